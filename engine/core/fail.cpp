@@ -1,0 +1,19 @@
+#include "core/fail.hpp"
+
+namespace flatnet {
+
+std::string printable(std::string_view text) {
+  std::string result;
+  for (const char letter : text) {
+    const auto code = static_cast<unsigned char>(letter);
+    result += code < 0x20 || code == 0x7f ? fmt::format("\\x{:02x}", code) : std::string(1, letter);
+  }
+  return result;
+}
+
+std::string quote(std::string_view text) {
+  constexpr std::size_t longest = 80;
+  return fmt::format("'{}{}'", printable(text.substr(0, longest)), text.size() > longest ? "..." : "");
+}
+
+}  // namespace flatnet

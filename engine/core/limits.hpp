@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstddef>
+
+/// Input past these is refused. They also keep the kernels' indexes within 32 bits.
+namespace flatnet::limits {
+
+inline constexpr std::size_t layers = 1024;
+inline constexpr std::size_t layer_values = std::size_t{1} << 26;
+inline constexpr std::size_t network_values = std::size_t{1} << 28;
+inline constexpr std::size_t weights = std::size_t{1} << 28;
+inline constexpr std::size_t window_taps = std::size_t{1} << 24;
+inline constexpr std::size_t formula_length = 4096;
+inline constexpr std::size_t formula_depth = 64;
+inline constexpr std::size_t map_operands = 16;
+inline constexpr std::size_t tensor_side = (std::size_t{1} << 31) - 1024;
+inline constexpr std::size_t launch_values = std::size_t{1} << 30;
+
+}  // namespace flatnet::limits

@@ -1,0 +1,33 @@
+#include "expr/built_ins.hpp"
+
+#include <algorithm>
+
+namespace flatnet::expr {
+
+std::span<const BuiltIn> built_ins() {
+  // Never destroyed, so that a user's static object may still parse a formula at exit.
+  static const auto& table = *new std::vector<BuiltIn>{
+      {"linear", "x"},
+      {"sigmoid", "sigmoid(x)"},
+      {"tanh", "tanh(x)"},
+      {"relu", "relu(x)"},
+      {"leaky_relu", "x > 0 ? x : slope * x", {{"slope", 0.01}}},
+      {"elu", "x > 0 ? x : alpha * expm1(x)", {{"alpha", 1}}},
+      {"selu", "1.0507009873554805 * elu(x, 1.6732632423543772)"},
+      {"silu", "x * sigmoid(x)"},
+      {"gelu", "0.5 * x * (1 + erf(x * sqrt(0.5)))"},
+      {"softplus", "softplus(x)"},
+      {"sine", "sin(frequency * x)", {{"frequency", 1}}},
+      {"elliott", "0.5 + 0.5 * elliott_symmetric(x, slope)", {{"slope", 1}}},
+      {"elliott_symmetric", "slope * x / (1 + abs(slope * x))", {{"slope", 1}}},
+  };
+  return table;
+}
+
+const BuiltIn* find_built_in(std::string_view name) {
+  const auto table = built_ins();
+  const auto found = std::ranges::find(table, name, &BuiltIn::name);
+  return found == table.end() ? nullptr : &*found;
+}
+
+}  // namespace flatnet::expr

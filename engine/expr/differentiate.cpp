@@ -1,0 +1,110 @@
+#include <numbers>
+
+#include "expr/graph.hpp"
+
+namespace flatnet::expr {
+namespace {
+
+/// The derivative rules. Here a zero slope is exact, so it cancels even an infinite factor.
+class Rules {
+ public:
+  explicit Rules(Graph& graph) : graph_(graph), zero_(graph.constant(0)), one_(graph.constant(1)) {}
+
+  /// The slope of node `y`, given those of its operands.
+  Id slope(Id y, Id da, Id db, Id dc) {
+    const Node node = graph_[y];
+    const Id a = node.operands[0];
+    const Id b = node.operands[1];
+    switch (node.op) {
+      case Op::negate: return chain(graph_.constant(-1), da);
+      case Op::add: return sum(da, db);
+      case Op::subtract: return sum(da, chain(graph_.constant(-1), db));
+      case Op::multiply: return sum(chain(b, da), chain(a, db));
+      case Op::divide: return chain(inverse(b), sum(da, chain(graph_.apply(Op::negate, y), db)));
+      case Op::power: return sum(chain(power_by_base(a, b), da), chain(power_by_exponent(a, y), db));
+      case Op::min: return graph_.apply(Op::select, graph_.apply(Op::less, a, b), da, db);
+      case Op::max: return max_slope(a, b, da, db);
+      case Op::relu: return graph_.apply(Op::select, graph_.apply(Op::less, zero_, y), da, zero_);
+      case Op::select: return graph_.apply(Op::select, a, db, dc);
+      default: return chain(function_slope(node.op, a, y), da);
+    }
+  }
+
+ private:
+  Id function_slope(Op op, Id x, Id y) {
+    switch (op) {
+      case Op::abs: return graph_.apply(Op::sign, x);
+      case Op::sqrt: return graph_.apply(Op::divide, graph_.constant(0.5), y);
+      case Op::exp: return y;
+      case Op::expm1: return graph_.apply(Op::exp, x);
+      case Op::log: return inverse(x);
+      case Op::log1p: return inverse(sum(one_, x));
+      case Op::sin: return graph_.apply(Op::cos, x);
+      case Op::cos: return graph_.apply(Op::negate, graph_.apply(Op::sin, x));
+      case Op::tanh: return graph_.apply(Op::subtract, one_, times(y, y));
+      case Op::sigmoid: return times(y, graph_.apply(Op::subtract, one_, y));
+      case Op::softplus: return graph_.apply(Op::sigmoid, x);
+      case Op::erf:
+        return times(graph_.constant(2 * std::numbers::inv_sqrtpi),
+                     graph_.apply(Op::exp, graph_.apply(Op::negate, times(x, x))));
+      default: return zero_;
+    }
+  }
+
+  // A tie goes to the constant, so max(x, 0) and max(0, x) both have slope 0 at 0, as ReLU has.
+  Id max_slope(Id a, Id b, Id da, Id db) {
+    if (da == zero_) return graph_.apply(Op::select, graph_.apply(Op::less, a, b), db, da);
+    return graph_.apply(Op::select, graph_.apply(Op::less, b, a), da, db);
+  }
+
+  Id power_by_base(Id a, Id b) {
+    if (graph_.is_constant(b, 0)) return zero_;
+    return times(b, graph_.apply(Op::power, a, graph_.apply(Op::subtract, b, one_)));
+  }
+
+  Id power_by_exponent(Id a, Id y) {
+    return graph_.apply(Op::select, y, times(y, graph_.apply(Op::log, a)), zero_);
+  }
+
+  // The factor moves inside a choice with a flat branch: sqrt(relu(x)) has slope 0 below 0, not infinity * 0.
+  Id chain(Id factor, Id inner) {
+    if (graph_.is_constant(inner, 0) || graph_.is_constant(factor, 0)) return zero_;
+    const Node node = graph_[inner];
+    const auto [condition, yes, no] = node.operands;
+    if (node.op == Op::select && (yes == zero_ || no == zero_)) {
+      return graph_.apply(Op::select, condition, chain(factor, yes), chain(factor, no));
+    }
+    return times(factor, inner);
+  }
+
+  Id sum(Id a, Id b) {
+    if (a == zero_) return b;
+    return b == zero_ ? a : graph_.apply(Op::add, a, b);
+  }
+
+  Id times(Id a, Id b) { return graph_.apply(Op::multiply, a, b); }
+  Id inverse(Id a) { return graph_.apply(Op::divide, one_, a); }
+
+  Graph& graph_;
+  Id zero_;
+  Id one_;
+};
+
+}  // namespace
+
+Id differentiate(Graph& graph, Id root, Id variable) {
+  Rules rules(graph);
+  std::vector<Id> slopes(root + 1, graph.constant(0));
+  for (Id id = 0; id <= root; ++id) {
+    const Node node = graph[id];
+    if (id == variable) {
+      slopes[id] = graph.constant(1);
+    } else if (arity(node.op) > 0) {
+      slopes[id] =
+          rules.slope(id, slopes[node.operands[0]], slopes[node.operands[1]], slopes[node.operands[2]]);
+    }
+  }
+  return slopes[root];
+}
+
+}  // namespace flatnet::expr

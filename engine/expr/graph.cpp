@@ -1,0 +1,139 @@
+#include "expr/graph.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+namespace flatnet::expr {
+namespace {
+
+double truth(bool condition) { return condition ? 1 : 0; }
+
+double fold(Op op, double a, double b, double c) {
+  switch (op) {
+    case Op::negate: return -a;
+    case Op::abs: return std::abs(a);
+    case Op::sign: return a == 0 || std::isnan(a) ? a : std::copysign(1.0, a);
+    case Op::floor: return std::floor(a);
+    case Op::sqrt: return std::sqrt(a);
+    case Op::exp: return std::exp(a);
+    case Op::expm1: return std::expm1(a);
+    case Op::log: return std::log(a);
+    case Op::log1p: return std::log1p(a);
+    case Op::sin: return std::sin(a);
+    case Op::cos: return std::cos(a);
+    case Op::tanh: return std::tanh(a);
+    case Op::sigmoid: return 1 / (1 + std::exp(-a));
+    case Op::softplus: return (a < 0 ? 0 : a) + std::log1p(std::exp(-std::abs(a)));
+    case Op::erf: return std::erf(a);
+    case Op::relu: return a < 0 ? 0 : a;
+    case Op::add: return a + b;
+    case Op::subtract: return a - b;
+    case Op::multiply: return a * b;
+    case Op::divide: return a / b;
+    case Op::power: return std::pow(a, b);
+    case Op::min: return a < b || std::isnan(a) ? a : b;
+    case Op::max: return a > b || std::isnan(a) ? a : b;
+    case Op::less: return truth(a < b);
+    case Op::less_equal: return truth(a <= b);
+    case Op::equal: return truth(a == b);
+    case Op::not_equal: return truth(a != b);
+    case Op::logical_and: return truth(a != 0 && b != 0);
+    case Op::logical_or: return truth(a != 0 || b != 0);
+    default: return a != 0 ? b : c;
+  }
+}
+
+}  // namespace
+
+std::string_view function_name(Op op) {
+  switch (op) {
+    case Op::abs: return "abs";
+    case Op::sign: return "sign";
+    case Op::floor: return "floor";
+    case Op::sqrt: return "sqrt";
+    case Op::exp: return "exp";
+    case Op::expm1: return "expm1";
+    case Op::log: return "log";
+    case Op::log1p: return "log1p";
+    case Op::sin: return "sin";
+    case Op::cos: return "cos";
+    case Op::tanh: return "tanh";
+    case Op::sigmoid: return "sigmoid";
+    case Op::softplus: return "softplus";
+    case Op::erf: return "erf";
+    case Op::relu: return "relu";
+    case Op::power: return "pow";
+    case Op::min: return "min";
+    case Op::max: return "max";
+    default: return "";
+  }
+}
+
+bool Program::reads_input(std::size_t index) const {
+  return std::ranges::any_of(nodes,
+                             [&](const Node& node) { return node.op == Op::input && node.index == index; });
+}
+
+Id Graph::intern(const Node& node) {
+  const auto [place, added] =
+      known_.try_emplace({node.op, node.operands, std::bit_cast<std::uint64_t>(node.value), node.index},
+                         static_cast<Id>(nodes_.size()));
+  if (added) nodes_.push_back(node);
+  return place->second;
+}
+
+bool Graph::is_constant(Id id, double value) const {
+  return nodes_[id].op == Op::constant && nodes_[id].value == value;
+}
+
+// Only rules that hold for NaN and infinity too: 0 * x stays.
+Id Graph::apply(Op op, Id a, Id b, Id c) {
+  const Node node{.op = op, .operands = {a, b, c}};
+  const auto known = [&](Id id) { return nodes_[id].op == Op::constant; };
+  if (std::ranges::all_of(std::span(node.operands).first(arity(op)), known)) {
+    return constant(fold(op, nodes_[a].value, nodes_[b].value, nodes_[c].value));
+  }
+  if (op == Op::multiply && is_constant(a, 1)) return b;
+  if ((op == Op::multiply || op == Op::divide || op == Op::power) && is_constant(b, 1)) return a;
+  if (op == Op::power && is_constant(b, 2)) return apply(Op::multiply, a, a);
+  if (op == Op::power && is_constant(b, 3)) return apply(Op::multiply, apply(Op::multiply, a, a), a);
+  if (op == Op::negate && nodes_[a].op == Op::negate) return nodes_[a].operands[0];
+  if (op == Op::select && known(a)) return nodes_[a].value != 0 ? b : c;
+  if (op == Op::select && b == c) return b;
+  return intern(node);
+}
+
+Id Graph::substitute(Id root, Id original, Id replacement) {
+  std::vector<Id> renamed(root + 1);
+  for (Id id = 0; id <= root; ++id) {
+    Node node = nodes_[id];
+    for (Id& operand : std::span(node.operands).first(arity(node.op))) operand = renamed[operand];
+    renamed[id] = id == original ? replacement : intern(node);
+  }
+  return renamed[root];
+}
+
+Program Graph::program(std::vector<Id> outputs) const {
+  std::vector<bool> needed(nodes_.size());
+  for (const Id output : outputs) needed[output] = true;
+  for (std::size_t id = nodes_.size(); id-- > 0;) {
+    if (!needed[id]) continue;
+    for (const Id operand : std::span(nodes_[id].operands).first(arity(nodes_[id].op)))
+      needed[operand] = true;
+  }
+  Program result;
+  std::vector<Id> renamed(nodes_.size());
+  for (std::size_t id = 0; id < nodes_.size(); ++id) {
+    if (!needed[id]) continue;
+    Node node = nodes_[id];
+    for (Id& operand : std::span(node.operands).first(arity(node.op))) operand = renamed[operand];
+    renamed[id] = static_cast<Id>(result.nodes.size());
+    result.nodes.push_back(node);
+  }
+  for (Id& output : outputs) output = renamed[output];
+  result.outputs = std::move(outputs);
+  return result;
+}
+
+}  // namespace flatnet::expr

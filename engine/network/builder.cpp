@@ -1,0 +1,133 @@
+#include <algorithm>
+#include <cmath>
+
+#include "core/fail.hpp"
+#include "flatnet/network.hpp"
+#include "network/layers.hpp"
+
+namespace flatnet {
+
+NetworkBuilder::NetworkBuilder(Shape input) : layers_(1), shapes_{input}, names_{{"input", 0}} {
+  try {
+    check_shape(input);
+  } catch (const Error& error) {
+    fail("layer 0 (input): {}", error.what());
+  }
+}
+
+NetworkBuilder& NetworkBuilder::append(Layer layer) {
+  layer.sources.insert(layer.sources.begin(), current_);
+  shapes_.push_back(infer_shape(layer, shapes_));
+  current_ = layers_.size();
+  layers_.push_back(std::move(layer));
+  return *this;
+}
+
+NetworkBuilder& NetworkBuilder::append_activated(Layer layer, const Activation& activation) {
+  if (activation.text == "softmax") return append(std::move(layer)).softmax();
+  layer.activation = activation;
+  return append(std::move(layer));
+}
+
+NetworkBuilder& NetworkBuilder::dense(std::size_t units, const Activation& activation, Bias bias) {
+  return append_activated({.kind = LayerKind::dense, .units = units, .bias = bias == Bias::yes}, activation);
+}
+
+NetworkBuilder& NetworkBuilder::convolution(std::size_t filters, const Window& window,
+                                            const Activation& activation, std::size_t groups, Bias bias) {
+  return append_activated({.kind = LayerKind::convolution,
+                           .units = filters,
+                           .bias = bias == Bias::yes,
+                           .window = window,
+                           .groups = groups},
+                          activation);
+}
+
+NetworkBuilder& NetworkBuilder::activation(const Activation& activation) {
+  if (activation.text == "softmax") return softmax();
+  return append({.kind = LayerKind::activation, .activation = activation});
+}
+
+NetworkBuilder& NetworkBuilder::softmax(Axis axis) {
+  return append({.kind = LayerKind::softmax, .axis = axis});
+}
+
+NetworkBuilder& NetworkBuilder::max_pool(const Window& window) {
+  return append({.kind = LayerKind::max_pool, .window = window});
+}
+
+NetworkBuilder& NetworkBuilder::average_pool(const Window& window, CountPadding count) {
+  return append(
+      {.kind = LayerKind::average_pool, .window = window, .count_padding = count == CountPadding::yes});
+}
+
+NetworkBuilder& NetworkBuilder::global_max_pool() {
+  return max_pool({.size = {shape().height, shape().width}});
+}
+
+NetworkBuilder& NetworkBuilder::global_average_pool() {
+  return average_pool({.size = {shape().height, shape().width}});
+}
+
+NetworkBuilder& NetworkBuilder::flatten() { return append({.kind = LayerKind::flatten}); }
+
+NetworkBuilder& NetworkBuilder::dropout(double rate) {
+  return append({.kind = LayerKind::dropout, .rate = rate});
+}
+
+NetworkBuilder& NetworkBuilder::layer_norm(double epsilon) {
+  return append({.kind = LayerKind::layer_norm, .epsilon = epsilon});
+}
+
+NetworkBuilder& NetworkBuilder::scale_shift() { return append({.kind = LayerKind::scale_shift}); }
+
+NetworkBuilder& NetworkBuilder::scaling(const Scaling& scaling) {
+  for (const auto* values : {&scaling.subtract, &scaling.multiply}) {
+    if (values->size() != shape().channels) {
+      fail("layer {} (scaling): {} values were given for {} channels", layers_.size(), values->size(),
+           shape().channels);
+    }
+    if (!std::ranges::all_of(*values, [](double value) { return std::isfinite(value); })) {
+      fail("layer {} (scaling): its values must be finite", layers_.size());
+    }
+  }
+  append({.kind = LayerKind::scaling});
+  scalings_[current_] = scaling;
+  return *this;
+}
+
+std::size_t NetworkBuilder::named(const std::string& name) const {
+  const auto found = names_.find(name);
+  if (found == names_.end()) fail("no earlier layer is named {}", quote(name));
+  return found->second;
+}
+
+NetworkBuilder& NetworkBuilder::name(const std::string& name) {
+  if (!names_.emplace(name, current_).second) fail("layer {} is named {} already", named(name), quote(name));
+  return *this;
+}
+
+NetworkBuilder& NetworkBuilder::from(const std::string& name) {
+  current_ = named(name);
+  return *this;
+}
+
+NetworkBuilder& NetworkBuilder::add(const std::string& name) {
+  return append({.kind = LayerKind::add, .sources = {named(name)}});
+}
+
+NetworkBuilder& NetworkBuilder::concat(const std::string& name) {
+  return append({.kind = LayerKind::concat, .sources = {named(name)}});
+}
+
+Network NetworkBuilder::build(const BuildOptions& options) const {
+  const FlatNetwork flat = flatnet::flatten(shapes_[0], layers_, options.precision);
+  std::vector<double> weights = initial_weights(flat, options.seed);
+  for (const auto& [layer, scaling] : scalings_) {
+    const auto middle = std::ranges::copy(scaling.subtract, weights.begin() + flat.weight_index[layer]).out;
+    std::ranges::copy(scaling.multiply, middle);
+  }
+  return {shapes_[0], layers_, std::move(weights), options.precision};
+}
+
+}  // namespace flatnet

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+
+#include "flatnet/types.hpp"
+#include "flatnet/window.hpp"
+
+namespace flatnet {
+
+/// A window's movement along one axis, with defaults and "same" padding worked out.
+struct Slide {
+  std::size_t input = 1;
+  std::size_t output = 1;
+  std::size_t taps = 1;
+  std::size_t stride = 1;
+  std::size_t dilation = 1;
+  std::size_t before = 0;
+  std::size_t after = 0;
+
+  /// The length that holds the leading padding, the input and every window.
+  [[nodiscard]] std::size_t padded() const;
+  /// The taps of window `position` that land on the input.
+  [[nodiscard]] Range taps_on_input(std::size_t position) const;
+  /// How many land on the input or its padding.
+  [[nodiscard]] std::size_t taps_with_padding(std::size_t position) const;
+};
+
+/// A convolution or a pool. A dense layer is the convolution of one pixel.
+struct Geometry {
+  std::size_t channels = 0;
+  std::size_t filters = 0;
+  std::size_t groups = 1;
+  Slide down{};
+  Slide across{};
+
+  [[nodiscard]] Shape input() const { return {channels, down.input, across.input}; }
+  [[nodiscard]] Shape output() const { return {filters, down.output, across.output}; }
+  [[nodiscard]] std::size_t taps() const { return down.taps * across.taps; }
+  [[nodiscard]] std::size_t group_channels() const { return channels / groups; }
+  [[nodiscard]] std::size_t group_filters() const { return filters / groups; }
+  /// The rows of the weight matrix, which has a column for each filter.
+  [[nodiscard]] std::size_t fan_in() const { return taps() * group_channels(); }
+  [[nodiscard]] bool is_dense() const { return groups == 1 && down.padded() == 1 && across.padded() == 1; }
+};
+
+/// These throw if the geometry is impossible.
+Geometry convolution_geometry(Shape input, std::size_t filters, const Window& window, std::size_t groups);
+Geometry pool_geometry(Shape input, const Window& window);
+void check_shape(Shape shape);
+
+}  // namespace flatnet

@@ -1,0 +1,91 @@
+#include "flatnet/network.hpp"
+
+#include "core/basics.hpp"
+#include "core/fail.hpp"
+#include "expr/activation.hpp"
+#include "network/layers.hpp"
+
+namespace flatnet {
+namespace {
+
+std::string details(const FlatNetwork& network, const Layer& layer) {
+  std::string text;
+  const auto note = [&](const std::string& part) { text += (text.empty() ? "" : ", ") + part; };
+  if (has_window(layer.kind)) {
+    const Geometry geometry = geometry_of(layer, network.layer_shapes[layer.sources[0]]);
+    const Slide& down = geometry.down;
+    const Slide& across = geometry.across;
+    note(fmt::format("window {}x{}", down.taps, across.taps));
+    if (down.stride * across.stride > 1) note(fmt::format("stride {}x{}", down.stride, across.stride));
+    if (down.dilation * across.dilation > 1)
+      note(fmt::format("dilation {}x{}", down.dilation, across.dilation));
+    if (down.before + down.after + across.before + across.after > 0) {
+      note(fmt::format("padding {}+{} x {}+{}", down.before, down.after, across.before, across.after));
+    }
+    if (geometry.groups > 1) note(fmt::format("{} groups", geometry.groups));
+  }
+  if (has_matrix(layer.kind) && !layer.bias) note("no bias");
+  if (has_activation(layer.kind)) note(expr::describe(layer.activation));
+  if (layer.kind == LayerKind::dropout) note(fmt::format("rate {}", layer.rate));
+  if (layer.kind == LayerKind::scaling) note("frozen");
+  return text;
+}
+
+}  // namespace
+
+NetworkBuilder Network::input(std::size_t width) { return NetworkBuilder({width}); }
+
+NetworkBuilder Network::input(Shape shape) { return NetworkBuilder(shape); }
+
+Network::Network(Shape input, std::vector<Layer> layers, std::vector<double> weights, DType precision)
+    : flat_(flatten(input, std::move(layers), DType::f64)) {
+  set_weights(std::move(weights));
+  set_precision(precision);
+}
+
+void Network::set_weights(std::vector<double> weights) {
+  if (weights.size() != flat_.weight_index.back()) {
+    fail("the network has {} weights, but {} were given", flat_.weight_index.back(), weights.size());
+  }
+  flat_.weights = std::move(weights);
+  set_precision(flat_.precision);
+}
+
+void Network::set_precision(DType precision) {
+  if (precision == DType::i64) fail("a network's precision is float32 or float64, not int64");
+  flat_.precision = precision;
+  if (precision == DType::f64) return;
+  for (double& weight : flat_.weights) weight = static_cast<float>(weight);
+}
+
+void Network::set_labels(Labels labels) {
+  const auto check = [](const std::vector<std::string>& names, std::size_t needed, const char* what) {
+    if (!names.empty() && names.size() != needed)
+      fail("the network needs {} {}, not {}", needed, what, names.size());
+  };
+  check(labels.inputs, inputs(), "input names");
+  check(labels.targets, labels.classes.empty() ? outputs() : 1, "target names");
+  check(labels.classes, outputs() == 1 ? 2 : outputs(), "class names");
+  labels_ = std::move(labels);
+}
+
+std::string Network::summary() const {
+  std::string text;
+  const auto line = [&](const auto& index, std::string_view kind, const std::string& reads,
+                        const std::string& shape, const auto& weights, const std::string& notes) {
+    text += fmt::format("{:>5}  {:<12}  {:<7}  {:<10}  {:>9}{}\n", index, kind, reads, shape, weights,
+                        notes.empty() ? "" : "  " + notes);
+  };
+  line("layer", "kind", "reads", "shape", "weights", "");
+  for (std::size_t index = 0; index < flat_.layers.size(); ++index) {
+    const Layer& layer = flat_.layers[index];
+    std::string reads;
+    for (const std::size_t source : layer.sources)
+      reads += fmt::format("{}{}", reads.empty() ? "" : ",", source);
+    line(index, to_string(layer.kind), reads, to_string(flat_.layer_shapes[index]),
+         flat_.weight_index[index + 1] - flat_.weight_index[index], details(flat_, layer));
+  }
+  return text + fmt::format("{} weights in {}\n", flat_.weights.size(), to_string(flat_.precision));
+}
+
+}  // namespace flatnet

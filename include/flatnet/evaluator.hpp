@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "flatnet/device.hpp"
+#include "flatnet/network.hpp"
+#include "flatnet/schedule.hpp"
+#include "flatnet/tensor.hpp"
+
+namespace flatnet {
+
+struct EvaluateOptions {
+  Range rows{};
+  bool layer_values = false;
+};
+
+/// The tensors are where the inputs are, or on the host if one is too large for a buffer there.
+struct Evaluation {
+  Tensor outputs;
+  Tensor layer_values;  ///< If asked for: every layer's values for each row, placed by `layer_index`.
+  Tensor row_errors;    ///< If the data has targets: each row's sum of squared errors.
+  double mse = 0;       ///< Their sum over rows x outputs. NaN without targets or without rows.
+};
+
+/// Evaluates one network. Any number of threads may call it at once.
+class Evaluator {
+ public:
+  explicit Evaluator(Network network, const Device& device = {}, const Schedule& schedule = {});
+
+  /// Whole rows of inputs to whole rows of outputs.
+  void run(std::span<const float> inputs, std::span<float> outputs) const;
+  void run(std::span<const double> inputs, std::span<double> outputs) const;
+  /// Tensors on the evaluator's device are used in place; others are streamed through it.
+  void run(const Tensor& inputs, const Tensor& outputs) const;
+  [[nodiscard]] Tensor run(const Tensor& inputs) const;
+
+  [[nodiscard]] Evaluation evaluate(const Dataset& data, const EvaluateOptions& options = {}) const;
+  /// For each row, the derivative of every output by every input, as [output][input].
+  [[nodiscard]] Tensor jacobian(const Tensor& inputs) const;
+
+  [[nodiscard]] const Network& network() const;
+  /// The device that evaluates so many rows from the host.
+  [[nodiscard]] Device device(std::size_t rows) const;
+  /// The stages, fusions, placement and memory for large work, for people.
+  [[nodiscard]] std::string plan() const;
+  /// The OpenCL C behind that plan; empty on the host.
+  [[nodiscard]] std::string source() const;
+
+ private:
+  class Engine;
+  std::shared_ptr<Engine> engine_;
+};
+
+}  // namespace flatnet

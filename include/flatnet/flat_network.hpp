@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "flatnet/activation.hpp"
+#include "flatnet/types.hpp"
+#include "flatnet/window.hpp"
+
+namespace flatnet {
+
+/// The comment on a kind gives the layout of its weights.
+enum class LayerKind : std::uint8_t {
+  input,
+  dense,  ///< [input][unit], then the biases.
+  activation,
+  add,
+  concat,  ///< Joins along the channels.
+  softmax,
+  scaling,      ///< Frozen, first or last: what to subtract from each channel, then what to multiply by.
+  scale_shift,  ///< A factor for each channel, then a shift for each.
+  layer_norm,   ///< Standardises the whole row, then as `scale_shift`.
+  dropout,
+  flatten,
+  convolution,  ///< [window row][window column][channel of the group][filter], then the biases.
+  max_pool,
+  average_pool,
+};
+
+enum class Axis : std::uint8_t { channels, height, width };
+
+/// A layer's kind, the earlier layers that it reads, and its attributes. A kind ignores those it has no use
+/// for.
+struct Layer {
+  LayerKind kind = LayerKind::input;
+  std::vector<std::size_t> sources{};
+  std::size_t units = 0;  ///< Units of a dense layer, filters of a convolution.
+  bool bias = true;
+  Activation activation{};
+  Window window{};
+  std::size_t groups = 1;
+  bool count_padding = false;
+  Axis axis = Axis::channels;
+  double rate = 0;  ///< The share of values that dropout zeroes.
+  double epsilon = 1e-5;
+
+  bool operator==(const Layer&) const = default;
+};
+
+/// A network as arrays. All but `weights` have an entry for each layer: layer 0 is the input, the last is the
+/// output. The two index arrays have one more entry, the total.
+struct FlatNetwork {
+  DType precision = DType::f32;
+  std::vector<Layer> layers;
+  std::vector<Shape> layer_shapes;
+  std::vector<std::uint32_t> layer_counts;       ///< Values that the layer gives for one row.
+  std::vector<std::uint32_t> layer_feed_counts;  ///< Values that its sources feed into it.
+  std::vector<std::uint32_t> layer_index;        ///< Where its values start in a row of all layers' values.
+  std::vector<std::uint32_t> weight_index;       ///< Where its weights start.
+  std::vector<double> weights;                   ///< Each is exact in `precision`.
+};
+
+}  // namespace flatnet

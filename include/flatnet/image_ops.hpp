@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "flatnet/tensor.hpp"
+#include "flatnet/window.hpp"
+
+/// A row is one image, channel by channel (NCHW). `gradient` is the derivative of a loss by the operation's
+/// output. The rules in `ops.hpp` hold here too.
+namespace flatnet::ops {
+
+/// The filters are a tensor with a row for each, laid out [channel of the group][window row][window column].
+struct Convolution {
+  Shape input;
+  std::size_t filters = 1;
+  Window window{};
+  std::size_t groups = 1;
+
+  [[nodiscard]] Shape output() const;
+};
+
+/// `bias` is a vector with a value for each filter, or no tensor.
+Tensor convolve(const Convolution& convolution, const Tensor& images, const Tensor& filters,
+                const Tensor& bias = {}, const Tensor& out = {});
+Tensor convolve_backward_data(const Convolution& convolution, const Tensor& gradient, const Tensor& filters,
+                              const Tensor& out = {});
+Tensor convolve_backward_filter(const Convolution& convolution, const Tensor& images, const Tensor& gradient,
+                                const Tensor& out = {});
+
+/// Adds one value to each channel of images of this shape.
+Tensor bias_add(Shape shape, const Tensor& images, const Tensor& bias, const Tensor& out = {});
+/// The gradient of such a bias, and so of a convolution's, as one row.
+Tensor bias_backward(Shape shape, const Tensor& gradient, const Tensor& out = {});
+
+struct Pooling {
+  enum class Kind : std::uint8_t { max, average };
+  Shape input;
+  Kind kind = Kind::max;
+  Window window{};
+  CountPadding count_padding = CountPadding::no;
+
+  static Pooling global(Shape input, Kind kind) {
+    return {input, kind, {.size = {input.height, input.width}}};
+  }
+  [[nodiscard]] Shape output() const;
+};
+
+Tensor pool(const Pooling& pooling, const Tensor& images, const Tensor& out = {});
+Tensor pool_backward(const Pooling& pooling, const Tensor& images, const Tensor& gradient,
+                     const Tensor& out = {});
+
+}  // namespace flatnet::ops

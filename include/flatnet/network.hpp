@@ -1,0 +1,110 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "flatnet/flat_network.hpp"
+
+namespace flatnet {
+
+/// The names that go with a network's numbers. Each list is empty or complete.
+struct Labels {
+  std::vector<std::string> inputs{};
+  std::vector<std::string> targets{};  ///< One for each output, or the one column that holds the class.
+  std::vector<std::string> classes{};  ///< One for each output, or two for a single output.
+
+  bool operator==(const Labels&) const = default;
+};
+
+/// Maps the values of channel c to (value - subtract[c]) * multiply[c].
+struct Scaling {
+  std::vector<double> subtract;
+  std::vector<double> multiply;
+};
+
+enum class Bias : bool { no, yes };
+
+struct BuildOptions {
+  DType precision = DType::f32;
+  std::uint64_t seed = 1;
+};
+
+class NetworkBuilder;
+
+/// A checked `FlatNetwork` with its labels.
+class Network {
+ public:
+  static NetworkBuilder input(std::size_t width);
+  static NetworkBuilder input(Shape shape);
+
+  /// `layers` starts with the input layer.
+  Network(Shape input, std::vector<Layer> layers, std::vector<double> weights, DType precision);
+
+  [[nodiscard]] const FlatNetwork& flat() const { return flat_; }
+  [[nodiscard]] const Labels& labels() const { return labels_; }
+  [[nodiscard]] std::size_t inputs() const { return flat_.layer_counts.front(); }
+  [[nodiscard]] std::size_t outputs() const { return flat_.layer_counts.back(); }
+  [[nodiscard]] DType precision() const { return flat_.precision; }
+
+  void set_weights(std::vector<double> weights);
+  void set_precision(DType precision);
+  void set_labels(Labels labels);
+
+  /// A table of the layers, for people.
+  [[nodiscard]] std::string summary() const;
+
+ private:
+  FlatNetwork flat_;
+  Labels labels_;
+};
+
+/// Each call appends a layer that reads the current one, and throws if that layer is impossible.
+class NetworkBuilder {
+ public:
+  explicit NetworkBuilder(Shape input);
+
+  /// The activation `"softmax"` appends a linear layer and a softmax layer.
+  NetworkBuilder& dense(std::size_t units, const Activation& activation = {}, Bias bias = Bias::yes);
+  NetworkBuilder& convolution(std::size_t filters, const Window& window, const Activation& activation = {},
+                              std::size_t groups = 1, Bias bias = Bias::yes);
+  NetworkBuilder& activation(const Activation& activation);
+  NetworkBuilder& softmax(Axis axis = Axis::channels);
+  NetworkBuilder& max_pool(const Window& window);
+  NetworkBuilder& average_pool(const Window& window, CountPadding count = CountPadding::no);
+  NetworkBuilder& global_max_pool();
+  NetworkBuilder& global_average_pool();
+  NetworkBuilder& flatten();
+  NetworkBuilder& dropout(double rate);
+  NetworkBuilder& layer_norm(double epsilon = 1e-5);
+  NetworkBuilder& scale_shift();
+  /// A frozen layer, straight after the input or at the very end.
+  NetworkBuilder& scaling(const Scaling& scaling);
+
+  /// Names the current layer, for the three calls below. The input is named `"input"`.
+  NetworkBuilder& name(const std::string& name);
+  /// Makes a named layer the current one, to start a branch.
+  NetworkBuilder& from(const std::string& name);
+  NetworkBuilder& add(const std::string& name);
+  /// The current layer's channels, then the named layer's.
+  NetworkBuilder& concat(const std::string& name);
+
+  /// The shape of the current layer.
+  [[nodiscard]] Shape shape() const { return shapes_[current_]; }
+  [[nodiscard]] Network build(const BuildOptions& options = {}) const;
+
+ private:
+  NetworkBuilder& append(Layer layer);
+  NetworkBuilder& append_activated(Layer layer, const Activation& activation);
+  [[nodiscard]] std::size_t named(const std::string& name) const;
+
+  std::vector<Layer> layers_;
+  std::vector<Shape> shapes_;
+  std::map<std::string, std::size_t> names_;
+  std::map<std::size_t, Scaling> scalings_;
+  std::size_t current_ = 0;
+};
+
+}  // namespace flatnet

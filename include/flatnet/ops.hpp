@@ -1,0 +1,121 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "flatnet/schedule.hpp"
+#include "flatnet/tensor.hpp"
+
+/// Operations run on the device that holds their tensors, which share that device and an element type. Each
+/// writes into `out` if one is given, even one that overlaps an input, and returns the tensor that it wrote.
+namespace flatnet::ops {
+
+// BLAS. A vector is a tensor of one row or one column.
+
+/// result = alpha * (the operation) + beta * result. With beta = 0 the old result is not read.
+struct Blend {
+  double alpha = 1;
+  double beta = 0;
+};
+
+struct GemmOptions {
+  bool transpose_a = false;
+  bool transpose_b = false;
+  double alpha = 1;
+  double beta = 0;
+  Products products = Products::automatic;
+};
+
+struct GemvOptions {
+  bool transpose = false;
+  double alpha = 1;
+  double beta = 0;
+};
+
+Tensor gemm(const Tensor& a, const Tensor& b, const GemmOptions& options = {}, const Tensor& out = {});
+Tensor gemv(const Tensor& a, const Tensor& x, const GemvOptions& options = {}, const Tensor& out = {});
+Tensor outer(const Tensor& x, const Tensor& y, Blend blend = {}, const Tensor& out = {});
+Tensor dot(const Tensor& x, const Tensor& y, const Tensor& out = {});
+/// y += alpha * x.
+Tensor axpy(double alpha, const Tensor& x, const Tensor& y);
+/// x *= alpha.
+Tensor scale(double alpha, const Tensor& x);
+Tensor transpose(const Tensor& a, const Tensor& out = {});
+/// Every row (or column) of `matrix` becomes alpha * vector + beta * itself.
+Tensor add_to_rows(const Tensor& vector, const Tensor& matrix, Blend blend = {.beta = 1});
+Tensor add_to_columns(const Tensor& vector, const Tensor& matrix, Blend blend = {.beta = 1});
+/// Adds the rows together into one row, or the columns into one column.
+Tensor sum_rows(const Tensor& matrix, Blend blend = {}, const Tensor& out = {});
+Tensor sum_columns(const Tensor& matrix, Blend blend = {}, const Tensor& out = {});
+/// A matrix of `count` rows (or columns), each equal to the vector.
+Tensor repeat_rows(const Tensor& vector, std::size_t count, const Tensor& out = {});
+Tensor repeat_columns(const Tensor& vector, std::size_t count, const Tensor& out = {});
+/// Copies the upper triangle of a square matrix into its lower one.
+Tensor mirror_upper(const Tensor& matrix);
+
+// Cell-wise operators. An operand of one row or one column is repeated to fit the others.
+
+/// A tensor or a number.
+struct Operand {
+  Tensor tensor;
+  double number = 0;
+  bool is_number = false;
+
+  Operand(Tensor value) : tensor(std::move(value)) {}
+  Operand(double value) : number(value), is_number(true) {}
+};
+
+Tensor add(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor subtract(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor multiply(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor divide(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor power(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor less(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor less_equal(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor greater(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor greater_equal(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor equal(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor not_equal(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor minimum(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor maximum(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor logical_and(const Operand& a, const Operand& b, const Tensor& out = {});
+Tensor logical_or(const Operand& a, const Operand& b, const Tensor& out = {});
+
+/// What `compare_and_set` writes when a is within `tolerance` of b, below it and above it.
+struct Outcomes {
+  double tolerance = 0;
+  double equal = 0;
+  double below = -1;
+  double above = 1;
+};
+
+Tensor compare_and_set(const Operand& a, const Operand& b, const Outcomes& outcomes, const Tensor& out = {});
+
+struct Named {
+  std::string name;
+  Operand value;
+};
+
+/// Runs a formula in one pass: `map("(x - mean) / spread", {{"x", x}, {"mean", m}, {"spread", 2.0}})`.
+Tensor map(const std::string& formula, const std::vector<Named>& operands, const Tensor& out = {});
+
+// Reductions. The result is 1 x 1, rows x 1 or 1 x columns.
+
+/// Whether a variance divides by n - 1 or by n.
+enum class Form : bool { sample, population };
+
+Tensor sum(const Tensor& x, Per per = Per::all, const Tensor& out = {});
+Tensor product(const Tensor& x, Per per = Per::all, const Tensor& out = {});
+Tensor min(const Tensor& x, Per per = Per::all, const Tensor& out = {});
+Tensor max(const Tensor& x, Per per = Per::all, const Tensor& out = {});
+Tensor mean(const Tensor& x, Per per = Per::all, const Tensor& out = {});
+Tensor variance(const Tensor& x, Per per = Per::all, Form form = Form::sample, const Tensor& out = {});
+Tensor standard_deviation(const Tensor& x, Per per = Per::all, Form form = Form::sample,
+                          const Tensor& out = {});
+/// The position, as `DType::i64`, of the first extreme or the first NaN. `Per::all` counts row by row.
+Tensor argmin(const Tensor& x, Per per = Per::all, const Tensor& out = {});
+Tensor argmax(const Tensor& x, Per per = Per::all, const Tensor& out = {});
+
+}  // namespace flatnet::ops

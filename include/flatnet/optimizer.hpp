@@ -1,0 +1,51 @@
+#pragma once
+
+#include <variant>
+
+namespace flatnet {
+
+/// velocity = momentum * velocity + gradient; weight -= rate * velocity.
+struct Sgd {
+  double rate = 0.01;
+  double momentum = 0.9;
+};
+
+struct Adam {
+  double rate = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+};
+
+/// Adam, after weight *= 1 - rate * decay. Biases decay too.
+struct AdamW {
+  double rate = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double decay = 0.01;
+};
+
+/// RPROP+: a step for each weight, from `rate`, that grows while the gradient keeps its sign. When the sign
+/// flips, the step shrinks and the last move is undone. Meant for full batches; ignores the rate's decay.
+struct Rprop {
+  double rate = 0.1;
+  double min_step = 1e-6;
+  double max_step = 50;
+};
+
+/// iRPROP+: as `Rprop`, but a move is undone only if the loss rose.
+struct IRprop {
+  double rate = 0.1;
+  double min_step = 1e-6;
+  double max_step = 50;
+};
+
+/// Every weight moves by `rate` against the sign of its gradient.
+struct Manhattan {
+  double rate = 1e-3;
+};
+
+using Optimizer = std::variant<Adam, AdamW, Sgd, Rprop, IRprop, Manhattan>;
+
+}  // namespace flatnet

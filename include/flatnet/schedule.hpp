@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace flatnet {
+
+enum class Path : std::uint8_t {
+  automatic,
+  fused,    ///< A tile of rows goes through every layer in one launch.
+  layered,  ///< A launch for each step, for wide layers and images.
+  table,    ///< OpenCL only: one program reads the count and index arrays, whatever the widths.
+};
+
+/// Which kind of processor the OpenCL kernels are laid out for. Either runs on any OpenCL device.
+enum class Style : std::uint8_t { automatic, cpu, gpu };
+
+/// What multiplies matrices on OpenCL's layered path and in `ops::gemm`.
+enum class Products : std::uint8_t { automatic, generated, clblast };
+
+/// How work is laid out on a device. `automatic` and 0 are chosen from the device and the network.
+struct Schedule {
+  Path path = Path::automatic;
+  Style style = Style::automatic;
+  Products products = Products::automatic;
+  std::size_t launch_rows = 0;  ///< The most rows in one launch.
+  std::size_t tile_rows = 0;    ///< The rows in a tile of the fused path.
+  bool fuse = true;             ///< Whether biases, activations and pools merge into their neighbours.
+  std::vector<std::size_t> host_layers{};  ///< Layers to run on the host. Implies the layered path.
+};
+
+}  // namespace flatnet

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "flatnet/device.hpp"
+#include "flatnet/types.hpp"
+
+namespace flatnet {
+
+struct Matrix;
+
+/// A handle to a row-major matrix on one device. Copies and views share the values; `to` and `clone` copy
+/// them.
+class Tensor {
+ public:
+  /// No tensor at all: as an `out` argument, it asks for a new one.
+  Tensor() = default;
+
+  static Tensor from(std::span<const float> values, Extent extent, const Device& device = Device::host());
+  static Tensor from(std::span<const double> values, Extent extent, const Device& device = Device::host());
+  static Tensor zeros(Extent extent, DType type = DType::f32, const Device& device = Device::host());
+  static Tensor uninitialized(Extent extent, DType type = DType::f32, const Device& device = Device::host());
+
+  [[nodiscard]] bool defined() const { return !device_.is_auto(); }
+  [[nodiscard]] Extent extent() const { return extent_; }
+  [[nodiscard]] std::size_t rows() const { return extent_.rows; }
+  [[nodiscard]] std::size_t columns() const { return extent_.columns; }
+  [[nodiscard]] std::size_t size() const { return extent_.size(); }
+  /// Elements from the start of one row to the start of the next.
+  [[nodiscard]] std::size_t stride() const { return stride_; }
+  [[nodiscard]] bool contiguous() const { return rows() <= 1 || stride_ == columns(); }
+  [[nodiscard]] DType type() const { return type_; }
+  [[nodiscard]] const Device& device() const { return device_; }
+
+  [[nodiscard]] Tensor view(Range rows, Range columns = {}) const;
+  /// A view of a contiguous tensor with another extent of the same size.
+  [[nodiscard]] Tensor reshape(Extent extent) const;
+
+  /// This tensor if it is there, or of that type, already; otherwise a copy.
+  [[nodiscard]] Tensor to(const Device& device) const;
+  [[nodiscard]] Tensor to(DType type) const;
+  [[nodiscard]] Tensor clone() const;
+  /// Overwrites the values with those of a tensor of the same extent and type on any device.
+  void copy_from(const Tensor& source) const;
+
+  /// The values, row by row, converted to `float`, `double` or `std::int64_t`.
+  template <class T>
+  [[nodiscard]] std::vector<T> to_vector() const;
+  /// The value of a 1 x 1 tensor.
+  [[nodiscard]] double item() const;
+
+  /// For the engine's own use.
+  [[nodiscard]] Matrix matrix() const;
+
+ private:
+  Device device_;
+  std::shared_ptr<void> memory_;
+  DType type_ = DType::f32;
+  Extent extent_;
+  std::size_t offset_ = 0;
+  std::size_t stride_ = 0;
+};
+
+/// Rows of inputs with the outputs wanted for them. A class is a row with a single 1.
+struct Dataset {
+  Tensor inputs;
+  Tensor targets{};
+
+  [[nodiscard]] Dataset to(const Device& device) const {
+    return {inputs.to(device), targets.defined() ? targets.to(device) : Tensor()};
+  }
+};
+
+}  // namespace flatnet

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "flatnet/device.hpp"
+#include "flatnet/network.hpp"
+#include "flatnet/optimizer.hpp"
+#include "flatnet/schedule.hpp"
+#include "flatnet/tensor.hpp"
+
+namespace flatnet {
+
+/// `cosine` falls from the optimiser's rate towards 0 at the last epoch that `fit` is asked for.
+enum class RateDecay : std::uint8_t { constant, cosine };
+
+inline constexpr std::size_t full_batch = std::numeric_limits<std::size_t>::max();
+
+struct TrainOptions {
+  Optimizer optimizer = Adam{};
+  std::size_t batch = 128;
+  Loss loss = Loss::automatic;
+  double huber_delta = 1;
+  RateDecay rate_decay = RateDecay::constant;
+  bool shuffle = true;
+  std::uint64_t seed = 1;  ///< Of the shuffling and of dropout.
+  Schedule schedule{};
+};
+
+struct Progress {
+  std::size_t epoch = 0;   ///< From 1, counted over the trainer's life.
+  std::size_t epochs = 0;  ///< The epoch at which this `fit` ends.
+  double fraction = 0;     ///< How much of the epoch is done.
+  double loss = 0;         ///< The epoch's mean so far, in the targets' units, each row before its update.
+  double seconds = 0;      ///< Since `fit` began.
+};
+
+/// Takes a `Progress`. It may return nothing, or a bool: false stops the training.
+class Callback {
+ public:
+  Callback() = default;
+  template <class F>
+    requires(std::is_invocable_v<F&, const Progress&> && !std::is_same_v<F, Callback>)
+  Callback(F function)
+      : function_([function = std::move(function)](const Progress& progress) mutable -> bool {
+          if constexpr (std::is_void_v<std::invoke_result_t<F&, const Progress&>>) {
+            function(progress);
+            return true;
+          } else {
+            return function(progress);
+          }
+        }) {}
+
+  bool operator()(const Progress& progress) const { return !function_ || function_(progress); }
+
+ private:
+  std::function<bool(const Progress&)> function_;
+};
+
+struct FitOptions {
+  std::size_t epochs = 10;
+  Callback on_epoch{};
+  Callback on_progress{};  ///< Called inside long epochs too, a few times a second.
+};
+
+/// Writes one line to standard error.
+void print_progress(const Progress& progress);
+
+/// All that a trainer knows besides its network and options.
+struct TrainerState {
+  std::uint64_t steps = 0;
+  std::size_t epochs = 0;
+  std::size_t planned_epochs = 0;  ///< The epoch at which the latest `fit` was to end.
+  double last_loss = 0;            ///< Of the latest step, for iRPROP+.
+  std::vector<double> moments;     ///< Two blocks of one value for each weight; empty before any step.
+};
+
+struct Gradient {
+  double loss = 0;              ///< What training minimises, which comes before any output scaling.
+  std::vector<double> weights;  ///< Its derivative by each weight; 0 for frozen ones.
+};
+
+/// Trains one network. Weights and optimiser state stay on the device. For one thread at a time.
+class Trainer {
+ public:
+  explicit Trainer(Network network, const TrainOptions& options = {}, const Device& device = {},
+                   TrainerState state = {});
+  Trainer(Trainer&&) noexcept;
+  Trainer& operator=(Trainer&&) noexcept;
+  ~Trainer();
+
+  /// Runs more epochs and returns the last progress. If the loss or a weight stops being finite, it throws
+  /// `DivergedError`, and the trainer goes back to the start of the last epoch that went well.
+  Progress fit(const Dataset& data, const FitOptions& options = {});
+  /// The loss and gradient over all rows, with the next step's dropout. Changes no weight.
+  [[nodiscard]] Gradient gradient(const Dataset& data);
+
+  [[nodiscard]] Network network() const;
+  [[nodiscard]] TrainerState state() const;
+  [[nodiscard]] const TrainOptions& options() const;
+  /// With `auto`, the choice is made when the trainer first sees data.
+  [[nodiscard]] Device device() const;
+  [[nodiscard]] std::string plan() const;
+
+ private:
+  class Engine;
+  std::unique_ptr<Engine> engine_;
+};
+
+}  // namespace flatnet

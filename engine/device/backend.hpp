@@ -1,0 +1,92 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "device/matrix.hpp"
+#include "device/pipeline.hpp"
+#include "expr/graph.hpp"
+#include "flatnet/device.hpp"
+
+namespace flatnet {
+
+struct Reduction {
+  enum class Kind : std::uint8_t { sum, mean, product, min, max, argmin, argmax, variance };
+  Kind kind = Kind::sum;
+  Per per = Per::all;
+  bool sample = false;  ///< A variance divides by n - 1.
+  bool root = false;    ///< A variance becomes a standard deviation.
+  Matrix factor{};  ///< A sum weighs each value by this contiguous vector, which runs along the summed axis.
+
+  [[nodiscard]] bool gives_position() const { return kind == Kind::argmin || kind == Kind::argmax; }
+};
+
+struct Gemm {
+  Matrix a;
+  Matrix b;
+  Matrix c;
+  bool transpose_a = false;
+  bool transpose_b = false;
+  double alpha = 1;
+  double beta = 0;
+  Products products = Products::automatic;
+
+  [[nodiscard]] std::size_t depth() const { return transpose_a ? a.rows : a.columns; }
+};
+
+/// One optimiser step. The gradient copies are summed in order, and cleared for the next step.
+struct Update {
+  /// The rule's inputs. It gives the first three anew.
+  enum Input : std::uint8_t { weight, first_moment, second_moment, gradient };
+
+  const expr::Program* rule = nullptr;
+  std::span<const double> scalars;
+  Matrix state;      ///< Three rows: the weights and the two moments.
+  Matrix gradients;  ///< A row for each copy.
+};
+
+/// A device's memory and kernels. Arguments are valid and not empty: callers have checked them.
+class Backend {
+ public:
+  explicit Backend(DeviceInfo info) : info_(std::move(info)) {}
+  virtual ~Backend() = default;
+
+  [[nodiscard]] const DeviceInfo& info() const { return info_; }
+  [[nodiscard]] bool is_host() const { return info_.kind == DeviceKind::host; }
+  /// Handles with different limits to one device share its memory.
+  [[nodiscard]] bool shares_memory_with(const Backend& other) const { return info_.id == other.info_.id; }
+  [[nodiscard]] virtual std::shared_ptr<Backend> with_info(DeviceInfo info) const = 0;
+  [[nodiscard]] virtual DeviceCounters counters() const = 0;
+  virtual void finish() = 0;
+
+  /// Throws `ResourceError` past the device's buffer limit.
+  std::shared_ptr<void> allocate(std::size_t bytes);
+  /// Each matrix is here or on the host. The host's memory is free again when this returns.
+  virtual void copy(const Matrix& from, const Matrix& to) = 0;
+  /// Of a contiguous matrix.
+  virtual void zero(const Matrix& matrix) = 0;
+
+  /// An input of one row or one column is repeated to fit `out`.
+  virtual void map(const expr::Program& program, std::span<const Matrix> inputs,
+                   std::span<const double> scalars, const Matrix& out) = 0;
+  /// `out` is a contiguous vector.
+  virtual void reduce(const Reduction& reduction, const Matrix& x, const Matrix& out) = 0;
+  virtual void gemm(const Gemm& gemm) = 0;
+  /// With `lower_only`, it writes only below the diagonal, so the two may be one matrix.
+  virtual void transpose(const Matrix& from, const Matrix& to, bool lower_only) = 0;
+  virtual void update(const Update& update) = 0;
+
+  /// For the fused and table-driven paths.
+  virtual std::unique_ptr<Pipeline> compile(const Plan& plan) = 0;
+  /// For the layered path.
+  virtual std::unique_ptr<StepRunner> compile_steps(const Plan& plan) = 0;
+  [[nodiscard]] virtual std::string source(const Plan& plan) const = 0;
+
+ private:
+  virtual std::shared_ptr<void> allocate_checked(std::size_t bytes) = 0;
+
+  DeviceInfo info_;
+};
+
+}  // namespace flatnet

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+
+#include "device/backend.hpp"
+
+namespace flatnet {
+
+/// A network planned and compiled for one goal on one device.
+class Compiled {
+ public:
+  Compiled(const FlatNetwork& network, const Goal& goal, const Device& device, const Schedule& schedule);
+  Compiled(const Compiled&) = delete;
+  Compiled& operator=(const Compiled&) = delete;
+
+  [[nodiscard]] const Plan& plan() const { return plan_; }
+  [[nodiscard]] Backend& backend() const { return *backend_; }
+  [[nodiscard]] Device device() const { return Device(backend_); }
+  void load_weights(const Matrix& weights) const { pipeline_->load_weights(weights); }
+
+  /// Runs a job of any size as launches that fit. Its inputs, targets and outputs may be on any device,
+  /// unless it has an order.
+  void run(const Job& job, Workspace& workspace) const;
+
+ private:
+  std::shared_ptr<Backend> backend_;
+  Plan plan_;
+  std::unique_ptr<Pipeline> pipeline_;
+};
+
+/// Copies doubles into a matrix of any real type on any device.
+void upload(std::span<const double> values, const Matrix& to);
+std::vector<double> download(const Matrix& from);
+
+}  // namespace flatnet

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "flatnet/types.hpp"
+
+namespace flatnet {
+
+class Backend;
+
+/// Rows in a back end's memory, which something else keeps alive.
+struct Matrix {
+  Backend* backend = nullptr;
+  void* memory = nullptr;  ///< An address on the host, a `cl_mem` on OpenCL.
+  DType type = DType::f32;
+  std::size_t rows = 0;
+  std::size_t columns = 0;
+  std::size_t stride = 0;
+  std::size_t offset = 0;
+
+  explicit operator bool() const { return backend != nullptr; }
+  [[nodiscard]] Extent extent() const { return {rows, columns}; }
+  [[nodiscard]] std::size_t size() const { return rows * columns; }
+  [[nodiscard]] bool contiguous() const { return rows <= 1 || stride == columns; }
+
+  [[nodiscard]] Matrix row_range(std::size_t start, std::size_t count) const {
+    return *this ? Matrix{backend, memory, type, count, columns, stride, offset + start * stride} : *this;
+  }
+  [[nodiscard]] Matrix column_range(std::size_t start, std::size_t count) const {
+    return *this ? Matrix{backend, memory, type, rows, count, stride, offset + start} : *this;
+  }
+  /// The same contiguous memory with another extent.
+  [[nodiscard]] Matrix reshaped(std::size_t new_rows, std::size_t new_columns) const {
+    return {backend, memory, type, new_rows, new_columns, new_columns, offset};
+  }
+
+  /// On the host only.
+  template <class T>
+  [[nodiscard]] T* row(std::size_t index = 0) const {
+    return memory == nullptr ? nullptr : static_cast<T*>(memory) + offset + index * stride;
+  }
+};
+
+/// Memory that grows to the largest size asked of it. Growing loses its contents.
+class Buffer {
+ public:
+  Matrix matrix(Backend& backend, DType type, std::size_t rows, std::size_t columns);
+
+ private:
+  std::shared_ptr<void> memory_;
+  std::size_t bytes_ = 0;
+};
+
+/// Copies between matrices of one extent and type on any two back ends.
+void copy(const Matrix& from, const Matrix& to);
+
+/// Whether two matrices may share an element.
+bool overlap(const Matrix& a, const Matrix& b);
+/// Whether they are the very same elements, so that a cell-wise pass may read one and write the other.
+bool same_view(const Matrix& a, const Matrix& b);
+
+}  // namespace flatnet

@@ -1,0 +1,58 @@
+#include <algorithm>
+
+#include "core/basics.hpp"
+#include "core/fail.hpp"
+#include "device/backend.hpp"
+
+namespace flatnet {
+
+std::shared_ptr<void> Backend::allocate(std::size_t bytes) {
+  if (bytes > info_.buffer_bytes) {
+    fail<ResourceError>("cannot allocate {} on {}, whose largest buffer is {}", bytes_text(bytes), info_.id,
+                        bytes_text(info_.buffer_bytes));
+  }
+  // OpenCL has no empty buffers.
+  return allocate_checked(std::max<std::size_t>(bytes, sizeof(double)));
+}
+
+Matrix Buffer::matrix(Backend& backend, DType type, std::size_t rows, std::size_t columns) {
+  const std::size_t bytes = saturating_product({rows, columns, size_of(type)});
+  if (!memory_ || bytes > bytes_) {
+    memory_.reset();
+    memory_ = backend.allocate(bytes);
+    bytes_ = bytes;
+  }
+  return {&backend, memory_.get(), type, rows, columns, columns};
+}
+
+void copy(const Matrix& from, const Matrix& to) {
+  if (from.size() == 0) return;
+  if (from.backend->is_host()) {
+    to.backend->copy(from, to);
+  } else if (to.backend->is_host() || from.backend->shares_memory_with(*to.backend)) {
+    from.backend->copy(from, to);
+  } else {
+    // To a back end, memory that has no back end is the host's.
+    std::vector<std::byte> bytes(from.size() * size_of(from.type));
+    const Matrix between{nullptr, bytes.data(), from.type, from.rows, from.columns, from.columns};
+    from.backend->copy(from, between);
+    to.backend->copy(between, to);
+  }
+}
+
+bool overlap(const Matrix& a, const Matrix& b) {
+  if (a.memory != b.memory || a.size() == 0 || b.size() == 0) return false;
+  const auto end = [](const Matrix& m) { return m.offset + (m.rows - 1) * m.stride + m.columns; };
+  if (end(a) <= b.offset || end(b) <= a.offset) return false;
+  if (a.stride != b.stride) return true;
+  // Views of different columns of one matrix interleave without touching.
+  const std::size_t gap = (b.offset % a.stride + a.stride - a.offset % a.stride) % a.stride;
+  return gap < a.columns || gap + b.columns > a.stride;
+}
+
+bool same_view(const Matrix& a, const Matrix& b) {
+  return a.memory == b.memory && a.offset == b.offset && a.extent() == b.extent() &&
+         (a.rows <= 1 || a.stride == b.stride);
+}
+
+}  // namespace flatnet

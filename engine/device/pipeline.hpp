@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "device/matrix.hpp"
+#include "plan/plan.hpp"
+
+namespace flatnet {
+
+/// One launch: at most `Plan::launch_rows` rows, all on the pipeline's device.
+struct Job {
+  std::size_t rows = 0;
+  Matrix inputs{};
+  Matrix targets{};
+  Matrix order{};  ///< If present, the row of `inputs` and `targets` for each row of the job, as int64.
+  Matrix outputs{};
+  Matrix gradient{};  ///< A row for each copy. The job adds to it.
+  Matrix losses{};    ///< Two rows: each row's loss as trained on, and in the targets' units.
+  double loss_scale = 1;
+  std::uint32_t dropout_key = 0;
+  std::size_t position = 0;  ///< Of its first row in the batch.
+};
+
+/// The scratch of one call at a time.
+struct Workspace {
+  std::vector<Buffer> slots;
+  Buffer inputs;  ///< These three pass rows to and from a device that does not hold them.
+  Buffer targets;
+  Buffer outputs;
+  Buffer host_gradient;
+};
+
+/// A plan compiled for a back end. `run` may be called from many threads, each with its own workspace.
+class Pipeline {
+ public:
+  virtual ~Pipeline() = default;
+  /// Must follow every change of the weights, which the caller keeps alive.
+  virtual void load_weights(const Matrix& weights) = 0;
+  virtual void run(const Job& job, Workspace& workspace) = 0;
+};
+
+/// The slots of one step, as `Step::in` and `Step::out` list them.
+struct StepSlots {
+  std::array<Matrix, 3> in;
+  std::array<Matrix, 2> out;
+};
+
+/// One side's steps of a layered plan, compiled.
+class StepRunner {
+ public:
+  virtual ~StepRunner() = default;
+  virtual void load_weights(const Matrix& weights) = 0;
+  virtual void run(std::size_t step, const StepSlots& slots, const Job& job) = 0;
+};
+
+/// `host` runs the stages that the plan places there. The plan and the back ends must outlive the result.
+std::unique_ptr<Pipeline> make_pipeline(const Plan& plan, Backend& device, Backend& host);
+
+}  // namespace flatnet

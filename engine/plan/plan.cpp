@@ -1,0 +1,244 @@
+#include "plan/plan.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "core/basics.hpp"
+#include "core/fail.hpp"
+#include "core/limits.hpp"
+#include "network/layers.hpp"
+#include "plan/lower.hpp"
+
+namespace flatnet {
+namespace {
+
+constexpr std::size_t mebibyte = std::size_t{1} << 20;
+
+bool is_host(const Plan& plan) { return plan.device.kind == DeviceKind::host; }
+
+/// The elements that one of the device's buffers can hold.
+std::size_t buffer_elements(const Plan& plan) {
+  return std::min(plan.device.buffer_bytes / size_of(plan.type()), limits::launch_values);
+}
+
+/// The scratch that one call may use, in elements. A CPU's is small, to stay near its caches.
+std::size_t scratch_elements(const Plan& plan) {
+  const std::size_t bytes = plan.tuning.style == Style::gpu ? 256 * mebibyte : 32 * mebibyte;
+  return std::min(bytes, plan.device.memory_bytes / 4) / size_of(plan.type());
+}
+
+/// Work that even a weak GPU finishes well within a display watchdog's two seconds.
+double launch_flops(const Plan& plan) {
+  if (is_host(plan) || plan.device.kind == DeviceKind::cpu) return 1e18;
+  return (plan.path == Path::table ? 5e7 : 5e8) * static_cast<double>(plan.device.compute_units);
+}
+
+double step_flops(const Step& step) {
+  const auto outputs = static_cast<double>(step.geometry.output().size());
+  if (step.is_product()) return 2 * outputs * static_cast<double>(step.geometry.fan_in());
+  if (step.is_pool()) return 2 * outputs * static_cast<double>(step.geometry.taps());
+  return static_cast<double>(step.lines.size() * (1 + step.program.nodes.size()));
+}
+
+/// Estimates each stage's memory, and sends to the host those of which the device cannot hold or run one row.
+void place_stages(Plan& plan, const Schedule& schedule) {
+  std::vector<std::set<std::size_t>> values(plan.stages.size());
+  for (const Step& step : plan.steps) {
+    values[step.stage].insert(step.in.begin(), step.in.end());
+    values[step.stage].insert(step.out.begin(), step.out.end());
+    plan.flops_per_row += step_flops(step);
+    const bool slides = step.is_pool() || (step.is_product() && !step.geometry.is_dense());
+    if (slides && step_flops(step) > launch_flops(plan)) plan.stages[step.stage].on_host = true;
+  }
+  for (std::size_t index = 0; index < plan.stages.size(); ++index) {
+    Stage& stage = plan.stages[index];
+    values[index].erase(none);
+    std::size_t widest = 0;
+    for (const std::size_t value : values[index]) {
+      stage.bytes_per_row += plan.slots[value].width * size_of(plan.type());
+      widest = std::max(widest, plan.slots[value].width);
+    }
+    if (is_host(plan)) continue;
+    const bool fits =
+        widest + slot_slack <= buffer_elements(plan) && stage.bytes_per_row <= plan.device.memory_bytes / 2;
+    if (!fits && stage.layer == none) {
+      fail<ResourceError>("a row of {} values is too large for {}, whose largest buffer is {}", widest,
+                          plan.device.id, bytes_text(plan.device.buffer_bytes));
+    }
+    stage.on_host |= !fits || std::ranges::count(schedule.host_layers, stage.layer) > 0;
+  }
+}
+
+void lay_out_tile(Plan& plan, std::size_t rows) {
+  plan.tile_rows = rows;
+  plan.tile_elements = 0;
+  for (Slot& slot : plan.slots) {
+    slot.offset = plan.tile_elements;
+    plan.tile_elements += round_up(rows * slot.width, slot_slack) + slot_slack;
+  }
+}
+
+/// Gradient copies are worth memory only up to a point: each is read and cleared at every step.
+std::size_t affordable_copies(const Plan& plan) {
+  const std::size_t elements = std::min(buffer_elements(plan), 64 * mebibyte / size_of(plan.type()));
+  return std::max<std::size_t>(1, elements / plan.gradient_stride());
+}
+
+/// Sizes the tile and the groups of the fused path. False if not even one row fits.
+bool fit_fused(Plan& plan, const Schedule& schedule) {
+  const bool gpu = plan.tuning.style == Style::gpu;
+  const std::size_t room =
+      gpu ? std::min<std::size_t>(plan.device.local_bytes, 48 << 10) * 15 / 16 / size_of(plan.type())
+          : buffer_elements(plan);
+  const std::size_t comfortable = gpu ? room : std::min(room, 8 * mebibyte / size_of(plan.type()));
+  // Weights that overflow the nearer caches are fetched once a tile, so they get a longer one.
+  std::size_t rows = plan.weight_count() * size_of(plan.type()) > mebibyte / 4 ? 96 : 48;
+  if (gpu) rows = 64;
+  if (schedule.tile_rows != 0) rows = std::min<std::size_t>(schedule.tile_rows, 4096);
+  for (lay_out_tile(plan, rows); plan.tile_rows > 1 && plan.tile_elements > comfortable;) {
+    lay_out_tile(plan, plan.tile_rows / 2);
+  }
+  if (plan.tile_elements > room) return false;
+
+  plan.groups = gpu ? plan.tuning.groups : std::min(plan.tuning.groups, room / plan.tile_elements);
+  if (plan.has_gradient())
+    plan.gradient_copies = plan.groups = std::min(plan.groups, affordable_copies(plan));
+  // On a CPU a group must be worth waking a thread for, and in training worth its own gradient copy.
+  const auto worth_a_thread = static_cast<std::size_t>(1 + 5e5 / plan.flops_per_row);
+  const auto worth_a_copy =
+      static_cast<std::size_t>(1 + 64 * static_cast<double>(plan.weight_count()) / plan.flops_per_row);
+  plan.group_rows = std::max(worth_a_thread, plan.has_gradient() ? worth_a_copy : 1);
+  if (gpu || schedule.tile_rows != 0) plan.group_rows = plan.tile_rows;
+  return true;
+}
+
+/// Spreads the rows of each gradient step over enough copies to keep the device busy.
+void slice_gradients(Plan& plan) {
+  const std::size_t items = plan.tuning.groups * plan.tuning.group_size;
+  for (Step& step : plan.steps) {
+    if (!step.adds_to_gradient()) continue;
+    if (!is_host(plan) && !step.on_host && !step.clblast) {
+      const std::size_t tiles =
+          ceil_div(step.gradient_range().count, plan.tuning.accumulators * plan.tuning.lanes);
+      step.slices = std::min({ceil_div(items, tiles), affordable_copies(plan), std::size_t{128}});
+    }
+    plan.gradient_copies = std::max(plan.gradient_copies, step.slices);
+  }
+}
+
+void cut_batch(Plan& plan, const Schedule& schedule) {
+  // Rows that are not on the device pass through buffers of these widths.
+  std::size_t widest =
+      std::max<std::size_t>({plan.network.layer_counts.front(), plan.network.layer_counts.back(),
+                             plan.stored_width, plan.path == Path::table ? plan.table_row_elements() : 2});
+  std::size_t total = widest;
+  if (plan.path == Path::layered) {
+    for (const Slot& slot : plan.slots) {
+      total += slot.width;
+      if (!slot.on_host) widest = std::max(widest, slot.width);
+    }
+  }
+  const std::size_t room = buffer_elements(plan) - std::min(buffer_elements(plan), slot_slack);
+  if (widest > room) {
+    fail<ResourceError>("one row needs {} values, too many for {}, whose largest buffer is {}", widest,
+                        plan.device.id, bytes_text(plan.device.buffer_bytes));
+  }
+  const auto patience = static_cast<std::size_t>(launch_flops(plan) / plan.flops_per_row);
+  plan.launch_rows =
+      std::max<std::size_t>(1, std::min({room / widest, scratch_elements(plan) / total, patience}));
+  if (schedule.launch_rows != 0) plan.launch_rows = std::min(plan.launch_rows, schedule.launch_rows);
+}
+
+/// Fusing pays while a tile stays on the chip and the weights are few enough for each group to read them all.
+bool suits_fusing(const Plan& plan) {
+  if (plan.tuning.style == Style::cpu) return plan.weight_count() <= std::size_t{1} << 20;
+  return plan.tile_rows >= 16 && std::ranges::none_of(plan.steps, [](const Step& step) {
+           return step.is_product() && (!step.geometry.is_dense() || step.geometry.filters > 128);
+         });
+}
+
+Plan lowered(Plan plan, Path path, const Schedule& schedule) {
+  plan.path = path;
+  lower(plan, schedule);
+  remove_dead_steps(plan);
+  place_stages(plan, schedule);
+  insert_transfers(plan);
+  share_slots(plan);
+  return plan;
+}
+
+void check_table(const Plan& plan) {
+  if (is_host(plan)) fail("the table-driven path needs an OpenCL device, not the host");
+  for (std::size_t index = 0; index < plan.network.layers.size(); ++index) {
+    const LayerKind kind = plan.network.layers[index].kind;
+    if (has_window(kind)) {
+      fail("the table-driven path cannot run layer {} ({}); use the layered path", index, to_string(kind));
+    }
+  }
+}
+
+Plan choose_path(const Plan& base, const Schedule& schedule) {
+  const bool needs_layers =
+      !is_host(base) && (!schedule.host_layers.empty() || schedule.products == Products::clblast);
+  if (needs_layers && schedule.path != Path::automatic && schedule.path != Path::layered) {
+    fail("host layers and CLBlast need the layered path");
+  }
+  if (schedule.path == Path::table && base.goal.purpose <= Purpose::training) {
+    check_table(base);
+    Plan plan = lowered(base, Path::table, schedule);
+    plan.gradient_copies = plan.has_gradient() ? 1 : 0;
+    return plan;
+  }
+  if (schedule.path == Path::fused || (schedule.path == Path::automatic && !needs_layers)) {
+    Plan plan = lowered(base, Path::fused, schedule);
+    const bool fits = std::ranges::none_of(plan.stages, &Stage::on_host) && fit_fused(plan, schedule);
+    if (fits && (schedule.path == Path::fused || suits_fusing(plan))) return plan;
+    if (schedule.path == Path::fused) {
+      fail<ResourceError>("one row of this network does not fit a fused tile on {}; use the layered path",
+                          plan.device.id);
+    }
+  }
+  Plan plan = lowered(base, Path::layered, schedule);
+  slice_gradients(plan);
+  return plan;
+}
+
+}  // namespace
+
+std::size_t Plan::groups_for(std::size_t rows) const {
+  return std::clamp<std::size_t>(rows / group_rows, 1, groups);
+}
+
+std::size_t Plan::copies_for(std::size_t rows) const {
+  return path == Path::fused ? groups_for(rows) : std::min(gradient_copies, rows);
+}
+
+std::size_t Plan::gradient_stride() const {
+  return round_up(std::max<std::size_t>(1, weight_count()), slot_slack);
+}
+
+std::size_t Plan::table_row_elements() const {
+  return std::size_t{network.layer_index.back()} * (has_gradient() ? 4 : 1);
+}
+
+Plan make_plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& device,
+               const Schedule& schedule) {
+  if (network.precision == DType::f64 && !device.float64)
+    fail("{} ({}) has no float64", device.id, device.name);
+  for (const std::size_t layer : schedule.host_layers) {
+    if (layer == 0 || layer >= network.layers.size()) {
+      fail("host layer {} is not one of the layers 1 to {}", layer, network.layers.size() - 1);
+    }
+  }
+  Plan base;
+  base.network = flatten(network.layer_shapes[0], network.layers, network.precision);
+  base.goal = goal;
+  if (goal.purpose == Purpose::training) base.goal.loss = resolve_loss(network, goal.loss);
+  base.device = device;
+  base.tuning = tuning_for(device, network.precision, schedule.style);
+  Plan plan = choose_path(base, schedule);
+  cut_batch(plan, schedule);
+  return plan;
+}
+
+}  // namespace flatnet

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "flatnet/device.hpp"
+#include "flatnet/flat_network.hpp"
+#include "flatnet/schedule.hpp"
+#include "plan/step.hpp"
+#include "plan/tuning.hpp"
+
+namespace flatnet {
+
+enum class Purpose : std::uint8_t {
+  outputs,
+  layer_values,     ///< Stores every layer's values in place of the outputs.
+  training,         ///< Adds up the gradient of a loss.
+  input_gradient,   ///< Takes the outputs' deltas as targets and stores the inputs' deltas.
+  weight_gradient,  ///< Takes the outputs' deltas as targets and adds up the gradient.
+};
+
+struct Goal {
+  Purpose purpose = Purpose::outputs;
+  Loss loss = Loss::automatic;
+  double huber_delta = 1;
+};
+
+/// Scratch that holds one value after another, as dense rows.
+struct Slot {
+  std::size_t width = 0;
+  bool on_host = false;
+  std::size_t offset = 0;  ///< Its place in a tile of the fused path.
+};
+
+/// The steps, forward and backward, of one layer or of a fused part of two. The unit of placement.
+struct Stage {
+  std::size_t layer = none;
+  std::string name;
+  bool on_host = false;
+  std::size_t bytes_per_row = 0;
+};
+
+/// Everything that is decided before a device is touched.
+struct Plan {
+  FlatNetwork network;  ///< Without its weights.
+  Goal goal;
+  DeviceInfo device;
+  Tuning tuning;
+  Path path = Path::fused;
+  std::vector<Stage> stages;
+  std::vector<Step> steps;
+  std::vector<Slot> slots;
+  std::size_t stored_width = 0;  ///< Values in a row that it stores.
+  double flops_per_row = 0;
+  std::size_t launch_rows = 0;
+  std::size_t tile_rows = 0;
+  std::size_t tile_elements = 0;
+  std::size_t groups = 1;      ///< The most that share a fused launch.
+  std::size_t group_rows = 1;  ///< The fewest rows that are worth a group.
+  std::size_t gradient_copies = 0;
+
+  [[nodiscard]] DType type() const { return network.precision; }
+  [[nodiscard]] std::size_t weight_count() const { return network.weight_index.back(); }
+  [[nodiscard]] bool has_gradient() const {
+    return goal.purpose == Purpose::training || goal.purpose == Purpose::weight_gradient;
+  }
+  [[nodiscard]] std::size_t groups_for(std::size_t rows) const;
+  /// How many gradient copies a launch of so many rows adds to.
+  [[nodiscard]] std::size_t copies_for(std::size_t rows) const;
+  /// Elements from one gradient copy to the next.
+  [[nodiscard]] std::size_t gradient_stride() const;
+  /// Elements of scratch for each row of the table-driven path.
+  [[nodiscard]] std::size_t table_row_elements() const;
+};
+
+/// Elements that a slot has beyond its rows, since a product may read a whole vector at the last column.
+inline constexpr std::size_t slot_slack = 16;
+
+Plan make_plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& device,
+               const Schedule& schedule);
+
+/// The loss that `automatic` stands for. Throws if the network's last layer does not suit the loss.
+Loss resolve_loss(const FlatNetwork& network, Loss loss);
+
+std::string describe(const Plan& plan);
+
+}  // namespace flatnet

@@ -1,0 +1,124 @@
+#include <algorithm>
+#include <map>
+#include <ranges>
+
+#include "plan/lower.hpp"
+
+namespace flatnet {
+namespace {
+
+/// Hands out the free slot whose width is nearest, or a new one.
+class SlotPool {
+ public:
+  std::size_t take(const Slot& wanted) {
+    const auto waste = [&](std::size_t slot) {
+      if (slots_[slot].on_host != wanted.on_host) return none;
+      return std::max(slots_[slot].width, wanted.width) - std::min(slots_[slot].width, wanted.width);
+    };
+    const auto best = std::ranges::min_element(free_, {}, waste);
+    if (best == free_.end() || waste(*best) == none) {
+      slots_.push_back(wanted);
+      return slots_.size() - 1;
+    }
+    const std::size_t slot = *best;
+    free_.erase(best);
+    slots_[slot].width = std::max(slots_[slot].width, wanted.width);
+    return slot;
+  }
+
+  // The latest first, since it is the likeliest to be in a cache.
+  void give_back(std::size_t slot) { free_.insert(free_.begin(), slot); }
+  [[nodiscard]] const std::vector<Slot>& slots() const { return slots_; }
+
+ private:
+  std::vector<Slot> slots_;
+  std::vector<std::size_t> free_;
+};
+
+std::vector<std::size_t> values_of(const Step& step) {
+  std::vector<std::size_t> values(step.in.begin(), step.in.end());
+  values.insert(values.end(), step.out.begin(), step.out.end());
+  std::erase(values, none);
+  return values;
+}
+
+bool works_in_place(const Step& step) {
+  return step.kind == StepKind::map || step.kind == StepKind::channel_affine ||
+         step.kind == StepKind::dropout;
+}
+
+}  // namespace
+
+void remove_dead_steps(Plan& plan) {
+  std::vector<bool> needed(plan.slots.size());
+  const auto is_needed = [&](std::size_t value) { return value != none && needed[value]; };
+  std::vector<Step> kept;
+  for (Step& step : std::views::reverse(plan.steps)) {
+    const bool has_effect =
+        step.kind == StepKind::store_outputs || step.kind == StepKind::loss || step.adds_to_gradient();
+    if (!has_effect && std::ranges::none_of(step.out, is_needed)) continue;
+    if (!is_needed(step.out[1])) step.out[1] = none;
+    for (const std::size_t value : step.in) {
+      if (value != none) needed[value] = true;
+    }
+    kept.push_back(std::move(step));
+  }
+  plan.steps.assign(kept.rbegin(), kept.rend());
+}
+
+void insert_transfers(Plan& plan) {
+  std::vector<Step> steps;
+  std::map<std::size_t, std::size_t> moved;
+  for (Step step : plan.steps) {
+    step.on_host = plan.stages[step.stage].on_host;
+    for (std::size_t& value : step.in) {
+      if (value == none || plan.slots[value].on_host == step.on_host) continue;
+      const auto [copy, first] = moved.emplace(value, plan.slots.size());
+      if (first) {
+        const std::size_t width = plan.slots[value].width;
+        plan.slots.push_back({width, step.on_host});
+        steps.push_back({.kind = StepKind::transfer,
+                         .in = {value, none, none},
+                         .out = {copy->second, none},
+                         .lines = {1, width},
+                         .stage = step.stage});
+      }
+      value = copy->second;
+    }
+    for (const std::size_t value : step.out) {
+      if (value != none) plan.slots[value].on_host = step.on_host;
+    }
+    steps.push_back(std::move(step));
+  }
+  plan.steps = std::move(steps);
+}
+
+void share_slots(Plan& plan) {
+  std::vector<std::size_t> last_use(plan.slots.size());
+  for (std::size_t index = 0; index < plan.steps.size(); ++index) {
+    for (const std::size_t value : values_of(plan.steps[index])) last_use[value] = index;
+  }
+  SlotPool pool;
+  std::vector<std::size_t> slot_of(plan.slots.size(), none);
+  for (std::size_t index = 0; index < plan.steps.size(); ++index) {
+    Step& step = plan.steps[index];
+    if (works_in_place(step) && last_use[step.in[0]] == index) {
+      slot_of[step.out[0]] = slot_of[step.in[0]];
+      last_use[step.in[0]] = none;
+    }
+    const std::vector<std::size_t> values = values_of(step);
+    for (const std::size_t value : values) {
+      if (slot_of[value] == none) slot_of[value] = pool.take(plan.slots[value]);
+    }
+    for (const std::size_t value : values) {
+      if (last_use[value] != index) continue;
+      pool.give_back(slot_of[value]);
+      last_use[value] = none;
+    }
+    for (std::size_t& value : step.in) value = value == none ? none : slot_of[value];
+    for (std::size_t& value : step.out) value = value == none ? none : slot_of[value];
+  }
+  plan.slots = pool.slots();
+}
+
+}  // namespace flatnet

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "plan/plan.hpp"
+
+namespace flatnet {
+
+/// Appends steps to a plan and remembers how to differentiate them. A value is the number of its slot.
+class Tape {
+ public:
+  /// Given the delta of a value, emits the steps that pass it on.
+  using Rule = std::function<void(std::size_t delta)>;
+
+  explicit Tape(Plan& plan) : plan_(plan) {}
+
+  void begin_stage(std::size_t layer, std::string name);
+  std::size_t new_value(std::size_t width);
+  [[nodiscard]] std::size_t width(std::size_t value) const { return plan_.slots[value].width; }
+
+  void emit(Step step);
+  /// Emits a step whose first result is a new value of this width.
+  std::size_t emit(Step step, std::size_t width);
+
+  void on_backward(std::size_t value, Rule rule);
+  /// Adds to the delta of a value.
+  void contribute(std::size_t value, std::size_t delta);
+  /// Runs the rules, last first.
+  void backward();
+  [[nodiscard]] std::size_t delta_of(std::size_t value) const { return deltas_.at(value); }
+
+  std::size_t sum(std::size_t a, std::size_t b);
+
+ private:
+  struct Entry {
+    std::size_t value;
+    std::size_t stage;
+    Rule rule;
+  };
+
+  Plan& plan_;
+  std::size_t stage_ = 0;
+  std::vector<Entry> entries_;
+  std::map<std::size_t, std::size_t> deltas_;
+};
+
+}  // namespace flatnet

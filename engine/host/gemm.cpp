@@ -1,0 +1,101 @@
+#include "core/basics.hpp"
+#include "host/kernels.hpp"
+#include "host/memory.hpp"
+#include "host/operations.hpp"
+#include "host/threads.hpp"
+
+namespace flatnet::host {
+namespace {
+
+// A packed block of b stays in the second-level cache while bands of a pass over it.
+constexpr std::size_t block_depth = 512;
+constexpr std::size_t block_row_bytes = 1024;
+constexpr std::size_t band_rows = 24;
+
+template <class T>
+void multiply_part(const Gemm& gemm, Range rows, Range columns) {
+  constexpr std::size_t block_columns = block_row_bytes / sizeof(T);
+  T* const packed = thread_scratch(ScratchUse::panels).get<T>(block_depth * block_columns);
+  T* const band = thread_scratch(ScratchUse::staging).get<T>(2 * band_rows * block_depth);
+  const std::size_t height = gemm.transpose_a ? 2 * band_rows : band_rows;
+  for (std::size_t j = columns.start; j < columns.start + columns.count; j += block_columns) {
+    for (std::size_t k = 0; k < gemm.depth(); k += block_depth) {
+      Product<T> product{.columns = std::min(block_columns, columns.start + columns.count - j),
+                         .depth = std::min(block_depth, gemm.depth() - k),
+                         .b = packed,
+                         .c_row_step = gemm.c.stride,
+                         .alpha = static_cast<T>(gemm.alpha),
+                         .beta = k == 0 ? static_cast<T>(gemm.beta) : 1};
+      const Packing<T> packing{gemm.transpose_b ? gemm.b.row<T>(j) + k : gemm.b.row<T>(k) + j,
+                               product.depth,
+                               product.columns,
+                               gemm.transpose_b ? 1 : gemm.b.stride,
+                               gemm.transpose_b ? gemm.b.stride : 1,
+                               packed};
+      pack(&packing);
+      for (std::size_t i = rows.start; i < rows.start + rows.count; i += height) {
+        product.rows = std::min(height, rows.start + rows.count - i);
+        product.a = gemm.transpose_a ? band : gemm.a.row<T>(i) + k;
+        product.a_row_step = gemm.transpose_a ? product.depth : gemm.a.stride;
+        product.c = gemm.c.row<T>(i) + j;
+        if (gemm.transpose_a) {
+          const Transposition<T> turn{gemm.a.row<T>(k) + i, product.depth, product.rows,
+                                      gemm.a.stride,        band,          product.depth};
+          transpose(&turn);
+        }
+        multiply(&product);
+      }
+    }
+  }
+}
+
+template <class T>
+void transpose_block(const Matrix& from, const Matrix& to, std::size_t top, std::size_t left,
+                     std::size_t side, bool lower_only) {
+  const std::size_t rows = std::min(side, from.rows - top);
+  const std::size_t columns = std::min(side, from.columns - left);
+  if (!lower_only || left > top) {
+    const Transposition<T> block{from.row<T>(top) + left, rows,     columns, from.stride,
+                                 to.row<T>(left) + top,   to.stride};
+    transpose(&block);
+  } else if (left == top) {
+    for (std::size_t i = top; i < top + rows; ++i) {
+      for (std::size_t j = i + 1; j < top + columns; ++j) to.row<T>(j)[i] = from.row<T>(i)[j];
+    }
+  }
+}
+
+}  // namespace
+
+void gemm(const Gemm& gemm) {
+  const std::size_t rows = gemm.c.rows;
+  const std::size_t columns = gemm.c.columns;
+  const std::size_t panel = vector_sizes(gemm.c.type).panel;
+  const std::size_t threads = threads_for(saturating_product({rows, columns, gemm.depth()}) / 16);
+  // Threads that split the columns pack different parts of b, so that comes first.
+  std::size_t across = std::clamp<std::size_t>(columns / (2 * panel), 1, threads);
+  while (threads % across != 0) --across;
+  with_real(gemm.c.type, [&]<class T>(T) {
+    in_parallel(threads, [&](Share share) {
+      const Range own_rows = Share{share.index / across, threads / across}.of(rows, 6);
+      if (own_rows.count > 0)
+        multiply_part<T>(gemm, own_rows, Share{share.index % across, across}.of(columns, panel));
+    });
+  });
+}
+
+void transpose(const Matrix& from, const Matrix& to, bool lower_only) {
+  constexpr std::size_t side = 64;
+  const std::size_t across = ceil_div(from.columns, side);
+  const std::size_t blocks = ceil_div(from.rows, side) * across;
+  with_real(from.type, [&]<class T>(T) {
+    in_parallel(threads_for(from.size()), [&](Share share) {
+      const Range own = share.of(blocks);
+      for (std::size_t block = own.start; block < own.start + own.count; ++block) {
+        transpose_block<T>(from, to, block / across * side, block % across * side, side, lower_only);
+      }
+    });
+  });
+}
+
+}  // namespace flatnet::host

@@ -1,0 +1,93 @@
+#include "host/host.hpp"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <cstring>
+
+#include "core/basics.hpp"
+#include "host/kernels.hpp"
+#include "host/memory.hpp"
+#include "host/operations.hpp"
+#include "host/threads.hpp"
+
+namespace flatnet::host {
+namespace {
+
+std::atomic<std::uint64_t> allocations{0};
+
+class HostBackend final : public Backend {
+ public:
+  using Backend::Backend;
+
+  [[nodiscard]] std::shared_ptr<Backend> with_info(DeviceInfo info) const override {
+    return std::make_shared<HostBackend>(std::move(info));
+  }
+  [[nodiscard]] DeviceCounters counters() const override { return {.allocations = allocations}; }
+  void finish() override {}
+
+  void copy(const Matrix& from, const Matrix& to) override {
+    const std::size_t element = size_of(from.type);
+    const bool whole = from.contiguous() && to.contiguous();
+    for (std::size_t row = 0; row < (whole ? 1 : from.rows); ++row) {
+      std::memcpy(address(to, row), address(from, row), (whole ? from.size() : from.columns) * element);
+    }
+  }
+  void zero(const Matrix& matrix) override {
+    std::memset(address(matrix, 0), 0, matrix.size() * size_of(matrix.type));
+  }
+
+  void map(const expr::Program& program, std::span<const Matrix> inputs, std::span<const double> scalars,
+           const Matrix& out) override {
+    host::map(program, inputs, scalars, out);
+  }
+  void reduce(const Reduction& reduction, const Matrix& x, const Matrix& out) override {
+    host::reduce(reduction, x, out);
+  }
+  void gemm(const Gemm& gemm) override { host::gemm(gemm); }
+  void transpose(const Matrix& from, const Matrix& to, bool lower_only) override {
+    host::transpose(from, to, lower_only);
+  }
+  void update(const Update& update) override { host::update(update); }
+
+  std::unique_ptr<Pipeline> compile(const Plan& plan) override { return fused_pipeline(plan, *this); }
+  std::unique_ptr<StepRunner> compile_steps(const Plan& plan) override { return layered_steps(plan); }
+  [[nodiscard]] std::string source(const Plan& /*plan*/) const override { return {}; }
+
+ private:
+  static std::byte* address(const Matrix& matrix, std::size_t row) {
+    return static_cast<std::byte*>(matrix.memory) +
+           (matrix.offset + row * matrix.stride) * size_of(matrix.type);
+  }
+
+  std::shared_ptr<void> allocate_checked(std::size_t bytes) override {
+    ++allocations;
+    return allocate_aligned(bytes);
+  }
+};
+
+DeviceInfo host_info() {
+  const auto memory = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  const VectorSizes sizes = vector_sizes(DType::f32);
+  return {.id = "host",
+          .name = "host processor",
+          .driver = fmt::format("Highway {}", sizes.instruction_set),
+          .compute_units = thread_count(),
+          .memory_bytes = memory,
+          .buffer_bytes = memory,
+          .vector_bytes = sizes.lanes * sizeof(float)};
+}
+
+}  // namespace
+
+const std::shared_ptr<Backend>& backend() {
+  // Never destroyed, so that users' static objects may outlive it safely.
+  static const auto& instance = *new std::shared_ptr<Backend>(std::make_shared<HostBackend>(host_info()));
+  return instance;
+}
+
+Matrix borrow(const void* values, DType type, Extent extent) {
+  return {backend().get(), const_cast<void*>(values), type, extent.rows, extent.columns, extent.columns};
+}
+
+}  // namespace flatnet::host

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "device/backend.hpp"
+
+/// The host's side of `Backend`: these spread the SIMD kernels over threads.
+namespace flatnet::host {
+
+void map(const expr::Program& program, std::span<const Matrix> inputs, std::span<const double> scalars,
+         const Matrix& out);
+void update(const Update& update);
+void reduce(const Reduction& reduction, const Matrix& x, const Matrix& out);
+void gemm(const Gemm& gemm);
+void transpose(const Matrix& from, const Matrix& to, bool lower_only);
+
+std::unique_ptr<Pipeline> fused_pipeline(const Plan& plan, Backend& host);
+/// The steps that the plan gives to the host.
+std::unique_ptr<StepRunner> layered_steps(const Plan& plan);
+
+}  // namespace flatnet::host

@@ -1,0 +1,229 @@
+#include "host/product_step.hpp"
+
+#include <algorithm>
+
+#include "core/basics.hpp"
+
+namespace flatnet::host {
+
+template <class T>
+ProductStep<T>::ProductStep(const Step& step)
+    : step_(step),
+      geometry_(step.geometry),
+      sizes_(vector_sizes(dtype_of<T>)),
+      depthwise_(geometry_.groups > 1 && geometry_.group_channels() == 1 && geometry_.group_filters() == 1),
+      relu_(step.program.is(expr::Op::relu) && step.out[1] == none && !depthwise_),
+      line_(geometry_.across.padded() * geometry_.channels) {
+  const Slide& down = geometry_.down;
+  const Slide& across = geometry_.across;
+  const auto offset = [&](std::size_t y, std::size_t x) {
+    return static_cast<std::uint32_t>(y * line_ + x * geometry_.channels);
+  };
+  const std::size_t joined_taps = geometry_.groups == 1 && across.dilation == 1 ? across.taps : 1;
+  segment_length_ = joined_taps * geometry_.group_channels();
+  for (std::size_t y = 0; y < down.taps; ++y) {
+    for (std::size_t x = 0; x < across.taps; x += joined_taps)
+      segments_.push_back(offset(y * down.dilation, x * across.dilation));
+  }
+  for (std::size_t y = 0; y < down.output; ++y) {
+    window_lines_.push_back(offset(y * down.stride, 0));
+    for (std::size_t x = 0; x < across.output; ++x)
+      windows_.push_back(offset(y * down.stride, x * across.stride));
+  }
+  if (depthwise_) return;
+  if (step.kind == StepKind::product_gradient) {
+    for (std::size_t i = 0; !geometry_.is_dense() && i < geometry_.fan_in(); ++i) {
+      fan_in_.push_back(segments_[i / segment_length_] + static_cast<std::uint32_t>(i % segment_length_));
+    }
+    return;
+  }
+  // Forward has a matrix for each group; backward a transposed one for each group and segment.
+  const bool ahead = step.kind == StepKind::product;
+  packed_matrix_ = ahead ? geometry_.fan_in() * round_up(geometry_.group_filters(), sizes_.lanes)
+                         : geometry_.group_filters() * round_up(segment_length_, sizes_.lanes);
+  packed_ = memory_.get<T>(packed_matrix_ * geometry_.groups * (ahead ? 1 : segments_.size()));
+}
+
+template <class T>
+void ProductStep<T>::pack_weights(const T* weights, Share share) {
+  if (packed_ == nullptr) return;
+  const bool ahead = step_.kind == StepKind::product;
+  const std::size_t filters = geometry_.filters;
+  const std::size_t per_group = ahead ? 1 : segments_.size();
+  const Range columns = share.of(ahead ? geometry_.group_filters() : segment_length_, sizes_.panel);
+  Packing<T> packing{.depth = ahead ? geometry_.fan_in() : geometry_.group_filters(),
+                     .columns = columns.count,
+                     .depth_step = ahead ? filters : 1,
+                     .column_step = ahead ? 1 : filters};
+  for (std::size_t matrix = 0; matrix < geometry_.groups * per_group; ++matrix) {
+    packing.source = weights + step_.weights + matrix / per_group * geometry_.group_filters() +
+                     matrix % per_group * segment_length_ * filters + columns.start * packing.column_step;
+    packing.packed = packed_ + matrix * packed_matrix_ + columns.start * packing.depth;
+    pack(&packing);
+  }
+}
+
+template <class T>
+const T* ProductStep<T>::bias(const StepRows<T>& rows) const {
+  return step_.bias == none ? nullptr : rows.weights + step_.bias;
+}
+
+template <class T>
+void ProductStep<T>::dense(const StepRows<T>& rows, Share share) const {
+  const std::size_t inputs = geometry_.channels;
+  const std::size_t units = geometry_.filters;
+  if (step_.kind == StepKind::product_gradient) {
+    const Range part = share.of(inputs, 24);
+    // Short passes keep the strided reads of x within the caches and the sums' rounding small.
+    constexpr std::size_t pass = 128;
+    for (std::size_t first = 0; first < rows.rows; first += pass) {
+      const Product<T> product{.rows = part.count,
+                               .columns = units,
+                               .depth = std::min(pass, rows.rows - first),
+                               .a = rows.in[0] + first * inputs + part.start,
+                               .a_row_step = 1,
+                               .a_depth_step = inputs,
+                               .b = rows.in[1] + first * units,
+                               .b_stride = units,
+                               .c = rows.gradient + step_.weights + part.start * units,
+                               .c_row_step = units,
+                               .beta = 1};
+      multiply(&product);
+    }
+    return;
+  }
+  const bool ahead = step_.kind == StepKind::product;
+  const std::size_t depth = ahead ? inputs : units;
+  const std::size_t columns = ahead ? units : inputs;
+  const Range part = share.of(columns, sizes_.panel);
+  constexpr std::size_t band = 96;
+  for (std::size_t first = 0; first < rows.rows; first += band) {
+    const Product<T> product{.rows = std::min(band, rows.rows - first),
+                             .columns = part.count,
+                             .depth = depth,
+                             .a = rows.in[0] + first * depth,
+                             .a_row_step = depth,
+                             .b = packed_ + part.start * depth,
+                             .c = rows.out[0] + first * columns + part.start,
+                             .c_row_step = columns,
+                             .bias = step_.bias == none ? nullptr : bias(rows) + part.start,
+                             .relu = relu_};
+    multiply(&product);
+  }
+}
+
+template <class T>
+void ProductStep<T>::forward(const StepRows<T>& rows, const T* padded, T* y) const {
+  if (depthwise_) {
+    const Depthwise<T> image{step_.kind, geometry_.channels,           windows_, segments_,
+                             padded,     rows.weights + step_.weights, y,        bias(rows)};
+    run_depthwise(&image);
+    return;
+  }
+  for (std::size_t group = 0; group < geometry_.groups; ++group) {
+    const std::size_t first_filter = group * geometry_.group_filters();
+    const Product<T> product{.rows = windows_.size(),
+                             .columns = geometry_.group_filters(),
+                             .depth = segment_length_,
+                             .a = padded + group * geometry_.group_channels(),
+                             .a_rows = windows_.data(),
+                             .segments = segments_,
+                             .b = packed_ + group * packed_matrix_,
+                             .c = y + first_filter,
+                             .c_row_step = geometry_.filters,
+                             .bias = step_.bias == none ? nullptr : bias(rows) + first_filter,
+                             .relu = relu_};
+    multiply(&product);
+  }
+}
+
+// Each output pixel adds to its own window, so no stride wastes any work.
+template <class T>
+void ProductStep<T>::backward(const StepRows<T>& rows, const T* dy, T* padded) const {
+  if (depthwise_) {
+    const Depthwise<T> image{step_.kind, geometry_.channels,           windows_, segments_,
+                             dy,         rows.weights + step_.weights, padded};
+    run_depthwise(&image);
+    return;
+  }
+  for (std::size_t matrix = 0; matrix < geometry_.groups * segments_.size(); ++matrix) {
+    const std::size_t group = matrix / segments_.size();
+    const Product<T> product{
+        .rows = windows_.size(),
+        .columns = segment_length_,
+        .depth = geometry_.group_filters(),
+        .a = dy + group * geometry_.group_filters(),
+        .a_row_step = geometry_.filters,
+        .b = packed_ + matrix * packed_matrix_,
+        .c = padded + group * geometry_.group_channels() + segments_[matrix % segments_.size()],
+        .c_rows = windows_.data(),
+        .beta = 1};
+    multiply(&product);
+  }
+}
+
+template <class T>
+void ProductStep<T>::gradient(const StepRows<T>& rows, const T* padded, const T* dy, Share share) const {
+  const Range part = share.of(geometry_.fan_in());
+  T* const sums = rows.gradient + step_.weights + part.start * geometry_.filters;
+  if (depthwise_) {
+    const Depthwise<T> image{step_.kind, geometry_.channels,
+                             windows_,   std::span(segments_).subspan(part.start, part.count),
+                             padded,     dy,
+                             sums};
+    run_depthwise(&image);
+    return;
+  }
+  for (std::size_t group = 0; group < geometry_.groups; ++group) {
+    const Product<T> product{.rows = part.count,
+                             .columns = geometry_.group_filters(),
+                             .depth = geometry_.across.output,
+                             .a = padded + group * geometry_.group_channels(),
+                             .a_depth_step = geometry_.across.stride * geometry_.channels,
+                             .a_rows = fan_in_.data() + part.start,
+                             .segments = window_lines_,
+                             .b = dy + group * geometry_.group_filters(),
+                             .b_stride = geometry_.filters,
+                             .c = sums + group * geometry_.group_filters(),
+                             .c_row_step = geometry_.filters,
+                             .beta = 1};
+    multiply(&product);
+  }
+}
+
+template <class T>
+void ProductStep<T>::run(const StepRows<T>& rows, Share share) const {
+  if (geometry_.is_dense()) {
+    dense(rows, share);
+    return;
+  }
+  const std::size_t input_size = geometry_.input().size();
+  const std::size_t output_size = geometry_.output().size();
+  const std::size_t input_line = geometry_.across.input * geometry_.channels;
+  const std::size_t padded_size = geometry_.down.padded() * line_;
+  T* const padded = thread_scratch(ScratchUse::staging).get<T>(padded_size);
+  T* const interior = padded + geometry_.down.before * line_ + geometry_.across.before * geometry_.channels;
+  const auto copy_image = [&](const T* from, std::size_t from_line, T* to, std::size_t to_line) {
+    for (std::size_t y = 0; y < geometry_.down.input; ++y)
+      std::copy_n(from + y * from_line, input_line, to + y * to_line);
+  };
+  for (std::size_t image = 0; image < rows.rows; ++image) {
+    if (image == 0 || step_.kind == StepKind::product_backward) std::fill_n(padded, padded_size, T{0});
+    if (step_.kind == StepKind::product_backward) {
+      backward(rows, rows.in[0] + image * output_size, padded);
+      copy_image(interior, line_, rows.out[0] + image * input_size, input_line);
+      continue;
+    }
+    copy_image(rows.in[0] + image * input_size, input_line, interior, line_);
+    if (step_.kind == StepKind::product) {
+      forward(rows, padded, rows.out[0] + image * output_size);
+    } else {
+      gradient(rows, padded, rows.in[1] + image * output_size, share);
+    }
+  }
+}
+
+template class ProductStep<float>;
+template class ProductStep<double>;
+
+}  // namespace flatnet::host

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "host/kernels.hpp"
+#include "host/memory.hpp"
+#include "host/threads.hpp"
+
+namespace flatnet::host {
+
+/// One direction of a dense layer or a convolution. A convolution copies each image into a zero border, and
+/// the matrix tile then reads its windows in place, through tables of offsets.
+template <class T>
+class ProductStep {
+ public:
+  explicit ProductStep(const Step& step);
+
+  /// Repacks a share of the weights.
+  void pack_weights(const T* weights, Share share);
+  /// Applies the bias and ReLU, but leaves any other activation to the caller. `share` picks part of the
+  /// weights: columns of a dense layer's forward or backward pass, or rows of a gradient.
+  void run(const StepRows<T>& rows, Share share) const;
+  [[nodiscard]] bool applies_activation() const { return relu_ || step_.program.is_identity(); }
+
+ private:
+  void dense(const StepRows<T>& rows, Share share) const;
+  void forward(const StepRows<T>& rows, const T* padded, T* y) const;
+  void backward(const StepRows<T>& rows, const T* dy, T* padded) const;
+  void gradient(const StepRows<T>& rows, const T* padded, const T* dy, Share share) const;
+  [[nodiscard]] const T* bias(const StepRows<T>& rows) const;
+
+  const Step& step_;
+  const Geometry& geometry_;
+  VectorSizes sizes_;
+  bool depthwise_;
+  bool relu_;
+  std::size_t line_;                     ///< Values in a line of the padded image.
+  std::size_t segment_length_;           ///< Weights of a filter whose inputs lie side by side.
+  std::vector<std::uint32_t> segments_;  ///< Where each such run starts, from its window's start.
+  std::vector<std::uint32_t> windows_;   ///< Where each output pixel's window starts.
+  std::vector<std::uint32_t> window_lines_;
+  std::vector<std::uint32_t> fan_in_;  ///< Where each weight's input lies, from its window's start.
+  std::size_t packed_matrix_ = 0;      ///< Values in each packed matrix.
+  Scratch memory_;
+  T* packed_ = nullptr;
+};
+
+}  // namespace flatnet::host

@@ -1,0 +1,186 @@
+#include <limits>
+
+#include "host/kernels.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "host/simd/images.cpp"
+#include <hwy/foreach_target.h>
+
+#include "host/simd/vector-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace flatnet::host::HWY_NAMESPACE {
+namespace {
+
+/// The taps of one window that land on the image.
+struct PoolWindow {
+  Range down;
+  Range across;
+  std::size_t start;  ///< The offset of the first of them.
+  std::size_t down_step;
+  std::size_t across_step;
+  std::size_t taps_across;
+
+  [[nodiscard]] std::size_t first_tap() const { return down.start * taps_across + across.start; }
+
+  /// Calls `visit(offset, tap)`, row by row.
+  template <class Visit>
+  HWY_INLINE void for_each_tap(const Visit& visit) const {
+    for (std::size_t i = 0; i < down.count; ++i) {
+      for (std::size_t j = 0; j < across.count; ++j) {
+        visit(start + i * down_step + j * across_step, static_cast<int>(first_tap() + i * taps_across + j));
+      }
+    }
+  }
+};
+
+/// One vector of channels of one window. `wide` is the pool's input side and `narrow` its output side.
+template <StepKind kind, class T>
+HWY_INLINE void pool_vector(const StepRows<T>& s, const PoolWindow& window, std::size_t wide,
+                            std::size_t narrow, std::size_t left, T divisor, bool rectify) {
+  if constexpr (kind == StepKind::max_pool) {
+    Vector<T> best = splat(-std::numeric_limits<T>::infinity());
+    if (s.out[1] == nullptr) {
+      window.for_each_tap([&](std::size_t offset, int)
+                              HWY_ATTR { best = larger(load(s.in[0] + wide + offset, left), best); });
+    } else {
+      Vector<T> winner = splat(static_cast<T>(window.first_tap()));
+      window.for_each_tap([&](std::size_t offset, int tap) HWY_ATTR {
+        const Vector<T> x = load(s.in[0] + wide + offset, left);
+        const auto wins = hn::AndNot(hn::Le(x, best), hn::Eq(best, best));
+        best = hn::IfThenElse(wins, x, best);
+        winner = hn::IfThenElse(wins, splat(static_cast<T>(tap)), winner);
+      });
+      store(winner, s.out[1] + narrow, left);
+    }
+    store(rectify ? relu(best) : best, s.out[0] + narrow, left);
+  } else if constexpr (kind == StepKind::average_pool) {
+    Vector<T> sum = splat(T{0});
+    // Row by row, which keeps the rounding error of a global pool small.
+    for (PoolWindow line = window; line.down.start < window.down.start + window.down.count;
+         ++line.down.start) {
+      line.down.count = 1;
+      Vector<T> part = splat(T{0});
+      line.for_each_tap([&](std::size_t offset, int)
+                            HWY_ATTR { part = hn::Add(part, load(s.in[0] + wide + offset, left)); });
+      sum = hn::Add(sum, part);
+      line.start += line.down_step;
+    }
+    store(hn::Div(sum, splat(divisor)), s.out[0] + narrow, left);
+  } else {
+    constexpr bool max = kind == StepKind::max_pool_backward;
+    const Vector<T> delta =
+        max ? load(s.in[0] + narrow, left) : hn::Div(load(s.in[0] + narrow, left), splat(divisor));
+    const Vector<T> winner = max ? load(s.in[1] + narrow, left) : delta;
+    window.for_each_tap([&](std::size_t offset, int tap) HWY_ATTR {
+      T* const dx = s.out[0] + wide + offset;
+      const Vector<T> share =
+          max ? hn::IfThenElseZero(hn::Eq(winner, splat(static_cast<T>(tap))), delta) : delta;
+      store(hn::Add(load(dx, left), share), dx, left);
+    });
+  }
+}
+
+template <StepKind kind, class T>
+void pool(const StepRows<T> s) {
+  constexpr bool backward = kind == StepKind::max_pool_backward || kind == StepKind::average_pool_backward;
+  constexpr bool average = kind == StepKind::average_pool || kind == StepKind::average_pool_backward;
+  const Slide down = s.step->geometry.down;
+  const Slide across = s.step->geometry.across;
+  const std::size_t channels = s.step->geometry.channels;
+  const std::size_t image_size = s.step->geometry.input().size();
+  const bool rectify = !s.step->program.is_identity();
+  PoolWindow window{{},         {}, 0, down.dilation * across.input * channels, across.dilation * channels,
+                    across.taps};
+  for (std::size_t image = 0, narrow = 0; image < s.rows; ++image) {
+    if (backward) std::fill_n(s.out[0] + image * image_size, image_size, T{0});
+    for (std::size_t y = 0; y < down.output; ++y) {
+      window.down = s.taps_down[y];
+      const std::size_t top = y * down.stride + window.down.start * down.dilation - down.before;
+      for (std::size_t x = 0; x < across.output; ++x, narrow += channels) {
+        window.across = s.taps_across[x];
+        const std::size_t side = x * across.stride + window.across.start * across.dilation - across.before;
+        window.start = (top * across.input + side) * channels;
+        std::size_t divisor = window.down.count * window.across.count;
+        if (average && s.step->count_padding)
+          divisor = down.taps_with_padding(y) * across.taps_with_padding(x);
+        std::size_t channel = 0;
+        // Whole vectors apart, so that their loads need no masks.
+        for (; channel + lanes<T> <= channels; channel += lanes<T>) {
+          pool_vector<kind>(s, window, image * image_size + channel, narrow + channel, lanes<T>,
+                            static_cast<T>(divisor), rectify);
+        }
+        if (channel == channels) continue;
+        pool_vector<kind>(s, window, image * image_size + channel, narrow + channel, channels - channel,
+                          static_cast<T>(divisor), rectify);
+      }
+    }
+  }
+}
+
+template <class T>
+void run_pool(const StepRows<T>& s) {
+  switch (s.step->kind) {
+    case StepKind::max_pool: return pool<StepKind::max_pool>(s);
+    case StepKind::max_pool_backward: return pool<StepKind::max_pool_backward>(s);
+    case StepKind::average_pool: return pool<StepKind::average_pool>(s);
+    default: return pool<StepKind::average_pool_backward>(s);
+  }
+}
+
+template <class T>
+void depthwise(const Depthwise<T> d) {
+  for (std::size_t channel = 0; channel < d.channels; channel += lanes<T>) {
+    const std::size_t left = d.channels - channel;
+    const auto at = [&](const T* values, std::size_t offset)
+                        HWY_ATTR { return load(values + offset + channel, left); };
+    const auto add_to_result = [&](std::size_t offset, Vector<T> value) HWY_ATTR {
+      store(hn::Add(at(d.c, offset), value), d.c + offset + channel, left);
+    };
+    for (std::size_t pixel = 0; d.kind == StepKind::product && pixel < d.windows.size(); ++pixel) {
+      Vector<T> sum = d.bias != nullptr ? at(d.bias, 0) : splat(T{0});
+      for (std::size_t tap = 0; tap < d.taps.size(); ++tap) {
+        sum = hn::MulAdd(at(d.a, d.windows[pixel] + d.taps[tap]), at(d.b, tap * d.channels), sum);
+      }
+      store(sum, d.c + pixel * d.channels + channel, left);
+    }
+    for (std::size_t tap = 0; d.kind == StepKind::product_backward && tap < d.taps.size(); ++tap) {
+      const Vector<T> weight = at(d.b, tap * d.channels);
+      for (std::size_t pixel = 0; pixel < d.windows.size(); ++pixel) {
+        add_to_result(d.windows[pixel] + d.taps[tap], hn::Mul(at(d.a, pixel * d.channels), weight));
+      }
+    }
+    for (std::size_t tap = 0; d.kind == StepKind::product_gradient && tap < d.taps.size(); ++tap) {
+      Vector<T> sum = splat(T{0});
+      for (std::size_t pixel = 0; pixel < d.windows.size(); ++pixel) {
+        sum = hn::MulAdd(at(d.a, d.windows[pixel] + d.taps[tap]), at(d.b, pixel * d.channels), sum);
+      }
+      add_to_result(tap * d.channels, sum);
+    }
+  }
+}
+
+}  // namespace
+
+void run_pool_step(Typed<StepRows> rows) {
+  std::visit([](const auto* arguments) HWY_ATTR { run_pool(*arguments); }, rows);
+}
+
+void run_depthwise(Typed<Depthwise> image) {
+  std::visit([](const auto* arguments) HWY_ATTR { depthwise(*arguments); }, image);
+}
+
+}  // namespace flatnet::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace flatnet::host {
+
+HWY_EXPORT(run_pool_step);
+HWY_EXPORT(run_depthwise);
+
+void run_pool_step(Typed<StepRows> rows) { HWY_DYNAMIC_DISPATCH(run_pool_step)(rows); }
+void run_depthwise(Typed<Depthwise> depthwise) { HWY_DYNAMIC_DISPATCH(run_depthwise)(depthwise); }
+
+}  // namespace flatnet::host
+#endif

@@ -1,0 +1,239 @@
+#include "core/basics.hpp"
+#include "host/kernels.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "host/simd/product.cpp"
+#include <hwy/foreach_target.h>
+
+#include "host/simd/vector-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace flatnet::host::HWY_NAMESPACE {
+namespace {
+
+constexpr bool has_32_registers = HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3);
+constexpr std::size_t panel_vectors = has_32_registers ? 4 : 2;
+template <class T>
+constexpr std::size_t panel_width = panel_vectors * lanes<T>;
+
+/// One register tile. `p` describes a single panel of columns, whose `b_stride` is set.
+template <std::size_t height, std::size_t vectors, class T>
+HWY_INLINE void tile(const Product<T>& p, std::size_t first_row) {
+  const Tag<T> tag;
+  std::array<const T*, height> a;
+  std::array<std::array<Vector<T>, vectors>, height> sums;
+#pragma GCC unroll 8
+  for (std::size_t i = 0; i < height; ++i) {
+    a[i] = p.a + (p.a_rows != nullptr ? p.a_rows[first_row + i] : (first_row + i) * p.a_row_step);
+  }
+#pragma GCC unroll 4
+  for (std::size_t v = 0; v < vectors; ++v) {
+    const Vector<T> start = p.bias != nullptr ? hn::LoadU(tag, p.bias + v * lanes<T>) : hn::Zero(tag);
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < height; ++i) sums[i][v] = start;
+  }
+
+  const T* b = p.b;
+  const std::size_t a_step = p.a_depth_step;
+  const std::size_t b_step = p.b_stride;
+  const std::uint32_t* segment = p.segments.data();
+  const std::uint32_t* const segments_end = segment + p.segments.size();
+  do {
+    std::size_t at = *segment;
+    const T* const b_end = b + p.depth * b_step;
+    do {
+      std::array<Vector<T>, vectors> right;
+#pragma GCC unroll 4
+      for (std::size_t v = 0; v < vectors; ++v) right[v] = hn::LoadU(tag, b + v * lanes<T>);
+#pragma GCC unroll 8
+      for (std::size_t i = 0; i < height; ++i) {
+        const Vector<T> left = splat(a[i][at]);
+#pragma GCC unroll 4
+        for (std::size_t v = 0; v < vectors; ++v) sums[i][v] = hn::MulAdd(left, right[v], sums[i][v]);
+      }
+      at += a_step;
+      b += b_step;
+    } while (b != b_end);
+  } while (++segment != segments_end);
+
+  // Copies, since the compiler must assume that a store changes `p`.
+  const std::size_t last_count = p.columns - (vectors - 1) * lanes<T>;
+  const T alpha = p.alpha;
+  const T beta = p.beta;
+  const bool rectify = p.relu;
+  const bool blend = alpha != 1 || beta != 0;
+#pragma GCC unroll 8
+  for (std::size_t i = 0; i < height; ++i) {
+    T* const c = p.c + (p.c_rows != nullptr ? p.c_rows[first_row + i] : (first_row + i) * p.c_row_step);
+    const auto count = [&](std::size_t v) { return v + 1 < vectors ? lanes<T> : last_count; };
+    if (blend) {
+#pragma GCC unroll 4
+      for (std::size_t v = 0; v < vectors; ++v) {
+        sums[i][v] = hn::Mul(sums[i][v], splat(alpha));
+        if (beta != 0) sums[i][v] = hn::MulAdd(load(c + v * lanes<T>, count(v)), splat(beta), sums[i][v]);
+      }
+    }
+    if (rectify) {
+#pragma GCC unroll 4
+      for (std::size_t v = 0; v < vectors; ++v) sums[i][v] = relu(sums[i][v]);
+    }
+#pragma GCC unroll 4
+    for (std::size_t v = 0; v < vectors; ++v) store(sums[i][v], c + v * lanes<T>, count(v));
+  }
+}
+
+/// Runs tiles of this height while they fit, and returns the first row left over.
+template <std::size_t height, std::size_t vectors, class T>
+HWY_NOINLINE std::size_t tiles(const Product<T>& panel, std::size_t row) {
+  const Product<T> p = panel;
+  for (; row + height <= p.rows; row += height) tile<height, vectors>(p, row);
+  return row;
+}
+
+template <std::size_t vectors, class T>
+void multiply_panel(const Product<T>& panel) {
+  if constexpr (vectors > 1) {
+    if (panel.columns <= (vectors - 1) * lanes<T>) {
+      multiply_panel<vectors - 1>(panel);
+      return;
+    }
+  }
+  std::size_t row = tiles < vectors == panel_vectors ? 6 : 8, vectors > (panel, 0);
+  if (row + 4 <= panel.rows) row = tiles<4, vectors>(panel, row);
+  if (row + 2 <= panel.rows) row = tiles<2, vectors>(panel, row);
+  if (row < panel.rows) tiles<1, vectors>(panel, row);
+}
+
+template <class T>
+void multiply_all(const Product<T>& whole) {
+  static constexpr std::array<std::uint32_t, 1> one_segment{0};
+  // A longer pass would push its panel out of the second-level cache.
+  const std::size_t passes = whole.segments.empty() ? ceil_div(whole.depth, 1024) : 1;
+  const std::size_t pass_depth = ceil_div(whole.depth, passes);
+  Product<T> panel = whole;
+  if (whole.segments.empty()) panel.segments = one_segment;
+  for (std::size_t column = 0; column < whole.columns; column += panel_width<T>) {
+    const bool packed = whole.b_stride == 0;
+    panel.columns = std::min(panel_width<T>, whole.columns - column);
+    panel.b_stride = packed ? round_up(panel.columns, lanes<T>) : whole.b_stride;
+    panel.c = whole.c + column;
+    const T* const b = whole.b + (packed ? column * whole.depth * panel.segments.size() : column);
+    for (std::size_t k = 0; k < whole.depth; k += pass_depth) {
+      panel.depth = std::min(pass_depth, whole.depth - k);
+      panel.a = whole.a + k * whole.a_depth_step;
+      panel.b = b + k * panel.b_stride;
+      panel.bias = k == 0 && whole.bias != nullptr ? whole.bias + column : nullptr;
+      panel.beta = k == 0 ? whole.beta : 1;
+      panel.relu = whole.relu && k + panel.depth == whole.depth;
+      multiply_panel<panel_vectors>(panel);
+    }
+  }
+}
+
+/// Swaps rows and columns of a square as wide as a 128-bit vector.
+template <class T>
+HWY_INLINE void transpose_square(const T* from, std::size_t from_stride, T* to, std::size_t to_stride) {
+#if HWY_TARGET == HWY_SCALAR
+  *to = *from;
+  static_cast<void>(from_stride + to_stride);
+#else
+  const hn::Full128<T> tag;
+  const auto r0 = hn::LoadU(tag, from);
+  const auto r1 = hn::LoadU(tag, from + from_stride);
+  const auto low = hn::InterleaveLower(tag, r0, r1);
+  const auto high = hn::InterleaveUpper(tag, r0, r1);
+  if constexpr (sizeof(T) == 8) {
+    hn::StoreU(low, tag, to);
+    hn::StoreU(high, tag, to + to_stride);
+  } else {
+    const auto r2 = hn::LoadU(tag, from + 2 * from_stride);
+    const auto r3 = hn::LoadU(tag, from + 3 * from_stride);
+    const auto next_low = hn::InterleaveLower(tag, r2, r3);
+    const auto next_high = hn::InterleaveUpper(tag, r2, r3);
+    hn::StoreU(hn::ConcatLowerLower(tag, next_low, low), tag, to);
+    hn::StoreU(hn::ConcatUpperUpper(tag, next_low, low), tag, to + to_stride);
+    hn::StoreU(hn::ConcatLowerLower(tag, next_high, high), tag, to + 2 * to_stride);
+    hn::StoreU(hn::ConcatUpperUpper(tag, next_high, high), tag, to + 3 * to_stride);
+  }
+#endif
+}
+
+template <class T>
+void transpose_all(const Transposition<T> t) {
+  constexpr std::size_t side = HWY_TARGET == HWY_SCALAR ? 1 : 16 / sizeof(T);
+  // A band's columns fill whole cache lines of the result.
+  constexpr std::size_t band = 64 / sizeof(T);
+  const std::size_t rows = t.rows / side * side;
+  const std::size_t columns = t.columns / side * side;
+  for (std::size_t top = 0; top < rows; top += band) {
+    for (std::size_t j = 0; j < columns; j += side) {
+      for (std::size_t i = top; i < std::min(rows, top + band); i += side) {
+        transpose_square(t.from + i * t.from_stride + j, t.from_stride, t.to + j * t.to_stride + i,
+                         t.to_stride);
+      }
+    }
+  }
+  for (std::size_t i = 0; i < t.rows; ++i) {
+    for (std::size_t j = i < rows ? columns : 0; j < t.columns; ++j) {
+      t.to[j * t.to_stride + i] = t.from[i * t.from_stride + j];
+    }
+  }
+}
+
+template <class T>
+void pack_all(const Packing<T> p) {
+  for (std::size_t column = 0; column < p.columns; column += panel_width<T>) {
+    const std::size_t count = std::min(panel_width<T>, p.columns - column);
+    const std::size_t width = round_up(count, lanes<T>);
+    const T* const source = p.source + column * p.column_step;
+    T* const panel = p.packed + column * p.depth;
+    if (p.column_step != 1) {
+      if (count != width) std::fill_n(panel, p.depth * width, T{0});
+      transpose_all<T>({source, count, p.depth, p.column_step, panel, width});
+      continue;
+    }
+    for (std::size_t k = 0; k < p.depth; ++k) {
+      for (std::size_t j = 0; j < count; j += lanes<T>) {
+        hn::StoreU(load(source + k * p.depth_step + j, count - j), Tag<T>(), panel + k * width + j);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+VectorSizes vector_sizes(DType type) {
+  const std::size_t count = type == DType::f32 ? lanes<float> : lanes<double>;
+  return {count, panel_vectors * count, hwy::TargetName(HWY_TARGET)};
+}
+
+void multiply(Typed<Product> product) {
+  std::visit([](const auto* arguments) HWY_ATTR { multiply_all(*arguments); }, product);
+}
+
+void pack(Typed<Packing> packing) {
+  std::visit([](const auto* arguments) HWY_ATTR { pack_all(*arguments); }, packing);
+}
+
+void transpose(Typed<Transposition> transposition) {
+  std::visit([](const auto* arguments) HWY_ATTR { transpose_all(*arguments); }, transposition);
+}
+
+}  // namespace flatnet::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace flatnet::host {
+
+HWY_EXPORT(vector_sizes);
+HWY_EXPORT(multiply);
+HWY_EXPORT(pack);
+HWY_EXPORT(transpose);
+
+VectorSizes vector_sizes(DType type) { return HWY_DYNAMIC_DISPATCH(vector_sizes)(type); }
+void multiply(Typed<Product> product) { HWY_DYNAMIC_DISPATCH(multiply)(product); }
+void pack(Typed<Packing> packing) { HWY_DYNAMIC_DISPATCH(pack)(packing); }
+void transpose(Typed<Transposition> transposition) { HWY_DYNAMIC_DISPATCH(transpose)(transposition); }
+
+}  // namespace flatnet::host
+#endif

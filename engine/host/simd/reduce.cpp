@@ -1,0 +1,191 @@
+#include "core/basics.hpp"
+#include "host/kernels.hpp"
+#include "host/memory.hpp"
+#include "host/partial.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "host/simd/reduce.cpp"
+#include <hwy/foreach_target.h>
+
+#include "host/simd/vector-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace flatnet::host::HWY_NAMESPACE {
+namespace {
+
+// Every reduction works in float64 lanes: memory bounds it either way.
+using Wide = Vector<double>;
+using Kind = Reduction::Kind;
+constexpr std::size_t width = lanes<double>;
+
+HWY_INLINE Wide load_wide(const double* from, std::size_t count) { return load(from, count); }
+
+HWY_INLINE Wide load_wide(const float* from, std::size_t count) {
+  return hn::PromoteTo(Tag<double>(), load(hn::Rebind<float, Tag<double>>(), from, count));
+}
+
+/// A running reduction in each lane, with the fields of `Partial`. A variance holds plain sums of the
+/// distances from its origin, one of its own values, and of their squares.
+template <Kind kind, class T>
+struct Lanes {
+  static constexpr bool extreme = kind >= Kind::min && kind <= Kind::argmax;
+  Wide a;
+  Wide b;
+
+  /// A value that changes nothing, given one of the values.
+  static HWY_INLINE Wide neutral(Wide origin) {
+    if (kind == Kind::sum) return splat(0.0);
+    return kind == Kind::product ? splat(1.0) : origin;
+  }
+
+  static HWY_INLINE Lanes start(Wide origin) {
+    return {kind == Kind::variance ? splat(0.0) : neutral(origin), splat(0.0)};
+  }
+
+  HWY_INLINE void take(Wide x, Wide origin, Wide position) {
+    if constexpr (kind == Kind::sum) {
+      const Wide sum = hn::Add(a, x);
+      if constexpr (sizeof(T) == 8) {
+        const Wide taken = hn::Sub(sum, a);
+        b = hn::Add(b, hn::Add(hn::Sub(a, hn::Sub(sum, taken)), hn::Sub(x, taken)));
+      }
+      a = sum;
+    } else if constexpr (kind == Kind::product) {
+      a = hn::Mul(a, x);
+    } else if constexpr (kind == Kind::variance) {
+      const Wide distance = hn::Sub(x, origin);
+      a = hn::Add(a, distance);
+      b = hn::MulAdd(distance, distance, b);
+    } else if constexpr (kind == Kind::min || kind == Kind::max) {
+      a = kind == Kind::min ? smaller(x, a) : larger(x, a);
+    } else {
+      const auto wins = hn::AndNot(kind == Kind::argmin ? hn::Ge(x, a) : hn::Le(x, a), hn::Eq(a, a));
+      a = hn::IfThenElse(wins, x, a);
+      b = hn::IfThenElse(wins, position, b);
+    }
+  }
+
+  static HWY_INLINE Partial partial(double first, double second, double origin, std::size_t count) {
+    if (kind != Kind::variance) return {first, second, origin, count};
+    const double mean = first / static_cast<double>(count);
+    return {mean, second - first * mean, origin, count};
+  }
+};
+
+template <Kind kind, class T, std::size_t chains>
+HWY_INLINE Partial fold(const std::array<Lanes<kind, T>, chains>& states, double origin, std::size_t count) {
+  std::array<double, chains * width> a;
+  std::array<double, chains * width> b;
+  for (std::size_t chain = 0; chain < chains; ++chain) {
+    hn::StoreU(states[chain].a, Tag<double>(), &a[chain * width]);
+    hn::StoreU(states[chain].b, Tag<double>(), &b[chain * width]);
+  }
+  Partial total{a[0], b[0], origin, 1};
+  for (std::size_t lane = 1; lane < std::min(count, a.size()); ++lane) {
+    if (kind == Kind::variance || (kind == Kind::sum && sizeof(T) == 4)) {
+      total.a += a[lane];
+      total.b += b[lane];
+    } else {
+      merge(kind, total, {a[lane], b[lane], origin, 1});
+    }
+  }
+  return Lanes<kind, T>::partial(total.a, total.b, origin, count);
+}
+
+template <Kind kind, class T>
+Partial reduce_row(const T* x, const T* factor, std::size_t count) {
+  using State = Lanes<kind, T>;
+  // Independent chains hide the latency of each step.
+  constexpr std::size_t chains = 4;
+  const Wide origin = splat(static_cast<double>(x[0]));
+  std::array<State, chains> states;
+  states.fill(State::start(origin));
+  Wide position = hn::Iota(Tag<double>(), 0);
+  const auto take = [&](State& state, std::size_t i, std::size_t left) HWY_ATTR {
+    Wide value = load_wide(x + i, left);
+    if (kind == Kind::sum && factor != nullptr) value = hn::Mul(value, load_wide(factor + i, left));
+    if (left < width) value = hn::IfThenElse(hn::FirstN(Tag<double>(), left), value, State::neutral(origin));
+    state.take(value, origin, position);
+    position = hn::Add(position, splat(static_cast<double>(width)));
+  };
+  std::size_t i = 0;
+  for (; i + chains * width <= count; i += chains * width) {
+#pragma GCC unroll 4
+    for (std::size_t chain = 0; chain < chains; ++chain) take(states[chain], i + chain * width, width);
+  }
+  for (; i < count; i += width) take(states[0], i, count - i);
+  return fold(states, x[0], count);
+}
+
+template <Kind kind, class T>
+void reduce_columns(const ReducedBlock<T> block) {
+  using State = Lanes<kind, T>;
+  // So many rows stream side by side, for each visit to the running values.
+  constexpr std::size_t streams = 8;
+  const std::size_t padded = round_up(block.columns, width);
+  auto* const a = thread_scratch(ScratchUse::registers).get<double>(2 * padded);
+  double* const b = a + padded;
+  for (std::size_t first = 0; first < block.rows; first += streams) {
+    const std::size_t end = std::min(block.rows, first + streams);
+    for (std::size_t column = 0; column < block.columns; column += width) {
+      const std::size_t left = block.columns - column;
+      const Wide origin = load_wide(block.x + column, left);
+      State state =
+          first == 0 ? State::start(origin) : State{load(a + column, width), load(b + column, width)};
+      for (std::size_t row = first; row < end; ++row) {
+        Wide value = load_wide(block.x + row * block.stride + column, left);
+        if (kind == Kind::sum && block.factor != nullptr)
+          value = hn::Mul(value, splat<double>(block.factor[row]));
+        state.take(value, origin, splat<double>(static_cast<int>(row)));
+      }
+      store(state.a, a + column, width);
+      store(state.b, b + column, width);
+    }
+  }
+  for (std::size_t column = 0; column < block.columns; ++column) {
+    block.partials[column] = State::partial(a[column], b[column], block.x[column], block.rows);
+  }
+}
+
+template <Kind kind, class T>
+void reduce_as(const ReducedBlock<T>& block) {
+  if (!block.along_rows) {
+    reduce_columns<kind>(block);
+    return;
+  }
+  for (std::size_t row = 0; row < block.rows; ++row) {
+    block.partials[row] = reduce_row<kind>(block.x + row * block.stride, block.factor, block.columns);
+  }
+}
+
+template <class T>
+void reduce(const ReducedBlock<T>& block) {
+  switch (block.kind) {
+    case Kind::product: return reduce_as<Kind::product>(block);
+    case Kind::min: return reduce_as<Kind::min>(block);
+    case Kind::max: return reduce_as<Kind::max>(block);
+    case Kind::argmin: return reduce_as<Kind::argmin>(block);
+    case Kind::argmax: return reduce_as<Kind::argmax>(block);
+    case Kind::variance: return reduce_as<Kind::variance>(block);
+    default: return reduce_as<Kind::sum>(block);
+  }
+}
+
+}  // namespace
+
+void reduce_block(Typed<ReducedBlock> block) {
+  std::visit([](const auto* arguments) HWY_ATTR { reduce(*arguments); }, block);
+}
+
+}  // namespace flatnet::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace flatnet::host {
+
+HWY_EXPORT(reduce_block);
+
+void reduce_block(Typed<ReducedBlock> block) { HWY_DYNAMIC_DISPATCH(reduce_block)(block); }
+
+}  // namespace flatnet::host
+#endif

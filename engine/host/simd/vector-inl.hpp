@@ -1,0 +1,111 @@
+// Highway compiles this once for each instruction set, hence the toggled guard.
+#if defined(FLATNET_VECTOR_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef FLATNET_VECTOR_INL
+#undef FLATNET_VECTOR_INL
+#else
+#define FLATNET_VECTOR_INL
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+
+HWY_BEFORE_NAMESPACE();
+namespace flatnet::host::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class T>
+using Tag = hn::ScalableTag<T>;
+template <class T>
+using Vector = hn::Vec<Tag<T>>;
+template <class T>
+inline constexpr std::size_t lanes = hn::MaxLanes(Tag<T>());
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+#define FLATNET_HAS_MASKED_MEMORY 1
+#else
+#define FLATNET_HAS_MASKED_MEMORY 0
+#endif
+
+template <class T>
+HWY_INLINE Vector<T> splat(T value) {
+  return hn::Set(Tag<T>(), value);
+}
+
+/// Reads up to a vector's worth of the `count` values, and no memory beyond them. Other lanes are 0.
+template <class D>
+HWY_INLINE hn::Vec<D> load(D tag, const hn::TFromD<D>* from, std::size_t count) {
+  if (HWY_LIKELY(count >= hn::Lanes(tag))) return hn::LoadU(tag, from);
+#if FLATNET_HAS_MASKED_MEMORY
+  return hn::MaskedLoad(hn::FirstN(tag, count), tag, from);
+#else
+  std::array<hn::TFromD<D>, hn::MaxLanes(D())> padded{};
+  std::copy_n(from, count, padded.begin());
+  return hn::LoadU(tag, padded.data());
+#endif
+}
+
+template <class T>
+HWY_INLINE Vector<T> load(const T* from, std::size_t count) {
+  return load(Tag<T>(), from, count);
+}
+
+/// Writes up to a vector's worth of `count` values, and no memory beyond them.
+template <class D>
+HWY_INLINE void store(D tag, hn::Vec<D> values, hn::TFromD<D>* to, std::size_t count) {
+  if (HWY_LIKELY(count >= hn::Lanes(tag))) {
+    hn::StoreU(values, tag, to);
+    return;
+  }
+#if FLATNET_HAS_MASKED_MEMORY
+  hn::BlendedStore(values, hn::FirstN(tag, count), tag, to);
+#else
+  std::array<hn::TFromD<D>, hn::MaxLanes(D())> padded;
+  hn::StoreU(values, tag, padded.data());
+  std::copy_n(padded.begin(), count, to);
+#endif
+}
+
+#undef FLATNET_HAS_MASKED_MEMORY
+
+template <class T>
+HWY_INLINE void store(Vector<T> values, T* to, std::size_t count) {
+  store(Tag<T>(), values, to, count);
+}
+
+/// `values` in the first `count` lanes and `rest` in the others.
+template <class T>
+HWY_INLINE Vector<T> first_lanes(Vector<T> values, std::size_t count, T rest) {
+  if (HWY_LIKELY(count >= lanes<T>)) return values;
+  return hn::IfThenElse(hn::FirstN(Tag<T>(), count), values, splat(rest));
+}
+
+template <class V>
+HWY_INLINE auto sum_of_lanes(V values) {
+  return hn::GetLane(hn::SumOfLanes(hn::DFromV<V>(), values));
+}
+
+// Comparing and selecting keeps NaN, where Min and Max differ among instruction sets.
+
+template <class V>
+HWY_INLINE V relu(V x) {
+  return hn::IfThenZeroElse(hn::Lt(x, hn::Zero(hn::DFromV<V>())), x);
+}
+
+template <class V>
+HWY_INLINE V smaller(V a, V b) {
+  return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b);
+}
+
+template <class V>
+HWY_INLINE V larger(V a, V b) {
+  return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b);
+}
+
+}  // namespace flatnet::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "host/product_step.hpp"
+
+namespace flatnet::host {
+
+/// A plan's steps with all that they need prepared. `run` works on the calling thread.
+template <class T>
+class Steps {
+ public:
+  explicit Steps(const Plan& plan);
+
+  void load_weights(const Matrix& weights);
+  /// The caller fills in the slots, the rows, the job and the gradient. `share` is as for `ProductStep`.
+  void run(std::size_t index, StepRows<T> rows, Share share = {}) const;
+
+ private:
+  struct Prepared {
+    Formula formula;
+    std::unique_ptr<ProductStep<T>> product;
+    std::vector<Range> taps_down;
+    std::vector<Range> taps_across;
+  };
+
+  const Plan& plan_;
+  std::vector<Prepared> prepared_;
+  const T* weights_ = nullptr;
+};
+
+}  // namespace flatnet::host

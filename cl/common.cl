@@ -1,0 +1,85 @@
+// Vectors, loops and scalar functions for every program. The generator defines before this:
+//   real, vec, idx  the element, a vector of LANES elements, and an index
+//   CPU_STYLE       1 if a work-item should own consecutive work, 0 if neighbours should interleave
+//   TILE            the address space of the values that pass between steps
+//   TEAM_RANK/SIZE  the work-items that share a step: one alone, a group, or the whole grid
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+#define PASTE_NOW(a, b) a##b
+#define PASTE(a, b) PASTE_NOW(a, b)
+#define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
+#define LOAD(address) PASTE(vload, LANES)(0, address)
+#define STORE(value, address) PASTE(vstore, LANES)(value, 0, address)
+#define ZERO ((vec)(0))
+#define ONE ((vec)(1))
+
+#if CPU_STYLE
+#define FOR_SHARE(i, count, rank, size)                                                          \
+  for (idx i = (long)(count) * (rank) / (size), i##_end = (long)(count) * ((rank) + 1) / (size); \
+       i < i##_end; ++i)
+#else
+#define FOR_SHARE(i, count, rank, size) for (idx i = (rank); i < (count); i += (size))
+#endif
+#define FOR_EACH(i, count) FOR_SHARE(i, count, (idx)TEAM_RANK, (idx)TEAM_SIZE)
+#define FOR_GRID(i, count) FOR_SHARE(i, count, (idx)get_global_id(0), (idx)get_global_size(0))
+#define FOR_VECTORS(i, length) for (idx i = 0; i < (length); i += LANES)
+
+// Access to up to a vector's worth of `count` values that lie `step` apart, and to no memory beyond them.
+#define DEFINE_ACCESS(name, space)                                                                    \
+  INLINE vec gather_##name(space const real* from, idx step, idx count) {                             \
+    if (step == 1 && count >= LANES) return LOAD(from);                                               \
+    real lane[LANES];                                                                                 \
+    UNROLL for (int i = 0; i < LANES; ++i) lane[i] = i < count ? from[i * step] : 0;                  \
+    return LOAD(lane);                                                                                \
+  }                                                                                                   \
+  INLINE void scatter_##name(vec values, space real* to, idx step, idx count) {                       \
+    if (step == 1 && count >= LANES) {                                                                \
+      STORE(values, to);                                                                              \
+      return;                                                                                         \
+    }                                                                                                 \
+    real lane[LANES];                                                                                 \
+    STORE(values, lane);                                                                              \
+    for (int i = 0; i < min(count, (idx)LANES); ++i) to[i * step] = lane[i];                          \
+  }                                                                                                   \
+  INLINE vec load_##name(space const real* from, idx count) { return gather_##name(from, 1, count); } \
+  INLINE void store_##name(vec values, space real* to, idx count) { scatter_##name(values, to, 1, count); }
+
+DEFINE_ACCESS(global, global)
+DEFINE_ACCESS(tile, TILE)
+
+// How many of a line's values the vector at `i` holds. For a constant length it is one of two constants.
+INLINE idx lanes_at(idx i, idx length) {
+  if (length <= LANES) return length;
+  return length % LANES == 0 || i + LANES <= length ? LANES : length % LANES;
+}
+
+// `values` in the first `count` lanes and `rest` in the others.
+INLINE vec first_lanes(vec values, idx count, vec rest) {
+  if (count >= LANES) return values;
+  real lane[LANES];
+  UNROLL for (int i = 0; i < LANES; ++i) lane[i] = i;
+  return LOAD(lane) < (vec)(count) ? values : rest;
+}
+
+#define SUM_OF_FOUR(v) (((v).x + (v).z) + ((v).y + (v).w))
+
+INLINE real sum_of_lanes(vec values) {
+#if LANES == 2
+  return values.x + values.y;
+#elif LANES == 4
+  return SUM_OF_FOUR(values);
+#elif LANES == 8
+  return SUM_OF_FOUR(values.lo + values.hi);
+#else
+  return SUM_OF_FOUR((values.lo + values.hi).lo + (values.lo + values.hi).hi);
+#endif
+}
+
+// Comparing and selecting keeps NaN, where min and max differ among drivers.
+INLINE vec smaller(vec a, vec b) { return a < b || a != a ? a : b; }
+INLINE vec larger(vec a, vec b) { return a > b || a != a ? a : b; }
+INLINE vec signum(vec x) { return x > ZERO ? ONE : (x < ZERO ? -ONE : x); }
+INLINE vec relu(vec x) { return x < ZERO ? ZERO : x; }
+INLINE vec sigmoid(vec x) { return ONE / (ONE + exp(-x)); }
+INLINE vec softplus(vec x) { return relu(x) + log1p(exp(-fabs(x))); }

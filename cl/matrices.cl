@@ -1,0 +1,25 @@
+// Kernels around the matrix product of `ops::gemm`, and the transpose.
+
+kernel void pack_right(global const real* b, long offset, global vec* packed, long depth, long columns,
+                       long depth_step, long column_step) {
+  pack(b + offset, packed, 1, 1, depth, columns, PANEL_VECTORS, 0, 0, depth_step, column_step);
+}
+
+// With beta = 0 the old value is not read, so a NaN there does not survive.
+INLINE void blend(vec sum, real alpha, real beta, global real* c, idx count) {
+  store_global(beta == 0 ? alpha * sum : alpha * sum + beta * load_global(c, count), c, count);
+}
+
+// A work-item gathers a vector down a column. Neighbours take neighbouring columns, and so share cache lines.
+kernel void transpose(global const real* from, long from_offset, long from_stride, global real* to,
+                      long to_offset, long to_stride, long rows, long columns, int lower_only) {
+  FOR_GRID (item, CEIL_DIV(rows, LANES) * columns) {
+    const long band = item / columns;
+    const long column = item - band * columns;
+    const long row = band * LANES;
+    const long count = (lower_only ? min(rows, column) : rows) - row;
+    if (count <= 0) continue;
+    const vec values = gather_global(from + from_offset + row * from_stride + column, from_stride, count);
+    store_global(values, to + to_offset + column * to_stride + row, count);
+  }
+}

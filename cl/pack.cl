@@ -1,0 +1,29 @@
+// The right-hand side of a matrix product, copied into whole, aligned vectors in the order of their use.
+
+// The first of the `vectors` that a tile reads at depth k. A CPU walks down one panel; on a GPU neighbouring
+// work-items read neighbouring panels.
+INLINE idx packed_index(idx group, idx panel, idx k, idx panels, idx depth, idx vectors) {
+  return (CPU_STYLE ? (group * panels + panel) * depth + k : (group * depth + k) * panels + panel) * vectors;
+}
+
+INLINE void pack(global const real* source, global vec* packed, idx groups, idx segments, idx depth,
+                 idx columns, idx vectors, idx group_step, idx segment_step, idx depth_step,
+                 idx column_step) {
+  const idx panels = CEIL_DIV(columns, vectors * LANES);
+  FOR_GRID (line, groups * panels * segments * depth) {
+    const idx matrix = line / (segments * depth);
+    const idx deep = line - matrix * segments * depth;
+    const idx group = matrix / panels;
+    const idx panel = matrix - group * panels;
+    const idx segment = deep / depth;
+    global const real* from =
+        source + group * group_step + segment * segment_step + (deep - segment * depth) * depth_step;
+    global vec* to = packed + packed_index(group, panel, deep, panels, segments * depth, vectors);
+    for (idx v = 0; v < vectors; ++v) {
+      const idx column = (panel * vectors + v) * LANES;
+      to[v] = column < columns
+                  ? gather_global(from + column * column_step, column_step, lanes_at(column, columns))
+                  : ZERO;
+    }
+  }
+}

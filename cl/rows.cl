@@ -1,0 +1,149 @@
+// Steps on channels and on lines of a row: scaling, softmax, standardisation and dropout.
+
+// A parameter for each value of a vector. Lines are pixels with a value for each channel, or, where `planes`
+// is not 0, whole channels of an image that has so many.
+INLINE vec channel_parameter(global const real* values, int planes, int line, int i, int count) {
+  return planes != 0 ? (vec)(values[line % max(planes, 1)]) : load_global(values + i, count);
+}
+
+// (x - subtract) * factor + shift. Each is a place in the weights, or negative if it is absent.
+INLINE void channel_affine(const Job* job, TILE const real* x, TILE real* y, int lines, int length,
+                           int planes, int subtract, int factor, int shift) {
+  FOR_LINE_VECTORS (lines, length) {
+    vec value = load_tile(x + line * length + i, count);
+    if (subtract >= 0) value -= channel_parameter(job->weights + subtract, planes, line, i, count);
+    if (factor >= 0) value *= channel_parameter(job->weights + factor, planes, line, i, count);
+    if (shift >= 0) value += channel_parameter(job->weights + shift, planes, line, i, count);
+    store_tile(value, y + line * length + i, count);
+  }
+}
+
+// Adds each channel's sum of dy, or of dy * x, to `gradient`.
+INLINE void channel_sums(TILE const real* dy, TILE const real* x, bool weighted, global real* gradient,
+                         int pixels, int channels) {
+  FOR_LINE_VECTORS (1, channels) {
+    vec total = ZERO;
+    // Summing in blocks keeps the rounding error small.
+    for (int first = 0; first < pixels; first += 256) {
+      vec sum = ZERO;
+      for (int pixel = first; pixel < min(pixels, first + 256); ++pixel) {
+        const vec delta = load_tile(dy + pixel * channels + i, count);
+        sum += weighted ? delta * load_tile(x + pixel * channels + i, count) : delta;
+      }
+      total += sum;
+    }
+    store_global(load_global(gradient + i, count) + total, gradient + i, count);
+  }
+}
+
+// The functions of one line see it through `length` and `step`, and its vector at `i`.
+#define GET(values) gather_tile((values) + i * step, step, lanes_at(i, length))
+#define PUT(value, values) scatter_tile(value, (values) + i * step, step, lanes_at(i, length))
+#define WITHIN(value) first_lanes(value, lanes_at(i, length), ZERO)
+
+INLINE real line_peak(TILE const real* x, int length, int step) {
+  vec peaks = (vec)(-INFINITY);
+  FOR_VECTORS (i, length) peaks = fmax(peaks, first_lanes(GET(x), lanes_at(i, length), peaks));
+  real lane[LANES];
+  STORE(peaks, lane);
+  real peak = lane[0];
+  UNROLL for (int i = 1; i < LANES; ++i) peak = lane[i] > peak ? lane[i] : peak;
+  return peak;
+}
+
+// Writes e^(x - peak), which cannot overflow, and returns its sum. A NaN reaches every result through it.
+INLINE real exponentials(TILE const real* x, TILE real* y, real peak, int length, int step) {
+  vec total = ZERO;
+  FOR_VECTORS (i, length) {
+    const vec value = exp(GET(x) - peak);
+    PUT(value, y);
+    total += WITHIN(value);
+  }
+  return sum_of_lanes(total);
+}
+
+INLINE real line_dot(TILE const real* a, TILE const real* b, int length, int step) {
+  vec total = ZERO;
+  FOR_VECTORS (i, length) total += GET(a) * GET(b);
+  return sum_of_lanes(total);
+}
+
+INLINE real line_sum(TILE const real* x, real origin, int length) {
+  const int step = 1;
+  vec total = ZERO;
+  FOR_VECTORS (i, length) total += WITHIN(GET(x) - origin);
+  return sum_of_lanes(total);
+}
+
+INLINE int line_start(int line, int length, int step) { return line / step * step * (length - 1) + line; }
+
+INLINE void softmax(TILE const real* x, TILE real* y, int lines, int length, int step) {
+  FOR_EACH (line, lines) {
+    const int start = line_start(line, length, step);
+    const real total = exponentials(x + start, y + start, line_peak(x + start, length, step), length, step);
+    FOR_VECTORS (i, length) PUT(GET(y + start) / total, y + start);
+  }
+}
+
+INLINE void softmax_backward(TILE const real* dy, TILE const real* y, TILE real* dx, int lines, int length,
+                             int step) {
+  FOR_EACH (line, lines) {
+    const int start = line_start(line, length, step);
+    const real mean = line_dot(dy + start, y + start, length, step);
+    FOR_VECTORS (i, length) PUT(GET(y + start) * (GET(dy + start) - mean), dx + start);
+  }
+}
+
+// Returns 1 / spread. Measured from the first value, a badly centred row loses no digits.
+INLINE real standardize_line(TILE const real* x, TILE real* y, int length, real epsilon) {
+  const int step = 1;
+  const real origin = x[0];
+  const real mean = line_sum(x, origin, length) / length;
+  FOR_VECTORS (i, length) PUT(GET(x) - origin - mean, y);
+  const real factor = 1 / sqrt(line_dot(y, y, length, step) / length + epsilon);
+  FOR_VECTORS (i, length) PUT(GET(y) * factor, y);
+  return factor;
+}
+
+INLINE void standardize_backward_line(TILE const real* dy, TILE const real* y, real factor, TILE real* dx,
+                                      int length) {
+  const int step = 1;
+  const real mean = line_sum(dy, 0, length) / length;
+  const real along_y = line_dot(dy, y, length, step) / length;
+  FOR_VECTORS (i, length) PUT(factor * (GET(dy) - mean - GET(y) * along_y), dx);
+}
+
+INLINE void standardize(TILE const real* x, TILE real* y, TILE real* factors, bool keep_factors, int rows,
+                        int length, real epsilon) {
+  FOR_EACH (row, rows) {
+    const real factor = standardize_line(x + row * length, y + row * length, length, epsilon);
+    if (keep_factors) factors[row] = factor;
+  }
+}
+
+INLINE void standardize_backward(TILE const real* dy, TILE const real* y, TILE const real* factors,
+                                 TILE real* dx, int rows, int length) {
+  FOR_EACH (row, rows) {
+    standardize_backward_line(dy + row * length, y + row * length, factors[row], dx + row * length, length);
+  }
+}
+
+// The same function as `random::mix` on the host.
+INLINE uint mix_bits(uint key, uint counter) {
+  uint bits = key ^ (counter * 0x9e3779b9U);
+  bits = (bits ^ (bits >> 16)) * 0x85ebca6bU;
+  bits = (bits ^ (bits >> 13)) * 0xc2b2ae35U;
+  return bits ^ (bits >> 16);
+}
+
+INLINE void dropout(const Job* job, TILE const real* x, TILE real* y, int pixels, int channels, uint layer,
+                    uint threshold, real gain) {
+  const uint layer_key = mix_bits(job->dropout_key, layer);
+  FOR_EACH (i, job->rows * pixels * channels) {
+    const int line = i / channels;
+    const int row = line / pixels;
+    const uint unit = (i - line * channels) * pixels + (line - row * pixels);
+    const bool kept = mix_bits(mix_bits(layer_key, job->position + job->first + row), unit) >= threshold;
+    y[i] = x[i] * (kept ? gain : 0);
+  }
+}

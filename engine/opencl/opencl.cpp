@@ -1,0 +1,69 @@
+#include "opencl/opencl.hpp"
+
+#include "opencl/generator.hpp"
+#include "opencl/operations.hpp"
+#include "opencl/pipelines.hpp"
+
+namespace flatnet::opencl {
+namespace {
+
+class OpenClBackend final : public Backend {
+ public:
+  OpenClBackend(Runtime& runtime, DeviceInfo info)
+      : Backend(std::move(info)), runtime_(runtime), operations_(*this, runtime) {}
+
+  [[nodiscard]] std::shared_ptr<Backend> with_info(DeviceInfo info) const override {
+    return std::make_shared<OpenClBackend>(runtime_, std::move(info));
+  }
+  [[nodiscard]] DeviceCounters counters() const override { return runtime_.counters(); }
+  void finish() override { runtime_.finish(); }
+  void copy(const Matrix& from, const Matrix& to) override { runtime_.copy(from, to); }
+  void zero(const Matrix& matrix) override { runtime_.zero(matrix); }
+
+  void map(const expr::Program& program, std::span<const Matrix> inputs, std::span<const double> scalars,
+           const Matrix& out) override {
+    operations_.map(program, inputs, scalars, out);
+  }
+  void reduce(const Reduction& reduction, const Matrix& x, const Matrix& out) override {
+    operations_.reduce(reduction, x, out);
+  }
+  void gemm(const Gemm& gemm) override { operations_.gemm(gemm); }
+  void transpose(const Matrix& from, const Matrix& to, bool lower_only) override {
+    operations_.transpose(from, to, lower_only);
+  }
+  void update(const Update& update) override { operations_.update(update); }
+
+  std::unique_ptr<Pipeline> compile(const Plan& plan) override {
+    return plan.path == Path::table ? table_pipeline(plan, *this, runtime_)
+                                    : fused_pipeline(plan, *this, runtime_);
+  }
+  std::unique_ptr<StepRunner> compile_steps(const Plan& plan) override {
+    return layered_steps(plan, *this, runtime_);
+  }
+  [[nodiscard]] std::string source(const Plan& plan) const override {
+    return plan.path == Path::table ? table_source(plan) : generate(plan).text;
+  }
+
+ private:
+  std::shared_ptr<void> allocate_checked(std::size_t bytes) override { return runtime_.allocate(bytes); }
+
+  Runtime& runtime_;
+  Operations operations_;
+};
+
+std::vector<std::shared_ptr<Backend>> make_backends() {
+  std::vector<std::shared_ptr<Backend>> all;
+  for (Runtime* runtime : Runtime::all())
+    all.push_back(std::make_shared<OpenClBackend>(*runtime, runtime->info()));
+  return all;
+}
+
+}  // namespace
+
+const std::vector<std::shared_ptr<Backend>>& backends() {
+  // Never destroyed, like their runtimes.
+  static const auto& all = *new std::vector<std::shared_ptr<Backend>>(make_backends());
+  return all;
+}
+
+}  // namespace flatnet::opencl

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <mutex>
+
+#include "opencl/runtime.hpp"
+#include "opencl/source.hpp"
+
+namespace flatnet::opencl {
+
+/// The tensor operations and the optimiser step of one back end, with their scratch.
+class Operations {
+ public:
+  Operations(Backend& backend, Runtime& runtime) : backend_(backend), runtime_(runtime) {}
+
+  void map(const expr::Program& program, std::span<const Matrix> inputs, std::span<const double> scalars,
+           const Matrix& out);
+  void update(const Update& update);
+  void reduce(const Reduction& reduction, const Matrix& x, const Matrix& out);
+  void gemm(const Gemm& gemm);
+  void transpose(const Matrix& from, const Matrix& to, bool lower_only);
+
+ private:
+  /// Throws if the device lacks the type.
+  [[nodiscard]] Tuning tuning(DType type) const;
+  std::shared_ptr<Program> matrix_program(DType type);
+  void generated_gemm(const Gemm& gemm);
+
+  Backend& backend_;
+  Runtime& runtime_;
+  std::mutex scratch_mutex_;  ///< Held while queuing. The queue's order does the rest.
+  std::array<Buffer, 2> scratch_;
+};
+
+}  // namespace flatnet::opencl

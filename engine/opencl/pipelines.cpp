@@ -1,0 +1,133 @@
+#include "opencl/pipelines.hpp"
+
+#include <algorithm>
+
+#include "opencl/generator.hpp"
+
+namespace flatnet::opencl {
+namespace {
+
+/// A plan's generated program, with the packed copy of the weights that it reads.
+class GeneratedProgram {
+ public:
+  GeneratedProgram(const Plan& plan, Backend& backend, Runtime& runtime) : plan_(plan), runtime_(runtime) {
+    const NetworkSource source = generate(plan);
+    packed_ = packed_memory_.matrix(backend, plan.type(), source.packed_vectors, plan.tuning.lanes);
+    program_ = runtime.build(source.text);
+  }
+
+  void load_weights(const Matrix& weights) {
+    weights_ = weights;
+    if (packed_.rows == 0) return;
+    launch("pack_weights", Arguments().buffer(weights).buffer(packed_),
+           Grid::covering(plan_.tuning, packed_.rows, packed_.size()));
+  }
+
+  [[nodiscard]] const Matrix& weights() const { return weights_; }
+  [[nodiscard]] Arguments arguments(const Job& job) const { return job_arguments(job, weights_, packed_); }
+  void launch(const std::string& kernel, const Arguments& arguments, Grid grid) const {
+    runtime_.launch(*program_, kernel, arguments, grid);
+  }
+
+ private:
+  const Plan& plan_;
+  Runtime& runtime_;
+  Buffer packed_memory_;
+  Matrix packed_;
+  Matrix weights_;
+  std::shared_ptr<Program> program_;
+};
+
+class FusedPipeline final : public Pipeline {
+ public:
+  FusedPipeline(const Plan& plan, Backend& backend, Runtime& runtime)
+      : plan_(plan), backend_(backend), program_(plan, backend, runtime) {}
+
+  void load_weights(const Matrix& weights) override { program_.load_weights(weights); }
+
+  void run(const Job& job, Workspace& workspace) override {
+    const std::size_t groups = plan_.groups_for(job.rows);
+    Matrix tiles;
+    if (plan_.tuning.style == Style::cpu) {
+      workspace.slots.resize(1);
+      tiles = workspace.slots[0].matrix(backend_, plan_.type(), groups, plan_.tile_elements);
+    }
+    program_.launch("fused", program_.arguments(job).buffer(tiles), {groups, plan_.tuning.group_size});
+  }
+
+ private:
+  const Plan& plan_;
+  Backend& backend_;
+  GeneratedProgram program_;
+};
+
+class LayeredSteps final : public StepRunner {
+ public:
+  LayeredSteps(const Plan& plan, Backend& backend, Runtime& runtime)
+      : plan_(plan), runtime_(runtime), program_(plan, backend, runtime) {}
+
+  void load_weights(const Matrix& weights) override { program_.load_weights(weights); }
+
+  void run(std::size_t index, const StepSlots& slots, const Job& job) override {
+    const Step& step = plan_.steps[index];
+    if (step.clblast) {
+      runtime_.clblast_gemm(as_gemm(step, slots, job));
+      return;
+    }
+    Arguments arguments = program_.arguments(job);
+    for (const Matrix& slot : slots.in) arguments.buffer(slot);
+    for (const Matrix& slot : slots.out) arguments.buffer(slot);
+    const std::size_t row_work = step.is_product()
+                                     ? step.geometry.output().size() * step.geometry.fan_in() / 8
+                                     : std::max(step.in_widths[0], step.out_widths[0]);
+    Grid grid = Grid::covering(plan_.tuning, work_items(plan_, step, job.rows), job.rows * row_work);
+    grid.slices = std::min(step.slices, job.rows);
+    program_.launch(step_kernel(index), arguments, grid);
+  }
+
+ private:
+  [[nodiscard]] Gemm as_gemm(const Step& step, const StepSlots& slots, const Job& job) const {
+    const std::size_t inputs = step.geometry.channels;
+    const std::size_t units = step.geometry.filters;
+    const auto own = [&](const Matrix& flat) {
+      return flat.column_range(step.weights, inputs * units).reshaped(inputs, units);
+    };
+    const Matrix first = slots.in[0].reshaped(job.rows, step.in_widths[0]);
+    if (step.kind == StepKind::product_gradient) {
+      return {.a = first,
+              .b = slots.in[1].reshaped(job.rows, units),
+              .c = own(job.gradient),
+              .transpose_a = true,
+              .beta = 1};
+    }
+    return {.a = first,
+            .b = own(program_.weights()),
+            .c = slots.out[0].reshaped(job.rows, step.out_widths[0]),
+            .transpose_b = step.kind == StepKind::product_backward};
+  }
+
+  const Plan& plan_;
+  Runtime& runtime_;
+  GeneratedProgram program_;
+};
+
+}  // namespace
+
+Arguments job_arguments(const Job& job, const Matrix& weights, const Matrix& packed) {
+  Arguments arguments;
+  arguments.buffer(weights).buffer(packed).buffer(job.gradient);
+  arguments.matrix(job.inputs).matrix(job.targets).matrix(job.outputs).matrix(job.losses);
+  arguments.buffer(job.order).longs(job.order ? job.order.offset : none).real(weights.type, job.loss_scale);
+  arguments.ints(job.dropout_key, job.position, job.rows);
+  return arguments;
+}
+
+std::unique_ptr<Pipeline> fused_pipeline(const Plan& plan, Backend& backend, Runtime& runtime) {
+  return std::make_unique<FusedPipeline>(plan, backend, runtime);
+}
+
+std::unique_ptr<StepRunner> layered_steps(const Plan& plan, Backend& backend, Runtime& runtime) {
+  return std::make_unique<LayeredSteps>(plan, backend, runtime);
+}
+
+}  // namespace flatnet::opencl

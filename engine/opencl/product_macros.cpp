@@ -1,0 +1,136 @@
+#include "opencl/product_macros.hpp"
+
+#include "core/basics.hpp"
+
+namespace flatnet::opencl {
+
+std::string window_literal(const Geometry& geometry) {
+  const auto slide = [](const Slide& s) {
+    return fmt::format("{{{}, {}, {}, {}, {}, {}, {}}}", s.input, s.output, s.taps, s.stride, s.dilation,
+                       s.before, s.after);
+  };
+  return fmt::format("((Window){{{}, {}}})", slide(geometry.down), slide(geometry.across));
+}
+
+ProductForm::ProductForm(const Step& step, const Tuning& tuning)
+    : step_(step),
+      geometry_(step.geometry),
+      tuning_(tuning),
+      columns_(step.kind == StepKind::product_backward ? geometry_.group_channels()
+                                                       : geometry_.group_filters()),
+      depth_(step.kind == StepKind::product_backward ? geometry_.group_filters()
+                                                     : geometry_.group_channels()),
+      tile_(
+          tuning.register_tile(step.kind == StepKind::product_gradient ? geometry_.fan_in() : 0, columns_)) {
+  // Rows that share a tap share the work of finding it.
+  const bool sliding_gradient = step.kind == StepKind::product_gradient && !geometry_.is_dense();
+  if (sliding_gradient && depth_ % 4 == 0 && depth_ % tile_.rows != 0) tile_.rows = 4;
+}
+
+std::size_t ProductForm::panels() const { return ceil_div(columns_, tile_.vectors * tuning_.lanes); }
+
+std::size_t ProductForm::tiles(std::size_t rows) const {
+  const Shape result = step_.kind == StepKind::product ? geometry_.output() : geometry_.input();
+  const std::size_t height =
+      step_.kind == StepKind::product_gradient ? geometry_.fan_in() : rows * result.pixels();
+  return geometry_.groups * panels() * ceil_div(height, tile_.rows);
+}
+
+std::size_t ProductForm::packed_vectors() const {
+  if (step_.kind == StepKind::product_gradient) return 0;
+  return geometry_.groups * panels() * geometry_.taps() * depth_ * tile_.vectors;
+}
+
+std::string ProductForm::pack_call(std::size_t packed_offset) const {
+  const bool ahead = step_.kind == StepKind::product;
+  return fmt::format("pack(weights + {}, packed + {}, {}, {}, {}, {}, {}, {}, {}, {}, {});", step_.weights,
+                     packed_offset, geometry_.groups, geometry_.taps(), depth_, columns_, tile_.vectors,
+                     geometry_.group_filters(), geometry_.group_channels() * geometry_.filters,
+                     ahead ? geometry_.filters : 1, ahead ? 1 : geometry_.filters);
+}
+
+Macros ProductForm::forward_macros(const std::string& activation) const {
+  const std::string place = fmt::format("(row) * {} + group * COLUMNS + (column)", geometry_.filters);
+  const std::string keep_sum =
+      step_.out[1] == none ? "" : fmt::format("store_tile(sum, z + {}, count); ", place);
+  return {
+      {"ROWS", fmt::format("(job->rows * {})", geometry_.output().pixels())},
+      {"LEFT_START(row)",
+       fmt::format("({} * {} + group * DEPTH)",
+                   geometry_.is_dense() ? "(row)" : "input_pixel(WINDOW, row, segment)", geometry_.channels)},
+      {"START(column, count)",
+       step_.bias == none
+           ? "ZERO"
+           : fmt::format("load_global(job->weights + {} + group * COLUMNS + (column), count)", step_.bias)},
+      {"ACTIVATION(x)", activation + "(x)"},
+      {"FINISH(sum, row, column, count)",
+       fmt::format("{}store_tile(ACTIVATION(sum), y + {}, count)", keep_sum, place)}};
+}
+
+Macros ProductForm::backward_macros() const {
+  return {
+      {"ROWS", fmt::format("(job->rows * {})", geometry_.input().pixels())},
+      {"LEFT_START(row)",
+       fmt::format("({} * {} + group * DEPTH)",
+                   geometry_.is_dense() ? "(row)" : "output_pixel(WINDOW, row, segment)", geometry_.filters)},
+      {"START(column, count)", "ZERO"},
+      {"FINISH(sum, row, column, count)",
+       fmt::format("store_tile(sum, y + (row) * {} + group * COLUMNS + (column), count)",
+                   geometry_.channels)}};
+}
+
+// The sum runs over the job's rows: as the depth of a dense layer, or as a segment for each output pixel.
+Macros ProductForm::gradient_macros() const {
+  const bool dense = geometry_.is_dense();
+  const std::string pixels = fmt::format("(job->rows * {})", geometry_.output().pixels());
+  const std::string tap = fmt::format("({} / {})", depth_ % tile_.rows == 0 ? "first_row" : "(row)", depth_);
+  const std::string sliding =
+      fmt::format("(input_pixel(WINDOW, segment, {0}) * {1} + (group - {0}) * {2} + (row))", tap,
+                  geometry_.channels, depth_);
+  const std::string place = fmt::format("job->gradient + {} + (row) * {} + group * COLUMNS + (column)",
+                                        step_.weights, geometry_.filters);
+  return {
+      {"ROWS", std::to_string(geometry_.fan_in())},
+      {"SEGMENTS", dense ? "1" : pixels},
+      {"DEPTH", dense ? pixels : "1"},
+      {"LEFT_START(row)", dense ? "(row)" : sliding},
+      {"LEFT_STEP", std::to_string(geometry_.channels)},
+      {"RIGHT(k, v)",
+       fmt::format("LOAD(b + (segment + (k)) * {} + group * COLUMNS + min(first_column + (v) * LANES, {}))",
+                   geometry_.filters, (columns_ - 1) / tuning_.lanes * tuning_.lanes)},
+      {"START(column, count)", "ZERO"},
+      {"FINISH(sum, row, column, count)",
+       fmt::format("store_global(load_global({0}, count) + (sum), {0}, count)", place)}};
+}
+
+Macros ProductForm::macros(const std::string& name, const std::string& activation,
+                           std::size_t packed_offset) const {
+  // Unrolling a long activation, or many partial stores, only slows the build.
+  const bool light =
+      step_.program.nodes.empty() || step_.program.is_identity() || step_.program.is(expr::Op::relu);
+  const bool unrolled =
+      tuning_.style == Style::gpu || (light && (columns_ % tuning_.lanes == 0 || tile_.vectors == 1));
+  Macros all{{"SIGNATURE", fmt::format("INLINE void {}(STEP_PARAMETERS)", name)},
+             {"GROUPS", std::to_string(geometry_.groups)},
+             {"COLUMNS", std::to_string(columns_)},
+             {"TILE_ROWS", std::to_string(tile_.rows)},
+             {"TILE_VECTORS", std::to_string(tile_.vectors)},
+             {"PADDED", geometry_.is_dense() ? "0" : "1"},
+             {"FINISH_LOOP", unrolled ? "UNROLL" : "_Pragma(\"unroll 1\")"}};
+  const auto extend = [&](const Macros& more) { all.insert(all.end(), more.begin(), more.end()); };
+  if (!geometry_.is_dense()) extend({{"WINDOW", window_literal(geometry_)}});
+  if (step_.kind == StepKind::product_gradient) {
+    extend(gradient_macros());
+    return all;
+  }
+  extend({{"SEGMENTS", std::to_string(geometry_.taps())},
+          {"DEPTH", std::to_string(depth_)},
+          {"LEFT_STEP", "1"},
+          {"RIGHT(k, v)", fmt::format("(job->packed + {} + packed_index(group, panel, segment * DEPTH + (k), "
+                                      "panels, SEGMENTS * DEPTH, TILE_VECTORS))[v]",
+                                      packed_offset)}});
+  extend(step_.kind == StepKind::product ? forward_macros(activation) : backward_macros());
+  return all;
+}
+
+}  // namespace flatnet::opencl

@@ -1,0 +1,334 @@
+// The only file that includes Boost.Compute and CLBlast, which are slow to compile.
+#include "opencl/runtime.hpp"
+
+#include <clblast.h>
+
+#include <algorithm>
+#include <atomic>
+#include <boost/compute/buffer.hpp>
+#include <boost/compute/command_queue.hpp>
+#include <boost/compute/kernel.hpp>
+#include <boost/compute/program.hpp>
+#include <boost/compute/system.hpp>
+#include <map>
+#include <mutex>
+
+#include "core/basics.hpp"
+#include "core/fail.hpp"
+
+namespace flatnet::opencl {
+
+namespace compute = boost::compute;
+
+class Program {
+ public:
+  struct Kernel {
+    compute::kernel object;
+    std::size_t largest_group;
+  };
+
+  explicit Program(compute::program program) : program_(std::move(program)) {}
+
+  Kernel& kernel(const std::string& name, const compute::device& device) {
+    auto found = kernels_.find(name);
+    if (found != kernels_.end()) return found->second;
+    compute::kernel object = program_.create_kernel(name);
+    const auto largest = object.get_work_group_info<std::size_t>(device, CL_KERNEL_WORK_GROUP_SIZE);
+    return kernels_.emplace(name, Kernel{std::move(object), largest}).first->second;
+  }
+
+ private:
+  compute::program program_;
+  std::map<std::string, Kernel> kernels_;
+};
+
+namespace {
+
+void check(cl_int status) {
+  if (status != CL_SUCCESS) throw compute::opencl_error(status);
+}
+
+DeviceKind kind_of(const compute::device& device) {
+  const bool cpu = (device.type() & CL_DEVICE_TYPE_CPU) != 0;
+  const bool gpu = (device.type() & CL_DEVICE_TYPE_GPU) != 0;
+  if (cpu && gpu) return DeviceKind::simulator;
+  if (cpu || gpu) return cpu ? DeviceKind::cpu : DeviceKind::gpu;
+  return DeviceKind::accelerator;
+}
+
+DeviceInfo describe(const compute::device& device, std::size_t index) {
+  const auto group_widths = device.get_info<std::vector<std::size_t>>(CL_DEVICE_MAX_WORK_ITEM_SIZES);
+  return {.id = fmt::format("opencl:{}", index),
+          .name = device.name(),
+          .driver = fmt::format("{} {}", device.platform().name(), device.driver_version()),
+          .kind = kind_of(device),
+          .compute_units = device.compute_units(),
+          .memory_bytes = device.global_memory_size(),
+          .buffer_bytes = device.max_memory_alloc_size(),
+          .local_bytes = device.local_memory_size(),
+          .work_group_size = std::min(device.max_work_group_size(), group_widths.at(0)),
+          .vector_bytes = sizeof(float) * device.get_info<cl_uint>(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT),
+          .float64 = device.supports_extension("cl_khr_fp64")};
+}
+
+/// One side of a rectangular copy, in OpenCL's terms.
+struct Rectangle {
+  std::array<std::size_t, 3> origin;
+  std::size_t pitch;
+
+  explicit Rectangle(const Matrix& matrix)
+      : origin{matrix.offset % matrix.stride * size_of(matrix.type), matrix.offset / matrix.stride, 0},
+        pitch(matrix.stride * size_of(matrix.type)) {}
+};
+
+bool on_host(const Matrix& matrix) { return matrix.backend == nullptr || matrix.backend->is_host(); }
+
+cl_mem handle(const Matrix& matrix) { return static_cast<cl_mem>(matrix.memory); }
+
+/// A thread waits for its queued work as it ends. The main thread does so before any static object is
+/// destroyed, so no driver is still compiling or running while its libraries shut down.
+struct Drain {
+  ~Drain() {
+    for (Runtime* runtime : Runtime::all()) {
+      try {
+        runtime->finish();
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): nobody is left to read the results.
+      }
+    }
+  }
+};
+
+class ComputeRuntime final : public Runtime {
+ public:
+  ComputeRuntime(const compute::device& device, std::size_t index)
+      : device_(device), info_(describe(device, index)) {}
+
+  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+  [[nodiscard]] DeviceCounters counters() const override { return {allocations_, builds_, launches_}; }
+
+  void finish() override {
+    if (queued_ > 0) locked("finishing", [&] { wait(); });
+  }
+
+  std::shared_ptr<void> allocate(std::size_t bytes) override {
+    cl_mem memory = nullptr;
+    locked("allocating a buffer", [&] {
+      const compute::buffer buffer(context_, bytes);
+      memory = buffer.get();
+      check(clRetainMemObject(memory));
+    });
+    ++allocations_;
+    return {memory, [](void* owned) { clReleaseMemObject(static_cast<cl_mem>(owned)); }};
+  }
+
+  void copy(const Matrix& from, const Matrix& to) override {
+    locked("copying", [&] {
+      if (from.contiguous() && to.contiguous()) {
+        copy_run(from, to);
+      } else {
+        copy_rectangle(from, to);
+      }
+      if (on_host(from) || on_host(to)) {
+        queued_ = 0;
+      } else {
+        note_queued();
+      }
+    });
+  }
+
+  void zero(const Matrix& matrix) override {
+    const std::size_t element = size_of(matrix.type);
+    const double pattern = 0;
+    locked("clearing a buffer", [&] {
+      check(clEnqueueFillBuffer(queue_, handle(matrix), &pattern, element, matrix.offset * element,
+                                matrix.size() * element, 0, nullptr, nullptr));
+      note_queued();
+    });
+  }
+
+  std::shared_ptr<Program> build(const std::string& source) override {
+    std::shared_ptr<Program> program;
+    locked("building a program", [&] {
+      if (const auto found = programs_.find(source); found != programs_.end()) {
+        program = found->second;
+        return;
+      }
+      constexpr std::size_t most_programs = 256;
+      if (programs_.size() >= most_programs) {
+        wait();
+        std::erase_if(programs_, [](const auto& entry) { return entry.second.use_count() == 1; });
+      }
+      program = programs_[source] = std::make_shared<Program>(compile(source));
+    });
+    return program;
+  }
+
+  void launch(Program& program, const std::string& name, const Arguments& arguments, Grid grid) override {
+    locked(name, [&] {
+      Program::Kernel& kernel = program.kernel(name, device_);
+      std::size_t index = 0;
+      for (const auto& value : arguments.values())
+        kernel.object.set_arg(index++, value.size, value.bytes.data());
+      const std::array<std::size_t, 2> local{std::min(grid.group_size, kernel.largest_group), 1};
+      const std::array<std::size_t, 2> global{grid.groups * local[0], grid.slices};
+      queue_.enqueue_nd_range_kernel(kernel.object, 2, nullptr, global.data(), local.data());
+      ++launches_;
+      note_queued();
+    });
+  }
+
+  void clblast_gemm(const Gemm& gemm) override {
+    locked("CLBlast's gemm", [&] {
+      with_real(gemm.c.type, [&]<class T>(T) { multiply<T>(gemm); });
+      ++launches_;
+      note_queued();
+    });
+  }
+
+ private:
+  /// Runs OpenCL calls one thread at a time, and turns their failures into flatnet's errors.
+  template <class Calls>
+  void locked(std::string_view action, const Calls& calls) {
+    const std::scoped_lock lock(mutex_);
+    try {
+      if (queue_.get() == nullptr) {
+        context_ = compute::context(device_);
+        queue_ = compute::command_queue(context_, device_);
+      }
+      calls();
+    } catch (const compute::opencl_error& error) {
+      const cl_int code = error.error_code();
+      const std::string message =
+          fmt::format("{} on {} failed: {} ({})", action, info_.id, error.error_string(), code);
+      const bool exhausted = code == CL_MEM_OBJECT_ALLOCATION_FAILURE || code == CL_OUT_OF_RESOURCES ||
+                             code == CL_OUT_OF_HOST_MEMORY || code == CL_INVALID_BUFFER_SIZE;
+      if (exhausted) throw ResourceError(message);
+      throw Error(message);
+    }
+  }
+
+  void wait() {
+    queued_ = 0;
+    check(clFinish(queue_));
+  }
+
+  void note_queued() {
+    thread_local const Drain drain;
+    // Without a bound, a fast loop would queue commands until memory ran out.
+    if (++queued_ >= 1024) wait();
+  }
+
+  compute::program compile(const std::string& source) {
+    const bool exact = (device_.get_info<cl_device_fp_config>(CL_DEVICE_SINGLE_FP_CONFIG) &
+                        CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
+    ++builds_;
+    try {
+      return compute::program::build_with_source(
+          source, context_,
+          exact ? "-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt" : "-cl-std=CL1.2 -w");
+    } catch (const compute::program_build_failure& failure) {
+      fail<BuildError>("a program did not build on {} ({}):\n{}", info_.id, info_.name, failure.build_log());
+    }
+  }
+
+  void copy_run(const Matrix& from, const Matrix& to) {
+    const std::size_t element = size_of(from.type);
+    const std::size_t bytes = from.size() * element;
+    if (on_host(from)) {
+      check(clEnqueueWriteBuffer(queue_, handle(to), CL_TRUE, to.offset * element, bytes,
+                                 static_cast<std::byte*>(from.memory) + from.offset * element, 0, nullptr,
+                                 nullptr));
+    } else if (on_host(to)) {
+      check(clEnqueueReadBuffer(queue_, handle(from), CL_TRUE, from.offset * element, bytes,
+                                static_cast<std::byte*>(to.memory) + to.offset * element, 0, nullptr,
+                                nullptr));
+    } else {
+      check(clEnqueueCopyBuffer(queue_, handle(from), handle(to), from.offset * element, to.offset * element,
+                                bytes, 0, nullptr, nullptr));
+    }
+  }
+
+  void copy_rectangle(const Matrix& from, const Matrix& to) {
+    const Rectangle source(from);
+    const Rectangle target(to);
+    const std::array<std::size_t, 3> region{from.columns * size_of(from.type), from.rows, 1};
+    if (on_host(from)) {
+      check(clEnqueueWriteBufferRect(queue_, handle(to), CL_TRUE, target.origin.data(), source.origin.data(),
+                                     region.data(), target.pitch, 0, source.pitch, 0, from.memory, 0, nullptr,
+                                     nullptr));
+    } else if (on_host(to)) {
+      check(clEnqueueReadBufferRect(queue_, handle(from), CL_TRUE, source.origin.data(), target.origin.data(),
+                                    region.data(), source.pitch, 0, target.pitch, 0, to.memory, 0, nullptr,
+                                    nullptr));
+    } else {
+      check(clEnqueueCopyBufferRect(queue_, handle(from), handle(to), source.origin.data(),
+                                    target.origin.data(), region.data(), source.pitch, 0, target.pitch, 0, 0,
+                                    nullptr, nullptr));
+    }
+  }
+
+  template <class T>
+  void multiply(const Gemm& g) {
+    using clblast::Transpose;
+    const auto succeeded = [](clblast::StatusCode status) { check(static_cast<cl_int>(status)); };
+    const Transpose turn_a = g.transpose_a ? Transpose::kYes : Transpose::kNo;
+    const Transpose turn_b = g.transpose_b ? Transpose::kYes : Transpose::kNo;
+    cl_command_queue queue = queue_.get();
+    std::size_t bytes = 0;
+    succeeded(clblast::GemmTempBufferSize<T>(clblast::Layout::kRowMajor, turn_a, turn_b, g.c.rows,
+                                             g.c.columns, g.depth(), g.a.offset, g.a.stride, g.b.offset,
+                                             g.b.stride, g.c.offset, g.c.stride, &queue, bytes));
+    if (bytes > 0 && (clblast_scratch_.get() == nullptr || bytes > clblast_scratch_.size())) {
+      clblast_scratch_ = compute::buffer(context_, bytes);
+      ++allocations_;
+    }
+    succeeded(clblast::Gemm<T>(clblast::Layout::kRowMajor, turn_a, turn_b, g.c.rows, g.c.columns, g.depth(),
+                               static_cast<T>(g.alpha), handle(g.a), g.a.offset, g.a.stride, handle(g.b),
+                               g.b.offset, g.b.stride, static_cast<T>(g.beta), handle(g.c), g.c.offset,
+                               g.c.stride, &queue, nullptr, bytes > 0 ? clblast_scratch_.get() : nullptr));
+  }
+
+  compute::device device_;
+  DeviceInfo info_;
+  std::mutex mutex_;
+  compute::context context_;
+  compute::command_queue queue_;
+  compute::buffer clblast_scratch_;
+  std::map<std::string, std::shared_ptr<Program>> programs_;
+  std::atomic<std::size_t> queued_{0};
+  std::atomic<std::uint64_t> allocations_{0};
+  std::atomic<std::uint64_t> builds_{0};
+  std::atomic<std::uint64_t> launches_{0};
+};
+
+std::vector<Runtime*> discover() {
+  std::vector<Runtime*> runtimes;
+  for (const compute::platform& platform : compute::system::platforms()) {
+    try {
+      for (const compute::device& device : platform.devices()) {
+        // Mesa's software rasteriser silently ends a loop after 65535 turns, which gives wrong numbers.
+        if (device.name().find("llvmpipe") != std::string::npos || !device.check_version(1, 2)) continue;
+        runtimes.push_back(new ComputeRuntime(device, runtimes.size()));
+      }
+    } catch (const compute::opencl_error&) {  // NOLINT(bugprone-empty-catch): a broken driver must not hide
+                                              // the others.
+    }
+  }
+  return runtimes;
+}
+
+}  // namespace
+
+const std::vector<Runtime*>& Runtime::all() {
+  static const auto& runtimes = *new std::vector<Runtime*>(discover());
+  return runtimes;
+}
+
+Grid Grid::covering(const Tuning& tuning, std::size_t items, std::size_t values) {
+  if (tuning.style == Style::cpu)
+    return {std::clamp<std::size_t>(std::min(items, values >> 15), 1, tuning.groups)};
+  return {std::clamp<std::size_t>(ceil_div(items, tuning.group_size), 1, 8 * tuning.groups),
+          tuning.group_size};
+}
+
+}  // namespace flatnet::opencl

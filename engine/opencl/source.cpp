@@ -1,0 +1,108 @@
+#include "opencl/source.hpp"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+namespace flatnet::opencl {
+namespace {
+
+using expr::Op;
+
+std::string operation(Op op, const std::string& a, const std::string& b, const std::string& c) {
+  const auto infix = [&](std::string_view symbol) { return fmt::format("{} {} {}", a, symbol, b); };
+  const auto truth = [](const std::string& condition) { return condition + " ? ONE : ZERO"; };
+  switch (op) {
+    case Op::negate: return "-" + a;
+    case Op::abs: return fmt::format("fabs({})", a);
+    case Op::sign: return fmt::format("signum({})", a);
+    case Op::add: return infix("+");
+    case Op::subtract: return infix("-");
+    case Op::multiply: return infix("*");
+    case Op::divide: return infix("/");
+    case Op::power: return fmt::format("pow({}, {})", a, b);
+    case Op::min: return fmt::format("smaller({}, {})", a, b);
+    case Op::max: return fmt::format("larger({}, {})", a, b);
+    case Op::less: return truth(infix("<"));
+    case Op::less_equal: return truth(infix("<="));
+    case Op::equal: return truth(infix("=="));
+    case Op::not_equal: return truth(infix("!="));
+    case Op::logical_and: return truth(fmt::format("{} != ZERO && {} != ZERO", a, b));
+    case Op::logical_or: return truth(fmt::format("{} != ZERO || {} != ZERO", a, b));
+    case Op::select: return fmt::format("{} != ZERO ? {} : {}", a, b, c);
+    default: return fmt::format("{}({})", expr::function_name(op), a);
+  }
+}
+
+}  // namespace
+
+Source::Source(DType type, const Tuning& tuning, Team team, std::string_view index_type) : type_(type) {
+  if (type == DType::f64) append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n");
+  append(fmt::format("typedef {0} real;\ntypedef {0}{1} vec;\ntypedef {2} idx;\n",
+                     type == DType::f64 ? "double" : "float", tuning.lanes, index_type));
+  const std::string scope = team == Team::group ? "local" : "global";
+  define({{"LANES", std::to_string(tuning.lanes)},
+          {"CPU_STYLE", tuning.style == Style::cpu ? "1" : "0"},
+          {"TILE", scope},
+          {"TEAM_OF_ONE", team == Team::item ? "1" : "0"},
+          {"TEAM_RANK", team == Team::item ? "0" : "get_" + scope + "_id(0)"},
+          {"TEAM_SIZE", team == Team::item ? "1" : "get_" + scope + "_size(0)"}});
+  include("common.cl");
+}
+
+void Source::include(std::string_view file) {
+  append("\n");
+  append(kernel_file(file));
+}
+
+void Source::define(const Macros& macros) {
+  for (const auto& [name, replacement] : macros) append(fmt::format("#define {} {}\n", name, replacement));
+}
+
+void Source::instantiate(std::string_view file, const Macros& macros) {
+  append("\n");
+  define(macros);
+  append(kernel_file(file));
+  for (const auto& [name, replacement] : macros)
+    append(fmt::format("#undef {}\n", name.substr(0, name.find('('))));
+}
+
+std::string Source::literal(double value) const {
+  if (type_ == DType::f32) value = static_cast<float>(value);
+  if (std::isnan(value)) return "NAN";
+  if (std::isinf(value)) return value < 0 ? "-INFINITY" : "INFINITY";
+  std::string digits =
+      type_ == DType::f32 ? fmt::format("{}", static_cast<float>(value)) : fmt::format("{}", value);
+  if (digits.find_first_of(".e") == std::string::npos) digits += ".0";
+  return type_ == DType::f32 ? digits + "f" : digits;
+}
+
+void Source::function(std::string_view name, const expr::Program& program, std::size_t inputs,
+                      std::size_t scalars) {
+  const bool single = program.outputs.size() == 1;
+  std::vector<std::string> parameters;
+  if (!single) parameters.emplace_back("vec* results");
+  for (std::size_t i = 0; i < inputs; ++i) parameters.push_back(fmt::format("vec x{}", i));
+  for (std::size_t i = 0; i < scalars; ++i) parameters.push_back(fmt::format("vec s{}", i));
+  append(fmt::format("\nINLINE {} {}({}) {{\n", single ? "vec" : "void", name, fmt::join(parameters, ", ")));
+  std::vector<std::string> names(program.nodes.size());
+  for (std::size_t id = 0; id < program.nodes.size(); ++id) {
+    const expr::Node& node = program.nodes[id];
+    if (node.op == Op::constant) {
+      names[id] = fmt::format("(vec)({})", literal(node.value));
+    } else if (arity(node.op) == 0) {
+      names[id] = fmt::format("{}{}", node.op == Op::input ? 'x' : 's', node.index);
+    } else {
+      const auto [a, b, c] = node.operands;
+      append(fmt::format("  const vec t{} = {};\n", id, operation(node.op, names[a], names[b], names[c])));
+      names[id] = fmt::format("t{}", id);
+    }
+  }
+  for (std::size_t i = 0; i < program.outputs.size(); ++i) {
+    append(fmt::format("  {} {};\n", single ? "return" : fmt::format("results[{}] =", i),
+                       names[program.outputs[i]]));
+  }
+  append("}\n");
+}
+
+}  // namespace flatnet::opencl

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "expr/graph.hpp"
+#include "plan/tuning.hpp"
+
+namespace flatnet::opencl {
+
+/// The text of a file in `cl/`, embedded at build time.
+std::string_view kernel_file(std::string_view file);
+
+/// Names, with any parameter lists, and their replacements.
+using Macros = std::vector<std::pair<std::string, std::string>>;
+
+/// The work-items that share one step.
+enum class Team : std::uint8_t { item, group, grid };
+
+/// A program's text as it is put together. Nothing that a user wrote goes in: only numbers and printed trees.
+class Source {
+ public:
+  /// Starts with the types and `common.cl`. Networks index with 32 bits, whole tensors with 64.
+  Source(DType type, const Tuning& tuning, Team team, std::string_view index_type);
+
+  void append(std::string_view text) { text_ += text; }
+  void include(std::string_view file);
+  void define(const Macros& macros);
+  /// Includes a file with these macros defined for it alone.
+  void instantiate(std::string_view file, const Macros& macros);
+
+  /// Prints a program as a function of `inputs` vectors, then `scalars` more. Several results go to an array,
+  /// which is the first parameter.
+  void function(std::string_view name, const expr::Program& program, std::size_t inputs,
+                std::size_t scalars = 0);
+
+  /// A number in the element type, whatever the locale.
+  [[nodiscard]] std::string literal(double value) const;
+  [[nodiscard]] const std::string& text() const { return text_; }
+
+ private:
+  DType type_;
+  std::string text_;
+};
+
+}  // namespace flatnet::opencl

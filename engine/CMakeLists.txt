@@ -1,0 +1,33 @@
+find_package(Boost 1.74 REQUIRED)
+find_package(CLBlast REQUIRED)
+find_package(OpenCL REQUIRED)
+find_library(CSV_LIBRARY csv REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB kernels CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/cl/*.cl")
+add_custom_command(
+  OUTPUT kernel_files.cpp
+  COMMAND "${CMAKE_COMMAND}" "-DSOURCE_DIR=${PROJECT_SOURCE_DIR}/cl" -DOUTPUT=kernel_files.cpp
+          -P "${PROJECT_SOURCE_DIR}/cmake/embed.cmake"
+  DEPENDS ${kernels} "${PROJECT_SOURCE_DIR}/cmake/embed.cmake"
+  VERBATIM)
+
+# Shared, so that a user's project needs none of the libraries below to build.
+add_library(flatnet SHARED ${sources} kernel_files.cpp)
+add_library(flatnet::flatnet ALIAS flatnet)
+set_target_properties(flatnet PROPERTIES
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+  VISIBILITY_INLINES_HIDDEN ON)
+target_compile_features(flatnet PUBLIC cxx_std_20)
+target_include_directories(flatnet
+  PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>"
+  PRIVATE .)
+target_compile_definitions(flatnet PRIVATE
+  CL_TARGET_OPENCL_VERSION=120 BOOST_COMPUTE_THREAD_SAFE BOOST_COMPUTE_HAVE_THREAD_LOCAL
+  "${FLATNET_HIGHWAY_DEFINITIONS}")
+# The kernels ask for a fused multiply-add where they want one, and compensated sums must not get one.
+target_compile_options(flatnet PRIVATE -ffp-contract=off -fno-semantic-interposition)
+target_link_libraries(flatnet PRIVATE
+  Boost::headers clblast OpenCL::OpenCL fmt::fmt hwy::hwy nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX
+  ZLIB::ZLIB "${CSV_LIBRARY}")

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdio>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace flatnet {
+
+/// The largest file that flatnet reads, after decompression.
+inline constexpr std::size_t largest_file = (std::size_t{4} << 30) - 1;
+
+/// A whole file, gzipped or not.
+std::string read_file(const std::filesystem::path& path);
+
+/// Writes under a temporary name, and takes the place of `path` only on `commit`.
+class FileWriter {
+ public:
+  explicit FileWriter(const std::filesystem::path& path);
+  FileWriter(const FileWriter&) = delete;
+  FileWriter& operator=(const FileWriter&) = delete;
+  ~FileWriter();
+
+  void write(std::string_view bytes);
+  void commit();
+
+ private:
+  [[noreturn]] void reject() const;
+
+  std::filesystem::path path_;
+  std::filesystem::path temporary_;  ///< Empty for a pipe or a device, which is written in place.
+  std::FILE* file_ = nullptr;
+};
+
+}  // namespace flatnet

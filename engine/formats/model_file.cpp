@@ -1,0 +1,188 @@
+#include <algorithm>
+#include <cmath>
+
+#include "flatnet/files.hpp"
+#include "formats/file.hpp"
+#include "formats/json.hpp"
+#include "formats/names.hpp"
+#include "formats/safetensors.hpp"
+#include "network/layers.hpp"
+
+namespace flatnet {
+namespace {
+
+using nlohmann::json;
+
+constexpr std::string_view format_version = "1";
+
+/// The library would silently wrap a negative number and cut a fraction.
+std::size_t count(const json& value) {
+  if (!value.is_number_unsigned()) fail("it has {} where a count belongs", quote(value.dump()));
+  return value.get<std::size_t>();
+}
+
+template <class Choice>
+Choice choice(std::span<const std::string_view> known, const json& entry, const char* key) {
+  return names::find<Choice>(known, entry.at(key).get<std::string>(), key);
+}
+
+json describe_layer(const Layer& layer) {
+  json entry{{"kind", to_string(layer.kind)}, {"sources", layer.sources}};
+  if (has_matrix(layer.kind)) entry.update({{"units", layer.units}, {"bias", layer.bias}});
+  if (has_activation(layer.kind))
+    entry.update({{"activation", layer.activation.text}, {"parameters", layer.activation.parameters}});
+  if (has_window(layer.kind)) {
+    const Window& w = layer.window;
+    entry.update({{"size", {w.size.height, w.size.width}},
+                  {"stride", {w.stride.height, w.stride.width}},
+                  {"dilation", {w.dilation.height, w.dilation.width}},
+                  {"padding", {w.padding.top, w.padding.left, w.padding.bottom, w.padding.right}},
+                  {"padding_mode", names::of(names::padding_modes, w.padding.mode)},
+                  {"ceil", w.ceil}});
+  }
+  if (layer.kind == LayerKind::convolution) entry["groups"] = layer.groups;
+  if (layer.kind == LayerKind::average_pool) entry["count_padding"] = layer.count_padding;
+  if (layer.kind == LayerKind::softmax) entry["axis"] = names::of(names::axes, layer.axis);
+  if (layer.kind == LayerKind::dropout) entry["rate"] = layer.rate;
+  if (layer.kind == LayerKind::layer_norm) entry["epsilon"] = layer.epsilon;
+  return entry;
+}
+
+Window read_window(const json& entry) {
+  const auto pair = [&](const char* key) {
+    return Pair(count(entry.at(key).at(0)), count(entry.at(key).at(1)));
+  };
+  const json& pads = entry.at("padding");
+  const Padding padding{count(pads.at(0)), count(pads.at(1)), count(pads.at(2)), count(pads.at(3)),
+                        choice<Padding::Mode>(names::padding_modes, entry, "padding_mode")};
+  return {pair("size"), pair("stride"), padding, pair("dilation"), entry.at("ceil").get<bool>()};
+}
+
+Layer read_layer(const json& entry) {
+  Layer layer{.kind = choice<LayerKind>(layer_kind_names, entry, "kind")};
+  for (const json& source : entry.at("sources")) layer.sources.push_back(count(source));
+  if (has_matrix(layer.kind)) {
+    layer.units = count(entry.at("units"));
+    entry.at("bias").get_to(layer.bias);
+  }
+  if (has_activation(layer.kind)) {
+    entry.at("activation").get_to(layer.activation.text);
+    entry.at("parameters").get_to(layer.activation.parameters);
+  }
+  if (has_window(layer.kind)) layer.window = read_window(entry);
+  if (layer.kind == LayerKind::convolution) layer.groups = count(entry.at("groups"));
+  if (layer.kind == LayerKind::average_pool) entry.at("count_padding").get_to(layer.count_padding);
+  if (layer.kind == LayerKind::softmax) layer.axis = choice<Axis>(names::axes, entry, "axis");
+  if (layer.kind == LayerKind::dropout) entry.at("rate").get_to(layer.rate);
+  if (layer.kind == LayerKind::layer_norm) entry.at("epsilon").get_to(layer.epsilon);
+  return layer;
+}
+
+Archive archive_of(const Network& network, const std::filesystem::path& path) {
+  const FlatNetwork& flat = network.flat();
+  if (!std::ranges::all_of(flat.weights, [](double weight) { return std::isfinite(weight); })) {
+    fail("cannot write {}: a weight is NaN or infinite", printable(path.string()));
+  }
+  const Labels& labels = network.labels();
+  for (const auto* list : {&labels.inputs, &labels.targets, &labels.classes}) {
+    if (!std::ranges::all_of(*list, is_utf8))
+      fail("cannot write {}: a label is not UTF-8 text", printable(path.string()));
+  }
+  json layers = json::array();
+  for (const Layer& layer : flat.layers) layers.push_back(describe_layer(layer));
+  const Shape input = flat.layer_shapes[0];
+  return {
+      {{"format", "flatnet"},
+       {"version", std::string(format_version)},
+       {"input", json{input.channels, input.height, input.width}.dump()},
+       {"layers", layers.dump()},
+       {"labels",
+        json{{"inputs", labels.inputs}, {"targets", labels.targets}, {"classes", labels.classes}}.dump()}},
+      {{"weights", flat.weights}},
+      flat.precision};
+}
+
+Network network_of(Archive& archive) {
+  if (archive.metadata["format"] != "flatnet") fail("it is a safetensors file, but not a flatnet model");
+  if (archive.metadata["version"] != format_version) {
+    fail("its format version is {}, and this flatnet reads version {}", quote(archive.metadata["version"]),
+         format_version);
+  }
+  const json input = parse_json(archive.metadata["input"]);
+  std::vector<Layer> layers;
+  for (const json& entry : parse_json(archive.metadata["layers"])) layers.push_back(read_layer(entry));
+  Network network({count(input.at(0)), count(input.at(1)), count(input.at(2))}, std::move(layers),
+                  std::move(archive.arrays["weights"]), archive.type);
+  const json labels = parse_json(archive.metadata["labels"]);
+  const auto list = [&](const char* key) { return labels.at(key).get<std::vector<std::string>>(); };
+  network.set_labels({list("inputs"), list("targets"), list("classes")});
+  return network;
+}
+
+/// Runs `read` on the file's archive, and puts the file's name in any error.
+template <class Read>
+auto reading(const std::filesystem::path& path, const Read& read) {
+  const std::string bytes = read_file(path);
+  try {
+    Archive archive = parse_archive(bytes);
+    return read(archive);
+  } catch (const Error& error) {
+    fail("cannot load {}: {}", printable(path.string()), error.what());
+  } catch (const json::exception& error) {
+    fail("cannot load {}: its description is damaged: {}", printable(path.string()), quote(error.what()));
+  }
+}
+
+}  // namespace
+
+void save(const Network& network, const std::filesystem::path& path) {
+  write_archive(archive_of(network, path), path);
+}
+
+Network load(const std::filesystem::path& path) { return reading(path, network_of); }
+
+void save_checkpoint(const Trainer& trainer, const std::filesystem::path& path) {
+  Archive archive = archive_of(trainer.network(), path);
+  TrainOptions options = trainer.options();
+  TrainerState state = trainer.state();
+  json training{{"optimizer", names::of(names::optimizers, options.optimizer.index())},
+                {"batch", options.batch},
+                {"loss", names::of(names::losses, options.loss)},
+                {"huber_delta", options.huber_delta},
+                {"rate_decay", names::of(names::rate_decays, options.rate_decay)},
+                {"shuffle", options.shuffle},
+                {"seed", options.seed},
+                {"steps", state.steps},
+                {"epochs", state.epochs},
+                {"planned_epochs", state.planned_epochs},
+                {"last_loss", state.last_loss}};
+  names::for_each_setting(options.optimizer, [&](const char* name, double value) { training[name] = value; });
+  archive.metadata["training"] = training.dump();
+  archive.arrays["moments"] = std::move(state.moments);
+  write_archive(archive, path);
+}
+
+Checkpoint load_checkpoint(const std::filesystem::path& path) {
+  return reading(path, [](Archive& archive) {
+    Network network = network_of(archive);
+    if (!archive.metadata.contains("training"))
+      fail("it is a model, not a checkpoint: it holds no training state");
+    const json training = parse_json(archive.metadata["training"]);
+    TrainOptions options{names::optimizer(training.at("optimizer").get<std::string>()),
+                         count(training.at("batch")),
+                         choice<Loss>(names::losses, training, "loss"),
+                         training.at("huber_delta").get<double>(),
+                         choice<RateDecay>(names::rate_decays, training, "rate_decay"),
+                         training.at("shuffle").get<bool>(),
+                         count(training.at("seed"))};
+    names::for_each_setting(options.optimizer,
+                            [&](const char* name, double& value) { training.at(name).get_to(value); });
+    return Checkpoint{
+        std::move(network),
+        options,
+        {count(training.at("steps")), count(training.at("epochs")), count(training.at("planned_epochs")),
+         training.at("last_loss").get<double>(), std::move(archive.arrays["moments"])}};
+  });
+}
+
+}  // namespace flatnet

@@ -1,0 +1,76 @@
+#include "formats/numbers.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <string>
+
+namespace flatnet {
+namespace {
+
+constexpr std::string_view no_break_space = "\u00a0";
+constexpr std::string_view narrow_space = "\u202f";
+constexpr std::string_view minus_sign = "\u2212";
+constexpr std::string_view digits = "0123456789";
+
+std::optional<double> plain_number(std::string_view text) {
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return value;
+}
+
+bool consume(std::string_view& text, std::string_view prefix) {
+  if (!text.starts_with(prefix)) return false;
+  text.remove_prefix(prefix.size());
+  return true;
+}
+
+std::string_view take_digits(std::string_view& text) {
+  const std::string_view run = text.substr(0, text.find_first_not_of(digits));
+  text.remove_prefix(run.size());
+  return run;
+}
+
+}  // namespace
+
+std::optional<double> parse_number(std::string_view text, char decimal) {
+  if (decimal == '.') {
+    if (const auto value = plain_number(text)) return value;
+  }
+  if (equal_ignoring_case(text, "true")) return 1;
+  if (equal_ignoring_case(text, "false")) return 0;
+
+  std::string plain = consume(text, "-") || consume(text, minus_sign) ? "-" : "";
+  if (plain.empty()) consume(text, "+");
+  const std::string_view lead = take_digits(text);
+  plain += lead;
+  const std::array<std::string_view, 5> groupers{decimal == '.' ? "," : ".", " ", "'", no_break_space,
+                                                 narrow_space};
+  while (std::ranges::any_of(groupers, [&](std::string_view grouper) { return consume(text, grouper); })) {
+    const std::string_view group = take_digits(text);
+    if (lead.empty() || lead.size() > 3 || lead[0] == '0' || group.size() != 3) return std::nullopt;
+    plain += group;
+  }
+  if (consume(text, {&decimal, 1})) plain += '.';
+  if (text.starts_with('-') || text.find('.') != std::string_view::npos) return std::nullopt;
+  return plain_number(plain.append(text));
+}
+
+std::string_view trimmed(std::string_view text) {
+  for (std::size_t before = std::string_view::npos; before != text.size();) {
+    before = text.size();
+    for (const std::string_view space : {std::string_view(" "), std::string_view("\t"), no_break_space}) {
+      consume(text, space);
+      if (text.ends_with(space)) text.remove_suffix(space.size());
+    }
+  }
+  return text;
+}
+
+bool equal_ignoring_case(std::string_view a, std::string_view b) {
+  const auto lower = [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; };
+  return std::ranges::equal(a, b, {}, lower, lower);
+}
+
+}  // namespace flatnet

@@ -1,0 +1,117 @@
+#include "formats/safetensors.hpp"
+
+#include <zlib.h>
+
+#include <bit>
+#include <cstring>
+
+#include "core/basics.hpp"
+#include "core/fail.hpp"
+#include "formats/file.hpp"
+#include "formats/json.hpp"
+
+namespace flatnet {
+namespace {
+
+using nlohmann::json;
+
+static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
+
+constexpr std::size_t length_bytes = 8;
+/// The format's own limit.
+constexpr std::size_t largest_header = 100'000'000;
+
+/// CRC-32 of each metadata key and value, in order and each followed by a zero byte, and then of the data.
+std::string checksum(const std::map<std::string, std::string>& metadata, std::string_view data) {
+  uLong crc = 0;
+  const auto take = [&](const char* bytes, std::size_t count) {
+    crc = crc32_z(crc, reinterpret_cast<const Bytef*>(bytes), count);
+  };
+  for (const auto& [key, value] : metadata) {
+    take(key.c_str(), key.size() + 1);
+    take(value.c_str(), value.size() + 1);
+  }
+  take(data.data(), data.size());
+  return fmt::format("crc32:{:08x}", crc);
+}
+
+std::vector<double> read_array(const json& entry, std::string_view data, DType type) {
+  const auto start = entry.at("data_offsets").at(0).get<std::size_t>();
+  const auto end = entry.at("data_offsets").at(1).get<std::size_t>();
+  const auto count = entry.at("shape").at(0).get<std::size_t>();
+  if (start > end || end > data.size() || saturating_product({count, size_of(type)}) != end - start) {
+    fail("an array's size does not match its place in the file");
+  }
+  return with_real(type, [&]<class T>(T) {
+    std::vector<T> values(count);
+    if (count > 0) std::memcpy(values.data(), data.data() + start, end - start);
+    return std::vector<double>(values.begin(), values.end());
+  });
+}
+
+}  // namespace
+
+void write_archive(const Archive& archive, const std::filesystem::path& path) {
+  json header;
+  std::string data;
+  for (const auto& [name, array] : archive.arrays) {
+    const std::size_t start = data.size();
+    with_real(archive.type, [&, &source = array]<class T>(T) {
+      const std::vector<T> values(source.begin(), source.end());
+      data.append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T));
+    });
+    header[name] = {{"dtype", archive.type == DType::f32 ? "F32" : "F64"},
+                    {"shape", {array.size()}},
+                    {"data_offsets", {start, data.size()}}};
+  }
+  header["__metadata__"] = archive.metadata;
+  header["__metadata__"]["checksum"] = checksum(archive.metadata, data);
+  std::string text = header.dump();
+  text.resize(round_up(text.size(), length_bytes), ' ');
+  if (text.size() > largest_header || length_bytes + text.size() + data.size() > largest_file) {
+    fail("cannot write {}: it would be too large to read back", printable(path.string()));
+  }
+  const auto length = std::bit_cast<std::array<char, length_bytes>>(std::uint64_t{text.size()});
+  FileWriter file(path);
+  for (const std::string_view part :
+       {std::string_view(length.data(), length.size()), std::string_view(text), std::string_view(data)}) {
+    file.write(part);
+  }
+  file.commit();
+}
+
+Archive parse_archive(std::string_view bytes) {
+  if (bytes.size() <= length_bytes || bytes[length_bytes] != '{') fail("it is not a flatnet model file");
+  std::uint64_t length = 0;
+  std::memcpy(&length, bytes.data(), length_bytes);
+  if (length > largest_header) fail("it is not a flatnet model file");
+  if (length > bytes.size() - length_bytes) fail("it is cut short");
+  json header = parse_json(bytes.substr(length_bytes, length));
+  const std::string_view data = bytes.substr(length_bytes + length);
+
+  Archive archive;
+  archive.metadata = header.value("__metadata__", archive.metadata);
+  header.erase("__metadata__");
+  const auto stored = archive.metadata.extract("checksum");
+  if (stored.empty()) fail("it is a safetensors file, but not a flatnet model");
+  if (stored.mapped() != checksum(archive.metadata, data))
+    fail("it is damaged or cut short: the checksum does not match");
+  std::size_t used = 0;
+  for (const auto& [name, entry] : header.items()) {
+    const auto type = entry.at("dtype").get<std::string>();
+    if (type != "F32" && type != "F64") fail("an array has the type {}, not F32 or F64", quote(type));
+    archive.type = type == "F32" ? DType::f32 : DType::f64;
+    archive.arrays[name] = read_array(entry, data, archive.type);
+    used += archive.arrays[name].size() * size_of(archive.type);
+    if (used > data.size()) fail("its arrays overlap");
+  }
+  return archive;
+}
+
+bool is_utf8(const std::string& text) {
+  const json value = text;
+  return value.dump(-1, ' ', false, json::error_handler_t::ignore) ==
+         value.dump(-1, ' ', false, json::error_handler_t::replace);
+}
+
+}  // namespace flatnet

@@ -1,0 +1,129 @@
+#include "run/learner.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "core/basics.hpp"
+#include "network/layers.hpp"
+
+namespace flatnet {
+
+Learner::Learner(const FlatNetwork& network, const TrainOptions& options, const Device& device,
+                 std::span<const double> moments)
+    : compiled_(network, {Purpose::training, options.loss, options.huber_delta}, device, options.schedule),
+      trainable_(trainable_weights(network)) {
+  const Plan& plan = compiled_.plan();
+  const auto state_like = [&] { return allocate(3, plan.gradient_stride()); };
+  state_ = state_like().column_range(0, plan.weight_count());
+  pending_ = state_like();
+  kept_ = state_like();
+  gradients_ = allocate(plan.gradient_copies, plan.gradient_stride());
+  losses_ = allocate(2, std::min<std::size_t>(65536, plan.device.buffer_bytes / size_of(plan.type()) / 2));
+  sums_ = allocate(1, 2);
+  upload(network.weights, state_.row_range(0, 1));
+  if (!moments.empty()) upload(moments, state_.row_range(1, 2));
+  compiled_.load_weights(state_.row_range(0, 1));
+}
+
+Matrix Learner::allocate(std::size_t rows, std::size_t columns) {
+  const Matrix matrix =
+      memory_.emplace_back().matrix(compiled_.backend(), compiled_.plan().type(), rows, columns);
+  compiled_.backend().zero(matrix);
+  return matrix;
+}
+
+double Learner::loss_terms(std::size_t rows) const {
+  const Plan& plan = compiled_.plan();
+  return static_cast<double>(rows) *
+         (plan.goal.loss == Loss::cross_entropy ? 1 : plan.network.layer_counts.back());
+}
+
+void Learner::accumulate(Batches& batches, Range rows, std::uint32_t dropout_key) {
+  const Plan& plan = compiled_.plan();
+  const std::size_t most = std::min(plan.launch_rows, losses_.columns);
+  for (std::size_t done = 0; done < rows.count; done += most) {
+    Job job = batches.job({rows.start + done, std::min(most, rows.count - done)});
+    if (losses_held_ + job.rows > losses_.columns) drain_losses();
+    job.gradient = gradients_;
+    job.losses = losses_.column_range(losses_held_, job.rows);
+    job.loss_scale = 1 / loss_terms(rows.count);
+    job.dropout_key = dropout_key;
+    job.position = done;
+    copies_used_ = std::max(copies_used_, plan.copies_for(job.rows));
+    compiled_.run(job, workspace_);
+    losses_held_ += job.rows;
+  }
+  rows_since_taken_ += rows.count;
+}
+
+void Learner::update(const expr::Program& rule, std::span<const double> scalars) {
+  const auto trainable = [&](const Matrix& all) {
+    return all.column_range(trainable_.start, trainable_.count);
+  };
+  compiled_.backend().update(
+      {&rule, scalars, trainable(state_), trainable(gradients_.row_range(0, copies_used_))});
+  copies_used_ = 0;
+  compiled_.load_weights(state_.row_range(0, 1));
+}
+
+std::vector<double> Learner::take_gradient() {
+  const std::vector<double> copies = download(gradients_.row_range(0, copies_used_));
+  std::vector<double> sum(state_.columns);
+  for (std::size_t start = 0; start < copies.size(); start += gradients_.columns) {
+    for (std::size_t i = 0; i < sum.size(); ++i) sum[i] += copies[start + i];
+  }
+  compiled_.backend().zero(gradients_);
+  copies_used_ = 0;
+  return sum;
+}
+
+std::vector<double> Learner::row_sums(const Matrix& values) {
+  const Matrix sums = sums_.column_range(0, values.rows);
+  compiled_.backend().reduce({.per = Per::row}, values, sums);
+  return download(sums);
+}
+
+void Learner::drain_losses() {
+  if (losses_held_ == 0) return;
+  const std::vector<double> sums = row_sums(losses_.column_range(0, std::exchange(losses_held_, 0)));
+  drained_.trained += sums[0];
+  drained_.reported += sums[1];
+}
+
+LossSums Learner::take_losses() {
+  drain_losses();
+  rows_since_taken_ = 0;
+  return std::exchange(drained_, {});
+}
+
+// By work, not by a clock, so that the sums' rounding is the same in every run.
+bool Learner::losses_are_due() const {
+  constexpr double flops_between_checks = 4e10;
+  return rows_since_taken_ >= 4 * losses_.columns ||
+         static_cast<double>(rows_since_taken_) * compiled_.plan().flops_per_row >= flops_between_checks;
+}
+
+bool Learner::weights_are_finite() { return std::isfinite(row_sums(state_.row_range(0, 1))[0]); }
+
+void Learner::snapshot() { copy(state_.reshaped(pending_.rows, pending_.columns), pending_); }
+
+void Learner::keep() {
+  std::swap(pending_, kept_);
+  has_kept_ = true;
+}
+
+void Learner::roll_back() {
+  copy(has_kept_ ? kept_ : pending_, state_.reshaped(pending_.rows, pending_.columns));
+  compiled_.load_weights(state_.row_range(0, 1));
+  discard_step();
+}
+
+void Learner::discard_step() {
+  if (std::exchange(copies_used_, 0) != 0) compiled_.backend().zero(gradients_);
+  losses_held_ = 0;
+  rows_since_taken_ = 0;
+  drained_ = {};
+}
+
+}  // namespace flatnet

@@ -1,0 +1,112 @@
+#include "run/update_rule.hpp"
+
+#include <cmath>
+
+#include "core/fail.hpp"
+#include "device/backend.hpp"
+#include "expr/parse.hpp"
+
+namespace flatnet {
+namespace {
+
+struct Assignment {
+  const char* name;
+  const char* formula;
+};
+
+/// Assignments to the weight w and its moments m and v, given the gradient g and the scalars.
+struct Recipe {
+  std::vector<const char*> scalars;
+  std::vector<Assignment> assignments;
+};
+
+// A dead unit's moment decays into the subnormal numbers, which many processors handle very slowly.
+constexpr Assignment flush_m{"m", "abs(m) < 1e-30 ? 0 : m"};
+
+Recipe recipe_for(const Optimizer& optimizer) {
+  if (std::holds_alternative<Sgd>(optimizer)) {
+    return {{"rate", "momentum"}, {{"m", "momentum * m + g"}, flush_m, {"w", "w - rate * m"}}};
+  }
+  if (std::holds_alternative<Manhattan>(optimizer)) return {{"rate"}, {{"w", "w - rate * sign(g)"}}};
+  if (std::holds_alternative<Adam>(optimizer) || std::holds_alternative<AdamW>(optimizer)) {
+    return {{"step", "epsilon", "keep", "fresh1", "fresh2"},
+            {{"m", "m + fresh1 * (g - m)"},
+             flush_m,
+             {"v", "v + fresh2 * (g * g - v)"},
+             {"w", "keep * w - step * m / (sqrt(v) + epsilon)"}}};
+  }
+  // m is the step and v the previous gradient, so the previous move was -sign(v) * m.
+  return {{"first_step", "min_step", "max_step", "undo"},
+          {{"last", "m == 0 ? first_step : m"},
+           {"trend", "sign(g) * sign(v)"},
+           {"m", "trend > 0 ? min(1.2 * last, max_step) : trend < 0 ? max(0.5 * last, min_step) : last"},
+           {"w", "trend < 0 ? w + undo * sign(v) * last : w - sign(g) * m"},
+           {"v", "trend < 0 ? 0 : g"}}};
+}
+
+void require(bool holds, const char* setting, double value, const char* range) {
+  if (!holds || !std::isfinite(value)) fail("the optimiser's {} is {}; it must be {}", setting, value, range);
+}
+
+void require_fraction(const char* setting, double value) {
+  require(value >= 0 && value < 1, setting, value, "at least 0 and below 1");
+}
+
+template <class Settings>
+void check(const Settings& settings) {
+  require(settings.rate > 0, "rate", settings.rate, "above 0");
+  if constexpr (requires { settings.momentum; }) require_fraction("momentum", settings.momentum);
+  if constexpr (requires { settings.decay; })
+    require(settings.decay >= 0, "decay", settings.decay, "at least 0");
+  if constexpr (requires { settings.beta1; }) {
+    require_fraction("beta1", settings.beta1);
+    require_fraction("beta2", settings.beta2);
+    require(settings.epsilon > 0, "epsilon", settings.epsilon, "above 0");
+  }
+  if constexpr (requires { settings.min_step; }) {
+    require(settings.min_step > 0, "min_step", settings.min_step, "above 0");
+    require(settings.max_step >= settings.min_step, "max_step", settings.max_step, "at least min_step");
+  }
+}
+
+}  // namespace
+
+UpdateRule::UpdateRule(const Optimizer& optimizer) : optimizer_(optimizer) {
+  std::visit([](const auto& settings) { check(settings); }, optimizer);
+  const Recipe recipe = recipe_for(optimizer);
+  expr::Graph graph;
+  expr::Names names{{"w", graph.input(Update::weight)},
+                    {"m", graph.input(Update::first_moment)},
+                    {"v", graph.input(Update::second_moment)},
+                    {"g", graph.input(Update::gradient)}};
+  for (std::size_t i = 0; i < recipe.scalars.size(); ++i) names[recipe.scalars[i]] = graph.scalar(i);
+  for (const auto& [name, formula] : recipe.assignments)
+    names.insert_or_assign(name, expr::parse(graph, formula, names));
+  program_ = graph.program({names["w"], names["m"], names["v"]});
+}
+
+std::vector<double> UpdateRule::scalars(std::uint64_t step, double rate_share, bool loss_rose) const {
+  return std::visit(
+      [&](const auto& settings) -> std::vector<double> {
+        [[maybe_unused]] const double rate = settings.rate * rate_share;
+        if constexpr (requires { settings.momentum; }) {
+          return {rate, settings.momentum};
+        } else if constexpr (requires { settings.min_step; }) {
+          return {settings.rate, settings.min_step, settings.max_step,
+                  loss_rose || !needs_loss() ? 1.0 : 0.0};
+        } else if constexpr (requires { settings.beta1; }) {
+          // Both bias corrections fold into the step and epsilon.
+          const double first = 1 - std::pow(settings.beta1, static_cast<double>(step));
+          const double second = std::sqrt(1 - std::pow(settings.beta2, static_cast<double>(step)));
+          double keep = 1;
+          if constexpr (requires { settings.decay; }) keep -= rate * settings.decay;
+          return {rate * second / first, settings.epsilon * second, keep, 1 - settings.beta1,
+                  1 - settings.beta2};
+        } else {
+          return {rate};
+        }
+      },
+      optimizer_);
+}
+
+}  // namespace flatnet

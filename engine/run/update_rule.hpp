@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "expr/graph.hpp"
+#include "flatnet/optimizer.hpp"
+
+namespace flatnet {
+
+/// An optimiser as one formula for all devices, over the inputs of `Update`.
+class UpdateRule {
+ public:
+  /// Throws if a setting is out of range.
+  explicit UpdateRule(const Optimizer& optimizer);
+
+  [[nodiscard]] const expr::Program& program() const { return program_; }
+  /// The formula's scalars for a step, counted from 1, at this share of the full rate.
+  [[nodiscard]] std::vector<double> scalars(std::uint64_t step, double rate_share, bool loss_rose) const;
+  [[nodiscard]] bool needs_loss() const { return std::holds_alternative<IRprop>(optimizer_); }
+
+ private:
+  Optimizer optimizer_;
+  expr::Program program_;
+};
+
+}  // namespace flatnet

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "flatnet/flatnet.hpp"
+#include "formats/table.hpp"
+
+namespace flatnet::cli {
+
+/// The command line itself is wrong: exit status 2.
+class UsageError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// What the command line said. A command reads the fields that it offers.
+struct Options {
+  std::string device = "auto";
+  std::optional<DType> precision;
+  Schedule schedule;
+  bool json = false;
+
+  std::string model;
+  std::string data;
+  std::string labels;
+  std::string target;
+  std::string ignore;
+  std::string output;
+  TableOptions table;
+
+  std::string layers;
+  std::string input_shape;
+  std::string from;
+  std::string resume;
+  std::string checkpoint;
+  std::string task;
+  bool no_scaling = false;
+  bool quiet = false;
+  std::optional<std::size_t> epochs;
+  std::optional<std::size_t> batch;
+  std::string optimizer = "adam";
+  std::map<std::string, double> optimizer_settings;
+  std::string loss = "auto";
+  double huber_delta = 1;
+  std::string rate_decay = "cosine";
+  std::uint64_t seed = 1;
+
+  bool raw = false;
+  bool jacobian = false;
+  bool plan = false;
+  bool source = false;
+  bool train = false;
+  std::size_t rows = 4096;
+};
+
+void devices(const Options& options);
+void train(const Options& options);
+void predict(const Options& options);
+void score(const Options& options);
+void inspect(const Options& options);
+void bench(const Options& options);
+
+/// The model at `path`, in the precision asked for.
+Network load_model(const std::string& path, const Options& options);
+
+/// Throws if writing `output` would replace one of the files being read, or cannot be done.
+void check_output(const std::string& output, const std::vector<std::string>& inputs);
+
+}  // namespace flatnet::cli

@@ -1,0 +1,214 @@
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <cstdio>
+
+#include "commands.hpp"
+#include "formats/names.hpp"
+
+namespace flatnet::cli {
+namespace {
+
+CLI::IsMember one_of(std::span<const std::string_view> names) {
+  return CLI::IsMember(std::vector<std::string>(names.begin(), names.end()), CLI::ignore_case);
+}
+
+/// The library's own conversion would wrap -1 around, and read 010 as octal.
+std::size_t whole_number(const std::string& option, const std::string& text, std::size_t least) {
+  std::size_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || value < least) {
+    throw CLI::ValidationError(option,
+                               fmt::format("{} is not a whole number from {} up", quote(text), least));
+  }
+  return value;
+}
+
+template <class Target>
+CLI::Option* add_count(CLI::App& app, const std::string& name, Target& target, std::size_t least,
+                       const std::string& help) {
+  const auto store = [&target, name, least](const std::string& text) {
+    target = whole_number(name, text, least);
+  };
+  return app.add_option_function<std::string>(name, store, help)->type_name("N");
+}
+
+template <class Target, class Value>
+CLI::Option* add_choice(CLI::App& app, const std::string& name, Target& target,
+                        const std::vector<std::pair<std::string, Value>>& choices, const std::string& help) {
+  std::vector<std::string_view> known;
+  known.reserve(choices.size());
+  for (const auto& choice : choices) known.emplace_back(choice.first);
+  const auto store = [&target, choices](const std::string& text) {
+    target = std::ranges::find(choices, text, &std::pair<std::string, Value>::first)->second;
+  };
+  return app.add_option_function<std::string>(name, store, help)->transform(one_of(known));
+}
+
+void add_batch(CLI::App& app, Options& options) {
+  const auto store = [&](const std::string& text) {
+    options.batch = text == "full" ? full_batch : whole_number("--batch", text, 1);
+  };
+  app.add_option_function<std::string>("--batch", store, "Rows in a training step")->type_name("N|full");
+}
+
+void add_device_options(CLI::App& app, Options& options) {
+  app.add_option("--device", options.device, "auto, host, gpu, opencl, or an id from 'flatnet devices'")
+      ->envname("FLATNET_DEVICE");
+  add_choice<std::optional<DType>, DType>(app, "--precision", options.precision,
+                                          {{"f32", DType::f32}, {"f64", DType::f64}},
+                                          "The element type; by default a model's own, or f32");
+  add_choice<Path, Path>(
+      app, "--path", options.schedule.path,
+      {{"auto", Path::automatic}, {"fused", Path::fused}, {"layered", Path::layered}, {"table", Path::table}},
+      "How the layers are run");
+  add_choice<Style, Style>(app, "--style", options.schedule.style,
+                           {{"auto", Style::automatic}, {"cpu", Style::cpu}, {"gpu", Style::gpu}},
+                           "Which schedule OpenCL kernels use");
+  add_choice<Products, Products>(
+      app, "--products", options.schedule.products,
+      {{"auto", Products::automatic}, {"generated", Products::generated}, {"clblast", Products::clblast}},
+      "What multiplies matrices on OpenCL's layered path");
+}
+
+void add_data_options(CLI::App& app, Options& options, bool with_targets) {
+  app.add_option("DATA", options.data, "A CSV or IDX file, gzipped or not")->required();
+  if (with_targets) {
+    auto* labels = app.add_option("--labels", options.labels, "A file with the targets of each row");
+    app.add_option("--target", options.target, "Target columns: names, numbers from 1, or ranges such as 5-7")
+        ->excludes(labels);
+  }
+  app.add_option("--ignore", options.ignore, "Columns to leave out, listed like --target");
+  app.add_flag_function(
+      "--header,!--no-header", [&](std::int64_t count) { options.table.header = count > 0; },
+      "Whether the table starts with column names");
+  add_choice<std::optional<char>, char>(app, "--delimiter", options.table.delimiter,
+                                        {{",", ','}, {";", ';'}, {"|", '|'}, {"tab", '\t'}, {"space", ' '}},
+                                        "The table's delimiter");
+  add_choice<std::optional<char>, char>(app, "--decimal", options.table.decimal, {{".", '.'}, {",", ','}},
+                                        "The table's decimal mark");
+}
+
+void add_train_options(CLI::App& app, Options& options) {
+  app.add_option("-o,--output", options.output, "The model file to write")->required();
+  auto* from = app.add_option("--from", options.from, "Start from this model's weights");
+  auto* resume = app.add_option("--resume", options.resume, "Continue from a checkpoint, with its settings")
+                     ->excludes(from);
+  app.add_option("--checkpoint", options.checkpoint, "Write a checkpoint here as epochs end");
+  add_count(app, "--epochs", options.epochs, 0, "Passes over the data; with --resume, in all");
+  app.add_flag("-q,--quiet", options.quiet, "Print no progress");
+  for (CLI::Option* option :
+       {app.add_option("--layers", options.layers, "The layers after the input, such as 256:relu,10:softmax"),
+        app.add_option("--input-shape", options.input_shape, "For images stored as rows: HxW or CxHxW"),
+        app.add_option("--task", options.task, "What the targets are")
+            ->check(CLI::IsMember({"classify", "regress"})),
+        app.add_flag("--no-scaling", options.no_scaling, "Use the inputs and targets as they are")}) {
+    option->excludes(from)->excludes(resume);
+  }
+  add_batch(app, options);
+  app.add_option("--optimizer", options.optimizer, "The update rule")->transform(one_of(names::optimizers));
+  const auto setting = [&](const std::string& name, const std::string& key, const std::string& help) {
+    app.add_option_function<double>(
+        name, [&options, key](double value) { options.optimizer_settings[key] = value; }, help);
+  };
+  setting("--rate", "rate", "The learning rate, or RPROP's first step");
+  setting("--momentum", "momentum", "SGD's momentum");
+  setting("--weight-decay", "decay", "AdamW's weight decay");
+  app.add_option("--rate-decay", options.rate_decay, "How the rate changes")
+      ->transform(one_of(names::rate_decays));
+  app.add_option("--loss", options.loss, "What training minimises")->transform(one_of(names::losses));
+  app.add_option("--huber-delta", options.huber_delta, "Where the Huber loss turns linear");
+  add_count(app, "--seed", options.seed, 0, "Seeds the weights, the shuffling and dropout");
+  for (const char* name : {"--batch", "--optimizer", "--rate", "--momentum", "--weight-decay", "--rate-decay",
+                           "--loss", "--huber-delta", "--seed"}) {
+    app.get_option(name)->excludes(resume);
+  }
+}
+
+void add_commands(CLI::App& app, Options& options) {
+  const auto command = [&](const std::string& name, const std::string& help,
+                           void (*run)(const Options&)) -> CLI::App& {
+    return *app.add_subcommand(name, help)->callback([&options, run] { run(options); });
+  };
+  const auto add_model = [&](CLI::App& each) {
+    return each.add_option("MODEL", options.model, "A .flatnet file");
+  };
+
+  CLI::App& listing = command("devices", "List the host and the OpenCL devices", devices);
+
+  CLI::App& training = command("train", "Train a network and save it", train);
+  add_data_options(training, options, true);
+  add_train_options(training, options);
+
+  CLI::App& predicting = command("predict", "Write a model's outputs as CSV", predict);
+  add_model(predicting)->required();
+  add_data_options(predicting, options, false);
+  predicting.add_option("-o,--output", options.output, "The file to write, in place of standard output");
+  predicting.add_flag("--raw", options.raw, "Only the output numbers");
+  predicting.add_flag("--jacobian", options.jacobian, "Each output's derivative by each input");
+
+  CLI::App& scoring = command("score", "Measure a model's error and accuracy", score);
+  add_model(scoring)->required();
+  add_data_options(scoring, options, true);
+
+  CLI::App& inspecting = command("inspect", "Show a model's layers, plan or OpenCL source", inspect);
+  add_model(inspecting)->required();
+  inspecting.add_flag("--plan", options.plan, "Show the stages, fusions, placement and memory");
+  inspecting.add_flag("--source", options.source, "Show the generated OpenCL C");
+  inspecting.add_flag("--train", options.train, "With --plan: the plan for training")->needs("--plan");
+
+  CLI::App& timing = command("bench", "Time a network on random rows", bench);
+  auto* model = add_model(timing);
+  auto* shape =
+      timing.add_option("--input-shape", options.input_shape, "The input of --layers: N, HxW or CxHxW")
+          ->excludes(model);
+  timing.add_option("--layers", options.layers, "Time these layers in place of a model")->needs(shape);
+  add_count(timing, "--rows", options.rows, 1, "Rows in a run");
+  timing.add_flag("--train", options.train, "Time training: Adam on mean squared error");
+  add_batch(timing, options);
+  timing.get_option("--batch")->needs("--train");
+
+  for (CLI::App* each : {&training, &predicting, &scoring, &inspecting, &timing})
+    add_device_options(*each, options);
+  for (CLI::App* each : {&listing, &training, &scoring, &inspecting, &timing})
+    each->add_flag("--json", options.json, "Report as JSON");
+}
+
+int run(int argc, char** argv) {
+  Options options;
+  CLI::App app("Trains and evaluates small neural networks on OpenCL devices and the host.", "flatnet");
+  app.set_version_flag("--version", "flatnet " FLATNET_VERSION);
+  app.require_subcommand(0, 1);
+  add_commands(app, options);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  if (app.get_subcommands().empty()) {
+    std::fputs(app.help().c_str(), stderr);
+    return 2;
+  }
+  if (std::fflush(stdout) != 0) fail("cannot write to standard output");
+  return 0;
+}
+
+int report(const char* message, int status) {
+  std::fprintf(stderr, "flatnet: %s\n", message);
+  return status;
+}
+
+}  // namespace
+}  // namespace flatnet::cli
+
+int main(int argc, char** argv) {
+  using flatnet::cli::report;
+  try {
+    return flatnet::cli::run(argc, argv);
+  } catch (const flatnet::cli::UsageError& error) {
+    return report(error.what(), 2);
+  } catch (const std::bad_alloc&) {
+    return report("out of memory", 1);
+  } catch (const std::exception& error) {
+    return report(error.what(), 1);
+  }
+}

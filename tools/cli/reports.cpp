@@ -1,0 +1,116 @@
+// The commands that describe: devices and inspect.
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "commands.hpp"
+#include "core/basics.hpp"
+#include "core/fail.hpp"
+#include "network/layers.hpp"
+#include "report.hpp"
+
+namespace flatnet::cli {
+namespace {
+
+using nlohmann::ordered_json;
+
+void print_names(const char* title, const std::vector<std::string>& names) {
+  constexpr std::size_t most = 12;
+  if (names.empty()) return;
+  const auto shown = std::span(names).first(std::min(most, names.size()));
+  fmt::print("{}: {}{}\n", title, printable(fmt::format("{}", fmt::join(shown, ", "))),
+             names.size() > most ? fmt::format(" and {} more", names.size() - most) : "");
+}
+
+ordered_json describe_model(const Network& network) {
+  const FlatNetwork& flat = network.flat();
+  ordered_json kinds;
+  for (const Layer& layer : flat.layers) kinds.push_back(to_string(layer.kind));
+  return {{"precision", to_string(flat.precision)},
+          {"inputs", network.inputs()},
+          {"outputs", network.outputs()},
+          {"weights", flat.weights.size()},
+          {"layer_kinds", kinds},
+          {"layer_counts", flat.layer_counts},
+          {"layer_feed_counts", flat.layer_feed_counts},
+          {"layer_index", flat.layer_index},
+          {"weight_index", flat.weight_index},
+          {"input_names", network.labels().inputs},
+          {"target_names", network.labels().targets},
+          {"classes", network.labels().classes}};
+}
+
+}  // namespace
+
+void print_report(const ordered_json& report, bool as_json) {
+  if (as_json) {
+    fmt::print("{}\n", report.dump(2, ' ', false, ordered_json::error_handler_t::replace));
+    return;
+  }
+  std::size_t width = 0;
+  for (const auto& field : report.items()) width = std::max(width, field.key().size());
+  for (const auto& [key, value] : report.items()) {
+    std::string text = value.is_string() ? value.get<std::string>() : value.dump();
+    if (value.is_number_float()) text = fmt::format("{:.5g}", value.get<double>());
+    fmt::print("{:<{}}  {}\n", key, width, text);
+  }
+}
+
+void devices(const Options& options) {
+  const std::vector<Device> all = Device::all();
+  const std::string preferred = Device().info().id;
+  ordered_json list;
+  for (const Device& device : all) {
+    const DeviceInfo& info = device.info();
+    list.push_back({{"id", info.id},
+                    {"name", info.name},
+                    {"kind", to_string(info.kind)},
+                    {"driver", info.driver},
+                    {"compute_units", info.compute_units},
+                    {"memory_bytes", info.memory_bytes},
+                    {"float64", info.float64},
+                    {"preferred", info.id == preferred}});
+    if (options.json) continue;
+    fmt::print("{:<9} {}{}\n          {}, {} compute units, {}, {}; driver: {}\n", info.id, info.name,
+               info.id == preferred ? "  (auto prefers this one)" : "", to_string(info.kind),
+               info.compute_units, bytes_text(info.memory_bytes), info.float64 ? "float64" : "no float64",
+               info.driver);
+  }
+  if (options.json) print_report(list, true);
+  if (all.size() == 1) {
+    fmt::print(stderr,
+               "No OpenCL platform offers a device, so everything runs on the host. To get one, install your "
+               "GPU's OpenCL\n"
+               "driver, or PoCL for the CPU (Debian: apt-get install pocl-opencl-icd). PoCL needs a writable "
+               "cache folder.\n");
+  }
+}
+
+void inspect(const Options& options) {
+  const Network network = load_model(options.model, options);
+  Device device = Device::named(options.device);
+  if (options.source && device.is_auto()) device = Device::named("opencl");
+  if (options.source && device.info().kind == DeviceKind::host)
+    fail<UsageError>("--source needs an OpenCL device, not the host");
+  ordered_json report = describe_model(network);
+  std::string plan;
+  if (options.plan) {
+    report["plan"] = plan = options.train ? Trainer(network, {.schedule = options.schedule}, device).plan()
+                                          : Evaluator(network, device, options.schedule).plan();
+  }
+  if (options.source) report["source"] = Evaluator(network, device, options.schedule).source();
+
+  if (options.json) {
+    print_report(report, true);
+  } else if (options.source) {
+    fmt::print("{}{}", plan.empty() ? "" : "/*\n" + plan + "*/\n", report["source"].get<std::string>());
+  } else {
+    fmt::print("{}", network.summary());
+    print_names("inputs", network.labels().inputs);
+    print_names("targets", network.labels().targets);
+    print_names("classes", network.labels().classes);
+    if (options.plan) fmt::print("\n{}", plan);
+  }
+}
+
+}  // namespace flatnet::cli

@@ -1,5 +1,6 @@
 // Vectors, loops and scalar functions for every program. The generator defines before this:
 //   real, vec, idx  the element, a vector of LANES elements, and an index
+//   FLOAT64         1 if `real` is double
 //   CPU_STYLE       1 if a work-item should own consecutive work, 0 if neighbours should interleave
 //   TILE            the address space of the values that pass between steps
 //   TEAM_RANK/SIZE  the work-items that share a step: one alone, a group, or the whole grid
@@ -11,6 +12,22 @@
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
 #define LOAD(address) PASTE(vload, LANES)(0, address)
 #define STORE(value, address) PASTE(vstore, LANES)(value, 0, address)
+
+// PoCL splits a vstore into pieces, where a store through a loosely aligned pointer stays whole.
+#if CPU_STYLE && defined(__clang__)
+typedef vec loose_vec __attribute__((aligned(sizeof(real))));
+#define STORE_TO(space, value, address) (*(space loose_vec*)(address) = (value))
+#else
+#define STORE_TO(space, value, address) STORE(value, address)
+#endif
+
+// PoCL 3.1 compiles `mad` to two instructions, and `fma` is slow where the hardware lacks it.
+#if defined(__FMA__) || defined(__aarch64__)
+#define MULTIPLY_ADD fma
+#else
+#define MULTIPLY_ADD mad
+#endif
+
 #define ZERO ((vec)(0))
 #define ONE ((vec)(1))
 
@@ -30,16 +47,17 @@
   INLINE vec gather_##name(space const real* from, idx step, idx count) {                             \
     if (step == 1 && count >= LANES) return LOAD(from);                                               \
     real lane[LANES];                                                                                 \
-    UNROLL for (int i = 0; i < LANES; ++i) lane[i] = i < count ? from[i * step] : 0;                  \
+    UNROLL                                                                                            \
+    for (int i = 0; i < LANES; ++i) lane[i] = i < count ? from[i * step] : 0;                         \
     return LOAD(lane);                                                                                \
   }                                                                                                   \
   INLINE void scatter_##name(vec values, space real* to, idx step, idx count) {                       \
     if (step == 1 && count >= LANES) {                                                                \
-      STORE(values, to);                                                                              \
+      STORE_TO(space, values, to);                                                                    \
       return;                                                                                         \
     }                                                                                                 \
     real lane[LANES];                                                                                 \
-    STORE(values, lane);                                                                              \
+    STORE_TO(private, values, lane);                                                                  \
     for (int i = 0; i < min(count, (idx)LANES); ++i) to[i * step] = lane[i];                          \
   }                                                                                                   \
   INLINE vec load_##name(space const real* from, idx count) { return gather_##name(from, 1, count); } \
@@ -58,7 +76,8 @@ INLINE idx lanes_at(idx i, idx length) {
 INLINE vec first_lanes(vec values, idx count, vec rest) {
   if (count >= LANES) return values;
   real lane[LANES];
-  UNROLL for (int i = 0; i < LANES; ++i) lane[i] = i;
+  UNROLL
+  for (int i = 0; i < LANES; ++i) lane[i] = i;
   return LOAD(lane) < (vec)(count) ? values : rest;
 }
 
@@ -83,3 +102,16 @@ INLINE vec signum(vec x) { return x > ZERO ? ONE : (x < ZERO ? -ONE : x); }
 INLINE vec relu(vec x) { return x < ZERO ? ZERO : x; }
 INLINE vec sigmoid(vec x) { return ONE / (ONE + exp(-x)); }
 INLINE vec softplus(vec x) { return relu(x) + log1p(exp(-fabs(x))); }
+
+// PoCL's float tanh is slow and stops one step short of 1. This is a minimax fit, within 4 units in the last
+// place.
+INLINE vec saturating_tanh(vec x) {
+#if FLOAT64
+  return tanh(x);
+#else
+  const vec u = x * x;
+  const vec above = (((1.3385429e-8f * u + 2.06366443e-5f) * u + 3.49750761e-3f) * u + 0.133827293f) * u + 1;
+  const vec below = (((7.79071519e-7f * u + 3.28859902e-4f) * u + 2.58845508e-2f) * u + 0.467160505f) * u + 1;
+  return fabs(x) > 9.02f ? signum(x) : larger(smaller(x * above / below, ONE), -ONE);
+#endif
+}

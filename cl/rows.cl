@@ -47,7 +47,8 @@ INLINE real line_peak(TILE const real* x, int length, int step) {
   real lane[LANES];
   STORE(peaks, lane);
   real peak = lane[0];
-  UNROLL for (int i = 1; i < LANES; ++i) peak = lane[i] > peak ? lane[i] : peak;
+  UNROLL
+  for (int i = 1; i < LANES; ++i) peak = lane[i] > peak ? lane[i] : peak;
   return peak;
 }
 

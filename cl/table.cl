@@ -67,7 +67,8 @@ static void forward_layer(const Job* job, const Table* t, int layer, bool traini
       vec sum = kind == KIND_ACTIVATION ? load_global(x + i, count - i) : ZERO;
       if (kind == KIND_DENSE) {
         if (attribute(t, layer, HAS_BIAS)) sum = load_global(column + fed * count, count - i);
-        for (int k = 0; k < fed; ++k) sum = mad((vec)(x[k]), load_global(column + k * count, count - i), sum);
+        for (int k = 0; k < fed; ++k)
+          sum = MULTIPLY_ADD((vec)(x[k]), load_global(column + k * count, count - i), sum);
       }
       if (training) store_global(sum, z + i, count - i);
       store_global(activated ? ACTIVATION(formula, sum) : sum, y + i, count - i);
@@ -209,7 +210,7 @@ kernel void table_gradient(JOB_PARAMETERS, TABLE_PARAMETERS, int last) {
         const int i = (item - k * vectors) * LANES;
         vec sum = ZERO;
         for (int at = 0; at < rows * 4 * total; at += 4 * total) {
-          sum = mad((vec)(k < fed ? x[at + k] : 1), load_global(dy + at + i, count - i), sum);
+          sum = MULTIPLY_ADD((vec)(k < fed ? x[at + k] : 1), load_global(dy + at + i, count - i), sum);
         }
         store_global(load_global(own + k * count + i, count - i) + sum, own + k * count + i, count - i);
       }

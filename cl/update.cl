@@ -12,10 +12,12 @@ kernel void update(global real* state, long state_offset, long state_stride, glo
       store_global(ZERO, part, count);
     }
     vec values[3];
-    UNROLL for (int row = 0; row < 3; ++row) values[row] =
-        load_global(state + state_offset + row * state_stride + i, count);
+    UNROLL
+    for (int row = 0; row < 3; ++row)
+      values[row] = load_global(state + state_offset + row * state_stride + i, count);
     RULE(values, gradient);
-    UNROLL for (int row = 0; row < 3; ++row)
-        store_global(values[row], state + state_offset + row * state_stride + i, count);
+    UNROLL
+    for (int row = 0; row < 3; ++row)
+      store_global(values[row], state + state_offset + row * state_stride + i, count);
   }
 }

@@ -93,7 +93,7 @@ class Generator {
            {"WIDTH", std::to_string(step.lines.size())},
            {"FORMULA", fmt::format("{}({}, {}, {})", formula, operand(0), operand(1), operand(2))}});
     } else if (step.is_product()) {
-      const ProductForm form(step, plan_.tuning);
+      const ProductForm form(step, plan_);
       if (step.kind == StepKind::product) source_.function(formula, step.program, 1);
       source_.instantiate("product.cl", form.macros(name, formula, packed_vectors_));
       if (form.packed_vectors() > 0) pack_calls_ += fmt::format("  {}\n", form.pack_call(packed_vectors_));
@@ -212,7 +212,7 @@ NetworkSource generate(const Plan& plan) { return Generator(plan).run(); }
 std::string step_kernel(std::size_t step) { return fmt::format("run_step{}", step); }
 
 std::size_t work_items(const Plan& plan, const Step& step, std::size_t rows) {
-  if (step.is_product()) return ProductForm(step, plan.tuning).tiles(rows);
+  if (step.is_product()) return ProductForm(step, plan).tiles(rows);
   if (step.kind == StepKind::channel_sums) return ceil_div(step.lines.length, plan.tuning.lanes);
   return rows * ceil_div(std::max(step.in_widths[0], step.out_widths[0]), plan.tuning.lanes);
 }

@@ -152,6 +152,7 @@ std::shared_ptr<Program> Operations::matrix_program(DType type) {
                      {"TILE_ROWS", std::to_string(tile.rows)},
                      {"TILE_VECTORS", "PANEL_VECTORS"},
                      {"PADDED", "0"},
+                     {"WHOLE_TILES", "0"},
                      {"START(column, count)", "ZERO"},
                      {"LEFT_START(row)", "(a_offset + (row) * row_step)"},
                      {"LEFT_STEP", "depth_step"},

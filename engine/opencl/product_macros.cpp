@@ -12,19 +12,23 @@ std::string window_literal(const Geometry& geometry) {
   return fmt::format("((Window){{{}, {}}})", slide(geometry.down), slide(geometry.across));
 }
 
-ProductForm::ProductForm(const Step& step, const Tuning& tuning)
+ProductForm::ProductForm(const Step& step, const Plan& plan)
     : step_(step),
       geometry_(step.geometry),
-      tuning_(tuning),
+      tuning_(plan.tuning),
       columns_(step.kind == StepKind::product_backward ? geometry_.group_channels()
                                                        : geometry_.group_filters()),
       depth_(step.kind == StepKind::product_backward ? geometry_.group_filters()
                                                      : geometry_.group_channels()),
       tile_(
-          tuning.register_tile(step.kind == StepKind::product_gradient ? geometry_.fan_in() : 0, columns_)) {
+          tuning_.register_tile(step.kind == StepKind::product_gradient ? geometry_.fan_in() : 0, columns_)) {
   // Rows that share a tap share the work of finding it.
   const bool sliding_gradient = step.kind == StepKind::product_gradient && !geometry_.is_dense();
   if (sliding_gradient && depth_ % 4 == 0 && depth_ % tile_.rows != 0) tile_.rows = 4;
+  whole_tiles_ = step.kind == StepKind::product_gradient
+                     ? geometry_.fan_in() % tile_.rows == 0
+                     : plan.path == Path::fused && tuning_.style == Style::cpu && geometry_.is_dense() &&
+                           plan.tile_rows % tile_.rows == 0;
 }
 
 std::size_t ProductForm::panels() const { return ceil_div(columns_, tile_.vectors * tuning_.lanes); }
@@ -115,6 +119,7 @@ Macros ProductForm::macros(const std::string& name, const std::string& activatio
              {"COLUMNS", std::to_string(columns_)},
              {"TILE_ROWS", std::to_string(tile_.rows)},
              {"TILE_VECTORS", std::to_string(tile_.vectors)},
+             {"WHOLE_TILES", whole_tiles_ ? "1" : "0"},
              {"PADDED", geometry_.is_dense() ? "0" : "1"},
              {"FINISH_LOOP", unrolled ? "UNROLL" : "_Pragma(\"unroll 1\")"}};
   const auto extend = [&](const Macros& more) { all.insert(all.end(), more.begin(), more.end()); };

@@ -3,14 +3,14 @@
 #include <string>
 
 #include "opencl/source.hpp"
-#include "plan/step.hpp"
+#include "plan/plan.hpp"
 
 namespace flatnet::opencl {
 
 /// A step of a dense layer or a convolution, as the matrix product in `product.cl`.
 class ProductForm {
  public:
-  ProductForm(const Step& step, const Tuning& tuning);
+  ProductForm(const Step& step, const Plan& plan);
 
   /// The register tiles in a job of so many rows.
   [[nodiscard]] std::size_t tiles(std::size_t rows) const;
@@ -33,6 +33,7 @@ class ProductForm {
   std::size_t columns_;
   std::size_t depth_;  ///< Of one tap.
   RegisterTile tile_;
+  bool whole_tiles_ = false;
 };
 
 /// An OpenCL expression of the type `Window`.

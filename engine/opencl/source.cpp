@@ -16,6 +16,7 @@ std::string operation(Op op, const std::string& a, const std::string& b, const s
     case Op::negate: return "-" + a;
     case Op::abs: return fmt::format("fabs({})", a);
     case Op::sign: return fmt::format("signum({})", a);
+    case Op::tanh: return fmt::format("saturating_tanh({})", a);
     case Op::add: return infix("+");
     case Op::subtract: return infix("-");
     case Op::multiply: return infix("*");
@@ -43,6 +44,7 @@ Source::Source(DType type, const Tuning& tuning, Team team, std::string_view ind
   const std::string scope = team == Team::group ? "local" : "global";
   define({{"LANES", std::to_string(tuning.lanes)},
           {"CPU_STYLE", tuning.style == Style::cpu ? "1" : "0"},
+          {"FLOAT64", type == DType::f64 ? "1" : "0"},
           {"TILE", scope},
           {"TEAM_OF_ONE", team == Team::item ? "1" : "0"},
           {"TEAM_RANK", team == Team::item ? "0" : "get_" + scope + "_id(0)"},

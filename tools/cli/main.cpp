@@ -1,3 +1,6 @@
+#include <sched.h>
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <cstdio>
@@ -173,7 +176,21 @@ void add_commands(CLI::App& app, Options& options) {
     each->add_flag("--json", options.json, "Report as JSON");
 }
 
+/// Left free, PoCL's threads often wake on one core and share it for a whole short kernel. It pins thread i
+/// to core i, which is right only if it has a thread for every core and may use them all.
+void pin_pocl_threads() {
+#ifdef __linux__
+  cpu_set_t allowed;
+  const bool has_every_core = sched_getaffinity(0, sizeof allowed, &allowed) == 0 &&
+                              CPU_COUNT(&allowed) == sysconf(_SC_NPROCESSORS_ONLN);
+  const bool default_threads =
+      std::getenv("POCL_MAX_PTHREAD_COUNT") == nullptr && std::getenv("POCL_CPU_MAX_CU_COUNT") == nullptr;
+  if (has_every_core && default_threads) setenv("POCL_AFFINITY", "1", 0);
+#endif
+}
+
 int run(int argc, char** argv) {
+  pin_pocl_threads();
   Options options;
   CLI::App app("Trains and evaluates small neural networks on OpenCL devices and the host.", "flatnet");
   app.set_version_flag("--version", "flatnet " FLATNET_VERSION);

@@ -1,0 +1,34 @@
+find_package(doctest REQUIRED)
+include("${doctest_DIR}/doctest.cmake")
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp support/*.cpp)
+add_executable(flatnet_tests ${sources})
+target_include_directories(flatnet_tests PRIVATE "${PROJECT_SOURCE_DIR}/engine")
+target_compile_definitions(flatnet_tests PRIVATE
+  "${FLATNET_HIGHWAY_DEFINITIONS}"
+  DOCTEST_CONFIG_SUPER_FAST_ASSERTS
+  FLATNET_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures"
+  FLATNET_PROGRAM="$<TARGET_FILE:flatnet_cli>")
+# The tests' own code takes longer to optimise than to run.
+target_compile_options(flatnet_tests PRIVATE -O1)
+target_link_libraries(flatnet_tests PRIVATE
+  flatnet::flatnet doctest::doctest fmt::fmt hwy::hwy nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
+add_dependencies(flatnet_tests flatnet_cli)
+
+set(locales "${CMAKE_CURRENT_BINARY_DIR}/locales")
+file(MAKE_DIRECTORY "${locales}")
+add_test(NAME "a comma locale is made" COMMAND localedef -i de_DE -f UTF-8 "${locales}/de_DE.UTF-8")
+set_tests_properties("a comma locale is made" PROPERTIES FIXTURES_SETUP locale)
+doctest_discover_tests(flatnet_tests PROPERTIES ENVIRONMENT "LOCPATH=${locales}" FIXTURES_REQUIRED locale)
+
+add_test(NAME "the GPU schedule is clean under Oclgrind" COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/run_oclgrind" $<TARGET_FILE:flatnet_tests>)
+add_test(NAME "an outside project uses the installed package" COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/package/run" "${PROJECT_BINARY_DIR}")
+
+add_test(NAME "two PoCL contexts are live at once" COMMAND flatnet_tests "--test-case=evaluators come and go*")
+set_tests_properties("two PoCL contexts are live at once" PROPERTIES
+  ENVIRONMENT "POCL_DEVICES=pthread pthread" PASS_REGULAR_EXPRESSION "1 passed \\| 0 failed")
+
+add_executable(static_engine programs/static_engine.cpp)
+target_link_libraries(static_engine PRIVATE flatnet::flatnet)
+add_test(NAME "a program with a static engine exits cleanly"
+         COMMAND sh -ec "for run in $(seq 20); do \"$0\"; done" $<TARGET_FILE:static_engine>)

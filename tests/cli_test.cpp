@@ -1,0 +1,200 @@
+#include <sys/wait.h>
+
+#include <cmath>
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "support/networks.hpp"
+
+using namespace support;
+using nlohmann::json;
+
+namespace {
+
+bool has(const std::string& text, const std::string& part) { return text.find(part) != std::string::npos; }
+
+/// Runs the program in a folder of its own.
+class Shell : public Folder {
+ public:
+  Shell() {
+    Random random(51);
+    std::string table = "width,kind,height,price\n";
+    for (int row = 0; row < 300; ++row) {
+      const Values x = random.reals(2, 100, 200);
+      table += std::to_string(x[0]) + (x[0] > x[1] ? ",wide," : ",=tall,") + std::to_string(x[1]) + "," +
+               std::to_string(50000 + 30 * x[0] - 20 * x[1]) + "\n";
+    }
+    write("boxes.csv", table);
+  }
+
+  /// Returns standard output, after checking the exit status.
+  std::string flatnet(const std::string& arguments, int expected_status = 0,
+                      const std::string& before = "") const {
+    const std::string command =
+        "cd '" + path().string() + "' && " + before + " '" FLATNET_PROGRAM "' " + arguments + " >out 2>err";
+    const int status = std::system(command.c_str());
+    INFO(arguments, "\n", read("err"));
+    REQUIRE(WIFEXITED(status));
+    REQUIRE(WEXITSTATUS(status) == expected_status);
+    return read("out");
+  }
+
+  [[nodiscard]] json report(const std::string& arguments) const {
+    return json::parse(flatnet(arguments + " --json"));
+  }
+
+  void refuses(const std::string& arguments, int status, const std::string& cause) const {
+    CHECK(flatnet(arguments, status).empty());
+    CHECK_MESSAGE(has(read("err"), cause), read("err"));
+  }
+};
+
+Values numbers_in(std::string text) {
+  std::ranges::replace(text, ',', ' ');
+  std::istringstream stream(text);
+  return {std::istream_iterator<double>(stream), {}};
+}
+
+}  // namespace
+
+TEST_CASE("the program lists devices, and works with no OpenCL platform") {
+  const Shell shell;
+  const json devices = shell.report("devices");
+  CHECK(devices[0]["id"] == "host");
+  CHECK(devices[1]["id"] == "opencl:0");
+  CHECK(has(shell.flatnet("devices"), "auto prefers"));
+
+  const std::string no_platform = "mkdir -p empty && OCL_ICD_VENDORS=$PWD/empty";
+  save(line_network(), shell / "line");
+  shell.write("one.csv", "1\n");
+  CHECK(!has(shell.flatnet("devices", 0, no_platform), "opencl:0"));
+  CHECK(has(shell.read("err"), "pocl-opencl-icd"));
+  CHECK(shell.flatnet("predict line one.csv --raw", 0, no_platform) == "3\n");
+  shell.flatnet("predict line one.csv", 1, no_platform + " FLATNET_DEVICE=gpu");
+  CHECK(has(shell.read("err"), "no OpenCL platform"));
+}
+
+TEST_CASE("the program learns classes from a table and predicts their names") {
+  const Shell shell;
+  shell.flatnet("train boxes.csv --target kind --ignore price -o model");
+  const json score = shell.report("score model boxes.csv");
+  CHECK(score["rows"] == 300);
+  CHECK(score["accuracy"] > 0.97);
+  // Columns are found by name, and a class that looks like a formula stays text.
+  shell.write("new.csv", "Height;note;width\n110;a;190\n190;b;110\n");
+  shell.flatnet("predict model new.csv -o classes.csv");
+  const std::string classes = shell.read("classes.csv");
+  CHECK(classes.starts_with("kind,p_=tall,p_wide\nwide,"));
+  CHECK(has(classes, "\n'=tall,"));
+  shell.write("other.csv", "width,depth\n1,2\n");
+  shell.refuses("predict model other.csv", 1, "no column 'height'");
+  shell.write("round.csv", "width,height,kind\n1,2,round\n");
+  shell.refuses("score model round.csv", 1, "line 2, column 'kind': 'round'");
+}
+
+TEST_CASE("the program regresses in the user's units") {
+  const Shell shell;
+  const json trained =
+      shell.report("train boxes.csv --ignore kind --layers 8:tanh,1 --rate 0.02 --precision f64 -o model");
+  const double mse = shell.report("score model boxes.csv")["mse"];
+  // The prices vary by about 1000.
+  CHECK(std::sqrt(mse) < 20);
+  check_each({trained["loss"]}, {mse}, 0.01);
+  shell.write("new.csv", "150,150\n");
+  check_each(numbers_in(shell.flatnet("predict model new.csv --raw")), {51500}, 1e-3);
+  check_each(numbers_in(shell.flatnet("predict model new.csv --jacobian")), {30, -20}, 0.1);
+  CHECK(shell.flatnet("predict model new.csv").starts_with("price\n"));
+}
+
+TEST_CASE("columns are standardised, and a constant one stays finite") {
+  const Shell shell;
+  shell.write("rows.csv", "0,1,0.5\n0,2,0.7\n0,3,0.1\n");
+  shell.flatnet("train rows.csv --layers 1 --epochs 1 -o model");
+  const Evaluation result = Evaluator(load(shell / "model"))
+                                .evaluate({tensor({0, 1, 0, 2, 0, 3, 7, 2}, {4, 2})}, {.layer_values = true});
+  check_each(values(result.layer_values.view({}, {2, 2})), {0, -1.2247, 0, 0, 0, 1.2247, 7, 0}, 1e-4);
+}
+
+TEST_CASE("one seed gives one file, with or without a checkpoint on the way") {
+  const Shell shell;
+  const std::string train = "train boxes.csv --ignore kind --rate-decay constant ";
+  shell.flatnet(train + "--epochs 4 -o first");
+  shell.flatnet(train + "--epochs 4 -o second");
+  shell.flatnet(train + "--epochs 4 --seed 2 -o other");
+  shell.flatnet(train + "--epochs 2 --checkpoint half -o unused");
+  shell.flatnet("train boxes.csv --resume half --epochs 4 -o resumed");
+  CHECK(shell.read("second") == shell.read("first"));
+  CHECK(shell.read("resumed") == shell.read("first"));
+  CHECK(shell.read("other") != shell.read("first"));
+  shell.flatnet("train boxes.csv --from first --optimizer irprop+ --epochs 100 -o tuned");
+  CHECK(shell.report("score tuned boxes.csv")["mse"] < shell.report("score first boxes.csv")["mse"]);
+}
+
+TEST_CASE("a failed run overwrites nothing") {
+  const Shell shell;
+  shell.write("model", "precious");
+  shell.refuses("train boxes.csv --ignore kind --optimizer sgd --rate 1e6 -o model", 1, "NaN");
+  CHECK(shell.read("model") == "precious");
+  shell.refuses("train boxes.csv --ignore kind -o ./boxes.csv", 2, "would replace an input");
+  shell.refuses("train boxes.csv --ignore kind -o absent/model", 1, "cannot write");
+}
+
+TEST_CASE("misuse exits with 2 and failure with 1, each with its cause") {
+  const Shell shell;
+  const std::string train = "train boxes.csv -o model ";
+  shell.refuses("", 2, "Usage");
+  shell.refuses("train boxes.csv", 2, "--output");
+  shell.refuses(train + "--epochs -1", 2, "whole number");
+  shell.refuses(train + "--optimizer lion", 2, "lion");
+  shell.refuses(train + "--ignore kind --momentum 0.5", 2, "no momentum");
+  shell.refuses(train + "--ignore kind --layers 8:rleu,1", 2, "'rleu'");
+  shell.refuses(train + "--ignore kind --layers 8,,1", 2, "entry 2");
+  shell.refuses(train + "--ignore kind --layers conv4x3,1", 2, "--input-shape");
+  shell.refuses(train + "--ignore kind --layers 8,2", 1, "2 outputs");
+  shell.refuses(train + "--target colour", 1, "no column 'colour'");
+  shell.refuses(train + "--device tpu", 1, "'tpu'");
+  shell.refuses(train, 1, "line 2, column 'kind'");
+  shell.refuses("score absent boxes.csv", 1, "No such file");
+}
+
+TEST_CASE("the program trains image layers on table rows and shows the plan") {
+  const Shell shell;
+  Random random(52);
+  std::string table;
+  for (std::size_t row = 0; row < 200; ++row) {
+    // A bright line, across for class 0 and down for class 1.
+    const std::size_t line = random.between(0, 5);
+    for (std::size_t i = 0; i < 36; ++i)
+      table +=
+          std::to_string(((row % 2 == 0 ? i / 6 : i % 6) == line ? 200 : 0) + random.between(0, 50)) + ",";
+    table += std::to_string(row % 2) + "\n";
+  }
+  shell.write("lines.csv", table);
+  shell.flatnet(
+      "train lines.csv --input-shape 6x6 --epochs 60 --rate 0.01 -o model "
+      "--layers "
+      "conv8x3:relu,maxpool2,conv8x3g8s1p1,layernorm:relu,scaleshift,globalavgpool,dropout0.1,2:softmax");
+  CHECK(shell.report("score model lines.csv")["accuracy"] > 0.97);
+  const std::string plan = shell.flatnet("inspect model --plan --device host");
+  for (const char* part : {"8x3x3", "8 groups", "relu + max_pool", "convolution + bias", "of scratch"})
+    CHECK_MESSAGE(has(plan, part), plan);
+  shell.refuses("train lines.csv --input-shape 6x6 --layers maxpool4,maxpool4,2:softmax -o model", 2,
+                "entry 2");
+  shell.refuses("train lines.csv --input-shape 5x5 -o model", 1, "36 input columns");
+}
+
+TEST_CASE("the program reads gzipped IDX, shows its source and times a model") {
+  using namespace std::string_literals;
+  const Shell shell;
+  shell.write("images", "\0\0\x08\x03\0\0\0\x02\0\0\0\x02\0\0\0\x02\xff\0\0\0\0\0\0\xff"s);
+  shell.write("labels", "\0\0\x08\x01\0\0\0\x02\x02\x00"s);
+  shell.flatnet("train images.gz --labels labels --layers 3:softmax --rate 0.1 --epochs 50 -o model", 0,
+                "gzip images &&");
+  CHECK(shell.report("score model images.gz --labels labels")["accuracy"] == 1);
+  CHECK(shell.report("inspect model")["classes"] == json{"0", "1", "2"});
+  CHECK(has(shell.flatnet("inspect model --source"), "#define ACTIVATION(x)"));
+  CHECK(shell.report("bench model --rows 64 --train --batch 32")["rows_per_second"] > 0);
+  shell.write("cut.gz", shell.read("images.gz").substr(0, 25));
+  shell.refuses("predict model cut.gz", 1, "cut short");
+}

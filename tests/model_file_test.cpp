@@ -1,0 +1,125 @@
+#include <nlohmann/json.hpp>
+
+#include "formats/file.hpp"
+#include "formats/safetensors.hpp"
+#include "support/networks.hpp"
+
+using namespace support;
+
+namespace {
+
+Network every_kind(DType type) {
+  NetworkBuilder builder = Network::input({2, 6, 6});
+  builder.scaling({{1, 2}, {0.1, 0.2}})
+      .convolution(4, {{3, 2}, {1, 2}, {1, 0, 2, 1}, {2, 1}}, {"a * x", {{"a", 0.1}}}, 2, Bias::no)
+      .name("a");
+  builder.softmax(Axis::width).add("a").concat("a").layer_norm(1e-3).max_pool({.size = 2, .ceil = true});
+  builder.average_pool({.size = 2, .stride = 1, .padding = Padding::same_lower()}, CountPadding::yes)
+      .scale_shift()
+      .flatten();
+  Network network = builder.dropout(0.1).activation("gelu").dense(2, "softmax").build({type, 3});
+  network.set_labels({.targets = {"größe, \"x\""}, .classes = {"no", "yes\n"}});
+  return network;
+}
+
+/// Saves a line network whose metadata differs in one entry, with a right checksum.
+void save_altered(const std::filesystem::path& path, const std::string& key, const std::string& value) {
+  save(line_network(), path);
+  Archive archive = parse_archive(read_file(path));
+  archive.metadata[key] = value;
+  write_archive(archive, path);
+}
+
+}  // namespace
+
+TEST_CASE("a model file keeps every layer, weight and label") {
+  const Folder folder;
+  for (const DType type : {DType::f32, DType::f64}) {
+    const Network network = every_kind(type);
+    save(network, folder / "model");
+    const Network loaded = load(folder / "model");
+    CHECK(loaded.flat().layers == network.flat().layers);
+    CHECK(loaded.flat().layer_shapes == network.flat().layer_shapes);
+    CHECK(loaded.flat().weights == network.flat().weights);
+    CHECK(loaded.labels() == network.labels());
+    CHECK(loaded.precision() == type);
+  }
+}
+
+TEST_CASE("files of format version 1 open whole") {
+  const std::filesystem::path fixtures = FLATNET_FIXTURES;
+  const Network stored = load(fixtures / "every_kind_v1.flatnet");
+  CHECK(stored.flat().layers == every_kind(DType::f32).flat().layers);
+  CHECK(stored.labels() == every_kind(DType::f32).labels());
+  Values inputs(stored.inputs());
+  for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i] = static_cast<double>(i % 7);
+  check_each(oracle::outputs(stored.flat(), inputs), {0.4788699971359877, 0.5211300028640122}, 1e-13);
+  const Checkpoint checkpoint = load_checkpoint(fixtures / "line_v1.checkpoint");
+  CHECK(std::get<Sgd>(checkpoint.options.optimizer).momentum == 0.5);
+  CHECK(checkpoint.state.steps == 1);
+  check_equal(checkpoint.state.moments, {6, 6, 0, 0});
+  check_equal(checkpoint.network.flat().weights, {0.5, -0.5});
+}
+
+TEST_CASE("a model file is laid out as safetensors") {
+  const Folder folder;
+  save(line_network(), folder / "model");
+  const std::string bytes = folder.read("model");
+  const std::size_t length =
+      static_cast<unsigned char>(bytes[0]) + 256U * static_cast<unsigned char>(bytes[1]);
+  CHECK(nlohmann::json::parse(bytes.substr(8, length))["weights"].dump() ==
+        R"({"data_offsets":[0,8],"dtype":"F32","shape":[2]})");
+  CHECK(bytes.substr(8 + length) == std::string("\x00\x00\x00\x40\x00\x00\x80\x3f", 8));
+}
+
+TEST_CASE("no cut or changed byte gives a different model") {
+  const Folder folder;
+  save(line_network(), folder / "good");
+  const std::string bytes = folder.read("good");
+  for (std::size_t at = 0; at < bytes.size(); ++at) {
+    folder.write("bad", bytes.substr(0, at));
+    check_error([&] { load(folder / "bad"); }, {"cannot load", "bad"});
+    std::string changed = bytes;
+    changed[at] = static_cast<char>(changed[at] ^ 1);
+    folder.write("bad", changed);
+    INFO("byte ", at);
+    check_error([&] { load(folder / "bad"); }, {"cannot load"});
+  }
+}
+
+TEST_CASE("a bad model file gets an error that names the cause") {
+  const Folder folder;
+  const auto check_altered = [&](const std::string& key, const std::string& value, const std::string& cause) {
+    save_altered(folder / "model", key, value);
+    check_error([&] { load(folder / "model"); }, {"model", cause});
+  };
+  const auto dense = [](const std::string& source, const std::string& units, const std::string& activation) {
+    return R"([{"kind":"input","sources":[]},{"kind":"dense","bias":true,"parameters":{},"sources":[)" +
+           source + R"(],"units":)" + units + R"(,"activation":")" + activation + R"("}])";
+  };
+  check_altered("version", "2", "version is '2'");
+  check_altered("input", "[1,-1,1]", "where a count belongs");
+  check_altered("layers", dense("5", "1", "relu"), "reads layer 5");
+  check_altered("layers", dense("0", "3", "relu"), "6 weights");
+  check_altered("layers", dense("0", "99999999999", "relu"), "more than");
+  check_altered("layers", dense("0", "1", "x; evil()"), "expected an operator");
+  check_altered("layers", R"([{"kind":"lstm"}])", "'lstm'");
+  check_altered("layers", std::string(100000, '['), "nested");
+  check_error([&] { load(folder / "absent"); }, {"absent", "No such file"});
+  check_error([&] { load(folder.path()); }, {"directory"});
+  folder.write("table.csv", "a,b,c\n1,2,3\n");
+  check_error([&] { load(folder / "table.csv"); }, {"not a flatnet model"});
+  save(line_network(), folder / "model");
+  check_error([&] { load_checkpoint(folder / "model"); }, {"not a checkpoint"});
+}
+
+TEST_CASE("a failed save leaves the old file and no other") {
+  const Folder folder;
+  save(line_network(), folder / "model");
+  const std::string before = folder.read("model");
+  check_error([&] { save(line_network(support::nan), folder / "model"); }, {"NaN"});
+  check_error([&] { save(line_network(), folder / "no" / "model"); }, {"cannot write", "No such file"});
+  FileWriter(folder / "model").write("abandoned");
+  CHECK(folder.read("model") == before);
+  CHECK(std::distance(std::filesystem::directory_iterator(folder.path()), {}) == 1);
+}

@@ -1,0 +1,393 @@
+#include "oracle.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <optional>
+
+namespace oracle {
+namespace {
+
+using flatnet::FlatNetwork;
+using flatnet::Layer;
+using flatnet::LayerKind;
+using flatnet::Loss;
+
+/// A number, and its place on the tape.
+struct Var {
+  double value = 0;
+  std::size_t id = 0;
+};
+
+/// Records each scalar operation with its slopes, so that derivatives need no second implementation.
+class Tape {
+ public:
+  Var leaf(double value) { return record(value, {}, 0, {}, 0); }
+  Var unary(Var a, double value, double slope) { return record(value, a, slope, {}, 0); }
+  Var add(Var a, Var b) { return record(a.value + b.value, a, 1, b, 1); }
+  Var subtract(Var a, Var b) { return record(a.value - b.value, a, 1, b, -1); }
+  Var multiply(Var a, Var b) { return record(a.value * b.value, a, b.value, b, a.value); }
+  Var divide(Var a, Var b) {
+    return record(a.value / b.value, a, 1 / b.value, b, -a.value / b.value / b.value);
+  }
+  Var scale(Var a, double factor) { return unary(a, a.value * factor, factor); }
+  Var log(Var a) { return unary(a, std::log(a.value), 1 / a.value); }
+
+  [[nodiscard]] Values derivatives(Var result) const {
+    Values all(entries_.size());
+    all[result.id] = 1;
+    for (std::size_t id = result.id; id > 0; --id) {
+      for (const std::size_t side : {0, 1})
+        all[entries_[id].operands[side]] += all[id] * entries_[id].slopes[side];
+    }
+    return all;
+  }
+
+ private:
+  struct Entry {
+    std::array<std::size_t, 2> operands;
+    std::array<double, 2> slopes;
+  };
+
+  Var record(double value, Var a, double by_a, Var b, double by_b) {
+    entries_.push_back({{a.id, b.id}, {by_a, by_b}});
+    return {value, entries_.size() - 1};
+  }
+
+  std::vector<Entry> entries_{Entry{}};
+};
+
+struct Image {
+  long channels = 0;
+  long height = 1;
+  long width = 1;
+  std::vector<Var> values{};
+
+  [[nodiscard]] long size() const { return channels * height * width; }
+  [[nodiscard]] Var at(long c, long y, long x) const { return values.at((c * height + y) * width + x); }
+};
+
+struct Axis {
+  long length, taps, stride, dilation, before, after;
+  long outputs = 0;
+
+  Axis resolved(const flatnet::Window& window) {
+    const long span = (taps - 1) * dilation + 1;
+    if (window.padding.mode != flatnet::Padding::Mode::given) {
+      const long total = std::max(0L, ((length + stride - 1) / stride - 1) * stride + span - length);
+      after = window.padding.mode == flatnet::Padding::Mode::same_upper ? (total + 1) / 2 : total / 2;
+      before = total - after;
+    }
+    const double windows =
+        static_cast<double>(length + before + after - span) / static_cast<double>(stride) + 1;
+    outputs = std::lround(window.ceil ? std::ceil(windows) : std::floor(windows));
+    if (window.ceil && (outputs - 1) * stride >= length + before) --outputs;
+    return *this;
+  }
+  [[nodiscard]] long place(long output, long tap) const { return output * stride - before + tap * dilation; }
+  [[nodiscard]] bool inside(long place) const { return place >= 0 && place < length; }
+};
+
+std::pair<Axis, Axis> axes(const Image& x, const flatnet::Window& w, bool pool) {
+  const auto axis = [&](long length, std::size_t taps, std::size_t stride, std::size_t dilation,
+                        std::size_t before, std::size_t after) {
+    if (stride == 0) stride = pool ? taps : 1;
+    return Axis{length,
+                static_cast<long>(taps),
+                static_cast<long>(stride),
+                static_cast<long>(dilation),
+                static_cast<long>(before),
+                static_cast<long>(after)}
+        .resolved(w);
+  };
+  return {axis(x.height, w.size.height, w.stride.height, w.dilation.height, w.padding.top, w.padding.bottom),
+          axis(x.width, w.size.width, w.stride.width, w.dilation.width, w.padding.left, w.padding.right)};
+}
+
+std::uint64_t split_mix(std::uint64_t key, std::uint64_t counter) {
+  std::uint64_t z = key + 0x9e3779b97f4a7c15U * (counter + 1);
+  z ^= z >> 30;
+  z *= 0xbf58476d1ce4e5b9U;
+  z ^= z >> 27;
+  z *= 0x94d049bb133111ebU;
+  return z ^ (z >> 31);
+}
+
+std::uint32_t murmur(std::uint32_t key, std::size_t counter) {
+  std::uint32_t h = key ^ static_cast<std::uint32_t>(counter * 0x9e3779b9U);
+  h ^= h >> 16;
+  h *= 0x85ebca6bU;
+  h ^= h >> 13;
+  h *= 0xc2b2ae35U;
+  return h ^ (h >> 16);
+}
+
+/// One row's way through a network.
+class Pass {
+ public:
+  Pass(const FlatNetwork& network, const Values& inputs, std::size_t row,
+       std::optional<Objective> training = {})
+      : row_(row), training_(training) {
+    for (const double weight : network.weights) weights.push_back(tape.leaf(weight));
+    const flatnet::Shape shape = network.layer_shapes[0];
+    layers.push_back(
+        {static_cast<long>(shape.channels), static_cast<long>(shape.height), static_cast<long>(shape.width)});
+    for (std::size_t i = 0; i < shape.size(); ++i)
+      layers[0].values.push_back(tape.leaf(inputs.at(row * shape.size() + i)));
+    for (std::size_t index = 1; index < network.layers.size(); ++index)
+      layers.push_back(run(network.layers[index]));
+  }
+
+  Tape tape;
+  std::vector<Var> weights;
+  std::vector<Image> layers;
+
+ private:
+  Image run(const Layer& layer) {
+    const Image x = layers[layer.sources[0]];
+    switch (layer.kind) {
+      case LayerKind::dense: return activate(convolve({x.size(), 1, 1, x.values}, layer), layer);
+      case LayerKind::convolution: return activate(convolve(x, layer), layer);
+      case LayerKind::activation: return activate(x, layer);
+      case LayerKind::add:
+      case LayerKind::concat: return join(x, layer);
+      case LayerKind::softmax: return softmax(x, layer.axis);
+      case LayerKind::scaling: return per_channel(x, true);
+      case LayerKind::scale_shift: return per_channel(x, false);
+      case LayerKind::layer_norm: return per_channel(standardize(x, layer.epsilon), false);
+      case LayerKind::dropout: return drop(x, layer.rate);
+      case LayerKind::flatten: return {x.size(), 1, 1, x.values};
+      default: return pool(x, layer);
+    }
+  }
+
+  std::vector<Var> take_weights(long count) {
+    used_ += count;
+    return {weights.begin() + used_ - count, weights.begin() + used_};
+  }
+
+  Image activate(Image x, const Layer& layer) {
+    const Function& function = activations().at(layer.activation.text);
+    for (Var& v : x.values) v = tape.unary(v, function.value(v.value), function.slope(v.value));
+    return x;
+  }
+
+  Image convolve(const Image& x, const Layer& layer) {
+    const auto [down, across] = axes(x, layer.window, false);
+    const auto filters = static_cast<long>(layer.units);
+    const long channels = x.channels / static_cast<long>(layer.groups);
+    const std::vector<Var> matrix = take_weights(down.taps * across.taps * channels * filters);
+    const std::vector<Var> biases = take_weights(layer.bias ? filters : 0);
+    Image y{filters, down.outputs, across.outputs};
+    for (long index = 0; index < y.size(); ++index) {
+      const long filter = index / (y.height * y.width);
+      const long first_channel = filter / (filters / static_cast<long>(layer.groups)) * channels;
+      Var sum = layer.bias ? biases[filter] : Var{};
+      for (long term = 0; term < down.taps * across.taps * channels; ++term) {
+        const long row = down.place(index / y.width % y.height, term / channels / across.taps);
+        const long column = across.place(index % y.width, term / channels % across.taps);
+        if (!down.inside(row) || !across.inside(column)) continue;
+        sum = tape.add(sum, tape.multiply(x.at(first_channel + term % channels, row, column),
+                                          matrix[term * filters + filter]));
+      }
+      y.values.push_back(sum);
+    }
+    return y;
+  }
+
+  Image pool(const Image& x, const Layer& layer) {
+    const auto [down, across] = axes(x, layer.window, true);
+    Image y{x.channels, down.outputs, across.outputs};
+    for (long index = 0; index < y.size(); ++index) {
+      std::vector<Var> seen;
+      double padded = 0;
+      for (long tap = 0; tap < down.taps * across.taps; ++tap) {
+        const long row = down.place(index / y.width % y.height, tap / across.taps);
+        const long column = across.place(index % y.width, tap % across.taps);
+        if (row < x.height + down.after && column < x.width + across.after) ++padded;
+        if (down.inside(row) && across.inside(column))
+          seen.push_back(x.at(index / (y.height * y.width), row, column));
+      }
+      const double divisor = layer.count_padding ? padded : static_cast<double>(seen.size());
+      y.values.push_back(layer.kind == LayerKind::max_pool ? *std::ranges::max_element(seen, {}, &Var::value)
+                                                           : tape.scale(total(seen), 1 / divisor));
+    }
+    return y;
+  }
+
+  Image join(Image y, const Layer& layer) {
+    for (std::size_t which = 1; which < layer.sources.size(); ++which) {
+      const Image& other = layers[layer.sources[which]];
+      if (layer.kind == LayerKind::concat) {
+        y.channels += other.channels;
+        y.values.insert(y.values.end(), other.values.begin(), other.values.end());
+      } else {
+        for (std::size_t i = 0; i < y.values.size(); ++i)
+          y.values[i] = tape.add(y.values[i], other.values[i]);
+      }
+    }
+    return y;
+  }
+
+  Image softmax(Image x, flatnet::Axis axis) {
+    const long length = std::array{x.channels, x.height, x.width}[static_cast<std::size_t>(axis)];
+    const long step = std::array{x.height * x.width, x.width, 1L}[static_cast<std::size_t>(axis)];
+    for (Var& v : x.values) v = tape.unary(v, std::exp(v.value), std::exp(v.value));
+    for (long start = 0; start < x.size(); ++start) {
+      if (start / step % length != 0) continue;
+      Var sum;
+      for (long i = 0; i < length; ++i) sum = tape.add(sum, x.values[start + i * step]);
+      for (long i = 0; i < length; ++i)
+        x.values[start + i * step] = tape.divide(x.values[start + i * step], sum);
+    }
+    return x;
+  }
+
+  Image per_channel(Image x, bool frozen) {
+    const std::vector<Var> first = take_weights(x.channels);
+    const std::vector<Var> second = take_weights(x.channels);
+    for (long i = 0; i < x.size(); ++i) {
+      const long c = i / (x.height * x.width);
+      Var& v = x.values[i];
+      v = frozen ? tape.unary(v, (v.value - first[c].value) * second[c].value, second[c].value)
+                 : tape.add(tape.multiply(v, first[c]), second[c]);
+    }
+    return x;
+  }
+
+  Image standardize(Image x, double epsilon) {
+    const auto count = static_cast<double>(x.size());
+    const Var mean = tape.scale(total(x.values), 1 / count);
+    Var squares;
+    for (Var& v : x.values) {
+      v = tape.subtract(v, mean);
+      squares = tape.add(squares, tape.multiply(v, v));
+    }
+    const double root = std::sqrt(squares.value / count + epsilon);
+    const Var spread = tape.unary(squares, root, 0.5 / root / count);
+    for (Var& v : x.values) v = tape.divide(v, spread);
+    return x;
+  }
+
+  Image drop(Image x, double rate) {
+    if (!training_) return x;
+    const auto step_key =
+        static_cast<std::uint32_t>(split_mix(split_mix(training_->seed, 2), training_->step));
+    const std::uint32_t row_key = murmur(murmur(step_key, layers.size()), row_);
+    for (std::size_t unit = 0; unit < x.values.size(); ++unit) {
+      const bool dropped = murmur(row_key, unit) < std::floor(std::ldexp(rate, 32));
+      x.values[unit] = tape.scale(x.values[unit], dropped ? 0 : 1 / (1 - rate));
+    }
+    return x;
+  }
+
+  Var total(const std::vector<Var>& values) {
+    Var sum;
+    for (const Var v : values) sum = tape.add(sum, v);
+    return sum;
+  }
+
+  std::size_t row_;
+  std::optional<Objective> training_;
+  long used_ = 0;
+};
+
+std::size_t rows_in(const FlatNetwork& network, const Values& inputs) {
+  return inputs.size() / network.layer_shapes[0].size();
+}
+
+Var penalty(Tape& tape, const Objective& objective, Var y, double target) {
+  const double error = y.value - target;
+  const double delta = objective.huber_delta;
+  if (objective.loss == Loss::mean_squared) return tape.unary(y, error * error, 2 * error);
+  if (objective.loss == Loss::huber && std::abs(error) <= delta)
+    return tape.unary(y, error * error / 2, error);
+  if (objective.loss == Loss::huber)
+    return tape.unary(y, delta * (std::abs(error) - delta / 2), std::copysign(delta, error));
+  const Var hit = tape.scale(tape.log(y), -target);
+  if (objective.loss == Loss::cross_entropy) return hit;
+  return tape.add(hit, tape.scale(tape.log(tape.unary(y, 1 - y.value, -1)), target - 1));
+}
+
+void append(Values& to, const std::vector<Var>& variables, const Values& derivatives) {
+  for (const Var v : variables) to.push_back(derivatives[v.id]);
+}
+
+void add_weight_derivatives(Values& sums, const Pass& pass, const Values& derivatives) {
+  sums.resize(pass.weights.size());
+  for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += derivatives[pass.weights[i].id];
+}
+
+Values values_from(const FlatNetwork& network, const Values& inputs, std::size_t first_layer) {
+  Values all;
+  for (std::size_t row = 0; row < rows_in(network, inputs); ++row) {
+    const Pass pass(network, inputs, row);
+    for (std::size_t layer = first_layer; layer < pass.layers.size(); ++layer) {
+      for (const Var v : pass.layers[layer].values) all.push_back(v.value);
+    }
+  }
+  return all;
+}
+
+}  // namespace
+
+Values outputs(const FlatNetwork& network, const Values& inputs) {
+  return values_from(network, inputs, network.layers.size() - 1);
+}
+
+Values layer_values(const FlatNetwork& network, const Values& inputs) {
+  return values_from(network, inputs, 0);
+}
+
+Values jacobian(const FlatNetwork& network, const Values& inputs) {
+  Values all;
+  for (std::size_t row = 0; row < rows_in(network, inputs); ++row) {
+    const Pass pass(network, inputs, row);
+    for (const Var output : pass.layers.back().values)
+      append(all, pass.layers[0].values, pass.tape.derivatives(output));
+  }
+  return all;
+}
+
+Pullback pull_back(const FlatNetwork& network, const Values& inputs, const Values& deltas) {
+  Pullback result;
+  for (std::size_t row = 0, at = 0; row < rows_in(network, inputs); ++row) {
+    Pass pass(network, inputs, row);
+    Var sum;
+    for (const Var y : pass.layers.back().values)
+      sum = pass.tape.add(sum, pass.tape.scale(y, deltas.at(at++)));
+    const Values derivatives = pass.tape.derivatives(sum);
+    append(result.inputs, pass.layers[0].values, derivatives);
+    add_weight_derivatives(result.weights, pass, derivatives);
+  }
+  return result;
+}
+
+Gradient gradient(const FlatNetwork& network, const Objective& objective, const Values& inputs,
+                  const Values& targets) {
+  const std::size_t rows = rows_in(network, inputs);
+  const auto terms = static_cast<double>(objective.loss == Loss::cross_entropy ? rows : targets.size());
+  const bool scaled = network.layers.back().kind == LayerKind::scaling;
+  Gradient result;
+  for (std::size_t row = 0, at = 0; row < rows; ++row) {
+    Pass pass(network, inputs, row, objective);
+    const Image& shown = pass.layers.back();
+    const Image& trained = pass.layers[pass.layers.size() - (scaled ? 2 : 1)];
+    Var sum;
+    for (long i = 0; i < shown.size(); ++i) {
+      double target = targets.at(at++);
+      result.reported_loss += penalty(pass.tape, objective, shown.values[i], target).value / terms;
+      if (scaled) {
+        const auto multiply = network.weights.end() - shown.channels + i / (shown.height * shown.width);
+        target = target / *multiply + *(multiply - shown.channels);
+      }
+      sum = pass.tape.add(sum, penalty(pass.tape, objective, trained.values[i], target));
+    }
+    sum = pass.tape.scale(sum, 1 / terms);
+    result.loss += sum.value;
+    add_weight_derivatives(result.weights, pass, pass.tape.derivatives(sum));
+  }
+  return result;
+}
+
+}  // namespace oracle

@@ -91,6 +91,13 @@ INLINE void transpose_rows(TILE const real* x, TILE real* y, int rows, int outer
   }
 }
 
+INLINE Job one_row(const Job* job, int row) {
+  Job narrowed = *job;
+  narrowed.first += row;
+  narrowed.rows = 1;
+  return narrowed;
+}
+
 // Narrows a gradient step to this slice of the grid's rows and its own gradient copy. Returns the first row.
 INLINE int take_slice(Job* job, int gradient_stride) {
   const long slice = get_global_id(1);

@@ -28,7 +28,7 @@ TEST_CASE("any batch from 0 rows up is evaluated, and nothing is written past it
   for (const Way& way : all_ways()) {
     INFO(way.name);
     const Evaluator evaluator(line_network(), way.device, way.schedule);
-    for (const std::size_t rows : {0, 1, 127, 129, 257}) {
+    for (const std::size_t rows : {0, 1, 127, 129, 257, 200003}) {
       const Tensor outputs = tensor(Values(rows + 40, -7), {rows + 40, 1}, DType::f32, way.device);
       evaluator.run(tensor(counting(rows), {rows, 1}, DType::f32, way.device), outputs.view({0, rows}));
       Values expected = on_the_line(counting(rows));

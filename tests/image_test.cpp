@@ -192,6 +192,25 @@ TEST_CASE("a sweep of geometries matches the oracle and finite differences on Op
   check_differences(problem, opencl_ways(1));
 }
 
+TEST_CASE("images large enough to pass through the steps one at a time match the oracle") {
+  Random random(16);
+  NetworkBuilder builder = Network::input({3, 20, 20});
+  builder.convolution(12, {.size = 2}, "relu")
+      .max_pool({.size = 2, .stride = 1})
+      .name("skip")
+      .convolution(12, {.size = 1}, "tanh");
+  builder.add("skip")
+      .dropout(0.25)
+      .concat("skip")
+      .average_pool({2})
+      .layer_norm()
+      .convolution(20, {.size = 1})
+      .dense(3);
+  std::vector<Way> ways = host_ways();
+  ways.push_back(generated_ways()[0]);
+  check_against_oracle(make_problem(builder, Loss::mean_squared, DType::f64, 7, random), ways);
+}
+
 TEST_CASE("a network split between the host and a device matches the oracle") {
   const Problem problem = reference_problem(DType::f32, 6);
   check_against_oracle(problem, host_ways());

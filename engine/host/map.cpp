@@ -47,7 +47,8 @@ class Mapper {
   }
 
   void evaluate_into(T* out, const Inputs& inputs, std::size_t count, bool stream) const {
-    const Cells<T> cells{&formula_, inputs, scalars_, std::span(&out, 1), count, stream};
+    const Cells<T> cells{
+        &formula_, std::span(inputs).first(inputs_.size()), scalars_, std::span(&out, 1), count, stream};
     evaluate(&cells);
   }
 

@@ -1,3 +1,5 @@
+#include <atomic>
+
 #include "core/basics.hpp"
 #include "host/operations.hpp"
 #include "host/steps.hpp"
@@ -17,29 +19,52 @@ class FusedPipeline final : public Pipeline {
     const std::size_t groups = plan_.groups_for(job.rows);
     workspace.slots.resize(1);
     const Matrix tiles = workspace.slots[0].matrix(host_, plan_.type(), groups, plan_.tile_elements);
+    std::atomic<std::size_t> unclaimed = 0;
     in_parallel(groups, [&](Share share) {
-      const Range own = share.of(job.rows);
-      for (std::size_t done = 0; done < own.count; done += plan_.tile_rows) {
-        run_tile({.rows = std::min(plan_.tile_rows, own.count - done),
-                  .gradient = job.gradient.row<T>(share.index),
-                  .job = &job,
-                  .first = own.start + done},
-                 tiles.row<T>(share.index));
+      const auto run_rows = [&](Range own) {
+        for (std::size_t done = 0; done < own.count; done += plan_.tile_rows) {
+          run_tile({.rows = std::min(plan_.tile_rows, own.count - done),
+                    .gradient = job.gradient.row<T>(share.index),
+                    .job = &job,
+                    .first = own.start + done},
+                   tiles.row<T>(share.index));
+        }
+      };
+      // A gradient's bits depend on which rows each copy sums. Without one, a faster core may take more.
+      if (plan_.has_gradient() || job.rows < 4 * groups * plan_.tile_rows) {
+        run_rows(share.of(job.rows));
+        return;
+      }
+      for (std::size_t seen = 0; seen < job.rows;) {
+        const std::size_t count = round_up(ceil_div(job.rows - seen, 4 * groups), 24);
+        if (!unclaimed.compare_exchange_weak(seen, seen + count)) continue;
+        run_rows({seen, std::min(count, job.rows - seen)});
       }
     });
   }
 
  private:
-  void run_tile(StepRows<T> rows, T* tile) const {
-    const auto place = [&](std::size_t slot) {
-      return slot == none ? nullptr : tile + plan_.slots[slot].offset;
-    };
-    for (std::size_t index = 0; index < plan_.steps.size(); ++index) {
-      const Step& step = plan_.steps[index];
-      rows.in = {place(step.in[0]), place(step.in[1]), place(step.in[2])};
-      rows.out = {place(step.out[0]), place(step.out[1])};
-      steps_.run(index, rows);
+  void run_tile(const StepRows<T>& whole, T* tile) const {
+    for (std::size_t start = 0; start < plan_.steps.size(); start = plan_.end_of_run(start)) {
+      StepRows<T> rows = whole;
+      if (plan_.steps[start].by_row) rows.rows = 1;
+      for (std::size_t row = 0; row < whole.rows; row += rows.rows) {
+        rows.first = whole.first + row;
+        for (std::size_t index = start, end = plan_.end_of_run(start); index < end; ++index)
+          run_step(index, rows, tile, row);
+      }
     }
+  }
+
+  void run_step(std::size_t index, StepRows<T>& rows, T* tile, std::size_t row) const {
+    const Step& step = plan_.steps[index];
+    const auto place = [&](std::size_t slot, std::size_t width) -> T* {
+      if (slot == none) return nullptr;
+      return tile + plan_.slots[slot].offset + (plan_.slots[slot].one_row ? 0 : row * width);
+    };
+    std::ranges::transform(step.in, step.in_widths, rows.in.begin(), place);
+    std::ranges::transform(step.out, step.out_widths, rows.out.begin(), place);
+    steps_.run(index, rows);
   }
 
   const Plan& plan_;
@@ -57,10 +82,9 @@ class LayeredSteps final : public StepRunner {
 
   void run(std::size_t index, const StepSlots& slots, const Job& job) override {
     const Step& step = plan_.steps[index];
-    const std::size_t row_work = step.is_product()
-                                     ? step.geometry.output().size() * step.geometry.fan_in() / 8
-                                     : std::max(step.in_widths[0], step.out_widths[0]);
-    const std::size_t threads = step.kind == StepKind::channel_sums ? 1 : threads_for(job.rows * row_work);
+
+    const std::size_t threads =
+        step.kind == StepKind::channel_sums ? 1 : threads_for(job.rows * step.row_work());
     const bool plain =
         step.program.nodes.empty() || step.program.is_identity() || step.program.is(expr::Op::relu);
     const bool by_weights = step.kind == StepKind::product_gradient ||

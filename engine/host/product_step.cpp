@@ -207,9 +207,15 @@ void ProductStep<T>::run(const StepRows<T>& rows, Share share) const {
     for (std::size_t y = 0; y < geometry_.down.input; ++y)
       std::copy_n(from + y * from_line, input_line, to + y * to_line);
   };
+  // The border is what lies before, between and after the lines of the image.
+  std::fill(padded, interior, T{0});
+  for (std::size_t y = 0; y < geometry_.down.input; ++y) {
+    std::fill(interior + y * line_ + input_line,
+              y + 1 < geometry_.down.input ? interior + (y + 1) * line_ : padded + padded_size, T{0});
+  }
   for (std::size_t image = 0; image < rows.rows; ++image) {
-    if (image == 0 || step_.kind == StepKind::product_backward) std::fill_n(padded, padded_size, T{0});
     if (step_.kind == StepKind::product_backward) {
+      std::fill_n(padded, padded_size, T{0});
       backward(rows, rows.in[0] + image * output_size, padded);
       copy_image(interior, line_, rows.out[0] + image * input_size, input_line);
       continue;

@@ -53,8 +53,7 @@ class Generator {
   explicit Generator(const Plan& plan) : plan_(plan), source_(network_library(plan, team_of(plan))) {}
 
   NetworkSource run() {
-    if (std::ranges::any_of(plan_.steps,
-                            [](const Step& step) { return step.is_pool() || !step.geometry.is_dense(); })) {
+    if (std::ranges::any_of(plan_.steps, &Step::slides)) {
       source_.include("windows.cl");
     }
     source_.include("pack.cl");
@@ -156,16 +155,31 @@ class Generator {
     }
   }
 
+  [[nodiscard]] std::string fused_call(std::size_t index) const {
+    const Step& step = plan_.steps[index];
+    std::string call = fmt::format("{}({}", name_of(index), step.by_row ? "&image" : "job");
+    const auto pass = [&](std::size_t slot, std::size_t width) {
+      call += slot == none ? ", 0" : fmt::format(", tile + {}", plan_.slots[slot].offset);
+      if (slot != none && step.by_row && !plan_.slots[slot].one_row)
+        call += fmt::format(" + row * {}", width);
+    };
+    for (std::size_t i = 0; i < step.in.size(); ++i) pass(step.in[i], step.in_widths[i]);
+    for (std::size_t i = 0; i < step.out.size(); ++i) pass(step.out[i], step.out_widths[i]);
+    return call + ");\n";
+  }
+
   void fused_kernel() {
     std::string calls;
-    for (std::size_t index = 0; index < plan_.steps.size(); ++index) {
-      const Step& step = plan_.steps[index];
-      const auto slot = [&](std::size_t which) {
-        return which == none ? "0" : fmt::format("tile + {}", plan_.slots[which].offset);
-      };
-      calls += fmt::format("  {}(job, {}, {}, {}, {}, {});\n", name_of(index), slot(step.in[0]),
-                           slot(step.in[1]), slot(step.in[2]), slot(step.out[0]), slot(step.out[1]));
-      if (plan_.tuning.style == Style::gpu) calls += "  barrier(CLK_LOCAL_MEM_FENCE);\n";
+    for (std::size_t start = 0; start < plan_.steps.size(); start = plan_.end_of_run(start)) {
+      if (!plan_.steps[start].by_row) {
+        calls += "  " + fused_call(start);
+        if (plan_.tuning.style == Style::gpu) calls += "  barrier(CLK_LOCAL_MEM_FENCE);\n";
+        continue;
+      }
+      calls += "  for (int row = 0; row < job->rows; ++row) {\n    const Job image = one_row(job, row);\n";
+      for (std::size_t index = start; index < plan_.end_of_run(start); ++index)
+        calls += "    " + fused_call(index);
+      calls += "  }\n";
     }
     source_.append(fmt::format("\nINLINE void run_tile(const Job* job, TILE real* tile) {{\n{}}}\n", calls));
     source_.instantiate("fused.cl", {{"TILE_ROWS", std::to_string(plan_.tile_rows)},
@@ -214,7 +228,7 @@ std::string step_kernel(std::size_t step) { return fmt::format("run_step{}", ste
 std::size_t work_items(const Plan& plan, const Step& step, std::size_t rows) {
   if (step.is_product()) return ProductForm(step, plan).tiles(rows);
   if (step.kind == StepKind::channel_sums) return ceil_div(step.lines.length, plan.tuning.lanes);
-  return rows * ceil_div(std::max(step.in_widths[0], step.out_widths[0]), plan.tuning.lanes);
+  return rows * ceil_div(step.widest_row(), plan.tuning.lanes);
 }
 
 }  // namespace flatnet::opencl

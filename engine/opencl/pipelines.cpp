@@ -77,10 +77,8 @@ class LayeredSteps final : public StepRunner {
     Arguments arguments = program_.arguments(job);
     for (const Matrix& slot : slots.in) arguments.buffer(slot);
     for (const Matrix& slot : slots.out) arguments.buffer(slot);
-    const std::size_t row_work = step.is_product()
-                                     ? step.geometry.output().size() * step.geometry.fan_in() / 8
-                                     : std::max(step.in_widths[0], step.out_widths[0]);
-    Grid grid = Grid::covering(plan_.tuning, work_items(plan_, step, job.rows), job.rows * row_work);
+
+    Grid grid = Grid::covering(plan_.tuning, work_items(plan_, step, job.rows), job.rows * step.row_work());
     grid.slices = std::min(step.slices, job.rows);
     program_.launch(step_kernel(index), arguments, grid);
   }

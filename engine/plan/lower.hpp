@@ -13,6 +13,9 @@ void remove_dead_steps(Plan& plan);
 /// Adds a transfer wherever a step reads what a step on the other side wrote.
 void insert_transfers(Plan& plan);
 
+/// Has one image at a time pass through neighbouring steps, so that what they hand on stays in a cache.
+void run_images_by_row(Plan& plan);
+
 /// Lets values that are never live at once share a slot.
 void share_slots(Plan& plan);
 

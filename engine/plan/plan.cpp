@@ -47,8 +47,7 @@ void place_stages(Plan& plan, const Schedule& schedule) {
     values[step.stage].insert(step.in.begin(), step.in.end());
     values[step.stage].insert(step.out.begin(), step.out.end());
     plan.flops_per_row += step_flops(step);
-    const bool slides = step.is_pool() || (step.is_product() && !step.geometry.is_dense());
-    if (slides && step_flops(step) > launch_flops(plan)) plan.stages[step.stage].on_host = true;
+    if (step.slides() && step_flops(step) > launch_flops(plan)) plan.stages[step.stage].on_host = true;
   }
   for (std::size_t index = 0; index < plan.stages.size(); ++index) {
     Stage& stage = plan.stages[index];
@@ -74,7 +73,7 @@ void lay_out_tile(Plan& plan, std::size_t rows) {
   plan.tile_elements = 0;
   for (Slot& slot : plan.slots) {
     slot.offset = plan.tile_elements;
-    plan.tile_elements += round_up(rows * slot.width, slot_slack) + slot_slack;
+    plan.tile_elements += round_up((slot.one_row ? 1 : rows) * slot.width, slot_slack) + slot_slack;
   }
 }
 
@@ -163,6 +162,7 @@ Plan lowered(Plan plan, Path path, const Schedule& schedule) {
   remove_dead_steps(plan);
   place_stages(plan, schedule);
   insert_transfers(plan);
+  if (path == Path::fused && plan.tuning.style == Style::cpu) run_images_by_row(plan);
   share_slots(plan);
   return plan;
 }
@@ -204,6 +204,12 @@ Plan choose_path(const Plan& base, const Schedule& schedule) {
 }
 
 }  // namespace
+
+std::size_t Plan::end_of_run(std::size_t step) const {
+  std::size_t end = step + 1;
+  while (steps[step].by_row && end < steps.size() && steps[end].by_row) ++end;
+  return end;
+}
 
 std::size_t Plan::groups_for(std::size_t rows) const {
   return std::clamp<std::size_t>(rows / group_rows, 1, groups);

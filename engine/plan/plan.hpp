@@ -30,6 +30,7 @@ struct Goal {
 struct Slot {
   std::size_t width = 0;
   bool on_host = false;
+  bool one_row = false;    ///< Its values live only within a run of `Step::by_row` steps.
   std::size_t offset = 0;  ///< Its place in a tile of the fused path.
 };
 
@@ -65,6 +66,8 @@ struct Plan {
   [[nodiscard]] bool has_gradient() const {
     return goal.purpose == Purpose::training || goal.purpose == Purpose::weight_gradient;
   }
+  /// The end of the run of `by_row` steps that starts here, or else the next step.
+  [[nodiscard]] std::size_t end_of_run(std::size_t step) const;
   [[nodiscard]] std::size_t groups_for(std::size_t rows) const;
   /// How many gradient copies a launch of so many rows adds to.
   [[nodiscard]] std::size_t copies_for(std::size_t rows) const;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 #include <ranges>
+#include <utility>
 
 #include "plan/lower.hpp"
 
@@ -12,7 +13,7 @@ class SlotPool {
  public:
   std::size_t take(const Slot& wanted) {
     const auto waste = [&](std::size_t slot) {
-      if (slots_[slot].on_host != wanted.on_host) return none;
+      if (slots_[slot].on_host != wanted.on_host || slots_[slot].one_row != wanted.one_row) return none;
       return std::max(slots_[slot].width, wanted.width) - std::min(slots_[slot].width, wanted.width);
     };
     const auto best = std::ranges::min_element(free_, {}, waste);
@@ -93,6 +94,22 @@ void insert_transfers(Plan& plan) {
   plan.steps = std::move(steps);
 }
 
+void run_images_by_row(Plan& plan) {
+  if (std::ranges::none_of(plan.steps, &Step::slides)) return;
+  // A dense layer needs many rows at once to repay reading its weights, and a short row is not worth a call.
+  for (Step& step : plan.steps)
+    step.by_row = (step.slides() || !step.is_product()) && step.widest_row() >= 1024;
+  std::vector<std::size_t> first_run(plan.slots.size(), none);
+  for (std::size_t start = 0; start < plan.steps.size(); start = plan.end_of_run(start)) {
+    for (const Step& step : std::span(plan.steps).subspan(start, plan.end_of_run(start) - start)) {
+      for (const std::size_t value : values_of(step)) {
+        first_run[value] = std::min(first_run[value], start);
+        plan.slots[value].one_row = step.by_row && first_run[value] == start;
+      }
+    }
+  }
+}
+
 void share_slots(Plan& plan) {
   std::vector<std::size_t> last_use(plan.slots.size());
   for (std::size_t index = 0; index < plan.steps.size(); ++index) {
@@ -100,9 +117,11 @@ void share_slots(Plan& plan) {
   }
   SlotPool pool;
   std::vector<std::size_t> slot_of(plan.slots.size(), none);
+  std::vector<std::size_t> held_for_run;
   for (std::size_t index = 0; index < plan.steps.size(); ++index) {
     Step& step = plan.steps[index];
-    if (works_in_place(step) && last_use[step.in[0]] == index) {
+    if (works_in_place(step) && last_use[step.in[0]] == index &&
+        plan.slots[step.in[0]].one_row == plan.slots[step.out[0]].one_row) {
       slot_of[step.out[0]] = slot_of[step.in[0]];
       last_use[step.in[0]] = none;
     }
@@ -112,8 +131,16 @@ void share_slots(Plan& plan) {
     }
     for (const std::size_t value : values) {
       if (last_use[value] != index) continue;
-      pool.give_back(slot_of[value]);
       last_use[value] = none;
+      if (plan.slots[value].one_row) {
+        pool.give_back(slot_of[value]);
+      } else {
+        held_for_run.push_back(slot_of[value]);
+      }
+    }
+    // Within a run, a value's later rows are still to be read.
+    if (plan.end_of_run(index) == index + 1) {
+      for (const std::size_t slot : std::exchange(held_for_run, {})) pool.give_back(slot);
     }
     for (std::size_t& value : step.in) value = value == none ? none : slot_of[value];
     for (std::size_t& value : step.out) value = value == none ? none : slot_of[value];

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -75,6 +76,7 @@ struct Step {
   std::size_t slices = 1;  ///< On the layered path, the gradient copies over which it spreads its rows.
   bool clblast = false;
   bool on_host = false;
+  bool by_row = false;  ///< In a fused tile, a run of such steps takes each row through all of them in turn.
   std::array<std::size_t, 3> in_widths{};  ///< Values in a row of each slot, as this step uses it.
   std::array<std::size_t, 2> out_widths{};
 
@@ -87,6 +89,14 @@ struct Step {
   }
   [[nodiscard]] bool is_product() const {
     return kind >= StepKind::product && kind <= StepKind::product_gradient;
+  }
+  [[nodiscard]] bool slides() const { return is_pool() || (is_product() && !geometry.is_dense()); }
+  [[nodiscard]] std::size_t widest_row() const {
+    return std::max({in_widths[0], in_widths[1], out_widths[0]});
+  }
+  /// A row's work, in about the time that touching one value takes.
+  [[nodiscard]] std::size_t row_work() const {
+    return is_product() ? geometry.output().size() * geometry.fan_in() / 8 : widest_row();
   }
   [[nodiscard]] bool is_pool() const {
     return kind >= StepKind::max_pool && kind <= StepKind::average_pool_backward;

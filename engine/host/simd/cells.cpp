@@ -1,5 +1,6 @@
 #include <cstring>
 
+#include "core/limits.hpp"
 #include "host/kernels.hpp"
 #include "host/memory.hpp"
 
@@ -32,6 +33,7 @@ struct Pass {
   T* out;
   std::size_t count;
   bool stream;
+  std::span<const T* const> upcoming{};  ///< Inputs to fetch from memory meanwhile.
 };
 
 template <class V, class Mask>
@@ -86,6 +88,7 @@ void run_pass(const Pass<T>& given) {
   const Pass<T> pass = given;
   for (std::size_t i = 0; i < pass.count; i += lanes<T>) {
     const std::size_t left = pass.count - i;
+    for (const T* const input : pass.upcoming) prefetch_ahead(input + i);
     const auto operand = [&](std::size_t which) HWY_ATTR {
       if (which > 0 && which >= arity(op)) return splat(T{0});
       return load(pass.operands[which].data + (i & pass.operands[which].mask), left);
@@ -149,6 +152,12 @@ class Interpreter {
     const std::vector<expr::Id>& outputs = cells_.formula->program.outputs;
     // A single result goes straight to its place. Several wait, since they may overwrite inputs.
     const bool direct = outputs.size() == 1 && arity(nodes_.back().op) > 0;
+    // Each pass fetches one input's next values, so that memory stays busy through all of them.
+    std::array<const T*, limits::map_operands> upcoming;
+    std::size_t unfetched = 0;
+    for (const auto& input : cells_.inputs) {
+      if (cells_.stream && !input.repeated) upcoming[unfetched++] = input.data + start;
+    }
     for (std::size_t id = 0; id < nodes_.size(); ++id) {
       const expr::Node& node = nodes_[id];
       if (arity(node.op) == 0) continue;
@@ -156,6 +165,9 @@ class Interpreter {
       Pass<T> pass{{}, last ? cells_.outputs[0] + start : block_of(id), count, last && cells_.stream};
       for (std::size_t which = 0; which < arity(node.op); ++which)
         pass.operands[which] = operand(node.operands[which], start);
+      const std::size_t fetched = last ? unfetched : std::min<std::size_t>(unfetched, 1);
+      unfetched -= fetched;
+      pass.upcoming = std::span(upcoming).subspan(unfetched, fetched);
       passes[static_cast<std::size_t>(node.op)](pass);
     }
     for (std::size_t which = 0; !direct && which < outputs.size(); ++which) {

@@ -81,8 +81,9 @@ HWY_INLINE void pool_vector(const StepRows<T>& s, const PoolWindow& window, std:
   }
 }
 
-template <StepKind kind, class T>
-void pool(const StepRows<T> s) {
+/// `side` is that of a square window which never leaves the image, so that its loops unroll; otherwise 0.
+template <StepKind kind, std::size_t side, class T>
+void pool_images(const StepRows<T> s) {
   constexpr bool backward = kind == StepKind::max_pool_backward || kind == StepKind::average_pool_backward;
   constexpr bool average = kind == StepKind::average_pool || kind == StepKind::average_pool_backward;
   const Slide down = s.step->geometry.down;
@@ -95,12 +96,12 @@ void pool(const StepRows<T> s) {
   for (std::size_t image = 0, narrow = 0; image < s.rows; ++image) {
     if (backward) std::fill_n(s.out[0] + image * image_size, image_size, T{0});
     for (std::size_t y = 0; y < down.output; ++y) {
-      window.down = s.taps_down[y];
+      window.down = side != 0 ? Range{0, side} : s.taps_down[y];
       const std::size_t top = y * down.stride + window.down.start * down.dilation - down.before;
       for (std::size_t x = 0; x < across.output; ++x, narrow += channels) {
-        window.across = s.taps_across[x];
-        const std::size_t side = x * across.stride + window.across.start * across.dilation - across.before;
-        window.start = (top * across.input + side) * channels;
+        window.across = side != 0 ? Range{0, side} : s.taps_across[x];
+        const std::size_t edge = x * across.stride + window.across.start * across.dilation - across.before;
+        window.start = (top * across.input + edge) * channels;
         std::size_t divisor = window.down.count * window.across.count;
         if (average && s.step->count_padding)
           divisor = down.taps_with_padding(y) * across.taps_with_padding(x);
@@ -115,6 +116,18 @@ void pool(const StepRows<T> s) {
                           static_cast<T>(divisor), rectify);
       }
     }
+  }
+}
+
+template <StepKind kind, class T>
+void pool(const StepRows<T>& s) {
+  const auto is_whole_pair = [](const Slide& slide) {
+    return slide.taps == 2 && slide.padded() == slide.input;
+  };
+  if (is_whole_pair(s.step->geometry.down) && is_whole_pair(s.step->geometry.across)) {
+    pool_images<kind, 2>(s);
+  } else {
+    pool_images<kind, 0>(s);
   }
 }
 

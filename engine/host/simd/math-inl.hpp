@@ -92,11 +92,6 @@ HWY_INLINE V cos(V x) {
 }
 
 template <class V>
-HWY_INLINE V tanh(V x) {
-  return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(hn::DFromV<V>(), x));
-}
-
-template <class V>
 HWY_INLINE V sigmoid(V x) {
   return hn::Div(constant<V>(1), hn::Add(constant<V>(1), exp(hn::Neg(x))));
 }
@@ -111,6 +106,22 @@ HWY_INLINE V polynomial(V x, const std::array<double, count>& highest_first) {
   V y = constant<V>(highest_first[0]);
   for (std::size_t i = 1; i < count; ++i) y = hn::MulAdd(y, x, constant<V>(highest_first[i]));
   return y;
+}
+
+/// In float32, the same minimax fit as in `cl/common.cl`.
+template <class V>
+HWY_INLINE V tanh(V x) {
+  if constexpr (sizeof(Lane<V>) == 8) {
+    return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(hn::DFromV<V>(), x));
+  } else {
+    constexpr std::array above{1.3385429e-8, 2.06366443e-5, 3.49750761e-3, 0.133827293, 1.0};
+    constexpr std::array below{7.79071519e-7, 3.28859902e-4, 2.58845508e-2, 0.467160505, 1.0};
+    const V size = hn::Abs(x);
+    const V square = hn::Mul(x, x);
+    const V ratio = hn::Div(hn::Mul(size, polynomial(square, above)), polynomial(square, below));
+    const auto saturated = hn::Or(hn::Gt(size, constant<V>(9.02)), hn::Gt(ratio, constant<V>(1)));
+    return hn::CopySign(hn::IfThenElse(saturated, constant<V>(1), ratio), x);
+  }
 }
 
 /// In float32: the Taylor series near 0, and Abramowitz and Stegun's 7.1.26 beyond.

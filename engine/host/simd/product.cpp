@@ -98,7 +98,9 @@ void multiply_panel(const Product<T>& panel) {
       return;
     }
   }
-  std::size_t row = tiles < vectors == panel_vectors ? 6 : 8, vectors > (panel, 0);
+  // Eight rows' addresses crowd the registers, so only a single vector, which needs the chains, gets so many.
+  constexpr std::size_t height = vectors == 1 ? 8 : 6;
+  std::size_t row = tiles<height, vectors>(panel, 0);
   if (row + 4 <= panel.rows) row = tiles<4, vectors>(panel, row);
   if (row + 2 <= panel.rows) row = tiles<2, vectors>(panel, row);
   if (row < panel.rows) tiles<1, vectors>(panel, row);

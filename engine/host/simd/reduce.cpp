@@ -28,7 +28,6 @@ HWY_INLINE Wide load_wide(const float* from, std::size_t count) {
 /// distances from its origin, one of its own values, and of their squares.
 template <Kind kind, class T>
 struct Lanes {
-  static constexpr bool extreme = kind >= Kind::min && kind <= Kind::argmax;
   Wide a;
   Wide b;
 
@@ -57,12 +56,18 @@ struct Lanes {
       a = hn::Add(a, distance);
       b = hn::MulAdd(distance, distance, b);
     } else if constexpr (kind == Kind::min || kind == Kind::max) {
-      a = kind == Kind::min ? smaller(x, a) : larger(x, a);
+      // Noting NaN on the side keeps the chain of dependent steps short.
+      a = kind == Kind::min ? hn::Min(a, x) : hn::Max(a, x);
+      b = hn::IfThenElse(hn::IsNaN(x), x, b);
     } else {
       const auto wins = hn::AndNot(kind == Kind::argmin ? hn::Ge(x, a) : hn::Le(x, a), hn::Eq(a, a));
       a = hn::IfThenElse(wins, x, a);
       b = hn::IfThenElse(wins, position, b);
     }
+  }
+
+  [[nodiscard]] HWY_INLINE Wide result() const {
+    return kind == Kind::min || kind == Kind::max ? hn::IfThenElse(hn::IsNaN(b), b, a) : a;
   }
 
   static HWY_INLINE Partial partial(double first, double second, double origin, std::size_t count) {
@@ -77,7 +82,7 @@ HWY_INLINE Partial fold(const std::array<Lanes<kind, T>, chains>& states, double
   std::array<double, chains * width> a;
   std::array<double, chains * width> b;
   for (std::size_t chain = 0; chain < chains; ++chain) {
-    hn::StoreU(states[chain].a, Tag<double>(), &a[chain * width]);
+    hn::StoreU(states[chain].result(), Tag<double>(), &a[chain * width]);
     hn::StoreU(states[chain].b, Tag<double>(), &b[chain * width]);
   }
   Partial total{a[0], b[0], origin, 1};
@@ -110,6 +115,7 @@ Partial reduce_row(const T* x, const T* factor, std::size_t count) {
   };
   std::size_t i = 0;
   for (; i + chains * width <= count; i += chains * width) {
+    for (std::size_t line = 0; line < chains * width; line += 64 / sizeof(T)) prefetch_ahead(x + i + line);
 #pragma GCC unroll 4
     for (std::size_t chain = 0; chain < chains; ++chain) take(states[chain], i + chain * width, width);
   }
@@ -121,7 +127,7 @@ template <Kind kind, class T>
 void reduce_columns(const ReducedBlock<T> block) {
   using State = Lanes<kind, T>;
   // So many rows stream side by side, for each visit to the running values.
-  constexpr std::size_t streams = 8;
+  constexpr std::size_t streams = 4;
   const std::size_t padded = round_up(block.columns, width);
   auto* const a = thread_scratch(ScratchUse::registers).get<double>(2 * padded);
   double* const b = a + padded;
@@ -133,12 +139,14 @@ void reduce_columns(const ReducedBlock<T> block) {
       State state =
           first == 0 ? State::start(origin) : State{load(a + column, width), load(b + column, width)};
       for (std::size_t row = first; row < end; ++row) {
+        if (column % (64 / sizeof(T)) == 0)
+          __builtin_prefetch(block.x + (row + streams) * block.stride + column, 0, 2);
         Wide value = load_wide(block.x + row * block.stride + column, left);
         if (kind == Kind::sum && block.factor != nullptr)
           value = hn::Mul(value, splat<double>(block.factor[row]));
         state.take(value, origin, splat<double>(static_cast<int>(row)));
       }
-      store(state.a, a + column, width);
+      store(state.result(), a + column, width);
       store(state.b, b + column, width);
     }
   }

@@ -76,6 +76,11 @@ HWY_INLINE void store(Vector<T> values, T* to, std::size_t count) {
   store(Tag<T>(), values, to, count);
 }
 
+/// Asks for the memory a page on, into the second-level cache. The address need not be valid.
+HWY_INLINE void prefetch_ahead(const void* address) {
+  __builtin_prefetch(static_cast<const char*>(address) + 4096, 0, 2);
+}
+
 /// `values` in the first `count` lanes and `rest` in the others.
 template <class T>
 HWY_INLINE Vector<T> first_lanes(Vector<T> values, std::size_t count, T rest) {

@@ -1,0 +1,146 @@
+"""Tensor operations on a 4096 x 4096 float32 matrix, beside NumPy and PyTorch."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from timing import Flatnet, alternate, check_agreement, peer, ratio
+
+SIDE = 4096
+GEMM_SIDE = 1024
+Peers = dict[str, Callable[[], Any]]
+
+ARITHMETIC = {
+    "add": "add",
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "div",
+    "power": "pow",
+    "minimum": "minimum",
+    "maximum": "maximum",
+}
+TRUTHS = {
+    "less": "lt",
+    "less_equal": "le",
+    "greater": "gt",
+    "greater_equal": "ge",
+    "equal": "eq",
+    "not_equal": "ne",
+    "logical_and": "logical_and",
+    "logical_or": "logical_or",
+}
+REDUCTIONS = {
+    "sum": ("sum", "sum"),
+    "product": ("prod", "prod"),
+    "min": ("min", "amin"),
+    "max": ("max", "amax"),
+    "mean": ("mean", "mean"),
+    "variance": ("var", "var"),
+    "standard_deviation": ("std", "std"),
+    "argmin": ("argmin", "argmin"),
+    "argmax": ("argmax", "argmax"),
+}
+
+
+def cellwise(a: Any, b: Any, out: Any) -> Iterator[tuple[str, Peers]]:
+    row, column = b[:1].copy(), b[:, :1].copy()
+    forms = {
+        "matrix": (a, b),
+        "row": (a, row),
+        "column": (a, column),
+        "scalar": (a, np.array(1.01, np.float32)),
+        "outer": (column, row),
+    }
+    for name, torch_name in (ARITHMETIC | TRUTHS).items():
+        for form, operands in forms.items():
+            tensors = [torch.from_numpy(each) for each in operands]
+            yield (
+                f"{name}/{form}",
+                {
+                    "numpy": partial(getattr(np, name), *operands, out=out),
+                    "torch": partial(getattr(torch, torch_name), *tensors, out=torch.from_numpy(out)),
+                },
+            )
+
+
+def composite(a: Any, b: Any, c: Any, out: Any) -> Iterator[tuple[str, Peers]]:
+    def mapped(library: Any, a: Any, b: Any, c: Any, out: Any) -> Any:
+        library.subtract(a, b, out=out)
+        library.multiply(out, c, out=out)
+        return library.add(out, a, out=out)
+
+    def compared(library: Any, a: Any, b: Any, spare: Any, out: Any) -> Any:
+        library.subtract(a, b, out=out)
+        library.abs(out, out=spare)
+        library.greater(spare, 0.01, out=spare)
+        library.sign(out, out=out)
+        return library.multiply(out, spare, out=out)
+
+    for name, function, arrays in (
+        ("map", mapped, (a, b, c, out)),
+        ("compare_and_set", compared, (a, b, out.copy(), out)),
+    ):
+        tensors = [torch.from_numpy(each) for each in arrays]
+        yield name, {"numpy": partial(function, np, *arrays), "torch": partial(function, torch, *tensors)}
+
+
+def reductions(a: Any) -> Iterator[tuple[str, Peers]]:
+    for name, (numpy_name, torch_name) in REDUCTIONS.items():
+        for per, axis in (("all", None), ("row", 1), ("column", 0)):
+            sample = {"ddof": 1} if numpy_name in ("var", "std") else {}
+            by_numpy = partial(getattr(np, numpy_name), a, axis=axis, keepdims=True, **sample)
+            out = by_numpy()
+            tensor = torch.from_numpy(a.reshape(1, -1) if axis is None else a)
+            by_torch = partial(getattr(torch, torch_name), tensor, dim=1 if axis is None else axis, keepdim=True)
+            yield (
+                f"{name}/{per}",
+                {"numpy": partial(by_numpy, out=out), "torch": partial(by_torch, out=torch.from_numpy(out))},
+            )
+
+
+def compare_gemm(flatnet: Flatnet, a: Any, b: Any) -> None:
+    x, y, out = (each[:GEMM_SIDE, :GEMM_SIDE].copy() for each in (a, b, a))
+    runs = {
+        "host gemm": flatnet.case("host", "gemm"),
+        "opencl gemm": flatnet.case("opencl", "gemm"),
+        "numpy gemm": peer(partial(np.matmul, x, y, out=out)),
+        "torch gemm": peer(partial(torch.mm, torch.from_numpy(x), torch.from_numpy(y), out=torch.from_numpy(out))),
+    }
+    check_agreement("gemm", runs, 1e-5)
+    times = alternate(runs | {"peak": flatnet.case("host", "peak")}, rounds=9, repeats=10, pause=0.15)
+    peak = 1 / times.pop("peak").min()
+    print(f"\nFMA peak {peak / 1e9:.0f} GFLOP/s")
+    for name, seconds in times.items():
+        rate = 2 * GEMM_SIDE**3 / seconds.min()
+        print(f"{name:12} {rate / 1e9:4.0f} GFLOP/s  {rate / peak:.0%} of the peak")
+
+
+def compare(flatnet: Flatnet, folder: Path, only: str) -> None:
+    # Near 1, so that even the product of all of them stays clear of the slow subnormal numbers.
+    random = np.random.default_rng(1)
+    a, b, c = (np.exp(random.normal(0, scale, (SIDE, SIDE))).astype(np.float32) for scale in (0.002, 0.1, 0.1))
+    for name, array in zip("abc", (a, b, c), strict=True):
+        array.tofile(folder / name)
+    out = a.copy()
+
+    print(f"{'milliseconds':28}{'host':>7}{'opencl':>8}{'numpy':>8}{'torch':>8}  faster peer / host  share of bandwidth")
+    for name, peers in (*reductions(a), *cellwise(a, b, out), *composite(a, b, c, out)):
+        if only not in name:
+            continue
+        runs = {device: flatnet.case(device, name) for device in ("host", "opencl")}
+        runs |= {library: peer(function) for library, function in peers.items()}
+        # In float32, a product of 16 million terms is right to a few digits at best.
+        check_agreement(name, runs, 0.1 if name == "product/all" else 1e-3)
+        reduces = name.split("/")[0] in REDUCTIONS
+        times = alternate(runs | ({"read": flatnet.case("host", "read")} if reduces else {}), rounds=9, repeats=5)
+        line = f"{name:27}" + "".join(f"{np.median(times[each]) * 1e3:8.2f}" for each in runs)
+        line += f"{min(ratio(times[each], times['host']) for each in peers):12.2f}"
+        if reduces:
+            shares = ", ".join(f"{each} {ratio(times['read'], times[each]):.0%}" for each in ("host", "opencl"))
+            line += f"        {shares} of {a.nbytes / np.median(times['read']) / 1e9:.0f} GB/s"
+        print(line, flush=True)
+    if only in "gemm":
+        compare_gemm(flatnet, a, b)

@@ -32,3 +32,6 @@ add_executable(static_engine programs/static_engine.cpp)
 target_link_libraries(static_engine PRIVATE flatnet::flatnet)
 add_test(NAME "a program with a static engine exits cleanly"
          COMMAND sh -ec "for run in $(seq 20); do \"$0\"; done" $<TARGET_FILE:static_engine>)
+
+add_test(NAME "Fashion-MNIST is learnt" COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/fashion_mnist" $<TARGET_FILE:flatnet_cli>)
+set_tests_properties("Fashion-MNIST is learnt" PROPERTIES RUN_SERIAL ON)

@@ -26,7 +26,9 @@ def network() -> Any:
 def flat_weights(model: Any) -> Any:
     """flatnet's layouts: [row][column][channel][filter] and [input][unit], each followed by its biases."""
     axes = {4: (2, 3, 1, 0), 2: (1, 0), 1: (0,)}
-    return np.concatenate([each.detach().numpy().transpose(axes[each.ndim]).ravel() for each in model.parameters()])
+    return np.concatenate(
+        [each.detach().numpy().transpose(axes[each.ndim]).ravel() for each in model.parameters()]
+    )
 
 
 def onnx_session(model: Any, images: Any, path: Path) -> Any:
@@ -72,7 +74,9 @@ def compare(flatnet: Flatnet, folder: Path) -> None:
         return total * BATCH / IMAGES
 
     # ONNX Runtime gets whichever batch suits it best.
-    evaluators = {f"ONNX Runtime, batch {batch}": peer(partial(evaluate, batch)) for batch in (8, 32, 128, IMAGES)}
+    evaluators = {
+        f"ONNX Runtime, batch {batch}": peer(partial(evaluate, batch)) for batch in (8, 32, 128, IMAGES)
+    }
     for work, peers, tolerance in (
         ("evaluate", evaluators, 1e-5),
         ("train", {"PyTorch, channels-last": peer(train)}, 0.02),
@@ -82,4 +86,6 @@ def compare(flatnet: Flatnet, folder: Path) -> None:
         times = alternate(runs, rounds=11, repeats=3, pause=0.1)
         for name, seconds in times.items():
             lead = min(ratio(times[each], seconds) for each in peers)
-            print(f"{work:9}{name:26}{IMAGES / np.median(seconds):8.0f} images/s  {lead:.2f} x the fastest peer")
+            print(
+                f"{work:9}{name:26}{IMAGES / np.median(seconds):8.0f} images/s  {lead:.2f} x the fastest peer"
+            )

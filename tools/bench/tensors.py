@@ -11,6 +11,7 @@ from timing import Flatnet, alternate, check_agreement, peer, ratio
 
 SIDE = 4096
 GEMM_SIDE = 1024
+ENGINES = ("host", "opencl", "numpy", "torch")
 Peers = dict[str, Callable[[], Any]]
 
 ARITHMETIC = {
@@ -47,6 +48,7 @@ REDUCTIONS = {
 
 def cellwise(a: Any, b: Any, out: Any) -> Iterator[tuple[str, Peers]]:
     row, column = b[:1].copy(), b[:, :1].copy()
+    flags = out > 0
     forms = {
         "matrix": (a, b),
         "row": (a, row),
@@ -57,13 +59,13 @@ def cellwise(a: Any, b: Any, out: Any) -> Iterator[tuple[str, Peers]]:
     for name, torch_name in (ARITHMETIC | TRUTHS).items():
         for form, operands in forms.items():
             tensors = [torch.from_numpy(each) for each in operands]
-            yield (
-                f"{name}/{form}",
-                {
-                    "numpy": partial(getattr(np, name), *operands, out=out),
-                    "torch": partial(getattr(torch, torch_name), *tensors, out=torch.from_numpy(out)),
-                },
-            )
+            peers: Peers = {}
+            for suffix, result in ({"": out, " to bool": flags} if name in TRUTHS else {"": out}).items():
+                peers["numpy" + suffix] = partial(getattr(np, name), *operands, out=result)
+                peers["torch" + suffix] = partial(
+                    getattr(torch, torch_name), *tensors, out=torch.from_numpy(result)
+                )
+            yield f"{name}/{form}", peers
 
 
 def composite(a: Any, b: Any, c: Any, out: Any) -> Iterator[tuple[str, Peers]]:
@@ -80,7 +82,8 @@ def composite(a: Any, b: Any, c: Any, out: Any) -> Iterator[tuple[str, Peers]]:
         return library.multiply(out, spare, out=out)
 
     for name, function, arrays in (
-        ("map", mapped, (a, b, c, out)),
+        ("map/two_matrices", mapped, (a, b, b, out)),
+        ("map/three_matrices", mapped, (a, b, c, out)),
         ("compare_and_set", compared, (a, b, out.copy(), out)),
     ):
         tensors = [torch.from_numpy(each) for each in arrays]
@@ -94,7 +97,9 @@ def reductions(a: Any) -> Iterator[tuple[str, Peers]]:
             by_numpy = partial(getattr(np, numpy_name), a, axis=axis, keepdims=True, **sample)
             out = by_numpy()
             tensor = torch.from_numpy(a.reshape(1, -1) if axis is None else a)
-            by_torch = partial(getattr(torch, torch_name), tensor, dim=1 if axis is None else axis, keepdim=True)
+            by_torch = partial(
+                getattr(torch, torch_name), tensor, dim=1 if axis is None else axis, keepdim=True
+            )
             yield (
                 f"{name}/{per}",
                 {"numpy": partial(by_numpy, out=out), "torch": partial(by_torch, out=torch.from_numpy(out))},
@@ -107,7 +112,9 @@ def compare_gemm(flatnet: Flatnet, a: Any, b: Any) -> None:
         "host gemm": flatnet.case("host", "gemm"),
         "opencl gemm": flatnet.case("opencl", "gemm"),
         "numpy gemm": peer(partial(np.matmul, x, y, out=out)),
-        "torch gemm": peer(partial(torch.mm, torch.from_numpy(x), torch.from_numpy(y), out=torch.from_numpy(out))),
+        "torch gemm": peer(
+            partial(torch.mm, torch.from_numpy(x), torch.from_numpy(y), out=torch.from_numpy(out))
+        ),
     }
     check_agreement("gemm", runs, 1e-5)
     times = alternate(runs | {"peak": flatnet.case("host", "peak")}, rounds=9, repeats=10, pause=0.15)
@@ -121,12 +128,16 @@ def compare_gemm(flatnet: Flatnet, a: Any, b: Any) -> None:
 def compare(flatnet: Flatnet, folder: Path, only: str) -> None:
     # Near 1, so that even the product of all of them stays clear of the slow subnormal numbers.
     random = np.random.default_rng(1)
-    a, b, c = (np.exp(random.normal(0, scale, (SIDE, SIDE))).astype(np.float32) for scale in (0.002, 0.1, 0.1))
+    a, b, c = (
+        np.exp(random.normal(0, scale, (SIDE, SIDE))).astype(np.float32) for scale in (0.002, 0.1, 0.1)
+    )
     for name, array in zip("abc", (a, b, c), strict=True):
         array.tofile(folder / name)
     out = a.copy()
 
-    print(f"{'milliseconds':28}{'host':>7}{'opencl':>8}{'numpy':>8}{'torch':>8}  faster peer / host  share of bandwidth")
+    print(
+        f"{'milliseconds':28}{'host':>7}{'opencl':>8}{'numpy':>8}{'torch':>8}  faster peer / host  share of bandwidth"
+    )
     for name, peers in (*reductions(a), *cellwise(a, b, out), *composite(a, b, c, out)):
         if only not in name:
             continue
@@ -135,11 +146,18 @@ def compare(flatnet: Flatnet, folder: Path, only: str) -> None:
         # In float32, a product of 16 million terms is right to a few digits at best.
         check_agreement(name, runs, 0.1 if name == "product/all" else 1e-3)
         reduces = name.split("/")[0] in REDUCTIONS
-        times = alternate(runs | ({"read": flatnet.case("host", "read")} if reduces else {}), rounds=9, repeats=5)
-        line = f"{name:27}" + "".join(f"{np.median(times[each]) * 1e3:8.2f}" for each in runs)
-        line += f"{min(ratio(times[each], times['host']) for each in peers):12.2f}"
+        times = alternate(
+            runs | ({"read": flatnet.case("host", "read")} if reduces else {}), rounds=7, repeats=5
+        )
+        line = f"{name:27}" + "".join(f"{np.median(times[each]) * 1e3:8.2f}" for each in ENGINES)
+        line += f"{min(ratio(times[each], times['host']) for each in ('numpy', 'torch')):12.2f}"
+        if "numpy to bool" in peers:
+            to_bool = min(ratio(times[each + " to bool"], times["host"]) for each in ("numpy", "torch"))
+            line += f"        {to_bool:.2f} if they write bool, a quarter of the bytes"
         if reduces:
-            shares = ", ".join(f"{each} {ratio(times['read'], times[each]):.0%}" for each in ("host", "opencl"))
+            shares = ", ".join(
+                f"{each} {ratio(times['read'], times[each]):.0%}" for each in ("host", "opencl")
+            )
             line += f"        {shares} of {a.nbytes / np.median(times['read']) / 1e9:.0f} GB/s"
         print(line, flush=True)
     if only in "gemm":

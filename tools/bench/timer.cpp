@@ -62,7 +62,10 @@ void add_cellwise(Cases& cases, const Tensor& a, const Tensor& b, const Tensor& 
     cases[op.first + "/outer"] = [=] { return op.second(column, row, out); };
   }
   cases["compare_and_set"] = [=] { return ops::compare_and_set(a, b, {.tolerance = 0.01}, out); };
-  cases["map"] = [=] { return ops::map("(a - b) * c + a", {{"a", a}, {"b", b}, {"c", c}}, out); };
+  cases["map/two_matrices"] = [=] { return ops::map("(a - b) * b + a", {{"a", a}, {"b", b}}, out); };
+  cases["map/three_matrices"] = [=] {
+    return ops::map("(a - b) * c + a", {{"a", a}, {"b", b}, {"c", c}}, out);
+  };
 }
 
 void add_reductions(Cases& cases, const Tensor& a) {

@@ -18,7 +18,7 @@ namespace {
 using expr::Op;
 
 /// Long enough to hide the cost of choosing an operation, short enough for the first-level cache.
-constexpr std::size_t block_bytes = 2048;
+constexpr std::size_t block_bytes = 1024;
 
 template <class T>
 struct Operand {

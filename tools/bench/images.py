@@ -1,4 +1,4 @@
-"""The two-convolution Fashion-MNIST network, beside PyTorch and ONNX Runtime, on the same weights and images."""
+"""The Fashion-MNIST convolutional network beside PyTorch and ONNX Runtime, on the same weights and images."""
 
 import os
 from functools import partial

@@ -135,9 +135,8 @@ def compare(flatnet: Flatnet, folder: Path, only: str) -> None:
         array.tofile(folder / name)
     out = a.copy()
 
-    print(
-        f"{'milliseconds':28}{'host':>7}{'opencl':>8}{'numpy':>8}{'torch':>8}  faster peer / host  share of bandwidth"
-    )
+    titles = "".join(f"{each:>8}" for each in ENGINES)
+    print(f"{'milliseconds':27}{titles}  faster peer / host, and the share of read bandwidth")
     for name, peers in (*reductions(a), *cellwise(a, b, out), *composite(a, b, c, out)):
         if only not in name:
             continue

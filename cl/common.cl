@@ -115,3 +115,41 @@ INLINE vec saturating_tanh(vec x) {
   return fabs(x) > 9.02f ? signum(x) : larger(smaller(x * above / below, ONE), -ONE);
 #endif
 }
+
+// In PoCL's vector sin and cos a huge lane corrupts its neighbours, and in its double pow so does a 0, an
+// infinity or a NaN. Its scalar functions are right.
+#define RETURN_BY_LANE(expression, first, second)    \
+  real a[LANES], b[LANES];                           \
+  STORE(first, a);                                   \
+  STORE(second, b);                                  \
+  for (int i = 0; i < LANES; ++i) a[i] = expression; \
+  return LOAD(a)
+
+static vec sine(vec x) {
+  if (all(fabs(x) < (vec)(65536))) return sin(x);
+  RETURN_BY_LANE(sin(a[i]), x, x);
+}
+
+static vec cosine(vec x) {
+  if (all(fabs(x) < (vec)(65536))) return cos(x);
+  RETURN_BY_LANE(cos(a[i]), x, x);
+}
+
+static vec power(vec base, vec exponent) {
+  if (!FLOAT64) return pow(base, exponent);
+  RETURN_BY_LANE(pow(a[i], b[i]), base, exponent);
+}
+
+// Kahan's sum, whose error does not grow with the number of terms.
+typedef struct {
+  vec sum, excess;
+} Sum;
+
+#define NO_SUM {ZERO, ZERO}
+
+INLINE void add_to(Sum* total, vec term) {
+  const vec corrected = term - total->excess;
+  const vec sum = total->sum + corrected;
+  total->excess = isfinite(sum) ? (sum - total->sum) - corrected : ZERO;
+  total->sum = sum;
+}

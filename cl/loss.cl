@@ -26,14 +26,13 @@ INLINE void cross_entropy(const Job* job, TILE const real* logits, TILE const re
   }
 }
 
-INLINE vec penalty_slope(int loss, vec prediction, vec target, real huber_delta) {
+INLINE vec penalty_slope(int loss, vec prediction, vec target, vec huber_delta) {
   if (loss == LOSS_MEAN_SQUARED) return 2 * (prediction - target);
-  if (loss == LOSS_HUBER)
-    return larger(smaller(prediction - target, (vec)(huber_delta)), (vec)(-huber_delta));
+  if (loss == LOSS_HUBER) return larger(smaller(prediction - target, huber_delta), -huber_delta);
   return sigmoid(prediction) - target;
 }
 
-INLINE vec penalty(int loss, vec prediction, vec target, real huber_delta) {
+INLINE vec penalty(int loss, vec prediction, vec target, vec huber_delta) {
   const vec error = prediction - target;
   if (loss == LOSS_MEAN_SQUARED) return error * error;
   if (loss != LOSS_HUBER) return softplus(prediction) - target * prediction;
@@ -54,14 +53,16 @@ INLINE void cell_losses(const Job* job, int loss, real huber_delta, TILE const r
       FOR_VECTORS (i, length) {
         const vec prediction = GET(predictions + start);
         vec target = GET(targets + start);
+        vec knee = (vec)(huber_delta);
         if (subtract >= 0) {
           const vec origin = channel_parameter(job->weights + subtract, planes, line, i, lanes_at(i, length));
           const vec unit = channel_parameter(job->weights + factor, planes, line, i, lanes_at(i, length));
-          reported += WITHIN(penalty(loss, (prediction - origin) * unit, target, huber_delta));
+          reported += WITHIN(penalty(loss, (prediction - origin) * unit, target, knee));
           target = target / unit + origin;
+          knee /= fabs(unit);
         }
-        trained += WITHIN(penalty(loss, prediction, target, huber_delta));
-        PUT(penalty_slope(loss, prediction, target, huber_delta) * job->loss_scale, delta + start);
+        trained += WITHIN(penalty(loss, prediction, target, knee));
+        PUT(penalty_slope(loss, prediction, target, knee) * job->loss_scale, delta + start);
       }
     }
     const real total = sum_of_lanes(trained);

@@ -4,51 +4,55 @@
 SIGNATURE {
   const idx row_tiles = CEIL_DIV(ROWS, TILE_ROWS);
   const idx panels = CEIL_DIV(COLUMNS, TILE_VECTORS * LANES);
-  FOR_EACH (tile, GROUPS * panels * row_tiles) {
-    const idx group = GROUPS == 1 ? 0 : tile / (panels * row_tiles);
-    const idx in_group = tile - group * panels * row_tiles;
-    const idx outer = CPU_STYLE && panels == 1 ? 0 : in_group / (CPU_STYLE ? row_tiles : panels);
-    const idx panel = CPU_STYLE ? outer : in_group - outer * panels;
-    const idx first_row = (CPU_STYLE ? in_group - outer * row_tiles : outer) * TILE_ROWS;
-    const idx first_column = panel * TILE_VECTORS * LANES;
+  // A gradient's long sum is added up in PASSES, which keeps its rounding error small.
+  for (idx pass = 0; pass < PASSES; ++pass)
+    FOR_EACH (tile, GROUPS * panels * row_tiles) {
+      const idx group = GROUPS == 1 ? 0 : tile / (panels * row_tiles);
+      const idx in_group = tile - group * panels * row_tiles;
+      const idx outer = CPU_STYLE && panels == 1 ? 0 : in_group / (CPU_STYLE ? row_tiles : panels);
+      const idx panel = CPU_STYLE ? outer : in_group - outer * panels;
+      const idx first_row = (CPU_STYLE ? in_group - outer * row_tiles : outer) * TILE_ROWS;
+      const idx first_column = panel * TILE_VECTORS * LANES;
 
-    vec sums[TILE_ROWS][TILE_VECTORS];
-    UNROLL
-    for (int v = 0; v < TILE_VECTORS; ++v) {
-      const idx column = first_column + v * LANES;
-      const vec start = column < COLUMNS ? START(column, lanes_at(column, COLUMNS)) : ZERO;
+      vec sums[TILE_ROWS][TILE_VECTORS];
       UNROLL
-      for (int i = 0; i < TILE_ROWS; ++i) sums[i][v] = start;
-    }
-    for (idx segment = 0; segment < SEGMENTS; ++segment) {
-      // A tile that overhangs the last row repeats it, unless the rows beyond are there to be read.
-      idx starts[TILE_ROWS];
-      UNROLL
-      for (int i = 0; i < TILE_ROWS; ++i)
-        starts[i] = LEFT_START(WHOLE_TILES ? first_row + i : min(first_row + i, (idx)(ROWS - 1)));
-      for (idx k = 0; k < DEPTH; ++k) {
-        vec right[TILE_VECTORS];
+      for (int v = 0; v < TILE_VECTORS; ++v) {
+        const idx column = first_column + v * LANES;
+        const vec start = column < COLUMNS ? START(column, lanes_at(column, COLUMNS)) : ZERO;
         UNROLL
-        for (int v = 0; v < TILE_VECTORS; ++v) right[v] = RIGHT(k, v);
+        for (int i = 0; i < TILE_ROWS; ++i) sums[i][v] = start;
+      }
+      for (idx segment = 0; segment < SEGMENTS; ++segment) {
+        // A tile that overhangs the last row repeats it, unless the rows beyond are there to be read.
+        idx starts[TILE_ROWS];
         UNROLL
-        for (int i = 0; i < TILE_ROWS; ++i) {
-          const real left = PADDED && starts[i] < 0 ? 0 : (a + starts[i])[k * LEFT_STEP];
+        for (int i = 0; i < TILE_ROWS; ++i)
+          starts[i] = LEFT_START(WHOLE_TILES ? first_row + i : min(first_row + i, (idx)(ROWS - 1)));
+        for (idx k = 0; k < DEPTH; ++k) {
+          vec right[TILE_VECTORS];
           UNROLL
-          for (int v = 0; v < TILE_VECTORS; ++v) sums[i][v] = MULTIPLY_ADD((vec)(left), right[v], sums[i][v]);
+          for (int v = 0; v < TILE_VECTORS; ++v) right[v] = RIGHT(k, v);
+          UNROLL
+          for (int i = 0; i < TILE_ROWS; ++i) {
+            const real left = PADDED && starts[i] < 0 ? 0 : (a + starts[i])[k * LEFT_STEP];
+            UNROLL
+            for (int v = 0; v < TILE_VECTORS; ++v)
+              sums[i][v] = MULTIPLY_ADD((vec)(left), right[v], sums[i][v]);
+          }
+        }
+      }
+      // Through a copy, the loop below may stay rolled while the sums stay in registers.
+      vec results[TILE_ROWS * TILE_VECTORS];
+      UNROLL
+      for (int j = 0; j < TILE_ROWS * TILE_VECTORS; ++j)
+        results[j] = sums[j / TILE_VECTORS][j % TILE_VECTORS];
+      FINISH_LOOP
+      for (int j = 0; j < TILE_ROWS * TILE_VECTORS; ++j) {
+        const idx row = first_row + j / TILE_VECTORS;
+        const idx column = first_column + j % TILE_VECTORS * LANES;
+        if (row < ROWS && column < COLUMNS) {
+          FINISH(results[j], row, column, lanes_at(column, COLUMNS));
         }
       }
     }
-    // Through a copy, the loop below may stay rolled while the sums stay in registers.
-    vec results[TILE_ROWS * TILE_VECTORS];
-    UNROLL
-    for (int j = 0; j < TILE_ROWS * TILE_VECTORS; ++j) results[j] = sums[j / TILE_VECTORS][j % TILE_VECTORS];
-    FINISH_LOOP
-    for (int j = 0; j < TILE_ROWS * TILE_VECTORS; ++j) {
-      const idx row = first_row + j / TILE_VECTORS;
-      const idx column = first_column + j % TILE_VECTORS * LANES;
-      if (row < ROWS && column < COLUMNS) {
-        FINISH(results[j], row, column, lanes_at(column, COLUMNS));
-      }
-    }
-  }
 }

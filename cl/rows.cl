@@ -22,17 +22,16 @@ INLINE void channel_affine(const Job* job, TILE const real* x, TILE real* y, int
 INLINE void channel_sums(TILE const real* dy, TILE const real* x, bool weighted, global real* gradient,
                          int pixels, int channels) {
   FOR_LINE_VECTORS (1, channels) {
-    vec total = ZERO;
-    // Summing in blocks keeps the rounding error small.
+    Sum total = NO_SUM;
     for (int first = 0; first < pixels; first += 256) {
       vec sum = ZERO;
       for (int pixel = first; pixel < min(pixels, first + 256); ++pixel) {
         const vec delta = load_tile(dy + pixel * channels + i, count);
         sum += weighted ? delta * load_tile(x + pixel * channels + i, count) : delta;
       }
-      total += sum;
+      add_to(&total, sum);
     }
-    store_global(load_global(gradient + i, count) + total, gradient + i, count);
+    store_global(load_global(gradient + i, count) + total.sum, gradient + i, count);
   }
 }
 
@@ -54,26 +53,26 @@ INLINE real line_peak(TILE const real* x, int length, int step) {
 
 // Writes e^(x - peak), which cannot overflow, and returns its sum. A NaN reaches every result through it.
 INLINE real exponentials(TILE const real* x, TILE real* y, real peak, int length, int step) {
-  vec total = ZERO;
+  Sum total = NO_SUM;
   FOR_VECTORS (i, length) {
     const vec value = exp(GET(x) - peak);
     PUT(value, y);
-    total += WITHIN(value);
+    add_to(&total, WITHIN(value));
   }
-  return sum_of_lanes(total);
+  return sum_of_lanes(total.sum);
 }
 
 INLINE real line_dot(TILE const real* a, TILE const real* b, int length, int step) {
-  vec total = ZERO;
-  FOR_VECTORS (i, length) total += GET(a) * GET(b);
-  return sum_of_lanes(total);
+  Sum total = NO_SUM;
+  FOR_VECTORS (i, length) add_to(&total, GET(a) * GET(b));
+  return sum_of_lanes(total.sum);
 }
 
 INLINE real line_sum(TILE const real* x, real origin, int length) {
   const int step = 1;
-  vec total = ZERO;
-  FOR_VECTORS (i, length) total += WITHIN(GET(x) - origin);
-  return sum_of_lanes(total);
+  Sum total = NO_SUM;
+  FOR_VECTORS (i, length) add_to(&total, WITHIN(GET(x) - origin));
+  return sum_of_lanes(total.sum);
 }
 
 INLINE int line_start(int line, int length, int step) { return line / step * step * (length - 1) + line; }

@@ -208,21 +208,25 @@ kernel void table_gradient(JOB_PARAMETERS, TABLE_PARAMETERS, int last) {
       FOR_GRID (item, (fed + attribute(&t, layer, HAS_BIAS)) * vectors) {
         const int k = item / vectors;
         const int i = (item - k * vectors) * LANES;
-        vec sum = ZERO;
+        Sum sums = NO_SUM;
         for (int at = 0; at < rows * 4 * total; at += 4 * total) {
-          sum = MULTIPLY_ADD((vec)(k < fed ? x[at + k] : 1), load_global(dy + at + i, count - i), sum);
+          add_to(&sums, (k < fed ? x[at + k] : 1) * load_global(dy + at + i, count - i));
         }
-        store_global(load_global(own + k * count + i, count - i) + sum, own + k * count + i, count - i);
+        store_global(load_global(own + k * count + i, count - i) + sums.sum, own + k * count + i, count - i);
       }
     } else if (kind == KIND_SCALE_SHIFT || kind == KIND_LAYER_NORM) {
       const int channels = attribute(&t, layer, CHANNELS);
       const int pixels = count / channels;
       global const real* scaled = kind == KIND_LAYER_NORM ? dy - total : x;
       FOR_GRID (channel, channels) {
+        Sum factor = NO_SUM;
+        Sum shift = NO_SUM;
         for (int at = channel * pixels; at < rows * 4 * total; at += 4 * total) {
-          own[channel] += line_dot(dy + at, scaled + at, pixels, 1);
-          own[channels + channel] += line_sum(dy + at, 0, pixels);
+          add_to(&factor, (vec)(line_dot(dy + at, scaled + at, pixels, 1)));
+          add_to(&shift, (vec)(line_sum(dy + at, 0, pixels)));
         }
+        own[channel] += factor.sum.x;
+        own[channels + channel] += shift.sum.x;
       }
     }
   }

@@ -70,21 +70,20 @@ INLINE void pool(Window w, int images, int channels, bool is_max, bool rectify, 
                  TILE const real* x, TILE real* y, TILE real* winners, bool keep_winners) {
   FOR_LINE_VECTORS (images* w.down.output* w.across.output, channels) {
     const Pixel p = locate(line, w.down.output, w.across.output);
-    vec result = is_max ? (vec)(-INFINITY) : ZERO;
+    vec result = (vec)(-INFINITY);
+    Sum total = NO_SUM;
     vec winner = (vec)(first_tap(w.down, p.y) * w.across.taps + first_tap(w.across, p.x));
     for (int down = first_tap(w.down, p.y); down < end_tap(w.down, p.y); ++down) {
       const int input_line = (p.image * w.down.input + input_at(w.down, p.y, down)) * w.across.input;
-      vec sum = ZERO;
       for (int across = first_tap(w.across, p.x); across < end_tap(w.across, p.x); ++across) {
         const vec value = load_tile(x + (input_line + input_at(w.across, p.x, across)) * channels + i, count);
-        sum += value;
+        add_to(&total, value);
         if (!is_max) continue;
         winner = value <= result || result != result ? winner : (vec)(down * w.across.taps + across);
         result = larger(result, value);
       }
-      if (!is_max) result += sum;
     }
-    if (!is_max) result /= pool_divisor(w, p.y, p.x, count_padding);
+    if (!is_max) result = total.sum / pool_divisor(w, p.y, p.x, count_padding);
     store_tile(rectify ? relu(result) : result, y + line * channels + i, count);
     if (keep_winners) store_tile(winner, winners + line * channels + i, count);
   }

@@ -28,10 +28,15 @@ Values hard_inputs() {
     const Values more = random.reals(300, -reach, reach);
     inputs.insert(inputs.end(), more.begin(), more.end());
   }
+  // A special value must not disturb its neighbours in a vector.
+  for (const double special : {0.0, -1.0, 0x1p-140, 1e7, 3e9, 1e30, infinity, -infinity, support::nan}) {
+    for (int repeat = 0; repeat < 6; ++repeat)
+      inputs.insert(inputs.end(), {special, 1e-10, 1e-4, 0.3, 9, 16, -2.5});
+  }
   return values(tensor(inputs, {1, inputs.size()}));
 }
 
-Values rounded(Values exact, DType type) { return values(tensor(exact, {1, exact.size()}, type)); }
+Values rounded(const Values& exact, DType type) { return values(tensor(exact, {1, exact.size()}, type)); }
 
 void check_functions(const Device& device, DType type) {
   const std::map<std::string, double (*)(double)> functions{
@@ -45,14 +50,17 @@ void check_functions(const Device& device, DType type) {
       {"erf", [](double x) { return std::erf(x); }},
       {"sqrt", [](double x) { return std::sqrt(x); }},
       {"floor", [](double x) { return std::floor(x); }},
+      {"power", [](double x) { return std::pow(x, 1.5); }},
       {"sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); }},
       {"softplus", [](double x) { return x > 40 ? x : std::log1p(std::exp(x)); }},
       {"sign", [](double x) { return x == 0 || std::isnan(x) ? x : std::copysign(1.0, x); }}};
   // One formula for all of them, to spend one build.
   std::string formula;
   int code = 0;
-  for (const auto& entry : functions)
-    formula += "which == " + std::to_string(code++) + " ? " + entry.first + "(x) : ";
+  for (const auto& entry : functions) {
+    formula += "which == " + std::to_string(code++) + " ? " +
+               (entry.first == "power" ? "x ^ 1.5" : entry.first + "(x)") + " : ";
+  }
   const Values inputs = hard_inputs();
   const Tensor x = tensor(inputs, {1, inputs.size()}, type, device);
   const double unit = type == DType::f32 ? 0x1p-23 : 0x1p-52;

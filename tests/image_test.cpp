@@ -342,9 +342,45 @@ TEST_CASE("pools and padding give the answers worked out on paper") {
   }
 }
 
+TEST_CASE("sums over a million pixels keep their digits") {
+  constexpr std::size_t pixels = 1 << 20;
+  for (const Device& device : all_devices()) {
+    const Tensor tenths = tensor(Values(pixels, 0.1), {1, pixels}, DType::f32, device);
+    const Tensor ones = tensor(Values(pixels, 1), {1, pixels}, DType::f32, device);
+    check_each({ops::pool(ops::Pooling::global({1, 1, pixels}, ops::Pooling::Kind::average), tenths).item()},
+               {0.1}, 1e-6);
+    for (const Shape shape : {Shape{1, 1, pixels}, Shape{1, 4096, 256}}) {
+      // Two levels of 1024 additions, each of which may lose half a unit in the last place.
+      check_each({ops::convolve_backward_filter({shape}, tenths, ones).item()}, {0.1 * pixels},
+                 1024 * 0x1p-23);
+    }
+  }
+}
+
+TEST_CASE("filter gradients over many passes are exact on whole numbers") {
+  Random random(17);
+  for (const Shape shape : {Shape{2, 1, 4500}, Shape{2, 70, 67}}) {
+    const ops::Convolution c{shape, 2, {.size = {1, 2}, .stride = {1, 2}}, shape.height == 1 ? 1U : 2U};
+    const Values inputs = random.integers(2 * shape.size());
+    const Values deltas = random.integers(2 * c.output().size());
+    Values flat = oracle::pull_back(
+                      Network::input(shape).convolution(2, c.window, {}, c.groups, Bias::no).build().flat(),
+                      inputs, deltas)
+                      .weights;
+    for (const Device& device : all_devices()) {
+      const Values filters =
+          values(ops::convolve_backward_filter(c, tensor(inputs, {2, shape.size()}, DType::f32, device),
+                                               tensor(deltas, {2, c.output().size()}, DType::f32, device)));
+      // Another test checks their order.
+      CHECK(std::ranges::is_permutation(filters, flat));
+    }
+  }
+}
+
 TEST_CASE("image operators check their shapes and take empty batches") {
   const ops::Convolution c{{2, 4, 4}, 3, {.size = 3}};
   const Tensor filters = Tensor::zeros({3, 18});
+  CHECK(ops::Convolution{{1, 1, 4}, 1, {.padding = {0, 1, 0, 1}, .ceil = true}}.output().width == 6);
   CHECK(ops::convolve(c, Tensor::zeros({0, 32}), filters).extent() == Extent{0, 12});
   check_equal(values(ops::convolve_backward_filter(c, Tensor::zeros({0, 32}), Tensor::zeros({0, 12}))),
               Values(54, 0));

@@ -134,6 +134,19 @@ TEST_CASE("a step split into launches has the gradient of the whole") {
   }
 }
 
+TEST_CASE("the gradient of ten million rows keeps its digits") {
+  constexpr std::size_t rows = 10'000'000;
+  const Dataset data{tensor(Values(rows, 1), {rows, 1}), tensor(Values(rows, 2.3), {rows, 1})};
+  for (const Way& way : all_ways()) {
+    if (way.schedule.products == Products::clblast || way.schedule.style == Style::gpu ||
+        way.schedule.tile_rows != 0)
+      continue;
+    INFO(way.name);
+    check_each(Trainer(line_network(), {.schedule = way.schedule}, way.device).gradient(data).weights,
+               {1.4, 1.4}, 1024 * 0x1p-24);
+  }
+}
+
 TEST_CASE("tiny work-groups give the same gradient") {
   for (const std::size_t size : {1, 3}) {
     for (Way way : {generated_ways()[1], generated_ways()[3], table_ways()[1]}) {
@@ -203,7 +216,7 @@ TEST_CASE("ten steps equal five, a checkpoint and five more, bit for bit") {
 }
 
 TEST_CASE("callbacks see each epoch, and can stop within one") {
-  Trainer trainer(line_network(), {.batch = 1000});
+  Trainer trainer(line_network(), {.optimizer = IRprop{}, .batch = 1000});
   const Dataset data{Tensor::zeros({600000, 1}), Tensor::zeros({600000, 1})};
   std::vector<std::size_t> epochs;
   trainer.fit(data,

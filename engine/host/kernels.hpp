@@ -125,6 +125,9 @@ struct StepRows {
 void run_row_step(Typed<StepRows> rows);
 void run_pool_step(Typed<StepRows> rows);
 
+/// A filter's gradient is summed over so many pixels at a time, which keeps its rounding error small.
+inline constexpr std::size_t pixels_in_sum = 1024;
+
 /// One image of a convolution in which each channel has one filter of its own.
 template <class T>
 struct Depthwise {

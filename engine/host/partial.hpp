@@ -18,7 +18,9 @@ inline void merge(Reduction::Kind kind, Partial& held, const Partial& other) {
   const std::size_t count = held.count + other.count;
   if (held.count == 0) {
     held = other;
-  } else if (kind == Kind::sum || kind == Kind::mean) {
+    return;
+  }
+  if (kind == Kind::sum || kind == Kind::mean) {
     // Knuth's two-sum keeps what the addition rounds away.
     const double sum = held.a + other.a;
     const double taken = sum - held.a;

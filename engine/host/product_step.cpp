@@ -174,20 +174,29 @@ void ProductStep<T>::gradient(const StepRows<T>& rows, const T* padded, const T*
     run_depthwise(&image);
     return;
   }
-  for (std::size_t group = 0; group < geometry_.groups; ++group) {
-    const Product<T> product{.rows = part.count,
-                             .columns = geometry_.group_filters(),
-                             .depth = geometry_.across.output,
-                             .a = padded + group * geometry_.group_channels(),
-                             .a_depth_step = geometry_.across.stride * geometry_.channels,
-                             .a_rows = fan_in_.data() + part.start,
-                             .segments = window_lines_,
-                             .b = dy + group * geometry_.group_filters(),
-                             .b_stride = geometry_.filters,
-                             .c = sums + group * geometry_.group_filters(),
-                             .c_row_step = geometry_.filters,
-                             .beta = 1};
-    multiply(&product);
+  // A pass takes whole lines of output pixels, or part of one long line.
+  const std::size_t width = geometry_.across.output;
+  const std::size_t step = geometry_.across.stride * geometry_.channels;
+  for (std::size_t pixel = 0; pixel < windows_.size();) {
+    const std::size_t lines =
+        std::clamp<std::size_t>(pixels_in_sum / width, 1, window_lines_.size() - pixel / width);
+    const std::size_t depth = std::min(pixels_in_sum, width - pixel % width);
+    for (std::size_t group = 0; group < geometry_.groups; ++group) {
+      const Product<T> product{.rows = part.count,
+                               .columns = geometry_.group_filters(),
+                               .depth = depth,
+                               .a = padded + pixel % width * step + group * geometry_.group_channels(),
+                               .a_depth_step = step,
+                               .a_rows = fan_in_.data() + part.start,
+                               .segments = std::span(window_lines_).subspan(pixel / width, lines),
+                               .b = dy + pixel * geometry_.filters + group * geometry_.group_filters(),
+                               .b_stride = geometry_.filters,
+                               .c = sums + group * geometry_.group_filters(),
+                               .c_row_step = geometry_.filters,
+                               .beta = 1};
+      multiply(&product);
+    }
+    pixel += lines * depth;
   }
 }
 

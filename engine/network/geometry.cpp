@@ -34,7 +34,8 @@ Slide resolve(Slide slide, const Window& window, const char* axis) {
     fail("the window spans {} but the padded input's {} is only {}", reach(slide), axis, length);
   }
   slide.output = (length + overhang - reach(slide)) / slide.stride + 1;
-  if (window.ceil && (slide.output - 1) * slide.stride >= slide.before + slide.input) --slide.output;
+  const std::size_t last_start = (slide.output - 1) * slide.stride;
+  if (last_start + reach(slide) > length && last_start >= slide.before + slide.input) --slide.output;
   return slide;
 }
 

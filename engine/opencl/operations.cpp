@@ -151,6 +151,7 @@ std::shared_ptr<Program> Operations::matrix_program(DType type) {
                      {"DEPTH", "depth"},
                      {"TILE_ROWS", std::to_string(tile.rows)},
                      {"TILE_VECTORS", "PANEL_VECTORS"},
+                     {"PASSES", "1"},
                      {"PADDED", "0"},
                      {"WHOLE_TILES", "0"},
                      {"START(column, count)", "ZERO"},
@@ -171,7 +172,7 @@ void Operations::generated_gemm(const Gemm& gemm) {
   const std::shared_ptr<Program> program = matrix_program(type);
   const std::size_t panel = tile.vectors * tuned.lanes;
   const std::size_t room = std::max<std::size_t>(1, backend_.info().buffer_bytes / size_of(type) / panel);
-  const std::size_t block_depth = std::min<std::size_t>({gemm.depth(), 1024, room});
+  const std::size_t block_depth = std::min({gemm.depth(), std::size_t{1024}, room});
   const std::size_t block_columns = panel * std::min(4096 / panel, room / block_depth);
   constexpr std::size_t block_rows = 2048;
 

@@ -87,21 +87,25 @@ Macros ProductForm::backward_macros() const {
 Macros ProductForm::gradient_macros() const {
   const bool dense = geometry_.is_dense();
   const std::string pixels = fmt::format("(job->rows * {})", geometry_.output().pixels());
+  const std::string in_pass = fmt::format("min({} - DONE, 1024)", pixels);
   const std::string tap = fmt::format("({} / {})", depth_ % tile_.rows == 0 ? "first_row" : "(row)", depth_);
   const std::string sliding =
-      fmt::format("(input_pixel(WINDOW, segment, {0}) * {1} + (group - {0}) * {2} + (row))", tap,
+      fmt::format("(input_pixel(WINDOW, DONE + segment, {0}) * {1} + (group - {0}) * {2} + (row))", tap,
                   geometry_.channels, depth_);
   const std::string place = fmt::format("job->gradient + {} + (row) * {} + group * COLUMNS + (column)",
                                         step_.weights, geometry_.filters);
   return {
       {"ROWS", std::to_string(geometry_.fan_in())},
-      {"SEGMENTS", dense ? "1" : pixels},
-      {"DEPTH", dense ? pixels : "1"},
-      {"LEFT_START(row)", dense ? "(row)" : sliding},
+      {"PASSES", fmt::format("CEIL_DIV({}, 1024)", pixels)},
+      {"DONE", "(pass * 1024)"},
+      {"SEGMENTS", dense ? "1" : in_pass},
+      {"DEPTH", dense ? in_pass : "1"},
+      {"LEFT_START(row)", dense ? "(DONE * LEFT_STEP + (row))" : sliding},
       {"LEFT_STEP", std::to_string(geometry_.channels)},
       {"RIGHT(k, v)",
-       fmt::format("LOAD(b + (segment + (k)) * {} + group * COLUMNS + min(first_column + (v) * LANES, {}))",
-                   geometry_.filters, (columns_ - 1) / tuning_.lanes * tuning_.lanes)},
+       fmt::format(
+           "LOAD(b + (DONE + segment + (k)) * {} + group * COLUMNS + min(first_column + (v) * LANES, {}))",
+           geometry_.filters, (columns_ - 1) / tuning_.lanes * tuning_.lanes)},
       {"START(column, count)", "ZERO"},
       {"FINISH(sum, row, column, count)",
        fmt::format("store_global(load_global({0}, count) + (sum), {0}, count)", place)}};
@@ -128,7 +132,8 @@ Macros ProductForm::macros(const std::string& name, const std::string& activatio
     extend(gradient_macros());
     return all;
   }
-  extend({{"SEGMENTS", std::to_string(geometry_.taps())},
+  extend({{"PASSES", "1"},
+          {"SEGMENTS", std::to_string(geometry_.taps())},
           {"DEPTH", std::to_string(depth_)},
           {"LEFT_STEP", "1"},
           {"RIGHT(k, v)", fmt::format("(job->packed + {} + packed_index(group, panel, segment * DEPTH + (k), "

@@ -128,7 +128,8 @@ class ComputeRuntime final : public Runtime {
       } else {
         copy_rectangle(from, to);
       }
-      if (on_host(from) || on_host(to)) {
+      // Only a blocking read proves that the queue has run dry.
+      if (on_host(to)) {
         queued_ = 0;
       } else {
         note_queued();
@@ -208,8 +209,8 @@ class ComputeRuntime final : public Runtime {
   }
 
   void wait() {
-    queued_ = 0;
     check(clFinish(queue_));
+    queued_ = 0;
   }
 
   void note_queued() {

@@ -21,7 +21,9 @@ std::string operation(Op op, const std::string& a, const std::string& b, const s
     case Op::subtract: return infix("-");
     case Op::multiply: return infix("*");
     case Op::divide: return infix("/");
-    case Op::power: return fmt::format("pow({}, {})", a, b);
+    case Op::power: return fmt::format("power({}, {})", a, b);
+    case Op::sin: return fmt::format("sine({})", a);
+    case Op::cos: return fmt::format("cosine({})", a);
     case Op::min: return fmt::format("smaller({}, {})", a, b);
     case Op::max: return fmt::format("larger({}, {})", a, b);
     case Op::less: return truth(infix("<"));

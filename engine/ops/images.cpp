@@ -30,8 +30,8 @@ struct Operator {
   Tensor turned;  ///< The filters, halfway between the user's layout and the flat one.
   Tensor gradients;
 
-  Operator(const Key& wanted, const Device& device)
-      : key(wanted),
+  Operator(Key wanted, const Device& device)
+      : key(std::move(wanted)),
         compiled(flatten(key.input, {{}, key.layer}, key.type), {key.purpose}, device, {}),
         weights(Tensor::zeros({1, compiled.plan().gradient_stride()}, key.type, device)),
         turned(Tensor::uninitialized(weights.extent(), key.type, device)),

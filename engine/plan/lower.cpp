@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "expr/activation.hpp"
 #include "network/layers.hpp"
@@ -377,10 +378,8 @@ Loss resolve_loss(const FlatNetwork& network, Loss loss) {
                        network.layer_shapes.back().pixels() == 1;
   if (loss == Loss::automatic) loss = softmax ? Loss::cross_entropy : Loss::mean_squared;
   if (loss == Loss::cross_entropy && !softmax) {
-    fail(
-        "cross-entropy needs a network that ends in a softmax of a flat layer, but this one ends in a {} "
-        "layer",
-        to_string(last.kind));
+    fail("cross-entropy needs a network that ends in a softmax of a flat row, not in a {} layer of shape {}",
+         to_string(last.kind), to_string(network.layer_shapes.back()));
   }
   if (loss == Loss::cross_entropy && network.layer_counts.back() == 1) {
     fail("a softmax of 1 output is always 1: use 2 outputs, or a sigmoid with binary cross-entropy");

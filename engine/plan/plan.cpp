@@ -127,7 +127,7 @@ void slice_gradients(Plan& plan) {
 
 void cut_batch(Plan& plan, const Schedule& schedule) {
   // Rows that are not on the device pass through buffers of these widths.
-  std::size_t widest =
+  auto widest =
       std::max<std::size_t>({plan.network.layer_counts.front(), plan.network.layer_counts.back(),
                              plan.stored_width, plan.path == Path::table ? plan.table_row_elements() : 2});
   std::size_t total = widest;

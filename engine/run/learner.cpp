@@ -42,7 +42,13 @@ double Learner::loss_terms(std::size_t rows) const {
 void Learner::accumulate(Batches& batches, Range rows, std::uint32_t dropout_key) {
   const Plan& plan = compiled_.plan();
   const std::size_t most = std::min(plan.launch_rows, losses_.columns);
+  constexpr std::size_t rows_in_sum = 65536;
+  std::size_t set_aside = 0;
   for (std::size_t done = 0; done < rows.count; done += most) {
+    if (done - set_aside >= rows_in_sum) {
+      set_gradient_aside(set_aside == 0);
+      set_aside = done;
+    }
     Job job = batches.job({rows.start + done, std::min(most, rows.count - done)});
     if (losses_held_ + job.rows > losses_.columns) drain_losses();
     job.gradient = gradients_;
@@ -54,7 +60,23 @@ void Learner::accumulate(Batches& batches, Range rows, std::uint32_t dropout_key
     compiled_.run(job, workspace_);
     losses_held_ += job.rows;
   }
-  rows_since_taken_ += rows.count;
+  if (set_aside > 0) {
+    set_gradient_aside(false);
+    copy(aside_.row_range(0, 1), gradients_.row_range(0, 1));
+    copies_used_ = 1;
+  }
+  rows_since_check_ += rows.count;
+}
+
+// Added to one running sum, the last rows of a huge batch would be lost in its rounding.
+void Learner::set_gradient_aside(bool first) {
+  if (!aside_) aside_ = allocate(3, gradients_.columns);
+  if (first) compiled_.backend().zero(aside_);
+  expr::Graph graph;
+  const expr::Id total = graph.input(Update::weight);
+  const expr::Id sum = graph.apply(expr::Op::add, total, graph.input(Update::gradient));
+  const expr::Program rule = graph.program({sum, graph.constant(0), graph.constant(0)});
+  compiled_.backend().update({&rule, {}, aside_, gradients_.row_range(0, std::exchange(copies_used_, 0))});
 }
 
 void Learner::update(const expr::Program& rule, std::span<const double> scalars) {
@@ -93,20 +115,25 @@ void Learner::drain_losses() {
 
 LossSums Learner::take_losses() {
   drain_losses();
-  rows_since_taken_ = 0;
   return std::exchange(drained_, {});
 }
 
 // By work, not by a clock, so that the sums' rounding is the same in every run.
-bool Learner::losses_are_due() const {
+bool Learner::check_is_due() {
   constexpr double flops_between_checks = 4e10;
-  return rows_since_taken_ >= 4 * losses_.columns ||
-         static_cast<double>(rows_since_taken_) * compiled_.plan().flops_per_row >= flops_between_checks;
+  const bool due =
+      rows_since_check_ >= 4 * losses_.columns ||
+      static_cast<double>(rows_since_check_) * compiled_.plan().flops_per_row >= flops_between_checks;
+  if (due) rows_since_check_ = 0;
+  return due;
 }
 
 bool Learner::weights_are_finite() { return std::isfinite(row_sums(state_.row_range(0, 1))[0]); }
 
-void Learner::snapshot() { copy(state_.reshaped(pending_.rows, pending_.columns), pending_); }
+void Learner::begin_epoch() {
+  rows_since_check_ = 0;
+  copy(state_.reshaped(pending_.rows, pending_.columns), pending_);
+}
 
 void Learner::keep() {
   std::swap(pending_, kept_);
@@ -122,7 +149,6 @@ void Learner::roll_back() {
 void Learner::discard_step() {
   if (std::exchange(copies_used_, 0) != 0) compiled_.backend().zero(gradients_);
   losses_held_ = 0;
-  rows_since_taken_ = 0;
   drained_ = {};
 }
 

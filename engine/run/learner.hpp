@@ -30,12 +30,12 @@ class Learner {
 
   /// The losses since the last call. Waits for the device.
   LossSums take_losses();
-  /// Whether enough work has gone by that it is time to call `take_losses`.
-  [[nodiscard]] bool losses_are_due() const;
+  /// True once for every so much work, when it is time to look at the loss.
+  bool check_is_due();
   [[nodiscard]] bool weights_are_finite();
 
   /// Copies the state aside. `keep` makes that copy the one that `roll_back` returns to.
-  void snapshot();
+  void begin_epoch();
   void keep();
   void roll_back();
   /// Forgets a step that an exception cut short.
@@ -48,6 +48,7 @@ class Learner {
   Matrix allocate(std::size_t rows, std::size_t columns);
   std::vector<double> row_sums(const Matrix& values);
   void drain_losses();
+  void set_gradient_aside(bool first);
 
   Compiled compiled_;
   Range trainable_;
@@ -57,11 +58,12 @@ class Learner {
   Matrix pending_;
   Matrix kept_;
   Matrix gradients_;
+  Matrix aside_;  ///< Shaped as a state, for `Update`. Its first row holds a huge batch's gradient so far.
   Matrix losses_;
   Matrix sums_;
   std::size_t copies_used_ = 0;
   std::size_t losses_held_ = 0;
-  std::size_t rows_since_taken_ = 0;
+  std::size_t rows_since_check_ = 0;
   LossSums drained_;
   bool has_kept_ = false;
 };

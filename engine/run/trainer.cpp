@@ -42,7 +42,7 @@ class Trainer::Engine {
     Progress progress{state_.epochs, state_.planned_epochs, 1, std::nan("")};
     while (state_.epochs < state_.planned_epochs) {
       const TrainerState before = state_;
-      learner_->snapshot();
+      learner_->begin_epoch();
       if (!kept_) kept_ = before;
       progress = run_epoch(fit);
       if (!learner_->weights_are_finite()) diverge("a weight", progress);
@@ -158,7 +158,7 @@ class Trainer::Engine {
                        rule_.scalars(++state_.steps, share, state_.last_loss > previous_loss));
 
       const bool last = step + 1 == steps;
-      if (!last && !learner_->losses_are_due()) continue;
+      if (!last && !learner_->check_is_due()) continue;
       take_loss();
       progress.fraction = static_cast<double>(step + 1) / static_cast<double>(steps);
       progress.loss = loss_sum / learner_->loss_terms(own.start + own.count);

@@ -26,7 +26,7 @@ struct TrainOptions {
   Optimizer optimizer = Adam{};
   std::size_t batch = 128;
   Loss loss = Loss::automatic;
-  double huber_delta = 1;
+  double huber_delta = 1;  ///< In the targets' units.
   RateDecay rate_decay = RateDecay::constant;
   bool shuffle = true;
   std::uint64_t seed = 1;  ///< Of the shuffling and of dropout.

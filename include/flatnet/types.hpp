@@ -40,7 +40,7 @@ struct Range {
 enum class Per : std::uint8_t { all, row, column };
 
 enum class Loss : std::uint8_t {
-  automatic,  ///< Cross-entropy after a softmax, otherwise mean squared.
+  automatic,  ///< Cross-entropy after a softmax of a flat row, otherwise mean squared.
   mean_squared,
   huber,
   cross_entropy,         ///< Needs a network that ends in a softmax.

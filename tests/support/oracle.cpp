@@ -81,7 +81,7 @@ struct Axis {
     const double windows =
         static_cast<double>(length + before + after - span) / static_cast<double>(stride) + 1;
     outputs = std::lround(window.ceil ? std::ceil(windows) : std::floor(windows));
-    if (window.ceil && (outputs - 1) * stride >= length + before) --outputs;
+    if (static_cast<double>(outputs) > windows && (outputs - 1) * stride >= length + before) --outputs;
     return *this;
   }
   [[nodiscard]] long place(long output, long tap) const { return output * stride - before + tap * dilation; }
@@ -377,11 +377,13 @@ Gradient gradient(const FlatNetwork& network, const Objective& objective, const 
     for (long i = 0; i < shown.size(); ++i) {
       double target = targets.at(at++);
       result.reported_loss += penalty(pass.tape, objective, shown.values[i], target).value / terms;
+      Objective inner = objective;
       if (scaled) {
         const auto multiply = network.weights.end() - shown.channels + i / (shown.height * shown.width);
         target = target / *multiply + *(multiply - shown.channels);
+        inner.huber_delta /= std::abs(*multiply);
       }
-      sum = pass.tape.add(sum, penalty(pass.tape, objective, trained.values[i], target));
+      sum = pass.tape.add(sum, penalty(pass.tape, inner, trained.values[i], target));
     }
     sum = pass.tape.scale(sum, 1 / terms);
     result.loss += sum.value;

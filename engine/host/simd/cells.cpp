@@ -90,7 +90,7 @@ void run_pass(const Pass<T>& given) {
     const std::size_t left = pass.count - i;
     for (const T* const input : pass.upcoming) prefetch_ahead(input + i);
     const auto operand = [&](std::size_t which) HWY_ATTR {
-      if (which > 0 && which >= arity(op)) return splat(T{0});
+      if (which >= std::max<std::size_t>(arity(op), 1)) return splat(T{0});
       return load(pass.operands[which].data + (i & pass.operands[which].mask), left);
     };
     const Vector<T> result = apply<op>(operand(0), operand(1), operand(2));

@@ -55,18 +55,10 @@ HWY_INLINE void pool_vector(const StepRows<T>& s, const PoolWindow& window, std:
     }
     store(rectify ? relu(best) : best, s.out[0] + narrow, left);
   } else if constexpr (kind == StepKind::average_pool) {
-    Vector<T> sum = splat(T{0});
-    // Row by row, which keeps the rounding error of a global pool small.
-    for (PoolWindow line = window; line.down.start < window.down.start + window.down.count;
-         ++line.down.start) {
-      line.down.count = 1;
-      Vector<T> part = splat(T{0});
-      line.for_each_tap([&](std::size_t offset, int)
-                            HWY_ATTR { part = hn::Add(part, load(s.in[0] + wide + offset, left)); });
-      sum = hn::Add(sum, part);
-      line.start += line.down_step;
-    }
-    store(hn::Div(sum, splat(divisor)), s.out[0] + narrow, left);
+    CompensatedSum<T> total{splat(T{0}), splat(T{0})};
+    window.for_each_tap([&](std::size_t offset, int)
+                            HWY_ATTR { total.add(load(s.in[0] + wide + offset, left)); });
+    store(hn::Div(total.sum, splat(divisor)), s.out[0] + narrow, left);
   } else {
     constexpr bool max = kind == StepKind::max_pool_backward;
     const Vector<T> delta =
@@ -164,11 +156,13 @@ void depthwise(const Depthwise<T> d) {
       }
     }
     for (std::size_t tap = 0; d.kind == StepKind::product_gradient && tap < d.taps.size(); ++tap) {
-      Vector<T> sum = splat(T{0});
-      for (std::size_t pixel = 0; pixel < d.windows.size(); ++pixel) {
-        sum = hn::MulAdd(at(d.a, d.windows[pixel] + d.taps[tap]), at(d.b, pixel * d.channels), sum);
+      for (std::size_t first = 0; first < d.windows.size(); first += pixels_in_sum) {
+        Vector<T> sum = splat(T{0});
+        for (std::size_t pixel = first; pixel < std::min(d.windows.size(), first + pixels_in_sum); ++pixel) {
+          sum = hn::MulAdd(at(d.a, d.windows[pixel] + d.taps[tap]), at(d.b, pixel * d.channels), sum);
+        }
+        add_to_result(tap * d.channels, sum);
       }
-      add_to_result(tap * d.channels, sum);
     }
   }
 }

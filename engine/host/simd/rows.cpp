@@ -262,6 +262,7 @@ void cell_losses(const StepRows<T>& s) {
         const std::size_t left = channels - i;
         const Vector<T> prediction = load(s.in[0] + start + i, left);
         Vector<T> target = load(s.in[1] + start + i, left);
+        Vector<T> knee = huber_delta;
         if (scaled) {
           const Vector<T> subtract = load(s.weights + step.subtract + i, left);
           const Vector<T> multiply = load(s.weights + step.weights + i, left);
@@ -269,8 +270,9 @@ void cell_losses(const StepRows<T>& s) {
           reported =
               hn::Add(reported, first_lanes(penalty<loss, T>(output, target, huber_delta).loss, left, T{0}));
           target = hn::Add(hn::Div(target, multiply), subtract);
+          knee = hn::Div(knee, hn::Abs(multiply));
         }
-        const Penalty<T> result = penalty<loss, T>(prediction, target, huber_delta);
+        const Penalty<T> result = penalty<loss, T>(prediction, target, knee);
         trained = hn::Add(trained, first_lanes(result.loss, left, T{0}));
         store(hn::Mul(result.slope, scale), s.out[0] + start + i, left);
       }

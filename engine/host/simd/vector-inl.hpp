@@ -93,6 +93,20 @@ HWY_INLINE auto sum_of_lanes(V values) {
   return hn::GetLane(hn::SumOfLanes(hn::DFromV<V>(), values));
 }
 
+/// Kahan's sum, whose error does not grow with the number of terms.
+template <class T>
+struct CompensatedSum {
+  Vector<T> sum;
+  Vector<T> excess;
+
+  HWY_INLINE void add(Vector<T> term) {
+    const Vector<T> corrected = hn::Sub(term, excess);
+    const Vector<T> next = hn::Add(sum, corrected);
+    excess = hn::IfThenElseZero(hn::IsFinite(next), hn::Sub(hn::Sub(next, sum), corrected));
+    sum = next;
+  }
+};
+
 // Comparing and selecting keeps NaN, where Min and Max differ among instruction sets.
 
 template <class V>

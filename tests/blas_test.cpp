@@ -79,41 +79,43 @@ void check_vector_operations(const Device& device, DType type, Extent extent) {
   const ops::Blend blend{2, -3};
 
   after(
-      m, 1, [&](auto y) { ops::gemv(a.view(), across.view(), {false, 2, -3}, y); },
+      m, 1, [&](const Tensor& y) { ops::gemv(a.view(), across.view(), {false, 2, -3}, y); },
       [&](auto i, auto, double old) {
         return 2 * sum_over(n, [&](auto j) { return a(i, j) * across(0, j); }) - 3 * old;
       });
   after(
-      n, 1, [&](auto y) { ops::gemv(a.view(), down.view(), {.transpose = true}, y); },
+      n, 1, [&](const Tensor& y) { ops::gemv(a.view(), down.view(), {.transpose = true}, y); },
       [&](auto j, auto, double) { return sum_over(m, [&](auto i) { return a(i, j) * down(i, 0); }); });
   after(
-      1, 1, [&](auto y) { ops::dot(down.view(), a.view().view({}, {0, 1}), y); },
+      1, 1, [&](const Tensor& y) { ops::dot(down.view(), a.view().view({}, {0, 1}), y); },
       [&](auto, auto, double) { return sum_over(m, [&](auto i) { return down(i, 0) * a(i, 0); }); });
   after(
-      1, n, [&](auto y) { ops::sum_rows(a.view(), blend, y); },
+      1, n, [&](const Tensor& y) { ops::sum_rows(a.view(), blend, y); },
       [&](auto, auto j, double old) { return 2 * sum_over(m, [&](auto i) { return a(i, j); }) - 3 * old; });
   after(
-      1, m, [&](auto y) { ops::sum_columns(a.view(), blend, y); },
+      1, m, [&](const Tensor& y) { ops::sum_columns(a.view(), blend, y); },
       [&](auto, auto i, double old) { return 2 * sum_over(n, [&](auto j) { return a(i, j); }) - 3 * old; });
-  after(n, m, [&](auto y) { ops::transpose(a.view(), y); }, [&](auto j, auto i, double) { return a(i, j); });
   after(
-      m, n, [&](auto y) { ops::outer(down.view(), across.view(), blend, y); },
+      n, m, [&](const Tensor& y) { ops::transpose(a.view(), y); },
+      [&](auto j, auto i, double) { return a(i, j); });
+  after(
+      m, n, [&](const Tensor& y) { ops::outer(down.view(), across.view(), blend, y); },
       [&](auto i, auto j, double old) { return 2 * down(i, 0) * across(0, j) - 3 * old; });
   after(
-      m, n, [&](auto y) { ops::axpy(3, a.view(), y); },
+      m, n, [&](const Tensor& y) { ops::axpy(3, a.view(), y); },
       [&](auto i, auto j, double old) { return 3 * a(i, j) + old; });
-  after(m, n, [&](auto y) { ops::scale(-2, y); }, [&](auto, auto, double old) { return -2 * old; });
+  after(m, n, [&](const Tensor& y) { ops::scale(-2, y); }, [&](auto, auto, double old) { return -2 * old; });
   after(
-      m, n, [&](auto y) { ops::add_to_rows(across.view(), y); },
+      m, n, [&](const Tensor& y) { ops::add_to_rows(across.view(), y); },
       [&](auto, auto j, double old) { return across(0, j) + old; });
   after(
-      m, n, [&](auto y) { ops::add_to_columns(down.view(), y, blend); },
+      m, n, [&](const Tensor& y) { ops::add_to_columns(down.view(), y, blend); },
       [&](auto i, auto, double old) { return 2 * down(i, 0) - 3 * old; });
   after(
-      m, n, [&](auto y) { ops::repeat_rows(across.view(), m, y); },
+      m, n, [&](const Tensor& y) { ops::repeat_rows(across.view(), m, y); },
       [&](auto, auto j, double) { return across(0, j); });
   after(
-      m, n, [&](auto y) { ops::repeat_columns(down.view(), n, y); },
+      m, n, [&](const Tensor& y) { ops::repeat_columns(down.view(), n, y); },
       [&](auto i, auto, double) { return down(i, 0); });
 
   const Whole square = whole(std::min(m, n), std::min(m, n));

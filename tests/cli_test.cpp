@@ -29,6 +29,7 @@ class Shell : public Folder {
   }
 
   /// Returns standard output, after checking the exit status.
+  // NOLINTNEXTLINE(modernize-use-nodiscard): many runs matter only for their files.
   std::string flatnet(const std::string& arguments, int expected_status = 0,
                       const std::string& before = "") const {
     const std::string command =
@@ -116,6 +117,47 @@ TEST_CASE("columns are standardised, and a constant one stays finite") {
   check_each(values(result.layer_values.view({}, {2, 2})), {0, -1.2247, 0, 0, 0, 1.2247, 7, 0}, 1e-4);
 }
 
+TEST_CASE("default settings fit a line, also through timestamps") {
+  const Shell shell;
+  for (const long origin : {0L, 1'700'000'000L}) {
+    std::string table = "x,y\n";
+    for (long x = 0; x < 100; ++x)
+      table += std::to_string(origin + x) + "," + std::to_string(2 * x + 1) + "\n";
+    shell.write("line.csv", table);
+    shell.flatnet("train line.csv --layers 1 -o model");
+    CHECK(shell.report("score model line.csv")["mse"] < 1e-3);
+  }
+  shell.refuses("train line.csv --loss binary-cross-entropy -o model", 1, "from 1 to 199");
+}
+
+TEST_CASE("targets are found by name or refused, never guessed wrong") {
+  const Shell shell;
+  shell.flatnet("train boxes.csv --ignore kind --target height,price --epochs 3 -o model");
+  CHECK(shell.flatnet("score model boxes.csv --target price,height") ==
+        shell.flatnet("score model boxes.csv"));
+
+  shell.write("x.csv", "a;b\n1,5;2\n2,5;3\n3,5;1\n");
+  shell.write("y.csv", "price\n10,5\n20,25\n31,75\n");
+  shell.flatnet("train x.csv --labels y.csv --epochs 1 -o model");
+  CHECK(shell.report("inspect model")["target_names"] == json{"price"});
+  shell.write("y.csv", "id;price\n1;10\n2;20\n3;35\n");
+  shell.flatnet("train x.csv --labels y.csv --target price --epochs 1 -o model");
+  CHECK(shell.report("score model x.csv --labels y.csv")["rows"] == 3);
+
+  shell.write("plain.csv", "1,0.1,5,5.5\n2,0.2,7,7.5\n3,0.3,9,9.5\n");
+  shell.flatnet("train plain.csv --ignore 1 --epochs 1 -o model");
+  CHECK(numbers_in(shell.flatnet("predict model plain.csv --raw")).size() == 3);
+  shell.write("shifted.csv", "0.1,5,5.5\n");
+  shell.refuses("predict model shifted.csv", 1, "takes 2 inputs");
+
+  std::string prices = "area,price\n";
+  for (int row = 0; row < 30; ++row) prices += std::to_string(row) + ",$" + std::to_string(row) + "\n";
+  shell.write("prices.csv", prices);
+  shell.refuses("train prices.csv -o model", 1, "--task classify");
+  shell.write("constant.csv", "1,0\n2,0\n");
+  shell.refuses("train constant.csv -o model", 1, "--target");
+}
+
 TEST_CASE("one seed gives one file, with or without a checkpoint on the way") {
   const Shell shell;
   const std::string train = "train boxes.csv --ignore kind --rate-decay constant ";
@@ -145,6 +187,9 @@ TEST_CASE("misuse exits with 2 and failure with 1, each with its cause") {
   const std::string train = "train boxes.csv -o model ";
   shell.refuses("", 2, "Usage");
   shell.refuses("train boxes.csv", 2, "--output");
+  shell.refuses("trian boxes.csv", 2, "'trian'");
+  shell.refuses(train + "--ignore kind --rate -1", 2, "rate is -1");
+  shell.refuses(train + "--ignore kind --checkpoint ./model", 2, "replace the checkpoint");
   shell.refuses(train + "--epochs -1", 2, "whole number");
   shell.refuses(train + "--optimizer lion", 2, "lion");
   shell.refuses(train + "--ignore kind --momentum 0.5", 2, "no momentum");

@@ -41,7 +41,9 @@ TEST_CASE("tables as people save them give the same numbers") {
         "sep=;\na;b\n1.5;-2\n3;4000\n",
         "My data\n\nExported today, at noon, by hand\na,b\n1.5,-2\n\n,\n3,4000\n\n",
         "My data,\na,b\n1.5,-2\n3,4000\n", "a,b,,\n1.5,-2,,\n3,4000,,\n", "a,b\n1.5,-2,\n3,4000,\n",
-        ",a,b\n0,1.5,-2\n1,3,4000\n", "# a,b\n1.5,-2\n# a note\n3,4000\n"}) {
+        ",a,b\n0,1.5,-2\n1,3,4000\n", "# a,b\n1.5,-2\n# a note\n3,4000\n",
+        "# run 1\n# a b\n1.5 -2\n3 4000\n# end\n",
+        "# a 5\" disk, old\na\tb\n1.5\t-2\n3\t4000\n# end, really"}) {
     INFO(std::string(text));
     CHECK(Table(text, "data.csv").names() == Names{"a", "b"});
     check_equal(cells(text), {1.5, -2, 3, 4000});
@@ -60,7 +62,13 @@ TEST_CASE("a bad or ambiguous table gets a message with the line and the fix") {
   check_refused("1,x\n3,4\n", {"line 1", "--header"});
   check_refused("0,1,2\n0.5,1.5,2\n", {"line 1", "--header"});
   check_refused("a;b\n1,234;5\n", {"line 2", "'1,234'", "--decimal"});
-  check_refused("a;b\n1,5;2.5\n", {"'2.5'", "decimal mark"});
+  check_refused("a;b\n1,5;1\n2.5;1\n", {"'2.5'", "decimal mark"});
+  check_refused("day;a\n31.12;1,500\n", {"'1,500'", "--decimal"});
+  check_refused("price\n10,5\n20,25\n", {"decimal commas"});
+  check_refused("a,b,c\n1,2,3\n#N/A,4\n5,6,7\n", {"line 3 has 2"});
+  check_refused("1;2\n1,2\n3,4\n", {"line 1"});
+  check_refused("None,None\n1,2\n", {"line 1", "'None'"});
+  check_equal(cells(",0,1\n0,5.5,6\n"), {5.5, 6});
   check_refused("\n\n", {"empty"});
   check_refused(
       "\xFF\xFE"

@@ -126,8 +126,9 @@ TEST_CASE("many threads may call one evaluator") {
     std::atomic<int> right = 0;
     {
       std::vector<std::jthread> threads(8);
-      for (std::size_t t = 0; t < threads.size(); ++t) {
-        threads[t] = std::jthread([&, x = static_cast<double>(t)] {
+      double next = 0;
+      for (std::jthread& thread : threads) {
+        thread = std::jthread([&, x = next++] {
           for (int call = 0; call < 1000; ++call) right += run(evaluator, {x})[0] == 2 * x + 1 ? 1 : 0;
         });
       }

@@ -53,7 +53,7 @@ TEST_CASE("files of format version 1 open whole") {
   CHECK(stored.labels() == every_kind(DType::f32).labels());
   Values inputs(stored.inputs());
   for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i] = static_cast<double>(i % 7);
-  check_each(oracle::outputs(stored.flat(), inputs), {0.4788699971359877, 0.5211300028640122}, 1e-13);
+  check_each(run(Evaluator(stored), inputs), {0.47887, 0.52113}, tolerance(DType::f32));
   const Checkpoint checkpoint = load_checkpoint(fixtures / "line_v1.checkpoint");
   CHECK(std::get<Sgd>(checkpoint.options.optimizer).momentum == 0.5);
   CHECK(checkpoint.state.steps == 1);

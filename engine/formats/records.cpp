@@ -26,8 +26,13 @@ Records::Records(std::string_view text, char delimiter, std::size_t most) : deli
     auto length = static_cast<std::size_t>(
         std::ranges::find_if(text, [](char c) { return c == '\r' || c == '\n'; }) - text.begin());
     length = std::min(text.size(), length + (text.substr(length).starts_with("\r\n") ? 2 : 1));
+    const bool between_records = record_line_ > line_;
     ++line_;
-    if (csv_parse(&parser, text.data(), length, on_field, on_record, this) != length) {
+    if (between_records && text.starts_with('#') &&
+        text.substr(1, 1).find_first_not_of(" #\r\n") == std::string_view::npos) {
+      if (size() == 0) top_comment_ = text.substr(1, length - 1);
+      ++record_line_;
+    } else if (csv_parse(&parser, text.data(), length, on_field, on_record, this) != length) {
       bad_line_ = record_line_;
       return;
     }

@@ -7,7 +7,7 @@
 
 namespace flatnet {
 
-/// The trimmed fields of delimited text, without the records that are wholly blank.
+/// The trimmed fields of delimited text, without wholly blank records and `# ` comments.
 class Records {
  public:
   /// Reads up to `most` records. A space as the delimiter stands for any run of blanks.
@@ -21,12 +21,16 @@ class Records {
   /// The line on which a record with misplaced quotes starts, which ended the reading; otherwise 0.
   [[nodiscard]] std::size_t bad_line() const { return bad_line_; }
 
+  /// The text of the last comment above the first record.
+  [[nodiscard]] const std::string& top_comment() const { return top_comment_; }
+
  private:
   void end_field(std::string_view text);
   void end_record();
 
   char delimiter_;
   std::string text_;
+  std::string top_comment_;
   std::vector<std::uint32_t> ends_{0};
   std::vector<std::uint32_t> starts_{0};
   std::vector<std::uint32_t> lines_;

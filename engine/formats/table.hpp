@@ -27,6 +27,7 @@ class Table {
   [[nodiscard]] const std::string& file() const { return file_; }
   [[nodiscard]] std::size_t rows() const { return rows_.size(); }
   [[nodiscard]] std::size_t columns() const { return names_.size(); }
+  [[nodiscard]] char delimiter() const { return delimiter_; }
   [[nodiscard]] bool has_header() const { return has_header_; }
   /// A column without a name is "column N", counted from 1.
   [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
@@ -46,15 +47,22 @@ class Table {
   [[noreturn]] void reject(std::size_t row, std::size_t column, const std::string& cause) const;
 
  private:
+  struct Decimal {
+    char mark;
+    std::optional<std::size_t> doubtful_row{};  ///< Of a number that reads both ways, if nothing settles it.
+  };
+
   void find_rows(std::size_t width, const TableOptions& options);
   [[nodiscard]] bool is_header(std::size_t record, std::size_t width) const;
-  void find_columns(std::size_t width, std::size_t header);
-  [[nodiscard]] char find_decimal() const;
+  void find_columns(std::size_t width, const Records& source, std::size_t header);
+  /// The mark is 0 if no cell of the column settles it.
+  [[nodiscard]] Decimal own_decimal(std::size_t column) const;
+  void find_decimals();
 
   std::string file_;
   char delimiter_;
   Records records_;
-  char decimal_ = '.';
+  std::vector<Decimal> decimals_;
   std::vector<std::size_t> rows_;
   std::size_t first_column_ = 0;
   std::vector<std::string> names_;

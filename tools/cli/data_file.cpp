@@ -34,7 +34,7 @@ std::string lower_case(std::string text) {
 }  // namespace
 
 DataFile::DataFile(const std::string& path, const TableOptions& options, DType type)
-    : name_(printable(path)), type_(type) {
+    : name_(printable(path)) {
   const std::string bytes = read_file(path == "-" ? "/dev/stdin" : path);
   if (is_idx(bytes)) {
     array_ = parse_idx(bytes, name_, type);
@@ -108,8 +108,8 @@ std::vector<std::string> DataFile::names_of(const Columns& columns) const {
   return names;
 }
 
-Tensor DataFile::numbers(const Columns& columns, bool finite) const {
-  if (table_) return table_->numbers(columns, type_, finite);
+Tensor DataFile::numbers(const Columns& columns, DType type, bool finite) const {
+  if (table_) return table_->numbers(columns, type, finite);
   if (finite && !array_.whole_numbers) {
     // x - x is NaN for NaN and infinity alone, and argmax finds the first NaN.
     const Tensor zeros = ops::subtract(array_.values, array_.values);
@@ -117,14 +117,15 @@ Tensor DataFile::numbers(const Columns& columns, bool finite) const {
     if (std::isnan(ops::max(zeros).item()))
       reject(place / zeros.columns(), place % zeros.columns(), "is not a finite number");
   }
-  return array_.values;
+  return array_.values.to(type);
 }
 
 std::vector<std::string> DataFile::labels(std::size_t column) const {
   std::vector<std::string> texts;
   texts.reserve(rows());
   if (!table_) {
-    for (const double value : numbers({column}, true).to_vector<double>()) texts.push_back(spelled(value));
+    for (const double value : numbers({column}, DType::f64, true).to_vector<double>())
+      texts.push_back(spelled(value));
     return texts;
   }
   for (std::size_t row = 0; row < rows(); ++row) {

@@ -35,7 +35,7 @@ class DataFile {
   /// Empty for an IDX file.
   [[nodiscard]] std::vector<std::string> names_of(const Columns& columns) const;
 
-  [[nodiscard]] Tensor numbers(const Columns& columns, bool finite) const;
+  [[nodiscard]] Tensor numbers(const Columns& columns, DType type, bool finite) const;
   /// Each row's text in one column. A number is spelled one way, so 1.0 and 1 are one class.
   [[nodiscard]] std::vector<std::string> labels(std::size_t column) const;
   /// Throws an error that names the cell.
@@ -43,7 +43,7 @@ class DataFile {
 
  private:
   std::string name_;
-  DType type_;
+
   std::optional<Table> table_;
   IdxArray array_;
 };

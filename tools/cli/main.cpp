@@ -76,9 +76,9 @@ void add_device_options(CLI::App& app, Options& options) {
 void add_data_options(CLI::App& app, Options& options, bool with_targets) {
   app.add_option("DATA", options.data, "A CSV or IDX file, gzipped or not")->required();
   if (with_targets) {
-    auto* labels = app.add_option("--labels", options.labels, "A file with the targets of each row");
-    app.add_option("--target", options.target, "Target columns: names, numbers from 1, or ranges such as 5-7")
-        ->excludes(labels);
+    app.add_option("--labels", options.labels, "A file with the targets of each row");
+    app.add_option("--target", options.target,
+                   "Target columns: names, numbers from 1, or ranges such as 5-7");
   }
   app.add_option("--ignore", options.ignore, "Columns to leave out, listed like --target");
   app.add_flag_function(
@@ -119,7 +119,10 @@ void add_train_options(CLI::App& app, Options& options) {
   app.add_option("--rate-decay", options.rate_decay, "How the rate changes")
       ->transform(one_of(names::rate_decays));
   app.add_option("--loss", options.loss, "What training minimises")->transform(one_of(names::losses));
-  app.add_option("--huber-delta", options.huber_delta, "Where the Huber loss turns linear");
+  app.add_option("--huber-delta", options.huber_delta,
+                 "Where the Huber loss turns linear, in the targets' units")
+      ->check(CLI::PositiveNumber)
+      ->needs("--loss");
   add_count(app, "--seed", options.seed, 0, "Seeds the weights, the shuffling and dropout");
   for (const char* name : {"--batch", "--optimizer", "--rate", "--momentum", "--weight-decay", "--rate-decay",
                            "--loss", "--huber-delta", "--seed"}) {
@@ -196,6 +199,10 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", "flatnet " FLATNET_VERSION);
   app.require_subcommand(0, 1);
   add_commands(app, options);
+  if (argc > 1 && argv[1][0] != '-' &&
+      app.get_subcommands([&](const CLI::App* each) { return each->check_name(argv[1]); }).empty()) {
+    fail<UsageError>("there is no command {}; 'flatnet --help' lists them", quote(argv[1]));
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -18,6 +18,8 @@ constexpr std::size_t most_classes = 65536;
 struct Moments {
   std::vector<double> mean;
   std::vector<double> spread;
+  bool constant = true;
+  bool needs_float64 = false;
 
   Moments(const Tensor& values, Shape shape) {
     for (std::size_t channel = 0; shape.pixels() > 1 && channel < shape.channels; ++channel) {
@@ -29,7 +31,12 @@ struct Moments {
       mean = ops::mean(values, Per::column).to_vector<double>();
       spread = ops::standard_deviation(values, Per::column, ops::Form::population).to_vector<double>();
     }
-    for (double& each : spread) each = each > 1e-30 ? each : 1;
+    for (std::size_t i = 0; i < mean.size(); ++i) {
+      constant &= spread[i] == 0;
+      // Within such a spread, float32 has only a few hundred values. Timestamps are like this.
+      needs_float64 |= spread[i] > 0 && spread[i] < std::abs(mean[i]) * 0x1p-15;
+      if (spread[i] < 1e-30) spread[i] = 1;
+    }
   }
 
   [[nodiscard]] Scaling to_standard() const {
@@ -44,6 +51,11 @@ struct Moments {
     return scaling;
   }
 };
+
+/// A table is measured before float32 rounds it.
+Moments moments_of(const DataFile& file, const Columns& columns, Shape shape, DType type) {
+  return {file.numbers(columns, file.table() != nullptr ? DType::f64 : type, true), shape};
+}
 
 /// Whether one target column holds classes. What the user said or implied comes before any guess.
 bool holds_classes(const Samples& samples, const Options& options, const std::vector<LayerSpec>& layers) {
@@ -63,7 +75,14 @@ bool holds_classes(const Samples& samples, const Options& options, const std::ve
   };
   // A few words among many numbers are typing errors, which reading the column as numbers will point out.
   const auto numbers = static_cast<std::size_t>(std::ranges::count_if(labels, is_number));
-  if (numbers < labels.size()) return numbers <= labels.size() - numbers;
+  if (2 * numbers <= labels.size() && labels.size() > most_guessed_classes &&
+      2 * labels.size() > samples.data().rows()) {
+    fail(
+        "the targets in {}, such as {}, are neither numbers nor a few repeated classes; write them as plain "
+        "numbers, or give --task classify",
+        samples.target_file().name(), quote(labels.back()));
+  }
+  if (numbers < labels.size()) return 2 * numbers <= labels.size();
   const bool whole = std::ranges::all_of(labels, [&](const std::string& label) {
     return is_whole(label) || label == "true" || label == "false";
   });
@@ -115,9 +134,8 @@ Labels labels_for(const Samples& samples, bool classifying) {
 /// Labels 0, 1, 2... name outputs directly, so the data may lack some of them.
 void fit_classes(std::vector<std::string>& classes, std::size_t outputs, const std::string& file) {
   if (classes.size() == (outputs == 1 ? 2 : outputs)) return;
-  std::vector<std::string> numbered;
-  for (std::size_t index = 0; index < std::min(outputs, most_classes); ++index)
-    numbered.push_back(std::to_string(index));
+  std::vector<std::string> numbered(std::min(outputs, most_classes));
+  for (std::size_t index = 0; index < numbered.size(); ++index) numbered[index] = std::to_string(index);
   const auto by_value = [](const std::string& label) { return std::pair(label.size(), label); };
   if (classes.size() > outputs || !std::ranges::includes(numbered, classes, {}, by_value, by_value)) {
     fail("the last layer has {} outputs, but the targets in {} hold {} classes", outputs, file,
@@ -136,23 +154,31 @@ Network new_network(const Samples& samples, const Options& options) {
   const std::size_t targets = samples.target_columns().size();
   if (layers.empty()) layers = split_layers(default_layers(input, labels, targets, options));
 
+  const DType asked = options.precision.value_or(DType::f32);
+  const Moments inputs = moments_of(samples.data(), samples.input_columns(), input, asked);
+  bool needs_float64 = inputs.needs_float64;
   NetworkBuilder builder = Network::input(input);
-  if (!options.no_scaling)
-    builder.scaling(Moments(samples.data().numbers(samples.input_columns(), true), input).to_standard());
+  if (!options.no_scaling) builder.scaling(inputs.to_standard());
   append_layers(builder, layers);
   const Shape output = builder.shape();
+  const DataFile& file = samples.target_file();
   if (!labels.classes.empty()) {
-    fit_classes(labels.classes, output.size(), samples.target_file().name());
-  } else if (output.size() != targets) {
-    fail("the last layer has {} outputs, but {} has {} target column(s)", output.size(),
-         samples.target_file().name(), targets);
-  } else if (!options.no_scaling &&
-             (layers.back().activation.empty() || layers.back().activation == "linear")) {
+    fit_classes(labels.classes, output.size(), file.name());
+  } else {
+    if (output.size() != targets)
+      fail("the last layer has {} outputs, but {} has {} target column(s)", output.size(), file.name(),
+           targets);
+    const Moments outputs = moments_of(file, samples.target_columns(), output, asked);
+    if (outputs.constant && options.target.empty() && options.labels.empty() && file.rows() > 1) {
+      fail("the last column of {} is the target by default, but it is constant; give --target", file.name());
+    }
+    needs_float64 |= outputs.needs_float64;
     // Any other last activation has a range of its own, which the user chose for the targets as they are.
-    builder.scaling(
-        Moments(samples.target_file().numbers(samples.target_columns(), true), output).from_standard());
+    const bool linear = layers.back().activation.empty() || layers.back().activation == "linear";
+    if (!options.no_scaling && linear) builder.scaling(outputs.from_standard());
   }
-  Network network = builder.build({options.precision.value_or(DType::f32), options.seed});
+  Network network =
+      builder.build({options.precision.value_or(needs_float64 ? DType::f64 : DType::f32), options.seed});
   network.set_labels(std::move(labels));
   return network;
 }

@@ -16,7 +16,7 @@ namespace {
 
 /// A CSV field that stays text: an apostrophe keeps a spreadsheet from running it as a formula.
 std::string text_field(std::string text) {
-  if (text.find_first_of("=+-@\t\r") == 0 && !parse_number(text, '.')) text.insert(0, "'");
+  if (text.find_first_of("=+-@\t\r") == 0 && !parse_number(text, '.')) text = fmt::format("'{}", text);
   if (text.find_first_of(",;\t\"\r\n") == std::string::npos) return text;
   std::string quoted = "\"";
   for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
@@ -28,8 +28,11 @@ std::string header(const Network& network) {
   std::vector<std::string> names = labels.targets;
   if (!labels.classes.empty()) {
     if (names.empty()) names = {"class"};
+    const Layer& last = network.flat().layers.back();
+    const std::string prefix =
+        last.kind == LayerKind::softmax || last.activation.text == "sigmoid" ? "p_" : "score_";
     for (const std::string& label : std::span(labels.classes).last(network.outputs()))
-      names.push_back("p_" + label);
+      names.push_back(prefix + label);
   }
   while (names.size() < network.outputs()) names.push_back(fmt::format("output_{}", names.size() + 1));
   std::ranges::transform(names, names.begin(), text_field);
@@ -57,14 +60,15 @@ std::string lines(const Tensor& values, const std::vector<std::string>& classes)
 
 void predict(const Options& options) {
   const Device device = Device::named(options.device);
-  if (!options.output.empty()) check_output(options.output, {options.data, options.model});
+  const bool to_file = !options.output.empty() && options.output != "-";
+  if (to_file) check_output(options.output, {options.data, options.model});
   const Evaluator evaluator(load_model(options.model, options), device, options.schedule);
   const Network& network = evaluator.network();
   const Samples samples(options, network, false);
-  const Tensor inputs = samples.data().numbers(samples.input_columns(), false);
+  const Tensor inputs = samples.data().numbers(samples.input_columns(), network.precision(), false);
 
   std::optional<FileWriter> file;
-  if (!options.output.empty()) file.emplace(options.output);
+  if (to_file) file.emplace(options.output);
   const auto write = [&](const std::string& text) { file ? file->write(text) : fmt::print("{}", text); };
   const bool plain = options.raw || options.jacobian;
   if (!plain) write(header(network));

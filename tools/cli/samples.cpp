@@ -40,7 +40,10 @@ Samples::Samples(const Options& options, DType type)
     left_out = joined(left_out, targets_);
   }
   inputs_ = data_->all_but(left_out);
-  if (inputs_.empty()) fail("{} has no column left to be an input", data_->name());
+  if (inputs_.empty()) {
+    fail("{} has no column left to be an input{}", data_->name(),
+         data_->columns() == 1 ? "; if it has several, give --delimiter" : "");
+  }
   if (data_->rows() == 0) fail("{} has no rows", data_->name());
   // The model will find its columns by these names, so they must be unique.
   if (data_->table() != nullptr) inputs_ = data_->named(data_->names_of(inputs_));
@@ -52,17 +55,31 @@ Samples::Samples(const Options& options, const Network& network, bool with_targe
   Columns left_out = data_->listed(options.ignore, "--ignore");
   if (with_targets && !options.labels.empty()) {
     read_labels(options, network.precision());
+    // A label file may hold other columns too, such as an id.
+    const std::vector<std::string>& wanted = network.labels().targets;
+    if (options.target.empty() && targets_.size() > 1 && target_file_->has_header() && !are_positions(wanted))
+      targets_ = target_file_->named(wanted);
   } else if (with_targets) {
     targets_ = options.target.empty() ? default_targets(network, left_out)
                                       : data_->listed(options.target, "--target");
     left_out = joined(left_out, targets_);
   }
+  // The model's own targets, listed in another order, are still paired by name.
+  if (target_file_->has_header() && targets_.size() > 1 &&
+      std::ranges::is_permutation(target_file_->names_of(targets_), network.labels().targets)) {
+    targets_ = target_file_->named(network.labels().targets);
+  }
   const std::vector<std::string>& names = network.labels().inputs;
   inputs_ = data_->all_but(left_out);
   // Positions name the columns of a file laid out as the training data was, not those of the inputs alone.
   const bool surplus = inputs_.size() > network.inputs() && !data_->has_header() && data_->table() != nullptr;
-  if (matches_by_name(names) || (surplus && !names.empty() && are_positions(names)))
-    inputs_ = data_->named(names);
+  const auto is_present = [&](const std::string& name) {
+    return std::ranges::count(data_->table()->names(), name) > 0;
+  };
+  const bool as_trained =
+      surplus && !names.empty() && are_positions(names) &&
+      (!are_positions(network.labels().targets) || std::ranges::all_of(network.labels().targets, is_present));
+  if (matches_by_name(names) || as_trained) inputs_ = data_->named(names);
   if (inputs_.size() != network.inputs()) {
     fail("the model takes {} inputs, but {} has {} columns for them", network.inputs(), data_->name(),
          inputs_.size());
@@ -99,31 +116,36 @@ Columns Samples::default_targets(const Network& network, const Columns& ignored)
 }
 
 void Samples::read_labels(const Options& options, DType type) {
-  TableOptions table{.decimal = options.table.decimal};
+  TableOptions table{.delimiter = options.table.delimiter, .decimal = options.table.decimal};
+  // Beside data with semicolons, a comma is a decimal mark.
+  if (data_->table() != nullptr && data_->table()->delimiter() == ';') table.delimiter = ';';
   if (options.table.header == true && data_->table() == nullptr) table.header = true;
   target_file_ = std::make_shared<DataFile>(options.labels, table, type);
   // A header above words looks like one more of them, but for the count.
-  if (!target_file_->has_header() && data_->has_header() && target_file_->rows() == data_->rows() + 1 &&
+  if (!target_file_->has_header() && target_file_->rows() == data_->rows() + 1 &&
       target_file_->table() != nullptr) {
     const Table& labels = *target_file_->table();
     bool unique = !labels.number(0, 0);
     for (std::size_t row = 1; row < labels.rows(); ++row) unique &= labels.text(row, 0) != labels.text(0, 0);
     table.header = true;
-    if (unique) target_file_ = std::make_shared<DataFile>(options.labels, table, type);
+    if (unique || options.table.header == true)
+      target_file_ = std::make_shared<DataFile>(options.labels, table, type);
   }
   if (target_file_->rows() != data_->rows()) {
     fail("{} has {} rows, but {} has {}", data_->name(), data_->rows(), target_file_->name(),
          target_file_->rows());
   }
-  targets_ = target_file_->all_but({});
+  targets_ =
+      options.target.empty() ? target_file_->all_but({}) : target_file_->listed(options.target, "--target");
 }
 
 std::vector<std::string> Samples::classes() const {
   const std::vector<std::string> labels = target_file_->labels(targets_[0]);
   const std::set<std::string> distinct(labels.begin(), labels.end());
   std::vector<std::string> sorted(distinct.begin(), distinct.end());
-  std::ranges::stable_sort(
-      sorted, {}, [](const std::string& label) { return parse_number(label, '.').value_or(HUGE_VAL); });
+  std::ranges::sort(sorted, {}, [](const std::string& label) {
+    return std::pair(parse_number(label, '.').value_or(HUGE_VAL), std::string_view(label));
+  });
   return sorted;
 }
 
@@ -137,18 +159,14 @@ std::vector<std::string> Samples::classes_for(const Network& network) const {
 }
 
 Dataset Samples::dataset(const Network& network) const {
-  const Tensor inputs = data_->numbers(inputs_, true);
+  const Tensor inputs = data_->numbers(inputs_, network.precision(), true);
   const std::vector<std::string> classes = classes_for(network);
   if (classes.empty()) {
     if (targets_.size() != network.outputs()) {
       fail("the model gives {} outputs, but {} has {} target columns", network.outputs(),
            target_file_->name(), targets_.size());
     }
-    const bool by_name = target_file_ != data_ && target_file_->has_header() &&
-                         network.labels().classes.empty() && network.outputs() > 1 &&
-                         !are_positions(network.labels().targets);
-    return {inputs,
-            target_file_->numbers(by_name ? target_file_->named(network.labels().targets) : targets_, true)};
+    return {inputs, target_file_->numbers(targets_, network.precision(), true)};
   }
   std::map<std::string, std::size_t> index_of;
   for (const std::string& label : classes) index_of.emplace(label, index_of.size());

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -7,6 +9,7 @@
 #include "formats/names.hpp"
 #include "new_network.hpp"
 #include "report.hpp"
+#include "run/update_rule.hpp"
 
 namespace flatnet::cli {
 namespace {
@@ -31,12 +34,19 @@ class ProgressDisplay {
       return;
     }
     if (drawn_ && !finished && progress.seconds < drawn_at_ + 0.1) return;
-    constexpr std::size_t width = 30;
+    const std::string status = fmt::format("epoch {}/{}  loss {:.5g}  {:.1f} s", progress.epoch,
+                                           progress.epochs, progress.loss, progress.seconds);
+    // A line that wraps cannot be redrawn.
+    winsize window{};
+    const std::size_t room =
+        (ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0 ? window.ws_col : 80) - 1;
+    const std::size_t width = std::clamp<std::size_t>(room, 54, 74) - 44;
     const double done =
         (static_cast<double>(progress.epoch - 1) + progress.fraction) / static_cast<double>(progress.epochs);
-    fmt::print(stderr, "\r[{:<{}}] epoch {}/{}  loss {:.5g}  {:.1f} s\x1b[K",
-               std::string(static_cast<std::size_t>(done * width), '#'), width, progress.epoch,
-               progress.epochs, progress.loss, progress.seconds);
+    const std::string line = fmt::format(
+        "[{:<{}}] {}", std::string(static_cast<std::size_t>(done * static_cast<double>(width)), '#'), width,
+        status);
+    fmt::print(stderr, "\r{}\x1b[K", line.substr(0, room));
     drawn_ = true;
     drawn_at_ = progress.seconds;
   }
@@ -48,20 +58,28 @@ class ProgressDisplay {
   double drawn_at_ = 0;
 };
 
-Optimizer optimizer_from(const Options& options) {
+Optimizer optimizer_from(const Options& options, const Network& network) {
   Optimizer optimizer = names::optimizer(options.optimizer);
   auto unused = options.optimizer_settings;
+  // Each of a small network's few weights has further to go.
+  if (options.optimizer.starts_with("adam") && options.from.empty() && network.flat().weights.size() < 10000)
+    unused.emplace("rate", 0.01);
   names::for_each_setting(optimizer, [&](const char* name, double& value) {
     if (const auto given = unused.extract(name)) value = given.mapped();
   });
   if (!unused.empty())
     fail<UsageError>("the optimiser {} has no {}", options.optimizer, unused.begin()->first);
+  try {
+    const UpdateRule checked(optimizer);
+  } catch (const Error& error) {
+    throw UsageError(error.what());
+  }
   return optimizer;
 }
 
 TrainOptions train_options(const Options& options, const Network& network, std::size_t rows) {
   TrainOptions chosen{
-      .optimizer = optimizer_from(options),
+      .optimizer = optimizer_from(options, network),
       .loss = names::find<Loss>(names::losses, options.loss, "loss"),
       .huber_delta = options.huber_delta,
       .rate_decay = names::find<RateDecay>(names::rate_decays, options.rate_decay, "rate decay"),
@@ -106,9 +124,19 @@ Start starting_point(const Options& options) {
   return fresh(Samples(options, network, true), network);
 }
 
+void check_targets(const Checkpoint& point, const Dataset& data) {
+  const Layer& last = point.network.flat().layers.back();
+  if (last.kind != LayerKind::softmax && last.activation.text != "sigmoid") return;
+  const double low = ops::min(data.targets).item();
+  const double high = ops::max(data.targets).item();
+  if (low < 0 || high > 1)
+    fail("the last layer gives values from 0 to 1, but the targets run from {} to {}", low, high);
+}
+
 std::string task_text(const Network& network) {
   const Labels& labels = network.labels();
-  const std::string source = labels.targets.size() == 1 ? " from " + quote(labels.targets[0]) : "";
+  const std::string source =
+      labels.targets.empty() ? "" : " from " + quote(fmt::format("{}", fmt::join(labels.targets, ", ")));
   if (labels.classes.empty()) return fmt::format("{} number(s){}", network.outputs(), source);
   return fmt::format("{} classes{}", labels.classes.size(), source);
 }
@@ -117,10 +145,16 @@ std::string task_text(const Network& network) {
 
 void train(const Options& options) {
   const Device device = Device::named(options.device);
-  check_output(options.output, {options.data, options.labels});
+  check_output(options.output, {options.data, options.labels, options.resume});
+  if (!options.checkpoint.empty() &&
+      std::filesystem::weakly_canonical(std::filesystem::absolute(options.checkpoint)) ==
+          std::filesystem::weakly_canonical(std::filesystem::absolute(options.output))) {
+    fail<UsageError>("the model would replace the checkpoint; give them different names");
+  }
   if (!options.checkpoint.empty())
     check_output(options.checkpoint, {options.data, options.labels, options.from});
   auto [point, data] = starting_point(options);
+  check_targets(point, data);
   const std::size_t rows = data.inputs.rows();
   const std::size_t done = point.state.epochs;
   const std::size_t epochs = options.epochs.value_or(
@@ -128,8 +162,9 @@ void train(const Options& options) {
   if (epochs < done)
     fail<UsageError>("the checkpoint has done {} epochs, more than --epochs {}", done, epochs);
   if (!options.quiet) {
-    fmt::print(stderr, "{} rows of {} inputs; learning {} with {} weights\n", rows, point.network.inputs(),
-               task_text(point.network), point.network.flat().weights.size());
+    fmt::print(stderr, "{} rows of {} inputs; learning {} with {} {} weights\n", rows, point.network.inputs(),
+               task_text(point.network), point.network.flat().weights.size(),
+               to_string(point.network.precision()));
   }
 
   point.options.schedule = options.schedule;
@@ -150,12 +185,10 @@ void train(const Options& options) {
                        {epochs - done, on_epoch, [&](const Progress& progress) { display.show(progress); }});
   }
   save(trainer.network(), options.output);
-  print_report({{"model", options.output},
-                {"device", trainer.device().info().id},
-                {"epochs", last.epoch},
-                {"loss", last.loss},
-                {"seconds", last.seconds}},
-               options.json);
+  nlohmann::ordered_json report{
+      {"model", options.output}, {"device", trainer.device().info().id}, {"epochs", last.epoch}};
+  if (epochs > done) report.update({{"loss", last.loss}, {"seconds", last.seconds}});
+  print_report(report, options.json);
 }
 
 }  // namespace flatnet::cli

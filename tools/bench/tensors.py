@@ -145,8 +145,9 @@ def compare(flatnet: Flatnet, folder: Path, only: str) -> None:
         # In float32, a product of 16 million terms is right to a few digits at best.
         check_agreement(name, runs, 0.1 if name == "product/all" else 1e-3)
         reduces = name.split("/")[0] in REDUCTIONS
+        rounds = 21 if reduces or name.startswith("map") else 7
         times = alternate(
-            runs | ({"read": flatnet.case("host", "read")} if reduces else {}), rounds=7, repeats=5
+            runs | ({"read": flatnet.case("host", "read")} if reduces else {}), rounds, repeats=5
         )
         line = f"{name:27}" + "".join(f"{np.median(times[each]) * 1e3:8.2f}" for each in ENGINES)
         line += f"{min(ratio(times[each], times['host']) for each in ('numpy', 'torch')):12.2f}"

@@ -18,7 +18,7 @@ namespace {
 using expr::Op;
 
 /// Long enough to hide the cost of choosing an operation, short enough for the first-level cache.
-constexpr std::size_t block_bytes = 1024;
+constexpr std::size_t block_bytes = 2048;
 
 template <class T>
 struct Operand {
@@ -83,23 +83,35 @@ HWY_INLINE V apply(V a, V b, V c) {
   if constexpr (op == Op::select) return hn::IfThenElse(is_true(a), b, c);
 }
 
+/// The results from `i` on, where `left` values remain.
+template <Op op, class T>
+HWY_INLINE Vector<T> results(const Pass<T>& pass, std::size_t i, std::size_t left) {
+  const auto operand = [&](std::size_t which) HWY_ATTR {
+    if (which >= std::max<std::size_t>(arity(op), 1)) return splat(T{0});
+    return load(pass.operands[which].data + (i & pass.operands[which].mask), left);
+  };
+  return apply<op>(operand(0), operand(1), operand(2));
+}
+
 template <Op op, class T>
 void run_pass(const Pass<T>& given) {
   const Pass<T> pass = given;
-  for (std::size_t i = 0; i < pass.count; i += lanes<T>) {
-    const std::size_t left = pass.count - i;
-    for (const T* const input : pass.upcoming) prefetch_ahead(input + i);
-    const auto operand = [&](std::size_t which) HWY_ATTR {
-      if (which >= std::max<std::size_t>(arity(op), 1)) return splat(T{0});
-      return load(pass.operands[which].data + (i & pass.operands[which].mask), left);
-    };
-    const Vector<T> result = apply<op>(operand(0), operand(1), operand(2));
-    if (pass.stream && left >= lanes<T>) {
-      hn::Stream(result, Tag<T>(), pass.out + i);
-    } else {
-      store(result, pass.out + i, left);
+  const std::size_t whole = pass.count / lanes<T> * lanes<T>;
+  std::size_t i = 0;
+  if (pass.stream || !pass.upcoming.empty()) {
+    for (; i < whole; i += lanes<T>) {
+      for (const T* const input : pass.upcoming) prefetch_ahead(input + i);
+      const Vector<T> result = results<op>(pass, i, lanes<T>);
+      if (pass.stream) {
+        hn::Stream(result, Tag<T>(), pass.out + i);
+      } else {
+        hn::StoreU(result, Tag<T>(), pass.out + i);
+      }
     }
   }
+#pragma GCC unroll 2
+  for (; i < whole; i += lanes<T>) hn::StoreU(results<op>(pass, i, lanes<T>), Tag<T>(), pass.out + i);
+  if (i < pass.count) store(results<op>(pass, i, pass.count - i), pass.out + i, pass.count - i);
 }
 
 /// The pass of each operation. That of a leaf copies.

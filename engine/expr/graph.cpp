@@ -40,6 +40,7 @@ double fold(Op op, double a, double b, double c) {
     case Op::not_equal: return truth(a != b);
     case Op::logical_and: return truth(a != 0 && b != 0);
     case Op::logical_or: return truth(a != 0 || b != 0);
+    case Op::gate: return a > 0 ? b : 0;
     default: return a != 0 ? b : c;
   }
 }

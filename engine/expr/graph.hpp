@@ -45,6 +45,7 @@ enum class Op : std::uint8_t {
   not_equal,
   logical_and,
   logical_or,
+  gate,  ///< b where a is above 0, else 0: ReLU's backward pass in one step. No formula can name it.
   select,
 };
 

@@ -32,6 +32,7 @@ std::string operation(Op op, const std::string& a, const std::string& b, const s
     case Op::not_equal: return truth(infix("!="));
     case Op::logical_and: return truth(fmt::format("{} != ZERO && {} != ZERO", a, b));
     case Op::logical_or: return truth(fmt::format("{} != ZERO || {} != ZERO", a, b));
+    case Op::gate: return fmt::format("{} > ZERO ? {} : ZERO", a, b);
     case Op::select: return fmt::format("{} != ZERO ? {} : {}", a, b, c);
     default: return fmt::format("{}({})", expr::function_name(op), a);
   }

@@ -90,8 +90,10 @@ bool fit_fused(Plan& plan, const Schedule& schedule) {
       gpu ? std::min<std::size_t>(plan.device.local_bytes, 48 << 10) * 15 / 16 / size_of(plan.type())
           : buffer_elements(plan);
   const std::size_t comfortable = gpu ? room : std::min(room, 8 * mebibyte / size_of(plan.type()));
-  // Weights that overflow the nearer caches are fetched once a tile, so they get a longer one.
-  std::size_t rows = plan.weight_count() * size_of(plan.type()) > mebibyte / 4 ? 96 : 48;
+  // A gradient, and weights that overflow the nearer caches, are visited once a tile, so they get a longer
+  // one.
+  std::size_t rows =
+      plan.has_gradient() || plan.weight_count() * size_of(plan.type()) > mebibyte / 4 ? 96 : 48;
   if (gpu) rows = 64;
   if (schedule.tile_rows != 0) rows = std::min<std::size_t>(schedule.tile_rows, 4096);
   for (lay_out_tile(plan, rows); plan.tile_rows > 1 && plan.tile_elements > comfortable;) {

@@ -23,7 +23,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(OpenMP REQUIRED)
 find_package(ZLIB REQUIRED)
 
-# One list for the engine and the benchmarks: scalable vectors cannot be held in the kernels' arrays.
+# One list for the engine and the tests: scalable vectors cannot be held in the kernels' arrays.
 set(FLATNET_HIGHWAY_DEFINITIONS "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 
 add_subdirectory(engine)

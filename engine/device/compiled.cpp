@@ -5,15 +5,6 @@
 #include "core/basics.hpp"
 
 namespace flatnet {
-namespace {
-
-template <class T>
-Matrix like(const Matrix& other, std::vector<T>& values) {
-  return {
-      Device::host().backend().get(), values.data(), other.type, other.rows, other.columns, other.columns};
-}
-
-}  // namespace
 
 Compiled::Compiled(const FlatNetwork& network, const Goal& goal, const Device& device,
                    const Schedule& schedule)
@@ -53,14 +44,14 @@ void Compiled::run(const Job& job, Workspace& workspace) const {
 void upload(std::span<const double> values, const Matrix& to) {
   with_real(to.type, [&]<class T>(T) {
     std::vector<T> converted(values.begin(), values.end());
-    copy(like(to, converted), to);
+    copy(host_matrix(converted.data(), to.type, to.extent()), to);
   });
 }
 
 std::vector<double> download(const Matrix& from) {
   return with_real(from.type, [&]<class T>(T) {
     std::vector<T> values(from.size());
-    copy(from, like(from, values));
+    copy(from, host_matrix(values.data(), from.type, from.extent()));
     return std::vector<double>(values.begin(), values.end());
   });
 }

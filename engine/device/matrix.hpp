@@ -52,6 +52,9 @@ class Buffer {
   std::size_t bytes_ = 0;
 };
 
+/// A matrix over the caller's own contiguous memory.
+Matrix host_matrix(const void* values, DType type, Extent extent);
+
 /// Copies between matrices of one extent and type on any two back ends.
 void copy(const Matrix& from, const Matrix& to);
 

@@ -25,6 +25,15 @@ Matrix Buffer::matrix(Backend& backend, DType type, std::size_t rows, std::size_
   return {&backend, memory_.get(), type, rows, columns, columns};
 }
 
+Matrix host_matrix(const void* values, DType type, Extent extent) {
+  return {Device::host().backend().get(),
+          const_cast<void*>(values),
+          type,
+          extent.rows,
+          extent.columns,
+          extent.columns};
+}
+
 void copy(const Matrix& from, const Matrix& to) {
   if (from.size() == 0) return;
   if (from.backend->is_host()) {
@@ -32,9 +41,8 @@ void copy(const Matrix& from, const Matrix& to) {
   } else if (to.backend->is_host() || from.backend->shares_memory_with(*to.backend)) {
     from.backend->copy(from, to);
   } else {
-    // To a back end, memory that has no back end is the host's.
     std::vector<std::byte> bytes(from.size() * size_of(from.type));
-    const Matrix between{nullptr, bytes.data(), from.type, from.rows, from.columns, from.columns};
+    const Matrix between = host_matrix(bytes.data(), from.type, from.extent());
     from.backend->copy(from, between);
     to.backend->copy(between, to);
   }

@@ -11,29 +11,19 @@ namespace flatnet {
 namespace {
 
 template <class T>
-Matrix on_host(const T* values, Extent extent) {
-  return {Device::host().backend().get(),
-          const_cast<T*>(values),
-          dtype_of<T>,
-          extent.rows,
-          extent.columns,
-          extent.columns};
-}
-
-template <class T>
 Tensor from_values(std::span<const T> values, Extent extent, const Device& device) {
   if (values.size() != saturating_product({extent.rows, extent.columns})) {
     fail("Tensor::from: {} values do not make a {} tensor", values.size(), to_string(extent));
   }
   Tensor tensor = Tensor::uninitialized(extent, dtype_of<T>, device);
-  copy(on_host(values.data(), extent), tensor.matrix());
+  copy(host_matrix(values.data(), dtype_of<T>, extent), tensor.matrix());
   return tensor;
 }
 
 template <class Stored, class T>
 std::vector<T> read_as(const Tensor& tensor) {
   std::vector<Stored> values(tensor.size());
-  copy(tensor.matrix(), on_host(values.data(), tensor.extent()));
+  copy(tensor.matrix(), host_matrix(values.data(), dtype_of<Stored>, tensor.extent()));
   if constexpr (std::is_same_v<Stored, T>) {
     return values;
   } else {
@@ -58,8 +48,7 @@ Tensor Tensor::uninitialized(Extent extent, DType type, const Device& device) {
     fail("a {} tensor is past the limit of {} rows or columns", to_string(extent), limits::tensor_side);
   }
   const std::shared_ptr<Backend> backend = device.backend();
-  if (type == DType::f64 && !backend->info().float64)
-    fail("{} ({}) has no float64", backend->info().id, backend->info().name);
+  check_type(backend->info(), type);
   Tensor tensor;
   tensor.memory_ = backend->allocate(saturating_product({extent.rows, extent.columns, size_of(type)}));
   tensor.device_ = Device(backend);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <string>
 
 namespace flatnet {
@@ -12,13 +11,6 @@ constexpr std::string_view no_break_space = "\u00a0";
 constexpr std::string_view narrow_space = "\u202f";
 constexpr std::string_view minus_sign = "\u2212";
 constexpr std::string_view digits = "0123456789";
-
-std::optional<double> plain_number(std::string_view text) {
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return value;
-}
 
 bool consume(std::string_view& text, std::string_view prefix) {
   if (!text.starts_with(prefix)) return false;
@@ -36,7 +28,7 @@ std::string_view take_digits(std::string_view& text) {
 
 std::optional<double> parse_number(std::string_view text, char decimal) {
   if (decimal == '.') {
-    if (const auto value = plain_number(text)) return value;
+    if (const auto value = plain_number<double>(text)) return value;
   }
   if (equal_ignoring_case(text, "true")) return 1;
   if (equal_ignoring_case(text, "false")) return 0;
@@ -54,7 +46,7 @@ std::optional<double> parse_number(std::string_view text, char decimal) {
   }
   if (consume(text, {&decimal, 1})) plain += '.';
   if (text.starts_with('-') || text.find('.') != std::string_view::npos) return std::nullopt;
-  return plain_number(plain.append(text));
+  return plain_number<double>(plain.append(text));
 }
 
 std::string_view trimmed(std::string_view text) {

@@ -86,8 +86,4 @@ const std::shared_ptr<Backend>& backend() {
   return instance;
 }
 
-Matrix borrow(const void* values, DType type, Extent extent) {
-  return {backend().get(), const_cast<void*>(values), type, extent.rows, extent.columns, extent.columns};
-}
-
 }  // namespace flatnet::host

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "core/basics.hpp"
-#include "core/fail.hpp"
 
 namespace flatnet::opencl {
 namespace {
@@ -26,11 +25,7 @@ RegisterTile general_tile(const Tuning& tuning) { return tuning.register_tile(0,
 
 }  // namespace
 
-Tuning Operations::tuning(DType type) const {
-  const DeviceInfo& info = backend_.info();
-  if (type == DType::f64 && !info.float64) fail("{} ({}) has no float64", info.id, info.name);
-  return tuning_for(info, type);
-}
+Tuning Operations::tuning(DType type) const { return tuning_for(backend_.info(), type); }
 
 void Operations::map(const expr::Program& program, std::span<const Matrix> inputs,
                      std::span<const double> scalars, const Matrix& out) {

@@ -81,7 +81,7 @@ struct Rectangle {
         pitch(matrix.stride * size_of(matrix.type)) {}
 };
 
-bool on_host(const Matrix& matrix) { return matrix.backend == nullptr || matrix.backend->is_host(); }
+bool on_host(const Matrix& matrix) { return matrix.backend->is_host(); }
 
 cl_mem handle(const Matrix& matrix) { return static_cast<cl_mem>(matrix.memory); }
 

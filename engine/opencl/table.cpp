@@ -105,11 +105,11 @@ class TablePipeline final : public Pipeline {
 
  private:
   template <class T>
-  void upload(std::vector<T> values) {
+  void upload(const std::vector<T>& values) {
     // To a copy, only the size of an element matters.
     const DType type = sizeof(T) == 4 ? DType::f32 : DType::f64;
     tables_.push_back(memory_.emplace_back().matrix(backend_, type, 1, values.size()));
-    runtime_.copy({nullptr, values.data(), type, 1, values.size(), values.size()}, tables_.back());
+    copy(host_matrix(values.data(), type, {1, values.size()}), tables_.back());
   }
 
   const Plan& plan_;

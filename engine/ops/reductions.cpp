@@ -1,6 +1,5 @@
 #include <cmath>
 
-#include "host/host.hpp"
 #include "ops/checks.hpp"
 
 namespace flatnet::ops {
@@ -12,7 +11,7 @@ using Kind = Reduction::Kind;
 void fill_empty(Kind kind, const Tensor& out) {
   if (out.type() == DType::i64) {
     const std::vector<std::int64_t> nowhere(out.size(), -1);
-    copy(host::borrow(nowhere.data(), DType::i64, out.extent()), out.matrix());
+    copy(host_matrix(nowhere.data(), DType::i64, out.extent()), out.matrix());
     return;
   }
   double value = std::nan("");

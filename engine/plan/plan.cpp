@@ -231,8 +231,6 @@ std::size_t Plan::table_row_elements() const {
 
 Plan make_plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& device,
                const Schedule& schedule) {
-  if (network.precision == DType::f64 && !device.float64)
-    fail("{} ({}) has no float64", device.id, device.name);
   for (const std::size_t layer : schedule.host_layers) {
     if (layer == 0 || layer >= network.layers.size()) {
       fail("host layer {} is not one of the layers 1 to {}", layer, network.layers.size() - 1);

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/basics.hpp"
+#include "core/fail.hpp"
 
 namespace flatnet {
 namespace {
@@ -38,7 +39,12 @@ RegisterTile Tuning::register_tile(std::size_t rows, std::size_t columns) const 
   return best;
 }
 
+void check_type(const DeviceInfo& device, DType type) {
+  if (type == DType::f64 && !device.float64) fail("{} ({}) has no float64", device.id, device.name);
+}
+
 Tuning tuning_for(const DeviceInfo& device, DType type, Style style) {
+  check_type(device, type);
   if (style == Style::automatic) style = is_gpu_like(device) ? Style::gpu : Style::cpu;
   if (style == Style::gpu && device.kind != DeviceKind::host) {
     return {Style::gpu, 4, 4, std::min<std::size_t>(128, device.work_group_size), 8 * device.compute_units};

@@ -26,6 +26,8 @@ struct Tuning {
   [[nodiscard]] RegisterTile register_tile(std::size_t rows, std::size_t columns) const;
 };
 
+/// Throws if the device lacks the element type. So does `tuning_for`.
+void check_type(const DeviceInfo& device, DType type);
 Tuning tuning_for(const DeviceInfo& device, DType type, Style style = Style::automatic);
 
 /// Whether CLBlast is asked for, or is the better choice, for a product whose smaller side is `side`.

@@ -38,7 +38,7 @@ void Batches::shuffle(std::uint64_t key) {
               order_[static_cast<std::size_t>(random::uniform(key, i) * static_cast<double>(i))]);
   }
   shuffled_ = true;
-  if (resident_) copy(host::borrow(order_.data(), DType::i64, {1, rows()}), device_order_);
+  if (resident_) copy(host_matrix(order_.data(), DType::i64, {1, rows()}), device_order_);
 }
 
 Matrix Batches::gathered(const Matrix& all, Range rows, Buffer& buffer) const {

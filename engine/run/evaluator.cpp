@@ -9,7 +9,6 @@
 #include "core/pool.hpp"
 #include "device/compiled.hpp"
 #include "flatnet/ops.hpp"
-#include "host/host.hpp"
 #include "run/checks.hpp"
 #include "run/choice.hpp"
 
@@ -97,8 +96,8 @@ class Evaluator::Engine {
     }
     resident(Purpose::outputs, device_for(rows))
         .run({.rows = rows,
-              .inputs = host::borrow(inputs.data(), dtype_of<T>, {rows, network_.inputs()}),
-              .outputs = host::borrow(outputs.data(), dtype_of<T>, {rows, network_.outputs()})});
+              .inputs = host_matrix(inputs.data(), dtype_of<T>, {rows, network_.inputs()}),
+              .outputs = host_matrix(outputs.data(), dtype_of<T>, {rows, network_.outputs()})});
   }
 
  private:

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <map>
 
@@ -15,13 +14,6 @@
 
 namespace flatnet::cli {
 namespace {
-
-std::optional<std::size_t> whole(std::string_view text) {
-  std::size_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return value;
-}
 
 std::string spelled(double number) { return fmt::format("{}", number + 0.0); }
 
@@ -65,8 +57,9 @@ Columns DataFile::listed(const std::string& list, const char* option) const {
   for (std::size_t i = 0; i < entries.width(0); ++i) {
     const std::string_view entry = entries.field(0, i);
     const std::size_t dash = entry.find('-');
-    const auto first = whole(entry.substr(0, dash));
-    const auto last = dash == std::string_view::npos ? first : whole(entry.substr(dash + 1));
+    const auto first = plain_number<std::size_t>(entry.substr(0, dash));
+    const auto last =
+        dash == std::string_view::npos ? first : plain_number<std::size_t>(entry.substr(dash + 1));
     if (is_name(entry) || !first || !last) {
       found.push_back(named({std::string(entry)})[0]);
       continue;

@@ -2,11 +2,11 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
-#include <charconv>
 #include <cstdio>
 
 #include "commands.hpp"
 #include "formats/names.hpp"
+#include "formats/numbers.hpp"
 
 namespace flatnet::cli {
 namespace {
@@ -17,13 +17,12 @@ CLI::IsMember one_of(std::span<const std::string_view> names) {
 
 /// The library's own conversion would wrap -1 around, and read 010 as octal.
 std::size_t whole_number(const std::string& option, const std::string& text, std::size_t least) {
-  std::size_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || value < least) {
+  const auto value = plain_number<std::size_t>(text);
+  if (!value || *value < least) {
     throw CLI::ValidationError(option,
                                fmt::format("{} is not a whole number from {} up", quote(text), least));
   }
-  return value;
+  return *value;
 }
 
 template <class Target>

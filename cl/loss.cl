@@ -69,3 +69,15 @@ INLINE void cell_losses(const Job* job, int loss, real huber_delta, TILE const r
     record_loss(job, row, total, subtract >= 0 ? sum_of_lanes(reported) : total);
   }
 }
+
+// A row goes to the work-item that recorded its losses, so no barrier is needed for them.
+INLINE void weigh_rows(const Job* job, TILE const real* delta, TILE const real* weights, TILE real* weighed,
+                       int length) {
+  const int step = 1;
+  FOR_EACH (row, job->rows) {
+    const real weight = weights[row];
+    FOR_VECTORS (i, length) PUT(GET(delta + row * length) * weight, weighed + row * length);
+    job->losses[job->first + row] *= weight;
+    job->losses[job->loss_stride + job->first + row] *= weight;
+  }
+}

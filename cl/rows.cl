@@ -94,6 +94,26 @@ INLINE void softmax_backward(TILE const real* dy, TILE const real* y, TILE real*
   }
 }
 
+INLINE void log_softmax(TILE const real* x, TILE real* y, int lines, int length, int step) {
+  FOR_EACH (line, lines) {
+    const int start = line_start(line, length, step);
+    const real peak = line_peak(x + start, length, step);
+    const real log_total = log(exponentials(x + start, y + start, peak, length, step));
+    FOR_VECTORS (i, length) PUT(GET(x + start) - peak - log_total, y + start);
+  }
+}
+
+INLINE void log_softmax_backward(TILE const real* dy, TILE const real* y, TILE real* dx, int lines,
+                                 int length, int step) {
+  FOR_EACH (line, lines) {
+    const int start = line_start(line, length, step);
+    Sum sums = NO_SUM;
+    FOR_VECTORS (i, length) add_to(&sums, GET(dy + start));
+    const real total = sum_of_lanes(sums.sum);
+    FOR_VECTORS (i, length) PUT(GET(dy + start) - exp(GET(y + start)) * total, dx + start);
+  }
+}
+
 // Returns 1 / spread. Measured from the first value, a badly centred row loses no digits.
 INLINE real standardize_line(TILE const real* x, TILE real* y, int length, real epsilon) {
   const int step = 1;

@@ -33,6 +33,11 @@ INLINE void add_line(global const real* x, global real* y, int length) {
     store_global(load_global(y + i, length - i) + load_global(x + i, length - i), y + i, length - i);
 }
 
+INLINE void multiply_line(global const real* x, global real* y, int length) {
+  FOR_VECTORS (i, length)
+    store_global(load_global(y + i, length - i) * load_global(x + i, length - i), y + i, length - i);
+}
+
 // Rows stay in the user's order here, so an image's lines are its channels.
 INLINE void affine_layer(const Job* job, const Table* t, int layer, global const real* x, global real* y,
                          int subtract, int factor, int shift) {
@@ -75,6 +80,11 @@ static void forward_layer(const Job* job, const Table* t, int layer, bool traini
     }
   } else if (kind == KIND_SOFTMAX) {
     softmax(x, y, count / length, length, attribute(t, layer, SOFTMAX_STEP));
+  } else if (kind == KIND_LOG_SOFTMAX) {
+    log_softmax(x, y, count / length, length, attribute(t, layer, SOFTMAX_STEP));
+  } else if (kind == KIND_ROTATE) {
+    const int moved = attribute(t, source_of(t, layer, 0), CHANNELS);
+    transpose_rows(x, y, 1, moved, count / moved);
   } else if (kind == KIND_SCALING) {
     affine_layer(job, t, layer, x, y, weights, weights + channels, -1);
   } else if (kind == KIND_SCALE_SHIFT || kind == KIND_LAYER_NORM) {
@@ -83,11 +93,13 @@ static void forward_layer(const Job* job, const Table* t, int layer, bool traini
   } else if (kind == KIND_DROPOUT && training) {
     dropout_layer(job, t, layer, x, y);
   } else {
-    // Sums, concatenations and plain copies.
+    // Sums, products, concatenations and plain copies.
     for (int which = 0, filled = 0; which < attribute(t, layer, SOURCE_COUNT); ++which) {
       const int source = source_of(t, layer, which);
       if (kind == KIND_ADD && which > 0) {
         add_line(values + t->index[source], y, count);
+      } else if (kind == KIND_MULTIPLY && which > 0) {
+        multiply_line(values + t->index[source], y, count);
       } else {
         copy_columns(values + t->index[source], 0, y + filled, 0, 1, t->counts[source]);
         filled += t->counts[source];
@@ -128,17 +140,28 @@ static void backward_layer(const Job* job, const Table* t, int layer, bool activ
   }
   if (kind == KIND_SOFTMAX) {
     softmax_backward(dy, y, spare, count / length, length, attribute(t, layer, SOFTMAX_STEP));
+  } else if (kind == KIND_LOG_SOFTMAX) {
+    log_softmax_backward(dy, y, spare, count / length, length, attribute(t, layer, SOFTMAX_STEP));
+  } else if (kind == KIND_ROTATE) {
+    const int moved = attribute(t, source_of(t, layer, 0), CHANNELS);
+    transpose_rows(dy, spare, 1, count / moved, moved);
   } else if (kind == KIND_SCALE_SHIFT || kind == KIND_LAYER_NORM) {
     affine_layer(job, t, layer, dy, spare, -1, weights, -1);
     if (kind == KIND_LAYER_NORM)
       standardize_backward_line(spare, z, standardize_line(x, z, count, t->numbers[layer]), spare, count);
   } else if (kind == KIND_DROPOUT) {
     dropout_layer(job, t, layer, dy, spare);
-  } else {
+  } else if (kind != KIND_MULTIPLY) {
     spare = dy;
   }
   for (int which = 0; which < attribute(t, layer, SOURCE_COUNT); ++which) {
     const int source = source_of(t, layer, which);
+    if (kind == KIND_MULTIPLY) {
+      copy_columns(dy, 0, spare, 0, 1, count);
+      for (int other = 0; other < attribute(t, layer, SOURCE_COUNT); ++other) {
+        if (other != which) multiply_line(values + t->index[source_of(t, layer, other)], spare, count);
+      }
+    }
     add_line(spare, deltas + t->index[source], t->counts[source]);
     if (kind == KIND_CONCAT) spare += t->counts[source];
   }
@@ -162,7 +185,7 @@ kernel void table_evaluate(JOB_PARAMETERS, TABLE_PARAMETERS, int all_layers) {
 
 // `last` is the layer that feeds the loss. `scaling` is the place of the output scaling's weights, or -1.
 kernel void table_backpropagate(JOB_PARAMETERS, TABLE_PARAMETERS, int last, int loss, real huber_delta,
-                                int scaling) {
+                                int scaling, int weighted) {
   const Table t = TABLE_FROM_PARAMETERS;
   Job job = JOB_FROM_PARAMETERS;
   const int total = layer_index[layers];
@@ -187,6 +210,10 @@ kernel void table_backpropagate(JOB_PARAMETERS, TABLE_PARAMETERS, int last, int 
     } else {
       cell_losses(&job, loss, huber_delta, prediction, wanted, delta, max(planes, 1),
                   outputs_count / max(planes, 1), planes, scaling, scaling + channels);
+    }
+    if (weighted) {
+      const long own = job.ordered ? job.order[row] : row;
+      weigh_rows(&job, delta, job.targets + own * job.target_stride + outputs_count, delta, outputs_count);
     }
     for (int layer = last; layer > 0; --layer) backward_layer(&job, &t, layer, layer != on_logits, values);
   }

@@ -89,6 +89,22 @@ TEST_CASE("per-channel layers and softmax axes match the oracle on images") {
   check_gradient(planes_problem(1, DType::f32), {generated_ways()[3]});
 }
 
+TEST_CASE("products, reshapes, rotations and log-softmax match the oracle") {
+  Random random(7);
+  NetworkBuilder builder = Network::input(5);
+  builder.dense(24, "tanh").name("gate").dense(24).multiply("gate").reshape({2, 3, 4}).scale_shift().rotate();
+  builder.scale_shift().log_softmax(Axis::height).name("twice").multiply("twice").dense(3).log_softmax();
+  for (const Loss loss : {Loss::mean_squared, Loss::cross_entropy}) {
+    const Problem problem = make_problem(builder, loss, DType::f64, 21, random);
+    check_against_oracle(problem, host_ways());
+    check_against_oracle(problem, {table_ways()[0]});
+    if (loss == Loss::mean_squared) check_gradient(problem, {generated_ways()[0], generated_ways()[3]});
+  }
+  const Network logits = Network::input(2).log_softmax().build();
+  for (const Way& way : default_ways())
+    check_equal(run(Evaluator(logits, way.device), {1000, 0}), {0, -1000});
+}
+
 TEST_CASE("wide layers are exact on whole numbers") {
   Random random(5);
   Network network = Network::input(1100).dense(520, "relu").dense(3).build();

@@ -1,3 +1,5 @@
+#include "formats/model_file.hpp"
+
 #include <algorithm>
 #include <cmath>
 
@@ -42,11 +44,15 @@ json describe_layer(const Layer& layer) {
   }
   if (layer.kind == LayerKind::convolution) entry["groups"] = layer.groups;
   if (layer.kind == LayerKind::average_pool) entry["count_padding"] = layer.count_padding;
-  if (layer.kind == LayerKind::softmax) entry["axis"] = names::of(names::axes, layer.axis);
+  if (layer.kind == LayerKind::reshape)
+    entry["shape"] = {layer.shape.channels, layer.shape.height, layer.shape.width};
+  if (is_softmax(layer.kind)) entry["axis"] = names::of(names::axes, layer.axis);
   if (layer.kind == LayerKind::dropout) entry["rate"] = layer.rate;
   if (layer.kind == LayerKind::layer_norm) entry["epsilon"] = layer.epsilon;
   return entry;
 }
+
+Shape read_shape(const json& sides) { return {count(sides.at(0)), count(sides.at(1)), count(sides.at(2))}; }
 
 Window read_window(const json& entry) {
   const auto pair = [&](const char* key) {
@@ -72,7 +78,8 @@ Layer read_layer(const json& entry) {
   if (has_window(layer.kind)) layer.window = read_window(entry);
   if (layer.kind == LayerKind::convolution) layer.groups = count(entry.at("groups"));
   if (layer.kind == LayerKind::average_pool) entry.at("count_padding").get_to(layer.count_padding);
-  if (layer.kind == LayerKind::softmax) layer.axis = choice<Axis>(names::axes, entry, "axis");
+  if (layer.kind == LayerKind::reshape) layer.shape = read_shape(entry.at("shape"));
+  if (is_softmax(layer.kind)) layer.axis = choice<Axis>(names::axes, entry, "axis");
   if (layer.kind == LayerKind::dropout) entry.at("rate").get_to(layer.rate);
   if (layer.kind == LayerKind::layer_norm) entry.at("epsilon").get_to(layer.epsilon);
   return layer;
@@ -91,15 +98,13 @@ Archive archive_of(const Network& network, const std::filesystem::path& path) {
   json layers = json::array();
   for (const Layer& layer : flat.layers) layers.push_back(describe_layer(layer));
   const Shape input = flat.layer_shapes[0];
-  return {
-      {{"format", "flatnet"},
-       {"version", std::string(format_version)},
-       {"input", json{input.channels, input.height, input.width}.dump()},
-       {"layers", layers.dump()},
-       {"labels",
-        json{{"inputs", labels.inputs}, {"targets", labels.targets}, {"classes", labels.classes}}.dump()}},
-      {{"weights", flat.weights}},
-      flat.precision};
+  return {{{"format", "flatnet"},
+           {"version", std::string(format_version)},
+           {"input", json{input.channels, input.height, input.width}.dump()},
+           {"layers", layers.dump()},
+           {"labels", labels_to_json(labels)}},
+          {{"weights", flat.weights}},
+          flat.precision};
 }
 
 Network network_of(Archive& archive) {
@@ -108,21 +113,18 @@ Network network_of(Archive& archive) {
     fail("its format version is {}, and this flatnet reads version {}", quote(archive.metadata["version"]),
          format_version);
   }
-  const json input = parse_json(archive.metadata["input"]);
+
   std::vector<Layer> layers;
   for (const json& entry : parse_json(archive.metadata["layers"])) layers.push_back(read_layer(entry));
-  Network network({count(input.at(0)), count(input.at(1)), count(input.at(2))}, std::move(layers),
+  Network network(read_shape(parse_json(archive.metadata["input"])), std::move(layers),
                   std::move(archive.arrays["weights"]), archive.type);
-  const json labels = parse_json(archive.metadata["labels"]);
-  const auto list = [&](const char* key) { return labels.at(key).get<std::vector<std::string>>(); };
-  network.set_labels({list("inputs"), list("targets"), list("classes")});
+  network.set_labels(labels_from_json(archive.metadata["labels"]));
   return network;
 }
 
 /// Runs `read` on the file's archive, and puts the file's name in any error.
 template <class Read>
-auto reading(const std::filesystem::path& path, const Read& read) {
-  const std::string bytes = read_file(path);
+auto reading(const std::filesystem::path& path, std::string_view bytes, const Read& read) {
   try {
     Archive archive = parse_archive(bytes);
     return read(archive);
@@ -135,11 +137,27 @@ auto reading(const std::filesystem::path& path, const Read& read) {
 
 }  // namespace
 
-void save(const Network& network, const std::filesystem::path& path) {
+std::string labels_to_json(const Labels& labels) {
+  return json{{"inputs", labels.inputs}, {"targets", labels.targets}, {"classes", labels.classes}}.dump();
+}
+
+Labels labels_from_json(std::string_view text) {
+  try {
+    const json labels = parse_json(text);
+    const auto list = [&](const char* key) { return labels.at(key).get<std::vector<std::string>>(); };
+    return {list("inputs"), list("targets"), list("classes")};
+  } catch (const json::exception& error) {
+    fail("its labels are damaged: {}", quote(error.what()));
+  }
+}
+
+void write_model(const Network& network, const std::filesystem::path& path) {
   write_archive(archive_of(network, path), path);
 }
 
-Network load(const std::filesystem::path& path) { return reading(path, network_of); }
+Network read_model(const std::filesystem::path& path, std::string_view bytes) {
+  return reading(path, bytes, network_of);
+}
 
 void save_checkpoint(const Trainer& trainer, const std::filesystem::path& path) {
   Archive archive = archive_of(trainer.network(), path);
@@ -163,7 +181,7 @@ void save_checkpoint(const Trainer& trainer, const std::filesystem::path& path) 
 }
 
 Checkpoint load_checkpoint(const std::filesystem::path& path) {
-  return reading(path, [](Archive& archive) {
+  return reading(path, read_file(path), [](Archive& archive) {
     Network network = network_of(archive);
     if (!archive.metadata.contains("training"))
       fail("it is a model, not a checkpoint: it holds no training state");

@@ -52,6 +52,10 @@ NetworkBuilder& NetworkBuilder::softmax(Axis axis) {
   return append({.kind = LayerKind::softmax, .axis = axis});
 }
 
+NetworkBuilder& NetworkBuilder::log_softmax(Axis axis) {
+  return append({.kind = LayerKind::log_softmax, .axis = axis});
+}
+
 NetworkBuilder& NetworkBuilder::max_pool(const Window& window) {
   return append({.kind = LayerKind::max_pool, .window = window});
 }
@@ -70,6 +74,12 @@ NetworkBuilder& NetworkBuilder::global_average_pool() {
 }
 
 NetworkBuilder& NetworkBuilder::flatten() { return append({.kind = LayerKind::flatten}); }
+
+NetworkBuilder& NetworkBuilder::reshape(Shape shape) {
+  return append({.kind = LayerKind::reshape, .shape = shape});
+}
+
+NetworkBuilder& NetworkBuilder::rotate() { return append({.kind = LayerKind::rotate}); }
 
 NetworkBuilder& NetworkBuilder::dropout(double rate) {
   return append({.kind = LayerKind::dropout, .rate = rate});
@@ -114,6 +124,10 @@ NetworkBuilder& NetworkBuilder::from(const std::string& name) {
 
 NetworkBuilder& NetworkBuilder::add(const std::string& name) {
   return append({.kind = LayerKind::add, .sources = {named(name)}});
+}
+
+NetworkBuilder& NetworkBuilder::multiply(const std::string& name) {
+  return append({.kind = LayerKind::multiply, .sources = {named(name)}});
 }
 
 NetworkBuilder& NetworkBuilder::concat(const std::string& name) {

@@ -12,10 +12,10 @@ namespace {
 
 void check_sources(const Layer& layer, std::size_t index) {
   if (layer.kind == LayerKind::input) fail("only layer 0 can be the input");
-  const bool joins = layer.kind == LayerKind::add || layer.kind == LayerKind::concat;
+  const bool several = joins(layer.kind);
   const std::size_t count = layer.sources.size();
-  if (joins ? count < 2 || count > limits::layers : count != 1) {
-    fail("it reads {} layers, and needs {}", count, joins ? fmt::format("2 to {}", limits::layers) : "1");
+  if (several ? count < 2 || count > limits::layers : count != 1) {
+    fail("it reads {} layers, and needs {}", count, several ? fmt::format("2 to {}", limits::layers) : "1");
   }
   for (const std::size_t source : layer.sources) {
     if (source >= index) fail("it reads layer {}, which does not come before it", source);
@@ -26,7 +26,7 @@ Shape joined_shape(const Layer& layer, std::span<const Shape> earlier) {
   Shape shape = earlier[layer.sources[0]];
   for (const std::size_t source : std::span(layer.sources).subspan(1)) {
     const Shape other = earlier[source];
-    const bool fits = layer.kind == LayerKind::add
+    const bool fits = layer.kind != LayerKind::concat
                           ? other == shape
                           : other.height == shape.height && other.width == shape.width;
     if (!fits) fail("cannot join the shapes {} and {}", to_string(shape), to_string(other));
@@ -40,8 +40,15 @@ Shape output_shape(const Layer& layer, std::span<const Shape> earlier) {
   if (has_activation(layer.kind)) expr::compile(layer.activation);
   if (has_matrix(layer.kind) && layer.units == 0) fail("it needs at least 1 unit");
   if (has_matrix(layer.kind) || is_pool(layer.kind)) return geometry_of(layer, input).output();
-  if (layer.kind == LayerKind::add || layer.kind == LayerKind::concat) return joined_shape(layer, earlier);
+  if (joins(layer.kind)) return joined_shape(layer, earlier);
   if (layer.kind == LayerKind::flatten) return {input.size()};
+  if (layer.kind == LayerKind::rotate) return {input.height, input.width, input.channels};
+  if (layer.kind == LayerKind::reshape) {
+    check_shape(layer.shape);
+    if (layer.shape.size() != input.size())
+      fail("cannot reshape {} to {}", to_string(input), to_string(layer.shape));
+    return layer.shape;
+  }
   if (layer.kind == LayerKind::dropout && (std::isnan(layer.rate) || layer.rate < 0 || layer.rate >= 1)) {
     fail("the rate is {}; it must be at least 0 and below 1", layer.rate);
   }

@@ -11,9 +11,10 @@
 namespace flatnet {
 
 /// In the order of `LayerKind`. Model files store these names.
-inline constexpr std::array<std::string_view, 14> layer_kind_names{
-    "input",       "dense",      "activation", "add",     "concat",      "softmax",  "scaling",
-    "scale_shift", "layer_norm", "dropout",    "flatten", "convolution", "max_pool", "average_pool"};
+inline constexpr std::array<std::string_view, 18> layer_kind_names{
+    "input",    "dense",        "activation", "add",     "concat",  "softmax",
+    "scaling",  "scale_shift",  "layer_norm", "dropout", "flatten", "convolution",
+    "max_pool", "average_pool", "multiply",   "reshape", "rotate",  "log_softmax"};
 
 inline std::string_view to_string(LayerKind kind) {
   return layer_kind_names.at(static_cast<std::size_t>(kind));
@@ -23,6 +24,12 @@ inline bool has_matrix(LayerKind kind) { return kind == LayerKind::dense || kind
 inline bool has_activation(LayerKind kind) { return has_matrix(kind) || kind == LayerKind::activation; }
 inline bool is_pool(LayerKind kind) { return kind == LayerKind::max_pool || kind == LayerKind::average_pool; }
 inline bool has_window(LayerKind kind) { return kind == LayerKind::convolution || is_pool(kind); }
+inline bool is_softmax(LayerKind kind) {
+  return kind == LayerKind::softmax || kind == LayerKind::log_softmax;
+}
+inline bool joins(LayerKind kind) {
+  return kind == LayerKind::add || kind == LayerKind::multiply || kind == LayerKind::concat;
+}
 
 /// The shape of the layer that follows `earlier`. Throws an error that names the layer if it is impossible.
 Shape infer_shape(const Layer& layer, std::span<const Shape> earlier);

@@ -12,7 +12,7 @@ namespace flatnet::opencl {
 namespace {
 
 /// In the order of `StepKind`.
-constexpr std::array<std::string_view, 22> step_names{"load_inputs",
+constexpr std::array<std::string_view, 25> step_names{"load_inputs",
                                                       "load_targets",
                                                       "store_outputs",
                                                       "transfer",
@@ -26,6 +26,8 @@ constexpr std::array<std::string_view, 22> step_names{"load_inputs",
                                                       "copy_columns",
                                                       "softmax",
                                                       "softmax_backward",
+                                                      "log_softmax",
+                                                      "log_softmax_backward",
                                                       "standardize",
                                                       "standardize_backward",
                                                       "dropout",
@@ -33,7 +35,10 @@ constexpr std::array<std::string_view, 22> step_names{"load_inputs",
                                                       "max_pool_backward",
                                                       "average_pool",
                                                       "average_pool_backward",
-                                                      "loss"};
+                                                      "loss",
+                                                      "weigh_rows"};
+
+std::string_view kind_name(const Step& step) { return step_names.at(static_cast<std::size_t>(step.kind)); }
 
 /// A place in the weights as the kernels take it.
 std::string place(std::size_t weights) { return weights == none ? "-1" : std::to_string(weights); }
@@ -74,7 +79,7 @@ class Generator {
   [[nodiscard]] std::string name_of(std::size_t index) const {
     const Step& step = plan_.steps[index];
     const std::string layer = step.layer == none ? "" : fmt::format("layer{}_", step.layer);
-    return fmt::format("step{}_{}{}", index, layer, step_names.at(static_cast<std::size_t>(step.kind)));
+    return fmt::format("step{}_{}{}", index, layer, kind_name(step));
   }
 
   void step_function(std::size_t index) {
@@ -136,9 +141,13 @@ class Generator {
       case StepKind::copy_columns:
         return fmt::format("copy_columns(a + {}, {}, y + {}, {}, {}, {})", step.from.offset, step.from.stride,
                            step.to.offset, step.to.stride, lines, length);
-      case StepKind::softmax: return fmt::format("softmax(a, y, {}, {}, {})", lines, length, inner);
+      case StepKind::softmax:
+      case StepKind::log_softmax:
+        return fmt::format("{}(a, y, {}, {}, {})", kind_name(step), lines, length, inner);
       case StepKind::softmax_backward:
-        return fmt::format("softmax_backward(a, b, y, {}, {}, {})", lines, length, inner);
+      case StepKind::log_softmax_backward:
+        return fmt::format("{}(a, b, y, {}, {}, {})", kind_name(step), lines, length, inner);
+      case StepKind::weigh_rows: return fmt::format("weigh_rows(job, a, b, y, {})", length);
       case StepKind::standardize:
         return fmt::format("standardize(a, y, z, {}, job->rows, {}, {})", step.out[1] != none, length,
                            source_.literal(step.number));

@@ -97,7 +97,7 @@ class TablePipeline final : public Pipeline {
     Arguments with_loss = arguments;
     with_loss.ints(plan_.goal.loss)
         .real(plan_.type(), plan_.goal.huber_delta)
-        .ints(scaled ? network.weight_index[output] : none);
+        .ints(scaled ? network.weight_index[output] : none, plan_.goal.weighted);
     runtime_.launch(*program_, "table_backpropagate", with_loss, rows);
     runtime_.launch(*program_, "table_gradient", arguments,
                     Grid::covering(plan_.tuning, ceil_div(plan_.weight_count(), plan_.tuning.lanes), work));

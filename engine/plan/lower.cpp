@@ -99,7 +99,13 @@ class Lowering {
       values_[index] = values_[source];
     } else {
       tape_.begin_stage(index, std::string(to_string(layer.kind)));
-      values_[index].interleaved = layer.kind == LayerKind::flatten ? planar(source) : plain_layer(index);
+      if (layer.kind == LayerKind::flatten || layer.kind == LayerKind::reshape) {
+        values_[index].planar = planar(source);
+      } else if (layer.kind == LayerKind::rotate) {
+        values_[index].planar = interleaved(source);
+      } else {
+        values_[index].interleaved = plain_layer(index);
+      }
     }
   }
 
@@ -113,7 +119,9 @@ class Lowering {
     switch (layer.kind) {
       case LayerKind::add: return add(sources);
       case LayerKind::concat: return concat(sources, shape.pixels());
-      case LayerKind::softmax: return softmax(sources[0], shape, layer.axis);
+      case LayerKind::multiply: return multiply(sources);
+      case LayerKind::softmax:
+      case LayerKind::log_softmax: return softmax(sources[0], shape, layer);
       case LayerKind::dropout: return dropout(sources[0], shape, layer.rate);
       case LayerKind::scaling: return affine(sources[0], shape, first, first + shape.channels, none);
       case LayerKind::layer_norm:
@@ -225,11 +233,34 @@ class Lowering {
 
   std::size_t add(const std::vector<std::size_t>& sources) {
     std::size_t y = sources[0];
-    for (const std::size_t source : std::span(sources).subspan(1)) y = tape_.sum(y, source);
+    for (const std::size_t source : std::span(sources).subspan(1))
+      y = tape_.combine(expr::Op::add, y, source);
     tape_.on_backward(y, [=, this](std::size_t delta) {
       for (const std::size_t source : sources) tape_.contribute(source, delta);
     });
     return y;
+  }
+
+  std::size_t multiply(const std::vector<std::size_t>& sources) {
+    std::size_t y = sources[0];
+    for (const std::size_t b : std::span(sources).subspan(1)) {
+      const std::size_t a = y;
+      y = tape_.combine(expr::Op::multiply, a, b);
+      tape_.on_backward(y, [=, this](std::size_t delta) {
+        tape_.contribute(a, tape_.combine(expr::Op::multiply, delta, b));
+        tape_.contribute(b, tape_.combine(expr::Op::multiply, delta, a));
+      });
+    }
+    return y;
+  }
+
+  /// Some of the columns of each row.
+  std::size_t columns(std::size_t x, Range part) {
+    return tape_.emit({.kind = StepKind::copy_columns,
+                       .in = reads(x),
+                       .from = {tape_.width(x), part.start},
+                       .to = {part.count, 0}},
+                      part.count);
   }
 
   std::size_t concat(const std::vector<std::size_t>& sources, std::size_t pixels) {
@@ -256,14 +287,16 @@ class Lowering {
     return y;
   }
 
-  std::size_t softmax(std::size_t x, Shape shape, Axis axis) {
+  std::size_t softmax(std::size_t x, Shape shape, const Layer& layer) {
+    const bool log = layer.kind == LayerKind::log_softmax;
     Step common{.lines = channel_lines(shape)};
-    if (axis == Axis::height) common.lines = {1, shape.height, shape.width * shape.channels};
-    if (axis == Axis::width) common.lines = {shape.height, shape.width, shape.channels};
-    const std::size_t y = tape_.emit(like(common, StepKind::softmax, reads(x)), shape.size());
+    if (layer.axis == Axis::height) common.lines = {1, shape.height, shape.width * shape.channels};
+    if (layer.axis == Axis::width) common.lines = {shape.height, shape.width, shape.channels};
+    const std::size_t y =
+        tape_.emit(like(common, log ? StepKind::log_softmax : StepKind::softmax, reads(x)), shape.size());
     tape_.on_backward(y, [=, this](std::size_t delta) {
-      tape_.contribute(x,
-                       tape_.emit(like(common, StepKind::softmax_backward, reads(delta, y)), shape.size()));
+      const StepKind kind = log ? StepKind::log_softmax_backward : StepKind::softmax_backward;
+      tape_.contribute(x, tape_.emit(like(common, kind, reads(delta, y)), shape.size()));
     });
     return y;
   }
@@ -324,8 +357,11 @@ class Lowering {
   void loss(std::size_t last, bool scaled) {
     const Shape shape = network_.layer_shapes[last];
     const std::size_t prediction = interleaved(last);
-    std::size_t targets = tape_.emit({.kind = StepKind::load_targets}, shape.size());
-    targets = transpose(targets, shape.channels, shape.pixels());
+    const bool weighted = plan_.goal.weighted;
+    const std::size_t loaded =
+        tape_.emit({.kind = StepKind::load_targets}, shape.size() + (weighted ? 1 : 0));
+    const std::size_t targets =
+        transpose(weighted ? columns(loaded, {0, shape.size()}) : loaded, shape.channels, shape.pixels());
     Step step{.kind = StepKind::loss,
               .in = reads(prediction, targets),
               .lines = channel_lines(shape),
@@ -335,7 +371,12 @@ class Lowering {
       step.subtract = network_.weight_index[network_.layers.size() - 1];
       step.weights = step.subtract + shape.channels;
     }
-    tape_.contribute(prediction, tape_.emit(step, shape.size()));
+    std::size_t delta = tape_.emit(step, shape.size());
+    if (weighted) {
+      const std::size_t weights = columns(loaded, {shape.size(), 1});
+      delta = tape_.emit({.kind = StepKind::weigh_rows, .in = reads(delta, weights)}, shape.size());
+    }
+    tape_.contribute(prediction, delta);
   }
 
   void store(std::size_t value) {
@@ -374,8 +415,8 @@ void lower(Plan& plan, const Schedule& schedule) { Lowering(plan, schedule).run(
 
 Loss resolve_loss(const FlatNetwork& network, Loss loss) {
   const Layer& last = network.layers.back();
-  const bool softmax = last.kind == LayerKind::softmax && last.axis == Axis::channels &&
-                       network.layer_shapes.back().pixels() == 1;
+  const bool softmax =
+      is_softmax(last.kind) && last.axis == Axis::channels && network.layer_shapes.back().pixels() == 1;
   if (loss == Loss::automatic) loss = softmax ? Loss::cross_entropy : Loss::mean_squared;
   if (loss == Loss::cross_entropy && !softmax) {
     fail("cross-entropy needs a network that ends in a softmax of a flat row, not in a {} layer of shape {}",

@@ -129,9 +129,9 @@ void slice_gradients(Plan& plan) {
 
 void cut_batch(Plan& plan, const Schedule& schedule) {
   // Rows that are not on the device pass through buffers of these widths.
-  auto widest =
-      std::max<std::size_t>({plan.network.layer_counts.front(), plan.network.layer_counts.back(),
-                             plan.stored_width, plan.path == Path::table ? plan.table_row_elements() : 2});
+  auto widest = std::max<std::size_t>(
+      {plan.network.layer_counts.front(), plan.network.layer_counts.back() + (plan.goal.weighted ? 1 : 0),
+       plan.stored_width, plan.path == Path::table ? plan.table_row_elements() : 2});
   std::size_t total = widest;
   if (plan.path == Path::layered) {
     for (const Slot& slot : plan.slots) {

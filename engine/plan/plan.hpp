@@ -24,6 +24,7 @@ struct Goal {
   Purpose purpose = Purpose::outputs;
   Loss loss = Loss::automatic;
   double huber_delta = 1;
+  bool weighted = false;  ///< In training, each row of targets ends in the row's weight.
 };
 
 /// Scratch that holds one value after another, as dense rows.

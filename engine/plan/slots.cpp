@@ -55,8 +55,8 @@ void remove_dead_steps(Plan& plan) {
   const auto is_needed = [&](std::size_t value) { return value != none && needed[value]; };
   std::vector<Step> kept;
   for (Step& step : std::views::reverse(plan.steps)) {
-    const bool has_effect =
-        step.kind == StepKind::store_outputs || step.kind == StepKind::loss || step.adds_to_gradient();
+    const bool has_effect = step.kind == StepKind::store_outputs || step.kind == StepKind::loss ||
+                            step.kind == StepKind::weigh_rows || step.adds_to_gradient();
     if (!has_effect && std::ranges::none_of(step.out, is_needed)) continue;
     if (!is_needed(step.out[1])) step.out[1] = none;
     for (const std::size_t value : step.in) {

@@ -31,7 +31,9 @@ enum class StepKind : std::uint8_t {
   copy_columns,      ///< `outer` runs of `length` values, from `from` to `to`
   softmax,           ///< x -> y, along `length`
   softmax_backward,  ///< dy, y -> dx
-  standardize,       ///< x -> y over the whole row, 1 / spread
+  log_softmax,       ///< x -> y, along `length`
+  log_softmax_backward,   ///< dy, y -> dx
+  standardize,            ///< x -> y over the whole row, 1 / spread
   standardize_backward,   ///< dy, y, 1 / spread -> dx
   dropout,                ///< x -> y, which is also dy -> dx
   max_pool,               ///< x -> program(max), and optionally each window's winning tap
@@ -39,6 +41,7 @@ enum class StepKind : std::uint8_t {
   average_pool,           ///< x -> y
   average_pool_backward,  ///< dy -> dx
   loss,                   ///< prediction, targets -> delta; `subtract` and `weights` are the output scaling
+  weigh_rows,             ///< delta, each row's weight -> their product; it scales the rows' losses too
 };
 
 /// A row seen as [outer][length][inner]. Steps on channels have a pixel for each outer and `length` channels.

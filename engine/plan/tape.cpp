@@ -36,7 +36,7 @@ void Tape::on_backward(std::size_t value, Rule rule) { entries_.push_back({value
 
 void Tape::contribute(std::size_t value, std::size_t delta) {
   const auto [place, first] = deltas_.emplace(value, delta);
-  if (!first) place->second = sum(place->second, delta);
+  if (!first) place->second = combine(expr::Op::add, place->second, delta);
 }
 
 void Tape::backward() {
@@ -48,11 +48,11 @@ void Tape::backward() {
   stage_ = resumed;
 }
 
-std::size_t Tape::sum(std::size_t a, std::size_t b) {
+std::size_t Tape::combine(expr::Op op, std::size_t a, std::size_t b) {
   expr::Graph graph;
   const expr::Id first = graph.input(0);
-  const expr::Id total = graph.apply(expr::Op::add, first, graph.input(1));
-  return emit({.kind = StepKind::map, .in = {a, b, none}, .program = graph.program({total})}, width(a));
+  const expr::Id result = graph.apply(op, first, graph.input(1));
+  return emit({.kind = StepKind::map, .in = {a, b, none}, .program = graph.program({result})}, width(a));
 }
 
 }  // namespace flatnet

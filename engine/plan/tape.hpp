@@ -32,7 +32,8 @@ class Tape {
   void backward();
   [[nodiscard]] std::size_t delta_of(std::size_t value) const { return deltas_.at(value); }
 
-  std::size_t sum(std::size_t a, std::size_t b);
+  /// Emits a cell-wise operation of two values.
+  std::size_t combine(expr::Op op, std::size_t a, std::size_t b);
 
  private:
   struct Entry {

@@ -26,6 +26,10 @@ enum class LayerKind : std::uint8_t {
   convolution,  ///< [window row][window column][channel of the group][filter], then the biases.
   max_pool,
   average_pool,
+  multiply,
+  reshape,  ///< The same values in the same order, as `Layer::shape`.
+  rotate,   ///< Channels x height x width becomes height x width x channels.
+  log_softmax,
 };
 
 enum class Axis : std::uint8_t { channels, height, width };
@@ -44,6 +48,7 @@ struct Layer {
   Axis axis = Axis::channels;
   double rate = 0;  ///< The share of values that dropout zeroes.
   double epsilon = 1e-5;
+  Shape shape{};
 
   bool operator==(const Layer&) const = default;
 };

@@ -72,22 +72,27 @@ class NetworkBuilder {
                               std::size_t groups = 1, Bias bias = Bias::yes);
   NetworkBuilder& activation(const Activation& activation);
   NetworkBuilder& softmax(Axis axis = Axis::channels);
+  NetworkBuilder& log_softmax(Axis axis = Axis::channels);
   NetworkBuilder& max_pool(const Window& window);
   NetworkBuilder& average_pool(const Window& window, CountPadding count = CountPadding::no);
   NetworkBuilder& global_max_pool();
   NetworkBuilder& global_average_pool();
   NetworkBuilder& flatten();
+  NetworkBuilder& reshape(Shape shape);
+  /// Channels x height x width becomes height x width x channels.
+  NetworkBuilder& rotate();
   NetworkBuilder& dropout(double rate);
   NetworkBuilder& layer_norm(double epsilon = 1e-5);
   NetworkBuilder& scale_shift();
   /// A frozen layer, straight after the input or at the very end.
   NetworkBuilder& scaling(const Scaling& scaling);
 
-  /// Names the current layer, for the three calls below. The input is named `"input"`.
+  /// Names the current layer, for the four calls below. The input is named `"input"`.
   NetworkBuilder& name(const std::string& name);
   /// Makes a named layer the current one, to start a branch.
   NetworkBuilder& from(const std::string& name);
   NetworkBuilder& add(const std::string& name);
+  NetworkBuilder& multiply(const std::string& name);
   /// The current layer's channels, then the named layer's.
   NetworkBuilder& concat(const std::string& name);
 

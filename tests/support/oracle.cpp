@@ -67,6 +67,18 @@ struct Image {
   [[nodiscard]] Var at(long c, long y, long x) const { return values.at((c * height + y) * width + x); }
 };
 
+Image shaped(flatnet::Shape shape, std::vector<Var> values) {
+  return {static_cast<long>(shape.channels), static_cast<long>(shape.height), static_cast<long>(shape.width),
+          std::move(values)};
+}
+
+Image rotate(const Image& x) {
+  Image y{x.height, x.width, x.channels};
+  for (long i = 0; i < x.size(); ++i)
+    y.values.push_back(x.at(i % x.channels, i / x.channels / x.width, i / x.channels % x.width));
+  return y;
+}
+
 struct Axis {
   long length, taps, stride, dilation, before, after;
   long outputs = 0;
@@ -130,8 +142,7 @@ class Pass {
       : row_(row), training_(training) {
     for (const double weight : network.weights) weights.push_back(tape.leaf(weight));
     const flatnet::Shape shape = network.layer_shapes[0];
-    layers.push_back(
-        {static_cast<long>(shape.channels), static_cast<long>(shape.height), static_cast<long>(shape.width)});
+    layers.push_back(shaped(shape, {}));
     for (std::size_t i = 0; i < shape.size(); ++i)
       layers[0].values.push_back(tape.leaf(inputs.at(row * shape.size() + i)));
     for (std::size_t index = 1; index < network.layers.size(); ++index)
@@ -150,8 +161,12 @@ class Pass {
       case LayerKind::convolution: return activate(convolve(x, layer), layer);
       case LayerKind::activation: return activate(x, layer);
       case LayerKind::add:
+      case LayerKind::multiply:
       case LayerKind::concat: return join(x, layer);
       case LayerKind::softmax: return softmax(x, layer.axis);
+      case LayerKind::log_softmax: return logarithm(softmax(x, layer.axis));
+      case LayerKind::rotate: return rotate(x);
+      case LayerKind::reshape: return shaped(layer.shape, x.values);
       case LayerKind::scaling: return per_channel(x, true);
       case LayerKind::scale_shift: return per_channel(x, false);
       case LayerKind::layer_norm: return per_channel(standardize(x, layer.epsilon), false);
@@ -223,7 +238,8 @@ class Pass {
         y.values.insert(y.values.end(), other.values.begin(), other.values.end());
       } else {
         for (std::size_t i = 0; i < y.values.size(); ++i)
-          y.values[i] = tape.add(y.values[i], other.values[i]);
+          y.values[i] = layer.kind == LayerKind::add ? tape.add(y.values[i], other.values[i])
+                                                     : tape.multiply(y.values[i], other.values[i]);
       }
     }
     return y;
@@ -240,6 +256,11 @@ class Pass {
       for (long i = 0; i < length; ++i)
         x.values[start + i * step] = tape.divide(x.values[start + i * step], sum);
     }
+    return x;
+  }
+
+  Image logarithm(Image x) {
+    for (Var& v : x.values) v = tape.log(v);
     return x;
   }
 
@@ -368,6 +389,8 @@ Gradient gradient(const FlatNetwork& network, const Objective& objective, const 
   const std::size_t rows = rows_in(network, inputs);
   const auto terms = static_cast<double>(objective.loss == Loss::cross_entropy ? rows : targets.size());
   const bool scaled = network.layers.back().kind == LayerKind::scaling;
+  const bool logarithms =
+      objective.loss == Loss::cross_entropy && network.layers.back().kind == LayerKind::log_softmax;
   Gradient result;
   for (std::size_t row = 0, at = 0; row < rows; ++row) {
     Pass pass(network, inputs, row, objective);
@@ -376,14 +399,18 @@ Gradient gradient(const FlatNetwork& network, const Objective& objective, const 
     Var sum;
     for (long i = 0; i < shown.size(); ++i) {
       double target = targets.at(at++);
-      result.reported_loss += penalty(pass.tape, objective, shown.values[i], target).value / terms;
+      result.reported_loss += (logarithms ? -target * shown.values[i].value
+                                          : penalty(pass.tape, objective, shown.values[i], target).value) /
+                              terms;
       Objective inner = objective;
       if (scaled) {
         const auto multiply = network.weights.end() - shown.channels + i / (shown.height * shown.width);
         target = target / *multiply + *(multiply - shown.channels);
         inner.huber_delta /= std::abs(*multiply);
       }
-      sum = pass.tape.add(sum, penalty(pass.tape, inner, trained.values[i], target));
+      const Var y = trained.values[i];
+      sum =
+          pass.tape.add(sum, logarithms ? pass.tape.scale(y, -target) : penalty(pass.tape, inner, y, target));
     }
     sum = pass.tape.scale(sum, 1 / terms);
     result.loss += sum.value;

@@ -131,6 +131,23 @@ void softmax_backward_line(const T* dy, const T* y, T* dx, std::size_t length) {
   });
 }
 
+template <class T>
+void log_softmax_line(const T* x, const T* /*unused*/, T* y, std::size_t length) {
+  const Exponentials<T> e = exponentials(x, y, length);
+  const Vector<T> log_total = splat(std::log(e.total));
+  line_store(y, length, [=](std::size_t i, std::size_t left) HWY_ATTR {
+    return hn::Sub(hn::Sub(load(x + i, left), splat(e.peak)), log_total);
+  });
+}
+
+template <class T>
+void log_softmax_backward_line(const T* dy, const T* y, T* dx, std::size_t length) {
+  const Vector<T> total = splat(sum(dy, length));
+  line_store(dx, length, [=](std::size_t i, std::size_t left) HWY_ATTR {
+    return hn::NegMulAdd(math::exp(load(y + i, left)), total, load(dy + i, left));
+  });
+}
+
 /// Runs a function of contiguous lines, gathering those that are not.
 template <class T>
 void for_each_line(const StepRows<T>& s, void (*line)(const T*, const T*, T*, std::size_t)) {
@@ -298,12 +315,25 @@ void losses(const StepRows<T>& s) {
 }
 
 template <class T>
+void weigh_rows(const StepRows<T>& s) {
+  const std::size_t length = s.step->lines.length;
+  for (std::size_t row = 0; row < s.rows; ++row) {
+    const T weight = s.in[1][row];
+    for (std::size_t i = row * length; i < (row + 1) * length; ++i) s.out[0][i] = s.in[0][i] * weight;
+    for (const std::size_t which : {0, 1}) s.job->losses.template row<T>(which)[s.first + row] *= weight;
+  }
+}
+
+template <class T>
 void run_step(const StepRows<T>& s) {
   switch (s.step->kind) {
     case StepKind::channel_affine: return channel_affine(s);
     case StepKind::channel_sums: return channel_sums(s);
     case StepKind::softmax: return for_each_line(s, softmax_line<T>);
     case StepKind::softmax_backward: return for_each_line(s, softmax_backward_line<T>);
+    case StepKind::log_softmax: return for_each_line(s, log_softmax_line<T>);
+    case StepKind::log_softmax_backward: return for_each_line(s, log_softmax_backward_line<T>);
+    case StepKind::weigh_rows: return weigh_rows(s);
     case StepKind::standardize: return standardize(s);
     case StepKind::standardize_backward: return standardize_backward(s);
     case StepKind::dropout: return dropout(s);

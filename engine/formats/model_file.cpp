@@ -15,7 +15,7 @@ namespace {
 
 using nlohmann::json;
 
-constexpr std::string_view format_version = "1";
+constexpr std::string_view format_version = "2";
 
 /// The library would silently wrap a negative number and cut a fraction.
 std::size_t count(const json& value) {
@@ -91,7 +91,8 @@ Archive archive_of(const Network& network, const std::filesystem::path& path) {
     fail("cannot write {}: a weight is NaN or infinite", printable(path.string()));
   }
   const Labels& labels = network.labels();
-  for (const auto* list : {&labels.inputs, &labels.targets, &labels.classes}) {
+  for (const auto* list :
+       {&labels.inputs, &labels.targets, &labels.classes, &labels.categories, &labels.columns}) {
     if (!std::ranges::all_of(*list, is_utf8))
       fail("cannot write {}: a label is not UTF-8 text", printable(path.string()));
   }
@@ -109,9 +110,9 @@ Archive archive_of(const Network& network, const std::filesystem::path& path) {
 
 Network network_of(Archive& archive) {
   if (archive.metadata["format"] != "flatnet") fail("it is a safetensors file, but not a flatnet model");
-  if (archive.metadata["version"] != format_version) {
-    fail("its format version is {}, and this flatnet reads version {}", quote(archive.metadata["version"]),
-         format_version);
+  if (archive.metadata["version"] != "1" && archive.metadata["version"] != format_version) {
+    fail("its format version is {}, and this flatnet reads versions 1 to {}",
+         quote(archive.metadata["version"]), format_version);
   }
 
   std::vector<Layer> layers;
@@ -120,6 +121,45 @@ Network network_of(Archive& archive) {
                   std::move(archive.arrays["weights"]), archive.type);
   network.set_labels(labels_from_json(archive.metadata["labels"]));
   return network;
+}
+
+/// What format version 2 adds to a checkpoint.
+void add_progress(const TrainOptions& options, TrainerState& state, json& training, Archive& archive) {
+  json history = json::array();
+  for (const EpochRecord& record : state.history)
+    history.push_back({record.epoch, record.loss, record.validation_loss, record.validation_accuracy});
+  training.update({{"clip_norm", options.clip_norm},
+                   {"class_weights", options.class_weights},
+                   {"validation_share", options.validation_share},
+                   {"patience", options.patience},
+                   {"epoch_steps", state.place.steps},
+                   {"epoch_rows", state.place.rows},
+                   {"epoch_loss_sum", state.place.loss_sum},
+                   {"best_epoch", state.best_epoch},
+                   {"best_loss", state.best_loss}});
+  archive.metadata["history"] = history.dump();
+  archive.arrays["row_losses"] = std::move(state.place.row_losses);
+  archive.arrays["latest_weights"] = std::move(state.latest_weights);
+}
+
+/// JSON has null for a number that is not finite.
+double figure(const json& value) { return value.is_null() ? unmeasured : value.get<double>(); }
+
+void read_progress(const json& training, Archive& archive, Checkpoint& point) {
+  training.at("clip_norm").get_to(point.options.clip_norm);
+  training.at("class_weights").get_to(point.options.class_weights);
+  training.at("validation_share").get_to(point.options.validation_share);
+  point.options.patience = count(training.at("patience"));
+  TrainerState& state = point.state;
+  state.place = {count(training.at("epoch_steps")), count(training.at("epoch_rows")),
+                 figure(training.at("epoch_loss_sum")), std::move(archive.arrays["row_losses"])};
+  state.best_epoch = count(training.at("best_epoch"));
+  training.at("best_loss").get_to(state.best_loss);
+  state.latest_weights = std::move(archive.arrays["latest_weights"]);
+  for (const json& record : parse_json(archive.metadata["history"]))
+    state.history.push_back(
+        {count(record.at(0)), figure(record.at(1)), figure(record.at(2)), figure(record.at(3))});
+  parse_json(archive.metadata["notes"]).get_to(point.notes);
 }
 
 /// Runs `read` on the file's archive, and puts the file's name in any error.
@@ -138,14 +178,20 @@ auto reading(const std::filesystem::path& path, std::string_view bytes, const Re
 }  // namespace
 
 std::string labels_to_json(const Labels& labels) {
-  return json{{"inputs", labels.inputs}, {"targets", labels.targets}, {"classes", labels.classes}}.dump();
+  return json{{"inputs", labels.inputs},
+              {"targets", labels.targets},
+              {"classes", labels.classes},
+              {"categories", labels.categories},
+              {"columns", labels.columns}}
+      .dump();
 }
 
 Labels labels_from_json(std::string_view text) {
   try {
     const json labels = parse_json(text);
     const auto list = [&](const char* key) { return labels.at(key).get<std::vector<std::string>>(); };
-    return {list("inputs"), list("targets"), list("classes")};
+    const auto optional = [&](const char* key) { return labels.value(key, std::vector<std::string>()); };
+    return {list("inputs"), list("targets"), list("classes"), optional("categories"), optional("columns")};
   } catch (const json::exception& error) {
     fail("its labels are damaged: {}", quote(error.what()));
   }
@@ -159,7 +205,11 @@ Network read_model(const std::filesystem::path& path, std::string_view bytes) {
   return reading(path, bytes, network_of);
 }
 
-void save_checkpoint(const Trainer& trainer, const std::filesystem::path& path) {
+void save_checkpoint(const Trainer& trainer, const std::filesystem::path& path, const Notes& notes) {
+  for (const auto& [key, text] : notes) {
+    if (!is_utf8(key) || !is_utf8(text))
+      fail("cannot write {}: a note is not UTF-8 text", printable(path.string()));
+  }
   Archive archive = archive_of(trainer.network(), path);
   TrainOptions options = trainer.options();
   TrainerState state = trainer.state();
@@ -175,7 +225,9 @@ void save_checkpoint(const Trainer& trainer, const std::filesystem::path& path) 
                 {"planned_epochs", state.planned_epochs},
                 {"last_loss", state.last_loss}};
   names::for_each_setting(options.optimizer, [&](const char* name, double value) { training[name] = value; });
+  add_progress(options, state, training, archive);
   archive.metadata["training"] = training.dump();
+  archive.metadata["notes"] = json(notes).dump();
   archive.arrays["moments"] = std::move(state.moments);
   write_archive(archive, path);
 }
@@ -195,11 +247,13 @@ Checkpoint load_checkpoint(const std::filesystem::path& path) {
                          count(training.at("seed"))};
     names::for_each_setting(options.optimizer,
                             [&](const char* name, double& value) { training.at(name).get_to(value); });
-    return Checkpoint{
+    Checkpoint point{
         std::move(network),
         options,
         {count(training.at("steps")), count(training.at("epochs")), count(training.at("planned_epochs")),
          training.at("last_loss").get<double>(), std::move(archive.arrays["moments"])}};
+    if (archive.metadata["version"] != "1") read_progress(training, archive, point);
+    return point;
   });
 }
 

@@ -66,6 +66,8 @@ void Network::set_labels(Labels labels) {
   check(labels.inputs, inputs(), "input names");
   check(labels.targets, labels.classes.empty() ? outputs() : 1, "target names");
   check(labels.classes, outputs() == 1 ? 2 : outputs(), "class names");
+  check(labels.categories, inputs(), "categories");
+  if (!labels.categories.empty() && labels.inputs.empty()) fail("categories need the names of their inputs");
   labels_ = std::move(labels);
 }
 

@@ -1,7 +1,9 @@
 #include "run/learner.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "core/basics.hpp"
@@ -10,9 +12,11 @@
 namespace flatnet {
 
 Learner::Learner(const FlatNetwork& network, const TrainOptions& options, const Device& device,
-                 std::span<const double> moments)
-    : compiled_(network, {Purpose::training, options.loss, options.huber_delta}, device, options.schedule),
+                 std::span<const double> weights, std::span<const double> moments, bool weighted)
+    : compiled_(network, {Purpose::training, options.loss, options.huber_delta, weighted}, device,
+                options.schedule),
       trainable_(trainable_weights(network)) {
+  if (options.clip_norm > 0) clip_.emplace(options.clip_norm);
   const Plan& plan = compiled_.plan();
   const auto state_like = [&] { return allocate(3, plan.gradient_stride()); };
   state_ = state_like().column_range(0, plan.weight_count());
@@ -21,7 +25,7 @@ Learner::Learner(const FlatNetwork& network, const TrainOptions& options, const 
   gradients_ = allocate(plan.gradient_copies, plan.gradient_stride());
   losses_ = allocate(2, std::min<std::size_t>(65536, plan.device.buffer_bytes / size_of(plan.type()) / 2));
   sums_ = allocate(1, 2);
-  upload(network.weights, state_.row_range(0, 1));
+  upload(weights, state_.row_range(0, 1));
   if (!moments.empty()) upload(moments, state_.row_range(1, 2));
   compiled_.load_weights(state_.row_range(0, 1));
 }
@@ -39,12 +43,14 @@ double Learner::loss_terms(std::size_t rows) const {
          (plan.goal.loss == Loss::cross_entropy ? 1 : plan.network.layer_counts.back());
 }
 
-void Learner::accumulate(Batches& batches, Range rows, std::uint32_t dropout_key) {
+bool Learner::accumulate(Batches& batches, Range rows, std::uint32_t dropout_key,
+                         const std::atomic<bool>* abandon) {
   const Plan& plan = compiled_.plan();
   const std::size_t most = std::min(plan.launch_rows, losses_.columns);
   constexpr std::size_t rows_in_sum = 65536;
   std::size_t set_aside = 0;
   for (std::size_t done = 0; done < rows.count; done += most) {
+    if (abandon != nullptr && *abandon) return false;
     if (done - set_aside >= rows_in_sum) {
       set_gradient_aside(set_aside == 0);
       set_aside = done;
@@ -65,7 +71,7 @@ void Learner::accumulate(Batches& batches, Range rows, std::uint32_t dropout_key
     copy(aside_.row_range(0, 1), gradients_.row_range(0, 1));
     copies_used_ = 1;
   }
-  rows_since_check_ += rows.count;
+  return true;
 }
 
 // Added to one running sum, the last rows of a huge batch would be lost in its rounding.
@@ -79,10 +85,19 @@ void Learner::set_gradient_aside(bool first) {
   compiled_.backend().update({&rule, {}, aside_, gradients_.row_range(0, std::exchange(copies_used_, 0))});
 }
 
+void Learner::clip_gradient() {
+  if (!aside_) aside_ = allocate(3, gradients_.columns);
+  Backend& backend = compiled_.backend();
+  const Matrix parts = trainable(aside_);
+  backend.update({&clip_->squares, {}, parts, trainable(gradients_.row_range(0, copies_used_))});
+  backend.reduce({.per = Per::row}, parts.row_range(1, 2), sums_);
+  const std::array inputs{parts.row_range(0, 1), sums_.column_range(0, 1), sums_.column_range(1, 1)};
+  backend.map(clip_->clipped, inputs, {&clip_->norm, 1}, trainable(gradients_.row_range(0, 1)));
+  copies_used_ = 1;
+}
+
 void Learner::update(const expr::Program& rule, std::span<const double> scalars) {
-  const auto trainable = [&](const Matrix& all) {
-    return all.column_range(trainable_.start, trainable_.count);
-  };
+  if (clip_) clip_gradient();
   compiled_.backend().update(
       {&rule, scalars, trainable(state_), trainable(gradients_.row_range(0, copies_used_))});
   copies_used_ = 0;
@@ -115,23 +130,34 @@ void Learner::drain_losses() {
 
 LossSums Learner::take_losses() {
   drain_losses();
-  return std::exchange(drained_, {});
+  return {std::exchange(drained_.trained, 0), drained_.reported};
+}
+
+EpochPlace Learner::loss_so_far() const {
+  return {.loss_sum = drained_.reported,
+          .row_losses = download(losses_.row_range(1, 1).column_range(0, losses_held_))};
 }
 
 // By work, not by a clock, so that the sums' rounding is the same in every run.
-bool Learner::check_is_due() {
+std::size_t Learner::steps_between_checks(std::size_t batch) const {
   constexpr double flops_between_checks = 4e10;
-  const bool due =
-      rows_since_check_ >= 4 * losses_.columns ||
-      static_cast<double>(rows_since_check_) * compiled_.plan().flops_per_row >= flops_between_checks;
-  if (due) rows_since_check_ = 0;
-  return due;
+  const double rows = std::min(4 * static_cast<double>(losses_.columns),
+                               std::ceil(flops_between_checks / compiled_.plan().flops_per_row));
+  return ceil_div(static_cast<std::size_t>(rows), batch);
 }
 
 bool Learner::weights_are_finite() { return std::isfinite(row_sums(state_.row_range(0, 1))[0]); }
 
-void Learner::begin_epoch() {
-  rows_since_check_ = 0;
+void Learner::begin_epoch(const EpochPlace& place) {
+  drained_ = {0, place.loss_sum};
+  losses_held_ = place.row_losses.size();
+  if (losses_held_ > losses_.columns) {
+    drained_.reported = std::accumulate(place.row_losses.begin(), place.row_losses.end(), place.loss_sum);
+    losses_held_ = 0;
+  }
+  // The trained losses are only watched for NaN, so the reported ones may stand for them.
+  for (std::size_t row = 0; row < losses_.rows && losses_held_ > 0; ++row)
+    upload(place.row_losses, losses_.row_range(row, 1).column_range(0, losses_held_));
   copy(state_.reshaped(pending_.rows, pending_.columns), pending_);
 }
 

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <optional>
+
 #include "device/compiled.hpp"
 #include "flatnet/trainer.hpp"
 #include "run/batches.hpp"
+#include "run/update_rule.hpp"
 
 namespace flatnet {
 
@@ -15,33 +18,39 @@ struct LossSums {
 /// The part of a trainer that lives on a device: weights, moments, gradient and losses.
 class Learner {
  public:
+  /// If `weighted`, the targets have one more column: each row's weight.
   Learner(const FlatNetwork& network, const TrainOptions& options, const Device& device,
-          std::span<const double> moments);
+          std::span<const double> weights, std::span<const double> moments, bool weighted);
 
   [[nodiscard]] const Compiled& compiled() const { return compiled_; }
   /// What a loss summed over so many rows is divided by.
   [[nodiscard]] double loss_terms(std::size_t rows) const;
 
-  /// Adds the gradient of these rows' mean loss.
-  void accumulate(Batches& batches, Range rows, std::uint32_t dropout_key);
-  /// Both of these clear the gradient.
+  /// Adds the gradient of these rows' mean loss. Gives up between launches, with false, once `abandon` is
+  /// set.
+  bool accumulate(Batches& batches, Range rows, std::uint32_t dropout_key,
+                  const std::atomic<bool>* abandon = nullptr);
+  /// Both of these clear the gradient. The first clips it beforehand, if the options say so.
   void update(const expr::Program& rule, std::span<const double> scalars);
   std::vector<double> take_gradient();
 
-  /// The losses since the last call. Waits for the device.
+  /// The trained loss since the last call, and the reported one since the epoch began. Waits for the device.
   LossSums take_losses();
-  /// True once for every so much work, when it is time to look at the loss.
-  bool check_is_due();
+  /// The reported loss since the epoch began, as `begin_epoch` takes it back.
+  [[nodiscard]] EpochPlace loss_so_far() const;
+  /// How often to look at the loss.
+  [[nodiscard]] std::size_t steps_between_checks(std::size_t batch) const;
   [[nodiscard]] bool weights_are_finite();
 
   /// Copies the state aside. `keep` makes that copy the one that `roll_back` returns to.
-  void begin_epoch();
+  void begin_epoch(const EpochPlace& place);
   void keep();
   void roll_back();
   /// Forgets a step that an exception cut short.
   void discard_step();
 
-  [[nodiscard]] std::vector<double> weights() const { return download(state_.row_range(0, 1)); }
+  [[nodiscard]] Matrix device_weights() const { return state_.row_range(0, 1); }
+  [[nodiscard]] std::vector<double> weights() const { return download(device_weights()); }
   [[nodiscard]] std::vector<double> moments() const { return download(state_.row_range(1, 2)); }
 
  private:
@@ -49,9 +58,14 @@ class Learner {
   std::vector<double> row_sums(const Matrix& values);
   void drain_losses();
   void set_gradient_aside(bool first);
+  void clip_gradient();
+  [[nodiscard]] Matrix trainable(const Matrix& all) const {
+    return all.column_range(trainable_.start, trainable_.count);
+  }
 
   Compiled compiled_;
   Range trainable_;
+  std::optional<ClipRule> clip_;
   std::vector<Buffer> memory_;
   Workspace workspace_;
   Matrix state_;  ///< Three rows: the weights and their two moments.
@@ -63,7 +77,6 @@ class Learner {
   Matrix sums_;
   std::size_t copies_used_ = 0;
   std::size_t losses_held_ = 0;
-  std::size_t rows_since_check_ = 0;
   LossSums drained_;
   bool has_kept_ = false;
 };

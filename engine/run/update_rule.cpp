@@ -109,4 +109,18 @@ std::vector<double> UpdateRule::scalars(std::uint64_t step, double rate_share, b
       optimizer_);
 }
 
+// Small values are left out of the shrunk squares, where they would be subnormal and slow.
+ClipRule::ClipRule(double longest) : norm(longest) {
+  expr::Graph graph;
+  expr::Names names{{"g", graph.input(Update::gradient)}, {"shrink", graph.constant(0x1p-70)}};
+  const auto parsed = [&](const char* formula) { return expr::parse(graph, formula, names); };
+  names["shrunk"] = parsed("(abs(g) < 1e9 ? 0 : g) * shrink");
+  squares = graph.program({names["g"], parsed("g * g"), parsed("shrunk * shrunk")});
+
+  names["g"] = graph.input(0);
+  names.insert({{"plain", graph.input(1)}, {"small", graph.input(2)}, {"longest", graph.scalar(0)}});
+  names["norm"] = parsed("plain < 1e37 ? sqrt(plain) : sqrt(small) / shrink");
+  clipped = graph.program({parsed("norm > longest ? g / norm * longest : g")});
+}
+
 }  // namespace flatnet

@@ -24,4 +24,15 @@ class UpdateRule {
   expr::Program program_;
 };
 
+/// Clipping by global norm, as two formulas around a sum, so that the host never waits for the norm.
+struct ClipRule {
+  explicit ClipRule(double longest);
+
+  double norm;
+  /// Over the inputs of `Update`: the gradient, its square, and a shrunk square that cannot overflow.
+  expr::Program squares;
+  /// The clipped gradient, from the gradient, the sums of those two squares, and `norm` as a scalar.
+  expr::Program clipped;
+};
+
 }  // namespace flatnet

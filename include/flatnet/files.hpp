@@ -1,6 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
+#include <span>
+#include <string>
 
 #include "flatnet/network.hpp"
 #include "flatnet/trainer.hpp"
@@ -12,14 +15,23 @@ void save(const Network& network, const std::filesystem::path& path);
 /// Reads a model file, or the network in a checkpoint.
 Network load(const std::filesystem::path& path);
 
+/// Any UTF-8 text that a program wants back when it resumes, such as where its data came from.
+using Notes = std::map<std::string, std::string>;
+
 /// Continue with `Trainer(checkpoint.network, checkpoint.options, device, checkpoint.state)`.
 struct Checkpoint {
   Network network;
   TrainOptions options;  ///< With the default schedule, since a schedule belongs to a device.
   TrainerState state;
+  Notes notes{};
 };
 
-void save_checkpoint(const Trainer& trainer, const std::filesystem::path& path);
+void save_checkpoint(const Trainer& trainer, const std::filesystem::path& path, const Notes& notes = {});
 Checkpoint load_checkpoint(const std::filesystem::path& path);
+
+/// A trainer's `history()` as CSV, with a line for each epoch.
+void save_log(std::span<const EpochRecord> history, const std::filesystem::path& path);
+/// The same losses as a chart in SVG.
+void save_loss_curve(std::span<const EpochRecord> history, const std::filesystem::path& path);
 
 }  // namespace flatnet

@@ -15,6 +15,11 @@ struct Labels {
   std::vector<std::string> inputs{};
   std::vector<std::string> targets{};  ///< One for each output, or the one column that holds the class.
   std::vector<std::string> classes{};  ///< One for each output, or two for a single output.
+  /// For each input, the text in its column for which it is 1 and otherwise 0; empty if it takes a number.
+  /// The inputs that come from one column of text share its name.
+  std::vector<std::string> categories{};
+  std::vector<std::string>
+      columns{};  ///< The header of the table that it learnt from, for files that lack it.
 
   bool operator==(const Labels&) const = default;
 };

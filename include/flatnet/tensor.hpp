@@ -70,9 +70,12 @@ class Tensor {
 struct Dataset {
   Tensor inputs;
   Tensor targets{};
+  Tensor
+      weights{};  ///< If present, one column: how much each row counts in training. Only the ratios matter.
 
   [[nodiscard]] Dataset to(const Device& device) const {
-    return {inputs.to(device), targets.defined() ? targets.to(device) : Tensor()};
+    const auto moved = [&](const Tensor& part) { return part.defined() ? part.to(device) : Tensor(); };
+    return {inputs.to(device), moved(targets), moved(weights)};
   }
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -31,7 +32,14 @@ struct TrainOptions {
   bool shuffle = true;
   std::uint64_t seed = 1;  ///< Of the shuffling and of dropout.
   Schedule schedule{};
+  double clip_norm = 0;                 ///< If above 0, a longer gradient is scaled down to this length.
+  std::vector<double> class_weights{};  ///< One for each output, or two for a single output.
+  double validation_share = 0;          ///< Of the rows, which `fit` then validates on and does not train on.
+  std::size_t patience = 0;  ///< If above 0, stop after so many epochs without a lower validation loss.
 };
+
+/// A figure that was not measured.
+inline constexpr double unmeasured = std::numeric_limits<double>::quiet_NaN();
 
 struct Progress {
   std::size_t epoch = 0;   ///< From 1, counted over the trainer's life.
@@ -39,6 +47,17 @@ struct Progress {
   double fraction = 0;     ///< How much of the epoch is done.
   double loss = 0;         ///< The epoch's mean so far, in the targets' units, each row before its update.
   double seconds = 0;      ///< Since `fit` began.
+  double validation_loss = unmeasured;      ///< At the end of an epoch, in the targets' units.
+  double validation_accuracy = unmeasured;  ///< The share of rows given their class, under a cross-entropy.
+  std::size_t best_epoch = 0;               ///< With `patience`, the epoch whose weights are kept.
+};
+
+/// The figures of a finished epoch, as in `Progress`.
+struct EpochRecord {
+  std::size_t epoch = 0;
+  double loss = 0;
+  double validation_loss = unmeasured;
+  double validation_accuracy = unmeasured;
 };
 
 /// Takes a `Progress`. It may return nothing, or a bool: false stops the training.
@@ -67,10 +86,21 @@ struct FitOptions {
   std::size_t epochs = 10;
   Callback on_epoch{};
   Callback on_progress{};  ///< Called inside long epochs too, a few times a second.
+  Dataset validation{};    ///< Rows to measure after each epoch, in place of a `validation_share`.
+  /// Once this is true, `fit` returns before its next step and keeps its place. A signal handler may set it.
+  const std::atomic<bool>* interrupt = nullptr;
 };
 
 /// Writes one line to standard error.
 void print_progress(const Progress& progress);
+
+/// The place within an epoch at which `fit` was interrupted.
+struct EpochPlace {
+  std::size_t steps = 0;
+  std::size_t rows = 0;              ///< Of the data. With another number of rows the epoch starts again.
+  double loss_sum = 0;               ///< Of the rows so far, but for `row_losses`.
+  std::vector<double> row_losses{};  ///< Not summed yet, since an earlier sum would round differently.
+};
 
 /// All that a trainer knows besides its network and options.
 struct TrainerState {
@@ -79,6 +109,11 @@ struct TrainerState {
   std::size_t planned_epochs = 0;  ///< The epoch at which the latest `fit` was to end.
   double last_loss = 0;            ///< Of the latest step, for iRPROP+.
   std::vector<double> moments;     ///< Two blocks of one value for each weight; empty before any step.
+  EpochPlace place{};
+  std::vector<EpochRecord> history{};
+  std::size_t best_epoch = 0;            ///< With `patience`, the epoch whose weights the network has.
+  double best_loss = 0;                  ///< Its validation loss.
+  std::vector<double> latest_weights{};  ///< Where training goes on from, if there is a best epoch.
 };
 
 struct Gradient {
@@ -101,8 +136,10 @@ class Trainer {
   /// The loss and gradient over all rows, with the next step's dropout. Changes no weight.
   [[nodiscard]] Gradient gradient(const Dataset& data);
 
+  /// With `patience`, it has the weights of the best epoch so far.
   [[nodiscard]] Network network() const;
   [[nodiscard]] TrainerState state() const;
+  [[nodiscard]] const std::vector<EpochRecord>& history() const;
   [[nodiscard]] const TrainOptions& options() const;
   /// With `auto`, the choice is made when the trainer first sees data.
   [[nodiscard]] Device device() const;

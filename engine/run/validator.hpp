@@ -1,0 +1,49 @@
+#pragma once
+
+#include <vector>
+
+#include "device/compiled.hpp"
+#include "flatnet/trainer.hpp"
+
+namespace flatnet {
+
+/// Whether this loss gives each row one class.
+bool has_classes(const FlatNetwork& network, Loss loss);
+
+/// Measures a network in training on held-out rows, without dropout.
+class Validator {
+ public:
+  struct Result {
+    double loss;
+    double accuracy;
+  };
+
+  Validator(const FlatNetwork& network, const TrainOptions& options, const Device& device);
+
+  /// `row_weights` is empty or has a mean of 1.
+  void attach(const Dataset& data, std::vector<double> row_weights);
+  void detach() { rows_ = {}; }
+  /// `weights` are on this device.
+  Result measure(const Matrix& weights);
+
+ private:
+  struct Rows {
+    Tensor inputs;
+    Tensor targets;  ///< On the host, as are the outputs.
+    Tensor outputs;
+    std::vector<double> weights;
+    std::vector<std::int64_t> classes;
+  };
+
+  template <class T>
+  [[nodiscard]] double row_loss(std::span<const T> outputs, const T* targets) const;
+
+  Loss loss_;
+  double huber_delta_;
+  bool has_classes_;
+  Compiled compiled_;
+  Workspace workspace_;
+  Rows rows_;
+};
+
+}  // namespace flatnet

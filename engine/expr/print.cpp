@@ -1,0 +1,139 @@
+#include "expr/print.hpp"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <cstdint>
+#include <optional>
+
+#include "expr/built_ins.hpp"
+#include "expr/parse.hpp"
+
+namespace flatnet::expr {
+namespace {
+
+enum Binding : std::uint8_t { choice, either, both, comparison, sum, product, unary };
+
+std::pair<std::string_view, Binding> infix(Op op) {
+  switch (op) {
+    case Op::logical_or: return {"||", either};
+    case Op::logical_and: return {"&&", both};
+    case Op::less: return {"<", comparison};
+    case Op::less_equal: return {"<=", comparison};
+    case Op::equal: return {"==", comparison};
+    case Op::not_equal: return {"!=", comparison};
+    case Op::add: return {"+", sum};
+    case Op::subtract: return {"-", sum};
+    case Op::multiply: return {"*", product};
+    default: return {"/", product};
+  }
+}
+
+std::string number(double value) {
+  if (std::isnan(value)) return "(0 / 0)";
+  return std::isinf(value) ? fmt::format("({} / 0)", value < 0 ? -1 : 1) : fmt::format("{}", value);
+}
+
+std::string text_of(const Graph& graph, Id id, int needed) {
+  const Node node = graph[id];
+  const auto part = [&](std::size_t operand, int binding) {
+    return text_of(graph, node.operands[operand], binding);
+  };
+  const auto bound = [&](int binding, const std::string& text) {
+    return binding < needed ? "(" + text + ")" : text;
+  };
+  if (node.op == Op::constant) return number(node.value);
+  if (arity(node.op) == 0) return "x";
+  if (node.op == Op::negate) return "-" + part(0, unary);
+  if (node.op == Op::select)
+    return bound(choice, fmt::format("{} ? {} : {}", part(0, either), part(1, either), part(2, choice)));
+  if (const std::string_view name = function_name(node.op); !name.empty())
+    return fmt::format("{}({}{})", name, part(0, choice), arity(node.op) == 2 ? ", " + part(1, choice) : "");
+  const auto [symbol, binding] = infix(node.op);
+  return bound(binding, fmt::format("{} {} {}", part(0, binding == comparison ? sum : binding), symbol,
+                                    part(1, binding + 1)));
+}
+
+/// How other programs write a built-in.
+struct Spelling {
+  std::string_view name;
+  std::string_view formula;
+  bool float32_only = false;
+};
+
+constexpr std::array<Spelling, 14> spellings{{
+    {"relu", "max(x, 0)"},
+    {"leaky_relu", "x >= 0 ? x : slope * x"},
+    {"leaky_relu", "x < 0 ? slope * x : x"},
+    {"sigmoid", "1 / (1 + exp(-x))"},
+    {"gelu", "x * (erf(x / sqrt(2)) + 1) * 0.5"},
+    {"gelu", "x * (erf(x * sqrt(0.5)) + 1) * 0.5"},
+    {"gelu", "x * (0.5 * (erf(x / sqrt(2)) + 1))"},
+    {"gelu", "x * (0.5 * (erf(x * sqrt(0.5)) + 1))"},
+    {"gelu", "0.5 * x * (erf(x / sqrt(2)) + 1)"},
+    {"softplus", "x > 20 ? x : softplus(x)", true},
+    {"sine", "sin(x)"},
+    {"elliott_symmetric", "x / (1 + abs(x))"},
+    {"elu", "x > 0 ? x : expm1(x)"},
+    {"elliott", "0.5 + 0.5 * (x / (1 + abs(x)))"},
+}};
+
+/// Compares an expression with a built-in's formula, in which the parameter stands for any constant.
+class Matcher {
+ public:
+  Matcher(const Graph& graph, bool float32) : graph_(graph), float32_(float32) {}
+
+  std::optional<Activation> match(Id root, const BuiltIn& built_in, std::string_view formula) {
+    Names names{{"x", pattern_.input(0)}};
+    for (const auto& parameter : built_in.parameters) names.emplace(parameter.name, pattern_.scalar(0));
+    parameter_.reset();
+    if (!same(root, parse(pattern_, formula, names))) return std::nullopt;
+    if (!parameter_ || equal(*parameter_, built_in.parameters[0].value)) return std::string(built_in.name);
+    return fmt::format("{}({}={})", built_in.name, built_in.parameters[0].name, number(*parameter_));
+  }
+
+ private:
+  [[nodiscard]] bool equal(double a, double b) const {
+    return float32_ ? static_cast<float>(a) == static_cast<float>(b) : a == b;
+  }
+
+  bool same(Id id, Id wanted_id) {
+    const Node node = graph_[id];
+    const Node wanted = pattern_[wanted_id];
+    if (wanted.op == Op::scalar && node.op == Op::constant) {
+      if (!parameter_) parameter_ = node.value;
+      return *parameter_ == node.value;
+    }
+    if (node.op != wanted.op) return false;
+    if (node.op == Op::constant) return equal(node.value, wanted.value);
+    const std::optional<double> before = parameter_;
+    bool alike = true;
+    for (std::size_t i = 0; i < arity(node.op); ++i) alike = alike && same(node.operands[i], wanted.operands[i]);
+    if (alike || (node.op != Op::add && node.op != Op::multiply && node.op != Op::max)) return alike;
+    parameter_ = before;
+    return same(node.operands[0], wanted.operands[1]) && same(node.operands[1], wanted.operands[0]);
+  }
+
+  const Graph& graph_;
+  bool float32_;
+  Graph pattern_;
+  std::optional<double> parameter_;
+};
+
+}  // namespace
+
+std::string print(const Graph& graph, Id root) { return text_of(graph, root, choice); }
+
+Activation to_activation(const Graph& graph, Id root, bool float32) {
+  Matcher matcher(graph, float32);
+  for (const BuiltIn& built_in : built_ins()) {
+    if (const auto found = matcher.match(root, built_in, built_in.formula)) return *found;
+  }
+  for (const Spelling& spelling : spellings) {
+    if (spelling.float32_only && !float32) continue;
+    if (const auto found = matcher.match(root, *find_built_in(spelling.name), spelling.formula)) return *found;
+  }
+  return print(graph, root);
+}
+
+}  // namespace flatnet::expr

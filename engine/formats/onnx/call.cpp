@@ -1,0 +1,154 @@
+#include "formats/onnx/call.hpp"
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+
+namespace flatnet::onnx {
+
+bool Call::has(std::size_t input) const { return input < node.inputs.size() && !node.inputs[input].empty(); }
+
+const Value& Call::value(std::size_t input) const {
+  if (!has(input)) fail("it lacks its input {}", input + 1);
+  const auto found = context.values.find(node.inputs[input]);
+  if (found == context.values.end())
+    fail("it reads {}, which no earlier node gives in a form that flatnet has", quote(node.inputs[input]));
+  const auto* shared = std::get_if<Shared>(&found->second);
+  if (shared != nullptr && (*shared)->type == Type::other)
+    fail("{} has an element type that flatnet lacks, such as float16", quote(node.inputs[input]));
+  return found->second;
+}
+
+bool Call::is_constant(std::size_t input) const { return std::holds_alternative<Shared>(value(input)); }
+
+Dims Call::dims(std::size_t input) const {
+  if (is_constant(input)) return std::get<Shared>(value(input))->dims;
+  const auto* padded = std::get_if<Padded>(&value(input));
+  if (padded == nullptr) return rows(input).dims;
+  Dims result = padded->inner.dims;
+  for (std::size_t axis = 0; axis < result.size(); ++axis) result[axis] += padded->before[axis] + padded->after[axis];
+  return result;
+}
+
+Rows Call::rows(std::size_t input) const {
+  if (const auto* padded = std::get_if<Padded>(&value(input))) return pad(composer, *padded);
+  if (const auto* x = std::get_if<Rows>(&value(input))) return *x;
+  if (is_constant(input)) fail("its input {} must be computed from the model's input", quote(node.inputs[input]));
+  fail("it computes with the whole numbers in {}", quote(node.inputs[input]));
+}
+
+const Constant& Call::constant(std::size_t input) const {
+  if (!is_constant(input) || std::get<Shared>(value(input))->per_row)
+    fail("its input {} must be a constant", quote(node.inputs[input]));
+  return *std::get<Shared>(value(input));
+}
+
+const Constant& Call::weights(std::size_t input) const {
+  constant(input).require_known();
+  return constant(input);
+}
+
+double Call::real(std::size_t input, std::string_view attribute, double fallback) const {
+  if (!has(input)) return real(attribute, fallback);
+  if (weights(input).values.size() != 1) fail("its input {} must be one number", quote(node.inputs[input]));
+  return weights(input).values[0];
+}
+
+Integers Call::integers(std::size_t input, std::string_view attribute) const {
+  if (!has(input)) return integers(attribute);
+  budget.spend(weights(input).values.size());
+  return weights(input).integers();
+}
+
+const Constant* Call::attribute(std::string_view name) const {
+  const auto found = node.attributes.find(name);
+  if (found == node.attributes.end()) return nullptr;
+  if (found->second.type == Type::other) fail("its attribute {} has a type that flatnet lacks", name);
+  return &found->second;
+}
+
+double Call::real(std::string_view name, double fallback) const {
+  const Constant* found = attribute(name);
+  if (found == nullptr) return fallback;
+  if (found->values.size() != 1 || found->type == Type::text) fail("its attribute {} must be one number", name);
+  return found->values[0];
+}
+
+std::int64_t Call::integer(std::string_view name, std::int64_t fallback) const {
+  return scalar(real(name, static_cast<double>(fallback)), Type::integer).integer(0);
+}
+
+Integers Call::integers(std::string_view name) const {
+  return attribute(name) != nullptr ? attribute(name)->integers() : Integers();
+}
+
+std::string Call::text(std::string_view name, const char* fallback) const {
+  const Constant* found = attribute(name);
+  if (found != nullptr && found->texts.size() != 1) fail("its attribute {} must be one string", name);
+  return found != nullptr ? found->texts[0] : fallback;
+}
+
+// A file for one row may use its first axis for something else, and then that is longer than 1.
+void Call::keep_rows_apart(const Rows& x, std::size_t axis) const {
+  if (axis == 0 && (!one_row() || x.dims[0] == 1)) mixes_rows();
+}
+
+void Call::check_broadcast(const Rows& x, const Dims& dims) const {
+  if (one_row()) return;
+  if (dims.size() > x.rank()) mixes_rows();
+  if (dims.size() == x.rank() && dims[0] != 1) fail("it has a different constant for each row");
+}
+
+void mixes_rows() { fail("it mixes rows, which flatnet keeps apart along the first axis"); }
+
+std::size_t index_in(std::int64_t index, std::size_t size, const char* what) {
+  const auto end = static_cast<std::int64_t>(size);
+  if (index < -end || index >= end) fail("its {} is {}, and there are only {}", what, index, size);
+  return static_cast<std::size_t>(index < 0 ? index + end : index);
+}
+
+Dims axes_in(const Integers& axes, std::size_t rank) {
+  Dims result;
+  std::vector<bool> seen(rank);
+  for (const std::int64_t axis : axes) {
+    result.push_back(index_in(axis, rank));
+    if (seen[result.back()]) fail("it names axis {} twice", axis);
+    seen[result.back()] = true;
+  }
+  return result;
+}
+
+Shared share(Constant constant) { return std::make_shared<const Constant>(std::move(constant)); }
+
+Rows pad(Composer& composer, const Padded& padded) {
+  Rows x = padded.inner;
+  for (std::size_t axis = 0; axis < x.rank(); ++axis) {
+    const auto border = [&](std::size_t size) {
+      Dims dims = x.dims;
+      dims[axis] = size;
+      return composer.broadcast(composer.filled(composer.take(x, axis, {0}), padded.value), dims);
+    };
+    std::vector<Rows> parts{x};
+    if (padded.before[axis] > 0) parts.insert(parts.begin(), border(padded.before[axis]));
+    if (padded.after[axis] > 0) parts.push_back(border(padded.after[axis]));
+    x = composer.concat(parts, axis);
+  }
+  return x;
+}
+
+Rows scale_and_shift(const Call& call, const Rows& x, const Constant* factors, const Constant* shifts) {
+  Rows result = x;
+  for (const bool shifting : {false, true}) {
+    const Constant* each = shifting ? shifts : factors;
+    if (each == nullptr) continue;
+    call.check_broadcast(x, each->dims);
+    if (broadcast_dims(x.dims, each->dims) != x.dims)
+      fail("the shape {} does not fit {}", dims_text(each->dims), dims_text(x.dims));
+    std::vector<Line> lines;
+    for (const double value : each->values) lines.push_back(shifting ? Line{1, value} : Line{value, 0});
+    result = call.composer.scale(result, each->dims, lines, true);
+  }
+  return result;
+}
+
+}  // namespace flatnet::onnx

@@ -1,0 +1,368 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "core/fail.hpp"
+#include "formats/onnx/call.hpp"
+#include "network/layers.hpp"
+
+namespace flatnet::onnx {
+namespace {
+
+using Parameters = std::vector<std::pair<std::string, double>>;
+using Operands = std::vector<Value>;
+
+/// A formula in the operands a, b and c, and in attributes.
+struct Rule {
+  std::string op;
+  std::string formula;
+  std::size_t operands = 1;
+  Parameters defaults{};
+};
+
+const std::array<std::string, 3> operand_names{"a", "b", "c"};
+
+std::vector<Rule> rules() {
+  return {
+      {"Abs", "abs(a)"},
+      {"Acosh", "log(a + sqrt(a - 1) * sqrt(a + 1))"},
+      {"Atanh", "0.5 * (log1p(a) - log1p(-a))"},
+      {"Binarizer", "a > threshold", 1, {{"threshold", 0}}},
+      {"Ceil", "-floor(-a)"},
+      {"Celu", "a > 0 ? a : alpha * expm1(a / alpha)", 1, {{"alpha", 1}}},
+      {"Cos", "cos(a)"},
+      {"Cosh", "0.5 * (exp(a) + exp(-a))"},
+      {"Elu", "elu(a, alpha)", 1, {{"alpha", 1}}},
+      {"Erf", "erf(a)"},
+      {"Exp", "exp(a)"},
+      {"Expm1", "expm1(a)"},
+      {"Floor", "floor(a)"},
+      {"HardSigmoid", "min(max(alpha * a + beta, 0), 1)", 1, {{"alpha", 0.2F}, {"beta", 0.5}}},
+      {"HardSwish", "a * min(max(a / 6 + 0.5, 0), 1)"},
+      {"IsNaN", "a != a"},
+      {"LeakyRelu", "leaky_relu(a, alpha)", 1, {{"alpha", 0.01F}}},
+      {"Log", "log(a)"},
+      {"Log1p", "log1p(a)"},
+      {"Mish", "a * tanh(softplus(a))"},
+      {"Neg", "-a"},
+      {"Not", "a == 0"},
+      {"Reciprocal", "1 / a"},
+      {"Relu", "relu(a)"},
+      {"Round", "floor(a) + (a - floor(a) > 0.5 || a - floor(a) == 0.5 && floor(a) != 2 * floor(a / 2))"},
+      {"Selu", "gamma * elu(a, alpha)", 1, {{"alpha", 1.67326319F}, {"gamma", 1.05070102F}}},
+      {"Shrink", "a < -lambd ? a + bias : a > lambd ? a - bias : 0", 1, {{"lambd", 0.5}, {"bias", 0}}},
+      {"Sigmoid", "sigmoid(a)"},
+      {"Sign", "sign(a)"},
+      {"Sin", "sin(a)"},
+      {"Sinh", "0.5 * (expm1(a) - expm1(-a))"},
+      {"Softplus", "softplus(a)"},
+      {"Softsign", "a / (1 + abs(a))"},
+      {"Sqrt", "sqrt(a)"},
+      {"Swish", "a * sigmoid(alpha * a)", 1, {{"alpha", 1}}},
+      {"Tan", "sin(a) / cos(a)"},
+      {"Tanh", "tanh(a)"},
+      {"ThresholdedRelu", "a > alpha ? a : 0", 1, {{"alpha", 1}}},
+      {"Add", "a + b", 2},
+      {"And", "a && b", 2},
+      {"Div", "a / b", 2},
+      {"Equal", "a == b", 2},
+      {"Greater", "a > b", 2},
+      {"GreaterOrEqual", "a >= b", 2},
+      {"Less", "a < b", 2},
+      {"LessOrEqual", "a <= b", 2},
+      {"Mul", "a * b", 2},
+      {"Or", "a || b", 2},
+      {"Pow", "a ^ b", 2},
+      {"PRelu", "leaky_relu(a, b)", 2},
+      {"Sub", "a - b", 2},
+      {"Xor", "a != b", 2},
+      {"Where", "a ? b : c", 3},
+  };
+}
+
+const Constant* constant_in(const Value& value) {
+  const auto* shared = std::get_if<Shared>(&value);
+  return shared != nullptr ? shared->get() : nullptr;
+}
+
+bool compares(const std::string& op) { return op == "Equal" || op.starts_with("Less") || op.starts_with("Greater"); }
+
+double evaluate(const Call& call, const Rule& rule, const std::array<double, 3>& cells) {
+  if (rule.op == "Add") return cells[0] + cells[1];
+  if (rule.op == "Sub") return cells[0] - cells[1];
+  if (rule.op == "Mul") return cells[0] * cells[1];
+  if (rule.op == "Div") return cells[0] / cells[1];
+  call.budget.spend(rule.formula.size() * 4);
+  expr::Graph graph;
+  expr::Names names;
+  for (std::size_t i = 0; i < rule.operands; ++i) names[operand_names[i]] = graph.constant(cells[i]);
+  for (const auto& [name, value] : rule.defaults) names[name] = graph.constant(call.real(name, value));
+  return graph[expr::parse(graph, rule.formula, names)].value;
+}
+
+/// Whether the result is a multiple of the count of rows, given which operands are.
+bool counts_rows(const Rule& rule, const std::array<double, 3>& cells, const std::array<bool, 3>& by_rows) {
+  const auto [a, b, c] = by_rows;
+  if (!a && !b && !c) return false;
+  if (rule.op == "Where" && !a) return cells[0] != 0 ? b : c;
+  if (rule.op == "Mul" && a != b) return true;
+  if (rule.op == "Div" && a && std::fmod(cells[0], cells[1]) == 0) return !b;
+  if (rule.op == "Abs") return true;
+  if (rule.op == "Equal" && (a == b || cells[0] * cells[1] < 0)) return false;
+  fail("it computes with the count of rows");
+}
+
+Value fold(const Call& call, const Rule& rule, const Operands& operands) {
+  Constant result{compares(rule.op) ? Type::boolean : constant_in(operands[rule.op == "Where" ? 1 : 0])->type};
+  for (const Value& operand : operands) result.dims = broadcast_dims(result.dims, constant_in(operand)->dims);
+  std::vector<std::vector<std::uint32_t>> places;
+  for (const Value& operand : operands) {
+    const Constant& each = *constant_in(operand);
+    if (each.type == Type::text) each.require_known();
+    result.per_row = result.per_row || each.per_row;
+    if (each.per_row && (each.dims.size() != result.dims.size() || result.dims[0] != 1)) mixes_rows();
+    places.push_back(broadcast_places(each.dims, result.dims, call.budget));
+  }
+  for (std::size_t place = 0; place < places[0].size(); ++place) {
+    std::array<double, 3> cells{};
+    std::array<bool, 3> by_rows{};
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      cells[i] = constant_in(operands[i])->values[places[i][place]];
+      by_rows[i] = constant_in(operands[i])->counts_rows(places[i][place]);
+    }
+    double value = evaluate(call, rule, cells);
+    if (result.type == Type::integer) value = std::trunc(value);
+    result.values.push_back(result.type == Type::f32 ? static_cast<float>(value) : value);
+    if (counts_rows(rule, cells, by_rows)) {
+      result.by_rows.resize(places[0].size());
+      result.by_rows[place] = true;
+    }
+  }
+  return share(std::move(result));
+}
+
+Value apply(const Call& call, const Rule& rule, Operands operands);
+
+/// One activation, if the operands are single numbers and formulas of the same cells.
+std::optional<Rows> as_formula(const Call& call, const Rule& rule, const Operands& operands) {
+  const Rows* cells = nullptr;
+  expr::Names names;
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    if (const Constant* each = constant_in(operands[i])) {
+      // A list of equal numbers is still a weight for each channel, unless it only stands in for one number.
+      const bool one = each->values.size() == 1 ||
+                       (!each->values.empty() && (each->per_row || rule.op == "Where" || compares(rule.op)) &&
+                        std::ranges::count(each->values, each->values[0]) == std::ssize(each->values));
+      if (!one) return std::nullopt;
+      names[operand_names[i]] = call.composer.number(each->values[0], each->type);
+      continue;
+    }
+    const Rows& x = std::get<Rows>(operands[i]);
+    if (cells != nullptr && !cells->has_cells_of(x)) return std::nullopt;
+    cells = &x;
+    names[operand_names[i]] = x.formula;
+  }
+  for (const auto& [name, value] : rule.defaults) names[name] = call.composer.number(call.real(name, value), Type::f32);
+  if (auto result = call.composer.try_formula(*cells, rule.formula, names)) return result;
+  Operands settled = operands;
+  for (Value& operand : settled) {
+    if (auto* x = std::get_if<Rows>(&operand)) *x = call.composer.settle(*x);
+  }
+  return std::get<Rows>(apply(call, rule, settled));
+}
+
+std::vector<Line> lines_of(const Constant& constant, const std::function<Line(long double)>& line) {
+  std::vector<Line> lines;
+  lines.reserve(constant.values.size());
+  for (const double value : constant.values) lines.push_back(line(value));
+  return lines;
+}
+
+bool lacks_bias(const Call& call, const Rows& x) {
+  const Layer& layer = call.composer[x.layer].layer;
+  return x.formula == 0 && has_matrix(layer.kind) && !layer.bias;
+}
+
+/// Arithmetic with a list of constants, which comes first if `leads`.
+std::optional<Rows> with_list(const Call& call, const std::string& op, const Rows& x, const Constant& list, bool leads) {
+  Composer& composer = call.composer;
+  const auto scale = [&](const Rows& rows, const std::function<Line(long double)>& line, bool folds = false) {
+    call.budget.spend(list.values.size());
+    return composer.scale(rows, list.dims, lines_of(list, line), folds);
+  };
+  const auto times = [](long double c) { return Line{c, 0}; };
+  if (op == "Add") return scale(x, [](long double c) { return Line{1, c}; }, lacks_bias(call, x));
+  if (op == "Sub") return scale(x, [&](long double c) { return leads ? Line{-1, c} : Line{1, -c}; });
+  if (op == "Mul") return scale(x, times);
+  if (op == "Div" && leads) return scale(composer.map(x, "1 / x"), times);
+  if (op == "Div") return scale(x, [](long double c) { return Line{1 / c, 0}; });
+  if (op == "PRelu" && !leads)
+    return composer.join(composer.map(x, "relu(x)"), scale(composer.map(x, "x > 0 ? 0 : x"), times), LayerKind::add);
+  return std::nullopt;
+}
+
+/// The operand as rows, however constant it is.
+Rows as_rows(const Call& call, const Value& operand, const Rows& like) {
+  const Constant* list = constant_in(operand);
+  if (list == nullptr) return std::get<Rows>(operand);
+  if (list->values.size() == 1) return call.composer.filled(like, list->values[0]);
+  return call.composer.scale(call.composer.filled(like, 0), list->dims,
+                             lines_of(*list, [](long double c) { return Line{1, c}; }));
+}
+
+/// Each branch is 0 where it is not taken. A mask does that only for a branch that cannot be NaN by itself.
+Rows choose(const Call& call, const Rule& rule, const Operands& operands) {
+  if (constant_in(operands[0]) != nullptr) fail("it chooses by a constant mask");
+  const Rows& condition = std::get<Rows>(operands[0]);
+  const auto branch = [&](std::size_t taken) {
+    Operands alone = operands;
+    alone[3 - taken] = share(scalar(0, Type::f64));
+    if (const auto result = as_formula(call, rule, alone)) return *result;
+    const Rows x = as_rows(call, operands[taken], condition);
+    const LayerKind kind = call.composer[x.layer].layer.kind;
+    if (x.formula != 0 || (kind != LayerKind::scale_shift && !has_matrix(kind)))
+      fail("it chooses between the results of different layers");
+    return call.composer.join(x, call.composer.map(condition, taken == 1 ? "x != 0" : "x == 0"), LayerKind::multiply);
+  };
+  const Rows yes = branch(1);
+  return call.composer.join(yes, branch(2), LayerKind::add);
+}
+
+Rows join(const Call& call, const std::string& op, const Rows& a, const Rows& b) {
+  Composer& c = call.composer;
+  if (op == "Add") return c.join(a, b, LayerKind::add);
+  if (op == "Sub") return c.join(a, c.map(b, "-x"), LayerKind::add);
+  if (op == "Mul" || op == "And") return c.join(a, b, LayerKind::multiply);
+  if (op == "Div") return c.join(a, c.map(b, "1 / x"), LayerKind::multiply);
+  if (op == "Max" || op == "Or") return c.join(a, b, LayerKind::max_pool);
+  if (op == "Min") return c.map(join(call, "Max", c.map(a, "-x"), c.map(b, "-x")), "-x");
+  if (op == "Less") return c.map(join(call, "Sub", a, b), "x < 0");
+  if (op == "Greater") return c.map(join(call, "Sub", a, b), "x > 0");
+  fail("its operands must be single numbers or come from the same layer");
+}
+
+Value apply(const Call& call, const Rule& rule, Operands operands) {
+  const auto varying = std::ranges::find(operands, nullptr, constant_in);
+  if (varying == operands.end()) return fold(call, rule, operands);
+  const Rows x = std::get<Rows>(*varying);
+  Dims dims;
+  for (const Value& operand : operands) {
+    const Constant* each = constant_in(operand);
+    const Dims& own = each != nullptr ? each->dims : std::get<Rows>(operand).dims;
+    if (each != nullptr) {
+      each->require_known();
+      call.check_broadcast(x, own);
+      if (each->per_row && (own.size() != x.rank() || x.dims[0] != 1)) mixes_rows();
+    } else if (!call.one_row() && (own.size() != x.rank() || own[0] != x.dims[0])) {
+      mixes_rows();
+    }
+    dims = broadcast_dims(dims, own);
+  }
+  if (count(dims) == 0) fail("its result has no values");
+  const Constant* list = rule.operands == 2 ? constant_in(operands[varying == operands.begin() ? 1 : 0]) : nullptr;
+  const bool bias = rule.op == "Add" && list != nullptr && !list->dims.empty() && lacks_bias(call, x);
+  if (const auto result = bias ? std::nullopt : as_formula(call, rule, operands))
+    return call.composer.broadcast(*result, dims);
+  if (list != nullptr) {
+    if (const auto result = with_list(call, rule.op, x, *list, varying != operands.begin())) return *result;
+  }
+  if (rule.op == "Where") return call.composer.broadcast(choose(call, rule, operands), dims);
+  const Rows a = as_rows(call, operands[0], x);
+  return join(call, rule.op, a, as_rows(call, operands[1], x));
+}
+
+Value operand(const Call& call, std::size_t input) {
+  return call.is_constant(input) ? call.value(input) : call.rows(input);
+}
+
+Value run(const Call& call, const Rule& rule) {
+  if (rule.op == "Div") {
+    if (const auto normalised = written_out_layer_norm(call)) return *normalised;
+  }
+  Operands operands;
+  for (std::size_t input = 0; input < rule.operands; ++input) operands.push_back(operand(call, input));
+  // Before operator set 7, the second operand lined up with a given axis, and not with the last.
+  if (rule.operands == 2 && call.context.model.opset < 7 && (rule.op == "PRelu" || call.attribute("axis") != nullptr)) {
+    Constant aligned = call.weights(1);
+    const std::size_t rank = call.dims(0).size();
+    if (call.budget.spend(aligned.values.size()) > 1 && aligned.dims.size() < rank)
+      aligned.dims.resize(std::max(aligned.dims.size(), rank - index_in(call.integer("axis", 1), rank)), 1);
+    operands[1] = share(std::move(aligned));
+  }
+  return apply(call, rule, std::move(operands));
+}
+
+Value chain(const Call& call, const Rule& rule) {
+  Value result = operand(call, 0);
+  for (std::size_t input = 1; input < call.node.inputs.size(); ++input)
+    result = apply(call, rule, {result, operand(call, input)});
+  return result;
+}
+
+Value clip(const Call& call, const Rule& max, const Rule& min) {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  Value result = operand(call, 0);
+  const auto limit = [&](const Rule& rule, std::size_t input, const char* name, double none) {
+    if (call.has(input) && !call.is_constant(input)) {
+      result = apply(call, rule, {result, call.rows(input)});
+    } else if (const double bound = call.real(input, name, none); bound != none) {
+      result = apply(call, rule, {result, share(scalar(bound, Type::f32))});
+    }
+  };
+  limit(max, 1, "min", -infinity);
+  limit(min, 2, "max", infinity);
+  return result;
+}
+
+Value cast(const Call& call, Type type) {
+  const Value& value = call.value(0);
+  if (std::holds_alternative<Decision>(value)) return value;
+  if (type == Type::other || type == Type::text) fail("it casts to a type that flatnet lacks, such as float16");
+  if (const Constant* source = constant_in(value)) {
+    if (source->type == Type::text) source->require_known();
+    call.budget.spend(source->values.size());
+    Constant result = *source;
+    result.type = type;
+    for (double& each : result.values) {
+      if (type == Type::f32) each = static_cast<float>(each);
+      if (type == Type::integer) each = std::trunc(each);
+      if (type == Type::boolean) each = each != 0 ? 1 : 0;
+    }
+    if (type == Type::boolean) result.by_rows.clear();
+    return share(std::move(result));
+  }
+  if (type == Type::integer) return Decision{&call.node};
+  return type == Type::boolean ? call.composer.map(call.rows(0), "x != 0") : value;
+}
+
+}  // namespace
+
+void add_cell_operators(Operators& operators) {
+  for (const Rule& rule : rules()) operators[rule.op] = [rule](Call& call) { return run(call, rule); };
+  const Rule max{"Max", "max(a, b)", 2};
+  const Rule min{"Min", "min(a, b)", 2};
+  const Rule add{"Add", "a + b", 2};
+  operators["Max"] = [=](Call& call) { return chain(call, max); };
+  operators["Min"] = [=](Call& call) { return chain(call, min); };
+  operators["Sum"] = [=](Call& call) { return chain(call, add); };
+  operators["Mean"] = [=](Call& call) {
+    const auto parts = static_cast<double>(call.node.inputs.size());
+    return apply(call, {"Div", "a / b", 2}, {chain(call, add), share(scalar(parts, Type::f64))});
+  };
+  operators["Clip"] = [=](Call& call) { return clip(call, max, min); };
+  operators["Gelu"] = [](Call& call) {
+    const bool exact = call.text("approximate", "none") != "tanh";
+    return run(call, {"Gelu", exact ? "gelu(a)" : "0.5 * a * (1 + tanh(sqrt(2 / pi) * (a + 0.044715 * a^3)))"});
+  };
+  operators["Mod"] = [](Call& call) {
+    if (call.weights(0).type != Type::integer || call.integer("fmod", 0) != 0) fail("it is not on whole numbers");
+    return run(call, {"Mod", "a - b * floor(a / b)", 2});
+  };
+  operators["Cast"] = [](Call& call) { return cast(call, type_of(call.integer("to", 0))); };
+  operators["CastLike"] = [](Call& call) {
+    if (std::holds_alternative<Decision>(call.value(1))) return cast(call, Type::integer);
+    return cast(call, call.is_constant(1) ? constant_in(call.value(1))->type : Type::f64);
+  };
+}
+
+}  // namespace flatnet::onnx

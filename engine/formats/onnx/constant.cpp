@@ -1,0 +1,195 @@
+#include "formats/onnx/constant.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "core/basics.hpp"
+#include "core/fail.hpp"
+#include "core/limits.hpp"
+
+namespace flatnet::onnx {
+namespace {
+
+constexpr std::size_t most_axes = 16;
+
+Dims strides_of(const Dims& dims) {
+  Dims strides(dims.size(), 1);
+  for (std::size_t axis = dims.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * dims[axis];
+  return strides;
+}
+
+std::vector<std::uint32_t> strided_places(const Dims& dims, const Dims& strides, Budget& budget) {
+  std::vector<std::uint32_t> places(budget.spend(count(dims)));
+  Dims index(dims.size());
+  std::size_t place = 0;
+  for (std::uint32_t& each : places) {
+    each = static_cast<std::uint32_t>(place);
+    for (std::size_t axis = dims.size(); axis-- > 0;) {
+      place += strides[axis];
+      if (++index[axis] < dims[axis]) break;
+      place -= strides[axis] * dims[axis];
+      index[axis] = 0;
+    }
+  }
+  return places;
+}
+
+void append(Constant& to, const Constant& from, std::size_t place) {
+  if (from.counts_rows(place) || !to.by_rows.empty()) {
+    to.by_rows.resize(to.values.size());
+    to.by_rows.push_back(from.counts_rows(place));
+  }
+  to.values.push_back(from.values[place]);
+}
+
+Constant start(const Constant& like, const Dims& dims) {
+  if (like.type == Type::text) fail("it computes with strings");
+  Constant result{like.type, dims};
+  result.values.reserve(count(dims));
+  return result;
+}
+
+Constant pick(const Constant& source, const Dims& dims, const std::vector<std::uint32_t>& places) {
+  Constant result = start(source, dims);
+  for (const std::uint32_t place : places) append(result, source, place);
+  return result;
+}
+
+}  // namespace
+
+Type type_of(std::int64_t code) {
+  switch (code) {
+    case 1: return Type::f32;
+    case 8: return Type::text;
+    case 9: return Type::boolean;
+    case 11: return Type::f64;
+    default: return (code >= 2 && code <= 7) || code == 12 || code == 13 ? Type::integer : Type::other;
+  }
+}
+
+void Constant::require_known() const {
+  if (std::ranges::count(by_rows, true) > 0) fail("it computes with the count of rows");
+  if (type == Type::text) fail("it computes with strings");
+}
+
+std::int64_t Constant::integer(std::size_t index) const {
+  const double value = values[index];
+  if (value != std::floor(value)) fail("it has {} where a whole number belongs", value);
+  return static_cast<std::int64_t>(std::clamp(value, -0x1p61, 0x1p61));
+}
+
+Integers Constant::integers() const {
+  require_known();
+  Integers result(values.size());
+  for (std::size_t i = 0; i < result.size(); ++i) result[i] = integer(i);
+  return result;
+}
+
+Constant scalar(double value, Type type) { return {type, {}, {value}}; }
+
+Constant list(std::vector<double> values, Type type) { return {type, {values.size()}, std::move(values)}; }
+
+Constant text(std::string value) { return {Type::text, {}, {0}, {std::move(value)}}; }
+
+std::size_t Budget::spend(std::size_t values) {
+  if (values > left_) fail("working out the model's constants takes far more values than its files hold");
+  left_ -= values;
+  return values;
+}
+
+std::size_t count(std::span<const std::size_t> dims) {
+  if (dims.size() > most_axes) fail("a tensor has {} axes; the limit is {}", dims.size(), most_axes);
+  std::size_t size = 1;
+  for (const std::size_t dim : dims) size = saturating_product({size, std::max<std::size_t>(dim, 1)});
+  if (size > limits::weights) {
+    fail("the shape {} is past the limit of {} values", dims_text({dims.begin(), dims.end()}), limits::weights);
+  }
+  return std::ranges::count(dims, 0U) > 0 ? 0 : size;
+}
+
+std::string dims_text(const Dims& dims) {
+  std::string sizes;
+  for (const std::size_t dim : dims) sizes += fmt::format("{}{}", sizes.empty() ? "" : ", ", dim);
+  return "[" + sizes + "]";
+}
+
+Dims in_order(std::size_t size) {
+  Dims indices(size);
+  std::iota(indices.begin(), indices.end(), 0);
+  return indices;
+}
+
+Dims with_rank(Dims dims, std::size_t rank) {
+  dims.insert(dims.begin(), std::max(rank, dims.size()) - dims.size(), 1);
+  return dims;
+}
+
+Dims permuted(const Dims& dims, const Dims& axes) {
+  Dims result;
+  for (const std::size_t axis : axes) result.push_back(dims[axis]);
+  return result;
+}
+
+Dims broadcast_dims(const Dims& a, const Dims& b) {
+  Dims result = with_rank(a, b.size());
+  const Dims other = with_rank(b, a.size());
+  for (std::size_t axis = 0; axis < result.size(); ++axis) {
+    if (result[axis] == 1) result[axis] = other[axis];
+    if (other[axis] != 1 && other[axis] != result[axis])
+      fail("the shapes {} and {} do not broadcast", dims_text(a), dims_text(b));
+  }
+  count(result);
+  return result;
+}
+
+std::vector<std::uint32_t> broadcast_places(const Dims& from, const Dims& to, Budget& budget) {
+  if (broadcast_dims(from, to) != to) fail("the shape {} does not fit {}", dims_text(from), dims_text(to));
+  const Dims aligned = with_rank(from, to.size());
+  Dims strides = strides_of(aligned);
+  for (std::size_t axis = 0; axis < to.size(); ++axis) strides[axis] *= aligned[axis] == 1 ? 0 : 1;
+  return strided_places(to, strides, budget);
+}
+
+Constant broadcast(const Constant& source, const Dims& dims, Budget& budget) {
+  return pick(source, dims, broadcast_places(source.dims, dims, budget));
+}
+
+Constant transpose(const Constant& source, const Dims& axes, Budget& budget) {
+  const Dims dims = permuted(source.dims, axes);
+  return pick(source, dims, strided_places(dims, permuted(strides_of(source.dims), axes), budget));
+}
+
+Constant take(const Constant& source, std::size_t axis, const Dims& indices, Budget& budget) {
+  Dims dims = source.dims;
+  dims[axis] = indices.size();
+  const std::size_t size = budget.spend(count(dims));
+  const std::size_t inner = strides_of(dims)[axis];
+  Constant result = start(source, dims);
+  for (std::size_t outer = 0; result.values.size() < size; ++outer) {
+    for (const std::size_t index : indices) {
+      for (std::size_t i = 0; i < inner; ++i)
+        append(result, source, (outer * source.dims[axis] + index) * inner + i);
+    }
+  }
+  return result;
+}
+
+Constant concat(const std::vector<const Constant*>& parts, std::size_t axis, Budget& budget) {
+  Dims dims = parts[0]->dims;
+  dims[axis] = 0;
+  for (const Constant* part : parts) dims[axis] += part->dims[axis];
+  const std::size_t size = budget.spend(count(dims));
+  const std::size_t inner = strides_of(dims)[axis];
+  Constant result = start(*parts[0], dims);
+  for (std::size_t outer = 0; result.values.size() < size; ++outer) {
+    budget.spend(parts.size());
+    for (const Constant* part : parts) {
+      const std::size_t run = part->dims[axis] * inner;
+      for (std::size_t i = 0; i < run; ++i) append(result, *part, outer * run + i);
+    }
+  }
+  return result;
+}
+
+}  // namespace flatnet::onnx

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace flatnet::onnx {
+
+using Dims = std::vector<std::size_t>;
+using Integers = std::vector<std::int64_t>;
+
+enum class Type : std::uint8_t { f32, f64, integer, boolean, text, other };
+
+/// From ONNX's code for an element type.
+Type type_of(std::int64_t code);
+
+/// A tensor that is known before any row is: a weight, an attribute or a piece of shape arithmetic.
+struct Constant {
+  Type type = Type::integer;
+  Dims dims{};
+  std::vector<double> values{};
+  std::vector<std::string> texts{};  ///< Of strings, and of integers that a double cannot hold.
+  std::vector<bool> by_rows{};       ///< Empty, or whether each value is to be multiplied by the count of rows.
+  bool per_row = false;              ///< The first axis stands for one that has a copy for each row.
+
+  [[nodiscard]] bool counts_rows(std::size_t index) const { return !by_rows.empty() && by_rows[index]; }
+  /// Throws if a value depends on the count of rows.
+  void require_known() const;
+  [[nodiscard]] std::int64_t integer(std::size_t index) const;
+  [[nodiscard]] Integers integers() const;
+};
+
+Constant scalar(double value, Type type);
+Constant list(std::vector<double> values, Type type = Type::integer);
+Constant text(std::string value);
+
+/// Bounds the memory and the time of an import by the size of its files.
+class Budget {
+ public:
+  /// For each value that a file holds.
+  void earn(std::size_t values) { left_ += 8 * values; }
+  /// Returns `values`, or throws if too few are left.
+  std::size_t spend(std::size_t values);
+
+ private:
+  std::size_t left_ = std::size_t{1} << 24;
+};
+
+/// The count of values. Throws if it or the rank is past the limit.
+std::size_t count(std::span<const std::size_t> dims);
+std::string dims_text(const Dims& dims);
+Dims in_order(std::size_t size);
+/// With leading axes of 1.
+Dims with_rank(Dims dims, std::size_t rank);
+Dims permuted(const Dims& dims, const Dims& axes);
+Dims broadcast_dims(const Dims& a, const Dims& b);
+
+/// For each place in `to`, the place in `from` that broadcasts to it.
+std::vector<std::uint32_t> broadcast_places(const Dims& from, const Dims& to, Budget& budget);
+Constant broadcast(const Constant& source, const Dims& dims, Budget& budget);
+Constant transpose(const Constant& source, const Dims& axes, Budget& budget);
+Constant take(const Constant& source, std::size_t axis, const Dims& indices, Budget& budget);
+/// The parts differ only along `axis`.
+Constant concat(const std::vector<const Constant*>& parts, std::size_t axis, Budget& budget);
+
+}  // namespace flatnet::onnx

@@ -1,0 +1,271 @@
+#include "formats/onnx/draft.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/fail.hpp"
+#include "network/layers.hpp"
+
+namespace flatnet::onnx {
+namespace {
+
+bool is_linear_matrix(const DraftLayer& each) {
+  return has_matrix(each.layer.kind) && each.layer.activation == Activation();
+}
+
+/// With a larger shift, x * factor + shift cancels digits that (x - centre) * factor keeps.
+bool is_well_centred(const DraftLayer& each) {
+  return std::ranges::all_of(each.lines, [](const Line& line) { return std::abs(line.shift) <= 16; });
+}
+
+void give_bias(DraftLayer& matrix) {
+  if (!matrix.layer.bias) matrix.weights.resize(matrix.weights.size() + matrix.layer.units);
+  matrix.layer.bias = true;
+}
+
+bool shifts(const std::vector<Line>& lines) {
+  return std::ranges::any_of(lines, [](const Line& line) { return line.shift != 0; });
+}
+
+void fold_after(DraftLayer& matrix, const std::vector<Line>& lines) {
+  if (shifts(lines)) give_bias(matrix);
+  const std::size_t biases = matrix.weights.size() - (matrix.layer.bias ? lines.size() : 0);
+  for (std::size_t i = 0; i < matrix.weights.size(); ++i) {
+    const Line& line = lines[i % lines.size()];
+    matrix.weights[i] = static_cast<double>(matrix.weights[i] * line.factor + (i < biases ? 0 : line.shift));
+  }
+}
+
+/// Not for a padded convolution, whose zeros would have to be shifted too.
+void fold_before(DraftLayer& matrix, const DraftLayer& scale) {
+  const Geometry geometry = geometry_of(matrix.layer, scale.shape);
+  if (shifts(scale.lines)) give_bias(matrix);
+  for (std::size_t row = 0; row < geometry.fan_in(); ++row) {
+    for (std::size_t unit = 0; unit < geometry.filters; ++unit) {
+      const std::size_t channel = matrix.layer.kind == LayerKind::dense
+                                      ? row / scale.shape.pixels()
+                                      : unit / geometry.group_filters() * geometry.group_channels() +
+                                            row % geometry.group_channels();
+      double& weight = matrix.weights[row * geometry.filters + unit];
+      if (matrix.layer.bias) {
+        matrix.weights[geometry.fan_in() * geometry.filters + unit] +=
+            static_cast<double>(weight * scale.lines[channel].shift);
+      }
+      weight = static_cast<double>(weight * scale.lines[channel].factor);
+    }
+  }
+}
+
+class Finisher {
+ public:
+  Finisher(Draft draft, std::size_t output, DType precision)
+      : draft_(std::move(draft)), output_(output), precision_(precision) {}
+
+  Network run() {
+    prune();
+    rewrite(&Finisher::skip_reshapes);
+    rewrite(&Finisher::reshape_input);
+    rewrite(&Finisher::find_scalers);
+    rewrite(&Finisher::fold_into_source);
+    centre_scalers();
+    rewrite(&Finisher::fold_source);
+    if (draft_.size() == 1) draft_.push_back({{.kind = LayerKind::activation, .sources = {0}}});
+    return network();
+  }
+
+ private:
+  [[nodiscard]] LayerKind kind(std::size_t index) const { return draft_[index].layer.kind; }
+  [[nodiscard]] std::size_t source(std::size_t index) const { return draft_[index].layer.sources[0]; }
+  [[nodiscard]] bool owns_source(std::size_t index) const { return readers_[source(index)] == 1; }
+
+  /// Drops the layers that the output does not need, and counts the readers of the rest.
+  void prune() {
+    std::vector<std::size_t> readers(draft_.size());
+    readers[output_] = 1;
+    for (std::size_t index = output_; index > 0; --index) {
+      for (const std::size_t each : draft_[index].layer.sources) readers[each] += readers[index] > 0 ? 1 : 0;
+    }
+    std::vector<std::size_t> renamed(draft_.size());
+    Draft kept;
+    readers_.clear();
+    for (std::size_t index = 0; index <= output_; ++index) {
+      if (readers[index] == 0) continue;
+      renamed[index] = kept.size();
+      kept.push_back(std::move(draft_[index]));
+      for (std::size_t& each : kept.back().layer.sources) each = renamed[each];
+      readers_.push_back(readers[index]);
+    }
+    draft_ = std::move(kept);
+    output_ = draft_.size() - 1;
+  }
+
+  /// A rule returns true if the layer's source now gives its values.
+  void rewrite(bool (Finisher::*rule)(std::size_t)) {
+    std::vector<std::size_t> stands_for(draft_.size());
+    for (std::size_t index = 1; index < draft_.size(); ++index) {
+      for (std::size_t& each : draft_[index].layer.sources) each = stands_for[each];
+      stands_for[index] = (this->*rule)(index) ? source(index) : index;
+      if (stands_for[index] != index) readers_[source(index)] += readers_[index] - 1;
+    }
+    output_ = stands_for[output_];
+    prune();
+  }
+
+  bool skip_reshapes(std::size_t index) {
+    const bool reshape = kind(index) == LayerKind::reshape;
+    if ((reshape || kind(index) == LayerKind::dense) && kind(source(index)) == LayerKind::reshape)
+      draft_[index].layer.sources[0] = source(source(index));
+    return reshape && (index == output_ || draft_[index].shape == draft_[source(index)].shape);
+  }
+
+  bool reshape_input(std::size_t index) {
+    if (index != 1 || kind(index) != LayerKind::reshape || !owns_source(index)) return false;
+    draft_[0].shape = draft_[index].shape;
+    return true;
+  }
+
+  /// An activation that is a line joins the scalers, where it is one or touches one.
+  bool find_scalers(std::size_t index) {
+    const auto convert = [&](DraftLayer& each) {
+      if (each.layer.kind != LayerKind::activation || each.lines.empty()) return;
+      each.layer = {.kind = LayerKind::scale_shift, .sources = each.layer.sources};
+      each.lines.resize(each.shape.channels, Line(each.lines[0]));
+    };
+    if ((source(index) == 0 && owns_source(index)) || index == output_ ||
+        (kind(source(index)) == LayerKind::scale_shift && owns_source(index))) {
+      convert(draft_[index]);
+    }
+    if (kind(index) == LayerKind::scale_shift && owns_source(index)) convert(draft_[source(index)]);
+    return false;
+  }
+
+  [[nodiscard]] bool scales_output(std::size_t index) const {
+    for (; index <= output_; ++index) {
+      if (kind(index) != LayerKind::scale_shift || draft_[index].folds) return false;
+    }
+    return true;
+  }
+
+  bool fold_into_source(std::size_t index) {
+    if (!owns_source(index)) return false;
+    DraftLayer& own = draft_[index];
+    DraftLayer& before = draft_[source(index)];
+    if (kind(index) == LayerKind::activation && is_linear_matrix(before)) {
+      before.layer.activation = own.layer.activation;
+      return true;
+    }
+    if (kind(index) == LayerKind::dense && own.folds && is_linear_matrix(before) &&
+        before.layer.kind == LayerKind::dense && before.layer.units == 1) {
+      std::vector<double> weights;
+      for (const double weight : before.weights) {
+        for (const double factor : own.weights) weights.push_back(weight * factor);
+      }
+      before.weights = std::move(weights);
+      before.layer.units = own.layer.units;
+      before.shape = own.shape;
+      return true;
+    }
+    if (kind(index) != LayerKind::scale_shift) return false;
+    if (before.layer.kind == LayerKind::scale_shift || before.layer.kind == LayerKind::layer_norm) {
+      for (std::size_t c = 0; c < own.lines.size(); ++c) before.lines[c] = own.lines[c].after(before.lines[c]);
+      return true;
+    }
+    if (!is_linear_matrix(before) || scales_output(index)) return false;
+    fold_after(before, own.lines);
+    return true;
+  }
+
+  /// Where the line crosses 0, in the network's precision, or 0 if it does not.
+  [[nodiscard]] double centre(const Line& line) const {
+    const long double exact = -line.shift / line.factor;
+    const double rounded = precision_ == DType::f32 ? static_cast<float>(exact) : static_cast<double>(exact);
+    return std::isfinite(rounded) && rounded != 0 ? rounded : 0;
+  }
+
+  /// Makes a scaler subtract first. What rounding its centre leaves over goes into a layer after it.
+  void centre_scalers() {
+    Draft result;
+    std::vector<std::size_t> renamed(draft_.size());
+    for (std::size_t index = 0; index < draft_.size(); ++index) {
+      DraftLayer each = std::move(draft_[index]);
+      for (std::size_t& read : each.layer.sources) read = renamed[read];
+      const bool last = index == output_ && !each.folds && std::ranges::all_of(each.lines, [&](const Line& line) {
+        return line.shift == 0 || centre(line) != 0;
+      });
+      const bool frozen = index == 1 || last;
+      if (each.layer.kind == LayerKind::scale_shift && (frozen || !is_well_centred(each))) {
+        result.push_back(split_off_centre(each, frozen));
+        each.layer.sources = {result.size() - 1};
+        const auto matters = [&](const Line& line) {
+          return std::abs(line.shift) > (precision_ == DType::f32 ? 0x1p-22 : 0x1p-50);
+        };
+        if (!frozen || (!last && std::ranges::any_of(each.lines, matters))) result.push_back(std::move(each));
+      } else {
+        result.push_back(std::move(each));
+      }
+      renamed[index] = result.size() - 1;
+    }
+    draft_ = std::move(result);
+    output_ = draft_.size() - 1;
+    prune();
+  }
+
+  /// Returns a layer that subtracts the centres, and leaves in `rest` what remains to be done.
+  DraftLayer split_off_centre(DraftLayer& rest, bool frozen) const {
+    DraftLayer first = rest;
+    if (frozen) first.layer.kind = LayerKind::scaling;
+    for (std::size_t c = 0; c < rest.lines.size(); ++c) {
+      const Line line = rest.lines[c];
+      first.lines[c] = {frozen ? line.factor : 1, -centre(line)};
+      rest.lines[c] = {frozen ? 1 : line.factor, line.shift + centre(line) * line.factor};
+    }
+    return first;
+  }
+
+  bool fold_source(std::size_t index) {
+    const DraftLayer& before = draft_[source(index)];
+    if (!has_matrix(kind(index)) || before.layer.kind != LayerKind::scale_shift || !owns_source(index) ||
+        !is_well_centred(before)) {
+      return false;
+    }
+    const Geometry geometry = geometry_of(draft_[index].layer, before.shape);
+    if (geometry.down.padded() > geometry.down.input || geometry.across.padded() > geometry.across.input)
+      return false;
+    fold_before(draft_[index], before);
+    draft_[index].layer.sources = before.layer.sources;
+    return false;
+  }
+
+  Network network() {
+    std::vector<Layer> layers;
+    std::vector<double> weights;
+    for (DraftLayer& each : draft_) {
+      weights.insert(weights.end(), each.weights.begin(), each.weights.end());
+      if (each.layer.kind == LayerKind::scaling) {
+        for (const Line& line : each.lines) weights.push_back(static_cast<double>(-line.shift));
+        for (const Line& line : each.lines) weights.push_back(static_cast<double>(line.factor));
+      } else if (each.layer.kind != LayerKind::activation) {
+        for (const Line& line : each.lines) weights.push_back(static_cast<double>(line.factor));
+        for (const Line& line : each.lines) weights.push_back(static_cast<double>(line.shift));
+      }
+      layers.push_back(std::move(each.layer));
+    }
+    Network result(draft_[0].shape, std::move(layers), std::move(weights), precision_);
+    if (!std::ranges::all_of(result.flat().weights, [](double weight) { return std::isfinite(weight); }))
+      fail("a weight is NaN or infinite");
+    return result;
+  }
+
+  Draft draft_;
+  std::size_t output_;
+  DType precision_;
+  std::vector<std::size_t> readers_;
+};
+
+}  // namespace
+
+Network finish(Draft draft, std::size_t output, DType precision) {
+  return Finisher(std::move(draft), output, precision).run();
+}
+
+}  // namespace flatnet::onnx

@@ -1,0 +1,207 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "core/fail.hpp"
+#include "formats/onnx/call.hpp"
+#include "network/layers.hpp"
+
+namespace flatnet::onnx {
+namespace {
+
+/// `matrix` is [input][unit], or a list for one unit.
+Rows multiply(const Call& call, const Rows& x, std::size_t axis, Constant matrix) {
+  if (axis == 0 && !call.one_row()) mixes_rows();
+  if (matrix.dims.empty() || matrix.dims.size() > 2) fail("its weights {} are no matrix", dims_text(matrix.dims));
+  if (matrix.dims[0] != x.dims[axis])
+    fail("its weights {} do not fit {} inputs", dims_text(matrix.dims), x.dims[axis]);
+  Rows result = call.composer.product(x, axis, std::move(matrix.values));
+  if (matrix.dims.size() == 2) return result;
+  Dims dims = result.dims;
+  dims.erase(dims.begin() + static_cast<std::ptrdiff_t>(axis));
+  return call.composer.reshape(result, dims);
+}
+
+void require_weights(const Call& call) {
+  if (!call.is_constant(0) && !call.is_constant(1))
+    fail("it multiplies two computed tensors, as attention does; one must be constant weights");
+}
+
+Constant matrix_of(const Call& call, std::size_t input, bool transposed) {
+  const Constant& matrix = call.weights(input);
+  return transposed && matrix.dims.size() == 2 ? transpose(matrix, {1, 0}, call.budget) : matrix;
+}
+
+Value matmul(Call& call) {
+  require_weights(call);
+  const bool leads = call.is_constant(0);
+  const Rows x = call.rows(leads ? 1 : 0);
+  return multiply(call, x, index_in(leads && x.rank() > 1 ? -2 : -1, x.rank()), matrix_of(call, leads ? 0 : 1, leads));
+}
+
+Value gemm(Call& call) {
+  require_weights(call);
+  Rows x = call.rows(0);
+  if (x.rank() != 2 || call.dims(1).size() != 2) fail("its operands must be matrices");
+  if (call.integer("transA", 0) != 0) {
+    if (!call.one_row()) mixes_rows();
+    x = transpose(x, {1, 0});
+  }
+  Constant matrix = matrix_of(call, 1, call.integer("transB", 0) != 0);
+  const double alpha = call.real("alpha", 1);
+  const double beta = call.real("beta", 1);
+  for (double& weight : matrix.values) weight *= alpha;
+  x = multiply(call, x, 1, std::move(matrix));
+  if (!call.has(2) || beta == 0) return x;
+  if (!call.is_constant(2)) {
+    const Rows other = call.rows(2);
+    if (!call.one_row() && (other.rank() != 2 || other.dims[0] != x.dims[0])) mixes_rows();
+    return call.composer.join(x, call.composer.map(other, "c * x", beta), LayerKind::add);
+  }
+  Constant bias = call.weights(2);
+  for (double& each : bias.values) each *= beta;
+  return scale_and_shift(call, x, nullptr, &bias);
+}
+
+Shape image_shape(const Dims& dims) {
+  if (dims.size() != 3 && dims.size() != 4) fail("it is {}-dimensional; flatnet has 1 and 2", std::ssize(dims) - 2);
+  if (dims[0] != 1) fail("each row holds {} images; flatnet has one", dims[0]);
+  return {dims[1], dims.size() == 4 ? dims[2] : 1, dims.back()};
+}
+
+Window window_of(const Call& call, const Integers& kernel) {
+  const std::size_t axes = call.dims(0).size() - 2;
+  const auto pair = [&](const char* name, const Integers& given, std::size_t part, std::size_t parts) {
+    const std::int64_t least = parts == 2 ? 0 : 1;
+    if (given.empty()) return Pair(static_cast<std::size_t>(least));
+    if (given.size() != parts * axes || std::ranges::min(given) < least) fail("its {} are not valid", name);
+    return Pair(static_cast<std::size_t>(axes == 2 ? given[2 * part] : least),
+                static_cast<std::size_t>(given[(part + 1) * axes - 1]));
+  };
+  if (kernel.empty()) fail("it has no kernel_shape");
+  const Pair before = pair("pads", call.integers("pads"), 0, 2);
+  const Pair after = pair("pads", call.integers("pads"), 1, 2);
+  Window window{pair("kernel sizes", kernel, 0, 1), pair("strides", call.integers("strides"), 0, 1),
+                {before.height, before.width, after.height, after.width},
+                pair("dilations", call.integers("dilations"), 0, 1), call.integer("ceil_mode", 0) != 0};
+  const std::string mode = call.text("auto_pad", "NOTSET");
+  if (mode == "NOTSET" || mode.empty()) return window;
+  if (mode != "VALID" && mode != "SAME_UPPER" && mode != "SAME_LOWER") fail("its auto_pad {} is unknown", quote(mode));
+  if (mode == "VALID" && window.ceil) fail("runtimes disagree on ceil_mode with auto_pad VALID");
+  window.padding = mode == "VALID" ? Padding() : mode == "SAME_UPPER" ? Padding::same() : Padding::same_lower();
+  window.ceil = false;
+  return window;
+}
+
+/// Adds an explicit border to the layer's own padding, if that gives the same values.
+bool absorb(const Call& call, const Padded& border, Layer& layer) {
+  Layer merged = layer;
+  Padding& padding = merged.window.padding;
+  if (border.before[0] + border.after[0] + border.before[1] + border.after[1] > 0) return false;
+  if (padding.mode != Padding::Mode::given) return false;
+  if (layer.kind == LayerKind::max_pool) {
+    const bool never_wins = border.value == -std::numeric_limits<double>::infinity() ||
+                            (border.value <= 0 && call.composer.is_formula(border.inner, "relu(x)"));
+    if (!never_wins) return false;
+  } else if (border.value != 0 || (is_pool(layer.kind) && !layer.count_padding && padding != Padding())) {
+    return false;
+  }
+  merged.count_padding = layer.kind == LayerKind::average_pool;
+  padding.top += border.inner.rank() == 4 ? border.before[2] : 0;
+  padding.bottom += border.inner.rank() == 4 ? border.after[2] : 0;
+  padding.left += border.before.back();
+  padding.right += border.after.back();
+  const Shape wanted = geometry_of(layer, image_shape(call.dims(0))).output();
+  try {
+    if (geometry_of(merged, image_shape(border.inner.dims)).output() != wanted) return false;
+  } catch (const Error&) {
+    return false;  // A pool's window would hold only padding.
+  }
+  layer = merged;
+  return true;
+}
+
+Rows slide(const Call& call, DraftLayer next) {
+  const auto* border = std::get_if<Padded>(&call.value(0));
+  const Rows x = border != nullptr && absorb(call, *border, next.layer) ? border->inner : call.rows(0);
+  next.layer.sources = {call.composer.layer_of(x, image_shape(x.dims))};
+  const std::size_t layer = call.composer.append(std::move(next));
+  const Shape shape = call.composer[layer].shape;
+  return stored_in_order(layer, x.rank() == 4 ? Dims{1, shape.channels, shape.height, shape.width}
+                                              : Dims{1, shape.channels, shape.width});
+}
+
+Value convolution(Call& call) {
+  const Shape input = image_shape(call.dims(0));
+  const Constant& filters = call.weights(1);
+  const std::int64_t groups = call.integer("group", 1);
+  if (filters.dims.size() != call.dims(0).size() || groups < 1 || groups > static_cast<std::int64_t>(input.channels) ||
+      filters.dims[1] * static_cast<std::size_t>(groups) != input.channels) {
+    fail("its filters {} in {} group(s) do not fit {} channels", dims_text(filters.dims), groups, input.channels);
+  }
+  DraftLayer next{{.kind = LayerKind::convolution,
+                   .units = filters.dims[0],
+                   .bias = call.has(2),
+                   .window = window_of(call, {filters.dims.begin() + 2, filters.dims.end()}),
+                   .groups = static_cast<std::size_t>(groups)}};
+  next.weights = transpose(filters, filters.dims.size() == 4 ? Dims{2, 3, 1, 0} : Dims{2, 1, 0}, call.budget).values;
+  if (call.has(2)) {
+    const std::vector<double>& biases = call.weights(2).values;
+    if (biases.size() != filters.dims[0]) fail("it has {} biases for {} filters", biases.size(), filters.dims[0]);
+    next.weights.insert(next.weights.end(), biases.begin(), biases.end());
+  }
+  return slide(call, std::move(next));
+}
+
+Value pool(const Call& call, LayerKind kind) {
+  image_shape(call.dims(0));
+  return slide(call, {{.kind = kind,
+                       .window = window_of(call, call.integers("kernel_shape")),
+                       .count_padding = call.integer("count_include_pad", 0) != 0}});
+}
+
+Value softmax(const Call& call, LayerKind kind) {
+  const Rows x = call.rows(0);
+  const bool flattens = call.context.model.opset < 13;
+  const std::size_t axis = index_in(call.integer("axis", flattens ? 1 : -1), x.rank());
+  call.keep_rows_apart(x, axis);
+  if (!flattens) return call.composer.softmax(x, axis, kind);
+  Dims dims = x.dims;
+  dims[axis] = count(std::span(x.dims).subspan(axis));
+  dims.resize(axis + 1);
+  return call.composer.reshape(call.composer.softmax(call.composer.reshape(x, dims), axis, kind), x.dims);
+}
+
+Value batch_norm(Call& call) {
+  const Rows x = call.rows(0);
+  if (call.integer("training_mode", 0) != 0 || (call.node.outputs.size() > 1 && !call.node.outputs[1].empty()))
+    fail("it is in training mode, which mixes rows; export the model in evaluation mode");
+  if (x.rank() < 2) fail("its input has no channels");
+  for (std::size_t input = 1; input < 5; ++input) {
+    if (call.weights(input).dims != Dims{x.dims[1]})
+      fail("its statistics {} do not fit {} channels", dims_text(call.dims(input)), x.dims[1]);
+  }
+  const std::vector<double>& scales = call.weights(1).values;
+  const std::vector<double>& shifts = call.weights(2).values;
+  const std::vector<double>& means = call.weights(3).values;
+  const std::vector<double>& variances = call.weights(4).values;
+  const long double epsilon = call.real("epsilon", 1e-5F);
+  std::vector<Line> lines;
+  for (std::size_t c = 0; c < x.dims[1]; ++c)
+    lines.push_back(Line{scales[c] / std::sqrt(variances[c] + epsilon), shifts[c]}.after({1, -means[c]}));
+  Dims dims(x.rank(), 1);
+  dims[1] = lines.size();
+  return call.composer.scale(x, dims, lines, true);
+}
+
+}  // namespace
+
+void add_layer_operators(Operators& operators) {
+  operators.insert({{"MatMul", matmul}, {"Gemm", gemm}, {"Conv", convolution}, {"BatchNormalization", batch_norm}});
+  operators["MaxPool"] = [](Call& call) { return pool(call, LayerKind::max_pool); };
+  operators["AveragePool"] = [](Call& call) { return pool(call, LayerKind::average_pool); };
+  operators["Softmax"] = [](Call& call) { return softmax(call, LayerKind::softmax); };
+  operators["LogSoftmax"] = [](Call& call) { return softmax(call, LayerKind::log_softmax); };
+}
+
+}  // namespace flatnet::onnx

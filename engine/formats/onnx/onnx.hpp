@@ -1,0 +1,15 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "flatnet/network.hpp"
+
+namespace flatnet {
+
+/// External weights are read from `folder`, and from nowhere else.
+Network import_onnx(std::string_view bytes, const std::filesystem::path& folder);
+std::string export_onnx(const Network& network);
+
+}  // namespace flatnet

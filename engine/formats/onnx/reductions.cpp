@@ -1,0 +1,170 @@
+#include <algorithm>
+#include <cmath>
+
+#include "core/fail.hpp"
+#include "formats/onnx/call.hpp"
+
+namespace flatnet::onnx {
+namespace {
+
+/// A pool between two formulas in x. In the second, c is the count of values.
+struct Reduction {
+  LayerKind pool;
+  const char* before;
+  const char* after;
+};
+
+constexpr Reduction mean{LayerKind::average_pool, "x", "x"};
+constexpr Reduction largest{LayerKind::max_pool, "x", "x"};
+
+Dims axes_from(std::size_t first, std::size_t rank) {
+  Dims axes = in_order(rank);
+  std::erase_if(axes, [&](std::size_t axis) { return axis < first; });
+  return axes;
+}
+
+Dims reduced_axes(const Call& call) {
+  const std::size_t rank = call.dims(0).size();
+  const Dims axes = axes_in(call.integers(1, "axes"), rank);
+  return axes.empty() && call.integer("noop_with_empty_axes", 0) == 0 ? in_order(rank) : axes;
+}
+
+Dims reduced_dims(const Dims& dims, const Dims& axes, bool keep) {
+  Dims result;
+  for (std::size_t axis = 0; axis < dims.size(); ++axis) {
+    const bool reduced = std::ranges::count(axes, axis) > 0;
+    if (keep || !reduced) result.push_back(reduced ? 1 : dims[axis]);
+  }
+  return result;
+}
+
+Rows reduce(const Call& call, const Rows& x, const Dims& axes, const Reduction& how) {
+  for (const std::size_t axis : axes) call.keep_rows_apart(x, axis);
+  const Rows pooled = call.composer.reduce(call.composer.map(x, how.before), axes, how.pool);
+  return call.composer.map(pooled, how.after, static_cast<double>(count(permuted(x.dims, axes))));
+}
+
+/// Products are shape arithmetic, and norms come from weight normalisation.
+Value reduce_constant(const Call& call) {
+  const bool product = call.node.op == "ReduceProd";
+  const Constant& source = product ? call.constant(0) : call.weights(0);
+  const Dims axes = reduced_axes(call);
+  Constant result{source.type, reduced_dims(source.dims, axes, call.integer("keepdims", 1) != 0)};
+  result.values.resize(call.budget.spend(count(result.dims)), product ? 1 : 0);
+  result.by_rows.resize(result.values.size());
+  const auto places = broadcast_places(reduced_dims(source.dims, axes, true), source.dims, call.budget);
+  for (std::size_t i = 0; i < places.size(); ++i) {
+    double& total = result.values[places[i]];
+    total = product ? total * source.values[i] : std::hypot(total, source.values[i]);
+    if (!source.counts_rows(i)) continue;
+    if (result.by_rows[places[i]]) fail("it computes with the count of rows");
+    result.by_rows[places[i]] = true;
+  }
+  return share(std::move(result));
+}
+
+Value run(const Call& call, const Reduction& how) {
+  if (call.node.op == "ReduceL2" && call.is_constant(0)) return reduce_constant(call);
+  const Rows x = call.rows(0);
+  const Dims axes = reduced_axes(call);
+  return call.composer.reshape(reduce(call, x, axes, how), reduced_dims(x.dims, axes, call.integer("keepdims", 1) != 0));
+}
+
+Value layer_norm(Call& call) {
+  Rows x = call.rows(0);
+  const Dims axes = axes_from(index_in(call.integer("axis", -1), x.rank()), x.rank());
+  call.keep_rows_apart(x, axes[0]);
+  const double epsilon = call.real("epsilon", 1e-5F);
+  if (call.node.op == "RMSNormalization") {
+    const Rows square = reduce(call, x, axes, {LayerKind::average_pool, "x * x", "x"});
+    x = call.composer.join(x, call.composer.map(square, "1 / sqrt(x + c)", epsilon), LayerKind::multiply);
+  } else {
+    x = call.composer.standardize(x, axes, epsilon);
+  }
+  return scale_and_shift(call, x, &call.weights(1), call.has(2) ? &call.weights(2) : nullptr);
+}
+
+Value group_norm(Call& call) {
+  const Rows x = call.rows(0);
+  if (x.rank() < 2) fail("its input has no channels");
+  const auto groups = static_cast<std::size_t>(call.integer("num_groups", static_cast<std::int64_t>(x.dims[1])));
+  if (groups == 0 || x.dims[1] % groups != 0) fail("{} groups do not divide {} channels", groups, x.dims[1]);
+  const Rows grouped = call.composer.reshape(x, {x.dims[0], groups, count(x.dims) / x.dims[0] / groups});
+  const Rows standard = call.composer.standardize(grouped, {2}, call.real("epsilon", 1e-5F));
+  Constant factors = call.weights(1);
+  Constant shifts = call.weights(2);
+  for (Constant* each : {&factors, &shifts}) {
+    each->dims = Dims(x.rank() - 1, 1);
+    each->dims[0] = each->values.size();
+  }
+  return scale_and_shift(call, call.composer.reshape(standard, x.dims), &factors, &shifts);
+}
+
+/// Divides by a norm, unless that is 0.
+Value normalize(const Call& call, std::int64_t axis, const std::string& norm) {
+  if (norm != "L1" && norm != "L2") fail("its norm {} is not supported", quote(norm));
+  const Rows x = call.rows(0);
+  const Reduction inverse{LayerKind::average_pool, norm == "L1" ? "abs(x)" : "x * x",
+                          norm == "L1" ? "x == 0 ? 1 : 1 / (c * x)" : "x == 0 ? 1 : 1 / sqrt(c * x)"};
+  return call.composer.join(x, reduce(call, x, {index_in(axis, x.rank())}, inverse), LayerKind::multiply);
+}
+
+/// The node that gave an input of `reader`, if it has this operator.
+std::optional<Call> behind(const std::optional<Call>& reader, std::size_t input, std::string_view op) {
+  if (!reader || !reader->has(input)) return std::nullopt;
+  const auto found = reader->context.producers.find(reader->node.inputs[input]);
+  if (found == reader->context.producers.end() || found->second->op != op) return std::nullopt;
+  return Call{reader->context, *found->second};
+}
+
+bool is_number(const Call& call, std::size_t input) { return call.is_constant(input) && count(call.dims(input)) == 1; }
+
+}  // namespace
+
+std::optional<Rows> written_out_layer_norm(const Call& call) {
+  const auto centred = behind(call, 0, "Sub");
+  const auto average = behind(centred, 1, "ReduceMean");
+  const auto padded = behind(behind(call, 1, "Sqrt"), 0, "Add");
+  const auto variance = behind(padded, 0, "ReduceMean");
+  const auto power = behind(variance, 0, "Pow");
+  const auto square = power ? power : behind(variance, 0, "Mul");
+  if (!centred || !average || !padded || !variance || !square) return std::nullopt;
+  const std::string& deviations = call.node.inputs[0];
+  const bool squares = power ? is_number(*power, 1) && power->real(1, "", 0) == 2 : square->node.inputs[1] == deviations;
+  if (!squares || square->node.inputs[0] != deviations || average->node.inputs[0] != centred->node.inputs[0] ||
+      !is_number(*padded, 1) || reduced_axes(*average) != reduced_axes(*variance) ||
+      average->integer("keepdims", 1) == 0 || variance->integer("keepdims", 1) == 0 ||
+      call.dims(1).size() != centred->dims(0).size()) {
+    return std::nullopt;
+  }
+  return call.composer.standardize(centred->rows(0), reduced_axes(*average), padded->real(1, "", 0));
+}
+
+void add_reductions(Operators& operators) {
+  const std::map<std::string, Reduction> reductions{
+      {"ReduceMean", mean},
+      {"ReduceMax", largest},
+      {"ReduceMin", {LayerKind::max_pool, "-x", "-x"}},
+      {"ReduceSum", {LayerKind::average_pool, "x", "c * x"}},
+      {"ReduceSumSquare", {LayerKind::average_pool, "x * x", "c * x"}},
+      {"ReduceL1", {LayerKind::average_pool, "abs(x)", "c * x"}},
+      {"ReduceL2", {LayerKind::average_pool, "x * x", "sqrt(c * x)"}}};
+  for (const auto& [op, reduction] : reductions)
+    operators[op] = [how = reduction](Call& call) { return run(call, how); };
+  const auto global = [](const Reduction& how) {
+    return [how](Call& call) { return reduce(call, call.rows(0), axes_from(2, call.dims(0).size()), how); };
+  };
+  operators.insert({{"GlobalAveragePool", global(mean)},
+                    {"GlobalMaxPool", global(largest)},
+                    {"ReduceProd", reduce_constant},
+                    {"LayerNormalization", layer_norm},
+                    {"RMSNormalization", layer_norm},
+                    {"InstanceNormalization", group_norm},
+                    {"GroupNormalization", group_norm}});
+  operators["LpNormalization"] = [](Call& call) {
+    return normalize(call, call.integer("axis", -1), fmt::format("L{}", call.integer("p", 2)));
+  };
+  operators["Normalizer"] = [](Call& call) { return normalize(call, -1, call.text("norm", "MAX")); };
+}
+
+}  // namespace flatnet::onnx

@@ -1,0 +1,349 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "core/basics.hpp"
+#include "core/fail.hpp"
+#include "formats/onnx/call.hpp"
+
+namespace flatnet::onnx {
+namespace {
+
+bool is_decision(const Call& call) { return std::holds_alternative<Decision>(call.value(0)); }
+
+Value with_dims(const Call& call, const Value& value, const Dims& dims) {
+  if (const auto* x = std::get_if<Rows>(&value)) return call.composer.reshape(*x, dims);
+  const Constant& source = *std::get<Shared>(value);
+  if (count(dims) != call.budget.spend(source.values.size()))
+    fail("the shape {} cannot become {}", dims_text(source.dims), dims_text(dims));
+  Constant result = source;
+  result.dims = dims;
+  return share(std::move(result));
+}
+
+Value first_input(const Call& call) {
+  if (!call.is_constant(0)) return call.rows(0);
+  static_cast<void>(call.constant(0));
+  return call.value(0);
+}
+
+/// Whether the first axis of the first input must stay that of the rows.
+bool holds_rows(const Call& call) { return !call.is_constant(0) && !call.one_row(); }
+
+Value constant(Call& call) {
+  for (const char* name : {"value", "value_float", "value_floats", "value_int", "value_ints", "value_strings"}) {
+    if (const Constant* value = call.attribute(name)) return share(*value);
+  }
+  fail("it holds no dense tensor");
+}
+
+Value shape(Call& call) {
+  const Dims dims = call.dims(0);
+  Constant whole = list({dims.begin(), dims.end()});
+  if (holds_rows(call) || (call.is_constant(0) && std::get<Shared>(call.value(0))->per_row)) {
+    whole.values[0] *= static_cast<double>(std::max<std::size_t>(call.context.batch, 1));
+    whole.by_rows.resize(dims.size());
+    whole.by_rows[0] = call.context.batch == 0;
+  }
+  const auto rank = std::ssize(dims);
+  const auto bound = [&](std::int64_t at) { return std::clamp<std::int64_t>(at < 0 ? at + rank : at, 0, rank); };
+  Dims axes;
+  for (auto axis = bound(call.integer("start", 0)); axis < bound(call.integer("end", rank)); ++axis)
+    axes.push_back(static_cast<std::size_t>(axis));
+  return share(take(whole, 0, axes, call.budget));
+}
+
+/// One row's share of an entry in a shape, which is that of the rows' axis if `of_rows`.
+std::size_t size_in(const Call& call, const Constant& shape, std::size_t axis, bool of_rows) {
+  if (shape.integer(axis) < 0) fail("it has the size {}", shape.integer(axis));
+  const auto size = static_cast<std::size_t>(shape.integer(axis));
+  const std::size_t batch = call.context.batch;
+  if (shape.counts_rows(axis) != (of_rows && batch == 0)) mixes_rows();
+  if (!of_rows || batch == 0) return size;
+  if (size % batch != 0) mixes_rows();
+  return size / batch;
+}
+
+Value reshape(Call& call) {
+  if (is_decision(call)) return call.value(0);
+  const Dims before = call.dims(0);
+  const Constant& wanted = call.constant(1);
+  Dims dims(call.budget.spend(wanted.values.size()), 1);
+  if (holds_rows(call) && dims.empty()) mixes_rows();
+  std::optional<std::size_t> open;
+  for (std::size_t axis = 0; axis < dims.size(); ++axis) {
+    if (wanted.integer(axis) == -1 && !open) {
+      open = axis;
+    } else if (wanted.integer(axis) == 0 && call.integer("allowzero", 0) == 0 && axis < before.size()) {
+      dims[axis] = before[axis];
+    } else {
+      dims[axis] = size_in(call, wanted, axis, axis == 0 && holds_rows(call));
+    }
+  }
+  if (open && count(dims) > 0) {
+    if (holds_rows(call) && count(before) % count(dims) != 0) mixes_rows();
+    dims[*open] = count(before) / count(dims);
+  }
+  return with_dims(call, first_input(call), dims);
+}
+
+Value flatten(Call& call) {
+  const Dims dims = call.dims(0);
+  const std::int64_t given = call.integer("axis", 1);
+  const std::size_t axis = given == std::ssize(dims) ? dims.size() : index_in(given, dims.size());
+  if (axis == 0 && holds_rows(call)) mixes_rows();
+  return with_dims(call, first_input(call), {count(std::span(dims).first(axis)), count(std::span(dims).subspan(axis))});
+}
+
+Value squeeze(Call& call) {
+  if (is_decision(call)) return call.value(0);
+  const Dims before = call.dims(0);
+  const Dims axes = axes_in(call.integers(1, "axes"), before.size());
+  Dims dims;
+  for (std::size_t axis = 0; axis < before.size(); ++axis) {
+    const bool of_rows = axis == 0 && holds_rows(call);
+    const bool goes = axes.empty() ? before[axis] == 1 && !of_rows : std::ranges::count(axes, axis) > 0;
+    if (goes && of_rows) mixes_rows();
+    if (!goes || before[axis] != 1) dims.push_back(before[axis]);
+  }
+  return with_dims(call, first_input(call), dims);
+}
+
+Value unsqueeze(Call& call) {
+  if (is_decision(call)) return call.value(0);
+  Dims dims = call.dims(0);
+  const Integers given = call.integers(1, "axes");
+  count(Dims(dims.size() + given.size(), 1));
+  Dims axes = axes_in(given, dims.size() + given.size());
+  std::ranges::sort(axes);
+  for (const std::size_t axis : axes) {
+    if (axis == 0 && holds_rows(call)) mixes_rows();
+    dims.insert(dims.begin() + static_cast<std::ptrdiff_t>(axis), 1);
+  }
+  return with_dims(call, first_input(call), dims);
+}
+
+Value permute(Call& call) {
+  const std::size_t rank = call.dims(0).size();
+  Dims axes = in_order(rank);
+  std::ranges::reverse(axes);
+  if (call.attribute("perm") != nullptr) axes = axes_in(call.integers("perm"), rank);
+  if (axes.size() != rank) fail("it orders {} axes of {}", axes.size(), rank);
+  if (call.is_constant(0)) return share(transpose(call.constant(0), axes, call.budget));
+  if (holds_rows(call) && axes[0] != 0) mixes_rows();
+  if (const auto* padded = std::get_if<Padded>(&call.value(0))) {
+    return Padded{transpose(padded->inner, axes), permuted(padded->before, axes), permuted(padded->after, axes),
+                  padded->value};
+  }
+  return transpose(call.rows(0), axes);
+}
+
+Value select(const Call& call, const Value& value, std::size_t axis, const Dims& indices) {
+  if (const auto* shared = std::get_if<Shared>(&value)) return share(take(**shared, axis, indices, call.budget));
+  if (axis == 0 && holds_rows(call)) mixes_rows();
+  return call.composer.take(std::get<Rows>(value), axis, indices);
+}
+
+Value gather(Call& call) {
+  if (std::holds_alternative<Decision>(call.value(1))) fail("it looks values up by computed indices");
+  Dims dims = call.dims(0);
+  const std::size_t axis = index_in(call.integer("axis", 0), dims.size());
+  Dims indices;
+  for (const std::int64_t index : call.integers(1, "")) indices.push_back(index_in(index, dims[axis], "index"));
+  const Dims& shape = call.weights(1).dims;
+  dims.insert(dims.erase(dims.begin() + static_cast<std::ptrdiff_t>(axis)), shape.begin(), shape.end());
+  return with_dims(call, select(call, first_input(call), axis, indices), dims);
+}
+
+Value slice(Call& call) {
+  const Dims dims = call.dims(0);
+  const Integers starts = call.integers(1, "starts");
+  const Integers ends = call.integers(2, "ends");
+  Dims axes = axes_in(call.integers(3, "axes"), dims.size());
+  Integers steps = call.integers(4, "");
+  if (axes.empty()) axes = in_order(std::min(starts.size(), dims.size()));
+  if (steps.empty()) steps.resize(starts.size(), 1);
+  if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size())
+    fail("its starts, ends, axes and steps differ in length");
+  Value result = first_input(call);
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    if (steps[i] == 0) fail("its step is 0");
+    if (axes[i] == 0 && holds_rows(call)) {
+      const auto all = call.context.batch == 0 ? INT32_MAX : static_cast<std::int64_t>(call.context.batch * dims[0]);
+      if (starts[i] != 0 || steps[i] != 1 || ends[i] < all) mixes_rows();
+      continue;
+    }
+    const auto size = static_cast<std::int64_t>(call.budget.spend(dims[axes[i]]));
+    const std::int64_t back = steps[i] < 0 ? 1 : 0;
+    const auto bound = [&](std::int64_t at, std::int64_t lowest) {
+      return std::min(std::max(at < 0 ? at + size : at, lowest), size - back);
+    };
+    const std::int64_t end = bound(ends[i], -back);
+    Dims indices;
+    for (std::int64_t at = bound(starts[i], 0); back != 0 ? at > end : at < end; at += steps[i])
+      indices.push_back(static_cast<std::size_t>(at));
+    result = select(call, result, axes[i], indices);
+  }
+  return result;
+}
+
+Value split(Call& call) {
+  const Dims dims = call.dims(0);
+  const std::size_t axis = index_in(call.integer("axis", 0), dims.size());
+  const Integers sizes = call.integers(1, "split");
+  const std::size_t parts = call.node.outputs.size();
+  if (!sizes.empty() && sizes.size() != parts) fail("it has {} sizes for {} parts", sizes.size(), parts);
+  const Value whole = first_input(call);
+  std::size_t start = 0;
+  for (std::size_t part = 0; part < parts; ++part) {
+    const std::size_t left = dims[axis] - start;
+    const std::size_t size =
+        sizes.empty() ? std::min(ceil_div(dims[axis], parts), left) : static_cast<std::size_t>(sizes[part]);
+    if (axis == 0 && holds_rows(call)) mixes_rows();
+    if (size > left) fail("its parts are longer than the axis");
+    Dims indices(call.budget.spend(size));
+    std::iota(indices.begin(), indices.end(), start);
+    start += size;
+    call.more_outputs.push_back(select(call, whole, axis, indices));
+  }
+  Value first = call.more_outputs[0];
+  call.more_outputs.erase(call.more_outputs.begin());
+  return first;
+}
+
+/// scikit-learn's [1 - p, p] is the softmax of [-z / 2, z / 2], which trains with cross-entropy.
+std::optional<Rows> two_classes(const Call& call, const std::vector<Rows>& parts, std::size_t axis) {
+  if (parts.size() != 2 || count(parts[0].dims) != 1 || !parts[0].has_cells_of(parts[1]) ||
+      !call.composer.is_formula(parts[0], "1 - sigmoid(x)") || !call.composer.is_formula(parts[1], "sigmoid(x)")) {
+    return std::nullopt;
+  }
+  const Rows logit = stored_in_order(parts[0].layer, parts[0].dims);
+  return call.composer.softmax(call.composer.product(logit, axis, {-0.5, 0.5}, true), axis, LayerKind::softmax);
+}
+
+Value join(Call& call) {
+  Dims dims = call.dims(0);
+  const std::size_t axis = index_in(call.integer("axis", 1), dims.size());
+  std::vector<const Constant*> constants;
+  std::vector<Rows> parts;
+  for (std::size_t input = 0; input < call.node.inputs.size(); ++input) {
+    const Dims own = call.dims(input);
+    if (own.size() == dims.size()) dims[axis] = own[axis];
+    if (own != dims) fail("the shapes {} and {} do not join", dims_text(call.dims(0)), dims_text(own));
+    if (call.is_constant(input) != call.is_constant(0)) fail("it joins constants to computed values");
+    call.is_constant(0) ? constants.push_back(&call.constant(input)) : parts.push_back(call.rows(input));
+  }
+  if (parts.empty()) return share(concat(constants, axis, call.budget));
+  if (axis == 0 && (holds_rows(call) || dims.size() > 1)) call.keep_rows_apart(parts[0], axis);
+  const std::vector<Port>& ports = call.context.model.inputs;
+  if (axis == 1 && dims.size() == 2 && std::ranges::equal(call.node.inputs, ports, {}, {}, &Port::name))
+    return stored_in_order(0, {1, call.composer[0].shape.size()});
+  if (const auto probabilities = two_classes(call, parts, axis)) return *probabilities;
+  return call.composer.concat(parts, axis);
+}
+
+/// A constant at the shape that an input gives, whose first size may be the count of rows.
+Value stretch(const Call& call, const Constant& source, const Constant& shape) {
+  const bool per_row = !shape.values.empty() && shape.counts_rows(0) && shape.values[0] == 1;
+  Dims dims;
+  for (std::size_t axis = 0; axis < shape.values.size(); ++axis)
+    dims.push_back(size_in(call, shape, axis, axis == 0 && per_row));
+  const Dims whole = broadcast_dims(source.dims, dims);
+  if (per_row && (whole.size() != dims.size() || whole[0] != 1)) mixes_rows();
+  Constant result = broadcast(source, whole, call.budget);
+  result.per_row = per_row;
+  return share(std::move(result));
+}
+
+Value expand(Call& call) {
+  const Constant& shape = call.constant(1);
+  if (call.is_constant(0)) return stretch(call, call.constant(0), shape);
+  const Rows x = call.rows(0);
+  Dims dims;
+  for (std::size_t axis = 0; axis < shape.values.size(); ++axis) {
+    const bool of_rows = axis == 0 && holds_rows(call) && shape.values.size() == x.rank() &&
+                         (shape.counts_rows(0) || shape.values[0] != 1);
+    dims.push_back(size_in(call, shape, axis, of_rows));
+  }
+  dims = broadcast_dims(x.dims, dims);
+  if (holds_rows(call) && (dims.size() != x.rank() || dims[0] != x.dims[0])) mixes_rows();
+  if (count(dims) == 0) fail("its result has no values");
+  return call.composer.broadcast(x, dims);
+}
+
+Value range(Call& call) {
+  const double start = call.real(0, "", 0);
+  const double step = call.real(2, "", 1);
+  const double size = std::ceil((call.real(1, "", 0) - start) / step);
+  std::vector<double> values(call.budget.spend(size > 0 ? static_cast<std::size_t>(std::min(size, 1e18)) : 0));
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = start + static_cast<double>(i) * step;
+  return share(list(std::move(values), call.weights(0).type));
+}
+
+/// The place inside an axis that a mode other than "constant" copies to `at`.
+std::size_t copied_from(const std::string& mode, std::int64_t at, std::int64_t size) {
+  if (mode == "edge" || size == 1) return static_cast<std::size_t>(std::clamp<std::int64_t>(at, 0, size - 1));
+  const std::int64_t period = mode == "wrap" ? size : 2 * size - 2;
+  const std::int64_t phase = (at % period + period) % period;
+  return static_cast<std::size_t>(phase < size ? phase : period - phase);
+}
+
+Value add_border(Call& call) {
+  const std::string mode = call.text("mode", "constant");
+  if (mode != "constant" && mode != "edge" && mode != "reflect" && mode != "wrap")
+    fail("its mode {} is unknown", quote(mode));
+  const std::size_t rank = call.dims(0).size();
+  const Dims axes = call.has(3) ? axes_in(call.integers(3, ""), rank) : in_order(rank);
+  const Integers pads = call.integers(1, "pads");
+  if (pads.size() != 2 * axes.size()) fail("it has {} pads for {} axes", pads.size(), axes.size());
+  Padded result{call.rows(0), Dims(rank), Dims(rank), call.real(2, "value", 0)};
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const std::int64_t before = pads[i];
+    const std::int64_t after = pads[i + axes.size()];
+    if (before == 0 && after == 0) continue;
+    call.keep_rows_apart(result.inner, axes[i]);
+    const auto size = static_cast<std::int64_t>(result.inner.dims[axes[i]]);
+    call.budget.spend(static_cast<std::size_t>(size + std::abs(before) + std::abs(after)));
+    const bool fills = mode == "constant";
+    if (!fills && std::min(before, after) < 0 && std::max(before, after) > 0) fail("it both crops and copies");
+    Dims indices;
+    for (std::int64_t at = -before; at < size + after; ++at) {
+      if (!fills || (at >= 0 && at < size)) indices.push_back(copied_from(fills ? "edge" : mode, at, size));
+    }
+    result.inner = call.composer.take(result.inner, axes[i], indices);
+    result.before[axes[i]] = fills && before > 0 ? static_cast<std::size_t>(before) : 0;
+    result.after[axes[i]] = fills && after > 0 ? static_cast<std::size_t>(after) : 0;
+  }
+  return result;
+}
+
+}  // namespace
+
+void add_shape_operators(Operators& operators) {
+  operators.insert({{"Constant", constant},
+                    {"Shape", shape},
+                    {"Reshape", reshape},
+                    {"Flatten", flatten},
+                    {"Squeeze", squeeze},
+                    {"Unsqueeze", unsqueeze},
+                    {"Transpose", permute},
+                    {"Gather", gather},
+                    {"Slice", slice},
+                    {"Split", split},
+                    {"Concat", join},
+                    {"Expand", expand},
+                    {"Range", range},
+                    {"Pad", add_border}});
+  operators["Identity"] = [](Call& call) { return call.value(0); };
+  operators["Dropout"] = [](Call& call) {
+    if (call.real(2, "", 0) != 0 && call.real(1, "ratio", 0.5) != 0)
+      fail("it is in training mode; export the model in evaluation mode");
+    return call.value(0);
+  };
+  operators["ConstantOfShape"] = [](Call& call) {
+    const Constant* given = call.attribute("value");
+    return stretch(call, scalar(call.real("value", 0), given != nullptr ? given->type : Type::f32), call.constant(0));
+  };
+}
+
+}  // namespace flatnet::onnx

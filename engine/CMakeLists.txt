@@ -2,8 +2,20 @@ find_package(Boost 1.74 REQUIRED)
 find_package(CLBlast REQUIRED)
 find_package(OpenCL REQUIRED)
 find_library(CSV_LIBRARY csv REQUIRED)
+# ONNX's package needs protobuf's targets to exist already.
+find_package(Protobuf QUIET)
+if(Protobuf_FOUND)
+  find_package(ONNX QUIET)
+endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+if(ONNX_FOUND)
+  list(FILTER sources EXCLUDE REGEX "/formats/onnx/absent[.]cpp$")
+else()
+  message(NOTICE "ONNX or protobuf was not found, so flatnet will not read or write ONNX files")
+  list(FILTER sources EXCLUDE REGEX "/formats/onnx/[^/]*$")
+  list(APPEND sources formats/onnx/absent.cpp)
+endif()
 file(GLOB kernels CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/cl/*.cl")
 add_custom_command(
   OUTPUT kernel_files.cpp
@@ -31,3 +43,11 @@ target_compile_options(flatnet PRIVATE -ffp-contract=off -fno-semantic-interposi
 target_link_libraries(flatnet PRIVATE
   Boost::headers clblast OpenCL::OpenCL fmt::fmt hwy::hwy nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX
   ZLIB::ZLIB "${CSV_LIBRARY}")
+# Translating a graph takes milliseconds, and optimising the code that does it takes minutes.
+set(onnx_sources ${sources})
+list(FILTER onnx_sources INCLUDE REGEX "formats/onnx/[^/]*$")
+set_source_files_properties(${onnx_sources} PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O1>)
+if(ONNX_FOUND)
+  target_link_libraries(flatnet PRIVATE onnx_proto)
+endif()
+set(FLATNET_HAS_ONNX "${ONNX_FOUND}" PARENT_SCOPE)

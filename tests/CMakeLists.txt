@@ -2,6 +2,9 @@ find_package(doctest REQUIRED)
 include("${doctest_DIR}/doctest.cmake")
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp support/*.cpp)
+if(NOT FLATNET_HAS_ONNX)
+  list(FILTER sources EXCLUDE REGEX "/onnx_[^/]*$")
+endif()
 add_executable(flatnet_tests ${sources})
 target_include_directories(flatnet_tests PRIVATE "${PROJECT_SOURCE_DIR}/engine")
 target_compile_definitions(flatnet_tests PRIVATE

@@ -40,15 +40,16 @@ std::string text_of(const Graph& graph, Id id, int needed) {
     return text_of(graph, node.operands[operand], binding);
   };
   const auto bound = [&](int binding, const std::string& text) {
-    return binding < needed ? "(" + text + ")" : text;
+    return binding < needed ? fmt::format("({})", text) : text;
   };
   if (node.op == Op::constant) return number(node.value);
   if (arity(node.op) == 0) return "x";
-  if (node.op == Op::negate) return "-" + part(0, unary);
+  if (node.op == Op::negate) return fmt::format("-{}", part(0, unary));
   if (node.op == Op::select)
     return bound(choice, fmt::format("{} ? {} : {}", part(0, either), part(1, either), part(2, choice)));
-  if (const std::string_view name = function_name(node.op); !name.empty())
-    return fmt::format("{}({}{})", name, part(0, choice), arity(node.op) == 2 ? ", " + part(1, choice) : "");
+  const std::string_view name = function_name(node.op);
+  if (arity(node.op) == 1) return fmt::format("{}({})", name, part(0, choice));
+  if (!name.empty()) return fmt::format("{}({}, {})", name, part(0, choice), part(1, choice));
   const auto [symbol, binding] = infix(node.op);
   return bound(binding, fmt::format("{} {} {}", part(0, binding == comparison ? sum : binding), symbol,
                                     part(1, binding + 1)));
@@ -108,7 +109,8 @@ class Matcher {
     if (node.op == Op::constant) return equal(node.value, wanted.value);
     const std::optional<double> before = parameter_;
     bool alike = true;
-    for (std::size_t i = 0; i < arity(node.op); ++i) alike = alike && same(node.operands[i], wanted.operands[i]);
+    for (std::size_t i = 0; i < arity(node.op); ++i)
+      alike = alike && same(node.operands[i], wanted.operands[i]);
     if (alike || (node.op != Op::add && node.op != Op::multiply && node.op != Op::max)) return alike;
     parameter_ = before;
     return same(node.operands[0], wanted.operands[1]) && same(node.operands[1], wanted.operands[0]);
@@ -131,7 +133,8 @@ Activation to_activation(const Graph& graph, Id root, bool float32) {
   }
   for (const Spelling& spelling : spellings) {
     if (spelling.float32_only && !float32) continue;
-    if (const auto found = matcher.match(root, *find_built_in(spelling.name), spelling.formula)) return *found;
+    if (const auto found = matcher.match(root, *find_built_in(spelling.name), spelling.formula))
+      return *found;
   }
   return print(graph, root);
 }

@@ -126,7 +126,8 @@ Rows Composer::product(Rows x, std::size_t axis, std::vector<double> matrix, boo
   const std::size_t inputs = x.dims[axis];
   const std::size_t places = count(x.dims) / inputs;
   x.dims[axis] = matrix.size() / inputs;
-  if (places > 1 && draft_[x.layer].shape.channels != inputs) x.layer = reshaped(x.layer, {inputs, 1, places});
+  if (places > 1 && draft_[x.layer].shape.channels != inputs)
+    x.layer = reshaped(x.layer, {inputs, 1, places});
   const Layer layer{.kind = places > 1 ? LayerKind::convolution : LayerKind::dense,
                     .sources = {x.layer},
                     .units = x.dims[axis],
@@ -139,8 +140,9 @@ Rows Composer::standardize(const Rows& x, const Dims& axes, double epsilon) {
   if (count(permuted(x.dims, axes)) == count(x.dims) && epsilon > 0) {
     Rows result = settle(x);
     const std::size_t channels = budget_.spend(draft_[x.layer].shape.channels);
-    result.layer = append({.layer = {.kind = LayerKind::layer_norm, .sources = {result.layer}, .epsilon = epsilon},
-                           .lines = std::vector<Line>(channels)});
+    result.layer =
+        append({.layer = {.kind = LayerKind::layer_norm, .sources = {result.layer}, .epsilon = epsilon},
+                .lines = std::vector<Line>(channels)});
     return result;
   }
   const Rows centred = join(x, map(reduce(x, axes, LayerKind::average_pool), "-x"), LayerKind::add);

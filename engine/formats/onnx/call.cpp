@@ -26,14 +26,16 @@ Dims Call::dims(std::size_t input) const {
   const auto* padded = std::get_if<Padded>(&value(input));
   if (padded == nullptr) return rows(input).dims;
   Dims result = padded->inner.dims;
-  for (std::size_t axis = 0; axis < result.size(); ++axis) result[axis] += padded->before[axis] + padded->after[axis];
+  for (std::size_t axis = 0; axis < result.size(); ++axis)
+    result[axis] += padded->before[axis] + padded->after[axis];
   return result;
 }
 
 Rows Call::rows(std::size_t input) const {
   if (const auto* padded = std::get_if<Padded>(&value(input))) return pad(composer, *padded);
   if (const auto* x = std::get_if<Rows>(&value(input))) return *x;
-  if (is_constant(input)) fail("its input {} must be computed from the model's input", quote(node.inputs[input]));
+  if (is_constant(input))
+    fail("its input {} must be computed from the model's input", quote(node.inputs[input]));
   fail("it computes with the whole numbers in {}", quote(node.inputs[input]));
 }
 
@@ -70,7 +72,8 @@ const Constant* Call::attribute(std::string_view name) const {
 double Call::real(std::string_view name, double fallback) const {
   const Constant* found = attribute(name);
   if (found == nullptr) return fallback;
-  if (found->values.size() != 1 || found->type == Type::text) fail("its attribute {} must be one number", name);
+  if (found->values.size() != 1 || found->type == Type::text)
+    fail("its attribute {} must be one number", name);
   return found->values[0];
 }
 

@@ -30,8 +30,8 @@ struct Context {
   const Model& model;
   Budget& budget;
   Composer composer;
-  /// The rows that the file's shapes are for, or 0 for any count. Above 1 row, every computed tensor keeps the
-  /// rows apart along its first axis, and `Rows::dims` has that axis divided by their count.
+  /// The rows that the file's shapes are for, or 0 for any count. Above 1 row, every computed tensor keeps
+  /// the rows apart along its first axis, and `Rows::dims` has that axis divided by their count.
   std::size_t batch = 0;
   std::map<std::string, Value, std::less<>> values{};
   std::map<std::string, const Node*, std::less<>> producers{};

@@ -85,7 +85,9 @@ const Constant* constant_in(const Value& value) {
   return shared != nullptr ? shared->get() : nullptr;
 }
 
-bool compares(const std::string& op) { return op == "Equal" || op.starts_with("Less") || op.starts_with("Greater"); }
+bool compares(const std::string& op) {
+  return op == "Equal" || op.starts_with("Less") || op.starts_with("Greater");
+}
 
 double evaluate(const Call& call, const Rule& rule, const std::array<double, 3>& cells) {
   if (rule.op == "Add") return cells[0] + cells[1];
@@ -113,7 +115,8 @@ bool counts_rows(const Rule& rule, const std::array<double, 3>& cells, const std
 }
 
 Value fold(const Call& call, const Rule& rule, const Operands& operands) {
-  Constant result{compares(rule.op) ? Type::boolean : constant_in(operands[rule.op == "Where" ? 1 : 0])->type};
+  Constant result{compares(rule.op) ? Type::boolean
+                                    : constant_in(operands[rule.op == "Where" ? 1 : 0])->type};
   for (const Value& operand : operands) result.dims = broadcast_dims(result.dims, constant_in(operand)->dims);
   std::vector<std::vector<std::uint32_t>> places;
   for (const Value& operand : operands) {
@@ -162,7 +165,8 @@ std::optional<Rows> as_formula(const Call& call, const Rule& rule, const Operand
     cells = &x;
     names[operand_names[i]] = x.formula;
   }
-  for (const auto& [name, value] : rule.defaults) names[name] = call.composer.number(call.real(name, value), Type::f32);
+  for (const auto& [name, value] : rule.defaults)
+    names[name] = call.composer.number(call.real(name, value), Type::f32);
   if (auto result = call.composer.try_formula(*cells, rule.formula, names)) return result;
   Operands settled = operands;
   for (Value& operand : settled) {
@@ -184,7 +188,8 @@ bool lacks_bias(const Call& call, const Rows& x) {
 }
 
 /// Arithmetic with a list of constants, which comes first if `leads`.
-std::optional<Rows> with_list(const Call& call, const std::string& op, const Rows& x, const Constant& list, bool leads) {
+std::optional<Rows> with_list(const Call& call, const std::string& op, const Rows& x, const Constant& list,
+                              bool leads) {
   Composer& composer = call.composer;
   const auto scale = [&](const Rows& rows, const std::function<Line(long double)>& line, bool folds = false) {
     call.budget.spend(list.values.size());
@@ -197,7 +202,8 @@ std::optional<Rows> with_list(const Call& call, const std::string& op, const Row
   if (op == "Div" && leads) return scale(composer.map(x, "1 / x"), times);
   if (op == "Div") return scale(x, [](long double c) { return Line{1 / c, 0}; });
   if (op == "PRelu" && !leads)
-    return composer.join(composer.map(x, "relu(x)"), scale(composer.map(x, "x > 0 ? 0 : x"), times), LayerKind::add);
+    return composer.join(composer.map(x, "relu(x)"), scale(composer.map(x, "x > 0 ? 0 : x"), times),
+                         LayerKind::add);
   return std::nullopt;
 }
 
@@ -222,7 +228,8 @@ Rows choose(const Call& call, const Rule& rule, const Operands& operands) {
     const LayerKind kind = call.composer[x.layer].layer.kind;
     if (x.formula != 0 || (kind != LayerKind::scale_shift && !has_matrix(kind)))
       fail("it chooses between the results of different layers");
-    return call.composer.join(x, call.composer.map(condition, taken == 1 ? "x != 0" : "x == 0"), LayerKind::multiply);
+    return call.composer.join(x, call.composer.map(condition, taken == 1 ? "x != 0" : "x == 0"),
+                              LayerKind::multiply);
   };
   const Rows yes = branch(1);
   return call.composer.join(yes, branch(2), LayerKind::add);
@@ -259,7 +266,8 @@ Value apply(const Call& call, const Rule& rule, Operands operands) {
     dims = broadcast_dims(dims, own);
   }
   if (count(dims) == 0) fail("its result has no values");
-  const Constant* list = rule.operands == 2 ? constant_in(operands[varying == operands.begin() ? 1 : 0]) : nullptr;
+  const Constant* list =
+      rule.operands == 2 ? constant_in(operands[varying == operands.begin() ? 1 : 0]) : nullptr;
   const bool bias = rule.op == "Add" && list != nullptr && !list->dims.empty() && lacks_bias(call, x);
   if (const auto result = bias ? std::nullopt : as_formula(call, rule, operands))
     return call.composer.broadcast(*result, dims);
@@ -282,7 +290,8 @@ Value run(const Call& call, const Rule& rule) {
   Operands operands;
   for (std::size_t input = 0; input < rule.operands; ++input) operands.push_back(operand(call, input));
   // Before operator set 7, the second operand lined up with a given axis, and not with the last.
-  if (rule.operands == 2 && call.context.model.opset < 7 && (rule.op == "PRelu" || call.attribute("axis") != nullptr)) {
+  if (rule.operands == 2 && call.context.model.opset < 7 &&
+      (rule.op == "PRelu" || call.attribute("axis") != nullptr)) {
     Constant aligned = call.weights(1);
     const std::size_t rank = call.dims(0).size();
     if (call.budget.spend(aligned.values.size()) > 1 && aligned.dims.size() < rank)
@@ -317,7 +326,8 @@ Value clip(const Call& call, const Rule& max, const Rule& min) {
 Value cast(const Call& call, Type type) {
   const Value& value = call.value(0);
   if (std::holds_alternative<Decision>(value)) return value;
-  if (type == Type::other || type == Type::text) fail("it casts to a type that flatnet lacks, such as float16");
+  if (type == Type::other || type == Type::text)
+    fail("it casts to a type that flatnet lacks, such as float16");
   if (const Constant* source = constant_in(value)) {
     if (source->type == Type::text) source->require_known();
     call.budget.spend(source->values.size());
@@ -352,10 +362,12 @@ void add_cell_operators(Operators& operators) {
   operators["Clip"] = [=](Call& call) { return clip(call, max, min); };
   operators["Gelu"] = [](Call& call) {
     const bool exact = call.text("approximate", "none") != "tanh";
-    return run(call, {"Gelu", exact ? "gelu(a)" : "0.5 * a * (1 + tanh(sqrt(2 / pi) * (a + 0.044715 * a^3)))"});
+    return run(call,
+               {"Gelu", exact ? "gelu(a)" : "0.5 * a * (1 + tanh(sqrt(2 / pi) * (a + 0.044715 * a^3)))"});
   };
   operators["Mod"] = [](Call& call) {
-    if (call.weights(0).type != Type::integer || call.integer("fmod", 0) != 0) fail("it is not on whole numbers");
+    if (call.weights(0).type != Type::integer || call.integer("fmod", 0) != 0)
+      fail("it is not on whole numbers");
     return run(call, {"Mod", "a - b * floor(a / b)", 2});
   };
   operators["Cast"] = [](Call& call) { return cast(call, type_of(call.integer("to", 0))); };

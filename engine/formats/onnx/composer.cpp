@@ -103,7 +103,8 @@ Rows Composer::arrange(Rows x, const Dims& order) {
 Rows Composer::to_front(const Rows& x, std::size_t axis) {
   Dims order = x.order;
   const auto place = std::ranges::find(order, axis);
-  x.dims[axis] == 1 ? std::rotate(order.begin(), place, place + 1) : std::rotate(order.begin(), place, order.end());
+  x.dims[axis] == 1 ? std::rotate(order.begin(), place, place + 1)
+                    : std::rotate(order.begin(), place, order.end());
   return arrange(x, order);
 }
 
@@ -114,7 +115,8 @@ Rows Composer::reshape(Rows x, const Dims& dims) {
   const Dims after = result.long_axes(result.order);
   if (permuted(x.dims, before) == permuted(dims, after)) {
     const Dims stored = x.long_axes(x.order);
-    for (std::size_t i = 0; i < after.size(); ++i) result.order[after[i]] = after[place_of(before, stored[i])];
+    for (std::size_t i = 0; i < after.size(); ++i)
+      result.order[after[i]] = after[place_of(before, stored[i])];
     return result;
   }
   x = arrange(x, in_order(x.rank()));
@@ -151,11 +153,13 @@ Rows Composer::slide(Rows x, std::size_t axis, LayerKind pool, const Window& dow
 }
 
 // A max pool whose three taps are a whole axis apart: only the middle one is ever off the padding.
-Rows Composer::slice(const Rows& x, std::size_t axis, std::size_t start, std::size_t length, std::size_t step) {
+Rows Composer::slice(const Rows& x, std::size_t axis, std::size_t start, std::size_t length,
+                     std::size_t step) {
   const std::size_t size = x.dims[axis];
   if (length == size) return x;
-  return slide(x, axis, LayerKind::max_pool,
-               {{3, 1}, {step, 1}, {.top = size - start, .bottom = start + (length - 1) * step + 1}, {size, 1}});
+  return slide(
+      x, axis, LayerKind::max_pool,
+      {{3, 1}, {step, 1}, {.top = size - start, .bottom = start + (length - 1) * step + 1}, {size, 1}});
 }
 
 Rows Composer::take(const Rows& x, std::size_t axis, const Dims& indices) {
@@ -183,7 +187,8 @@ Rows Composer::broadcast(Rows x, const Dims& dims) {
 
 Rows Composer::concat(const std::vector<Rows>& parts, std::size_t axis) {
   if (parts.size() == 1) return parts[0];
-  const Rows& longest = *std::ranges::max_element(parts, {}, [&](const Rows& part) { return part.dims[axis]; });
+  const Rows& longest =
+      *std::ranges::max_element(parts, {}, [&](const Rows& part) { return part.dims[axis]; });
   Rows result = longest;
   const auto place = std::ranges::find(result.order, axis);
   std::rotate(result.order.begin(), place, longest.dims[axis] == 1 ? place + 1 : result.order.end());

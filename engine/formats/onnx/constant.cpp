@@ -103,7 +103,8 @@ std::size_t count(std::span<const std::size_t> dims) {
   std::size_t size = 1;
   for (const std::size_t dim : dims) size = saturating_product({size, std::max<std::size_t>(dim, 1)});
   if (size > limits::weights) {
-    fail("the shape {} is past the limit of {} values", dims_text({dims.begin(), dims.end()}), limits::weights);
+    fail("the shape {} is past the limit of {} values", dims_text({dims.begin(), dims.end()}),
+         limits::weights);
   }
   return std::ranges::count(dims, 0U) > 0 ? 0 : size;
 }
@@ -111,7 +112,7 @@ std::size_t count(std::span<const std::size_t> dims) {
 std::string dims_text(const Dims& dims) {
   std::string sizes;
   for (const std::size_t dim : dims) sizes += fmt::format("{}{}", sizes.empty() ? "" : ", ", dim);
-  return "[" + sizes + "]";
+  return fmt::format("[{}]", sizes);
 }
 
 Dims in_order(std::size_t size) {

@@ -22,8 +22,8 @@ struct Constant {
   Dims dims{};
   std::vector<double> values{};
   std::vector<std::string> texts{};  ///< Of strings, and of integers that a double cannot hold.
-  std::vector<bool> by_rows{};       ///< Empty, or whether each value is to be multiplied by the count of rows.
-  bool per_row = false;              ///< The first axis stands for one that has a copy for each row.
+  std::vector<bool> by_rows{};  ///< Empty, or whether each value is to be multiplied by the count of rows.
+  bool per_row = false;         ///< The first axis stands for one that has a copy for each row.
 
   [[nodiscard]] bool counts_rows(std::size_t index) const { return !by_rows.empty() && by_rows[index]; }
   /// Throws if a value depends on the count of rows.

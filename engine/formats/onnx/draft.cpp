@@ -42,10 +42,10 @@ void fold_before(DraftLayer& matrix, const DraftLayer& scale) {
   if (shifts(scale.lines)) give_bias(matrix);
   for (std::size_t row = 0; row < geometry.fan_in(); ++row) {
     for (std::size_t unit = 0; unit < geometry.filters; ++unit) {
-      const std::size_t channel = matrix.layer.kind == LayerKind::dense
-                                      ? row / scale.shape.pixels()
-                                      : unit / geometry.group_filters() * geometry.group_channels() +
-                                            row % geometry.group_channels();
+      const std::size_t channel =
+          matrix.layer.kind == LayerKind::dense
+              ? row / scale.shape.pixels()
+              : unit / geometry.group_filters() * geometry.group_channels() + row % geometry.group_channels();
       double& weight = matrix.weights[row * geometry.filters + unit];
       if (matrix.layer.bias) {
         matrix.weights[geometry.fan_in() * geometry.filters + unit] +=
@@ -167,7 +167,8 @@ class Finisher {
     }
     if (kind(index) != LayerKind::scale_shift) return false;
     if (before.layer.kind == LayerKind::scale_shift || before.layer.kind == LayerKind::layer_norm) {
-      for (std::size_t c = 0; c < own.lines.size(); ++c) before.lines[c] = own.lines[c].after(before.lines[c]);
+      for (std::size_t c = 0; c < own.lines.size(); ++c)
+        before.lines[c] = own.lines[c].after(before.lines[c]);
       return true;
     }
     if (!is_linear_matrix(before) || scales_output(index)) return false;
@@ -189,9 +190,10 @@ class Finisher {
     for (std::size_t index = 0; index < draft_.size(); ++index) {
       DraftLayer each = std::move(draft_[index]);
       for (std::size_t& read : each.layer.sources) read = renamed[read];
-      const bool last = index == output_ && !each.folds && std::ranges::all_of(each.lines, [&](const Line& line) {
-        return line.shift == 0 || centre(line) != 0;
-      });
+      const bool last =
+          index == output_ && !each.folds && std::ranges::all_of(each.lines, [&](const Line& line) {
+            return line.shift == 0 || centre(line) != 0;
+          });
       const bool frozen = index == 1 || last;
       if (each.layer.kind == LayerKind::scale_shift && (frozen || !is_well_centred(each))) {
         result.push_back(split_off_centre(each, frozen));

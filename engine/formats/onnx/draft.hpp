@@ -21,8 +21,8 @@ struct Line {
 struct DraftLayer {
   Layer layer{};
   std::vector<double> weights{};  ///< Of a dense layer or a convolution.
-  std::vector<Line> lines{};      ///< For each channel of a kind that has them; one if an activation is a line.
-  bool folds = false;             ///< It belongs to its source's weights, as a bias does, even at the output.
+  std::vector<Line> lines{};  ///< For each channel of a kind that has them; one if an activation is a line.
+  bool folds = false;         ///< It belongs to its source's weights, as a bias does, even at the output.
   Shape shape{};
 };
 

@@ -34,7 +34,8 @@ std::string ExternalData::read(const std::map<std::string, std::string>& entries
   const std::string& location = entries.at("location");
   const fs::path path = resolve(location);
   const std::size_t offset = number("offset", 0);
-  if (number("length", size) != size) fail("it has {} bytes, and its shape needs {}", number("length", 0), size);
+  if (number("length", size) != size)
+    fail("it has {} bytes, and its shape needs {}", number("length", 0), size);
   const std::size_t stored = fs::file_size(path);
   if (offset > stored || size > stored - offset) {
     fail("it needs {} bytes at {} of {}, which has only {}", size, offset, quote(location), stored);

@@ -20,14 +20,16 @@ constexpr std::size_t most_nodes = 64 * limits::layers;
 
 Operators all_operators() {
   Operators operators;
-  for (const auto add : {add_cell_operators, add_shape_operators, add_layer_operators, add_reductions, add_ml_operators})
+  for (const auto add :
+       {add_cell_operators, add_shape_operators, add_layer_operators, add_reductions, add_ml_operators})
     add(operators);
   return operators;
 }
 
 /// The nodes that the outputs need, in order. An unknown operator is named before any lesser fault.
 std::vector<const Node*> needed_nodes(Model& model, const Operators& operators) {
-  if (model.nodes.size() > most_nodes) fail("it has {} nodes; the limit is {}", model.nodes.size(), most_nodes);
+  if (model.nodes.size() > most_nodes)
+    fail("it has {} nodes; the limit is {}", model.nodes.size(), most_nodes);
   std::set<std::string_view> needed;
   for (const Port& output : model.outputs) needed.insert(output.name);
   std::vector<const Node*> nodes;
@@ -62,7 +64,8 @@ Dims row_dims(const Port& input) {
   Dims dims(input.dims.begin(), input.dims.end());
   if (batch_of(input) != 1) dims[0] = 1;
   if (std::ranges::count(std::span(input.dims).subspan(1), Port::any_size) > 0)
-    fail("its input {} has an open size besides the first; export it with the others fixed", quote(input.name));
+    fail("its input {} has an open size besides the first; export it with the others fixed",
+         quote(input.name));
   count(dims);
   return dims;
 }
@@ -162,7 +165,8 @@ Rows output_of(Context& context) {
       fail("no node gives its output {}", quote(output.name));
     }
     if (const auto* made = std::get_if<Decision>(&found->second)) decision = made->origin;
-    if (const auto* padded = std::get_if<Padded>(&found->second)) found->second = pad(context.composer, *padded);
+    if (const auto* padded = std::get_if<Padded>(&found->second))
+      found->second = pad(context.composer, *padded);
     const auto* x = std::get_if<Rows>(&found->second);
     if (x == nullptr) continue;
     try {
@@ -184,7 +188,8 @@ Labels labels_of(const Context& context, const Network& network) {
   if (model.inputs.size() > 1 && model.inputs.size() == network.inputs()) {
     for (const Port& input : model.inputs) labels.inputs.push_back(input.name);
   }
-  if (context.classes.size() > 1 && context.classes.size() == network.outputs()) labels.classes = context.classes;
+  if (context.classes.size() > 1 && context.classes.size() == network.outputs())
+    labels.classes = context.classes;
   return labels;
 }
 
@@ -194,7 +199,8 @@ Network import_network(std::string_view bytes, const std::filesystem::path& fold
   const Operators operators = all_operators();
   const std::vector<const Node*> nodes = needed_nodes(model, operators);
   check_input_types(model, nodes);
-  Context context{model, budget, {input_shape(model), precision_of(model, nodes), budget}, batch_of(model.inputs[0])};
+  Context context{
+      model, budget, {input_shape(model), precision_of(model, nodes), budget}, batch_of(model.inputs[0])};
   for (auto& [name, constant] : model.initializers) context.values[name] = share(std::move(constant));
   bind_inputs(context);
   for (const Node* node : nodes) run(context, *node, operators);

@@ -12,7 +12,8 @@ namespace {
 /// `matrix` is [input][unit], or a list for one unit.
 Rows multiply(const Call& call, const Rows& x, std::size_t axis, Constant matrix) {
   if (axis == 0 && !call.one_row()) mixes_rows();
-  if (matrix.dims.empty() || matrix.dims.size() > 2) fail("its weights {} are no matrix", dims_text(matrix.dims));
+  if (matrix.dims.empty() || matrix.dims.size() > 2)
+    fail("its weights {} are no matrix", dims_text(matrix.dims));
   if (matrix.dims[0] != x.dims[axis])
     fail("its weights {} do not fit {} inputs", dims_text(matrix.dims), x.dims[axis]);
   Rows result = call.composer.product(x, axis, std::move(matrix.values));
@@ -36,7 +37,8 @@ Value matmul(Call& call) {
   require_weights(call);
   const bool leads = call.is_constant(0);
   const Rows x = call.rows(leads ? 1 : 0);
-  return multiply(call, x, index_in(leads && x.rank() > 1 ? -2 : -1, x.rank()), matrix_of(call, leads ? 0 : 1, leads));
+  return multiply(call, x, index_in(leads && x.rank() > 1 ? -2 : -1, x.rank()),
+                  matrix_of(call, leads ? 0 : 1, leads));
 }
 
 Value gemm(Call& call) {
@@ -64,7 +66,8 @@ Value gemm(Call& call) {
 }
 
 Shape image_shape(const Dims& dims) {
-  if (dims.size() != 3 && dims.size() != 4) fail("it is {}-dimensional; flatnet has 1 and 2", std::ssize(dims) - 2);
+  if (dims.size() != 3 && dims.size() != 4)
+    fail("it is {}-dimensional; flatnet has 1 and 2", std::ssize(dims) - 2);
   if (dims[0] != 1) fail("each row holds {} images; flatnet has one", dims[0]);
   return {dims[1], dims.size() == 4 ? dims[2] : 1, dims.back()};
 }
@@ -81,14 +84,19 @@ Window window_of(const Call& call, const Integers& kernel) {
   if (kernel.empty()) fail("it has no kernel_shape");
   const Pair before = pair("pads", call.integers("pads"), 0, 2);
   const Pair after = pair("pads", call.integers("pads"), 1, 2);
-  Window window{pair("kernel sizes", kernel, 0, 1), pair("strides", call.integers("strides"), 0, 1),
+  Window window{pair("kernel sizes", kernel, 0, 1),
+                pair("strides", call.integers("strides"), 0, 1),
                 {before.height, before.width, after.height, after.width},
-                pair("dilations", call.integers("dilations"), 0, 1), call.integer("ceil_mode", 0) != 0};
+                pair("dilations", call.integers("dilations"), 0, 1),
+                call.integer("ceil_mode", 0) != 0};
   const std::string mode = call.text("auto_pad", "NOTSET");
   if (mode == "NOTSET" || mode.empty()) return window;
-  if (mode != "VALID" && mode != "SAME_UPPER" && mode != "SAME_LOWER") fail("its auto_pad {} is unknown", quote(mode));
+  if (mode != "VALID" && mode != "SAME_UPPER" && mode != "SAME_LOWER")
+    fail("its auto_pad {} is unknown", quote(mode));
   if (mode == "VALID" && window.ceil) fail("runtimes disagree on ceil_mode with auto_pad VALID");
-  window.padding = mode == "VALID" ? Padding() : mode == "SAME_UPPER" ? Padding::same() : Padding::same_lower();
+  window.padding = mode == "VALID"        ? Padding()
+                   : mode == "SAME_UPPER" ? Padding::same()
+                                          : Padding::same_lower();
   window.ceil = false;
   return window;
 }
@@ -135,19 +143,23 @@ Value convolution(Call& call) {
   const Shape input = image_shape(call.dims(0));
   const Constant& filters = call.weights(1);
   const std::int64_t groups = call.integer("group", 1);
-  if (filters.dims.size() != call.dims(0).size() || groups < 1 || groups > static_cast<std::int64_t>(input.channels) ||
+  if (filters.dims.size() != call.dims(0).size() || groups < 1 ||
+      groups > static_cast<std::int64_t>(input.channels) ||
       filters.dims[1] * static_cast<std::size_t>(groups) != input.channels) {
-    fail("its filters {} in {} group(s) do not fit {} channels", dims_text(filters.dims), groups, input.channels);
+    fail("its filters {} in {} group(s) do not fit {} channels", dims_text(filters.dims), groups,
+         input.channels);
   }
   DraftLayer next{{.kind = LayerKind::convolution,
                    .units = filters.dims[0],
                    .bias = call.has(2),
                    .window = window_of(call, {filters.dims.begin() + 2, filters.dims.end()}),
                    .groups = static_cast<std::size_t>(groups)}};
-  next.weights = transpose(filters, filters.dims.size() == 4 ? Dims{2, 3, 1, 0} : Dims{2, 1, 0}, call.budget).values;
+  next.weights =
+      transpose(filters, filters.dims.size() == 4 ? Dims{2, 3, 1, 0} : Dims{2, 1, 0}, call.budget).values;
   if (call.has(2)) {
     const std::vector<double>& biases = call.weights(2).values;
-    if (biases.size() != filters.dims[0]) fail("it has {} biases for {} filters", biases.size(), filters.dims[0]);
+    if (biases.size() != filters.dims[0])
+      fail("it has {} biases for {} filters", biases.size(), filters.dims[0]);
     next.weights.insert(next.weights.end(), biases.begin(), biases.end());
   }
   return slide(call, std::move(next));
@@ -174,7 +186,8 @@ Value softmax(const Call& call, LayerKind kind) {
 
 Value batch_norm(Call& call) {
   const Rows x = call.rows(0);
-  if (call.integer("training_mode", 0) != 0 || (call.node.outputs.size() > 1 && !call.node.outputs[1].empty()))
+  if (call.integer("training_mode", 0) != 0 ||
+      (call.node.outputs.size() > 1 && !call.node.outputs[1].empty()))
     fail("it is in training mode, which mixes rows; export the model in evaluation mode");
   if (x.rank() < 2) fail("its input has no channels");
   for (std::size_t input = 1; input < 5; ++input) {
@@ -197,7 +210,8 @@ Value batch_norm(Call& call) {
 }  // namespace
 
 void add_layer_operators(Operators& operators) {
-  operators.insert({{"MatMul", matmul}, {"Gemm", gemm}, {"Conv", convolution}, {"BatchNormalization", batch_norm}});
+  operators.insert(
+      {{"MatMul", matmul}, {"Gemm", gemm}, {"Conv", convolution}, {"BatchNormalization", batch_norm}});
   operators["MaxPool"] = [](Call& call) { return pool(call, LayerKind::max_pool); };
   operators["AveragePool"] = [](Call& call) { return pool(call, LayerKind::average_pool); };
   operators["Softmax"] = [](Call& call) { return softmax(call, LayerKind::softmax); };

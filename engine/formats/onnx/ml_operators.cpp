@@ -48,7 +48,8 @@ Value extract(Call& call) {
   }
   const Rows x = table(call);
   Dims columns;
-  for (const std::int64_t index : call.integers(1, "")) columns.push_back(index_in(index, x.dims.back(), "column"));
+  for (const std::int64_t index : call.integers(1, ""))
+    columns.push_back(index_in(index, x.dims.back(), "column"));
   return call.composer.take(x, x.rank() - 1, columns);
 }
 
@@ -56,7 +57,8 @@ Rows linear_model(const Call& call) {
   Rows x = table(call);
   const std::size_t axis = x.rank() - 1;
   const Constant* given = call.attribute("coefficients");
-  if (given == nullptr || given->values.size() % x.dims[axis] != 0) fail("its coefficients do not fit its input");
+  if (given == nullptr || given->values.size() % x.dims[axis] != 0)
+    fail("its coefficients do not fit its input");
   const Constant matrix{Type::f32, {given->values.size() / x.dims[axis], x.dims[axis]}, given->values};
   x = call.composer.product(x, axis, transpose(matrix, {1, 0}, call.budget).values);
   x = scale_and_shift(call, x, nullptr, call.attribute("intercepts"));
@@ -70,7 +72,8 @@ Rows linear_model(const Call& call) {
 }  // namespace
 
 void add_ml_operators(Operators& operators) {
-  operators.insert({{"Scaler", scaler}, {"ArrayFeatureExtractor", extract}, {"LinearRegressor", linear_model}});
+  operators.insert(
+      {{"Scaler", scaler}, {"ArrayFeatureExtractor", extract}, {"LinearRegressor", linear_model}});
   operators["LinearClassifier"] = [](Call& call) {
     const Rows scores = linear_model(call);
     if (scores.dims.back() == 1) fail("it has one score for two classes");

@@ -102,7 +102,8 @@ class Reader {
     const Type type = type_of(proto.data_type());
     const bool external = proto.data_location() == TensorProto::EXTERNAL;
     if (!external && proto.raw_data().empty()) return numbers(field, type);
-    if ((values_read_ += size) > 2 * limits::weights) fail("the model has more than {} weights", limits::weights);
+    if ((values_read_ += size) > 2 * limits::weights)
+      fail("the model has more than {} weights", limits::weights);
     std::map<std::string, std::string> entries;
     for (const auto& entry : proto.external_data()) entries[entry.key()] = entry.value();
     const std::string outside = external && size > 0 ? external_.read(entries, size * sizeof(T)) : "";
@@ -212,13 +213,15 @@ Model parse_model(std::string_view bytes, const std::filesystem::path& folder, B
   }
   Model model{.opset = 0};
   for (const auto& opset : proto.opset_import()) {
-    if (opset.domain().empty() || opset.domain() == "ai.onnx") model.opset = std::max(model.opset, opset.version());
+    if (opset.domain().empty() || opset.domain() == "ai.onnx")
+      model.opset = std::max(model.opset, opset.version());
   }
   if (proto.opset_import().empty()) fail("it names no ONNX operator set, so it is damaged or cut short");
   for (const auto& entry : proto.metadata_props()) model.metadata[entry.key()] = entry.value();
   Reader reader(folder, budget);
   const ::onnx::GraphProto& graph = proto.graph();
-  for (const TensorProto& tensor : graph.initializer()) model.initializers[tensor.name()] = reader.tensor(tensor);
+  for (const TensorProto& tensor : graph.initializer())
+    model.initializers[tensor.name()] = reader.tensor(tensor);
   for (const auto& input : graph.input()) {
     if (!model.initializers.contains(input.name())) model.inputs.push_back(read_port(input));
   }
@@ -237,7 +240,8 @@ std::string serialize(const Model& model) {
     own.set_domain(own_domain);
     own.set_version(1);
   }
-  for (const Function& function : model.functions) write_function(function, model.opset, *proto.add_functions());
+  for (const Function& function : model.functions)
+    write_function(function, model.opset, *proto.add_functions());
   for (const auto& [key, value] : model.metadata) {
     auto& entry = *proto.add_metadata_props();
     entry.set_key(key);

@@ -67,7 +67,8 @@ Value run(const Call& call, const Reduction& how) {
   if (call.node.op == "ReduceL2" && call.is_constant(0)) return reduce_constant(call);
   const Rows x = call.rows(0);
   const Dims axes = reduced_axes(call);
-  return call.composer.reshape(reduce(call, x, axes, how), reduced_dims(x.dims, axes, call.integer("keepdims", 1) != 0));
+  return call.composer.reshape(reduce(call, x, axes, how),
+                               reduced_dims(x.dims, axes, call.integer("keepdims", 1) != 0));
 }
 
 Value layer_norm(Call& call) {
@@ -87,7 +88,8 @@ Value layer_norm(Call& call) {
 Value group_norm(Call& call) {
   const Rows x = call.rows(0);
   if (x.rank() < 2) fail("its input has no channels");
-  const auto groups = static_cast<std::size_t>(call.integer("num_groups", static_cast<std::int64_t>(x.dims[1])));
+  const auto groups =
+      static_cast<std::size_t>(call.integer("num_groups", static_cast<std::int64_t>(x.dims[1])));
   if (groups == 0 || x.dims[1] % groups != 0) fail("{} groups do not divide {} channels", groups, x.dims[1]);
   const Rows grouped = call.composer.reshape(x, {x.dims[0], groups, count(x.dims) / x.dims[0] / groups});
   const Rows standard = call.composer.standardize(grouped, {2}, call.real("epsilon", 1e-5F));
@@ -117,7 +119,9 @@ std::optional<Call> behind(const std::optional<Call>& reader, std::size_t input,
   return Call{reader->context, *found->second};
 }
 
-bool is_number(const Call& call, std::size_t input) { return call.is_constant(input) && count(call.dims(input)) == 1; }
+bool is_number(const Call& call, std::size_t input) {
+  return call.is_constant(input) && count(call.dims(input)) == 1;
+}
 
 }  // namespace
 
@@ -130,11 +134,12 @@ std::optional<Rows> written_out_layer_norm(const Call& call) {
   const auto square = power ? power : behind(variance, 0, "Mul");
   if (!centred || !average || !padded || !variance || !square) return std::nullopt;
   const std::string& deviations = call.node.inputs[0];
-  const bool squares = power ? is_number(*power, 1) && power->real(1, "", 0) == 2 : square->node.inputs[1] == deviations;
-  if (!squares || square->node.inputs[0] != deviations || average->node.inputs[0] != centred->node.inputs[0] ||
-      !is_number(*padded, 1) || reduced_axes(*average) != reduced_axes(*variance) ||
-      average->integer("keepdims", 1) == 0 || variance->integer("keepdims", 1) == 0 ||
-      call.dims(1).size() != centred->dims(0).size()) {
+  const bool squares =
+      power ? is_number(*power, 1) && power->real(1, "", 0) == 2 : square->node.inputs[1] == deviations;
+  if (!squares || square->node.inputs[0] != deviations ||
+      average->node.inputs[0] != centred->node.inputs[0] || !is_number(*padded, 1) ||
+      reduced_axes(*average) != reduced_axes(*variance) || average->integer("keepdims", 1) == 0 ||
+      variance->integer("keepdims", 1) == 0 || call.dims(1).size() != centred->dims(0).size()) {
     return std::nullopt;
   }
   return call.composer.standardize(centred->rows(0), reduced_axes(*average), padded->real(1, "", 0));

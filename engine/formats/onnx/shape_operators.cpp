@@ -31,7 +31,8 @@ Value first_input(const Call& call) {
 bool holds_rows(const Call& call) { return !call.is_constant(0) && !call.one_row(); }
 
 Value constant(Call& call) {
-  for (const char* name : {"value", "value_float", "value_floats", "value_int", "value_ints", "value_strings"}) {
+  for (const char* name :
+       {"value", "value_float", "value_floats", "value_int", "value_ints", "value_strings"}) {
     if (const Constant* value = call.attribute(name)) return share(*value);
   }
   fail("it holds no dense tensor");
@@ -46,7 +47,9 @@ Value shape(Call& call) {
     whole.by_rows[0] = call.context.batch == 0;
   }
   const auto rank = std::ssize(dims);
-  const auto bound = [&](std::int64_t at) { return std::clamp<std::int64_t>(at < 0 ? at + rank : at, 0, rank); };
+  const auto bound = [&](std::int64_t at) {
+    return std::clamp<std::int64_t>(at < 0 ? at + rank : at, 0, rank);
+  };
   Dims axes;
   for (auto axis = bound(call.integer("start", 0)); axis < bound(call.integer("end", rank)); ++axis)
     axes.push_back(static_cast<std::size_t>(axis));
@@ -92,7 +95,8 @@ Value flatten(Call& call) {
   const std::int64_t given = call.integer("axis", 1);
   const std::size_t axis = given == std::ssize(dims) ? dims.size() : index_in(given, dims.size());
   if (axis == 0 && holds_rows(call)) mixes_rows();
-  return with_dims(call, first_input(call), {count(std::span(dims).first(axis)), count(std::span(dims).subspan(axis))});
+  return with_dims(call, first_input(call),
+                   {count(std::span(dims).first(axis)), count(std::span(dims).subspan(axis))});
 }
 
 Value squeeze(Call& call) {
@@ -132,14 +136,15 @@ Value permute(Call& call) {
   if (call.is_constant(0)) return share(transpose(call.constant(0), axes, call.budget));
   if (holds_rows(call) && axes[0] != 0) mixes_rows();
   if (const auto* padded = std::get_if<Padded>(&call.value(0))) {
-    return Padded{transpose(padded->inner, axes), permuted(padded->before, axes), permuted(padded->after, axes),
-                  padded->value};
+    return Padded{transpose(padded->inner, axes), permuted(padded->before, axes),
+                  permuted(padded->after, axes), padded->value};
   }
   return transpose(call.rows(0), axes);
 }
 
 Value select(const Call& call, const Value& value, std::size_t axis, const Dims& indices) {
-  if (const auto* shared = std::get_if<Shared>(&value)) return share(take(**shared, axis, indices, call.budget));
+  if (const auto* shared = std::get_if<Shared>(&value))
+    return share(take(**shared, axis, indices, call.budget));
   if (axis == 0 && holds_rows(call)) mixes_rows();
   return call.composer.take(std::get<Rows>(value), axis, indices);
 }
@@ -149,7 +154,8 @@ Value gather(Call& call) {
   Dims dims = call.dims(0);
   const std::size_t axis = index_in(call.integer("axis", 0), dims.size());
   Dims indices;
-  for (const std::int64_t index : call.integers(1, "")) indices.push_back(index_in(index, dims[axis], "index"));
+  for (const std::int64_t index : call.integers(1, ""))
+    indices.push_back(index_in(index, dims[axis], "index"));
   const Dims& shape = call.weights(1).dims;
   dims.insert(dims.erase(dims.begin() + static_cast<std::ptrdiff_t>(axis)), shape.begin(), shape.end());
   return with_dims(call, select(call, first_input(call), axis, indices), dims);
@@ -169,7 +175,8 @@ Value slice(Call& call) {
   for (std::size_t i = 0; i < axes.size(); ++i) {
     if (steps[i] == 0) fail("its step is 0");
     if (axes[i] == 0 && holds_rows(call)) {
-      const auto all = call.context.batch == 0 ? INT32_MAX : static_cast<std::int64_t>(call.context.batch * dims[0]);
+      const auto all =
+          call.context.batch == 0 ? INT32_MAX : static_cast<std::int64_t>(call.context.batch * dims[0]);
       if (starts[i] != 0 || steps[i] != 1 || ends[i] < all) mixes_rows();
       continue;
     }
@@ -214,11 +221,13 @@ Value split(Call& call) {
 /// scikit-learn's [1 - p, p] is the softmax of [-z / 2, z / 2], which trains with cross-entropy.
 std::optional<Rows> two_classes(const Call& call, const std::vector<Rows>& parts, std::size_t axis) {
   if (parts.size() != 2 || count(parts[0].dims) != 1 || !parts[0].has_cells_of(parts[1]) ||
-      !call.composer.is_formula(parts[0], "1 - sigmoid(x)") || !call.composer.is_formula(parts[1], "sigmoid(x)")) {
+      !call.composer.is_formula(parts[0], "1 - sigmoid(x)") ||
+      !call.composer.is_formula(parts[1], "sigmoid(x)")) {
     return std::nullopt;
   }
   const Rows logit = stored_in_order(parts[0].layer, parts[0].dims);
-  return call.composer.softmax(call.composer.product(logit, axis, {-0.5, 0.5}, true), axis, LayerKind::softmax);
+  return call.composer.softmax(call.composer.product(logit, axis, {-0.5, 0.5}, true), axis,
+                               LayerKind::softmax);
 }
 
 Value join(Call& call) {
@@ -275,7 +284,8 @@ Value range(Call& call) {
   const double start = call.real(0, "", 0);
   const double step = call.real(2, "", 1);
   const double size = std::ceil((call.real(1, "", 0) - start) / step);
-  std::vector<double> values(call.budget.spend(size > 0 ? static_cast<std::size_t>(std::min(size, 1e18)) : 0));
+  std::vector<double> values(
+      call.budget.spend(size > 0 ? static_cast<std::size_t>(std::min(size, 1e18)) : 0));
   for (std::size_t i = 0; i < values.size(); ++i) values[i] = start + static_cast<double>(i) * step;
   return share(list(std::move(values), call.weights(0).type));
 }
@@ -305,7 +315,8 @@ Value add_border(Call& call) {
     const auto size = static_cast<std::int64_t>(result.inner.dims[axes[i]]);
     call.budget.spend(static_cast<std::size_t>(size + std::abs(before) + std::abs(after)));
     const bool fills = mode == "constant";
-    if (!fills && std::min(before, after) < 0 && std::max(before, after) > 0) fail("it both crops and copies");
+    if (!fills && std::min(before, after) < 0 && std::max(before, after) > 0)
+      fail("it both crops and copies");
     Dims indices;
     for (std::int64_t at = -before; at < size + after; ++at) {
       if (!fills || (at >= 0 && at < size)) indices.push_back(copied_from(fills ? "edge" : mode, at, size));
@@ -342,7 +353,8 @@ void add_shape_operators(Operators& operators) {
   };
   operators["ConstantOfShape"] = [](Call& call) {
     const Constant* given = call.attribute("value");
-    return stretch(call, scalar(call.real("value", 0), given != nullptr ? given->type : Type::f32), call.constant(0));
+    return stretch(call, scalar(call.real("value", 0), given != nullptr ? given->type : Type::f32),
+                   call.constant(0));
   };
 }
 

@@ -1,0 +1,165 @@
+#include <algorithm>
+#include <cmath>
+
+#include "core/fail.hpp"
+#include "formats/model_file.hpp"
+#include "formats/onnx/onnx.hpp"
+#include "formats/onnx/writer.hpp"
+#include "network/layers.hpp"
+
+namespace flatnet::onnx {
+namespace {
+
+Dims image_dims(Shape shape) { return {shape.channels, shape.height, shape.width}; }
+
+/// A layer of one pixel is a matrix, and any other has four axes.
+Dims dims_of(Shape shape) { return shape.pixels() == 1 ? Dims{shape.channels} : image_dims(shape); }
+
+class Exporter {
+ public:
+  explicit Exporter(const FlatNetwork& network)
+      : network_(network), real_(network.precision == DType::f32 ? Type::f32 : Type::f64) {}
+
+  Model run() {
+    Names values{"input"};
+    for (index_ = 1; index_ < network_.layers.size(); ++index_) {
+      const Layer& layer = network_.layers[index_];
+      writer_.begin(fmt::format("layer{}/", index_));
+      Names sources;
+      for (const std::size_t source : layer.sources) sources.push_back(values[source]);
+      const Name sums = write(layer, sources);
+      values.push_back(has_activation(layer.kind) ? write_activation(writer_, layer.activation, sums) : sums);
+    }
+    if (model_.nodes.empty() || model_.nodes.back().outputs[0] != values.back())
+      writer_.node("Identity", {values.back()});
+    model_.nodes.back().outputs[0] = "output";
+    model_.inputs = {port("input", network_.layer_shapes.front())};
+    model_.outputs = {port("output", network_.layer_shapes.back())};
+    return std::move(model_);
+  }
+
+ private:
+  [[nodiscard]] Port port(const char* name, Shape shape) const {
+    Port result{name, real_, {Port::any_size}};
+    for (const std::size_t size : dims_of(shape)) result.dims.push_back(static_cast<std::int64_t>(size));
+    return result;
+  }
+
+  [[nodiscard]] Shape input() const { return network_.layer_shapes[network_.layers[index_].sources[0]]; }
+  [[nodiscard]] Shape output() const { return network_.layer_shapes[index_]; }
+
+  /// Some of the current layer's weights.
+  [[nodiscard]] Constant weights(std::size_t start, Dims dims) const {
+    const auto part = std::span(network_.weights).subspan(network_.weight_index[index_] + start, count(dims));
+    return {real_, std::move(dims), {part.begin(), part.end()}};
+  }
+
+  Name reshaped(const Name& x, const Dims& from, const Dims& to) {
+    return from == to ? x : writer_.reshape(x, to);
+  }
+  Name as_image(const Name& x) { return reshaped(x, dims_of(input()), image_dims(input())); }
+  Name from_image(const Name& x) { return reshaped(x, image_dims(output()), dims_of(output())); }
+
+  Name per_channel(const char* op, const Name& x, std::size_t half) {
+    const std::size_t channels = output().channels;
+    const Dims dims = output().pixels() == 1 ? Dims{channels} : Dims{channels, 1, 1};
+    return writer_.node(op, {x, writer_.constant(weights(half * channels, dims))});
+  }
+
+  Name chain(const char* op, const Names& sources) {
+    Name result = sources[0];
+    for (const Name& source : std::span(sources).subspan(1)) result = writer_.node(op, {result, source});
+    return result;
+  }
+
+  Name write(const Layer& layer, const Names& sources) {
+    const Name& x = sources[0];
+    switch (layer.kind) {
+      case LayerKind::dense: return dense(layer, x);
+      case LayerKind::convolution: return convolution(layer, x);
+      case LayerKind::max_pool:
+        return from_image(write_max_pool(writer_, geometry_of(layer, input()), as_image(x)));
+      case LayerKind::average_pool:
+        return from_image(
+            write_average_pool(writer_, geometry_of(layer, input()), layer.count_padding, as_image(x)));
+      case LayerKind::add: return chain("Add", sources);
+      case LayerKind::multiply: return chain("Mul", sources);
+      case LayerKind::concat: return writer_.node("Concat", sources, {{"axis", integer(1)}});
+      case LayerKind::softmax: return softmax("Softmax", layer.axis, x);
+      case LayerKind::log_softmax: return softmax("LogSoftmax", layer.axis, x);
+      case LayerKind::scaling: return per_channel("Mul", per_channel("Sub", x, 0), 1);
+      case LayerKind::scale_shift: return per_channel("Add", per_channel("Mul", x, 0), 1);
+      case LayerKind::layer_norm: return layer_norm(layer.epsilon, x);
+      case LayerKind::flatten:
+      case LayerKind::reshape: return reshaped(x, dims_of(input()), dims_of(output()));
+      case LayerKind::rotate:
+        return from_image(writer_.node("Transpose", {as_image(x)}, {{"perm", integer_list({0, 2, 3, 1})}}));
+      case LayerKind::input:
+      case LayerKind::activation:
+      case LayerKind::dropout: break;
+    }
+    return x;
+  }
+
+  Name dense(const Layer& layer, const Name& x) {
+    const std::size_t inputs = input().size();
+    Names operands{reshaped(x, dims_of(input()), {inputs}),
+                   writer_.constant(weights(0, {inputs, layer.units}))};
+    if (layer.bias) operands.push_back(writer_.constant(weights(inputs * layer.units, {layer.units})));
+    return writer_.node("Gemm", operands);
+  }
+
+  Name convolution(const Layer& layer, const Name& x) {
+    const Geometry geometry = geometry_of(layer, input());
+    const Constant filters =
+        weights(0, {geometry.down.taps, geometry.across.taps, geometry.group_channels(), layer.units});
+    Budget budget;
+    budget.earn(filters.values.size());
+    Names operands{as_image(x), writer_.constant(transpose(filters, {3, 2, 0, 1}, budget))};
+    if (layer.bias) operands.push_back(writer_.constant(weights(filters.values.size(), {layer.units})));
+    return from_image(write_convolution(writer_, geometry, operands));
+  }
+
+  Name softmax(const char* op, Axis axis, const Name& x) {
+    const Attributes along{{"axis", integer(1 + static_cast<std::size_t>(axis))}};
+    return axis == Axis::channels ? writer_.node(op, {x}, along)
+                                  : from_image(writer_.node(op, {as_image(x)}, along));
+  }
+
+  Name layer_norm(double epsilon, const Name& x) {
+    const std::size_t channels = output().channels;
+    // The operator holds epsilon in float32.
+    if (!writer_.wide() && output().pixels() == 1) {
+      return writer_.node(
+          "LayerNormalization",
+          {x, writer_.constant(weights(0, {channels})), writer_.constant(weights(channels, {channels}))},
+          {{"epsilon", scalar(epsilon, Type::f32)}});
+    }
+    const Attributes axes{{"axes", integer_list(output().pixels() == 1 ? Dims{1} : Dims{1, 2, 3})}};
+    const Name centred = writer_.node("Sub", {x, writer_.node("ReduceMean", {x}, axes)});
+    const Name variance = writer_.node("ReduceMean", {writer_.node("Mul", {centred, centred})}, axes);
+    const Name spread = writer_.node("Sqrt", {writer_.node("Add", {variance, writer_.number(epsilon)})});
+    return per_channel("Add", per_channel("Mul", writer_.node("Div", {centred, spread}), 0), 1);
+  }
+
+  const FlatNetwork& network_;
+  Type real_;
+  Model model_;
+  Writer writer_{model_, model_.nodes, real_};
+  std::size_t index_ = 0;
+};
+
+}  // namespace
+}  // namespace flatnet::onnx
+
+std::string flatnet::export_onnx(const Network& network) {
+  if (!std::ranges::all_of(network.flat().weights, [](double weight) { return std::isfinite(weight); }))
+    fail("a weight is NaN or infinite");
+  onnx::Model model = onnx::Exporter(network.flat()).run();
+  try {
+    if (network.labels() != Labels()) model.metadata[onnx::labels_key] = labels_to_json(network.labels());
+  } catch (const std::exception&) {
+    fail("a label is not UTF-8 text");
+  }
+  return onnx::serialize(model);
+}

@@ -1,0 +1,140 @@
+#include <cmath>
+#include <numbers>
+
+#include "expr/activation.hpp"
+#include "formats/onnx/writer.hpp"
+
+namespace flatnet::onnx {
+namespace {
+
+using expr::Op;
+
+// exp(x) - 1 would lose the digits of a small x.
+Name expm1(Writer& w, const Names& x) {
+  const Name half = w.node("Tanh", {w.node("Mul", {x[0], w.number(0.5)})});
+  return w.node("Mul", {half, w.node("Add", {w.node("Exp", x), w.number(1)})});
+}
+
+// Near 0, the quotient undoes the rounding of 1 + x.
+Name log1p(Writer& w, const Names& x) {
+  const Name one = w.number(1);
+  const Name sum = w.node("Add", {x[0], one});
+  const Name log = w.node("Log", {sum});
+  const Name mended = w.node("Mul", {log, w.node("Div", {x[0], w.node("Sub", {sum, one})})});
+  const Name small = w.node("Where", {w.node("Equal", {sum, one}), x[0], mended});
+  return w.node("Where", {w.node("Greater", {x[0], one}), log, small});
+}
+
+Name sigmoid(Writer& w, const Names& x) {
+  return w.node("Reciprocal", {w.node("Add", {w.node("Exp", {w.node("Neg", x)}), w.number(1)})});
+}
+
+Name softplus(Writer& w, const Names& x) {
+  return w.node("Add", {w.node("Relu", x), log1p(w, {w.node("Exp", {w.node("Neg", {w.node("Abs", x)})})})});
+}
+
+Name cosine(Writer& w, const Names& x) {
+  const Name half = w.node("Sin", {w.node("Mul", {x[0], w.number(0.5)})});
+  return w.node("Sub", {w.number(1), w.node("Mul", {w.node("Add", {half, half}), half})});
+}
+
+// The Gauss-Legendre rule of 48 points on the defining integral is exact in float64, and erf(6) is 1.
+Name erf(Writer& w, const Names& x) {
+  constexpr unsigned points = 48;
+  const auto slope = [](long double t) {
+    return points * (t * std::legendre(points, t) - std::legendre(points - 1, t)) / (t * t - 1);
+  };
+  const Name within = w.node("Max", {w.node("Min", {x[0], w.number(6)}), w.number(-6)});
+  const Name square = w.node("Mul", {within, within});
+  Names terms;
+  for (unsigned i = 0; i < points / 2; ++i) {
+    long double t = std::cos(std::numbers::pi * (i + 0.75) / (points + 0.5));
+    for (int step = 0; step < 8; ++step) t -= std::legendre(points, t) / slope(t);
+    const auto weight =
+        static_cast<double>(4 * std::numbers::inv_sqrtpi / ((1 - t * t) * slope(t) * slope(t)));
+    const Name height = w.node("Exp", {w.node("Mul", {square, w.number(static_cast<double>(-t * t))})});
+    terms.push_back(w.node("Mul", {height, w.number(weight)}));
+  }
+  return w.node("Mul", {within, w.node("Sum", terms)});
+}
+
+std::string operator_for(Op op) {
+  static const std::map<Op, std::string> names{
+      {Op::negate, "Neg"},      {Op::abs, "Abs"},           {Op::sign, "Sign"},
+      {Op::floor, "Floor"},     {Op::sqrt, "Sqrt"},         {Op::exp, "Exp"},
+      {Op::expm1, "Expm1"},     {Op::log, "Log"},           {Op::log1p, "Log1p"},
+      {Op::sin, "Sin"},         {Op::cos, "Cos"},           {Op::tanh, "Tanh"},
+      {Op::sigmoid, "Sigmoid"}, {Op::softplus, "Softplus"}, {Op::erf, "Erf"},
+      {Op::relu, "Relu"},       {Op::add, "Add"},           {Op::subtract, "Sub"},
+      {Op::multiply, "Mul"},    {Op::divide, "Div"},        {Op::power, "Pow"},
+      {Op::min, "Min"},         {Op::max, "Max"},           {Op::less, "Less"},
+      {Op::equal, "Equal"},     {Op::not_equal, "Equal"},   {Op::less_equal, "LessOrEqual"},
+      {Op::logical_and, "And"}, {Op::logical_or, "Or"},     {Op::select, "Where"}};
+  return names.at(op);
+}
+
+/// ONNX has no such operator, or ONNX Runtime has it only in float32.
+Writer::Body spelling_of(Op op, bool wide) {
+  if (op == Op::expm1) return expm1;
+  if (op == Op::log1p) return log1p;
+  if (!wide) return {};
+  if (op == Op::sigmoid) return sigmoid;
+  if (op == Op::softplus) return softplus;
+  if (op == Op::cos) return cosine;
+  return op == Op::erf ? erf : Writer::Body();
+}
+
+bool gives_truth(Op op) { return op >= Op::less && op <= Op::logical_or; }
+
+/// The built-ins that ONNX has as one operator. Their parameter is a float32 attribute.
+Name as_operator(Writer& writer, const expr::Program& program, const Name& x) {
+  if (program == expr::compile("selu").forward) return writer.node("Selu", {x});
+  for (const auto& [op, name] : {std::pair{"LeakyRelu", "leaky_relu"}, std::pair{"Elu", "elu"}}) {
+    std::vector<double> candidates{1};
+    for (const expr::Node& node : program.nodes) {
+      if (node.op == Op::constant && std::isfinite(node.value) && program.nodes.size() < 8)
+        candidates.push_back(node.value);
+    }
+    for (const double alpha : candidates) {
+      if (program == expr::compile({name + std::string("(x, alpha)"), {{"alpha", alpha}}}).forward)
+        return writer.node(op, {x}, {{"alpha", scalar(alpha, Type::f32)}});
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Name write_activation(Writer& writer, const Activation& activation, const Name& x) {
+  const expr::Program program = expr::compile(activation).forward;
+  if (Name whole = writer.wide() ? "" : as_operator(writer, program, x); !whole.empty()) return whole;
+  Names names;
+  const auto real = [&](expr::Id id) {
+    if (!gives_truth(program.nodes[id].op)) return names[id];
+    return writer.node("Cast", {names[id]}, {{"to", integer(writer.wide() ? 11 : 1)}});
+  };
+  const auto truth = [&](expr::Id id) {
+    if (gives_truth(program.nodes[id].op)) return names[id];
+    return writer.node("Not", {writer.node("Equal", {names[id], writer.number(0)})});
+  };
+  for (const expr::Node& node : program.nodes) {
+    Names operands;
+    for (std::size_t i = 0; i < arity(node.op); ++i) {
+      const bool tested =
+          node.op == Op::logical_and || node.op == Op::logical_or || (node.op == Op::select && i == 0);
+      operands.push_back(tested ? truth(node.operands[i]) : real(node.operands[i]));
+    }
+    if (operands.empty()) {
+      names.push_back(node.op == Op::constant ? writer.number(node.value) : x);
+    } else if (const Writer::Body body = spelling_of(node.op, writer.wide())) {
+      names.push_back(writer.wide() ? writer.function(operator_for(node.op), operands, {}, body)
+                                    : body(writer, operands));
+    } else {
+      names.push_back(writer.node(operator_for(node.op), operands));
+      if (node.op == Op::not_equal) names.back() = writer.node("Not", {names.back()});
+    }
+  }
+  return real(program.outputs[0]);
+}
+
+}  // namespace flatnet::onnx

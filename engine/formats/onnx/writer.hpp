@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+
+#include "flatnet/activation.hpp"
+#include "formats/onnx/model.hpp"
+#include "network/geometry.hpp"
+
+namespace flatnet::onnx {
+
+using Name = std::string;
+using Names = std::vector<Name>;
+
+/// Appends nodes to a model's graph, or to one of its functions. Each call returns the name of its result.
+class Writer {
+ public:
+  using Body = std::function<Name(Writer&, const Names&)>;
+
+  Writer(Model& model, std::vector<Node>& nodes, Type real) : model_(model), nodes_(nodes), real_(real) {}
+
+  [[nodiscard]] bool wide() const { return real_ == Type::f64; }
+  /// Later names start with this.
+  void begin(std::string prefix) { prefix_ = std::move(prefix); }
+
+  Name node(const std::string& op, Names inputs, Attributes attributes = {});
+  Name constant(Constant value);
+  Name reals(Dims dims, std::vector<double> values) {
+    return constant({real_, std::move(dims), std::move(values)});
+  }
+  Name number(double value) { return reals({}, {value}); }
+  Name integers(const Dims& values) { return constant(list({values.begin(), values.end()})); }
+  /// `dims` are those after the rows' axis.
+  Name reshape(const Name& x, Dims dims);
+  /// An operator that runtimes lack in this form, as a function that `body` spells out in simpler ones.
+  Name function(const std::string& op, Names inputs, Attributes attributes, const Body& body);
+
+ private:
+  Name fresh(const std::string& kind);
+
+  Model& model_;
+  std::vector<Node>& nodes_;
+  Type real_;
+  std::string prefix_;
+  std::size_t names_ = 0;
+};
+
+Constant integer_list(const Dims& values);
+inline Constant integer(std::size_t value) { return scalar(static_cast<double>(value), Type::integer); }
+
+Name write_activation(Writer& writer, const Activation& activation, const Name& x);
+
+/// `operands` are an image, filters as [filter][channel][row][column], and perhaps biases.
+Name write_convolution(Writer& writer, const Geometry& geometry, const Names& operands);
+Name write_max_pool(Writer& writer, const Geometry& geometry, const Name& x);
+Name write_average_pool(Writer& writer, const Geometry& geometry, bool count_padding, const Name& x);
+
+}  // namespace flatnet::onnx

@@ -125,10 +125,12 @@ TEST_SUITE("shared" * doctest::skip()) {
     std::size_t right = 0;
     for (const fs::path& folder : folders) {
       INFO(folder.filename().string());
-      CHECK_NOTHROW(right += case_error(load(folder / "model.onnx"), folder, Device::host()) <= 1e-4 ? 1 : 0);
+      double error = infinity;
+      CHECK_NOTHROW(error = case_error(load(folder / "model.onnx"), folder, Device::host()));
+      CHECK(error <= 1e-4);
+      right += error <= 1e-4 ? 1 : 0;
     }
     fmt::print("onnx-suite: {} of {} right\n", right, folders.size());
-    CHECK(right == folders.size());
   }
 
   TEST_CASE("training follows Encog's gradient, errors and weights") {

@@ -62,7 +62,7 @@ struct Spelling {
   bool float32_only = false;
 };
 
-constexpr std::array<Spelling, 14> spellings{{
+constexpr std::array<Spelling, 15> spellings{{
     {"relu", "max(x, 0)"},
     {"leaky_relu", "x >= 0 ? x : slope * x"},
     {"leaky_relu", "x < 0 ? slope * x : x"},
@@ -72,6 +72,7 @@ constexpr std::array<Spelling, 14> spellings{{
     {"gelu", "x * (0.5 * (erf(x / sqrt(2)) + 1))"},
     {"gelu", "x * (0.5 * (erf(x * sqrt(0.5)) + 1))"},
     {"gelu", "0.5 * x * (erf(x / sqrt(2)) + 1)"},
+    {"gelu", "0.5 * x * (1 - erf(-x * sqrt(0.5)))"},
     {"softplus", "x > 20 ? x : softplus(x)", true},
     {"sine", "sin(x)"},
     {"elliott_symmetric", "x / (1 + abs(x))"},

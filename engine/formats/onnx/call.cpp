@@ -39,6 +39,26 @@ Rows Call::rows(std::size_t input) const {
   fail("it computes with the whole numbers in {}", quote(node.inputs[input]));
 }
 
+Rows Call::as_rows(std::size_t input) const {
+  if (!is_constant(input)) return rows(input);
+  const Shared each = for_one_row(std::get<Shared>(value(input)));
+  each->require_known();
+  if (each->values.empty() || (!one_row() && !each->per_row))
+    fail("its constant {} has no values for each row", quote(node.inputs[input]));
+  const Rows cell = composer.take(stored_in_order(0, {composer[0].shape.size()}), 0, {0});
+  return composer.broadcast(constant_rows(composer, *each, composer.reshape(cell, {})), each->dims);
+}
+
+Shared Call::for_one_row(const Shared& constant) const {
+  const std::vector<double>& values = constant->values;
+  if (context.batch < 2 || constant->dims.empty() || constant->dims[0] != context.batch) return constant;
+  const auto row = static_cast<std::ptrdiff_t>(budget.spend(values.size()) / context.batch);
+  if (!std::equal(values.begin() + row, values.end(), values.begin())) return constant;
+  Constant first = take(*constant, 0, {0}, budget);
+  first.per_row = true;
+  return share(std::move(first));
+}
+
 const Constant& Call::constant(std::size_t input) const {
   if (!is_constant(input) || std::get<Shared>(value(input))->per_row)
     fail("its input {} must be a constant", quote(node.inputs[input]));
@@ -137,6 +157,15 @@ Rows pad(Composer& composer, const Padded& padded) {
     x = composer.concat(parts, axis);
   }
   return x;
+}
+
+Rows constant_rows(Composer& composer, const Constant& constant, const Rows& like) {
+  const std::vector<double>& values = constant.values;
+  if (std::ranges::count(values, values[0]) == std::ssize(values)) return composer.filled(like, values[0]);
+  std::vector<Line> lines;
+  lines.reserve(values.size());
+  for (const double value : values) lines.push_back({1, value});
+  return composer.scale(composer.filled(like, 0), constant.dims, lines);
 }
 
 Rows scale_and_shift(const Call& call, const Rows& x, const Constant* factors, const Constant* shifts) {

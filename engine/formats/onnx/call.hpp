@@ -51,6 +51,8 @@ struct Call {
   [[nodiscard]] bool is_constant(std::size_t input) const;
   [[nodiscard]] Dims dims(std::size_t input) const;
   [[nodiscard]] Rows rows(std::size_t input) const;
+  /// As `rows`, and a constant that is the same for every row becomes rows too.
+  [[nodiscard]] Rows as_rows(std::size_t input) const;
   /// A constant that may hold the count of rows.
   [[nodiscard]] const Constant& constant(std::size_t input) const;
   /// A constant of known numbers.
@@ -68,6 +70,9 @@ struct Call {
   [[nodiscard]] bool one_row() const { return context.batch == 1; }
   /// Throws if working along this axis would mix rows.
   void keep_rows_apart(const Rows& x, std::size_t axis) const;
+  /// One row's share, if the file's rows are fixed and the constant has the same values for each. Else
+  /// itself.
+  [[nodiscard]] Shared for_one_row(const Shared& constant) const;
   /// Throws if broadcasting `x` with a constant of this shape would treat rows differently.
   void check_broadcast(const Rows& x, const Dims& dims) const;
 };
@@ -78,6 +83,8 @@ std::size_t index_in(std::int64_t index, std::size_t size, const char* what = "a
 Dims axes_in(const Integers& axes, std::size_t rank);
 Shared share(Constant constant);
 Rows pad(Composer& composer, const Padded& padded);
+/// A constant's values, in cells that broadcast with those of `like`.
+Rows constant_rows(Composer& composer, const Constant& constant, const Rows& like);
 /// x * factors + shifts, as weights of the layer that gives x. Either may be null.
 Rows scale_and_shift(const Call& call, const Rows& x, const Constant* factors, const Constant* shifts);
 

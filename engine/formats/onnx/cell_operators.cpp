@@ -34,6 +34,7 @@ std::vector<Rule> rules() {
       {"Cosh", "0.5 * (exp(a) + exp(-a))"},
       {"Elu", "elu(a, alpha)", 1, {{"alpha", 1}}},
       {"Erf", "erf(a)"},
+      {"Erfc", "1 - erf(a)"},
       {"Exp", "exp(a)"},
       {"Expm1", "expm1(a)"},
       {"Floor", "floor(a)"},
@@ -210,10 +211,7 @@ std::optional<Rows> with_list(const Call& call, const std::string& op, const Row
 /// The operand as rows, however constant it is.
 Rows as_rows(const Call& call, const Value& operand, const Rows& like) {
   const Constant* list = constant_in(operand);
-  if (list == nullptr) return std::get<Rows>(operand);
-  if (list->values.size() == 1) return call.composer.filled(like, list->values[0]);
-  return call.composer.scale(call.composer.filled(like, 0), list->dims,
-                             lines_of(*list, [](long double c) { return Line{1, c}; }));
+  return list == nullptr ? std::get<Rows>(operand) : constant_rows(call.composer, *list, like);
 }
 
 /// Each branch is 0 where it is not taken. A mask does that only for a branch that cannot be NaN by itself.
@@ -253,7 +251,9 @@ Value apply(const Call& call, const Rule& rule, Operands operands) {
   if (varying == operands.end()) return fold(call, rule, operands);
   const Rows x = std::get<Rows>(*varying);
   Dims dims;
-  for (const Value& operand : operands) {
+  for (Value& operand : operands) {
+    if (constant_in(operand) != nullptr && constant_in(operand)->dims.size() == x.rank())
+      operand = call.for_one_row(std::get<Shared>(operand));
     const Constant* each = constant_in(operand);
     const Dims& own = each != nullptr ? each->dims : std::get<Rows>(operand).dims;
     if (each != nullptr) {
@@ -276,7 +276,7 @@ Value apply(const Call& call, const Rule& rule, Operands operands) {
   }
   if (rule.op == "Where") return call.composer.broadcast(choose(call, rule, operands), dims);
   const Rows a = as_rows(call, operands[0], x);
-  return join(call, rule.op, a, as_rows(call, operands[1], x));
+  return call.composer.broadcast(join(call, rule.op, a, as_rows(call, operands[1], x)), dims);
 }
 
 Value operand(const Call& call, std::size_t input) {

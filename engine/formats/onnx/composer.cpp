@@ -109,6 +109,7 @@ Rows Composer::to_front(const Rows& x, std::size_t axis) {
 }
 
 Rows Composer::reshape(Rows x, const Dims& dims) {
+  if (dims == x.dims) return x;
   if (count(dims) != count(x.dims)) fail("a row of {} cannot become {}", dims_text(x.dims), dims_text(dims));
   Rows result{x.layer, dims, in_order(dims.size()), x.formula};
   const Dims before = x.long_axes(in_order(x.rank()));

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "core/fail.hpp"
 #include "formats/onnx/call.hpp"
 
@@ -53,6 +55,14 @@ Value extract(Call& call) {
   return call.composer.take(x, x.rank() - 1, columns);
 }
 
+/// Whether the second half is the first, negated.
+bool opposed(const Constant* given) {
+  if (given == nullptr) return true;
+  const std::span values(given->values);
+  return std::ranges::equal(values.first(values.size() / 2), values.subspan(values.size() / 2), {},
+                            std::negate());
+}
+
 Rows linear_model(const Call& call) {
   Rows x = table(call);
   const std::size_t axis = x.rank() - 1;
@@ -64,6 +74,12 @@ Rows linear_model(const Call& call) {
   x = scale_and_shift(call, x, nullptr, call.attribute("intercepts"));
   const std::string transform = call.text("post_transform", "NONE");
   if (transform == "NONE") return x;
+  if (transform == "LOGISTIC" && x.dims[axis] == 2 && opposed(given) &&
+      opposed(call.attribute("intercepts"))) {
+    // The same probabilities as a softmax, which trains with cross-entropy.
+    x = call.composer.scale(x, {}, {{0.5, 0}}, true);
+    return call.composer.softmax(x, axis, LayerKind::softmax);
+  }
   if (x.dims[axis] > 1 && transform == "LOGISTIC") return call.composer.map(x, "sigmoid(x)");
   if (x.dims[axis] > 1 && transform == "SOFTMAX") return call.composer.softmax(x, axis, LayerKind::softmax);
   fail("its post_transform {} of {} score(s) is not supported", quote(transform), x.dims[axis]);

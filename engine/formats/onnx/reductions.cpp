@@ -106,6 +106,11 @@ Value group_norm(Call& call) {
 Value normalize(const Call& call, std::int64_t axis, const std::string& norm) {
   if (norm != "L1" && norm != "L2") fail("its norm {} is not supported", quote(norm));
   const Rows x = call.rows(0);
+  const DraftLayer& last = call.composer[x.layer];
+  const bool sums_to_one = x.formula == 0 && last.layer.kind == LayerKind::softmax &&
+                           last.layer.axis == Axis::channels && last.shape.channels == count(x.dims) &&
+                           x.dims[index_in(axis, x.rank())] == count(x.dims);
+  if (norm == "L1" && sums_to_one) return x;
   const Reduction inverse{LayerKind::average_pool, norm == "L1" ? "abs(x)" : "x * x",
                           norm == "L1" ? "x == 0 ? 1 : 1 / (c * x)" : "x == 0 ? 1 : 1 / sqrt(c * x)"};
   return call.composer.join(x, reduce(call, x, {index_in(axis, x.rank())}, inverse), LayerKind::multiply);

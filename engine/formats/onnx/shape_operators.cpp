@@ -120,11 +120,15 @@ Value unsqueeze(Call& call) {
   count(Dims(dims.size() + given.size(), 1));
   Dims axes = axes_in(given, dims.size() + given.size());
   std::ranges::sort(axes);
-  for (const std::size_t axis : axes) {
-    if (axis == 0 && holds_rows(call)) mixes_rows();
-    dims.insert(dims.begin() + static_cast<std::ptrdiff_t>(axis), 1);
-  }
-  return with_dims(call, first_input(call), dims);
+  if (std::ranges::count(axes, 0U) > 0 && holds_rows(call)) mixes_rows();
+  const auto widened = [&](Dims sizes, std::size_t size) {
+    for (const std::size_t axis : axes) sizes.insert(sizes.begin() + static_cast<std::ptrdiff_t>(axis), size);
+    return sizes;
+  };
+  const auto* padded = std::get_if<Padded>(&call.value(0));
+  if (padded == nullptr) return with_dims(call, first_input(call), widened(dims, 1));
+  return Padded{call.composer.reshape(padded->inner, widened(padded->inner.dims, 1)),
+                widened(padded->before, 0), widened(padded->after, 0), padded->value};
 }
 
 Value permute(Call& call) {
@@ -231,19 +235,22 @@ std::optional<Rows> two_classes(const Call& call, const std::vector<Rows>& parts
 }
 
 Value join(Call& call) {
-  Dims dims = call.dims(0);
-  const std::size_t axis = index_in(call.integer("axis", 1), dims.size());
+  bool computed = false;
+  for (std::size_t input = 0; input < call.node.inputs.size(); ++input)
+    computed = computed || !call.is_constant(input);
+  const Dims first = computed ? call.as_rows(0).dims : call.dims(0);
+  const std::size_t axis = index_in(call.integer("axis", 1), first.size());
+  Dims dims = first;
   std::vector<const Constant*> constants;
   std::vector<Rows> parts;
   for (std::size_t input = 0; input < call.node.inputs.size(); ++input) {
-    const Dims own = call.dims(input);
+    computed ? parts.push_back(call.as_rows(input)) : constants.push_back(&call.constant(input));
+    const Dims own = computed ? parts.back().dims : call.dims(input);
     if (own.size() == dims.size()) dims[axis] = own[axis];
-    if (own != dims) fail("the shapes {} and {} do not join", dims_text(call.dims(0)), dims_text(own));
-    if (call.is_constant(input) != call.is_constant(0)) fail("it joins constants to computed values");
-    call.is_constant(0) ? constants.push_back(&call.constant(input)) : parts.push_back(call.rows(input));
+    if (own != dims) fail("the shapes {} and {} do not join", dims_text(first), dims_text(own));
   }
   if (parts.empty()) return share(concat(constants, axis, call.budget));
-  if (axis == 0 && (holds_rows(call) || dims.size() > 1)) call.keep_rows_apart(parts[0], axis);
+  if (axis == 0 && (!call.one_row() || dims.size() > 1)) call.keep_rows_apart(parts[0], axis);
   const std::vector<Port>& ports = call.context.model.inputs;
   if (axis == 1 && dims.size() == 2 && std::ranges::equal(call.node.inputs, ports, {}, {}, &Port::name))
     return stored_in_order(0, {1, call.composer[0].shape.size()});
@@ -306,7 +313,11 @@ Value add_border(Call& call) {
   const Dims axes = call.has(3) ? axes_in(call.integers(3, ""), rank) : in_order(rank);
   const Integers pads = call.integers(1, "pads");
   if (pads.size() != 2 * axes.size()) fail("it has {} pads for {} axes", pads.size(), axes.size());
-  Padded result{call.rows(0), Dims(rank), Dims(rank), call.real(2, "value", 0)};
+  const double value = call.real(2, "value", 0);
+  const auto* earlier = std::get_if<Padded>(&call.value(0));
+  const bool widens = earlier != nullptr && earlier->value == value && mode == "constant" &&
+                      std::ranges::all_of(pads, [](std::int64_t each) { return each >= 0; });
+  Padded result = widens ? *earlier : Padded{call.as_rows(0), Dims(rank), Dims(rank), value};
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const std::int64_t before = pads[i];
     const std::int64_t after = pads[i + axes.size()];
@@ -322,8 +333,8 @@ Value add_border(Call& call) {
       if (!fills || (at >= 0 && at < size)) indices.push_back(copied_from(fills ? "edge" : mode, at, size));
     }
     result.inner = call.composer.take(result.inner, axes[i], indices);
-    result.before[axes[i]] = fills && before > 0 ? static_cast<std::size_t>(before) : 0;
-    result.after[axes[i]] = fills && after > 0 ? static_cast<std::size_t>(after) : 0;
+    result.before[axes[i]] += fills && before > 0 ? static_cast<std::size_t>(before) : 0;
+    result.after[axes[i]] += fills && after > 0 ? static_cast<std::size_t>(after) : 0;
   }
   return result;
 }

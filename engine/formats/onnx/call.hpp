@@ -36,6 +36,8 @@ struct Context {
   std::map<std::string, Value, std::less<>> values{};
   std::map<std::string, const Node*, std::less<>> producers{};
   std::vector<std::string> classes{};
+  std::map<std::string, std::size_t> products{};  ///< The layer that each matrix was last used for.
+  bool sliced = false;                            ///< Whether a computed tensor has been taken apart.
 };
 
 /// One node at work: checked access to its inputs and attributes.

@@ -68,6 +68,16 @@ std::size_t Composer::append(DraftLayer next) {
   return draft_.size() - 1;
 }
 
+bool Composer::depends(std::size_t layer, std::size_t on) const {
+  std::vector<bool> needed(draft_.size());
+  needed[layer] = true;
+  for (; layer > on; --layer) {
+    for (const std::size_t source : draft_[layer].layer.sources)
+      needed[source] = needed[source] || needed[layer];
+  }
+  return needed[on];
+}
+
 Network Composer::finish(const Rows& output) {
   const std::size_t last = settle(arrange(output, in_order(output.rank()))).layer;
   return onnx::finish(std::move(draft_), last, precision_);
@@ -87,17 +97,32 @@ std::size_t Composer::layer_of(const Rows& x, Shape shape) {
 Rows Composer::arrange(Rows x, const Dims& order) {
   Dims stored = x.long_axes(x.order);
   const Dims wanted = x.long_axes(order);
-  x.order = order;
-  if (stored == wanted) return x;
+  if (stored == wanted) return {x.layer, x.dims, order, x.formula};
   const Dims sizes = permuted(x.dims, stored);
   const std::size_t moved = place_of(stored, wanted[0]);
   std::ranges::rotate(stored, stored.begin() + static_cast<std::ptrdiff_t>(moved));
-  if (stored != wanted) fail("it needs a transposition other than moving the leading axes to the end");
+  if (stored != wanted) return arrange_in_slices(x, order);
   x = settle(x);
+  x.order = order;
   const std::size_t outer = count(std::span(sizes).first(moved));
   if (draft_[x.layer].shape.channels != outer) x.layer = reshaped(x.layer, {outer, 1, count(sizes) / outer});
   x.layer = append({{.kind = LayerKind::rotate, .sources = {x.layer}}});
   return x;
+}
+
+// A rotation only moves leading axes to the end. Other orders are put together from slices of fewer axes.
+Rows Composer::arrange_in_slices(const Rows& x, const Dims& order) {
+  const std::size_t axis =
+      std::ranges::min(x.long_axes(order), {}, [&](std::size_t each) { return x.dims[each]; });
+  Rows result{0, x.dims, order};
+  std::ranges::rotate(result.order, std::ranges::find(result.order, axis));
+  Layer layer{.kind = LayerKind::concat};
+  for (std::size_t index = 0; index < x.dims[axis]; ++index) {
+    const Rows part = arrange(slice(x, axis, index, 1, 1), result.order);
+    layer.sources.push_back(reshaped(part.layer, {count(part.dims)}));
+  }
+  result.layer = append({layer});
+  return arrange(result, order);
 }
 
 Rows Composer::to_front(const Rows& x, std::size_t axis) {
@@ -158,12 +183,14 @@ Rows Composer::slice(const Rows& x, std::size_t axis, std::size_t start, std::si
                      std::size_t step) {
   const std::size_t size = x.dims[axis];
   if (length == size) return x;
-  return slide(
-      x, axis, LayerKind::max_pool,
-      {{3, 1}, {step, 1}, {.top = size - start, .bottom = start + (length - 1) * step + 1}, {size, 1}});
+  Rows result =
+      slide(x, axis, LayerKind::max_pool,
+            {{3, 1}, {step, 1}, {.top = size - start, .bottom = start + (length - 1) * step + 1}, {size, 1}});
+  if (size == count(x.dims)) slices_[result.layer] = {start, step};
+  return result;
 }
 
-Rows Composer::take(const Rows& x, std::size_t axis, const Dims& indices) {
+std::vector<Rows> Composer::slices_of(const Rows& x, std::size_t axis, const Dims& indices) {
   if (indices.empty()) fail("it selects no values");
   std::vector<Rows> parts;
   for (std::size_t first = 0, end = 1; first < indices.size(); first = end++) {
@@ -172,7 +199,11 @@ Rows Composer::take(const Rows& x, std::size_t axis, const Dims& indices) {
     while (end < indices.size() && indices[end] == indices[end - 1] + step) ++end;
     parts.push_back(slice(x, axis, indices[first], end - first, step));
   }
-  return concat(parts, axis);
+  return parts;
+}
+
+Rows Composer::take(const Rows& x, std::size_t axis, const Dims& indices) {
+  return concat(slices_of(x, axis, indices), axis);
 }
 
 // A max pool in which every window holds the one value, and otherwise padding.
@@ -207,7 +238,7 @@ Rows Composer::concat(const std::vector<Rows>& parts, std::size_t axis) {
   for (std::size_t& source : layer.sources) {
     if (!alike) source = reshaped(source, {draft_[source].shape.size()});
   }
-  result.layer = append({layer});
+  result.layer = scale_before_selecting(append({layer}));
   return result;
 }
 

@@ -34,6 +34,7 @@ class Composer {
 
   std::size_t append(DraftLayer next);
   [[nodiscard]] const DraftLayer& operator[](std::size_t layer) const { return draft_[layer]; }
+  [[nodiscard]] bool depends(std::size_t layer, std::size_t on) const;
   Network finish(const Rows& output);
 
   /// A layer of this shape that holds the values of `x` in order.
@@ -74,12 +75,26 @@ class Composer {
     std::size_t depth = 0;
   };
 
+  struct Column {
+    std::size_t input = 0;
+    Line line{};
+  };
+
   std::size_t reshaped(std::size_t layer, Shape shape);
   /// A settled layer in which `axis` is the returned one.
   std::pair<std::size_t, Axis> expose(const Rows& x, std::size_t axis, bool channels_will_do);
   Rows slide(Rows x, std::size_t axis, LayerKind pool, const Window& down);
   Rows slice(const Rows& x, std::size_t axis, std::size_t start, std::size_t length, std::size_t step);
+  std::vector<Rows> slices_of(const Rows& x, std::size_t axis, const Dims& indices);
+  Rows arrange_in_slices(const Rows& x, const Dims& order);
   Rows to_front(const Rows& x, std::size_t axis);
+
+  // In columns.cpp.
+  /// Nothing unless each of the layer's values is a line of one input.
+  std::optional<std::vector<Column>> columns_of(std::size_t layer);
+  /// A concatenation of columns that were scaled apart, as one scaler of the input and then a selection.
+  std::size_t scale_before_selecting(std::size_t layer);
+
   Tree tree(expr::Id id);
   [[nodiscard]] std::optional<Line> line_of(expr::Id id) const;
 
@@ -88,6 +103,7 @@ class Composer {
   Budget& budget_;
   expr::Graph graph_;
   std::vector<Tree> trees_;
+  std::map<std::size_t, std::pair<std::size_t, std::size_t>> slices_;  ///< The start and step of flat ones.
   std::map<std::pair<std::size_t, expr::Id>, std::size_t> settled_;
 };
 

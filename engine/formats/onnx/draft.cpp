@@ -9,6 +9,9 @@
 namespace flatnet::onnx {
 namespace {
 
+/// One number in a file becomes a weight for each channel, so its growth needs a bound.
+constexpr std::size_t widest_scaler = std::size_t{1} << 20;
+
 bool is_linear_matrix(const DraftLayer& each) {
   return has_matrix(each.layer.kind) && each.layer.activation == Activation();
 }
@@ -127,7 +130,9 @@ class Finisher {
   /// An activation that is a line joins the scalers, where it is one or touches one.
   bool find_scalers(std::size_t index) {
     const auto convert = [&](DraftLayer& each) {
-      if (each.layer.kind != LayerKind::activation || each.lines.empty()) return;
+      if (each.layer.kind != LayerKind::activation || each.lines.empty() ||
+          each.shape.channels > widest_scaler)
+        return;
       each.layer = {.kind = LayerKind::scale_shift, .sources = each.layer.sources};
       each.lines.resize(each.shape.channels, Line(each.lines[0]));
     };
@@ -152,6 +157,11 @@ class Finisher {
     DraftLayer& before = draft_[source(index)];
     if (kind(index) == LayerKind::activation && is_linear_matrix(before)) {
       before.layer.activation = own.layer.activation;
+      return true;
+    }
+    if (kind(index) == LayerKind::activation && own.layer.activation.text == "log(x)" &&
+        before.layer.kind == LayerKind::softmax) {
+      before.layer.kind = LayerKind::log_softmax;
       return true;
     }
     if (kind(index) == LayerKind::dense && own.folds && is_linear_matrix(before) &&

@@ -16,7 +16,16 @@ Rows multiply(const Call& call, const Rows& x, std::size_t axis, Constant matrix
     fail("its weights {} are no matrix", dims_text(matrix.dims));
   if (matrix.dims[0] != x.dims[axis])
     fail("its weights {} do not fit {} inputs", dims_text(matrix.dims), x.dims[axis]);
+  const std::string& name = call.node.inputs[call.is_constant(0) ? 0 : 1];
+  const auto earlier = call.context.products.find(name);
+  // Each step would get weights of its own, and training would pull them apart.
+  if (call.context.sliced && earlier != call.context.products.end() &&
+      call.composer.depends(x.layer, earlier->second))
+    fail(
+        "it is a step of an unrolled recurrent network (LSTM, GRU or RNN), and flatnet runs feed-forward "
+        "ones");
   Rows result = call.composer.product(x, axis, std::move(matrix.values));
+  call.context.products[name] = result.layer;
   if (matrix.dims.size() == 2) return result;
   Dims dims = result.dims;
   dims.erase(dims.begin() + static_cast<std::ptrdiff_t>(axis));

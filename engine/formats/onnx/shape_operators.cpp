@@ -150,6 +150,7 @@ Value select(const Call& call, const Value& value, std::size_t axis, const Dims&
   if (const auto* shared = std::get_if<Shared>(&value))
     return share(take(**shared, axis, indices, call.budget));
   if (axis == 0 && holds_rows(call)) mixes_rows();
+  call.context.sliced = true;
   return call.composer.take(std::get<Rows>(value), axis, indices);
 }
 

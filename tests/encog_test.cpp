@@ -1,0 +1,118 @@
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "support/cases.hpp"
+#include "support/networks.hpp"
+
+using namespace support;
+namespace fs = std::filesystem;
+
+namespace {
+
+/// Two inputs and a bias neuron, feeding two outputs.
+std::string small_file(const std::string& activation, const std::string& weights = "1,0,0,0,1,0",
+                       double bias = 1) {
+  return fmt::format(
+      "encog,BasicNetwork,java,3.4.1,1,0\n[BASIC]\n[BASIC:PARAMS]\n[BASIC:NETWORK]\nbeginTraining=0\n"
+      "connectionLimit=0\ncontextTargetOffset=0,0\ncontextTargetSize=0,0\nendTraining=1\nhasContext=f\n"
+      "inputCount=2\nlayerCounts=2,3\nlayerFeedCounts=2,2\nlayerContextCount=0,0\nlayerIndex=0,2\n"
+      "output=0,0,0,0,{}\noutputCount=2\nweightIndex=0,6\nweights={}\nbiasActivation=0,1\n"
+      "[BASIC:ACTIVATION]\n{}\n\"ActivationTANH\"\n",
+      bias, weights, activation);
+}
+
+const std::string linear = "\"ActivationLinear\"";
+
+std::string replaced(std::string text, const std::string& old, const std::string& with) {
+  REQUIRE(text.find(old) != std::string::npos);
+  for (std::size_t at = 0; (at = text.find(old, at)) != std::string::npos; at += with.size())
+    text.replace(at, old.size(), with);
+  return text;
+}
+
+Network from_text(const std::string& text) {
+  const Folder folder;
+  folder.write("network", text);
+  return load(folder / "network");
+}
+
+Values outputs(const std::string& text, const Values& inputs) {
+  return run(Evaluator(from_text(text), Device::host()), inputs);
+}
+
+}  // namespace
+
+TEST_CASE("files that Encog wrote give its outputs") {
+  for (const fs::path& folder : folders_in(fs::path(FLATNET_FIXTURES) / "encog")) {
+    INFO(folder.filename().string());
+    CHECK(case_error(load(folder / "model.eg"), folder, Device::host()) <= 1e-12);
+  }
+}
+
+TEST_CASE("Encog's activations keep their quirks") {
+  check_equal(outputs(small_file("\"ActivationReLU\",0.5,-7"), {0.25, 2}), {0.5, 2});
+  check_equal(outputs(small_file("\"ActivationRamp\",2,-2,5,-3"), {1, 3, -2, -2.5}), {0.5, 5, -1, -3});
+  check_equal(outputs(small_file("\"ActivationStep\",1,-4,6"), {1, 0.5}), {6, -4});
+  check_equal(outputs(small_file("\"ActivationBiPolar\""), {0, 0.5}), {-1, 1});
+  check_close(outputs(small_file("\"ActivationSIN\""), {1, 0}), {std::sin(2), 0}, 1e-15);
+  const double share = 1 / (1 + std::exp(1));
+  check_close(outputs(small_file("\"ActivationSoftMax\""), {0, 1, 50, 60, -40, -50, -29, -28}),
+              {share, 1 - share, 0.5, 0.5, 0.5, 0.5, share, 1 - share}, 1e-14);
+  const Evaluator log(from_text(small_file("\"ActivationLOG\"")), Device::host());
+  check_close(values(log.jacobian(tensor({0, -3}, {1, 2}, DType::f64))), {1, 0, 0, 0.25}, 1e-15);
+}
+
+TEST_CASE("a bias neuron of another value than 1 keeps its own weights in training") {
+  const Network network = from_text(small_file(linear, "1,2,3,4,5,6", 0.5));
+  check_equal(network.flat().weights, {1, 4, 2, 5, 3, 6});
+  check_equal(run(Evaluator(network, Device::host()), {1, 1}), {4.5, 12});
+  Trainer trainer(network, {.optimizer = Manhattan{0.25}}, Device::host());
+  const Dataset data{tensor({1, -1}, {1, 2}, DType::f64), tensor({0, 0}, {1, 2}, DType::f64)};
+  check_equal(trainer.gradient(data).weights, {0.5, 2, -0.5, -2, 0.25, 1});
+  trainer.fit(data, {.epochs = 1});
+  check_equal(trainer.network().flat().weights, {0.75, 3.75, 2.25, 5.25, 2.75, 5.75});
+  CHECK(outline(from_text(small_file("\"ActivationReLU\",0,0"))) == "dense:relu");
+}
+
+TEST_CASE("an Encog file reads alike however it was saved") {
+  const std::string plain = small_file(linear, "1,2,3,4,0.5,-6");
+  const Values weights = from_text(plain).flat().weights;
+  check_equal(weights, {1, 4, 2, 0.5, 3, -6});
+  for (const std::string& text :
+       {replaced(plain, "\n", "\r\n"), replaced(plain, "\n", " \n\n  // a note\n "), "\xEF\xBB\xBF" + plain,
+        replaced(plain, "\"Act", "\"org.encog.engine.network.activation.Act"),
+        small_file(linear, "1, 2, 3, 4, 5E-1, -0.6e+1"),
+        small_file(linear, "##0\n##double#6\n   1,2,3,4\n   0.5,-6\n##end"),
+        plain.substr(0, plain.size() - 1)}) {
+    check_equal(from_text(text).flat().weights, weights);
+  }
+}
+
+TEST_CASE("an Encog file that flatnet cannot run is declined with its cause") {
+  const std::string plain = small_file(linear);
+  const auto check = [](const std::string& text, const std::vector<std::string>& parts) {
+    check_error([&] { from_text(text); }, parts);
+  };
+  check(replaced(plain, "TargetSize=0,0", "TargetSize=0,1"), {"cannot load", "Elman"});
+  check(replaced(plain, "TargetSize=0,0", "TargetSize=2,0"), {"Jordan"});
+  check(replaced(plain, "hasContext=f", "hasContext=T"), {"recurrent"});
+  check(small_file("\"ActivationCompetitive\",1"), {"ActivationCompetitive"});
+  check(small_file("\"com.example.ActivationOwn\""), {"ActivationOwn"});
+  check(replaced(small_file("\"ActivationSIN\""), "3.4.1", "3.1.0"), {"ActivationSIN", "3.1.0"});
+  check(replaced(plain, "BasicNetwork", "SVM"), {"SVM"});
+  check("<Document><Header><platform>Java</platform><encogVersion>2.5.0</encogVersion>", {"Encog 2"});
+  check(replaced(plain, "layerCounts=2,3", "layerCounts=2,23"), {"damaged", "layerCounts"});
+  check(replaced(plain, "weightIndex=0,6", "weightIndex=0,60"), {"damaged", "weightIndex"});
+  check(small_file(linear, "1,2,3,4,5"), {"weights has 5 entries"});
+  check(small_file(linear, "1,2,3,4,5,six"), {"'six'"});
+  check(small_file(linear, "1,2,3,4,5,?"), {"NaN"});
+  check(small_file(linear, "##0\n##double#999999999999\n1,2,3"), {"cut short"});
+  for (std::size_t size = 0; size + 1 < plain.size(); ++size) {
+    // The input layer's activation is never used, so a cut inside its name loses nothing.
+    if (size <= plain.rfind("\"ActivationTANH")) check(plain.substr(0, size), {"cannot load"});
+  }
+  const Folder folder;
+  check_error([&] { save(line_network(), folder / "line.eg"); }, {"line.eg", ".onnx"});
+  CHECK(!fs::exists(folder / "line.eg"));
+}

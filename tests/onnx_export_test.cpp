@@ -1,0 +1,163 @@
+#include <fmt/format.h>
+
+#include <cstdlib>
+#include <fstream>
+
+#include "support/cases.hpp"
+#include "support/networks.hpp"
+
+using namespace support;
+namespace fs = std::filesystem;
+
+namespace {
+
+Window random_window(Random& random) {
+  const auto pair = [&](std::size_t most) { return Pair(random.between(1, most), random.between(1, most)); };
+  const Padding given{random.between(0, 2), random.between(0, 2), random.between(0, 2), random.between(0, 2)};
+  return {pair(3), pair(3), random.pick<Padding>({given, given, {}, Padding::same(), Padding::same_lower()}),
+          pair(random.chance(0.3) ? 2 : 1), random.chance(0.4)};
+}
+
+std::vector<NetworkBuilder> image_networks() {
+  std::vector<NetworkBuilder> builders;
+  Random random(1);
+  while (builders.size() < 80) {
+    NetworkBuilder builder = Network::input({4, random.between(1, 8), random.between(3, 8)});
+    const Window window = random_window(random);
+    const std::size_t kind = builders.size() % 4;
+    try {
+      if (kind == 0)
+        builder.convolution(4, window, "tanh", random.pick<std::size_t>({1, 2, 4}), Bias{random.chance(0.5)});
+      if (kind == 1) builder.max_pool(window);
+      if (kind >= 2) builder.average_pool(window, CountPadding{kind == 3});
+      builders.push_back(builder);
+    } catch (const Error&) {
+      continue;  // The window does not fit.
+    }
+  }
+  for (const Axis axis : {Axis::channels, Axis::height, Axis::width}) {
+    builders.push_back(Network::input({2, 3, 4}).softmax(axis).multiply("input").log_softmax(axis));
+    builders.push_back(Network::input(3).dense(2).softmax(axis));
+  }
+  builders.push_back(Network::input({2, 3, 4})
+                         .scaling({{1, 2}, {3, -1}})
+                         .layer_norm(0.1)
+                         .concat("input")
+                         .rotate()
+                         .scale_shift()
+                         .reshape({6, 8, 1})
+                         .dropout(0.5)
+                         .convolution(2, {}, "relu")
+                         .dense(3)
+                         .log_softmax());
+  builders.push_back(
+      Network::input({2, 3, 4}).global_average_pool().convolution(3, {}).max_pool({}).rotate().flatten());
+  builders.push_back(Network::input({2, 1, 3}).max_pool(
+      {.size = {1, 3}, .stride = 1, .padding = {0, 3, 0, 3}, .dilation = {1, 3}}));
+  builders.push_back(Network::input(3).activation("linear"));
+  builders.push_back(Network::input(3).dense(3).name("early").dropout(0.5));
+  return builders;
+}
+
+std::vector<Problem> problems_for_the_oracle(DType type) {
+  std::vector<Problem> problems;
+  Random random(2);
+  for (const NetworkBuilder& builder : image_networks())
+    problems.push_back(make_problem(builder, Loss::mean_squared, type, 3, random));
+  for (unsigned seed = 0; seed < 16; ++seed)
+    problems.push_back(
+        random_dense_problem(seed, seed % 4 == 3 ? Loss::cross_entropy : Loss::mean_squared, type, 3));
+  return problems;
+}
+
+/// Between them, every operation of the formula language.
+std::vector<Problem> formula_problems(DType type) {
+  std::vector<Activation> formulas{"x > 1 && x <= 3 || x == 0 ? floor(x) : (x != 1) * sign(x) - (x >= -1)",
+                                   "(x < 0) + (floor(x) && x - 1) - -x",
+                                   "floor(x) ? cos(x) : sin(x)",
+                                   "x < 0",
+                                   "min(exp(-abs(x)), 0.5) / max(sqrt(abs(x)), 0.25)",
+                                   "pow(abs(x), 1.5) - log(1 + x^2) + 2^min(x, 4)",
+                                   "1e6 * expm1(1e-6 * x)",
+                                   "1e6 * log1p(1e-6 * abs(x)) - log1p(abs(x))",
+                                   "erf(x) - (x - (1 - x))",
+                                   "elu(alpha=0.3)",
+                                   {"x + sin(a * x)^2 / a", {{"a", 0.5}}}};
+  for (const std::string& name : Activation::built_in_names()) formulas.emplace_back(name);
+  std::vector<Problem> problems;
+  for (const Activation& formula : formulas) {
+    Values inputs{-30, -6.5, -3, -1, -0.5, 0, 0x1p-20, 0.25, 1, 2.5, 3, 5.25, 40};
+    problems.push_back({Network::input(1).activation(formula).build({type}), {}, std::move(inputs), {}});
+  }
+  return problems;
+}
+
+Values on_host(const Network& network, const Values& inputs) {
+  return run(Evaluator(network, Device::host()), inputs);
+}
+
+}  // namespace
+
+TEST_CASE("an exported network is imported again with the same outputs") {
+  const Folder folder;
+  const auto check = [&](const Problem& problem, const Values& expected) {
+    INFO(problem.network.summary());
+    save(problem.network, folder / "model.onnx");
+    const Network again = load(folder / "model.onnx");
+    CHECK(again.precision() == problem.network.precision());
+    CHECK(worst_error(on_host(again, problem.inputs), expected) <= tolerance(again.precision()));
+  };
+  for (const DType type : {DType::f32, DType::f64}) {
+    for (const Problem& problem : problems_for_the_oracle(type))
+      check(problem, oracle::outputs(problem.network.flat(), problem.inputs));
+    for (const Problem& problem : formula_problems(type))
+      check(problem, on_host(problem.network, problem.inputs));
+  }
+}
+
+TEST_CASE("a usual network comes back from ONNX with its layers, weights and labels") {
+  const Folder folder;
+  for (const DType type : {DType::f32, DType::f64}) {
+    NetworkBuilder builder = Network::input({2, 6, 6}).scaling({{1e5, 0.3}, {0.7, 3}});
+    builder.convolution(3, {.size = 3, .padding = Padding::same()}, "relu").average_pool({.size = 2});
+    for (const std::string& name : Activation::built_in_names()) builder.dense(4, name);
+    builder.layer_norm().dense(4, "x * sigmoid(1.7 * x)").dense(2, "softmax");
+    Random random(3);
+    Network network = make_problem(builder, Loss::cross_entropy, type, 1, random).network;
+    network.set_labels({.targets = {"kind"}, .classes = {"chat", "\"café\""}});
+    save(network, folder / "model.ONNX");
+    fs::rename(folder / "model.ONNX", folder / "model");
+    const Network again = load(folder / "model");
+    CHECK(outline(again) == outline(network));
+    CHECK(again.flat().weights == network.flat().weights);
+    CHECK(again.labels() == network.labels());
+  }
+}
+
+TEST_CASE("an export that fails leaves the old file") {
+  const Folder folder;
+  folder.write("model.onnx", "old");
+  check_error([&] { save(line_network(support::nan), folder / "model.onnx"); }, {"cannot write", "NaN"});
+  Network network = line_network();
+  network.set_labels({.inputs = {"\xFF"}});
+  check_error([&] { save(network, folder / "model.onnx"); }, {"cannot write", "UTF-8"});
+  CHECK(folder.read("model.onnx") == "old");
+}
+
+// `tests/onnx_runtime` runs this, and then checks the files.
+TEST_CASE("exports are written for ONNX Runtime" * doctest::skip()) {
+  const char* folder = std::getenv("FLATNET_EXPORTS");
+  REQUIRE(folder != nullptr);
+  std::size_t files = 0;
+  for (const DType type : {DType::f32, DType::f64}) {
+    for (const auto& problems : {problems_for_the_oracle(type), formula_problems(type)}) {
+      for (const Problem& problem : problems) {
+        const fs::path stem = fs::path(folder) / std::to_string(files++);
+        save(problem.network, stem.string() + ".onnx");
+        std::ofstream(stem.string() + ".txt") << fmt::format(
+            "{}\n{}\n{}", fmt::join(problem.inputs, " "),
+            fmt::join(on_host(problem.network, problem.inputs), " "), problem.network.summary());
+      }
+    }
+  }
+}

@@ -1,0 +1,42 @@
+"""Compares ONNX Runtime's outputs for each NAME.onnx in a folder with flatnet's, in NAME.txt."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+TOLERANCE = {"float32": 1e-5, "float64": 1e-12}
+
+
+def compare(model, inputs, expected):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model, options)
+    port = session.get_inputs()[0]
+    precision = "float64" if port.type == "tensor(double)" else "float32"
+    outputs = session.run(["output"], {"input": inputs.astype(precision).reshape(-1, *port.shape[1:])})[0]
+    assert list(outputs.shape[1:]) == session.get_outputs()[0].shape[1:]
+    return precision, np.max(abs(outputs.reshape(expected.shape) - expected) / np.maximum(1, abs(expected)))
+
+
+def main(folder):
+    models = sorted(folder.glob("*.onnx"))
+    worst = dict.fromkeys(TOLERANCE, 0.0)
+    failures = 0
+    for model in models:
+        inputs, expected, summary = model.with_suffix(".txt").read_text().split("\n", 2)
+        try:
+            precision, error = compare(model, np.array(inputs.split(), float), np.array(expected.split(), float))
+            worst[precision] = max(worst[precision], error)
+            assert error <= TOLERANCE[precision], f"the error is {error:.1e}"
+        except Exception as cause:
+            failures += 1
+            print(f"{model.name}: {cause}\n{summary}")
+    errors = ", ".join(f"{error:.1e} in {precision}" for precision, error in worst.items())
+    print(f"ONNX Runtime {onnxruntime.__version__}: {len(models) - failures} of {len(models)} agree; {errors}")
+    return failures > 0 or not models
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))

@@ -1,63 +1,10 @@
-#include <sys/wait.h>
-
 #include <cmath>
-#include <cstdlib>
-#include <nlohmann/json.hpp>
-#include <sstream>
 
 #include "support/networks.hpp"
+#include "support/shell.hpp"
 
 using namespace support;
 using nlohmann::json;
-
-namespace {
-
-bool has(const std::string& text, const std::string& part) { return text.find(part) != std::string::npos; }
-
-/// Runs the program in a folder of its own.
-class Shell : public Folder {
- public:
-  Shell() {
-    Random random(51);
-    std::string table = "width,kind,height,price\n";
-    for (int row = 0; row < 300; ++row) {
-      const Values x = random.reals(2, 100, 200);
-      table += std::to_string(x[0]) + (x[0] > x[1] ? ",wide," : ",=tall,") + std::to_string(x[1]) + "," +
-               std::to_string(50000 + 30 * x[0] - 20 * x[1]) + "\n";
-    }
-    write("boxes.csv", table);
-  }
-
-  /// Returns standard output, after checking the exit status.
-  // NOLINTNEXTLINE(modernize-use-nodiscard): many runs matter only for their files.
-  std::string flatnet(const std::string& arguments, int expected_status = 0,
-                      const std::string& before = "") const {
-    const std::string command =
-        "cd '" + path().string() + "' && " + before + " '" FLATNET_PROGRAM "' " + arguments + " >out 2>err";
-    const int status = std::system(command.c_str());
-    INFO(arguments, "\n", read("err"));
-    REQUIRE(WIFEXITED(status));
-    REQUIRE(WEXITSTATUS(status) == expected_status);
-    return read("out");
-  }
-
-  [[nodiscard]] json report(const std::string& arguments) const {
-    return json::parse(flatnet(arguments + " --json"));
-  }
-
-  void refuses(const std::string& arguments, int status, const std::string& cause) const {
-    CHECK(flatnet(arguments, status).empty());
-    CHECK_MESSAGE(has(read("err"), cause), read("err"));
-  }
-};
-
-Values numbers_in(std::string text) {
-  std::ranges::replace(text, ',', ' ');
-  std::istringstream stream(text);
-  return {std::istream_iterator<double>(stream), {}};
-}
-
-}  // namespace
 
 TEST_CASE("the program lists devices, and works with no OpenCL platform") {
   const Shell shell;
@@ -199,7 +146,7 @@ TEST_CASE("misuse exits with 2 and failure with 1, each with its cause") {
   shell.refuses(train + "--ignore kind --layers 8,2", 1, "2 outputs");
   shell.refuses(train + "--target colour", 1, "no column 'colour'");
   shell.refuses(train + "--device tpu", 1, "'tpu'");
-  shell.refuses(train, 1, "line 2, column 'kind'");
+  shell.refuses(train + "--target kind --task regress", 1, "line 2, column 'kind'");
   shell.refuses("score absent boxes.csv", 1, "No such file");
 }
 

@@ -1,6 +1,5 @@
 #include <numeric>
 
-#include "formats/idx.hpp"
 #include "formats/table.hpp"
 #include "support/support.hpp"
 
@@ -10,11 +9,44 @@ using Names = std::vector<std::string>;
 
 namespace {
 
-Values cells(const std::string& text, const TableOptions& options = {}) {
-  const Table table(text, "data.csv", options);
-  std::vector<std::size_t> columns(table.columns());
+TableReader reader_of(const std::string& text, const TableOptions& options = {}) {
+  const Folder folder;
+  folder.write("data.csv", text);
+  return TableReader(FileReader(folder / "data.csv"), options);
+}
+
+Names names_in(const std::string& text, const TableOptions& options = {}) {
+  const TableLayout layout = reader_of(text, options).layout();
+  return layout.has_header ? layout.names : Names{};
+}
+
+/// Read so many rows at a time.
+Values cells(const std::string& text, const TableOptions& options = {}, std::size_t block = Range::to_end,
+             DType type = DType::f64) {
+  TableReader reader = reader_of(text, options);
+  std::vector<std::size_t> columns(reader.layout().names.size());
   std::iota(columns.begin(), columns.end(), 0);
-  return values(table.numbers(columns, DType::f64, true));
+  Values all;
+  for (TableRows rows; (rows = reader.next(block)).rows() > 0;) {
+    const Values own = values(rows.numbers(columns, type, true));
+    all.insert(all.end(), own.begin(), own.end());
+  }
+  return all;
+}
+
+std::string times(int count, const std::string& text) {
+  std::string all;
+  for (int time = 0; time < count; ++time) all += text;
+  return all;
+}
+
+std::string utf16(std::u16string_view text, bool big_endian) {
+  std::string bytes;
+  for (const char16_t unit : text) {
+    bytes += static_cast<char>(big_endian ? unit >> 8 : unit & 255);
+    bytes += static_cast<char>(big_endian ? unit & 255 : unit >> 8);
+  }
+  return bytes;
 }
 
 void check_refused(const std::string& text, const Names& parts) {
@@ -25,7 +57,7 @@ void check_refused(const std::string& text, const Names& parts) {
 
 TEST_CASE("a byte order mark, quotes and CRLF are read as written") {
   const std::string text = "\xEF\xBB\xBF\"a,x\",b\r\n1,2\r\n3,4";
-  CHECK(Table(text, "data.csv").names() == Names{"a,x", "b"});
+  CHECK(names_in(text) == Names{"a,x", "b"});
   check_equal(cells(text), {1, 2, 3, 4});
   check_equal(cells("\xEF\xBB\xBF"
                     "1,2\n3,4\n"),
@@ -39,14 +71,16 @@ TEST_CASE("tables as people save them give the same numbers") {
        {"a,b\n1.5,-2\n3,4000\n", "a\tb\n1.5\t-2\n3\t4000\n", "a;b\n1,5;-2\n3;4.000\n", "a|b\n1.5|-2\n3|4e3\n",
         "a b\n  1.5   -2\n3 4000\n", "a, b\r 1.5 , \u22122\r+3,\"4,000\"\r", "a,b\n\"1,5\",-2\n3,4 000\n",
         "sep=;\na;b\n1.5;-2\n3;4000\n",
-        "My data\n\nExported today, at noon, by hand\na,b\n1.5,-2\n\n,\n3,4000\n\n",
+        "My data\n\nExported today, at noon, by hand\na,b\n1.5,-2\n\n3,4000\n,\n\n,\n",
+        "My data,\n,\na,b\n1.5,-2\n3,4000\n", ",a,b\nMazda,1.5,-2\nFiat,3,4000\n",
         "My data,\na,b\n1.5,-2\n3,4000\n", "a,b,,\n1.5,-2,,\n3,4000,,\n", "a,b\n1.5,-2,\n3,4000,\n",
         ",a,b\n0,1.5,-2\n1,3,4000\n", "# a,b\n1.5,-2\n# a note\n3,4000\n",
         "# run 1\n# a b\n1.5 -2\n3 4000\n# end\n",
         "# a 5\" disk, old\na\tb\n1.5\t-2\n3\t4000\n# end, really"}) {
     INFO(std::string(text));
-    CHECK(Table(text, "data.csv").names() == Names{"a", "b"});
+    CHECK(names_in(text) == Names{"a", "b"});
     check_equal(cells(text), {1.5, -2, 3, 4000});
+    check_equal(cells(text, {}, 1), {1.5, -2, 3, 4000});
   }
 }
 
@@ -70,33 +104,74 @@ TEST_CASE("a bad or ambiguous table gets a message with the line and the fix") {
   check_refused("None,None\n1,2\n", {"line 1", "'None'"});
   check_equal(cells(",0,1\n0,5.5,6\n"), {5.5, 6});
   check_refused("\n\n", {"empty"});
-  check_refused(
-      "\xFF\xFE"
-      "a\0,\0b\0"s,
-      {"UTF-8"});
+  check_refused("a\0,\0b\0"s, {"UTF-8"});
+  check_refused("a,b\n1,2\n####,3\n", {"line 3", "'####'"});
   check_refused(
       "gr\xF6\xDF"
       "e,b\n1,2\n",
       {"line 1", "UTF-8"});
   check_equal(cells("a;b\n1,234;5\n", {.decimal = ','}), {1.234, 5});
   check_equal(cells("id,2019\n3,4\n", {.header = true}), {3, 4});
-  check_error(
-      [] {
-        static_cast<void>(
-            Table("1e300\n", "data.csv").numbers(std::vector<std::size_t>{0}, DType::f32, false));
-      },
-      {"float32"});
+  check_error([] { cells("1e300\n", {}, 1, DType::f32); }, {"float32"});
 }
 
-TEST_CASE("IDX files are read big-endian, and checked against their header") {
-  const std::string images = "\0\0\x08\x03\0\0\0\x02\0\0\0\x01\0\0\0\x02\x01\x02\x03\xff"s;
-  const IdxArray array = parse_idx(images, "images", DType::f32);
-  CHECK(array.shape == Shape{1, 1, 2});
-  check_equal(values(array.values), {1, 2, 3, 255});
-  check_equal(values(parse_idx("\0\0\x0b\x01\0\0\0\x01\xff\xfe"s, "shorts", DType::f32).values), {-2});
-  check_equal(values(parse_idx("\0\0\x0d\x01\0\0\0\x01\x3f\xc0\0\0"s, "floats", DType::f64).values), {1.5});
-  check_error([&] { parse_idx(images.substr(0, 19), "images", DType::f32); }, {"images", "4 bytes, but 3"});
-  check_error([&] { parse_idx(images.substr(0, 9), "images", DType::f32); }, {"cut short"});
-  check_error([] { parse_idx("\0\0\x08\x03"s + std::string(12, '\xff'), "huge", DType::f32); }, {"promises"});
-  check_error([] { parse_idx("\0\0\x07\x01\0\0\0\0"s, "odd", DType::f32); }, {"element type 7"});
+TEST_CASE("UTF-16 is read in either byte order, across any boundary") {
+  std::u16string text = u"\uFEFFgröße\t\U0001F600\r\n";
+  for (int row = 0; row < 30000; ++row) text += u"1,5\t\u22122\r\n";
+  for (const bool big_endian : {false, true}) {
+    const std::string bytes = utf16(text, big_endian);
+    CHECK(names_in(bytes) == Names{"größe", "\U0001F600"});
+    const Values all = cells(bytes, {}, 7000);
+    CHECK(std::ranges::count(all, 1.5) == 30000);
+    CHECK(std::ranges::count(all, -2) == 30000);
+    check_refused(bytes.substr(0, bytes.size() - 1), {"UTF-16", "cut short"});
+  }
+}
+
+TEST_CASE("a first row that counts from 0 is pandas' header only where that is plain") {
+  CHECK(names_in("0,1\n" + times(8, "0.5,1.5\n")) == Names{"0", "1"});
+  CHECK(names_in("0,1,2\n" + times(3, "5,1.0,cat\n")) == Names{"0", "1", "2"});
+  CHECK(names_in("0,1,kind\n" + times(8, "5,1,cat\n")) == Names{"0", "1", "kind"});
+  CHECK(names_in("0,1\n5,7\n", {.known_names = {"0", "1"}}) == Names{"0", "1"});
+  check_refused("0,1\n5,7\n2,9\n", {"line 1", "--header"});
+  check_refused("0\n0.5\n0.25\n", {"line 1", "--header"});
+  check_equal(cells("0,1\n1,3\n2,5\n"), {0, 1, 1, 3, 2, 5});
+  check_equal(cells("0,1\n"), {0, 1});
+  check_equal(cells("0\n4\n1\n"), {0, 4, 1});
+}
+
+TEST_CASE("a header is told from a first row of text") {
+  const std::string rows = times(5, "red;small\nblue;big\n");
+  CHECK(names_in("colour;size\n" + rows) == Names{"colour", "size"});
+  CHECK(names_in(rows).empty());
+  CHECK(names_in("red,small\nblue,big\n", {.known_values = {"red", "blue"}}).empty());
+  CHECK(names_in("Weights\nkilos\n1\n2\n") == Names{"kilos"});
+  check_error([&] { names_in("green;small\n" + rows); }, {"line 1", "--no-header"});
+  check_error([] { names_in("2019,kind\n" + times(8, "5,cat\n")); }, {"line 1", "--header"});
+}
+
+TEST_CASE("a row of bare delimiters among the rows is never dropped unnoticed") {
+  const std::string text = "a,b\n1,2\n,\n,\n3,4\n,\n";
+  check_refused(text, {"line 3", "--skip-empty-rows"});
+  check_refused("a\n1\n\"\"\n2\n", {"line 3", "empty"});
+  check_equal(cells(text, {.skip_empty_rows = true}, 1), {1, 2, 3, 4});
+  TableReader reader = reader_of(text, {.skip_empty_rows = true});
+  reader.next(10);
+  CHECK(reader.skipped().count == 2);
+}
+
+TEST_CASE("rows far below the top are read as those in it") {
+  // Over 4 MiB, with line breaks in quotes, and a decimal comma that first shows at the very end.
+  const std::string top = "note;x\r\n" + times(300'000, "\"two\r\nlines\";7\r\n");
+  TableReader reader = reader_of(top + "last;2,5\r\nworse;2.5\r\n");
+  for (int block = 0; block < 30; ++block) CHECK(reader.next(10'000).number(9999, 1) == 7);
+  CHECK(reader.next(1).number(0, 1) == 2.5);
+  check_error([&] { values(reader.next(1).numbers(std::vector<std::size_t>{1}, DType::f32, true)); },
+              {"line 600003", "decimal mark"});
+  check_error([&] { reader_of(top + "a;1;2").next(Range::to_end); }, {"line 600002 has 3 fields"});
+}
+
+TEST_CASE("input past the limits is refused") {
+  check_refused(std::string(longest_row + (1 << 20), '1') + std::string(longest_row, '1'), {"limit"});
+  check_refused(times((1 << 20) + 1, "1,"), {"limit", "columns"});
 }

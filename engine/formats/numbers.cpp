@@ -30,6 +30,10 @@ std::optional<double> parse_number(std::string_view text, char decimal) {
   if (decimal == '.') {
     if (const auto value = plain_number<double>(text)) return value;
   }
+  if (std::array<char, 32> swapped{}; decimal == ',' && text.size() <= swapped.size()) {
+    std::ranges::transform(text, swapped.begin(), [](char c) { return c == ',' ? '.' : c == '.' ? ',' : c; });
+    if (const auto value = plain_number<double>({swapped.data(), text.size()})) return value;
+  }
   if (equal_ignoring_case(text, "true")) return 1;
   if (equal_ignoring_case(text, "false")) return 0;
 
@@ -49,7 +53,16 @@ std::optional<double> parse_number(std::string_view text, char decimal) {
   return plain_number<double>(plain.append(text));
 }
 
+bool is_number(std::string_view text) { return parse_number(text, '.') || parse_number(text, ','); }
+
+bool means_missing(std::string_view text) {
+  constexpr std::array<std::string_view, 7> marks{"", "?", "NA", "N/A", "#N/A", "NaN", "null"};
+  return std::ranges::any_of(marks, [&](std::string_view mark) { return equal_ignoring_case(text, mark); });
+}
+
 std::string_view trimmed(std::string_view text) {
+  const auto is_plain = [](char c) { return c > ' ' && c < 0x7f; };
+  if (text.empty() || (is_plain(text.front()) && is_plain(text.back()))) return text;
   for (std::size_t before = std::string_view::npos; before != text.size();) {
     before = text.size();
     for (const std::string_view space : {std::string_view(" "), std::string_view("\t"), no_break_space}) {

@@ -19,6 +19,12 @@ std::optional<Number> plain_number(std::string_view text) {
 /// may group thousands. Also `true`, `false`, `nan` and `inf`.
 std::optional<double> parse_number(std::string_view text, char decimal);
 
+/// With either decimal mark.
+bool is_number(std::string_view text);
+
+/// Whether a cell is empty or says so, as NA does.
+bool means_missing(std::string_view text);
+
 /// Without the spaces around it, the non-breaking kind included.
 std::string_view trimmed(std::string_view text);
 

@@ -3,64 +3,97 @@
 #include <csv.h>
 
 #include <algorithm>
-#include <memory>
+#include <utility>
 
 #include "formats/numbers.hpp"
+#include "formats/text.hpp"
 
 namespace flatnet {
 
-Records::Records(std::string_view text, char delimiter, std::size_t most) : delimiter_(delimiter) {
-  csv_parser parser{};
-  csv_init(&parser, CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL);
-  const std::unique_ptr<csv_parser, decltype(&csv_free)> owner(&parser, csv_free);
-  csv_set_delim(&parser, static_cast<unsigned char>(delimiter));
-  // The library's buffer grows by this much at a time, so a tiny step would make a huge field quadratic.
-  csv_set_blk_size(&parser, std::max<std::size_t>(4096, text.size() / 64));
-  const auto on_field = [](void* bytes, std::size_t size, void* self) {
-    static_cast<Records*>(self)->end_field({static_cast<const char*>(bytes), size});
-  };
-  const auto on_record = [](int /*terminator*/, void* self) { static_cast<Records*>(self)->end_record(); };
+Records::Records(std::string_view text, char delimiter, std::size_t most) {
+  RecordParser parser(delimiter);
+  if (parser.feed(text, *this, most) == text.size()) parser.finish(*this);
+}
 
-  // A line at a time, to know where each record starts.
-  while (!text.empty() && size() < most) {
-    auto length = static_cast<std::size_t>(
-        std::ranges::find_if(text, [](char c) { return c == '\r' || c == '\n'; }) - text.begin());
-    length = std::min(text.size(), length + (text.substr(length).starts_with("\r\n") ? 2 : 1));
+std::size_t Records::used_width(std::size_t record) const {
+  std::size_t end = width(record);
+  while (field(record, end - 1).empty()) --end;
+  return end;
+}
+
+RecordParser::RecordParser(char delimiter)
+    : delimiter_(delimiter), parser_(new csv_parser{}, [](csv_parser* parser) {
+        csv_free(parser);
+        delete parser;
+      }) {
+  csv_init(parser_.get(), CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL);
+  csv_set_delim(parser_.get(), static_cast<unsigned char>(delimiter));
+  // The library's buffer grows by this much at a time, so a tiny step would make a huge field quadratic.
+  csv_set_blk_size(parser_.get(), longest_row / 64);
+}
+
+// A spreadsheet writes #### for a number that is too wide for its column.
+bool RecordParser::is_comment(std::string_view line) const {
+  if (!line.starts_with('#')) return false;
+  const std::size_t after = std::min(line.find_first_not_of('#'), line.size());
+  if (delimiter_ != ' ' && line.substr(after).starts_with(delimiter_)) return false;
+  return line.substr(1, 1).find_first_not_of(" #\r\n") == std::string_view::npos;
+}
+
+// A line at a time, to know where each record starts.
+std::size_t RecordParser::feed(std::string_view lines, Records& records, std::size_t most) {
+  records_ = &records;
+  std::size_t start = 0;
+  std::size_t line_feed = lines.find('\n');
+  while (start < lines.size() && records.size() < most) {
+    if (line_feed < start) line_feed = lines.find('\n', start);
+    const std::size_t end = std::min(lines.substr(0, line_feed).find('\r', start), line_feed);
+    const std::size_t next =
+        end == std::string_view::npos ? lines.size() : end + (end + 1 == line_feed ? 2 : 1);
+    const std::string_view line = lines.substr(start, next - start);
     const bool between_records = record_line_ > line_;
     ++line_;
-    if (between_records && text.starts_with('#') &&
-        text.substr(1, 1).find_first_not_of(" #\r\n") == std::string_view::npos) {
-      if (size() == 0) top_comment_ = text.substr(1, length - 1);
+    record_bytes_ = (between_records ? 0 : record_bytes_) + line.size();
+    if (between_records && is_comment(line)) {
+      if (records.size() == 0) records.top_comment_ = line.substr(1);
       ++record_line_;
-    } else if (csv_parse(&parser, text.data(), length, on_field, on_record, this) != length) {
-      bad_line_ = record_line_;
-      return;
+    } else if ((!between_records && record_bytes_ > longest_row) ||
+               csv_parse(parser_.get(), line.data(), line.size(), end_field, end_record, this) !=
+                   line.size()) {
+      records.bad_line_ = record_line_;
+      break;
     }
-    text.remove_prefix(length);
+    start = next;
   }
-  if (csv_fini(&parser, on_field, on_record, this) != 0) bad_line_ = record_line_;
+  return start;
 }
 
-std::string_view Records::field(std::size_t record, std::size_t column) const {
-  if (column >= width(record)) return {};
-  const std::size_t index = starts_[record] + column;
-  return std::string_view(text_).substr(ends_[index], ends_[index + 1] - ends_[index]);
+void RecordParser::finish(Records& records) {
+  records_ = &records;
+  if (csv_fini(parser_.get(), end_field, end_record, this) != 0) records.bad_line_ = record_line_;
 }
 
-void Records::end_field(std::string_view text) {
-  if (delimiter_ == ' ' && text.empty()) return;
-  text_ += trimmed(text);
-  ends_.push_back(static_cast<std::uint32_t>(text_.size()));
+void RecordParser::end_field(void* bytes, std::size_t size, void* self) {
+  const auto& parser = *static_cast<RecordParser*>(self);
+  if (parser.delimiter_ == ' ' && size == 0) return;
+  Records& records = *parser.records_;
+  records.text_ += trimmed({static_cast<const char*>(bytes), size});
+  records.ends_.push_back(static_cast<std::uint32_t>(records.text_.size()));
 }
 
-void Records::end_record() {
-  if (ends_[starts_.back()] == text_.size()) {
-    ends_.resize(starts_.back() + 1);
+void RecordParser::end_record(int /*terminator*/, void* self) {
+  auto& parser = *static_cast<RecordParser*>(self);
+  Records& records = *parser.records_;
+  const std::size_t first = records.starts_.back();
+  if (records.ends_[first] == records.text_.size()) {
+    if (records.ends_.size() > first + 1) parser.pending_.add({1, parser.record_line_});
+    records.ends_.resize(first + 1);
   } else {
-    starts_.push_back(static_cast<std::uint32_t>(ends_.size() - 1));
-    lines_.push_back(record_line_);
+    records.starts_.push_back(static_cast<std::uint32_t>(records.ends_.size() - 1));
+    records.lines_.push_back(parser.record_line_);
+    records.empty_rows_.add(std::exchange(parser.pending_, {}));
   }
-  record_line_ = line_ + 1;
+  parser.record_line_ = parser.line_ + 1;
 }
 
 }  // namespace flatnet

@@ -6,4 +6,4 @@ file(RELATIVE_PATH library_from_program "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_
 set_target_properties(flatnet_cli PROPERTIES OUTPUT_NAME flatnet INSTALL_RPATH "$ORIGIN/${library_from_program}")
 target_include_directories(flatnet_cli PRIVATE "${PROJECT_SOURCE_DIR}/engine")
 target_compile_definitions(flatnet_cli PRIVATE FLATNET_VERSION="${PROJECT_VERSION}")
-target_link_libraries(flatnet_cli PRIVATE flatnet::flatnet CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+target_link_libraries(flatnet_cli PRIVATE flatnet::flatnet CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)

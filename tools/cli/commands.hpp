@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "flatnet/flatnet.hpp"
-#include "formats/table.hpp"
+#include "formats/table_layout.hpp"
 
 namespace flatnet::cli {
 
@@ -30,6 +30,7 @@ struct Options {
   std::string labels;
   std::string target;
   std::string ignore;
+  std::string classes;
   std::string output;
   TableOptions table;
 
@@ -38,7 +39,17 @@ struct Options {
   std::string from;
   std::string resume;
   std::string checkpoint;
+  std::string log;
+  std::string curve;
   std::string task;
+  std::string categorical;
+  std::string row_weights;
+  std::string class_weights;
+  std::string validation;  ///< A file.
+  std::string validation_labels;
+  double validation_share = 0;
+  std::size_t patience = 0;
+  double clip = 0;
   bool no_scaling = false;
   bool quiet = false;
   std::optional<std::size_t> epochs;
@@ -62,13 +73,16 @@ void devices(const Options& options);
 void train(const Options& options);
 void predict(const Options& options);
 void score(const Options& options);
+void convert(const Options& options);
 void inspect(const Options& options);
 void bench(const Options& options);
 
-/// The model at `path`, in the precision asked for.
+/// The model at `path`, in the precision and with the class names asked for.
 Network load_model(const std::string& path, const Options& options);
 
 /// Throws if writing `output` would replace one of the files being read, or cannot be done.
 void check_output(const std::string& output, const std::vector<std::string>& inputs);
+/// Throws if two of these are one file. Each comes with its role, for the message.
+void check_distinct(const std::vector<std::pair<const char*, std::string>>& outputs);
 
 }  // namespace flatnet::cli

@@ -3,36 +3,26 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "commands.hpp"
+#include "core/basics.hpp"
 #include "core/fail.hpp"
-#include "formats/file.hpp"
 #include "formats/numbers.hpp"
-#include "formats/safetensors.hpp"
 
 namespace flatnet::cli {
-namespace {
 
-std::string spelled(double number) { return fmt::format("{}", number + 0.0); }
-
-std::string lower_case(std::string text) {
-  for (char& letter : text)
-    letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
-  return text;
-}
-
-}  // namespace
-
-DataFile::DataFile(const std::string& path, const TableOptions& options, DType type)
-    : name_(printable(path)) {
-  const std::string bytes = read_file(path == "-" ? "/dev/stdin" : path);
-  if (is_idx(bytes)) {
-    array_ = parse_idx(bytes, name_, type);
-  } else {
-    array_.shape = {table_.emplace(bytes, name_, options).columns()};
+DataFile::DataFile(const std::string& path, const TableOptions& options, bool whole) {
+  FileReader file(path);
+  name_ = file.name();
+  if (whole) file.check_fits();
+  if (const std::optional<ArrayFormat> format = array_format(file)) {
+    shape_ = array_.emplace(std::move(file), *format).shape();
+    return;
   }
+  const TableLayout& layout = table_.emplace(std::move(file), options).layout();
+  shape_ = {layout.names.size()};
+  if (layout.has_header) header_ = layout.names;
 }
 
 Columns DataFile::all_but(const Columns& left_out) const {
@@ -47,8 +37,8 @@ Columns DataFile::all_but(const Columns& left_out) const {
 
 Columns DataFile::listed(const std::string& list, const char* option) const {
   if (list.empty()) return {};
-  if (!table_) fail<UsageError>("{} picks columns of a table, but {} is an IDX file", option, name_);
-  const auto is_name = [&](std::string_view text) { return std::ranges::count(table_->names(), text) > 0; };
+  if (shape_.pixels() > 1) fail<UsageError>("{} picks columns, but {} holds images", option, name_);
+  const auto is_name = [&](std::string_view text) { return std::ranges::count(header_, text) > 0; };
   if (is_name(list)) return named({list});
   const Records entries(list, ',', 1);
   if (entries.size() != 1)
@@ -95,51 +85,30 @@ Columns DataFile::named(const std::vector<std::string>& names) const {
   return found;
 }
 
+bool DataFile::has_column(const std::string& name) const {
+  return std::ranges::any_of(names_of(all_but({})),
+                             [&](const std::string& own) { return equal_ignoring_case(own, name); });
+}
+
 std::vector<std::string> DataFile::names_of(const Columns& columns) const {
   std::vector<std::string> names;
-  for (std::size_t i = 0; table_ && i < columns.size(); ++i) names.push_back(table_->names()[columns[i]]);
+  names.reserve(columns.size());
+  for (const std::size_t column : columns)
+    names.push_back(has_header() ? header_[column] : position_name(column));
   return names;
 }
 
-Tensor DataFile::numbers(const Columns& columns, DType type, bool finite) const {
-  if (table_) return table_->numbers(columns, type, finite);
-  if (finite && !array_.whole_numbers) {
-    // x - x is NaN for NaN and infinity alone, and argmax finds the first NaN.
-    const Tensor zeros = ops::subtract(array_.values, array_.values);
-    const auto place = static_cast<std::size_t>(ops::argmax(zeros).item());
-    if (std::isnan(ops::max(zeros).item()))
-      reject(place / zeros.columns(), place % zeros.columns(), "is not a finite number");
-  }
-  return array_.values.to(type);
+Block DataFile::next(std::size_t most) {
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): it is one or the other.
+  Block block = table_ ? Block(table_->next(most)) : Block(array_->next(most), name_, rows_read_);
+  rows_read_ += block.rows();
+  return block;
 }
 
-std::vector<std::string> DataFile::labels(std::size_t column) const {
-  std::vector<std::string> texts;
-  texts.reserve(rows());
-  if (!table_) {
-    for (const double value : numbers({column}, DType::f64, true).to_vector<double>())
-      texts.push_back(spelled(value));
-    return texts;
-  }
-  for (std::size_t row = 0; row < rows(); ++row) {
-    if (table_->is_missing(row, column))
-      reject(row, column, "is a missing value; fill it in or remove the row");
-    const std::string text(table_->text(row, column));
-    const std::optional<double> number = table_->number(row, column);
-    const bool is_word = text.find_first_of("0123456789") == std::string::npos;
-    // Spreadsheets turn true into TRUE.
-    texts.push_back(!number ? text : is_word ? lower_case(text) : spelled(*number));
-    const bool is_ascii =
-        std::ranges::all_of(text, [](char letter) { return static_cast<unsigned char>(letter) < 0x80; });
-    if (!is_ascii && !is_utf8(text)) reject(row, column, "is not UTF-8 text; save the file as UTF-8");
-  }
-  return texts;
-}
-
-void DataFile::reject(std::size_t row, std::size_t column, const std::string& cause) const {
-  if (table_) table_->reject(row, column, cause);
-  fail("{}, row {}: the value {} {}", name_, row + 1, array_.values.view({row, 1}, {column, 1}).item(),
-       cause);
+void DataFile::note_skipped_rows() const {
+  if (!table_ || table_->skipped().count == 0) return;
+  fmt::print(stderr, "{}: left out {} row(s) in which every cell is empty, the first on line {}\n", name_,
+             table_->skipped().count, table_->skipped().first_line);
 }
 
 }  // namespace flatnet::cli

@@ -4,27 +4,27 @@
 #include <string>
 #include <vector>
 
-#include "formats/idx.hpp"
-#include "formats/table.hpp"
+#include "block.hpp"
+#include "formats/array.hpp"
 
 namespace flatnet::cli {
 
-using Columns = std::vector<std::size_t>;
-
-/// A table or an IDX array, seen as rows of named columns.
+/// A table or an array, read a block at a time, with its columns by name or number.
 class DataFile {
  public:
-  DataFile(const std::string& path, const TableOptions& options, DType type);
+  /// If it is to be read `whole`, a file that is too large is refused at once.
+  DataFile(const std::string& path, const TableOptions& options, bool whole);
 
   [[nodiscard]] const std::string& name() const { return name_; }
-  [[nodiscard]] const Table* table() const { return table_ ? &*table_ : nullptr; }
-  [[nodiscard]] bool has_header() const { return table_ && table_->has_header(); }
-  [[nodiscard]] std::size_t rows() const { return table_ ? table_->rows() : array_.values.rows(); }
-  [[nodiscard]] std::size_t columns() const { return table_ ? table_->columns() : array_.values.columns(); }
-  /// An IDX file's images; flat for a table.
-  [[nodiscard]] Shape shape() const { return array_.shape; }
-  /// Whether it is an IDX file of one whole number a row.
-  [[nodiscard]] bool is_label_array() const { return !table_ && array_.whole_numbers && columns() == 1; }
+  [[nodiscard]] const TableLayout* table() const { return table_ ? &table_->layout() : nullptr; }
+  [[nodiscard]] const ArrayLayout* array() const { return array_ ? &array_->layout() : nullptr; }
+  [[nodiscard]] bool is(ArrayFormat format) const { return array_ && array_->layout().format == format; }
+  /// An array's images; flat for a table.
+  [[nodiscard]] Shape shape() const { return shape_; }
+  [[nodiscard]] std::size_t columns() const { return shape_.size(); }
+  [[nodiscard]] bool has_header() const { return !header_.empty(); }
+  /// For a file without a header of its own.
+  void set_header(std::vector<std::string> names) { header_ = std::move(names); }
 
   /// Every column but these.
   [[nodiscard]] Columns all_but(const Columns& left_out) const;
@@ -32,20 +32,22 @@ class DataFile {
   [[nodiscard]] Columns listed(const std::string& list, const char* option) const;
   /// The columns with these names. Throws if one is missing or not unique.
   [[nodiscard]] Columns named(const std::vector<std::string>& names) const;
-  /// Empty for an IDX file.
+  [[nodiscard]] bool has_column(const std::string& name) const;
   [[nodiscard]] std::vector<std::string> names_of(const Columns& columns) const;
 
-  [[nodiscard]] Tensor numbers(const Columns& columns, DType type, bool finite) const;
-  /// Each row's text in one column. A number is spelled one way, so 1.0 and 1 are one class.
-  [[nodiscard]] std::vector<std::string> labels(std::size_t column) const;
-  /// Throws an error that names the cell.
-  [[noreturn]] void reject(std::size_t row, std::size_t column, const std::string& cause) const;
+  /// The next rows: `most` of them, unless the file ends first.
+  Block next(std::size_t most);
+  [[nodiscard]] std::size_t rows_read() const { return rows_read_; }
+  /// Says on standard error which rows of empty cells were left out, if any.
+  void note_skipped_rows() const;
 
  private:
   std::string name_;
-
-  std::optional<Table> table_;
-  IdxArray array_;
+  std::optional<TableReader> table_;
+  std::optional<ArrayReader> array_;
+  Shape shape_;
+  std::vector<std::string> header_;
+  std::size_t rows_read_ = 0;
 };
 
 }  // namespace flatnet::cli

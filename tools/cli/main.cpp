@@ -2,11 +2,13 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
+#include <cmath>
 #include <cstdio>
 
 #include "commands.hpp"
 #include "formats/names.hpp"
 #include "formats/numbers.hpp"
+#include "interrupt.hpp"
 
 namespace flatnet::cli {
 namespace {
@@ -53,12 +55,16 @@ void add_batch(CLI::App& app, Options& options) {
   app.add_option_function<std::string>("--batch", store, "Rows in a training step")->type_name("N|full");
 }
 
-void add_device_options(CLI::App& app, Options& options) {
-  app.add_option("--device", options.device, "auto, host, gpu, opencl, or an id from 'flatnet devices'")
-      ->envname("FLATNET_DEVICE");
+void add_precision(CLI::App& app, Options& options) {
   add_choice<std::optional<DType>, DType>(app, "--precision", options.precision,
                                           {{"f32", DType::f32}, {"f64", DType::f64}},
                                           "The element type; by default a model's own, or f32");
+}
+
+void add_device_options(CLI::App& app, Options& options) {
+  app.add_option("--device", options.device, "auto, host, gpu, opencl, or an id from 'flatnet devices'")
+      ->envname("FLATNET_DEVICE");
+  add_precision(app, options);
   add_choice<Path, Path>(
       app, "--path", options.schedule.path,
       {{"auto", Path::automatic}, {"fused", Path::fused}, {"layered", Path::layered}, {"table", Path::table}},
@@ -73,7 +79,9 @@ void add_device_options(CLI::App& app, Options& options) {
 }
 
 void add_data_options(CLI::App& app, Options& options, bool with_targets) {
-  app.add_option("DATA", options.data, "A CSV or IDX file, gzipped or not")->required();
+  app.add_option("DATA", options.data,
+                 "A CSV, TSV, .npy, .egb or IDX file, gzipped or not, or - for standard input")
+      ->required();
   if (with_targets) {
     app.add_option("--labels", options.labels, "A file with the targets of each row");
     app.add_option("--target", options.target,
@@ -88,6 +96,39 @@ void add_data_options(CLI::App& app, Options& options, bool with_targets) {
                                         "The table's delimiter");
   add_choice<std::optional<char>, char>(app, "--decimal", options.table.decimal, {{".", '.'}, {",", ','}},
                                         "The table's decimal mark");
+  app.add_flag("--skip-empty-rows", options.table.skip_empty_rows,
+               "Leave out rows in which every cell is empty");
+}
+
+/// A number is a share of the rows, and anything else is a file.
+void store_validation(const std::string& text, Options& options) {
+  const bool percent = text.ends_with('%');
+  const auto number = plain_number<double>(std::string_view(text).substr(0, text.size() - (percent ? 1 : 0)));
+  if (!number) {
+    options.validation = text;
+    return;
+  }
+  options.validation_share = *number / (percent ? 100 : 1);
+  if (std::isnan(*number) || options.validation_share < 0 || options.validation_share >= 1)
+    throw CLI::ValidationError("--validation",
+                               fmt::format("{} is not a share such as 0.2 or 20%", quote(text)));
+}
+
+void add_training_aids(CLI::App& app, Options& options) {
+  app.add_option_function<std::string>(
+         "--validation", [&](const std::string& text) { store_validation(text, options); },
+         "The share of the rows to hold out and measure each epoch, or a file of such rows")
+      ->type_name("SHARE|FILE");
+  app.add_option("--validation-labels", options.validation_labels, "The validation file's --labels")
+      ->needs("--validation");
+  add_count(app, "--patience", options.patience, 1,
+            "Stop after so many epochs without a lower validation loss, and keep the best weights");
+  app.add_option("--row-weights", options.row_weights, "The column that says how much each row counts");
+  app.add_option("--class-weights", options.class_weights, "'balanced', or a list such as spam=5,ham=1");
+  app.add_option("--clip", options.clip, "Scale a longer gradient down to this norm")
+      ->check(CLI::PositiveNumber);
+  app.add_option("--log", options.log, "Write each epoch's losses here, as CSV");
+  app.add_option("--curve", options.curve, "Draw the losses here, as SVG");
 }
 
 void add_train_options(CLI::App& app, Options& options) {
@@ -95,7 +136,7 @@ void add_train_options(CLI::App& app, Options& options) {
   auto* from = app.add_option("--from", options.from, "Start from this model's weights");
   auto* resume = app.add_option("--resume", options.resume, "Continue from a checkpoint, with its settings")
                      ->excludes(from);
-  app.add_option("--checkpoint", options.checkpoint, "Write a checkpoint here as epochs end");
+  app.add_option("--checkpoint", options.checkpoint, "Write a checkpoint here as epochs end, and on Ctrl-C");
   add_count(app, "--epochs", options.epochs, 0, "Passes over the data; with --resume, in all");
   app.add_flag("-q,--quiet", options.quiet, "Print no progress");
   for (CLI::Option* option :
@@ -103,6 +144,8 @@ void add_train_options(CLI::App& app, Options& options) {
         app.add_option("--input-shape", options.input_shape, "For images stored as rows: HxW or CxHxW"),
         app.add_option("--task", options.task, "What the targets are")
             ->check(CLI::IsMember({"classify", "regress"})),
+        app.add_option("--categorical", options.categorical,
+                       "Input columns to read as categories, whatever they hold"),
         app.add_flag("--no-scaling", options.no_scaling, "Use the inputs and targets as they are")}) {
     option->excludes(from)->excludes(resume);
   }
@@ -123,8 +166,9 @@ void add_train_options(CLI::App& app, Options& options) {
       ->check(CLI::PositiveNumber)
       ->needs("--loss");
   add_count(app, "--seed", options.seed, 0, "Seeds the weights, the shuffling and dropout");
+  add_training_aids(app, options);
   for (const char* name : {"--batch", "--optimizer", "--rate", "--momentum", "--weight-decay", "--rate-decay",
-                           "--loss", "--huber-delta", "--seed"}) {
+                           "--loss", "--huber-delta", "--seed", "--patience", "--class-weights", "--clip"}) {
     app.get_option(name)->excludes(resume);
   }
 }
@@ -135,7 +179,7 @@ void add_commands(CLI::App& app, Options& options) {
     return *app.add_subcommand(name, help)->callback([&options, run] { run(options); });
   };
   const auto add_model = [&](CLI::App& each) {
-    return each.add_option("MODEL", options.model, "A .flatnet file");
+    return each.add_option("MODEL", options.model, "A .flatnet, .onnx or .eg file");
   };
 
   CLI::App& listing = command("devices", "List the host and the OpenCL devices", devices);
@@ -144,7 +188,7 @@ void add_commands(CLI::App& app, Options& options) {
   add_data_options(training, options, true);
   add_train_options(training, options);
 
-  CLI::App& predicting = command("predict", "Write a model's outputs as CSV", predict);
+  CLI::App& predicting = command("predict", "Write a model's outputs as CSV or .npy", predict);
   add_model(predicting)->required();
   add_data_options(predicting, options, false);
   predicting.add_option("-o,--output", options.output, "The file to write, in place of standard output");
@@ -154,6 +198,17 @@ void add_commands(CLI::App& app, Options& options) {
   CLI::App& scoring = command("score", "Measure a model's error and accuracy", score);
   add_model(scoring)->required();
   add_data_options(scoring, options, true);
+
+  CLI::App& converting = command("convert", "Write a model in another format or precision", convert);
+  add_model(converting)->required();
+  converting.add_option("OUT", options.output, "The file to write; its extension picks the format")
+      ->required();
+  add_precision(converting, options);
+
+  for (CLI::App* each : {&training, &predicting, &scoring, &converting})
+    each->add_option("--classes", options.classes,
+                     "Names for the model's classes, in the order of its outputs");
+  training.get_option("--classes")->needs("--from");
 
   CLI::App& inspecting = command("inspect", "Show a model's layers, plan or OpenCL source", inspect);
   add_model(inspecting)->required();
@@ -217,7 +272,7 @@ int run(int argc, char** argv) {
 
 int report(const char* message, int status) {
   std::fprintf(stderr, "flatnet: %s\n", message);
-  return status;
+  return caught_signal() == 0 ? status : 128 + caught_signal();
 }
 
 }  // namespace

@@ -1,12 +1,16 @@
 #include "new_network.hpp"
 
 #include <algorithm>
-#include <cmath>
+#include <set>
 
+#include "categories.hpp"
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "encoding.hpp"
+#include "features.hpp"
 #include "formats/numbers.hpp"
 #include "layer_spec.hpp"
+#include "moments.hpp"
 
 namespace flatnet::cli {
 namespace {
@@ -14,51 +18,26 @@ namespace {
 constexpr std::size_t most_guessed_classes = 10;
 constexpr std::size_t most_classes = 65536;
 
-/// The mean and spread of each channel. A constant channel has spread 1, so that unseen values stay finite.
-struct Moments {
-  std::vector<double> mean;
-  std::vector<double> spread;
-  bool constant = true;
-  bool needs_float64 = false;
+std::vector<std::string> labels_of(const std::vector<Tally>& tallies) {
+  std::vector<std::string> labels;
+  labels.reserve(tallies.size());
+  for (const Tally& each : tallies) labels.push_back(each.label);
+  return labels;
+}
 
-  Moments(const Tensor& values, Shape shape) {
-    for (std::size_t channel = 0; shape.pixels() > 1 && channel < shape.channels; ++channel) {
-      const Tensor plane = values.view({}, {channel * shape.pixels(), shape.pixels()});
-      mean.push_back(ops::mean(plane).item());
-      spread.push_back(ops::standard_deviation(plane, Per::all, ops::Form::population).item());
-    }
-    if (shape.pixels() == 1) {
-      mean = ops::mean(values, Per::column).to_vector<double>();
-      spread = ops::standard_deviation(values, Per::column, ops::Form::population).to_vector<double>();
-    }
-    for (std::size_t i = 0; i < mean.size(); ++i) {
-      constant &= spread[i] == 0;
-      // Within such a spread, float32 has only a few hundred values. Timestamps are like this.
-      needs_float64 |= spread[i] > 0 && spread[i] < std::abs(mean[i]) * 0x1p-15;
-      if (spread[i] < 1e-30) spread[i] = 1;
-    }
+std::vector<Tally> target_tallies(const Samples& samples, const SampleBlock& rows) {
+  const std::size_t column = samples.target_columns()[0];
+  std::vector<Tally> tallies = rows.targets().tally(column, most_classes);
+  for (const Tally& each : tallies) {
+    if (means_missing(each.label))
+      rows.targets().reject(each.first_row, column, "is a missing value; fill it in or remove the row");
   }
-
-  [[nodiscard]] Scaling to_standard() const {
-    Scaling scaling{mean, spread};
-    for (double& factor : scaling.multiply) factor = 1 / factor;
-    return scaling;
-  }
-
-  [[nodiscard]] Scaling from_standard() const {
-    Scaling scaling{mean, spread};
-    for (std::size_t i = 0; i < mean.size(); ++i) scaling.subtract[i] = -mean[i] / spread[i];
-    return scaling;
-  }
-};
-
-/// A table is measured before float32 rounds it.
-Moments moments_of(const DataFile& file, const Columns& columns, Shape shape, DType type) {
-  return {file.numbers(columns, file.table() != nullptr ? DType::f64 : type, true), shape};
+  return tallies;
 }
 
 /// Whether one target column holds classes. What the user said or implied comes before any guess.
-bool holds_classes(const Samples& samples, const Options& options, const std::vector<LayerSpec>& layers) {
+bool holds_classes(const Samples& samples, const SampleBlock& rows, const Options& options,
+                   const std::vector<LayerSpec>& layers) {
   if (samples.target_columns().size() != 1) {
     if (options.task == "classify")
       fail<UsageError>("--task classify needs one target column, not {}", samples.target_columns().size());
@@ -68,7 +47,8 @@ bool holds_classes(const Samples& samples, const Options& options, const std::ve
   const std::string last = layers.empty() ? "" : layers.back().activation;
   if (last == "softmax" || options.loss == "cross-entropy") return true;
 
-  const std::vector<std::string> labels = samples.classes();
+  const std::vector<Tally> tallies = target_tallies(samples, rows);
+  const std::vector<std::string> labels = labels_of(tallies);
   const auto is_number = [](const std::string& label) { return parse_number(label, '.').has_value(); };
   const auto is_whole = [](const std::string& label) {
     return label.find_first_not_of("-0123456789") == std::string::npos;
@@ -76,13 +56,16 @@ bool holds_classes(const Samples& samples, const Options& options, const std::ve
   // A few words among many numbers are typing errors, which reading the column as numbers will point out.
   const auto numbers = static_cast<std::size_t>(std::ranges::count_if(labels, is_number));
   if (2 * numbers <= labels.size() && labels.size() > most_guessed_classes &&
-      2 * labels.size() > samples.data().rows()) {
+      (2 * labels.size() > rows.rows() || labels.size() > most_classes)) {
     fail(
         "the targets in {}, such as {}, are neither numbers nor a few repeated classes; write them as plain "
         "numbers, or give --task classify",
         samples.target_file().name(), quote(labels.back()));
   }
-  if (numbers < labels.size()) return 2 * numbers <= labels.size();
+  std::size_t rows_of_words = 0;
+  for (const Tally& each : tallies) rows_of_words += is_number(each.label) ? 0 : each.count;
+  if (numbers < labels.size())
+    return 2 * numbers <= labels.size() && (numbers < 2 || 10 * rows_of_words >= rows.rows());
   const bool whole = std::ranges::all_of(labels, [&](const std::string& label) {
     return is_whole(label) || label == "true" || label == "false";
   });
@@ -90,8 +73,13 @@ bool holds_classes(const Samples& samples, const Options& options, const std::ve
   if (!layers.empty())
     return whole && layers.back().head == std::to_string(labels.size()) && labels.size() > 1;
   if (options.loss == "mse" || options.loss == "huber") return false;
-  const bool few = labels.size() <= most_guessed_classes && 2 * labels.size() <= samples.data().rows();
-  return whole && labels.size() > 1 && (few || samples.target_file().is_label_array());
+  const bool few = labels.size() <= most_guessed_classes && 2 * labels.size() <= rows.rows();
+  const DataFile& file = samples.target_file();
+  const bool idx_labels = file.is(ArrayFormat::idx) && file.array()->kind != 'f' && file.columns() == 1;
+  // Beside images, whole numbers from 0 without a gap are classes too, however many.
+  const bool image_labels = samples.data().shape().pixels() > 1 &&
+                            labels == numbered_classes(labels.size()) && 2 * labels.size() <= rows.rows();
+  return whole && labels.size() > 1 && (few || idx_labels || image_labels);
 }
 
 std::string default_layers(Shape input, const Labels& labels, std::size_t targets, const Options& options) {
@@ -105,37 +93,88 @@ std::string default_layers(Shape input, const Labels& labels, std::size_t target
                               !labels.classes.empty() || options.loss == "cross-entropy" ? ":softmax" : "");
 }
 
-Shape input_shape(const Samples& samples, const Options& options) {
-  const std::size_t columns = samples.input_columns().size();
+Shape input_shape(const Samples& samples, const Labels& labels, const Options& options) {
+  const std::size_t inputs = labels.inputs.empty() ? samples.input_columns().size() : labels.inputs.size();
   if (options.input_shape.empty())
-    return samples.data().table() != nullptr ? Shape{columns} : samples.data().shape();
+    return samples.data().shape().pixels() > 1 ? samples.data().shape() : Shape{inputs};
   const Shape shape = parse_shape(options.input_shape);
-  if (saturating_product({shape.channels, shape.height, shape.width}) != columns) {
-    fail("--input-shape {} does not fit the {} input columns of {}", to_string(shape), columns,
+  if (!labels.categories.empty() && shape.pixels() > 1)
+    fail("--input-shape makes an image of numbers, but {} has text among its inputs", samples.data().name());
+  if (saturating_product({shape.channels, shape.height, shape.width}) != inputs) {
+    fail("--input-shape {} does not fit the {} input columns of {}", to_string(shape), inputs,
          samples.data().name());
   }
   return shape;
 }
 
-Labels labels_for(const Samples& samples, bool classifying) {
-  Labels labels{samples.data().names_of(samples.input_columns())};
+/// Keras and most image libraries store height x width x channels.
+bool has_channels_last(const Samples& samples, const Options& options) {
+  const Shape shape = samples.data().shape();
+  return samples.data().is(ArrayFormat::npy) && options.input_shape.empty() && shape.width <= 4 &&
+         std::min(shape.channels, shape.height) > 4;
+}
+
+/// The names that the files give. An array that is all inputs needs none.
+Labels column_names(const Samples& samples) {
+  const DataFile& data = samples.data();
   const DataFile& file = samples.target_file();
+  const bool has_others = samples.input_columns().size() < data.columns();
+  const bool named = data.table() != nullptr || (has_others && !data.is(ArrayFormat::egb));
+  Labels labels;
+  if (named) labels.inputs = data.names_of(samples.input_columns());
+  if (data.has_header() && has_others) labels.columns = data.names_of(data.all_but({}));
   // Positions in a separate file mean nothing in the data's own.
-  if (&file == &samples.data() || file.has_header()) labels.targets = file.names_of(samples.target_columns());
-  if (!classifying) return labels;
-  labels.classes = samples.classes();
-  if (labels.classes.size() < 2 || labels.classes.size() > most_classes) {
-    fail("the targets in {} hold {} distinct classes; there must be 2 to {}", file.name(),
-         labels.classes.size(), most_classes);
-  }
+  if (&file == &data ? named : file.has_header()) labels.targets = file.names_of(samples.target_columns());
   return labels;
+}
+
+/// Gives each column of text an input for each of its categories.
+void add_categories(Labels& labels, const Samples& samples, const Block& rows, const Options& options) {
+  const Columns declared = samples.data().listed(options.categorical, "--categorical");
+  if (declared.empty() && (rows.table() == nullptr || !options.input_shape.empty())) return;
+  const std::vector<std::string> names = samples.data().names_of(samples.input_columns());
+  labels.inputs.clear();
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    const std::size_t column = samples.input_columns()[i];
+    std::vector<std::string> own = categories_of(rows, column, std::ranges::count(declared, column) > 0);
+    if (own.empty()) own = {""};
+    labels.inputs.insert(labels.inputs.end(), own.size(), names[i]);
+    labels.categories.insert(labels.categories.end(), own.begin(), own.end());
+  }
+  if (std::ranges::all_of(labels.categories, &std::string::empty)) labels.categories.clear();
+}
+
+void add_classes(Labels& labels, const Samples& samples, const SampleBlock& rows) {
+  labels.classes = labels_of(target_tallies(samples, rows));
+  if (labels.classes.size() < 2 || labels.classes.size() > most_classes) {
+    fail("the targets in {} hold {} distinct classes; there must be 2 to {}", samples.target_file().name(),
+         labels.classes.size() < 2 ? "fewer than 2" : "too many", most_classes);
+  }
+}
+
+/// Measured before float32 rounds them. The inputs for categories stay 0 and 1, so that a rare one is not
+/// huge.
+Moments input_moments(const Samples& samples, const Block& rows, const Labels& labels, Shape shape) {
+  if (labels.categories.empty())
+    return {rows.numbers(samples.input_columns(), rows.exact_type(), true), shape};
+  Columns columns;
+  std::vector<std::size_t> inputs;
+  auto column = samples.input_columns().begin();
+  for (const Feature& feature : features_of(labels, shape.size())) {
+    if (feature.categories.empty()) {
+      columns.push_back(*column);
+      inputs.push_back(feature.first_input);
+    }
+    ++column;
+  }
+  return Moments(rows.numbers(columns, rows.exact_type(), true), {columns.size()})
+      .among(shape.size(), inputs);
 }
 
 /// Labels 0, 1, 2... name outputs directly, so the data may lack some of them.
 void fit_classes(std::vector<std::string>& classes, std::size_t outputs, const std::string& file) {
   if (classes.size() == (outputs == 1 ? 2 : outputs)) return;
-  std::vector<std::string> numbered(std::min(outputs, most_classes));
-  for (std::size_t index = 0; index < numbered.size(); ++index) numbered[index] = std::to_string(index);
+  std::vector<std::string> numbered = numbered_classes(std::min(outputs, most_classes));
   const auto by_value = [](const std::string& label) { return std::pair(label.size(), label); };
   if (classes.size() > outputs || !std::ranges::includes(numbered, classes, {}, by_value, by_value)) {
     fail("the last layer has {} outputs, but the targets in {} hold {} classes", outputs, file,
@@ -146,19 +185,24 @@ void fit_classes(std::vector<std::string>& classes, std::size_t outputs, const s
 
 }  // namespace
 
-Network new_network(const Samples& samples, const Options& options) {
+Network new_network(const Samples& samples, const SampleBlock& rows, const Options& options) {
   std::vector<LayerSpec> layers =
       options.layers.empty() ? std::vector<LayerSpec>{} : split_layers(options.layers);
-  Labels labels = labels_for(samples, holds_classes(samples, options, layers));
-  const Shape input = input_shape(samples, options);
-  const std::size_t targets = samples.target_columns().size();
-  if (layers.empty()) layers = split_layers(default_layers(input, labels, targets, options));
+  Labels labels = column_names(samples);
+  add_categories(labels, samples, rows.data, options);
+  if (holds_classes(samples, rows, options, layers)) add_classes(labels, samples, rows);
+  const Shape input = input_shape(samples, labels, options);
+  const bool channels_last = has_channels_last(samples, options);
 
-  const DType asked = options.precision.value_or(DType::f32);
-  const Moments inputs = moments_of(samples.data(), samples.input_columns(), input, asked);
+  Moments inputs =
+      input_moments(samples, rows.data, labels, channels_last ? Shape{1, 1, input.size()} : input);
+  if (channels_last) inputs.repeat(input.channels);
   bool needs_float64 = inputs.needs_float64;
   NetworkBuilder builder = Network::input(input);
   if (!options.no_scaling) builder.scaling(inputs.to_standard());
+  if (channels_last) builder.rotate().rotate();
+  const std::size_t targets = samples.target_columns().size();
+  if (layers.empty()) layers = split_layers(default_layers(builder.shape(), labels, targets, options));
   append_layers(builder, layers);
   const Shape output = builder.shape();
   const DataFile& file = samples.target_file();
@@ -168,8 +212,10 @@ Network new_network(const Samples& samples, const Options& options) {
     if (output.size() != targets)
       fail("the last layer has {} outputs, but {} has {} target column(s)", output.size(), file.name(),
            targets);
-    const Moments outputs = moments_of(file, samples.target_columns(), output, asked);
-    if (outputs.constant && options.target.empty() && options.labels.empty() && file.rows() > 1) {
+    const Moments outputs{rows.targets().numbers(samples.target_columns(), rows.targets().exact_type(), true),
+                          output};
+    if (outputs.constant && options.target.empty() && options.labels.empty() && rows.rows() > 1 &&
+        !file.is(ArrayFormat::egb)) {
       fail("the last column of {} is the target by default, but it is constant; give --target", file.name());
     }
     needs_float64 |= outputs.needs_float64;
@@ -181,6 +227,20 @@ Network new_network(const Samples& samples, const Options& options) {
       builder.build({options.precision.value_or(needs_float64 ? DType::f64 : DType::f32), options.seed});
   network.set_labels(std::move(labels));
   return network;
+}
+
+void name_columns(Network& network, const Samples& samples) {
+  Labels labels = network.labels();
+  if (!labels.inputs.empty() || !labels.targets.empty()) return;
+  Labels names = column_names(samples);
+  // Names that repeat could not find their columns again.
+  if (std::set(names.inputs.begin(), names.inputs.end()).size() < names.inputs.size()) return;
+  if (labels.classes.empty() && samples.target_columns().size() == 1 && network.outputs() > 1)
+    labels.classes = numbered_classes(network.outputs());
+  if (!labels.classes.empty() && names.targets.size() > 1) names.targets.clear();
+  if (labels.classes.empty() && names.targets.size() != network.outputs()) names.targets.clear();
+  names.classes = std::move(labels.classes);
+  network.set_labels(std::move(names));
 }
 
 }  // namespace flatnet::cli

@@ -6,6 +6,7 @@
 #include "commands.hpp"
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "features.hpp"
 #include "network/layers.hpp"
 #include "report.hpp"
 
@@ -20,6 +21,16 @@ void print_names(const char* title, const std::vector<std::string>& names) {
   const auto shown = std::span(names).first(std::min(most, names.size()));
   fmt::print("{}: {}{}\n", title, printable(fmt::format("{}", fmt::join(shown, ", "))),
              names.size() > most ? fmt::format(" and {} more", names.size() - most) : "");
+}
+
+void print_inputs(const Labels& labels) {
+  const std::vector<Feature> features = features_of(labels, labels.inputs.size());
+  std::vector<std::string> names;
+  names.reserve(features.size());
+  for (const Feature& feature : features) names.push_back(feature.name);
+  print_names("inputs", names);
+  for (const Feature& feature : features)
+    print_names(("  " + printable(feature.name)).c_str(), feature.categories);
 }
 
 ordered_json describe_model(const Network& network) {
@@ -37,7 +48,8 @@ ordered_json describe_model(const Network& network) {
           {"weight_index", flat.weight_index},
           {"input_names", network.labels().inputs},
           {"target_names", network.labels().targets},
-          {"classes", network.labels().classes}};
+          {"classes", network.labels().classes},
+          {"categories", network.labels().categories}};
 }
 
 }  // namespace
@@ -106,7 +118,7 @@ void inspect(const Options& options) {
     fmt::print("{}{}", plan.empty() ? "" : "/*\n" + plan + "*/\n", report["source"].get<std::string>());
   } else {
     fmt::print("{}", network.summary());
-    print_names("inputs", network.labels().inputs);
+    print_inputs(network.labels());
     print_names("targets", network.labels().targets);
     print_names("classes", network.labels().classes);
     if (options.plan) fmt::print("\n{}", plan);

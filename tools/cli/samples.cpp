@@ -2,13 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
-#include <set>
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
-#include "device/matrix.hpp"
-#include "formats/file.hpp"
+#include "features.hpp"
 #include "formats/numbers.hpp"
 
 namespace flatnet::cli {
@@ -24,197 +21,204 @@ bool are_positions(const std::vector<std::string>& names) {
   return std::ranges::all_of(names, [](const std::string& name) { return name.starts_with("column "); });
 }
 
-}  // namespace
-
-Samples::Samples(const Options& options, DType type)
-    : data_(std::make_shared<DataFile>(options.data, options.table, type)), target_file_(data_) {
-  Columns left_out = data_->listed(options.ignore, "--ignore");
-  if (!options.labels.empty()) {
-    read_labels(options, type);
-  } else {
-    if (data_->table() == nullptr)
-      fail<UsageError>("{} is an IDX file, so its targets need --labels FILE", data_->name());
-    const Columns usable = data_->all_but(left_out);
-    targets_ = options.target.empty() && !usable.empty() ? Columns{usable.back()}
-                                                         : data_->listed(options.target, "--target");
-    left_out = joined(left_out, targets_);
-  }
-  inputs_ = data_->all_but(left_out);
-  if (inputs_.empty()) {
-    fail("{} has no column left to be an input{}", data_->name(),
-         data_->columns() == 1 ? "; if it has several, give --delimiter" : "");
-  }
-  if (data_->rows() == 0) fail("{} has no rows", data_->name());
-  // The model will find its columns by these names, so they must be unique.
-  if (data_->table() != nullptr) inputs_ = data_->named(data_->names_of(inputs_));
+std::vector<std::string> input_names(const Labels& labels) {
+  std::vector<std::string> names;
+  for (const Feature& feature : features_of(labels, labels.inputs.size())) names.push_back(feature.name);
+  return names;
 }
 
-Samples::Samples(const Options& options, const Network& network, bool with_targets)
-    : data_(std::make_shared<DataFile>(options.data, options.table, network.precision())),
-      target_file_(data_) {
-  Columns left_out = data_->listed(options.ignore, "--ignore");
-  if (with_targets && !options.labels.empty()) {
-    read_labels(options, network.precision());
-    // A label file may hold other columns too, such as an id.
-    const std::vector<std::string>& wanted = network.labels().targets;
-    if (options.target.empty() && targets_.size() > 1 && target_file_->has_header() && !are_positions(wanted))
-      targets_ = target_file_->named(wanted);
-  } else if (with_targets) {
-    targets_ = options.target.empty() ? default_targets(network, left_out)
-                                      : data_->listed(options.target, "--target");
-    left_out = joined(left_out, targets_);
+DataFile open_data(const Options& options, const Labels& known, Use use) {
+  if (options.data == "-" && options.labels == "-")
+    fail<UsageError>("the data and the labels cannot both come from standard input");
+  TableOptions table = options.table;
+  // A row without a cell teaches nothing, but it may hold a place among predictions or labels.
+  table.skip_empty_rows |= use != Use::predict && options.labels.empty();
+  table.known_names = input_names(known);
+  table.known_values = known.categories;
+  table.known_values.insert(table.known_values.end(), known.classes.begin(), known.classes.end());
+  // A name that is also a value, such as a column "spam" that holds spam and ham, is no sign of a row.
+  std::erase_if(table.known_values, [&](const std::string& value) {
+    return value.empty() || std::ranges::count(known.targets, value) > 0;
+  });
+  return {options.data, table, use == Use::train};
+}
+
+/// Whether the first of one label too many could be a name: the only one of its kind, or pandas' 0.
+bool starts_with_name(const TableRows& labels) {
+  bool unique = true;
+  for (std::size_t row = 1; row < labels.rows(); ++row) unique &= labels.text(row, 0) != labels.text(0, 0);
+  return unique && (!is_number(labels.text(0, 0)) || labels.text(0, 0) == "0");
+}
+
+}  // namespace
+
+Samples::Samples(const Options& options)
+    : options_(options), use_(Use::train), data_(open_data(options, {}, use_)) {
+  Columns left_out = choose_targets(options, nullptr);
+  // pandas gives its index this name when it reads a file back, and may then write it as a column.
+  if (data_.has_header() && data_.columns() > 2 && data_.names_of({0})[0] == "Unnamed: 0")
+    left_out.push_back(0);
+  inputs_ = data_.all_but(left_out);
+  if (inputs_.empty()) {
+    fail("{} has no column left to be an input{}", data_.name(),
+         data_.columns() == 1 && data_.table() != nullptr ? "; if it has several, give --delimiter" : "");
   }
+  // The model will find its columns by these names, so they must be unique.
+  if (data_.has_header()) inputs_ = data_.named(data_.names_of(inputs_));
+}
+
+Samples::Samples(const Options& options, const Network& network, Use use)
+    : options_(options), known_(network.labels()), use_(use), data_(open_data(options, known_, use)) {
+  const bool like_the_training_table = !data_.has_header() && data_.shape() == Shape{known_.columns.size()} &&
+                                       options.ignore.empty() && options.target.empty() &&
+                                       !data_.is(ArrayFormat::egb);
+  if (like_the_training_table) data_.set_header(known_.columns);
+  inputs_ = data_.all_but(choose_targets(options, &network));
   // The model's own targets, listed in another order, are still paired by name.
-  if (target_file_->has_header() && targets_.size() > 1 &&
-      std::ranges::is_permutation(target_file_->names_of(targets_), network.labels().targets)) {
-    targets_ = target_file_->named(network.labels().targets);
+  if (target_file().has_header() && targets_.size() > 1 &&
+      std::ranges::is_permutation(target_file().names_of(targets_), known_.targets)) {
+    targets_ = target_file().named(known_.targets);
   }
-  const std::vector<std::string>& names = network.labels().inputs;
-  inputs_ = data_->all_but(left_out);
-  // Positions name the columns of a file laid out as the training data was, not those of the inputs alone.
-  const bool surplus = inputs_.size() > network.inputs() && !data_->has_header() && data_->table() != nullptr;
-  const auto is_present = [&](const std::string& name) {
-    return std::ranges::count(data_->table()->names(), name) > 0;
-  };
-  const bool as_trained =
-      surplus && !names.empty() && are_positions(names) &&
-      (!are_positions(network.labels().targets) || std::ranges::all_of(network.labels().targets, is_present));
-  if (matches_by_name(names) || as_trained) inputs_ = data_->named(names);
-  if (inputs_.size() != network.inputs()) {
-    fail("the model takes {} inputs, but {} has {} columns for them", network.inputs(), data_->name(),
-         inputs_.size());
+  match_inputs(network);
+}
+
+/// Also chooses the weights, and returns the columns of the data that are not inputs.
+Columns Samples::choose_targets(const Options& options, const Network* network) {
+  weights_ = data_.listed(options.row_weights, "--row-weights");
+  if (weights_.size() > 1) fail<UsageError>("--row-weights takes one column, not {}", weights_.size());
+  Columns left_out = joined(data_.listed(options.ignore, "--ignore"), weights_);
+  Columns ideals;
+  if (data_.is(ArrayFormat::egb)) {
+    const std::size_t significance = data_.columns() - 1;
+    for (std::size_t column = significance - data_.array()->ideals; column < significance; ++column)
+      ideals.push_back(column);
+    if (weights_.empty()) weights_ = {significance};
+    left_out = joined(joined(left_out, ideals), {significance});
   }
-  const Shape expected = network.flat().layer_shapes[0];
-  if (expected.pixels() > 1 && data_->shape().pixels() > 1 && data_->shape() != expected) {
-    fail("the model takes images of {}, but those in {} are {}", to_string(expected), data_->name(),
-         to_string(data_->shape()));
+  if (use_ == Use::predict) return left_out;
+  if (!options.labels.empty()) {
+    open_labels(std::nullopt);
+    return left_out;
   }
-  if (with_targets && data_->rows() == 0) fail("{} has no rows", data_->name());
+  const bool has_columns =
+      data_.table() != nullptr || (data_.is(ArrayFormat::npy) && data_.shape().pixels() == 1);
+  if (!options.target.empty()) {
+    targets_ = data_.listed(options.target, "--target");
+  } else if (!has_columns) {
+    if (ideals.empty())
+      fail<UsageError>("{} holds only inputs, so its targets need --labels FILE", data_.name());
+    targets_ = ideals;
+  } else if (network != nullptr) {
+    targets_ = default_targets(*network, left_out);
+  } else if (const Columns usable = data_.all_but(left_out); !usable.empty()) {
+    targets_ = {usable.back()};
+  }
+  return joined(left_out, targets_);
 }
 
 bool Samples::matches_by_name(const std::vector<std::string>& names) const {
-  return data_->has_header() && !are_positions(names);
+  return data_.has_header() && !are_positions(names);
 }
 
-Columns Samples::default_targets(const Network& network, const Columns& ignored) const {
-  const Labels& labels = network.labels();
-  if (data_->table() == nullptr)
-    fail<UsageError>("{} is an IDX file, so its targets need --labels FILE", data_->name());
-  if (matches_by_name(labels.targets)) return data_->named(labels.targets);
-  const Columns usable = data_->all_but(ignored);
-  if (usable.size() <= network.inputs()) {
+Columns Samples::default_targets(const Network& network, const Columns& left_out) const {
+  if (matches_by_name(known_.targets)) return data_.named(known_.targets);
+  const Columns usable = data_.all_but(left_out);
+  const std::size_t inputs = features_of(known_, network.inputs()).size();
+  if (usable.size() <= inputs) {
     fail("{} has {} columns, and the model takes {} as inputs, so none is a target; give --labels FILE",
-         data_->name(), usable.size(), network.inputs());
+         data_.name(), usable.size(), inputs);
   }
-  if (!labels.targets.empty() && !data_->has_header() && are_positions(labels.targets))
-    return data_->named(labels.targets);
-  if (!labels.targets.empty()) {
+  if (!known_.targets.empty() && !data_.has_header() && are_positions(known_.targets))
+    return data_.named(known_.targets);
+  if (!known_.targets.empty()) {
     fail("{} {} a header, unlike the training data, so say which columns are targets with --target",
-         data_->name(), data_->has_header() ? "has" : "lacks");
+         data_.name(), data_.has_header() ? "has" : "lacks");
   }
-  return {usable.begin() + static_cast<std::ptrdiff_t>(network.inputs()), usable.end()};
+  return {usable.begin() + static_cast<std::ptrdiff_t>(inputs), usable.end()};
 }
 
-void Samples::read_labels(const Options& options, DType type) {
-  TableOptions table{.delimiter = options.table.delimiter, .decimal = options.table.decimal};
+void Samples::match_inputs(const Network& network) {
+  const std::vector<std::string> names = input_names(known_);
+  const std::size_t needed = names.empty() ? network.inputs() : names.size();
+  // Positions name the columns of a file laid out as the training data was, not those of the inputs alone.
+  const bool surplus = inputs_.size() > needed && !data_.has_header() && data_.shape().pixels() == 1;
+  const auto is_present = [&](const std::string& name) { return data_.has_column(name); };
+  const bool as_trained = surplus && !names.empty() && are_positions(names) &&
+                          (!are_positions(known_.targets) || std::ranges::all_of(known_.targets, is_present));
+  if (matches_by_name(names) || as_trained) inputs_ = data_.named(names);
+  if (inputs_.size() != needed) {
+    fail("the model takes {} inputs, but {} has {} columns for them{}", needed, data_.name(), inputs_.size(),
+         inputs_.size() > needed && data_.shape().pixels() == 1 ? "; --ignore leaves columns out" : "");
+  }
+  const auto sides = [](Shape shape) {
+    std::vector<std::size_t> longer{shape.channels, shape.height, shape.width};
+    std::erase(longer, 1);
+    return longer;
+  };
+  const Shape expected = network.flat().layer_shapes[0];
+  if (expected.pixels() > 1 && data_.shape().pixels() > 1 && sides(data_.shape()) != sides(expected)) {
+    fail("the model takes images of {}, but those in {} are {}", to_string(expected), data_.name(),
+         to_string(data_.shape()));
+  }
+}
+
+void Samples::open_labels(std::optional<bool> header) {
+  const TableLayout* const beside = data_.table();
+  TableOptions table{header, options_.table.delimiter, options_.table.decimal,
+                     options_.table.skip_empty_rows};
   // Beside data with semicolons, a comma is a decimal mark.
-  if (data_->table() != nullptr && data_->table()->delimiter() == ';') table.delimiter = ';';
-  if (options.table.header == true && data_->table() == nullptr) table.header = true;
-  target_file_ = std::make_shared<DataFile>(options.labels, table, type);
-  // A header above words looks like one more of them, but for the count.
-  if (!target_file_->has_header() && target_file_->rows() == data_->rows() + 1 &&
-      target_file_->table() != nullptr) {
-    const Table& labels = *target_file_->table();
-    bool unique = !labels.number(0, 0);
-    for (std::size_t row = 1; row < labels.rows(); ++row) unique &= labels.text(row, 0) != labels.text(0, 0);
-    table.header = true;
-    if (unique || options.table.header == true)
-      target_file_ = std::make_shared<DataFile>(options.labels, table, type);
-  }
-  if (target_file_->rows() != data_->rows()) {
-    fail("{} has {} rows, but {} has {}", data_->name(), data_->rows(), target_file_->name(),
-         target_file_->rows());
-  }
-  targets_ =
-      options.target.empty() ? target_file_->all_but({}) : target_file_->listed(options.target, "--target");
+  if (beside != nullptr && beside->delimiter == ';') table.delimiter = ';';
+  if (options_.table.header == true && beside == nullptr) table.header = true;
+  const bool numbered_by_pandas = beside != nullptr && beside->has_header && beside->names[0] == "0";
+  table.header_if_unsure = options_.table.header.value_or(numbered_by_pandas);
+  table.known_names = known_.targets;
+  table.known_values = known_.classes;
+  std::erase_if(table.known_names,
+                [&](const std::string& name) { return std::ranges::count(known_.classes, name) > 0; });
+  const DataFile& file = labels_.emplace(options_.labels, table, use_ == Use::train);
+  targets_ = options_.target.empty() ? file.all_but({}) : file.listed(options_.target, "--target");
+  // A label file may hold other columns too, such as an id.
+  if (options_.target.empty() && targets_.size() > 1 && file.has_header() && !are_positions(known_.targets))
+    targets_ = file.named(known_.targets);
 }
 
-std::vector<std::string> Samples::classes() const {
-  const std::vector<std::string> labels = target_file_->labels(targets_[0]);
-  const std::set<std::string> distinct(labels.begin(), labels.end());
-  std::vector<std::string> sorted(distinct.begin(), distinct.end());
-  std::ranges::sort(sorted, {}, [](const std::string& label) {
-    return std::pair(parse_number(label, '.').value_or(HUGE_VAL), std::string_view(label));
-  });
-  return sorted;
+std::optional<SampleBlock> Samples::next(std::size_t values) {
+  constexpr std::size_t values_in_block = std::size_t{1} << 19;
+  const std::size_t width = std::max(values, data_.columns() + (labels_ ? labels_->columns() : 0));
+  const std::size_t rows =
+      std::clamp<std::size_t>(values_in_block / width, width > values_in_block ? 1 : 32, 32768);
+  SampleBlock block{data_.next(rows)};
+  if (labels_) block.labels = labels_->next(rows);
+  if (block.rows() > 0 && block.rows() == block.targets().rows()) return block;
+  while (labels_ && data_.next(rows).rows() + labels_->next(rows).rows() > 0) continue;
+  finish();
+  return std::nullopt;
 }
 
-std::vector<std::string> Samples::classes_for(const Network& network) const {
-  if (targets_.size() != 1) return {};
-  std::vector<std::string> classes = network.labels().classes;
-  if (classes.empty() && network.outputs() > 1) {
-    for (std::size_t index = 0; index < network.outputs(); ++index) classes.push_back(std::to_string(index));
-  }
-  return classes;
-}
-
-Dataset Samples::dataset(const Network& network) const {
-  const Tensor inputs = data_->numbers(inputs_, network.precision(), true);
-  const std::vector<std::string> classes = classes_for(network);
-  if (classes.empty()) {
-    if (targets_.size() != network.outputs()) {
-      fail("the model gives {} outputs, but {} has {} target columns", network.outputs(),
-           target_file_->name(), targets_.size());
-    }
-    return {inputs, target_file_->numbers(targets_, network.precision(), true)};
-  }
-  std::map<std::string, std::size_t> index_of;
-  for (const std::string& label : classes) index_of.emplace(label, index_of.size());
-  const std::vector<std::string> labels = target_file_->labels(targets_[0]);
-  const Tensor targets = Tensor::zeros({labels.size(), network.outputs()}, network.precision());
-  with_real(targets.type(), [&]<class T>(T) {
-    const Matrix matrix = targets.matrix();
-    for (std::size_t row = 0; row < labels.size(); ++row) {
-      const auto found = index_of.find(labels[row]);
-      if (found == index_of.end())
-        target_file_->reject(row, targets_[0],
-                             fmt::format("is none of the model's {} classes", classes.size()));
-      if (network.outputs() == 1) {
-        *matrix.row<T>(row) = static_cast<T>(found->second);
-      } else {
-        matrix.row<T>(row)[found->second] = 1;
-      }
-    }
-  });
-  return {inputs, targets};
-}
-
-std::vector<std::int64_t> chosen_classes(const Tensor& outputs) {
-  std::vector<std::int64_t> chosen = ops::argmax(outputs, Per::row).to_vector<std::int64_t>();
-  const std::vector<double> peaks = ops::max(outputs, Per::row).to_vector<double>();
-  for (std::size_t row = 0; row < chosen.size(); ++row) {
-    if (outputs.columns() == 1) chosen[row] = peaks[row] > 0.5 ? 1 : 0;
-    if (std::isnan(peaks[row])) chosen[row] = -1;
-  }
-  return chosen;
-}
-
-Network load_model(const std::string& path, const Options& options) {
-  Network network = load(path);
-  if (options.precision) network.set_precision(*options.precision);
-  return network;
-}
-
-void check_output(const std::string& output, const std::vector<std::string>& inputs) {
-  for (const std::string& input : inputs) {
-    std::error_code absent;
-    if (std::filesystem::is_regular_file(output, absent) &&
-        std::filesystem::equivalent(output, input, absent)) {
-      fail<UsageError>("writing {} would replace an input; choose another name", printable(output));
+SampleBlock Samples::all() {
+  SampleBlock block{data_.next(Range::to_end)};
+  if (labels_) {
+    const TableRows* const table = block.labels.emplace(labels_->next(Range::to_end)).table();
+    // A header above words looks like one more of them, but for the count.
+    if (table != nullptr && table->rows() == block.rows() + 1 && !labels_->has_header() &&
+        options_.labels != "-" && (starts_with_name(*table) || options_.table.header == true)) {
+      open_labels(true);
+      block.labels = labels_->next(Range::to_end);
     }
   }
-  // Opening and closing a pipe would end its reader.
-  if (!std::filesystem::is_fifo(output)) const FileWriter trial(output);
+  finish();
+  return block;
+}
+
+void Samples::finish() {
+  data_.note_skipped_rows();
+  if (labels_) {
+    labels_->note_skipped_rows();
+    if (labels_->rows_read() != data_.rows_read())
+      fail("{} has {} rows, but {} has {}", data_.name(), data_.rows_read(), labels_->name(),
+           labels_->rows_read());
+  }
+  if (use_ != Use::predict && data_.rows_read() == 0) fail("{} has no rows", data_.name());
 }
 
 }  // namespace flatnet::cli

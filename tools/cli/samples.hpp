@@ -1,44 +1,59 @@
 #pragma once
 
-#include <memory>
-
 #include "commands.hpp"
 #include "data_file.hpp"
 
 namespace flatnet::cli {
 
-/// The data and any labels file, with the columns that serve as inputs and as targets.
+/// The same rows of the data and of any labels file.
+struct SampleBlock {
+  Block data;
+  std::optional<Block> labels{};
+
+  [[nodiscard]] std::size_t rows() const { return data.rows(); }
+  [[nodiscard]] const Block& targets() const { return labels ? *labels : data; }
+};
+
+/// What the rows are read for. Training holds them all at once, and the others stream them.
+enum class Use : std::uint8_t { predict, score, train };
+
+/// The data and any labels file, with the columns that serve as inputs, targets and row weights.
 class Samples {
  public:
   /// For a new network: by default the last column is the target and the others are inputs.
-  Samples(const Options& options, DType type);
+  explicit Samples(const Options& options);
   /// For an existing one: columns are matched by name where both have names, and otherwise by position.
-  Samples(const Options& options, const Network& network, bool with_targets);
+  Samples(const Options& options, const Network& network, Use use);
 
-  [[nodiscard]] const DataFile& data() const { return *data_; }
-  [[nodiscard]] const DataFile& target_file() const { return *target_file_; }
+  [[nodiscard]] const DataFile& data() const { return data_; }
+  [[nodiscard]] const DataFile& target_file() const { return labels_ ? *labels_ : data_; }
   [[nodiscard]] const Columns& input_columns() const { return inputs_; }
   [[nodiscard]] const Columns& target_columns() const { return targets_; }
+  /// One column or none.
+  [[nodiscard]] const Columns& weight_columns() const { return weights_; }
 
-  /// The distinct labels of the target column: numbers in their order, then words in theirs.
-  [[nodiscard]] std::vector<std::string> classes() const;
-  /// The network's classes, or their numbers if it has no names for them and the targets are one such column.
-  [[nodiscard]] std::vector<std::string> classes_for(const Network& network) const;
-  /// Inputs and targets for this network, all finite.
-  [[nodiscard]] Dataset dataset(const Network& network) const;
+  /// The next rows, of which a row costs the caller `values` numbers; none at the end. A block has the same
+  /// size every time, which keeps memory flat.
+  std::optional<SampleBlock> next(std::size_t values);
+  /// Every row. Call it once, in place of `next`.
+  SampleBlock all();
 
  private:
-  void read_labels(const Options& options, DType type);
-  [[nodiscard]] Columns default_targets(const Network& network, const Columns& ignored) const;
+  Columns choose_targets(const Options& options, const Network* network);
+  [[nodiscard]] Columns default_targets(const Network& network, const Columns& left_out) const;
+  void match_inputs(const Network& network);
+  void open_labels(std::optional<bool> header);
   [[nodiscard]] bool matches_by_name(const std::vector<std::string>& names) const;
+  void finish();
 
-  std::shared_ptr<const DataFile> data_;
-  std::shared_ptr<const DataFile> target_file_;
+  Options options_;
+  Labels known_;
+  Use use_;
+  DataFile data_;
+  std::optional<DataFile> labels_;
   Columns inputs_;
   Columns targets_;
+  Columns weights_;
 };
-
-/// The class that each row of outputs, or of targets, stands for; -1 for a row with NaN.
-std::vector<std::int64_t> chosen_classes(const Tensor& outputs);
 
 }  // namespace flatnet::cli

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "flatnet/tensor.hpp"
+#include "formats/file.hpp"
+
+namespace flatnet {
+
+enum class ArrayFormat : std::uint8_t { idx, npy, egb };
+
+/// What the header of a binary array says.
+struct ArrayLayout {
+  ArrayFormat format = ArrayFormat::idx;
+  char kind = 'f';  ///< As NumPy has it: b, i, u or f.
+  std::size_t element_bytes = 8;
+  bool big_endian = false;
+  bool fortran_order = false;
+  std::optional<std::size_t> rows{};  ///< Absent if they simply run to the end of the file.
+  std::vector<std::size_t> sides{};   ///< The dimensions after the first.
+  std::size_t ideals = 0;  ///< In Encog's rows, the columns between the inputs and the significance.
+};
+
+/// Each takes its header from the file.
+ArrayLayout read_idx_header(FileReader& file);
+ArrayLayout read_npy_header(FileReader& file);
+ArrayLayout read_egb_header(FileReader& file);
+
+/// The format of a file that is an array, told from its first bytes.
+std::optional<ArrayFormat> array_format(FileReader& file);
+
+/// Reads an array with a row for each entry of its first dimension.
+class ArrayReader {
+ public:
+  ArrayReader(FileReader file, ArrayFormat format);
+
+  [[nodiscard]] const ArrayLayout& layout() const { return layout_; }
+  /// Of a row. Its last two dimensions are the height and width, if it has two.
+  [[nodiscard]] Shape shape() const { return shape_; }
+  /// The next rows: `most` of them, unless the file ends first. They are float32 if that loses nothing.
+  Tensor next(std::size_t most);
+
+ private:
+  [[nodiscard]] std::size_t row_bytes() const { return shape_.size() * layout_.element_bytes; }
+  void check_size(std::size_t bytes) const;
+  [[nodiscard]] Tensor decode(std::string_view bytes) const;
+  Tensor next_in_fortran_order(std::size_t rows);
+
+  FileReader file_;
+  ArrayLayout layout_;
+  Shape shape_;
+  std::size_t done_ = 0;
+};
+
+}  // namespace flatnet

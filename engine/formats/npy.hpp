@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+
+#include "flatnet/tensor.hpp"
+#include "formats/file.hpp"
+
+namespace flatnet {
+
+/// Writes a matrix in NumPy's format, some rows at a time. The file appears only on `commit`.
+class NpyWriter {
+ public:
+  NpyWriter(const std::filesystem::path& path, DType type, std::size_t columns);
+
+  void write(const Tensor& rows);
+  void commit();
+
+ private:
+  [[nodiscard]] std::string header() const;
+
+  FileWriter file_;
+  DType type_;
+  Extent extent_;
+};
+
+}  // namespace flatnet

@@ -1,0 +1,164 @@
+#include "formats/table_layout.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "core/fail.hpp"
+#include "formats/numbers.hpp"
+#include "formats/safetensors.hpp"
+#include "formats/table_header.hpp"
+
+namespace flatnet {
+namespace {
+
+constexpr std::size_t voting_records = 200;
+constexpr std::size_t sampled_records = 2000;
+constexpr std::size_t most_columns = std::size_t{1} << 20;
+
+std::size_t filled_fields(const Records& records, std::size_t record) {
+  return count_fields(records, record, [](std::string_view text) { return !text.empty(); });
+}
+
+bool has_number(const Records& records, std::size_t record) {
+  for (std::size_t column = 0; column < records.width(record); ++column) {
+    if (is_number(records.field(record, column))) return true;
+  }
+  return false;
+}
+
+/// The commonest width near the top, among the records that hold a number if any does. A tie goes to the
+/// first.
+std::size_t usual_width(const Records& records, const std::string& file) {
+  std::map<std::size_t, std::size_t> votes{{0, 0}};
+  std::size_t best = 0;
+  for (std::size_t record = 0; record < std::min(records.size(), voting_records); ++record) {
+    const std::size_t width = records.width(record);
+    if (width > most_columns)
+      fail("{}, line {} is past the limit of {} columns", file, records.line(record), most_columns);
+    votes[width] += has_number(records, record) ? voting_records : 1;
+    if (votes[width] > votes[best]) best = width;
+  }
+  return best;
+}
+
+/// A comma comes late, since it may be a decimal mark among other delimiters.
+char find_delimiter(std::string_view text, const std::string& file) {
+  std::optional<char> between_words;
+  for (const char candidate : {'\t', ';', '|', ',', ' '}) {
+    if (text.find(candidate) == std::string_view::npos) continue;
+    const Records sample(text, candidate, voting_records);
+    const std::size_t width = usual_width(sample, file);
+    if (width < 2) continue;
+    const std::size_t last = sample.size() - 1;
+    // Any of them may also be padding or part of a text, so one with numbers around it comes first.
+    const std::size_t needed = candidate == ' ' ? std::max<std::size_t>(2, sample.width(last) - 1) : 1;
+    if (candidate == ',' || count_fields(sample, last, is_number) >= needed) return candidate;
+    if (candidate != ' ' && !between_words) between_words = candidate;
+  }
+  return between_words.value_or(',');
+}
+
+bool fits(const Records& records, std::size_t record, std::size_t width) {
+  return records.width(record) >= width && records.used_width(record) <= width;
+}
+
+/// The first record below any titles.
+std::size_t below_titles(const Records& records, std::size_t width) {
+  const auto is_title = [&](std::size_t record) {
+    const bool lone = filled_fields(records, record) == 1 && !records.field(record, 0).empty();
+    // In a single column, only the numbers further down tell a title and a header from rows.
+    const bool set_apart = width > 1 || (is_words(records.field(record + 1, 0)) &&
+                                         is_number(records.field(records.size() - 1, 0)) && record < 4);
+    return ((lone && set_apart) || !fits(records, record, width)) && is_words(records.field(record, 0));
+  };
+  std::size_t first = 0;
+  while (first + 1 < records.size() && is_title(first)) ++first;
+  return first;
+}
+
+/// pandas and R write the rows' numbers or names as a first column without a name of its own.
+bool is_index(const Records& records, std::size_t first) {
+  bool whole = true;
+  bool words = true;
+  std::set<std::string_view> distinct;
+  for (std::size_t record = first; record < records.size(); ++record) {
+    const std::string_view cell = records.field(record, 0);
+    whole &= cell.find_first_not_of("0123456789") == std::string_view::npos;
+    words &= !is_number(cell);
+    distinct.insert(cell);
+  }
+  return whole || (words && distinct.size() == records.size() - first);
+}
+
+}  // namespace
+
+std::string position_name(std::size_t column) { return fmt::format("column {}", column + 1); }
+
+void TableLayout::check_width(const Records& records, std::size_t record) const {
+  if (fits(records, record, first_column + names.size())) return;
+  if (records.width(record) == usual_width) {
+    fail("{}, line {} has a value in field {}, which is empty at the top of the file", file,
+         records.line(record), records.used_width(record));
+  }
+  fail("{}, line {} has {} fields, but most lines have {}", file, records.line(record), records.width(record),
+       usual_width);
+}
+
+TableLayout find_layout(std::string_view top, const std::string& file, const TableOptions& options) {
+  if (top.find('\0') != std::string_view::npos)
+    fail("{} is not text, nor a .npy, .egb or IDX file; save it as CSV in UTF-8", file);
+  TableLayout layout;
+  layout.file = file;
+  layout.delimiter = options.delimiter ? *options.delimiter : find_delimiter(top, file);
+  const Records records(top, layout.delimiter, sampled_records);
+  // Further down, the top may merely end within a quoted field.
+  if (records.bad_line() != 0 && records.size() < 3)
+    fail("{}, line {}: a quote is misplaced or never closed", file, records.bad_line());
+  if (records.size() == 0) fail("{} is empty", file);
+  layout.usual_width = usual_width(records, file);
+  std::size_t width = 0;
+  for (std::size_t record = 0; record < records.size(); ++record) {
+    if (records.width(record) == layout.usual_width) width = std::max(width, records.used_width(record));
+  }
+
+  std::size_t first = below_titles(records, width);
+  // NumPy writes its header as a comment.
+  const Records comment(records.top_comment(), layout.delimiter, 1);
+  const bool commented = first == 0 && comment.size() == 1 && comment.width(0) == width &&
+                         count_fields(comment, 0, is_words) == width && has_number(records, 0) &&
+                         options.header != false;
+  std::optional<bool> header_row = commented ? false : options.header;
+  if (!header_row) header_row = is_header(records, first, width, options);
+  if (!header_row) {
+    fail("{}, line {} could be a header or a row of data; say which with --header or --no-header", file,
+         records.line(first));
+  }
+  layout.has_header = commented || *header_row;
+  // Without a header below it, a line of several fields is a header or a row of the wrong length, not a
+  // title.
+  while (!layout.has_header && first > 0 && (width == 1 || filled_fields(records, first - 1) > 1)) --first;
+  if (!layout.has_header && first > 0 && width == 2 && layout.delimiter == ',' && !options.header &&
+      records.line(first) == records.line(first - 1) + 1) {
+    fail(
+        "{} could be one column with decimal commas or two below a title; give --delimiter ';' or "
+        "--no-header",
+        file);
+  }
+  layout.top_records = first + (*header_row ? 1 : 0);
+
+  const Records& source = commented ? comment : records;
+  if (layout.has_header && width > 1 && source.field(first, 0).empty() &&
+      is_index(records, layout.top_records))
+    layout.first_column = 1;
+  for (std::size_t column = layout.first_column; column < width; ++column) {
+    const std::string_view name = layout.has_header ? source.field(first, column) : "";
+    layout.names.push_back(name.empty() ? position_name(layout.names.size()) : std::string(name));
+    if (!name.empty() && !is_utf8(layout.names.back()))
+      fail("{}, line {} is not UTF-8 text; save the file as UTF-8", file, source.line(first));
+  }
+  layout.check_width(records, first);
+  return layout;
+}
+
+}  // namespace flatnet

@@ -1,0 +1,168 @@
+// The program on tables and arrays as people have them.
+#include <cmath>
+
+#include "formats/npy.hpp"
+#include "support/networks.hpp"
+#include "support/shell.hpp"
+
+using namespace support;
+using nlohmann::json;
+
+namespace {
+
+/// The price is 2 * size, and 10 more if red or 30 more if blue.
+std::string toys(int rows) {
+  const std::vector<std::pair<std::string, int>> colours{{"red", 10}, {"\"green, dark\"", 0}, {"blue", 30}};
+  std::string table = "id,colour,size,price\n";
+  for (int row = 0; row < rows; ++row) {
+    const auto& [colour, extra] = colours[row % 3];
+    table += "T" + std::to_string(row) + "," + colour + "," + std::to_string(row % 10) + "," +
+             std::to_string(2 * (row % 10) + extra) + "\n";
+  }
+  return table;
+}
+
+void write_npy(const std::filesystem::path& path, const Values& numbers, Extent extent) {
+  NpyWriter writer(path, DType::f64, extent.columns);
+  writer.write(tensor(numbers, extent, DType::f64));
+  writer.commit();
+}
+
+/// As an import gives it: no column names, and the outputs x and -x, before any last layer.
+Network signs(NetworkBuilder& builder, const std::vector<std::string>& classes) {
+  Network network = builder.build();
+  network.set_weights({1, -1});
+  network.set_labels({.classes = classes});
+  return network;
+}
+
+}  // namespace
+
+TEST_CASE("text inputs become categories that the model remembers") {
+  const Shell shell;
+  shell.write("toys.csv", toys(90));
+  shell.flatnet("train toys.csv --ignore id --layers 1 -o model");
+  CHECK(shell.report("inspect model")["categories"] == json{"blue", "green, dark", "red", ""});
+  for (const char* table :
+       {"size;COLOUR\n4;red\n0,5;green, dark\n", "red,4\n\"green, dark\",0.5\n",
+        "a,red,4,0\nb,\"green, dark\",0.5,0\n", "price,size,colour\n,4,red\n,0.5,\"green, dark\"\n"}) {
+    shell.write("new.csv", table);
+    check_each(numbers_in(shell.flatnet("predict model - --raw <new.csv")), {18, 1}, 1e-3);
+  }
+  shell.write("new.csv", "colour,size\nred,1\npink,2\n");
+  shell.refuses("predict model new.csv", 1,
+                "line 3, column 'colour': 'pink' is none of the model's 3 categories");
+  shell.write("new.csv", "colour,size\n,1\n");
+  shell.refuses("predict model new.csv", 1, "missing value");
+
+  shell.flatnet("train toys.csv --ignore id --categorical size --epochs 1 -o model");
+  CHECK(shell.report("inspect model")["inputs"] == 13);
+}
+
+TEST_CASE("a column that only looks like categories is refused") {
+  const Shell shell;
+  const auto refuses = [&](const std::string& table, const std::string& options, const std::string& cause) {
+    shell.write("toys.csv", table);
+    shell.refuses("train toys.csv -o model " + options, 1, cause);
+  };
+  refuses(toys(90), "", "column 'id': 'T0' is one of 90 different values");
+  refuses(toys(2500), "", "more than 1000");
+  refuses(toys(30) + "x,red,N/A,1\n", "--ignore id", "line 32, column 'size': 'N/A' is a missing value");
+  refuses(toys(30) + "x,red,1O,1\n", "--ignore id", "line 32, column 'size': '1O' is not a plain number");
+  refuses(toys(1500) + "x,red,1O,1\n", "--ignore id", "line 1502, column 'size': '1O'");
+  refuses("cost,y\n$5,1\n$5,2\n$7,3\n$7,4\n", "", "'$5' is not a plain number");
+  refuses("x,y\nNA,1\nNA,2\nNA,3\n7,4\n", "", "missing value");
+}
+
+TEST_CASE("an empty row is left out of training with a word, and stops predict") {
+  const Shell shell;
+  save(line_network(), shell / "line");
+  shell.write("gap.csv", "x,y\n1,3\n,\n2,5\n,\n");
+  CHECK(shell.report("score line gap.csv")["rows"] == 2);
+  CHECK(has(shell.read("err"), "left out 1 row(s) in which every cell is empty, the first on line 3"));
+  shell.refuses("predict line gap.csv --ignore y", 1, "line 3");
+  CHECK(shell.flatnet("predict line gap.csv --ignore y --raw --skip-empty-rows") == "3\n5\n");
+}
+
+TEST_CASE("score gives RMSE and R squared, or a confusion matrix, as worked out on paper") {
+  const Shell shell;
+  save(line_network(), shell / "line");
+  // The outputs are 1, 3, 5, 7, so the squared errors are 1, 0, 0, 9. The targets' squares about 4.5 are 53.
+  shell.write("rows.csv", "x,y\n0,0\n1,3\n2,5\n3,10\n");
+  const json numbers = shell.report("score line rows.csv");
+  check_each({numbers["mse"], numbers["rmse"], numbers["r2"]}, {2.5, std::sqrt(2.5), 1 - 10.0 / 53}, 1e-12);
+
+  save(signs(Network::input(1).dense(2, {}, Bias::no).log_softmax(), {"up", "down"}), shell / "signs");
+  shell.write("rows.csv", "1,up\n2,up\n-1,up\n-2,down\n");
+  const json classes = shell.report("score signs rows.csv");
+  CHECK(classes["accuracy"] == 0.75);
+  CHECK(classes["confusion"] == json::parse("[[2, 1], [0, 1]]"));
+  CHECK(shell.flatnet("score signs rows.csv")
+            .ends_with("actual \\ predicted  up  down\n"
+                       "up                   2     1\n"
+                       "down                 0     1\n"));
+  CHECK(shell.flatnet("predict signs rows.csv --ignore 2")
+            .starts_with("class,log_p_up,log_p_down\nup,-0.1269"));
+  shell.flatnet("train rows.csv --from signs --epochs 2 -o tuned");
+}
+
+TEST_CASE("a model that ends in logits is trained further by cross-entropy, and keeps its form") {
+  const Shell shell;
+  save(signs(Network::input(1).dense(2, {}, Bias::no), {}), shell / "logits");
+  shell.write("rows.csv", "kind,x\nup,1\n");
+  const std::string train = "train rows.csv --target kind --from logits --epochs 1 -o tuned";
+  shell.refuses(train, 1, "--classes");
+  check_each({shell.report(train + " --classes up,down")["loss"]}, {std::log1p(std::exp(-2))}, 1e-6);
+  CHECK(load(shell / "tuned").flat().layers == load(shell / "logits").flat().layers);
+  CHECK(shell.flatnet("predict tuned rows.csv").starts_with("kind,score_up,score_down\nup,1.001"));
+
+  shell.flatnet("convert tuned wide --precision f64");
+  CHECK(load(shell / "wide").precision() == DType::f64);
+  CHECK(load(shell / "wide").flat().weights == load(shell / "tuned").flat().weights);
+  shell.refuses("convert tuned tuned", 2, "replace an input");
+}
+
+TEST_CASE("the program trains on arrays and Encog's files, and writes arrays") {
+  const Shell shell;
+  write_npy(shell / "xy.npy", {0, 1, 1, 3, 2, 5, 4.5, 10}, {4, 2});
+  write_npy(shell / "x.npy", {0, 1, 2, 4.5}, {4, 1});
+  write_npy(shell / "y.npy", {1, 3, 5, 10}, {4, 1});
+  for (const char* data : {"xy.npy", "x.npy --labels y.npy"}) {
+    shell.flatnet(std::string("train --layers 1 -o model ") + data);
+    CHECK(shell.report(std::string("score model ") + data)["rmse"] < 1e-3);
+  }
+  save(line_network(), shell / "line");
+  shell.flatnet("predict line - --precision f64 -o out.npy", 0, "cat x.npy |");
+  CHECK(shell.read("out.npy") == shell.read("y.npy"));
+
+  // One input and one ideal. At x = 0 the ideals 1 and 5 have the significances 3 and 1.
+  const Values numbers{1, 1, 0, 1, 3, 0, 5, 1};
+  shell.write("rows.egb",
+              "ENCOG-00" + std::string(reinterpret_cast<const char*>(numbers.data()), 8 * numbers.size()));
+  shell.flatnet("train rows.egb --layers 1 -o model");
+  check_each(numbers_in(shell.flatnet("predict model rows.egb --raw")), {2, 2}, 1e-3);
+  CHECK(shell.report("score line rows.egb")["mse"] == 8);
+}
+
+TEST_CASE("rows stream through in blocks, and a late fault leaves no file") {
+  const Shell shell;
+  save(line_network(), shell / "line");
+  shell.flatnet("predict line - --raw -o out.csv", 0, "seq 100000 |");
+  CHECK(shell
+            .flatnet("score line - --labels out.csv --json", 0,
+                     "seq 3 2 200001 | cmp - out.csv && seq 100000 |")
+            .starts_with("{\n  \"rows\": 100000,\n  \"mse\": 0.0,"));
+  shell.flatnet("score line - --labels out.csv", 1, "seq 32768 |");
+  CHECK(has(shell.read("err"), "standard input has 32768 rows, but out.csv has 100000"));
+
+  const auto files = [&] { return std::distance(std::filesystem::directory_iterator(shell.path()), {}); };
+  const auto before = files();
+  for (const char* name : {"late.csv", "late.npy"}) {
+    shell.flatnet(std::string("predict line - -o ") + name, 1, "(seq 100000; echo oops) |");
+    CHECK(has(shell.read("err"), "line 100001"));
+  }
+  shell.flatnet("predict line - -o endless.csv", 130, "yes 1 | timeout --preserve-status -s INT 0.3");
+  CHECK(files() == before);
+  shell.flatnet("train - -o model", 1, "yes 1,2 | head -c 70000000 | gzip -9 >bomb && <bomb");
+  CHECK(has(shell.read("err"), "unpack it first"));
+}

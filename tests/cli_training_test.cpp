@@ -1,0 +1,112 @@
+// The program's validation, weights, records and checkpoints.
+#include <spawn.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <thread>
+
+#include "support/shell.hpp"
+
+using namespace support;
+using nlohmann::json;
+
+namespace {
+
+/// Starts the program, sends it SIGINT soon after `file` appears, and returns its exit status.
+int interrupt(const Shell& shell, const std::string& arguments, const std::string& file) {
+  std::filesystem::remove(shell / file);
+  std::string command =
+      "cd '" + shell.path().string() + "' && exec '" FLATNET_PROGRAM "' " + arguments + " 2>err";
+  std::string name = "sh";
+  std::string flag = "-c";
+  const std::array<char*, 4> words{name.data(), flag.data(), command.data(), nullptr};
+  pid_t child = 0;
+  REQUIRE(posix_spawnp(&child, "sh", nullptr, nullptr, words.data(), environ) == 0);
+  int status = 0;
+  while (!std::filesystem::exists(shell / file)) {
+    REQUIRE(waitpid(child, &status, WNOHANG) == 0);
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  kill(child, SIGINT);
+  waitpid(child, &status, 0);
+  REQUIRE(WIFEXITED(status));
+  return WEXITSTATUS(status);
+}
+
+}  // namespace
+
+TEST_CASE("Ctrl-C writes a checkpoint from which the run ends in the same bits") {
+  const Shell shell;
+  Random random(61);
+  for (const auto& [device, rows] : {std::pair("host", 20000), std::pair("opencl --path table", 1500)}) {
+    std::string table = "x,count,kind\n";
+    for (const double x : random.reals(rows))
+      table +=
+          std::to_string(x) + "," + std::to_string(random.between(1, 5)) + (x * x > 0.3 ? ",out\n" : ",in\n");
+    shell.write("rows.csv", table);
+    const std::string train = std::string("train rows.csv --device ") + device;
+    const std::string fresh =
+        train +
+        " --layers 8:tanh,dropout0.1,2:softmax --batch 1 --epochs 8 --patience 8 --clip 1 "
+        "--row-weights count --class-weights balanced";
+    const std::string records = " --log log --curve curve --checkpoint point -o model";
+    shell.flatnet(fresh + " --log whole.log --curve whole.curve -o whole");
+
+    std::filesystem::remove(shell / "model");
+    CHECK(interrupt(shell, fresh + records, "log") == 130);
+    CHECK(has(shell.read("err"), "--resume point"));
+    CHECK(interrupt(shell, train + " --resume point" + records, "log") == 130);
+    CHECK(!std::filesystem::exists(shell / "model"));
+    CHECK(load_checkpoint(shell / "point").state.epochs < 8);
+    shell.flatnet(train + " --resume point" + records);
+    CHECK(shell.read("model") == shell.read("whole"));
+    CHECK(shell.read("log") == shell.read("whole.log"));
+    CHECK(shell.read("curve") == shell.read("whole.curve"));
+
+    shell.write("rows.csv", table + "0.5,1,in\n");
+    shell.refuses(train + " --resume point -o model", 1, "rows differ");
+  }
+}
+
+TEST_CASE("the program stops early and saves the best epoch") {
+  const Shell shell;
+  // The bias goes 1, 1.9, 2.71, 3.44, 4.1, 4.69, 5.22.
+  Network start = Network::input(1).dense(1).build();
+  start.set_weights({0, 0});
+  save(start, shell / "start");
+  shell.write("train.csv", "x,y\n0,10\n");
+  shell.write("check.csv", "y,x\n4.5,0\n");
+  const json report = shell.report(
+      "train train.csv --from start --optimizer sgd --rate 0.05 --momentum 0 --rate-decay constant "
+      "--validation "
+      "check.csv --patience 2 --log log --checkpoint point -o model");
+  CHECK(report["epochs"] == 8);
+  CHECK(report["best_epoch"] == 6);
+  check_each({report["validation_loss"], shell.report("score model check.csv")["mse"]}, {0.034444, 0.034444},
+             1e-3);
+  CHECK(shell.read("log").starts_with("epoch,loss,validation_loss\n1,100,12.25\n2,81,"));
+  CHECK(shell.report("train train.csv --resume point -o again")["epochs"] == 8);
+  CHECK(shell.read("again") == shell.read("model"));
+}
+
+TEST_CASE("the program weighs rows and classes") {
+  const Shell shell;
+  shell.write("rows.csv", "x,kind,count\n0,ham,3\n0,spam,1\n0,ham,3\n");
+  const auto spam = [&](const std::string& options) {
+    shell.flatnet("train rows.csv --layers 2:softmax -o model " + options);
+    return numbers_in(shell.flatnet("predict model rows.csv --raw"))[1];
+  };
+  check_each({spam("--row-weights count"), spam("--ignore count --class-weights balanced"),
+              spam("--row-weights count --class-weights spam=4")},
+             {1.0 / 7, 0.5, 0.4}, 1e-3);
+  const std::string train = "train rows.csv -o model --ignore count ";
+  shell.refuses(train + "--class-weights eggs=2", 2, "'eggs'");
+  shell.refuses(train + "--class-weights spam", 2, "spam=5");
+  shell.refuses(train + "--validation 20", 2, "20%");
+  shell.refuses(train + "--log model", 2, "replace the log");
+  shell.refuses(train + "--curve rows.csv", 2, "replace an input");
+  shell.write("rows.csv", "x,y,count\n0,1.5,3\n1,2.5,-1\n");
+  shell.refuses(train + "--class-weights balanced", 2, "classes");
+  shell.refuses("train rows.csv --row-weights count -o model", 1, "line 3, column 'count': '-1'");
+}

@@ -1,0 +1,117 @@
+"""Compares `flatnet train --target` with scikit-learn's MLP on held-out rows of small tables."""
+
+import argparse
+import csv
+import json
+import subprocess
+import tempfile
+import warnings
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from statistics import mean
+from typing import Any, NamedTuple
+
+from sklearn import datasets
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import train_test_split
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+SPLITS = 10
+ALLOWED_GAP = 2.0
+# scikit-learn's default, which often stops early, and enough to converge. The better mean counts.
+PEER_EPOCHS = (200, 2000)
+
+
+class Table(NamedTuple):
+    load: Callable[[], tuple[Any, Any]]
+    classes: bool
+
+
+TABLES = {
+    "iris": Table(lambda: datasets.load_iris(return_X_y=True), True),
+    "wine": Table(lambda: datasets.load_wine(return_X_y=True), True),
+    "cancer": Table(lambda: datasets.load_breast_cancer(return_X_y=True), True),
+    "digits": Table(lambda: datasets.load_digits(return_X_y=True), True),
+    "diabetes": Table(lambda: datasets.load_diabetes(return_X_y=True, scaled=False), False),
+    # Made-up tables, some noisy and some intricate, so that the defaults do not just suit the five above.
+    "moons": Table(lambda: datasets.make_moons(400, noise=0.3, random_state=0), True),
+    "clusters": Table(
+        lambda: datasets.make_classification(
+            1500, 20, n_informative=8, n_classes=4, flip_y=0.1, random_state=0
+        ),
+        True,
+    ),
+    "friedman1": Table(lambda: datasets.make_friedman1(600, noise=1, random_state=0), False),
+    "friedman3": Table(lambda: datasets.make_friedman3(400, noise=0.02, random_state=0), False),
+}
+
+
+def write_table(path: Path, inputs: Any, targets: Any) -> None:
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow([*(f"x{column}" for column in range(inputs.shape[1])), "target"])
+        writer.writerows([*row, target] for row, target in zip(inputs.tolist(), targets.tolist(), strict=True))
+
+
+def flatnet_score(program: Path, split: Sequence[Any], classes: bool) -> float:
+    with tempfile.TemporaryDirectory() as name:
+        train, test, model = (Path(name) / file for file in ("train.csv", "test.csv", "model"))
+        write_table(train, split[0], split[2])
+        write_table(test, split[1], split[3])
+        subprocess.run([program, "train", train, "--target", "target", "-o", model], check=True, capture_output=True)
+        report = json.loads(subprocess.check_output([program, "score", model, test, "--json"]))
+    return float(report["accuracy" if classes else "r2"])
+
+
+def peer_score(split: Sequence[Any], classes: bool, epochs: int, seed: int) -> float:
+    network = (MLPClassifier if classes else MLPRegressor)(max_iter=epochs, random_state=seed)
+    model = make_pipeline(StandardScaler(), network)
+    if not classes:
+        model = TransformedTargetRegressor(model, transformer=StandardScaler())
+    return float(model.fit(split[0], split[2]).score(split[1], split[3]))
+
+
+def splits_of(table: Table) -> list[Any]:
+    inputs, targets = table.load()
+    strata = targets if table.classes else None
+    return [
+        train_test_split(inputs, targets, test_size=0.25, random_state=seed, stratify=strata)
+        for seed in range(SPLITS)
+    ]
+
+
+def peer_points(table: Table) -> float:
+    splits = list(enumerate(splits_of(table)))
+    return max(
+        100 * mean(peer_score(split, table.classes, epochs, seed) for seed, split in splits)
+        for epochs in PEER_EPOCHS
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=TABLES, default=TABLES, help="the tables to run")
+    parser.add_argument("--flatnet", type=Path, default=Path(__file__).parents[2] / "build/bin/flatnet")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore", ConvergenceWarning)
+
+    print(f"scikit-learn {version('scikit-learn')}; accuracy or R² in points, mean of {SPLITS} splits")
+    print(f"{'table':<10} {'flatnet':>8} {'MLP':>8} {'gap':>7}")
+    behind = []
+    for name in arguments.only:
+        table = TABLES[name]
+        own = 100 * mean(flatnet_score(arguments.flatnet, split, table.classes) for split in splits_of(table))
+        peer = peer_points(table)
+        print(f"{name:<10} {own:8.2f} {peer:8.2f} {own - peer:+7.2f}", flush=True)
+        if own < peer - ALLOWED_GAP:
+            behind.append(name)
+    if behind:
+        raise SystemExit(f"more than {ALLOWED_GAP} points behind on {', '.join(behind)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "device/matrix.hpp"
+#include "formats/table.hpp"
+
+namespace flatnet::cli {
+
+using Columns = std::vector<std::size_t>;
+
+/// A distinct value of a column.
+struct Tally {
+  std::string label;
+  std::size_t count;
+  std::size_t first_row;
+};
+
+/// Consecutive rows of a table or of an array. They do not depend on their file.
+class Block {
+ public:
+  explicit Block(TableRows table) : table_(std::move(table)) {}
+  /// `first_row` is the place of `values` in the file, for messages.
+  Block(Tensor values, std::string file, std::size_t first_row)
+      : values_(std::move(values)),
+        matrix_(values_.matrix()),
+        file_(std::move(file)),
+        first_row_(first_row) {}
+
+  [[nodiscard]] std::size_t rows() const { return table_ ? table_->rows() : values_.rows(); }
+  [[nodiscard]] const TableRows* table() const { return table_ ? &*table_ : nullptr; }
+  /// The element type that loses nothing.
+  [[nodiscard]] DType exact_type() const { return table_ ? DType::f64 : values_.type(); }
+
+  /// Throws at a cell that is no number of the type, or, if `finite`, is NaN or infinite.
+  [[nodiscard]] Tensor numbers(const Columns& columns, DType type, bool finite) const;
+  /// A cell as a class or a category. Throws if it is empty.
+  [[nodiscard]] std::string label(std::size_t row, std::size_t column) const;
+  /// A column's labels: numbers in their order, then words in theirs. Stops once it has more than `most`.
+  [[nodiscard]] std::vector<Tally> tally(std::size_t column, std::size_t most) const;
+  /// Throws an error that names the cell.
+  [[noreturn]] void reject(std::size_t row, std::size_t column, const std::string& cause) const;
+
+ private:
+  [[nodiscard]] double value(std::size_t row, std::size_t column) const;
+
+  std::optional<TableRows> table_;
+  Tensor values_;
+  Matrix matrix_;
+  std::string file_;
+  std::size_t first_row_ = 0;
+};
+
+/// A number is spelled one way, so that 1.0 and 1 are one label. So are true and TRUE.
+std::string spelled(std::string_view text, std::optional<double> number);
+
+std::string lower_case(std::string_view text);
+
+}  // namespace flatnet::cli

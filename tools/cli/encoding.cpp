@@ -1,0 +1,122 @@
+#include "encoding.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/basics.hpp"
+#include "core/fail.hpp"
+#include "features.hpp"
+#include "formats/numbers.hpp"
+
+namespace flatnet::cli {
+namespace {
+
+std::vector<std::string> classes_for(const Network& network, const Columns& targets) {
+  if (targets.size() != 1) return {};
+  const std::vector<std::string>& names = network.labels().classes;
+  return names.empty() && network.outputs() > 1 ? numbered_classes(network.outputs()) : names;
+}
+
+}  // namespace
+
+std::vector<std::string> numbered_classes(std::size_t count) {
+  std::vector<std::string> names(count);
+  for (std::size_t index = 0; index < count; ++index) names[index] = std::to_string(index);
+  return names;
+}
+
+LabelIndex::LabelIndex(std::vector<std::string> labels, const char* what)
+    : labels_(std::move(labels)), what_(what) {
+  for (std::size_t index = 0; index < labels_.size(); ++index) places_.emplace(labels_[index], index);
+  // An imported model may spell its classes 1.0 or True.
+  for (std::size_t index = 0; index < labels_.size(); ++index)
+    places_.emplace(spelled(labels_[index], parse_number(labels_[index], '.')), index);
+}
+
+std::size_t LabelIndex::find(const Block& block, std::size_t row, std::size_t column) const {
+  const TableRows* const table = block.table();
+  auto found = table == nullptr ? places_.end() : places_.find(table->text(row, column));
+  if (found == places_.end()) found = places_.find(block.label(row, column));
+  if (found != places_.end()) return found->second;
+  const bool unnamed = labels_ == numbered_classes(labels_.size()) && !is_number(block.label(row, column));
+  block.reject(
+      row, column,
+      fmt::format("is none of the model's {} {}, {}{}", labels_.size(), what_,
+                  quote(fmt::format("{}", fmt::join(labels_, ", "))),
+                  unnamed && std::string_view(what_) == "classes" ? "; --classes gives them names" : ""));
+}
+
+Encoding::Encoding(const Samples& samples, const Network& network)
+    : type_(network.precision()),
+      inputs_(network.inputs()),
+      outputs_(network.outputs()),
+      target_columns_(samples.target_columns()),
+      weight_columns_(samples.weight_columns()),
+      classes_(classes_for(network, target_columns_), "classes") {
+  auto column = samples.input_columns().begin();
+  for (Feature& feature : features_of(network.labels(), inputs_)) {
+    if (feature.categories.empty()) {
+      number_columns_.push_back(*column++);
+      number_inputs_.push_back(feature.first_input);
+    } else {
+      text_columns_.push_back(
+          {*column++, feature.first_input, {std::move(feature.categories), "categories for this column"}});
+    }
+  }
+  if (!target_columns_.empty() && classes().empty() && target_columns_.size() != outputs_) {
+    fail("the model gives {} outputs, but {} has {} target columns", outputs_, samples.target_file().name(),
+         target_columns_.size());
+  }
+}
+
+Tensor Encoding::inputs(const SampleBlock& block, bool finite) const {
+  Tensor numbers = block.data.numbers(number_columns_, type_, finite);
+  if (text_columns_.empty()) return numbers;
+  Tensor inputs = Tensor::zeros({block.rows(), inputs_}, type_);
+  with_real(type_, [&]<class T>(T) {
+    const Matrix from = numbers.matrix();
+    const Matrix to = inputs.matrix();
+    for (std::size_t row = 0; row < to.rows; ++row) {
+      T* const out = to.row<T>(row);
+      for (std::size_t i = 0; i < number_inputs_.size(); ++i) out[number_inputs_[i]] = from.row<T>(row)[i];
+      for (const TextColumn& text : text_columns_)
+        out[text.first_input + text.categories.find(block.data, row, text.column)] = 1;
+    }
+  });
+  return inputs;
+}
+
+Tensor Encoding::targets(const SampleBlock& rows) const {
+  const Block& block = rows.targets();
+  if (classes().empty()) return block.numbers(target_columns_, type_, true);
+  Tensor targets = Tensor::zeros({block.rows(), outputs_}, type_);
+  with_real(type_, [&]<class T>(T) {
+    const Matrix matrix = targets.matrix();
+    for (std::size_t row = 0; row < matrix.rows; ++row) {
+      const std::size_t index = classes_.find(block, row, target_columns_[0]);
+      if (outputs_ == 1) {
+        *matrix.row<T>(row) = static_cast<T>(index);
+      } else {
+        matrix.row<T>(row)[index] = 1;
+      }
+    }
+  });
+  return targets;
+}
+
+Tensor Encoding::weights(const Block& block) const {
+  if (weight_columns_.empty()) return {};
+  const Tensor weights = block.numbers(weight_columns_, DType::f64, true);
+  const double lowest = ops::min(weights).item();
+  if (lowest < 0)
+    block.reject(static_cast<std::size_t>(ops::argmin(weights).item()), weight_columns_[0],
+                 "is a weight below 0");
+  return lowest > 0 && lowest == ops::max(weights).item() ? Tensor() : weights;
+}
+
+Dataset Encoding::dataset(const SampleBlock& block) const {
+  return {inputs(block, true), targets(block), weights(block.data)};
+}
+
+}  // namespace flatnet::cli

@@ -1,0 +1,55 @@
+#include "moments.hpp"
+
+#include <cmath>
+
+#include "flatnet/ops.hpp"
+
+namespace flatnet::cli {
+
+Moments::Moments(const Tensor& values, Shape shape) {
+  for (std::size_t channel = 0; shape.pixels() > 1 && channel < shape.channels; ++channel) {
+    const Tensor plane = values.view({}, {channel * shape.pixels(), shape.pixels()});
+    mean.push_back(ops::mean(plane).item());
+    spread.push_back(ops::standard_deviation(plane, Per::all, ops::Form::population).item());
+  }
+  if (shape.pixels() == 1 && shape.channels > 0) {
+    mean = ops::mean(values, Per::column).to_vector<double>();
+    spread = ops::standard_deviation(values, Per::column, ops::Form::population).to_vector<double>();
+  }
+  for (std::size_t i = 0; i < mean.size(); ++i) {
+    constant &= spread[i] == 0;
+    // Within such a spread, float32 has only a few hundred values. Timestamps are like this.
+    needs_float64 |= spread[i] > 0 && spread[i] < std::abs(mean[i]) * 0x1p-15;
+    if (spread[i] < 1e-30) spread[i] = 1;
+  }
+}
+
+Moments Moments::among(std::size_t channels, const std::vector<std::size_t>& places) const {
+  Moments all = *this;
+  all.mean.assign(channels, 0);
+  all.spread.assign(channels, 1);
+  for (std::size_t i = 0; i < places.size(); ++i) {
+    all.mean[places[i]] = mean[i];
+    all.spread[places[i]] = spread[i];
+  }
+  return all;
+}
+
+void Moments::repeat(std::size_t channels) {
+  mean = std::vector(channels, mean[0]);
+  spread = std::vector(channels, spread[0]);
+}
+
+Scaling Moments::to_standard() const {
+  Scaling scaling{mean, spread};
+  for (double& factor : scaling.multiply) factor = 1 / factor;
+  return scaling;
+}
+
+Scaling Moments::from_standard() const {
+  Scaling scaling{mean, spread};
+  for (std::size_t i = 0; i < mean.size(); ++i) scaling.subtract[i] = -mean[i] / spread[i];
+  return scaling;
+}
+
+}  // namespace flatnet::cli

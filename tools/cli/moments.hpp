@@ -1,0 +1,28 @@
+#pragma once
+
+#include <vector>
+
+#include "flatnet/network.hpp"
+#include "flatnet/tensor.hpp"
+
+namespace flatnet::cli {
+
+/// The mean and spread of each channel. A constant channel has spread 1, so that unseen values stay finite.
+struct Moments {
+  std::vector<double> mean;
+  std::vector<double> spread;
+  bool constant = true;
+  bool needs_float64 = false;
+
+  Moments(const Tensor& values, Shape shape);
+
+  /// These channels at `places` among so many, of which the others are left as they are.
+  [[nodiscard]] Moments among(std::size_t channels, const std::vector<std::size_t>& places) const;
+  /// Makes so many channels of a single one.
+  void repeat(std::size_t channels);
+
+  [[nodiscard]] Scaling to_standard() const;
+  [[nodiscard]] Scaling from_standard() const;
+};
+
+}  // namespace flatnet::cli

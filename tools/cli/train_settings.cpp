@@ -1,0 +1,117 @@
+#include "train_settings.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/basics.hpp"
+#include "encoding.hpp"
+#include "formats/names.hpp"
+#include "formats/numbers.hpp"
+#include "model.hpp"
+#include "run/update_rule.hpp"
+
+namespace flatnet::cli {
+namespace {
+
+constexpr double usual_validation_share = 0.2;
+
+Optimizer optimizer_from(const Options& options, const Network& network) {
+  Optimizer optimizer = names::optimizer(options.optimizer);
+  auto unused = options.optimizer_settings;
+  // Each of a small network's few weights has further to go.
+  if (options.optimizer.starts_with("adam") && options.from.empty() && network.flat().weights.size() < 10000)
+    unused.emplace("rate", 0.01);
+  names::for_each_setting(optimizer, [&](const char* name, double& value) {
+    if (const auto given = unused.extract(name)) value = given.mapped();
+  });
+  if (!unused.empty())
+    fail<UsageError>("the optimiser {} has no {}", options.optimizer, unused.begin()->first);
+  try {
+    const UpdateRule checked(optimizer);
+  } catch (const Error& error) {
+    throw UsageError(error.what());
+  }
+  return optimizer;
+}
+
+/// Every class counts as much in all.
+std::vector<double> balanced_weights(const Tensor& targets) {
+  std::vector<double> weights = ops::mean(targets, Per::column).to_vector<double>();
+  if (weights.size() == 1) weights = {1 - weights[0], weights[0]};
+  for (double& weight : weights) weight = weight > 0 ? 1 / weight / static_cast<double>(weights.size()) : 1;
+  return weights;
+}
+
+std::vector<double> listed_weights(const std::string& list, const std::vector<std::string>& classes) {
+  std::vector<double> weights(classes.size(), 1);
+  const Records entries(list, ',', 1);
+  for (std::size_t i = 0; i == 0 || i < entries.width(0); ++i) {
+    const std::string_view entry = entries.size() == 1 ? entries.field(0, i) : "";
+    const std::size_t equals = entry.rfind('=');
+    const double weight = plain_number<double>(trimmed(entry.substr(equals + 1))).value_or(-1);
+    if (equals == std::string_view::npos || !std::isfinite(weight) || weight < 0)
+      fail<UsageError>("--class-weights is {}; it must be 'balanced' or a list such as spam=5,ham=1",
+                       quote(list));
+    const std::string_view name = trimmed(entry.substr(0, equals));
+    auto found = std::ranges::find(classes, name);
+    if (found == classes.end()) found = std::ranges::find(classes, spelled(name, parse_number(name, '.')));
+    if (found == classes.end()) {
+      fail<UsageError>("--class-weights names {}, but the classes are {}", quote(name),
+                       quote(fmt::format("{}", fmt::join(classes, ", "))));
+    }
+    weights[static_cast<std::size_t>(found - classes.begin())] = weight;
+  }
+  return weights;
+}
+
+std::vector<double> class_weights(const Options& options, const Network& network, const Tensor& targets,
+                                  std::vector<std::string> classes) {
+  if (options.class_weights.empty()) return {};
+  if (classes.empty()) classes = network.labels().classes;
+  if (classes.empty()) {
+    const Ending ending = ending_of(network);
+    if (ending == Ending::linear || ending == Ending::other ||
+        (ending == Ending::sigmoid && network.outputs() > 1))
+      fail<UsageError>("--class-weights needs targets that are classes; --task classify makes them so");
+    classes = numbered_classes(std::max<std::size_t>(2, network.outputs()));
+  }
+  return options.class_weights == "balanced" ? balanced_weights(targets)
+                                             : listed_weights(options.class_weights, classes);
+}
+
+/// Small data needs more passes to get enough steps.
+std::size_t default_epochs(std::size_t rows, std::size_t batch) {
+  if (batch >= rows && rows > 8192) return 200;
+  return std::clamp<std::size_t>(ceil_div(4000, ceil_div(rows, batch)), 10, 2000);
+}
+
+}  // namespace
+
+TrainSettings train_settings(const Options& options, const Network& network, const Dataset& data,
+                             const std::vector<std::string>& classes) {
+  const std::size_t rows = data.inputs.rows();
+  TrainOptions chosen;
+  chosen.optimizer = optimizer_from(options, network);
+  chosen.loss = names::find<Loss>(names::losses, options.loss, "loss");
+  chosen.huber_delta = options.huber_delta;
+  chosen.rate_decay = names::find<RateDecay>(names::rate_decays, options.rate_decay, "rate decay");
+  chosen.seed = options.seed;
+  chosen.clip_norm = options.clip;
+  chosen.class_weights = class_weights(options, network, data.targets, classes);
+  chosen.validation_share = options.validation_share;
+  chosen.patience = options.patience;
+  if (options.patience > 0 && options.validation_share == 0 && options.validation.empty())
+    chosen.validation_share = usual_validation_share;
+  // The rules that see only the gradient's sign are misled by a mini-batch's noise.
+  const bool by_sign = options.optimizer.ends_with("prop+") || options.optimizer == "manhattan";
+  const std::size_t usual_batch = rows < 8192 ? 32 : 128;
+  chosen.batch = options.batch.value_or(by_sign ? full_batch : usual_batch);
+  if (chosen.loss == Loss::automatic && !network.labels().classes.empty() &&
+      ending_of(network) == Ending::sigmoid)
+    chosen.loss = Loss::binary_cross_entropy;
+  return {chosen, options.epochs.value_or(default_epochs(rows, chosen.batch))};
+}
+
+}  // namespace flatnet::cli

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "commands.hpp"
+
+namespace flatnet::cli {
+
+/// All that `train` needs, as the command line and the files give it.
+struct TrainStart {
+  Checkpoint point;  ///< Of a run that has done nothing yet, unless it is resumed.
+  Dataset data;
+  Dataset validation{};
+  std::size_t epochs = 0;  ///< In all.
+
+  /// The model to save, from the network that was trained.
+  [[nodiscard]] Network model(const Network& trained) const;
+};
+
+TrainStart train_start(const Options& options);
+
+}  // namespace flatnet::cli

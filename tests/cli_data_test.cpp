@@ -59,6 +59,20 @@ TEST_CASE("text inputs become categories that the model remembers") {
   CHECK(shell.report("inspect model")["inputs"] == 13);
 }
 
+TEST_CASE("labels that differ only in case are one, unless they are declared") {
+  const Shell shell;
+  shell.write("pets.csv", "size,fur,kind\n1,red,cat\n2,red,cat\n3,Red,Cat\n4,a,dog\n5,A,dog\n");
+  shell.flatnet("train pets.csv -o model");
+  CHECK(has(shell.read("err"), "reading 'Red' as 'red'"));
+  CHECK(shell.report("inspect model")["categories"] == json{"", "A", "a", "red"});
+  CHECK(shell.report("score model pets.csv")["confusion"] == json::parse("[[3, 0], [0, 2]]"));
+  shell.flatnet("train pets.csv --categorical fur --task classify -o model");
+  CHECK(shell.report("inspect model")["inputs"] == 5);
+  CHECK(shell.report("inspect model")["classes"] == json{"Cat", "cat", "dog"});
+  shell.write("new.csv", "size,fur\n1,RED\n");
+  shell.refuses("predict model new.csv", 1, "'RED' is none");
+}
+
 TEST_CASE("a column that only looks like categories is refused") {
   const Shell shell;
   const auto refuses = [&](const std::string& table, const std::string& options, const std::string& cause) {

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <cmath>
 #include <csignal>
 #include <thread>
 
@@ -88,6 +89,24 @@ TEST_CASE("the program stops early and saves the best epoch") {
   CHECK(shell.read("log").starts_with("epoch,loss,validation_loss\n1,100,12.25\n2,81,"));
   CHECK(shell.report("train train.csv --resume point -o again")["epochs"] == 8);
   CHECK(shell.read("again") == shell.read("model"));
+}
+
+TEST_CASE("by default the weight decay follows the noise in a small table") {
+  const Shell shell;
+  const auto decay = [&](double noise) {
+    Random random(62);
+    std::string table;
+    for (int row = 0; row < 150; ++row) {
+      const Values x = random.reals(5);
+      for (const double input : std::span(x).first(4)) table += std::to_string(input) + ",";
+      table += std::to_string(std::sin(3 * x[0]) + noise * x[4]) + "\n";
+    }
+    shell.write("rows.csv", table);
+    shell.flatnet("train rows.csv --checkpoint point -o model");
+    return std::get<AdamW>(load_checkpoint(shell / "point").options.optimizer).decay;
+  };
+  CHECK(decay(0) < 0.5);
+  CHECK(decay(3) > 2);
 }
 
 TEST_CASE("the program weighs rows and classes") {

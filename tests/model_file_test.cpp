@@ -1,3 +1,4 @@
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "formats/file.hpp"
@@ -59,6 +60,37 @@ TEST_CASE("files of format version 1 open whole") {
   CHECK(checkpoint.state.steps == 1);
   check_equal(checkpoint.state.moments, {6, 6, 0, 0});
   check_equal(checkpoint.network.flat().weights, {0.5, -0.5});
+}
+
+TEST_CASE("files of format version 2 open whole") {
+  const std::filesystem::path fixtures = FLATNET_FIXTURES;
+  // Squares, reshapes to 2x1x2, rotates and takes the log-softmax: of 1, 9, 4 and 16.
+  const Network stored = load(fixtures / "categories_v2.flatnet");
+  CHECK(stored.labels() == Labels{{"size", "colour", "colour", "age"},
+                                  {"kind"},
+                                  {"a", "b", "c", "d"},
+                                  {"", "red", "grün", ""},
+                                  {"id", "size", "colour", "age", "kind"}});
+  check_each(run(Evaluator(stored), {1, 2, 3, 4}), {-15.000918, -7.000918, -12.000918, -0.000918}, 1e-6,
+             1e-6);
+
+  // In its second epoch, after 4 steps of 65536 rows.
+  const Checkpoint point = load_checkpoint(fixtures / "line_v2.checkpoint");
+  CHECK(point.options.clip_norm == 0.5);
+  CHECK(point.options.class_weights == Values{1, 3});
+  CHECK(point.options.validation_share == 0.25);
+  CHECK(point.options.patience == 7);
+  CHECK(point.state.steps == 9);
+  CHECK(point.state.place.steps == 4);
+  CHECK(point.state.place.rows == 300000);
+  CHECK(point.state.best_epoch == 1);
+  REQUIRE(point.state.history.size() == 1);
+  CHECK(point.state.history[0].validation_loss == point.state.best_loss);
+  // Every step was clipped, and moved the bias by 0.5 / 16.
+  check_equal(point.network.flat().weights, {2, 4 - 5.0 / 32});
+  check_equal(point.state.latest_weights, {2, 4 - 9.0 / 32});
+  check_each({point.state.best_loss}, {std::pow(4 - 5.0 / 32, 2)}, 1e-12);
+  CHECK(point.notes == Notes{{"data", "zeros"}});
 }
 
 TEST_CASE("a model file is laid out as safetensors") {

@@ -1,6 +1,7 @@
 #include "categories.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "core/fail.hpp"
 #include "formats/numbers.hpp"
@@ -33,7 +34,7 @@ bool is_amount(std::string_view text) {
 void check_is_text(const Block& block, std::size_t column, const std::vector<Tally>& tallies) {
   std::ptrdiff_t lead_in_cells = 0;
   std::ptrdiff_t lead_in_values = 0;
-  std::size_t first_word = block.rows();
+  std::size_t first_word = block.rows() - 1;
   for (const Tally& each : tallies) {
     if (means_missing(each.label)) continue;
     const std::ptrdiff_t sign = is_amount(each.label) ? -1 : 1;
@@ -42,7 +43,6 @@ void check_is_text(const Block& block, std::size_t column, const std::vector<Tal
     if (!is_number(each.label)) first_word = std::min(first_word, each.first_row);
   }
   if (lead_in_cells > 0 && lead_in_values >= 0) return;
-  if (first_word == block.rows()) block.reject(0, column, "starts a column of numbers that also holds text");
   block.reject(
       first_word, column,
       "is not a plain number, in a column of numbers; correct it, or give --categorical or --ignore for "
@@ -51,9 +51,25 @@ void check_is_text(const Block& block, std::size_t column, const std::vector<Tal
 
 }  // namespace
 
+std::string case_key(const std::string& label) { return label.size() == 1 ? label : lower_case(label); }
+
+void merge_spellings(std::vector<Tally>& tallies, const char* option) {
+  std::map<std::string, Tally> commonest;
+  for (const Tally& each : tallies) {
+    Tally& best = commonest.try_emplace(case_key(each.label), each).first->second;
+    if (each.count > best.count) best = each;
+  }
+  std::erase_if(tallies, [&](const Tally& each) {
+    const std::string& kept = commonest.at(case_key(each.label)).label;
+    if (each.label != kept)
+      fmt::print(stderr, "reading {} as {}; {} keeps them apart\n", quote(each.label), quote(kept), option);
+    return each.label != kept;
+  });
+}
+
 std::vector<std::string> categories_of(const Block& block, std::size_t column, bool declared) {
   if (!declared && (block.table() == nullptr || starts_with_numbers(*block.table(), column))) return {};
-  const std::vector<Tally> tallies = block.tally(column, 2 * most_categories);
+  std::vector<Tally> tallies = block.tally(column, 2 * most_categories);
   if (!declared) check_is_text(block, column, tallies);
   if (tallies.size() > most_categories) {
     block.reject(
@@ -71,6 +87,7 @@ std::vector<std::string> categories_of(const Block& block, std::size_t column, b
                     "the column out with --ignore, or give --categorical",
                     tallies.size(), block.rows()));
   }
+  if (!declared) merge_spellings(tallies, "--categorical");
   std::vector<std::string> categories;
   categories.reserve(tallies.size());
   for (const Tally& each : tallies) categories.push_back(each.label);

@@ -8,4 +8,11 @@ namespace flatnet::cli {
 /// Throws at a stray word among numbers, and for a column in which hardly a value repeats.
 std::vector<std::string> categories_of(const Block& block, std::size_t column, bool declared);
 
+/// Makes one label, in the commonest spelling, of those that differ only in case, and says so on standard
+/// error. `option` is the one that keeps them apart.
+void merge_spellings(std::vector<Tally>& tallies, const char* option);
+
+/// What labels have in common if they differ only in case. A single letter's case is taken as meant.
+std::string case_key(const std::string& label);
+
 }  // namespace flatnet::cli

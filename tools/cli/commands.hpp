@@ -54,7 +54,7 @@ struct Options {
   bool quiet = false;
   std::optional<std::size_t> epochs;
   std::optional<std::size_t> batch;
-  std::string optimizer = "adam";
+  std::string optimizer;
   std::map<std::string, double> optimizer_settings;
   std::string loss = "auto";
   double huber_delta = 1;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "categories.hpp"
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "features.hpp"
@@ -32,6 +33,10 @@ LabelIndex::LabelIndex(std::vector<std::string> labels, const char* what)
   // An imported model may spell its classes 1.0 or True.
   for (std::size_t index = 0; index < labels_.size(); ++index)
     places_.emplace(spelled(labels_[index], parse_number(labels_[index], '.')), index);
+  for (std::size_t index = 0; index < labels_.size(); ++index) {
+    const auto [place, is_new] = by_case_key_.emplace(case_key(labels_[index]), index);
+    if (!is_new) place->second = std::nullopt;
+  }
 }
 
 std::size_t LabelIndex::find(const Block& block, std::size_t row, std::size_t column) const {
@@ -39,6 +44,8 @@ std::size_t LabelIndex::find(const Block& block, std::size_t row, std::size_t co
   auto found = table == nullptr ? places_.end() : places_.find(table->text(row, column));
   if (found == places_.end()) found = places_.find(block.label(row, column));
   if (found != places_.end()) return found->second;
+  const auto alike = by_case_key_.find(case_key(block.label(row, column)));
+  if (const auto index = alike == by_case_key_.end() ? std::nullopt : alike->second) return *index;
   const bool unnamed = labels_ == numbered_classes(labels_.size()) && !is_number(block.label(row, column));
   block.reject(
       row, column,

@@ -144,8 +144,10 @@ void add_categories(Labels& labels, const Samples& samples, const Block& rows, c
   if (std::ranges::all_of(labels.categories, &std::string::empty)) labels.categories.clear();
 }
 
-void add_classes(Labels& labels, const Samples& samples, const SampleBlock& rows) {
-  labels.classes = labels_of(target_tallies(samples, rows));
+void add_classes(Labels& labels, const Samples& samples, const SampleBlock& rows, const Options& options) {
+  std::vector<Tally> tallies = target_tallies(samples, rows);
+  if (options.task.empty() && tallies.size() <= most_classes) merge_spellings(tallies, "--task classify");
+  labels.classes = labels_of(tallies);
   if (labels.classes.size() < 2 || labels.classes.size() > most_classes) {
     fail("the targets in {} hold {} distinct classes; there must be 2 to {}", samples.target_file().name(),
          labels.classes.size() < 2 ? "fewer than 2" : "too many", most_classes);
@@ -190,7 +192,7 @@ Network new_network(const Samples& samples, const SampleBlock& rows, const Optio
       options.layers.empty() ? std::vector<LayerSpec>{} : split_layers(options.layers);
   Labels labels = column_names(samples);
   add_categories(labels, samples, rows.data, options);
-  if (holds_classes(samples, rows, options, layers)) add_classes(labels, samples, rows);
+  if (holds_classes(samples, rows, options, layers)) add_classes(labels, samples, rows, options);
   const Shape input = input_shape(samples, labels, options);
   const bool channels_last = has_channels_last(samples, options);
 

@@ -80,6 +80,8 @@ void announce(const TrainStart& start) {
   fmt::print(stderr, "{} rows of {} inputs{}; learning {} with {} {} weights\n", start.data.inputs.rows(),
              network.inputs(), categories == 0 ? "" : fmt::format(", {} of them categories", categories),
              task, network.flat().weights.size(), to_string(network.precision()));
+  if (const auto* const decaying = std::get_if<AdamW>(&start.point.options.optimizer))
+    fmt::print(stderr, "weight decay {:g}\n", decaying->decay);
 }
 
 Progress run(Trainer& trainer, const TrainStart& start, std::size_t epochs, const Options& options) {

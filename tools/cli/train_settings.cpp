@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "core/basics.hpp"
+#include "decay_search.hpp"
 #include "encoding.hpp"
 #include "formats/names.hpp"
 #include "formats/numbers.hpp"
@@ -17,17 +18,16 @@ namespace {
 
 constexpr double usual_validation_share = 0.2;
 
-Optimizer optimizer_from(const Options& options, const Network& network) {
-  Optimizer optimizer = names::optimizer(options.optimizer);
+Optimizer optimizer_from(const std::string& name, const Options& options, const Network& network) {
+  Optimizer optimizer = names::optimizer(name);
   auto unused = options.optimizer_settings;
   // Each of a small network's few weights has further to go.
-  if (options.optimizer.starts_with("adam") && options.from.empty() && network.flat().weights.size() < 10000)
+  if (name.starts_with("adam") && options.from.empty() && network.flat().weights.size() < 10000)
     unused.emplace("rate", 0.01);
-  names::for_each_setting(optimizer, [&](const char* name, double& value) {
-    if (const auto given = unused.extract(name)) value = given.mapped();
+  names::for_each_setting(optimizer, [&](const char* key, double& value) {
+    if (const auto given = unused.extract(key)) value = given.mapped();
   });
-  if (!unused.empty())
-    fail<UsageError>("the optimiser {} has no {}", options.optimizer, unused.begin()->first);
+  if (!unused.empty()) fail<UsageError>("the optimiser {} has no {}", name, unused.begin()->first);
   try {
     const UpdateRule checked(optimizer);
   } catch (const Error& error) {
@@ -92,8 +92,15 @@ std::size_t default_epochs(std::size_t rows, std::size_t batch) {
 TrainSettings train_settings(const Options& options, const Network& network, const Dataset& data,
                              const std::vector<std::string>& classes) {
   const std::size_t rows = data.inputs.rows();
+  const bool has_decay = options.optimizer_settings.contains("decay");
+  const bool left_to_defaults = options.optimizer.empty() && options.layers.empty() && options.from.empty() &&
+                                !has_decay && !options.epochs && !options.batch;
+  const bool searches =
+      left_to_defaults && options.validation_share <= 0.5 && suits_decay_search(network, data);
+  const std::string usual_optimizer = searches || has_decay ? "adamw" : "adam";
   TrainOptions chosen;
-  chosen.optimizer = optimizer_from(options, network);
+  chosen.optimizer =
+      optimizer_from(options.optimizer.empty() ? usual_optimizer : options.optimizer, options, network);
   chosen.loss = names::find<Loss>(names::losses, options.loss, "loss");
   chosen.huber_delta = options.huber_delta;
   chosen.rate_decay = names::find<RateDecay>(names::rate_decays, options.rate_decay, "rate decay");
@@ -111,7 +118,9 @@ TrainSettings train_settings(const Options& options, const Network& network, con
   if (chosen.loss == Loss::automatic && !network.labels().classes.empty() &&
       ending_of(network) == Ending::sigmoid)
     chosen.loss = Loss::binary_cross_entropy;
-  return {chosen, options.epochs.value_or(default_epochs(rows, chosen.batch))};
+  const std::size_t epochs = options.epochs.value_or(default_epochs(rows, chosen.batch));
+  if (searches) chosen.optimizer = search_decay(network, data, chosen, epochs);
+  return {chosen, epochs};
 }
 
 }  // namespace flatnet::cli

@@ -177,6 +177,6 @@ TEST_CASE("rows stream through in blocks, and a late fault leaves no file") {
   }
   shell.flatnet("predict line - -o endless.csv", 130, "yes 1 | timeout --preserve-status -s INT 0.3");
   CHECK(files() == before);
-  shell.flatnet("train - -o model", 1, "yes 1,2 | head -c 70000000 | gzip -9 >bomb && <bomb");
+  shell.flatnet("train - -o model", 1, "yes 1,2 | head -c 35000000 | gzip -9 >bomb && <bomb");
   CHECK(has(shell.read("err"), "unpack it first"));
 }

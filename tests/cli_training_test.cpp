@@ -119,6 +119,10 @@ TEST_CASE("the program weighs rows and classes") {
   check_each({spam("--row-weights count"), spam("--ignore count --class-weights balanced"),
               spam("--row-weights count --class-weights spam=4")},
              {1.0 / 7, 0.5, 0.4}, 1e-3);
+  shell.write("check.csv", "kind,x\nspam,0\n");
+  const json checked =
+      shell.report("train rows.csv --layers 2:softmax --row-weights count --validation check.csv -o model");
+  check_each({checked["validation_loss"]}, {std::log(7)}, 1e-3);
   const std::string train = "train rows.csv -o model --ignore count ";
   shell.refuses(train + "--class-weights eggs=2", 2, "'eggs'");
   shell.refuses(train + "--class-weights spam", 2, "spam=5");

@@ -25,7 +25,7 @@ std::string last_error() { return std::generic_category().message(errno); }
 constexpr std::size_t piece = std::size_t{1} << 18;
 /// Real data does not pack this tightly; a file that is made to exhaust memory does.
 constexpr std::size_t largest_gzip_ratio = 500;
-constexpr std::size_t unpacked_freely = std::size_t{64} << 20;
+constexpr std::size_t unpacked_freely = std::size_t{32} << 20;
 
 std::string too_large() { return fmt::format("it is past the limit of {}", bytes_text(largest_file)); }
 

@@ -2,6 +2,7 @@
 
 #include <charconv>
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace flatnet {
@@ -30,5 +31,6 @@ std::string_view trimmed(std::string_view text);
 
 /// For ASCII letters, whatever the locale.
 bool equal_ignoring_case(std::string_view a, std::string_view b);
+std::string lower_case(std::string_view text);
 
 }  // namespace flatnet

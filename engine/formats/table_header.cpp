@@ -38,13 +38,9 @@ class FirstRow {
   }
 
   [[nodiscard]] bool has_known_names() const {
-    std::set<std::string_view> cells;
-    for (std::size_t column = 0; column < width_; ++column) cells.insert(top(column));
-    const auto is_present = [&](const std::string& name) {
-      return cells.contains(name) || std::ranges::any_of(cells, [&](std::string_view cell) {
-               return equal_ignoring_case(cell, name);
-             });
-    };
+    std::set<std::string> cells;
+    for (std::size_t column = 0; column < width_; ++column) cells.insert(lower_case(top(column)));
+    const auto is_present = [&](const std::string& name) { return cells.contains(lower_case(name)); };
     return !options_.known_names.empty() && std::ranges::all_of(options_.known_names, is_present);
   }
 

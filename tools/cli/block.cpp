@@ -28,13 +28,6 @@ std::vector<Tally> count_by(std::size_t rows, std::size_t most, const KeyOf& key
 
 }  // namespace
 
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower)
-    letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
-  return lower;
-}
-
 std::string spelled(std::string_view text, std::optional<double> number) {
   if (!number || !std::isfinite(*number)) return std::string(text);
   if (equal_ignoring_case(text, "true") || equal_ignoring_case(text, "false")) return lower_case(text);

@@ -56,6 +56,4 @@ class Block {
 /// A number is spelled one way, so that 1.0 and 1 are one label. So are true and TRUE.
 std::string spelled(std::string_view text, std::optional<double> number);
 
-std::string lower_case(std::string_view text);
-
 }  // namespace flatnet::cli

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "commands.hpp"
 #include "core/basics.hpp"
@@ -85,9 +86,10 @@ Columns DataFile::named(const std::vector<std::string>& names) const {
   return found;
 }
 
-bool DataFile::has_column(const std::string& name) const {
-  return std::ranges::any_of(names_of(all_but({})),
-                             [&](const std::string& own) { return equal_ignoring_case(own, name); });
+bool DataFile::has_columns(const std::vector<std::string>& names) const {
+  std::set<std::string> own;
+  for (const std::string& name : names_of(all_but({}))) own.insert(lower_case(name));
+  return std::ranges::all_of(names, [&](const std::string& name) { return own.contains(lower_case(name)); });
 }
 
 std::vector<std::string> DataFile::names_of(const Columns& columns) const {

@@ -32,7 +32,7 @@ class DataFile {
   [[nodiscard]] Columns listed(const std::string& list, const char* option) const;
   /// The columns with these names. Throws if one is missing or not unique.
   [[nodiscard]] Columns named(const std::vector<std::string>& names) const;
-  [[nodiscard]] bool has_column(const std::string& name) const;
+  [[nodiscard]] bool has_columns(const std::vector<std::string>& names) const;
   [[nodiscard]] std::vector<std::string> names_of(const Columns& columns) const;
 
   /// The next rows: `most` of them, unless the file ends first.

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 
-#include "block.hpp"
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "formats/numbers.hpp"

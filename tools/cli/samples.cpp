@@ -27,6 +27,8 @@ std::vector<std::string> input_names(const Labels& labels) {
   return names;
 }
 
+bool is_held_whole(Use use) { return use == Use::train || use == Use::validate; }
+
 DataFile open_data(const Options& options, const Labels& known, Use use) {
   if (options.data == "-" && options.labels == "-")
     fail<UsageError>("the data and the labels cannot both come from standard input");
@@ -40,7 +42,7 @@ DataFile open_data(const Options& options, const Labels& known, Use use) {
   std::erase_if(table.known_values, [&](const std::string& value) {
     return value.empty() || std::ranges::count(known.targets, value) > 0;
   });
-  return {options.data, table, use == Use::train};
+  return {options.data, table, is_held_whole(use)};
 }
 
 /// Whether the first of one label too many could be a name: the only one of its kind, or pandas' 0.
@@ -84,7 +86,10 @@ Samples::Samples(const Options& options, const Network& network, Use use)
 
 /// Also chooses the weights, and returns the columns of the data that are not inputs.
 Columns Samples::choose_targets(const Options& options, const Network* network) {
-  weights_ = data_.listed(options.row_weights, "--row-weights");
+  const bool unweighted_validation = use_ == Use::validate && data_.has_header() &&
+                                     !is_number(options.row_weights) &&
+                                     !data_.has_columns({options.row_weights});
+  if (!unweighted_validation) weights_ = data_.listed(options.row_weights, "--row-weights");
   if (weights_.size() > 1) fail<UsageError>("--row-weights takes one column, not {}", weights_.size());
   Columns left_out = joined(data_.listed(options.ignore, "--ignore"), weights_);
   Columns ideals;
@@ -142,9 +147,8 @@ void Samples::match_inputs(const Network& network) {
   const std::size_t needed = names.empty() ? network.inputs() : names.size();
   // Positions name the columns of a file laid out as the training data was, not those of the inputs alone.
   const bool surplus = inputs_.size() > needed && !data_.has_header() && data_.shape().pixels() == 1;
-  const auto is_present = [&](const std::string& name) { return data_.has_column(name); };
   const bool as_trained = surplus && !names.empty() && are_positions(names) &&
-                          (!are_positions(known_.targets) || std::ranges::all_of(known_.targets, is_present));
+                          (!are_positions(known_.targets) || data_.has_columns(known_.targets));
   if (matches_by_name(names) || as_trained) inputs_ = data_.named(names);
   if (inputs_.size() != needed) {
     fail("the model takes {} inputs, but {} has {} columns for them{}", needed, data_.name(), inputs_.size(),
@@ -175,7 +179,7 @@ void Samples::open_labels(std::optional<bool> header) {
   table.known_values = known_.classes;
   std::erase_if(table.known_names,
                 [&](const std::string& name) { return std::ranges::count(known_.classes, name) > 0; });
-  const DataFile& file = labels_.emplace(options_.labels, table, use_ == Use::train);
+  const DataFile& file = labels_.emplace(options_.labels, table, is_held_whole(use_));
   targets_ = options_.target.empty() ? file.all_but({}) : file.listed(options_.target, "--target");
   // A label file may hold other columns too, such as an id.
   if (options_.target.empty() && targets_.size() > 1 && file.has_header() && !are_positions(known_.targets))

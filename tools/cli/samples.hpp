@@ -14,8 +14,8 @@ struct SampleBlock {
   [[nodiscard]] const Block& targets() const { return labels ? *labels : data; }
 };
 
-/// What the rows are read for. Training holds them all at once, and the others stream them.
-enum class Use : std::uint8_t { predict, score, train };
+/// What the rows are read for. The first two stream them, and the others hold them all at once.
+enum class Use : std::uint8_t { predict, score, train, validate };
 
 /// The data and any labels file, with the columns that serve as inputs, targets and row weights.
 class Samples {

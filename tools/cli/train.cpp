@@ -84,16 +84,16 @@ void announce(const TrainStart& start) {
     fmt::print(stderr, "weight decay {:g}\n", decaying->decay);
 }
 
-Progress run(Trainer& trainer, const TrainStart& start, std::size_t epochs, const Options& options) {
+Progress run(Trainer& trainer, const TrainStart& start, std::size_t epochs,
+             const std::atomic<bool>* interrupt, const Options& options) {
   Recorder recorder(options, trainer, start.point.notes);
   ProgressDisplay display(options.quiet);
-  FitOptions fit{.epochs = epochs, .validation = start.validation};
+  FitOptions fit{.epochs = epochs, .validation = start.validation, .interrupt = interrupt};
   fit.on_progress = [&](const Progress& progress) { display.show(progress, false); };
   fit.on_epoch = [&](const Progress& progress) {
     display.show(progress, false);
     recorder.after_epoch();
   };
-  if (!options.checkpoint.empty()) fit.interrupt = &catch_interrupts(false);
   try {
     const Progress last = trainer.fit(start.data, fit);
     display.show(last, true);
@@ -131,8 +131,9 @@ void train(const Options& options) {
   Checkpoint& point = start.point;
   const std::size_t epochs = start.epochs - point.state.epochs;
   point.options.schedule = options.schedule;
+  const std::atomic<bool>* const interrupt = options.checkpoint.empty() ? nullptr : &catch_interrupts(false);
   Trainer trainer(std::move(point.network), point.options, device, std::move(point.state));
-  const Progress last = run(trainer, start, epochs, options);
+  const Progress last = run(trainer, start, epochs, interrupt, options);
   if (last.fraction < 1) {
     fail<Interrupted>("interrupted in epoch {} of {}; --resume {} continues from there", last.epoch,
                       last.epochs, printable(options.checkpoint));

@@ -39,7 +39,7 @@ Dataset read_validation(Options options, const Samples& training, const Network&
   options.labels = options.validation_labels;
   // Columns are found by name, so the file need not have those that training leaves out.
   if (training.data().has_header() && !network.labels().columns.empty()) options.ignore.clear();
-  Samples samples(options, network, Use::train);
+  Samples samples(options, network, Use::validate);
   return Encoding(samples, network).dataset(samples.all());
 }
 

@@ -7,6 +7,7 @@
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "device/matrix.hpp"
 #include "formats/numbers.hpp"
 #include "model.hpp"
 #include "run/classes.hpp"

@@ -71,6 +71,17 @@ Value run(const Call& call, const Reduction& how) {
                                reduced_dims(x.dims, axes, call.integer("keepdims", 1) != 0));
 }
 
+Value log_sum_exp(Call& call) {
+  const Rows x = call.rows(0);
+  const Dims axes = reduced_axes(call);
+  // Subtracting the peak keeps the exponentials finite.
+  const Rows peak = reduce(call, x, axes, largest);
+  const Rows below = call.composer.join(x, call.composer.map(peak, "-x"), LayerKind::add);
+  const Rows rest = reduce(call, below, axes, {LayerKind::average_pool, "exp(x)", "log(c * x)"});
+  return call.composer.reshape(call.composer.join(peak, rest, LayerKind::add),
+                               reduced_dims(x.dims, axes, call.integer("keepdims", 1) != 0));
+}
+
 Value layer_norm(Call& call) {
   Rows x = call.rows(0);
   const Dims axes = axes_from(index_in(call.integer("axis", -1), x.rank()), x.rank());
@@ -167,6 +178,7 @@ void add_reductions(Operators& operators) {
   operators.insert({{"GlobalAveragePool", global(mean)},
                     {"GlobalMaxPool", global(largest)},
                     {"ReduceProd", reduce_constant},
+                    {"ReduceLogSumExp", log_sum_exp},
                     {"LayerNormalization", layer_norm},
                     {"RMSNormalization", layer_norm},
                     {"InstanceNormalization", group_norm},

@@ -330,9 +330,9 @@ Value add_border(Call& call) {
     if (!fills && std::min(before, after) < 0 && std::max(before, after) > 0)
       fail("it both crops and copies");
     Dims indices;
-    for (std::int64_t at = -before; at < size + after; ++at) {
-      if (!fills || (at >= 0 && at < size)) indices.push_back(copied_from(fills ? "edge" : mode, at, size));
-    }
+    const auto copied = [&](std::int64_t cells) { return fills ? std::min<std::int64_t>(cells, 0) : cells; };
+    for (std::int64_t at = -copied(before); at < size + copied(after); ++at)
+      indices.push_back(at >= 0 && at < size ? static_cast<std::size_t>(at) : copied_from(mode, at, size));
     result.inner = call.composer.take(result.inner, axes[i], indices);
     result.before[axes[i]] += fills && before > 0 ? static_cast<std::size_t>(before) : 0;
     result.after[axes[i]] += fills && after > 0 ? static_cast<std::size_t>(after) : 0;

@@ -87,6 +87,32 @@ TEST_CASE("slices and broadcasts of an imported network run on OpenCL") {
           1e-5);
 }
 
+TEST_CASE("derivatives pass through slices and broadcasts") {
+  constexpr double step = 1e-6;
+  for (const char* name : {"dynamo_slices", "dynamo_row_statistics"}) {
+    Network network = load(fixtures / name / "model.onnx");
+    network.set_precision(DType::f64);
+    Values row = read_numbers(fixtures / name / "input.csv");
+    row.resize(network.inputs());
+    const Evaluator host(network, Device::host());
+    Values slopes(network.outputs() * row.size());
+    for (std::size_t input = 0; input < row.size(); ++input) {
+      Values pair = row;
+      pair.insert(pair.end(), row.begin(), row.end());
+      pair[input] += step;
+      pair[row.size() + input] -= step;
+      const Values both = run(host, pair);
+      for (std::size_t output = 0; output < network.outputs(); ++output)
+        slopes[output * row.size() + input] = (both[output] - both[network.outputs() + output]) / (2 * step);
+    }
+    const Tensor inputs = tensor(row, {1, row.size()}, DType::f64);
+    check_close(values(host.jacobian(inputs)), slopes, 1e-7);
+    const Device opencl = opencl_devices().front();
+    if (name == std::string_view("dynamo_slices") && supports(opencl, DType::f64))
+      check_close(values(Evaluator(network, opencl).jacobian(inputs)), slopes, 1e-7);
+  }
+}
+
 TEST_CASE("an imported network is as lean as one built by hand") {
   const std::string mlp =
       "scaling dense:gelu dense:silu dense:leaky_relu(slope=0.2) dense:selu dense:elu dense:softplus "

@@ -27,14 +27,18 @@ def main(folder):
     for model in models:
         inputs, expected, summary = model.with_suffix(".txt").read_text().split("\n", 2)
         try:
-            precision, error = compare(model, np.array(inputs.split(), float), np.array(expected.split(), float))
+            precision, error = compare(
+                model, np.array(inputs.split(), float), np.array(expected.split(), float)
+            )
             worst[precision] = max(worst[precision], error)
             assert error <= TOLERANCE[precision], f"the error is {error:.1e}"
         except Exception as cause:
             failures += 1
             print(f"{model.name}: {cause}\n{summary}")
     errors = ", ".join(f"{error:.1e} in {precision}" for precision, error in worst.items())
-    print(f"ONNX Runtime {onnxruntime.__version__}: {len(models) - failures} of {len(models)} agree; {errors}")
+    print(
+        f"ONNX Runtime {onnxruntime.__version__}: {len(models) - failures} of {len(models)} agree; {errors}"
+    )
     return failures > 0 or not models
 
 

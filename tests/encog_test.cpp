@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <numbers>
 
 #include "support/cases.hpp"
 #include "support/networks.hpp"
@@ -56,7 +57,7 @@ TEST_CASE("Encog's activations keep their quirks") {
   check_equal(outputs(small_file("\"ActivationStep\",1,-4,6"), {1, 0.5}), {6, -4});
   check_equal(outputs(small_file("\"ActivationBiPolar\""), {0, 0.5}), {-1, 1});
   check_close(outputs(small_file("\"ActivationSIN\""), {1, 0}), {std::sin(2), 0}, 1e-15);
-  const double share = 1 / (1 + std::exp(1));
+  const double share = 1 / (1 + std::numbers::e);
   check_close(outputs(small_file("\"ActivationSoftMax\""), {0, 1, 50, 60, -40, -50, -29, -28}),
               {share, 1 - share, 0.5, 0.5, 0.5, 0.5, share, 1 - share}, 1e-14);
   const Evaluator log(from_text(small_file("\"ActivationLOG\"")), Device::host());

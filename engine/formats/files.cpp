@@ -13,7 +13,7 @@ namespace {
 /// The first field is the version. A safetensors file may start with that byte too, in its header's length.
 bool is_onnx(std::string_view bytes) {
   return bytes.starts_with('\x08') &&
-         !(bytes.size() > 8 && bytes.substr(5, 4) == std::string_view("\0\0\0{", 4));
+         (bytes.size() <= 8 || bytes.substr(5, 4) != std::string_view("\0\0\0{", 4));
 }
 
 /// Puts the file's name in any error.

@@ -90,7 +90,7 @@ Rows Composer::scale(Rows x, const Dims& dims, const std::vector<Line>& lines, b
     x = to_front(x, varying[0]);
 
   Dims covered = permuted(x.dims, x.order);
-  for (std::size_t place = x.rank(); place-- > 0 && table.dims[x.order[place]] == 1;) covered[place] = 1;
+  for (std::size_t end = x.rank(); end > 0 && table.dims[x.order[end - 1]] == 1; --end) covered[end - 1] = 1;
   Constant places{Type::integer, table.dims};
   for (std::size_t i = 0; i < lines.size(); ++i) places.values.push_back(static_cast<double>(i));
   places = onnx::broadcast(onnx::transpose(places, x.order, budget_), covered, budget_);

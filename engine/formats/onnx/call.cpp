@@ -177,6 +177,7 @@ Rows scale_and_shift(const Call& call, const Rows& x, const Constant* factors, c
     if (broadcast_dims(x.dims, each->dims) != x.dims)
       fail("the shape {} does not fit {}", dims_text(each->dims), dims_text(x.dims));
     std::vector<Line> lines;
+    lines.reserve(each->values.size());
     for (const double value : each->values) lines.push_back(shifting ? Line{1, value} : Line{value, 0});
     result = call.composer.scale(result, each->dims, lines, true);
   }

@@ -128,8 +128,7 @@ Rows Composer::arrange_in_slices(const Rows& x, const Dims& order) {
 Rows Composer::to_front(const Rows& x, std::size_t axis) {
   Dims order = x.order;
   const auto place = std::ranges::find(order, axis);
-  x.dims[axis] == 1 ? std::rotate(order.begin(), place, place + 1)
-                    : std::rotate(order.begin(), place, order.end());
+  std::rotate(order.begin(), place, x.dims[axis] == 1 ? place + 1 : order.end());
   return arrange(x, order);
 }
 

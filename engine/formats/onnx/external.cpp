@@ -41,7 +41,8 @@ std::string ExternalData::read(const std::map<std::string, std::string>& entries
     fail("it needs {} bytes at {} of {}, which has only {}", size, offset, quote(location), stored);
   }
   // Tied weights may share their bytes, but a small file must not grow without bound.
-  if ((bytes_read_[path] += size) / 8 > stored) fail("the tensors overlap in {}", quote(location));
+  bytes_read_[path] += size;
+  if (bytes_read_[path] / 8 > stored) fail("the tensors overlap in {}", quote(location));
   std::string bytes(size, '\0');
   std::ifstream file(path, std::ios::binary);
   file.seekg(static_cast<std::streamoff>(offset)).read(bytes.data(), static_cast<std::streamsize>(size));

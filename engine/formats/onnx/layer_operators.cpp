@@ -209,6 +209,7 @@ Value batch_norm(Call& call) {
   const std::vector<double>& variances = call.weights(4).values;
   const long double epsilon = call.real("epsilon", 1e-5F);
   std::vector<Line> lines;
+  lines.reserve(x.dims[1]);
   for (std::size_t c = 0; c < x.dims[1]; ++c)
     lines.push_back(Line{scales[c] / std::sqrt(variances[c] + epsilon), shifts[c]}.after({1, -means[c]}));
   Dims dims(x.rank(), 1);

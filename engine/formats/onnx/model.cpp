@@ -102,8 +102,8 @@ class Reader {
     const Type type = type_of(proto.data_type());
     const bool external = proto.data_location() == TensorProto::EXTERNAL;
     if (!external && proto.raw_data().empty()) return numbers(field, type);
-    if ((values_read_ += size) > 2 * limits::weights)
-      fail("the model has more than {} weights", limits::weights);
+    values_read_ += size;
+    if (values_read_ > 2 * limits::weights) fail("the model has more than {} weights", limits::weights);
     std::map<std::string, std::string> entries;
     for (const auto& entry : proto.external_data()) entries[entry.key()] = entry.value();
     const std::string outside = external && size > 0 ? external_.read(entries, size * sizeof(T)) : "";

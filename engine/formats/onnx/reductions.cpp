@@ -116,7 +116,7 @@ Value group_norm(Call& call) {
 /// Divides by a norm, unless that is 0.
 Value normalize(const Call& call, std::int64_t axis, const std::string& norm) {
   if (norm != "L1" && norm != "L2") fail("its norm {} is not supported", quote(norm));
-  const Rows x = call.rows(0);
+  Rows x = call.rows(0);
   const DraftLayer& last = call.composer[x.layer];
   const bool sums_to_one = x.formula == 0 && last.layer.kind == LayerKind::softmax &&
                            last.layer.axis == Axis::channels && last.shape.channels == count(x.dims) &&

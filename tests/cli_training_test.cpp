@@ -51,16 +51,17 @@ TEST_CASE("Ctrl-C writes a checkpoint from which the run ends in the same bits")
         train +
         " --layers 8:tanh,dropout0.1,2:softmax --batch 1 --epochs 8 --patience 8 --clip 1 "
         "--row-weights count --class-weights balanced";
+    const std::string resumed = train + " --resume point";
     const std::string records = " --log log --curve curve --checkpoint point -o model";
     shell.flatnet(fresh + " --log whole.log --curve whole.curve -o whole");
 
     std::filesystem::remove(shell / "model");
     CHECK(interrupt(shell, fresh + records, "log") == 130);
     CHECK(has(shell.read("err"), "--resume point"));
-    CHECK(interrupt(shell, train + " --resume point" + records, "log") == 130);
+    CHECK(interrupt(shell, resumed + records, "log") == 130);
     CHECK(!std::filesystem::exists(shell / "model"));
     CHECK(load_checkpoint(shell / "point").state.epochs < 8);
-    shell.flatnet(train + " --resume point" + records);
+    shell.flatnet(resumed + records);
     CHECK(shell.read("model") == shell.read("whole"));
     CHECK(shell.read("log") == shell.read("whole.log"));
     CHECK(shell.read("curve") == shell.read("whole.curve"));

@@ -54,7 +54,9 @@ def write_table(path: Path, inputs: Any, targets: Any) -> None:
     with path.open("w", newline="") as file:
         writer = csv.writer(file)
         writer.writerow([*(f"x{column}" for column in range(inputs.shape[1])), "target"])
-        writer.writerows([*row, target] for row, target in zip(inputs.tolist(), targets.tolist(), strict=True))
+        writer.writerows(
+            [*row, target] for row, target in zip(inputs.tolist(), targets.tolist(), strict=True)
+        )
 
 
 def flatnet_score(program: Path, split: Sequence[Any], classes: bool) -> float:
@@ -62,7 +64,9 @@ def flatnet_score(program: Path, split: Sequence[Any], classes: bool) -> float:
         train, test, model = (Path(name) / file for file in ("train.csv", "test.csv", "model"))
         write_table(train, split[0], split[2])
         write_table(test, split[1], split[3])
-        subprocess.run([program, "train", train, "--target", "target", "-o", model], check=True, capture_output=True)
+        subprocess.run(
+            [program, "train", train, "--target", "target", "-o", model], check=True, capture_output=True
+        )
         report = json.loads(subprocess.check_output([program, "score", model, test, "--json"]))
     return float(report["accuracy" if classes else "r2"])
 

@@ -60,7 +60,7 @@ AdamW search_decay(const Network& network, const Dataset& data, TrainOptions opt
     held += splits.back().validation.inputs.rows();
   }
 
-  AdamW& optimizer = std::get<AdamW>(options.optimizer);
+  auto& optimizer = std::get<AdamW>(options.optimizer);
   const auto loss_at = [&](std::size_t index) {
     optimizer.decay = shrinkages[index] / optimizer.rate;
     return held_out_loss(network, splits, options, epochs);

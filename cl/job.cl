@@ -8,42 +8,58 @@ typedef struct {
   global const real* targets;
   global const long* order;
   global real* outputs;
+  global real* derivatives;
   global real* losses;
-  long input_stride, target_stride, output_stride, loss_stride;
+  long input_stride, target_stride, output_stride, derivative_stride, loss_stride;
   bool ordered;
   real loss_scale;
   uint dropout_key, position;
-  int first;  // The rows at hand are `rows` from this one of the launch.
+  int direction;  // Of a Jacobian.
+  int first;      // The rows at hand are `rows` from this one of the launch.
   int rows;
 } Job;
 
-#define JOB_PARAMETERS                                                                                       \
-  global const real *weights, global const vec *packed, global real *gradient, global const real *inputs,    \
-      long input_offset, long input_stride, global const real *targets, long target_offset,                  \
-      long target_stride, global real *outputs, long output_offset, long output_stride, global real *losses, \
-      long loss_offset, long loss_stride, global const long *order, long order_offset, real loss_scale,      \
-      uint dropout_key, uint position, int rows
+#define MATRIX_PARAMETERS(qualifier, name) global qualifier real *name, long name##_offset, long name##_stride
+#define JOB_PARAMETERS                                                                                      \
+  MATRIX_PARAMETERS(const, weights), global const vec *packed, global real *gradient, long gradient_offset, \
+      MATRIX_PARAMETERS(const, inputs), MATRIX_PARAMETERS(const, targets), MATRIX_PARAMETERS(, outputs),    \
+      MATRIX_PARAMETERS(, derivatives), MATRIX_PARAMETERS(, losses), global const long *order,              \
+      long order_offset, real loss_scale, uint dropout_key, uint position, int direction, int rows
 
 // A negative `order_offset` means that the rows come in their own order.
-#define JOB_FROM_PARAMETERS       \
-  {weights,                       \
-   packed,                        \
-   gradient,                      \
-   inputs + input_offset,         \
-   targets + target_offset,       \
-   order + max(order_offset, 0L), \
-   outputs + output_offset,       \
-   losses + loss_offset,          \
-   input_stride,                  \
-   target_stride,                 \
-   output_stride,                 \
-   loss_stride,                   \
-   order_offset >= 0,             \
-   loss_scale,                    \
-   dropout_key,                   \
-   position,                      \
-   0,                             \
+#define JOB_FROM_PARAMETERS          \
+  {weights + weights_offset,         \
+   packed,                           \
+   gradient + gradient_offset,       \
+   inputs + inputs_offset,           \
+   targets + targets_offset,         \
+   order + max(order_offset, 0L),    \
+   outputs + outputs_offset,         \
+   derivatives + derivatives_offset, \
+   losses + losses_offset,           \
+   inputs_stride,                    \
+   targets_stride,                   \
+   outputs_stride,                   \
+   derivatives_stride,               \
+   losses_stride,                    \
+   order_offset >= 0,                \
+   loss_scale,                       \
+   dropout_key,                      \
+   position,                         \
+   direction,                        \
+   0,                                \
    rows}
+
+// The launch covers `members` members of a population from `first_member`, whose rows are the job's.
+#define MEMBER_PARAMETERS int first_member, int members, long data_step, long result_step
+
+// Moves a job on to the rows of a later member.
+INLINE void skip_members(Job* job, long count, long data_step, long result_step) {
+  job->inputs += count * data_step * job->input_stride;
+  job->targets += count * data_step * job->target_stride;
+  job->outputs += count * result_step * job->output_stride;
+  job->losses += count * result_step;
+}
 
 // A step reads the slots a, b and c, and writes y and z.
 #define SLOT_PARAMETERS TILE const real *a, TILE const real *b, TILE const real *c, TILE real *y, TILE real *z
@@ -74,6 +90,19 @@ INLINE void store_rows(const Job* job, TILE const real* x, int width) {
     store_global(load_tile(x + line * width + i, count),
                  job->outputs + (job->first + line) * job->output_stride + i, count);
   }
+}
+
+// A row's values go `step` apart, from `offset` for each direction.
+INLINE void store_derivatives(const Job* job, TILE const real* x, int width, int step, int offset) {
+  FOR_LINE_VECTORS (job->rows, width) {
+    global real* row = job->derivatives + (job->first + line) * job->derivative_stride;
+    scatter_global(load_tile(x + line * width + i, count), row + job->direction * offset + i * step, step,
+                   count);
+  }
+}
+
+INLINE void seed(const Job* job, TILE real* y, int width) {
+  FOR_EACH (i, job->rows * width) y[i] = i % width == job->direction ? 1 : 0;
 }
 
 INLINE void copy_columns(TILE const real* x, int x_stride, TILE real* y, int y_stride, int runs, int length) {

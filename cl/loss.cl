@@ -26,13 +26,16 @@ INLINE void cross_entropy(const Job* job, TILE const real* logits, TILE const re
   }
 }
 
+// For a formula, earlier steps have worked out the loss and its slope, which come as prediction and target.
 INLINE vec penalty_slope(int loss, vec prediction, vec target, vec huber_delta) {
+  if (loss == LOSS_FORMULA) return target;
   if (loss == LOSS_MEAN_SQUARED) return 2 * (prediction - target);
   if (loss == LOSS_HUBER) return larger(smaller(prediction - target, huber_delta), -huber_delta);
   return sigmoid(prediction) - target;
 }
 
 INLINE vec penalty(int loss, vec prediction, vec target, vec huber_delta) {
+  if (loss == LOSS_FORMULA) return prediction;
   const vec error = prediction - target;
   if (loss == LOSS_MEAN_SQUARED) return error * error;
   if (loss != LOSS_HUBER) return softplus(prediction) - target * prediction;

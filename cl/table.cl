@@ -167,19 +167,34 @@ static void backward_layer(const Job* job, const Table* t, int layer, bool activ
   }
 }
 
-// Stores the outputs, or with `all_layers` every layer's values.
-kernel void table_evaluate(JOB_PARAMETERS, TABLE_PARAMETERS, int all_layers) {
-  const Table t = TABLE_FROM_PARAMETERS;
-  Job job = JOB_FROM_PARAMETERS;
-  const int total = layer_index[layers];
-  const int stored = all_layers ? 0 : layer_index[layers - 1];
-  job.rows = 1;
-  FOR_GRID (row, rows) {
-    global real* values = scratch + row * total;
-    job.first = row;
-    load_rows(&job, job.inputs, job.input_stride, values, layer_counts[0]);
-    for (int layer = 1; layer < layers; ++layer) forward_layer(&job, &t, layer, false, true, values, values);
-    store_rows(&job, values + stored, total - stored);
+// Stores the outputs, or with `all_layers` every layer's values. Members of different shapes have their
+// arrays one after another, and a `directory` entry each: where its arrays start, its layers, and where its
+// weights start. `room` is the most values that a row of any of them has.
+kernel void table_evaluate(JOB_PARAMETERS, TABLE_PARAMETERS, MEMBER_PARAMETERS, global const uint* directory,
+                           int mixed, int room, int all_layers) {
+  FOR_GRID (item, members * rows) {
+    const int member = item / rows;
+    global const uint* entry = directory + (mixed ? 3 * (first_member + member) : 0);
+    const int at = entry[0];
+    const Table t = {layer_counts + at,
+                     layer_feed_counts + at,
+                     layer_index + at,
+                     weight_index + at,
+                     attributes + at * ATTRIBUTES,
+                     sources,
+                     numbers + at,
+                     entry[1]};
+    Job job = JOB_FROM_PARAMETERS;
+    skip_members(&job, member, data_step, result_step);
+    job.weights += mixed ? entry[2] : (first_member + member) * weights_stride;
+    job.first = item - member * rows;
+    job.rows = 1;
+    global real* values = scratch + (CPU_STYLE ? (idx)get_global_id(0) : item) * room;
+    load_rows(&job, job.inputs, job.input_stride, values, t.counts[0]);
+    for (int layer = 1; layer < t.layers; ++layer)
+      forward_layer(&job, &t, layer, false, true, values, values);
+    const int stored = all_layers ? 0 : t.index[t.layers - 1];
+    store_rows(&job, values + stored, t.index[t.layers] - stored);
   }
 }
 
@@ -228,7 +243,7 @@ kernel void table_gradient(JOB_PARAMETERS, TABLE_PARAMETERS, int last) {
     const int count = layer_counts[layer];
     global const real* x = scratch + layer_index[source_of(&t, layer, 0)];
     global const real* dy = scratch + 2 * total + layer_index[layer];
-    global real* own = gradient + weight_index[layer];
+    global real* own = gradient + gradient_offset + weight_index[layer];
     if (kind == KIND_DENSE) {
       const int fed = layer_feed_counts[layer];
       const int vectors = CEIL_DIV(count, LANES);

@@ -1,8 +1,20 @@
 # Each example checks its own result, and takes a device's name as its argument.
-foreach(example IN ITEMS batch_evaluation training custom_activation standardise convolution)
+foreach(example IN ITEMS batch_evaluation training custom_activation standardise convolution cart_pole)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE flatnet::flatnet)
   foreach(device IN ITEMS host opencl)
     add_test(NAME "example ${example} on ${device}" COMMAND ${example} ${device})
   endforeach()
 endforeach()
+
+find_package(Boost 1.74 REQUIRED)
+find_package(OpenCL REQUIRED)
+add_executable(simulation_kernel simulation_kernel.cpp)
+target_compile_definitions(simulation_kernel PRIVATE CL_TARGET_OPENCL_VERSION=120)
+target_link_libraries(simulation_kernel PRIVATE flatnet::flatnet Boost::headers OpenCL::OpenCL)
+add_test(NAME "example simulation_kernel" COMMAND simulation_kernel)
+
+find_library(STB_LIBRARY stb REQUIRED)
+add_executable(sine_picture sine_picture.cpp)
+target_link_libraries(sine_picture PRIVATE flatnet::flatnet "${STB_LIBRARY}")
+add_test(NAME "example sine_picture" COMMAND sine_picture auto picture.png 20)

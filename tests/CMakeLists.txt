@@ -1,4 +1,5 @@
 find_package(doctest REQUIRED)
+find_package(OpenCL REQUIRED)
 include("${doctest_DIR}/doctest.cmake")
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp support/*.cpp)
@@ -9,13 +10,15 @@ add_executable(flatnet_tests ${sources})
 target_include_directories(flatnet_tests PRIVATE "${PROJECT_SOURCE_DIR}/engine")
 target_compile_definitions(flatnet_tests PRIVATE
   "${FLATNET_HIGHWAY_DEFINITIONS}"
+  CL_TARGET_OPENCL_VERSION=120
   DOCTEST_CONFIG_SUPER_FAST_ASSERTS
   FLATNET_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures"
   FLATNET_PROGRAM="$<TARGET_FILE:flatnet_cli>")
 # The tests' own code takes longer to optimise than to run.
 target_compile_options(flatnet_tests PRIVATE -O1)
 target_link_libraries(flatnet_tests PRIVATE
-  flatnet::flatnet doctest::doctest fmt::fmt hwy::hwy nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
+  flatnet::flatnet doctest::doctest fmt::fmt hwy::hwy nlohmann_json::nlohmann_json OpenCL::OpenCL OpenMP::OpenMP_CXX
+  ${CMAKE_DL_LIBS})
 add_dependencies(flatnet_tests flatnet_cli)
 
 set(locales "${CMAKE_CURRENT_BINARY_DIR}/locales")
@@ -35,6 +38,10 @@ add_executable(static_engine programs/static_engine.cpp)
 target_link_libraries(static_engine PRIVATE flatnet::flatnet)
 add_test(NAME "a program with a static engine exits cleanly"
          COMMAND sh -ec "for run in $(seq 20); do \"$0\"; done" $<TARGET_FILE:static_engine>)
+
+add_executable(quiet_rows programs/quiet_rows.cpp)
+target_link_libraries(quiet_rows PRIVATE flatnet::flatnet ${CMAKE_DL_LIBS})
+add_test(NAME "one row takes no allocation and no lock" COMMAND quiet_rows)
 
 add_test(NAME "Fashion-MNIST is learnt" COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/fashion_mnist" $<TARGET_FILE:flatnet_cli>)
 set_tests_properties("Fashion-MNIST is learnt" PROPERTIES RUN_SERIAL ON)

@@ -56,6 +56,30 @@ TEST_SUITE("oclgrind" * doctest::skip()) {
                        {Path::fused, Path::layered});
   }
 
+  TEST_CASE("Jacobians and populations under the GPU schedule") {
+    Random random(64);
+    const Schedule schedule{Path::fused, Style::gpu, Products::generated, 0, 4};
+    const auto made = [&](std::size_t width) {
+      return make_problem(Network::input(2).dense(width, "silu").dense(3), Loss::mean_squared, DType::f32, 6,
+                          random);
+    };
+    const Problem problem = made(5);
+    const Dataset data = problem.dataset();
+    check_close(values(Evaluator(problem.network, simulator(), schedule).jacobian(data.inputs)),
+                oracle::jacobian(problem.network.flat(), problem.inputs), tolerance(DType::f32));
+    for (const std::size_t width : {5, 6}) {
+      const std::vector members{problem.network, made(width).network};
+      Population on_device(members, simulator(), schedule);
+      Population on_host(members, Device::host());
+      if (width == 5) {
+        on_device.fit(data, {.optimizer = Sgd{}, .schedule = schedule}, {.epochs = 1});
+        on_host.fit(data, {.optimizer = Sgd{}}, {.epochs = 1});
+      }
+      check_close(values(on_device.run(data.inputs)), values(on_host.run(data.inputs)),
+                  tolerance(DType::f32));
+    }
+  }
+
   TEST_CASE("tensor operations under the GPU schedule") {
     const Extent extent{70, 300};
     const Tensor host = tensor(Random(63).integers(extent.size()), extent);

@@ -42,8 +42,9 @@ struct Update {
 
   const expr::Program* rule = nullptr;
   std::span<const double> scalars;
-  Matrix state;      ///< Three rows: the weights and the two moments.
-  Matrix gradients;  ///< A row for each copy.
+  Matrix state;          ///< Three rows: the weights and the two moments.
+  Matrix gradients;      ///< A row for each copy.
+  bool is_adam = false;  ///< The rule is Adam's, which the host has compiled in.
 };
 
 /// A device's memory and kernels. Arguments are valid and not empty: callers have checked them.

@@ -13,6 +13,18 @@ Compiled::Compiled(const FlatNetwork& network, const Goal& goal, const Device& d
       pipeline_(make_pipeline(plan_, *backend_, *Device::host().backend())) {}
 
 void Compiled::run(const Job& job, Workspace& workspace) const {
+  const std::size_t together =
+      std::max<std::size_t>(1, plan_.launch_rows / std::max<std::size_t>(1, job.rows));
+  if (job.members.count <= together) {
+    run_rows(job, workspace);
+    return;
+  }
+  for (std::size_t first = 0; first < job.members.count; first += together) {
+    run_rows(job.of_members({first, std::min(together, job.members.count - first)}), workspace);
+  }
+}
+
+void Compiled::run_rows(const Job& job, Workspace& workspace) const {
   const auto is_elsewhere = [&](const Matrix& matrix) {
     return matrix && !matrix.backend->shares_memory_with(*backend_);
   };
@@ -36,8 +48,11 @@ void Compiled::run(const Job& job, Workspace& workspace) const {
     }
     const Matrix outputs = job.outputs.row_range(first, launch.rows);
     launch.outputs = stand_in(outputs, workspace.outputs);
+    const Matrix derivatives = job.derivatives.row_range(first, launch.rows);
+    launch.derivatives = stand_in(derivatives, workspace.derivatives);
     pipeline_->run(launch, workspace);
     if (is_elsewhere(outputs)) copy(launch.outputs, outputs);
+    if (is_elsewhere(derivatives)) copy(launch.derivatives, derivatives);
   }
 }
 

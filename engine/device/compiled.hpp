@@ -19,10 +19,12 @@ class Compiled {
   void load_weights(const Matrix& weights) const { pipeline_->load_weights(weights); }
 
   /// Runs a job of any size as launches that fit. Its inputs, targets and outputs may be on any device,
-  /// unless it has an order.
+  /// unless it has an order or several members.
   void run(const Job& job, Workspace& workspace) const;
 
  private:
+  void run_rows(const Job& job, Workspace& workspace) const;
+
   std::shared_ptr<Backend> backend_;
   Plan plan_;
   std::unique_ptr<Pipeline> pipeline_;

@@ -49,8 +49,16 @@ void copy(const Matrix& from, const Matrix& to) {
 }
 
 bool overlap(const Matrix& a, const Matrix& b) {
-  if (a.memory != b.memory || a.size() == 0 || b.size() == 0) return false;
+  if (a.size() == 0 || b.size() == 0) return false;
   const auto end = [](const Matrix& m) { return m.offset + (m.rows - 1) * m.stride + m.columns; };
+  if (a.memory != b.memory || a.type != b.type) {
+    // A caller may wrap the same memory twice, from different starts.
+    const auto byte = [](const Matrix& m, std::size_t element) {
+      return reinterpret_cast<std::uintptr_t>(m.memory) + element * size_of(m.type);
+    };
+    const bool comparable = a.memory == b.memory || (a.backend->is_host() && b.backend->is_host());
+    return comparable && byte(a, a.offset) < byte(b, end(b)) && byte(b, b.offset) < byte(a, end(a));
+  }
   if (end(a) <= b.offset || end(b) <= a.offset) return false;
   if (a.stride != b.stride) return true;
   // Views of different columns of one matrix interleave without touching.

@@ -1,6 +1,8 @@
 #include "device/pipeline.hpp"
 
 #include <algorithm>
+#include <mutex>
+#include <utility>
 
 #include "device/backend.hpp"
 
@@ -25,13 +27,21 @@ class LayeredPipeline final : public Pipeline {
 
   void run(const Job& job, Workspace& workspace) override {
     workspace.slots.resize(plan_.slots.size());
+    const std::size_t first_repeated = plan_.first_repeated();
+    run_steps(0, first_repeated, job, workspace);
+    for (Job pass = job; pass.direction < plan_.directions; ++pass.direction)
+      run_steps(first_repeated, plan_.steps.size(), pass, workspace);
+  }
+
+ private:
+  void run_steps(std::size_t start, std::size_t end, const Job& job, Workspace& workspace) {
     const auto slot = [&](std::size_t index) {
       if (index == none) return Matrix{};
       const Slot& place = plan_.slots[index];
       return workspace.slots[index].matrix(place.on_host ? host_ : device_, plan_.type(), 1,
                                            job.rows * place.width + slot_slack);
     };
-    for (std::size_t index = 0; index < plan_.steps.size(); ++index) {
+    for (std::size_t index = start; index < end; ++index) {
       const Step& step = plan_.steps[index];
       const StepSlots slots{{slot(step.in[0]), slot(step.in[1]), slot(step.in[2])},
                             {slot(step.out[0]), slot(step.out[1])}};
@@ -46,7 +56,6 @@ class LayeredPipeline final : public Pipeline {
     }
   }
 
- private:
   void add_gradient_on_host(std::size_t index, const StepSlots& slots, Job job, Workspace& workspace) {
     const Range own = plan_.steps[index].gradient_range();
     const Matrix on_device = job.gradient.row_range(0, 1).column_range(own.start, own.count);
@@ -65,11 +74,56 @@ class LayeredPipeline final : public Pipeline {
   Buffer host_weights_;
 };
 
+/// Runs a population on a pipeline that holds one member's weights at a time.
+class MemberByMember final : public Pipeline {
+ public:
+  MemberByMember(const Plan& plan, std::unique_ptr<Pipeline> single)
+      : plan_(plan), single_(std::move(single)) {}
+
+  void load_weights(const Matrix& weights) override { weights_ = weights; }
+
+  void run(const Job& job, Workspace& workspace) override {
+    const std::scoped_lock lock(mutex_);
+    for (std::size_t index = 0; index < job.members.count; ++index) {
+      Job own = job.of_members({index, 1});
+      const std::size_t member = std::exchange(own.members.first, 0);
+      own.gradient = job.gradient.column_range(member * plan_.member_stride(), plan_.member_stride());
+      single_->load_weights(weights_.row_range(member, 1));
+      single_->run(own, workspace);
+    }
+  }
+
+ private:
+  const Plan& plan_;
+  std::unique_ptr<Pipeline> single_;
+  Matrix weights_;
+  std::mutex mutex_;
+};
+
+bool runs_members_together(const Plan& plan) {
+  if (plan.path == Path::table) return !plan.has_gradient();
+  return plan.path == Path::fused && (plan.rows_in_lanes || plan.device.kind != DeviceKind::host);
+}
+
 }  // namespace
 
+Job Job::of_members(Range part) const {
+  Job job = *this;
+  job.members.first += part.start;
+  job.members.count = part.count;
+  job.inputs.offset += part.start * members.data_step * inputs.stride;
+  job.targets.offset += part.start * members.data_step * targets.stride;
+  job.outputs.offset += part.start * members.result_step * outputs.stride;
+  job.losses.offset += part.start * members.result_step;
+  return job;
+}
+
 std::unique_ptr<Pipeline> make_pipeline(const Plan& plan, Backend& device, Backend& host) {
-  if (plan.path == Path::layered) return std::make_unique<LayeredPipeline>(plan, device, host);
-  return device.compile(plan);
+  std::unique_ptr<Pipeline> pipeline = plan.path == Path::layered
+                                           ? std::make_unique<LayeredPipeline>(plan, device, host)
+                                           : device.compile(plan);
+  if (plan.goal.members == 1 || runs_members_together(plan)) return pipeline;
+  return std::make_unique<MemberByMember>(plan, std::move(pipeline));
 }
 
 }  // namespace flatnet

@@ -10,6 +10,15 @@
 
 namespace flatnet {
 
+/// The members of a population that a job covers. Its rows are those of the first.
+struct Members {
+  std::size_t first = 0;
+  std::size_t count = 1;
+  std::size_t data_step =
+      0;  ///< Rows from one member's inputs and targets to the next's; 0 if they share them.
+  std::size_t result_step = 0;  ///< Likewise for the outputs and the losses.
+};
+
 /// One launch: at most `Plan::launch_rows` rows, all on the pipeline's device.
 struct Job {
   std::size_t rows = 0;
@@ -22,14 +31,21 @@ struct Job {
   double loss_scale = 1;
   std::uint32_t dropout_key = 0;
   std::size_t position = 0;  ///< Of its first row in the batch.
+  Matrix derivatives{};
+  std::size_t direction = 0;  ///< Of a Jacobian: the pipeline's to set.
+  Members members{};
+
+  /// The job of some of its members.
+  [[nodiscard]] Job of_members(Range part) const;
 };
 
 /// The scratch of one call at a time.
 struct Workspace {
   std::vector<Buffer> slots;
-  Buffer inputs;  ///< These three pass rows to and from a device that does not hold them.
+  Buffer inputs;  ///< These four pass rows to and from a device that does not hold them.
   Buffer targets;
   Buffer outputs;
+  Buffer derivatives;
   Buffer host_gradient;
 };
 
@@ -37,7 +53,7 @@ struct Workspace {
 class Pipeline {
  public:
   virtual ~Pipeline() = default;
-  /// Must follow every change of the weights, which the caller keeps alive.
+  /// Must follow every change of the weights, which the caller keeps alive. They have a row for each member.
   virtual void load_weights(const Matrix& weights) = 0;
   virtual void run(const Job& job, Workspace& workspace) = 0;
 };

@@ -10,13 +10,26 @@
 namespace flatnet {
 namespace {
 
+void check_sides(Extent extent) {
+  if (std::max(extent.rows, extent.columns) > limits::tensor_side) {
+    fail("a {} tensor is past the limit of {} rows or columns", to_string(extent), limits::tensor_side);
+  }
+}
+
+template <class T>
+Tensor over_values(const char* operation, std::span<const T> values, Extent extent) {
+  if (values.size() != saturating_product({extent.rows, extent.columns})) {
+    fail("Tensor::{}: {} values do not make a {} tensor", operation, values.size(), to_string(extent));
+  }
+  const Matrix layout = host_matrix(values.data(), dtype_of<T>, extent);
+  return {Device::host(), std::shared_ptr<void>(std::shared_ptr<void>(), layout.memory), layout};
+}
+
 template <class T>
 Tensor from_values(std::span<const T> values, Extent extent, const Device& device) {
-  if (values.size() != saturating_product({extent.rows, extent.columns})) {
-    fail("Tensor::from: {} values do not make a {} tensor", values.size(), to_string(extent));
-  }
+  const Tensor source = over_values("from", values, extent);
   Tensor tensor = Tensor::uninitialized(extent, dtype_of<T>, device);
-  copy(host_matrix(values.data(), dtype_of<T>, extent), tensor.matrix());
+  copy(source.matrix(), tensor.matrix());
   return tensor;
 }
 
@@ -43,19 +56,31 @@ Range within(Range range, std::size_t size, const char* what, Extent extent) {
 
 }  // namespace
 
+Tensor::Tensor(Device device, std::shared_ptr<void> memory, const Matrix& layout)
+    : device_(std::move(device)),
+      memory_(std::move(memory)),
+      type_(layout.type),
+      extent_(layout.extent()),
+      offset_(layout.offset),
+      stride_(layout.stride) {
+  check_sides(extent_);
+  check_type(device_.info(), type_);
+}
+
 Tensor Tensor::uninitialized(Extent extent, DType type, const Device& device) {
-  if (std::max(extent.rows, extent.columns) > limits::tensor_side) {
-    fail("a {} tensor is past the limit of {} rows or columns", to_string(extent), limits::tensor_side);
-  }
+  check_sides(extent);
   const std::shared_ptr<Backend> backend = device.backend();
-  check_type(backend->info(), type);
-  Tensor tensor;
-  tensor.memory_ = backend->allocate(saturating_product({extent.rows, extent.columns, size_of(type)}));
-  tensor.device_ = Device(backend);
-  tensor.type_ = type;
-  tensor.extent_ = extent;
-  tensor.stride_ = extent.columns;
-  return tensor;
+  return {Device(backend),
+          backend->allocate(saturating_product({extent.rows, extent.columns, size_of(type)})),
+          {.type = type, .rows = extent.rows, .columns = extent.columns, .stride = extent.columns}};
+}
+
+Tensor Tensor::over(std::span<float> values, Extent extent) {
+  return over_values<float>("over", values, extent);
+}
+
+Tensor Tensor::over(std::span<double> values, Extent extent) {
+  return over_values<double>("over", values, extent);
 }
 
 Tensor Tensor::zeros(Extent extent, DType type, const Device& device) {
@@ -126,7 +151,7 @@ void Tensor::copy_from(const Tensor& source) const {
          to_string(extent_), to_string(type_));
   }
   // OpenCL refuses some copies within one buffer even when they do not overlap.
-  if (from.memory != to.memory) {
+  if (from.memory != to.memory && !overlap(from, to)) {
     copy(from, to);
   } else if (!same_view(from, to)) {
     copy_from(source.clone());

@@ -71,6 +71,12 @@ std::string_view function_name(Op op) {
   }
 }
 
+Program binary(Op op) {
+  Graph graph;
+  const Id first = graph.input(0);
+  return graph.program({graph.apply(op, first, graph.input(1))});
+}
+
 bool Program::reads_input(std::size_t index) const {
   return std::ranges::any_of(nodes,
                              [&](const Node& node) { return node.op == Op::input && node.index == index; });

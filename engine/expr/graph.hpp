@@ -103,6 +103,9 @@ class Graph {
   std::map<std::tuple<Op, std::array<Id, 3>, std::uint64_t, std::size_t>, Id> known_;
 };
 
+/// An operation of the inputs 0 and 1.
+Program binary(Op op);
+
 /// The derivative of `root` by `variable`.
 Id differentiate(Graph& graph, Id root, Id variable);
 

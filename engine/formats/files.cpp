@@ -1,6 +1,11 @@
 #include "flatnet/files.hpp"
 
+#include <optional>
+
+#include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "expr/parse.hpp"
+#include "flatnet/embed.hpp"
 #include "formats/encog.hpp"
 #include "formats/file.hpp"
 #include "formats/model_file.hpp"
@@ -26,18 +31,42 @@ auto naming(const char* action, const std::filesystem::path& path, const Work& w
   }
 }
 
+/// The file's name as a C identifier.
+std::string identifier_of(const std::filesystem::path& path) {
+  std::string name = path.stem().string().substr(0, 60);
+  for (char& letter : name) {
+    if (!expr::is_name(std::string{'a', letter})) letter = '_';
+  }
+  return expr::is_name(name) && name[0] != '_' ? name : fmt::format("net_{}", name);
+}
+
+std::string raw_weights(const Network& network) {
+  return with_real(network.precision(), [&]<class T>(T) {
+    const std::vector<T> values(network.flat().weights.begin(), network.flat().weights.end());
+    return std::string(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T));
+  });
+}
+
+/// The file's content, if its extension names a format other than flatnet's own.
+std::optional<std::string> exported(const Network& network, const std::filesystem::path& path) {
+  const auto is = [&](std::string_view extension) {
+    return equal_ignoring_case(path.extension().string(), extension);
+  };
+  if (is(".eg")) fail("flatnet reads Encog networks, but writes only .flatnet, .onnx, .cl, .h and .weights");
+  if (is(".onnx")) return export_onnx(network);
+  if (is(".cl")) return to_opencl_c(network, identifier_of(path));
+  if (is(".h")) return to_c_header(network, identifier_of(path));
+  if (is(".weights")) return raw_weights(network);
+  return std::nullopt;
+}
+
 }  // namespace
 
 void save(const Network& network, const std::filesystem::path& path) {
-  const std::string extension = path.extension().string();
-  if (equal_ignoring_case(extension, ".eg")) {
-    fail("cannot write {}: flatnet reads Encog networks, but writes only .flatnet and .onnx",
-         printable(path.string()));
-  }
-  if (!equal_ignoring_case(extension, ".onnx")) return write_model(network, path);
-  const std::string bytes = naming("write", path, [&] { return export_onnx(network); });
+  const std::optional<std::string> bytes = naming("write", path, [&] { return exported(network, path); });
+  if (!bytes) return write_model(network, path);
   FileWriter file(path);
-  file.write(bytes);
+  file.write(*bytes);
   file.commit();
 }
 

@@ -129,6 +129,7 @@ void add_progress(const TrainOptions& options, TrainerState& state, json& traini
   for (const EpochRecord& record : state.history)
     history.push_back({record.epoch, record.loss, record.validation_loss, record.validation_accuracy});
   training.update({{"clip_norm", options.clip_norm},
+                   {"loss_formula", options.loss_formula},
                    {"class_weights", options.class_weights},
                    {"validation_share", options.validation_share},
                    {"patience", options.patience},
@@ -147,6 +148,7 @@ double figure(const json& value) { return value.is_null() ? unmeasured : value.g
 
 void read_progress(const json& training, Archive& archive, Checkpoint& point) {
   training.at("clip_norm").get_to(point.options.clip_norm);
+  point.options.loss_formula = training.value("loss_formula", "");
   training.at("class_weights").get_to(point.options.class_weights);
   training.at("validation_share").get_to(point.options.validation_share);
   point.options.patience = count(training.at("patience"));

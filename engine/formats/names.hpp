@@ -13,8 +13,8 @@ namespace flatnet::names {
 
 inline constexpr std::array<std::string_view, 6> optimizers{"adam",   "adamw",   "sgd",
                                                             "rprop+", "irprop+", "manhattan"};
-inline constexpr std::array<std::string_view, 5> losses{"auto", "mse", "huber", "cross-entropy",
-                                                        "binary-cross-entropy"};
+inline constexpr std::array<std::string_view, 6> losses{
+    "auto", "mse", "huber", "cross-entropy", "binary-cross-entropy", "formula"};
 inline constexpr std::array<std::string_view, 2> rate_decays{"constant", "cosine"};
 inline constexpr std::array<std::string_view, 3> axes{"channels", "height", "width"};
 inline constexpr std::array<std::string_view, 3> padding_modes{"given", "same_upper", "same_lower"};

@@ -26,7 +26,12 @@ struct VectorSizes {
 
 VectorSizes vector_sizes(DType type);
 
-/// c = relu?(alpha * (bias + a * b) + beta * c). The sum runs over segments, each `depth` long, so that a
+/// The formulas that a product's kernel can apply by itself. A backward one takes the sum as the delta.
+enum class Finish : std::uint8_t { none, relu, relu_backward, tanh_backward, times, tanh, sigmoid, other };
+
+Finish finish_of(const expr::Program& program);
+
+/// c = finish(alpha * (bias + a * b) + beta * c). The sum runs over segments, each `depth` long, so that a
 /// convolution reads its windows in place: a's element is a[row's offset + segment + k * a_depth_step].
 template <class T>
 struct Product {
@@ -46,7 +51,8 @@ struct Product {
   const T* bias = nullptr;
   T alpha = 1;
   T beta = 0;
-  bool relu = false;
+  Finish finish = Finish::none;  ///< Up to `relu_backward`, which reads y where `c` has its values.
+  const T* y = nullptr;
 };
 
 void multiply(Typed<Product> product);
@@ -104,6 +110,11 @@ struct Cells {
 
 void evaluate(Typed<Cells> cells);
 
+// simd/adam.cpp
+
+/// Does all of an `Update` by Adam's rule for these weights, in one pass.
+void run_adam(const Update& update, Range part);
+
 // simd/rows.cpp and simd/images.cpp
 
 /// Some rows of a step's slots.
@@ -119,11 +130,32 @@ struct StepRows {
   std::size_t first = 0;               ///< The first row's place in the job.
   std::span<const Range> taps_down{};  ///< Of a pool: `Slide::taps_on_input` for each position.
   std::span<const Range> taps_across{};
+  const Formula* formula = nullptr;
+  Finish finish = Finish::none;
+  std::size_t line =
+      0;  ///< With a row in each lane: the rows that a slot has room for, and so a unit's values.
+  T* spare = nullptr;  ///< And room for one more slot, padded to whole vectors.
 };
 
 /// Runs a channel step, a softmax, a standardisation, dropout or the loss.
 void run_row_step(Typed<StepRows> rows);
 void run_pool_step(Typed<StepRows> rows);
+
+/// Runs a step's formula on so many values of its slots, with `first` in place of the first slot.
+template <class T>
+void run_formula(const StepRows<T>& rows, const T* first, std::size_t count) {
+  const std::array<typename Cells<T>::Input, 3> inputs{{{first}, {rows.in[1]}, {rows.in[2]}}};
+  const Cells<T> cells{rows.formula, inputs, {}, std::span(rows.out).first(1), count};
+  evaluate(&cells);
+}
+
+// simd/lane_products.cpp and simd/lanes.cpp: a row in each lane. `line` is one vector or
+// `VectorSizes::panel`. The lanes past the last row hold copies of it, or any values, and reach no result.
+
+/// Runs a dense product, a load or a store.
+void run_lane_product(Typed<StepRows> rows);
+/// Runs any other step that has no window.
+void run_lane_step(Typed<StepRows> rows);
 
 /// A filter's gradient is summed over so many pixels at a time, which keeps its rounding error small.
 inline constexpr std::size_t pixels_in_sum = 1024;

@@ -131,8 +131,12 @@ void map(const expr::Program& program, std::span<const Matrix> inputs, std::span
 }
 
 void update(const Update& update) {
-  const Formula formula(*update.rule);
   const std::size_t count = update.state.columns;
+  if (update.is_adam) {
+    in_parallel(threads_for(count * 8), [&](Share share) { run_adam(update, share.of(count, 64)); });
+    return;
+  }
+  const Formula formula(*update.rule);
   with_real(update.state.type, [&]<class T>(T) {
     in_parallel(threads_for(count * 8),
                 [&](Share share) { update_share<T>(update, formula, share.of(count, 64)); });

@@ -2,7 +2,6 @@
 
 #include <sys/mman.h>
 
-#include <array>
 #include <cstdlib>
 #include <utility>
 
@@ -10,6 +9,12 @@
 #include "core/fail.hpp"
 
 namespace flatnet::host {
+namespace {
+
+// A plain pointer outlives its owner, so a static object's destructor can still compute on the main thread.
+thread_local ScratchSet* thread_set = nullptr;
+
+}  // namespace
 
 std::shared_ptr<void> allocate_aligned(std::size_t bytes) {
   constexpr std::size_t vector = 64;
@@ -26,17 +31,18 @@ std::shared_ptr<void> allocate_aligned(std::size_t bytes) {
 }
 
 Scratch& thread_scratch(ScratchUse use) {
-  using Set = std::array<Scratch, 3>;
-  // A plain pointer outlives `owner`, so a static object's destructor can still compute on the main thread.
-  thread_local Set* set = nullptr;
   struct Owner {
-    ~Owner() { delete std::exchange(set, nullptr); }
+    ~Owner() { delete std::exchange(thread_set, nullptr); }
   };
-  if (set == nullptr) {
-    set = new Set;
+  if (thread_set == nullptr) {
+    thread_set = new ScratchSet;
     thread_local const Owner owner;
   }
-  return (*set)[static_cast<std::size_t>(use)];
+  return (*thread_set)[static_cast<std::size_t>(use)];
 }
+
+ScratchLoan::ScratchLoan(ScratchSet& set) : own_(std::exchange(thread_set, &set)) {}
+
+ScratchLoan::~ScratchLoan() { thread_set = own_; }
 
 }  // namespace flatnet::host

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 
 namespace flatnet::host {
@@ -30,5 +32,19 @@ enum class ScratchUse : std::uint8_t { registers, staging, panels };
 
 /// The calling thread's own scratch.
 Scratch& thread_scratch(ScratchUse use);
+
+using ScratchSet = std::array<Scratch, 3>;
+
+/// While it lives, `thread_scratch` on this thread takes from the given set.
+class ScratchLoan {
+ public:
+  explicit ScratchLoan(ScratchSet& set);
+  ScratchLoan(const ScratchLoan&) = delete;
+  ScratchLoan& operator=(const ScratchLoan&) = delete;
+  ~ScratchLoan();
+
+ private:
+  ScratchSet* own_;
+};
 
 }  // namespace flatnet::host

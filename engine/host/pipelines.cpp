@@ -2,7 +2,7 @@
 
 #include "core/basics.hpp"
 #include "host/operations.hpp"
-#include "host/steps.hpp"
+#include "host/tiles.hpp"
 
 namespace flatnet::host {
 namespace {
@@ -11,65 +11,56 @@ namespace {
 template <class T>
 class FusedPipeline final : public Pipeline {
  public:
-  FusedPipeline(const Plan& plan, Backend& host) : plan_(plan), host_(host), steps_(plan) {}
+  FusedPipeline(const Plan& plan, Backend& host) : plan_(plan), host_(host), tiles_(plan) {}
 
-  void load_weights(const Matrix& weights) override { steps_.load_weights(weights); }
+  void load_weights(const Matrix& weights) override { tiles_.load_weights(weights); }
 
   void run(const Job& job, Workspace& workspace) override {
-    const std::size_t groups = plan_.groups_for(job.rows);
+    const std::size_t groups = plan_.groups_for(job.rows, job.members.count);
+    const std::size_t parts = plan_.parts_for(job.rows);
     workspace.slots.resize(1);
-    const Matrix tiles = workspace.slots[0].matrix(host_, plan_.type(), groups, plan_.tile_elements);
+    const Matrix scratch = workspace.slots[0].matrix(host_, plan_.type(), groups, tiles_.scratch_elements());
     std::atomic<std::size_t> unclaimed = 0;
     in_parallel(groups, [&](Share share) {
-      const auto run_rows = [&](Range own) {
-        for (std::size_t done = 0; done < own.count; done += plan_.tile_rows) {
-          run_tile({.rows = std::min(plan_.tile_rows, own.count - done),
-                    .gradient = job.gradient.row<T>(share.index),
-                    .job = &job,
-                    .first = own.start + done},
-                   tiles.row<T>(share.index));
+      T* const tile = scratch.row<T>(share.index);
+      const auto run_parts = [&](Range own) {
+        for (std::size_t part = own.start; part < own.start + own.count; ++part) {
+          const Share within{part % parts, parts};
+          const Range rows = within.of(job.rows, tiles_.row_step());
+          if (part < parts) {
+            tiles_.run(job, rows, within.index, tile);
+          } else {
+            tiles_.run(job.of_members({part / parts, 1}), rows, within.index, tile);
+          }
         }
       };
-      // A gradient's bits depend on which rows each copy sums. Without one, a faster core may take more.
-      if (plan_.has_gradient() || job.rows < 4 * groups * plan_.tile_rows) {
-        run_rows(share.of(job.rows));
-        return;
-      }
-      for (std::size_t seen = 0; seen < job.rows;) {
-        const std::size_t count = round_up(ceil_div(job.rows - seen, 4 * groups), 24);
-        if (!unclaimed.compare_exchange_weak(seen, seen + count)) continue;
-        run_rows({seen, std::min(count, job.rows - seen)});
+      // A gradient's bits depend on which rows each copy sums. Otherwise a faster core may take more.
+      if (job.members.count > 1) {
+        claim(unclaimed, job.members.count * parts, groups, 1, run_parts);
+      } else if (plan_.has_gradient() || groups == 1 || job.rows < 4 * groups * plan_.tile_rows) {
+        run_parts(share.of(parts));
+      } else {
+        claim(unclaimed, job.rows, groups, plan_.rows_in_lanes ? plan_.tile_rows : 24,
+              [&](Range rows) { tiles_.run(job, rows, 0, tile); });
       }
     });
   }
 
  private:
-  void run_tile(const StepRows<T>& whole, T* tile) const {
-    for (std::size_t start = 0; start < plan_.steps.size(); start = plan_.end_of_run(start)) {
-      StepRows<T> rows = whole;
-      if (plan_.steps[start].by_row) rows.rows = 1;
-      for (std::size_t row = 0; row < whole.rows; row += rows.rows) {
-        rows.first = whole.first + row;
-        for (std::size_t index = start, end = plan_.end_of_run(start); index < end; ++index)
-          run_step(index, rows, tile, row);
-      }
+  /// Takes ever smaller ranges, in multiples of `step`, until the threads have had all of `total`.
+  template <class Work>
+  static void claim(std::atomic<std::size_t>& unclaimed, std::size_t total, std::size_t threads,
+                    std::size_t step, const Work& work) {
+    for (std::size_t seen = 0; seen < total;) {
+      const std::size_t count = round_up(ceil_div(total - seen, 4 * threads), step);
+      if (unclaimed.compare_exchange_weak(seen, seen + count))
+        work(Range{seen, std::min(count, total - seen)});
     }
-  }
-
-  void run_step(std::size_t index, StepRows<T>& rows, T* tile, std::size_t row) const {
-    const Step& step = plan_.steps[index];
-    const auto place = [&](std::size_t slot, std::size_t width) -> T* {
-      if (slot == none) return nullptr;
-      return tile + plan_.slots[slot].offset + (plan_.slots[slot].one_row ? 0 : row * width);
-    };
-    std::ranges::transform(step.in, step.in_widths, rows.in.begin(), place);
-    std::ranges::transform(step.out, step.out_widths, rows.out.begin(), place);
-    steps_.run(index, rows);
   }
 
   const Plan& plan_;
   Backend& host_;
-  Steps<T> steps_;
+  Tiles<T> tiles_;
 };
 
 /// The threads share each step: its rows, or its weights where there is one gradient or few rows.
@@ -85,8 +76,7 @@ class LayeredSteps final : public StepRunner {
 
     const std::size_t threads =
         step.kind == StepKind::channel_sums ? 1 : threads_for(job.rows * step.row_work());
-    const bool plain =
-        step.program.nodes.empty() || step.program.is_identity() || step.program.is(expr::Op::relu);
+    const bool plain = step.program.is_identity() || step.program.is(expr::Op::relu);
     const bool by_weights = step.kind == StepKind::product_gradient ||
                             (step.is_product() && step.geometry.is_dense() && plain && step.out[1] == none &&
                              job.rows < 48 * threads && step.out_widths[0] >= 64 * threads);

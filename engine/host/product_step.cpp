@@ -12,8 +12,9 @@ ProductStep<T>::ProductStep(const Step& step)
       geometry_(step.geometry),
       sizes_(vector_sizes(dtype_of<T>)),
       depthwise_(geometry_.groups > 1 && geometry_.group_channels() == 1 && geometry_.group_filters() == 1),
-      relu_(step.program.is(expr::Op::relu) && step.out[1] == none && !depthwise_),
+      finish_(finish_of(step.program)),
       line_(geometry_.across.padded() * geometry_.channels) {
+  if (finish_ > Finish::relu_backward || step.out[1] != none || depthwise_) finish_ = Finish::none;
   const Slide& down = geometry_.down;
   const Slide& across = geometry_.across;
   const auto offset = [&](std::size_t y, std::size_t x) {
@@ -98,16 +99,18 @@ void ProductStep<T>::dense(const StepRows<T>& rows, Share share) const {
   const Range part = share.of(columns, sizes_.panel);
   constexpr std::size_t band = 96;
   for (std::size_t first = 0; first < rows.rows; first += band) {
-    const Product<T> product{.rows = std::min(band, rows.rows - first),
-                             .columns = part.count,
-                             .depth = depth,
-                             .a = rows.in[0] + first * depth,
-                             .a_row_step = depth,
-                             .b = packed_ + part.start * depth,
-                             .c = rows.out[0] + first * columns + part.start,
-                             .c_row_step = columns,
-                             .bias = step_.bias == none ? nullptr : bias(rows) + part.start,
-                             .relu = relu_};
+    const Product<T> product{
+        .rows = std::min(band, rows.rows - first),
+        .columns = part.count,
+        .depth = depth,
+        .a = rows.in[0] + first * depth,
+        .a_row_step = depth,
+        .b = packed_ + part.start * depth,
+        .c = rows.out[0] + first * columns + part.start,
+        .c_row_step = columns,
+        .bias = step_.bias == none ? nullptr : bias(rows) + part.start,
+        .finish = finish_,
+        .y = finish_ == Finish::relu_backward ? rows.in[2] + first * columns + part.start : nullptr};
     multiply(&product);
   }
 }
@@ -132,7 +135,7 @@ void ProductStep<T>::forward(const StepRows<T>& rows, const T* padded, T* y) con
                              .c = y + first_filter,
                              .c_row_step = geometry_.filters,
                              .bias = step_.bias == none ? nullptr : bias(rows) + first_filter,
-                             .relu = relu_};
+                             .finish = finish_};
     multiply(&product);
   }
 }

@@ -18,10 +18,12 @@ class ProductStep {
 
   /// Repacks a share of the weights.
   void pack_weights(const T* weights, Share share);
-  /// Applies the bias and ReLU, but leaves any other activation to the caller. `share` picks part of the
-  /// weights: columns of a dense layer's forward or backward pass, or rows of a gradient.
+  /// Applies the bias, ReLU and its backward pass, but leaves any other formula to the caller. `share` picks
+  /// part of the weights: columns of a dense layer's forward or backward pass, or rows of a gradient.
   void run(const StepRows<T>& rows, Share share) const;
-  [[nodiscard]] bool applies_activation() const { return relu_ || step_.program.is_identity(); }
+  [[nodiscard]] bool applies_formula() const {
+    return finish_ != Finish::none || step_.program.is_identity();
+  }
 
  private:
   void dense(const StepRows<T>& rows, Share share) const;
@@ -34,7 +36,7 @@ class ProductStep {
   const Geometry& geometry_;
   VectorSizes sizes_;
   bool depthwise_;
-  bool relu_;
+  Finish finish_;
   std::size_t line_;                     ///< Values in a line of the padded image.
   std::size_t segment_length_;           ///< Weights of a filter whose inputs lie side by side.
   std::vector<std::uint32_t> segments_;  ///< Where each such run starts, from its window's start.

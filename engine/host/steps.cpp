@@ -1,6 +1,9 @@
 #include "host/steps.hpp"
 
 #include <algorithm>
+#include <utility>
+
+#include "expr/activation.hpp"
 
 namespace flatnet::host {
 namespace {
@@ -39,21 +42,38 @@ void load_rows(const Matrix& data, const StepRows<T>& rows) {
 }
 
 template <class T>
-void run_formula(const Formula& formula, std::array<const T*, 3> in, T* out, std::size_t count) {
-  const std::array<typename Cells<T>::Input, 3> inputs{{{in[0]}, {in[1]}, {in[2]}}};
-  const Cells<T> cells{&formula, inputs, {}, std::span(&out, 1), count};
-  evaluate(&cells);
+void store_derivatives(const StepRows<T>& rows) {
+  const Step& step = *rows.step;
+  const Matrix& to = rows.job->derivatives;
+  const std::size_t width = step.lines.length;
+  for (std::size_t row = 0; row < rows.rows; ++row) {
+    T* const first = to.row<T>(rows.first + row) + rows.job->direction * step.to.offset;
+    const T* const values = rows.in[0] + row * width;
+    if (step.to.stride == 1) std::copy_n(values, width, first);
+    for (std::size_t i = 0; step.to.stride != 1 && i < width; ++i) first[i * step.to.stride] = values[i];
+  }
 }
 
 }  // namespace
 
+Finish finish_of(const expr::Program& program) {
+  if (program.nodes.empty() || program.is_identity()) return Finish::none;
+  if (program.is(expr::Op::relu)) return Finish::relu;
+  if (program.is(expr::Op::tanh)) return Finish::tanh;
+  if (program.is(expr::Op::sigmoid)) return Finish::sigmoid;
+  if (program == expr::compile("relu").backward) return Finish::relu_backward;
+  if (program == expr::compile("tanh").backward) return Finish::tanh_backward;
+  return program == expr::binary(expr::Op::multiply) ? Finish::times : Finish::other;
+}
+
 template <class T>
-Steps<T>::Steps(const Plan& plan) : plan_(plan), prepared_(plan.steps.size()) {
+Steps<T>::Steps(const Plan& plan, bool by_units) : plan_(plan), prepared_(plan.steps.size()) {
   for (std::size_t index = 0; index < plan.steps.size(); ++index) {
     const Step& step = plan.steps[index];
     if (plan.device.kind != DeviceKind::host && !step.on_host) continue;
     prepared_[index].formula = Formula(step.program);
-    if (step.is_product()) prepared_[index].product = std::make_unique<ProductStep<T>>(step);
+    prepared_[index].finish = finish_of(step.program);
+    if (by_units && step.is_product()) prepared_[index].product = std::make_unique<ProductStep<T>>(step);
     if (step.is_pool()) {
       prepared_[index].taps_down = taps_on_input(step.geometry.down);
       prepared_[index].taps_across = taps_on_input(step.geometry.across);
@@ -72,19 +92,25 @@ void Steps<T>::load_weights(const Matrix& weights) {
 }
 
 template <class T>
-void Steps<T>::run(std::size_t index, StepRows<T> rows, Share share) const {
+void Steps<T>::run(std::size_t index, StepRows<T>& rows, Share share) const {
   const Step& step = plan_.steps[index];
   const Prepared& prepared = prepared_[index];
   const Job& job = *rows.job;
   const std::size_t width = step.lines.size();
   rows.step = &step;
   rows.weights = weights_;
+  rows.formula = &prepared.formula;
   rows.taps_down = prepared.taps_down;
   rows.taps_across = prepared.taps_across;
   if (step.kind == StepKind::load_inputs || step.kind == StepKind::load_targets) {
     load_rows(step.kind == StepKind::load_inputs ? job.inputs : job.targets, rows);
   } else if (step.kind == StepKind::store_outputs) {
     copy_runs(rows.in[0], width, job.outputs.row<T>(rows.first), job.outputs.stride, rows.rows, width);
+  } else if (step.kind == StepKind::store_derivatives) {
+    store_derivatives(rows);
+  } else if (step.kind == StepKind::seed) {
+    std::fill_n(rows.out[0], rows.rows * width, T{0});
+    for (std::size_t row = 0; row < rows.rows; ++row) rows.out[0][row * width + job.direction] = 1;
   } else if (step.kind == StepKind::copy_columns) {
     copy_runs(rows.in[0] + step.from.offset, step.from.stride, rows.out[0] + step.to.offset, step.to.stride,
               rows.rows * step.lines.outer, step.lines.length);
@@ -95,18 +121,29 @@ void Steps<T>::run(std::size_t index, StepRows<T> rows, Share share) const {
       transpose(&image);
     }
   } else if (step.kind == StepKind::map) {
-    run_formula(prepared.formula, rows.in, rows.out[0], rows.rows * width);
+    run_formula(rows, rows.in[0], rows.rows * width);
   } else if (step.is_product()) {
     T* const y = rows.out[0];
     if (rows.out[1] != nullptr) rows.out[0] = rows.out[1];
     prepared.product->run(rows, share);
-    if (step.kind == StepKind::product && !prepared.product->applies_activation()) {
-      run_formula<T>(prepared.formula, {rows.out[0]}, y, rows.rows * width);
-    }
+    const T* const sums = std::exchange(rows.out[0], y);
+    if (!prepared.product->applies_formula()) run_formula(rows, sums, rows.rows * width);
   } else if (step.is_pool()) {
     run_pool_step(&rows);
   } else {
     run_row_step(&rows);
+  }
+}
+
+template <class T>
+void Steps<T>::run_in_lanes(std::size_t index, StepRows<T>& rows) const {
+  rows.step = &plan_.steps[index];
+  rows.formula = &prepared_[index].formula;
+  rows.finish = prepared_[index].finish;
+  if (rows.step->is_product() || rows.step->kind <= StepKind::store_derivatives) {
+    run_lane_product(&rows);
+  } else {
+    run_lane_step(&rows);
   }
 }
 

@@ -11,15 +11,19 @@ namespace flatnet::host {
 template <class T>
 class Steps {
  public:
-  explicit Steps(const Plan& plan);
+  /// Without `by_units` it runs only tiles that have a row in each lane, and packs no weights.
+  explicit Steps(const Plan& plan, bool by_units = true);
 
   void load_weights(const Matrix& weights);
   /// The caller fills in the slots, the rows, the job and the gradient. `share` is as for `ProductStep`.
-  void run(std::size_t index, StepRows<T> rows, Share share = {}) const;
+  void run(std::size_t index, StepRows<T>& rows, Share share = {}) const;
+  /// The caller also fills in the weights, the line and the spare room.
+  void run_in_lanes(std::size_t index, StepRows<T>& rows) const;
 
  private:
   struct Prepared {
     Formula formula;
+    Finish finish = Finish::none;
     std::unique_ptr<ProductStep<T>> product;
     std::vector<Range> taps_down;
     std::vector<Range> taps_across;

@@ -12,9 +12,11 @@ namespace flatnet::opencl {
 namespace {
 
 /// In the order of `StepKind`.
-constexpr std::array<std::string_view, 25> step_names{"load_inputs",
+constexpr std::array<std::string_view, 27> step_names{"load_inputs",
                                                       "load_targets",
                                                       "store_outputs",
+                                                      "store_derivatives",
+                                                      "seed",
                                                       "transfer",
                                                       "map",
                                                       "product",
@@ -66,8 +68,12 @@ class Generator {
       if (is_generated(plan_.steps[index])) step_function(index);
     }
     source_.append(
-        fmt::format("\nkernel void pack_weights(global const real* weights, global vec* packed) {{\n{}}}\n",
-                    pack_calls_));
+        fmt::format("\nkernel void pack_weights(MATRIX_PARAMETERS(const, weights), global vec* packed, long "
+                    "first_member) {{\n"
+                    "  const long member = first_member + get_global_id(1);\n  weights += weights_offset + "
+                    "member * weights_stride;\n"
+                    "  packed += member * {};\n{}}}\n",
+                    packed_vectors_, pack_calls_));
     if (plan_.path == Path::fused) fused_kernel();
     for (std::size_t index = 0; plan_.path == Path::layered && index < plan_.steps.size(); ++index) {
       if (is_generated(plan_.steps[index])) layered_kernel(index);
@@ -98,7 +104,7 @@ class Generator {
            {"FORMULA", fmt::format("{}({}, {}, {})", formula, operand(0), operand(1), operand(2))}});
     } else if (step.is_product()) {
       const ProductForm form(step, plan_);
-      if (step.kind == StepKind::product) source_.function(formula, step.program, 1);
+      if (!step.adds_to_gradient()) source_.function(formula, step.program, 3);
       source_.instantiate("product.cl", form.macros(name, formula, packed_vectors_));
       if (form.packed_vectors() > 0) pack_calls_ += fmt::format("  {}\n", form.pack_call(packed_vectors_));
       packed_vectors_ += form.packed_vectors();
@@ -130,6 +136,9 @@ class Generator {
       case StepKind::load_targets:
         return fmt::format("load_rows(job, job->targets, job->target_stride, y, {})", length);
       case StepKind::store_outputs: return fmt::format("store_rows(job, a, {})", length);
+      case StepKind::store_derivatives:
+        return fmt::format("store_derivatives(job, a, {}, {}, {})", length, step.to.stride, step.to.offset);
+      case StepKind::seed: return fmt::format("seed(job, y, {})", length);
       case StepKind::channel_affine:
         return fmt::format("channel_affine(job, a, y, {}, {}, {:d}, {}, {}, {})", plane ? "1" : lines,
                            plane ? lines : std::to_string(length), plane, place(step.subtract),
@@ -177,24 +186,39 @@ class Generator {
     return call + ");\n";
   }
 
-  void fused_kernel() {
+  [[nodiscard]] std::string fused_calls(std::size_t start, std::size_t end, const std::string& indent) const {
     std::string calls;
-    for (std::size_t start = 0; start < plan_.steps.size(); start = plan_.end_of_run(start)) {
+    for (; start < end; start = plan_.end_of_run(start)) {
       if (!plan_.steps[start].by_row) {
-        calls += "  " + fused_call(start);
-        if (plan_.tuning.style == Style::gpu) calls += "  barrier(CLK_LOCAL_MEM_FENCE);\n";
+        calls += indent + fused_call(start);
+        if (plan_.tuning.style == Style::gpu) calls += indent + "barrier(CLK_LOCAL_MEM_FENCE);\n";
         continue;
       }
-      calls += "  for (int row = 0; row < job->rows; ++row) {\n    const Job image = one_row(job, row);\n";
+      calls += fmt::format(
+          "{0}for (int row = 0; row < job->rows; ++row) {{\n{0}  const Job image = one_row(job, row);\n",
+          indent);
       for (std::size_t index = start; index < plan_.end_of_run(start); ++index)
-        calls += "    " + fused_call(index);
-      calls += "  }\n";
+        calls += indent + "  " + fused_call(index);
+      calls += indent + "}\n";
     }
-    source_.append(fmt::format("\nINLINE void run_tile(const Job* job, TILE real* tile) {{\n{}}}\n", calls));
-    source_.instantiate("fused.cl", {{"TILE_ROWS", std::to_string(plan_.tile_rows)},
-                                     {"TILE_ELEMENTS", std::to_string(plan_.tile_elements)},
-                                     {"GRADIENT_STRIDE",
-                                      std::to_string(plan_.has_gradient() ? plan_.gradient_stride() : 0)}});
+    return calls;
+  }
+
+  void fused_kernel() {
+    const std::size_t repeated = plan_.first_repeated();
+    std::string calls = fused_calls(0, repeated, "  ");
+    if (repeated < plan_.steps.size()) {
+      calls += fmt::format("  for (job->direction = 0; job->direction < {}; ++job->direction) {{\n{}  }}\n",
+                           plan_.directions, fused_calls(repeated, plan_.steps.size(), "    "));
+    }
+    source_.append(fmt::format("\nINLINE void run_tile(Job* job, TILE real* tile) {{\n{}}}\n", calls));
+    source_.instantiate(
+        "fused.cl",
+        {{"TILE_ROWS", std::to_string(plan_.tile_rows)},
+         {"TILE_ELEMENTS", std::to_string(plan_.tile_elements)},
+         {"PACKED_VECTORS", std::to_string(packed_vectors_)},
+         {"MEMBER_STRIDE", std::to_string(plan_.has_gradient() ? plan_.member_stride() : 0)},
+         {"GRADIENT_STRIDE", std::to_string(plan_.has_gradient() ? plan_.gradient_stride() : 0)}});
   }
 
   void layered_kernel(std::size_t index) {
@@ -223,6 +247,7 @@ Source network_library(const Plan& plan, Team team) {
   const auto code = [](Loss loss) { return std::to_string(static_cast<int>(loss)); };
   source.append("\n");
   source.define({{"LOSS_MEAN_SQUARED", code(Loss::mean_squared)},
+                 {"LOSS_FORMULA", code(Loss::formula)},
                  {"LOSS_HUBER", code(Loss::huber)},
                  {"LOSS_CROSS_ENTROPY", code(Loss::cross_entropy)},
                  {"LOSS_BINARY_CROSS_ENTROPY", code(Loss::binary_cross_entropy)}});

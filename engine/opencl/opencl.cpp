@@ -1,5 +1,6 @@
 #include "opencl/opencl.hpp"
 
+#include "core/fail.hpp"
 #include "opencl/generator.hpp"
 #include "opencl/operations.hpp"
 #include "opencl/pipelines.hpp"
@@ -9,11 +10,16 @@ namespace {
 
 class OpenClBackend final : public Backend {
  public:
-  OpenClBackend(Runtime& runtime, DeviceInfo info)
-      : Backend(std::move(info)), runtime_(runtime), operations_(*this, runtime) {}
+  OpenClBackend(std::shared_ptr<Runtime> runtime, DeviceInfo info)
+      : Backend(std::move(info)),
+        owner_(std::move(runtime)),
+        runtime_(*owner_),
+        operations_(*this, runtime_) {}
+
+  [[nodiscard]] Runtime& runtime() const { return runtime_; }
 
   [[nodiscard]] std::shared_ptr<Backend> with_info(DeviceInfo info) const override {
-    return std::make_shared<OpenClBackend>(runtime_, std::move(info));
+    return std::make_shared<OpenClBackend>(owner_, std::move(info));
   }
   [[nodiscard]] DeviceCounters counters() const override { return runtime_.counters(); }
   void finish() override { runtime_.finish(); }
@@ -47,14 +53,15 @@ class OpenClBackend final : public Backend {
  private:
   std::shared_ptr<void> allocate_checked(std::size_t bytes) override { return runtime_.allocate(bytes); }
 
+  std::shared_ptr<Runtime> owner_;
   Runtime& runtime_;
   Operations operations_;
 };
 
 std::vector<std::shared_ptr<Backend>> make_backends() {
   std::vector<std::shared_ptr<Backend>> all;
-  for (Runtime* runtime : Runtime::all())
-    all.push_back(std::make_shared<OpenClBackend>(*runtime, runtime->info()));
+  for (const auto& runtime : Runtime::all())
+    all.push_back(std::make_shared<OpenClBackend>(runtime, runtime->info()));
   return all;
 }
 
@@ -64,6 +71,16 @@ const std::vector<std::shared_ptr<Backend>>& backends() {
   // Never destroyed, like their runtimes.
   static const auto& all = *new std::vector<std::shared_ptr<Backend>>(make_backends());
   return all;
+}
+
+std::shared_ptr<Backend> backend_for(void* queue) {
+  const std::shared_ptr<Runtime> runtime = Runtime::on_queue(queue);
+  return std::make_shared<OpenClBackend>(runtime, runtime->info());
+}
+
+Runtime& runtime_behind(Backend& backend) {
+  if (backend.is_host()) fail("the host is not an OpenCL device");
+  return static_cast<OpenClBackend&>(backend).runtime();
 }
 
 }  // namespace flatnet::opencl

@@ -53,21 +53,31 @@ void Operations::map(const expr::Program& program, std::span<const Matrix> input
                   Grid::covering(tuned, extent.rows * ceil_div(extent.columns, tuned.lanes), out.size()));
 }
 
-void Operations::update(const Update& update) {
+std::shared_ptr<Program> Operations::update_program(const Update& update) {
   const DType type = update.state.type;
-  const Tuning tuned = tuning(type);
+  const std::scoped_lock lock(rules_mutex_);
+  for (const BuiltRule& built : rules_) {
+    if (built.type == type && built.rule == *update.rule) return built.program;
+  }
   const std::size_t scalars = update.scalars.size();
-  Source source(type, tuned, Team::grid, "int");
+  Source source(type, tuning(type), Team::grid, "int");
   source.function("rule", *update.rule, 4, scalars);
   source.instantiate("update.cl", {{"SCALAR_PARAMETERS", repeated(scalars, ", real s{}")},
                                    {"RULE(values, gradient)",
                                     fmt::format("rule(values, values[0], values[1], values[2], gradient{})",
                                                 repeated(scalars, ", (vec)(s{})"))}});
+  rules_.push_back({*update.rule, type, runtime_.build(source.text())});
+  return rules_.back().program;
+}
+
+void Operations::update(const Update& update) {
+  const DType type = update.state.type;
+  const Tuning tuned = tuning(type);
   Arguments arguments;
   arguments.matrix(update.state).matrix(update.gradients).ints(update.gradients.rows, update.state.columns);
   for (const double scalar : update.scalars) arguments.real(type, scalar);
   const std::size_t count = update.state.columns;
-  runtime_.launch(*runtime_.build(source.text()), "update", arguments,
+  runtime_.launch(*update_program(update), "update", arguments,
                   Grid::covering(tuned, ceil_div(count, tuned.lanes), count));
 }
 

@@ -23,12 +23,21 @@ class Operations {
   /// Throws if the device lacks the type.
   [[nodiscard]] Tuning tuning(DType type) const;
   std::shared_ptr<Program> matrix_program(DType type);
+  std::shared_ptr<Program> update_program(const Update& update);
   void generated_gemm(const Gemm& gemm);
 
   Backend& backend_;
   Runtime& runtime_;
   std::mutex scratch_mutex_;  ///< Held while queuing. The queue's order does the rest.
   std::array<Buffer, 2> scratch_;
+  /// Printing a rule again would take longer than a small network's whole step.
+  struct BuiltRule {
+    expr::Program rule;
+    DType type;
+    std::shared_ptr<Program> program;
+  };
+  std::mutex rules_mutex_;
+  std::vector<BuiltRule> rules_;
 };
 
 }  // namespace flatnet::opencl

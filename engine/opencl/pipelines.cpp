@@ -12,15 +12,19 @@ class GeneratedProgram {
  public:
   GeneratedProgram(const Plan& plan, Backend& backend, Runtime& runtime) : plan_(plan), runtime_(runtime) {
     const NetworkSource source = generate(plan);
-    packed_ = packed_memory_.matrix(backend, plan.type(), source.packed_vectors, plan.tuning.lanes);
+    vectors_ = source.packed_vectors;
+    const std::size_t members = plan.path == Path::fused ? plan.goal.members : 1;
+    packed_ = packed_memory_.matrix(backend, plan.type(), members * vectors_, plan.tuning.lanes);
     program_ = runtime.build(source.text);
   }
 
   void load_weights(const Matrix& weights) {
     weights_ = weights;
-    if (packed_.rows == 0) return;
-    launch("pack_weights", Arguments().buffer(weights).buffer(packed_),
-           Grid::covering(plan_.tuning, packed_.rows, packed_.size()));
+    Grid grid = Grid::covering(plan_.tuning, vectors_, vectors_ * plan_.tuning.lanes);
+    for (std::size_t first = 0; vectors_ > 0 && first < weights.rows; first += grid.slices) {
+      grid.slices = std::min(Grid::most_slices, weights.rows - first);
+      launch("pack_weights", Arguments().matrix(weights).buffer(packed_).longs(first), grid);
+    }
   }
 
   [[nodiscard]] const Matrix& weights() const { return weights_; }
@@ -32,6 +36,7 @@ class GeneratedProgram {
  private:
   const Plan& plan_;
   Runtime& runtime_;
+  std::size_t vectors_ = 0;  ///< Of each member.
   Buffer packed_memory_;
   Matrix packed_;
   Matrix weights_;
@@ -46,13 +51,15 @@ class FusedPipeline final : public Pipeline {
   void load_weights(const Matrix& weights) override { program_.load_weights(weights); }
 
   void run(const Job& job, Workspace& workspace) override {
-    const std::size_t groups = plan_.groups_for(job.rows);
+    const std::size_t groups = plan_.groups_for(job.rows, job.members.count);
     Matrix tiles;
     if (plan_.tuning.style == Style::cpu) {
       workspace.slots.resize(1);
       tiles = workspace.slots[0].matrix(backend_, plan_.type(), groups, plan_.tile_elements);
     }
-    program_.launch("fused", program_.arguments(job).buffer(tiles), {groups, plan_.tuning.group_size});
+    Arguments arguments = program_.arguments(job);
+    add_members(arguments, job.members).ints(plan_.parts_for(job.rows)).buffer(tiles);
+    program_.launch("fused", arguments, {groups, plan_.tuning.group_size});
   }
 
  private:
@@ -113,11 +120,19 @@ class LayeredSteps final : public StepRunner {
 
 Arguments job_arguments(const Job& job, const Matrix& weights, const Matrix& packed) {
   Arguments arguments;
-  arguments.buffer(weights).buffer(packed).buffer(job.gradient);
-  arguments.matrix(job.inputs).matrix(job.targets).matrix(job.outputs).matrix(job.losses);
+  arguments.matrix(weights).buffer(packed).buffer(job.gradient).longs(job.gradient.offset);
+  arguments.matrix(job.inputs)
+      .matrix(job.targets)
+      .matrix(job.outputs)
+      .matrix(job.derivatives)
+      .matrix(job.losses);
   arguments.buffer(job.order).longs(job.order ? job.order.offset : none).real(weights.type, job.loss_scale);
-  arguments.ints(job.dropout_key, job.position, job.rows);
+  arguments.ints(job.dropout_key, job.position, job.direction, job.rows);
   return arguments;
+}
+
+Arguments& add_members(Arguments& arguments, const Members& members) {
+  return arguments.ints(members.first, members.count).longs(members.data_step, members.result_step);
 }
 
 std::unique_ptr<Pipeline> fused_pipeline(const Plan& plan, Backend& backend, Runtime& runtime) {

@@ -12,7 +12,8 @@ std::unique_ptr<StepRunner> layered_steps(const Plan& plan, Backend& backend, Ru
 std::unique_ptr<Pipeline> table_pipeline(const Plan& plan, Backend& backend, Runtime& runtime);
 std::string table_source(const Plan& plan);
 
-/// `JOB_PARAMETERS` of `job.cl`. The weights and the gradient start their buffers.
+/// `JOB_PARAMETERS` and `MEMBER_PARAMETERS` of `job.cl`.
 Arguments job_arguments(const Job& job, const Matrix& weights, const Matrix& packed);
+Arguments& add_members(Arguments& arguments, const Members& members);
 
 }  // namespace flatnet::opencl

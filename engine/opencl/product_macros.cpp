@@ -1,5 +1,7 @@
 #include "opencl/product_macros.hpp"
 
+#include <algorithm>
+
 #include "core/basics.hpp"
 
 namespace flatnet::opencl {
@@ -53,10 +55,7 @@ std::string ProductForm::pack_call(std::size_t packed_offset) const {
                      ahead ? geometry_.filters : 1, ahead ? 1 : geometry_.filters);
 }
 
-Macros ProductForm::forward_macros(const std::string& activation) const {
-  const std::string place = fmt::format("(row) * {} + group * COLUMNS + (column)", geometry_.filters);
-  const std::string keep_sum =
-      step_.out[1] == none ? "" : fmt::format("store_tile(sum, z + {}, count); ", place);
+Macros ProductForm::forward_macros() const {
   return {
       {"ROWS", fmt::format("(job->rows * {})", geometry_.output().pixels())},
       {"LEFT_START(row)",
@@ -65,10 +64,7 @@ Macros ProductForm::forward_macros(const std::string& activation) const {
       {"START(column, count)",
        step_.bias == none
            ? "ZERO"
-           : fmt::format("load_global(job->weights + {} + group * COLUMNS + (column), count)", step_.bias)},
-      {"ACTIVATION(x)", activation + "(x)"},
-      {"FINISH(sum, row, column, count)",
-       fmt::format("{}store_tile(ACTIVATION(sum), y + {}, count)", keep_sum, place)}};
+           : fmt::format("load_global(job->weights + {} + group * COLUMNS + (column), count)", step_.bias)}};
 }
 
 Macros ProductForm::backward_macros() const {
@@ -77,10 +73,21 @@ Macros ProductForm::backward_macros() const {
       {"LEFT_START(row)",
        fmt::format("({} * {} + group * DEPTH)",
                    geometry_.is_dense() ? "(row)" : "output_pixel(WINDOW, row, segment)", geometry_.filters)},
-      {"START(column, count)", "ZERO"},
-      {"FINISH(sum, row, column, count)",
-       fmt::format("store_tile(sum, y + (row) * {} + group * COLUMNS + (column), count)",
-                   geometry_.channels)}};
+      {"START(column, count)", "ZERO"}};
+}
+
+Macros ProductForm::finish_macros(const std::string& formula) const {
+  const std::string place =
+      fmt::format("(row) * {} + group * COLUMNS + (column)", geometry_.groups * columns_);
+  const auto operand = [&](std::size_t i) {
+    return step_.in[i] == none ? "ZERO" : fmt::format("load_tile({} + {}, count)", "abc"[i], place);
+  };
+  const std::string keep_sum =
+      step_.out[1] == none ? "" : fmt::format("store_tile(sum, z + {}, count); ", place);
+  return {
+      {"ACTIVATION", formula},
+      {"FINISH(sum, row, column, count)", fmt::format("{}store_tile(ACTIVATION(sum, {}, {}), y + {}, count)",
+                                                      keep_sum, operand(1), operand(2), place)}};
 }
 
 // The sum runs over the job's rows: as the depth of a dense layer, or as a segment for each output pixel.
@@ -111,11 +118,14 @@ Macros ProductForm::gradient_macros() const {
        fmt::format("store_global(load_global({0}, count) + (sum), {0}, count)", place)}};
 }
 
-Macros ProductForm::macros(const std::string& name, const std::string& activation,
+Macros ProductForm::macros(const std::string& name, const std::string& formula,
                            std::size_t packed_offset) const {
   // Unrolling a long activation, or many partial stores, only slows the build.
-  const bool light =
-      step_.program.nodes.empty() || step_.program.is_identity() || step_.program.is(expr::Op::relu);
+  const bool light = std::ranges::all_of(step_.program.nodes, [](const expr::Node& node) {
+    using enum expr::Op;
+    return arity(node.op) == 0 || node.op == relu || node.op == gate || node.op == add ||
+           node.op == subtract || node.op == multiply;
+  });
   const bool unrolled =
       tuning_.style == Style::gpu || (light && (columns_ % tuning_.lanes == 0 || tile_.vectors == 1));
   Macros all{{"SIGNATURE", fmt::format("INLINE void {}(STEP_PARAMETERS)", name)},
@@ -139,7 +149,8 @@ Macros ProductForm::macros(const std::string& name, const std::string& activatio
           {"RIGHT(k, v)", fmt::format("(job->packed + {} + packed_index(group, panel, segment * DEPTH + (k), "
                                       "panels, SEGMENTS * DEPTH, TILE_VECTORS))[v]",
                                       packed_offset)}});
-  extend(step_.kind == StepKind::product ? forward_macros(activation) : backward_macros());
+  extend(step_.kind == StepKind::product ? forward_macros() : backward_macros());
+  extend(finish_macros(formula));
   return all;
 }
 

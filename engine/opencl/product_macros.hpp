@@ -17,14 +17,15 @@ class ProductForm {
   /// The size of its packed weights; 0 for a gradient, which has none.
   [[nodiscard]] std::size_t packed_vectors() const;
   [[nodiscard]] std::string pack_call(std::size_t packed_offset) const;
-  /// `activation` names the function that a forward step applies.
-  [[nodiscard]] Macros macros(const std::string& name, const std::string& activation,
+  /// `formula` names the function that it applies to its sums.
+  [[nodiscard]] Macros macros(const std::string& name, const std::string& formula,
                               std::size_t packed_offset) const;
 
  private:
   [[nodiscard]] std::size_t panels() const;
-  [[nodiscard]] Macros forward_macros(const std::string& activation) const;
+  [[nodiscard]] Macros forward_macros() const;
   [[nodiscard]] Macros backward_macros() const;
+  [[nodiscard]] Macros finish_macros(const std::string& formula) const;
   [[nodiscard]] Macros gradient_macros() const;
 
   const Step& step_;

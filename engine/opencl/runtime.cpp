@@ -56,9 +56,9 @@ DeviceKind kind_of(const compute::device& device) {
   return DeviceKind::accelerator;
 }
 
-DeviceInfo describe(const compute::device& device, std::size_t index) {
+DeviceInfo describe(const compute::device& device, std::string id) {
   const auto group_widths = device.get_info<std::vector<std::size_t>>(CL_DEVICE_MAX_WORK_ITEM_SIZES);
-  return {.id = fmt::format("opencl:{}", index),
+  return {.id = std::move(id),
           .name = device.name(),
           .driver = fmt::format("{} {}", device.platform().name(), device.driver_version()),
           .kind = kind_of(device),
@@ -85,11 +85,35 @@ bool on_host(const Matrix& matrix) { return matrix.backend->is_host(); }
 
 cl_mem handle(const Matrix& matrix) { return static_cast<cl_mem>(matrix.memory); }
 
+/// The runtimes whose queues the caller knows, so that one queue is always one device.
+class LiveRuntimes {
+ public:
+  static LiveRuntimes& instance() {
+    static auto& live = *new LiveRuntimes;
+    return live;
+  }
+
+  /// Registers what `make` gives, unless the queue has a runtime already.
+  template <class Make>
+  std::shared_ptr<Runtime> find(void* queue, const Make& make) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(runtimes_, [](const auto& entry) { return entry.second.expired(); });
+    std::shared_ptr<Runtime> runtime = runtimes_[queue].lock();
+    if (!runtime) runtimes_[queue] = runtime = make();
+    return runtime;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<void*, std::weak_ptr<Runtime>> runtimes_;
+};
+
 /// A thread waits for its queued work as it ends. The main thread does so before any static object is
-/// destroyed, so no driver is still compiling or running while its libraries shut down.
+/// destroyed, so no driver is still compiling or running while its libraries shut down. A caller's queue is
+/// the caller's to finish.
 struct Drain {
   ~Drain() {
-    for (Runtime* runtime : Runtime::all()) {
+    for (const auto& runtime : Runtime::all()) {
       try {
         runtime->finish();
       } catch (const Error&) {  // NOLINT(bugprone-empty-catch): nobody is left to read the results.
@@ -98,16 +122,37 @@ struct Drain {
   }
 };
 
-class ComputeRuntime final : public Runtime {
+/// Mesa's software rasteriser silently ends a loop after 65535 turns, which gives wrong numbers.
+bool is_usable(const compute::device& device) {
+  return device.name().find("llvmpipe") == std::string::npos && device.check_version(1, 2);
+}
+
+class ComputeRuntime final : public Runtime, public std::enable_shared_from_this<ComputeRuntime> {
  public:
-  ComputeRuntime(const compute::device& device, std::size_t index)
-      : device_(device), info_(describe(device, index)) {}
+  ComputeRuntime(const compute::device& device, std::string id)
+      : device_(device), info_(describe(device, std::move(id))) {}
+
+  ComputeRuntime(const compute::command_queue& queue, std::string id)
+      : ComputeRuntime(queue.get_device(), std::move(id)) {
+    context_ = queue.get_context();
+    queue_ = queue;
+    adopted_ = true;
+    shared_ = true;
+    out_of_order_ = (queue.get_properties() & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) != 0;
+  }
+
+  ComputeRuntime(const ComputeRuntime&) = delete;
+  ComputeRuntime& operator=(const ComputeRuntime&) = delete;
+  // CLBlast's programs would keep the caller's context alive.
+  ~ComputeRuntime() override {
+    if (used_clblast_) clblast::ClearCache();
+  }
 
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
   [[nodiscard]] DeviceCounters counters() const override { return {allocations_, builds_, launches_}; }
 
   void finish() override {
-    if (queued_ > 0) locked("finishing", [&] { wait(); });
+    if (queued_ > 0 || shared_) locked("finishing", [&] { wait(); });
   }
 
   std::shared_ptr<void> allocate(std::size_t bytes) override {
@@ -180,10 +225,38 @@ class ComputeRuntime final : public Runtime {
 
   void clblast_gemm(const Gemm& gemm) override {
     locked("CLBlast's gemm", [&] {
+      used_clblast_ = true;
       with_real(gemm.c.type, [&]<class T>(T) { multiply<T>(gemm); });
       ++launches_;
       note_queued();
     });
+  }
+
+  Handles handles() override {
+    locked("making a queue", [] {});
+    shared_ = true;
+    LiveRuntimes::instance().find(queue_.get(), [&] { return shared_from_this(); });
+    return {context_.get(), queue_.get()};
+  }
+
+  void wait_for(std::span<void* const> events) override {
+    if (events.empty()) return;
+    locked("waiting for events", [&] {
+      shared_ = true;
+      check(clEnqueueBarrierWithWaitList(queue_, static_cast<cl_uint>(events.size()),
+                                         reinterpret_cast<const cl_event*>(events.data()), nullptr));
+    });
+  }
+
+  std::shared_ptr<void> mark() override {
+    cl_event event = nullptr;
+    locked("marking the queue", [&] {
+      check(clEnqueueMarkerWithWaitList(queue_, 0, nullptr, &event));
+
+      // Another queue may wait for an event only once its own has been flushed.
+      check(clFlush(queue_));
+    });
+    return {event, [](void* owned) { clReleaseEvent(static_cast<cl_event>(owned)); }};
   }
 
  private:
@@ -214,9 +287,11 @@ class ComputeRuntime final : public Runtime {
   }
 
   void note_queued() {
-    thread_local const Drain drain;
-    // Without a bound, a fast loop would queue commands until memory ran out.
-    if (++queued_ >= 1024) wait();
+    if (out_of_order_) check(clEnqueueBarrierWithWaitList(queue_, 0, nullptr, nullptr));
+    if (!adopted_) thread_local const Drain drain;
+    // Without a bound, a fast loop would queue commands until memory ran out. But a queue that the caller
+    // shares may be held up by an event that the caller has yet to trigger.
+    if (++queued_ >= 1024 && !shared_) wait();
   }
 
   compute::program compile(const std::string& source) {
@@ -296,20 +371,24 @@ class ComputeRuntime final : public Runtime {
   compute::command_queue queue_;
   compute::buffer clblast_scratch_;
   std::map<std::string, std::shared_ptr<Program>> programs_;
+  bool adopted_ = false;
+  bool out_of_order_ = false;
+  bool used_clblast_ = false;
+  std::atomic<bool> shared_{false};  ///< The caller may put commands of its own in the queue.
   std::atomic<std::size_t> queued_{0};
   std::atomic<std::uint64_t> allocations_{0};
   std::atomic<std::uint64_t> builds_{0};
   std::atomic<std::uint64_t> launches_{0};
 };
 
-std::vector<Runtime*> discover() {
-  std::vector<Runtime*> runtimes;
+std::vector<std::shared_ptr<Runtime>> discover() {
+  std::vector<std::shared_ptr<Runtime>> runtimes;
   for (const compute::platform& platform : compute::system::platforms()) {
     try {
       for (const compute::device& device : platform.devices()) {
-        // Mesa's software rasteriser silently ends a loop after 65535 turns, which gives wrong numbers.
-        if (device.name().find("llvmpipe") != std::string::npos || !device.check_version(1, 2)) continue;
-        runtimes.push_back(new ComputeRuntime(device, runtimes.size()));
+        if (is_usable(device))
+          runtimes.push_back(
+              std::make_shared<ComputeRuntime>(device, fmt::format("opencl:{}", runtimes.size())));
       }
     } catch (const compute::opencl_error&) {  // NOLINT(bugprone-empty-catch): a broken driver must not hide
                                               // the others.
@@ -320,9 +399,25 @@ std::vector<Runtime*> discover() {
 
 }  // namespace
 
-const std::vector<Runtime*>& Runtime::all() {
-  static const auto& runtimes = *new std::vector<Runtime*>(discover());
+const std::vector<std::shared_ptr<Runtime>>& Runtime::all() {
+  static const auto& runtimes = *new std::vector<std::shared_ptr<Runtime>>(discover());
   return runtimes;
+}
+
+std::shared_ptr<Runtime> Runtime::on_queue(void* raw) {
+  if (raw == nullptr) fail("opencl::adopt: the queue is null");
+  return LiveRuntimes::instance().find(raw, [&] {
+    static std::size_t adopted = 0;
+    try {
+      const compute::command_queue queue(static_cast<cl_command_queue>(raw));
+      if (!is_usable(queue.get_device()))
+        fail("opencl::adopt: {} is below OpenCL 1.2, or known to give wrong numbers",
+             quote(queue.get_device().name()));
+      return std::make_shared<ComputeRuntime>(queue, fmt::format("adopted:{}", adopted++));
+    } catch (const compute::opencl_error& error) {
+      fail("opencl::adopt: {} ({})", error.error_string(), error.error_code());
+    }
+  });
 }
 
 Grid Grid::covering(const Tuning& tuning, std::size_t items, std::size_t values) {

@@ -56,17 +56,21 @@ struct Grid {
   std::size_t groups = 1;
   std::size_t group_size = 1;
   std::size_t slices = 1;  ///< The second dimension.
+  static constexpr std::size_t most_slices = 32768;
 
   /// For `items` independent pieces that touch `values` values in all.
   static Grid covering(const Tuning& tuning, std::size_t items, std::size_t values);
 };
 
-/// One OpenCL device with its context, its in-order queue and its programs. Any thread may call it. A runtime
-/// is never destroyed: releasing a context while the process exits crashes several drivers.
+/// One OpenCL device with its context, its queue and its programs. Any thread may call it.
 class Runtime {
  public:
-  /// Every usable device, in the loader's order.
-  static const std::vector<Runtime*>& all();
+  /// Every usable device, in the loader's order. These are never destroyed: releasing a context while the
+  /// process exits crashes several drivers.
+  static const std::vector<std::shared_ptr<Runtime>>& all();
+  /// The runtime that has this `cl_command_queue`, which is made if there is none.
+  static std::shared_ptr<Runtime> on_queue(void* queue);
+  virtual ~Runtime() = default;
 
   [[nodiscard]] virtual const DeviceInfo& info() const = 0;
   [[nodiscard]] virtual DeviceCounters counters() const = 0;
@@ -81,8 +85,14 @@ class Runtime {
   virtual void launch(Program& program, const std::string& kernel, const Arguments& arguments, Grid grid) = 0;
   virtual void clblast_gemm(const Gemm& gemm) = 0;
 
- protected:
-  ~Runtime() = default;
+  struct Handles {
+    void* context;
+    void* queue;
+  };
+  virtual Handles handles() = 0;
+  /// Both of these take or give `cl_event`s.
+  virtual void wait_for(std::span<void* const> events) = 0;
+  virtual std::shared_ptr<void> mark() = 0;
 };
 
 }  // namespace flatnet::opencl

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
+#include "expr/literal.hpp"
 
 namespace flatnet::opencl {
 namespace {
@@ -10,26 +10,26 @@ namespace {
 using expr::Op;
 
 std::string operation(Op op, const std::string& a, const std::string& b, const std::string& c) {
-  const auto infix = [&](std::string_view symbol) { return fmt::format("{} {} {}", a, symbol, b); };
+  const auto infix = [&] { return fmt::format("{} {} {}", a, expr::symbol(op), b); };
   const auto truth = [](const std::string& condition) { return condition + " ? ONE : ZERO"; };
   switch (op) {
     case Op::negate: return "-" + a;
     case Op::abs: return fmt::format("fabs({})", a);
     case Op::sign: return fmt::format("signum({})", a);
     case Op::tanh: return fmt::format("saturating_tanh({})", a);
-    case Op::add: return infix("+");
-    case Op::subtract: return infix("-");
-    case Op::multiply: return infix("*");
-    case Op::divide: return infix("/");
+    case Op::add:
+    case Op::subtract:
+    case Op::multiply:
+    case Op::divide: return infix();
     case Op::power: return fmt::format("power({}, {})", a, b);
     case Op::sin: return fmt::format("sine({})", a);
     case Op::cos: return fmt::format("cosine({})", a);
     case Op::min: return fmt::format("smaller({}, {})", a, b);
     case Op::max: return fmt::format("larger({}, {})", a, b);
-    case Op::less: return truth(infix("<"));
-    case Op::less_equal: return truth(infix("<="));
-    case Op::equal: return truth(infix("=="));
-    case Op::not_equal: return truth(infix("!="));
+    case Op::less:
+    case Op::less_equal:
+    case Op::equal:
+    case Op::not_equal: return truth(infix());
     case Op::logical_and: return truth(fmt::format("{} != ZERO && {} != ZERO", a, b));
     case Op::logical_or: return truth(fmt::format("{} != ZERO || {} != ZERO", a, b));
     case Op::gate: return fmt::format("{} > ZERO ? {} : ZERO", a, b);
@@ -72,15 +72,7 @@ void Source::instantiate(std::string_view file, const Macros& macros) {
     append(fmt::format("#undef {}\n", name.substr(0, name.find('('))));
 }
 
-std::string Source::literal(double value) const {
-  if (type_ == DType::f32) value = static_cast<float>(value);
-  if (std::isnan(value)) return "NAN";
-  if (std::isinf(value)) return value < 0 ? "-INFINITY" : "INFINITY";
-  std::string digits =
-      type_ == DType::f32 ? fmt::format("{}", static_cast<float>(value)) : fmt::format("{}", value);
-  if (digits.find_first_of(".e") == std::string::npos) digits += ".0";
-  return type_ == DType::f32 ? digits + "f" : digits;
-}
+std::string Source::literal(double value) const { return expr::literal(value, type_); }
 
 void Source::function(std::string_view name, const expr::Program& program, std::size_t inputs,
                       std::size_t scalars) {

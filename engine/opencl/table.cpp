@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 
 #include "core/basics.hpp"
 #include "core/random.hpp"
@@ -16,20 +17,38 @@ constexpr std::array<std::string_view, 9> attribute_names{"KIND",           "FIR
                                                           "SOFTMAX_LENGTH", "SOFTMAX_STEP", "THRESHOLD"};
 
 /// The activations in a program: every built-in, so that most networks share one, and then the user's own.
-struct Formulas {
-  std::vector<expr::ActivationPrograms> programs;
-  std::vector<std::size_t> of_layer;
-
-  explicit Formulas(const FlatNetwork& network) {
-    for (const std::string& name : Activation::built_in_names()) programs.push_back(expr::compile(name));
-    for (const Layer& layer : network.layers) {
-      const expr::ActivationPrograms own =
-          expr::compile(has_activation(layer.kind) ? layer.activation : Activation());
-      of_layer.push_back(static_cast<std::size_t>(std::ranges::find(programs, own) - programs.begin()));
-      if (of_layer.back() == programs.size()) programs.push_back(own);
+class Formulas {
+ public:
+  explicit Formulas(std::span<const FlatNetwork> networks) {
+    for (const std::string& name : Activation::built_in_names()) add(name);
+    for (const FlatNetwork& network : networks) {
+      for (const Layer& layer : network.layers) {
+        if (has_activation(layer.kind)) add(layer.activation);
+      }
     }
   }
+
+  [[nodiscard]] const std::vector<expr::ActivationPrograms>& programs() const { return programs_; }
+  [[nodiscard]] std::size_t of(const Layer& layer) const {
+    return has_activation(layer.kind) ? known_.at({layer.activation.text, layer.activation.parameters}) : 0;
+  }
+
+ private:
+  void add(const Activation& activation) {
+    const auto [place, added] = known_.try_emplace({activation.text, activation.parameters});
+    if (!added) return;
+    const expr::ActivationPrograms own = expr::compile(activation);
+    place->second = static_cast<std::size_t>(std::ranges::find(programs_, own) - programs_.begin());
+    if (place->second == programs_.size()) programs_.push_back(own);
+  }
+
+  std::vector<expr::ActivationPrograms> programs_;
+  std::map<std::pair<std::string, Activation::Parameters>, std::size_t> known_;
 };
+
+std::span<const FlatNetwork> networks_of(const Plan& plan) {
+  return plan.goal.shapes ? std::span(*plan.goal.shapes) : std::span(&plan.network, 1);
+}
 
 std::array<std::size_t, attribute_names.size()> attributes_of(const Layer& layer, Shape shape,
                                                               std::size_t first_source, std::size_t formula) {
@@ -47,47 +66,74 @@ std::array<std::size_t, attribute_names.size()> attributes_of(const Layer& layer
           layer.kind == LayerKind::dropout ? random::dropout_threshold(layer.rate) : 0};
 }
 
-class TablePipeline final : public Pipeline {
- public:
-  TablePipeline(const Plan& plan, Backend& backend, Runtime& runtime)
-      : plan_(plan), backend_(backend), runtime_(runtime), program_(runtime.build(table_source(plan))) {
-    const FlatNetwork& network = plan.network;
-    const Formulas formulas(network);
-    std::vector<std::uint32_t> attributes;
-    std::vector<std::uint32_t> sources;
-    std::vector<double> numbers;
+/// The arrays of `TABLE_PARAMETERS` for networks one after another, each with an entry more than its layers.
+struct Tables {
+  std::array<std::vector<std::uint32_t>, 4> counts_and_indexes;
+  std::vector<std::uint32_t> attributes;
+  std::vector<std::uint32_t> sources;
+  std::vector<double> numbers;
+  std::vector<std::uint32_t> directory;
+  std::uint32_t weights = 0;
+
+  void append(const FlatNetwork& network, const Formulas& formulas) {
+    const std::size_t start = numbers.size();
+    const std::size_t end = start + network.layers.size() + 1;
+    directory.insert(directory.end(), {static_cast<std::uint32_t>(start),
+                                       static_cast<std::uint32_t>(network.layers.size()), weights});
+    weights += network.weight_index.back();
     for (std::size_t index = 0; index < network.layers.size(); ++index) {
       const Layer& layer = network.layers[index];
       for (const std::size_t value :
-           attributes_of(layer, network.layer_shapes[index], sources.size(), formulas.of_layer[index])) {
+           attributes_of(layer, network.layer_shapes[index], sources.size(), formulas.of(layer))) {
         attributes.push_back(static_cast<std::uint32_t>(value));
       }
       for (const std::size_t source : layer.sources) sources.push_back(static_cast<std::uint32_t>(source));
       numbers.push_back(layer.kind == LayerKind::dropout ? 1 / (1 - layer.rate) : layer.epsilon);
     }
-    for (const auto* array :
-         {&network.layer_counts, &network.layer_feed_counts, &network.layer_index, &network.weight_index}) {
-      upload(*array);
+    numbers.resize(end);
+    attributes.resize(end * attribute_names.size());
+    const std::array own{&network.layer_counts, &network.layer_feed_counts, &network.layer_index,
+                         &network.weight_index};
+    for (std::size_t i = 0; i < own.size(); ++i) {
+      std::ranges::copy(*own[i], std::back_inserter(counts_and_indexes[i]));
+      counts_and_indexes[i].resize(end);
     }
-    upload(attributes);
-    upload(sources);
-    with_real(plan.type(), [&]<class T>(T) { upload(std::vector<T>(numbers.begin(), numbers.end())); });
+  }
+};
+
+class TablePipeline final : public Pipeline {
+ public:
+  TablePipeline(const Plan& plan, Backend& backend, Runtime& runtime)
+      : plan_(plan), backend_(backend), runtime_(runtime), program_(runtime.build(table_source(plan))) {
+    const Formulas formulas(networks_of(plan));
+    Tables tables;
+    for (const FlatNetwork& network : networks_of(plan)) tables.append(network, formulas);
+    for (const auto& array : tables.counts_and_indexes) tables_.push_back(upload(array));
+    tables_.push_back(upload(tables.attributes));
+    tables_.push_back(upload(tables.sources));
+    with_real(plan.type(), [&]<class T>(T) {
+      tables_.push_back(upload(std::vector<T>(tables.numbers.begin(), tables.numbers.end())));
+    });
+    directory_ = upload(tables.directory);
   }
 
   void load_weights(const Matrix& weights) override { weights_ = weights; }
 
   void run(const Job& job, Workspace& workspace) override {
     const FlatNetwork& network = plan_.network;
+    const std::size_t all_rows = job.rows * job.members.count;
     workspace.slots.resize(1);
     Arguments arguments = job_arguments(job, weights_, {});
     for (const Matrix& table : tables_) arguments.buffer(table);
     arguments.ints(network.layers.size());
-    arguments.buffer(workspace.slots[0].matrix(backend_, plan_.type(), job.rows, plan_.table_row_elements()));
-    const std::size_t work = job.rows * (plan_.weight_count() + network.layer_index.back());
-    const Grid rows = Grid::covering(plan_.tuning, job.rows, work);
+    arguments.buffer(workspace.slots[0].matrix(backend_, plan_.type(), all_rows, plan_.table_row_elements()));
+    const std::size_t work = all_rows * (plan_.weight_count() + network.layer_index.back());
+    const Grid rows = Grid::covering(plan_.tuning, all_rows, work);
     if (plan_.goal.purpose != Purpose::training) {
-      runtime_.launch(*program_, "table_evaluate",
-                      arguments.ints(plan_.goal.purpose == Purpose::layer_values), rows);
+      add_members(arguments, job.members).buffer(directory_);
+      arguments.ints(plan_.goal.shapes != nullptr, plan_.table_row_elements(),
+                     plan_.goal.purpose == Purpose::layer_values);
+      runtime_.launch(*program_, "table_evaluate", arguments, rows);
       return;
     }
     const std::size_t output = network.layers.size() - 1;
@@ -105,11 +151,12 @@ class TablePipeline final : public Pipeline {
 
  private:
   template <class T>
-  void upload(const std::vector<T>& values) {
+  Matrix upload(const std::vector<T>& values) {
     // To a copy, only the size of an element matters.
     const DType type = sizeof(T) == 4 ? DType::f32 : DType::f64;
-    tables_.push_back(memory_.emplace_back().matrix(backend_, type, 1, values.size()));
-    copy(host_matrix(values.data(), type, {1, values.size()}), tables_.back());
+    const Matrix table = memory_.emplace_back().matrix(backend_, type, 1, values.size());
+    copy(host_matrix(values.data(), type, table.extent()), table);
+    return table;
   }
 
   const Plan& plan_;
@@ -118,6 +165,7 @@ class TablePipeline final : public Pipeline {
   std::shared_ptr<Program> program_;
   std::vector<Buffer> memory_;
   std::vector<Matrix> tables_;
+  Matrix directory_;
   Matrix weights_;
 };
 
@@ -125,12 +173,12 @@ class TablePipeline final : public Pipeline {
 
 std::string table_source(const Plan& plan) {
   Source source = network_library(plan, Team::item);
-  const Formulas formulas(plan.network);
+  const Formulas formulas(networks_of(plan));
   std::string forward;
   std::string backward;
-  for (std::size_t i = 0; i < formulas.programs.size(); ++i) {
-    source.function(fmt::format("activation{}", i), formulas.programs[i].forward, 1);
-    source.function(fmt::format("activation{}_backward", i), formulas.programs[i].backward, 3);
+  for (std::size_t i = 0; i < formulas.programs().size(); ++i) {
+    source.function(fmt::format("activation{}", i), formulas.programs()[i].forward, 1);
+    source.function(fmt::format("activation{}_backward", i), formulas.programs()[i].backward, 3);
     forward += fmt::format(" \\\n  id == {0} ? activation{0}(x) :", i);
     backward += fmt::format(" \\\n  id == {0} ? activation{0}_backward(delta, x, y) :", i);
   }

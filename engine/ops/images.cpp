@@ -38,14 +38,15 @@ struct Operator {
         gradients(
             Tensor::uninitialized({compiled.plan().gradient_copies, weights.columns()}, key.type, device)) {}
 
-  void run(const Tensor& images, const Tensor& deltas, const Matrix& outputs) {
+  void run(const Tensor& images, const Tensor& deltas, const Matrix& result) {
     compiled.load_weights(weights.matrix().column_range(0, compiled.plan().weight_count()));
     if (gradients.size() > 0) compiled.backend().zero(gradients.matrix());
     compiled.run({.rows = (images.defined() ? images : deltas).rows(),
                   .inputs = images.defined() ? images.matrix() : Matrix{},
                   .targets = deltas.defined() ? deltas.matrix() : Matrix{},
-                  .outputs = outputs,
-                  .gradient = gradients.matrix()},
+                  .outputs = key.purpose == Purpose::outputs ? result : Matrix{},
+                  .gradient = gradients.matrix(),
+                  .derivatives = key.purpose == Purpose::input_gradient ? result : Matrix{}},
                  workspace);
   }
 };

@@ -21,6 +21,7 @@ std::string path_text(const Plan& plan) {
     text += plan.tuning.style == Style::gpu ? ", GPU schedule" : ", CPU schedule";
   if (plan.path == Path::fused)
     text += fmt::format(", tiles of {} rows in up to {} groups", plan.tile_rows, plan.groups);
+  if (plan.rows_in_lanes) text += ", a row in each lane";
   return text;
 }
 

@@ -10,6 +10,9 @@ void lower(Plan& plan, const Schedule& schedule);
 /// Drops the steps, and the second results, that nothing uses.
 void remove_dead_steps(Plan& plan);
 
+/// Has a dense product apply the formula that follows it, if nothing else reads its sums.
+void merge_maps_into_products(Plan& plan);
+
 /// Adds a transfer wherever a step reads what a step on the other side wrote.
 void insert_transfers(Plan& plan);
 

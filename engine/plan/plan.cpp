@@ -46,7 +46,7 @@ void place_stages(Plan& plan, const Schedule& schedule) {
   for (const Step& step : plan.steps) {
     values[step.stage].insert(step.in.begin(), step.in.end());
     values[step.stage].insert(step.out.begin(), step.out.end());
-    plan.flops_per_row += step_flops(step);
+    plan.flops_per_row += step_flops(step) * static_cast<double>(step.repeated ? plan.directions : 1);
     if (step.slides() && step_flops(step) > launch_flops(plan)) plan.stages[step.stage].on_host = true;
   }
   for (std::size_t index = 0; index < plan.stages.size(); ++index) {
@@ -95,15 +95,19 @@ bool fit_fused(Plan& plan, const Schedule& schedule) {
   std::size_t rows =
       plan.has_gradient() || plan.weight_count() * size_of(plan.type()) > mebibyte / 4 ? 96 : 48;
   if (gpu) rows = 64;
-  if (schedule.tile_rows != 0) rows = std::min<std::size_t>(schedule.tile_rows, 4096);
-  for (lay_out_tile(plan, rows); plan.tile_rows > 1 && plan.tile_elements > comfortable;) {
+  if (plan.rows_in_lanes) rows = plan.tuning.lane_tile_rows();
+  if (schedule.tile_rows != 0 && !plan.rows_in_lanes) rows = std::min<std::size_t>(schedule.tile_rows, 4096);
+  for (lay_out_tile(plan, rows);
+       !plan.rows_in_lanes && plan.tile_rows > 1 && plan.tile_elements > comfortable;) {
     lay_out_tile(plan, plan.tile_rows / 2);
   }
   if (plan.tile_elements > room) return false;
 
   plan.groups = gpu ? plan.tuning.groups : std::min(plan.tuning.groups, room / plan.tile_elements);
-  if (plan.has_gradient())
-    plan.gradient_copies = plan.groups = std::min(plan.groups, affordable_copies(plan));
+  if (plan.has_gradient()) {
+    plan.gradient_copies = std::min(ceil_div(plan.groups, plan.goal.members), affordable_copies(plan));
+    plan.groups = std::min(plan.groups, plan.gradient_copies * plan.goal.members);
+  }
   // On a CPU a group must be worth waking a thread for, and in training worth its own gradient copy.
   const auto worth_a_thread = static_cast<std::size_t>(1 + 5e5 / plan.flops_per_row);
   const auto worth_a_copy =
@@ -158,10 +162,22 @@ bool suits_fusing(const Plan& plan) {
          });
 }
 
+/// With a row in each lane no vector is padded and no weight is packed. But every weight is then read on its
+/// own, which only pays while the weights and the tile stay in the nearer caches.
+bool puts_rows_in_lanes(const Plan& plan, const Schedule& schedule) {
+  if (!is_host(plan) || schedule.lanes == Lanes::units || std::ranges::any_of(plan.steps, &Step::slides))
+    return false;
+  if (schedule.lanes == Lanes::rows) return true;
+  return schedule.tile_rows == 0 && plan.network.layer_index.back() <= 4096 &&
+         std::ranges::none_of(
+             plan.steps, [](const Step& step) { return step.is_product() && step.geometry.filters > 128; });
+}
+
 Plan lowered(Plan plan, Path path, const Schedule& schedule) {
   plan.path = path;
   lower(plan, schedule);
   remove_dead_steps(plan);
+  if (path == Path::fused && schedule.fuse) merge_maps_into_products(plan);
   place_stages(plan, schedule);
   insert_transfers(plan);
   if (path == Path::fused && plan.tuning.style == Style::cpu) run_images_by_row(plan);
@@ -185,7 +201,9 @@ Plan choose_path(const Plan& base, const Schedule& schedule) {
   if (needs_layers && schedule.path != Path::automatic && schedule.path != Path::layered) {
     fail("host layers and CLBlast need the layered path");
   }
-  if (schedule.path == Path::table && base.goal.purpose <= Purpose::training) {
+  const bool in_table =
+      base.goal.purpose <= Purpose::training && base.goal.loss != Loss::formula && !base.goal.dropout;
+  if (schedule.path == Path::table && in_table) {
     check_table(base);
     Plan plan = lowered(base, Path::table, schedule);
     plan.gradient_copies = plan.has_gradient() ? 1 : 0;
@@ -193,6 +211,7 @@ Plan choose_path(const Plan& base, const Schedule& schedule) {
   }
   if (schedule.path == Path::fused || (schedule.path == Path::automatic && !needs_layers)) {
     Plan plan = lowered(base, Path::fused, schedule);
+    plan.rows_in_lanes = puts_rows_in_lanes(plan, schedule);
     const bool fits = std::ranges::none_of(plan.stages, &Stage::on_host) && fit_fused(plan, schedule);
     if (fits && (schedule.path == Path::fused || suits_fusing(plan))) return plan;
     if (schedule.path == Path::fused) {
@@ -209,21 +228,33 @@ Plan choose_path(const Plan& base, const Schedule& schedule) {
 
 std::size_t Plan::end_of_run(std::size_t step) const {
   std::size_t end = step + 1;
-  while (steps[step].by_row && end < steps.size() && steps[end].by_row) ++end;
+  while (steps[step].by_row && end < steps.size() && steps[end].by_row &&
+         steps[end].repeated == steps[step].repeated)
+    ++end;
   return end;
 }
 
-std::size_t Plan::groups_for(std::size_t rows) const {
-  return std::clamp<std::size_t>(rows / group_rows, 1, groups);
+std::size_t Plan::first_repeated() const {
+  return static_cast<std::size_t>(std::ranges::find_if(steps, &Step::repeated) - steps.begin());
+}
+
+std::size_t Plan::parts_for(std::size_t rows) const {
+  return std::clamp<std::size_t>(rows / group_rows, 1, ceil_div(groups, goal.members));
+}
+
+std::size_t Plan::groups_for(std::size_t rows, std::size_t members) const {
+  return std::clamp<std::size_t>(rows * members / group_rows, 1, std::min(groups, members * parts_for(rows)));
 }
 
 std::size_t Plan::copies_for(std::size_t rows) const {
-  return path == Path::fused ? groups_for(rows) : std::min(gradient_copies, rows);
+  return path == Path::fused ? parts_for(rows) : std::min(gradient_copies, rows);
 }
 
-std::size_t Plan::gradient_stride() const {
+std::size_t Plan::member_stride() const {
   return round_up(std::max<std::size_t>(1, weight_count()), slot_slack);
 }
+
+std::size_t Plan::gradient_stride() const { return goal.members * member_stride(); }
 
 std::size_t Plan::table_row_elements() const {
   return std::size_t{network.layer_index.back()} * (has_gradient() ? 4 : 1);

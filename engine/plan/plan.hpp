@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -16,8 +17,9 @@ enum class Purpose : std::uint8_t {
   outputs,
   layer_values,     ///< Stores every layer's values in place of the outputs.
   training,         ///< Adds up the gradient of a loss.
-  input_gradient,   ///< Takes the outputs' deltas as targets and stores the inputs' deltas.
+  input_gradient,   ///< Takes the outputs' deltas as targets and stores the inputs' deltas as derivatives.
   weight_gradient,  ///< Takes the outputs' deltas as targets and adds up the gradient.
+  jacobian,         ///< Stores the outputs, and each one's derivative by each input.
 };
 
 struct Goal {
@@ -25,6 +27,14 @@ struct Goal {
   Loss loss = Loss::automatic;
   double huber_delta = 1;
   bool weighted = false;  ///< In training, each row of targets ends in the row's weight.
+  std::string loss_formula{};
+  bool dropout = false;              ///< Drops units, as training always does.
+  bool with_outputs = false;         ///< An input gradient stores the outputs too.
+  bool with_input_gradient = false;  ///< A weight gradient stores the inputs' deltas too.
+  std::size_t members = 1;           ///< Networks of this shape, each with weights of its own.
+  /// On the table-driven path, members of any shapes, without their weights. The plan's network is the
+  /// largest.
+  std::shared_ptr<const std::vector<FlatNetwork>> shapes{};
 };
 
 /// Scratch that holds one value after another, as dense rows.
@@ -53,7 +63,9 @@ struct Plan {
   std::vector<Stage> stages;
   std::vector<Step> steps;
   std::vector<Slot> slots;
-  std::size_t stored_width = 0;  ///< Values in a row that it stores.
+  std::size_t stored_width = 0;  ///< The most values in a row that it stores.
+  std::size_t directions = 1;    ///< How often the repeated steps, which come last, are run.
+  bool rows_in_lanes = false;    ///< A fused tile is stored unit by unit, not row by row.
   double flops_per_row = 0;
   std::size_t launch_rows = 0;
   std::size_t tile_rows = 0;
@@ -69,9 +81,14 @@ struct Plan {
   }
   /// The end of the run of `by_row` steps that starts here, or else the next step.
   [[nodiscard]] std::size_t end_of_run(std::size_t step) const;
-  [[nodiscard]] std::size_t groups_for(std::size_t rows) const;
+  [[nodiscard]] std::size_t first_repeated() const;
+  /// The parts into which a fused launch cuts so many rows of each member, and the groups that share them.
+  [[nodiscard]] std::size_t parts_for(std::size_t rows) const;
+  [[nodiscard]] std::size_t groups_for(std::size_t rows, std::size_t members) const;
   /// How many gradient copies a launch of so many rows adds to.
   [[nodiscard]] std::size_t copies_for(std::size_t rows) const;
+  /// Elements from one member's weights, or gradient, to the next's.
+  [[nodiscard]] std::size_t member_stride() const;
   /// Elements from one gradient copy to the next.
   [[nodiscard]] std::size_t gradient_stride() const;
   /// Elements of scratch for each row of the table-driven path.
@@ -86,6 +103,14 @@ Plan make_plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& d
 
 /// The loss that `automatic` stands for. Throws if the network's last layer does not suit the loss.
 Loss resolve_loss(const FlatNetwork& network, Loss loss);
+
+/// A cell's loss and its derivative by the output, from the output and the target.
+struct LossPrograms {
+  expr::Program loss;
+  expr::Program slope;
+};
+
+LossPrograms loss_programs(const std::string& formula);
 
 std::string describe(const Plan& plan);
 

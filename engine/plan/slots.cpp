@@ -55,7 +55,8 @@ void remove_dead_steps(Plan& plan) {
   const auto is_needed = [&](std::size_t value) { return value != none && needed[value]; };
   std::vector<Step> kept;
   for (Step& step : std::views::reverse(plan.steps)) {
-    const bool has_effect = step.kind == StepKind::store_outputs || step.kind == StepKind::loss ||
+    const bool has_effect = step.kind == StepKind::store_outputs ||
+                            step.kind == StepKind::store_derivatives || step.kind == StepKind::loss ||
                             step.kind == StepKind::weigh_rows || step.adds_to_gradient();
     if (!has_effect && std::ranges::none_of(step.out, is_needed)) continue;
     if (!is_needed(step.out[1])) step.out[1] = none;
@@ -65,6 +66,31 @@ void remove_dead_steps(Plan& plan) {
     kept.push_back(std::move(step));
   }
   plan.steps.assign(kept.rbegin(), kept.rend());
+}
+
+void merge_maps_into_products(Plan& plan) {
+  std::vector<std::size_t> uses(plan.slots.size());
+  for (const Step& step : plan.steps) {
+    for (const std::size_t value : values_of(step)) ++uses[value];
+  }
+  const auto takes = [&](const Step& product, const Step& map) {
+    return product.is_product() && !product.adds_to_gradient() && !product.slides() &&
+           product.program.is_identity() && product.out[1] == none && map.kind == StepKind::map &&
+           map.in[0] == product.out[0] && uses[product.out[0]] == 2 && map.repeated == product.repeated;
+  };
+  std::vector<Step> steps;
+  for (Step& step : plan.steps) {
+    if (steps.empty() || !takes(steps.back(), step)) {
+      steps.push_back(std::move(step));
+      continue;
+    }
+    Step& product = steps.back();
+    product.program = step.program;
+    product.in = {product.in[0], step.in[1], step.in[2]};
+    product.in_widths = {product.in_widths[0], step.in_widths[1], step.in_widths[2]};
+    product.out[0] = step.out[0];
+  }
+  plan.steps = std::move(steps);
 }
 
 void insert_transfers(Plan& plan) {
@@ -82,7 +108,8 @@ void insert_transfers(Plan& plan) {
                          .in = {value, none, none},
                          .out = {copy->second, none},
                          .lines = {1, width},
-                         .stage = step.stage});
+                         .stage = step.stage,
+                         .repeated = step.repeated});
       }
       value = copy->second;
     }
@@ -114,6 +141,13 @@ void share_slots(Plan& plan) {
   std::vector<std::size_t> last_use(plan.slots.size());
   for (std::size_t index = 0; index < plan.steps.size(); ++index) {
     for (const std::size_t value : values_of(plan.steps[index])) last_use[value] = index;
+  }
+  // What the repeated steps take from the others must last through every direction.
+  const std::size_t first_repeated = plan.first_repeated();
+  for (const Step& step : std::span(plan.steps).first(first_repeated)) {
+    for (const std::size_t value : values_of(step)) {
+      if (last_use[value] >= first_repeated) last_use[value] = none;
+    }
   }
   SlotPool pool;
   std::vector<std::size_t> slot_of(plan.slots.size(), none);

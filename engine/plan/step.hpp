@@ -17,21 +17,23 @@ inline constexpr std::size_t none = std::numeric_limits<std::size_t>::max();
 /// What a back end must be able to run. Images are stored pixel by pixel here, with the channels together.
 /// The comments give the slots that a step reads, then those that it writes.
 enum class StepKind : std::uint8_t {
-  load_inputs,       ///< -> x
-  load_targets,      ///< -> targets
-  store_outputs,     ///< y ->
-  transfer,          ///< x -> the same values on the other of the host and the device
-  map,               ///< the inputs of `program` -> y
-  product,           ///< x -> y = program(x * weights + bias), and optionally the sums before `program`
-  product_backward,  ///< dy -> dx
-  product_gradient,  ///< x, dy -> adds to the gradient at `weights`
-  channel_affine,    ///< x -> (x - subtract) * weights + bias; any of the three may be absent
-  channel_sums,      ///< dy, optionally x -> adds each channel's sum of dy * x to the gradient at `weights`
-  transpose,         ///< [outer][length] -> [length][outer]
-  copy_columns,      ///< `outer` runs of `length` values, from `from` to `to`
-  softmax,           ///< x -> y, along `length`
-  softmax_backward,  ///< dy, y -> dx
-  log_softmax,       ///< x -> y, along `length`
+  load_inputs,        ///< -> x
+  load_targets,       ///< -> targets
+  store_outputs,      ///< y ->
+  store_derivatives,  ///< d -> ; `to` is the step between its values, and its offset for each direction
+  seed,               ///< -> a row of zeros with a 1 at the direction at hand
+  transfer,           ///< x -> the same values on the other of the host and the device
+  map,                ///< the inputs of `program` -> y
+  product,            ///< x, b, c -> y = program(x * weights + bias, b, c), optionally the sums
+  product_backward,   ///< dy, b, c -> dx = program(dy * transposed weights, b, c)
+  product_gradient,   ///< x, dy -> adds to the gradient at `weights`
+  channel_affine,     ///< x -> (x - subtract) * weights + bias; any of the three may be absent
+  channel_sums,       ///< dy, optionally x -> adds each channel's sum of dy * x to the gradient at `weights`
+  transpose,          ///< [outer][length] -> [length][outer]
+  copy_columns,       ///< `outer` runs of `length` values, from `from` to `to`
+  softmax,            ///< x -> y, along `length`
+  softmax_backward,   ///< dy, y -> dx
+  log_softmax,        ///< x -> y, along `length`
   log_softmax_backward,   ///< dy, y -> dx
   standardize,            ///< x -> y over the whole row, 1 / spread
   standardize_backward,   ///< dy, y, 1 / spread -> dx
@@ -79,6 +81,7 @@ struct Step {
   std::size_t slices = 1;  ///< On the layered path, the gradient copies over which it spreads its rows.
   bool clblast = false;
   bool on_host = false;
+  bool repeated = false;  ///< It runs once for each direction of a Jacobian.
   bool by_row = false;  ///< In a fused tile, a run of such steps takes each row through all of them in turn.
   std::array<std::size_t, 3> in_widths{};  ///< Values in a row of each slot, as this step uses it.
   std::array<std::size_t, 2> out_widths{};

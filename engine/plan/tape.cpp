@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 namespace flatnet {
 
@@ -17,6 +18,7 @@ std::size_t Tape::new_value(std::size_t width) {
 
 void Tape::emit(Step step) {
   step.stage = stage_;
+  step.repeated = repeating_;
   step.layer = plan_.stages[stage_].layer;
   const auto width_or_0 = [&](std::size_t value) { return value == none ? 0 : width(value); };
   std::ranges::transform(step.in, step.in_widths.begin(), width_or_0);
@@ -32,27 +34,40 @@ std::size_t Tape::emit(Step step, std::size_t width) {
   return value;
 }
 
-void Tape::on_backward(std::size_t value, Rule rule) { entries_.push_back({value, stage_, std::move(rule)}); }
+void Tape::on_backward(std::size_t value, Rule rule) {
+  backward_rules_.push_back({value, stage_, std::move(rule)});
+}
+
+void Tape::on_forward(std::size_t source, Rule rule) {
+  forward_rules_.push_back({source, stage_, std::move(rule)});
+}
+
+void Tape::on_both(std::size_t x, std::size_t y, const std::function<std::size_t(std::size_t)>& times) {
+  on_backward(y, [=, this](std::size_t delta) { contribute(x, times(delta)); });
+  on_forward(x, [=, this](std::size_t tangent) { contribute(y, times(tangent)); });
+}
 
 void Tape::contribute(std::size_t value, std::size_t delta) {
   const auto [place, first] = deltas_.emplace(value, delta);
   if (!first) place->second = combine(expr::Op::add, place->second, delta);
 }
 
-void Tape::backward() {
-  const std::size_t resumed = stage_;
-  for (const Entry& entry : std::views::reverse(entries_)) {
-    stage_ = entry.stage;
-    if (deltas_.contains(entry.value)) entry.rule(deltas_[entry.value]);
-  }
+void Tape::follow(const Entry& entry) {
+  const std::size_t resumed = std::exchange(stage_, entry.stage);
+  if (deltas_.contains(entry.value)) entry.rule(deltas_[entry.value]);
   stage_ = resumed;
 }
 
+void Tape::backward() {
+  for (const Entry& entry : std::views::reverse(backward_rules_)) follow(entry);
+}
+
+void Tape::forward() {
+  for (const Entry& entry : forward_rules_) follow(entry);
+}
+
 std::size_t Tape::combine(expr::Op op, std::size_t a, std::size_t b) {
-  expr::Graph graph;
-  const expr::Id first = graph.input(0);
-  const expr::Id result = graph.apply(op, first, graph.input(1));
-  return emit({.kind = StepKind::map, .in = {a, b, none}, .program = graph.program({result})}, width(a));
+  return emit({.kind = StepKind::map, .in = {a, b, none}, .program = expr::binary(op)}, width(a));
 }
 
 }  // namespace flatnet

@@ -22,6 +22,8 @@ struct Tuning {
   std::size_t group_size = 1;    ///< Work-items in a group.
   std::size_t groups = 1;        ///< Groups enough to keep the device busy.
 
+  /// The rows of a fused tile that has a row in each lane: a register tile's width.
+  [[nodiscard]] std::size_t lane_tile_rows() const { return accumulators / 6 * lanes; }
   /// The tile that wastes least on a product of this size. `rows` is 0 if it is not known.
   [[nodiscard]] RegisterTile register_tile(std::size_t rows, std::size_t columns) const;
 };

@@ -11,6 +11,7 @@
 #include "flatnet/ops.hpp"
 #include "run/checks.hpp"
 #include "run/choice.hpp"
+#include "run/results.hpp"
 
 namespace flatnet {
 namespace {
@@ -22,7 +23,7 @@ struct Resident {
   Pool<Workspace> workspaces;
 
   Resident(const FlatNetwork& network, Purpose purpose, const Device& device, const Schedule& schedule)
-      : compiled(network, {purpose}, device, schedule) {
+      : compiled(network, {.purpose = purpose, .with_outputs = true}, device, schedule) {
     const Matrix matrix = weights.matrix(compiled.backend(), network.precision, 1, network.weights.size());
     upload(network.weights, matrix);
     compiled.load_weights(matrix);
@@ -30,14 +31,6 @@ struct Resident {
 
   void run(const Job& job) { compiled.run(job, *workspaces.borrow()); }
 };
-
-/// A result goes where its inputs are, if a buffer there can hold it.
-Tensor result_beside(const Tensor& inputs, std::size_t columns) {
-  const std::size_t bytes = saturating_product({inputs.rows(), columns, size_of(inputs.type())});
-  const bool fits = bytes <= inputs.device().info().buffer_bytes;
-  return Tensor::uninitialized({inputs.rows(), columns}, inputs.type(),
-                               fits ? inputs.device() : Device::host());
-}
 
 }  // namespace
 
@@ -70,6 +63,30 @@ class Evaluator::Engine {
   void run(Purpose purpose, const Tensor& inputs, const Tensor& outputs) {
     resident(purpose, device_for(inputs))
         .run({.rows = inputs.rows(), .inputs = inputs.matrix(), .outputs = outputs.matrix()});
+  }
+
+  /// A Jacobian, or with `vectors` its product.
+  Derivatives differentiate(const char* operation, Tensor inputs, Tensor vectors, Derivatives into) {
+    const DType type = network_.precision();
+    inputs = inputs.to(type);
+    const auto prepare = [&](Tensor& result, const char* role, std::size_t columns) {
+      if (!result.defined()) result = result_beside(inputs, columns);
+      check_result(operation, role, result, {inputs.rows(), columns}, type);
+      inputs = apart_from(inputs, result);
+      if (vectors.defined()) vectors = apart_from(vectors.to(type), result);
+    };
+    prepare(into.outputs, "outputs", network_.outputs());
+    prepare(into.derivatives, "derivatives",
+            network_.inputs() * (vectors.defined() ? 1 : network_.outputs()));
+    if (overlap(into.outputs.matrix(), into.derivatives.matrix()))
+      fail("{}: the outputs and the derivatives overlap", operation);
+    resident(vectors.defined() ? Purpose::input_gradient : Purpose::jacobian, device_for(inputs))
+        .run({.rows = inputs.rows(),
+              .inputs = inputs.matrix(),
+              .targets = vectors.defined() ? vectors.matrix() : Matrix{},
+              .outputs = into.outputs.matrix(),
+              .derivatives = into.derivatives.matrix()});
+    return into;
   }
 
   template <class T>
@@ -121,11 +138,7 @@ void Evaluator::run(std::span<const double> inputs, std::span<double> outputs) c
 
 void Evaluator::run(const Tensor& inputs, const Tensor& outputs) const {
   check_inputs("run", network(), inputs);
-  check_outputs("run", "outputs", network(), inputs, outputs);
-  if (outputs.type() != network().precision()) {
-    fail("run: the outputs are {}, but the network is {}", to_string(outputs.type()),
-         to_string(network().precision()));
-  }
+  check_result("run", "outputs", outputs, {inputs.rows(), network().outputs()}, network().precision());
   const bool clashes =
       overlap(inputs.matrix(), outputs.matrix()) && !same_view(inputs.matrix(), outputs.matrix());
   engine_->run(Purpose::outputs, clashes ? inputs.clone() : inputs.to(network().precision()), outputs);
@@ -156,30 +169,24 @@ Evaluation Evaluator::evaluate(const Dataset& data, const EvaluateOptions& optio
   return result;
 }
 
-Tensor Evaluator::jacobian(const Tensor& inputs) const {
+Tensor Evaluator::jacobian(const Tensor& inputs) const { return run_with_jacobian(inputs).derivatives; }
+
+Derivatives Evaluator::run_with_jacobian(const Tensor& inputs, Derivatives into) const {
   check_inputs("jacobian", network(), inputs);
-  const Tensor rows = inputs.to(network().precision());
-  const std::size_t outputs = network().outputs();
-  Tensor result = result_beside(rows, outputs * network().inputs());
-  Resident& resident = engine_->resident(Purpose::input_gradient, engine_->device_for(rows));
-  // Each window of this row is a row of the identity. With a stride of 0 it serves every row of the job.
-  std::vector<double> pulse(2 * outputs - 1);
-  pulse[outputs - 1] = 1;
-  const Tensor pulses = Tensor::from(pulse, {1, pulse.size()}).to(rows.type()).to(resident.compiled.device());
-  for (std::size_t output = 0; output < outputs; ++output) {
-    Matrix seeds = pulses.matrix().column_range(outputs - 1 - output, outputs);
-    seeds.stride = 0;
-    resident.run({.rows = rows.rows(),
-                  .inputs = rows.matrix(),
-                  .targets = seeds,
-                  .outputs = result.matrix().column_range(output * rows.columns(), rows.columns())});
-  }
-  return result;
+  return engine_->differentiate("jacobian", inputs, {}, std::move(into));
+}
+
+Derivatives Evaluator::run_with_vjp(const Tensor& inputs, const Tensor& vectors, Derivatives into) const {
+  check_inputs("vjp", network(), inputs);
+  check_outputs("vjp", "vectors", network(), inputs, vectors);
+  return engine_->differentiate("vjp", inputs, vectors, std::move(into));
 }
 
 const Network& Evaluator::network() const { return engine_->network(); }
 
 Device Evaluator::device(std::size_t rows) const { return engine_->device_for(rows); }
+
+Device Evaluator::device(const Tensor& inputs) const { return engine_->device_for(inputs); }
 
 std::string Evaluator::plan() const {
   return describe(engine_->resident(Purpose::outputs, device(Range::to_end)).compiled.plan());

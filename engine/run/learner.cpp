@@ -11,60 +11,68 @@
 
 namespace flatnet {
 
-Learner::Learner(const FlatNetwork& network, const TrainOptions& options, const Device& device,
-                 std::span<const double> weights, std::span<const double> moments, bool weighted)
-    : compiled_(network, {Purpose::training, options.loss, options.huber_delta, weighted}, device,
-                options.schedule),
+Learner::Learner(const FlatNetwork& network, const Goal& goal, const TrainOptions& options,
+                 const Device& device, std::span<const double> weights, std::span<const double> moments)
+    : training_{{network, goal, device, options.schedule}},
+      schedule_(options.schedule),
+      members_(goal.members),
       trainable_(trainable_weights(network)) {
   if (options.clip_norm > 0) clip_.emplace(options.clip_norm);
-  const Plan& plan = compiled_.plan();
+  const Plan& plan = compiled().plan();
   const auto state_like = [&] { return allocate(3, plan.gradient_stride()); };
-  state_ = state_like().column_range(0, plan.weight_count());
+  state_ = state_like().column_range(0, members_ > 1 ? plan.gradient_stride() : plan.weight_count());
   pending_ = state_like();
   kept_ = state_like();
   gradients_ = allocate(plan.gradient_copies, plan.gradient_stride());
-  losses_ = allocate(2, std::min<std::size_t>(65536, plan.device.buffer_bytes / size_of(plan.type()) / 2));
+  const std::size_t room = plan.device.buffer_bytes / size_of(plan.type()) / 2;
+  losses_ = allocate(
+      2, std::max(members_, std::min(room, std::clamp<std::size_t>(256 * members_, 1 << 16, 1 << 22))));
   sums_ = allocate(1, 2);
-  upload(weights, state_.row_range(0, 1));
+  upload(weights, device_weights());
   if (!moments.empty()) upload(moments, state_.row_range(1, 2));
-  compiled_.load_weights(state_.row_range(0, 1));
+}
+
+Matrix Learner::by_member(const Matrix& state) const {
+  const Plan& plan = compiled().plan();
+  return state.reshaped(members_, plan.member_stride()).column_range(0, plan.weight_count());
 }
 
 Matrix Learner::allocate(std::size_t rows, std::size_t columns) {
   const Matrix matrix =
-      memory_.emplace_back().matrix(compiled_.backend(), compiled_.plan().type(), rows, columns);
-  compiled_.backend().zero(matrix);
+      memory_.emplace_back().matrix(compiled().backend(), compiled().plan().type(), rows, columns);
+  compiled().backend().zero(matrix);
   return matrix;
 }
 
 double Learner::loss_terms(std::size_t rows) const {
-  const Plan& plan = compiled_.plan();
+  const Plan& plan = compiled().plan();
   return static_cast<double>(rows) *
          (plan.goal.loss == Loss::cross_entropy ? 1 : plan.network.layer_counts.back());
 }
 
-bool Learner::accumulate(Batches& batches, Range rows, std::uint32_t dropout_key,
-                         const std::atomic<bool>* abandon) {
-  const Plan& plan = compiled_.plan();
-  const std::size_t most = std::min(plan.launch_rows, losses_.columns);
+void Learner::run(Pass& pass, const Job& job) {
+  if (pass.version != version_) pass.compiled.load_weights(device_weights());
+  pass.version = version_;
+  pass.compiled.run(job, pass.workspace);
+}
+
+template <class JobOf>
+bool Learner::add_gradient(Pass& pass, std::size_t rows, std::size_t most, const JobOf& job_of) {
   constexpr std::size_t rows_in_sum = 65536;
+  const Plan& plan = pass.compiled.plan();
+  most = std::min({most, plan.launch_rows, rows_in_sum});
   std::size_t set_aside = 0;
-  for (std::size_t done = 0; done < rows.count; done += most) {
-    if (abandon != nullptr && *abandon) return false;
+  for (std::size_t done = 0; done < rows; done += most) {
     if (done - set_aside >= rows_in_sum) {
       set_gradient_aside(set_aside == 0);
       set_aside = done;
     }
-    Job job = batches.job({rows.start + done, std::min(most, rows.count - done)});
-    if (losses_held_ + job.rows > losses_.columns) drain_losses();
+    Job job = job_of(Range{done, std::min(most, rows - done)});
+    if (job.rows == 0) return false;
     job.gradient = gradients_;
-    job.losses = losses_.column_range(losses_held_, job.rows);
-    job.loss_scale = 1 / loss_terms(rows.count);
-    job.dropout_key = dropout_key;
     job.position = done;
     copies_used_ = std::max(copies_used_, plan.copies_for(job.rows));
-    compiled_.run(job, workspace_);
-    losses_held_ += job.rows;
+    run(pass, job);
   }
   if (set_aside > 0) {
     set_gradient_aside(false);
@@ -74,20 +82,64 @@ bool Learner::accumulate(Batches& batches, Range rows, std::uint32_t dropout_key
   return true;
 }
 
+bool Learner::accumulate(Batches& batches, Range rows, std::uint32_t dropout_key,
+                         const std::atomic<bool>* abandon) {
+  return add_gradient(training_, rows.count, losses_.columns / members_, [&](Range part) {
+    Job job = batches.job({rows.start + part.start, part.count});
+    if (abandon != nullptr && *abandon) job.rows = 0;
+    const std::size_t count = job.rows * members_;
+    if (losses_held_ + count > losses_.columns) drain_losses();
+    job.losses = losses_.column_range(losses_held_, count);
+    job.loss_scale = 1 / loss_terms(rows.count);
+    job.dropout_key = dropout_key;
+    job.members = {0, members_, 0, job.rows};
+    losses_held_ += count;
+    return job;
+  });
+}
+
+Learner::Pass& Learner::pass_for(std::unique_ptr<Pass>& pass, const Goal& goal) {
+  if (!pass)
+    pass.reset(new Pass{{compiled().plan().network, goal, compiled().device(),
+                         schedule_}});  // NOLINT(modernize-make-unique): it cannot be moved.
+  const std::size_t copies = pass->compiled.plan().gradient_copies;
+  if (copies > gradients_.rows) {
+    const Matrix fewer = std::exchange(gradients_, allocate(copies, gradients_.columns));
+    copy(fewer, gradients_.row_range(0, fewer.rows));
+  }
+  return *pass;
+}
+
+void Learner::forward(const Job& job) { run(pass_for(forward_, {.dropout = true}), job); }
+
+void Learner::backward(const Job& job) {
+  const bool to_inputs = static_cast<bool>(job.derivatives);
+  Pass& pass =
+      pass_for(backward_.at(to_inputs ? 1 : 0),
+               {.purpose = Purpose::weight_gradient, .dropout = true, .with_input_gradient = to_inputs});
+  add_gradient(pass, job.rows, job.rows, [&](Range part) {
+    Job own = job;
+    own.rows = part.count;
+    for (Matrix* rows : {&own.inputs, &own.targets, &own.derivatives})
+      *rows = rows->row_range(part.start, part.count);
+    return own;
+  });
+}
+
 // Added to one running sum, the last rows of a huge batch would be lost in its rounding.
 void Learner::set_gradient_aside(bool first) {
   if (!aside_) aside_ = allocate(3, gradients_.columns);
-  if (first) compiled_.backend().zero(aside_);
+  if (first) compiled().backend().zero(aside_);
   expr::Graph graph;
   const expr::Id total = graph.input(Update::weight);
   const expr::Id sum = graph.apply(expr::Op::add, total, graph.input(Update::gradient));
   const expr::Program rule = graph.program({sum, graph.constant(0), graph.constant(0)});
-  compiled_.backend().update({&rule, {}, aside_, gradients_.row_range(0, std::exchange(copies_used_, 0))});
+  compiled().backend().update({&rule, {}, aside_, gradients_.row_range(0, std::exchange(copies_used_, 0))});
 }
 
 void Learner::clip_gradient() {
   if (!aside_) aside_ = allocate(3, gradients_.columns);
-  Backend& backend = compiled_.backend();
+  Backend& backend = compiled().backend();
   const Matrix parts = trainable(aside_);
   backend.update({&clip_->squares, {}, parts, trainable(gradients_.row_range(0, copies_used_))});
   backend.reduce({.per = Per::row}, parts.row_range(1, 2), sums_);
@@ -96,12 +148,22 @@ void Learner::clip_gradient() {
   copies_used_ = 1;
 }
 
-void Learner::update(const expr::Program& rule, std::span<const double> scalars) {
+void Learner::update(const UpdateRule& rule, std::span<const double> scalars) {
   if (clip_) clip_gradient();
-  compiled_.backend().update(
-      {&rule, scalars, trainable(state_), trainable(gradients_.row_range(0, copies_used_))});
+  compiled().backend().update({&rule.program(), scalars, trainable(state_),
+                               trainable(gradients_.row_range(0, copies_used_)), rule.is_adam()});
   copies_used_ = 0;
-  compiled_.load_weights(state_.row_range(0, 1));
+  if (members_ > 1) restore_frozen();
+  ++version_;
+}
+
+// All the members are updated as one row, and a decay would shrink their scaling layers with the rest.
+void Learner::restore_frozen() {
+  const std::size_t end = trainable_.start + trainable_.count;
+  for (const Range part : {Range{0, trainable_.start}, Range{end, compiled().plan().weight_count() - end}}) {
+    copy(by_member(pending_).column_range(part.start, part.count),
+         device_weights().column_range(part.start, part.count));
+  }
 }
 
 std::vector<double> Learner::take_gradient() {
@@ -110,22 +172,22 @@ std::vector<double> Learner::take_gradient() {
   for (std::size_t start = 0; start < copies.size(); start += gradients_.columns) {
     for (std::size_t i = 0; i < sum.size(); ++i) sum[i] += copies[start + i];
   }
-  compiled_.backend().zero(gradients_);
+  compiled().backend().zero(gradients_);
   copies_used_ = 0;
   return sum;
 }
 
 std::vector<double> Learner::row_sums(const Matrix& values) {
   const Matrix sums = sums_.column_range(0, values.rows);
-  compiled_.backend().reduce({.per = Per::row}, values, sums);
+  compiled().backend().reduce({.per = Per::row}, values, sums);
   return download(sums);
 }
 
 void Learner::drain_losses() {
   if (losses_held_ == 0) return;
   const std::vector<double> sums = row_sums(losses_.column_range(0, std::exchange(losses_held_, 0)));
-  drained_.trained += sums[0];
-  drained_.reported += sums[1];
+  drained_.trained += sums[0] / static_cast<double>(members_);
+  drained_.reported += sums[1] / static_cast<double>(members_);
 }
 
 LossSums Learner::take_losses() {
@@ -141,8 +203,9 @@ EpochPlace Learner::loss_so_far() const {
 // By work, not by a clock, so that the sums' rounding is the same in every run.
 std::size_t Learner::steps_between_checks(std::size_t batch) const {
   constexpr double flops_between_checks = 4e10;
-  const double rows = std::min(4 * static_cast<double>(losses_.columns),
-                               std::ceil(flops_between_checks / compiled_.plan().flops_per_row));
+  const double rows = std::min(
+      4 * static_cast<double>(losses_.columns),
+      std::ceil(flops_between_checks / compiled().plan().flops_per_row / static_cast<double>(members_)));
   return ceil_div(static_cast<std::size_t>(rows), batch);
 }
 
@@ -168,12 +231,12 @@ void Learner::keep() {
 
 void Learner::roll_back() {
   copy(has_kept_ ? kept_ : pending_, state_.reshaped(pending_.rows, pending_.columns));
-  compiled_.load_weights(state_.row_range(0, 1));
+  ++version_;
   discard_step();
 }
 
 void Learner::discard_step() {
-  if (std::exchange(copies_used_, 0) != 0) compiled_.backend().zero(gradients_);
+  if (std::exchange(copies_used_, 0) != 0) compiled().backend().zero(gradients_);
   losses_held_ = 0;
   drained_ = {};
 }

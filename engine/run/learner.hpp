@@ -18,11 +18,11 @@ struct LossSums {
 /// The part of a trainer that lives on a device: weights, moments, gradient and losses.
 class Learner {
  public:
-  /// If `weighted`, the targets have one more column: each row's weight.
-  Learner(const FlatNetwork& network, const TrainOptions& options, const Device& device,
-          std::span<const double> weights, std::span<const double> moments, bool weighted);
+  /// With several members, `weights` has each one's in turn.
+  Learner(const FlatNetwork& network, const Goal& goal, const TrainOptions& options, const Device& device,
+          std::span<const double> weights, std::span<const double> moments);
 
-  [[nodiscard]] const Compiled& compiled() const { return compiled_; }
+  [[nodiscard]] const Compiled& compiled() const { return training_.compiled; }
   /// What a loss summed over so many rows is divided by.
   [[nodiscard]] double loss_terms(std::size_t rows) const;
 
@@ -30,8 +30,14 @@ class Learner {
   /// set.
   bool accumulate(Batches& batches, Range rows, std::uint32_t dropout_key,
                   const std::atomic<bool>* abandon = nullptr);
+  /// For the caller's own loss: the outputs with dropout, and the gradient from their deltas, which are the
+  /// job's targets.
+  void forward(const Job& job);
+  void backward(const Job& job);
+  [[nodiscard]] bool has_gradient() const { return copies_used_ > 0; }
+
   /// Both of these clear the gradient. The first clips it beforehand, if the options say so.
-  void update(const expr::Program& rule, std::span<const double> scalars);
+  void update(const UpdateRule& rule, std::span<const double> scalars);
   std::vector<double> take_gradient();
 
   /// The trained loss since the last call, and the reported one since the epoch began. Waits for the device.
@@ -46,28 +52,49 @@ class Learner {
   void begin_epoch(const EpochPlace& place);
   void keep();
   void roll_back();
+  void forget_kept() { has_kept_ = false; }
   /// Forgets a step that an exception cut short.
   void discard_step();
 
-  [[nodiscard]] Matrix device_weights() const { return state_.row_range(0, 1); }
+  /// A row for each member.
+  [[nodiscard]] Matrix device_weights() const { return by_member(state_); }
   [[nodiscard]] std::vector<double> weights() const { return download(device_weights()); }
   [[nodiscard]] std::vector<double> moments() const { return download(state_.row_range(1, 2)); }
 
  private:
+  /// A plan, and the version of the weights that it has loaded.
+  struct Pass {
+    Compiled compiled;
+    Workspace workspace{};
+    std::uint64_t version = 0;
+  };
+
+  Pass& pass_for(std::unique_ptr<Pass>& pass, const Goal& goal);
+  void run(Pass& pass, const Job& job);
+  /// Runs the jobs that `job_of` makes of parts of so many rows, until it makes none.
+  template <class JobOf>
+  bool add_gradient(Pass& pass, std::size_t rows, std::size_t most, const JobOf& job_of);
+  [[nodiscard]] Matrix by_member(const Matrix& state) const;
+  void restore_frozen();
   Matrix allocate(std::size_t rows, std::size_t columns);
   std::vector<double> row_sums(const Matrix& values);
   void drain_losses();
   void set_gradient_aside(bool first);
   void clip_gradient();
   [[nodiscard]] Matrix trainable(const Matrix& all) const {
-    return all.column_range(trainable_.start, trainable_.count);
+    return members_ > 1 ? all : all.column_range(trainable_.start, trainable_.count);
   }
 
-  Compiled compiled_;
+  Pass training_;
+  std::unique_ptr<Pass> forward_;
+  std::array<std::unique_ptr<Pass>, 2> backward_;  ///< Without and with the inputs' gradient.
+  Schedule schedule_;
+  std::size_t members_;
+  std::uint64_t version_ = 1;
   Range trainable_;
   std::optional<ClipRule> clip_;
   std::vector<Buffer> memory_;
-  Workspace workspace_;
+
   Matrix state_;  ///< Three rows: the weights and their two moments.
   Matrix pending_;
   Matrix kept_;

@@ -29,6 +29,7 @@ Recipe recipe_for(const Optimizer& optimizer) {
   }
   if (std::holds_alternative<Manhattan>(optimizer)) return {{"rate"}, {{"w", "w - rate * sign(g)"}}};
   if (std::holds_alternative<Adam>(optimizer) || std::holds_alternative<AdamW>(optimizer)) {
+    // `host/simd/adam.cpp` has the same formulas.
     return {{"step", "epsilon", "keep", "fresh1", "fresh2"},
             {{"m", "m + fresh1 * (g - m)"},
              flush_m,
@@ -85,9 +86,9 @@ UpdateRule::UpdateRule(const Optimizer& optimizer) : optimizer_(optimizer) {
   program_ = graph.program({names["w"], names["m"], names["v"]});
 }
 
-std::vector<double> UpdateRule::scalars(std::uint64_t step, double rate_share, bool loss_rose) const {
+std::array<double, 5> UpdateRule::scalars(std::uint64_t step, double rate_share, bool loss_rose) const {
   return std::visit(
-      [&](const auto& settings) -> std::vector<double> {
+      [&](const auto& settings) -> std::array<double, 5> {
         [[maybe_unused]] const double rate = settings.rate * rate_share;
         if constexpr (requires { settings.momentum; }) {
           return {rate, settings.momentum};

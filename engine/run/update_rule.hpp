@@ -1,7 +1,7 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <vector>
 
 #include "expr/graph.hpp"
 #include "flatnet/optimizer.hpp"
@@ -16,7 +16,10 @@ class UpdateRule {
 
   [[nodiscard]] const expr::Program& program() const { return program_; }
   /// The formula's scalars for a step, counted from 1, at this share of the full rate.
-  [[nodiscard]] std::vector<double> scalars(std::uint64_t step, double rate_share, bool loss_rose) const;
+  [[nodiscard]] std::array<double, 5> scalars(std::uint64_t step, double rate_share, bool loss_rose) const;
+  [[nodiscard]] bool is_adam() const {
+    return std::holds_alternative<Adam>(optimizer_) || std::holds_alternative<AdamW>(optimizer_);
+  }
   [[nodiscard]] bool needs_loss() const { return std::holds_alternative<IRprop>(optimizer_); }
 
  private:

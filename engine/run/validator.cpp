@@ -30,6 +30,7 @@ bool has_classes(const FlatNetwork& network, Loss loss) {
 Validator::Validator(const FlatNetwork& network, const TrainOptions& options, const Device& device)
     : loss_(resolve_loss(network, options.loss)),
       huber_delta_(options.huber_delta),
+      formula_(options.loss_formula),
       has_classes_(has_classes(network, loss_)),
       compiled_(up_to_loss(network, loss_), {}, device, options.schedule) {}
 
@@ -62,6 +63,9 @@ double Validator::row_loss(std::span<const T> outputs, const T* targets) const {
     const double error = std::abs(output - targets[i]);
     if (loss_ == Loss::binary_cross_entropy) {
       sum += std::max(output, 0.0) + std::log1p(std::exp(-std::abs(output))) - targets[i] * output;
+    } else if (loss_ == Loss::formula) {
+      // The outputs have been replaced by their losses.
+      sum += output;
     } else if (loss_ == Loss::huber) {
       sum += error <= huber_delta_ ? error * error / 2 : huber_delta_ * (error - huber_delta_ / 2);
     } else {
@@ -76,6 +80,7 @@ Validator::Result Validator::measure(const Matrix& weights) {
   const Matrix targets = rows_.targets.matrix();
   compiled_.load_weights(weights);
   compiled_.run({.rows = outputs.rows, .inputs = rows_.inputs.matrix(), .outputs = outputs}, workspace_);
+  if (loss_ == Loss::formula) ops::map(formula_, {{"y", rows_.outputs}, {"t", rows_.targets}}, rows_.outputs);
   double loss = 0;
   with_real(outputs.type, [&]<class T>(T) {
     for (std::size_t row = 0; row < outputs.rows; ++row) {

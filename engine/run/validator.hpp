@@ -40,6 +40,7 @@ class Validator {
 
   Loss loss_;
   double huber_delta_;
+  std::string formula_;
   bool has_classes_;
   Compiled compiled_;
   Workspace workspace_;

@@ -24,6 +24,12 @@ struct Evaluation {
   double mse = 0;       ///< Their sum over rows x outputs. NaN without targets or without rows.
 };
 
+/// The outputs of some rows, and a row of derivatives for each.
+struct Derivatives {
+  Tensor outputs{};
+  Tensor derivatives{};
+};
+
 /// Evaluates one network. Any number of threads may call it at once.
 class Evaluator {
  public:
@@ -39,10 +45,16 @@ class Evaluator {
   [[nodiscard]] Evaluation evaluate(const Dataset& data, const EvaluateOptions& options = {}) const;
   /// For each row, the derivative of every output by every input, as [output][input].
   [[nodiscard]] Tensor jacobian(const Tensor& inputs) const;
+  /// The outputs and that Jacobian, from one pass. It writes to the tensors of `into` that are given.
+  Derivatives run_with_jacobian(const Tensor& inputs, Derivatives into = {}) const;  // NOLINT(*-nodiscard)
+  /// The outputs, and each row of `vectors` (rows x outputs) times that row's Jacobian (rows x inputs).
+  Derivatives run_with_vjp(const Tensor& inputs, const Tensor& vectors,
+                           Derivatives into = {}) const;  // NOLINT(*-nodiscard)
 
   [[nodiscard]] const Network& network() const;
-  /// The device that evaluates so many rows from the host.
+  /// The device that evaluates so many rows from the host, or these inputs.
   [[nodiscard]] Device device(std::size_t rows) const;
+  [[nodiscard]] Device device(const Tensor& inputs) const;
   /// The stages, fusions, placement and memory for large work, for people.
   [[nodiscard]] std::string plan() const;
   /// The OpenCL C behind that plan; empty on the host.

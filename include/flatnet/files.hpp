@@ -10,9 +10,10 @@
 
 namespace flatnet {
 
-/// Writes a temporary file and renames it, so a failure leaves an existing file as it was.
+/// The extensions `.onnx`, `.cl`, `.h` and `.weights` choose those formats; any other gives flatnet's own. It
+/// writes a temporary file and renames it, so a failure leaves an existing file as it was.
 void save(const Network& network, const std::filesystem::path& path);
-/// Reads a model file, or the network in a checkpoint.
+/// Reads a flatnet, ONNX or Encog model, or the network in a checkpoint.
 Network load(const std::filesystem::path& path);
 
 /// Any UTF-8 text that a program wants back when it resumes, such as where its data came from.

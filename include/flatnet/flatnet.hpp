@@ -1,11 +1,14 @@
 #pragma once
 
 #include "flatnet/device.hpp"
+#include "flatnet/embed.hpp"
 #include "flatnet/error.hpp"
 #include "flatnet/evaluator.hpp"
 #include "flatnet/files.hpp"
 #include "flatnet/image_ops.hpp"
 #include "flatnet/network.hpp"
 #include "flatnet/ops.hpp"
+#include "flatnet/population.hpp"
+#include "flatnet/row_evaluator.hpp"
 #include "flatnet/tensor.hpp"
 #include "flatnet/trainer.hpp"

@@ -19,6 +19,10 @@ enum class Style : std::uint8_t { automatic, cpu, gpu };
 /// What multiplies matrices on OpenCL's layered path and in `ops::gemm`.
 enum class Products : std::uint8_t { automatic, generated, clblast };
 
+/// What a vector holds in a CPU's fused tile: neighbouring units of one row, or one unit of neighbouring
+/// rows.
+enum class Lanes : std::uint8_t { automatic, units, rows };
+
 /// How work is laid out on a device. `automatic` and 0 are chosen from the device and the network.
 struct Schedule {
   Path path = Path::automatic;
@@ -28,6 +32,9 @@ struct Schedule {
   std::size_t tile_rows = 0;    ///< The rows in a tile of the fused path.
   bool fuse = true;             ///< Whether biases, activations and pools merge into their neighbours.
   std::vector<std::size_t> host_layers{};  ///< Layers to run on the host. Implies the layered path.
+  Lanes lanes = Lanes::automatic;
+
+  bool operator==(const Schedule&) const = default;
 };
 
 }  // namespace flatnet

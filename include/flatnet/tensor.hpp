@@ -23,6 +23,9 @@ class Tensor {
 
   static Tensor from(std::span<const float> values, Extent extent, const Device& device = Device::host());
   static Tensor from(std::span<const double> values, Extent extent, const Device& device = Device::host());
+  /// A host tensor over the caller's own values, which must outlive it and its views.
+  static Tensor over(std::span<float> values, Extent extent);
+  static Tensor over(std::span<double> values, Extent extent);
   static Tensor zeros(Extent extent, DType type = DType::f32, const Device& device = Device::host());
   static Tensor uninitialized(Extent extent, DType type = DType::f32, const Device& device = Device::host());
 
@@ -56,6 +59,7 @@ class Tensor {
 
   /// For the engine's own use.
   [[nodiscard]] Matrix matrix() const;
+  Tensor(Device device, std::shared_ptr<void> memory, const Matrix& layout);
 
  private:
   Device device_;

@@ -35,7 +35,8 @@ struct TrainOptions {
   double clip_norm = 0;                 ///< If above 0, a longer gradient is scaled down to this length.
   std::vector<double> class_weights{};  ///< One for each output, or two for a single output.
   double validation_share = 0;          ///< Of the rows, which `fit` then validates on and does not train on.
-  std::size_t patience = 0;  ///< If above 0, stop after so many epochs without a lower validation loss.
+  std::size_t patience = 0;    ///< If above 0, stop after so many epochs without a lower validation loss.
+  std::string loss_formula{};  ///< One cell's loss, from the output y and the target t, in their own units.
 };
 
 /// A figure that was not measured.
@@ -76,6 +77,7 @@ class Callback {
           }
         }) {}
 
+  explicit operator bool() const { return static_cast<bool>(function_); }
   bool operator()(const Progress& progress) const { return !function_ || function_(progress); }
 
  private:
@@ -121,6 +123,11 @@ struct Gradient {
   std::vector<double> weights;  ///< Its derivative by each weight; 0 for frozen ones.
 };
 
+struct StepOptions {
+  double rate_share = 1;     ///< Of the optimiser's rate, for a schedule of the caller's own.
+  double loss = unmeasured;  ///< Only iRPROP+ needs it.
+};
+
 /// Trains one network. Weights and optimiser state stay on the device. For one thread at a time.
 class Trainer {
  public:
@@ -135,6 +142,16 @@ class Trainer {
   Progress fit(const Dataset& data, const FitOptions& options = {});
   /// The loss and gradient over all rows, with the next step's dropout. Changes no weight.
   [[nodiscard]] Gradient gradient(const Dataset& data);
+
+  /// With a loss of the caller's own, a step is these three calls. They only queue work on OpenCL, so they do
+  /// not look for divergence. `forward` gives the outputs, with the next step's dropout, in `out` if it is
+  /// given.
+  Tensor forward(const Tensor& inputs, const Tensor& out = {});
+  /// Adds to the gradient, from the loss's derivative by each of those outputs. It can also give the
+  /// derivative by each input. `fit` and `gradient` drop what has been added.
+  void backward(const Tensor& inputs, const Tensor& output_gradient, const Tensor& input_gradient = {});
+  /// Updates the weights from that gradient, and clears it.
+  void step(const StepOptions& options = {});
 
   /// With `patience`, it has the weights of the best epoch so far.
   [[nodiscard]] Network network() const;

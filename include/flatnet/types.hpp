@@ -45,6 +45,7 @@ enum class Loss : std::uint8_t {
   huber,
   cross_entropy,         ///< Needs a network that ends in a softmax.
   binary_cross_entropy,  ///< Needs a network that ends in a sigmoid.
+  formula,               ///< `TrainOptions::loss_formula`.
 };
 
 }  // namespace flatnet

@@ -52,7 +52,8 @@ bool supports(const Device& device, DType type) { return type == DType::f32 || d
 
 std::vector<Way> host_ways() {
   return {
-      {Device::host(), {.path = Path::fused}, "host fused"},
+      {Device::host(), {.path = Path::fused, .lanes = Lanes::rows}, "host fused, a row in each lane"},
+      {Device::host(), {.path = Path::fused, .lanes = Lanes::units}, "host fused"},
       {Device::host(), {.path = Path::fused, .tile_rows = 5, .fuse = false}, "host unfused in small tiles"},
       {Device::host(), {.path = Path::layered}, "host layered"}};
 }

@@ -57,6 +57,7 @@ struct Options {
   std::string optimizer;
   std::map<std::string, double> optimizer_settings;
   std::string loss = "auto";
+  std::string loss_formula;
   double huber_delta = 1;
   std::string rate_decay = "cosine";
   std::uint64_t seed = 1;

@@ -160,15 +160,20 @@ void add_train_options(CLI::App& app, Options& options) {
   setting("--weight-decay", "decay", "AdamW's weight decay");
   app.add_option("--rate-decay", options.rate_decay, "How the rate changes")
       ->transform(one_of(names::rate_decays));
-  app.add_option("--loss", options.loss, "What training minimises")->transform(one_of(names::losses));
+  app.add_option("--loss", options.loss, "What training minimises")
+      ->transform(one_of(std::span(names::losses).first(names::losses.size() - 1)));
+  app.add_option("--loss-formula", options.loss_formula,
+                 "One cell's loss, from the output y and the target t")
+      ->excludes("--loss");
   app.add_option("--huber-delta", options.huber_delta,
                  "Where the Huber loss turns linear, in the targets' units")
       ->check(CLI::PositiveNumber)
       ->needs("--loss");
   add_count(app, "--seed", options.seed, 0, "Seeds the weights, the shuffling and dropout");
   add_training_aids(app, options);
-  for (const char* name : {"--batch", "--optimizer", "--rate", "--momentum", "--weight-decay", "--rate-decay",
-                           "--loss", "--huber-delta", "--seed", "--patience", "--class-weights", "--clip"}) {
+  for (const char* name :
+       {"--batch", "--optimizer", "--rate", "--momentum", "--weight-decay", "--rate-decay", "--loss",
+        "--loss-formula", "--huber-delta", "--seed", "--patience", "--class-weights", "--clip"}) {
     app.get_option(name)->excludes(resume);
   }
 }

@@ -72,7 +72,7 @@ bool holds_classes(const Samples& samples, const SampleBlock& rows, const Option
   if (last == "sigmoid" && layers.back().head == "1") return whole && labels.size() == 2;
   if (!layers.empty())
     return whole && layers.back().head == std::to_string(labels.size()) && labels.size() > 1;
-  if (options.loss == "mse" || options.loss == "huber") return false;
+  if (options.loss == "mse" || options.loss == "huber" || !options.loss_formula.empty()) return false;
   const bool few = labels.size() <= most_guessed_classes && 2 * labels.size() <= rows.rows();
   const DataFile& file = samples.target_file();
   const bool idx_labels = file.is(ArrayFormat::idx) && file.array()->kind != 'f' && file.columns() == 1;

@@ -102,6 +102,8 @@ TrainSettings train_settings(const Options& options, const Network& network, con
   chosen.optimizer =
       optimizer_from(options.optimizer.empty() ? usual_optimizer : options.optimizer, options, network);
   chosen.loss = names::find<Loss>(names::losses, options.loss, "loss");
+  chosen.loss_formula = options.loss_formula;
+  if (!chosen.loss_formula.empty()) chosen.loss = Loss::formula;
   chosen.huber_delta = options.huber_delta;
   chosen.rate_decay = names::find<RateDecay>(names::rate_decays, options.rate_decay, "rate decay");
   chosen.seed = options.seed;

@@ -80,7 +80,7 @@ HWY_INLINE V apply(V a, V b, V c) {
   if constexpr (op == Op::not_equal) return truth<V>(hn::Not(hn::Eq(a, b)));
   if constexpr (op == Op::logical_and) return truth<V>(hn::And(is_true(a), is_true(b)));
   if constexpr (op == Op::logical_or) return truth<V>(hn::Or(is_true(a), is_true(b)));
-  if constexpr (op == Op::gate) return hn::IfThenElseZero(hn::Gt(a, math::constant<V>(0)), b);
+  if constexpr (op == Op::gate) return gate(a, b);
   if constexpr (op == Op::select) return hn::IfThenElse(is_true(a), b, c);
 }
 

@@ -11,11 +11,6 @@ HWY_BEFORE_NAMESPACE();
 namespace flatnet::host::HWY_NAMESPACE {
 namespace {
 
-constexpr bool has_32_registers = HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3);
-constexpr std::size_t panel_vectors = has_32_registers ? 4 : 2;
-template <class T>
-constexpr std::size_t panel_width = panel_vectors * lanes<T>;
-
 /// One register tile. `p` describes a single panel of columns, whose `b_stride` is set.
 template <std::size_t height, std::size_t vectors, class T>
 HWY_INLINE void tile(const Product<T>& p, std::size_t first_row) {
@@ -60,7 +55,8 @@ HWY_INLINE void tile(const Product<T>& p, std::size_t first_row) {
   const std::size_t last_count = p.columns - (vectors - 1) * lanes<T>;
   const T alpha = p.alpha;
   const T beta = p.beta;
-  const bool rectify = p.relu;
+  const Finish finish = p.finish;
+  const T* const gates = p.y;
   const bool blend = alpha != 1 || beta != 0;
 #pragma GCC unroll 8
   for (std::size_t i = 0; i < height; ++i) {
@@ -73,7 +69,13 @@ HWY_INLINE void tile(const Product<T>& p, std::size_t first_row) {
         if (beta != 0) sums[i][v] = hn::MulAdd(load(c + v * lanes<T>, count(v)), splat(beta), sums[i][v]);
       }
     }
-    if (rectify) {
+    if (finish == Finish::relu_backward) {
+      const T* const y = gates + (first_row + i) * p.c_row_step;
+#pragma GCC unroll 4
+      for (std::size_t v = 0; v < vectors; ++v)
+        sums[i][v] = gate(load(y + v * lanes<T>, count(v)), sums[i][v]);
+    }
+    if (finish == Finish::relu) {
 #pragma GCC unroll 4
       for (std::size_t v = 0; v < vectors; ++v) sums[i][v] = relu(sums[i][v]);
     }
@@ -119,6 +121,7 @@ void multiply_all(const Product<T>& whole) {
     panel.columns = std::min(panel_width<T>, whole.columns - column);
     panel.b_stride = packed ? round_up(panel.columns, lanes<T>) : whole.b_stride;
     panel.c = whole.c + column;
+    if (whole.y != nullptr) panel.y = whole.y + column;
     const T* const b = whole.b + (packed ? column * whole.depth * panel.segments.size() : column);
     for (std::size_t k = 0; k < whole.depth; k += pass_depth) {
       panel.depth = std::min(pass_depth, whole.depth - k);
@@ -126,7 +129,7 @@ void multiply_all(const Product<T>& whole) {
       panel.b = b + k * panel.b_stride;
       panel.bias = k == 0 && whole.bias != nullptr ? whole.bias + column : nullptr;
       panel.beta = k == 0 ? whole.beta : 1;
-      panel.relu = whole.relu && k + panel.depth == whole.depth;
+      panel.finish = k + panel.depth == whole.depth ? whole.finish : Finish::none;
       multiply_panel<panel_vectors>(panel);
     }
   }

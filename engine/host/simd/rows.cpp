@@ -6,7 +6,7 @@
 #define HWY_TARGET_INCLUDE "host/simd/rows.cpp"
 #include <hwy/foreach_target.h>
 
-#include "host/simd/math-inl.hpp"
+#include "host/simd/loss-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace flatnet::host::HWY_NAMESPACE {
@@ -242,26 +242,6 @@ T cross_entropy(const T* logits, const T* targets, T* delta, std::size_t length,
   });
 }
 
-template <class T>
-struct Penalty {
-  Vector<T> loss;
-  Vector<T> slope;
-};
-
-template <Loss loss, class T>
-HWY_INLINE Penalty<T> penalty(Vector<T> prediction, Vector<T> target, Vector<T> huber_delta) {
-  const Vector<T> error = hn::Sub(prediction, target);
-  if constexpr (loss == Loss::mean_squared) {
-    return {hn::Mul(error, error), hn::Add(error, error)};
-  } else if constexpr (loss == Loss::huber) {
-    const Vector<T> slope = larger(smaller(error, huber_delta), hn::Neg(huber_delta));
-    return {hn::Mul(slope, hn::NegMulAdd(slope, splat(T{0.5}), error)), slope};
-  } else {
-    return {hn::NegMulAdd(target, prediction, math::softplus(prediction)),
-            hn::Sub(math::sigmoid(prediction), target)};
-  }
-}
-
 template <Loss loss, class T>
 void cell_losses(const StepRows<T>& s) {
   const Step& step = *s.step;
@@ -304,6 +284,7 @@ void losses(const StepRows<T>& s) {
   if (s.step->loss == Loss::mean_squared) cell_losses<Loss::mean_squared>(s);
   if (s.step->loss == Loss::huber) cell_losses<Loss::huber>(s);
   if (s.step->loss == Loss::binary_cross_entropy) cell_losses<Loss::binary_cross_entropy>(s);
+  if (s.step->loss == Loss::formula) cell_losses<Loss::formula>(s);
   if (s.step->loss != Loss::cross_entropy) return;
   const std::size_t length = s.step->lines.length;
   for (std::size_t row = 0; row < s.rows; ++row) {

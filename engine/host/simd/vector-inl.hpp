@@ -24,6 +24,12 @@ using Vector = hn::Vec<Tag<T>>;
 template <class T>
 inline constexpr std::size_t lanes = hn::MaxLanes(Tag<T>());
 
+inline constexpr bool has_32_registers = HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3);
+/// The width of the widest register tile.
+inline constexpr std::size_t panel_vectors = has_32_registers ? 4 : 2;
+template <class T>
+inline constexpr std::size_t panel_width = panel_vectors * lanes<T>;
+
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
 #define FLATNET_HAS_MASKED_MEMORY 1
 #else
@@ -93,6 +99,18 @@ HWY_INLINE auto sum_of_lanes(V values) {
   return hn::GetLane(hn::SumOfLanes(hn::DFromV<V>(), values));
 }
 
+/// The sum of the first `rows` of a, or of a * b. Both have whole vectors to read.
+template <class T>
+HWY_INLINE T sum_over_rows(const T* a, const T* b, std::size_t rows) {
+  Vector<T> sum = splat(T{0});
+  for (std::size_t i = 0; i < rows; i += lanes<T>) {
+    const Vector<T> first = hn::LoadU(Tag<T>(), a + i);
+    sum = hn::Add(
+        sum, first_lanes(b != nullptr ? hn::Mul(first, hn::LoadU(Tag<T>(), b + i)) : first, rows - i, T{0}));
+  }
+  return sum_of_lanes(sum);
+}
+
 /// Kahan's sum, whose error does not grow with the number of terms.
 template <class T>
 struct CompensatedSum {
@@ -112,6 +130,11 @@ struct CompensatedSum {
 template <class V>
 HWY_INLINE V relu(V x) {
   return hn::IfThenZeroElse(hn::Lt(x, hn::Zero(hn::DFromV<V>())), x);
+}
+
+template <class V>
+HWY_INLINE V gate(V y, V delta) {
+  return hn::IfThenElseZero(hn::Gt(y, hn::Zero(hn::DFromV<V>())), delta);
 }
 
 template <class V>

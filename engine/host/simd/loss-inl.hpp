@@ -1,0 +1,41 @@
+// The cell-wise losses, for either layout of a tile.
+#if defined(FLATNET_LOSS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef FLATNET_LOSS_INL
+#undef FLATNET_LOSS_INL
+#else
+#define FLATNET_LOSS_INL
+#endif
+
+#include "flatnet/types.hpp"
+#include "host/simd/math-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace flatnet::host::HWY_NAMESPACE {
+
+template <class T>
+struct Penalty {
+  Vector<T> loss;
+  Vector<T> slope;
+};
+
+template <Loss loss, class T>
+HWY_INLINE Penalty<T> penalty(Vector<T> prediction, Vector<T> target, Vector<T> huber_delta) {
+  const Vector<T> error = hn::Sub(prediction, target);
+  if constexpr (loss == Loss::mean_squared) {
+    return {hn::Mul(error, error), hn::Add(error, error)};
+  } else if constexpr (loss == Loss::huber) {
+    const Vector<T> slope = larger(smaller(error, huber_delta), hn::Neg(huber_delta));
+    return {hn::Mul(slope, hn::NegMulAdd(slope, splat(T{0.5}), error)), slope};
+  } else if constexpr (loss == Loss::formula) {
+    // Earlier steps have worked out the loss and its slope, which come in place of the two.
+    return {prediction, target};
+  } else {
+    return {hn::NegMulAdd(target, prediction, math::softplus(prediction)),
+            hn::Sub(math::sigmoid(prediction), target)};
+  }
+}
+
+}  // namespace flatnet::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

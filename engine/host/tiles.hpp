@@ -1,0 +1,36 @@
+#pragma once
+
+#include "host/steps.hpp"
+
+namespace flatnet::host {
+
+/// Takes rows through all the steps of a fused plan, a tile at a time, on the calling thread.
+template <class T>
+class Tiles {
+ public:
+  explicit Tiles(const Plan& plan);
+
+  void load_weights(const Matrix& weights);
+  [[nodiscard]] std::size_t scratch_elements() const { return scratch_elements_; }
+  /// Rows are best shared out in multiples of this.
+  [[nodiscard]] std::size_t row_step() const { return plan_.rows_in_lanes ? sizes_.lanes : 1; }
+  /// Runs some rows of the job's first member, and adds to this copy of the gradient.
+  void run(const Job& job, Range rows, std::size_t copy, T* scratch) const;
+  /// Runs each step once on one row and stores no derivative, so that the kernels size their scratch.
+  void rehearse(const Job& job, T* scratch) const;
+
+ private:
+  void run_by_units(std::size_t start, std::size_t end, StepRows<T>& rows, T* scratch) const;
+  void run_in_lanes(std::size_t start, std::size_t end, StepRows<T>& rows, T* scratch) const;
+
+  const Plan& plan_;
+  VectorSizes sizes_;
+  bool by_units_;  ///< Whether it can also run a tile row by row, which suits a job of very few.
+  Steps<T> steps_;
+  std::size_t first_repeated_;
+  std::vector<std::size_t> first_lines_;  ///< Of each slot, with a row in each lane; then of the spare room.
+  std::size_t scratch_elements_;
+  Matrix weights_;
+};
+
+}  // namespace flatnet::host

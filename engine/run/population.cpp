@@ -1,0 +1,221 @@
+#include "flatnet/population.hpp"
+
+#include <algorithm>
+
+#include "core/limits.hpp"
+#include "flatnet/ops.hpp"
+#include "run/checks.hpp"
+#include "run/choice.hpp"
+#include "run/members.hpp"
+#include "run/results.hpp"
+#include "run/training.hpp"
+
+namespace flatnet {
+namespace {
+
+void check_size(std::size_t members, std::size_t weights) {
+  if (members == 0 || members > limits::members)
+    fail("a population has 1 to {} members, not {}", limits::members, members);
+  if (weights > limits::weights)
+    fail("the population has {} weights in all; the limit is {}", weights, limits::weights);
+}
+
+const std::vector<Network>& checked(const std::vector<Network>& members) {
+  std::size_t weights = 0;
+  for (std::size_t index = 0; index < members.size(); ++index) {
+    const auto ends = [&](std::size_t which) {
+      return std::tuple(members[which].inputs(), members[which].outputs(),
+                        to_string(members[which].precision()));
+    };
+    if (const auto [inputs, outputs, type] = ends(index); ends(index) != ends(0)) {
+      fail("member {} has {} inputs and {} outputs in {}, but member 0 has {} and {} in {}", index, inputs,
+           outputs, type, members[0].inputs(), members[0].outputs(), to_string(members[0].precision()));
+    }
+    weights += members[index].flat().weights.size();
+  }
+  check_size(members.size(), weights);
+  return members;
+}
+
+void check_weights(const Tensor& weights, Extent needed) {
+  if (!weights.defined() || weights.extent() != needed) {
+    fail("the population's weights are {}, but a row for each member makes {}",
+         weights.defined() ? to_string(weights.extent()) : "missing", to_string(needed));
+  }
+}
+
+/// The weights must go somewhere before the first rows are seen, so `auto` reckons with a typical number.
+Device resolve(const Device& device, const Network& shape, const Schedule& schedule, std::size_t members) {
+  return device.is_auto() ? choose_device(shape.flat(), schedule, members * 256, false) : device;
+}
+
+}  // namespace
+
+class Population::Engine {
+ public:
+  Engine(std::vector<Network> members, const Device& named, const Schedule& schedule)
+      : size(checked(members).size()),
+        networks(std::move(members)),
+        device(resolve(named, networks[0], schedule, size)),
+        compiled(networks, device, schedule) {}
+
+  Engine(const Network& shape, const Tensor& weights, const Device& named, const Schedule& schedule)
+      : size(weights.rows()),
+        networks{shape},
+        device(resolve(named, shape, schedule, size)),
+        compiled(shape, weights, device, schedule) {}
+
+  [[nodiscard]] DType type() const { return networks[0].precision(); }
+  [[nodiscard]] std::size_t outputs() const { return networks[0].outputs(); }
+  [[nodiscard]] Tensor fetched(const Tensor& tensor) const { return tensor.to(type()).to(device); }
+
+  /// How many rows each member gets.
+  [[nodiscard]] std::size_t rows_each(const char* operation, const Tensor& inputs, Rows rows) const {
+    check_inputs(operation, networks[0], inputs);
+    if (rows == Rows::shared) return inputs.rows();
+    if (inputs.rows() % size != 0)
+      fail("{}: {} rows do not make an equal block for each of {} members", operation, inputs.rows(), size);
+    return inputs.rows() / size;
+  }
+
+  /// Runs a part of each member's rows.
+  void run(const Tensor& inputs, Rows rows, Range part, const Tensor& out) {
+    compiled.run({.rows = part.count,
+                  .inputs = inputs.matrix().row_range(part.start, part.count),
+                  .outputs = out.matrix(),
+                  .members = {0, size, rows == Rows::own ? inputs.rows() / size : 0, part.count}});
+  }
+
+  /// Calls `use` with a row of outputs for each member, and their place among all of a member's outputs.
+  /// Parts keep the scratch from growing with the rows.
+  template <class Use>
+  void for_each_part(const Tensor& inputs, Rows rows, std::size_t count, const Use& use) {
+    const std::size_t room = std::min<std::size_t>(32 << 20, device.info().buffer_bytes) / size_of(type());
+    const std::size_t most =
+        std::clamp<std::size_t>(room / size / outputs(), 1, std::max<std::size_t>(count, 1));
+    const Tensor scratch = Tensor::uninitialized({size * most, outputs()}, type(), device);
+    for (std::size_t first = 0; first < count; first += most) {
+      const Range part{first, std::min(most, count - first)};
+      const Tensor out = scratch.view({0, size * part.count});
+      run(inputs, rows, part, out);
+      use(out.reshape({size, part.count * outputs()}), Range{first * outputs(), part.count * outputs()});
+    }
+  }
+
+  void need_one_shape(const char* operation) const {
+    if (!compiled.have_one_shape()) fail("{}: the members must all have one shape", operation);
+  }
+
+  std::size_t size;
+  std::vector<Network>
+      networks;  ///< All the members, or one for their shape. With one shape, the weights are stale.
+  Device device;
+  CompiledMembers compiled;
+};
+
+Population::Population(std::vector<Network> members, const Device& device, const Schedule& schedule)
+    : engine_(std::make_unique<Engine>(std::move(members), device, schedule)) {}
+
+Population::Population(const Network& shape, const Tensor& weights, const Device& device,
+                       const Schedule& schedule) {
+  check_weights(weights, {weights.rows(), shape.flat().weights.size()});
+  check_size(weights.rows(), weights.size());
+  engine_ = std::make_unique<Engine>(shape, weights, device, schedule);
+}
+
+Population::Population(Population&&) noexcept = default;
+Population& Population::operator=(Population&&) noexcept = default;
+Population::~Population() = default;
+
+Tensor Population::run(const Tensor& inputs, Rows rows, const Tensor& out) const {
+  const std::size_t count = engine_->rows_each("run", inputs, rows);
+  const Extent extent{size() * count, engine_->outputs()};
+  if (out.defined()) check_result("run", "outputs", out, extent, engine_->type());
+  const bool in_place = out.defined() && out.device().info().id == device().info().id;
+  const Tensor result = in_place ? out : Tensor::uninitialized(extent, engine_->type(), device());
+  engine_->run(apart_from(engine_->fetched(inputs), result), rows, {0, count}, result);
+  if (!out.defined()) return result.to(inputs.device());
+  out.copy_from(result);
+  return out;
+}
+
+Tensor Population::score(const Dataset& data, Rows rows, const std::string& formula) const {
+  const std::size_t count = engine_->rows_each("score", data.inputs, rows);
+  check_outputs("score", "targets", engine_->networks[0], data.inputs, data.targets);
+  if (count == 0) fail("score: the data has no rows");
+  const std::size_t terms = count * engine_->outputs();
+  Tensor targets = engine_->fetched(data.targets);
+  targets = (targets.contiguous() ? targets : targets.clone()).reshape({targets.size() / terms, terms});
+  const Tensor scores = Tensor::zeros({size(), 1}, engine_->type(), device());
+  engine_->for_each_part(engine_->fetched(data.inputs), rows, count, [&](const Tensor& outputs, Range place) {
+    const Tensor cells = ops::map(formula, {{"y", outputs}, {"t", targets.view({}, place)}}, outputs);
+    ops::sum_columns(cells, {1 / static_cast<double>(terms), 1}, scores);
+  });
+  return scores.to(data.inputs.device());
+}
+
+Prediction Population::predict(const Tensor& inputs) const {
+  const Extent extent{engine_->rows_each("predict", inputs, Rows::shared), engine_->outputs()};
+  const auto line = [&] { return Tensor::uninitialized({1, extent.size()}, engine_->type(), device()); };
+  const Prediction all{line(), line()};
+  engine_->for_each_part(
+      engine_->fetched(inputs), Rows::shared, extent.rows, [&](const Tensor& outputs, Range place) {
+        ops::mean(outputs, Per::column, all.mean.view({}, place));
+        ops::standard_deviation(outputs, Per::column, ops::Form::population, all.spread.view({}, place));
+      });
+  return {all.mean.reshape(extent).to(inputs.device()), all.spread.reshape(extent).to(inputs.device())};
+}
+
+Tensor Population::weights() const {
+  engine_->need_one_shape("weights");
+  return engine_->compiled.weights().clone();
+}
+
+void Population::set_weights(const Tensor& weights) {
+  engine_->need_one_shape("set_weights");
+  check_weights(weights, engine_->compiled.weights().extent());
+  engine_->compiled.set_weights(weights);
+}
+
+Progress Population::fit(const Dataset& data, const TrainOptions& options, const FitOptions& fit) {
+  engine_->need_one_shape("fit");
+  if (options.clip_norm > 0 || options.patience > 0 || options.validation_share > 0 ||
+      fit.validation.inputs.defined() || std::holds_alternative<IRprop>(options.optimizer)) {
+    fail(
+        "fit: clipping, validation and iRPROP+ follow one network's loss or gradient, so they need a "
+        "Trainer");
+  }
+  const Tensor start = engine_->compiled.weights();
+  Training training(engine_->networks[0], options, device(), {}, start);
+  const auto keep_weights = [&] { set_weights(Tensor::from(training.weights(), start.extent())); };
+  // A callback may look at the population, as it may at a trainer.
+  FitOptions relayed = fit;
+  if (fit.on_epoch) {
+    relayed.on_epoch = [&](const Progress& progress) {
+      keep_weights();
+      return fit.on_epoch(progress);
+    };
+  }
+  try {
+    const Progress progress = training.fit(data, relayed);
+    keep_weights();
+    return progress;
+  } catch (const DivergedError&) {
+    keep_weights();
+    throw;
+  }
+}
+
+std::size_t Population::size() const { return engine_->size; }
+
+Network Population::member(std::size_t index) const {
+  if (index >= size()) fail("there is no member {} among {}", index, size());
+  Network network = engine_->networks[std::min(index, engine_->networks.size() - 1)];
+  if (engine_->compiled.have_one_shape())
+    network.set_weights(engine_->compiled.weights().view({index, 1}).to_vector<double>());
+  return network;
+}
+
+Device Population::device() const { return engine_->device; }
+
+}  // namespace flatnet

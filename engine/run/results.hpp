@@ -1,0 +1,35 @@
+#pragma once
+
+#include "core/basics.hpp"
+#include "core/fail.hpp"
+#include "device/matrix.hpp"
+#include "flatnet/tensor.hpp"
+
+namespace flatnet {
+
+/// A result goes where its inputs are, if a buffer there can hold it.
+inline Tensor result_beside(const Tensor& inputs, std::size_t columns) {
+  const std::size_t bytes = saturating_product({inputs.rows(), columns, size_of(inputs.type())});
+  const bool fits = bytes <= inputs.device().info().buffer_bytes;
+  return Tensor::uninitialized({inputs.rows(), columns}, inputs.type(),
+                               fits ? inputs.device() : Device::host());
+}
+
+/// Of a tensor that the caller gave for a result.
+inline void check_result(const char* operation, const char* role, const Tensor& result, Extent needed,
+                         DType type) {
+  if (!result.defined() || result.extent() != needed) {
+    fail("{}: the {} are {}, but the inputs need {}", operation, role,
+         result.defined() ? to_string(result.extent()) : "missing", to_string(needed));
+  }
+  if (result.type() != type)
+    fail("{}: the {} are {}, but the network is {}", operation, role, to_string(result.type()),
+         to_string(type));
+}
+
+/// `source`, or a copy if writing `result` could change it.
+inline Tensor apart_from(const Tensor& source, const Tensor& result) {
+  return overlap(source.matrix(), result.matrix()) ? source.clone() : source;
+}
+
+}  // namespace flatnet

@@ -1,0 +1,347 @@
+#include "run/training.hpp"
+
+#include <cmath>
+#include <numbers>
+#include <utility>
+
+#include "core/random.hpp"
+#include "network/layers.hpp"
+#include "run/checks.hpp"
+#include "run/choice.hpp"
+#include "run/results.hpp"
+#include "run/row_weights.hpp"
+
+namespace flatnet {
+
+namespace {
+
+void check_options(const Network& network, const TrainOptions& options) {
+  resolve_loss(network.flat(), options.loss);
+  if ((options.loss == Loss::formula) == options.loss_formula.empty())
+    fail("a loss formula goes with Loss::formula or Loss::automatic, and Loss::formula needs one");
+  if (options.loss == Loss::formula) loss_programs(options.loss_formula);
+  if (options.batch == 0) fail("the batch is 0 rows; it must be at least 1");
+  if (!std::isfinite(options.huber_delta) || options.huber_delta <= 0)
+    fail("Huber's delta is {}; it must be above 0", options.huber_delta);
+  if (!std::isfinite(options.clip_norm) || options.clip_norm < 0)
+    fail("the gradient's clipping norm is {}; it must be above 0, or 0 for none", options.clip_norm);
+  if (std::isnan(options.validation_share) || options.validation_share < 0 || options.validation_share >= 1)
+    fail("the validation share is {}; it must be at least 0 and below 1", options.validation_share);
+  check_class_weights(options.class_weights, network.outputs());
+  if (trainable_weights(network.flat()).count == 0) fail("the network has no weights to train");
+}
+
+void check_state(const TrainerState& state, std::size_t weights) {
+  if (!state.moments.empty() && state.moments.size() != 2 * weights)
+    fail("the trainer's state has {} moments, but the network needs {}", state.moments.size(), 2 * weights);
+  if (!state.latest_weights.empty() && state.latest_weights.size() != weights)
+    fail("the trainer's state has {} weights, but the network needs {}", state.latest_weights.size(),
+         weights);
+}
+
+void check_data(const char* operation, const Network& network, const Dataset& data) {
+  check_inputs(operation, network, data.inputs);
+  check_outputs(operation, "targets", network, data.inputs, data.targets);
+  if (data.inputs.rows() == 0) fail("{}: the data has no rows", operation);
+  const Extent column{data.inputs.rows(), 1};
+  if (data.weights.defined() && data.weights.extent() != column) {
+    fail("{}: the row weights are {}, but they must be {}", operation, to_string(data.weights.extent()),
+         to_string(column));
+  }
+}
+
+}  // namespace
+
+/// Holds the data for the length of one call.
+class Training::Attachment {
+ public:
+  Attachment(Training& training, const char* operation, const Split& parts, const Device& home)
+      : training_(training) {
+    training.attach(operation, parts, home);
+    training.busy_ = true;
+  }
+  Attachment(const Attachment&) = delete;
+  Attachment& operator=(const Attachment&) = delete;
+  ~Attachment() {
+    training_.batches_.detach();
+    if (training_.validator_) training_.validator_->detach();
+    training_.busy_ = false;
+  }
+
+ private:
+  Training& training_;
+};
+
+Training::Training(Network network, TrainOptions options, const Device& device, TrainerState state,
+                   const Tensor& member_weights)
+    : network_(std::move(network)),
+      options_(std::move(options)),
+      rule_(options_.optimizer),
+      state_(std::move(state)) {
+  if (options_.loss == Loss::automatic && !options_.loss_formula.empty()) options_.loss = Loss::formula;
+  check_options(network_, options_);
+  check_state(state_, network_.flat().weights.size());
+  if (options_.patience == 0) state_.best_epoch = 0;
+  if (state_.best_epoch == 0 && !state_.latest_weights.empty())
+    network_.set_weights(std::exchange(state_.latest_weights, {}));
+  if (member_weights.defined()) {
+    members_ = member_weights.rows();
+    state_.latest_weights = member_weights.to_vector<double>();
+  }
+  if (!device.is_auto()) start_on(device, !options_.class_weights.empty());
+}
+
+Progress Training::fit(const Dataset& data, const FitOptions& fit) {
+  check_data("fit", network_, data);
+  const Split parts = parts_of(data, fit.validation);
+  const Attachment attachment(*this, "fit", parts, data.inputs.device());
+  started_ = std::chrono::steady_clock::now();
+  state_.planned_epochs = state_.epochs + std::min(fit.epochs, Range::to_end - state_.epochs);
+  Progress progress{state_.epochs, state_.planned_epochs, 1, unmeasured};
+  progress.best_epoch = state_.best_epoch;
+  while (state_.epochs < state_.planned_epochs && !out_of_patience()) {
+    if (state_.place.rows != batches_.rows()) state_.place = {};
+    const Bookmark before{state_.steps, state_.epochs, state_.last_loss, std::exchange(state_.place, {})};
+    learner_->begin_epoch(before.place);
+    if (!kept_) kept_ = before;
+    progress = run_epoch(fit, before.place.steps);
+    if (!learner_->weights_are_finite()) diverge("a weight", progress);
+    if (progress.fraction == 1 && parts.validation.inputs.defined()) validate(progress);
+    learner_->keep();
+    kept_ = before;
+    if (progress.fraction < 1) break;
+    state_.history.push_back(
+        {++state_.epochs, progress.loss, progress.validation_loss, progress.validation_accuracy});
+    if (!fit.on_epoch(progress)) break;
+  }
+  return progress;
+}
+
+Gradient Training::gradient(const Dataset& data) {
+  check_data("gradient", network_, data);
+  const Attachment attachment(*this, "gradient", {data, {}}, data.inputs.device());
+  learner_->accumulate(batches_, {0, batches_.rows()}, dropout_key());
+  const double loss = learner_->take_losses().trained / learner_->loss_terms(batches_.rows());
+  return {loss, learner_->take_gradient()};
+}
+
+Tensor Training::forward(const Tensor& inputs, Tensor out) {
+  check_inputs("forward", network_, inputs);
+  const Tensor rows = inputs.to(network_.precision());
+  if (!out.defined()) out = result_beside(rows, network_.outputs());
+  check_result("forward", "outputs", out, {rows.rows(), network_.outputs()}, rows.type());
+  prepare("forward", rows.device(), rows.rows(), false);
+  learner_->forward({.rows = rows.rows(),
+                     .inputs = apart_from(rows, out).matrix(),
+                     .outputs = out.matrix(),
+                     .dropout_key = dropout_key()});
+  return out;
+}
+
+void Training::backward(const Tensor& inputs, const Tensor& output_gradient, const Tensor& input_gradient) {
+  check_inputs("backward", network_, inputs);
+  check_outputs("backward", "outputs' gradients", network_, inputs, output_gradient);
+  Tensor rows = inputs.to(network_.precision());
+  Tensor deltas = output_gradient.to(rows.type());
+  if (input_gradient.defined()) {
+    check_result("backward", "inputs' gradients", input_gradient, rows.extent(), rows.type());
+    rows = apart_from(rows, input_gradient);
+    deltas = apart_from(deltas, input_gradient);
+  }
+  prepare("backward", rows.device(), rows.rows(), false);
+  learner_->backward({.rows = rows.rows(),
+                      .inputs = rows.matrix(),
+                      .targets = deltas.matrix(),
+                      .dropout_key = dropout_key(),
+                      .derivatives = input_gradient.defined() ? input_gradient.matrix() : Matrix{}});
+}
+
+void Training::step(const StepOptions& step) {
+  if (!learner_ || !learner_->has_gradient()) fail("step: there is no gradient; call backward first");
+  if (!std::isfinite(step.rate_share) || step.rate_share < 0)
+    fail("step: the rate's share is {}; it must be at least 0", step.rate_share);
+  if (rule_.needs_loss() && !std::isfinite(step.loss))
+    fail("step: iRPROP+ needs the loss, and it is {}", step.loss);
+  const bool rose = rule_.needs_loss() && step.loss > std::exchange(state_.last_loss, step.loss);
+  learner_->update(rule_, rule_.scalars(++state_.steps, step.rate_share, rose));
+  // What an earlier `fit` kept is now out of date.
+  learner_->forget_kept();
+  kept_.reset();
+  state_.best_epoch = 0;
+}
+
+Network Training::network() const {
+  Network current = network_;
+  if (learner_ && state_.best_epoch == 0) current.set_weights(learner_->weights());
+  return current;
+}
+
+TrainerState Training::state() const {
+  TrainerState current = state_;
+  if (learner_ && state_.steps > 0) current.moments = learner_->moments();
+  if (learner_ && state_.best_epoch > 0) current.latest_weights = learner_->weights();
+  return current;
+}
+
+Device Training::device() const {
+  return learner_ ? learner_->compiled().device()
+                  : choose_device(network_.flat(), options_.schedule, options_.batch, true);
+}
+
+std::string Training::plan() const {
+  return describe(make_plan(network_.flat(), goal(false), device().info(), options_.schedule));
+}
+
+Split Training::parts_of(const Dataset& data, const Dataset& validation) const {
+  if (validation.inputs.defined()) {
+    if (options_.validation_share > 0) fail("fit: give validation data or a validation share, not both");
+    check_data("fit: validation", network_, validation);
+    return {data, validation};
+  }
+  if (options_.validation_share > 0) {
+    const bool by_class = has_classes(network_.flat(), options_.loss) || !options_.class_weights.empty();
+    return split(data, options_.validation_share, options_.seed, by_class);
+  }
+  if (options_.patience > 0) fail("fit: early stopping needs validation data or a validation share");
+  return {data, {}};
+}
+
+Goal Training::goal(bool weighted) const {
+  return {.purpose = Purpose::training,
+          .loss = options_.loss,
+          .huber_delta = options_.huber_delta,
+          .weighted = weighted,
+          .loss_formula = options_.loss_formula,
+          .members = members_};
+}
+
+// `home` is where the caller keeps the data. `auto` trains there, if that is an OpenCL device.
+void Training::prepare(const char* operation, const Device& home, std::size_t batch, bool weighted) {
+  if (busy_) fail("{}: a callback may read the trainer, but not train with it", operation);
+  if (learner_) return;
+  const bool stays = home.info().kind != DeviceKind::host;
+  start_on(stays ? home : choose_device(network_.flat(), options_.schedule, batch, true), weighted);
+}
+
+void Training::attach(const char* operation, const Split& parts, const Device& home) {
+  const Dataset& data = parts.training;
+  const std::vector<double> weights = row_weights(data, options_.class_weights);
+  const bool weighted = !weights.empty();
+  prepare(operation, home, std::min(options_.batch, data.inputs.rows()), weighted);
+  if (learner_->compiled().plan().goal.weighted != weighted) {
+    state_.latest_weights = learner_->weights();
+    if (state_.steps > 0) state_.moments = learner_->moments();
+    start_on(learner_->compiled().device(), weighted);
+  }
+  learner_->discard_step();
+  if (parts.validation.inputs.defined()) {
+    if (!validator_) validator_ = std::make_unique<Validator>(network_.flat(), options_, device());
+    validator_->attach(parts.validation, row_weights(parts.validation, options_.class_weights));
+  }
+  batches_.attach(
+      {data.inputs, weighted ? beside(data.targets, weights, network_.precision()) : data.targets},
+      learner_->compiled());
+}
+
+void Training::start_on(const Device& device, bool weighted) {
+  const std::vector<double>& weights =
+      state_.latest_weights.empty() ? network_.flat().weights : state_.latest_weights;
+  learner_ =
+      std::make_unique<Learner>(network_.flat(), goal(weighted), options_, device, weights, state_.moments);
+  state_.moments = std::vector<double>();
+  state_.latest_weights = std::vector<double>();
+  kept_.reset();
+}
+
+std::uint32_t Training::dropout_key() const {
+  return static_cast<std::uint32_t>(random::key(options_.seed, random::Stream::dropout, state_.steps));
+}
+
+double Training::rate_share(double epoch_fraction) const {
+  if (options_.rate_decay == RateDecay::constant) return 1;
+  const double done =
+      (static_cast<double>(state_.epochs) + epoch_fraction) / static_cast<double>(state_.planned_epochs);
+  return (1 + std::cos(std::numbers::pi * done)) / 2;
+}
+
+/// Ends early, with a fraction below 1, if a callback says so or it is interrupted.
+Progress Training::run_epoch(const FitOptions& fit, std::size_t first_step) {
+  const std::size_t rows = batches_.rows();
+  const std::size_t batch = std::min(options_.batch, rows);
+  const std::size_t steps = ceil_div(rows, batch);
+  if (first_step >= steps) fail("the trainer's state is at step {} of an epoch of {}", first_step + 1, steps);
+  if (options_.shuffle && batch < rows)
+    batches_.shuffle(random::key(options_.seed, random::Stream::order, state_.epochs));
+  Progress progress{state_.epochs + 1, state_.planned_epochs};
+  progress.best_epoch = state_.best_epoch;
+  const auto take_losses = [&] {
+    const LossSums sums = learner_->take_losses();
+    if (!std::isfinite(sums.trained)) diverge("the loss", progress);
+    return sums;
+  };
+  const auto measure = [&](std::size_t steps_done) {
+    progress.fraction = static_cast<double>(steps_done) / static_cast<double>(steps);
+    progress.loss = take_losses().reported / learner_->loss_terms(std::min(rows, steps_done * batch));
+    progress.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - started_).count();
+  };
+  const std::size_t between_checks = learner_->steps_between_checks(batch);
+  std::size_t next_check = round_up(first_step + 1, between_checks);
+  for (std::size_t step = first_step; step < steps; ++step) {
+    const Range own{step * batch, std::min(batch, rows - step * batch)};
+    // The first step may be a full batch, and a long one. It can be dropped halfway, as no loss is held
+    // yet.
+    if ((fit.interrupt != nullptr && *fit.interrupt) ||
+        !learner_->accumulate(batches_, own, dropout_key(), step == 0 ? fit.interrupt : nullptr)) {
+      if (step == 0) learner_->discard_step();
+      state_.place = learner_->loss_so_far();
+      state_.place.steps = step;
+      state_.place.rows = rows;
+      measure(step);
+      break;
+    }
+    const double previous_loss = state_.last_loss;
+    if (rule_.needs_loss()) state_.last_loss = take_losses().trained / learner_->loss_terms(own.count);
+    const double share = rate_share(static_cast<double>(step) / static_cast<double>(steps));
+    learner_->update(rule_, rule_.scalars(++state_.steps, share, state_.last_loss > previous_loss));
+
+    const bool last = step + 1 == steps;
+    if (!last && step + 1 < next_check) continue;
+    next_check += between_checks;
+    measure(step + 1);
+    if (!last && !fit.on_progress(progress)) break;
+  }
+  return progress;
+}
+
+void Training::validate(Progress& progress) {
+  const Validator::Result result = validator_->measure(learner_->device_weights());
+  if (!std::isfinite(result.loss)) diverge("the validation loss", progress);
+  progress.validation_loss = result.loss;
+  progress.validation_accuracy = result.accuracy;
+  if (options_.patience == 0 || (state_.best_epoch > 0 && result.loss >= state_.best_loss)) return;
+  network_.set_weights(learner_->weights());
+  state_.best_epoch = progress.best_epoch = progress.epoch;
+  state_.best_loss = result.loss;
+}
+
+bool Training::out_of_patience() const {
+  return state_.best_epoch > 0 && state_.epochs > state_.best_epoch &&
+         state_.epochs - state_.best_epoch >= options_.patience;
+}
+
+void Training::diverge(const char* what, const Progress& progress) {
+  learner_->roll_back();
+  if (kept_) {
+    state_.steps = kept_->steps;
+    state_.epochs = kept_->epochs;
+    state_.last_loss = kept_->last_loss;
+    state_.place = kept_->place;
+  }
+  std::erase_if(state_.history, [&](const EpochRecord& record) { return record.epoch > state_.epochs; });
+  fail<DivergedError>(
+      "training stopped in epoch {}: {} became NaN or infinite; lower the rate, scale the data, or look "
+      "for NaN in it",
+      progress.epoch, what);
+}
+
+}  // namespace flatnet

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+
+#include "run/learner.hpp"
+#include "run/split.hpp"
+#include "run/validator.hpp"
+
+namespace flatnet {
+
+/// The epochs and steps of a `Trainer`, or of a population's members together.
+class Training {
+ public:
+  /// `member_weights`, if given, has a row for each member of this shape.
+  Training(Network network, TrainOptions options, const Device& device, TrainerState state,
+           const Tensor& member_weights = {});
+
+  Progress fit(const Dataset& data, const FitOptions& fit);
+  Gradient gradient(const Dataset& data);
+  Tensor forward(const Tensor& inputs, Tensor out);
+  void backward(const Tensor& inputs, const Tensor& output_gradient, const Tensor& input_gradient);
+  void step(const StepOptions& step);
+
+  [[nodiscard]] Network network() const;
+  /// Of every member in turn.
+  [[nodiscard]] std::vector<double> weights() const { return learner_->weights(); }
+  [[nodiscard]] TrainerState state() const;
+  [[nodiscard]] const std::vector<EpochRecord>& history() const { return state_.history; }
+  [[nodiscard]] const TrainOptions& options() const { return options_; }
+  [[nodiscard]] Device device() const;
+  [[nodiscard]] std::string plan() const;
+
+ private:
+  /// The part of the state that a divergence goes back to.
+  struct Bookmark {
+    std::uint64_t steps;
+    std::size_t epochs;
+    double last_loss;
+    EpochPlace place;
+  };
+  class Attachment;
+
+  [[nodiscard]] Goal goal(bool weighted) const;
+  [[nodiscard]] Split parts_of(const Dataset& data, const Dataset& validation) const;
+  void attach(const char* operation, const Split& parts, const Device& home);
+  void prepare(const char* operation, const Device& home, std::size_t batch, bool weighted);
+  void start_on(const Device& device, bool weighted);
+  [[nodiscard]] std::uint32_t dropout_key() const;
+  [[nodiscard]] double rate_share(double epoch_fraction) const;
+  Progress run_epoch(const FitOptions& fit, std::size_t first_step);
+  void validate(Progress& progress);
+  [[nodiscard]] bool out_of_patience() const;
+  [[noreturn]] void diverge(const char* what, const Progress& progress);
+
+  Network network_;  ///< Its weights are the best epoch's if there is one, and otherwise the starting ones.
+  TrainOptions options_;
+  UpdateRule rule_;
+  TrainerState state_;  ///< Its moments and latest weights move to the learner.
+  std::optional<Bookmark> kept_;
+  std::unique_ptr<Learner> learner_;
+  std::unique_ptr<Validator> validator_;
+  Batches batches_;
+  std::chrono::steady_clock::time_point started_;
+  std::size_t members_ = 1;
+  bool busy_ = false;
+};
+
+}  // namespace flatnet

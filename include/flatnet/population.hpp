@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "flatnet/network.hpp"
+#include "flatnet/schedule.hpp"
+#include "flatnet/tensor.hpp"
+#include "flatnet/trainer.hpp"
+
+namespace flatnet {
+
+/// Whether all members get the same rows, or the rows are an equal block for each member in turn.
+enum class Rows : bool { shared, own };
+
+/// Over the members, for each row and output. The spread is the standard deviation, divided by n.
+struct Prediction {
+  Tensor mean;
+  Tensor spread;
+};
+
+/// Many networks that run together, with their weights on one device. They may differ in shape, but not in
+/// their inputs, outputs or precision. Any number of threads may make `const` calls at once. Results are
+/// where the inputs are.
+class Population {
+ public:
+  explicit Population(std::vector<Network> members, const Device& device = {}, const Schedule& schedule = {});
+  /// A member shaped like `shape` for each row of `weights`.
+  Population(const Network& shape, const Tensor& weights, const Device& device = {},
+             const Schedule& schedule = {});
+  Population(Population&&) noexcept;
+  Population& operator=(Population&&) noexcept;
+  ~Population();
+
+  /// Each member's rows of outputs in turn, in `out` if it is given.
+  Tensor run(const Tensor& inputs, Rows rows = Rows::shared,
+             const Tensor& out = {}) const;  // NOLINT(*-nodiscard)
+  /// A row for each member: the mean over its rows and outputs of a formula in the output y and the target t.
+  [[nodiscard]] Tensor score(const Dataset& data, Rows rows = Rows::shared,
+                             const std::string& formula = "(y - t) ^ 2") const;
+  [[nodiscard]] Prediction predict(const Tensor& inputs) const;
+
+  /// These three need members of one shape. `weights` is a copy, with a row for each member.
+  [[nodiscard]] Tensor weights() const;
+  void set_weights(const Tensor& weights);
+  /// Trains every member as a new `Trainer` would, all on the same batches. The loss is their mean.
+  Progress fit(const Dataset& data, const TrainOptions& options = {}, const FitOptions& fit = {});
+
+  [[nodiscard]] std::size_t size() const;
+  [[nodiscard]] Network member(std::size_t index) const;
+  [[nodiscard]] Device device() const;
+
+ private:
+  class Engine;
+  std::unique_ptr<Engine> engine_;
+};
+
+}  // namespace flatnet

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "flatnet/network.hpp"
+
+namespace flatnet {
+
+/// Evaluates one row on the calling thread, with no allocation, lock or system call. Any number of threads
+/// may call it at once, each with its own workspace.
+class RowEvaluator {
+ public:
+  /// The scratch of one call at a time. It belongs to the evaluator that made it, and to that one's copies.
+  class Workspace {
+   public:
+    Workspace(Workspace&&) noexcept;
+    Workspace& operator=(Workspace&&) noexcept;
+    ~Workspace();
+
+   private:
+    friend RowEvaluator;
+    struct Memory;
+    explicit Workspace(std::unique_ptr<Memory> memory);
+    std::unique_ptr<Memory> memory_;
+  };
+
+  explicit RowEvaluator(const Network& network);
+
+  [[nodiscard]] Workspace workspace() const;
+  /// One row of inputs to one of outputs, which may overlap. With room for a `jacobian`, it also gives each
+  /// output's derivative by each input, as [output][input]. The element type is the network's.
+  void run(std::span<const float> inputs, std::span<float> outputs, Workspace& workspace,
+           std::span<float> jacobian = {}) const;
+  void run(std::span<const double> inputs, std::span<double> outputs, Workspace& workspace,
+           std::span<double> jacobian = {}) const;
+
+ private:
+  class Engine;
+  std::shared_ptr<const Engine> engine_;
+};
+
+}  // namespace flatnet

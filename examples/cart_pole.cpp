@@ -27,19 +27,25 @@ bool advance(std::span<float> state, float push) {
   return std::abs(state[0]) < 2.4F && std::abs(state[2]) < 0.21F;
 }
 
-/// For how many steps each member keeps its pole up.
-std::vector<int> lifetimes(const Population& population, std::mt19937& random) {
+struct Life {
+  int steps = 0;
+  float reward = 0;  ///< More for a step near the middle of the track.
+};
+
+std::vector<Life> live(const Population& population, std::mt19937& random) {
   std::vector<float> states(4 * members);
   std::vector<float> pushes(members);
-  std::vector<int> lived(members);
+  std::vector<Life> lives(members);
   for (float& value : states) value = std::uniform_real_distribution<float>(-0.1F, 0.1F)(random);
   for (int step = 0; step < steps; ++step) {
     population.run(Tensor::over(states, {members, 4}), Rows::own, Tensor::over(pushes, {members, 1}));
     for (std::size_t i = 0; i < members; ++i) {
-      if (lived[i] == step && advance(std::span(states).subspan(4 * i, 4), pushes[i])) ++lived[i];
+      if (lives[i].steps < step || !advance(std::span(states).subspan(4 * i, 4), pushes[i])) continue;
+      ++lives[i].steps;
+      lives[i].reward += 3 - std::abs(states[4 * i]);
     }
   }
-  return lived;
+  return lives;
 }
 
 int main(int argc, char** argv) {
@@ -53,8 +59,8 @@ int main(int argc, char** argv) {
                         Device::named(argc > 1 ? argv[1] : "auto"));
 
   for (int generation = 1; generation <= 50; ++generation) {
-    const std::vector<int> lived = lifetimes(population, random);
-    const auto balanced = static_cast<std::size_t>(std::ranges::count(lived, steps));
+    const std::vector<Life> lives = live(population, random);
+    const auto balanced = static_cast<std::size_t>(std::ranges::count(lives, steps, &Life::steps));
     std::cout << "generation " << generation << ": " << balanced << " of " << members
               << " balance for 20 s\n";
     if (balanced > members * 3 / 4) return 0;
@@ -62,7 +68,7 @@ int main(int argc, char** argv) {
     // The best eighth become the parents of the rest.
     std::vector<std::size_t> rank(members);
     std::iota(rank.begin(), rank.end(), 0);
-    std::ranges::stable_sort(rank, std::greater(), [&](std::size_t i) { return lived[i]; });
+    std::ranges::stable_sort(rank, std::greater(), [&](std::size_t i) { return lives[i].reward; });
     for (std::size_t child = members / 8; child < members; ++child) {
       for (std::size_t i = 0; i < count; ++i)
         genes[rank[child] * count + i] =

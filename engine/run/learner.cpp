@@ -137,19 +137,19 @@ void Learner::set_gradient_aside(bool first) {
   compiled().backend().update({&rule, {}, aside_, gradients_.row_range(0, std::exchange(copies_used_, 0))});
 }
 
-void Learner::clip_gradient() {
+void Learner::clip_gradient(const ClipRule& rule) {
   if (!aside_) aside_ = allocate(3, gradients_.columns);
   Backend& backend = compiled().backend();
   const Matrix parts = trainable(aside_);
-  backend.update({&clip_->squares, {}, parts, trainable(gradients_.row_range(0, copies_used_))});
+  backend.update({&rule.squares, {}, parts, trainable(gradients_.row_range(0, copies_used_))});
   backend.reduce({.per = Per::row}, parts.row_range(1, 2), sums_);
   const std::array inputs{parts.row_range(0, 1), sums_.column_range(0, 1), sums_.column_range(1, 1)};
-  backend.map(clip_->clipped, inputs, {&clip_->norm, 1}, trainable(gradients_.row_range(0, 1)));
+  backend.map(rule.clipped, inputs, {&rule.norm, 1}, trainable(gradients_.row_range(0, 1)));
   copies_used_ = 1;
 }
 
 void Learner::update(const UpdateRule& rule, std::span<const double> scalars) {
-  if (clip_) clip_gradient();
+  if (clip_) clip_gradient(*clip_);
   compiled().backend().update({&rule.program(), scalars, trainable(state_),
                                trainable(gradients_.row_range(0, copies_used_)), rule.is_adam()});
   copies_used_ = 0;

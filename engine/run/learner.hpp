@@ -80,7 +80,7 @@ class Learner {
   std::vector<double> row_sums(const Matrix& values);
   void drain_losses();
   void set_gradient_aside(bool first);
-  void clip_gradient();
+  void clip_gradient(const ClipRule& rule);
   [[nodiscard]] Matrix trainable(const Matrix& all) const {
     return members_ > 1 ? all : all.column_range(trainable_.start, trainable_.count);
   }

@@ -27,6 +27,11 @@ find_package(ZLIB REQUIRED)
 set(FLATNET_HIGHWAY_DEFINITIONS "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 
 add_subdirectory(engine)
+# A wheel holds the engine and its Python binding, and nothing else.
+if(SKBUILD)
+  add_subdirectory(tools/python)
+  return()
+endif()
 add_subdirectory(tools/cli)
 if(FLATNET_BUILD_TESTS)
   enable_testing()

@@ -7,11 +7,12 @@ typedef struct {
   global const real* inputs;
   global const real* targets;
   global const long* order;
+  global const long* places;
   global real* outputs;
   global real* derivatives;
   global real* losses;
   long input_stride, target_stride, output_stride, derivative_stride, loss_stride;
-  bool ordered;
+  bool ordered, placed;
   real loss_scale;
   uint dropout_key, position;
   int direction;  // Of a Jacobian.
@@ -24,9 +25,11 @@ typedef struct {
   MATRIX_PARAMETERS(const, weights), global const vec *packed, global real *gradient, long gradient_offset, \
       MATRIX_PARAMETERS(const, inputs), MATRIX_PARAMETERS(const, targets), MATRIX_PARAMETERS(, outputs),    \
       MATRIX_PARAMETERS(, derivatives), MATRIX_PARAMETERS(, losses), global const long *order,              \
-      long order_offset, real loss_scale, uint dropout_key, uint position, int direction, int rows
+      long order_offset, global const long *places, long places_offset, real loss_scale, uint dropout_key,  \
+      uint position, int direction, int rows
 
-// A negative `order_offset` means that the rows come in their own order.
+// A negative `order_offset` means that the rows come in their own order, and a negative `places_offset` that
+// their places in the batch run on from `position`.
 #define JOB_FROM_PARAMETERS          \
   {weights + weights_offset,         \
    packed,                           \
@@ -34,6 +37,7 @@ typedef struct {
    inputs + inputs_offset,           \
    targets + targets_offset,         \
    order + max(order_offset, 0L),    \
+   places + max(places_offset, 0L),  \
    outputs + outputs_offset,         \
    derivatives + derivatives_offset, \
    losses + losses_offset,           \
@@ -43,6 +47,7 @@ typedef struct {
    derivatives_stride,               \
    losses_stride,                    \
    order_offset >= 0,                \
+   places_offset >= 0,               \
    loss_scale,                       \
    dropout_key,                      \
    position,                         \

@@ -163,7 +163,8 @@ INLINE void dropout(const Job* job, TILE const real* x, TILE real* y, int pixels
     const int line = i / channels;
     const int row = line / pixels;
     const uint unit = (i - line * channels) * pixels + (line - row * pixels);
-    const bool kept = mix_bits(mix_bits(layer_key, job->position + job->first + row), unit) >= threshold;
+    const uint place = job->placed ? (uint)job->places[job->first + row] : job->position + job->first + row;
+    const bool kept = mix_bits(mix_bits(layer_key, place), unit) >= threshold;
     y[i] = x[i] * (kept ? gain : 0);
   }
 }

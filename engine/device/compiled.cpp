@@ -42,6 +42,7 @@ void Compiled::run_rows(const Job& job, Workspace& workspace) const {
     launch.position = job.position + first;
     launch.losses = job.losses.column_range(first, launch.rows);
     launch.order = job.order.column_range(first, launch.rows);
+    launch.places = job.places.column_range(first, launch.rows);
     if (!job.order) {
       launch.inputs = fetched(job.inputs.row_range(first, launch.rows), workspace.inputs);
       launch.targets = fetched(job.targets.row_range(first, launch.rows), workspace.targets);

@@ -50,6 +50,11 @@ class LayeredPipeline final : public Pipeline {
         copy(slots.in[0].reshaped(1, count), slots.out[0].reshaped(1, count));
       } else if (step.on_host && step.adds_to_gradient()) {
         add_gradient_on_host(index, slots, job, workspace);
+      } else if (step.on_host && step.kind == StepKind::dropout && job.places) {
+        Job here = job;
+        here.places = workspace.host_places.matrix(host_, DType::i64, 1, job.rows);
+        copy(job.places, here.places);
+        host_steps_->run(index, slots, here);
       } else {
         (step.on_host ? host_steps_ : device_steps_)->run(index, slots, job);
       }

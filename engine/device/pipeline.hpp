@@ -34,7 +34,13 @@ struct Job {
   Matrix derivatives{};
   std::size_t direction = 0;  ///< Of a Jacobian: the pipeline's to set.
   Members members{};
+  Matrix places{};  ///< If present, each row's place in the batch, as int64, and `position` is not used.
 
+  /// Of a row in the batch, for dropout on the host.
+  [[nodiscard]] std::uint32_t place(std::size_t row) const {
+    return static_cast<std::uint32_t>(places ? static_cast<std::size_t>(places.row<std::int64_t>()[row])
+                                             : position + row);
+  }
   /// The job of some of its members.
   [[nodiscard]] Job of_members(Range part) const;
 };
@@ -47,6 +53,7 @@ struct Workspace {
   Buffer outputs;
   Buffer derivatives;
   Buffer host_gradient;
+  Buffer host_places;
 };
 
 /// A plan compiled for a back end. `run` may be called from many threads, each with its own workspace.

@@ -126,7 +126,10 @@ Arguments job_arguments(const Job& job, const Matrix& weights, const Matrix& pac
       .matrix(job.outputs)
       .matrix(job.derivatives)
       .matrix(job.losses);
-  arguments.buffer(job.order).longs(job.order ? job.order.offset : none).real(weights.type, job.loss_scale);
+  arguments.buffer(job.order).longs(job.order ? job.order.offset : none);
+  arguments.buffer(job.places)
+      .longs(job.places ? job.places.offset : none)
+      .real(weights.type, job.loss_scale);
   arguments.ints(job.dropout_key, job.position, job.direction, job.rows);
   return arguments;
 }

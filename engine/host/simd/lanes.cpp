@@ -221,7 +221,7 @@ void dropout(const StepRows<T>& s) {
   const std::uint32_t layer_key = random::mix(s.job->dropout_key, static_cast<std::uint32_t>(s.step->layer));
   std::array<std::uint32_t, panel_width<T>> keys;
   for (std::size_t row = 0; row < keys.size(); ++row)
-    keys[row] = random::mix(layer_key, static_cast<std::uint32_t>(s.job->position + s.first + row));
+    keys[row] = random::mix(layer_key, s.job->place(s.first + std::min(row, s.rows - 1)));
   for (std::size_t i = 0; i < lines.size(); ++i) {
     const auto unit = static_cast<std::uint32_t>(i % lines.length * lines.outer + i / lines.length);
     const T* const x = s.in[0] + i * line;

@@ -217,8 +217,7 @@ void dropout(const StepRows<T>& s) {
   const T* x = s.in[0];
   T* y = s.out[0];
   for (std::size_t row = 0; row < s.rows; ++row) {
-    const std::uint32_t key =
-        random::mix(layer_key, static_cast<std::uint32_t>(s.job->position + s.first + row));
+    const std::uint32_t key = random::mix(layer_key, s.job->place(s.first + row));
     for (std::uint32_t pixel = 0; pixel < pixels; ++pixel, x += channels, y += channels) {
       for (std::size_t channel = 0; channel < channels; ++channel) {
         const bool kept = random::mix(key, static_cast<std::uint32_t>(channel) * pixels + pixel) >= threshold;

@@ -9,6 +9,7 @@ if(Protobuf_FOUND)
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/engine/mpi/[^/]*$")
 if(ONNX_FOUND)
   list(FILTER sources EXCLUDE REGEX "/formats/onnx/absent[.]cpp$")
 else()

@@ -8,8 +8,19 @@
 #include "host/host.hpp"
 
 namespace flatnet {
+namespace {
 
-void Batches::attach(const Dataset& data, const Compiled& compiled) {
+// Fisher and Yates's shuffle, spelled out since std::shuffle differs among libraries.
+template <class T>
+void shuffle(std::vector<T>& order, std::uint64_t key) {
+  for (std::size_t i = order.size(); i > 1; --i)
+    std::swap(order[i - 1],
+              order[static_cast<std::size_t>(random::uniform(key, i) * static_cast<double>(i))]);
+}
+
+}  // namespace
+
+void Batches::attach(const Dataset& data, const Shard& shard, const Compiled& compiled) {
   const DeviceInfo& device = compiled.backend().info();
   const DType type = compiled.plan().type();
   const auto upload_bytes = [&](const Tensor& tensor) {
@@ -25,20 +36,59 @@ void Batches::attach(const Dataset& data, const Compiled& compiled) {
     return (tensor.type() == type ? tensor : tensor.to(Device::host()).to(type)).to(home);
   };
   data_ = {prepared(data.inputs), prepared(data.targets)};
-  shuffled_ = false;
-  if (resident_) device_order_ = order_memory_.matrix(compiled.backend(), DType::i64, 1, rows());
+  shard_ = &shard;
+  backend_ = &compiled.backend();
+  needs_places_ = !shard.is_whole() &&
+                  std::ranges::count(compiled.plan().network.layers, LayerKind::dropout, &Layer::kind) > 0;
+  if (resident_) device_order_ = order_memory_.matrix(compiled.backend(), DType::i64, 1, data.inputs.rows());
 }
 
-// Fisher and Yates's shuffle, spelled out since std::shuffle differs among libraries.
-void Batches::shuffle(std::uint64_t key) {
-  order_.resize(rows());
-  std::iota(order_.begin(), order_.end(), 0);
-  for (std::size_t i = order_.size(); i > 1; --i) {
-    std::swap(order_[i - 1],
-              order_[static_cast<std::size_t>(random::uniform(key, i) * static_cast<double>(i))]);
+void Batches::arrange(std::size_t batch, std::optional<std::uint64_t> key) {
+  const std::size_t own_rows = data_.inputs.rows();
+  batch_ = batch;
+  shuffled_ = key.has_value();
+  positions_.resize(shard_->is_whole() ? 0 : own_rows);
+  for (std::size_t row = 0; row < positions_.size(); ++row)
+    positions_[row] = static_cast<std::uint32_t>(shard_->place(row));
+  if (!key) return;
+  order_.resize(own_rows);
+  if (shard_->is_whole()) {
+    std::iota(order_.begin(), order_.end(), 0);
+    shuffle(order_, *key);
+  } else {
+    shuffle_shard(*key);
   }
-  shuffled_ = true;
-  if (resident_) copy(host_matrix(order_.data(), DType::i64, {1, rows()}), device_order_);
+  if (resident_) copy(host_matrix(order_.data(), DType::i64, {1, own_rows}), device_order_);
+}
+
+void Batches::shuffle_shard(std::uint64_t key) {
+  constexpr std::uint32_t elsewhere = UINT32_MAX;
+  std::vector<std::uint32_t> all(rows(), elsewhere);
+  for (std::uint32_t row = 0; row < positions_.size(); ++row) all[positions_[row]] = row;
+  shuffle(all, key);
+  for (std::uint32_t position = 0, found = 0; found < positions_.size(); ++position) {
+    order_[found] = all[position];
+    positions_[found] = position;
+    found += all[position] == elsewhere ? 0 : 1;
+  }
+}
+
+Range Batches::own(Range rows) const {
+  if (shard_->is_whole()) return rows;
+  const auto before = [&](std::size_t position) {
+    return static_cast<std::size_t>(std::ranges::lower_bound(positions_, position) - positions_.begin());
+  };
+  const std::size_t start = before(rows.start);
+  return {start, before(rows.start + rows.count) - start};
+}
+
+Matrix Batches::places_of(Range rows) {
+  places_.resize(rows.count);
+  for (std::size_t row = 0; row < rows.count; ++row)
+    places_[row] = static_cast<std::int64_t>(positions_[rows.start + row] % batch_);
+  const Matrix places = places_memory_.matrix(*backend_, DType::i64, 1, rows.count);
+  copy(host_matrix(places_.data(), DType::i64, places.extent()), places);
+  return places;
 }
 
 Matrix Batches::gathered(const Matrix& all, Range rows, Buffer& buffer) const {
@@ -50,12 +100,18 @@ Matrix Batches::gathered(const Matrix& all, Range rows, Buffer& buffer) const {
 }
 
 Job Batches::job(Range rows) {
-  const Matrix inputs = data_.inputs.matrix();
-  const Matrix targets = data_.targets.matrix();
-  if (!shuffled_)
-    return {rows.count, inputs.row_range(rows.start, rows.count), targets.row_range(rows.start, rows.count)};
-  if (resident_) return {rows.count, inputs, targets, device_order_.column_range(rows.start, rows.count)};
-  return {rows.count, gathered(inputs, rows, gathered_inputs_), gathered(targets, rows, gathered_targets_)};
+  Job job{rows.count, data_.inputs.matrix(), data_.targets.matrix()};
+  if (!shuffled_) {
+    job.inputs = job.inputs.row_range(rows.start, rows.count);
+    job.targets = job.targets.row_range(rows.start, rows.count);
+  } else if (resident_) {
+    job.order = device_order_.column_range(rows.start, rows.count);
+  } else {
+    job.inputs = gathered(job.inputs, rows, gathered_inputs_);
+    job.targets = gathered(job.targets, rows, gathered_targets_);
+  }
+  if (needs_places_) job.places = places_of(rows);
+  return job;
 }
 
 }  // namespace flatnet

@@ -4,19 +4,32 @@
 #include <cstdint>
 #include <vector>
 
-#include "flatnet/ops.hpp"
+#include "core/basics.hpp"
+#include "device/matrix.hpp"
+#include "flatnet/tensor.hpp"
 
 namespace flatnet {
 
 /// The class that each row of outputs, or of targets, stands for; -1 for a row with NaN. A single output
 /// stands for class 1 when it is above `threshold`.
 inline std::vector<std::int64_t> chosen_classes(const Tensor& outputs, double threshold = 0.5) {
-  std::vector<std::int64_t> chosen = ops::argmax(outputs, Per::row).to_vector<std::int64_t>();
-  const std::vector<double> peaks = ops::max(outputs, Per::row).to_vector<double>();
-  for (std::size_t row = 0; row < chosen.size(); ++row) {
-    if (outputs.columns() == 1) chosen[row] = peaks[row] > threshold ? 1 : 0;
-    if (std::isnan(peaks[row])) chosen[row] = -1;
-  }
+  const Tensor values = outputs.to(Device::host()).to(outputs.type() == DType::f32 ? DType::f32 : DType::f64);
+  const Matrix matrix = values.matrix();
+  std::vector<std::int64_t> chosen(matrix.rows);
+  with_real(matrix.type, [&]<class T>(T) {
+    for (std::size_t row = 0; row < matrix.rows; ++row) {
+      const T* const cells = matrix.row<T>(row);
+      T peak = cells[0];
+      std::int64_t best = matrix.columns == 1 && peak > threshold ? 1 : 0;
+      bool has_nan = std::isnan(peak);
+      for (std::size_t i = 1; i < matrix.columns; ++i) {
+        has_nan |= std::isnan(cells[i]);
+        best = cells[i] > peak ? static_cast<std::int64_t>(i) : best;
+        peak = cells[i] > peak ? cells[i] : peak;
+      }
+      chosen[row] = has_nan ? -1 : best;
+    }
+  });
   return chosen;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <future>
 #include <map>
 #include <mutex>
 
@@ -36,15 +37,22 @@ struct Resident {
 
 class Evaluator::Engine {
  public:
-  Engine(Network network, Device device, Schedule schedule)
-      : network_(std::move(network)), device_(std::move(device)), schedule_(std::move(schedule)) {
-    resident(Purpose::outputs, device_for(1));
+  Engine(Network network, DeviceShares shares, Schedule schedule)
+      : network_(std::move(network)),
+        shares_(std::move(shares)),
+        device_(shares_.devices()[0]),
+        schedule_(std::move(schedule)) {
+    for (const Device& device : devices_for(1)) resident(Purpose::outputs, device);
   }
 
   [[nodiscard]] const Network& network() const { return network_; }
 
   [[nodiscard]] Device device_for(std::size_t rows) const {
     return device_.is_auto() ? choose_device(network_.flat(), schedule_, rows, false) : device_;
+  }
+
+  [[nodiscard]] std::vector<Device> devices_for(std::size_t rows) const {
+    return device_.is_auto() ? std::vector{device_for(rows)} : shares_.devices();
   }
 
   /// `auto` leaves rows on the OpenCL device where they are.
@@ -61,8 +69,8 @@ class Evaluator::Engine {
   }
 
   void run(Purpose purpose, const Tensor& inputs, const Tensor& outputs) {
-    resident(purpose, device_for(inputs))
-        .run({.rows = inputs.rows(), .inputs = inputs.matrix(), .outputs = outputs.matrix()});
+    run(purpose, device_for(inputs),
+        {.rows = inputs.rows(), .inputs = inputs.matrix(), .outputs = outputs.matrix()});
   }
 
   /// A Jacobian, or with `vectors` its product.
@@ -80,12 +88,12 @@ class Evaluator::Engine {
             network_.inputs() * (vectors.defined() ? 1 : network_.outputs()));
     if (overlap(into.outputs.matrix(), into.derivatives.matrix()))
       fail("{}: the outputs and the derivatives overlap", operation);
-    resident(vectors.defined() ? Purpose::input_gradient : Purpose::jacobian, device_for(inputs))
-        .run({.rows = inputs.rows(),
-              .inputs = inputs.matrix(),
-              .targets = vectors.defined() ? vectors.matrix() : Matrix{},
-              .outputs = into.outputs.matrix(),
-              .derivatives = into.derivatives.matrix()});
+    run(vectors.defined() ? Purpose::input_gradient : Purpose::jacobian, device_for(inputs),
+        {.rows = inputs.rows(),
+         .inputs = inputs.matrix(),
+         .targets = vectors.defined() ? vectors.matrix() : Matrix{},
+         .outputs = into.outputs.matrix(),
+         .derivatives = into.derivatives.matrix()});
     return into;
   }
 
@@ -111,22 +119,51 @@ class Evaluator::Engine {
       });
       return;
     }
-    resident(Purpose::outputs, device_for(rows))
-        .run({.rows = rows,
-              .inputs = host_matrix(inputs.data(), dtype_of<T>, {rows, network_.inputs()}),
-              .outputs = host_matrix(outputs.data(), dtype_of<T>, {rows, network_.outputs()})});
+    run(Purpose::outputs, device_for(rows),
+        {.rows = rows,
+         .inputs = host_matrix(inputs.data(), dtype_of<T>, {rows, network_.inputs()}),
+         .outputs = host_matrix(outputs.data(), dtype_of<T>, {rows, network_.outputs()})});
   }
 
  private:
+  void run(Purpose purpose, const Device& first, const Job& job) {
+    const std::vector<Device>& devices = shares_.devices();
+    if (devices.size() == 1) return resident(purpose, first).run(job);
+    const auto run_part = [&](std::size_t index) {
+      const Range rows = shares_.rows_of(index, job.rows);
+      if (rows.count == 0) return;
+      Job part = job;
+      part.rows = rows.count;
+      for (Matrix* matrix : {&part.inputs, &part.targets, &part.outputs, &part.derivatives})
+        *matrix = matrix->row_range(rows.start, rows.count);
+      resident(purpose, devices[index]).run(part);
+    };
+    // The host's part stays on this thread, whose OpenMP team exists already.
+    std::size_t here = 0;
+    for (std::size_t index = 0; index < devices.size(); ++index) {
+      if (devices[index].info().kind == DeviceKind::host) here = index;
+    }
+    std::vector<std::future<void>> others;
+    for (std::size_t index = 0; index < devices.size(); ++index) {
+      if (index != here) others.push_back(std::async(std::launch::async, run_part, index));
+    }
+    run_part(here);
+    for (std::future<void>& other : others) other.get();
+  }
+
   Network network_;
-  Device device_;
+  DeviceShares shares_;
+  Device device_;  ///< The first of them.
   Schedule schedule_;
   std::mutex mutex_;
   std::map<std::pair<Purpose, const Backend*>, Resident> residents_;
 };
 
 Evaluator::Evaluator(Network network, const Device& device, const Schedule& schedule)
-    : engine_(std::make_shared<Engine>(std::move(network), device, schedule)) {}
+    : Evaluator(std::move(network), DeviceShares({device}), schedule) {}
+
+Evaluator::Evaluator(Network network, const DeviceShares& devices, const Schedule& schedule)
+    : engine_(std::make_shared<Engine>(std::move(network), devices, schedule)) {}
 
 void Evaluator::run(std::span<const float> inputs, std::span<float> outputs) const {
   engine_->run(inputs, outputs);
@@ -189,7 +226,12 @@ Device Evaluator::device(std::size_t rows) const { return engine_->device_for(ro
 Device Evaluator::device(const Tensor& inputs) const { return engine_->device_for(inputs); }
 
 std::string Evaluator::plan() const {
-  return describe(engine_->resident(Purpose::outputs, device(Range::to_end)).compiled.plan());
+  std::string plans;
+  for (const Device& each : engine_->devices_for(Range::to_end)) {
+    if (!plans.empty()) plans += '\n';
+    plans += describe(engine_->resident(Purpose::outputs, each).compiled.plan());
+  }
+  return plans;
 }
 
 std::string Evaluator::source() const {

@@ -15,6 +15,7 @@ Learner::Learner(const FlatNetwork& network, const Goal& goal, const TrainOption
                  const Device& device, std::span<const double> weights, std::span<const double> moments)
     : training_{{network, goal, device, options.schedule}},
       schedule_(options.schedule),
+      ranks_(options.ranks.get()),
       members_(goal.members),
       trainable_(trainable_weights(network)) {
   if (options.clip_norm > 0) clip_.emplace(options.clip_norm);
@@ -84,8 +85,9 @@ bool Learner::add_gradient(Pass& pass, std::size_t rows, std::size_t most, const
 
 bool Learner::accumulate(Batches& batches, Range rows, std::uint32_t dropout_key,
                          const std::atomic<bool>* abandon) {
-  return add_gradient(training_, rows.count, losses_.columns / members_, [&](Range part) {
-    Job job = batches.job({rows.start + part.start, part.count});
+  const Range own = batches.own(rows);
+  return add_gradient(training_, own.count, losses_.columns / members_, [&](Range part) {
+    Job job = batches.job({own.start + part.start, part.count});
     if (abandon != nullptr && *abandon) job.rows = 0;
     const std::size_t count = job.rows * members_;
     if (losses_held_ + count > losses_.columns) drain_losses();
@@ -137,6 +139,20 @@ void Learner::set_gradient_aside(bool first) {
   compiled().backend().update({&rule, {}, aside_, gradients_.row_range(0, std::exchange(copies_used_, 0))});
 }
 
+void Learner::sum_gradient_over_ranks() {
+  const Matrix first = trainable(gradients_.row_range(0, 1));
+  const bool has_copies = copies_used_ > 1;
+  if (has_copies) set_gradient_aside(true);
+  const Matrix own = has_copies ? trainable(aside_.row_range(0, 1)) : first;
+  const Matrix on_host = own.backend->is_host()
+                             ? own
+                             : host_gradient_.matrix(*Device::host().backend(), own.type, 1, own.columns);
+  if (!same_view(own, on_host)) copy(own, on_host);
+  with_real(own.type, [&]<class T>(T) { ranks_->sum(std::span(on_host.row<T>(), on_host.columns)); });
+  if (!same_view(on_host, first)) copy(on_host, first);
+  copies_used_ = 1;
+}
+
 void Learner::clip_gradient(const ClipRule& rule) {
   if (!aside_) aside_ = allocate(3, gradients_.columns);
   Backend& backend = compiled().backend();
@@ -149,6 +165,7 @@ void Learner::clip_gradient(const ClipRule& rule) {
 }
 
 void Learner::update(const UpdateRule& rule, std::span<const double> scalars) {
+  if (ranks_ != nullptr) sum_gradient_over_ranks();
   if (clip_) clip_gradient(*clip_);
   compiled().backend().update({&rule.program(), scalars, trainable(state_),
                                trainable(gradients_.row_range(0, copies_used_)), rule.is_adam()});
@@ -167,6 +184,7 @@ void Learner::restore_frozen() {
 }
 
 std::vector<double> Learner::take_gradient() {
+  if (ranks_ != nullptr) sum_gradient_over_ranks();
   const std::vector<double> copies = download(gradients_.row_range(0, copies_used_));
   std::vector<double> sum(state_.columns);
   for (std::size_t start = 0; start < copies.size(); start += gradients_.columns) {
@@ -192,10 +210,18 @@ void Learner::drain_losses() {
 
 LossSums Learner::take_losses() {
   drain_losses();
-  return {std::exchange(drained_.trained, 0), drained_.reported};
+  std::array sums{std::exchange(drained_.trained, 0), drained_.reported};
+  if (ranks_ != nullptr) ranks_->sum(sums);
+  return {sums[0], sums[1]};
 }
 
-EpochPlace Learner::loss_so_far() const {
+EpochPlace Learner::loss_so_far() {
+  if (ranks_ != nullptr) {
+    drain_losses();
+    double sum = drained_.reported;
+    ranks_->sum({&sum, 1});
+    return {.loss_sum = sum};
+  }
   return {.loss_sum = drained_.reported,
           .row_losses = download(losses_.row_range(1, 1).column_range(0, losses_held_))};
 }
@@ -206,16 +232,36 @@ std::size_t Learner::steps_between_checks(std::size_t batch) const {
   const double rows = std::min(
       4 * static_cast<double>(losses_.columns),
       std::ceil(flops_between_checks / compiled().plan().flops_per_row / static_cast<double>(members_)));
-  return ceil_div(static_cast<std::size_t>(rows), batch);
+  const double agreed = ranks_ == nullptr ? rows : std::ranges::min(ranks_->from_each(rows));
+  return ceil_div(static_cast<std::size_t>(agreed), batch);
 }
 
-bool Learner::weights_are_finite() { return std::isfinite(row_sums(state_.row_range(0, 1))[0]); }
+bool Learner::weights_are_finite() {
+  const double own = row_sums(state_.row_range(0, 1))[0];
+  if (ranks_ == nullptr) return std::isfinite(own);
+  const std::vector<double> sums = ranks_->from_each(own);
+  if (std::ranges::any_of(sums, [&](double sum) { return sum != own; })) copy_state_of_first_rank();
+  return std::ranges::all_of(sums, [](double sum) { return std::isfinite(sum); });
+}
+
+void Learner::copy_state_of_first_rank() {
+  std::string bytes(state_.size() * size_of(state_.type), 0);
+  copy(state_, host_matrix(bytes.data(), state_.type, state_.extent()));
+  ranks_->broadcast(bytes);
+  copy(host_matrix(bytes.data(), state_.type, state_.extent()), state_);
+  ++version_;
+}
 
 void Learner::begin_epoch(const EpochPlace& place) {
   drained_ = {0, place.loss_sum};
   losses_held_ = place.row_losses.size();
   if (losses_held_ > losses_.columns) {
     drained_.reported = std::accumulate(place.row_losses.begin(), place.row_losses.end(), place.loss_sum);
+    losses_held_ = 0;
+  }
+  // The place holds the losses of all the ranks, which must count once.
+  if (ranks_ != nullptr && ranks_->rank() > 0) {
+    drained_ = {};
     losses_held_ = 0;
   }
   // The trained losses are only watched for NaN, so the reported ones may stand for them.

@@ -26,8 +26,8 @@ class Learner {
   /// What a loss summed over so many rows is divided by.
   [[nodiscard]] double loss_terms(std::size_t rows) const;
 
-  /// Adds the gradient of these rows' mean loss. Gives up between launches, with false, once `abandon` is
-  /// set.
+  /// Adds this rank's part of the gradient of these rows' mean loss. Gives up between launches, with false,
+  /// once `abandon` is set.
   bool accumulate(Batches& batches, Range rows, std::uint32_t dropout_key,
                   const std::atomic<bool>* abandon = nullptr);
   /// For the caller's own loss: the outputs with dropout, and the gradient from their deltas, which are the
@@ -36,17 +36,19 @@ class Learner {
   void backward(const Job& job);
   [[nodiscard]] bool has_gradient() const { return copies_used_ > 0; }
 
-  /// Both of these clear the gradient. The first clips it beforehand, if the options say so.
+  /// Both of these sum the gradient over any ranks, and clear it. The first clips it, if the options say so.
   void update(const UpdateRule& rule, std::span<const double> scalars);
   std::vector<double> take_gradient();
 
   /// The trained loss since the last call, and the reported one since the epoch began. Waits for the device.
   LossSums take_losses();
   /// The reported loss since the epoch began, as `begin_epoch` takes it back.
-  [[nodiscard]] EpochPlace loss_so_far() const;
+  [[nodiscard]] EpochPlace loss_so_far();
   /// How often to look at the loss.
   [[nodiscard]] std::size_t steps_between_checks(std::size_t batch) const;
+  /// On every rank. A rank whose weights differ, as on another kind of device, gets the state of rank 0.
   [[nodiscard]] bool weights_are_finite();
+  void follow_first_rank() { static_cast<void>(weights_are_finite()); }
 
   /// Copies the state aside. `keep` makes that copy the one that `roll_back` returns to.
   void begin_epoch(const EpochPlace& place);
@@ -80,6 +82,8 @@ class Learner {
   std::vector<double> row_sums(const Matrix& values);
   void drain_losses();
   void set_gradient_aside(bool first);
+  void sum_gradient_over_ranks();
+  void copy_state_of_first_rank();
   void clip_gradient(const ClipRule& rule);
   [[nodiscard]] Matrix trainable(const Matrix& all) const {
     return members_ > 1 ? all : all.column_range(trainable_.start, trainable_.count);
@@ -89,11 +93,13 @@ class Learner {
   std::unique_ptr<Pass> forward_;
   std::array<std::unique_ptr<Pass>, 2> backward_;  ///< Without and with the inputs' gradient.
   Schedule schedule_;
+  Ranks* ranks_;
   std::size_t members_;
   std::uint64_t version_ = 1;
   Range trainable_;
   std::optional<ClipRule> clip_;
   std::vector<Buffer> memory_;
+  Buffer host_gradient_;
 
   Matrix state_;  ///< Three rows: the weights and their two moments.
   Matrix pending_;

@@ -14,14 +14,15 @@ namespace {
 bool is_weight(double value) { return std::isfinite(value) && value >= 0; }
 
 /// A row with soft targets gets its classes' weights in the same shares.
-void apply_class_weights(const Tensor& targets, std::span<const double> classes, std::span<double> weights) {
+void apply_class_weights(const Tensor& targets, std::span<const double> classes, std::span<double> weights,
+                         const Shard& shard) {
   const Tensor on_host = targets.to(Device::host());
   with_real(on_host.type(), [&]<class T>(T) {
     const Matrix matrix = on_host.matrix();
     for (std::size_t row = 0; row < weights.size(); ++row) {
       const std::span<const T> shares(matrix.row<T>(row), matrix.columns);
       if (!std::ranges::all_of(shares, [](T share) { return share >= 0 && share <= 1; }))
-        fail("class weights need targets from 0 to 1, unlike those of row {}", row);
+        fail("class weights need targets from 0 to 1, unlike those of row {}", shard.place(row));
       weights[row] *= shares.size() == 1
                           ? std::lerp(classes[0], classes[1], double{shares[0]})
                           : std::inner_product(shares.begin(), shares.end(), classes.begin(), 0.0);
@@ -40,20 +41,26 @@ void check_class_weights(std::span<const double> class_weights, std::size_t outp
   }
 }
 
-std::vector<double> row_weights(const Dataset& data, std::span<const double> class_weights) {
-  if (!data.weights.defined() && class_weights.empty()) return {};
+std::vector<double> row_weights(const Dataset& data, std::span<const double> class_weights,
+                                const Shard& shard) {
+  const bool given = shard.any(data.weights.defined());
+  if (!given && class_weights.empty()) return {};
+  if (given && !data.weights.defined() && data.inputs.rows() > 0) fail("only some ranks have row weights");
   std::vector<double> weights =
       data.weights.defined() ? data.weights.to_vector<double>() : std::vector<double>(data.inputs.rows(), 1);
   if (const auto bad = std::ranges::find_if_not(weights, is_weight); bad != weights.end())
-    fail("the weight of row {} is {}; it must be finite and at least 0", bad - weights.begin(), *bad);
+    fail("the weight of row {} is {}; it must be finite and at least 0",
+         shard.place(static_cast<std::size_t>(bad - weights.begin())), *bad);
   if (!class_weights.empty()) {
     const bool positions = data.targets.type() == DType::i64;
-    apply_class_weights(positions ? data.targets.to(DType::f64) : data.targets, class_weights, weights);
+    apply_class_weights(positions ? data.targets.to(DType::f64) : data.targets, class_weights, weights,
+                        shard);
   }
-  const double largest = std::ranges::max(weights);
+  const double largest = shard.max(weights.empty() ? 0 : std::ranges::max(weights));
   if (largest == 0) fail("every row has the weight 0");
   for (double& weight : weights) weight /= largest;
-  const double mean = std::reduce(weights.begin(), weights.end()) / static_cast<double>(weights.size());
+  const double mean = shard.sum(std::reduce(weights.begin(), weights.end())) /
+                      static_cast<double>(shard.all_rows(weights.size()));
   for (double& weight : weights) weight /= mean;
   return weights;
 }

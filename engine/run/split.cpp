@@ -1,7 +1,8 @@
 #include "run/split.hpp"
 
 #include <algorithm>
-#include <tuple>
+#include <map>
+#include <numeric>
 #include <vector>
 
 #include "core/fail.hpp"
@@ -22,34 +23,61 @@ Tensor rows_of(const Tensor& all, const std::vector<std::size_t>& rows) {
   return part;
 }
 
-Dataset rows_of(const Dataset& all, std::vector<std::size_t> rows) {
-  std::ranges::sort(rows);
-  return {rows_of(all.inputs, rows), rows_of(all.targets, rows), rows_of(all.weights, rows)};
+Dataset rows_where(const Dataset& own, const Shard& shard, const std::vector<bool>& marks, bool wanted) {
+  std::vector<std::size_t> rows;
+  for (std::size_t row = 0; row < own.inputs.rows(); ++row) {
+    if (marks[shard.place(row)] == wanted) rows.push_back(row);
+  }
+  return {rows_of(own.inputs, rows), rows_of(own.targets, rows), rows_of(own.weights, rows)};
+}
+
+/// Of all the ranks' rows. They are floats since the ranks can sum those.
+std::vector<float> all_classes(const Dataset& own, const Shard& shard, bool by_class) {
+  std::vector<float> classes(shard.all_rows(own.inputs.rows()));
+  if (!by_class) return classes;
+  const std::vector<std::int64_t> chosen = chosen_classes(own.targets);
+  for (std::size_t row = 0; row < chosen.size(); ++row)
+    classes[shard.place(row)] = static_cast<float>(chosen[row]);
+  shard.sum(std::span(classes));
+  return classes;
+}
+
+std::vector<bool> held_rows(const std::vector<float>& classes, double share, std::uint64_t seed) {
+  const std::size_t rows = classes.size();
+  if (rows > most_shared_rows)
+    fail("{} rows are past the limit of {} for a validation share", rows, most_shared_rows);
+  // The order of an epoch that never comes. No two rows draw the same.
+  const std::uint64_t key = random::key(seed, random::Stream::order, Range::to_end);
+  std::vector<std::uint32_t> order(rows);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](std::uint32_t row) { return random::draw(key, row); });
+
+  // The rows count as sorted by class and then by their draws. Each class needs only its first place for
+  // that.
+  std::map<float, Range> runs;
+  for (const float each : classes) ++runs.try_emplace(each, Range{0, 0}).first->second.count;
+  std::vector<bool> due(rows);
+  std::size_t place = 0;
+  std::size_t count = 0;
+  for (auto& [each, run] : runs) {
+    for (run.start = place++; place < run.start + run.count; ++place) {
+      due[place] = static_cast<double>(count) + 0.5 <= share * static_cast<double>(place + 1);
+      count += due[place] ? 1 : 0;
+    }
+  }
+  if (count == 0) fail("a validation share of {} leaves none of the {} rows to validate on", share, rows);
+  std::vector<bool> held(rows);
+  for (const std::uint32_t row : order) held[row] = due[runs[classes[row]].start++];
+  return held;
 }
 
 }  // namespace
 
-Split split(const Dataset& data, double share, std::uint64_t seed, bool by_class) {
-  const Dataset all = data.to(Device::host());
-  const std::size_t rows = all.inputs.rows();
-  const std::vector<std::int64_t> classes =
-      by_class ? chosen_classes(all.targets) : std::vector<std::int64_t>(rows);
-  // The order of an epoch that never comes.
-  const std::uint64_t key = random::key(seed, random::Stream::order, Range::to_end);
-  std::vector<std::tuple<std::int64_t, std::uint64_t, std::size_t>> order(rows);
-  for (std::size_t row = 0; row < rows; ++row) order[row] = {classes[row], random::draw(key, row), row};
-  std::ranges::sort(order);
-
-  std::vector<std::size_t> kept;
-  std::vector<std::size_t> held;
-  for (std::size_t i = 0; i < rows; ++i) {
-    const auto [own_class, lot, row] = order[i];
-    const bool first_of_class = i == 0 || std::get<0>(order[i - 1]) != own_class;
-    const bool due = static_cast<double>(held.size()) + 0.5 <= share * static_cast<double>(i + 1);
-    (due && !first_of_class ? held : kept).push_back(row);
-  }
-  if (held.empty()) fail("a validation share of {} leaves none of the {} rows to validate on", share, rows);
-  return {rows_of(all, std::move(kept)), rows_of(all, std::move(held))};
+Split split(const Dataset& data, double share, std::uint64_t seed, bool by_class, const Shard& shard) {
+  const Dataset own = data.to(Device::host());
+  const std::vector<bool> held = held_rows(all_classes(own, shard, by_class), share, seed);
+  return {rows_where(own, shard, held, false), rows_where(own, shard, held, true), shard.where(held, false),
+          shard.where(held, true)};
 }
 
 }  // namespace flatnet

@@ -1,6 +1,9 @@
 #include "run/training.hpp"
 
+#include <fmt/format.h>
+
 #include <cmath>
+#include <map>
 #include <numbers>
 #include <utility>
 
@@ -42,7 +45,6 @@ void check_state(const TrainerState& state, std::size_t weights) {
 void check_data(const char* operation, const Network& network, const Dataset& data) {
   check_inputs(operation, network, data.inputs);
   check_outputs(operation, "targets", network, data.inputs, data.targets);
-  if (data.inputs.rows() == 0) fail("{}: the data has no rows", operation);
   const Extent column{data.inputs.rows(), 1};
   if (data.weights.defined() && data.weights.extent() != column) {
     fail("{}: the row weights are {}, but they must be {}", operation, to_string(data.weights.extent()),
@@ -91,8 +93,55 @@ Training::Training(Network network, TrainOptions options, const Device& device, 
   if (!device.is_auto()) start_on(device, !options_.class_weights.empty());
 }
 
+template <class Work>
+auto Training::together(const Work& work) {
+  return options_.ranks ? options_.ranks->together(work) : work();
+}
+
+// Ranks that differ in these would wait for each other for ever, or sum gradients that do not belong
+// together.
+void Training::check_ranks_agree(const char* operation, const FitOptions& fit) const {
+  if (!options_.ranks) return;
+  const std::map<std::string, std::string> own{
+      {"networks",
+       fmt::format("{} {}", to_string(network_.precision()), fmt::join(network_.flat().weight_index, " "))},
+      {"batches",
+       fmt::format("{} {} {}", options_.batch, options_.shuffle, options_.sharding == Sharding::in_turn)},
+      {"seeds", std::to_string(options_.seed)},
+      {"optimisers",
+       fmt::format("{} {} {} {}", options_.optimizer.index(), options_.clip_norm,
+                   options_.rate_decay == RateDecay::cosine, fmt::join(rule_.scalars(1, 1, false), " "))},
+      {"losses", fmt::format("{} {} {} {}", static_cast<int>(options_.loss), options_.huber_delta,
+                             options_.loss_formula, fmt::join(options_.class_weights, " "))},
+      {"validation", fmt::format("{} {} {}", options_.validation_share, options_.patience,
+                                 fit.validation.inputs.defined())},
+      {"epochs", fmt::format("{} {} {} {} {}", fit.epochs, state_.epochs, state_.steps, state_.place.steps,
+                             state_.best_epoch)},
+      {"interrupt flags", fmt::format("{}", fit.interrupt != nullptr)}};
+  std::string first;
+  for (const auto& entry : own) first += entry.second + '\0';
+  options_.ranks->broadcast(first);
+  std::size_t at = 0;
+  for (const auto& [what, text] : own) {
+    if (first.compare(at, text.size() + 1, text + '\0') != 0)
+      fail("{}: ranks 0 and {} differ in their {}", operation, options_.ranks->rank(), what);
+    at += text.size() + 1;
+  }
+}
+
+Shard Training::shard_of(const char* operation, const Dataset& data) const {
+  check_data(operation, network_, data);
+  Shard shard(options_.ranks.get(), data.inputs.rows(), options_.sharding);
+  if (shard.all_rows(data.inputs.rows()) == 0) fail("{}: the data has no rows", operation);
+  return shard;
+}
+
 Progress Training::fit(const Dataset& data, const FitOptions& fit) {
-  check_data("fit", network_, data);
+  return together([&] { return run_epochs(data, fit); });
+}
+
+Progress Training::run_epochs(const Dataset& data, const FitOptions& fit) {
+  check_ranks_agree("fit", fit);
   const Split parts = parts_of(data, fit.validation);
   const Attachment attachment(*this, "fit", parts, data.inputs.device());
   started_ = std::chrono::steady_clock::now();
@@ -106,23 +155,28 @@ Progress Training::fit(const Dataset& data, const FitOptions& fit) {
     if (!kept_) kept_ = before;
     progress = run_epoch(fit, before.place.steps);
     if (!learner_->weights_are_finite()) diverge("a weight", progress);
-    if (progress.fraction == 1 && parts.validation.inputs.defined()) validate(progress);
+    if (progress.fraction == 1 && parts.validation.inputs.defined())
+      validate(progress, parts.validation_shard);
     learner_->keep();
     kept_ = before;
     if (progress.fraction < 1) break;
     state_.history.push_back(
         {++state_.epochs, progress.loss, progress.validation_loss, progress.validation_accuracy});
-    if (!fit.on_epoch(progress)) break;
+    if (on_any_rank(!fit.on_epoch(progress))) break;
   }
   return progress;
 }
 
 Gradient Training::gradient(const Dataset& data) {
-  check_data("gradient", network_, data);
-  const Attachment attachment(*this, "gradient", {data, {}}, data.inputs.device());
-  learner_->accumulate(batches_, {0, batches_.rows()}, dropout_key());
-  const double loss = learner_->take_losses().trained / learner_->loss_terms(batches_.rows());
-  return {loss, learner_->take_gradient()};
+  return together([&]() -> Gradient {
+    check_ranks_agree("gradient", {});
+    const Split parts{data, {}, shard_of("gradient", data)};
+    const Attachment attachment(*this, "gradient", parts, data.inputs.device());
+    batches_.arrange(batches_.rows(), std::nullopt);
+    learner_->accumulate(batches_, {0, batches_.rows()}, dropout_key());
+    const double loss = learner_->take_losses().trained / learner_->loss_terms(batches_.rows());
+    return {loss, learner_->take_gradient()};
+  });
 }
 
 Tensor Training::forward(const Tensor& inputs, Tensor out) {
@@ -157,12 +211,19 @@ void Training::backward(const Tensor& inputs, const Tensor& output_gradient, con
 }
 
 void Training::step(const StepOptions& step) {
-  if (!learner_ || !learner_->has_gradient()) fail("step: there is no gradient; call backward first");
+  together([&] { update(step); });
+}
+
+void Training::update(const StepOptions& step) {
+  if (!learner_ || !on_any_rank(learner_->has_gradient()))
+    fail("step: there is no gradient; call backward first");
   if (!std::isfinite(step.rate_share) || step.rate_share < 0)
     fail("step: the rate's share is {}; it must be at least 0", step.rate_share);
   if (rule_.needs_loss() && !std::isfinite(step.loss))
     fail("step: iRPROP+ needs the loss, and it is {}", step.loss);
-  const bool rose = rule_.needs_loss() && step.loss > std::exchange(state_.last_loss, step.loss);
+  double loss = step.loss;
+  if (options_.ranks && rule_.needs_loss()) options_.ranks->sum({&loss, 1});
+  const bool rose = rule_.needs_loss() && loss > std::exchange(state_.last_loss, loss);
   learner_->update(rule_, rule_.scalars(++state_.steps, step.rate_share, rose));
   // What an earlier `fit` kept is now out of date.
   learner_->forget_kept();
@@ -184,8 +245,13 @@ TrainerState Training::state() const {
 }
 
 Device Training::device() const {
-  return learner_ ? learner_->compiled().device()
-                  : choose_device(network_.flat(), options_.schedule, options_.batch, true);
+  return learner_ ? learner_->compiled().device() : chosen_device(options_.batch);
+}
+
+Device Training::chosen_device(std::size_t batch) const {
+  const std::size_t ranks = options_.ranks ? options_.ranks->size() : 1;
+  const Device device = choose_device(network_.flat(), options_.schedule, ceil_div(batch, ranks), true);
+  return options_.ranks ? options_.ranks->own(device) : device;
 }
 
 std::string Training::plan() const {
@@ -193,17 +259,17 @@ std::string Training::plan() const {
 }
 
 Split Training::parts_of(const Dataset& data, const Dataset& validation) const {
+  Shard shard = shard_of("fit", data);
   if (validation.inputs.defined()) {
     if (options_.validation_share > 0) fail("fit: give validation data or a validation share, not both");
-    check_data("fit: validation", network_, validation);
-    return {data, validation};
+    return {data, validation, std::move(shard), shard_of("fit: validation", validation)};
   }
   if (options_.validation_share > 0) {
     const bool by_class = has_classes(network_.flat(), options_.loss) || !options_.class_weights.empty();
-    return split(data, options_.validation_share, options_.seed, by_class);
+    return split(data, options_.validation_share, options_.seed, by_class, shard);
   }
   if (options_.patience > 0) fail("fit: early stopping needs validation data or a validation share");
-  return {data, {}};
+  return {data, {}, std::move(shard)};
 }
 
 Goal Training::goal(bool weighted) const {
@@ -220,26 +286,29 @@ void Training::prepare(const char* operation, const Device& home, std::size_t ba
   if (busy_) fail("{}: a callback may read the trainer, but not train with it", operation);
   if (learner_) return;
   const bool stays = home.info().kind != DeviceKind::host;
-  start_on(stays ? home : choose_device(network_.flat(), options_.schedule, batch, true), weighted);
+  start_on(stays ? home : chosen_device(batch), weighted);
 }
 
 void Training::attach(const char* operation, const Split& parts, const Device& home) {
   const Dataset& data = parts.training;
-  const std::vector<double> weights = row_weights(data, options_.class_weights);
-  const bool weighted = !weights.empty();
-  prepare(operation, home, std::min(options_.batch, data.inputs.rows()), weighted);
+  const Shard& shard = parts.training_shard;
+  const std::vector<double> weights = row_weights(data, options_.class_weights, shard);
+  const bool weighted = shard.any(!weights.empty());
+  prepare(operation, home, std::min(options_.batch, shard.all_rows(data.inputs.rows())), weighted);
   if (learner_->compiled().plan().goal.weighted != weighted) {
     state_.latest_weights = learner_->weights();
     if (state_.steps > 0) state_.moments = learner_->moments();
     start_on(learner_->compiled().device(), weighted);
   }
   learner_->discard_step();
+  if (options_.ranks) learner_->follow_first_rank();
   if (parts.validation.inputs.defined()) {
     if (!validator_) validator_ = std::make_unique<Validator>(network_.flat(), options_, device());
-    validator_->attach(parts.validation, row_weights(parts.validation, options_.class_weights));
+    validator_->attach(parts.validation,
+                       row_weights(parts.validation, options_.class_weights, parts.validation_shard));
   }
   batches_.attach(
-      {data.inputs, weighted ? beside(data.targets, weights, network_.precision()) : data.targets},
+      {data.inputs, weighted ? beside(data.targets, weights, network_.precision()) : data.targets}, shard,
       learner_->compiled());
 }
 
@@ -270,8 +339,8 @@ Progress Training::run_epoch(const FitOptions& fit, std::size_t first_step) {
   const std::size_t batch = std::min(options_.batch, rows);
   const std::size_t steps = ceil_div(rows, batch);
   if (first_step >= steps) fail("the trainer's state is at step {} of an epoch of {}", first_step + 1, steps);
-  if (options_.shuffle && batch < rows)
-    batches_.shuffle(random::key(options_.seed, random::Stream::order, state_.epochs));
+  const std::uint64_t order = random::key(options_.seed, random::Stream::order, state_.epochs);
+  batches_.arrange(batch, options_.shuffle && batch < rows ? std::optional(order) : std::nullopt);
   Progress progress{state_.epochs + 1, state_.planned_epochs};
   progress.best_epoch = state_.best_epoch;
   const auto take_losses = [&] {
@@ -290,8 +359,10 @@ Progress Training::run_epoch(const FitOptions& fit, std::size_t first_step) {
     const Range own{step * batch, std::min(batch, rows - step * batch)};
     // The first step may be a full batch, and a long one. It can be dropped halfway, as no loss is held
     // yet.
-    if ((fit.interrupt != nullptr && *fit.interrupt) ||
-        !learner_->accumulate(batches_, own, dropout_key(), step == 0 ? fit.interrupt : nullptr)) {
+    const std::atomic<bool>* const abandon = step == 0 ? fit.interrupt : nullptr;
+    bool stops = fit.interrupt != nullptr && on_any_rank(*fit.interrupt);
+    if (!stops) stops = !learner_->accumulate(batches_, own, dropout_key(), abandon);
+    if (abandon != nullptr ? on_any_rank(stops) : stops) {
       if (step == 0) learner_->discard_step();
       state_.place = learner_->loss_so_far();
       state_.place.steps = step;
@@ -308,13 +379,13 @@ Progress Training::run_epoch(const FitOptions& fit, std::size_t first_step) {
     if (!last && step + 1 < next_check) continue;
     next_check += between_checks;
     measure(step + 1);
-    if (!last && !fit.on_progress(progress)) break;
+    if (!last && on_any_rank(!fit.on_progress(progress))) break;
   }
   return progress;
 }
 
-void Training::validate(Progress& progress) {
-  const Validator::Result result = validator_->measure(learner_->device_weights());
+void Training::validate(Progress& progress, const Shard& shard) {
+  const Validator::Result result = validator_->measure(learner_->device_weights(), shard);
   if (!std::isfinite(result.loss)) diverge("the validation loss", progress);
   progress.validation_loss = result.loss;
   progress.validation_accuracy = result.accuracy;

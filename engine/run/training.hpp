@@ -42,6 +42,16 @@ class Training {
   class Attachment;
 
   [[nodiscard]] Goal goal(bool weighted) const;
+  template <class Work>
+  auto together(const Work& work);
+  [[nodiscard]] bool on_any_rank(bool holds) const {
+    return options_.ranks ? options_.ranks->any(holds) : holds;
+  }
+  void check_ranks_agree(const char* operation, const FitOptions& fit) const;
+  [[nodiscard]] Shard shard_of(const char* operation, const Dataset& data) const;
+  [[nodiscard]] Device chosen_device(std::size_t batch) const;
+  Progress run_epochs(const Dataset& data, const FitOptions& fit);
+  void update(const StepOptions& step);
   [[nodiscard]] Split parts_of(const Dataset& data, const Dataset& validation) const;
   void attach(const char* operation, const Split& parts, const Device& home);
   void prepare(const char* operation, const Device& home, std::size_t batch, bool weighted);
@@ -49,7 +59,7 @@ class Training {
   [[nodiscard]] std::uint32_t dropout_key() const;
   [[nodiscard]] double rate_share(double epoch_fraction) const;
   Progress run_epoch(const FitOptions& fit, std::size_t first_step);
-  void validate(Progress& progress);
+  void validate(Progress& progress, const Shard& shard);
   [[nodiscard]] bool out_of_patience() const;
   [[noreturn]] void diverge(const char* what, const Progress& progress);
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/basics.hpp"
+#include "flatnet/ops.hpp"
 #include "network/layers.hpp"
 #include "run/classes.hpp"
 
@@ -75,7 +76,7 @@ double Validator::row_loss(std::span<const T> outputs, const T* targets) const {
   return sum / static_cast<double>(outputs.size());
 }
 
-Validator::Result Validator::measure(const Matrix& weights) {
+Validator::Result Validator::measure(const Matrix& weights, const Shard& shard) {
   const Matrix outputs = rows_.outputs.matrix();
   const Matrix targets = rows_.targets.matrix();
   compiled_.load_weights(weights);
@@ -88,12 +89,13 @@ Validator::Result Validator::measure(const Matrix& weights) {
               row_loss<T>({outputs.row<T>(row), outputs.columns}, targets.row<T>(row));
     }
   });
-  const auto rows = static_cast<double>(outputs.rows);
+  const auto rows = static_cast<double>(shard.all_rows(outputs.rows));
+  loss = shard.sum(loss);
   if (!has_classes_) return {loss / rows, unmeasured};
   const std::vector<std::int64_t> chosen = chosen_classes(rows_.outputs, 0);
   double right = 0;
   for (std::size_t row = 0; row < chosen.size(); ++row) right += chosen[row] == rows_.classes[row] ? 1 : 0;
-  return {loss / rows, right / rows};
+  return {loss / rows, shard.sum(right) / rows};
 }
 
 }  // namespace flatnet

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "device/compiled.hpp"
-#include "flatnet/trainer.hpp"
+#include "run/shard.hpp"
 
 namespace flatnet {
 
@@ -24,7 +24,7 @@ class Validator {
   void attach(const Dataset& data, std::vector<double> row_weights);
   void detach() { rows_ = {}; }
   /// `weights` are on this device.
-  Result measure(const Matrix& weights);
+  Result measure(const Matrix& weights, const Shard& shard = {});
 
  private:
   struct Rows {

@@ -3,6 +3,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "flatnet/device.hpp"
 #include "flatnet/network.hpp"
@@ -30,10 +31,26 @@ struct Derivatives {
   Tensor derivatives{};
 };
 
+/// Devices that evaluate at the same time, each its share of the rows.
+class DeviceShares {
+ public:
+  /// Only the shares' ratios matter. Without any, they are equal.
+  explicit DeviceShares(std::vector<Device> devices, std::vector<double> shares = {});
+
+  [[nodiscard]] const std::vector<Device>& devices() const { return devices_; }
+  /// The part of so many rows that goes to one of the devices.
+  [[nodiscard]] Range rows_of(std::size_t device, std::size_t rows) const;
+
+ private:
+  std::vector<Device> devices_;
+  std::vector<double> ends_;  ///< Where each device's part ends, as a share of the rows.
+};
+
 /// Evaluates one network. Any number of threads may call it at once.
 class Evaluator {
  public:
   explicit Evaluator(Network network, const Device& device = {}, const Schedule& schedule = {});
+  Evaluator(Network network, const DeviceShares& devices, const Schedule& schedule = {});
 
   /// Whole rows of inputs to whole rows of outputs.
   void run(std::span<const float> inputs, std::span<float> outputs) const;
@@ -52,7 +69,7 @@ class Evaluator {
                            Derivatives into = {}) const;  // NOLINT(*-nodiscard)
 
   [[nodiscard]] const Network& network() const;
-  /// The device that evaluates so many rows from the host, or these inputs.
+  /// The device that evaluates so many rows from the host, or these inputs; the first of several.
   [[nodiscard]] Device device(std::size_t rows) const;
   [[nodiscard]] Device device(const Tensor& inputs) const;
   /// The stages, fusions, placement and memory for large work, for people.

@@ -9,6 +9,7 @@
 #include "flatnet/network.hpp"
 #include "flatnet/ops.hpp"
 #include "flatnet/population.hpp"
+#include "flatnet/ranks.hpp"
 #include "flatnet/row_evaluator.hpp"
 #include "flatnet/tensor.hpp"
 #include "flatnet/trainer.hpp"

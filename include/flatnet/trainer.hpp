@@ -23,6 +23,14 @@ enum class RateDecay : std::uint8_t { constant, cosine };
 
 inline constexpr std::size_t full_batch = std::numeric_limits<std::size_t>::max();
 
+class Ranks;
+
+/// How the ranks' rows make up one data set.
+enum class Sharding : std::uint8_t {
+  in_runs,  ///< Those of rank 0, then those of rank 1, and so on. A rank may have any number.
+  in_turn,  ///< Row i is with rank i % size.
+};
+
 struct TrainOptions {
   Optimizer optimizer = Adam{};
   std::size_t batch = 128;
@@ -37,6 +45,10 @@ struct TrainOptions {
   double validation_share = 0;          ///< Of the rows, which `fit` then validates on and does not train on.
   std::size_t patience = 0;    ///< If above 0, stop after so many epochs without a lower validation loss.
   std::string loss_formula{};  ///< One cell's loss, from the output y and the target t, in their own units.
+  /// If given, every rank makes the same calls with its own shard of the rows, and `batch` is theirs
+  /// together.
+  std::shared_ptr<Ranks> ranks{};
+  Sharding sharding = Sharding::in_runs;
 };
 
 /// A figure that was not measured.

@@ -5,5 +5,11 @@ add_executable(flatnet_cli ${sources})
 file(RELATIVE_PATH library_from_program "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
 set_target_properties(flatnet_cli PROPERTIES OUTPUT_NAME flatnet INSTALL_RPATH "$ORIGIN/${library_from_program}")
 target_include_directories(flatnet_cli PRIVATE "${PROJECT_SOURCE_DIR}/engine")
-target_compile_definitions(flatnet_cli PRIVATE FLATNET_VERSION="${PROJECT_VERSION}")
-target_link_libraries(flatnet_cli PRIVATE flatnet::flatnet CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)
+target_compile_definitions(flatnet_cli PRIVATE FLATNET_VERSION="${PROJECT_VERSION}"
+  FLATNET_MPI_LIBRARY="libflatnet_mpi.so.${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}")
+target_link_libraries(flatnet_cli PRIVATE flatnet::flatnet CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB
+  ${CMAKE_DL_LIBS})
+# The program loads it only under mpirun, so that it starts without MPI being installed.
+if(TARGET flatnet_mpi)
+  add_dependencies(flatnet_cli flatnet_mpi)
+endif()

@@ -9,7 +9,9 @@
 #include "core/fail.hpp"
 #include "core/random.hpp"
 #include "device/matrix.hpp"
+#include "device_option.hpp"
 #include "host/peak.hpp"
+#include "job.hpp"
 #include "layer_spec.hpp"
 #include "network/layers.hpp"
 #include "report.hpp"
@@ -20,7 +22,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 Network network_to_time(const Options& options) {
-  if (!options.model.empty()) return load_model(options.model, options);
+  if (!options.model.empty()) return shared_model(options);
   if (options.layers.empty()) fail<UsageError>("bench needs a MODEL, or --layers with --input-shape");
   NetworkBuilder builder = Network::input(parse_shape(options.input_shape));
   append_layers(builder, split_layers(options.layers));
@@ -44,21 +46,33 @@ struct Timing {
 };
 
 /// Alternates bursts of runs with the peak, since neighbours on a shared machine can slow either.
-Timing time_runs(const std::function<void()>& run, const Device& device, DType type) {
+Timing time_runs(const std::function<void()>& run, const DeviceShares& devices, DType type, Ranks* ranks) {
   constexpr std::size_t rounds = 9;
   constexpr std::chrono::milliseconds burst(120);
-  const bool on_cpu = device.info().kind == DeviceKind::host || device.info().kind == DeviceKind::cpu;
+  const auto count_of = [&](DeviceKind kind) {
+    return static_cast<std::size_t>(
+        std::ranges::count(devices.devices(), kind, [](const Device& device) { return device.info().kind; }));
+  };
+  const auto on_any_rank = [&](bool holds) { return ranks == nullptr ? holds : ranks->any(holds); };
+  const bool on_cpu =
+      !on_any_rank(count_of(DeviceKind::host) + count_of(DeviceKind::cpu) < devices.devices().size());
   Timing timing;
   run();
   const Clock::time_point start = Clock::now();
   for (std::size_t round = 0;
-       round < rounds && (round < 3 || Clock::now() < start + std::chrono::seconds(10)); ++round) {
-    for (int i = 0; on_cpu && i < 3; ++i) timing.peak = std::max(timing.peak, host::measure_fma_peak(type));
+       round < rounds && (round < 3 || on_any_rank(Clock::now() < start + std::chrono::seconds(10)));
+       ++round) {
+    for (int i = 0; on_cpu && i < 3; ++i) {
+      double peak = host::measure_fma_peak(type);
+      if (ranks != nullptr) ranks->sum({&peak, 1});
+      timing.peak = std::max(timing.peak, peak);
+    }
     // OpenMP's threads spin for a while after the peak, and would take cores from the driver's.
-    if (device.info().kind == DeviceKind::cpu) std::this_thread::sleep_for(std::chrono::milliseconds(30));
-    for (const Clock::time_point end = Clock::now() + burst; Clock::now() < end;) {
+    if (count_of(DeviceKind::cpu) > 0) std::this_thread::sleep_for(std::chrono::milliseconds(30));
+    for (const Clock::time_point end = Clock::now() + burst; on_any_rank(Clock::now() < end);) {
       const Clock::time_point before = Clock::now();
       run();
+      if (ranks != nullptr) ranks->barrier();
       timing.seconds.push_back(std::chrono::duration<double>(Clock::now() - before).count());
     }
   }
@@ -66,12 +80,16 @@ Timing time_runs(const std::function<void()>& run, const Device& device, DType t
   return timing;
 }
 
-void report(const Options& options, const Network& network, const Device& device, const Timing& timing) {
+void report(const Options& options, const Network& network, const DeviceShares& devices,
+            const Timing& timing) {
+  if (!leads(options)) return;
+  std::string ids;
+  for (const Device& device : devices.devices()) ids.append(ids.empty() ? "" : ",").append(device.info().id);
   const auto rows = static_cast<double>(options.rows);
   const double flops = rows * product_flops(network.flat(), options.train);
   const double median = timing.seconds[timing.seconds.size() / 2];
   const double best = timing.seconds.front();
-  nlohmann::ordered_json fields{{"device", device.info().id},
+  nlohmann::ordered_json fields{{"device", ids},
                                 {"work", options.train ? "training" : "evaluation"},
                                 {"rows", options.rows},
                                 {"runs", timing.seconds.size()},
@@ -79,36 +97,55 @@ void report(const Options& options, const Network& network, const Device& device
                                 {"best_rows_per_second", rows / best},
                                 {"gflops", flops / median / 1e9},
                                 {"best_gflops", flops / best / 1e9}};
+  if (options.ranks) fields["ranks"] = options.ranks->size();
   if (timing.peak > 0)
     fields.update({{"peak_gflops", timing.peak / 1e9}, {"best_share_of_peak", flops / best / timing.peak}});
   print_report(fields, options.json);
 }
 
+std::size_t own_rows(const Options& options) {
+  if (!options.ranks) return options.rows;
+  return ceil_div(options.rows - std::min(options.rows, options.ranks->rank()), options.ranks->size());
+}
+
+void time_training(const Options& options, const Network& network) {
+  const DType type = network.precision();
+  Trainer trainer(network,
+                  {.batch = std::min(options.batch.value_or(128), options.rows),
+                   .loss = Loss::mean_squared,
+                   .schedule = options.schedule,
+                   .ranks = options.ranks,
+                   .sharding = Sharding::in_turn},
+                  device_of(options));
+  const Device device = trainer.device();
+  const Dataset data{random_rows({own_rows(options), network.inputs()}, type, device),
+                     random_rows({own_rows(options), network.outputs()}, type, device)};
+  const DeviceShares devices({device});
+  report(options, network, devices,
+         time_runs([&] { trainer.fit(data, {.epochs = 1}); }, devices, type, options.ranks.get()));
+}
+
+void time_evaluation(const Options& options, const Network& network) {
+  const DType type = network.precision();
+  const std::size_t rows = own_rows(options);
+  DeviceShares devices = devices_of(options);
+  const Evaluator evaluator = evaluator_for(network, devices, options);
+  const bool several = devices.devices().size() > 1;
+  if (!several) devices = DeviceShares({evaluator.device(rows)});
+  const Device home = several ? Device::host() : devices.devices()[0];
+  const Tensor inputs = random_rows({rows, network.inputs()}, type, home);
+  const Tensor outputs = random_rows({rows, network.outputs()}, type, home);
+  const auto run = [&] {
+    evaluator.run(inputs, outputs);
+    home.finish();
+  };
+  report(options, network, devices, time_runs(run, devices, type, options.ranks.get()));
+}
+
 }  // namespace
 
 void bench(const Options& options) {
-  const Network network = network_to_time(options);
-  const DType type = network.precision();
-  const Device named = Device::named(options.device);
-  if (options.train) {
-    const std::size_t batch = std::min(options.batch.value_or(128), options.rows);
-    Trainer trainer(network, {.batch = batch, .loss = Loss::mean_squared, .schedule = options.schedule},
-                    named);
-    const Device device = trainer.device();
-    const Dataset data{random_rows({options.rows, network.inputs()}, type, device),
-                       random_rows({options.rows, network.outputs()}, type, device)};
-    report(options, network, device, time_runs([&] { trainer.fit(data, {.epochs = 1}); }, device, type));
-    return;
-  }
-  const Evaluator evaluator(network, named, options.schedule);
-  const Device device = evaluator.device(options.rows);
-  const Tensor inputs = random_rows({options.rows, network.inputs()}, type, device);
-  const Tensor outputs = random_rows({options.rows, network.outputs()}, type, device);
-  const auto run = [&] {
-    evaluator.run(inputs, outputs);
-    device.finish();
-  };
-  report(options, network, device, time_runs(run, device, type));
+  (options.train ? time_training : time_evaluation)(options, network_to_time(options));
 }
 
 }  // namespace flatnet::cli

@@ -36,6 +36,21 @@ std::string spelled(std::string_view text, std::optional<double> number) {
   return fmt::format("{}", *number + 0.0);
 }
 
+std::vector<Tally> merged(const std::vector<Tally>& tallies) {
+  std::map<std::pair<double, std::string>, Tally> sorted;
+  for (const Tally& each : tallies) {
+    const double number = parse_number(each.label, '.').value_or(HUGE_VAL);
+    sorted
+        .try_emplace({std::isnan(number) ? HUGE_VAL : number, each.label},
+                     Tally{each.label, 0, each.first_row})
+        .first->second.count += each.count;
+  }
+  std::vector<Tally> found;
+  found.reserve(sorted.size());
+  for (auto& entry : sorted) found.push_back(std::move(entry.second));
+  return found;
+}
+
 double Block::value(std::size_t row, std::size_t column) const {
   return matrix_.type == DType::f32 ? matrix_.row<float>(row)[column] : matrix_.row<double>(row)[column];
 }
@@ -76,20 +91,11 @@ std::string Block::label(std::size_t row, std::size_t column) const {
 }
 
 std::vector<Tally> Block::tally(std::size_t column, std::size_t most) const {
-  const std::vector<Tally> spellings =
+  std::vector<Tally> spellings =
       table_ ? count_by(rows(), most, [&](std::size_t row) { return table_->text(row, column); })
              : count_by(rows(), most, [&](std::size_t row) { return value(row, column); });
-  std::map<std::pair<double, std::string>, Tally> sorted;
-  for (const Tally& each : spellings) {
-    const std::string text = label(each.first_row, column);
-    const double number = parse_number(text, '.').value_or(HUGE_VAL);
-    sorted.try_emplace({std::isnan(number) ? HUGE_VAL : number, text}, Tally{text, 0, each.first_row})
-        .first->second.count += each.count;
-  }
-  std::vector<Tally> found;
-  found.reserve(sorted.size());
-  for (auto& entry : sorted) found.push_back(std::move(entry.second));
-  return found;
+  for (Tally& each : spellings) each.label = label(each.first_row, column);
+  return merged(spellings);
 }
 
 void Block::reject(std::size_t row, std::size_t column, const std::string& cause) const {

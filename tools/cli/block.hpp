@@ -18,6 +18,9 @@ struct Tally {
   std::size_t first_row;
 };
 
+/// One tally for each label: numbers in their order, then words in theirs.
+std::vector<Tally> merged(const std::vector<Tally>& tallies);
+
 /// Consecutive rows of a table or of an array. They do not depend on their file.
 class Block {
  public:
@@ -38,7 +41,7 @@ class Block {
   [[nodiscard]] Tensor numbers(const Columns& columns, DType type, bool finite) const;
   /// A cell as a class or a category. Throws if it is empty.
   [[nodiscard]] std::string label(std::size_t row, std::size_t column) const;
-  /// A column's labels: numbers in their order, then words in theirs. Stops once it has more than `most`.
+  /// A column's labels, as `merged` sorts them. Stops once it has more than `most`.
   [[nodiscard]] std::vector<Tally> tally(std::size_t column, std::size_t most) const;
   /// Throws an error that names the cell.
   [[noreturn]] void reject(std::size_t row, std::size_t column, const std::string& cause) const;

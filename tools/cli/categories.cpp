@@ -11,12 +11,21 @@ namespace {
 
 constexpr std::size_t most_categories = 1000;
 
-/// A later word is then a stray one, and reading the column as numbers will point it out.
-bool starts_with_numbers(const TableRows& table, std::size_t column) {
-  for (std::size_t row = 0; row < std::min<std::size_t>(table.rows(), 1000); ++row) {
-    if (!is_number(table.text(row, column)) && !means_missing(table.text(row, column))) return false;
-  }
-  return true;
+/// Marks the columns with a word near the top. A later word is a stray one, and reading the column as numbers
+/// will point it out.
+void mark_text(AllRows& rows, const Columns& columns, std::vector<bool>& has_text) {
+  constexpr std::size_t top_rows = 1000;
+  rows.for_each([&](const SampleBlock& block, std::size_t first) {
+    const TableRows* const table = block.data.table();
+    if (table == nullptr) return false;
+    for (std::size_t i = 0; i < columns.size(); ++i) {
+      for (std::size_t row = 0; row < std::min(table->rows(), top_rows - first) && !has_text[i]; ++row) {
+        const std::string_view cell = table->text(row, columns[i]);
+        has_text[i] = !is_number(cell) && !means_missing(cell);
+      }
+    }
+    return first + block.rows() < top_rows;
+  });
 }
 
 /// Such as $5, 12% or 3.5 kg.
@@ -31,10 +40,10 @@ bool is_amount(std::string_view text) {
 }
 
 /// Throws if, by its cells or by its distinct values, the column is mostly numbers.
-void check_is_text(const Block& block, std::size_t column, const std::vector<Tally>& tallies) {
+void check_is_text(AllRows& rows, std::size_t column, const std::vector<Tally>& tallies) {
   std::ptrdiff_t lead_in_cells = 0;
   std::ptrdiff_t lead_in_values = 0;
-  std::size_t first_word = block.rows() - 1;
+  std::size_t first_word = Range::to_end;
   for (const Tally& each : tallies) {
     if (means_missing(each.label)) continue;
     const std::ptrdiff_t sign = is_amount(each.label) ? -1 : 1;
@@ -43,10 +52,36 @@ void check_is_text(const Block& block, std::size_t column, const std::vector<Tal
     if (!is_number(each.label)) first_word = std::min(first_word, each.first_row);
   }
   if (lead_in_cells > 0 && lead_in_values >= 0) return;
-  block.reject(
-      first_word, column,
+  rows.reject(
+      Side::data, std::min(first_word, rows.count() - 1), column,
       "is not a plain number, in a column of numbers; correct it, or give --categorical or --ignore for "
       "the column");
+}
+
+std::vector<std::string> categories_among(std::vector<Tally> tallies, AllRows& rows, std::size_t column,
+                                          bool declared) {
+  if (!declared) check_is_text(rows, column, tallies);
+  if (tallies.size() > most_categories) {
+    rows.reject(
+        Side::data, 0, column,
+        fmt::format("is one of more than {} different values, the limit for categories; if the column is "
+                    "an id, a date or free text, leave it out with --ignore",
+                    most_categories));
+  }
+  const bool hardly_repeats = tallies.size() > 10 ? 2 * tallies.size() > rows.count()
+                                                  : tallies.size() > 5 && tallies.size() == rows.count();
+  if (hardly_repeats && !declared) {
+    rows.reject(
+        Side::data, 0, column,
+        fmt::format("is one of {} different values in {} rows, as in an id, a date or free text; leave "
+                    "the column out with --ignore, or give --categorical",
+                    tallies.size(), rows.count()));
+  }
+  if (!declared) merge_spellings(tallies, "--categorical");
+  std::vector<std::string> categories;
+  categories.reserve(tallies.size());
+  for (const Tally& each : tallies) categories.push_back(each.label);
+  return categories;
 }
 
 }  // namespace
@@ -67,30 +102,22 @@ void merge_spellings(std::vector<Tally>& tallies, const char* option) {
   });
 }
 
-std::vector<std::string> categories_of(const Block& block, std::size_t column, bool declared) {
-  if (!declared && (block.table() == nullptr || starts_with_numbers(*block.table(), column))) return {};
-  std::vector<Tally> tallies = block.tally(column, 2 * most_categories);
-  if (!declared) check_is_text(block, column, tallies);
-  if (tallies.size() > most_categories) {
-    block.reject(
-        0, column,
-        fmt::format("is one of more than {} different values, the limit for categories; if the column is "
-                    "an id, a date or free text, leave it out with --ignore",
-                    most_categories));
+std::vector<std::vector<std::string>> categories_of(AllRows& rows, const Columns& inputs,
+                                                    const Columns& declared) {
+  const auto is_declared = [&](std::size_t column) { return std::ranges::count(declared, column) > 0; };
+  std::vector<bool> has_text(inputs.size());
+  std::transform(inputs.begin(), inputs.end(), has_text.begin(), is_declared);
+  mark_text(rows, inputs, has_text);
+  Columns text_columns;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (has_text[i]) text_columns.push_back(inputs[i]);
   }
-  const bool hardly_repeats = tallies.size() > 10 ? 2 * tallies.size() > block.rows()
-                                                  : tallies.size() > 5 && tallies.size() == block.rows();
-  if (hardly_repeats && !declared) {
-    block.reject(
-        0, column,
-        fmt::format("is one of {} different values in {} rows, as in an id, a date or free text; leave "
-                    "the column out with --ignore, or give --categorical",
-                    tallies.size(), block.rows()));
+  std::vector<std::vector<Tally>> tallies = rows.tally(Side::data, text_columns, 2 * most_categories);
+  std::vector<std::vector<std::string>> categories(inputs.size());
+  for (std::size_t i = 0, next = 0; i < inputs.size(); ++i) {
+    if (has_text[i])
+      categories[i] = categories_among(std::move(tallies[next++]), rows, inputs[i], is_declared(inputs[i]));
   }
-  if (!declared) merge_spellings(tallies, "--categorical");
-  std::vector<std::string> categories;
-  categories.reserve(tallies.size());
-  for (const Tally& each : tallies) categories.push_back(each.label);
   return categories;
 }
 

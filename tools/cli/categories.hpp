@@ -1,12 +1,13 @@
 #pragma once
 
-#include "block.hpp"
+#include "all_rows.hpp"
 
 namespace flatnet::cli {
 
-/// The categories of an input column of text, or of any that is `declared` to have them; none for numbers.
+/// For each of the `inputs`: its categories if it holds text or is `declared` to have them; none for numbers.
 /// Throws at a stray word among numbers, and for a column in which hardly a value repeats.
-std::vector<std::string> categories_of(const Block& block, std::size_t column, bool declared);
+std::vector<std::vector<std::string>> categories_of(AllRows& rows, const Columns& inputs,
+                                                    const Columns& declared);
 
 /// Makes one label, in the commonest spelling, of those that differ only in case, and says so on standard
 /// error. `option` is the one that keeps them apart.

@@ -24,6 +24,7 @@ struct Options {
   std::optional<DType> precision;
   Schedule schedule;
   bool json = false;
+  std::shared_ptr<Ranks> ranks;  ///< Under `mpirun`.
 
   std::string model;
   std::string data;

@@ -40,8 +40,7 @@ double held_out_loss(const Network& network, const std::vector<Split>& splits, c
 
 }  // namespace
 
-bool suits_decay_search(const Network& network, const Dataset& data) {
-  const std::size_t rows = data.inputs.rows();
+bool suits_decay_search(const Network& network, std::size_t rows) {
   return rows >= std::max<std::size_t>(40, 4 * network.outputs()) && rows <= 20000 &&
          network.flat().weights.size() <= 25000 && network.flat().layer_shapes[0].pixels() == 1;
 }

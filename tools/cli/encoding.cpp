@@ -114,12 +114,11 @@ Tensor Encoding::targets(const SampleBlock& rows) const {
 
 Tensor Encoding::weights(const Block& block) const {
   if (weight_columns_.empty()) return {};
-  const Tensor weights = block.numbers(weight_columns_, DType::f64, true);
-  const double lowest = ops::min(weights).item();
-  if (lowest < 0)
+  Tensor weights = block.numbers(weight_columns_, DType::f64, true);
+  if (ops::min(weights).item() < 0)
     block.reject(static_cast<std::size_t>(ops::argmin(weights).item()), weight_columns_[0],
                  "is a weight below 0");
-  return lowest > 0 && lowest == ops::max(weights).item() ? Tensor() : weights;
+  return weights;
 }
 
 Dataset Encoding::dataset(const SampleBlock& block) const {

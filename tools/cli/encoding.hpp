@@ -36,7 +36,7 @@ class Encoding {
   [[nodiscard]] const std::vector<std::string>& classes() const { return classes_.labels(); }
   [[nodiscard]] Tensor inputs(const SampleBlock& block, bool finite) const;
   [[nodiscard]] Tensor targets(const SampleBlock& rows) const;
-  /// All finite. It has weights only if they differ.
+  /// All finite.
   [[nodiscard]] Dataset dataset(const SampleBlock& block) const;
 
  private:

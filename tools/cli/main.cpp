@@ -4,11 +4,13 @@
 #include <CLI/CLI.hpp>
 #include <cmath>
 #include <cstdio>
+#include <sstream>
 
 #include "commands.hpp"
 #include "formats/names.hpp"
 #include "formats/numbers.hpp"
 #include "interrupt.hpp"
+#include "job.hpp"
 
 namespace flatnet::cli {
 namespace {
@@ -62,7 +64,8 @@ void add_precision(CLI::App& app, Options& options) {
 }
 
 void add_device_options(CLI::App& app, Options& options) {
-  app.add_option("--device", options.device, "auto, host, gpu, opencl, or an id from 'flatnet devices'")
+  app.add_option("--device", options.device,
+                 "auto, host, gpu, opencl, an id from 'flatnet devices', or a list such as a,b or a=3,b=1")
       ->envname("FLATNET_DEVICE");
   add_precision(app, options);
   add_choice<Path, Path>(
@@ -181,7 +184,10 @@ void add_train_options(CLI::App& app, Options& options) {
 void add_commands(CLI::App& app, Options& options) {
   const auto command = [&](const std::string& name, const std::string& help,
                            void (*run)(const Options&)) -> CLI::App& {
-    return *app.add_subcommand(name, help)->callback([&options, run] { run(options); });
+    const bool on_every_rank = run == train || run == predict || run == score || run == bench;
+    return *app.add_subcommand(name, help)->callback([&options, run, on_every_rank] {
+      if (on_every_rank || leads(options)) run(options);
+    });
   };
   const auto add_model = [&](CLI::App& each) {
     return each.add_option("MODEL", options.model, "A .flatnet, .onnx or .eg file");
@@ -251,9 +257,11 @@ void pin_pocl_threads() {
 #endif
 }
 
-int run(int argc, char** argv) {
+int run(int argc, char** argv, const std::shared_ptr<Ranks>& ranks) {
+  if (ranks) check_same_command(*ranks, {argv, static_cast<std::size_t>(argc)});
   pin_pocl_threads();
   Options options;
+  options.ranks = ranks;
   CLI::App app("Trains and evaluates small neural networks on OpenCL devices and the host.", "flatnet");
   app.set_version_flag("--version", "flatnet " FLATNET_VERSION);
   app.require_subcommand(0, 1);
@@ -265,19 +273,27 @@ int run(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    std::ostringstream unseen;
+    return (leads(options) ? app.exit(error) : app.exit(error, unseen, unseen)) == 0 ? 0 : 2;
   }
   if (app.get_subcommands().empty()) {
-    std::fputs(app.help().c_str(), stderr);
+    if (leads(options)) std::fputs(app.help().c_str(), stderr);
     return 2;
   }
   if (std::fflush(stdout) != 0) fail("cannot write to standard output");
   return 0;
 }
 
-int report(const char* message, int status) {
-  std::fprintf(stderr, "flatnet: %s\n", message);
-  return caught_signal() == 0 ? status : 128 + caught_signal();
+/// Of the exception in flight. Among ranks, the first that failed speaks, and all get the same status.
+int report(const char* message, int status, Ranks* ranks) {
+  if (ranks == nullptr || ranks->fail(std::current_exception()) == ranks->rank())
+    std::fprintf(stderr, "flatnet: %s\n", message);
+  if (caught_signal() != 0) status = 128 + caught_signal();
+  try {
+    return ranks == nullptr ? status : static_cast<int>(std::ranges::max(ranks->from_each(status)));
+  } catch (const Error&) {
+    return status;
+  }
 }
 
 }  // namespace
@@ -285,13 +301,18 @@ int report(const char* message, int status) {
 
 int main(int argc, char** argv) {
   using flatnet::cli::report;
+  std::shared_ptr<flatnet::Ranks> ranks;
   try {
-    return flatnet::cli::run(argc, argv);
+    ranks = flatnet::cli::join_job();
+    const int status = flatnet::cli::run(argc, argv, ranks);
+    // A rank may yet fail.
+    if (ranks) ranks->barrier();
+    return status;
   } catch (const flatnet::cli::UsageError& error) {
-    return report(error.what(), 2);
+    return report(error.what(), 2, ranks.get());
   } catch (const std::bad_alloc&) {
-    return report("out of memory", 1);
+    return report("out of memory", 1, ranks.get());
   } catch (const std::exception& error) {
-    return report(error.what(), 1);
+    return report(error.what(), 1, ranks.get());
   }
 }

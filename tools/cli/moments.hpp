@@ -2,8 +2,7 @@
 
 #include <vector>
 
-#include "flatnet/network.hpp"
-#include "flatnet/tensor.hpp"
+#include "all_rows.hpp"
 
 namespace flatnet::cli {
 
@@ -14,7 +13,8 @@ struct Moments {
   bool constant = true;
   bool needs_float64 = false;
 
-  Moments(const Tensor& values, Shape shape);
+  /// Of these columns, measured before float32 rounds them.
+  Moments(AllRows& rows, Side side, const Columns& columns, Shape shape);
 
   /// These channels at `places` among so many, of which the others are left as they are.
   [[nodiscard]] Moments among(std::size_t channels, const std::vector<std::size_t>& places) const;

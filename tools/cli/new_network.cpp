@@ -25,19 +25,20 @@ std::vector<std::string> labels_of(const std::vector<Tally>& tallies) {
   return labels;
 }
 
-std::vector<Tally> target_tallies(const Samples& samples, const SampleBlock& rows) {
+std::vector<Tally> target_tallies(const Samples& samples, AllRows& rows) {
   const std::size_t column = samples.target_columns()[0];
-  std::vector<Tally> tallies = rows.targets().tally(column, most_classes);
+  std::vector<Tally> tallies = std::move(rows.tally(Side::targets, {column}, most_classes)[0]);
   for (const Tally& each : tallies) {
     if (means_missing(each.label))
-      rows.targets().reject(each.first_row, column, "is a missing value; fill it in or remove the row");
+      rows.reject(Side::targets, each.first_row, column, "is a missing value; fill it in or remove the row");
   }
   return tallies;
 }
 
 /// Whether one target column holds classes. What the user said or implied comes before any guess.
-bool holds_classes(const Samples& samples, const SampleBlock& rows, const Options& options,
-                   const std::vector<LayerSpec>& layers) {
+/// A guess leaves the column's `tallies` behind.
+bool holds_classes(const Samples& samples, AllRows& rows, const Options& options,
+                   const std::vector<LayerSpec>& layers, std::vector<Tally>& tallies) {
   if (samples.target_columns().size() != 1) {
     if (options.task == "classify")
       fail<UsageError>("--task classify needs one target column, not {}", samples.target_columns().size());
@@ -47,7 +48,7 @@ bool holds_classes(const Samples& samples, const SampleBlock& rows, const Option
   const std::string last = layers.empty() ? "" : layers.back().activation;
   if (last == "softmax" || options.loss == "cross-entropy") return true;
 
-  const std::vector<Tally> tallies = target_tallies(samples, rows);
+  tallies = target_tallies(samples, rows);
   const std::vector<std::string> labels = labels_of(tallies);
   const auto is_number = [](const std::string& label) { return parse_number(label, '.').has_value(); };
   const auto is_whole = [](const std::string& label) {
@@ -56,7 +57,7 @@ bool holds_classes(const Samples& samples, const SampleBlock& rows, const Option
   // A few words among many numbers are typing errors, which reading the column as numbers will point out.
   const auto numbers = static_cast<std::size_t>(std::ranges::count_if(labels, is_number));
   if (2 * numbers <= labels.size() && labels.size() > most_guessed_classes &&
-      (2 * labels.size() > rows.rows() || labels.size() > most_classes)) {
+      (2 * labels.size() > rows.count() || labels.size() > most_classes)) {
     fail(
         "the targets in {}, such as {}, are neither numbers nor a few repeated classes; write them as plain "
         "numbers, or give --task classify",
@@ -65,7 +66,7 @@ bool holds_classes(const Samples& samples, const SampleBlock& rows, const Option
   std::size_t rows_of_words = 0;
   for (const Tally& each : tallies) rows_of_words += is_number(each.label) ? 0 : each.count;
   if (numbers < labels.size())
-    return 2 * numbers <= labels.size() && (numbers < 2 || 10 * rows_of_words >= rows.rows());
+    return 2 * numbers <= labels.size() && (numbers < 2 || 10 * rows_of_words >= rows.count());
   const bool whole = std::ranges::all_of(labels, [&](const std::string& label) {
     return is_whole(label) || label == "true" || label == "false";
   });
@@ -73,12 +74,12 @@ bool holds_classes(const Samples& samples, const SampleBlock& rows, const Option
   if (!layers.empty())
     return whole && layers.back().head == std::to_string(labels.size()) && labels.size() > 1;
   if (options.loss == "mse" || options.loss == "huber" || !options.loss_formula.empty()) return false;
-  const bool few = labels.size() <= most_guessed_classes && 2 * labels.size() <= rows.rows();
+  const bool few = labels.size() <= most_guessed_classes && 2 * labels.size() <= rows.count();
   const DataFile& file = samples.target_file();
   const bool idx_labels = file.is(ArrayFormat::idx) && file.array()->kind != 'f' && file.columns() == 1;
   // Beside images, whole numbers from 0 without a gap are classes too, however many.
   const bool image_labels = samples.data().shape().pixels() > 1 &&
-                            labels == numbered_classes(labels.size()) && 2 * labels.size() <= rows.rows();
+                            labels == numbered_classes(labels.size()) && 2 * labels.size() <= rows.count();
   return whole && labels.size() > 1 && (few || idx_labels || image_labels);
 }
 
@@ -129,14 +130,14 @@ Labels column_names(const Samples& samples) {
 }
 
 /// Gives each column of text an input for each of its categories.
-void add_categories(Labels& labels, const Samples& samples, const Block& rows, const Options& options) {
+void add_categories(Labels& labels, const Samples& samples, AllRows& rows, const Options& options) {
   const Columns declared = samples.data().listed(options.categorical, "--categorical");
-  if (declared.empty() && (rows.table() == nullptr || !options.input_shape.empty())) return;
+  if (declared.empty() && (samples.data().table() == nullptr || !options.input_shape.empty())) return;
   const std::vector<std::string> names = samples.data().names_of(samples.input_columns());
+  std::vector<std::vector<std::string>> categories = categories_of(rows, samples.input_columns(), declared);
   labels.inputs.clear();
   for (std::size_t i = 0; i < names.size(); ++i) {
-    const std::size_t column = samples.input_columns()[i];
-    std::vector<std::string> own = categories_of(rows, column, std::ranges::count(declared, column) > 0);
+    std::vector<std::string>& own = categories[i];
     if (own.empty()) own = {""};
     labels.inputs.insert(labels.inputs.end(), own.size(), names[i]);
     labels.categories.insert(labels.categories.end(), own.begin(), own.end());
@@ -144,8 +145,7 @@ void add_categories(Labels& labels, const Samples& samples, const Block& rows, c
   if (std::ranges::all_of(labels.categories, &std::string::empty)) labels.categories.clear();
 }
 
-void add_classes(Labels& labels, const Samples& samples, const SampleBlock& rows, const Options& options) {
-  std::vector<Tally> tallies = target_tallies(samples, rows);
+void add_classes(Labels& labels, const Samples& samples, std::vector<Tally> tallies, const Options& options) {
   if (options.task.empty() && tallies.size() <= most_classes) merge_spellings(tallies, "--task classify");
   labels.classes = labels_of(tallies);
   if (labels.classes.size() < 2 || labels.classes.size() > most_classes) {
@@ -154,11 +154,9 @@ void add_classes(Labels& labels, const Samples& samples, const SampleBlock& rows
   }
 }
 
-/// Measured before float32 rounds them. The inputs for categories stay 0 and 1, so that a rare one is not
-/// huge.
-Moments input_moments(const Samples& samples, const Block& rows, const Labels& labels, Shape shape) {
-  if (labels.categories.empty())
-    return {rows.numbers(samples.input_columns(), rows.exact_type(), true), shape};
+/// The inputs for categories stay 0 and 1, so that a rare one is not huge.
+Moments input_moments(const Samples& samples, AllRows& rows, const Labels& labels, Shape shape) {
+  if (labels.categories.empty()) return {rows, Side::data, samples.input_columns(), shape};
   Columns columns;
   std::vector<std::size_t> inputs;
   auto column = samples.input_columns().begin();
@@ -169,8 +167,7 @@ Moments input_moments(const Samples& samples, const Block& rows, const Labels& l
     }
     ++column;
   }
-  return Moments(rows.numbers(columns, rows.exact_type(), true), {columns.size()})
-      .among(shape.size(), inputs);
+  return Moments(rows, Side::data, columns, {columns.size()}).among(shape.size(), inputs);
 }
 
 /// Labels 0, 1, 2... name outputs directly, so the data may lack some of them.
@@ -187,17 +184,17 @@ void fit_classes(std::vector<std::string>& classes, std::size_t outputs, const s
 
 }  // namespace
 
-Network new_network(const Samples& samples, const SampleBlock& rows, const Options& options) {
+Network new_network(const Samples& samples, AllRows& rows, const Options& options) {
   std::vector<LayerSpec> layers =
       options.layers.empty() ? std::vector<LayerSpec>{} : split_layers(options.layers);
   Labels labels = column_names(samples);
-  add_categories(labels, samples, rows.data, options);
-  if (holds_classes(samples, rows, options, layers)) add_classes(labels, samples, rows, options);
+  add_categories(labels, samples, rows, options);
+  if (std::vector<Tally> tallies; holds_classes(samples, rows, options, layers, tallies))
+    add_classes(labels, samples, tallies.empty() ? target_tallies(samples, rows) : tallies, options);
   const Shape input = input_shape(samples, labels, options);
   const bool channels_last = has_channels_last(samples, options);
 
-  Moments inputs =
-      input_moments(samples, rows.data, labels, channels_last ? Shape{1, 1, input.size()} : input);
+  Moments inputs = input_moments(samples, rows, labels, channels_last ? Shape{1, 1, input.size()} : input);
   if (channels_last) inputs.repeat(input.channels);
   bool needs_float64 = inputs.needs_float64;
   NetworkBuilder builder = Network::input(input);
@@ -214,9 +211,8 @@ Network new_network(const Samples& samples, const SampleBlock& rows, const Optio
     if (output.size() != targets)
       fail("the last layer has {} outputs, but {} has {} target column(s)", output.size(), file.name(),
            targets);
-    const Moments outputs{rows.targets().numbers(samples.target_columns(), rows.targets().exact_type(), true),
-                          output};
-    if (outputs.constant && options.target.empty() && options.labels.empty() && rows.rows() > 1 &&
+    const Moments outputs{rows, Side::targets, samples.target_columns(), output};
+    if (outputs.constant && options.target.empty() && options.labels.empty() && rows.count() > 1 &&
         !file.is(ArrayFormat::egb)) {
       fail("the last column of {} is the target by default, but it is constant; give --target", file.name());
     }

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "samples.hpp"
+#include "all_rows.hpp"
 
 namespace flatnet::cli {
 
 /// The untrained network for these samples, with its scaling and labels: from `--layers`, or a sensible one.
-Network new_network(const Samples& samples, const SampleBlock& rows, const Options& options);
+Network new_network(const Samples& samples, AllRows& rows, const Options& options);
 
 /// Gives a network that has no names for its columns, as an imported one, those of the samples.
 void name_columns(Network& network, const Samples& samples);

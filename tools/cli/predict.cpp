@@ -1,32 +1,46 @@
 #include "core/fail.hpp"
+#include "device_option.hpp"
 #include "encoding.hpp"
 #include "interrupt.hpp"
+#include "job.hpp"
+#include "map_rows.hpp"
 #include "predictions.hpp"
 
 namespace flatnet::cli {
 
 void predict(const Options& options) {
-  const Device device = Device::named(options.device);
+  const DeviceShares devices = devices_of(options);
   const bool to_file = !options.output.empty() && options.output != "-";
-  if (to_file) check_output(options.output, {options.data, options.model});
-  const Evaluator evaluator(load_model(options.model, options), device, options.schedule);
+  if (to_file && leads(options)) check_output(options.output, {options.data, options.model});
+  const Evaluator evaluator = evaluator_for(shared_model(options), devices, options);
   const Network& network = evaluator.network();
+  const PredictionFormat format(options, network);
+  RowMap map;
+  map.work = [&](const Tensor& inputs, std::string& result) {
+    format.append(options.jacobian ? evaluator.jacobian(inputs) : evaluator.run(inputs), result);
+  };
+  // The writer must get to remove its unfinished file.
+  const auto stop_in_good_order = [&] {
+    if (!to_file) return;
+    const std::atomic<bool>& interrupted = catch_interrupts(true);
+    if (options.ranks) options.ranks->give_up_when(&interrupted);
+  };
+  if (!leads(options)) {
+    stop_in_good_order();
+    return map_rows(map, network, options.ranks.get());
+  }
+
   Samples samples(options, network, Use::predict);
   const Encoding encoding(samples, network);
-
-  // The writer must get to remove its unfinished file.
-  if (to_file) catch_interrupts(true);
-  const auto check_interrupt = [] {
+  stop_in_good_order();
+  PredictionWriter writer(options, format);
+  map.next = [&] {
+    const std::optional<SampleBlock> block = samples.next(network.inputs() + format.width());
     if (caught_signal() != 0) fail<Interrupted>("interrupted; nothing was written");
+    return block ? encoding.inputs(*block, false) : Tensor();
   };
-  const std::size_t width = network.outputs() * (options.jacobian ? network.inputs() : 1);
-  PredictionWriter writer(options, network, width);
-  while (const std::optional<SampleBlock> block = samples.next(network.inputs() + width)) {
-    check_interrupt();
-    const Tensor inputs = encoding.inputs(*block, false);
-    writer.write(options.jacobian ? evaluator.jacobian(inputs) : evaluator.run(inputs));
-  }
-  check_interrupt();
+  map.take = [&](std::string_view result, Range /*rows*/) { writer.write(result); };
+  map_rows(map, network, options.ranks.get());
   writer.commit();
 }
 

@@ -4,11 +4,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "device/matrix.hpp"
 #include "formats/numbers.hpp"
+#include "job.hpp"
 #include "model.hpp"
 #include "run/classes.hpp"
 
@@ -26,7 +28,7 @@ std::string text_field(std::string text) {
   return quoted + '"';
 }
 
-std::string header(const Network& network, char delimiter) {
+std::string header_line(const Network& network, char delimiter) {
   const Labels& labels = network.labels();
   std::vector<std::string> names = labels.targets;
   if (!labels.classes.empty()) {
@@ -44,23 +46,20 @@ std::string header(const Network& network, char delimiter) {
 
 }  // namespace
 
-PredictionWriter::PredictionWriter(const Options& options, const Network& network, std::size_t width) {
+PredictionFormat::PredictionFormat(const Options& options, const Network& network)
+    : type_(network.precision()), width_(network.outputs() * (options.jacobian ? network.inputs() : 1)) {
   const std::string name = lower_case(options.output);
-  if (name.ends_with(".npy")) {
-    array_.emplace(options.output, network.precision(), width);
-    return;
-  }
-  if (!name.empty() && name != "-") file_.emplace(options.output);
+  is_array_ = name.ends_with(".npy");
   if (name.ends_with(".tsv")) delimiter_ = '\t';
   if (options.raw || options.jacobian) return;
-  text_ = header(network, delimiter_);
+  header_ = header_line(network, delimiter_);
   for (const std::string& label : network.labels().classes) class_fields_.push_back(text_field(label));
 }
 
 // The shortest digits that read back to the same numbers.
-void PredictionWriter::write(const Tensor& outputs) {
-  if (array_) {
-    array_->write(outputs);
+void PredictionFormat::append(const Tensor& outputs, std::string& bytes) const {
+  if (is_array_) {
+    bytes += bytes_of(outputs);
     return;
   }
   const std::vector<std::int64_t> chosen =
@@ -70,31 +69,44 @@ void PredictionWriter::write(const Tensor& outputs) {
     std::array<char, 32> digits{};
     for (std::size_t row = 0; row < matrix.rows; ++row) {
       if (!chosen.empty()) {
-        if (chosen[row] >= 0) text_ += class_fields_[static_cast<std::size_t>(chosen[row])];
-        text_ += delimiter_;
+        if (chosen[row] >= 0) bytes += class_fields_[static_cast<std::size_t>(chosen[row])];
+        bytes += delimiter_;
       }
       for (const T value : std::span(matrix.row<T>(row), matrix.columns)) {
         char* end = fmt::format_to(digits.data(), FMT_COMPILE("{}"), value);
         *end++ = delimiter_;
-        text_.append(digits.data(), static_cast<std::size_t>(end - digits.data()));
+        bytes.append(digits.data(), static_cast<std::size_t>(end - digits.data()));
       }
-      text_.back() = '\n';
+      bytes.back() = '\n';
     }
   });
-  flush();
 }
 
-void PredictionWriter::flush() {
+PredictionWriter::PredictionWriter(const Options& options, const PredictionFormat& format) : format_(format) {
+  if (format.is_array()) {
+    array_.emplace(options.output, format.type(), format.width());
+    return;
+  }
+  if (!options.output.empty() && options.output != "-") file_.emplace(options.output);
+  header_ = format.header();
+}
+
+void PredictionWriter::write(std::string_view bytes) {
+  if (array_) return array_->write(tensor_over(bytes, format_.width(), format_.type()));
+  put(std::exchange(header_, {}));
+  put(bytes);
+}
+
+void PredictionWriter::put(std::string_view text) {
   if (file_) {
-    file_->write(text_);
-  } else if (std::fwrite(text_.data(), 1, text_.size(), stdout) != text_.size()) {
+    file_->write(text);
+  } else if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size()) {
     fail("cannot write to standard output");
   }
-  text_.clear();
 }
 
 void PredictionWriter::commit() {
-  flush();
+  put(header_);
   if (array_) array_->commit();
   if (file_) file_->commit();
 }

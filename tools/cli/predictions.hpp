@@ -5,24 +5,43 @@
 
 namespace flatnet::cli {
 
-/// Writes a network's outputs a block at a time: as text, or as an array if the file's name ends in `.npy`.
+/// Turns a network's outputs into text, or into an array's bytes if the file's name ends in `.npy`.
+class PredictionFormat {
+ public:
+  PredictionFormat(const Options& options, const Network& network);
+
+  [[nodiscard]] bool is_array() const { return is_array_; }
+  [[nodiscard]] DType type() const { return type_; }
+  /// The numbers in a row.
+  [[nodiscard]] std::size_t width() const { return width_; }
+  [[nodiscard]] const std::string& header() const { return header_; }
+  void append(const Tensor& outputs, std::string& bytes) const;
+
+ private:
+  DType type_;
+  std::size_t width_;
+  bool is_array_ = false;
+  char delimiter_ = ',';
+  std::string header_;
+  std::vector<std::string> class_fields_;
+};
+
+/// Writes what the format gives, a block at a time.
 class PredictionWriter {
  public:
-  /// `width` is the numbers in a row.
-  PredictionWriter(const Options& options, const Network& network, std::size_t width);
+  PredictionWriter(const Options& options, const PredictionFormat& format);
 
-  void write(const Tensor& outputs);
+  void write(std::string_view bytes);
   /// Only now does the file appear.
   void commit();
 
  private:
-  void flush();
+  void put(std::string_view text);
 
+  const PredictionFormat& format_;
   std::optional<NpyWriter> array_;
   std::optional<FileWriter> file_;
-  char delimiter_ = ',';
-  std::vector<std::string> class_fields_;
-  std::string text_;
+  std::string header_;  ///< Until it is written, with the first rows.
 };
 
 }  // namespace flatnet::cli

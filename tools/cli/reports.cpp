@@ -6,6 +6,7 @@
 #include "commands.hpp"
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "device_option.hpp"
 #include "features.hpp"
 #include "network/layers.hpp"
 #include "report.hpp"
@@ -100,7 +101,7 @@ void devices(const Options& options) {
 
 void inspect(const Options& options) {
   const Network network = load_model(options.model, options);
-  Device device = Device::named(options.device);
+  Device device = devices_of(options).devices()[0];
   if (options.source && device.is_auto()) device = Device::named("opencl");
   if (options.source && device.info().kind == DeviceKind::host)
     fail<UsageError>("--source needs an OpenCL device, not the host");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
@@ -27,11 +28,14 @@ std::vector<std::string> input_names(const Labels& labels) {
   return names;
 }
 
-bool is_held_whole(Use use) { return use == Use::train || use == Use::validate; }
+bool needs_all(Use use) { return use == Use::train || use == Use::validate; }
 
-DataFile open_data(const Options& options, const Labels& known, Use use) {
-  if (options.data == "-" && options.labels == "-")
-    fail<UsageError>("the data and the labels cannot both come from standard input");
+std::size_t block_rows(std::size_t width) {
+  constexpr std::size_t values_in_block = std::size_t{1} << 19;
+  return std::clamp<std::size_t>(values_in_block / width, width > values_in_block ? 1 : 32, 32768);
+}
+
+TableOptions table_options(const Options& options, const Labels& known, Use use) {
   TableOptions table = options.table;
   // A row without a cell teaches nothing, but it may hold a place among predictions or labels.
   table.skip_empty_rows |= use != Use::predict && options.labels.empty();
@@ -42,20 +46,34 @@ DataFile open_data(const Options& options, const Labels& known, Use use) {
   std::erase_if(table.known_values, [&](const std::string& value) {
     return value.empty() || std::ranges::count(known.targets, value) > 0;
   });
-  return {options.data, table, is_held_whole(use)};
+  return table;
 }
 
 /// Whether the first of one label too many could be a name: the only one of its kind, or pandas' 0.
-bool starts_with_name(const TableRows& labels) {
-  bool unique = true;
-  for (std::size_t row = 1; row < labels.rows(); ++row) unique &= labels.text(row, 0) != labels.text(0, 0);
-  return unique && (!is_number(labels.text(0, 0)) || labels.text(0, 0) == "0");
-}
+class NameTest {
+ public:
+  void add(const TableRows& labels) {
+    for (std::size_t row = 0; row < labels.rows(); ++row) {
+      if (rows_++ == 0) first_ = labels.text(row, 0);
+      repeats_ += labels.text(row, 0) == first_ ? 1 : 0;
+    }
+  }
+  [[nodiscard]] bool passes() const { return repeats_ == 1 && (!is_number(first_) || first_ == "0"); }
+
+ private:
+  std::string first_;
+  std::size_t rows_ = 0;
+  std::size_t repeats_ = 0;
+};
 
 }  // namespace
 
 Samples::Samples(const Options& options)
-    : options_(options), use_(Use::train), data_(open_data(options, {}, use_)) {
+    : options_(options),
+      use_(Use::train),
+      data_source_(options.data, is_read_in_passes()),
+      label_source_(options.labels, is_read_in_passes()),
+      data_(open_data()) {
   Columns left_out = choose_targets(options, nullptr);
   // pandas gives its index this name when it reads a file back, and may then write it as a column.
   if (data_.has_header() && data_.columns() > 2 && data_.names_of({0})[0] == "Unnamed: 0")
@@ -70,7 +88,12 @@ Samples::Samples(const Options& options)
 }
 
 Samples::Samples(const Options& options, const Network& network, Use use)
-    : options_(options), known_(network.labels()), use_(use), data_(open_data(options, known_, use)) {
+    : options_(options),
+      known_(network.labels()),
+      use_(use),
+      data_source_(options.data, is_read_in_passes()),
+      label_source_(options.labels, is_read_in_passes()),
+      data_(open_data()) {
   const bool like_the_training_table = !data_.has_header() && data_.shape() == Shape{known_.columns.size()} &&
                                        options.ignore.empty() && options.target.empty() &&
                                        !data_.is(ArrayFormat::egb);
@@ -82,6 +105,14 @@ Samples::Samples(const Options& options, const Network& network, Use use)
     targets_ = target_file().named(known_.targets);
   }
   match_inputs(network);
+}
+
+bool Samples::is_read_in_passes() const { return needs_all(use_) && options_.ranks; }
+
+DataFile Samples::open_data() const {
+  if (options_.data == "-" && options_.labels == "-")
+    fail<UsageError>("the data and the labels cannot both come from standard input");
+  return {data_source_.rewound(), table_options(options_, known_, use_), needs_all(use_) && !options_.ranks};
 }
 
 /// Also chooses the weights, and returns the columns of the data that are not inputs.
@@ -179,7 +210,8 @@ void Samples::open_labels(std::optional<bool> header) {
   table.known_values = known_.classes;
   std::erase_if(table.known_names,
                 [&](const std::string& name) { return std::ranges::count(known_.classes, name) > 0; });
-  const DataFile& file = labels_.emplace(options_.labels, table, is_held_whole(use_));
+  label_header_ = header;
+  const DataFile& file = labels_.emplace(label_source_.rewound(), table, needs_all(use_) && !options_.ranks);
   targets_ = options_.target.empty() ? file.all_but({}) : file.listed(options_.target, "--target");
   // A label file may hold other columns too, such as an id.
   if (options_.target.empty() && targets_.size() > 1 && file.has_header() && !are_positions(known_.targets))
@@ -187,10 +219,11 @@ void Samples::open_labels(std::optional<bool> header) {
 }
 
 std::optional<SampleBlock> Samples::next(std::size_t values) {
-  constexpr std::size_t values_in_block = std::size_t{1} << 19;
   const std::size_t width = std::max(values, data_.columns() + (labels_ ? labels_->columns() : 0));
-  const std::size_t rows =
-      std::clamp<std::size_t>(values_in_block / width, width > values_in_block ? 1 : 32, 32768);
+  // A block that is to be evaluated has a part for each rank.
+  const std::size_t parts =
+      options_.ranks && !needs_all(use_) ? std::min<std::size_t>(options_.ranks->size(), 64) : 1;
+  const std::size_t rows = parts * block_rows(width);
   SampleBlock block{data_.next(rows)};
   if (labels_) block.labels = labels_->next(rows);
   if (block.rows() > 0 && block.rows() == block.targets().rows()) return block;
@@ -199,25 +232,58 @@ std::optional<SampleBlock> Samples::next(std::size_t values) {
   return std::nullopt;
 }
 
+// A header above words looks like one more of them, but for the count.
+bool Samples::labels_may_hide_header() const {
+  return labels_ && labels_->table() != nullptr && !labels_->has_header() && options_.labels != "-";
+}
+
 SampleBlock Samples::all() {
   SampleBlock block{data_.next(Range::to_end)};
   if (labels_) {
     const TableRows* const table = block.labels.emplace(labels_->next(Range::to_end)).table();
-    // A header above words looks like one more of them, but for the count.
-    if (table != nullptr && table->rows() == block.rows() + 1 && !labels_->has_header() &&
-        options_.labels != "-" && (starts_with_name(*table) || options_.table.header == true)) {
-      open_labels(true);
-      block.labels = labels_->next(Range::to_end);
+    if (labels_may_hide_header() && table->rows() == block.rows() + 1) {
+      NameTest test;
+      test.add(*table);
+      if (test.passes() || options_.table.header == true) {
+        open_labels(true);
+        block.labels = labels_->next(Range::to_end);
+      }
     }
   }
   finish();
   return block;
 }
 
+void Samples::find_label_header() {
+  if (!labels_ || !labels_may_hide_header()) return;
+  NameTest test;
+  for (;;) {
+    const Block block = labels_->next(block_rows(labels_->columns()));
+    if (block.rows() == 0) break;
+    test.add(*block.table());
+    if (!test.passes() && options_.table.header != true) return;
+  }
+  while (data_.next(block_rows(data_.columns())).rows() > 0) continue;
+  if (labels_->rows_read() == data_.rows_read() + 1) open_labels(true);
+}
+
+void Samples::rewind() {
+  const auto columns = [&] { return std::pair(data_.columns(), target_file().columns()); };
+  const auto before = columns();
+  DataFile fresh = open_data();
+  if (data_.has_header()) fresh.set_header(data_.names_of(data_.all_but({})));
+  data_ = std::move(fresh);
+  Columns targets = targets_;
+  if (labels_) open_labels(label_header_);
+  targets_ = std::move(targets);
+  if (columns() != before) fail("{} changed while it was being read", data_.name());
+}
+
 void Samples::finish() {
-  data_.note_skipped_rows();
+  const bool first_time = !std::exchange(finished_before_, true);
+  if (first_time) data_.note_skipped_rows();
   if (labels_) {
-    labels_->note_skipped_rows();
+    if (first_time) labels_->note_skipped_rows();
     if (labels_->rows_read() != data_.rows_read())
       fail("{} has {} rows, but {} has {}", data_.name(), data_.rows_read(), labels_->name(),
            labels_->rows_read());

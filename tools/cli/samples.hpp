@@ -2,8 +2,12 @@
 
 #include "commands.hpp"
 #include "data_file.hpp"
+#include "rereadable.hpp"
 
 namespace flatnet::cli {
+
+/// The file that a column is in.
+enum class Side : bool { data, targets };
 
 /// The same rows of the data and of any labels file.
 struct SampleBlock {
@@ -12,9 +16,10 @@ struct SampleBlock {
 
   [[nodiscard]] std::size_t rows() const { return data.rows(); }
   [[nodiscard]] const Block& targets() const { return labels ? *labels : data; }
+  [[nodiscard]] const Block& side(Side which) const { return which == Side::data ? data : targets(); }
 };
 
-/// What the rows are read for. The first two stream them, and the others hold them all at once.
+/// What the rows are read for. The first two stream them, and the others need them all.
 enum class Use : std::uint8_t { predict, score, train, validate };
 
 /// The data and any labels file, with the columns that serve as inputs, targets and row weights.
@@ -38,10 +43,19 @@ class Samples {
   /// Every row. Call it once, in place of `next`.
   SampleBlock all();
 
+  /// Whether all the rows are needed, but may not be held at once. Only then do the two calls below work.
+  [[nodiscard]] bool is_read_in_passes() const;
+  /// Does what `all` does about a header above the labels.
+  void find_label_header();
+  /// Makes `next` start again.
+  void rewind();
+
  private:
   Columns choose_targets(const Options& options, const Network* network);
   [[nodiscard]] Columns default_targets(const Network& network, const Columns& left_out) const;
   void match_inputs(const Network& network);
+  [[nodiscard]] DataFile open_data() const;
+  [[nodiscard]] bool labels_may_hide_header() const;
   void open_labels(std::optional<bool> header);
   [[nodiscard]] bool matches_by_name(const std::vector<std::string>& names) const;
   void finish();
@@ -49,11 +63,15 @@ class Samples {
   Options options_;
   Labels known_;
   Use use_;
+  Rereadable data_source_;
+  Rereadable label_source_;
   DataFile data_;
   std::optional<DataFile> labels_;
   Columns inputs_;
   Columns targets_;
   Columns weights_;
+  std::optional<bool> label_header_;
+  bool finished_before_ = false;
 };
 
 }  // namespace flatnet::cli

@@ -8,7 +8,10 @@
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "device_option.hpp"
 #include "encoding.hpp"
+#include "job.hpp"
+#include "map_rows.hpp"
 #include "report.hpp"
 #include "run/classes.hpp"
 
@@ -130,14 +133,27 @@ void Scores::print(bool as_json) const {
 }
 
 void score(const Options& options) {
-  const Evaluator evaluator(load_model(options.model, options), Device::named(options.device),
-                            options.schedule);
+  const DeviceShares devices = devices_of(options);
+  const Evaluator evaluator = evaluator_for(shared_model(options), devices, options);
   const Network& network = evaluator.network();
+  RowMap map;
+  map.work = [&](const Tensor& inputs, std::string& result) { result += bytes_of(evaluator.run(inputs)); };
+  if (!leads(options)) return map_rows(map, network, options.ranks.get());
+
   Samples samples(options, network, Use::score);
   const Encoding encoding(samples, network);
   Scores scores(network, encoding.classes());
-  while (const std::optional<SampleBlock> block = samples.next(network.inputs() + 2 * network.outputs()))
-    scores.add(evaluator.run(encoding.inputs(*block, true)), encoding.targets(*block));
+  Tensor targets;
+  map.next = [&]() -> Tensor {
+    const std::optional<SampleBlock> block = samples.next(network.inputs() + 2 * network.outputs());
+    if (!block) return {};
+    targets = encoding.targets(*block);
+    return encoding.inputs(*block, true);
+  };
+  map.take = [&](std::string_view outputs, Range rows) {
+    scores.add(tensor_over(outputs, network.outputs(), network.precision()), targets.view(rows));
+  };
+  map_rows(map, network, options.ranks.get());
   scores.print(options.json);
 }
 

@@ -7,7 +7,9 @@
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "device_option.hpp"
 #include "interrupt.hpp"
+#include "job.hpp"
 #include "progress_display.hpp"
 #include "report.hpp"
 #include "train_start.hpp"
@@ -32,6 +34,7 @@ class Recorder {
   }
 
   void write(bool last) const {
+    if (!leads(options_)) return;
     if (!options_.checkpoint.empty()) save_checkpoint(trainer_, options_.checkpoint, notes_);
     write_history(last);
   }
@@ -39,7 +42,7 @@ class Recorder {
   /// A pipe cannot be rewritten, so it gets only the `last` of them.
   void write_history(bool last) const {
     const auto wanted = [&](const std::string& path) {
-      return !path.empty() && (last || !std::filesystem::is_other(path));
+      return leads(options_) && !path.empty() && (last || !std::filesystem::is_other(path));
     };
     if (wanted(options_.log)) save_log(trainer_.history(), options_.log);
     if (wanted(options_.curve)) save_loss_curve(trainer_.history(), options_.curve);
@@ -77,7 +80,7 @@ void announce(const TrainStart& start) {
   if (!labels.targets.empty()) task += " from " + quote(fmt::format("{}", fmt::join(labels.targets, ", ")));
   const std::size_t categories =
       labels.categories.size() - static_cast<std::size_t>(std::ranges::count(labels.categories, ""));
-  fmt::print(stderr, "{} rows of {} inputs{}; learning {} with {} {} weights\n", start.data.inputs.rows(),
+  fmt::print(stderr, "{} rows of {} inputs{}; learning {} with {} {} weights\n", start.data.count,
              network.inputs(), categories == 0 ? "" : fmt::format(", {} of them categories", categories),
              task, network.flat().weights.size(), to_string(network.precision()));
   if (const auto* const decaying = std::get_if<AdamW>(&start.point.options.optimizer))
@@ -87,15 +90,15 @@ void announce(const TrainStart& start) {
 Progress run(Trainer& trainer, const TrainStart& start, std::size_t epochs,
              const std::atomic<bool>* interrupt, const Options& options) {
   Recorder recorder(options, trainer, start.point.notes);
-  ProgressDisplay display(options.quiet);
-  FitOptions fit{.epochs = epochs, .validation = start.validation, .interrupt = interrupt};
+  ProgressDisplay display(options.quiet || !leads(options));
+  FitOptions fit{.epochs = epochs, .validation = start.validation.own, .interrupt = interrupt};
   fit.on_progress = [&](const Progress& progress) { display.show(progress, false); };
   fit.on_epoch = [&](const Progress& progress) {
     display.show(progress, false);
     recorder.after_epoch();
   };
   try {
-    const Progress last = trainer.fit(start.data, fit);
+    const Progress last = trainer.fit(start.data.own, fit);
     display.show(last, true);
     recorder.write(true);
     return last;
@@ -108,6 +111,7 @@ Progress run(Trainer& trainer, const TrainStart& start, std::size_t epochs,
 void report(const Trainer& trainer, const Progress& last, const Options& options) {
   nlohmann::ordered_json fields{
       {"model", options.output}, {"device", trainer.device().info().id}, {"epochs", last.epoch}};
+  if (options.ranks) fields["ranks"] = options.ranks->size();
   if (!std::isnan(last.loss)) fields.update({{"loss", last.loss}, {"seconds", last.seconds}});
   if (last.best_epoch > 0) fields["best_epoch"] = last.best_epoch;
   const std::vector<EpochRecord>& history = trainer.history();
@@ -123,10 +127,10 @@ void report(const Trainer& trainer, const Progress& last, const Options& options
 }  // namespace
 
 void train(const Options& options) {
-  const Device device = Device::named(options.device);
-  check_outputs(options);
+  const Device device = device_of(options);
+  if (leads(options)) check_outputs(options);
   TrainStart start = train_start(options);
-  if (!options.quiet) announce(start);
+  if (!options.quiet && leads(options)) announce(start);
 
   Checkpoint& point = start.point;
   const std::size_t epochs = start.epochs - point.state.epochs;
@@ -138,6 +142,7 @@ void train(const Options& options) {
     fail<Interrupted>("interrupted in epoch {} of {}; --resume {} continues from there", last.epoch,
                       last.epochs, printable(options.checkpoint));
   }
+  if (!leads(options)) return;
   save(start.model(trainer.network()), options.output);
   report(trainer, last, options);
 }

@@ -37,8 +37,8 @@ Optimizer optimizer_from(const std::string& name, const Options& options, const 
 }
 
 /// Every class counts as much in all.
-std::vector<double> balanced_weights(const Tensor& targets) {
-  std::vector<double> weights = ops::mean(targets, Per::column).to_vector<double>();
+std::vector<double> balanced_weights(const TrainRows& data) {
+  std::vector<double> weights = data.target_means;
   if (weights.size() == 1) weights = {1 - weights[0], weights[0]};
   for (double& weight : weights) weight = weight > 0 ? 1 / weight / static_cast<double>(weights.size()) : 1;
   return weights;
@@ -66,7 +66,7 @@ std::vector<double> listed_weights(const std::string& list, const std::vector<st
   return weights;
 }
 
-std::vector<double> class_weights(const Options& options, const Network& network, const Tensor& targets,
+std::vector<double> class_weights(const Options& options, const Network& network, const TrainRows& data,
                                   std::vector<std::string> classes) {
   if (options.class_weights.empty()) return {};
   if (classes.empty()) classes = network.labels().classes;
@@ -77,7 +77,7 @@ std::vector<double> class_weights(const Options& options, const Network& network
       fail<UsageError>("--class-weights needs targets that are classes; --task classify makes them so");
     classes = numbered_classes(std::max<std::size_t>(2, network.outputs()));
   }
-  return options.class_weights == "balanced" ? balanced_weights(targets)
+  return options.class_weights == "balanced" ? balanced_weights(data)
                                              : listed_weights(options.class_weights, classes);
 }
 
@@ -89,14 +89,15 @@ std::size_t default_epochs(std::size_t rows, std::size_t batch) {
 
 }  // namespace
 
-TrainSettings train_settings(const Options& options, const Network& network, const Dataset& data,
-                             const std::vector<std::string>& classes) {
-  const std::size_t rows = data.inputs.rows();
+TrainSettings train_settings(const Options& options, const Network& network, const TrainRows& data,
+                             const std::vector<std::string>& classes,
+                             const std::function<Dataset()>& all_rows) {
+  const std::size_t rows = data.count;
   const bool has_decay = options.optimizer_settings.contains("decay");
   const bool left_to_defaults = options.optimizer.empty() && options.layers.empty() && options.from.empty() &&
                                 !has_decay && !options.epochs && !options.batch;
   const bool searches =
-      left_to_defaults && options.validation_share <= 0.5 && suits_decay_search(network, data);
+      left_to_defaults && options.validation_share <= 0.5 && suits_decay_search(network, rows);
   const std::string usual_optimizer = searches || has_decay ? "adamw" : "adam";
   TrainOptions chosen;
   chosen.optimizer =
@@ -108,7 +109,7 @@ TrainSettings train_settings(const Options& options, const Network& network, con
   chosen.rate_decay = names::find<RateDecay>(names::rate_decays, options.rate_decay, "rate decay");
   chosen.seed = options.seed;
   chosen.clip_norm = options.clip;
-  chosen.class_weights = class_weights(options, network, data.targets, classes);
+  chosen.class_weights = class_weights(options, network, data, classes);
   chosen.validation_share = options.validation_share;
   chosen.patience = options.patience;
   if (options.patience > 0 && options.validation_share == 0 && options.validation.empty())
@@ -121,7 +122,7 @@ TrainSettings train_settings(const Options& options, const Network& network, con
       ending_of(network) == Ending::sigmoid)
     chosen.loss = Loss::binary_cross_entropy;
   const std::size_t epochs = options.epochs.value_or(default_epochs(rows, chosen.batch));
-  if (searches) chosen.optimizer = search_decay(network, data, chosen, epochs);
+  if (searches) chosen.optimizer = search_decay(network, all_rows(), chosen, epochs);
   return {chosen, epochs};
 }
 

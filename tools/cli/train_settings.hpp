@@ -1,6 +1,6 @@
 #pragma once
 
-#include "commands.hpp"
+#include "train_rows.hpp"
 
 namespace flatnet::cli {
 
@@ -10,8 +10,9 @@ struct TrainSettings {
 };
 
 /// What the command line asks for, with defaults that suit the network and the data. `classes` are those of a
-/// target column that holds any.
-TrainSettings train_settings(const Options& options, const Network& network, const Dataset& data,
-                             const std::vector<std::string>& classes);
+/// target column that holds any. `all_rows` is called only for a small table.
+TrainSettings train_settings(const Options& options, const Network& network, const TrainRows& data,
+                             const std::vector<std::string>& classes,
+                             const std::function<Dataset()>& all_rows);
 
 }  // namespace flatnet::cli

@@ -1,10 +1,9 @@
 #include "train_start.hpp"
 
-#include <zlib.h>
-
 #include "core/basics.hpp"
 #include "core/fail.hpp"
-#include "encoding.hpp"
+#include "dealer.hpp"
+#include "job.hpp"
 #include "model.hpp"
 #include "new_network.hpp"
 #include "train_settings.hpp"
@@ -20,19 +19,18 @@ constexpr std::array<std::pair<const char*, std::string Options::*>, 3> remember
      {"validation", &Options::validation},
      {"validation_labels", &Options::validation_labels}}};
 
-std::string checksum(const TrainStart& start) {
-  uLong crc = 0;
-  for (const Dataset* data : {&start.data, &start.validation}) {
-    for (const Tensor* part : {&data->inputs, &data->targets, &data->weights}) {
-      if (part->defined())
-        crc = crc32_z(crc, part->matrix().row<Bytef>(), part->size() * size_of(part->type()));
-    }
-  }
-  return fmt::format("{:08x}", crc);
+TrainRows read_for(const Options& options, AllRows& rows, const Encoding& encoding) {
+  return read_rows(rows, encoding, options.ranks.get(),
+                   !options.checkpoint.empty() || !options.resume.empty());
 }
 
-Dataset read_validation(Options options, const Samples& training, const Network& network) {
-  if (options.validation.empty()) return {};
+TrainRows read_for(const Options& options, Samples& samples, const Network& network) {
+  AllRows rows(samples);
+  return read_for(options, rows, Encoding(samples, network));
+}
+
+TrainRows read_validation(Options options, const Samples& training, const Network& network) {
+  if (options.validation.empty()) return {Dealer(options.ranks.get()).finish(false)};
   if (options.labels.empty() != options.validation_labels.empty())
     fail<UsageError>("with a validation file, --labels and --validation-labels go together");
   options.data = options.validation;
@@ -40,22 +38,22 @@ Dataset read_validation(Options options, const Samples& training, const Network&
   // Columns are found by name, so the file need not have those that training leaves out.
   if (training.data().has_header() && !network.labels().columns.empty()) options.ignore.clear();
   Samples samples(options, network, Use::validate);
-  return Encoding(samples, network).dataset(samples.all());
+  return read_for(options, samples, network);
 }
 
-void check_targets(const Network& network, const Dataset& data) {
+void check_targets(const Network& network, const TrainRows& data) {
   const Ending ending = ending_of(network);
-  if (ending == Ending::linear || ending == Ending::other || !data.targets.defined()) return;
-  const double low = ops::min(data.targets).item();
-  const double high = ops::max(data.targets).item();
+  if (ending == Ending::linear || ending == Ending::other) return;
+  const double low = data.lowest_target;
+  const double high = data.highest_target;
   if (low < 0 || high > 1)
     fail("the last layer stands for values from 0 to 1, but the targets run from {} to {}", low, high);
 }
 
-TrainStart fresh(const Options& options, const Samples& samples, const SampleBlock& rows, Network network) {
+TrainStart fresh(const Options& options, const Samples& samples, AllRows& rows, Network network) {
   const Encoding encoding(samples, network);
-  const Dataset data = encoding.dataset(rows);
-  const Dataset validation = read_validation(options, samples, network);
+  const TrainRows data = read_for(options, rows, encoding);
+  const TrainRows validation = read_validation(options, samples, network);
   Notes notes;
   // A PyTorch classifier ends in logits, and its loss holds the softmax.
   const bool binary = options.loss == "binary-cross-entropy";
@@ -65,20 +63,23 @@ TrainStart fresh(const Options& options, const Samples& samples, const SampleBlo
     network = with_probabilities(network, binary);
     notes[added_probabilities] = "yes";
   }
-  const TrainSettings settings = train_settings(options, network, data, encoding.classes());
+  const auto all_rows = [&] {
+    return options.ranks ? read_rows(rows, encoding, nullptr, false).own : data.own;
+  };
+  const TrainSettings settings = train_settings(options, network, data, encoding.classes(), all_rows);
   return {{std::move(network), settings.options, {}, notes}, data, validation, settings.epochs};
 }
 
 TrainStart from_scratch(const Options& options) {
   Samples samples(options);
-  const SampleBlock rows = samples.all();
+  AllRows rows(samples);
   return fresh(options, samples, rows, new_network(samples, rows, options));
 }
 
 TrainStart from_model(const Options& options) {
   Network network = load_model(options.from, options);
   Samples samples(options, network, Use::train);
-  const SampleBlock rows = samples.all();
+  AllRows rows(samples);
   name_columns(network, samples);
   return fresh(options, samples, rows, std::move(network));
 }
@@ -97,18 +98,37 @@ TrainStart from_checkpoint(Options& options) {
       point.notes.contains(data_checksum);
   if (options.precision) point.network.set_precision(*options.precision);
   Samples samples(options, point.network, Use::train);
-  const Dataset data = Encoding(samples, point.network).dataset(samples.all());
-  const Dataset validation = read_validation(options, samples, point.network);
+  const TrainRows data = read_for(options, samples, point.network);
+  const TrainRows validation = read_validation(options, samples, point.network);
   const std::size_t epochs = options.epochs.value_or(point.state.planned_epochs);
   const std::size_t begun = point.state.epochs + (point.state.place.steps > 0 ? 1 : 0);
   if (epochs < begun)
     fail<UsageError>("the checkpoint has reached epoch {}, past --epochs {}", begun, epochs);
   TrainStart start{std::move(point), data, validation, epochs};
-  if (comparable && start.point.notes[data_checksum] != checksum(start)) {
+  if (comparable && start.point.notes[data_checksum] != checksum(data, validation)) {
     fail("the rows differ from those that {} was trained on; to go on with other data, give it to --from",
          printable(options.resume));
   }
   return start;
+}
+
+TrainStart from_files(const Options& options) {
+  Options all = options;
+  TrainStart start = !options.resume.empty() ? from_checkpoint(all)
+                     : options.from.empty()  ? from_scratch(options)
+                                             : from_model(options);
+  check_targets(start.point.network, start.data);
+  check_targets(start.point.network, start.validation);
+  if (options.checkpoint.empty()) return start;
+  for (const auto& [key, field] : remembered) start.point.notes[key] = all.*field;
+  start.point.notes[data_checksum] = checksum(start.data, start.validation);
+  return start;
+}
+
+TrainStart from_leader(Ranks& ranks) {
+  const TrainRows data{Dealer(&ranks).receive()};
+  const TrainRows validation{Dealer(&ranks).receive()};
+  return {receive_checkpoint(ranks), data, validation};
 }
 
 }  // namespace
@@ -118,15 +138,14 @@ Network TrainStart::model(const Network& trained) const {
 }
 
 TrainStart train_start(const Options& options) {
-  Options all = options;
-  TrainStart start = !options.resume.empty() ? from_checkpoint(all)
-                     : options.from.empty()  ? from_scratch(options)
-                                             : from_model(options);
-  check_targets(start.point.network, start.data);
-  check_targets(start.point.network, start.validation);
-  if (options.checkpoint.empty()) return start;
-  for (const auto& [key, field] : remembered) start.point.notes[key] = all.*field;
-  start.point.notes[data_checksum] = checksum(start);
+  if (!options.ranks) return from_files(options);
+  TrainStart start = leads(options) ? from_files(options) : from_leader(*options.ranks);
+  if (leads(options)) send_checkpoint(*options.ranks, start.point);
+  std::string epochs = std::to_string(start.epochs);
+  options.ranks->broadcast(epochs);
+  start.epochs = std::stoull(epochs);
+  start.point.options.ranks = options.ranks;
+  start.point.options.sharding = Sharding::in_turn;
   return start;
 }
 

@@ -1,0 +1,15 @@
+include("${CMAKE_CURRENT_LIST_DIR}/flatnetTargets.cmake")
+
+# Only a project that asks for the component mpi needs MPI to be installed.
+if("mpi" IN_LIST flatnet_FIND_COMPONENTS)
+  if(EXISTS "${CMAKE_CURRENT_LIST_DIR}/flatnetMpiTargets.cmake")
+    include(CMakeFindDependencyMacro)
+    set(MPI_CXX_SKIP_MPICXX ON)
+    find_dependency(MPI COMPONENTS CXX)
+    include("${CMAKE_CURRENT_LIST_DIR}/flatnetMpiTargets.cmake")
+    set(flatnet_mpi_FOUND TRUE)
+  elseif(flatnet_FIND_REQUIRED_mpi)
+    set(flatnet_FOUND FALSE)
+    set(flatnet_NOT_FOUND_MESSAGE "This flatnet was built without MPI")
+  endif()
+endif()

@@ -1,0 +1,11 @@
+add_library(flatnet_mpi SHARED cores.cpp mpi.cpp)
+add_library(flatnet::mpi ALIAS flatnet_mpi)
+set_target_properties(flatnet_mpi PROPERTIES
+  EXPORT_NAME mpi
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+  # Beside libflatnet, where the program looks for it.
+  LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/engine"
+  INSTALL_RPATH "$ORIGIN")
+target_include_directories(flatnet_mpi PRIVATE ..)
+target_link_libraries(flatnet_mpi PUBLIC flatnet::flatnet MPI::MPI_CXX PRIVATE OpenMP::OpenMP_CXX)

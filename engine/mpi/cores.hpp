@@ -1,0 +1,10 @@
+#pragma once
+
+#include <mpi.h>
+
+namespace flatnet::mpi {
+
+/// Divides the cores among the ranks of one machine that may run on the same ones.
+void share_out_cores(MPI_Comm machine);
+
+}  // namespace flatnet::mpi

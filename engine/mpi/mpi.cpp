@@ -1,0 +1,165 @@
+#include "flatnet/mpi.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <thread>
+
+#include "mpi/cores.hpp"
+
+// MPI's default handler ends the job at any error of its own, so no status is looked at here.
+namespace flatnet::mpi {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// MPI counts in an int.
+template <class T, class Transfer>
+void in_pieces(std::span<T> values, const Transfer& transfer) {
+  constexpr std::size_t piece = std::size_t{1} << 27;
+  for (std::size_t start = 0; start < values.size(); start += piece)
+    transfer(values.data() + start, static_cast<int>(std::min(piece, values.size() - start)));
+}
+
+/// The ranks of a communicator that are on this machine.
+struct Machine {
+  explicit Machine(MPI_Comm all) { MPI_Comm_split_type(all, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &ranks); }
+  Machine(const Machine&) = delete;
+  Machine& operator=(const Machine&) = delete;
+  ~Machine() { MPI_Comm_free(&ranks); }
+
+  MPI_Comm ranks = MPI_COMM_NULL;
+};
+
+Ranks::Place place_in(MPI_Comm all) {
+  const auto ask = [](auto query, MPI_Comm communicator) {
+    int answer = 0;
+    query(communicator, &answer);
+    return static_cast<std::size_t>(answer);
+  };
+  const Machine machine(all);
+  return {ask(MPI_Comm_rank, all), ask(MPI_Comm_size, all), ask(MPI_Comm_rank, machine.ranks),
+          ask(MPI_Comm_size, machine.ranks)};
+}
+
+class MpiRanks final : public Ranks {
+ public:
+  MpiRanks(MPI_Comm communicator, bool ends_mpi) : Ranks(place_in(communicator)), ends_mpi_(ends_mpi) {
+    MPI_Comm_dup(communicator, &own_);
+    MPI_Comm_set_errhandler(own_, MPI_ERRORS_ARE_FATAL);
+  }
+
+  // Ending MPI waits for the others. A rank that leaves without it makes `mpirun` end the job.
+  ~MpiRanks() override {
+    int ended = 0;
+    MPI_Finalized(&ended);
+    if (ended != 0 || broken() || std::uncaught_exceptions() > 0) return;
+    MPI_Comm_free(&own_);
+    if (ends_mpi_) MPI_Finalize();
+  }
+
+ private:
+  void add(std::span<float> values) override { add_many(values, MPI_FLOAT); }
+
+  // Long waits come at the few values that open an exchange. For many, the blocking call is the faster.
+  void add(std::span<double> values) override {
+    if (values.size() > 64) return add_many(values, MPI_DOUBLE);
+    MPI_Iallreduce(MPI_IN_PLACE, values.data(), static_cast<int>(values.size()), MPI_DOUBLE, MPI_SUM, own_,
+                   &request_);
+    wait();
+  }
+
+  template <class T>
+  void add_many(std::span<T> values, MPI_Datatype type) {
+    in_pieces(values,
+              [&](T* part, int count) { MPI_Allreduce(MPI_IN_PLACE, part, count, type, MPI_SUM, own_); });
+  }
+
+  void spread(std::string& bytes, std::size_t from) override {
+    const auto transfer = [&](void* part, int count) {
+      MPI_Ibcast(part, count, MPI_BYTE, static_cast<int>(from), own_, &request_);
+      wait();
+    };
+    std::uint64_t length = bytes.size();
+    transfer(&length, sizeof length);
+    bytes.resize(length);
+    in_pieces(std::span(bytes), transfer);
+  }
+
+  void send(std::string_view bytes, std::size_t to) override {
+    const auto transfer = [&](const void* part, int count) {
+      MPI_Isend(part, count, MPI_BYTE, static_cast<int>(to), 0, own_, &request_);
+      wait();
+    };
+    const std::uint64_t length = bytes.size();
+    transfer(&length, sizeof length);
+    in_pieces(std::span(bytes), transfer);
+  }
+
+  std::string receive(std::size_t from) override {
+    const auto transfer = [&](void* part, int count) {
+      MPI_Irecv(part, count, MPI_BYTE, static_cast<int>(from), 0, own_, &request_);
+      wait();
+    };
+    std::uint64_t length = 0;
+    transfer(&length, sizeof length);
+    std::string bytes(length, 0);
+    in_pieces(std::span(bytes), transfer);
+    return bytes;
+  }
+
+  /// `MPI_Wait` would spin for as long as another rank reads a file, and could not be given up.
+  void wait() {
+    using Clock = std::chrono::steady_clock;
+    const Clock::time_point start = Clock::now();
+    Clock::time_point last_hope = start;
+    for (int done = 0; MPI_Test(&request_, &done, MPI_STATUS_IGNORE), done == 0;) {
+      const Clock::time_point now = Clock::now();
+      if (!giving_up()) last_hope = now;
+      if (now > last_hope + 200ms) throw Error("the job was stopped while this rank waited for the others");
+      if (now > start + 20ms) {
+        std::this_thread::sleep_for(100us);
+      } else {
+        std::this_thread::yield();
+      }
+    }
+  }
+
+  MPI_Comm own_ = MPI_COMM_NULL;
+  MPI_Request request_ = MPI_REQUEST_NULL;
+  bool ends_mpi_;
+};
+
+bool has_started() {
+  int started = 0;
+  int ended = 0;
+  MPI_Initialized(&started);
+  MPI_Finalized(&ended);
+  if (ended != 0) throw Error("MPI has ended, and it cannot start twice in one process");
+  return started != 0;
+}
+
+}  // namespace
+
+std::shared_ptr<Ranks> world() {
+  static std::weak_ptr<Ranks> latest;
+  if (std::shared_ptr<Ranks> ranks = latest.lock()) return ranks;
+  const bool starts = !has_started();
+  int granted = 0;
+  if (starts) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted);
+  share_out_cores(Machine(MPI_COMM_WORLD).ranks);
+  auto ranks = std::make_shared<MpiRanks>(MPI_COMM_WORLD, starts);
+  latest = ranks;
+  return ranks;
+}
+
+std::shared_ptr<Ranks> ranks_of(MPI_Comm communicator) {
+  if (!has_started()) throw Error("ranks_of: MPI has not been started");
+  if (communicator == MPI_COMM_NULL) throw Error("ranks_of: the communicator is null");
+  return std::make_shared<MpiRanks>(communicator, false);
+}
+
+}  // namespace flatnet::mpi
+
+/// For the `flatnet` program, which loads this library only under `mpirun`.
+extern "C" void flatnet_mpi_world(std::shared_ptr<flatnet::Ranks>* ranks) { *ranks = flatnet::mpi::world(); }

@@ -1,0 +1,83 @@
+#include "device_option.hpp"
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+#include "formats/numbers.hpp"
+#include "run/choice.hpp"
+
+namespace flatnet::cli {
+namespace {
+
+struct DeviceList {
+  std::vector<std::string> names;
+  std::vector<double> shares;  ///< Empty if none is given.
+};
+
+DeviceList parse_list(const std::string& text) {
+  DeviceList list;
+  for (std::size_t start = 0, end = 0; start <= text.size(); start = end + 1) {
+    end = std::min(text.find(',', start), text.size());
+    const std::string_view entry = std::string_view(text).substr(start, end - start);
+    const std::size_t equals = entry.find('=');
+    list.names.emplace_back(trimmed(entry.substr(0, equals)));
+    if (equals == std::string_view::npos) continue;
+    if (const auto share = plain_number<double>(trimmed(entry.substr(equals + 1)))) {
+      list.shares.push_back(*share);
+    } else {
+      fail<UsageError>("--device has {}; a share is a number, as in opencl:0=3,opencl:1=1", quote(entry));
+    }
+  }
+  if (!list.shares.empty() && list.shares.size() != list.names.size())
+    fail<UsageError>("--device is {}; give every device a share, or none", quote(text));
+  return list;
+}
+
+/// The ranks of a machine take the listed devices in turn.
+void keep_own(DeviceList& list, const Ranks& ranks) {
+  if (ranks.local_size() == 1) return;
+  if (!list.shares.empty())
+    fail<UsageError>(
+        "ranks get equal parts of the rows, so --device takes shares only with one rank on a machine");
+  std::vector<std::string> own;
+  for (std::size_t i = ranks.local_rank() % list.names.size(); i < list.names.size(); i += ranks.local_size())
+    own.push_back(list.names[i]);
+  list.names = std::move(own);
+}
+
+}  // namespace
+
+DeviceShares devices_of(const Options& options) {
+  DeviceList list = parse_list(options.device);
+  const bool is_choice =
+      list.names == std::vector<std::string>{"gpu"} || list.names == std::vector<std::string>{"opencl"};
+  if (options.ranks) keep_own(list, *options.ranks);
+  std::vector<Device> devices;
+  devices.reserve(list.names.size());
+  for (const std::string& name : list.names) devices.push_back(Device::named(name));
+  if (options.ranks && is_choice) devices[0] = options.ranks->own(devices[0]);
+  try {
+    return DeviceShares(std::move(devices), std::move(list.shares));
+  } catch (const Error& error) {
+    throw UsageError(error.what());
+  }
+}
+
+Device device_of(const Options& options) {
+  const DeviceShares shares = devices_of(options);
+  if (shares.devices().size() > 1)
+    fail<UsageError>(
+        "training takes one device in each process; for several, use mpirun with a rank for each");
+  return shares.devices()[0];
+}
+
+Evaluator evaluator_for(Network network, const DeviceShares& devices, const Options& options) {
+  if (!options.ranks || !devices.devices()[0].is_auto())
+    return Evaluator(std::move(network), devices, options.schedule);
+  // Left to choose at each call, every rank would take the same GPU.
+  const Device device =
+      options.ranks->own(choose_device(network.flat(), options.schedule, options.rows, false));
+  return Evaluator(std::move(network), device, options.schedule);
+}
+
+}  // namespace flatnet::cli

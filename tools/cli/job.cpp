@@ -1,0 +1,108 @@
+#include "job.hpp"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdlib>
+#include <future>
+
+#include "core/basics.hpp"
+#include "core/fail.hpp"
+#include "device/matrix.hpp"
+#include "formats/file.hpp"
+
+namespace flatnet::cli {
+namespace {
+
+/// Runs the two at the same time, each with the path of one end of a pipe, and returns what `read` does. So
+/// the calls that save and load files need no file.
+template <class Write, class Read>
+auto through_pipe(const Write& write, const Read& read) {
+  struct End {
+    int descriptor;
+    ~End() { close(descriptor); }
+    [[nodiscard]] std::string path() const { return fmt::format("/dev/fd/{}", descriptor); }
+  };
+  std::array<int, 2> ends{};
+  if (pipe(ends.data()) != 0) fail("cannot open a pipe to pass the model to the other ranks");
+  auto result = std::async(std::launch::async, [&] { return read(End{ends[0]}.path()); });
+  try {
+    write(End{ends[1]}.path());
+  } catch (const Error& error) {
+    fail("cannot pass the model to the other ranks: {}", error.what());
+  }
+  return result.get();
+}
+
+template <class Save>
+void send_saved(Ranks& ranks, const Save& save_at) {
+  std::string bytes = through_pipe(save_at, read_file);
+  ranks.broadcast(bytes);
+}
+
+template <class Load>
+auto receive_saved(Ranks& ranks, const Load& load_from) {
+  std::string bytes;
+  ranks.broadcast(bytes);
+  const auto write = [&](const std::string& path) {
+    FileWriter file(path);
+    file.write(bytes);
+    file.commit();
+  };
+  return through_pipe(write, load_from);
+}
+
+}  // namespace
+
+std::shared_ptr<Ranks> join_job() {
+  const char* const size = std::getenv("OMPI_COMM_WORLD_SIZE");
+  if (size == nullptr || std::string_view(size) == "1") return nullptr;
+  void* const library = dlopen(FLATNET_MPI_LIBRARY, RTLD_NOW | RTLD_GLOBAL);
+  void* const entry = library == nullptr ? nullptr : dlsym(library, "flatnet_mpi_world");
+  if (entry == nullptr) fail("cannot run under mpirun without flatnet's MPI part: {}", dlerror());
+  std::shared_ptr<Ranks> ranks;
+  reinterpret_cast<void (*)(std::shared_ptr<Ranks>*)>(entry)(&ranks);
+  return ranks;
+}
+
+void check_same_command(Ranks& ranks, std::span<char* const> words) {
+  std::string own;
+  for (const char* word : words.subspan(1)) own.append(word).push_back('\0');
+  std::string first = own;
+  ranks.broadcast(first);
+  if (first == own) return;
+  fail<UsageError>(
+      "ranks 0 and {} have different command lines, but they work as one job; for separate jobs, run "
+      "'env -u OMPI_COMM_WORLD_SIZE flatnet ...'",
+      ranks.rank());
+}
+
+Network shared_model(const Options& options) {
+  if (!leads(options)) return receive_saved(*options.ranks, load);
+  Network network = load_model(options.model, options);
+  if (options.ranks) send_saved(*options.ranks, [&](const std::string& path) { save(network, path); });
+  return network;
+}
+
+void send_checkpoint(Ranks& ranks, const Checkpoint& point) {
+  const Trainer trainer(point.network, point.options, {}, point.state);
+  send_saved(ranks, [&](const std::string& path) { save_checkpoint(trainer, path); });
+}
+
+Checkpoint receive_checkpoint(Ranks& ranks) { return receive_saved(ranks, load_checkpoint); }
+
+std::string_view bytes_of(const Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  return with_real(tensor.type(), [&]<class T>(T) {
+    return std::string_view(reinterpret_cast<const char*>(tensor.matrix().row<T>()),
+                            tensor.size() * sizeof(T));
+  });
+}
+
+Tensor tensor_over(std::string_view bytes, std::size_t columns, DType type) {
+  const Matrix matrix = host_matrix(bytes.data(), type, {bytes.size() / size_of(type) / columns, columns});
+  return {Device::host(), std::shared_ptr<void>(std::shared_ptr<void>(), matrix.memory), matrix};
+}
+
+}  // namespace flatnet::cli

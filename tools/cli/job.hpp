@@ -1,0 +1,25 @@
+#pragma once
+
+#include "commands.hpp"
+
+namespace flatnet::cli {
+
+/// The ranks, if `mpirun` has started several. Only then is MPI loaded.
+std::shared_ptr<Ranks> join_job();
+/// Throws unless every rank has this command line.
+void check_same_command(Ranks& ranks, std::span<char* const> words);
+
+/// Whether this process reads the files, writes them and reports.
+inline bool leads(const Options& options) { return !options.ranks || options.ranks->rank() == 0; }
+
+/// The command's model, from the leader.
+Network shared_model(const Options& options);
+/// The leader gives its checkpoint, and the others get it.
+void send_checkpoint(Ranks& ranks, const Checkpoint& point);
+Checkpoint receive_checkpoint(Ranks& ranks);
+
+/// The values of a contiguous host tensor, and a tensor over such bytes.
+std::string_view bytes_of(const Tensor& tensor);
+Tensor tensor_over(std::string_view bytes, std::size_t columns, DType type);
+
+}  // namespace flatnet::cli

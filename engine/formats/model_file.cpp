@@ -203,6 +203,10 @@ void write_model(const Network& network, const std::filesystem::path& path) {
   write_archive(archive_of(network, path), path);
 }
 
+std::string model_bytes(const Network& network, const std::filesystem::path& path) {
+  return archive_bytes(archive_of(network, path), path);
+}
+
 Network read_model(const std::filesystem::path& path, std::string_view bytes) {
   return reading(path, bytes, network_of);
 }

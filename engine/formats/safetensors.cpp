@@ -49,9 +49,8 @@ std::vector<double> read_array(const json& entry, std::string_view data, DType t
   });
 }
 
-}  // namespace
-
-void write_archive(const Archive& archive, const std::filesystem::path& path) {
+/// The header with its length, and the data.
+std::pair<std::string, std::string> serialize(const Archive& archive, const std::filesystem::path& path) {
   json header;
   std::string data;
   for (const auto& [name, array] : archive.arrays) {
@@ -72,12 +71,22 @@ void write_archive(const Archive& archive, const std::filesystem::path& path) {
     fail("cannot write {}: it would be too large to read back", printable(path.string()));
   }
   const auto length = std::bit_cast<std::array<char, length_bytes>>(std::uint64_t{text.size()});
+  return {text.insert(0, length.data(), length.size()), std::move(data)};
+}
+
+}  // namespace
+
+void write_archive(const Archive& archive, const std::filesystem::path& path) {
+  const auto [header, data] = serialize(archive, path);
   FileWriter file(path);
-  for (const std::string_view part :
-       {std::string_view(length.data(), length.size()), std::string_view(text), std::string_view(data)}) {
-    file.write(part);
-  }
+  file.write(header);
+  file.write(data);
   file.commit();
+}
+
+std::string archive_bytes(const Archive& archive, const std::filesystem::path& path) {
+  const auto [header, data] = serialize(archive, path);
+  return header + data;
 }
 
 Archive parse_archive(std::string_view bytes) {

@@ -17,6 +17,8 @@ struct Archive {
 };
 
 void write_archive(const Archive& archive, const std::filesystem::path& path);
+/// The content of such a file. Only errors mention `path`.
+std::string archive_bytes(const Archive& archive, const std::filesystem::path& path);
 /// Throws an error that gives the cause, but not the file's name.
 Archive parse_archive(std::string_view bytes);
 

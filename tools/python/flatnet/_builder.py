@@ -1,0 +1,188 @@
+"""Builds a model layer by layer."""
+
+from collections.abc import Sequence
+from typing import Literal, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from . import _arrays, _native
+from ._arrays import Shape, count
+from ._errors import InputError
+from ._model import Model, is_float64
+from ._process import fork_checked
+
+# One number stands for all sides.
+Sides: TypeAlias = int | Sequence[int]
+Padding: TypeAlias = Sides | Literal["same", "same_lower"]
+Axis: TypeAlias = Literal["channels", "height", "width"]
+
+
+def _sides(value: Sides, needed: int, role: str) -> list[int]:
+    sides = list(value) if isinstance(value, Sequence) else [value] * needed
+    if len(sides) != needed:
+        raise InputError(f"{role} is {value!r}; it must be one number or {needed}")
+    return [count(side, role) for side in sides]
+
+
+def _shape(value: Sides) -> list[int]:
+    return _sides(value if isinstance(value, Sequence) else (value, 1, 1), 3, "the shape")
+
+
+def _window(size: Sides, stride: Sides, padding: Padding, dilation: Sides, ceil: bool) -> _native.Window:
+    mode: str
+    if isinstance(padding, str):
+        mode, pads = "same_upper" if padding == "same" else padding, [0] * 4
+    else:
+        mode, pads = "given", _sides(padding, 4, "the padding")
+    return _native.Window(
+        _sides(size, 2, "the size"),
+        _sides(stride, 2, "the stride"),
+        _sides(dilation, 2, "the dilation"),
+        pads,
+        mode,
+        ceil,
+    )
+
+
+class Builder:
+    """Each call appends a layer that reads the current one, and returns this builder.
+
+    An activation is a built-in's name, such as "relu" or "leaky_relu(slope=0.2)", or a formula in x.
+    """
+
+    def __init__(self, shape: Sides) -> None:
+        """`shape` is the number of inputs, or (channels, height, width)."""
+        self._builder = _native.Builder(_shape(shape))
+
+    @property
+    def shape(self) -> Shape:
+        """Of the current layer."""
+        channels, height, width = self._builder.shape()
+        return channels, height, width
+
+    def dense(self, units: int, activation: str = "linear", *, bias: bool = True) -> Self:
+        self._builder.dense(count(units, "the number of units"), activation, bias)
+        return self
+
+    def convolution(
+        self,
+        filters: int,
+        size: Sides,
+        activation: str = "linear",
+        *,
+        stride: Sides = 1,
+        padding: Padding = 0,
+        dilation: Sides = 1,
+        ceil: bool = False,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> Self:
+        """Four numbers of `padding` are top, left, bottom and right."""
+        window = _window(size, stride, padding, dilation, ceil)
+        self._builder.convolution(
+            count(filters, "the number of filters"),
+            window,
+            activation,
+            count(groups, "the number of groups"),
+            bias,
+        )
+        return self
+
+    def max_pool(
+        self, size: Sides, *, stride: Sides = 0, padding: Padding = 0, dilation: Sides = 1, ceil: bool = False
+    ) -> Self:
+        """A stride of 0 is the window's size."""
+        self._builder.max_pool(_window(size, stride, padding, dilation, ceil))
+        return self
+
+    def average_pool(
+        self,
+        size: Sides,
+        *,
+        stride: Sides = 0,
+        padding: Padding = 0,
+        dilation: Sides = 1,
+        ceil: bool = False,
+        count_padding: bool = False,
+    ) -> Self:
+        self._builder.average_pool(_window(size, stride, padding, dilation, ceil), count_padding)
+        return self
+
+    def global_max_pool(self) -> Self:
+        self._builder.global_max_pool()
+        return self
+
+    def global_average_pool(self) -> Self:
+        self._builder.global_average_pool()
+        return self
+
+    def activation(self, activation: str) -> Self:
+        self._builder.activation(activation)
+        return self
+
+    def softmax(self, axis: Axis = "channels") -> Self:
+        self._builder.softmax(axis)
+        return self
+
+    def log_softmax(self, axis: Axis = "channels") -> Self:
+        self._builder.log_softmax(axis)
+        return self
+
+    def flatten(self) -> Self:
+        self._builder.flatten()
+        return self
+
+    def reshape(self, shape: Sides) -> Self:
+        self._builder.reshape(_shape(shape))
+        return self
+
+    def rotate(self) -> Self:
+        """Channels x height x width becomes height x width x channels."""
+        self._builder.rotate()
+        return self
+
+    def dropout(self, rate: float) -> Self:
+        self._builder.dropout(rate)
+        return self
+
+    def layer_norm(self, epsilon: float = 1e-5) -> Self:
+        self._builder.layer_norm(epsilon)
+        return self
+
+    def scale_shift(self) -> Self:
+        self._builder.scale_shift()
+        return self
+
+    def scaling(self, subtract: ArrayLike, multiply: ArrayLike) -> Self:
+        """Freezes (value - subtract) * multiply for each channel, straight after the input or at the end."""
+        lists = [_arrays.numeric(values, "the scaling").ravel().tolist() for values in (subtract, multiply)]
+        self._builder.scaling(*lists)
+        return self
+
+    def name(self, name: str) -> Self:
+        """Names the current layer, for the four calls below. The input is named "input"."""
+        self._builder.name(name)
+        return self
+
+    def branch(self, name: str) -> Self:
+        """Makes a named layer the current one."""
+        self._builder.branch(name)
+        return self
+
+    def add(self, name: str) -> Self:
+        self._builder.add(name)
+        return self
+
+    def multiply(self, name: str) -> Self:
+        self._builder.multiply(name)
+        return self
+
+    def concat(self, name: str) -> Self:
+        """The current layer's channels, then the named layer's."""
+        self._builder.concat(name)
+        return self
+
+    @fork_checked
+    def build(self, *, dtype: DTypeLike = np.float32, seed: int = 1) -> Model:
+        return Model(self._builder.build(is_float64(dtype), count(seed, "the seed")))

@@ -1,0 +1,195 @@
+"""A network with its labels, and its evaluation."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from . import _arrays, _features, _native
+from ._arrays import Array, DType, Shape
+from ._errors import InputError
+from ._features import Feature, LabelIndex, Labels
+from ._options import AUTOMATIC, Schedule
+from ._process import fork_checked, usable_device
+
+Path: TypeAlias = str | os.PathLike[str]
+# An array, a data frame or a dict of columns.
+Data: TypeAlias = object
+
+
+class Derivatives(NamedTuple):
+    outputs: Array
+    derivatives: Array
+
+
+def is_float64(dtype: DTypeLike) -> bool:
+    if np.dtype(dtype) not in (np.dtype(np.float32), np.dtype(np.float64)):
+        raise InputError(f"a model's type is float32 or float64, not {np.dtype(dtype)}")
+    return bool(np.dtype(dtype) == np.float64)
+
+
+class Model:
+    """A network from `load`, a `Builder` or a `Trainer`. It never changes, so threads may share it."""
+
+    def __init__(self, network: _native.Network) -> None:
+        self._network = network
+        self._evaluators: dict[tuple[str, Schedule], _native.Evaluator] = {}
+        channels, height, width = network.input_shape()
+        self.input_shape: Shape = (channels, height, width)
+        channels, height, width = network.output_shape()
+        self.output_shape: Shape = (channels, height, width)
+        self.inputs = math.prod(self.input_shape)
+        self.outputs = math.prod(self.output_shape)
+        self.dtype: DType = np.dtype(np.float64 if network.is_float64() else np.float32)
+        self.labels = Labels(*map(tuple, network.labels()))
+        self._row_work = network.row_work()
+
+    def __repr__(self) -> str:
+        return f"<flatnet.Model: {self.inputs} inputs, {self.outputs} outputs, {self.dtype}>"
+
+    def __reduce__(self) -> tuple[Callable[[bytes], Self], tuple[bytes]]:
+        return self.from_bytes, (self.to_bytes(),)
+
+    @property
+    def weights(self) -> Array:
+        """All layers' weights in one read-only array of float64. Each is exact in `dtype`."""
+        return self._network.weights()
+
+    def with_weights(self, weights: ArrayLike) -> "Model":
+        values = _arrays.numeric(weights, "the weights")
+        if values.ndim != 1:
+            raise InputError(f"the weights: the shape is {values.shape}, but {self.weights.shape} is needed")
+        rounded = _arrays.converted(values, self.dtype, "the weights")
+        return Model(self._network.with_weights(rounded.astype(np.float64)))
+
+    def with_dtype(self, dtype: DTypeLike) -> "Model":
+        return Model(self._network.with_precision(is_float64(dtype)))
+
+    def with_labels(self, labels: Labels) -> "Model":
+        lists = dataclasses.astuple(labels)
+        if any(isinstance(names, str) for names in lists):
+            raise InputError("each field of Labels is a list of names, not one text")
+        return Model(self._network.with_labels([[str(name) for name in names] for names in lists]))
+
+    @fork_checked
+    def summary(self) -> str:
+        """A table of the layers."""
+        return self._network.summary()
+
+    @fork_checked
+    def save(self, path: Path) -> None:
+        """The extensions .onnx, .cl, .h and .weights choose those formats; any other gives flatnet's own."""
+        self._network.save(path)
+
+    def to_bytes(self) -> bytes:
+        """The content of a .flatnet file."""
+        return self._network.to_bytes()
+
+    @classmethod
+    @fork_checked
+    def from_bytes(cls, content: bytes) -> Self:
+        return cls(_native.from_bytes(content))
+
+    @fork_checked
+    def plan(self, *, device: str = "auto", schedule: Schedule = AUTOMATIC) -> str:
+        """The stages, placement and memory for large work."""
+        return self._evaluator(device, schedule).plan()
+
+    @fork_checked
+    def predict(self, x: Data, *, device: str = "auto", schedule: Schedule = AUTOMATIC) -> Array:
+        """A row of outputs for each row of `x`."""
+        evaluator = self._evaluator(device, schedule)
+        rows = self._input_rows(x)
+        outputs = np.empty((len(rows), self.outputs), self.dtype)
+        for part, inputs in self._parts(rows, passes=1):
+            evaluator.run(inputs, outputs[part])
+        return outputs
+
+    def classify(self, x: Data, *, device: str = "auto", schedule: Schedule = AUTOMATIC) -> Array:
+        """The name of each row's class, or None where an output is NaN."""
+        if not self.labels.classes:
+            raise InputError("the model has no class names; use predict(x).argmax(axis=1), or with_labels")
+        return self._classes_of(self.predict(x, device=device, schedule=schedule))
+
+    @fork_checked
+    def jacobian(self, x: Data, *, device: str = "auto", schedule: Schedule = AUTOMATIC) -> Derivatives:
+        """The outputs, and their derivatives by the inputs as (rows, outputs, inputs)."""
+        evaluator = self._evaluator(device, schedule)
+        rows = self._input_rows(x)
+        outputs = np.empty((len(rows), self.outputs), self.dtype)
+        derivatives = np.empty((len(rows), self.outputs * self.inputs), self.dtype)
+        for part, inputs in self._parts(rows, passes=1 + self.outputs):
+            evaluator.jacobian(inputs, outputs[part], derivatives[part])
+        return Derivatives(outputs, derivatives.reshape(len(rows), self.outputs, self.inputs))
+
+    @fork_checked
+    def vjp(
+        self, x: Data, vectors: ArrayLike, *, device: str = "auto", schedule: Schedule = AUTOMATIC
+    ) -> Derivatives:
+        """The outputs, and each row of `vectors` times that row's Jacobian, as (rows, inputs)."""
+        evaluator = self._evaluator(device, schedule)
+        rows = self._input_rows(x)
+        factors = _arrays.rows(vectors, self.output_shape, "the vectors")
+        _arrays.check_same_rows(len(rows), len(factors), "the vectors")
+        outputs = np.empty((len(rows), self.outputs), self.dtype)
+        derivatives = np.empty((len(rows), self.inputs), self.dtype)
+        for part, inputs in self._parts(rows, passes=2):
+            own = _arrays.matrix(factors[part], self.dtype, "the vectors")
+            evaluator.vjp(inputs, own, outputs[part], derivatives[part])
+        return Derivatives(outputs, derivatives)
+
+    def _evaluator(self, device: str, schedule: Schedule) -> _native.Evaluator:
+        key = (usable_device(device), schedule)
+        if key not in self._evaluators:
+            self._evaluators[key] = _native.Evaluator(self._network, *key)
+        return self._evaluators[key]
+
+    def _parts(self, rows: Array, passes: int) -> Iterator[tuple[slice, Array]]:
+        for part in _arrays.parts(len(rows), passes * self._row_work, self.inputs):
+            yield part, _arrays.matrix(rows[part], self.dtype, "the inputs")
+
+    @cached_property
+    def _columns(self) -> Sequence[Feature]:
+        return _features.features_of(self.labels, self.inputs)
+
+    def _input_rows(self, x: Data) -> Array:
+        if not _features.is_table(x):
+            return _arrays.rows(x, self.input_shape, "the inputs")
+        names = [feature.name for feature in self._columns if self.labels.inputs]
+        return _features.encode(self._columns, _features.table_columns(x, names), self.dtype)
+
+    def _target_rows(self, y: Data) -> Array:
+        """A single column holds classes if the model has several outputs or names its classes."""
+        role = "the targets"
+        if _features.is_table(y):
+            columns = _features.table_columns(y, self.labels.targets)
+            y = np.stack([values for _, values in columns], axis=1)
+        values = _arrays.plain(y, role)
+        classes = self.labels.classes
+        is_column = values.ndim > 0 and values.shape[1:] in ((), (1,))
+        if not is_column or (self.outputs == 1 and not classes):
+            return _arrays.rows(values, self.output_shape, role)
+        names = classes or [str(number) for number in range(self.outputs)]
+        places = LabelIndex(names, "classes").find(values.reshape(-1), role)
+        if self.outputs == 1:
+            return places
+        targets = np.zeros((len(places), self.outputs), self.dtype)
+        targets[np.arange(len(places)), places] = 1
+        return targets
+
+    def _classes_of(self, outputs: Array) -> Array:
+        chosen = outputs.argmax(axis=1) if self.outputs > 1 else (outputs[:, 0] > 0.5).astype(np.intp)
+        names: Array = np.array(self.labels.classes, object)[chosen]
+        names[np.isnan(outputs).any(axis=1)] = None
+        return names
+
+
+@fork_checked
+def load(path: Path) -> Model:
+    """Reads a flatnet, ONNX or Encog model, or the network in a checkpoint."""
+    return Model(_native.load(path))

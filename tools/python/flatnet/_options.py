@@ -1,0 +1,98 @@
+"""Settings, as in the C++ headers. The native module reads them by name."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal, TypeAlias
+
+
+@dataclass(frozen=True)
+class Adam:
+    _name: ClassVar[str] = "adam"
+    rate: float = 1e-3
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+
+
+@dataclass(frozen=True)
+class AdamW(Adam):
+    """Adam, after weight *= 1 - rate * decay."""
+
+    _name: ClassVar[str] = "adamw"
+    decay: float = 0.01
+
+
+@dataclass(frozen=True)
+class SGD:
+    _name: ClassVar[str] = "sgd"
+    rate: float = 0.01
+    momentum: float = 0.9
+
+
+@dataclass(frozen=True)
+class Rprop:
+    """RPROP+, for full batches. `rate` is the first step."""
+
+    _name: ClassVar[str] = "rprop+"
+    rate: float = 0.1
+    min_step: float = 1e-6
+    max_step: float = 50
+
+
+@dataclass(frozen=True)
+class IRprop(Rprop):
+    """iRPROP+: a move is undone only if the loss rose."""
+
+    _name: ClassVar[str] = "irprop+"
+
+
+@dataclass(frozen=True)
+class Manhattan:
+    _name: ClassVar[str] = "manhattan"
+    rate: float = 1e-3
+
+
+Optimizer: TypeAlias = Adam | AdamW | SGD | Rprop | IRprop | Manhattan
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """How work is laid out on a device. "auto" and 0 are chosen from the device and the model."""
+
+    path: Literal["auto", "fused", "layered", "table"] = "auto"
+    style: Literal["auto", "cpu", "gpu"] = "auto"
+    products: Literal["auto", "generated", "clblast"] = "auto"
+    lanes: Literal["auto", "units", "rows"] = "auto"
+    launch_rows: int = 0
+    tile_rows: int = 0
+    fuse: bool = True
+    host_layers: Sequence[int] = ()
+
+    def __post_init__(self) -> None:
+        # A model keeps a plan for each schedule, so it must hash.
+        object.__setattr__(self, "host_layers", tuple(self.host_layers))
+
+
+AUTOMATIC = Schedule()
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions:
+    optimizer: Optimizer = Adam()
+    batch: int | None = 128
+    """None is a full batch."""
+    loss: Literal["auto", "mse", "huber", "cross-entropy", "binary-cross-entropy", "formula"] = "auto"
+    loss_formula: str = ""
+    """One cell's loss, from the output y and the target t."""
+    huber_delta: float = 1
+    rate_decay: Literal["constant", "cosine"] = "constant"
+    shuffle: bool = True
+    seed: int = 1
+    clip_norm: float = 0
+    class_weights: Sequence[float] = ()
+    validation_share: float = 0
+    patience: int = 0
+    schedule: Schedule = AUTOMATIC
+
+
+DEFAULTS = TrainOptions()

@@ -1,0 +1,158 @@
+"""Training one model."""
+
+import signal
+import threading
+from collections.abc import Callable
+from typing import NamedTuple, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _arrays, _native
+from ._arrays import Array
+from ._errors import InputError
+from ._model import Data, Model, Path
+from ._options import DEFAULTS, TrainOptions
+from ._process import fork_checked, usable_device
+
+
+class Progress(NamedTuple):
+    """A figure that was not measured is NaN."""
+
+    epoch: int
+    epochs: int
+    fraction: float
+    loss: float
+    seconds: float
+    validation_loss: float
+    validation_accuracy: float
+    best_epoch: int
+
+
+class EpochRecord(NamedTuple):
+    epoch: int
+    loss: float
+    validation_loss: float
+    validation_accuracy: float
+
+
+# Returning False stops the training.
+Callback: TypeAlias = Callable[[Progress], object]
+_Relay: TypeAlias = Callable[[_native.Progress], bool] | None
+
+
+def dataset(
+    model: Model, x: Data, y: Data, weights: ArrayLike | None = None
+) -> tuple[Array, Array, Array | None]:
+    inputs = _arrays.matrix(model._input_rows(x), model.dtype, "the inputs")
+    targets = _arrays.matrix(model._target_rows(y), model.dtype, "the targets")
+    _arrays.check_same_rows(len(inputs), len(targets), "the targets")
+    if weights is None:
+        return inputs, targets, None
+    column = _arrays.rows(weights, (1, 1, 1), "the row weights")
+    _arrays.check_same_rows(len(inputs), len(column), "the row weights")
+    return inputs, targets, _arrays.matrix(column, np.dtype(np.float64), "the row weights")
+
+
+def _relay(callback: Callback | None) -> _Relay:
+    if callback is None:
+        return None
+
+    def goes_on(progress: _native.Progress) -> bool:
+        answer = callback(Progress(*progress.fields()))
+        return answer is not False and answer is not np.False_
+
+    return goes_on
+
+
+def hooks(on_epoch: Callback | None, on_progress: Callback | None) -> tuple[_Relay, _Relay, bool]:
+    is_main = threading.current_thread() is threading.main_thread()
+    sigint_raises = is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    return _relay(on_epoch), _relay(on_progress), sigint_raises
+
+
+class Trainer:
+    """Trains a copy of a model. Calls from several threads take turns."""
+
+    @fork_checked
+    def __init__(self, model: Model, options: TrainOptions = DEFAULTS, *, device: str = "auto") -> None:
+        self._adopt(_native.Trainer(model._network, options, usable_device(device)), model)
+
+    @classmethod
+    @fork_checked
+    def load_checkpoint(cls, path: Path, *, device: str = "auto") -> Self:
+        """A trainer that goes on where the saved one stood, with its options."""
+        self = cls.__new__(cls)
+        trainer = _native.Trainer(path, usable_device(device))
+        self._adopt(trainer, Model(trainer.network()))
+        return self
+
+    def _adopt(self, trainer: _native.Trainer, model: Model) -> None:
+        self._trainer = trainer
+        self._first_model = model
+        self._model: Model | None = model
+        self._is_fitting = False
+        self._lock = threading.RLock()
+
+    def _usable(self) -> _native.Trainer:
+        if _native.opencl_is_inherited():
+            usable_device(self._trainer.device())
+        return self._trainer
+
+    @fork_checked
+    def fit(
+        self,
+        x: Data,
+        y: Data,
+        *,
+        epochs: int = 10,
+        weights: ArrayLike | None = None,
+        validation: tuple[Data, Data] | tuple[Data, Data, ArrayLike] | None = None,
+        on_epoch: Callback | None = None,
+        on_progress: Callback | None = None,
+    ) -> Progress:
+        """Runs more epochs. After Ctrl-C or a callback's exception, the next call goes on from that step."""
+        epochs = _arrays.count(epochs, "the number of epochs")
+        data = dataset(self._first_model, x, y, weights)
+        if validation is not None and not (
+            isinstance(validation, tuple | list) and len(validation) in (2, 3)
+        ):
+            raise InputError("the validation data must be (x, y) or (x, y, weights)")
+        held_out = None if validation is None else dataset(self._first_model, *validation)
+        with self._lock:
+            was_fitting = self._is_fitting
+            try:
+                self._is_fitting, self._model = True, None
+                return Progress(
+                    *self._usable().fit(data, held_out, epochs, hooks(on_epoch, on_progress)).fields()
+                )
+            finally:
+                self._is_fitting = was_fitting
+
+    @property
+    @fork_checked
+    def model(self) -> Model:
+        """With the weights as they are now, or with `patience` those of the best epoch."""
+        with self._lock:
+            model = self._model or Model(self._usable().network())
+            if not self._is_fitting:
+                self._model = model
+            return model
+
+    @property
+    @fork_checked
+    def history(self) -> list[EpochRecord]:
+        with self._lock:
+            return [EpochRecord(*fields) for fields in self._trainer.history()]
+
+    @property
+    @fork_checked
+    def device(self) -> str:
+        """With "auto", the choice is made at the first `fit`."""
+        with self._lock:
+            return self._trainer.device()
+
+    @fork_checked
+    def save_checkpoint(self, path: Path) -> None:
+        with self._lock:
+            self._usable().save(path)

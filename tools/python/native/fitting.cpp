@@ -1,0 +1,92 @@
+#include "fitting.hpp"
+
+#include <chrono>
+#include <csignal>
+#include <optional>
+
+#include "gil.hpp"
+
+namespace flatnet::python {
+namespace {
+
+namespace nb = nanobind;
+using SignalAction = struct sigaction;
+
+/// Sets a flag at Ctrl-C, and then tells Python. Python's handlers run only between steps, which a full batch
+/// can make long.
+class SigintRelay {
+ public:
+  SigintRelay() {
+    sigaction(SIGINT, nullptr, &python_action);
+    SignalAction own = python_action;
+    own.sa_handler = relay;
+    caught = false;
+    sigaction(SIGINT, &own, nullptr);
+  }
+  SigintRelay(const SigintRelay&) = delete;
+  SigintRelay& operator=(const SigintRelay&) = delete;
+  ~SigintRelay() {
+    // A callback may have installed a handler of its own.
+    if (PyOS_getsig(SIGINT) == relay) sigaction(SIGINT, &python_action, nullptr);
+  }
+
+  /// Not inside another fit's callback.
+  static bool is_free() { return PyOS_getsig(SIGINT) != relay; }
+
+  static inline std::atomic<bool> caught = false;
+
+ private:
+  static void relay(int signal) {
+    caught = true;
+    PyErr_SetInterruptEx(signal);
+  }
+
+  static inline SignalAction python_action{};
+};
+
+}  // namespace
+
+Progress fit_with_hooks(const std::function<Progress(const FitOptions&)>& fit, FitOptions options,
+                        const FitHooks& hooks) {
+  std::optional<SigintRelay> relay;
+  if (hooks.sigint_raises && SigintRelay::is_free()) relay.emplace();
+  std::atomic<bool> own_flag = false;
+  std::atomic<bool>& interrupt = relay ? SigintRelay::caught : own_flag;
+  std::optional<nb::python_error> raised;
+  Progress last;
+  {
+    Unlocked unlocked;
+    auto checked = std::chrono::steady_clock::now();
+    const auto call = [&](nb::handle callback, const Progress& progress) {
+      // Taking the GIL after every tiny epoch would wait on other threads far longer than it trains.
+      const auto now = std::chrono::steady_clock::now();
+      if (raised || (callback.is_none() && now - checked < std::chrono::milliseconds(50))) return true;
+      checked = now;
+      bool goes_on = true;
+      unlocked.locked([&] {
+        try {
+          if (PyErr_CheckSignals() != 0) throw nb::python_error();
+          if (!callback.is_none()) goes_on = callback(Progress(progress)).is(Py_True);
+        } catch (nb::python_error& error) {
+          raised.emplace(std::move(error));
+          interrupt = true;
+        }
+      });
+      return goes_on;
+    };
+    options.interrupt = &interrupt;
+    options.on_epoch = [&](const Progress& progress) { return call(hooks.on_epoch, progress) && !raised; };
+    options.on_progress = [&](const Progress& progress) { return call(hooks.on_progress, progress); };
+    last = fit(options);
+  }
+  if (raised) throw nb::python_error(std::move(*raised));
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  if (interrupt) {
+    // A callback caught the exception, but the fit has been cut short all the same.
+    PyErr_SetNone(PyExc_KeyboardInterrupt);
+    throw nb::python_error();
+  }
+  return last;
+}
+
+}  // namespace flatnet::python

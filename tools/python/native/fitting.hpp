@@ -1,0 +1,23 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <functional>
+
+#include "flatnet/trainer.hpp"
+
+namespace flatnet::python {
+
+/// A callback is `None`, or returns whether to go on.
+struct FitHooks {
+  nanobind::handle on_epoch;
+  nanobind::handle on_progress;
+  bool sigint_raises;  ///< Whether this is the main thread, with Python's own handler of Ctrl-C.
+};
+
+/// Calls `fit` without the GIL. An exception from a callback or a signal handler interrupts it, so that it
+/// keeps its place, and is then thrown.
+Progress fit_with_hooks(const std::function<Progress(const FitOptions&)>& fit, FitOptions options,
+                        const FitHooks& hooks);
+
+}  // namespace flatnet::python

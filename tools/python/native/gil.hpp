@@ -1,0 +1,45 @@
+#pragma once
+
+#include <Python.h>
+#include <unistd.h>
+
+namespace flatnet::python {
+
+/// Lets other Python threads run while it lives.
+class Unlocked {
+ public:
+  Unlocked() : thread_(PyEval_SaveThread()) {}
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+  ~Unlocked() { lock(); }
+
+  /// Runs `work`, which must not throw, with the GIL.
+  template <class Work>
+  void locked(const Work& work) {
+    try {
+      lock();
+      work();
+      PyEval_SaveThread();
+    } catch (...) {
+      sleep_for_ever();
+    }
+  }
+
+ private:
+  // An exiting interpreter ends its daemon threads by unwinding them, which aborts in C++ frames.
+  [[noreturn]] static void sleep_for_ever() {
+    for (;;) pause();
+  }
+
+  void lock() {
+    try {
+      PyEval_RestoreThread(thread_);
+    } catch (...) {
+      sleep_for_ever();
+    }
+  }
+
+  PyThreadState* thread_;
+};
+
+}  // namespace flatnet::python

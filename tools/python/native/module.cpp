@@ -1,0 +1,251 @@
+// The calls behind the package. Its Python files check and convert the arguments, and take the locks.
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <concepts>
+#include <cstring>
+
+#include "core/fail.hpp"
+#include "fitting.hpp"
+#include "flatnet/evaluator.hpp"
+#include "flatnet/files.hpp"
+#include "flatnet/population.hpp"
+#include "gil.hpp"
+#include "networks.hpp"
+#include "options.hpp"
+#include "process.hpp"
+
+namespace flatnet::python {
+namespace {
+
+namespace nb = nanobind;
+using Text = const std::string&;
+using Path = const std::filesystem::path&;
+using Input = nb::ndarray<nb::ro, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
+using Output = nb::ndarray<nb::ndim<2>, nb::c_contig, nb::device::cpu>;
+using Data = std::tuple<Input, Input, std::optional<Input>>;
+
+/// Over the array's own memory. The engine never writes to its inputs, so they may be read-only.
+template <class Array>
+Tensor over(const Array& array) {
+  void* const values = const_cast<void*>(static_cast<const void*>(array.data()));
+  const Extent extent{array.shape(0), array.shape(1)};
+  if (array.dtype() == nb::dtype<float>())
+    return Tensor::over(std::span(static_cast<float*>(values), extent.size()), extent);
+  if (array.dtype() != nb::dtype<double>()) fail("an array must hold float32 or float64");
+  return Tensor::over(std::span(static_cast<double*>(values), extent.size()), extent);
+}
+
+Dataset dataset(const Data& data) {
+  const auto& [inputs, targets, weights] = data;
+  return {over(inputs), over(targets), weights ? over(*weights) : Tensor()};
+}
+
+Rows rows_of(bool own) { return own ? Rows::own : Rows::shared; }
+
+/// Holds what may own OpenCL objects. A forked child must not release its parent's.
+template <class T>
+class Held {
+ public:
+  template <class... Arguments>
+    requires std::constructible_from<T, Arguments...>
+  explicit Held(Arguments&&... arguments)
+      : object_(std::make_unique<T>(std::forward<Arguments>(arguments)...)) {}
+  Held(const Held&) = delete;
+  Held& operator=(const Held&) = delete;
+  ~Held() {
+    if (process_ != getpid() && opencl_is_inherited()) std::ignore = object_.release();
+  }
+
+  T* operator->() const { return object_.get(); }
+  T& operator*() const { return *object_; }
+
+ private:
+  std::unique_ptr<T> object_;
+  pid_t process_ = getpid();
+};
+
+void set_python_error(const char* kind, const Error& error) {
+  // A message may quote a file's bytes.
+  const nb::object message = nb::steal(
+      PyUnicode_DecodeUTF8(error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "replace"));
+  PyErr_SetObject(nb::module_::import_("flatnet._errors").attr(kind).ptr(), message.ptr());
+}
+
+void translate(const std::exception_ptr& thrown, void* /*unused*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const ResourceError& error) {
+    set_python_error("ResourceError", error);
+  } catch (const BuildError& error) {
+    set_python_error("BuildError", error);
+  } catch (const DivergedError& error) {
+    set_python_error("DivergedError", error);
+  } catch (const Error& error) {
+    set_python_error("Error", error);
+  }
+}
+
+auto describe_devices() {
+  std::vector<std::tuple<std::string, std::string, std::string, std::string, std::size_t, std::size_t, bool>>
+      devices;
+  for (const Device& device : Device::all()) {
+    const DeviceInfo& info = device.info();
+    devices.emplace_back(info.id, info.name, info.driver, to_string(info.kind), info.compute_units,
+                         info.memory_bytes, info.float64);
+  }
+  return devices;
+}
+
+constexpr nb::call_guard<Unlocked> without_gil{};
+
+void bind_evaluator(nb::module_& module) {
+  using Self = Held<Evaluator>;
+  nb::class_<Self>(module, "Evaluator")
+      .def("__init__",
+           [](Self* self, const Network& network, Text device, nb::handle schedule) {
+             const Schedule layout = schedule_of(schedule);
+             const Unlocked unlocked;
+             new (self) Self(network, Device::named(device), layout);
+           })
+      .def(
+          "run",
+          [](Self& self, const Input& inputs, const Output& out) { self->run(over(inputs), over(out)); },
+          without_gil)
+      .def(
+          "jacobian",
+          [](Self& self, const Input& inputs, const Output& out, const Output& derivatives) {
+            self->run_with_jacobian(over(inputs), {over(out), over(derivatives)});
+          },
+          without_gil)
+      .def(
+          "vjp",
+          [](Self& self, const Input& inputs, const Input& vectors, const Output& out,
+             const Output& derivatives) {
+            self->run_with_vjp(over(inputs), over(vectors), {over(out), over(derivatives)});
+          },
+          without_gil)
+      .def("plan", [](Self& self) { return self->plan(); }, without_gil);
+}
+
+void bind_trainer(nb::module_& module) {
+  nb::class_<Progress>(module, "Progress").def("fields", [](const Progress& self) {
+    return std::tuple(self.epoch, self.epochs, self.fraction, self.loss, self.seconds, self.validation_loss,
+                      self.validation_accuracy, self.best_epoch);
+  });
+  using Self = Held<Trainer>;
+  nb::class_<Self>(module, "Trainer")
+      .def("__init__",
+           [](Self* self, const Network& network, nb::handle options, Text device) {
+             const TrainOptions settings = train_options_of(options);
+             const Unlocked unlocked;
+             new (self) Self(network, settings, Device::named(device));
+           })
+      .def("__init__",
+           [](Self* self, Path path, Text device) {
+             const Unlocked unlocked;
+             Checkpoint point = load_checkpoint(path);
+             new (self) Self(point.network, point.options, Device::named(device), std::move(point.state));
+           })
+      .def(
+          "fit",
+          [](Self& self, const Data& data, const std::optional<Data>& validation, std::size_t epochs,
+             const std::tuple<nb::object, nb::object, bool>& hooks) {
+            const auto& [on_epoch, on_progress, sigint_raises] = hooks;
+            return fit_with_hooks(
+                [&](const FitOptions& options) { return self->fit(dataset(data), options); },
+                {.epochs = epochs, .validation = validation ? dataset(*validation) : Dataset{}},
+                {on_epoch, on_progress, sigint_raises});
+          },
+          nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
+      .def(
+          "network", [](Self& self) { return self->network(); }, without_gil)
+      .def(
+          "device", [](Self& self) { return self->device().info().id; }, without_gil)
+      .def(
+          "save", [](Self& self, Path path) { save_checkpoint(*self, path); }, without_gil)
+      .def("history", [](Self& self) {
+        std::vector<std::tuple<std::size_t, double, double, double>> history;
+        for (const EpochRecord& record : self->history())
+          history.emplace_back(record.epoch, record.loss, record.validation_loss, record.validation_accuracy);
+        return history;
+      });
+}
+
+void bind_population(nb::module_& module) {
+  using Self = Held<Population>;
+  nb::class_<Self>(module, "Population")
+      .def("__init__",
+           [](Self* self, std::vector<Network> members, Text device, nb::handle schedule) {
+             const Schedule layout = schedule_of(schedule);
+             const Unlocked unlocked;
+             new (self) Self(std::move(members), Device::named(device), layout);
+           })
+      .def("__init__",
+           [](Self* self, const Network& shape, const Input& weights, Text device, nb::handle schedule) {
+             const Schedule layout = schedule_of(schedule);
+             const Unlocked unlocked;
+             new (self) Self(shape, over(weights), Device::named(device), layout);
+           })
+      .def(
+          "run",
+          [](Self& self, const Input& inputs, bool own, const Output& out) {
+            self->run(over(inputs), rows_of(own), over(out));
+          },
+          without_gil)
+      .def(
+          "score",
+          [](Self& self, const Data& data, bool own, Text formula, const Output& out) {
+            over(out).copy_from(self->score(dataset(data), rows_of(own), formula));
+          },
+          without_gil)
+      .def(
+          "predict",
+          [](Self& self, const Input& inputs, const Output& mean, const Output& spread) {
+            const Prediction prediction = self->predict(over(inputs));
+            over(mean).copy_from(prediction.mean);
+            over(spread).copy_from(prediction.spread);
+          },
+          without_gil)
+      .def("fit",
+           [](Self& self, const Data& data, nb::handle options, std::size_t epochs,
+              const std::tuple<nb::object, nb::object, bool>& hooks) {
+             const auto& [on_epoch, on_progress, sigint_raises] = hooks;
+             const TrainOptions settings = train_options_of(options);
+             return fit_with_hooks(
+                 [&](const FitOptions& fit) { return self->fit(dataset(data), settings, fit); },
+                 {.epochs = epochs}, {on_epoch, on_progress, sigint_raises});
+           })
+      .def(
+          "weights", [](Self& self, const Output& out) { over(out).copy_from(self->weights()); }, without_gil)
+      .def(
+          "set_weights", [](Self& self, const Input& weights) { self->set_weights(over(weights)); },
+          without_gil)
+      .def(
+          "member", [](Self& self, std::size_t index) { return self->member(index); }, without_gil)
+      .def("device", [](Self& self) { return self->device().info().id; });
+}
+
+void bind(nb::module_& module) {
+  // Daemon threads and forked children leave objects behind on purpose.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate);
+  module.attr("version") = FLATNET_VERSION;
+  module.def("devices", describe_devices, without_gil);
+  module.def("stop_workers", stop_workers);
+  module.def("exchange_threads", exchange_threads);
+  module.def("opencl_is_inherited", opencl_is_inherited);
+  bind_networks(module);
+  bind_evaluator(module);
+  bind_trainer(module);
+  bind_population(module);
+}
+
+}  // namespace
+}  // namespace flatnet::python
+
+NB_MODULE(_native, module) { flatnet::python::bind(module); }  // NOLINT: nanobind's macro.

@@ -1,0 +1,141 @@
+#include "networks.hpp"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "flatnet/files.hpp"
+#include "formats/model_file.hpp"
+#include "formats/names.hpp"
+#include "gil.hpp"
+
+namespace flatnet::python {
+namespace {
+
+namespace nb = nanobind;
+using std::size_t;
+using Text = const std::string&;
+using Sides = std::array<size_t, 3>;
+using Names = std::array<std::vector<std::string>, 5>;
+
+constexpr const char* in_memory = "the model's bytes";
+
+Shape shape_of(const Sides& sides) { return {sides[0], sides[1], sides[2]}; }
+Sides sides_of(Shape shape) { return {shape.channels, shape.height, shape.width}; }
+DType type_of(bool float64) { return float64 ? DType::f64 : DType::f32; }
+Axis axis_of(Text name) { return names::find<Axis>(names::axes, name, "axis"); }
+
+/// Roughly the operations that one row takes.
+double row_work(const Network& network) {
+  const FlatNetwork& flat = network.flat();
+  double work = 0;
+  for (size_t layer = 0; layer < flat.layers.size(); ++layer) {
+    const size_t weights = flat.weight_index[layer + 1] - flat.weight_index[layer];
+    work += 2 * static_cast<double>(weights * flat.layer_shapes[layer].pixels());
+    work += 30 * static_cast<double>(flat.layer_counts[layer]);
+  }
+  return work;
+}
+
+void bind_network(nb::module_& module) {
+  using Weights = nb::ndarray<const double, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+  nb::class_<Network>(module, "Network")
+      .def("input_shape", [](const Network& self) { return sides_of(self.flat().layer_shapes.front()); })
+      .def("output_shape", [](const Network& self) { return sides_of(self.flat().layer_shapes.back()); })
+      .def("is_float64", [](const Network& self) { return self.precision() == DType::f64; })
+      .def("row_work", row_work)
+      .def("summary", &Network::summary)
+      .def(
+          "weights",
+          [](const Network& self) {
+            const std::vector<double>& weights = self.flat().weights;
+            return nb::ndarray<nb::numpy, const double>(weights.data(), {weights.size()});
+          },
+          nb::rv_policy::reference_internal)
+      .def("labels",
+           [](const Network& self) {
+             const Labels& labels = self.labels();
+             return Names{labels.inputs, labels.targets, labels.classes, labels.categories, labels.columns};
+           })
+      .def("with_weights",
+           [](Network self, const Weights& weights) {
+             self.set_weights({weights.data(), weights.data() + weights.size()});
+             return self;
+           })
+      .def("with_precision",
+           [](Network self, bool float64) {
+             self.set_precision(type_of(float64));
+             return self;
+           })
+      .def("with_labels",
+           [](Network self, const Names& names) {
+             self.set_labels({names[0], names[1], names[2], names[3], names[4]});
+             return self;
+           })
+      .def("save", save, nb::call_guard<Unlocked>())
+      .def("to_bytes", [](const Network& self) {
+        const std::string bytes = model_bytes(self, in_memory);
+        return nb::bytes(bytes.data(), bytes.size());
+      });
+  module.def("load", load, nb::call_guard<Unlocked>());
+  module.def("from_bytes",
+             [](const nb::bytes& bytes) { return read_model(in_memory, {bytes.c_str(), bytes.size()}); });
+}
+
+void bind_builder(nb::module_& module) {
+  using Two = std::array<size_t, 2>;
+  nb::class_<Window>(module, "Window")
+      .def("__init__", [](Window* self, Two size, Two stride, Two dilation, std::array<size_t, 4> pads,
+                          Text mode, bool ceil) {
+        const Padding padding{pads[0], pads[1], pads[2], pads[3],
+                              names::find<Padding::Mode>(names::padding_modes, mode, "padding")};
+        new (self)
+            Window{{size[0], size[1]}, {stride[0], stride[1]}, padding, {dilation[0], dilation[1]}, ceil};
+      });
+
+  using Builder = NetworkBuilder;
+  constexpr auto itself = nb::rv_policy::none;
+  nb::class_<Builder>(module, "Builder")
+      .def("__init__", [](Builder* self, const Sides& input) { new (self) Builder(shape_of(input)); })
+      .def("dense", [](Builder& self, size_t units, Text activation,
+                       bool bias) { self.dense(units, activation, static_cast<Bias>(bias)); })
+      .def("convolution",
+           [](Builder& self, size_t filters, const Window& window, Text activation, size_t groups,
+              bool bias) { self.convolution(filters, window, activation, groups, static_cast<Bias>(bias)); })
+      .def("activation", [](Builder& self, Text activation) { self.activation(activation); })
+      .def("softmax", [](Builder& self, Text axis) { self.softmax(axis_of(axis)); })
+      .def("log_softmax", [](Builder& self, Text axis) { self.log_softmax(axis_of(axis)); })
+      .def("max_pool", &Builder::max_pool, itself)
+      .def("average_pool", [](Builder& self, const Window& window,
+                              bool count) { self.average_pool(window, static_cast<CountPadding>(count)); })
+      .def("global_max_pool", &Builder::global_max_pool, itself)
+      .def("global_average_pool", &Builder::global_average_pool, itself)
+      .def("flatten", &Builder::flatten, itself)
+      .def("reshape", [](Builder& self, const Sides& sides) { self.reshape(shape_of(sides)); })
+      .def("rotate", &Builder::rotate, itself)
+      .def("dropout", &Builder::dropout, itself)
+      .def("layer_norm", &Builder::layer_norm, itself)
+      .def("scale_shift", &Builder::scale_shift, itself)
+      .def("scaling", [](Builder& self, const std::vector<double>& subtract,
+                         const std::vector<double>& multiply) { self.scaling({subtract, multiply}); })
+      .def("name", &Builder::name, itself)
+      .def("branch", &Builder::from, itself)
+      .def("add", &Builder::add, itself)
+      .def("multiply", &Builder::multiply, itself)
+      .def("concat", &Builder::concat, itself)
+      .def("shape", [](const Builder& self) { return sides_of(self.shape()); })
+      .def("build", [](const Builder& self, bool float64, std::uint64_t seed) {
+        return self.build({type_of(float64), seed});
+      });
+}
+
+}  // namespace
+
+void bind_networks(nb::module_& module) {
+  bind_network(module);
+  bind_builder(module);
+}
+
+}  // namespace flatnet::python

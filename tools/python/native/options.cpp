@@ -1,0 +1,75 @@
+#include "options.hpp"
+
+#include <fmt/format.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "formats/names.hpp"
+
+namespace flatnet::python {
+namespace {
+
+namespace nb = nanobind;
+
+[[noreturn]] void reject(nb::handle options, const char* name, std::string_view needed) {
+  fail("the option {} is {}; it must be {}", name, printable(nb::repr(options.attr(name)).c_str()), needed);
+}
+
+template <class T>
+void read(nb::handle options, const char* name, T& value) {
+  if (nb::try_cast(options.attr(name), value)) return;
+  if constexpr (std::is_same_v<T, bool>) reject(options, name, "True or False");
+  if constexpr (std::is_integral_v<T>) reject(options, name, "a whole number from 0 up");
+  if constexpr (std::is_floating_point_v<T>) reject(options, name, "a number");
+  reject(options, name, std::is_same_v<T, std::string> ? "text" : "a list of numbers");
+}
+
+/// `known` is in the order of the enumeration.
+template <class Choice, std::size_t count>
+void read(nb::handle options, const char* name, Choice& value,
+          const std::array<std::string_view, count>& known) {
+  const auto found = std::ranges::find(known, nb::str(options.attr(name)).c_str());
+  if (found == known.end()) reject(options, name, fmt::format("one of {}", fmt::join(known, ", ")));
+  value = static_cast<Choice>(found - known.begin());
+}
+
+}  // namespace
+
+Schedule schedule_of(nb::handle schedule) {
+  using std::string_view;
+  Schedule result;
+  read(schedule, "path", result.path, std::to_array<string_view>({"auto", "fused", "layered", "table"}));
+  read(schedule, "style", result.style, std::to_array<string_view>({"auto", "cpu", "gpu"}));
+  read(schedule, "products", result.products, std::to_array<string_view>({"auto", "generated", "clblast"}));
+  read(schedule, "lanes", result.lanes, std::to_array<string_view>({"auto", "units", "rows"}));
+  read(schedule, "launch_rows", result.launch_rows);
+  read(schedule, "tile_rows", result.tile_rows);
+  read(schedule, "fuse", result.fuse);
+  read(schedule, "host_layers", result.host_layers);
+  return result;
+}
+
+TrainOptions train_options_of(nb::handle options) {
+  TrainOptions result;
+  const nb::object optimizer = options.attr("optimizer");
+  if (!nb::hasattr(optimizer, "_name")) reject(options, "optimizer", "an optimiser such as flatnet.Adam()");
+  result.optimizer = names::optimizer(nb::cast<std::string>(optimizer.attr("_name")));
+  names::for_each_setting(result.optimizer,
+                          [&](const char* name, double& value) { read(optimizer, name, value); });
+  result.batch = full_batch;
+  if (!options.attr("batch").is_none()) read(options, "batch", result.batch);
+  read(options, "loss", result.loss, names::losses);
+  read(options, "loss_formula", result.loss_formula);
+  read(options, "huber_delta", result.huber_delta);
+  read(options, "rate_decay", result.rate_decay, names::rate_decays);
+  read(options, "shuffle", result.shuffle);
+  read(options, "seed", result.seed);
+  read(options, "clip_norm", result.clip_norm);
+  read(options, "class_weights", result.class_weights);
+  read(options, "validation_share", result.validation_share);
+  read(options, "patience", result.patience);
+  result.schedule = schedule_of(options.attr("schedule"));
+  return result;
+}
+
+}  // namespace flatnet::python

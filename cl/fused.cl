@@ -15,8 +15,9 @@ kernel void fused(JOB_PARAMETERS, MEMBER_PARAMETERS, int parts, global real* scr
     job.weights += (first_member + member) * weights_stride;
     job.packed += (first_member + member) * PACKED_VECTORS;
     job.gradient += part * GRADIENT_STRIDE + (first_member + member) * MEMBER_STRIDE;
-    const int end = rows * (part + 1) / parts;
-    for (job.first = rows * part / parts; job.first < end; job.first += TILE_ROWS) {
+    const int steps = CEIL_DIV(rows, ROW_STEP);
+    const int end = min((int)(steps * (part + 1) / parts) * ROW_STEP, rows);
+    for (job.first = steps * part / parts * ROW_STEP; job.first < end; job.first += TILE_ROWS) {
       job.rows = min(TILE_ROWS, end - job.first);
       run_tile(&job, tile);
     }

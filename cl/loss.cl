@@ -43,6 +43,14 @@ INLINE vec penalty(int loss, vec prediction, vec target, vec huber_delta) {
   return slope * (error - slope / 2);
 }
 
+// Returns the loss after an output scaling, and brings the target and Huber's knee to the units before it.
+INLINE vec unscale(int loss, vec prediction, vec* target, vec* knee, vec origin, vec unit) {
+  const vec reported = penalty(loss, (prediction - origin) * unit, *target, *knee);
+  *target = *target / unit + origin;
+  *knee /= fabs(unit);
+  return reported;
+}
+
 // A row has `lines` lines, as for `channel_affine`. `subtract` and `factor` are the output scaling, if any.
 INLINE void cell_losses(const Job* job, int loss, real huber_delta, TILE const real* predictions,
                         TILE const real* targets, TILE real* delta, int lines, int length, int planes,
@@ -60,9 +68,7 @@ INLINE void cell_losses(const Job* job, int loss, real huber_delta, TILE const r
         if (subtract >= 0) {
           const vec origin = channel_parameter(job->weights + subtract, planes, line, i, lanes_at(i, length));
           const vec unit = channel_parameter(job->weights + factor, planes, line, i, lanes_at(i, length));
-          reported += WITHIN(penalty(loss, (prediction - origin) * unit, target, knee));
-          target = target / unit + origin;
-          knee /= fabs(unit);
+          reported += WITHIN(unscale(loss, prediction, &target, &knee, origin, unit));
         }
         trained += WITHIN(penalty(loss, prediction, target, knee));
         PUT(penalty_slope(loss, prediction, target, knee) * job->loss_scale, delta + start);

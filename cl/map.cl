@@ -1,4 +1,4 @@
 // A formula of each value of up to three slots: an activation, its backward pass, or a sum.
 INLINE void NAME(STEP_PARAMETERS) {
-  FOR_LINE_VECTORS (1, job->rows * WIDTH) store_tile(FORMULA, y + i, count);
+  FOR_LINE_VECTORS (1, VALUES) store_tile(FORMULA, y + i, count);
 }

@@ -1,6 +1,6 @@
 // One matrix product, GROUPS times ROWS x COLUMNS, in register tiles of TILE_ROWS x TILE_VECTORS. Each sum
-// starts at START and runs over SEGMENTS of DEPTH terms. A row's terms lie LEFT_STEP apart from LEFT_START,
-// which is negative for padding.
+// starts at START and runs over SEGMENTS of DEPTH terms. A row's terms lie LEFT_STEP apart in LEFT from
+// LEFT_START, which is negative for padding.
 SIGNATURE {
   const idx row_tiles = CEIL_DIV(ROWS, TILE_ROWS);
   const idx panels = CEIL_DIV(COLUMNS, TILE_VECTORS * LANES);
@@ -18,9 +18,12 @@ SIGNATURE {
       UNROLL
       for (int v = 0; v < TILE_VECTORS; ++v) {
         const idx column = first_column + v * LANES;
-        const vec start = column < COLUMNS ? START(column, lanes_at(column, COLUMNS)) : ZERO;
         UNROLL
-        for (int i = 0; i < TILE_ROWS; ++i) sums[i][v] = start;
+        for (int i = 0; i < TILE_ROWS; ++i) {
+          sums[i][v] = column < COLUMNS
+                           ? START(min(first_row + i, (idx)(ROWS - 1)), column, lanes_at(column, COLUMNS))
+                           : ZERO;
+        }
       }
       for (idx segment = 0; segment < SEGMENTS; ++segment) {
         // A tile that overhangs the last row repeats it, unless the rows beyond are there to be read.
@@ -34,7 +37,7 @@ SIGNATURE {
           for (int v = 0; v < TILE_VECTORS; ++v) right[v] = RIGHT(k, v);
           UNROLL
           for (int i = 0; i < TILE_ROWS; ++i) {
-            const real left = PADDED && starts[i] < 0 ? 0 : (a + starts[i])[k * LEFT_STEP];
+            const real left = PADDED && starts[i] < 0 ? 0 : (LEFT + starts[i])[k * LEFT_STEP];
             UNROLL
             for (int v = 0; v < TILE_VECTORS; ++v)
               sums[i][v] = MULTIPLY_ADD((vec)(left), right[v], sums[i][v]);

@@ -105,6 +105,27 @@ TEST_CASE("products, reshapes, rotations and log-softmax match the oracle") {
     check_equal(run(Evaluator(logits, way.device), {1000, 0}), {0, -1000});
 }
 
+TEST_CASE("generated kernels with a row in each lane match the oracle") {
+  Random random(8);
+  const Way way = generated_ways()[5];
+  const auto trunk = [&](std::size_t inputs) {
+    NetworkBuilder builder = Network::input(inputs);
+    builder.scaling({random.reals(inputs), random.reals(inputs, 1, 2)}).dense(19, "relu").name("skip");
+    return builder.dense(19, "silu", Bias::no).add("skip").scale_shift().dense(27, "tanh").concat("skip");
+  };
+  const Problem classes =
+      make_problem(trunk(21).dense(5, "softmax"), Loss::cross_entropy, DType::f32, 150, random);
+  const Problem numbers =
+      make_problem(trunk(2).dense(3).scaling({{1, 2, 3}, {2, 0.5, 1}}), Loss::huber, DType::f64, 41, random);
+  for (const Problem& problem : {classes, numbers}) {
+    CHECK(Trainer(problem.network, problem.options(way.schedule), way.device).plan().find("each lane") !=
+          std::string::npos);
+    check_against_oracle(problem, {way});
+  }
+  check_close(values(Evaluator(numbers.network, way.device, way.schedule).jacobian(numbers.dataset().inputs)),
+              oracle::jacobian(numbers.network.flat(), numbers.inputs), tolerance(DType::f64));
+}
+
 TEST_CASE("wide layers are exact on whole numbers") {
   Random random(5);
   Network network = Network::input(1100).dense(520, "relu").dense(3).build();

@@ -6,6 +6,7 @@
 
 #include "core/basics.hpp"
 #include "core/random.hpp"
+#include "opencl/lane_steps.hpp"
 #include "opencl/product_macros.hpp"
 
 namespace flatnet::opencl {
@@ -42,9 +43,6 @@ constexpr std::array<std::string_view, 27> step_names{"load_inputs",
 
 std::string_view kind_name(const Step& step) { return step_names.at(static_cast<std::size_t>(step.kind)); }
 
-/// A place in the weights as the kernels take it.
-std::string place(std::size_t weights) { return weights == none ? "-1" : std::to_string(weights); }
-
 bool is_generated(const Step& step) {
   return !step.on_host && !step.clblast && step.kind != StepKind::transfer;
 }
@@ -63,17 +61,23 @@ class Generator {
     if (std::ranges::any_of(plan_.steps, &Step::slides)) {
       source_.include("windows.cl");
     }
-    source_.include("pack.cl");
+    if (plan_.rows_in_lanes) {
+      source_.append("\n");
+      source_.define({{"LINE", std::to_string(plan_.tile_rows)}});
+    }
+    source_.include(plan_.rows_in_lanes ? "lanes.cl" : "pack.cl");
     for (std::size_t index = 0; index < plan_.steps.size(); ++index) {
       if (is_generated(plan_.steps[index])) step_function(index);
     }
-    source_.append(
-        fmt::format("\nkernel void pack_weights(MATRIX_PARAMETERS(const, weights), global vec* packed, long "
-                    "first_member) {{\n"
-                    "  const long member = first_member + get_global_id(1);\n  weights += weights_offset + "
-                    "member * weights_stride;\n"
-                    "  packed += member * {};\n{}}}\n",
-                    packed_vectors_, pack_calls_));
+    if (packed_vectors_ > 0) {
+      source_.append(fmt::format(
+          "\nkernel void pack_weights(MATRIX_PARAMETERS(const, weights), global vec* packed, long "
+          "first_member) {{\n"
+          "  const long member = first_member + get_global_id(1);\n  weights += weights_offset + "
+          "member * weights_stride;\n"
+          "  packed += member * {};\n{}}}\n",
+          packed_vectors_, pack_calls_));
+    }
     if (plan_.path == Path::fused) fused_kernel();
     for (std::size_t index = 0; plan_.path == Path::layered && index < plan_.steps.size(); ++index) {
       if (is_generated(plan_.steps[index])) layered_kernel(index);
@@ -100,8 +104,11 @@ class Generator {
       source_.instantiate(
           "map.cl",
           {{"NAME", name},
-           {"WIDTH", std::to_string(step.lines.size())},
+           {"VALUES",
+            fmt::format("({} * {})", plan_.rows_in_lanes ? "LINE" : "job->rows", step.lines.size())},
            {"FORMULA", fmt::format("{}({}, {}, {})", formula, operand(0), operand(1), operand(2))}});
+    } else if (plan_.rows_in_lanes) {
+      append_lane_step(source_, plan_, step, name);
     } else if (step.is_product()) {
       const ProductForm form(step, plan_);
       if (!step.adds_to_gradient()) source_.function(formula, step.program, 3);
@@ -182,6 +189,8 @@ class Generator {
         call += fmt::format(" + row * {}", width);
     };
     for (std::size_t i = 0; i < step.in.size(); ++i) pass(step.in[i], step.in_widths[i]);
+    if (plan_.rows_in_lanes && step.kind == StepKind::product_gradient)
+      return call + fmt::format(", 0, tile + {});\n", plan_.spare_offset);
     for (std::size_t i = 0; i < step.out.size(); ++i) pass(step.out[i], step.out_widths[i]);
     return call + ");\n";
   }
@@ -216,6 +225,7 @@ class Generator {
         "fused.cl",
         {{"TILE_ROWS", std::to_string(plan_.tile_rows)},
          {"TILE_ELEMENTS", std::to_string(plan_.tile_elements)},
+         {"ROW_STEP", plan_.rows_in_lanes ? "TILE_ROWS" : "1"},
          {"PACKED_VECTORS", std::to_string(packed_vectors_)},
          {"MEMBER_STRIDE", std::to_string(plan_.has_gradient() ? plan_.member_stride() : 0)},
          {"GRADIENT_STRIDE", std::to_string(plan_.has_gradient() ? plan_.gradient_stride() : 0)}});

@@ -159,11 +159,12 @@ std::shared_ptr<Program> Operations::matrix_program(DType type) {
                      {"PASSES", "1"},
                      {"PADDED", "0"},
                      {"WHOLE_TILES", "0"},
-                     {"START(column, count)", "ZERO"},
+                     {"START(row, column, count)", "ZERO"},
                      {"LEFT_START(row)", "(a_offset + (row) * row_step)"},
+                     {"LEFT", "a"},
                      {"LEFT_STEP", "depth_step"},
                      {"RIGHT(k, v)", "(packed + packed_index(0, panel, k, panels, depth, PANEL_VECTORS))[v]"},
-                     {"FINISH_LOOP", tuned.style == Style::gpu ? "UNROLL" : "_Pragma(\"unroll 1\")"},
+                     {"FINISH_LOOP", tuned.style == Style::gpu ? "UNROLL" : "ROLLED"},
                      {"FINISH(sum, row, column, count)",
                       "blend(sum, alpha, beta, c + c_offset + (row) * c_stride + (column), count)"}});
   return runtime_.build(source.text());

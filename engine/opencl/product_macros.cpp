@@ -14,6 +14,14 @@ std::string window_literal(const Geometry& geometry) {
   return fmt::format("((Window){{{}, {}}})", slide(geometry.down), slide(geometry.across));
 }
 
+bool is_light(const expr::Program& program) {
+  return std::ranges::all_of(program.nodes, [](const expr::Node& node) {
+    using enum expr::Op;
+    return arity(node.op) == 0 || node.op == relu || node.op == gate || node.op == add ||
+           node.op == subtract || node.op == multiply;
+  });
+}
+
 ProductForm::ProductForm(const Step& step, const Plan& plan)
     : step_(step),
       geometry_(step.geometry),
@@ -61,7 +69,7 @@ Macros ProductForm::forward_macros() const {
       {"LEFT_START(row)",
        fmt::format("({} * {} + group * DEPTH)",
                    geometry_.is_dense() ? "(row)" : "input_pixel(WINDOW, row, segment)", geometry_.channels)},
-      {"START(column, count)",
+      {"START(row, column, count)",
        step_.bias == none
            ? "ZERO"
            : fmt::format("load_global(job->weights + {} + group * COLUMNS + (column), count)", step_.bias)}};
@@ -73,21 +81,21 @@ Macros ProductForm::backward_macros() const {
       {"LEFT_START(row)",
        fmt::format("({} * {} + group * DEPTH)",
                    geometry_.is_dense() ? "(row)" : "output_pixel(WINDOW, row, segment)", geometry_.filters)},
-      {"START(column, count)", "ZERO"}};
+      {"START(row, column, count)", "ZERO"}};
 }
 
 Macros ProductForm::finish_macros(const std::string& formula) const {
-  const std::string place =
+  const std::string cell =
       fmt::format("(row) * {} + group * COLUMNS + (column)", geometry_.groups * columns_);
   const auto operand = [&](std::size_t i) {
-    return step_.in[i] == none ? "ZERO" : fmt::format("load_tile({} + {}, count)", "abc"[i], place);
+    return step_.in[i] == none ? "ZERO" : fmt::format("load_tile({} + {}, count)", "abc"[i], cell);
   };
   const std::string keep_sum =
-      step_.out[1] == none ? "" : fmt::format("store_tile(sum, z + {}, count); ", place);
+      step_.out[1] == none ? "" : fmt::format("store_tile(sum, z + {}, count); ", cell);
   return {
       {"ACTIVATION", formula},
       {"FINISH(sum, row, column, count)", fmt::format("{}store_tile(ACTIVATION(sum, {}, {}), y + {}, count)",
-                                                      keep_sum, operand(1), operand(2), place)}};
+                                                      keep_sum, operand(1), operand(2), cell)}};
 }
 
 // The sum runs over the job's rows: as the depth of a dense layer, or as a segment for each output pixel.
@@ -99,8 +107,8 @@ Macros ProductForm::gradient_macros() const {
   const std::string sliding =
       fmt::format("(input_pixel(WINDOW, DONE + segment, {0}) * {1} + (group - {0}) * {2} + (row))", tap,
                   geometry_.channels, depth_);
-  const std::string place = fmt::format("job->gradient + {} + (row) * {} + group * COLUMNS + (column)",
-                                        step_.weights, geometry_.filters);
+  const std::string cell = fmt::format("job->gradient + {} + (row) * {} + group * COLUMNS + (column)",
+                                       step_.weights, geometry_.filters);
   return {
       {"ROWS", std::to_string(geometry_.fan_in())},
       {"PASSES", fmt::format("CEIL_DIV({}, 1024)", pixels)},
@@ -113,29 +121,25 @@ Macros ProductForm::gradient_macros() const {
        fmt::format(
            "LOAD(b + (DONE + segment + (k)) * {} + group * COLUMNS + min(first_column + (v) * LANES, {}))",
            geometry_.filters, (columns_ - 1) / tuning_.lanes * tuning_.lanes)},
-      {"START(column, count)", "ZERO"},
+      {"START(row, column, count)", "ZERO"},
       {"FINISH(sum, row, column, count)",
-       fmt::format("store_global(load_global({0}, count) + (sum), {0}, count)", place)}};
+       fmt::format("store_global(load_global({0}, count) + (sum), {0}, count)", cell)}};
 }
 
 Macros ProductForm::macros(const std::string& name, const std::string& formula,
                            std::size_t packed_offset) const {
   // Unrolling a long activation, or many partial stores, only slows the build.
-  const bool light = std::ranges::all_of(step_.program.nodes, [](const expr::Node& node) {
-    using enum expr::Op;
-    return arity(node.op) == 0 || node.op == relu || node.op == gate || node.op == add ||
-           node.op == subtract || node.op == multiply;
-  });
-  const bool unrolled =
-      tuning_.style == Style::gpu || (light && (columns_ % tuning_.lanes == 0 || tile_.vectors == 1));
+  const bool unrolled = tuning_.style == Style::gpu ||
+                        (is_light(step_.program) && (columns_ % tuning_.lanes == 0 || tile_.vectors == 1));
   Macros all{{"SIGNATURE", fmt::format("INLINE void {}(STEP_PARAMETERS)", name)},
              {"GROUPS", std::to_string(geometry_.groups)},
              {"COLUMNS", std::to_string(columns_)},
              {"TILE_ROWS", std::to_string(tile_.rows)},
              {"TILE_VECTORS", std::to_string(tile_.vectors)},
              {"WHOLE_TILES", whole_tiles_ ? "1" : "0"},
+             {"LEFT", "a"},
              {"PADDED", geometry_.is_dense() ? "0" : "1"},
-             {"FINISH_LOOP", unrolled ? "UNROLL" : "_Pragma(\"unroll 1\")"}};
+             {"FINISH_LOOP", unrolled ? "UNROLL" : "ROLLED"}};
   const auto extend = [&](const Macros& more) { all.insert(all.end(), more.begin(), more.end()); };
   if (!geometry_.is_dense()) extend({{"WINDOW", window_literal(geometry_)}});
   if (step_.kind == StepKind::product_gradient) {

@@ -37,6 +37,12 @@ class ProductForm {
   bool whole_tiles_ = false;
 };
 
+/// Whether a formula is short enough to be worth unrolling over a register tile.
+bool is_light(const expr::Program& program);
+
+/// A place in the weights as the kernels take it.
+inline std::string place(std::size_t weights) { return weights == none ? "-1" : std::to_string(weights); }
+
 /// An OpenCL expression of the type `Window`.
 std::string window_literal(const Geometry& geometry);
 

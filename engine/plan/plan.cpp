@@ -75,6 +75,10 @@ void lay_out_tile(Plan& plan, std::size_t rows) {
     slot.offset = plan.tile_elements;
     plan.tile_elements += round_up((slot.one_row ? 1 : rows) * slot.width, slot_slack) + slot_slack;
   }
+  if (!plan.rows_in_lanes) return;
+  plan.spare_offset = plan.tile_elements;
+  plan.tile_elements +=
+      rows * round_up(std::ranges::max(plan.slots, {}, &Slot::width).width, plan.tuning.lanes);
 }
 
 /// Gradient copies are worth memory only up to a point: each is read and cleared at every step.
@@ -162,15 +166,28 @@ bool suits_fusing(const Plan& plan) {
          });
 }
 
+/// OpenCL has the commonest steps in this layout, on flat rows.
+bool runs_in_lanes(const Step& step, bool on_host) {
+  using enum StepKind;
+  if (step.slides() || on_host) return !step.slides();
+  constexpr std::array others{channel_affine, channel_sums, copy_columns, softmax, loss};
+  return step.kind <= product_gradient ||
+         (std::ranges::count(others, step.kind) > 0 && step.lines.size() == step.lines.length);
+}
+
 /// With a row in each lane no vector is padded and no weight is packed. But every weight is then read on its
 /// own, which only pays while the weights and the tile stay in the nearer caches.
 bool puts_rows_in_lanes(const Plan& plan, const Schedule& schedule) {
-  if (!is_host(plan) || schedule.lanes == Lanes::units || std::ranges::any_of(plan.steps, &Step::slides))
-    return false;
-  if (schedule.lanes == Lanes::rows) return true;
-  return schedule.tile_rows == 0 && plan.network.layer_index.back() <= 4096 &&
-         std::ranges::none_of(
-             plan.steps, [](const Step& step) { return step.is_product() && step.geometry.filters > 128; });
+  const bool able = plan.tuning.style == Style::cpu && std::ranges::all_of(plan.steps, [&](const Step& step) {
+                      return runs_in_lanes(step, is_host(plan));
+                    });
+  if (!able || schedule.lanes != Lanes::automatic) return able && schedule.lanes == Lanes::rows;
+  // OpenCL has only whole tiles, which members with a row or two each would leave nearly empty.
+  if (schedule.tile_rows != 0 || (!is_host(plan) && plan.goal.members > 1)) return false;
+  const std::size_t widest = plan.has_gradient() && is_host(plan) ? 256 : 128;
+  return plan.network.layer_index.back() <= 4096 && std::ranges::none_of(plan.steps, [&](const Step& step) {
+           return step.is_product() && step.geometry.filters > widest;
+         });
 }
 
 Plan lowered(Plan plan, Path path, const Schedule& schedule) {

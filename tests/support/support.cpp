@@ -64,11 +64,13 @@ std::vector<Way> table_ways() {
 }
 
 std::vector<Way> generated_ways() {
-  return on_opencl({{{Path::fused, Style::cpu}, "fused, CPU schedule"},
-                    {{Path::fused, Style::gpu}, "fused, GPU schedule"},
-                    {{Path::layered, Style::cpu, Products::generated}, "layered, CPU schedule"},
-                    {{Path::layered, Style::gpu, Products::generated}, "layered, GPU schedule"},
-                    {{Path::layered, Style::gpu, Products::clblast}, "layered, CLBlast"}});
+  return on_opencl(
+      {{{.path = Path::fused, .style = Style::cpu, .lanes = Lanes::units}, "fused, CPU schedule"},
+       {{Path::fused, Style::gpu}, "fused, GPU schedule"},
+       {{Path::layered, Style::cpu, Products::generated}, "layered, CPU schedule"},
+       {{Path::layered, Style::gpu, Products::generated}, "layered, GPU schedule"},
+       {{Path::layered, Style::gpu, Products::clblast}, "layered, CLBlast"},
+       {{.path = Path::fused, .style = Style::cpu, .lanes = Lanes::rows}, "fused, a row in each lane"}});
 }
 
 std::vector<Way> all_ways() {

@@ -49,7 +49,7 @@ if(FLATNET_BUILD_TESTS)
   set(FLATNET_MPIRUN "${MPIEXEC_EXECUTABLE}" --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1
       --mca btl self,vader --mca oob_tcp_if_include lo)
   add_subdirectory(examples)
-  add_subdirectory(tools/bench)
+  add_subdirectory(tools/benchmarks)
   add_subdirectory(tests)
 endif()
 

@@ -175,6 +175,18 @@ bool runs_in_lanes(const Step& step, bool on_host) {
          (std::ranges::count(others, step.kind) > 0 && step.lines.size() == step.lines.length);
 }
 
+/// The share of the products' work that would be padding, with units in the lanes.
+double padded_share(const Plan& plan) {
+  double useful = 0;
+  double all = 1;
+  for (const Step& step : plan.steps) {
+    if (step.kind != StepKind::product) continue;
+    useful += static_cast<double>(step.geometry.channels * step.geometry.filters);
+    all += static_cast<double>(step.geometry.channels * round_up(step.geometry.filters, plan.tuning.lanes));
+  }
+  return 1 - useful / all;
+}
+
 /// With a row in each lane no vector is padded and no weight is packed. But every weight is then read on its
 /// own, which only pays while the weights and the tile stay in the nearer caches.
 bool puts_rows_in_lanes(const Plan& plan, const Schedule& schedule) {
@@ -184,6 +196,9 @@ bool puts_rows_in_lanes(const Plan& plan, const Schedule& schedule) {
   if (!able || schedule.lanes != Lanes::automatic) return able && schedule.lanes == Lanes::rows;
   // OpenCL has only whole tiles, which members with a row or two each would leave nearly empty.
   if (schedule.tile_rows != 0 || (!is_host(plan) && plan.goal.members > 1)) return false;
+  // There a gradient also pays more for turning the deltas, which whole vectors of units do not repay.
+  if (!is_host(plan) && plan.has_gradient() && plan.weight_count() > 2048 && padded_share(plan) < 0.05)
+    return false;
   const std::size_t widest = plan.has_gradient() && is_host(plan) ? 256 : 128;
   return plan.network.layer_index.back() <= 4096 && std::ranges::none_of(plan.steps, [&](const Step& step) {
            return step.is_product() && step.geometry.filters > widest;

@@ -1,17 +1,16 @@
 """Compares `flatnet train --target` with scikit-learn's MLP on held-out rows of small tables."""
 
-import argparse
 import csv
 import json
 import subprocess
 import tempfile
 import warnings
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
 from pathlib import Path
 from statistics import mean
 from typing import Any, NamedTuple
 
+from report import Report
 from sklearn import datasets
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import ConvergenceWarning
@@ -19,9 +18,9 @@ from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from timing import Flatnet
 
 SPLITS = 10
-ALLOWED_GAP = 2.0
 # scikit-learn's default, which often stops early, and enough to converge. The better mean counts.
 PEER_EPOCHS = (200, 2000)
 
@@ -96,26 +95,15 @@ def peer_points(table: Table) -> float:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=TABLES, default=TABLES, help="the tables to run")
-    parser.add_argument("--flatnet", type=Path, default=Path(__file__).parents[2] / "build/bin/flatnet")
-    arguments = parser.parse_args()
+def compare(flatnet: Flatnet, report: Report) -> None:
     warnings.simplefilter("ignore", ConvergenceWarning)
-
-    print(f"scikit-learn {version('scikit-learn')}; accuracy or R² in points, mean of {SPLITS} splits")
-    print(f"{'table':<10} {'flatnet':>8} {'MLP':>8} {'gap':>7}")
-    behind = []
-    for name in arguments.only:
-        table = TABLES[name]
-        own = 100 * mean(flatnet_score(arguments.flatnet, split, table.classes) for split in splits_of(table))
-        peer = peer_points(table)
-        print(f"{name:<10} {own:8.2f} {peer:8.2f} {own - peer:+7.2f}", flush=True)
-        if own < peer - ALLOWED_GAP:
-            behind.append(name)
-    if behind:
-        raise SystemExit(f"more than {ALLOWED_GAP} points behind on {', '.join(behind)}")
-
-
-if __name__ == "__main__":
-    main()
+    report.begin("Small tables", ("scikit-learn",))
+    report.table(
+        "`flatnet train --target` beside a scaler and an MLP",
+        f"Accuracy or R² on held-out rows, in points, as the mean of {SPLITS} shared splits.",
+        ["Table", "flatnet", "scikit-learn", "Difference"],
+    )
+    for name, table in TABLES.items():
+        own = 100 * mean(flatnet_score(flatnet.program, split, table.classes) for split in splits_of(table))
+        rival = peer_points(table)
+        report.row(name, f"{own:.1f}", f"{rival:.1f}", f"{own - rival:+.1f}")

@@ -1,14 +1,13 @@
 """The Fashion-MNIST convolutional network beside PyTorch and ONNX Runtime, on the same weights and images."""
 
-import os
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import torch
-from timing import Flatnet, alternate, check_agreement, peer, ratio
+import with_onnxruntime
+from report import Report, times_ahead
+from timing import Flatnet, alternate, check_agreement, lead, peer
 from torch import nn
 
 IMAGES = 2048
@@ -31,7 +30,7 @@ def flat_weights(model: Any) -> Any:
     )
 
 
-def onnx_session(model: Any, images: Any, path: Path) -> Any:
+def exported(model: Any, images: Any, path: Path) -> Any:
     torch.onnx.export(
         nn.Sequential(model, nn.Softmax(1)),
         (images[:BATCH],),
@@ -40,24 +39,17 @@ def onnx_session(model: Any, images: Any, path: Path) -> Any:
         dynamic_axes={"x": {0: "rows"}},
         dynamo=False,
     )
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = len(os.sched_getaffinity(0))
-    return onnxruntime.InferenceSession(path, options)
+    return path
 
 
-def compare(flatnet: Flatnet, folder: Path) -> None:
+def compare(flatnet: Flatnet, report: Report) -> None:
     torch.manual_seed(1)
     model = network()
     images = torch.randn(IMAGES, 1, 28, 28)
     classes = torch.randint(10, (IMAGES,))
-    flat_weights(model).tofile(folder / "weights")
-    images.numpy().tofile(folder / "images")
-    np.eye(10, dtype=np.float32)[classes.numpy()].tofile(folder / "classes")
-    session = onnx_session(model, images, folder / "model.onnx")
-
-    def evaluate(batch: int) -> Any:
-        parts = [session.run(None, {"x": part})[0] for part in np.split(images.numpy(), IMAGES // batch)]
-        return parts[0][:, :1]
+    flatnet.provide(weights=flat_weights(model), inputs=images, targets=np.eye(10)[classes.numpy()])
+    path = exported(model, images, flatnet.folder / "model.onnx")
+    evaluating = with_onnxruntime.evaluating(path, images.numpy(), (8, 32, 128))
 
     model = model.to(memory_format=torch.channels_last)
     channels_last = images.contiguous(memory_format=torch.channels_last)
@@ -65,7 +57,7 @@ def compare(flatnet: Flatnet, folder: Path) -> None:
 
     def train() -> float:
         total = 0.0
-        for rows in torch.randperm(IMAGES).split(BATCH):
+        for rows in torch.arange(IMAGES).split(BATCH):
             optimizer.zero_grad()
             loss = nn.functional.cross_entropy(model(channels_last[rows]), classes[rows])
             loss.backward()  # type: ignore[no-untyped-call,unused-ignore]
@@ -73,19 +65,19 @@ def compare(flatnet: Flatnet, folder: Path) -> None:
             total += loss.item()
         return total * BATCH / IMAGES
 
-    # ONNX Runtime gets whichever batch suits it best.
-    evaluators = {
-        f"ONNX Runtime, batch {batch}": peer(partial(evaluate, batch)) for batch in (8, 32, 128, IMAGES)
-    }
-    for work, peers, tolerance in (
-        ("evaluate", evaluators, 1e-5),
-        ("train", {"PyTorch, channels-last": peer(train)}, 0.02),
+    report.begin("A convolutional network", ("onnxruntime", "torch"))
+    report.table(
+        "Two convolutions, as for Fashion-MNIST",
+        "Images a second. PyTorch trains channels-last, at batch 128.",
+        ["Work", "`auto`", "OpenCL", "Peer", "Lead", "OpenCL's lead"],
+    )
+    for work, name, rival, tolerance in (
+        ("evaluate", "ONNX Runtime", evaluating, 1e-5),
+        ("train", "PyTorch", peer(train), 2e-3),
     ):
-        runs = {f"flatnet, {device}": flatnet.case(device, work) for device in ("host", "opencl")} | peers
-        check_agreement(work, runs, tolerance)
-        times = alternate(runs, rounds=11, repeats=3, pause=0.1)
-        for name, seconds in times.items():
-            lead = min(ratio(times[each], seconds) for each in peers)
-            print(
-                f"{work:9}{name:26}{IMAGES / np.median(seconds):8.0f} images/s  {lead:.2f} x the fastest peer"
-            )
+        own = {device: flatnet.case(device, work, "images", IMAGES, BATCH) for device in ("auto", "opencl")}
+        check_agreement(work, own | {name: rival}, tolerance)
+        times = alternate(own | {name: rival}, rounds=11, repeats=3, pause=0.1)
+        speeds = [f"{IMAGES / np.median(seconds):,.0f}" for seconds in times.values()]
+        leads = (times_ahead(lead(times, device, [name])) for device in own)
+        report.row(work, *speeds[:2], f"{name}: {speeds[2]}", *leads)

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from timing import Flatnet, alternate, check_agreement, peer, ratio
+from report import Report, times_ahead
+from timing import Flatnet, alternate, check_agreement, lead, peer
 
 SIDE = 4096
 GEMM_SIDE = 1024
@@ -106,7 +106,7 @@ def reductions(a: Any) -> Iterator[tuple[str, Peers]]:
             )
 
 
-def compare_gemm(flatnet: Flatnet, a: Any, b: Any) -> None:
+def compare_gemm(flatnet: Flatnet, report: Report, a: Any, b: Any) -> None:
     x, y, out = (each[:GEMM_SIDE, :GEMM_SIDE].copy() for each in (a, b, a))
     runs = {
         "host gemm": flatnet.case("host", "gemm"),
@@ -119,46 +119,52 @@ def compare_gemm(flatnet: Flatnet, a: Any, b: Any) -> None:
     check_agreement("gemm", runs, 1e-5)
     times = alternate(runs | {"peak": flatnet.case("host", "peak")}, rounds=9, repeats=10, pause=0.15)
     peak = 1 / times.pop("peak").min()
-    print(f"\nFMA peak {peak / 1e9:.0f} GFLOP/s")
+    report.table(
+        "Matrix product, 1024³",
+        "The best times, beside the best peak.",
+        ["Engine", "GFLOP/s", "Share of the peak"],
+    )
     for name, seconds in times.items():
         rate = 2 * GEMM_SIDE**3 / seconds.min()
-        print(f"{name:12} {rate / 1e9:4.0f} GFLOP/s  {rate / peak:.0%} of the peak")
+        report.row(name.split()[0], f"{rate / 1e9:.0f}", f"{rate / peak:.0%}")
 
 
-def compare(flatnet: Flatnet, folder: Path, only: str) -> None:
+def compare_one(flatnet: Flatnet, report: Report, name: str, peers: Peers) -> None:
+    runs = {device: flatnet.case(device, name) for device in ("host", "opencl")}
+    runs |= {library: peer(function) for library, function in peers.items()}
+    # In float32, a product of 16 million terms is right to a few digits at best.
+    check_agreement(name, runs, 0.1 if name == "product/all" else 1e-3)
+    reduces = name.split("/")[0] in REDUCTIONS
+    rounds = 11 if reduces or name.startswith("map") else 5
+    times = alternate(runs | ({"read": flatnet.case("host", "read")} if reduces else {}), rounds, 3, 0.02)
+    if reduces:
+        last = ", ".join(f"{lead(times, each, ['read']):.0%}" for each in ("host", "opencl"))
+    else:
+        to_bool = [each for each in peers if each.endswith("to bool")]
+        last = times_ahead(lead(times, "host", to_bool)) if to_bool else ""
+    milliseconds = (float(np.median(times[each])) * 1e3 for each in ENGINES)
+    report.row(name, *milliseconds, times_ahead(lead(times, "host", ["numpy", "torch"])), last)
+
+
+def compare(flatnet: Flatnet, report: Report) -> None:
     # Near 1, so that even the product of all of them stays clear of the slow subnormal numbers.
     random = np.random.default_rng(1)
     a, b, c = (
         np.exp(random.normal(0, scale, (SIDE, SIDE))).astype(np.float32) for scale in (0.002, 0.1, 0.1)
     )
-    for name, array in zip("abc", (a, b, c), strict=True):
-        array.tofile(folder / name)
+    flatnet.provide(a=a, b=b, c=c)
     out = a.copy()
 
-    titles = "".join(f"{each:>8}" for each in ENGINES)
-    print(f"{'milliseconds':27}{titles}  faster peer / host, and the share of read bandwidth")
-    for name, peers in (*reductions(a), *cellwise(a, b, out), *composite(a, b, c, out)):
-        if only not in name:
-            continue
-        runs = {device: flatnet.case(device, name) for device in ("host", "opencl")}
-        runs |= {library: peer(function) for library, function in peers.items()}
-        # In float32, a product of 16 million terms is right to a few digits at best.
-        check_agreement(name, runs, 0.1 if name == "product/all" else 1e-3)
-        reduces = name.split("/")[0] in REDUCTIONS
-        rounds = 21 if reduces or name.startswith("map") else 7
-        times = alternate(
-            runs | ({"read": flatnet.case("host", "read")} if reduces else {}), rounds, repeats=5
-        )
-        line = f"{name:27}" + "".join(f"{np.median(times[each]) * 1e3:8.2f}" for each in ENGINES)
-        line += f"{min(ratio(times[each], times['host']) for each in ('numpy', 'torch')):12.2f}"
-        if "numpy to bool" in peers:
-            to_bool = min(ratio(times[each + " to bool"], times["host"]) for each in ("numpy", "torch"))
-            line += f"        {to_bool:.2f} if they write bool, a quarter of the bytes"
-        if reduces:
-            shares = ", ".join(
-                f"{each} {ratio(times['read'], times[each]):.0%}" for each in ("host", "opencl")
-            )
-            line += f"        {shares} of {a.nbytes / np.median(times['read']) / 1e9:.0f} GB/s"
-        print(line, flush=True)
-    if only in "gemm":
-        compare_gemm(flatnet, a, b)
+    report.begin("Tensor operations", ("numpy", "torch"))
+    columns = ["Case", "Host", "OpenCL", "NumPy", "PyTorch", "Host's lead"]
+    report.table("Reductions of 4096 × 4096", "Milliseconds.", [*columns, "Shares of the read bandwidth"])
+    for name, peers in reductions(a):
+        compare_one(flatnet, report, name, peers)
+    report.table(
+        "Cell-wise operators on 4096 × 4096",
+        "Milliseconds to write float32 into a matrix that exists. Booleans take a quarter of the bytes.",
+        [*columns, "Lead if the peers write booleans"],
+    )
+    for name, peers in (*cellwise(a, b, out), *composite(a, b, c, out)):
+        compare_one(flatnet, report, name, peers)
+    compare_gemm(flatnet, report, a, b)

@@ -1,0 +1,103 @@
+"""A GPU beside PyTorch with CUDA graphs, and the batch from which it beats the host.
+
+FLATNET_DEVICE picks another OpenCL device than the best GPU. Without CUDA, PyTorch runs on the host.
+"""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import with_torch
+from dense import RATE, Dense
+from report import Report, times_ahead
+from timing import Contestant, Flatnet, alternate, check_agreement, lead, peer
+
+NETWORKS = ("8-16-16-1-tanh", "32-32-32-8-relu", "32-64-64-64-16-relu", "64-128-128-128-128-16-relu")
+BATCHES = (128, 1024, 8192, 65536)
+DEVICE = os.environ.get("FLATNET_DEVICE", "gpu")
+CUDA = torch.cuda.is_available()
+ROWS = 262144 if CUDA else 65536
+
+
+def replayed(work: Callable[[], Any], reset: Callable[[], None] = lambda: None) -> Contestant:
+    """Captures the work as one CUDA graph. `reset` undoes the run that a capture needs beforehand."""
+    if not CUDA:
+        return peer(work)
+    cuda: Any = torch.cuda
+    with cuda.stream(cuda.Stream()):
+        work()
+    cuda.synchronize()
+    graph = cuda.CUDAGraph()
+    with cuda.graph(graph):
+        result = work()
+    reset()
+
+    def replay() -> Any:
+        graph.replay()
+        cuda.synchronize()
+        return result
+
+    return peer(replay, lambda values: values.cpu().numpy())
+
+
+def torch_training(model: Any, inputs: Any, targets: Any, batch: int) -> Contestant:
+    start = [weight.detach().clone() for weight in model.parameters()]
+    optimizer = torch.optim.Adam(model.parameters(), RATE, fused=True, capturable=CUDA)
+
+    def epoch() -> Any:
+        losses = []
+        for x, t in zip(inputs.split(batch), targets.split(batch), strict=True):
+            optimizer.zero_grad()
+            loss: Any = torch.nn.functional.mse_loss(model(x), t)
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.detach())
+        return torch.stack(losses).mean()
+
+    def reset() -> None:
+        for weight, first in zip(model.parameters(), start, strict=True):
+            weight.data.copy_(first)
+            for moment in optimizer.state[weight].values():
+                moment.zero_()
+
+    return replayed(epoch, reset)
+
+
+def compare_one(flatnet: Flatnet, report: Report, network: Dense, work: str, batch: int, data: Any) -> None:
+    rows = min(ROWS, 32 * batch) if work == "train" else batch
+    place = "cuda" if CUDA else "cpu"
+    model = with_torch.module(network).to(place)
+    inputs, targets = (torch.from_numpy(each[:rows].astype(np.float32)).to(place) for each in data)
+    runs = {device: flatnet.case(device, work, network.name, rows, batch) for device in (DEVICE, "host")}
+    if work == "train":
+        runs["torch"] = torch_training(model, inputs, targets, batch)
+    else:
+        runs["torch"] = replayed(torch.no_grad()(lambda: model(inputs)))
+    check_agreement(f"{work} {network.name}", runs, 2e-3 if work == "train" else 1e-5)
+    times = alternate(runs, rounds=5, repeats=10, pause=0.02)
+    speeds = (rows / float(np.median(seconds)) / 1e6 for seconds in times.values())
+    report.row(
+        network.title,
+        batch,
+        *speeds,
+        *(times_ahead(lead(times, DEVICE, [name])) for name in ("host", "torch")),
+    )
+
+
+def compare(flatnet: Flatnet, report: Report) -> None:
+    torch.backends.cuda.matmul.allow_tf32 = False
+    report.begin("GPU", ("torch",), DEVICE)
+    rival = "PyTorch, CUDA graph" if CUDA else "PyTorch, host"
+    for title, work in (("Evaluating", "evaluate"), ("Training", "train")):
+        report.table(
+            title,
+            "Millions of rows a second, with the rows already on each device.",
+            ["Network", "Batch", "Device", "Host", rival, "Lead over the host", "Lead over PyTorch"],
+        )
+        for network in map(Dense, NETWORKS):
+            data = network.data(ROWS)
+            flatnet.provide(weights=network.flat(), inputs=data[0], targets=data[1])
+            for batch in BATCHES:
+                compare_one(flatnet, report, network, work, batch, data)

@@ -1,0 +1,36 @@
+"""Benchmarks flatnet beside its peers, and writes a page for each suite."""
+
+import argparse
+import importlib
+import tempfile
+from pathlib import Path
+
+from report import Report
+from timing import Flatnet
+
+SUITES = ("networks", "features", "scaling", "images", "tensors", "tables")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)} and gpu; by default all but gpu")
+    parser.add_argument(
+        "--into", type=Path, default="build/benchmarks", help="docs/benchmarks for the manual"
+    )
+    parser.add_argument("--programs", type=Path, required=True, help="the folder of flatnet's programs")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - {*SUITES, "gpu"}:
+        parser.error(f"there is no suite {', '.join(sorted(unknown))}")
+
+    arguments.into.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder:
+        flatnet = Flatnet(arguments.programs, Path(folder))
+        for suite in arguments.suites or SUITES:
+            report = Report(flatnet, arguments.into / f"{suite}.md")
+            # A suite imports its own peers, so only those need be installed.
+            importlib.import_module(suite).compare(flatnet, report)
+            report.write()
+
+
+if __name__ == "__main__":
+    main()

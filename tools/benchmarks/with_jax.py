@@ -1,0 +1,75 @@
+"""JAX as a contestant. Whatever it does is one jitted call."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from dense import RATE, Dense
+from timing import Contestant, fastest, peer
+
+
+def apply(activation: str, layers: Any, x: Any) -> Any:
+    for matrix, bias in layers[:-1]:
+        x = (jnp.tanh if activation == "tanh" else jax.nn.relu)(x @ matrix + bias)
+    return x @ layers[-1][0] + layers[-1][1]
+
+
+def at_best_chunk(
+    function: Callable[..., Any], shared: Any, many: Any, chunks: tuple[int, ...]
+) -> Contestant:
+    """Maps function(shared, part) over parts of the first axis of `many`."""
+    shared = jax.device_put(shared)
+
+    def in_chunks(chunk: int) -> Contestant:
+        parts = jax.device_put(jax.tree.map(lambda each: each.reshape(-1, chunk, *each.shape[1:]), many))
+        compiled = jax.jit(lambda shared, parts: jax.lax.map(partial(function, shared), parts))
+        return peer(lambda: compiled(shared, parts).block_until_ready())
+
+    return fastest({str(chunk): in_chunks(chunk) for chunk in chunks})[1]
+
+
+def evaluating(network: Dense, inputs: Any) -> Contestant:
+    return at_best_chunk(
+        partial(apply, network.activation), network.layers, inputs, (256, 1024, 4096, len(inputs))
+    )
+
+
+def differentiating(network: Dense, inputs: Any) -> Contestant:
+    slopes = jax.vmap(jax.jacrev(partial(apply, network.activation), 1), (None, 0))
+    return at_best_chunk(slopes, network.layers, inputs, (64, 256, 1024, 4096, 16384, len(inputs)))
+
+
+def populating(members: list[Dense], inputs: Any) -> Contestant:
+    stacked = jax.tree.map(lambda *parts: np.stack(parts), *(member.layers for member in members))
+    each = jax.vmap(lambda x, layers: apply(members[0].activation, layers, x), (None, 0))
+    return at_best_chunk(each, inputs, stacked, (4, 16, 64, 256, len(members)))
+
+
+def training(network: Dense, inputs: Any, targets: Any, batch: int) -> Contestant:
+    def loss(layers: Any, x: Any, t: Any) -> Any:
+        return jnp.mean((apply(network.activation, layers, x) - t) ** 2)
+
+    def step(state: Any, rows: Any) -> Any:
+        layers, means, squares, count = state
+        value, gradient = jax.value_and_grad(loss)(layers, *rows)
+        means = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, means, gradient)
+        squares = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, squares, gradient)
+        size = RATE * jnp.sqrt(1 - 0.999**count) / (1 - 0.9**count)
+        epsilon = 1e-8 * jnp.sqrt(1 - 0.999**count)
+        layers = jax.tree.map(lambda w, m, v: w - size * m / (jnp.sqrt(v) + epsilon), layers, means, squares)
+        return (layers, means, squares, count + 1), value
+
+    scan = jax.jit(partial(jax.lax.scan, step), donate_argnums=0)
+    batches = jax.device_put([each.reshape(-1, batch, each.shape[1]) for each in (inputs, targets)])
+    blocks = (jax.tree.map(make, network.layers) for make in (jnp.array, jnp.zeros_like, jnp.zeros_like))
+    state = (*blocks, jnp.float32(1))
+
+    def epoch() -> Any:
+        nonlocal state
+        state, losses = jax.block_until_ready(scan(state, batches))
+        return losses
+
+    return peer(epoch, np.mean)

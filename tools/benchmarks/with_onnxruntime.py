@@ -1,0 +1,47 @@
+"""ONNX Runtime as a contestant."""
+
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from dense import Dense
+from onnx import TensorProto, helper, numpy_helper
+from timing import THREADS, Contestant, fastest, peer
+
+
+def serialized(network: Dense) -> Any:
+    nodes, tensors, value = [], [], "x"
+    for index, (matrix, bias) in enumerate(network.layers):
+        if index > 0:
+            nodes.append(helper.make_node(network.activation.title(), [value], [value := f"a{index}"]))
+        tensors += [numpy_helper.from_array(matrix, f"w{index}"), numpy_helper.from_array(bias, f"b{index}")]
+        nodes.append(helper.make_node("Gemm", [value, f"w{index}", f"b{index}"], [value := f"y{index}"]))
+    x, y = (
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", width])
+        for name, width in (("x", network.widths[0]), (value, network.widths[-1]))
+    )
+    graph = helper.make_graph(nodes, "dense", [x], [y], tensors)
+    return helper.make_model(
+        graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]
+    ).SerializeToString()
+
+
+def session_of(model: Any, threads: int = THREADS) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    return onnxruntime.InferenceSession(model, options)
+
+
+def in_chunks(session: Any, inputs: Any, chunk: int) -> Contestant:
+    feeds = [{"x": inputs[first : first + chunk]} for first in range(0, len(inputs), chunk)]
+    names = [session.get_outputs()[0].name]
+    return peer(lambda: [session.run(names, feed)[0] for feed in feeds], np.concatenate)
+
+
+def evaluating(model: Any, inputs: Any, chunks: tuple[int, ...]) -> Contestant:
+    session = session_of(model)
+    return fastest({str(chunk): in_chunks(session, inputs, chunk) for chunk in (*chunks, len(inputs))})[1]
+
+
+def row_by_row(network: Dense, inputs: Any) -> Contestant:
+    return in_chunks(session_of(serialized(network), 1), inputs, 1)

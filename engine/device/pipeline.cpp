@@ -112,6 +112,26 @@ bool runs_members_together(const Plan& plan) {
 
 }  // namespace
 
+Gemm as_gemm(const Step& step, const StepSlots& slots, const Job& job, const Matrix& weights) {
+  const std::size_t inputs = step.geometry.channels;
+  const std::size_t units = step.geometry.filters;
+  const auto own = [&](const Matrix& flat) {
+    return flat.column_range(step.weights, inputs * units).reshaped(inputs, units);
+  };
+  const Matrix first = slots.in[0].reshaped(job.rows, step.in_widths[0]);
+  if (step.kind == StepKind::product_gradient) {
+    return {.a = first,
+            .b = slots.in[1].reshaped(job.rows, units),
+            .c = own(job.gradient),
+            .transpose_a = true,
+            .beta = 1};
+  }
+  return {.a = first,
+          .b = own(weights),
+          .c = slots.out[0].reshaped(job.rows, step.out_widths[0]),
+          .transpose_b = step.kind == StepKind::product_backward};
+}
+
 Job Job::of_members(Range part) const {
   Job job = *this;
   job.members.first += part.start;

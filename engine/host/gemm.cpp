@@ -13,7 +13,7 @@ constexpr std::size_t block_row_bytes = 1024;
 constexpr std::size_t band_rows = 24;
 
 template <class T>
-void multiply_part(const Gemm& gemm, Range rows, Range columns) {
+void multiply_part(const Gemm& gemm, const Epilogue& epilogue, Range rows, Range columns) {
   constexpr std::size_t block_columns = block_row_bytes / sizeof(T);
   T* const packed = thread_scratch(ScratchUse::panels).get<T>(block_depth * block_columns);
   T* const band = thread_scratch(ScratchUse::staging).get<T>(2 * band_rows * block_depth);
@@ -24,8 +24,10 @@ void multiply_part(const Gemm& gemm, Range rows, Range columns) {
                          .depth = std::min(block_depth, gemm.depth() - k),
                          .b = packed,
                          .c_row_step = gemm.c.stride,
+                         .bias = k == 0 && epilogue.bias ? epilogue.bias.row<T>() + j : nullptr,
                          .alpha = static_cast<T>(gemm.alpha),
-                         .beta = k == 0 ? static_cast<T>(gemm.beta) : 1};
+                         .beta = k == 0 ? static_cast<T>(gemm.beta) : 1,
+                         .finish = k + block_depth >= gemm.depth() ? epilogue.finish : Finish::none};
       const Packing<T> packing{gemm.transpose_b ? gemm.b.row<T>(j) + k : gemm.b.row<T>(k) + j,
                                product.depth,
                                product.columns,
@@ -38,6 +40,7 @@ void multiply_part(const Gemm& gemm, Range rows, Range columns) {
         product.a = gemm.transpose_a ? band : gemm.a.row<T>(i) + k;
         product.a_row_step = gemm.transpose_a ? product.depth : gemm.a.stride;
         product.c = gemm.c.row<T>(i) + j;
+        if (epilogue.y) product.y = epilogue.y.row<T>(i) + j;
         if (gemm.transpose_a) {
           const Transposition<T> turn{gemm.a.row<T>(k) + i, product.depth, product.rows,
                                       gemm.a.stride,        band,          product.depth};
@@ -67,7 +70,7 @@ void transpose_block(const Matrix& from, const Matrix& to, std::size_t top, std:
 
 }  // namespace
 
-void gemm(const Gemm& gemm) {
+void gemm(const Gemm& gemm, const Epilogue& epilogue) {
   const std::size_t rows = gemm.c.rows;
   const std::size_t columns = gemm.c.columns;
   const std::size_t panel = vector_sizes(gemm.c.type).panel;
@@ -79,7 +82,7 @@ void gemm(const Gemm& gemm) {
     in_parallel(threads, [&](Share share) {
       const Range own_rows = Share{share.index / across, threads / across}.of(rows, 6);
       if (own_rows.count > 0)
-        multiply_part<T>(gemm, own_rows, Share{share.index % across, across}.of(columns, panel));
+        multiply_part<T>(gemm, epilogue, own_rows, Share{share.index % across, across}.of(columns, panel));
     });
   });
 }

@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <variant>
 
 #include "device/backend.hpp"
 #include "plan/step.hpp"
@@ -12,9 +11,22 @@
 /// The SIMD kernels. Each runs on the calling thread, in the best instruction set that the processor has.
 namespace flatnet::host {
 
-/// A kernel's arguments for either element type.
+/// A kernel's arguments for either element type. A `std::variant` would pass through memory, and stall each
+/// call until the last kernel's stores were done.
 template <template <class> class Arguments>
-using Typed = std::variant<const Arguments<float>*, const Arguments<double>*>;
+struct Typed {
+  const Arguments<float>* of_float = nullptr;
+  const Arguments<double>* of_double = nullptr;
+
+  Typed(const Arguments<float>* arguments) : of_float(arguments) {}
+  Typed(const Arguments<double>* arguments) : of_double(arguments) {}
+
+  template <class Kernel>
+  void pass_to(const Kernel& kernel) const {
+    if (of_float != nullptr) return kernel(of_float);
+    kernel(of_double);
+  }
+};
 
 // simd/product.cpp
 

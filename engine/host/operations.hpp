@@ -1,6 +1,6 @@
 #pragma once
 
-#include "device/backend.hpp"
+#include "host/kernels.hpp"
 
 /// The host's side of `Backend`: these spread the SIMD kernels over threads.
 namespace flatnet::host {
@@ -9,7 +9,14 @@ void map(const expr::Program& program, std::span<const Matrix> inputs, std::span
          const Matrix& out);
 void update(const Update& update);
 void reduce(const Reduction& reduction, const Matrix& x, const Matrix& out);
-void gemm(const Gemm& gemm);
+/// What a layer adds to a product: a bias for each column, and a formula up to `Finish::relu_backward`.
+struct Epilogue {
+  Matrix bias{};
+  Finish finish = Finish::none;
+  Matrix y{};  ///< Laid out as the result.
+};
+
+void gemm(const Gemm& gemm, const Epilogue& epilogue = {});
 void transpose(const Matrix& from, const Matrix& to, bool lower_only);
 
 std::unique_ptr<Pipeline> fused_pipeline(const Plan& plan, Backend& host);

@@ -35,7 +35,7 @@ class FusedPipeline final : public Pipeline {
         }
       };
       // A gradient's bits depend on which rows each copy sums. Otherwise a faster core may take more.
-      if (job.members.count > 1) {
+      if (job.members.count * parts > groups) {
         claim(unclaimed, job.members.count * parts, groups, 1, run_parts);
       } else if (plan_.has_gradient() || groups == 1 || job.rows < 4 * groups * plan_.tile_rows) {
         run_parts(share.of(parts));
@@ -69,16 +69,23 @@ class LayeredSteps final : public StepRunner {
  public:
   explicit LayeredSteps(const Plan& plan) : plan_(plan), steps_(plan) {}
 
-  void load_weights(const Matrix& weights) override { steps_.load_weights(weights); }
+  void load_weights(const Matrix& weights) override {
+    weights_ = weights;
+    steps_.load_weights(weights);
+  }
 
   void run(std::size_t index, const StepSlots& slots, const Job& job) override {
     const Step& step = plan_.steps[index];
-
+    const Finish finish = steps_.finish(index);
+    const bool plain = finish <= Finish::relu_backward && step.out[1] == none;
+    if (step.blocked) {
+      multiply_in_blocks(step, slots, job, plain ? finish : Finish::none);
+      if (plain) return;
+    }
     const std::size_t threads =
         step.kind == StepKind::channel_sums ? 1 : threads_for(job.rows * step.row_work());
-    const bool plain = step.program.is_identity() || step.program.is(expr::Op::relu);
     const bool by_weights = step.kind == StepKind::product_gradient ||
-                            (step.is_product() && step.geometry.is_dense() && plain && step.out[1] == none &&
+                            (step.is_product() && step.geometry.is_dense() && plain &&
                              job.rows < 48 * threads && step.out_widths[0] >= 64 * threads);
     in_parallel(threads, [&](Share share) {
       const Range own = by_weights ? Range{0, job.rows} : share.of(job.rows);
@@ -95,8 +102,17 @@ class LayeredSteps final : public StepRunner {
   }
 
  private:
+  void multiply_in_blocks(const Step& step, StepSlots slots, const Job& job, Finish finish) const {
+    if (slots.out[1]) slots.out[0] = slots.out[1];
+    Epilogue epilogue{.finish = finish};
+    if (step.bias != none) epilogue.bias = weights_.column_range(step.bias, step.geometry.filters);
+    if (finish == Finish::relu_backward) epilogue.y = slots.in[2].reshaped(job.rows, step.in_widths[2]);
+    gemm(as_gemm(step, slots, job, weights_), epilogue);
+  }
+
   const Plan& plan_;
   Steps<T> steps_;
+  Matrix weights_;
 };
 
 }  // namespace

@@ -73,7 +73,8 @@ Steps<T>::Steps(const Plan& plan, bool by_units) : plan_(plan), prepared_(plan.s
     if (plan.device.kind != DeviceKind::host && !step.on_host) continue;
     prepared_[index].formula = Formula(step.program);
     prepared_[index].finish = finish_of(step.program);
-    if (by_units && step.is_product()) prepared_[index].product = std::make_unique<ProductStep<T>>(step);
+    if (by_units && step.is_product() && !step.blocked)
+      prepared_[index].product = std::make_unique<ProductStep<T>>(step);
     if (step.is_pool()) {
       prepared_[index].taps_down = taps_on_input(step.geometry.down);
       prepared_[index].taps_across = taps_on_input(step.geometry.across);
@@ -122,6 +123,9 @@ void Steps<T>::run(std::size_t index, StepRows<T>& rows, Share share) const {
     }
   } else if (step.kind == StepKind::map) {
     run_formula(rows, rows.in[0], rows.rows * width);
+  } else if (step.blocked) {
+    // The caller has made the sums.
+    run_formula(rows, rows.out[rows.out[1] != nullptr ? 1 : 0], rows.rows * width);
   } else if (step.is_product()) {
     T* const y = rows.out[0];
     if (rows.out[1] != nullptr) rows.out[0] = rows.out[1];

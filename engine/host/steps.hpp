@@ -17,6 +17,7 @@ class Steps {
   void load_weights(const Matrix& weights);
   /// The caller fills in the slots, the rows, the job and the gradient. `share` is as for `ProductStep`.
   void run(std::size_t index, StepRows<T>& rows, Share share = {}) const;
+  [[nodiscard]] Finish finish(std::size_t index) const { return prepared_[index].finish; }
   /// The caller also fills in the weights, the line and the spare room.
   void run_in_lanes(std::size_t index, StepRows<T>& rows) const;
 

@@ -78,7 +78,7 @@ class LayeredSteps final : public StepRunner {
   void run(std::size_t index, const StepSlots& slots, const Job& job) override {
     const Step& step = plan_.steps[index];
     if (step.clblast) {
-      runtime_.clblast_gemm(as_gemm(step, slots, job));
+      runtime_.clblast_gemm(as_gemm(step, slots, job, program_.weights()));
       return;
     }
     Arguments arguments = program_.arguments(job);
@@ -91,26 +91,6 @@ class LayeredSteps final : public StepRunner {
   }
 
  private:
-  [[nodiscard]] Gemm as_gemm(const Step& step, const StepSlots& slots, const Job& job) const {
-    const std::size_t inputs = step.geometry.channels;
-    const std::size_t units = step.geometry.filters;
-    const auto own = [&](const Matrix& flat) {
-      return flat.column_range(step.weights, inputs * units).reshaped(inputs, units);
-    };
-    const Matrix first = slots.in[0].reshaped(job.rows, step.in_widths[0]);
-    if (step.kind == StepKind::product_gradient) {
-      return {.a = first,
-              .b = slots.in[1].reshaped(job.rows, units),
-              .c = own(job.gradient),
-              .transpose_a = true,
-              .beta = 1};
-    }
-    return {.a = first,
-            .b = own(program_.weights()),
-            .c = slots.out[0].reshaped(job.rows, step.out_widths[0]),
-            .transpose_b = step.kind == StepKind::product_backward};
-  }
-
   const Plan& plan_;
   Runtime& runtime_;
   GeneratedProgram program_;

@@ -111,6 +111,9 @@ bool fit_fused(Plan& plan, const Schedule& schedule) {
   if (plan.has_gradient()) {
     plan.gradient_copies = std::min(ceil_div(plan.groups, plan.goal.members), affordable_copies(plan));
     plan.groups = std::min(plan.groups, plan.gradient_copies * plan.goal.members);
+    // With spare parts a faster core takes more of them, and each copy still sums the same rows.
+    if (is_host(plan) && plan.groups > 1 && plan.gradient_stride() * size_of(plan.type()) <= mebibyte / 16)
+      plan.gradient_copies *= 4;
   }
   // On a CPU a group must be worth waking a thread for, and in training worth its own gradient copy.
   const auto worth_a_thread = static_cast<std::size_t>(1 + 5e5 / plan.flops_per_row);
@@ -132,6 +135,14 @@ void slice_gradients(Plan& plan) {
       step.slices = std::min({ceil_div(items, tiles), affordable_copies(plan), std::size_t{128}});
     }
     plan.gradient_copies = std::max(plan.gradient_copies, step.slices);
+  }
+}
+
+/// In training a packed copy would be written out after every step, only to be read back once.
+void block_wide_products(Plan& plan) {
+  for (Step& step : plan.steps) {
+    step.blocked = is_host(plan) && plan.has_gradient() && step.is_product() && !step.slides() &&
+                   std::min(step.geometry.channels, step.geometry.filters) >= 64;
   }
 }
 
@@ -209,7 +220,7 @@ Plan lowered(Plan plan, Path path, const Schedule& schedule) {
   plan.path = path;
   lower(plan, schedule);
   remove_dead_steps(plan);
-  if (path == Path::fused && schedule.fuse) merge_maps_into_products(plan);
+  if ((path == Path::fused || is_host(plan)) && schedule.fuse) merge_maps_into_products(plan);
   place_stages(plan, schedule);
   insert_transfers(plan);
   if (path == Path::fused && plan.tuning.style == Style::cpu) run_images_by_row(plan);
@@ -253,6 +264,7 @@ Plan choose_path(const Plan& base, const Schedule& schedule) {
   }
   Plan plan = lowered(base, Path::layered, schedule);
   slice_gradients(plan);
+  block_wide_products(plan);
   return plan;
 }
 
@@ -271,7 +283,10 @@ std::size_t Plan::first_repeated() const {
 }
 
 std::size_t Plan::parts_for(std::size_t rows) const {
-  return std::clamp<std::size_t>(rows / group_rows, 1, ceil_div(groups, goal.members));
+  const std::size_t most = ceil_div(groups, goal.members);
+  const std::size_t turns = std::clamp<std::size_t>(rows / std::max<std::size_t>(group_rows, 512) / most, 1,
+                                                    std::max<std::size_t>(1, gradient_copies / most));
+  return std::clamp<std::size_t>(rows / group_rows, 1, most) * turns;
 }
 
 std::size_t Plan::groups_for(std::size_t rows, std::size_t members) const {

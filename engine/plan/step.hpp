@@ -80,6 +80,7 @@ struct Step {
   std::size_t stage = 0;
   std::size_t slices = 1;  ///< On the layered path, the gradient copies over which it spreads its rows.
   bool clblast = false;
+  bool blocked = false;  ///< On the host, it packs a block of weights at a time, as a general product does.
   bool on_host = false;
   bool repeated = false;  ///< It runs once for each direction of a Jacobian.
   bool by_row = false;  ///< In a fused tile, a run of such steps takes each row through all of them in turn.

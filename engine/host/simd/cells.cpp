@@ -196,7 +196,7 @@ class Interpreter {
 }  // namespace
 
 void evaluate(Typed<Cells> cells) {
-  std::visit([](const auto* arguments) HWY_ATTR { Interpreter(*arguments).run(); }, cells);
+  cells.pass_to([](const auto* arguments) HWY_ATTR { Interpreter(*arguments).run(); });
 }
 
 }  // namespace flatnet::host::HWY_NAMESPACE

@@ -170,11 +170,11 @@ void depthwise(const Depthwise<T> d) {
 }  // namespace
 
 void run_pool_step(Typed<StepRows> rows) {
-  std::visit([](const auto* arguments) HWY_ATTR { run_pool(*arguments); }, rows);
+  rows.pass_to([](const auto* arguments) HWY_ATTR { run_pool(*arguments); });
 }
 
 void run_depthwise(Typed<Depthwise> image) {
-  std::visit([](const auto* arguments) HWY_ATTR { depthwise(*arguments); }, image);
+  image.pass_to([](const auto* arguments) HWY_ATTR { depthwise(*arguments); });
 }
 
 }  // namespace flatnet::host::HWY_NAMESPACE

@@ -32,6 +32,16 @@ HWY_INLINE void deal([[maybe_unused]] std::array<Vector<T>, count>& vectors) {
 #endif
 }
 
+template <class T>
+HWY_NOINLINE void turn_square(const T* from, std::size_t from_stride, T* to, std::size_t to_stride) {
+  std::array<Vector<T>, lanes<T>> block;
+#pragma GCC unroll 16
+  for (std::size_t i = 0; i < lanes<T>; ++i, from += from_stride) block[i] = hn::LoadU(Tag<T>(), from);
+  deal<lanes<T>, T>(block);
+#pragma GCC unroll 16
+  for (std::size_t i = 0; i < lanes<T>; ++i, to += to_stride) hn::StoreU(block[i], Tag<T>(), to);
+}
+
 /// Loads a whole tile of consecutive rows whose width is a power of two, up to a vector.
 template <std::size_t width, class T>
 bool load_narrow_rows(const T* from, std::size_t columns, T* to, std::size_t line) {
@@ -79,6 +89,10 @@ void load_rows(const Matrix& data, const StepRows<T>& s) {
   }
   for (std::size_t row = 0; row < line; row += lanes<T>) {
     for (std::size_t column = 0; column < width; column += lanes<T>) {
+      if (order == nullptr && row + lanes<T> <= s.rows && column + lanes<T> <= width) {
+        turn_square(rows[row] + column, data.stride, to + column * line + row, line);
+        continue;
+      }
       std::array<Vector<T>, lanes<T>> block;
 #pragma GCC unroll 16
       for (std::size_t i = 0; i < lanes<T>; ++i) block[i] = load(rows[row + i] + column, width - column);
@@ -100,6 +114,13 @@ void store_rows(const T* from, std::size_t width, const StepRows<T>& s, T* to, s
   if (width == 1 && stride == 1) {
     for (std::size_t row = 0; row < rows; row += lanes<T>)
       store(hn::LoadU(Tag<T>(), from + row), to + row, rows - row);
+    return;
+  }
+  if (width % lanes<T> == 0 && rows == line && step == 1) {
+    for (std::size_t row = 0; row < rows; row += lanes<T>) {
+      for (std::size_t column = 0; column < width; column += lanes<T>)
+        turn_square(from + column * line + row, line, to + row * stride + column, stride);
+    }
     return;
   }
   if (width <= 2 || step != 1) {
@@ -292,7 +313,7 @@ void run_step(const StepRows<T>& s) {
 }  // namespace
 
 void run_lane_product(Typed<StepRows> rows) {
-  std::visit([](const auto* arguments) HWY_ATTR { run_step(*arguments); }, rows);
+  rows.pass_to([](const auto* arguments) HWY_ATTR { run_step(*arguments); });
 }
 
 }  // namespace flatnet::host::HWY_NAMESPACE

@@ -275,7 +275,7 @@ void run_step(const StepRows<T>& s) {
 }  // namespace
 
 void run_lane_step(Typed<StepRows> rows) {
-  std::visit([](const auto* arguments) HWY_ATTR { run_step(*arguments); }, rows);
+  rows.pass_to([](const auto* arguments) HWY_ATTR { run_step(*arguments); });
 }
 
 }  // namespace flatnet::host::HWY_NAMESPACE

@@ -28,6 +28,13 @@ HWY_INLINE void tile(const Product<T>& p, std::size_t first_row) {
     for (std::size_t i = 0; i < height; ++i) sums[i][v] = start;
   }
 
+  if (p.beta != 0 && p.c_rows == nullptr) {
+    // What is added to may be far away, and has the whole sum's time to arrive.
+#pragma GCC unroll 24
+    for (std::size_t j = 0; j < height * vectors; ++j)
+      __builtin_prefetch(p.c + (first_row + j / vectors) * p.c_row_step + j % vectors * lanes<T>, 1);
+  }
+
   const T* b = p.b;
   const std::size_t a_step = p.a_depth_step;
   const std::size_t b_step = p.b_stride;
@@ -213,15 +220,15 @@ VectorSizes vector_sizes(DType type) {
 }
 
 void multiply(Typed<Product> product) {
-  std::visit([](const auto* arguments) HWY_ATTR { multiply_all(*arguments); }, product);
+  product.pass_to([](const auto* arguments) HWY_ATTR { multiply_all(*arguments); });
 }
 
 void pack(Typed<Packing> packing) {
-  std::visit([](const auto* arguments) HWY_ATTR { pack_all(*arguments); }, packing);
+  packing.pass_to([](const auto* arguments) HWY_ATTR { pack_all(*arguments); });
 }
 
 void transpose(Typed<Transposition> transposition) {
-  std::visit([](const auto* arguments) HWY_ATTR { transpose_all(*arguments); }, transposition);
+  transposition.pass_to([](const auto* arguments) HWY_ATTR { transpose_all(*arguments); });
 }
 
 }  // namespace flatnet::host::HWY_NAMESPACE

@@ -182,7 +182,7 @@ void reduce(const ReducedBlock<T>& block) {
 }  // namespace
 
 void reduce_block(Typed<ReducedBlock> block) {
-  std::visit([](const auto* arguments) HWY_ATTR { reduce(*arguments); }, block);
+  block.pass_to([](const auto* arguments) HWY_ATTR { reduce(*arguments); });
 }
 
 }  // namespace flatnet::host::HWY_NAMESPACE

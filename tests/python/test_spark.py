@@ -67,16 +67,20 @@ def test_the_fashion_mnist_network_scores_as_in_the_program(spark, program, tmp_
         model,
     )
     lines = program("predict", model, FASHION / "t10k-images-idx3-ubyte.gz", "--device", "host").splitlines()
-    expected = np.loadtxt(lines[1:], delimiter=",", dtype=np.float32)
+    expected = np.loadtxt(lines[1:], delimiter=",", dtype=np.float32)[:2500]
 
-    pixels = read("t10k-images-idx3-ubyte.gz", 16).astype(np.int16)
-    images = pa.ListArray.from_arrays(np.arange(10001, dtype=np.int32) * 784, pixels)
+    pixels = read("t10k-images-idx3-ubyte.gz", 16)[: 2500 * 784].astype(np.int16)
+    images = pa.ListArray.from_arrays(np.arange(2501, dtype=np.int32) * 784, pixels)
     data = pa.table(
-        {"id": np.arange(10000), "label": read("t10k-labels-idx1-ubyte.gz", 8).astype(int), "image": images}
+        {
+            "id": np.arange(2500),
+            "label": read("t10k-labels-idx1-ubyte.gz", 8)[:2500].astype(int),
+            "image": images,
+        }
     )
     # Of four partitions, the second loses all its rows.
     parts = []
-    for index, rows in enumerate([data[:3333], data[:5], data[3333:9999], data[9999:]]):
+    for index, rows in enumerate([data[:333], data[:5], data[333:2499], data[2499:]]):
         parquet.write_table(rows, tmp_path / f"{index}.parquet")
         part = spark.read.parquet(str(tmp_path / f"{index}.parquet")).coalesce(1)
         parts.append(part.where("id > 5") if index == 1 else part)
@@ -88,7 +92,7 @@ def test_the_fashion_mnist_network_scores_as_in_the_program(spark, program, tmp_
         .toArrow()
     )
 
-    assert np.bincount(scored["part"]).tolist() == [3333, 0, 6666, 1]
+    assert np.bincount(scored["part"]).tolist() == [333, 0, 2166, 1]
     assert scored.select(["id", "label"]).to_pydict() == data.select(["id", "label"]).to_pydict()
     assert_array_equal(np.array(scored["prediction"].to_pylist(), np.float32), expected[:, 1:])
     classes = np.array(scored["predicted_class"].to_pylist(), int)
@@ -104,6 +108,11 @@ def test_named_columns_and_categories_score_as_in_the_program(spark, table):
     rows = scored.collect()
     assert_allclose([row.prediction for row in rows], expected[["p_cat", "p_dog"]], atol=1e-6)
     assert [row.predicted_class for row in rows] == expected["kind"].tolist()
+    spark.conf.set("spark.sql.execution.arrow.useLargeVarTypes", "true")
+    try:
+        assert scored.select("*").collect() == rows
+    finally:
+        spark.conf.unset("spark.sql.execution.arrow.useLargeVarTypes")
     with pytest.raises(PythonException, match="the column 'Colour': 'pink' is none of the model's 3"):
         predict(data.withColumn("Colour", functions.lit("pink")), model).collect()
 

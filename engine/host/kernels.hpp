@@ -164,7 +164,7 @@ void run_formula(const StepRows<T>& rows, const T* first, std::size_t count) {
 // simd/lane_products.cpp and simd/lanes.cpp: a row in each lane. `line` is one vector or
 // `VectorSizes::panel`. The lanes past the last row hold copies of it, or any values, and reach no result.
 
-/// Runs a dense product, a load or a store.
+/// Runs a step that crosses the lanes or the units: a dense product, a gradient, a load or a store.
 void run_lane_product(Typed<StepRows> rows);
 /// Runs any other step that has no window.
 void run_lane_step(Typed<StepRows> rows);

@@ -144,7 +144,8 @@ void Steps<T>::run_in_lanes(std::size_t index, StepRows<T>& rows) const {
   rows.step = &plan_.steps[index];
   rows.formula = &prepared_[index].formula;
   rows.finish = prepared_[index].finish;
-  if (rows.step->is_product() || rows.step->kind <= StepKind::store_derivatives) {
+  if (rows.step->is_product() || rows.step->adds_to_gradient() ||
+      rows.step->kind <= StepKind::store_derivatives) {
     run_lane_product(&rows);
   } else {
     run_lane_step(&rows);

@@ -15,6 +15,7 @@
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "device/disk_cache.hpp"
 
 namespace flatnet::opencl {
 
@@ -297,13 +298,41 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
   compute::program compile(const std::string& source) {
     const bool exact = (device_.get_info<cl_device_fp_config>(CL_DEVICE_SINGLE_FP_CONFIG) &
                         CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
+    const std::string options =
+        exact ? "-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt" : "-cl-std=CL1.2 -w";
+    const std::string key = fmt::format("{}\n{}\n{}\n{}\n{}\n{}", info_.name, info_.driver, device_.version(),
+                                        device_.platform().version(), options, source);
+    // A simulator's options come from outside the process, and a caller's context may have other devices.
+    const bool cached = info_.kind != DeviceKind::simulator && context_.get_devices().size() == 1 &&
+                        !disk_cache::folder().empty();
+    if (const std::optional<std::string> binary =
+            cached ? disk_cache::read(disk_cache::Shelf::programs, key) : std::nullopt) {
+      try {
+        compute::program program = compute::program::create_with_binary(
+            reinterpret_cast<const unsigned char*>(binary->data()), binary->size(), context_);
+        program.build(options);
+        return program;
+      } catch (const compute::opencl_error&) {  // NOLINT(bugprone-empty-catch): the source is still there.
+      }
+    }
     ++builds_;
+    compute::program program = compute::program::create_with_source(source, context_);
     try {
-      return compute::program::build_with_source(
-          source, context_,
-          exact ? "-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt" : "-cl-std=CL1.2 -w");
+      program.build(options);
     } catch (const compute::program_build_failure& failure) {
       fail<BuildError>("a program did not build on {} ({}):\n{}", info_.id, info_.name, failure.build_log());
+    }
+    if (cached) keep(key, program);
+    return program;
+  }
+
+  static void keep(const std::string& key, const compute::program& program) {
+    try {
+      const std::vector<unsigned char> binary = program.binary();
+      disk_cache::write(disk_cache::Shelf::programs, key,
+                        {reinterpret_cast<const char*>(binary.data()), binary.size()});
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): without a cache, the next process only
+                                       // starts later.
     }
   }
 

@@ -14,6 +14,8 @@ std::size_t scratch_elements(const Plan& plan) {
   return elements;
 }
 
+}  // namespace
+
 std::string path_text(const Plan& plan) {
   if (plan.path == Path::table) return "table-driven";
   std::string text = plan.path == Path::fused ? "fused" : "layered";
@@ -22,16 +24,15 @@ std::string path_text(const Plan& plan) {
   if (plan.path == Path::fused)
     text += fmt::format(", tiles of {} rows in up to {} groups", plan.tile_rows, plan.groups);
   if (plan.rows_in_lanes) text += ", a row in each lane";
+  if (plan.tuning.style == Style::gpu) text += fmt::format(", {} items a group", plan.tuning.group_size);
   return text;
 }
 
-}  // namespace
-
 std::string describe(const Plan& plan) {
   const std::size_t element = size_of(plan.type());
-  std::string text =
-      fmt::format("device   {} ({}), {}\npath     {}\nlaunch   up to {} rows\n", plan.device.id,
-                  plan.device.name, to_string(plan.type()), path_text(plan), plan.launch_rows);
+  std::string text = fmt::format("device   {} ({}), {}\npath     {}\nlaunch   up to {} rows\n",
+                                 plan.device.id, plan.device.name, to_string(plan.type()),
+                                 path_text(plan) + (plan.tuned ? ", as tuned" : ""), plan.launch_rows);
   text +=
       fmt::format("memory   {} of weights, up to {} of scratch", bytes_text(plan.weight_count() * element),
                   bytes_text(scratch_elements(plan) * element));

@@ -320,6 +320,8 @@ Plan make_plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& d
   if (goal.purpose == Purpose::training) base.goal.loss = resolve_loss(network, goal.loss);
   base.device = device;
   base.tuning = tuning_for(device, network.precision, schedule.style);
+  if (base.tuning.style == Style::gpu && schedule.group_size != 0)
+    base.tuning.group_size = std::min(schedule.group_size, device.work_group_size);
   Plan plan = choose_path(base, schedule);
   cut_batch(plan, schedule);
   return plan;

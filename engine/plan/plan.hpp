@@ -74,6 +74,7 @@ struct Plan {
   std::size_t groups = 1;        ///< The most that share a fused launch.
   std::size_t group_rows = 1;    ///< The fewest rows that are worth a group.
   std::size_t gradient_copies = 0;
+  bool tuned = false;  ///< Its schedule is one that `flatnet tune` found.
 
   [[nodiscard]] DType type() const { return network.precision; }
   [[nodiscard]] std::size_t weight_count() const { return network.weight_index.back(); }
@@ -113,6 +114,8 @@ struct LossPrograms {
 
 LossPrograms loss_programs(const std::string& formula);
 
+/// For people: its schedule in a line, and all of it.
+std::string path_text(const Plan& plan);
 std::string describe(const Plan& plan);
 
 }  // namespace flatnet

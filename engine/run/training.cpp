@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/random.hpp"
+#include "device/tuned.hpp"
 #include "network/layers.hpp"
 #include "run/checks.hpp"
 #include "run/choice.hpp"
@@ -255,7 +256,7 @@ Device Training::chosen_device(std::size_t batch) const {
 }
 
 std::string Training::plan() const {
-  return describe(make_plan(network_.flat(), goal(false), device().info(), options_.schedule));
+  return describe(tuned::plan(network_.flat(), goal(false), device().info(), options_.schedule));
 }
 
 Split Training::parts_of(const Dataset& data, const Dataset& validation) const {

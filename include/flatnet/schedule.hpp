@@ -33,6 +33,7 @@ struct Schedule {
   bool fuse = true;             ///< Whether biases, activations and pools merge into their neighbours.
   std::vector<std::size_t> host_layers{};  ///< Layers to run on the host. Implies the layered path.
   Lanes lanes = Lanes::automatic;
+  std::size_t group_size = 0;  ///< The most work-items in a group of the GPU style.
 
   bool operator==(const Schedule&) const = default;
 };

@@ -6,39 +6,17 @@
 
 #include "commands.hpp"
 #include "core/basics.hpp"
-#include "core/fail.hpp"
-#include "core/random.hpp"
-#include "device/matrix.hpp"
 #include "device_option.hpp"
 #include "host/peak.hpp"
 #include "job.hpp"
-#include "layer_spec.hpp"
 #include "network/layers.hpp"
 #include "report.hpp"
+#include "timed_work.hpp"
 
 namespace flatnet::cli {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-
-Network network_to_time(const Options& options) {
-  if (!options.model.empty()) return shared_model(options);
-  if (options.layers.empty()) fail<UsageError>("bench needs a MODEL, or --layers with --input-shape");
-  NetworkBuilder builder = Network::input(parse_shape(options.input_shape));
-  append_layers(builder, split_layers(options.layers));
-  return builder.build({options.precision.value_or(DType::f32)});
-}
-
-/// On the device if a buffer there can hold it; otherwise runs include streaming it from the host.
-Tensor random_rows(Extent extent, DType type, const Device& device) {
-  const Tensor rows = Tensor::uninitialized(extent, type);
-  with_real(type, [&]<class T>(T) {
-    T* const values = rows.matrix().row<T>();
-    for (std::size_t i = 0; i < rows.size(); ++i)
-      values[i] = static_cast<T>(2 * random::uniform(extent.columns, i) - 1);
-  });
-  return rows.size() * size_of(type) <= device.info().buffer_bytes ? rows.to(device) : rows;
-}
 
 struct Timing {
   std::vector<double> seconds;  ///< Of each warm run, in order of length.

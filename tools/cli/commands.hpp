@@ -65,6 +65,7 @@ struct Options {
 
   bool raw = false;
   bool jacobian = false;
+  bool forget = false;
   bool plan = false;
   bool source = false;
   bool train = false;
@@ -78,6 +79,7 @@ void score(const Options& options);
 void convert(const Options& options);
 void inspect(const Options& options);
 void bench(const Options& options);
+void tune(const Options& options);
 
 /// The model at `path`, in the precision and with the class names asked for.
 Network load_model(const std::string& path, const Options& options);

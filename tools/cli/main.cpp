@@ -63,11 +63,15 @@ void add_precision(CLI::App& app, Options& options) {
                                           "The element type; by default a model's own, or f32");
 }
 
-void add_device_options(CLI::App& app, Options& options) {
+void add_device(CLI::App& app, Options& options) {
   app.add_option("--device", options.device,
                  "auto, host, gpu, opencl, an id from 'flatnet devices', or a list such as a,b or a=3,b=1")
       ->envname("FLATNET_DEVICE");
   add_precision(app, options);
+}
+
+void add_device_options(CLI::App& app, Options& options) {
+  add_device(app, options);
   add_choice<Path, Path>(
       app, "--path", options.schedule.path,
       {{"auto", Path::automatic}, {"fused", Path::fused}, {"layered", Path::layered}, {"table", Path::table}},
@@ -228,19 +232,26 @@ void add_commands(CLI::App& app, Options& options) {
   inspecting.add_flag("--train", options.train, "With --plan: the plan for training")->needs("--plan");
 
   CLI::App& timing = command("bench", "Time a network on random rows", bench);
-  auto* model = add_model(timing);
-  auto* shape =
-      timing.add_option("--input-shape", options.input_shape, "The input of --layers: N, HxW or CxHxW")
-          ->excludes(model);
-  timing.add_option("--layers", options.layers, "Time these layers in place of a model")->needs(shape);
-  add_count(timing, "--rows", options.rows, 1, "Rows in a run");
+  CLI::App& tuning =
+      command("tune", "Search schedules for a network on a device, and remember the best", tune);
+  for (CLI::App* each : {&timing, &tuning}) {
+    auto* model = add_model(*each);
+    auto* shape =
+        each->add_option("--input-shape", options.input_shape, "The input of --layers: N, HxW or CxHxW")
+            ->excludes(model);
+    each->add_option("--layers", options.layers, "Time these layers in place of a model")->needs(shape);
+    add_count(*each, "--rows", options.rows, 1, "Rows in a run");
+    add_batch(*each, options);
+  }
+  add_device(tuning, options);
+  tuning.add_flag("--forget", options.forget, "Go back to the default schedules");
   timing.add_flag("--train", options.train, "Time training: Adam on mean squared error");
-  add_batch(timing, options);
+
   timing.get_option("--batch")->needs("--train");
 
   for (CLI::App* each : {&training, &predicting, &scoring, &inspecting, &timing})
     add_device_options(*each, options);
-  for (CLI::App* each : {&listing, &training, &scoring, &inspecting, &timing})
+  for (CLI::App* each : {&listing, &training, &scoring, &inspecting, &timing, &tuning})
     each->add_flag("--json", options.json, "Report as JSON");
 }
 

@@ -263,6 +263,58 @@ void dense(const StepRows<T>& s) {
   }
 }
 
+/// Adds to `count` places, `step` apart, the sums over the rows of a's lines, or of their products with b's,
+/// which lie `b_step` apart.
+template <bool weighted, class T>
+void add_row_sums(const StepRows<T>& s, const T* a, const T* b, std::size_t b_step, std::size_t count, T* to,
+                  std::size_t step) {
+  const std::size_t line = s.line;
+  const std::size_t rows = s.rows;
+  const auto term = [&](std::size_t unit, std::size_t row) HWY_ATTR {
+    const Vector<T> value = hn::LoadU(Tag<T>(), a + unit * line + row);
+    return weighted ? hn::Mul(value, hn::LoadU(Tag<T>(), b + unit * b_step + row)) : value;
+  };
+  std::size_t unit = 0;
+  // A square of sums folds into one vector in a third of the steps that its lines would take one by one.
+  for (; rows == panel_width<T> && step == 1 && unit + lanes<T> <= count; unit += lanes<T>) {
+    std::array<Vector<T>, lanes<T>> sums;
+#pragma GCC unroll 16
+    for (std::size_t i = 0; i < lanes<T>; ++i) {
+      sums[i] = term(unit + i, 0);
+#pragma GCC unroll 4
+      for (std::size_t v = 1; v < panel_vectors; ++v)
+        sums[i] = hn::Add(sums[i], term(unit + i, v * lanes<T>));
+    }
+#pragma GCC unroll 15
+    for (std::size_t i = 0; i + 1 < lanes<T>; ++i) {
+      std::array<Vector<T>, 2> pair{sums[2 * i % lanes<T>], sums[(2 * i + 1) % lanes<T>]};
+      deal<2, T>(pair);
+      sums[i] = hn::Add(pair[0], pair[1]);
+    }
+    hn::StoreU(hn::Add(hn::LoadU(Tag<T>(), to + unit), sums[lanes<T> - std::min<std::size_t>(lanes<T>, 2)]),
+               Tag<T>(), to + unit);
+  }
+  for (; unit < count; ++unit) {
+    Vector<T> sum = splat(T{0});
+    for (std::size_t row = 0; row < rows; row += lanes<T>)
+      sum = hn::Add(sum, first_lanes(term(unit, row), rows - row, T{0}));
+    to[unit * step] += sum_of_lanes(sum);
+  }
+}
+
+template <class T>
+void channel_sums(const StepRows<T>& s) {
+  const std::size_t channels = s.step->lines.length;
+  T* const sums = s.gradient + s.step->weights;
+  for (std::size_t at = 0; at < s.step->lines.size() * s.line; at += channels * s.line) {
+    if (s.in[1] != nullptr) {
+      add_row_sums<true>(s, s.in[0] + at, s.in[1] + at, s.line, channels, sums, 1);
+    } else {
+      add_row_sums<false>(s, s.in[0] + at, s.in[0], 0, channels, sums, 1);
+    }
+  }
+}
+
 /// Sums over the rows want the units in the lanes, so the deltas are turned. A last few units are not worth a
 /// vector, and each of their weights sums its own lanes.
 template <class T>
@@ -286,10 +338,8 @@ void gradient(const StepRows<T>& s) {
                              .beta = 1};
     host::multiply(&product);
   }
-  for (std::size_t unit = turned; unit < units; ++unit) {
-    for (std::size_t k = 0; k < inputs; ++k)
-      sums[k * units + unit] += sum_over_rows(s.in[1] + unit * s.line, s.in[0] + k * s.line, s.rows);
-  }
+  for (std::size_t unit = turned; unit < units; ++unit)
+    add_row_sums<true>(s, s.in[0], s.in[1] + unit * s.line, 0, inputs, sums + unit, units);
 }
 
 template <class T>
@@ -305,6 +355,7 @@ void run_step(const StepRows<T>& s) {
       return store_rows(s.in[0], step.lines.length, s,
                         job.derivatives.row<T>(s.first) + job.direction * step.to.offset,
                         job.derivatives.stride, step.to.stride);
+    case StepKind::channel_sums: return channel_sums(s);
     case StepKind::product_gradient: return gradient(s);
     default: return dense(s);
   }

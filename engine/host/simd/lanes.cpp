@@ -200,17 +200,6 @@ void for_each_line(const StepRows<T>& s, Lines lines, void (*function)(const Uni
   }
 }
 
-template <class T>
-void channel_sums(const StepRows<T>& s) {
-  const std::size_t channels = s.step->lines.length;
-  T* const gradient = s.gradient + s.step->weights;
-  for (std::size_t pixel = 0, at = 0; pixel < s.step->lines.outer; ++pixel) {
-    for (std::size_t channel = 0; channel < channels; ++channel, at += s.line) {
-      gradient[channel] += sum_over_rows(s.in[0] + at, s.in[1] != nullptr ? s.in[1] + at : nullptr, s.rows);
-    }
-  }
-}
-
 // Plain loops, which the compiler vectorises for each instruction set.
 template <class T>
 void dropout(const StepRows<T>& s) {
@@ -254,7 +243,7 @@ void run_step(const StepRows<T>& s) {
   switch (s.step->kind) {
     case StepKind::map: return run_formula(s, s.in[0], lines.size() * s.line);
     case StepKind::channel_affine: return for_each_line(s, lines, channel_affine<T>);
-    case StepKind::channel_sums: return channel_sums(s);
+
     case StepKind::transpose:
     case StepKind::copy_columns: return move_units(s);
     case StepKind::softmax: return for_each_line(s, lines, softmax<T>);

@@ -64,12 +64,17 @@ HWY_INLINE void tile(const Product<T>& p, std::size_t first_row) {
   const T beta = p.beta;
   const Finish finish = p.finish;
   const T* const gates = p.y;
+  const bool adds = alpha == 1 && beta == 1;
   const bool blend = alpha != 1 || beta != 0;
 #pragma GCC unroll 8
   for (std::size_t i = 0; i < height; ++i) {
     T* const c = p.c + (p.c_rows != nullptr ? p.c_rows[first_row + i] : (first_row + i) * p.c_row_step);
     const auto count = [&](std::size_t v) { return v + 1 < vectors ? lanes<T> : last_count; };
-    if (blend) {
+    if (adds) {
+#pragma GCC unroll 4
+      for (std::size_t v = 0; v < vectors; ++v)
+        sums[i][v] = hn::Add(sums[i][v], load(c + v * lanes<T>, count(v)));
+    } else if (blend) {
 #pragma GCC unroll 4
       for (std::size_t v = 0; v < vectors; ++v) {
         sums[i][v] = hn::Mul(sums[i][v], splat(alpha));

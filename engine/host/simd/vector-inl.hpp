@@ -99,18 +99,6 @@ HWY_INLINE auto sum_of_lanes(V values) {
   return hn::GetLane(hn::SumOfLanes(hn::DFromV<V>(), values));
 }
 
-/// The sum of the first `rows` of a, or of a * b. Both have whole vectors to read.
-template <class T>
-HWY_INLINE T sum_over_rows(const T* a, const T* b, std::size_t rows) {
-  Vector<T> sum = splat(T{0});
-  for (std::size_t i = 0; i < rows; i += lanes<T>) {
-    const Vector<T> first = hn::LoadU(Tag<T>(), a + i);
-    sum = hn::Add(
-        sum, first_lanes(b != nullptr ? hn::Mul(first, hn::LoadU(Tag<T>(), b + i)) : first, rows - i, T{0}));
-  }
-  return sum_of_lanes(sum);
-}
-
 /// Kahan's sum, whose error does not grow with the number of terms.
 template <class T>
 struct CompensatedSum {
@@ -129,7 +117,12 @@ struct CompensatedSum {
 
 template <class V>
 HWY_INLINE V relu(V x) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+  // x86 gives the second operand where either is NaN.
+  return hn::Max(hn::Zero(hn::DFromV<V>()), x);
+#else
   return hn::IfThenZeroElse(hn::Lt(x, hn::Zero(hn::DFromV<V>())), x);
+#endif
 }
 
 template <class V>

@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(flatnet VERSION 0.1.0 LANGUAGES CXX)
+project(flatnet VERSION 0.2.0 LANGUAGES CXX)
 
 option(FLATNET_BUILD_TESTS "Build the tests, the examples and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(FLATNET_WITH_MPI "Build flatnet::mpi if MPI is installed" ON)

@@ -54,7 +54,7 @@ if(FLATNET_BUILD_TESTS)
 endif()
 
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/flatnet")
-write_basic_package_version_file(flatnetConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(flatnetConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(TARGETS flatnet EXPORT flatnet)
 install(TARGETS flatnet_cli)
 install(DIRECTORY include/flatnet TYPE INCLUDE)

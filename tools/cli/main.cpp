@@ -271,6 +271,8 @@ void pin_pocl_threads() {
 int run(int argc, char** argv, const std::shared_ptr<Ranks>& ranks) {
   if (ranks) check_same_command(*ranks, {argv, static_cast<std::size_t>(argc)});
   pin_pocl_threads();
+  // Otherwise PoCL compiles each kernel again for its grid, and a cached binary spares only half the work.
+  setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", 0);
   Options options;
   options.ranks = ranks;
   CLI::App app("Trains and evaluates small neural networks on OpenCL devices and the host.", "flatnet");

@@ -93,6 +93,22 @@ TEST_CASE("members of one shape match the oracle on shared rows and on their own
                    default_ways()[0]);
 }
 
+TEST_CASE("members that are no more than the threads are all run and trained") {
+  for (const std::size_t count : {std::size_t{2}, Device::host().info().compute_units}) {
+    const Networks members = alike(Network::input(3).dense(40, "tanh").dense(40).dense(2), count, DType::f64);
+    check_population(members, 700, default_ways()[0]);
+    Random random(25);
+    const Dataset data{tensor(random.reals(2100), {700, 3}), tensor(random.reals(1400), {700, 2})};
+    const TrainOptions options{.optimizer = Sgd{}, .batch = full_batch};
+    Population population(members, Device::host());
+    population.fit(data, options, {.epochs = 1});
+    Trainer single(members.back(), options, Device::host());
+    single.fit(data, {.epochs = 1});
+    check_close(population.member(count - 1).flat().weights, single.network().flat().weights,
+                tolerance(DType::f64));
+  }
+}
+
 TEST_CASE("members of different shapes match the oracle, and a new topology costs no build") {
   check_population(unlike(1, 40), 33, default_ways()[0]);
   check_population(unlike(1, 40), 1, default_ways()[0]);

@@ -11,6 +11,7 @@
 #include "formats/model_file.hpp"
 #include "formats/numbers.hpp"
 #include "formats/onnx/onnx.hpp"
+#include "formats/saving.hpp"
 
 namespace flatnet {
 namespace {
@@ -61,6 +62,10 @@ std::optional<std::string> exported(const Network& network, const std::filesyste
 }
 
 }  // namespace
+
+void check_format_holds(const Network& network, const std::filesystem::path& path) {
+  naming("write", path, [&] { return exported(network, path); });
+}
 
 void save(const Network& network, const std::filesystem::path& path) {
   const std::optional<std::string> bytes = naming("write", path, [&] { return exported(network, path); });

@@ -8,6 +8,7 @@
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "device_option.hpp"
+#include "formats/saving.hpp"
 #include "interrupt.hpp"
 #include "job.hpp"
 #include "progress_display.hpp"
@@ -130,6 +131,7 @@ void train(const Options& options) {
   const Device device = device_of(options);
   if (leads(options)) check_outputs(options);
   TrainStart start = train_start(options);
+  if (leads(options)) check_format_holds(start.point.network, options.output);
   if (!options.quiet && leads(options)) announce(start);
 
   Checkpoint& point = start.point;

@@ -92,6 +92,27 @@ TEST_CASE("the program stops early and saves the best epoch") {
   CHECK(shell.read("again") == shell.read("model"));
 }
 
+TEST_CASE("a validation file's targets and weights are the training file's, in any order") {
+  const Shell shell;
+  shell.write("train.csv", "x,y,w\n1,10,1\n2,30,5\n3,20,2\n");
+  shell.write("turned.csv", "y,w,x\n10,1,1\n30,5,2\n20,2,3\n");
+  shell.write("bare.csv", "1,10,1\n2,30,5\n3,20,2\n");
+  for (const char* columns : {"--target 2 --row-weights 3", "--target y --row-weights w"}) {
+    const auto loss = [&](const std::string& file) -> double {
+      return shell.report("train train.csv --layers 1 --epochs 2 -o model --validation " + file + " " +
+                          columns)["validation_loss"];
+    };
+    check_equal({loss("turned.csv"), loss("bare.csv")}, Values(2, loss("train.csv")));
+  }
+}
+
+TEST_CASE("a model that could not be written is refused before it is trained") {
+  const Shell shell;
+  shell.refuses("train boxes.csv --epochs 1 --log log -o model.eg", 1, "writes only");
+  shell.refuses("train boxes.csv --epochs 1 --log log --layers 20000,1 -o model.cl", 1, "private memory");
+  CHECK(!std::filesystem::exists(shell / "log"));
+}
+
 TEST_CASE("by default the weight decay follows the noise in a small table") {
   const Shell shell;
   const auto decay = [&](double noise) {

@@ -36,7 +36,14 @@ TrainRows read_validation(Options options, const Samples& training, const Networ
   options.data = options.validation;
   options.labels = options.validation_labels;
   // Columns are found by name, so the file need not have those that training leaves out.
-  if (training.data().has_header() && !network.labels().columns.empty()) options.ignore.clear();
+  const DataFile& data = training.data();
+  if (data.has_header() && !network.labels().columns.empty()) {
+    options.ignore.clear();
+    // Their numbers in the training file may be those of other columns here.
+    if (options.labels.empty() && data.names_of(training.target_columns()) == network.labels().targets)
+      options.target.clear();
+    if (!options.row_weights.empty()) options.row_weights = data.names_of(training.weight_columns())[0];
+  }
   Samples samples(options, network, Use::validate);
   return read_for(options, samples, network);
 }

@@ -136,6 +136,15 @@ TEST_CASE("a model that ends in logits is trained further by cross-entropy, and 
   shell.refuses("convert tuned tuned", 2, "replace an input");
 }
 
+TEST_CASE("a single logit that is given class names decides at 0") {
+  const Shell shell;
+  save(line_network(), shell / "logit");
+  shell.write("rows.csv", "x,kind\n-0.4,yes\n-0.6,no\n");
+  CHECK(shell.report("score logit rows.csv --classes no,yes")["accuracy"] == 1);
+  shell.flatnet("train rows.csv --from logit --classes no,yes --epochs 1 -o tuned");
+  CHECK(shell.flatnet("predict tuned rows.csv").starts_with("kind,p_yes\nyes,0.54"));
+}
+
 TEST_CASE("the program trains on arrays and Encog's files, and writes arrays") {
   const Shell shell;
   write_npy(shell / "xy.npy", {0, 1, 1, 3, 2, 5, 4.5, 10}, {4, 2});

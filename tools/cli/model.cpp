@@ -46,6 +46,9 @@ Network load_model(const std::string& path, const Options& options) {
   if (options.precision) network.set_precision(*options.precision);
   if (options.classes.empty()) return network;
   Labels labels = network.labels();
+  // A single output stands for the second class above 0.5, but a logit does so above 0.
+  if (labels.classes.empty() && network.outputs() == 1 && ending_of(network) == Ending::linear)
+    network = with_probabilities(network, true);
   const Records names(options.classes, ',', 1);
   if (names.size() != 1)
     fail<UsageError>("--classes is {}; it must list names, with commas between", quote(options.classes));

@@ -150,6 +150,9 @@ TEST_CASE("a classifier keeps its classes and columns, and trains further with c
 }
 
 TEST_CASE("Gemm's attributes, and its bias that is left out") {
+  Graph plain({any, 2});
+  plain("Gemm", {"x", plain.reals({2, 3}, {1, 2, 3, 4, 5, 6}), plain.reals({3}, {10, 20, 30})});
+  check_equal(plain.outputs({1, 2}), {19, 32, 45});
   Graph scaled({any, 2});
   scaled("Gemm", {"x", scaled.reals({2, 3}, {1, 2, 3, 4, 5, 6}), scaled.reals({3}, {10, 20, 30})},
          {{"alpha", onnx::scalar(2, Type::f32)}, {"beta", onnx::scalar(0.5, Type::f32)}});

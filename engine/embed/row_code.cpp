@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "core/fail.hpp"
 #include "expr/literal.hpp"
 #include "network/layers.hpp"
 
@@ -82,7 +83,9 @@ class Writer {
       case StepKind::standardize: standardize(step); break;
       case StepKind::max_pool:
       case StepKind::average_pool: pool(step); break;
-      default: softmax(step);
+      case StepKind::softmax:
+      case StepKind::log_softmax: softmax(step); break;
+      default: fail("layer {} cannot be embedded", step.layer);
     }
     close(depth_ - 1);
   }

@@ -39,6 +39,12 @@ add_test(NAME "two PoCL contexts are live at once" COMMAND flatnet_tests "--test
 set_tests_properties("two PoCL contexts are live at once" PROPERTIES
   ENVIRONMENT "POCL_DEVICES=pthread pthread" PASS_REGULAR_EXPRESSION "1 passed \\| 0 failed")
 
+if(FLATNET_HAS_ONNX)
+  separate_arguments(compiler_flags UNIX_COMMAND "${CMAKE_CXX_FLAGS}")
+  add_test(NAME "the manual's commands and snippets run" COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/manual/run"
+           $<TARGET_FILE:flatnet_cli> $<TARGET_FILE:flatnet> "${CMAKE_CXX_COMPILER}" ${compiler_flags})
+endif()
+
 add_executable(static_engine programs/static_engine.cpp)
 target_link_libraries(static_engine PRIVATE flatnet::flatnet)
 add_test(NAME "a program with a static engine exits cleanly"

@@ -160,6 +160,16 @@ TEST_CASE("a row of bare delimiters among the rows is never dropped unnoticed") 
   CHECK(reader.skipped().count == 2);
 }
 
+TEST_CASE("a row whose text starts like a comment is never dropped unnoticed") {
+  check_refused("flat,size\n# 1,50\nloft,60\n", {"line 2", "a comment or a row"});
+  check_refused("# 1,50\nloft,60\nloft,70\n", {"line 1", "a comment or a row"});
+  // These get as far as reading the text as numbers.
+  check_refused("flat,size\n\"# 1\",50\nloft,60\n", {"line 2", "'# 1' is not a number"});
+  check_refused("# by Ann, in May\nflat,size\n# a note\nloft,60\n", {"line 4", "'loft' is not a number"});
+  check_refused("# flat,size\nloft,60\n", {"line 2", "'loft' is not a number"});
+  check_equal(cells("a,b\n1,2\n# 5,6\n3,4\n"), {1, 2, 3, 4});
+}
+
 TEST_CASE("rows far below the top are read as those in it") {
   // Over 4 MiB, with line breaks in quotes, and a decimal comma that first shows at the very end.
   const std::string top = "note;x\r\n" + times(300'000, "\"two\r\nlines\";7\r\n");

@@ -56,7 +56,13 @@ std::size_t RecordParser::feed(std::string_view lines, Records& records, std::si
     record_bytes_ = (between_records ? 0 : record_bytes_) + line.size();
     if (between_records && is_comment(line)) {
       if (records.size() == 0) records.top_comment_ = line.substr(1);
-      ++record_line_;
+      bool quoted = false;
+      std::size_t width = 1;
+      for (const char letter : line) {
+        quoted ^= letter == '"';
+        width += !quoted && letter == delimiter_ ? 1 : 0;
+      }
+      records.comment_lines_[width] = record_line_++;
     } else if ((!between_records && record_bytes_ > longest_row) ||
                csv_parse(parser_.get(), line.data(), line.size(), end_field, end_record, this) !=
                    line.size()) {

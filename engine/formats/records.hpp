@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -45,12 +46,17 @@ class Records {
   [[nodiscard]] const EmptyRows& empty_rows() const { return empty_rows_; }
   /// The text of the last comment above the first record.
   [[nodiscard]] const std::string& top_comment() const { return top_comment_; }
+  /// The line of the last comment that would have so many fields as a record; otherwise 0.
+  [[nodiscard]] std::size_t comment_line(std::size_t width) const {
+    return comment_lines_.contains(width) ? comment_lines_.at(width) : 0;
+  }
 
  private:
   friend class RecordParser;
 
   std::string text_;
   std::string top_comment_;
+  std::map<std::size_t, std::size_t> comment_lines_;
   std::vector<std::uint32_t> ends_{0};
   std::vector<std::uint32_t> starts_{0};
   std::vector<std::size_t> lines_;

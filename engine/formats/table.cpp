@@ -48,6 +48,11 @@ TableRows TableReader::next(std::size_t most) {
   rows.layout_ = layout_;
   rows.records_ = next_records(most);
   for (std::size_t row = 0; row < rows.rows(); ++row) layout_->check_width(rows.records_, row);
+  const std::size_t comment = rows.records_.comment_line(layout_->usual_width);
+  if (layout_->text_rows_line && comment >= *layout_->text_rows_line) {
+    fail("{}, line {} could be a comment or a row; put its first cell in quotes, or remove the line",
+         layout_->file, comment);
+  }
   skipped_.add(rows.records_.empty_rows());
   if (skipped_.count > 0 && !skip_empty_rows_) {
     fail(

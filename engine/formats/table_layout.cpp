@@ -157,6 +157,8 @@ TableLayout find_layout(std::string_view top, const std::string& file, const Tab
     if (!name.empty() && !is_utf8(layout.names.back()))
       fail("{}, line {} is not UTF-8 text; save the file as UTF-8", file, source.line(first));
   }
+  if (width > 1 && layout.delimiter != ' ' && is_words(records.field(records.size() - 1, 0)))
+    layout.text_rows_line = layout.has_header ? records.line(first) : 1;
   layout.check_width(records, first);
   return layout;
 }

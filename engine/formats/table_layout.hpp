@@ -30,6 +30,8 @@ struct TableLayout {
   std::size_t usual_width = 0;     ///< The fields in most records.
   std::size_t first_column = 0;    ///< 1 if the first field only numbers or names the rows.
   std::vector<std::string> names;  ///< A column without a name is "column N", counted from 1.
+  /// From this line on, a row may start with any text, and so look like a comment.
+  std::optional<std::size_t> text_rows_line;
 
   /// Throws unless the record has these columns. It may differ by empty fields at its end.
   void check_width(const Records& records, std::size_t record) const;

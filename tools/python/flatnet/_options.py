@@ -65,6 +65,7 @@ class Schedule:
     lanes: Literal["auto", "units", "rows"] = "auto"
     launch_rows: int = 0
     tile_rows: int = 0
+    group_size: int = 0
     fuse: bool = True
     host_layers: Sequence[int] = ()
 

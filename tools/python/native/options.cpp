@@ -44,6 +44,7 @@ Schedule schedule_of(nb::handle schedule) {
   read(schedule, "lanes", result.lanes, std::to_array<string_view>({"auto", "units", "rows"}));
   read(schedule, "launch_rows", result.launch_rows);
   read(schedule, "tile_rows", result.tile_rows);
+  read(schedule, "group_size", result.group_size);
   read(schedule, "fuse", result.fuse);
   read(schedule, "host_layers", result.host_layers);
   return result;

@@ -15,14 +15,14 @@ class Backend;
 enum class DeviceKind : std::uint8_t { host, cpu, gpu, accelerator, simulator };
 
 struct DeviceInfo {
-  std::string id{};
+  std::string id{};  ///< For `Device::named`.
   std::string name{};
   std::string driver{};
   DeviceKind kind = DeviceKind::host;
   std::size_t compute_units = 1;
   std::size_t memory_bytes = 0;
   std::size_t buffer_bytes = 0;  ///< The largest single buffer.
-  std::size_t local_bytes = 0;
+  std::size_t local_bytes = 0;   ///< A work-group's own memory.
   std::size_t work_group_size = 1;
   std::size_t vector_bytes = 16;
   bool float64 = true;
@@ -57,7 +57,7 @@ class Device {
   /// The calls below treat `auto` as the device that it prefers for large work.
   [[nodiscard]] const DeviceInfo& info() const;
   [[nodiscard]] DeviceCounters counters() const;
-  [[nodiscard]] Device with_limits(const DeviceLimits& limits) const;
+  [[nodiscard]] Device with_limits(const DeviceLimits& limits) const;  ///< Only the result has them.
   /// Waits for the work queued so far. Reading a result waits by itself.
   void finish() const;
 

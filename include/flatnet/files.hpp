@@ -27,6 +27,7 @@ struct Checkpoint {
   Notes notes{};
 };
 
+/// As safe as `save`. It may be called from a callback of `fit`.
 void save_checkpoint(const Trainer& trainer, const std::filesystem::path& path, const Notes& notes = {});
 Checkpoint load_checkpoint(const std::filesystem::path& path);
 

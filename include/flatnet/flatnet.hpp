@@ -1,5 +1,7 @@
 #pragma once
 
+// The whole API, but for `opencl.hpp` and `mpi.hpp`, which need those libraries' headers. Failures are thrown
+// as `flatnet::Error`.
 #include "flatnet/device.hpp"
 #include "flatnet/embed.hpp"
 #include "flatnet/error.hpp"

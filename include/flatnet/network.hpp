@@ -14,12 +14,12 @@ namespace flatnet {
 struct Labels {
   std::vector<std::string> inputs{};
   std::vector<std::string> targets{};  ///< One for each output, or the one column that holds the class.
-  std::vector<std::string> classes{};  ///< One for each output, or two for a single output.
+  std::vector<std::string> classes{};  ///< One for each output, or two for one output, cut at 0.5.
   /// For each input, the text in its column for which it is 1 and otherwise 0; empty if it takes a number.
   /// The inputs that come from one column of text share its name.
   std::vector<std::string> categories{};
-  std::vector<std::string>
-      columns{};  ///< The header of the table that it learnt from, for files that lack it.
+  /// The header of the table that it learnt from, for files that lack it.
+  std::vector<std::string> columns{};
 
   bool operator==(const Labels&) const = default;
 };
@@ -54,8 +54,8 @@ class Network {
   [[nodiscard]] std::size_t outputs() const { return flat_.layer_counts.back(); }
   [[nodiscard]] DType precision() const { return flat_.precision; }
 
-  void set_weights(std::vector<double> weights);
-  void set_precision(DType precision);
+  void set_weights(std::vector<double> weights);  ///< All of them, which it rounds to the precision.
+  void set_precision(DType precision);  ///< Evaluators and trainers keep the copy that they were given.
   void set_labels(Labels labels);
 
   /// A table of the layers, for people.

@@ -10,6 +10,7 @@ struct Sgd {
   double momentum = 0.9;
 };
 
+/// Kingma and Ba's, with bias correction.
 struct Adam {
   double rate = 1e-3;
   double beta1 = 0.9;

@@ -38,6 +38,7 @@ class Population {
   Tensor run(const Tensor& inputs, Rows rows = Rows::shared,
              const Tensor& out = {}) const;  // NOLINT(*-nodiscard)
   /// A row for each member: the mean over its rows and outputs of a formula in the output y and the target t.
+  /// It ignores row weights.
   [[nodiscard]] Tensor score(const Dataset& data, Rows rows = Rows::shared,
                              const std::string& formula = "(y - t) ^ 2") const;
   [[nodiscard]] Prediction predict(const Tensor& inputs) const;
@@ -45,7 +46,8 @@ class Population {
   /// These three need members of one shape. `weights` is a copy, with a row for each member.
   [[nodiscard]] Tensor weights() const;
   void set_weights(const Tensor& weights);
-  /// Trains every member as a new `Trainer` would, all on the same batches. The loss is their mean.
+  /// Trains every member as a new `Trainer` would, all on the same batches. The loss is their mean. It
+  /// refuses clipping, validation and iRPROP+.
   Progress fit(const Dataset& data, const TrainOptions& options = {}, const FitOptions& fit = {});
 
   [[nodiscard]] std::size_t size() const;

@@ -74,8 +74,8 @@ class Tensor {
 struct Dataset {
   Tensor inputs;
   Tensor targets{};
-  Tensor
-      weights{};  ///< If present, one column: how much each row counts in training. Only the ratios matter.
+  /// If present, one column: how much each row counts in training. Only the ratios matter.
+  Tensor weights{};
 
   [[nodiscard]] Dataset to(const Device& device) const {
     const auto moved = [&](const Tensor& part) { return part.defined() ? part.to(device) : Tensor(); };

@@ -49,7 +49,7 @@ TableRows TableReader::next(std::size_t most) {
   rows.records_ = next_records(most);
   for (std::size_t row = 0; row < rows.rows(); ++row) layout_->check_width(rows.records_, row);
   const std::size_t comment = rows.records_.comment_line(layout_->usual_width);
-  if (layout_->text_rows_line && comment >= *layout_->text_rows_line) {
+  if (comment >= layout_->text_rows_line.value_or(Range::to_end)) {
     fail("{}, line {} could be a comment or a row; put its first cell in quotes, or remove the line",
          layout_->file, comment);
   }

@@ -35,8 +35,8 @@ class Population {
   ~Population();
 
   /// Each member's rows of outputs in turn, in `out` if it is given.
-  Tensor run(const Tensor& inputs, Rows rows = Rows::shared,
-             const Tensor& out = {}) const;  // NOLINT(*-nodiscard)
+  // NOLINTNEXTLINE(*-nodiscard)
+  Tensor run(const Tensor& inputs, Rows rows = Rows::shared, const Tensor& out = {}) const;
   /// A row for each member: the mean over its rows and outputs of a formula in the output y and the target t.
   /// It ignores row weights.
   [[nodiscard]] Tensor score(const Dataset& data, Rows rows = Rows::shared,

@@ -52,10 +52,12 @@ void FileReader::fill() {
   unpacked_ += static_cast<std::size_t>(count);
   ended_ = static_cast<std::size_t>(count) < piece;
   const auto packed = gzoffset(file_.get());
-  if (unpacked_ > unpacked_freely && packed > 0 &&
-      unpacked_ / largest_gzip_ratio > static_cast<std::size_t>(packed))
+  if (packed <= 0 || unpacked_ / largest_gzip_ratio <= static_cast<std::size_t>(packed)) return;
+  if (unpacked_ > unpacked_freely)
     reject(fmt::format("it unpacks to over {} times its size; if that is right, unpack it first",
                        largest_gzip_ratio));
+  // Unpacking is far quicker than parsing, so a suspect is unpacked until it is cleared or refused.
+  if (!ended_) fill();
 }
 
 std::string_view FileReader::peek(std::size_t count) {

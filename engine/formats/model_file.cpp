@@ -115,6 +115,11 @@ Network network_of(Archive& archive) {
          quote(archive.metadata["version"]), format_version);
   }
 
+  // The checksum does not cover the arrays' names, and an array that is absent counts as empty.
+  for (const auto& [name, array] : archive.arrays) {
+    if (name != "weights" && name != "moments" && name != "latest_weights" && name != "row_losses")
+      fail("it is damaged: it has an unknown array {}", quote(name));
+  }
   std::vector<Layer> layers;
   for (const json& entry : parse_json(archive.metadata["layers"])) layers.push_back(read_layer(entry));
   Network network(read_shape(parse_json(archive.metadata["input"])), std::move(layers),

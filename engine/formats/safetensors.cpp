@@ -95,6 +95,8 @@ Archive parse_archive(std::string_view bytes) {
   std::memcpy(&length, bytes.data(), length_bytes);
   if (length > largest_header) fail("it is not a flatnet model file");
   if (length > bytes.size() - length_bytes) fail("it is cut short");
+  // The JSON parser would stop at a zero byte.
+  if (bytes.substr(length_bytes, length).find('\0') != std::string_view::npos) fail("its header is damaged");
   json header = parse_json(bytes.substr(length_bytes, length));
   const std::string_view data = bytes.substr(length_bytes + length);
 

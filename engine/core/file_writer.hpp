@@ -10,7 +10,8 @@ namespace flatnet {
 /// What `errno` stands for.
 std::string last_error();
 
-/// Writes under a temporary name, and takes the place of `path` only on `commit`.
+/// Writes under a temporary name, and takes the place of `path` only on `commit`. What a killed process
+/// leaves is removed by the next writer in that folder.
 class FileWriter {
  public:
   explicit FileWriter(const std::filesystem::path& path);
@@ -24,10 +25,12 @@ class FileWriter {
   void commit();
 
  private:
+  void open_temporary();
   [[noreturn]] void reject() const;
 
   std::filesystem::path path_;
   std::filesystem::path temporary_;  ///< Empty for a pipe or a device, which is written in place.
+  std::filesystem::perms permissions_ = std::filesystem::perms::unknown;  ///< Of the file to be replaced.
   std::FILE* file_ = nullptr;
 };
 

@@ -62,6 +62,8 @@ bool Learner::add_gradient(Pass& pass, std::size_t rows, std::size_t most, const
   constexpr std::size_t rows_in_sum = 65536;
   const Plan& plan = pass.compiled.plan();
   most = std::min({most, plan.launch_rows, rows_in_sum});
+  if (torn_) discard_step();
+  torn_ = true;
   std::size_t set_aside = 0;
   for (std::size_t done = 0; done < rows; done += most) {
     if (done - set_aside >= rows_in_sum) {
@@ -80,6 +82,7 @@ bool Learner::add_gradient(Pass& pass, std::size_t rows, std::size_t most, const
     copy(aside_.row_range(0, 1), gradients_.row_range(0, 1));
     copies_used_ = 1;
   }
+  torn_ = false;
   return true;
 }
 
@@ -106,8 +109,9 @@ Learner::Pass& Learner::pass_for(std::unique_ptr<Pass>& pass, const Goal& goal) 
                          schedule_}});  // NOLINT(modernize-make-unique): it cannot be moved.
   const std::size_t copies = pass->compiled.plan().gradient_copies;
   if (copies > gradients_.rows) {
-    const Matrix fewer = std::exchange(gradients_, allocate(copies, gradients_.columns));
-    copy(fewer, gradients_.row_range(0, fewer.rows));
+    const Matrix more = allocate(copies, gradients_.columns);
+    copy(gradients_, more.row_range(0, gradients_.rows));
+    gradients_ = more;
   }
   return *pass;
 }
@@ -165,13 +169,15 @@ void Learner::clip_gradient(const ClipRule& rule) {
 }
 
 void Learner::update(const UpdateRule& rule, std::span<const double> scalars) {
+  torn_ = true;
   if (ranks_ != nullptr) sum_gradient_over_ranks();
   if (clip_) clip_gradient(*clip_);
   compiled().backend().update({&rule.program(), scalars, trainable(state_),
                                trainable(gradients_.row_range(0, copies_used_)), rule.is_adam()});
   copies_used_ = 0;
-  if (members_ > 1) restore_frozen();
+  torn_ = false;
   ++version_;
+  if (members_ > 1) restore_frozen();
 }
 
 // All the members are updated as one row, and a decay would shrink their scaling layers with the rest.
@@ -184,6 +190,7 @@ void Learner::restore_frozen() {
 }
 
 std::vector<double> Learner::take_gradient() {
+  torn_ = true;
   if (ranks_ != nullptr) sum_gradient_over_ranks();
   const std::vector<double> copies = download(gradients_.row_range(0, copies_used_));
   std::vector<double> sum(state_.columns);
@@ -192,6 +199,7 @@ std::vector<double> Learner::take_gradient() {
   }
   compiled().backend().zero(gradients_);
   copies_used_ = 0;
+  torn_ = false;
   return sum;
 }
 
@@ -282,7 +290,9 @@ void Learner::roll_back() {
 }
 
 void Learner::discard_step() {
-  if (std::exchange(copies_used_, 0) != 0) compiled().backend().zero(gradients_);
+  if (torn_ || copies_used_ != 0) compiled().backend().zero(gradients_);
+  copies_used_ = 0;
+  torn_ = false;
   losses_held_ = 0;
   drained_ = {};
 }

@@ -34,7 +34,7 @@ class Learner {
   /// job's targets.
   void forward(const Job& job);
   void backward(const Job& job);
-  [[nodiscard]] bool has_gradient() const { return copies_used_ > 0; }
+  [[nodiscard]] bool has_gradient() const { return copies_used_ > 0 && !torn_; }
 
   /// Both of these sum the gradient over any ranks, and clear it. The first clips it, if the options say so.
   void update(const UpdateRule& rule, std::span<const double> scalars);
@@ -112,6 +112,7 @@ class Learner {
   std::size_t losses_held_ = 0;
   LossSums drained_;
   bool has_kept_ = false;
+  bool torn_ = false;  ///< An exception left part of a gradient, which must not be used.
 };
 
 }  // namespace flatnet

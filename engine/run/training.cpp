@@ -151,8 +151,9 @@ Progress Training::run_epochs(const Dataset& data, const FitOptions& fit) {
   progress.best_epoch = state_.best_epoch;
   while (state_.epochs < state_.planned_epochs && !out_of_patience()) {
     if (state_.place.rows != batches_.rows()) state_.place = {};
-    const Bookmark before{state_.steps, state_.epochs, state_.last_loss, std::exchange(state_.place, {})};
+    const Bookmark before{state_.steps, state_.epochs, state_.last_loss, state_.place};
     learner_->begin_epoch(before.place);
+    state_.place = {};
     if (!kept_) kept_ = before;
     progress = run_epoch(fit, before.place.steps);
     if (!learner_->weights_are_finite()) diverge("a weight", progress);
@@ -224,8 +225,10 @@ void Training::update(const StepOptions& step) {
     fail("step: iRPROP+ needs the loss, and it is {}", step.loss);
   double loss = step.loss;
   if (options_.ranks && rule_.needs_loss()) options_.ranks->sum({&loss, 1});
-  const bool rose = rule_.needs_loss() && loss > std::exchange(state_.last_loss, loss);
-  learner_->update(rule_, rule_.scalars(++state_.steps, step.rate_share, rose));
+  const bool rose = rule_.needs_loss() && loss > state_.last_loss;
+  learner_->update(rule_, rule_.scalars(state_.steps + 1, step.rate_share, rose));
+  ++state_.steps;
+  if (rule_.needs_loss()) state_.last_loss = loss;
   // What an earlier `fit` kept is now out of date.
   learner_->forget_kept();
   kept_.reset();
@@ -241,7 +244,7 @@ Network Training::network() const {
 TrainerState Training::state() const {
   TrainerState current = state_;
   if (learner_ && state_.steps > 0) current.moments = learner_->moments();
-  if (learner_ && state_.best_epoch > 0) current.latest_weights = learner_->weights();
+  if (learner_) current.latest_weights = state_.best_epoch > 0 ? learner_->weights() : std::vector<double>();
   return current;
 }
 
@@ -371,10 +374,12 @@ Progress Training::run_epoch(const FitOptions& fit, std::size_t first_step) {
       measure(step);
       break;
     }
-    const double previous_loss = state_.last_loss;
-    if (rule_.needs_loss()) state_.last_loss = take_losses().trained / learner_->loss_terms(own.count);
+    const double loss =
+        rule_.needs_loss() ? take_losses().trained / learner_->loss_terms(own.count) : state_.last_loss;
     const double share = rate_share(static_cast<double>(step) / static_cast<double>(steps));
-    learner_->update(rule_, rule_.scalars(++state_.steps, share, state_.last_loss > previous_loss));
+    learner_->update(rule_, rule_.scalars(state_.steps + 1, share, loss > state_.last_loss));
+    ++state_.steps;
+    state_.last_loss = loss;
 
     const bool last = step + 1 == steps;
     if (!last && step + 1 < next_check) continue;

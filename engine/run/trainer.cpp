@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "core/note.hpp"
 #include "run/training.hpp"
 
 namespace flatnet {
@@ -39,7 +40,7 @@ void print_progress(const Progress& progress) {
     validation = fmt::format("  validation {:.5g}", progress.validation_loss);
   if (!std::isnan(progress.validation_accuracy))
     validation += fmt::format("  accuracy {:.4f}", progress.validation_accuracy);
-  fmt::print(stderr, "epoch {}/{}  loss {:.5g}{}  {:.1f} s\n", progress.epoch, progress.epochs, progress.loss,
+  print_note("epoch {}/{}  loss {:.5g}{}  {:.1f} s\n", progress.epoch, progress.epochs, progress.loss,
              validation, progress.seconds);
 }
 

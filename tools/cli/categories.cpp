@@ -4,6 +4,7 @@
 #include <map>
 
 #include "core/fail.hpp"
+#include "core/note.hpp"
 #include "formats/numbers.hpp"
 
 namespace flatnet::cli {
@@ -97,7 +98,7 @@ void merge_spellings(std::vector<Tally>& tallies, const char* option) {
   std::erase_if(tallies, [&](const Tally& each) {
     const std::string& kept = commonest.at(case_key(each.label)).label;
     if (each.label != kept)
-      fmt::print(stderr, "reading {} as {}; {} keeps them apart\n", quote(each.label), quote(kept), option);
+      print_note("reading {} as {}; {} keeps them apart\n", quote(each.label), quote(kept), option);
     return each.label != kept;
   });
 }

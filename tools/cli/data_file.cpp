@@ -9,6 +9,7 @@
 #include "commands.hpp"
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "core/note.hpp"
 #include "formats/numbers.hpp"
 
 namespace flatnet::cli {
@@ -109,7 +110,7 @@ Block DataFile::next(std::size_t most) {
 
 void DataFile::note_skipped_rows() const {
   if (!table_ || table_->skipped().count == 0) return;
-  fmt::print(stderr, "{}: left out {} row(s) in which every cell is empty, the first on line {}\n", name_,
+  print_note("{}: left out {} row(s) in which every cell is empty, the first on line {}\n", name_,
              table_->skipped().count, table_->skipped().first_line);
 }
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/basics.hpp"
+#include "core/note.hpp"
 
 namespace flatnet::cli {
 
@@ -41,7 +42,7 @@ void ProgressDisplay::show(const Progress& progress, bool last) {
   const std::string line = fmt::format(
       "[{:<{}}] {}", std::string(static_cast<std::size_t>(done * static_cast<double>(width)), '#'), width,
       status);
-  fmt::print(stderr, "\r{}\x1b[K", line.substr(0, room));
+  print_note("\r{}\x1b[K", line.substr(0, room));
   drawn_ = true;
   drawn_at_ = progress.seconds;
 }

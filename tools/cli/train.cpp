@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <csignal>
 #include <nlohmann/json.hpp>
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "core/note.hpp"
 #include "device_option.hpp"
 #include "formats/saving.hpp"
 #include "interrupt.hpp"
@@ -81,11 +83,11 @@ void announce(const TrainStart& start) {
   if (!labels.targets.empty()) task += " from " + quote(fmt::format("{}", fmt::join(labels.targets, ", ")));
   const std::size_t categories =
       labels.categories.size() - static_cast<std::size_t>(std::ranges::count(labels.categories, ""));
-  fmt::print(stderr, "{} rows of {} inputs{}; learning {} with {} {} weights\n", start.data.count,
-             network.inputs(), categories == 0 ? "" : fmt::format(", {} of them categories", categories),
-             task, network.flat().weights.size(), to_string(network.precision()));
+  print_note("{} rows of {} inputs{}; learning {} with {} {} weights\n", start.data.count, network.inputs(),
+             categories == 0 ? "" : fmt::format(", {} of them categories", categories), task,
+             network.flat().weights.size(), to_string(network.precision()));
   if (const auto* const decaying = std::get_if<AdamW>(&start.point.options.optimizer))
-    fmt::print(stderr, "weight decay {:g}\n", decaying->decay);
+    print_note("weight decay {:g}\n", decaying->decay);
 }
 
 Progress run(Trainer& trainer, const TrainStart& start, std::size_t epochs,
@@ -128,6 +130,8 @@ void report(const Trainer& trainer, const Progress& last, const Options& options
 }  // namespace
 
 void train(const Options& options) {
+  // The model is still wanted when the reader of the progress has gone.
+  std::signal(SIGPIPE, SIG_IGN);
   const Device device = device_of(options);
   if (leads(options)) check_outputs(options);
   TrainStart start = train_start(options);

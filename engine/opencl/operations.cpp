@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/basics.hpp"
+#include "opencl/loop_guard.hpp"
 
 namespace flatnet::opencl {
 namespace {
@@ -143,12 +144,11 @@ std::shared_ptr<Program> Operations::matrix_program(DType type) {
   source.define({{"PANEL_VECTORS", std::to_string(tile.vectors)}});
   source.include("pack.cl");
   source.include("matrices.cl");
+  const std::string parameters =
+      "global const real* a, long a_offset, long row_step, long depth_step, global const vec* packed, global "
+      "real* c, long c_offset, long c_stride, long rows, long columns, long depth, real alpha, real beta";
   source.instantiate(
-      "product.cl", {{"SIGNATURE",
-                      "kernel void multiply(global const real* a, long a_offset, long row_step, long "
-                      "depth_step, global const vec* packed, "
-                      "global real* c, long c_offset, long c_stride, long rows, long columns, long depth, "
-                      "real alpha, real beta)"},
+      "product.cl", {{"SIGNATURE", fmt::format("INLINE void multiply_block({})", parameters)},
                      {"GROUPS", "1"},
                      {"ROWS", "rows"},
                      {"COLUMNS", "columns"},
@@ -167,6 +167,10 @@ std::shared_ptr<Program> Operations::matrix_program(DType type) {
                      {"FINISH_LOOP", tuned.style == Style::gpu ? "UNROLL" : "ROLLED"},
                      {"FINISH(sum, row, column, count)",
                       "blend(sum, alpha, beta, c + c_offset + (row) * c_stride + (column), count)"}});
+  source.append(
+      fmt::format("\nkernel void multiply({}) {{\n  multiply_block(a, a_offset, row_step, depth_step, "
+                  "packed, c, c_offset, c_stride, rows, columns, depth, alpha, beta);\n}}\n",
+                  parameters));
   return runtime_.build(source.text());
 }
 
@@ -214,7 +218,9 @@ void Operations::generated_gemm(const Gemm& gemm) {
 }
 
 void Operations::gemm(const Gemm& gemm) {
-  if (uses_clblast(backend_.info(), gemm.products, std::min(gemm.c.rows, gemm.c.columns))) {
+  // CLBlast's kernels would not tell that their loops were cut short.
+  if (!cuts_loops(backend_.info()) &&
+      uses_clblast(backend_.info(), gemm.products, std::min(gemm.c.rows, gemm.c.columns))) {
     runtime_.clblast_gemm(gemm);
   } else {
     generated_gemm(gemm);

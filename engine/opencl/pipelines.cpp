@@ -71,14 +71,16 @@ class FusedPipeline final : public Pipeline {
 class LayeredSteps final : public StepRunner {
  public:
   LayeredSteps(const Plan& plan, Backend& backend, Runtime& runtime)
-      : plan_(plan), runtime_(runtime), program_(plan, backend, runtime) {}
+      : plan_(plan), backend_(backend), program_(plan, backend, runtime) {}
 
   void load_weights(const Matrix& weights) override { program_.load_weights(weights); }
 
   void run(std::size_t index, const StepSlots& slots, const Job& job) override {
     const Step& step = plan_.steps[index];
     if (step.clblast) {
-      runtime_.clblast_gemm(as_gemm(step, slots, job, program_.weights()));
+      Gemm gemm = as_gemm(step, slots, job, program_.weights());
+      gemm.products = Products::clblast;
+      backend_.gemm(gemm);
       return;
     }
     Arguments arguments = program_.arguments(job);
@@ -92,7 +94,7 @@ class LayeredSteps final : public StepRunner {
 
  private:
   const Plan& plan_;
-  Runtime& runtime_;
+  Backend& backend_;
   GeneratedProgram program_;
 };
 

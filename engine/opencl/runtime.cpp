@@ -1,7 +1,5 @@
-// The only file that includes Boost.Compute and CLBlast, which are slow to compile.
+// The only file that includes Boost.Compute, which is slow to compile.
 #include "opencl/runtime.hpp"
-
-#include <clblast.h>
 
 #include <algorithm>
 #include <atomic>
@@ -16,6 +14,9 @@
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "device/disk_cache.hpp"
+#include "opencl/commands.hpp"
+#include "opencl/loop_guard.hpp"
+#include "opencl/process.hpp"
 
 namespace flatnet::opencl {
 
@@ -59,79 +60,33 @@ DeviceKind kind_of(const compute::device& device) {
 
 DeviceInfo describe(const compute::device& device, std::string id) {
   const auto group_widths = device.get_info<std::vector<std::size_t>>(CL_DEVICE_MAX_WORK_ITEM_SIZES);
-  return {.id = std::move(id),
-          .name = device.name(),
-          .driver = fmt::format("{} {}", device.platform().name(), device.driver_version()),
-          .kind = kind_of(device),
-          .compute_units = device.compute_units(),
-          .memory_bytes = device.global_memory_size(),
-          .buffer_bytes = device.max_memory_alloc_size(),
-          .local_bytes = device.local_memory_size(),
-          .work_group_size = std::min(device.max_work_group_size(), group_widths.at(0)),
-          .vector_bytes = sizeof(float) * device.get_info<cl_uint>(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT),
-          .float64 = device.supports_extension("cl_khr_fp64")};
+  DeviceInfo info{
+      .id = std::move(id),
+      .name = device.name(),
+      .driver = fmt::format("{} {}", device.platform().name(), device.driver_version()),
+      .kind = kind_of(device),
+      .compute_units = device.compute_units(),
+      .memory_bytes = device.global_memory_size(),
+      .buffer_bytes = device.max_memory_alloc_size(),
+      .local_bytes = device.local_memory_size(),
+      .work_group_size = std::min(device.max_work_group_size(), group_widths.at(0)),
+      .vector_bytes = sizeof(float) * device.get_info<cl_uint>(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT),
+      .float64 = device.supports_extension("cl_khr_fp64")};
+  // A simulator gets a GPU's schedules, whose loops are short.
+  if (cuts_loops(info)) info.kind = DeviceKind::simulator;
+  return info;
 }
 
-/// One side of a rectangular copy, in OpenCL's terms.
-struct Rectangle {
-  std::array<std::size_t, 3> origin;
-  std::size_t pitch;
-
-  explicit Rectangle(const Matrix& matrix)
-      : origin{matrix.offset % matrix.stride * size_of(matrix.type), matrix.offset / matrix.stride, 0},
-        pitch(matrix.stride * size_of(matrix.type)) {}
-};
-
-bool on_host(const Matrix& matrix) { return matrix.backend->is_host(); }
-
-cl_mem handle(const Matrix& matrix) { return static_cast<cl_mem>(matrix.memory); }
-
-/// The runtimes whose queues the caller knows, so that one queue is always one device.
-class LiveRuntimes {
- public:
-  static LiveRuntimes& instance() {
-    static auto& live = *new LiveRuntimes;
-    return live;
-  }
-
-  /// Registers what `make` gives, unless the queue has a runtime already.
-  template <class Make>
-  std::shared_ptr<Runtime> find(void* queue, const Make& make) {
-    const std::scoped_lock lock(mutex_);
-    std::erase_if(runtimes_, [](const auto& entry) { return entry.second.expired(); });
-    std::shared_ptr<Runtime> runtime = runtimes_[queue].lock();
-    if (!runtime) runtimes_[queue] = runtime = make();
-    return runtime;
-  }
-
- private:
-  std::mutex mutex_;
-  std::map<void*, std::weak_ptr<Runtime>> runtimes_;
-};
-
-/// A thread waits for its queued work as it ends. The main thread does so before any static object is
-/// destroyed, so no driver is still compiling or running while its libraries shut down. A caller's queue is
-/// the caller's to finish.
-struct Drain {
-  ~Drain() {
-    for (const auto& runtime : Runtime::all()) {
-      try {
-        runtime->finish();
-      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): nobody is left to read the results.
-      }
-    }
-  }
-};
-
-/// Mesa's software rasteriser silently ends a loop after 65535 turns, which gives wrong numbers.
+/// On llvmpipe, the compiler of Mesa's older driver, Clover, aborts the process.
 bool is_usable(const compute::device& device) {
-  return device.name().find("llvmpipe") == std::string::npos && device.check_version(1, 2);
+  const bool aborts = cuts_loops({.name = device.name()}) && device.platform().name() == "Clover";
+  return !aborts && device.check_version(1, 2);
 }
 
 class ComputeRuntime final : public Runtime, public std::enable_shared_from_this<ComputeRuntime> {
  public:
   ComputeRuntime(const compute::device& device, std::string id)
-      : device_(device), info_(describe(device, std::move(id))) {}
+      : device_(device), info_(describe(device, std::move(id))), guarded_(cuts_loops(info_)) {}
 
   ComputeRuntime(const compute::command_queue& queue, std::string id)
       : ComputeRuntime(queue.get_device(), std::move(id)) {
@@ -144,9 +99,8 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
 
   ComputeRuntime(const ComputeRuntime&) = delete;
   ComputeRuntime& operator=(const ComputeRuntime&) = delete;
-  // CLBlast's programs would keep the caller's context alive.
   ~ComputeRuntime() override {
-    if (used_clblast_) clblast::ClearCache();
+    if (used_clblast_) drop_clblast_programs();
   }
 
   [[nodiscard]] const DeviceInfo& info() const override { return info_; }
@@ -164,18 +118,17 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
       check(clRetainMemObject(memory));
     });
     ++allocations_;
-    return {memory, [](void* owned) { clReleaseMemObject(static_cast<cl_mem>(owned)); }};
+    return {memory, [](void* owned) {
+              if (!is_inherited()) clReleaseMemObject(static_cast<cl_mem>(owned));
+            }};
   }
 
   void copy(const Matrix& from, const Matrix& to) override {
     locked("copying", [&] {
-      if (from.contiguous() && to.contiguous()) {
-        copy_run(from, to);
-      } else {
-        copy_rectangle(from, to);
-      }
+      keep_queue_short();
+      check(enqueue_copy(queue_, from, to));
       // Only a blocking read proves that the queue has run dry.
-      if (on_host(to)) {
+      if (to.backend->is_host()) {
         queued_ = 0;
       } else {
         note_queued();
@@ -184,11 +137,9 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
   }
 
   void zero(const Matrix& matrix) override {
-    const std::size_t element = size_of(matrix.type);
-    const double pattern = 0;
     locked("clearing a buffer", [&] {
-      check(clEnqueueFillBuffer(queue_, handle(matrix), &pattern, element, matrix.offset * element,
-                                matrix.size() * element, 0, nullptr, nullptr));
+      keep_queue_short();
+      check(enqueue_zero(queue_, matrix));
       note_queued();
     });
   }
@@ -205,29 +156,40 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
         wait();
         std::erase_if(programs_, [](const auto& entry) { return entry.second.use_count() == 1; });
       }
-      program = programs_[source] = std::make_shared<Program>(compile(source));
+      program = programs_[source] =
+          std::make_shared<Program>(compile(guarded_ ? with_loop_guards(source) : source));
     });
     return program;
   }
 
   void launch(Program& program, const std::string& name, const Arguments& arguments, Grid grid) override {
     locked(name, [&] {
+      keep_queue_short();
       Program::Kernel& kernel = program.kernel(name, device_);
       std::size_t index = 0;
       for (const auto& value : arguments.values())
         kernel.object.set_arg(index++, value.size, value.bytes.data());
+      if (guarded_) kernel.object.set_arg(index, fresh_loop_guard());
       const std::array<std::size_t, 2> local{std::min(grid.group_size, kernel.largest_group), 1};
       const std::array<std::size_t, 2> global{grid.groups * local[0], grid.slices};
       queue_.enqueue_nd_range_kernel(kernel.object, 2, nullptr, global.data(), local.data());
       ++launches_;
       note_queued();
+      if (guarded_) check_loop_guard();
     });
   }
 
   void clblast_gemm(const Gemm& gemm) override {
     locked("CLBlast's gemm", [&] {
       used_clblast_ = true;
-      with_real(gemm.c.type, [&]<class T>(T) { multiply<T>(gemm); });
+      keep_queue_short();
+      std::size_t bytes = 0;
+      check(clblast_scratch_bytes(queue_, gemm, bytes));
+      if (bytes > 0 && (clblast_scratch_.get() == nullptr || bytes > clblast_scratch_.size())) {
+        clblast_scratch_ = compute::buffer(context_, bytes);
+        ++allocations_;
+      }
+      check(enqueue_clblast_gemm(queue_, gemm, bytes > 0 ? clblast_scratch_.get() : nullptr));
       ++launches_;
       note_queued();
     });
@@ -236,7 +198,7 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
   Handles handles() override {
     locked("making a queue", [] {});
     shared_ = true;
-    LiveRuntimes::instance().find(queue_.get(), [&] { return shared_from_this(); });
+    runtime_of_queue(queue_.get(), [&] { return shared_from_this(); });
     return {context_.get(), queue_.get()};
   }
 
@@ -251,19 +213,25 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
 
   std::shared_ptr<void> mark() override {
     cl_event event = nullptr;
-    locked("marking the queue", [&] {
-      check(clEnqueueMarkerWithWaitList(queue_, 0, nullptr, &event));
-
-      // Another queue may wait for an event only once its own has been flushed.
-      check(clFlush(queue_));
+    locked("marking the queue", [&] { check(clEnqueueMarkerWithWaitList(queue_, 0, nullptr, &event)); });
+    std::shared_ptr<void> owner(event, [](void* owned) {
+      if (!is_inherited()) clReleaseEvent(static_cast<cl_event>(owned));
     });
-    return {event, [](void* owned) { clReleaseEvent(static_cast<cl_event>(owned)); }};
+    // Another queue may wait for an event only once its own has been flushed.
+    locked("flushing the queue", [&] { check(clFlush(queue_)); });
+    return owner;
   }
 
  private:
   /// Runs OpenCL calls one thread at a time, and turns their failures into flatnet's errors.
   template <class Calls>
   void locked(std::string_view action, const Calls& calls) {
+    if (is_inherited()) {
+      fail(
+          "{} cannot be used in a process that was forked after OpenCL had started; fork first, or use the "
+          "device 'host'",
+          info_.id);
+    }
     const std::scoped_lock lock(mutex_);
     try {
       if (queue_.get() == nullptr) {
@@ -289,10 +257,33 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
 
   void note_queued() {
     if (out_of_order_) check(clEnqueueBarrierWithWaitList(queue_, 0, nullptr, nullptr));
-    if (!adopted_) thread_local const Drain drain;
-    // Without a bound, a fast loop would queue commands until memory ran out. But a queue that the caller
-    // shares may be held up by an event that the caller has yet to trigger.
-    if (++queued_ >= 1024 && !shared_) wait();
+    // A caller's queue is the caller's to finish.
+    if (!adopted_) drain_at_thread_exit();
+    ++queued_;
+  }
+
+  // Without a bound, a fast loop would queue commands until memory ran out. But a queue that the caller
+  // shares may be held up by an event that the caller has yet to trigger. This comes before a command, so
+  // that a call that throws has queued nothing.
+  void keep_queue_short() {
+    if (queued_ >= 1024 && !shared_) wait();
+  }
+
+  const compute::buffer& fresh_loop_guard() {
+    if (loop_guard_.get() == nullptr) loop_guard_ = compute::buffer(context_, sizeof loops_whole);
+    queue_.enqueue_write_buffer(loop_guard_, 0, sizeof loops_whole, &loops_whole);
+    return loop_guard_;
+  }
+
+  void check_loop_guard() {
+    int guard = 0;
+    queue_.enqueue_read_buffer(loop_guard_, 0, sizeof guard, &guard);
+    if (guard != loops_whole) {
+      fail<ResourceError>(
+          "this work is too large for {} ({}), which ends a kernel's loops after 65535 turns; use another "
+          "device",
+          info_.id, info_.name);
+    }
   }
 
   compute::program compile(const std::string& source) {
@@ -317,13 +308,21 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
     }
     ++builds_;
     compute::program program = compute::program::create_with_source(source, context_);
-    try {
-      program.build(options);
-    } catch (const compute::program_build_failure& failure) {
-      fail<BuildError>("a program did not build on {} ({}):\n{}", info_.id, info_.name, failure.build_log());
+    if (const cl_int code = clBuildProgram(program, 0, nullptr, options.c_str(), nullptr, nullptr);
+        code != CL_SUCCESS) {
+      fail<BuildError>("a program did not build on {} ({}): {} ({})\n{}", info_.id, info_.name,
+                       compute::opencl_error::to_string(code), code, log_of(program));
     }
     if (cached) keep(key, program);
     return program;
+  }
+
+  [[nodiscard]] std::string log_of(const compute::program& program) const {
+    try {
+      return program.get_build_info<std::string>(CL_PROGRAM_BUILD_LOG, device_);
+    } catch (const compute::opencl_error&) {
+      return "the driver has no log";
+    }
   }
 
   static void keep(const std::string& key, const compute::program& program) {
@@ -336,69 +335,14 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
     }
   }
 
-  void copy_run(const Matrix& from, const Matrix& to) {
-    const std::size_t element = size_of(from.type);
-    const std::size_t bytes = from.size() * element;
-    if (on_host(from)) {
-      check(clEnqueueWriteBuffer(queue_, handle(to), CL_TRUE, to.offset * element, bytes,
-                                 static_cast<std::byte*>(from.memory) + from.offset * element, 0, nullptr,
-                                 nullptr));
-    } else if (on_host(to)) {
-      check(clEnqueueReadBuffer(queue_, handle(from), CL_TRUE, from.offset * element, bytes,
-                                static_cast<std::byte*>(to.memory) + to.offset * element, 0, nullptr,
-                                nullptr));
-    } else {
-      check(clEnqueueCopyBuffer(queue_, handle(from), handle(to), from.offset * element, to.offset * element,
-                                bytes, 0, nullptr, nullptr));
-    }
-  }
-
-  void copy_rectangle(const Matrix& from, const Matrix& to) {
-    const Rectangle source(from);
-    const Rectangle target(to);
-    const std::array<std::size_t, 3> region{from.columns * size_of(from.type), from.rows, 1};
-    if (on_host(from)) {
-      check(clEnqueueWriteBufferRect(queue_, handle(to), CL_TRUE, target.origin.data(), source.origin.data(),
-                                     region.data(), target.pitch, 0, source.pitch, 0, from.memory, 0, nullptr,
-                                     nullptr));
-    } else if (on_host(to)) {
-      check(clEnqueueReadBufferRect(queue_, handle(from), CL_TRUE, source.origin.data(), target.origin.data(),
-                                    region.data(), source.pitch, 0, target.pitch, 0, to.memory, 0, nullptr,
-                                    nullptr));
-    } else {
-      check(clEnqueueCopyBufferRect(queue_, handle(from), handle(to), source.origin.data(),
-                                    target.origin.data(), region.data(), source.pitch, 0, target.pitch, 0, 0,
-                                    nullptr, nullptr));
-    }
-  }
-
-  template <class T>
-  void multiply(const Gemm& g) {
-    using clblast::Transpose;
-    const auto succeeded = [](clblast::StatusCode status) { check(static_cast<cl_int>(status)); };
-    const Transpose turn_a = g.transpose_a ? Transpose::kYes : Transpose::kNo;
-    const Transpose turn_b = g.transpose_b ? Transpose::kYes : Transpose::kNo;
-    cl_command_queue queue = queue_.get();
-    std::size_t bytes = 0;
-    succeeded(clblast::GemmTempBufferSize<T>(clblast::Layout::kRowMajor, turn_a, turn_b, g.c.rows,
-                                             g.c.columns, g.depth(), g.a.offset, g.a.stride, g.b.offset,
-                                             g.b.stride, g.c.offset, g.c.stride, &queue, bytes));
-    if (bytes > 0 && (clblast_scratch_.get() == nullptr || bytes > clblast_scratch_.size())) {
-      clblast_scratch_ = compute::buffer(context_, bytes);
-      ++allocations_;
-    }
-    succeeded(clblast::Gemm<T>(clblast::Layout::kRowMajor, turn_a, turn_b, g.c.rows, g.c.columns, g.depth(),
-                               static_cast<T>(g.alpha), handle(g.a), g.a.offset, g.a.stride, handle(g.b),
-                               g.b.offset, g.b.stride, static_cast<T>(g.beta), handle(g.c), g.c.offset,
-                               g.c.stride, &queue, nullptr, bytes > 0 ? clblast_scratch_.get() : nullptr));
-  }
-
   compute::device device_;
   DeviceInfo info_;
+  bool guarded_;
   std::mutex mutex_;
   compute::context context_;
   compute::command_queue queue_;
   compute::buffer clblast_scratch_;
+  compute::buffer loop_guard_;
   std::map<std::string, std::shared_ptr<Program>> programs_;
   bool adopted_ = false;
   bool out_of_order_ = false;
@@ -411,6 +355,7 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
 };
 
 std::vector<std::shared_ptr<Runtime>> discover() {
+  note_started();
   std::vector<std::shared_ptr<Runtime>> runtimes;
   for (const compute::platform& platform : compute::system::platforms()) {
     try {
@@ -435,14 +380,19 @@ const std::vector<std::shared_ptr<Runtime>>& Runtime::all() {
 
 std::shared_ptr<Runtime> Runtime::on_queue(void* raw) {
   if (raw == nullptr) fail("opencl::adopt: the queue is null");
-  return LiveRuntimes::instance().find(raw, [&] {
+  note_started();
+  return runtime_of_queue(raw, [&] {
     static std::size_t adopted = 0;
     try {
       const compute::command_queue queue(static_cast<cl_command_queue>(raw));
-      if (!is_usable(queue.get_device()))
+      // A loop guard waits for each launch, which a caller's events could hold up for ever.
+      if (!is_usable(queue.get_device()) || cuts_loops({.name = queue.get_device().name()}))
         fail("opencl::adopt: {} is below OpenCL 1.2, or known to give wrong numbers",
              quote(queue.get_device().name()));
-      return std::make_shared<ComputeRuntime>(queue, fmt::format("adopted:{}", adopted++));
+      return std::shared_ptr<ComputeRuntime>(new ComputeRuntime(queue, fmt::format("adopted:{}", adopted++)),
+                                             [](const ComputeRuntime* runtime) {
+                                               if (!is_inherited()) delete runtime;
+                                             });
     } catch (const compute::opencl_error& error) {
       fail("opencl::adopt: {} ({})", error.error_string(), error.error_code());
     }

@@ -4,7 +4,9 @@
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "host/host.hpp"
+#include "opencl/loop_guard.hpp"
 #include "opencl/opencl.hpp"
+#include "opencl/process.hpp"
 #include "run/choice.hpp"
 
 namespace flatnet {
@@ -30,7 +32,8 @@ std::vector<DeviceInfo> opencl_infos() {
 std::string available() {
   if (opencl::backends().empty()) {
     return "no OpenCL platform offers a device here; install your GPU's OpenCL driver, or PoCL for the CPU "
-           "(Debian: pocl-opencl-icd), or use the device 'host'";
+           "(Debian: pocl-opencl-icd), or use the device 'host'. PoCL offers none unless it can write to "
+           "your home folder or to POCL_CACHE_DIR";
   }
   std::string text = "the devices are host";
   for (const DeviceInfo& info : opencl_infos())
@@ -39,7 +42,7 @@ std::string available() {
 }
 
 Device device_for(const Work& work) {
-  if (work.flops < gpu_flops) return Device::host();
+  if (work.flops < gpu_flops || opencl::is_inherited()) return Device::host();
   const std::optional<std::size_t> gpu = choose_gpu(opencl_infos(), work);
   return gpu ? Device(opencl::backends()[*gpu]) : Device::host();
 }
@@ -90,8 +93,8 @@ Device Device::named(std::string_view name) {
   std::shared_ptr<Backend> best;
   for (const auto& backend : opencl::backends()) {
     const DeviceInfo& info = backend->info();
-    const bool matches =
-        name == "opencl" || name == info.id || (name == "gpu" && info.kind == DeviceKind::gpu);
+    const bool matches = (name == "opencl" && !opencl::cuts_loops(info)) || name == info.id ||
+                         (name == "gpu" && info.kind == DeviceKind::gpu);
     if (matches && (!best || rank(info) > rank(best->info()))) best = backend;
   }
   if (!best) fail("there is no device {}: {}", quote(name), available());

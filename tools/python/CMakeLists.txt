@@ -6,7 +6,6 @@ set_property(TARGET flatnet PROPERTY VERSION)
 set_property(TARGET flatnet PROPERTY SOVERSION)
 set_target_properties(flatnet PROPERTIES OUTPUT_NAME flatnet_python)
 target_sources(flatnet PRIVATE native/process.cpp)
-target_link_options(flatnet PRIVATE LINKER:--wrap=clGetPlatformIDs,--wrap=clFinish)
 
 # nanobind compiles its own sources here, and their warnings are not ours to mend.
 set(CMAKE_COMPILE_WARNING_AS_ERROR OFF)

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <CL/cl.h>
+
+#include "device/backend.hpp"
+
+/// Commands on matrices, in the terms of OpenCL's and CLBlast's own calls. Each gives their status.
+namespace flatnet::opencl {
+
+/// It blocks if either side is on the host.
+cl_int enqueue_copy(cl_command_queue queue, const Matrix& from, const Matrix& to);
+cl_int enqueue_zero(cl_command_queue queue, const Matrix& matrix);
+
+cl_int clblast_scratch_bytes(cl_command_queue queue, const Gemm& gemm, std::size_t& bytes);
+cl_int enqueue_clblast_gemm(cl_command_queue queue, const Gemm& gemm, cl_mem scratch);
+/// CLBlast's programs keep their contexts alive.
+void drop_clblast_programs();
+
+}  // namespace flatnet::opencl

@@ -70,6 +70,7 @@ struct Options {
   bool source = false;
   bool train = false;
   std::size_t rows = 4096;
+  std::size_t timeout = 300;  ///< In seconds.
 };
 
 void devices(const Options& options);
@@ -80,6 +81,7 @@ void convert(const Options& options);
 void inspect(const Options& options);
 void bench(const Options& options);
 void tune(const Options& options);
+void check(const Options& options);
 
 /// The model at `path`, in the precision and with the class names asked for.
 Network load_model(const std::string& path, const Options& options);

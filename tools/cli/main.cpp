@@ -3,6 +3,7 @@
 
 #include <CLI/CLI.hpp>
 #include <cmath>
+#include <csignal>
 #include <cstdio>
 #include <sstream>
 
@@ -249,9 +250,14 @@ void add_commands(CLI::App& app, Options& options) {
 
   timing.get_option("--batch")->needs("--train");
 
+  CLI::App& checking = command("check", "Compare every device's answers with the host's in float64", check);
+  add_model(checking);
+  add_device(checking, options);
+  add_count(checking, "--timeout", options.timeout, 1, "Seconds after which a silent device counts as hung");
+
   for (CLI::App* each : {&training, &predicting, &scoring, &inspecting, &timing})
     add_device_options(*each, options);
-  for (CLI::App* each : {&listing, &training, &scoring, &inspecting, &timing, &tuning})
+  for (CLI::App* each : {&listing, &training, &scoring, &inspecting, &timing, &tuning, &checking})
     each->add_flag("--json", options.json, "Report as JSON");
 }
 
@@ -273,6 +279,8 @@ int run(int argc, char** argv, const std::shared_ptr<Ranks>& ranks) {
   pin_pocl_threads();
   // Otherwise PoCL compiles each kernel again for its grid, and a cached binary spares only half the work.
   setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", 0);
+  // A write past `ulimit -f` then fails as it does on a full disk.
+  std::signal(SIGXFSZ, SIG_IGN);
   Options options;
   options.ranks = ranks;
   CLI::App app("Trains and evaluates small neural networks on OpenCL devices and the host.", "flatnet");
@@ -293,7 +301,7 @@ int run(int argc, char** argv, const std::shared_ptr<Ranks>& ranks) {
     if (leads(options)) std::fputs(app.help().c_str(), stderr);
     return 2;
   }
-  if (std::fflush(stdout) != 0) fail("cannot write to standard output");
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) fail("cannot write to standard output");
   return 0;
 }
 

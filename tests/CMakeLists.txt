@@ -32,7 +32,7 @@ add_test(NAME "a comma locale is made" COMMAND localedef -i de_DE -f UTF-8 "${lo
 set_tests_properties("a comma locale is made" PROPERTIES FIXTURES_SETUP locale)
 doctest_discover_tests(flatnet_tests PROPERTIES ENVIRONMENT "LOCPATH=${locales}" FIXTURES_REQUIRED locale)
 
-add_test(NAME "the GPU schedule is clean under Oclgrind" COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/run_oclgrind" $<TARGET_FILE:flatnet_tests>)
+add_subdirectory(faults)
 add_test(NAME "an outside project uses the installed package" COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/package/run" "${PROJECT_BINARY_DIR}")
 
 add_test(NAME "two PoCL contexts are live at once" COMMAND flatnet_tests "--test-case=evaluators come and go*")

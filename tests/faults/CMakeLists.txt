@@ -1,0 +1,25 @@
+foreach(library faulty_driver whole_buffers)
+  add_library(${library} MODULE ${library}.cpp)
+  target_compile_definitions(${library} PRIVATE CL_TARGET_OPENCL_VERSION=120)
+  target_include_directories(${library} PRIVATE ${OpenCL_INCLUDE_DIRS})
+  target_link_libraries(${library} PRIVATE ${CMAKE_DL_LIBS})
+endforeach()
+add_library(crashing_driver MODULE crashing_driver.cpp)
+
+file(GLOB fault_tests CONFIGURE_DEPENDS *_test.cpp)
+target_sources(flatnet_tests PRIVATE ${fault_tests})
+target_compile_definitions(flatnet_tests PRIVATE
+  FLATNET_FAULTY_DRIVER="$<TARGET_FILE:faulty_driver>" FLATNET_CRASHING_DRIVER="$<TARGET_FILE:crashing_driver>")
+target_link_libraries(flatnet_tests PRIVATE ZLIB::ZLIB)
+add_dependencies(flatnet_tests faulty_driver crashing_driver whole_buffers)
+
+foreach(suite "failing calls" "small devices" "program cache")
+  add_test(NAME "under a faulty driver: ${suite}"
+           COMMAND env "LD_PRELOAD=$<TARGET_FILE:faulty_driver>" $<TARGET_FILE:flatnet_tests> "--test-suite=${suite}" --no-skip)
+  set_tests_properties("under a faulty driver: ${suite}" PROPERTIES
+    FAIL_REGULAR_EXPRESSION "test cases: +0 " ENVIRONMENT_MODIFICATION "ASAN_OPTIONS=string_append::verify_asan_link_order=0")
+endforeach()
+
+add_executable(forking_program forking_program.cpp)
+target_link_libraries(forking_program PRIVATE flatnet::flatnet)
+add_test(NAME "a forked child is refused its parent's OpenCL, and exits" COMMAND forking_program)

@@ -54,5 +54,11 @@ add_executable(quiet_rows programs/quiet_rows.cpp)
 target_link_libraries(quiet_rows PRIVATE flatnet::flatnet ${CMAKE_DL_LIBS})
 add_test(NAME "one row takes no allocation and no lock" COMMAND quiet_rows)
 
+if(TARGET flatnet::mpi)
+  add_executable(own_communicator programs/own_communicator.cpp)
+  target_link_libraries(own_communicator PRIVATE flatnet::mpi)
+  add_test(NAME "a program may run MPI itself" COMMAND ${FLATNET_MPIRUN} -n 3 $<TARGET_FILE:own_communicator>)
+endif()
+
 add_test(NAME "Fashion-MNIST is learnt" COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/fashion_mnist" $<TARGET_FILE:flatnet_cli>)
 set_tests_properties("Fashion-MNIST is learnt" PROPERTIES RUN_SERIAL ON)

@@ -117,6 +117,8 @@ TEST_CASE("ranks train from standard input, from label files and on few rows") {
   check_trains_alike(shell,
                      "- --target kind --validation rows.csv --optimizer irprop+ --epochs 5 --precision f64",
                      {2}, "cat rows.csv | ");
+  std::filesystem::rename(shell / "one.flatnet", shell / "start.flatnet");
+  check_trains_alike(shell, "rows.csv --from start.flatnet --epochs 2", {3});
   // The search for a weight decay.
   shell.flatnet("train rows.csv --target x -o one.flatnet");
   const std::string alone = shell.read("err");

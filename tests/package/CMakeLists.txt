@@ -1,6 +1,10 @@
 cmake_minimum_required(VERSION 3.25)
 project(outside LANGUAGES CXX)
 
-find_package(flatnet 0.1 REQUIRED)
+find_package(flatnet 0.1 REQUIRED OPTIONAL_COMPONENTS mpi)
 add_executable(outside ../../examples/batch_evaluation.cpp)
 target_link_libraries(outside PRIVATE flatnet::flatnet)
+if(flatnet_mpi_FOUND)
+  add_executable(outside_cluster ../../examples/cluster_training.cpp)
+  target_link_libraries(outside_cluster PRIVATE flatnet::mpi)
+endif()

@@ -120,11 +120,8 @@ TEST_CASE("ranks train from standard input, from label files and on few rows") {
   std::filesystem::rename(shell / "one.flatnet", shell / "start.flatnet");
   check_trains_alike(shell, "rows.csv --from start.flatnet --epochs 2", {3});
   // The search for a weight decay.
-  shell.flatnet("train rows.csv --target x -o one.flatnet");
-  const std::string alone = shell.read("err");
-  shell.flatnet("train rows.csv --target x -o many.flatnet", 0, mpirun(2));
-  CHECK(has(shell.read("err"), alone.substr(0, alone.find("epoch"))));
-  CHECK(has(alone, "weight decay"));
+  check_trains_alike(shell, "rows.csv --target x --patience 2 --precision f64", {2});
+  CHECK(has(shell.read("err"), "weight decay"));
   // A rank has no rows, and only the count shows that the labels have a header.
   shell.write("two.csv", "1,5\n2,3\n");
   shell.write("labels.csv", "animal\ncat\ndog\n");
@@ -199,7 +196,7 @@ TEST_CASE("stopped ranks write a checkpoint from which any number of ranks go on
   const std::string train =
       "train rows.csv --target kind --row-weights weight --layers 8:tanh,dropout0.1,3:softmax --optimizer "
       "sgd "
-      "--rate 0.001 --rate-decay constant --batch 16 --precision f64 --log log.csv ";
+      "--rate 0.001 --rate-decay constant --batch 500 --precision f64 --log log.csv ";
   const std::string endless =
       noted_ranks(2) + train + "--epochs 100000 --checkpoint run.ckpt -o never.flatnet";
   // mpirun passes Ctrl-C on as SIGTERM to every rank. Here only one gets it.

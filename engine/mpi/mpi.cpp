@@ -117,11 +117,9 @@ class MpiRanks final : public Ranks {
       const Clock::time_point now = Clock::now();
       if (!giving_up()) last_hope = now;
       if (now > last_hope + 200ms) throw Error("the job was stopped while this rank waited for the others");
-      if (now > start + 20ms) {
-        std::this_thread::sleep_for(100us);
-      } else {
-        std::this_thread::yield();
-      }
+      // On a busy machine a yield would lose the core for a whole time slice, but a sleeper gets it back.
+      if (now > start + 500us)
+        std::this_thread::sleep_for(20us + std::min<Clock::duration>((now - start) / 100, 1ms));
     }
   }
 

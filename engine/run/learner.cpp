@@ -104,9 +104,8 @@ bool Learner::accumulate(Batches& batches, Range rows, std::uint32_t dropout_key
 }
 
 Learner::Pass& Learner::pass_for(std::unique_ptr<Pass>& pass, const Goal& goal) {
-  if (!pass)
-    pass.reset(new Pass{{compiled().plan().network, goal, compiled().device(),
-                         schedule_}});  // NOLINT(modernize-make-unique): it cannot be moved.
+  // NOLINTNEXTLINE(modernize-make-unique): it cannot be moved.
+  if (!pass) pass.reset(new Pass{{compiled().plan().network, goal, compiled().device(), schedule_}});
   const std::size_t copies = pass->compiled.plan().gradient_copies;
   if (copies > gradients_.rows) {
     const Matrix more = allocate(copies, gradients_.columns);

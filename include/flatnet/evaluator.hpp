@@ -65,8 +65,8 @@ class Evaluator {
   /// The outputs and that Jacobian, from one pass. It writes to the tensors of `into` that are given.
   Derivatives run_with_jacobian(const Tensor& inputs, Derivatives into = {}) const;  // NOLINT(*-nodiscard)
   /// The outputs, and each row of `vectors` (rows x outputs) times that row's Jacobian (rows x inputs).
-  Derivatives run_with_vjp(const Tensor& inputs, const Tensor& vectors,
-                           Derivatives into = {}) const;  // NOLINT(*-nodiscard)
+  // NOLINTNEXTLINE(*-nodiscard)
+  Derivatives run_with_vjp(const Tensor& inputs, const Tensor& vectors, Derivatives into = {}) const;
 
   [[nodiscard]] const Network& network() const;
   /// The device that evaluates so many rows from the host, or these inputs; the first of several.

@@ -107,7 +107,7 @@ std::vector<std::vector<std::string>> categories_of(AllRows& rows, const Columns
                                                     const Columns& declared) {
   const auto is_declared = [&](std::size_t column) { return std::ranges::count(declared, column) > 0; };
   std::vector<bool> has_text(inputs.size());
-  std::transform(inputs.begin(), inputs.end(), has_text.begin(), is_declared);
+  for (std::size_t i = 0; i < inputs.size(); ++i) has_text[i] = is_declared(inputs[i]);
   mark_text(rows, inputs, has_text);
   Columns text_columns;
   for (std::size_t i = 0; i < inputs.size(); ++i) {

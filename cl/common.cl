@@ -29,6 +29,13 @@ typedef vec loose_vec __attribute__((aligned(sizeof(real))));
 #define MULTIPLY_ADD mad
 #endif
 
+// Counts the terms of a product. With 32 bits a CPU would widen every address again.
+#if CPU_STYLE
+typedef long Depth;
+#else
+typedef idx Depth;
+#endif
+
 #define ZERO ((vec)(0))
 #define ONE ((vec)(1))
 

@@ -83,7 +83,17 @@ INLINE void skip_members(Job* job, long count, long data_step, long result_step)
          count > 0; count = 0)
 #endif
 
+// The next tile's rows arrive while this one is worked on. OpenCL's own `prefetch` does nothing on PoCL.
+INLINE void fetch_next_rows(const Job* job, global const real* data, long stride, int width) {
+#if TEAM_OF_ONE && defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+  for (int i = 0; !job->ordered && width <= 256 && i < job->rows; i += max(1, LANES / width)) {
+    FOR_VECTORS (j, width) __builtin_prefetch(data + (job->first + job->rows + i) * stride + j, 0, 2);
+  }
+#endif
+}
+
 INLINE void load_rows(const Job* job, global const real* data, long stride, TILE real* y, int width) {
+  fetch_next_rows(job, data, stride, width);
   FOR_LINE_VECTORS (job->rows, width) {
     const long row = job->ordered ? job->order[job->first + line] : job->first + line;
     store_tile(load_global(data + row * stride + i, count), y + line * width + i, count);

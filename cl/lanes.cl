@@ -27,6 +27,7 @@ INLINE global const real* row_of(const Job* job, global const real* data, long s
 
 // Whole squares are turned. A last one steps back to overlap the one before, so it reads nothing past a row.
 INLINE void load_lanes(const Job* job, global const real* data, long stride, global real* y, int width) {
+  fetch_next_rows(job, data, stride, width);
   FOR_ROWS(r) {
     if (width <= 2) {
       for (int i = r; i < r + LANES; ++i) {

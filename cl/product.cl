@@ -31,7 +31,7 @@ SIGNATURE {
         UNROLL
         for (int i = 0; i < TILE_ROWS; ++i)
           starts[i] = LEFT_START(WHOLE_TILES ? first_row + i : min(first_row + i, (idx)(ROWS - 1)));
-        for (idx k = 0; k < DEPTH; ++k) {
+        for (Depth k = 0; k < DEPTH; ++k) {
           vec right[TILE_VECTORS];
           UNROLL
           for (int v = 0; v < TILE_VECTORS; ++v) right[v] = RIGHT(k, v);

@@ -35,7 +35,7 @@ class FusedPipeline final : public Pipeline {
         }
       };
       // A gradient's bits depend on which rows each copy sums. Otherwise a faster core may take more.
-      if (job.members.count > 1 || parts > groups) {
+      if (job.members.count > 1 || (plan_.has_gradient() && parts > groups)) {
         claim(unclaimed, job.members.count * parts, groups, 1, run_parts);
       } else if (plan_.has_gradient() || groups == 1 || job.rows < 4 * groups * plan_.tile_rows) {
         run_parts(share.of(parts));

@@ -39,6 +39,11 @@ ProductForm::ProductForm(const Step& step, const Plan& plan)
                      ? geometry_.fan_in() % tile_.rows == 0
                      : plan.path == Path::fused && tuning_.style == Style::cpu && geometry_.is_dense() &&
                            plan.tile_rows % tile_.rows == 0;
+  // One vector leaves registers for twice the sums, and whole tiles need no address for each row.
+  const std::size_t height = step.kind == StepKind::product_gradient ? geometry_.fan_in() : plan.tile_rows;
+  if (whole_tiles_ && geometry_.is_dense() && tuning_.style == Style::cpu && tile_.vectors == 1 &&
+      2 * tile_.rows <= tuning_.accumulators && height % (2 * tile_.rows) == 0)
+    tile_.rows *= 2;
 }
 
 std::size_t ProductForm::panels() const { return ceil_div(columns_, tile_.vectors * tuning_.lanes); }
@@ -109,21 +114,19 @@ Macros ProductForm::gradient_macros() const {
                   geometry_.channels, depth_);
   const std::string cell = fmt::format("job->gradient + {} + (row) * {} + group * COLUMNS + (column)",
                                        step_.weights, geometry_.filters);
-  return {
-      {"ROWS", std::to_string(geometry_.fan_in())},
-      {"PASSES", fmt::format("CEIL_DIV({}, 1024)", pixels)},
-      {"DONE", "(pass * 1024)"},
-      {"SEGMENTS", dense ? "1" : in_pass},
-      {"DEPTH", dense ? in_pass : "1"},
-      {"LEFT_START(row)", dense ? "(DONE * LEFT_STEP + (row))" : sliding},
-      {"LEFT_STEP", std::to_string(geometry_.channels)},
-      {"RIGHT(k, v)",
-       fmt::format(
-           "LOAD(b + (DONE + segment + (k)) * {} + group * COLUMNS + min(first_column + (v) * LANES, {}))",
-           geometry_.filters, (columns_ - 1) / tuning_.lanes * tuning_.lanes)},
-      {"START(row, column, count)", "ZERO"},
-      {"FINISH(sum, row, column, count)",
-       fmt::format("store_global(load_global({0}, count) + (sum), {0}, count)", cell)}};
+  return {{"ROWS", std::to_string(geometry_.fan_in())},
+          {"PASSES", fmt::format("CEIL_DIV({}, 1024)", pixels)},
+          {"DONE", "(pass * 1024)"},
+          {"SEGMENTS", dense ? "1" : in_pass},
+          {"DEPTH", dense ? in_pass : "1"},
+          {"LEFT_START(row)", dense ? "(DONE * LEFT_STEP + (row))" : sliding},
+          {"LEFT_STEP", std::to_string(geometry_.channels)},
+          {"RIGHT(k, v)", fmt::format("LOAD(b + (DONE + segment) * {0} + group * COLUMNS + min(first_column "
+                                      "+ (v) * LANES, {1}) + (k) * {0})",
+                                      geometry_.filters, (columns_ - 1) / tuning_.lanes * tuning_.lanes)},
+          {"START(row, column, count)", "ZERO"},
+          {"FINISH(sum, row, column, count)",
+           fmt::format("store_global(load_global({0}, count) + (sum), {0}, count)", cell)}};
 }
 
 Macros ProductForm::macros(const std::string& name, const std::string& formula,

@@ -111,9 +111,14 @@ bool fit_fused(Plan& plan, const Schedule& schedule) {
   if (plan.has_gradient()) {
     plan.gradient_copies = std::min(ceil_div(plan.groups, plan.goal.members), affordable_copies(plan));
     plan.groups = std::min(plan.groups, plan.gradient_copies * plan.goal.members);
-    // With spare parts a faster core takes more of them, and each copy still sums the same rows.
-    if (is_host(plan) && plan.groups > 1 && plan.gradient_stride() * size_of(plan.type()) <= mebibyte / 16)
-      plan.gradient_copies *= 4;
+  }
+  // With spare parts a faster core takes more of them, and each copy of the gradient still sums the same
+  // rows.
+  const bool small = !plan.has_gradient() || plan.gradient_stride() * size_of(plan.type()) <= mebibyte / 16;
+  if (!gpu && small && plan.groups > 1 && plan.goal.members == 1 &&
+      4 * plan.groups * std::max(plan.tile_elements, plan.gradient_stride()) <= room) {
+    plan.turns = 4;
+    plan.gradient_copies *= plan.turns;
   }
   // On a CPU a group must be worth waking a thread for, and in training worth its own gradient copy.
   const auto worth_a_thread = static_cast<std::size_t>(1 + 5e5 / plan.flops_per_row);
@@ -284,12 +289,14 @@ std::size_t Plan::first_repeated() const {
 
 std::size_t Plan::parts_for(std::size_t rows) const {
   const std::size_t most = ceil_div(groups, goal.members);
-  const std::size_t turns = std::clamp<std::size_t>(rows / std::max<std::size_t>(group_rows, 512) / most, 1,
-                                                    std::max<std::size_t>(1, gradient_copies / most));
-  return std::clamp<std::size_t>(rows / group_rows, 1, most) * turns;
+  const std::size_t worth =
+      std::clamp<std::size_t>(rows / std::max<std::size_t>(group_rows, 512) / most, 1, turns);
+  return std::clamp<std::size_t>(rows / group_rows, 1, most) * worth;
 }
 
 std::size_t Plan::groups_for(std::size_t rows, std::size_t members) const {
+  // A driver hands out the groups as its threads come free. The host's threads claim their parts.
+  if (turns > 1 && !is_host(*this)) return parts_for(rows);
   return std::clamp<std::size_t>(rows * members / group_rows, 1, std::min(groups, members * parts_for(rows)));
 }
 

@@ -72,6 +72,7 @@ struct Plan {
   std::size_t tile_elements = 0;
   std::size_t spare_offset = 0;  ///< With a row in each lane, of room for one more slot at the tile's end.
   std::size_t groups = 1;        ///< The most that share a fused launch.
+  std::size_t turns = 1;         ///< The most parts for each of them.
   std::size_t group_rows = 1;    ///< The fewest rows that are worth a group.
   std::size_t gradient_copies = 0;
   bool tuned = false;  ///< Its schedule is one that `flatnet tune` found.

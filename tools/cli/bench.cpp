@@ -40,7 +40,7 @@ Timing time_runs(const std::function<void()>& run, const DeviceShares& devices, 
   for (std::size_t round = 0;
        round < rounds && (round < 3 || on_any_rank(Clock::now() < start + std::chrono::seconds(10)));
        ++round) {
-    for (int i = 0; on_cpu && i < 3; ++i) {
+    for (int i = 0; on_cpu && i < 8; ++i) {
       double peak = host::measure_fma_peak(type);
       if (ranks != nullptr) ranks->sum({&peak, 1});
       timing.peak = std::max(timing.peak, peak);

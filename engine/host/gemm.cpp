@@ -1,3 +1,5 @@
+#include <atomic>
+
 #include "core/basics.hpp"
 #include "host/kernels.hpp"
 #include "host/memory.hpp"
@@ -75,14 +77,24 @@ void gemm(const Gemm& gemm, const Epilogue& epilogue) {
   const std::size_t columns = gemm.c.columns;
   const std::size_t panel = vector_sizes(gemm.c.type).panel;
   const std::size_t threads = threads_for(saturating_product({rows, columns, gemm.depth()}) / 16);
-  // Threads that split the columns pack different parts of b, so that comes first.
-  std::size_t across = std::clamp<std::size_t>(columns / (2 * panel), 1, threads);
-  while (threads % across != 0) --across;
+  // Pieces that split the columns pack different parts of b, so that comes first. Spare pieces let a faster
+  // core take more, where each is tall enough to repay packing its block.
+  const std::size_t blocks = ceil_div(columns * size_of(gemm.c.type), block_row_bytes);
+  std::size_t across = blocks;
+  std::size_t down = std::clamp<std::size_t>(rows / 384, 1, ceil_div(8 * threads, blocks));
+  if (threads == 1 || across * down < 4 * threads) {
+    across = std::clamp<std::size_t>(columns / (2 * panel), 1, threads);
+    while (threads % across != 0) --across;
+    down = threads / across;
+  }
+  std::atomic<std::size_t> unclaimed = threads;
   with_real(gemm.c.type, [&]<class T>(T) {
     in_parallel(threads, [&](Share share) {
-      const Range own_rows = Share{share.index / across, threads / across}.of(rows, 6);
-      if (own_rows.count > 0)
-        multiply_part<T>(gemm, epilogue, own_rows, Share{share.index % across, across}.of(columns, panel));
+      for (std::size_t piece = share.index; piece < across * down; piece = unclaimed++) {
+        const Range own_rows = Share{piece / across, down}.of(rows, 6);
+        if (own_rows.count > 0)
+          multiply_part<T>(gemm, epilogue, own_rows, Share{piece % across, across}.of(columns, panel));
+      }
     });
   });
 }

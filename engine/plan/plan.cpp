@@ -212,8 +212,11 @@ bool puts_rows_in_lanes(const Plan& plan, const Schedule& schedule) {
   if (!able || schedule.lanes != Lanes::automatic) return able && schedule.lanes == Lanes::rows;
   // OpenCL has only whole tiles, which members with a row or two each would leave nearly empty.
   if (schedule.tile_rows != 0 || (!is_host(plan) && plan.goal.members > 1)) return false;
-  // There a gradient also pays more for turning the deltas, which whole vectors of units do not repay.
-  if (!is_host(plan) && plan.has_gradient() && plan.weight_count() > 2048 && padded_share(plan) < 0.05)
+  // A gradient must turn the deltas. Without padding to save, only a short step repays that, by packing no
+  // weights.
+  const bool short_steps =
+      is_host(plan) && (plan.goal.members > 1 || plan.goal.batch < 512 * plan.tuning.groups);
+  if (plan.has_gradient() && !short_steps && plan.weight_count() > 2048 && padded_share(plan) < 0.05)
     return false;
   const std::size_t widest = plan.has_gradient() && is_host(plan) ? 256 : 128;
   return plan.network.layer_index.back() <= 4096 && std::ranges::none_of(plan.steps, [&](const Step& step) {

@@ -32,6 +32,7 @@ struct Goal {
   bool with_outputs = false;         ///< An input gradient stores the outputs too.
   bool with_input_gradient = false;  ///< A weight gradient stores the inputs' deltas too.
   std::size_t members = 1;           ///< Networks of this shape, each with weights of its own.
+  std::size_t batch = 0;             ///< The rows of a training step, if they are known.
   /// On the table-driven path, members of any shapes, without their weights. The plan's network is the
   /// largest.
   std::shared_ptr<const std::vector<FlatNetwork>> shapes{};

@@ -282,7 +282,8 @@ Goal Training::goal(bool weighted) const {
           .huber_delta = options_.huber_delta,
           .weighted = weighted,
           .loss_formula = options_.loss_formula,
-          .members = members_};
+          .members = members_,
+          .batch = options_.batch};
 }
 
 // `home` is where the caller keeps the data. `auto` trains there, if that is an OpenCL device.

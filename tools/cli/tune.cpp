@@ -64,7 +64,8 @@ class Search {
     std::set<std::string> seen;
     for (const Schedule& schedule : schedules_for(device.info())) {
       try {
-        const std::string name = name_of(make_plan(network.flat(), {purpose}, device.info(), schedule));
+        const std::string name = name_of(
+            make_plan(network.flat(), {.purpose = purpose, .batch = batch_}, device.info(), schedule));
         if (seen.insert(name).second) add(schedule, name);
       } catch (const Error&) {
         if (candidates_.empty()) throw;

@@ -114,12 +114,12 @@ TEST_CASE("a batch that the threads take in spare parts has the oracle's gradien
 }
 
 TEST_CASE("activations that a product applies stay within 1e-6, and keep NaN and their limits") {
-  Values inputs{support::nan, infinity, -infinity, 1e30, -1e30};
+  Values inputs{support::nan, infinity, -infinity, 0x1p100, -0x1p100};
   for (int step = -6000; step <= 6000; ++step) inputs.push_back(step / 256.0);
   for (const char* name : {"tanh", "sigmoid", "relu"}) {
     Values expected(inputs.size());
     std::ranges::transform(inputs, expected.begin(), [&](double x) {
-      return std::isnan(x) ? x : oracle::activations().at(name).value(static_cast<float>(x));
+      return name == std::string("relu") ? std::max(x, 0.0) : oracle::activations().at(name).value(x);
     });
     for_each_instruction_set([&] {
       check_each(run(Evaluator(line_network(1, 0, name), Device::host()), inputs), expected, 0, 1e-6);

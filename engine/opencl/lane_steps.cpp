@@ -42,10 +42,10 @@ void dense(Source& source, const Plan& plan, const Step& step, const std::string
        {"RIGHT(k, v)", "((global const vec*)(a + (k) * LINE + first_column))[v]"},
        {"START(row, column, count)",
         step.bias == none ? "ZERO" : fmt::format("(vec)(job->weights[{} + (row)])", step.bias)},
-       {"ACTIVATION", name + "_formula"},
+       {"ACTIVATION(x)", fmt::format("{}_formula(x, {}, {})", name, operand(1), operand(2))},
        {"FINISH(sum, row, column, count)",
-        fmt::format("{}{} = ACTIVATION(sum, {}, {})", step.out[1] == none ? "" : cell('z') + " = sum; ",
-                    cell('y'), operand(1), operand(2))}});
+        fmt::format("{}{} = ACTIVATION(sum)", step.out[1] == none ? "" : cell('z') + " = sum; ",
+                    cell('y'))}});
 }
 
 /// Sums over the rows want the units in the lanes, so the deltas are turned. A last few units are not worth a

@@ -93,14 +93,14 @@ Macros ProductForm::finish_macros(const std::string& formula) const {
   const std::string cell =
       fmt::format("(row) * {} + group * COLUMNS + (column)", geometry_.groups * columns_);
   const auto operand = [&](std::size_t i) {
-    return step_.in[i] == none ? "ZERO" : fmt::format("load_tile({} + {}, count)", "abc"[i], cell);
+    return step_.in[i] == none ? "ZERO"
+                               : fmt::format("load_tile({} + {}, lanes_at(column, COLUMNS))", "abc"[i], cell);
   };
   const std::string keep_sum =
       step_.out[1] == none ? "" : fmt::format("store_tile(sum, z + {}, count); ", cell);
-  return {
-      {"ACTIVATION", formula},
-      {"FINISH(sum, row, column, count)", fmt::format("{}store_tile(ACTIVATION(sum, {}, {}), y + {}, count)",
-                                                      keep_sum, operand(1), operand(2), cell)}};
+  return {{"ACTIVATION(x)", fmt::format("{}(x, {}, {})", formula, operand(1), operand(2))},
+          {"FINISH(sum, row, column, count)",
+           fmt::format("{}store_tile(ACTIVATION(sum), y + {}, count)", keep_sum, cell)}};
 }
 
 // The sum runs over the job's rows: as the depth of a dense layer, or as a segment for each output pixel.

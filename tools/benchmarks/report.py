@@ -10,11 +10,8 @@ from timing import THREADS, Flatnet, alternate
 
 
 def processor() -> str:
-    fields = dict(
-        (part.strip() for part in line.split(":", 1))
-        for line in Path("/proc/cpuinfo").read_text().splitlines()
-        if ":" in line
-    )
+    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+    fields = {key.strip(): value.strip() for key, _, value in lines}
     family = f", family {fields['cpu family']}" if "cpu family" in fields else ""
     return fields.get("model name", platform.machine()) + family
 

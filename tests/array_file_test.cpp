@@ -32,7 +32,7 @@ Array read_bytes(const std::string& bytes, bool gzipped = false, std::size_t blo
   return read_array(folder / (gzipped ? "array.gz" : "array"), block);
 }
 
-void check_refused(const std::string& bytes, const std::vector<std::string>& parts) {
+void check_array_refused(const std::string& bytes, const std::vector<std::string>& parts) {
   check_error([&] { read_bytes(bytes); }, parts);
   check_error([&] { read_bytes(bytes, true, 1); }, parts);
 }
@@ -55,12 +55,12 @@ TEST_CASE("IDX files are read big-endian, and checked against their header") {
   check_equal(read_bytes(images, true, 1).values, {1, 2, 3, 255});
   check_equal(read_bytes("\0\0\x0b\x01\0\0\0\x01\xff\xfe"s).values, {-2});
   check_equal(read_bytes("\0\0\x0d\x01\0\0\0\x01\x3f\xc0\0\0"s).values, {1.5});
-  check_refused(images.substr(0, 19), {"array", "4 bytes, but 3"});
-  check_refused(images.substr(0, 18), {"4 bytes, but 2"});
-  check_refused(images + "x", {"4 bytes, but more"});
-  check_refused(images.substr(0, 9), {"cut short"});
-  check_refused("\0\0\x08\x03"s + std::string(12, '\xff'), {"promises"});
-  check_refused("\0\0\x07\x01\0\0\0\0"s, {"element type 7"});
+  check_array_refused(images.substr(0, 19), {"array", "4 bytes, but 3"});
+  check_array_refused(images.substr(0, 18), {"4 bytes, but 2"});
+  check_array_refused(images + "x", {"4 bytes, but more"});
+  check_array_refused(images.substr(0, 9), {"cut short"});
+  check_array_refused("\0\0\x08\x03"s + std::string(12, '\xff'), {"promises"});
+  check_array_refused("\0\0\x07\x01\0\0\0\0"s, {"element type 7"});
 }
 
 TEST_CASE("arrays that NumPy wrote are read in any order and type") {
@@ -75,7 +75,7 @@ TEST_CASE("arrays that NumPy wrote are read in any order and type") {
       CHECK(array.shape == Shape{1, 2, 4});
       check_equal(array.values, expected);
     }
-    check_refused(bytes.substr(0, bytes.size() - 1), {"promises 3 rows"});
+    check_array_refused(bytes.substr(0, bytes.size() - 1), {"promises 3 rows"});
   }
   check_equal(read_bytes(npy("'|b1'", "(2,)", "\1\0"s)).values, {1, 0});
   check_equal(read_bytes(npy("'<u4'", "(1L, 1L)", "\xff\xff\xff\xff")).values, {4294967295.0});
@@ -86,14 +86,14 @@ TEST_CASE("arrays that NumPy wrote are read in any order and type") {
 }
 
 TEST_CASE("a bad .npy file gets an error that names the cause") {
-  check_refused(npy("'|O'", "(1,)", "pickle"), {"'|O'"});
-  check_refused(npy("'<U5'", "(1,)", "words"), {"text"});
-  check_refused(npy("[('a', '<f4')]", "(1,)", "1234"), {"structured"});
-  check_refused(npy("'<f4'", "()", "1234"), {"single number"});
-  check_refused(npy("'<f4'", "(-1, 2)", ""), {"damaged"});
-  check_refused(npy("'<f4'", "(4611686018427387904, 4)", ""), {"promises"});
-  check_refused(npy("'<f4'", "(1, 4294967296, 4294967296)", ""), {"limit"});
-  check_refused(npy("'<f4'", "(1,)", "").substr(0, 30), {"cut short"});
+  check_array_refused(npy("'|O'", "(1,)", "pickle"), {"'|O'"});
+  check_array_refused(npy("'<U5'", "(1,)", "words"), {"text"});
+  check_array_refused(npy("[('a', '<f4')]", "(1,)", "1234"), {"structured"});
+  check_array_refused(npy("'<f4'", "()", "1234"), {"single number"});
+  check_array_refused(npy("'<f4'", "(-1, 2)", ""), {"damaged"});
+  check_array_refused(npy("'<f4'", "(4611686018427387904, 4)", ""), {"promises"});
+  check_array_refused(npy("'<f4'", "(1, 4294967296, 4294967296)", ""), {"limit"});
+  check_array_refused(npy("'<f4'", "(1,)", "").substr(0, 30), {"cut short"});
 }
 
 TEST_CASE("an array is written as NumPy writes it") {
@@ -108,8 +108,8 @@ TEST_CASE("an array is written as NumPy writes it") {
 TEST_CASE("Encog's data files run to their end") {
   const std::string bytes = egb({2, 1, 0.5, 1.5, 7, 1, -1, -2, 8, 3});
   check_equal(read_bytes(bytes, true, 1).values, {0.5, 1.5, 7, 1, -1, -2, 8, 3});
-  check_refused(bytes.substr(0, bytes.size() - 8), {"within row 2"});
-  check_refused(egb({2.5, 1}), {"damaged"});
-  check_refused(egb({1e18, 1}), {"damaged"});
-  check_refused(egb({2}), {"cut short"});
+  check_array_refused(bytes.substr(0, bytes.size() - 8), {"within row 2"});
+  check_array_refused(egb({2.5, 1}), {"damaged"});
+  check_array_refused(egb({1e18, 1}), {"damaged"});
+  check_array_refused(egb({2}), {"cut short"});
 }

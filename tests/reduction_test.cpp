@@ -80,7 +80,7 @@ void check_reductions(const Device& device, DType type, Extent extent, bool with
   }
 }
 
-void sweep(const Device& device, DType type) {
+void sweep_reductions(const Device& device, DType type) {
   const std::vector<Extent> extents{{1, 1},     {1, 7},     {9, 1},     {3, 15},  {16, 16},
                                     {17, 33},   {63, 65},   {129, 127}, {5, 257}, {1025, 9},
                                     {70001, 2}, {2, 70001}, {3, 4099}};
@@ -93,14 +93,14 @@ void sweep(const Device& device, DType type) {
 
 TEST_CASE("reductions match plain loops on the host in every instruction set") {
   for_each_instruction_set([] {
-    for (const DType type : {DType::f32, DType::f64}) sweep(Device::host(), type);
+    for (const DType type : {DType::f32, DType::f64}) sweep_reductions(Device::host(), type);
   });
 }
 
 TEST_CASE("reductions match plain loops on OpenCL") {
   for (const Device& device : opencl_devices()) {
     for (const DType type : {DType::f32, DType::f64}) {
-      if (supports(device, type)) sweep(device, type);
+      if (supports(device, type)) sweep_reductions(device, type);
     }
   }
 }

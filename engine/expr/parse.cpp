@@ -36,7 +36,7 @@ constexpr std::array<Operator, 12> operators{{{"||", 1, Op::logical_or},
                                               {"-", 4, Op::subtract},
                                               {"*", 5, Op::multiply},
                                               {"/", 5, Op::divide}}};
-constexpr int comparison = 3;
+constexpr int comparison_precedence = 3;
 
 std::optional<Op> primitive(std::string_view name) {
   for (auto code = static_cast<int>(Op::abs); code <= static_cast<int>(Op::max); ++code) {
@@ -76,9 +76,9 @@ class Parser {
       const auto* const found = std::ranges::find_if(
           operators, [&](const Operator& each) { return rest().starts_with(each.symbol); });
       if (found == operators.end() || found->precedence < lowest) return left;
-      if (found->precedence == comparison && compared)
+      if (found->precedence == comparison_precedence && compared)
         reject("comparisons do not chain: write a < b && b < c");
-      compared = found->precedence == comparison;
+      compared = found->precedence == comparison_precedence;
       position_ += found->symbol.size();
       const Id right = binary(found->precedence + 1);
       left = found->swapped ? graph_.apply(found->op, right, left) : graph_.apply(found->op, left, right);

@@ -14,12 +14,12 @@ namespace {
 using History = std::span<const EpochRecord>;
 using Figure = double EpochRecord::*;
 
-constexpr double width = 720;
-constexpr double height = 420;
-constexpr double left = 80;
-constexpr double right = width - 28;
-constexpr double top = 44;
-constexpr double bottom = height - 52;
+constexpr double chart_width = 720;
+constexpr double chart_height = 420;
+constexpr double plot_left = 80;
+constexpr double plot_right = chart_width - 28;
+constexpr double plot_top = 44;
+constexpr double plot_bottom = chart_height - 52;
 
 bool has(History history, Figure figure) {
   return std::ranges::any_of(history, [&](const EpochRecord& each) { return std::isfinite(each.*figure); });
@@ -78,10 +78,10 @@ Scale loss_scale(History history) {
       high = std::max(high, loss);
     }
   }
-  if (low > high) return {0, 1, bottom, top};
-  if (low > 0 && high > 10 * low) return {low / 1.2, high * 1.2, bottom, top, true};
+  if (low > high) return {0, 1, plot_bottom, plot_top};
+  if (low > 0 && high > 10 * low) return {low / 1.2, high * 1.2, plot_bottom, plot_top, true};
   const double margin = std::max({(high - low) / 20, std::abs(high) / 1000, 1e-30});
-  return {low - margin, high + margin, bottom, top};
+  return {low - margin, high + margin, plot_bottom, plot_top};
 }
 
 std::string label(double x, double y, const char* anchor, const std::string& text) {
@@ -96,16 +96,16 @@ std::string rule(double x1, double y1, double x2, double y2, const char* colour,
 std::string axes(const Scale& x, const Scale& y) {
   std::string svg;
   for (const double loss : y.ticks(0)) {
-    svg += rule(left, y(loss), right, y(loss), "#e2e2e2");
-    svg += label(left - 8, y(loss) + 4, "end", fmt::format("{:.5g}", loss));
+    svg += rule(plot_left, y(loss), plot_right, y(loss), "#e2e2e2");
+    svg += label(plot_left - 8, y(loss) + 4, "end", fmt::format("{:.5g}", loss));
   }
   for (const double epoch : x.ticks(1)) {
-    svg += rule(x(epoch), bottom, x(epoch), bottom + 5, "#555");
-    svg += label(x(epoch), bottom + 20, "middle", fmt::format("{:.0f}", epoch));
+    svg += rule(x(epoch), plot_bottom, x(epoch), plot_bottom + 5, "#555");
+    svg += label(x(epoch), plot_bottom + 20, "middle", fmt::format("{:.0f}", epoch));
   }
-  return svg + rule(left, bottom, right, bottom, "#555") +
-         label((left + right) / 2, height - 12, "middle", "epoch") +
-         label(12, top - 18, "start", y.logarithmic ? "loss (log scale)" : "loss");
+  return svg + rule(plot_left, plot_bottom, plot_right, plot_bottom, "#555") +
+         label((plot_left + plot_right) / 2, chart_height - 12, "middle", "epoch") +
+         label(12, plot_top - 18, "start", y.logarithmic ? "loss (log scale)" : "loss");
 }
 
 /// A long history keeps only the lowest and highest point of each run of epochs, which looks the same.
@@ -130,7 +130,8 @@ std::string curve(History history, Figure figure, const Scale& x, const Scale& y
 }
 
 std::string legend(double x, const char* colour, const char* name) {
-  return rule(x, top - 22, x + 22, top - 22, colour, 2) + label(x + 28, top - 18, "start", name);
+  return rule(x, plot_top - 22, x + 22, plot_top - 22, colour, 2) +
+         label(x + 28, plot_top - 18, "start", name);
 }
 
 }  // namespace
@@ -157,13 +158,13 @@ void save_loss_curve(History history, const std::filesystem::path& path) {
   constexpr const char* orange = "#d9730d";
   const double first = history.empty() ? 1 : static_cast<double>(history.front().epoch);
   const double last = history.empty() ? 1 : static_cast<double>(history.back().epoch);
-  const Scale x{first - 1, std::max(first, last), left, right};
+  const Scale x{first - 1, std::max(first, last), plot_left, plot_right};
   const Scale y = loss_scale(history);
   std::string svg = fmt::format(
       "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{0}\" height=\"{1}\" viewBox=\"0 0 {0} {1}\" "
       "font-family=\"sans-serif\" font-size=\"13\" fill=\"#222\">\n<title>Loss by epoch</title>\n"
       "<rect width=\"{0}\" height=\"{1}\" fill=\"white\"/>\n",
-      width, height);
+      chart_width, chart_height);
   svg += axes(x, y) + curve(history, &EpochRecord::loss, x, y, blue) + legend(190, blue, "training");
   if (has(history, &EpochRecord::validation_loss)) {
     const EpochRecord& best = *std::ranges::min_element(history, {}, [](const EpochRecord& record) {
@@ -174,8 +175,8 @@ void save_loss_curve(History history, const std::filesystem::path& path) {
                          across, down);
     };
     svg += curve(history, &EpochRecord::validation_loss, x, y, orange) + legend(295, orange, "validation");
-    svg += ring(x(static_cast<double>(best.epoch)), y(best.validation_loss)) + ring(420, top - 22);
-    svg += label(432, top - 18, "start",
+    svg += ring(x(static_cast<double>(best.epoch)), y(best.validation_loss)) + ring(420, plot_top - 22);
+    svg += label(432, plot_top - 18, "start",
                  fmt::format("lowest: {:.4g} at epoch {}", best.validation_loss, best.epoch));
   }
   write_text(svg + "</svg>\n", path);

@@ -35,7 +35,7 @@ void read_element_type(std::string_view value, ArrayLayout& layout, const std::s
 }
 
 /// Empty if it is no tuple of counts.
-std::optional<std::vector<std::size_t>> read_shape(std::string_view value) {
+std::optional<std::vector<std::size_t>> read_sides(std::string_view value) {
   if (!value.starts_with('(') || value.find(')') == std::string_view::npos) return std::nullopt;
   std::vector<std::size_t> sides;
   for (value = trimmed(value.substr(1, value.find(')') - 1)); !value.empty();) {
@@ -71,7 +71,7 @@ ArrayLayout read_npy_header(FileReader& file) {
   read_element_type(value_of(header, "descr"), layout, file.name());
   const std::string_view order = value_of(header, "fortran_order");
   layout.fortran_order = order.starts_with("True");
-  const auto shape = read_shape(value_of(header, "shape"));
+  const auto shape = read_sides(value_of(header, "shape"));
   if (!shape || !(layout.fortran_order || order.starts_with("False")))
     fail("{}: the .npy header is damaged: {}", file.name(), quote(header));
   if (shape->empty()) fail("{} holds a single number, not rows", file.name());

@@ -6,7 +6,7 @@
 namespace flatnet {
 namespace {
 
-std::size_t scratch_elements(const Plan& plan) {
+std::size_t scratch_in_use(const Plan& plan) {
   if (plan.path == Path::table) return plan.launch_rows * plan.table_row_elements();
   if (plan.path == Path::fused) return plan.tile_elements * plan.groups_for(Range::to_end, 1);
   std::size_t elements = 0;
@@ -33,9 +33,8 @@ std::string describe(const Plan& plan) {
   std::string text = fmt::format("device   {} ({}), {}\npath     {}\nlaunch   up to {} rows\n",
                                  plan.device.id, plan.device.name, to_string(plan.type()),
                                  path_text(plan) + (plan.tuned ? ", as tuned" : ""), plan.launch_rows);
-  text +=
-      fmt::format("memory   {} of weights, up to {} of scratch", bytes_text(plan.weight_count() * element),
-                  bytes_text(scratch_elements(plan) * element));
+  text += fmt::format("memory   {} of weights, up to {} of scratch",
+                      bytes_text(plan.weight_count() * element), bytes_text(scratch_in_use(plan) * element));
   if (plan.has_gradient()) {
     text +=
         fmt::format(", {} of gradient", bytes_text(plan.gradient_copies * plan.gradient_stride() * element));

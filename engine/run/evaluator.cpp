@@ -15,7 +15,6 @@
 #include "run/results.hpp"
 
 namespace flatnet {
-namespace {
 
 /// A compiled network with its own copy of the weights.
 struct Resident {
@@ -32,8 +31,6 @@ struct Resident {
 
   void run(const Job& job) { compiled.run(job, *workspaces.borrow()); }
 };
-
-}  // namespace
 
 class Evaluator::Engine {
  public:

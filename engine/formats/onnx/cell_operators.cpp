@@ -233,16 +233,16 @@ Rows choose(const Call& call, const Rule& rule, const Operands& operands) {
   return call.composer.join(yes, branch(2), LayerKind::add);
 }
 
-Rows join(const Call& call, const std::string& op, const Rows& a, const Rows& b) {
+Rows join_rows(const Call& call, const std::string& op, const Rows& a, const Rows& b) {
   Composer& c = call.composer;
   if (op == "Add") return c.join(a, b, LayerKind::add);
   if (op == "Sub") return c.join(a, c.map(b, "-x"), LayerKind::add);
   if (op == "Mul" || op == "And") return c.join(a, b, LayerKind::multiply);
   if (op == "Div") return c.join(a, c.map(b, "1 / x"), LayerKind::multiply);
   if (op == "Max" || op == "Or") return c.join(a, b, LayerKind::max_pool);
-  if (op == "Min") return c.map(join(call, "Max", c.map(a, "-x"), c.map(b, "-x")), "-x");
-  if (op == "Less") return c.map(join(call, "Sub", a, b), "x < 0");
-  if (op == "Greater") return c.map(join(call, "Sub", a, b), "x > 0");
+  if (op == "Min") return c.map(join_rows(call, "Max", c.map(a, "-x"), c.map(b, "-x")), "-x");
+  if (op == "Less") return c.map(join_rows(call, "Sub", a, b), "x < 0");
+  if (op == "Greater") return c.map(join_rows(call, "Sub", a, b), "x > 0");
   fail("its operands must be single numbers or come from the same layer");
 }
 
@@ -276,14 +276,14 @@ Value apply(const Call& call, const Rule& rule, Operands operands) {
   }
   if (rule.op == "Where") return call.composer.broadcast(choose(call, rule, operands), dims);
   const Rows a = as_rows(call, operands[0], x);
-  return call.composer.broadcast(join(call, rule.op, a, as_rows(call, operands[1], x)), dims);
+  return call.composer.broadcast(join_rows(call, rule.op, a, as_rows(call, operands[1], x)), dims);
 }
 
 Value operand(const Call& call, std::size_t input) {
   return call.is_constant(input) ? call.value(input) : call.rows(input);
 }
 
-Value run(const Call& call, const Rule& rule) {
+Value apply_rule(const Call& call, const Rule& rule) {
   if (rule.op == "Div") {
     if (const auto normalised = written_out_layer_norm(call)) return *normalised;
   }
@@ -348,7 +348,7 @@ Value cast(const Call& call, Type type) {
 }  // namespace
 
 void add_cell_operators(Operators& operators) {
-  for (const Rule& rule : rules()) operators[rule.op] = [rule](Call& call) { return run(call, rule); };
+  for (const Rule& rule : rules()) operators[rule.op] = [rule](Call& call) { return apply_rule(call, rule); };
   const Rule max{"Max", "max(a, b)", 2};
   const Rule min{"Min", "min(a, b)", 2};
   const Rule add{"Add", "a + b", 2};
@@ -362,13 +362,13 @@ void add_cell_operators(Operators& operators) {
   operators["Clip"] = [=](Call& call) { return clip(call, max, min); };
   operators["Gelu"] = [](Call& call) {
     const bool exact = call.text("approximate", "none") != "tanh";
-    return run(call,
-               {"Gelu", exact ? "gelu(a)" : "0.5 * a * (1 + tanh(sqrt(2 / pi) * (a + 0.044715 * a^3)))"});
+    return apply_rule(
+        call, {"Gelu", exact ? "gelu(a)" : "0.5 * a * (1 + tanh(sqrt(2 / pi) * (a + 0.044715 * a^3)))"});
   };
   operators["Mod"] = [](Call& call) {
     if (call.weights(0).type != Type::integer || call.integer("fmod", 0) != 0)
       fail("it is not on whole numbers");
-    return run(call, {"Mod", "a - b * floor(a / b)", 2});
+    return apply_rule(call, {"Mod", "a - b * floor(a / b)", 2});
   };
   operators["Cast"] = [](Call& call) { return cast(call, type_of(call.integer("to", 0))); };
   operators["CastLike"] = [](Call& call) {

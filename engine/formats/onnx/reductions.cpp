@@ -63,7 +63,7 @@ Value reduce_constant(const Call& call) {
   return share(std::move(result));
 }
 
-Value run(const Call& call, const Reduction& how) {
+Value run_reduction(const Call& call, const Reduction& how) {
   if (call.node.op == "ReduceL2" && call.is_constant(0)) return reduce_constant(call);
   const Rows x = call.rows(0);
   const Dims axes = reduced_axes(call);
@@ -171,7 +171,7 @@ void add_reductions(Operators& operators) {
       {"ReduceL1", {LayerKind::average_pool, "abs(x)", "c * x"}},
       {"ReduceL2", {LayerKind::average_pool, "x * x", "sqrt(c * x)"}}};
   for (const auto& [op, reduction] : reductions)
-    operators[op] = [how = reduction](Call& call) { return run(call, how); };
+    operators[op] = [how = reduction](Call& call) { return run_reduction(call, how); };
   const auto global = [](const Reduction& how) {
     return [how](Call& call) { return reduce(call, call.rows(0), axes_from(2, call.dims(0).size()), how); };
   };

@@ -235,7 +235,7 @@ std::optional<Rows> two_classes(const Call& call, const std::vector<Rows>& parts
                                LayerKind::softmax);
 }
 
-Value join(Call& call) {
+Value concatenate_inputs(Call& call) {
   bool computed = false;
   for (std::size_t input = 0; input < call.node.inputs.size(); ++input)
     computed = computed || !call.is_constant(input);
@@ -353,7 +353,7 @@ void add_shape_operators(Operators& operators) {
                     {"Gather", gather},
                     {"Slice", slice},
                     {"Split", split},
-                    {"Concat", join},
+                    {"Concat", concatenate_inputs},
                     {"Expand", expand},
                     {"Range", range},
                     {"Pad", add_border}});

@@ -1,0 +1,144 @@
+// One libFuzzer target for each parser, chosen by FLATNET_FUZZ. Any input may be refused with an Error.
+// Every other way out is a finding.
+#include <sys/mman.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include <array>
+#include <bit>
+#include <cstdlib>
+
+#include "data_file.hpp"
+#include "expr/activation.hpp"
+#include "flatnet/files.hpp"
+#include "formats/encog.hpp"
+#include "formats/json.hpp"
+#include "formats/model_file.hpp"
+#include "formats/onnx/onnx.hpp"
+#include "layer_spec.hpp"
+
+namespace flatnet::fuzz {
+namespace {
+
+void require(bool holds) {
+  if (!holds) std::abort();
+}
+
+/// The path of a file in memory that holds these bytes until the next call.
+std::string file_of(std::string_view bytes) {
+  static const int descriptor = memfd_create("input", 0);
+  require(ftruncate(descriptor, 0) == 0 &&
+          pwrite(descriptor, bytes.data(), bytes.size(), 0) == static_cast<ssize_t>(bytes.size()));
+  return fmt::format("/proc/self/fd/{}", descriptor);
+}
+
+template <class Work>
+void or_refuse(const Work& work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    require(*error.what() != 0);
+  }
+}
+
+/// Makes an archive of a header, a zero byte and data, with the length and the checksum that they need.
+std::string sealed(std::string_view input) {
+  std::string header(input.substr(0, input.find('\0')));
+  const std::string_view data = input.substr(std::min(input.size(), header.size() + 1));
+  or_refuse([&] {
+    std::string covered;
+    try {
+      for (const auto& [key, value] :
+           parse_json(header).at("__metadata__").get<std::map<std::string, std::string>>()) {
+        if (key != "checksum") covered.append(key).append(1, '\0').append(value).append(1, '\0');
+      }
+    } catch (const nlohmann::json::exception&) {
+      return;
+    }
+    covered += data;
+    const std::string sum = fmt::format(
+        "crc32:{:08x}", crc32_z(0, reinterpret_cast<const Bytef*>(covered.data()), covered.size()));
+    if (const std::size_t place = header.find("crc32:"); place != std::string::npos)
+      header.replace(place, sum.size(), sum);
+  });
+  const auto length = std::bit_cast<std::array<char, 8>>(std::uint64_t{header.size()});
+  return std::string(length.data(), length.size()).append(header).append(data);
+}
+
+void formula(std::string_view input) {
+  require(expr::compile({std::string(input), {{"a", 0.5}}}).forward.reads_input(0));
+}
+
+void model(std::string_view input) {
+  or_refuse([&] { read_model("unsealed", input); });
+  const Network network = read_model("input", sealed(input));
+  const std::string saved = model_bytes(network, "saved");
+  try {
+    require(model_bytes(read_model("saved", saved), "again") == saved);
+  } catch (const Error&) {
+    require(false);
+  }
+}
+
+void checkpoint(std::string_view input) { load_checkpoint(file_of(sealed(input))); }
+
+void encog(std::string_view input) {
+  if (is_encog(input)) require(!import_encog(input).summary().empty());
+}
+
+/// The folder holds no weight files.
+void onnx(std::string_view input) { require(!import_onnx(input, "seeds/formula").summary().empty()); }
+
+/// A table or an array. The first byte picks the options.
+void data(std::string_view input) {
+  if (input.empty()) return;
+  const auto option = [&](int bit) { return (input[0] >> bit & 1) != 0; };
+  TableOptions options{.skip_empty_rows = option(0)};
+  if (option(1)) options.header = option(2);
+  if (option(3)) options.decimal = option(4) ? ',' : '.';
+  cli::DataFile file(file_of(input.substr(1)), options, true);
+  const std::size_t most = option(5) ? 2 : 1000;
+  for (cli::Block block = file.next(most); block.rows() > 0; block = file.next(most)) {
+    require(block.rows() <= most);
+    const cli::Columns all = file.all_but({});
+    or_refuse(
+        [&] { require(block.numbers(all, DType::f32, option(6)).size() == block.rows() * all.size()); });
+    or_refuse([&] { require(!block.tally(all.back(), 50).empty()); });
+  }
+}
+
+/// `--layers` and `--input-shape`, a line each.
+void layers(std::string_view input) {
+  const std::size_t end = std::min(input.find('\n'), input.size());
+  NetworkBuilder builder = Network::input(cli::parse_shape(std::string(input.substr(0, end))));
+  cli::append_layers(builder, cli::split_layers(std::string(input.substr(end))));
+  require(builder.shape().size() > 0);
+}
+
+/// The lists of `--target` and its kin.
+void columns(std::string_view input) {
+  static const cli::DataFile file(file_of("a,B,b,1-2,\"c,d\",7\n1,2,3,4,5,6\n"), {.header = true}, true);
+  for (const std::size_t column : file.listed(std::string(input), "--target"))
+    require(column < file.columns());
+}
+
+using Target = void (*)(std::string_view);
+
+Target chosen() {
+  const std::map<std::string_view, Target> targets{
+      {"formula", formula}, {"model", model}, {"checkpoint", checkpoint}, {"encog", encog},    {"onnx", onnx},
+      {"table", data},      {"array", data},  {"layers", layers},         {"columns", columns}};
+  const char* const name = std::getenv("FLATNET_FUZZ");
+  if (name == nullptr || !targets.contains(name)) fail("set FLATNET_FUZZ to a target's name");
+  return targets.at(name);
+}
+
+}  // namespace
+}  // namespace flatnet::fuzz
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
+extern "C" int LLVMFuzzerTestOneInput(const char* bytes, std::size_t size) {
+  static const auto target = flatnet::fuzz::chosen();
+  flatnet::fuzz::or_refuse([&] { target({bytes, size}); });
+  return 0;
+}

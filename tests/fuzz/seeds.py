@@ -1,0 +1,65 @@
+"""Writes each fuzz target's first inputs into a folder of its name, under the folder given."""
+
+import gzip
+import struct
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+
+FORMULAS = [
+    "x * sigmoid(1.7 * x) + a",
+    "x > 0 && x != 2 || x <= -1 ? x ^ 2 : a * expm1(x)",
+    "leaky_relu(x, slope=0.2) / max(abs(x), 1e-3) - gelu(tanh(x))",
+    "min(log1p(exp(x)), sqrt(pow(x, 2.5))) * -erf(floor(sin(x) + cos(pi)))",
+]
+TABLES = [
+    b"a,b,kind\n1,2.5,x\n-3e2,nan,y\n4,5,x\n",
+    b'\xef\xbb\xbfA title\r\n\r\n;"b;c";d\r\n0;1.234,5;true\r\n;;\r\n1;2,5;"say ""no"""\r\n',
+    b"# x y\n1  2\n 3 4\n5 inf\n",
+    b'sep=|\nx|y\n1|"two\nlines"\n2|50%\n',
+    "x\ty\r1\t2\r3\t4\r".encode("utf-16"),
+    gzip.compress(b"1,2\n3,4\n"),
+]
+ARRAYS = [
+    struct.pack(">4B3I", 0, 0, 8, 3, 3, 2, 2) + bytes(range(12)),
+    struct.pack(">4BI3f", 0, 0, 13, 1, 3, 1, 2, 3),
+    b"ENCOG-00" + struct.pack("<10d", 2, 1, 0, 1, 1, 1, 1, 0, 1, 1),
+]
+LAYERS = [
+    "1x28x28\nconv8x3s2d1p1:relu,maxpool2ceil,conv4x3g2,avgpool2,globalmaxpool,10:softmax",
+    "3,1,40\nconv2x5,globalavgpool,flatten,dropout0.5,layernorm,scaleshift:tanh",
+    "7\n16:leaky_relu(slope=0.2), 3:max(x, 0.1 * x),2:log_softmax",
+]
+COLUMNS = ["a", "1-3,5", 'B, "c,d",7']
+
+
+def fixtures(pattern: str) -> list[bytes]:
+    return [path.read_bytes() for path in sorted(FIXTURES.glob(pattern))]
+
+
+def unsealed(pattern: str) -> Iterator[bytes]:
+    """A zero byte ends the header in place of its length, so that the header can grow and shrink."""
+    for archive in fixtures(pattern):
+        end = 8 + int.from_bytes(archive[:8], "little")
+        yield archive[8:end] + b"\0" + archive[end:]
+
+
+SEEDS = {
+    "formula": [text.encode() for text in FORMULAS],
+    "model": list(unsealed("*.flatnet")),
+    "checkpoint": list(unsealed("*.checkpoint")),
+    "encog": fixtures("encog/*/model.eg"),
+    "onnx": fixtures("onnx/*/model.onnx"),
+    "table": [b"\0" + table for table in TABLES],
+    "array": [b"\0" + array for array in ARRAYS + fixtures("npy/*.npy")],
+    "layers": [text.encode() for text in LAYERS],
+    "columns": [text.encode() for text in COLUMNS],
+}
+
+for target, seeds in SEEDS.items():
+    folder = Path(sys.argv[1], target)
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(seeds):
+        (folder / str(number)).write_bytes(seed)

@@ -4,6 +4,7 @@ project(flatnet VERSION 0.2.0 LANGUAGES CXX)
 option(FLATNET_BUILD_TESTS "Build the tests, the examples and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(FLATNET_WITH_MPI "Build flatnet::mpi if MPI is installed" ON)
 option(FLATNET_WARNINGS_AS_ERRORS "Stop at a compiler warning" OFF)
+set(FLATNET_SANITIZE "" CACHE STRING "address (with UBSan) or thread")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
@@ -26,6 +27,10 @@ find_package(ZLIB REQUIRED)
 
 # One list for the engine and the tests: scalable vectors cannot be held in the kernels' arrays.
 set(FLATNET_HIGHWAY_DEFINITIONS "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+include(cmake/unity.cmake)
+if(FLATNET_SANITIZE)
+  include(cmake/sanitize.cmake)
+endif()
 
 add_subdirectory(engine)
 if(FLATNET_WITH_MPI AND NOT SKBUILD)

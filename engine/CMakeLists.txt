@@ -44,10 +44,17 @@ target_compile_options(flatnet PRIVATE -ffp-contract=off -fno-semantic-interposi
 target_link_libraries(flatnet PRIVATE
   Boost::headers clblast OpenCL::OpenCL fmt::fmt hwy::hwy nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX
   ZLIB::ZLIB "${CSV_LIBRARY}")
-# Translating a graph takes milliseconds, and optimising the code that does it takes minutes.
-set(onnx_sources ${sources})
-list(FILTER onnx_sources INCLUDE REGEX "formats/onnx/[^/]*$")
-set_source_files_properties(${onnx_sources} PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O1>)
+# Highway includes each of its files again for every instruction set, and Boost.Compute's names stay in one file.
+flatnet_group_by_folder(flatnet APART "/host/simd/|/opencl/runtime[.]cpp$|^kernel_files")
+if(FLATNET_SANITIZE STREQUAL "address")
+  list(FILTER sources INCLUDE REGEX "/host/simd/")
+  # UBSan's checks of pointers keep every vector in memory, which takes minutes to compile. ASan checks the accesses.
+  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS
+    "-Og;-fno-sanitize=null,alignment,object-size,pointer-overflow,vptr")
+elseif(NOT FLATNET_SANITIZE)
+  # Translating a graph takes milliseconds, and optimising the code that does it takes minutes.
+  flatnet_optimize_group(flatnet onnx -O1)
+endif()
 if(ONNX_FOUND)
   target_link_libraries(flatnet PRIVATE onnx_proto)
 endif()

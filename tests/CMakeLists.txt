@@ -10,7 +10,6 @@ if(NOT TARGET flatnet::mpi)
   list(FILTER sources EXCLUDE REGEX "/mpirun_test[.]cpp$")
 endif()
 list(JOIN FLATNET_MPIRUN " " mpirun)
-set_source_files_properties(mpirun_test.cpp PROPERTIES COMPILE_DEFINITIONS "FLATNET_MPIRUN=\"${mpirun}\"")
 add_executable(flatnet_tests ${sources})
 target_include_directories(flatnet_tests PRIVATE "${PROJECT_SOURCE_DIR}/engine")
 target_compile_definitions(flatnet_tests PRIVATE
@@ -18,29 +17,50 @@ target_compile_definitions(flatnet_tests PRIVATE
   CL_TARGET_OPENCL_VERSION=120
   DOCTEST_CONFIG_SUPER_FAST_ASSERTS
   FLATNET_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures"
+  $<$<BOOL:${FLATNET_SANITIZE}>:FLATNET_SANITIZED>
+  FLATNET_MPIRUN="${mpirun}"
   FLATNET_PROGRAM="$<TARGET_FILE:flatnet_cli>")
-# The tests' own code takes longer to optimise than to run.
-target_compile_options(flatnet_tests PRIVATE -O1)
+# The tests' own code takes longer to optimise than to run, but for the oracle.
+target_compile_options(flatnet_tests PRIVATE -O0)
+flatnet_optimize_group(flatnet_tests support -Og)
 target_link_libraries(flatnet_tests PRIVATE
   flatnet::flatnet doctest::doctest fmt::fmt hwy::hwy nlohmann_json::nlohmann_json OpenCL::OpenCL OpenMP::OpenMP_CXX
   ${CMAKE_DL_LIBS})
-add_dependencies(flatnet_tests flatnet_cli)
+if(NOT FLATNET_SANITIZE STREQUAL "thread")
+  add_dependencies(flatnet_tests flatnet_cli)
+endif()
 
 set(locales "${CMAKE_CURRENT_BINARY_DIR}/locales")
 file(MAKE_DIRECTORY "${locales}")
 add_test(NAME "a comma locale is made" COMMAND localedef -i de_DE -f UTF-8 "${locales}/de_DE.UTF-8")
 set_tests_properties("a comma locale is made" PROPERTIES FIXTURES_SETUP locale)
 doctest_discover_tests(flatnet_tests PROPERTIES ENVIRONMENT "LOCPATH=${locales}" FIXTURES_REQUIRED locale)
+set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${CMAKE_CURRENT_SOURCE_DIR}/order.cmake")
 
 add_subdirectory(faults)
+if(FLATNET_SANITIZE STREQUAL "thread")
+  get_target_property(sources flatnet_tests SOURCES)
+  foreach(source IN LISTS sources)
+    file(STRINGS "${source}" threaded_cases REGEX "TEST_CASE.*threads")
+    if(source MATCHES "_test[.]cpp$" AND NOT threaded_cases)
+      set_source_files_properties("${source}" PROPERTIES HEADER_FILE_ONLY ON)
+    endif()
+  endforeach()
+endif()
+# support.cpp holds doctest itself.
+flatnet_group_by_folder(flatnet_tests APART "/support/support[.]cpp$")
+
 add_test(NAME "an outside project uses the installed package" COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/package/run" "${PROJECT_BINARY_DIR}")
+list(JOIN FLATNET_SANITIZER_FLAGS " " sanitizer_flags)
+set_tests_properties("an outside project uses the installed package" PROPERTIES
+  ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};CXXFLAGS=${sanitizer_flags}")
 
 add_test(NAME "two PoCL contexts are live at once" COMMAND flatnet_tests "--test-case=evaluators come and go*")
 set_tests_properties("two PoCL contexts are live at once" PROPERTIES
   ENVIRONMENT "POCL_DEVICES=pthread pthread" PASS_REGULAR_EXPRESSION "1 passed \\| 0 failed")
 
 if(FLATNET_HAS_ONNX)
-  separate_arguments(compiler_flags UNIX_COMMAND "${CMAKE_CXX_FLAGS}")
+  separate_arguments(compiler_flags UNIX_COMMAND "${CMAKE_CXX_FLAGS} ${sanitizer_flags}")
   add_test(NAME "the manual's commands and snippets run" COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/manual/run"
            $<TARGET_FILE:flatnet_cli> $<TARGET_FILE:flatnet> "${CMAKE_CXX_COMPILER}" ${compiler_flags})
 endif()
@@ -53,6 +73,8 @@ add_test(NAME "a program with a static engine exits cleanly"
 add_executable(quiet_rows programs/quiet_rows.cpp)
 target_link_libraries(quiet_rows PRIVATE flatnet::flatnet ${CMAKE_DL_LIBS})
 add_test(NAME "one row takes no allocation and no lock" COMMAND quiet_rows)
+# It replaces malloc, as a sanitizer does.
+set_tests_properties("one row takes no allocation and no lock" PROPERTIES LABELS unsanitized)
 
 if(TARGET flatnet::mpi)
   add_executable(own_communicator programs/own_communicator.cpp)

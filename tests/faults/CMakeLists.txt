@@ -5,6 +5,11 @@ foreach(library faulty_driver whole_buffers)
   target_link_libraries(${library} PRIVATE ${CMAKE_DL_LIBS})
 endforeach()
 add_library(crashing_driver MODULE crashing_driver.cpp)
+# They stand for other people's code, and get loaded into programs that have no sanitizer.
+foreach(driver IN ITEMS faulty_driver crashing_driver whole_buffers)
+  target_compile_options(${driver} PRIVATE -fno-sanitize=all)
+  target_link_options(${driver} PRIVATE -fno-sanitize=all)
+endforeach()
 
 file(GLOB fault_tests CONFIGURE_DEPENDS *_test.cpp)
 target_sources(flatnet_tests PRIVATE ${fault_tests})

@@ -43,7 +43,7 @@ std::string gzip_bomb(const Folder& folder, const std::string& start, const std:
 
 /// Within a second of the processor's time and 1 GiB. A sanitizer needs more of both.
 void check_refused_quickly(const Shell& shell, const std::string& arguments, const std::string& cause) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#ifdef FLATNET_SANITIZED
   const std::string limits;
 #else
   const std::string limits = "ulimit -t 1 && ulimit -v 1048576 && OMP_NUM_THREADS=2";

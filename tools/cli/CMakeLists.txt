@@ -9,6 +9,11 @@ target_compile_definitions(flatnet_cli PRIVATE FLATNET_VERSION="${PROJECT_VERSIO
   FLATNET_MPI_LIBRARY="libflatnet_mpi.so.${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}")
 target_link_libraries(flatnet_cli PRIVATE flatnet::flatnet CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB
   ${CMAKE_DL_LIBS})
+flatnet_group_by_folder(flatnet_cli APART "/main[.]cpp$")
+if(NOT FLATNET_SANITIZE)
+  # It only declares the options, which CLI11 makes slow to optimise.
+  set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-Og>)
+endif()
 # The program loads it only under mpirun, so that it starts without MPI being installed.
 if(TARGET flatnet_mpi)
   add_dependencies(flatnet_cli flatnet_mpi)

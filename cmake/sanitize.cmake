@@ -1,0 +1,13 @@
+# The builds of tests/sanitized. They optimise only the inner loops, and hold few instruction sets.
+if(FLATNET_SANITIZE STREQUAL "address")
+  set(FLATNET_SANITIZER_FLAGS -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  set(FLATNET_HIGHWAY_DEFINITIONS "HWY_DISABLED_TARGETS=(~(HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
+elseif(FLATNET_SANITIZE STREQUAL "thread")
+  set(FLATNET_SANITIZER_FLAGS -fsanitize=thread)
+  set(FLATNET_HIGHWAY_DEFINITIONS HWY_COMPILE_ONLY_STATIC)
+else()
+  message(FATAL_ERROR "FLATNET_SANITIZE is ${FLATNET_SANITIZE}; it must be address or thread")
+endif()
+add_compile_options(${FLATNET_SANITIZER_FLAGS} -g1)
+add_link_options(${FLATNET_SANITIZER_FLAGS})

@@ -1,0 +1,6 @@
+# Read by ctest. The tests that build many OpenCL programs start first, so that no core idles at the end.
+set(long_tests ${flatnet_tests_TESTS})
+list(FILTER long_tests INCLUDE REGEX "generated kernels|on OpenCL|table-driven|ranks")
+if(long_tests)
+  set_tests_properties(${long_tests} PROPERTIES COST 30)
+endif()

@@ -31,7 +31,6 @@ namespace {
 }  // namespace
 
 ChildOutcome run_in_child(const std::function<void(const SendLine&)>& work, std::chrono::seconds patience) {
-  using Clock = std::chrono::steady_clock;
   std::signal(SIGCHLD, SIG_DFL);
   std::fflush(nullptr);
   std::array<int, 2> ends{};
@@ -45,18 +44,19 @@ ChildOutcome run_in_child(const std::function<void(const SendLine&)>& work, std:
   std::string text;
   int status = 0;
   bool ended = false;
-  for (Clock::time_point heard = Clock::now();;) {
+  for (std::chrono::steady_clock::time_point heard = std::chrono::steady_clock::now();;) {
     pollfd incoming{ends[0], POLLIN, 0};
     if (poll(&incoming, 1, ended ? 0 : 20) > 0) {
       std::array<char, PIPE_BUF> bytes{};
       text.append(bytes.data(),
                   static_cast<std::size_t>(std::max<ssize_t>(0, read(ends[0], bytes.data(), bytes.size()))));
-      heard = Clock::now();
+      heard = std::chrono::steady_clock::now();
     } else if (ended) {
       break;
     } else if (waitpid(child, &status, WNOHANG) == child) {
       ended = true;
-    } else if (std::chrono::duration_cast<std::chrono::seconds>(Clock::now() - heard) >= patience) {
+    } else if (std::chrono::duration_cast<std::chrono::seconds>(std::chrono::steady_clock::now() - heard) >=
+               patience) {
       // It is not waited for: inside a stuck driver it may never die.
       kill(child, SIGKILL);
       outcome = {ChildOutcome::End::hung, fmt::format("no answer in {} s", patience.count())};

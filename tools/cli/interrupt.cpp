@@ -5,7 +5,7 @@
 namespace flatnet::cli {
 namespace {
 
-std::atomic<bool> interrupted = false;
+std::atomic<bool> interrupt_seen = false;
 std::atomic<int> caught = 0;
 
 }  // namespace
@@ -14,11 +14,11 @@ const std::atomic<bool>& catch_interrupts(bool cut_reads) {
   struct sigaction action{};
   action.sa_handler = [](int signal) {
     caught = signal;
-    interrupted = true;
+    interrupt_seen = true;
   };
   action.sa_flags = cut_reads ? 0 : SA_RESTART;
   for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
-  return interrupted;
+  return interrupt_seen;
 }
 
 int caught_signal() { return caught; }

@@ -4,6 +4,7 @@ foreach(example IN ITEMS batch_evaluation training custom_activation standardise
   target_link_libraries(${example} PRIVATE flatnet::flatnet)
   foreach(device IN ITEMS host opencl)
     add_test(NAME "example ${example} on ${device}" COMMAND ${example} ${device})
+    set_tests_properties("example ${example} on ${device}" PROPERTIES ENVIRONMENT POCL_WORK_GROUP_SPECIALIZATION=1)
   endforeach()
 endforeach()
 

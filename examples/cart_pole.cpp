@@ -68,7 +68,7 @@ int main(int argc, char** argv) {
     // The best eighth become the parents of the rest.
     std::vector<std::size_t> rank(members);
     std::iota(rank.begin(), rank.end(), 0);
-    std::ranges::stable_sort(rank, std::greater(), [&](std::size_t i) { return lives[i].reward; });
+    std::ranges::sort(rank, std::greater(), [&](std::size_t i) { return lives[i].reward; });
     for (std::size_t child = members / 8; child < members; ++child) {
       for (std::size_t i = 0; i < count; ++i)
         genes[rank[child] * count + i] =

@@ -23,7 +23,7 @@ kernel void advance(global float2* states, global const float* weights, float dt
 
 float acceleration(float angle, float speed) { return -std::sin(angle) - 0.3F * speed; }
 
-int main() {
+int main() try {
   constexpr std::size_t rows = 4096;
   std::mt19937 random(1);
   std::vector<float> states(2 * rows);
@@ -62,4 +62,7 @@ int main() {
       ops::max(ops::map("abs(a - b)", {{"a", learnt}, {"b", Tensor::over(states, {rows, 2})}})).item();
   std::cout << "largest difference from the true pendulums after 200 steps: " << error << '\n';
   return error < 0.05 ? 0 : 1;
+} catch (const std::exception& failure) {
+  std::cerr << failure.what() << '\n';
+  return 1;
 }

@@ -31,7 +31,7 @@ void Tiles<T>::load_weights(const Matrix& weights) {
 
 template <class T>
 void Tiles<T>::run(const Job& job, Range rows, std::size_t copy, T* scratch) const {
-  const bool in_lanes = plan_.rows_in_lanes && !(by_units_ && job.rows <= sizes_.lanes / 2);
+  const bool in_lanes = plan_.rows_in_lanes && (!by_units_ || job.rows > sizes_.lanes / 2);
   const auto run_steps = in_lanes ? &Tiles::run_in_lanes : &Tiles::run_by_units;
   StepRows<T> tile{.weights = weights_.row<T>(job.members.first),
                    .spare = scratch + first_lines_.back() * sizes_.panel};

@@ -378,18 +378,18 @@ const std::vector<std::shared_ptr<Runtime>>& Runtime::all() {
   return runtimes;
 }
 
-std::shared_ptr<Runtime> Runtime::on_queue(void* raw) {
-  if (raw == nullptr) fail("opencl::adopt: the queue is null");
+std::shared_ptr<Runtime> Runtime::on_queue(void* queue) {
+  if (queue == nullptr) fail("opencl::adopt: the queue is null");
   note_started();
-  return runtime_of_queue(raw, [&] {
+  return runtime_of_queue(queue, [&] {
     static std::size_t adopted = 0;
     try {
-      const compute::command_queue queue(static_cast<cl_command_queue>(raw));
+      const compute::command_queue given(static_cast<cl_command_queue>(queue));
       // A loop guard waits for each launch, which a caller's events could hold up for ever.
-      if (!is_usable(queue.get_device()) || cuts_loops({.name = queue.get_device().name()}))
+      if (!is_usable(given.get_device()) || cuts_loops({.name = given.get_device().name()}))
         fail("opencl::adopt: {} is below OpenCL 1.2, or known to give wrong numbers",
-             quote(queue.get_device().name()));
-      return std::shared_ptr<ComputeRuntime>(new ComputeRuntime(queue, fmt::format("adopted:{}", adopted++)),
+             quote(given.get_device().name()));
+      return std::shared_ptr<ComputeRuntime>(new ComputeRuntime(given, fmt::format("adopted:{}", adopted++)),
                                              [](const ComputeRuntime* runtime) {
                                                if (!is_inherited()) delete runtime;
                                              });

@@ -99,7 +99,12 @@ bool fit_fused(Plan& plan, const Schedule& schedule) {
   std::size_t rows =
       plan.has_gradient() || plan.weight_count() * size_of(plan.type()) > mebibyte / 4 ? 96 : 48;
   if (gpu) rows = 64;
-  if (plan.rows_in_lanes) rows = plan.tuning.lane_tile_rows();
+  if (plan.rows_in_lanes) {
+    // Such a tile cannot shrink.
+    lay_out_tile(plan, plan.tuning.lane_tile_rows());
+    plan.rows_in_lanes = plan.tile_elements <= room;
+  }
+  if (plan.rows_in_lanes) rows = plan.tile_rows;
   if (schedule.tile_rows != 0 && !plan.rows_in_lanes) rows = std::min<std::size_t>(schedule.tile_rows, 4096);
   for (lay_out_tile(plan, rows);
        !plan.rows_in_lanes && plan.tile_rows > 1 && plan.tile_elements > comfortable;) {
@@ -153,9 +158,10 @@ void block_wide_products(Plan& plan) {
 
 void cut_batch(Plan& plan, const Schedule& schedule) {
   // Rows that are not on the device pass through buffers of these widths.
-  auto widest = std::max<std::size_t>(
-      {plan.network.layer_counts.front(), plan.network.layer_counts.back() + (plan.goal.weighted ? 1 : 0),
-       plan.stored_width, plan.path == Path::table ? plan.table_row_elements() : 2});
+  const std::array<std::size_t, 4> widths{
+      plan.network.layer_counts.front(), plan.network.layer_counts.back() + (plan.goal.weighted ? 1 : 0),
+      plan.stored_width, plan.path == Path::table ? plan.table_row_elements() : 2};
+  std::size_t widest = std::ranges::max(widths);
   std::size_t total = widest;
   if (plan.path == Path::layered) {
     for (const Slot& slot : plan.slots) {

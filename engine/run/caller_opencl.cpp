@@ -12,8 +12,8 @@ Runtime& runtime_of(const Device& device) { return runtime_behind(*device.backen
 template <class T>
 T buffer_info(cl_mem buffer, cl_mem_info name) {
   T value{};
-  const cl_int status = clGetMemObjectInfo(buffer, name, sizeof(T), static_cast<void*>(&value),
-                                           nullptr);  // NOLINT(bugprone-sizeof-expression)
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): a handle is a pointer.
+  const cl_int status = clGetMemObjectInfo(buffer, name, sizeof(T), static_cast<void*>(&value), nullptr);
   if (status != CL_SUCCESS) fail("opencl::tensor: the buffer is not valid ({})", status);
   return value;
 }

@@ -20,7 +20,7 @@ void check_size(std::size_t members, std::size_t weights) {
     fail("the population has {} weights in all; the limit is {}", weights, limits::weights);
 }
 
-const std::vector<Network>& checked(const std::vector<Network>& members) {
+std::size_t checked_size(const std::vector<Network>& members) {
   std::size_t weights = 0;
   for (std::size_t index = 0; index < members.size(); ++index) {
     const auto ends = [&](std::size_t which) {
@@ -34,7 +34,7 @@ const std::vector<Network>& checked(const std::vector<Network>& members) {
     weights += members[index].flat().weights.size();
   }
   check_size(members.size(), weights);
-  return members;
+  return members.size();
 }
 
 void check_weights(const Tensor& weights, Extent needed) {
@@ -54,7 +54,7 @@ Device resolve(const Device& device, const Network& shape, const Schedule& sched
 class Population::Engine {
  public:
   Engine(std::vector<Network> members, const Device& named, const Schedule& schedule)
-      : size(checked(members).size()),
+      : size(checked_size(members)),
         networks(std::move(members)),
         device(resolve(named, networks[0], schedule, size)),
         compiled(networks, device, schedule) {}

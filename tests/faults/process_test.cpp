@@ -45,9 +45,14 @@ std::size_t heap_in_use() {
 /// After a tenth as many to warm up, `cycles` leave under `bytes` each.
 void check_flat_memory(std::size_t cycles, std::size_t bytes, const std::function<void()>& cycle) {
   for (std::size_t i = 0; i < 1 + cycles / 10; ++i) cycle();
-  const std::size_t before = heap_in_use();
-  for (std::size_t i = 0; i < cycles; ++i) cycle();
-  CHECK(heap_in_use() <= before + cycles * bytes);
+  // A leak shows in every round, and the filling of the driver's threads' caches only in the first few.
+  bool flat = false;
+  for (int round = 0; round < 6 && !flat; ++round) {
+    const std::size_t before = heap_in_use();
+    for (std::size_t i = 0; i < cycles; ++i) cycle();
+    flat = heap_in_use() <= before + cycles * bytes;
+  }
+  CHECK(flat);
 }
 
 }  // namespace

@@ -99,16 +99,15 @@ bool fit_fused(Plan& plan, const Schedule& schedule) {
   std::size_t rows =
       plan.has_gradient() || plan.weight_count() * size_of(plan.type()) > mebibyte / 4 ? 96 : 48;
   if (gpu) rows = 64;
+  if (schedule.tile_rows != 0) rows = std::min<std::size_t>(schedule.tile_rows, 4096);
   if (plan.rows_in_lanes) {
     // Such a tile cannot shrink.
     lay_out_tile(plan, plan.tuning.lane_tile_rows());
     plan.rows_in_lanes = plan.tile_elements <= room;
   }
-  if (plan.rows_in_lanes) rows = plan.tile_rows;
-  if (schedule.tile_rows != 0 && !plan.rows_in_lanes) rows = std::min<std::size_t>(schedule.tile_rows, 4096);
-  for (lay_out_tile(plan, rows);
-       !plan.rows_in_lanes && plan.tile_rows > 1 && plan.tile_elements > comfortable;) {
-    lay_out_tile(plan, plan.tile_rows / 2);
+  if (!plan.rows_in_lanes) {
+    lay_out_tile(plan, rows);
+    while (plan.tile_rows > 1 && plan.tile_elements > comfortable) lay_out_tile(plan, plan.tile_rows / 2);
   }
   if (plan.tile_elements > room) return false;
 

@@ -52,7 +52,11 @@ CompiledMembers::Family::Family(const FlatNetwork& shape, const Goal& goal, cons
                                 const Device& device, const Schedule& schedule)
     : compiled(shape, goal, device, schedule),
       weights(Tensor::uninitialized(values.extent(), shape.precision, device)) {
-  weights.copy_from(values.to(shape.precision));
+  load(values);
+}
+
+void CompiledMembers::Family::load(const Tensor& values) const {
+  weights.copy_from(values.to(weights.type()));
   compiled.load_weights(weights.matrix());
 }
 
@@ -90,11 +94,7 @@ CompiledMembers::CompiledMembers(const std::vector<Network>& networks, const Dev
   }
 }
 
-void CompiledMembers::set_weights(const Tensor& weights) {
-  const Family& family = families_.front();
-  family.weights.copy_from(weights.to(family.weights.type()));
-  family.compiled.load_weights(family.weights.matrix());
-}
+void CompiledMembers::set_weights(const Tensor& weights) { families_.front().load(weights); }
 
 void CompiledMembers::run(const Job& job) {
   const Compiled& first = families_.front().compiled;

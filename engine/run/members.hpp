@@ -35,6 +35,7 @@ class CompiledMembers {
 
     Family(const FlatNetwork& shape, const Goal& goal, const Tensor& values, const Device& device,
            const Schedule& schedule);
+    void load(const Tensor& values) const;
   };
   struct Place {
     const Family* family;

@@ -24,6 +24,7 @@ int main(int argc, char** argv) {
 
   const Dataset data{Tensor::from(inputs, {4, 2}, device), Tensor::from(expected, {4, 1}, device)};
   const Evaluation last_two = evaluator.evaluate(data, {.rows = {2, 2}, .layer_values = true});
+  // All the rows, and the two columns that start where layer 1 does.
   const Tensor hidden = last_two.layer_values.view({}, {network.flat().layer_index[1], 2});
   std::cout << "hidden values of the last two rows:";
   for (const float value : hidden.to_vector<float>()) std::cout << ' ' << value;

@@ -32,6 +32,7 @@ struct Life {
   float reward = 0;  ///< More for a step near the middle of the track.
 };
 
+/// Runs every member's cart from a random start.
 std::vector<Life> live(const Population& population, std::mt19937& random) {
   std::vector<float> states(4 * members);
   std::vector<float> pushes(members);

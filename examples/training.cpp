@@ -29,6 +29,7 @@ int main(int argc, char** argv) {
   const Network network = Network::input(2).dense(32, "relu").dense(32, "relu").dense(2, "softmax").build();
 
   Trainer trainer(network, {.optimizer = Adam{.rate = 0.01}, .batch = 64}, device);
+  // Training goes on for as long as the callback returns true.
   trainer.fit(data, {.epochs = 200, .on_epoch = [](const Progress& progress) {
                        print_progress(progress);
                        return progress.loss > 0.005;

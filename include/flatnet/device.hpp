@@ -21,10 +21,10 @@ struct DeviceInfo {
   DeviceKind kind = DeviceKind::host;
   std::size_t compute_units = 1;
   std::size_t memory_bytes = 0;
-  std::size_t buffer_bytes = 0;  ///< The largest single buffer.
-  std::size_t local_bytes = 0;   ///< A work-group's own memory.
-  std::size_t work_group_size = 1;
-  std::size_t vector_bytes = 16;
+  std::size_t buffer_bytes = 0;     ///< The largest single buffer.
+  std::size_t local_bytes = 0;      ///< A work-group's own memory.
+  std::size_t work_group_size = 1;  ///< The most work-items in a group.
+  std::size_t vector_bytes = 16;    ///< Of a native vector.
   bool float64 = true;
 };
 
@@ -34,7 +34,7 @@ struct DeviceLimits {
   std::size_t work_group_size = 0;
 };
 
-/// Totals since the process began.
+/// A device's totals so far, over all handles and threads. The host counts only allocations.
 struct DeviceCounters {
   std::uint64_t allocations = 0;
   std::uint64_t builds = 0;
@@ -42,22 +42,25 @@ struct DeviceCounters {
 };
 
 /// A handle to the host, to an OpenCL device, or to the choice between them (`auto`, the default).
+/// Copies share the device and its one queue. Any number of threads may use it at once.
 class Device {
  public:
   Device() = default;
   explicit Device(std::shared_ptr<Backend> backend) : backend_(std::move(backend)) {}
 
-  /// `auto`, `host`, `gpu`, `opencl` (the best OpenCL device) or an id such as `opencl:0`.
+  /// `auto`, `host`, `gpu`, `opencl` (the best OpenCL device) or an id such as `opencl:0`. Throws if
+  /// there is no such device.
   static Device named(std::string_view name);
   static Device host();
   /// The host, then every OpenCL device.
   static std::vector<Device> all();
 
   [[nodiscard]] bool is_auto() const { return backend_ == nullptr; }
-  /// The calls below treat `auto` as the device that it prefers for large work.
+  /// The calls below treat `auto` as the best GPU, or else the host. Finding it loads the OpenCL drivers.
   [[nodiscard]] const DeviceInfo& info() const;
   [[nodiscard]] DeviceCounters counters() const;
-  [[nodiscard]] Device with_limits(const DeviceLimits& limits) const;  ///< Only the result has them.
+  /// Another handle to the same device and memory. Only work that is given that handle keeps to the limits.
+  [[nodiscard]] Device with_limits(const DeviceLimits& limits) const;
   /// Waits for the work queued so far. Reading a result waits by itself.
   void finish() const;
 

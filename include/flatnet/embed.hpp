@@ -5,15 +5,18 @@
 
 #include "flatnet/network.hpp"
 
-/// A network as source code that needs nothing of flatnet. `name` is a C identifier that starts every name in
-/// the code, so that several networks can share a program. T is the network's `float` or `double`.
+/// A network as source code that needs nothing of flatnet. `name` is a C identifier of up to 64 characters.
+/// It starts every name in the code, so that several networks can share a program: `name_run`, and the sizes
+/// `NAME_INPUTS`, `NAME_OUTPUTS` and `NAME_WEIGHTS`. T is the network's `float` or `double`.
 namespace flatnet {
 
 /// OpenCL C for `void name_run(global const T* weights, const T* inputs, T* outputs)`, which a kernel calls
-/// for one row in private memory. `weights` is a buffer of `network.flat().weights`, as T.
+/// for one row in private memory. `weights` is a buffer of `network.flat().weights`, as T. Throws if a row
+/// needs more than 16,384 values of that memory.
 std::string to_opencl_c(const Network& network, std::string_view name);
 
-/// A C99 header that holds the weights and `void name_run(const T* inputs, T* outputs)`.
+/// A C99 header that holds the weights and `void name_run(const T* inputs, T* outputs)`, for one row. Throws
+/// if a weight is not finite.
 std::string to_c_header(const Network& network, std::string_view name);
 
 }  // namespace flatnet

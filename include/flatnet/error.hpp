@@ -10,7 +10,7 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// A device has too little memory for the work.
+/// The work is too large for a device: for its memory, its largest buffer or another of its resources.
 class ResourceError : public Error {
  public:
   using Error::Error;

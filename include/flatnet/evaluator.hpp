@@ -13,13 +13,13 @@
 namespace flatnet {
 
 struct EvaluateOptions {
-  Range rows{};
-  bool layer_values = false;
+  Range rows{};               ///< Of the data set.
+  bool layer_values = false;  ///< Whether to keep every layer's values.
 };
 
 /// The tensors are where the inputs are, or on the host if one is too large for a buffer there.
 struct Evaluation {
-  Tensor outputs;
+  Tensor outputs;       ///< With `layer_values`, a view of its last columns.
   Tensor layer_values;  ///< If asked for: every layer's values for each row, placed by `layer_index`.
   Tensor row_errors;    ///< If the data has targets: each row's sum of squared errors.
   double mse = 0;       ///< Their sum over rows x outputs. NaN without targets or without rows.
@@ -34,7 +34,7 @@ struct Derivatives {
 /// Devices that evaluate at the same time, each its share of the rows.
 class DeviceShares {
  public:
-  /// Only the shares' ratios matter. Without any, they are equal.
+  /// Only the shares' ratios matter. Without any, they are equal. `auto` cannot be one of several.
   explicit DeviceShares(std::vector<Device> devices, std::vector<double> shares = {});
 
   [[nodiscard]] const std::vector<Device>& devices() const { return devices_; }
@@ -46,19 +46,26 @@ class DeviceShares {
   std::vector<double> ends_;  ///< Where each device's part ends, as a share of the rows.
 };
 
-/// Evaluates one network. Any number of threads may call it at once.
+/// Evaluates its own copy of a network, without dropout. Any number of threads may call it at once, and
+/// copies share all that it has compiled. Inputs are rows x `network().inputs()`, of either precision; a
+/// tensor for a result has the network's. A wrong size throws. A result on the host is complete when the call
+/// returns. Work on tensors of an OpenCL device may only be queued, and reading a tensor waits for it.
 class Evaluator {
  public:
+  /// Compiles for the outputs now. Derivatives, and a GPU that `auto` picks, are compiled at first use.
   explicit Evaluator(Network network, const Device& device = {}, const Schedule& schedule = {});
   Evaluator(Network network, const DeviceShares& devices, const Schedule& schedule = {});
 
-  /// Whole rows of inputs to whole rows of outputs.
+  /// Whole rows of inputs to exactly as many rows of outputs, which may overlap them. Both are converted
+  /// if the network has the other precision.
   void run(std::span<const float> inputs, std::span<float> outputs) const;
   void run(std::span<const double> inputs, std::span<double> outputs) const;
-  /// Tensors on the evaluator's device are used in place; others are streamed through it.
+  /// Tensors on the evaluator's device are used in place; others are streamed through it. They may overlap.
   void run(const Tensor& inputs, const Tensor& outputs) const;
+  /// New tensors, here and below, are placed as in `Evaluation`.
   [[nodiscard]] Tensor run(const Tensor& inputs) const;
 
+  /// With targets it waits, for `mse`. It ignores row weights.
   [[nodiscard]] Evaluation evaluate(const Dataset& data, const EvaluateOptions& options = {}) const;
   /// For each row, the derivative of every output by every input, as [output][input].
   [[nodiscard]] Tensor jacobian(const Tensor& inputs) const;

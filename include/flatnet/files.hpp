@@ -11,9 +11,11 @@
 namespace flatnet {
 
 /// The extensions `.onnx`, `.cl`, `.h` and `.weights` choose those formats; any other gives flatnet's own. It
-/// writes a temporary file and renames it, so a failure leaves an existing file as it was.
+/// writes a temporary file and renames it, so a failure leaves an existing file as it was. It refuses `.eg`,
+/// and a weight that is not finite in flatnet's format, ONNX or `.h`.
 void save(const Network& network, const std::filesystem::path& path);
-/// Reads a flatnet, ONNX or Encog model, or the network in a checkpoint.
+/// Reads a flatnet, ONNX or Encog model, or the network in a checkpoint, whatever the file's name. Throws if
+/// the file is damaged, or holds what flatnet cannot run.
 Network load(const std::filesystem::path& path);
 
 /// Any UTF-8 text that a program wants back when it resumes, such as where its data came from.
@@ -22,18 +24,19 @@ using Notes = std::map<std::string, std::string>;
 /// Continue with `Trainer(checkpoint.network, checkpoint.options, device, checkpoint.state)`.
 struct Checkpoint {
   Network network;
-  TrainOptions options;  ///< With the default schedule, since a schedule belongs to a device.
+  TrainOptions options;  ///< `schedule`, `ranks` and `sharding` are not saved, and have their defaults.
   TrainerState state;
   Notes notes{};
 };
 
 /// As safe as `save`. It may be called from a callback of `fit`.
 void save_checkpoint(const Trainer& trainer, const std::filesystem::path& path, const Notes& notes = {});
+/// Throws if the file is only a model.
 Checkpoint load_checkpoint(const std::filesystem::path& path);
 
 /// A trainer's `history()` as CSV, with a line for each epoch.
 void save_log(std::span<const EpochRecord> history, const std::filesystem::path& path);
-/// The same losses as a chart in SVG.
+/// The same losses as a chart in SVG. Both calls replace a file as safely as `save`.
 void save_loss_curve(std::span<const EpochRecord> history, const std::filesystem::path& path);
 
 }  // namespace flatnet

@@ -10,12 +10,12 @@
 
 namespace flatnet {
 
-/// The comment on a kind gives the layout of its weights.
+/// The comment on a kind that has weights gives their layout.
 enum class LayerKind : std::uint8_t {
   input,
   dense,  ///< [input][unit], then the biases.
   activation,
-  add,
+  add,     ///< The cell-wise sum of layers of one shape.
   concat,  ///< Joins along the channels.
   softmax,
   scaling,      ///< Frozen, first or last: what to subtract from each channel, then what to multiply by.
@@ -26,29 +26,30 @@ enum class LayerKind : std::uint8_t {
   convolution,  ///< [window row][window column][channel of the group][filter], then the biases.
   max_pool,
   average_pool,
-  multiply,
-  reshape,  ///< The same values in the same order, as `Layer::shape`.
-  rotate,   ///< Channels x height x width becomes height x width x channels.
+  multiply,  ///< The cell-wise product of layers of one shape.
+  reshape,   ///< The same values in the same order, as `Layer::shape`.
+  rotate,    ///< Channels x height x width becomes height x width x channels.
   log_softmax,
 };
 
+/// The axis along which a softmax sums to 1.
 enum class Axis : std::uint8_t { channels, height, width };
 
 /// A layer's kind, the earlier layers that it reads, and its attributes. A kind ignores those it has no use
 /// for.
 struct Layer {
   LayerKind kind = LayerKind::input;
-  std::vector<std::size_t> sources{};
-  std::size_t units = 0;  ///< Units of a dense layer, filters of a convolution.
+  std::vector<std::size_t> sources{};  ///< One, or several for `add`, `multiply` and `concat`.
+  std::size_t units = 0;               ///< Units of a dense layer, filters of a convolution.
   bool bias = true;
-  Activation activation{};
+  Activation activation{};  ///< Of a dense, convolution or activation layer. Softmax is a kind instead.
   Window window{};
-  std::size_t groups = 1;
-  bool count_padding = false;
+  std::size_t groups = 1;      ///< Of a convolution. It divides both the channels and the filters.
+  bool count_padding = false;  ///< In the divisor of an average pool.
   Axis axis = Axis::channels;
-  double rate = 0;  ///< The share of values that dropout zeroes.
-  double epsilon = 1e-5;
-  Shape shape{};
+  double rate = 0;        ///< The share of values that dropout zeroes.
+  double epsilon = 1e-5;  ///< What `layer_norm` adds to the variance.
+  Shape shape{};          ///< The result of `reshape`.
 
   bool operator==(const Layer&) const = default;
 };

@@ -6,25 +6,29 @@
 #include "flatnet/tensor.hpp"
 #include "flatnet/window.hpp"
 
-/// A row is one image, channel by channel (NCHW). `gradient` is the derivative of a loss by the operation's
-/// output. The rules in `ops.hpp` hold here too.
+/// Convolution and pooling of tensors. A row is one image, channel by channel (NCHW). `gradient` is the
+/// derivative of a loss by the operation's output, with a row for each image. `ops.hpp`'s rules hold too.
 namespace flatnet::ops {
 
-/// The filters are a tensor with a row for each, laid out [channel of the group][window row][window column].
+/// A cross-correlation with zero padding. The filters are a tensor with a row for each, laid out
+/// [channel of the group][window row][window column].
 struct Convolution {
   Shape input;
   std::size_t filters = 1;
   Window window{};
-  std::size_t groups = 1;
+  std::size_t groups = 1;  ///< It divides both the channels and the filters.
 
+  /// Of one image. Throws if the window does not fit.
   [[nodiscard]] Shape output() const;
 };
 
 /// `bias` is a vector with a value for each filter, or no tensor.
 Tensor convolve(const Convolution& convolution, const Tensor& images, const Tensor& filters,
                 const Tensor& bias = {}, const Tensor& out = {});
+/// The gradient of the images.
 Tensor convolve_backward_data(const Convolution& convolution, const Tensor& gradient, const Tensor& filters,
                               const Tensor& out = {});
+/// The gradient of the filters, in their layout, summed over the images.
 Tensor convolve_backward_filter(const Convolution& convolution, const Tensor& images, const Tensor& gradient,
                                 const Tensor& out = {});
 
@@ -33,6 +37,7 @@ Tensor bias_add(Shape shape, const Tensor& images, const Tensor& bias, const Ten
 /// The gradient of such a bias, and so of a convolution's, as one row.
 Tensor bias_backward(Shape shape, const Tensor& gradient, const Tensor& out = {});
 
+/// Pools each channel by itself. In a max pool padding never wins, and NaN does.
 struct Pooling {
   enum class Kind : std::uint8_t { max, average };
   Shape input;
@@ -40,6 +45,7 @@ struct Pooling {
   Window window{};
   CountPadding count_padding = CountPadding::no;
 
+  /// One value for each channel.
   static Pooling global(Shape input, Kind kind) {
     return {input, kind, {.size = {input.height, input.width}}};
   }
@@ -47,6 +53,7 @@ struct Pooling {
 };
 
 Tensor pool(const Pooling& pooling, const Tensor& images, const Tensor& out = {});
+/// The gradient of the images. Of equal maxima, the first gets it.
 Tensor pool_backward(const Pooling& pooling, const Tensor& images, const Tensor& gradient,
                      const Tensor& out = {});
 

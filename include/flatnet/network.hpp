@@ -34,18 +34,20 @@ enum class Bias : bool { no, yes };
 
 struct BuildOptions {
   DType precision = DType::f32;
-  std::uint64_t seed = 1;
+  std::uint64_t seed = 1;  ///< Of the starting weights.
 };
 
 class NetworkBuilder;
 
-/// A checked `FlatNetwork` with its labels.
+/// A checked `FlatNetwork` with its labels. It is a plain value in host memory. Evaluators and trainers keep
+/// their own copy, which later changes do not reach.
 class Network {
  public:
+  /// Starts a network of flat rows, or of images.
   static NetworkBuilder input(std::size_t width);
   static NetworkBuilder input(Shape shape);
 
-  /// `layers` starts with the input layer.
+  /// `layers` starts with the input layer, and `weights` is as in `flat()`. Throws if they disagree.
   Network(Shape input, std::vector<Layer> layers, std::vector<double> weights, DType precision);
 
   [[nodiscard]] const FlatNetwork& flat() const { return flat_; }
@@ -55,8 +57,8 @@ class Network {
   [[nodiscard]] DType precision() const { return flat_.precision; }
 
   void set_weights(std::vector<double> weights);  ///< All of them, which it rounds to the precision.
-  void set_precision(DType precision);  ///< Evaluators and trainers keep the copy that they were given.
-  void set_labels(Labels labels);
+  void set_precision(DType precision);            ///< `f32` rounds the weights.
+  void set_labels(Labels labels);                 ///< Throws if a list has the wrong length.
 
   /// A table of the layers, for people.
   [[nodiscard]] std::string summary() const;
@@ -86,16 +88,20 @@ class NetworkBuilder {
   NetworkBuilder& reshape(Shape shape);
   /// Channels x height x width becomes height x width x channels.
   NetworkBuilder& rotate();
+  /// In training, zeroes this share of the values and divides the rest by 1 - rate.
   NetworkBuilder& dropout(double rate);
+  /// Brings the whole row to mean 0 and variance 1, and then does as `scale_shift`.
   NetworkBuilder& layer_norm(double epsilon = 1e-5);
+  /// A trained factor and shift for each channel.
   NetworkBuilder& scale_shift();
   /// A frozen layer, straight after the input or at the very end.
   NetworkBuilder& scaling(const Scaling& scaling);
 
-  /// Names the current layer, for the four calls below. The input is named `"input"`.
+  /// Gives the current layer a new name, for the four calls below. The input is named `"input"`.
   NetworkBuilder& name(const std::string& name);
   /// Makes a named layer the current one, to start a branch.
   NetworkBuilder& from(const std::string& name);
+  /// These two work cell by cell, on the current layer and a named one of the same shape.
   NetworkBuilder& add(const std::string& name);
   NetworkBuilder& multiply(const std::string& name);
   /// The current layer's channels, then the named layer's.
@@ -103,6 +109,7 @@ class NetworkBuilder {
 
   /// The shape of the current layer.
   [[nodiscard]] Shape shape() const { return shapes_[current_]; }
+  /// The last layer appended is the output. Throws if another leads nowhere, or if the network is too large.
   [[nodiscard]] Network build(const BuildOptions& options = {}) const;
 
  private:

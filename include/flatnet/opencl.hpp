@@ -35,6 +35,7 @@ class Event {
   explicit Event(std::shared_ptr<void> event) : event_(std::move(event)) {}
 
   [[nodiscard]] cl_event get() const { return static_cast<cl_event>(event_.get()); }
+  /// Blocks until the event completes. Throws if its work failed.
   void wait() const;
 
  private:
@@ -42,7 +43,7 @@ class Event {
 };
 
 /// The device whose work goes to this queue, in its context. On an out-of-order queue flatnet orders its own
-/// commands, and events order them with the caller's.
+/// commands, and events order them with the caller's. The caller must finish the queue before it exits.
 Device adopt(Handle<cl_command_queue> queue);
 
 /// Where a matrix lies in a buffer, in elements. A stride of 0 is the number of columns.
@@ -52,10 +53,11 @@ struct Placement {
   std::size_t stride = 0;
 };
 
-/// A tensor over a buffer of the device's context.
+/// A tensor over a buffer of the device's context, with no copy. Throws if it does not fit the buffer.
 Tensor tensor(const Device& device, Handle<cl_mem> buffer, Extent extent, const Placement& placement = {});
 
-/// These stay valid while the device, or the tensor, lives.
+/// These are not retained for the caller, and stay valid while the device, or the tensor, lives. The first
+/// three throw for the host.
 cl_context context_of(const Device& device);
 cl_command_queue queue_of(const Device& device);
 cl_mem buffer_of(const Tensor& tensor);
@@ -66,8 +68,8 @@ void wait_for(const Device& device, const Events& events);
 /// An event that completes with all the work queued on the device so far.
 Event mark(const Device& device);
 
-/// Queues an evaluation after `events`, and gives the event of its end. The tensors are on the evaluator's
-/// device and in its network's precision.
+/// Queues an evaluation after `events`, and gives the event of its end. It throws unless the tensors are on
+/// the evaluator's device and in its network's precision.
 Event run(const Evaluator& evaluator, const Tensor& inputs, const Tensor& outputs, const Events& events = {});
 
 }  // namespace flatnet::opencl

@@ -10,11 +10,14 @@
 
 /// Operations run on the device that holds their tensors, which share that device and an element type. Each
 /// writes into `out` if one is given, even one that overlaps an input, and returns the tensor that it wrote.
+/// A mismatch throws. On OpenCL a call only queues its work. Threads may call at once, if none writes values
+/// that another uses.
 namespace flatnet::ops {
 
 // BLAS. A vector is a tensor of one row or one column.
 
-/// result = alpha * (the operation) + beta * result. With beta = 0 the old result is not read.
+/// result = alpha * (the operation) + beta * result. With beta = 0 the old result is not read; any other
+/// beta needs an `out`. The options of `gemm` and `gemv` mean the same.
 struct Blend {
   double alpha = 1;
   double beta = 0;
@@ -34,8 +37,11 @@ struct GemvOptions {
   double beta = 0;
 };
 
+/// The matrix product.
 Tensor gemm(const Tensor& a, const Tensor& b, const GemmOptions& options = {}, const Tensor& out = {});
+/// A matrix times a vector. A new result is a column if x is one, and otherwise a row.
 Tensor gemv(const Tensor& a, const Tensor& x, const GemvOptions& options = {}, const Tensor& out = {});
+/// A row for each value of x, and a column for each of y.
 Tensor outer(const Tensor& x, const Tensor& y, Blend blend = {}, const Tensor& out = {});
 Tensor dot(const Tensor& x, const Tensor& y, const Tensor& out = {});
 /// y += alpha * x.
@@ -52,10 +58,11 @@ Tensor sum_columns(const Tensor& matrix, Blend blend = {}, const Tensor& out = {
 /// A matrix of `count` rows (or columns), each equal to the vector.
 Tensor repeat_rows(const Tensor& vector, std::size_t count, const Tensor& out = {});
 Tensor repeat_columns(const Tensor& vector, std::size_t count, const Tensor& out = {});
-/// Copies the upper triangle of a square matrix into its lower one.
+/// Copies the upper triangle of a square matrix into its lower one, in place.
 Tensor mirror_upper(const Tensor& matrix);
 
 // Cell-wise operators. An operand of one row or one column is repeated to fit the others.
+// Comparisons and logic give 0 or 1. `minimum` and `maximum` keep NaN.
 
 /// A tensor or a number.
 struct Operand {
@@ -99,9 +106,10 @@ struct Named {
 };
 
 /// Runs a formula in one pass: `map("(x - mean) / spread", {{"x", x}, {"mean", m}, {"spread", 2.0}})`.
+/// It takes up to 16 operands. On OpenCL a new formula costs a build, and a new number as an operand none.
 Tensor map(const std::string& formula, const std::vector<Named>& operands, const Tensor& out = {});
 
-// Reductions. The result is 1 x 1, rows x 1 or 1 x columns.
+// Reductions. The result is 1 x 1, rows x 1 or 1 x columns. A NaN among the values makes it NaN.
 
 /// Whether a variance divides by n - 1 or by n.
 enum class Form : bool { sample, population };
@@ -115,6 +123,7 @@ Tensor variance(const Tensor& x, Per per = Per::all, Form form = Form::sample, c
 Tensor standard_deviation(const Tensor& x, Per per = Per::all, Form form = Form::sample,
                           const Tensor& out = {});
 /// The position, as `DType::i64`, of the first extreme or the first NaN. `Per::all` counts row by row.
+/// Of no values, it is -1.
 Tensor argmin(const Tensor& x, Per per = Per::all, const Tensor& out = {});
 Tensor argmax(const Tensor& x, Per per = Per::all, const Tensor& out = {});
 

@@ -47,6 +47,7 @@ struct Manhattan {
   double rate = 1e-3;
 };
 
+/// `Trainer` throws for a setting out of range: a rate must be above 0, and a momentum or beta below 1.
 using Optimizer = std::variant<Adam, AdamW, Sgd, Rprop, IRprop, Manhattan>;
 
 }  // namespace flatnet

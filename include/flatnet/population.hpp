@@ -15,7 +15,7 @@ namespace flatnet {
 /// Whether all members get the same rows, or the rows are an equal block for each member in turn.
 enum class Rows : bool { shared, own };
 
-/// Over the members, for each row and output. The spread is the standard deviation, divided by n.
+/// Over the members, for each row and output. The spread is a standard deviation that divides by n.
 struct Prediction {
   Tensor mean;
   Tensor spread;
@@ -26,6 +26,7 @@ struct Prediction {
 /// where the inputs are.
 class Population {
  public:
+  /// Both copy the weights. `auto` chooses its device here, once.
   explicit Population(std::vector<Network> members, const Device& device = {}, const Schedule& schedule = {});
   /// A member shaped like `shape` for each row of `weights`.
   Population(const Network& shape, const Tensor& weights, const Device& device = {},
@@ -34,23 +35,26 @@ class Population {
   Population& operator=(Population&&) noexcept;
   ~Population();
 
-  /// Each member's rows of outputs in turn, in `out` if it is given.
+  /// Each member's rows of outputs in turn, in `out` if it is given. On OpenCL it only queues the work, if
+  /// the tensors are all on the device.
   // NOLINTNEXTLINE(*-nodiscard)
   Tensor run(const Tensor& inputs, Rows rows = Rows::shared, const Tensor& out = {}) const;
   /// A row for each member: the mean over its rows and outputs of a formula in the output y and the target t.
   /// It ignores row weights.
   [[nodiscard]] Tensor score(const Dataset& data, Rows rows = Rows::shared,
                              const std::string& formula = "(y - t) ^ 2") const;
+  /// Every member gets all the rows.
   [[nodiscard]] Prediction predict(const Tensor& inputs) const;
 
   /// These three need members of one shape. `weights` is a copy, with a row for each member.
   [[nodiscard]] Tensor weights() const;
   void set_weights(const Tensor& weights);
   /// Trains every member as a new `Trainer` would, all on the same batches. The loss is their mean. It
-  /// refuses clipping, validation and iRPROP+.
+  /// refuses clipping, validation and iRPROP+. One member that diverges stops them all.
   Progress fit(const Dataset& data, const TrainOptions& options = {}, const FitOptions& fit = {});
 
   [[nodiscard]] std::size_t size() const;
+  /// A copy, with its current weights.
   [[nodiscard]] Network member(std::size_t index) const;
   [[nodiscard]] Device device() const;
 

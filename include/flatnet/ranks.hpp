@@ -20,7 +20,8 @@ class RankError : public Error {
 };
 
 /// The processes of one job, as `flatnet/mpi.hpp` gives them. All must make the same exchanges in the same
-/// order, from one thread at a time. A rank that cannot go on calls `fail` in place of its next exchange.
+/// order, from one thread at a time. An exchange waits for the others, and throws `RankError` if one has
+/// failed. A rank that cannot go on calls `fail` in place of its next exchange.
 class Ranks {
  public:
   struct Place {
@@ -39,27 +40,29 @@ class Ranks {
   [[nodiscard]] std::size_t size() const { return place_.size; }
   [[nodiscard]] std::size_t local_rank() const { return place_.local_rank; }
   [[nodiscard]] std::size_t local_size() const { return place_.local_size; }
-  /// This rank's turn among the machine's OpenCL devices of the same make. The host and `auto` stay.
+  /// Deals the machine's OpenCL devices of this one's make to its ranks in turn, and gives this rank's. The
+  /// host and `auto` come back unchanged.
   [[nodiscard]] Device own(const Device& device) const;
 
-  /// Replaces each value by its sum over the ranks.
+  /// Replaces each value by its sum over the ranks, which give equally many.
   void sum(std::span<float> values);
   void sum(std::span<double> values);
   void barrier() { sum(std::span<double>()); }
+  /// Whether it holds on any rank.
   bool any(bool holds);
   /// Every rank's value.
   std::vector<double> from_each(double value);
   /// Gives every rank the bytes of rank 0.
   void broadcast(std::string& bytes);
-  /// Rank 0 has a part for each rank.
+  /// Rank 0 gives a part for each rank, and each gets its own. The others' `parts` are ignored.
   std::string scatter(std::span<const std::string_view> parts);
-  /// Rank 0 gets each rank's part.
+  /// Rank 0 gets each rank's part, in order. The others get an empty list.
   std::vector<std::string> gather(std::string_view part);
 
   /// Makes the others' next exchange throw `RankError`, unless they know of this error already. Returns the
   /// lowest rank that failed. Afterwards the ranks are in step again.
   std::size_t fail(const std::exception_ptr& error);
-  /// Runs `work`, and passes any exception to `fail` before it goes on its way.
+  /// Runs `work`, and passes any exception to `fail` before throwing it on.
   template <class Work>
   decltype(auto) together(const Work& work) {
     try {
@@ -69,7 +72,8 @@ class Ranks {
       throw;
     }
   }
-  /// While this flag is set, a long wait for the others throws. It is for cleaning up as a job is killed.
+  /// While this flag is set, a long wait for the others throws. It is for cleaning up as a job is killed. The
+  /// flag must live until it is replaced, as by null.
   void give_up_when(const std::atomic<bool>* flag) { give_up_ = flag; }
   /// Whether an exchange was cut short, after which no other is possible.
   [[nodiscard]] bool broken() const { return broken_; }

@@ -7,8 +7,8 @@
 
 namespace flatnet {
 
-/// Evaluates one row on the calling thread, with no allocation, lock or system call. Any number of threads
-/// may call it at once, each with its own workspace.
+/// Evaluates its own copy of a network, one row at a time on the calling thread. `run` makes no allocation,
+/// lock or system call. Any number of threads may call it at once, each with its own workspace.
 class RowEvaluator {
  public:
   /// The scratch of one call at a time. It belongs to the evaluator that made it, and to that one's copies.
@@ -27,9 +27,11 @@ class RowEvaluator {
 
   explicit RowEvaluator(const Network& network);
 
+  /// This allocates, so call it ahead of the loop.
   [[nodiscard]] Workspace workspace() const;
   /// One row of inputs to one of outputs, which may overlap. With room for a `jacobian`, it also gives each
-  /// output's derivative by each input, as [output][input]. The element type is the network's.
+  /// output's derivative by each input, as [output][input]. The element type is the network's. A
+  /// wrong type, size or workspace throws.
   void run(std::span<const float> inputs, std::span<float> outputs, Workspace& workspace,
            std::span<float> jacobian = {}) const;
   void run(std::span<const double> inputs, std::span<double> outputs, Workspace& workspace,

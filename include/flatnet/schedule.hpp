@@ -6,6 +6,7 @@
 
 namespace flatnet {
 
+/// How a network's layers become launches.
 enum class Path : std::uint8_t {
   automatic,
   fused,    ///< A tile of rows goes through every layer in one launch.
@@ -23,13 +24,15 @@ enum class Products : std::uint8_t { automatic, generated, clblast };
 /// rows.
 enum class Lanes : std::uint8_t { automatic, units, rows };
 
-/// How work is laid out on a device. `automatic` and 0 are chosen from the device and the network.
+/// How work is laid out on a device. `automatic` and 0 are chosen from the device and the network. All
+/// schedules give the same numbers within rounding. One that is left wholly at its defaults gives way to what
+/// `flatnet tune` has found.
 struct Schedule {
   Path path = Path::automatic;
   Style style = Style::automatic;
   Products products = Products::automatic;
   std::size_t launch_rows = 0;  ///< The most rows in one launch.
-  std::size_t tile_rows = 0;    ///< The rows in a tile of the fused path.
+  std::size_t tile_rows = 0;    ///< The rows in a fused tile of `Lanes::units`.
   bool fuse = true;             ///< Whether biases, activations and pools merge into their neighbours.
   std::vector<std::size_t> host_layers{};  ///< Layers to run on the host. Implies the layered path.
   Lanes lanes = Lanes::automatic;

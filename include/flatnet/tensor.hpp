@@ -14,13 +14,15 @@ namespace flatnet {
 
 struct Matrix;
 
-/// A handle to a row-major matrix on one device. Copies and views share the values; `to` and `clone` copy
-/// them.
+/// A handle to a row-major matrix on one device. Copies and views share the values and keep them alive; `to`
+/// and `clone` copy them. `const` does not protect the values, and nothing locks them. A copy to or from the
+/// host waits for the device's queue. A tensor too large for a buffer there throws `ResourceError`.
 class Tensor {
  public:
   /// No tensor at all: as an `out` argument, it asks for a new one.
   Tensor() = default;
 
+  /// A copy of exactly rows x columns values, row by row.
   static Tensor from(std::span<const float> values, Extent extent, const Device& device = Device::host());
   static Tensor from(std::span<const double> values, Extent extent, const Device& device = Device::host());
   /// A host tensor over the caller's own values, which must outlive it and its views.
@@ -29,6 +31,7 @@ class Tensor {
   static Tensor zeros(Extent extent, DType type = DType::f32, const Device& device = Device::host());
   static Tensor uninitialized(Extent extent, DType type = DType::f32, const Device& device = Device::host());
 
+  /// False for `Tensor()`.
   [[nodiscard]] bool defined() const { return !device_.is_auto(); }
   [[nodiscard]] Extent extent() const { return extent_; }
   [[nodiscard]] std::size_t rows() const { return extent_.rows; }
@@ -40,6 +43,7 @@ class Tensor {
   [[nodiscard]] DType type() const { return type_; }
   [[nodiscard]] const Device& device() const { return device_; }
 
+  /// Some rows and columns, with this tensor's stride. Throws if a range reaches outside.
   [[nodiscard]] Tensor view(Range rows, Range columns = {}) const;
   /// A view of a contiguous tensor with another extent of the same size.
   [[nodiscard]] Tensor reshape(Extent extent) const;
@@ -47,11 +51,12 @@ class Tensor {
   /// This tensor if it is there, or of that type, already; otherwise a copy.
   [[nodiscard]] Tensor to(const Device& device) const;
   [[nodiscard]] Tensor to(DType type) const;
+  /// A contiguous copy on the same device.
   [[nodiscard]] Tensor clone() const;
   /// Overwrites the values with those of a tensor of the same extent and type on any device.
   void copy_from(const Tensor& source) const;
 
-  /// The values, row by row, converted to `float`, `double` or `std::int64_t`.
+  /// The values, row by row, as `float` or `double`. A tensor of `DType::i64` also gives `std::int64_t`.
   template <class T>
   [[nodiscard]] std::vector<T> to_vector() const;
   /// The value of a 1 x 1 tensor.
@@ -70,7 +75,8 @@ class Tensor {
   std::size_t stride_ = 0;
 };
 
-/// Rows of inputs with the outputs wanted for them. A class is a row with a single 1.
+/// Rows of inputs with the outputs wanted for them. A class is a row with a single 1. The tensors have
+/// equally many rows, and may be on any device and of either precision.
 struct Dataset {
   Tensor inputs;
   Tensor targets{};

@@ -21,6 +21,7 @@ namespace flatnet {
 /// `cosine` falls from the optimiser's rate towards 0 at the last epoch that `fit` is asked for.
 enum class RateDecay : std::uint8_t { constant, cosine };
 
+/// As `TrainOptions::batch`: all the rows in every step.
 inline constexpr std::size_t full_batch = std::numeric_limits<std::size_t>::max();
 
 class Ranks;
@@ -33,7 +34,7 @@ enum class Sharding : std::uint8_t {
 
 struct TrainOptions {
   Optimizer optimizer = Adam{};
-  std::size_t batch = 128;
+  std::size_t batch = 128;  ///< Rows in a step. An epoch's last step may have fewer.
   Loss loss = Loss::automatic;
   double huber_delta = 1;  ///< In the targets' units.
   RateDecay rate_decay = RateDecay::constant;
@@ -54,6 +55,7 @@ struct TrainOptions {
 /// A figure that was not measured.
 inline constexpr double unmeasured = std::numeric_limits<double>::quiet_NaN();
 
+/// What `fit` gives its callbacks, and returns.
 struct Progress {
   std::size_t epoch = 0;   ///< From 1, counted over the trainer's life.
   std::size_t epochs = 0;  ///< The epoch at which this `fit` ends.
@@ -73,7 +75,8 @@ struct EpochRecord {
   double validation_accuracy = unmeasured;
 };
 
-/// Takes a `Progress`. It may return nothing, or a bool: false stops the training.
+/// Takes a `Progress`. It may return nothing, or a bool: false stops the training. It runs on the thread that
+/// called `fit`, and may read the trainer but not train with it.
 class Callback {
  public:
   Callback() = default;
@@ -97,9 +100,9 @@ class Callback {
 };
 
 struct FitOptions {
-  std::size_t epochs = 10;
+  std::size_t epochs = 10;  ///< On top of those done.
   Callback on_epoch{};
-  Callback on_progress{};  ///< Called inside long epochs too, a few times a second.
+  Callback on_progress{};  ///< Called within long epochs. An epoch that it stops starts again.
   Dataset validation{};    ///< Rows to measure after each epoch, in place of a `validation_share`.
   /// Once this is true, `fit` returns before its next step and keeps its place. A signal handler may set it.
   const std::atomic<bool>* interrupt = nullptr;
@@ -140,17 +143,20 @@ struct StepOptions {
   double loss = unmeasured;  ///< Only iRPROP+ needs it.
 };
 
-/// Trains one network. Weights and optimiser state stay on the device. For one thread at a time.
+/// Trains its own copy of a network, which `network()` gives back. Weights and optimiser state stay on the
+/// device. For one thread at a time.
 class Trainer {
  public:
+  /// Throws if an option is out of range or does not suit the network. `state` resumes an earlier trainer.
   explicit Trainer(Network network, const TrainOptions& options = {}, const Device& device = {},
                    TrainerState state = {});
   Trainer(Trainer&&) noexcept;
   Trainer& operator=(Trainer&&) noexcept;
   ~Trainer();
 
-  /// Runs more epochs and returns the last progress. If the loss or a weight stops being finite, it throws
-  /// `DivergedError`, and the trainer goes back to the start of the last epoch that went well.
+  /// Runs more epochs, waits for them, and returns the last progress. It holds the data only until then. If
+  /// the loss or a weight stops being finite, it throws `DivergedError`, and the trainer goes back to the
+  /// start of the last epoch that went well.
   Progress fit(const Dataset& data, const FitOptions& options = {});
   /// The loss and gradient over all rows, with the next step's dropout. Changes no weight.
   [[nodiscard]] Gradient gradient(const Dataset& data);
@@ -159,19 +165,21 @@ class Trainer {
   /// not look for divergence. `forward` gives the outputs, with the next step's dropout, in `out` if it is
   /// given.
   Tensor forward(const Tensor& inputs, const Tensor& out = {});
-  /// Adds to the gradient, from the loss's derivative by each of those outputs. It can also give the
-  /// derivative by each input. `fit` and `gradient` drop what has been added.
+  /// Adds to the gradient, from the loss's derivative by each of those outputs. Rows are summed, not
+  /// averaged. It writes the derivative by each input to `input_gradient`, if that is given. `fit` and
+  /// `gradient` drop what has been added.
   void backward(const Tensor& inputs, const Tensor& output_gradient, const Tensor& input_gradient = {});
-  /// Updates the weights from that gradient, and clears it.
+  /// Updates the weights from that gradient, and clears it. Throws if there is none.
   void step(const StepOptions& options = {});
 
-  /// With `patience`, it has the weights of the best epoch so far.
+  /// A copy, read from the device. With `patience`, it has the weights of the best epoch so far.
   [[nodiscard]] Network network() const;
   [[nodiscard]] TrainerState state() const;
   [[nodiscard]] const std::vector<EpochRecord>& history() const;
   [[nodiscard]] const TrainOptions& options() const;
   /// With `auto`, the choice is made when the trainer first sees data.
   [[nodiscard]] Device device() const;
+  /// The stages, fusions, placement and memory, for people.
   [[nodiscard]] std::string plan() const;
 
  private:

@@ -39,11 +39,12 @@ struct Range {
 /// A reduction gives one value for the whole matrix, for each row or for each column.
 enum class Per : std::uint8_t { all, row, column };
 
+/// What training minimises: a mean over rows and outputs, or for `cross_entropy` over rows.
 enum class Loss : std::uint8_t {
-  automatic,  ///< Cross-entropy after a softmax of a flat row, otherwise mean squared.
+  automatic,  ///< `cross_entropy` where the network allows it, otherwise `mean_squared`.
   mean_squared,
-  huber,
-  cross_entropy,         ///< Needs a network that ends in a softmax.
+  huber,                 ///< Half the squared error up to `TrainOptions::huber_delta`, and linear beyond.
+  cross_entropy,         ///< Needs a network that ends in a softmax or log-softmax of a flat row.
   binary_cross_entropy,  ///< Needs a network that ends in a sigmoid.
   formula,               ///< `TrainOptions::loss_formula`.
 };

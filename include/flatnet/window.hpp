@@ -15,6 +15,7 @@ struct Pair {
   bool operator==(const Pair&) const = default;
 };
 
+/// Pixels around an image. A `same` mode works them out, and ignores the four numbers.
 struct Padding {
   enum class Mode : std::uint8_t { given, same_upper, same_lower };
   std::size_t top = 0;
@@ -24,7 +25,7 @@ struct Padding {
   Mode mode = Mode::given;
 
   static Padding all(std::size_t each) { return {each, each, each, each}; }
-  /// Gives ceil(size / stride) outputs. An odd pixel of padding goes after the image.
+  /// Gives ceil(side / stride) outputs along each side. An odd pixel of padding goes after the image.
   static Padding same() { return {.mode = Mode::same_upper}; }
   /// Like `same`, with the odd pixel before the image.
   static Padding same_lower() { return {.mode = Mode::same_lower}; }
@@ -36,7 +37,7 @@ struct Window {
   Pair size = 1;
   Pair stride = 0;  ///< 0 is 1 for a convolution, and the window's size for a pool.
   Padding padding{};
-  Pair dilation = 1;
+  Pair dilation = 1;  ///< The distance between a window's taps.
   bool ceil = false;  ///< Keeps a last window that overhangs the padding, if it starts before the image ends.
 
   bool operator==(const Window&) const = default;

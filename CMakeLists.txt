@@ -53,6 +53,10 @@ if(FLATNET_BUILD_TESTS)
   # The tests' jobs keep to this machine's loopback and shared memory.
   set(FLATNET_MPIRUN "${MPIEXEC_EXECUTABLE}" --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1
       --mca btl self,vader --mca oob_tcp_if_include lo)
+  if(FLATNET_SANITIZE)
+    # Open MPI leaks in modules that it has unloaded by then, which no suppression can name.
+    list(PREPEND FLATNET_MPIRUN env LSAN_OPTIONS=detect_leaks=0)
+  endif()
   add_subdirectory(examples)
   add_subdirectory(tools/benchmarks)
   add_subdirectory(tests)

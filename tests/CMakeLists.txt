@@ -17,7 +17,7 @@ target_compile_definitions(flatnet_tests PRIVATE
   CL_TARGET_OPENCL_VERSION=120
   DOCTEST_CONFIG_SUPER_FAST_ASSERTS
   FLATNET_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures"
-  $<$<BOOL:${FLATNET_SANITIZE}>:FLATNET_SANITIZED>
+  FLATNET_SANITIZED=$<IF:$<BOOL:${FLATNET_SANITIZE}>,true,false>
   FLATNET_MPIRUN="${mpirun}"
   FLATNET_PROGRAM="$<TARGET_FILE:flatnet_cli>")
 # The tests' own code takes longer to optimise than to run, but for the oracle.
@@ -60,9 +60,11 @@ set_tests_properties("two PoCL contexts are live at once" PROPERTIES
   ENVIRONMENT "POCL_DEVICES=pthread pthread" PASS_REGULAR_EXPRESSION "1 passed \\| 0 failed")
 
 if(FLATNET_HAS_ONNX)
-  separate_arguments(compiler_flags UNIX_COMMAND "${CMAKE_CXX_FLAGS} ${sanitizer_flags}")
+  separate_arguments(compiler_flags UNIX_COMMAND "${CMAKE_CXX_FLAGS}")
   add_test(NAME "the manual's commands and snippets run" COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/manual/run"
            $<TARGET_FILE:flatnet_cli> $<TARGET_FILE:flatnet> "${CMAKE_CXX_COMPILER}" ${compiler_flags})
+  # It runs benchmarks, and otherwise what the other tests do.
+  set_tests_properties("the manual's commands and snippets run" PROPERTIES LABELS unsanitized COST 40)
 endif()
 
 add_executable(static_engine programs/static_engine.cpp)

@@ -214,7 +214,7 @@ TEST_CASE("stopped ranks write a checkpoint from which any number of ranks go on
   }
 }
 
-TEST_CASE("a rank's memory falls with the ranks") {
+TEST_CASE("a rank's memory falls with the ranks" * doctest::skip(sanitized)) {
   const Shell shell;
   const Tensor block = tensor(Random(92).reals(256 * 1024), {1024, 256});
   NpyWriter rows(shell / "rows.npy", DType::f32, 256);

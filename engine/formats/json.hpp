@@ -4,16 +4,26 @@
 #include <string_view>
 
 #include "core/fail.hpp"
+#include "flatnet/types.hpp"
 
 namespace flatnet {
 
-/// Refuses nesting deeper than flatnet writes, since copying such a value could overflow the stack.
-inline nlohmann::json parse_json(std::string_view text) {
-  return nlohmann::json::parse(
-      text, [](int depth, nlohmann::json::parse_event_t /*event*/, const nlohmann::json& /*value*/) {
-        if (depth > 8) fail("its description is nested too deeply");
-        return true;
-      });
+/// Refuses nesting deeper than flatnet writes, since copying such a value could overflow the stack. The
+/// library's own hook for such checks takes quadratic time on a list of objects.
+inline nlohmann::json parse_json(std::string_view text, std::size_t most_values = Range::to_end) {
+  std::ptrdiff_t depth = 0;
+  std::size_t values = 1;
+  bool quoted = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char letter = text[at];
+    if (letter == '\\') ++at;
+    if (letter == '"') quoted = !quoted;
+    if (quoted) continue;
+    if (letter == ']' || letter == '}') --depth;
+    if ((letter == '[' || letter == '{') && ++depth > 8) fail("its description is nested too deeply");
+    if (letter == ',' && ++values > most_values) fail("its description has more than {} values", most_values);
+  }
+  return nlohmann::json::parse(text);
 }
 
 }  // namespace flatnet

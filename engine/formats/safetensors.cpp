@@ -20,6 +20,8 @@ static_assert(std::endian::native == std::endian::little, "safetensors files are
 constexpr std::size_t length_bytes = 8;
 /// The format's own limit.
 constexpr std::size_t largest_header = 100'000'000;
+/// flatnet writes a few dozen, since its layers and labels are strings there.
+constexpr std::size_t most_header_values = std::size_t{1} << 16;
 
 /// CRC-32 of each metadata key and value, in order and each followed by a zero byte, and then of the data.
 std::string checksum(const std::map<std::string, std::string>& metadata, std::string_view data) {
@@ -97,7 +99,7 @@ Archive parse_archive(std::string_view bytes) {
   if (length > bytes.size() - length_bytes) fail("it is cut short");
   // The JSON parser would stop at a zero byte.
   if (bytes.substr(length_bytes, length).find('\0') != std::string_view::npos) fail("its header is damaged");
-  json header = parse_json(bytes.substr(length_bytes, length));
+  json header = parse_json(bytes.substr(length_bytes, length), most_header_values);
   const std::string_view data = bytes.substr(length_bytes + length);
 
   Archive archive;

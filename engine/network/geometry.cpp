@@ -39,6 +39,17 @@ Slide resolve(Slide slide, const Window& window, const char* axis) {
   return slide;
 }
 
+/// Whether any window holds only padding. Between the first and the last, one can only do so by starting
+/// before the input and stepping over it.
+bool misses_input(const Slide& slide) {
+  const auto misses = [&](std::size_t position) { return slide.taps_on_input(position).count == 0; };
+  const std::size_t suspects = slide.dilation > slide.input ? ceil_div(slide.before, slide.stride) : 0;
+  for (std::size_t position = 1; position < std::min(suspects, slide.output); ++position) {
+    if (misses(position)) return true;
+  }
+  return misses(0) || misses(slide.output - 1);
+}
+
 Geometry resolve(Shape input, std::size_t filters, const Window& window, Pair default_stride) {
   check_shape(input);
   const auto stride = [](std::size_t given, std::size_t fallback) { return given != 0 ? given : fallback; };
@@ -94,13 +105,8 @@ Geometry convolution_geometry(Shape input, std::size_t filters, const Window& wi
 
 Geometry pool_geometry(Shape input, const Window& window) {
   const Geometry geometry = resolve(input, input.channels, window, window.size);
-  for (const Slide& slide : {geometry.down, geometry.across}) {
-    for (std::size_t position = 0; position < slide.output; ++position) {
-      if (slide.taps_on_input(position).count == 0) {
-        fail("a window holds only padding; use less padding or less dilation");
-      }
-    }
-  }
+  if (misses_input(geometry.down) || misses_input(geometry.across))
+    fail("a window holds only padding; use less padding or less dilation");
   return geometry;
 }
 

@@ -1,5 +1,7 @@
 #include <zlib.h>
 
+#include <bit>
+
 #include "../support/shell.hpp"
 #include "device/disk_cache.hpp"
 #include "faults.hpp"
@@ -41,14 +43,9 @@ std::string gzip_bomb(const Folder& folder, const std::string& start, const std:
   return bomb;
 }
 
-/// Within a second of the processor's time and 1 GiB. A sanitizer needs more of both.
+/// Within a second of the processor's time and 1 GiB.
 void check_refused_quickly(const Shell& shell, const std::string& arguments, const std::string& cause) {
-#ifdef FLATNET_SANITIZED
-  const std::string limits;
-#else
-  const std::string limits = "ulimit -t 1 && ulimit -v 1048576 && OMP_NUM_THREADS=2";
-#endif
-  shell.flatnet(arguments, 1, limits);
+  shell.flatnet(arguments, 1, sanitized ? "" : "ulimit -t 1 && ulimit -v 1048576 && OMP_NUM_THREADS=2");
   CHECK_MESSAGE(has(shell.read("err"), cause), arguments, ": ", shell.read("err"));
 }
 
@@ -136,6 +133,36 @@ TEST_CASE("sizes that lie in a header are refused quickly") {
       R"([{"kind":"input","sources":[]},{"kind":"dense","bias":true,"parameters":{},"sources":[0],"units":16000,"activation":"relu"}])";
   write_archive(archive, shell / "liar");
   check_refused_quickly(shell, "inspect liar", "weights");
+}
+
+TEST_CASE("a model's description costs no more than its length") {
+  const Shell shell;
+  const auto list_of = [](const std::string& entry, std::size_t count) {
+    std::string list = "[" + entry;
+    for (std::size_t i = 1; i < count; ++i) list.append(",").append(entry);
+    return list + "]";
+  };
+  const std::string header = R"({"a":)" + list_of("0", 100000) + "}";
+  const auto length = std::bit_cast<std::array<char, 8>>(std::uint64_t{header.size()});
+  shell.write("long", std::string(length.data(), length.size()) + header);
+  check_refused_quickly(shell, "inspect long", "more than 65536 values");
+
+  save(line_network(), shell / "line.flatnet");
+  Archive archive = parse_archive(shell.read("line.flatnet"));
+  archive.metadata["layers"] = list_of("{}", 300000);
+  write_archive(archive, shell / "long");
+  check_refused_quickly(shell, "inspect long", "damaged");
+  // Valid pools over long rows, and then the weights do not fit.
+  archive.metadata["input"] = "[1,1,50000000]";
+  archive.metadata["layers"] = R"([{"kind":"input","sources":[]})";
+  for (const char* source : {"0", "1", "2", "3"}) {
+    archive.metadata["layers"] += std::string(R"(,{"kind":"max_pool","sources":[)") + source +
+                                  R"(],"size":[1,2],"stride":[1,1],"dilation":[1,1],)"
+                                  R"("padding":[0,0,0,0],"padding_mode":"given","ceil":false})";
+  }
+  archive.metadata["layers"] += "]";
+  write_archive(archive, shell / "long");
+  check_refused_quickly(shell, "inspect long", "0 weights");
 }
 
 TEST_CASE("gzip bombs are refused quickly") {

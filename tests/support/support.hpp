@@ -21,6 +21,9 @@ using oracle::Values;
 inline constexpr double nan = std::numeric_limits<double>::quiet_NaN();
 inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
+/// A sanitizer takes memory and time of its own, so bounds on those do not hold.
+inline constexpr bool sanitized = FLATNET_SANITIZED;
+
 /// Fails the test if there is none.
 std::vector<Device> opencl_devices();
 /// The host, then the OpenCL devices.

@@ -63,7 +63,6 @@ std::size_t Composer::append(DraftLayer next) {
     const std::string_view message = error.what();
     fail("{}", message.substr(message.find(": ") + 2));
   }
-  if (is_pool(next.layer.kind)) budget_.spend((next.shape.height + next.shape.width) / 4);
   draft_.push_back(std::move(next));
   return draft_.size() - 1;
 }

@@ -1,0 +1,215 @@
+// Networks of any layers in any order, under any schedule. The other tests choose theirs by hand.
+#include <cmath>
+#include <cstdlib>
+
+#include "support/networks.hpp"
+
+using namespace support;
+
+namespace {
+
+class GraphMaker {
+ public:
+  explicit GraphMaker(Random& random) : random_(random), builder_(input_shape()) {}
+
+  NetworkBuilder make(Loss loss) {
+    if (random_.chance(0.3)) builder_.scaling(scaling());
+    builder_.name("0");
+    shapes_.push_back(builder_.shape());
+    for (std::size_t layers = random_.between(1, 8); shapes_.size() <= layers;) try_layer();
+    if (loss == Loss::cross_entropy) return builder_.dense(random_.between(2, 20), "softmax");
+    if (loss == Loss::binary_cross_entropy) return builder_.dense(random_.between(1, 4), "sigmoid");
+    // There must be something to train.
+    if (random_.chance(0.5) || !has_weights_) random_.chance(0.5) ? builder_.scale_shift() : dense();
+    return random_.chance(0.3) ? builder_.scaling(scaling()) : builder_;
+  }
+
+ private:
+  std::size_t width() { return random_.pick<std::size_t>({1, 2, 3, 4, 6, 8, 9, 16, 17, 32, 35}); }
+
+  Shape input_shape() {
+    if (random_.chance(0.35)) return {width()};
+    return {random_.pick<std::size_t>({1, 2, 3, 4, 9, 16, 18}), random_.between(1, 7), random_.between(1, 9)};
+  }
+
+  Scaling scaling() {
+    return {random_.reals(builder_.shape().channels), random_.reals(builder_.shape().channels, 0.5, 2)};
+  }
+
+  Activation activation() {
+    return random_.chance(0.5) ? random_.pick<std::string>({"linear", "relu", "tanh"})
+                               : random_.pick(Activation::built_in_names());
+  }
+
+  Bias bias() { return random_.chance(0.7) ? Bias::yes : Bias::no; }
+
+  Window window() {
+    const auto pair = [&](std::size_t most) { return Pair{random_.between(1, most), random_.between(1, most)}; };
+    if (random_.chance(0.3)) return {.size = 2};
+    const auto pad = [&] { return random_.between(0, 2); };
+    const Padding padding =
+        random_.pick<Padding>({{}, {pad(), pad(), pad(), pad()}, Padding::same(), Padding::same_lower()});
+    return {pair(4), pair(random_.between(1, 3)), padding, pair(random_.between(1, 2)), random_.chance(0.3)};
+  }
+
+  NetworkBuilder& dense() {
+    const Layer layer{.units = width(), .activation = activation()};
+    return builder_.dense(layer.units, layer.activation, bias());
+  }
+
+  void convolution() {
+    const auto groups = random_.pick<std::size_t>({1, 1, 2, builder_.shape().channels});
+    const Layer layer{.units = groups > 1 ? groups * random_.between(1, 3) : width(),
+                      .activation = activation(),
+                      .window = window()};
+    builder_.convolution(layer.units, layer.window, layer.activation, groups, bias());
+  }
+
+  void append(std::size_t kind) {
+    const Shape shape = builder_.shape();
+    const std::string earlier = std::to_string(random_.between(0, shapes_.size() - 1));
+    const auto axis = random_.pick<Axis>({Axis::channels, Axis::height, Axis::width});
+    const auto count = random_.pick<CountPadding>({CountPadding::no, CountPadding::yes});
+    if (kind < 2) dense();
+    if (kind >= 2 && kind < 5) convolution();
+    if (kind == 5) builder_.scale_shift();
+    if (kind == 6) builder_.layer_norm(0.1);
+    if (kind == 7) builder_.max_pool(window());
+    if (kind == 8) builder_.average_pool(window(), count);
+    if (kind == 9) random_.chance(0.5) ? builder_.global_max_pool() : builder_.global_average_pool();
+    if (kind == 10) builder_.activation(activation());
+    if (kind == 11) random_.chance(0.5) ? builder_.softmax(axis) : builder_.log_softmax(axis);
+    if (kind == 12) random_.chance(0.5) ? builder_.flatten() : builder_.rotate();
+    if (kind == 13) {
+      const std::size_t side = random_.between(1, 4);
+      builder_.reshape(random_.pick<Shape>(
+          {{shape.size() / side, side, 1}, {side, 1, shape.size() / side}, {shape.width, shape.channels, shape.height}}));
+    }
+    if (kind == 14) builder_.dropout(0.25);
+    if (kind == 15) builder_.add(earlier);
+    if (kind == 16) builder_.multiply(earlier);
+    if (kind == 17) builder_.concat(earlier);
+    if (kind == 18) {
+      const std::string trunk = std::to_string(shapes_.size() - 1);
+      builder_.from(earlier).activation(activation());
+      random_.chance(0.5) ? builder_.add(trunk) : builder_.concat(trunk);
+    }
+  }
+
+  /// Keeps the layer if it fits the current shape, and is small enough for the oracle.
+  void try_layer() {
+    const NetworkBuilder before = builder_;
+    const std::size_t kind = random_.between(0, 18);
+    try {
+      append(kind);
+      if (builder_.shape().size() > 1200) throw Error("too large");
+    } catch (const Error&) {
+      builder_ = before;
+      return;
+    }
+    has_weights_ = has_weights_ || kind <= 6;
+    builder_.name(std::to_string(shapes_.size()));
+    shapes_.push_back(builder_.shape());
+  }
+
+  Random& random_;
+  NetworkBuilder builder_;
+  std::vector<Shape> shapes_;
+  bool has_weights_ = false;
+};
+
+Schedule random_schedule(const Device& device, Path path, const Network& network, Random& random) {
+  Schedule schedule{.path = path,
+                    .style = random.pick<Style>({Style::cpu, Style::gpu}),
+                    .products = Products::generated,
+                    .launch_rows = random.pick<std::size_t>({0, 0, 1, 5, 16}),
+                    .tile_rows = random.pick<std::size_t>({0, 0, 1, 5, 16}),
+                    .fuse = random.chance(0.8),
+                    .lanes = random.pick<Lanes>({Lanes::automatic, Lanes::units, Lanes::rows}),
+                    .group_size = random.pick<std::size_t>({0, 0, 3, 32})};
+  if (path == Path::layered && device.info().kind != DeviceKind::host && random.chance(0.3))
+    schedule.host_layers = {random.between(1, network.flat().layers.size() - 1)};
+  return schedule;
+}
+
+/// Nobody chose these networks to be well conditioned, and a misplaced value is off by far more than this.
+void check_in_place(const Values& actual, const Values& expected, DType type) {
+  double largest = 0.1;
+  for (const double value : expected) largest = std::max(largest, std::abs(value));
+  check_each(actual, expected, 0, largest * (type == DType::f32 ? 1e-4 : 1e-11));
+}
+
+void check_population(const Problem& problem, const Device& device, const Schedule& schedule, Random& random) {
+  const Network& network = problem.network;
+  FlatNetwork other = network.flat();
+  for (double& weight : other.weights) weight = random.chance(0.5) ? weight / 2 : weight;
+  Values weights = network.flat().weights;
+  weights.insert(weights.end(), other.weights.begin(), other.weights.end());
+  Values expected = oracle::outputs(network.flat(), problem.inputs);
+  for (const double value : oracle::outputs(other, problem.inputs)) expected.push_back(value);
+  const Population pair(network, tensor(weights, {2, other.weights.size()}, network.precision()), device, schedule);
+  check_in_place(values(pair.run(problem.dataset().inputs)), expected, network.precision());
+}
+
+void check_graph(unsigned seed, const Device& device, const std::vector<Path>& paths) {
+  Random random(seed);
+  const auto loss = random.pick<Loss>(
+      {Loss::mean_squared, Loss::mean_squared, Loss::huber, Loss::cross_entropy, Loss::binary_cross_entropy});
+  const DType type = random.chance(0.5) && supports(device, DType::f64) ? DType::f64 : DType::f32;
+  const auto rows = random.pick<std::size_t>({1, 2, 7, 17, 35});
+  const Problem problem = make_problem(GraphMaker(random).make(loss), loss, type, rows, random);
+  const Network& network = problem.network;
+  const Schedule schedule = random_schedule(device, random.pick(paths), network, random);
+  INFO("seed ", seed, " on ", device.info().id, ", ", rows, " rows of\n", network.summary());
+
+  const Dataset data = problem.dataset(random.chance(0.5) ? device : Device::host());
+  const Evaluator evaluator(network, device, schedule);
+  const Values outputs = oracle::outputs(network.flat(), problem.inputs);
+  check_in_place(values(evaluator.run(data.inputs)), outputs, type);
+  const Gradient gradient = Trainer(network, problem.options(schedule), device).gradient(data);
+  const auto expected = oracle::gradient(network.flat(), problem.objective, problem.inputs, problem.targets);
+  check_in_place({gradient.loss}, {expected.loss}, type);
+  check_in_place(gradient.weights, expected.weights, type);
+
+  // One of the rest, since each is a build on OpenCL.
+  const std::size_t extra = random.between(0, 3);
+  if (extra == 0) {
+    check_in_place(values(evaluator.evaluate({data.inputs}, {.layer_values = true}).layer_values),
+                   oracle::layer_values(network.flat(), problem.inputs), type);
+  } else if (extra == 1) {
+    check_population(problem, device, schedule, random);
+  } else if (extra == 2 && network.outputs() * rows <= 300) {
+    check_in_place(values(evaluator.jacobian(data.inputs)), oracle::jacobian(network.flat(), problem.inputs), type);
+  } else {
+    check_in_place(values(evaluator.run_with_vjp(data.inputs, data.targets).derivatives),
+                   oracle::pull_back(network.flat(), problem.inputs, problem.targets).inputs, type);
+  }
+}
+
+/// FLATNET_SEEDS multiplies the count, for a long search by hand.
+void for_each_seed(unsigned count, const std::function<void(unsigned)>& check) {
+  if (const char* const times = std::getenv("FLATNET_SEEDS")) count *= static_cast<unsigned>(std::stoul(times));
+  for (unsigned seed = 0; seed < count; ++seed) CHECK_NOTHROW_MESSAGE(check(seed), "seed ", seed);
+}
+
+}  // namespace
+
+TEST_CASE("any graph of layers matches the oracle on the host in every instruction set") {
+  unsigned first = 0;
+  for_each_instruction_set([&] {
+    first += 1000000;
+    for_each_seed(100, [&](unsigned seed) {
+      check_graph(first + seed, Device::host(), {Path::automatic, Path::fused, Path::fused, Path::layered});
+    });
+  });
+}
+
+TEST_CASE("any graph of layers matches the oracle on the table-driven path") {
+  for_each_seed(40, [](unsigned seed) { check_graph(seed, opencl_devices()[0], {Path::table}); });
+}
+
+TEST_CASE("any graph of layers matches the oracle in generated kernels") {
+  for_each_seed(2, [](unsigned seed) {
+    check_graph(seed, opencl_devices()[0], {Path::automatic, Path::fused, Path::fused, Path::layered});
+  });
+}

@@ -47,6 +47,14 @@ TEST_CASE("a model file keeps every layer, weight and label") {
   }
 }
 
+TEST_CASE("brackets, quotes and backslashes in a label stay text") {
+  const Folder folder;
+  Network network = line_network();
+  network.set_labels({.inputs = {R"(\"[[[[[[[[[[\)"}, .targets = {R"({{{{{{{{{{")"}});
+  save(network, folder / "model");
+  CHECK(load(folder / "model").labels() == network.labels());
+}
+
 TEST_CASE("files of format version 1 open whole") {
   const std::filesystem::path fixtures = FLATNET_FIXTURES;
   const Network stored = load(fixtures / "every_kind_v1.flatnet");
@@ -149,7 +157,8 @@ TEST_CASE("a failed save leaves the old file and no other") {
   const Folder folder;
   save(line_network(), folder / "model");
   const std::string before = folder.read("model");
-  check_error([&] { save(line_network(support::nan), folder / "model"); }, {"NaN"});
+  for (const char* name : {"model", "model.h", "model.weights"})
+    check_error([&] { save(line_network(support::nan), folder / name); }, {"NaN"});
   check_error([&] { save(line_network(), folder / "no" / "model"); }, {"cannot write", "No such file"});
   FileWriter(folder / "model").write("abandoned");
   CHECK(folder.read("model") == before);

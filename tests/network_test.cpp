@@ -53,6 +53,9 @@ TEST_CASE("an impossible network gets an error that names the layer") {
   check_error([] { Network::input(3).add("skip"); }, {"'skip'"});
   check_error([] { static_cast<void>(Network::input(3).dense(2).from("input").dense(1).build()); },
               {"layer 1", "leads nowhere"});
+  check_error([] { static_cast<void>(Network::input(3).dense(2).name("a").dense(5).from("a").build()); },
+              {"layer 2", "leads nowhere"});
+  check_error([] { Network::input(3).dense(2, {"softmax", {{"t", 2}}}); }, {"parameter 't'"});
   check_error([] { Network::input(3).dropout(1); }, {"layer 1 (dropout)", "below 1"});
   check_error([] { Network::input(3).scaling({{0}, {1}}); }, {"layer 1 (scaling)", "3 channels"});
   check_error([] { static_cast<void>(Network::input(1).dense(1).scaling({{0}, {1}}).dense(1).build()); },
@@ -69,6 +72,29 @@ TEST_CASE("an impossible network gets an error that names the layer") {
   check_error([&] { image().max_pool({2}).concat("input"); }, {"layer 2 (concat)", "4x2x2 and 4x5x5"});
   check_error([] { line_network().set_weights({1}); }, {"2 weights", "1 were"});
   check_error([] { line_network().set_labels({.inputs = {"a", "b"}}); }, {"1 input names"});
+}
+
+TEST_CASE("a pool is refused exactly when one of its windows holds only padding") {
+  Random random(9);
+  for (int round = 0; round < 3000; ++round) {
+    const std::size_t width = random.between(1, 4);
+    const Window window{{1, random.between(1, 3)},
+                        {1, random.between(1, 3)},
+                        {.left = random.between(0, 7), .right = random.between(0, 7)},
+                        {1, random.between(1, 6)}};
+    const std::size_t reach = (window.size.width - 1) * window.dilation.width + 1;
+    const std::size_t length = window.padding.left + width + window.padding.right;
+    if (reach > length) continue;
+    bool all_touch = true;
+    for (std::size_t start = 0; start + reach <= length; start += window.stride.width) {
+      bool touches = false;
+      for (std::size_t at = start; at < start + reach; at += window.dilation.width)
+        touches = touches || (at >= window.padding.left && at < window.padding.left + width);
+      all_touch = all_touch && touches;
+    }
+    const auto pool = [&] { Network::input({1, 1, width}).max_pool(window); };
+    all_touch ? pool() : check_error(pool, {"only padding"});
+  }
 }
 
 TEST_CASE("sizes past the limits are refused before any memory is taken") {

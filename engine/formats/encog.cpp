@@ -7,6 +7,7 @@
 
 #include "core/fail.hpp"
 #include "formats/encog_text.hpp"
+#include "network/layers.hpp"
 
 namespace flatnet {
 namespace {
@@ -119,8 +120,6 @@ Layout read_layout(const EncogText& text) {
   check("outputCount", {layout.feeds.front()});
   layout.values = text.reals("output", values);
   layout.weights = text.reals("weights", layout.weight_index.back());
-  if (!std::ranges::all_of(layout.weights, [](double weight) { return std::isfinite(weight); }))
-    fail("a weight is NaN or infinite");
   return layout;
 }
 
@@ -181,6 +180,7 @@ Network import_encog(std::string_view bytes) {
   }
   Network network = builder.build({.precision = DType::f64});
   network.set_weights(std::move(weights));
+  require_finite_weights(network.flat());
   return network;
 }
 

@@ -12,6 +12,7 @@
 #include "formats/numbers.hpp"
 #include "formats/onnx/onnx.hpp"
 #include "formats/saving.hpp"
+#include "network/layers.hpp"
 
 namespace flatnet {
 namespace {
@@ -42,6 +43,7 @@ std::string identifier_of(const std::filesystem::path& path) {
 }
 
 std::string raw_weights(const Network& network) {
+  require_finite_weights(network.flat());
   return with_real(network.precision(), [&]<class T>(T) {
     const std::vector<T> values(network.flat().weights.begin(), network.flat().weights.end());
     return std::string(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T));

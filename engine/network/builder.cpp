@@ -6,6 +6,16 @@
 #include "network/layers.hpp"
 
 namespace flatnet {
+namespace {
+
+bool names_softmax(const Activation& activation) {
+  if (activation.text != "softmax") return false;
+  if (!activation.parameters.empty())
+    fail("activation 'softmax' cannot have a parameter {}", quote(activation.parameters.begin()->first));
+  return true;
+}
+
+}  // namespace
 
 NetworkBuilder::NetworkBuilder(Shape input) : layers_(1), shapes_{input}, names_{{"input", 0}} {
   try {
@@ -24,7 +34,7 @@ NetworkBuilder& NetworkBuilder::append(Layer layer) {
 }
 
 NetworkBuilder& NetworkBuilder::append_activated(Layer layer, const Activation& activation) {
-  if (activation.text == "softmax") return append(std::move(layer)).softmax();
+  if (names_softmax(activation)) return append(std::move(layer)).softmax();
   layer.activation = activation;
   return append(std::move(layer));
 }
@@ -44,7 +54,7 @@ NetworkBuilder& NetworkBuilder::convolution(std::size_t filters, const Window& w
 }
 
 NetworkBuilder& NetworkBuilder::activation(const Activation& activation) {
-  if (activation.text == "softmax") return softmax();
+  if (names_softmax(activation)) return softmax();
   return append({.kind = LayerKind::activation, .activation = activation});
 }
 
@@ -135,6 +145,9 @@ NetworkBuilder& NetworkBuilder::concat(const std::string& name) {
 }
 
 Network NetworkBuilder::build(const BuildOptions& options) const {
+  if (current_ + 1 != layers_.size())
+    fail("layer {} ({}) leads nowhere: `from` went back to layer {}, and no layer followed",
+         layers_.size() - 1, to_string(layers_.back().kind), current_);
   const FlatNetwork flat = flatnet::flatten(shapes_[0], layers_, options.precision);
   std::vector<double> weights = initial_weights(flat, options.seed);
   for (const auto& [layer, scaling] : scalings_) {

@@ -1,5 +1,6 @@
 #include "network/layers.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/basics.hpp"
@@ -37,7 +38,10 @@ Shape joined_shape(const Layer& layer, std::span<const Shape> earlier) {
 
 Shape output_shape(const Layer& layer, std::span<const Shape> earlier) {
   const Shape input = earlier[layer.sources[0]];
-  if (has_activation(layer.kind)) expr::compile(layer.activation);
+  if (has_activation(layer.kind)) {
+    if (layer.activation.text == "softmax") fail("softmax is a layer of its own, LayerKind::softmax");
+    expr::compile(layer.activation);
+  }
   if (has_matrix(layer.kind) && layer.units == 0) fail("it needs at least 1 unit");
   if (has_matrix(layer.kind) || is_pool(layer.kind)) return geometry_of(layer, input).output();
   if (joins(layer.kind)) return joined_shape(layer, earlier);
@@ -135,6 +139,11 @@ FlatNetwork flatten(Shape input, std::vector<Layer> layers, DType precision) {
   check_topology(layers);
   network.layers = std::move(layers);
   return network;
+}
+
+void require_finite_weights(const FlatNetwork& network) {
+  if (!std::ranges::all_of(network.weights, [](double weight) { return std::isfinite(weight); }))
+    fail("a weight is NaN or infinite");
 }
 
 bool has_output_scaling(const FlatNetwork& network) {

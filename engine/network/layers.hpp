@@ -43,6 +43,9 @@ FlatNetwork flatten(Shape input, std::vector<Layer> layers, DType precision);
 /// Seeded starting weights. Scaling layers start as the identity.
 std::vector<double> initial_weights(const FlatNetwork& network, std::uint64_t seed);
 
+/// For files, which must not hold a network that has diverged.
+void require_finite_weights(const FlatNetwork& network);
+
 /// Whether the last layer is a scaling of the outputs, and the loss therefore comes before it.
 bool has_output_scaling(const FlatNetwork& network);
 

@@ -109,7 +109,7 @@ class NetworkBuilder {
 
   /// The shape of the current layer.
   [[nodiscard]] Shape shape() const { return shapes_[current_]; }
-  /// The last layer appended is the output. Throws if another leads nowhere, or if the network is too large.
+  /// The current layer is the output. Throws if another leads nowhere, or if the network is too large.
   [[nodiscard]] Network build(const BuildOptions& options = {}) const;
 
  private:

@@ -263,8 +263,7 @@ class Finisher {
       layers.push_back(std::move(each.layer));
     }
     Network result(draft_[0].shape, std::move(layers), std::move(weights), precision_);
-    if (!std::ranges::all_of(result.flat().weights, [](double weight) { return std::isfinite(weight); }))
-      fail("a weight is NaN or infinite");
+    require_finite_weights(result.flat());
     return result;
   }
 

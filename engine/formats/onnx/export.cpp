@@ -153,8 +153,7 @@ class Exporter {
 }  // namespace flatnet::onnx
 
 std::string flatnet::export_onnx(const Network& network) {
-  if (!std::ranges::all_of(network.flat().weights, [](double weight) { return std::isfinite(weight); }))
-    fail("a weight is NaN or infinite");
+  require_finite_weights(network.flat());
   onnx::Model model = onnx::Exporter(network.flat()).run();
   try {
     if (network.labels() != Labels()) model.metadata[onnx::labels_key] = labels_to_json(network.labels());

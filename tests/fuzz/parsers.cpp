@@ -10,12 +10,13 @@
 
 #include "data_file.hpp"
 #include "expr/activation.hpp"
-#include "flatnet/files.hpp"
+#include "flatnet/flatnet.hpp"
 #include "formats/encog.hpp"
 #include "formats/json.hpp"
 #include "formats/model_file.hpp"
 #include "formats/onnx/onnx.hpp"
 #include "layer_spec.hpp"
+#include "network/layers.hpp"
 
 namespace flatnet::fuzz {
 namespace {
@@ -65,6 +66,25 @@ std::string sealed(std::string_view input) {
   return std::string(length.data(), length.size()).append(header).append(data);
 }
 
+bool is_small(const FlatNetwork& network) {
+  std::size_t work = network.layer_index.back() + network.weights.size();
+  for (std::size_t index = 1; index < network.layers.size(); ++index) {
+    const Layer& layer = network.layers[index];
+    if (!has_window(layer.kind)) continue;
+    const Geometry geometry = geometry_of(layer, network.layer_shapes[layer.sources[0]]);
+    work += geometry.down.padded() * geometry.across.padded() + geometry.taps() * network.layer_counts[index];
+  }
+  return work < 20000;
+}
+
+/// What a parser accepts must also run.
+void use(const Network& network) {
+  require(!network.summary().empty());
+  if (!is_small(network.flat())) return;
+  const Tensor rows = Tensor::zeros({3, network.inputs()}, network.precision());
+  require(Evaluator(network, Device::host()).run(rows).columns() == network.outputs());
+}
+
 void formula(std::string_view input) {
   require(expr::compile({std::string(input), {{"a", 0.5}}}).forward.reads_input(0));
 }
@@ -78,16 +98,25 @@ void model(std::string_view input) {
   } catch (const Error&) {
     require(false);
   }
+  use(network);
 }
 
-void checkpoint(std::string_view input) { load_checkpoint(file_of(sealed(input))); }
+void checkpoint(std::string_view input) {
+  const Checkpoint point = load_checkpoint(file_of(sealed(input)));
+  if (!is_small(point.network.flat())) return;
+  const auto zeros = [&](std::size_t columns) {
+    return Tensor::zeros({5, columns}, point.network.precision());
+  };
+  Trainer(point.network, point.options, Device::host(), point.state)
+      .fit({zeros(point.network.inputs()), zeros(point.network.outputs())}, {.epochs = 2});
+}
 
 void encog(std::string_view input) {
-  if (is_encog(input)) require(!import_encog(input).summary().empty());
+  if (is_encog(input)) use(import_encog(input));
 }
 
 /// The folder holds no weight files.
-void onnx(std::string_view input) { require(!import_onnx(input, "seeds/formula").summary().empty()); }
+void onnx(std::string_view input) { use(import_onnx(input, "seeds/formula")); }
 
 /// A table or an array. The first byte picks the options.
 void data(std::string_view input) {

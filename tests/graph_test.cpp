@@ -18,7 +18,9 @@ class GraphMaker {
     shapes_.push_back(builder_.shape());
     for (std::size_t layers = random_.between(1, 8); shapes_.size() <= layers;) try_layer();
     if (loss == Loss::cross_entropy) return builder_.dense(random_.between(2, 20), "softmax");
-    if (loss == Loss::binary_cross_entropy) return builder_.dense(random_.between(1, 4), "sigmoid");
+    // The oracle takes the logarithm of 1 - y, which a large logit would ruin.
+    if (loss == Loss::binary_cross_entropy)
+      return builder_.activation("tanh").dense(random_.between(1, 4), "sigmoid");
     // There must be something to train.
     if (random_.chance(0.5) || !has_weights_) random_.chance(0.5) ? builder_.scale_shift() : dense();
     return random_.chance(0.3) ? builder_.scaling(scaling()) : builder_;
@@ -44,7 +46,9 @@ class GraphMaker {
   Bias bias() { return random_.chance(0.7) ? Bias::yes : Bias::no; }
 
   Window window() {
-    const auto pair = [&](std::size_t most) { return Pair{random_.between(1, most), random_.between(1, most)}; };
+    const auto pair = [&](std::size_t most) {
+      return Pair{random_.between(1, most), random_.between(1, most)};
+    };
     if (random_.chance(0.3)) return {.size = 2};
     const auto pad = [&] { return random_.between(0, 2); };
     const Padding padding =
@@ -82,8 +86,9 @@ class GraphMaker {
     if (kind == 12) random_.chance(0.5) ? builder_.flatten() : builder_.rotate();
     if (kind == 13) {
       const std::size_t side = random_.between(1, 4);
-      builder_.reshape(random_.pick<Shape>(
-          {{shape.size() / side, side, 1}, {side, 1, shape.size() / side}, {shape.width, shape.channels, shape.height}}));
+      builder_.reshape(random_.pick<Shape>({{shape.size() / side, side, 1},
+                                            {side, 1, shape.size() / side},
+                                            {shape.width, shape.channels, shape.height}}));
     }
     if (kind == 14) builder_.dropout(0.25);
     if (kind == 15) builder_.add(earlier);
@@ -139,7 +144,8 @@ void check_in_place(const Values& actual, const Values& expected, DType type) {
   check_each(actual, expected, 0, largest * (type == DType::f32 ? 1e-4 : 1e-11));
 }
 
-void check_population(const Problem& problem, const Device& device, const Schedule& schedule, Random& random) {
+void check_population(const Problem& problem, const Device& device, const Schedule& schedule,
+                      Random& random) {
   const Network& network = problem.network;
   FlatNetwork other = network.flat();
   for (double& weight : other.weights) weight = random.chance(0.5) ? weight / 2 : weight;
@@ -147,7 +153,8 @@ void check_population(const Problem& problem, const Device& device, const Schedu
   weights.insert(weights.end(), other.weights.begin(), other.weights.end());
   Values expected = oracle::outputs(network.flat(), problem.inputs);
   for (const double value : oracle::outputs(other, problem.inputs)) expected.push_back(value);
-  const Population pair(network, tensor(weights, {2, other.weights.size()}, network.precision()), device, schedule);
+  const Population pair(network, tensor(weights, {2, other.weights.size()}, network.precision()), device,
+                        schedule);
   check_in_place(values(pair.run(problem.dataset().inputs)), expected, network.precision());
 }
 
@@ -179,7 +186,8 @@ void check_graph(unsigned seed, const Device& device, const std::vector<Path>& p
   } else if (extra == 1) {
     check_population(problem, device, schedule, random);
   } else if (extra == 2 && network.outputs() * rows <= 300) {
-    check_in_place(values(evaluator.jacobian(data.inputs)), oracle::jacobian(network.flat(), problem.inputs), type);
+    check_in_place(values(evaluator.jacobian(data.inputs)), oracle::jacobian(network.flat(), problem.inputs),
+                   type);
   } else {
     check_in_place(values(evaluator.run_with_vjp(data.inputs, data.targets).derivatives),
                    oracle::pull_back(network.flat(), problem.inputs, problem.targets).inputs, type);
@@ -188,7 +196,8 @@ void check_graph(unsigned seed, const Device& device, const std::vector<Path>& p
 
 /// FLATNET_SEEDS multiplies the count, for a long search by hand.
 void for_each_seed(unsigned count, const std::function<void(unsigned)>& check) {
-  if (const char* const times = std::getenv("FLATNET_SEEDS")) count *= static_cast<unsigned>(std::stoul(times));
+  if (const char* const times = std::getenv("FLATNET_SEEDS"))
+    count *= static_cast<unsigned>(std::stoul(times));
   for (unsigned seed = 0; seed < count; ++seed) CHECK_NOTHROW_MESSAGE(check(seed), "seed ", seed);
 }
 

@@ -158,6 +158,26 @@ TEST_CASE("a choice is differentiated by branch") {
   check_each({slope_at("sine", 2)}, {-0.416147}, 1e-6);
 }
 
+TEST_CASE("every device takes each built-in's own derivative") {
+  const Values points{-3, -2, -0.7, 0.02, 2, 3};
+  for (const Way& way : {default_ways()[0], table_ways()[0]}) {
+    const auto slopes = [&](const std::string& name) {
+      const Evaluator evaluator(Network::input(1).activation(name).build({DType::f64}), way.device,
+                                way.schedule);
+      return values(evaluator.jacobian(tensor(points, {points.size(), 1}, DType::f64)));
+    };
+    check_equal(slopes("relu"), {0, 0, 0, 1, 1, 1});
+    check_each({slopes("sine")[4]}, {-0.416147}, 1e-6);
+    for (const std::string& name : Activation::built_in_names()) {
+      const auto& value = oracle::activations().at(name).value;
+      Values differences;
+      for (const double x : points) differences.push_back((value(x + 1e-6) - value(x - 1e-6)) / 2e-6);
+      INFO(name, " on ", way.name);
+      check_each(slopes(name), differences, 1e-8, 1e-9);
+    }
+  }
+}
+
 TEST_CASE("the primitives are right over their whole range") {
   for (const DType type : {DType::f32, DType::f64}) {
     for_each_instruction_set([&] { check_functions(Device::host(), type); });

@@ -42,6 +42,10 @@ class Graph {
   [[nodiscard]] Values outputs(const Values& inputs) const {
     return run(Evaluator(network(), Device::host()), inputs);
   }
+  void check_on_every_device(const Values& inputs, const Values& expected) const {
+    for (const Way& way : {default_ways()[0], table_ways()[0]})
+      check_each(run(Evaluator(network(), way.device, way.schedule), inputs), expected, 1e-7);
+  }
   void check_declined(const std::vector<std::string>& parts) const {
     check_error([&] { return network(); }, parts);
   }
@@ -152,16 +156,39 @@ TEST_CASE("a classifier keeps its classes and columns, and trains further with c
 TEST_CASE("Gemm's attributes, and its bias that is left out") {
   Graph plain({any, 2});
   plain("Gemm", {"x", plain.reals({2, 3}, {1, 2, 3, 4, 5, 6}), plain.reals({3}, {10, 20, 30})});
-  check_equal(plain.outputs({1, 2}), {19, 32, 45});
+  plain.check_on_every_device({1, 2}, {19, 32, 45});
   Graph scaled({any, 2});
   scaled("Gemm", {"x", scaled.reals({2, 3}, {1, 2, 3, 4, 5, 6}), scaled.reals({3}, {10, 20, 30})},
          {{"alpha", onnx::scalar(2, Type::f32)}, {"beta", onnx::scalar(0.5, Type::f32)}});
-  check_equal(scaled.outputs({1, 2}), {23, 34, 45});
+  scaled.check_on_every_device({1, 2}, {23, 34, 45});
   CHECK(outline(scaled.network()) == "dense");
   for (const bool transposed : {false, true}) {
     Graph bare({1, 2});
-    bare("Gemm", {"x", bare.reals({2, 2}, {1, 2, 3, 4})}, {{"transB", whole(transposed ? 1 : 0)}});
-    check_equal(bare.outputs({1, 2, 0, 1}), transposed ? Values{5, 11, 2, 4} : Values{7, 10, 3, 4});
+    bare("Gemm", {"x", bare.reals({2, 2}, {1, 2, 3, 4})},
+         transposed ? onnx::Attributes{{"transB", whole(1)}} : onnx::Attributes());
+    bare.check_on_every_device({1, 2, 0, 1}, transposed ? Values{5, 11, 2, 4} : Values{7, 10, 3, 4});
+  }
+}
+
+TEST_CASE("a window's attributes put its padding and its last place where ONNX has them") {
+  for (const auto& [mode, expected] :
+       {std::pair("SAME_UPPER", Values{6, 7}), std::pair("SAME_LOWER", Values{3, 9})}) {
+    Graph same({any, 1, 4});
+    same("Conv", {"x", same.reals({1, 1, 3}, {1, 1, 1})},
+         {{"strides", onnx::list({2})}, {"auto_pad", onnx::text(mode)}});
+    same.check_on_every_device({1, 2, 3, 4}, expected);
+  }
+  const onnx::Constant pads = onnx::list({1, 1});
+  one_node({any, 1, 5}, "MaxPool",
+           {{"kernel_shape", onnx::list({2})},
+            {"strides", onnx::list({2})},
+            {"pads", pads},
+            {"ceil_mode", whole(1)}})
+      .check_on_every_device({1, 2, 3, 4, 5}, {1, 3, 5});
+  for (const int counted : {0, 1}) {
+    one_node({any, 1, 3}, "AveragePool",
+             {{"kernel_shape", onnx::list({3})}, {"pads", pads}, {"count_include_pad", whole(counted)}})
+        .check_on_every_device({1, 2, 3}, counted == 1 ? Values{1, 2, 5.0 / 3} : Values{1.5, 2, 2.5});
   }
 }
 

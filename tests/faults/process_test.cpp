@@ -218,8 +218,8 @@ TEST_CASE("adopted contexts leave no memory behind") {
   check_flat_memory(1000, 16,
                     [] { check_equal(values(tensor({1}, {1, 1}, DType::f32, fresh_device(true))), {1}); });
   // Each of these builds. CLBlast would keep over a megabyte of each context.
-  check_flat_memory(8, 64 << 10, [] {
-    const Tensor x = tensor({1, 2}, {1, 2}, DType::f32, fresh_device(true));
-    check_equal(values(ops::gemm(x, x, {.transpose_b = true, .products = Products::clblast})), {5});
+  check_flat_memory(50, 64 << 10, [] {
+    const Schedule through_clblast{Path::layered, Style::gpu, Products::clblast};
+    check_equal(run(Evaluator(line_network(), fresh_device(true), through_clblast), {1}), {3});
   });
 }

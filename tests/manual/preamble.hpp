@@ -40,6 +40,10 @@ namespace page_activations {
 NetworkBuilder builder = Network::input(4);
 }
 
+namespace page_cluster {
+const Dataset shard = data;
+}
+
 namespace page_convolution {
 const Tensor images = Tensor::zeros({2, 3 * 32 * 32});
 const Tensor filters = Tensor::zeros({16, 3 * 3 * 3});

@@ -1,3 +1,4 @@
+#include "opencl/commands.hpp"
 #include "support/support.hpp"
 
 using namespace support;
@@ -169,4 +170,17 @@ TEST_CASE("with beta = 0 old NaN does not survive, and empty sums are 0") {
     check_equal(values(ops::add_to_rows(row, poisoned({2, 2}), {1, 0})), {1, 2, 1, 2});
     CHECK(ops::dot(row.view({}, {0, 0}), column.view({0, 0})).item() == 0);
   }
+}
+
+TEST_CASE("CLBlast gets no product that it would index past 32 bits") {
+  const auto square = [](std::size_t side) { return Matrix{.rows = side, .columns = side, .stride = side}; };
+  const Matrix small = square(200);
+  Matrix late = small;
+  late.offset = std::size_t{1} << 31;
+  Matrix sparse = small;
+  sparse.stride = std::size_t{1} << 24;
+  CHECK(opencl::fits_clblast({square(26000), square(26000), square(26000)}));
+  CHECK_FALSE(opencl::fits_clblast({square(27000), square(27000), square(27000)}));
+  CHECK_FALSE(opencl::fits_clblast({late, small, small}));
+  CHECK_FALSE(opencl::fits_clblast({small, small, sparse}));
 }

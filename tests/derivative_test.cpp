@@ -229,3 +229,12 @@ TEST_CASE("single rows match the oracle from many threads at once") {
   check_error([&] { line.run(row, {}, workspace); }, {"1 outputs"});
   check_error([&] { RowEvaluator(line_network()).run(row, row, workspace); }, {"workspace"});
 }
+
+TEST_CASE("single rows need no room for a Jacobian that is not asked for") {
+  constexpr std::size_t width = 40000;
+  const RowEvaluator evaluator(Network::input(width).activation("2 * x + 1").build());
+  RowEvaluator::Workspace workspace = evaluator.workspace();
+  std::vector<float> row(width, 3);
+  evaluator.run(row, row, workspace);
+  CHECK(std::ranges::count(row, 7.0F) == width);
+}

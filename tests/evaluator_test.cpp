@@ -227,3 +227,10 @@ TEST_CASE("wrong shapes and device names get an error that names the cause") {
   check_error([] { Device::named("opencl:99"); }, {"'opencl:99'", "opencl:0"});
   check_error([] { Evaluator(line_network(), Device::host(), {Path::table}); }, {"needs an OpenCL device"});
 }
+
+TEST_CASE("outputs may overlap inputs of the other precision") {
+  Values memory = counting(4);
+  const Tensor outputs = Tensor::over(std::span(reinterpret_cast<float*>(memory.data()) + 1, 4), {4, 1});
+  Evaluator(line_network()).run(Tensor::over(memory, {4, 1}), outputs);
+  check_equal(values(outputs), {1, 3, 5, 7});
+}

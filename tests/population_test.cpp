@@ -202,3 +202,28 @@ TEST_CASE("new weights take effect, and bad populations get an error that names 
   check_error([] { Population({line_network(), unlike(1, 1)[0]}); }, {"member 1 has 3 inputs"});
   check_error([] { static_cast<void>(Population(unlike(1, 9)).weights()); }, {"one shape"});
 }
+
+TEST_CASE("members of different shapes may each have layers on the host") {
+  Random random(25);
+  NetworkBuilder pooled = Network::input({1, 4, 4});
+  NetworkBuilder plain = Network::input({1, 4, 4});
+  pooled.max_pool({.size = {2, 2}}).dense(2);
+  plain.flatten().dense(3, "tanh").dense(2);
+  const Networks members{make_problem(pooled, Loss::mean_squared, DType::f32, 0, random).network,
+                         make_problem(plain, Loss::mean_squared, DType::f32, 0, random).network};
+  check_population(members, 5, {opencl_devices()[0], {.host_layers = {2}}, "layer 2 on the host"});
+}
+
+TEST_CASE("a population keeps its steps when a callback throws within an epoch") {
+  const Dataset data{Tensor::zeros({300000, 1}), Tensor::zeros({300000, 1})};
+  const TrainOptions options{.optimizer = Manhattan{0x1p-10}, .batch = 4096, .shuffle = false};
+  double steps = 0;
+  const auto give_up = [&](const Progress& progress) {
+    steps = std::round(progress.fraction * 74);
+    throw Error("given up");
+  };
+  Population lines({line_network(2, 1), line_network(3, -1)});
+  check_error([&] { lines.fit(data, options, {.on_progress = give_up}); }, {"given up"});
+  REQUIRE(steps > 0);
+  check_equal(values(lines.weights()), {2, 1 - steps / 1024, 3, -1 + steps / 1024});
+}

@@ -233,3 +233,80 @@ TEST_CASE("an error on one rank reaches them all") {
     if (odd) fit.on_epoch = [](const Progress& /*progress*/) { throw Error("from a callback"); };
   });
 }
+
+TEST_CASE("a population on ranks trains its members as single networks, from those of rank 0") {
+  const Problem problem = problem_for(Loss::mean_squared, DType::f32);
+  std::vector<Network> members(3, problem.network);
+  const TrainOptions options{.optimizer = Sgd{}, .batch = 16};
+  Values expected;
+  double loss = 0;
+  for (std::size_t index = 0; index < members.size(); ++index) {
+    Values weights = problem.network.flat().weights;
+    for (std::size_t i = 6; i < weights.size(); ++i) weights[i] /= static_cast<double>(index + 1);
+    members[index].set_weights(weights);
+    Trainer alone(members[index], options, Device::host());
+    loss += alone.fit(problem.dataset(), {.epochs = 2}).loss / 3;
+    weights = alone.network().flat().weights;
+    expected.insert(expected.end(), weights.begin(), weights.end());
+  }
+  for (const Device& device : {Device::host(), opencl_devices()[0]}) {
+    for (const Cut& cut : cuts_of_101()) {
+      INFO(device.info().id, ", ", cut.ranks, " ranks, ", cut.counts.size(), " counts");
+      for (const Outcome& outcome : ThreadRanks::run(cut.ranks, [&](const SharedRanks& ranks) {
+             std::vector<Network> own = members;
+             if (ranks->rank() == 1) std::ranges::reverse(own);
+             Population population(own, device);
+             const Progress last = population.fit(cut.shard(problem.dataset(), ranks->rank()),
+                                                  cut.options(options, ranks), {.epochs = 2});
+             return Outcome{values(population.weights()), {last.loss}};
+           })) {
+        check_close(outcome.weights, expected, tolerance(DType::f32));
+        check_close(outcome.history, {loss}, tolerance(DType::f32));
+      }
+    }
+  }
+}
+
+TEST_CASE("ranks whose weights differ only in their order still start from those of rank 0") {
+  for (const Gradient& gradient : ThreadRanks::run(2, [](const SharedRanks& ranks) {
+         return Trainer(ranks->rank() == 0 ? line_network(2, 1) : line_network(1, 2), {.ranks = ranks})
+             .gradient({tensor({3}, {1, 1}), tensor({0}, {1, 1})});
+       })) {
+    check_equal(gradient.weights, {42, 14});
+  }
+}
+
+TEST_CASE("ranks with unlike populations or activations all get an error") {
+  const auto check_all = [](const std::string& part, const std::vector<Network>& odd_members,
+                            const TrainOptions& odd_options) {
+    for (const std::string& message : errors_of(2, [&](const SharedRanks& ranks) {
+           const bool odd = ranks->rank() == 1;
+           Population(odd ? odd_members : std::vector(2, line_network()))
+               .fit({tensor({1}, {1, 1}), tensor({0}, {1, 1})},
+                    Cut{2}.options(odd ? odd_options : TrainOptions{}, ranks));
+         })) {
+      CHECK_MESSAGE(message.find(part) != std::string::npos, message);
+    }
+  };
+  check_all("differ in their networks", std::vector(2, line_network(2, 1, "tanh")), {});
+  check_all("differ in their numbers of members", std::vector(3, line_network()), {});
+  check_all("clipping", std::vector(2, line_network()), {.clip_norm = 1});
+  check_all("the batch is 0 rows", std::vector(2, line_network()), {.batch = 0});
+}
+
+TEST_CASE("a step that one rank refuses leaves every rank's gradient for the next") {
+  for (const Values& weights : ThreadRanks::run(2, [](const SharedRanks& ranks) {
+         const TrainOptions options{.optimizer = Sgd{0.125, 0}, .schedule = {.tile_rows = 1}, .ranks = ranks};
+         Trainer trainer(line_network(), options);
+         const Tensor ones = tensor({1, 1, 1, 1}, {4, 1});
+         trainer.backward(ones, ones);
+         try {
+           trainer.step({.rate_share = ranks->rank() == 1 ? -1.0 : 1.0});
+         } catch (const Error&) {
+           trainer.step();
+         }
+         return trainer.network().flat().weights;
+       })) {
+    check_equal(weights, {1, 0});
+  }
+}

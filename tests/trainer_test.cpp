@@ -270,3 +270,17 @@ TEST_CASE("bad training settings get an error that names the cause") {
   check_error([] { Trainer(line_network()).fit({Tensor::zeros({0, 1}), Tensor::zeros({0, 1})}); },
               {"no rows"});
 }
+
+TEST_CASE("a divergence after a callback threw goes back to a step count that matches the weights") {
+  Trainer trainer(line_network(), {.batch = 4096});
+  const auto give_up = [](const Progress& /*progress*/) { throw Error("given up"); };
+  const Dataset zeros{Tensor::zeros({300000, 1}), Tensor::zeros({300000, 1})};
+  check_error([&] { trainer.fit(zeros, {.on_progress = give_up}); }, {"given up"});
+  const TrainerState before = trainer.state();
+  const Values weights = trainer.network().flat().weights;
+  REQUIRE(before.steps > 0);
+  CHECK_THROWS_AS(trainer.fit({tensor({support::nan}, {1, 1}), tensor({0}, {1, 1})}), DivergedError);
+  CHECK(trainer.state().steps == before.steps);
+  CHECK(trainer.state().moments == before.moments);
+  check_equal(trainer.network().flat().weights, weights);
+}

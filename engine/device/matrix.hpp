@@ -42,13 +42,15 @@ struct Matrix {
   }
 };
 
-/// Memory that grows to the largest size asked of it. Growing loses its contents.
+/// Memory that grows to the largest size asked of it. Growing, or moving to another back end, loses its
+/// contents.
 class Buffer {
  public:
   Matrix matrix(Backend& backend, DType type, std::size_t rows, std::size_t columns);
 
  private:
   std::shared_ptr<void> memory_;
+  const Backend* backend_ = nullptr;
   std::size_t bytes_ = 0;
 };
 

@@ -17,9 +17,10 @@ std::shared_ptr<void> Backend::allocate(std::size_t bytes) {
 
 Matrix Buffer::matrix(Backend& backend, DType type, std::size_t rows, std::size_t columns) {
   const std::size_t bytes = saturating_product({rows, columns, size_of(type)});
-  if (!memory_ || bytes > bytes_) {
+  if (!memory_ || bytes > bytes_ || &backend != backend_) {
     memory_.reset();
     memory_ = backend.allocate(bytes);
+    backend_ = &backend;
     bytes_ = bytes;
   }
   return {&backend, memory_.get(), type, rows, columns, columns};

@@ -2,7 +2,9 @@
 
 #include <clblast.h>
 
+#include <algorithm>
 #include <array>
+#include <limits>
 
 #include "core/basics.hpp"
 
@@ -71,6 +73,17 @@ cl_int enqueue_zero(cl_command_queue queue, const Matrix& matrix) {
   const double pattern = 0;
   return clEnqueueFillBuffer(queue, memory_of(matrix), &pattern, element, matrix.offset * element,
                              matrix.size() * element, 0, nullptr, nullptr);
+}
+
+bool fits_clblast(const Gemm& gemm) {
+  constexpr std::size_t largest_tile = 128;
+  std::size_t padded = 0;
+  std::size_t end = 0;
+  for (const Matrix& matrix : {gemm.a, gemm.b, gemm.c}) {
+    padded += round_up(matrix.rows, largest_tile) * round_up(matrix.columns, largest_tile);
+    end = std::max(end, matrix.offset + matrix.rows * matrix.stride);
+  }
+  return std::max(padded, end) <= std::size_t{std::numeric_limits<int>::max()};
 }
 
 cl_int clblast_scratch_bytes(cl_command_queue queue, const Gemm& g, std::size_t& bytes) {

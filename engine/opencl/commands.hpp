@@ -11,6 +11,8 @@ namespace flatnet::opencl {
 cl_int enqueue_copy(cl_command_queue queue, const Matrix& from, const Matrix& to);
 cl_int enqueue_zero(cl_command_queue queue, const Matrix& matrix);
 
+/// CLBlast's kernels index with an `int`, also in the padded copies of all three matrices in its scratch.
+bool fits_clblast(const Gemm& gemm);
 cl_int clblast_scratch_bytes(cl_command_queue queue, const Gemm& gemm, std::size_t& bytes);
 cl_int enqueue_clblast_gemm(cl_command_queue queue, const Gemm& gemm, cl_mem scratch);
 /// CLBlast's programs keep their contexts alive.

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/basics.hpp"
+#include "opencl/commands.hpp"
 #include "opencl/loop_guard.hpp"
 
 namespace flatnet::opencl {
@@ -219,7 +220,7 @@ void Operations::generated_gemm(const Gemm& gemm) {
 
 void Operations::gemm(const Gemm& gemm) {
   // CLBlast's kernels would not tell that their loops were cut short.
-  if (!cuts_loops(backend_.info()) &&
+  if (!cuts_loops(backend_.info()) && fits_clblast(gemm) &&
       uses_clblast(backend_.info(), gemm.products, std::min(gemm.c.rows, gemm.c.columns))) {
     runtime_.clblast_gemm(gemm);
   } else {

@@ -156,10 +156,13 @@ void block_wide_products(Plan& plan) {
 }
 
 void cut_batch(Plan& plan, const Schedule& schedule) {
+  const std::size_t room = buffer_elements(plan) - std::min(buffer_elements(plan), slot_slack);
+  // The host stores straight into its result, so a Jacobian of any width can be planned there.
+  const std::size_t stored = is_host(plan) ? std::min(plan.stored_width, room) : plan.stored_width;
   // Rows that are not on the device pass through buffers of these widths.
-  const std::array<std::size_t, 4> widths{
-      plan.network.layer_counts.front(), plan.network.layer_counts.back() + (plan.goal.weighted ? 1 : 0),
-      plan.stored_width, plan.path == Path::table ? plan.table_row_elements() : 2};
+  const std::array<std::size_t, 4> widths{plan.network.layer_counts.front(),
+                                          plan.network.layer_counts.back() + (plan.goal.weighted ? 1 : 0),
+                                          stored, plan.path == Path::table ? plan.table_row_elements() : 2};
   std::size_t widest = std::ranges::max(widths);
   std::size_t total = widest;
   if (plan.path == Path::layered) {
@@ -168,7 +171,6 @@ void cut_batch(Plan& plan, const Schedule& schedule) {
       if (!slot.on_host) widest = std::max(widest, slot.width);
     }
   }
-  const std::size_t room = buffer_elements(plan) - std::min(buffer_elements(plan), slot_slack);
   if (widest > room) {
     fail<ResourceError>("one row needs {} values, too many for {}, whose largest buffer is {}", widest,
                         plan.device.id, bytes_text(plan.device.buffer_bytes));

@@ -173,9 +173,9 @@ void Evaluator::run(std::span<const double> inputs, std::span<double> outputs) c
 void Evaluator::run(const Tensor& inputs, const Tensor& outputs) const {
   check_inputs("run", network(), inputs);
   check_result("run", "outputs", outputs, {inputs.rows(), network().outputs()}, network().precision());
-  const bool clashes =
-      overlap(inputs.matrix(), outputs.matrix()) && !same_view(inputs.matrix(), outputs.matrix());
-  engine_->run(Purpose::outputs, clashes ? inputs.clone() : inputs.to(network().precision()), outputs);
+  const Tensor rows = inputs.to(network().precision());
+  const bool in_place = same_view(rows.matrix(), outputs.matrix());
+  engine_->run(Purpose::outputs, in_place ? rows : apart_from(rows, outputs), outputs);
 }
 
 Tensor Evaluator::run(const Tensor& inputs) const { return evaluate({inputs}).outputs; }

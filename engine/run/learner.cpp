@@ -168,6 +168,8 @@ void Learner::clip_gradient(const ClipRule& rule) {
 }
 
 void Learner::update(const UpdateRule& rule, std::span<const double> scalars) {
+  // The other ranks may step although this one's gradient was cut short.
+  if (torn_) discard_step();
   torn_ = true;
   if (ranks_ != nullptr) sum_gradient_over_ranks();
   if (clip_) clip_gradient(*clip_);

@@ -48,12 +48,14 @@ class Learner {
   [[nodiscard]] std::size_t steps_between_checks(std::size_t batch) const;
   /// On every rank. A rank whose weights differ, as on another kind of device, gets the state of rank 0.
   [[nodiscard]] bool weights_are_finite();
-  void follow_first_rank() { static_cast<void>(weights_are_finite()); }
+  /// `weights_are_finite` compares only their sums, which the same weights in another order share.
+  void copy_state_of_first_rank();
 
   /// Copies the state aside. `keep` makes that copy the one that `roll_back` returns to.
   void begin_epoch(const EpochPlace& place);
   void keep();
   void roll_back();
+  [[nodiscard]] bool has_kept() const { return has_kept_; }
   void forget_kept() { has_kept_ = false; }
   /// Forgets a step that an exception cut short.
   void discard_step();
@@ -83,7 +85,6 @@ class Learner {
   void drain_losses();
   void set_gradient_aside(bool first);
   void sum_gradient_over_ranks();
-  void copy_state_of_first_rank();
   void clip_gradient(const ClipRule& rule);
   [[nodiscard]] Matrix trainable(const Matrix& all) const {
     return members_ > 1 ? all : all.column_range(trainable_.start, trainable_.count);

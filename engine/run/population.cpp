@@ -102,6 +102,37 @@ class Population::Engine {
     }
   }
 
+  Progress fit(const Dataset& data, const TrainOptions& options, const FitOptions& fit) {
+    need_one_shape("fit");
+    if (options.clip_norm > 0 || options.patience > 0 || options.validation_share > 0 ||
+        fit.validation.inputs.defined() || std::holds_alternative<IRprop>(options.optimizer)) {
+      fail(
+          "fit: clipping, validation and iRPROP+ follow one network's loss or gradient, so they need a "
+          "Trainer");
+    }
+    Training training(networks[0], options, device, {}, compiled.weights());
+    const auto keep_weights = [&] {
+      compiled.set_weights(Tensor::from(training.weights(), compiled.weights().extent()));
+    };
+    // A callback may look at the population, as it may at a trainer.
+    FitOptions relayed = fit;
+    if (fit.on_epoch) {
+      relayed.on_epoch = [&](const Progress& progress) {
+        keep_weights();
+        return fit.on_epoch(progress);
+      };
+    }
+    Progress progress;
+    try {
+      progress = training.fit(data, relayed);
+    } catch (...) {
+      keep_weights();
+      throw;
+    }
+    keep_weights();
+    return progress;
+  }
+
   void need_one_shape(const char* operation) const {
     if (!compiled.have_one_shape()) fail("{}: the members must all have one shape", operation);
   }
@@ -178,32 +209,7 @@ void Population::set_weights(const Tensor& weights) {
 }
 
 Progress Population::fit(const Dataset& data, const TrainOptions& options, const FitOptions& fit) {
-  engine_->need_one_shape("fit");
-  if (options.clip_norm > 0 || options.patience > 0 || options.validation_share > 0 ||
-      fit.validation.inputs.defined() || std::holds_alternative<IRprop>(options.optimizer)) {
-    fail(
-        "fit: clipping, validation and iRPROP+ follow one network's loss or gradient, so they need a "
-        "Trainer");
-  }
-  const Tensor start = engine_->compiled.weights();
-  Training training(engine_->networks[0], options, device(), {}, start);
-  const auto keep_weights = [&] { set_weights(Tensor::from(training.weights(), start.extent())); };
-  // A callback may look at the population, as it may at a trainer.
-  FitOptions relayed = fit;
-  if (fit.on_epoch) {
-    relayed.on_epoch = [&](const Progress& progress) {
-      keep_weights();
-      return fit.on_epoch(progress);
-    };
-  }
-  try {
-    const Progress progress = training.fit(data, relayed);
-    keep_weights();
-    return progress;
-  } catch (const DivergedError&) {
-    keep_weights();
-    throw;
-  }
+  return together(options, [&] { return engine_->fit(data, options, fit); });
 }
 
 std::size_t Population::size() const { return engine_->size; }

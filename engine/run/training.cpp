@@ -9,6 +9,7 @@
 
 #include "core/random.hpp"
 #include "device/tuned.hpp"
+#include "expr/activation.hpp"
 #include "network/layers.hpp"
 #include "run/checks.hpp"
 #include "run/choice.hpp"
@@ -94,18 +95,19 @@ Training::Training(Network network, TrainOptions options, const Device& device, 
   if (!device.is_auto()) start_on(device, !options_.class_weights.empty());
 }
 
-template <class Work>
-auto Training::together(const Work& work) {
-  return options_.ranks ? options_.ranks->together(work) : work();
-}
-
 // Ranks that differ in these would wait for each other for ever, or sum gradients that do not belong
 // together.
 void Training::check_ranks_agree(const char* operation, const FitOptions& fit) const {
   if (!options_.ranks) return;
+  std::string layers =
+      fmt::format("{} {}", to_string(network_.precision()), fmt::join(network_.flat().weight_index, " "));
+  for (const Layer& layer : network_.flat().layers) {
+    layers += fmt::format(" {} {}", to_string(layer.kind),
+                          has_activation(layer.kind) ? expr::describe(layer.activation) : "");
+  }
   const std::map<std::string, std::string> own{
-      {"networks",
-       fmt::format("{} {}", to_string(network_.precision()), fmt::join(network_.flat().weight_index, " "))},
+      {"networks", layers},
+      {"numbers of members", std::to_string(members_)},
       {"batches",
        fmt::format("{} {} {}", options_.batch, options_.shuffle, options_.sharding == Sharding::in_turn)},
       {"seeds", std::to_string(options_.seed)},
@@ -138,7 +140,7 @@ Shard Training::shard_of(const char* operation, const Dataset& data) const {
 }
 
 Progress Training::fit(const Dataset& data, const FitOptions& fit) {
-  return together([&] { return run_epochs(data, fit); });
+  return together(options_, [&] { return run_epochs(data, fit); });
 }
 
 Progress Training::run_epochs(const Dataset& data, const FitOptions& fit) {
@@ -154,7 +156,7 @@ Progress Training::run_epochs(const Dataset& data, const FitOptions& fit) {
     const Bookmark before{state_.steps, state_.epochs, state_.last_loss, state_.place};
     learner_->begin_epoch(before.place);
     state_.place = {};
-    if (!kept_) kept_ = before;
+    if (!learner_->has_kept()) kept_ = before;
     progress = run_epoch(fit, before.place.steps);
     if (!learner_->weights_are_finite()) diverge("a weight", progress);
     if (progress.fraction == 1 && parts.validation.inputs.defined())
@@ -170,7 +172,7 @@ Progress Training::run_epochs(const Dataset& data, const FitOptions& fit) {
 }
 
 Gradient Training::gradient(const Dataset& data) {
-  return together([&]() -> Gradient {
+  return together(options_, [&]() -> Gradient {
     check_ranks_agree("gradient", {});
     const Split parts{data, {}, shard_of("gradient", data)};
     const Attachment attachment(*this, "gradient", parts, data.inputs.device());
@@ -213,16 +215,17 @@ void Training::backward(const Tensor& inputs, const Tensor& output_gradient, con
 }
 
 void Training::step(const StepOptions& step) {
-  together([&] { update(step); });
+  together(options_, [&] { update(step); });
 }
 
 void Training::update(const StepOptions& step) {
-  if (!learner_ || !on_any_rank(learner_->has_gradient()))
-    fail("step: there is no gradient; call backward first");
+  // These come before the first exchange, so that a refusal finds the other ranks' gradients untouched.
   if (!std::isfinite(step.rate_share) || step.rate_share < 0)
     fail("step: the rate's share is {}; it must be at least 0", step.rate_share);
   if (rule_.needs_loss() && !std::isfinite(step.loss))
     fail("step: iRPROP+ needs the loss, and it is {}", step.loss);
+  if (!learner_ || !on_any_rank(learner_->has_gradient()))
+    fail("step: there is no gradient; call backward first");
   double loss = step.loss;
   if (options_.ranks && rule_.needs_loss()) options_.ranks->sum({&loss, 1});
   const bool rose = rule_.needs_loss() && loss > state_.last_loss;
@@ -231,7 +234,6 @@ void Training::update(const StepOptions& step) {
   if (rule_.needs_loss()) state_.last_loss = loss;
   // What an earlier `fit` kept is now out of date.
   learner_->forget_kept();
-  kept_.reset();
   state_.best_epoch = 0;
 }
 
@@ -306,7 +308,9 @@ void Training::attach(const char* operation, const Split& parts, const Device& h
     start_on(learner_->compiled().device(), weighted);
   }
   learner_->discard_step();
-  if (options_.ranks) learner_->follow_first_rank();
+  // Once they have stepped together, the ranks need only check that they still agree.
+  if (options_.ranks && state_.steps == 0) learner_->copy_state_of_first_rank();
+  if (options_.ranks && state_.steps > 0) static_cast<void>(learner_->weights_are_finite());
   if (parts.validation.inputs.defined()) {
     if (!validator_) validator_ = std::make_unique<Validator>(network_.flat(), options_, device());
     validator_->attach(parts.validation,
@@ -324,7 +328,6 @@ void Training::start_on(const Device& device, bool weighted) {
       std::make_unique<Learner>(network_.flat(), goal(weighted), options_, device, weights, state_.moments);
   state_.moments = std::vector<double>();
   state_.latest_weights = std::vector<double>();
-  kept_.reset();
 }
 
 std::uint32_t Training::dropout_key() const {
@@ -409,12 +412,10 @@ bool Training::out_of_patience() const {
 
 void Training::diverge(const char* what, const Progress& progress) {
   learner_->roll_back();
-  if (kept_) {
-    state_.steps = kept_->steps;
-    state_.epochs = kept_->epochs;
-    state_.last_loss = kept_->last_loss;
-    state_.place = kept_->place;
-  }
+  state_.steps = kept_.steps;
+  state_.epochs = kept_.epochs;
+  state_.last_loss = kept_.last_loss;
+  state_.place = kept_.place;
   std::erase_if(state_.history, [&](const EpochRecord& record) { return record.epoch > state_.epochs; });
   fail<DivergedError>(
       "training stopped in epoch {}: {} became NaN or infinite; lower the rate, scale the data, or look "

@@ -1,13 +1,18 @@
 #pragma once
 
 #include <chrono>
-#include <optional>
 
 #include "run/learner.hpp"
 #include "run/split.hpp"
 #include "run/validator.hpp"
 
 namespace flatnet {
+
+/// Runs `work` so that the other ranks, if there are any, learn of its errors.
+template <class Work>
+auto together(const TrainOptions& options, const Work& work) {
+  return options.ranks ? options.ranks->together(work) : work();
+}
 
 /// The epochs and steps of a `Trainer`, or of a population's members together.
 class Training {
@@ -42,8 +47,6 @@ class Training {
   class Attachment;
 
   [[nodiscard]] Goal goal(bool weighted) const;
-  template <class Work>
-  auto together(const Work& work);
   [[nodiscard]] bool on_any_rank(bool holds) const {
     return options_.ranks ? options_.ranks->any(holds) : holds;
   }
@@ -67,7 +70,7 @@ class Training {
   TrainOptions options_;
   UpdateRule rule_;
   TrainerState state_;  ///< Its moments and latest weights move to the learner.
-  std::optional<Bookmark> kept_;
+  Bookmark kept_{};     ///< Of the state that the learner would roll back to.
   std::unique_ptr<Learner> learner_;
   std::unique_ptr<Validator> validator_;
   Batches batches_;

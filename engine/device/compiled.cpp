@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/basics.hpp"
 #include "device/tuned.hpp"
 
 namespace flatnet {
@@ -38,39 +37,17 @@ void Compiled::run_rows(const Job& job, Workspace& workspace) const {
     return here;
   };
   for (std::size_t first = 0; first < job.rows; first += plan_.launch_rows) {
-    Job launch = job;
-    launch.rows = std::min(plan_.launch_rows, job.rows - first);
-    launch.position = job.position + first;
-    launch.losses = job.losses.column_range(first, launch.rows);
-    launch.order = job.order.column_range(first, launch.rows);
-    launch.places = job.places.column_range(first, launch.rows);
-    if (!job.order) {
-      launch.inputs = fetched(job.inputs.row_range(first, launch.rows), workspace.inputs);
-      launch.targets = fetched(job.targets.row_range(first, launch.rows), workspace.targets);
-    }
-    const Matrix outputs = job.outputs.row_range(first, launch.rows);
+    Job launch = job.of_rows({first, std::min(plan_.launch_rows, job.rows - first)});
+    const Matrix outputs = launch.outputs;
+    const Matrix derivatives = launch.derivatives;
+    launch.inputs = fetched(launch.inputs, workspace.inputs);
+    launch.targets = fetched(launch.targets, workspace.targets);
     launch.outputs = stand_in(outputs, workspace.outputs);
-    const Matrix derivatives = job.derivatives.row_range(first, launch.rows);
     launch.derivatives = stand_in(derivatives, workspace.derivatives);
     pipeline_->run(launch, workspace);
     if (is_elsewhere(outputs)) copy(launch.outputs, outputs);
     if (is_elsewhere(derivatives)) copy(launch.derivatives, derivatives);
   }
-}
-
-void upload(std::span<const double> values, const Matrix& to) {
-  with_real(to.type, [&]<class T>(T) {
-    std::vector<T> converted(values.begin(), values.end());
-    copy(host_matrix(converted.data(), to.type, to.extent()), to);
-  });
-}
-
-std::vector<double> download(const Matrix& from) {
-  return with_real(from.type, [&]<class T>(T) {
-    std::vector<T> values(from.size());
-    copy(from, host_matrix(values.data(), from.type, from.extent()));
-    return std::vector<double>(values.begin(), values.end());
-  });
 }
 
 }  // namespace flatnet

@@ -30,8 +30,4 @@ class Compiled {
   std::unique_ptr<Pipeline> pipeline_;
 };
 
-/// Copies doubles into a matrix of any real type on any device.
-void upload(std::span<const double> values, const Matrix& to);
-std::vector<double> download(const Matrix& from);
-
 }  // namespace flatnet

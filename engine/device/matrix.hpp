@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <span>
+#include <vector>
 
 #include "flatnet/types.hpp"
 
@@ -59,6 +62,11 @@ Matrix host_matrix(const void* values, DType type, Extent extent);
 
 /// Copies between matrices of one extent and type on any two back ends.
 void copy(const Matrix& from, const Matrix& to);
+/// Copies the rows that `rows` lists, in that order.
+void gather(const Matrix& from, std::span<const std::int64_t> rows, const Matrix& to);
+/// Copies doubles into a matrix of any real type on any device.
+void upload(std::span<const double> values, const Matrix& to);
+std::vector<double> download(const Matrix& from);
 
 /// Whether two matrices may share an element.
 bool overlap(const Matrix& a, const Matrix& b);

@@ -49,6 +49,26 @@ void copy(const Matrix& from, const Matrix& to) {
   }
 }
 
+void gather(const Matrix& from, std::span<const std::int64_t> rows, const Matrix& to) {
+  for (std::size_t row = 0; row < rows.size(); ++row)
+    copy(from.row_range(static_cast<std::size_t>(rows[row]), 1), to.row_range(row, 1));
+}
+
+void upload(std::span<const double> values, const Matrix& to) {
+  with_real(to.type, [&]<class T>(T) {
+    std::vector<T> converted(values.begin(), values.end());
+    copy(host_matrix(converted.data(), to.type, to.extent()), to);
+  });
+}
+
+std::vector<double> download(const Matrix& from) {
+  return with_real(from.type, [&]<class T>(T) {
+    std::vector<T> values(from.size());
+    copy(from, host_matrix(values.data(), from.type, from.extent()));
+    return std::vector<double>(values.begin(), values.end());
+  });
+}
+
 bool overlap(const Matrix& a, const Matrix& b) {
   if (a.size() == 0 || b.size() == 0) return false;
   const auto end = [](const Matrix& m) { return m.offset + (m.rows - 1) * m.stride + m.columns; };

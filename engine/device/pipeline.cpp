@@ -132,6 +132,22 @@ Gemm as_gemm(const Step& step, const StepSlots& slots, const Job& job, const Mat
           .transpose_b = step.kind == StepKind::product_backward};
 }
 
+Job Job::of_rows(Range part) const {
+  Job job = *this;
+  job.rows = part.count;
+  job.position += part.start;
+  if (!order) {
+    job.inputs = inputs.row_range(part.start, part.count);
+    job.targets = targets.row_range(part.start, part.count);
+  }
+  job.outputs = outputs.row_range(part.start, part.count);
+  job.derivatives = derivatives.row_range(part.start, part.count);
+  job.losses = losses.column_range(part.start, part.count);
+  job.order = order.column_range(part.start, part.count);
+  job.places = places.column_range(part.start, part.count);
+  return job;
+}
+
 Job Job::of_members(Range part) const {
   Job job = *this;
   job.members.first += part.start;

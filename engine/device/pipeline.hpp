@@ -41,7 +41,8 @@ struct Job {
     return static_cast<std::uint32_t>(places ? static_cast<std::size_t>(places.row<std::int64_t>()[row])
                                              : position + row);
   }
-  /// The job of some of its members.
+  /// The job of some of its rows, or of its members.
+  [[nodiscard]] Job of_rows(Range part) const;
   [[nodiscard]] Job of_members(Range part) const;
 };
 

@@ -41,8 +41,6 @@ VectorSizes vector_sizes(DType type);
 /// The formulas that a product's kernel can apply by itself. A backward one takes the sum as the delta.
 enum class Finish : std::uint8_t { none, relu, relu_backward, tanh_backward, times, tanh, sigmoid, other };
 
-Finish finish_of(const expr::Program& program);
-
 /// c = finish(alpha * (bias + a * b) + beta * c). The sum runs over segments, each `depth` long, so that a
 /// convolution reads its windows in place: a's element is a[row's offset + segment + k * a_depth_step].
 template <class T>

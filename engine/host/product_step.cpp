@@ -7,12 +7,12 @@
 namespace flatnet::host {
 
 template <class T>
-ProductStep<T>::ProductStep(const Step& step)
+ProductStep<T>::ProductStep(const Step& step, Finish finish)
     : step_(step),
       geometry_(step.geometry),
       sizes_(vector_sizes(dtype_of<T>)),
       depthwise_(geometry_.groups > 1 && geometry_.group_channels() == 1 && geometry_.group_filters() == 1),
-      finish_(finish_of(step.program)),
+      finish_(finish),
       line_(geometry_.across.padded() * geometry_.channels) {
   if (finish_ > Finish::relu_backward || step.out[1] != none || depthwise_) finish_ = Finish::none;
   const Slide& down = geometry_.down;

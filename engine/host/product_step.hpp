@@ -14,7 +14,7 @@ namespace flatnet::host {
 template <class T>
 class ProductStep {
  public:
-  explicit ProductStep(const Step& step);
+  ProductStep(const Step& step, Finish finish);
 
   /// Repacks a share of the weights.
   void pack_weights(const T* weights, Share share);

@@ -54,17 +54,20 @@ void store_derivatives(const StepRows<T>& rows) {
   }
 }
 
-}  // namespace
-
 Finish finish_of(const expr::Program& program) {
-  if (program.nodes.empty() || program.is_identity()) return Finish::none;
+  // Never destroyed, so that a static object's destructor can still plan.
+  static const auto& relu_backward = *new expr::Program(expr::compile("relu").backward);
+  static const auto& tanh_backward = *new expr::Program(expr::compile("tanh").backward);
+  if (program.is_identity()) return Finish::none;
   if (program.is(expr::Op::relu)) return Finish::relu;
   if (program.is(expr::Op::tanh)) return Finish::tanh;
   if (program.is(expr::Op::sigmoid)) return Finish::sigmoid;
-  if (program == expr::compile("relu").backward) return Finish::relu_backward;
-  if (program == expr::compile("tanh").backward) return Finish::tanh_backward;
+  if (program == relu_backward) return Finish::relu_backward;
+  if (program == tanh_backward) return Finish::tanh_backward;
   return program == expr::binary(expr::Op::multiply) ? Finish::times : Finish::other;
 }
+
+}  // namespace
 
 template <class T>
 Steps<T>::Steps(const Plan& plan, bool by_units) : plan_(plan), prepared_(plan.steps.size()) {
@@ -72,9 +75,9 @@ Steps<T>::Steps(const Plan& plan, bool by_units) : plan_(plan), prepared_(plan.s
     const Step& step = plan.steps[index];
     if (plan.device.kind != DeviceKind::host && !step.on_host) continue;
     prepared_[index].formula = Formula(step.program);
-    prepared_[index].finish = finish_of(step.program);
+    if (step.is_product()) prepared_[index].finish = finish_of(step.program);
     if (by_units && step.is_product() && !step.blocked)
-      prepared_[index].product = std::make_unique<ProductStep<T>>(step);
+      prepared_[index].product = std::make_unique<ProductStep<T>>(step, prepared_[index].finish);
     if (step.is_pool()) {
       prepared_[index].taps_down = taps_on_input(step.geometry.down);
       prepared_[index].taps_across = taps_on_input(step.geometry.across);

@@ -48,13 +48,11 @@ void dense(Source& source, const Plan& plan, const Step& step, const std::string
                     cell('y'))}});
 }
 
-/// Sums over the rows want the units in the lanes, so the deltas are turned. A last few units are not worth a
-/// vector.
 std::string gradient(Source& source, const Plan& plan, const Step& step, const std::string& name) {
   const std::size_t lanes = plan.tuning.lanes;
   const std::size_t inputs = step.geometry.channels;
   const std::size_t units = step.geometry.filters;
-  const std::size_t turned = units % lanes <= lanes / 4 ? units / lanes * lanes : units;
+  const std::size_t turned = turned_units(units, lanes);
   const std::size_t stride = round_up(turned, lanes);
   std::string calls;
   if (turned > 0) {

@@ -399,11 +399,4 @@ std::shared_ptr<Runtime> Runtime::on_queue(void* queue) {
   });
 }
 
-Grid Grid::covering(const Tuning& tuning, std::size_t items, std::size_t values) {
-  if (tuning.style == Style::cpu)
-    return {std::clamp<std::size_t>(std::min(items, values >> 15), 1, tuning.groups)};
-  return {std::clamp<std::size_t>(ceil_div(items, tuning.group_size), 1, 8 * tuning.groups),
-          tuning.group_size};
-}
-
 }  // namespace flatnet::opencl

@@ -1,66 +1,17 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
-#include <cstring>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "device/backend.hpp"
-#include "plan/tuning.hpp"
+#include "opencl/launch.hpp"
 
 namespace flatnet::opencl {
 
 /// A built program with its kernel objects.
 class Program;
-
-/// A kernel's arguments, in order.
-class Arguments {
- public:
-  struct Value {
-    std::array<std::byte, 8> bytes;
-    std::size_t size;
-  };
-
-  Arguments& buffer(const Matrix& matrix) { return add(matrix.memory); }
-  /// The buffer, the offset and the stride.
-  Arguments& matrix(const Matrix& matrix) { return buffer(matrix).longs(matrix.offset, matrix.stride); }
-  Arguments& real(DType type, double value) {
-    return type == DType::f32 ? add(static_cast<float>(value)) : add(value);
-  }
-  template <class... Numbers>
-  Arguments& ints(Numbers... numbers) {
-    return (add(static_cast<std::uint32_t>(numbers)), ...);
-  }
-  template <class... Numbers>
-  Arguments& longs(Numbers... numbers) {
-    return (add(static_cast<std::uint64_t>(numbers)), ...);
-  }
-
-  [[nodiscard]] const std::vector<Value>& values() const { return values_; }
-
- private:
-  template <class T>
-  Arguments& add(T value) {
-    values_.push_back({{}, sizeof(T)});
-    std::memcpy(values_.back().bytes.data(), static_cast<const void*>(&value), sizeof(T));
-    return *this;
-  }
-
-  std::vector<Value> values_;
-};
-
-/// Kernels loop over their work, so any grid gives the whole result.
-struct Grid {
-  std::size_t groups = 1;
-  std::size_t group_size = 1;
-  std::size_t slices = 1;  ///< The second dimension.
-  static constexpr std::size_t most_slices = 32768;
-
-  /// For `items` independent pieces that touch `values` values in all.
-  static Grid covering(const Tuning& tuning, std::size_t items, std::size_t values);
-};
 
 /// One OpenCL device with its context, its queue and its programs. Any thread may call it.
 class Runtime {

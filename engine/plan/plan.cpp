@@ -245,11 +245,9 @@ Plan lowered(Plan plan, Path path, const Schedule& schedule) {
 
 void check_table(const Plan& plan) {
   if (is_host(plan)) fail("the table-driven path needs an OpenCL device, not the host");
-  for (std::size_t index = 0; index < plan.network.layers.size(); ++index) {
-    const LayerKind kind = plan.network.layers[index].kind;
-    if (has_window(kind)) {
-      fail("the table-driven path cannot run layer {} ({}); use the layered path", index, to_string(kind));
-    }
+  if (const std::optional<std::size_t> layer = layer_beyond_table(plan.network)) {
+    fail("the table-driven path cannot run layer {} ({}); use the layered path", *layer,
+         to_string(plan.network.layers[*layer].kind));
   }
 }
 
@@ -322,6 +320,13 @@ std::size_t Plan::gradient_stride() const { return goal.members * member_stride(
 
 std::size_t Plan::table_row_elements() const {
   return std::size_t{network.layer_index.back()} * (has_gradient() ? 4 : 1);
+}
+
+std::optional<std::size_t> layer_beyond_table(const FlatNetwork& network) {
+  for (std::size_t index = 0; index < network.layers.size(); ++index) {
+    if (has_window(network.layers[index].kind)) return index;
+  }
+  return std::nullopt;
 }
 
 Plan make_plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& device,

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -104,6 +105,9 @@ inline constexpr std::size_t slot_slack = 16;
 
 Plan make_plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& device,
                const Schedule& schedule);
+
+/// The first layer that the table-driven path cannot run, if there is one.
+std::optional<std::size_t> layer_beyond_table(const FlatNetwork& network);
 
 /// The loss that `automatic` stands for. Throws if the network's last layer does not suit the loss.
 Loss resolve_loss(const FlatNetwork& network, Loss loss);

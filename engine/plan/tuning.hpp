@@ -28,6 +28,12 @@ struct Tuning {
   [[nodiscard]] RegisterTile register_tile(std::size_t rows, std::size_t columns) const;
 };
 
+/// With a row in each lane, a gradient's sums over the rows want the units in the lanes, so it turns the
+/// deltas of so many units. A last few are not worth a vector, and each of their weights sums its own lanes.
+constexpr std::size_t turned_units(std::size_t units, std::size_t lanes) {
+  return units % lanes <= lanes / 4 ? units / lanes * lanes : units;
+}
+
 /// Throws if the device lacks the element type. So does `tuning_for`.
 void check_type(const DeviceInfo& device, DType type);
 Tuning tuning_for(const DeviceInfo& device, DType type, Style style = Style::automatic);

@@ -93,9 +93,7 @@ Matrix Batches::places_of(Range rows) {
 
 Matrix Batches::gathered(const Matrix& all, Range rows, Buffer& buffer) const {
   const Matrix part = buffer.matrix(*host::backend(), all.type, rows.count, all.columns);
-  for (std::size_t row = 0; row < rows.count; ++row) {
-    copy(all.row_range(static_cast<std::size_t>(order_[rows.start + row]), 1), part.row_range(row, 1));
-  }
+  gather(all, std::span(order_).subspan(rows.start, rows.count), part);
   return part;
 }
 

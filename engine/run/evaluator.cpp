@@ -128,12 +128,7 @@ class Evaluator::Engine {
     if (devices.size() == 1) return resident(purpose, first).run(job);
     const auto run_part = [&](std::size_t index) {
       const Range rows = shares_.rows_of(index, job.rows);
-      if (rows.count == 0) return;
-      Job part = job;
-      part.rows = rows.count;
-      for (Matrix* matrix : {&part.inputs, &part.targets, &part.outputs, &part.derivatives})
-        *matrix = matrix->row_range(rows.start, rows.count);
-      resident(purpose, devices[index]).run(part);
+      if (rows.count > 0) resident(purpose, devices[index]).run(job.of_rows(rows));
     };
     // The host's part stays on this thread, whose OpenMP team exists already.
     std::size_t here = 0;

@@ -122,13 +122,7 @@ void Learner::backward(const Job& job) {
   Pass& pass =
       pass_for(backward_.at(to_inputs ? 1 : 0),
                {.purpose = Purpose::weight_gradient, .dropout = true, .with_input_gradient = to_inputs});
-  add_gradient(pass, job.rows, job.rows, [&](Range part) {
-    Job own = job;
-    own.rows = part.count;
-    for (Matrix* rows : {&own.inputs, &own.targets, &own.derivatives})
-      *rows = rows->row_range(part.start, part.count);
-    return own;
-  });
+  add_gradient(pass, job.rows, job.rows, [&](Range part) { return job.of_rows(part); });
 }
 
 // Added to one running sum, the last rows of a huge batch would be lost in its rounding.

@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "host/threads.hpp"
-#include "network/layers.hpp"
 
 namespace flatnet {
 namespace {
@@ -41,11 +40,6 @@ Tensor joined_weights(const std::vector<Network>& networks, const Indexes& which
   return Tensor::from(all, {rows, all.size() / rows});
 }
 
-bool fits_table(const Network& network) {
-  return std::ranges::none_of(network.flat().layers,
-                              [](const Layer& layer) { return has_window(layer.kind); });
-}
-
 }  // namespace
 
 CompiledMembers::Family::Family(const FlatNetwork& shape, const Goal& goal, const Tensor& values,
@@ -69,7 +63,8 @@ CompiledMembers::CompiledMembers(const std::vector<Network>& networks, const Dev
                                  const Schedule& schedule) {
   const std::vector<Indexes> groups = sort_by_shape(networks);
   if (groups.size() > 1 && device.info().kind != DeviceKind::host &&
-      std::ranges::all_of(networks, fits_table)) {
+      std::ranges::none_of(networks,
+                           [](const Network& each) { return layer_beyond_table(each.flat()).has_value(); })) {
     std::vector<FlatNetwork> shapes;
     shapes.reserve(networks.size());
     for (const Network& network : networks)

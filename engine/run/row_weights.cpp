@@ -6,7 +6,7 @@
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
-#include "device/compiled.hpp"
+#include "device/matrix.hpp"
 
 namespace flatnet {
 namespace {

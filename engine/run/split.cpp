@@ -13,20 +13,17 @@
 namespace flatnet {
 namespace {
 
-Tensor rows_of(const Tensor& all, const std::vector<std::size_t>& rows) {
+Tensor rows_of(const Tensor& all, const std::vector<std::int64_t>& rows) {
   if (!all.defined()) return {};
   Tensor part = Tensor::uninitialized({rows.size(), all.columns()}, all.type());
-  const Matrix from = all.matrix();
-  const Matrix to = part.matrix();
-  for (std::size_t row = 0; row < rows.size(); ++row)
-    copy(from.row_range(rows[row], 1), to.row_range(row, 1));
+  gather(all.matrix(), rows, part.matrix());
   return part;
 }
 
 Dataset rows_where(const Dataset& own, const Shard& shard, const std::vector<bool>& marks, bool wanted) {
-  std::vector<std::size_t> rows;
+  std::vector<std::int64_t> rows;
   for (std::size_t row = 0; row < own.inputs.rows(); ++row) {
-    if (marks[shard.place(row)] == wanted) rows.push_back(row);
+    if (marks[shard.place(row)] == wanted) rows.push_back(static_cast<std::int64_t>(row));
   }
   return {rows_of(own.inputs, rows), rows_of(own.targets, rows), rows_of(own.weights, rows)};
 }

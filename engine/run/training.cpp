@@ -1,60 +1,18 @@
 #include "run/training.hpp"
 
-#include <fmt/format.h>
-
 #include <cmath>
-#include <map>
 #include <numbers>
 #include <utility>
 
 #include "core/random.hpp"
 #include "device/tuned.hpp"
-#include "expr/activation.hpp"
-#include "network/layers.hpp"
 #include "run/checks.hpp"
 #include "run/choice.hpp"
 #include "run/results.hpp"
 #include "run/row_weights.hpp"
+#include "run/training_checks.hpp"
 
 namespace flatnet {
-
-namespace {
-
-void check_options(const Network& network, const TrainOptions& options) {
-  resolve_loss(network.flat(), options.loss);
-  if ((options.loss == Loss::formula) == options.loss_formula.empty())
-    fail("a loss formula goes with Loss::formula or Loss::automatic, and Loss::formula needs one");
-  if (options.loss == Loss::formula) loss_programs(options.loss_formula);
-  if (options.batch == 0) fail("the batch is 0 rows; it must be at least 1");
-  if (!std::isfinite(options.huber_delta) || options.huber_delta <= 0)
-    fail("Huber's delta is {}; it must be above 0", options.huber_delta);
-  if (!std::isfinite(options.clip_norm) || options.clip_norm < 0)
-    fail("the gradient's clipping norm is {}; it must be above 0, or 0 for none", options.clip_norm);
-  if (std::isnan(options.validation_share) || options.validation_share < 0 || options.validation_share >= 1)
-    fail("the validation share is {}; it must be at least 0 and below 1", options.validation_share);
-  check_class_weights(options.class_weights, network.outputs());
-  if (trainable_weights(network.flat()).count == 0) fail("the network has no weights to train");
-}
-
-void check_state(const TrainerState& state, std::size_t weights) {
-  if (!state.moments.empty() && state.moments.size() != 2 * weights)
-    fail("the trainer's state has {} moments, but the network needs {}", state.moments.size(), 2 * weights);
-  if (!state.latest_weights.empty() && state.latest_weights.size() != weights)
-    fail("the trainer's state has {} weights, but the network needs {}", state.latest_weights.size(),
-         weights);
-}
-
-void check_data(const char* operation, const Network& network, const Dataset& data) {
-  check_inputs(operation, network, data.inputs);
-  check_outputs(operation, "targets", network, data.inputs, data.targets);
-  const Extent column{data.inputs.rows(), 1};
-  if (data.weights.defined() && data.weights.extent() != column) {
-    fail("{}: the row weights are {}, but they must be {}", operation, to_string(data.weights.extent()),
-         to_string(column));
-  }
-}
-
-}  // namespace
 
 /// Holds the data for the length of one call.
 class Training::Attachment {
@@ -95,43 +53,6 @@ Training::Training(Network network, TrainOptions options, const Device& device, 
   if (!device.is_auto()) start_on(device, !options_.class_weights.empty());
 }
 
-// Ranks that differ in these would wait for each other for ever, or sum gradients that do not belong
-// together.
-void Training::check_ranks_agree(const char* operation, const FitOptions& fit) const {
-  if (!options_.ranks) return;
-  std::string layers =
-      fmt::format("{} {}", to_string(network_.precision()), fmt::join(network_.flat().weight_index, " "));
-  for (const Layer& layer : network_.flat().layers) {
-    layers += fmt::format(" {} {}", to_string(layer.kind),
-                          has_activation(layer.kind) ? expr::describe(layer.activation) : "");
-  }
-  const std::map<std::string, std::string> own{
-      {"networks", layers},
-      {"numbers of members", std::to_string(members_)},
-      {"batches",
-       fmt::format("{} {} {}", options_.batch, options_.shuffle, options_.sharding == Sharding::in_turn)},
-      {"seeds", std::to_string(options_.seed)},
-      {"optimisers",
-       fmt::format("{} {} {} {}", options_.optimizer.index(), options_.clip_norm,
-                   options_.rate_decay == RateDecay::cosine, fmt::join(rule_.scalars(1, 1, false), " "))},
-      {"losses", fmt::format("{} {} {} {}", static_cast<int>(options_.loss), options_.huber_delta,
-                             options_.loss_formula, fmt::join(options_.class_weights, " "))},
-      {"validation", fmt::format("{} {} {}", options_.validation_share, options_.patience,
-                                 fit.validation.inputs.defined())},
-      {"epochs", fmt::format("{} {} {} {} {}", fit.epochs, state_.epochs, state_.steps, state_.place.steps,
-                             state_.best_epoch)},
-      {"interrupt flags", fmt::format("{}", fit.interrupt != nullptr)}};
-  std::string first;
-  for (const auto& entry : own) first += entry.second + '\0';
-  options_.ranks->broadcast(first);
-  std::size_t at = 0;
-  for (const auto& [what, text] : own) {
-    if (first.compare(at, text.size() + 1, text + '\0') != 0)
-      fail("{}: ranks 0 and {} differ in their {}", operation, options_.ranks->rank(), what);
-    at += text.size() + 1;
-  }
-}
-
 Shard Training::shard_of(const char* operation, const Dataset& data) const {
   check_data(operation, network_, data);
   Shard shard(options_.ranks.get(), data.inputs.rows(), options_.sharding);
@@ -144,7 +65,7 @@ Progress Training::fit(const Dataset& data, const FitOptions& fit) {
 }
 
 Progress Training::run_epochs(const Dataset& data, const FitOptions& fit) {
-  check_ranks_agree("fit", fit);
+  check_ranks_agree("fit", network_, members_, options_, rule_, state_, fit);
   const Split parts = parts_of(data, fit.validation);
   const Attachment attachment(*this, "fit", parts, data.inputs.device());
   started_ = std::chrono::steady_clock::now();
@@ -173,7 +94,7 @@ Progress Training::run_epochs(const Dataset& data, const FitOptions& fit) {
 
 Gradient Training::gradient(const Dataset& data) {
   return together(options_, [&]() -> Gradient {
-    check_ranks_agree("gradient", {});
+    check_ranks_agree("gradient", network_, members_, options_, rule_, state_, {});
     const Split parts{data, {}, shard_of("gradient", data)};
     const Attachment attachment(*this, "gradient", parts, data.inputs.device());
     batches_.arrange(batches_.rows(), std::nullopt);

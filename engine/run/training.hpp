@@ -50,7 +50,6 @@ class Training {
   [[nodiscard]] bool on_any_rank(bool holds) const {
     return options_.ranks ? options_.ranks->any(holds) : holds;
   }
-  void check_ranks_agree(const char* operation, const FitOptions& fit) const;
   [[nodiscard]] Shard shard_of(const char* operation, const Dataset& data) const;
   [[nodiscard]] Device chosen_device(std::size_t batch) const;
   Progress run_epochs(const Dataset& data, const FitOptions& fit);

@@ -315,13 +315,11 @@ void channel_sums(const StepRows<T>& s) {
   }
 }
 
-/// Sums over the rows want the units in the lanes, so the deltas are turned. A last few units are not worth a
-/// vector, and each of their weights sums its own lanes.
 template <class T>
 void gradient(const StepRows<T>& s) {
   const std::size_t inputs = s.step->geometry.channels;
   const std::size_t units = s.step->geometry.filters;
-  const std::size_t turned = units % lanes<T> <= lanes<T> / 4 ? units / lanes<T> * lanes<T> : units;
+  const std::size_t turned = turned_units(units, lanes<T>);
   T* const sums = s.gradient + s.step->weights;
   if (turned > 0) {
     const std::size_t stride = round_up(turned, lanes<T>);

@@ -243,7 +243,6 @@ void run_step(const StepRows<T>& s) {
   switch (s.step->kind) {
     case StepKind::map: return run_formula(s, s.in[0], lines.size() * s.line);
     case StepKind::channel_affine: return for_each_line(s, lines, channel_affine<T>);
-
     case StepKind::transpose:
     case StepKind::copy_columns: return move_units(s);
     case StepKind::softmax: return for_each_line(s, lines, softmax<T>);

@@ -1,0 +1,87 @@
+#include "run/training_checks.hpp"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <map>
+
+#include "expr/activation.hpp"
+#include "network/layers.hpp"
+#include "plan/plan.hpp"
+#include "run/checks.hpp"
+#include "run/row_weights.hpp"
+
+namespace flatnet {
+
+void check_options(const Network& network, const TrainOptions& options) {
+  resolve_loss(network.flat(), options.loss);
+  if ((options.loss == Loss::formula) == options.loss_formula.empty())
+    fail("a loss formula goes with Loss::formula or Loss::automatic, and Loss::formula needs one");
+  if (options.loss == Loss::formula) loss_programs(options.loss_formula);
+  if (options.batch == 0) fail("the batch is 0 rows; it must be at least 1");
+  if (!std::isfinite(options.huber_delta) || options.huber_delta <= 0)
+    fail("Huber's delta is {}; it must be above 0", options.huber_delta);
+  if (!std::isfinite(options.clip_norm) || options.clip_norm < 0)
+    fail("the gradient's clipping norm is {}; it must be above 0, or 0 for none", options.clip_norm);
+  if (std::isnan(options.validation_share) || options.validation_share < 0 || options.validation_share >= 1)
+    fail("the validation share is {}; it must be at least 0 and below 1", options.validation_share);
+  check_class_weights(options.class_weights, network.outputs());
+  if (trainable_weights(network.flat()).count == 0) fail("the network has no weights to train");
+}
+
+void check_state(const TrainerState& state, std::size_t weights) {
+  if (!state.moments.empty() && state.moments.size() != 2 * weights)
+    fail("the trainer's state has {} moments, but the network needs {}", state.moments.size(), 2 * weights);
+  if (!state.latest_weights.empty() && state.latest_weights.size() != weights)
+    fail("the trainer's state has {} weights, but the network needs {}", state.latest_weights.size(),
+         weights);
+}
+
+void check_data(const char* operation, const Network& network, const Dataset& data) {
+  check_inputs(operation, network, data.inputs);
+  check_outputs(operation, "targets", network, data.inputs, data.targets);
+  const Extent column{data.inputs.rows(), 1};
+  if (data.weights.defined() && data.weights.extent() != column) {
+    fail("{}: the row weights are {}, but they must be {}", operation, to_string(data.weights.extent()),
+         to_string(column));
+  }
+}
+
+void check_ranks_agree(const char* operation, const Network& network, std::size_t members,
+                       const TrainOptions& options, const UpdateRule& rule, const TrainerState& state,
+                       const FitOptions& fit) {
+  if (!options.ranks) return;
+  std::string layers =
+      fmt::format("{} {}", to_string(network.precision()), fmt::join(network.flat().weight_index, " "));
+  for (const Layer& layer : network.flat().layers) {
+    layers += fmt::format(" {} {}", to_string(layer.kind),
+                          has_activation(layer.kind) ? expr::describe(layer.activation) : "");
+  }
+  const std::map<std::string, std::string> own{
+      {"networks", layers},
+      {"numbers of members", std::to_string(members)},
+      {"batches",
+       fmt::format("{} {} {}", options.batch, options.shuffle, options.sharding == Sharding::in_turn)},
+      {"seeds", std::to_string(options.seed)},
+      {"optimisers",
+       fmt::format("{} {} {} {}", options.optimizer.index(), options.clip_norm,
+                   options.rate_decay == RateDecay::cosine, fmt::join(rule.scalars(1, 1, false), " "))},
+      {"losses", fmt::format("{} {} {} {}", static_cast<int>(options.loss), options.huber_delta,
+                             options.loss_formula, fmt::join(options.class_weights, " "))},
+      {"validation",
+       fmt::format("{} {} {}", options.validation_share, options.patience, fit.validation.inputs.defined())},
+      {"epochs", fmt::format("{} {} {} {} {}", fit.epochs, state.epochs, state.steps, state.place.steps,
+                             state.best_epoch)},
+      {"interrupt flags", fmt::format("{}", fit.interrupt != nullptr)}};
+  std::string first;
+  for (const auto& entry : own) first += entry.second + '\0';
+  options.ranks->broadcast(first);
+  std::size_t at = 0;
+  for (const auto& [what, text] : own) {
+    if (first.compare(at, text.size() + 1, text + '\0') != 0)
+      fail("{}: ranks 0 and {} differ in their {}", operation, options.ranks->rank(), what);
+    at += text.size() + 1;
+  }
+}
+
+}  // namespace flatnet

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "flatnet/trainer.hpp"
+#include "run/update_rule.hpp"
+
+/// What a trainer refuses. Each throws an error that names the cause.
+namespace flatnet {
+
+void check_options(const Network& network, const TrainOptions& options);
+void check_state(const TrainerState& state, std::size_t weights);
+void check_data(const char* operation, const Network& network, const Dataset& data);
+
+/// Ranks that differ in these would wait for each other for ever, or sum gradients that do not belong
+/// together.
+void check_ranks_agree(const char* operation, const Network& network, std::size_t members,
+                       const TrainOptions& options, const UpdateRule& rule, const TrainerState& state,
+                       const FitOptions& fit);
+
+}  // namespace flatnet

@@ -145,6 +145,77 @@ TEST_CASE("a single logit that is given class names decides at 0") {
   CHECK(shell.flatnet("predict tuned rows.csv").starts_with("kind,p_yes\nyes,0.54"));
 }
 
+TEST_CASE("a sigmoid before a last change of shape gets no second one") {
+  const Shell shell;
+  save(Network::input(1).activation("sigmoid").flatten().dropout(0.5).build(), shell / "flat");
+  save(Network::input({1, 1, 2}).activation("sigmoid").global_max_pool().build(), shell / "pooled");
+  CHECK(shell.flatnet("predict flat - --classes no,yes", 0, "echo -1 |")
+            .starts_with("class,p_yes\nno,0.26894"));
+  CHECK(shell.flatnet("predict pooled - --classes no,yes", 0, "echo -1,-2 |")
+            .starts_with("class,p_yes\nno,0.26894"));
+}
+
+TEST_CASE("a single output with classes that is trained as a logit decides as one") {
+  const Shell shell;
+  Network network = line_network();
+  network.set_labels({.classes = {"no", "yes"}});
+  save(network, shell / "linear");
+  shell.write("rows.csv", "x,kind\n-0.4,yes\n-0.6,no\n");
+  shell.flatnet("train rows.csv --from linear --loss binary-cross-entropy --epochs 1 -o tuned");
+  CHECK(shell.report("score tuned rows.csv")["accuracy"] == 1);
+}
+
+TEST_CASE("names and labels are the same in every Unicode form and case") {
+  const Shell shell;
+  shell.write("mixed.csv",
+              "gr\u00f6\u00dfe,y\nK\u00f6ln,caf\u00e9\nKo\u0308ln,cafe\u0301\n\u00c9vry,tea\n\u00c9vry,tea\n"
+              "\u00e9vry,\uff54\uff45\uff41\n");
+  shell.flatnet("train mixed.csv --class-weights cafe\u0301=2 --epochs 1 -o model");
+  CHECK(shell.report("inspect model")["categories"] == json{"K\u00f6ln", "\u00c9vry"});
+  CHECK(shell.report("inspect model")["classes"] == json{"caf\u00e9", "tea"});
+
+  // A model's own names may have separate accents, and even be twins.
+  Network network = Network::input(3).dense(1, {}, Bias::no).build();
+  network.set_weights({1, 2, 3});
+  network.set_labels({.inputs = std::vector<std::string>(3, "cite\u0301"),
+                      .categories = {"Ko\u0308ln", "\u00c9vry", "E\u0301vry"}});
+  save(network, shell / "model");
+  shell.write("new.csv", "CIT\u00c9\nK\u00f6ln\nK\u00d6LN\n\u00c9vry\nE\u0301vry\n");
+  CHECK(shell.flatnet("predict model new.csv --raw") == "1\n1\n2\n3\n");
+}
+
+TEST_CASE("a first row of categories in another spelling is not taken for a header") {
+  const Shell shell;
+  shell.write("rows.csv", "K\u00f6ln,big,1.5\nYork,tiny,2.5\nK\u00f6ln,tiny,3.5\nYork,big,4.5\n");
+  shell.flatnet("train rows.csv --epochs 1 -o model");
+  shell.write("plain.csv", "K\u00f6ln,big\nYork,tiny\n");
+  shell.write("other.csv", "Ko\u0308ln,BIG\nYork,tiny\n");
+  CHECK(numbers_in(shell.flatnet("predict model other.csv --raw")).size() == 2);
+  CHECK(shell.flatnet("predict model other.csv") == shell.flatnet("predict model plain.csv"));
+}
+
+TEST_CASE("columns that have moved are found or refused") {
+  const Shell shell;
+  shell.write("rows.csv", "1,5,0.5\n2,3,1.5\n");
+  shell.write("wider.csv", "7,1,5,0.5\n8,2,3,1.5\n");
+  shell.flatnet("train rows.csv --epochs 1 -o model");
+  for (const char* command :
+       {"predict model wider.csv", "predict model wider.csv --ignore 1", "score model wider.csv --ignore 1"})
+    shell.refuses(command, 1, "has 4 columns, but the training data had 3");
+  CHECK(shell.flatnet("predict model wider.csv --ignore 1,4") == shell.flatnet("predict model rows.csv"));
+  CHECK(shell.flatnet("score model wider.csv --ignore 1 --target 4") ==
+        shell.flatnet("score model rows.csv"));
+
+  shell.write("rows.csv", "column height,column width,load\n1,5,0.5\n2,3,1.5\n");
+  shell.write("turned.csv", "column width,column height\n5,1\n3,2\n");
+  shell.flatnet("train rows.csv --epochs 1 -o model");
+  CHECK(shell.flatnet("predict model turned.csv") == shell.flatnet("predict model rows.csv --ignore load"));
+
+  save(line_network(), shell / "line");
+  shell.write("rows.csv", "Unnamed: 0,x,y\n0,1,3\n1,2,5\n");
+  CHECK(shell.report("score line rows.csv")["mse"] == 0);
+}
+
 TEST_CASE("the program trains on arrays and Encog's files, and writes arrays") {
   const Shell shell;
   write_npy(shell / "xy.npy", {0, 1, 1, 3, 2, 5, 4.5, 10}, {4, 2});

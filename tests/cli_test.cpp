@@ -190,3 +190,71 @@ TEST_CASE("the program reads gzipped IDX, shows its source and times a model") {
   shell.write("cut.gz", shell.read("images.gz").substr(0, 25));
   shell.refuses("predict model cut.gz", 1, "cut short");
 }
+
+TEST_CASE("an output whose name promises another format is refused") {
+  const Shell shell;
+  save(line_network(), shell / "line");
+  shell.write("rows.csv", "1,3\n2,5\n");
+  const std::string predict = "predict line rows.csv --ignore 2 --raw -o ";
+  const std::string train = "train rows.csv --from line --epochs 1 ";
+  for (const auto& [command, name] :
+       std::vector<std::pair<std::string, std::string>>{{predict, "x.csv.gz"},
+                                                        {predict, "x.npy.GZ"},
+                                                        {predict, "x.xlsx"},
+                                                        {"convert line ", "x.onnx.gz"},
+                                                        {train + "-o ", "x.pt"},
+                                                        {train + "-o model --curve ", "x.png"},
+                                                        {train + "-o model --log ", "x.tsv"},
+                                                        {train + "-o model --checkpoint ", "x.onnx"}}) {
+    shell.refuses(command + name, 2, "cannot write " + name + ": flatnet writes the");
+    CHECK(!std::filesystem::exists(shell / name));
+  }
+  shell.refuses(train + "-o model --log -", 2, "standard output");
+  shell.flatnet(predict + "x.txt");
+  CHECK(shell.read("x.txt") == "3\n5\n");
+}
+
+TEST_CASE("an option that would have no effect is refused") {
+  const Shell shell;
+  const std::string train = "train boxes.csv --ignore kind --epochs 1 -o model ";
+  shell.refuses(train + "--loss mse --huber-delta 3", 2, "--loss huber");
+  shell.refuses(train + "--validation 0.2 --validation-labels boxes.csv", 2, "not a share");
+  shell.refuses(train + "--categorical price", 2, "--task classify");
+  shell.flatnet(train + "--loss huber --huber-delta 3 --checkpoint point");
+  CHECK(load_checkpoint(shell / "point").options.huber_delta == 3);
+  shell.refuses("predict model boxes.csv --ignore width", 1, "'width', which is one of the model's inputs");
+  shell.refuses("predict model boxes.csv --classes a,a", 1, "two classes have the name 'a'");
+  shell.refuses("predict model boxes.csv --classes a,", 1, "empty name");
+
+  using namespace std::string_literals;
+  shell.write("images", "\0\0\x08\x03\0\0\0\x02\0\0\0\x02\0\0\0\x03"s + "abcdefghijkl");
+  shell.write("labels", "0.5\n1.5\n");
+  shell.refuses("train images --labels labels --input-shape 3x2 -o model", 1, "images in images are");
+}
+
+TEST_CASE("a target is never one of the inputs, but for an autoencoder") {
+  const Shell shell;
+  shell.flatnet("train boxes.csv --ignore kind --epochs 1 -o model");
+  for (const std::string command : {"score model boxes.csv", "train boxes.csv --from model -o tuned"})
+    shell.refuses(command + " --target Width", 1,
+                  "--target lists 'width', which is one of the model's inputs");
+  Network same = line_network();
+  same.set_labels({.inputs = {"x"}, .targets = {"x"}});
+  save(same, shell / "same");
+  shell.write("rows.csv", "x\n1\n");
+  CHECK(shell.report("score same rows.csv --target x")["mse"] == 4);
+}
+
+TEST_CASE("a model that is trained further on another target remembers that one") {
+  const Shell shell;
+  const std::string rows = "red,1,3.5,10.5\nblue,2,5.5,20.5\nred,3,7.5,40.5\n";
+  for (const std::string header : {"colour,x,old,new\n", ""}) {
+    shell.write("rows.csv", header + rows);
+    shell.flatnet("train rows.csv --target 3 --ignore 4 --epochs 1 -o first");
+    shell.flatnet("train rows.csv --from first --target 4 --ignore 3 --epochs 1 -o second");
+    CHECK(shell.flatnet("score second rows.csv") ==
+          shell.flatnet("score second rows.csv --target 4 --ignore 3"));
+    CHECK(load(shell / "second").labels().inputs == load(shell / "first").labels().inputs);
+    CHECK(load(shell / "second").labels().categories == load(shell / "first").labels().categories);
+  }
+}

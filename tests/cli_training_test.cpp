@@ -155,3 +155,12 @@ TEST_CASE("the program weighs rows and classes") {
   shell.refuses(train + "--class-weights balanced", 2, "classes");
   shell.refuses("train rows.csv --row-weights count -o model", 1, "line 3, column 'count': '-1'");
 }
+
+TEST_CASE("a resumed run does not write over the validation file that it remembers") {
+  const Shell shell;
+  shell.write("rows.csv", "x,y\n1,3.5\n2,5.5\n");
+  shell.write("check.csv", "x,y\n3,7.5\n");
+  shell.flatnet("train rows.csv --validation check.csv --epochs 1 --checkpoint point -o model");
+  shell.refuses("train rows.csv --resume point --log check.csv -o model", 2, "replace an input");
+  CHECK(shell.read("check.csv") == "x,y\n3,7.5\n");
+}

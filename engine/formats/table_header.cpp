@@ -20,8 +20,9 @@ class FirstRow {
         record_(record),
         width_(width),
         options_(options),
-        rows_(records.size() - record - 1),
-        known_values_(options.known_values.begin(), options.known_values.end()) {}
+        rows_(records.size() - record - 1) {
+    for (const std::string& value : options.known_values) known_values_.insert(options.key(value));
+  }
 
   [[nodiscard]] std::optional<bool> is_header() const {
     const std::size_t index = top(0).empty() ? 1 : 0;
@@ -39,8 +40,8 @@ class FirstRow {
 
   [[nodiscard]] bool has_known_names() const {
     std::set<std::string> cells;
-    for (std::size_t column = 0; column < width_; ++column) cells.insert(lower_case(top(column)));
-    const auto is_present = [&](const std::string& name) { return cells.contains(lower_case(name)); };
+    for (std::size_t column = 0; column < width_; ++column) cells.insert(options_.key(top(column)));
+    const auto is_present = [&](const std::string& name) { return cells.contains(options_.key(name)); };
     return !options_.known_names.empty() && std::ranges::all_of(options_.known_names, is_present);
   }
 
@@ -57,7 +58,7 @@ class FirstRow {
     for (std::size_t column = 0; column < width_; ++column) {
       if (!is_words(top(column))) continue;
       ++found.all;
-      if (known_values_.contains(top(column))) {
+      if (!known_values_.empty() && known_values_.contains(options_.key(top(column)))) {
         ++found.values;
         continue;
       }
@@ -153,7 +154,7 @@ class FirstRow {
   std::size_t width_;
   const TableOptions& options_;
   std::size_t rows_;
-  std::set<std::string_view> known_values_;
+  std::set<std::string> known_values_;
 };
 
 }  // namespace

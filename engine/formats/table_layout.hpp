@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "formats/numbers.hpp"
 #include "formats/records.hpp"
 
 namespace flatnet {
@@ -19,6 +20,8 @@ struct TableOptions {
   std::optional<bool> header_if_unsure{};
   std::vector<std::string> known_names{};   ///< A first row with all of these is a header.
   std::vector<std::string> known_values{};  ///< These are cells, not names.
+  /// What the spellings of one such name or value have in common.
+  std::string (*key)(std::string_view) = lower_case;
 };
 
 /// How a table is laid out, as its top shows.

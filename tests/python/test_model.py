@@ -5,6 +5,7 @@ import tracemalloc
 from importlib import metadata, resources
 from pathlib import Path
 
+import endings
 import flatnet
 import numpy as np
 import oracle
@@ -205,6 +206,28 @@ def test_weights_are_read_only_and_outlive_their_model():
 def test_classes():
     one = flatnet.Builder(1).activation("sigmoid").build().with_labels(flatnet.Labels(classes=["no", "yes"]))
     assert one.classify([-1, 1, np.nan]).tolist() == ["no", "yes", None]
+
+
+@pytest.mark.parametrize(("bare", "wanted"), endings.CASES)
+def test_classes_are_those_of_the_program(program, tmp_path, bare, wanted):
+    bare.save(tmp_path / "model")
+    np.save(tmp_path / "x.npy", endings.ROWS)
+    lines = program("predict", tmp_path / "model", tmp_path / "x.npy", "--classes", "n,y").splitlines()
+    model = bare.with_labels(flatnet.Labels(classes=["n", "y"]))
+    renamed = model.with_labels(flatnet.Labels(classes=["N", "Y"]))
+    assert "".join(line[0] for line in lines[1:]) == wanted
+    assert "".join(model.classify(endings.ROWS)) == wanted
+    assert "".join(renamed.classify(endings.ROWS)) == wanted.upper()
+
+
+def test_columns_are_found_in_every_spelling():
+    model = flatnet.Builder(3).dense(1, bias=False).build().with_weights([1, 2, 3])
+    labels = flatnet.Labels(["cite\u0301"] * 3, categories=["Ko\u0308ln", "\u00c9vry", "E\u0301vry"])
+    towns = {"CIT\u00c9": ["K\u00f6ln", "K\u00d6LN", "\u00c9vry", "E\u0301vry"]}
+    assert model.with_labels(labels).predict(towns).ravel().tolist() == [1, 1, 2, 3]
+    for names in (["column a", "column b", "column c"], [0, 1, 2]):
+        turned = dict(zip(names[::-1], [[100], [10], [1]], strict=True))
+        assert model.with_labels(flatnet.Labels(names)).predict(turned).item() == 321
 
 
 def test_a_data_frame_is_read_as_the_program_reads_its_table(table):

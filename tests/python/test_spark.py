@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 
+import endings
 import flatnet
 import numpy as np
 import oracle
@@ -117,6 +118,13 @@ def test_named_columns_and_categories_score_as_in_the_program(spark, table):
         predict(data.withColumn("Colour", functions.lit("pink")), model).collect()
 
 
+def test_every_kind_of_last_layer_gives_its_classes(spark):
+    data = spark.createDataFrame([(row,) for row in endings.ROWS.tolist()], ["features"]).coalesce(1)
+    for bare, wanted in endings.CASES:
+        scored = predict(data, bare.with_labels(flatnet.Labels(classes=["n", "y"])))
+        assert "".join(row.predicted_class for row in scored.collect()) == wanted
+
+
 def test_columns_arrays_and_vectors_match_numpy(spark, x):
     model = oracle.mlp(dtype=np.float64)
     x = np.where(x > 0, x.round(2), 0).astype(float).round(2)
@@ -184,6 +192,9 @@ def test_a_bad_schema_is_refused_on_the_driver(spark):
     ]:
         with pytest.raises(flatnet.InputError, match=message):
             predict(data, model, features)
+    named = flatnet.Builder(2).dense(1).build().with_labels(flatnet.Labels(inputs=["a", "prediction"]))
+    with pytest.raises(flatnet.InputError, match="in another order"):
+        predict(data, named, ["prediction", "A"], output="y")
 
 
 def test_a_worker_plans_once_and_streams_on_one_thread(spark, tmp_path):

@@ -9,6 +9,7 @@
 #include "core/fail.hpp"
 #include "formats/numbers.hpp"
 #include "formats/safetensors.hpp"
+#include "spelling.hpp"
 
 namespace flatnet::cli {
 namespace {
@@ -28,12 +29,11 @@ std::vector<Tally> count_by(std::size_t rows, std::size_t most, const KeyOf& key
 
 }  // namespace
 
-std::string spelled(std::string_view text, std::optional<double> number) {
-  if (!number || !std::isfinite(*number)) return std::string(text);
-  if (equal_ignoring_case(text, "true") || equal_ignoring_case(text, "false")) return lower_case(text);
-  // Past this, two whole numbers can be one double.
-  if (std::abs(*number) > 0x1p53 && !text.empty()) return std::string(text);
-  return fmt::format("{}", *number + 0.0);
+std::vector<std::string> labels_of(const std::vector<Tally>& tallies) {
+  std::vector<std::string> labels;
+  labels.reserve(tallies.size());
+  for (const Tally& each : tallies) labels.push_back(each.label);
+  return labels;
 }
 
 std::vector<Tally> merged(const std::vector<Tally>& tallies) {

@@ -18,6 +18,8 @@ struct Tally {
   std::size_t first_row;
 };
 
+std::vector<std::string> labels_of(const std::vector<Tally>& tallies);
+
 /// One tally for each label: numbers in their order, then words in theirs.
 std::vector<Tally> merged(const std::vector<Tally>& tallies);
 
@@ -55,8 +57,5 @@ class Block {
   std::string file_;
   std::size_t first_row_ = 0;
 };
-
-/// A number is spelled one way, so that 1.0 and 1 are one label. So are true and TRUE.
-std::string spelled(std::string_view text, std::optional<double> number);
 
 }  // namespace flatnet::cli

@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "core/note.hpp"
 #include "formats/numbers.hpp"
+#include "spelling.hpp"
 
 namespace flatnet::cli {
 namespace {
@@ -79,15 +80,10 @@ std::vector<std::string> categories_among(std::vector<Tally> tallies, AllRows& r
                     tallies.size(), rows.count()));
   }
   if (!declared) merge_spellings(tallies, "--categorical");
-  std::vector<std::string> categories;
-  categories.reserve(tallies.size());
-  for (const Tally& each : tallies) categories.push_back(each.label);
-  return categories;
+  return labels_of(tallies);
 }
 
 }  // namespace
-
-std::string case_key(const std::string& label) { return label.size() == 1 ? label : lower_case(label); }
 
 void merge_spellings(std::vector<Tally>& tallies, const char* option) {
   std::map<std::string, Tally> commonest;

@@ -13,7 +13,4 @@ std::vector<std::vector<std::string>> categories_of(AllRows& rows, const Columns
 /// error. `option` is the one that keeps them apart.
 void merge_spellings(std::vector<Tally>& tallies, const char* option);
 
-/// What labels have in common if they differ only in case. A single letter's case is taken as meant.
-std::string case_key(const std::string& label);
-
 }  // namespace flatnet::cli

@@ -9,6 +9,7 @@
 #include "commands.hpp"
 #include "core/fail.hpp"
 #include "device_option.hpp"
+#include "report.hpp"
 
 namespace flatnet::cli {
 namespace {
@@ -26,8 +27,8 @@ auto gravity(const ordered_json& row) {
 bool is_bad(const ordered_json& row) { return row.at("verdict") != "ok" && row.at("verdict") != "skipped"; }
 
 /// A driver's texts need not be UTF-8.
-std::string dumped(const ordered_json& value, int indent = -1) {
-  return value.dump(indent, ' ', false, ordered_json::error_handler_t::replace);
+std::string dumped(const ordered_json& value) {
+  return value.dump(-1, ' ', false, ordered_json::error_handler_t::replace);
 }
 
 ordered_json trial_row(const std::string& name, std::string_view verdict, const std::string& cause) {
@@ -174,7 +175,7 @@ class Checker {
 void check(const Options& options) {
   const ordered_json devices = Checker(options).run();
   const auto bad = std::count_if(devices.begin(), devices.end(), is_bad);
-  if (options.json) fmt::print("{}\n", dumped({{"passed", bad == 0}, {"devices", devices}}, 2));
+  if (options.json) print_report({{"passed", bad == 0}, {"devices", devices}}, true);
   std::fflush(stdout);
   if (bad > 0) fail("the check failed on {} of {} devices", bad, devices.size());
 }

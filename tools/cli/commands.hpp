@@ -59,7 +59,7 @@ struct Options {
   std::map<std::string, double> optimizer_settings;
   std::string loss = "auto";
   std::string loss_formula;
-  double huber_delta = 1;
+  std::optional<double> huber_delta;
   std::string rate_decay = "cosine";
   std::uint64_t seed = 1;
 
@@ -85,10 +85,5 @@ void check(const Options& options);
 
 /// The model at `path`, in the precision and with the class names asked for.
 Network load_model(const std::string& path, const Options& options);
-
-/// Throws if writing `output` would replace one of the files being read, or cannot be done.
-void check_output(const std::string& output, const std::vector<std::string>& inputs);
-/// Throws if two of these are one file. Each comes with its role, for the message.
-void check_distinct(const std::vector<std::pair<const char*, std::string>>& outputs);
 
 }  // namespace flatnet::cli

@@ -11,6 +11,7 @@
 #include "core/fail.hpp"
 #include "core/note.hpp"
 #include "formats/numbers.hpp"
+#include "spelling.hpp"
 
 namespace flatnet::cli {
 
@@ -67,14 +68,12 @@ Columns DataFile::listed(const std::string& list, const char* option) const {
 
 Columns DataFile::named(const std::vector<std::string>& names) const {
   const std::vector<std::string> own = names_of(all_but({}));
-  std::multimap<std::string, std::size_t> by_lower_case;
-  for (std::size_t column = 0; column < own.size(); ++column)
-    by_lower_case.emplace(lower_case(own[column]), column);
+  std::multimap<std::string, std::size_t> by_key;
+  for (std::size_t column = 0; column < own.size(); ++column) by_key.emplace(folded(own[column]), column);
   Columns found;
   for (const std::string& name : names) {
     Columns matches;
-    for (auto [at, end] = by_lower_case.equal_range(lower_case(name)); at != end; ++at)
-      matches.push_back(at->second);
+    for (auto [at, end] = by_key.equal_range(folded(name)); at != end; ++at) matches.push_back(at->second);
     if (matches.size() > 1) std::erase_if(matches, [&](std::size_t column) { return own[column] != name; });
     if (matches.size() > 1) fail("{} has more than one column named {}", name_, quote(name));
     if (matches.empty()) {
@@ -89,8 +88,8 @@ Columns DataFile::named(const std::vector<std::string>& names) const {
 
 bool DataFile::has_columns(const std::vector<std::string>& names) const {
   std::set<std::string> own;
-  for (const std::string& name : names_of(all_but({}))) own.insert(lower_case(name));
-  return std::ranges::all_of(names, [&](const std::string& name) { return own.contains(lower_case(name)); });
+  for (const std::string& name : names_of(all_but({}))) own.insert(folded(name));
+  return std::ranges::all_of(names, [&](const std::string& name) { return own.contains(folded(name)); });
 }
 
 std::vector<std::string> DataFile::names_of(const Columns& columns) const {
@@ -99,6 +98,15 @@ std::vector<std::string> DataFile::names_of(const Columns& columns) const {
   for (const std::size_t column : columns)
     names.push_back(has_header() ? header_[column] : position_name(column));
   return names;
+}
+
+bool DataFile::has_other_images_than(Shape shape) const {
+  const auto sides = [](Shape each) {
+    std::vector<std::size_t> longer{each.channels, each.height, each.width};
+    std::erase(longer, 1);
+    return longer;
+  };
+  return shape.pixels() > 1 && shape_.pixels() > 1 && sides(shape_) != sides(shape);
 }
 
 Block DataFile::next(std::size_t most) {

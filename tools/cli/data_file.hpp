@@ -21,6 +21,8 @@ class DataFile {
   [[nodiscard]] bool is(ArrayFormat format) const { return array_ && array_->layout().format == format; }
   /// An array's images; flat for a table.
   [[nodiscard]] Shape shape() const { return shape_; }
+  /// Whether both are images, with sides that differ or come in another order.
+  [[nodiscard]] bool has_other_images_than(Shape shape) const;
   [[nodiscard]] std::size_t columns() const { return shape_.size(); }
   [[nodiscard]] bool has_header() const { return !header_.empty(); }
   /// For a file without a header of its own.

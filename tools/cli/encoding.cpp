@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "categories.hpp"
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "features.hpp"
 #include "formats/numbers.hpp"
+#include "spelling.hpp"
 
 namespace flatnet::cli {
 namespace {
@@ -30,9 +30,9 @@ std::vector<std::string> numbered_classes(std::size_t count) {
 LabelIndex::LabelIndex(std::vector<std::string> labels, const char* what)
     : labels_(std::move(labels)), what_(what) {
   for (std::size_t index = 0; index < labels_.size(); ++index) places_.emplace(labels_[index], index);
-  // An imported model may spell its classes 1.0 or True.
+  // An imported model may spell its classes 1.0 or True, or with separate accents.
   for (std::size_t index = 0; index < labels_.size(); ++index)
-    places_.emplace(spelled(labels_[index], parse_number(labels_[index], '.')), index);
+    places_.emplace(spelled(labels_[index]), index);
   for (std::size_t index = 0; index < labels_.size(); ++index) {
     const auto [place, is_new] = by_case_key_.emplace(case_key(labels_[index]), index);
     if (!is_new) place->second = std::nullopt;

@@ -14,17 +14,11 @@ struct Feature {
   std::vector<std::string> categories{};
 };
 
-inline std::vector<Feature> features_of(const Labels& labels, std::size_t inputs) {
-  std::vector<Feature> features;
-  for (std::size_t input = 0; input < inputs; ++input) {
-    const std::string name = labels.inputs.empty() ? "" : labels.inputs[input];
-    const bool is_text = !labels.categories.empty() && !labels.categories[input].empty();
-    const bool goes_on =
-        is_text && input > 0 && features.back().name == name && !features.back().categories.empty();
-    if (!goes_on) features.push_back({name, input});
-    if (is_text) features.back().categories.push_back(labels.categories[input]);
-  }
-  return features;
-}
+std::vector<Feature> features_of(const Labels& labels, std::size_t inputs);
+/// One for each feature.
+std::vector<std::string> input_names(const Labels& labels);
+
+/// Whether a model's columns came from a table without a header.
+bool are_positions(const std::vector<std::string>& names);
 
 }  // namespace flatnet::cli

@@ -175,8 +175,7 @@ void add_train_options(CLI::App& app, Options& options) {
       ->excludes("--loss");
   app.add_option("--huber-delta", options.huber_delta,
                  "Where the Huber loss turns linear, in the targets' units")
-      ->check(CLI::PositiveNumber)
-      ->needs("--loss");
+      ->check(CLI::PositiveNumber);
   add_count(app, "--seed", options.seed, 0, "Seeds the weights, the shuffling and dropout");
   add_training_aids(app, options);
   for (const char* name :

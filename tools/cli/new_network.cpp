@@ -18,13 +18,6 @@ namespace {
 constexpr std::size_t most_guessed_classes = 10;
 constexpr std::size_t most_classes = 65536;
 
-std::vector<std::string> labels_of(const std::vector<Tally>& tallies) {
-  std::vector<std::string> labels;
-  labels.reserve(tallies.size());
-  for (const Tally& each : tallies) labels.push_back(each.label);
-  return labels;
-}
-
 std::vector<Tally> target_tallies(const Samples& samples, AllRows& rows) {
   const std::size_t column = samples.target_columns()[0];
   std::vector<Tally> tallies = std::move(rows.tally(Side::targets, {column}, most_classes)[0]);
@@ -105,6 +98,10 @@ Shape input_shape(const Samples& samples, const Labels& labels, const Options& o
     fail("--input-shape {} does not fit the {} input columns of {}", to_string(shape), inputs,
          samples.data().name());
   }
+  if (samples.data().has_other_images_than(shape)) {
+    fail("--input-shape is {}, but the images in {} are {}; leave it out", to_string(shape),
+         samples.data().name(), to_string(samples.data().shape()));
+  }
   return shape;
 }
 
@@ -123,7 +120,7 @@ Labels column_names(const Samples& samples) {
   const bool named = data.table() != nullptr || (has_others && !data.is(ArrayFormat::egb));
   Labels labels;
   if (named) labels.inputs = data.names_of(samples.input_columns());
-  if (data.has_header() && has_others) labels.columns = data.names_of(data.all_but({}));
+  if (data.has_header() ? has_others : named) labels.columns = data.names_of(data.all_but({}));
   // Positions in a separate file mean nothing in the data's own.
   if (&file == &data ? named : file.has_header()) labels.targets = file.names_of(samples.target_columns());
   return labels;
@@ -152,6 +149,14 @@ void add_classes(Labels& labels, const Samples& samples, std::vector<Tally> tall
     fail("the targets in {} hold {} distinct classes; there must be 2 to {}", samples.target_file().name(),
          labels.classes.size() < 2 ? "fewer than 2" : "too many", most_classes);
   }
+}
+
+/// For targets that are numbers.
+void check_targets_are_undeclared(const Samples& samples, const Options& options) {
+  if (!options.task.empty() || !options.labels.empty()) return;
+  const Columns declared = samples.data().listed(options.categorical, "--categorical");
+  if (std::ranges::find_first_of(declared, samples.target_columns()) != declared.end())
+    fail<UsageError>("--categorical is for inputs; for a target that holds classes, give --task classify");
 }
 
 /// The inputs for categories stay 0 and 1, so that a rare one is not huge.
@@ -208,6 +213,7 @@ Network new_network(const Samples& samples, AllRows& rows, const Options& option
   if (!labels.classes.empty()) {
     fit_classes(labels.classes, output.size(), file.name());
   } else {
+    check_targets_are_undeclared(samples, options);
     if (output.size() != targets)
       fail("the last layer has {} outputs, but {} has {} target column(s)", output.size(), file.name(),
            targets);
@@ -227,9 +233,11 @@ Network new_network(const Samples& samples, AllRows& rows, const Options& option
   return network;
 }
 
-void name_columns(Network& network, const Samples& samples) {
+void name_columns(Network& network, const Samples& samples, const Options& options) {
   Labels labels = network.labels();
-  if (!labels.inputs.empty() || !labels.targets.empty()) return;
+  const bool would_lose_names = !samples.data().has_header() && !are_positions(labels.inputs);
+  const bool has_names = !labels.inputs.empty() || !labels.targets.empty();
+  if (has_names && (options.target.empty() || would_lose_names)) return;
   Labels names = column_names(samples);
   // Names that repeat could not find their columns again.
   if (std::set(names.inputs.begin(), names.inputs.end()).size() < names.inputs.size()) return;
@@ -237,8 +245,16 @@ void name_columns(Network& network, const Samples& samples) {
     labels.classes = numbered_classes(network.outputs());
   if (!labels.classes.empty() && names.targets.size() > 1) names.targets.clear();
   if (labels.classes.empty() && names.targets.size() != network.outputs()) names.targets.clear();
-  names.classes = std::move(labels.classes);
-  network.set_labels(std::move(names));
+  if (!names.inputs.empty()) {
+    auto name = names.inputs.begin();
+    std::vector<std::string> inputs;
+    for (const Feature& feature : features_of(labels, network.inputs()))
+      inputs.insert(inputs.end(), std::max<std::size_t>(1, feature.categories.size()), *name++);
+    labels.inputs = std::move(inputs);
+    labels.columns = std::move(names.columns);
+  }
+  labels.targets = std::move(names.targets);
+  network.set_labels(std::move(labels));
 }
 
 }  // namespace flatnet::cli

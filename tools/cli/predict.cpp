@@ -4,6 +4,7 @@
 #include "interrupt.hpp"
 #include "job.hpp"
 #include "map_rows.hpp"
+#include "outputs.hpp"
 #include "predictions.hpp"
 
 namespace flatnet::cli {
@@ -11,7 +12,8 @@ namespace flatnet::cli {
 void predict(const Options& options) {
   const DeviceShares devices = devices_of(options);
   const bool to_file = !options.output.empty() && options.output != "-";
-  if (to_file && leads(options)) check_output(options.output, {options.data, options.model});
+  if (to_file && leads(options))
+    check_output(Output::predictions, options.output, {options.data, options.model});
   const Evaluator evaluator = evaluator_for(shared_model(options), devices, options);
   const Network& network = evaluator.network();
   const PredictionFormat format(options, network);

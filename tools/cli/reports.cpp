@@ -25,12 +25,8 @@ void print_names(const char* title, const std::vector<std::string>& names) {
 }
 
 void print_inputs(const Labels& labels) {
-  const std::vector<Feature> features = features_of(labels, labels.inputs.size());
-  std::vector<std::string> names;
-  names.reserve(features.size());
-  for (const Feature& feature : features) names.push_back(feature.name);
-  print_names("inputs", names);
-  for (const Feature& feature : features)
+  print_names("inputs", input_names(labels));
+  for (const Feature& feature : features_of(labels, labels.inputs.size()))
     print_names(("  " + printable(feature.name)).c_str(), feature.categories);
 }
 
@@ -54,20 +50,6 @@ ordered_json describe_model(const Network& network) {
 }
 
 }  // namespace
-
-void print_report(const ordered_json& report, bool as_json) {
-  if (as_json) {
-    fmt::print("{}\n", report.dump(2, ' ', false, ordered_json::error_handler_t::replace));
-    return;
-  }
-  std::size_t width = 0;
-  for (const auto& field : report.items()) width = std::max(width, field.key().size());
-  for (const auto& [key, value] : report.items()) {
-    std::string text = value.is_string() ? value.get<std::string>() : value.dump();
-    if (value.is_number_float()) text = fmt::format("{:.5g}", value.get<double>());
-    fmt::print("{:<{}}  {}\n", key, width, text);
-  }
-}
 
 void devices(const Options& options) {
   const std::vector<Device> all = Device::all();

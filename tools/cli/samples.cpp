@@ -1,13 +1,14 @@
 #include "samples.hpp"
 
 #include <algorithm>
-#include <cmath>
+#include <set>
 #include <utility>
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "features.hpp"
 #include "formats/numbers.hpp"
+#include "spelling.hpp"
 
 namespace flatnet::cli {
 namespace {
@@ -15,17 +16,6 @@ namespace {
 Columns joined(Columns first, const Columns& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
-}
-
-/// Whether a model's columns came from a table without a header.
-bool are_positions(const std::vector<std::string>& names) {
-  return std::ranges::all_of(names, [](const std::string& name) { return name.starts_with("column "); });
-}
-
-std::vector<std::string> input_names(const Labels& labels) {
-  std::vector<std::string> names;
-  for (const Feature& feature : features_of(labels, labels.inputs.size())) names.push_back(feature.name);
-  return names;
 }
 
 bool needs_all(Use use) { return use == Use::train || use == Use::validate; }
@@ -39,13 +29,14 @@ TableOptions table_options(const Options& options, const Labels& known, Use use)
   TableOptions table = options.table;
   // A row without a cell teaches nothing, but it may hold a place among predictions or labels.
   table.skip_empty_rows |= use != Use::predict && options.labels.empty();
+  table.key = folded;
   table.known_names = input_names(known);
   table.known_values = known.categories;
   table.known_values.insert(table.known_values.end(), known.classes.begin(), known.classes.end());
   // A name that is also a value, such as a column "spam" that holds spam and ham, is no sign of a row.
-  std::erase_if(table.known_values, [&](const std::string& value) {
-    return value.empty() || std::ranges::count(known.targets, value) > 0;
-  });
+  std::set<std::string> names{""};
+  for (const std::string& name : known.targets) names.insert(folded(name));
+  std::erase_if(table.known_values, [&](const std::string& value) { return names.contains(folded(value)); });
   return table;
 }
 
@@ -74,11 +65,7 @@ Samples::Samples(const Options& options)
       data_source_(options.data, is_read_in_passes()),
       label_source_(options.labels, is_read_in_passes()),
       data_(open_data()) {
-  Columns left_out = choose_targets(options, nullptr);
-  // pandas gives its index this name when it reads a file back, and may then write it as a column.
-  if (data_.has_header() && data_.columns() > 2 && data_.names_of({0})[0] == "Unnamed: 0")
-    left_out.push_back(0);
-  inputs_ = data_.all_but(left_out);
+  inputs_ = data_.all_but(choose_targets(nullptr));
   if (inputs_.empty()) {
     fail("{} has no column left to be an input{}", data_.name(),
          data_.columns() == 1 && data_.table() != nullptr ? "; if it has several, give --delimiter" : "");
@@ -94,17 +81,19 @@ Samples::Samples(const Options& options, const Network& network, Use use)
       data_source_(options.data, is_read_in_passes()),
       label_source_(options.labels, is_read_in_passes()),
       data_(open_data()) {
-  const bool like_the_training_table = !data_.has_header() && data_.shape() == Shape{known_.columns.size()} &&
+  const bool like_the_training_table = !data_.has_header() && !are_positions(known_.columns) &&
+                                       data_.shape() == Shape{known_.columns.size()} &&
                                        options.ignore.empty() && options.target.empty() &&
                                        !data_.is(ArrayFormat::egb);
   if (like_the_training_table) data_.set_header(known_.columns);
-  inputs_ = data_.all_but(choose_targets(options, &network));
+  inputs_ = data_.all_but(choose_targets(&network));
   // The model's own targets, listed in another order, are still paired by name.
   if (target_file().has_header() && targets_.size() > 1 &&
       std::ranges::is_permutation(target_file().names_of(targets_), known_.targets)) {
     targets_ = target_file().named(known_.targets);
   }
   match_inputs(network);
+  check_inputs_are_spared();
 }
 
 bool Samples::is_read_in_passes() const { return needs_all(use_) && options_.ranks; }
@@ -116,13 +105,16 @@ DataFile Samples::open_data() const {
 }
 
 /// Also chooses the weights, and returns the columns of the data that are not inputs.
-Columns Samples::choose_targets(const Options& options, const Network* network) {
+Columns Samples::choose_targets(const Network* network) {
   const bool unweighted_validation = use_ == Use::validate && data_.has_header() &&
-                                     !is_number(options.row_weights) &&
-                                     !data_.has_columns({options.row_weights});
-  if (!unweighted_validation) weights_ = data_.listed(options.row_weights, "--row-weights");
+                                     !is_number(options_.row_weights) &&
+                                     !data_.has_columns({options_.row_weights});
+  if (!unweighted_validation) weights_ = data_.listed(options_.row_weights, "--row-weights");
   if (weights_.size() > 1) fail<UsageError>("--row-weights takes one column, not {}", weights_.size());
-  Columns left_out = joined(data_.listed(options.ignore, "--ignore"), weights_);
+  Columns left_out = joined(data_.listed(options_.ignore, "--ignore"), weights_);
+  // pandas gives its index this name when it reads a file back, and may then write it as a column.
+  if (data_.has_header() && data_.columns() > 2 && data_.names_of({0})[0] == "Unnamed: 0")
+    left_out.push_back(0);
   Columns ideals;
   if (data_.is(ArrayFormat::egb)) {
     const std::size_t significance = data_.columns() - 1;
@@ -132,14 +124,14 @@ Columns Samples::choose_targets(const Options& options, const Network* network) 
     left_out = joined(joined(left_out, ideals), {significance});
   }
   if (use_ == Use::predict) return left_out;
-  if (!options.labels.empty()) {
+  if (!options_.labels.empty()) {
     open_labels(std::nullopt);
     return left_out;
   }
   const bool has_columns =
       data_.table() != nullptr || (data_.is(ArrayFormat::npy) && data_.shape().pixels() == 1);
-  if (!options.target.empty()) {
-    targets_ = data_.listed(options.target, "--target");
+  if (!options_.target.empty()) {
+    targets_ = data_.listed(options_.target, "--target");
   } else if (!has_columns) {
     if (ideals.empty())
       fail<UsageError>("{} holds only inputs, so its targets need --labels FILE", data_.name());
@@ -173,28 +165,52 @@ Columns Samples::default_targets(const Network& network, const Columns& left_out
   return {usable.begin() + static_cast<std::ptrdiff_t>(inputs), usable.end()};
 }
 
+// Positions name the columns of a file laid out as the training data was, not those of the inputs alone.
+bool Samples::is_laid_out_as_trained(const std::vector<std::string>& names) const {
+  if (data_.has_header() || data_.shape().pixels() > 1 || names.empty() || !are_positions(names))
+    return false;
+  if (known_.targets.empty() || !are_positions(known_.targets)) return inputs_.size() > names.size();
+  const bool targets_by_position =
+      use_ != Use::predict && !labels_ && options_.target.empty() && !data_.is(ArrayFormat::egb);
+  return targets_by_position || (inputs_.size() > names.size() && data_.has_columns(known_.targets));
+}
+
 void Samples::match_inputs(const Network& network) {
   const std::vector<std::string> names = input_names(known_);
   const std::size_t needed = names.empty() ? network.inputs() : names.size();
-  // Positions name the columns of a file laid out as the training data was, not those of the inputs alone.
-  const bool surplus = inputs_.size() > needed && !data_.has_header() && data_.shape().pixels() == 1;
-  const bool as_trained = surplus && !names.empty() && are_positions(names) &&
-                          (!are_positions(known_.targets) || data_.has_columns(known_.targets));
+  const bool as_trained = is_laid_out_as_trained(names);
+  if (as_trained && !known_.columns.empty() && data_.columns() > known_.columns.size()) {
+    fail("{} has {} columns, but the training data had {}, and no header tells which are which; {}",
+         data_.name(), data_.columns(), known_.columns.size(),
+         use_ == Use::predict || labels_ ? "leave out all but the inputs with --ignore"
+                                         : "give --target, and --ignore for the others that are not inputs");
+  }
   if (matches_by_name(names) || as_trained) inputs_ = data_.named(names);
   if (inputs_.size() != needed) {
     fail("the model takes {} inputs, but {} has {} columns for them{}", needed, data_.name(), inputs_.size(),
          inputs_.size() > needed && data_.shape().pixels() == 1 ? "; --ignore leaves columns out" : "");
   }
-  const auto sides = [](Shape shape) {
-    std::vector<std::size_t> longer{shape.channels, shape.height, shape.width};
-    std::erase(longer, 1);
-    return longer;
-  };
   const Shape expected = network.flat().layer_shapes[0];
-  if (expected.pixels() > 1 && data_.shape().pixels() > 1 && sides(data_.shape()) != sides(expected)) {
+  if (data_.has_other_images_than(expected)) {
     fail("the model takes images of {}, but those in {} are {}", to_string(expected), data_.name(),
          to_string(data_.shape()));
   }
+}
+
+void Samples::check_inputs_are_spared() const {
+  const std::set<std::size_t> inputs(inputs_.begin(), inputs_.end());
+  const auto check = [&](const std::string& list, const char* option,
+                         const std::vector<std::string>& allowed) {
+    for (const std::size_t column : data_.listed(list, option)) {
+      const std::string name = data_.names_of({column})[0];
+      if (inputs.contains(column) && std::ranges::count(allowed, name) == 0)
+        fail("{} lists {}, which is one of the model's inputs", option, quote(name));
+    }
+  };
+  // The numbers of ignored columns are those in the training file.
+  if (use_ != Use::validate) check(options_.ignore, "--ignore", {});
+  // An autoencoder's targets are its inputs.
+  if (!labels_) check(options_.target, "--target", known_.targets);
 }
 
 void Samples::open_labels(std::optional<bool> header) {
@@ -206,6 +222,7 @@ void Samples::open_labels(std::optional<bool> header) {
   if (options_.table.header == true && beside == nullptr) table.header = true;
   const bool numbered_by_pandas = beside != nullptr && beside->has_header && beside->names[0] == "0";
   table.header_if_unsure = options_.table.header.value_or(numbered_by_pandas);
+  table.key = folded;
   table.known_names = known_.targets;
   table.known_values = known_.classes;
   std::erase_if(table.known_names,

@@ -51,9 +51,11 @@ class Samples {
   void rewind();
 
  private:
-  Columns choose_targets(const Options& options, const Network* network);
+  Columns choose_targets(const Network* network);
   [[nodiscard]] Columns default_targets(const Network& network, const Columns& left_out) const;
+  [[nodiscard]] bool is_laid_out_as_trained(const std::vector<std::string>& names) const;
   void match_inputs(const Network& network);
+  void check_inputs_are_spared() const;
   [[nodiscard]] DataFile open_data() const;
   [[nodiscard]] bool labels_may_hide_header() const;
   void open_labels(std::optional<bool> header);

@@ -14,6 +14,7 @@
 #include "map_rows.hpp"
 #include "report.hpp"
 #include "run/classes.hpp"
+#include "spelling.hpp"
 
 namespace flatnet::cli {
 namespace {
@@ -102,8 +103,7 @@ void Scores::print_confusion() const {
   std::size_t side = corner.size();
   for (std::size_t column = 0; column < classes_.size(); ++column) {
     const std::string& name = names.emplace_back(printable(classes_[column]));
-    const auto letters =
-        static_cast<std::size_t>(std::ranges::count_if(name, [](char c) { return (c & 0xc0) != 0x80; }));
+    const std::size_t letters = letters_in(name);
     side = std::max(side, letters);
     widths.push_back(letters);
     for (std::size_t row = 0; row < classes_.size(); ++row)

@@ -13,6 +13,7 @@
 #include "formats/saving.hpp"
 #include "interrupt.hpp"
 #include "job.hpp"
+#include "outputs.hpp"
 #include "progress_display.hpp"
 #include "report.hpp"
 #include "train_start.hpp"
@@ -60,19 +61,11 @@ class Recorder {
   Clock::time_point due_;
 };
 
-void check_outputs(const Options& options) {
-  check_distinct({{"model", options.output},
-                  {"checkpoint", options.checkpoint},
-                  {"log", options.log},
-                  {"curve", options.curve}});
-  const auto check = [&](const std::string& output, const std::string& model, const std::string& checkpoint) {
-    check_output(output, {options.data, options.labels, options.validation, options.validation_labels, model,
-                          checkpoint});
-  };
-  check(options.output, "", options.resume);
-  if (!options.checkpoint.empty()) check(options.checkpoint, options.from, "");
-  if (!options.log.empty()) check(options.log, options.from, options.resume);
-  if (!options.curve.empty()) check(options.curve, options.from, options.resume);
+/// Options that would have no effect.
+void check_all_apply(const Options& options) {
+  if (options.huber_delta && options.loss != "huber") fail<UsageError>("--huber-delta needs --loss huber");
+  if (!options.validation_labels.empty() && options.validation.empty())
+    fail<UsageError>("--validation-labels needs a file for --validation, not a share");
 }
 
 void announce(const TrainStart& start) {
@@ -132,8 +125,9 @@ void report(const Trainer& trainer, const Progress& last, const Options& options
 void train(const Options& options) {
   // The model is still wanted when the reader of the progress has gone.
   std::signal(SIGPIPE, SIG_IGN);
+  check_all_apply(options);
   const Device device = device_of(options);
-  if (leads(options)) check_outputs(options);
+  if (leads(options)) check_train_outputs(options);
   TrainStart start = train_start(options);
   if (leads(options)) check_format_holds(start.point.network, options.output);
   if (!options.quiet && leads(options)) announce(start);

@@ -8,10 +8,12 @@
 #include "core/basics.hpp"
 #include "decay_search.hpp"
 #include "encoding.hpp"
+#include "endings.hpp"
 #include "formats/names.hpp"
 #include "formats/numbers.hpp"
-#include "model.hpp"
+#include "network/layers.hpp"
 #include "run/update_rule.hpp"
+#include "spelling.hpp"
 
 namespace flatnet::cli {
 namespace {
@@ -56,7 +58,9 @@ std::vector<double> listed_weights(const std::string& list, const std::vector<st
                        quote(list));
     const std::string_view name = trimmed(entry.substr(0, equals));
     auto found = std::ranges::find(classes, name);
-    if (found == classes.end()) found = std::ranges::find(classes, spelled(name, parse_number(name, '.')));
+    if (found == classes.end())
+      found =
+          std::ranges::find(classes, spelled(name), [](const std::string& each) { return spelled(each); });
     if (found == classes.end()) {
       fail<UsageError>("--class-weights names {}, but the classes are {}", quote(name),
                        quote(fmt::format("{}", fmt::join(classes, ", "))));
@@ -105,7 +109,7 @@ TrainSettings train_settings(const Options& options, const Network& network, con
   chosen.loss = names::find<Loss>(names::losses, options.loss, "loss");
   chosen.loss_formula = options.loss_formula;
   if (!chosen.loss_formula.empty()) chosen.loss = Loss::formula;
-  chosen.huber_delta = options.huber_delta;
+  chosen.huber_delta = options.huber_delta.value_or(chosen.huber_delta);
   chosen.rate_decay = names::find<RateDecay>(names::rate_decays, options.rate_decay, "rate decay");
   chosen.seed = options.seed;
   chosen.clip_norm = options.clip;
@@ -119,7 +123,7 @@ TrainSettings train_settings(const Options& options, const Network& network, con
   const std::size_t usual_batch = rows < 8192 ? 32 : 128;
   chosen.batch = options.batch.value_or(by_sign ? full_batch : usual_batch);
   if (chosen.loss == Loss::automatic && !network.labels().classes.empty() &&
-      ending_of(network) == Ending::sigmoid)
+      ending_of(network) == Ending::sigmoid && has_activation(network.flat().layers.back().kind))
     chosen.loss = Loss::binary_cross_entropy;
   const std::size_t epochs = options.epochs.value_or(default_epochs(rows, chosen.batch));
   if (searches) chosen.optimizer = search_decay(network, all_rows(), chosen, epochs);

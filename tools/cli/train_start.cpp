@@ -3,9 +3,11 @@
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "dealer.hpp"
+#include "endings.hpp"
+#include "features.hpp"
 #include "job.hpp"
-#include "model.hpp"
 #include "new_network.hpp"
+#include "outputs.hpp"
 #include "train_settings.hpp"
 
 namespace flatnet::cli {
@@ -37,7 +39,7 @@ TrainRows read_validation(Options options, const Samples& training, const Networ
   options.labels = options.validation_labels;
   // Columns are found by name, so the file need not have those that training leaves out.
   const DataFile& data = training.data();
-  if (data.has_header() && !network.labels().columns.empty()) {
+  if (data.has_header() && !are_positions(network.labels().columns)) {
     options.ignore.clear();
     // Their numbers in the training file may be those of other columns here.
     if (options.labels.empty() && data.names_of(training.target_columns()) == network.labels().targets)
@@ -68,7 +70,8 @@ TrainStart fresh(const Options& options, const Samples& samples, AllRows& rows, 
   if (!options.from.empty() && ending_of(network) == Ending::linear &&
       (binary || options.loss == "cross-entropy" || (options.loss == "auto" && has_classes))) {
     network = with_probabilities(network, binary);
-    notes[added_probabilities] = "yes";
+    // A single output that names classes decides at 0.5, so it keeps the sigmoid.
+    if (network.outputs() > 1 || network.labels().classes.empty()) notes[added_probabilities] = "yes";
   }
   const auto all_rows = [&] {
     return options.ranks ? read_rows(rows, encoding, nullptr, false).own : data.own;
@@ -87,7 +90,7 @@ TrainStart from_model(const Options& options) {
   Network network = load_model(options.from, options);
   Samples samples(options, network, Use::train);
   AllRows rows(samples);
-  name_columns(network, samples);
+  name_columns(network, samples, options);
   return fresh(options, samples, rows, std::move(network));
 }
 
@@ -100,6 +103,8 @@ TrainStart from_checkpoint(Options& options) {
   for (const auto& [key, field] : remembered) {
     if ((options.*field).empty()) options.*field = point.notes[key];
   }
+  // Only now are all the files that it reads known.
+  check_train_outputs(options);
   const bool comparable =
       options.precision.value_or(point.network.precision()) == point.network.precision() &&
       point.notes.contains(data_checksum);

@@ -1,10 +1,12 @@
 """A table's columns as a model's inputs, by the rules of `flatnet predict`."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -25,7 +27,7 @@ class Labels:
     categories: Sequence[str] = ()
     """For each input, the text in its column for which it is 1; empty if it takes a number."""
     columns: Sequence[str] = ()
-    """The header of the table that it learnt from."""
+    """The header of the table that it learnt from, or "column 1" and so on if that had none."""
 
 
 @dataclass(frozen=True)
@@ -51,21 +53,26 @@ def features_of(labels: Labels, inputs: int) -> list[Feature]:
 
 def are_names(names: Sequence[str]) -> bool:
     """A model that learnt from a table without a header has only positions."""
-    return not all(name.startswith("column ") for name in names)
+    return not all(re.fullmatch("column [0-9]+", name) for name in names)
 
 
 def listed(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
 
 
+def folded(name: str) -> str:
+    """The same for names that differ only in case or in Unicode's form."""
+    return normalize("NFKC", name.strip().lower())
+
+
 def find_columns(names: Iterable[str], header: Sequence[str]) -> list[int]:
     """In any case, unless two columns differ only by it."""
     places = defaultdict(list)
     for place, own in enumerate(header):
-        places[own.strip().lower()].append(place)
+        places[folded(own)].append(place)
     found = []
     for name in names:
-        matches = places[name.strip().lower()]
+        matches = places[folded(name)]
         if len(matches) > 1:
             matches = [place for place in matches if header[place] == name] or matches
         if len(matches) > 1:
@@ -84,7 +91,8 @@ def _key(text: str) -> object:
             return number
     except InvalidOperation:
         pass
-    return text if len(text) == 1 else text.lower()
+    whole = normalize("NFC", text)
+    return whole if len(whole) == 1 else folded(whole)
 
 
 class LabelIndex:
@@ -93,7 +101,8 @@ class LabelIndex:
     def __init__(self, labels: Sequence[str], kind: str) -> None:
         self._labels = labels
         self._kind = kind
-        self._exact = {label: place for place, label in enumerate(labels)}
+        self._exact = {normalize("NFC", label): place for place, label in enumerate(labels)}
+        self._exact |= {label: place for place, label in enumerate(labels)}
         self._alike: dict[object, int | None] = {}
         for place, key in enumerate(map(_key, labels)):
             self._alike[key] = None if key in self._alike else place
@@ -110,6 +119,8 @@ class LabelIndex:
             raise InputError(f"{role}: a value is missing; fill it in or remove the row")
         text = str(value).strip()
         place = self._exact.get(text)
+        if place is None:
+            place = self._exact.get(normalize("NFC", text))
         if place is None:
             place = self._alike.get(_key(text))
         if place is None and isinstance(value, bool | np.bool_):
@@ -155,6 +166,7 @@ def table_columns(table: Any, names: Sequence[str]) -> list[tuple[str, Array]]:
     """Of a data frame or a dict: those with these names, or all of them if they are no names."""
     keys = list(table if isinstance(table, Mapping) else getattr(table, "column_names", table.columns))
     header = [str(key) for key in keys]
-    has_header = any(isinstance(key, str) for key in keys)
+    # pandas numbers columns by default, and a model may have learnt those numbers as names.
+    has_header = any(isinstance(key, str) for key in keys) or set(names) <= set(header)
     places = find_columns(names, header) if has_header and are_names(names) else range(len(keys))
     return [(header[at], _arrays.plain(table[keys[at]], f"the column {header[at]!r}")) for at in places]

@@ -71,6 +71,7 @@ class Model:
         return Model(self._network.with_precision(is_float64(dtype)))
 
     def with_labels(self, labels: Labels) -> "Model":
+        """A single linear output that gets its first class names counts as a logit, and gets a sigmoid."""
         lists = dataclasses.astuple(labels)
         if any(isinstance(names, str) for names in lists):
             raise InputError("each field of Labels is a list of names, not one text")
@@ -113,7 +114,7 @@ class Model:
     def classify(self, x: Data, *, device: str = "auto", schedule: Schedule = AUTOMATIC) -> Array:
         """The name of each row's class, or None where an output is NaN."""
         if not self.labels.classes:
-            raise InputError("the model has no class names; use predict(x).argmax(axis=1), or with_labels")
+            raise InputError("the model has no class names; give them with with_labels(Labels(classes=...))")
         return self._classes_of(self.predict(x, device=device, schedule=schedule))
 
     @fork_checked

@@ -63,11 +63,19 @@ def predict(
 def _feature_names(
     model: Model, header: Sequence[str], features: str | Sequence[str] | None
 ) -> Sequence[str]:
-    if features is not None:
-        return [features] if isinstance(features, str) else features
-    present = {name.strip().lower() for name in header}
     names = [feature.name for feature in model._columns] if _features.are_names(model.labels.inputs) else []
-    if names and ("features" not in present or any(name.lower() in present for name in names)):
+    keys = list(map(_features.folded, names))
+    if features is not None:
+        given = [features] if isinstance(features, str) else features
+        given_keys = list(map(_features.folded, given))
+        if given_keys != keys and sorted(given_keys) == sorted(keys):
+            raise InputError(
+                f"features= has the model's columns in another order than {_features.listed(names)}; "
+                "leave it out"
+            )
+        return given
+    present = set(map(_features.folded, header))
+    if names and ("features" not in present or not present.isdisjoint(keys)):
         return names
     if "features" not in present:
         raise InputError(

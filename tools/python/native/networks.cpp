@@ -6,6 +6,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "cli/endings.hpp"
 #include "flatnet/files.hpp"
 #include "formats/model_file.hpp"
 #include "formats/names.hpp"
@@ -70,9 +71,8 @@ void bind_network(nb::module_& module) {
              return self;
            })
       .def("with_labels",
-           [](Network self, const Names& names) {
-             self.set_labels({names[0], names[1], names[2], names[3], names[4]});
-             return self;
+           [](const Network& self, const Names& names) {
+             return cli::with_labels(self, {names[0], names[1], names[2], names[3], names[4]});
            })
       .def("save", save, nb::call_guard<Unlocked>())
       .def("to_bytes", [](const Network& self) {

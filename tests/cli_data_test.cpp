@@ -71,6 +71,11 @@ TEST_CASE("labels that differ only in case are one, unless they are declared") {
   CHECK(shell.report("inspect model")["classes"] == json{"Cat", "cat", "dog"});
   shell.write("new.csv", "size,fur\n1,RED\n");
   shell.refuses("predict model new.csv", 1, "'RED' is none");
+  shell.write("pets.csv", "size,kind\n1,cat\n2,cat.\n3,dog\n4,cat\n");
+  shell.flatnet("train pets.csv --epochs 1 -o model");
+  CHECK(shell.report("inspect model")["classes"] == json{"cat", "dog"});
+  shell.write("pets.csv", "size,kind,note\n1,cat,ok\n2,dog,ok\n");
+  shell.refuses("train pets.csv -o model", 1, "'note' in pets.csv holds only one class");
 }
 
 TEST_CASE("a column that only looks like categories is refused") {

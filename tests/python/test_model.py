@@ -206,6 +206,9 @@ def test_weights_are_read_only_and_outlive_their_model():
 def test_classes():
     one = flatnet.Builder(1).activation("sigmoid").build().with_labels(flatnet.Labels(classes=["no", "yes"]))
     assert one.classify([-1, 1, np.nan]).tolist() == ["no", "yes", None]
+    for classes in ("ny", {"no", "yes"}, {0: "no", 1: "yes"}):
+        with pytest.raises(flatnet.InputError, match="a list of names"):
+            one.with_labels(flatnet.Labels(classes=classes))
 
 
 @pytest.mark.parametrize(("bare", "wanted"), endings.CASES)
@@ -223,7 +226,7 @@ def test_classes_are_those_of_the_program(program, tmp_path, bare, wanted):
 def test_columns_are_found_in_every_spelling():
     model = flatnet.Builder(3).dense(1, bias=False).build().with_weights([1, 2, 3])
     labels = flatnet.Labels(["cite\u0301"] * 3, categories=["Ko\u0308ln", "\u00c9vry", "E\u0301vry"])
-    towns = {"CIT\u00c9": ["K\u00f6ln", "K\u00d6LN", "\u00c9vry", "E\u0301vry"]}
+    towns = {"CIT\u00c9": ["K\u00f6ln", "K\u00d6LN.", "\u00c9vry", "E\u0301vry"]}
     assert model.with_labels(labels).predict(towns).ravel().tolist() == [1, 1, 2, 3]
     for names in (["column a", "column b", "column c"], [0, 1, 2]):
         turned = dict(zip(names[::-1], [[100], [10], [1]], strict=True))

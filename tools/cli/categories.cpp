@@ -88,11 +88,11 @@ std::vector<std::string> categories_among(std::vector<Tally> tallies, AllRows& r
 void merge_spellings(std::vector<Tally>& tallies, const char* option) {
   std::map<std::string, Tally> commonest;
   for (const Tally& each : tallies) {
-    Tally& best = commonest.try_emplace(case_key(each.label), each).first->second;
+    Tally& best = commonest.try_emplace(label_key(each.label), each).first->second;
     if (each.count > best.count) best = each;
   }
   std::erase_if(tallies, [&](const Tally& each) {
-    const std::string& kept = commonest.at(case_key(each.label)).label;
+    const std::string& kept = commonest.at(label_key(each.label)).label;
     if (each.label != kept)
       print_note("reading {} as {}; {} keeps them apart\n", quote(each.label), quote(kept), option);
     return each.label != kept;

@@ -9,7 +9,7 @@ namespace flatnet::cli {
 std::vector<std::vector<std::string>> categories_of(AllRows& rows, const Columns& inputs,
                                                     const Columns& declared);
 
-/// Makes one label, in the commonest spelling, of those that differ only in case, and says so on standard
+/// Makes one label, in the commonest spelling, of those that share a `label_key`, and says so on standard
 /// error. `option` is the one that keeps them apart.
 void merge_spellings(std::vector<Tally>& tallies, const char* option);
 

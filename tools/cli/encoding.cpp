@@ -34,7 +34,7 @@ LabelIndex::LabelIndex(std::vector<std::string> labels, const char* what)
   for (std::size_t index = 0; index < labels_.size(); ++index)
     places_.emplace(spelled(labels_[index]), index);
   for (std::size_t index = 0; index < labels_.size(); ++index) {
-    const auto [place, is_new] = by_case_key_.emplace(case_key(labels_[index]), index);
+    const auto [place, is_new] = by_key_.emplace(label_key(labels_[index]), index);
     if (!is_new) place->second = std::nullopt;
   }
 }
@@ -44,8 +44,8 @@ std::size_t LabelIndex::find(const Block& block, std::size_t row, std::size_t co
   auto found = table == nullptr ? places_.end() : places_.find(table->text(row, column));
   if (found == places_.end()) found = places_.find(block.label(row, column));
   if (found != places_.end()) return found->second;
-  const auto alike = by_case_key_.find(case_key(block.label(row, column)));
-  if (const auto index = alike == by_case_key_.end() ? std::nullopt : alike->second) return *index;
+  const auto alike = by_key_.find(label_key(block.label(row, column)));
+  if (const auto index = alike == by_key_.end() ? std::nullopt : alike->second) return *index;
   const bool unnamed = labels_ == numbered_classes(labels_.size()) && !is_number(block.label(row, column));
   block.reject(
       row, column,

@@ -23,7 +23,7 @@ class LabelIndex {
   std::vector<std::string> labels_;
   const char* what_;
   std::unordered_map<std::string, std::size_t, Hash, std::equal_to<>> places_;
-  std::unordered_map<std::string, std::optional<std::size_t>> by_case_key_;  ///< Empty where two share a key.
+  std::unordered_map<std::string, std::optional<std::size_t>> by_key_;  ///< Empty where two share a key.
 };
 
 /// Turns blocks of samples into a network's tensors, on the host. It keeps nothing from one block to the

@@ -145,9 +145,11 @@ void add_categories(Labels& labels, const Samples& samples, AllRows& rows, const
 void add_classes(Labels& labels, const Samples& samples, std::vector<Tally> tallies, const Options& options) {
   if (options.task.empty() && tallies.size() <= most_classes) merge_spellings(tallies, "--task classify");
   labels.classes = labels_of(tallies);
+  const DataFile& file = samples.target_file();
   if (labels.classes.size() < 2 || labels.classes.size() > most_classes) {
-    fail("the targets in {} hold {} distinct classes; there must be 2 to {}", samples.target_file().name(),
-         labels.classes.size() < 2 ? "fewer than 2" : "too many", most_classes);
+    fail("the target {} in {} holds {}, but there must be 2 to {}; --target picks another column",
+         quote(file.names_of(samples.target_columns())[0]), file.name(),
+         labels.classes.size() < 2 ? "only one class" : "too many classes", most_classes);
   }
 }
 

@@ -48,8 +48,9 @@ std::string folded(std::string_view text) {
   return taken(units, size);
 }
 
-std::string case_key(std::string_view label) {
+std::string label_key(std::string_view label) {
   std::string whole = composed(label);
+  if (whole.size() > 1 && whole.ends_with('.')) whole.pop_back();
   if (letters_in(whole) == 1) return whole;
   return folded(whole);
 }

@@ -15,8 +15,8 @@ std::string spelled(std::string_view text);
 
 /// What names have in common if they differ only in case or in Unicode's form.
 std::string folded(std::string_view text);
-/// The same for labels, in which a single letter's case is taken as meant.
-std::string case_key(std::string_view label);
+/// The same for labels, in which a last full stop does not count, and a single letter's case does.
+std::string label_key(std::string_view label);
 
 /// The characters in UTF-8 text.
 std::size_t letters_in(std::string_view text);

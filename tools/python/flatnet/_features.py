@@ -84,14 +84,14 @@ def find_columns(names: Iterable[str], header: Sequence[str]) -> list[int]:
 
 
 def _key(text: str) -> object:
-    """The same for equal numbers, and for words that differ only in case."""
+    """The same for equal numbers, and for words that differ only in case or by a last full stop."""
     try:
         number = Decimal(text)
         if number.is_finite() and "_" not in text:
             return number
     except InvalidOperation:
         pass
-    whole = normalize("NFC", text)
+    whole = normalize("NFC", text.removesuffix(".") or text)
     return whole if len(whole) == 1 else folded(whole)
 
 

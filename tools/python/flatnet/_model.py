@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from typing import NamedTuple, Self, TypeAlias
 
@@ -73,8 +73,10 @@ class Model:
     def with_labels(self, labels: Labels) -> "Model":
         """A single linear output that gets its first class names counts as a logit, and gets a sigmoid."""
         lists = dataclasses.astuple(labels)
-        if any(isinstance(names, str) for names in lists):
-            raise InputError("each field of Labels is a list of names, not one text")
+        if any(isinstance(names, str | Set | Mapping) for names in lists):
+            raise InputError(
+                "each field of Labels is a list of names in order, not one text, a set or a dict"
+            )
         return Model(self._network.with_labels([[str(name) for name in names] for names in lists]))
 
     @fork_checked

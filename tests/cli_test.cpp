@@ -59,9 +59,12 @@ TEST_CASE("columns are standardised, and a constant one stays finite") {
   const Shell shell;
   shell.write("rows.csv", "0,1,0.5\n0,2,0.7\n0,3,0.1\n");
   shell.flatnet("train rows.csv --layers 1 --epochs 1 -o model");
-  const Evaluation result = Evaluator(load(shell / "model"))
-                                .evaluate({tensor({0, 1, 0, 2, 0, 3, 7, 2}, {4, 2})}, {.layer_values = true});
-  check_each(values(result.layer_values.view({}, {2, 2})), {0, -1.2247, 0, 0, 0, 1.2247, 7, 0}, 1e-4);
+  for (const Way& way : {default_ways()[0], table_ways()[0]}) {
+    const Evaluation result =
+        Evaluator(load(shell / "model"), way.device, way.schedule)
+            .evaluate({tensor({0, 1, 0, 2, 0, 3, 7, 2}, {4, 2})}, {.layer_values = true});
+    check_each(values(result.layer_values.view({}, {2, 2})), {0, -1.2247, 0, 0, 0, 1.2247, 7, 0}, 1e-4);
+  }
 }
 
 TEST_CASE("default settings fit a line, also through timestamps") {
@@ -116,6 +119,9 @@ TEST_CASE("one seed gives one file, with or without a checkpoint on the way") {
   CHECK(shell.read("second") == shell.read("first"));
   CHECK(shell.read("resumed") == shell.read("first"));
   CHECK(shell.read("other") != shell.read("first"));
+  for (const char* name : {"third", "fourth"})
+    shell.flatnet(train + "--layers 4:tanh,1 --epochs 4 --device opencl -o " + name);
+  CHECK(shell.read("fourth") == shell.read("third"));
   shell.flatnet("train boxes.csv --from first --optimizer irprop+ --epochs 100 -o tuned");
   CHECK(shell.report("score tuned boxes.csv")["mse"] < shell.report("score first boxes.csv")["mse"]);
 }

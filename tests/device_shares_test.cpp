@@ -21,6 +21,7 @@ TEST_CASE("shares cut the rows in order") {
   check_equal(counts(DeviceShares({host, host, host}, {3, 0, 1}), 100), {75, 0, 25});
   check_equal(counts(DeviceShares({host, host}, {1e308, 1e308}), 10), {5, 5});
   check_equal(counts(DeviceShares({host, host}), 0), {0, 0});
+  check_error([] { static_cast<void>(DeviceShares({Device::host()}).rows_of(3, 10)); }, {"no device 3"});
   check_error([] { DeviceShares({}); }, {"empty"});
   check_error([&] { DeviceShares({host, Device()}); }, {"auto"});
   check_error([&] { DeviceShares({host, host}, {1}); }, {"1 shares for 2 devices"});

@@ -114,8 +114,20 @@ TEST_CASE("a comma locale changes neither kernels nor model files") {
 
   CHECK(decimal_mark == ",");
   CHECK(folder.read("de.flatnet") == folder.read("c.flatnet"));
-  check_equal(run(Evaluator(loaded), {2}), {1.25});
-  check_equal(run(Evaluator(load(folder / "de.flatnet")), {2}), {1.25});
+  for (const Way& way : default_ways()) {
+    check_equal(run(Evaluator(loaded, way.device), {2}), {1.25});
+    check_equal(run(Evaluator(load(folder / "de.flatnet"), way.device), {2}), {1.25});
+  }
+}
+
+TEST_CASE("NaN that an earlier call left in the scratch does not survive") {
+  Network network = Network::input(2).activation("x").dense(1, "linear", Bias::no).activation("x").build();
+  network.set_weights({3, 4});
+  for (const Way& way : all_ways()) {
+    const Evaluator evaluator(network, way.device, way.schedule);
+    check_equal(run(evaluator, Values(200, support::nan)), Values(100, support::nan));
+    check_equal(run(evaluator, {1, 2}), {11});
+  }
 }
 
 TEST_CASE("many threads may call one evaluator") {

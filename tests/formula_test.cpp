@@ -162,9 +162,18 @@ TEST_CASE("every device takes each built-in's own derivative") {
   const Values points{-3, -2, -0.7, 0.02, 2, 3};
   for (const Way& way : {default_ways()[0], table_ways()[0]}) {
     const auto slopes = [&](const std::string& name) {
-      const Evaluator evaluator(Network::input(1).activation(name).build({DType::f64}), way.device,
-                                way.schedule);
-      return values(evaluator.jacobian(tensor(points, {points.size(), 1}, DType::f64)));
+      Network network = line_network(1, 0, name);
+      network.set_precision(DType::f64);
+      Trainer trainer(network, {.schedule = way.schedule}, way.device);
+      Values found;
+      // With an error of a half, the bias's gradient is the slope.
+      for (const double x : points) {
+        const double target = oracle::activations().at(name).value(x) - 0.5;
+        found.push_back(
+            trainer.gradient({tensor({x}, {1, 1}, DType::f64), tensor({target}, {1, 1}, DType::f64)})
+                .weights[1]);
+      }
+      return found;
     };
     check_equal(slopes("relu"), {0, 0, 0, 1, 1, 1});
     check_each({slopes("sine")[4]}, {-0.416147}, 1e-6);

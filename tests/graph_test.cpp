@@ -2,6 +2,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "network/layers.hpp"
 #include "support/networks.hpp"
 
 using namespace support;
@@ -10,13 +11,12 @@ namespace {
 
 class GraphMaker {
  public:
-  explicit GraphMaker(Random& random) : random_(random), builder_(input_shape()) {}
+  GraphMaker(Random& random, bool windows) : random_(random), windows_(windows), builder_(input_shape()) {}
 
   NetworkBuilder make(Loss loss) {
     if (random_.chance(0.3)) builder_.scaling(scaling());
     builder_.name("0");
-    shapes_.push_back(builder_.shape());
-    for (std::size_t layers = random_.between(1, 8); shapes_.size() <= layers;) try_layer();
+    for (const std::size_t layers = random_.between(1, 8); named_ <= layers;) try_layer();
     if (loss == Loss::cross_entropy) return builder_.dense(random_.between(2, 20), "softmax");
     // The oracle takes the logarithm of 1 - y, which a large logit would ruin.
     if (loss == Loss::binary_cross_entropy)
@@ -50,6 +50,7 @@ class GraphMaker {
       return Pair{random_.between(1, most), random_.between(1, most)};
     };
     if (random_.chance(0.3)) return {.size = 2};
+    if (random_.chance(0.15)) return {.size = {builder_.shape().height, builder_.shape().width}};
     const auto pad = [&] { return random_.between(0, 2); };
     const Padding padding =
         random_.pick<Padding>({{}, {pad(), pad(), pad(), pad()}, Padding::same(), Padding::same_lower()});
@@ -69,42 +70,48 @@ class GraphMaker {
     builder_.convolution(layer.units, layer.window, layer.activation, groups, bias());
   }
 
-  void append(std::size_t kind) {
+  void append(LayerKind kind) {
     const Shape shape = builder_.shape();
-    const std::string earlier = std::to_string(random_.between(0, shapes_.size() - 1));
+    const std::string current = std::to_string(named_ - 1);
+    const std::string earlier = std::to_string(random_.between(0, named_ - 1));
     const auto axis = random_.pick<Axis>({Axis::channels, Axis::height, Axis::width});
-    const auto count = random_.pick<CountPadding>({CountPadding::no, CountPadding::yes});
-    if (kind < 2) dense();
-    if (kind >= 2 && kind < 5) convolution();
-    if (kind == 5) builder_.scale_shift();
-    if (kind == 6) builder_.layer_norm(0.1);
-    if (kind == 7) builder_.max_pool(window());
-    if (kind == 8) builder_.average_pool(window(), count);
-    if (kind == 9) random_.chance(0.5) ? builder_.global_max_pool() : builder_.global_average_pool();
-    if (kind == 10) builder_.activation(activation());
-    if (kind == 11) random_.chance(0.5) ? builder_.softmax(axis) : builder_.log_softmax(axis);
-    if (kind == 12) random_.chance(0.5) ? builder_.flatten() : builder_.rotate();
-    if (kind == 13) {
-      const std::size_t side = random_.between(1, 4);
-      builder_.reshape(random_.pick<Shape>({{shape.size() / side, side, 1},
-                                            {side, 1, shape.size() / side},
-                                            {shape.width, shape.channels, shape.height}}));
-    }
-    if (kind == 14) builder_.dropout(0.25);
-    if (kind == 15) builder_.add(earlier);
-    if (kind == 16) builder_.multiply(earlier);
-    if (kind == 17) builder_.concat(earlier);
-    if (kind == 18) {
-      const std::string trunk = std::to_string(shapes_.size() - 1);
-      builder_.from(earlier).activation(activation());
-      random_.chance(0.5) ? builder_.add(trunk) : builder_.concat(trunk);
+    const std::size_t side = random_.between(1, 4);
+    const bool branches = random_.chance(0.3);
+    const auto other = [&] {
+      if (branches) builder_.from(earlier).activation(activation());
+      return branches ? current : earlier;
+    };
+    switch (kind) {
+      case LayerKind::dense: dense(); break;
+      case LayerKind::convolution: convolution(); break;
+      case LayerKind::max_pool: builder_.max_pool(window()); break;
+      case LayerKind::average_pool: builder_.average_pool(window(), CountPadding{side > 2}); break;
+      case LayerKind::scale_shift: builder_.scale_shift(); break;
+      case LayerKind::layer_norm: builder_.layer_norm(0.1); break;
+      case LayerKind::softmax: builder_.softmax(axis); break;
+      case LayerKind::log_softmax: builder_.log_softmax(axis); break;
+      case LayerKind::dropout: builder_.dropout(0.25); break;
+      case LayerKind::flatten: builder_.flatten(); break;
+      case LayerKind::rotate: builder_.rotate(); break;
+      case LayerKind::reshape:
+        builder_.reshape(random_.pick<Shape>({{shape.size() / side, side, 1},
+                                              {side, 1, shape.size() / side},
+                                              {shape.width, shape.channels, shape.height}}));
+        break;
+      case LayerKind::add: builder_.add(other()); break;
+      case LayerKind::multiply: builder_.multiply(other()); break;
+      case LayerKind::concat: builder_.concat(other()); break;
+      default: builder_.activation(activation());
     }
   }
 
   /// Keeps the layer if it fits the current shape, and is small enough for the oracle.
   void try_layer() {
+    const auto any = static_cast<LayerKind>(random_.between(1, layer_kind_names.size() - 1));
+    const LayerKind kind =
+        random_.chance(0.8) ? any : random_.pick<LayerKind>({LayerKind::dense, LayerKind::convolution});
+    if (has_window(kind) && !windows_) return;
     const NetworkBuilder before = builder_;
-    const std::size_t kind = random_.between(0, 18);
     try {
       append(kind);
       if (builder_.shape().size() > 1200) throw Error("too large");
@@ -112,14 +119,14 @@ class GraphMaker {
       builder_ = before;
       return;
     }
-    has_weights_ = has_weights_ || kind <= 6;
-    builder_.name(std::to_string(shapes_.size()));
-    shapes_.push_back(builder_.shape());
+    has_weights_ = has_weights_ || has_matrix(kind);
+    builder_.name(std::to_string(named_++));
   }
 
   Random& random_;
+  bool windows_;
   NetworkBuilder builder_;
-  std::vector<Shape> shapes_;
+  std::size_t named_ = 1;  ///< The layers that others may read are named 0, 1 and so on.
   bool has_weights_ = false;
 };
 
@@ -131,7 +138,7 @@ Schedule random_schedule(const Device& device, Path path, const Network& network
                     .tile_rows = random.pick<std::size_t>({0, 0, 1, 5, 16}),
                     .fuse = random.chance(0.8),
                     .lanes = random.pick<Lanes>({Lanes::automatic, Lanes::units, Lanes::rows}),
-                    .group_size = random.pick<std::size_t>({0, 0, 3, 32})};
+                    .group_size = path == Path::table ? 0 : random.pick<std::size_t>({0, 0, 3, 32})};
   if (path == Path::layered && device.info().kind != DeviceKind::host && random.chance(0.3))
     schedule.host_layers = {random.between(1, network.flat().layers.size() - 1)};
   return schedule;
@@ -164,9 +171,11 @@ void check_graph(unsigned seed, const Device& device, const std::vector<Path>& p
       {Loss::mean_squared, Loss::mean_squared, Loss::huber, Loss::cross_entropy, Loss::binary_cross_entropy});
   const DType type = random.chance(0.5) && supports(device, DType::f64) ? DType::f64 : DType::f32;
   const auto rows = random.pick<std::size_t>({1, 2, 7, 17, 35});
-  const Problem problem = make_problem(GraphMaker(random).make(loss), loss, type, rows, random);
+  const Path path = random.pick(paths);
+  const Problem problem =
+      make_problem(GraphMaker(random, path != Path::table).make(loss), loss, type, rows, random);
   const Network& network = problem.network;
-  const Schedule schedule = random_schedule(device, random.pick(paths), network, random);
+  const Schedule schedule = random_schedule(device, path, network, random);
   INFO("seed ", seed, " on ", device.info().id, ", ", rows, " rows of\n", network.summary());
 
   const Dataset data = problem.dataset(random.chance(0.5) ? device : Device::host());
@@ -178,8 +187,8 @@ void check_graph(unsigned seed, const Device& device, const std::vector<Path>& p
   check_in_place({gradient.loss}, {expected.loss}, type);
   check_in_place(gradient.weights, expected.weights, type);
 
-  // One of the rest, since each is a build on OpenCL.
-  const std::size_t extra = random.between(0, 3);
+  // One of the rest, since each is a build on OpenCL. The table-driven path hands the others on.
+  const std::size_t extra = path == Path::table ? 0 : random.between(0, 3);
   if (extra == 0) {
     check_in_place(values(evaluator.evaluate({data.inputs}, {.layer_values = true}).layer_values),
                    oracle::layer_values(network.flat(), problem.inputs), type);

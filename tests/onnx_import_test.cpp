@@ -43,8 +43,8 @@ class Graph {
     return run(Evaluator(network(), Device::host()), inputs);
   }
   void check_on_every_device(const Values& inputs, const Values& expected) const {
-    for (const Way& way : {default_ways()[0], table_ways()[0]})
-      check_each(run(Evaluator(network(), way.device, way.schedule), inputs), expected, 1e-7);
+    for (const Device& device : all_devices())
+      check_each(run(Evaluator(network(), device), inputs), expected, 1e-7);
   }
   void check_declined(const std::vector<std::string>& parts) const {
     check_error([&] { return network(); }, parts);

@@ -121,6 +121,8 @@ TEST_CASE("the cross-entropies stay finite on huge logits") {
                    {.loss = Loss::binary_cross_entropy, .schedule = way.schedule}, way.device);
     const Gradient wrong = binary.gradient({tensor({1, -1}, {2, 1}), tensor({0, 1}, {2, 1})});
     check_equal({wrong.loss, wrong.weights[0], wrong.weights[1]}, {1000, 1, 0});
+    check_equal(run(Evaluator(classes, way.device, way.schedule), {1}), {1, 0, 0});
+    check_error([&] { binary.fit({tensor({1, -1}, {2, 1}), tensor({1, -1}, {2, 1})}); }, {"0 to 1", "row 1"});
   }
 }
 

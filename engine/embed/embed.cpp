@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
@@ -11,6 +10,7 @@
 #include "embed/row_code.hpp"
 #include "expr/literal.hpp"
 #include "expr/parse.hpp"
+#include "network/layers.hpp"
 
 namespace flatnet {
 namespace {
@@ -62,8 +62,7 @@ std::string to_opencl_c(const Network& network, std::string_view name) {
 std::string to_c_header(const Network& network, std::string_view name) {
   const Parts parts(network, name, embed::Language::c);
   const std::vector<double>& weights = network.flat().weights;
-  if (!std::ranges::all_of(weights, [](double weight) { return std::isfinite(weight); }))
-    fail("a weight is NaN or infinite");
+  require_finite_weights(network.flat());
   std::string table;
   for (std::size_t i = 0; i < weights.size(); ++i) {
     table +=

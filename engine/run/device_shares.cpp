@@ -26,8 +26,9 @@ DeviceShares::DeviceShares(std::vector<Device> devices, std::vector<double> shar
 }
 
 Range DeviceShares::rows_of(std::size_t device, std::size_t rows) const {
+  if (device >= ends_.size()) fail("there is no device {} among {}", device, ends_.size());
   const auto end_of = [&](std::size_t index) {
-    const double end = std::round(ends_.at(index) * static_cast<double>(rows));
+    const double end = std::round(ends_[index] * static_cast<double>(rows));
     return end < static_cast<double>(rows) ? static_cast<std::size_t>(end) : rows;
   };
   const std::size_t start = device == 0 ? 0 : end_of(device - 1);

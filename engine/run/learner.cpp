@@ -212,9 +212,12 @@ void Learner::drain_losses() {
 }
 
 LossSums Learner::take_losses() {
+  // If this fails, the caller never gets to the gradient that goes with them.
+  const bool was_torn = std::exchange(torn_, true);
   drain_losses();
   std::array sums{std::exchange(drained_.trained, 0), drained_.reported};
   if (ranks_ != nullptr) ranks_->sum(sums);
+  torn_ = was_torn;
   return {sums[0], sums[1]};
 }
 

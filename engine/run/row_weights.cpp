@@ -14,15 +14,12 @@ namespace {
 bool is_weight(double value) { return std::isfinite(value) && value >= 0; }
 
 /// A row with soft targets gets its classes' weights in the same shares.
-void apply_class_weights(const Tensor& targets, std::span<const double> classes, std::span<double> weights,
-                         const Shard& shard) {
+void apply_class_weights(const Tensor& targets, std::span<const double> classes, std::span<double> weights) {
   const Tensor on_host = targets.to(Device::host());
   with_real(on_host.type(), [&]<class T>(T) {
     const Matrix matrix = on_host.matrix();
     for (std::size_t row = 0; row < weights.size(); ++row) {
       const std::span<const T> shares(matrix.row<T>(row), matrix.columns);
-      if (!std::ranges::all_of(shares, [](T share) { return share >= 0 && share <= 1; }))
-        fail("class weights need targets from 0 to 1, unlike those of row {}", shard.place(row));
       weights[row] *= shares.size() == 1
                           ? std::lerp(classes[0], classes[1], double{shares[0]})
                           : std::inner_product(shares.begin(), shares.end(), classes.begin(), 0.0);
@@ -31,6 +28,14 @@ void apply_class_weights(const Tensor& targets, std::span<const double> classes,
 }
 
 }  // namespace
+
+void check_shares(const char* who_needs, const Tensor& targets, const Shard& shard) {
+  const std::vector<double> values = targets.to_vector<double>();
+  const auto bad = std::ranges::find_if_not(values, [](double share) { return share >= 0 && share <= 1; });
+  if (bad == values.end()) return;
+  fail("{} targets from 0 to 1, unlike those of row {}", who_needs,
+       shard.place(static_cast<std::size_t>(bad - values.begin()) / targets.columns()));
+}
 
 void check_class_weights(std::span<const double> class_weights, std::size_t outputs) {
   const std::size_t classes = std::max<std::size_t>(outputs, 2);
@@ -52,9 +57,9 @@ std::vector<double> row_weights(const Dataset& data, std::span<const double> cla
     fail("the weight of row {} is {}; it must be finite and at least 0",
          shard.place(static_cast<std::size_t>(bad - weights.begin())), *bad);
   if (!class_weights.empty()) {
+    check_shares("class weights need", data.targets, shard);
     const bool positions = data.targets.type() == DType::i64;
-    apply_class_weights(positions ? data.targets.to(DType::f64) : data.targets, class_weights, weights,
-                        shard);
+    apply_class_weights(positions ? data.targets.to(DType::f64) : data.targets, class_weights, weights);
   }
   const double largest = shard.max(weights.empty() ? 0 : std::ranges::max(weights));
   if (largest == 0) fail("every row has the weight 0");

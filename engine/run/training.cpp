@@ -57,6 +57,9 @@ Shard Training::shard_of(const char* operation, const Dataset& data) const {
   check_data(operation, network_, data);
   Shard shard(options_.ranks.get(), data.inputs.rows(), options_.sharding);
   if (shard.all_rows(data.inputs.rows()) == 0) fail("{}: the data has no rows", operation);
+  // With labels such as -1 and 1 the loss would fall without end.
+  if (options_.loss == Loss::binary_cross_entropy)
+    check_shares("binary cross-entropy needs", data.targets, shard);
   return shard;
 }
 

@@ -18,7 +18,7 @@ struct Labels {
   /// For each input, the text in its column for which it is 1 and otherwise 0; empty if it takes a number.
   /// The inputs that come from one column of text share its name.
   std::vector<std::string> categories{};
-  /// The header of the table that it learnt from, for files that lack it.
+  /// The header of the table that it learnt from, or `column 1` and so on, for files that lack one.
   std::vector<std::string> columns{};
 
   bool operator==(const Labels&) const = default;

@@ -121,7 +121,7 @@ TEST_SUITE("failing calls" * doctest::skip()) {
     }
   }
 
-  TEST_CASE("no part of a failed backward pass or step reaches the weights") {
+  TEST_CASE("no part of a failed gradient, backward pass or step reaches the weights") {
     const Problem problem = fault_problem();
     const Dataset data = problem.dataset();
     const auto made = [&] {
@@ -140,6 +140,12 @@ TEST_SUITE("failing calls" * doctest::skip()) {
         check_error([&] { trainer.step(); }, {"no gradient"});
         take_step(trainer);
       }
+      check_same_training(trainer, expected);
+    });
+    for_each_failing_call([&](const auto& attempt) {
+      Trainer trainer = made();
+      attempt([&] { static_cast<void>(trainer.gradient(data)); });
+      take_step(trainer);
       check_same_training(trainer, expected);
     });
   }

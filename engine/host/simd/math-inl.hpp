@@ -112,7 +112,9 @@ HWY_INLINE V polynomial(V x, const std::array<double, count>& highest_first) {
 template <class V>
 HWY_INLINE V tanh(V x) {
   if constexpr (sizeof(Lane<V>) == 8) {
-    return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(hn::DFromV<V>(), x));
+    // Highway would convert NaN to an integer.
+    const auto is_nan = hn::IsNaN(x);
+    return hn::IfThenElse(is_nan, x, hn::Tanh(hn::DFromV<V>(), hn::IfThenZeroElse(is_nan, x)));
   } else {
     constexpr std::array above{1.3385429e-8, 2.06366443e-5, 3.49750761e-3, 0.133827293, 1.0};
     constexpr std::array below{7.79071519e-7, 3.28859902e-4, 2.58845508e-2, 0.467160505, 1.0};

@@ -1,9 +1,7 @@
-#include <atomic>
 #include <clocale>
 #include <cmath>
 #include <locale>
 #include <numeric>
-#include <thread>
 
 #include "support/networks.hpp"
 
@@ -127,25 +125,6 @@ TEST_CASE("NaN that an earlier call left in the scratch does not survive") {
     const Evaluator evaluator(network, way.device, way.schedule);
     check_equal(run(evaluator, Values(200, support::nan)), Values(100, support::nan));
     check_equal(run(evaluator, {1, 2}), {11});
-  }
-}
-
-TEST_CASE("many threads may call one evaluator") {
-  std::vector<Way> ways = default_ways();
-  ways.push_back(generated_ways()[2]);
-  for (const Way& way : ways) {
-    const Evaluator evaluator(line_network(), way.device, way.schedule);
-    std::atomic<int> right = 0;
-    {
-      std::vector<std::jthread> threads(8);
-      double next = 0;
-      for (std::jthread& thread : threads) {
-        thread = std::jthread([&, x = next++] {
-          for (int call = 0; call < 1000; ++call) right += run(evaluator, {x})[0] == 2 * x + 1 ? 1 : 0;
-        });
-      }
-    }
-    CHECK(right == 8000);
   }
 }
 

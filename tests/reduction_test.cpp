@@ -37,7 +37,15 @@ double first_extreme(const Values& line, bool largest) {
   return static_cast<double>(found - line.begin());
 }
 
-void check_reductions(const Device& device, DType type, Extent extent, bool with_nan) {
+/// Random cells, and what plain loops make of their lines.
+struct ReductionCase {
+  Extent extent;
+  Per per;
+  Values cells, factors;
+  Values sums{}, means{}, variances{}, deviations{}, products{}, argmins{}, argmaxes{}, mins{}, maxes{};
+};
+
+ReductionCase reduction_case(Extent extent, Per per, bool with_nan) {
   Random random(41);
   Values cells = random.integers(extent.size(), extent.size() > 1000 ? 100 : 5);
   if (with_nan)
@@ -46,63 +54,72 @@ void check_reductions(const Device& device, DType type, Extent extent, bool with
   Values factors(cells.size());
   for (std::size_t i = 0; i < cells.size(); ++i)
     factors[i] = (i % (1 + cells.size() / 40) == 0 ? 2 : 1) * (cells[i] < 0 ? -1 : 1) + 0 * cells[i];
-  for (const bool strided : {false, true}) {
-    const auto place = [&](const Values& all) {
-      return strided ? Guarded(all, extent, type, device).view : tensor(all, extent, type, device);
-    };
-    const Tensor x = place(cells);
-    for (const Per per : {Per::all, Per::row, Per::column}) {
+
+  ReductionCase made{extent, per, cells, factors};
+  for (const Values& line : lines_of(factors, extent, per))
+    made.products.push_back(std::accumulate(line.begin(), line.end(), 1.0, std::multiplies()));
+  for (const Values& line : lines_of(cells, extent, per)) {
+    made.sums.push_back(sum_of(line));
+    made.means.push_back(mean_of(line));
+    made.variances.push_back(variance_of(line));
+    made.deviations.push_back(std::sqrt(variance_of(line, 0)));
+    made.argmins.push_back(first_extreme(line, false));
+    made.argmaxes.push_back(first_extreme(line, true));
+    made.mins.push_back(line[static_cast<std::size_t>(made.argmins.back())]);
+    made.maxes.push_back(line[static_cast<std::size_t>(made.argmaxes.back())]);
+  }
+  return made;
+}
+
+void check_reductions(const Device& device, const ReductionCase& expected) {
+  const Extent extent = expected.extent;
+  const Per per = expected.per;
+  for (const DType type : {DType::f32, DType::f64}) {
+    if (!supports(device, type)) continue;
+    for (const bool strided : {false, true}) {
       INFO(device.info().id, " ", extent.rows, "x", extent.columns, ", per ", static_cast<int>(per),
            ", strided ", strided);
-      const auto each = [&](const Values& all, const std::function<double(const Values&)>& reduce) {
-        Values results;
-        for (const Values& line : lines_of(all, extent, per)) results.push_back(reduce(line));
-        return results;
+      const auto place = [&](const Values& all) {
+        return strided ? Guarded(all, extent, type, device).view : tensor(all, extent, type, device);
       };
+      const Tensor x = place(expected.cells);
       const double share = tolerance(type) / 8;
-      check_equal(values(ops::sum(x, per)), each(cells, sum_of));
-      check_each(values(ops::mean(x, per)), each(cells, mean_of), share);
-      check_each(values(ops::variance(x, per)),
-                 each(cells, [](const Values& line) { return variance_of(line); }), share);
-      check_each(values(ops::standard_deviation(x, per, ops::Form::population)),
-                 each(cells, [](const Values& line) { return std::sqrt(variance_of(line, 0)); }), share);
-      check_equal(values(ops::product(place(factors), per)), each(factors, [](const Values& line) {
-                    return std::accumulate(line.begin(), line.end(), 1.0, std::multiplies());
-                  }));
-      for (const bool largest : {false, true}) {
-        check_equal(values((largest ? ops::argmax : ops::argmin)(x, per, {})),
-                    each(cells, [&](const Values& line) { return first_extreme(line, largest); }));
-        check_equal(values((largest ? ops::max : ops::min)(x, per, {})), each(cells, [&](const Values& line) {
-                      return line[static_cast<std::size_t>(first_extreme(line, largest))];
-                    }));
-      }
+      check_equal(values(ops::sum(x, per)), expected.sums);
+      check_each(values(ops::mean(x, per)), expected.means, share);
+      check_each(values(ops::variance(x, per)), expected.variances, share);
+      check_each(values(ops::standard_deviation(x, per, ops::Form::population)), expected.deviations, share);
+      check_equal(values(ops::product(place(expected.factors), per)), expected.products);
+      check_equal(values(ops::argmin(x, per)), expected.argmins);
+      check_equal(values(ops::argmax(x, per)), expected.argmaxes);
+      check_equal(values(ops::min(x, per)), expected.mins);
+      check_equal(values(ops::max(x, per)), expected.maxes);
     }
   }
 }
 
-void sweep_reductions(const Device& device, DType type) {
+void for_each_reduction_case(const std::function<void(const ReductionCase&)>& check) {
   const std::vector<Extent> extents{{1, 1},     {1, 7},     {9, 1},     {3, 15},  {16, 16},
                                     {17, 33},   {63, 65},   {129, 127}, {5, 257}, {1025, 9},
                                     {70001, 2}, {2, 70001}, {3, 4099}};
   for (const Extent extent : extents) {
-    for (const bool with_nan : {false, true}) check_reductions(device, type, extent, with_nan);
+    for (const Per per : {Per::all, Per::row, Per::column}) {
+      for (const bool with_nan : {false, true}) check(reduction_case(extent, per, with_nan));
+    }
   }
 }
 
 }  // namespace
 
 TEST_CASE("reductions match plain loops on the host in every instruction set") {
-  for_each_instruction_set([] {
-    for (const DType type : {DType::f32, DType::f64}) sweep_reductions(Device::host(), type);
+  for_each_reduction_case([](const ReductionCase& expected) {
+    for_each_instruction_set([&] { check_reductions(Device::host(), expected); });
   });
 }
 
 TEST_CASE("reductions match plain loops on OpenCL") {
-  for (const Device& device : opencl_devices()) {
-    for (const DType type : {DType::f32, DType::f64}) {
-      if (supports(device, type)) sweep_reductions(device, type);
-    }
-  }
+  for_each_reduction_case([](const ReductionCase& expected) {
+    for (const Device& device : opencl_devices()) check_reductions(device, expected);
+  });
 }
 
 TEST_CASE("long and badly centred data is reduced accurately") {

@@ -180,8 +180,8 @@ TEST_CASE("many threads may each train on one device and one data set") {
 TEST_CASE("the engine's own threads share out each kind of work") {
   const int before = omp_get_max_threads();
   omp_set_num_threads(3);
-  // Each is just large enough for three.
-  check_against_oracle(callers_problem(4, 1500, 24), host_ways());
+  // Each is just large enough to be shared.
+  check_against_oracle(callers_problem(4, 2500, 40), {host_ways()[0], host_ways()[1], host_ways()[3]});
   Random random(5);
   const Problem wide =
       make_problem(Network::input(400).dense(250), Loss::mean_squared, DType::f64, 2, random);

@@ -6,6 +6,7 @@ namespace flatnet::expr {
 namespace {
 
 /// The derivative rules. Here a zero slope is exact, so it cancels even an infinite factor.
+/// No call has two arguments that make nodes, or their order in a kernel would depend on the C++ compiler.
 class Rules {
  public:
   explicit Rules(Graph& graph) : graph_(graph), zero_(graph.constant(0)), one_(graph.constant(1)) {}
@@ -19,9 +20,18 @@ class Rules {
       case Op::negate: return chain(graph_.constant(-1), da);
       case Op::add: return sum(da, db);
       case Op::subtract: return sum(da, chain(graph_.constant(-1), db));
-      case Op::multiply: return sum(chain(b, da), chain(a, db));
-      case Op::divide: return chain(inverse(b), sum(da, chain(graph_.apply(Op::negate, y), db)));
-      case Op::power: return sum(chain(power_by_base(a, b), da), chain(power_by_exponent(a, y), db));
+      case Op::multiply: {
+        const Id by_b = chain(a, db);
+        return sum(chain(b, da), by_b);
+      }
+      case Op::divide: {
+        const Id numerator = sum(da, chain(graph_.apply(Op::negate, y), db));
+        return chain(inverse(b), numerator);
+      }
+      case Op::power: {
+        const Id by_exponent = chain(power_by_exponent(a, y), db);
+        return sum(chain(power_by_base(a, b), da), by_exponent);
+      }
       case Op::min: return graph_.apply(Op::select, graph_.apply(Op::less, a, b), da, db);
       case Op::max: return max_slope(a, b, da, db);
       case Op::relu: return graph_.apply(Op::select, graph_.apply(Op::less, zero_, y), da, zero_);
@@ -44,9 +54,10 @@ class Rules {
       case Op::tanh: return graph_.apply(Op::subtract, one_, times(y, y));
       case Op::sigmoid: return times(y, graph_.apply(Op::subtract, one_, y));
       case Op::softplus: return graph_.apply(Op::sigmoid, x);
-      case Op::erf:
-        return times(graph_.constant(2 * std::numbers::inv_sqrtpi),
-                     graph_.apply(Op::exp, graph_.apply(Op::negate, times(x, x))));
+      case Op::erf: {
+        const Id bell = graph_.apply(Op::exp, graph_.apply(Op::negate, times(x, x)));
+        return times(graph_.constant(2 * std::numbers::inv_sqrtpi), bell);
+      }
       default: return zero_;
     }
   }

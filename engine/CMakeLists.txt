@@ -51,6 +51,7 @@ if(FLATNET_SANITIZE STREQUAL "address")
   # UBSan's checks of pointers keep every vector in memory, which takes minutes to compile. ASan checks the accesses.
   set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS
     "-Og;-fno-sanitize=null,alignment,object-size,pointer-overflow,vptr")
+  flatnet_optimize_group(flatnet host -Og)
 elseif(NOT FLATNET_SANITIZE)
   # Translating a graph takes milliseconds, and optimising the code that does it takes minutes.
   flatnet_optimize_group(flatnet onnx -O1)

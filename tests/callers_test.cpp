@@ -181,10 +181,10 @@ TEST_CASE("the engine's own threads share out each kind of work") {
   const int before = omp_get_max_threads();
   omp_set_num_threads(3);
   // Each is just large enough to be shared.
-  check_against_oracle(callers_problem(4, 2500, 40), {host_ways()[0], host_ways()[1], host_ways()[3]});
+  check_against_oracle(callers_problem(4, 2500, 80), {host_ways()[0], host_ways()[1], host_ways()[3]});
   Random random(5);
   const Problem wide =
-      make_problem(Network::input(400).dense(250), Loss::mean_squared, DType::f64, 2, random);
+      make_problem(Network::input(400).dense(250), Loss::mean_squared, DType::f64, 8, random);
   check_against_oracle(wide, {host_ways()[3]});
   for (const Optimizer& settings : {Optimizer(Adam{}), Optimizer(Sgd{})}) {
     check_close(trained_weights(wide, wide.dataset(), settings, 1, Device::host()),

@@ -40,7 +40,9 @@ int interrupt(const Shell& shell, const std::string& arguments, const std::strin
 TEST_CASE("Ctrl-C writes a checkpoint from which the run ends in the same bits") {
   const Shell shell;
   Random random(61);
-  for (const auto& [device, rows] : {std::pair("host", 20000), std::pair("opencl --path table", 1500)}) {
+  // Rows enough that the run is still going when the signal comes.
+  for (const auto& [device, rows] :
+       {std::pair("host", sanitized ? 1500 : 20000), std::pair("opencl --path table", 1500)}) {
     std::string table = "x,count,kind\n";
     for (const double x : random.reals(rows))
       table +=

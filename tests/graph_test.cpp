@@ -52,7 +52,7 @@ class GraphMaker {
     if (random_.chance(0.3)) return {.size = 2};
     if (random_.chance(0.15)) return {.size = {builder_.shape().height, builder_.shape().width}};
     const auto pad = [&] { return random_.between(0, 2); };
-    const Padding padding =
+    const auto padding =
         random_.pick<Padding>({{}, {pad(), pad(), pad(), pad()}, Padding::same(), Padding::same_lower()});
     return {pair(4), pair(random_.between(1, 3)), padding, pair(random_.between(1, 2)), random_.chance(0.3)};
   }

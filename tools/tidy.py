@@ -47,7 +47,14 @@ def units_of(build: Path, wanted: set[Path]) -> list[Unit]:
     units = [unit for unit in built_units(build) if wanted.intersection(unit.sources)]
     # The build leaves out a few: the Python binding, the fuzzers, and what stands in for a missing library.
     others = sorted(wanted.difference(*(unit.sources for unit in units)))
-    flags = ["-std=c++20", "-Iinclude", "-Iengine", "-Itools/cli", "-DCL_TARGET_OPENCL_VERSION=120"]
+    flags = [
+        "-std=c++20",
+        "-Iinclude",
+        "-Iengine",
+        "-Itools",
+        "-Itools/cli",
+        "-DCL_TARGET_OPENCL_VERSION=120",
+    ]
     flags += ['-DFLATNET_VERSION=""', "-isystem", sysconfig.get_path("include")]
     flags += ["-isystem", nanobind.include_dir()]
     return units + [Unit([source], flags) for source in others]

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstdlib>
 
 #include "data_file.hpp"
@@ -16,7 +17,9 @@
 #include "formats/model_file.hpp"
 #include "formats/onnx/onnx.hpp"
 #include "layer_spec.hpp"
+#include "lists.hpp"
 #include "network/layers.hpp"
+#include "spelling.hpp"
 
 namespace flatnet::fuzz {
 namespace {
@@ -151,12 +154,26 @@ void columns(std::string_view input) {
     require(column < file.columns());
 }
 
+/// `--device` and `--class-weights`. The text is also a class's name.
+void lists(std::string_view input) {
+  const std::string text(input);
+  or_refuse([&] {
+    const cli::DeviceList devices = cli::listed_devices(text);
+    require(devices.shares.empty() || devices.shares.size() == devices.names.size());
+  });
+  require(cli::label_key(text) == cli::label_key(cli::spelled(text, std::nullopt)));
+  for (const double weight : cli::listed_weights(text, {"spam", "1", "a,b", "\u00e9", text}))
+    require(std::isfinite(weight) && weight >= 0);
+}
+
 using Target = void (*)(std::string_view);
 
 Target chosen() {
   const std::map<std::string_view, Target> targets{
-      {"formula", formula}, {"model", model}, {"checkpoint", checkpoint}, {"encog", encog},    {"onnx", onnx},
-      {"table", data},      {"array", data},  {"layers", layers},         {"columns", columns}};
+      {"formula", formula}, {"model", model},   {"checkpoint", checkpoint},
+      {"encog", encog},     {"onnx", onnx},     {"table", data},
+      {"array", data},      {"layers", layers}, {"columns", columns},
+      {"lists", lists}};
   const char* const name = std::getenv("FLATNET_FUZZ");
   if (name == nullptr || !targets.contains(name)) fail("set FLATNET_FUZZ to a target's name");
   return targets.at(name);

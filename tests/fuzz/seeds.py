@@ -34,6 +34,8 @@ LAYERS = [
 ]
 COLUMNS = ["a", "1-3,5", 'B, "c,d",7']
 
+LISTS = ["opencl:0=3, host=1", 'spam=5,1.0=0.5,"a,b=2",e\u0301=1e3']
+
 
 def fixtures(pattern: str) -> list[bytes]:
     return [path.read_bytes() for path in sorted(FIXTURES.glob(pattern))]
@@ -56,6 +58,7 @@ SEEDS = {
     "array": [b"\0" + array for array in ARRAYS + fixtures("npy/*.npy")],
     "layers": [text.encode() for text in LAYERS],
     "columns": [text.encode() for text in COLUMNS],
+    "lists": [text.encode() for text in LISTS],
 }
 
 for target, seeds in SEEDS.items():

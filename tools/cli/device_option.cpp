@@ -1,37 +1,11 @@
 #include "device_option.hpp"
 
-#include <algorithm>
-
 #include "core/fail.hpp"
-#include "formats/numbers.hpp"
+#include "lists.hpp"
 #include "run/choice.hpp"
 
 namespace flatnet::cli {
 namespace {
-
-struct DeviceList {
-  std::vector<std::string> names;
-  std::vector<double> shares;  ///< Empty if none is given.
-};
-
-DeviceList parse_list(const std::string& text) {
-  DeviceList list;
-  for (std::size_t start = 0, end = 0; start <= text.size(); start = end + 1) {
-    end = std::min(text.find(',', start), text.size());
-    const std::string_view entry = std::string_view(text).substr(start, end - start);
-    const std::size_t equals = entry.find('=');
-    list.names.emplace_back(trimmed(entry.substr(0, equals)));
-    if (equals == std::string_view::npos) continue;
-    if (const auto share = plain_number<double>(trimmed(entry.substr(equals + 1)))) {
-      list.shares.push_back(*share);
-    } else {
-      fail<UsageError>("--device has {}; a share is a number, as in opencl:0=3,opencl:1=1", quote(entry));
-    }
-  }
-  if (!list.shares.empty() && list.shares.size() != list.names.size())
-    fail<UsageError>("--device is {}; give every device a share, or none", quote(text));
-  return list;
-}
 
 /// The ranks of a machine take the listed devices in turn.
 void keep_own(DeviceList& list, const Ranks& ranks) {
@@ -48,7 +22,7 @@ void keep_own(DeviceList& list, const Ranks& ranks) {
 }  // namespace
 
 DeviceShares devices_of(const Options& options) {
-  DeviceList list = parse_list(options.device);
+  DeviceList list = listed_devices(options.device);
   const bool is_choice =
       list.names == std::vector<std::string>{"gpu"} || list.names == std::vector<std::string>{"opencl"};
   if (options.ranks) keep_own(list, *options.ranks);

@@ -1,19 +1,15 @@
 #include "train_settings.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <cmath>
 
 #include "core/basics.hpp"
 #include "decay_search.hpp"
 #include "encoding.hpp"
 #include "endings.hpp"
 #include "formats/names.hpp"
-#include "formats/numbers.hpp"
+#include "lists.hpp"
 #include "network/layers.hpp"
 #include "run/update_rule.hpp"
-#include "spelling.hpp"
 
 namespace flatnet::cli {
 namespace {
@@ -43,30 +39,6 @@ std::vector<double> balanced_weights(const TrainRows& data) {
   std::vector<double> weights = data.target_means;
   if (weights.size() == 1) weights = {1 - weights[0], weights[0]};
   for (double& weight : weights) weight = weight > 0 ? 1 / weight / static_cast<double>(weights.size()) : 1;
-  return weights;
-}
-
-std::vector<double> listed_weights(const std::string& list, const std::vector<std::string>& classes) {
-  std::vector<double> weights(classes.size(), 1);
-  const Records entries(list, ',', 1);
-  for (std::size_t i = 0; i == 0 || i < entries.width(0); ++i) {
-    const std::string_view entry = entries.size() == 1 ? entries.field(0, i) : "";
-    const std::size_t equals = entry.rfind('=');
-    const double weight = plain_number<double>(trimmed(entry.substr(equals + 1))).value_or(-1);
-    if (equals == std::string_view::npos || !std::isfinite(weight) || weight < 0)
-      fail<UsageError>("--class-weights is {}; it must be 'balanced' or a list such as spam=5,ham=1",
-                       quote(list));
-    const std::string_view name = trimmed(entry.substr(0, equals));
-    auto found = std::ranges::find(classes, name);
-    if (found == classes.end())
-      found =
-          std::ranges::find(classes, spelled(name), [](const std::string& each) { return spelled(each); });
-    if (found == classes.end()) {
-      fail<UsageError>("--class-weights names {}, but the classes are {}", quote(name),
-                       quote(fmt::format("{}", fmt::join(classes, ", "))));
-    }
-    weights[static_cast<std::size_t>(found - classes.begin())] = weight;
-  }
   return weights;
 }
 

@@ -1,0 +1,59 @@
+#include "lists.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "commands.hpp"
+#include "core/fail.hpp"
+#include "formats/numbers.hpp"
+#include "formats/records.hpp"
+#include "spelling.hpp"
+
+namespace flatnet::cli {
+
+DeviceList listed_devices(const std::string& text) {
+  DeviceList list;
+  for (std::size_t start = 0, end = 0; start <= text.size(); start = end + 1) {
+    end = std::min(text.find(',', start), text.size());
+    const std::string_view entry = std::string_view(text).substr(start, end - start);
+    const std::size_t equals = entry.find('=');
+    list.names.emplace_back(trimmed(entry.substr(0, equals)));
+    if (equals == std::string_view::npos) continue;
+    if (const auto share = plain_number<double>(trimmed(entry.substr(equals + 1)))) {
+      list.shares.push_back(*share);
+    } else {
+      fail<UsageError>("--device has {}; a share is a number, as in opencl:0=3,opencl:1=1", quote(entry));
+    }
+  }
+  if (!list.shares.empty() && list.shares.size() != list.names.size())
+    fail<UsageError>("--device is {}; give every device a share, or none", quote(text));
+  return list;
+}
+
+std::vector<double> listed_weights(const std::string& list, const std::vector<std::string>& classes) {
+  std::vector<double> weights(classes.size(), 1);
+  const Records entries(list, ',', 1);
+  for (std::size_t i = 0; i == 0 || i < entries.width(0); ++i) {
+    const std::string_view entry = entries.size() == 1 ? entries.field(0, i) : "";
+    const std::size_t equals = entry.rfind('=');
+    const double weight = plain_number<double>(trimmed(entry.substr(equals + 1))).value_or(-1);
+    if (equals == std::string_view::npos || !std::isfinite(weight) || weight < 0)
+      fail<UsageError>("--class-weights is {}; it must be 'balanced' or a list such as spam=5,ham=1",
+                       quote(list));
+    const std::string_view name = trimmed(entry.substr(0, equals));
+    auto found = std::ranges::find(classes, name);
+    if (found == classes.end())
+      found =
+          std::ranges::find(classes, spelled(name), [](const std::string& each) { return spelled(each); });
+    if (found == classes.end()) {
+      fail<UsageError>("--class-weights names {}, but the classes are {}", quote(name),
+                       quote(fmt::format("{}", fmt::join(classes, ", "))));
+    }
+    weights[static_cast<std::size_t>(found - classes.begin())] = weight;
+  }
+  return weights;
+}
+
+}  // namespace flatnet::cli

@@ -343,6 +343,8 @@ TEST_CASE("a small file cannot make the import large") {
   for (int step = 0; step < 60; ++step) list = doubled("Concat", {list, list}, {{"axis", whole(0)}});
   doubled("Add", {"x", list});
   doubled.check_declined({"Concat node", "far more values"});
+  one_node({any, 1}, "Pad", {{"mode", onnx::text("edge")}}, {0, 0, 0, 1e7})
+      .check_declined({"Pad node", "far more values"});
   Graph lying({any, 1});
   lying("MatMul", {"x", lying.reals({1, 1 << 27}, {1})});
   lying.check_declined({"tensor 'c0'", "4 bytes"});

@@ -26,4 +26,10 @@ inline nlohmann::json parse_json(std::string_view text, std::size_t most_values 
   return nlohmann::json::parse(text);
 }
 
+/// The library would silently wrap a negative number and cut a fraction.
+inline std::size_t count_in(const nlohmann::json& value) {
+  if (!value.is_number_unsigned()) fail("it has {} where a count belongs", quote(value.dump()));
+  return value.get<std::size_t>();
+}
+
 }  // namespace flatnet

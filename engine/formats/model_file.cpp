@@ -17,12 +17,6 @@ using nlohmann::json;
 
 constexpr std::string_view format_version = "2";
 
-/// The library would silently wrap a negative number and cut a fraction.
-std::size_t count(const json& value) {
-  if (!value.is_number_unsigned()) fail("it has {} where a count belongs", quote(value.dump()));
-  return value.get<std::size_t>();
-}
-
 template <class Choice>
 Choice choice(std::span<const std::string_view> known, const json& entry, const char* key) {
   return names::find<Choice>(known, entry.at(key).get<std::string>(), key);
@@ -52,23 +46,26 @@ json describe_layer(const Layer& layer) {
   return entry;
 }
 
-Shape read_shape(const json& sides) { return {count(sides.at(0)), count(sides.at(1)), count(sides.at(2))}; }
+Shape read_shape(const json& sides) {
+  return {count_in(sides.at(0)), count_in(sides.at(1)), count_in(sides.at(2))};
+}
 
 Window read_window(const json& entry) {
   const auto pair = [&](const char* key) {
-    return Pair(count(entry.at(key).at(0)), count(entry.at(key).at(1)));
+    return Pair(count_in(entry.at(key).at(0)), count_in(entry.at(key).at(1)));
   };
   const json& pads = entry.at("padding");
-  const Padding padding{count(pads.at(0)), count(pads.at(1)), count(pads.at(2)), count(pads.at(3)),
+  const Padding padding{count_in(pads.at(0)), count_in(pads.at(1)), count_in(pads.at(2)),
+                        count_in(pads.at(3)),
                         choice<Padding::Mode>(names::padding_modes, entry, "padding_mode")};
   return {pair("size"), pair("stride"), padding, pair("dilation"), entry.at("ceil").get<bool>()};
 }
 
 Layer read_layer(const json& entry) {
   Layer layer{.kind = choice<LayerKind>(layer_kind_names, entry, "kind")};
-  for (const json& source : entry.at("sources")) layer.sources.push_back(count(source));
+  for (const json& source : entry.at("sources")) layer.sources.push_back(count_in(source));
   if (has_matrix(layer.kind)) {
-    layer.units = count(entry.at("units"));
+    layer.units = count_in(entry.at("units"));
     entry.at("bias").get_to(layer.bias);
   }
   if (has_activation(layer.kind)) {
@@ -76,7 +73,7 @@ Layer read_layer(const json& entry) {
     entry.at("parameters").get_to(layer.activation.parameters);
   }
   if (has_window(layer.kind)) layer.window = read_window(entry);
-  if (layer.kind == LayerKind::convolution) layer.groups = count(entry.at("groups"));
+  if (layer.kind == LayerKind::convolution) layer.groups = count_in(entry.at("groups"));
   if (layer.kind == LayerKind::average_pool) entry.at("count_padding").get_to(layer.count_padding);
   if (layer.kind == LayerKind::reshape) layer.shape = read_shape(entry.at("shape"));
   if (is_softmax(layer.kind)) layer.axis = choice<Axis>(names::axes, entry, "axis");
@@ -156,16 +153,16 @@ void read_progress(const json& training, Archive& archive, Checkpoint& point) {
   point.options.loss_formula = training.value("loss_formula", "");
   training.at("class_weights").get_to(point.options.class_weights);
   training.at("validation_share").get_to(point.options.validation_share);
-  point.options.patience = count(training.at("patience"));
+  point.options.patience = count_in(training.at("patience"));
   TrainerState& state = point.state;
-  state.place = {count(training.at("epoch_steps")), count(training.at("epoch_rows")),
+  state.place = {count_in(training.at("epoch_steps")), count_in(training.at("epoch_rows")),
                  figure(training.at("epoch_loss_sum")), std::move(archive.arrays["row_losses"])};
-  state.best_epoch = count(training.at("best_epoch"));
+  state.best_epoch = count_in(training.at("best_epoch"));
   training.at("best_loss").get_to(state.best_loss);
   state.latest_weights = std::move(archive.arrays["latest_weights"]);
   for (const json& record : parse_json(archive.metadata["history"]))
     state.history.push_back(
-        {count(record.at(0)), figure(record.at(1)), figure(record.at(2)), figure(record.at(3))});
+        {count_in(record.at(0)), figure(record.at(1)), figure(record.at(2)), figure(record.at(3))});
   parse_json(archive.metadata["notes"]).get_to(point.notes);
 }
 
@@ -250,19 +247,19 @@ Checkpoint load_checkpoint(const std::filesystem::path& path) {
       fail("it is a model, not a checkpoint: it holds no training state");
     const json training = parse_json(archive.metadata["training"]);
     TrainOptions options{names::optimizer(training.at("optimizer").get<std::string>()),
-                         count(training.at("batch")),
+                         count_in(training.at("batch")),
                          choice<Loss>(names::losses, training, "loss"),
                          training.at("huber_delta").get<double>(),
                          choice<RateDecay>(names::rate_decays, training, "rate_decay"),
                          training.at("shuffle").get<bool>(),
-                         count(training.at("seed"))};
+                         count_in(training.at("seed"))};
     names::for_each_setting(options.optimizer,
                             [&](const char* name, double& value) { training.at(name).get_to(value); });
-    Checkpoint point{
-        std::move(network),
-        options,
-        {count(training.at("steps")), count(training.at("epochs")), count(training.at("planned_epochs")),
-         training.at("last_loss").get<double>(), std::move(archive.arrays["moments"])}};
+    Checkpoint point{std::move(network),
+                     options,
+                     {count_in(training.at("steps")), count_in(training.at("epochs")),
+                      count_in(training.at("planned_epochs")), training.at("last_loss").get<double>(),
+                      std::move(archive.arrays["moments"])}};
     if (archive.metadata["version"] != "1") read_progress(training, archive, point);
     return point;
   });

@@ -38,9 +38,9 @@ std::string checksum(const std::map<std::string, std::string>& metadata, std::st
 }
 
 std::vector<double> read_array(const json& entry, std::string_view data, DType type) {
-  const auto start = entry.at("data_offsets").at(0).get<std::size_t>();
-  const auto end = entry.at("data_offsets").at(1).get<std::size_t>();
-  const auto count = entry.at("shape").at(0).get<std::size_t>();
+  const std::size_t start = count_in(entry.at("data_offsets").at(0));
+  const std::size_t end = count_in(entry.at("data_offsets").at(1));
+  const std::size_t count = count_in(entry.at("shape").at(0));
   if (start > end || end > data.size() || saturating_product({count, size_of(type)}) != end - start) {
     fail("an array's size does not match its place in the file");
   }

@@ -49,6 +49,11 @@ void check_refused_quickly(const Shell& shell, const std::string& arguments, con
   CHECK_MESSAGE(has(shell.read("err"), cause), arguments, ": ", shell.read("err"));
 }
 
+std::string with_length(const std::string& header) {
+  const auto length = std::bit_cast<std::array<char, 8>>(std::uint64_t{header.size()});
+  return std::string(length.data(), length.size()) + header;
+}
+
 std::string npy_start(const std::string& shape) {
   std::string header = "{'descr': '<f4', 'fortran_order': False, 'shape': (" + shape + "), }";
   header.resize(117, ' ');
@@ -135,6 +140,21 @@ TEST_CASE("sizes that lie in a header are refused quickly") {
   check_refused_quickly(shell, "inspect liar", "weights");
 }
 
+TEST_CASE("an array's place and size are whole numbers") {
+  const Folder folder;
+  save(line_network(), folder / "line.flatnet");
+  const std::string whole = folder.read("line.flatnet");
+  const std::size_t data = whole.size() - 2 * sizeof(float);
+  // The checksum does not cover these.
+  for (const auto& [sound, damaged] :
+       {std::pair("[2]", "[1e67]"), std::pair("[2]", "[2.5]"), std::pair("[0,8]", "[0,-8]")}) {
+    std::string header = whole.substr(8, data - 8);
+    header.replace(header.rfind(sound), std::string_view(sound).size(), damaged);
+    folder.write("odd", with_length(header) + whole.substr(data));
+    check_error([&] { load(folder / "odd"); }, {"where a count belongs"});
+  }
+}
+
 TEST_CASE("a model's description costs no more than its length") {
   const Shell shell;
   const auto list_of = [](const std::string& entry, std::size_t count) {
@@ -142,9 +162,7 @@ TEST_CASE("a model's description costs no more than its length") {
     for (std::size_t i = 1; i < count; ++i) list.append(",").append(entry);
     return list + "]";
   };
-  const std::string header = R"({"a":)" + list_of("0", 100000) + "}";
-  const auto length = std::bit_cast<std::array<char, 8>>(std::uint64_t{header.size()});
-  shell.write("long", std::string(length.data(), length.size()) + header);
+  shell.write("long", with_length(R"({"a":)" + list_of("0", 100000) + "}"));
   check_refused_quickly(shell, "inspect long", "more than 65536 values");
 
   save(line_network(), shell / "line.flatnet");

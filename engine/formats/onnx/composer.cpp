@@ -195,6 +195,8 @@ std::vector<Rows> Composer::slices_of(const Rows& x, std::size_t axis, const Dim
     const bool rises = end < indices.size() && indices[end] > indices[first];
     const std::size_t step = rises ? indices[end] - indices[first] : 1;
     while (end < indices.size() && indices[end] == indices[end - 1] + step) ++end;
+    // A slice of a whole axis makes no layer, so the limit on those does not bound them.
+    budget_.spend(64);
     parts.push_back(slice(x, axis, indices[first], end - first, step));
   }
   return parts;

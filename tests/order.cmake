@@ -4,3 +4,9 @@ list(FILTER long_tests INCLUDE REGEX "generated kernels|on OpenCL|table-driven|r
 if(long_tests)
   set_tests_properties(${long_tests} PROPERTIES COST 30)
 endif()
+
+# tools/test leaves these out unless it is asked, to stay within ten minutes on two cores.
+list(FILTER long_tests INCLUDE REGEX "oracle: (mean squared|binary)|sweep of geometries")
+if(long_tests)
+  set_tests_properties(${long_tests} PROPERTIES LABELS long)
+endif()

@@ -57,7 +57,8 @@ Program backward_program(const Activation& activation) {
   const Id y = parse_activation(graph, activation, x);
   if (graph.program({y}).is(Op::relu))
     return graph.program({graph.apply(Op::gate, graph.input(ActivationPrograms::y), delta)});
-  const Id slope = graph.substitute(differentiate(graph, y, x), y, graph.input(ActivationPrograms::y));
+  const Id stored = graph.input(ActivationPrograms::y);
+  const Id slope = graph.substitute(differentiate(graph, y, x), y, stored);
   const Node node = graph[slope];
   if (node.op != Op::select) return graph.program({graph.apply(Op::multiply, delta, slope)});
   const auto times_delta = [&](Id branch) {

@@ -54,21 +54,10 @@ Problem callers_problem(unsigned seed, std::size_t rows, std::size_t width = 9) 
                       random);
 }
 
-/// The weights after so many full-batch steps.
-Values oracle_steps(const Problem& problem, const Optimizer& settings, int steps) {
-  FlatNetwork flat = problem.network.flat();
-  oracle::Optimizer optimizer(settings);
-  for (int step = 0; step < steps; ++step) {
-    optimizer.step(flat.weights, oracle::gradient(flat, problem.objective, problem.inputs, problem.targets),
-                   1, {0, flat.weights.size()});
-  }
-  return flat.weights;
-}
-
-Values trained_weights(const Problem& problem, const Dataset& data, const Optimizer& settings, int steps,
-                       const Device& device) {
+Values trained_weights(const Problem& problem, const Dataset& data, const Optimizer& settings,
+                       std::size_t steps, const Device& device) {
   Trainer trainer(problem.network, {.optimizer = settings, .batch = full_batch}, device);
-  trainer.fit(data, {.epochs = static_cast<std::size_t>(steps)});
+  trainer.fit(data, {.epochs = steps});
   return trainer.network().flat().weights;
 }
 
@@ -116,24 +105,30 @@ TEST_CASE("many threads may be the first to ask an evaluator for derivatives") {
 }
 
 TEST_CASE("many threads may run single rows, each in its own workspace") {
-  const Problem problem = random_dense_problem(2, Loss::cross_entropy, DType::f64, callers);
-  const std::size_t inputs = problem.network.inputs();
-  const std::size_t outputs = problem.network.outputs();
-  const RowEvaluator evaluator(problem.network);
-  Values slopes(callers * outputs * inputs);
-  const std::vector<Values> results = from_each_caller([&](std::size_t row) {
-    RowEvaluator::Workspace workspace = evaluator.workspace();
-    Values result(outputs);
-    for (int turn = 0; turn < 10; ++turn) {
-      evaluator.run(std::span(problem.inputs).subspan(row * inputs, inputs), result, workspace,
-                    std::span(slopes).subspan(row * outputs * inputs, outputs * inputs));
-    }
-    return result;
-  });
-  Values all;
-  for (const Values& result : results) all.insert(all.end(), result.begin(), result.end());
-  check_close(all, oracle::outputs(problem.network.flat(), problem.inputs), tolerance(DType::f64));
-  check_close(slopes, oracle::jacobian(problem.network.flat(), problem.inputs), tolerance(DType::f64));
+  for (const Problem& problem : {tangled(2, 5, DType::f64, callers), tangled(9, 3, DType::f64, callers),
+                                 random_dense_problem(2, Loss::cross_entropy, DType::f64, callers)}) {
+    const std::size_t inputs = problem.network.inputs();
+    const std::size_t outputs = problem.network.outputs();
+    const RowEvaluator evaluator(problem.network);
+    Values alone(callers * outputs);
+    Values together(callers * outputs);
+    Values slopes(callers * outputs * inputs);
+    from_each_caller([&](std::size_t row) -> Values {
+      const auto part = [&](auto& all, std::size_t width) {
+        return std::span(all).subspan(row * width, width);
+      };
+      RowEvaluator::Workspace workspace = evaluator.workspace();
+      for (int turn = 0; turn < 200; ++turn) {
+        evaluator.run(part(problem.inputs, inputs), part(alone, outputs), workspace);
+        evaluator.run(part(problem.inputs, inputs), part(together, outputs), workspace,
+                      part(slopes, inputs * outputs));
+      }
+      return {};
+    });
+    for (const Values& got : {alone, together})
+      check_close(got, oracle::outputs(problem.network.flat(), problem.inputs), tolerance(DType::f64));
+    check_close(slopes, oracle::jacobian(problem.network.flat(), problem.inputs), tolerance(DType::f64));
+  }
 }
 
 TEST_CASE("many threads may call one population") {
@@ -169,11 +164,12 @@ TEST_CASE("many threads may apply operators to one tensor") {
 TEST_CASE("many threads may each train on one device and one data set") {
   const Problem problem = callers_problem(3, 20);
   const Sgd settings{0.125, 0.5};
+  const Values expected = oracle_steps(problem, settings, 3);
   for (const Device& device : all_devices()) {
     const Dataset data = problem.dataset(device);
     for (const Values& weights : from_each_caller(
              [&](std::size_t /*caller*/) { return trained_weights(problem, data, settings, 3, device); }))
-      check_close(weights, oracle_steps(problem, settings, 3), tolerance(DType::f32));
+      check_close(weights, expected, tolerance(DType::f32));
   }
 }
 

@@ -4,17 +4,6 @@ using namespace support;
 
 namespace {
 
-/// Every layer that has a rule for tangents. Which mode a Jacobian takes depends on the widths.
-Problem tangled(std::size_t inputs, std::size_t outputs, DType type, std::size_t rows) {
-  Random random(static_cast<unsigned>(inputs));
-  NetworkBuilder builder = Network::input(inputs);
-  builder.scaling({random.reals(inputs), random.reals(inputs, 1, 2)}).dense(18, "gelu").name("first");
-  builder.dense(18, "tanh").multiply("first").add("first").layer_norm().dropout(0.25).reshape({3, 2, 3});
-  builder.softmax(Axis::width).rotate().flatten().concat("first").dense(7, "relu").dense(outputs, "sigmoid");
-  builder.scaling({random.reals(outputs), random.reals(outputs, 1, 2)});
-  return make_problem(builder, Loss::mean_squared, type, rows, random);
-}
-
 Problem image_problem(Shape input, bool pooled) {
   Random random(3);
   NetworkBuilder builder = Network::input(input);
@@ -131,12 +120,7 @@ TEST_CASE("the caller's squared error and its formula train as the built-in loss
                                        Loss::mean_squared, DType::f64, 40, random);
   TrainOptions options = problem.options();
   options.optimizer = Sgd{};
-  FlatNetwork expected = problem.network.flat();
-  oracle::Optimizer rule(options.optimizer);
-  for (oracle::Objective objective = problem.objective; objective.step < 3; ++objective.step) {
-    rule.step(expected.weights, oracle::gradient(expected, objective, problem.inputs, problem.targets), 1,
-              {0, expected.weights.size()});
-  }
+  const Values expected = oracle_steps(problem, options.optimizer, 3);
   const Dataset data = problem.dataset();
   Trainer own(problem.network, options);
   for (int step = 0; step < 3; ++step) {
@@ -144,12 +128,12 @@ TEST_CASE("the caller's squared error and its formula train as the built-in loss
                  ops::map("2 * (y - t) / 80", {{"y", own.forward(data.inputs)}, {"t", data.targets}}));
     own.step();
   }
-  check_close(own.network().flat().weights, expected.weights, tolerance(DType::f64));
+  check_close(own.network().flat().weights, expected, tolerance(DType::f64));
   options.loss = Loss::automatic;
   options.loss_formula = "(y - t) ^ 2";
   Trainer formula(problem.network, options);
   formula.fit(data, {.epochs = 3});
-  check_close(formula.network().flat().weights, expected.weights, tolerance(DType::f64));
+  check_close(formula.network().flat().weights, expected, tolerance(DType::f64));
 }
 
 TEST_CASE("a loss formula works in the user's units, and survives a checkpoint") {
@@ -188,28 +172,7 @@ TEST_CASE("a loss formula works in the user's units, and survives a checkpoint")
   check_error([&] { Trainer(problem.network, {.loss = Loss::huber, .loss_formula = "y"}); }, {"formula"});
 }
 
-TEST_CASE("single rows match the oracle") {
-  for (const Problem& problem : {tangled(2, 5, DType::f64, 8), tangled(9, 3, DType::f64, 8),
-                                 random_dense_problem(2, Loss::cross_entropy, DType::f64, 8)}) {
-    const std::size_t inputs = problem.network.inputs();
-    const std::size_t outputs = problem.network.outputs();
-    const RowEvaluator evaluator(problem.network);
-    Values alone(8 * outputs);
-    Values together(8 * outputs);
-    Values slopes(8 * outputs * inputs);
-    RowEvaluator::Workspace workspace = evaluator.workspace();
-    for (std::size_t row = 0; row < 8; ++row) {
-      const auto part = [&](auto& all, std::size_t width) {
-        return std::span(all).subspan(row * width, width);
-      };
-      evaluator.run(part(problem.inputs, inputs), part(alone, outputs), workspace);
-      evaluator.run(part(problem.inputs, inputs), part(together, outputs), workspace,
-                    part(slopes, inputs * outputs));
-    }
-    for (const Values& got : {alone, together})
-      check_close(got, oracle::outputs(problem.network.flat(), problem.inputs), tolerance(DType::f64));
-    check_close(slopes, oracle::jacobian(problem.network.flat(), problem.inputs), tolerance(DType::f64));
-  }
+TEST_CASE("a single row may be run in place, and must fit its evaluator") {
   const RowEvaluator line(line_network());
   RowEvaluator::Workspace workspace = line.workspace();
   std::vector<float> row{3};

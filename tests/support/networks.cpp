@@ -75,6 +75,16 @@ Problem random_dense_problem(unsigned seed, Loss loss, DType type, std::size_t r
   return make_problem(builder, loss, type, rows, random);
 }
 
+Problem tangled(std::size_t inputs, std::size_t outputs, DType type, std::size_t rows) {
+  Random random(static_cast<unsigned>(inputs));
+  NetworkBuilder builder = Network::input(inputs);
+  builder.scaling({random.reals(inputs), random.reals(inputs, 1, 2)}).dense(18, "gelu").name("first");
+  builder.dense(18, "tanh").multiply("first").add("first").layer_norm().dropout(0.25).reshape({3, 2, 3});
+  builder.softmax(Axis::width).rotate().flatten().concat("first").dense(7, "relu").dense(outputs, "sigmoid");
+  builder.scaling({random.reals(outputs), random.reals(outputs, 1, 2)});
+  return make_problem(builder, Loss::mean_squared, type, rows, random);
+}
+
 Network line_network(double weight, double bias, const Activation& activation) {
   Network network = Network::input(1).dense(1, activation).build();
   network.set_weights({weight, bias});
@@ -85,6 +95,16 @@ Values run(const Evaluator& evaluator, const Values& inputs) {
   Values outputs(inputs.size() / evaluator.network().inputs() * evaluator.network().outputs());
   evaluator.run(inputs, outputs);
   return outputs;
+}
+
+Values oracle_steps(const Problem& problem, const Optimizer& settings, std::size_t steps) {
+  FlatNetwork flat = problem.network.flat();
+  oracle::Optimizer rule(settings);
+  for (oracle::Objective objective = problem.objective; objective.step < steps; ++objective.step) {
+    rule.step(flat.weights, oracle::gradient(flat, objective, problem.inputs, problem.targets), 1,
+              {0, flat.weights.size()});
+  }
+  return flat.weights;
 }
 
 void check_against_oracle(const Problem& problem, const std::vector<Way>& ways) {

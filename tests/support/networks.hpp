@@ -23,9 +23,15 @@ Problem make_problem(const NetworkBuilder& builder, Loss loss, DType type, std::
 Problem random_dense_problem(unsigned seed, Loss loss, DType type, std::size_t rows,
                              bool built_ins_only = false);
 
+/// Every layer that has a rule for tangents. Which mode a Jacobian takes depends on the widths.
+Problem tangled(std::size_t inputs, std::size_t outputs, DType type, std::size_t rows);
+
 /// One input and one linear output: y = weight * x + bias.
 Network line_network(double weight = 2, double bias = 1, const Activation& activation = {});
 Values run(const Evaluator& evaluator, const Values& inputs);
+
+/// The weights after so many of the oracle's full-batch steps. It trains scaling layers too.
+Values oracle_steps(const Problem& problem, const Optimizer& settings, std::size_t steps);
 
 /// Outputs and gradients agree with the oracle in each way that can hold the element type.
 void check_against_oracle(const Problem& problem, const std::vector<Way>& ways);

@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(flatnet VERSION 0.2.0 LANGUAGES CXX)
+project(flatnet VERSION 0.3.0 LANGUAGES CXX)
 
 option(FLATNET_BUILD_TESTS "Build the tests, the examples and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(FLATNET_WITH_MPI "Build flatnet::mpi if MPI is installed" ON)
@@ -22,7 +22,7 @@ include(CMakePackageConfigHelpers)
 find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
 find_package(nlohmann_json REQUIRED)
-find_package(OpenMP REQUIRED)
+find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 
 # One list for the engine and the tests: scalable vectors cannot be held in the kernels' arrays.

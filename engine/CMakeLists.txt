@@ -42,8 +42,10 @@ target_compile_definitions(flatnet PRIVATE
 # The kernels ask for a fused multiply-add where they want one, and compensated sums must not get one.
 target_compile_options(flatnet PRIVATE -ffp-contract=off -fno-semantic-interposition)
 target_link_libraries(flatnet PRIVATE
-  Boost::headers clblast OpenCL::OpenCL fmt::fmt hwy::hwy nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX
-  ZLIB::ZLIB "${CSV_LIBRARY}")
+  Boost::headers clblast OpenCL::OpenCL fmt::fmt hwy::hwy nlohmann_json::nlohmann_json Threads::Threads
+  ZLIB::ZLIB "${CSV_LIBRARY}" ${CMAKE_DL_LIBS})
+# Its workers outlive a `dlclose`.
+target_link_options(flatnet PRIVATE LINKER:-z,nodelete)
 # Highway includes each of its files again for every instruction set, and Boost.Compute's names stay in one file.
 flatnet_group_by_folder(flatnet APART "/host/simd/|/opencl/runtime[.]cpp$|^kernel_files")
 if(FLATNET_SANITIZE STREQUAL "address")

@@ -24,7 +24,7 @@ target_compile_definitions(flatnet_tests PRIVATE
 target_compile_options(flatnet_tests PRIVATE -O0)
 flatnet_optimize_group(flatnet_tests support -Og)
 target_link_libraries(flatnet_tests PRIVATE
-  flatnet::flatnet doctest::doctest fmt::fmt hwy::hwy nlohmann_json::nlohmann_json OpenCL::OpenCL OpenMP::OpenMP_CXX
+  flatnet::flatnet doctest::doctest fmt::fmt hwy::hwy nlohmann_json::nlohmann_json OpenCL::OpenCL Threads::Threads
   ${CMAKE_DL_LIBS})
 if(NOT FLATNET_SANITIZE STREQUAL "thread")
   add_dependencies(flatnet_tests flatnet_cli)

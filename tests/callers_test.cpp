@@ -1,5 +1,4 @@
 // What the headers promise to threads. ThreadSanitizer runs this file alone, so its problems are small.
-#include <omp.h>
 
 #include <cmath>
 #include <future>
@@ -174,8 +173,7 @@ TEST_CASE("many threads may each train on one device and one data set") {
 }
 
 TEST_CASE("the engine's own threads share out each kind of work") {
-  const int before = omp_get_max_threads();
-  omp_set_num_threads(3);
+  const ChosenThreads threads(3);
   // Each is just large enough to be shared.
   check_against_oracle(callers_problem(4, 2500, 80), {host_ways()[0], host_ways()[1], host_ways()[3]});
   Random random(5);
@@ -196,13 +194,18 @@ TEST_CASE("the engine's own threads share out each kind of work") {
   const Tensor twos = ops::add(ops::transpose(tensor(Values(side * side, 1), {side, side})), 1);
   check_equal(values(ops::sum(twos, Per::column)), Values(side, 2 * side));
   check_equal(values(ops::gemm(twos, twos.view({}, {0, 16}))), Values(side * 16, 4 * side));
-  omp_set_num_threads(before);
 }
 
 // tests/sanitized expects a report of this, to show that it would see one in the engine's loops.
 TEST_CASE("a race is planted in a parallel loop" * doctest::skip()) {
   std::size_t last = 0;
-  omp_set_num_threads(2);
-  host::in_parallel(2, [&](host::Share share) { last = share.count; });
+  const ChosenThreads threads(2);
+  std::atomic<int> arrived = 0;
+  host::in_parallel(2, [&](host::Share share) {
+    // Neither share ends before both have begun, so they cannot run on one thread.
+    arrived.fetch_add(1, std::memory_order_relaxed);
+    while (arrived.load(std::memory_order_relaxed) < 2) std::this_thread::yield();
+    last = share.count;
+  });
   CHECK(last == 2);
 }

@@ -1,4 +1,3 @@
-#include <omp.h>
 
 #include <algorithm>
 #include <cmath>
@@ -185,15 +184,13 @@ TEST_CASE("tiny work-groups sum correctly") {
 
 TEST_CASE("reductions repeat bit for bit whatever the threads") {
   const Values cells = Random(43).reals(1'000'000);
-  const int threads = omp_get_max_threads();
   for (const Device& device : all_devices()) {
     const Tensor x = tensor(cells, {5000, 200}, device.info().float64 ? DType::f64 : DType::f32, device);
     for (const Per per : {Per::all, Per::row, Per::column}) {
-      omp_set_num_threads(1);
+      const ChosenThreads one(1);
       const Values alone = values(ops::variance(x, per));
-      omp_set_num_threads(5);
+      const ChosenThreads five(5);
       CHECK(values(ops::variance(x, per)) == alone);
     }
   }
-  omp_set_num_threads(threads);
 }

@@ -57,6 +57,8 @@ class Backend {
   virtual ~Backend() = default;
 
   [[nodiscard]] const DeviceInfo& info() const { return info_; }
+  /// With the cores and the memory that the process may use just now. It takes a system call.
+  [[nodiscard]] virtual const DeviceInfo& current_info() const { return info_; }
   [[nodiscard]] bool is_host() const { return info_.kind == DeviceKind::host; }
   /// Handles with different limits to one device share its memory.
   [[nodiscard]] bool shares_memory_with(const Backend& other) const { return info_.id == other.info_.id; }

@@ -9,7 +9,7 @@ namespace flatnet {
 Compiled::Compiled(const FlatNetwork& network, const Goal& goal, const Device& device,
                    const Schedule& schedule)
     : backend_(device.backend()),
-      plan_(tuned::plan(network, goal, backend_->info(), schedule)),
+      plan_(tuned::plan(network, goal, backend_->current_info(), schedule)),
       pipeline_(make_pipeline(plan_, *backend_, *Device::host().backend())) {}
 
 void Compiled::run(const Job& job, Workspace& workspace) const {

@@ -64,7 +64,7 @@ Tensor::Tensor(Device device, std::shared_ptr<void> memory, const Matrix& layout
       offset_(layout.offset),
       stride_(layout.stride) {
   check_sides(extent_);
-  check_type(device_.info(), type_);
+  check_type(device_.backend()->info(), type_);
 }
 
 Tensor Tensor::uninitialized(Extent extent, DType type, const Device& device) {

@@ -6,17 +6,18 @@
 #include <cstring>
 
 #include "core/basics.hpp"
+#include "core/cgroup.hpp"
+#include "host/cores.hpp"
 #include "host/kernels.hpp"
 #include "host/memory.hpp"
 #include "host/operations.hpp"
-#include "host/threads.hpp"
 
 namespace flatnet::host {
 namespace {
 
 std::atomic<std::uint64_t> allocations{0};
 
-class HostBackend final : public Backend {
+class HostBackend : public Backend {
  public:
   using Backend::Backend;
 
@@ -66,23 +67,51 @@ class HostBackend final : public Backend {
   }
 };
 
-DeviceInfo host_info() {
+DeviceInfo machine_info() {
   const auto memory = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
   const VectorSizes sizes = vector_sizes(DType::f32);
   return {.id = "host",
           .name = "host processor",
           .driver = fmt::format("Highway {}", sizes.instruction_set),
-          .compute_units = thread_count(),
           .memory_bytes = memory,
           .buffer_bytes = memory,
           .vector_bytes = sizes.lanes * sizeof(float)};
 }
 
+/// The host as a whole, whose share of the machine may change while the process runs.
+class WholeHost final : public HostBackend {
+ public:
+  WholeHost() : HostBackend(machine_info()) {}
+
+  // Callers keep the reference, so each distinct description stays.
+  [[nodiscard]] const DeviceInfo& current_info() const override {
+    const std::size_t threads = cores_now().threads;
+    const std::size_t memory = std::min(info().memory_bytes, cgroup_limits().memory_bytes);
+    for (const Description* known = latest_; known != nullptr; known = known->earlier) {
+      if (known->info.compute_units == threads && known->info.memory_bytes == memory) return known->info;
+    }
+    auto* const added = new Description{info(), latest_};
+    added->info.compute_units = threads;
+    added->info.memory_bytes = added->info.buffer_bytes = memory;
+    while (!latest_.compare_exchange_weak(added->earlier, added)) continue;
+    return added->info;
+  }
+
+ private:
+  struct Description {
+    DeviceInfo info;
+    const Description* earlier;
+  };
+
+  /// A list without a lock, which a forked child could find taken.
+  mutable std::atomic<const Description*> latest_ = nullptr;
+};
+
 }  // namespace
 
 const std::shared_ptr<Backend>& backend() {
   // Never destroyed, so that users' static objects may outlive it safely.
-  static const auto& instance = *new std::shared_ptr<Backend>(std::make_shared<HostBackend>(host_info()));
+  static const auto& instance = *new std::shared_ptr<Backend>(std::make_shared<WholeHost>());
   return instance;
 }
 

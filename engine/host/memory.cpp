@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/basics.hpp"
+#include "core/cgroup.hpp"
 #include "core/fail.hpp"
 
 namespace flatnet::host {
@@ -17,6 +18,11 @@ thread_local ScratchSet* thread_set = nullptr;
 }  // namespace
 
 std::shared_ptr<void> allocate_aligned(std::size_t bytes) {
+  // The system would grant it, and kill the process once it was filled.
+  if (const std::size_t limit = cgroup_limits().memory_bytes; bytes > limit) {
+    fail<ResourceError>("cannot allocate {} on the host, where this process's cgroup allows {}",
+                        bytes_text(bytes), bytes_text(limit));
+  }
   constexpr std::size_t vector = 64;
   constexpr std::size_t huge_page = std::size_t{2} << 20;
   const std::size_t alignment = bytes >= huge_page ? huge_page : vector;

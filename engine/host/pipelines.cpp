@@ -16,8 +16,14 @@ class FusedPipeline final : public Pipeline {
   void load_weights(const Matrix& weights) override { tiles_.load_weights(weights); }
 
   void run(const Job& job, Workspace& workspace) override {
-    const std::size_t groups = plan_.groups_for(job.rows, job.members.count);
-    const std::size_t parts = plan_.parts_for(job.rows);
+    const std::size_t fitting = plan_.device.buffer_bytes / sizeof(T) / tiles_.scratch_elements();
+    const std::size_t threads =
+        threads_up_to(std::min(fitting, job.rows * job.members.count / plan_.group_rows));
+    // A gradient is cut as it was planned, so that its bits do not depend on the threads of the moment.
+    const Partition cut =
+        plan_.partition(job.rows, job.members.count, plan_.has_gradient() ? plan_.groups : threads);
+    const std::size_t groups = std::min(cut.groups, threads);
+    const std::size_t parts = cut.parts;
     workspace.slots.resize(1);
     const Matrix scratch = workspace.slots[0].matrix(host_, plan_.type(), groups, tiles_.scratch_elements());
     std::atomic<std::size_t> unclaimed = 0;

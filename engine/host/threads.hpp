@@ -1,21 +1,20 @@
 #pragma once
 
-#include <omp.h>
-
 #include <algorithm>
 #include <cstddef>
-#include <exception>
 
+#include "flatnet/threads.hpp"
 #include "flatnet/types.hpp"
 
 namespace flatnet::host {
 
-inline std::size_t thread_count() { return static_cast<std::size_t>(omp_get_max_threads()); }
+/// So many threads, or as many as the caller may use. Small work does not even ask.
+inline std::size_t threads_up_to(std::size_t wanted) {
+  return wanted <= 1 ? 1 : std::min(wanted, thread_count());
+}
 
 /// How many threads so much work, counted in values touched, is worth.
-inline std::size_t threads_for(std::size_t work) {
-  return std::clamp<std::size_t>(work >> 15, 1, thread_count());
-}
+inline std::size_t threads_for(std::size_t work) { return threads_up_to(work >> 15); }
 
 /// One of several equal parts of a job.
 struct Share {
@@ -30,24 +29,23 @@ struct Share {
   }
 };
 
-/// Calls `work` once for each share. The result never depends on how many threads OpenMP grants.
+/// Refers to a function of a share, and allocates nothing.
+struct ShareFunction {
+  const void* object;
+  void (*call)(const void* object, Share share);
+
+  void operator()(Share share) const { call(object, share); }
+};
+
+void run_shares(std::size_t shares, ShareFunction work);
+
+/// Calls `work` once for each share, on this thread and on any workers that are free. One thread may get
+/// several shares in turn, so none may wait for another.
 template <class Work>
 void in_parallel(std::size_t shares, const Work& work) {
-  if (shares <= 1) {
-    work(Share{});
-    return;
-  }
-  std::exception_ptr failure;
-#pragma omp parallel for schedule(static)
-  for (std::size_t index = 0; index < shares; ++index) {
-    try {
-      work(Share{index, shares});
-    } catch (...) {
-#pragma omp critical(flatnet_failure)
-      failure = std::current_exception();
-    }
-  }
-  if (failure) std::rethrow_exception(failure);
+  if (shares <= 1) return work(Share{});
+  run_shares(shares,
+             {&work, [](const void* object, Share share) { (*static_cast<const Work*>(object))(share); }});
 }
 
 }  // namespace flatnet::host

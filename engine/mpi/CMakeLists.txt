@@ -8,4 +8,4 @@ set_target_properties(flatnet_mpi PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/engine"
   INSTALL_RPATH "$ORIGIN")
 target_include_directories(flatnet_mpi PRIVATE ..)
-target_link_libraries(flatnet_mpi PUBLIC flatnet::flatnet MPI::MPI_CXX PRIVATE OpenMP::OpenMP_CXX)
+target_link_libraries(flatnet_mpi PUBLIC flatnet::flatnet MPI::MPI_CXX)

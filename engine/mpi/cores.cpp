@@ -1,6 +1,5 @@
 #include "mpi/cores.hpp"
 
-#include <omp.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -8,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "core/cgroup.hpp"
+#include "host/cores.hpp"
 #include "host/threads.hpp"
 
 namespace flatnet::mpi {
@@ -30,12 +31,13 @@ void share_out_cores(MPI_Comm machine) {
   }
 
   // Every step waits for the slowest rank, so a core that is left over would help none.
-  const std::size_t threads = std::max<std::size_t>(1, cores.size() / share.count);
+  const std::size_t threads =
+      std::max<std::size_t>(1, std::min(cores.size(), cgroup_limits().cores) / share.count);
   // PoCL counts all the machine's cores, whatever the process may use. The name depends on its version.
   for (const char* name : {"POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"})
     setenv(name, std::to_string(threads).c_str(), 0);
-  if (std::getenv("OMP_NUM_THREADS") != nullptr) return;
-  omp_set_num_threads(static_cast<int>(threads));
+  if (host::chosen_threads() != 0) return;
+  host::choose_threads(threads);
   if (cores.size() < share.count) return;
   const Range own = share.of(cores.size());
   CPU_ZERO(&allowed);

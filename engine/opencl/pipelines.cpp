@@ -51,14 +51,14 @@ class FusedPipeline final : public Pipeline {
   void load_weights(const Matrix& weights) override { program_.load_weights(weights); }
 
   void run(const Job& job, Workspace& workspace) override {
-    const std::size_t groups = plan_.groups_for(job.rows, job.members.count);
+    const auto [parts, groups] = plan_.partition(job.rows, job.members.count, plan_.groups);
     Matrix tiles;
     if (plan_.tuning.style == Style::cpu) {
       workspace.slots.resize(1);
       tiles = workspace.slots[0].matrix(backend_, plan_.type(), groups, plan_.tile_elements);
     }
     Arguments arguments = program_.arguments(job);
-    add_members(arguments, job.members).ints(plan_.parts_for(job.rows)).buffer(tiles);
+    add_members(arguments, job.members).ints(parts).buffer(tiles);
     program_.launch("fused", arguments, {groups, plan_.tuning.group_size});
   }
 

@@ -16,7 +16,7 @@ Call::Call(std::string_view name, std::vector<Tensor> inputs) : name_(name), inp
     if (input.type() == DType::i64) reject("it takes float32 or float64, not int64; convert with to(DType)");
     if (input.type() != type())
       reject("one tensor is {} and another {}", to_string(type()), to_string(input.type()));
-    if (input.device().info().id != device().info().id) {
+    if (!input.matrix().backend->shares_memory_with(backend())) {
       reject("one tensor is on {} and another on {}; move one with to()", device().info().id,
              input.device().info().id);
     }
@@ -42,7 +42,7 @@ Tensor Call::result(const Tensor& out, Extent extent, DType type, bool either_wa
       out.extent() == extent || (either_way && out.extent() == Extent{extent.columns, extent.rows});
   if (!fits) reject("the result is {}, but out is {}", to_string(extent), to_string(out.extent()));
   if (out.type() != type) reject("the result is {}, but out is {}", to_string(type), to_string(out.type()));
-  if (out.device().info().id != device().info().id) {
+  if (!out.matrix().backend->shares_memory_with(backend())) {
     reject("the inputs are on {}, but out is on {}", device().info().id, out.device().info().id);
   }
   return out;

@@ -8,7 +8,8 @@ namespace {
 
 std::size_t scratch_in_use(const Plan& plan) {
   if (plan.path == Path::table) return plan.launch_rows * plan.table_row_elements();
-  if (plan.path == Path::fused) return plan.tile_elements * plan.groups_for(Range::to_end, 1);
+  if (plan.path == Path::fused)
+    return plan.tile_elements * plan.partition(Range::to_end, 1, plan.groups).groups;
   std::size_t elements = 0;
   for (const Slot& slot : plan.slots) elements += plan.launch_rows * slot.width + slot_slack;
   return elements;

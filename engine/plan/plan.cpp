@@ -295,21 +295,19 @@ std::size_t Plan::first_repeated() const {
   return static_cast<std::size_t>(std::ranges::find_if(steps, &Step::repeated) - steps.begin());
 }
 
-std::size_t Plan::parts_for(std::size_t rows) const {
-  const std::size_t most = ceil_div(groups, goal.members);
+Partition Plan::partition(std::size_t rows, std::size_t members, std::size_t most_groups) const {
+  const std::size_t most = ceil_div(most_groups, goal.members);
   const std::size_t worth =
       std::clamp<std::size_t>(rows / std::max<std::size_t>(group_rows, 512) / most, 1, turns);
-  return std::clamp<std::size_t>(rows / group_rows, 1, most) * worth;
-}
-
-std::size_t Plan::groups_for(std::size_t rows, std::size_t members) const {
+  const std::size_t parts = std::clamp<std::size_t>(rows / group_rows, 1, most) * worth;
   // A driver hands out the groups as its threads come free. The host's threads claim their parts.
-  if (turns > 1 && !is_host(*this)) return parts_for(rows);
-  return std::clamp<std::size_t>(rows * members / group_rows, 1, std::min(groups, members * parts_for(rows)));
+  if (turns > 1 && !is_host(*this)) return {parts, parts};
+  return {parts,
+          std::clamp<std::size_t>(rows * members / group_rows, 1, std::min(most_groups, members * parts))};
 }
 
 std::size_t Plan::copies_for(std::size_t rows) const {
-  return path == Path::fused ? parts_for(rows) : std::min(gradient_copies, rows);
+  return path == Path::fused ? partition(rows, 1, groups).parts : std::min(gradient_copies, rows);
 }
 
 std::size_t Plan::member_stride() const {

@@ -55,6 +55,12 @@ struct Stage {
   std::size_t bytes_per_row = 0;
 };
 
+/// The parts into which a fused launch cuts each member's rows, and the groups that share them.
+struct Partition {
+  std::size_t parts = 1;
+  std::size_t groups = 1;
+};
+
 /// Everything that is decided before a device is touched.
 struct Plan {
   FlatNetwork network;  ///< Without its weights.
@@ -87,9 +93,8 @@ struct Plan {
   /// The end of the run of `by_row` steps that starts here, or else the next step.
   [[nodiscard]] std::size_t end_of_run(std::size_t step) const;
   [[nodiscard]] std::size_t first_repeated() const;
-  /// The parts into which a fused launch cuts so many rows of each member, and the groups that share them.
-  [[nodiscard]] std::size_t parts_for(std::size_t rows) const;
-  [[nodiscard]] std::size_t groups_for(std::size_t rows, std::size_t members) const;
+  /// How a fused launch of so many rows and members is cut for at most so many groups.
+  [[nodiscard]] Partition partition(std::size_t rows, std::size_t members, std::size_t most_groups) const;
   /// How many gradient copies a launch of so many rows adds to.
   [[nodiscard]] std::size_t copies_for(std::size_t rows) const;
   /// Elements from one member's weights, or gradient, to the next's.

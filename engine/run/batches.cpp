@@ -21,7 +21,7 @@ void shuffle(std::vector<T>& order, std::uint64_t key) {
 }  // namespace
 
 void Batches::attach(const Dataset& data, const Shard& shard, const Compiled& compiled) {
-  const DeviceInfo& device = compiled.backend().info();
+  const DeviceInfo& device = compiled.plan().device;
   const DType type = compiled.plan().type();
   const auto upload_bytes = [&](const Tensor& tensor) {
     return tensor.device().info().id == device.id && tensor.type() == type ? 0

@@ -106,7 +106,7 @@ std::shared_ptr<Backend> Device::backend() const {
 }
 
 // Whatever `auto` prefers lives for ever, so the reference stays valid.
-const DeviceInfo& Device::info() const { return backend()->info(); }
+const DeviceInfo& Device::info() const { return backend()->current_info(); }
 
 DeviceCounters Device::counters() const { return backend()->counters(); }
 

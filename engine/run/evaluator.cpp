@@ -54,7 +54,7 @@ class Evaluator::Engine {
 
   /// `auto` leaves rows on the OpenCL device where they are.
   [[nodiscard]] Device device_for(const Tensor& inputs) const {
-    const bool stays = device_.is_auto() && inputs.device().info().kind != DeviceKind::host;
+    const bool stays = device_.is_auto() && !inputs.matrix().backend->is_host();
     return stays ? inputs.device() : device_for(inputs.rows());
   }
 
@@ -130,10 +130,10 @@ class Evaluator::Engine {
       const Range rows = shares_.rows_of(index, job.rows);
       if (rows.count > 0) resident(purpose, devices[index]).run(job.of_rows(rows));
     };
-    // The host's part stays on this thread, whose OpenMP team exists already.
+    // The host's part stays on this thread, where its limits on threads apply.
     std::size_t here = 0;
     for (std::size_t index = 0; index < devices.size(); ++index) {
-      if (devices[index].info().kind == DeviceKind::host) here = index;
+      if (devices[index].backend()->is_host()) here = index;
     }
     std::vector<std::future<void>> others;
     for (std::size_t index = 0; index < devices.size(); ++index) {

@@ -90,7 +90,8 @@ class Population::Engine {
   /// Parts keep the scratch from growing with the rows.
   template <class Use>
   void for_each_part(const Tensor& inputs, Rows rows, std::size_t count, const Use& use) {
-    const std::size_t room = std::min<std::size_t>(32 << 20, device.info().buffer_bytes) / size_of(type());
+    const std::size_t room =
+        std::min<std::size_t>(32 << 20, device.backend()->info().buffer_bytes) / size_of(type());
     const std::size_t most =
         std::clamp<std::size_t>(room / size / outputs(), 1, std::max<std::size_t>(count, 1));
     const Tensor scratch = Tensor::uninitialized({size * most, outputs()}, type(), device);
@@ -162,7 +163,7 @@ Tensor Population::run(const Tensor& inputs, Rows rows, const Tensor& out) const
   const std::size_t count = engine_->rows_each("run", inputs, rows);
   const Extent extent{size() * count, engine_->outputs()};
   if (out.defined()) check_result("run", "outputs", out, extent, engine_->type());
-  const bool in_place = out.defined() && out.device().info().id == device().info().id;
+  const bool in_place = out.defined() && out.matrix().backend->shares_memory_with(*device().backend());
   const Tensor result = in_place ? out : Tensor::uninitialized(extent, engine_->type(), device());
   engine_->run(apart_from(engine_->fetched(inputs), result), rows, {0, count}, result);
   if (!out.defined()) return result.to(inputs.device());

@@ -2,7 +2,7 @@
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
-#include "device/matrix.hpp"
+#include "device/backend.hpp"
 #include "flatnet/tensor.hpp"
 
 namespace flatnet {
@@ -10,7 +10,7 @@ namespace flatnet {
 /// A result goes where its inputs are, if a buffer there can hold it.
 inline Tensor result_beside(const Tensor& inputs, std::size_t columns) {
   const std::size_t bytes = saturating_product({inputs.rows(), columns, size_of(inputs.type())});
-  const bool fits = bytes <= inputs.device().info().buffer_bytes;
+  const bool fits = bytes <= inputs.matrix().backend->info().buffer_bytes;
   return Tensor::uninitialized({inputs.rows(), columns}, inputs.type(),
                                fits ? inputs.device() : Device::host());
 }

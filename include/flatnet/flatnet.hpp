@@ -14,4 +14,5 @@
 #include "flatnet/ranks.hpp"
 #include "flatnet/row_evaluator.hpp"
 #include "flatnet/tensor.hpp"
+#include "flatnet/threads.hpp"
 #include "flatnet/trainer.hpp"

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "flatnet/flatnet.hpp"
+#include "host/cores.hpp"
 #include "oracle.hpp"
 
 namespace support {
@@ -48,6 +49,18 @@ std::vector<Way> default_ways();
 
 /// Runs `body` once for each instruction set that the host kernels were built for and this processor has.
 void for_each_instruction_set(const std::function<void()>& body);
+
+/// Gives the host so many threads while it lives, however many cores there are.
+class ChosenThreads {
+ public:
+  explicit ChosenThreads(std::size_t threads) { host::choose_threads(threads); }
+  ChosenThreads(const ChosenThreads&) = delete;
+  ChosenThreads& operator=(const ChosenThreads&) = delete;
+  ~ChosenThreads() { host::choose_threads(before_); }
+
+ private:
+  std::size_t before_ = host::chosen_threads();
+};
 
 class Random {
  public:

@@ -8,7 +8,7 @@ from pathlib import Path
 from report import Report
 from timing import Flatnet
 
-SUITES = ("networks", "features", "scaling", "cluster", "images", "tensors", "tables")
+SUITES = ("networks", "features", "scaling", "cluster", "neighbours", "images", "tensors", "tables")
 
 
 def main() -> None:

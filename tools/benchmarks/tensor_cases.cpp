@@ -87,7 +87,7 @@ Case read_case() {
   // The C library's search for a byte that is not there is a pure, vectorised read, and none of flatnet's
   // code.
   return [zeros = Tensor::zeros({side, side}), found = Tensor::zeros({1, 1})] {
-    host::in_parallel(host::thread_count(), [&](host::Share share) {
+    host::in_parallel(thread_count(), [&](host::Share share) {
       const Range rows = share.of(side);
       if (std::memchr(zeros.matrix().row<float>(rows.start), 1, rows.count * side * sizeof(float)) != nullptr)
         throw Error("not zero");

@@ -2,7 +2,6 @@
 #include <chrono>
 #include <functional>
 #include <nlohmann/json.hpp>
-#include <thread>
 
 #include "commands.hpp"
 #include "core/basics.hpp"
@@ -45,8 +44,6 @@ Timing time_runs(const std::function<void()>& run, const DeviceShares& devices, 
       if (ranks != nullptr) ranks->sum({&peak, 1});
       timing.peak = std::max(timing.peak, peak);
     }
-    // OpenMP's threads spin for a while after the peak, and would take cores from the driver's.
-    if (count_of(DeviceKind::cpu) > 0) std::this_thread::sleep_for(std::chrono::milliseconds(30));
     for (const Clock::time_point end = Clock::now() + burst; on_any_rank(Clock::now() < end);) {
       const Clock::time_point before = Clock::now();
       run();

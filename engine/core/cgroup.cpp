@@ -1,0 +1,72 @@
+#include "core/cgroup.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <fstream>
+#include <string>
+
+#include "core/basics.hpp"
+#include "core/coarse_clock.hpp"
+
+namespace flatnet {
+namespace {
+
+/// 0 for no limit, which the kernel writes as `max` or -1.
+std::size_t next_limit(std::istream&& file) {
+  std::int64_t value = 0;
+  file >> value;
+  return static_cast<std::size_t>(std::max<std::int64_t>(value, 0));
+}
+
+void tighten(CgroupLimits& limits, const std::filesystem::path& group) {
+  const auto limit_in = [&](const char* name) { return next_limit(std::ifstream(group / name)); };
+  const auto allow_time = [&](std::size_t quota, std::size_t period) {
+    if (quota > 0 && period > 0) limits.cores = std::min(limits.cores, ceil_div(quota, period));
+  };
+  std::size_t quota = 0;
+  std::size_t period = 0;
+  std::ifstream(group / "cpu.max") >> quota >> period;
+  allow_time(quota, period);
+  allow_time(limit_in("cpu.cfs_quota_us"), limit_in("cpu.cfs_period_us"));
+  for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {
+    if (const std::size_t bytes = limit_in(name)) limits.memory_bytes = std::min(limits.memory_bytes, bytes);
+  }
+}
+
+}  // namespace
+
+CgroupLimits read_cgroup_limits(const std::filesystem::path& membership,
+                                const std::filesystem::path& mounts) {
+  CgroupLimits limits;
+  std::ifstream file(membership);
+  // A line is `id:controllers:path`. Version 2 has one hierarchy, which names no controller.
+  for (std::string id, controllers, path;
+       std::getline(file, id, ':') && std::getline(file, controllers, ':') && std::getline(file, path);) {
+    const std::string listed = ',' + controllers + ',';
+    const bool has_cpu = listed.find(",cpu,") != std::string::npos;
+    if (!controllers.empty() && !has_cpu && listed.find(",memory,") == std::string::npos) continue;
+    // A container may see only its own group, at the top, and none of the folders on its path.
+    std::filesystem::path group = mounts / (controllers.empty() ? "" : has_cpu ? "cpu" : "memory");
+    tighten(limits, group);
+    for (const std::filesystem::path& part : std::filesystem::path(path).relative_path())
+      tighten(limits, group /= part);
+  }
+  return limits;
+}
+
+// It takes no lock, since a forked child would inherit one that another thread held.
+CgroupLimits cgroup_limits() {
+  static std::atomic<std::size_t> cores;
+  static std::atomic<std::size_t> memory_bytes;
+  static std::atomic<std::chrono::nanoseconds> due;
+  if (const std::chrono::nanoseconds now = coarse_time(); now >= due.load()) {
+    const CgroupLimits limits = read_cgroup_limits("/proc/self/cgroup", "/sys/fs/cgroup");
+    cores = limits.cores;
+    memory_bytes = limits.memory_bytes;
+    due = now + std::chrono::seconds(1);
+  }
+  return {cores, memory_bytes};
+}
+
+}  // namespace flatnet

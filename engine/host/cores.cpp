@@ -1,0 +1,87 @@
+#include "host/cores.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <limits>
+#include <utility>
+#include <vector>
+
+#include "core/cgroup.hpp"
+#include "core/coarse_clock.hpp"
+#include "core/fail.hpp"
+#include "flatnet/threads.hpp"
+
+// flatnet has no OpenMP runtime, but it keeps to the settings of its program's. Without one these are null.
+extern "C" {
+[[gnu::weak]] int omp_get_max_threads();
+[[gnu::weak]] int omp_in_parallel();
+[[gnu::weak]] int omp_get_num_places();
+[[gnu::weak]] int omp_get_place_num_procs(int place);
+[[gnu::weak]] void omp_get_place_proc_ids(int place, int* ids);
+}
+
+namespace flatnet::host {
+namespace {
+
+std::size_t threads_in_environment() {
+  const char* const text = std::getenv("OMP_NUM_THREADS");
+  return text == nullptr ? 0 : static_cast<std::size_t>(std::clamp<long>(std::atol(text), 0, CPU_SETSIZE));
+}
+
+std::atomic<std::size_t> chosen{threads_in_environment()};
+
+thread_local std::size_t passing_limit = std::numeric_limits<std::size_t>::max();
+thread_local Cores seen_cores;
+thread_local std::chrono::nanoseconds seen_cores_expire{};
+
+/// With `OMP_PROC_BIND` the main thread is bound to one core, though its loops may use all the places.
+void add_openmp_places(cpu_set_t& allowed) {
+  for (int place = 0; omp_get_num_places != nullptr && place < omp_get_num_places(); ++place) {
+    std::vector<int> ids(static_cast<std::size_t>(omp_get_place_num_procs(place)));
+    omp_get_place_proc_ids(place, ids.data());
+    for (const int id : ids) CPU_SET(id, &allowed);
+  }
+}
+
+}  // namespace
+
+const Cores& cores_now() {
+  sched_getaffinity(0, sizeof seen_cores.allowed, &seen_cores.allowed);
+  add_openmp_places(seen_cores.allowed);
+  seen_cores.threads = chosen;
+  if (seen_cores.threads == 0)
+    seen_cores.threads = std::clamp<std::size_t>(CPU_COUNT(&seen_cores.allowed), 1, cgroup_limits().cores);
+  seen_cores_expire = coarse_time() + std::chrono::milliseconds(1);
+  return seen_cores;
+}
+
+const Cores& recent_cores() { return coarse_time() < seen_cores_expire ? seen_cores : cores_now(); }
+
+std::size_t chosen_threads() { return chosen; }
+
+void choose_threads(std::size_t threads) {
+  chosen = threads;
+  cores_now();
+}
+
+}  // namespace flatnet::host
+
+namespace flatnet {
+
+std::size_t thread_count() {
+  std::size_t limit = host::passing_limit;
+  // Inside the program's own parallel region the other cores have work already.
+  if (omp_get_max_threads != nullptr)
+    limit = std::min(limit, static_cast<std::size_t>(omp_in_parallel() != 0 ? 1 : omp_get_max_threads()));
+  return limit == 1 ? 1 : std::min(limit, host::recent_cores().threads);
+}
+
+ThreadLimit::ThreadLimit(std::size_t most) : outer_(host::passing_limit) {
+  if (most == 0) fail("the thread limit is 0; it must be at least 1");
+  host::passing_limit = std::min(most, outer_);
+}
+
+ThreadLimit::~ThreadLimit() { host::passing_limit = outer_; }
+
+}  // namespace flatnet

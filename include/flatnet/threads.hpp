@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstddef>
+
+namespace flatnet {
+
+/// How many threads, itself included, this thread's next call on the host may use.
+std::size_t thread_count();
+
+/// While it lives, this thread's work on the host uses at most so many threads. The results do not change.
+class ThreadLimit {
+ public:
+  /// Throws if `most` is 0. Within another limit it can only be the lower of the two.
+  explicit ThreadLimit(std::size_t most);
+  ThreadLimit(const ThreadLimit&) = delete;
+  ThreadLimit& operator=(const ThreadLimit&) = delete;
+  ~ThreadLimit();
+
+ private:
+  std::size_t outer_;
+};
+
+}  // namespace flatnet

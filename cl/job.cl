@@ -13,7 +13,7 @@ typedef struct {
   global real* losses;
   long input_stride, target_stride, output_stride, derivative_stride, loss_stride;
   bool ordered, placed;
-  real loss_scale;
+  real loss_scale, report_scale;
   uint dropout_key, position;
   int direction;  // Of a Jacobian.
   int first;      // The rows at hand are `rows` from this one of the launch.
@@ -25,8 +25,8 @@ typedef struct {
   MATRIX_PARAMETERS(const, weights), global const vec *packed, global real *gradient, long gradient_offset, \
       MATRIX_PARAMETERS(const, inputs), MATRIX_PARAMETERS(const, targets), MATRIX_PARAMETERS(, outputs),    \
       MATRIX_PARAMETERS(, derivatives), MATRIX_PARAMETERS(, losses), global const long *order,              \
-      long order_offset, global const long *places, long places_offset, real loss_scale, uint dropout_key,  \
-      uint position, int direction, int rows
+      long order_offset, global const long *places, long places_offset, real loss_scale, real report_scale, \
+      uint dropout_key, uint position, int direction, int rows
 
 // A negative `order_offset` means that the rows come in their own order, and a negative `places_offset` that
 // their places in the batch run on from `position`.
@@ -49,6 +49,7 @@ typedef struct {
    order_offset >= 0,                \
    places_offset >= 0,               \
    loss_scale,                       \
+   report_scale,                     \
    dropout_key,                      \
    position,                         \
    direction,                        \

@@ -167,7 +167,7 @@ INLINE void cell_loss_lanes(const Job* job, int loss, real huber_delta, global c
       vec target = AT(targets, unit);
       vec knee = (vec)(huber_delta);
       if (subtract >= 0) {
-        reported += unscale(loss, prediction, &target, &knee, (vec)(job->weights[subtract + unit]),
+        reported += unscale(job, loss, prediction, &target, &knee, (vec)(job->weights[subtract + unit]),
                             (vec)(job->weights[factor + unit]));
       }
       trained += penalty(loss, prediction, target, knee);

@@ -44,8 +44,9 @@ INLINE vec penalty(int loss, vec prediction, vec target, vec huber_delta) {
 }
 
 // Returns the loss after an output scaling, and brings the target and Huber's knee to the units before it.
-INLINE vec unscale(int loss, vec prediction, vec* target, vec* knee, vec origin, vec unit) {
-  const vec reported = penalty(loss, (prediction - origin) * unit, *target, *knee);
+INLINE vec unscale(const Job* job, int loss, vec prediction, vec* target, vec* knee, vec origin, vec unit) {
+  const real scale = job->report_scale;
+  const vec reported = penalty(loss, (prediction - origin) * (unit * scale), *target * scale, *knee * scale);
   *target = *target / unit + origin;
   *knee /= fabs(unit);
   return reported;
@@ -68,7 +69,7 @@ INLINE void cell_losses(const Job* job, int loss, real huber_delta, TILE const r
         if (subtract >= 0) {
           const vec origin = channel_parameter(job->weights + subtract, planes, line, i, lanes_at(i, length));
           const vec unit = channel_parameter(job->weights + factor, planes, line, i, lanes_at(i, length));
-          reported += WITHIN(unscale(loss, prediction, &target, &knee, origin, unit));
+          reported += WITHIN(unscale(job, loss, prediction, &target, &knee, origin, unit));
         }
         trained += WITHIN(penalty(loss, prediction, target, knee));
         PUT(penalty_slope(loss, prediction, target, knee) * job->loss_scale, delta + start);

@@ -7,7 +7,7 @@ if(NOT FLATNET_HAS_ONNX)
   list(FILTER sources EXCLUDE REGEX "/onnx_[^/]*$")
 endif()
 if(NOT TARGET flatnet::mpi)
-  list(FILTER sources EXCLUDE REGEX "/mpirun_test[.]cpp$")
+  list(FILTER sources EXCLUDE REGEX "/(mpirun|launch)_test[.]cpp$")
 endif()
 list(JOIN FLATNET_MPIRUN " " mpirun)
 add_executable(flatnet_tests ${sources})
@@ -18,6 +18,7 @@ target_compile_definitions(flatnet_tests PRIVATE
   DOCTEST_CONFIG_SUPER_FAST_ASSERTS
   FLATNET_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures"
   FLATNET_SANITIZED=$<IF:$<BOOL:${FLATNET_SANITIZE}>,true,false>
+  FLATNET_HAS_ONNX=$<IF:$<BOOL:${FLATNET_HAS_ONNX}>,true,false>
   FLATNET_MPIRUN="${mpirun}"
   FLATNET_PROGRAM="$<TARGET_FILE:flatnet_cli>")
 # The tests' own code takes longer to optimise than to run, but for the oracle.
@@ -75,7 +76,17 @@ add_test(NAME "one row takes no allocation and no lock" COMMAND quiet_rows)
 # It replaces malloc, as a sanitizer does.
 set_tests_properties("one row takes no allocation and no lock" PROPERTIES LABELS unsanitized)
 
+find_package(OpenMP REQUIRED)
+add_executable(openmp_program programs/openmp_program.cpp)
+target_link_libraries(openmp_program PRIVATE flatnet::flatnet OpenMP::OpenMP_CXX)
+add_test(NAME "a program's own OpenMP settings are obeyed" COMMAND env OMP_NUM_THREADS=2 OMP_PROC_BIND=true $<TARGET_FILE:openmp_program>)
+
 if(TARGET flatnet::mpi)
+  add_executable(calls_a_command programs/calls_a_command.cpp)
+  target_link_libraries(calls_a_command PRIVATE MPI::MPI_CXX)
+  target_compile_definitions(flatnet_tests PRIVATE FLATNET_CALLS_A_COMMAND="$<TARGET_FILE:calls_a_command>")
+  add_dependencies(flatnet_tests calls_a_command)
+
   add_executable(own_communicator programs/own_communicator.cpp)
   target_link_libraries(own_communicator PRIVATE flatnet::mpi)
   add_test(NAME "a program may run MPI itself" COMMAND ${FLATNET_MPIRUN} -n 3 $<TARGET_FILE:own_communicator>)

@@ -1,6 +1,7 @@
 #include <dlfcn.h>
 
 #include <cstdlib>
+#include <numeric>
 #include <thread>
 
 #include "core/basics.hpp"
@@ -28,8 +29,8 @@ struct Caller {
     REQUIRE(queue != nullptr);
   }
 
-  [[nodiscard]] Owned<cl_mem> buffer(std::vector<float> content) const {
-    return {clCreateBuffer(context.get(), CL_MEM_COPY_HOST_PTR, content.size() * sizeof(float),
+  [[nodiscard]] Owned<cl_mem> buffer(std::vector<float> content, cl_mem_flags access = 0) const {
+    return {clCreateBuffer(context.get(), access | CL_MEM_COPY_HOST_PTR, content.size() * sizeof(float),
                            content.data(), nullptr),
             clReleaseMemObject};
   }
@@ -223,4 +224,55 @@ TEST_CASE("a file's name becomes the function's, and raw weights go beside it") 
   CHECK(folder.read("line.h").find("#include") == std::string::npos);
   save(line_network(), folder / "line.weights");
   CHECK(folder.read("line.weights") == std::string("\0\0\0\x40\0\0\x80\x3f", 8));
+}
+
+TEST_CASE("no kernel reads a write-only buffer or writes a read-only one") {
+  const Caller caller;
+  const Device device = opencl::adopt(caller.queue.get());
+  const auto filled = [&](cl_mem_flags access) {
+    const Tensor own = opencl::tensor(device, caller.buffer({1, 2}, access).get(), {2, 1});
+    return own.view({0, 2}).reshape({2, 1});
+  };
+  const Tensor read_only = filled(CL_MEM_READ_ONLY);
+  const Tensor write_only = filled(CL_MEM_WRITE_ONLY);
+  const Evaluator line(line_network(), device);
+  check_error([&] { line.run(filled(0), read_only); }, {"CL_MEM_READ_ONLY"});
+  check_error([&] { opencl::run(line, write_only, filled(0)); }, {"CL_MEM_WRITE_ONLY"});
+  check_error([&] { ops::scale(2, read_only); }, {"CL_MEM_READ_ONLY"});
+  check_error([&] { ops::sum(filled(0), Per::row, read_only); }, {"CL_MEM_READ_ONLY"});
+  check_error([&] { ops::sum(write_only); }, {"CL_MEM_WRITE_ONLY"});
+  check_error([&] { ops::gemm(write_only, read_only, {.transpose_b = true}); }, {"CL_MEM_WRITE_ONLY"});
+  check_error([&] { Trainer(line_network(), {}, device).fit({read_only, write_only}); },
+              {"CL_MEM_WRITE_ONLY"});
+  check_equal(values(read_only), {1, 2});
+
+  opencl::run(line, read_only, write_only).wait();
+  check_equal(values(write_only), {3, 5});
+  ops::gemm(read_only, read_only.view({1, 1}), {.beta = 1}, write_only);
+  check_equal(values(write_only), {5, 9});
+}
+
+TEST_CASE("sub-buffers that overlap are known to") {
+  const Caller caller;
+  const Device device = opencl::adopt(caller.queue.get());
+  constexpr std::size_t shift = 1024;
+  constexpr std::size_t rows = 8 * shift;
+  std::vector<float> counted(rows + shift);
+  std::iota(counted.begin(), counted.end(), 0.0F);
+  Values expected(counted.begin(), counted.begin() + rows);
+  for (double& value : expected) value = 2 * value + 1;
+  for (const bool inputs_in_parent : {false, true}) {
+    const Owned<cl_mem> whole = caller.buffer(counted);
+    const auto part = [&](std::size_t first) {
+      const cl_buffer_region region{first * sizeof(float), rows * sizeof(float)};
+      const Owned<cl_mem> own(
+          clCreateSubBuffer(whole.get(), 0, CL_BUFFER_CREATE_TYPE_REGION, &region, nullptr),
+          clReleaseMemObject);
+      return opencl::tensor(device, own.get(), {rows, 1});
+    };
+    const Tensor outputs = part(shift);
+    Evaluator(line_network(), device)
+        .run(inputs_in_parent ? opencl::tensor(device, whole.get(), {rows, 1}) : part(0), outputs);
+    check_equal(values(outputs), expected);
+  }
 }

@@ -7,6 +7,7 @@
 #include <csignal>
 #include <thread>
 
+#include "support/networks.hpp"
 #include "support/shell.hpp"
 
 using namespace support;
@@ -60,7 +61,9 @@ TEST_CASE("Ctrl-C writes a checkpoint from which the run ends in the same bits")
     std::filesystem::remove(shell / "model");
     CHECK(interrupt(shell, fresh + records, "log") == 130);
     CHECK(has(shell.read("err"), "--resume point"));
-    CHECK(interrupt(shell, resumed + records, "log") == 130);
+    const std::uint64_t steps = load_checkpoint(shell / "point").state.steps;
+    CHECK(interrupt(shell, resumed + " --log log -o model", "log") == 130);
+    CHECK(load_checkpoint(shell / "point").state.steps > steps);
     CHECK(!std::filesystem::exists(shell / "model"));
     CHECK(load_checkpoint(shell / "point").state.epochs < 8);
     shell.flatnet(resumed + records);
@@ -165,4 +168,49 @@ TEST_CASE("a resumed run does not write over the validation file that it remembe
   shell.flatnet("train rows.csv --validation check.csv --epochs 1 --checkpoint point -o model");
   shell.refuses("train rows.csv --resume point --log check.csv -o model", 2, "replace an input");
   CHECK(shell.read("check.csv") == "x,y\n3,7.5\n");
+}
+
+TEST_CASE("a run resumes to the same bits on any number of threads") {
+  const Shell shell;
+  Random random(63);
+  std::string table;
+  for (const double x : random.reals(2048))
+    table += std::to_string(x) + "," + std::to_string(std::sin(3 * x)) + "\n";
+  shell.write("rows.csv", table);
+  const auto threads = [](int count) { return "OMP_NUM_THREADS=" + std::to_string(count); };
+  for (const std::string path : {"fused", "layered"}) {
+    const std::string train = "train rows.csv --device host --path " + path;
+    const std::string fresh = train + " --layers 80:tanh,80:relu,1 --batch 1024 --rate-decay constant";
+    shell.flatnet(fresh + " --epochs 2 -o whole", 0, threads(2));
+    shell.flatnet(fresh + " --epochs 1 --checkpoint point -o model", 0, threads(2));
+    const std::string resumed = train + " --resume point --checkpoint later --epochs 2 -o model";
+    for (const int count : {1, 5}) {
+      INFO(path, " on ", count);
+      shell.flatnet(resumed, 0, threads(count));
+      CHECK((shell.read("model") == shell.read("whole")));
+      CHECK(has(shell.read("err"), "--all-threads uses 5") == (count == 5));
+    }
+    shell.flatnet(resumed + " --all-threads", 0, threads(5));
+    CHECK(load_checkpoint(shell / "later").state.threads == 5);
+  }
+}
+
+TEST_CASE("a model is not written under the name of source code") {
+  const Shell shell;
+  save(line_network(), shell / "line");
+  for (const std::string name : {"m.c", "m.cpp", "m.hpp", "m.cu", "m.f90", "m.F90", "m.py"}) {
+    shell.refuses("convert line " + name, 2, ".cl, .h or .weights");
+    check_error([&] { save(line_network(), shell / name); }, {"source code", ".h (C and C++)"});
+    CHECK(!std::filesystem::exists(shell / name));
+  }
+}
+
+TEST_CASE("inspect gives the training plan with the training's source") {
+  const Shell shell;
+  save(line_network(), shell / "line");
+  const auto has_loss = [&](const std::string& options) {
+    return has(shell.report("inspect line --source --style cpu " + options)["source"], "cell_loss_lanes(job");
+  };
+  CHECK(has_loss("--plan --train"));
+  CHECK(!has_loss("--plan"));
 }

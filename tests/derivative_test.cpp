@@ -155,8 +155,9 @@ TEST_CASE("a loss formula works in the user's units, and survives a checkpoint")
     options.schedule = way.schedule;
     const Gradient gradient = Trainer(problem.network, options, way.device).gradient(problem.dataset());
     check_close({gradient.loss}, {loss}, tolerance(DType::f32));
-    check_close(gradient.weights, oracle::pull_back(problem.network.flat(), problem.inputs, slopes).weights,
-                tolerance(DType::f32));
+    check_by_layer(problem.network.flat(), gradient.weights,
+                   oracle::pull_back(problem.network.flat(), problem.inputs, slopes).weights,
+                   tolerance(DType::f32));
   }
   options.schedule = {};
   options.optimizer = Sgd{1e-30};
@@ -191,4 +192,28 @@ TEST_CASE("single rows need no room for a Jacobian that is not asked for") {
   std::vector<float> row(width, 3);
   evaluator.run(row, row, workspace);
   CHECK(std::ranges::count(row, 7.0F) == width);
+}
+
+TEST_CASE("a root of what is never negative is flat at 0, and any other is steep") {
+  const Tensor x = tensor({-1, 0, 4}, {3, 1});
+  const auto slopes = [&](const NetworkBuilder& builder) {
+    return values(Evaluator(builder.build()).jacobian(x));
+  };
+  check_equal(slopes(Network::input(1).activation("sqrt(x)")), {support::nan, infinity, 0.25});
+  check_equal(slopes(Network::input(1).activation("sqrt(x * x)")), {-1, 0, 1});
+  check_each(slopes(Network::input(1).activation("abs(x) ^ 0.5")), {-0.5, 0, 0.25}, 1e-6);
+  // Two outputs of one input take the forward mode.
+  check_equal(slopes(Network::input(1).activation("relu").activation("sqrt(x)").concat("input")),
+              {0, 1, 0, 1, 0.25, 1});
+
+  Network network = Network::input(1).dense(1, "x * x").activation("sqrt(x)").build();
+  network.set_weights({1, 0});
+  std::vector<Way> ways = host_ways();
+  ways.push_back(table_ways()[0]);
+  for (const Way& way : ways) {
+    INFO(way.name);
+    const Gradient gradient =
+        Trainer(network, {.schedule = way.schedule}, way.device).gradient({x, tensor({1, 1, 1}, {3, 1})});
+    check_each(gradient.weights, {8, 2}, 1e-6);
+  }
 }

@@ -164,3 +164,12 @@ TEST_CASE("layer values and Jacobians match the oracle") {
     check_close(values(evaluator.jacobian(inputs)), slopes, tolerance(DType::f32));
   }
 }
+
+TEST_CASE("check_error fails when nothing is thrown" * doctest::should_fail()) {
+  check_error([] {}, {});
+}
+
+TEST_CASE("a gradient's small layer is checked beside a large one" * doctest::should_fail()) {
+  check_by_layer(Network::input(1).dense(1).dense(1).build().flat(), {0, 0, 1, 1}, {1e-6, 1e-6, 1, 1},
+                 tolerance(DType::f32));
+}

@@ -49,17 +49,9 @@ void check_same_model(const Shell& shell, const std::string& name, const std::st
   const Network expected = load(shell / expected_name);
   CHECK(actual.labels() == expected.labels());
   CHECK(actual.precision() == expected.precision());
-  // Layer by layer, since a scaling's values may dwarf the others.
-  const std::vector<std::uint32_t>& index = expected.flat().weight_index;
-  REQUIRE(actual.flat().weight_index == index);
-  for (std::size_t layer = 1; layer + 1 < index.size(); ++layer) {
-    const auto part = [&](const Network& network) {
-      return Values(network.flat().weights.begin() + index[layer],
-                    network.flat().weights.begin() + index[layer + 1]);
-    };
-    check_close(part(actual), part(expected),
-                expected.precision() == DType::f32 ? tolerance(DType::f32) : 1e-10);
-  }
+  REQUIRE(actual.flat().weight_index == expected.flat().weight_index);
+  check_by_layer(expected.flat(), actual.flat().weights, expected.flat().weights,
+                 expected.precision() == DType::f32 ? tolerance(DType::f32) : 1e-10);
 }
 
 /// `before` may pipe the data in.
@@ -208,7 +200,9 @@ TEST_CASE("stopped ranks write a checkpoint from which any number of ranks go on
   shell.flatnet(train + epochs + " -o one.flatnet");
   const Values log = log_of(shell);
   for (const std::string& launcher : {std::string(), mpirun(3)}) {
-    shell.flatnet("train rows.csv --resume run.ckpt --log log.csv -o many.flatnet" + epochs, 0, launcher);
+    shell.flatnet(
+        "train rows.csv --resume run.ckpt --checkpoint later.ckpt --log log.csv -o many.flatnet" + epochs, 0,
+        launcher);
     check_same_model(shell, "many.flatnet", "one.flatnet");
     check_close(log_of(shell), log, 1e-6);
   }

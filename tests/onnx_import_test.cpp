@@ -399,3 +399,79 @@ TEST_CASE("a damaged ONNX file is an error or a network, never a crash") {
   }
   CHECK(refused > 0);
 }
+
+TEST_CASE("no output is left out, but for the label of the one output's scores") {
+  const auto with_outputs = [](const std::function<std::vector<std::string>(Graph&, std::string)>& build) {
+    Graph graph({any, 2});
+    const std::vector<std::string> names =
+        build(graph, graph("MatMul", {"x", graph.reals({2, 2}, {1, 0, 0, 1})}));
+    graph.model.outputs.clear();
+    for (const std::string& name : names) graph.model.outputs.push_back({name});
+    return graph;
+  };
+  using Outputs = std::vector<std::string>;
+  const auto best = [](Graph& g, const std::string& scores) {
+    return g("ArgMax", {scores}, {{"axis", whole(1)}});
+  };
+  const auto critic = [](Graph& g) { return g("MatMul", {"x", g.reals({2, 1}, {3, 4})}); };
+  const auto integers = [](Graph& g, const std::string& x) { return g("Cast", {x}, {{"to", whole(7)}}); };
+  with_outputs([&](Graph& g, const std::string& z) {
+    return Outputs{best(g, z), critic(g)};
+  }).check_declined({"ArgMax node", "output 'n1'"});
+  with_outputs([&](Graph& g, const std::string& z) {
+    return Outputs{best(g, z), z, critic(g)};
+  }).check_declined({"output 'n1'"});
+  with_outputs([&](Graph& g, const std::string& z) {
+    return Outputs{best(g, z), g("Neg", {z})};
+  }).check_declined({"output 'n1'"});
+  with_outputs([&](Graph& g, const std::string& z) {
+    return Outputs{z, integers(g, z)};
+  }).check_declined({"Cast node", "output 'n1'"});
+  with_outputs([&](Graph& g, const std::string& z) {
+    return Outputs{z, g("Exp", {g.number(1)})};
+  }).check_declined({"output 'n1'", "constant"});
+
+  check_equal(with_outputs([&](Graph& g, const std::string& z) {
+                return Outputs{best(g, z), g("Softmax", {g("Div", {z, g.number(2)})})};
+              }).outputs({3, 3}),
+              {0.5, 0.5});
+  check_equal(with_outputs([&](Graph& g, const std::string& z) {
+                return Outputs{integers(g, g("Greater", {z, g.number(0)})), g("Sigmoid", {z})};
+              }).outputs({0, 0}),
+              {0.5, 0.5});
+}
+
+TEST_CASE("a norm and a standard deviation have the slope 0 where they are 0") {
+  const onnx::Attributes along_row{{"axes", onnx::list({1})}};
+  Graph norm({any, 2});
+  norm("ReduceL2", {"x"}, along_row);
+  Graph deviation({any, 2});
+  const std::string centred = deviation("Sub", {"x", deviation("ReduceMean", {"x"}, along_row)});
+  const std::string variance = deviation("ReduceMean", {deviation("Mul", {centred, centred})}, along_row);
+  deviation("Sqrt", {deviation("Mul", {variance, deviation.number(4)})});
+  for (const Way& way : default_ways()) {
+    INFO(way.name);
+    const auto slopes = [&](const Graph& graph, const Values& rows) {
+      return values(Evaluator(graph.network(), way.device).jacobian(tensor(rows, {2, 2})));
+    };
+    check_each(slopes(norm, {0, 0, 3, 4}), {0, 0, 0.6, 0.8}, 1e-6);
+    check_each(slopes(deviation, {5, 5, 1, 3}), {0, 0, -1, 1}, 1e-6);
+  }
+}
+
+TEST_CASE("large weights are transposed right, and may have several readers") {
+  Random random(12);
+  for (const auto& [inputs, units] : {std::pair<std::size_t, std::size_t>(1, 37), {35, 1}, {601, 1003}}) {
+    const Values weights = random.integers(units * inputs);
+    const Values x = random.integers(inputs);
+    Values sums(units);
+    for (std::size_t i = 0; i < weights.size(); ++i) sums[i / inputs] += weights[i] * x[i % inputs];
+    Graph graph({any, static_cast<std::int64_t>(inputs)});
+    const std::string matrix = graph.reals({units, inputs}, weights);
+    const std::string once = graph("Gemm", {"x", matrix}, {{"transB", whole(1)}});
+    check_equal(graph.outputs(x), sums);
+    graph("Add", {once, graph("MatMul", {"x", graph("Transpose", {graph("Identity", {matrix})})})});
+    for (double& sum : sums) sum *= 2;
+    check_equal(graph.outputs(x), sums);
+  }
+}

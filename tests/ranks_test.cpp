@@ -113,7 +113,7 @@ TEST_CASE("the gradient of shards is the oracle's, with dropout by the place in 
              return Trainer(problem.network, cut.options(problem.options(way.schedule), ranks), way.device)
                  .gradient(cut.shard(problem.dataset(), ranks->rank()));
            })) {
-        check_close(gradient.weights, expected.weights, tolerance(DType::f32));
+        check_by_layer(problem.network.flat(), gradient.weights, expected.weights, tolerance(DType::f32));
         check_close({gradient.loss}, {expected.loss}, tolerance(DType::f32));
       }
     }

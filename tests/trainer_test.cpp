@@ -263,7 +263,7 @@ TEST_CASE("bad training settings get an error that names the cause") {
   check_error([] { Trainer(line_network(), {.optimizer = Sgd{0.1, 1}}); }, {"momentum"});
   check_error([] { Trainer(line_network(), {.batch = 0}); }, {"batch"});
   check_error([] { Trainer(line_network(), {.loss = Loss::cross_entropy}); }, {"softmax"});
-  check_error([] { Trainer(line_network(), {.loss = Loss::binary_cross_entropy}); }, {"sigmoid"});
+  check_error([] { Trainer(line_network(2, 1, "tanh"), {.loss = Loss::binary_cross_entropy}); }, {"sigmoid"});
   check_error([] { Trainer(Network::input(1).dense(1, "softmax").build()); }, {"always 1"});
   check_error([] { Trainer(Network::input(2).activation("relu").build()); }, {"no weights"});
   check_error([] { Trainer(line_network()).fit({Tensor::zeros({3, 1})}); }, {"targets are missing"});
@@ -285,4 +285,23 @@ TEST_CASE("a divergence after a callback threw goes back to a step count that ma
   CHECK(trainer.state().steps == before.steps);
   CHECK(trainer.state().moments == before.moments);
   check_equal(trainer.network().flat().weights, weights);
+}
+
+TEST_CASE("each call that reaches past the planned epochs gets a cosine of its own") {
+  // The bias falls by the rate in each step, of which an epoch has two.
+  const Dataset rows{tensor({0, 0}, {2, 1}), tensor({-100, -100}, {2, 1})};
+  const TrainOptions options{.optimizer = Manhattan{1}, .batch = 1, .rate_decay = RateDecay::cosine};
+  const auto fall = [](const Trainer& trainer) { return -trainer.network().flat().weights[1]; };
+  Trainer trainer(line_network(0, 0), options);
+  for (int call = 0; call < 20; ++call) trainer.fit(rows, {.epochs = 1});
+  check_each({fall(trainer)}, {20 * (1 + 0.5)}, 1e-6);
+
+  // A call that is stopped goes on along its own curve, from a checkpoint too.
+  const Folder folder;
+  trainer.fit(rows, {.epochs = 2, .on_epoch = [](const Progress&) { return false; }});
+  save_checkpoint(trainer, folder / "point");
+  const Checkpoint point = load_checkpoint(folder / "point");
+  Trainer resumed(point.network, point.options, {}, point.state);
+  resumed.fit(rows, {.epochs = 1});
+  check_each({fall(resumed) - fall(trainer)}, {0.5 + (1 - std::sqrt(0.5)) / 2}, 1e-5);
 }

@@ -59,7 +59,8 @@ TEST_CASE("a row of weight n counts as n rows") {
       TrainOptions options = problem.options(way.schedule);
       options.batch = full_batch;
       Trainer trainer(problem.network, options, way.device);
-      check_close(trainer.gradient(data).weights, expected.weights, tolerance(DType::f32));
+      check_by_layer(problem.network.flat(), trainer.gradient(data).weights, expected.weights,
+                     tolerance(DType::f32));
       check_close({trainer.fit(data, {.epochs = 1}).loss}, {expected.reported_loss}, tolerance(DType::f32));
     }
   }

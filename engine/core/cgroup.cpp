@@ -8,6 +8,7 @@
 
 #include "core/basics.hpp"
 #include "core/coarse_clock.hpp"
+#include "core/float_environment.hpp"
 
 namespace flatnet {
 namespace {
@@ -61,6 +62,7 @@ CgroupLimits cgroup_limits() {
   static std::atomic<std::size_t> memory_bytes;
   static std::atomic<std::chrono::nanoseconds> due;
   if (const std::chrono::nanoseconds now = coarse_time(); now >= due.load()) {
+    const DefaultVectorFloats floats;
     const CgroupLimits limits = read_cgroup_limits("/proc/self/cgroup", "/sys/fs/cgroup");
     cores = limits.cores;
     memory_bytes = limits.memory_bytes;

@@ -9,6 +9,7 @@ inline constexpr std::size_t layers = 1024;
 inline constexpr std::size_t layer_values = std::size_t{1} << 26;
 inline constexpr std::size_t network_values = std::size_t{1} << 28;
 inline constexpr std::size_t weights = std::size_t{1} << 28;
+inline constexpr std::size_t threads = 1024;
 inline constexpr std::size_t members = std::size_t{1} << 24;
 inline constexpr std::size_t embedded_values = std::size_t{1} << 14;
 inline constexpr std::size_t window_taps = std::size_t{1} << 24;

@@ -6,13 +6,21 @@
 
 namespace flatnet {
 
+DeviceInfo device_to_plan_for(const Backend& backend, const Goal& goal) {
+  DeviceInfo device = backend.current_info();
+  if (goal.threads != 0 && has_threads(device)) device.compute_units = goal.threads;
+  return device;
+}
+
 Compiled::Compiled(const FlatNetwork& network, const Goal& goal, const Device& device,
                    const Schedule& schedule)
     : backend_(device.backend()),
-      plan_(tuned::plan(network, goal, backend_->current_info(), schedule)),
+      plan_(tuned::plan(network, goal, device_to_plan_for(*backend_, goal), schedule)),
       pipeline_(make_pipeline(plan_, *backend_, *Device::host().backend())) {}
 
 void Compiled::run(const Job& job, Workspace& workspace) const {
+  for (const Matrix* read : {&job.inputs, &job.targets}) check_readable(*read);
+  for (const Matrix* written : {&job.outputs, &job.derivatives}) check_writable(*written);
   const std::size_t together =
       std::max<std::size_t>(1, plan_.launch_rows / std::max<std::size_t>(1, job.rows));
   if (job.members.count <= together) {

@@ -6,6 +6,13 @@
 
 namespace flatnet {
 
+/// Whether its compute units are threads, whose number may differ from run to run.
+inline bool has_threads(const DeviceInfo& device) {
+  return device.kind == DeviceKind::host || device.kind == DeviceKind::cpu;
+}
+
+DeviceInfo device_to_plan_for(const Backend& backend, const Goal& goal);
+
 /// A network planned and compiled for one goal on one device.
 class Compiled {
  public:

@@ -12,6 +12,14 @@ namespace flatnet {
 
 class Backend;
 
+/// What is known of an OpenCL buffer that the caller made.
+struct CallersBuffer {
+  const void* whole = nullptr;  ///< The buffer that it is part of, or null if it lies in the host's memory.
+  std::uintptr_t start = 0;     ///< Its first byte in that.
+  bool readable = true;         ///< By kernels. Copies may read and write any buffer.
+  bool writable = true;
+};
+
 /// Rows in a back end's memory, which something else keeps alive.
 struct Matrix {
   Backend* backend = nullptr;
@@ -21,6 +29,7 @@ struct Matrix {
   std::size_t columns = 0;
   std::size_t stride = 0;
   std::size_t offset = 0;
+  const CallersBuffer* callers = nullptr;
 
   explicit operator bool() const { return backend != nullptr; }
   [[nodiscard]] Extent extent() const { return {rows, columns}; }
@@ -28,14 +37,15 @@ struct Matrix {
   [[nodiscard]] bool contiguous() const { return rows <= 1 || stride == columns; }
 
   [[nodiscard]] Matrix row_range(std::size_t start, std::size_t count) const {
-    return *this ? Matrix{backend, memory, type, count, columns, stride, offset + start * stride} : *this;
+    return *this ? Matrix{backend, memory, type, count, columns, stride, offset + start * stride, callers}
+                 : *this;
   }
   [[nodiscard]] Matrix column_range(std::size_t start, std::size_t count) const {
-    return *this ? Matrix{backend, memory, type, rows, count, stride, offset + start} : *this;
+    return *this ? Matrix{backend, memory, type, rows, count, stride, offset + start, callers} : *this;
   }
   /// The same contiguous memory with another extent.
   [[nodiscard]] Matrix reshaped(std::size_t new_rows, std::size_t new_columns) const {
-    return {backend, memory, type, new_rows, new_columns, new_columns, offset};
+    return {backend, memory, type, new_rows, new_columns, new_columns, offset, callers};
   }
 
   /// On the host only.
@@ -67,6 +77,10 @@ void gather(const Matrix& from, std::span<const std::int64_t> rows, const Matrix
 /// Copies doubles into a matrix of any real type on any device.
 void upload(std::span<const double> values, const Matrix& to);
 std::vector<double> download(const Matrix& from);
+
+/// Both throw if a kernel may not do that with the caller's buffer, where the result would be undefined.
+void check_readable(const Matrix& matrix);
+void check_writable(const Matrix& matrix);
 
 /// Whether two matrices may share an element.
 bool overlap(const Matrix& a, const Matrix& b);

@@ -69,16 +69,31 @@ std::vector<double> download(const Matrix& from) {
   });
 }
 
+void check_readable(const Matrix& matrix) {
+  if (matrix.callers != nullptr && !matrix.callers->readable)
+    fail("a kernel cannot read this tensor, whose buffer is CL_MEM_WRITE_ONLY; give it a clone");
+}
+
+void check_writable(const Matrix& matrix) {
+  if (matrix.callers != nullptr && !matrix.callers->writable)
+    fail("a kernel cannot write a result to this tensor, whose buffer is CL_MEM_READ_ONLY");
+}
+
 bool overlap(const Matrix& a, const Matrix& b) {
   if (a.size() == 0 || b.size() == 0) return false;
   const auto end = [](const Matrix& m) { return m.offset + (m.rows - 1) * m.stride + m.columns; };
   if (a.memory != b.memory || a.type != b.type) {
     // A caller may wrap the same memory twice, from different starts.
-    const auto byte = [](const Matrix& m, std::size_t element) {
-      return reinterpret_cast<std::uintptr_t>(m.memory) + element * size_of(m.type);
+    const auto place = [](const Matrix& m) -> CallersBuffer {
+      if (m.callers != nullptr) return *m.callers;
+      if (m.backend->is_host()) return {nullptr, reinterpret_cast<std::uintptr_t>(m.memory)};
+      return {m.memory};
     };
-    const bool comparable = a.memory == b.memory || (a.backend->is_host() && b.backend->is_host());
-    return comparable && byte(a, a.offset) < byte(b, end(b)) && byte(b, b.offset) < byte(a, end(a));
+    const auto byte = [&](const Matrix& m, std::size_t element) {
+      return place(m).start + element * size_of(m.type);
+    };
+    return place(a).whole == place(b).whole && byte(a, a.offset) < byte(b, end(b)) &&
+           byte(b, b.offset) < byte(a, end(a));
   }
   if (end(a) <= b.offset || end(b) <= a.offset) return false;
   if (a.stride != b.stride) return true;

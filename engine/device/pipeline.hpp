@@ -29,6 +29,7 @@ struct Job {
   Matrix gradient{};  ///< A row for each copy. The job adds to it.
   Matrix losses{};    ///< Two rows: each row's loss as trained on, and in the targets' units.
   double loss_scale = 1;
+  double report_scale = 1;  ///< Multiplies the targets' units in the second row of `losses`.
   std::uint32_t dropout_key = 0;
   std::size_t position = 0;  ///< Of its first row in the batch.
   Matrix derivatives{};

@@ -4,6 +4,7 @@
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "core/float_environment.hpp"
 #include "core/limits.hpp"
 #include "device/backend.hpp"
 
@@ -40,6 +41,7 @@ std::vector<T> read_as(const Tensor& tensor) {
   if constexpr (std::is_same_v<Stored, T>) {
     return values;
   } else {
+    const DefaultVectorFloats floats;
     return std::vector<T>(values.begin(), values.end());
   }
 }
@@ -62,7 +64,8 @@ Tensor::Tensor(Device device, std::shared_ptr<void> memory, const Matrix& layout
       type_(layout.type),
       extent_(layout.extent()),
       offset_(layout.offset),
-      stride_(layout.stride) {
+      stride_(layout.stride),
+      callers_(layout.callers) {
   check_sides(extent_);
   check_type(device_.backend()->info(), type_);
 }
@@ -99,7 +102,7 @@ Tensor Tensor::from(std::span<const double> values, Extent extent, const Device&
 
 Matrix Tensor::matrix() const {
   if (!defined()) fail("a tensor is needed here, but this one was never given a value");
-  return {device_.backend().get(), memory_.get(), type_, rows(), columns(), stride_, offset_};
+  return {device_.backend().get(), memory_.get(), type_, rows(), columns(), stride_, offset_, callers_};
 }
 
 Tensor Tensor::view(Range rows, Range columns) const {

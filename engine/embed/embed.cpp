@@ -6,6 +6,7 @@
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "core/float_environment.hpp"
 #include "core/limits.hpp"
 #include "embed/row_code.hpp"
 #include "expr/literal.hpp"
@@ -45,6 +46,7 @@ struct Parts {
 }  // namespace
 
 std::string to_opencl_c(const Network& network, std::string_view name) {
+  const DefaultVectorFloats floats;
   const Parts parts(network, name, embed::Language::opencl);
   // Past its stack, a CPU driver crashes without a word.
   if (parts.scratch > limits::embedded_values) {
@@ -60,6 +62,7 @@ std::string to_opencl_c(const Network& network, std::string_view name) {
 }
 
 std::string to_c_header(const Network& network, std::string_view name) {
+  const DefaultVectorFloats floats;
   const Parts parts(network, name, embed::Language::c);
   const std::vector<double>& weights = network.flat().weights;
   require_finite_weights(network.flat());

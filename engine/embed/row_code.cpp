@@ -96,12 +96,15 @@ class Writer {
     close();
   }
 
-  std::string operation(Op op, const std::string& a, const std::string& b, const std::string& c) {
+  std::string operation(Op op, const std::string& a, const std::string& b) {
     switch (op) {
       case Op::negate: return negated(a);
       case Op::abs: return fmt::format("{0} < 0 ? -{0} : {0}", a);
       case Op::sign: return fmt::format("{0} > 0 ? 1 : {0} < 0 ? -1 : {0}", a);
-      case Op::sigmoid: return fmt::format("1 / (1 + {})", call("exp", negated(a)));
+      case Op::sigmoid: {
+        const std::string small = declare(call("exp", negated(call("fabs", a))));
+        return fmt::format("({0} < 0 ? {1} : 1) / (1 + {1})", a, small);
+      }
       case Op::softplus:
         return fmt::format("({0} < 0 ? 0 : {0}) + {1}", a,
                            call("log1p", call("exp", negated(call("fabs", a)))));
@@ -111,31 +114,53 @@ class Writer {
       case Op::max: return fmt::format("{0} > {1} || {0} != {0} ? {0} : {1}", a, b);
       case Op::logical_and: return fmt::format("{} != 0 && {} != 0", a, b);
       case Op::logical_or: return fmt::format("{} != 0 || {} != 0", a, b);
-      case Op::select: return fmt::format("{} != 0 ? {} : {}", a, b, c);
       default:
         return arity(op) == 1 ? call(expr::function_name(op), a)
                               : fmt::format("{} {} {}", a, expr::symbol(op), b);
     }
   }
 
+  std::string declare(const std::string& value) {
+    line("const {} t{} = {};", real_, temporaries_, value);
+    return fmt::format("t{}", temporaries_++);
+  }
+
+  /// The name of a node's value, which it works out unless `names` has it. A choice computes only the side
+  /// that it takes, since the other may overflow, and the program may trap that.
+  std::string value_of(const expr::Program& program, expr::Id id, std::vector<std::string>& names) {
+    if (!names[id].empty()) return names[id];
+    const expr::Node& node = program.nodes[id];
+    if (node.op == Op::constant) return number(node.value);
+    const std::string a = value_of(program, node.operands[0], names);
+    if (node.op != Op::select) {
+      const std::string b = arity(node.op) == 2 ? value_of(program, node.operands[1], names) : "";
+      return names[id] = declare(operation(node.op, a, b));
+    }
+    names[id] = fmt::format("t{}", temporaries_++);
+    line("{} {};", real_, names[id]);
+    for (const std::size_t side : {1, 2}) {
+      side == 1 ? line("if ({} != 0) {{", a) : line("}} else {{");
+      ++depth_;
+      std::vector<std::string> within = names;
+      line("{} = {};", names[id], value_of(program, node.operands[side], within));
+      --depth_;
+    }
+    line("}}");
+    return names[id];
+  }
+
   void formula(const Step& step, const std::string& first) {
     const expr::Program& program = step.program;
     if (program.is_identity() && first == y_) return;
     loop("i", step.lines.size());
+    temporaries_ = 0;
     std::vector<std::string> names(program.nodes.size());
     for (std::size_t id = 0; id < names.size(); ++id) {
       const expr::Node& node = program.nodes[id];
-      if (node.op == Op::constant) {
-        names[id] = number(node.value);
-      } else if (node.op == Op::input) {
+      if (node.op == Op::input)
         names[id] = node.index == 0 ? first + "[i]" : fmt::format("v{}[i]", step.in.at(node.index));
-      } else {
-        const auto [a, b, c] = node.operands;
-        line("const {} t{} = {};", real_, id, operation(node.op, names[a], names[b], names[c]));
-        names[id] = fmt::format("t{}", id);
-      }
     }
-    line("{}[i] = {};", y_, names[program.outputs[0]]);
+    line("{}[i] = {};", y_, value_of(program, program.outputs[0], names));
     close();
   }
 
@@ -254,6 +279,7 @@ class Writer {
   std::string x_;            ///< The slots that the step at hand reads first and writes.
   std::string y_;
   std::size_t depth_ = 1;
+  std::size_t temporaries_ = 0;
   RowCode code_;
 };
 

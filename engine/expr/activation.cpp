@@ -50,7 +50,7 @@ Program forward_program(const Activation& activation) {
   return program;
 }
 
-Program backward_program(const Activation& activation) {
+Program backward_program(const Activation& activation, Sign input) {
   Graph graph;
   const Id delta = graph.input(ActivationPrograms::delta);
   const Id x = graph.input(ActivationPrograms::x);
@@ -58,7 +58,7 @@ Program backward_program(const Activation& activation) {
   if (graph.program({y}).is(Op::relu))
     return graph.program({graph.apply(Op::gate, graph.input(ActivationPrograms::y), delta)});
   const Id stored = graph.input(ActivationPrograms::y);
-  const Id slope = graph.substitute(differentiate(graph, y, x), y, stored);
+  const Id slope = graph.substitute(differentiate(graph, y, {x, input}), y, stored);
   const Node node = graph[slope];
   if (node.op != Op::select) return graph.program({graph.apply(Op::multiply, delta, slope)});
   const auto times_delta = [&](Id branch) {
@@ -71,8 +71,14 @@ Program backward_program(const Activation& activation) {
 
 }  // namespace
 
-ActivationPrograms compile(const Activation& activation) {
-  return {forward_program(activation), backward_program(activation)};
+ActivationPrograms compile(const Activation& activation, Sign input) {
+  return {forward_program(activation), backward_program(activation, input)};
+}
+
+Sign sign_of(const Activation& activation, Sign input) {
+  Graph graph;
+  const Id x = graph.input(0);
+  return signs_up_to(graph, parse_activation(graph, activation, x), {x, input}).back();
 }
 
 std::string describe(const Activation& activation) {

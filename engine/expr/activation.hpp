@@ -15,7 +15,9 @@ struct ActivationPrograms {
   bool operator==(const ActivationPrograms&) const = default;
 };
 
-ActivationPrograms compile(const Activation& activation);
+ActivationPrograms compile(const Activation& activation, Sign input = Sign::any);
+/// Of its results.
+Sign sign_of(const Activation& activation, Sign input);
 
 /// For people: the text, with any parameters.
 std::string describe(const Activation& activation);

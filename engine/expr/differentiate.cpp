@@ -9,7 +9,8 @@ namespace {
 /// No call has two arguments that make nodes, or their order in a kernel would depend on the C++ compiler.
 class Rules {
  public:
-  explicit Rules(Graph& graph) : graph_(graph), zero_(graph.constant(0)), one_(graph.constant(1)) {}
+  Rules(Graph& graph, std::vector<Sign> signs)
+      : graph_(graph), signs_(std::move(signs)), zero_(graph.constant(0)), one_(graph.constant(1)) {}
 
   /// The slope of node `y`, given those of its operands.
   Id slope(Id y, Id da, Id db, Id dc) {
@@ -30,8 +31,12 @@ class Rules {
       }
       case Op::power: {
         const Id by_exponent = chain(power_by_exponent(a, y), db);
-        return sum(chain(power_by_base(a, b), da), by_exponent);
+        const Id by_base = chain(power_by_base(a, b), da);
+        const bool is_root = graph_[b].op == Op::constant && graph_[b].value > 0 && graph_[b].value < 1;
+        return sum(is_root ? flat_at_minimum(a, y, by_base) : by_base, by_exponent);
       }
+      case Op::sqrt:
+        return flat_at_minimum(a, y, chain(graph_.apply(Op::divide, graph_.constant(0.5), y), da));
       case Op::min: return graph_.apply(Op::select, graph_.apply(Op::less, a, b), da, db);
       case Op::max: return max_slope(a, b, da, db);
       case Op::relu: return graph_.apply(Op::select, graph_.apply(Op::less, zero_, y), da, zero_);
@@ -44,7 +49,6 @@ class Rules {
   Id function_slope(Op op, Id x, Id y) {
     switch (op) {
       case Op::abs: return graph_.apply(Op::sign, x);
-      case Op::sqrt: return graph_.apply(Op::divide, graph_.constant(0.5), y);
       case Op::exp: return y;
       case Op::expm1: return graph_.apply(Op::exp, x);
       case Op::log: return inverse(x);
@@ -60,6 +64,12 @@ class Rules {
       }
       default: return zero_;
     }
+  }
+
+  // Where a value that is never negative is 0, its root is at a minimum, as a norm is at a row of zeros. The
+  // slope there is 0, as that of abs is, and not infinity * 0.
+  Id flat_at_minimum(Id radicand, Id root, Id slope) {
+    return signs_[radicand] == Sign::never_negative ? graph_.apply(Op::select, root, slope, zero_) : slope;
   }
 
   // A tie goes to the constant, so max(x, 0) and max(0, x) both have slope 0 at 0, as ReLU has.
@@ -97,18 +107,19 @@ class Rules {
   Id inverse(Id a) { return graph_.apply(Op::divide, one_, a); }
 
   Graph& graph_;
+  std::vector<Sign> signs_;
   Id zero_;
   Id one_;
 };
 
 }  // namespace
 
-Id differentiate(Graph& graph, Id root, Id variable) {
-  Rules rules(graph);
+Id differentiate(Graph& graph, Id root, Variable variable) {
+  Rules rules(graph, signs_up_to(graph, root, variable));
   std::vector<Id> slopes(root + 1, graph.constant(0));
   for (Id id = 0; id <= root; ++id) {
     const Node node = graph[id];
-    if (id == variable) {
+    if (id == variable.id) {
       slopes[id] = graph.constant(1);
     } else if (arity(node.op) > 0) {
       slopes[id] =

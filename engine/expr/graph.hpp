@@ -106,7 +106,18 @@ class Graph {
 /// An operation of the inputs 0 and 1.
 Program binary(Op op);
 
+/// What is known of a value whatever the inputs.
+enum class Sign : bool { any, never_negative };
+
+struct Variable {
+  Id id;
+  Sign sign = Sign::any;
+};
+
+/// Of each node up to `root`.
+std::vector<Sign> signs_up_to(const Graph& graph, Id root, Variable variable);
+
 /// The derivative of `root` by `variable`.
-Id differentiate(Graph& graph, Id root, Id variable);
+Id differentiate(Graph& graph, Id root, Variable variable);
 
 }  // namespace flatnet::expr

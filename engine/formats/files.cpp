@@ -1,9 +1,12 @@
 #include "flatnet/files.hpp"
 
+#include <algorithm>
+#include <array>
 #include <optional>
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "core/float_environment.hpp"
 #include "expr/parse.hpp"
 #include "flatnet/embed.hpp"
 #include "formats/encog.hpp"
@@ -56,6 +59,8 @@ std::optional<std::string> exported(const Network& network, const std::filesyste
     return equal_ignoring_case(path.extension().string(), extension);
   };
   if (is(".eg")) fail("flatnet reads Encog networks, but writes only .flatnet, .onnx, .cl, .h and .weights");
+  if (names_source_code(path) && !is(".cl") && !is(".h"))
+    fail("its name promises source code, which flatnet writes only as .h (C and C++) or .cl (OpenCL C)");
   if (is(".onnx")) return export_onnx(network);
   if (is(".cl")) return to_opencl_c(network, identifier_of(path));
   if (is(".h")) return to_c_header(network, identifier_of(path));
@@ -65,11 +70,21 @@ std::optional<std::string> exported(const Network& network, const std::filesyste
 
 }  // namespace
 
+bool names_source_code(const std::filesystem::path& path) {
+  constexpr auto extensions = std::to_array<std::string_view>(
+      {".c",   ".c++",   ".cc",   ".cl",  ".cpp",   ".cs",  ".cu",   ".cuh", ".cxx",  ".f",
+       ".f03", ".f08",   ".f77",  ".f90", ".f95",   ".for", ".glsl", ".go",  ".h",    ".h++",
+       ".hh",  ".hip",   ".hlsl", ".hpp", ".hxx",   ".inc", ".inl",  ".ino", ".java", ".jl",
+       ".js",  ".metal", ".py",   ".rs",  ".swift", ".ts",  ".wgsl"});
+  return std::ranges::count(extensions, lower_case(path.extension().string())) > 0;
+}
+
 void check_format_holds(const Network& network, const std::filesystem::path& path) {
   naming("write", path, [&] { return exported(network, path); });
 }
 
 void save(const Network& network, const std::filesystem::path& path) {
+  const DefaultFloats floats;
   const std::optional<std::string> bytes = naming("write", path, [&] { return exported(network, path); });
   if (!bytes) return write_model(network, path);
   FileWriter file(path);
@@ -78,14 +93,16 @@ void save(const Network& network, const std::filesystem::path& path) {
 }
 
 Network load(const std::filesystem::path& path) {
-  const std::string bytes = read_file(path);
-  if (is_onnx(bytes)) return naming("load", path, [&] { return import_onnx(bytes, path.parent_path()); });
+  const DefaultFloats floats;
+  std::string bytes = read_file(path);
+  if (is_onnx(bytes))
+    return naming("load", path, [&] { return import_onnx(std::move(bytes), path.parent_path()); });
   if (is_encog(bytes)) return naming("load", path, [&] { return import_encog(bytes); });
   if (bytes.starts_with("PK\3\4")) {
     fail("cannot load {}: it is a zip archive, such as PyTorch and Keras save; export the model to ONNX",
          printable(path.string()));
   }
-  return read_model(path, bytes);
+  return read_model(path, std::move(bytes));
 }
 
 }  // namespace flatnet

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "core/basics.hpp"
+#include "core/float_environment.hpp"
 #include "flatnet/files.hpp"
 #include "formats/file.hpp"
 
@@ -137,6 +138,7 @@ std::string legend(double x, const char* colour, const char* name) {
 }  // namespace
 
 void save_log(History history, const std::filesystem::path& path) {
+  const DefaultVectorFloats floats;
   std::vector<Figure> figures{&EpochRecord::loss};
   std::string text = "epoch,loss";
   for (const auto& [name, figure] : {std::pair(",validation_loss", &EpochRecord::validation_loss),
@@ -154,6 +156,7 @@ void save_log(History history, const std::filesystem::path& path) {
 }
 
 void save_loss_curve(History history, const std::filesystem::path& path) {
+  const DefaultVectorFloats floats;
   constexpr const char* blue = "#1f66b0";
   constexpr const char* orange = "#d9730d";
   const double first = history.empty() ? 1 : static_cast<double>(history.front().epoch);

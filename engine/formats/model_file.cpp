@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/float_environment.hpp"
 #include "flatnet/files.hpp"
 #include "formats/file.hpp"
 #include "formats/json.hpp"
@@ -138,6 +139,10 @@ void add_progress(const TrainOptions& options, TrainerState& state, json& traini
                    {"epoch_steps", state.place.steps},
                    {"epoch_rows", state.place.rows},
                    {"epoch_loss_sum", state.place.loss_sum},
+                   {"epoch_loss_unit", state.place.loss_unit},
+                   {"decay_start", state.decay_start},
+                   {"threads", state.threads},
+                   {"ranks", state.ranks},
                    {"best_epoch", state.best_epoch},
                    {"best_loss", state.best_loss}});
   archive.metadata["history"] = history.dump();
@@ -156,7 +161,11 @@ void read_progress(const json& training, Archive& archive, Checkpoint& point) {
   point.options.patience = count_in(training.at("patience"));
   TrainerState& state = point.state;
   state.place = {count_in(training.at("epoch_steps")), count_in(training.at("epoch_rows")),
-                 figure(training.at("epoch_loss_sum")), std::move(archive.arrays["row_losses"])};
+                 figure(training.at("epoch_loss_sum")), std::move(archive.arrays["row_losses"]),
+                 training.value("epoch_loss_unit", 1.0)};
+  state.decay_start = count_in(training.value("decay_start", json(0U)));
+  state.threads = count_in(training.value("threads", json(0U)));
+  state.ranks = count_in(training.value("ranks", json(1U)));
   state.best_epoch = count_in(training.at("best_epoch"));
   training.at("best_loss").get_to(state.best_loss);
   state.latest_weights = std::move(archive.arrays["latest_weights"]);
@@ -168,9 +177,10 @@ void read_progress(const json& training, Archive& archive, Checkpoint& point) {
 
 /// Runs `read` on the file's archive, and puts the file's name in any error.
 template <class Read>
-auto reading(const std::filesystem::path& path, std::string_view bytes, const Read& read) {
+auto reading(const std::filesystem::path& path, std::string bytes, const Read& read) {
+  const DefaultVectorFloats floats;
   try {
-    Archive archive = parse_archive(bytes);
+    Archive archive = parse_archive(std::move(bytes));
     return read(archive);
   } catch (const Error& error) {
     fail("cannot load {}: {}", printable(path.string()), error.what());
@@ -209,11 +219,12 @@ std::string model_bytes(const Network& network, const std::filesystem::path& pat
   return archive_bytes(archive_of(network, path), path);
 }
 
-Network read_model(const std::filesystem::path& path, std::string_view bytes) {
-  return reading(path, bytes, network_of);
+Network read_model(const std::filesystem::path& path, std::string bytes) {
+  return reading(path, std::move(bytes), network_of);
 }
 
 void save_checkpoint(const Trainer& trainer, const std::filesystem::path& path, const Notes& notes) {
+  const DefaultVectorFloats floats;
   for (const auto& [key, text] : notes) {
     if (!is_utf8(key) || !is_utf8(text))
       fail("cannot write {}: a note is not UTF-8 text", printable(path.string()));

@@ -7,6 +7,7 @@
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "core/pages.hpp"
 #include "formats/file.hpp"
 #include "formats/json.hpp"
 
@@ -37,18 +38,14 @@ std::string checksum(const std::map<std::string, std::string>& metadata, std::st
   return fmt::format("crc32:{:08x}", crc);
 }
 
-std::vector<double> read_array(const json& entry, std::string_view data, DType type) {
+std::vector<double> read_array(const json& entry, std::span<char> data, DType type) {
   const std::size_t start = count_in(entry.at("data_offsets").at(0));
   const std::size_t end = count_in(entry.at("data_offsets").at(1));
   const std::size_t count = count_in(entry.at("shape").at(0));
   if (start > end || end > data.size() || saturating_product({count, size_of(type)}) != end - start) {
     fail("an array's size does not match its place in the file");
   }
-  return with_real(type, [&]<class T>(T) {
-    std::vector<T> values(count);
-    if (count > 0) std::memcpy(values.data(), data.data() + start, end - start);
-    return std::vector<double>(values.begin(), values.end());
-  });
+  return with_real(type, [&]<class T>(T) { return drain_as_doubles<T>(data.subspan(start, end - start)); });
 }
 
 /// The header with its length, and the data.
@@ -91,7 +88,8 @@ std::string archive_bytes(const Archive& archive, const std::filesystem::path& p
   return header + data;
 }
 
-Archive parse_archive(std::string_view bytes) {
+Archive parse_archive(std::string content) {
+  const std::string_view bytes = content;
   if (bytes.size() <= length_bytes || bytes[length_bytes] != '{') fail("it is not a flatnet model file");
   std::uint64_t length = 0;
   std::memcpy(&length, bytes.data(), length_bytes);
@@ -114,7 +112,7 @@ Archive parse_archive(std::string_view bytes) {
     const auto type = entry.at("dtype").get<std::string>();
     if (type != "F32" && type != "F64") fail("an array has the type {}, not F32 or F64", quote(type));
     archive.type = type == "F32" ? DType::f32 : DType::f64;
-    archive.arrays[name] = read_array(entry, data, archive.type);
+    archive.arrays[name] = read_array(entry, std::span(content).last(data.size()), archive.type);
     used += archive.arrays[name].size() * size_of(archive.type);
     if (used > data.size()) fail("its arrays overlap");
   }

@@ -20,7 +20,7 @@ void write_archive(const Archive& archive, const std::filesystem::path& path);
 /// The content of such a file. Only errors mention `path`.
 std::string archive_bytes(const Archive& archive, const std::filesystem::path& path);
 /// Throws an error that gives the cause, but not the file's name.
-Archive parse_archive(std::string_view bytes);
+Archive parse_archive(std::string content);
 
 /// Whether text can be stored: metadata is UTF-8.
 bool is_utf8(const std::string& text);

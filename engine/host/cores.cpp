@@ -10,6 +10,7 @@
 #include "core/cgroup.hpp"
 #include "core/coarse_clock.hpp"
 #include "core/fail.hpp"
+#include "core/limits.hpp"
 #include "flatnet/threads.hpp"
 
 // flatnet has no OpenMP runtime, but it keeps to the settings of its program's. Without one these are null.
@@ -26,7 +27,8 @@ namespace {
 
 std::size_t threads_in_environment() {
   const char* const text = std::getenv("OMP_NUM_THREADS");
-  return text == nullptr ? 0 : static_cast<std::size_t>(std::clamp<long>(std::atol(text), 0, CPU_SETSIZE));
+  return text == nullptr ? 0
+                         : static_cast<std::size_t>(std::clamp<long>(std::atol(text), 0, limits::threads));
 }
 
 std::atomic<std::size_t> chosen{threads_in_environment()};

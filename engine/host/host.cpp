@@ -7,6 +7,7 @@
 
 #include "core/basics.hpp"
 #include "core/cgroup.hpp"
+#include "core/float_environment.hpp"
 #include "host/cores.hpp"
 #include "host/kernels.hpp"
 #include "host/memory.hpp"
@@ -68,6 +69,7 @@ class HostBackend : public Backend {
 };
 
 DeviceInfo machine_info() {
+  const DefaultFloats floats;
   const auto memory = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
   const VectorSizes sizes = vector_sizes(DType::f32);
   return {.id = "host",

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "core/fail.hpp"
+#include "core/float_environment.hpp"
 #include "flatnet/network.hpp"
 #include "network/layers.hpp"
 
@@ -145,6 +146,7 @@ NetworkBuilder& NetworkBuilder::concat(const std::string& name) {
 }
 
 Network NetworkBuilder::build(const BuildOptions& options) const {
+  const DefaultVectorFloats floats;
   if (current_ + 1 != layers_.size())
     fail("layer {} ({}) leads nowhere: `from` went back to layer {}, and no layer followed",
          layers_.size() - 1, to_string(layers_.back().kind), current_);

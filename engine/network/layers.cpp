@@ -5,6 +5,7 @@
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "core/float_environment.hpp"
 #include "core/limits.hpp"
 #include "expr/activation.hpp"
 
@@ -109,6 +110,7 @@ void check_topology(const std::vector<Layer>& layers) {
 }  // namespace
 
 Shape infer_shape(const Layer& layer, std::span<const Shape> earlier) {
+  const DefaultVectorFloats floats;
   const std::size_t index = earlier.size();
   try {
     if (index >= limits::layers) fail("a network has at most {} layers", limits::layers);

@@ -2,6 +2,7 @@
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "core/float_environment.hpp"
 #include "expr/activation.hpp"
 #include "network/layers.hpp"
 
@@ -52,6 +53,7 @@ void Network::set_weights(std::vector<double> weights) {
 }
 
 void Network::set_precision(DType precision) {
+  const DefaultVectorFloats floats;
   if (precision == DType::i64) fail("a network's precision is float32 or float64, not int64");
   flat_.precision = precision;
   if (precision == DType::f64) return;
@@ -87,7 +89,7 @@ std::string Network::summary() const {
     line(index, to_string(layer.kind), reads, to_string(flat_.layer_shapes[index]),
          flat_.weight_index[index + 1] - flat_.weight_index[index], details(flat_, layer));
   }
-  return text + fmt::format("{} weights in {}\n", flat_.weights.size(), to_string(flat_.precision));
+  return text + fmt::format("{} weights in {}\n", flat_.weight_index.back(), to_string(flat_.precision));
 }
 
 }  // namespace flatnet

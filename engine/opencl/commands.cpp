@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <tuple>
 
 #include "core/basics.hpp"
 
@@ -84,6 +85,22 @@ bool fits_clblast(const Gemm& gemm) {
     end = std::max(end, matrix.offset + matrix.rows * matrix.stride);
   }
   return std::max(padded, end) <= std::size_t{std::numeric_limits<int>::max()};
+}
+
+cl_int ask_clblast(cl_device_id device, DType type, ClblastParameters& parameters) {
+  const auto precision = type == DType::f32 ? clblast::Precision::kSingle : clblast::Precision::kDouble;
+  std::unordered_map<std::string, std::size_t> values;
+  for (const char* kernel : {"GemmRoutine", "Xgemm"}) {
+    const clblast::StatusCode status = clblast::RetrieveParameters(device, kernel, precision, values);
+    if (status != clblast::StatusCode::kSuccess) return static_cast<cl_int>(status);
+  }
+  // Before 1.6.3 it swaps the sides of this variant's grid. Part of the result is then never computed, and
+  // other memory is overwritten.
+  constexpr bool swaps_sides =
+      std::tuple(CLBLAST_VERSION_MAJOR, CLBLAST_VERSION_MINOR, CLBLAST_VERSION_PATCH) < std::tuple(1, 6, 3);
+  parameters = {values["XGEMM_MIN_INDIRECT_SIZE"],
+                swaps_sides && values["GEMMK"] == 1 && values["MWG"] != values["NWG"]};
+  return CL_SUCCESS;
 }
 
 cl_int clblast_scratch_bytes(cl_command_queue queue, const Gemm& g, std::size_t& bytes) {

@@ -2,7 +2,7 @@
 
 #include <CL/cl.h>
 
-#include "device/backend.hpp"
+#include "opencl/runtime.hpp"
 
 /// Commands on matrices, in the terms of OpenCL's and CLBlast's own calls. Each gives their status.
 namespace flatnet::opencl {
@@ -13,6 +13,7 @@ cl_int enqueue_zero(cl_command_queue queue, const Matrix& matrix);
 
 /// CLBlast's kernels index with an `int`, also in the padded copies of all three matrices in its scratch.
 bool fits_clblast(const Gemm& gemm);
+cl_int ask_clblast(cl_device_id device, DType type, ClblastParameters& parameters);
 cl_int clblast_scratch_bytes(cl_command_queue queue, const Gemm& gemm, std::size_t& bytes);
 cl_int enqueue_clblast_gemm(cl_command_queue queue, const Gemm& gemm, cl_mem scratch);
 /// CLBlast's programs keep their contexts alive.

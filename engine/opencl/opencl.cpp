@@ -28,13 +28,21 @@ class OpenClBackend final : public Backend {
 
   void map(const expr::Program& program, std::span<const Matrix> inputs, std::span<const double> scalars,
            const Matrix& out) override {
+    for (const Matrix& input : inputs) check_readable(input);
+    check_writable(out);
     operations_.map(program, inputs, scalars, out);
   }
   void reduce(const Reduction& reduction, const Matrix& x, const Matrix& out) override {
+    for (const Matrix& input : {x, reduction.factor}) check_readable(input);
     operations_.reduce(reduction, x, out);
   }
-  void gemm(const Gemm& gemm) override { operations_.gemm(gemm); }
+  void gemm(const Gemm& gemm) override {
+    for (const Matrix& input : {gemm.a, gemm.b}) check_readable(input);
+    operations_.gemm(gemm);
+  }
   void transpose(const Matrix& from, const Matrix& to, bool lower_only) override {
+    check_readable(from);
+    check_writable(to);
     operations_.transpose(from, to, lower_only);
   }
   void update(const Update& update) override { operations_.update(update); }

@@ -221,7 +221,8 @@ void Operations::generated_gemm(const Gemm& gemm) {
 void Operations::gemm(const Gemm& gemm) {
   // CLBlast's kernels would not tell that their loops were cut short.
   if (!cuts_loops(backend_.info()) && fits_clblast(gemm) &&
-      uses_clblast(backend_.info(), gemm.products, std::min(gemm.c.rows, gemm.c.columns))) {
+      uses_clblast(backend_.info(), gemm.products, std::min(gemm.c.rows, gemm.c.columns)) &&
+      runtime_.clblast_parameters(gemm.c.type).suit(gemm)) {
     runtime_.clblast_gemm(gemm);
   } else {
     generated_gemm(gemm);

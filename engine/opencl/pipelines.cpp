@@ -111,7 +111,8 @@ Arguments job_arguments(const Job& job, const Matrix& weights, const Matrix& pac
   arguments.buffer(job.order).longs(job.order ? job.order.offset : none);
   arguments.buffer(job.places)
       .longs(job.places ? job.places.offset : none)
-      .real(weights.type, job.loss_scale);
+      .real(weights.type, job.loss_scale)
+      .real(weights.type, job.report_scale);
   arguments.ints(job.dropout_key, job.position, job.direction, job.rows);
   return arguments;
 }

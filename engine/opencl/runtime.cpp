@@ -11,12 +11,17 @@
 #include <map>
 #include <mutex>
 
+#include <optional>
+#include <utility>
 #include "core/basics.hpp"
+#include "core/cgroup.hpp"
 #include "core/fail.hpp"
+#include "core/float_environment.hpp"
 #include "device/disk_cache.hpp"
 #include "opencl/commands.hpp"
 #include "opencl/loop_guard.hpp"
 #include "opencl/process.hpp"
+#include "opencl/signals.hpp"
 
 namespace flatnet::opencl {
 
@@ -72,6 +77,11 @@ DeviceInfo describe(const compute::device& device, std::string id) {
       .work_group_size = std::min(device.max_work_group_size(), group_widths.at(0)),
       .vector_bytes = sizeof(float) * device.get_info<cl_uint>(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT),
       .float64 = device.supports_extension("cl_khr_fp64")};
+  // A driver for the processor reports the whole machine's memory.
+  if (info.kind == DeviceKind::cpu) {
+    info.memory_bytes = std::min(info.memory_bytes, cgroup_limits().memory_bytes);
+    info.buffer_bytes = std::min(info.buffer_bytes, info.memory_bytes);
+  }
   // A simulator gets a GPU's schedules, whose loops are short.
   if (cuts_loops(info)) info.kind = DeviceKind::simulator;
   return info;
@@ -179,9 +189,16 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
     });
   }
 
+  ClblastParameters clblast_parameters(DType type) override {
+    ClblastParameters parameters;
+    locked("asking for CLBlast's parameters", [&] { check(ask_clblast(device_.id(), type, parameters)); });
+    return parameters;
+  }
+
   void clblast_gemm(const Gemm& gemm) override {
     locked("CLBlast's gemm", [&] {
-      used_clblast_ = true;
+      std::optional<KeptSignals> while_it_builds;
+      if (!std::exchange(used_clblast_, true)) while_it_builds.emplace();
       keep_queue_short();
       std::size_t bytes = 0;
       check(clblast_scratch_bytes(queue_, gemm, bytes));
@@ -233,8 +250,11 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
           info_.id);
     }
     const std::scoped_lock lock(mutex_);
+    // A driver's compiler overflows as it pleases, and its threads inherit this one's traps.
+    const DefaultFloats floats;
     try {
       if (queue_.get() == nullptr) {
+        const KeptSignals signals(true);
         context_ = compute::context(device_);
         queue_ = compute::command_queue(context_, device_);
       }
@@ -287,6 +307,7 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
   }
 
   compute::program compile(const std::string& source) {
+    const KeptSignals signals;
     const bool exact = (device_.get_info<cl_device_fp_config>(CL_DEVICE_SINGLE_FP_CONFIG) &
                         CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
     const std::string options =
@@ -356,6 +377,8 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
 
 std::vector<std::shared_ptr<Runtime>> discover() {
   note_started();
+  const DefaultFloats floats;
+  const KeptSignals signals(true);
   std::vector<std::shared_ptr<Runtime>> runtimes;
   for (const compute::platform& platform : compute::system::platforms()) {
     try {

@@ -13,6 +13,17 @@ namespace flatnet::opencl {
 /// A built program with its kernel objects.
 class Program;
 
+/// What matters of the parameters that CLBlast has for a device and a type.
+struct ClblastParameters {
+  std::size_t large_side = 0;  ///< Products of at least this size cubed go to its large kernel.
+  bool large_kernel_is_wrong = false;
+
+  [[nodiscard]] bool suit(const Gemm& gemm) const {
+    return !large_kernel_is_wrong || saturating_product({gemm.c.rows, gemm.c.columns, gemm.depth()}) <
+                                         saturating_product({large_side, large_side, large_side});
+  }
+};
+
 /// One OpenCL device with its context, its queue and its programs. Any thread may call it.
 class Runtime {
  public:
@@ -34,6 +45,7 @@ class Runtime {
   /// Builds each distinct source once.
   virtual std::shared_ptr<Program> build(const std::string& source) = 0;
   virtual void launch(Program& program, const std::string& kernel, const Arguments& arguments, Grid grid) = 0;
+  virtual ClblastParameters clblast_parameters(DType type) = 0;
   virtual void clblast_gemm(const Gemm& gemm) = 0;
 
   struct Handles {

@@ -5,6 +5,7 @@
 #include "core/random.hpp"
 #include "expr/activation.hpp"
 #include "network/layers.hpp"
+#include "network/signs.hpp"
 #include "opencl/generator.hpp"
 #include "opencl/pipelines.hpp"
 
@@ -20,30 +21,35 @@ constexpr std::array<std::string_view, 9> attribute_names{"KIND",           "FIR
 class Formulas {
  public:
   explicit Formulas(std::span<const FlatNetwork> networks) {
-    for (const std::string& name : Activation::built_in_names()) add(name);
-    for (const FlatNetwork& network : networks) {
-      for (const Layer& layer : network.layers) {
-        if (has_activation(layer.kind)) add(layer.activation);
-      }
-    }
+    for (const std::string& name : Activation::built_in_names()) place_of(name, expr::Sign::any);
+    for (const FlatNetwork& network : networks) of_layers(network);
   }
 
   [[nodiscard]] const std::vector<expr::ActivationPrograms>& programs() const { return programs_; }
-  [[nodiscard]] std::size_t of(const Layer& layer) const {
-    return has_activation(layer.kind) ? known_.at({layer.activation.text, layer.activation.parameters}) : 0;
+
+  /// Each layer's place among the programs.
+  std::vector<std::size_t> of_layers(const FlatNetwork& network) {
+    const std::vector<expr::Sign> signs = activation_input_signs(network);
+    std::vector<std::size_t> places(network.layers.size());
+    for (std::size_t index = 0; index < places.size(); ++index) {
+      const Layer& layer = network.layers[index];
+      if (has_activation(layer.kind)) places[index] = place_of(layer.activation, signs[index]);
+    }
+    return places;
   }
 
  private:
-  void add(const Activation& activation) {
-    const auto [place, added] = known_.try_emplace({activation.text, activation.parameters});
-    if (!added) return;
-    const expr::ActivationPrograms own = expr::compile(activation);
-    place->second = static_cast<std::size_t>(std::ranges::find(programs_, own) - programs_.begin());
-    if (place->second == programs_.size()) programs_.push_back(own);
+  std::size_t place_of(const Activation& activation, expr::Sign input) {
+    const auto [known, added] = known_.try_emplace({activation.text, activation.parameters, input});
+    if (!added) return known->second;
+    const expr::ActivationPrograms own = expr::compile(activation, input);
+    known->second = static_cast<std::size_t>(std::ranges::find(programs_, own) - programs_.begin());
+    if (known->second == programs_.size()) programs_.push_back(own);
+    return known->second;
   }
 
   std::vector<expr::ActivationPrograms> programs_;
-  std::map<std::pair<std::string, Activation::Parameters>, std::size_t> known_;
+  std::map<std::tuple<std::string, Activation::Parameters, expr::Sign>, std::size_t> known_;
 };
 
 std::span<const FlatNetwork> networks_of(const Plan& plan) {
@@ -75,7 +81,7 @@ struct Tables {
   std::vector<std::uint32_t> directory;
   std::uint32_t weights = 0;
 
-  void append(const FlatNetwork& network, const Formulas& formulas) {
+  void append(const FlatNetwork& network, const std::vector<std::size_t>& formulas) {
     const std::size_t start = numbers.size();
     const std::size_t end = start + network.layers.size() + 1;
     directory.insert(directory.end(), {static_cast<std::uint32_t>(start),
@@ -84,7 +90,7 @@ struct Tables {
     for (std::size_t index = 0; index < network.layers.size(); ++index) {
       const Layer& layer = network.layers[index];
       for (const std::size_t value :
-           attributes_of(layer, network.layer_shapes[index], sources.size(), formulas.of(layer))) {
+           attributes_of(layer, network.layer_shapes[index], sources.size(), formulas[index])) {
         attributes.push_back(static_cast<std::uint32_t>(value));
       }
       for (const std::size_t source : layer.sources) sources.push_back(static_cast<std::uint32_t>(source));
@@ -105,9 +111,9 @@ class TablePipeline final : public Pipeline {
  public:
   TablePipeline(const Plan& plan, Backend& backend, Runtime& runtime)
       : plan_(plan), backend_(backend), runtime_(runtime), program_(runtime.build(table_source(plan))) {
-    const Formulas formulas(networks_of(plan));
+    Formulas formulas(networks_of(plan));
     Tables tables;
-    for (const FlatNetwork& network : networks_of(plan)) tables.append(network, formulas);
+    for (const FlatNetwork& network : networks_of(plan)) tables.append(network, formulas.of_layers(network));
     for (const auto& array : tables.counts_and_indexes) tables_.push_back(upload(array));
     tables_.push_back(upload(tables.attributes));
     tables_.push_back(upload(tables.sources));

@@ -54,8 +54,12 @@ void Call::check_beta(double beta, const Tensor& out) const {
 
 void Call::write_apart(const Tensor& result, const std::function<void(const Matrix&)>& write) const {
   if (result.size() == 0) return;
-  const bool clashes = std::ranges::any_of(
-      inputs_, [&](const Tensor& input) { return overlap(input.matrix(), result.matrix()); });
+  const Matrix place = result.matrix();
+  check_writable(place);
+  // A product reads its result back between the blocks of a long sum.
+  const bool clashes =
+      (place.callers != nullptr && !place.callers->readable) ||
+      std::ranges::any_of(inputs_, [&](const Tensor& input) { return overlap(input.matrix(), place); });
   const Tensor target = clashes ? result.clone() : result;
   write(target.matrix());
   if (clashes) result.copy_from(target);

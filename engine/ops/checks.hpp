@@ -6,12 +6,14 @@
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "core/float_environment.hpp"
 #include "device/backend.hpp"
 #include "flatnet/ops.hpp"
 
 namespace flatnet::ops {
 
-/// The checks that every operation makes, with its name for their messages.
+/// The checks that every operation makes, with its name for their messages. It lives as long as the
+/// operation.
 class Call {
  public:
   /// Throws unless the inputs exist, hold real numbers, and share a device and a type.
@@ -41,6 +43,7 @@ class Call {
   void write_apart(const Tensor& result, const std::function<void(const Matrix&)>& write) const;
 
  private:
+  DefaultVectorFloats floats_;
   std::string_view name_;
   std::vector<Tensor> inputs_;
 };

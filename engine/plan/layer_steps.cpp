@@ -4,6 +4,7 @@
 
 #include "core/basics.hpp"
 #include "network/layers.hpp"
+#include "network/signs.hpp"
 
 namespace flatnet {
 namespace {
@@ -29,7 +30,8 @@ LayerSteps::LayerSteps(const Plan& plan, const Schedule& schedule, Tape& tape)
       schedule_(schedule),
       tape_(tape),
       values_(network_.layers.size()),
-      activations_(network_.layers.size()) {}
+      activations_(network_.layers.size()),
+      input_signs_(activation_input_signs(network_)) {}
 
 void LayerSteps::emit_up_to(std::size_t last, bool activate_last) {
   for (std::size_t index = 1; index < last + (activate_last ? 1 : 0); ++index) {
@@ -174,7 +176,7 @@ std::size_t LayerSteps::pool(std::size_t index) {
 
 // A layer's activation as a stage of its own, on `x` or else on the layer's source.
 std::size_t LayerSteps::activate(std::size_t index, std::size_t x) {
-  const ActivationPrograms programs = expr::compile(activations_[index]);
+  const ActivationPrograms programs = expr::compile(activations_[index], input_signs_[index]);
   if (!programs.forward.is_identity()) tape_.begin_stage(index, expr::describe(activations_[index]));
   if (x == none) x = interleaved(network_.layers[index].sources[0]);
   if (programs.forward.is_identity()) return x;

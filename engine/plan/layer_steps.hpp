@@ -62,6 +62,7 @@ class LayerSteps {
   Tape& tape_;
   std::vector<Layouts> values_;
   std::vector<Activation> activations_;
+  std::vector<expr::Sign> input_signs_;
 };
 
 }  // namespace flatnet

@@ -150,27 +150,8 @@ LossPrograms loss_programs(const std::string& formula) {
   const expr::Id loss = expr::parse(graph, formula, {{"y", y}, {"t", graph.input(1)}});
   if (!graph.program({loss}).reads_input(0))
     fail("the loss {} does not depend on the output y", quote(formula));
-  const expr::Id slope = expr::differentiate(graph, loss, y);
+  const expr::Id slope = expr::differentiate(graph, loss, {y});
   return {graph.program({loss}), graph.program({slope})};
-}
-
-Loss resolve_loss(const FlatNetwork& network, Loss loss) {
-  const Layer& last = network.layers.back();
-  const bool softmax =
-      is_softmax(last.kind) && last.axis == Axis::channels && network.layer_shapes.back().pixels() == 1;
-  if (loss == Loss::automatic) loss = softmax ? Loss::cross_entropy : Loss::mean_squared;
-  if (loss == Loss::cross_entropy && !softmax) {
-    fail("cross-entropy needs a network that ends in a softmax of a flat row, not in a {} layer of shape {}",
-         to_string(last.kind), to_string(network.layer_shapes.back()));
-  }
-  if (loss == Loss::cross_entropy && network.layer_counts.back() == 1) {
-    fail("a softmax of 1 output is always 1: use 2 outputs, or a sigmoid with binary cross-entropy");
-  }
-  if (loss == Loss::binary_cross_entropy &&
-      !(has_activation(last.kind) && expr::compile(last.activation).forward.is(expr::Op::sigmoid))) {
-    fail("binary cross-entropy needs a network whose last layer has the sigmoid activation");
-  }
-  return loss;
 }
 
 }  // namespace flatnet

@@ -6,6 +6,7 @@
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "core/limits.hpp"
+#include "network/endings.hpp"
 #include "network/layers.hpp"
 #include "plan/lower.hpp"
 
@@ -335,9 +336,9 @@ Plan make_plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& d
     }
   }
   Plan base;
-  base.network = flatten(network.layer_shapes[0], network.layers, network.precision);
   base.goal = goal;
-  if (goal.purpose == Purpose::training) base.goal.loss = resolve_loss(network, goal.loss);
+  base.goal.loss = goal.purpose == Purpose::training ? resolve_loss(network, goal.loss) : Loss::automatic;
+  base.network = seen_by_loss(network, base.goal.loss);
   base.device = device;
   base.tuning = tuning_for(device, network.precision, schedule.style);
   if (base.tuning.style == Style::gpu && schedule.group_size != 0)

@@ -34,6 +34,7 @@ struct Goal {
   bool with_input_gradient = false;  ///< A weight gradient stores the inputs' deltas too.
   std::size_t members = 1;           ///< Networks of this shape, each with weights of its own.
   std::size_t batch = 0;             ///< The rows of a training step, if they are known.
+  std::size_t threads = 0;           ///< If above 0, a processor's work is cut as for so many.
   /// On the table-driven path, members of any shapes, without their weights. The plan's network is the
   /// largest.
   std::shared_ptr<const std::vector<FlatNetwork>> shapes{};
@@ -113,9 +114,6 @@ Plan make_plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& d
 
 /// The first layer that the table-driven path cannot run, if there is one.
 std::optional<std::size_t> layer_beyond_table(const FlatNetwork& network);
-
-/// The loss that `automatic` stands for. Throws if the network's last layer does not suit the loss.
-Loss resolve_loss(const FlatNetwork& network, Loss loss);
 
 /// A cell's loss and its derivative by the output, from the output and the target.
 struct LossPrograms {

@@ -2,6 +2,7 @@
 #include "core/fail.hpp"
 #include "flatnet/opencl.hpp"
 #include "opencl/opencl.hpp"
+#include "opencl/process.hpp"
 #include "opencl/runtime.hpp"
 
 namespace flatnet::opencl {
@@ -18,6 +19,19 @@ T buffer_info(cl_mem buffer, cl_mem_info name) {
   return value;
 }
 
+CallersBuffer describe_buffer(cl_mem buffer) {
+  const auto flags = buffer_info<cl_mem_flags>(buffer, CL_MEM_FLAGS);
+  const auto parent = buffer_info<cl_mem>(buffer, CL_MEM_ASSOCIATED_MEMOBJECT);
+  cl_mem whole = parent != nullptr ? parent : buffer;
+  CallersBuffer described{whole, buffer_info<std::size_t>(buffer, CL_MEM_OFFSET),
+                          (flags & CL_MEM_WRITE_ONLY) == 0, (flags & CL_MEM_READ_ONLY) == 0};
+  if ((buffer_info<cl_mem_flags>(whole, CL_MEM_FLAGS) & CL_MEM_USE_HOST_PTR) != 0) {
+    described.whole = nullptr;
+    described.start += reinterpret_cast<std::uintptr_t>(buffer_info<void*>(whole, CL_MEM_HOST_PTR));
+  }
+  return described;
+}
+
 }  // namespace
 
 void Event::wait() const {
@@ -32,6 +46,8 @@ Tensor tensor(const Device& device, Handle<cl_mem> buffer, Extent extent, const 
   if (buffer_info<cl_context>(buffer.raw, CL_MEM_CONTEXT) != context_of(device)) {
     fail("opencl::tensor: the buffer belongs to another context than {}'s", device.info().id);
   }
+  if (buffer_info<cl_mem_object_type>(buffer.raw, CL_MEM_TYPE) != CL_MEM_OBJECT_BUFFER)
+    fail("opencl::tensor: it needs a buffer, not an image");
   const std::size_t stride = placement.stride != 0 ? placement.stride : extent.columns;
   if (stride < extent.columns) fail("opencl::tensor: rows of {} cannot lie {} apart", extent.columns, stride);
   const std::size_t room = buffer_info<std::size_t>(buffer.raw, CL_MEM_SIZE) / size_of(placement.type);
@@ -41,15 +57,19 @@ Tensor tensor(const Device& device, Handle<cl_mem> buffer, Extent extent, const 
     fail("opencl::tensor: a {} {} tensor from element {} does not fit a buffer of {} elements",
          to_string(extent), to_string(placement.type), placement.offset, room);
   }
+  const auto described = std::make_shared<const CallersBuffer>(describe_buffer(buffer.raw));
   clRetainMemObject(buffer.raw);
-  std::shared_ptr<void> memory(buffer.raw, [](void* held) { clReleaseMemObject(static_cast<cl_mem>(held)); });
+  std::shared_ptr<void> memory(buffer.raw, [described](void* held) {
+    if (!is_inherited()) clReleaseMemObject(static_cast<cl_mem>(held));
+  });
   return {Device(device.backend()),
           std::move(memory),
           {.type = placement.type,
            .rows = extent.rows,
            .columns = extent.columns,
            .stride = stride,
-           .offset = placement.offset}};
+           .offset = placement.offset,
+           .callers = described.get()}};
 }
 
 cl_context context_of(const Device& device) {
@@ -85,9 +105,9 @@ Event run(const Evaluator& evaluator, const Tensor& inputs, const Tensor& output
   const Device device = evaluator.device(inputs);
   for (const Tensor& part : {inputs, outputs}) {
     if (!part.matrix().backend->shares_memory_with(*device.backend()) ||
-        part.type() != evaluator.network().precision()) {
+        part.type() != evaluator.outline().precision()) {
       fail("opencl::run: a tensor is {} on {}, but the evaluator is {} on {}", to_string(part.type()),
-           part.device().info().id, to_string(evaluator.network().precision()), device.info().id);
+           part.device().info().id, to_string(evaluator.outline().precision()), device.info().id);
     }
   }
   // An empty run uploads the weights, which blocks, if this device is new to the evaluator.

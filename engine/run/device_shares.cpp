@@ -2,12 +2,14 @@
 #include <cmath>
 
 #include "core/fail.hpp"
+#include "core/float_environment.hpp"
 #include "flatnet/evaluator.hpp"
 
 namespace flatnet {
 
 DeviceShares::DeviceShares(std::vector<Device> devices, std::vector<double> shares)
     : devices_(std::move(devices)), ends_(std::move(shares)) {
+  const DefaultVectorFloats floats;
   if (devices_.empty()) fail("the list of devices is empty");
   if (devices_.size() > 1 && std::ranges::any_of(devices_, &Device::is_auto))
     fail("a list of devices must name each one, so auto cannot be among them");

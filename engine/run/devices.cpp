@@ -73,7 +73,7 @@ Device choose_device(const FlatNetwork& network, const Schedule& schedule, std::
   }
   const std::size_t passes = training ? 3 : 1;
   return device_for({flops * static_cast<double>(passes) * static_cast<double>(rows), network.precision,
-                     passes * network.weights.size() * size_of(network.precision)});
+                     passes * network.weight_index.back() * size_of(network.precision)});
 }
 
 Device Device::host() { return Device(host::backend()); }

@@ -6,7 +6,10 @@
 #include <future>
 #include <map>
 #include <mutex>
+#include <optional>
 
+#include "core/float_environment.hpp"
+#include "core/pages.hpp"
 #include "core/pool.hpp"
 #include "device/compiled.hpp"
 #include "flatnet/ops.hpp"
@@ -15,18 +18,45 @@
 #include "run/results.hpp"
 
 namespace flatnet {
+namespace {
 
-/// A compiled network with its own copy of the weights.
+Tensor in_own_precision(std::vector<double> weights, DType type) {
+  Tensor row = Tensor::uninitialized({1, weights.size()}, type);
+  with_real(type, [&]<class T>(T) {
+    T* next = row.matrix().row<T>();
+    drain(std::span(weights), [&](std::span<double> part) {
+      next = std::ranges::transform(part, next, [](double weight) { return static_cast<T>(weight); }).out;
+    });
+  });
+  return row;
+}
+
+double mean_squared_error(const Tensor& outputs, const Tensor& targets, const Tensor& row_errors) {
+  const double mean = ops::mean(row_errors).item() / static_cast<double>(outputs.columns());
+  // The squares of very large or very small errors are beyond float32.
+  if (outputs.type() == DType::f64 || outputs.size() == 0 || (mean > 0x1p-100 && std::isfinite(mean)))
+    return mean;
+  const auto widened = [](const Tensor& values) { return values.to(Device::host()).to(DType::f64); };
+  return ops::mean(ops::map("(y - t) ^ 2", {{"y", widened(outputs)}, {"t", widened(targets)}})).item();
+}
+
+}  // namespace
+
+/// A compiled network with its weights on its device. The host uses the evaluator's own.
 struct Resident {
   Compiled compiled;
-  Buffer weights;
+  Buffer uploaded;
   Pool<Workspace> workspaces;
 
-  Resident(const FlatNetwork& network, Purpose purpose, const Device& device, const Schedule& schedule)
+  Resident(const FlatNetwork& network, const Matrix& weights, Purpose purpose, const Device& device,
+           const Schedule& schedule)
       : compiled(network, {.purpose = purpose, .with_outputs = true}, device, schedule) {
-    const Matrix matrix = weights.matrix(compiled.backend(), network.precision, 1, network.weights.size());
-    upload(network.weights, matrix);
-    compiled.load_weights(matrix);
+    Matrix here = weights;
+    if (!compiled.backend().is_host()) {
+      here = uploaded.matrix(compiled.backend(), weights.type, 1, weights.columns);
+      copy(weights, here);
+    }
+    compiled.load_weights(here);
   }
 
   void run(const Job& job) { compiled.run(job, *workspaces.borrow()); }
@@ -36,13 +66,25 @@ class Evaluator::Engine {
  public:
   Engine(Network network, DeviceShares shares, Schedule schedule)
       : network_(std::move(network)),
+        weights_(in_own_precision(network_.take_weights(), network_.precision())),
         shares_(std::move(shares)),
         device_(shares_.devices()[0]),
         schedule_(std::move(schedule)) {
     for (const Device& device : devices_for(1)) resident(Purpose::outputs, device);
   }
 
-  [[nodiscard]] const Network& network() const { return network_; }
+  [[nodiscard]] const Network& outline() const { return network_; }
+
+  /// The weights as doubles are larger than all the rest, so they are made again only for a caller who asks.
+  const Network& network() {
+    const std::scoped_lock lock(mutex_);
+    if (!whole_) {
+      Network whole = network_;
+      whole.set_weights(weights_.to_vector<double>());
+      whole_ = std::move(whole);
+    }
+    return *whole_;
+  }
 
   [[nodiscard]] Device device_for(std::size_t rows) const {
     return device_.is_auto() ? choose_device(network_.flat(), schedule_, rows, false) : device_;
@@ -61,7 +103,8 @@ class Evaluator::Engine {
   Resident& resident(Purpose purpose, const Device& device) {
     const std::scoped_lock lock(mutex_);
     return residents_
-        .try_emplace({purpose, device.backend().get()}, network_.flat(), purpose, device, schedule_)
+        .try_emplace({purpose, device.backend().get()}, network_.flat(), weights_.matrix(), purpose, device,
+                     schedule_)
         .first->second;
   }
 
@@ -72,6 +115,7 @@ class Evaluator::Engine {
 
   /// A Jacobian, or with `vectors` its product.
   Derivatives differentiate(const char* operation, Tensor inputs, Tensor vectors, Derivatives into) {
+    const DefaultVectorFloats floats;
     const DType type = network_.precision();
     inputs = inputs.to(type);
     const auto prepare = [&](Tensor& result, const char* role, std::size_t columns) {
@@ -143,7 +187,9 @@ class Evaluator::Engine {
     for (std::future<void>& other : others) other.get();
   }
 
-  Network network_;
+  Network network_;  ///< Without its weights.
+  Tensor weights_;
+  std::optional<Network> whole_;
   DeviceShares shares_;
   Device device_;  ///< The first of them.
   Schedule schedule_;
@@ -154,21 +200,26 @@ class Evaluator::Engine {
 Evaluator::Evaluator(Network network, const Device& device, const Schedule& schedule)
     : Evaluator(std::move(network), DeviceShares({device}), schedule) {}
 
-Evaluator::Evaluator(Network network, const DeviceShares& devices, const Schedule& schedule)
-    : engine_(std::make_shared<Engine>(std::move(network), devices, schedule)) {}
+Evaluator::Evaluator(Network network, const DeviceShares& devices, const Schedule& schedule) {
+  const DefaultVectorFloats floats;
+  engine_ = std::make_shared<Engine>(std::move(network), devices, schedule);
+}
 
 void Evaluator::run(std::span<const float> inputs, std::span<float> outputs) const {
+  const DefaultVectorFloats floats;
   engine_->run(inputs, outputs);
 }
 
 void Evaluator::run(std::span<const double> inputs, std::span<double> outputs) const {
+  const DefaultVectorFloats floats;
   engine_->run(inputs, outputs);
 }
 
 void Evaluator::run(const Tensor& inputs, const Tensor& outputs) const {
-  check_inputs("run", network(), inputs);
-  check_result("run", "outputs", outputs, {inputs.rows(), network().outputs()}, network().precision());
-  const Tensor rows = inputs.to(network().precision());
+  const DefaultVectorFloats floats;
+  check_inputs("run", outline(), inputs);
+  check_result("run", "outputs", outputs, {inputs.rows(), outline().outputs()}, outline().precision());
+  const Tensor rows = inputs.to(outline().precision());
   const bool in_place = same_view(rows.matrix(), outputs.matrix());
   engine_->run(Purpose::outputs, in_place ? rows : apart_from(rows, outputs), outputs);
 }
@@ -176,24 +227,25 @@ void Evaluator::run(const Tensor& inputs, const Tensor& outputs) const {
 Tensor Evaluator::run(const Tensor& inputs) const { return evaluate({inputs}).outputs; }
 
 Evaluation Evaluator::evaluate(const Dataset& data, const EvaluateOptions& options) const {
-  check_inputs("evaluate", network(), data.inputs);
-  if (data.targets.defined()) check_outputs("evaluate", "targets", network(), data.inputs, data.targets);
-  const Tensor inputs = data.inputs.view(options.rows).to(network().precision());
-  const std::vector<std::uint32_t>& index = network().flat().layer_index;
+  const DefaultVectorFloats floats;
+  check_inputs("evaluate", outline(), data.inputs);
+  if (data.targets.defined()) check_outputs("evaluate", "targets", outline(), data.inputs, data.targets);
+  const Tensor inputs = data.inputs.view(options.rows).to(outline().precision());
+  const std::vector<std::uint32_t>& index = outline().flat().layer_index;
   Evaluation result;
   result.mse = std::nan("");
   if (options.layer_values) {
     result.layer_values = result_beside(inputs, index.back());
     engine_->run(Purpose::layer_values, inputs, result.layer_values);
-    result.outputs = result.layer_values.view({}, {index.back() - network().outputs()});
+    result.outputs = result.layer_values.view({}, {index.back() - outline().outputs()});
   } else {
-    result.outputs = result_beside(inputs, network().outputs());
+    result.outputs = result_beside(inputs, outline().outputs());
     engine_->run(Purpose::outputs, inputs, result.outputs);
   }
   if (data.targets.defined()) {
     const Tensor targets = data.targets.view(options.rows).to(inputs.type()).to(result.outputs.device());
     result.row_errors = ops::sum(ops::map("(y - t) ^ 2", {{"y", result.outputs}, {"t", targets}}), Per::row);
-    result.mse = ops::mean(result.row_errors).item() / static_cast<double>(network().outputs());
+    result.mse = mean_squared_error(result.outputs, targets, result.row_errors);
   }
   return result;
 }
@@ -201,23 +253,32 @@ Evaluation Evaluator::evaluate(const Dataset& data, const EvaluateOptions& optio
 Tensor Evaluator::jacobian(const Tensor& inputs) const { return run_with_jacobian(inputs).derivatives; }
 
 Derivatives Evaluator::run_with_jacobian(const Tensor& inputs, Derivatives into) const {
-  check_inputs("jacobian", network(), inputs);
+  check_inputs("jacobian", outline(), inputs);
   return engine_->differentiate("jacobian", inputs, {}, std::move(into));
 }
 
 Derivatives Evaluator::run_with_vjp(const Tensor& inputs, const Tensor& vectors, Derivatives into) const {
-  check_inputs("vjp", network(), inputs);
-  check_outputs("vjp", "vectors", network(), inputs, vectors);
+  check_inputs("vjp", outline(), inputs);
+  check_outputs("vjp", "vectors", outline(), inputs, vectors);
   return engine_->differentiate("vjp", inputs, vectors, std::move(into));
 }
 
+const Network& Evaluator::outline() const { return engine_->outline(); }
+
 const Network& Evaluator::network() const { return engine_->network(); }
 
-Device Evaluator::device(std::size_t rows) const { return engine_->device_for(rows); }
+Device Evaluator::device(std::size_t rows) const {
+  const DefaultVectorFloats floats;
+  return engine_->device_for(rows);
+}
 
-Device Evaluator::device(const Tensor& inputs) const { return engine_->device_for(inputs); }
+Device Evaluator::device(const Tensor& inputs) const {
+  const DefaultVectorFloats floats;
+  return engine_->device_for(inputs);
+}
 
 std::string Evaluator::plan() const {
+  const DefaultVectorFloats floats;
   std::string plans;
   for (const Device& each : engine_->devices_for(Range::to_end)) {
     if (!plans.empty()) plans += '\n';
@@ -227,6 +288,7 @@ std::string Evaluator::plan() const {
 }
 
 std::string Evaluator::source() const {
+  const DefaultVectorFloats floats;
   const Compiled& compiled = engine_->resident(Purpose::outputs, device(Range::to_end)).compiled;
   return compiled.backend().source(compiled.plan());
 }

@@ -7,13 +7,33 @@
 #include <utility>
 
 #include "core/basics.hpp"
+#include "network/endings.hpp"
 #include "network/layers.hpp"
 
 namespace flatnet {
 
+namespace {
+
+/// The squared errors of targets such as 1e25 or 1e-22 are beyond float32. So the device reports the losses
+/// of targets that are multiplied by this power of two.
+double report_scale_for(const FlatNetwork& network, Loss loss) {
+  if (!has_output_scaling(network) || loss == Loss::formula) return 1;
+  double spread = 0;
+  for (const double factor : std::span(network.weights).last(network.layer_shapes.back().channels))
+    spread = std::max(spread, std::abs(factor));
+  const int exponent = std::isnormal(spread) ? std::ilogb(spread) : 0;
+  return network.precision == DType::f64 || std::abs(exponent) <= 32
+             ? 1
+             : std::ldexp(1.0, -std::clamp(exponent, -126, 126));
+}
+
+}  // namespace
+
 Learner::Learner(const FlatNetwork& network, const Goal& goal, const TrainOptions& options,
                  const Device& device, std::span<const double> weights, std::span<const double> moments)
     : training_{{network, goal, device, options.schedule}},
+      layers_(seen_by_loss(network, Loss::automatic)),
+      report_scale_(report_scale_for(network, goal.loss)),
       schedule_(options.schedule),
       ranks_(options.ranks.get()),
       members_(goal.members),
@@ -96,6 +116,7 @@ bool Learner::accumulate(Batches& batches, Range rows, std::uint32_t dropout_key
     if (losses_held_ + count > losses_.columns) drain_losses();
     job.losses = losses_.column_range(losses_held_, count);
     job.loss_scale = 1 / loss_terms(rows.count);
+    job.report_scale = report_scale_;
     job.dropout_key = dropout_key;
     job.members = {0, members_, 0, job.rows};
     losses_held_ += count;
@@ -103,9 +124,10 @@ bool Learner::accumulate(Batches& batches, Range rows, std::uint32_t dropout_key
   });
 }
 
-Learner::Pass& Learner::pass_for(std::unique_ptr<Pass>& pass, const Goal& goal) {
+Learner::Pass& Learner::pass_for(std::unique_ptr<Pass>& pass, Goal goal) {
+  goal.threads = compiled().plan().goal.threads;
   // NOLINTNEXTLINE(modernize-make-unique): it cannot be moved.
-  if (!pass) pass.reset(new Pass{{compiled().plan().network, goal, compiled().device(), schedule_}});
+  if (!pass) pass.reset(new Pass{{layers_, goal, compiled().device(), schedule_}});
   const std::size_t copies = pass->compiled.plan().gradient_copies;
   if (copies > gradients_.rows) {
     const Matrix more = allocate(copies, gradients_.columns);
@@ -208,7 +230,7 @@ void Learner::drain_losses() {
   if (losses_held_ == 0) return;
   const std::vector<double> sums = row_sums(losses_.column_range(0, std::exchange(losses_held_, 0)));
   drained_.trained += sums[0] / static_cast<double>(members_);
-  drained_.reported += sums[1] / static_cast<double>(members_);
+  drained_.reported += sums[1] * loss_unit() / static_cast<double>(members_);
 }
 
 LossSums Learner::take_losses() {
@@ -229,7 +251,8 @@ EpochPlace Learner::loss_so_far() {
     return {.loss_sum = sum};
   }
   return {.loss_sum = drained_.reported,
-          .row_losses = download(losses_.row_range(1, 1).column_range(0, losses_held_))};
+          .row_losses = download(losses_.row_range(1, 1).column_range(0, losses_held_)),
+          .loss_unit = loss_unit()};
 }
 
 // By work, not by a clock, so that the sums' rounding is the same in every run.
@@ -261,8 +284,8 @@ void Learner::copy_state_of_first_rank() {
 void Learner::begin_epoch(const EpochPlace& place) {
   drained_ = {0, place.loss_sum};
   losses_held_ = place.row_losses.size();
-  if (losses_held_ > losses_.columns) {
-    drained_.reported = std::accumulate(place.row_losses.begin(), place.row_losses.end(), place.loss_sum);
+  if (losses_held_ > losses_.columns || place.loss_unit != loss_unit()) {
+    drained_.reported += std::reduce(place.row_losses.begin(), place.row_losses.end()) * place.loss_unit;
     losses_held_ = 0;
   }
   // The place holds the losses of all the ranks, which must count once.

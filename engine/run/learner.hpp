@@ -73,7 +73,8 @@ class Learner {
     std::uint64_t version = 0;
   };
 
-  Pass& pass_for(std::unique_ptr<Pass>& pass, const Goal& goal);
+  Pass& pass_for(std::unique_ptr<Pass>& pass, Goal goal);
+  [[nodiscard]] double loss_unit() const { return 1 / (report_scale_ * report_scale_); }
   void run(Pass& pass, const Job& job);
   /// Runs the jobs that `job_of` makes of parts of so many rows, until it makes none.
   template <class JobOf>
@@ -93,6 +94,8 @@ class Learner {
   Pass training_;
   std::unique_ptr<Pass> forward_;
   std::array<std::unique_ptr<Pass>, 2> backward_;  ///< Without and with the inputs' gradient.
+  FlatNetwork layers_;  ///< Without the softmax or sigmoid that the training pass may have added.
+  double report_scale_;
   Schedule schedule_;
   Ranks* ranks_;
   std::size_t members_;

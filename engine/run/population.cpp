@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "core/float_environment.hpp"
 #include "core/limits.hpp"
 #include "flatnet/ops.hpp"
+#include "run/callbacks.hpp"
 #include "run/checks.hpp"
 #include "run/choice.hpp"
 #include "run/members.hpp"
@@ -145,11 +147,14 @@ class Population::Engine {
   CompiledMembers compiled;
 };
 
-Population::Population(std::vector<Network> members, const Device& device, const Schedule& schedule)
-    : engine_(std::make_unique<Engine>(std::move(members), device, schedule)) {}
+Population::Population(std::vector<Network> members, const Device& device, const Schedule& schedule) {
+  const DefaultVectorFloats floats;
+  engine_ = std::make_unique<Engine>(std::move(members), device, schedule);
+}
 
 Population::Population(const Network& shape, const Tensor& weights, const Device& device,
                        const Schedule& schedule) {
+  const DefaultVectorFloats floats;
   check_weights(weights, {weights.rows(), shape.flat().weights.size()});
   check_size(weights.rows(), weights.size());
   engine_ = std::make_unique<Engine>(shape, weights, device, schedule);
@@ -160,6 +165,7 @@ Population& Population::operator=(Population&&) noexcept = default;
 Population::~Population() = default;
 
 Tensor Population::run(const Tensor& inputs, Rows rows, const Tensor& out) const {
+  const DefaultVectorFloats floats;
   const std::size_t count = engine_->rows_each("run", inputs, rows);
   const Extent extent{size() * count, engine_->outputs()};
   if (out.defined()) check_result("run", "outputs", out, extent, engine_->type());
@@ -172,6 +178,7 @@ Tensor Population::run(const Tensor& inputs, Rows rows, const Tensor& out) const
 }
 
 Tensor Population::score(const Dataset& data, Rows rows, const std::string& formula) const {
+  const DefaultVectorFloats floats;
   const std::size_t count = engine_->rows_each("score", data.inputs, rows);
   check_outputs("score", "targets", engine_->networks[0], data.inputs, data.targets);
   if (count == 0) fail("score: the data has no rows");
@@ -187,6 +194,7 @@ Tensor Population::score(const Dataset& data, Rows rows, const std::string& form
 }
 
 Prediction Population::predict(const Tensor& inputs) const {
+  const DefaultVectorFloats floats;
   const Extent extent{engine_->rows_each("predict", inputs, Rows::shared), engine_->outputs()};
   const auto line = [&] { return Tensor::uninitialized({1, extent.size()}, engine_->type(), device()); };
   const Prediction all{line(), line()};
@@ -210,7 +218,9 @@ void Population::set_weights(const Tensor& weights) {
 }
 
 Progress Population::fit(const Dataset& data, const TrainOptions& options, const FitOptions& fit) {
-  return together(options, [&] { return engine_->fit(data, options, fit); });
+  return fit_in_default_floats(fit, [&](const FitOptions& own) {
+    return together(options, [&] { return engine_->fit(data, options, own); });
+  });
 }
 
 std::size_t Population::size() const { return engine_->size; }

@@ -4,6 +4,7 @@
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "core/float_environment.hpp"
 #include "host/host.hpp"
 #include "host/tiles.hpp"
 
@@ -91,9 +92,13 @@ RowEvaluator::Workspace::Workspace(Workspace&&) noexcept = default;
 RowEvaluator::Workspace& RowEvaluator::Workspace::operator=(Workspace&&) noexcept = default;
 RowEvaluator::Workspace::~Workspace() = default;
 
-RowEvaluator::RowEvaluator(const Network& network) : engine_(std::make_shared<Engine>(network)) {}
+RowEvaluator::RowEvaluator(const Network& network) {
+  const DefaultVectorFloats floats;
+  engine_ = std::make_shared<Engine>(network);
+}
 
 RowEvaluator::Workspace RowEvaluator::workspace() const {
+  const DefaultVectorFloats floats;
   auto memory = std::make_unique<Workspace::Memory>();
   memory->owner = engine_;
   engine_->prepare(*memory);
@@ -102,11 +107,13 @@ RowEvaluator::Workspace RowEvaluator::workspace() const {
 
 void RowEvaluator::run(std::span<const float> inputs, std::span<float> outputs, Workspace& workspace,
                        std::span<float> jacobian) const {
+  const DefaultVectorFloats floats;
   engine_->run(inputs, outputs, workspace.memory_.get(), jacobian);
 }
 
 void RowEvaluator::run(std::span<const double> inputs, std::span<double> outputs, Workspace& workspace,
                        std::span<double> jacobian) const {
+  const DefaultVectorFloats floats;
   engine_->run(inputs, outputs, workspace.memory_.get(), jacobian);
 }
 

@@ -4,7 +4,9 @@
 
 #include <cmath>
 
+#include "core/float_environment.hpp"
 #include "core/note.hpp"
+#include "run/callbacks.hpp"
 #include "run/training.hpp"
 
 namespace flatnet {
@@ -14,25 +16,56 @@ class Trainer::Engine : public Training {
   using Training::Training;
 };
 
-Trainer::Trainer(Network network, const TrainOptions& options, const Device& device, TrainerState state)
-    : engine_(std::make_unique<Engine>(std::move(network), options, device, std::move(state))) {}
+Trainer::Trainer(Network network, const TrainOptions& options, const Device& device, TrainerState state) {
+  const DefaultVectorFloats floats;
+  engine_ = std::make_unique<Engine>(std::move(network), options, device, std::move(state));
+}
 Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer& Trainer::operator=(Trainer&&) noexcept = default;
 Trainer::~Trainer() = default;
 
-Progress Trainer::fit(const Dataset& data, const FitOptions& options) { return engine_->fit(data, options); }
-Gradient Trainer::gradient(const Dataset& data) { return engine_->gradient(data); }
-Tensor Trainer::forward(const Tensor& inputs, const Tensor& out) { return engine_->forward(inputs, out); }
+Progress Trainer::fit(const Dataset& data, const FitOptions& options) {
+  return fit_in_default_floats(options, [&](const FitOptions& own) { return engine_->fit(data, own); });
+}
+Gradient Trainer::gradient(const Dataset& data) {
+  const DefaultVectorFloats floats;
+  return engine_->gradient(data);
+}
+Tensor Trainer::forward(const Tensor& inputs, const Tensor& out) {
+  const DefaultVectorFloats floats;
+  return engine_->forward(inputs, out);
+}
 void Trainer::backward(const Tensor& inputs, const Tensor& output_gradient, const Tensor& input_gradient) {
+  const DefaultVectorFloats floats;
   engine_->backward(inputs, output_gradient, input_gradient);
 }
-void Trainer::step(const StepOptions& options) { engine_->step(options); }
-Network Trainer::network() const { return engine_->network(); }
-TrainerState Trainer::state() const { return engine_->state(); }
+void Trainer::step(const StepOptions& options) {
+  const DefaultVectorFloats floats;
+  engine_->step(options);
+}
+Network Trainer::network() const {
+  const DefaultVectorFloats floats;
+  return engine_->network();
+}
+TrainerState Trainer::state() const {
+  const DefaultVectorFloats floats;
+  return engine_->state();
+}
 const std::vector<EpochRecord>& Trainer::history() const { return engine_->history(); }
 const TrainOptions& Trainer::options() const { return engine_->options(); }
-Device Trainer::device() const { return engine_->device(); }
-std::string Trainer::plan() const { return engine_->plan(); }
+Device Trainer::device() const {
+  const DefaultVectorFloats floats;
+  return engine_->device();
+}
+std::string Trainer::plan() const {
+  const DefaultVectorFloats floats;
+  return describe(engine_->plan());
+}
+std::string Trainer::source() const {
+  const DefaultVectorFloats floats;
+  return device().backend()->source(engine_->plan());
+}
+void Trainer::set_labels(Labels labels) { engine_->set_labels(std::move(labels)); }
 
 void print_progress(const Progress& progress) {
   std::string validation;

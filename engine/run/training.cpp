@@ -4,10 +4,13 @@
 #include <numbers>
 #include <utility>
 
+#include "core/limits.hpp"
 #include "core/random.hpp"
 #include "device/tuned.hpp"
+#include "network/endings.hpp"
 #include "run/checks.hpp"
 #include "run/choice.hpp"
+#include "run/loss_choice.hpp"
 #include "run/results.hpp"
 #include "run/row_weights.hpp"
 #include "run/training_checks.hpp"
@@ -43,6 +46,8 @@ Training::Training(Network network, TrainOptions options, const Device& device, 
   if (options_.loss == Loss::automatic && !options_.loss_formula.empty()) options_.loss = Loss::formula;
   check_options(network_, options_);
   check_state(state_, network_.flat().weights.size());
+  chooses_loss_ = options_.loss == Loss::automatic;
+  if (state_.ranks == ranks()) resumed_threads_ = state_.threads;
   if (options_.patience == 0) state_.best_epoch = 0;
   if (state_.best_epoch == 0 && !state_.latest_weights.empty())
     network_.set_weights(std::exchange(state_.latest_weights, {}));
@@ -51,6 +56,17 @@ Training::Training(Network network, TrainOptions options, const Device& device, 
     state_.latest_weights = member_weights.to_vector<double>();
   }
   if (!device.is_auto()) start_on(device, !options_.class_weights.empty());
+}
+
+// The choice stands from the first step on, so that no batch of odd targets changes what the outputs mean.
+void Training::choose_loss(const char* operation, const Dataset& data) {
+  if (!chooses_loss_ || busy_) return;
+  check_data(operation, network_, data);
+  if (state_.steps == 0) {
+    options_.loss = loss_for_targets(network_, data.targets, options_.ranks.get());
+  } else if (options_.loss == Loss::cross_entropy) {
+    check_still_classes(operation, data.targets);
+  }
 }
 
 Shard Training::shard_of(const char* operation, const Dataset& data) const {
@@ -69,10 +85,14 @@ Progress Training::fit(const Dataset& data, const FitOptions& fit) {
 
 Progress Training::run_epochs(const Dataset& data, const FitOptions& fit) {
   check_ranks_agree("fit", network_, members_, options_, rule_, state_, fit);
+  choose_loss("fit", data);
   const Split parts = parts_of(data, fit.validation);
   const Attachment attachment(*this, "fit", parts, data.inputs.device());
   started_ = std::chrono::steady_clock::now();
-  state_.planned_epochs = state_.epochs + std::min(fit.epochs, Range::to_end - state_.epochs);
+  const std::size_t end = state_.epochs + std::min(fit.epochs, Range::to_end - state_.epochs);
+  // Stretching the old curve would leave a loop of short calls with a rate of nearly 0.
+  if (end > state_.planned_epochs || state_.decay_start > state_.epochs) state_.decay_start = state_.epochs;
+  state_.planned_epochs = end;
   Progress progress{state_.epochs, state_.planned_epochs, 1, unmeasured};
   progress.best_epoch = state_.best_epoch;
   while (state_.epochs < state_.planned_epochs && !out_of_patience()) {
@@ -98,6 +118,7 @@ Progress Training::run_epochs(const Dataset& data, const FitOptions& fit) {
 Gradient Training::gradient(const Dataset& data) {
   return together(options_, [&]() -> Gradient {
     check_ranks_agree("gradient", network_, members_, options_, rule_, state_, {});
+    choose_loss("gradient", data);
     const Split parts{data, {}, shard_of("gradient", data)};
     const Attachment attachment(*this, "gradient", parts, data.inputs.device());
     batches_.arrange(batches_.rows(), std::nullopt);
@@ -179,13 +200,13 @@ Device Training::device() const {
 }
 
 Device Training::chosen_device(std::size_t batch) const {
-  const std::size_t ranks = options_.ranks ? options_.ranks->size() : 1;
-  const Device device = choose_device(network_.flat(), options_.schedule, ceil_div(batch, ranks), true);
+  const Device device = choose_device(network_.flat(), options_.schedule, ceil_div(batch, ranks()), true);
   return options_.ranks ? options_.ranks->own(device) : device;
 }
 
-std::string Training::plan() const {
-  return describe(tuned::plan(network_.flat(), goal(false), device().info(), options_.schedule));
+Plan Training::plan() const {
+  return tuned::plan(network_.flat(), goal(false), device_to_plan_for(*device().backend(), goal(false)),
+                     options_.schedule);
 }
 
 Split Training::parts_of(const Dataset& data, const Dataset& validation) const {
@@ -209,7 +230,8 @@ Goal Training::goal(bool weighted) const {
           .weighted = weighted,
           .loss_formula = options_.loss_formula,
           .members = members_,
-          .batch = options_.batch};
+          .batch = options_.batch,
+          .threads = resumed_threads_};
 }
 
 // `home` is where the caller keeps the data. `auto` trains there, if that is an OpenCL device.
@@ -220,18 +242,31 @@ void Training::prepare(const char* operation, const Device& home, std::size_t ba
   start_on(stays ? home : chosen_device(batch), weighted);
 }
 
+bool Training::needs_new_plan(bool weighted) const {
+  const Compiled& compiled = learner_->compiled();
+  const Plan& planned = compiled.plan();
+  return planned.goal.weighted != weighted ||
+         planned.goal.loss != resolve_loss(network_.flat(), options_.loss) ||
+         (resumed_threads_ == 0 &&
+          compiled.backend().current_info().compute_units > planned.device.compute_units);
+}
+
 void Training::attach(const char* operation, const Split& parts, const Device& home) {
   const Dataset& data = parts.training;
   const Shard& shard = parts.training_shard;
   const std::vector<double> weights = row_weights(data, options_.class_weights, shard);
   const bool weighted = shard.any(!weights.empty());
   prepare(operation, home, std::min(options_.batch, shard.all_rows(data.inputs.rows())), weighted);
-  if (learner_->compiled().plan().goal.weighted != weighted) {
+  if (needs_new_plan(weighted)) {
+    validator_.reset();
     state_.latest_weights = learner_->weights();
     if (state_.steps > 0) state_.moments = learner_->moments();
     start_on(learner_->compiled().device(), weighted);
   }
   learner_->discard_step();
+  // A checkpoint holds one rank's count, which unlike ranks could not all go on with.
+  const auto threads = static_cast<double>(state_.threads);
+  if (on_any_rank(shard.max(threads) != threads)) state_.threads = 0;
   // Once they have stepped together, the ranks need only check that they still agree.
   if (options_.ranks && state_.steps == 0) learner_->copy_state_of_first_rank();
   if (options_.ranks && state_.steps > 0) static_cast<void>(learner_->weights_are_finite());
@@ -250,6 +285,9 @@ void Training::start_on(const Device& device, bool weighted) {
       state_.latest_weights.empty() ? network_.flat().weights : state_.latest_weights;
   learner_ =
       std::make_unique<Learner>(network_.flat(), goal(weighted), options_, device, weights, state_.moments);
+  const DeviceInfo& planned = learner_->compiled().plan().device;
+  state_.threads = has_threads(planned) ? std::min(planned.compute_units, limits::threads) : 0;
+  state_.ranks = ranks();
   state_.moments = std::vector<double>();
   state_.latest_weights = std::vector<double>();
 }
@@ -260,8 +298,8 @@ std::uint32_t Training::dropout_key() const {
 
 double Training::rate_share(double epoch_fraction) const {
   if (options_.rate_decay == RateDecay::constant) return 1;
-  const double done =
-      (static_cast<double>(state_.epochs) + epoch_fraction) / static_cast<double>(state_.planned_epochs);
+  const double done = (static_cast<double>(state_.epochs - state_.decay_start) + epoch_fraction) /
+                      static_cast<double>(state_.planned_epochs - state_.decay_start);
   return (1 + std::cos(std::numbers::pi * done)) / 2;
 }
 

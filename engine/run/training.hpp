@@ -34,7 +34,8 @@ class Training {
   [[nodiscard]] const std::vector<EpochRecord>& history() const { return state_.history; }
   [[nodiscard]] const TrainOptions& options() const { return options_; }
   [[nodiscard]] Device device() const;
-  [[nodiscard]] std::string plan() const;
+  [[nodiscard]] Plan plan() const;
+  void set_labels(Labels labels) { network_.set_labels(std::move(labels)); }
 
  private:
   /// The part of the state that a divergence goes back to.
@@ -52,6 +53,9 @@ class Training {
   }
   [[nodiscard]] Shard shard_of(const char* operation, const Dataset& data) const;
   [[nodiscard]] Device chosen_device(std::size_t batch) const;
+  void choose_loss(const char* operation, const Dataset& data);
+  [[nodiscard]] bool needs_new_plan(bool weighted) const;
+  [[nodiscard]] std::size_t ranks() const { return options_.ranks ? options_.ranks->size() : 1; }
   Progress run_epochs(const Dataset& data, const FitOptions& fit);
   void update(const StepOptions& step);
   [[nodiscard]] Split parts_of(const Dataset& data, const Dataset& validation) const;
@@ -75,6 +79,8 @@ class Training {
   Batches batches_;
   std::chrono::steady_clock::time_point started_;
   std::size_t members_ = 1;
+  std::size_t resumed_threads_ = 0;  ///< Of the checkpoint, if its bits are to be kept.
+  bool chooses_loss_ = false;
   bool busy_ = false;
 };
 

@@ -5,7 +5,9 @@
 #include <cmath>
 #include <map>
 
+#include "core/limits.hpp"
 #include "expr/activation.hpp"
+#include "network/endings.hpp"
 #include "network/layers.hpp"
 #include "plan/plan.hpp"
 #include "run/checks.hpp"
@@ -30,6 +32,8 @@ void check_options(const Network& network, const TrainOptions& options) {
 }
 
 void check_state(const TrainerState& state, std::size_t weights) {
+  if (state.threads > limits::threads)
+    fail("the trainer's state is for {} threads; the limit is {}", state.threads, limits::threads);
   if (!state.moments.empty() && state.moments.size() != 2 * weights)
     fail("the trainer's state has {} moments, but the network needs {}", state.moments.size(), 2 * weights);
   if (!state.latest_weights.empty() && state.latest_weights.size() != weights)

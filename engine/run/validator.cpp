@@ -5,6 +5,7 @@
 
 #include "core/basics.hpp"
 #include "flatnet/ops.hpp"
+#include "network/endings.hpp"
 #include "network/layers.hpp"
 #include "run/classes.hpp"
 
@@ -13,7 +14,7 @@ namespace {
 
 /// Under a cross-entropy, the network up to its logits, from which the loss cannot overflow.
 FlatNetwork up_to_loss(const FlatNetwork& network, Loss loss) {
-  std::vector<Layer> layers = network.layers;
+  std::vector<Layer> layers = seen_by_loss(network, loss).layers;
   Layer& last = layers.back();
   if (loss == Loss::binary_cross_entropy) last.activation = {};
   if (loss == Loss::cross_entropy) last = {.kind = LayerKind::activation, .sources = last.sources};

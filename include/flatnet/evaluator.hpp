@@ -75,7 +75,9 @@ class Evaluator {
   // NOLINTNEXTLINE(*-nodiscard)
   Derivatives run_with_vjp(const Tensor& inputs, const Tensor& vectors, Derivatives into = {}) const;
 
+  /// The first call makes a copy of the weights, which `outline` spares: its `flat().weights` is empty.
   [[nodiscard]] const Network& network() const;
+  [[nodiscard]] const Network& outline() const;
   /// The device that evaluates so many rows from the host, or these inputs; the first of several.
   [[nodiscard]] Device device(std::size_t rows) const;
   [[nodiscard]] Device device(const Tensor& inputs) const;

@@ -11,8 +11,8 @@
 namespace flatnet {
 
 /// The extensions `.onnx`, `.cl`, `.h` and `.weights` choose those formats; any other gives flatnet's own. It
-/// writes a temporary file and renames it, so a failure leaves an existing file as it was. It refuses `.eg`,
-/// and to store a weight that is not finite.
+/// writes a temporary file and renames it, so a failure leaves an existing file as it was. It refuses `.eg`
+/// and other source code's extensions, and to store a weight that is not finite.
 void save(const Network& network, const std::filesystem::path& path);
 /// Reads a flatnet, ONNX or Encog model, or the network in a checkpoint, whatever the file's name. Throws if
 /// the file is damaged, or holds what flatnet cannot run.

@@ -63,6 +63,9 @@ class Network {
   /// A table of the layers, for people.
   [[nodiscard]] std::string summary() const;
 
+  /// For the engine's own use. The network needs `set_weights` before it can be computed or saved again.
+  [[nodiscard]] std::vector<double> take_weights() { return std::move(flat_.weights); }
+
  private:
   FlatNetwork flat_;
   Labels labels_;

@@ -12,6 +12,7 @@
 
 namespace flatnet {
 
+struct CallersBuffer;
 struct Matrix;
 
 /// A handle to a row-major matrix on one device. Copies and views share the values and keep them alive; `to`
@@ -73,6 +74,7 @@ class Tensor {
   Extent extent_;
   std::size_t offset_ = 0;
   std::size_t stride_ = 0;
+  const CallersBuffer* callers_ = nullptr;  ///< `memory_` keeps it alive.
 };
 
 /// Rows of inputs with the outputs wanted for them. A class is a row with a single 1. The tensors have

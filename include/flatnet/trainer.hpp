@@ -18,7 +18,8 @@
 
 namespace flatnet {
 
-/// `cosine` falls from the optimiser's rate towards 0 at the last epoch that `fit` is asked for.
+/// `cosine` falls from the optimiser's rate towards 0 at the last epoch that `fit` is asked for. A `fit` that
+/// reaches past that epoch starts from the full rate again.
 enum class RateDecay : std::uint8_t { constant, cosine };
 
 /// As `TrainOptions::batch`: all the rows in every step.
@@ -117,6 +118,7 @@ struct EpochPlace {
   std::size_t rows = 0;              ///< Of the data. With another number of rows the epoch starts again.
   double loss_sum = 0;               ///< Of the rows so far, but for `row_losses`.
   std::vector<double> row_losses{};  ///< Not summed yet, since an earlier sum would round differently.
+  double loss_unit = 1;              ///< Of `row_losses`, which the network's precision must hold.
 };
 
 /// All that a trainer knows besides its network and options.
@@ -131,6 +133,11 @@ struct TrainerState {
   std::size_t best_epoch = 0;            ///< With `patience`, the epoch whose weights the network has.
   double best_loss = 0;                  ///< Its validation loss.
   std::vector<double> latest_weights{};  ///< Where training goes on from, if there is a best epoch.
+  std::size_t decay_start = 0;           ///< The epochs that were done when the rate began to fall.
+  /// The threads that each rank's steps were cut for. With as many `ranks`, a resumed trainer cuts them
+  /// alike, and so gives the same bits on any number of threads. 0 cuts them for the threads that it has.
+  std::size_t threads = 0;
+  std::size_t ranks = 1;
 };
 
 struct Gradient {
@@ -176,11 +183,16 @@ class Trainer {
   [[nodiscard]] Network network() const;
   [[nodiscard]] TrainerState state() const;
   [[nodiscard]] const std::vector<EpochRecord>& history() const;
+  /// With the loss that the first targets chose, if they did.
   [[nodiscard]] const TrainOptions& options() const;
+  /// For `network()` and checkpoints. Throws if a list has the wrong length.
+  void set_labels(Labels labels);
   /// With `auto`, the choice is made when the trainer first sees data.
   [[nodiscard]] Device device() const;
   /// The stages, fusions, placement and memory, for people.
   [[nodiscard]] std::string plan() const;
+  /// The OpenCL C of that plan; empty on the host.
+  [[nodiscard]] std::string source() const;
 
  private:
   class Engine;

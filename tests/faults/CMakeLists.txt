@@ -15,7 +15,8 @@ file(GLOB fault_tests CONFIGURE_DEPENDS *_test.cpp)
 target_sources(flatnet_tests PRIVATE ${fault_tests})
 target_compile_definitions(flatnet_tests PRIVATE
   FLATNET_FAULTY_DRIVER="$<TARGET_FILE:faulty_driver>" FLATNET_CRASHING_DRIVER="$<TARGET_FILE:crashing_driver>")
-target_link_libraries(flatnet_tests PRIVATE ZLIB::ZLIB)
+find_package(CLBlast REQUIRED)
+target_link_libraries(flatnet_tests PRIVATE clblast ZLIB::ZLIB)
 add_dependencies(flatnet_tests faulty_driver crashing_driver whole_buffers)
 
 foreach(suite "failing calls" "small devices" "program cache")
@@ -24,6 +25,11 @@ foreach(suite "failing calls" "small devices" "program cache")
   set_tests_properties("under a faulty driver: ${suite}" PROPERTIES
     FAIL_REGULAR_EXPRESSION "test cases: +0 " ENVIRONMENT_MODIFICATION "ASAN_OPTIONS=string_append::verify_asan_link_order=0")
 endforeach()
+
+add_test(NAME "a product is whole under parameters that CLBlast would launch wrongly"
+         COMMAND flatnet_tests "--test-case=a product is whole under*" --no-skip)
+set_tests_properties("a product is whole under parameters that CLBlast would launch wrongly" PROPERTIES
+  FAIL_REGULAR_EXPRESSION "test cases: +0 ")
 
 add_executable(forking_program forking_program.cpp)
 target_link_libraries(forking_program PRIVATE flatnet::flatnet)

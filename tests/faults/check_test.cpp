@@ -88,3 +88,11 @@ TEST_CASE("a driver that cannot list its devices leaves the host") {
     CHECK(has(shell.read("err"), "no OpenCL platform offers a device"));
   }
 }
+
+TEST_CASE("check passes its whole set on OpenCL, with CLBlast's large kernel") {
+  const CheckShell shell;
+  const nlohmann::json trials = shell.report("check --device opencl")["devices"][0]["trials"];
+  for (const nlohmann::json& trial : trials) CHECK_MESSAGE(trial["verdict"] == "ok", trial.dump());
+  CHECK(std::ranges::count_if(
+            trials, [](const nlohmann::json& trial) { return has(trial["name"], "large product"); }) == 2);
+}

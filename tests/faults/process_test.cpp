@@ -4,9 +4,11 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <list>
 #include <thread>
 
 #include "../support/shell.hpp"
+#include "children.hpp"
 #include "core/file_writer.hpp"
 #include "device/disk_cache.hpp"
 #include "faults.hpp"
@@ -15,26 +17,6 @@ using namespace support;
 
 namespace {
 
-/// The child's status is 0 if `work` gives true. It ends without a test framework's or a driver's exit
-/// handlers.
-pid_t forked(const std::function<bool()>& work) {
-  std::fflush(nullptr);
-  const pid_t child = fork();
-  REQUIRE(child >= 0);
-  if (child != 0) return child;
-  try {
-    _exit(work() ? 0 : 1);
-  } catch (...) {
-    _exit(2);
-  }
-}
-
-int status_of_child(pid_t child) {
-  int status = 0;
-  REQUIRE(waitpid(child, &status, 0) == child);
-  return status;
-}
-
 Network model_of_size(std::uint64_t seed) { return Network::input(100).dense(100).build({.seed = seed}); }
 
 std::size_t heap_in_use() {
@@ -42,17 +24,19 @@ std::size_t heap_in_use() {
   return heap.uordblks + heap.hblkhd;
 }
 
-/// After a tenth as many to warm up, `cycles` leave under `bytes` each.
-void check_flat_memory(std::size_t cycles, std::size_t bytes, const std::function<void()>& cycle) {
-  for (std::size_t i = 0; i < 1 + cycles / 10; ++i) cycle();
-  // A leak shows in every round, and the filling of the driver's threads' caches only in the first few.
-  bool flat = false;
-  for (int round = 0; round < 6 && !flat; ++round) {
-    const std::size_t before = heap_in_use();
-    for (std::size_t i = 0; i < cycles; ++i) cycle();
-    flat = heap_in_use() <= before + cycles * bytes;
-  }
-  CHECK(flat);
+/// By how many bytes the heap grows over `cycles`, after half as many that fill the driver's threads' caches.
+/// A container that doubles as it grows must do so within them.
+double heap_growth(std::size_t cycles, const std::function<void()>& cycle) {
+  for (std::size_t i = 0; i < cycles / 2; ++i) cycle();
+  const std::size_t before = heap_in_use();
+  for (std::size_t i = 0; i < cycles; ++i) cycle();
+  return static_cast<double>(heap_in_use()) - static_cast<double>(before);
+}
+
+/// A quarter of what a pointer for each cycle would take.
+bool leaves_memory_flat(const std::function<void()>& cycle) {
+  constexpr std::size_t cycles = sanitized ? 500 : 6000;
+  return heap_growth(cycles, cycle) < 2 * cycles;
 }
 
 }  // namespace
@@ -199,27 +183,57 @@ TEST_CASE("a missing or unwritable home folder costs only the caches") {
   CHECK(has(shell.read("err"), "POCL_CACHE_DIR"));
 }
 
-TEST_CASE("a thousand evaluators and trainers leave no memory behind") {
+TEST_CASE("a planted leak is seen, however small and however it grows" * doctest::skip(sanitized)) {
+  std::vector<void*> pointers;
+  CHECK(!leaves_memory_flat([&] { pointers.push_back(nullptr); }));
+  std::list<char> nodes;
+  CHECK(!leaves_memory_flat([&] { nodes.push_back(0); }));
+}
+
+TEST_CASE("thousands of evaluators and trainers leave no memory behind") {
   const Dataset data{tensor({1}, {1, 1}), tensor({0}, {1, 1})};
   std::vector<Way> ways = default_ways();
   ways.push_back({opencl_devices()[0], {.style = Style::gpu, .products = Products::clblast}, "CLBlast"});
   for (const Way& way : ways) {
     INFO(way.name);
-    check_flat_memory(1000, 16, [&] {
+    CHECK(leaves_memory_flat([&] {
       check_equal(run(Evaluator(line_network(), way.device, way.schedule), {1}), {3});
       if (way.schedule == Schedule{})
         check_equal(Trainer(line_network(), {}, way.device).gradient(data).weights, {6, 6});
-    });
+    }));
   }
 }
 
 TEST_CASE("adopted contexts leave no memory behind") {
   const Setting no_cache("FLATNET_CACHE_DIR", "");
-  check_flat_memory(1000, 16,
-                    [] { check_equal(values(tensor({1}, {1, 1}, DType::f32, fresh_device(true))), {1}); });
+  CHECK(leaves_memory_flat(
+      [] { check_equal(values(tensor({1}, {1, 1}, DType::f32, fresh_device(true))), {1}); }));
   // Each of these builds. CLBlast would keep over a megabyte of each context.
-  check_flat_memory(50, 64 << 10, [] {
+  const double growth = heap_growth(50, [] {
     const Schedule through_clblast{Path::layered, Style::gpu, Products::clblast};
     check_equal(run(Evaluator(line_network(), fresh_device(true), through_clblast), {1}), {3});
   });
+  CHECK(growth < 50 * (64 << 10));
+}
+
+TEST_CASE("predicting takes little more memory than the model's weights as doubles" *
+          doctest::skip(sanitized)) {
+  const Shell shell;
+  constexpr std::size_t inputs = 2500;
+  // 100 MB in float32, nearly all in one matrix.
+  const Network network = Network::input(inputs).dense(10000, "relu").dense(1).build();
+  std::string row = "1";
+  for (std::size_t i = 1; i < inputs; ++i) row += ",1";
+  shell.write("row.csv", row + "\n");
+  const Values expected = run(Evaluator(network, Device::host()), Values(inputs, 1));
+  std::vector<std::string> names{"large.flatnet"};
+  if (FLATNET_HAS_ONNX) names.emplace_back("large.onnx");
+  for (const std::string& name : names) {
+    INFO(name);
+    save(network, shell / name);
+    check_close(numbers_in(shell.flatnet("predict " + name + " row.csv --raw --device host", 0,
+                                         "/usr/bin/time -o peak -f %M")),
+                expected, 1e-7);
+    CHECK(numbers_in(shell.read("peak")).at(0) * 1024 < 1.25 * 8 * 25e6);
+  }
 }

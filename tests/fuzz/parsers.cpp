@@ -93,7 +93,7 @@ void formula(std::string_view input) {
 }
 
 void model(std::string_view input) {
-  or_refuse([&] { read_model("unsealed", input); });
+  or_refuse([&] { read_model("unsealed", std::string(input)); });
   const Network network = read_model("input", sealed(input));
   const std::string saved = model_bytes(network, "saved");
   try {
@@ -119,7 +119,7 @@ void encog(std::string_view input) {
 }
 
 /// The folder holds no weight files.
-void onnx(std::string_view input) { use(import_onnx(input, "seeds/formula")); }
+void onnx(std::string_view input) { use(import_onnx(std::string(input), "seeds/formula")); }
 
 /// A table or an array. The first byte picks the options.
 void data(std::string_view input) {

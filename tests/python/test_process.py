@@ -223,3 +223,28 @@ def test_a_pool_of_forked_workers(script):
     """
     )
     assert lines == ["True", "True"]
+
+
+def test_a_child_has_the_host_after_scikit_learn_has_started_its_openmp(script):
+    lines = script(
+        SETTING
+        + """
+        import sklearn.cluster
+        sklearn.cluster.KMeans(2, n_init=1).fit(x)
+        check(model.predict(x, device="host"))
+        in_child(lambda: check(model.predict(x, device="host")))
+    """
+    )
+    assert lines == ["True", "True"]
+
+
+def test_the_programs_signal_handlers_survive_a_large_call(script):
+    lines = script(
+        SETTING
+        + """
+        signal.signal(signal.SIGUSR1, lambda *_: print("handled"))
+        check(model.predict(x))
+        signal.raise_signal(signal.SIGUSR1)
+    """
+    )
+    assert lines == ["True", "handled"]

@@ -1,3 +1,5 @@
+import dataclasses
+import itertools
 import pickle
 
 import flatnet
@@ -177,3 +179,94 @@ def test_a_population_trains(x, y):
     for before, after in zip(members, population, strict=True):
         gradient = oracle.gradient(lambda w: np.mean((oracle.run(w, x) - y) ** 2), before.weights)
         assert_allclose(after.weights, before.weights - 0.1 * gradient, atol=1e-7)
+
+
+def test_fit_remembers_a_frames_column_names(tmp_path, x, y):
+    import pandas as pd
+
+    inputs, targets = pd.DataFrame(x, columns=list("abcde")), pd.DataFrame(y, columns=list("pqr"))
+    turned_inputs, turned_targets = inputs.iloc[:, ::-1], targets.iloc[:, ::-1]
+    plain, named = Trainer(oracle.mlp()), Trainer(oracle.mlp())
+    wanted = plain.fit(x, y, epochs=1, validation=(x, y)).validation_loss
+    assert named.fit(inputs, targets, epochs=1, validation=(turned_inputs, turned_targets)).validation_loss == wanted
+    named.save_checkpoint(tmp_path / "point")
+    named = Trainer.load_checkpoint(tmp_path / "point")
+    plain.fit(x, y, epochs=1)
+    named.fit(turned_inputs, turned_targets, epochs=1)
+    assert_array_equal(named.model.predict(turned_inputs), plain.model.predict(x))
+    with pytest.raises(flatnet.InputError, match="no column 'a'"):
+        named.model.predict(inputs.rename(columns={"a": "z"}))
+
+    population = flatnet.Population([oracle.mlp()] * 2)
+    population.fit(inputs, targets, epochs=1)
+    assert_array_equal(population.predict(turned_inputs).mean, population.predict(x).mean)
+    assert_array_equal(population[1].predict(turned_inputs), population[1].predict(x))
+
+
+def test_logits_learn_classes_by_cross_entropy(x):
+    model = oracle.mlp(dtype=np.float64)
+    classes = np.arange(len(x)) % 3
+
+    def loss(weights):
+        logits = oracle.run(weights, x)
+        return np.mean(np.log(np.exp(logits).sum(axis=1)) - logits[np.arange(len(x)), classes])
+
+    trainer = Trainer(model, one_step())
+    assert trainer.fit(x, classes, epochs=1).loss == pytest.approx(loss(model.weights))
+    wanted = model.weights - 0.1 * oracle.gradient(loss, model.weights)
+    assert_allclose(trainer.model.predict(x), oracle.run(wanted, x), atol=1e-7)
+
+
+def test_a_loop_of_short_calls_learns_under_the_cosine_decay(x, y):
+    options = TrainOptions(optimizer=flatnet.Adam(0.01), batch=8, rate_decay="cosine")
+    looped = Trainer(oracle.mlp(), options)
+    losses = [looped.fit(x, y, epochs=1).loss for _ in range(50)]
+    at_once = Trainer(oracle.mlp(), options).fit(x, y, epochs=50).loss
+    assert losses[0] - losses[-1] > 0.8 * (losses[0] - at_once)
+
+
+WRONG_VALUES = [None, 3.5, -1, True, "text", "mse\0", b"\x01", [1.5], ["a"], {"a": 1}, 1j, object(), np.ones((2, 2)), int]
+
+
+def is_right(field, value):
+    """The few of those that an option takes."""
+    kind = str(field.type)
+    return (
+        (value is None and "None" in kind)
+        or (isinstance(value, float) and field.type is float)
+        or (value is True and field.type is bool)
+        or (isinstance(value, list) and value == [1.5] and "Sequence[float]" in kind)
+    )
+
+
+@pytest.mark.parametrize("settings", [TrainOptions, flatnet.Schedule, flatnet.AdamW, flatnet.SGD, flatnet.IRprop, flatnet.Manhattan])
+def test_every_option_refuses_every_wrong_type_by_name(settings):
+    model = oracle.mlp()
+    wrap = {TrainOptions: lambda own: own, flatnet.Schedule: lambda own: TrainOptions(schedule=own)}.get(
+        settings, lambda own: TrainOptions(optimizer=own)
+    )
+    for field, value in itertools.product(dataclasses.fields(settings), WRONG_VALUES):
+        if is_right(field, value):
+            continue
+        # The engine itself judges a number's range and a formula's text.
+        is_judged = (value is WRONG_VALUES[2] and field.type is float) or (isinstance(value, str) and field.type is str)
+        with pytest.raises(flatnet.Error, match=None if is_judged else field.name):
+            Trainer(model, wrap(settings(**{field.name: value})))
+
+
+@pytest.mark.parametrize("value", WRONG_VALUES)
+def test_every_call_refuses_an_argument_of_a_wrong_type(x, y, value):
+    model = oracle.mlp()
+    calls = [
+        lambda: Trainer(model, value),
+        lambda: Trainer(model, device=value),
+        lambda: model.predict(x, device=value),
+        lambda: model.predict(x, schedule=value),
+        lambda: flatnet.Population([model], schedule=value),
+        lambda: flatnet.Population([model]).fit(x, y, value),
+    ]
+    if value is not None and not callable(value):
+        calls.append(lambda: Trainer(model).fit(x, y, on_epoch=value))
+    for call in calls:
+        with pytest.raises(flatnet.Error):
+            call()

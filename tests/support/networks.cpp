@@ -133,7 +133,7 @@ void check_gradient(const Problem& problem, const std::vector<Way>& ways) {
     const Gradient gradient = Trainer(problem.network, problem.options(way.schedule), way.device)
                                   .gradient(problem.dataset(way.device));
     check_close({gradient.loss}, {expected.loss}, tolerance(type));
-    check_close(gradient.weights, expected.weights, tolerance(type));
+    check_by_layer(problem.network.flat(), gradient.weights, expected.weights, tolerance(type));
   }
 }
 

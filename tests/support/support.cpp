@@ -141,19 +141,32 @@ void check_close(const Values& actual, const Values& expected, double share) {
   compare(actual, expected, [&](double) { return share * largest; });
 }
 
+void check_by_layer(const FlatNetwork& network, const Values& actual, const Values& expected, double share) {
+  REQUIRE(actual.size() == network.weight_index.back());
+  REQUIRE(expected.size() == actual.size());
+  for (std::size_t layer = 1; layer < network.layers.size(); ++layer) {
+    INFO("layer ", layer);
+    const auto part = [&](const Values& all) {
+      return Values(all.begin() + network.weight_index[layer], all.begin() + network.weight_index[layer + 1]);
+    };
+    check_close(part(actual), part(expected), share);
+  }
+}
+
 void check_each(const Values& actual, const Values& expected, double share, double floor) {
   compare(actual, expected, [&](double wanted) { return share * std::abs(wanted) + floor; });
 }
 
 void check_error(const std::function<void()>& call, const std::vector<std::string>& parts) {
-  std::string message = "nothing was thrown";
   try {
     call();
   } catch (const Error& error) {
-    message = error.what();
+    const std::string message = error.what();
+    for (const std::string& part : parts)
+      CHECK_MESSAGE(message.find(part) != std::string::npos, "'", part, "' is not in: ", message);
+    return;
   }
-  for (const std::string& part : parts)
-    CHECK_MESSAGE(message.find(part) != std::string::npos, "'", part, "' is not in: ", message);
+  FAIL_CHECK("nothing was thrown");
 }
 
 Folder::Folder()

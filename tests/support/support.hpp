@@ -99,6 +99,9 @@ double tolerance(DType type);
 
 /// Each error is at most `share` of the largest finite expected value. NaN and infinities must match exactly.
 void check_close(const Values& actual, const Values& expected, double share);
+/// `check_close` for each layer's part of a value for every weight, so that no layer's large values hide
+/// another's errors.
+void check_by_layer(const FlatNetwork& network, const Values& actual, const Values& expected, double share);
 /// Each error is at most `share` of its own expected value, plus `floor`.
 void check_each(const Values& actual, const Values& expected, double share, double floor = 0);
 inline void check_equal(const Values& actual, const Values& expected) { check_each(actual, expected, 0); }

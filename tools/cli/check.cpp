@@ -109,10 +109,14 @@ class Checker {
 
   [[nodiscard]] ordered_json run_trial(const Trial& trial, const std::string& id) const try {
     const Device device = Device::named(id);
-    if (trial.schedule.path == Path::table && id == "host")
+    const bool is_large = trial.kind == Trial::Kind::large;
+    if ((trial.schedule.path == Path::table || is_large) && id == "host")
       return trial_row(trial.name, "skipped", "only for OpenCL");
+    if (is_large && device.info().kind == DeviceKind::simulator)
+      return trial_row(trial.name, "skipped", "too large for a simulator");
     // A named device is obeyed.
-    const bool optional = options_.device == "auto" || (!trial.is_users && !options_.precision);
+    const bool optional =
+        options_.device == "auto" || (trial.kind != Trial::Kind::users && !options_.precision);
     if (trial.type == DType::f64 && !device.info().float64 && optional)
       return trial_row(trial.name, "skipped", "it has no float64");
     const TrialDifferences found = measure_trial(trial, device);

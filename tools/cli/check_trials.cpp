@@ -7,6 +7,8 @@
 #include "core/fail.hpp"
 #include "core/random.hpp"
 #include "network/layers.hpp"
+#include "opencl/opencl.hpp"
+#include "opencl/runtime.hpp"
 
 namespace flatnet::cli {
 namespace {
@@ -71,7 +73,7 @@ Network narrow_trial_network(std::size_t width = 19, std::uint64_t seed = 1) {
 Network mixed_trial_network() {
   NetworkBuilder builder = Network::input(5);
   builder.dense(18, "gelu").name("skip").dense(18, "sine").multiply("skip").layer_norm().dropout(0.25);
-  return builder.concat("skip").scale_shift().softmax().dense(2, "softplus").build();
+  return builder.concat("skip").scale_shift().softmax().dense(11, "softplus").log_softmax().dense(2).build();
 }
 
 Network image_trial_network() {
@@ -119,6 +121,22 @@ TrialResults try_tensors(const Device& device, DType type, const Schedule& sched
   return results;
 }
 
+/// CLBlast has another kernel for large products, from a size that depends on the device. The numbers are
+/// whole, so the result is the largest difference from the host's product, which must be 0.
+TrialResults try_large_product(const Device& device, DType type, const Schedule& schedule) {
+  if (device.info().kind == DeviceKind::host) return {{{0}}};
+  const std::size_t side = opencl::runtime_behind(*device.backend()).clblast_parameters(type).large_side + 1;
+  const auto whole_numbers = [&](Extent extent, std::uint64_t seed) {
+    return ops::map("floor(4 * x)", {{"x", drawn_rows(extent, seed).to(type)}});
+  };
+  const Tensor a = whole_numbers({side, side}, 0);
+  const Tensor b = whole_numbers({side, side + 130}, 1);
+  const Tensor product =
+      ops::gemm(a.to(device), b.to(device), {.products = schedule.products}).to(Device::host());
+  return {
+      {{ops::max(ops::map("abs(got - wanted)", {{"got", product}, {"wanted", ops::gemm(a, b)}})).item()}}};
+}
+
 double worst_difference(const std::vector<double>& got, const std::vector<double>& expected) {
   double largest = 0;
   double worst = 0;
@@ -160,16 +178,21 @@ std::vector<Trial> built_in_trials(std::optional<DType> type) {
   add("populations", {}, try_populations);
   add("tensor operations", {.products = Products::generated}, try_tensors);
   add("optimiser steps", {}, try_updates);
+  const Schedule through_clblast{.products = Products::clblast};
+  trials.push_back({"large product, CLBlast", most, through_clblast, try_large_product, Trial::Kind::large});
   if (!type) {
     add("float64", {}, mixed);
     trials.back().type = DType::f64;
+    // CLBlast has other parameters for each precision.
+    trials.push_back(
+        {"large product, float64", DType::f64, through_clblast, try_large_product, Trial::Kind::large});
   }
   return trials;
 }
 
 Trial model_trial(const Network& network) {
   const Schedule schedule;
-  return {"the model", network.precision(), schedule, outputs_and_gradients(network, 3), true};
+  return {"the model", network.precision(), schedule, outputs_and_gradients(network, 3), Trial::Kind::users};
 }
 
 TrialDifferences measure_trial(const Trial& trial, const Device& device) {
@@ -181,12 +204,12 @@ TrialDifferences measure_trial(const Trial& trial, const Device& device) {
   const auto differences_on = [&](const Device& each) -> TrialDifferences {
     const TrialResults got = trial.run(each, trial.type, trial.schedule);
     return {difference_over(got.outputs, expected.outputs, false),
-            difference_over(got.gradients, expected.gradients, trial.is_users)};
+            difference_over(got.gradients, expected.gradients, trial.kind == Trial::Kind::users)};
   };
   TrialDifferences differences = differences_on(device);
   // 256 units in the last place.
   differences.limit = trial.type == DType::f32 ? 0x1p-16 : 0x1p-45;
-  if (!trial.is_users) return differences;
+  if (trial.kind != Trial::Kind::users) return differences;
   // How much a model magnifies rounding shows in the host's own float32.
   const TrialResults rounded = trial.run(Device::host(), DType::f32, {});
   const double in_float32 = std::max(difference_over(rounded.outputs, expected.outputs, false),

@@ -18,14 +18,20 @@ struct TrialResults {
 
 /// A piece of work that `check` gives to each device, and to the host in float64.
 struct Trial {
+  enum class Kind : std::uint8_t {
+    small,
+    large,  ///< Too much for a simulator, and nothing new for the host.
+    users,  ///< A user's model, whose rounding errors are not known ahead.
+  };
+
   std::string name;
   DType type;
   Schedule schedule;
   std::function<TrialResults(const Device&, DType, const Schedule&)> run;
-  bool is_users = false;  ///< A user's model, whose rounding errors are not known ahead.
+  Kind kind = Kind::small;
 };
 
-/// Between them, every family of kernels. Without a type, all in float32 and one in float64.
+/// Between them, every family of kernels. Without a type, all in float32 and two in float64.
 std::vector<Trial> built_in_trials(std::optional<DType> type);
 Trial model_trial(const Network& network);
 

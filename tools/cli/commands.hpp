@@ -51,6 +51,7 @@ struct Options {
   double validation_share = 0;
   std::size_t patience = 0;
   double clip = 0;
+  bool all_threads = false;
   bool no_scaling = false;
   bool quiet = false;
   std::optional<std::size_t> epochs;

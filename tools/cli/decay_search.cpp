@@ -27,7 +27,7 @@ double held_out_loss(const Network& network, const std::vector<Split>& splits, c
   for (const Split& parts : splits) {
     Trainer trainer(network, options, Device::host());
     trainer.fit(parts.training, {.epochs = epochs});
-    Validator validator(network.flat(), options, Device::host());
+    Validator validator(network.flat(), trainer.options(), Device::host());
     validator.attach(parts.validation, row_weights(parts.validation, options.class_weights));
     const std::vector<double> weights = trainer.network().flat().weights;
     sum +=

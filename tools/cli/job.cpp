@@ -6,11 +6,14 @@
 #include <array>
 #include <cstdlib>
 #include <future>
+#include <thread>
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "core/note.hpp"
 #include "device/matrix.hpp"
 #include "formats/file.hpp"
+#include "launch.hpp"
 
 namespace flatnet::cli {
 namespace {
@@ -53,11 +56,7 @@ auto receive_saved(Ranks& ranks, const Load& load_from) {
   return through_pipe(write, load_from);
 }
 
-}  // namespace
-
-std::shared_ptr<Ranks> join_job() {
-  const char* const size = std::getenv("OMPI_COMM_WORLD_SIZE");
-  if (size == nullptr || std::string_view(size) == "1") return nullptr;
+std::shared_ptr<Ranks> start_mpi() {
   void* const library = dlopen(FLATNET_MPI_LIBRARY, RTLD_NOW | RTLD_GLOBAL);
   void* const entry = library == nullptr ? nullptr : dlsym(library, "flatnet_mpi_world");
   if (entry == nullptr) fail("cannot run under mpirun without flatnet's MPI part: {}", dlerror());
@@ -66,16 +65,56 @@ std::shared_ptr<Ranks> join_job() {
   return ranks;
 }
 
+/// A wrapper may have kept the command from some ranks, and MPI would wait for those for ever.
+std::shared_ptr<Ranks> start_mpi_in_time() {
+  constexpr std::chrono::seconds patience(60);
+  std::promise<void> started;
+  const std::jthread watchdog([patience, starting = started.get_future()] {
+    if (starting.wait_for(patience) == std::future_status::ready) return;
+    print_note(
+        "flatnet: the other ranks have not started flatnet within {} seconds; to wait for them set "
+        "FLATNET_JOIN=1, and for a job of its own run 'env -u OMPI_COMM_WORLD_SIZE flatnet ...'\n",
+        patience.count());
+    std::_Exit(1);
+  });
+  // Its end wakes the watchdog, also after an exception.
+  const std::promise<void> until_return = std::move(started);
+  return start_mpi();
+}
+
+}  // namespace
+
+bool is_for_every_rank(std::string_view command) {
+  return command == "train" || command == "predict" || command == "score" || command == "bench";
+}
+
+std::shared_ptr<Ranks> join_job(std::span<char* const> words) {
+  const Launch launch = launch_of(words);
+  const bool is_shared = words.size() > 1 && is_for_every_rank(words[1]);
+  // Ranks that all have another command join only so that one of them runs it.
+  if (launch == Launch::alone || (launch != Launch::direct && !is_shared) || !claim_rank()) return nullptr;
+  return launch == Launch::wrapped ? start_mpi_in_time() : start_mpi();
+}
+
 void check_same_command(Ranks& ranks, std::span<char* const> words) {
   std::string own;
   for (const char* word : words.subspan(1)) own.append(word).push_back('\0');
-  std::string first = own;
-  ranks.broadcast(first);
-  if (first == own) return;
-  fail<UsageError>(
-      "ranks 0 and {} have different command lines, but they work as one job; for separate jobs, run "
-      "'env -u OMPI_COMM_WORLD_SIZE flatnet ...'",
-      ranks.rank());
+  const auto differs = [&](const std::string& text) {
+    std::string first = text;
+    ranks.broadcast(first);
+    return first != text;
+  };
+  const auto refuse = [&](const char* what) {
+    fail<UsageError>(
+        "ranks 0 and {} have different {}, but they work as one job; for separate jobs, run "
+        "'env -u OMPI_COMM_WORLD_SIZE flatnet ...'",
+        ranks.rank(), what);
+  };
+  if (differs(own)) refuse("command lines");
+  // Another machine may simply lack the first one's folder. But ranks that chose their own mean other files.
+  std::error_code gone;
+  if (ranks.any(has_changed_folder()) && differs(std::filesystem::current_path(gone)))
+    refuse("working folders");
 }
 
 Network shared_model(const Options& options) {

@@ -4,9 +4,10 @@
 
 namespace flatnet::cli {
 
-/// The ranks, if `mpirun` has started several. Only then is MPI loaded.
-std::shared_ptr<Ranks> join_job();
-/// Throws unless every rank has this command line.
+bool is_for_every_rank(std::string_view command);
+/// The ranks, if `mpirun` has given this command line to several. Only then is MPI loaded.
+std::shared_ptr<Ranks> join_job(std::span<char* const> words);
+/// Throws unless the command line means the same on every rank.
 void check_same_command(Ranks& ranks, std::span<char* const> words);
 
 /// Whether this process reads the files, writes them and reports.

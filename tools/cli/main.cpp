@@ -6,10 +6,13 @@
 #include <csignal>
 #include <cstdio>
 #include <sstream>
+#include <utility>
 
 #include "commands.hpp"
+#include "core/cgroup.hpp"
 #include "formats/names.hpp"
 #include "formats/numbers.hpp"
+#include "host/cores.hpp"
 #include "interrupt.hpp"
 #include "job.hpp"
 
@@ -144,7 +147,11 @@ void add_train_options(CLI::App& app, Options& options) {
   auto* from = app.add_option("--from", options.from, "Start from this model's weights");
   auto* resume = app.add_option("--resume", options.resume, "Continue from a checkpoint, with its settings")
                      ->excludes(from);
-  app.add_option("--checkpoint", options.checkpoint, "Write a checkpoint here as epochs end, and on Ctrl-C");
+  app.add_option("--checkpoint", options.checkpoint,
+                 "Write a checkpoint here as epochs end, and on Ctrl-C; by default that of --resume");
+  app.add_flag("--all-threads", options.all_threads,
+               "Resume on more threads than the checkpoint had, which rounds differently")
+      ->needs(resume);
   add_count(app, "--epochs", options.epochs, 0, "Passes over the data; with --resume, in all");
   app.add_flag("-q,--quiet", options.quiet, "Print no progress");
   for (CLI::Option* option :
@@ -188,7 +195,7 @@ void add_train_options(CLI::App& app, Options& options) {
 void add_commands(CLI::App& app, Options& options) {
   const auto command = [&](const std::string& name, const std::string& help,
                            void (*run)(const Options&)) -> CLI::App& {
-    const bool on_every_rank = run == train || run == predict || run == score || run == bench;
+    const bool on_every_rank = is_for_every_rank(name);
     return *app.add_subcommand(name, help)->callback([&options, run, on_every_rank] {
       if (on_every_rank || leads(options)) run(options);
     });
@@ -229,7 +236,7 @@ void add_commands(CLI::App& app, Options& options) {
   add_model(inspecting)->required();
   inspecting.add_flag("--plan", options.plan, "Show the stages, fusions, placement and memory");
   inspecting.add_flag("--source", options.source, "Show the generated OpenCL C");
-  inspecting.add_flag("--train", options.train, "With --plan: the plan for training")->needs("--plan");
+  inspecting.add_flag("--train", options.train, "With --plan or --source: those for training");
 
   CLI::App& timing = command("bench", "Time a network on random rows", bench);
   CLI::App& tuning =
@@ -260,22 +267,25 @@ void add_commands(CLI::App& app, Options& options) {
     each->add_flag("--json", options.json, "Report as JSON");
 }
 
-/// Left free, PoCL's threads often wake on one core and share it for a whole short kernel. It pins thread i
-/// to core i, which is right only if it has a thread for every core and may use them all.
-void pin_pocl_threads() {
-#ifdef __linux__
-  cpu_set_t allowed;
-  const bool has_every_core = sched_getaffinity(0, sizeof allowed, &allowed) == 0 &&
-                              CPU_COUNT(&allowed) == sysconf(_SC_NPROCESSORS_ONLN);
-  const bool default_threads =
-      std::getenv("POCL_MAX_PTHREAD_COUNT") == nullptr && std::getenv("POCL_CPU_MAX_CU_COUNT") == nullptr;
-  if (has_every_core && default_threads) setenv("POCL_AFFINITY", "1", 0);
-#endif
+/// PoCL starts a thread for each of the machine's cores, whatever the process may use. Left free, those often
+/// wake on one core and share it for a whole short kernel. It can pin thread i to core i, which is right only
+/// if it has a thread for every core and may use them all.
+void fit_pocl_threads() {
+  // The name depends on its version.
+  constexpr std::array names{"POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"};
+  if (std::ranges::any_of(names, [](const char* name) { return std::getenv(name) != nullptr; })) return;
+  const auto allowed = static_cast<std::size_t>(CPU_COUNT(&host::cores_now().allowed));
+  const std::size_t cores = std::min(allowed, cgroup_limits().cores);
+  if (std::cmp_equal(cores, sysconf(_SC_NPROCESSORS_ONLN))) {
+    setenv("POCL_AFFINITY", "1", 0);
+  } else {
+    for (const char* name : names) setenv(name, std::to_string(cores).c_str(), 0);
+  }
 }
 
 int run(int argc, char** argv, const std::shared_ptr<Ranks>& ranks) {
   if (ranks) check_same_command(*ranks, {argv, static_cast<std::size_t>(argc)});
-  pin_pocl_threads();
+  fit_pocl_threads();
   // Otherwise PoCL compiles each kernel again for its grid, and a cached binary spares only half the work.
   setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", 0);
   // A write past `ulimit -f` then fails as it does on a full disk.
@@ -323,7 +333,7 @@ int main(int argc, char** argv) {
   using flatnet::cli::report;
   std::shared_ptr<flatnet::Ranks> ranks;
   try {
-    ranks = flatnet::cli::join_job();
+    ranks = flatnet::cli::join_job({argv, static_cast<std::size_t>(argc)});
     const int status = flatnet::cli::run(argc, argv, ranks);
     // A rank may yet fail.
     if (ranks) ranks->barrier();

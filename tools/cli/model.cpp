@@ -1,6 +1,6 @@
 #include "commands.hpp"
 #include "core/fail.hpp"
-#include "endings.hpp"
+#include "network/endings.hpp"
 #include "outputs.hpp"
 
 namespace flatnet::cli {

@@ -1,6 +1,8 @@
 #include "moments.hpp"
 
+#include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "flatnet/ops.hpp"
 
@@ -12,17 +14,45 @@ struct BlockMoments {
   std::vector<double> spread;
 };
 
+/// A reduction over each channel.
+template <class Reduce>
+std::vector<double> by_channel(const Tensor& values, Shape shape, const Reduce& reduce) {
+  if (shape.pixels() == 1) return reduce(values, Per::column).template to_vector<double>();
+  std::vector<double> results(shape.channels);
+  for (std::size_t channel = 0; channel < shape.channels; ++channel)
+    results[channel] = reduce(values.view({}, {channel * shape.pixels(), shape.pixels()}), Per::all).item();
+  return results;
+}
+
+BlockMoments measure_as_they_are(const Tensor& values, Shape shape) {
+  return {by_channel(values, shape, [](const Tensor& x, Per per) { return ops::mean(x, per); }),
+          by_channel(values, shape, [](const Tensor& x, Per per) {
+            return ops::standard_deviation(x, per, ops::Form::population);
+          })};
+}
+
+/// The squares of values such as 1e-25 vanish in float32, so those are measured in a unit of their own size.
+void measure_extremes_again(const Tensor& values, Shape shape, BlockMoments& own) {
+  const auto is_ordinary = [](double spread) { return spread > 0x1p-40 && spread < 0x1p40; };
+  if (std::ranges::all_of(own.spread, is_ordinary)) return;
+  const std::vector<double> lowest =
+      by_channel(values, shape, [](const Tensor& x, Per per) { return ops::min(x, per); });
+  const std::vector<double> highest =
+      by_channel(values, shape, [](const Tensor& x, Per per) { return ops::max(x, per); });
+  for (std::size_t i = 0; i < own.spread.size(); ++i) {
+    if (lowest[i] == highest[i]) own.spread[i] = 0;
+    if (lowest[i] == highest[i] || is_ordinary(own.spread[i])) continue;
+    const double unit = std::ldexp(1.0, std::ilogb(std::max(-lowest[i], highest[i])));
+    const Tensor channel = values.view({}, {i * shape.pixels(), shape.pixels()}).to(DType::f64);
+    const BlockMoments scaled = measure_as_they_are(ops::divide(channel, unit), {1, 1, shape.pixels()});
+    own.mean[i] = scaled.mean[0] * unit;
+    own.spread[i] = scaled.spread[0] * unit;
+  }
+}
+
 BlockMoments measure(const Tensor& values, Shape shape) {
-  BlockMoments own;
-  for (std::size_t channel = 0; shape.pixels() > 1 && channel < shape.channels; ++channel) {
-    const Tensor plane = values.view({}, {channel * shape.pixels(), shape.pixels()});
-    own.mean.push_back(ops::mean(plane).item());
-    own.spread.push_back(ops::standard_deviation(plane, Per::all, ops::Form::population).item());
-  }
-  if (shape.pixels() == 1) {
-    own.mean = ops::mean(values, Per::column).to_vector<double>();
-    own.spread = ops::standard_deviation(values, Per::column, ops::Form::population).to_vector<double>();
-  }
+  BlockMoments own = measure_as_they_are(values, shape);
+  measure_extremes_again(values, shape, own);
   // The blocks of a constant channel must have the very same mean, however their sums round.
   const std::vector<double> top = values.view({0, 1}).to_vector<double>();
   for (std::size_t i = 0; i < own.mean.size(); ++i) {
@@ -51,7 +81,13 @@ Moments::Moments(AllRows& rows, Side side, const Columns& columns, Shape shape)
     constant &= spread[i] == 0;
     // Within such a spread, float32 has only a few hundred values. Timestamps are like this.
     needs_float64 |= spread[i] > 0 && spread[i] < std::abs(mean[i]) * 0x1p-15;
-    if (spread[i] < 1e-30) spread[i] = 1;
+    if (spread[i] == 0) {
+      spread[i] = 1;
+      continue;
+    }
+    // Near the ends of float32's range, a factor or a small error would leave it.
+    needs_float64 |= spread[i] < 1e-30 || spread[i] > 1e30;
+    if (spread[i] < std::numeric_limits<float>::min()) below_float32 = columns[i * shape.pixels()];
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "all_rows.hpp"
@@ -12,6 +13,7 @@ struct Moments {
   std::vector<double> spread;
   bool constant = true;
   bool needs_float64 = false;
+  std::optional<std::size_t> below_float32;  ///< A column that varies by less than float32 can hold.
 
   /// Of these columns, measured before float32 rounds them.
   Moments(AllRows& rows, Side side, const Columns& columns, Shape shape);

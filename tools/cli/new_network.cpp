@@ -177,6 +177,12 @@ Moments input_moments(const Samples& samples, AllRows& rows, const Labels& label
   return Moments(rows, Side::data, columns, {columns.size()}).among(shape.size(), inputs);
 }
 
+void check_precision_holds(const Moments& moments, const DataFile& file, const Options& options) {
+  if (!moments.below_float32 || options.precision != DType::f32) return;
+  fail("the values of {} in {} are too small for float32; use --precision f64",
+       quote(file.names_of({*moments.below_float32})[0]), file.name());
+}
+
 /// Labels 0, 1, 2... name outputs directly, so the data may lack some of them.
 void fit_classes(std::vector<std::string>& classes, std::size_t outputs, const std::string& file) {
   if (classes.size() == (outputs == 1 ? 2 : outputs)) return;
@@ -203,6 +209,7 @@ Network new_network(const Samples& samples, AllRows& rows, const Options& option
 
   Moments inputs = input_moments(samples, rows, labels, channels_last ? Shape{1, 1, input.size()} : input);
   if (channels_last) inputs.repeat(input.channels);
+  check_precision_holds(inputs, samples.data(), options);
   bool needs_float64 = inputs.needs_float64;
   NetworkBuilder builder = Network::input(input);
   if (!options.no_scaling) builder.scaling(inputs.to_standard());
@@ -224,6 +231,7 @@ Network new_network(const Samples& samples, AllRows& rows, const Options& option
         !file.is(ArrayFormat::egb)) {
       fail("the last column of {} is the target by default, but it is constant; give --target", file.name());
     }
+    check_precision_holds(outputs, file, options);
     needs_float64 |= outputs.needs_float64;
     // Any other last activation has a range of its own, which the user chose for the targets as they are.
     const bool linear = layers.back().activation.empty() || layers.back().activation == "linear";

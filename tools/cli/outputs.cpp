@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "formats/file.hpp"
 #include "formats/numbers.hpp"
+#include "formats/saving.hpp"
 
 namespace flatnet::cli {
 namespace {
@@ -32,17 +33,18 @@ const OutputKind& kind_of(Output output) {
 
 /// Any other extension, such as .txt or .v2, leads no program to expect a format.
 constexpr auto promising_extensions = std::to_array<std::string_view>(
-    {".7z",      ".arrow",       ".bz2",  ".cl",  ".csv",  ".egb",  ".feather", ".flatnet", ".gguf",
-     ".gif",     ".gz",          ".h",    ".h5",  ".hdf5", ".html", ".jpeg",    ".jpg",     ".json",
-     ".jsonl",   ".keras",       ".mat",  ".npy", ".npz",  ".ods",  ".onnx",    ".pb",      ".parquet",
-     ".pdf",     ".pkl",         ".png",  ".pt",  ".pth",  ".svg",  ".tflite",  ".tsv",     ".xls",
-     ".weights", ".safetensors", ".xlsx", ".xml", ".xz",   ".zip",  ".zst"});
+    {".7z",   ".arrow", ".bz2",  ".csv",  ".egb",    ".feather", ".flatnet", ".gguf",    ".gif",
+     ".gz",   ".h5",    ".hdf5", ".html", ".jpeg",   ".jpg",     ".json",    ".jsonl",   ".keras",
+     ".mat",  ".npy",   ".npz",  ".ods",  ".onnx",   ".pb",      ".parquet", ".pdf",     ".pkl",
+     ".png",  ".pt",    ".pth",  ".svg",  ".tflite", ".tsv",     ".xls",     ".weights", ".safetensors",
+     ".xlsx", ".xml",   ".xz",   ".zip",  ".zst"});
 
 void check_name(const OutputKind& kind, const std::string& path) {
   if (path == "-")
     fail<UsageError>("the {} cannot go to standard output; give the name of a file", kind.name);
   const std::string extension = lower_case(fs::path(path).extension().string());
-  if (std::ranges::count(promising_extensions, extension) > std::ranges::count(kind.extensions, extension)) {
+  const bool promises = names_source_code(path) || std::ranges::count(promising_extensions, extension) > 0;
+  if (promises && std::ranges::count(kind.extensions, extension) == 0) {
     fail<UsageError>("cannot write {}: flatnet writes the {} as {}, not as {}", printable(path), kind.name,
                      kind.formats, extension);
   }

@@ -15,7 +15,7 @@ void predict(const Options& options) {
   if (to_file && leads(options))
     check_output(Output::predictions, options.output, {options.data, options.model});
   const Evaluator evaluator = evaluator_for(shared_model(options), devices, options);
-  const Network& network = evaluator.network();
+  const Network& network = evaluator.outline();
   const PredictionFormat format(options, network);
   RowMap map;
   map.work = [&](const Tensor& inputs, std::string& result) {

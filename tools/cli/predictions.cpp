@@ -9,9 +9,9 @@
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "device/matrix.hpp"
-#include "endings.hpp"
 #include "formats/numbers.hpp"
 #include "job.hpp"
+#include "network/endings.hpp"
 #include "run/classes.hpp"
 
 namespace flatnet::cli {

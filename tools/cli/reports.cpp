@@ -82,6 +82,8 @@ void devices(const Options& options) {
 }
 
 void inspect(const Options& options) {
+  if (options.train && !options.plan && !options.source)
+    fail<UsageError>("--train requires --plan or --source");
   const Network network = load_model(options.model, options);
   Device device = devices_of(options).devices()[0];
   if (options.source && device.is_auto()) device = Device::named("opencl");
@@ -89,11 +91,15 @@ void inspect(const Options& options) {
     fail<UsageError>("--source needs an OpenCL device, not the host");
   ordered_json report = describe_model(network);
   std::string plan;
-  if (options.plan) {
-    report["plan"] = plan = options.train ? Trainer(network, {.schedule = options.schedule}, device).plan()
-                                          : Evaluator(network, device, options.schedule).plan();
+  const auto ask = [&](const auto& engine) {
+    if (options.plan) report["plan"] = plan = engine.plan();
+    if (options.source) report["source"] = engine.source();
+  };
+  if (options.train) {
+    ask(Trainer(network, {.schedule = options.schedule}, device));
+  } else if (options.plan || options.source) {
+    ask(Evaluator(network, device, options.schedule));
   }
-  if (options.source) report["source"] = Evaluator(network, device, options.schedule).source();
 
   if (options.json) {
     print_report(report, true);

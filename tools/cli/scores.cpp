@@ -135,7 +135,7 @@ void Scores::print(bool as_json) const {
 void score(const Options& options) {
   const DeviceShares devices = devices_of(options);
   const Evaluator evaluator = evaluator_for(shared_model(options), devices, options);
-  const Network& network = evaluator.network();
+  const Network& network = evaluator.outline();
   RowMap map;
   map.work = [&](const Tensor& inputs, std::string& result) { result += bytes_of(evaluator.run(inputs)); };
   if (!leads(options)) return map_rows(map, network, options.ranks.get());

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "endings.hpp"
 #include "flatnet/network.hpp"
 #include "flatnet/tensor.hpp"
+#include "network/endings.hpp"
 
 namespace flatnet::cli {
 

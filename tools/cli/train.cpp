@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cmath>
 #include <csignal>
+#include <deque>
 #include <nlohmann/json.hpp>
 
 #include "core/basics.hpp"
@@ -13,6 +14,8 @@
 #include "formats/saving.hpp"
 #include "interrupt.hpp"
 #include "job.hpp"
+#include "launch.hpp"
+#include "output_claim.hpp"
 #include "outputs.hpp"
 #include "progress_display.hpp"
 #include "report.hpp"
@@ -68,6 +71,38 @@ void check_all_apply(const Options& options) {
     fail<UsageError>("--validation-labels needs a file for --validation, not a share");
 }
 
+/// A resumed run keeps its checkpoint up to date, or a second interrupt would lose all since the first.
+Options with_checkpoint(Options options) {
+  if (options.resume.empty() || !options.checkpoint.empty()) return options;
+  const bool is_file = leads(options) && std::filesystem::is_regular_file(options.resume);
+  if (!(options.ranks ? options.ranks->any(is_file) : is_file)) return options;
+  options.checkpoint = options.resume;
+  try {
+    if (leads(options)) check_output(Output::checkpoint, options.checkpoint, {});
+  } catch (const Error& error) {
+    fail("{}; give --checkpoint another file for this run's checkpoints", error.what());
+  }
+  return options;
+}
+
+/// Processes of one launcher that form no job each train alone, and must not overwrite one another's work.
+std::deque<OutputClaim> claim_outputs(const Options& options) {
+  std::deque<OutputClaim> claims;
+  const std::optional<std::string> sign = options.ranks ? std::nullopt : sign_of_siblings();
+  if (!sign) return claims;
+  const char* const remedy =
+      "for one job, run 'mpirun flatnet train ...' with Open MPI, or set FLATNET_JOIN=1 in a script below it";
+  for (const std::string& path : {options.output, options.checkpoint, options.log, options.curve}) {
+    if (path.empty() || std::filesystem::is_other(path) || !claims.emplace_back(path).is_taken()) continue;
+    fail(
+        "this is one of several processes ({}) that each train alone, and another is writing {} too; give "
+        "each its own files, or {}",
+        *sign, printable(path), remedy);
+  }
+  print_note("this is one of several processes ({}), and it trains alone; {}\n", *sign, remedy);
+  return claims;
+}
+
 void announce(const TrainStart& start) {
   const Network& network = start.point.network;
   const Labels& labels = network.labels();
@@ -81,6 +116,12 @@ void announce(const TrainStart& start) {
              network.flat().weights.size(), to_string(network.precision()));
   if (const auto* const decaying = std::get_if<AdamW>(&start.point.options.optimizer))
     print_note("weight decay {:g}\n", decaying->decay);
+  const TrainerState& state = start.point.state;
+  if (state.threads > 0 && state.threads < thread_count() && !start.point.options.ranks && state.ranks == 1) {
+    print_note(
+        "the steps keep to the checkpoint's {} thread(s), for the same result; --all-threads uses {}\n",
+        state.threads, thread_count());
+  }
 }
 
 Progress run(Trainer& trainer, const TrainStart& start, std::size_t epochs,
@@ -122,12 +163,14 @@ void report(const Trainer& trainer, const Progress& last, const Options& options
 
 }  // namespace
 
-void train(const Options& options) {
+void train(const Options& given) {
   // The model is still wanted when the reader of the progress has gone.
   std::signal(SIGPIPE, SIG_IGN);
-  check_all_apply(options);
+  check_all_apply(given);
+  const Options options = with_checkpoint(given);
   const Device device = device_of(options);
   if (leads(options)) check_train_outputs(options);
+  const std::deque<OutputClaim> claims = claim_outputs(options);
   TrainStart start = train_start(options);
   if (leads(options)) check_format_holds(start.point.network, options.output);
   if (!options.quiet && leads(options)) announce(start);
@@ -143,7 +186,7 @@ void train(const Options& options) {
                       last.epochs, printable(options.checkpoint));
   }
   if (!leads(options)) return;
-  save(start.model(trainer.network()), options.output);
+  save(trainer.network(), options.output);
   report(trainer, last, options);
 }
 

@@ -5,9 +5,9 @@
 #include "core/basics.hpp"
 #include "decay_search.hpp"
 #include "encoding.hpp"
-#include "endings.hpp"
 #include "formats/names.hpp"
 #include "lists.hpp"
+#include "network/endings.hpp"
 #include "network/layers.hpp"
 #include "run/update_rule.hpp"
 
@@ -42,12 +42,12 @@ std::vector<double> balanced_weights(const TrainRows& data) {
   return weights;
 }
 
-std::vector<double> class_weights(const Options& options, const Network& network, const TrainRows& data,
-                                  std::vector<std::string> classes) {
+std::vector<double> class_weights(const Options& options, const Network& network, Loss loss,
+                                  const TrainRows& data, std::vector<std::string> classes) {
   if (options.class_weights.empty()) return {};
   if (classes.empty()) classes = network.labels().classes;
   if (classes.empty()) {
-    const Ending ending = ending_of(network);
+    const Ending ending = ending_of(seen_by_loss(network.flat(), loss));
     if (ending == Ending::linear || ending == Ending::other ||
         (ending == Ending::sigmoid && network.outputs() > 1))
       fail<UsageError>("--class-weights needs targets that are classes; --task classify makes them so");
@@ -81,11 +81,13 @@ TrainSettings train_settings(const Options& options, const Network& network, con
   chosen.loss = names::find<Loss>(names::losses, options.loss, "loss");
   chosen.loss_formula = options.loss_formula;
   if (!chosen.loss_formula.empty()) chosen.loss = Loss::formula;
+  if (chosen.loss == Loss::automatic && options.task == "regress")
+    chosen.loss = resolve_loss(network.flat(), chosen.loss);
   chosen.huber_delta = options.huber_delta.value_or(chosen.huber_delta);
   chosen.rate_decay = names::find<RateDecay>(names::rate_decays, options.rate_decay, "rate decay");
   chosen.seed = options.seed;
   chosen.clip_norm = options.clip;
-  chosen.class_weights = class_weights(options, network, data, classes);
+  chosen.class_weights = class_weights(options, network, chosen.loss, data, classes);
   chosen.validation_share = options.validation_share;
   chosen.patience = options.patience;
   if (options.patience > 0 && options.validation_share == 0 && options.validation.empty())
@@ -94,9 +96,6 @@ TrainSettings train_settings(const Options& options, const Network& network, con
   const bool by_sign = options.optimizer.ends_with("prop+") || options.optimizer == "manhattan";
   const std::size_t usual_batch = rows < 8192 ? 32 : 128;
   chosen.batch = options.batch.value_or(by_sign ? full_batch : usual_batch);
-  if (chosen.loss == Loss::automatic && !network.labels().classes.empty() &&
-      ending_of(network) == Ending::sigmoid && has_activation(network.flat().layers.back().kind))
-    chosen.loss = Loss::binary_cross_entropy;
   const std::size_t epochs = options.epochs.value_or(default_epochs(rows, chosen.batch));
   if (searches) chosen.optimizer = search_decay(network, all_rows(), chosen, epochs);
   return {chosen, epochs};

@@ -3,9 +3,9 @@
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "dealer.hpp"
-#include "endings.hpp"
 #include "features.hpp"
 #include "job.hpp"
+#include "network/endings.hpp"
 #include "new_network.hpp"
 #include "outputs.hpp"
 #include "train_settings.hpp"
@@ -14,7 +14,6 @@ namespace flatnet::cli {
 namespace {
 
 /// The notes in a checkpoint.
-constexpr const char* added_probabilities = "added_probabilities";
 constexpr const char* data_checksum = "data_checksum";
 constexpr std::array<std::pair<const char*, std::string Options::*>, 3> remembered{
     {{"row_weights", &Options::row_weights},
@@ -50,8 +49,8 @@ TrainRows read_validation(Options options, const Samples& training, const Networ
   return read_for(options, samples, network);
 }
 
-void check_targets(const Network& network, const TrainRows& data) {
-  const Ending ending = ending_of(network);
+void check_targets(const Checkpoint& point, const TrainRows& data) {
+  const Ending ending = ending_of(seen_by_loss(point.network.flat(), point.options.loss));
   if (ending == Ending::linear || ending == Ending::other) return;
   const double low = data.lowest_target;
   const double high = data.highest_target;
@@ -63,21 +62,16 @@ TrainStart fresh(const Options& options, const Samples& samples, AllRows& rows, 
   const Encoding encoding(samples, network);
   const TrainRows data = read_for(options, rows, encoding);
   const TrainRows validation = read_validation(options, samples, network);
-  Notes notes;
-  // A PyTorch classifier ends in logits, and its loss holds the softmax.
-  const bool binary = options.loss == "binary-cross-entropy";
-  const bool has_classes = network.outputs() > 1 && !encoding.classes().empty();
-  if (!options.from.empty() && ending_of(network) == Ending::linear &&
-      (binary || options.loss == "cross-entropy" || (options.loss == "auto" && has_classes))) {
-    network = with_probabilities(network, binary);
-    // A single output that names classes decides at 0.5, so it keeps the sigmoid.
-    if (network.outputs() > 1 || network.labels().classes.empty()) notes[added_probabilities] = "yes";
+  // A single output that names classes decides at 0.5, so a logit gets its sigmoid for good.
+  if (options.loss == "binary-cross-entropy" && network.outputs() == 1 && !network.labels().classes.empty() &&
+      ending_of(network) == Ending::linear) {
+    network = with_sigmoid(network);
   }
   const auto all_rows = [&] {
     return options.ranks ? read_rows(rows, encoding, nullptr, false).own : data.own;
   };
   const TrainSettings settings = train_settings(options, network, data, encoding.classes(), all_rows);
-  return {{std::move(network), settings.options, {}, notes}, data, validation, settings.epochs};
+  return {{std::move(network), settings.options, {}}, data, validation, settings.epochs};
 }
 
 TrainStart from_scratch(const Options& options) {
@@ -94,8 +88,22 @@ TrainStart from_model(const Options& options) {
   return fresh(options, samples, rows, std::move(network));
 }
 
+/// Release 0.2.0 stored a network of logits with the softmax or sigmoid that it was trained through, and a
+/// note.
+void take_off_added_layer(Checkpoint& point) {
+  if (point.notes.erase("added_probabilities") == 0) return;
+  const FlatNetwork& flat = point.network.flat();
+  point.options.loss = resolve_loss(flat, point.options.loss);
+  Network logits(flat.layer_shapes[0], {flat.layers.begin(), flat.layers.end() - 1}, flat.weights,
+                 flat.precision);
+  logits.set_labels(point.network.labels());
+  point.network = std::move(logits);
+}
+
 TrainStart from_checkpoint(Options& options) {
   Checkpoint point = load_checkpoint(options.resume);
+  take_off_added_layer(point);
+  if (options.all_threads) point.state.threads = 0;
   if (options.validation_share > 0 && options.validation_share != point.options.validation_share) {
     fail<UsageError>("the checkpoint has a validation share of {}, which --resume keeps",
                      point.options.validation_share);
@@ -129,8 +137,8 @@ TrainStart from_files(const Options& options) {
   TrainStart start = !options.resume.empty() ? from_checkpoint(all)
                      : options.from.empty()  ? from_scratch(options)
                                              : from_model(options);
-  check_targets(start.point.network, start.data);
-  check_targets(start.point.network, start.validation);
+  check_targets(start.point, start.data);
+  check_targets(start.point, start.validation);
   if (options.checkpoint.empty()) return start;
   for (const auto& [key, field] : remembered) start.point.notes[key] = all.*field;
   start.point.notes[data_checksum] = checksum(start.data, start.validation);
@@ -144,10 +152,6 @@ TrainStart from_leader(Ranks& ranks) {
 }
 
 }  // namespace
-
-Network TrainStart::model(const Network& trained) const {
-  return point.notes.contains(added_probabilities) ? without_probabilities(trained) : trained;
-}
 
 TrainStart train_start(const Options& options) {
   if (!options.ranks) return from_files(options);

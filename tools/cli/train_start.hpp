@@ -10,9 +10,6 @@ struct TrainStart {
   TrainRows data;
   TrainRows validation{};
   std::size_t epochs = 0;  ///< In all.
-
-  /// The model to save, from the network that was trained.
-  [[nodiscard]] Network model(const Network& trained) const;
 };
 
 /// Under `mpirun` the leader reads the files, and gives the others their shards and the checkpoint.

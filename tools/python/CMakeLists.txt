@@ -5,15 +5,14 @@ find_package(nanobind CONFIG REQUIRED)
 set_property(TARGET flatnet PROPERTY VERSION)
 set_property(TARGET flatnet PROPERTY SOVERSION)
 set_target_properties(flatnet PROPERTIES OUTPUT_NAME flatnet_python)
-target_sources(flatnet PRIVATE native/process.cpp)
 
 # nanobind compiles its own sources here, and their warnings are not ours to mend.
 set(CMAKE_COMPILE_WARNING_AS_ERROR OFF)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS
-  native/fitting.cpp native/module.cpp native/networks.cpp native/options.cpp ../cli/endings.cpp)
+  native/fitting.cpp native/module.cpp native/networks.cpp native/options.cpp)
 set_target_properties(_native PROPERTIES
   INSTALL_RPATH "$ORIGIN" COMPILE_WARNING_AS_ERROR ${FLATNET_WARNINGS_AS_ERRORS})
-target_include_directories(_native PRIVATE "${PROJECT_SOURCE_DIR}/engine" "${PROJECT_SOURCE_DIR}/tools")
+target_include_directories(_native PRIVATE "${PROJECT_SOURCE_DIR}/engine")
 target_compile_definitions(_native PRIVATE FLATNET_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_native PRIVATE flatnet fmt::fmt)
 install(TARGETS flatnet _native LIBRARY DESTINATION flatnet)

@@ -11,7 +11,7 @@ namespace {
 
 }  // namespace
 
-Network import_onnx(std::string_view /*bytes*/, const std::filesystem::path& /*folder*/) { absent(); }
+Network import_onnx(std::string /*bytes*/, const std::filesystem::path& /*folder*/) { absent(); }
 
 std::string export_onnx(const Network& /*network*/) { absent(); }
 

@@ -70,6 +70,14 @@ const Constant& Call::weights(std::size_t input) const {
   return constant(input);
 }
 
+Constant Call::take_constant(std::size_t input) const {
+  const Constant& source = constant(input);
+  const bool is_sole_reader =
+      context.readers.at(node.inputs[input]) == 1 && std::get<Shared>(value(input)).use_count() == 1;
+  if (!is_sole_reader) return source;
+  return std::move(const_cast<Constant&>(source));
+}
+
 double Call::real(std::size_t input, std::string_view attribute, double fallback) const {
   if (!has(input)) return real(attribute, fallback);
   if (weights(input).values.size() != 1) fail("its input {} must be one number", quote(node.inputs[input]));
@@ -122,6 +130,11 @@ void Call::check_broadcast(const Rows& x, const Dims& dims) const {
   if (dims.size() == x.rank() && dims[0] != 1) fail("it has a different constant for each row");
 }
 
+void decline(const Node& node, std::string_view cause) {
+  const std::string& name = node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
+  fail("{} node {}: {}", printable(node.op.substr(0, 64)), quote(name), cause);
+}
+
 void mixes_rows() { fail("it mixes rows, which flatnet keeps apart along the first axis"); }
 
 std::size_t index_in(std::int64_t index, std::size_t size, const char* what) {
@@ -141,7 +154,7 @@ Dims axes_in(const Integers& axes, std::size_t rank) {
   return result;
 }
 
-Shared share(Constant constant) { return std::make_shared<const Constant>(std::move(constant)); }
+Shared share(Constant constant) { return std::make_shared<Constant>(std::move(constant)); }
 
 Rows pad(Composer& composer, const Padded& padded) {
   Rows x = padded.inner;

@@ -35,6 +35,7 @@ struct Context {
   std::size_t batch = 0;
   std::map<std::string, Value, std::less<>> values{};
   std::map<std::string, const Node*, std::less<>> producers{};
+  std::map<std::string, std::size_t> readers{};  ///< How many inputs of nodes name each value.
   std::vector<std::string> classes{};
   std::map<std::string, std::size_t> products{};  ///< The layer that each matrix was last used for.
   bool sliced = false;                            ///< Whether a computed tensor has been taken apart.
@@ -59,6 +60,8 @@ struct Call {
   [[nodiscard]] const Constant& constant(std::size_t input) const;
   /// A constant of known numbers.
   [[nodiscard]] const Constant& weights(std::size_t input) const;
+  /// A constant to change. If nothing else reads it, it is moved here and must not be asked for again.
+  [[nodiscard]] Constant take_constant(std::size_t input) const;
   /// The one number of an input, or else of an attribute that older operator sets had in its place.
   [[nodiscard]] double real(std::size_t input, std::string_view attribute, double fallback) const;
   [[nodiscard]] Integers integers(std::size_t input, std::string_view attribute) const;
@@ -79,6 +82,7 @@ struct Call {
   void check_broadcast(const Rows& x, const Dims& dims) const;
 };
 
+[[noreturn]] void decline(const Node& node, std::string_view cause);
 [[noreturn]] void mixes_rows();
 /// Counts a negative index from the end, and checks it.
 std::size_t index_in(std::int64_t index, std::size_t size, const char* what = "axis");
@@ -97,6 +101,9 @@ void add_shape_operators(Operators& operators);
 void add_layer_operators(Operators& operators);
 void add_reductions(Operators& operators);
 void add_ml_operators(Operators& operators);
+
+/// The graph's computed outputs in one row. Throws if it has another that they do not tell.
+Rows outputs_side_by_side(Context& context);
 
 /// The result of a Div node, if it ends a layer normalisation that is written out in simple nodes.
 std::optional<Rows> written_out_layer_norm(const Call& call);

@@ -7,6 +7,7 @@
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "core/limits.hpp"
+#include "core/pages.hpp"
 
 namespace flatnet::onnx {
 namespace {
@@ -53,6 +54,42 @@ Constant start(const Constant& like, const Dims& dims) {
 Constant pick(const Constant& source, const Dims& dims, const std::vector<std::uint32_t>& places) {
   Constant result = start(source, dims);
   for (const std::uint32_t place : places) append(result, source, place);
+  return result;
+}
+
+/// A direct transpose would touch every page of its result at once. Here bands of rows are transposed one by
+/// one, and then interleaved, so that each pass can release what it has read.
+std::vector<double> transposed_matrix(std::vector<double> matrix, std::size_t rows, std::size_t columns) {
+  constexpr std::size_t pieces = 16;
+  constexpr std::size_t rows_in_cache = 32;
+  std::vector<std::vector<double>> bands;
+  for (std::size_t top = 0; top < rows; top += ceil_div(rows, pieces)) {
+    const std::size_t height = std::min(ceil_div(rows, pieces), rows - top);
+    const std::span<double> from = std::span(matrix).subspan(top * columns, height * columns);
+    std::vector<double>& band = bands.emplace_back(from.size());
+    for (std::size_t first = 0; first < height; first += rows_in_cache) {
+      for (std::size_t column = 0; column < columns; ++column) {
+        for (std::size_t row = first; row < std::min(height, first + rows_in_cache); ++row)
+          band[column * height + row] = from[row * columns + column];
+      }
+    }
+    release_pages(from);
+  }
+  std::vector<double> result;
+  result.reserve(matrix.size());
+  for (std::size_t left = 0; left < columns; left += ceil_div(columns, pieces)) {
+    const std::size_t width = std::min(ceil_div(columns, pieces), columns - left);
+    const auto part = [&](std::vector<double>& band, std::size_t first, std::size_t count) {
+      return std::span(band).subspan(first * (band.size() / columns), count * (band.size() / columns));
+    };
+    for (std::size_t column = left; column < left + width; ++column) {
+      for (std::vector<double>& band : bands) {
+        const std::span<double> run = part(band, column, 1);
+        result.insert(result.end(), run.begin(), run.end());
+      }
+    }
+    for (std::vector<double>& band : bands) release_pages(part(band, left, width));
+  }
   return result;
 }
 
@@ -156,8 +193,12 @@ Constant broadcast(const Constant& source, const Dims& dims, Budget& budget) {
   return pick(source, dims, broadcast_places(source.dims, dims, budget));
 }
 
-Constant transpose(const Constant& source, const Dims& axes, Budget& budget) {
+Constant transpose(Constant source, const Dims& axes, Budget& budget) {
   const Dims dims = permuted(source.dims, axes);
+  if (axes == Dims{1, 0} && source.type != Type::text && source.by_rows.empty() && !source.values.empty()) {
+    budget.spend(source.values.size());
+    return {source.type, dims, transposed_matrix(std::move(source.values), source.dims[0], source.dims[1])};
+  }
   return pick(source, dims, strided_places(dims, permuted(strides_of(source.dims), axes), budget));
 }
 

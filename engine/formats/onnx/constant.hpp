@@ -60,7 +60,7 @@ Dims broadcast_dims(const Dims& a, const Dims& b);
 /// For each place in `to`, the place in `from` that broadcasts to it.
 std::vector<std::uint32_t> broadcast_places(const Dims& from, const Dims& to, Budget& budget);
 Constant broadcast(const Constant& source, const Dims& dims, Budget& budget);
-Constant transpose(const Constant& source, const Dims& axes, Budget& budget);
+Constant transpose(Constant source, const Dims& axes, Budget& budget);
 Constant take(const Constant& source, std::size_t axis, const Dims& indices, Budget& budget);
 /// The parts differ only along `axis`.
 Constant concat(const std::vector<const Constant*>& parts, std::size_t axis, Budget& budget);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/fail.hpp"
+#include "core/pages.hpp"
 #include "network/layers.hpp"
 
 namespace flatnet::onnx {
@@ -22,7 +23,13 @@ bool is_well_centred(const DraftLayer& each) {
 }
 
 void give_bias(DraftLayer& matrix) {
-  if (!matrix.layer.bias) matrix.weights.resize(matrix.weights.size() + matrix.layer.units);
+  if (matrix.layer.bias) return;
+  const std::size_t size = matrix.weights.size() + matrix.layer.units;
+  std::vector<double> weights;
+  weights.reserve(size);
+  drain_into(weights, std::move(matrix.weights));
+  weights.resize(size);
+  matrix.weights = std::move(weights);
   matrix.layer.bias = true;
 }
 
@@ -251,8 +258,11 @@ class Finisher {
   Network network() {
     std::vector<Layer> layers;
     std::vector<double> weights;
+    std::size_t most = 0;
+    for (const DraftLayer& each : draft_) most += each.weights.size() + 2 * each.lines.size();
+    weights.reserve(most);
     for (DraftLayer& each : draft_) {
-      weights.insert(weights.end(), each.weights.begin(), each.weights.end());
+      drain_into(weights, std::move(each.weights));
       if (each.layer.kind == LayerKind::scaling) {
         for (const Line& line : each.lines) weights.push_back(static_cast<double>(-line.shift));
         for (const Line& line : each.lines) weights.push_back(static_cast<double>(line.factor));

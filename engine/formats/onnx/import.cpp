@@ -13,11 +13,6 @@ namespace {
 
 constexpr std::size_t most_nodes = 64 * limits::layers;
 
-[[noreturn]] void decline(const Node& node, std::string_view cause) {
-  const std::string& name = node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
-  fail("{} node {}: {}", printable(node.op.substr(0, 64)), quote(name), cause);
-}
-
 Operators all_operators() {
   Operators operators;
   for (const auto add :
@@ -151,36 +146,6 @@ void run(Context& context, const Node& node, const Operators& operators) {
   }
 }
 
-/// The computed outputs, side by side.
-Rows output_of(Context& context) {
-  std::vector<Rows> parts;
-  const Node* decision = nullptr;
-  for (const Port& output : context.model.outputs) {
-    const auto found = context.values.find(output.name);
-    if (found == context.values.end()) {
-      for (const Node& node : context.model.nodes) {
-        if (std::ranges::count(node.outputs, output.name) > 0)
-          decline(node, fmt::format("flatnet does not compute its output {}", quote(output.name)));
-      }
-      fail("no node gives its output {}", quote(output.name));
-    }
-    if (const auto* made = std::get_if<Decision>(&found->second)) decision = made->origin;
-    if (const auto* padded = std::get_if<Padded>(&found->second))
-      found->second = pad(context.composer, *padded);
-    const auto* x = std::get_if<Rows>(&found->second);
-    if (x == nullptr) continue;
-    try {
-      parts.push_back(context.composer.reshape(*x, {count(x->dims)}));
-    } catch (const Error& error) {
-      decline(*context.producers.at(output.name), error.what());
-    }
-  }
-  if (parts.empty() && decision != nullptr)
-    decline(*decision, "the model gives only these whole numbers; export the scores behind them");
-  if (parts.empty()) fail("none of its outputs depends on its input");
-  return context.composer.concat(parts, 0);
-}
-
 Labels labels_of(const Context& context, const Network& network) {
   const Model& model = context.model;
   if (model.metadata.contains(labels_key)) return labels_from_json(model.metadata.at(labels_key));
@@ -193,18 +158,21 @@ Labels labels_of(const Context& context, const Network& network) {
   return labels;
 }
 
-Network import_network(std::string_view bytes, const std::filesystem::path& folder) {
+Network import_network(std::string bytes, const std::filesystem::path& folder) {
   Budget budget;
-  Model model = parse_model(bytes, folder, budget);
+  Model model = parse_model(std::move(bytes), folder, budget);
   const Operators operators = all_operators();
   const std::vector<const Node*> nodes = needed_nodes(model, operators);
   check_input_types(model, nodes);
   Context context{
       model, budget, {input_shape(model), precision_of(model, nodes), budget}, batch_of(model.inputs[0])};
   for (auto& [name, constant] : model.initializers) context.values[name] = share(std::move(constant));
+  for (const Node* node : nodes) {
+    for (const std::string& input : node->inputs) ++context.readers[input];
+  }
   bind_inputs(context);
   for (const Node* node : nodes) run(context, *node, operators);
-  const Rows output = output_of(context);
+  const Rows output = outputs_side_by_side(context);
   context.values.clear();
   Network network = context.composer.finish(output);
   network.set_labels(labels_of(context, network));
@@ -214,6 +182,6 @@ Network import_network(std::string_view bytes, const std::filesystem::path& fold
 }  // namespace
 }  // namespace flatnet::onnx
 
-flatnet::Network flatnet::import_onnx(std::string_view bytes, const std::filesystem::path& folder) {
-  return onnx::import_network(bytes, folder);
+flatnet::Network flatnet::import_onnx(std::string bytes, const std::filesystem::path& folder) {
+  return onnx::import_network(std::move(bytes), folder);
 }

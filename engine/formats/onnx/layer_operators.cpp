@@ -38,8 +38,10 @@ void require_weights(const Call& call) {
 }
 
 Constant matrix_of(const Call& call, std::size_t input, bool transposed) {
-  const Constant& matrix = call.weights(input);
-  return transposed && matrix.dims.size() == 2 ? transpose(matrix, {1, 0}, call.budget) : matrix;
+  Constant matrix = call.take_constant(input);
+  matrix.require_known();
+  if (transposed && matrix.dims.size() == 2) return transpose(std::move(matrix), {1, 0}, call.budget);
+  return matrix;
 }
 
 Value matmul(Call& call) {
@@ -163,12 +165,12 @@ Value convolution(Call& call) {
                    .bias = call.has(2),
                    .window = window_of(call, {filters.dims.begin() + 2, filters.dims.end()}),
                    .groups = static_cast<std::size_t>(groups)}};
-  next.weights =
-      transpose(filters, filters.dims.size() == 4 ? Dims{2, 3, 1, 0} : Dims{2, 1, 0}, call.budget).values;
+  const Dims axes = filters.dims.size() == 4 ? Dims{2, 3, 1, 0} : Dims{2, 1, 0};
+  next.weights = transpose(call.take_constant(1), axes, call.budget).values;
   if (call.has(2)) {
     const std::vector<double>& biases = call.weights(2).values;
-    if (biases.size() != filters.dims[0])
-      fail("it has {} biases for {} filters", biases.size(), filters.dims[0]);
+    if (biases.size() != next.layer.units)
+      fail("it has {} biases for {} filters", biases.size(), next.layer.units);
     next.weights.insert(next.weights.end(), biases.begin(), biases.end());
   }
   return slide(call, std::move(next));

@@ -9,6 +9,7 @@
 
 #include "core/fail.hpp"
 #include "core/limits.hpp"
+#include "core/pages.hpp"
 #include "formats/onnx/external.hpp"
 
 namespace flatnet::onnx {
@@ -38,7 +39,7 @@ class Reader {
  public:
   Reader(const std::filesystem::path& folder, Budget& budget) : external_(folder), budget_(budget) {}
 
-  Constant tensor(const TensorProto& proto) {
+  Constant tensor(TensorProto proto) {
     try {
       const Dims dims(proto.dims().begin(), proto.dims().end());
       const std::size_t size = count(dims);
@@ -79,7 +80,7 @@ class Reader {
     }
   }
 
-  Constant values(const TensorProto& proto, std::size_t size) {
+  Constant values(TensorProto& proto, std::size_t size) {
     switch (proto.data_type()) {
       case TensorProto::FLOAT: return stored<float>(proto, proto.float_data(), size);
       case TensorProto::DOUBLE: return stored<double>(proto, proto.double_data(), size);
@@ -98,7 +99,7 @@ class Reader {
   }
 
   template <class T, class Field>
-  Constant stored(const TensorProto& proto, const Field& field, std::size_t size) {
+  Constant stored(TensorProto& proto, const Field& field, std::size_t size) {
     const Type type = type_of(proto.data_type());
     const bool external = proto.data_location() == TensorProto::EXTERNAL;
     if (!external && proto.raw_data().empty()) return numbers(field, type);
@@ -106,10 +107,11 @@ class Reader {
     if (values_read_ > 2 * limits::weights) fail("the model has more than {} weights", limits::weights);
     std::map<std::string, std::string> entries;
     for (const auto& entry : proto.external_data()) entries[entry.key()] = entry.value();
-    const std::string outside = external && size > 0 ? external_.read(entries, size * sizeof(T)) : "";
-    const std::string& bytes = external ? outside : proto.raw_data();
+    std::string outside = external && size > 0 ? external_.read(entries, size * sizeof(T)) : "";
+    std::string& bytes = external ? outside : *proto.mutable_raw_data();
     if (bytes.size() != size * sizeof(T))
       fail("it has {} bytes, and its shape needs {}", bytes.size(), size * sizeof(T));
+    if constexpr (std::is_floating_point_v<T>) return list(drain_as_doubles<T>(bytes), type);
     std::vector<T> typed(size);
     if (size > 0) std::memcpy(typed.data(), bytes.data(), bytes.size());
     return numbers(typed, type);
@@ -205,12 +207,13 @@ void write_function(const Function& function, std::int64_t opset, ::onnx::Functi
 
 }  // namespace
 
-Model parse_model(std::string_view bytes, const std::filesystem::path& folder, Budget& budget) {
+Model parse_model(std::string bytes, const std::filesystem::path& folder, Budget& budget) {
   ::onnx::ModelProto proto;
   if (bytes.size() > INT_MAX || !proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ||
       !proto.has_graph()) {
     fail("it starts like an ONNX file, but is damaged or cut short");
   }
+  std::string().swap(bytes);
   Model model{.opset = 0};
   for (const auto& opset : proto.opset_import()) {
     if (opset.domain().empty() || opset.domain() == "ai.onnx")
@@ -220,8 +223,10 @@ Model parse_model(std::string_view bytes, const std::filesystem::path& folder, B
   for (const auto& entry : proto.metadata_props()) model.metadata[entry.key()] = entry.value();
   Reader reader(folder, budget);
   const ::onnx::GraphProto& graph = proto.graph();
-  for (const TensorProto& tensor : graph.initializer())
-    model.initializers[tensor.name()] = reader.tensor(tensor);
+  for (TensorProto& tensor : *proto.mutable_graph()->mutable_initializer()) {
+    const std::string name = tensor.name();
+    model.initializers[name] = reader.tensor(std::move(tensor));
+  }
   for (const auto& input : graph.input()) {
     if (!model.initializers.contains(input.name())) model.inputs.push_back(read_port(input));
   }

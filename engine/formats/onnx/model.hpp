@@ -50,7 +50,7 @@ struct Model {
   std::map<std::string, std::string> metadata{};
 };
 
-Model parse_model(std::string_view bytes, const std::filesystem::path& folder, Budget& budget);
+Model parse_model(std::string bytes, const std::filesystem::path& folder, Budget& budget);
 std::string serialize(const Model& model);
 
 }  // namespace flatnet::onnx

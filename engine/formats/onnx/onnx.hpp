@@ -2,14 +2,13 @@
 
 #include <filesystem>
 #include <string>
-#include <string_view>
 
 #include "flatnet/network.hpp"
 
 namespace flatnet {
 
 /// External weights are read from `folder`, and from nowhere else.
-Network import_onnx(std::string_view bytes, const std::filesystem::path& folder);
+Network import_onnx(std::string bytes, const std::filesystem::path& folder);
 std::string export_onnx(const Network& network);
 
 }  // namespace flatnet

@@ -137,7 +137,7 @@ Value permute(Call& call) {
   std::ranges::reverse(axes);
   if (call.attribute("perm") != nullptr) axes = axes_in(call.integers("perm"), rank);
   if (axes.size() != rank) fail("it orders {} axes of {}", axes.size(), rank);
-  if (call.is_constant(0)) return share(transpose(call.constant(0), axes, call.budget));
+  if (call.is_constant(0)) return share(transpose(call.take_constant(0), axes, call.budget));
   if (holds_rows(call) && axes[0] != 0) mixes_rows();
   if (const auto* padded = std::get_if<Padded>(&call.value(0))) {
     return Padded{transpose(padded->inner, axes), permuted(padded->before, axes),

@@ -159,10 +159,7 @@ void cell_losses(const Units<T>& u) {
     if (step.subtract != none) {
       const Vector<T> subtract = u.weight(step.subtract + i % u.length());
       const Vector<T> multiply = u.weight(step.weights + i % u.length());
-      const Vector<T> output = hn::Mul(hn::Sub(u.in(0, i), subtract), multiply);
-      reported = hn::Add(reported, penalty<loss, T>(output, target, huber_delta).loss);
-      target = hn::Add(hn::Div(target, multiply), subtract);
-      knee = hn::Div(knee, hn::Abs(multiply));
+      reported = hn::Add(reported, unscale<loss, T>(*u.s.job, u.in(0, i), target, knee, subtract, multiply));
     }
     const Penalty<T> result = penalty<loss, T>(u.in(0, i), target, knee);
     trained = hn::Add(trained, result.loss);

@@ -6,7 +6,7 @@
 #define FLATNET_LOSS_INL
 #endif
 
-#include "flatnet/types.hpp"
+#include "device/pipeline.hpp"
 #include "host/simd/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -33,6 +33,18 @@ HWY_INLINE Penalty<T> penalty(Vector<T> prediction, Vector<T> target, Vector<T> 
     return {hn::NegMulAdd(target, prediction, math::softplus(prediction)),
             hn::Sub(math::sigmoid(prediction), target)};
   }
+}
+
+/// Returns the loss after an output scaling, and brings the target and Huber's knee to the units before it.
+template <Loss loss, class T>
+HWY_INLINE Vector<T> unscale(const Job& job, Vector<T> prediction, Vector<T>& target, Vector<T>& knee,
+                             Vector<T> origin, Vector<T> unit) {
+  const Vector<T> scale = splat(static_cast<T>(job.report_scale));
+  const Vector<T> output = hn::Mul(hn::Sub(prediction, origin), hn::Mul(unit, scale));
+  const Vector<T> reported = penalty<loss, T>(output, hn::Mul(target, scale), hn::Mul(knee, scale)).loss;
+  target = hn::Add(hn::Div(target, unit), origin);
+  knee = hn::Div(knee, hn::Abs(unit));
+  return reported;
 }
 
 }  // namespace flatnet::host::HWY_NAMESPACE

@@ -262,11 +262,8 @@ void cell_losses(const StepRows<T>& s) {
         if (scaled) {
           const Vector<T> subtract = load(s.weights + step.subtract + i, left);
           const Vector<T> multiply = load(s.weights + step.weights + i, left);
-          const Vector<T> output = hn::Mul(hn::Sub(prediction, subtract), multiply);
-          reported =
-              hn::Add(reported, first_lanes(penalty<loss, T>(output, target, huber_delta).loss, left, T{0}));
-          target = hn::Add(hn::Div(target, multiply), subtract);
-          knee = hn::Div(knee, hn::Abs(multiply));
+          const Vector<T> own = unscale<loss, T>(*s.job, prediction, target, knee, subtract, multiply);
+          reported = hn::Add(reported, first_lanes(own, left, T{0}));
         }
         const Penalty<T> result = penalty<loss, T>(prediction, target, knee);
         trained = hn::Add(trained, first_lanes(result.loss, left, T{0}));

@@ -14,7 +14,7 @@ from . import _arrays, _features, _native
 from ._arrays import Array, DType, Shape
 from ._errors import InputError
 from ._features import Feature, LabelIndex, Labels
-from ._options import AUTOMATIC, Schedule
+from ._options import AUTOMATIC, Schedule, checked_schedule
 from ._process import fork_checked, usable_device
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -147,7 +147,7 @@ class Model:
         return Derivatives(outputs, derivatives)
 
     def _evaluator(self, device: str, schedule: Schedule) -> _native.Evaluator:
-        key = (usable_device(device), schedule)
+        key = (usable_device(device), checked_schedule(schedule))
         if key not in self._evaluators:
             self._evaluators[key] = _native.Evaluator(self._network, *key)
         return self._evaluators[key]
@@ -159,6 +159,18 @@ class Model:
     @cached_property
     def _columns(self) -> Sequence[Feature]:
         return _features.features_of(self.labels, self.inputs)
+
+    def _named_after(self, x: Data, y: Data) -> "Model":
+        """With the names of the tables' columns, where it has none, so that later tables are read by name."""
+        labels = self.labels
+        inputs, targets = _features.header_of(x), _features.header_of(y)
+        if len(inputs) == len(self._columns) and not _features.are_names(labels.inputs):
+            pairs = zip(inputs, self._columns, strict=True)
+            names = tuple(name for name, feature in pairs for _ in feature.categories or [""])
+            labels = dataclasses.replace(labels, inputs=names)
+        if len(targets) == (1 if labels.classes else self.outputs) and not _features.are_names(labels.targets):
+            labels = dataclasses.replace(labels, targets=tuple(targets))
+        return self if labels == self.labels else self.with_labels(labels)
 
     def _input_rows(self, x: Data) -> Array:
         if not _features.is_table(x):

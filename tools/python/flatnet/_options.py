@@ -1,8 +1,10 @@
 """Settings, as in the C++ headers. The native module reads them by name."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, TypeAlias
+
+from ._errors import InputError
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,15 @@ class Schedule:
 
     def __post_init__(self) -> None:
         # A model keeps a plan for each schedule, so it must hash.
-        object.__setattr__(self, "host_layers", tuple(self.host_layers))
+        layers: object = self.host_layers
+        if not isinstance(layers, Iterable) or isinstance(layers, str | bytes | Mapping):
+            raise InputError(f"the option host_layers is {layers!r}; it must be a list of numbers")
+        object.__setattr__(self, "host_layers", tuple(layers))
+        for name, value in vars(self).items():
+            try:
+                hash(value)
+            except TypeError:
+                raise InputError(f"the option {name} cannot be {value!r}") from None
 
 
 AUTOMATIC = Schedule()
@@ -97,3 +107,21 @@ class TrainOptions:
 
 
 DEFAULTS = TrainOptions()
+
+
+def checked_schedule(schedule: object) -> Schedule:
+    if not isinstance(schedule, Schedule):
+        raise InputError(f"the schedule is {schedule!r}; it must be a flatnet.Schedule")
+    return schedule
+
+
+def checked_options(options: object) -> TrainOptions:
+    """The native module checks the numbers and the choices."""
+    if not isinstance(options, TrainOptions):
+        raise InputError(f"the options are {options!r}; they must be flatnet.TrainOptions")
+    if not isinstance(options.optimizer, Optimizer):
+        raise InputError(
+            f"the option optimizer is {options.optimizer!r}; it must be an optimiser such as flatnet.Adam()"
+        )
+    checked_schedule(options.schedule)
+    return options

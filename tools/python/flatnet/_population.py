@@ -12,7 +12,7 @@ from . import _arrays, _native, _training
 from ._arrays import Array
 from ._errors import InputError
 from ._model import Data, Model
-from ._options import AUTOMATIC, DEFAULTS, Schedule, TrainOptions
+from ._options import AUTOMATIC, DEFAULTS, Schedule, TrainOptions, checked_options, checked_schedule
 from ._process import fork_checked, usable_device
 from ._training import Callback, Progress
 
@@ -35,7 +35,7 @@ class Population:
         self, members: Iterable[Model], *, device: str = "auto", schedule: Schedule = AUTOMATIC
     ) -> None:
         models = list(members)
-        population = _native.Population([each._network for each in models], usable_device(device), schedule)
+        population = _native.Population([each._network for each in models], usable_device(device), checked_schedule(schedule))
         if any(each.labels != models[0].labels for each in models):
             raise InputError("the members have different labels, so their columns or classes may not match")
         self._adopt(population, models[0], len(models), device, schedule)
@@ -49,7 +49,7 @@ class Population:
         """A member shaped like `model` for each row of `weights`."""
         self = cls.__new__(cls)
         rows = _weight_rows(model, weights)
-        population = _native.Population(model._network, rows, usable_device(device), schedule)
+        population = _native.Population(model._network, rows, usable_device(device), checked_schedule(schedule))
         self._adopt(population, model, len(rows), device, schedule)
         self._row_work = len(rows) * model._row_work
         return self
@@ -73,7 +73,8 @@ class Population:
     @fork_checked
     def __getitem__(self, index: int) -> Model:
         with self._lock:
-            return Model(self._usable().member(range(self._size)[index]))
+            member = Model(self._usable().member(range(self._size)[index]))
+            return member if member.labels == self._first.labels else member.with_labels(self._first.labels)
 
     def __iter__(self) -> Iterator[Model]:
         return (self[index] for index in range(self._size))
@@ -161,8 +162,11 @@ class Population:
     ) -> Progress:
         """Trains every member as a new `Trainer` would, all on the same batches. The loss is their mean."""
         epochs = _arrays.count(epochs, "the number of epochs")
-        data = _training.dataset(self._first, x, y, weights)
+        options = checked_options(options)
+        named = self._first._named_after(x, y)
+        data = _training.dataset(named, x, y, weights)
         with self._lock:
+            self._first = named
             return Progress(
                 *self._usable().fit(data, options, epochs, _training.hooks(on_epoch, on_progress)).fields()
             )

@@ -4,12 +4,12 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import NamedTuple, ParamSpec, TypeVar
 
 from . import _native
 from ._arrays import count
-from ._errors import ForkError
+from ._errors import ForkError, InputError
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -26,7 +26,7 @@ def _note_fork() -> None:
     _forked_mid_call |= any(caller != threading.get_ident() for caller in _callers)
 
 
-os.register_at_fork(before=_native.stop_workers, after_in_child=_note_fork)
+os.register_at_fork(after_in_child=_note_fork)
 
 
 def fork_checked(function: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -49,6 +49,8 @@ def fork_checked(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
 def usable_device(name: str) -> str:
     """The device to use for `name` in this process."""
+    if not isinstance(name, str):
+        raise InputError(f"the device is {name!r}; it must be a name such as 'auto' or 'host', or a device's id")
     if not _native.opencl_is_inherited():
         return name
     if name in ("auto", "host"):
@@ -81,11 +83,5 @@ def devices() -> list[Device]:
 @contextmanager
 def thread_limit(threads: int) -> Iterator[None]:
     """Inside the block, this thread's work on the host uses at most so many threads."""
-    exchange = fork_checked(_native.exchange_threads)
-    threads = count(threads, "the thread limit", least=1)
-    before = exchange(1)
-    try:
-        exchange(min(threads, before))
+    with closing(_native.ThreadLimit(count(threads, "the thread limit", least=1))):
         yield
-    finally:
-        exchange(before)

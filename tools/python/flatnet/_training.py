@@ -1,5 +1,6 @@
 """Training one model."""
 
+import dataclasses
 import signal
 import threading
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from . import _arrays, _native
 from ._arrays import Array
 from ._errors import InputError
 from ._model import Data, Model, Path
-from ._options import DEFAULTS, TrainOptions
+from ._options import DEFAULTS, TrainOptions, checked_options
 from ._process import fork_checked, usable_device
 
 
@@ -57,6 +58,8 @@ def dataset(
 def _relay(callback: Callback | None) -> _Relay:
     if callback is None:
         return None
+    if not callable(callback):
+        raise InputError(f"a callback is {callback!r}; it must be a function of the progress, or None")
 
     def goes_on(progress: _native.Progress) -> bool:
         answer = callback(Progress(*progress.fields()))
@@ -76,14 +79,17 @@ class Trainer:
 
     @fork_checked
     def __init__(self, model: Model, options: TrainOptions = DEFAULTS, *, device: str = "auto") -> None:
-        self._adopt(_native.Trainer(model._network, options, usable_device(device)), model)
+        self._adopt(_native.Trainer(model._network, checked_options(options), usable_device(device)), model)
 
     @classmethod
     @fork_checked
-    def load_checkpoint(cls, path: Path, *, device: str = "auto") -> Self:
-        """A trainer that goes on where the saved one stood, with its options."""
+    def load_checkpoint(cls, path: Path, *, device: str = "auto", all_threads: bool = False) -> Self:
+        """A trainer that goes on where the saved one stood, with its options.
+
+        It gives the same bits on any number of threads. With `all_threads` it may use more than the saved one.
+        """
         self = cls.__new__(cls)
-        trainer = _native.Trainer(path, usable_device(device))
+        trainer = _native.Trainer(path, bool(all_threads), usable_device(device))
         self._adopt(trainer, Model(trainer.network()))
         return self
 
@@ -113,13 +119,17 @@ class Trainer:
     ) -> Progress:
         """Runs more epochs. After Ctrl-C or a callback's exception, the next call goes on from that step."""
         epochs = _arrays.count(epochs, "the number of epochs")
-        data = dataset(self._first_model, x, y, weights)
+        named = self._first_model._named_after(x, y)
+        data = dataset(named, x, y, weights)
         if validation is not None and not (
             isinstance(validation, tuple | list) and len(validation) in (2, 3)
         ):
             raise InputError("the validation data must be (x, y) or (x, y, weights)")
-        held_out = None if validation is None else dataset(self._first_model, *validation)
+        held_out = None if validation is None else dataset(named, *validation)
         with self._lock:
+            if named.labels != self._first_model.labels:
+                self._trainer.set_labels(dataclasses.astuple(named.labels))
+                self._first_model = named
             was_fitting = self._is_fitting
             try:
                 self._is_fitting, self._model = True, None

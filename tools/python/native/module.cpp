@@ -1,5 +1,6 @@
 // The calls behind the package. Its Python files check and convert the arguments, and take the locks.
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -14,10 +15,11 @@
 #include "flatnet/evaluator.hpp"
 #include "flatnet/files.hpp"
 #include "flatnet/population.hpp"
+#include "flatnet/threads.hpp"
 #include "gil.hpp"
 #include "networks.hpp"
+#include "opencl/process.hpp"
 #include "options.hpp"
-#include "process.hpp"
 
 namespace flatnet::python {
 namespace {
@@ -58,7 +60,7 @@ class Held {
   Held(const Held&) = delete;
   Held& operator=(const Held&) = delete;
   ~Held() {
-    if (process_ != getpid() && opencl_is_inherited()) std::ignore = object_.release();
+    if (process_ != getpid() && opencl::is_inherited()) std::ignore = object_.release();
   }
 
   T* operator->() const { return object_.get(); }
@@ -146,9 +148,10 @@ void bind_trainer(nb::module_& module) {
              new (self) Self(network, settings, Device::named(device));
            })
       .def("__init__",
-           [](Self* self, Path path, Text device) {
+           [](Self* self, Path path, bool all_threads, Text device) {
              const Unlocked unlocked;
              Checkpoint point = load_checkpoint(path);
+             if (all_threads) point.state.threads = 0;
              new (self) Self(point.network, point.options, Device::named(device), std::move(point.state));
            })
       .def(
@@ -168,6 +171,7 @@ void bind_trainer(nb::module_& module) {
           "device", [](Self& self) { return self->device().info().id; }, without_gil)
       .def(
           "save", [](Self& self, Path path) { save_checkpoint(*self, path); }, without_gil)
+      .def("set_labels", [](Self& self, const Names& names) { self->set_labels(labels_of(names)); })
       .def("history", [](Self& self) {
         std::vector<std::tuple<std::size_t, double, double, double>> history;
         for (const EpochRecord& record : self->history())
@@ -236,9 +240,14 @@ void bind(nb::module_& module) {
   nb::register_exception_translator(translate);
   module.attr("version") = FLATNET_VERSION;
   module.def("devices", describe_devices, without_gil);
-  module.def("stop_workers", stop_workers);
-  module.def("exchange_threads", exchange_threads);
-  module.def("opencl_is_inherited", opencl_is_inherited);
+  module.def("opencl_is_inherited", opencl::is_inherited);
+  struct Limit {
+    std::optional<ThreadLimit> held;
+  };
+  nb::class_<Limit>(module, "ThreadLimit")
+      .def("__init__",
+           [](Limit* self, std::size_t most) { new (self) Limit{std::make_optional<ThreadLimit>(most)}; })
+      .def("close", [](Limit& self) { self.held.reset(); });
   bind_networks(module);
   bind_evaluator(module);
   bind_trainer(module);

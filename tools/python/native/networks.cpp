@@ -6,11 +6,11 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "cli/endings.hpp"
 #include "flatnet/files.hpp"
 #include "formats/model_file.hpp"
 #include "formats/names.hpp"
 #include "gil.hpp"
+#include "network/endings.hpp"
 
 namespace flatnet::python {
 namespace {
@@ -19,7 +19,6 @@ namespace nb = nanobind;
 using std::size_t;
 using Text = const std::string&;
 using Sides = std::array<size_t, 3>;
-using Names = std::array<std::vector<std::string>, 5>;
 
 constexpr const char* in_memory = "the model's bytes";
 
@@ -71,9 +70,7 @@ void bind_network(nb::module_& module) {
              return self;
            })
       .def("with_labels",
-           [](const Network& self, const Names& names) {
-             return cli::with_labels(self, {names[0], names[1], names[2], names[3], names[4]});
-           })
+           [](const Network& self, const Names& names) { return with_labels(self, labels_of(names)); })
       .def("save", save, nb::call_guard<Unlocked>())
       .def("to_bytes", [](const Network& self) {
         const std::string bytes = model_bytes(self, in_memory);

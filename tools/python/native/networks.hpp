@@ -2,7 +2,16 @@
 
 #include <nanobind/nanobind.h>
 
+#include <array>
+
+#include "flatnet/network.hpp"
+
 namespace flatnet::python {
+
+/// The fields of `Labels`, in order.
+using Names = std::array<std::vector<std::string>, 5>;
+
+inline Labels labels_of(const Names& names) { return {names[0], names[1], names[2], names[3], names[4]}; }
 
 /// Binds networks, their builder and their files.
 void bind_networks(nanobind::module_& module);

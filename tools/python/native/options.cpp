@@ -17,7 +17,11 @@ namespace nb = nanobind;
 
 template <class T>
 void read(nb::handle options, const char* name, T& value) {
-  if (nb::try_cast(options.attr(name), value)) return;
+  // Python takes True for 1, and bytes for a list of numbers.
+  const nb::object given = options.attr(name);
+  const bool misleads =
+      nb::isinstance<nb::bytes>(given) || (PyBool_Check(given.ptr()) && !std::is_same_v<T, bool>);
+  if (!misleads && nb::try_cast(given, value)) return;
   if constexpr (std::is_same_v<T, bool>) reject(options, name, "True or False");
   if constexpr (std::is_integral_v<T>) reject(options, name, "a whole number from 0 up");
   if constexpr (std::is_floating_point_v<T>) reject(options, name, "a number");
@@ -28,7 +32,8 @@ void read(nb::handle options, const char* name, T& value) {
 template <class Choice, std::size_t count>
 void read(nb::handle options, const char* name, Choice& value,
           const std::array<std::string_view, count>& known) {
-  const auto found = std::ranges::find(known, nb::str(options.attr(name)).c_str());
+  std::string text;
+  const auto found = nb::try_cast(options.attr(name), text) ? std::ranges::find(known, text) : known.end();
   if (found == known.end()) reject(options, name, fmt::format("one of {}", fmt::join(known, ", ")));
   value = static_cast<Choice>(found - known.begin());
 }
@@ -53,7 +58,6 @@ Schedule schedule_of(nb::handle schedule) {
 TrainOptions train_options_of(nb::handle options) {
   TrainOptions result;
   const nb::object optimizer = options.attr("optimizer");
-  if (!nb::hasattr(optimizer, "_name")) reject(options, "optimizer", "an optimiser such as flatnet.Adam()");
   result.optimizer = names::optimizer(nb::cast<std::string>(optimizer.attr("_name")));
   names::for_each_setting(result.optimizer,
                           [&](const char* name, double& value) { read(optimizer, name, value); });

@@ -1,0 +1,96 @@
+#include "network/endings.hpp"
+
+#include <set>
+
+#include "core/basics.hpp"
+#include "core/fail.hpp"
+#include "expr/activation.hpp"
+#include "network/layers.hpp"
+
+namespace flatnet {
+namespace {
+
+std::vector<Layer> with_probabilities(std::vector<Layer> layers, Loss loss) {
+  Layer last{.kind = LayerKind::softmax, .sources = {layers.size() - 1}};
+  if (loss == Loss::binary_cross_entropy) {
+    last.kind = LayerKind::activation;
+    last.activation = "sigmoid";
+  }
+  layers.push_back(last);
+  return layers;
+}
+
+bool passes_values_on(LayerKind kind) {
+  return kind == LayerKind::flatten || kind == LayerKind::reshape || kind == LayerKind::rotate ||
+         kind == LayerKind::dropout;
+}
+
+Ending own_ending(const Layer& layer) {
+  if (is_softmax(layer.kind)) return layer.kind == LayerKind::softmax ? Ending::softmax : Ending::log_softmax;
+  if (!has_activation(layer.kind)) return layer.kind == LayerKind::scaling ? Ending::other : Ending::linear;
+  const expr::Program formula = expr::compile(layer.activation).forward;
+  if (formula.is(expr::Op::sigmoid)) return Ending::sigmoid;
+  return formula.is_identity() ? Ending::linear : Ending::other;
+}
+
+}  // namespace
+
+Ending ending_of(const FlatNetwork& network) {
+  const std::vector<Layer>& layers = network.layers;
+  const Layer* last = &layers.back();
+  bool pooled = false;
+  for (; passes_values_on(last->kind) || is_pool(last->kind); last = &layers[last->sources[0]])
+    pooled |= is_pool(last->kind);
+  const Ending ending = own_ending(*last);
+  // Pooled sigmoids are still probabilities. Anything else that is pooled serves as logits.
+  return pooled && ending != Ending::sigmoid ? Ending::linear : ending;
+}
+
+Loss resolve_loss(const FlatNetwork& network, Loss loss) {
+  const Layer& last = network.layers.back();
+  const bool is_flat = network.layer_shapes.back().pixels() == 1;
+  const bool softmax = is_softmax(last.kind) && last.axis == Axis::channels && is_flat;
+  if (loss == Loss::automatic) loss = softmax ? Loss::cross_entropy : Loss::mean_squared;
+  if (loss == Loss::cross_entropy && !softmax && !(is_flat && ending_of(network) == Ending::linear)) {
+    fail(
+        "cross-entropy needs a network that ends in a softmax or the logits of a flat row, not in a {} layer "
+        "of shape {}",
+        to_string(last.kind), to_string(network.layer_shapes.back()));
+  }
+  if (loss == Loss::cross_entropy && network.layer_counts.back() == 1)
+    fail("a softmax of 1 output is always 1: use 2 outputs, or a sigmoid with binary cross-entropy");
+  if (loss == Loss::binary_cross_entropy && own_ending(last) != Ending::sigmoid &&
+      ending_of(network) != Ending::linear)
+    fail("binary cross-entropy needs a network whose last layer has the sigmoid activation, or none");
+  return loss;
+}
+
+FlatNetwork seen_by_loss(const FlatNetwork& network, Loss loss) {
+  const bool on_logits = (loss == Loss::cross_entropy || loss == Loss::binary_cross_entropy) &&
+                         ending_of(network) == Ending::linear;
+  return flatten(network.layer_shapes[0],
+                 on_logits ? with_probabilities(network.layers, loss) : network.layers, network.precision);
+}
+
+Network with_sigmoid(const Network& network) {
+  const FlatNetwork& flat = network.flat();
+  Network changed(flat.layer_shapes[0], with_probabilities(flat.layers, Loss::binary_cross_entropy),
+                  flat.weights, flat.precision);
+  changed.set_labels(network.labels());
+  return changed;
+}
+
+Network with_labels(Network network, Labels labels) {
+  std::set<std::string_view> seen;
+  for (const std::string& name : labels.classes) {
+    if (name.empty()) fail("a class has an empty name");
+    if (!seen.insert(name).second) fail("two classes have the name {}", quote(name));
+  }
+  if (!labels.classes.empty() && network.labels().classes.empty() && network.outputs() == 1 &&
+      ending_of(network) == Ending::linear)
+    network = with_sigmoid(network);
+  network.set_labels(std::move(labels));
+  return network;
+}
+
+}  // namespace flatnet

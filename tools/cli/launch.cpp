@@ -1,0 +1,104 @@
+#include "launch.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+
+namespace flatnet::cli {
+namespace {
+
+std::string_view variable(const char* name) {
+  const char* const value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+bool counts_several(const char* name) { return std::atoi(variable(name).data()) > 1; }
+
+std::string process_file(pid_t process, const char* name) {
+  std::ifstream file(fmt::format("/proc/{}/{}", process, name));
+  std::string text;
+  for (std::string line; std::getline(file, line);) text += line + '\n';
+  return text;
+}
+
+pid_t parent_of(pid_t process) {
+  const std::string status = process_file(process, "status");
+  const std::size_t field = status.find("\nPPid:");
+  return field == std::string::npos ? 0 : std::atoi(&status[field + std::size("PPid:")]);
+}
+
+/// Whether a program with MPI of its own stands between the launcher and this process. That one is the rank.
+bool has_mpi_ancestor() {
+  for (pid_t process = getppid();
+       process_file(process, "environ").find("OMPI_COMM_WORLD_RANK=") != std::string::npos;
+       process = parent_of(process)) {
+    if (process_file(process, "maps").find("/libmpi") != std::string::npos) return true;
+  }
+  return false;
+}
+
+/// What `mpirun` was told to run before this command, if its command line ends in this command. A wrapper may
+/// have added options at the end.
+std::optional<std::string> wrapper_of(std::span<char* const> words) {
+  std::string given = fmt::format("{} ", variable("OMPI_COMMAND"));
+  if (!variable("OMPI_ARGV").empty()) given += fmt::format("{} ", variable("OMPI_ARGV"));
+  std::string own = fmt::format("{} ", std::filesystem::path(words[0]).filename().string());
+  std::optional<std::string> wrapper;
+  if (words.size() == 1 && given == own) wrapper = "";
+  for (const char* word : words.subspan(1)) {
+    own += fmt::format("{} ", word);
+    if (given.ends_with(own)) wrapper = given.substr(0, given.size() - own.size());
+  }
+  return wrapper;
+}
+
+/// As in `sh -c 'cd somewhere && flatnet ...'`, where each rank may do something else, and unlike a wrapper
+/// that passes its arguments on.
+bool is_script(const std::string& wrapper) {
+  return wrapper.find_first_of(";&|(\n") != std::string::npos && wrapper.find("$@") == std::string::npos;
+}
+
+}  // namespace
+
+Launch launch_of(std::span<char* const> words) {
+  if (!counts_several("OMPI_COMM_WORLD_SIZE") || has_mpi_ancestor()) return Launch::alone;
+  if (variable("FLATNET_JOIN") == "1") return Launch::asked;
+  const std::optional<std::string> wrapper = wrapper_of(words);
+  if (!wrapper || is_script(*wrapper) || counts_several("OMPI_NUM_APP_CTX")) return Launch::alone;
+  return wrapper->empty() ? Launch::direct : Launch::wrapped;
+}
+
+// `mpirun` removes this folder when the job ends.
+bool claim_rank() {
+  if (variable("PMIX_SERVER_TMPDIR").empty()) return true;
+  const std::string mark = fmt::format("{}/flatnet.{}.{}", variable("PMIX_SERVER_TMPDIR"),
+                                       variable("PMIX_NAMESPACE"), variable("OMPI_COMM_WORLD_RANK"));
+  const int file = open(mark.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0600);
+  return file < 0 ? errno != EEXIST : close(file) == 0;
+}
+
+bool has_changed_folder() {
+  std::error_code unknown;
+  const bool same = std::filesystem::equivalent(variable("OMPI_MCA_initial_wdir"), ".", unknown);
+  return !same && !unknown;
+}
+
+std::optional<std::string> sign_of_siblings() {
+  // Those of Open MPI, MPICH and Intel MPI, MVAPICH, Slurm, Cray's PALS, Flux, LSF and torchrun.
+  for (const char* name :
+       {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS",
+        "PALS_LOCAL_SIZE", "FLUX_JOB_SIZE", "JSM_NAMESPACE_SIZE", "WORLD_SIZE"}) {
+    if (counts_several(name)) return fmt::format("{}={}", name, std::atoi(variable(name).data()));
+  }
+  // PMIx gives no size, and Open MPI's own is left out on purpose for separate jobs.
+  if (!variable("PMIX_RANK").empty() && variable("OMPI_COMM_WORLD_RANK").empty())
+    return fmt::format("PMIX_RANK={}", std::atoi(variable("PMIX_RANK").data()));
+  return std::nullopt;
+}
+
+}  // namespace flatnet::cli

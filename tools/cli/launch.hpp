@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+
+/// How this process was started. Every descendant of a launcher inherits its variables, so those alone do not
+/// say that the other processes run this command too.
+namespace flatnet::cli {
+
+enum class Launch : std::uint8_t {
+  alone,    ///< Also from a script or a program that `mpirun` started.
+  direct,   ///< `mpirun` gave every rank this command.
+  wrapped,  ///< `mpirun` gave every rank this command behind another, such as `numactl` or `time`.
+  asked,    ///< `FLATNET_JOIN` says that every rank runs it.
+};
+
+Launch launch_of(std::span<char* const> words);
+
+/// True the first time for each rank, since a rank cannot start MPI twice.
+bool claim_rank();
+
+/// Whether a wrapper has left the folder that `mpirun` started it in.
+bool has_changed_folder();
+
+/// If a launcher of any kind has started several processes, the variable that says so, with its value.
+std::optional<std::string> sign_of_siblings();
+
+}  // namespace flatnet::cli

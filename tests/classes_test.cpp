@@ -86,6 +86,11 @@ TEST_CASE("the program and a trainer make the same model of logits") {
   Trainer trainer(logit_network(false));
   trainer.fit(class_data(), {.epochs = 5});
   CHECK(load(shell / "model").flat().weights == trainer.network().flat().weights);
+
+  // Several columns are numbers to the program, whatever they hold.
+  shell.write("rows.csv", "x,p,q\n1,1,0\n2,0,1\n");
+  shell.flatnet("train rows.csv --target p,q --no-scaling --layers 2 --rate 0.1 -o model");
+  check_each(numbers_in(shell.flatnet("predict model rows.csv --raw")), {1, 0, 0, 1}, 0, 1e-3);
 }
 
 TEST_CASE("a checkpoint of logits from release 0.2.0 resumes to logits") {
@@ -95,6 +100,7 @@ TEST_CASE("a checkpoint of logits from release 0.2.0 resumes to logits") {
   const Network stored = load(shell / "point");
   const Problem problem{stored, {Loss::cross_entropy}, {1, 0, 0, 1, -1, -1}, {1, 0, 0, 0, 1, 0, 0, 0, 1}};
   shell.flatnet("train rows.csv --resume point --epochs 2 -o model");
+  CHECK(has(shell.read("err"), "no count of threads"));
   CHECK(load(shell / "model").flat().layers.back().kind == LayerKind::dense);
   check_close(load(shell / "model").flat().weights, oracle_steps(problem, Sgd{0.5, 0}, 1),
               tolerance(DType::f32));

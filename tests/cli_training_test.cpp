@@ -165,7 +165,9 @@ TEST_CASE("a resumed run does not write over the validation file that it remembe
   const Shell shell;
   shell.write("rows.csv", "x,y\n1,3.5\n2,5.5\n");
   shell.write("check.csv", "x,y\n3,7.5\n");
-  shell.flatnet("train rows.csv --validation check.csv --epochs 1 --checkpoint point -o model");
+  shell.flatnet(
+      "train rows.csv --validation check.csv --epochs 1 --checkpoint point --precision f64 -o model");
+  shell.refuses("train rows.csv --resume point --precision f32 -o model", 2, "would round the checkpoint");
   shell.refuses("train rows.csv --resume point --log check.csv -o model", 2, "replace an input");
   CHECK(shell.read("check.csv") == "x,y\n3,7.5\n");
 }

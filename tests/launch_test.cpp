@@ -60,6 +60,7 @@ TEST_CASE("an MPI program may run the program itself") {
   const LaunchShell shell;
   CHECK(shell.mpirun("'" FLATNET_CALLS_A_COMMAND "' 'flatnet predict m.flatnet job1/d.csv --raw'") == 0);
   check_equal(numbers_in(shell.read("out")), {3, 3});
+  CHECK(has(shell.read("err"), "it works alone"));
 }
 
 TEST_CASE("behind a wrapper the ranks are one job, unless it sends them to different folders") {
@@ -71,6 +72,10 @@ TEST_CASE("behind a wrapper the ranks are one job, unless it sends them to diffe
   CHECK(shell.mpirun("sh enter " + predict_here) == 2);
   CHECK(has(shell.read("err"), "ranks 0 and 1 have different working folders"));
   check_equal(shell.predictions(), {-1, -1});
+
+  shell.write("feed", "exec \"$@\" <job$OMPI_COMM_WORLD_RANK/d.csv\n");
+  CHECK(shell.mpirun("sh feed flatnet predict m.flatnet -") == 2);
+  CHECK(has(shell.read("err"), "different standard inputs"));
 
   shell.write("on_last", "test $OMPI_COMM_WORLD_RANK = 0 || exec \"$@\"\n");
   CHECK(shell.mpirun("sh on_last flatnet inspect m.flatnet") == 0);
@@ -99,9 +104,16 @@ TEST_CASE("processes of another launcher do not train into one file") {
 
   for (const std::string launcher : {"SLURM_STEP_NUM_TASKS=4", "PMIX_RANK=1"}) {
     shell.flatnet("train boxes.csv --epochs 1 -q -o own", 0, launcher);
-    CHECK(has(shell.read("err"), "(" + launcher + "), and it trains alone"));
+    CHECK(has(shell.read("err"), "(" + launcher + "), and it works alone"));
     CHECK(!std::filesystem::exists(shell / ".own.lock"));
   }
-  shell.flatnet("train boxes.csv --epochs 1 -q -o own", 0, "SLURM_NTASKS=1");
+  shell.flatnet("train boxes.csv --epochs 1 -q -o own", 0, "SLURM_NTASKS=4 SLURM_PROCID=0");
   CHECK(shell.read("err").empty());
+}
+
+TEST_CASE("a rank gives up on ranks that a wrapper has kept away") {
+  const LaunchShell shell;
+  shell.write("on_last", "test $OMPI_COMM_WORLD_RANK = 0 && exec sleep 90\nexec \"$@\"\n");
+  CHECK(shell.mpirun("sh on_last " + short_training + " -o model") == 1);
+  CHECK(has(shell.read("err"), "the other ranks have not started flatnet"));
 }

@@ -400,7 +400,7 @@ TEST_CASE("a damaged ONNX file is an error or a network, never a crash") {
   CHECK(refused > 0);
 }
 
-TEST_CASE("no output is left out, but for the label of the one output's scores") {
+TEST_CASE("no output is left out, but for a label that the others tell") {
   const auto with_outputs = [](const std::function<std::vector<std::string>(Graph&, std::string)>& build) {
     Graph graph({any, 2});
     const std::vector<std::string> names =
@@ -439,6 +439,13 @@ TEST_CASE("no output is left out, but for the label of the one output's scores")
                 return Outputs{integers(g, g("Greater", {z, g.number(0)})), g("Sigmoid", {z})};
               }).outputs({0, 0}),
               {0.5, 0.5});
+  check_equal(with_outputs([&](Graph& g, const std::string& z) {
+                return Outputs{z, g("Softmax", {z}), best(g, z)};
+              }).outputs({3, 3}),
+              {3, 3, 0.5, 0.5});
+  with_outputs([&](Graph& g, const std::string& z) {
+    return Outputs{z, integers(g, g("Greater", {z, g.number(3)}))};
+  }).check_declined({"output 'n2'"});
 }
 
 TEST_CASE("a norm and a standard deviation have the slope 0 where they are 0") {

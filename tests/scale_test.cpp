@@ -52,6 +52,8 @@ TEST_CASE("a column is learnt in any unit") {
     shell.flatnet("train law.npy" + settings);
     check_each(numbers_in(shell.flatnet("predict model new.csv --raw")), {3.25 * unit}, 1e-3);
   }
+  write_law(shell, 1, 1e200);
+  shell.refuses("train law.csv" + settings, 1, "square is beyond float64");
   write_law(shell, 1e-50, 1);
   shell.refuses("train law.csv --precision f32" + settings, 1, "'a' in law.csv are too small for float32");
 }

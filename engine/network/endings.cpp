@@ -51,7 +51,7 @@ Loss resolve_loss(const FlatNetwork& network, Loss loss) {
   const bool is_flat = network.layer_shapes.back().pixels() == 1;
   const bool softmax = is_softmax(last.kind) && last.axis == Axis::channels && is_flat;
   if (loss == Loss::automatic) loss = softmax ? Loss::cross_entropy : Loss::mean_squared;
-  if (loss == Loss::cross_entropy && !softmax && !(is_flat && ending_of(network) == Ending::linear)) {
+  if (loss == Loss::cross_entropy && !softmax && (!is_flat || ending_of(network) != Ending::linear)) {
     fail(
         "cross-entropy needs a network that ends in a softmax or the logits of a flat row, not in a {} layer "
         "of shape {}",

@@ -76,7 +76,7 @@ TEST_CASE("finite results do not trap, and the caller's floating-point state sta
   const ChosenThreads threads(2);
   for (const Case& each : {Case{"softplus", 17, 17.00000004, 1}, Case{"elu", 89, 89, 1},
                            Case{"sigmoid", -89, 0, 0}, Case{"gelu", 1000, 1000, 1},
-                           Case{"log(x)", 2, std::log(2), 0.5}, Case{"x > 0 ? x : 1 / 0", 3, 3, 1}}) {
+                           Case{"log(x)", 4, std::log(4), 0.25}, Case{"x > 0 ? x : 1 / 0", 3, 3, 1}}) {
     INFO(std::string(each.formula));
     const Network network =
         as_strict_caller([&] { return Network::input(1).activation(each.formula).build(); });

@@ -188,7 +188,10 @@ def test_fit_remembers_a_frames_column_names(tmp_path, x, y):
     turned_inputs, turned_targets = inputs.iloc[:, ::-1], targets.iloc[:, ::-1]
     plain, named = Trainer(oracle.mlp()), Trainer(oracle.mlp())
     wanted = plain.fit(x, y, epochs=1, validation=(x, y)).validation_loss
-    assert named.fit(inputs, targets, epochs=1, validation=(turned_inputs, turned_targets)).validation_loss == wanted
+    assert (
+        named.fit(inputs, targets, epochs=1, validation=(turned_inputs, turned_targets)).validation_loss
+        == wanted
+    )
     named.save_checkpoint(tmp_path / "point")
     named = Trainer.load_checkpoint(tmp_path / "point")
     plain.fit(x, y, epochs=1)
@@ -225,7 +228,22 @@ def test_a_loop_of_short_calls_learns_under_the_cosine_decay(x, y):
     assert losses[0] - losses[-1] > 0.8 * (losses[0] - at_once)
 
 
-WRONG_VALUES = [None, 3.5, -1, True, "text", "mse\0", b"\x01", [1.5], ["a"], {"a": 1}, 1j, object(), np.ones((2, 2)), int]
+WRONG_VALUES = [
+    None,
+    3.5,
+    -1,
+    True,
+    "text",
+    "mse\0",
+    b"\x01",
+    [1.5],
+    ["a"],
+    {"a": 1},
+    1j,
+    object(),
+    np.ones((2, 2)),
+    int,
+]
 
 
 def is_right(field, value):
@@ -239,7 +257,10 @@ def is_right(field, value):
     )
 
 
-@pytest.mark.parametrize("settings", [TrainOptions, flatnet.Schedule, flatnet.AdamW, flatnet.SGD, flatnet.IRprop, flatnet.Manhattan])
+@pytest.mark.parametrize(
+    "settings",
+    [TrainOptions, flatnet.Schedule, flatnet.AdamW, flatnet.SGD, flatnet.IRprop, flatnet.Manhattan],
+)
 def test_every_option_refuses_every_wrong_type_by_name(settings):
     model = oracle.mlp()
     wrap = {TrainOptions: lambda own: own, flatnet.Schedule: lambda own: TrainOptions(schedule=own)}.get(
@@ -249,7 +270,9 @@ def test_every_option_refuses_every_wrong_type_by_name(settings):
         if is_right(field, value):
             continue
         # The engine itself judges a number's range and a formula's text.
-        is_judged = (value is WRONG_VALUES[2] and field.type is float) or (isinstance(value, str) and field.type is str)
+        is_judged = (value is WRONG_VALUES[2] and field.type is float) or (
+            isinstance(value, str) and field.type is str
+        )
         with pytest.raises(flatnet.Error, match=None if is_judged else field.name):
             Trainer(model, wrap(settings(**{field.name: value})))
 

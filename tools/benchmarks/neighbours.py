@@ -72,8 +72,8 @@ def compare(flatnet: Flatnet, report: Report) -> None:
     report.begin("Neighbours", ())
     report.table(
         "Whole runs of `flatnet train`",
-        f"Medians of {ROUNDS} rounds. The ratios are of times: to a run alone on {THREADS} threads, and in the "
-        "last column to a run on one thread beside the same busy loop.",
+        f"Medians of {ROUNDS} rounds. The ratios are of times: to a run alone on {THREADS} threads, and in "
+        "the last column to a run on one thread beside the same busy loop.",
         ["Training", "Seconds alone", "One thread", "Two runs at once", "Beside a busy loop"],
     )
     for name, (alone, *ratios) in measure(flatnet.program):

@@ -111,10 +111,19 @@ void check_same_command(Ranks& ranks, std::span<char* const> words) {
         ranks.rank(), what);
   };
   if (differs(own)) refuse("command lines");
+  const bool reads_standard_input = std::ranges::count(words, std::string_view("-")) > 0;
+  if (ranks.rank() > 0 && reads_standard_input && std::filesystem::is_regular_file("/dev/stdin"))
+    refuse("standard inputs");
   // Another machine may simply lack the first one's folder. But ranks that chose their own mean other files.
   std::error_code gone;
   if (ranks.any(has_changed_folder()) && differs(std::filesystem::current_path(gone)))
     refuse("working folders");
+}
+
+void note_if_alone_among_several(const Options& options) {
+  const std::optional<Siblings> siblings = options.ranks ? std::nullopt : launchers_siblings();
+  if (!siblings || !siblings->certain) return;
+  print_note("this is one of several processes ({}), and it works alone; {}\n", siblings->sign, how_to_join);
 }
 
 Network shared_model(const Options& options) {

@@ -10,6 +10,11 @@ std::shared_ptr<Ranks> join_job(std::span<char* const> words);
 /// Throws unless the command line means the same on every rank.
 void check_same_command(Ranks& ranks, std::span<char* const> words);
 
+inline constexpr const char* how_to_join =
+    "for one job, run 'mpirun flatnet ...' with Open MPI, or set FLATNET_JOIN=1 in a script below it";
+/// For work that the user may have meant the processes to share.
+void note_if_alone_among_several(const Options& options);
+
 /// Whether this process reads the files, writes them and reports.
 inline bool leads(const Options& options) { return !options.ranks || options.ranks->rank() == 0; }
 

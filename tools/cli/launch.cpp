@@ -17,7 +17,9 @@ std::string_view variable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
-bool counts_several(const char* name) { return std::atoi(variable(name).data()) > 1; }
+int number_in(const char* name) { return std::atoi(std::string(variable(name)).c_str()); }
+
+bool counts_several(const char* name) { return number_in(name) > 1; }
 
 std::string process_file(pid_t process, const char* name) {
   std::ifstream file(fmt::format("/proc/{}/{}", process, name));
@@ -88,16 +90,17 @@ bool has_changed_folder() {
   return !same && !unknown;
 }
 
-std::optional<std::string> sign_of_siblings() {
+std::optional<Siblings> launchers_siblings() {
+  const auto sign = [](const char* name) { return fmt::format("{}={}", name, number_in(name)); };
   // Those of Open MPI, MPICH and Intel MPI, MVAPICH, Slurm, Cray's PALS, Flux, LSF and torchrun.
-  for (const char* name :
-       {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS",
-        "PALS_LOCAL_SIZE", "FLUX_JOB_SIZE", "JSM_NAMESPACE_SIZE", "WORLD_SIZE"}) {
-    if (counts_several(name)) return fmt::format("{}={}", name, std::atoi(variable(name).data()));
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS",
+                           "PALS_LOCAL_SIZE", "FLUX_JOB_SIZE", "JSM_NAMESPACE_SIZE", "WORLD_SIZE"}) {
+    if (counts_several(name)) return Siblings{sign(name), true};
   }
+  if (counts_several("SLURM_NTASKS")) return Siblings{sign("SLURM_NTASKS"), number_in("SLURM_PROCID") > 0};
   // PMIx gives no size, and Open MPI's own is left out on purpose for separate jobs.
   if (!variable("PMIX_RANK").empty() && variable("OMPI_COMM_WORLD_RANK").empty())
-    return fmt::format("PMIX_RANK={}", std::atoi(variable("PMIX_RANK").data()));
+    return Siblings{sign("PMIX_RANK"), variable("PMIX_RANK") != "0"};
   return std::nullopt;
 }
 

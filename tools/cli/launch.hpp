@@ -24,7 +24,12 @@ bool claim_rank();
 /// Whether a wrapper has left the folder that `mpirun` started it in.
 bool has_changed_folder();
 
-/// If a launcher of any kind has started several processes, the variable that says so, with its value.
-std::optional<std::string> sign_of_siblings();
+/// The sign that a launcher of any kind has started several processes.
+struct Siblings {
+  std::string sign;  ///< A variable with its value.
+  bool certain;      ///< A batch script has its allocation's variables too, though it runs once.
+};
+
+std::optional<Siblings> launchers_siblings();
 
 }  // namespace flatnet::cli

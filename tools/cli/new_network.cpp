@@ -232,6 +232,11 @@ Network new_network(const Samples& samples, AllRows& rows, const Options& option
       fail("the last column of {} is the target by default, but it is constant; give --target", file.name());
     }
     check_precision_holds(outputs, file, options);
+    for (const double spread : outputs.spread) {
+      if (spread < 1e-150 || spread > 1e150)
+        fail("a target in {} varies by {:.1g}, whose square is beyond float64; give it in another unit",
+             file.name(), spread);
+    }
     needs_float64 |= outputs.needs_float64;
     // Any other last activation has a range of its own, which the user chose for the targets as they are.
     const bool linear = layers.back().activation.empty() || layers.back().activation == "linear";

@@ -12,6 +12,7 @@ namespace flatnet::cli {
 void predict(const Options& options) {
   const DeviceShares devices = devices_of(options);
   const bool to_file = !options.output.empty() && options.output != "-";
+  if (!to_file) note_if_alone_among_several(options);
   if (to_file && leads(options))
     check_output(Output::predictions, options.output, {options.data, options.model});
   const Evaluator evaluator = evaluator_for(shared_model(options), devices, options);

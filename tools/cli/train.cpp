@@ -76,6 +76,9 @@ Options with_checkpoint(Options options) {
   if (options.resume.empty() || !options.checkpoint.empty()) return options;
   const bool is_file = leads(options) && std::filesystem::is_regular_file(options.resume);
   if (!(options.ranks ? options.ranks->any(is_file) : is_file)) return options;
+  if (leads(options) && options.precision == DType::f32 && load(options.resume).precision() == DType::f64)
+    fail<UsageError>(
+        "--precision f32 would round the checkpoint; give --checkpoint another file for this run's");
   options.checkpoint = options.resume;
   try {
     if (leads(options)) check_output(Output::checkpoint, options.checkpoint, {});
@@ -88,19 +91,35 @@ Options with_checkpoint(Options options) {
 /// Processes of one launcher that form no job each train alone, and must not overwrite one another's work.
 std::deque<OutputClaim> claim_outputs(const Options& options) {
   std::deque<OutputClaim> claims;
-  const std::optional<std::string> sign = options.ranks ? std::nullopt : sign_of_siblings();
-  if (!sign) return claims;
-  const char* const remedy =
-      "for one job, run 'mpirun flatnet train ...' with Open MPI, or set FLATNET_JOIN=1 in a script below it";
+  const std::optional<Siblings> siblings = options.ranks ? std::nullopt : launchers_siblings();
+  if (!siblings) return claims;
   for (const std::string& path : {options.output, options.checkpoint, options.log, options.curve}) {
     if (path.empty() || std::filesystem::is_other(path) || !claims.emplace_back(path).is_taken()) continue;
     fail(
         "this is one of several processes ({}) that each train alone, and another is writing {} too; give "
         "each its own files, or {}",
-        *sign, printable(path), remedy);
+        siblings->sign, printable(path), how_to_join);
   }
-  print_note("this is one of several processes ({}), and it trains alone; {}\n", *sign, remedy);
+  note_if_alone_among_several(options);
   return claims;
+}
+
+/// Says where a resumed run cannot promise the bytes of an unbroken one, or pays for them with idle threads.
+void explain_resumption(const TrainerState& state, const Options& options) {
+  const std::size_t ranks = options.ranks ? options.ranks->size() : 1;
+  if (options.resume.empty() || options.all_threads) return;
+  if (state.threads == 0) {
+    print_note(
+        "the checkpoint has no count of threads; on another count than before, the result rounds "
+        "differently\n");
+  } else if (state.ranks != ranks) {
+    print_note("the checkpoint is from {} rank(s) and this run has {}, so the result rounds differently\n",
+               state.ranks, ranks);
+  } else if (state.threads < thread_count()) {
+    print_note(
+        "the steps keep to the checkpoint's {} thread(s), for the same result; --all-threads uses {}\n",
+        state.threads, thread_count());
+  }
 }
 
 void announce(const TrainStart& start) {
@@ -116,12 +135,6 @@ void announce(const TrainStart& start) {
              network.flat().weights.size(), to_string(network.precision()));
   if (const auto* const decaying = std::get_if<AdamW>(&start.point.options.optimizer))
     print_note("weight decay {:g}\n", decaying->decay);
-  const TrainerState& state = start.point.state;
-  if (state.threads > 0 && state.threads < thread_count() && !start.point.options.ranks && state.ranks == 1) {
-    print_note(
-        "the steps keep to the checkpoint's {} thread(s), for the same result; --all-threads uses {}\n",
-        state.threads, thread_count());
-  }
 }
 
 Progress run(Trainer& trainer, const TrainStart& start, std::size_t epochs,
@@ -161,19 +174,14 @@ void report(const Trainer& trainer, const Progress& last, const Options& options
   print_report(fields, options.json);
 }
 
-}  // namespace
-
-void train(const Options& given) {
-  // The model is still wanted when the reader of the progress has gone.
-  std::signal(SIGPIPE, SIG_IGN);
-  check_all_apply(given);
-  const Options options = with_checkpoint(given);
+void train_and_save(const Options& options) {
   const Device device = device_of(options);
   if (leads(options)) check_train_outputs(options);
   const std::deque<OutputClaim> claims = claim_outputs(options);
   TrainStart start = train_start(options);
   if (leads(options)) check_format_holds(start.point.network, options.output);
   if (!options.quiet && leads(options)) announce(start);
+  if (leads(options)) explain_resumption(start.point.state, options);
 
   Checkpoint& point = start.point;
   const std::size_t epochs = start.epochs - point.state.epochs;
@@ -188,6 +196,15 @@ void train(const Options& given) {
   if (!leads(options)) return;
   save(trainer.network(), options.output);
   report(trainer, last, options);
+}
+
+}  // namespace
+
+void train(const Options& options) {
+  // The model is still wanted when the reader of the progress has gone.
+  std::signal(SIGPIPE, SIG_IGN);
+  check_all_apply(options);
+  train_and_save(with_checkpoint(options));
 }
 
 }  // namespace flatnet::cli

@@ -81,7 +81,8 @@ TrainSettings train_settings(const Options& options, const Network& network, con
   chosen.loss = names::find<Loss>(names::losses, options.loss, "loss");
   chosen.loss_formula = options.loss_formula;
   if (!chosen.loss_formula.empty()) chosen.loss = Loss::formula;
-  if (chosen.loss == Loss::automatic && options.task == "regress")
+  // Columns of numbers stay numbers, even if they happen to be one-hot.
+  if (chosen.loss == Loss::automatic && classes.empty() && ending_of(network) == Ending::linear)
     chosen.loss = resolve_loss(network.flat(), chosen.loss);
   chosen.huber_delta = options.huber_delta.value_or(chosen.huber_delta);
   chosen.rate_decay = names::find<RateDecay>(names::rate_decays, options.rate_decay, "rate decay");

@@ -11,6 +11,7 @@ namespace {
 
 }  // namespace
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the real import consumes the bytes.
 Network import_onnx(std::string /*bytes*/, const std::filesystem::path& /*folder*/) { absent(); }
 
 std::string export_onnx(const Network& /*network*/) { absent(); }

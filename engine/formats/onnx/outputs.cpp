@@ -24,27 +24,44 @@ bool keeps_ranking(const Context& context, const Node& node) {
   return factor != nullptr && (*factor)->values.size() == 1 && (*factor)->values[0] > 0;
 }
 
-/// The earliest value that ranks the classes as this one does.
-std::string scores_behind(const Context& context, std::string name) {
-  for (const Node* node = nullptr;
-       (node = producer_of(context, name)) != nullptr && keeps_ranking(context, *node);)
-    name = node->inputs[0];
-  return name;
+/// The earliest value that ranks the classes as a later one does.
+struct Scores {
+  std::string name;
+  bool became_probabilities = false;  ///< On the way to the later one.
+};
+
+Scores scores_behind(const Context& context, const std::string& name) {
+  const Node* node = producer_of(context, name);
+  Scores scores{name};
+  for (; node != nullptr && keeps_ranking(context, *node); node = producer_of(context, scores.name)) {
+    scores.name = node->inputs[0];
+    scores.became_probabilities |= node->op == "Softmax" || node->op == "LogSoftmax" || node->op == "Sigmoid";
+  }
+  return scores;
 }
 
-/// Whether the decision is a classifier's label, and `output` holds the scores that it was chosen by.
-bool is_label_of(const Context& context, const Decision& decision, const std::string& output) {
-  const Node* chooser = decision.origin;
-  const std::string scores = scores_behind(context, output);
-  if (chooser->op == "LinearClassifier") return chooser->outputs.size() > 1 && chooser->outputs[1] == scores;
-  if (chooser->op != "ArgMax") {
-    const std::set<std::string_view> thresholds{"Binarizer", "Greater", "GreaterOrEqual"};
-    chooser = producer_of(context, scores_behind(context, chooser->inputs[0]));
-    if (chooser == nullptr || !thresholds.contains(chooser->op)) return false;
-    if (chooser->inputs.size() > 1 && !std::holds_alternative<Shared>(context.values.at(chooser->inputs[1])))
-      return false;
-  }
-  return scores_behind(context, chooser->inputs[0]) == scores;
+/// The scores that a label is chosen by: the largest, a probability above 0.5 or a logit above 0.
+std::optional<std::string> scores_of_label(Context& context, const Node& chooser) {
+  if (chooser.op == "LinearClassifier") return chooser.outputs.size() > 1 ? chooser.outputs[1] : "";
+  std::string operand = scores_behind(context, chooser.inputs[0]).name;
+  if (chooser.op == "ArgMax") return operand;
+  const Node* const test = producer_of(context, operand);
+  if (test == nullptr || (test->op != "Binarizer" && test->op != "Greater" && test->op != "GreaterOrEqual"))
+    return std::nullopt;
+  const Call call{context, *test};
+  if (call.has(1) && (!call.is_constant(1) || count(call.dims(1)) != 1)) return std::nullopt;
+  const Scores scores = scores_behind(context, test->inputs[0]);
+  if (call.real(1, "threshold", 0) != (scores.became_probabilities ? 0.5 : 0)) return std::nullopt;
+  return scores.name;
+}
+
+/// Whether it is a classifier's label beside its own probabilities, or beside its scores and nothing else.
+bool is_told_by(Context& context, const Decision& decision, const std::vector<std::string>& outputs) {
+  const std::optional<std::string> deciding = scores_of_label(context, *decision.origin);
+  return std::ranges::any_of(outputs, [&](const std::string& output) {
+    const Scores scores = scores_behind(context, output);
+    return scores.name == deciding && (scores.became_probabilities || outputs.size() == 1);
+  });
 }
 
 Value& output_value(Context& context, const std::string& name) {
@@ -67,7 +84,7 @@ void check_none_is_lost(Context& context, const std::vector<std::string>& given)
           quote(output.name));
     }
     const auto* const decision = std::get_if<Decision>(&value);
-    if (decision == nullptr || (given.size() == 1 && is_label_of(context, *decision, given[0]))) continue;
+    if (decision == nullptr || is_told_by(context, *decision, given)) continue;
     decline(
         *decision->origin,
         fmt::format("flatnet cannot give the whole numbers of the output {}; export the scores behind them "

@@ -86,7 +86,7 @@ class Model:
 
     @fork_checked
     def save(self, path: Path) -> None:
-        """The extensions .onnx, .cl, .h and .weights choose those formats; any other gives flatnet's own."""
+        """The extensions .onnx, .cl, .h and .weights choose those formats. The usual one is .flatnet."""
         self._network.save(path)
 
     def to_bytes(self) -> bytes:
@@ -168,7 +168,8 @@ class Model:
             pairs = zip(inputs, self._columns, strict=True)
             names = tuple(name for name, feature in pairs for _ in feature.categories or [""])
             labels = dataclasses.replace(labels, inputs=names)
-        if len(targets) == (1 if labels.classes else self.outputs) and not _features.are_names(labels.targets):
+        target_columns = 1 if labels.classes else self.outputs
+        if len(targets) == target_columns and not _features.are_names(labels.targets):
             labels = dataclasses.replace(labels, targets=tuple(targets))
         return self if labels == self.labels else self.with_labels(labels)
 

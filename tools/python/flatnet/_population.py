@@ -35,7 +35,9 @@ class Population:
         self, members: Iterable[Model], *, device: str = "auto", schedule: Schedule = AUTOMATIC
     ) -> None:
         models = list(members)
-        population = _native.Population([each._network for each in models], usable_device(device), checked_schedule(schedule))
+        population = _native.Population(
+            [each._network for each in models], usable_device(device), checked_schedule(schedule)
+        )
         if any(each.labels != models[0].labels for each in models):
             raise InputError("the members have different labels, so their columns or classes may not match")
         self._adopt(population, models[0], len(models), device, schedule)
@@ -49,7 +51,9 @@ class Population:
         """A member shaped like `model` for each row of `weights`."""
         self = cls.__new__(cls)
         rows = _weight_rows(model, weights)
-        population = _native.Population(model._network, rows, usable_device(device), checked_schedule(schedule))
+        population = _native.Population(
+            model._network, rows, usable_device(device), checked_schedule(schedule)
+        )
         self._adopt(population, model, len(rows), device, schedule)
         self._row_work = len(rows) * model._row_work
         return self

@@ -50,7 +50,9 @@ def fork_checked(function: Callable[_P, _R]) -> Callable[_P, _R]:
 def usable_device(name: str) -> str:
     """The device to use for `name` in this process."""
     if not isinstance(name, str):
-        raise InputError(f"the device is {name!r}; it must be a name such as 'auto' or 'host', or a device's id")
+        raise InputError(
+            f"the device is {name!r}; it must be a name such as 'auto' or 'host', or a device's id"
+        )
     if not _native.opencl_is_inherited():
         return name
     if name in ("auto", "host"):

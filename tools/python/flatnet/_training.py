@@ -86,7 +86,7 @@ class Trainer:
     def load_checkpoint(cls, path: Path, *, device: str = "auto", all_threads: bool = False) -> Self:
         """A trainer that goes on where the saved one stood, with its options.
 
-        It gives the same bits on any number of threads. With `all_threads` it may use more than the saved one.
+        It gives the same bits on any number of threads, unless `all_threads` lets it use more than before.
         """
         self = cls.__new__(cls)
         trainer = _native.Trainer(path, bool(all_threads), usable_device(device))

@@ -5,7 +5,7 @@ if(long_tests)
   set_tests_properties(${long_tests} PROPERTIES COST 30)
 endif()
 
-# tools/test leaves these out unless it is asked, to stay within ten minutes on two cores.
+# tools/test leaves these out unless it is asked, to keep CI within its time.
 list(FILTER long_tests INCLUDE REGEX "oracle: (mean squared|binary)|sweep of geometries|whole set on OpenCL|gives up on ranks")
 if(long_tests)
   set_tests_properties(${long_tests} PROPERTIES LABELS long)

@@ -167,6 +167,8 @@ class Worker {
 /// All callers share the workers, so that together they have no more threads at work than there are cores.
 class WorkerPool {
  public:
+  explicit WorkerPool(const WorkerPool* inherited = nullptr) : inherited_(inherited) {}
+
   void run(Task& task) {
     {
       const std::scoped_lock lock(mutex_);
@@ -216,6 +218,8 @@ class WorkerPool {
     return false;
   }
 
+  /// A forked child can neither use nor destroy its parent's pool, and a leak checker must still find it.
+  [[maybe_unused]] const WorkerPool* inherited_;
   std::mutex mutex_;
   std::deque<Worker> workers_;
   std::vector<Task*> open_;  ///< Those that would still take a worker who comes free.
@@ -225,7 +229,7 @@ class WorkerPool {
 /// A pool is never destroyed, since static objects may compute at exit. A forked child has none of its
 /// parent's threads, so it starts with a new one.
 WorkerPool* pool = [] {
-  pthread_atfork(nullptr, nullptr, [] { pool = new WorkerPool; });
+  pthread_atfork(nullptr, nullptr, [] { pool = new WorkerPool(pool); });
   return new WorkerPool;
 }();
 

@@ -106,6 +106,14 @@ INLINE real sum_of_lanes(vec values) {
 // Comparing and selecting keeps NaN, where min and max differ among drivers.
 INLINE vec smaller(vec a, vec b) { return a < b || a != a ? a : b; }
 INLINE vec larger(vec a, vec b) { return a > b || a != a ? a : b; }
+INLINE real largest_lane(vec values) {
+  real lane[LANES];
+  STORE(values, lane);
+  real peak = lane[0];
+  UNROLL
+  for (int i = 1; i < LANES; ++i) peak = peak > lane[i] || peak != peak ? peak : lane[i];
+  return peak;
+}
 INLINE vec signum(vec x) { return x > ZERO ? ONE : (x < ZERO ? -ONE : x); }
 INLINE vec relu(vec x) { return x < ZERO ? ZERO : x; }
 INLINE vec sigmoid(vec x) { return ONE / (ONE + exp(-x)); }

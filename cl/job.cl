@@ -1,4 +1,4 @@
-// What every step of a network may need to know, and the steps that only move values.
+// What every step of a network may need to know, and the steps that need no generated code.
 
 typedef struct {
   global const real* weights;
@@ -67,10 +67,6 @@ INLINE void skip_members(Job* job, long count, long data_step, long result_step)
   job->losses += count * result_step;
 }
 
-// A step reads the slots a, b and c, and writes y and z.
-#define SLOT_PARAMETERS TILE const real *a, TILE const real *b, TILE const real *c, TILE real *y, TILE real *z
-#define STEP_PARAMETERS const Job *job, SLOT_PARAMETERS
-
 // Runs the statement after it for each vector of each of `lines` lines, with `line`, `i` and `count` set.
 #if TEAM_OF_ONE
 #define FOR_LINE_VECTORS(lines, length)      \
@@ -117,7 +113,14 @@ INLINE void store_derivatives(const Job* job, TILE const real* x, int width, int
   }
 }
 
-INLINE void seed(const Job* job, TILE real* y, int width) {
+INLINE void store_losses(const Job* job, TILE const real* trained, TILE const real* reported) {
+  FOR_LINE_VECTORS (1, job->rows) {
+    store_global(load_tile(trained + i, count), job->losses + job->first + i, count);
+    store_global(load_tile(reported + i, count), job->losses + job->loss_stride + job->first + i, count);
+  }
+}
+
+INLINE void load_direction(const Job* job, TILE real* y, int width) {
   FOR_EACH (i, job->rows * width) y[i] = i % width == job->direction ? 1 : 0;
 }
 
@@ -133,6 +136,63 @@ INLINE void transpose_rows(TILE const real* x, TILE real* y, int rows, int outer
     const int row = line / length;
     store_tile(gather_tile(x + (row * outer + i) * length + (line - row * length), length, count),
                y + line * outer + i, count);
+  }
+}
+
+// Place j of y's lines is the sum of x's places from `sources[starts[j]]` up to `sources[starts[j + 1]]`.
+INLINE void gather_places(TILE const real* x, TILE real* y, constant int* starts, constant int* sources,
+                          int outer, int x_length, int y_length, int inner) {
+  FOR_LINE_VECTORS (outer* y_length, inner) {
+    const int place = line % y_length;
+    TILE const real* from = x + line / y_length * x_length * inner + i;
+    vec sum = ZERO;
+    for (int k = starts[place]; k < starts[place + 1]; ++k) {
+      const vec term = load_tile(from + sources[k] * inner, count);
+      sum = k == starts[place] ? term : sum + term;
+    }
+    store_tile(sum, y + line * inner + i, count);
+  }
+}
+
+// The weights of the channels from `cell` on, for a vector that may pass from one pixel to the next.
+INLINE vec cycle_channels(global const real* weights, int channels, int cell) {
+  real lane[LANES];
+  UNROLL
+  for (int i = 0; i < LANES; ++i) lane[i] = weights[(cell + i) % channels];
+  return LOAD(lane);
+}
+
+// Adds each channel's sum over the pixels to `gradient`.
+INLINE void channel_sums(TILE const real* x, global real* gradient, int pixels, int channels) {
+  FOR_LINE_VECTORS (1, channels) {
+    Sum total = NO_SUM;
+    for (int first = 0; first < pixels; first += 256) {
+      vec sum = ZERO;
+      for (int pixel = first; pixel < min(pixels, first + 256); ++pixel)
+        sum += load_tile(x + pixel * channels + i, count);
+      add_to(&total, sum);
+    }
+    store_global(load_global(gradient + i, count) + total.sum, gradient + i, count);
+  }
+}
+
+// The same function as `random::mix` on the host.
+INLINE uint mix_bits(uint key, uint counter) {
+  uint bits = key ^ (counter * 0x9e3779b9U);
+  bits = (bits ^ (bits >> 16)) * 0x85ebca6bU;
+  bits = (bits ^ (bits >> 13)) * 0xc2b2ae35U;
+  return bits ^ (bits >> 16);
+}
+
+INLINE void dropout_mask(const Job* job, TILE real* y, int pixels, int channels, uint layer, uint threshold,
+                         real gain) {
+  const uint layer_key = mix_bits(job->dropout_key, layer);
+  FOR_EACH (i, job->rows * pixels * channels) {
+    const int line = i / channels;
+    const int row = line / pixels;
+    const uint unit = (i - line * channels) * pixels + (line - row * pixels);
+    const uint place = job->placed ? (uint)job->places[job->first + row] : job->position + job->first + row;
+    y[i] = mix_bits(mix_bits(layer_key, place), unit) >= threshold ? gain : 0;
   }
 }
 

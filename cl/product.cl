@@ -1,6 +1,6 @@
 // One matrix product, GROUPS times ROWS x COLUMNS, in register tiles of TILE_ROWS x TILE_VECTORS. Each sum
 // starts at START and runs over SEGMENTS of DEPTH terms. A row's terms lie LEFT_STEP apart in LEFT from
-// LEFT_START, which is negative for padding.
+// LEFT_START, which is negative for padding. EPILOGUE does what remains to be done with a sum, and stores it.
 SIGNATURE {
   const idx row_tiles = CEIL_DIV(ROWS, TILE_ROWS);
   const idx panels = CEIL_DIV(COLUMNS, TILE_VECTORS * LANES);
@@ -49,12 +49,12 @@ SIGNATURE {
       UNROLL
       for (int j = 0; j < TILE_ROWS * TILE_VECTORS; ++j)
         results[j] = sums[j / TILE_VECTORS][j % TILE_VECTORS];
-      FINISH_LOOP
+      EPILOGUE_LOOP
       for (int j = 0; j < TILE_ROWS * TILE_VECTORS; ++j) {
         const idx row = first_row + j / TILE_VECTORS;
         const idx column = first_column + j % TILE_VECTORS * LANES;
         if (row < ROWS && column < COLUMNS) {
-          FINISH(results[j], row, column, lanes_at(column, COLUMNS));
+          EPILOGUE(results[j], row, column, lanes_at(column, COLUMNS));
         }
       }
     }

@@ -1,6 +1,7 @@
 // The table-driven path: one program for every dense network, which it reads from buffers. A work-item walks
 // a row through the layers. A row's scratch holds every layer's values, placed by `layer_index`, and in
-// training three more such blocks: the sums before each activation, the deltas, and spare room.
+// training three more such blocks: the sums before each activation (or dropout's mask), the deltas, and spare
+// room.
 
 // The generator defines the columns of `attributes`: KIND, FIRST_SOURCE and the rest.
 typedef struct {
@@ -48,10 +49,6 @@ INLINE void affine_layer(const Job* job, const Table* t, int layer, global const
                  factor, shift);
 }
 
-INLINE void dropout_layer(const Job* job, const Table* t, int layer, global const real* x, global real* y) {
-  dropout(job, x, y, 1, t->counts[layer], layer, attribute(t, layer, THRESHOLD), t->numbers[layer]);
-}
-
 // `sums` may be `values` when no backward pass follows.
 static void forward_layer(const Job* job, const Table* t, int layer, bool training, bool activated,
                           global real* values, global real* sums) {
@@ -91,9 +88,11 @@ static void forward_layer(const Job* job, const Table* t, int layer, bool traini
     if (kind == KIND_LAYER_NORM) standardize_line(x, z, count, t->numbers[layer]);
     affine_layer(job, t, layer, kind == KIND_LAYER_NORM ? z : x, y, -1, weights, weights + channels);
   } else if (kind == KIND_DROPOUT && training) {
-    dropout_layer(job, t, layer, x, y);
+    dropout_mask(job, z, 1, count, layer, attribute(t, layer, THRESHOLD), t->numbers[layer]);
+    copy_columns(x, 0, y, 0, 1, count);
+    multiply_line(z, y, count);
   } else {
-    // Sums, products, concatenations and plain copies.
+    // Of the layers that `fits_table` allows, sums, products, concatenations and plain copies are left.
     for (int which = 0, filled = 0; which < attribute(t, layer, SOURCE_COUNT); ++which) {
       const int source = source_of(t, layer, which);
       if (kind == KIND_ADD && which > 0) {
@@ -150,7 +149,10 @@ static void backward_layer(const Job* job, const Table* t, int layer, bool activ
     if (kind == KIND_LAYER_NORM)
       standardize_backward_line(spare, z, standardize_line(x, z, count, t->numbers[layer]), spare, count);
   } else if (kind == KIND_DROPOUT) {
-    dropout_layer(job, t, layer, dy, spare);
+    copy_columns(dy, 0, spare, 0, 1, count);
+    multiply_line(z, spare, count);
+  } else if (kind == KIND_SCALING) {
+    affine_layer(job, t, layer, dy, spare, -1, weights + attribute(t, layer, CHANNELS), -1);
   } else if (kind != KIND_MULTIPLY) {
     spare = dy;
   }

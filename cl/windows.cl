@@ -89,6 +89,20 @@ INLINE void pool(Window w, int images, int channels, bool is_max, bool rectify, 
   }
 }
 
+// Each window's value at its winning tap, which is how a tangent passes through a max pool.
+INLINE void pool_pick(Window w, int images, int channels, TILE const real* x, TILE const real* winners,
+                      TILE real* y) {
+  FOR_LINE_VECTORS (images* w.down.output* w.across.output, channels) {
+    const vec winner = load_tile(winners + line * channels + i, count);
+    vec picked = ZERO;
+    for (int tap = 0; tap < w.down.taps * w.across.taps; ++tap) {
+      const int pixel = input_pixel(w, line, tap);
+      if (pixel >= 0) picked = winner == (vec)(tap) ? load_tile(x + pixel * channels + i, count) : picked;
+    }
+    store_tile(picked, y + line * channels + i, count);
+  }
+}
+
 // The windows that reach over an input position, and the tap of one that lands on it, or -1.
 INLINE int first_window(Slide s, int input) {
   return CEIL_DIV(max(input + s.before - (s.taps - 1) * s.dilation, 0), s.stride);

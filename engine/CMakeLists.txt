@@ -41,6 +41,8 @@ target_compile_definitions(flatnet PRIVATE
   "${FLATNET_HIGHWAY_DEFINITIONS}")
 # The kernels ask for a fused multiply-add where they want one, and compensated sums must not get one.
 target_compile_options(flatnet PRIVATE -ffp-contract=off -fno-semantic-interposition)
+# A switch must name every kind, so that a new one cannot be taken for another.
+target_compile_options(flatnet PRIVATE -Werror=switch-enum)
 target_link_libraries(flatnet PRIVATE
   Boost::headers clblast OpenCL::OpenCL fmt::fmt hwy::hwy nlohmann_json::nlohmann_json Threads::Threads
   ZLIB::ZLIB "${CSV_LIBRARY}" ${CMAKE_DL_LIBS})

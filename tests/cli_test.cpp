@@ -175,7 +175,7 @@ TEST_CASE("the program trains image layers on table rows and shows the plan") {
       "conv8x3:relu,maxpool2,conv8x3g8s1p1,layernorm:relu,scaleshift,globalavgpool,dropout0.1,2:softmax");
   CHECK(shell.report("score model lines.csv")["accuracy"] > 0.97);
   const std::string plan = shell.flatnet("inspect model --plan --device host");
-  for (const char* part : {"8x3x3", "8 groups", "relu + max_pool", "convolution + bias", "of scratch"})
+  for (const char* part : {"8x3x3", "8 groups", "max_pool + relu", "convolution + bias", "of scratch"})
     CHECK_MESSAGE(has(plan, part), plan);
   shell.refuses("train lines.csv --input-shape 6x6 --layers maxpool4,maxpool4,2:softmax -o model", 2,
                 "entry 2");

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "network/layers.hpp"
+#include "schedule/plan.hpp"
 #include "support/networks.hpp"
 
 using namespace support;
@@ -11,11 +12,11 @@ namespace {
 
 class GraphMaker {
  public:
-  GraphMaker(Random& random, bool windows) : random_(random), windows_(windows), builder_(input_shape()) {}
+  GraphMaker(Random& random, bool in_table) : random_(random), in_table_(in_table), builder_(input_shape()) {}
 
   NetworkBuilder make(Loss loss) {
     if (random_.chance(0.3)) builder_.scaling(scaling());
-    builder_.name("0");
+    name_layer();
     for (const std::size_t layers = random_.between(1, 8); named_ <= layers;) try_layer();
     if (loss == Loss::cross_entropy) return builder_.dense(random_.between(2, 20), "softmax");
     // The oracle takes the logarithm of 1 - y, which a large logit would ruin.
@@ -70,6 +71,36 @@ class GraphMaker {
     builder_.convolution(layer.units, layer.window, layer.activation, groups, bias());
   }
 
+  void select(Axis axis) {
+    Shape shape = builder_.shape();
+    const std::size_t length = side_of(shape, axis);
+    std::vector<std::size_t> places{random_.between(0, length - 1)};
+    const bool neighbours = random_.chance(0.4);
+    for (std::size_t more = random_.between(0, 6); more > 0; --more)
+      places.push_back(neighbours ? places.back() + 1 : random_.between(0, length - 1));
+    std::erase_if(places, [&](std::size_t place) { return place >= length; });
+    builder_.select(places, axis);
+  }
+
+  /// Mostly of the current layer and its means along one axis or two, which must be broadcast.
+  void formula(Axis axis, const std::string& earlier) {
+    const std::size_t own = numbers_.back();
+    builder_.reduce(Reduce::mean, axis);
+    Layer layer{.kind = LayerKind::formula,
+                .sources = {own},
+                .formula = random_.pick<std::string>({"x * (1 - x) * u", "x / (2 + sin(u))"}),
+                .names = {"u", "x"}};
+    if (random_.chance(0.5)) {
+      layer = {.kind = LayerKind::formula,
+               .sources = {own, own + 1},
+               .formula = "x * u - v",
+               .names = {"u", "x", "v"}};
+      if (random_.chance(0.3)) layer.sources[0] = numbers_.at(std::stoul(earlier));
+      builder_.reduce(Reduce::mean, random_.pick<Axis>({Axis::channels, Axis::height, Axis::width}));
+    }
+    builder_.append(layer);
+  }
+
   void append(LayerKind kind) {
     const Shape shape = builder_.shape();
     const std::string current = std::to_string(named_ - 1);
@@ -101,16 +132,23 @@ class GraphMaker {
       case LayerKind::add: builder_.add(other()); break;
       case LayerKind::multiply: builder_.multiply(other()); break;
       case LayerKind::concat: builder_.concat(other()); break;
-      default: builder_.activation(activation());
+      case LayerKind::scaling: builder_.scaling(scaling()); break;
+      case LayerKind::reduce:
+        builder_.reduce(random_.pick<Reduce>({Reduce::sum, Reduce::mean, Reduce::max, Reduce::min}), axis);
+        break;
+      case LayerKind::select: select(axis); break;
+      case LayerKind::formula: formula(axis, earlier); break;
+      case LayerKind::input:
+      case LayerKind::activation: builder_.activation(activation());
     }
   }
 
   /// Keeps the layer if it fits the current shape, and is small enough for the oracle.
   void try_layer() {
-    const auto any = static_cast<LayerKind>(random_.between(1, layer_kind_names.size() - 1));
+    const auto any = static_cast<LayerKind>(random_.between(1, all_layer_types().size() - 1));
     const LayerKind kind =
         random_.chance(0.8) ? any : random_.pick<LayerKind>({LayerKind::dense, LayerKind::convolution});
-    if (has_window(kind) && !windows_) return;
+    if (in_table_ && !fits_table({.layers = {{.kind = kind}}})) return;
     const NetworkBuilder before = builder_;
     try {
       append(kind);
@@ -120,13 +158,19 @@ class GraphMaker {
       return;
     }
     has_weights_ = has_weights_ || has_matrix(kind);
+    name_layer();
+  }
+
+  void name_layer() {
     builder_.name(std::to_string(named_++));
+    numbers_.push_back(NetworkBuilder(builder_).flatten().build().flat().layers.size() - 2);
   }
 
   Random& random_;
-  bool windows_;
+  bool in_table_;
   NetworkBuilder builder_;
-  std::size_t named_ = 1;  ///< The layers that others may read are named 0, 1 and so on.
+  std::size_t named_ = 0;             ///< The layers that others may read are named 0, 1 and so on.
+  std::vector<std::size_t> numbers_;  ///< Of those layers.
   bool has_weights_ = false;
 };
 
@@ -173,7 +217,7 @@ void check_graph(unsigned seed, const Device& device, const std::vector<Path>& p
   const auto rows = random.pick<std::size_t>({1, 2, 7, 17, 35});
   const Path path = random.pick(paths);
   const Problem problem =
-      make_problem(GraphMaker(random, path != Path::table).make(loss), loss, type, rows, random);
+      make_problem(GraphMaker(random, path == Path::table).make(loss), loss, type, rows, random);
   const Network& network = problem.network;
   const Schedule schedule = random_schedule(device, path, network, random);
   INFO("seed ", seed, " on ", device.info().id, ", ", rows, " rows of\n", network.summary());

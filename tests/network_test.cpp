@@ -58,8 +58,12 @@ TEST_CASE("an impossible network gets an error that names the layer") {
   check_error([] { Network::input(3).dense(2, {"softmax", {{"t", 2}}}); }, {"parameter 't'"});
   check_error([] { Network::input(3).dropout(1); }, {"layer 1 (dropout)", "below 1"});
   check_error([] { Network::input(3).scaling({{0}, {1}}); }, {"layer 1 (scaling)", "3 channels"});
-  check_error([] { static_cast<void>(Network::input(1).dense(1).scaling({{0}, {1}}).dense(1).build()); },
-              {"layer 2 (scaling)"});
+  check_error([] { Network::input(3).select({0, 3}); }, {"layer 1 (select)", "place 3", "0 to 2"});
+  check_error([] { Network::input(3).select({}); }, {"layer 1 (select)", "no values"});
+  check_error([] { Network::input(3).dense(2).formula("x * input"); }, {"layer 2 (formula)", "3 and 2"});
+  check_error([] { Network::input(3).formula("x * y"); }, {"layer 1 (formula)", "unknown name 'y'"});
+  check_error([] { Network::input(3).formula("2 * pi"); }, {"layer 1 (formula)", "any layer"});
+  check_error([] { Network::input(3).formula({"x * input", {{"input", 2}}}); }, {"parameter 'input'"});
   check_error([&] { image().convolution(2, {.size = 6}); }, {"layer 1 (convolution)", "spans 6", "only 5"});
   check_error([&] { image().convolution(2, {.size = 3, .dilation = 3}); },
               {"layer 1 (convolution)", "spans 7"});

@@ -38,6 +38,10 @@ std::vector<NetworkBuilder> image_networks() {
   for (const Axis axis : {Axis::channels, Axis::height, Axis::width}) {
     builders.push_back(Network::input({2, 3, 4}).softmax(axis).multiply("input").log_softmax(axis));
     builders.push_back(Network::input(3).dense(2).softmax(axis));
+    builders.push_back(Network::input({2, 3, 4}).select({1, 0, 1}, axis));
+    for (const Reduce how : {Reduce::sum, Reduce::mean, Reduce::max, Reduce::min})
+      builders.push_back(
+          Network::input({2, 3, 4}).name("x").reduce(how, axis).name("u").formula("x * (1 - x) * u"));
   }
   builders.push_back(Network::input({2, 3, 4})
                          .scaling({{1, 2}, {3, -1}})
@@ -54,6 +58,13 @@ std::vector<NetworkBuilder> image_networks() {
       Network::input({2, 3, 4}).global_average_pool().convolution(3, {}).max_pool({}).rotate().flatten());
   builders.push_back(Network::input({2, 1, 3}).max_pool(
       {.size = {1, 3}, .stride = 1, .padding = {0, 3, 0, 3}, .dilation = {1, 3}}));
+  builders.push_back(
+      Network::input({2, 3, 4}).name("x").global_max_pool().name("u").formula("x / (2 + sin(u))"));
+  builders.push_back(Network::input(3)
+                         .dense(4)
+                         .scaling({{1, 2, 3, 4}, {2, 1, 3, 1}})
+                         .select({3, 1})
+                         .reduce(Reduce::min, Axis::height));
   builders.push_back(Network::input(3).activation("linear"));
   builders.push_back(Network::input(3).dense(3).name("early").dropout(0.5));
   return builders;

@@ -134,7 +134,7 @@ TEST_CASE("an imported network is as lean as one built by hand") {
   for (const auto& [name, expected] : outlines)
     CHECK(outline(load(fixtures / name / "model.onnx")) == expected);
   const std::string columns = outline(load(fixtures / "sklearn_columns/model.onnx"));
-  CHECK(columns.starts_with("scaling"));
+  CHECK(columns.find("scaling") < columns.find("dense"));
   CHECK(columns.find("scale_shift") == std::string::npos);
 }
 
@@ -481,4 +481,85 @@ TEST_CASE("large weights are transposed right, and may have several readers") {
     for (double& sum : sums) sum *= 2;
     check_equal(graph.outputs(x), sums);
   }
+}
+
+TEST_CASE("a division is a division") {
+  const Values divisors{41, 47, 60, 3600};
+  const Values x{41, 47, 120, 7200, 82, 94, 420, 25200};
+  const Values quotients{1, 1, 2, 2, 2, 2, 7, 7};
+  Graph by_list({any, 4});
+  const std::string divided = by_list("Div", {"x", by_list.reals({4}, divisors)});
+  check_equal(by_list.outputs(x), quotients);
+  by_list("MatMul", {by_list("Floor", {divided}), by_list.reals({4, 1}, {1, 10, 100, 1000})});
+  check_equal(by_list.outputs(x), {2211, 7722});
+  Graph by_number({any, 1});
+  by_number("Div", {"x", by_number.number(41)});
+  check_equal(by_number.outputs({41}), {1});
+  Graph by_zero({any, 2});
+  by_zero("Div", {"x", by_zero.reals({2}, {0, 2})});
+  check_equal(by_zero.outputs({-1, 1}), {-infinity, 0.5});
+  // The sum is subnormal, and its reciprocal infinite.
+  Graph softmax({any, 2});
+  const std::string powers = softmax("Exp", {"x"});
+  softmax("Div", {powers, softmax("ReduceSum", {powers, softmax.integers({1})})});
+  check_each(softmax.outputs({-90, -90}), {0.5, 0.5}, 1e-6);
+}
+
+TEST_CASE("a sum is a sum") {
+  Values row(41);
+  row[7] = 1;
+  check_equal(one_node({any, 41}, "ReduceSum", {}, {1}).outputs(row), {1});
+  check_equal(one_node({any, 2}, "ReduceLogSumExp", {{"axes", onnx::list({1})}})
+                  .outputs({-infinity, -infinity, infinity, 0}),
+              {-infinity, infinity});
+}
+
+TEST_CASE("Where never looks at the branch that it does not take") {
+  Graph graph({any, 2});
+  const std::string logarithms = graph("Mul", {graph("Log", {"x"}), graph.reals({2}, {2, 3})});
+  graph("Where", {graph("Greater", {"x", graph.number(0)}), logarithms, graph.number(5)});
+  graph.check_on_every_device({0, -1, 1, 1}, {5, 5, 0, 0});
+}
+
+TEST_CASE("a mask of infinities is added") {
+  Graph graph({any, 3});
+  const std::string masked = graph("Add", {"x", graph.reals({3}, {0.5, -infinity, 0})});
+  check_equal(graph.outputs({1, 2, 3}), {1.5, -infinity, 3});
+  graph("Softmax", {masked});
+  check_equal(graph.outputs({1, 9, 1.5}), {0.5, 0, 0.5});
+}
+
+TEST_CASE("casts give what their type holds") {
+  Graph truth({any, 2});
+  truth("CastLike", {"x", truth("Identity", {truth("Greater", {"x", truth.number(0)})})});
+  check_equal(truth.outputs({-3, 0}), {1, 0});
+  for (const auto& [code, expected] :
+       {std::pair(2, Values{44, 255, 200}), std::pair(3, Values{44, -1, -56})}) {
+    Graph narrow({any, 3});
+    const std::string small = narrow("Cast", {narrow.integers({300, -1, 200})}, {{"to", whole(code)}});
+    narrow("Add", {"x", narrow("Cast", {small}, {{"to", whole(1)}})});
+    check_equal(narrow.outputs({0, 0, 0}), expected);
+  }
+}
+
+TEST_CASE("operands are broadcast along any axes") {
+  Graph graph({any, 2, 2, 2, 2});
+  const std::string odd = graph("ReduceSum", {"x", graph.integers({1, 3})});
+  graph("Pow", {odd, graph("ReduceMax", {"x"}, {{"axes", onnx::list({2, 4})}})});
+  const Values x = Random(5).reals(16, 1, 2);
+  Values expected(16);
+  for (std::size_t i = 0; i < 16; ++i) {
+    const std::size_t a = i & 5U;
+    const std::size_t b = i & 10U;
+    expected[i] =
+        std::pow(x[a] + x[a + 2] + x[a + 8] + x[a + 10], std::max({x[b], x[b + 1], x[b + 4], x[b + 5]}));
+  }
+  check_each(graph.outputs(x), expected, 1e-6);
+}
+
+TEST_CASE("a scaler after a logarithm of the inputs is frozen") {
+  Graph graph({any, 2});
+  const std::string centred = graph("Sub", {graph("Log", {"x"}), graph.reals({2}, {1, 2})});
+  graph("MatMul", {graph("Div", {centred, graph.reals({2}, {3, 4})}), graph.reals({2, 1}, {1, 1})});
+  CHECK(outline(graph.network()) == "activation:log(x) scaling dense");
 }

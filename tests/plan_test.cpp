@@ -1,4 +1,4 @@
-#include "plan/plan.hpp"
+#include "schedule/plan.hpp"
 
 #include "run/choice.hpp"
 #include "support/networks.hpp"
@@ -66,7 +66,7 @@ TEST_CASE("a GPU's launches are cut for the watchdog and for its buffers") {
 
 TEST_CASE("the planner fuses convolution with bias and activation, and ReLU with max pooling") {
   CHECK(stage_names(make_plan(convolutional(), {}, gpu(), {})) ==
-        Names{"convolution + bias", "relu + max_pool", "convolution + bias + tanh", "average_pool",
+        Names{"convolution + bias", "max_pool + relu", "convolution + bias + tanh", "average_pool",
               "dense + bias", "softmax"});
   CHECK(stage_names(make_plan(convolutional(), {}, gpu(), {.fuse = false})) ==
         Names{"convolution", "bias", "relu", "max_pool", "convolution", "bias", "tanh", "average_pool",
@@ -80,7 +80,7 @@ TEST_CASE("what a device cannot hold or run goes to the host") {
   DeviceInfo small = gpu();
   small.buffer_bytes = 64 << 10;
   const Plan split = make_plan(convolutional(), {Purpose::training}, small, {});
-  CHECK(stage_names(split, true) == Names{"convolution + bias", "relu + max_pool"});
+  CHECK(stage_names(split, true) == Names{"convolution + bias", "max_pool + relu"});
   CHECK(describe(split).find("host") != std::string::npos);
   DeviceInfo weak = gpu();
   weak.compute_units = 1;

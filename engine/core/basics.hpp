@@ -13,6 +13,18 @@
 
 namespace flatnet {
 
+/// No index: no value, slot, layer or place in the weights.
+inline constexpr std::size_t none = std::numeric_limits<std::size_t>::max();
+
+/// Joins a function for each alternative of a variant, so that `std::visit` does not compile if one is
+/// missing.
+template <class... Functions>
+struct Overloaded : Functions... {
+  using Functions::operator()...;
+};
+template <class... Functions>
+Overloaded(Functions...) -> Overloaded<Functions...>;
+
 constexpr std::size_t ceil_div(std::size_t value, std::size_t divisor) {
   return value / divisor + (value % divisor != 0 ? 1 : 0);
 }

@@ -25,7 +25,7 @@ constexpr double uniform(std::uint64_t key, std::uint64_t counter) {
   return static_cast<double>(draw(key, counter) >> 11) * 0x1p-53;
 }
 
-/// MurmurHash3's finaliser, for dropout, where 32 bits vectorise. `cl/rows.cl` has the same function.
+/// MurmurHash3's finaliser, for dropout, where 32 bits vectorise. `cl/job.cl` has the same function.
 constexpr std::uint32_t mix(std::uint32_t key, std::uint32_t counter) {
   std::uint32_t bits = key ^ (counter * 0x9e3779b9U);
   bits = (bits ^ (bits >> 16)) * 0x85ebca6bU;

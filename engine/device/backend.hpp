@@ -35,7 +35,7 @@ struct Gemm {
   [[nodiscard]] std::size_t depth() const { return transpose_a ? a.rows : a.columns; }
 };
 
-/// The bare product of a dense step on the layered path.
+/// The bare product of a dense step on the layered path. It writes the step's last slot.
 Gemm as_gemm(const Step& step, const StepSlots& slots, const Job& job, const Matrix& weights);
 
 /// One optimiser step. The gradient copies are summed in order, and cleared for the next step.

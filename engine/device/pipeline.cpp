@@ -14,7 +14,8 @@ class LayeredPipeline final : public Pipeline {
  public:
   LayeredPipeline(const Plan& plan, Backend& device, Backend& host)
       : plan_(plan), device_(device), host_(host), device_steps_(device.compile_steps(plan)) {
-    if (std::ranges::any_of(plan.steps, &Step::on_host)) host_steps_ = host.compile_steps(plan);
+    if (std::ranges::any_of(plan.steps, [](const Step& step) { return step.place.on_host; }))
+      host_steps_ = host.compile_steps(plan);
   }
 
   void load_weights(const Matrix& weights) override {
@@ -35,28 +36,30 @@ class LayeredPipeline final : public Pipeline {
 
  private:
   void run_steps(std::size_t start, std::size_t end, const Job& job, Workspace& workspace) {
-    const auto slot = [&](std::size_t index) {
-      if (index == none) return Matrix{};
-      const Slot& place = plan_.slots[index];
-      return workspace.slots[index].matrix(place.on_host ? host_ : device_, plan_.type(), 1,
-                                           job.rows * place.width + slot_slack);
-    };
+    std::vector<Matrix>& all = workspace.step_slots;
     for (std::size_t index = start; index < end; ++index) {
       const Step& step = plan_.steps[index];
-      const StepSlots slots{{slot(step.in[0]), slot(step.in[1]), slot(step.in[2])},
-                            {slot(step.out[0]), slot(step.out[1])}};
-      if (step.kind == StepKind::transfer) {
-        const std::size_t count = job.rows * step.lines.size();
+      all.clear();
+      for (const auto* uses : {&step.in, &step.out}) {
+        for (const SlotUse use : *uses) {
+          const Slot& slot = plan_.slots[use.slot];
+          all.push_back(workspace.slots[use.slot].matrix(slot.on_host ? host_ : device_, plan_.type(), 1,
+                                                         job.rows * slot.width + slot_slack));
+        }
+      }
+      const StepSlots slots{std::span(all).first(step.in.size()), std::span(all).last(step.out.size())};
+      if (step.as<Transfer>()) {
+        const std::size_t count = job.rows * step.in[0].width;
         copy(slots.in[0].reshaped(1, count), slots.out[0].reshaped(1, count));
-      } else if (step.on_host && step.adds_to_gradient()) {
+      } else if (step.place.on_host && step.adds_to_gradient()) {
         add_gradient_on_host(index, slots, job, workspace);
-      } else if (step.on_host && step.kind == StepKind::dropout && job.places) {
+      } else if (step.place.on_host && step.as<ir::Mask>() && job.places) {
         Job here = job;
         here.places = workspace.host_places.matrix(host_, DType::i64, 1, job.rows);
         copy(job.places, here.places);
         host_steps_->run(index, slots, here);
       } else {
-        (step.on_host ? host_steps_ : device_steps_)->run(index, slots, job);
+        (step.place.on_host ? host_steps_ : device_steps_)->run(index, slots, job);
       }
     }
   }
@@ -113,13 +116,14 @@ bool runs_members_together(const Plan& plan) {
 }  // namespace
 
 Gemm as_gemm(const Step& step, const StepSlots& slots, const Job& job, const Matrix& weights) {
-  const std::size_t inputs = step.geometry.channels;
-  const std::size_t units = step.geometry.filters;
+  const ir::Contract& contract = step.product()->contract;
+  const std::size_t inputs = contract.geometry.channels;
+  const std::size_t units = contract.geometry.filters;
   const auto own = [&](const Matrix& flat) {
-    return flat.column_range(step.weights, inputs * units).reshaped(inputs, units);
+    return flat.column_range(contract.weights, inputs * units).reshaped(inputs, units);
   };
-  const Matrix first = slots.in[0].reshaped(job.rows, step.in_widths[0]);
-  if (step.kind == StepKind::product_gradient) {
+  const Matrix first = slots.in[0].reshaped(job.rows, step.in[0].width);
+  if (contract.role == ir::Contract::Role::gradient) {
     return {.a = first,
             .b = slots.in[1].reshaped(job.rows, units),
             .c = own(job.gradient),
@@ -128,8 +132,8 @@ Gemm as_gemm(const Step& step, const StepSlots& slots, const Job& job, const Mat
   }
   return {.a = first,
           .b = own(weights),
-          .c = slots.out[0].reshaped(job.rows, step.out_widths[0]),
-          .transpose_b = step.kind == StepKind::product_backward};
+          .c = slots.out.back().reshaped(job.rows, step.out[0].width),
+          .transpose_b = contract.role == ir::Contract::Role::transposed};
 }
 
 Job Job::of_rows(Range part) const {

@@ -5,8 +5,9 @@
 #include <string>
 #include <vector>
 
+#include <span>
 #include "device/matrix.hpp"
-#include "plan/plan.hpp"
+#include "schedule/plan.hpp"
 
 namespace flatnet {
 
@@ -42,6 +43,9 @@ struct Job {
     return static_cast<std::uint32_t>(places ? static_cast<std::size_t>(places.row<std::int64_t>()[row])
                                              : position + row);
   }
+  [[nodiscard]] const Matrix& rows_for(const ir::Load& load) const {
+    return load.port == ir::Load::Port::inputs ? inputs : targets;
+  }
   /// The job of some of its rows, or of its members.
   [[nodiscard]] Job of_rows(Range part) const;
   [[nodiscard]] Job of_members(Range part) const;
@@ -56,6 +60,7 @@ struct Workspace {
   Buffer derivatives;
   Buffer host_gradient;
   Buffer host_places;
+  std::vector<Matrix> step_slots;
 };
 
 /// A plan compiled for a back end. `run` may be called from many threads, each with its own workspace.
@@ -69,8 +74,8 @@ class Pipeline {
 
 /// The slots of one step, as `Step::in` and `Step::out` list them.
 struct StepSlots {
-  std::array<Matrix, 3> in;
-  std::array<Matrix, 2> out;
+  std::span<const Matrix> in;
+  std::span<const Matrix> out;
 };
 
 /// One side's steps of a layered plan, compiled.

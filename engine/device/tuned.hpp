@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "plan/plan.hpp"
+#include "schedule/plan.hpp"
 
 /// The schedules that `flatnet tune` found, for one device, one network's layers, and evaluating or training.
 namespace flatnet::tuned {

@@ -29,11 +29,11 @@ class Writer {
       line("{} v{}[{}];", real_, slot, plan_.slots[slot].width);
     std::size_t layer = none;
     for (const Step& step : plan_.steps) {
-      if (std::exchange(layer, step.layer) != step.layer && layer != none) {
+      const std::size_t own = plan_.stages[step.place.stage].layer;
+      if (std::exchange(layer, own) != own && layer != none)
         line("/* layer {}: {} */", layer, to_string(plan_.network.layers[layer].kind));
-      }
-      x_ = fmt::format("v{}", step.in[0]);
-      y_ = fmt::format("v{}", step.out[0]);
+      x_ = step.in.empty() ? "" : fmt::format("v{}", step.in[0].slot);
+      y_ = step.out.empty() ? "" : fmt::format("v{}", step.out.back().slot);
       write(step);
     }
     return std::move(code_);
@@ -71,22 +71,29 @@ class Writer {
   }
 
   void write(const Step& step) {
-    const std::size_t size = step.lines.size();
-    switch (step.kind) {
-      case StepKind::load_inputs: copy("inputs[i]", y_ + "[i]", size); break;
-      case StepKind::store_outputs: copy(x_ + "[i]", "outputs[i]", size); break;
-      case StepKind::map: formula(step, x_); break;
-      case StepKind::product: product(step); break;
-      case StepKind::channel_affine: affine(step); break;
-      case StepKind::transpose:
-      case StepKind::copy_columns: move(step); break;
-      case StepKind::standardize: standardize(step); break;
-      case StepKind::max_pool:
-      case StepKind::average_pool: pool(step); break;
-      case StepKind::softmax:
-      case StepKind::log_softmax: softmax(step); break;
-      default: fail("layer {} cannot be embedded", step.layer);
-    }
+    const auto only_in_training = [] { fail("a step of training cannot be embedded"); };
+    std::visit(Overloaded{[&](const ir::Load&) { copy("inputs[i]", y_ + "[i]", step.out[0].width); },
+                          [&](const ir::Store&) { copy(x_ + "[i]", "outputs[i]", step.in[0].width); },
+                          [&](const FusedMap& each) { map(step, each, x_); },
+                          [&](const FusedProduct& each) { product(step, each); },
+                          [&](const FusedPool& each) { pool(each); },
+                          [&](const ir::Transpose& each) {
+                            loop("k", each.outer);
+                            copy(fmt::format("{}[k * {} + i]", x_, each.length),
+                                 fmt::format("{}[i * {} + k]", y_, each.outer), each.length);
+                          },
+                          [&](const ir::Piece& each) {
+                            loop("k", each.runs);
+                            copy(fmt::format("{}[k * {} + {} + i]", x_, each.from.stride, each.from.offset),
+                                 fmt::format("{}[k * {} + {} + i]", y_, each.to.stride, each.to.offset),
+                                 each.length);
+                          },
+                          [&](const ir::Gather& each) { select(each); },
+                          [&](const ir::Mask&) { only_in_training(); },
+                          [&](const ir::Accumulate&) { only_in_training(); },
+                          // An embedded network has no other side.
+                          [](const Transfer&) {}},
+               step.operation);
     close(depth_ - 1);
   }
 
@@ -112,12 +119,33 @@ class Writer {
       case Op::power: return call("pow", a + ", " + b);
       case Op::min: return fmt::format("{0} < {1} || {0} != {0} ? {0} : {1}", a, b);
       case Op::max: return fmt::format("{0} > {1} || {0} != {0} ? {0} : {1}", a, b);
-      case Op::logical_and: return fmt::format("{} != 0 && {} != 0", a, b);
-      case Op::logical_or: return fmt::format("{} != 0 || {} != 0", a, b);
-      default:
-        return arity(op) == 1 ? call(expr::function_name(op), a)
-                              : fmt::format("{} {} {}", a, expr::symbol(op), b);
+      case Op::logical_and:
+      case Op::logical_or: return fmt::format("{} != 0 {} {} != 0", a, traits(op).symbol, b);
+      case Op::gate: return fmt::format("{} > 0 ? {} : 0", a, b);
+      case Op::floor:
+      case Op::sqrt:
+      case Op::exp:
+      case Op::expm1:
+      case Op::log:
+      case Op::log1p:
+      case Op::sin:
+      case Op::cos:
+      case Op::tanh:
+      case Op::erf: return call(traits(op).function, a);
+      case Op::add:
+      case Op::subtract:
+      case Op::multiply:
+      case Op::divide:
+      case Op::less:
+      case Op::less_equal:
+      case Op::equal:
+      case Op::not_equal: return fmt::format("{} {} {}", a, traits(op).symbol, b);
+      case Op::constant:
+      case Op::input:
+      case Op::scalar:
+      case Op::select: break;
     }
+    return a;
   }
 
   std::string declare(const std::string& value) {
@@ -149,30 +177,73 @@ class Writer {
     return names[id];
   }
 
-  void formula(const Step& step, const std::string& first) {
-    const expr::Program& program = step.program;
-    if (program.is_identity() && first == y_) return;
-    loop("i", step.lines.size());
+  /// `first` stands for the step's first slot.
+  void map(const Step& step, const FusedMap& fused, const std::string& first) {
+    const auto [outer, length, inner] = fused.lines;
+    std::string cell = "i";
+    if (length > 1) {
+      loop("k", outer * inner);
+      if (outer * inner > 1) cell = fmt::format("(k / {0} * {1} + i) * {0} + k % {0}", inner, length);
+    }
+    for (std::size_t k = 0; k < fused.reductions.size(); ++k) {
+      if (fused.reductions[k]) line("{} total{} = 0;", real_, k);
+    }
+    loop("i", length > 1 ? length : outer);
+    std::vector<std::string> inputs;
+    for (const bool broadcast : fused.broadcast) {
+      const std::string slot = inputs.empty() ? first : fmt::format("v{}", step.in[inputs.size()].slot);
+      inputs.push_back(fmt::format("{}[{}]", slot, broadcast ? "k" : cell));
+    }
+    for (const auto [start, channels] : fused.parameters)
+      inputs.push_back(
+          fmt::format("weights[{} + {}]", start,
+                      channels == fused.lines.size() ? cell : fmt::format("({}) % {}", cell, channels)));
+    const std::vector<std::string> values = results_of(fused.program, inputs);
+    for (std::size_t k = 0; k < values.size(); ++k) {
+      if (k < fused.reductions.size() && fused.reductions[k]) {
+        fold(fused.reductions[k].value_or(ir::Reduction::Kind::sum), fmt::format("total{}", k), values[k]);
+      } else {
+        line("v{}[{}] = {};", step.out[k].slot, cell, values[k]);
+      }
+    }
+    close();
+    for (std::size_t k = 0; k < fused.reductions.size(); ++k) {
+      if (fused.reductions[k]) line("v{0}[k] = total{1};", step.out[k].slot, k);
+    }
+  }
+
+  void fold(ir::Reduction::Kind kind, const std::string& total, const std::string& value) {
+    switch (kind) {
+      case ir::Reduction::Kind::sum: return line("{} += {};", total, value);
+      case ir::Reduction::Kind::max:
+        return line("if (i == 0 || {1} > {0} || {1} != {1}) {0} = {1};", total, value);
+    }
+  }
+
+  /// All are worked out before any is stored, since a result may take an input's slot.
+  std::vector<std::string> results_of(const expr::Program& program, const std::vector<std::string>& inputs) {
     temporaries_ = 0;
     std::vector<std::string> names(program.nodes.size());
     for (std::size_t id = 0; id < names.size(); ++id) {
-      const expr::Node& node = program.nodes[id];
-      if (node.op == Op::input)
-        names[id] = node.index == 0 ? first + "[i]" : fmt::format("v{}[i]", step.in.at(node.index));
+      if (program.nodes[id].op == Op::input) names[id] = inputs[program.nodes[id].index];
     }
-    line("{}[i] = {};", y_, value_of(program, program.outputs[0], names));
-    close();
+    std::vector<std::string> values;
+    for (const expr::Id output : program.outputs) {
+      const std::string value = value_of(program, output, names);
+      values.push_back(program.nodes[output].op == Op::input ? declare(value) : value);
+    }
+    return values;
   }
 
-  void product(const Step& step) {
-    const Geometry& g = step.geometry;
+  void product(const Step& step, const FusedProduct& fused) {
+    const Geometry& g = fused.contract.geometry;
+    const std::size_t size = g.output().size();
     const std::string unit = g.is_dense() ? "i" : fmt::format("i % {}", g.filters);
-    copy(step.bias == none ? "0" : fmt::format("weights[{} + {}]", step.bias, unit), y_ + "[i]",
-         step.lines.size());
+    copy(fused.bias == none ? "0" : fmt::format("weights[{} + {}]", fused.bias, unit), y_ + "[i]", size);
     if (g.is_dense()) {
       loop("k", g.channels);
       loop("i", g.filters);
-      line("{}[i] += {}[k] * weights[{} + k * {} + i];", y_, x_, step.weights, g.filters);
+      line("{}[i] += {}[k] * weights[{} + k * {} + i];", y_, x_, fused.contract.weights, g.filters);
     } else {
       loop("pixel", g.output().pixels());
       loop_over_taps(g);
@@ -180,10 +251,12 @@ class Writer {
       loop("i", g.filters);
       line("{}[pixel * {} + i] += {}[(row * {} + column) * {} + i / {} * {} + k] *", y_, g.filters, x_,
            g.across.input, g.channels, g.group_filters(), g.group_channels());
-      line("    weights[{} + (tap * {} + k) * {} + i];", step.weights, g.group_channels(), g.filters);
+      line("    weights[{} + (tap * {} + k) * {} + i];", fused.contract.weights, g.group_channels(),
+           g.filters);
     }
     close(depth_ - 1);
-    formula(step, y_);
+    if (fused.epilogue.is_identity() && step.out.size() == 1 && fused.epilogue.reads_input(0)) return;
+    map(step, {fused.epilogue, {size}, std::vector<bool>(step.in.size())}, y_);
   }
 
   /// Opens a loop over the taps of `pixel` that land on the input, at `row` and `column`.
@@ -199,84 +272,38 @@ class Writer {
     line("if (row < 0 || row >= {} || column < 0 || column >= {}) continue;", g.down.input, g.across.input);
   }
 
-  void pool(const Step& step) {
-    const Geometry& g = step.geometry;
-    const bool max = step.kind == StepKind::max_pool;
+  void pool(const FusedPool& fused) {
+    const Geometry& g = fused.pool.geometry;
+    const bool max = fused.pool.role == ir::Pool::Role::max;
     loop("pixel", g.output().pixels());
     loop("i", g.channels);
     line("{} result = 0, taps = 0;", real_);
-    loop_over_taps(g, !max && step.count_padding);
+    loop_over_taps(g, !max && fused.pool.count_padding);
     line("const {} value = {}[(row * {} + column) * {} + i];", real_, x_, g.across.input, g.channels);
     line("{}",
          max ? "if (taps == 0 || value > result || value != value) result = value;" : "result += value;");
-    if (max || !step.count_padding) line("++taps;");
+    if (max || !fused.pool.count_padding) line("++taps;");
     close();
+    if (fused.rectifies) line("if (result < 0) result = 0;");
     line("{}[pixel * {} + i] = result{};", y_, g.channels, max ? "" : " / taps");
-    close(2);
-    formula(step, y_);
   }
 
-  void affine(const Step& step) {
-    const std::string channel = step.lines.outer == 1 ? "i" : fmt::format("i % {}", step.lines.length);
-    std::string value = x_ + "[i]";
-    if (step.subtract != none) value = fmt::format("({} - weights[{} + {}])", value, step.subtract, channel);
-    if (step.weights != none) value += fmt::format(" * weights[{} + {}]", step.weights, channel);
-    if (step.bias != none) value += fmt::format(" + weights[{} + {}]", step.bias, channel);
-    copy(value, y_ + "[i]", step.lines.size());
-  }
-
-  void move(const Step& step) {
-    const auto [outer, length, inner] = step.lines;
-    const auto place = [](const std::string& slot, Runs runs) {
-      return fmt::format("{}[k * {} + {} + i]", slot, runs.stride, runs.offset);
-    };
-    loop("k", outer);
-    if (step.kind == StepKind::transpose) {
-      copy(fmt::format("{}[k * {} + i]", x_, length), fmt::format("{}[i * {} + k]", y_, outer), length);
-    } else {
-      copy(place(x_, step.from), place(y_, step.to), length);
-    }
-  }
-
-  void softmax(const Step& step) {
-    const auto [outer, length, inner] = step.lines;
-    const auto at = [&](const std::string& slot, const char* index) {
-      if (step.lines.size() == step.lines.length) return fmt::format("{}[{}]", slot, index);
-      return fmt::format("{0}[(k / {1} * {2} + {3}) * {1} + k % {1}]", slot, step.lines.inner,
-                         step.lines.length, index);
-    };
-    const std::string x = at(x_, "i");
-    const std::string y = at(y_, "i");
-    loop("k", outer * inner);
-    line("{} peak = {}, total = 0;", real_, at(x_, "0"));
-    copy(fmt::format("{0} > peak ? {0} : peak", x), "peak", length);
-    loop("i", length);
-    line("{} = {};", y, call("exp", x + " - peak"));
-    line("total += {};", y);
-    close();
-    if (step.kind == StepKind::log_softmax) line("total = {};", call("log", "total"));
-    copy(step.kind == StepKind::softmax ? y + " / total" : x + " - peak - total", y, length);
-  }
-
-  // Measured from the first value, a badly centred row loses no digits.
-  void standardize(const Step& step) {
-    const std::size_t length = step.lines.length;
+  /// Without derivatives, each place has one source.
+  void select(const ir::Gather& gather) {
+    const auto [outer, length, inner] = gather.from;
     line("{{");
     ++depth_;
-    line("{} sum = 0, squares = 0;", real_);
-    copy(fmt::format("sum + ({0}[i] - {0}[0])", x_), "sum", length);
-    copy(fmt::format("{0}[i] - {0}[0] - sum / {1}", x_, length), y_ + "[i]", length);
-    copy(fmt::format("squares + {0}[i] * {0}[i]", y_), "squares", length);
-    line("const {} spread = {};", real_,
-         call("sqrt", fmt::format("squares / {} + {}", length, number(step.number))));
-    copy(y_ + "[i] / spread", y_ + "[i]", length);
+    line("const {} places[] = {{{}}};", index_, fmt::join(gather.sources, ", "));
+    loop("k", outer * gather.length());
+    copy(fmt::format("{0}[(k / {1} * {2} + places[k % {1}]) * {3} + i]", x_, gather.length(), length, inner),
+         fmt::format("{}[k * {} + i]", y_, inner), inner);
   }
 
   const Plan& plan_;
   std::string_view real_;
   std::string_view suffix_;  ///< Of C's functions of a float.
   std::string_view index_;   ///< A microcontroller's int may have only 16 bits.
-  std::string x_;            ///< The slots that the step at hand reads first and writes.
+  std::string x_;            ///< The slots that the step at hand reads first and writes last.
   std::string y_;
   std::size_t depth_ = 1;
   std::size_t temporaries_ = 0;

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "plan/plan.hpp"
+#include "schedule/plan.hpp"
 
 namespace flatnet::embed {
 

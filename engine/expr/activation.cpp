@@ -40,7 +40,9 @@ Id parse_activation(Graph& graph, const Activation& activation, Id x) {
   return parse(graph, built_in != nullptr ? built_in->formula : activation.text, names);
 }
 
-Program forward_program(const Activation& activation) {
+}  // namespace
+
+Program compile(const Activation& activation) {
   Graph graph;
   Program program = graph.program({parse_activation(graph, activation, graph.input(0))});
   if (!program.reads_input(0)) {
@@ -50,35 +52,19 @@ Program forward_program(const Activation& activation) {
   return program;
 }
 
-Program backward_program(const Activation& activation, Sign input) {
+Program compile(const Activation& formula, std::span<const std::string> names) {
   Graph graph;
-  const Id delta = graph.input(ActivationPrograms::delta);
-  const Id x = graph.input(ActivationPrograms::x);
-  const Id y = parse_activation(graph, activation, x);
-  if (graph.program({y}).is(Op::relu))
-    return graph.program({graph.apply(Op::gate, graph.input(ActivationPrograms::y), delta)});
-  const Id stored = graph.input(ActivationPrograms::y);
-  const Id slope = graph.substitute(differentiate(graph, y, {x, input}), y, stored);
-  const Node node = graph[slope];
-  if (node.op != Op::select) return graph.program({graph.apply(Op::multiply, delta, slope)});
-  const auto times_delta = [&](Id branch) {
-    return graph.is_constant(branch, 0) ? branch : graph.apply(Op::multiply, delta, branch);
-  };
-  const Id yes = times_delta(node.operands[1]);
-  const Id no = times_delta(node.operands[2]);
-  return graph.program({graph.apply(Op::select, node.operands[0], yes, no)});
-}
-
-}  // namespace
-
-ActivationPrograms compile(const Activation& activation, Sign input) {
-  return {forward_program(activation), backward_program(activation, input)};
-}
-
-Sign sign_of(const Activation& activation, Sign input) {
-  Graph graph;
-  const Id x = graph.input(0);
-  return signs_up_to(graph, parse_activation(graph, activation, x), {x, input}).back();
+  Names known;
+  for (std::size_t index = 0; index < names.size(); ++index) {
+    if (!is_name(names[index]) || !known.emplace(names[index], graph.input(index)).second)
+      fail("formula {} cannot have the name {} for a layer", quote(formula.text), quote(names[index]));
+  }
+  for (const auto& [name, value] : formula.parameters) {
+    if (!is_name(name) || !known.emplace(name, graph.constant(value)).second)
+      fail("formula {} cannot have a parameter {}", quote(formula.text), quote(name));
+    if (!std::isfinite(value)) fail("formula parameter {} is {}; it must be finite", quote(name), value);
+  }
+  return graph.program({parse(graph, formula.text, known)});
 }
 
 std::string describe(const Activation& activation) {

@@ -5,19 +5,11 @@
 
 namespace flatnet::expr {
 
-struct ActivationPrograms {
-  /// The inputs of `backward`.
-  enum Input : std::uint8_t { delta, x, y };
+/// Its result from x, which is the program's input 0.
+Program compile(const Activation& activation);
 
-  Program forward;   ///< y from x, which is its input 0.
-  Program backward;  ///< delta * dy/dx. It reads y where that spares work, and x only if it must.
-
-  bool operator==(const ActivationPrograms&) const = default;
-};
-
-ActivationPrograms compile(const Activation& activation, Sign input = Sign::any);
-/// Of its results.
-Sign sign_of(const Activation& activation, Sign input);
+/// A formula in `names`, which are the program's inputs in order. It may leave some unread.
+Program compile(const Activation& formula, std::span<const std::string> names);
 
 /// For people: the text, with any parameters.
 std::string describe(const Activation& activation);

@@ -41,31 +41,37 @@ class Rules {
       case Op::max: return max_slope(a, b, da, db);
       case Op::relu: return graph_.apply(Op::select, graph_.apply(Op::less, zero_, y), da, zero_);
       case Op::select: return graph_.apply(Op::select, a, db, dc);
-      default: return chain(function_slope(node.op, a, y), da);
+      case Op::gate: return graph_.apply(Op::select, graph_.apply(Op::less, zero_, a), db, zero_);
+      case Op::abs: return chain(graph_.apply(Op::sign, a), da);
+      case Op::exp: return chain(y, da);
+      case Op::expm1: return chain(graph_.apply(Op::exp, a), da);
+      case Op::log: return chain(inverse(a), da);
+      case Op::log1p: return chain(inverse(sum(one_, a)), da);
+      case Op::sin: return chain(graph_.apply(Op::cos, a), da);
+      case Op::cos: return chain(graph_.apply(Op::negate, graph_.apply(Op::sin, a)), da);
+      case Op::tanh: return chain(graph_.apply(Op::subtract, one_, times(y, y)), da);
+      case Op::sigmoid: return chain(times(y, graph_.apply(Op::subtract, one_, y)), da);
+      case Op::softplus: return chain(graph_.apply(Op::sigmoid, a), da);
+      case Op::erf: {
+        const Id bell = graph_.apply(Op::exp, graph_.apply(Op::negate, times(a, a)));
+        return chain(times(graph_.constant(2 * std::numbers::inv_sqrtpi), bell), da);
+      }
+      case Op::constant:
+      case Op::input:
+      case Op::scalar:
+      case Op::sign:
+      case Op::floor:
+      case Op::less:
+      case Op::less_equal:
+      case Op::equal:
+      case Op::not_equal:
+      case Op::logical_and:
+      case Op::logical_or: break;
     }
+    return zero_;
   }
 
  private:
-  Id function_slope(Op op, Id x, Id y) {
-    switch (op) {
-      case Op::abs: return graph_.apply(Op::sign, x);
-      case Op::exp: return y;
-      case Op::expm1: return graph_.apply(Op::exp, x);
-      case Op::log: return inverse(x);
-      case Op::log1p: return inverse(sum(one_, x));
-      case Op::sin: return graph_.apply(Op::cos, x);
-      case Op::cos: return graph_.apply(Op::negate, graph_.apply(Op::sin, x));
-      case Op::tanh: return graph_.apply(Op::subtract, one_, times(y, y));
-      case Op::sigmoid: return times(y, graph_.apply(Op::subtract, one_, y));
-      case Op::softplus: return graph_.apply(Op::sigmoid, x);
-      case Op::erf: {
-        const Id bell = graph_.apply(Op::exp, graph_.apply(Op::negate, times(x, x)));
-        return times(graph_.constant(2 * std::numbers::inv_sqrtpi), bell);
-      }
-      default: return zero_;
-    }
-  }
-
   // Where a value that is never negative is 0, its root is at a minimum, as a norm is at a row of zeros. The
   // slope there is 0, as that of abs is, and not infinity * 0.
   Id flat_at_minimum(Id radicand, Id root, Id slope) {
@@ -114,12 +120,12 @@ class Rules {
 
 }  // namespace
 
-Id differentiate(Graph& graph, Id root, Variable variable) {
-  Rules rules(graph, signs_up_to(graph, root, variable));
+Id differentiate(Graph& graph, Id root, Id variable, std::span<const Sign> inputs) {
+  Rules rules(graph, signs_up_to(graph, root, inputs));
   std::vector<Id> slopes(root + 1, graph.constant(0));
   for (Id id = 0; id <= root; ++id) {
     const Node node = graph[id];
-    if (id == variable.id) {
+    if (id == variable) {
       slopes[id] = graph.constant(1);
     } else if (arity(node.op) > 0) {
       slopes[id] =
@@ -127,6 +133,29 @@ Id differentiate(Graph& graph, Id root, Variable variable) {
     }
   }
   return slopes[root];
+}
+
+ChainRule chain_rule(const Program& program, std::size_t input, std::span<const Sign> signs) {
+  Graph graph;
+  const std::vector<Id> inputs = graph.inputs(signs.size() + 2);
+  const Id change = inputs.back();
+  const Id result = graph.call(program, inputs)[0];
+  const Id slope =
+      graph.substitute(differentiate(graph, result, inputs[input], signs), result, inputs[signs.size()]);
+  const Node node = graph[slope];
+  if (node.op != Op::select)
+    return {graph.program({slope}), graph.program({graph.apply(Op::multiply, change, slope)})};
+  const auto is_flat = [&](Id side) { return graph.is_constant(side, 0); };
+  const auto times_change = [&](Id side) {
+    return is_flat(side) ? side : graph.apply(Op::multiply, change, side);
+  };
+  const Id yes = times_change(node.operands[1]);
+  const Id no = times_change(node.operands[2]);
+  const Node test = graph[node.operands[0]];
+  const bool gates = test.op == Op::less && is_flat(test.operands[0]) && is_flat(no);
+  const Id product = gates ? graph.apply(Op::gate, test.operands[1], yes)
+                           : graph.apply(Op::select, node.operands[0], yes, no);
+  return {graph.program({slope}), graph.program({product}), is_flat(yes) || is_flat(no)};
 }
 
 }  // namespace flatnet::expr

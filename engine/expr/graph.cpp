@@ -41,40 +41,33 @@ double fold(Op op, double a, double b, double c) {
     case Op::logical_and: return truth(a != 0 && b != 0);
     case Op::logical_or: return truth(a != 0 || b != 0);
     case Op::gate: return a > 0 ? b : 0;
-    default: return a != 0 ? b : c;
+    case Op::select: return a != 0 ? b : c;
+    case Op::constant:
+    case Op::input:
+    case Op::scalar: break;
   }
+  return a;
 }
 
 }  // namespace
 
-std::string_view function_name(Op op) {
-  switch (op) {
-    case Op::abs: return "abs";
-    case Op::sign: return "sign";
-    case Op::floor: return "floor";
-    case Op::sqrt: return "sqrt";
-    case Op::exp: return "exp";
-    case Op::expm1: return "expm1";
-    case Op::log: return "log";
-    case Op::log1p: return "log1p";
-    case Op::sin: return "sin";
-    case Op::cos: return "cos";
-    case Op::tanh: return "tanh";
-    case Op::sigmoid: return "sigmoid";
-    case Op::softplus: return "softplus";
-    case Op::erf: return "erf";
-    case Op::relu: return "relu";
-    case Op::power: return "pow";
-    case Op::min: return "min";
-    case Op::max: return "max";
-    default: return "";
-  }
+std::size_t Program::input_count() const {
+  std::size_t count = 0;
+  for (const Node& node : nodes) count = std::max(count, node.op == Op::input ? node.index + 1 : 0);
+  return count;
 }
 
-Program binary(Op op) {
-  Graph graph;
-  const Id first = graph.input(0);
-  return graph.program({graph.apply(op, first, graph.input(1))});
+std::vector<std::size_t> Program::drop_unread_inputs() {
+  std::vector<std::size_t> read;
+  for (const Node& node : nodes) {
+    if (node.op == Op::input) read.push_back(node.index);
+  }
+  std::ranges::sort(read);
+  for (Node& node : nodes) {
+    if (node.op == Op::input)
+      node.index = static_cast<std::size_t>(std::ranges::find(read, node.index) - read.begin());
+  }
+  return read;
 }
 
 bool Program::reads_input(std::size_t index) const {
@@ -109,6 +102,27 @@ Id Graph::apply(Op op, Id a, Id b, Id c) {
   if (op == Op::select && known(a)) return nodes_[a].value != 0 ? b : c;
   if (op == Op::select && b == c) return b;
   return intern(node);
+}
+
+std::vector<Id> Graph::call(const Program& program, std::span<const Id> inputs) {
+  std::vector<Id> ids;
+  ids.reserve(program.nodes.size());
+  for (Node node : program.nodes) {
+    for (Id& operand : std::span(node.operands).first(arity(node.op))) operand = ids[operand];
+    const auto [a, b, c] = node.operands;
+    ids.push_back(node.op == Op::input  ? inputs[node.index]
+                  : arity(node.op) == 0 ? intern(node)
+                                        : apply(node.op, a, b, c));
+  }
+  std::vector<Id> outputs = program.outputs;
+  for (Id& output : outputs) output = ids[output];
+  return outputs;
+}
+
+std::vector<Id> Graph::inputs(std::size_t count) {
+  std::vector<Id> ids(count);
+  for (std::size_t index = 0; index < count; ++index) ids[index] = input(index);
+  return ids;
 }
 
 Id Graph::substitute(Id root, Id original, Id replacement) {

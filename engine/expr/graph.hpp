@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <tuple>
@@ -11,7 +12,6 @@
 
 namespace flatnet::expr {
 
-/// In order of operand count, which `arity` relies on.
 enum class Op : std::uint8_t {
   constant,
   input,   ///< Differs from cell to cell.
@@ -49,14 +49,66 @@ enum class Op : std::uint8_t {
   select,
 };
 
-constexpr std::size_t arity(Op op) {
-  if (op <= Op::scalar) return 0;
-  if (op < Op::add) return 1;
-  return op < Op::select ? 2 : 3;
+struct OpTraits {
+  std::size_t arity = 0;
+  std::string_view function{};  ///< How a formula calls it, if it is no operator.
+  std::string_view symbol{};    ///< Of an infix operator.
+  bool gives_truth = false;     ///< Its result is 0 or 1.
+  bool costly = false;          ///< It takes many instructions, so its result is worth keeping.
+};
+
+/// Nothing past the last operation.
+constexpr std::optional<OpTraits> traits_of(Op op) {
+  const auto costly = [](std::size_t arity, std::string_view name) {
+    return OpTraits{arity, name, "", false, true};
+  };
+  switch (op) {
+    case Op::constant:
+    case Op::input:
+    case Op::scalar: return OpTraits{0};
+    case Op::negate: return OpTraits{1};
+    case Op::abs: return OpTraits{1, "abs"};
+    case Op::sign: return OpTraits{1, "sign"};
+    case Op::floor: return OpTraits{1, "floor"};
+    case Op::sqrt: return OpTraits{1, "sqrt"};
+    case Op::relu: return OpTraits{1, "relu"};
+    case Op::exp: return costly(1, "exp");
+    case Op::expm1: return costly(1, "expm1");
+    case Op::log: return costly(1, "log");
+    case Op::log1p: return costly(1, "log1p");
+    case Op::sin: return costly(1, "sin");
+    case Op::cos: return costly(1, "cos");
+    case Op::tanh: return costly(1, "tanh");
+    case Op::sigmoid: return costly(1, "sigmoid");
+    case Op::softplus: return costly(1, "softplus");
+    case Op::erf: return costly(1, "erf");
+    case Op::power: return costly(2, "pow");
+    case Op::min: return OpTraits{2, "min"};
+    case Op::max: return OpTraits{2, "max"};
+    case Op::add: return OpTraits{2, "", "+"};
+    case Op::subtract: return OpTraits{2, "", "-"};
+    case Op::multiply: return OpTraits{2, "", "*"};
+    case Op::divide: return OpTraits{2, "", "/"};
+    case Op::less: return OpTraits{2, "", "<", true};
+    case Op::less_equal: return OpTraits{2, "", "<=", true};
+    case Op::equal: return OpTraits{2, "", "==", true};
+    case Op::not_equal: return OpTraits{2, "", "!=", true};
+    case Op::logical_and: return OpTraits{2, "", "&&", true};
+    case Op::logical_or: return OpTraits{2, "", "||", true};
+    case Op::gate: return OpTraits{2};
+    case Op::select: return OpTraits{3};
+  }
+  return std::nullopt;
 }
 
-/// How a formula calls this operation, or empty if it is an operator.
-std::string_view function_name(Op op);
+constexpr OpTraits traits(Op op) { return traits_of(op).value_or(OpTraits{}); }
+constexpr std::size_t arity(Op op) { return traits(op).arity; }
+
+inline constexpr std::size_t op_count = [] {
+  std::size_t count = 0;
+  while (traits_of(static_cast<Op>(count))) ++count;
+  return count;
+}();
 
 using Id = std::uint32_t;
 
@@ -75,6 +127,10 @@ struct Program {
   std::vector<Id> outputs;
 
   [[nodiscard]] bool reads_input(std::size_t index) const;
+  /// One more than the highest input that it reads.
+  [[nodiscard]] std::size_t input_count() const;
+  /// Numbers the inputs that it reads from 0 on, in order, and returns their old numbers.
+  std::vector<std::size_t> drop_unread_inputs();
   [[nodiscard]] bool is_identity() const { return nodes.size() == 1 && nodes[0].op == Op::input; }
   /// Whether it is exactly this function of an input.
   [[nodiscard]] bool is(Op op) const { return nodes.size() == 2 && nodes[1].op == op; }
@@ -88,6 +144,11 @@ class Graph {
   Id input(std::size_t index) { return intern({.op = Op::input, .index = index}); }
   Id scalar(std::size_t index) { return intern({.op = Op::scalar, .index = index}); }
   Id apply(Op op, Id a, Id b = 0, Id c = 0);
+
+  /// A program's outputs for these inputs.
+  std::vector<Id> call(const Program& program, std::span<const Id> inputs);
+  /// The inputs from 0 on.
+  std::vector<Id> inputs(std::size_t count);
 
   /// `root` with `replacement` wherever it had `original`.
   Id substitute(Id root, Id original, Id replacement);
@@ -103,21 +164,25 @@ class Graph {
   std::map<std::tuple<Op, std::array<Id, 3>, std::uint64_t, std::size_t>, Id> known_;
 };
 
-/// An operation of the inputs 0 and 1.
-Program binary(Op op);
-
 /// What is known of a value whatever the inputs.
 enum class Sign : bool { any, never_negative };
 
-struct Variable {
-  Id id;
-  Sign sign = Sign::any;
+/// Of each node up to `root`, given those of the inputs.
+std::vector<Sign> signs_up_to(const Graph& graph, Id root, std::span<const Sign> inputs);
+
+/// The derivative of `root` by the node `variable`.
+Id differentiate(Graph& graph, Id root, Id variable, std::span<const Sign> inputs);
+
+/// How a change of one input of a program changes its result. Both programs take the program's inputs, then
+/// its result, which they read where that spares work, and then the change.
+struct ChainRule {
+  Program slope;
+  Program product;  ///< The change times the slope.
+  /// On one side of a choice the slope is 0, and there `product` is 0 even for an infinite change.
+  bool has_flat_side = false;
 };
 
-/// Of each node up to `root`.
-std::vector<Sign> signs_up_to(const Graph& graph, Id root, Variable variable);
-
-/// The derivative of `root` by `variable`.
-Id differentiate(Graph& graph, Id root, Variable variable);
+/// `signs` has an entry for each of the program's inputs.
+ChainRule chain_rule(const Program& program, std::size_t input, std::span<const Sign> signs);
 
 }  // namespace flatnet::expr

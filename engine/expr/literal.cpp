@@ -16,17 +16,4 @@ std::string literal(double value, DType type) {
   return type == DType::f32 ? digits + "f" : digits;
 }
 
-std::string_view symbol(Op op) {
-  switch (op) {
-    case Op::add: return "+";
-    case Op::subtract: return "-";
-    case Op::multiply: return "*";
-    case Op::divide: return "/";
-    case Op::less: return "<";
-    case Op::less_equal: return "<=";
-    case Op::equal: return "==";
-    default: return "!=";
-  }
-}
-
 }  // namespace flatnet::expr

@@ -39,8 +39,8 @@ constexpr std::array<Operator, 12> operators{{{"||", 1, Op::logical_or},
 constexpr int comparison_precedence = 3;
 
 std::optional<Op> primitive(std::string_view name) {
-  for (auto code = static_cast<int>(Op::abs); code <= static_cast<int>(Op::max); ++code) {
-    if (function_name(static_cast<Op>(code)) == name) return static_cast<Op>(code);
+  for (std::size_t code = 0; code < op_count; ++code) {
+    if (traits(static_cast<Op>(code)).function == name) return static_cast<Op>(code);
   }
   return std::nullopt;
 }
@@ -228,6 +228,13 @@ Id parse(Graph& graph, std::string_view formula, const Names& names) {
          limits::formula_length);
   }
   return Parser(graph, formula, names).whole();
+}
+
+bool is_formula(const Program& program, std::string_view formula) {
+  Graph graph;
+  const std::vector<Id> inputs = graph.inputs(std::max<std::size_t>(3, program.input_count()));
+  return graph.call(program, inputs) ==
+         std::vector{parse(graph, formula, {{"a", inputs[0]}, {"b", inputs[1]}, {"c", inputs[2]}})};
 }
 
 bool is_name(std::string_view text) {

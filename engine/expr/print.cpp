@@ -14,19 +14,11 @@ namespace {
 
 enum Binding : std::uint8_t { choice, either, both, comparison, sum, product, unary };
 
-std::pair<std::string_view, Binding> infix(Op op) {
-  switch (op) {
-    case Op::logical_or: return {"||", either};
-    case Op::logical_and: return {"&&", both};
-    case Op::less: return {"<", comparison};
-    case Op::less_equal: return {"<=", comparison};
-    case Op::equal: return {"==", comparison};
-    case Op::not_equal: return {"!=", comparison};
-    case Op::add: return {"+", sum};
-    case Op::subtract: return {"-", sum};
-    case Op::multiply: return {"*", product};
-    default: return {"/", product};
-  }
+Binding binding_of(Op infix) {
+  if (infix == Op::logical_or) return either;
+  if (infix == Op::logical_and) return both;
+  if (traits(infix).gives_truth) return comparison;
+  return infix == Op::add || infix == Op::subtract ? sum : product;
 }
 
 std::string number(double value) {
@@ -47,10 +39,11 @@ std::string text_of(const Graph& graph, Id id, int needed) {
   if (node.op == Op::negate) return fmt::format("-{}", part(0, unary));
   if (node.op == Op::select)
     return bound(choice, fmt::format("{} ? {} : {}", part(0, either), part(1, either), part(2, choice)));
-  const std::string_view name = function_name(node.op);
+  const std::string_view name = traits(node.op).function;
   if (arity(node.op) == 1) return fmt::format("{}({})", name, part(0, choice));
   if (!name.empty()) return fmt::format("{}({}, {})", name, part(0, choice), part(1, choice));
-  const auto [symbol, binding] = infix(node.op);
+  const std::string_view symbol = traits(node.op).symbol;
+  const Binding binding = binding_of(node.op);
   return bound(binding, fmt::format("{} {} {}", part(0, binding == comparison ? sum : binding), symbol,
                                     part(1, binding + 1)));
 }

@@ -54,10 +54,10 @@ bool is_never_negative(const Graph& graph, const Node& node, const std::vector<S
 
 }  // namespace
 
-std::vector<Sign> signs_up_to(const Graph& graph, Id root, Variable variable) {
+std::vector<Sign> signs_up_to(const Graph& graph, Id root, std::span<const Sign> inputs) {
   std::vector<Sign> signs(root + 1, Sign::any);
   for (Id id = 0; id <= root; ++id) {
-    if (id == variable.id) signs[id] = variable.sign;
+    if (graph[id].op == Op::input && graph[id].index < inputs.size()) signs[id] = inputs[graph[id].index];
     if (is_never_negative(graph, graph[id], signs)) signs[id] = Sign::never_negative;
   }
   return signs;

@@ -4,10 +4,10 @@
 #include <cmath>
 
 #include "core/float_environment.hpp"
+#include "core/names.hpp"
 #include "flatnet/files.hpp"
 #include "formats/file.hpp"
 #include "formats/json.hpp"
-#include "formats/names.hpp"
 #include "formats/safetensors.hpp"
 #include "network/layers.hpp"
 
@@ -16,34 +16,45 @@ namespace {
 
 using nlohmann::json;
 
-constexpr std::string_view format_version = "2";
+constexpr std::string_view format_version = "3";
 
 template <class Choice>
 Choice choice(std::span<const std::string_view> known, const json& entry, const char* key) {
   return names::find<Choice>(known, entry.at(key).get<std::string>(), key);
 }
 
+json describe_attribute(const Layer& layer, Attribute attribute) {
+  const Window& w = layer.window;
+  switch (attribute) {
+    case Attribute::units: return {{"units", layer.units}, {"bias", layer.bias}};
+    case Attribute::activation:
+      return {{"activation", layer.activation.text}, {"parameters", layer.activation.parameters}};
+    case Attribute::window:
+      return {{"size", {w.size.height, w.size.width}},
+              {"stride", {w.stride.height, w.stride.width}},
+              {"dilation", {w.dilation.height, w.dilation.width}},
+              {"padding", {w.padding.top, w.padding.left, w.padding.bottom, w.padding.right}},
+              {"padding_mode", names::of(names::padding_modes, w.padding.mode)},
+              {"ceil", w.ceil}};
+    case Attribute::groups: return {{"groups", layer.groups}};
+    case Attribute::count_padding: return {{"count_padding", layer.count_padding}};
+    case Attribute::shape: return {{"shape", {layer.shape.channels, layer.shape.height, layer.shape.width}}};
+    case Attribute::axis: return {{"axis", names::of(names::axes, layer.axis)}};
+    case Attribute::rate: return {{"rate", layer.rate}};
+    case Attribute::epsilon: return {{"epsilon", layer.epsilon}};
+    case Attribute::formula:
+      return {
+          {"formula", layer.formula.text}, {"parameters", layer.formula.parameters}, {"names", layer.names}};
+    case Attribute::places: return {{"places", layer.places}};
+    case Attribute::reduce: return {{"reduce", names::of(names::reductions, layer.reduce)}};
+  }
+  return {};
+}
+
 json describe_layer(const Layer& layer) {
   json entry{{"kind", to_string(layer.kind)}, {"sources", layer.sources}};
-  if (has_matrix(layer.kind)) entry.update({{"units", layer.units}, {"bias", layer.bias}});
-  if (has_activation(layer.kind))
-    entry.update({{"activation", layer.activation.text}, {"parameters", layer.activation.parameters}});
-  if (has_window(layer.kind)) {
-    const Window& w = layer.window;
-    entry.update({{"size", {w.size.height, w.size.width}},
-                  {"stride", {w.stride.height, w.stride.width}},
-                  {"dilation", {w.dilation.height, w.dilation.width}},
-                  {"padding", {w.padding.top, w.padding.left, w.padding.bottom, w.padding.right}},
-                  {"padding_mode", names::of(names::padding_modes, w.padding.mode)},
-                  {"ceil", w.ceil}});
-  }
-  if (layer.kind == LayerKind::convolution) entry["groups"] = layer.groups;
-  if (layer.kind == LayerKind::average_pool) entry["count_padding"] = layer.count_padding;
-  if (layer.kind == LayerKind::reshape)
-    entry["shape"] = {layer.shape.channels, layer.shape.height, layer.shape.width};
-  if (is_softmax(layer.kind)) entry["axis"] = names::of(names::axes, layer.axis);
-  if (layer.kind == LayerKind::dropout) entry["rate"] = layer.rate;
-  if (layer.kind == LayerKind::layer_norm) entry["epsilon"] = layer.epsilon;
+  for (const Attribute attribute : type_of(layer.kind).attributes)
+    entry.update(describe_attribute(layer, attribute));
   return entry;
 }
 
@@ -62,24 +73,42 @@ Window read_window(const json& entry) {
   return {pair("size"), pair("stride"), padding, pair("dilation"), entry.at("ceil").get<bool>()};
 }
 
+std::vector<std::size_t> read_counts(const json& list) {
+  std::vector<std::size_t> counts;
+  for (const json& each : list) counts.push_back(count_in(each));
+  return counts;
+}
+
+void read_attribute(const json& entry, Attribute attribute, Layer& layer) {
+  const auto formula = [&](const char* key) {
+    return Activation(entry.at(key).get<std::string>(), entry.at("parameters").get<Activation::Parameters>());
+  };
+  switch (attribute) {
+    case Attribute::units:
+      layer.units = count_in(entry.at("units"));
+      entry.at("bias").get_to(layer.bias);
+      break;
+    case Attribute::activation: layer.activation = formula("activation"); break;
+    case Attribute::window: layer.window = read_window(entry); break;
+    case Attribute::groups: layer.groups = count_in(entry.at("groups")); break;
+    case Attribute::count_padding: entry.at("count_padding").get_to(layer.count_padding); break;
+    case Attribute::shape: layer.shape = read_shape(entry.at("shape")); break;
+    case Attribute::axis: layer.axis = choice<Axis>(names::axes, entry, "axis"); break;
+    case Attribute::rate: entry.at("rate").get_to(layer.rate); break;
+    case Attribute::epsilon: entry.at("epsilon").get_to(layer.epsilon); break;
+    case Attribute::formula:
+      layer.formula = formula("formula");
+      entry.at("names").get_to(layer.names);
+      break;
+    case Attribute::places: layer.places = read_counts(entry.at("places")); break;
+    case Attribute::reduce: layer.reduce = choice<Reduce>(names::reductions, entry, "reduce"); break;
+  }
+}
+
 Layer read_layer(const json& entry) {
-  Layer layer{.kind = choice<LayerKind>(layer_kind_names, entry, "kind")};
-  for (const json& source : entry.at("sources")) layer.sources.push_back(count_in(source));
-  if (has_matrix(layer.kind)) {
-    layer.units = count_in(entry.at("units"));
-    entry.at("bias").get_to(layer.bias);
-  }
-  if (has_activation(layer.kind)) {
-    entry.at("activation").get_to(layer.activation.text);
-    entry.at("parameters").get_to(layer.activation.parameters);
-  }
-  if (has_window(layer.kind)) layer.window = read_window(entry);
-  if (layer.kind == LayerKind::convolution) layer.groups = count_in(entry.at("groups"));
-  if (layer.kind == LayerKind::average_pool) entry.at("count_padding").get_to(layer.count_padding);
-  if (layer.kind == LayerKind::reshape) layer.shape = read_shape(entry.at("shape"));
-  if (is_softmax(layer.kind)) layer.axis = choice<Axis>(names::axes, entry, "axis");
-  if (layer.kind == LayerKind::dropout) entry.at("rate").get_to(layer.rate);
-  if (layer.kind == LayerKind::layer_norm) entry.at("epsilon").get_to(layer.epsilon);
+  Layer layer{.kind = layer_kind_named(entry.at("kind").get<std::string>()),
+              .sources = read_counts(entry.at("sources"))};
+  for (const Attribute attribute : type_of(layer.kind).attributes) read_attribute(entry, attribute, layer);
   return layer;
 }
 
@@ -108,7 +137,8 @@ Archive archive_of(const Network& network, const std::filesystem::path& path) {
 
 Network network_of(Archive& archive) {
   if (archive.metadata["format"] != "flatnet") fail("it is a safetensors file, but not a flatnet model");
-  if (archive.metadata["version"] != "1" && archive.metadata["version"] != format_version) {
+  if (const std::string& version = archive.metadata["version"];
+      version != "1" && version != "2" && version != format_version) {
     fail("its format version is {}, and this flatnet reads versions 1 to {}",
          quote(archive.metadata["version"]), format_version);
   }

@@ -15,7 +15,7 @@ constexpr std::size_t block_row_bytes = 1024;
 constexpr std::size_t band_rows = 24;
 
 template <class T>
-void multiply_part(const Gemm& gemm, const Epilogue& epilogue, Range rows, Range columns) {
+void multiply_part(const Gemm& gemm, const LayerEpilogue& epilogue, Range rows, Range columns) {
   constexpr std::size_t block_columns = block_row_bytes / sizeof(T);
   T* const packed = thread_scratch(ScratchUse::panels).get<T>(block_depth * block_columns);
   T* const band = thread_scratch(ScratchUse::staging).get<T>(2 * band_rows * block_depth);
@@ -29,7 +29,7 @@ void multiply_part(const Gemm& gemm, const Epilogue& epilogue, Range rows, Range
                          .bias = k == 0 && epilogue.bias ? epilogue.bias.row<T>() + j : nullptr,
                          .alpha = static_cast<T>(gemm.alpha),
                          .beta = k == 0 ? static_cast<T>(gemm.beta) : 1,
-                         .finish = k + block_depth >= gemm.depth() ? epilogue.finish : Finish::none};
+                         .epilogue = k + block_depth >= gemm.depth() ? epilogue.formula : Epilogue::none};
       const Packing<T> packing{gemm.transpose_b ? gemm.b.row<T>(j) + k : gemm.b.row<T>(k) + j,
                                product.depth,
                                product.columns,
@@ -72,7 +72,7 @@ void transpose_block(const Matrix& from, const Matrix& to, std::size_t top, std:
 
 }  // namespace
 
-void gemm(const Gemm& gemm, const Epilogue& epilogue) {
+void gemm(const Gemm& gemm, const LayerEpilogue& epilogue) {
   const std::size_t rows = gemm.c.rows;
   const std::size_t columns = gemm.c.columns;
   const std::size_t panel = vector_sizes(gemm.c.type).panel;

@@ -6,7 +6,8 @@
 #include <span>
 
 #include "device/backend.hpp"
-#include "plan/step.hpp"
+#include "host/formula.hpp"
+#include "schedule/step.hpp"
 
 /// The SIMD kernels. Each runs on the calling thread, in the best instruction set that the processor has.
 namespace flatnet::host {
@@ -39,9 +40,14 @@ struct VectorSizes {
 VectorSizes vector_sizes(DType type);
 
 /// The formulas that a product's kernel can apply by itself. A backward one takes the sum as the delta.
-enum class Finish : std::uint8_t { none, relu, relu_backward, tanh_backward, times, tanh, sigmoid, other };
+enum class Epilogue : std::uint8_t { none, relu, relu_backward, tanh_backward, times, tanh, sigmoid, other };
 
-/// c = finish(alpha * (bias + a * b) + beta * c). The sum runs over segments, each `depth` long, so that a
+/// Those that `Product` applies. The others take a pass of their own there.
+constexpr bool fits_packed_product(Epilogue epilogue) {
+  return epilogue == Epilogue::none || epilogue == Epilogue::relu || epilogue == Epilogue::relu_backward;
+}
+
+/// c = epilogue(alpha * (bias + a * b) + beta * c). The sum runs over segments, each `depth` long, so that a
 /// convolution reads its windows in place: a's element is a[row's offset + segment + k * a_depth_step].
 template <class T>
 struct Product {
@@ -61,7 +67,7 @@ struct Product {
   const T* bias = nullptr;
   T alpha = 1;
   T beta = 0;
-  Finish finish = Finish::none;  ///< Up to `relu_backward`, which reads y where `c` has its values.
+  Epilogue epilogue = Epilogue::none;  ///< `relu_backward` reads y where `c` has its values.
   const T* y = nullptr;
 };
 
@@ -94,28 +100,21 @@ void transpose(Typed<Transposition> transposition);
 
 // simd/cells.cpp
 
-/// A program whose nodes have been given blocks of scratch to hold their values.
-struct Formula {
-  Formula() = default;
-  explicit Formula(expr::Program source);
-
-  expr::Program program;
-  std::vector<std::uint32_t> blocks;
-  std::size_t block_count = 0;
-};
-
 template <class T>
 struct Cells {
   struct Input {
-    const T* data = nullptr;
-    bool repeated = false;  ///< One value stands for all.
+    enum class Access : std::uint8_t { cell, single, line, channel };
+    const T* data;
+    Access access;
+    std::size_t channels;  ///< Their values follow one another, each for `channel_run` cells.
   };
   const Formula* formula = nullptr;
   std::span<const Input> inputs{};
   std::span<const double> scalars{};
-  std::span<T* const> outputs{};  ///< Each may be one of the inputs.
-  std::size_t count = 0;
-  bool stream = false;  ///< The output is too large for any cache, so writes go around them.
+  T* const* outputs = nullptr;  ///< Each may be one of the inputs.
+  ir::Lines lines{};            ///< One line of all the cells, unless some are broadcast or reduced.
+  bool stream = false;          ///< The output is too large for any cache, so writes go around them.
+  std::size_t channel_run = 1;  ///< 1, or whole vectors.
 };
 
 void evaluate(Typed<Cells> cells);
@@ -125,14 +124,12 @@ void evaluate(Typed<Cells> cells);
 /// Does all of an `Update` by Adam's rule for these weights, in one pass.
 void run_adam(const Update& update, Range part);
 
-// simd/rows.cpp and simd/images.cpp
-
 /// Some rows of a step's slots.
 template <class T>
 struct StepRows {
   const Step* step = nullptr;
-  std::array<const T*, 3> in{};
-  std::array<T*, 2> out{};
+  const T* const* in = nullptr;
+  T* const* out = nullptr;
   std::size_t rows = 0;
   const T* weights = nullptr;
   T* gradient = nullptr;
@@ -140,32 +137,38 @@ struct StepRows {
   std::size_t first = 0;               ///< The first row's place in the job.
   std::span<const Range> taps_down{};  ///< Of a pool: `Slide::taps_on_input` for each position.
   std::span<const Range> taps_across{};
-  const Formula* formula = nullptr;
-  Finish finish = Finish::none;
-  std::size_t line =
-      0;  ///< With a row in each lane: the rows that a slot has room for, and so a unit's values.
-  T* spare = nullptr;  ///< And room for one more slot, padded to whole vectors.
+  Epilogue epilogue = Epilogue::none;
+  /// With a row in each lane: the rows that a slot has room for, which is one vector or `VectorSizes::panel`.
+  /// The lanes past the last row hold any values, and reach no result. With units in the lanes it is 0.
+  std::size_t tile_lanes = 0;
+  T* spare = nullptr;  ///< With a row in each lane: room for one more slot, padded to whole vectors.
+
+  /// In either layout a slot is [outer()][width][inner()].
+  [[nodiscard]] std::size_t outer() const { return tile_lanes == 0 ? rows : 1; }
+  [[nodiscard]] std::size_t inner() const { return tile_lanes == 0 ? 1 : tile_lanes; }
 };
 
-/// Runs a channel step, a softmax, a standardisation, dropout or the loss.
-void run_row_step(Typed<StepRows> rows);
+// simd/units_in_lanes.cpp
+
+namespace units_in_lanes {
+void accumulate(Typed<StepRows> rows);
+void draw_mask(Typed<StepRows> rows);
+}  // namespace units_in_lanes
+
+// simd/rows_in_lanes.cpp
+
+namespace rows_in_lanes {
+void load_data(Typed<StepRows> rows);
+void store_data(Typed<StepRows> rows);
+/// Applies any epilogue but `Epilogue::other`.
+void run_product(Typed<StepRows> rows);
+void accumulate(Typed<StepRows> rows);
+void draw_mask(Typed<StepRows> rows);
+}  // namespace rows_in_lanes
+
+// simd/images.cpp
+
 void run_pool_step(Typed<StepRows> rows);
-
-/// Runs a step's formula on so many values of its slots, with `first` in place of the first slot.
-template <class T>
-void run_formula(const StepRows<T>& rows, const T* first, std::size_t count) {
-  const std::array<typename Cells<T>::Input, 3> inputs{{{first}, {rows.in[1]}, {rows.in[2]}}};
-  const Cells<T> cells{rows.formula, inputs, {}, std::span(rows.out).first(1), count};
-  evaluate(&cells);
-}
-
-// simd/lane_products.cpp and simd/lanes.cpp: a row in each lane. `line` is one vector or
-// `VectorSizes::panel`. The lanes past the last row hold copies of it, or any values, and reach no result.
-
-/// Runs a step that crosses the lanes or the units: a dense product, a gradient, a load or a store.
-void run_lane_product(Typed<StepRows> rows);
-/// Runs any other step that has no window.
-void run_lane_step(Typed<StepRows> rows);
 
 /// A filter's gradient is summed over so many pixels at a time, which keeps its rounding error small.
 inline constexpr std::size_t pixels_in_sum = 1024;
@@ -173,7 +176,7 @@ inline constexpr std::size_t pixels_in_sum = 1024;
 /// One image of a convolution in which each channel has one filter of its own.
 template <class T>
 struct Depthwise {
-  StepKind kind = StepKind::product;
+  ir::Contract::Role role = ir::Contract::Role::forward;
   std::size_t channels = 0;
   std::span<const std::uint32_t> windows{};  ///< Offsets in the padded image, as are `taps` from a window.
   std::span<const std::uint32_t> taps{};

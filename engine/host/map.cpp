@@ -38,6 +38,7 @@ class Mapper {
 
  private:
   using Inputs = std::array<typename Cells<T>::Input, limits::map_operands>;
+  using Access = typename Cells<T>::Input::Access;
 
   [[nodiscard]] bool is_dense(const Matrix& input) const {
     return input.extent() == out_.extent() && input.contiguous();
@@ -47,8 +48,8 @@ class Mapper {
   }
 
   void evaluate_into(T* out, const Inputs& inputs, std::size_t count, bool stream) const {
-    const Cells<T> cells{
-        &formula_, std::span(inputs).first(inputs_.size()), scalars_, std::span(&out, 1), count, stream};
+    const Cells<T> cells{&formula_, std::span(inputs).first(inputs_.size()), scalars_, &out, {1, count},
+                         stream};
     evaluate(&cells);
   }
 
@@ -58,7 +59,8 @@ class Mapper {
     bool in_place = false;
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       const bool repeated = inputs_[i].size() == 1 || inputs_[i].columns != out_.columns;
-      inputs[i] = {row_of(inputs_[i], row) + (repeated ? 0 : start), repeated};
+      inputs[i] = {row_of(inputs_[i], row) + (repeated ? 0 : start), repeated ? Access::single : Access::cell,
+                   0};
       in_place |= inputs_[i].row<T>() == out_.row<T>();
     }
     const bool stream = !in_place && out_.size() * sizeof(T) > larger_than_cache && count >= staged_values;
@@ -77,7 +79,8 @@ class Mapper {
         const Matrix& input = inputs_[i];
         T* const gathered = staging + (i + 1) * staged_values;
         const bool usable = input.size() == 1 || is_dense(input);
-        inputs[i] = {usable ? row_of(input, first) : gathered, input.size() == 1};
+        inputs[i] = {usable ? row_of(input, first) : gathered,
+                     input.size() == 1 ? Access::single : Access::cell, 0};
         // A repeated row is the same in every band.
         if (usable || (input.rows == 1 && first != rows.start)) continue;
         for (std::size_t row = 0; row < count; ++row) {
@@ -111,9 +114,11 @@ void update_share(const Update& update, const Formula& formula, Range part) {
     }
     const std::array outputs{update.state.row<T>(0) + start, update.state.row<T>(1) + start,
                              update.state.row<T>(2) + start};
-    const std::array<typename Cells<T>::Input, 4> inputs{
-        {{outputs[0]}, {outputs[1]}, {outputs[2]}, {gradient}}};
-    const Cells<T> cells{&formula, inputs, update.scalars, outputs, count};
+    const auto whole = [](const T* data) {
+      return typename Cells<T>::Input{data, Cells<T>::Input::Access::cell, 0};
+    };
+    const std::array inputs{whole(outputs[0]), whole(outputs[1]), whole(outputs[2]), whole(gradient)};
+    const Cells<T> cells{&formula, inputs, update.scalars, outputs.data(), {1, count}};
     evaluate(&cells);
     std::fill_n(gradient, count, T{0});
   }

@@ -9,14 +9,14 @@ void map(const expr::Program& program, std::span<const Matrix> inputs, std::span
          const Matrix& out);
 void update(const Update& update);
 void reduce(const Reduction& reduction, const Matrix& x, const Matrix& out);
-/// What a layer adds to a product: a bias for each column, and a formula up to `Finish::relu_backward`.
-struct Epilogue {
+/// What a layer adds to a product: a bias for each column, and a formula that `Product` can apply.
+struct LayerEpilogue {
   Matrix bias{};
-  Finish finish = Finish::none;
+  Epilogue formula = Epilogue::none;
   Matrix y{};  ///< Laid out as the result.
 };
 
-void gemm(const Gemm& gemm, const Epilogue& epilogue = {});
+void gemm(const Gemm& gemm, const LayerEpilogue& epilogue = {});
 void transpose(const Matrix& from, const Matrix& to, bool lower_only);
 
 std::unique_ptr<Pipeline> fused_pipeline(const Plan& plan, Backend& host);

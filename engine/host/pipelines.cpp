@@ -82,37 +82,38 @@ class LayeredSteps final : public StepRunner {
 
   void run(std::size_t index, const StepSlots& slots, const Job& job) override {
     const Step& step = plan_.steps[index];
-    const Finish finish = steps_.finish(index);
-    const bool plain = finish <= Finish::relu_backward && step.out[1] == none;
-    if (step.blocked) {
-      multiply_in_blocks(step, slots, job, plain ? finish : Finish::none);
+    const Epilogue epilogue = steps_.epilogue(index);
+    const bool plain = fits_packed_product(epilogue);
+    if (step.uses(FusedProduct::Method::blocked)) {
+      multiply_in_blocks(step, slots, job, plain ? epilogue : Epilogue::none);
       if (plain) return;
     }
-    const std::size_t threads =
-        step.kind == StepKind::channel_sums ? 1 : threads_for(job.rows * step.row_work());
-    const bool by_weights = step.kind == StepKind::product_gradient ||
-                            (step.is_product() && step.geometry.is_dense() && plain &&
-                             job.rows < 48 * threads && step.out_widths[0] >= 64 * threads);
+    const std::size_t threads = step.as<ir::Accumulate>() ? 1 : threads_for(job.rows * step.row_work());
+    const bool by_weights = step.product() != nullptr &&
+                            (step.adds_to_gradient() || (!step.slides() && plain && job.rows < 48 * threads &&
+                                                         step.out[0].width >= 64 * threads));
     in_parallel(threads, [&](Share share) {
       const Range own = by_weights ? Range{0, job.rows} : share.of(job.rows);
       if (own.count == 0) return;
       StepRows<T> rows{.rows = own.count, .gradient = job.gradient.row<T>(), .job = &job, .first = own.start};
-      for (std::size_t i = 0; i < rows.in.size(); ++i) {
-        if (slots.in[i]) rows.in[i] = slots.in[i].row<T>() + own.start * step.in_widths[i];
-      }
-      for (std::size_t i = 0; i < rows.out.size(); ++i) {
-        if (slots.out[i]) rows.out[i] = slots.out[i].row<T>() + own.start * step.out_widths[i];
-      }
+      SlotPointers<T> pointers;
+      std::size_t next = 0;
+      pointers.point(step, rows, [&](SlotUse use) {
+        const Matrix& slot = next < slots.in.size() ? slots.in[next] : slots.out[next - slots.in.size()];
+        ++next;
+        return slot.row<T>() + own.start * use.width;
+      });
       steps_.run(index, rows, by_weights ? share : Share{});
     });
   }
 
  private:
-  void multiply_in_blocks(const Step& step, StepSlots slots, const Job& job, Finish finish) const {
-    if (slots.out[1]) slots.out[0] = slots.out[1];
-    Epilogue epilogue{.finish = finish};
-    if (step.bias != none) epilogue.bias = weights_.column_range(step.bias, step.geometry.filters);
-    if (finish == Finish::relu_backward) epilogue.y = slots.in[2].reshaped(job.rows, step.in_widths[2]);
+  void multiply_in_blocks(const Step& step, const StepSlots& slots, const Job& job, Epilogue formula) const {
+    const FusedProduct& product = *step.product();
+    LayerEpilogue epilogue{.formula = formula};
+    if (product.bias != none)
+      epilogue.bias = weights_.column_range(product.bias, product.contract.geometry.filters);
+    if (formula == Epilogue::relu_backward) epilogue.y = slots.in[1].reshaped(job.rows, step.in[1].width);
     gemm(as_gemm(step, slots, job, weights_), epilogue);
   }
 

@@ -7,14 +7,15 @@
 namespace flatnet::host {
 
 template <class T>
-ProductStep<T>::ProductStep(const Step& step, Finish finish)
-    : step_(step),
-      geometry_(step.geometry),
+ProductStep<T>::ProductStep(const FusedProduct& product, Epilogue epilogue)
+    : contract_(product.contract),
+      bias_(product.bias),
+      geometry_(contract_.geometry),
       sizes_(vector_sizes(dtype_of<T>)),
       depthwise_(geometry_.groups > 1 && geometry_.group_channels() == 1 && geometry_.group_filters() == 1),
-      finish_(finish),
+      epilogue_(epilogue),
       line_(geometry_.across.padded() * geometry_.channels) {
-  if (finish_ > Finish::relu_backward || step.out[1] != none || depthwise_) finish_ = Finish::none;
+  if (!fits_packed_product(epilogue_) || depthwise_) epilogue_ = Epilogue::none;
   const Slide& down = geometry_.down;
   const Slide& across = geometry_.across;
   const auto offset = [&](std::size_t y, std::size_t x) {
@@ -32,14 +33,14 @@ ProductStep<T>::ProductStep(const Step& step, Finish finish)
       windows_.push_back(offset(y * down.stride, x * across.stride));
   }
   if (depthwise_) return;
-  if (step.kind == StepKind::product_gradient) {
+  if (contract_.role == ir::Contract::Role::gradient) {
     for (std::size_t i = 0; !geometry_.is_dense() && i < geometry_.fan_in(); ++i) {
       fan_in_.push_back(segments_[i / segment_length_] + static_cast<std::uint32_t>(i % segment_length_));
     }
     return;
   }
   // Forward has a matrix for each group; backward a transposed one for each group and segment.
-  const bool ahead = step.kind == StepKind::product;
+  const bool ahead = contract_.role == ir::Contract::Role::forward;
   packed_matrix_ = ahead ? geometry_.fan_in() * round_up(geometry_.group_filters(), sizes_.lanes)
                          : geometry_.group_filters() * round_up(segment_length_, sizes_.lanes);
   packed_ = memory_.get<T>(packed_matrix_ * geometry_.groups * (ahead ? 1 : segments_.size()));
@@ -48,7 +49,7 @@ ProductStep<T>::ProductStep(const Step& step, Finish finish)
 template <class T>
 void ProductStep<T>::pack_weights(const T* weights, Share share) {
   if (packed_ == nullptr) return;
-  const bool ahead = step_.kind == StepKind::product;
+  const bool ahead = contract_.role == ir::Contract::Role::forward;
   const std::size_t filters = geometry_.filters;
   const std::size_t per_group = ahead ? 1 : segments_.size();
   const Range columns = share.of(ahead ? geometry_.group_filters() : segment_length_, sizes_.panel);
@@ -57,7 +58,7 @@ void ProductStep<T>::pack_weights(const T* weights, Share share) {
                      .depth_step = ahead ? filters : 1,
                      .column_step = ahead ? 1 : filters};
   for (std::size_t matrix = 0; matrix < geometry_.groups * per_group; ++matrix) {
-    packing.source = weights + step_.weights + matrix / per_group * geometry_.group_filters() +
+    packing.source = weights + contract_.weights + matrix / per_group * geometry_.group_filters() +
                      matrix % per_group * segment_length_ * filters + columns.start * packing.column_step;
     packing.packed = packed_ + matrix * packed_matrix_ + columns.start * packing.depth;
     pack(&packing);
@@ -66,14 +67,14 @@ void ProductStep<T>::pack_weights(const T* weights, Share share) {
 
 template <class T>
 const T* ProductStep<T>::bias(const StepRows<T>& rows) const {
-  return step_.bias == none ? nullptr : rows.weights + step_.bias;
+  return bias_ == none ? nullptr : rows.weights + bias_;
 }
 
 template <class T>
 void ProductStep<T>::dense(const StepRows<T>& rows, Share share) const {
   const std::size_t inputs = geometry_.channels;
   const std::size_t units = geometry_.filters;
-  if (step_.kind == StepKind::product_gradient) {
+  if (contract_.role == ir::Contract::Role::gradient) {
     const Range part = share.of(inputs, 24);
     // Short passes keep the strided reads of x within the caches and the sums' rounding small.
     constexpr std::size_t pass = 128;
@@ -86,14 +87,14 @@ void ProductStep<T>::dense(const StepRows<T>& rows, Share share) const {
                                .a_depth_step = inputs,
                                .b = rows.in[1] + first * units,
                                .b_stride = units,
-                               .c = rows.gradient + step_.weights + part.start * units,
+                               .c = rows.gradient + contract_.weights + part.start * units,
                                .c_row_step = units,
                                .beta = 1};
       multiply(&product);
     }
     return;
   }
-  const bool ahead = step_.kind == StepKind::product;
+  const bool ahead = contract_.role == ir::Contract::Role::forward;
   const std::size_t depth = ahead ? inputs : units;
   const std::size_t columns = ahead ? units : inputs;
   const Range part = share.of(columns, sizes_.panel);
@@ -108,9 +109,9 @@ void ProductStep<T>::dense(const StepRows<T>& rows, Share share) const {
         .b = packed_ + part.start * depth,
         .c = rows.out[0] + first * columns + part.start,
         .c_row_step = columns,
-        .bias = step_.bias == none ? nullptr : bias(rows) + part.start,
-        .finish = finish_,
-        .y = finish_ == Finish::relu_backward ? rows.in[2] + first * columns + part.start : nullptr};
+        .bias = bias_ == none ? nullptr : bias(rows) + part.start,
+        .epilogue = epilogue_,
+        .y = epilogue_ == Epilogue::relu_backward ? rows.in[1] + first * columns + part.start : nullptr};
     multiply(&product);
   }
 }
@@ -118,8 +119,9 @@ void ProductStep<T>::dense(const StepRows<T>& rows, Share share) const {
 template <class T>
 void ProductStep<T>::forward(const StepRows<T>& rows, const T* padded, T* y) const {
   if (depthwise_) {
-    const Depthwise<T> image{step_.kind, geometry_.channels,           windows_, segments_,
-                             padded,     rows.weights + step_.weights, y,        bias(rows)};
+    const Depthwise<T> image{
+        contract_.role, geometry_.channels, windows_, segments_, padded, rows.weights + contract_.weights, y,
+        bias(rows)};
     run_depthwise(&image);
     return;
   }
@@ -134,8 +136,8 @@ void ProductStep<T>::forward(const StepRows<T>& rows, const T* padded, T* y) con
                              .b = packed_ + group * packed_matrix_,
                              .c = y + first_filter,
                              .c_row_step = geometry_.filters,
-                             .bias = step_.bias == none ? nullptr : bias(rows) + first_filter,
-                             .finish = finish_};
+                             .bias = bias_ == none ? nullptr : bias(rows) + first_filter,
+                             .epilogue = epilogue_};
     multiply(&product);
   }
 }
@@ -144,8 +146,9 @@ void ProductStep<T>::forward(const StepRows<T>& rows, const T* padded, T* y) con
 template <class T>
 void ProductStep<T>::backward(const StepRows<T>& rows, const T* dy, T* padded) const {
   if (depthwise_) {
-    const Depthwise<T> image{step_.kind, geometry_.channels,           windows_, segments_,
-                             dy,         rows.weights + step_.weights, padded};
+    const Depthwise<T> image{
+        contract_.role, geometry_.channels, windows_, segments_, dy, rows.weights + contract_.weights,
+        padded};
     run_depthwise(&image);
     return;
   }
@@ -168,11 +171,14 @@ void ProductStep<T>::backward(const StepRows<T>& rows, const T* dy, T* padded) c
 template <class T>
 void ProductStep<T>::gradient(const StepRows<T>& rows, const T* padded, const T* dy, Share share) const {
   const Range part = share.of(geometry_.fan_in());
-  T* const sums = rows.gradient + step_.weights + part.start * geometry_.filters;
+  T* const sums = rows.gradient + contract_.weights + part.start * geometry_.filters;
   if (depthwise_) {
-    const Depthwise<T> image{step_.kind, geometry_.channels,
-                             windows_,   std::span(segments_).subspan(part.start, part.count),
-                             padded,     dy,
+    const Depthwise<T> image{contract_.role,
+                             geometry_.channels,
+                             windows_,
+                             std::span(segments_).subspan(part.start, part.count),
+                             padded,
+                             dy,
                              sums};
     run_depthwise(&image);
     return;
@@ -226,14 +232,14 @@ void ProductStep<T>::run(const StepRows<T>& rows, Share share) const {
               y + 1 < geometry_.down.input ? interior + (y + 1) * line_ : padded + padded_size, T{0});
   }
   for (std::size_t image = 0; image < rows.rows; ++image) {
-    if (step_.kind == StepKind::product_backward) {
+    if (contract_.role == ir::Contract::Role::transposed) {
       std::fill_n(padded, padded_size, T{0});
       backward(rows, rows.in[0] + image * output_size, padded);
       copy_image(interior, line_, rows.out[0] + image * input_size, input_line);
       continue;
     }
     copy_image(rows.in[0] + image * input_size, input_line, interior, line_);
-    if (step_.kind == StepKind::product) {
+    if (contract_.role == ir::Contract::Role::forward) {
       forward(rows, padded, rows.out[0] + image * output_size);
     } else {
       gradient(rows, padded, rows.in[1] + image * output_size, share);

@@ -14,16 +14,14 @@ namespace flatnet::host {
 template <class T>
 class ProductStep {
  public:
-  ProductStep(const Step& step, Finish finish);
+  ProductStep(const FusedProduct& product, Epilogue epilogue);
 
   /// Repacks a share of the weights.
   void pack_weights(const T* weights, Share share);
-  /// Applies the bias, ReLU and its backward pass, but leaves any other formula to the caller. `share` picks
-  /// part of the weights: columns of a dense layer's forward or backward pass, or rows of a gradient.
+  /// Applies the bias and `epilogue()`, which is none if the one asked for is left to the caller. `share`
+  /// picks part of the weights: columns of a dense layer's forward or backward pass, or rows of a gradient.
   void run(const StepRows<T>& rows, Share share) const;
-  [[nodiscard]] bool applies_formula() const {
-    return finish_ != Finish::none || step_.program.is_identity();
-  }
+  [[nodiscard]] Epilogue epilogue() const { return epilogue_; }
 
  private:
   void dense(const StepRows<T>& rows, Share share) const;
@@ -32,11 +30,12 @@ class ProductStep {
   void gradient(const StepRows<T>& rows, const T* padded, const T* dy, Share share) const;
   [[nodiscard]] const T* bias(const StepRows<T>& rows) const;
 
-  const Step& step_;
+  const ir::Contract& contract_;
+  std::size_t bias_;
   const Geometry& geometry_;
   VectorSizes sizes_;
   bool depthwise_;
-  Finish finish_;
+  Epilogue epilogue_;
   std::size_t line_;                     ///< Values in a line of the padded image.
   std::size_t segment_length_;           ///< Weights of a filter whose inputs lie side by side.
   std::vector<std::uint32_t> segments_;  ///< Where each such run starts, from its window's start.

@@ -1,9 +1,9 @@
 #include "host/steps.hpp"
 
 #include <algorithm>
-#include <utility>
 
-#include "expr/activation.hpp"
+#include "expr/parse.hpp"
+#include "host/moves.hpp"
 
 namespace flatnet::host {
 namespace {
@@ -15,73 +15,67 @@ std::vector<Range> taps_on_input(const Slide& slide) {
   return taps;
 }
 
-template <class T>
-void copy_runs(const T* from, std::size_t from_stride, T* to, std::size_t to_stride, std::size_t runs,
-               std::size_t length) {
-  if (from_stride == length && to_stride == length) {
-    std::copy_n(from, runs * length, to);
-    return;
-  }
-  for (std::size_t run = 0; run < runs; ++run)
-    std::copy_n(from + run * from_stride, length, to + run * to_stride);
+/// The product writes its sums to the step's last slot. If they are a result, the formula need not copy them.
+expr::Program without_kept_sums(expr::Program epilogue) {
+  const expr::Node& last = epilogue.nodes[epilogue.outputs.back()];
+  if (epilogue.outputs.size() > 1 && last.op == expr::Op::input && last.index == 0)
+    epilogue.outputs.pop_back();
+  return epilogue;
 }
 
 template <class T>
-void load_rows(const Matrix& data, const StepRows<T>& rows) {
-  if (!rows.job->order) {
-    copy_runs(data.row<T>(rows.first), data.stride, rows.out[0], data.columns, rows.rows, data.columns);
-    return;
-  }
-  const std::int64_t* const order = rows.job->order.template row<std::int64_t>() + rows.first;
-  for (std::size_t row = 0; row < rows.rows; ++row) {
-    // Shuffled rows defeat the hardware's prefetcher.
-    if (row + 4 < rows.rows) __builtin_prefetch(data.row<T>(static_cast<std::size_t>(order[row + 4])));
-    std::copy_n(data.row<T>(static_cast<std::size_t>(order[row])), data.columns,
-                rows.out[0] + row * data.columns);
-  }
-}
-
-template <class T>
-void store_derivatives(const StepRows<T>& rows) {
-  const Step& step = *rows.step;
-  const Matrix& to = rows.job->derivatives;
-  const std::size_t width = step.lines.length;
-  for (std::size_t row = 0; row < rows.rows; ++row) {
-    T* const first = to.row<T>(rows.first + row) + rows.job->direction * step.to.offset;
-    const T* const values = rows.in[0] + row * width;
-    if (step.to.stride == 1) std::copy_n(values, width, first);
-    for (std::size_t i = 0; step.to.stride != 1 && i < width; ++i) first[i * step.to.stride] = values[i];
-  }
-}
-
-Finish finish_of(const expr::Program& program) {
-  // Never destroyed, so that a static object's destructor can still plan.
-  static const auto& relu_backward = *new expr::Program(expr::compile("relu").backward);
-  static const auto& tanh_backward = *new expr::Program(expr::compile("tanh").backward);
-  if (program.is_identity()) return Finish::none;
-  if (program.is(expr::Op::relu)) return Finish::relu;
-  if (program.is(expr::Op::tanh)) return Finish::tanh;
-  if (program.is(expr::Op::sigmoid)) return Finish::sigmoid;
-  if (program == relu_backward) return Finish::relu_backward;
-  if (program == tanh_backward) return Finish::tanh_backward;
-  return program == expr::binary(expr::Op::multiply) ? Finish::times : Finish::other;
+void run_map(const FusedMap& map, const Formula& formula, const StepRows<T>& rows) {
+  using Access = typename Cells<T>::Input::Access;
+  std::array<typename Cells<T>::Input, 2 * most_operands> inputs;
+  std::size_t count = 0;
+  for (; count < map.broadcast.size(); ++count)
+    inputs[count] = {rows.in[count], map.broadcast[count] ? Access::line : Access::cell, 0};
+  for (const Range weights : map.parameters)
+    inputs[count++] = {rows.weights + weights.start, weights.count == 1 ? Access::single : Access::channel,
+                       weights.count};
+  const std::array scalars{rows.job->loss_scale, rows.job->report_scale};
+  ir::Lines lines{rows.outer() * map.lines.outer, map.lines.length, map.lines.inner * rows.inner()};
+  if (lines.length == 1) lines = {1, lines.size()};
+  const Cells<T> cells{&formula,    std::span(inputs).first(count), scalars, rows.out, lines, false,
+                       rows.inner()};
+  evaluate(&cells);
 }
 
 }  // namespace
+
+Epilogue epilogue_of(const expr::Program& program) {
+  const auto is = [&](std::string_view formula) { return expr::is_formula(program, formula); };
+  if (is("a")) return Epilogue::none;
+  if (is("relu(a)")) return Epilogue::relu;
+  if (is("tanh(a)")) return Epilogue::tanh;
+  if (is("sigmoid(a)")) return Epilogue::sigmoid;
+  if (is("a * (1 - b * b)")) return Epilogue::tanh_backward;
+  if (is("a * b") || is("b * a")) return Epilogue::times;
+  const expr::Node& last = program.nodes.back();
+  const bool gates = program.nodes.size() == 3 && program.outputs.size() == 1 && last.op == expr::Op::gate &&
+                     program.nodes[last.operands[0]].index == 1 &&
+                     program.nodes[last.operands[1]] == expr::Node{.op = expr::Op::input};
+  return gates ? Epilogue::relu_backward : Epilogue::other;
+}
 
 template <class T>
 Steps<T>::Steps(const Plan& plan, bool by_units) : plan_(plan), prepared_(plan.steps.size()) {
   for (std::size_t index = 0; index < plan.steps.size(); ++index) {
     const Step& step = plan.steps[index];
-    if (plan.device.kind != DeviceKind::host && !step.on_host) continue;
-    prepared_[index].formula = Formula(step.program);
-    if (step.is_product()) prepared_[index].finish = finish_of(step.program);
-    if (by_units && step.is_product() && !step.blocked)
-      prepared_[index].product = std::make_unique<ProductStep<T>>(step, prepared_[index].finish);
-    if (step.is_pool()) {
-      prepared_[index].taps_down = taps_on_input(step.geometry.down);
-      prepared_[index].taps_across = taps_on_input(step.geometry.across);
+    Prepared& prepared = prepared_[index];
+    if (!plan.is_for_host() && !step.place.on_host) continue;
+    if (const auto* map = step.as<FusedMap>()) prepared.formula = Formula(map->program, map->reductions);
+    if (const auto* pool = step.as<FusedPool>()) {
+      prepared.taps_down = taps_on_input(pool->pool.geometry.down);
+      prepared.taps_across = taps_on_input(pool->pool.geometry.across);
     }
+    const FusedProduct* const product = step.product();
+    if (product != nullptr && !step.adds_to_gradient()) {
+      prepared.formula = Formula(without_kept_sums(product->epilogue));
+      prepared.epilogue = epilogue_of(product->epilogue);
+    }
+    if (product != nullptr && by_units && product->method != FusedProduct::Method::blocked)
+      prepared.product = std::make_unique<ProductStep<T>>(*product, prepared.epilogue);
   }
 }
 
@@ -96,63 +90,59 @@ void Steps<T>::load_weights(const Matrix& weights) {
 }
 
 template <class T>
-void Steps<T>::run(std::size_t index, StepRows<T>& rows, Share share) const {
-  const Step& step = plan_.steps[index];
-  const Prepared& prepared = prepared_[index];
-  const Job& job = *rows.job;
-  const std::size_t width = step.lines.size();
-  rows.step = &step;
-  rows.weights = weights_;
-  rows.formula = &prepared.formula;
-  rows.taps_down = prepared.taps_down;
-  rows.taps_across = prepared.taps_across;
-  if (step.kind == StepKind::load_inputs || step.kind == StepKind::load_targets) {
-    load_rows(step.kind == StepKind::load_inputs ? job.inputs : job.targets, rows);
-  } else if (step.kind == StepKind::store_outputs) {
-    copy_runs(rows.in[0], width, job.outputs.row<T>(rows.first), job.outputs.stride, rows.rows, width);
-  } else if (step.kind == StepKind::store_derivatives) {
-    store_derivatives(rows);
-  } else if (step.kind == StepKind::seed) {
-    std::fill_n(rows.out[0], rows.rows * width, T{0});
-    for (std::size_t row = 0; row < rows.rows; ++row) rows.out[0][row * width + job.direction] = 1;
-  } else if (step.kind == StepKind::copy_columns) {
-    copy_runs(rows.in[0] + step.from.offset, step.from.stride, rows.out[0] + step.to.offset, step.to.stride,
-              rows.rows * step.lines.outer, step.lines.length);
-  } else if (step.kind == StepKind::transpose) {
-    for (std::size_t row = 0; row < rows.rows; ++row) {
-      const Transposition<T> image{rows.in[0] + row * width, step.lines.outer,          step.lines.length,
-                                   step.lines.length,        rows.out[0] + row * width, step.lines.outer};
-      transpose(&image);
-    }
-  } else if (step.kind == StepKind::map) {
-    run_formula(rows, rows.in[0], rows.rows * width);
-  } else if (step.blocked) {
-    // The caller has made the sums.
-    run_formula(rows, rows.out[rows.out[1] != nullptr ? 1 : 0], rows.rows * width);
-  } else if (step.is_product()) {
-    T* const y = rows.out[0];
-    if (rows.out[1] != nullptr) rows.out[0] = rows.out[1];
+void Steps<T>::run_product(const Prepared& prepared, StepRows<T>& rows, Share share) const {
+  const Step& step = *rows.step;
+  T* const* const results = rows.out;
+  if (step.out.size() > 1) rows.out += step.out.size() - 1;
+  rows.epilogue = Epilogue::none;
+  if (rows.tile_lanes != 0) {
+    if (prepared.epilogue != Epilogue::other) rows.epilogue = prepared.epilogue;
+    rows_in_lanes::run_product(&rows);
+  } else if (prepared.product) {
+    // Without one, the caller has multiplied in blocks.
     prepared.product->run(rows, share);
-    const T* const sums = std::exchange(rows.out[0], y);
-    if (!prepared.product->applies_formula()) run_formula(rows, sums, rows.rows * width);
-  } else if (step.is_pool()) {
-    run_pool_step(&rows);
-  } else {
-    run_row_step(&rows);
+    rows.epilogue = prepared.product->epilogue();
   }
+  rows.out = results;
+  if (rows.epilogue == prepared.epilogue) return;
+  std::array<typename Cells<T>::Input, most_operands> inputs;
+  for (std::size_t k = 0; k < step.in.size(); ++k)
+    inputs[k] = {k == 0 ? results[step.out.size() - 1] : rows.in[k], Cells<T>::Input::Access::cell, 0};
+  const Cells<T> cells{&prepared.formula,
+                       std::span(inputs).first(step.in.size()),
+                       {},
+                       results,
+                       {1, rows.outer() * step.out[0].width * rows.inner()}};
+  evaluate(&cells);
 }
 
 template <class T>
-void Steps<T>::run_in_lanes(std::size_t index, StepRows<T>& rows) const {
+void Steps<T>::run(std::size_t index, StepRows<T>& rows, Share share) const {
+  const Prepared& prepared = prepared_[index];
+  const bool in_lanes = rows.tile_lanes != 0;
   rows.step = &plan_.steps[index];
-  rows.formula = &prepared_[index].formula;
-  rows.finish = prepared_[index].finish;
-  if (rows.step->is_product() || rows.step->adds_to_gradient() ||
-      rows.step->kind <= StepKind::store_derivatives) {
-    run_lane_product(&rows);
-  } else {
-    run_lane_step(&rows);
-  }
+  if (!in_lanes) rows.weights = weights_;
+  std::visit(Overloaded{[&](const ir::Load& each) { run_load(each, rows); },
+                        [&](const ir::Store& each) { run_store(each, rows); },
+                        [&](const ir::Transpose& each) { run_transpose(each, rows); },
+                        [&](const ir::Piece& each) { run_copy(each, rows); },
+                        [&](const ir::Gather& each) { run_gather(each, rows); },
+                        [&](const ir::Mask&) {
+                          in_lanes ? rows_in_lanes::draw_mask(&rows) : units_in_lanes::draw_mask(&rows);
+                        },
+                        [&](const ir::Accumulate&) {
+                          in_lanes ? rows_in_lanes::accumulate(&rows) : units_in_lanes::accumulate(&rows);
+                        },
+                        [&](const FusedMap& each) { run_map(each, prepared.formula, rows); },
+                        [&](const FusedProduct&) { run_product(prepared, rows, share); },
+                        [&](const FusedPool&) {
+                          rows.taps_down = prepared.taps_down;
+                          rows.taps_across = prepared.taps_across;
+                          run_pool_step(&rows);
+                        },
+                        // The pipeline makes transfers itself.
+                        [](const Transfer&) {}},
+             rows.step->operation);
 }
 
 template class Steps<float>;

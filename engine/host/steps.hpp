@@ -7,6 +7,27 @@
 
 namespace flatnet::host {
 
+/// Which of the host's compiled epilogues a product has, if any.
+Epilogue epilogue_of(const expr::Program& program);
+
+/// Holds the addresses of a step's slots.
+template <class T>
+class SlotPointers {
+ public:
+  /// `address` is asked for each slot that the step reads, and then for each that it writes.
+  template <class Address>
+  void point(const Step& step, StepRows<T>& rows, const Address& address) {
+    T** next = all_.data();
+    rows.in = next;
+    for (const SlotUse use : step.in) *next++ = address(use);
+    rows.out = next;
+    for (const SlotUse use : step.out) *next++ = address(use);
+  }
+
+ private:
+  std::array<T*, 2 * most_operands> all_;
+};
+
 /// A plan's steps with all that they need prepared. `run` works on the calling thread.
 template <class T>
 class Steps {
@@ -15,20 +36,21 @@ class Steps {
   explicit Steps(const Plan& plan, bool by_units = true);
 
   void load_weights(const Matrix& weights);
-  /// The caller fills in the slots, the rows, the job and the gradient. `share` is as for `ProductStep`.
+  /// The caller fills in the slots, the rows, the job and the gradient, and with a row in each lane also the
+  /// weights, the lanes and the spare room. `share` is as for `ProductStep`.
   void run(std::size_t index, StepRows<T>& rows, Share share = {}) const;
-  [[nodiscard]] Finish finish(std::size_t index) const { return prepared_[index].finish; }
-  /// The caller also fills in the weights, the line and the spare room.
-  void run_in_lanes(std::size_t index, StepRows<T>& rows) const;
+  [[nodiscard]] Epilogue epilogue(std::size_t index) const { return prepared_[index].epilogue; }
 
  private:
   struct Prepared {
     Formula formula;
-    Finish finish = Finish::none;
+    Epilogue epilogue = Epilogue::none;
     std::unique_ptr<ProductStep<T>> product;
     std::vector<Range> taps_down;
     std::vector<Range> taps_across;
   };
+
+  void run_product(const Prepared& prepared, StepRows<T>& rows, Share share) const;
 
   const Plan& plan_;
   std::vector<Prepared> prepared_;

@@ -11,16 +11,16 @@ Tiles<T>::Tiles(const Plan& plan)
       by_units_(!plan.rows_in_lanes || (!plan.has_gradient() && plan.goal.members == 1)),
       steps_(plan, by_units_),
       first_repeated_(plan.first_repeated()),
-      first_lines_{0},
+      first_units_{0},
       scratch_elements_(plan.tile_elements) {
   if (!plan.rows_in_lanes) return;
   std::size_t widest = 0;
   for (const Slot& slot : plan.slots) {
-    first_lines_.push_back(first_lines_.back() + slot.width);
+    first_units_.push_back(first_units_.back() + slot.width);
     widest = std::max(widest, slot.width);
   }
-  const std::size_t lines = first_lines_.back() + round_up(widest, sizes_.lanes);
-  scratch_elements_ = std::max(scratch_elements_, round_up(lines * sizes_.panel, slot_slack) + slot_slack);
+  const std::size_t units = first_units_.back() + round_up(widest, sizes_.lanes);
+  scratch_elements_ = std::max(scratch_elements_, round_up(units * sizes_.panel, slot_slack) + slot_slack);
 }
 
 template <class T>
@@ -34,12 +34,12 @@ void Tiles<T>::run(const Job& job, Range rows, std::size_t copy, T* scratch) con
   const bool in_lanes = plan_.rows_in_lanes && (!by_units_ || job.rows > sizes_.lanes / 2);
   const auto run_steps = in_lanes ? &Tiles::run_in_lanes : &Tiles::run_by_units;
   StepRows<T> tile{.weights = weights_.row<T>(job.members.first),
-                   .spare = scratch + first_lines_.back() * sizes_.panel};
+                   .spare = scratch + first_units_.back() * sizes_.panel};
   if (job.gradient) tile.gradient = job.gradient.row<T>(copy) + job.members.first * plan_.member_stride();
   for (std::size_t done = 0; done < rows.count; done += tile.rows) {
     const std::size_t left = rows.count - done;
-    tile.line = left > sizes_.panel - sizes_.lanes ? sizes_.panel : sizes_.lanes;
-    tile.rows = std::min(left, in_lanes ? tile.line : plan_.tile_rows);
+    if (in_lanes) tile.tile_lanes = left > sizes_.panel - sizes_.lanes ? sizes_.panel : sizes_.lanes;
+    tile.rows = std::min(left, in_lanes ? tile.tile_lanes : plan_.tile_rows);
     tile.first = rows.start + done;
     tile.job = &job;
     (this->*run_steps)(0, first_repeated_, tile, scratch);
@@ -54,26 +54,23 @@ void Tiles<T>::run(const Job& job, Range rows, std::size_t copy, T* scratch) con
 template <class T>
 void Tiles<T>::rehearse(const Job& job, T* scratch) const {
   StepRows<T> tile{.rows = 1, .job = &job};
-  const bool stores_derivatives = plan_.steps.back().kind == StepKind::store_derivatives;
-  run_by_units(0, plan_.steps.size() - (stores_derivatives ? 1 : 0), tile, scratch);
+  run_by_units(0, plan_.steps.size() - (plan_.goal.purpose == Purpose::jacobian ? 1 : 0), tile, scratch);
 }
 
 template <class T>
 void Tiles<T>::run_by_units(std::size_t start, std::size_t end, StepRows<T>& rows, T* scratch) const {
   const Range whole{rows.first, rows.rows};
+  SlotPointers<T> slots;
   for (std::size_t run_end = 0; start < end; start = run_end) {
     run_end = std::min(end, plan_.end_of_run(start));
-    rows.rows = plan_.steps[start].by_row ? 1 : whole.count;
+    rows.rows = plan_.steps[start].place.by_row ? 1 : whole.count;
     for (std::size_t row = 0; row < whole.count; row += rows.rows) {
-      const auto place = [&](std::size_t slot, std::size_t width) -> T* {
-        if (slot == none) return nullptr;
-        return scratch + plan_.slots[slot].offset + (plan_.slots[slot].one_row ? 0 : row * width);
+      const auto place = [&](SlotUse use) {
+        return scratch + plan_.slots[use.slot].offset + (plan_.slots[use.slot].one_row ? 0 : row * use.width);
       };
       rows.first = whole.start + row;
       for (std::size_t index = start; index < run_end; ++index) {
-        const Step& step = plan_.steps[index];
-        std::ranges::transform(step.in, step.in_widths, rows.in.begin(), place);
-        std::ranges::transform(step.out, step.out_widths, rows.out.begin(), place);
+        slots.point(plan_.steps[index], rows, place);
         steps_.run(index, rows);
       }
     }
@@ -84,13 +81,11 @@ void Tiles<T>::run_by_units(std::size_t start, std::size_t end, StepRows<T>& row
 
 template <class T>
 void Tiles<T>::run_in_lanes(std::size_t start, std::size_t end, StepRows<T>& rows, T* scratch) const {
-  const auto place = [&](std::size_t slot) {
-    return slot == none ? nullptr : scratch + first_lines_[slot] * rows.line;
-  };
+  SlotPointers<T> slots;
   for (std::size_t index = start; index < end; ++index) {
-    std::ranges::transform(plan_.steps[index].in, rows.in.begin(), place);
-    std::ranges::transform(plan_.steps[index].out, rows.out.begin(), place);
-    steps_.run_in_lanes(index, rows);
+    slots.point(plan_.steps[index], rows,
+                [&](SlotUse use) { return scratch + first_units_[use.slot] * rows.tile_lanes; });
+    steps_.run(index, rows);
   }
 }
 

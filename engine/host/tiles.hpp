@@ -28,7 +28,7 @@ class Tiles {
   bool by_units_;  ///< Whether it can also run a tile row by row, which suits a job of very few.
   Steps<T> steps_;
   std::size_t first_repeated_;
-  std::vector<std::size_t> first_lines_;  ///< Of each slot, with a row in each lane; then of the spare room.
+  std::vector<std::size_t> first_units_;  ///< Of each slot, with a row in each lane; then of the spare room.
   std::size_t scratch_elements_;
   Matrix weights_;
 };

@@ -3,6 +3,8 @@
 
 #include "core/fail.hpp"
 #include "core/float_environment.hpp"
+#include "expr/activation.hpp"
+#include "expr/parse.hpp"
 #include "flatnet/network.hpp"
 #include "network/layers.hpp"
 
@@ -28,6 +30,10 @@ NetworkBuilder::NetworkBuilder(Shape input) : layers_(1), shapes_{input}, names_
 
 NetworkBuilder& NetworkBuilder::append(Layer layer) {
   layer.sources.insert(layer.sources.begin(), current_);
+  return push(std::move(layer));
+}
+
+NetworkBuilder& NetworkBuilder::push(Layer layer) {
   shapes_.push_back(infer_shape(layer, shapes_));
   current_ = layers_.size();
   layers_.push_back(std::move(layer));
@@ -115,6 +121,35 @@ NetworkBuilder& NetworkBuilder::scaling(const Scaling& scaling) {
   append({.kind = LayerKind::scaling});
   scalings_[current_] = scaling;
   return *this;
+}
+
+NetworkBuilder& NetworkBuilder::select(const std::vector<std::size_t>& places, Axis axis) {
+  return append({.kind = LayerKind::select, .axis = axis, .places = places});
+}
+
+NetworkBuilder& NetworkBuilder::reduce(Reduce how, Axis axis) {
+  return append({.kind = LayerKind::reduce, .axis = axis, .reduce = how});
+}
+
+NetworkBuilder& NetworkBuilder::formula(const Activation& formula) {
+  const DefaultVectorFloats floats;
+  std::map<std::string, std::size_t> layers = names_;
+  layers.emplace("x", current_);
+  std::vector<std::string> names;
+  for (const auto& [name, index] : layers) {
+    if (expr::is_name(name)) names.push_back(name);
+  }
+  Layer layer{.kind = LayerKind::formula, .formula = formula};
+  try {
+    for (const std::size_t read : expr::compile(formula, names).drop_unread_inputs()) {
+      layer.names.push_back(names[read]);
+      layer.sources.push_back(layers[names[read]]);
+    }
+    if (layer.sources.empty()) fail("formula {} does not depend on any layer", quote(formula.text));
+  } catch (const Error& error) {
+    fail("layer {} (formula): {}", layers_.size(), error.what());
+  }
+  return push(std::move(layer));
 }
 
 std::size_t NetworkBuilder::named(const std::string& name) const {

@@ -21,14 +21,14 @@ std::vector<Layer> with_probabilities(std::vector<Layer> layers, Loss loss) {
 }
 
 bool passes_values_on(LayerKind kind) {
-  return kind == LayerKind::flatten || kind == LayerKind::reshape || kind == LayerKind::rotate ||
-         kind == LayerKind::dropout;
+  return type_of(kind).effect == Effect::moves || type_of(kind).effect == Effect::pools;
 }
 
 Ending own_ending(const Layer& layer) {
   if (is_softmax(layer.kind)) return layer.kind == LayerKind::softmax ? Ending::softmax : Ending::log_softmax;
-  if (!has_activation(layer.kind)) return layer.kind == LayerKind::scaling ? Ending::other : Ending::linear;
-  const expr::Program formula = expr::compile(layer.activation).forward;
+  if (!has_activation(layer.kind))
+    return type_of(layer.kind).effect == Effect::other ? Ending::other : Ending::linear;
+  const expr::Program formula = expr::compile(layer.activation);
   if (formula.is(expr::Op::sigmoid)) return Ending::sigmoid;
   return formula.is_identity() ? Ending::linear : Ending::other;
 }
@@ -39,8 +39,8 @@ Ending ending_of(const FlatNetwork& network) {
   const std::vector<Layer>& layers = network.layers;
   const Layer* last = &layers.back();
   bool pooled = false;
-  for (; passes_values_on(last->kind) || is_pool(last->kind); last = &layers[last->sources[0]])
-    pooled |= is_pool(last->kind);
+  for (; passes_values_on(last->kind); last = &layers[last->sources[0]])
+    pooled |= type_of(last->kind).effect == Effect::pools;
   const Ending ending = own_ending(*last);
   // Pooled sigmoids are still probabilities. Anything else that is pooled serves as logits.
   return pooled && ending != Ending::sigmoid ? Ending::linear : ending;

@@ -1,8 +1,11 @@
 #include "flatnet/network.hpp"
 
+#include <fmt/format.h>
+
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "core/float_environment.hpp"
+#include "core/names.hpp"
 #include "expr/activation.hpp"
 #include "network/layers.hpp"
 
@@ -28,7 +31,12 @@ std::string details(const FlatNetwork& network, const Layer& layer) {
   if (has_matrix(layer.kind) && !layer.bias) note("no bias");
   if (has_activation(layer.kind)) note(expr::describe(layer.activation));
   if (layer.kind == LayerKind::dropout) note(fmt::format("rate {}", layer.rate));
-  if (layer.kind == LayerKind::scaling) note("frozen");
+  if (layer.kind == LayerKind::formula)
+    note(fmt::format("{} of {}", expr::describe(layer.formula), fmt::join(layer.names, ",")));
+  if (layer.kind == LayerKind::reduce) note(std::string(names::of(names::reductions, layer.reduce)));
+  if (type_of(layer.kind).has(Attribute::axis) && layer.axis != Axis::channels)
+    note(fmt::format("along the {}", names::of(names::axes, layer.axis)));
+  if (!type_of(layer.kind).trainable) note("frozen");
   return text;
 }
 

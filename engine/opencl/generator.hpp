@@ -3,7 +3,7 @@
 #include <string>
 
 #include "opencl/source.hpp"
-#include "plan/plan.hpp"
+#include "schedule/plan.hpp"
 
 namespace flatnet::opencl {
 

@@ -8,7 +8,7 @@
 
 #include "core/basics.hpp"
 #include "device/matrix.hpp"
-#include "plan/tuning.hpp"
+#include "schedule/tuning.hpp"
 
 /// What one launch of a kernel is given.
 namespace flatnet::opencl {

@@ -165,8 +165,8 @@ std::shared_ptr<Program> Operations::matrix_program(DType type) {
                      {"LEFT", "a"},
                      {"LEFT_STEP", "depth_step"},
                      {"RIGHT(k, v)", "(packed + packed_index(0, panel, k, panels, depth, PANEL_VECTORS))[v]"},
-                     {"FINISH_LOOP", tuned.style == Style::gpu ? "UNROLL" : "ROLLED"},
-                     {"FINISH(sum, row, column, count)",
+                     {"EPILOGUE_LOOP", tuned.style == Style::gpu ? "UNROLL" : "ROLLED"},
+                     {"EPILOGUE(sum, row, column, count)",
                       "blend(sum, alpha, beta, c + c_offset + (row) * c_stride + (column), count)"}});
   source.append(
       fmt::format("\nkernel void multiply({}) {{\n  multiply_block(a, a_offset, row_step, depth_step, "

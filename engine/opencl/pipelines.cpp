@@ -77,7 +77,7 @@ class LayeredSteps final : public StepRunner {
 
   void run(std::size_t index, const StepSlots& slots, const Job& job) override {
     const Step& step = plan_.steps[index];
-    if (step.clblast) {
+    if (step.uses(FusedProduct::Method::clblast)) {
       Gemm gemm = as_gemm(step, slots, job, program_.weights());
       gemm.products = Products::clblast;
       backend_.gemm(gemm);
@@ -88,7 +88,7 @@ class LayeredSteps final : public StepRunner {
     for (const Matrix& slot : slots.out) arguments.buffer(slot);
 
     Grid grid = Grid::covering(plan_.tuning, work_items(plan_, step, job.rows), job.rows * step.row_work());
-    grid.slices = std::min(step.slices, job.rows);
+    grid.slices = std::min(step.place.slices, job.rows);
     program_.launch(step_kernel(index), arguments, grid);
   }
 

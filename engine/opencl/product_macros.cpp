@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/basics.hpp"
+#include "opencl/step_code.hpp"
 
 namespace flatnet::opencl {
 
@@ -23,24 +24,23 @@ bool is_light(const expr::Program& program) {
 }
 
 ProductForm::ProductForm(const Step& step, const Plan& plan)
-    : step_(step),
-      geometry_(step.geometry),
+    : plan_(plan),
+      step_(step),
+      product_(*step.product()),
+      role_(product_.contract.role),
+      geometry_(product_.contract.geometry),
       tuning_(plan.tuning),
-      columns_(step.kind == StepKind::product_backward ? geometry_.group_channels()
-                                                       : geometry_.group_filters()),
-      depth_(step.kind == StepKind::product_backward ? geometry_.group_filters()
-                                                     : geometry_.group_channels()),
-      tile_(
-          tuning_.register_tile(step.kind == StepKind::product_gradient ? geometry_.fan_in() : 0, columns_)) {
+      columns_(role_ == Role::transposed ? geometry_.group_channels() : geometry_.group_filters()),
+      depth_(role_ == Role::transposed ? geometry_.group_filters() : geometry_.group_channels()),
+      tile_(tuning_.register_tile(role_ == Role::gradient ? geometry_.fan_in() : 0, columns_)) {
   // Rows that share a tap share the work of finding it.
-  const bool sliding_gradient = step.kind == StepKind::product_gradient && !geometry_.is_dense();
+  const bool sliding_gradient = role_ == Role::gradient && !geometry_.is_dense();
   if (sliding_gradient && depth_ % 4 == 0 && depth_ % tile_.rows != 0) tile_.rows = 4;
-  whole_tiles_ = step.kind == StepKind::product_gradient
-                     ? geometry_.fan_in() % tile_.rows == 0
-                     : plan.path == Path::fused && tuning_.style == Style::cpu && geometry_.is_dense() &&
-                           plan.tile_rows % tile_.rows == 0;
+  whole_tiles_ = role_ == Role::gradient ? geometry_.fan_in() % tile_.rows == 0
+                                         : plan.path == Path::fused && tuning_.style == Style::cpu &&
+                                               geometry_.is_dense() && plan.tile_rows % tile_.rows == 0;
   // One vector leaves registers for twice the sums, and whole tiles need no address for each row.
-  const std::size_t height = step.kind == StepKind::product_gradient ? geometry_.fan_in() : plan.tile_rows;
+  const std::size_t height = role_ == Role::gradient ? geometry_.fan_in() : plan.tile_rows;
   if (whole_tiles_ && geometry_.is_dense() && tuning_.style == Style::cpu && tile_.vectors == 1 &&
       2 * tile_.rows <= tuning_.accumulators && height % (2 * tile_.rows) == 0)
     tile_.rows *= 2;
@@ -49,23 +49,23 @@ ProductForm::ProductForm(const Step& step, const Plan& plan)
 std::size_t ProductForm::panels() const { return ceil_div(columns_, tile_.vectors * tuning_.lanes); }
 
 std::size_t ProductForm::tiles(std::size_t rows) const {
-  const Shape result = step_.kind == StepKind::product ? geometry_.output() : geometry_.input();
-  const std::size_t height =
-      step_.kind == StepKind::product_gradient ? geometry_.fan_in() : rows * result.pixels();
+  const Shape result = role_ == Role::forward ? geometry_.output() : geometry_.input();
+  const std::size_t height = role_ == Role::gradient ? geometry_.fan_in() : rows * result.pixels();
   return geometry_.groups * panels() * ceil_div(height, tile_.rows);
 }
 
 std::size_t ProductForm::packed_vectors() const {
-  if (step_.kind == StepKind::product_gradient) return 0;
+  if (role_ == Role::gradient) return 0;
   return geometry_.groups * panels() * geometry_.taps() * depth_ * tile_.vectors;
 }
 
 std::string ProductForm::pack_call(std::size_t packed_offset) const {
-  const bool ahead = step_.kind == StepKind::product;
-  return fmt::format("pack(weights + {}, packed + {}, {}, {}, {}, {}, {}, {}, {}, {}, {});", step_.weights,
-                     packed_offset, geometry_.groups, geometry_.taps(), depth_, columns_, tile_.vectors,
-                     geometry_.group_filters(), geometry_.group_channels() * geometry_.filters,
-                     ahead ? geometry_.filters : 1, ahead ? 1 : geometry_.filters);
+  const bool ahead = role_ == Role::forward;
+  return fmt::format("pack(weights + {}, packed + {}, {}, {}, {}, {}, {}, {}, {}, {}, {});",
+                     product_.contract.weights, packed_offset, geometry_.groups, geometry_.taps(), depth_,
+                     columns_, tile_.vectors, geometry_.group_filters(),
+                     geometry_.group_channels() * geometry_.filters, ahead ? geometry_.filters : 1,
+                     ahead ? 1 : geometry_.filters);
 }
 
 Macros ProductForm::forward_macros() const {
@@ -75,9 +75,10 @@ Macros ProductForm::forward_macros() const {
        fmt::format("({} * {} + group * DEPTH)",
                    geometry_.is_dense() ? "(row)" : "input_pixel(WINDOW, row, segment)", geometry_.channels)},
       {"START(row, column, count)",
-       step_.bias == none
+       product_.bias == none
            ? "ZERO"
-           : fmt::format("load_global(job->weights + {} + group * COLUMNS + (column), count)", step_.bias)}};
+           : fmt::format("load_global(job->weights + {} + group * COLUMNS + (column), count)",
+                         product_.bias)}};
 }
 
 Macros ProductForm::backward_macros() const {
@@ -87,20 +88,6 @@ Macros ProductForm::backward_macros() const {
        fmt::format("({} * {} + group * DEPTH)",
                    geometry_.is_dense() ? "(row)" : "output_pixel(WINDOW, row, segment)", geometry_.filters)},
       {"START(row, column, count)", "ZERO"}};
-}
-
-Macros ProductForm::finish_macros(const std::string& formula) const {
-  const std::string cell =
-      fmt::format("(row) * {} + group * COLUMNS + (column)", geometry_.groups * columns_);
-  const auto operand = [&](std::size_t i) {
-    return step_.in[i] == none ? "ZERO"
-                               : fmt::format("load_tile({} + {}, lanes_at(column, COLUMNS))", "abc"[i], cell);
-  };
-  const std::string keep_sum =
-      step_.out[1] == none ? "" : fmt::format("store_tile(sum, z + {}, count); ", cell);
-  return {{"ACTIVATION(x)", fmt::format("{}(x, {}, {})", formula, operand(1), operand(2))},
-          {"FINISH(sum, row, column, count)",
-           fmt::format("{}store_tile(ACTIVATION(sum), y + {}, count)", keep_sum, cell)}};
 }
 
 // The sum runs over the job's rows: as the depth of a dense layer, or as a segment for each output pixel.
@@ -113,7 +100,7 @@ Macros ProductForm::gradient_macros() const {
       fmt::format("(input_pixel(WINDOW, DONE + segment, {0}) * {1} + (group - {0}) * {2} + (row))", tap,
                   geometry_.channels, depth_);
   const std::string cell = fmt::format("job->gradient + {} + (row) * {} + group * COLUMNS + (column)",
-                                       step_.weights, geometry_.filters);
+                                       product_.contract.weights, geometry_.filters);
   return {{"ROWS", std::to_string(geometry_.fan_in())},
           {"PASSES", fmt::format("CEIL_DIV({}, 1024)", pixels)},
           {"DONE", "(pass * 1024)"},
@@ -121,31 +108,31 @@ Macros ProductForm::gradient_macros() const {
           {"DEPTH", dense ? in_pass : "1"},
           {"LEFT_START(row)", dense ? "(DONE * LEFT_STEP + (row))" : sliding},
           {"LEFT_STEP", std::to_string(geometry_.channels)},
-          {"RIGHT(k, v)", fmt::format("LOAD(b + (DONE + segment) * {0} + group * COLUMNS + min(first_column "
+          {"RIGHT(k, v)", fmt::format("LOAD(x1 + (DONE + segment) * {0} + group * COLUMNS + min(first_column "
                                       "+ (v) * LANES, {1}) + (k) * {0})",
                                       geometry_.filters, (columns_ - 1) / tuning_.lanes * tuning_.lanes)},
           {"START(row, column, count)", "ZERO"},
-          {"FINISH(sum, row, column, count)",
+          {"EPILOGUE(sum, row, column, count)",
            fmt::format("store_global(load_global({0}, count) + (sum), {0}, count)", cell)}};
 }
 
-Macros ProductForm::macros(const std::string& name, const std::string& formula,
-                           std::size_t packed_offset) const {
+Macros ProductForm::macros(Source& source, const std::string& name, std::size_t packed_offset) const {
   // Unrolling a long activation, or many partial stores, only slows the build.
-  const bool unrolled = tuning_.style == Style::gpu ||
-                        (is_light(step_.program) && (columns_ % tuning_.lanes == 0 || tile_.vectors == 1));
-  Macros all{{"SIGNATURE", fmt::format("INLINE void {}(STEP_PARAMETERS)", name)},
+  const bool unrolled =
+      tuning_.style == Style::gpu ||
+      (is_light(product_.epilogue) && (columns_ % tuning_.lanes == 0 || tile_.vectors == 1));
+  Macros all{{"SIGNATURE", signature(plan_, step_, name)},
              {"GROUPS", std::to_string(geometry_.groups)},
              {"COLUMNS", std::to_string(columns_)},
              {"TILE_ROWS", std::to_string(tile_.rows)},
              {"TILE_VECTORS", std::to_string(tile_.vectors)},
              {"WHOLE_TILES", whole_tiles_ ? "1" : "0"},
-             {"LEFT", "a"},
+             {"LEFT", "x0"},
              {"PADDED", geometry_.is_dense() ? "0" : "1"},
-             {"FINISH_LOOP", unrolled ? "UNROLL" : "ROLLED"}};
+             {"EPILOGUE_LOOP", unrolled ? "UNROLL" : "ROLLED"}};
   const auto extend = [&](const Macros& more) { all.insert(all.end(), more.begin(), more.end()); };
   if (!geometry_.is_dense()) extend({{"WINDOW", window_literal(geometry_)}});
-  if (step_.kind == StepKind::product_gradient) {
+  if (role_ == Role::gradient) {
     extend(gradient_macros());
     return all;
   }
@@ -156,8 +143,11 @@ Macros ProductForm::macros(const std::string& name, const std::string& formula,
           {"RIGHT(k, v)", fmt::format("(job->packed + {} + packed_index(group, panel, segment * DEPTH + (k), "
                                       "panels, SEGMENTS * DEPTH, TILE_VECTORS))[v]",
                                       packed_offset)}});
-  extend(step_.kind == StepKind::product ? forward_macros() : backward_macros());
-  extend(finish_macros(formula));
+  extend(role_ == Role::forward ? forward_macros() : backward_macros());
+  const std::string cells =
+      fmt::format("{{0}} + (row) * {} + group * COLUMNS + (column), lanes_at(column, COLUMNS))",
+                  geometry_.groups * columns_);
+  extend(epilogue_macros(source, step_, name, "load_tile(" + cells, "store_tile({1}, " + cells));
   return all;
 }
 

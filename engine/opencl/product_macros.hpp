@@ -3,7 +3,7 @@
 #include <string>
 
 #include "opencl/source.hpp"
-#include "plan/plan.hpp"
+#include "schedule/plan.hpp"
 
 namespace flatnet::opencl {
 
@@ -17,18 +17,21 @@ class ProductForm {
   /// The size of its packed weights; 0 for a gradient, which has none.
   [[nodiscard]] std::size_t packed_vectors() const;
   [[nodiscard]] std::string pack_call(std::size_t packed_offset) const;
-  /// `formula` names the function that it applies to its sums.
-  [[nodiscard]] Macros macros(const std::string& name, const std::string& formula,
-                              std::size_t packed_offset) const;
+  /// Prints its epilogue, and returns the macros of its function.
+  [[nodiscard]] Macros macros(Source& source, const std::string& name, std::size_t packed_offset) const;
 
  private:
+  using Role = ir::Contract::Role;
+
   [[nodiscard]] std::size_t panels() const;
   [[nodiscard]] Macros forward_macros() const;
   [[nodiscard]] Macros backward_macros() const;
-  [[nodiscard]] Macros finish_macros(const std::string& formula) const;
   [[nodiscard]] Macros gradient_macros() const;
 
+  const Plan& plan_;
   const Step& step_;
+  const FusedProduct& product_;
+  Role role_;
   const Geometry& geometry_;
   Tuning tuning_;
   std::size_t columns_;
@@ -39,9 +42,6 @@ class ProductForm {
 
 /// Whether a formula is short enough to be worth unrolling over a register tile.
 bool is_light(const expr::Program& program);
-
-/// A place in the weights as the kernels take it.
-inline std::string place(std::size_t weights) { return weights == none ? "-1" : std::to_string(weights); }
 
 /// An OpenCL expression of the type `Window`.
 std::string window_literal(const Geometry& geometry);

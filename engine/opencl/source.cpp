@@ -10,7 +10,7 @@ namespace {
 using expr::Op;
 
 std::string operation(Op op, const std::string& a, const std::string& b, const std::string& c) {
-  const auto infix = [&] { return fmt::format("{} {} {}", a, expr::symbol(op), b); };
+  const auto infix = [&] { return fmt::format("{} {} {}", a, traits(op).symbol, b); };
   const auto truth = [](const std::string& condition) { return condition + " ? ONE : ZERO"; };
   switch (op) {
     case Op::negate: return "-" + a;
@@ -34,8 +34,21 @@ std::string operation(Op op, const std::string& a, const std::string& b, const s
     case Op::logical_or: return truth(fmt::format("{} != ZERO || {} != ZERO", a, b));
     case Op::gate: return fmt::format("{} > ZERO ? {} : ZERO", a, b);
     case Op::select: return fmt::format("{} != ZERO ? {} : {}", a, b, c);
-    default: return fmt::format("{}({})", expr::function_name(op), a);
+    case Op::floor:
+    case Op::sqrt:
+    case Op::exp:
+    case Op::expm1:
+    case Op::log:
+    case Op::log1p:
+    case Op::sigmoid:
+    case Op::softplus:
+    case Op::erf:
+    case Op::relu: return fmt::format("{}({})", traits(op).function, a);
+    case Op::constant:
+    case Op::input:
+    case Op::scalar: break;
   }
+  return a;
 }
 
 }  // namespace
@@ -72,8 +85,6 @@ void Source::instantiate(std::string_view file, const Macros& macros) {
     append(fmt::format("#undef {}\n", name.substr(0, name.find('('))));
 }
 
-std::string Source::literal(double value) const { return expr::literal(value, type_); }
-
 void Source::function(std::string_view name, const expr::Program& program, std::size_t inputs,
                       std::size_t scalars) {
   const bool single = program.outputs.size() == 1;
@@ -86,7 +97,7 @@ void Source::function(std::string_view name, const expr::Program& program, std::
   for (std::size_t id = 0; id < program.nodes.size(); ++id) {
     const expr::Node& node = program.nodes[id];
     if (node.op == Op::constant) {
-      names[id] = fmt::format("(vec)({})", literal(node.value));
+      names[id] = fmt::format("(vec)({})", expr::literal(node.value, type_));
     } else if (arity(node.op) == 0) {
       names[id] = fmt::format("{}{}", node.op == Op::input ? 'x' : 's', node.index);
     } else {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "expr/graph.hpp"
-#include "plan/tuning.hpp"
+#include "schedule/tuning.hpp"
 
 namespace flatnet::opencl {
 
@@ -36,8 +36,6 @@ class Source {
   void function(std::string_view name, const expr::Program& program, std::size_t inputs,
                 std::size_t scalars = 0);
 
-  /// A number in the element type, whatever the locale.
-  [[nodiscard]] std::string literal(double value) const;
   [[nodiscard]] const std::string& text() const { return text_; }
 
  private:

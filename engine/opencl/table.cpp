@@ -5,7 +5,7 @@
 #include "core/random.hpp"
 #include "expr/activation.hpp"
 #include "network/layers.hpp"
-#include "network/signs.hpp"
+#include "network/network_graph.hpp"
 #include "opencl/generator.hpp"
 #include "opencl/pipelines.hpp"
 
@@ -17,6 +17,13 @@ constexpr std::array<std::string_view, 9> attribute_names{"KIND",           "FIR
                                                           "HAS_BIAS",       "FORMULA",      "CHANNELS",
                                                           "SOFTMAX_LENGTH", "SOFTMAX_STEP", "THRESHOLD"};
 
+struct ActivationPrograms {
+  expr::Program forward;
+  expr::Program backward;  ///< Of x, y and the delta.
+
+  bool operator==(const ActivationPrograms&) const = default;
+};
+
 /// The activations in a program: every built-in, so that most networks share one, and then the user's own.
 class Formulas {
  public:
@@ -25,7 +32,7 @@ class Formulas {
     for (const FlatNetwork& network : networks) of_layers(network);
   }
 
-  [[nodiscard]] const std::vector<expr::ActivationPrograms>& programs() const { return programs_; }
+  [[nodiscard]] const std::vector<ActivationPrograms>& programs() const { return programs_; }
 
   /// Each layer's place among the programs.
   std::vector<std::size_t> of_layers(const FlatNetwork& network) {
@@ -42,13 +49,14 @@ class Formulas {
   std::size_t place_of(const Activation& activation, expr::Sign input) {
     const auto [known, added] = known_.try_emplace({activation.text, activation.parameters, input});
     if (!added) return known->second;
-    const expr::ActivationPrograms own = expr::compile(activation, input);
+    const expr::Program forward = expr::compile(activation);
+    const ActivationPrograms own{forward, expr::chain_rule(forward, 0, {&input, 1}).product};
     known->second = static_cast<std::size_t>(std::ranges::find(programs_, own) - programs_.begin());
     if (known->second == programs_.size()) programs_.push_back(own);
     return known->second;
   }
 
-  std::vector<expr::ActivationPrograms> programs_;
+  std::vector<ActivationPrograms> programs_;
   std::map<std::tuple<std::string, Activation::Parameters, expr::Sign>, std::size_t> known_;
 };
 
@@ -144,11 +152,11 @@ class TablePipeline final : public Pipeline {
     }
     const std::size_t output = network.layers.size() - 1;
     const bool scaled = has_output_scaling(network);
-    const bool stops_short = scaled || plan_.goal.loss == Loss::cross_entropy;
+    const bool stops_short = scaled || plan_.goal.loss.kind == Loss::cross_entropy;
     arguments.ints(stops_short ? network.layers[output].sources[0] : output);
     Arguments with_loss = arguments;
-    with_loss.ints(plan_.goal.loss)
-        .real(plan_.type(), plan_.goal.huber_delta)
+    with_loss.ints(plan_.goal.loss.kind)
+        .real(plan_.type(), plan_.goal.loss.huber_delta)
         .ints(scaled ? network.weight_index[output] : none, plan_.goal.weighted);
     runtime_.launch(*program_, "table_backpropagate", with_loss, rows);
     runtime_.launch(*program_, "table_gradient", arguments,
@@ -186,7 +194,7 @@ std::string table_source(const Plan& plan) {
     source.function(fmt::format("activation{}", i), formulas.programs()[i].forward, 1);
     source.function(fmt::format("activation{}_backward", i), formulas.programs()[i].backward, 3);
     forward += fmt::format(" \\\n  id == {0} ? activation{0}(x) :", i);
-    backward += fmt::format(" \\\n  id == {0} ? activation{0}_backward(delta, x, y) :", i);
+    backward += fmt::format(" \\\n  id == {0} ? activation{0}_backward(x, y, delta) :", i);
   }
   source.append("\n");
   Macros macros{{"ACTIVATION(id, x)", "(" + forward + " ZERO)"},
@@ -194,13 +202,18 @@ std::string table_source(const Plan& plan) {
                 {"ATTRIBUTES", std::to_string(attribute_names.size())}};
   for (std::size_t i = 0; i < attribute_names.size(); ++i)
     macros.emplace_back(attribute_names[i], std::to_string(i));
-  for (std::size_t i = 0; i < layer_kind_names.size(); ++i) {
-    std::string name(layer_kind_names[i]);
+  for (std::size_t i = 0; i < all_layer_types().size(); ++i) {
+    std::string name(all_layer_types()[i].name);
     for (char& letter : name) letter = letter == '_' ? letter : static_cast<char>(letter - 'a' + 'A');
     macros.emplace_back("KIND_" + name, std::to_string(i));
   }
+  const auto code = [](Loss loss) { return std::to_string(static_cast<int>(loss)); };
+  macros.insert(macros.end(), {{"LOSS_MEAN_SQUARED", code(Loss::mean_squared)},
+                               {"LOSS_HUBER", code(Loss::huber)},
+                               {"LOSS_CROSS_ENTROPY", code(Loss::cross_entropy)},
+                               {"LOSS_BINARY_CROSS_ENTROPY", code(Loss::binary_cross_entropy)}});
   source.define(macros);
-  source.include("table.cl");
+  for (const std::string_view file : {"table_layers.cl", "table_losses.cl", "table.cl"}) source.include(file);
   return source.text();
 }
 

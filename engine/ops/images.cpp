@@ -27,14 +27,14 @@ struct Operator {
   Compiled compiled;
   Workspace workspace;
   Tensor weights;
-  Tensor turned;  ///< The filters, halfway between the user's layout and the flat one.
+  Tensor transposed;  ///< The filters, halfway between the user's layout and the flat one.
   Tensor gradients;
 
   Operator(Key wanted, const Device& device)
       : key(std::move(wanted)),
         compiled(flatten(key.input, {{}, key.layer}, key.type), {key.purpose}, device, {}),
         weights(Tensor::zeros({1, compiled.plan().gradient_stride()}, key.type, device)),
-        turned(Tensor::uninitialized(weights.extent(), key.type, device)),
+        transposed(Tensor::uninitialized(weights.extent(), key.type, device)),
         gradients(
             Tensor::uninitialized({compiled.plan().gradient_copies, weights.columns()}, key.type, device)) {}
 
@@ -134,8 +134,8 @@ void swap_leading_axes(const Tensor& from, const Tensor& to, std::size_t outer, 
 }
 
 void load_filters(const Geometry& geometry, const Tensor& filters, Operator& op) {
-  transpose(filters, leading(op.turned, {geometry.fan_in(), geometry.filters}));
-  swap_leading_axes(op.turned, op.weights, geometry.group_channels(), geometry.taps(), geometry.filters);
+  transpose(filters, leading(op.transposed, {geometry.fan_in(), geometry.filters}));
+  swap_leading_axes(op.transposed, op.weights, geometry.group_channels(), geometry.taps(), geometry.filters);
 }
 
 void check_filters(const Call& call, const Geometry& geometry, const Tensor& filters) {
@@ -198,8 +198,9 @@ Tensor convolve_backward_filter(const Convolution& convolution, const Tensor& im
   Cache::with(call, convolution.input, layer, Purpose::weight_gradient, [&](Operator& op) {
     op.run(images, gradient, {});
     sum(op.gradients, Per::column, op.weights);
-    swap_leading_axes(op.weights, op.turned, geometry.taps(), geometry.group_channels(), geometry.filters);
-    transpose(leading(op.turned, {geometry.fan_in(), geometry.filters}), result);
+    swap_leading_axes(op.weights, op.transposed, geometry.taps(), geometry.group_channels(),
+                      geometry.filters);
+    transpose(leading(op.transposed, {geometry.fan_in(), geometry.filters}), result);
   });
   return result;
 }

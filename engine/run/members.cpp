@@ -63,8 +63,7 @@ CompiledMembers::CompiledMembers(const std::vector<Network>& networks, const Dev
                                  const Schedule& schedule) {
   const std::vector<Indexes> groups = sort_by_shape(networks);
   if (groups.size() > 1 && device.info().kind != DeviceKind::host &&
-      std::ranges::none_of(networks,
-                           [](const Network& each) { return layer_beyond_table(each.flat()).has_value(); })) {
+      std::ranges::all_of(networks, [](const Network& each) { return fits_table(each.flat()); })) {
     std::vector<FlatNetwork> shapes;
     shapes.reserve(networks.size());
     for (const Network& network : networks)

@@ -10,7 +10,7 @@
 #include "run/choice.hpp"
 #include "run/members.hpp"
 #include "run/results.hpp"
-#include "run/training.hpp"
+#include "run/training_loop.hpp"
 
 namespace flatnet {
 namespace {
@@ -113,7 +113,7 @@ class Population::Engine {
           "fit: clipping, validation and iRPROP+ follow one network's loss or gradient, so they need a "
           "Trainer");
     }
-    Training training(networks[0], options, device, {}, compiled.weights());
+    TrainingLoop training(networks[0], options, device, {}, compiled.weights());
     const auto keep_weights = [&] {
       compiled.set_weights(Tensor::from(training.weights(), compiled.weights().extent()));
     };

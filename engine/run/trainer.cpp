@@ -7,13 +7,13 @@
 #include "core/float_environment.hpp"
 #include "core/note.hpp"
 #include "run/callbacks.hpp"
-#include "run/training.hpp"
+#include "run/training_loop.hpp"
 
 namespace flatnet {
 
-class Trainer::Engine : public Training {
+class Trainer::Engine : public TrainingLoop {
  public:
-  using Training::Training;
+  using TrainingLoop::TrainingLoop;
 };
 
 Trainer::Trainer(Network network, const TrainOptions& options, const Device& device, TrainerState state) {

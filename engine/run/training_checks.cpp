@@ -7,9 +7,9 @@
 
 #include "core/limits.hpp"
 #include "expr/activation.hpp"
+#include "layers/losses.hpp"
 #include "network/endings.hpp"
 #include "network/layers.hpp"
-#include "plan/plan.hpp"
 #include "run/checks.hpp"
 #include "run/row_weights.hpp"
 
@@ -19,7 +19,7 @@ void check_options(const Network& network, const TrainOptions& options) {
   resolve_loss(network.flat(), options.loss);
   if ((options.loss == Loss::formula) == options.loss_formula.empty())
     fail("a loss formula goes with Loss::formula or Loss::automatic, and Loss::formula needs one");
-  if (options.loss == Loss::formula) loss_programs(options.loss_formula);
+  if (options.loss == Loss::formula) compile_loss(options.loss_formula);
   if (options.batch == 0) fail("the batch is 0 rows; it must be at least 1");
   if (!std::isfinite(options.huber_delta) || options.huber_delta <= 0)
     fail("Huber's delta is {}; it must be above 0", options.huber_delta);
@@ -28,7 +28,7 @@ void check_options(const Network& network, const TrainOptions& options) {
   if (std::isnan(options.validation_share) || options.validation_share < 0 || options.validation_share >= 1)
     fail("the validation share is {}; it must be at least 0 and below 1", options.validation_share);
   check_class_weights(options.class_weights, network.outputs());
-  if (trainable_weights(network.flat()).count == 0) fail("the network has no weights to train");
+  if (trainable_weights(network.flat()).empty()) fail("the network has no weights to train");
 }
 
 void check_state(const TrainerState& state, std::size_t weights) {
@@ -58,8 +58,9 @@ void check_ranks_agree(const char* operation, const Network& network, std::size_
   std::string layers =
       fmt::format("{} {}", to_string(network.precision()), fmt::join(network.flat().weight_index, " "));
   for (const Layer& layer : network.flat().layers) {
-    layers += fmt::format(" {} {}", to_string(layer.kind),
-                          has_activation(layer.kind) ? expr::describe(layer.activation) : "");
+    layers += fmt::format(
+        " {} {}", to_string(layer.kind),
+        has_activation(layer.kind) ? expr::describe(layer.activation) : expr::describe(layer.formula));
   }
   const std::map<std::string, std::string> own{
       {"networks", layers},

@@ -23,26 +23,35 @@ struct Recipe {
 // A dead unit's moment decays into the subnormal numbers, which many processors handle very slowly.
 constexpr Assignment flush_m{"m", "abs(m) < 1e-30 ? 0 : m"};
 
-Recipe recipe_for(const Optimizer& optimizer) {
-  if (std::holds_alternative<Sgd>(optimizer)) {
-    return {{"rate", "momentum"}, {{"m", "momentum * m + g"}, flush_m, {"w", "w - rate * m"}}};
-  }
-  if (std::holds_alternative<Manhattan>(optimizer)) return {{"rate"}, {{"w", "w - rate * sign(g)"}}};
-  if (std::holds_alternative<Adam>(optimizer) || std::holds_alternative<AdamW>(optimizer)) {
-    // `host/simd/adam.cpp` has the same formulas.
-    return {{"step", "epsilon", "keep", "fresh1", "fresh2"},
-            {{"m", "m + fresh1 * (g - m)"},
-             flush_m,
-             {"v", "v + fresh2 * (g * g - v)"},
-             {"w", "keep * w - step * m / (sqrt(v) + epsilon)"}}};
-  }
-  // m is the step and v the previous gradient, so the previous move was -sign(v) * m.
+// `host/simd/adam.cpp` has the same formulas.
+Recipe adam_recipe() {
+  return {{"step", "epsilon", "keep", "fresh1", "fresh2"},
+          {{"m", "m + fresh1 * (g - m)"},
+           flush_m,
+           {"v", "v + fresh2 * (g * g - v)"},
+           {"w", "keep * w - step * m / (sqrt(v) + epsilon)"}}};
+}
+
+// m is the step and v the previous gradient, so the previous move was -sign(v) * m.
+Recipe rprop_recipe() {
   return {{"first_step", "min_step", "max_step", "undo"},
           {{"last", "m == 0 ? first_step : m"},
            {"trend", "sign(g) * sign(v)"},
            {"m", "trend > 0 ? min(1.2 * last, max_step) : trend < 0 ? max(0.5 * last, min_step) : last"},
            {"w", "trend < 0 ? w + undo * sign(v) * last : w - sign(g) * m"},
            {"v", "trend < 0 ? 0 : g"}}};
+}
+
+Recipe recipe_for(const Optimizer& optimizer) {
+  return std::visit(
+      Overloaded{[](const Sgd&) {
+                   return Recipe{{"rate", "momentum"},
+                                 {{"m", "momentum * m + g"}, flush_m, {"w", "w - rate * m"}}};
+                 },
+                 [](const Manhattan&) { return Recipe{{"rate"}, {{"w", "w - rate * sign(g)"}}}; },
+                 [](const Adam&) { return adam_recipe(); }, [](const AdamW&) { return adam_recipe(); },
+                 [](const Rprop&) { return rprop_recipe(); }, [](const IRprop&) { return rprop_recipe(); }},
+      optimizer);
 }
 
 void require(bool holds, const char* setting, double value, const char* range) {
@@ -87,26 +96,25 @@ UpdateRule::UpdateRule(const Optimizer& optimizer) : optimizer_(optimizer) {
 }
 
 std::array<double, 5> UpdateRule::scalars(std::uint64_t step, double rate_share, bool loss_rose) const {
+  using Scalars = std::array<double, 5>;
+  const auto adam = [&](const auto& settings, double decay) {
+    // Both bias corrections fold into the step and epsilon.
+    const double first = 1 - std::pow(settings.beta1, static_cast<double>(step));
+    const double second = std::sqrt(1 - std::pow(settings.beta2, static_cast<double>(step)));
+    const double rate = settings.rate * rate_share;
+    return Scalars{rate * second / first, settings.epsilon * second, 1 - rate * decay, 1 - settings.beta1,
+                   1 - settings.beta2};
+  };
+  const auto rprop = [](const auto& settings, bool undoes) {
+    return Scalars{settings.rate, settings.min_step, settings.max_step, undoes ? 1.0 : 0.0};
+  };
   return std::visit(
-      [&](const auto& settings) -> std::array<double, 5> {
-        [[maybe_unused]] const double rate = settings.rate * rate_share;
-        if constexpr (requires { settings.momentum; }) {
-          return {rate, settings.momentum};
-        } else if constexpr (requires { settings.min_step; }) {
-          return {settings.rate, settings.min_step, settings.max_step,
-                  loss_rose || !needs_loss() ? 1.0 : 0.0};
-        } else if constexpr (requires { settings.beta1; }) {
-          // Both bias corrections fold into the step and epsilon.
-          const double first = 1 - std::pow(settings.beta1, static_cast<double>(step));
-          const double second = std::sqrt(1 - std::pow(settings.beta2, static_cast<double>(step)));
-          double keep = 1;
-          if constexpr (requires { settings.decay; }) keep -= rate * settings.decay;
-          return {rate * second / first, settings.epsilon * second, keep, 1 - settings.beta1,
-                  1 - settings.beta2};
-        } else {
-          return {rate};
-        }
-      },
+      Overloaded{[&](const Sgd& each) { return Scalars{each.rate * rate_share, each.momentum}; },
+                 [&](const Manhattan& each) { return Scalars{each.rate * rate_share}; },
+                 [&](const Adam& each) { return adam(each, 0); },
+                 [&](const AdamW& each) { return adam(each, each.decay); },
+                 [&](const Rprop& each) { return rprop(each, true); },
+                 [&](const IRprop& each) { return rprop(each, loss_rose); }},
       optimizer_);
 }
 

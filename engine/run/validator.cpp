@@ -1,27 +1,13 @@
 #include "run/validator.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include "core/basics.hpp"
-#include "flatnet/ops.hpp"
 #include "network/endings.hpp"
-#include "network/layers.hpp"
 #include "run/classes.hpp"
+#include "run/device_trainer.hpp"
 
 namespace flatnet {
-namespace {
-
-/// Under a cross-entropy, the network up to its logits, from which the loss cannot overflow.
-FlatNetwork up_to_loss(const FlatNetwork& network, Loss loss) {
-  std::vector<Layer> layers = seen_by_loss(network, loss).layers;
-  Layer& last = layers.back();
-  if (loss == Loss::binary_cross_entropy) last.activation = {};
-  if (loss == Loss::cross_entropy) last = {.kind = LayerKind::activation, .sources = last.sources};
-  return flatten(network.layer_shapes[0], std::move(layers), network.precision);
-}
-
-}  // namespace
 
 bool has_classes(const FlatNetwork& network, Loss loss) {
   loss = resolve_loss(network, loss);
@@ -29,71 +15,61 @@ bool has_classes(const FlatNetwork& network, Loss loss) {
          (loss == Loss::binary_cross_entropy && network.layer_counts.back() == 1);
 }
 
+namespace {
+
+Goal validation_goal(const TrainOptions& options, bool with_logits) {
+  Goal goal{.purpose = Purpose::validation, .with_outputs = with_logits};
+  goal.loss = {options.loss, options.huber_delta, options.loss_formula};
+  return goal;
+}
+
+}  // namespace
+
 Validator::Validator(const FlatNetwork& network, const TrainOptions& options, const Device& device)
-    : loss_(resolve_loss(network, options.loss)),
-      huber_delta_(options.huber_delta),
-      formula_(options.loss_formula),
-      has_classes_(has_classes(network, loss_)),
-      compiled_(up_to_loss(network, loss_), {}, device, options.schedule) {}
+    : report_scale_(report_scale_for(network, options.loss)),
+      has_classes_(has_classes(network, options.loss)),
+      compiled_(network, validation_goal(options, has_classes_), device, options.schedule) {}
 
 void Validator::attach(const Dataset& data, std::vector<double> row_weights) {
   const DType type = compiled_.plan().type();
   const DeviceInfo& device = compiled_.plan().device;
-  Tensor inputs = data.inputs.type() == type ? data.inputs : data.inputs.to(Device::host()).to(type);
-  // The training rows may take half of the memory. Inputs that stay where they are get streamed.
-  if (inputs.size() * size_of(type) <= std::min(device.buffer_bytes, device.memory_bytes / 8))
-    inputs = inputs.to(compiled_.device());
-  const Tensor targets = data.targets.to(Device::host()).to(type);
-  rows_ = {inputs, targets, Tensor::uninitialized(targets.extent(), type), std::move(row_weights),
-           has_classes_ ? chosen_classes(targets) : std::vector<std::int64_t>{}};
-}
-
-template <class T>
-double Validator::row_loss(std::span<const T> outputs, const T* targets) const {
-  double sum = 0;
-  if (loss_ == Loss::cross_entropy) {
-    const double peak = std::ranges::max(outputs);
-    double total = 0;
-    for (const double logit : outputs) total += std::exp(logit - peak);
-    const double log_total = std::log(total);
-    for (std::size_t i = 0; i < outputs.size(); ++i)
-      sum += targets[i] == 0 ? 0 : targets[i] * (log_total - (outputs[i] - peak));
-    return sum;
-  }
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const double output = outputs[i];
-    const double error = std::abs(output - targets[i]);
-    if (loss_ == Loss::binary_cross_entropy) {
-      sum += std::max(output, 0.0) + std::log1p(std::exp(-std::abs(output))) - targets[i] * output;
-    } else if (loss_ == Loss::formula) {
-      // The outputs have been replaced by their losses.
-      sum += output;
-    } else if (loss_ == Loss::huber) {
-      sum += error <= huber_delta_ ? error * error / 2 : huber_delta_ * (error - huber_delta_ / 2);
-    } else {
-      sum += error * error;
-    }
-  }
-  return sum / static_cast<double>(outputs.size());
+  const auto prepared = [&](const Tensor& given) {
+    const Tensor rows = given.type() == type ? given : given.to(Device::host()).to(type);
+    // The training rows may take half of the memory. Rows that stay where they are get streamed.
+    const bool fits = rows.size() * size_of(type) <= std::min(device.buffer_bytes, device.memory_bytes / 8);
+    return fits ? rows.to(compiled_.device()) : rows;
+  };
+  rows_ = {.inputs = prepared(data.inputs),
+           .targets = prepared(data.targets),
+           .logits = {},
+           .weights = std::move(row_weights),
+           .classes = {}};
+  if (!has_classes_) return;
+  rows_.logits = Tensor::uninitialized(data.targets.extent(), type);
+  rows_.classes = chosen_classes(rows_.targets);
 }
 
 Validator::Result Validator::measure(const Matrix& weights, const Shard& shard) {
-  const Matrix outputs = rows_.outputs.matrix();
-  const Matrix targets = rows_.targets.matrix();
+  const Plan& plan = compiled_.plan();
+  const Job all{.rows = rows_.inputs.rows(),
+                .inputs = rows_.inputs.matrix(),
+                .targets = rows_.targets.matrix(),
+                .outputs = has_classes_ ? rows_.logits.matrix() : Matrix{},
+                .report_scale = report_scale_};
   compiled_.load_weights(weights);
-  compiled_.run({.rows = outputs.rows, .inputs = rows_.inputs.matrix(), .outputs = outputs}, workspace_);
-  if (loss_ == Loss::formula) ops::map(formula_, {{"y", rows_.outputs}, {"t", rows_.targets}}, rows_.outputs);
   double loss = 0;
-  with_real(outputs.type, [&]<class T>(T) {
-    for (std::size_t row = 0; row < outputs.rows; ++row) {
-      loss += (rows_.weights.empty() ? 1 : rows_.weights[row]) *
-              row_loss<T>({outputs.row<T>(row), outputs.columns}, targets.row<T>(row));
-    }
-  });
-  const auto rows = static_cast<double>(shard.all_rows(outputs.rows));
-  loss = shard.sum(loss);
+  for (std::size_t first = 0; first < all.rows; first += plan.launch_rows) {
+    Job job = all.of_rows({first, std::min(plan.launch_rows, all.rows - first)});
+    job.losses = losses_.matrix(compiled_.backend(), plan.type(), 2, job.rows);
+    compiled_.run(job, workspace_);
+    const std::vector<double> losses = download(job.losses.row_range(1, 1));
+    for (std::size_t row = 0; row < job.rows; ++row)
+      loss += (rows_.weights.empty() ? 1 : rows_.weights[first + row]) * losses[row];
+  }
+  const auto rows = static_cast<double>(shard.all_rows(all.rows));
+  loss = shard.sum(loss) / (report_scale_ * report_scale_) / loss_terms(plan, 1);
   if (!has_classes_) return {loss / rows, unmeasured};
-  const std::vector<std::int64_t> chosen = chosen_classes(rows_.outputs, 0);
+  const std::vector<std::int64_t> chosen = chosen_classes(rows_.logits, 0);
   double right = 0;
   for (std::size_t row = 0; row < chosen.size(); ++row) right += chosen[row] == rows_.classes[row] ? 1 : 0;
   return {loss / rows, shard.sum(right) / rows};

@@ -29,21 +29,17 @@ class Validator {
  private:
   struct Rows {
     Tensor inputs;
-    Tensor targets;  ///< On the host, as are the outputs.
-    Tensor outputs;
+    Tensor targets;
+    Tensor logits;  ///< On the host, if there are classes.
     std::vector<double> weights;
     std::vector<std::int64_t> classes;
   };
 
-  template <class T>
-  [[nodiscard]] double row_loss(std::span<const T> outputs, const T* targets) const;
-
-  Loss loss_;
-  double huber_delta_;
-  std::string formula_;
+  double report_scale_;
   bool has_classes_;
   Compiled compiled_;
   Workspace workspace_;
+  Buffer losses_;
   Rows rows_;
 };
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include <string>
 #include "flatnet/activation.hpp"
 #include "flatnet/types.hpp"
 #include "flatnet/window.hpp"
@@ -18,7 +19,7 @@ enum class LayerKind : std::uint8_t {
   add,     ///< The cell-wise sum of layers of one shape.
   concat,  ///< Joins along the channels.
   softmax,
-  scaling,      ///< Frozen, first or last: what to subtract from each channel, then what to multiply by.
+  scaling,      ///< Frozen: what to subtract from each channel, then what to multiply by.
   scale_shift,  ///< A factor for each channel, then a shift for each.
   layer_norm,   ///< Standardises the whole row, then as `scale_shift`.
   dropout,
@@ -30,16 +31,21 @@ enum class LayerKind : std::uint8_t {
   reshape,   ///< The same values in the same order, as `Layer::shape`.
   rotate,    ///< Channels x height x width becomes height x width x channels.
   log_softmax,
+  formula,  ///< A cell-wise formula of several layers, whose sides of 1 are repeated to fit the others.
+  select,   ///< Some places along an axis, in any order.
+  reduce,   ///< One value for all the places along an axis.
 };
 
-/// The axis along which a softmax sums to 1.
+/// The axis along which a layer works, such as that along which a softmax sums to 1.
 enum class Axis : std::uint8_t { channels, height, width };
+
+enum class Reduce : std::uint8_t { sum, mean, max, min };
 
 /// A layer's kind, the earlier layers that it reads, and its attributes. A kind ignores those it has no use
 /// for.
 struct Layer {
   LayerKind kind = LayerKind::input;
-  std::vector<std::size_t> sources{};  ///< One, or several for `add`, `multiply` and `concat`.
+  std::vector<std::size_t> sources{};  ///< Several for `add`, `multiply`, `concat` and `formula`.
   std::size_t units = 0;               ///< Units of a dense layer, filters of a convolution.
   bool bias = true;
   Activation activation{};  ///< Of a dense, convolution or activation layer. Softmax is a kind instead.
@@ -47,9 +53,13 @@ struct Layer {
   std::size_t groups = 1;      ///< Of a convolution. It divides both the channels and the filters.
   bool count_padding = false;  ///< In the divisor of an average pool.
   Axis axis = Axis::channels;
-  double rate = 0;        ///< The share of values that dropout zeroes.
-  double epsilon = 1e-5;  ///< What `layer_norm` adds to the variance.
-  Shape shape{};          ///< The result of `reshape`.
+  double rate = 0;                    ///< The share of values that dropout zeroes.
+  double epsilon = 1e-5;              ///< What a normalisation adds before it takes the root.
+  Shape shape{};                      ///< The result of `reshape`.
+  Activation formula{};               ///< Of a formula layer: its text and any parameters.
+  std::vector<std::string> names{};   ///< What the formula calls each source.
+  std::vector<std::size_t> places{};  ///< Those that `select` takes, counted from 0.
+  Reduce reduce = Reduce::sum;
 
   bool operator==(const Layer&) const = default;
 };

@@ -97,10 +97,16 @@ class NetworkBuilder {
   NetworkBuilder& layer_norm(double epsilon = 1e-5);
   /// A trained factor and shift for each channel.
   NetworkBuilder& scale_shift();
-  /// A frozen layer, straight after the input or at the very end.
+  /// A frozen layer. At the very end, training minimises the loss in the units before it.
   NetworkBuilder& scaling(const Scaling& scaling);
+  /// Takes these places along an axis, counted from 0, in any order and as often as they are named.
+  NetworkBuilder& select(const std::vector<std::size_t>& places, Axis axis = Axis::channels);
+  /// The axis stays, with a length of 1.
+  NetworkBuilder& reduce(Reduce how, Axis axis = Axis::channels);
+  /// Any layer. It reads the current one, and then its own `sources`.
+  NetworkBuilder& append(Layer layer);
 
-  /// Gives the current layer a new name, for the four calls below. The input is named `"input"`.
+  /// Gives the current layer a new name, for the calls below. The input is named `"input"`.
   NetworkBuilder& name(const std::string& name);
   /// Makes a named layer the current one, to start a branch.
   NetworkBuilder& from(const std::string& name);
@@ -109,6 +115,9 @@ class NetworkBuilder {
   NetworkBuilder& multiply(const std::string& name);
   /// The current layer's channels, then the named layer's.
   NetworkBuilder& concat(const std::string& name);
+  /// A cell-wise formula in the names of layers, such as `"x * (1 - x) * u"`. Unless a layer has that name,
+  /// `x` is the current layer. A side of 1 is repeated to fit the other layers.
+  NetworkBuilder& formula(const Activation& formula);
 
   /// The shape of the current layer.
   [[nodiscard]] Shape shape() const { return shapes_[current_]; }
@@ -116,7 +125,7 @@ class NetworkBuilder {
   [[nodiscard]] Network build(const BuildOptions& options = {}) const;
 
  private:
-  NetworkBuilder& append(Layer layer);
+  NetworkBuilder& push(Layer layer);
   NetworkBuilder& append_activated(Layer layer, const Activation& activation);
   [[nodiscard]] std::size_t named(const std::string& name) const;
 

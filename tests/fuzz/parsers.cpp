@@ -89,7 +89,7 @@ void use(const Network& network) {
 }
 
 void formula(std::string_view input) {
-  require(expr::compile({std::string(input), {{"a", 0.5}}}).forward.reads_input(0));
+  require(expr::compile({std::string(input), {{"a", 0.5}}}).reads_input(0));
 }
 
 void model(std::string_view input) {

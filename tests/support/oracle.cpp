@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <optional>
+#include <utility>
 
 namespace oracle {
 namespace {
@@ -172,8 +173,64 @@ class Pass {
       case LayerKind::layer_norm: return per_channel(standardize(x, layer.epsilon), false);
       case LayerKind::dropout: return drop(x, layer.rate);
       case LayerKind::flatten: return {x.size(), 1, 1, x.values};
-      default: return pool(x, layer);
+      case LayerKind::max_pool:
+      case LayerKind::average_pool: return pool(x, layer);
+      case LayerKind::formula: return apply_formula(layer);
+      case LayerKind::select:
+      case LayerKind::reduce: return along_axis(x, layer);
+      case LayerKind::input: break;
     }
+    return layers[0];
+  }
+
+  Image apply_formula(const Layer& layer) {
+    Image y{1};
+    for (const std::size_t source : layer.sources) {
+      const Image& x = layers[source];
+      y = {std::max(y.channels, x.channels), std::max(y.height, x.height), std::max(y.width, x.width)};
+    }
+    for (long i = 0; i < y.size(); ++i) {
+      std::map<std::string, Var> cells;
+      Arguments at;
+      for (std::size_t k = 0; k < layer.sources.size(); ++k) {
+        const Image& x = layers[layer.sources[k]];
+        cells[layer.names[k]] = x.at(i / y.width / y.height % x.channels, i / y.width % y.height % x.height,
+                                     i % y.width % x.width);
+        at[layer.names[k]] = cells[layer.names[k]].value;
+      }
+      const auto [value, slopes] = formula(layer.formula.text, at);
+      Var result = tape.leaf(value);
+      for (const auto& [name, slope] : slopes)
+        result = tape.add(result, tape.unary(cells.at(name), 0, slope));
+      y.values.push_back(result);
+    }
+    return y;
+  }
+
+  Var reduced(const std::vector<Var>& line, flatnet::Reduce how) {
+    if (how == flatnet::Reduce::sum) return total(line);
+    std::vector<Var> counted = line;
+    const auto [least, most] = std::ranges::minmax(line, {}, &Var::value);
+    const double extreme = (how == flatnet::Reduce::max ? most : least).value;
+    if (how != flatnet::Reduce::mean) std::erase_if(counted, [&](Var v) { return v.value != extreme; });
+    const Var mean = tape.scale(total(counted), 1 / static_cast<double>(counted.size()));
+    return how == flatnet::Reduce::mean ? mean : tape.unary(mean, extreme, 1);
+  }
+
+  Image along_axis(const Image& x, const Layer& layer) {
+    const auto axis = static_cast<std::size_t>(layer.axis);
+    const bool selects = layer.kind == LayerKind::select;
+    std::array sides{x.channels, x.height, x.width};
+    const long length = std::exchange(sides.at(axis), selects ? std::ssize(layer.places) : 1);
+    Image y{sides[0], sides[1], sides[2]};
+    for (long i = 0; i < y.size(); ++i) {
+      std::array at{i / y.width / y.height, i / y.width % y.height, i % y.width};
+      const long place = at.at(axis);
+      std::vector<Var> line;
+      for (at.at(axis) = 0; at.at(axis) < length; ++at.at(axis)) line.push_back(x.at(at[0], at[1], at[2]));
+      y.values.push_back(selects ? line.at(layer.places.at(place)) : reduced(line, layer.reduce));
+    }
+    return y;
   }
 
   std::vector<Var> take_weights(long count) {

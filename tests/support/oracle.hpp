@@ -21,6 +21,10 @@ struct Function {
 /// By the text of the activation: every built-in, and the tests' own formulas.
 const std::map<std::string, Function>& activations();
 
+/// A value and its slope by each argument, for the tests' formula layers. The arguments are given by name.
+using Arguments = std::map<std::string, double>;
+std::pair<double, Arguments> formula(const std::string& text, const Arguments& at);
+
 struct Objective {
   flatnet::Loss loss = flatnet::Loss::mean_squared;
   double huber_delta = 1;

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numbers>
 
+#include <stdexcept>
 #include "oracle.hpp"
 
 namespace oracle {
@@ -55,6 +56,18 @@ const std::map<std::string, Function>& activations() {
         [](double x) { return 1 / square(1 + std::abs(x)); }}},
   };
   return table;
+}
+
+std::pair<double, Arguments> formula(const std::string& text, const Arguments& at) {
+  const double x = at.at("x");
+  const double u = at.at("u");
+  if (text == "x * (1 - x) * u") return {x * (1 - x) * u, {{"x", (1 - 2 * x) * u}, {"u", x * (1 - x)}}};
+  if (text == "x / (2 + sin(u))") {
+    const double below = 2 + std::sin(u);
+    return {x / below, {{"x", 1 / below}, {"u", -x * std::cos(u) / square(below)}}};
+  }
+  if (text != "x * u - v") throw std::out_of_range("the oracle has no formula " + text);
+  return {x * u - at.at("v"), {{"x", u}, {"u", x}, {"v", -1}}};
 }
 
 template <class Settings>

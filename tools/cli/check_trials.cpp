@@ -52,7 +52,7 @@ auto outputs_and_gradients(const Network& original, std::size_t draws = 1) {
     const Network network = in_precision(original, type);
     const Evaluator evaluator(network, device, schedule);
     std::optional<Trainer> trainer;
-    if (trainable_weights(network.flat()).count > 0)
+    if (!trainable_weights(network.flat()).empty())
       trainer.emplace(network, TrainOptions{.schedule = schedule}, device);
     TrialResults results;
     for (std::size_t seed = 0; seed < draws; ++seed) {

@@ -10,7 +10,7 @@
 
 #include "commands.hpp"
 #include "core/cgroup.hpp"
-#include "formats/names.hpp"
+#include "core/names.hpp"
 #include "formats/numbers.hpp"
 #include "host/cores.hpp"
 #include "interrupt.hpp"

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "core/basics.hpp"
+#include "core/names.hpp"
 #include "decay_search.hpp"
 #include "encoding.hpp"
-#include "formats/names.hpp"
 #include "lists.hpp"
 #include "network/endings.hpp"
 #include "network/layers.hpp"

@@ -41,7 +41,8 @@ std::vector<Schedule> schedules_for(const DeviceInfo& device) {
 }
 
 std::string name_of(const Plan& plan) {
-  const bool clblast = std::ranges::any_of(plan.steps, &Step::clblast);
+  const bool clblast = std::ranges::any_of(
+      plan.steps, [](const Step& step) { return step.uses(FusedProduct::Method::clblast); });
   return path_text(plan) + (clblast ? ", CLBlast" : "");
 }
 
@@ -154,7 +155,7 @@ class Search {
 void tune(const Options& options) {
   const Network network = network_to_time(options);
   const Device named = device_of(options);
-  const bool trainable = trainable_weights(network.flat()).count > 0;
+  const bool trainable = !trainable_weights(network.flat()).empty();
   nlohmann::ordered_json fields = nlohmann::ordered_json::object();
   for (const Purpose purpose : {Purpose::outputs, Purpose::training}) {
     const bool training = purpose == Purpose::training;

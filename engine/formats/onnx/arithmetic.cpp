@@ -48,23 +48,24 @@ Rows Composer::filled(const Rows& like, double value) {
   return {like.layer, like.dims, like.order, graph_.constant(value)};
 }
 
-std::optional<Line> Composer::line_of(expr::Id id) const {
+std::optional<Affine> Composer::affine_of(expr::Id id) const {
   const expr::Node node = graph_[id];
-  if (node.op == Op::input) return Line{};
+  if (node.op == Op::input) return Affine{};
   if (node.op == Op::negate) {
-    const auto inner = line_of(node.operands[0]);
-    return inner ? std::optional(Line{-1, 0}.after(*inner)) : inner;
+    const auto inner = affine_of(node.operands[0]);
+    return inner ? std::optional(Affine{-1, 0}.after(*inner)) : inner;
   }
-  if (node.op < Op::add || node.op > Op::divide) return std::nullopt;
+  if (arity(node.op) != 2 || exact_.contains(id)) return std::nullopt;
   const bool leads = graph_[node.operands[0]].op == Op::constant;
   const expr::Node constant = graph_[node.operands[leads ? 0 : 1]];
-  const auto inner = line_of(node.operands[leads ? 1 : 0]);
+  const auto inner = affine_of(node.operands[leads ? 1 : 0]);
   const long double c = constant.value;
   if (!inner || constant.op != Op::constant || !std::isfinite(c)) return std::nullopt;
-  if (node.op == Op::add) return Line{1, c}.after(*inner);
-  if (node.op == Op::subtract) return (leads ? Line{-1, c} : Line{1, -c}).after(*inner);
-  if (node.op == Op::multiply) return Line{c, 0}.after(*inner);
-  return leads || c == 0 ? std::nullopt : std::optional(Line{1 / c, 0}.after(*inner));
+  if (node.op == Op::add) return Affine{1, c}.after(*inner);
+  if (node.op == Op::subtract) return (leads ? Affine{-1, c} : Affine{1, -c}).after(*inner);
+  if (node.op == Op::multiply) return Affine{c, 0}.after(*inner);
+  return node.op != Op::divide || leads || c == 0 ? std::nullopt
+                                                  : std::optional(Affine{1 / c, 0}.after(*inner));
 }
 
 Rows Composer::settle(Rows x) {
@@ -76,13 +77,13 @@ Rows Composer::settle(Rows x) {
     next.layer.activation = graph_[x.formula].op == Op::constant
                                 ? "x < x ? x : " + expr::print(graph_, x.formula)
                                 : expr::to_activation(graph_, x.formula, precision_ == DType::f32);
-    if (const auto line = line_of(x.formula)) next.lines = {*line};
+    if (const auto affine = affine_of(x.formula)) next.affines = {*affine};
     place->second = append(std::move(next));
   }
   return {place->second, std::move(x.dims), std::move(x.order)};
 }
 
-Rows Composer::scale(Rows x, const Dims& dims, const std::vector<Line>& lines, bool folds) {
+Rows Composer::scale(Rows x, const Dims& dims, const std::vector<Affine>& affines, bool folds) {
   x = settle(broadcast(x, broadcast_dims(x.dims, dims)));
   const Rows table = stored_in_order(0, with_rank(dims, x.rank()));
   // A weight for each channel stays one weight in training. A scaler stays straight after the input.
@@ -92,7 +93,7 @@ Rows Composer::scale(Rows x, const Dims& dims, const std::vector<Line>& lines, b
   Dims covered = permuted(x.dims, x.order);
   for (std::size_t end = x.rank(); end > 0 && table.dims[x.order[end - 1]] == 1; --end) covered[end - 1] = 1;
   Constant places{Type::integer, table.dims};
-  for (std::size_t i = 0; i < lines.size(); ++i) places.values.push_back(static_cast<double>(i));
+  for (std::size_t i = 0; i < affines.size(); ++i) places.values.push_back(static_cast<double>(i));
   places = onnx::broadcast(onnx::transpose(places, x.order, budget_), covered, budget_);
 
   const std::size_t distinct = places.values.size();
@@ -101,24 +102,65 @@ Rows Composer::scale(Rows x, const Dims& dims, const std::vector<Line>& lines, b
   const std::size_t channels = budget_.spend(draft_[x.layer].shape.channels);
   DraftLayer next{.layer = {.kind = LayerKind::scale_shift, .sources = {x.layer}}, .folds = folds};
   for (std::size_t c = 0; c < channels; ++c)
-    next.lines.push_back(lines[static_cast<std::size_t>(places.values[c / (channels / distinct)])]);
+    next.affines.push_back(affines[static_cast<std::size_t>(places.values[c / (channels / distinct)])]);
   x.layer = append(std::move(next));
   return x;
 }
 
-Rows Composer::join(Rows a, Rows b, LayerKind kind) {
-  const Dims dims = broadcast_dims(a.dims, b.dims);
-  if (count(b.dims) > count(a.dims)) std::swap(a, b);
-  a = settle(broadcast(a, dims));
-  b = settle(broadcast(arrange(reshape(b, with_rank(b.dims, dims.size())), a.order), dims));
-  const Shape shape = draft_[a.layer].shape;
-  a.layer = append({{.kind = kind == LayerKind::max_pool ? LayerKind::concat : kind,
-                     .sources = {a.layer, reshaped(b.layer, shape)}}});
-  if (kind == LayerKind::max_pool) {
-    const std::size_t pair = reshaped(a.layer, {1, 2, shape.size()});
-    a.layer = append({{.kind = kind, .sources = {pair}, .window = {.size = {2, 1}}}});
+Rows Composer::constants(const Rows& like, const Dims& dims, const std::vector<double>& values) {
+  if (std::ranges::count(values, values[0]) == std::ssize(values)) return filled(like, values[0]);
+  const auto frozen = [&](double (*stored)(double)) {
+    std::vector<Affine> shifts(budget_.spend(values.size()));
+    std::ranges::transform(values, shifts.begin(), [&](double value) { return Affine{1, stored(value)}; });
+    const Rows rows = scale(filled(like, 0), dims, shifts);
+    draft_[rows.layer].layer.kind = LayerKind::scaling;
+    return rows;
+  };
+  if (std::ranges::all_of(values, [](double value) { return std::isfinite(value); }))
+    return frozen([](double value) { return value; });
+  // A weight must be finite. So an infinity is stored as its sign and NaN as 0, with a mark to divide them by
+  // 0.
+  const Rows numbers = frozen([](double value) {
+    return std::isnan(value) ? 0 : std::isinf(value) ? std::copysign(1.0, value) : value;
+  });
+  return combine("a / b", {numbers, frozen([](double value) { return std::isfinite(value) ? 1.0 : 0.0; })});
+}
+
+Rows Composer::combine(std::string_view formula, std::vector<Rows> operands) {
+  Dims dims;
+  for (const Rows& each : operands) dims = broadcast_dims(dims, each.dims);
+  const Rows largest = std::ranges::max(operands, {}, [](const Rows& each) { return count(each.dims); });
+  Rows result{0, dims, reshape(largest, with_rank(largest.dims, dims.size())).order};
+  for (Rows& each : operands)
+    each = settle(arrange(reshape(each, with_rank(each.dims, dims.size())), result.order));
+  // Neighbouring axes along which the same operands are repeated become one side of a layer's shape.
+  std::vector<Dims> sides;
+  for (const std::size_t axis : result.long_axes(result.order)) {
+    const auto alike = [&](const Rows& each) {
+      return (each.dims[axis] == 1) == (each.dims[sides.back()[0]] == 1);
+    };
+    if (sides.empty() || !std::ranges::all_of(operands, alike)) sides.emplace_back();
+    sides.back().push_back(axis);
   }
-  return a;
+  if (sides.size() > 3) {
+    for (Rows& each : operands) each = broadcast(each, dims);
+    sides.resize(1);
+  }
+  const bool repeats = std::ranges::any_of(operands, [&](const Rows& each) { return each.dims != dims; });
+  sides.resize(3);
+  Layer layer{.kind = repeats              ? LayerKind::formula
+                      : formula == "a + b" ? LayerKind::add
+                      : formula == "a * b" ? LayerKind::multiply
+                                           : LayerKind::formula};
+  for (const Rows& each : operands) {
+    const auto side = [&](std::size_t which) { return count(permuted(each.dims, sides[which])); };
+    layer.sources.push_back(
+        reshaped(each.layer, repeats ? Shape{side(0), side(1), side(2)} : draft_[operands[0].layer].shape));
+    if (layer.kind == LayerKind::formula) layer.names.emplace_back(1, "abc"[layer.names.size()]);
+  }
+  if (layer.kind == LayerKind::formula) layer.formula = std::string(formula);
+  result.layer = append({layer});
+  return result;
 }
 
 Rows Composer::product(Rows x, std::size_t axis, std::vector<double> matrix, bool folds) {
@@ -142,12 +184,12 @@ Rows Composer::standardize(const Rows& x, const Dims& axes, double epsilon) {
     const std::size_t channels = budget_.spend(draft_[x.layer].shape.channels);
     result.layer =
         append({.layer = {.kind = LayerKind::layer_norm, .sources = {result.layer}, .epsilon = epsilon},
-                .lines = std::vector<Line>(channels)});
+                .affines = std::vector<Affine>(channels)});
     return result;
   }
-  const Rows centred = join(x, map(reduce(x, axes, LayerKind::average_pool), "-x"), LayerKind::add);
-  const Rows variance = reduce(map(centred, "x * x"), axes, LayerKind::average_pool);
-  return join(centred, map(variance, "1 / sqrt(x + c)", epsilon), LayerKind::multiply);
+  const Rows centred = combine("a - b", {x, reduce(x, axes, Reduce::mean)});
+  const Rows variance = reduce(map(centred, "x * x"), axes, Reduce::mean);
+  return combine("a / b", {centred, map(variance, "sqrt(x + c)", epsilon)});
 }
 
 }  // namespace flatnet::onnx

@@ -46,7 +46,8 @@ Rows Call::as_rows(std::size_t input) const {
   if (each->values.empty() || (!one_row() && !each->per_row))
     fail("its constant {} has no values for each row", quote(node.inputs[input]));
   const Rows cell = composer.take(stored_in_order(0, {composer[0].shape.size()}), 0, {0});
-  return composer.broadcast(constant_rows(composer, *each, composer.reshape(cell, {})), each->dims);
+  return composer.broadcast(composer.constants(composer.reshape(cell, {}), each->dims, each->values),
+                            each->dims);
 }
 
 Shared Call::for_one_row(const Shared& constant) const {
@@ -172,15 +173,6 @@ Rows pad(Composer& composer, const Padded& padded) {
   return x;
 }
 
-Rows constant_rows(Composer& composer, const Constant& constant, const Rows& like) {
-  const std::vector<double>& values = constant.values;
-  if (std::ranges::count(values, values[0]) == std::ssize(values)) return composer.filled(like, values[0]);
-  std::vector<Line> lines;
-  lines.reserve(values.size());
-  for (const double value : values) lines.push_back({1, value});
-  return composer.scale(composer.filled(like, 0), constant.dims, lines);
-}
-
 Rows scale_and_shift(const Call& call, const Rows& x, const Constant* factors, const Constant* shifts) {
   Rows result = x;
   for (const bool shifting : {false, true}) {
@@ -189,10 +181,10 @@ Rows scale_and_shift(const Call& call, const Rows& x, const Constant* factors, c
     call.check_broadcast(x, each->dims);
     if (broadcast_dims(x.dims, each->dims) != x.dims)
       fail("the shape {} does not fit {}", dims_text(each->dims), dims_text(x.dims));
-    std::vector<Line> lines;
-    lines.reserve(each->values.size());
-    for (const double value : each->values) lines.push_back(shifting ? Line{1, value} : Line{value, 0});
-    result = call.composer.scale(result, each->dims, lines, true);
+    std::vector<Affine> affines;
+    affines.reserve(each->values.size());
+    for (const double value : each->values) affines.push_back(shifting ? Affine{1, value} : Affine{value, 0});
+    result = call.composer.scale(result, each->dims, affines, true);
   }
   return result;
 }

@@ -38,7 +38,11 @@ struct Context {
   std::map<std::string, std::size_t> readers{};  ///< How many inputs of nodes name each value.
   std::vector<std::string> classes{};
   std::map<std::string, std::size_t> products{};  ///< The layer that each matrix was last used for.
-  bool sliced = false;                            ///< Whether a computed tensor has been taken apart.
+  /// The values that reach, without passing a product, a step such as a floor or a comparison, or an output.
+  std::set<std::string, std::less<>> before_steps{};
+  std::set<std::string, std::less<>> before_outputs{};
+  std::set<std::string, std::less<>> truths{};  ///< The computed values whose type is boolean.
+  bool sliced = false;                          ///< Whether a computed tensor has been taken apart.
 };
 
 /// One node at work: checked access to its inputs and attributes.
@@ -89,8 +93,6 @@ std::size_t index_in(std::int64_t index, std::size_t size, const char* what = "a
 Dims axes_in(const Integers& axes, std::size_t rank);
 Shared share(Constant constant);
 Rows pad(Composer& composer, const Padded& padded);
-/// A constant's values, in cells that broadcast with those of `like`.
-Rows constant_rows(Composer& composer, const Constant& constant, const Rows& like);
 /// x * factors + shifts, as weights of the layer that gives x. Either may be null.
 Rows scale_and_shift(const Call& call, const Rows& x, const Constant* factors, const Constant* shifts);
 
@@ -101,6 +103,9 @@ void add_shape_operators(Operators& operators);
 void add_layer_operators(Operators& operators);
 void add_reductions(Operators& operators);
 void add_ml_operators(Operators& operators);
+
+/// Fills in the three sets of values that the context has.
+void trace_values(Context& context, const std::vector<const Node*>& nodes);
 
 /// The graph's computed outputs in one row. Throws if it has another that they do not tell.
 Rows outputs_side_by_side(Context& context);

@@ -176,11 +176,11 @@ std::optional<Rows> as_formula(const Call& call, const Rule& rule, const Operand
   return std::get<Rows>(apply(call, rule, settled));
 }
 
-std::vector<Line> lines_of(const Constant& constant, const std::function<Line(long double)>& line) {
-  std::vector<Line> lines;
-  lines.reserve(constant.values.size());
-  for (const double value : constant.values) lines.push_back(line(value));
-  return lines;
+std::vector<Affine> affines_of(const Constant& constant, const std::function<Affine(long double)>& affine) {
+  std::vector<Affine> affines;
+  affines.reserve(constant.values.size());
+  for (const double value : constant.values) affines.push_back(affine(value));
+  return affines;
 }
 
 bool lacks_bias(const Call& call, const Rows& x) {
@@ -188,62 +188,48 @@ bool lacks_bias(const Call& call, const Rows& x) {
   return x.formula == 0 && has_matrix(layer.kind) && !layer.bias;
 }
 
-/// Arithmetic with a list of constants, which comes first if `leads`.
+/// Whether a division must not become a scaler, which multiplies by a reciprocal. That rounds differently,
+/// which shows after a floor or a comparison, and in an output that no product has rounded.
+bool divides_exactly(const Call& call, const Rows& x) {
+  const std::string& result = call.node.outputs[0];
+  return call.context.before_steps.contains(result) ||
+         (call.context.before_outputs.contains(result) && !call.composer.follows_product(x.layer));
+}
+
+/// Arithmetic with a list of constants that become weights. The list comes first if `leads`.
 std::optional<Rows> with_list(const Call& call, const std::string& op, const Rows& x, const Constant& list,
                               bool leads) {
-  Composer& composer = call.composer;
-  const auto scale = [&](const Rows& rows, const std::function<Line(long double)>& line, bool folds = false) {
-    call.budget.spend(list.values.size());
-    return composer.scale(rows, list.dims, lines_of(list, line), folds);
+  const auto is_weight = [&](double c) {
+    return std::isfinite(c) && (op != "Div" || std::isnormal(static_cast<float>(1 / c)));
   };
-  const auto times = [](long double c) { return Line{c, 0}; };
-  if (op == "Add") return scale(x, [](long double c) { return Line{1, c}; }, lacks_bias(call, x));
-  if (op == "Sub") return scale(x, [&](long double c) { return leads ? Line{-1, c} : Line{1, -c}; });
+  if (!std::ranges::all_of(list.values, is_weight)) return std::nullopt;
+  Composer& composer = call.composer;
+  const auto scale = [&](const Rows& rows, const std::function<Affine(long double)>& affine,
+                         bool folds = false) {
+    call.budget.spend(list.values.size());
+    return composer.scale(rows, list.dims, affines_of(list, affine), folds);
+  };
+  const auto times = [](long double c) { return Affine{c, 0}; };
+  if (op == "Add") return scale(x, [](long double c) { return Affine{1, c}; }, lacks_bias(call, x));
+  if (op == "Sub") return scale(x, [&](long double c) { return leads ? Affine{-1, c} : Affine{1, -c}; });
   if (op == "Mul") return scale(x, times);
-  if (op == "Div" && leads) return scale(composer.map(x, "1 / x"), times);
-  if (op == "Div") return scale(x, [](long double c) { return Line{1 / c, 0}; });
+  if (op == "Div" && !leads && !divides_exactly(call, x))
+    return scale(x, [](long double c) { return Affine{1 / c, 0}; });
   if (op == "PRelu" && !leads)
-    return composer.join(composer.map(x, "relu(x)"), scale(composer.map(x, "x > 0 ? 0 : x"), times),
-                         LayerKind::add);
+    return composer.combine("a + b",
+                            {composer.map(x, "relu(x)"), scale(composer.map(x, "x > 0 ? 0 : x"), times)});
   return std::nullopt;
 }
 
-/// The operand as rows, however constant it is.
-Rows as_rows(const Call& call, const Value& operand, const Rows& like) {
-  const Constant* list = constant_in(operand);
-  return list == nullptr ? std::get<Rows>(operand) : constant_rows(call.composer, *list, like);
-}
-
-/// Each branch is 0 where it is not taken. A mask does that only for a branch that cannot be NaN by itself.
-Rows choose(const Call& call, const Rule& rule, const Operands& operands) {
-  if (constant_in(operands[0]) != nullptr) fail("it chooses by a constant mask");
-  const Rows& condition = std::get<Rows>(operands[0]);
-  const auto branch = [&](std::size_t taken) {
-    Operands alone = operands;
-    alone[3 - taken] = share(scalar(0, Type::f64));
-    if (const auto result = as_formula(call, rule, alone)) return *result;
-    const Rows x = as_rows(call, operands[taken], condition);
-    const LayerKind kind = call.composer[x.layer].layer.kind;
-    if (x.formula != 0 || (kind != LayerKind::scale_shift && !has_matrix(kind)))
-      fail("it chooses between the results of different layers");
-    return call.composer.join(x, call.composer.map(condition, taken == 1 ? "x != 0" : "x == 0"),
-                              LayerKind::multiply);
-  };
-  const Rows yes = branch(1);
-  return call.composer.join(yes, branch(2), LayerKind::add);
-}
-
-Rows join_rows(const Call& call, const std::string& op, const Rows& a, const Rows& b) {
-  Composer& c = call.composer;
-  if (op == "Add") return c.join(a, b, LayerKind::add);
-  if (op == "Sub") return c.join(a, c.map(b, "-x"), LayerKind::add);
-  if (op == "Mul" || op == "And") return c.join(a, b, LayerKind::multiply);
-  if (op == "Div") return c.join(a, c.map(b, "1 / x"), LayerKind::multiply);
-  if (op == "Max" || op == "Or") return c.join(a, b, LayerKind::max_pool);
-  if (op == "Min") return c.map(join_rows(call, "Max", c.map(a, "-x"), c.map(b, "-x")), "-x");
-  if (op == "Less") return c.map(join_rows(call, "Sub", a, b), "x < 0");
-  if (op == "Greater") return c.map(join_rows(call, "Sub", a, b), "x > 0");
-  fail("its operands must be single numbers or come from the same layer");
+/// As a layer of several operands, however constant some of them are.
+Rows as_layer(const Call& call, const Rule& rule, const Operands& operands, const Rows& like) {
+  std::vector<Rows> all;
+  for (const Value& operand : operands) {
+    const Constant* const list = constant_in(operand);
+    all.push_back(list == nullptr ? std::get<Rows>(operand)
+                                  : call.composer.constants(like, list->dims, list->values));
+  }
+  return call.composer.combine(rule.formula, std::move(all));
 }
 
 Value apply(const Call& call, const Rule& rule, Operands operands) {
@@ -269,14 +255,14 @@ Value apply(const Call& call, const Rule& rule, Operands operands) {
   const Constant* list =
       rule.operands == 2 ? constant_in(operands[varying == operands.begin() ? 1 : 0]) : nullptr;
   const bool bias = rule.op == "Add" && list != nullptr && !list->dims.empty() && lacks_bias(call, x);
-  if (const auto result = bias ? std::nullopt : as_formula(call, rule, operands))
+  if (const auto result = bias ? std::nullopt : as_formula(call, rule, operands)) {
+    if (rule.op == "Div" && divides_exactly(call, x)) call.composer.keep_exact(*result);
     return call.composer.broadcast(*result, dims);
+  }
   if (list != nullptr) {
     if (const auto result = with_list(call, rule.op, x, *list, varying != operands.begin())) return *result;
   }
-  if (rule.op == "Where") return call.composer.broadcast(choose(call, rule, operands), dims);
-  const Rows a = as_rows(call, operands[0], x);
-  return call.composer.broadcast(join_rows(call, rule.op, a, as_rows(call, operands[1], x)), dims);
+  return call.composer.broadcast(as_layer(call, rule, operands, x), dims);
 }
 
 Value operand(const Call& call, std::size_t input) {
@@ -323,7 +309,24 @@ Value clip(const Call& call, const Rule& max, const Rule& min) {
   return result;
 }
 
-Value cast(const Call& call, Type type) {
+/// A whole number as the integer type with this code holds it: one that is too large wraps around.
+double wrapped(double whole, std::int64_t code) {
+  constexpr std::array<std::tuple<std::int64_t, int, bool>, 7> widths{{{2, 8, false},
+                                                                       {3, 8, true},
+                                                                       {4, 16, false},
+                                                                       {5, 16, true},
+                                                                       {6, 32, true},
+                                                                       {12, 32, false},
+                                                                       {13, 64, false}}};
+  for (const auto& [own, bits, is_signed] : widths) {
+    const double range = std::ldexp(1.0, bits);
+    if (own == code) return whole - range * std::floor(whole / range + (is_signed ? 0.5 : 0));
+  }
+  return whole;
+}
+
+/// `code` is ONNX's for the type, where that matters.
+Value cast(const Call& call, Type type, std::int64_t code = 0) {
   const Value& value = call.value(0);
   if (std::holds_alternative<Decision>(value)) return value;
   if (type == Type::other || type == Type::text)
@@ -333,9 +336,10 @@ Value cast(const Call& call, Type type) {
     call.budget.spend(source->values.size());
     Constant result = *source;
     result.type = type;
+    result.code = code;
     for (double& each : result.values) {
       if (type == Type::f32) each = static_cast<float>(each);
-      if (type == Type::integer) each = std::trunc(each);
+      if (type == Type::integer) each = wrapped(std::trunc(each), code);
       if (type == Type::boolean) each = each != 0 ? 1 : 0;
     }
     if (type == Type::boolean) result.by_rows.clear();
@@ -370,10 +374,13 @@ void add_cell_operators(Operators& operators) {
       fail("it is not on whole numbers");
     return apply_rule(call, {"Mod", "a - b * floor(a / b)", 2});
   };
-  operators["Cast"] = [](Call& call) { return cast(call, type_of(call.integer("to", 0))); };
+  operators["Cast"] = [](Call& call) {
+    return cast(call, type_of(call.integer("to", 0)), call.integer("to", 0));
+  };
   operators["CastLike"] = [](Call& call) {
     if (std::holds_alternative<Decision>(call.value(1))) return cast(call, Type::integer);
-    return cast(call, call.is_constant(1) ? constant_in(call.value(1))->type : Type::f64);
+    if (const Constant* like = constant_in(call.value(1))) return cast(call, like->type, like->code);
+    return cast(call, call.context.truths.contains(call.node.inputs[1]) ? Type::boolean : Type::f64);
   };
 }
 

@@ -49,7 +49,7 @@ Composer::Composer(Shape input, DType precision, Budget& budget)
 
 std::size_t Composer::append(DraftLayer next) {
   if (draft_.size() > 8 * limits::layers) fail("a network has at most {} layers", limits::layers);
-  budget_.spend(next.weights.size() + 4 * next.lines.size());
+  budget_.spend(next.weights.size() + 4 * next.affines.size() + next.layer.places.size());
   Layer alone = next.layer;
   std::vector<Shape> shapes;
   for (std::size_t& source : alone.sources) {
@@ -63,6 +63,9 @@ std::size_t Composer::append(DraftLayer next) {
     const std::string_view message = error.what();
     fail("{}", message.substr(message.find(": ") + 2));
   }
+  follows_product_.push_back(
+      has_matrix(next.layer.kind) ||
+      std::ranges::any_of(next.layer.sources, [&](std::size_t source) { return follows_product(source); }));
   draft_.push_back(std::move(next));
   return draft_.size() - 1;
 }
@@ -117,7 +120,7 @@ Rows Composer::arrange_in_slices(const Rows& x, const Dims& order) {
   std::ranges::rotate(result.order, std::ranges::find(result.order, axis));
   Layer layer{.kind = LayerKind::concat};
   for (std::size_t index = 0; index < x.dims[axis]; ++index) {
-    const Rows part = arrange(slice(x, axis, index, 1, 1), result.order);
+    const Rows part = arrange(take(x, axis, {index}), result.order);
     layer.sources.push_back(reshaped(part.layer, {count(part.dims)}));
   }
   result.layer = append({layer});
@@ -147,72 +150,37 @@ Rows Composer::reshape(Rows x, const Dims& dims) {
   return {x.layer, dims, result.order, x.formula};
 }
 
-std::pair<std::size_t, Axis> Composer::expose(const Rows& x, std::size_t axis, bool channels_will_do) {
-  const std::size_t layer = settle(x).layer;
-  const Shape has = draft_[layer].shape;
+Rows Composer::along(Rows x, std::size_t axis, Layer layer) {
+  x = settle(x);
+  const Shape has = draft_[x.layer].shape;
   const Shape wanted = around(x, axis);
-  if (channels_will_do && wanted.channels == 1) {
-    const bool fits = wanted.height == has.channels;
-    return {fits ? layer : reshaped(layer, {wanted.height, 1, wanted.width}), Axis::channels};
+  if (wanted.channels == 1) {
+    if (wanted.height != has.channels) x.layer = reshaped(x.layer, {wanted.height, 1, wanted.width});
+  } else if (wanted == Shape{has.channels * has.height, has.width, 1} && wanted != has) {
+    layer.axis = Axis::width;
+  } else {
+    layer.axis = Axis::height;
+    x.layer = reshaped(x.layer, wanted);
   }
-  if (wanted == Shape{has.channels * has.height, has.width, 1} && wanted != has) return {layer, Axis::width};
-  return {reshaped(layer, wanted), Axis::height};
-}
-
-Rows Composer::softmax(Rows x, std::size_t axis, LayerKind kind) {
-  const auto [layer, along] = expose(x, axis, true);
-  return {append({{.kind = kind, .sources = {layer}, .axis = along}}), std::move(x.dims), std::move(x.order)};
-}
-
-Rows Composer::slide(Rows x, std::size_t axis, LayerKind pool, const Window& down) {
-  const auto [layer, along] = expose(x, axis, false);
-  const Window across{{1, down.size.height},
-                      {1, down.stride.height},
-                      {.left = down.padding.top, .right = down.padding.bottom},
-                      {1, down.dilation.height}};
-  x.layer = append({{.kind = pool, .sources = {layer}, .window = along == Axis::height ? down : across}});
-  x.dims[axis] = along == Axis::height ? draft_[x.layer].shape.height : draft_[x.layer].shape.width;
-  x.formula = 0;
+  layer.sources = {x.layer};
+  x.layer = append({layer});
+  x.dims[axis] = side_of(draft_[x.layer].shape, layer.axis);
   return x;
 }
 
-// A max pool whose three taps are a whole axis apart: only the middle one is ever off the padding.
-Rows Composer::slice(const Rows& x, std::size_t axis, std::size_t start, std::size_t length,
-                     std::size_t step) {
-  const std::size_t size = x.dims[axis];
-  if (length == size) return x;
-  Rows result =
-      slide(x, axis, LayerKind::max_pool,
-            {{3, 1}, {step, 1}, {.top = size - start, .bottom = start + (length - 1) * step + 1}, {size, 1}});
-  if (size == count(x.dims)) slices_[result.layer] = {start, step};
-  return result;
-}
-
-std::vector<Rows> Composer::slices_of(const Rows& x, std::size_t axis, const Dims& indices) {
-  if (indices.empty()) fail("it selects no values");
-  std::vector<Rows> parts;
-  for (std::size_t first = 0, end = 1; first < indices.size(); first = end++) {
-    const bool rises = end < indices.size() && indices[end] > indices[first];
-    const std::size_t step = rises ? indices[end] - indices[first] : 1;
-    while (end < indices.size() && indices[end] == indices[end - 1] + step) ++end;
-    // A slice of a whole axis makes no layer, so the limit on those does not bound them.
-    budget_.spend(64);
-    parts.push_back(slice(x, axis, indices[first], end - first, step));
-  }
-  return parts;
+Rows Composer::softmax(Rows x, std::size_t axis, LayerKind kind) {
+  return along(std::move(x), axis, {.kind = kind});
 }
 
 Rows Composer::take(const Rows& x, std::size_t axis, const Dims& indices) {
-  return concat(slices_of(x, axis, indices), axis);
+  if (indices.size() == x.dims[axis] && indices == in_order(budget_.spend(indices.size()))) return x;
+  return along(x, axis, {.kind = LayerKind::select, .places = indices});
 }
 
-// A max pool in which every window holds the one value, and otherwise padding.
 Rows Composer::broadcast(Rows x, const Dims& dims) {
   x = reshape(x, with_rank(x.dims, dims.size()));
   for (const std::size_t axis : Dims(x.order)) {
-    const std::size_t size = dims[axis];
-    if (x.dims[axis] != size)
-      x = slide(x, axis, LayerKind::max_pool, {{size, 1}, 1, {.top = size - 1, .bottom = size - 1}});
+    if (x.dims[axis] != dims[axis]) x = take(x, axis, Dims(budget_.spend(dims[axis])));
   }
   return x;
 }
@@ -238,11 +206,11 @@ Rows Composer::concat(const std::vector<Rows>& parts, std::size_t axis) {
   for (std::size_t& source : layer.sources) {
     if (!alike) source = reshaped(source, {draft_[source].shape.size()});
   }
-  result.layer = scale_before_selecting(append({layer}));
+  result.layer = append({layer});
   return result;
 }
 
-Rows Composer::reduce(Rows x, const Dims& axes, LayerKind pool) {
+Rows Composer::reduce(Rows x, const Dims& axes, Reduce how) {
   const Dims reduced = x.long_axes(axes);
   Dims kept = x.dims;
   for (const std::size_t axis : reduced) kept[axis] = 1;
@@ -250,11 +218,12 @@ Rows Composer::reduce(Rows x, const Dims& axes, LayerKind pool) {
   const Shape shape = draft_[x.layer].shape;
   const bool global = !reduced.empty() && count(kept) == shape.channels &&
                       std::ranges::is_permutation(reduced, std::span(stored).last(reduced.size()));
-  if (global) {
+  if (global && (how == Reduce::mean || how == Reduce::max)) {
+    const LayerKind pool = how == Reduce::mean ? LayerKind::average_pool : LayerKind::max_pool;
     const Window whole{.size = {shape.height, shape.width}};
     return {append({{.kind = pool, .sources = {settle(x).layer}, .window = whole}}), kept, x.order};
   }
-  for (const std::size_t axis : reduced) x = slide(x, axis, pool, {{x.dims[axis], 1}, 1});
+  for (const std::size_t axis : reduced) x = along(x, axis, {.kind = LayerKind::reduce, .reduce = how});
   return x;
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string_view>
 
+#include <set>
 #include "expr/parse.hpp"
 #include "formats/onnx/constant.hpp"
 #include "formats/onnx/draft.hpp"
@@ -35,6 +36,7 @@ class Composer {
   std::size_t append(DraftLayer next);
   [[nodiscard]] const DraftLayer& operator[](std::size_t layer) const { return draft_[layer]; }
   [[nodiscard]] bool depends(std::size_t layer, std::size_t on) const;
+  [[nodiscard]] bool follows_product(std::size_t layer) const { return follows_product_[layer]; }
   Network finish(const Rows& output);
 
   /// A layer of this shape that holds the values of `x` in order.
@@ -48,8 +50,8 @@ class Composer {
   Rows take(const Rows& x, std::size_t axis, const Dims& indices);
   Rows broadcast(Rows x, const Dims& dims);
   Rows concat(const std::vector<Rows>& parts, std::size_t axis);
-  /// By a pool of this kind. The axes stay, with a length of 1.
-  Rows reduce(Rows x, const Dims& axes, LayerKind pool);
+  /// The axes stay, with a length of 1.
+  Rows reduce(Rows x, const Dims& axes, Reduce how);
   Rows softmax(Rows x, std::size_t axis, LayerKind kind);
 
   // Computing, in arithmetic.cpp.
@@ -60,10 +62,14 @@ class Composer {
   Rows map(const Rows& x, std::string_view formula, double c = 0);
   [[nodiscard]] bool is_formula(const Rows& x, std::string_view formula);
   Rows filled(const Rows& like, double value);
-  /// Applies a line to each cell. `dims` is the shape of `lines`, which broadcasts.
-  Rows scale(Rows x, const Dims& dims, const std::vector<Line>& lines, bool folds = false);
-  /// `kind` is add, multiply or max_pool.
-  Rows join(Rows a, Rows b, LayerKind kind);
+  /// Applies a affine to each cell. `dims` is the shape of `affines`, which broadcasts.
+  Rows scale(Rows x, const Dims& dims, const std::vector<Affine>& affines, bool folds = false);
+  /// A frozen value for each cell, with dims that broadcast with those of `like`.
+  Rows constants(const Rows& like, const Dims& dims, const std::vector<double>& values);
+  /// A formula in a, b and c, which are the operands in order and are broadcast.
+  Rows combine(std::string_view formula, std::vector<Rows> operands);
+  /// Keeps the last division of x's formula from becoming a product with a reciprocal.
+  void keep_exact(const Rows& x) { exact_.insert(x.formula); }
   /// Multiplies along `axis` by a matrix that is stored as [input][unit].
   Rows product(Rows x, std::size_t axis, std::vector<double> matrix, bool folds = false);
   /// To mean 0 and variance 1 over `axes`.
@@ -75,35 +81,22 @@ class Composer {
     std::size_t depth = 0;
   };
 
-  struct Column {
-    std::size_t input = 0;
-    Line line{};
-  };
-
   std::size_t reshaped(std::size_t layer, Shape shape);
-  /// A settled layer in which `axis` is the returned one.
-  std::pair<std::size_t, Axis> expose(const Rows& x, std::size_t axis, bool channels_will_do);
-  Rows slide(Rows x, std::size_t axis, LayerKind pool, const Window& down);
-  Rows slice(const Rows& x, std::size_t axis, std::size_t start, std::size_t length, std::size_t step);
-  std::vector<Rows> slices_of(const Rows& x, std::size_t axis, const Dims& indices);
+  /// Adds a layer that works along an axis of x, and gives that axis its new length.
+  Rows along(Rows x, std::size_t axis, Layer layer);
   Rows arrange_in_slices(const Rows& x, const Dims& order);
   Rows to_front(const Rows& x, std::size_t axis);
 
-  // In columns.cpp.
-  /// Nothing unless each of the layer's values is a line of one input.
-  std::optional<std::vector<Column>> columns_of(std::size_t layer);
-  /// A concatenation of columns that were scaled apart, as one scaler of the input and then a selection.
-  std::size_t scale_before_selecting(std::size_t layer);
-
   Tree tree(expr::Id id);
-  [[nodiscard]] std::optional<Line> line_of(expr::Id id) const;
+  [[nodiscard]] std::optional<Affine> affine_of(expr::Id id) const;
 
   Draft draft_;
+  std::vector<bool> follows_product_{false};
   DType precision_;
   Budget& budget_;
   expr::Graph graph_;
   std::vector<Tree> trees_;
-  std::map<std::size_t, std::pair<std::size_t, std::size_t>> slices_;  ///< The start and step of flat ones.
+  std::set<expr::Id> exact_;
   std::map<std::pair<std::size_t, expr::Id>, std::size_t> settled_;
 };
 

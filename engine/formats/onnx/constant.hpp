@@ -24,6 +24,7 @@ struct Constant {
   std::vector<std::string> texts{};  ///< Of strings, and of integers that a double cannot hold.
   std::vector<bool> by_rows{};  ///< Empty, or whether each value is to be multiplied by the count of rows.
   bool per_row = false;         ///< The first axis stands for one that has a copy for each row.
+  std::int64_t code = 0;        ///< ONNX's for its type, if it is as the file or a cast gave it.
 
   [[nodiscard]] bool counts_rows(std::size_t index) const { return !by_rows.empty() && by_rows[index]; }
   /// Throws if a value depends on the count of rows.

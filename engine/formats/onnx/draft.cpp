@@ -19,7 +19,7 @@ bool is_linear_matrix(const DraftLayer& each) {
 
 /// With a larger shift, x * factor + shift cancels digits that (x - centre) * factor keeps.
 bool is_well_centred(const DraftLayer& each) {
-  return std::ranges::all_of(each.lines, [](const Line& line) { return std::abs(line.shift) <= 16; });
+  return std::ranges::all_of(each.affines, [](const Affine& affine) { return std::abs(affine.shift) <= 16; });
 }
 
 void give_bias(DraftLayer& matrix) {
@@ -33,23 +33,24 @@ void give_bias(DraftLayer& matrix) {
   matrix.layer.bias = true;
 }
 
-bool shifts(const std::vector<Line>& lines) {
-  return std::ranges::any_of(lines, [](const Line& line) { return line.shift != 0; });
+bool shifts(const std::vector<Affine>& affines) {
+  return std::ranges::any_of(affines, [](const Affine& affine) { return affine.shift != 0; });
 }
 
-void fold_after(DraftLayer& matrix, const std::vector<Line>& lines) {
-  if (shifts(lines)) give_bias(matrix);
-  const std::size_t biases = matrix.weights.size() - (matrix.layer.bias ? lines.size() : 0);
+void fold_after(DraftLayer& matrix, const std::vector<Affine>& affines) {
+  if (shifts(affines)) give_bias(matrix);
+  const std::size_t biases = matrix.weights.size() - (matrix.layer.bias ? affines.size() : 0);
   for (std::size_t i = 0; i < matrix.weights.size(); ++i) {
-    const Line& line = lines[i % lines.size()];
-    matrix.weights[i] = static_cast<double>(matrix.weights[i] * line.factor + (i < biases ? 0 : line.shift));
+    const Affine& affine = affines[i % affines.size()];
+    matrix.weights[i] =
+        static_cast<double>(matrix.weights[i] * affine.factor + (i < biases ? 0 : affine.shift));
   }
 }
 
 /// Not for a padded convolution, whose zeros would have to be shifted too.
 void fold_before(DraftLayer& matrix, const DraftLayer& scale) {
   const Geometry geometry = geometry_of(matrix.layer, scale.shape);
-  if (shifts(scale.lines)) give_bias(matrix);
+  if (shifts(scale.affines)) give_bias(matrix);
   for (std::size_t row = 0; row < geometry.fan_in(); ++row) {
     for (std::size_t unit = 0; unit < geometry.filters; ++unit) {
       const std::size_t channel =
@@ -59,9 +60,9 @@ void fold_before(DraftLayer& matrix, const DraftLayer& scale) {
       double& weight = matrix.weights[row * geometry.filters + unit];
       if (matrix.layer.bias) {
         matrix.weights[geometry.fan_in() * geometry.filters + unit] +=
-            static_cast<double>(weight * scale.lines[channel].shift);
+            static_cast<double>(weight * scale.affines[channel].shift);
       }
-      weight = static_cast<double>(weight * scale.lines[channel].factor);
+      weight = static_cast<double>(weight * scale.affines[channel].factor);
     }
   }
 }
@@ -134,14 +135,14 @@ class Finisher {
     return true;
   }
 
-  /// An activation that is a line joins the scalers, where it is one or touches one.
+  /// An activation that is a affine joins the scalers, where it is one or touches one.
   bool find_scalers(std::size_t index) {
     const auto convert = [&](DraftLayer& each) {
-      if (each.layer.kind != LayerKind::activation || each.lines.empty() ||
+      if (each.layer.kind != LayerKind::activation || each.affines.empty() ||
           each.shape.channels > widest_scaler)
         return;
       each.layer = {.kind = LayerKind::scale_shift, .sources = each.layer.sources};
-      each.lines.resize(each.shape.channels, Line(each.lines[0]));
+      each.affines.resize(each.shape.channels, Affine(each.affines[0]));
     };
     if ((source(index) == 0 && owns_source(index)) || index == output_ ||
         (kind(source(index)) == LayerKind::scale_shift && owns_source(index))) {
@@ -184,18 +185,18 @@ class Finisher {
     }
     if (kind(index) != LayerKind::scale_shift) return false;
     if (before.layer.kind == LayerKind::scale_shift || before.layer.kind == LayerKind::layer_norm) {
-      for (std::size_t c = 0; c < own.lines.size(); ++c)
-        before.lines[c] = own.lines[c].after(before.lines[c]);
+      for (std::size_t c = 0; c < own.affines.size(); ++c)
+        before.affines[c] = own.affines[c].after(before.affines[c]);
       return true;
     }
     if (!is_linear_matrix(before) || scales_output(index)) return false;
-    fold_after(before, own.lines);
+    fold_after(before, own.affines);
     return true;
   }
 
-  /// Where the line crosses 0, in the network's precision, or 0 if it does not.
-  [[nodiscard]] double centre(const Line& line) const {
-    const long double exact = -line.shift / line.factor;
+  /// Where the affine crosses 0, in the network's precision, or 0 if it does not.
+  [[nodiscard]] double centre(const Affine& affine) const {
+    const long double exact = -affine.shift / affine.factor;
     const double rounded = precision_ == DType::f32 ? static_cast<float>(exact) : static_cast<double>(exact);
     return std::isfinite(rounded) && rounded != 0 ? rounded : 0;
   }
@@ -204,21 +205,30 @@ class Finisher {
   void centre_scalers() {
     Draft result;
     std::vector<std::size_t> renamed(draft_.size());
+    // These layers still hold the data: some of its columns, or a function of each.
+    std::vector<bool> is_data(draft_.size(), true);
     for (std::size_t index = 0; index < draft_.size(); ++index) {
       DraftLayer each = std::move(draft_[index]);
+      const LayerKind own = each.layer.kind;
+      const bool of_data =
+          std::ranges::all_of(each.layer.sources, [&](std::size_t read) { return is_data[read]; });
+      is_data[index] =
+          of_data && (index == 0 || flatnet::type_of(own).effect == Effect::moves ||
+                      own == LayerKind::select || own == LayerKind::concat || own == LayerKind::activation);
       for (std::size_t& read : each.layer.sources) read = renamed[read];
       const bool last =
-          index == output_ && !each.folds && std::ranges::all_of(each.lines, [&](const Line& line) {
-            return line.shift == 0 || centre(line) != 0;
+          index == output_ && !each.folds && std::ranges::all_of(each.affines, [&](const Affine& affine) {
+            return affine.shift == 0 || centre(affine) != 0;
           });
-      const bool frozen = index == 1 || last;
+      const bool frozen = index == 1 || (of_data && !each.folds) || last;
       if (each.layer.kind == LayerKind::scale_shift && (frozen || !is_well_centred(each))) {
         result.push_back(split_off_centre(each, frozen));
         each.layer.sources = {result.size() - 1};
-        const auto matters = [&](const Line& line) {
-          return std::abs(line.shift) > (precision_ == DType::f32 ? 0x1p-22 : 0x1p-50);
+        const auto matters = [&](const Affine& affine) {
+          return std::abs(affine.shift) > (precision_ == DType::f32 ? 0x1p-22 : 0x1p-50);
         };
-        if (!frozen || (!last && std::ranges::any_of(each.lines, matters))) result.push_back(std::move(each));
+        if (!frozen || (!last && std::ranges::any_of(each.affines, matters)))
+          result.push_back(std::move(each));
       } else {
         result.push_back(std::move(each));
       }
@@ -233,10 +243,10 @@ class Finisher {
   DraftLayer split_off_centre(DraftLayer& rest, bool frozen) const {
     DraftLayer first = rest;
     if (frozen) first.layer.kind = LayerKind::scaling;
-    for (std::size_t c = 0; c < rest.lines.size(); ++c) {
-      const Line line = rest.lines[c];
-      first.lines[c] = {frozen ? line.factor : 1, -centre(line)};
-      rest.lines[c] = {frozen ? 1 : line.factor, line.shift + centre(line) * line.factor};
+    for (std::size_t c = 0; c < rest.affines.size(); ++c) {
+      const Affine affine = rest.affines[c];
+      first.affines[c] = {frozen ? affine.factor : 1, -centre(affine)};
+      rest.affines[c] = {frozen ? 1 : affine.factor, affine.shift + centre(affine) * affine.factor};
     }
     return first;
   }
@@ -259,16 +269,16 @@ class Finisher {
     std::vector<Layer> layers;
     std::vector<double> weights;
     std::size_t most = 0;
-    for (const DraftLayer& each : draft_) most += each.weights.size() + 2 * each.lines.size();
+    for (const DraftLayer& each : draft_) most += each.weights.size() + 2 * each.affines.size();
     weights.reserve(most);
     for (DraftLayer& each : draft_) {
       drain_into(weights, std::move(each.weights));
       if (each.layer.kind == LayerKind::scaling) {
-        for (const Line& line : each.lines) weights.push_back(static_cast<double>(-line.shift));
-        for (const Line& line : each.lines) weights.push_back(static_cast<double>(line.factor));
+        for (const Affine& affine : each.affines) weights.push_back(static_cast<double>(-affine.shift));
+        for (const Affine& affine : each.affines) weights.push_back(static_cast<double>(affine.factor));
       } else if (each.layer.kind != LayerKind::activation) {
-        for (const Line& line : each.lines) weights.push_back(static_cast<double>(line.factor));
-        for (const Line& line : each.lines) weights.push_back(static_cast<double>(line.shift));
+        for (const Affine& affine : each.affines) weights.push_back(static_cast<double>(affine.factor));
+        for (const Affine& affine : each.affines) weights.push_back(static_cast<double>(affine.shift));
       }
       layers.push_back(std::move(each.layer));
     }

@@ -8,11 +8,11 @@
 namespace flatnet::onnx {
 
 /// x * factor + shift. The extra digits give back a scaler's exact offset, as -shift / factor.
-struct Line {
+struct Affine {
   long double factor = 1;
   long double shift = 0;
 
-  [[nodiscard]] Line after(const Line& first) const {
+  [[nodiscard]] Affine after(const Affine& first) const {
     return {first.factor * factor, first.shift * factor + shift};
   }
 };
@@ -21,8 +21,9 @@ struct Line {
 struct DraftLayer {
   Layer layer{};
   std::vector<double> weights{};  ///< Of a dense layer or a convolution.
-  std::vector<Line> lines{};  ///< For each channel of a kind that has them; one if an activation is a line.
-  bool folds = false;         ///< It belongs to its source's weights, as a bias does, even at the output.
+  std::vector<Affine>
+      affines{};       ///< For each channel of a kind that has them; one if an activation is a affine.
+  bool folds = false;  ///< It belongs to its source's weights, as a bias does, even at the output.
   Shape shape{};
 };
 

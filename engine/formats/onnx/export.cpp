@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "core/fail.hpp"
+#include "expr/activation.hpp"
 #include "formats/model_file.hpp"
 #include "formats/onnx/onnx.hpp"
 #include "formats/onnx/writer.hpp"
@@ -14,6 +15,16 @@ Dims image_dims(Shape shape) { return {shape.channels, shape.height, shape.width
 
 /// A layer of one pixel is a matrix, and any other has four axes.
 Dims dims_of(Shape shape) { return shape.pixels() == 1 ? Dims{shape.channels} : image_dims(shape); }
+
+const char* reduction_operator(Reduce how) {
+  switch (how) {
+    case Reduce::sum: return "ReduceSum";
+    case Reduce::mean: return "ReduceMean";
+    case Reduce::max: return "ReduceMax";
+    case Reduce::min: return "ReduceMin";
+  }
+  return "";
+}
 
 class Exporter {
  public:
@@ -45,7 +56,9 @@ class Exporter {
     return result;
   }
 
-  [[nodiscard]] Shape input() const { return network_.layer_shapes[network_.layers[index_].sources[0]]; }
+  [[nodiscard]] Shape source_shape(std::size_t source = 0) const {
+    return network_.layer_shapes[network_.layers[index_].sources[source]];
+  }
   [[nodiscard]] Shape output() const { return network_.layer_shapes[index_]; }
 
   /// Some of the current layer's weights.
@@ -57,7 +70,7 @@ class Exporter {
   Name reshaped(const Name& x, const Dims& from, const Dims& to) {
     return from == to ? x : writer_.reshape(x, to);
   }
-  Name as_image(const Name& x) { return reshaped(x, dims_of(input()), image_dims(input())); }
+  Name as_image(const Name& x) { return reshaped(x, dims_of(source_shape()), image_dims(source_shape())); }
   Name from_image(const Name& x) { return reshaped(x, image_dims(output()), dims_of(output())); }
 
   Name per_channel(const char* op, const Name& x, std::size_t half) {
@@ -72,45 +85,88 @@ class Exporter {
     return result;
   }
 
+  /// The layers that ONNX has operators for are written with those. Any other follows from its primitives.
   Name write(const Layer& layer, const Names& sources) {
+    using enum LayerKind;
     const Name& x = sources[0];
-    switch (layer.kind) {
-      case LayerKind::dense: return dense(layer, x);
-      case LayerKind::convolution: return convolution(layer, x);
-      case LayerKind::max_pool:
-        return from_image(write_max_pool(writer_, geometry_of(layer, input()), as_image(x)));
-      case LayerKind::average_pool:
-        return from_image(
-            write_average_pool(writer_, geometry_of(layer, input()), layer.count_padding, as_image(x)));
-      case LayerKind::add: return chain("Add", sources);
-      case LayerKind::multiply: return chain("Mul", sources);
-      case LayerKind::concat: return writer_.node("Concat", sources, {{"axis", integer(1)}});
-      case LayerKind::softmax: return softmax("Softmax", layer.axis, x);
-      case LayerKind::log_softmax: return softmax("LogSoftmax", layer.axis, x);
-      case LayerKind::scaling: return per_channel("Mul", per_channel("Sub", x, 0), 1);
-      case LayerKind::scale_shift: return per_channel("Add", per_channel("Mul", x, 0), 1);
-      case LayerKind::layer_norm: return layer_norm(layer.epsilon, x);
-      case LayerKind::flatten:
-      case LayerKind::reshape: return reshaped(x, dims_of(input()), dims_of(output()));
-      case LayerKind::rotate:
-        return from_image(writer_.node("Transpose", {as_image(x)}, {{"perm", integer_list({0, 2, 3, 1})}}));
-      case LayerKind::input:
-      case LayerKind::activation:
-      case LayerKind::dropout: break;
-    }
-    return x;
+    const auto same_values = [&] { return reshaped(x, dims_of(source_shape()), dims_of(output())); };
+    const Attributes along{{"axis", integer(1 + static_cast<std::size_t>(layer.axis))}};
+    const auto on_axis = [&](const char* op, Names operands, const Attributes& attributes) {
+      const bool has_axis = layer.axis == Axis::channels;
+      operands.insert(operands.begin(), has_axis ? x : as_image(x));
+      return has_axis ? writer_.node(op, operands, attributes)
+                      : from_image(writer_.node(op, operands, attributes));
+    };
+    const std::map<LayerKind, std::function<Name()>> writers{
+        {dense, [&] { return write_dense(layer, x); }},
+        {convolution, [&] { return write_filters(layer, x); }},
+        {max_pool,
+         [&] {
+           return from_image(write_max_pool(writer_, geometry_of(layer, source_shape()), as_image(x)));
+         }},
+        {average_pool,
+         [&] {
+           return from_image(write_average_pool(writer_, geometry_of(layer, source_shape()),
+                                                layer.count_padding, as_image(x)));
+         }},
+        {add, [&] { return chain("Add", sources); }},
+        {multiply, [&] { return chain("Mul", sources); }},
+        {concat, [&] { return writer_.node("Concat", sources, {{"axis", integer(1)}}); }},
+        {softmax, [&] { return on_axis("Softmax", {}, along); }},
+        {log_softmax, [&] { return on_axis("LogSoftmax", {}, along); }},
+        {select, [&] { return on_axis("Gather", {writer_.integers(layer.places)}, along); }},
+        {reduce,
+         [&] {
+           const Dims axes{1 + static_cast<std::size_t>(layer.axis)};
+           // In this operator set, only the sum takes its axes as an input.
+           if (layer.reduce == Reduce::sum) return on_axis("ReduceSum", {writer_.integers(axes)}, {});
+           return on_axis(reduction_operator(layer.reduce), {}, {{"axes", integer_list(axes)}});
+         }},
+        {formula, [&] { return write_formula_layer(layer, sources); }},
+        {scaling, [&] { return per_channel("Mul", per_channel("Sub", x, 0), 1); }},
+        {scale_shift, [&] { return per_channel("Add", per_channel("Mul", x, 0), 1); }},
+        {layer_norm, [&] { return write_layer_norm(layer.epsilon, x); }},
+        {rotate,
+         [&] {
+           return from_image(
+               writer_.node("Transpose", {as_image(x)}, {{"perm", integer_list({0, 2, 3, 1})}}));
+         }},
+        {flatten, same_values},
+        {reshape, same_values},
+        {activation, same_values},
+        {dropout, same_values}};
+    if (const auto found = writers.find(layer.kind); found != writers.end()) return found->second();
+    Names flat = sources;
+    for (std::size_t k = 0; k < flat.size(); ++k)
+      flat[k] = reshaped(flat[k], dims_of(source_shape(k)), {source_shape(k).size()});
+    return reshaped(write_primitives(writer_, network_, index_, flat), {output().size()}, dims_of(output()));
   }
 
-  Name dense(const Layer& layer, const Name& x) {
-    const std::size_t inputs = input().size();
-    Names operands{reshaped(x, dims_of(input()), {inputs}),
+  /// ONNX broadcasts as a formula does, once the operands have the same axes.
+  Name write_formula_layer(const Layer& layer, Names sources) {
+    for (std::size_t k = 0; output().pixels() > 1 && k < sources.size(); ++k)
+      sources[k] = reshaped(sources[k], dims_of(source_shape(k)), image_dims(source_shape(k)));
+    expr::Program program = expr::compile(layer.formula, layer.names);
+    Name result = write_formula(writer_, program, sources);
+    // A source that the formula ignores still has a say in the shape.
+    const std::vector<std::size_t> read = program.drop_unread_inputs();
+    for (std::size_t k = 0; k < sources.size(); ++k) {
+      if (std::ranges::count(read, k) == 0)
+        result = writer_.node("Where", {writer_.node("Less", {sources[k], sources[k]}), sources[k], result});
+    }
+    return result;
+  }
+
+  Name write_dense(const Layer& layer, const Name& x) {
+    const std::size_t inputs = source_shape().size();
+    Names operands{reshaped(x, dims_of(source_shape()), {inputs}),
                    writer_.constant(weights(0, {inputs, layer.units}))};
     if (layer.bias) operands.push_back(writer_.constant(weights(inputs * layer.units, {layer.units})));
     return writer_.node("Gemm", operands);
   }
 
-  Name convolution(const Layer& layer, const Name& x) {
-    const Geometry geometry = geometry_of(layer, input());
+  Name write_filters(const Layer& layer, const Name& x) {
+    const Geometry geometry = geometry_of(layer, source_shape());
     const Constant filters =
         weights(0, {geometry.down.taps, geometry.across.taps, geometry.group_channels(), layer.units});
     Budget budget;
@@ -120,13 +176,7 @@ class Exporter {
     return from_image(write_convolution(writer_, geometry, operands));
   }
 
-  Name softmax(const char* op, Axis axis, const Name& x) {
-    const Attributes along{{"axis", integer(1 + static_cast<std::size_t>(axis))}};
-    return axis == Axis::channels ? writer_.node(op, {x}, along)
-                                  : from_image(writer_.node(op, {as_image(x)}, along));
-  }
-
-  Name layer_norm(double epsilon, const Name& x) {
+  Name write_layer_norm(double epsilon, const Name& x) {
     const std::size_t channels = output().channels;
     // The operator holds epsilon in float32.
     if (!writer_.wide() && output().pixels() == 1) {

@@ -170,6 +170,7 @@ Network import_network(std::string bytes, const std::filesystem::path& folder) {
   for (const Node* node : nodes) {
     for (const std::string& input : node->inputs) ++context.readers[input];
   }
+  trace_values(context, nodes);
   bind_inputs(context);
   for (const Node* node : nodes) run(context, *node, operators);
   const Rows output = outputs_side_by_side(context);

@@ -69,7 +69,7 @@ Value gemm(Call& call) {
   if (!call.is_constant(2)) {
     const Rows other = call.rows(2);
     if (!call.one_row() && (other.rank() != 2 || other.dims[0] != x.dims[0])) mixes_rows();
-    return call.composer.join(x, call.composer.map(other, "c * x", beta), LayerKind::add);
+    return call.composer.combine("a + b", {x, call.composer.map(other, "c * x", beta)});
   }
   Constant bias = call.weights(2);
   for (double& each : bias.values) each *= beta;
@@ -210,13 +210,13 @@ Value batch_norm(Call& call) {
   const std::vector<double>& means = call.weights(3).values;
   const std::vector<double>& variances = call.weights(4).values;
   const long double epsilon = call.real("epsilon", 1e-5F);
-  std::vector<Line> lines;
-  lines.reserve(x.dims[1]);
+  std::vector<Affine> affines;
+  affines.reserve(x.dims[1]);
   for (std::size_t c = 0; c < x.dims[1]; ++c)
-    lines.push_back(Line{scales[c] / std::sqrt(variances[c] + epsilon), shifts[c]}.after({1, -means[c]}));
+    affines.push_back(Affine{scales[c] / std::sqrt(variances[c] + epsilon), shifts[c]}.after({1, -means[c]}));
   Dims dims(x.rank(), 1);
-  dims[1] = lines.size();
-  return call.composer.scale(x, dims, lines, true);
+  dims[1] = affines.size();
+  return call.composer.scale(x, dims, affines, true);
 }
 
 }  // namespace

@@ -37,10 +37,10 @@ Value scaler(Call& call) {
       fail("it has {} values of {} for {} columns", given->values.size(), name, x.dims.back());
     return given->values[index % given->values.size()];
   };
-  std::vector<Line> lines(call.budget.spend(x.dims.back()));
-  for (std::size_t i = 0; i < lines.size(); ++i)
-    lines[i] = Line{column("scale", i, 1), 0}.after({1, -column("offset", i, 0)});
-  return call.composer.scale(x, {lines.size()}, lines);
+  std::vector<Affine> affines(call.budget.spend(x.dims.back()));
+  for (std::size_t i = 0; i < affines.size(); ++i)
+    affines[i] = Affine{column("scale", i, 1), 0}.after({1, -column("offset", i, 0)});
+  return call.composer.scale(x, {affines.size()}, affines);
 }
 
 Value extract(Call& call) {

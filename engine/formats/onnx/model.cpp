@@ -68,7 +68,7 @@ class Reader {
  private:
   Constant attribute(const AttributeProto& proto) {
     budget_.earn(static_cast<std::size_t>(proto.floats_size()));
-    switch (proto.type()) {
+    switch (static_cast<int>(proto.type())) {
       case AttributeProto::FLOAT: return scalar(proto.f(), Type::f32);
       case AttributeProto::INT: return scalar(static_cast<double>(proto.i()), Type::integer);
       case AttributeProto::STRING: return text(proto.s());
@@ -137,8 +137,9 @@ TensorProto::DataType code_of(Type type) {
     case Type::integer: return TensorProto::INT64;
     case Type::boolean: return TensorProto::BOOL;
     case Type::text: return TensorProto::STRING;
-    default: return TensorProto::FLOAT16;
+    case Type::other: break;
   }
+  return TensorProto::FLOAT16;
 }
 
 template <class T>

@@ -7,15 +7,12 @@
 namespace flatnet::onnx {
 namespace {
 
-/// A pool between two formulas in x. In the second, c is the count of values.
+/// A reduction between two formulas in x.
 struct Reduction {
-  LayerKind pool;
-  const char* before;
-  const char* after;
+  Reduce how;
+  const char* before = "x";
+  const char* after = "x";
 };
-
-constexpr Reduction mean{LayerKind::average_pool, "x", "x"};
-constexpr Reduction largest{LayerKind::max_pool, "x", "x"};
 
 Dims axes_from(std::size_t first, std::size_t rank) {
   Dims axes = in_order(rank);
@@ -40,8 +37,7 @@ Dims reduced_dims(const Dims& dims, const Dims& axes, bool keep) {
 
 Rows reduce(const Call& call, const Rows& x, const Dims& axes, const Reduction& how) {
   for (const std::size_t axis : axes) call.keep_rows_apart(x, axis);
-  const Rows pooled = call.composer.reduce(call.composer.map(x, how.before), axes, how.pool);
-  return call.composer.map(pooled, how.after, static_cast<double>(count(permuted(x.dims, axes))));
+  return call.composer.map(call.composer.reduce(call.composer.map(x, how.before), axes, how.how), how.after);
 }
 
 /// Products are shape arithmetic, and norms come from weight normalisation.
@@ -74,11 +70,12 @@ Value run_reduction(const Call& call, const Reduction& how) {
 Value log_sum_exp(Call& call) {
   const Rows x = call.rows(0);
   const Dims axes = reduced_axes(call);
-  // Subtracting the peak keeps the exponentials finite.
-  const Rows peak = reduce(call, x, axes, largest);
-  const Rows below = call.composer.join(x, call.composer.map(peak, "-x"), LayerKind::add);
-  const Rows rest = reduce(call, below, axes, {LayerKind::average_pool, "exp(x)", "log(c * x)"});
-  return call.composer.reshape(call.composer.join(peak, rest, LayerKind::add),
+  // Subtracting the peak keeps the exponentials finite. An infinite one would make them NaN, so it counts as
+  // 0.
+  const Rows peak = reduce(call, x, axes, {Reduce::max, "x", "x - x == 0 ? x : 0"});
+  const Rows rest =
+      reduce(call, call.composer.combine("a - b", {x, peak}), axes, {Reduce::sum, "exp(x)", "log(x)"});
+  return call.composer.reshape(call.composer.combine("a + b", {peak, rest}),
                                reduced_dims(x.dims, axes, call.integer("keepdims", 1) != 0));
 }
 
@@ -88,8 +85,8 @@ Value layer_norm(Call& call) {
   call.keep_rows_apart(x, axes[0]);
   const double epsilon = call.real("epsilon", 1e-5F);
   if (call.node.op == "RMSNormalization") {
-    const Rows square = reduce(call, x, axes, {LayerKind::average_pool, "x * x", "x"});
-    x = call.composer.join(x, call.composer.map(square, "1 / sqrt(x + c)", epsilon), LayerKind::multiply);
+    const Rows square = reduce(call, x, axes, {Reduce::mean, "x * x"});
+    x = call.composer.combine("a / b", {x, call.composer.map(square, "sqrt(x + c)", epsilon)});
   } else {
     x = call.composer.standardize(x, axes, epsilon);
   }
@@ -122,9 +119,9 @@ Value normalize(const Call& call, std::int64_t axis, const std::string& norm) {
                            last.layer.axis == Axis::channels && last.shape.channels == count(x.dims) &&
                            x.dims[index_in(axis, x.rank())] == count(x.dims);
   if (norm == "L1" && sums_to_one) return x;
-  const Reduction inverse{LayerKind::average_pool, norm == "L1" ? "abs(x)" : "x * x",
-                          norm == "L1" ? "x == 0 ? 1 : 1 / (c * x)" : "x == 0 ? 1 : 1 / sqrt(c * x)"};
-  return call.composer.join(x, reduce(call, x, {index_in(axis, x.rank())}, inverse), LayerKind::multiply);
+  const Reduction size{Reduce::sum, norm == "L1" ? "abs(x)" : "x * x",
+                       norm == "L1" ? "x == 0 ? 1 : x" : "x == 0 ? 1 : sqrt(x)"};
+  return call.composer.combine("a / b", {x, reduce(call, x, {index_in(axis, x.rank())}, size)});
 }
 
 /// The node that gave an input of `reader`, if it has this operator.
@@ -162,21 +159,20 @@ std::optional<Rows> written_out_layer_norm(const Call& call) {
 }
 
 void add_reductions(Operators& operators) {
-  const std::map<std::string, Reduction> reductions{
-      {"ReduceMean", mean},
-      {"ReduceMax", largest},
-      {"ReduceMin", {LayerKind::max_pool, "-x", "-x"}},
-      {"ReduceSum", {LayerKind::average_pool, "x", "c * x"}},
-      {"ReduceSumSquare", {LayerKind::average_pool, "x * x", "c * x"}},
-      {"ReduceL1", {LayerKind::average_pool, "abs(x)", "c * x"}},
-      {"ReduceL2", {LayerKind::average_pool, "x * x", "sqrt(c * x)"}}};
+  const std::map<std::string, Reduction> reductions{{"ReduceMean", {Reduce::mean}},
+                                                    {"ReduceMax", {Reduce::max}},
+                                                    {"ReduceMin", {Reduce::min}},
+                                                    {"ReduceSum", {Reduce::sum}},
+                                                    {"ReduceSumSquare", {Reduce::sum, "x * x"}},
+                                                    {"ReduceL1", {Reduce::sum, "abs(x)"}},
+                                                    {"ReduceL2", {Reduce::sum, "x * x", "sqrt(x)"}}};
   for (const auto& [op, reduction] : reductions)
     operators[op] = [how = reduction](Call& call) { return run_reduction(call, how); };
   const auto global = [](const Reduction& how) {
     return [how](Call& call) { return reduce(call, call.rows(0), axes_from(2, call.dims(0).size()), how); };
   };
-  operators.insert({{"GlobalAveragePool", global(mean)},
-                    {"GlobalMaxPool", global(largest)},
+  operators.insert({{"GlobalAveragePool", global({Reduce::mean})},
+                    {"GlobalMaxPool", global({Reduce::max})},
                     {"ReduceProd", reduce_constant},
                     {"ReduceLogSumExp", log_sum_exp},
                     {"LayerNormalization", layer_norm},

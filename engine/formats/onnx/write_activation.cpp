@@ -84,11 +84,9 @@ Writer::Body spelling_of(Op op, bool wide) {
   return op == Op::erf ? erf : Writer::Body();
 }
 
-bool gives_truth(Op op) { return op >= Op::less && op <= Op::logical_or; }
-
 /// The built-ins that ONNX has as one operator. Their parameter is a float32 attribute.
 Name as_operator(Writer& writer, const expr::Program& program, const Name& x) {
-  if (program == expr::compile("selu").forward) return writer.node("Selu", {x});
+  if (program == expr::compile("selu")) return writer.node("Selu", {x});
   for (const auto& [op, name] : {std::pair{"LeakyRelu", "leaky_relu"}, std::pair{"Elu", "elu"}}) {
     std::vector<double> candidates{1};
     for (const expr::Node& node : program.nodes) {
@@ -96,7 +94,7 @@ Name as_operator(Writer& writer, const expr::Program& program, const Name& x) {
         candidates.push_back(node.value);
     }
     for (const double alpha : candidates) {
-      if (program == expr::compile({name + std::string("(x, alpha)"), {{"alpha", alpha}}}).forward)
+      if (program == expr::compile({name + std::string("(x, alpha)"), {{"alpha", alpha}}}))
         return writer.node(op, {x}, {{"alpha", scalar(alpha, Type::f32)}});
     }
   }
@@ -106,15 +104,19 @@ Name as_operator(Writer& writer, const expr::Program& program, const Name& x) {
 }  // namespace
 
 Name write_activation(Writer& writer, const Activation& activation, const Name& x) {
-  const expr::Program program = expr::compile(activation).forward;
+  const expr::Program program = expr::compile(activation);
   if (Name whole = writer.wide() ? "" : as_operator(writer, program, x); !whole.empty()) return whole;
+  return write_formula(writer, program, {x});
+}
+
+Name write_formula(Writer& writer, const expr::Program& program, const Names& inputs) {
   Names names;
   const auto real = [&](expr::Id id) {
-    if (!gives_truth(program.nodes[id].op)) return names[id];
+    if (!traits(program.nodes[id].op).gives_truth) return names[id];
     return writer.node("Cast", {names[id]}, {{"to", integer(writer.wide() ? 11 : 1)}});
   };
   const auto truth = [&](expr::Id id) {
-    if (gives_truth(program.nodes[id].op)) return names[id];
+    if (traits(program.nodes[id].op).gives_truth) return names[id];
     return writer.node("Not", {writer.node("Equal", {names[id], writer.number(0)})});
   };
   for (const expr::Node& node : program.nodes) {
@@ -125,7 +127,7 @@ Name write_activation(Writer& writer, const Activation& activation, const Name& 
       operands.push_back(tested ? truth(node.operands[i]) : real(node.operands[i]));
     }
     if (operands.empty()) {
-      names.push_back(node.op == Op::constant ? writer.number(node.value) : x);
+      names.push_back(node.op == Op::constant ? writer.number(node.value) : inputs[node.index]);
     } else if (const Writer::Body body = spelling_of(node.op, writer.wide())) {
       names.push_back(writer.wide() ? writer.function(operator_for(node.op), operands, {}, body)
                                     : body(writer, operands));

@@ -2,9 +2,10 @@
 
 #include <functional>
 
-#include "flatnet/activation.hpp"
+#include "expr/graph.hpp"
+#include "flatnet/flat_network.hpp"
 #include "formats/onnx/model.hpp"
-#include "network/geometry.hpp"
+#include "ir/geometry.hpp"
 
 namespace flatnet::onnx {
 
@@ -48,6 +49,10 @@ Constant integer_list(const Dims& values);
 inline Constant integer(std::size_t value) { return scalar(static_cast<double>(value), Type::integer); }
 
 Name write_activation(Writer& writer, const Activation& activation, const Name& x);
+Name write_formula(Writer& writer, const expr::Program& program, const Names& inputs);
+
+/// Writes a layer from its primitives. Its sources and its result are [rows][cells], in the user's order.
+Name write_primitives(Writer& writer, const FlatNetwork& network, std::size_t layer, const Names& sources);
 
 /// `operands` are an image, filters as [filter][channel][row][column], and perhaps biases.
 Name write_convolution(Writer& writer, const Geometry& geometry, const Names& operands);

@@ -1,3 +1,4 @@
+#include <bit>
 #include <cstring>
 
 #include "core/limits.hpp"
@@ -9,6 +10,7 @@
 #include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 
+#include "host/simd/lines-inl.hpp"
 #include "host/simd/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -22,8 +24,9 @@ constexpr std::size_t block_bytes = 2048;
 
 template <class T>
 struct Operand {
-  const T* data;
-  std::size_t mask;  ///< 0 for a repeated value, so that every index reads the same vector.
+  T* data;
+  std::size_t
+      mask;  ///< Of each index: 0 repeats one vector, and a power of two less 1 repeats so many cells.
 };
 
 /// One operation on one block.
@@ -122,75 +125,131 @@ constexpr auto pass_table(std::index_sequence<code...> /*codes*/) {
                     T > ...};
 }
 
+/// Takes a block of cells at a time through a formula. Every register has a block of scratch.
 template <class T>
 class Interpreter {
  public:
   explicit Interpreter(const Cells<T>& cells)
       : cells_(cells),
-        nodes_(cells.formula->program.nodes),
-        scratch_(thread_scratch(ScratchUse::registers).get<T>(cells.formula->block_count * block)) {}
+        formula_(*cells.formula),
+        scratch_(thread_scratch(ScratchUse::registers)
+                     .get<T>(formula_.registers * (stride + sizeof(Operand<T>) / sizeof(T)))),
+        registers_(reinterpret_cast<Operand<T>*>(scratch_ + formula_.registers * stride)),
+        run_(cells.lines.inner > 1 ? cells.lines.inner : cells.lines.length) {}
 
   void run() {
-    for (std::size_t id = 0; id < nodes_.size(); ++id) {
-      const expr::Node& node = nodes_[id];
-      if (node.op == Op::constant) repeat(id, static_cast<T>(node.value));
-      if (node.op == Op::scalar) repeat(id, static_cast<T>(cells_.scalars[node.index]));
-      if (node.op == Op::input && cells_.inputs[node.index].repeated)
-        repeat(id, *cells_.inputs[node.index].data);
+    for (std::size_t id = 0; id < formula_.registers; ++id) registers_[id] = {block_of(id), none};
+    for (const auto& [node, place] : formula_.uniforms)
+      repeat(place, static_cast<T>(node.op == Op::constant ? node.value : cells_.scalars[node.index]));
+    const ir::Lines lines = cells_.lines;
+    const std::size_t runs = lines.inner > 1 ? lines.outer * lines.length : lines.outer;
+    if (run_ <= block) {
+      const std::size_t most = runs == 1 ? 1 : block / run_;
+      for (std::size_t first = 0; first < runs; first += most)
+        run_block({lines, first, std::min(most, runs - first), 0, run_});
+    } else {
+      run_long(runs, lines.inner > 1 ? lines.length : 1);
     }
-    // Streaming stores need alignment, which a short first block brings about.
-    const std::size_t misaligned = reinterpret_cast<std::uintptr_t>(cells_.outputs[0]) / sizeof(T) % lanes<T>;
-    std::size_t start = cells_.stream && misaligned != 0 ? std::min(cells_.count, lanes<T> - misaligned) : 0;
-    if (start != 0) run_block(0, start);
-    for (; start < cells_.count; start += block) run_block(start, std::min(block, cells_.count - start));
     if (cells_.stream) hwy::FlushStream();
   }
 
  private:
+  using Access = typename Cells<T>::Input::Access;
   static constexpr std::size_t block = block_bytes / sizeof(T);
+  /// Filling a block may write up to a vector past its end.
+  static constexpr std::size_t stride = block + 64 / sizeof(T);
 
-  [[nodiscard]] T* block_of(std::size_t id) const { return scratch_ + cells_.formula->blocks[id] * block; }
-  void repeat(std::size_t id, T value) const { hn::StoreU(splat(value), Tag<T>(), block_of(id)); }
+  [[nodiscard]] T* block_of(std::size_t id) const { return scratch_ + id * stride; }
 
-  [[nodiscard]] Operand<T> operand(expr::Id id, std::size_t start) const {
-    const expr::Node& node = nodes_[id];
-    if (node.op == Op::input && !cells_.inputs[node.index].repeated)
-      return {cells_.inputs[node.index].data + start, none};
-    return {block_of(id), arity(node.op) == 0 ? 0 : none};
+  void repeat(std::size_t id, T value) const {
+    hn::StoreU(splat(value), Tag<T>(), block_of(id));
+    registers_[id].mask = 0;
   }
 
-  void run_block(std::size_t start, std::size_t count) const {
-    static constexpr auto passes =
-        pass_table<T>(std::make_index_sequence<static_cast<std::size_t>(Op::select) + 1>());
-    const std::vector<expr::Id>& outputs = cells_.formula->program.outputs;
-    // A single result goes straight to its place. Several wait, since they may overwrite inputs.
-    const bool direct = outputs.size() == 1 && arity(nodes_.back().op) > 0;
-    // Each pass fetches one input's next values, so that memory stays busy through all of them.
+  /// Cuts each run into blocks. The `height` runs that make up the same lines follow one another.
+  void run_long(std::size_t runs, std::size_t height) const {
+    // Streaming stores need alignment, which a short first block brings about.
+    const std::size_t misaligned = reinterpret_cast<std::uintptr_t>(cells_.outputs[0]) / sizeof(T) % lanes<T>;
+    for (std::size_t first = 0; first < runs; first += height) {
+      for (std::size_t column = 0, count = 0; column < run_; column += count) {
+        count = std::min(cells_.stream && column == 0 && misaligned != 0 ? lanes<T> - misaligned : block,
+                         run_ - column);
+        for (std::size_t own = first; own < first + height; ++own)
+          run_block({cells_.lines, own, 1, column, count});
+      }
+    }
+  }
+
+  HWY_INLINE void bind_input(std::size_t id, const CellBlock& part, std::size_t start) const {
+    const auto& input = cells_.inputs[id];
+    switch (input.access) {
+      case Access::cell: registers_[id].data = const_cast<T*>(input.data) + start; return;
+      case Access::single: return repeat(id, *input.data);
+      case Access::channel:
+        return spread_channels(input.data, input.channels, cells_.channel_run, start, part.size(),
+                               block_of(id));
+      case Access::line:
+        // With a row in each lane, the mask alone repeats a row's one value for every unit.
+        if (part.lines.outer == 1 && part.lines.inner > 1 && part.columns == run_ &&
+            std::has_single_bit(run_) && run_ >= lanes<T>) {
+          registers_[id] = {const_cast<T*>(input.data), run_ - 1};
+          return;
+        }
+        return spread_lines(input.data, part, block_of(id));
+    }
+  }
+
+  HWY_INLINE void run_instruction(const Formula::Instruction& each, std::size_t count, bool stream,
+                                  std::span<const T* const> upcoming = {}) const {
+    static constexpr auto passes = pass_table<T>(std::make_index_sequence<expr::op_count>());
+    const auto [a, b, c] = each.operands;
+    passes[static_cast<std::size_t>(each.op)]({{registers_[a], registers_[b], registers_[c]},
+                                               registers_[each.result].data,
+                                               count,
+                                               stream,
+                                               upcoming});
+  }
+
+  /// Each pass fetches one input's next values, so that memory stays busy through all of them.
+  void run_streaming(std::size_t start, std::size_t count) const {
     std::array<const T*, limits::map_operands> upcoming;
     std::size_t unfetched = 0;
     for (const auto& input : cells_.inputs) {
-      if (cells_.stream && !input.repeated) upcoming[unfetched++] = input.data + start;
+      if (input.access == Access::cell) upcoming[unfetched++] = input.data + start;
     }
-    for (std::size_t id = 0; id < nodes_.size(); ++id) {
-      const expr::Node& node = nodes_[id];
-      if (arity(node.op) == 0) continue;
-      const bool last = direct && id + 1 == nodes_.size();
-      Pass<T> pass{{}, last ? cells_.outputs[0] + start : block_of(id), count, last && cells_.stream};
-      for (std::size_t which = 0; which < arity(node.op); ++which)
-        pass.operands[which] = operand(node.operands[which], start);
+    for (const Formula::Instruction& each : formula_.instructions) {
+      const bool last = each.result == formula_.inputs;
       const std::size_t fetched = last ? unfetched : std::min<std::size_t>(unfetched, 1);
       unfetched -= fetched;
-      pass.upcoming = std::span(upcoming).subspan(unfetched, fetched);
-      passes[static_cast<std::size_t>(node.op)](pass);
-    }
-    for (std::size_t which = 0; !direct && which < outputs.size(); ++which) {
-      passes[0]({{operand(outputs[which], start)}, cells_.outputs[which] + start, count, cells_.stream});
+      run_instruction(each, count, last, std::span(upcoming).subspan(unfetched, fetched));
     }
   }
 
+  void run_block(const CellBlock& part) const {
+    const std::size_t start = part.first_run * run_ + part.first_column;
+    for (std::size_t id = 0; id < formula_.inputs; ++id) bind_input(id, part, start);
+    for (std::size_t id = 0; id < formula_.outputs; ++id)
+      registers_[formula_.inputs + id].data = cells_.outputs[id] + start;
+    if (cells_.stream) {
+      run_streaming(start, part.size());
+    } else {
+      for (const Formula::Instruction& each : formula_.instructions)
+        run_instruction(each, part.size(), false);
+    }
+    for (const auto& [kind, from, output] : formula_.reductions) {
+      const Operand<T> cells = registers_[from];
+      reduce_lines(kind, cells.data, cells.mask, part, cells_.outputs[output],
+                   block_of(formula_.inputs + output));
+    }
+    for (const Formula::Instruction& each : formula_.late_copies)
+      run_instruction(each, part.size(), cells_.stream);
+  }
+
   const Cells<T>& cells_;
-  const std::vector<expr::Node>& nodes_;
+  const Formula& formula_;
   T* scratch_;
+  Operand<T>* registers_;
+  std::size_t run_;  ///< The cells that lie side by side: a line, or one cell of each of some lines.
 };
 
 }  // namespace
@@ -208,29 +267,6 @@ namespace flatnet::host {
 HWY_EXPORT(evaluate);
 
 void evaluate(Typed<Cells> cells) { HWY_DYNAMIC_DISPATCH(evaluate)(cells); }
-
-Formula::Formula(expr::Program source) : program(std::move(source)), blocks(program.nodes.size()) {
-  const auto operands = [&](std::size_t id) {
-    return std::span(program.nodes[id].operands).first(arity(program.nodes[id].op));
-  };
-  std::vector<std::size_t> last_use(program.nodes.size());
-  for (std::size_t id = 0; id < program.nodes.size(); ++id) {
-    for (const expr::Id operand : operands(id)) last_use[operand] = id;
-  }
-  for (const expr::Id output : program.outputs) last_use[output] = none;
-  // Leaves are set once for all blocks, so theirs are never shared.
-  std::vector<std::uint32_t> free;
-  for (std::size_t id = 0; id < program.nodes.size(); ++id) {
-    for (const expr::Id operand : operands(id)) {
-      if (last_use[operand] != id || operands(operand).empty()) continue;
-      free.push_back(blocks[operand]);
-      last_use[operand] = none;
-    }
-    if (free.empty() || operands(id).empty()) free.push_back(static_cast<std::uint32_t>(block_count++));
-    blocks[id] = free.back();
-    free.pop_back();
-  }
-}
 
 }  // namespace flatnet::host
 #endif

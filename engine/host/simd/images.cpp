@@ -12,6 +12,8 @@ HWY_BEFORE_NAMESPACE();
 namespace flatnet::host::HWY_NAMESPACE {
 namespace {
 
+using Role = ir::Pool::Role;
+
 /// The taps of one window that land on the image.
 struct PoolWindow {
   Range down;
@@ -34,11 +36,18 @@ struct PoolWindow {
   }
 };
 
+/// Copies of a step's pointers, which can stay in registers. The winners are null if it has none.
+template <class T>
+struct PoolSlots {
+  std::array<const T*, 2> in;
+  std::array<T*, 2> out;
+};
+
 /// One vector of channels of one window. `wide` is the pool's input side and `narrow` its output side.
-template <StepKind kind, class T>
-HWY_INLINE void pool_vector(const StepRows<T>& s, const PoolWindow& window, std::size_t wide,
+template <Role kind, class T>
+HWY_INLINE void pool_vector(const PoolSlots<T>& s, const PoolWindow& window, std::size_t wide,
                             std::size_t narrow, std::size_t left, T divisor, bool rectify) {
-  if constexpr (kind == StepKind::max_pool) {
+  if constexpr (kind == Role::max) {
     Vector<T> best = splat(-std::numeric_limits<T>::infinity());
     if (s.out[1] == nullptr) {
       window.for_each_tap([&](std::size_t offset, int)
@@ -54,13 +63,21 @@ HWY_INLINE void pool_vector(const StepRows<T>& s, const PoolWindow& window, std:
       store(winner, s.out[1] + narrow, left);
     }
     store(rectify ? relu(best) : best, s.out[0] + narrow, left);
-  } else if constexpr (kind == StepKind::average_pool) {
+  } else if constexpr (kind == Role::pick) {
+    const Vector<T> winner = load(s.in[1] + narrow, left);
+    Vector<T> picked = splat(T{0});
+    window.for_each_tap([&](std::size_t offset, int tap) HWY_ATTR {
+      picked = hn::IfThenElse(hn::Eq(winner, splat(static_cast<T>(tap))), load(s.in[0] + wide + offset, left),
+                              picked);
+    });
+    store(picked, s.out[0] + narrow, left);
+  } else if constexpr (kind == Role::average) {
     CompensatedSum<T> total{splat(T{0}), splat(T{0})};
     window.for_each_tap([&](std::size_t offset, int)
                             HWY_ATTR { total.add(load(s.in[0] + wide + offset, left)); });
     store(hn::Div(total.sum, splat(divisor)), s.out[0] + narrow, left);
   } else {
-    constexpr bool max = kind == StepKind::max_pool_backward;
+    constexpr bool max = kind == Role::pick_transposed;
     const Vector<T> delta =
         max ? load(s.in[0] + narrow, left) : hn::Div(load(s.in[0] + narrow, left), splat(divisor));
     const Vector<T> winner = max ? load(s.in[1] + narrow, left) : delta;
@@ -74,15 +91,18 @@ HWY_INLINE void pool_vector(const StepRows<T>& s, const PoolWindow& window, std:
 }
 
 /// `side` is that of a square window which never leaves the image, so that its loops unroll; otherwise 0.
-template <StepKind kind, std::size_t side, class T>
+template <Role kind, std::size_t side, class T>
 void pool_images(const StepRows<T> s) {
-  constexpr bool backward = kind == StepKind::max_pool_backward || kind == StepKind::average_pool_backward;
-  constexpr bool average = kind == StepKind::average_pool || kind == StepKind::average_pool_backward;
-  const Slide down = s.step->geometry.down;
-  const Slide across = s.step->geometry.across;
-  const std::size_t channels = s.step->geometry.channels;
-  const std::size_t image_size = s.step->geometry.input().size();
-  const bool rectify = !s.step->program.is_identity();
+  constexpr bool backward = kind == Role::pick_transposed || kind == Role::average_transposed;
+  constexpr bool average = kind == Role::average || kind == Role::average_transposed;
+  const auto& [pool, rectifies] = std::get<FusedPool>(s.step->operation);
+  const PoolSlots<T> slots{{s.in[0], s.step->in.size() > 1 ? s.in[1] : nullptr},
+                           {s.out[0], s.step->out.size() > 1 ? s.out[1] : nullptr}};
+  const Slide down = pool.geometry.down;
+  const Slide across = pool.geometry.across;
+  const std::size_t channels = pool.geometry.channels;
+  const std::size_t image_size = pool.geometry.input().size();
+  const bool rectify = rectifies;
   PoolWindow window{{},         {}, 0, down.dilation * across.input * channels, across.dilation * channels,
                     across.taps};
   for (std::size_t image = 0, narrow = 0; image < s.rows; ++image) {
@@ -95,28 +115,28 @@ void pool_images(const StepRows<T> s) {
         const std::size_t edge = x * across.stride + window.across.start * across.dilation - across.before;
         window.start = (top * across.input + edge) * channels;
         std::size_t divisor = window.down.count * window.across.count;
-        if (average && s.step->count_padding)
-          divisor = down.taps_with_padding(y) * across.taps_with_padding(x);
+        if (average && pool.count_padding) divisor = down.taps_with_padding(y) * across.taps_with_padding(x);
         std::size_t channel = 0;
         // Whole vectors apart, so that their loads need no masks.
         for (; channel + lanes<T> <= channels; channel += lanes<T>) {
-          pool_vector<kind>(s, window, image * image_size + channel, narrow + channel, lanes<T>,
+          pool_vector<kind>(slots, window, image * image_size + channel, narrow + channel, lanes<T>,
                             static_cast<T>(divisor), rectify);
         }
         if (channel == channels) continue;
-        pool_vector<kind>(s, window, image * image_size + channel, narrow + channel, channels - channel,
+        pool_vector<kind>(slots, window, image * image_size + channel, narrow + channel, channels - channel,
                           static_cast<T>(divisor), rectify);
       }
     }
   }
 }
 
-template <StepKind kind, class T>
+template <Role kind, class T>
 void pool(const StepRows<T>& s) {
   const auto is_whole_pair = [](const Slide& slide) {
     return slide.taps == 2 && slide.padded() == slide.input;
   };
-  if (is_whole_pair(s.step->geometry.down) && is_whole_pair(s.step->geometry.across)) {
+  const Geometry& geometry = std::get<FusedPool>(s.step->operation).pool.geometry;
+  if (is_whole_pair(geometry.down) && is_whole_pair(geometry.across)) {
     pool_images<kind, 2>(s);
   } else {
     pool_images<kind, 0>(s);
@@ -125,11 +145,13 @@ void pool(const StepRows<T>& s) {
 
 template <class T>
 void run_pool(const StepRows<T>& s) {
-  switch (s.step->kind) {
-    case StepKind::max_pool: return pool<StepKind::max_pool>(s);
-    case StepKind::max_pool_backward: return pool<StepKind::max_pool_backward>(s);
-    case StepKind::average_pool: return pool<StepKind::average_pool>(s);
-    default: return pool<StepKind::average_pool_backward>(s);
+  switch (std::get<FusedPool>(s.step->operation).pool.role) {
+    case Role::winners:
+    case Role::max: return pool<Role::max>(s);
+    case Role::pick_transposed: return pool<Role::pick_transposed>(s);
+    case Role::average: return pool<Role::average>(s);
+    case Role::pick: return pool_images<Role::pick, 0>(s);
+    case Role::average_transposed: return pool<Role::average_transposed>(s);
   }
 }
 
@@ -142,20 +164,20 @@ void depthwise(const Depthwise<T> d) {
     const auto add_to_result = [&](std::size_t offset, Vector<T> value) HWY_ATTR {
       store(hn::Add(at(d.c, offset), value), d.c + offset + channel, left);
     };
-    for (std::size_t pixel = 0; d.kind == StepKind::product && pixel < d.windows.size(); ++pixel) {
+    for (std::size_t pixel = 0; d.role == ir::Contract::Role::forward && pixel < d.windows.size(); ++pixel) {
       Vector<T> sum = d.bias != nullptr ? at(d.bias, 0) : splat(T{0});
       for (std::size_t tap = 0; tap < d.taps.size(); ++tap) {
         sum = hn::MulAdd(at(d.a, d.windows[pixel] + d.taps[tap]), at(d.b, tap * d.channels), sum);
       }
       store(sum, d.c + pixel * d.channels + channel, left);
     }
-    for (std::size_t tap = 0; d.kind == StepKind::product_backward && tap < d.taps.size(); ++tap) {
+    for (std::size_t tap = 0; d.role == ir::Contract::Role::transposed && tap < d.taps.size(); ++tap) {
       const Vector<T> weight = at(d.b, tap * d.channels);
       for (std::size_t pixel = 0; pixel < d.windows.size(); ++pixel) {
         add_to_result(d.windows[pixel] + d.taps[tap], hn::Mul(at(d.a, pixel * d.channels), weight));
       }
     }
-    for (std::size_t tap = 0; d.kind == StepKind::product_gradient && tap < d.taps.size(); ++tap) {
+    for (std::size_t tap = 0; d.role == ir::Contract::Role::gradient && tap < d.taps.size(); ++tap) {
       for (std::size_t first = 0; first < d.windows.size(); first += pixels_in_sum) {
         Vector<T> sum = splat(T{0});
         for (std::size_t pixel = first; pixel < std::min(d.windows.size(), first + pixels_in_sum); ++pixel) {

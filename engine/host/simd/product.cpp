@@ -62,7 +62,7 @@ HWY_INLINE void tile(const Product<T>& p, std::size_t first_row) {
   const std::size_t last_count = p.columns - (vectors - 1) * lanes<T>;
   const T alpha = p.alpha;
   const T beta = p.beta;
-  const Finish finish = p.finish;
+  const Epilogue epilogue = p.epilogue;
   const T* const gates = p.y;
   const bool adds = alpha == 1 && beta == 1;
   const bool blend = alpha != 1 || beta != 0;
@@ -81,13 +81,13 @@ HWY_INLINE void tile(const Product<T>& p, std::size_t first_row) {
         if (beta != 0) sums[i][v] = hn::MulAdd(load(c + v * lanes<T>, count(v)), splat(beta), sums[i][v]);
       }
     }
-    if (finish == Finish::relu_backward) {
+    if (epilogue == Epilogue::relu_backward) {
       const T* const y = gates + (first_row + i) * p.c_row_step;
 #pragma GCC unroll 4
       for (std::size_t v = 0; v < vectors; ++v)
         sums[i][v] = gate(load(y + v * lanes<T>, count(v)), sums[i][v]);
     }
-    if (finish == Finish::relu) {
+    if (epilogue == Epilogue::relu) {
 #pragma GCC unroll 4
       for (std::size_t v = 0; v < vectors; ++v) sums[i][v] = relu(sums[i][v]);
     }
@@ -141,7 +141,7 @@ void multiply_all(const Product<T>& whole) {
       panel.b = b + k * panel.b_stride;
       panel.bias = k == 0 && whole.bias != nullptr ? whole.bias + column : nullptr;
       panel.beta = k == 0 ? whole.beta : 1;
-      panel.finish = k + panel.depth == whole.depth ? whole.finish : Finish::none;
+      panel.epilogue = k + panel.depth == whole.depth ? whole.epilogue : Epilogue::none;
       multiply_panel<panel_vectors>(panel);
     }
   }

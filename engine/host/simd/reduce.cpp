@@ -175,7 +175,8 @@ void reduce(const ReducedBlock<T>& block) {
     case Kind::argmin: return reduce_as<Kind::argmin>(block);
     case Kind::argmax: return reduce_as<Kind::argmax>(block);
     case Kind::variance: return reduce_as<Kind::variance>(block);
-    default: return reduce_as<Kind::sum>(block);
+    case Kind::sum:
+    case Kind::mean: return reduce_as<Kind::sum>(block);
   }
 }
 

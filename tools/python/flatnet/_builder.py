@@ -1,6 +1,6 @@
 """Builds a model layer by layer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
@@ -147,7 +147,7 @@ class Builder:
         return self
 
     def layer_norm(self, epsilon: float = 1e-5) -> Self:
-        self._builder.layer_norm(epsilon)
+        self._builder.normalize("layer_norm", epsilon)
         return self
 
     def scale_shift(self) -> Self:
@@ -155,13 +155,23 @@ class Builder:
         return self
 
     def scaling(self, subtract: ArrayLike, multiply: ArrayLike) -> Self:
-        """Freezes (value - subtract) * multiply for each channel, straight after the input or at the end."""
+        """Freezes (value - subtract) * multiply for each channel."""
         lists = [_arrays.numeric(values, "the scaling").ravel().tolist() for values in (subtract, multiply)]
         self._builder.scaling(*lists)
         return self
 
+    def select(self, places: Iterable[int], axis: Axis = "channels") -> Self:
+        """Takes these places along an axis, counted from 0, in any order and as often as they are named."""
+        self._builder.select([count(place, "a place") for place in places], axis)
+        return self
+
+    def reduce(self, how: Literal["sum", "mean", "max", "min"], axis: Axis = "channels") -> Self:
+        """The axis stays, with a length of 1."""
+        self._builder.reduce(how, axis)
+        return self
+
     def name(self, name: str) -> Self:
-        """Names the current layer, for the four calls below. The input is named "input"."""
+        """Names the current layer, for the calls below. The input is named "input"."""
         self._builder.name(name)
         return self
 
@@ -181,6 +191,14 @@ class Builder:
     def concat(self, name: str) -> Self:
         """The current layer's channels, then the named layer's."""
         self._builder.concat(name)
+        return self
+
+    def formula(self, formula: str) -> Self:
+        """A cell-wise formula in the names of layers, such as "x * (1 - x) * u".
+
+        Unless a layer has that name, x is the current layer. A side of 1 is repeated to fit the other layers.
+        """
+        self._builder.formula(formula)
         return self
 
     @fork_checked

@@ -6,10 +6,11 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "core/names.hpp"
 #include "flatnet/files.hpp"
 #include "formats/model_file.hpp"
-#include "formats/names.hpp"
 #include "gil.hpp"
+#include "layers/layer_type.hpp"
 #include "network/endings.hpp"
 
 namespace flatnet::python {
@@ -113,7 +114,17 @@ void bind_builder(nb::module_& module) {
       .def("reshape", [](Builder& self, const Sides& sides) { self.reshape(shape_of(sides)); })
       .def("rotate", &Builder::rotate, itself)
       .def("dropout", &Builder::dropout, itself)
-      .def("layer_norm", &Builder::layer_norm, itself)
+      .def("normalize",
+           [](Builder& self, Text kind, double epsilon) {
+             self.append({.kind = layer_kind_named(kind), .epsilon = epsilon});
+           })
+      .def("select", [](Builder& self, const std::vector<size_t>& places,
+                        Text axis) { self.select(places, axis_of(axis)); })
+      .def("reduce",
+           [](Builder& self, Text how, Text axis) {
+             self.reduce(names::find<Reduce>(names::reductions, how, "reduction"), axis_of(axis));
+           })
+      .def("formula", [](Builder& self, Text formula) { self.formula(formula); })
       .def("scale_shift", &Builder::scale_shift, itself)
       .def("scaling", [](Builder& self, const std::vector<double>& subtract,
                          const std::vector<double>& multiply) { self.scaling({subtract, multiply}); })

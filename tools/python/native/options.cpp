@@ -4,7 +4,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "formats/names.hpp"
+#include "core/names.hpp"
 
 namespace flatnet::python {
 namespace {

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <span>
+#include <string_view>
+
+#include "core/fail.hpp"
+#include "flatnet/optimizer.hpp"
+
+/// The names that files and the command line give to choices, each in the order of its enumeration.
+namespace flatnet::names {
+
+inline constexpr std::array<std::string_view, 6> optimizers{"adam",   "adamw",   "sgd",
+                                                            "rprop+", "irprop+", "manhattan"};
+inline constexpr std::array<std::string_view, 6> losses{
+    "auto", "mse", "huber", "cross-entropy", "binary-cross-entropy", "formula"};
+inline constexpr std::array<std::string_view, 2> rate_decays{"constant", "cosine"};
+inline constexpr std::array<std::string_view, 3> axes{"channels", "height", "width"};
+inline constexpr std::array<std::string_view, 4> reductions{"sum", "mean", "max", "min"};
+inline constexpr std::array<std::string_view, 3> padding_modes{"given", "same_upper", "same_lower"};
+
+template <class Choice>
+Choice find(std::span<const std::string_view> names, std::string_view name, const char* what) {
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end()) fail("unknown {} {}", what, quote(name));
+  return static_cast<Choice>(found - names.begin());
+}
+
+template <class Choice>
+std::string_view of(std::span<const std::string_view> names, Choice choice) {
+  return names[static_cast<std::size_t>(choice)];
+}
+
+/// With its default settings.
+inline Optimizer optimizer(std::string_view name) {
+  const std::array<Optimizer, optimizers.size()> defaults{Adam{},  AdamW{},  Sgd{},
+                                                          Rprop{}, IRprop{}, Manhattan{}};
+  return defaults.at(find<std::size_t>(optimizers, name, "optimiser"));
+}
+
+/// Calls `visit(name, value)` with a reference to each of an optimiser's settings.
+template <class Visit>
+void for_each_setting(Optimizer& optimizer, const Visit& visit) {
+  std::visit(
+      [&](auto& settings) {
+        visit("rate", settings.rate);
+        if constexpr (requires { settings.momentum; }) visit("momentum", settings.momentum);
+        if constexpr (requires { settings.decay; }) visit("decay", settings.decay);
+        if constexpr (requires { settings.beta1; }) {
+          visit("beta1", settings.beta1);
+          visit("beta2", settings.beta2);
+          visit("epsilon", settings.epsilon);
+        }
+        if constexpr (requires { settings.min_step; }) {
+          visit("min_step", settings.min_step);
+          visit("max_step", settings.max_step);
+        }
+      },
+      optimizer);
+}
+
+}  // namespace flatnet::names

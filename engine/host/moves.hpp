@@ -1,0 +1,107 @@
+#pragma once
+
+#include <algorithm>
+
+#include "host/kernels.hpp"
+
+/// The steps that only move values, for either layout of a tile.
+namespace flatnet::host {
+
+template <class T>
+void copy_runs(const T* from, std::size_t from_stride, T* to, std::size_t to_stride, std::size_t runs,
+               std::size_t length) {
+  if (from_stride == length && to_stride == length) {
+    std::copy_n(from, runs * length, to);
+  } else if (length == 1) {
+    for (std::size_t run = 0; run < runs; ++run) to[run * to_stride] = from[run * from_stride];
+  } else {
+    for (std::size_t run = 0; run < runs; ++run)
+      std::copy_n(from + run * from_stride, length, to + run * to_stride);
+  }
+}
+
+template <class T>
+void run_load(const ir::Load& load, const StepRows<T>& rows) {
+  const std::size_t width = rows.step->out[0].width;
+  T* const to = rows.out[0];
+  switch (load.port) {
+    case ir::Load::Port::inputs:
+    case ir::Load::Port::targets: break;
+    case ir::Load::Port::direction:
+      std::fill_n(to, rows.outer() * width * rows.inner(), T{0});
+      for (std::size_t row = 0; row < rows.outer(); ++row)
+        std::fill_n(to + (row * width + rows.job->direction) * rows.inner(), rows.inner(), T{1});
+      return;
+  }
+  if (rows.tile_lanes != 0) return rows_in_lanes::load_data(&rows);
+  const Matrix& data = rows.job->rows_for(load);
+  if (!rows.job->order) return copy_runs(data.row<T>(rows.first), data.stride, to, width, rows.rows, width);
+  const std::int64_t* const order = rows.job->order.template row<std::int64_t>() + rows.first;
+  for (std::size_t row = 0; row < rows.rows; ++row) {
+    // Shuffled rows defeat the hardware's prefetcher.
+    if (row + 4 < rows.rows) __builtin_prefetch(data.row<T>(static_cast<std::size_t>(order[row + 4])));
+    std::copy_n(data.row<T>(static_cast<std::size_t>(order[row])), width, to + row * width);
+  }
+}
+
+template <class T>
+void run_store(const ir::Store& store, const StepRows<T>& rows) {
+  const Job& job = *rows.job;
+  const std::size_t width = rows.step->in[0].width;
+  switch (store.port) {
+    case ir::Store::Port::losses:
+      for (const std::size_t which : {0, 1})
+        std::copy_n(rows.in[which], rows.rows, job.losses.row<T>(which) + rows.first);
+      return;
+    case ir::Store::Port::outputs:
+      if (rows.tile_lanes != 0) return rows_in_lanes::store_data(&rows);
+      return copy_runs(rows.in[0], width, job.outputs.row<T>(rows.first), job.outputs.stride, rows.rows,
+                       width);
+    case ir::Store::Port::derivatives:
+      if (rows.tile_lanes != 0) return rows_in_lanes::store_data(&rows);
+      for (std::size_t row = 0; row < rows.rows; ++row) {
+        T* const to = job.derivatives.row<T>(rows.first + row) + job.direction * store.to.offset;
+        copy_runs(rows.in[0] + row * width, 1, to, store.to.stride, width, 1);
+      }
+  }
+}
+
+template <class T>
+void run_copy(const ir::Piece& piece, const StepRows<T>& rows) {
+  const std::size_t inner = rows.inner();
+  copy_runs(rows.in[0] + piece.from.offset * inner, piece.from.stride * inner,
+            rows.out[0] + piece.to.offset * inner, piece.to.stride * inner, rows.outer() * piece.runs,
+            piece.length * inner);
+}
+
+template <class T>
+void run_transpose(const ir::Transpose& shape, const StepRows<T>& rows) {
+  const auto [outer, length] = shape;
+  const std::size_t inner = rows.inner();
+  for (std::size_t i = 0; rows.tile_lanes != 0 && i < outer; ++i)
+    copy_runs(rows.in[0] + i * length * inner, inner, rows.out[0] + i * inner, outer * inner, length, inner);
+  for (std::size_t row = 0; rows.tile_lanes == 0 && row < rows.rows; ++row) {
+    const Transposition<T> image{rows.in[0] + row * outer * length,  outer, length, length,
+                                 rows.out[0] + row * outer * length, outer};
+    transpose(&image);
+  }
+}
+
+template <class T>
+void run_gather(const ir::Gather& gather, const StepRows<T>& rows) {
+  const std::size_t inner = gather.from.inner * rows.inner();
+  T* to = rows.out[0];
+  for (std::size_t outer = 0; outer < rows.outer() * gather.from.outer; ++outer) {
+    const T* const line = rows.in[0] + outer * gather.from.length * inner;
+    for (std::size_t place = 0; place < gather.length(); ++place, to += inner) {
+      const std::size_t start = gather.starts[place];
+      const std::size_t end = gather.starts[place + 1];
+      if (start == end) std::fill_n(to, inner, T{0});
+      if (start < end) copy_runs(line + gather.sources[start] * inner, 0, to, 0, 1, inner);
+      for (std::size_t k = start + 1; k < end; ++k)
+        std::transform(to, to + inner, line + gather.sources[k] * inner, to, std::plus());
+    }
+  }
+}
+
+}  // namespace flatnet::host

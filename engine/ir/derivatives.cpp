@@ -1,0 +1,213 @@
+#include "ir/derivatives.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+// In these rules, `none` stands for a derivative that is 0 everywhere.
+namespace flatnet::ir {
+namespace {
+
+Value sum_of(Graph& graph, Value a, Value b) {
+  if (a == none || b == none) return std::min(a, b);
+  return graph.map("a + b", {{"a", a}, {"b", b}});
+}
+
+/// A change times the slope of the map y by one operand. Both directions need just this.
+Value times_slope(Graph& graph, Value y, std::size_t operand, Value change) {
+  const Map& map = std::get<Map>(graph[y].primitive);
+  if (change == none || !map.differentiable) return none;
+  std::vector<Value> inputs = graph[y].operands;
+  std::vector<expr::Sign> signs(inputs.size());
+  std::ranges::transform(inputs, signs.begin(), [&](Value each) { return graph[each].sign; });
+  const expr::ChainRule rule = expr::chain_rule(map.program, operand, signs);
+  if (rule.slope.nodes == std::vector{expr::Node{}}) return none;
+  inputs.insert(inputs.end(), {y, change});
+  // As a node of its own, a slope can be computed beside its value and share its work, and all of a
+  // Jacobian's directions share it. It then stays alive in place of the operand.
+  const bool costly =
+      std::ranges::any_of(rule.slope.nodes, [](const expr::Node& node) { return traits(node.op).costly; });
+  if (rule.has_flat_side || !(costly || (signs.size() == 1 && rule.slope.reads_input(0))))
+    return graph.map(rule.product, inputs);
+  return graph.map("change * slope", {{"change", change}, {"slope", graph.map(rule.slope, inputs)}});
+}
+
+/// Each cell's share of its line's maximum y. Equal cells share it equally.
+Value shares_of_max(Graph& graph, Value y, Lines lines) {
+  const Value wins =
+      graph.map("x == peak", {{"x", graph[y].operands[0]}, {"peak", graph.broadcast(y, lines)}});
+  return graph.map("wins / ties", {{"wins", wins}, {"ties", graph.broadcast(graph.sum(wins, lines), lines)}});
+}
+
+Value product_of(Graph& graph, Value a, Value b) { return graph.map("a * b", {{"a", a}, {"b", b}}); }
+
+Gather transposed(const Gather& gather) {
+  Gather result{{gather.from.outer, gather.length(), gather.from.inner},
+                std::vector<std::uint32_t>(gather.from.length + 1),
+                gather.sources};
+  for (const std::uint32_t source : gather.sources) ++result.starts[source + 1];
+  std::partial_sum(result.starts.begin(), result.starts.end(), result.starts.begin());
+  std::vector<std::uint32_t> next = result.starts;
+  for (std::uint32_t place = 0; place < gather.length(); ++place) {
+    for (std::uint32_t k = gather.starts[place]; k < gather.starts[place + 1]; ++k)
+      result.sources[next[gather.sources[k]]++] = place;
+  }
+  return result;
+}
+
+/// Takes a change through the pool y, or back through it.
+Value through_pool(Graph& graph, Value y, Value change, bool back) {
+  using enum Pool::Role;
+  const Node& node = graph[y];
+  Pool pool = std::get<Pool>(node.primitive);
+  std::vector<Value> operands = node.operands;
+  operands[0] = change;
+  switch (pool.role) {
+    case winners: return none;
+    case max: operands.push_back(graph.winners(y)); [[fallthrough]];
+    case pick: pool.role = back ? pick_transposed : pick; break;
+    case pick_transposed: pool.role = back ? pick : pick_transposed; break;
+    case average: pool.role = back ? average_transposed : average; break;
+    case average_transposed: pool.role = back ? average : average_transposed; break;
+  }
+  return graph.add(pool, operands, graph.width(back ? node.operands[0] : y));
+}
+
+/// The tangent of y, from those of its operands, of which at least one is not `none`.
+Value tangent_of(Graph& graph, Value y, const std::vector<Value>& tangents) {
+  const Node& node = graph[y];
+  const Value first = tangents[0];
+  return std::visit(
+      Overloaded{[](const Load&) { return none; }, [](const Scalar&) { return none; },
+                 [](const Parameter&) { return none; }, [](const Mask&) { return none; },
+                 [](const Store&) { return none; }, [](const Accumulate&) { return none; },
+                 [&](const Map&) {
+                   Value total = none;
+                   for (std::size_t k = 0; k < tangents.size(); ++k)
+                     total = sum_of(graph, total, times_slope(graph, y, k, tangents[k]));
+                   return total;
+                 },
+                 [&](const Broadcast& each) { return graph.broadcast(first, each.lines); },
+                 [&](const Reduction& each) {
+                   switch (each.kind) {
+                     case Reduction::Kind::sum: break;
+                     case Reduction::Kind::max:
+                       return graph.sum(product_of(graph, first, shares_of_max(graph, y, each.lines)),
+                                        each.lines);
+                   }
+                   return graph.sum(first, each.lines);
+                 },
+                 [&](const Transpose& each) { return graph.transpose(first, each.outer, each.length); },
+                 [&](const Copy& each) {
+                   Copy changing;
+                   std::vector<Value> operands;
+                   for (std::size_t k = 0; k < tangents.size(); ++k) {
+                     if (tangents[k] == none) continue;
+                     changing.pieces.push_back(each.pieces[k]);
+                     operands.push_back(tangents[k]);
+                   }
+                   return graph.add(changing, operands, node.width);
+                 },
+                 [&](const Gather& each) { return graph.add(each, {first}, node.width); },
+                 [&](const Contract& each) { return graph.add(each, {first}, node.width); },
+                 [&](const Pool&) { return first == none ? none : through_pool(graph, y, first, false); }},
+      node.primitive);
+}
+
+/// The part of operand k's cotangent that comes from the cotangent of y.
+Value cotangent_of(Graph& graph, Value y, std::size_t k, Value cotangent) {
+  const std::size_t width = graph.width(graph[y].operands[k]);
+  return std::visit(
+      Overloaded{[](const Load&) { return none; }, [](const Scalar&) { return none; },
+                 [](const Parameter&) { return none; }, [](const Mask&) { return none; },
+                 [](const Store&) { return none; }, [](const Accumulate&) { return none; },
+                 [&](const Map&) { return times_slope(graph, y, k, cotangent); },
+                 [&](const Broadcast& each) { return graph.sum(cotangent, each.lines); },
+                 [&](const Reduction& each) {
+                   const Value spread = graph.broadcast(cotangent, each.lines);
+                   switch (each.kind) {
+                     case Reduction::Kind::sum: break;
+                     case Reduction::Kind::max:
+                       return product_of(graph, spread, shares_of_max(graph, y, each.lines));
+                   }
+                   return spread;
+                 },
+                 [&](const Transpose& each) { return graph.transpose(cotangent, each.length, each.outer); },
+                 [&](const Copy& each) {
+                   Piece back = each.pieces[k];
+                   std::swap(back.from, back.to);
+                   return graph.add(Copy{{back}}, {cotangent}, width);
+                 },
+                 [&](const Gather& each) { return graph.add(transposed(each), {cotangent}, width); },
+                 [&](const Contract& each) {
+                   Contract back = each;
+                   back.role = each.role == Contract::Role::forward ? Contract::Role::transposed
+                                                                    : Contract::Role::forward;
+                   return graph.add(back, {cotangent}, width);
+                 },
+                 [&](const Pool&) { return k == 0 ? through_pool(graph, y, cotangent, true) : none; }},
+      graph[y].primitive);
+}
+
+bool has_trainable_weights(const Node& node) {
+  return (node.as<Parameter>() && node.as<Parameter>()->trainable) ||
+         (node.as<Contract>() && node.as<Contract>()->trainable);
+}
+
+void add_to_gradient(Graph& graph, const Node& node, Value cotangent) {
+  if (const auto* parameter = node.as<Parameter>()) {
+    graph.add(Accumulate{parameter->weights}, {cotangent});
+    return;
+  }
+  Contract gradient = std::get<Contract>(node.primitive);
+  std::vector<Value> operands{node.operands[0], cotangent};
+  if (std::exchange(gradient.role, Contract::Role::gradient) == Contract::Role::transposed)
+    std::swap(operands[0], operands[1]);
+  graph.add(gradient, operands);
+}
+
+}  // namespace
+
+Value jvp(Graph& graph, Value y, Value x, Value tangent) {
+  std::vector<bool> needed(y + 1);
+  needed[y] = true;
+  for (Value value = y; value > x; --value) {
+    for (const Value operand : graph[value].operands) needed[operand] = needed[operand] || needed[value];
+  }
+  std::vector<Value> tangents(graph.size(), none);
+  tangents[x] = tangent;
+  for (Value value = x + 1; value <= y; ++value) {
+    std::vector<Value> incoming = graph[value].operands;
+    for (Value& each : incoming) each = tangents[each];
+    if (!needed[value] || std::ranges::count(incoming, none) == std::ssize(incoming)) continue;
+    const std::size_t resumed = graph.resume_part(graph[value].part);
+    tangents[value] = tangent_of(graph, value, incoming);
+    graph.resume_part(resumed);
+  }
+  return tangents[y] == none ? graph.constant(0, graph.width(y)) : tangents[y];
+}
+
+Value vjp(Graph& graph, Value y, Value cotangent, By by) {
+  std::vector<bool> varies(y + 1);
+  for (Value value = 0; value <= y; ++value) {
+    varies[value] = value == by.value || (by.weights && has_trainable_weights(graph[value])) ||
+                    std::ranges::any_of(graph[value].operands, [&](Value each) { return varies[each]; });
+  }
+  std::vector<Value> cotangents(graph.size(), none);
+  cotangents[y] = cotangent;
+  for (Value value = y + 1; value-- > 0;) {
+    const Node& node = graph[value];
+    if (cotangents[value] == none) continue;
+    const std::size_t resumed = graph.resume_part(node.part);
+    if (by.weights && has_trainable_weights(node)) add_to_gradient(graph, node, cotangents[value]);
+    for (std::size_t k = 0; k < node.operands.size(); ++k) {
+      Value& total = cotangents[node.operands[k]];
+      if (varies[node.operands[k]])
+        total = sum_of(graph, total, cotangent_of(graph, value, k, cotangents[value]));
+    }
+    graph.resume_part(resumed);
+  }
+  if (by.value == none) return none;
+  return cotangents[by.value] == none ? graph.constant(0, graph.width(by.value)) : cotangents[by.value];
+}
+
+}  // namespace flatnet::ir

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <vector>
+
+#include "flatnet/flat_network.hpp"
+#include "ir/graph.hpp"
+
+namespace flatnet {
+
+/// A layer's values in the user's order, and with the channels of each pixel together. One is enough: the
+/// other is made when it is first asked for.
+struct Layouts {
+  ir::Value planar = none;
+  ir::Value interleaved = none;
+
+  ir::Value as_planar(ir::Graph& graph, Shape shape) {
+    if (planar == none) planar = graph.transpose(interleaved, shape.pixels(), shape.channels);
+    return planar;
+  }
+  ir::Value as_interleaved(ir::Graph& graph, Shape shape) {
+    if (interleaved == none) interleaved = graph.transpose(planar, shape.channels, shape.pixels());
+    return interleaved;
+  }
+};
+
+/// What one layer builds its nodes from. Sources are counted in the order of `Layer::sources`.
+struct LayerContext {
+  ir::Graph& graph;
+  const FlatNetwork& network;
+  std::vector<Layouts>& earlier;
+  std::size_t index;
+  bool trainable;
+  bool drops;  ///< Dropout is at work.
+  const Layer& layer = network.layers[index];
+  Shape shape = network.layer_shapes[index];
+
+  [[nodiscard]] Shape source_shape(std::size_t source = 0) const {
+    return network.layer_shapes[layer.sources[source]];
+  }
+  ir::Value planar(std::size_t source = 0) {
+    return earlier[layer.sources[source]].as_planar(graph, source_shape(source));
+  }
+  ir::Value interleaved(std::size_t source = 0) {
+    return earlier[layer.sources[source]].as_interleaved(graph, source_shape(source));
+  }
+  /// A weight for each channel of the result, from this place among the layer's own.
+  ir::Value per_channel(std::size_t start) {
+    return graph.add(ir::Parameter{{network.weight_index[index] + start, shape.channels}, trainable}, {},
+                     shape.size());
+  }
+};
+
+}  // namespace flatnet

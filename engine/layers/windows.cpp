@@ -1,0 +1,95 @@
+// The layers that slide a window over an image. A dense layer is the convolution of one pixel.
+#include <array>
+#include <cmath>
+
+#include "core/fail.hpp"
+#include "core/random.hpp"
+#include "layers/layer_type.hpp"
+
+namespace flatnet {
+
+Geometry geometry_of(const Layer& layer, Shape input) {
+  if (layer.kind == LayerKind::dense) return {.channels = input.size(), .filters = layer.units};
+  if (is_pool(layer.kind)) return pool_geometry(input, layer.window);
+  return convolution_geometry(input, layer.units, layer.window, layer.groups);
+}
+
+namespace layer_types {
+namespace {
+
+Shape window_shape(const Layer& layer, std::span<const Shape> sources) {
+  if (has_matrix(layer.kind) && layer.units == 0) fail("it needs at least 1 unit");
+  return geometry_of(layer, sources[0]).output();
+}
+
+/// He's variance for the rectifiers, LeCun's for SELU and Glorot's for the rest.
+double weight_variance(const Layer& layer, const Geometry& geometry) {
+  const std::string name = layer.activation.text.substr(0, layer.activation.text.find('('));
+  const auto fan_in = static_cast<double>(geometry.fan_in());
+  const auto fan_out = static_cast<double>(geometry.taps() * geometry.group_filters());
+  if (name == "selu") return 1 / fan_in;
+  constexpr std::array<std::string_view, 6> rectifiers{"relu", "leaky_relu", "elu",
+                                                       "silu", "gelu",       "softplus"};
+  return std::ranges::count(rectifiers, name) > 0 ? 2 / fan_in : 2 / (fan_in + fan_out);
+}
+
+void start_matrix(const Layer& layer, Shape input, std::uint64_t key, std::span<double> weights) {
+  const Geometry geometry = geometry_of(layer, input);
+  const double bound = std::sqrt(3 * weight_variance(layer, geometry));
+  for (std::size_t i = 0; i < geometry.fan_in() * geometry.filters; ++i)
+    weights[i] = bound * (2 * random::uniform(key, i) - 1);
+}
+
+Layouts product_graph(LayerContext& own) {
+  const ir::Contract product{ir::Contract::Role::forward, geometry_of(own.layer, own.source_shape()),
+                             own.network.weight_index[own.index], own.trainable};
+  const ir::Value x = own.layer.kind == LayerKind::dense ? own.planar() : own.interleaved();
+  const ir::Value sums = own.graph.add(product, {x}, own.shape.size());
+  if (!own.layer.bias) return {.interleaved = sums};
+  own.graph.begin_part(own.index, "bias");
+  return {.interleaved = own.graph.map(
+              "sums + bias", {{"sums", sums}, {"bias", own.per_channel(product.weight_range().count)}})};
+}
+
+LayerType matrix_type(std::string_view name, std::vector<Attribute> attributes) {
+  return {.name = name,
+          .attributes = std::move(attributes),
+          .shape = window_shape,
+          .weight_count =
+              [](const Layer& layer, Shape from) {
+                return saturating_product(
+                    {geometry_of(layer, from).fan_in() + (layer.bias ? 1 : 0), layer.units});
+              },
+          .start = start_matrix,
+          .graph = product_graph};
+}
+
+template <ir::Pool::Role role>
+LayerType pool_type(std::string_view name, std::vector<Attribute> attributes) {
+  return {.name = name,
+          .attributes = std::move(attributes),
+          .effect = Effect::pools,
+          .shape = window_shape,
+          .graph = [](LayerContext& own) {
+            const ir::Pool pool{role, geometry_of(own.layer, own.source_shape()), own.layer.count_padding};
+            return Layouts{.interleaved = own.graph.add(pool, {own.interleaved()}, own.shape.size())};
+          }};
+}
+
+}  // namespace
+
+LayerType dense() { return matrix_type("dense", {Attribute::units, Attribute::activation}); }
+
+LayerType convolution() {
+  return matrix_type("convolution",
+                     {Attribute::units, Attribute::activation, Attribute::window, Attribute::groups});
+}
+
+LayerType max_pool() { return pool_type<ir::Pool::Role::max>("max_pool", {Attribute::window}); }
+
+LayerType average_pool() {
+  return pool_type<ir::Pool::Role::average>("average_pool", {Attribute::window, Attribute::count_padding});
+}
+
+}  // namespace layer_types
+}  // namespace flatnet

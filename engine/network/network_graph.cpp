@@ -1,0 +1,56 @@
+#include "network/network_graph.hpp"
+
+#include "expr/activation.hpp"
+#include "network/layers.hpp"
+
+namespace flatnet {
+namespace {
+
+// ReLU commutes with max, and has fewer values to work on afterwards.
+void move_relus_after_pools(const FlatNetwork& network, std::vector<Activation>& activations) {
+  std::vector<std::size_t> readers(network.layers.size());
+  for (const Layer& layer : network.layers) {
+    for (const std::size_t source : layer.sources) ++readers[source];
+  }
+  for (std::size_t index = 1; index < activations.size(); ++index) {
+    const std::size_t source = network.layers[index].sources[0];
+    if (network.layers[index].kind == LayerKind::max_pool && readers[source] == 1 &&
+        expr::compile(activations[source]).is(expr::Op::relu)) {
+      std::swap(activations[index], activations[source]);
+    }
+  }
+}
+
+}  // namespace
+
+NetworkGraph::NetworkGraph(ir::Graph& graph, const FlatNetwork& network, const Options& options)
+    : graph_(graph), network_(network), values_(options.last + 1) {
+  std::vector<Activation> activations(values_.size());
+  for (std::size_t index = 1; index < options.last + (options.activate_last ? 1 : 0); ++index) {
+    if (has_activation(network.layers[index].kind)) activations[index] = network.layers[index].activation;
+  }
+  if (options.moves_relus) move_relus_after_pools(network, activations);
+  for (std::size_t index = 0; index < values_.size(); ++index) {
+    const LayerType& type = type_of(network.layers[index].kind);
+    graph.begin_part(index == 0 ? none : index, std::string(index == 0 ? "load" : type.name));
+    LayerContext context{graph, network, values_, index, type.trainable, options.drops};
+    values_[index] = type.graph(context);
+    if (activations[index] == Activation()) continue;
+    graph.begin_part(index, expr::describe(activations[index]));
+    values_[index] = {.interleaved = graph.map(expr::compile(activations[index]), {interleaved(index)})};
+  }
+}
+
+std::vector<expr::Sign> activation_input_signs(const FlatNetwork& network) {
+  std::vector<expr::Sign> signs(network.layers.size(), expr::Sign::any);
+  if (std::ranges::count(network.layers, LayerKind::activation, &Layer::kind) == 0) return signs;
+  ir::Graph graph;
+  NetworkGraph layers(graph, network, {.last = signs.size() - 1});
+  for (std::size_t index = 1; index < signs.size(); ++index) {
+    const Layer& layer = network.layers[index];
+    if (layer.kind == LayerKind::activation) signs[index] = graph[layers.planar(layer.sources[0])].sign;
+  }
+  return signs;
+}
+
+}  // namespace flatnet

@@ -1,0 +1,146 @@
+#include "run/device_trainer.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "network/endings.hpp"
+
+namespace flatnet {
+
+double loss_terms(const Plan& plan, std::size_t rows) {
+  return static_cast<double>(rows) *
+         (plan.goal.loss.kind == Loss::cross_entropy ? 1 : plan.network.layer_counts.back());
+}
+
+DeviceTrainer::DeviceTrainer(const FlatNetwork& network, const Goal& goal, const TrainOptions& options,
+                             const Device& device, std::span<const double> weights,
+                             std::span<const double> moments)
+    : training_{{network, goal, device, options.schedule}},
+      layers_(seen_by_loss(network, Loss::automatic)),
+      schedule_(options.schedule),
+      ranks_(options.ranks.get()),
+      arrays_(training_.compiled),
+      state_(arrays_, ranks_, weights, moments),
+      gradient_(arrays_),
+      losses_(arrays_, ranks_, report_scale_for(network, goal.loss.kind)) {
+  if (options.clip_norm > 0) clip_.emplace(options.clip_norm);
+}
+
+void DeviceTrainer::run(Pass& pass, const Job& job) {
+  if (pass.version != state_.version()) pass.compiled.load_weights(state_.device_weights());
+  pass.version = state_.version();
+  pass.compiled.run(job, pass.workspace);
+}
+
+template <class JobOf>
+bool DeviceTrainer::add_gradient(Pass& pass, std::size_t rows, std::size_t most, const JobOf& job_of) {
+  constexpr std::size_t rows_in_sum = 65536;
+  const Plan& plan = pass.compiled.plan();
+  most = std::min({most, plan.launch_rows, rows_in_sum});
+  if (torn_) discard_step();
+  torn_ = true;
+  std::size_t set_aside = 0;
+  for (std::size_t done = 0; done < rows; done += most) {
+    if (done - set_aside >= rows_in_sum) {
+      gradient_.set_aside(set_aside == 0);
+      set_aside = done;
+    }
+    Job job = job_of(Range{done, std::min(most, rows - done)});
+    if (job.rows == 0) return false;
+    job.gradient = gradient_.use(plan.copies_for(job.rows));
+    job.position = done;
+    run(pass, job);
+  }
+  if (set_aside > 0) gradient_.take_back();
+  torn_ = false;
+  return true;
+}
+
+bool DeviceTrainer::accumulate(Batches& batches, Range rows, std::uint32_t dropout_key,
+                               const std::atomic<bool>* abandon) {
+  const Range own = batches.own(rows);
+  const std::size_t members = compiled().plan().goal.members;
+  return add_gradient(training_, own.count, losses_.capacity() / members, [&](Range part) {
+    Job job = batches.job({own.start + part.start, part.count});
+    if (abandon != nullptr && *abandon) job.rows = 0;
+    losses_.prepare(job, job.rows * members);
+    job.loss_scale = 1 / loss_terms(rows.count);
+    job.dropout_key = dropout_key;
+    job.members = {0, members, 0, job.rows};
+    return job;
+  });
+}
+
+DeviceTrainer::Pass& DeviceTrainer::pass_for(std::unique_ptr<Pass>& pass, Goal goal) {
+  goal.threads = compiled().plan().goal.threads;
+  // NOLINTNEXTLINE(modernize-make-unique): it cannot be moved.
+  if (!pass) pass.reset(new Pass{{layers_, goal, compiled().device(), schedule_}});
+  gradient_.reserve(pass->compiled.plan().gradient_copies);
+  return *pass;
+}
+
+void DeviceTrainer::forward(const Job& job) { run(pass_for(forward_, {.dropout = true}), job); }
+
+void DeviceTrainer::backward(const Job& job) {
+  const bool to_inputs = static_cast<bool>(job.derivatives);
+  Pass& pass =
+      pass_for(backward_.at(to_inputs ? 1 : 0),
+               {.purpose = Purpose::weight_gradient, .dropout = true, .with_input_gradient = to_inputs});
+  add_gradient(pass, job.rows, job.rows, [&](Range part) { return job.of_rows(part); });
+}
+
+void DeviceTrainer::update(const UpdateRule& rule, std::span<const double> scalars) {
+  // The other ranks may step although this one's gradient was cut short.
+  if (torn_) discard_step();
+  torn_ = true;
+  if (ranks_ != nullptr) gradient_.sum_over(*ranks_);
+  if (clip_) gradient_.clip(*clip_);
+  state_.update(rule, scalars, gradient_.hand_over());
+  torn_ = false;
+}
+
+std::vector<double> DeviceTrainer::take_gradient() {
+  torn_ = true;
+  if (ranks_ != nullptr) gradient_.sum_over(*ranks_);
+  std::vector<double> sum = gradient_.take();
+  torn_ = false;
+  return sum;
+}
+
+LossSums DeviceTrainer::take_losses() {
+  // If this fails, the caller never gets to the gradient that goes with them.
+  const bool was_torn = std::exchange(torn_, true);
+  const LossSums sums = losses_.take();
+  torn_ = was_torn;
+  return sums;
+}
+
+// By work, not by a clock, so that the sums' rounding is the same in every run.
+std::size_t DeviceTrainer::steps_between_checks(std::size_t batch) const {
+  constexpr double flops_between_checks = 4e10;
+  const Plan& plan = compiled().plan();
+  const double rows =
+      std::min(4 * static_cast<double>(losses_.capacity()),
+               std::ceil(flops_between_checks / plan.flops_per_row / static_cast<double>(plan.goal.members)));
+  const double agreed = ranks_ == nullptr ? rows : std::ranges::min(ranks_->from_each(rows));
+  return ceil_div(static_cast<std::size_t>(agreed), batch);
+}
+
+void DeviceTrainer::begin_epoch(const EpochPlace& place) {
+  losses_.begin_epoch(place);
+  state_.copy_aside();
+}
+
+void DeviceTrainer::roll_back() {
+  state_.roll_back();
+  discard_step();
+}
+
+void DeviceTrainer::discard_step() {
+  if (torn_ || !gradient_.empty()) gradient_.clear();
+  torn_ = false;
+  losses_.clear();
+}
+
+}  // namespace flatnet

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <optional>
+
+#include "run/batches.hpp"
+#include "run/gradient_sums.hpp"
+#include "run/loss_log.hpp"
+#include "run/weight_state.hpp"
+
+namespace flatnet {
+
+/// What a loss summed over so many rows is divided by.
+double loss_terms(const Plan& plan, std::size_t rows);
+
+/// Runs the passes of training on a device, and keeps its weights, gradient and losses in step.
+class DeviceTrainer {
+ public:
+  /// With several members, `weights` has each one's in turn.
+  DeviceTrainer(const FlatNetwork& network, const Goal& goal, const TrainOptions& options,
+                const Device& device, std::span<const double> weights, std::span<const double> moments);
+
+  [[nodiscard]] const Compiled& compiled() const { return training_.compiled; }
+  WeightState& state() { return state_; }
+  LossLog& losses() { return losses_; }
+  [[nodiscard]] double loss_terms(std::size_t rows) const {
+    return flatnet::loss_terms(compiled().plan(), rows);
+  }
+
+  /// Adds this rank's part of the gradient of these rows' mean loss. Gives up between launches, with false,
+  /// once `abandon` is set.
+  bool accumulate(Batches& batches, Range rows, std::uint32_t dropout_key,
+                  const std::atomic<bool>* abandon = nullptr);
+  /// For the caller's own loss: the outputs with dropout, and the gradient from their deltas, which are the
+  /// job's targets.
+  void forward(const Job& job);
+  void backward(const Job& job);
+  [[nodiscard]] bool has_gradient() const { return !gradient_.empty() && !torn_; }
+
+  /// Both of these sum the gradient over any ranks, and clear it. The first clips it, if the options say so.
+  void update(const UpdateRule& rule, std::span<const double> scalars);
+  std::vector<double> take_gradient();
+
+  LossSums take_losses();
+  /// How often to look at the loss.
+  [[nodiscard]] std::size_t steps_between_checks(std::size_t batch) const;
+
+  void begin_epoch(const EpochPlace& place);
+  void roll_back();
+  /// Forgets a step that an exception cut short.
+  void discard_step();
+
+ private:
+  /// A plan, and the version of the weights that it has loaded.
+  struct Pass {
+    Compiled compiled;
+    Workspace workspace{};
+    std::uint64_t version = 0;
+  };
+
+  Pass& pass_for(std::unique_ptr<Pass>& pass, Goal goal);
+  void run(Pass& pass, const Job& job);
+  /// Runs the jobs that `job_of` makes of parts of so many rows, until it makes none.
+  template <class JobOf>
+  bool add_gradient(Pass& pass, std::size_t rows, std::size_t most, const JobOf& job_of);
+
+  Pass training_;
+  std::unique_ptr<Pass> forward_;
+  std::array<std::unique_ptr<Pass>, 2> backward_;  ///< Without and with the inputs' gradient.
+  FlatNetwork layers_;  ///< Without the softmax or sigmoid that the training pass may have added.
+  Schedule schedule_;
+  Ranks* ranks_;
+  std::optional<ClipRule> clip_;
+  DeviceArrays arrays_;
+  WeightState state_;
+  GradientSums gradient_;
+  LossLog losses_;
+  bool torn_ = false;  ///< An exception left part of a gradient, which must not be used.
+};
+
+}  // namespace flatnet

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <algorithm>
+
+#include "flatnet/trainer.hpp"
+#include "run/device_arrays.hpp"
+#include "run/update_rule.hpp"
+
+namespace flatnet {
+
+/// A gradient while it is added up, as a copy for each part of the rows. A frozen weight's stays 0.
+class GradientSums {
+ public:
+  explicit GradientSums(DeviceArrays& arrays);
+
+  /// For a plan that needs more copies.
+  void reserve(std::size_t copies);
+  /// For a job that adds to the first `count` of them.
+  Matrix use(std::size_t count) {
+    used_ = std::max(used_, count);
+    return copies_;
+  }
+  [[nodiscard]] bool empty() const { return used_ == 0; }
+
+  /// Moves the copies' sum aside, where it starts a total or adds to one. In one running sum, the last rows
+  /// of a huge batch would be lost in the rounding.
+  void set_aside(bool first);
+  /// Makes the total that was set aside, with the copies, the gradient.
+  void take_back();
+
+  void sum_over(Ranks& ranks);
+  void clip(const ClipRule& rule);
+  /// The copies that are in use, for a caller who clears them.
+  Matrix hand_over() { return copies_.row_range(0, std::exchange(used_, 0)); }
+  /// Their sum, on the host. It clears them.
+  std::vector<double> take();
+  void clear();
+
+ private:
+  /// From the first trainable weight to the last.
+  [[nodiscard]] Matrix trained(const Matrix& all) const {
+    return all.column_range(trained_.start, trained_.count);
+  }
+
+  DeviceArrays& arrays_;
+  Range trained_;
+  Matrix copies_;
+  Matrix aside_;  ///< Three rows, as an `Update` has for its state.
+  Buffer on_host_;
+  std::size_t used_ = 0;
+};
+
+}  // namespace flatnet

@@ -1,0 +1,81 @@
+#include "run/weight_state.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "network/layers.hpp"
+
+namespace flatnet {
+
+WeightState::WeightState(DeviceArrays& arrays, Ranks* ranks, std::span<const double> weights,
+                         std::span<const double> moments)
+    : arrays_(arrays), ranks_(ranks), trainable_(trainable_weights(arrays.plan().network)) {
+  const Plan& plan = arrays.plan();
+  const auto state_like = [&] { return arrays.zeros(3, plan.gradient_stride()); };
+  state_ = state_like().column_range(0, plan.goal.members > 1 ? plan.gradient_stride() : plan.weight_count());
+  aside_ = state_like();
+  kept_ = state_like();
+  upload(weights, device_weights());
+  if (!moments.empty()) upload(moments, state_.row_range(1, 2));
+}
+
+Matrix WeightState::by_member(const Matrix& state) const {
+  const Plan& plan = arrays_.plan();
+  return state.reshaped(plan.goal.members, plan.member_stride()).column_range(0, plan.weight_count());
+}
+
+void WeightState::update(const UpdateRule& rule, std::span<const double> scalars, const Matrix& gradients) {
+  const auto update_range = [&](Range part) {
+    arrays_.backend().update({&rule.program(), scalars, state_.column_range(part.start, part.count),
+                              gradients.column_range(part.start, part.count), rule.is_adam()});
+  };
+  ++version_;
+  if (arrays_.plan().goal.members == 1) {
+    std::ranges::for_each(trainable_, update_range);
+    return;
+  }
+  update_range({0, state_.columns});
+  restore_frozen();
+}
+
+// All the members are updated as one row, and a decay would shrink their frozen weights with the rest.
+void WeightState::restore_frozen() {
+  std::size_t start = 0;
+  const auto restore_up_to = [&](std::size_t end) {
+    copy(by_member(aside_).column_range(start, end - start),
+         device_weights().column_range(start, end - start));
+  };
+  for (const Range trained : trainable_) {
+    restore_up_to(trained.start);
+    start = trained.start + trained.count;
+  }
+  restore_up_to(arrays_.plan().weight_count());
+}
+
+bool WeightState::weights_are_finite() {
+  const double own = download(arrays_.row_sums(state_.row_range(0, 1)))[0];
+  if (ranks_ == nullptr) return std::isfinite(own);
+  const std::vector<double> sums = ranks_->from_each(own);
+  if (std::ranges::any_of(sums, [&](double sum) { return sum != own; })) copy_from_first_rank();
+  return std::ranges::all_of(sums, [](double sum) { return std::isfinite(sum); });
+}
+
+void WeightState::copy_from_first_rank() {
+  std::string bytes(state_.size() * size_of(state_.type), 0);
+  copy(state_, host_matrix(bytes.data(), state_.type, state_.extent()));
+  ranks_->broadcast(bytes);
+  copy(host_matrix(bytes.data(), state_.type, state_.extent()), state_);
+  ++version_;
+}
+
+void WeightState::keep() {
+  std::swap(aside_, kept_);
+  has_kept_ = true;
+}
+
+void WeightState::roll_back() {
+  copy(has_kept_ ? kept_ : aside_, state_.reshaped(aside_.rows, aside_.columns));
+  ++version_;
+}
+
+}  // namespace flatnet

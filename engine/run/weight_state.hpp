@@ -1,0 +1,54 @@
+#pragma once
+
+#include <span>
+
+#include "flatnet/trainer.hpp"
+#include "run/device_arrays.hpp"
+#include "run/update_rule.hpp"
+
+namespace flatnet {
+
+/// The weights and their moments on a device, with the copies that a divergence goes back to.
+class WeightState {
+ public:
+  /// With several members, `weights` has each one's in turn.
+  WeightState(DeviceArrays& arrays, Ranks* ranks, std::span<const double> weights,
+              std::span<const double> moments);
+
+  /// It changes whenever the weights do.
+  [[nodiscard]] std::uint64_t version() const { return version_; }
+  /// A row for each member.
+  [[nodiscard]] Matrix device_weights() const { return by_member(state_); }
+  [[nodiscard]] std::vector<double> weights() const { return download(device_weights()); }
+  [[nodiscard]] std::vector<double> moments() const { return download(state_.row_range(1, 2)); }
+
+  /// Changes the trainable weights by the sum of the gradient's rows, and clears those.
+  void update(const UpdateRule& rule, std::span<const double> scalars, const Matrix& gradients);
+
+  /// On every rank. A rank whose weights differ, as on another kind of device, gets the state of rank 0.
+  [[nodiscard]] bool weights_are_finite();
+  /// `weights_are_finite` compares only their sums, which the same weights in another order share.
+  void copy_from_first_rank();
+
+  /// Copies the state aside. `keep` makes that copy the one that `roll_back` returns to.
+  void copy_aside() { copy(state_.reshaped(aside_.rows, aside_.columns), aside_); }
+  void keep();
+  void roll_back();
+  [[nodiscard]] bool has_kept() const { return has_kept_; }
+  void forget_kept() { has_kept_ = false; }
+
+ private:
+  [[nodiscard]] Matrix by_member(const Matrix& state) const;
+  void restore_frozen();
+
+  DeviceArrays& arrays_;
+  Ranks* ranks_;
+  std::vector<Range> trainable_;
+  Matrix state_;  ///< Three rows: the weights and their two moments.
+  Matrix aside_;
+  Matrix kept_;
+  std::uint64_t version_ = 1;
+  bool has_kept_ = false;
+};
+
+}  // namespace flatnet

@@ -1,0 +1,110 @@
+#include "schedule/cell_group.hpp"
+
+#include <algorithm>
+
+#include "schedule/thresholds.hpp"
+
+namespace flatnet {
+
+bool CellGroup::is_uniform(const ir::Graph& graph, ir::Value value) {
+  const ir::Node& node = graph[value];
+  if (node.as<ir::Parameter>() || node.as<ir::Scalar>()) return true;
+  const auto is_leaf = [&](ir::Value each) {
+    return graph[each].operands.empty() && is_uniform(graph, each);
+  };
+  return node.as<ir::Map>() && std::ranges::all_of(node.operands, is_leaf);
+}
+
+void CellGroup::start_from(ir::Value sum) {
+  reads_ = {{sum, Read::Access::cell}};
+  results_ = {{sum, known_[sum] = cells_.input(0)}};
+}
+
+bool CellGroup::fits(ir::Lines lines, std::size_t operands, std::size_t nodes) const {
+  return lines.size() == lines_.size() && (lines.length == 1 || lines_.length == 1 || lines == lines_) &&
+         reads_.size() + operands <= most_operands && results_.size() < most_operands &&
+         nodes_ + nodes <= thresholds::fused_nodes;
+}
+
+bool CellGroup::computes(ir::Value value) const {
+  return std::ranges::any_of(results_,
+                             [&](const Result& each) { return each.value == value && !each.reduction; });
+}
+
+expr::Id CellGroup::read(ir::Value value, Read::Access access) {
+  reads_.push_back({value, access});
+  return cells_.input(reads_.size() - 1);
+}
+
+expr::Id CellGroup::formula_of(ir::Value value) {
+  if (const auto found = known_.find(value); found != known_.end()) return found->second;
+  const ir::Node& node = graph_[value];
+  expr::Id formula = 0;
+  if (const auto* scalar = node.as<ir::Scalar>()) {
+    formula = cells_.scalar(static_cast<std::size_t>(scalar->name));
+  } else if (node.as<ir::Parameter>()) {
+    formula = read(value, Read::Access::parameter);
+  } else if (node.as<ir::Broadcast>() && node.as<ir::Broadcast>()->lines == lines_) {
+    formula = read(node.operands[0], Read::Access::line);
+  } else if (is_uniform(graph_, value)) {
+    std::vector<expr::Id> inputs(node.operands.size());
+    std::ranges::transform(node.operands, inputs.begin(), [&](ir::Value each) { return formula_of(each); });
+    formula = cells_.call(node.as<ir::Map>()->program, inputs)[0];
+  } else {
+    formula = read(value, Read::Access::cell);
+  }
+  return known_[value] = formula;
+}
+
+void CellGroup::add(ir::Value value, const std::vector<ir::Value>& operands, ir::Lines lines) {
+  if (lines.length > 1) lines_ = lines;
+  std::vector<expr::Id> inputs(operands.size());
+  std::ranges::transform(operands, inputs.begin(), [&](ir::Value each) { return formula_of(each); });
+  if (const auto* reduction = graph_[value].as<ir::Reduction>()) {
+    results_.push_back({value, inputs[0], reduction->kind});
+  } else if (operands[0] == value) {
+    results_.push_back({value, inputs[0]});
+  } else {
+    const expr::Program& program = graph_[value].as<ir::Map>()->program;
+    nodes_ += program.nodes.size();
+    results_.push_back({value, known_[value] = cells_.call(program, inputs)[0]});
+  }
+}
+
+void CellGroup::complete(Step& step, const std::vector<bool>& needed) const {
+  auto* const product = std::get_if<FusedProduct>(&step.operation);
+  FusedMap map{{}, lines_};
+  std::vector<Result> written;
+  std::ranges::copy_if(results_, std::back_inserter(written),
+                       [&](const Result& each) { return needed[each.value]; });
+  if (product != nullptr && written[0].value == results_[0].value)
+    std::ranges::rotate(written, written.begin() + 1);
+  std::vector<expr::Id> outputs;
+  for (const Result& result : written) {
+    step.out.push_back({result.value, graph_.width(result.value)});
+    outputs.push_back(result.formula);
+    map.reductions.push_back(result.reduction);
+  }
+  expr::Graph ordered;
+  std::vector<expr::Id> inputs(reads_.size());
+  std::size_t next = 0;
+  for (const bool parameters : {false, true}) {
+    for (std::size_t k = 0; k < reads_.size(); ++k) {
+      const auto [value, access] = reads_[k];
+      if ((access == Read::Access::parameter) != parameters) continue;
+      inputs[k] = ordered.input(next++);
+      if (parameters) map.parameters.push_back(graph_[value].as<ir::Parameter>()->weights);
+      if (parameters || (product != nullptr && k == 0)) continue;
+      step.in.push_back({value, graph_.width(value)});
+      map.broadcast.push_back(access == Read::Access::line);
+    }
+  }
+  map.program = ordered.program(ordered.call(cells_.program(outputs), inputs));
+  if (product != nullptr) {
+    product->epilogue = std::move(map.program);
+  } else {
+    step.operation = std::move(map);
+  }
+}
+
+}  // namespace flatnet

@@ -1,0 +1,52 @@
+#include <algorithm>
+
+#include "core/basics.hpp"
+#include "schedule/plan.hpp"
+
+namespace flatnet {
+namespace {
+
+std::size_t scratch_in_use(const Plan& plan) {
+  if (plan.path == Path::table) return plan.launch_rows * plan.table_row_elements();
+  if (plan.path == Path::fused)
+    return plan.tile_elements * plan.partition(Range::to_end, 1, plan.groups).groups;
+  std::size_t elements = 0;
+  for (const Slot& slot : plan.slots) elements += plan.launch_rows * slot.width + slot_slack;
+  return elements;
+}
+
+}  // namespace
+
+std::string path_text(const Plan& plan) {
+  if (plan.path == Path::table) return "table-driven";
+  std::string text = plan.path == Path::fused ? "fused" : "layered";
+  if (plan.device.kind != DeviceKind::host)
+    text += plan.tuning.style == Style::gpu ? ", GPU schedule" : ", CPU schedule";
+  if (plan.path == Path::fused)
+    text += fmt::format(", tiles of {} rows in up to {} groups", plan.tile_rows, plan.groups);
+  if (plan.rows_in_lanes) text += ", a row in each lane";
+  if (plan.tuning.style == Style::gpu) text += fmt::format(", {} items a group", plan.tuning.group_size);
+  return text;
+}
+
+std::string describe(const Plan& plan) {
+  const std::size_t element = size_of(plan.type());
+  std::string text = fmt::format("device   {} ({}), {}\npath     {}\nlaunch   up to {} rows\n",
+                                 plan.device.id, plan.device.name, to_string(plan.type()),
+                                 path_text(plan) + (plan.tuned ? ", as tuned" : ""), plan.launch_rows);
+  text += fmt::format("memory   {} of weights, up to {} of scratch",
+                      bytes_text(plan.weight_count() * element), bytes_text(scratch_in_use(plan) * element));
+  if (plan.has_gradient()) {
+    text +=
+        fmt::format(", {} of gradient", bytes_text(plan.gradient_copies * plan.gradient_stride() * element));
+  }
+  text += fmt::format("\n\n{:>5}  {:<10}  {:>10}  {}\n", "layer", "place", "a row", "stage");
+  for (const Stage& stage : plan.stages) {
+    if (stage.bytes_per_row == 0) continue;
+    text += fmt::format("{:>5}  {:<10}  {:>10}  {}\n", stage.layer == none ? "" : std::to_string(stage.layer),
+                        stage.on_host ? "host" : plan.device.id, bytes_text(stage.bytes_per_row), stage.name);
+  }
+  return text;
+}
+
+}  // namespace flatnet

@@ -1,0 +1,319 @@
+// Takes a graph's nodes in order. Each becomes a step, or joins an earlier step that visits the same cells.
+#include <algorithm>
+#include <deque>
+#include <memory>
+
+#include "expr/parse.hpp"
+#include "schedule/cell_group.hpp"
+#include "schedule/passes.hpp"
+#include "schedule/thresholds.hpp"
+
+namespace flatnet {
+namespace {
+
+using ir::Value;
+
+class Fusion {
+ public:
+  Fusion(Plan& plan, const ir::Graph& graph, const Schedule& schedule)
+      : plan_(plan),
+        schedule_(schedule),
+        graph_(live_part_of(graph)),
+        readers_(graph_.size()),
+        needed_(graph_.size()),
+        step_of_(graph_.size(), none) {}
+
+  void run() {
+    find_stages();
+    std::vector<bool> repeated(graph_.size());
+    for (Value value = 0; value < graph_.size(); ++value) {
+      const ir::Node& node = graph_[value];
+      plan_.slots.push_back({node.width});
+      repeated[value] = is_for_each_direction(node);
+      for (const Value operand : node.operands) {
+        repeated[value] = repeated[value] || repeated[operand];
+        if (!has_role(node, ir::Pool::Role::winners)) ++readers_[operand];
+      }
+    }
+    for (const bool pass : {false, true}) {
+      for (Value value = 0; value < graph_.size(); ++value) {
+        here_ = {stage_of_[graph_[value].part], pass};
+        if (repeated[value] == pass) place(value);
+      }
+    }
+    for (Draft& draft : drafts_) {
+      if (draft.cells) draft.cells->complete(draft.step, needed_);
+      plan_.steps.push_back(std::move(draft.step));
+    }
+    name_joined_stages();
+  }
+
+ private:
+  struct Draft {
+    Step step;
+    std::unique_ptr<CellGroup> cells{};  ///< Of a map, or of a product's epilogue.
+  };
+
+  /// Without the nodes that no effect needs, and those that only stop derivatives.
+  static ir::Graph live_part_of(const ir::Graph& graph) {
+    std::vector<bool> live(graph.size());
+    for (Value value = graph.size(); value-- > 0;) {
+      live[value] = live[value] || graph.width(value) == 0;
+      for (const Value operand : graph[value].operands) live[operand] = live[operand] || live[value];
+    }
+    ir::Graph lean;
+    for (const ir::Part& part : graph.parts()) lean.begin_part(part.layer, part.name);
+    std::vector<Value> renamed(graph.size());
+    for (Value value = 0; value < graph.size(); ++value) {
+      if (!live[value]) continue;
+      ir::Node node = graph[value];
+      for (Value& operand : node.operands) operand = renamed[operand];
+      lean.resume_part(node.part);
+      const bool passes = node.as<ir::Map>() && node.as<ir::Map>()->program.is_identity();
+      renamed[value] =
+          passes ? node.operands[0] : lean.add(std::move(node.primitive), node.operands, node.width);
+    }
+    return lean;
+  }
+
+  static bool has_role(const ir::Node& node, ir::Pool::Role role) {
+    return node.as<ir::Pool>() && node.as<ir::Pool>()->role == role;
+  }
+
+  [[nodiscard]] bool is_for_each_direction(const ir::Node& node) const {
+    if (const auto* load = node.as<ir::Load>()) return load->port == ir::Load::Port::direction;
+    return plan_.goal.purpose == Purpose::jacobian && node.as<ir::Store>() &&
+           node.as<ir::Store>()->port == ir::Store::Port::derivatives;
+  }
+
+  [[nodiscard]] bool goes_to_clblast(const ir::Contract& contract) const {
+    const Geometry& geometry = contract.geometry;
+    return plan_.path == Path::layered && geometry.is_dense() &&
+           uses_clblast(plan_.device, schedule_.products, std::min(geometry.channels, geometry.filters));
+  }
+
+  /// The parts of a layer make one stage, unless they are to be kept apart or CLBlast has its product.
+  void find_stages() {
+    std::vector<bool> clblast(graph_.parts().size());
+    for (Value value = 0; value < graph_.size(); ++value) {
+      if (const auto* contract = graph_[value].as<ir::Contract>())
+        clblast[graph_[value].part] = goes_to_clblast(*contract);
+    }
+    bool joins = false;
+    for (const ir::Part& part : graph_.parts()) {
+      const bool same_layer = part.layer != none && plan_.stages.back().layer == part.layer;
+      if (!same_layer) joins = schedule_.fuse && !clblast[stage_of_.size()];
+      if (same_layer && joins) {
+        std::string& name = plan_.stages.back().name;
+        name = name == "activation" ? part.name : name + " + " + part.name;
+      } else {
+        plan_.stages.push_back({part.layer, part.name + (clblast[stage_of_.size()] ? " (CLBlast)" : "")});
+      }
+      stage_of_.push_back(plan_.stages.size() - 1);
+    }
+  }
+
+  /// A stage that has no step of its own is shown with the one that does its work.
+  void name_joined_stages() {
+    std::vector<bool> shown(plan_.stages.size());
+    for (const Step& step : plan_.steps) shown[step.place.stage] = true;
+    for (Value value = 0; value < graph_.size(); ++value) {
+      const std::size_t own = stage_of_[graph_[value].part];
+      if (shown[own] || step_of_[value] == none) continue;
+      plan_.stages[plan_.steps[step_of_[value]].place.stage].name += " + " + plan_.stages[own].name;
+      shown[own] = true;
+    }
+  }
+
+  void place(Value value) {
+    const ir::Node& node = graph_[value];
+    const auto as_it_is = [&](const auto& primitive) { append(primitive, node.operands, value); };
+    std::visit(Overloaded{// Their readers work these three out.
+                          [](const ir::Scalar&) {}, [](const ir::Parameter&) {}, [](const ir::Broadcast&) {},
+                          [&](const ir::Load& each) { as_it_is(each); },
+                          [&](const ir::Store& each) { as_it_is(each); },
+                          [&](const ir::Mask& each) { as_it_is(each); },
+                          [&](const ir::Accumulate& each) { as_it_is(each); },
+                          [&](const ir::Transpose& each) { as_it_is(each); },
+                          [&](const ir::Gather& each) { as_it_is(each); },
+                          [&](const ir::Copy& each) { place_copy(value, each); },
+                          [&](const ir::Contract& each) { place_product(value, each); },
+                          [&](const ir::Pool& each) { place_pool(value, each); },
+                          [&](const ir::Reduction& each) { place_cells(value, node.operands, each.lines); },
+                          [&](const ir::Map& each) {
+                            if (CellGroup::is_uniform(graph_, value) || join_as_bias(value, each) ||
+                                join_as_relu(value, each))
+                              return;
+                            place_cells(value, node.operands, {node.width});
+                          }},
+               node.primitive);
+  }
+
+  /// Gives the value a slot, which a broadcast or a parameter has only if a step asks for it.
+  void store(Value value) {
+    needed_[value] = true;
+    if (step_of_[value] == none) place_cells(value, {value}, {graph_.width(value)});
+  }
+
+  Draft& append(Operation operation, const std::vector<Value>& operands, Value result) {
+    Step step{.operation = std::move(operation), .place = here_};
+    for (const Value operand : operands) {
+      store(operand);
+      step.in.push_back({operand, graph_.width(operand)});
+    }
+    if (graph_.width(result) > 0) step.out.push_back({result, graph_.width(result)});
+    step_of_[result] = drafts_.size();
+    return drafts_.emplace_back(Draft{std::move(step)});
+  }
+
+  void place_copy(Value value, const ir::Copy& copy) {
+    std::size_t covered = 0;
+    for (const ir::Piece& piece : copy.pieces) covered += piece.runs * piece.length;
+    if (covered < graph_.width(value)) {
+      const expr::Program zero{{expr::Node{}}, {0}};
+      append(FusedMap{.program = zero, .lines = {graph_.width(value)}, .reductions = {std::nullopt}}, {},
+             value);
+    }
+    for (std::size_t k = 0; k < copy.pieces.size(); ++k)
+      append(copy.pieces[k], {graph_[value].operands[k]}, value);
+  }
+
+  void place_product(Value value, const ir::Contract& contract) {
+    const auto method =
+        goes_to_clblast(contract) ? FusedProduct::Method::clblast : FusedProduct::Method::generated;
+    Draft& draft = append(FusedProduct{contract, {}, none, method}, graph_[value].operands, value);
+    if (contract.role == ir::Contract::Role::gradient) return;
+    draft.step.out.clear();
+    draft.cells = std::make_unique<CellGroup>(graph_, graph_.width(value));
+    draft.cells->start_from(value);
+  }
+
+  void place_pool(Value value, const ir::Pool& pool) {
+    if (pool.role != ir::Pool::Role::winners) {
+      append(FusedPool{pool}, graph_[value].operands, value);
+      return;
+    }
+    step_of_[value] = step_of_[graph_[value].operands[0]];
+    drafts_[step_of_[value]].step.out.push_back({value, graph_.width(value)});
+  }
+
+  /// A step is placed with its stage, so two stages share one only where none can be sent to the host.
+  [[nodiscard]] bool may_join(const Step& step) const {
+    const bool one_place = schedule_.fuse && (plan_.path == Path::fused || plan_.is_for_host());
+    return step.place.repeated == here_.repeated && (one_place || step.place.stage == here_.stage);
+  }
+
+  /// The step that gives a map's first operand to that map alone, if the map may join it.
+  Draft* sole_source(Value map) {
+    const Value source = graph_[map].operands[0];
+    if (readers_[source] != 1 || step_of_[source] == none || !may_join(drafts_[step_of_[source]].step))
+      return nullptr;
+    return &drafts_[step_of_[source]];
+  }
+
+  bool join_as_bias(Value value, const ir::Map& map) {
+    const std::vector<Value>& operands = graph_[value].operands;
+    const auto* const contract = graph_[operands[0]].as<ir::Contract>();
+    const auto* const bias = graph_[operands.back()].as<ir::Parameter>();
+    Draft* const draft = sole_source(value);
+    if (draft == nullptr || contract == nullptr || bias == nullptr ||
+        contract->role != ir::Contract::Role::forward || bias->weights.count != contract->geometry.filters ||
+        !expr::is_formula(map.program, "a + b"))
+      return false;
+    std::get<FusedProduct>(draft->step.operation).bias = bias->weights.start;
+    draft->cells->start_from(value);
+    step_of_[value] = step_of_[operands[0]];
+    return true;
+  }
+
+  bool join_as_relu(Value value, const ir::Map& map) {
+    const Value source = graph_[value].operands[0];
+    Draft* const draft = sole_source(value);
+    if (draft == nullptr || !has_role(graph_[source], ir::Pool::Role::max) || !map.program.is(expr::Op::relu))
+      return false;
+    std::get<FusedPool>(draft->step.operation).rectifies = true;
+    draft->step.out[0].slot = value;
+    step_of_[value] = step_of_[source];
+    return true;
+  }
+
+  [[nodiscard]] bool takes_as_epilogue(const Draft& draft, const std::vector<Value>& operands) const {
+    const FusedProduct& product = *draft.step.product();
+    const auto is_own = [&](Value each) { return draft.cells->computes(each); };
+    const auto is_plain = [&](Value each) {
+      return !graph_[each].as<ir::Broadcast>() && !CellGroup::is_uniform(graph_, each);
+    };
+    if (!schedule_.fuse || product.method == FusedProduct::Method::clblast ||
+        !std::ranges::all_of(operands, is_plain))
+      return false;
+    // A convolution's kernels read no other slot, and the transposed one adds to its results.
+    if (draft.step.slides() &&
+        (product.contract.role != ir::Contract::Role::forward || !std::ranges::all_of(operands, is_own)))
+      return false;
+    // The host has compiled only single formulas of the sum. Whatever follows those is a pass of its own
+    // anyway.
+    if (plan_.is_for_host()) return std::ranges::count(operands, draft.cells->results()[0].value) > 0;
+    return std::ranges::any_of(operands, is_own);
+  }
+
+  /// Stores what a cell-wise node reads from slots, and returns the first step that could compute it. A step
+  /// has one kind of lines, so a broadcast along others is stored in full.
+  std::size_t first_chance(const std::vector<Value>& operands, ir::Lines& lines) {
+    std::size_t first = 0;
+    for (const Value operand : operands) {
+      if (CellGroup::is_uniform(graph_, operand)) continue;
+      const auto* const broadcast = graph_[operand].as<ir::Broadcast>();
+      if (broadcast != nullptr && lines.length == 1) lines = broadcast->lines;
+      const Value source =
+          broadcast != nullptr && broadcast->lines == lines ? graph_[operand].operands[0] : operand;
+      if (step_of_[source] == none) store(source);
+      const Draft& draft = drafts_[step_of_[source]];
+      const bool in_registers = source == operand && draft.cells && draft.cells->computes(source);
+      first = std::max(first, step_of_[source] + (in_registers ? 0 : 1));
+    }
+    return first;
+  }
+
+  void place_cells(Value value, const std::vector<Value>& operands, ir::Lines lines) {
+    const std::size_t first = first_chance(operands, lines);
+    std::size_t reads = 0;
+    for (const Value each : operands)
+      reads += CellGroup::is_uniform(graph_, each) ? graph_[each].operands.size() + 1 : 1;
+    const auto* const map = graph_[value].as<ir::Map>();
+    const auto takes = [&](const Draft& draft) {
+      return draft.cells && may_join(draft.step) &&
+             draft.cells->fits(lines, reads, map != nullptr ? map->program.nodes.size() : 0) &&
+             (draft.step.product() == nullptr || (lines.length == 1 && takes_as_epilogue(draft, operands)));
+    };
+    std::size_t chosen = first;
+    while (chosen < drafts_.size() && !takes(drafts_[chosen]))
+      chosen = std::max(chosen + 1, chosen + 1 < first + thresholds::fusion_reach ? 0 : drafts_.size() - 1);
+    if (chosen == drafts_.size())
+      drafts_.push_back(
+          {{.operation = FusedMap{}, .place = here_}, std::make_unique<CellGroup>(graph_, lines.size())});
+    CellGroup& cells = *drafts_[chosen].cells;
+    const std::size_t known_reads = cells.reads().size();
+    cells.add(value, operands, lines);
+    for (const CellGroup::Read& read : std::span(cells.reads()).subspan(known_reads))
+      needed_[read.value] = true;
+    step_of_[value] = chosen;
+  }
+
+  Plan& plan_;
+  const Schedule& schedule_;
+  ir::Graph graph_;
+  std::vector<std::size_t> stage_of_;  ///< For each part.
+  std::vector<std::size_t> readers_;
+  std::vector<bool> needed_;  ///< Whether another step reads the value.
+  std::vector<std::size_t> step_of_;
+  std::deque<Draft> drafts_;
+  Placement here_;  ///< Of the node at hand.
+};
+
+}  // namespace
+
+void fuse(Plan& plan, const ir::Graph& graph, const Schedule& schedule) {
+  Fusion(plan, graph, schedule).run();
+}
+
+}  // namespace flatnet

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "flatnet/flat_network.hpp"
+#include "layers/losses.hpp"
+
+namespace flatnet {
+
+enum class Purpose : std::uint8_t {
+  outputs,
+  layer_values,     ///< Stores every layer's values in place of the outputs.
+  training,         ///< Stores each row's loss, and adds up its gradient.
+  input_gradient,   ///< Takes the outputs' deltas as targets and stores the inputs' deltas as derivatives.
+  weight_gradient,  ///< Takes the outputs' deltas as targets and adds up the gradient.
+  jacobian,         ///< Stores the outputs, and each one's derivative by each input.
+  validation,       ///< Stores each row's loss without dropout.
+};
+
+/// What a plan is to compute.
+struct Goal {
+  Purpose purpose = Purpose::outputs;
+  LossSettings loss{};
+  /// In place of `loss`: adds each row's loss, from the network's inputs and outputs. It may differentiate
+  /// them.
+  std::function<ir::Value(ir::Graph&, ir::Value inputs, ir::Value outputs)> row_loss{};
+  bool weighted = false;  ///< In training, each row of targets ends in the row's weight.
+  bool dropout = false;   ///< Drops units, as training always does.
+  bool with_outputs =
+      false;  ///< An input gradient stores the outputs too, and validation what its loss is given.
+  bool with_input_gradient = false;  ///< A weight gradient stores the inputs' deltas too.
+  std::size_t members = 1;           ///< Networks of this shape, each with weights of its own.
+  std::size_t batch = 0;             ///< The rows of a training step, if they are known.
+  std::size_t threads = 0;           ///< If above 0, a processor's work is cut as for so many.
+  /// On the table-driven path, members of any shapes, without their weights. The plan's network is the
+  /// largest.
+  std::shared_ptr<const std::vector<FlatNetwork>> shapes{};
+
+  [[nodiscard]] bool has_loss() const {
+    return purpose == Purpose::training || purpose == Purpose::validation;
+  }
+};
+
+/// The layers, with what the goal needs around them: a loss, derivatives and stores. The network is as its
+/// loss sees it.
+ir::Graph graph_for(const FlatNetwork& network, const Goal& goal, bool moves_relus);
+
+}  // namespace flatnet

@@ -1,0 +1,63 @@
+#include <algorithm>
+#include <array>
+
+#include "core/fail.hpp"
+#include "core/limits.hpp"
+#include "schedule/passes.hpp"
+#include "schedule/thresholds.hpp"
+
+namespace flatnet {
+namespace {
+
+/// The scratch that one call may use.
+std::size_t scratch_elements(const Plan& plan) {
+  const std::size_t bytes =
+      plan.tuning.style == Style::gpu ? thresholds::gpu_scratch_bytes : thresholds::cpu_scratch_bytes;
+  return std::min(bytes, plan.device.memory_bytes / 4) / size_of(plan.type());
+}
+
+}  // namespace
+
+std::size_t buffer_elements(const Plan& plan) {
+  return std::min(plan.device.buffer_bytes / size_of(plan.type()), limits::launch_values);
+}
+
+double launch_flops(const Plan& plan) {
+  constexpr double unlimited = 1e18;
+  if (plan.is_for_host() || plan.device.kind == DeviceKind::cpu) return unlimited;
+  return (plan.path == Path::table ? thresholds::table_launch_flops : thresholds::launch_flops) *
+         static_cast<double>(plan.device.compute_units);
+}
+
+std::size_t affordable_gradient_copies(const Plan& plan) {
+  const std::size_t elements =
+      std::min(buffer_elements(plan), thresholds::gradient_copy_bytes / size_of(plan.type()));
+  return std::max<std::size_t>(1, elements / plan.gradient_stride());
+}
+
+void size_launches(Plan& plan, const Schedule& schedule) {
+  const std::size_t room = buffer_elements(plan) - std::min(buffer_elements(plan), slot_slack);
+  // The host stores straight into its result, so a Jacobian of any width can be planned there.
+  const std::size_t stored = plan.is_for_host() ? std::min(plan.stored_width, room) : plan.stored_width;
+  // Rows that are not on the device pass through buffers of these widths.
+  const std::array<std::size_t, 4> widths{plan.network.layer_counts.front(), plan.target_width, stored,
+                                          plan.path == Path::table ? plan.table_row_elements() : 2};
+  std::size_t widest = std::ranges::max(widths);
+  std::size_t total = widest;
+  if (plan.path == Path::layered) {
+    for (const Slot& slot : plan.slots) {
+      total += slot.width;
+      if (!slot.on_host) widest = std::max(widest, slot.width);
+    }
+  }
+  if (widest > room) {
+    fail<ResourceError>("one row needs {} values, too many for {}, whose largest buffer is {}", widest,
+                        plan.device.id, bytes_text(plan.device.buffer_bytes));
+  }
+  const auto patience = static_cast<std::size_t>(launch_flops(plan) / plan.flops_per_row);
+  plan.launch_rows =
+      std::max<std::size_t>(1, std::min({room / widest, scratch_elements(plan) / total, patience}));
+  if (schedule.launch_rows != 0) plan.launch_rows = std::min(plan.launch_rows, schedule.launch_rows);
+}
+
+}  // namespace flatnet

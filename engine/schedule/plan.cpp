@@ -1,0 +1,47 @@
+#include "schedule/plan.hpp"
+
+#include <algorithm>
+
+#include "schedule/thresholds.hpp"
+
+namespace flatnet {
+
+std::size_t Plan::end_of_run(std::size_t step) const {
+  std::size_t end = step + 1;
+  while (steps[step].place.by_row && end < steps.size() && steps[end].place.by_row &&
+         steps[end].place.repeated == steps[step].place.repeated)
+    ++end;
+  return end;
+}
+
+std::size_t Plan::first_repeated() const {
+  return static_cast<std::size_t>(
+      std::ranges::find_if(steps, [](const Step& step) { return step.place.repeated; }) - steps.begin());
+}
+
+Partition Plan::partition(std::size_t rows, std::size_t members, std::size_t most_groups) const {
+  const std::size_t most = ceil_div(most_groups, goal.members);
+  const std::size_t worth = std::clamp<std::size_t>(
+      rows / std::max(group_rows, thresholds::spare_part_rows) / most, 1, parts_per_group);
+  const std::size_t parts = std::clamp<std::size_t>(rows / group_rows, 1, most) * worth;
+  // A driver hands out the groups as its threads come free. The host's threads claim their parts.
+  if (parts_per_group > 1 && !is_for_host()) return {parts, parts};
+  return {parts,
+          std::clamp<std::size_t>(rows * members / group_rows, 1, std::min(most_groups, members * parts))};
+}
+
+std::size_t Plan::copies_for(std::size_t rows) const {
+  return path == Path::fused ? partition(rows, 1, groups).parts : std::min(gradient_copies, rows);
+}
+
+std::size_t Plan::member_stride() const {
+  return round_up(std::max<std::size_t>(1, weight_count()), slot_slack);
+}
+
+std::size_t Plan::gradient_stride() const { return goal.members * member_stride(); }
+
+std::size_t Plan::table_row_elements() const {
+  return std::size_t{network.layer_index.back()} * (has_gradient() ? 4 : 1);
+}
+
+}  // namespace flatnet

@@ -1,0 +1,116 @@
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "schedule/passes.hpp"
+#include "schedule/thresholds.hpp"
+
+namespace flatnet {
+namespace {
+
+/// Hands out the free slot whose width is nearest, or a new one.
+class SlotPool {
+ public:
+  std::size_t take(const Slot& wanted) {
+    const auto waste = [&](std::size_t slot) {
+      if (slots_[slot].on_host != wanted.on_host || slots_[slot].one_row != wanted.one_row) return none;
+      return std::max(slots_[slot].width, wanted.width) - std::min(slots_[slot].width, wanted.width);
+    };
+    const auto best = std::ranges::min_element(free_, {}, waste);
+    if (best == free_.end() || waste(*best) == none) {
+      slots_.push_back(wanted);
+      return slots_.size() - 1;
+    }
+    const std::size_t slot = *best;
+    free_.erase(best);
+    slots_[slot].width = std::max(slots_[slot].width, wanted.width);
+    return slot;
+  }
+
+  // The latest first, since it is the likeliest to be in a cache.
+  void give_back(std::size_t slot) { free_.insert(free_.begin(), slot); }
+  [[nodiscard]] const std::vector<Slot>& slots() const { return slots_; }
+
+ private:
+  std::vector<Slot> slots_;
+  std::vector<std::size_t> free_;
+};
+
+std::vector<std::size_t> values_of(const Step& step) {
+  std::vector<std::size_t> values;
+  for (const auto* uses : {&step.in, &step.out}) {
+    for (const SlotUse use : *uses) values.push_back(use.slot);
+  }
+  return values;
+}
+
+}  // namespace
+
+void run_images_by_row(Plan& plan) {
+  if (std::ranges::none_of(plan.steps, &Step::slides)) return;
+  // A dense layer needs many rows at once to repay reading its weights.
+  for (Step& step : plan.steps)
+    step.place.by_row =
+        (step.slides() || step.product() == nullptr) && step.widest_row() >= thresholds::by_row_width;
+  std::vector<std::size_t> first_run(plan.slots.size(), none);
+  for (std::size_t start = 0; start < plan.steps.size(); start = plan.end_of_run(start)) {
+    for (const Step& step : std::span(plan.steps).subspan(start, plan.end_of_run(start) - start)) {
+      for (const std::size_t value : values_of(step)) {
+        first_run[value] = std::min(first_run[value], start);
+        plan.slots[value].one_row = step.place.by_row && first_run[value] == start;
+      }
+    }
+  }
+}
+
+void share_slots(Plan& plan) {
+  std::vector<std::size_t> last_use(plan.slots.size());
+  for (std::size_t index = 0; index < plan.steps.size(); ++index) {
+    for (const std::size_t value : values_of(plan.steps[index])) last_use[value] = index;
+  }
+  // What the repeated steps take from the others must last through every direction.
+  const std::size_t first_repeated = plan.first_repeated();
+  for (const Step& step : std::span(plan.steps).first(first_repeated)) {
+    for (const std::size_t value : values_of(step)) {
+      if (last_use[value] >= first_repeated) last_use[value] = none;
+    }
+  }
+  SlotPool pool;
+  std::vector<std::size_t> slot_of(plan.slots.size(), none);
+  std::vector<std::size_t> held_for_run;
+  for (std::size_t index = 0; index < plan.steps.size(); ++index) {
+    Step& step = plan.steps[index];
+    // A map may write its cells over those that it is the last to read.
+    for (const SlotUse result : step.as<FusedMap>() ? std::span(step.out) : std::span<SlotUse>()) {
+      const auto spent = std::ranges::find_if(step.in, [&](SlotUse each) {
+        return last_use[each.slot] == index && each.width == step.widest_row() &&
+               result.width == each.width && plan.slots[each.slot].one_row == plan.slots[result.slot].one_row;
+      });
+      if (spent == step.in.end()) continue;
+      slot_of[result.slot] = slot_of[spent->slot];
+      last_use[spent->slot] = none;
+    }
+    const std::vector<std::size_t> values = values_of(step);
+    for (const std::size_t value : values) {
+      if (slot_of[value] == none) slot_of[value] = pool.take(plan.slots[value]);
+    }
+    for (const std::size_t value : values) {
+      if (last_use[value] != index) continue;
+      last_use[value] = none;
+      if (plan.slots[value].one_row) {
+        pool.give_back(slot_of[value]);
+      } else {
+        held_for_run.push_back(slot_of[value]);
+      }
+    }
+    // Within a run, a value's later rows are still to be read.
+    if (plan.end_of_run(index) == index + 1) {
+      for (const std::size_t slot : std::exchange(held_for_run, {})) pool.give_back(slot);
+    }
+    for (SlotUse& use : step.in) use.slot = slot_of[use.slot];
+    for (SlotUse& use : step.out) use.slot = slot_of[use.slot];
+  }
+  plan.slots = pool.slots();
+}
+
+}  // namespace flatnet

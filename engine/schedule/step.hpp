@@ -1,0 +1,107 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "core/basics.hpp"
+#include "ir/primitives.hpp"
+
+namespace flatnet {
+
+/// The most slots and parameters that a step reads, and the most slots that it writes.
+inline constexpr std::size_t most_operands = 20;
+
+/// Maps, broadcasts and reductions as one pass over the cells. The program's inputs are the step's slots and
+/// then the parameters, and its scalars are numbered as `ir::Scalar::Name`.
+struct FusedMap {
+  expr::Program program;
+  ir::Lines lines;                ///< With a length of 1 if nothing is broadcast or reduced.
+  std::vector<bool> broadcast{};  ///< For each slot that it reads: whether that has one value for each line.
+  std::vector<Range> parameters{};
+  std::vector<std::optional<ir::Reduction::Kind>> reductions{};  ///< For each result.
+};
+
+/// A product with its bias and the cell-wise work that follows it. The epilogue's input 0 is the sum, and its
+/// input k is the step's slot k. If it keeps the sum itself, that is its last result.
+struct FusedProduct {
+  enum class Method : std::uint8_t {
+    generated,
+    clblast,
+    blocked,  ///< On the host, it packs a block of weights at a time, as a general product does.
+  };
+  ir::Contract contract;
+  expr::Program epilogue;
+  std::size_t bias = none;  ///< Its place in the flat weights.
+  Method method = Method::generated;
+};
+
+/// A max pool may write the winners as a second result.
+struct FusedPool {
+  ir::Pool pool;
+  bool rectifies = false;
+};
+
+/// Moves a value between the host and the device.
+struct Transfer {};
+
+using Operation = std::variant<ir::Load, ir::Store, ir::Mask, ir::Accumulate, ir::Transpose, ir::Piece,
+                               ir::Gather, FusedMap, FusedProduct, FusedPool, Transfer>;
+
+/// A slot, and the values in a row of it as one step uses it.
+struct SlotUse {
+  std::size_t slot = none;
+  std::size_t width = 0;
+};
+
+/// Where and when a step runs.
+struct Placement {
+  std::size_t stage = 0;
+  bool repeated = false;  ///< It runs once for each direction of a Jacobian.
+  bool on_host = false;
+  bool by_row = false;  ///< In a fused tile, a run of such steps takes each row through all of them in turn.
+  std::size_t slices = 1;  ///< On the layered path, the gradient copies over which it spreads its rows.
+};
+
+/// What a back end must be able to run.
+struct Step {
+  Operation operation;
+  std::vector<SlotUse> in{};
+  std::vector<SlotUse> out{};
+  Placement place{};
+
+  template <class Kind>
+  [[nodiscard]] const Kind* as() const {
+    return std::get_if<Kind>(&operation);
+  }
+  [[nodiscard]] const FusedProduct* product() const { return as<FusedProduct>(); }
+  [[nodiscard]] bool uses(FusedProduct::Method method) const {
+    return product() != nullptr && product()->method == method;
+  }
+  /// The weights whose gradient it adds to, which are none for most steps.
+  [[nodiscard]] Range gradient_range() const {
+    if (const auto* sums = as<ir::Accumulate>()) return sums->weights;
+    const bool adds = product() != nullptr && product()->contract.role == ir::Contract::Role::gradient;
+    return adds ? product()->contract.weight_range() : Range{0, 0};
+  }
+  [[nodiscard]] bool adds_to_gradient() const { return gradient_range().count > 0; }
+  [[nodiscard]] bool slides() const {
+    return as<FusedPool>() != nullptr || (product() != nullptr && !product()->contract.geometry.is_dense());
+  }
+  [[nodiscard]] std::size_t widest_row() const {
+    std::size_t widest = as<FusedMap>() != nullptr ? as<FusedMap>()->lines.size() : 0;
+    for (const auto* uses : {&in, &out}) {
+      for (const SlotUse use : *uses) widest = std::max(widest, use.width);
+    }
+    return widest;
+  }
+  /// A row's work, in about the time that touching one value takes.
+  [[nodiscard]] std::size_t row_work() const {
+    if (product() == nullptr) return widest_row();
+    const Geometry& geometry = product()->contract.geometry;
+    return geometry.output().size() * geometry.fan_in() / 8;
+  }
+};
+
+}  // namespace flatnet

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstddef>
+
+/// The sizes at which scheduling changes its mind. Those that follow from a device's properties are in
+/// `Tuning`.
+namespace flatnet::thresholds {
+
+inline constexpr std::size_t kibibyte = 1024;
+inline constexpr std::size_t mebibyte = 1024 * kibibyte;
+
+// Fusion
+
+/// A longer formula would no longer keep its values in registers, or in the first-level cache on the host.
+inline constexpr std::size_t fused_nodes = 256;
+/// How many steps are searched for one that can take a map, from the first at which its operands exist.
+inline constexpr std::size_t fusion_reach = 4;
+
+// Paths
+
+/// Each group of a CPU's fused path reads all the weights for every tile.
+inline constexpr std::size_t fused_cpu_weights = std::size_t{1} << 20;
+inline constexpr std::size_t fused_gpu_units = 128;
+inline constexpr std::size_t fused_gpu_least_rows = 16;
+/// The narrowest product that the host multiplies in blocks in training.
+inline constexpr std::size_t blocked_side = 64;
+/// The indexes that fit the 64 KiB of constant memory which every OpenCL device has, with room to spare.
+inline constexpr std::size_t constant_indexes = 12 * kibibyte;
+
+// Launches
+
+/// The scratch of one call. A CPU's is small, to stay near its caches.
+inline constexpr std::size_t cpu_scratch_bytes = 32 * mebibyte;
+inline constexpr std::size_t gpu_scratch_bytes = 256 * mebibyte;
+/// For each compute unit: work that even a weak GPU finishes well within a display watchdog's two seconds.
+inline constexpr double launch_flops = 5e8;
+inline constexpr double table_launch_flops = 5e7;
+
+// Tiles
+
+inline constexpr std::size_t cpu_tile_rows = 48;
+/// A gradient, and weights that overflow the nearer caches, are visited once a tile, so they get a longer
+/// one.
+inline constexpr std::size_t cpu_long_tile_rows = 96;
+inline constexpr std::size_t cached_weight_bytes = 256 * kibibyte;
+inline constexpr std::size_t gpu_tile_rows = 64;
+inline constexpr std::size_t most_tile_rows = 4096;
+inline constexpr std::size_t cpu_tile_bytes = 8 * mebibyte;
+inline constexpr std::size_t gpu_tile_bytes = 48 * kibibyte;
+/// A shorter row is not worth a call of its own for each step.
+inline constexpr std::size_t by_row_width = 1024;
+
+// A row in each lane
+
+inline constexpr std::size_t lane_network_values = 4096;
+inline constexpr std::size_t lane_units = 128;
+inline constexpr std::size_t lane_units_in_host_training = 256;
+/// For each group: below this, a training step is short enough that packing the weights would cost much of
+/// it.
+inline constexpr std::size_t short_batch_rows = 512;
+/// Up to this many weights, or above this share of padding, the layout pays for any batch.
+inline constexpr std::size_t lane_training_weights = 2048;
+inline constexpr double lane_padded_share = 0.05;
+
+// Sharing the work
+
+/// Gradient copies are worth memory only up to a point: each is read and cleared at every step.
+inline constexpr std::size_t gradient_copy_bytes = 64 * mebibyte;
+inline constexpr std::size_t gradient_slices = 128;
+/// With spare parts a faster core takes more of them. Each part has a gradient copy, which must then be
+/// small.
+inline constexpr std::size_t parts_per_group = 4;
+inline constexpr std::size_t spare_part_gradient_bytes = 64 * kibibyte;
+inline constexpr std::size_t spare_part_rows = 512;
+/// The work that is worth waking a thread for, and that for each weight which is worth a gradient copy.
+inline constexpr double thread_flops = 5e5;
+inline constexpr double copy_flops_per_weight = 64;
+
+}  // namespace flatnet::thresholds

@@ -1,0 +1,124 @@
+#include <algorithm>
+
+#include "schedule/passes.hpp"
+#include "schedule/thresholds.hpp"
+
+namespace flatnet {
+namespace {
+
+/// No kernel with a row in each lane has a window. On OpenCL none knows of pixels, or of dropout's counters.
+bool runs_with_rows_in_lanes(const Step& step, bool on_host) {
+  if (step.slides() || on_host) return !step.slides();
+  const auto* const sums = step.as<ir::Accumulate>();
+  return !step.as<ir::Transpose>() && !step.as<ir::Mask>() &&
+         (sums == nullptr || sums->weights.count == step.in[0].width);
+}
+
+/// The share of the products' work that would be padding, with units in the lanes.
+double padded_share(const Plan& plan) {
+  double useful = 0;
+  double all = 1;
+  for (const Step& step : plan.steps) {
+    if (step.product() == nullptr || step.product()->contract.role != ir::Contract::Role::forward) continue;
+    const Geometry& geometry = step.product()->contract.geometry;
+    useful += static_cast<double>(geometry.channels * geometry.filters);
+    all += static_cast<double>(geometry.channels * round_up(geometry.filters, plan.tuning.lanes));
+  }
+  return 1 - useful / all;
+}
+
+/// With a row in each lane no vector is padded and no weight is packed. But every weight is then read on its
+/// own, which only pays while the weights and the tile stay in the nearer caches.
+bool puts_rows_in_lanes(const Plan& plan, const Schedule& schedule) {
+  const bool host = plan.is_for_host();
+  const bool able = plan.tuning.style == Style::cpu && std::ranges::all_of(plan.steps, [&](const Step& step) {
+                      return runs_with_rows_in_lanes(step, host);
+                    });
+  if (!able || schedule.lanes != Lanes::automatic) return able && schedule.lanes == Lanes::rows;
+  // OpenCL has only whole tiles, which members with a row or two each would leave nearly empty.
+  if (schedule.tile_rows != 0 || (!host && plan.goal.members > 1)) return false;
+  // In this layout a gradient must transpose the deltas first. That cost is repaid where the other layout
+  // would pad its vectors, or where a batch is so short that packing the weights for it would cost more.
+  const bool short_batches =
+      host && (plan.goal.members > 1 || plan.goal.batch < thresholds::short_batch_rows * plan.tuning.groups);
+  if (plan.has_gradient() && !short_batches && plan.weight_count() > thresholds::lane_training_weights &&
+      padded_share(plan) < thresholds::lane_padded_share)
+    return false;
+  const std::size_t widest =
+      plan.has_gradient() && host ? thresholds::lane_units_in_host_training : thresholds::lane_units;
+  return plan.network.layer_index.back() <= thresholds::lane_network_values &&
+         std::ranges::none_of(plan.steps, [&](const Step& step) {
+           return step.product() != nullptr && step.product()->contract.geometry.filters > widest;
+         });
+}
+
+void lay_out_tile(Plan& plan, std::size_t rows) {
+  plan.tile_rows = rows;
+  plan.tile_elements = 0;
+  for (Slot& slot : plan.slots) {
+    slot.offset = plan.tile_elements;
+    plan.tile_elements += round_up((slot.one_row ? 1 : rows) * slot.width, slot_slack) + slot_slack;
+  }
+  if (!plan.rows_in_lanes) return;
+  plan.spare_offset = plan.tile_elements;
+  plan.tile_elements +=
+      rows * round_up(std::ranges::max(plan.slots, {}, &Slot::width).width, plan.tuning.lanes);
+}
+
+std::size_t wanted_tile_rows(const Plan& plan, const Schedule& schedule) {
+  if (schedule.tile_rows != 0) return std::min(schedule.tile_rows, thresholds::most_tile_rows);
+  if (plan.tuning.style == Style::gpu) return thresholds::gpu_tile_rows;
+  const bool many_weights = plan.weight_count() * size_of(plan.type()) > thresholds::cached_weight_bytes;
+  return plan.has_gradient() || many_weights ? thresholds::cpu_long_tile_rows : thresholds::cpu_tile_rows;
+}
+
+/// `room` is the elements that all of a CPU's tiles may take.
+void size_groups(Plan& plan, const Schedule& schedule, std::size_t room) {
+  const bool gpu = plan.tuning.style == Style::gpu;
+  plan.groups = gpu ? plan.tuning.groups : std::min(plan.tuning.groups, room / plan.tile_elements);
+  if (plan.has_gradient()) {
+    plan.gradient_copies =
+        std::min(ceil_div(plan.groups, plan.goal.members), affordable_gradient_copies(plan));
+    plan.groups = std::min(plan.groups, plan.gradient_copies * plan.goal.members);
+  }
+  // Each part has its own copy of the gradient, which sums the same rows whichever core takes it.
+  const bool small = !plan.has_gradient() ||
+                     plan.gradient_stride() * size_of(plan.type()) <= thresholds::spare_part_gradient_bytes;
+  if (!gpu && small && plan.groups > 1 && plan.goal.members == 1 &&
+      thresholds::parts_per_group * plan.groups * std::max(plan.tile_elements, plan.gradient_stride()) <=
+          room) {
+    plan.parts_per_group = thresholds::parts_per_group;
+    plan.gradient_copies *= plan.parts_per_group;
+  }
+  const double copy_flops =
+      plan.has_gradient() ? thresholds::copy_flops_per_weight * static_cast<double>(plan.weight_count()) : 0;
+  plan.group_rows =
+      static_cast<std::size_t>(1 + std::max(thresholds::thread_flops, copy_flops) / plan.flops_per_row);
+  if (gpu || schedule.tile_rows != 0) plan.group_rows = plan.tile_rows;
+}
+
+}  // namespace
+
+bool fit_tile(Plan& plan, const Schedule& schedule) {
+  const bool gpu = plan.tuning.style == Style::gpu;
+  // A driver keeps a little local memory for itself.
+  const std::size_t local_bytes = std::min(plan.device.local_bytes, thresholds::gpu_tile_bytes) * 15 / 16;
+  const std::size_t room = gpu ? local_bytes / size_of(plan.type()) : buffer_elements(plan);
+  const std::size_t comfortable =
+      gpu ? room : std::min(room, thresholds::cpu_tile_bytes / size_of(plan.type()));
+  plan.rows_in_lanes = puts_rows_in_lanes(plan, schedule);
+  if (plan.rows_in_lanes) {
+    // Such a tile cannot shrink.
+    lay_out_tile(plan, plan.tuning.lane_tile_rows());
+    plan.rows_in_lanes = plan.tile_elements <= room;
+  }
+  if (!plan.rows_in_lanes) {
+    lay_out_tile(plan, wanted_tile_rows(plan, schedule));
+    while (plan.tile_rows > 1 && plan.tile_elements > comfortable) lay_out_tile(plan, plan.tile_rows / 2);
+  }
+  if (plan.tile_elements > room) return false;
+  size_groups(plan, schedule, room);
+  return true;
+}
+
+}  // namespace flatnet

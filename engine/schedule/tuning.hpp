@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+
+#include "flatnet/device.hpp"
+#include "flatnet/schedule.hpp"
+#include "flatnet/types.hpp"
+
+namespace flatnet {
+
+/// The accumulators that a work-item of a generated matrix product holds: rows x vectors.
+struct RegisterTile {
+  std::size_t rows = 1;
+  std::size_t vectors = 1;
+};
+
+/// The numbers that shape generated kernels, chosen from a device's properties.
+struct Tuning {
+  Style style = Style::cpu;
+  std::size_t lanes = 4;         ///< Elements in a vector.
+  std::size_t accumulators = 4;  ///< Vectors that a register tile may hold.
+  std::size_t group_size = 1;    ///< Work-items in a group.
+  std::size_t groups = 1;        ///< Groups enough to keep the device busy.
+
+  /// The rows of a fused tile that has a row in each lane: a register tile's width.
+  [[nodiscard]] std::size_t lane_tile_rows() const { return accumulators / 6 * lanes; }
+  /// The tile that wastes least on a product of this size. `rows` is 0 if it is not known.
+  [[nodiscard]] RegisterTile register_tile(std::size_t rows, std::size_t columns) const;
+};
+
+/// With a row in each lane, a gradient transposes the deltas of so many units, since its sums over the rows
+/// need the units in the lanes. A last few units would not fill a vector, so each of their weights sums its
+/// own lanes.
+constexpr std::size_t transposed_units(std::size_t units, std::size_t lanes) {
+  return units % lanes <= lanes / 4 ? units / lanes * lanes : units;
+}
+
+/// Throws if the device lacks the element type. So does `tuning_for`.
+void check_type(const DeviceInfo& device, DType type);
+Tuning tuning_for(const DeviceInfo& device, DType type, Style style = Style::automatic);
+
+/// Whether CLBlast is asked for, or is the better choice, for a product whose smaller side is `side`.
+bool uses_clblast(const DeviceInfo& device, Products products, std::size_t side);
+
+}  // namespace flatnet

@@ -211,7 +211,7 @@ TEST_CASE("inspect gives the training plan with the training's source") {
   const Shell shell;
   save(line_network(), shell / "line");
   const auto has_loss = [&](const std::string& options) {
-    return has(shell.report("inspect line --source --style cpu " + options)["source"], "cell_loss_lanes(job");
+    return has(shell.report("inspect line --source --style cpu " + options)["source"], "store_losses(job");
   };
   CHECK(has_loss("--plan --train"));
   CHECK(!has_loss("--plan"));

@@ -20,7 +20,8 @@ std::string word_for(const Step& step) {
            epilogues.at(static_cast<std::size_t>(host::epilogue_of(product->epilogue))) + results;
   }
   if (const auto* pool = step.as<FusedPool>()) return (pool->rectifies ? "pool:relu" : "pool") + results;
-  if (step.as<FusedMap>()) return "map" + results;
+  if (const auto* map = step.as<FusedMap>())
+    return host::is_squared_error(*map) ? "squares" : "map" + results;
   if (step.as<ir::Accumulate>()) return "sums";
   if (step.as<ir::Transpose>()) return "transpose";
   return step.as<ir::Load>() ? "load" : step.as<ir::Store>() ? "store" : "other";
@@ -53,7 +54,7 @@ TEST_CASE("the benchmarks' dense networks have every activation and slope in a c
       CHECK(steps_of(network, Purpose::outputs, kind) ==
             expected("load product+b:{0} product+b:{0} product+b store"));
       CHECK(steps_of(network, Purpose::training, kind) ==
-            expected("load product+b:{0} product+b:{0} product+b load map2 store sums gradient back:{0}' "
+            expected("load product+b:{0} product+b:{0} product+b load squares store sums gradient back:{0}' "
                      "sums gradient back:{0}' sums gradient"));
       CHECK(steps_of(network, Purpose::jacobian, kind) ==
             expected("load product+b:{0} product+b:{0} product+b store load back:{0}' back:{0}' back store"));
@@ -79,10 +80,16 @@ TEST_CASE("the benchmark's convolutional network applies its ReLUs in its pools"
                        "back map pool sums gradient"));
 }
 
+TEST_CASE("the squared error of one output is compiled too") {
+  CHECK(steps_of(Network::input(8).dense(1), Purpose::training) ==
+        "load product+b load squares store sums gradient");
+}
+
 TEST_CASE("a value and its slope share their work") {
-  CHECK(steps_of(two_hidden("gelu"), Purpose::training) ==
-        "load product+b:formula2 product+b:formula2 product+b load map2 store sums gradient back:times sums "
-        "gradient back:times sums gradient");
+  CHECK(
+      steps_of(two_hidden("gelu"), Purpose::training) ==
+      "load product+b:formula2 product+b:formula2 product+b load squares store sums gradient back:times sums "
+      "gradient back:times sums gradient");
   const Plan plan = plan_of(two_hidden("gelu"), Purpose::training, DeviceKind::host);
   CHECK(std::ranges::count(plan.steps[1].product()->epilogue.nodes, expr::Op::erf, &expr::Node::op) == 1);
 }

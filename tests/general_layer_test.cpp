@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "support/networks.hpp"
+#include <numbers>
 
 using namespace support;
 
@@ -113,4 +114,24 @@ TEST_CASE("a frozen layer may stand anywhere, and no decay changes it") {
   Population pair(std::vector{problem.network, problem.network}, Device::host());
   pair.fit(problem.dataset(), {.optimizer = options.optimizer}, {.epochs = 1});
   check_close(pair.member(1).flat().weights, expected, tolerance(DType::f32));
+}
+
+TEST_CASE("behind a step function every derivative is 0") {
+  const Network network = Network::input(2).dense(3, "x > 0").build();
+  const Tensor x = tensor({1, 2}, {1, 2});
+  for (const Way& way : host_ways()) {
+    INFO(way.name);
+    check_equal(values(Evaluator(network, way.device, way.schedule).jacobian(x)), Values(6, 0));
+    Trainer trainer(network, {.optimizer = Sgd{1, 0}, .schedule = way.schedule}, way.device);
+    trainer.backward(x, tensor({1, 1, 1}, {1, 3}));
+    trainer.step();
+    check_equal(trainer.network().flat().weights, network.flat().weights);
+  }
+}
+
+TEST_CASE("a formula that ends in a difference may give logits") {
+  const Dataset data{tensor({0, 0}, {1, 2}), tensor({0, 1}, {1, 2})};
+  NetworkBuilder centred = Network::input(2).dense(2).name("z").reduce(Reduce::mean);
+  check_close({Trainer(NetworkBuilder(centred).formula("z - x").build()).gradient(data).loss}, {std::numbers::ln2}, 1e-6);
+  check_error([&] { Trainer(centred.formula("tanh(z - x)").build(), {.loss = Loss::cross_entropy}); }, {"cross-entropy", "formula"});
 }

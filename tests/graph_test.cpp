@@ -148,7 +148,7 @@ class GraphMaker {
     const auto any = static_cast<LayerKind>(random_.between(1, all_layer_types().size() - 1));
     const LayerKind kind =
         random_.chance(0.8) ? any : random_.pick<LayerKind>({LayerKind::dense, LayerKind::convolution});
-    if (in_table_ && !fits_table({.layers = {{.kind = kind}}})) return;
+    if (in_table_ && !is_in_table(kind)) return;
     const NetworkBuilder before = builder_;
     try {
       append(kind);

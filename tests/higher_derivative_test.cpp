@@ -63,7 +63,7 @@ Gradient curvature_by_engine(const Problem& problem, const Values& vectors, Orde
   const Tensor weights = on_device(network.flat().weights, {1, count});
   const Tensor inputs = on_device(problem.inputs, {problem.rows(), network.inputs()});
   const Tensor targets = on_device(vectors, {problem.rows(), 2 * network.inputs()});
-  const Tensor losses = Tensor::zeros({2, problem.rows()}, DType::f64, way.device);
+  const Tensor row_losses = Tensor::zeros({2, problem.rows()}, DType::f64, way.device);
   const Tensor copies = Tensor::zeros({compiled.plan().gradient_copies, compiled.plan().gradient_stride()},
                                       DType::f64, way.device);
   Workspace workspace;
@@ -72,9 +72,9 @@ Gradient curvature_by_engine(const Problem& problem, const Values& vectors, Orde
                 .inputs = inputs.matrix(),
                 .targets = targets.matrix(),
                 .gradient = copies.matrix(),
-                .losses = losses.matrix()},
+                .losses = row_losses.matrix()},
                workspace);
-  return {ops::sum(losses.view({0, 1}).to(Device::host())).item(),
+  return {ops::sum(row_losses.view({0, 1}).to(Device::host())).item(),
           values(ops::sum(copies.to(Device::host()), Per::column).view({}, {0, count}))};
 }
 

@@ -102,6 +102,16 @@ TEST_SUITE("shared" * doctest::skip()) {
     }
   }
 
+  TEST_CASE("divisions, sums, choices and casts give ONNX Runtime's outputs") {
+    for (const char* name : {"where_log", "div_floor", "count_any", "manual_softmax", "lse_inf", "castlike_bool", "cast_wrap", "mask_add"}) {
+      const fs::path folder = shared() / "cases/onnx-wild" / name;
+      for (const Device& device : host_and_opencl()) {
+        INFO(name, " on ", device.info().id);
+        CHECK(case_error(load(folder / "model.onnx"), folder, device) <= 1e-5);
+      }
+    }
+  }
+
   TEST_CASE("Jacobians of imported models are PyTorch's") {
     std::size_t cases = 0;
     for (const fs::path& folder : folders_in(shared() / "cases/onnx")) {

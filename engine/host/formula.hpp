@@ -5,19 +5,22 @@
 #include <optional>
 #include <vector>
 
-#include "ir/primitives.hpp"
+#include "schedule/step.hpp"
 
 namespace flatnet::host {
 
 /// A program as passes over blocks of cells. Its registers are the inputs, the outputs, and then scratch.
 struct Formula {
   using Register = std::uint32_t;
-  using Reductions = std::vector<std::optional<ir::Reduction::Kind>>;
 
   struct Instruction {
     expr::Op op;  ///< `Op::input` copies.
     std::array<Register, 3> operands;
     Register result;
+    /// If above 0, the pass is instead (operand - terms[0]) * terms[1] + terms[2], for parameters of so many
+    /// channels. Most networks scale their inputs, and this spares them spreading the weights over a block.
+    std::size_t channels = 0;
+    std::array<Register, 3> terms{};  ///< 0 for one that is absent.
   };
   /// A constant or a scalar, which is set once for all blocks.
   struct Uniform {
@@ -27,16 +30,19 @@ struct Formula {
   struct Reduced {
     ir::Reduction::Kind kind;
     Register from;
+    std::optional<Register> factor;  ///< A sum of products takes no pass to multiply.
     std::size_t output;
   };
 
   Formula() = default;
-  /// `kinds` is empty, or says for each output whether it is reduced along the lines.
-  explicit Formula(const expr::Program& program, const Reductions& kinds = {});
+  explicit Formula(const FusedMap& map);
+  explicit Formula(const expr::Program& program) : Formula(FusedMap{program, {}}) {}
 
   std::size_t inputs = 0;
   std::size_t outputs = 0;
   std::size_t registers = 0;
+  bool is_one_pass = false;  ///< It then needs no scratch, and takes any number of cells at once.
+  std::vector<bool> spread;  ///< For each input: whether a pass reads it as a block of cells.
   std::vector<Uniform> uniforms;
   std::vector<Instruction> instructions;
   std::vector<Reduced> reductions;

@@ -162,6 +162,8 @@ void load_data(Typed<StepRows> rows);
 void store_data(Typed<StepRows> rows);
 /// Applies any epilogue but `Epilogue::other`.
 void run_product(Typed<StepRows> rows);
+/// Runs a map that `is_squared_error` accepts.
+void squared_error(Typed<StepRows> rows);
 void accumulate(Typed<StepRows> rows);
 void draw_mask(Typed<StepRows> rows);
 }  // namespace rows_in_lanes

@@ -46,6 +46,7 @@ void run_load(const ir::Load& load, const StepRows<T>& rows) {
 
 template <class T>
 void run_store(const ir::Store& store, const StepRows<T>& rows) {
+  if (rows.tile_lanes != 0) return rows_in_lanes::store_data(&rows);
   const Job& job = *rows.job;
   const std::size_t width = rows.step->in[0].width;
   switch (store.port) {
@@ -54,11 +55,9 @@ void run_store(const ir::Store& store, const StepRows<T>& rows) {
         std::copy_n(rows.in[which], rows.rows, job.losses.row<T>(which) + rows.first);
       return;
     case ir::Store::Port::outputs:
-      if (rows.tile_lanes != 0) return rows_in_lanes::store_data(&rows);
       return copy_runs(rows.in[0], width, job.outputs.row<T>(rows.first), job.outputs.stride, rows.rows,
                        width);
     case ir::Store::Port::derivatives:
-      if (rows.tile_lanes != 0) return rows_in_lanes::store_data(&rows);
       for (std::size_t row = 0; row < rows.rows; ++row) {
         T* const to = job.derivatives.row<T>(rows.first + row) + job.direction * store.to.offset;
         copy_runs(rows.in[0] + row * width, 1, to, store.to.stride, width, 1);

@@ -23,8 +23,10 @@ expr::Program without_kept_sums(expr::Program epilogue) {
   return epilogue;
 }
 
+// These two stay out of line, or every step would pay for their large stack frames.
+
 template <class T>
-void run_map(const FusedMap& map, const Formula& formula, const StepRows<T>& rows) {
+[[gnu::noinline]] void run_map(const FusedMap& map, const Formula& formula, const StepRows<T>& rows) {
   using Access = typename Cells<T>::Input::Access;
   std::array<typename Cells<T>::Input, 2 * most_operands> inputs;
   std::size_t count = 0;
@@ -41,7 +43,36 @@ void run_map(const FusedMap& map, const Formula& formula, const StepRows<T>& row
   evaluate(&cells);
 }
 
+template <class T>
+[[gnu::noinline]] void run_epilogue(const Formula& formula, const StepRows<T>& rows) {
+  const Step& step = *rows.step;
+  std::array<typename Cells<T>::Input, most_operands> inputs;
+  for (std::size_t k = 0; k < step.in.size(); ++k)
+    inputs[k] = {k == 0 ? rows.out[step.out.size() - 1] : rows.in[k], Cells<T>::Input::Access::cell, 0};
+  const Cells<T> cells{&formula,
+                       std::span(inputs).first(step.in.size()),
+                       {},
+                       rows.out,
+                       {1, rows.outer() * step.out[0].width * rows.inner()}};
+  evaluate(&cells);
+}
+
 }  // namespace
+
+bool is_squared_error(const FusedMap& map) {
+  if (map.broadcast != std::vector{false, false} || !map.parameters.empty() || map.reductions.size() != 2 ||
+      map.reductions[1])
+    return false;
+  expr::Graph graph;
+  const std::vector<expr::Id> inputs = graph.inputs(2);
+  const expr::Names names{{"error", graph.apply(expr::Op::subtract, inputs[0], inputs[1])},
+                          {"scale", graph.scalar(static_cast<std::size_t>(ir::Scalar::Name::loss_scale))}};
+  const std::vector wanted{expr::parse(graph, "error * error", names),
+                           expr::parse(graph, "scale * (error + error)", names)};
+  const bool sums_row =
+      map.lines.size() == 1 || (map.lines.count() == 1 && map.reductions[0] == ir::Reduction::Kind::sum);
+  return sums_row && graph.call(map.program, inputs) == wanted;
+}
 
 Epilogue epilogue_of(const expr::Program& program) {
   const auto is = [&](std::string_view formula) { return expr::is_formula(program, formula); };
@@ -64,7 +95,10 @@ Steps<T>::Steps(const Plan& plan, bool by_units) : plan_(plan), prepared_(plan.s
     const Step& step = plan.steps[index];
     Prepared& prepared = prepared_[index];
     if (!plan.is_for_host() && !step.place.on_host) continue;
-    if (const auto* map = step.as<FusedMap>()) prepared.formula = Formula(map->program, map->reductions);
+    if (const auto* map = step.as<FusedMap>()) {
+      prepared.formula = Formula(*map);
+      prepared.squared_error = is_squared_error(*map);
+    }
     if (const auto* pool = step.as<FusedPool>()) {
       prepared.taps_down = taps_on_input(pool->pool.geometry.down);
       prepared.taps_across = taps_on_input(pool->pool.geometry.across);
@@ -105,15 +139,7 @@ void Steps<T>::run_product(const Prepared& prepared, StepRows<T>& rows, Share sh
   }
   rows.out = results;
   if (rows.epilogue == prepared.epilogue) return;
-  std::array<typename Cells<T>::Input, most_operands> inputs;
-  for (std::size_t k = 0; k < step.in.size(); ++k)
-    inputs[k] = {k == 0 ? results[step.out.size() - 1] : rows.in[k], Cells<T>::Input::Access::cell, 0};
-  const Cells<T> cells{&prepared.formula,
-                       std::span(inputs).first(step.in.size()),
-                       {},
-                       results,
-                       {1, rows.outer() * step.out[0].width * rows.inner()}};
-  evaluate(&cells);
+  run_epilogue(prepared.formula, rows);
 }
 
 template <class T>
@@ -122,6 +148,8 @@ void Steps<T>::run(std::size_t index, StepRows<T>& rows, Share share) const {
   const bool in_lanes = rows.tile_lanes != 0;
   rows.step = &plan_.steps[index];
   if (!in_lanes) rows.weights = weights_;
+  // Most steps are products, and a test is quicker than a jump through a table.
+  if (rows.step->product() != nullptr) return run_product(prepared, rows, share);
   std::visit(Overloaded{[&](const ir::Load& each) { run_load(each, rows); },
                         [&](const ir::Store& each) { run_store(each, rows); },
                         [&](const ir::Transpose& each) { run_transpose(each, rows); },
@@ -133,7 +161,10 @@ void Steps<T>::run(std::size_t index, StepRows<T>& rows, Share share) const {
                         [&](const ir::Accumulate&) {
                           in_lanes ? rows_in_lanes::accumulate(&rows) : units_in_lanes::accumulate(&rows);
                         },
-                        [&](const FusedMap& each) { run_map(each, prepared.formula, rows); },
+                        [&](const FusedMap& each) {
+                          in_lanes&& prepared.squared_error ? rows_in_lanes::squared_error(&rows)
+                                                            : run_map(each, prepared.formula, rows);
+                        },
                         [&](const FusedProduct&) { run_product(prepared, rows, share); },
                         [&](const FusedPool&) {
                           rows.taps_down = prepared.taps_down;

@@ -10,6 +10,10 @@ namespace flatnet::host {
 /// Which of the host's compiled epilogues a product has, if any.
 Epilogue epilogue_of(const expr::Program& program);
 
+/// Whether a map is the mean squared error of a row with its slopes. That one has a kernel of its own, since
+/// the interpreter's overhead would be a twentieth of a tiny network's training.
+bool is_squared_error(const FusedMap& map);
+
 /// Holds the addresses of a step's slots.
 template <class T>
 class SlotPointers {
@@ -45,6 +49,7 @@ class Steps {
   struct Prepared {
     Formula formula;
     Epilogue epilogue = Epilogue::none;
+    bool squared_error = false;
     std::unique_ptr<ProductStep<T>> product;
     std::vector<Range> taps_down;
     std::vector<Range> taps_across;

@@ -1,5 +1,6 @@
 #include "host/tiles.hpp"
 
+#include <utility>
 #include "core/basics.hpp"
 
 namespace flatnet::host {
@@ -11,16 +12,23 @@ Tiles<T>::Tiles(const Plan& plan)
       by_units_(!plan.rows_in_lanes || (!plan.has_gradient() && plan.goal.members == 1)),
       steps_(plan, by_units_),
       first_repeated_(plan.first_repeated()),
-      first_units_{0},
       scratch_elements_(plan.tile_elements) {
   if (!plan.rows_in_lanes) return;
   std::size_t widest = 0;
+  std::vector<std::size_t> first_units;
   for (const Slot& slot : plan.slots) {
-    first_units_.push_back(first_units_.back() + slot.width);
+    first_units.push_back(std::exchange(slot_units_, slot_units_ + slot.width));
     widest = std::max(widest, slot.width);
   }
-  const std::size_t units = first_units_.back() + round_up(widest, sizes_.lanes);
-  scratch_elements_ = std::max(scratch_elements_, round_up(units * sizes_.panel, slot_slack) + slot_slack);
+  for (const Step& step : plan.steps) {
+    for (const auto* uses : {&step.in, &step.out}) {
+      first_uses_.push_back(units_of_uses_.size());
+      for (const SlotUse use : *uses) units_of_uses_.push_back(first_units[use.slot]);
+    }
+  }
+  const std::size_t units = slot_units_ + round_up(widest, sizes_.lanes);
+  addresses_start_ = round_up(std::max(scratch_elements_, units * sizes_.panel + slot_slack), slot_slack);
+  scratch_elements_ = addresses_start_ + round_up(units_of_uses_.size() * sizeof(T*) / sizeof(T), slot_slack);
 }
 
 template <class T>
@@ -34,11 +42,11 @@ void Tiles<T>::run(const Job& job, Range rows, std::size_t copy, T* scratch) con
   const bool in_lanes = plan_.rows_in_lanes && (!by_units_ || job.rows > sizes_.lanes / 2);
   const auto run_steps = in_lanes ? &Tiles::run_in_lanes : &Tiles::run_by_units;
   StepRows<T> tile{.weights = weights_.row<T>(job.members.first),
-                   .spare = scratch + first_units_.back() * sizes_.panel};
+                   .spare = scratch + slot_units_ * sizes_.panel};
   if (job.gradient) tile.gradient = job.gradient.row<T>(copy) + job.members.first * plan_.member_stride();
   for (std::size_t done = 0; done < rows.count; done += tile.rows) {
     const std::size_t left = rows.count - done;
-    if (in_lanes) tile.tile_lanes = left > sizes_.panel - sizes_.lanes ? sizes_.panel : sizes_.lanes;
+    if (in_lanes) set_lanes(tile, left > sizes_.panel - sizes_.lanes ? sizes_.panel : sizes_.lanes, scratch);
     tile.rows = std::min(left, in_lanes ? tile.tile_lanes : plan_.tile_rows);
     tile.first = rows.start + done;
     tile.job = &job;
@@ -79,12 +87,19 @@ void Tiles<T>::run_by_units(std::size_t start, std::size_t end, StepRows<T>& row
   rows.rows = whole.count;
 }
 
+// A narrow tile takes so little time that its slots' addresses are worth keeping for the next.
+template <class T>
+void Tiles<T>::set_lanes(StepRows<T>& rows, std::size_t lanes, T* scratch) const {
+  if (std::exchange(rows.tile_lanes, lanes) == lanes) return;
+  std::ranges::transform(units_of_uses_, addresses(scratch),
+                         [&](std::size_t unit) { return scratch + unit * lanes; });
+}
+
 template <class T>
 void Tiles<T>::run_in_lanes(std::size_t start, std::size_t end, StepRows<T>& rows, T* scratch) const {
-  SlotPointers<T> slots;
   for (std::size_t index = start; index < end; ++index) {
-    slots.point(plan_.steps[index], rows,
-                [&](SlotUse use) { return scratch + first_units_[use.slot] * rows.tile_lanes; });
+    rows.in = addresses(scratch) + first_uses_[2 * index];
+    rows.out = addresses(scratch) + first_uses_[2 * index + 1];
     steps_.run(index, rows);
   }
 }

@@ -21,6 +21,8 @@ class Tiles {
 
  private:
   void run_by_units(std::size_t start, std::size_t end, StepRows<T>& rows, T* scratch) const;
+  void set_lanes(StepRows<T>& rows, std::size_t lanes, T* scratch) const;
+  [[nodiscard]] T** addresses(T* scratch) const { return reinterpret_cast<T**>(scratch + addresses_start_); }
   void run_in_lanes(std::size_t start, std::size_t end, StepRows<T>& rows, T* scratch) const;
 
   const Plan& plan_;
@@ -28,9 +30,16 @@ class Tiles {
   bool by_units_;  ///< Whether it can also run a tile row by row, which suits a job of very few.
   Steps<T> steps_;
   std::size_t first_repeated_;
-  std::vector<std::size_t> first_units_;  ///< Of each slot, with a row in each lane; then of the spare room.
   std::size_t scratch_elements_;
   Matrix weights_;
+
+  // With a row in each lane, the scratch holds the slots, the spare room, and the addresses that the steps
+  // use.
+  std::size_t slot_units_ = 0;
+  std::size_t addresses_start_ = 0;
+  std::vector<std::size_t>
+      units_of_uses_;  ///< For each step in turn, where its inputs and then its results start.
+  std::vector<std::size_t> first_uses_;  ///< Two places in those for each step.
 };
 
 }  // namespace flatnet::host

@@ -9,6 +9,7 @@
 
 #include "core/basics.hpp"
 #include "ir/primitives.hpp"
+#include <algorithm>
 
 namespace flatnet::ir {
 
@@ -44,6 +45,7 @@ class Graph {
   [[nodiscard]] const Node& operator[](Value value) const { return nodes_[value]; }
   [[nodiscard]] std::size_t size() const { return nodes_.size(); }
   [[nodiscard]] std::size_t width(Value value) const { return nodes_[value].width; }
+  [[nodiscard]] bool has_effects() const { return std::ranges::count(nodes_, 0U, &Node::width) > 0; }
   [[nodiscard]] const std::vector<Part>& parts() const { return parts_; }
 
   /// The nodes that follow belong to this part.

@@ -26,6 +26,11 @@ bool passes_values_on(LayerKind kind) {
 
 Ending own_ending(const Layer& layer) {
   if (is_softmax(layer.kind)) return layer.kind == LayerKind::softmax ? Ending::softmax : Ending::log_softmax;
+  if (layer.kind == LayerKind::formula) {
+    // It counts as the sum or the product of layers that it ends in.
+    const expr::Op last = expr::compile(layer.formula, layer.names).nodes.back().op;
+    return last == expr::Op::add || last == expr::Op::subtract || last == expr::Op::multiply ? Ending::linear : Ending::other;
+  }
   if (!has_activation(layer.kind))
     return type_of(layer.kind).effect == Effect::other ? Ending::other : Ending::linear;
   const expr::Program formula = expr::compile(layer.activation);

@@ -72,7 +72,10 @@ bool DeviceTrainer::accumulate(Batches& batches, Range rows, std::uint32_t dropo
   });
 }
 
-DeviceTrainer::Pass& DeviceTrainer::pass_for(std::unique_ptr<Pass>& pass, Goal goal) {
+DeviceTrainer::Pass& DeviceTrainer::pass_for(std::unique_ptr<Pass>& pass, Purpose purpose, bool to_inputs) {
+  Goal goal{purpose};
+  goal.dropout = true;
+  goal.with_input_gradient = to_inputs;
   goal.threads = compiled().plan().goal.threads;
   // NOLINTNEXTLINE(modernize-make-unique): it cannot be moved.
   if (!pass) pass.reset(new Pass{{layers_, goal, compiled().device(), schedule_}});
@@ -80,13 +83,11 @@ DeviceTrainer::Pass& DeviceTrainer::pass_for(std::unique_ptr<Pass>& pass, Goal g
   return *pass;
 }
 
-void DeviceTrainer::forward(const Job& job) { run(pass_for(forward_, {.dropout = true}), job); }
+void DeviceTrainer::forward(const Job& job) { run(pass_for(forward_, Purpose::outputs), job); }
 
 void DeviceTrainer::backward(const Job& job) {
   const bool to_inputs = static_cast<bool>(job.derivatives);
-  Pass& pass =
-      pass_for(backward_.at(to_inputs ? 1 : 0),
-               {.purpose = Purpose::weight_gradient, .dropout = true, .with_input_gradient = to_inputs});
+  Pass& pass = pass_for(backward_.at(to_inputs ? 1 : 0), Purpose::weight_gradient, to_inputs);
   add_gradient(pass, job.rows, job.rows, [&](Range part) { return job.of_rows(part); });
 }
 

@@ -57,7 +57,7 @@ class DeviceTrainer {
     std::uint64_t version = 0;
   };
 
-  Pass& pass_for(std::unique_ptr<Pass>& pass, Goal goal);
+  Pass& pass_for(std::unique_ptr<Pass>& pass, Purpose purpose, bool to_inputs = false);
   void run(Pass& pass, const Job& job);
   /// Runs the jobs that `job_of` makes of parts of so many rows, until it makes none.
   template <class JobOf>

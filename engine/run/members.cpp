@@ -70,8 +70,9 @@ CompiledMembers::CompiledMembers(const std::vector<Network>& networks, const Dev
       shapes.emplace_back(network.flat()).weights = std::vector<double>();
     const FlatNetwork largest = *std::ranges::max_element(
         shapes, {}, [](const FlatNetwork& shape) { return shape.layer_index.back(); });
-    const Goal goal{.members = networks.size(),
-                    .shapes = std::make_shared<std::vector<FlatNetwork>>(std::move(shapes))};
+    Goal goal;
+    goal.members = networks.size();
+    goal.shapes = std::make_shared<std::vector<FlatNetwork>>(std::move(shapes));
     Indexes all(networks.size());
     std::iota(all.begin(), all.end(), 0);
     families_.emplace_back(

@@ -98,6 +98,8 @@ ir::Graph graph_for(const FlatNetwork& network, const Goal& goal, bool moves_rel
   const ir::Value by_inputs = ir::vjp(graph, y, load_targets(graph, graph.width(y)),
                                       {to_inputs ? x : none, goal.purpose == Purpose::weight_gradient});
   if (to_inputs) store_derivatives(graph, by_inputs);
+  // Behind a step function every derivative is 0, and a plan must still have something to do.
+  if (!graph.has_effects()) graph.add(ir::Accumulate{{0, 1}}, {graph.constant(0, 1)});
   return graph;
 }
 

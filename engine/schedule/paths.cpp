@@ -83,13 +83,16 @@ Plan choose_path(const Plan& base, const ir::Graph& graph, const Schedule& sched
 
 }  // namespace
 
-bool fits_table(const FlatNetwork& network) {
+bool is_in_table(LayerKind kind) {
   using enum LayerKind;
   constexpr std::array in_table{input,      dense,   activation,  add,     multiply,
                                 concat,     softmax, log_softmax, scaling, scale_shift,
                                 layer_norm, dropout, flatten,     reshape, rotate};
-  return std::ranges::all_of(
-      network.layers, [&](const Layer& layer) { return std::ranges::count(in_table, layer.kind) > 0; });
+  return std::ranges::count(in_table, kind) > 0;
+}
+
+bool fits_table(const FlatNetwork& network) {
+  return std::ranges::all_of(network.layers, is_in_table, &Layer::kind);
 }
 
 Plan make_plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& device,

@@ -87,7 +87,8 @@ inline constexpr std::size_t slot_slack = 16;
 Plan make_plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& device,
                const Schedule& schedule);
 
-/// Whether `cl/table.cl` has all of its layers.
+/// Whether `cl/table.cl` has this kind of layer, or all of a network's.
+bool is_in_table(LayerKind kind);
 bool fits_table(const FlatNetwork& network);
 
 /// For people: its schedule in a line, and all of it.

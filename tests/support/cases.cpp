@@ -5,6 +5,8 @@
 
 #include "network/layers.hpp"
 #include "networks.hpp"
+#include <sstream>
+#include <cstdlib>
 
 namespace support {
 
@@ -13,7 +15,10 @@ namespace fs = std::filesystem;
 Values read_numbers(const fs::path& path) {
   std::ifstream file(path);
   Values numbers;
-  for (double number = 0; file >> number; file.ignore()) numbers.push_back(number);
+  for (std::string line; std::getline(file, line);) {
+    std::istringstream cells(line);
+    for (std::string cell; std::getline(cells, cell, ',');) numbers.push_back(std::strtod(cell.c_str(), nullptr));
+  }
   INFO(path.string());
   REQUIRE((file.eof() && !numbers.empty()));
   return numbers;
@@ -34,6 +39,7 @@ double worst_error(const Values& actual, const Values& expected) {
   if (actual.size() != expected.size()) return infinity;
   double worst = 0;
   for (std::size_t i = 0; i < actual.size(); ++i) {
+    if (actual[i] == expected[i]) continue;
     const double error = std::abs(actual[i] - expected[i]) / std::max(1.0, std::abs(expected[i]));
     worst = std::max(worst, std::isnan(error) ? infinity : error);
   }

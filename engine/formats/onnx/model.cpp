@@ -47,6 +47,7 @@ class Reader {
       if (result.type != Type::other && result.values.size() != size)
         fail("it has {} values, and its shape {} needs {}", result.values.size(), dims_text(dims), size);
       result.dims = dims;
+      result.code = proto.data_type();
       budget_.earn(result.values.size());
       return result;
     } catch (const Error& error) {

@@ -22,21 +22,11 @@ using expr::Op;
 /// Long enough to hide the cost of choosing an operation, short enough for the first-level cache.
 constexpr std::size_t block_bytes = 2048;
 
+/// How a pass treats memory that is too large for any cache.
 template <class T>
-struct Operand {
-  T* data;
-  std::size_t
-      mask;  ///< Of each index: 0 repeats one vector, and a power of two less 1 repeats so many cells.
-};
-
-/// One operation on one block.
-template <class T>
-struct Pass {
-  std::array<Operand<T>, 3> operands;
-  T* out;
-  std::size_t count;
-  bool stream;
-  std::span<const T* const> upcoming{};  ///< Inputs to fetch from memory meanwhile.
+struct Streaming {
+  bool writes;                         ///< Its results go around the caches.
+  std::span<const T* const> upcoming;  ///< Inputs to fetch meanwhile.
 };
 
 template <class V, class Mask>
@@ -87,35 +77,30 @@ HWY_INLINE V apply(V a, V b, V c) {
   if constexpr (op == Op::select) return hn::IfThenElse(is_true(a), b, c);
 }
 
-/// The results from `i` on, where `left` values remain.
+/// One operation on one block. Its arguments fit the processor's registers, since a block may be very short.
 template <Op op, class T>
-HWY_INLINE Vector<T> results(const Pass<T>& pass, std::size_t i, std::size_t left) {
-  const auto operand = [&](std::size_t which) HWY_ATTR {
-    if (which >= std::max<std::size_t>(arity(op), 1)) return splat(T{0});
-    return load(pass.operands[which].data + (i & pass.operands[which].mask), left);
+void run_pass(const Operand<T>* registers, const Formula::Instruction& instruction, std::size_t count,
+              const Streaming<T>* streaming) {
+  const Operand<T> a = registers[instruction.operands[0]];
+  const Operand<T> b = registers[instruction.operands[1]];
+  const Operand<T> c = registers[instruction.operands[2]];
+  const Operand<T> to = registers[instruction.result];
+  T* const out = to.data;
+  constexpr std::size_t operands = arity(op);
+  const auto results = [=](std::size_t i, std::size_t left) __attribute__((always_inline)) HWY_ATTR {
+    const Vector<T> first = a.at(i, left);
+    return apply<op>(first, operands > 1 ? b.at(i, left) : first, operands > 2 ? c.at(i, left) : first);
   };
-  return apply<op>(operand(0), operand(1), operand(2));
-}
-
-template <Op op, class T>
-void run_pass(const Pass<T>& given) {
-  const Pass<T> pass = given;
-  const std::size_t whole = pass.count / lanes<T> * lanes<T>;
+  const std::size_t whole = count / lanes<T> * lanes<T>;
   std::size_t i = 0;
-  if (pass.stream || !pass.upcoming.empty()) {
-    for (; i < whole; i += lanes<T>) {
-      for (const T* const input : pass.upcoming) prefetch_ahead(input + i);
-      const Vector<T> result = results<op>(pass, i, lanes<T>);
-      if (pass.stream) {
-        hn::Stream(result, Tag<T>(), pass.out + i);
-      } else {
-        hn::StoreU(result, Tag<T>(), pass.out + i);
-      }
-    }
+  for (; HWY_UNLIKELY(streaming != nullptr) && i < whole; i += lanes<T>) {
+    for (const T* const input : streaming->upcoming) prefetch_ahead(input + i);
+    const Vector<T> result = results(i, lanes<T>);
+    streaming->writes ? hn::Stream(result, Tag<T>(), out + i) : hn::StoreU(result, Tag<T>(), out + i);
   }
 #pragma GCC unroll 2
-  for (; i < whole; i += lanes<T>) hn::StoreU(results<op>(pass, i, lanes<T>), Tag<T>(), pass.out + i);
-  if (i < pass.count) store(results<op>(pass, i, pass.count - i), pass.out + i, pass.count - i);
+  for (; i < whole; i += lanes<T>) hn::StoreU(results(i, lanes<T>), Tag<T>(), out + i);
+  if (i < count) store(results(i, count - i), out + i, count - i + to.slack);
 }
 
 /// The pass of each operation. That of a leaf copies.
@@ -138,13 +123,14 @@ class Interpreter {
         run_(cells.lines.inner > 1 ? cells.lines.inner : cells.lines.length) {}
 
   void run() {
-    for (std::size_t id = 0; id < formula_.registers; ++id) registers_[id] = {block_of(id), none};
+    for (std::size_t id = 0; id < formula_.registers; ++id)
+      registers_[id] = {block_of(id), none, id < formula_.inputs + formula_.outputs ? 0 : lanes<T>};
     for (const auto& [node, place] : formula_.uniforms)
       repeat(place, static_cast<T>(node.op == Op::constant ? node.value : cells_.scalars[node.index]));
     const ir::Lines lines = cells_.lines;
     const std::size_t runs = lines.inner > 1 ? lines.outer * lines.length : lines.outer;
-    if (run_ <= block) {
-      const std::size_t most = runs == 1 ? 1 : block / run_;
+    if (run_ <= block || (formula_.is_one_pass && runs == 1 && !cells_.stream)) {
+      const std::size_t most = runs == 1 || runs * run_ <= block ? runs : block / run_;
       for (std::size_t first = 0; first < runs; first += most)
         run_block({lines, first, std::min(most, runs - first), 0, run_});
     } else {
@@ -163,7 +149,7 @@ class Interpreter {
 
   void repeat(std::size_t id, T value) const {
     hn::StoreU(splat(value), Tag<T>(), block_of(id));
-    registers_[id].mask = 0;
+    registers_[id] = {block_of(id), 0, lanes<T>};
   }
 
   /// Cuts each run into blocks. The `height` runs that make up the same lines follow one another.
@@ -186,32 +172,42 @@ class Interpreter {
       case Access::cell: registers_[id].data = const_cast<T*>(input.data) + start; return;
       case Access::single: return repeat(id, *input.data);
       case Access::channel:
+        if (!formula_.spread[id]) return;
         return spread_channels(input.data, input.channels, cells_.channel_run, start, part.size(),
                                block_of(id));
       case Access::line:
+        if (part.lines.inner == 1 && part.runs == 1) return repeat(id, input.data[part.first_run]);
         // With a row in each lane, the mask alone repeats a row's one value for every unit.
         if (part.lines.outer == 1 && part.lines.inner > 1 && part.columns == run_ &&
             std::has_single_bit(run_) && run_ >= lanes<T>) {
-          registers_[id] = {const_cast<T*>(input.data), run_ - 1};
+          registers_[id] = {const_cast<T*>(input.data), run_ - 1, 0};
           return;
         }
         return spread_lines(input.data, part, block_of(id));
     }
   }
 
-  HWY_INLINE void run_instruction(const Formula::Instruction& each, std::size_t count, bool stream,
-                                  std::span<const T* const> upcoming = {}) const {
+  HWY_INLINE void run_instruction(const Formula::Instruction& each, std::size_t count,
+                                  const Streaming<T>* streaming = nullptr) const {
     static constexpr auto passes = pass_table<T>(std::make_index_sequence<expr::op_count>());
-    const auto [a, b, c] = each.operands;
-    passes[static_cast<std::size_t>(each.op)]({{registers_[a], registers_[b], registers_[c]},
-                                               registers_[each.result].data,
-                                               count,
-                                               stream,
-                                               upcoming});
+    // An indirect call costs as much as a narrow tile's whole pass, so the commonest operations are called by
+    // name.
+    if (each.op == Op::multiply) return run_pass<Op::multiply>(registers_, each, count, streaming);
+    if (each.op == Op::add) return run_pass<Op::add>(registers_, each, count, streaming);
+    if (each.op == Op::subtract) return run_pass<Op::subtract>(registers_, each, count, streaming);
+    passes[static_cast<std::size_t>(each.op)](registers_, each, count, streaming);
+  }
+
+  void run_affine(const Formula::Instruction& each, std::size_t start, std::size_t count) const {
+    const auto weights = [&](std::size_t term) {
+      return each.terms[term] == 0 ? nullptr : cells_.inputs[each.terms[term]].data;
+    };
+    channel_affine<T>({weights(0), weights(1), weights(2)}, each.channels, cells_.channel_run, start, count,
+                      registers_[each.operands[0]].data, registers_[each.result].data);
   }
 
   /// Each pass fetches one input's next values, so that memory stays busy through all of them.
-  void run_streaming(std::size_t start, std::size_t count) const {
+  HWY_NOINLINE void run_streaming(std::size_t start, std::size_t count) const {
     std::array<const T*, limits::map_operands> upcoming;
     std::size_t unfetched = 0;
     for (const auto& input : cells_.inputs) {
@@ -221,8 +217,11 @@ class Interpreter {
       const bool last = each.result == formula_.inputs;
       const std::size_t fetched = last ? unfetched : std::min<std::size_t>(unfetched, 1);
       unfetched -= fetched;
-      run_instruction(each, count, last, std::span(upcoming).subspan(unfetched, fetched));
+      const Streaming<T> streaming{last, std::span(upcoming).subspan(unfetched, fetched)};
+      run_instruction(each, count, &streaming);
     }
+    const Streaming<T> writing{true, {}};
+    for (const Formula::Instruction& each : formula_.late_copies) run_instruction(each, count, &writing);
   }
 
   void run_block(const CellBlock& part) const {
@@ -230,19 +229,15 @@ class Interpreter {
     for (std::size_t id = 0; id < formula_.inputs; ++id) bind_input(id, part, start);
     for (std::size_t id = 0; id < formula_.outputs; ++id)
       registers_[formula_.inputs + id].data = cells_.outputs[id] + start;
-    if (cells_.stream) {
-      run_streaming(start, part.size());
-    } else {
-      for (const Formula::Instruction& each : formula_.instructions)
-        run_instruction(each, part.size(), false);
+    if (cells_.stream) return run_streaming(start, part.size());
+    for (const Formula::Instruction& each : formula_.instructions)
+      each.channels == 0 ? run_instruction(each, part.size()) : run_affine(each, start, part.size());
+    for (const Formula::Reduced& each : formula_.reductions) {
+      const Terms<T> terms{registers_[each.from], each.factor ? &registers_[*each.factor] : nullptr};
+      reduce_lines(each.kind, terms, part, cells_.outputs[each.output],
+                   block_of(formula_.inputs + each.output));
     }
-    for (const auto& [kind, from, output] : formula_.reductions) {
-      const Operand<T> cells = registers_[from];
-      reduce_lines(kind, cells.data, cells.mask, part, cells_.outputs[output],
-                   block_of(formula_.inputs + output));
-    }
-    for (const Formula::Instruction& each : formula_.late_copies)
-      run_instruction(each, part.size(), cells_.stream);
+    for (const Formula::Instruction& each : formula_.late_copies) run_instruction(each, part.size());
   }
 
   const Cells<T>& cells_;

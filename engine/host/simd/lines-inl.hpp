@@ -14,6 +14,28 @@
 HWY_BEFORE_NAMESPACE();
 namespace flatnet::host::HWY_NAMESPACE {
 
+/// Where a block's cells are.
+template <class T>
+struct Operand {
+  T* data;
+  std::size_t
+      mask;  ///< Of each index: 0 repeats one vector, and a power of two less 1 repeats so many cells.
+  /// Cells past the last that may be touched. A partial vector is slow to store and then to load.
+  std::size_t slack;
+
+  /// The vector at `cell`, where `left` cells remain.
+  [[nodiscard]] HWY_INLINE Vector<T> at(std::size_t cell, std::size_t left) const {
+    return load(data + (cell & mask), left >= lanes<T> ? lanes<T> : left + slack);
+  }
+};
+
+/// What is reduced: some cells, or their products with others.
+template <class T>
+struct Terms {
+  Operand<T> cells;
+  const Operand<T>* factors;
+};
+
 /// Some whole runs of cells, or part of one. A run is a line if `lines.inner` is 1. Otherwise it has one cell
 /// of each of `inner` lines, and `length` runs in a row make up those lines.
 struct CellBlock {
@@ -70,6 +92,38 @@ void spread_channels(const T* values, std::size_t channels, std::size_t run, std
   }
 }
 
+/// (x - subtract) * factor + shift, with the cells as for `spread_channels`. Any of the three may be null.
+template <class T>
+void channel_affine(std::array<const T*, 3> terms, std::size_t channels, std::size_t run, std::size_t start,
+                    std::size_t count, const T* x, T* y) {
+  // An absent term changes no value. Adding -0 keeps even the sign of a zero.
+  const auto apply = [](Vector<T> value, const auto& term) HWY_ATTR {
+    return hn::Add(hn::Mul(hn::Sub(value, term(0, T{0})), term(1, T{1})), term(2, -T{0}));
+  };
+  std::size_t channel = start == 0 ? 0 : start / run % channels;
+  if (channels == 1) run = count;
+  for (std::size_t done = 0, length = 0; done < count; done += length) {
+    length = run > 1 ? run : std::min(channels - channel, count - done);
+    if (run > 1) {
+      const auto one = [&](std::size_t which, T absent) HWY_ATTR {
+        return splat(terms[which] != nullptr ? terms[which][channel] : absent);
+      };
+      const std::array splats{one(0, T{0}), one(1, T{1}), one(2, -T{0})};
+      for (std::size_t i = 0; i < length; i += lanes<T>)
+        store(apply(load(x + done + i, length - i),
+                    [&](std::size_t which, T) HWY_ATTR { return splats[which]; }),
+              y + done + i, length - i);
+    }
+    for (std::size_t i = 0; run == 1 && i < length; i += lanes<T>) {
+      const auto own = [&](std::size_t which, T absent) HWY_ATTR {
+        return terms[which] != nullptr ? load(terms[which] + channel + i, length - i) : splat(absent);
+      };
+      store(apply(load(x + done + i, length - i), own), y + done + i, length - i);
+    }
+    channel = run == 1 || channel + 1 == channels ? 0 : channel + 1;
+  }
+}
+
 template <bool is_max, class V>
 HWY_INLINE V combined(V a, V b) {
   return is_max ? larger(a, b) : hn::Add(a, b);
@@ -88,11 +142,14 @@ HWY_INLINE void fold_in(Vector<T> part, bool first, T* results, T* excess, std::
   hn::StoreU(total.excess, Tag<T>(), excess);
 }
 
-template <bool is_max, class T>
-void reduce_lines_as(const T* cells, std::size_t mask, const CellBlock& block, T* results, T* excess) {
+template <bool is_max, bool multiplies, class T>
+void reduce_lines_as(const Operand<T> a, const Operand<T> b, const CellBlock& block, T* results, T* excess) {
   const std::size_t columns = block.columns;
   const std::size_t size = block.size();
-  const auto at = [&](std::size_t cell) HWY_ATTR { return load(cells + (cell & mask), size - cell); };
+  const auto term = [=](std::size_t cell, std::size_t left) HWY_ATTR {
+    return multiplies ? hn::Mul(a.at(cell, left), b.at(cell, left)) : a.at(cell, left);
+  };
+  const auto at = [=](std::size_t cell) HWY_ATTR { return term(cell, size - cell); };
   if (block.lines.inner == 1) {
     constexpr T neutral = is_max ? -std::numeric_limits<T>::infinity() : 0;
     for (std::size_t run = 0; run < block.runs; ++run) {
@@ -110,8 +167,19 @@ void reduce_lines_as(const T* cells, std::size_t mask, const CellBlock& block, T
     }
     return;
   }
+  // This is all that a tile with a row in each lane needs for a few outputs.
+  if (block.lines.outer == 1 && block.runs == block.lines.length && columns == block.lines.inner &&
+      columns % lanes<T> == 0) {
+    for (std::size_t i = 0; i < columns; i += lanes<T>) {
+      Vector<T> total = term(i, lanes<T>);
+      for (std::size_t cell = i + columns; cell < size; cell += columns)
+        total = combined<is_max>(total, term(cell, lanes<T>));
+      hn::StoreU(total, Tag<T>(), results + i);
+    }
+    return;
+  }
   for (std::size_t run = 0, height = 0; run < block.runs; run += height) {
-    const std::size_t outer = (block.first_run + run) / block.lines.length;
+    const std::size_t outer = block.lines.outer == 1 ? 0 : (block.first_run + run) / block.lines.length;
     const std::size_t done = block.first_run + run - outer * block.lines.length;
     height = std::min(block.lines.length - done, block.runs - run);
     for (std::size_t i = 0; i < columns; i += lanes<T>) {
@@ -123,13 +191,17 @@ void reduce_lines_as(const T* cells, std::size_t mask, const CellBlock& block, T
   }
 }
 
-/// `mask` is applied to each cell's index. `excess` is a block that lasts until the lines are complete.
+/// `excess` is a block that lasts until the lines are complete.
 template <class T>
-void reduce_lines(ir::Reduction::Kind kind, const T* cells, std::size_t mask, const CellBlock& block,
-                  T* results, T* excess) {
+HWY_INLINE void reduce_lines(ir::Reduction::Kind kind, Terms<T> terms, const CellBlock& block, T* results,
+                             T* excess) {
   switch (kind) {
-    case ir::Reduction::Kind::sum: return reduce_lines_as<false>(cells, mask, block, results, excess);
-    case ir::Reduction::Kind::max: return reduce_lines_as<true>(cells, mask, block, results, excess);
+    case ir::Reduction::Kind::sum:
+      if (terms.factors != nullptr)
+        return reduce_lines_as<false, true>(terms.cells, *terms.factors, block, results, excess);
+      return reduce_lines_as<false, false>(terms.cells, terms.cells, block, results, excess);
+    case ir::Reduction::Kind::max:
+      return reduce_lines_as<true, false>(terms.cells, terms.cells, block, results, excess);
   }
 }
 

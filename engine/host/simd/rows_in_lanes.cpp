@@ -107,17 +107,19 @@ void load_rows(const StepRows<T>& s) {
   }
 }
 
+template <class T>
+HWY_INLINE void store_column(const T* from, std::size_t rows, T* to) {
+  for (std::size_t row = 0; row < rows; row += lanes<T>)
+    store(hn::LoadU(Tag<T>(), from + row), to + row, rows - row);
+}
+
 /// Writes the tile's rows `stride` apart, and their values `step` apart.
 template <class T>
 void store_rows(const T* from, std::size_t width, const StepRows<T>& s, T* to, std::size_t stride,
                 std::size_t step = 1) {
   const std::size_t tile_lanes = s.tile_lanes;
   const std::size_t rows = s.rows;
-  if (width == 1 && stride == 1) {
-    for (std::size_t row = 0; row < rows; row += lanes<T>)
-      store(hn::LoadU(Tag<T>(), from + row), to + row, rows - row);
-    return;
-  }
+  if (width == 1 && stride == 1) return store_column(from, rows, to);
   if (width % lanes<T> == 0 && rows == tile_lanes && step == 1) {
     for (std::size_t row = 0; row < rows; row += lanes<T>) {
       for (std::size_t column = 0; column < width; column += lanes<T>)
@@ -343,9 +345,35 @@ void any_product(const StepRows<T>& s) {
 template <class T>
 void store_results(const StepRows<T>& s) {
   const auto& [port, to] = std::get<ir::Store>(s.step->operation);
+  if (port == ir::Store::Port::losses) {
+    for (const std::size_t which : {0, 1})
+      store_column(s.in[which], s.rows, s.job->losses.template row<T>(which) + s.first);
+    return;
+  }
   const Matrix& rows = port == ir::Store::Port::outputs ? s.job->outputs : s.job->derivatives;
   store_rows(s.in[0], s.step->in[0].width, s, rows.row<T>(s.first) + s.job->direction * to.offset,
              rows.stride, to.stride);
+}
+
+template <class T>
+void squares_and_slopes(const StepRows<T>& s) {
+  const std::size_t tile_lanes = s.tile_lanes;
+  const std::size_t end = s.step->in[0].width * tile_lanes;
+  const Vector<T> scale = splat(static_cast<T>(s.job->loss_scale));
+  const T* const outputs = s.in[0];
+  const T* const targets = s.in[1];
+  T* const sums = s.out[0];
+  T* const slopes = s.out[1];
+  for (std::size_t row = 0; row < tile_lanes; row += lanes<T>) {
+    Vector<T> sum = splat(T{0});
+    for (std::size_t cell = row; cell < end; cell += tile_lanes) {
+      const Vector<T> error =
+          hn::Sub(hn::LoadU(Tag<T>(), outputs + cell), hn::LoadU(Tag<T>(), targets + cell));
+      sum = hn::Add(sum, hn::Mul(error, error));
+      hn::StoreU(hn::Mul(scale, hn::Add(error, error)), Tag<T>(), slopes + cell);
+    }
+    hn::StoreU(sum, Tag<T>(), sums + row);
+  }
 }
 
 // Plain loops, which the compiler vectorises for each instruction set.
@@ -385,6 +413,10 @@ void rows_accumulate(Typed<StepRows> rows) {
   rows.pass_to([](const auto* arguments) HWY_ATTR { channel_sums(*arguments); });
 }
 
+void rows_squared_error(Typed<StepRows> rows) {
+  rows.pass_to([](const auto* arguments) HWY_ATTR { squares_and_slopes(*arguments); });
+}
+
 void rows_draw_mask(Typed<StepRows> rows) {
   rows.pass_to([](const auto* arguments) HWY_ATTR { dropout_mask(*arguments); });
 }
@@ -399,12 +431,14 @@ HWY_EXPORT(rows_load_data);
 HWY_EXPORT(rows_store_data);
 HWY_EXPORT(rows_run_product);
 HWY_EXPORT(rows_accumulate);
+HWY_EXPORT(rows_squared_error);
 HWY_EXPORT(rows_draw_mask);
 
 void rows_in_lanes::load_data(Typed<StepRows> rows) { HWY_DYNAMIC_DISPATCH(rows_load_data)(rows); }
 void rows_in_lanes::store_data(Typed<StepRows> rows) { HWY_DYNAMIC_DISPATCH(rows_store_data)(rows); }
 void rows_in_lanes::run_product(Typed<StepRows> rows) { HWY_DYNAMIC_DISPATCH(rows_run_product)(rows); }
 void rows_in_lanes::accumulate(Typed<StepRows> rows) { HWY_DYNAMIC_DISPATCH(rows_accumulate)(rows); }
+void rows_in_lanes::squared_error(Typed<StepRows> rows) { HWY_DYNAMIC_DISPATCH(rows_squared_error)(rows); }
 void rows_in_lanes::draw_mask(Typed<StepRows> rows) { HWY_DYNAMIC_DISPATCH(rows_draw_mask)(rows); }
 
 }  // namespace flatnet::host

@@ -55,6 +55,12 @@ std::vector<Problem> problems_to_embed() {
       .multiply("pooled");
   image.average_pool({.size = 3, .stride = 2, .padding = Padding::all(1), .ceil = true}, CountPadding::yes);
   image.average_pool({.size = 2, .stride = 1, .padding = Padding::all(1)}).rotate().log_softmax(Axis::width);
+  image.rms_norm()
+      .name("x")
+      .reduce(Reduce::min, Axis::height)
+      .name("u")
+      .formula("x * (1 - x) * u")
+      .select({1, 0, 1}, Axis::width);
   NetworkBuilder chain = Network::input(3);
   for (const std::string& name : Activation::built_in_names()) chain.dense(5, name);
   return {make_problem(image, Loss::mean_squared, DType::f32, 6, random),

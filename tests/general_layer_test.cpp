@@ -1,8 +1,8 @@
 // Formulas of several layers, selections, reductions, and frozen layers in any place.
 #include <numeric>
 
-#include "support/networks.hpp"
 #include <numbers>
+#include "support/networks.hpp"
 
 using namespace support;
 
@@ -10,7 +10,7 @@ namespace {
 
 Problem general_problem(Shape input, DType type, std::size_t rows) {
   Random random(31);
-  NetworkBuilder builder = Network::input(input).scale_shift().name("x");
+  NetworkBuilder builder = Network::input(input).rms_norm(0.1).scale_shift().name("x");
   builder.reduce(Reduce::max, Axis::width)
       .name("u")
       .from("x")
@@ -132,6 +132,8 @@ TEST_CASE("behind a step function every derivative is 0") {
 TEST_CASE("a formula that ends in a difference may give logits") {
   const Dataset data{tensor({0, 0}, {1, 2}), tensor({0, 1}, {1, 2})};
   NetworkBuilder centred = Network::input(2).dense(2).name("z").reduce(Reduce::mean);
-  check_close({Trainer(NetworkBuilder(centred).formula("z - x").build()).gradient(data).loss}, {std::numbers::ln2}, 1e-6);
-  check_error([&] { Trainer(centred.formula("tanh(z - x)").build(), {.loss = Loss::cross_entropy}); }, {"cross-entropy", "formula"});
+  check_close({Trainer(NetworkBuilder(centred).formula("z - x").build()).gradient(data).loss},
+              {std::numbers::ln2}, 1e-6);
+  check_error([&] { Trainer(centred.formula("tanh(z - x)").build(), {.loss = Loss::cross_entropy}); },
+              {"cross-entropy", "formula"});
 }

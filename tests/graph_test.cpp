@@ -119,6 +119,7 @@ class GraphMaker {
       case LayerKind::average_pool: builder_.average_pool(window(), CountPadding{side > 2}); break;
       case LayerKind::scale_shift: builder_.scale_shift(); break;
       case LayerKind::layer_norm: builder_.layer_norm(0.1); break;
+      case LayerKind::rms_norm: builder_.rms_norm(0.1); break;
       case LayerKind::softmax: builder_.softmax(axis); break;
       case LayerKind::log_softmax: builder_.log_softmax(axis); break;
       case LayerKind::dropout: builder_.dropout(0.25); break;

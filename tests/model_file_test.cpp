@@ -101,6 +101,20 @@ TEST_CASE("files of format version 2 open whole") {
   CHECK(point.notes == Notes{{"data", "zeros"}});
 }
 
+TEST_CASE("files of format version 3 open whole") {
+  const std::filesystem::path fixtures = FLATNET_FIXTURES;
+  // Takes 1, 7 and 1 to a mean square of 1 and doubles them. Then it adds 3 times the smallest input.
+  const Network stored = load(fixtures / "general_v3.flatnet");
+  const double unit = 2 / std::sqrt(17 + 8.0);
+  check_each(run(Evaluator(stored), {7, -2, 1}), {unit - 6, 7 * unit - 6, unit - 6}, 1e-6);
+  const Checkpoint point = load_checkpoint(fixtures / "line_v3.checkpoint");
+  CHECK(point.state.steps == 2);
+  CHECK(point.state.threads == 2);
+  CHECK(point.state.ranks == 1);
+  CHECK(point.state.decay_start == 1);
+  check_equal(point.network.flat().weights, {2, 0.25});
+}
+
 TEST_CASE("a model file is laid out as safetensors") {
   const Folder folder;
   save(line_network(), folder / "model");

@@ -65,6 +65,8 @@ std::vector<NetworkBuilder> image_networks() {
                          .scaling({{1, 2, 3, 4}, {2, 1, 3, 1}})
                          .select({3, 1})
                          .reduce(Reduce::min, Axis::height));
+  for (const Shape shape : {Shape{1}, Shape{5}, Shape{2, 3, 4}})
+    builders.push_back(Network::input(shape).rms_norm(0.1));
   builders.push_back(Network::input(3).activation("linear"));
   builders.push_back(Network::input(3).dense(3).name("early").dropout(0.5));
   return builders;

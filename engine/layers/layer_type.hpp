@@ -56,7 +56,7 @@ struct LayerType {
 namespace layer_types {
 LayerType dense(), convolution(), max_pool(), average_pool();           // windows.cpp
 LayerType activation(), add(), multiply(), formula(), dropout();        // cell_wise.cpp
-LayerType scaling(), scale_shift(), layer_norm();                       // normalization.cpp
+LayerType scaling(), scale_shift(), layer_norm(), rms_norm();           // normalization.cpp
 LayerType softmax(), log_softmax(), reduce();                           // reductions.cpp
 LayerType input(), flatten(), reshape(), rotate(), concat(), select();  // movement.cpp
 
@@ -84,6 +84,7 @@ inline LayerType make(LayerKind kind) {
     case LayerKind::formula: return formula();
     case LayerKind::select: return select();
     case LayerKind::reduce: return reduce();
+    case LayerKind::rms_norm: return rms_norm();
   }
   return {};
 }

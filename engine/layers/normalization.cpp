@@ -50,6 +50,11 @@ Layouts layer_norm_graph(LayerContext& own) {
   return scaled_and_shifted(own, to_unit_spread(graph, centred, own.layer.epsilon));
 }
 
+Layouts rms_norm_graph(LayerContext& own) {
+  const ir::Value x = to_unit_spread(own.graph, own.interleaved(), own.layer.epsilon);
+  return {.interleaved = own.graph.map("x * factor", {{"x", x}, {"factor", own.per_channel(0)}})};
+}
+
 Layouts scaling_graph(LayerContext& own) {
   const ir::Value y =
       own.graph.map("(x - subtract) * multiply", {{"x", own.interleaved()},
@@ -84,6 +89,15 @@ LayerType layer_norm() {
           .weight_count = two_for_each_channel,
           .start = start_factors,
           .graph = layer_norm_graph};
+}
+
+LayerType rms_norm() {
+  return {.name = "rms_norm",
+          .attributes = {Attribute::epsilon},
+          .shape = normalized_shape,
+          .weight_count = [](const Layer&, Shape from) { return from.channels; },
+          .start = start_factors,
+          .graph = rms_norm_graph};
 }
 
 }  // namespace flatnet::layer_types

@@ -31,9 +31,10 @@ enum class LayerKind : std::uint8_t {
   reshape,   ///< The same values in the same order, as `Layer::shape`.
   rotate,    ///< Channels x height x width becomes height x width x channels.
   log_softmax,
-  formula,  ///< A cell-wise formula of several layers, whose sides of 1 are repeated to fit the others.
-  select,   ///< Some places along an axis, in any order.
-  reduce,   ///< One value for all the places along an axis.
+  formula,   ///< A cell-wise formula of several layers, whose sides of 1 are repeated to fit the others.
+  select,    ///< Some places along an axis, in any order.
+  reduce,    ///< One value for all the places along an axis.
+  rms_norm,  ///< Divides the whole row by the root of its mean square. It has a factor for each channel.
 };
 
 /// The axis along which a layer works, such as that along which a softmax sums to 1.

@@ -95,6 +95,11 @@ class NetworkBuilder {
   NetworkBuilder& dropout(double rate);
   /// Brings the whole row to mean 0 and variance 1, and then does as `scale_shift`.
   NetworkBuilder& layer_norm(double epsilon = 1e-5);
+  /// Divides the whole row by the root of its mean square, and multiplies by a trained factor for each
+  /// channel.
+  NetworkBuilder& rms_norm(double epsilon = 1e-5) {
+    return append({.kind = LayerKind::rms_norm, .epsilon = epsilon});
+  }
   /// A trained factor and shift for each channel.
   NetworkBuilder& scale_shift();
   /// A frozen layer. At the very end, training minimises the loss in the units before it.

@@ -92,6 +92,7 @@ def test_image_layers():
         (lambda b: b.softmax(), oracle.softmax),
         (lambda b: b.reshape(24).log_softmax(), lambda x: np.log(oracle.softmax(x.reshape(1, 24)))),
         (lambda b: b.layer_norm(0.5), lambda x: (x - x.mean()) / np.sqrt(x.var() + 0.5)),
+        (lambda b: b.rms_norm(0.5), lambda x: x / np.sqrt((x * x).mean() + 0.5)),
         (lambda b: b.select([3, 0, 3], "width"), lambda x: x[:, :, :, [3, 0, 3]]),
         (lambda b: b.reduce("min", "height"), lambda x: x.min(axis=2)),
         (lambda b: b.reduce("mean").formula("input / exp(x)"), lambda x: x / np.exp(x.mean(1, keepdims=True))),

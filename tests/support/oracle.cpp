@@ -171,6 +171,7 @@ class Pass {
       case LayerKind::scaling: return per_channel(x, true);
       case LayerKind::scale_shift: return per_channel(x, false);
       case LayerKind::layer_norm: return per_channel(standardize(x, layer.epsilon), false);
+      case LayerKind::rms_norm: return by_root_mean_square(x, layer.epsilon);
       case LayerKind::dropout: return drop(x, layer.rate);
       case LayerKind::flatten: return {x.size(), 1, 1, x.values};
       case LayerKind::max_pool:
@@ -344,6 +345,18 @@ class Pass {
     const double root = std::sqrt(squares.value / count + epsilon);
     const Var spread = tape.unary(squares, root, 0.5 / root / count);
     for (Var& v : x.values) v = tape.divide(v, spread);
+    return x;
+  }
+
+  Image by_root_mean_square(Image x, double epsilon) {
+    const std::vector<Var> factors = take_weights(x.channels);
+    const auto count = static_cast<double>(x.size());
+    Var squares;
+    for (const Var v : x.values) squares = tape.add(squares, tape.multiply(v, v));
+    const double root = std::sqrt(squares.value / count + epsilon);
+    const Var size = tape.unary(squares, root, 0.5 / root / count);
+    for (long i = 0; i < x.size(); ++i)
+      x.values[i] = tape.multiply(tape.divide(x.values[i], size), factors[i / (x.height * x.width)]);
     return x;
   }
 

@@ -35,8 +35,7 @@ class Reader {
   [[noreturn]] static void reject() {
     fail(
         "a layer is N, convFxK, maxpoolK, avgpoolK, globalmaxpool, globalavgpool, flatten, dropoutP, "
-        "layernorm or "
-        "scaleshift, with an optional :activation");
+        "layernorm, rmsnorm or scaleshift, with an optional :activation");
   }
 
  private:
@@ -87,6 +86,8 @@ bool append_plain(NetworkBuilder& builder, Reader& reader) {
     builder.dropout(reader.number<double>());
   } else if (reader.accept("layernorm")) {
     builder.layer_norm();
+  } else if (reader.accept("rmsnorm")) {
+    builder.rms_norm();
   } else if (reader.accept("scaleshift")) {
     builder.scale_shift();
   } else {

@@ -150,6 +150,10 @@ class Builder:
         self._builder.normalize("layer_norm", epsilon)
         return self
 
+    def rms_norm(self, epsilon: float = 1e-5) -> Self:
+        self._builder.normalize("rms_norm", epsilon)
+        return self
+
     def scale_shift(self) -> Self:
         self._builder.scale_shift()
         return self

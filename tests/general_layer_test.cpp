@@ -129,11 +129,18 @@ TEST_CASE("behind a step function every derivative is 0") {
   }
 }
 
-TEST_CASE("a formula that ends in a difference may give logits") {
+TEST_CASE("a formula that centres, scales or masks may give logits") {
   const Dataset data{tensor({0, 0}, {1, 2}), tensor({0, 1}, {1, 2})};
   NetworkBuilder centred = Network::input(2).dense(2).name("z").reduce(Reduce::mean);
-  check_close({Trainer(NetworkBuilder(centred).formula("z - x").build()).gradient(data).loss},
-              {std::numbers::ln2}, 1e-6);
+  for (const char* text : {"z - x", "z / (1 + x * x)", "input < 1 ? z : x"})
+    check_close({Trainer(NetworkBuilder(centred).formula(text).build()).gradient(data).loss},
+                {std::numbers::ln2}, 1e-6);
   check_error([&] { Trainer(centred.formula("tanh(z - x)").build(), {.loss = Loss::cross_entropy}); },
               {"cross-entropy", "formula"});
+}
+
+TEST_CASE("a chain of choices is embedded in a text that grows with its length") {
+  NetworkBuilder chain = Network::input(2).name("c");
+  for (int layer = 0; layer < 16; ++layer) chain.formula("c > 0 ? tanh(x) : sin(x)");
+  CHECK(to_c_header(chain.build(), "chain").size() < 10000);
 }

@@ -87,8 +87,13 @@ TEST_SUITE("implementations" * doctest::skip()) {
   TEST_CASE("formulas, selections and reductions") {
     Random random(66);
     NetworkBuilder builder = Network::input({2, 2, 3});
-    builder.scale_shift().select({2, 0, 2}, Axis::width).name("x").reduce(Reduce::max, Axis::height).name("u");
-    const Problem problem = make_problem(builder.formula("x / (2 + sin(u))").select({1}), Loss::mean_squared, DType::f32, 3, random);
+    builder.scale_shift()
+        .select({2, 0, 2}, Axis::width)
+        .name("x")
+        .reduce(Reduce::max, Axis::height)
+        .name("u");
+    const Problem problem = make_problem(builder.formula("x / (2 + sin(u))").select({1}), Loss::mean_squared,
+                                         DType::f32, 3, random);
     check_gradient(problem, {way_with(Path::layered, Style::gpu)});
     if (!is_driver("rusticl")) check_gradient(problem, {way_with(Path::fused, Style::gpu)});
   }

@@ -563,3 +563,28 @@ TEST_CASE("a scaler after a logarithm of the inputs is frozen") {
   graph("MatMul", {graph("Div", {centred, graph.reals({2}, {3, 4})}), graph.reals({2, 1}, {1, 1})});
   CHECK(outline(graph.network()) == "activation:log(x) scaling dense");
 }
+
+TEST_CASE("arithmetic before a floor is not rearranged, and a small shift is kept") {
+  Values x;
+  Values expected;
+  for (int i = 0; i < 50; ++i) {
+    x.insert(x.end(), 2, i);
+    expected.insert(expected.end(), {7.0 * i + 5, 11.0 * i - 3});
+  }
+  for (const char* first : {"Identity", "Abs"}) {
+    Graph graph({any, 2});
+    graph("Floor", {graph("Add", {graph("Mul", {graph(first, {"x"}), graph.reals({2}, {7, 11})}),
+                                  graph.reals({2}, {5, -3})})});
+    check_equal(graph.outputs(x), expected);
+    Graph padded({any, 2});
+    padded("Log", {padded("Add", {padded("Mul", {padded(first, {"x"}), padded.reals({2}, {1, 0})}),
+                                  padded.reals({2}, {1e-8, 1e-8})})});
+    check_each(padded.outputs({0, 1}), {std::log(1e-8), std::log(1e-8)}, 1e-6);
+  }
+}
+
+TEST_CASE("the slopes of a PRelu on the inputs are trained") {
+  Graph graph({any, 2});
+  graph("PRelu", {"x", graph.reals({2}, {0.1, 0.2})});
+  CHECK(outline(graph.network()).find("scale_shift") != std::string::npos);
+}

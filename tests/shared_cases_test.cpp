@@ -103,7 +103,8 @@ TEST_SUITE("shared" * doctest::skip()) {
   }
 
   TEST_CASE("divisions, sums, choices and casts give ONNX Runtime's outputs") {
-    for (const char* name : {"where_log", "div_floor", "count_any", "manual_softmax", "lse_inf", "castlike_bool", "cast_wrap", "mask_add"}) {
+    for (const char* name : {"where_log", "div_floor", "count_any", "manual_softmax", "lse_inf",
+                             "castlike_bool", "cast_wrap", "mask_add"}) {
       const fs::path folder = shared() / "cases/onnx-wild" / name;
       for (const Device& device : host_and_opencl()) {
         INFO(name, " on ", device.info().id);

@@ -227,6 +227,21 @@ class Writer {
     for (std::size_t id = 0; id < names.size(); ++id) {
       if (program.nodes[id].op == Op::input) names[id] = inputs[program.nodes[id].index];
     }
+    // Each side of a choice writes out what it needs. A choice that several nodes need comes first, or nested
+    // ones would double the text at every level.
+    std::vector<std::size_t> readers(names.size());
+    std::vector<bool> chooses(names.size());
+    for (std::size_t id = 0; id < names.size(); ++id) {
+      const expr::Node& node = program.nodes[id];
+      chooses[id] = node.op == Op::select;
+      for (const expr::Id operand : std::span(node.operands).first(arity(node.op))) {
+        ++readers[operand];
+        chooses[id] = chooses[id] || chooses[operand];
+      }
+    }
+    for (expr::Id id = 0; id < names.size(); ++id) {
+      if (chooses[id] && readers[id] > 1) value_of(program, id, names);
+    }
     std::vector<std::string> values;
     for (const expr::Id output : program.outputs) {
       const std::string value = value_of(program, output, names);

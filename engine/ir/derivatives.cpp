@@ -26,8 +26,8 @@ Value times_slope(Graph& graph, Value y, std::size_t operand, Value change) {
   // Jacobian's directions share it. It then stays alive in place of the operand.
   const bool costly =
       std::ranges::any_of(rule.slope.nodes, [](const expr::Node& node) { return traits(node.op).costly; });
-  if (rule.has_flat_side || !(costly || (signs.size() == 1 && rule.slope.reads_input(0))))
-    return graph.map(rule.product, inputs);
+  const bool worth_keeping = costly || (signs.size() == 1 && rule.slope.reads_input(0));
+  if (rule.has_flat_side || !worth_keeping) return graph.map(rule.product, inputs);
   return graph.map("change * slope", {{"change", change}, {"slope", graph.map(rule.slope, inputs)}});
 }
 

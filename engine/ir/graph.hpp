@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
+#include <algorithm>
 #include "core/basics.hpp"
 #include "ir/primitives.hpp"
-#include <algorithm>
 
 namespace flatnet::ir {
 

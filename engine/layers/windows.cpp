@@ -65,9 +65,9 @@ LayerType matrix_type(std::string_view name, std::vector<Attribute> attributes) 
 }
 
 template <ir::Pool::Role role>
-LayerType pool_type(std::string_view name, std::vector<Attribute> attributes) {
+LayerType pool_type(std::string_view name, const std::vector<Attribute>& attributes) {
   return {.name = name,
-          .attributes = std::move(attributes),
+          .attributes = attributes,
           .effect = Effect::pools,
           .shape = window_shape,
           .graph = [](LayerContext& own) {

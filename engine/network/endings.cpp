@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include <array>
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "expr/activation.hpp"
@@ -27,9 +28,11 @@ bool passes_values_on(LayerKind kind) {
 Ending own_ending(const Layer& layer) {
   if (is_softmax(layer.kind)) return layer.kind == LayerKind::softmax ? Ending::softmax : Ending::log_softmax;
   if (layer.kind == LayerKind::formula) {
-    // It counts as the sum or the product of layers that it ends in.
+    // Logits stay logits when they are centred, scaled or masked by other layers.
+    using enum expr::Op;
+    constexpr std::array joins{add, subtract, multiply, divide, select};
     const expr::Op last = expr::compile(layer.formula, layer.names).nodes.back().op;
-    return last == expr::Op::add || last == expr::Op::subtract || last == expr::Op::multiply ? Ending::linear : Ending::other;
+    return std::ranges::count(joins, last) > 0 ? Ending::linear : Ending::other;
   }
   if (!has_activation(layer.kind))
     return type_of(layer.kind).effect == Effect::other ? Ending::other : Ending::linear;

@@ -105,7 +105,7 @@ class Fusion {
       if (!same_layer) joins = schedule_.fuse && !clblast[stage_of_.size()];
       if (same_layer && joins) {
         std::string& name = plan_.stages.back().name;
-        name = name == "activation" ? part.name : name + " + " + part.name;
+        name = name == "activation" ? part.name : fmt::format("{} + {}", name, part.name);
       } else {
         plan_.stages.push_back({part.layer, part.name + (clblast[stage_of_.size()] ? " (CLBlast)" : "")});
       }

@@ -45,8 +45,8 @@ Plan scheduled(Plan plan, const ir::Graph& graph, Path path, const Schedule& sch
 bool runs_from_table(const Plan& plan) {
   const Goal& goal = plan.goal;
   const bool trains = goal.purpose == Purpose::training && goal.loss.kind != Loss::formula && !goal.row_loss;
-  if (goal.dropout || !(trains || goal.purpose == Purpose::outputs || goal.purpose == Purpose::layer_values))
-    return false;
+  const bool evaluates = goal.purpose == Purpose::outputs || goal.purpose == Purpose::layer_values;
+  if (goal.dropout || (!trains && !evaluates)) return false;
   if (plan.is_for_host()) fail("the table-driven path needs an OpenCL device, not the host");
   for (std::size_t index = 0; index < plan.network.layers.size(); ++index) {
     const LayerKind kind = plan.network.layers[index].kind;

@@ -95,7 +95,10 @@ def test_image_layers():
         (lambda b: b.rms_norm(0.5), lambda x: x / np.sqrt((x * x).mean() + 0.5)),
         (lambda b: b.select([3, 0, 3], "width"), lambda x: x[:, :, :, [3, 0, 3]]),
         (lambda b: b.reduce("min", "height"), lambda x: x.min(axis=2)),
-        (lambda b: b.reduce("mean").formula("input / exp(x)"), lambda x: x / np.exp(x.mean(1, keepdims=True))),
+        (
+            lambda b: b.reduce("mean").formula("input / exp(x)"),
+            lambda x: x / np.exp(x.mean(1, keepdims=True)),
+        ),
         (lambda b: b.max_pool(2, dilation=(2, 3)), lambda x: x[:, :, ::2, ::3].max(axis=(2, 3))),
         (
             lambda b: b.max_pool((2, 4), ceil=True),

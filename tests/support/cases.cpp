@@ -3,10 +3,10 @@
 #include <cmath>
 #include <fstream>
 
+#include <cstdlib>
+#include <sstream>
 #include "network/layers.hpp"
 #include "networks.hpp"
-#include <sstream>
-#include <cstdlib>
 
 namespace support {
 
@@ -17,7 +17,8 @@ Values read_numbers(const fs::path& path) {
   Values numbers;
   for (std::string line; std::getline(file, line);) {
     std::istringstream cells(line);
-    for (std::string cell; std::getline(cells, cell, ',');) numbers.push_back(std::strtod(cell.c_str(), nullptr));
+    for (std::string cell; std::getline(cells, cell, ',');)
+      numbers.push_back(std::strtod(cell.c_str(), nullptr));
   }
   INFO(path.string());
   REQUIRE((file.eof() && !numbers.empty()));

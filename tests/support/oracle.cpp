@@ -164,8 +164,8 @@ class Pass {
       case LayerKind::add:
       case LayerKind::multiply:
       case LayerKind::concat: return join(x, layer);
-      case LayerKind::softmax: return softmax(x, layer.axis);
-      case LayerKind::log_softmax: return logarithm(softmax(x, layer.axis));
+      case LayerKind::softmax: return softmax(x, layer.axis, false);
+      case LayerKind::log_softmax: return softmax(x, layer.axis, true);
       case LayerKind::rotate: return rotate(x);
       case LayerKind::reshape: return shaped(layer.shape, x.values);
       case LayerKind::scaling: return per_channel(x, true);
@@ -303,22 +303,24 @@ class Pass {
     return y;
   }
 
-  Image softmax(Image x, flatnet::Axis axis) {
+  Image softmax(Image x, flatnet::Axis axis, bool logarithm) {
     const long length = std::array{x.channels, x.height, x.width}[static_cast<std::size_t>(axis)];
     const long step = std::array{x.height * x.width, x.width, 1L}[static_cast<std::size_t>(axis)];
-    for (Var& v : x.values) v = tape.unary(v, std::exp(v.value), std::exp(v.value));
     for (long start = 0; start < x.size(); ++start) {
       if (start / step % length != 0) continue;
+      const auto cell = [&](long i) -> Var& { return x.values[start + i * step]; };
+      double peak = cell(0).value;
+      for (long i = 0; i < length; ++i) peak = std::max(peak, cell(i).value);
+      const auto power = [&](Var v) {
+        return tape.unary(v, std::exp(v.value - peak), std::exp(v.value - peak));
+      };
       Var sum;
-      for (long i = 0; i < length; ++i) sum = tape.add(sum, x.values[start + i * step]);
-      for (long i = 0; i < length; ++i)
-        x.values[start + i * step] = tape.divide(x.values[start + i * step], sum);
+      for (long i = 0; i < length; ++i) sum = tape.add(sum, power(cell(i)));
+      for (long i = 0; i < length; ++i) {
+        cell(i) = logarithm ? tape.subtract(tape.unary(cell(i), cell(i).value - peak, 1), tape.log(sum))
+                            : tape.divide(power(cell(i)), sum);
+      }
     }
-    return x;
-  }
-
-  Image logarithm(Image x) {
-    for (Var& v : x.values) v = tape.log(v);
     return x;
   }
 

@@ -79,7 +79,10 @@ Network mixed_trial_network() {
 Network image_trial_network() {
   NetworkBuilder builder = Network::input({2, 7, 6});
   builder.convolution(6, {.size = 3, .padding = Padding::same()}, "tanh").max_pool({.size = 2, .ceil = true});
-  builder.convolution(4, {.size = 2}, "elu", 2).average_pool({2, 1}).name("maps").reduce(Reduce::max, Axis::width);
+  builder.convolution(4, {.size = 2}, "elu", 2)
+      .average_pool({2, 1})
+      .name("maps")
+      .reduce(Reduce::max, Axis::width);
   return builder.formula("maps * sigmoid(x)").select({3, 0, 3}).dense(2).build();
 }
 

@@ -188,12 +188,14 @@ bool lacks_bias(const Call& call, const Rows& x) {
   return x.formula == 0 && has_matrix(layer.kind) && !layer.bias;
 }
 
-/// Whether a division must not become a scaler, which multiplies by a reciprocal. That rounds differently,
-/// which shows after a floor or a comparison, and in an output that no product has rounded.
-bool divides_exactly(const Call& call, const Rows& x) {
+/// Whether arithmetic with constants must stay as it is written. A scaler rounds differently, since it
+/// subtracts first and multiplies by a reciprocal. That shows after a floor or a comparison, and in a
+/// quotient that is an output.
+bool stays_exact(const Call& call, const std::string& op, const Rows& x) {
   const std::string& result = call.node.outputs[0];
-  return call.context.before_steps.contains(result) ||
-         (call.context.before_outputs.contains(result) && !call.composer.follows_product(x.layer));
+  const bool rounded = call.composer.follows_product(x.layer);
+  if (call.context.before_steps.contains(result)) return op == "Div" || !rounded;
+  return op == "Div" && !rounded && call.context.before_outputs.contains(result);
 }
 
 /// Arithmetic with a list of constants that become weights. The list comes first if `leads`.
@@ -202,7 +204,7 @@ std::optional<Rows> with_list(const Call& call, const std::string& op, const Row
   const auto is_weight = [&](double c) {
     return std::isfinite(c) && (op != "Div" || std::isnormal(static_cast<float>(1 / c)));
   };
-  if (!std::ranges::all_of(list.values, is_weight)) return std::nullopt;
+  if (!std::ranges::all_of(list.values, is_weight) || stays_exact(call, op, x)) return std::nullopt;
   Composer& composer = call.composer;
   const auto scale = [&](const Rows& rows, const std::function<Affine(long double)>& affine,
                          bool folds = false) {
@@ -213,11 +215,10 @@ std::optional<Rows> with_list(const Call& call, const std::string& op, const Row
   if (op == "Add") return scale(x, [](long double c) { return Affine{1, c}; }, lacks_bias(call, x));
   if (op == "Sub") return scale(x, [&](long double c) { return leads ? Affine{-1, c} : Affine{1, -c}; });
   if (op == "Mul") return scale(x, times);
-  if (op == "Div" && !leads && !divides_exactly(call, x))
-    return scale(x, [](long double c) { return Affine{1 / c, 0}; });
+  if (op == "Div" && !leads) return scale(x, [](long double c) { return Affine{1 / c, 0}; });
   if (op == "PRelu" && !leads)
-    return composer.combine("a + b",
-                            {composer.map(x, "relu(x)"), scale(composer.map(x, "x > 0 ? 0 : x"), times)});
+    return composer.combine(
+        "a + b", {composer.map(x, "relu(x)"), scale(composer.map(x, "x > 0 ? 0 : x"), times, true)});
   return std::nullopt;
 }
 
@@ -256,7 +257,7 @@ Value apply(const Call& call, const Rule& rule, Operands operands) {
       rule.operands == 2 ? constant_in(operands[varying == operands.begin() ? 1 : 0]) : nullptr;
   const bool bias = rule.op == "Add" && list != nullptr && !list->dims.empty() && lacks_bias(call, x);
   if (const auto result = bias ? std::nullopt : as_formula(call, rule, operands)) {
-    if (rule.op == "Div" && divides_exactly(call, x)) call.composer.keep_exact(*result);
+    if (stays_exact(call, rule.op, x)) call.composer.keep_exact(*result);
     return call.composer.broadcast(*result, dims);
   }
   if (list != nullptr) {

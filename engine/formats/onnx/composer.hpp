@@ -62,13 +62,13 @@ class Composer {
   Rows map(const Rows& x, std::string_view formula, double c = 0);
   [[nodiscard]] bool is_formula(const Rows& x, std::string_view formula);
   Rows filled(const Rows& like, double value);
-  /// Applies a affine to each cell. `dims` is the shape of `affines`, which broadcasts.
+  /// Applies an affine map to each cell. `dims` is the shape of `affines`, which broadcasts.
   Rows scale(Rows x, const Dims& dims, const std::vector<Affine>& affines, bool folds = false);
   /// A frozen value for each cell, with dims that broadcast with those of `like`.
   Rows constants(const Rows& like, const Dims& dims, const std::vector<double>& values);
   /// A formula in a, b and c, which are the operands in order and are broadcast.
   Rows combine(std::string_view formula, std::vector<Rows> operands);
-  /// Keeps the last division of x's formula from becoming a product with a reciprocal.
+  /// Keeps x's formula, and any that is built on it, from becoming a scaler.
   void keep_exact(const Rows& x) { exact_.insert(x.formula); }
   /// Multiplies along `axis` by a matrix that is stored as [input][unit].
   Rows product(Rows x, std::size_t axis, std::vector<double> matrix, bool folds = false);

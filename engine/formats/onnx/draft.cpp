@@ -135,7 +135,7 @@ class Finisher {
     return true;
   }
 
-  /// An activation that is a affine joins the scalers, where it is one or touches one.
+  /// An activation that is an affine map joins the scalers, where it is one or touches one.
   bool find_scalers(std::size_t index) {
     const auto convert = [&](DraftLayer& each) {
       if (each.layer.kind != LayerKind::activation || each.affines.empty() ||
@@ -194,7 +194,7 @@ class Finisher {
     return true;
   }
 
-  /// Where the affine crosses 0, in the network's precision, or 0 if it does not.
+  /// Where the map crosses 0, in the network's precision, or 0 if it does not.
   [[nodiscard]] double centre(const Affine& affine) const {
     const long double exact = -affine.shift / affine.factor;
     const double rounded = precision_ == DType::f32 ? static_cast<float>(exact) : static_cast<double>(exact);
@@ -222,12 +222,15 @@ class Finisher {
           });
       const bool frozen = index == 1 || (of_data && !each.folds) || last;
       if (each.layer.kind == LayerKind::scale_shift && (frozen || !is_well_centred(each))) {
+        // Without a centre, what is left over is the whole shift, and no rounding error.
+        const bool lacks_centre = std::ranges::any_of(
+            each.affines, [&](const Affine& affine) { return affine.shift != 0 && centre(affine) == 0; });
         result.push_back(split_off_centre(each, frozen));
         each.layer.sources = {result.size() - 1};
         const auto matters = [&](const Affine& affine) {
           return std::abs(affine.shift) > (precision_ == DType::f32 ? 0x1p-22 : 0x1p-50);
         };
-        if (!frozen || (!last && std::ranges::any_of(each.affines, matters)))
+        if (!frozen || lacks_centre || (!last && std::ranges::any_of(each.affines, matters)))
           result.push_back(std::move(each));
       } else {
         result.push_back(std::move(each));

@@ -93,10 +93,13 @@ void run_pass(const Operand<T>* registers, const Formula::Instruction& instructi
   };
   const std::size_t whole = count / lanes<T> * lanes<T>;
   std::size_t i = 0;
-  for (; HWY_UNLIKELY(streaming != nullptr) && i < whole; i += lanes<T>) {
-    for (const T* const input : streaming->upcoming) prefetch_ahead(input + i);
-    const Vector<T> result = results(i, lanes<T>);
-    streaming->writes ? hn::Stream(result, Tag<T>(), out + i) : hn::StoreU(result, Tag<T>(), out + i);
+  if (HWY_UNLIKELY(streaming != nullptr)) {
+    const auto [writes, upcoming] = *streaming;
+    for (; i < whole; i += lanes<T>) {
+      for (const T* const input : upcoming) prefetch_ahead(input + i);
+      const Vector<T> result = results(i, lanes<T>);
+      writes ? hn::Stream(result, Tag<T>(), out + i) : hn::StoreU(result, Tag<T>(), out + i);
+    }
   }
 #pragma GCC unroll 2
   for (; i < whole; i += lanes<T>) hn::StoreU(results(i, lanes<T>), Tag<T>(), out + i);
@@ -218,7 +221,7 @@ class Interpreter {
       const std::size_t fetched = last ? unfetched : std::min<std::size_t>(unfetched, 1);
       unfetched -= fetched;
       const Streaming<T> streaming{last, std::span(upcoming).subspan(unfetched, fetched)};
-      run_instruction(each, count, &streaming);
+      run_instruction(each, count, last || fetched > 0 ? &streaming : nullptr);
     }
     const Streaming<T> writing{true, {}};
     for (const Formula::Instruction& each : formula_.late_copies) run_instruction(each, count, &writing);

@@ -44,9 +44,9 @@ void multiply_part(const Gemm& gemm, const LayerEpilogue& epilogue, Range rows, 
         product.c = gemm.c.row<T>(i) + j;
         if (epilogue.y) product.y = epilogue.y.row<T>(i) + j;
         if (gemm.transpose_a) {
-          const Transposition<T> turn{gemm.a.row<T>(k) + i, product.depth, product.rows,
-                                      gemm.a.stride,        band,          product.depth};
-          transpose(&turn);
+          const Transposition<T> block_of_a{gemm.a.row<T>(k) + i, product.depth, product.rows,
+                                            gemm.a.stride,        band,          product.depth};
+          transpose(&block_of_a);
         }
         multiply(&product);
       }

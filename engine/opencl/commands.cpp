@@ -24,7 +24,7 @@ struct Rectangle {
 
 cl_mem memory_of(const Matrix& matrix) { return static_cast<cl_mem>(matrix.memory); }
 
-clblast::Transpose turned(bool transpose) {
+clblast::Transpose transposition(bool transpose) {
   return transpose ? clblast::Transpose::kYes : clblast::Transpose::kNo;
 }
 
@@ -106,18 +106,19 @@ cl_int ask_clblast(cl_device_id device, DType type, ClblastParameters& parameter
 cl_int clblast_scratch_bytes(cl_command_queue queue, const Gemm& g, std::size_t& bytes) {
   return with_real(g.c.type, [&]<class T>(T) {
     return static_cast<cl_int>(clblast::GemmTempBufferSize<T>(
-        clblast::Layout::kRowMajor, turned(g.transpose_a), turned(g.transpose_b), g.c.rows, g.c.columns,
-        g.depth(), g.a.offset, g.a.stride, g.b.offset, g.b.stride, g.c.offset, g.c.stride, &queue, bytes));
+        clblast::Layout::kRowMajor, transposition(g.transpose_a), transposition(g.transpose_b), g.c.rows,
+        g.c.columns, g.depth(), g.a.offset, g.a.stride, g.b.offset, g.b.stride, g.c.offset, g.c.stride,
+        &queue, bytes));
   });
 }
 
 cl_int enqueue_clblast_gemm(cl_command_queue queue, const Gemm& g, cl_mem scratch) {
   return with_real(g.c.type, [&]<class T>(T) {
-    return static_cast<cl_int>(
-        clblast::Gemm<T>(clblast::Layout::kRowMajor, turned(g.transpose_a), turned(g.transpose_b), g.c.rows,
-                         g.c.columns, g.depth(), static_cast<T>(g.alpha), memory_of(g.a), g.a.offset,
-                         g.a.stride, memory_of(g.b), g.b.offset, g.b.stride, static_cast<T>(g.beta),
-                         memory_of(g.c), g.c.offset, g.c.stride, &queue, nullptr, scratch));
+    return static_cast<cl_int>(clblast::Gemm<T>(
+        clblast::Layout::kRowMajor, transposition(g.transpose_a), transposition(g.transpose_b), g.c.rows,
+        g.c.columns, g.depth(), static_cast<T>(g.alpha), memory_of(g.a), g.a.offset, g.a.stride,
+        memory_of(g.b), g.b.offset, g.b.stride, static_cast<T>(g.beta), memory_of(g.c), g.c.offset,
+        g.c.stride, &queue, nullptr, scratch));
   });
 }
 

@@ -71,12 +71,12 @@ Tensor outer(const Tensor& x, const Tensor& y, Blend blend, const Tensor& out) {
 
 Tensor axpy(double alpha, const Tensor& x, const Tensor& y) {
   const Call call("axpy", {x, y});
-  const bool turned = x.extent() != y.extent() && (y.rows() == 1 || y.columns() == 1);
-  if (x.extent() != y.extent() && !turned)
+  const bool transposed = x.extent() != y.extent() && (y.rows() == 1 || y.columns() == 1);
+  if (x.extent() != y.extent() && !transposed)
     call.reject("the shapes {} and {} do not match", to_string(x.extent()), to_string(y.extent()));
-  return fill("alpha * x + y",
-              {{"alpha", alpha}, {"x", turned ? call.row(x, y.size(), y).reshape(y.extent()) : x}, {"y", y}},
-              y);
+  return fill(
+      "alpha * x + y",
+      {{"alpha", alpha}, {"x", transposed ? call.row(x, y.size(), y).reshape(y.extent()) : x}, {"y", y}}, y);
 }
 
 Tensor scale(double alpha, const Tensor& x) {

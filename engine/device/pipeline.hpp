@@ -15,8 +15,8 @@ namespace flatnet {
 struct Members {
   std::size_t first = 0;
   std::size_t count = 1;
-  std::size_t data_step =
-      0;  ///< Rows from one member's inputs and targets to the next's; 0 if they share them.
+  /// Rows from one member's inputs and targets to the next's; 0 if they share them.
+  std::size_t data_step = 0;
   std::size_t result_step = 0;  ///< Likewise for the outputs and the losses.
 };
 

@@ -118,7 +118,7 @@ class Assembler {
     const auto term = static_cast<std::size_t>(std::ranges::find(affine, node.op) - affine.begin());
     auto [x, weights, third] = node.operands;
     if (term != 0 && channels_of(x) > 0) std::swap(x, weights);
-    if (term == affine.size() || channels_of(weights) == 0 || !has_cells(x)) {
+    if (term == affine.size() || channels_of(weights) == 0 || place_[weights] == 0 || !has_cells(x)) {
       Formula::Instruction pass{node.op, {}, place_[id]};
       std::ranges::transform(operands(id), pass.operands.begin(),
                              [&](expr::Id each) { return block_of(each); });

@@ -37,8 +37,8 @@ class Tiles {
   // use.
   std::size_t slot_units_ = 0;
   std::size_t addresses_start_ = 0;
-  std::vector<std::size_t>
-      units_of_uses_;  ///< For each step in turn, where its inputs and then its results start.
+  /// For each step in turn, where its inputs and then its results start.
+  std::vector<std::size_t> units_of_uses_;
   std::vector<std::size_t> first_uses_;  ///< Two places in those for each step.
 };
 

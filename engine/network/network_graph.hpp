@@ -14,8 +14,8 @@ class NetworkGraph {
     std::size_t last = 0;  ///< The layers after it are left out.
     bool activate_last = true;
     bool drops = false;  ///< Dropout is at work.
-    bool moves_relus =
-        false;  ///< Only the last layer's values are needed, so a ReLU may follow its max pool.
+    /// Only the last layer's values are needed, so a ReLU may follow its max pool.
+    bool moves_relus = false;
   };
 
   NetworkGraph(ir::Graph& graph, const FlatNetwork& network, const Options& options);

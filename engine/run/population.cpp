@@ -141,8 +141,8 @@ class Population::Engine {
   }
 
   std::size_t size;
-  std::vector<Network>
-      networks;  ///< All the members, or one for their shape. With one shape, the weights are stale.
+  /// All the members, or one for their shape. With one shape, the weights are stale.
+  std::vector<Network> networks;
   Device device;
   CompiledMembers compiled;
 };

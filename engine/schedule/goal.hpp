@@ -28,8 +28,8 @@ struct Goal {
   std::function<ir::Value(ir::Graph&, ir::Value inputs, ir::Value outputs)> row_loss{};
   bool weighted = false;  ///< In training, each row of targets ends in the row's weight.
   bool dropout = false;   ///< Drops units, as training always does.
-  bool with_outputs =
-      false;  ///< An input gradient stores the outputs too, and validation what its loss is given.
+  /// An input gradient stores the outputs too, and validation what its loss is given.
+  bool with_outputs = false;
   bool with_input_gradient = false;  ///< A weight gradient stores the inputs' deltas too.
   std::size_t members = 1;           ///< Networks of this shape, each with weights of its own.
   std::size_t batch = 0;             ///< The rows of a training step, if they are known.

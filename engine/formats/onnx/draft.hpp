@@ -21,8 +21,8 @@ struct Affine {
 struct DraftLayer {
   Layer layer{};
   std::vector<double> weights{};  ///< Of a dense layer or a convolution.
-  std::vector<Affine>
-      affines{};       ///< For each channel of a kind that has them; one if an activation is an affine map.
+  /// For each channel of a kind that has them; one if an activation is an affine map.
+  std::vector<Affine> affines{};
   bool folds = false;  ///< It belongs to its source's weights, as a bias does, even at the output.
   Shape shape{};
 };

@@ -205,8 +205,12 @@ class Interpreter {
     const auto weights = [&](std::size_t term) {
       return each.terms[term] == 0 ? nullptr : cells_.inputs[each.terms[term]].data;
     };
+    const Operand<T> to = registers_[each.result];
     channel_affine<T>({weights(0), weights(1), weights(2)}, each.channels, cells_.channel_run, start, count,
-                      registers_[each.operands[0]].data, registers_[each.result].data);
+                      registers_[each.operands[0]].data, to.data);
+    // A sine's rounding depends on the other lanes of its vector, so those must not be left from earlier
+    // work.
+    if (to.slack > 0) hn::StoreU(splat(T{0}), Tag<T>(), to.data + count);
   }
 
   /// Each pass fetches one input's next values, so that memory stays busy through all of them.

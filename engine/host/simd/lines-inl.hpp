@@ -18,8 +18,8 @@ namespace flatnet::host::HWY_NAMESPACE {
 template <class T>
 struct Operand {
   T* data;
-  std::size_t
-      mask;  ///< Of each index: 0 repeats one vector, and a power of two less 1 repeats so many cells.
+  /// Of each index: 0 repeats one vector, and a power of two less 1 repeats so many cells.
+  std::size_t mask;
   /// Cells past the last that may be touched. A partial vector is slow to store and then to load.
   std::size_t slack;
 

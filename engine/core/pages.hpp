@@ -27,13 +27,13 @@ void release_pages(std::span<T> values) {
   madvise(whole.data(), whole.size() / page * page, MADV_DONTNEED);
 }
 
-/// Calls `use` with one piece of the values after another, and releases each.
+/// Calls `use` with one per_part of the values after another, and releases each.
 template <class T, class Use>
 void drain(std::span<T> values, const Use& use) {
-  constexpr std::size_t piece = (std::size_t{4} << 20) / sizeof(T);
-  const bool is_large = values.size() > piece;
-  for (std::size_t first = 0; first < values.size(); first += piece) {
-    const std::span<T> part = values.subspan(first, std::min(piece, values.size() - first));
+  constexpr std::size_t per_part = (std::size_t{4} << 20) / sizeof(T);
+  const bool is_large = values.size() > per_part;
+  for (std::size_t first = 0; first < values.size(); first += per_part) {
+    const std::span<T> part = values.subspan(first, std::min(per_part, values.size() - first));
     use(part);
     if (is_large) release_pages(part);
   }

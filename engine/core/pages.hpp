@@ -27,7 +27,7 @@ void release_pages(std::span<T> values) {
   madvise(whole.data(), whole.size() / page * page, MADV_DONTNEED);
 }
 
-/// Calls `use` with one per_part of the values after another, and releases each.
+/// Calls `use` with one part of the values after another, and releases each.
 template <class T, class Use>
 void drain(std::span<T> values, const Use& use) {
   constexpr std::size_t per_part = (std::size_t{4} << 20) / sizeof(T);

@@ -33,10 +33,12 @@ double heap_growth(std::size_t cycles, const std::function<void()>& cycle) {
   return static_cast<double>(heap_in_use()) - static_cast<double>(before);
 }
 
-/// A quarter of what a pointer for each cycle would take.
+/// A quarter of what a pointer for each cycle would take. The allocator's caches for the driver's threads
+/// fill in rare bursts of some kilobytes, so a run that fails is repeated at a length where only a leak
+/// counts.
 bool leaves_memory_flat(const std::function<void()>& cycle) {
   constexpr std::size_t cycles = sanitized ? 500 : 6000;
-  return heap_growth(cycles, cycle) < 2 * cycles;
+  return heap_growth(cycles, cycle) < 2 * cycles || heap_growth(4 * cycles, cycle) < 2 * (4 * cycles);
 }
 
 }  // namespace

@@ -200,12 +200,18 @@ TEST_CASE("the engine's own threads share out each kind of work") {
 TEST_CASE("a race is planted in a parallel loop" * doctest::skip()) {
   std::size_t last = 0;
   const ChosenThreads threads(2);
-  std::atomic<int> arrived = 0;
+  std::atomic<std::size_t> written = 0;
+  const auto wait_for = [&](std::size_t writes) {
+    while (written.load(std::memory_order_relaxed) < writes) std::this_thread::yield();
+  };
   host::in_parallel(2, [&](host::Share share) {
-    // Neither share ends before both have begun, so they cannot run on one thread.
-    arrived.fetch_add(1, std::memory_order_relaxed);
-    while (arrived.load(std::memory_order_relaxed) < 2) std::this_thread::yield();
+    // The sanitizer may miss two writes at the same instant, so they take turns, which a relaxed atomic hides
+    // from it.
+    wait_for(share.index);
     last = share.count;
+    written.fetch_add(1, std::memory_order_relaxed);
+    // Neither share ends before the other has written, so they cannot run on one thread.
+    wait_for(2);
   });
   CHECK(last == 2);
 }

@@ -36,8 +36,8 @@ def compare(flatnet: Flatnet, report: Report) -> None:
     inputs = network.normal(65536, 8)
     flatnet.provide(weights=network.flat(), inputs=inputs)
     peers = {
-        "JAX": with_jax.differentiating(network, inputs),
-        "torch.func": with_torch.differentiating(network, inputs),
+        "JAX": with_jax.differentiating(with_torch.module(network), inputs),
+        "torch.func": with_torch.differentiating(with_torch.module(network), inputs),
     }
     title = f"Jacobians of {network.title}, 65,536 rows"
     race(report, title, len(inputs), own("jacobian", network.name, len(inputs)), peers)
@@ -45,7 +45,7 @@ def compare(flatnet: Flatnet, report: Report) -> None:
     members = [Dense("8-16-16-1-tanh", seed) for seed in range(4096)]
     inputs = inputs[:256]
     flatnet.provide(weights=[member.flat() for member in members], inputs=inputs)
-    peers = {"jax.vmap": with_jax.populating(members, inputs)}
+    peers = {"jax.vmap": with_jax.populating(with_torch.module(members[0]), members, inputs)}
     title = f"4,096 networks of {members[0].title}, 256 rows"
     race(report, title, 4096 * 256, own("population", members[0].name, 256), peers)
 

@@ -76,7 +76,7 @@ def compare_one(flatnet: Flatnet, report: Report, network: Dense, work: str, bat
     else:
         runs["torch"] = replayed(torch.no_grad()(lambda: model(inputs)))
     check_agreement(f"{work} {network.name}", runs, 2e-3 if work == "train" else 1e-5)
-    times = alternate(runs, rounds=5, repeats=10, pause=0.02)
+    times = alternate(runs, rounds=5, repeats=10)
     speeds = (rows / float(np.median(seconds)) / 1e6 for seconds in times.values())
     report.row(
         network.title,

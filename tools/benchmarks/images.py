@@ -77,7 +77,7 @@ def compare(flatnet: Flatnet, report: Report) -> None:
     ):
         own = {device: flatnet.case(device, work, "images", IMAGES, BATCH) for device in ("auto", "opencl")}
         check_agreement(work, own | {name: rival}, tolerance)
-        times = alternate(own | {name: rival}, rounds=11, repeats=3, pause=0.1)
+        times = alternate(own | {name: rival}, rounds=11, repeats=3)
         speeds = [f"{IMAGES / np.median(seconds):,.0f}" for seconds in times.values()]
         leads = (times_ahead(lead(times, device, [name])) for device in own)
         report.row(work, *speeds[:2], f"{name}: {speeds[2]}", *leads)

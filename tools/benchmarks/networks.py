@@ -30,16 +30,17 @@ def peers_for(flatnet: Flatnet, network: Dense, batch: int) -> tuple[int, dict[s
         rows = 1024
     inputs, targets = network.data(rows)
     flatnet.provide(weights=network.flat(), inputs=inputs, targets=targets)
+    module = with_torch.module(network)
     if batch > 0:
         return rows, {
-            "JAX": with_jax.training(network, inputs, targets, batch),
-            "PyTorch": with_torch.training(network, inputs, targets, batch),
+            "JAX": with_jax.training(module, inputs, targets, batch),
+            "PyTorch": with_torch.training(module, inputs, targets, batch),
         }
     model = with_onnxruntime.serialized(network)
     return rows, {
         "ONNX Runtime": with_onnxruntime.evaluating(model, inputs, (256, 512, 1024, 2048, 4096, 16384)),
-        "JAX": with_jax.evaluating(network, inputs),
-        "PyTorch": with_torch.evaluating(network, inputs),
+        "JAX": with_jax.evaluating(module, inputs, (256, 1024, 4096)),
+        "PyTorch": with_torch.evaluating(module, inputs, (512, 2048, 8192)),
     }
 
 
@@ -61,7 +62,7 @@ def compare_one(flatnet: Flatnet, report: Report, network: Dense, batch: int) ->
 
 def compare(flatnet: Flatnet, report: Report) -> None:
     report.begin("Dense networks", ("onnxruntime", "jax", "torch"))
-    report.line("\n![flatnet's lead over the fastest peer](networks.svg)")
+    report.line(f"\n![flatnet's lead over the fastest peer]({report.path.stem}.svg)")
     networks = [Dense(name) for name in (*HEADLINE, *ODD)]
     leads = {}
     for title, batch in WORKS.items():

@@ -28,7 +28,8 @@ class Report:
         probes = {name: self._flatnet.case("host", name) for name in ("peak", "read")}
         times = alternate(probes, rounds=7, repeats=5)
         self.line(f"# {title}\n")
-        self.line(f"`tools/bench {self.path.stem}` wrote this page on {datetime.date.today()}.")
+        arguments = self.path.stem.replace("-", " --")
+        self.line(f"`tools/bench {arguments}` wrote this page on {datetime.date.today()}.")
         self.line("[Performance](../performance.md) has the method.\n")
         self.line(
             f"- Host: {THREADS} cores of {processor()}; {self._flatnet.ask('name', 'host').split(', ')[-1]}"

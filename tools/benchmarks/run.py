@@ -8,7 +8,7 @@ from pathlib import Path
 from report import Report
 from timing import Flatnet
 
-SUITES = ("networks", "features", "scaling", "cluster", "neighbours", "images", "tensors", "tables")
+SUITES = ("workloads", "networks", "features", "scaling", "cluster", "neighbours", "images", "tensors", "tables")
 
 
 def main() -> None:
@@ -18,6 +18,7 @@ def main() -> None:
         "--into", type=Path, default="build/benchmarks", help="docs/benchmarks for the manual"
     )
     parser.add_argument("--programs", type=Path, required=True, help="the folder of flatnet's programs")
+    parser.add_argument("--suffix", default="", help="for the names of the pages")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - {*SUITES, "gpu"}:
         parser.error(f"there is no suite {', '.join(sorted(unknown))}")
@@ -26,7 +27,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         flatnet = Flatnet(arguments.programs, Path(folder))
         for suite in arguments.suites or SUITES:
-            report = Report(flatnet, arguments.into / f"{suite}.md")
+            report = Report(flatnet, arguments.into / f"{suite}{arguments.suffix}.md")
             # A suite imports its own peers, so only those need be installed.
             importlib.import_module(suite).compare(flatnet, report)
             report.write()

@@ -117,7 +117,7 @@ def compare_gemm(flatnet: Flatnet, report: Report, a: Any, b: Any) -> None:
         ),
     }
     check_agreement("gemm", runs, 1e-5)
-    times = alternate(runs | {"peak": flatnet.case("host", "peak")}, rounds=9, repeats=10, pause=0.15)
+    times = alternate(runs | {"peak": flatnet.case("host", "peak")}, rounds=9, repeats=10)
     peak = 1 / times.pop("peak").min()
     report.table(
         "Matrix product, 1024³",

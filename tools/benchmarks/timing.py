@@ -26,14 +26,11 @@ class Flatnet:
     def __init__(self, programs: Path, folder: Path) -> None:
         self.program = programs / "flatnet"
         self.folder = folder
-        # As the flatnet program does when it has every core.
-        pinned = {"POCL_AFFINITY": "1"} if os.cpu_count() == THREADS else {}
         self._process = subprocess.Popen(
             [programs / "flatnet_timer", folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env=pinned | dict(os.environ),
         )
 
     def ask(self, *words: object) -> str:
@@ -72,24 +69,40 @@ def peer(function: Callable[[], Any], values: Callable[[Any], Any] = np.asarray)
     return Contestant(seconds, lambda: values(function()))
 
 
+def repeatedly(function: Callable[..., Any], arguments: tuple[Any, ...], calls: int) -> Contestant:
+    def last() -> Any:
+        for _ in range(calls):
+            result = function(*arguments)
+        return result
+
+    return peer(last)
+
+
+def wait_for_quiet() -> None:
+    """An engine's idle threads spin for a while, and would slow the next contestant."""
+    for _ in range(100):
+        used = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - used < 0.001:
+            return
+    raise SystemExit("a peer's threads never went idle")
+
+
 def fastest(variants: Mapping[str, Contestant]) -> tuple[str, Contestant]:
     """A peer's best case: the quickest of its settings, each after a warm-up."""
     for variant in variants.values():
         variant.seconds()
-    times = alternate(variants, rounds=2, repeats=2, pause=0)
+    times = alternate(variants, rounds=2, repeats=2)
     best = min(variants, key=lambda name: times[name].min())
     return best, variants[best]
 
 
-def alternate(
-    runs: Mapping[str, Contestant], rounds: int, repeats: int, pause: float = 0.05
-) -> dict[str, Any]:
+def alternate(runs: Mapping[str, Contestant], rounds: int, repeats: int) -> dict[str, Any]:
     """Each one's best time in every round. Neighbours on a shared machine can slow any one round."""
     times: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(rounds):
         for name, run in runs.items():
-            # The previous engine's threads spin for a while before they sleep.
-            time.sleep(pause)
+            wait_for_quiet()
             burst = [run.seconds()]
             while len(burst) < repeats and sum(burst) < 0.12:
                 burst.append(run.seconds())

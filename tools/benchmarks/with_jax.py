@@ -7,14 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from as_jax import channels_last, translated
 from dense import RATE, Dense
-from timing import Contestant, fastest, peer
-
-
-def apply(activation: str, layers: Any, x: Any) -> Any:
-    for matrix, bias in layers[:-1]:
-        x = (jnp.tanh if activation == "tanh" else jax.nn.relu)(x @ matrix + bias)
-    return x @ layers[-1][0] + layers[-1][1]
+from timing import Contestant, fastest, peer, repeatedly
 
 
 def at_best_chunk(
@@ -31,26 +26,37 @@ def at_best_chunk(
     return fastest({str(chunk): in_chunks(chunk) for chunk in chunks})[1]
 
 
-def evaluating(network: Dense, inputs: Any) -> Contestant:
-    return at_best_chunk(
-        partial(apply, network.activation), network.layers, inputs, (256, 1024, 4096, len(inputs))
-    )
+def evaluating(module: Any, inputs: Any, chunks: tuple[int, ...]) -> Contestant:
+    return at_best_chunk(*translated(module), channels_last(inputs), (*chunks, len(inputs)))
 
 
-def differentiating(network: Dense, inputs: Any) -> Contestant:
-    slopes = jax.vmap(jax.jacrev(partial(apply, network.activation), 1), (None, 0))
-    return at_best_chunk(slopes, network.layers, inputs, (64, 256, 1024, 4096, 16384, len(inputs)))
+def calling(module: Any, inputs: Any, calls: int) -> Contestant:
+    """The weights are constants of the compiled function, which makes a call cheapest."""
+    apply, weights = translated(module)
+    compiled = jax.jit(partial(apply, weights))
+    return repeatedly(lambda x: np.asarray(compiled(x)), (channels_last(inputs),), calls)
 
 
-def populating(members: list[Dense], inputs: Any) -> Contestant:
-    stacked = jax.tree.map(lambda *parts: np.stack(parts), *(member.layers for member in members))
-    each = jax.vmap(lambda x, layers: apply(members[0].activation, layers, x), (None, 0))
+def differentiating(module: Any, inputs: Any) -> Contestant:
+    apply, weights = translated(module)
+    slopes = jax.vmap(jax.jacrev(apply, 1), (None, 0))
+    return at_best_chunk(slopes, weights, inputs, (64, 256, 1024, 4096, 16384, len(inputs)))
+
+
+def populating(module: Any, members: list[Dense], inputs: Any) -> Contestant:
+    """The module has the members' shape."""
+    apply, weights = translated(module)
+    arrays = jax.tree.map(lambda *parts: np.stack(parts), *(member.layers for member in members))
+    stacked = jax.tree.unflatten(jax.tree.structure(weights), jax.tree.leaves(arrays))
+    each = jax.vmap(lambda x, own: apply(own, x), (None, 0))
     return at_best_chunk(each, inputs, stacked, (4, 16, 64, 256, len(members)))
 
 
-def training(network: Dense, inputs: Any, targets: Any, batch: int) -> Contestant:
+def training(module: Any, inputs: Any, targets: Any, batch: int) -> Contestant:
+    apply, weights = translated(module)
+
     def loss(layers: Any, x: Any, t: Any) -> Any:
-        return jnp.mean((apply(network.activation, layers, x) - t) ** 2)
+        return jnp.mean((apply(layers, x) - t) ** 2)
 
     def step(state: Any, rows: Any) -> Any:
         layers, means, squares, count = state
@@ -63,9 +69,9 @@ def training(network: Dense, inputs: Any, targets: Any, batch: int) -> Contestan
         return (layers, means, squares, count + 1), value
 
     scan = jax.jit(partial(jax.lax.scan, step), donate_argnums=0)
-    batches = jax.device_put([each.reshape(-1, batch, each.shape[1]) for each in (inputs, targets)])
-    blocks = (jax.tree.map(make, network.layers) for make in (jnp.array, jnp.zeros_like, jnp.zeros_like))
-    state = (*blocks, jnp.float32(1))
+    batches = jax.device_put([channels_last(each).reshape(-1, batch, *each.shape[2:], each.shape[1]) for each in (inputs, targets)])
+    blocks = (jax.tree.map(make, weights) for make in (jnp.array, jnp.zeros_like, jnp.zeros_like))
+    state = (*blocks, jnp.ones((), inputs.dtype))
 
     def epoch() -> Any:
         nonlocal state

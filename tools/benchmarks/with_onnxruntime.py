@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 from dense import Dense
 from onnx import TensorProto, helper, numpy_helper
-from timing import THREADS, Contestant, fastest, peer
+from timing import THREADS, Contestant, fastest, peer, repeatedly
 
 
 def serialized(network: Dense) -> Any:
@@ -41,6 +41,14 @@ def in_chunks(session: Any, inputs: Any, chunk: int) -> Contestant:
 def evaluating(model: Any, inputs: Any, chunks: tuple[int, ...]) -> Contestant:
     session = session_of(model)
     return fastest({str(chunk): in_chunks(session, inputs, chunk) for chunk in (*chunks, len(inputs))})[1]
+
+
+def calling(model: Any, inputs: Any, calls: int) -> Contestant:
+    def on(threads: int) -> Contestant:
+        session = session_of(model, threads)
+        return repeatedly(session.run, ([session.get_outputs()[0].name], {"x": inputs}), calls)
+
+    return fastest({str(threads): on(threads) for threads in {1, THREADS}})[1]
 
 
 def row_by_row(network: Dense, inputs: Any) -> Contestant:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from dense import RATE, Dense
-from timing import THREADS, Contestant, fastest, peer
+from timing import THREADS, Contestant, fastest, peer, repeatedly
 from torch import nn
 
 torch.set_num_threads(THREADS)
@@ -21,22 +21,34 @@ def module(network: Dense) -> Any:
     return nn.Sequential(*parts[:-1])
 
 
+def laid_out(model: Any, rows: Any) -> Any:
+    """Images run fastest with their channels last."""
+    if rows.ndim < 4:
+        return torch.from_numpy(rows)
+    model.to(memory_format=torch.channels_last)
+    return torch.from_numpy(rows).contiguous(memory_format=torch.channels_last)
+
+
 def at_best_chunk(function: Callable[[Any], Any], inputs: Any, chunks: tuple[int, ...]) -> Contestant:
     def in_chunks(chunk: int) -> Contestant:
-        parts = torch.from_numpy(inputs).split(chunk)
+        parts = inputs.split(chunk)
         return peer(torch.no_grad()(lambda: [function(part) for part in parts]), np.concatenate)
 
     return fastest({str(chunk): in_chunks(chunk) for chunk in chunks})[1]
 
 
-def evaluating(network: Dense, inputs: Any) -> Contestant:
-    return at_best_chunk(module(network), inputs, (512, 2048, 8192, len(inputs)))
+def evaluating(model: Any, inputs: Any, chunks: tuple[int, ...]) -> Contestant:
+    return at_best_chunk(model, laid_out(model, inputs), (*chunks, len(inputs)))
 
 
-def training(network: Dense, inputs: Any, targets: Any, batch: int) -> Contestant:
-    model = module(network)
+def calling(model: Any, inputs: Any, calls: int) -> Contestant:
+    run = repeatedly(model, (laid_out(model, inputs),), calls)
+    return Contestant(*map(torch.inference_mode(), run))
+
+
+def training(model: Any, inputs: Any, targets: Any, batch: int) -> Contestant:
+    batches = list(zip(*(laid_out(model, each).split(batch) for each in (inputs, targets)), strict=True))
     optimizer = torch.optim.Adam(model.parameters(), RATE, fused=True)
-    batches = list(zip(*(torch.from_numpy(each).split(batch) for each in (inputs, targets)), strict=True))
 
     def epoch() -> Any:
         losses = []
@@ -51,6 +63,6 @@ def training(network: Dense, inputs: Any, targets: Any, batch: int) -> Contestan
     return peer(epoch, np.mean)
 
 
-def differentiating(network: Dense, inputs: Any) -> Contestant:
-    model = module(network).requires_grad_(False)
-    return at_best_chunk(torch.func.vmap(torch.func.jacrev(model)), inputs, (1024, 4096, 16384, len(inputs)))
+def differentiating(model: Any, inputs: Any) -> Contestant:
+    slopes = torch.func.vmap(torch.func.jacrev(model.requires_grad_(False)))
+    return at_best_chunk(slopes, torch.from_numpy(inputs), (1024, 4096, 16384, len(inputs)))

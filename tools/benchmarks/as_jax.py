@@ -1,0 +1,67 @@
+"""A PyTorch module as a JAX function of its weights. Images have their channels last, which XLA runs fastest."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+CELL_WISE: dict[str, Callable[[Any], Any]] = {
+    "ELU": jax.nn.elu,
+    "Mish": jax.nn.mish,
+    "ReLU": jax.nn.relu,
+    "SiLU": jax.nn.silu,
+    "Sine": jnp.sin,
+    "Snake": lambda x: x + jnp.sin(x) ** 2,
+    "Softplus": jax.nn.softplus,
+    "Tanh": jnp.tanh,
+}
+
+
+def weights_of(module: Any) -> Any:
+    """A list for each container, and for each layer its weights with the outputs last."""
+    if children := list(module.children()):
+        return [weights_of(child) for child in children]
+    arrays = [each.detach().numpy() for each in module.parameters()]
+    return tuple(np.transpose(each, (*range(2, each.ndim), 1, 0)[-each.ndim :]).copy() for each in arrays)
+
+
+def channels_last(rows: Any) -> Any:
+    return np.ascontiguousarray(np.moveaxis(rows, 1, -1))
+
+
+def convolve(layer: Any, filters: Any, x: Any) -> Any:
+    layouts = ("NWC", "WIO", "NWC") if x.ndim == 3 else ("NHWC", "HWIO", "NHWC")
+    padding = [(each, each) for each in layer.padding]
+    return jax.lax.conv_general_dilated(
+        x, filters, layer.stride, padding, dimension_numbers=layouts, feature_group_count=layer.groups
+    )
+
+
+def apply(module: Any, weights: Any, x: Any) -> Any:
+    match kind := type(module).__name__:
+        case "Sequential" | "Residual":
+            y = x
+            for child, own in zip(module, weights, strict=True):
+                y = apply(child, own, y)
+            return x + y if kind == "Residual" else y
+        case "Linear":
+            return x @ weights[0] + weights[1]
+        case "Conv1d" | "Conv2d":
+            return convolve(module, weights[0], x) + weights[1]
+        case "LayerNorm":
+            return jax.nn.standardize(x, epsilon=module.eps) * weights[0] + weights[1]
+        case "MaxPool1d" | "MaxPool2d":
+            window = (1, *[module.kernel_size] * (x.ndim - 2), 1)
+            return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, window, window, "VALID")
+        case "Average":
+            return x.mean(tuple(range(1, x.ndim - 1)))
+        case "GELU":
+            return jax.nn.gelu(x, approximate=module.approximate == "tanh")
+    return CELL_WISE[kind](x)
+
+
+def translated(module: Any) -> tuple[Callable[[Any, Any], Any], Any]:
+    return partial(apply, module), weights_of(module)

@@ -1,0 +1,128 @@
+"""Networks of the kinds that simulations and policies use, as PyTorch modules."""
+
+import warnings
+from collections.abc import Callable
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+
+class Sine(nn.Module):  # type: ignore[misc]
+    def forward(self, x: Any) -> Any:
+        return torch.sin(x)
+
+
+class Snake(nn.Module):  # type: ignore[misc]
+    def forward(self, x: Any) -> Any:
+        return x + torch.sin(x) ** 2
+
+
+class Residual(nn.Sequential):  # type: ignore[misc]
+    def forward(self, x: Any) -> Any:
+        return x + super().forward(x)
+
+
+class Average(nn.Module):  # type: ignore[misc]
+    """Of each channel, over all pixels."""
+
+    def forward(self, x: Any) -> Any:
+        pool = nn.functional.adaptive_avg_pool1d if x.ndim == 3 else nn.functional.adaptive_avg_pool2d
+        return pool(x, 1).flatten(1)
+
+
+class Model(NamedTuple):
+    title: str
+    shape: tuple[int, ...]
+    """Of a row."""
+    module: Any
+
+    @property
+    def is_dense(self) -> bool:
+        return len(self.shape) == 1
+
+    def data(self, rows: int) -> tuple[Any, Any]:
+        """Targets that can be learnt, so that an epoch's loss shows whether the updates were made."""
+        random = np.random.default_rng(1)
+        dtype = next(self.module.parameters()).detach().numpy().dtype
+        inputs = random.standard_normal((rows, *self.shape), dtype)
+        flat = inputs.reshape(rows, -1)
+        mixing = random.standard_normal((flat.shape[1], self.module[-1].out_features), dtype)
+        return inputs, 1 + np.tanh(flat @ mixing / flat.shape[1] ** 0.5)
+
+    def export(self, path: Path) -> Path:
+        rows = (torch.from_numpy(self.data(2)[0]),)
+        with warnings.catch_warnings(action="ignore"):
+            # From this set on, GELU and layer norm are single operators, which ONNX Runtime runs fastest.
+            options = {"opset_version": 20, "input_names": ["x"], "dynamic_axes": {"x": {0: "rows"}}}
+            torch.onnx.export(self.module, rows, path, dynamo=False, **options)
+        return path
+
+
+def perceptron(widths: tuple[int, ...], name: str, activation: Callable[[], Any], wide: bool = False) -> Model:
+    parts = [part for pair in pairwise(widths) for part in (nn.Linear(*pair), activation())]
+    module = nn.Sequential(*parts[:-1])
+    return Model(f"{'-'.join(map(str, widths))} {name}", widths[:1], module.double() if wide else module)
+
+
+def relu() -> Any:
+    return nn.ReLU(inplace=True)
+
+
+def residual() -> Model:
+    blocks = [Residual(nn.LayerNorm(64), nn.Linear(64, 64), nn.GELU()) for _ in range(2)]
+    module = nn.Sequential(nn.Linear(20, 64), nn.GELU(), *blocks, nn.Linear(64, 5))
+    return Model("20-64-64-64-5 GELU, two blocks of x + f(norm(x))", (20,), module)
+
+
+def classifier(title: str, shape: tuple[int, ...], *layers: Any) -> Model:
+    return Model(title, shape, nn.Sequential(*layers, relu(), Average(), nn.Linear(layers[-1].out_channels, 10)))
+
+
+def separable(channels: int, filters: int) -> list[Any]:
+    depthwise = nn.Conv2d(channels, channels, 3, stride=2, padding=1, groups=channels)
+    return [relu(), depthwise, relu(), nn.Conv2d(channels, filters, 1)]
+
+
+def common() -> list[Model]:
+    torch.manual_seed(1)
+    return [
+        perceptron((16, 64, 64, 64, 4), "GELU", nn.GELU),
+        perceptron((6, 32, 32, 32, 3), "SiLU", nn.SiLU),
+        perceptron((2, 20, 20, 20, 20, 1), "tanh", nn.Tanh),
+        perceptron((2, 64, 64, 64, 3), "sine", Sine),
+        perceptron((48, 128, 64, 12), "ELU", nn.ELU),
+        perceptron((10, 48, 48, 1), "x + sin(x)²", Snake),
+        residual(),
+        perceptron((9, 40, 40, 40, 9), "tanh, float64", nn.Tanh, wide=True),
+        classifier(
+            "4×128: 16 filters of 5, pool, 32 of 5",
+            (4, 128),
+            *(nn.Conv1d(4, 16, 5, padding=2), relu(), nn.MaxPool1d(2), nn.Conv1d(16, 32, 5, padding=2)),
+        ),
+        classifier(
+            "3×32×32: 16 filters, two separable blocks of stride 2",
+            (3, 32, 32),
+            *(nn.Conv2d(3, 16, 3, padding=1), *separable(16, 32), *separable(32, 64)),
+        ),
+        classifier(
+            "3×32×32: 3×3 filters, 32, 32, pool, 64",
+            (3, 32, 32),
+            *(nn.Conv2d(3, 32, 3, padding=1), relu(), nn.Conv2d(32, 32, 3, padding=1), relu()),
+            *(nn.MaxPool2d(2), nn.Conv2d(32, 64, 3, padding=1)),
+        ),
+    ]
+
+
+def others() -> list[Model]:
+    """Other widths and formulas, which show whether the compiler was tuned or only the shapes."""
+    torch.manual_seed(2)
+    return [
+        perceptron((13, 50, 50, 7), "Mish", nn.Mish),
+        perceptron((5, 96, 24, 96, 2), "GELU by tanh", lambda: nn.GELU("tanh")),
+        perceptron((27, 36, 36, 36, 11), "softplus", nn.Softplus),
+        perceptron((7, 28, 28, 4), "SiLU, float64", nn.SiLU, wide=True),
+    ]

@@ -1,0 +1,117 @@
+"""The networks of models.py, through ONNX and the Python package, beside ONNX Runtime, JAX and PyTorch."""
+
+import copy
+from collections.abc import Callable
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+import jax
+import models
+import numpy as np
+import with_jax
+import with_onnxruntime
+import with_torch
+from dense import RATE
+from models import Model
+from report import Report, times_ahead
+from timing import Contestant, Flatnet, alternate, check_agreement, lead, peer, repeatedly
+
+import flatnet
+
+COLUMNS = ("Many rows", "64 rows", "One row", "Train 32", "Train 4096")
+OPENCL_COLUMNS = ("Many rows", "Train 4096")
+# The rows of one timing, and the contestants.
+Race = tuple[int, dict[str, Contestant]]
+
+
+def devices_for(column: str) -> tuple[str, ...]:
+    return ("auto", "opencl") if column in OPENCL_COLUMNS else ("auto",)
+
+
+def many_rows(model: Model, path: Path, devices: tuple[str, ...]) -> Race:
+    inputs, _ = model.data({1: 131072, 2: 4096, 3: 512}[len(model.shape)])
+    chunks = (256, 1024, 4096, 16384) if model.is_dense else (2, 8, 32, 128)
+    loaded = flatnet.load(path)
+
+    def own(device: str) -> Contestant:
+        return peer(lambda: loaded.predict(inputs, device=device))
+
+    return len(inputs), {device: own(device) for device in devices} | {
+        "ONNX Runtime": with_onnxruntime.evaluating(path, inputs, chunks),
+        "JAX": with_jax.evaluating(model.module, inputs, chunks),
+        "PyTorch": with_torch.evaluating(model.module, inputs, chunks),
+    }
+
+
+def few_rows(model: Model, path: Path, rows: int) -> Race:
+    """Each call takes a NumPy array and gives one, as a simulation's or a policy's loop would."""
+    inputs, _ = model.data(rows)
+    calls = 500 if model.is_dense else max(2, 100 // rows)
+    return rows * calls, {
+        "auto": repeatedly(flatnet.load(path).predict, (inputs,), calls),
+        "ONNX Runtime": with_onnxruntime.calling(path, inputs, calls),
+        "JAX": with_jax.calling(model.module, inputs, calls),
+        "PyTorch": with_torch.calling(model.module, inputs, calls),
+    }
+
+
+def training(model: Model, path: Path, devices: tuple[str, ...], batch: int) -> Race:
+    inputs, targets = model.data(batch * (8 if batch > 32 or not model.is_dense else 128))
+    options = flatnet.TrainOptions(optimizer=flatnet.Adam(RATE), batch=batch, shuffle=False)
+
+    def own(device: str) -> Contestant:
+        trainer = flatnet.Trainer(flatnet.load(path), options, device=device)
+        return peer(lambda: trainer.fit(inputs, targets, epochs=1).loss)
+
+    return len(inputs), {device: own(device) for device in devices} | {
+        "JAX": with_jax.training(model.module, inputs, targets, batch),
+        "PyTorch": with_torch.training(copy.deepcopy(model.module), inputs, targets, batch),
+    }
+
+
+def measure(model: Model, path: Path, column: str) -> tuple[dict[str, float], str]:
+    """Each device's lead, and a row's time on `auto` beside the fastest peer's."""
+    devices = devices_for(column)
+    races: dict[str, Callable[[], Race]] = {
+        "Many rows": lambda: many_rows(model, path, devices),
+        "64 rows": lambda: few_rows(model, path, 64),
+        "One row": lambda: few_rows(model, path, 1),
+        "Train 32": lambda: training(model, path, devices, 32),
+        "Train 4096": lambda: training(model, path, devices, 4096),
+    }
+    with jax.enable_x64(model.data(1)[0].dtype == np.float64):
+        rows, runs = races[column]()
+        check_agreement(f"{column} of {model.title}", runs, 2e-3 if column.startswith("Train") else 1e-5)
+        times = alternate(runs, rounds=7, repeats=5)
+    peers = [name for name in runs if name not in devices]
+    fastest = min(peers, key=lambda name: lead(times, "auto", [name]))
+    own, theirs = (float(np.median(times[name])) / rows * 1e6 for name in ("auto", fastest))
+    return {each: lead(times, each, peers) for each in devices}, f"{own:.3g}; {fastest} {theirs:.3g}"
+
+
+def table_of_leads(report: Report, folder: Path, title: str, group: list[Model]) -> list[list[Any]]:
+    """Gives the rows of the table of times."""
+    places = [(column, "auto") for column in COLUMNS] + [(column, "opencl") for column in OPENCL_COLUMNS]
+    headings = [column if device == "auto" else f"OpenCL: {column.lower()}" for column, device in places]
+    report.table(title, "The lead over the fastest peer.", ["Network", *headings])
+    leads, times = [], []
+    for model in group:
+        path = model.export(folder / "model.onnx")
+        columns = [column for column in COLUMNS if model.is_dense or column != "Train 4096"]
+        found = {column: measure(model, path, column) for column in columns}
+        leads.append([found[column][0][device] if column in found else None for column, device in places])
+        times.append([model.title, *(found[column][1] if column in found else "" for column in COLUMNS)])
+        report.row(model.title, *(times_ahead(each) if each else "" for each in leads[-1]))
+    means = (geometric_mean(filter(None, column)) for column in zip(*leads, strict=True))
+    report.row("Geometric mean", *map(times_ahead, means))
+    return times
+
+
+def compare(timer: Flatnet, report: Report) -> None:
+    report.begin("Networks as people use them", ("onnxruntime", "jax", "torch"))
+    times = table_of_leads(report, timer.folder, "Eleven common networks", models.common())
+    times += table_of_leads(report, timer.folder, "Other widths and formulas", models.others())
+    report.table("Times", "Microseconds a row, on `auto` and on the fastest peer.", ["Network", *COLUMNS])
+    for row in times:
+        report.row(*row)

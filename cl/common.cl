@@ -114,23 +114,25 @@ INLINE real largest_lane(vec values) {
   for (int i = 1; i < LANES; ++i) peak = peak > lane[i] || peak != peak ? peak : lane[i];
   return peak;
 }
-INLINE vec signum(vec x) { return x > ZERO ? ONE : (x < ZERO ? -ONE : x); }
 INLINE vec relu(vec x) { return x < ZERO ? ZERO : x; }
-INLINE vec sigmoid(vec x) { return ONE / (ONE + exp(-x)); }
-INLINE vec softplus(vec x) { return relu(x) + log1p(exp(-fabs(x))); }
 
-// PoCL's float tanh is slow and stops one step short of 1. This is a minimax fit, within 4 units in the last
-// place.
-INLINE vec saturating_tanh(vec x) {
 #if FLOAT64
-  return tanh(x);
+#define REAL_TYPE double
+#define BITS_TYPE ulong
 #else
-  const vec u = x * x;
-  const vec above = (((1.3385429e-8f * u + 2.06366443e-5f) * u + 3.49750761e-3f) * u + 0.133827293f) * u + 1;
-  const vec below = (((7.79071519e-7f * u + 3.28859902e-4f) * u + 2.58845508e-2f) * u + 0.467160505f) * u + 1;
-  return fabs(x) > 9.02f ? signum(x) : larger(smaller(x * above / below, ONE), -ONE);
+#define REAL_TYPE float
+#define BITS_TYPE uint
 #endif
-}
+// The generated functions, such as `exp_of`, work on a value's bits with these.
+#define BITS(x) PASTE(PASTE(as_, BITS_TYPE), LANES)(x)
+#define OF_BITS(x) PASTE(PASTE(as_, REAL_TYPE), LANES)(x)
+
+// PoCL's `any` tests the lanes one by one.
+#if defined(__x86_64__) && __clang_major__ >= 14
+#define ANY(condition) __builtin_reduce_or(condition)
+#else
+#define ANY(condition) any(condition)
+#endif
 
 // In PoCL's vector sin and cos a huge lane corrupts its neighbours, and in its double pow so does a 0, an
 // infinity or a NaN. Its scalar functions are right.
@@ -141,15 +143,16 @@ INLINE vec saturating_tanh(vec x) {
   for (int i = 0; i < LANES; ++i) a[i] = expression; \
   return LOAD(a)
 
-static vec sine(vec x) {
-  if (all(fabs(x) < (vec)(65536))) return sin(x);
-  RETURN_BY_LANE(sin(a[i]), x, x);
-}
+// The generated sine and cosine leave huge angles to the driver. That is rare, so it stays out of line.
+#define DEFINE_BEYOND(function)                                                                            \
+  static __attribute__((noinline)) vec function##_by_lane(vec x) { RETURN_BY_LANE(function(a[i]), x, x); } \
+  INLINE vec function##_beyond(vec x, vec otherwise, vec limit) {                                          \
+    if (!ANY(fabs(x) > limit)) return otherwise;                                                           \
+    return fabs(x) > limit ? function##_by_lane(x) : otherwise;                                            \
+  }
 
-static vec cosine(vec x) {
-  if (all(fabs(x) < (vec)(65536))) return cos(x);
-  RETURN_BY_LANE(cos(a[i]), x, x);
-}
+DEFINE_BEYOND(sin)
+DEFINE_BEYOND(cos)
 
 static vec power(vec base, vec exponent) {
   if (!FLOAT64) return pow(base, exponent);

@@ -29,13 +29,13 @@ INLINE void cross_entropy(const Job* job, TILE const real* logits, TILE const re
 INLINE vec penalty_slope(int loss, vec prediction, vec target, vec huber_delta) {
   if (loss == LOSS_MEAN_SQUARED) return 2 * (prediction - target);
   if (loss == LOSS_HUBER) return larger(smaller(prediction - target, huber_delta), -huber_delta);
-  return sigmoid(prediction) - target;
+  return sigmoid_of(prediction) - target;
 }
 
 INLINE vec penalty(int loss, vec prediction, vec target, vec huber_delta) {
   const vec error = prediction - target;
   if (loss == LOSS_MEAN_SQUARED) return error * error;
-  if (loss != LOSS_HUBER) return softplus(prediction) - target * prediction;
+  if (loss != LOSS_HUBER) return softplus_of(prediction) - target * prediction;
   const vec slope = penalty_slope(loss, prediction, target, huber_delta);
   return slope * (error - slope / 2);
 }

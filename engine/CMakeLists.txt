@@ -17,6 +17,12 @@ else()
   list(FILTER sources EXCLUDE REGEX "/formats/onnx/[^/]*$")
   list(APPEND sources formats/onnx/absent.cpp)
 endif()
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|amd64")
+  find_path(XBYAK_INCLUDE_DIR xbyak/xbyak.h REQUIRED)
+  list(FILTER sources EXCLUDE REGEX "/host/jit/absent[.]cpp$")
+else()
+  list(FILTER sources EXCLUDE REGEX "/host/jit/x86_[^/]*$")
+endif()
 file(GLOB kernels CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/cl/*.cl")
 add_custom_command(
   OUTPUT kernel_files.cpp
@@ -36,6 +42,9 @@ target_compile_features(flatnet PUBLIC cxx_std_20)
 target_include_directories(flatnet
   PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>"
   PRIVATE .)
+if(XBYAK_INCLUDE_DIR)
+  target_include_directories(flatnet SYSTEM PRIVATE "${XBYAK_INCLUDE_DIR}")
+endif()
 target_compile_definitions(flatnet PRIVATE
   CL_TARGET_OPENCL_VERSION=120 BOOST_COMPUTE_THREAD_SAFE BOOST_COMPUTE_HAVE_THREAD_LOCAL
   "${FLATNET_HIGHWAY_DEFINITIONS}")

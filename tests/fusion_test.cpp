@@ -1,27 +1,34 @@
 // Losing a fusion gives no wrong number, only a slower run. So the steps of the benchmarks' networks are
 // fixed here.
 #include <fmt/format.h>
-#include "host/steps.hpp"
+#include "expr/parse.hpp"
+#include "host/jit/tile_code.hpp"
 #include "support/networks.hpp"
 
 using namespace support;
 
 namespace {
 
-/// A product shows its role and the host's epilogue, and any step with several results their count.
+/// An epilogue by its last operation.
+std::string word_for(const expr::Program& epilogue) {
+  const expr::Op last = epilogue.nodes.back().op;
+  if (epilogue.is_identity()) return "";
+  if (last == expr::Op::gate) return ":relu'";
+  if (epilogue.nodes.size() == 2) return ":" + std::string(traits(last).function);
+  if (expr::is_formula(epilogue, "a * (1 - b * b)")) return ":tanh'";
+  return expr::is_formula(epilogue, "a * b") ? ":times" : ":formula";
+}
+
+/// A product shows its role and its epilogue, and any step with several results their count.
 std::string word_for(const Step& step) {
   const std::string results = step.out.size() > 1 ? std::to_string(step.out.size()) : "";
   if (const FusedProduct* product = step.product()) {
     if (step.adds_to_gradient()) return "gradient";
-    constexpr std::array epilogues{"",       ":relu", ":relu'",   ":tanh'",
-                                   ":times", ":tanh", ":sigmoid", ":formula"};
     return std::string(product->contract.role == ir::Contract::Role::forward ? "product" : "back") +
-           (product->bias != none ? "+b" : "") +
-           epilogues.at(static_cast<std::size_t>(host::epilogue_of(product->epilogue))) + results;
+           (product->bias != none ? "+b" : "") + word_for(product->epilogue) + results;
   }
   if (const auto* pool = step.as<FusedPool>()) return (pool->rectifies ? "pool:relu" : "pool") + results;
-  if (const auto* map = step.as<FusedMap>())
-    return host::is_squared_error(*map) ? "squares" : "map" + results;
+  if (step.as<FusedMap>()) return "map" + results;
   if (step.as<ir::Accumulate>()) return "sums";
   if (step.as<ir::Transpose>()) return "transpose";
   return step.as<ir::Load>() ? "load" : step.as<ir::Store>() ? "store" : "other";
@@ -46,7 +53,7 @@ NetworkBuilder two_hidden(const char* activation) {
 
 }  // namespace
 
-TEST_CASE("the benchmarks' dense networks have every activation and slope in a compiled epilogue") {
+TEST_CASE("the benchmarks' dense networks have every activation and slope in an epilogue") {
   for (const DeviceKind kind : {DeviceKind::host, DeviceKind::cpu}) {
     for (const char* name : {"relu", "tanh"}) {
       const auto expected = [&](const char* steps) { return fmt::format(fmt::runtime(steps), name); };
@@ -54,7 +61,7 @@ TEST_CASE("the benchmarks' dense networks have every activation and slope in a c
       CHECK(steps_of(network, Purpose::outputs, kind) ==
             expected("load product+b:{0} product+b:{0} product+b store"));
       CHECK(steps_of(network, Purpose::training, kind) ==
-            expected("load product+b:{0} product+b:{0} product+b load squares store sums gradient back:{0}' "
+            expected("load product+b:{0} product+b:{0} product+b load map2 store sums gradient back:{0}' "
                      "sums gradient back:{0}' sums gradient"));
       CHECK(steps_of(network, Purpose::jacobian, kind) ==
             expected("load product+b:{0} product+b:{0} product+b store load back:{0}' back:{0}' back store"));
@@ -80,18 +87,20 @@ TEST_CASE("the benchmark's convolutional network applies its ReLUs in its pools"
                        "back map pool sums gradient"));
 }
 
-TEST_CASE("the squared error of one output is compiled too") {
+TEST_CASE("the squared error of one output is one step too") {
   CHECK(steps_of(Network::input(8).dense(1), Purpose::training) ==
-        "load product+b load squares store sums gradient");
+        "load product+b load map2 store sums gradient");
 }
 
 TEST_CASE("a value and its slope share their work") {
-  CHECK(
-      steps_of(two_hidden("gelu"), Purpose::training) ==
-      "load product+b:formula2 product+b:formula2 product+b load squares store sums gradient back:times sums "
-      "gradient back:times sums gradient");
+  CHECK(steps_of(two_hidden("gelu"), Purpose::training) ==
+        "load product+b:formula2 product+b:formula2 product+b load map2 store sums gradient back:times sums "
+        "gradient back:times sums gradient");
   const Plan plan = plan_of(two_hidden("gelu"), Purpose::training, DeviceKind::host);
-  CHECK(std::ranges::count(plan.steps[1].product()->epilogue.nodes, expr::Op::erf, &expr::Node::op) == 1);
+  math::Trace trace(DType::f32);
+  const std::array sum{math::Traced(trace, {trace.add({math::Code::foreign})})};
+  trace_program(trace, plan.steps[1].product()->epilogue, sum);
+  CHECK(std::ranges::count(trace.instructions(), math::Code::divide, &math::Instruction::code) == 1);
 }
 
 TEST_CASE("neighbouring cell-wise layers are one step") {

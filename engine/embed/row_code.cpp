@@ -115,6 +115,13 @@ class Writer {
       case Op::softplus:
         return fmt::format("({0} < 0 ? 0 : {0}) + {1}", a,
                            call("log1p", call("exp", negated(call("fabs", a)))));
+      // Past -1000 both are 0, where an infinite factor would give NaN.
+      case Op::gelu:
+        return fmt::format("{0} < -1000 ? 0 : {0} * ({1} / 2)", a,
+                           call("erfc", fmt::format("{} * {}", a, number(-std::sqrt(0.5)))));
+      case Op::silu: return fmt::format("{0} < -1000 ? 0 : {0} * ({1})", a, operation(Op::sigmoid, a, b));
+      case Op::gelu_slope:
+      case Op::silu_slope: fail("a derivative cannot be embedded");
       case Op::relu: return fmt::format("{0} < 0 ? 0 : {0}", a);
       case Op::power: return call("pow", a + ", " + b);
       case Op::min: return fmt::format("{0} < {1} || {0} != {0} ? {0} : {1}", a, b);

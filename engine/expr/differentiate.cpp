@@ -1,6 +1,7 @@
 #include <numbers>
 
 #include "expr/graph.hpp"
+#include "expr/parse.hpp"
 
 namespace flatnet::expr {
 namespace {
@@ -56,6 +57,13 @@ class Rules {
         const Id bell = graph_.apply(Op::exp, graph_.apply(Op::negate, times(a, a)));
         return chain(times(graph_.constant(2 * std::numbers::inv_sqrtpi), bell), da);
       }
+      case Op::gelu: return chain(graph_.apply(Op::gelu_slope, a), da);
+      case Op::silu: return chain(graph_.apply(Op::silu_slope, a), da);
+      case Op::gelu_slope:
+        return chain(parse(graph_, "exp(x * x / -2) * (2 - x * x) / sqrt(2 * pi)", {{"x", a}}), da);
+      case Op::silu_slope:
+        return chain(parse(graph_, "sigmoid(x) * sigmoid(-x) * (2 + x * (1 - 2 * sigmoid(x)))", {{"x", a}}),
+                     da);
       case Op::constant:
       case Op::input:
       case Op::scalar:

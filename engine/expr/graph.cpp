@@ -3,13 +3,22 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numbers>
 
 namespace flatnet::expr {
 namespace {
 
 double truth(bool condition) { return condition ? 1 : 0; }
 
-double fold(Op op, double a, double b, double c) {
+/// Beyond this, the tails of GELU and SiLU are exactly 0, and an infinite factor would make them NaN.
+constexpr double tail_end = 1000;
+
+double normal_below(double x) { return std::erfc(-x / std::numbers::sqrt2) / 2; }
+
+}  // namespace
+
+double evaluate(Op op, double a, double b, double c) {
+  const double near = std::clamp(a, -tail_end, tail_end);
   switch (op) {
     case Op::negate: return -a;
     case Op::abs: return std::abs(a);
@@ -26,6 +35,11 @@ double fold(Op op, double a, double b, double c) {
     case Op::sigmoid: return 1 / (1 + std::exp(-a));
     case Op::softplus: return (a < 0 ? 0 : a) + std::log1p(std::exp(-std::abs(a)));
     case Op::erf: return std::erf(a);
+    case Op::gelu: return std::max(a, -tail_end) * normal_below(a);
+    case Op::gelu_slope:
+      return normal_below(a) + near * std::exp(-a * a / 2) * std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+    case Op::silu: return std::max(a, -tail_end) * evaluate(Op::sigmoid, a);
+    case Op::silu_slope: return evaluate(Op::sigmoid, a) * (1 + near * evaluate(Op::sigmoid, -a));
     case Op::relu: return a < 0 ? 0 : a;
     case Op::add: return a + b;
     case Op::subtract: return a - b;
@@ -48,8 +62,6 @@ double fold(Op op, double a, double b, double c) {
   }
   return a;
 }
-
-}  // namespace
 
 std::size_t Program::input_count() const {
   std::size_t count = 0;
@@ -92,7 +104,7 @@ Id Graph::apply(Op op, Id a, Id b, Id c) {
   const Node node{.op = op, .operands = {a, b, c}};
   const auto known = [&](Id id) { return nodes_[id].op == Op::constant; };
   if (std::ranges::all_of(std::span(node.operands).first(arity(op)), known)) {
-    return constant(fold(op, nodes_[a].value, nodes_[b].value, nodes_[c].value));
+    return constant(evaluate(op, nodes_[a].value, nodes_[b].value, nodes_[c].value));
   }
   if (op == Op::multiply && is_constant(a, 1)) return b;
   if ((op == Op::multiply || op == Op::divide || op == Op::power) && is_constant(b, 1)) return a;

@@ -31,6 +31,10 @@ enum class Op : std::uint8_t {
   sigmoid,
   softplus,
   erf,
+  gelu,
+  gelu_slope,  ///< It and `silu_slope` share most of their value's work. No formula can name them.
+  silu,
+  silu_slope,
   relu,
   add,
   subtract,
@@ -82,6 +86,10 @@ constexpr std::optional<OpTraits> traits_of(Op op) {
     case Op::sigmoid: return costly(1, "sigmoid");
     case Op::softplus: return costly(1, "softplus");
     case Op::erf: return costly(1, "erf");
+    case Op::gelu: return costly(1, "gelu");
+    case Op::silu: return costly(1, "silu");
+    case Op::gelu_slope:
+    case Op::silu_slope: return costly(1, "");
     case Op::power: return costly(2, "pow");
     case Op::min: return OpTraits{2, "min"};
     case Op::max: return OpTraits{2, "max"};
@@ -109,6 +117,9 @@ inline constexpr std::size_t op_count = [] {
   while (traits_of(static_cast<Op>(count))) ++count;
   return count;
 }();
+
+/// By the C library, in float64.
+double evaluate(Op op, double a, double b = 0, double c = 0);
 
 using Id = std::uint32_t;
 

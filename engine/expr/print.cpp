@@ -55,11 +55,13 @@ struct Spelling {
   bool float32_only = false;
 };
 
-constexpr std::array<Spelling, 15> spellings{{
+constexpr std::array<Spelling, 17> spellings{{
     {"relu", "max(x, 0)"},
     {"leaky_relu", "x >= 0 ? x : slope * x"},
     {"leaky_relu", "x < 0 ? slope * x : x"},
     {"sigmoid", "1 / (1 + exp(-x))"},
+    {"silu", "x * sigmoid(x)"},
+    {"gelu", "0.5 * x * (1 + erf(x * sqrt(0.5)))"},
     {"gelu", "x * (erf(x / sqrt(2)) + 1) * 0.5"},
     {"gelu", "x * (erf(x * sqrt(0.5)) + 1) * 0.5"},
     {"gelu", "x * (0.5 * (erf(x / sqrt(2)) + 1))"},

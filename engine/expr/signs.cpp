@@ -29,6 +29,10 @@ bool is_never_negative(const Graph& graph, const Node& node, const std::vector<S
     case Op::expm1:
     case Op::log1p:
     case Op::tanh:
+    case Op::gelu:
+    case Op::gelu_slope:
+    case Op::silu:
+    case Op::silu_slope:
     case Op::erf: return holds(0);
     case Op::add:
     case Op::divide:

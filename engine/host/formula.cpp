@@ -47,18 +47,8 @@ class Assembler {
   }
   Register fresh() { return static_cast<Register>(formula_.registers++); }
 
-  /// 0 unless the node is a parameter.
-  [[nodiscard]] std::size_t channels_of(std::size_t id) const {
-    const bool is_parameter =
-        nodes_[id].op == Op::input && !map_.parameters.empty() && nodes_[id].index >= map_.broadcast.size();
-    return is_parameter ? map_.parameters[nodes_[id].index - map_.broadcast.size()].count : 0;
-  }
-
-  /// Whether the node's register holds a value for each cell.
-  [[nodiscard]] bool has_cells(std::size_t id) const {
-    const expr::Node& node = nodes_[id];
-    return node.op == Op::input ? node.index < map_.broadcast.size() && !map_.broadcast[node.index]
-                                : !operands(id).empty();
+  [[nodiscard]] bool is_slot(const expr::Node& node) const {
+    return node.op == Op::input && (map_.parameters.empty() || node.index < map_.broadcast.size());
   }
 
   void find_uses() {
@@ -82,15 +72,8 @@ class Assembler {
       for (const expr::Id operand : operands(id).first(in_sum_[id] ? 2 : 0)) last_use_[operand] = none;
     }
     for (std::size_t id = 0; id < nodes_.size(); ++id) {
-      if (nodes_[id].op == Op::input && channels_of(id) == 0)
-        last_read_ = std::max(last_read_, last_use_[id]);
+      if (is_slot(nodes_[id])) last_read_ = std::max(last_read_, last_use_[id]);
     }
-  }
-
-  /// The register of a node that a pass reads as a block.
-  Register block_of(std::size_t id) {
-    if (nodes_[id].op == Op::input) formula_.spread[nodes_[id].index] = true;
-    return place_[id];
   }
 
   Register register_for(std::size_t id) {
@@ -110,40 +93,20 @@ class Assembler {
   }
 
   void add_pass(std::size_t id) {
-    const expr::Node& node = nodes_[id];
-    std::vector<Formula::Instruction>& passes = formula_.instructions;
-    const std::size_t previous = std::exchange(latest_, id);
-    place_[id] = register_for(id);
-    constexpr std::array affine{Op::subtract, Op::multiply, Op::add};
-    const auto term = static_cast<std::size_t>(std::ranges::find(affine, node.op) - affine.begin());
-    auto [x, weights, third] = node.operands;
-    if (term != 0 && channels_of(x) > 0) std::swap(x, weights);
-    if (term == affine.size() || channels_of(weights) == 0 || place_[weights] == 0 || !has_cells(x)) {
-      Formula::Instruction pass{node.op, {}, place_[id]};
-      std::ranges::transform(operands(id), pass.operands.begin(),
-                             [&](expr::Id each) { return block_of(each); });
-      passes.push_back(pass);
-      return;
-    }
-    const auto is_absent = [](Register each) { return each == 0; };
-    const bool continues = x == previous && readers_[x] == 1 &&
-                           passes.back().channels == channels_of(weights) &&
-                           std::ranges::all_of(std::span(passes.back().terms).subspan(term), is_absent);
-    if (!continues) passes.push_back({node.op, {block_of(x)}, 0, channels_of(weights)});
-    passes.back().terms.at(term) = place_[weights];
-    passes.back().result = place_[id];
+    Formula::Instruction pass{nodes_[id].op, {}, place_[id] = register_for(id)};
+    std::ranges::transform(operands(id), pass.operands.begin(), [&](expr::Id each) { return place_[each]; });
+    formula_.instructions.push_back(pass);
   }
 
   void deliver(std::size_t output) {
     const expr::Id id = results_[output];
     if (is_reduced(output)) {
       const ir::Reduction::Kind kind = map_.reductions[output].value_or(ir::Reduction::Kind::sum);
-      formula_.reductions.push_back(
-          {kind, block_of(in_sum_[id] ? operands(id)[0] : id), std::nullopt, output});
-      if (in_sum_[id]) formula_.reductions.back().factor = block_of(operands(id)[1]);
+      formula_.reductions.push_back({kind, place_[in_sum_[id] ? operands(id)[0] : id], std::nullopt, output});
+      if (in_sum_[id]) formula_.reductions.back().factor = place_[operands(id)[1]];
       return;
     }
-    Register from = block_of(id);
+    Register from = place_[id];
     // Another output may overwrite an input before that is copied.
     if (nodes_[id].op == Op::input && results_.size() > 1) {
       formula_.instructions.push_back({Op::input, {from}, fresh()});
@@ -163,20 +126,15 @@ class Assembler {
   std::vector<Register> place_;
   std::vector<Register> free_;
   std::size_t last_read_ = 0;  ///< The last node that reads a slot.
-  std::size_t latest_ = none;  ///< The node of the last pass.
 };
 
 }  // namespace
 
 Formula::Formula(const FusedMap& map)
-    : inputs(map.program.input_count()),
-      outputs(map.program.outputs.size()),
-      registers(inputs + outputs),
-      spread(inputs) {
+    : inputs(map.program.input_count()), outputs(map.program.outputs.size()), registers(inputs + outputs) {
   Assembler(map, *this).run();
-  bool spreads = std::ranges::count(map.broadcast, true) > 0;
-  for (std::size_t input = map.broadcast.size(); !map.parameters.empty() && input < inputs; ++input)
-    spreads = spreads || spread[input];
+  const bool spreads = std::ranges::count(map.broadcast, true) > 0 ||
+                       std::ranges::any_of(map.parameters, [](Range weights) { return weights.count > 1; });
   is_one_pass = !spreads && reductions.empty() && instructions.size() + late_copies.size() == 1;
 }
 

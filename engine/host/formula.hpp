@@ -17,10 +17,6 @@ struct Formula {
     expr::Op op;  ///< `Op::input` copies.
     std::array<Register, 3> operands;
     Register result;
-    /// If above 0, the pass is instead (operand - terms[0]) * terms[1] + terms[2], for parameters of so many
-    /// channels. Most networks scale their inputs, and this spares them spreading the weights over a block.
-    std::size_t channels = 0;
-    std::array<Register, 3> terms{};  ///< 0 for one that is absent.
   };
   /// A constant or a scalar, which is set once for all blocks.
   struct Uniform {
@@ -42,7 +38,6 @@ struct Formula {
   std::size_t outputs = 0;
   std::size_t registers = 0;
   bool is_one_pass = false;  ///< It then needs no scratch, and takes any number of cells at once.
-  std::vector<bool> spread;  ///< For each input: whether a pass reads it as a block of cells.
   std::vector<Uniform> uniforms;
   std::vector<Instruction> instructions;
   std::vector<Reduced> reductions;

@@ -39,13 +39,8 @@ struct VectorSizes {
 
 VectorSizes vector_sizes(DType type);
 
-/// The formulas that a product's kernel can apply by itself. A backward one takes the sum as the delta.
-enum class Epilogue : std::uint8_t { none, relu, relu_backward, tanh_backward, times, tanh, sigmoid, other };
-
-/// Those that `Product` applies. The others take a pass of their own there.
-constexpr bool fits_packed_product(Epilogue epilogue) {
-  return epilogue == Epilogue::none || epilogue == Epilogue::relu || epilogue == Epilogue::relu_backward;
-}
+/// The formulas that the portable product applies by itself. The others take a pass of their own.
+enum class Epilogue : std::uint8_t { none, relu, relu_backward, other };
 
 /// c = epilogue(alpha * (bias + a * b) + beta * c). The sum runs over segments, each `depth` long, so that a
 /// convolution reads its windows in place: a's element is a[row's offset + segment + k * a_depth_step].
@@ -65,6 +60,7 @@ struct Product {
   std::size_t c_row_step = 0;
   const std::uint32_t* c_rows = nullptr;  ///< Offsets in place of `c_row_step`.
   const T* bias = nullptr;
+  const T* row_bias = nullptr;  ///< In place of `bias`, one for each row.
   T alpha = 1;
   T beta = 0;
   Epilogue epilogue = Epilogue::none;  ///< `relu_backward` reads y where `c` has its values.
@@ -137,12 +133,18 @@ struct StepRows {
   std::size_t first = 0;               ///< The first row's place in the job.
   std::span<const Range> taps_down{};  ///< Of a pool: `Slide::taps_on_input` for each position.
   std::span<const Range> taps_across{};
-  Epilogue epilogue = Epilogue::none;
-  /// With a row in each lane: the rows that a slot has room for, which is one vector or `VectorSizes::panel`.
+  /// With a row in each lane: the rows that a slot has room for, in whole vectors up to `VectorSizes::panel`.
   /// The lanes past the last row hold any values, and reach no result. With units in the lanes it is 0.
   std::size_t tile_lanes = 0;
-  T* spare = nullptr;  ///< With a row in each lane: room for one more slot, padded to whole vectors.
+  T* spare = nullptr;      ///< With a row in each lane: room for one more slot, padded to whole vectors.
+  bool may_share = false;  ///< It is its job's only tile, so a long step may use other threads.
 
+  /// Where a product leaves sums that are still to go through its epilogue.
+  [[nodiscard]] T* sums() const { return out[step->out.size() - 1]; }
+  /// In the order of `ir::Scalar::Name`.
+  [[nodiscard]] std::array<T, 2> scalars() const {
+    return {static_cast<T>(job->loss_scale), static_cast<T>(job->report_scale)};
+  }
   /// In either layout a slot is [outer()][width][inner()].
   [[nodiscard]] std::size_t outer() const { return tile_lanes == 0 ? rows : 1; }
   [[nodiscard]] std::size_t inner() const { return tile_lanes == 0 ? 1 : tile_lanes; }
@@ -160,10 +162,7 @@ void draw_mask(Typed<StepRows> rows);
 namespace rows_in_lanes {
 void load_data(Typed<StepRows> rows);
 void store_data(Typed<StepRows> rows);
-/// Applies any epilogue but `Epilogue::other`.
-void run_product(Typed<StepRows> rows);
-/// Runs a map that `is_squared_error` accepts.
-void squared_error(Typed<StepRows> rows);
+void add_to_gradient(Typed<StepRows> rows);
 void accumulate(Typed<StepRows> rows);
 void draw_mask(Typed<StepRows> rows);
 }  // namespace rows_in_lanes

@@ -29,6 +29,7 @@ class FusedPipeline final : public Pipeline {
     std::atomic<std::size_t> unclaimed = 0;
     in_parallel(groups, [&](Share share) {
       T* const tile = scratch.row<T>(share.index);
+      if (parts == 1 && job.members.count == 1) return tiles_.run(job, {0, job.rows}, 0, tile, true);
       const auto run_parts = [&](Range own) {
         for (std::size_t part = own.start; part < own.start + own.count; ++part) {
           const Share within{part % parts, parts};
@@ -83,7 +84,7 @@ class LayeredSteps final : public StepRunner {
   void run(std::size_t index, const StepSlots& slots, const Job& job) override {
     const Step& step = plan_.steps[index];
     const Epilogue epilogue = steps_.epilogue(index);
-    const bool plain = fits_packed_product(epilogue);
+    const bool plain = epilogue != Epilogue::other;
     if (step.uses(FusedProduct::Method::blocked)) {
       multiply_in_blocks(step, slots, job, plain ? epilogue : Epilogue::none);
       if (plain) return;

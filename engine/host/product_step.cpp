@@ -2,20 +2,27 @@
 
 #include <algorithm>
 
+#include <atomic>
 #include "core/basics.hpp"
 
 namespace flatnet::host {
+namespace {
+
+/// Of `Step::row_work`: a few microseconds, which repay handing some lines of one image to another core.
+constexpr std::size_t work_of_a_share = 50000;
+
+}  // namespace
 
 template <class T>
-ProductStep<T>::ProductStep(const FusedProduct& product, Epilogue epilogue)
+ProductStep<T>::ProductStep(const FusedProduct& product, Epilogue epilogue, jit::Module* module)
     : contract_(product.contract),
       bias_(product.bias),
       geometry_(contract_.geometry),
       sizes_(vector_sizes(dtype_of<T>)),
       depthwise_(geometry_.groups > 1 && geometry_.group_channels() == 1 && geometry_.group_filters() == 1),
-      epilogue_(epilogue),
+      applies_epilogue_(epilogue == Epilogue::none || (epilogue != Epilogue::other && !depthwise_)),
+      epilogue_(applies_epilogue_ ? epilogue : Epilogue::none),
       line_(geometry_.across.padded() * geometry_.channels) {
-  if (!fits_packed_product(epilogue_) || depthwise_) epilogue_ = Epilogue::none;
   const Slide& down = geometry_.down;
   const Slide& across = geometry_.across;
   const auto offset = [&](std::size_t y, std::size_t x) {
@@ -32,9 +39,8 @@ ProductStep<T>::ProductStep(const FusedProduct& product, Epilogue epilogue)
     for (std::size_t x = 0; x < across.output; ++x)
       windows_.push_back(offset(y * down.stride, x * across.stride));
   }
-  if (depthwise_) return;
   if (contract_.role == ir::Contract::Role::gradient) {
-    for (std::size_t i = 0; !geometry_.is_dense() && i < geometry_.fan_in(); ++i) {
+    for (std::size_t i = 0; !geometry_.is_dense() && !depthwise_ && i < geometry_.fan_in(); ++i) {
       fan_in_.push_back(segments_[i / segment_length_] + static_cast<std::uint32_t>(i % segment_length_));
     }
     return;
@@ -43,12 +49,20 @@ ProductStep<T>::ProductStep(const FusedProduct& product, Epilogue epilogue)
   const bool ahead = contract_.role == ir::Contract::Role::forward;
   packed_matrix_ = ahead ? geometry_.fan_in() * round_up(geometry_.group_filters(), sizes_.lanes)
                          : geometry_.group_filters() * round_up(segment_length_, sizes_.lanes);
-  packed_ = memory_.get<T>(packed_matrix_ * geometry_.groups * (ahead ? 1 : segments_.size()));
+  if (!depthwise_)
+    packed_ = memory_.get<T>(packed_matrix_ * geometry_.groups * (ahead ? 1 : segments_.size()));
+  if (module == nullptr || module->is_full() || geometry_.is_dense()) return;
+  if (jit::Winograd<T>::suits(product)) {
+    winograd_.emplace(*module, product);
+  } else if (ahead) {
+    convolution_ = jit::Convolution::add_to(*module, product, packed_);
+  }
 }
 
 template <class T>
 void ProductStep<T>::pack_weights(const T* weights, Share share) {
   if (packed_ == nullptr) return;
+  if (winograd_) winograd_->pack_weights(weights, share);
   const bool ahead = contract_.role == ir::Contract::Role::forward;
   const std::size_t filters = geometry_.filters;
   const std::size_t per_group = ahead ? 1 : segments_.size();
@@ -107,7 +121,7 @@ void ProductStep<T>::dense(const StepRows<T>& rows, Share share) const {
         .a = rows.in[0] + first * depth,
         .a_row_step = depth,
         .b = packed_ + part.start * depth,
-        .c = rows.out[0] + first * columns + part.start,
+        .c = rows.sums() + first * columns + part.start,
         .c_row_step = columns,
         .bias = bias_ == none ? nullptr : bias(rows) + part.start,
         .epilogue = epilogue_,
@@ -210,11 +224,32 @@ void ProductStep<T>::gradient(const StepRows<T>& rows, const T* padded, const T*
 }
 
 template <class T>
-void ProductStep<T>::run(const StepRows<T>& rows, Share share) const {
-  if (geometry_.is_dense()) {
-    dense(rows, share);
-    return;
-  }
+bool ProductStep<T>::run_generated(const StepRows<T>& rows) const {
+  const Step& step = *rows.step;
+  const std::size_t threads = rows.may_share ? threads_up_to(step.row_work() / work_of_a_share) : 1;
+  std::atomic<bool> finite = true;
+  in_parallel(threads, [&](Share share) {
+    std::array<T*, most_operands> places;
+    const std::span results(places.data(), step.out.size());
+    for (std::size_t row = 0; row < rows.rows; ++row) {
+      for (std::size_t k = 0; k < results.size(); ++k) results[k] = rows.out[k] + row * step.out[k].width;
+      const T* const image = rows.in[0] + row * step.in[0].width;
+      if (convolution_) convolution_->run<T>(image, results, rows.weights, share);
+      if (winograd_ && !winograd_->run(image, results, rows.weights, share)) finite = false;
+    }
+  });
+  return finite;
+}
+
+template <class T>
+bool ProductStep<T>::run(const StepRows<T>& rows, Share share) const {
+  if ((convolution_ || winograd_) && run_generated(rows)) return true;
+  geometry_.is_dense() ? dense(rows, share) : run_padded(rows, share);
+  return applies_epilogue_;
+}
+
+template <class T>
+void ProductStep<T>::run_padded(const StepRows<T>& rows, Share share) const {
   const std::size_t input_size = geometry_.input().size();
   const std::size_t output_size = geometry_.output().size();
   const std::size_t input_line = geometry_.across.input * geometry_.channels;
@@ -235,12 +270,12 @@ void ProductStep<T>::run(const StepRows<T>& rows, Share share) const {
     if (contract_.role == ir::Contract::Role::transposed) {
       std::fill_n(padded, padded_size, T{0});
       backward(rows, rows.in[0] + image * output_size, padded);
-      copy_image(interior, line_, rows.out[0] + image * input_size, input_line);
+      copy_image(interior, line_, rows.sums() + image * input_size, input_line);
       continue;
     }
     copy_image(rows.in[0] + image * input_size, input_line, interior, line_);
     if (contract_.role == ir::Contract::Role::forward) {
-      forward(rows, padded, rows.out[0] + image * output_size);
+      forward(rows, padded, rows.sums() + image * output_size);
     } else {
       gradient(rows, padded, rows.in[1] + image * output_size, share);
     }

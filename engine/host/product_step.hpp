@@ -3,27 +3,33 @@
 #include <cstdint>
 #include <vector>
 
+#include "host/jit/convolution.hpp"
+#include "host/jit/winograd.hpp"
 #include "host/kernels.hpp"
 #include "host/memory.hpp"
 #include "host/threads.hpp"
 
 namespace flatnet::host {
 
-/// One direction of a dense layer or a convolution. A convolution copies each image into a zero border, and
-/// the matrix tile then reads its windows in place, through tables of offsets.
+/// One direction of a dense layer or a convolution. Without generated code, a convolution copies each image
+/// into a zero border, and the matrix tile then reads its windows in place, through tables of offsets.
 template <class T>
 class ProductStep {
  public:
-  ProductStep(const FusedProduct& product, Epilogue epilogue);
+  /// `module` may be null.
+  ProductStep(const FusedProduct& product, Epilogue epilogue, jit::Module* module);
 
   /// Repacks a share of the weights.
   void pack_weights(const T* weights, Share share);
-  /// Applies the bias and `epilogue()`, which is none if the one asked for is left to the caller. `share`
-  /// picks part of the weights: columns of a dense layer's forward or backward pass, or rows of a gradient.
-  void run(const StepRows<T>& rows, Share share) const;
-  [[nodiscard]] Epilogue epilogue() const { return epilogue_; }
+  /// Gives true if it has applied the epilogue. Otherwise the sums, with their bias, are in the step's last
+  /// slot. `share` picks part of the weights: columns of a dense layer's forward or backward pass, or rows of
+  /// a gradient.
+  [[nodiscard]] bool run(const StepRows<T>& rows, Share share) const;
+  [[nodiscard]] const T* packed() const { return packed_; }
 
  private:
+  [[nodiscard]] bool run_generated(const StepRows<T>& rows) const;
+  void run_padded(const StepRows<T>& rows, Share share) const;
   void dense(const StepRows<T>& rows, Share share) const;
   void forward(const StepRows<T>& rows, const T* padded, T* y) const;
   void backward(const StepRows<T>& rows, const T* dy, T* padded) const;
@@ -35,6 +41,7 @@ class ProductStep {
   const Geometry& geometry_;
   VectorSizes sizes_;
   bool depthwise_;
+  bool applies_epilogue_;  ///< In the portable kernels.
   Epilogue epilogue_;
   std::size_t line_;                     ///< Values in a line of the padded image.
   std::size_t segment_length_;           ///< Weights of a filter whose inputs lie side by side.
@@ -45,6 +52,8 @@ class ProductStep {
   std::size_t packed_matrix_ = 0;      ///< Values in each packed matrix.
   Scratch memory_;
   T* packed_ = nullptr;
+  std::optional<jit::Convolution> convolution_;
+  std::optional<jit::Winograd<T>> winograd_;
 };
 
 }  // namespace flatnet::host

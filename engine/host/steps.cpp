@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "expr/parse.hpp"
+#include "host/jit/tile_code.hpp"
 #include "host/moves.hpp"
 
 namespace flatnet::host {
@@ -15,12 +15,40 @@ std::vector<Range> taps_on_input(const Slide& slide) {
   return taps;
 }
 
-/// The product writes its sums to the step's last slot. If they are a result, the formula need not copy them.
-expr::Program without_kept_sums(expr::Program epilogue) {
-  const expr::Node& last = epilogue.nodes[epilogue.outputs.back()];
-  if (epilogue.outputs.size() > 1 && last.op == expr::Op::input && last.index == 0)
-    epilogue.outputs.pop_back();
-  return epilogue;
+Epilogue epilogue_of(const expr::Program& program) {
+  const auto is_input = [&](expr::Id id, std::size_t index) {
+    return program.nodes[id] == expr::Node{.op = expr::Op::input, .index = index};
+  };
+  const expr::Node& last = program.nodes[program.outputs[0]];
+  if (program.outputs.size() > 1) return Epilogue::other;
+  if (is_input(program.outputs[0], 0)) return Epilogue::none;
+  if (last.op == expr::Op::relu && is_input(last.operands[0], 0)) return Epilogue::relu;
+  const bool gates =
+      last.op == expr::Op::gate && is_input(last.operands[0], 1) && is_input(last.operands[1], 0);
+  return gates ? Epilogue::relu_backward : Epilogue::other;
+}
+
+/// With a row in each lane, the weights are the left side, straight from the flat array.
+template <class T>
+void multiply_lanes(const StepRows<T>& rows, Epilogue epilogue) {
+  const Step& step = *rows.step;
+  const FusedProduct& fused = *step.product();
+  const bool ahead = fused.contract.role == ir::Contract::Role::forward;
+  const std::size_t units = fused.contract.geometry.filters;
+  const Product<T> product{.rows = step.out[0].width,
+                           .columns = rows.tile_lanes,
+                           .depth = step.in[0].width,
+                           .a = rows.weights + fused.contract.weights,
+                           .a_row_step = ahead ? 1 : units,
+                           .a_depth_step = ahead ? units : 1,
+                           .b = rows.in[0],
+                           .b_stride = rows.tile_lanes,
+                           .c = rows.sums(),
+                           .c_row_step = rows.tile_lanes,
+                           .row_bias = fused.bias == none ? nullptr : rows.weights + fused.bias,
+                           .epilogue = epilogue,
+                           .y = epilogue == Epilogue::relu_backward ? rows.in[1] : nullptr};
+  multiply(&product);
 }
 
 // These two stay out of line, or every step would pay for their large stack frames.
@@ -48,7 +76,7 @@ template <class T>
   const Step& step = *rows.step;
   std::array<typename Cells<T>::Input, most_operands> inputs;
   for (std::size_t k = 0; k < step.in.size(); ++k)
-    inputs[k] = {k == 0 ? rows.out[step.out.size() - 1] : rows.in[k], Cells<T>::Input::Access::cell, 0};
+    inputs[k] = {k == 0 ? rows.sums() : rows.in[k], Cells<T>::Input::Access::cell, 0};
   const Cells<T> cells{&formula,
                        std::span(inputs).first(step.in.size()),
                        {},
@@ -59,58 +87,44 @@ template <class T>
 
 }  // namespace
 
-bool is_squared_error(const FusedMap& map) {
-  if (map.broadcast != std::vector{false, false} || !map.parameters.empty() || map.reductions.size() != 2 ||
-      map.reductions[1])
-    return false;
-  expr::Graph graph;
-  const std::vector<expr::Id> inputs = graph.inputs(2);
-  const expr::Names names{{"error", graph.apply(expr::Op::subtract, inputs[0], inputs[1])},
-                          {"scale", graph.scalar(static_cast<std::size_t>(ir::Scalar::Name::loss_scale))}};
-  const std::vector wanted{expr::parse(graph, "error * error", names),
-                           expr::parse(graph, "scale * (error + error)", names)};
-  const bool sums_row =
-      map.lines.size() == 1 || (map.lines.count() == 1 && map.reductions[0] == ir::Reduction::Kind::sum);
-  return sums_row && graph.call(map.program, inputs) == wanted;
-}
-
-Epilogue epilogue_of(const expr::Program& program) {
-  const auto is = [&](std::string_view formula) { return expr::is_formula(program, formula); };
-  if (is("a")) return Epilogue::none;
-  if (is("relu(a)")) return Epilogue::relu;
-  if (is("tanh(a)")) return Epilogue::tanh;
-  if (is("sigmoid(a)")) return Epilogue::sigmoid;
-  if (is("a * (1 - b * b)")) return Epilogue::tanh_backward;
-  if (is("a * b") || is("b * a")) return Epilogue::times;
-  const expr::Node& last = program.nodes.back();
-  const bool gates = program.nodes.size() == 3 && program.outputs.size() == 1 && last.op == expr::Op::gate &&
-                     program.nodes[last.operands[0]].index == 1 &&
-                     program.nodes[last.operands[1]] == expr::Node{.op = expr::Op::input};
-  return gates ? Epilogue::relu_backward : Epilogue::other;
+template <class T>
+Steps<T>::Steps(const Plan& plan, bool by_units) : plan_(plan), prepared_(plan.steps.size()) {
+  if (const auto target = jit::host_target(plan.type()); target && by_units && jit::is_within_reach(plan))
+    module_.emplace(*target);
+  for (std::size_t index = 0; index < plan.steps.size(); ++index) {
+    if (plan.is_for_host() || plan.steps[index].place.on_host)
+      prepare(plan.steps[index], prepared_[index], by_units);
+  }
+  if (module_) module_->seal();
 }
 
 template <class T>
-Steps<T>::Steps(const Plan& plan, bool by_units) : plan_(plan), prepared_(plan.steps.size()) {
-  for (std::size_t index = 0; index < plan.steps.size(); ++index) {
-    const Step& step = plan.steps[index];
-    Prepared& prepared = prepared_[index];
-    if (!plan.is_for_host() && !step.place.on_host) continue;
-    if (const auto* map = step.as<FusedMap>()) {
-      prepared.formula = Formula(*map);
-      prepared.squared_error = is_squared_error(*map);
-    }
-    if (const auto* pool = step.as<FusedPool>()) {
-      prepared.taps_down = taps_on_input(pool->pool.geometry.down);
-      prepared.taps_across = taps_on_input(pool->pool.geometry.across);
-    }
-    const FusedProduct* const product = step.product();
-    if (product != nullptr && !step.adds_to_gradient()) {
-      prepared.formula = Formula(without_kept_sums(product->epilogue));
-      prepared.epilogue = epilogue_of(product->epilogue);
-    }
-    if (product != nullptr && by_units && product->method != FusedProduct::Method::blocked)
-      prepared.product = std::make_unique<ProductStep<T>>(*product, prepared.epilogue);
+void Steps<T>::prepare(const Step& step, Prepared& prepared, bool by_units) {
+  const auto prepare_cells = [&](const FusedMap& map) {
+    prepared.formula = Formula(map);
+    if (module_) prepared.pass = jit::CellPass::add_to(*module_, map);
+  };
+  if (const auto* map = step.as<FusedMap>()) prepare_cells(*map);
+  if (const auto* pool = step.as<FusedPool>()) {
+    prepared.taps_down = taps_on_input(pool->pool.geometry.down);
+    prepared.taps_across = taps_on_input(pool->pool.geometry.across);
   }
+  const FusedProduct* const product = step.product();
+  if (product == nullptr) return;
+  if (!step.adds_to_gradient()) prepared.epilogue = epilogue_of(product->epilogue);
+  if (prepared.epilogue == Epilogue::other || (prepared.epilogue != Epilogue::none && step.slides()))
+    prepare_cells(jit::epilogue_pass(step));
+  if (by_units && product->method != FusedProduct::Method::blocked)
+    prepared.product =
+        std::make_unique<ProductStep<T>>(*product, prepared.epilogue, module_ ? &*module_ : nullptr);
+}
+
+template <class T>
+std::vector<const void*> Steps<T>::packed() const {
+  std::vector<const void*> all;
+  for (const Prepared& prepared : prepared_)
+    all.push_back(prepared.product ? prepared.product->packed() : nullptr);
+  return all;
 }
 
 template <class T>
@@ -124,22 +138,16 @@ void Steps<T>::load_weights(const Matrix& weights) {
 }
 
 template <class T>
-void Steps<T>::run_product(const Prepared& prepared, StepRows<T>& rows, Share share) const {
-  const Step& step = *rows.step;
-  T* const* const results = rows.out;
-  if (step.out.size() > 1) rows.out += step.out.size() - 1;
-  rows.epilogue = Epilogue::none;
+void Steps<T>::run_product(const Prepared& prepared, const StepRows<T>& rows, Share share) const {
   if (rows.tile_lanes != 0) {
-    if (prepared.epilogue != Epilogue::other) rows.epilogue = prepared.epilogue;
-    rows_in_lanes::run_product(&rows);
-  } else if (prepared.product) {
-    // Without one, the caller has multiplied in blocks.
-    prepared.product->run(rows, share);
-    rows.epilogue = prepared.product->epilogue();
+    if (rows.step->adds_to_gradient()) return rows_in_lanes::add_to_gradient(&rows);
+    multiply_lanes(rows, prepared.epilogue);
+    if (prepared.epilogue == Epilogue::other) run_epilogue(prepared.formula, rows);
+    return;
   }
-  rows.out = results;
-  if (rows.epilogue == prepared.epilogue) return;
-  run_epilogue(prepared.formula, rows);
+  // Without a product of its own, the caller has multiplied in blocks.
+  if (prepared.product && prepared.product->run(rows, share)) return;
+  prepared.pass ? prepared.pass->run(rows, rows.sums()) : run_epilogue(prepared.formula, rows);
 }
 
 template <class T>
@@ -148,8 +156,6 @@ void Steps<T>::run(std::size_t index, StepRows<T>& rows, Share share) const {
   const bool in_lanes = rows.tile_lanes != 0;
   rows.step = &plan_.steps[index];
   if (!in_lanes) rows.weights = weights_;
-  // Most steps are products, and a test is quicker than a jump through a table.
-  if (rows.step->product() != nullptr) return run_product(prepared, rows, share);
   std::visit(Overloaded{[&](const ir::Load& each) { run_load(each, rows); },
                         [&](const ir::Store& each) { run_store(each, rows); },
                         [&](const ir::Transpose& each) { run_transpose(each, rows); },
@@ -162,8 +168,8 @@ void Steps<T>::run(std::size_t index, StepRows<T>& rows, Share share) const {
                           in_lanes ? rows_in_lanes::accumulate(&rows) : units_in_lanes::accumulate(&rows);
                         },
                         [&](const FusedMap& each) {
-                          in_lanes&& prepared.squared_error ? rows_in_lanes::squared_error(&rows)
-                                                            : run_map(each, prepared.formula, rows);
+                          if (in_lanes || !prepared.pass) return run_map(each, prepared.formula, rows);
+                          prepared.pass->run(rows, each.broadcast.empty() ? nullptr : rows.in[0]);
                         },
                         [&](const FusedProduct&) { run_product(prepared, rows, share); },
                         [&](const FusedPool&) {

@@ -3,16 +3,10 @@
 #include <memory>
 #include <vector>
 
+#include "host/jit/cell_pass.hpp"
 #include "host/product_step.hpp"
 
 namespace flatnet::host {
-
-/// Which of the host's compiled epilogues a product has, if any.
-Epilogue epilogue_of(const expr::Program& program);
-
-/// Whether a map is the mean squared error of a row with its slopes. That one has a kernel of its own, since
-/// the interpreter's overhead would be a twentieth of a tiny network's training.
-bool is_squared_error(const FusedMap& map);
 
 /// Holds the addresses of a step's slots.
 template <class T>
@@ -44,20 +38,24 @@ class Steps {
   /// weights, the lanes and the spare room. `share` is as for `ProductStep`.
   void run(std::size_t index, StepRows<T>& rows, Share share = {}) const;
   [[nodiscard]] Epilogue epilogue(std::size_t index) const { return prepared_[index].epilogue; }
+  /// For each step, its packed weights or null.
+  [[nodiscard]] std::vector<const void*> packed() const;
 
  private:
   struct Prepared {
     Formula formula;
+    std::optional<jit::CellPass> pass;  ///< The same formula as generated code, with units in the lanes.
     Epilogue epilogue = Epilogue::none;
-    bool squared_error = false;
     std::unique_ptr<ProductStep<T>> product;
     std::vector<Range> taps_down;
     std::vector<Range> taps_across;
   };
 
-  void run_product(const Prepared& prepared, StepRows<T>& rows, Share share) const;
+  void prepare(const Step& step, Prepared& prepared, bool by_units);
+  void run_product(const Prepared& prepared, const StepRows<T>& rows, Share share) const;
 
   const Plan& plan_;
+  std::optional<jit::Module> module_;
   std::vector<Prepared> prepared_;
   const T* weights_ = nullptr;
 };

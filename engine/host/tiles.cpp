@@ -1,5 +1,6 @@
 #include "host/tiles.hpp"
 
+#include <bit>
 #include <utility>
 #include "core/basics.hpp"
 
@@ -13,14 +14,24 @@ Tiles<T>::Tiles(const Plan& plan)
       steps_(plan, by_units_),
       first_repeated_(plan.first_repeated()),
       scratch_elements_(plan.tile_elements) {
-  if (!plan.rows_in_lanes) return;
+  if (const auto target = jit::host_target(plan.type()); target && jit::is_within_reach(plan))
+    module_.emplace(*target);
+  if (plan.rows_in_lanes) generate_lanes(lay_out_lanes());
+  if (module_ && by_units_ && plan.goal.members == 1)
+    row_kernel_ = jit::add_row(*module_, plan, steps_.packed());
+  if (module_) module_->seal();
+}
+
+/// Gives each slot's first unit.
+template <class T>
+std::vector<std::size_t> Tiles<T>::lay_out_lanes() {
   std::size_t widest = 0;
   std::vector<std::size_t> first_units;
-  for (const Slot& slot : plan.slots) {
+  for (const Slot& slot : plan_.slots) {
     first_units.push_back(std::exchange(slot_units_, slot_units_ + slot.width));
     widest = std::max(widest, slot.width);
   }
-  for (const Step& step : plan.steps) {
+  for (const Step& step : plan_.steps) {
     for (const auto* uses : {&step.in, &step.out}) {
       first_uses_.push_back(units_of_uses_.size());
       for (const SlotUse use : *uses) units_of_uses_.push_back(first_units[use.slot]);
@@ -29,6 +40,34 @@ Tiles<T>::Tiles(const Plan& plan)
   const std::size_t units = slot_units_ + round_up(widest, sizes_.lanes);
   addresses_start_ = round_up(std::max(scratch_elements_, units * sizes_.panel + slot_slack), slot_slack);
   scratch_elements_ = addresses_start_ + round_up(units_of_uses_.size() * sizeof(T*) / sizeof(T), slot_slack);
+  return first_units;
+}
+
+template <class T>
+void Tiles<T>::generate_lanes(std::span<const std::size_t> first_units) {
+  // It bounds what a very deep network adds to a module that is nearly full.
+  constexpr std::size_t longest_run = 32;
+  generated_.resize(plan_.steps.size());
+  for (std::size_t start = 0, end = 0; module_ && !module_->is_full() && start < plan_.steps.size();
+       start = std::max(end, start + 1)) {
+    const std::size_t limit =
+        std::min(start + longest_run, start < first_repeated_ ? first_repeated_ : plan_.steps.size());
+    for (end = start; end < limit && jit::can_write_step(plan_.steps[end], sizes_.panel);) ++end;
+    if (end == start) continue;
+    generated_[start].end = end;
+    for (std::size_t k = 0; sizes_.lanes << k <= sizes_.panel; ++k) {
+      generated_[start].kernels.at(k) = jit::add_lane_steps(
+          *module_, std::span(plan_.steps).subspan(start, end - start), first_units, sizes_.lanes << k);
+    }
+  }
+}
+
+/// The widest tile in which these rows leave no vector empty.
+template <class T>
+std::size_t Tiles<T>::lanes_for(std::size_t rows) const {
+  std::size_t lanes = sizes_.panel;
+  while (lanes >= rows + sizes_.lanes) lanes /= 2;
+  return lanes;
 }
 
 template <class T>
@@ -38,15 +77,19 @@ void Tiles<T>::load_weights(const Matrix& weights) {
 }
 
 template <class T>
-void Tiles<T>::run(const Job& job, Range rows, std::size_t copy, T* scratch) const {
+void Tiles<T>::run(const Job& job, Range rows, std::size_t copy, T* scratch, bool may_share) const {
+  if (job.rows == 1 && !job.order &&
+      run_row(job.inputs.row<T>(), job.outputs.row<T>(), job.derivatives.row<T>(), scratch))
+    return;
   const bool in_lanes = plan_.rows_in_lanes && (!by_units_ || job.rows > sizes_.lanes / 2);
   const auto run_steps = in_lanes ? &Tiles::run_in_lanes : &Tiles::run_by_units;
   StepRows<T> tile{.weights = weights_.row<T>(job.members.first),
-                   .spare = scratch + slot_units_ * sizes_.panel};
+                   .spare = scratch + slot_units_ * sizes_.panel,
+                   .may_share = may_share};
   if (job.gradient) tile.gradient = job.gradient.row<T>(copy) + job.members.first * plan_.member_stride();
   for (std::size_t done = 0; done < rows.count; done += tile.rows) {
     const std::size_t left = rows.count - done;
-    if (in_lanes) set_lanes(tile, left > sizes_.panel - sizes_.lanes ? sizes_.panel : sizes_.lanes, scratch);
+    if (in_lanes) set_lanes(tile, lanes_for(left), scratch);
     tile.rows = std::min(left, in_lanes ? tile.tile_lanes : plan_.tile_rows);
     tile.first = rows.start + done;
     tile.job = &job;
@@ -97,7 +140,16 @@ void Tiles<T>::set_lanes(StepRows<T>& rows, std::size_t lanes, T* scratch) const
 
 template <class T>
 void Tiles<T>::run_in_lanes(std::size_t start, std::size_t end, StepRows<T>& rows, T* scratch) const {
+  const std::array<T, 2> scalars = rows.scalars();
+  const jit::TileArguments table{{scratch}, {rows.weights}, {scalars.data()}};
+  const auto width =
+      static_cast<std::size_t>(std::countr_zero(rows.tile_lanes) - std::countr_zero(sizes_.lanes));
   for (std::size_t index = start; index < end; ++index) {
+    if (const GeneratedRun& run = generated_[index]; run.end != 0) {
+      module_->call(run.kernels[width], &table.scratch);
+      index = run.end - 1;
+      continue;
+    }
     rows.in = addresses(scratch) + first_uses_[2 * index];
     rows.out = addresses(scratch) + first_uses_[2 * index + 1];
     steps_.run(index, rows);

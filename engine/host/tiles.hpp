@@ -1,5 +1,6 @@
 #pragma once
 
+#include "host/jit/tile_code.hpp"
 #include "host/steps.hpp"
 
 namespace flatnet::host {
@@ -14,12 +15,29 @@ class Tiles {
   [[nodiscard]] std::size_t scratch_elements() const { return scratch_elements_; }
   /// Rows are best shared out in multiples of this.
   [[nodiscard]] std::size_t row_step() const { return plan_.rows_in_lanes ? sizes_.lanes : 1; }
-  /// Runs some rows of the job's first member, and adds to this copy of the gradient.
-  void run(const Job& job, Range rows, std::size_t copy, T* scratch) const;
+  /// Runs some rows of the job's first member, and adds to this copy of the gradient. See
+  /// `StepRows::may_share`.
+  void run(const Job& job, Range rows, std::size_t copy, T* scratch, bool may_share = false) const;
+  /// A row by its own kernel, which gives false if there is none.
+  bool run_row(const T* inputs, T* outputs, T* derivatives, T* scratch) const {
+    if (row_kernel_ == none) return false;
+    const jit::TileArguments table{{scratch}, {weights_.row<T>()}, {}, {inputs}, {outputs}, {derivatives}};
+    module_->call(row_kernel_, &table.scratch);
+    return true;
+  }
   /// Runs each step once on one row and stores no derivative, so that the kernels size their scratch.
   void rehearse(const Job& job, T* scratch) const;
 
  private:
+  /// Neighbouring steps that have a kernel for each number of vectors in a tile: 1, 2 and 4.
+  struct GeneratedRun {
+    std::size_t end = 0;
+    std::array<std::size_t, 3> kernels{};
+  };
+
+  std::vector<std::size_t> lay_out_lanes();
+  void generate_lanes(std::span<const std::size_t> first_units);
+  [[nodiscard]] std::size_t lanes_for(std::size_t rows) const;
   void run_by_units(std::size_t start, std::size_t end, StepRows<T>& rows, T* scratch) const;
   void set_lanes(StepRows<T>& rows, std::size_t lanes, T* scratch) const;
   [[nodiscard]] T** addresses(T* scratch) const { return reinterpret_cast<T**>(scratch + addresses_start_); }
@@ -32,6 +50,9 @@ class Tiles {
   std::size_t first_repeated_;
   std::size_t scratch_elements_;
   Matrix weights_;
+  std::optional<jit::Module> module_;
+  std::size_t row_kernel_ = none;
+  std::vector<GeneratedRun> generated_;  ///< For each step, the run that starts with it.
 
   // With a row in each lane, the scratch holds the slots, the spare room, and the addresses that the steps
   // use.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "expr/literal.hpp"
+#include "opencl/functions.hpp"
 
 namespace flatnet::opencl {
 namespace {
@@ -15,15 +16,11 @@ std::string operation(Op op, const std::string& a, const std::string& b, const s
   switch (op) {
     case Op::negate: return "-" + a;
     case Op::abs: return fmt::format("fabs({})", a);
-    case Op::sign: return fmt::format("signum({})", a);
-    case Op::tanh: return fmt::format("saturating_tanh({})", a);
     case Op::add:
     case Op::subtract:
     case Op::multiply:
     case Op::divide: return infix();
     case Op::power: return fmt::format("power({}, {})", a, b);
-    case Op::sin: return fmt::format("sine({})", a);
-    case Op::cos: return fmt::format("cosine({})", a);
     case Op::min: return fmt::format("smaller({}, {})", a, b);
     case Op::max: return fmt::format("larger({}, {})", a, b);
     case Op::less:
@@ -36,14 +33,22 @@ std::string operation(Op op, const std::string& a, const std::string& b, const s
     case Op::select: return fmt::format("{} != ZERO ? {} : {}", a, b, c);
     case Op::floor:
     case Op::sqrt:
+    case Op::relu: return fmt::format("{}({})", traits(op).function, a);
+    case Op::sign:
     case Op::exp:
     case Op::expm1:
     case Op::log:
     case Op::log1p:
+    case Op::sin:
+    case Op::cos:
+    case Op::tanh:
     case Op::sigmoid:
     case Op::softplus:
     case Op::erf:
-    case Op::relu: return fmt::format("{}({})", traits(op).function, a);
+    case Op::gelu:
+    case Op::gelu_slope:
+    case Op::silu:
+    case Op::silu_slope: return fmt::format("{}({})", function_name(op), a);
     case Op::constant:
     case Op::input:
     case Op::scalar: break;
@@ -85,8 +90,15 @@ void Source::instantiate(std::string_view file, const Macros& macros) {
     append(fmt::format("#undef {}\n", name.substr(0, name.find('('))));
 }
 
+void Source::require(Op op) {
+  if (required_.insert(op).second) append(function_text(op, type_));
+}
+
 void Source::function(std::string_view name, const expr::Program& program, std::size_t inputs,
                       std::size_t scalars) {
+  for (const expr::Node& node : program.nodes) {
+    if (has_function(node.op)) require(node.op);
+  }
   const bool single = program.outputs.size() == 1;
   std::vector<std::string> parameters;
   if (!single) parameters.emplace_back("vec* results");

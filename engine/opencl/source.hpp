@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include <set>
 #include "expr/graph.hpp"
 #include "schedule/tuning.hpp"
 
@@ -31,6 +32,8 @@ class Source {
   /// Includes a file with these macros defined for it alone.
   void instantiate(std::string_view file, const Macros& macros);
 
+  /// Defines the function of an operation, if it has not done so before.
+  void require(expr::Op op);
   /// Prints a program as a function of `inputs` vectors, then `scalars` more. Several results go to an array,
   /// which is the first parameter.
   void function(std::string_view name, const expr::Program& program, std::size_t inputs,
@@ -41,6 +44,7 @@ class Source {
  private:
   DType type_;
   std::string text_;
+  std::set<expr::Op> required_;
 };
 
 }  // namespace flatnet::opencl

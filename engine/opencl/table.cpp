@@ -187,6 +187,7 @@ class TablePipeline final : public Pipeline {
 
 std::string table_source(const Plan& plan) {
   Source source = network_library(plan, Team::item);
+  for (const expr::Op op : {expr::Op::sigmoid, expr::Op::softplus}) source.require(op);
   const Formulas formulas(networks_of(plan));
   std::string forward;
   std::string backward;

@@ -65,12 +65,14 @@ class RowEvaluator::Engine {
       fail("run: a Jacobian has {} values, not {}", inputs_ * outputs_, jacobian.size());
     if (memory == nullptr || memory->owner.get() != this)
       fail("run: the workspace is not one of this evaluator's");
+    const host::Tiles<T>& tiles = *std::get<Pair<T>>(tiles_)[jacobian.empty() ? 0 : 1];
+    T* const scratch = memory->tile.get<T>(scratch_elements_);
+    if (tiles.run_row(inputs.data(), outputs.data(), jacobian.data(), scratch)) return;
     memory->job.inputs.memory = const_cast<T*>(inputs.data());
     memory->job.outputs.memory = outputs.data();
     memory->job.derivatives.memory = jacobian.data();
     const host::ScratchLoan loan(memory->kernels);
-    std::get<Pair<T>>(tiles_)[jacobian.empty() ? 0 : 1]->run(memory->job, {0, 1}, 0,
-                                                             memory->tile.get<T>(scratch_elements_));
+    tiles.run(memory->job, {0, 1}, 0, scratch);
   }
 
  private:

@@ -62,7 +62,9 @@ class Model(NamedTuple):
         return path
 
 
-def perceptron(widths: tuple[int, ...], name: str, activation: Callable[[], Any], wide: bool = False) -> Model:
+def perceptron(
+    widths: tuple[int, ...], name: str, activation: Callable[[], Any], wide: bool = False
+) -> Model:
     parts = [part for pair in pairwise(widths) for part in (nn.Linear(*pair), activation())]
     module = nn.Sequential(*parts[:-1])
     return Model(f"{'-'.join(map(str, widths))} {name}", widths[:1], module.double() if wide else module)
@@ -79,7 +81,9 @@ def residual() -> Model:
 
 
 def classifier(title: str, shape: tuple[int, ...], *layers: Any) -> Model:
-    return Model(title, shape, nn.Sequential(*layers, relu(), Average(), nn.Linear(layers[-1].out_channels, 10)))
+    return Model(
+        title, shape, nn.Sequential(*layers, relu(), Average(), nn.Linear(layers[-1].out_channels, 10))
+    )
 
 
 def separable(channels: int, filters: int) -> list[Any]:

@@ -8,7 +8,17 @@ from pathlib import Path
 from report import Report
 from timing import Flatnet
 
-SUITES = ("workloads", "networks", "features", "scaling", "cluster", "neighbours", "images", "tensors", "tables")
+SUITES = (
+    "workloads",
+    "networks",
+    "features",
+    "scaling",
+    "cluster",
+    "neighbours",
+    "images",
+    "tensors",
+    "tables",
+)
 
 
 def main() -> None:

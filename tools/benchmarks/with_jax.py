@@ -69,7 +69,9 @@ def training(module: Any, inputs: Any, targets: Any, batch: int) -> Contestant:
         return (layers, means, squares, count + 1), value
 
     scan = jax.jit(partial(jax.lax.scan, step), donate_argnums=0)
-    batches = jax.device_put([channels_last(each).reshape(-1, batch, *each.shape[2:], each.shape[1]) for each in (inputs, targets)])
+    batches = jax.device_put(
+        [channels_last(each).reshape(-1, batch, *each.shape[2:], each.shape[1]) for each in (inputs, targets)]
+    )
     blocks = (jax.tree.map(make, weights) for make in (jnp.array, jnp.zeros_like, jnp.zeros_like))
     state = (*blocks, jnp.ones((), inputs.dtype))
 

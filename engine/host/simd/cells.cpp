@@ -29,52 +29,13 @@ struct Streaming {
   std::span<const T* const> upcoming;  ///< Inputs to fetch meanwhile.
 };
 
-template <class V, class Mask>
-HWY_INLINE V truth(Mask mask) {
-  return hn::IfThenElseZero(mask, math::constant<V>(1));
-}
-
-template <class V>
-HWY_INLINE auto is_true(V x) {
-  return hn::Not(hn::Eq(x, math::constant<V>(0)));
-}
-
 template <Op op, class V>
 HWY_INLINE V apply(V a, V b, V c) {
-  if constexpr (op == Op::input) return a;
-  if constexpr (op == Op::negate) return hn::Neg(a);
-  if constexpr (op == Op::abs) return hn::Abs(a);
-  if constexpr (op == Op::sign) {
-    return hn::IfThenElse(hn::Gt(hn::Abs(a), math::constant<V>(0)), hn::CopySign(math::constant<V>(1), a), a);
+  if constexpr (op == Op::power) {
+    return math::power(a, b);
+  } else {
+    return math::apply<op, math::Real<hn::TFromV<V>>>(a, b, c).v;
   }
-  if constexpr (op == Op::floor) return hn::Floor(a);
-  if constexpr (op == Op::sqrt) return hn::Sqrt(a);
-  if constexpr (op == Op::exp) return math::exp(a);
-  if constexpr (op == Op::expm1) return math::expm1(a);
-  if constexpr (op == Op::log) return math::log(a);
-  if constexpr (op == Op::log1p) return math::log1p(a);
-  if constexpr (op == Op::sin) return math::sin(a);
-  if constexpr (op == Op::cos) return math::cos(a);
-  if constexpr (op == Op::tanh) return math::tanh(a);
-  if constexpr (op == Op::sigmoid) return math::sigmoid(a);
-  if constexpr (op == Op::softplus) return math::softplus(a);
-  if constexpr (op == Op::erf) return math::erf(a);
-  if constexpr (op == Op::relu) return relu(a);
-  if constexpr (op == Op::add) return hn::Add(a, b);
-  if constexpr (op == Op::subtract) return hn::Sub(a, b);
-  if constexpr (op == Op::multiply) return hn::Mul(a, b);
-  if constexpr (op == Op::divide) return hn::Div(a, b);
-  if constexpr (op == Op::power) return math::power(a, b);
-  if constexpr (op == Op::min) return smaller(a, b);
-  if constexpr (op == Op::max) return larger(a, b);
-  if constexpr (op == Op::less) return truth<V>(hn::Lt(a, b));
-  if constexpr (op == Op::less_equal) return truth<V>(hn::Le(a, b));
-  if constexpr (op == Op::equal) return truth<V>(hn::Eq(a, b));
-  if constexpr (op == Op::not_equal) return truth<V>(hn::Not(hn::Eq(a, b)));
-  if constexpr (op == Op::logical_and) return truth<V>(hn::And(is_true(a), is_true(b)));
-  if constexpr (op == Op::logical_or) return truth<V>(hn::Or(is_true(a), is_true(b)));
-  if constexpr (op == Op::gate) return gate(a, b);
-  if constexpr (op == Op::select) return hn::IfThenElse(is_true(a), b, c);
 }
 
 /// One operation on one block. Its arguments fit the processor's registers, since a block may be very short.
@@ -175,7 +136,6 @@ class Interpreter {
       case Access::cell: registers_[id].data = const_cast<T*>(input.data) + start; return;
       case Access::single: return repeat(id, *input.data);
       case Access::channel:
-        if (!formula_.spread[id]) return;
         return spread_channels(input.data, input.channels, cells_.channel_run, start, part.size(),
                                block_of(id));
       case Access::line:
@@ -199,18 +159,6 @@ class Interpreter {
     if (each.op == Op::add) return run_pass<Op::add>(registers_, each, count, streaming);
     if (each.op == Op::subtract) return run_pass<Op::subtract>(registers_, each, count, streaming);
     passes[static_cast<std::size_t>(each.op)](registers_, each, count, streaming);
-  }
-
-  void run_affine(const Formula::Instruction& each, std::size_t start, std::size_t count) const {
-    const auto weights = [&](std::size_t term) {
-      return each.terms[term] == 0 ? nullptr : cells_.inputs[each.terms[term]].data;
-    };
-    const Operand<T> to = registers_[each.result];
-    channel_affine<T>({weights(0), weights(1), weights(2)}, each.channels, cells_.channel_run, start, count,
-                      registers_[each.operands[0]].data, to.data);
-    // A sine's rounding depends on the other lanes of its vector, so those must not be left from earlier
-    // work.
-    if (to.slack > 0) hn::StoreU(splat(T{0}), Tag<T>(), to.data + count);
   }
 
   /// Each pass fetches one input's next values, so that memory stays busy through all of them.
@@ -237,8 +185,7 @@ class Interpreter {
     for (std::size_t id = 0; id < formula_.outputs; ++id)
       registers_[formula_.inputs + id].data = cells_.outputs[id] + start;
     if (cells_.stream) return run_streaming(start, part.size());
-    for (const Formula::Instruction& each : formula_.instructions)
-      each.channels == 0 ? run_instruction(each, part.size()) : run_affine(each, start, part.size());
+    for (const Formula::Instruction& each : formula_.instructions) run_instruction(each, part.size());
     for (const Formula::Reduced& each : formula_.reductions) {
       const Terms<T> terms{registers_[each.from], each.factor ? &registers_[*each.factor] : nullptr};
       reduce_lines(each.kind, terms, part, cells_.outputs[each.output],

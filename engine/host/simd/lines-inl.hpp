@@ -92,38 +92,6 @@ void spread_channels(const T* values, std::size_t channels, std::size_t run, std
   }
 }
 
-/// (x - subtract) * factor + shift, with the cells as for `spread_channels`. Any of the three may be null.
-template <class T>
-void channel_affine(std::array<const T*, 3> terms, std::size_t channels, std::size_t run, std::size_t start,
-                    std::size_t count, const T* x, T* y) {
-  // An absent term changes no value. Adding -0 keeps even the sign of a zero.
-  const auto apply = [](Vector<T> value, const auto& term) HWY_ATTR {
-    return hn::Add(hn::Mul(hn::Sub(value, term(0, T{0})), term(1, T{1})), term(2, -T{0}));
-  };
-  std::size_t channel = start == 0 ? 0 : start / run % channels;
-  if (channels == 1) run = count;
-  for (std::size_t done = 0, length = 0; done < count; done += length) {
-    length = run > 1 ? run : std::min(channels - channel, count - done);
-    if (run > 1) {
-      const auto one = [&](std::size_t which, T absent) HWY_ATTR {
-        return splat(terms[which] != nullptr ? terms[which][channel] : absent);
-      };
-      const std::array splats{one(0, T{0}), one(1, T{1}), one(2, -T{0})};
-      for (std::size_t i = 0; i < length; i += lanes<T>)
-        store(apply(load(x + done + i, length - i),
-                    [&](std::size_t which, T) HWY_ATTR { return splats[which]; }),
-              y + done + i, length - i);
-    }
-    for (std::size_t i = 0; run == 1 && i < length; i += lanes<T>) {
-      const auto own = [&](std::size_t which, T absent) HWY_ATTR {
-        return terms[which] != nullptr ? load(terms[which] + channel + i, length - i) : splat(absent);
-      };
-      store(apply(load(x + done + i, length - i), own), y + done + i, length - i);
-    }
-    channel = run == 1 || channel + 1 == channels ? 0 : channel + 1;
-  }
-}
-
 template <bool is_max, class V>
 HWY_INLINE V combined(V a, V b) {
   return is_max ? larger(a, b) : hn::Add(a, b);

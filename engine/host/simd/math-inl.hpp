@@ -1,4 +1,4 @@
-// Highway's functions are right only in part of their range. These are right for every input.
+// The operations of a formula, for the vectors of one instruction set.
 #if defined(FLATNET_MATH_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef FLATNET_MATH_INL
 #undef FLATNET_MATH_INL
@@ -6,12 +6,11 @@
 #define FLATNET_MATH_INL
 #endif
 
-#include <hwy/contrib/math/math-inl.h>
-
 #include <cmath>
 #include <limits>
 #include <numbers>
 
+#include "expr/graph.hpp"
 #include "host/simd/vector-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -25,9 +24,6 @@ HWY_INLINE V constant(double value) {
   return hn::Set(hn::DFromV<V>(), static_cast<Lane<V>>(value));
 }
 
-inline constexpr double infinity = std::numeric_limits<double>::infinity();
-inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
-
 /// The C library's function of each lane, for inputs that are rare or hard.
 template <class V, class Function>
 HWY_NOINLINE V by_lane(V a, V b, Function function) {
@@ -40,113 +36,70 @@ HWY_NOINLINE V by_lane(V a, V b, Function function) {
   return hn::LoadU(tag, first.data());
 }
 
-/// Just wide enough that e^x reaches 0 and infinity.
-template <class V>
-HWY_INLINE V clamp_exponent(V x) {
-  constexpr bool single = sizeof(Lane<V>) == 4;
-  return hn::Min(hn::Max(x, constant<V>(single ? -105 : -750)), constant<V>(single ? 89 : 710));
-}
+/// A vector with the operations that `functions-inl.hpp` is written in.
+template <class T>
+struct Real {
+  using Mask = hn::Mask<Tag<T>>;
+  struct Condition {
+    Mask mask;
 
-template <class V>
-HWY_INLINE V exp(V x) {
-  return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(hn::DFromV<V>(), clamp_exponent(x)));
-}
+    friend HWY_INLINE HWY_ATTR Real choose(Condition test, Real yes, Real no) {
+      return hn::IfThenElse(test.mask, yes.v, no.v);
+    }
+  };
 
-template <class V>
-HWY_INLINE V expm1(V x) {
-  return hn::IfThenElse(hn::IsNaN(x), x, hn::Expm1(hn::DFromV<V>(), clamp_exponent(x)));
-}
+  Vector<T> v;
 
-template <class V>
-HWY_INLINE V log(V x) {
-  const V zero = constant<V>(0);
-  V y = hn::IfThenElse(hn::Lt(x, constant<V>(infinity)), hn::Log(hn::DFromV<V>(), x), x);
-  y = hn::IfThenElse(hn::Eq(x, zero), constant<V>(-infinity), y);
-  return hn::IfThenElse(hn::Lt(x, zero), constant<V>(not_a_number), y);
-}
+  HWY_INLINE HWY_ATTR Real(Vector<T> vector) : v(vector) {}
+  HWY_INLINE HWY_ATTR Real(double number) : v(splat(static_cast<T>(number))) {}
 
-/// Scaling by x / ((1 + x) - 1) undoes the rounding of 1 + x.
-template <class V>
-HWY_INLINE V log1p(V x) {
-  const V one = constant<V>(1);
-  const V sum = hn::Add(one, x);
-  const V y = hn::Mul(log(sum), hn::Div(x, hn::Sub(sum, one)));
-  return hn::IfThenElse(hn::Or(hn::Eq(sum, one), hn::Eq(x, constant<V>(infinity))), x, y);
-}
-
-template <class V>
-HWY_INLINE bool is_small_angle(V x) {
-  return hn::AllTrue(hn::DFromV<V>(), hn::Lt(hn::Abs(x), constant<V>(200)));
-}
-
-template <class V>
-HWY_INLINE V sin(V x) {
-  if (is_small_angle(x)) return hn::Sin(hn::DFromV<V>(), x);
-  return by_lane(x, x, [](Lane<V> angle, Lane<V>) { return std::sin(angle); });
-}
-
-template <class V>
-HWY_INLINE V cos(V x) {
-  if (is_small_angle(x)) return hn::Cos(hn::DFromV<V>(), x);
-  return by_lane(x, x, [](Lane<V> angle, Lane<V>) { return std::cos(angle); });
-}
-
-template <class V>
-HWY_INLINE V sigmoid(V x) {
-  return hn::Div(constant<V>(1), hn::Add(constant<V>(1), exp(hn::Neg(x))));
-}
-
-template <class V>
-HWY_INLINE V softplus(V x) {
-  return hn::Add(relu(x), log1p(exp(hn::Neg(hn::Abs(x)))));
-}
-
-template <class V, std::size_t count>
-HWY_INLINE V polynomial(V x, const std::array<double, count>& highest_first) {
-  V y = constant<V>(highest_first[0]);
-  for (std::size_t i = 1; i < count; ++i) y = hn::MulAdd(y, x, constant<V>(highest_first[i]));
-  return y;
-}
-
-/// In float32, the same minimax fit as in `cl/common.cl`.
-template <class V>
-HWY_INLINE V tanh(V x) {
-  if constexpr (sizeof(Lane<V>) == 8) {
-    // Highway would convert NaN to an integer.
-    const auto is_nan = hn::IsNaN(x);
-    return hn::IfThenElse(is_nan, x, hn::Tanh(hn::DFromV<V>(), hn::IfThenZeroElse(is_nan, x)));
-  } else {
-    constexpr std::array above{1.3385429e-8, 2.06366443e-5, 3.49750761e-3, 0.133827293, 1.0};
-    constexpr std::array below{7.79071519e-7, 3.28859902e-4, 2.58845508e-2, 0.467160505, 1.0};
-    const V size = hn::Abs(x);
-    const V square = hn::Mul(x, x);
-    const V ratio = hn::Div(hn::Mul(size, polynomial(square, above)), polynomial(square, below));
-    const auto saturated = hn::Or(hn::Gt(size, constant<V>(9.02)), hn::Gt(ratio, constant<V>(1)));
-    return hn::CopySign(hn::IfThenElse(saturated, constant<V>(1), ratio), x);
+  [[nodiscard]] HWY_INLINE HWY_ATTR auto bits() const {
+    return hn::BitCast(hn::RebindToUnsigned<Tag<T>>(), v);
   }
-}
-
-/// In float32: the Taylor series near 0, and Abramowitz and Stegun's 7.1.26 beyond.
-template <class V>
-HWY_INLINE V erf(V x) {
-  if constexpr (sizeof(Lane<V>) == 8) {
-    return by_lane(x, x, [](double value, double) { return std::erf(value); });
-  } else {
-    constexpr std::array series{-1.0 / 6894720, 1.0 / 685440, -1.0 / 75600, 1.0 / 9360, -1.0 / 1320,
-                                1.0 / 216,      -1.0 / 42,    1.0 / 10,     -1.0 / 3,   1.0};
-    constexpr std::array tail{1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592, 0.0};
-    const V one = constant<V>(1);
-    const V square = hn::Mul(x, x);
-    const V near = hn::Mul(hn::Mul(x, constant<V>(2 * std::numbers::inv_sqrtpi)), polynomial(square, series));
-    const V t = hn::Div(one, hn::MulAdd(hn::Abs(x), constant<V>(0.3275911), one));
-    const V far = hn::NegMulAdd(polynomial(t, tail), exp(hn::Neg(square)), one);
-    return hn::IfThenElse(hn::Ge(square, one), hn::CopySign(far, x), near);
+  template <class Bits>
+  static HWY_INLINE HWY_ATTR Real of_bits(Bits bits) {
+    return hn::BitCast(Tag<T>(), bits);
   }
-}
+
+#define FLATNET_FRIEND friend HWY_INLINE HWY_ATTR
+  FLATNET_FRIEND bool is_wide(const Real& /*x*/) { return sizeof(T) == 8; }
+  FLATNET_FRIEND Real operator+(Real a, Real b) { return hn::Add(a.v, b.v); }
+  FLATNET_FRIEND Real operator-(Real a, Real b) { return hn::Sub(a.v, b.v); }
+  FLATNET_FRIEND Real operator*(Real a, Real b) { return hn::Mul(a.v, b.v); }
+  FLATNET_FRIEND Real operator/(Real a, Real b) { return hn::Div(a.v, b.v); }
+  FLATNET_FRIEND Real operator-(Real x) { return hn::Neg(x.v); }
+  FLATNET_FRIEND Real mul_add(Real a, Real b, Real c) { return hn::MulAdd(a.v, b.v, c.v); }
+  FLATNET_FRIEND Real square_root(Real x) { return hn::Sqrt(x.v); }
+  FLATNET_FRIEND Real round_down(Real x) { return hn::Floor(x.v); }
+  FLATNET_FRIEND Real magnitude(Real x) { return hn::Abs(x.v); }
+  FLATNET_FRIEND Real at_most(Real x, Real limit) { return choose(limit < x, limit, x); }
+  FLATNET_FRIEND Real at_least(Real x, Real limit) { return choose(x < limit, limit, x); }
+  FLATNET_FRIEND Real bit_and(Real a, Real b) { return hn::And(a.v, b.v); }
+  FLATNET_FRIEND Real bit_or(Real a, Real b) { return hn::Or(a.v, b.v); }
+  FLATNET_FRIEND Real bit_xor(Real a, Real b) { return hn::Xor(a.v, b.v); }
+  FLATNET_FRIEND Real add_bits(Real a, Real b) { return of_bits(hn::Add(a.bits(), b.bits())); }
+  FLATNET_FRIEND Real subtract_bits(Real a, Real b) { return of_bits(hn::Sub(a.bits(), b.bits())); }
+  FLATNET_FRIEND Real shift_left(Real x, int count) { return of_bits(hn::ShiftLeftSame(x.bits(), count)); }
+  FLATNET_FRIEND Real shift_right(Real x, int count) { return of_bits(hn::ShiftRightSame(x.bits(), count)); }
+  FLATNET_FRIEND Condition operator<(Real a, Real b) { return {hn::Lt(a.v, b.v)}; }
+  FLATNET_FRIEND Condition operator<=(Real a, Real b) { return {hn::Le(a.v, b.v)}; }
+  FLATNET_FRIEND Condition operator==(Real a, Real b) { return {hn::Eq(a.v, b.v)}; }
+  FLATNET_FRIEND Condition operator!=(Real a, Real b) { return {hn::Not(hn::Eq(a.v, b.v))}; }
+
+  FLATNET_FRIEND Real library_beyond(Real limit, expr::Op function, Real x, Real otherwise) {
+    const Condition beyond = limit < magnitude(x);
+    if (HWY_LIKELY(hn::AllFalse(Tag<T>(), beyond.mask))) return otherwise;
+    const auto each = [function](T angle, T) { return static_cast<T>(expr::evaluate(function, angle)); };
+    return choose(beyond, by_lane(x.v, x.v, each), otherwise);
+  }
+#undef FLATNET_FRIEND
+};
+
+#include "math/functions-inl.hpp"
 
 /// 2^n for a whole n from -126 to 127.
 template <class V>
-HWY_INLINE V power_of_two(V n) {
+HWY_INLINE V two_to_the(V n) {
   const hn::RebindToSigned<hn::DFromV<V>> integers;
   return hn::BitCast(hn::DFromV<V>(), hn::ShiftLeft<23>(hn::Add(hn::NearestInt(n), hn::Set(integers, 127))));
 }
@@ -170,7 +123,8 @@ HWY_INLINE V positive_power(V base, V exponent) {
   const V s_low = hn::Mul(hn::NegMulAdd(s, f, hn::NegMulAdd(s, constant<V>(2), f)), inverse);
   const V square = hn::Mul(s, s);
   constexpr std::array atanh_series{1.0 / 11, 1.0 / 9, 1.0 / 7, 1.0 / 5, 1.0 / 3};
-  const V rest = hn::MulAdd(square, hn::MulAdd(s, polynomial(square, atanh_series), s_low), s_low);
+  const V rest =
+      hn::MulAdd(square, hn::MulAdd(s, polynomial<Real<float>>(square, atanh_series).v, s_low), s_low);
 
   // log2(base) = high + low.
   constexpr double scale = 2 * std::numbers::log2e;
@@ -186,9 +140,9 @@ HWY_INLINE V positive_power(V base, V exponent) {
   constexpr std::array exp2_series{
       1.5252733804059841e-5, 1.5403530393381610e-4, 1.3333558146428443e-3, 9.6181291076284772e-3,
       5.5504108664821580e-2, 0.24022650695910071,   std::numbers::ln2,     1.0};
-  const V mantissa = polynomial(hn::Clamp(fraction, constant<V>(-1), one), exp2_series);
+  const V mantissa = polynomial<Real<float>>(hn::Clamp(fraction, constant<V>(-1), one), exp2_series).v;
   const V half = hn::Round(hn::Mul(whole, constant<V>(0.5)));
-  return hn::Mul(hn::Mul(mantissa, power_of_two(half)), power_of_two(hn::Sub(whole, half)));
+  return hn::Mul(hn::Mul(mantissa, two_to_the(half)), two_to_the(hn::Sub(whole, half)));
 }
 
 template <class V>
@@ -205,8 +159,7 @@ HWY_INLINE V power(V base, V exponent) {
       if (hn::AllFalse(tag, negative)) return result;
       const V odd_sign = hn::BitCast(tag, hn::ShiftLeft<31>(hn::NearestInt(exponent)));
       const auto whole = hn::Eq(exponent, hn::Round(exponent));
-      return hn::IfThenElse(
-          negative, hn::IfThenElse(whole, hn::Xor(result, odd_sign), constant<V>(not_a_number)), result);
+      return hn::IfThenElse(negative, hn::IfThenElse(whole, hn::Xor(result, odd_sign), hn::NaN(tag)), result);
     }
   }
   return by_lane(base, exponent, [](Lane<V> a, Lane<V> b) { return std::pow(a, b); });

@@ -27,6 +27,11 @@ HWY_INLINE void tile(const Product<T>& p, std::size_t first_row) {
 #pragma GCC unroll 8
     for (std::size_t i = 0; i < height; ++i) sums[i][v] = start;
   }
+  if (p.row_bias != nullptr) {
+#pragma GCC unroll 24
+    for (std::size_t j = 0; j < height * vectors; ++j)
+      sums[j / vectors][j % vectors] = splat(p.row_bias[first_row + j / vectors]);
+  }
 
   if (p.beta != 0 && p.c_rows == nullptr) {
     // What is added to may be far away, and has the whole sum's time to arrive.
@@ -140,6 +145,7 @@ void multiply_all(const Product<T>& whole) {
       panel.a = whole.a + k * whole.a_depth_step;
       panel.b = b + k * panel.b_stride;
       panel.bias = k == 0 && whole.bias != nullptr ? whole.bias + column : nullptr;
+      panel.row_bias = k == 0 ? whole.row_bias : nullptr;
       panel.beta = k == 0 ? whole.beta : 1;
       panel.epilogue = k + panel.depth == whole.depth ? whole.epilogue : Epilogue::none;
       multiply_panel<panel_vectors>(panel);

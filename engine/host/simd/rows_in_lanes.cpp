@@ -8,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "host/simd/rows_in_lanes.cpp"
 #include <hwy/foreach_target.h>
 
-#include "host/simd/math-inl.hpp"
+#include "host/simd/vector-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace flatnet::host::HWY_NAMESPACE {
@@ -150,122 +150,6 @@ void store_rows(const T* from, std::size_t width, const StepRows<T>& s, T* to, s
   }
 }
 
-/// y[unit] = epilogue(bias[unit] + the sum of weights[unit * unit_step + k * depth_step] * x[k]).
-template <class T>
-struct LaneProduct {
-  std::size_t units;
-  std::size_t depth;
-  const T* weights;
-  std::size_t unit_step;
-  std::size_t depth_step;
-  const T* bias;
-  const T* x;
-  T* y;
-  Epilogue epilogue;  ///< One that takes no more than a few operations.
-  const T* other;     ///< What the epilogue reads, laid out as y.
-};
-
-/// Runs register tiles of so many units while they fit, and returns the first unit left over.
-template <std::size_t height, std::size_t vectors, class T>
-HWY_NOINLINE std::size_t unit_tiles(const LaneProduct<T>& product, std::size_t unit) {
-  constexpr std::size_t tile_lanes = vectors * lanes<T>;
-  constexpr std::size_t count = height * vectors;
-  const LaneProduct<T> p = product;
-  const Tag<T> tag;
-  // Tiles of 4 and 4 beat tiles of 6 and 2, which has too few sums in flight.
-  for (; unit + height <= p.units && !(height == 6 && p.units - unit == 8); unit += height) {
-    std::array<Vector<T>, count> sums;
-#pragma GCC unroll 24
-    for (std::size_t j = 0; j < count; ++j)
-      sums[j] = p.bias != nullptr ? splat(p.bias[unit + j / vectors]) : hn::Zero(tag);
-    const T* weights = p.weights + unit * p.unit_step;
-    const T* x = p.x;
-    do {
-      std::array<Vector<T>, vectors> values;
-#pragma GCC unroll 4
-      for (std::size_t v = 0; v < vectors; ++v) values[v] = hn::LoadU(tag, x + v * lanes<T>);
-#pragma GCC unroll 8
-      for (std::size_t i = 0; i < height; ++i) {
-        const Vector<T> weight = splat(weights[i * p.unit_step]);
-#pragma GCC unroll 4
-        for (std::size_t v = 0; v < vectors; ++v)
-          sums[i * vectors + v] = hn::MulAdd(weight, values[v], sums[i * vectors + v]);
-      }
-      weights += p.depth_step;
-      x += tile_lanes;
-    } while (x != p.x + p.depth * tile_lanes);
-
-    const auto other = [&](std::size_t j)
-                           HWY_ATTR { return hn::LoadU(tag, p.other + unit * tile_lanes + j * lanes<T>); };
-    T* const y = p.y + unit * tile_lanes;
-    if (p.epilogue == Epilogue::none) {
-#pragma GCC unroll 24
-      for (std::size_t j = 0; j < count; ++j) hn::StoreU(sums[j], tag, y + j * lanes<T>);
-    } else if (p.epilogue == Epilogue::relu) {
-#pragma GCC unroll 24
-      for (std::size_t j = 0; j < count; ++j) hn::StoreU(relu(sums[j]), tag, y + j * lanes<T>);
-    } else if (p.epilogue == Epilogue::relu_backward) {
-#pragma GCC unroll 24
-      for (std::size_t j = 0; j < count; ++j) hn::StoreU(gate(other(j), sums[j]), tag, y + j * lanes<T>);
-    } else if (p.epilogue == Epilogue::tanh_backward) {
-#pragma GCC unroll 24
-      for (std::size_t j = 0; j < count; ++j)
-        hn::StoreU(hn::Mul(sums[j], hn::NegMulAdd(other(j), other(j), splat(T{1}))), tag, y + j * lanes<T>);
-    } else {
-#pragma GCC unroll 24
-      for (std::size_t j = 0; j < count; ++j) hn::StoreU(hn::Mul(sums[j], other(j)), tag, y + j * lanes<T>);
-    }
-  }
-  return unit;
-}
-
-template <std::size_t vectors, class T>
-void all_unit_tiles(const LaneProduct<T>& p) {
-  constexpr std::size_t tallest = vectors == 1 ? 8 : 6;
-  std::size_t unit = unit_tiles<tallest, vectors>(p, 0);
-  if (unit + 4 <= p.units) unit = unit_tiles<4, vectors>(p, unit);
-  if (unit + 2 <= p.units) unit = unit_tiles<2, vectors>(p, unit);
-  if (unit < p.units) unit_tiles<1, vectors>(p, unit);
-}
-
-template <class T, class Function>
-HWY_INLINE void each_vector(const T* from, T* to, std::size_t count, const Function& function) {
-#pragma GCC unroll 2
-  for (std::size_t i = 0; i < count; i += lanes<T>)
-    hn::StoreU(function(hn::LoadU(Tag<T>(), from + i)), Tag<T>(), to + i);
-}
-
-template <class T>
-void dense(const StepRows<T>& s) {
-  const FusedProduct& product = *s.step->product();
-  const bool ahead = product.contract.role == ir::Contract::Role::forward;
-  const std::size_t inputs = product.contract.geometry.channels;
-  const std::size_t units = product.contract.geometry.filters;
-  // These two are too long to unroll over a register tile.
-  const bool afterwards = s.epilogue == Epilogue::tanh || s.epilogue == Epilogue::sigmoid;
-  const LaneProduct<T> p{.units = ahead ? units : inputs,
-                         .depth = ahead ? inputs : units,
-                         .weights = s.weights + product.contract.weights,
-                         .unit_step = ahead ? 1 : units,
-                         .depth_step = ahead ? units : 1,
-                         .bias = product.bias == none ? nullptr : s.weights + product.bias,
-                         .x = s.in[0],
-                         .y = s.out[0],
-                         .epilogue = afterwards ? Epilogue::none : s.epilogue,
-                         .other = s.step->in.size() > 1 ? s.in[1] : nullptr};
-  if (s.tile_lanes == lanes<T>) {
-    all_unit_tiles<1>(p);
-  } else {
-    all_unit_tiles<panel_vectors>(p);
-  }
-  const std::size_t count = p.units * s.tile_lanes;
-  if (s.epilogue == Epilogue::tanh) {
-    each_vector(p.y, s.out[0], count, [](Vector<T> x) HWY_ATTR { return math::tanh(x); });
-  } else if (s.epilogue == Epilogue::sigmoid) {
-    each_vector(p.y, s.out[0], count, [](Vector<T> x) HWY_ATTR { return math::sigmoid(x); });
-  }
-}
-
 /// Adds to `count` places, `step` apart, the sums over the rows of a's units, or of their products with
 /// the one unit at b.
 template <bool weighted, class T>
@@ -338,11 +222,6 @@ void gradient(const StepRows<T>& s) {
 }
 
 template <class T>
-void any_product(const StepRows<T>& s) {
-  s.step->product()->contract.role == ir::Contract::Role::gradient ? gradient(s) : dense(s);
-}
-
-template <class T>
 void store_results(const StepRows<T>& s) {
   const auto& [port, to] = std::get<ir::Store>(s.step->operation);
   if (port == ir::Store::Port::losses) {
@@ -353,27 +232,6 @@ void store_results(const StepRows<T>& s) {
   const Matrix& rows = port == ir::Store::Port::outputs ? s.job->outputs : s.job->derivatives;
   store_rows(s.in[0], s.step->in[0].width, s, rows.row<T>(s.first) + s.job->direction * to.offset,
              rows.stride, to.stride);
-}
-
-template <class T>
-void squares_and_slopes(const StepRows<T>& s) {
-  const std::size_t tile_lanes = s.tile_lanes;
-  const std::size_t end = s.step->in[0].width * tile_lanes;
-  const Vector<T> scale = splat(static_cast<T>(s.job->loss_scale));
-  const T* const outputs = s.in[0];
-  const T* const targets = s.in[1];
-  T* const sums = s.out[0];
-  T* const slopes = s.out[1];
-  for (std::size_t row = 0; row < tile_lanes; row += lanes<T>) {
-    Vector<T> sum = splat(T{0});
-    for (std::size_t cell = row; cell < end; cell += tile_lanes) {
-      const Vector<T> error =
-          hn::Sub(hn::LoadU(Tag<T>(), outputs + cell), hn::LoadU(Tag<T>(), targets + cell));
-      sum = hn::Add(sum, hn::Mul(error, error));
-      hn::StoreU(hn::Mul(scale, hn::Add(error, error)), Tag<T>(), slopes + cell);
-    }
-    hn::StoreU(sum, Tag<T>(), sums + row);
-  }
 }
 
 // Plain loops, which the compiler vectorises for each instruction set.
@@ -405,16 +263,12 @@ void rows_store_data(Typed<StepRows> rows) {
   rows.pass_to([](const auto* arguments) HWY_ATTR { store_results(*arguments); });
 }
 
-void rows_run_product(Typed<StepRows> rows) {
-  rows.pass_to([](const auto* arguments) HWY_ATTR { any_product(*arguments); });
+void rows_add_to_gradient(Typed<StepRows> rows) {
+  rows.pass_to([](const auto* arguments) HWY_ATTR { gradient(*arguments); });
 }
 
 void rows_accumulate(Typed<StepRows> rows) {
   rows.pass_to([](const auto* arguments) HWY_ATTR { channel_sums(*arguments); });
-}
-
-void rows_squared_error(Typed<StepRows> rows) {
-  rows.pass_to([](const auto* arguments) HWY_ATTR { squares_and_slopes(*arguments); });
 }
 
 void rows_draw_mask(Typed<StepRows> rows) {
@@ -429,16 +283,16 @@ namespace flatnet::host {
 
 HWY_EXPORT(rows_load_data);
 HWY_EXPORT(rows_store_data);
-HWY_EXPORT(rows_run_product);
+HWY_EXPORT(rows_add_to_gradient);
 HWY_EXPORT(rows_accumulate);
-HWY_EXPORT(rows_squared_error);
 HWY_EXPORT(rows_draw_mask);
 
 void rows_in_lanes::load_data(Typed<StepRows> rows) { HWY_DYNAMIC_DISPATCH(rows_load_data)(rows); }
 void rows_in_lanes::store_data(Typed<StepRows> rows) { HWY_DYNAMIC_DISPATCH(rows_store_data)(rows); }
-void rows_in_lanes::run_product(Typed<StepRows> rows) { HWY_DYNAMIC_DISPATCH(rows_run_product)(rows); }
+void rows_in_lanes::add_to_gradient(Typed<StepRows> rows) {
+  HWY_DYNAMIC_DISPATCH(rows_add_to_gradient)(rows);
+}
 void rows_in_lanes::accumulate(Typed<StepRows> rows) { HWY_DYNAMIC_DISPATCH(rows_accumulate)(rows); }
-void rows_in_lanes::squared_error(Typed<StepRows> rows) { HWY_DYNAMIC_DISPATCH(rows_squared_error)(rows); }
 void rows_in_lanes::draw_mask(Typed<StepRows> rows) { HWY_DYNAMIC_DISPATCH(rows_draw_mask)(rows); }
 
 }  // namespace flatnet::host

@@ -1,0 +1,236 @@
+#include "host/jit/maps.hpp"
+
+#include <algorithm>
+#include <limits>
+
+namespace flatnet::host::jit {
+namespace {
+
+/// A longer sum needs the interpreter's compensation for rounding.
+constexpr std::size_t most_terms = 256;
+/// Each holds a register all through a loop.
+constexpr std::size_t most_totals = 8;
+
+std::size_t channels_of(const FusedMap& map) {
+  std::size_t channels = 1;
+  for (const Range weights : map.parameters) channels = std::max(channels, weights.count);
+  return channels;
+}
+
+std::size_t totals_of(const FusedMap& map) {
+  if (map.lines.length == 1) return 0;
+  return static_cast<std::size_t>(
+      std::ranges::count_if(map.reductions, [](auto kind) { return kind.has_value(); }));
+}
+
+/// A map without lines of its own goes pixel by pixel, so that its weights lie along a line.
+ir::Lines lines_of(const FusedMap& map) {
+  const std::size_t channels = channels_of(map);
+  if (map.lines.length > 1) return map.lines;
+  return channels > 1 ? ir::Lines{map.lines.size() / channels, channels} : ir::Lines{1, 1, map.lines.size()};
+}
+
+/// The loops of a map. Its vectors lie along the inner axis, or along the lines where that axis is 1.
+class MapWriter {
+ public:
+  MapWriter(Kernel& kernel, const FusedMap& map, const Places& places, std::size_t tile_lanes)
+      : kernel_(kernel),
+        map_(map),
+        lanes_(kernel.target().lanes),
+        lines_(lines_of(map)),
+        in_flight_(vectors_in_flight(kernel.target())),
+        scalars_(places.scalars),
+        first_result_(places.in.size() + map.parameters.size()) {
+    const bool weights_along_lines = lines_.inner == 1;
+    lines_.inner *= tile_lanes;
+    const Steps cell{lines_.length * lines_.inner, lines_.inner, 1};
+    const Steps line = map.lines.length > 1 ? Steps{lines_.inner, 0, 1} : cell;
+    for (std::size_t k = 0; k < places.in.size(); ++k)
+      add_operand(places.in[k], map.broadcast[k] ? line : cell);
+    for (const Range weights : map.parameters) {
+      const Steps channel = weights_along_lines ? Steps{0, 1, 0} : Steps{0, 0, 1};
+      add_operand(places.weights + weights.start, weights.count > 1 ? channel : Steps{});
+    }
+    for (std::size_t k = 0; k < places.out.size(); ++k) {
+      Address result = places.out[k];
+      // A whole vector at the end of one run of cells would reach into the next.
+      result.padded = result.padded && lines_.outer == 1 && (is_along() || lines_.length == 1);
+      add_operand(result, is_reduced(k) ? line : cell);
+    }
+  }
+
+  void run() {
+    kernel_.repeat(lines_.outer, walks(starts_, outer),
+                   [&](const Addresses& at) { is_along() ? along(at) : across(at); });
+  }
+
+ private:
+  enum Axis : std::uint8_t { outer, length, inner };
+  /// How far an operand moves for a step along each axis.
+  using Steps = std::array<std::size_t, 3>;
+  /// For each result, its running totals if it is reduced.
+  using Totals = std::vector<std::vector<Id>>;
+
+  /// One vector of cells.
+  struct Spot {
+    std::size_t in_line;
+    std::size_t column;
+    std::size_t count;
+  };
+
+  void add_operand(Address start, Steps steps) {
+    starts_.push_back(start);
+    steps_.push_back(steps);
+  }
+  [[nodiscard]] bool is_along() const { return lines_.inner == 1 && lines_.length > 1; }
+  [[nodiscard]] bool is_reduced(std::size_t result) const {
+    return map_.lines.length > 1 && map_.reductions[result];
+  }
+  [[nodiscard]] bool is_max(std::size_t result) const {
+    return map_.reductions[result] == ir::Reduction::Kind::max;
+  }
+  [[nodiscard]] double neutral(std::size_t result) const {
+    return is_max(result) ? -std::numeric_limits<double>::infinity() : -0.0;
+  }
+
+  [[nodiscard]] Walks walks(const Addresses& at, Axis axis) const {
+    Walks all(at.size());
+    for (std::size_t k = 0; k < at.size(); ++k) all[k] = {at[k], steps_[k][axis]};
+    return all;
+  }
+
+  [[nodiscard]] Address address(const Addresses& at, std::size_t operand, Spot spot) const {
+    return at[operand] + spot.in_line * steps_[operand][length] + spot.column * steps_[operand][inner];
+  }
+
+  Id combined(std::size_t result, Id a, Id b) {
+    return trace_operation(is_max(result) ? expr::Op::max : expr::Op::add, kernel_.traced({a}),
+                           kernel_.traced({b}))
+        .id(kernel_.trace());
+  }
+
+  Totals start_totals(std::size_t vectors) {
+    Totals totals(starts_.size() - first_result_);
+    for (std::size_t result = 0; result < totals.size(); ++result) {
+      while (is_reduced(result) && totals[result].size() < vectors)
+        totals[result].push_back(kernel_.variable(kernel_.trace().constant(neutral(result))));
+    }
+    return totals;
+  }
+
+  math::Traced read(const Addresses& at, std::size_t operand, const std::vector<Spot>& spots) {
+    const bool varies = steps_[operand][is_along() ? length : inner] != 0;
+    std::vector<Id> ids;
+    std::map<std::ptrdiff_t, Id> known;
+    for (const Spot spot : spots) {
+      const Address from = address(at, operand, spot);
+      const auto [place, added] = known.try_emplace(from.offset);
+      if (added) place->second = varies ? kernel_.load(from, spot.count) : kernel_.broadcast(from);
+      ids.push_back(place->second);
+    }
+    return kernel_.traced(ids);
+  }
+
+  void compute(const Addresses& at, const std::vector<Spot>& spots, const Totals& totals) {
+    std::vector<math::Traced> inputs(first_result_);
+    for (std::size_t k = 0; k < inputs.size(); ++k) inputs[k] = read(at, k, spots);
+    const std::array scalars{kernel_.traced({kernel_.broadcast(scalars_)}),
+                             kernel_.traced({kernel_.broadcast(scalars_ + 1)})};
+    const std::vector<math::Traced> results = trace_program(kernel_.trace(), map_.program, inputs, scalars);
+    for (std::size_t result = 0; result < results.size(); ++result) {
+      std::vector<Id> sums = totals[result];
+      for (std::size_t i = 0; i < spots.size(); ++i) {
+        const Id value = results[result].id(kernel_.trace(), i);
+        if (sums.empty()) {
+          kernel_.store(value, address(at, first_result_ + result, spots[i]), spots[i].count);
+          continue;
+        }
+        Id& sum = sums[i % sums.size()];
+        sum = combined(result, sum,
+                       is_along() ? kernel_.first_lanes(value, spots[i].count, neutral(result)) : value);
+      }
+      for (std::size_t i = 0; i < sums.size(); ++i) kernel_.assign(totals[result][i], sums[i]);
+    }
+  }
+
+  void along(const Addresses& line) {
+    const Totals totals = start_totals(1);
+    kernel_.cut(lines_.length, in_flight_ * lanes_, walks(line, length),
+                [&](const Addresses& at, std::size_t count) {
+                  std::vector<Spot> spots;
+                  for (std::size_t cell = 0; cell < count; cell += lanes_)
+                    spots.push_back({cell, 0, count - cell});
+                  compute(at, spots, totals);
+                });
+    for (std::size_t result = 0; result < totals.size(); ++result) {
+      if (totals[result].empty()) continue;
+      Id total = totals[result][0];
+      for (std::size_t distance = lanes_ / 2; distance > 0; distance /= 2)
+        total = combined(result, total, kernel_.swap_lanes(total, distance));
+      kernel_.store(total, line[first_result_ + result], 1);
+    }
+  }
+
+  void across(const Addresses& lines) {
+    const std::size_t most = std::min(in_flight_, most_totals / std::max<std::size_t>(1, totals_of(map_)));
+    kernel_.cut(
+        lines_.inner, most * lanes_, walks(lines, inner), [&](const Addresses& first, std::size_t columns) {
+          const std::size_t vectors = ceil_div(columns, lanes_);
+          const Totals totals = start_totals(vectors);
+          kernel_.cut(
+              lines_.length, in_flight_ / vectors, walks(first, length),
+              [&](const Addresses& at, std::size_t count) {
+                std::vector<Spot> spots;
+                for (std::size_t i = 0; i < count * vectors; ++i)
+                  spots.push_back({i / vectors, i % vectors * lanes_, columns - i % vectors * lanes_});
+                compute(at, spots, totals);
+              });
+          for (std::size_t result = 0; result < totals.size(); ++result) {
+            for (std::size_t v = 0; v < totals[result].size(); ++v)
+              kernel_.store(totals[result][v], first[first_result_ + result] + v * lanes_,
+                            columns - v * lanes_);
+          }
+        });
+  }
+
+  Kernel& kernel_;
+  const FusedMap& map_;
+  std::size_t lanes_;
+  ir::Lines lines_;
+  std::size_t in_flight_;
+  Address scalars_;
+  std::size_t first_result_;  ///< The operands are the slots that it reads, its weights, and its results.
+  Addresses starts_;
+  std::vector<Steps> steps_;
+};
+
+}  // namespace
+
+bool is_flat(const FusedMap& map) { return map.lines.length == 1 && channels_of(map) == 1; }
+
+bool can_write_map(const FusedMap& map, std::size_t inner) {
+  const ir::Lines lines = lines_of(map);
+  const std::size_t channels = lines.inner == 1 ? lines.length : inner == 1 ? lines.inner : 1;
+  const std::size_t totals = totals_of(map);
+  return math::is_traceable(map.program) && totals <= most_totals &&
+         (totals == 0 || lines.length <= most_terms) &&
+         std::ranges::all_of(map.parameters,
+                             [&](Range weights) { return weights.count == 1 || weights.count == channels; });
+}
+
+void write_map(Kernel& kernel, const FusedMap& map, const Places& places, std::size_t inner) {
+  MapWriter(kernel, map, places, inner).run();
+}
+
+FusedMap epilogue_pass(const Step& step) {
+  expr::Program program = step.product()->epilogue;
+  // Sums that are a result are in their slot already.
+  if (program.nodes[program.outputs.back()] == expr::Node{.op = expr::Op::input}) program.outputs.pop_back();
+  const std::size_t results = program.outputs.size();
+  return {.program = std::move(program),
+          .lines = {step.out[0].width},
+          .broadcast = std::vector<bool>(step.in.size()),
+          .reductions = std::vector<std::optional<ir::Reduction::Kind>>(results)};
+}
+
+}  // namespace flatnet::host::jit

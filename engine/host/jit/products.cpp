@@ -1,0 +1,181 @@
+#include "host/jit/products.hpp"
+
+#include <algorithm>
+
+namespace flatnet::host::jit {
+namespace {
+
+/// A loop's body has about so many multiply-adds, which hides the loop's own instructions.
+constexpr std::size_t unrolled_products = 48;
+
+/// Cuts a product into panels of columns, and those into register tiles.
+class ProductWriter {
+ public:
+  ProductWriter(Kernel& kernel, const Product& product)
+      : kernel_(kernel), p_(product), target_(kernel.target()), lanes_(target_.lanes) {}
+
+  void run() {
+    // A single row has only its columns to give the processor independent sums.
+    const std::size_t width = p_.depthwise ? 2 * lanes_ : p_.rows == 1 ? 8 * lanes_ : target_.panel;
+    Addresses at{p_.left, p_.right, p_.bias};
+    at.insert(at.end(), p_.others.begin(), p_.others.end());
+    at.insert(at.end(), p_.results.begin(), p_.results.end());
+    const Walks walks = moving(at, p_.depthwise ? 1 : 0, std::max<std::size_t>(1, p_.packed_terms),
+                               p_.bias_by_row ? 0 : 1, 1);
+    kernel_.cut(p_.columns, width, walks, [&](const Addresses& first, std::size_t columns) {
+      const auto [entry, left_step, result_step] = p_.repeats;
+      if (entry == none) return panel(first, columns);
+      kernel_.repeat_as_told(entry, moving(first, left_step, 0, 0, result_step),
+                             [&](const Addresses& line) { panel(line, columns); });
+    });
+  }
+
+ private:
+  /// A list of addresses starts with these, and goes on with the others and the results.
+  enum Operand : std::uint8_t { left, right, bias, first_cells };
+
+  struct Tile {
+    std::size_t first_row;
+    std::size_t rows;
+    std::size_t columns;
+    std::size_t vectors;
+  };
+
+  static Walks moving(const Addresses& at, std::size_t by_left, std::size_t by_right, std::size_t by_bias,
+                      std::size_t by_cells) {
+    Walks walks{{at[left], by_left}, {at[right], by_right}, {at[bias], by_bias}};
+    for (const Address cells : std::span(at).subspan(first_cells)) walks.push_back({cells, by_cells});
+    return walks;
+  }
+
+  [[nodiscard]] std::size_t taps() const { return p_.across ? p_.across->taps : 1; }
+  [[nodiscard]] Range taps_of(std::size_t row) const {
+    return p_.across ? p_.across->taps_on_input(row) : Range{0, 1};
+  }
+  [[nodiscard]] bool is_inside(std::size_t first_row, std::size_t rows) const {
+    return taps_of(first_row).count == taps() && taps_of(first_row + rows - 1).count == taps();
+  }
+
+  // The tiles are as even as can be, since a low one has too few sums in flight.
+  void panel(const Addresses& first, std::size_t columns) {
+    const std::size_t vectors = ceil_div(columns, lanes_);
+    const std::size_t tallest = std::clamp<std::size_t>(target_.registers() * 3 / 4 / vectors, 1, 16);
+    const std::size_t tiles = ceil_div(p_.rows, tallest);
+    const auto height = [&](std::size_t tile) { return p_.rows / tiles + (tile < p_.rows % tiles ? 1 : 0); };
+    for (std::size_t index = 0, row = 0, alike = 0; index < tiles; index += alike) {
+      const std::size_t rows = height(index);
+      for (alike = 1;
+           index + alike < tiles && height(index + alike) == rows && is_inside(row, (alike + 1) * rows);)
+        ++alike;
+      Walks walks = moving(first, p_.left_row_step, 0, p_.bias_by_row ? 1 : 0, p_.result_row_step);
+      for (Walk& walk : walks) walk = {walk.start + row * walk.step, rows * walk.step};
+      kernel_.repeat(alike, walks, [&](const Addresses& at) { tile(at, {row, rows, columns, vectors}); });
+      row += alike * rows;
+    }
+  }
+
+  /// The left side, and then each vector of the right, as they move from one term to the next.
+  [[nodiscard]] Walks terms(const Addresses& at, const Tile& tile) const {
+    Walks walks{{at[left], p_.left_depth_step}};
+    for (std::size_t column = 0; column < tile.columns; column += lanes_) {
+      Walk walk{at[right] + column, p_.right_step};
+      if (p_.packed_terms > 0) {
+        const std::size_t start = column / target_.panel * target_.panel;
+        walk = {at[right] + start * p_.packed_terms + (column - start),
+                std::min(target_.panel, round_up(tile.columns - start, lanes_))};
+        walk.start.padded = true;
+      }
+      walks.push_back({walk.start + p_.first_term * walk.step, walk.step});
+    }
+    return walks;
+  }
+
+  std::vector<Id> start_sums(Address biases, const Tile& tile) {
+    std::vector<Id> starts(p_.bias_by_row ? tile.rows : tile.vectors, kernel_.trace().constant(0));
+    for (std::size_t k = 0; biases.pointer != none && k < starts.size(); ++k)
+      starts[k] = p_.bias_by_row ? kernel_.broadcast(biases + k)
+                                 : kernel_.load(biases + k * lanes_, tile.columns - k * lanes_);
+    std::vector<Id> sums(tile.rows * tile.vectors);
+    for (std::size_t k = 0; k < sums.size(); ++k)
+      sums[k] = kernel_.variable(starts[p_.bias_by_row ? k / tile.vectors : k % tile.vectors]);
+    return sums;
+  }
+
+  void add_term(const Addresses& at, const Tile& tile, std::size_t tap, const std::vector<Id>& sums) {
+    std::vector<Id> rights(tile.vectors);
+    for (std::size_t v = 0; v < tile.vectors; ++v)
+      rights[v] = kernel_.load(at[1 + v], tile.columns - v * lanes_);
+    for (std::size_t row = 0; row < tile.rows; ++row) {
+      const Range on_input = taps_of(tile.first_row + row);
+      if (tap < on_input.start || tap >= on_input.start + on_input.count) continue;
+      const Address own = at[0] + row * p_.left_row_step;
+      const Id shared = kernel_.broadcast(own);
+      for (std::size_t v = 0; v < tile.vectors; ++v) {
+        const Id factor = p_.depthwise ? kernel_.load(own + v * lanes_, tile.columns - v * lanes_) : shared;
+        kernel_.add_product(sums[row * tile.vectors + v], factor, rights[v]);
+      }
+    }
+  }
+
+  void add_tap(const Walks& walks, const Tile& tile, std::size_t tap, const std::vector<Id>& sums) {
+    const std::size_t unrolled = ceil_div(unrolled_products, sums.size());
+    const std::size_t chunk = p_.depth < 2 * unrolled ? p_.depth : unrolled;
+    kernel_.cut(p_.depth, chunk, walks, [&](Addresses at, std::size_t count) {
+      for (std::size_t k = 0; k < count; ++k) {
+        add_term(at, tile, tap, sums);
+        for (std::size_t side = 0; side < at.size(); ++side) at[side] = at[side] + walks[side].step;
+      }
+    });
+  }
+
+  void tile(const Addresses& at, const Tile& tile) {
+    const std::vector<Id> sums = start_sums(at[bias], tile);
+    const Walks by_term = terms(at, tile);
+    Walks by_line = by_term;
+    for (Walk& walk : by_line) walk.step *= taps() * p_.depth;
+    by_line[0].step = p_.left_line_step;
+    kernel_.repeat(p_.lines, by_line, [&](const Addresses& line) {
+      for (std::size_t tap = 0; tap < taps(); ++tap) {
+        Walks walks = by_term;
+        for (std::size_t side = 0; side < walks.size(); ++side)
+          walks[side].start = line[side] + tap * (side == 0 ? p_.left_tap_step : p_.depth * walks[side].step);
+        add_tap(walks, tile, tap, sums);
+      }
+    });
+    // The sums fill most registers, so only a few go through the epilogue at a time.
+    const std::size_t together = p_.rows == 1 ? vectors_in_flight(target_) : 4;
+    for (std::size_t first = 0; first < sums.size(); first += together)
+      finish(at, tile, first, std::span(sums).subspan(first, std::min(together, sums.size() - first)));
+  }
+
+  void finish(const Addresses& at, const Tile& tile, std::size_t first, std::span<const Id> sums) {
+    const auto column = [&](std::size_t i) { return (first + i) % tile.vectors * lanes_; };
+    const auto place = [&](std::size_t operand, std::size_t i) {
+      return at[first_cells + operand] + (first + i) / tile.vectors * p_.result_row_step + column(i);
+    };
+    std::vector<math::Traced> values{kernel_.traced({sums.begin(), sums.end()})};
+    for (std::size_t other = 0; other < p_.others.size(); ++other) {
+      std::vector<Id> ids(sums.size());
+      for (std::size_t i = 0; i < ids.size(); ++i)
+        ids[i] = kernel_.load(place(other, i), tile.columns - column(i));
+      values.push_back(kernel_.traced(ids));
+    }
+    if (p_.epilogue != nullptr) values = trace_program(kernel_.trace(), *p_.epilogue, values);
+    for (std::size_t result = 0; result < p_.results.size(); ++result) {
+      for (std::size_t i = 0; i < sums.size(); ++i)
+        kernel_.store(values[result].id(kernel_.trace(), i), place(p_.others.size() + result, i),
+                      tile.columns - column(i));
+    }
+  }
+
+  Kernel& kernel_;
+  const Product& p_;
+  Target target_;
+  std::size_t lanes_;
+};
+
+}  // namespace
+
+void write_product(Kernel& kernel, const Product& product) { ProductWriter(kernel, product).run(); }
+
+}  // namespace flatnet::host::jit

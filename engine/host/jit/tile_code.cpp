@@ -1,0 +1,215 @@
+#include "host/jit/tile_code.hpp"
+
+#include <algorithm>
+
+#include "host/jit/products.hpp"
+
+namespace flatnet::host::jit {
+namespace {
+
+/// Longer code for one row would come from the second-level cache, and be no faster than a call for each
+/// step.
+constexpr std::size_t most_row_instructions = 20000;
+
+constexpr std::size_t entry_at(std::size_t offset) { return offset / sizeof(Argument); }
+
+void write_copy(Kernel& kernel, Walk from, Walk to, std::size_t runs, std::size_t length) {
+  const std::size_t lanes = kernel.target().lanes;
+  kernel.repeat(runs, {from, to}, [&](const Addresses& run) {
+    kernel.cut(length, 8 * lanes, {{run[0], 1}, {run[1], 1}}, [&](const Addresses& at, std::size_t count) {
+      for (std::size_t i = 0; i < count; i += lanes)
+        kernel.store(length == 1 ? kernel.broadcast(at[0]) : kernel.load(at[0] + i, count - i), at[1] + i,
+                     count - i);
+    });
+  });
+}
+
+/// Writes steps whose slots are [width][inner].
+class StepWriter {
+ public:
+  StepWriter(Kernel& kernel, std::size_t inner)
+      : kernel_(kernel),
+        inner_(inner),
+        scratch_(kernel.argument(entry_at(offsetof(TileArguments, scratch)))),
+        weights_(kernel.argument(entry_at(offsetof(TileArguments, weights)))),
+        scalars_(kernel.argument(entry_at(offsetof(TileArguments, scalars)))) {
+    scratch_.padded = weights_.padded = true;
+  }
+
+  [[nodiscard]] Address scratch() const { return scratch_; }
+
+  template <class Place>
+  Places places_of(const Step& step, const Place& place) const {
+    Places places{.weights = weights_, .scalars = scalars_};
+    for (const SlotUse use : step.in) places.in.push_back(place(use.slot, false));
+    for (const SlotUse use : step.out) places.out.push_back(place(use.slot, true));
+    return places;
+  }
+
+  void write(const Step& step, const Places& places, const void* packed = nullptr) {
+    if (const auto* map = step.as<FusedMap>()) return write_map(kernel_, *map, places, inner_);
+    if (step.product() != nullptr) return dense(step, places, packed);
+    const auto& piece = std::get<ir::Piece>(step.operation);
+    Address to = places.out[0] + piece.to.offset * inner_;
+    // Another piece may lie just behind this one.
+    to.padded = piece.length == step.out[0].width;
+    Address from = places.in[0] + piece.from.offset * inner_;
+    write_copy(kernel_, {from, piece.from.stride * inner_}, {to, piece.to.stride * inner_}, piece.runs,
+               piece.length * inner_);
+  }
+
+ private:
+  void dense(const Step& step, const Places& places, const void* packed) {
+    const FusedProduct& fused = *step.product();
+    const bool ahead = fused.contract.role == ir::Contract::Role::forward;
+    const std::size_t units = fused.contract.geometry.filters;
+    Product product{.depth = step.in[0].width,
+                    .bias = fused.bias == none ? Address{} : weights_ + fused.bias};
+    if (inner_ == 1) {
+      product.columns = step.out[0].width;
+      product.left = places.in[0];
+      product.right = kernel_.fixed(packed);
+      product.packed_terms = product.depth;
+    } else {
+      product.rows = step.out[0].width;
+      product.columns = product.right_step = product.result_row_step = inner_;
+      product.left = weights_ + fused.contract.weights;
+      product.left_row_step = ahead ? 1 : units;
+      product.left_depth_step = ahead ? units : 1;
+      product.right = places.in[0];
+      product.bias_by_row = true;
+    }
+    product.epilogue = &fused.epilogue;
+    product.others.assign(places.in.begin() + 1, places.in.end());
+    product.results = places.out;
+    write_product(kernel_, product);
+  }
+
+  Kernel& kernel_;
+  std::size_t inner_;
+  Address scratch_;
+  Address weights_;
+  Address scalars_;
+};
+
+/// A plan for one row, with each direction of a Jacobian written out.
+class RowWriter {
+ public:
+  RowWriter(const Target& target, const Plan& plan, std::span<const void* const> packed)
+      : kernel_(target),
+        steps_(kernel_, 1),
+        plan_(plan),
+        packed_(packed),
+        inputs_(kernel_.argument(entry_at(offsetof(TileArguments, inputs)))),
+        outputs_(kernel_.argument(entry_at(offsetof(TileArguments, outputs)))),
+        derivatives_(kernel_.argument(entry_at(offsetof(TileArguments, derivatives)))) {}
+
+  const Kernel* run() {
+    const std::size_t repeated = plan_.first_repeated();
+    for (std::size_t direction = 0; direction < plan_.directions; ++direction) {
+      for (std::size_t index = direction == 0 ? 0 : repeated; index < plan_.steps.size(); ++index) {
+        write(index, direction);
+        if (kernel_.instructions().size() > most_row_instructions) return nullptr;
+      }
+    }
+    return &kernel_;
+  }
+
+ private:
+  void write(std::size_t index, std::size_t direction) {
+    const Step& step = plan_.steps[index];
+    const Places places = steps_.places_of(step, [&](std::size_t slot, bool written) {
+      if (written && slot == in_place_) in_place_ = none;
+      return slot == in_place_ ? inputs_ : steps_.scratch() + plan_.slots[slot].offset;
+    });
+    if (const auto* load = step.as<ir::Load>()) {
+      if (load->port == ir::Load::Port::direction)
+        return write_direction(places.out[0], step.out[0].width, direction);
+      if (can_read_in_place(index)) {
+        in_place_ = step.out[0].slot;
+        return;
+      }
+      return write_copy(kernel_, {inputs_}, {places.out[0]}, 1, step.out[0].width);
+    }
+    const auto* const store = step.as<ir::Store>();
+    if (store == nullptr) return steps_.write(step, places, packed_[index]);
+    const std::size_t width = step.in[0].width;
+    const Address to =
+        store->port == ir::Store::Port::outputs ? outputs_ : derivatives_ + direction * store->to.offset;
+    if (store->to.stride == 1) return write_copy(kernel_, {places.in[0]}, {to}, 1, width);
+    kernel_.cut(width, 8, {{places.in[0], 1}, {to, store->to.stride}},
+                [&](const Addresses& at, std::size_t count) {
+                  for (std::size_t i = 0; i < count; ++i)
+                    kernel_.store(kernel_.broadcast(at[0] + i), at[1] + i * store->to.stride, 1);
+                });
+  }
+
+  /// The caller's outputs may be its inputs, so those must not be read once anything has been stored.
+  [[nodiscard]] bool can_read_in_place(std::size_t load) const {
+    const std::size_t slot = plan_.steps[load].out[0].slot;
+    bool stored = false;
+    for (const Step& step : std::span(plan_.steps).subspan(load + 1)) {
+      stored = stored || step.as<ir::Store>() != nullptr;
+      if (stored && std::ranges::count(step.in, slot, &SlotUse::slot) > 0) return false;
+      if (std::ranges::count(step.out, slot, &SlotUse::slot) > 0) break;
+    }
+    return true;
+  }
+
+  void write_direction(Address to, std::size_t width, std::size_t direction) {
+    const Id zero = kernel_.trace().constant(0);
+    for (std::size_t i = 0; i < width; i += kernel_.target().lanes) kernel_.store(zero, to + i);
+    to.padded = false;
+    kernel_.store(kernel_.trace().constant(1), to + direction, 1);
+  }
+
+  Kernel kernel_;
+  StepWriter steps_;
+  const Plan& plan_;
+  std::span<const void* const> packed_;
+  Address inputs_;
+  Address outputs_;
+  Address derivatives_;
+  std::size_t in_place_ = none;  ///< The slot that the caller's inputs stand in for.
+};
+
+}  // namespace
+
+bool is_within_reach(const Plan& plan) {
+  constexpr std::size_t most = std::size_t{1} << 26;
+  return plan.weight_count() <= most && plan.tile_elements <= most &&
+         std::ranges::all_of(plan.steps, [](const Step& step) { return step.widest_row() <= most / 16; });
+}
+
+bool can_write_step(const Step& step, std::size_t inner) {
+  if (const auto* map = step.as<FusedMap>()) return can_write_map(*map, inner);
+  if (step.product() == nullptr) return step.as<ir::Piece>() != nullptr;
+  return !step.slides() && !step.adds_to_gradient() && math::is_traceable(step.product()->epilogue);
+}
+
+std::size_t add_lane_steps(Module& module, std::span<const Step> steps,
+                           std::span<const std::size_t> first_units, std::size_t tile_lanes) {
+  Kernel kernel(module.target());
+  StepWriter writer(kernel, tile_lanes);
+  for (const Step& step : steps) {
+    writer.write(step, writer.places_of(step, [&](std::size_t slot, bool) {
+      return writer.scratch() + first_units[slot] * tile_lanes;
+    }));
+  }
+  return module.add(kernel);
+}
+
+std::size_t add_row(Module& module, const Plan& plan, std::span<const void* const> packed) {
+  const Purpose purpose = plan.goal.purpose;
+  const auto can_write = [](const Step& step) {
+    return can_write_step(step, 1) || step.as<ir::Load>() || step.as<ir::Store>();
+  };
+  if ((purpose != Purpose::outputs && purpose != Purpose::jacobian) ||
+      !std::ranges::all_of(plan.steps, can_write) || plan.directions > most_row_instructions)
+    return none;
+  RowWriter writer(module.target(), plan, packed);
+  const Kernel* const kernel = writer.run();
+  return kernel == nullptr ? none : module.add(*kernel);
+}
+
+}  // namespace flatnet::host::jit

@@ -1,0 +1,282 @@
+#include "host/jit/winograd.hpp"
+
+#include <cmath>
+
+#include "host/jit/convolution.hpp"
+#include "host/jit/products.hpp"
+#include "schedule/plan.hpp"
+
+namespace flatnet::host::jit {
+namespace {
+
+using math::Traced;
+
+/// The table of a call, which works on one line of blocks. The image is given from that line's first on it.
+enum BlockArgument : std::uint8_t { block_scratch, block_weights, block_image, first_block_result };
+
+/// The values of a transformed block, and the side of their square.
+constexpr std::size_t block_values = 16;
+constexpr std::size_t block_side = 4;
+
+Geometry as_forward(const ir::Contract& contract) {
+  Geometry g = contract.geometry;
+  if (contract.role == ir::Contract::Role::forward) return g;
+  std::swap(g.channels, g.filters);
+  for (Slide* slide : {&g.down, &g.across}) {
+    std::swap(slide->input, slide->output);
+    slide->before = 2 - slide->before;
+  }
+  return g;
+}
+
+/// What a block has along one axis: its inputs that are no padding, and its results.
+struct Reach {
+  std::size_t first_input;
+  std::size_t inputs_end;
+  std::size_t results;
+
+  Reach(const Slide& slide, std::size_t block)
+      : first_input(slide.before - std::min(slide.before, 2 * block)),
+        inputs_end(std::min(block_side, slide.before + slide.input - 2 * block)),
+        results(std::min<std::size_t>(2, slide.output - 2 * block)) {}
+
+  [[nodiscard]] bool has(std::size_t input) const { return input >= first_input && input < inputs_end; }
+  bool operator==(const Reach&) const = default;
+};
+
+std::vector<Range> runs_of_blocks(const Slide& slide) {
+  return runs_of(ceil_div(slide.output, 2), [&](std::size_t block) { return Reach(slide, block); });
+}
+
+/// The scratch has a vector for the check, and then a matrix of [block][channel] and one of [block][filter]
+/// for each of a block's values. A gap keeps those out of one another's sets in the cache.
+struct BlockLayout {
+  std::size_t blocks;
+  std::size_t channels;
+  std::size_t filters;
+
+  BlockLayout(const Geometry& g, std::size_t lanes)
+      : blocks(ceil_div(g.across.output, 2)),
+        channels(round_up(g.channels, lanes)),
+        filters(round_up(g.filters, lanes)) {}
+
+  [[nodiscard]] std::size_t inputs_step() const { return blocks * channels + slot_slack; }
+  [[nodiscard]] std::size_t sums_step() const { return blocks * filters + slot_slack; }
+  [[nodiscard]] std::size_t sums_start() const { return slot_slack + block_values * inputs_step(); }
+  [[nodiscard]] std::size_t size() const { return sums_start() + block_values * sums_step(); }
+};
+
+class BlockLineWriter {
+ public:
+  BlockLineWriter(const Target& target, const FusedProduct& fused, const Geometry& geometry, Reach down)
+      : kernel_(target),
+        fused_(fused),
+        g_(geometry),
+        layout_(geometry, target.lanes),
+        down_(down),
+        scratch_(kernel_.argument(block_scratch)) {
+    scratch_.padded = true;
+  }
+
+  const Kernel& run(const void* packed) {
+    const Address inputs = scratch_ + slot_slack;
+    const Address sums = scratch_ + layout_.sums_start();
+    const Address image = kernel_.argument(block_image) -
+                          (down_.first_input * g_.across.input + g_.across.before) * g_.channels;
+    for_vectors(
+        g_.channels, {{image, 2 * g_.channels}, {inputs, layout_.channels}},
+        [&](const Addresses& at, Reach across, std::size_t count) { transform_inputs(at, across, count); });
+
+    const Walks by_value{{inputs, layout_.inputs_step()},
+                         {kernel_.fixed(packed), g_.channels * layout_.filters},
+                         {sums, layout_.sums_step()}};
+    kernel_.repeat(block_values, by_value, [&](const Addresses& at) {
+      write_product(kernel_, {.rows = layout_.blocks,
+                              .columns = g_.filters,
+                              .depth = g_.channels,
+                              .left = at[0],
+                              .left_row_step = layout_.channels,
+                              .right = at[1],
+                              .packed_terms = g_.channels,
+                              .results = {at[2]},
+                              .result_row_step = layout_.filters});
+    });
+
+    Walks by_block{{sums, layout_.filters},
+                   {fused_.bias == none ? Address{} : kernel_.argument(block_weights) + fused_.bias}};
+    for (std::size_t k = 0; k < fused_.epilogue.outputs.size(); ++k)
+      by_block.push_back({kernel_.argument(first_block_result + k), 2 * g_.filters});
+    const Id check = kernel_.variable(kernel_.trace().constant(0));
+    for_vectors(g_.filters, by_block, [&](const Addresses& at, Reach across, std::size_t count) {
+      transform_sums(at, across, count, check);
+    });
+    kernel_.store(check, scratch_);
+    return kernel_;
+  }
+
+ private:
+  /// Visits each vector of channels or filters of each block.
+  template <class Visit>
+  void for_vectors(std::size_t length, const Walks& by_block, const Visit& visit) {
+    for (const Range blocks : runs_of_blocks(g_.across)) {
+      Walks walks = by_block;
+      for (Walk& walk : walks) walk.start = walk.start + blocks.start * walk.step;
+      kernel_.repeat(blocks.count, walks, [&](const Addresses& block) {
+        Walks by_lane;
+        for (const Address each : block) by_lane.push_back({each, 1});
+        kernel_.cut(length, kernel_.target().lanes, by_lane, [&](const Addresses& at, std::size_t count) {
+          visit(at, Reach(g_.across, blocks.start), count);
+        });
+      });
+    }
+  }
+
+  void transform_inputs(const Addresses& at, Reach across, std::size_t count) {
+    const auto transformed = [](const std::array<Traced, block_side>& d) {
+      return std::array{d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]};
+    };
+    std::array<std::array<Traced, block_side>, block_side> lines;
+    for (std::size_t y = 0; y < block_side; ++y) {
+      for (std::size_t x = 0; x < block_side; ++x) {
+        const Address pixel = at[0] + (y * g_.across.input + x) * g_.channels;
+        lines[y][x] = kernel_.traced(
+            {down_.has(y) && across.has(x) ? kernel_.load(pixel, count) : kernel_.trace().constant(0)});
+      }
+      lines[y] = transformed(lines[y]);
+    }
+    for (std::size_t x = 0; x < block_side; ++x) {
+      const std::array column = transformed({lines[0][x], lines[1][x], lines[2][x], lines[3][x]});
+      for (std::size_t y = 0; y < block_side; ++y)
+        kernel_.store(column[y].id(kernel_.trace()), at[1] + (y * block_side + x) * layout_.inputs_step());
+    }
+  }
+
+  void transform_sums(const Addresses& at, Reach across, std::size_t count, Id check) {
+    const auto transformed = [](const std::array<Traced, block_side>& m) {
+      return std::array{m[0] + m[1] + m[2], m[1] - m[2] - m[3]};
+    };
+    std::array<std::array<Traced, 2>, block_side> lines;
+    for (std::size_t y = 0; y < block_side; ++y) {
+      std::array<Traced, block_side> line;
+      for (std::size_t x = 0; x < block_side; ++x)
+        line[x] = kernel_.traced({kernel_.load(at[0] + (y * block_side + x) * layout_.sums_step())});
+      lines[y] = transformed(line);
+    }
+    std::vector<Id> sums;
+    Traced total = kernel_.traced({kernel_.trace().constant(0)});
+    for (std::size_t x = 0; x < across.results; ++x) {
+      const std::array column = transformed({lines[0][x], lines[1][x], lines[2][x], lines[3][x]});
+      for (const Traced& sum : std::span(column).first(down_.results)) {
+        sums.push_back(sum.id(kernel_.trace()));
+        total = total + sum;
+      }
+    }
+    // Zero times anything but a finite number is NaN.
+    kernel_.add_product(check, total.id(kernel_.trace()), kernel_.trace().constant(0));
+    std::array values{kernel_.traced(sums)};
+    if (at[1].pointer != none) values[0] = values[0] + kernel_.traced({kernel_.load(at[1], count)});
+    const std::vector<Traced> results = trace_program(kernel_.trace(), fused_.epilogue, values);
+    for (std::size_t k = 0; k < results.size(); ++k) {
+      for (std::size_t i = 0; i < sums.size(); ++i) {
+        const std::size_t pixel = i % down_.results * g_.across.output + i / down_.results;
+        kernel_.store(results[k].id(kernel_.trace(), i), at[2 + k] + pixel * g_.filters, count);
+      }
+    }
+  }
+
+  Kernel kernel_;
+  const FusedProduct& fused_;
+  const Geometry& g_;
+  BlockLayout layout_;
+  Reach down_;
+  Address scratch_;
+};
+
+}  // namespace
+
+template <class T>
+bool Winograd<T>::suits(const FusedProduct& product) {
+  const Geometry& g = product.contract.geometry;
+  const auto is_plain = [](const Slide& slide) {
+    return slide.taps == 3 && slide.stride == 1 && slide.dilation == 1 &&
+           std::max(slide.before, slide.after) <= 2;
+  };
+  // Each line of blocks reads all the weights, which must stay in the second-level cache and serve several
+  // blocks.
+  return product.contract.role != ir::Contract::Role::gradient && g.groups == 1 && is_plain(g.down) &&
+         is_plain(g.across) && std::min(g.channels, g.filters) >= 16 && g.channels * g.filters <= 16384 &&
+         g.across.output >= 8 && g.down.output >= 4 && math::is_traceable(product.epilogue);
+}
+
+template <class T>
+Winograd<T>::Winograd(Module& module, const FusedProduct& product)
+    : module_(module), contract_(product.contract), geometry_(as_forward(contract_)) {
+  const BlockLayout layout(geometry_, module.target().lanes);
+  const std::size_t packed = block_values * geometry_.channels * layout.filters;
+  scratch_elements_ = layout.size();
+  packed_ = memory_.get<T>(packed);
+  std::fill_n(packed_, packed, T{0});
+  for (const Range lines : runs_of_blocks(geometry_.down)) {
+    BlockLineWriter writer(module.target(), product, geometry_, Reach(geometry_.down, lines.start));
+    places_.insert(places_.end(), lines.count, module.add(writer.run(packed_)));
+  }
+}
+
+template <class T>
+void Winograd<T>::pack_weights(const T* weights, Share share) {
+  const auto [channels, filters] = std::pair(geometry_.channels, geometry_.filters);
+  const Target& target = module_.target();
+  const std::size_t padded = round_up(filters, target.lanes);
+  const bool ahead = contract_.role == ir::Contract::Role::forward;
+  const auto transformed = [](T a, T b, T c) {
+    return std::array<T, block_side>{a, (a + c + b) / 2, (a + c - b) / 2, c};
+  };
+  const Range own = share.of(channels);
+  for (std::size_t channel = own.start; channel < own.start + own.count; ++channel) {
+    for (std::size_t start = 0; start < filters; start += target.panel) {
+      const std::size_t width = std::min(target.panel, padded - start);
+      for (std::size_t filter = start; filter < std::min(filters, start + width); ++filter) {
+        // The transpose has the window turned round.
+        const T* const own_weights =
+            weights + contract_.weights + (ahead ? channel * filters + filter : filter * channels + channel);
+        const auto tap = [&](std::size_t index) {
+          return own_weights[(ahead ? index : 8 - index) * channels * filters];
+        };
+        const std::array lines{transformed(tap(0), tap(1), tap(2)), transformed(tap(3), tap(4), tap(5)),
+                               transformed(tap(6), tap(7), tap(8))};
+        T* const to = packed_ + start * channels + channel * width + (filter - start);
+        for (std::size_t x = 0; x < block_side; ++x) {
+          const std::array column = transformed(lines[0][x], lines[1][x], lines[2][x]);
+          for (std::size_t y = 0; y < block_side; ++y)
+            to[(y * block_side + x) * channels * padded] = column[y];
+        }
+      }
+    }
+  }
+}
+
+template <class T>
+bool Winograd<T>::run(const T* image, std::span<T* const> results, const T* weights, Share share) const {
+  const Geometry& g = geometry_;
+  T* const scratch = thread_scratch(ScratchUse::panels).get<T>(scratch_elements_);
+  std::array<Argument, first_block_result + most_operands> table;
+  table[block_scratch].pointer = scratch;
+  table[block_weights].pointer = weights;
+  const Range own = share.of(places_.size());
+  bool finite = true;
+  for (std::size_t line = own.start; line < own.start + own.count; ++line) {
+    const std::size_t top = 2 * line - std::min(2 * line, g.down.before);
+    table[block_image].pointer = image + top * g.across.input * g.channels;
+    for (std::size_t k = 0; k < results.size(); ++k)
+      table[first_block_result + k].pointer = results[k] + 2 * line * g.across.output * g.filters;
+    module_.call(places_[line], table.data());
+    finite = finite && std::none_of(scratch, scratch + module_.target().lanes,
+                                    [](T check) { return std::isnan(check); });
+  }
+  return finite;
+}
+
+template class Winograd<float>;
+template class Winograd<double>;
+
+}  // namespace flatnet::host::jit

@@ -1,0 +1,415 @@
+#include "host/jit/x86_assembler.hpp"
+
+#include <deque>
+
+#include "host/jit/registers.hpp"
+#include "host/jit/x86_pointers.hpp"
+
+namespace flatnet::host::jit {
+namespace {
+
+using namespace Xbyak::util;  // NOLINT(google-build-using-namespace): the registers' names.
+using math::Code;
+using Xbyak::Operand;
+using Xbyak::Xmm;
+
+/// An instruction's form for the kernel's element type.
+#define TYPED(name, ...) (wide_ ? code_.name##pd(__VA_ARGS__) : code_.name##ps(__VA_ARGS__))
+
+/// The frame's first vectors pass the operands of a call to the C library. The rest hold spilled values.
+constexpr std::size_t frame_vector = 64;
+constexpr std::size_t call_vectors = 3;
+
+template <class T>
+void mend_lanes(T* vectors, std::size_t lanes, expr::Op function) {
+  constexpr std::size_t apart = frame_vector / sizeof(T);
+  for (std::size_t lane = 0; lane < lanes; ++lane) {
+    if (std::abs(vectors[lane]) > vectors[2 * apart + lane])
+      vectors[apart + lane] = static_cast<T>(expr::evaluate(function, vectors[lane]));
+  }
+}
+
+/// Assembles one kernel. AVX-512 compares into k1, and keeps the mask of a partial vector in k2.
+class KernelAssembler final : Registers::Mover {
+ public:
+  KernelAssembler(X86Code& code, const Kernel& kernel)
+      : code_(code),
+        kernel_(kernel),
+        target_(kernel.target()),
+        wide_(target_.type == DType::f64),
+        avx512_(target_.vector_bytes() == 64),
+        registers_(kernel, *this),
+        pointers_(code, kernel) {}
+
+  void run() {
+    pointers_.enter();
+    for (Id id = 0; id < kernel_.instructions().size(); ++id) {
+      if (!registers_.is_needed(id)) continue;
+      registers_.begin(id);
+      assemble(id);
+      registers_.end();
+    }
+    pointers_.leave((call_vectors + registers_.slots()) * frame_vector);
+    for (Detour& detour : detours_) write(detour);
+  }
+
+ private:
+  /// The rare way through `Code::library_beyond`, which stands after the kernel's end.
+  struct Detour {
+    std::array<Xmm, call_vectors> operands;
+    std::uint64_t function;
+    Xbyak::Label start{};
+    Xbyak::Label back{};
+  };
+
+  Xmm held(Id value) { return code_.vector(registers_.hold(value)); }
+  Xmm temporary() { return code_.vector(registers_.temporary()); }
+  Xmm result() { return code_.vector(registers_.result()); }
+  [[nodiscard]] bool is_in_register(Id value) const {
+    return registers_.register_of(value) != Registers::no_register;
+  }
+  [[nodiscard]] bool is_broadcast(Id value) const {
+    const Effect* const effect = kernel_.effect(value);
+    return registers_.home(value) == Home::source && effect != nullptr &&
+           effect->kind == Effect::Kind::broadcast;
+  }
+
+  template <class Lane>
+  Xbyak::Address constant_of(const Lane& lane_at) {
+    std::string bytes;
+    for (std::size_t lane = 0; lane < target_.lanes; ++lane) {
+      const auto value = lane_at(lane);
+      bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+    }
+    return code_.constant(bytes);
+  }
+
+  /// All bits but the sign's, or with `count`, all bits of the first so many lanes.
+  Xbyak::Address mask_of(std::size_t count = none) {
+    const auto bits = [&]<class Bits>(Bits all) {
+      return constant_of([&](std::size_t lane) -> Bits {
+        return count == none ? all >> 1 : lane < count ? all : 0;
+      });
+    };
+    return wide_ ? bits(~std::uint64_t{0}) : bits(~std::uint32_t{0});
+  }
+
+  Xbyak::Address home_of(Id value) {
+    if (registers_.home(value) == Home::spilled)
+      return ptr[rsp + (call_vectors + registers_.slot(value)) * frame_vector];
+    const Effect* const effect = kernel_.effect(value);
+    if (effect != nullptr && effect->kind != Effect::Kind::lane_numbers)
+      return ptr[pointers_.resolve(effect->address)];
+    return with_real(target_.type, [&]<class T>(T) {
+      return constant_of([&](std::size_t lane) {
+        return effect != nullptr ? static_cast<T>(lane)
+                                 : static_cast<T>(kernel_.instructions()[value].value());
+      });
+    });
+  }
+
+  void fetch(int to, Id value) override {
+    const Xmm place = code_.vector(to);
+    if (is_in_register(value)) return code_.vmovaps(place, held(value));
+    if (!is_broadcast(value)) return code_.vmovups(place, home_of(value));
+    wide_ ? code_.vbroadcastsd(static_cast<const Xbyak::Ymm&>(place), home_of(value))
+          : code_.vbroadcastss(place, home_of(value));
+  }
+
+  void spill(int from, std::size_t slot) override {
+    code_.vmovups(ptr[rsp + (call_vectors + slot) * frame_vector], code_.vector(from));
+  }
+
+  /// An instruction's last operand may stay in memory. That pays unless the value is soon needed again.
+  [[nodiscard]] bool stays_in_memory(Id value) const {
+    return !is_in_register(value) && registers_.wait_for(value) > 16 && (avx512_ || !is_broadcast(value));
+  }
+
+  void hold_unless_in_memory(Id value) {
+    if (!stays_in_memory(value)) registers_.hold(value);
+  }
+
+  /// Follows `hold_unless_in_memory`.
+  template <class Use>
+  void with_last(Id value, const Use& use) {
+    if (is_in_register(value)) return use(code_.vector(registers_.register_of(value)));
+    if (is_broadcast(value)) return use(ptr_b[pointers_.resolve(kernel_.effect(value)->address)]);
+    use(home_of(value));
+  }
+
+  /// The result starts as this value.
+  Xmm result_from(Id value) {
+    if (registers_.is_spent(value)) return code_.vector(registers_.result(registers_.hold(value)));
+    if (!stays_in_memory(value) && registers_.wait_for(value) != none) registers_.hold(value);
+    const int place = registers_.temporary();
+    fetch(place, value);
+    return code_.vector(registers_.result(place));
+  }
+
+  template <class Write>
+  void binary(Id a, Id b, bool commutes, const Write& write) {
+    if (commutes && stays_in_memory(a)) std::swap(a, b);
+    const Xmm first = held(a);
+    hold_unless_in_memory(b);
+    const Xmm to = result();
+    with_last(b, [&](const Operand& second) { write(to, first, second); });
+  }
+
+  /// `sum` gives the register that is added to, once the factors have theirs.
+  template <class Sum>
+  void add_product(Id a, Id b, const Sum& sum) {
+    if (stays_in_memory(a)) std::swap(a, b);
+    const Xmm first = held(a);
+    hold_unless_in_memory(b);
+    const Xmm to = sum();
+    with_last(b, [&](const Operand& second) { TYPED(vfmadd231, to, first, second); });
+  }
+
+  // The instruction writes over one of its operands, and a spent one spares a copy.
+  void mul_add(Id a, Id b, Id c) {
+    if (!registers_.is_spent(a)) std::swap(a, b);
+    if (!registers_.is_spent(a) || registers_.is_spent(c))
+      return add_product(a, b, [&] { return result_from(c); });
+    const Xmm to = held(a);
+    const bool factor_last = stays_in_memory(b);
+    const Xmm other = held(factor_last ? c : b);
+    hold_unless_in_memory(factor_last ? b : c);
+    registers_.result(to.getIdx());
+    with_last(factor_last ? b : c, [&](const Operand& last) {
+      factor_last ? TYPED(vfmadd132, to, other, last) : TYPED(vfmadd213, to, other, last);
+    });
+  }
+
+  void choose(const math::Instruction& instruction) {
+    const auto [a, b, yes, no] = instruction.operands;
+    // Less, less or equal, and equal are false for NaN. Not equal is true.
+    constexpr std::array<std::uint8_t, 4> predicates{0x11, 0x12, 0x00, 0x04};
+    const std::uint8_t predicate = predicates.at(instruction.detail);
+    const math::Instruction& otherwise = kernel_.instructions()[no];
+    const bool or_zero = otherwise.code == Code::constant && otherwise.detail == 0;
+    const Xmm first = held(a);
+    hold_unless_in_memory(b);
+    const Xmm chosen = held(yes);
+    const Xmm rest = or_zero ? chosen : held(no);
+    const Xmm mask = avx512_ ? first : temporary();
+    with_last(b, [&](const Operand& second) {
+      avx512_ ? TYPED(vcmp, k1, first, second, predicate) : TYPED(vcmp, mask, first, second, predicate);
+    });
+    const Xmm to = avx512_ ? result() : code_.vector(registers_.result(mask.getIdx()));
+    if (avx512_) return or_zero ? TYPED(vmova, to | k1 | T_z, chosen) : TYPED(vblendm, to | k1, rest, chosen);
+    or_zero ? TYPED(vand, to, mask, chosen) : TYPED(vblendv, to, rest, chosen, mask);
+  }
+
+  void library_beyond(const math::Instruction& instruction) {
+    const Xmm x = held(instruction.operands[0]);
+    const Xmm limit = held(instruction.operands[2]);
+    const Xmm size = temporary();
+    Detour& detour =
+        detours_.emplace_back(Detour{{x, result_from(instruction.operands[1]), limit}, instruction.detail});
+    TYPED(vand, size, x, mask_of());
+    constexpr std::uint8_t greater = 0x1e;
+    avx512_ ? TYPED(vcmp, k1, size, limit, greater) : TYPED(vcmp, size, size, limit, greater);
+    avx512_ ? code_.kortestw(k1, k1) : TYPED(vtest, size, size);
+    code_.jnz(detour.start, X86Code::T_NEAR);
+    code_.L(detour.back);
+    pointers_.forget_rax();
+    masked_lanes_ = 0;
+  }
+
+  void write(Detour& detour) {
+    code_.L(detour.start);
+    for (std::size_t k = 0; k < call_vectors; ++k)
+      code_.vmovups(ptr[rsp + k * frame_vector], detour.operands.at(k));
+    code_.mov(eax, detour.function);
+    code_.call_library();
+    code_.vmovups(detour.operands[1], ptr[rsp + frame_vector]);
+    code_.jmp(detour.back, X86Code::T_NEAR);
+  }
+
+  void mask_lanes(std::size_t count) {
+    if (std::exchange(masked_lanes_, count) == count) return;
+    code_.mov(eax, (1U << count) - 1);
+    code_.kmovw(k2, eax);
+    pointers_.forget_rax();
+  }
+
+  void load_part(Address from, std::size_t count) {
+    const Xmm to = result();
+    avx512_ ? mask_lanes(count) : code_.vmovups(to, mask_of(count));
+    const Xbyak::Address source = ptr[pointers_.resolve(from)];
+    avx512_ ? TYPED(vmovu, to | k2 | T_z, source) : TYPED(vmaskmov, to, to, source);
+  }
+
+  void store(Id value, Address to, std::size_t count) {
+    registers_.settle();
+    const Xmm from = held(value);
+    if (count == target_.lanes) return code_.vmovups(ptr[pointers_.resolve(to)], from);
+    if (avx512_ && count > 1) {
+      mask_lanes(count);
+      return TYPED(vmovu, ptr[pointers_.resolve(to)] | k2, from);
+    }
+    // AVX2's masked store is very slow on AMD's processors, so this one goes in pieces.
+    Xmm rest(from.getIdx());
+    for (std::size_t bytes = count * size_of(target_.type), piece = 16; bytes > 0; piece /= 2) {
+      if (bytes < piece) continue;
+      const Xbyak::Address place = ptr[pointers_.resolve(to)];
+      piece == 16  ? code_.vmovups(place, rest)
+      : piece == 8 ? code_.vmovsd(place, rest)
+                   : code_.vmovss(place, rest);
+      to = to + piece / size_of(target_.type);
+      if ((bytes -= piece) == 0) break;
+      const Xmm next(registers_.temporary());
+      piece == 16 ? code_.vextractf128(next, Xbyak::Ymm(from.getIdx()), 1) : code_.vmovhlps(next, rest, rest);
+      rest = next;
+    }
+  }
+
+  void swap_lanes(Id value, std::size_t bytes) {
+    const Xmm from = held(value);
+    const Xmm to = result();
+    const std::uint8_t order = bytes == 32 || bytes == 8 ? 0x4e : 0xb1;
+    if (bytes < 16) return code_.vpermilps(to, from, order);
+    const auto& whole = static_cast<const Xbyak::Ymm&>(from);
+    const auto& swapped = static_cast<const Xbyak::Ymm&>(to);
+    avx512_ ? code_.vshuff32x4(swapped, whole, whole, order) : code_.vperm2f128(swapped, whole, whole, 1);
+  }
+
+  void perform(const Effect& effect, const std::array<Id, 4>& operands) {
+    const Id a = operands[0];
+    switch (effect.kind) {
+      case Effect::Kind::load:
+        return effect.count < target_.lanes ? load_part(effect.address, effect.count) : registers_.defer();
+      case Effect::Kind::broadcast:
+      case Effect::Kind::lane_numbers: return registers_.defer();
+      case Effect::Kind::store: return store(a, effect.address, effect.count);
+      case Effect::Kind::swap_lanes: return swap_lanes(a, effect.count * size_of(target_.type));
+      case Effect::Kind::variable: result_from(a); return;
+      case Effect::Kind::assign: return fetch(registers_.change(a), operands[1]);
+      case Effect::Kind::add_product:
+        return add_product(operands[1], operands[2], [&] { return code_.vector(registers_.change(a)); });
+      case Effect::Kind::begin_loop:
+        masked_lanes_ = 0;
+        registers_.enter_loop();
+        return pointers_.begin_loop(effect.count);
+      case Effect::Kind::end_loop:
+        masked_lanes_ = 0;
+        registers_.leave_loop();
+        return pointers_.end_loop(effect.count);
+    }
+  }
+
+  void assemble(Id id) {
+    const math::Instruction& instruction = kernel_.instructions()[id];
+    const auto [a, b, c, d] = instruction.operands;
+    const auto count = static_cast<std::uint8_t>(instruction.detail);
+    const auto unary = [&](const auto& write) {
+      const Xmm from = held(instruction.operands[0]);
+      write(result(), from);
+    };
+#define BINARY(call) [&](const Xmm& to, const Xmm& x, const Operand& y) { call; }
+#define UNARY(call) [&](const Xmm& to, const Xmm& x) { call; }
+    switch (instruction.code) {
+      case Code::constant: return registers_.defer();
+      case Code::foreign: return perform(*kernel_.effect(id), instruction.operands);
+      case Code::add: return binary(a, b, true, BINARY(TYPED(vadd, to, x, y)));
+      case Code::subtract: return binary(a, b, false, BINARY(TYPED(vsub, to, x, y)));
+      case Code::multiply: return binary(a, b, true, BINARY(TYPED(vmul, to, x, y)));
+      case Code::divide: return binary(a, b, false, BINARY(TYPED(vdiv, to, x, y)));
+      // These two give their last operand where either is NaN.
+      case Code::at_most: return binary(b, a, false, BINARY(TYPED(vmin, to, x, y)));
+      case Code::at_least: return binary(b, a, false, BINARY(TYPED(vmax, to, x, y)));
+      case Code::bit_and: return binary(a, b, true, BINARY(TYPED(vand, to, x, y)));
+      case Code::bit_or: return binary(a, b, true, BINARY(TYPED(vor, to, x, y)));
+      case Code::bit_xor: return binary(a, b, true, BINARY(TYPED(vxor, to, x, y)));
+      case Code::add_bits:
+        return binary(a, b, true, BINARY(wide_ ? code_.vpaddq(to, x, y) : code_.vpaddd(to, x, y)));
+      case Code::subtract_bits:
+        return binary(a, b, false, BINARY(wide_ ? code_.vpsubq(to, x, y) : code_.vpsubd(to, x, y)));
+      case Code::shift_left:
+        return unary(UNARY(wide_ ? code_.vpsllq(to, x, count) : code_.vpslld(to, x, count)));
+      case Code::shift_right:
+        return unary(UNARY(wide_ ? code_.vpsrlq(to, x, count) : code_.vpsrld(to, x, count)));
+      case Code::square_root: return unary(UNARY(TYPED(vsqrt, to, x)));
+      case Code::magnitude: return unary(UNARY(TYPED(vand, to, x, mask_of())));
+      case Code::round_down:
+        return unary(UNARY(avx512_ ? TYPED(vrndscale, to, x, 9) : TYPED(vround, to, x, 9)));
+      case Code::mul_add: return mul_add(a, b, c);
+      case Code::choose: return choose(instruction);
+      case Code::library_beyond: return library_beyond(instruction);
+    }
+#undef BINARY
+#undef UNARY
+  }
+
+  X86Code& code_;
+  const Kernel& kernel_;
+  Target target_;
+  bool wide_;
+  bool avx512_;
+  Registers registers_;
+  X86Pointers pointers_;
+  std::deque<Detour> detours_;
+  std::size_t masked_lanes_ = 0;
+};
+
+#undef TYPED
+
+}  // namespace
+
+X86Code::X86Code(const Target& target)
+    : CodeGenerator(std::size_t{1} << 14, Xbyak::AutoGrow), target_(target) {}
+
+Xmm X86Code::vector(int number) const {
+  return target_.vector_bytes() == 64 ? Xmm(Xbyak::Zmm(number)) : Xmm(Xbyak::Ymm(number));
+}
+
+Xbyak::Address X86Code::constant(const std::string& bytes) {
+  const auto [place, added] = pool_offsets_.try_emplace(bytes, static_cast<int>(pool_.size()));
+  if (added) pool_ += bytes;
+  return ptr[rip + pool_start_ + place->second];
+}
+
+void X86Code::call_library() {
+  calls_library_ = true;
+  call(library_call_);
+}
+
+void X86Code::write_library_call() {
+  const std::array saved{rcx, rdx, rsi, rdi, r8, r9, r10, r11};
+  const std::size_t vectors = target_.registers() * frame_vector;
+  // With the return address, this keeps the stack aligned.
+  const std::size_t size = vectors + 8 * saved.size() + 8;
+  L(library_call_);
+  sub(rsp, size);
+  for (std::size_t k = 0; k < saved.size(); ++k) mov(ptr[rsp + vectors + 8 * k], saved.at(k));
+  for (std::size_t k = 0; k < target_.registers(); ++k)
+    vmovups(ptr[rsp + k * frame_vector], vector(static_cast<int>(k)));
+  lea(rdi, ptr[rsp + size + 8]);
+  mov(esi, target_.lanes);
+  mov(edx, eax);
+  with_real(target_.type, [&]<class T>(T) { mov(rax, reinterpret_cast<std::uint64_t>(&mend_lanes<T>)); });
+  vzeroupper();
+  call(rax);
+  for (std::size_t k = 0; k < target_.registers(); ++k)
+    vmovups(vector(static_cast<int>(k)), ptr[rsp + k * frame_vector]);
+  for (std::size_t k = 0; k < saved.size(); ++k) mov(saved.at(k), ptr[rsp + vectors + 8 * k]);
+  add(rsp, size);
+  ret();
+}
+
+std::size_t X86Code::assemble(const Kernel& kernel) {
+  nop(round_up(getSize(), 64) - getSize());
+  const std::size_t entry = getSize();
+  KernelAssembler(*this, kernel).run();
+  return entry;
+}
+
+void X86Code::finish() {
+  if (calls_library_) write_library_call();
+  nop(round_up(getSize(), 64) - getSize());
+  L(pool_start_);
+  db(reinterpret_cast<const std::uint8_t*>(pool_.data()), pool_.size());
+  readyRE();
+}
+
+}  // namespace flatnet::host::jit

@@ -1,0 +1,351 @@
+// Every operation of a formula but `pow`, in a few kinds of vector arithmetic. The host's portable kernels
+// compile it for their vectors. The host's generated code and OpenCL get it by running it on a `Traced`.
+//
+// It has no guard and no namespace: Highway needs a copy inside that of each instruction set. The includer
+// provides <array>, <limits>, <numbers> and "expr/graph.hpp". A type V has the operations that `Traced` has.
+// Each function keeps NaN and reaches its limits at infinity. `tools/fit_functions.py` makes the fits.
+
+inline constexpr double infinity = std::numeric_limits<double>::infinity();
+
+template <class V>
+[[gnu::always_inline]] inline V within(V x, double lowest, double highest) {
+  return at_most(at_least(x, lowest), highest);
+}
+
+template <class V>
+[[gnu::always_inline]] inline V sign_bit(V x) {
+  return bit_and(x, -0.0);
+}
+
+template <class V, std::size_t count>
+[[gnu::always_inline]] inline V polynomial(V x, const std::array<double, count>& highest_first) {
+  V y = highest_first[0];
+#pragma GCC unroll 16
+  for (std::size_t i = 1; i < count; ++i) y = mul_add(y, x, highest_first[i]);
+  return y;
+}
+
+/// The numbers that describe float32 or float64.
+struct Format {
+  int mantissa_bits;
+  double bias;
+  /// A sum with this is rounded to a whole number, which then stands in the sum's lowest bits.
+  double rounder;
+  double smallest_normal;
+};
+
+template <class V>
+[[gnu::always_inline]] inline Format format_of(const V& x) {
+  return is_wide(x) ? Format{52, 1023, 0x1.8p52, 0x1p-1022} : Format{23, 127, 0x1.8p23, 0x1p-126};
+}
+
+// Exponentials
+
+/// e^x = 2^n * (1 + rest * growth), where `rest` is at most half of ln 2.
+template <class V>
+struct Exponential {
+  V n;
+  V biased;  ///< Has n, as the exponent of a float stores it, in its lowest bits.
+  V rest;
+  V growth;
+
+  [[gnu::always_inline]] explicit Exponential(V x) : n(x), biased(x), rest(x), growth(x) {
+    constexpr std::array narrow{0.00139464316, 0.00836657769, 0.0416662823, 0.16666543, 0.5, 1.0};
+    constexpr std::array wide{2.0924464973088401e-09,
+                              2.5109033588238419e-08,
+                              2.7557242657117627e-07,
+                              2.7557244212204095e-06,
+                              2.4801587360736937e-05,
+                              0.00019841269886130322,
+                              0.0013888888888866691,
+                              0.0083333333333216273,
+                              0.041666666666666699,
+                              0.16666666666666677,
+                              0.5,
+                              1.0};
+    const Format format = format_of(x);
+    biased = mul_add(x, std::numbers::log2e, format.rounder + format.bias);
+    n = biased - (format.rounder + format.bias);
+    // The first part of ln 2 is short, so that its product is exact even without a fused multiply-add.
+    rest = is_wide(x) ? mul_add(n, -1.9082149292705877e-10, mul_add(n, -0.69314718036912382, x))
+                      : mul_add(n, 2.12194440e-4, mul_add(n, -0.693359375, x));
+    growth = is_wide(x) ? polynomial(rest, wide) : polynomial(rest, narrow);
+  }
+
+  [[nodiscard, gnu::always_inline]] V mantissa() const { return mul_add(rest, growth, 1.0); }
+};
+
+template <class V>
+[[gnu::always_inline]] inline V power_of_two(V biased) {
+  return shift_left(biased, format_of(biased).mantissa_bits);
+}
+
+/// Just wide enough that e^x reaches 0 and infinity.
+template <class V>
+[[gnu::always_inline]] inline V exponent_range(V x) {
+  return is_wide(x) ? within(x, -746, 710) : within(x, -105, 89);
+}
+
+/// Just wide enough that 2^n reaches them. It spares some steps where a subnormal e^x may be 0.
+template <class V>
+[[gnu::always_inline]] inline V power_range(V x) {
+  return is_wide(x) ? within(x, -709, 709.6) : within(x, -88, 88.5);
+}
+
+/// Near both ends of the range 2^n is no normal number, so it is applied in two halves.
+template <class V>
+[[gnu::always_inline]] inline V exp(V x) {
+  const Exponential<V> e(exponent_range(x));
+  const double origin = format_of(x).rounder + format_of(x).bias;
+  const V half = mul_add(e.n, 0.5, origin);
+  return e.mantissa() * power_of_two(half) * power_of_two(e.biased - (half - origin));
+}
+
+template <class V>
+[[gnu::always_inline]] inline V flushed_exp(V x) {
+  const Exponential<V> e(power_range(x));
+  return e.mantissa() * power_of_two(e.biased);
+}
+
+/// It works out half the result, since 2^n overflows a little before e^x does.
+template <class V>
+[[gnu::always_inline]] inline V expm1(V x) {
+  const Exponential<V> e(exponent_range(x));
+  const V scale = power_of_two(at_least(e.biased - 1.0, format_of(x).rounder));
+  const V half = mul_add(scale * e.rest, e.growth, scale - 0.5);
+  return half + half;
+}
+
+template <class V>
+[[gnu::always_inline]] inline V one_plus_exp(V x) {
+  const Exponential<V> e(power_range(x));
+  return mul_add(e.mantissa(), power_of_two(e.biased), 1.0);
+}
+
+template <class V>
+[[gnu::always_inline]] inline V sigmoid(V x) {
+  return 1.0 / one_plus_exp(-x);
+}
+
+template <class V>
+[[gnu::always_inline]] inline V silu(V x) {
+  return at_least(x, -1000.0) * sigmoid(x);
+}
+
+template <class V>
+[[gnu::always_inline]] inline V silu_slope(V x) {
+  const V s = sigmoid(x);
+  return mul_add(at_most(silu(x), 1000.0), 1.0 - s, s);
+}
+
+template <class V>
+[[gnu::always_inline]] inline V tanh(V x) {
+  if (is_wide(x)) {
+    const Exponential<V> e(within(x + x, -40, 40));
+    const V scale = power_of_two(e.biased);
+    const V above = mul_add(scale * e.rest, e.growth, scale - 1.0);
+    return above / (above + 2.0);
+  }
+  constexpr std::array above{1.33545838e-08, 2.06090286e-05, 0.0034955849, 0.133810228, 1.0};
+  constexpr std::array below{7.77652724e-07, 0.000328562954, 0.0258769698, 0.467143383, 1.0};
+  const V near = within(x, -10, 10);
+  const V square = near * near;
+  return within(near * polynomial(square, above) / polynomial(square, below), -1, 1);
+}
+
+// Logarithms
+
+/// ln((1 + s) / (1 - s)), for an s of at most a third.
+template <class V>
+[[gnu::always_inline]] inline V twice_atanh(V s) {
+  constexpr std::array narrow{0.140122389, 0.139995682, 0.200108497, 0.333332066};
+  constexpr std::array wide{0.085092198524359272, 0.041700802156666425, 0.06053038236948647,
+                            0.066504871475005195, 0.076932799568204202, 0.090908719615499997,
+                            0.11111111984925351,  0.14285714273925415,  0.20000000000078638,
+                            0.33333333333333154};
+  const V square = s * s;
+  const V twice = s + s;
+  return mul_add(twice * square, is_wide(s) ? polynomial(square, wide) : polynomial(square, narrow), twice);
+}
+
+template <class V>
+[[gnu::always_inline]] inline V log(V x) {
+  const Format format = format_of(x);
+  const auto subnormal = x < format.smallest_normal;
+  const V bits = add_bits(choose(subnormal, x * 0x1p60, x), 1.0);
+  // x = 2^n * mantissa, with the mantissa between the square roots of 1/2 and 2.
+  const V biased = shift_right(subtract_bits(bits, std::numbers::sqrt2 / 2), format.mantissa_bits);
+  const V mantissa = subtract_bits(bits, power_of_two(biased));
+  const double origin = format.rounder + format.bias;
+  const V n = bit_or(biased, format.rounder) - choose(subnormal, origin + 60, origin);
+  const V y = mul_add(n, std::numbers::ln2, twice_atanh((mantissa - 1.0) / (mantissa + 1.0)));
+  const V outside = choose(x == 0.0, -infinity, std::numeric_limits<double>::quiet_NaN());
+  return choose(x <= 0.0, outside, choose(x < infinity, y, x));
+}
+
+/// Scaling by x / ((1 + x) - 1) undoes the rounding of 1 + x.
+template <class V>
+[[gnu::always_inline]] inline V log1p(V x) {
+  const V sum = x + 1.0;
+  return choose(sum == 1.0, x, choose(x == infinity, x, log(sum) * (x / (sum - 1.0))));
+}
+
+template <class V>
+[[gnu::always_inline]] inline V softplus(V x) {
+  const V small = flushed_exp(bit_or(x, -0.0));
+  return at_least(x, 0.0) + twice_atanh(small / (small + 2.0));
+}
+
+// Sine and cosine
+
+/// Up to this size, an angle less a multiple of pi is exact enough. The C library takes larger ones.
+template <class V>
+[[gnu::always_inline]] inline double largest_angle(const V& x) {
+  return is_wide(x) ? 1e6 : 6000;
+}
+
+/// sin(x - turns * pi), negated if the lowest bit of `parity` is set.
+template <class V>
+[[gnu::always_inline]] inline V sine_past(V x, V turns, V parity) {
+  constexpr std::array narrow{2.60878101e-06, -0.000198110498, 0.00833308739, -0.166666604};
+  constexpr std::array wide{2.7221760605260621e-15,  -7.6430904776064392e-13, 1.6058943673398974e-10,
+                            -2.5052106955298474e-08, 2.75573192120812e-06,    -0.00019841269841215005,
+                            0.0083333333333332118,   -0.16666666666666666};
+  // The first two parts of pi are short, as is that of ln 2.
+  const std::array pi = is_wide(x)
+                            ? std::array{3.1415926534682512, 1.2154201012607932e-10, 4.0445324975919013e-21}
+                            : std::array{3.140625, 9.67502593994140625e-4, 1.509957990978376e-7};
+  const V rest = mul_add(turns, -pi[2], mul_add(turns, -pi[1], mul_add(turns, -pi[0], x)));
+  const V square = rest * rest;
+  const V y =
+      mul_add(rest * square, is_wide(x) ? polynomial(square, wide) : polynomial(square, narrow), rest);
+  return bit_xor(within(y, -1, 1), shift_left(parity, is_wide(x) ? 63 : 31));
+}
+
+template <class V>
+[[gnu::always_inline]] inline V sin(V x) {
+  const double rounder = format_of(x).rounder;
+  const V parity = mul_add(x, std::numbers::inv_pi, rounder);
+  return library_beyond(largest_angle(x), expr::Op::sin, x, sine_past(x, parity - rounder, parity));
+}
+
+template <class V>
+[[gnu::always_inline]] inline V cos(V x) {
+  const double rounder = format_of(x).rounder;
+  const V parity = mul_add(x, std::numbers::inv_pi, 0.5) + rounder;
+  return library_beyond(largest_angle(x), expr::Op::cos, x, sine_past(x, parity - rounder - 0.5, parity));
+}
+
+// The normal distribution
+
+/// Φ(x) for an x from -1000 to 0. In float32 it is the inverse eighth power of a polynomial.
+template <class V>
+[[gnu::always_inline]] inline V lower_tail(V x) {
+  if (is_wide(x)) {
+    constexpr std::array above{
+        1.5990502700820164e-05, 0.00037614965065341005, 0.004130125876757873, 0.027304169050571325,
+        0.11740787807328779,    0.33072409499977617,    0.57375682827537156,  0.5};
+    constexpr std::array below{4.0082299789522214e-05, 0.00094286435134919504, 0.010392854116178053,
+                               0.069382830473724816,   0.30458892477516225,    0.8953741562030888,
+                               1.7136513922394436,     1.9453982173536077,     1.0};
+    return flushed_exp(x * x * -0.5) * (polynomial(-x, above) / polynomial(-x, below));
+  }
+  constexpr std::array root{2.95290242e-06, 1.51550649e-05, 9.06260586e-05, -0.000162659997, 0.00101041669,
+                            -0.00941465463, 0.0488256207,   -0.10876128,    1.09050775};
+  V power = polynomial(x, root);
+  for (int squaring = 0; squaring < 3; ++squaring) power = power * power;
+  return 1.0 / power;
+}
+
+/// -|x|, but no further out than where the tail is 0.
+template <class V>
+[[gnu::always_inline]] inline V mirrored(V x) {
+  return at_least(bit_or(x, -0.0), -1000.0);
+}
+
+template <class V>
+[[gnu::always_inline]] inline V gelu(V x) {
+  return mul_add(mirrored(x), lower_tail(mirrored(x)), at_least(x, 0.0));
+}
+
+template <class V>
+[[gnu::always_inline]] inline V gelu_slope(V x) {
+  constexpr std::array over_tail{-1.64465987e-05, -1.0041616e-05, 0.00216110097, 0.0215762479,
+                                 0.110394665,     -0.636238313,   0.797923532,   1.00000063};
+  constexpr double peak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+  const V left = mirrored(x);
+  const V slope = is_wide(x) ? mul_add(left * peak, flushed_exp(left * left * -0.5), lower_tail(left))
+                             : lower_tail(left) * polynomial(left, over_tail);
+  return choose(x <= 0.0, slope, 1.0 - slope);
+}
+
+template <class V>
+[[gnu::always_inline]] inline V erf(V x) {
+  if (is_wide(x)) {
+    constexpr std::array near_zero{1.4726894796464883e-06, -1.4845952093944885e-05, 0.00012053339297521406,
+                                   -0.0008548297841845711, 0.0052239773740532704,   -0.026866170632953483,
+                                   0.11283791670925558,    -0.37612638903183476,    1.1283791670955126};
+    const V far = mul_add(lower_tail(mirrored(x * std::numbers::sqrt2)), -2.0, 1.0);
+    return choose(x * x < 0.25, x * polynomial(x * x, near_zero), bit_xor(far, sign_bit(x)));
+  }
+  constexpr std::array above{1.98658662e-06, 0.000284569479, 0.00388387779,
+                             0.0531034676,   0.193558748,    1.12837914};
+  constexpr std::array below{3.7418289e-05, 0.00118568256, 0.0152083637, 0.115355571, 0.504869528, 1.0};
+  const V near = within(x, -4.5, 4.5);
+  const V square = near * near;
+  return within(near * polynomial(square, above) / polynomial(square, below), -1, 1);
+}
+
+// All operations
+
+/// Unlike `at_least` and `at_most`, these two keep a NaN on either side.
+template <class V>
+[[gnu::always_inline]] inline V larger(V a, V b) {
+  return choose(a == a, at_least(b, a), a);  // NOLINT(misc-redundant-expression)
+}
+
+template <class V>
+[[gnu::always_inline]] inline V smaller(V a, V b) {
+  return choose(a == a, at_most(b, a), a);  // NOLINT(misc-redundant-expression)
+}
+
+/// A leaf gives its first operand.
+template <expr::Op op, class V>
+[[gnu::always_inline]] inline V apply(V a, V b, V c) {
+  using expr::Op;
+  if constexpr (arity(op) == 0) return a;
+  if constexpr (op == Op::negate) return -a;
+  if constexpr (op == Op::abs) return magnitude(a);
+  if constexpr (op == Op::sign) return choose(0.0 < magnitude(a), bit_or(sign_bit(a), 1.0), a);
+  if constexpr (op == Op::floor) return round_down(a);
+  if constexpr (op == Op::sqrt) return square_root(a);
+  if constexpr (op == Op::exp) return exp(a);
+  if constexpr (op == Op::expm1) return expm1(a);
+  if constexpr (op == Op::log) return log(a);
+  if constexpr (op == Op::log1p) return log1p(a);
+  if constexpr (op == Op::sin) return sin(a);
+  if constexpr (op == Op::cos) return cos(a);
+  if constexpr (op == Op::tanh) return tanh(a);
+  if constexpr (op == Op::sigmoid) return sigmoid(a);
+  if constexpr (op == Op::softplus) return softplus(a);
+  if constexpr (op == Op::erf) return erf(a);
+  if constexpr (op == Op::gelu) return gelu(a);
+  if constexpr (op == Op::gelu_slope) return gelu_slope(a);
+  if constexpr (op == Op::silu) return silu(a);
+  if constexpr (op == Op::silu_slope) return silu_slope(a);
+  if constexpr (op == Op::relu) return at_least(a, 0.0);
+  if constexpr (op == Op::add) return a + b;
+  if constexpr (op == Op::subtract) return a - b;
+  if constexpr (op == Op::multiply) return a * b;
+  if constexpr (op == Op::divide) return a / b;
+  if constexpr (op == Op::min) return smaller(a, b);
+  if constexpr (op == Op::max) return larger(a, b);
+  if constexpr (op == Op::less) return choose(a < b, 1.0, 0.0);
+  if constexpr (op == Op::less_equal) return choose(a <= b, 1.0, 0.0);
+  if constexpr (op == Op::equal) return choose(a == b, 1.0, 0.0);
+  if constexpr (op == Op::not_equal) return choose(a != b, 1.0, 0.0);
+  if constexpr (op == Op::logical_and) return choose(a != 0.0, choose(b != 0.0, 1.0, 0.0), 0.0);
+  if constexpr (op == Op::logical_or) return choose(a != 0.0, 1.0, choose(b != 0.0, 1.0, 0.0));
+  if constexpr (op == Op::gate) return choose(0.0 < a, b, 0.0);
+  if constexpr (op == Op::select) return choose(a != 0.0, b, c);
+}

@@ -1,0 +1,151 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "expr/graph.hpp"
+#include "flatnet/types.hpp"
+
+/// Records vector arithmetic as a list of instructions, for a back end to print or to assemble.
+namespace flatnet::math {
+
+enum class Code : std::uint8_t {
+  constant,  ///< Its detail has the bits of a double.
+  foreign,   ///< The back end's own, such as an argument or a load. The back end gives its detail a meaning.
+  add,
+  subtract,
+  multiply,
+  divide,
+  mul_add,
+  square_root,
+  round_down,
+  magnitude,
+  at_most,   ///< b < a ? b : a
+  at_least,  ///< b > a ? b : a
+  bit_and,
+  bit_or,
+  bit_xor,
+  add_bits,
+  subtract_bits,
+  shift_left,  ///< By its detail.
+  shift_right,
+  choose,  ///< Its third operand where the first two compare as its detail says, and otherwise its fourth.
+  /// Its second operand. But where the first is larger in size than the third, it is the C library's function
+  /// of the first. Its detail is that function's `expr::Op`.
+  library_beyond,
+};
+
+enum class Comparison : std::uint8_t { less, less_equal, equal, not_equal };
+
+/// An instruction's place in its trace, which also names its result.
+using Id = std::uint32_t;
+
+struct Instruction {
+  Code code = Code::constant;
+  std::uint8_t arity = 0;
+  std::array<Id, 4> operands{};
+  std::uint64_t detail = 0;
+
+  [[nodiscard]] std::span<const Id> reads() const { return std::span(operands).first(arity); }
+  [[nodiscard]] double value() const { return std::bit_cast<double>(detail); }
+  auto operator<=>(const Instruction&) const = default;
+};
+
+class Trace {
+ public:
+  explicit Trace(DType type) : type_(type) {}
+
+  /// An instruction that is there already is not added again, unless it is foreign.
+  Id add(Instruction instruction);
+  Id constant(double value) { return add({.detail = std::bit_cast<std::uint64_t>(value)}); }
+  /// Later instructions share no result with those so far.
+  void forget() { known_.clear(); }
+
+  [[nodiscard]] DType type() const { return type_; }
+  [[nodiscard]] const std::vector<Instruction>& instructions() const { return instructions_; }
+
+ private:
+  [[nodiscard]] bool is_constant(Id id, double value) const;
+
+  DType type_;
+  std::vector<Instruction> instructions_;
+  std::map<Instruction, Id> known_;
+};
+
+/// A number, or some vectors in a trace. An operation visits each of the vectors before the next one begins,
+/// so that a processor has independent work while it waits for a result.
+class Traced {
+ public:
+  struct Condition;
+
+  Traced(double number = 0) : number_(number) {}
+  Traced(Trace& trace, std::vector<Id> ids) : trace_(&trace), ids_(std::move(ids)) {}
+
+  /// At least one operand is in a trace. A number, or a single vector, is repeated to match the others.
+  static Traced apply(Code code, std::initializer_list<const Traced*> operands, std::uint64_t detail = 0);
+  /// Its vector at this place.
+  Id id(Trace& trace, std::size_t place = 0) const;
+  [[nodiscard]] std::size_t size() const { return ids_.size(); }
+
+  friend bool is_wide(const Traced& x) { return x.trace_->type() == DType::f64; }
+
+ private:
+  Trace* trace_ = nullptr;
+  std::vector<Id> ids_;
+  double number_ = 0;
+};
+
+struct Traced::Condition {
+  Comparison comparison;
+  Traced a;
+  Traced b;
+};
+
+using In = const Traced&;
+
+inline Traced operator+(In a, In b) { return Traced::apply(Code::add, {&a, &b}); }
+inline Traced operator-(In a, In b) { return Traced::apply(Code::subtract, {&a, &b}); }
+inline Traced operator*(In a, In b) { return Traced::apply(Code::multiply, {&a, &b}); }
+inline Traced operator/(In a, In b) { return Traced::apply(Code::divide, {&a, &b}); }
+inline Traced mul_add(In a, In b, In c) { return Traced::apply(Code::mul_add, {&a, &b, &c}); }
+inline Traced square_root(In x) { return Traced::apply(Code::square_root, {&x}); }
+inline Traced round_down(In x) { return Traced::apply(Code::round_down, {&x}); }
+inline Traced magnitude(In x) { return Traced::apply(Code::magnitude, {&x}); }
+inline Traced at_most(In x, In limit) { return Traced::apply(Code::at_most, {&x, &limit}); }
+inline Traced at_least(In x, In limit) { return Traced::apply(Code::at_least, {&x, &limit}); }
+inline Traced bit_and(In a, In b) { return Traced::apply(Code::bit_and, {&a, &b}); }
+inline Traced bit_or(In a, In b) { return Traced::apply(Code::bit_or, {&a, &b}); }
+inline Traced bit_xor(In a, In b) { return Traced::apply(Code::bit_xor, {&a, &b}); }
+inline Traced add_bits(In a, In b) { return Traced::apply(Code::add_bits, {&a, &b}); }
+inline Traced subtract_bits(In a, In b) { return Traced::apply(Code::subtract_bits, {&a, &b}); }
+inline Traced shift_left(In x, int bits) { return Traced::apply(Code::shift_left, {&x}, bits); }
+inline Traced shift_right(In x, int bits) { return Traced::apply(Code::shift_right, {&x}, bits); }
+inline Traced operator-(In x) { return bit_xor(x, -0.0); }
+inline Traced::Condition operator<(In a, In b) { return {Comparison::less, a, b}; }
+inline Traced::Condition operator<=(In a, In b) { return {Comparison::less_equal, a, b}; }
+inline Traced::Condition operator==(In a, In b) { return {Comparison::equal, a, b}; }
+inline Traced::Condition operator!=(In a, In b) { return {Comparison::not_equal, a, b}; }
+
+inline Traced choose(const Traced::Condition& test, In yes, In no) {
+  return Traced::apply(Code::choose, {&test.a, &test.b, &yes, &no},
+                       static_cast<std::uint64_t>(test.comparison));
+}
+
+inline Traced library_beyond(In limit, expr::Op function, In x, In otherwise) {
+  return Traced::apply(Code::library_beyond, {&x, &otherwise, &limit}, static_cast<std::uint64_t>(function));
+}
+
+/// Whether `functions-inl.hpp` has this operation, or all of a program's.
+constexpr bool is_traceable(expr::Op op) { return op != expr::Op::power; }
+bool is_traceable(const expr::Program& program);
+
+Traced trace_operation(expr::Op op, In a, In b = {}, In c = {});
+/// A program's outputs.
+std::vector<Traced> trace_program(Trace& trace, const expr::Program& program, std::span<const Traced> inputs,
+                                  std::span<const Traced> scalars = {});
+
+}  // namespace flatnet::math

@@ -132,6 +132,15 @@ INLINE void copy_columns(TILE const real* x, int x_stride, TILE real* y, int y_s
 
 // Each row goes from [outer][length] to [length][outer].
 INLINE void transpose_rows(TILE const real* x, TILE real* y, int rows, int outer, int length) {
+  // An image's few channels would leave most of a vector empty.
+  if (TEAM_OF_ONE && outer <= LANES / 2) {
+    for (int row = 0; row < rows; ++row, x += outer * length, y += outer * length) {
+      for (long place = 0; place < length; ++place) {
+        for (int k = 0; k < outer; ++k) y[place * outer + k] = x[k * length + place];
+      }
+    }
+    return;
+  }
   FOR_LINE_VECTORS (rows* length, outer) {
     const int row = line / length;
     store_tile(gather_tile(x + (row * outer + i) * length + (line - row * length), length, count),
@@ -194,6 +203,15 @@ INLINE void dropout_mask(const Job* job, TILE real* y, int pixels, int channels,
     const uint place = job->placed ? (uint)job->places[job->first + row] : job->position + job->first + row;
     y[i] = mix_bits(mix_bits(layer_key, place), unit) >= threshold ? gain : 0;
   }
+}
+
+// A step's function counts its weights from its first, so that layers of one shape can share the function.
+INLINE Job for_layer(const Job* job, int weights, int packed) {
+  Job own = *job;
+  own.weights += weights;
+  own.gradient += weights;
+  own.packed += packed;
+  return own;
 }
 
 INLINE Job one_row(const Job* job, int row) {

@@ -1,6 +1,8 @@
 // One matrix product, GROUPS times ROWS x COLUMNS, in register tiles of TILE_ROWS x TILE_VECTORS. Each sum
-// starts at START and runs over SEGMENTS of DEPTH terms. A row's terms lie LEFT_STEP apart in LEFT from
-// LEFT_START, which is negative for padding. EPILOGUE does what remains to be done with a sum, and stores it.
+// starts at START and runs over SEGMENTS of TAPS of DEPTH terms. A row's terms lie LEFT_STEP apart in LEFT
+// from LEFT_START, and its taps TAP_STEP apart. Padding is either a negative start, if it is PADDED, or a tap
+// that is not ON_INPUT. A DEPTHWISE product has a value on the left for each column. EPILOGUE does what
+// remains to be done with a sum, and stores it.
 SIGNATURE {
   const idx row_tiles = CEIL_DIV(ROWS, TILE_ROWS);
   const idx panels = CEIL_DIV(COLUMNS, TILE_VECTORS * LANES);
@@ -31,16 +33,27 @@ SIGNATURE {
         UNROLL
         for (int i = 0; i < TILE_ROWS; ++i)
           starts[i] = LEFT_START(WHOLE_TILES ? first_row + i : min(first_row + i, (idx)(ROWS - 1)));
-        for (Depth k = 0; k < DEPTH; ++k) {
-          vec right[TILE_VECTORS];
-          UNROLL
-          for (int v = 0; v < TILE_VECTORS; ++v) right[v] = RIGHT(k, v);
-          UNROLL
-          for (int i = 0; i < TILE_ROWS; ++i) {
-            const real left = PADDED && starts[i] < 0 ? 0 : (LEFT + starts[i])[k * LEFT_STEP];
+        UNROLL
+        for (int tap = 0; tap < TAPS; ++tap) {
+          for (Depth k = 0; k < DEPTH; ++k) {
+            vec right[TILE_VECTORS];
             UNROLL
-            for (int v = 0; v < TILE_VECTORS; ++v)
-              sums[i][v] = MULTIPLY_ADD((vec)(left), right[v], sums[i][v]);
+            for (int v = 0; v < TILE_VECTORS; ++v) right[v] = RIGHT(k, v);
+            UNROLL
+            for (int i = 0; i < TILE_ROWS; ++i) {
+              if (!ON_INPUT(i, tap)) continue;
+              const Depth term = tap * TAP_STEP + k * LEFT_STEP;
+#if DEPTHWISE
+              const vec left = PADDED && starts[i] < 0 ? ZERO
+                                                       : load_tile(LEFT + starts[i] + term + first_column,
+                                                                   lanes_at(first_column, COLUMNS));
+#else
+              const real left = PADDED && starts[i] < 0 ? 0 : (LEFT + starts[i])[term];
+#endif
+              UNROLL
+              for (int v = 0; v < TILE_VECTORS; ++v)
+                sums[i][v] = MULTIPLY_ADD((vec)(left), right[v], sums[i][v]);
+            }
           }
         }
       }

@@ -19,10 +19,13 @@ INLINE Pixel locate(int pixel, int height, int width) {
   return place;
 }
 
+// Where a tap lands, which may be on the padding.
+INLINE int place_of(Slide s, int output, int tap) { return output * s.stride + tap * s.dilation - s.before; }
+
 // These four return -1 where there is no such place.
 
 INLINE int input_at(Slide s, int output, int tap) {
-  const int input = output * s.stride + tap * s.dilation - s.before;
+  const int input = place_of(s, output, tap);
   return input >= 0 && input < s.input ? input : -1;
 }
 
@@ -53,8 +56,12 @@ INLINE int taps_before(Slide s, int output, int end) {
   return min(s.taps, CEIL_DIV(max(end - output * s.stride, 0), s.dilation));
 }
 
-INLINE int first_tap(Slide s, int output) { return taps_before(s, output, s.before); }
-INLINE int end_tap(Slide s, int output) { return taps_before(s, output, s.before + s.input); }
+// Without padding these two are constants, and the loops over the taps unroll.
+INLINE int first_tap(Slide s, int output) { return s.before == 0 ? 0 : taps_before(s, output, s.before); }
+INLINE int end_tap(Slide s, int output) {
+  return place_of(s, s.output - 1, s.taps - 1) < s.input ? s.taps
+                                                         : taps_before(s, output, s.before + s.input);
+}
 
 INLINE int counted_taps(Slide s, int output, bool count_padding) {
   if (count_padding) return taps_before(s, output, s.before + s.input + s.after);
@@ -71,19 +78,26 @@ INLINE void pool(Window w, int images, int channels, bool is_max, bool rectify, 
   FOR_LINE_VECTORS (images* w.down.output* w.across.output, channels) {
     const Pixel p = locate(line, w.down.output, w.across.output);
     vec result = (vec)(-INFINITY);
+    // A compensated addition takes long, so it gets the plain sum of several taps at a time.
     Sum total = NO_SUM;
+    vec part = ZERO;
+    int taps = 0;
     vec winner = (vec)(first_tap(w.down, p.y) * w.across.taps + first_tap(w.across, p.x));
     for (int down = first_tap(w.down, p.y); down < end_tap(w.down, p.y); ++down) {
-      const int input_line = (p.image * w.down.input + input_at(w.down, p.y, down)) * w.across.input;
+      const int input_line = (p.image * w.down.input + place_of(w.down, p.y, down)) * w.across.input;
       for (int across = first_tap(w.across, p.x); across < end_tap(w.across, p.x); ++across) {
-        const vec value = load_tile(x + (input_line + input_at(w.across, p.x, across)) * channels + i, count);
-        add_to(&total, value);
+        const vec value = load_tile(x + (input_line + place_of(w.across, p.x, across)) * channels + i, count);
+        part += value;
+        if (++taps % 16 == 0) {
+          add_to(&total, part);
+          part = ZERO;
+        }
         if (!is_max) continue;
         winner = value <= result || result != result ? winner : (vec)(down * w.across.taps + across);
         result = larger(result, value);
       }
     }
-    if (!is_max) result = total.sum / pool_divisor(w, p.y, p.x, count_padding);
+    if (!is_max) result = (total.sum + part) / pool_divisor(w, p.y, p.x, count_padding);
     store_tile(rectify ? relu(result) : result, y + line * channels + i, count);
     if (keep_winners) store_tile(winner, winners + line * channels + i, count);
   }

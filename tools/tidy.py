@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import nanobind
+import numpy
 
 # The SIMD files are the same text for every instruction set, so one is enough.
 COMMON_FLAGS = ["-DHWY_COMPILE_ONLY_STATIC", "-Wno-ignored-optimization-argument"]
@@ -56,7 +57,7 @@ def units_of(build: Path, wanted: set[Path]) -> list[Unit]:
         "-DCL_TARGET_OPENCL_VERSION=120",
     ]
     flags += ['-DFLATNET_VERSION=""', "-isystem", sysconfig.get_path("include")]
-    flags += ["-isystem", nanobind.include_dir()]
+    flags += ["-isystem", nanobind.include_dir(), "-isystem", numpy.get_include()]
     return units + [Unit([source], flags) for source in others]
 
 

@@ -61,13 +61,18 @@ class Backend {
   [[nodiscard]] virtual const DeviceInfo& current_info() const { return info_; }
   [[nodiscard]] bool is_host() const { return info_.kind == DeviceKind::host; }
   /// Handles with different limits to one device share its memory.
-  [[nodiscard]] bool shares_memory_with(const Backend& other) const { return info_.id == other.info_.id; }
+  [[nodiscard]] bool shares_memory_with(const Backend& other) const {
+    return this == &other || info_.id == other.info_.id;
+  }
   [[nodiscard]] virtual std::shared_ptr<Backend> with_info(DeviceInfo info) const = 0;
   [[nodiscard]] virtual DeviceCounters counters() const = 0;
   virtual void finish() = 0;
 
   /// Throws `ResourceError` past the device's buffer limit.
   std::shared_ptr<void> allocate(std::size_t bytes);
+  /// A contiguous matrix of the host's as this device's memory, or null if it is better copied. Results still
+  /// need their `copy` back, which then moves nothing. Releasing it waits for the device.
+  virtual std::shared_ptr<void> borrow(const Matrix& /*on_host*/, bool /*written*/) { return nullptr; }
   /// Each matrix is here or on the host. The host's memory is free again when this returns.
   virtual void copy(const Matrix& from, const Matrix& to) = 0;
   /// Of a contiguous matrix.

@@ -36,25 +36,35 @@ void Compiled::run_rows(const Job& job, Workspace& workspace) const {
   const auto is_elsewhere = [&](const Matrix& matrix) {
     return matrix && !matrix.backend->shares_memory_with(*backend_);
   };
-  const auto stand_in = [&](const Matrix& rows, Buffer& buffer) {
-    return is_elsewhere(rows) ? buffer.matrix(*backend_, rows.type, rows.rows, rows.columns) : rows;
-  };
-  const auto fetched = [&](const Matrix& rows, Buffer& buffer) {
-    const Matrix here = stand_in(rows, buffer);
-    if (is_elsewhere(rows)) copy(rows, here);
+  if (job.rows > 0 && job.rows <= plan_.launch_rows && !is_elsewhere(job.inputs) &&
+      !is_elsewhere(job.targets) && !is_elsewhere(job.outputs) && !is_elsewhere(job.derivatives))
+    return pipeline_->run(job, workspace);
+  // A job whose outputs come back waits for the device anyway. Two buffers must not share the host's memory.
+  const bool lends = is_elsewhere(job.outputs) && !job.targets && !overlap(job.inputs, job.outputs);
+  std::vector<std::shared_ptr<void>> loans;
+  const auto stand_in = [&](const Matrix& rows, Buffer& buffer, bool written) {
+    if (!is_elsewhere(rows)) return rows;
+    const bool can_lend = lends && rows.backend->is_host() && rows.contiguous();
+    if (std::shared_ptr<void> loan = can_lend ? backend_->borrow(rows, written) : nullptr)
+      return Matrix{backend_.get(), loans.emplace_back(std::move(loan)).get(),
+                    rows.type,      rows.rows,
+                    rows.columns,   rows.columns};
+    const Matrix here = buffer.matrix(*backend_, rows.type, rows.rows, rows.columns);
+    if (!written) copy(rows, here);
     return here;
   };
   for (std::size_t first = 0; first < job.rows; first += plan_.launch_rows) {
     Job launch = job.of_rows({first, std::min(plan_.launch_rows, job.rows - first)});
     const Matrix outputs = launch.outputs;
     const Matrix derivatives = launch.derivatives;
-    launch.inputs = fetched(launch.inputs, workspace.inputs);
-    launch.targets = fetched(launch.targets, workspace.targets);
-    launch.outputs = stand_in(outputs, workspace.outputs);
-    launch.derivatives = stand_in(derivatives, workspace.derivatives);
+    launch.inputs = stand_in(launch.inputs, workspace.inputs, false);
+    launch.targets = stand_in(launch.targets, workspace.targets, false);
+    launch.outputs = stand_in(outputs, workspace.outputs, true);
+    launch.derivatives = stand_in(derivatives, workspace.derivatives, true);
     pipeline_->run(launch, workspace);
     if (is_elsewhere(outputs)) copy(launch.outputs, outputs);
     if (is_elsewhere(derivatives)) copy(launch.derivatives, derivatives);
+    loans.clear();
   }
 }
 

@@ -16,6 +16,11 @@ class FusedPipeline final : public Pipeline {
   void load_weights(const Matrix& weights) override { tiles_.load_weights(weights); }
 
   void run(const Job& job, Workspace& workspace) override {
+    workspace.slots.resize(1);
+    if (job.members.count == 1 && job.rows < 2 * plan_.group_rows) {
+      const Matrix tile = workspace.slots[0].matrix(host_, plan_.type(), 1, tiles_.scratch_elements());
+      return tiles_.run(job, {0, job.rows}, 0, tile.row<T>(), true);
+    }
     const std::size_t fitting = plan_.device.buffer_bytes / sizeof(T) / tiles_.scratch_elements();
     const std::size_t threads =
         threads_up_to(std::min(fitting, job.rows * job.members.count / plan_.group_rows));
@@ -24,12 +29,10 @@ class FusedPipeline final : public Pipeline {
         plan_.partition(job.rows, job.members.count, plan_.has_gradient() ? plan_.groups : threads);
     const std::size_t groups = std::min(cut.groups, threads);
     const std::size_t parts = cut.parts;
-    workspace.slots.resize(1);
     const Matrix scratch = workspace.slots[0].matrix(host_, plan_.type(), groups, tiles_.scratch_elements());
     std::atomic<std::size_t> unclaimed = 0;
     in_parallel(groups, [&](Share share) {
       T* const tile = scratch.row<T>(share.index);
-      if (parts == 1 && job.members.count == 1) return tiles_.run(job, {0, job.rows}, 0, tile, true);
       const auto run_parts = [&](Range own) {
         for (std::size_t part = own.start; part < own.start + own.count; ++part) {
           const Share within{part % parts, parts};

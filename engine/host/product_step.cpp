@@ -19,7 +19,7 @@ ProductStep<T>::ProductStep(const FusedProduct& product, Epilogue epilogue, jit:
       bias_(product.bias),
       geometry_(contract_.geometry),
       sizes_(vector_sizes(dtype_of<T>)),
-      depthwise_(geometry_.groups > 1 && geometry_.group_channels() == 1 && geometry_.group_filters() == 1),
+      depthwise_(geometry_.is_depthwise()),
       applies_epilogue_(epilogue == Epilogue::none || (epilogue != Epilogue::other && !depthwise_)),
       epilogue_(applies_epilogue_ ? epilogue : Epilogue::none),
       line_(geometry_.across.padded() * geometry_.channels) {

@@ -19,6 +19,7 @@ Tiles<T>::Tiles(const Plan& plan)
   if (plan.rows_in_lanes) generate_lanes(lay_out_lanes());
   if (module_ && by_units_ && plan.goal.members == 1)
     row_kernel_ = jit::add_row(*module_, plan, steps_.packed());
+  if (row_kernel_ != none) scratch_elements_ = std::max(scratch_elements_, jit::row_scratch_elements(plan));
   if (module_) module_->seal();
 }
 

@@ -40,6 +40,8 @@ struct Geometry {
   [[nodiscard]] std::size_t group_filters() const { return filters / groups; }
   /// The rows of the weight matrix, which has a column for each filter.
   [[nodiscard]] std::size_t fan_in() const { return taps() * group_channels(); }
+  /// Whether each channel has one filter of its own.
+  [[nodiscard]] bool is_depthwise() const { return groups > 1 && channels == groups && filters == groups; }
   [[nodiscard]] bool is_dense() const { return groups == 1 && down.padded() == 1 && across.padded() == 1; }
 };
 

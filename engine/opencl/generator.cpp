@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <map>
 #include "core/basics.hpp"
 #include "opencl/library_calls.hpp"
 #include "opencl/product_macros.hpp"
@@ -33,7 +34,24 @@ Team team_of(const Plan& plan) {
   return plan.tuning.style == Style::cpu ? Team::item : Team::group;
 }
 
-/// Writes a named function for each step, then the kernels that call them.
+/// Counts the step's weights from its first, and gives where that is in the flat array.
+std::size_t rebase_weights(Step& step) {
+  std::vector<std::size_t*> places;
+  if (auto* const product = std::get_if<FusedProduct>(&step.operation)) {
+    places.push_back(&product->contract.weights);
+    if (product->bias != none) places.push_back(&product->bias);
+  } else if (auto* const map = std::get_if<FusedMap>(&step.operation)) {
+    for (Range& weights : map->parameters) places.push_back(&weights.start);
+  } else if (auto* const sums = std::get_if<ir::Accumulate>(&step.operation)) {
+    places.push_back(&sums->weights.start);
+  }
+  if (places.empty()) return 0;
+  const std::size_t first = *std::ranges::min(places, {}, [](const std::size_t* place) { return *place; });
+  for (std::size_t* const place : places) *place -= first;
+  return first;
+}
+
+/// Writes a named function for each kind of step, then the kernels that call them.
 class Generator {
  public:
   explicit Generator(const Plan& plan) : plan_(plan), source_(network_library(plan, team_of(plan))) {}
@@ -47,23 +65,23 @@ class Generator {
       source_.define({{"TILE_LANES", std::to_string(plan_.tile_rows)}});
     }
     source_.include(plan_.rows_in_lanes ? "rows_in_lanes.cl" : "pack.cl");
-    for (std::size_t index = 0; index < plan_.steps.size(); ++index) {
-      if (is_generated(plan_.steps[index])) step_function(index);
-    }
+    for (std::size_t index = 0; index < plan_.steps.size(); ++index)
+      step_calls_.push_back(is_generated(plan_.steps[index]) ? add_step(index) : StepCall{});
     if (packed_vectors_ > 0) {
+      const std::string calls = call_list(source_, "packings", pack_calls_, "  ");
       source_.append(fmt::format(
           "\nkernel void pack_weights(MATRIX_PARAMETERS(const, weights), global vec* packed, long "
           "first_member) {{\n"
           "  const long member = first_member + get_global_id(1);\n  weights += weights_offset + "
           "member * weights_stride;\n"
           "  packed += member * {};\n{}}}\n",
-          packed_vectors_, pack_calls_));
+          packed_vectors_, calls));
     }
     if (plan_.path == Path::fused) fused_kernel();
     for (std::size_t index = 0; plan_.path == Path::layered && index < plan_.steps.size(); ++index) {
-      if (is_generated(plan_.steps[index])) layered_kernel(index);
+      if (step_calls_[index].step == index) layered_kernel(index);
     }
-    return {source_.text(), packed_vectors_};
+    return {source_.text(), packed_vectors_, step_calls_};
   }
 
  private:
@@ -74,17 +92,34 @@ class Generator {
                        kind_name(step));
   }
 
-  void step_function(std::size_t index) {
-    const Step& step = plan_.steps[index];
-    const std::string name = name_of(index);
+  StepCall add_step(std::size_t index) {
+    Step step = plan_.steps[index];
+    StepCall call{index, rebase_weights(step), packed_vectors_};
+    if (step.product() != nullptr && !plan_.rows_in_lanes) {
+      const ProductForm form(step, plan_);
+      if (form.packed_vectors() > 0)
+        pack_calls_.push_back(form.pack_call(call.first_weight, packed_vectors_));
+      packed_vectors_ += form.packed_vectors();
+    }
+    Source nameless(plan_.type());
+    step_function(nameless, step, "");
+    call.step = functions_.try_emplace({nameless.text(), step.place.slices}, index).first->second;
+    if (call.step == index) step_function(source_, step, name_of(index));
+    return call;
+  }
+
+  void step_function(Source& source, const Step& step, const std::string& name) const {
     const auto define = [&](const std::string& call) {
-      source_.append(fmt::format("\n{} {{\n  {};\n}}\n", signature(plan_, step, name), call));
+      source.append(fmt::format("\n{} {{\n  {};\n}}\n", signature(plan_, step, name), call));
     };
     std::visit(
-        Overloaded{[&](const FusedMap&) { append_map(source_, plan_, step, name); },
-                   [&](const FusedProduct&) { product_function(step, name); },
+        Overloaded{[&](const FusedMap&) { append_map(source, plan_, step, name); },
+                   [&](const FusedProduct&) {
+                     if (plan_.rows_in_lanes) return append_lane_product(source, plan_, step, name);
+                     ProductForm(step, plan_).append(source, name);
+                   },
                    [&](const ir::Gather& each) {
-                     source_.append(fmt::format(
+                     source.append(fmt::format(
                          "\nconstant int {0}_starts[] = {{{1}}};\nconstant int {0}_sources[] = {{{2}}};\n",
                          name, fmt::join(each.starts, ", "), fmt::join(each.sources, ", ")));
                      define(calls_.call(each, name));
@@ -93,43 +128,43 @@ class Generator {
         step.operation);
   }
 
-  void product_function(const Step& step, const std::string& name) {
-    if (plan_.rows_in_lanes) return append_lane_product(source_, plan_, step, name);
-    const ProductForm form(step, plan_);
-    source_.instantiate("product.cl", form.macros(source_, name, packed_vectors_));
-    if (form.packed_vectors() > 0) pack_calls_ += fmt::format("  {}\n", form.pack_call(packed_vectors_));
-    packed_vectors_ += form.packed_vectors();
-  }
-
-  [[nodiscard]] std::string fused_call(std::size_t index) const {
+  [[nodiscard]] Call fused_call(std::size_t index) const {
     const Step& step = plan_.steps[index];
-    std::string call = fmt::format("{}({}", name_of(index), step.place.by_row ? "&image" : "job");
+    const auto [function, first_weight, packed_offset] = step_calls_[index];
+    Call call{fmt::format("{{{{ const Job own = for_layer({}, {{}}, {{}}); {}(&own",
+                          step.place.by_row ? "&image" : "job", name_of(function)),
+              {first_weight, packed_offset}};
     for (const auto* uses : {&step.in, &step.out}) {
       for (const auto [slot, width] : *uses) {
-        call += fmt::format(", tile + {}", plan_.slots[slot].offset);
-        if (step.place.by_row && !plan_.slots[slot].one_row) call += fmt::format(" + row * {}", width);
+        call.pattern += step.place.by_row ? ", tile + {} + row * {}" : ", tile + {}";
+        call.numbers.push_back(plan_.slots[slot].offset);
+        if (step.place.by_row) call.numbers.push_back(plan_.slots[slot].one_row ? 0 : width);
       }
     }
-    if (takes_spare_room(plan_, step)) call += fmt::format(", tile + {}", plan_.spare_offset);
-    return call + ");\n";
+    if (takes_spare_room(plan_, step)) call.pattern += fmt::format(", tile + {}", plan_.spare_offset);
+    call.pattern += "); }}";
+    return call;
   }
 
-  [[nodiscard]] std::string fused_calls(std::size_t start, std::size_t end, const std::string& indent) const {
-    std::string calls;
-    for (; start < end; start = plan_.end_of_run(start)) {
-      if (!plan_.steps[start].place.by_row) {
-        calls += indent + fused_call(start);
-        if (plan_.tuning.style == Style::gpu) calls += indent + "barrier(CLK_LOCAL_MEM_FENCE);\n";
+  std::string fused_calls(std::size_t start, std::size_t end, const std::string& indent) {
+    std::string text;
+    while (start < end) {
+      const bool by_row = plan_.steps[start].place.by_row;
+      const std::string table = fmt::format("steps_from{}", start);
+      std::vector<Call> calls;
+      for (; start < end && plan_.steps[start].place.by_row == by_row; ++start)
+        calls.push_back(fused_call(start));
+      if (!by_row) {
+        text += call_list(source_, table, calls, indent,
+                          plan_.tuning.style == Style::gpu ? "barrier(CLK_LOCAL_MEM_FENCE);" : "");
         continue;
       }
-      calls += fmt::format(
-          "{0}for (int row = 0; row < job->rows; ++row) {{\n{0}  const Job image = one_row(job, row);\n",
-          indent);
-      for (std::size_t index = start; index < plan_.end_of_run(start); ++index)
-        calls += indent + "  " + fused_call(index);
-      calls += indent + "}\n";
+      text += fmt::format(
+          "{0}for (int row = 0; row < job->rows; ++row) {{\n{0}  const Job image = one_row(job, "
+          "row);\n{1}{0}}}\n",
+          indent, call_list(source_, table, calls, indent + "  "));
     }
-    return calls;
+    return text;
   }
 
   void fused_kernel() {
@@ -152,8 +187,11 @@ class Generator {
 
   void layered_kernel(std::size_t index) {
     const Step& step = plan_.steps[index];
-    source_.append(fmt::format("\nkernel void {}(JOB_PARAMETERS{}) {{\n  Job job = JOB_FROM_PARAMETERS;\n",
-                               step_kernel(index), slot_parameters(plan_, step)));
+    source_.append(
+        fmt::format("\nkernel void {}(JOB_PARAMETERS, int first_weight, int packed_offset{}) {{\n"
+                    "  const Job whole = JOB_FROM_PARAMETERS;\n  Job job = for_layer(&whole, first_weight, "
+                    "packed_offset);\n",
+                    step_kernel(index), slot_parameters(plan_, step)));
     const bool sliced = step.place.slices > 1;
     if (sliced)
       source_.append(fmt::format("  const int first = take_slice(&job, {});\n", plan_.gradient_stride()));
@@ -167,7 +205,9 @@ class Generator {
   const Plan& plan_;
   LibraryCalls calls_{plan_};
   Source source_;
-  std::string pack_calls_;
+  std::map<std::pair<std::string, std::size_t>, std::size_t> functions_;  ///< By their text and their slices.
+  std::vector<StepCall> step_calls_;
+  std::vector<Call> pack_calls_;
   std::size_t packed_vectors_ = 0;
 };
 

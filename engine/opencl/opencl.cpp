@@ -23,6 +23,11 @@ class OpenClBackend final : public Backend {
   }
   [[nodiscard]] DeviceCounters counters() const override { return runtime_.counters(); }
   void finish() override { runtime_.finish(); }
+  std::shared_ptr<void> borrow(const Matrix& on_host, bool written) override {
+    const std::size_t element = size_of(on_host.type);
+    return runtime_.borrow(static_cast<std::byte*>(on_host.memory) + on_host.offset * element,
+                           on_host.size() * element, written);
+  }
   void copy(const Matrix& from, const Matrix& to) override { runtime_.copy(from, to); }
   void zero(const Matrix& matrix) override { runtime_.zero(matrix); }
 

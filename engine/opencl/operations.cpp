@@ -148,26 +148,20 @@ std::shared_ptr<Program> Operations::matrix_program(DType type) {
   const std::string parameters =
       "global const real* a, long a_offset, long row_step, long depth_step, global const vec* packed, global "
       "real* c, long c_offset, long c_stride, long rows, long columns, long depth, real alpha, real beta";
-  source.instantiate(
-      "product.cl", {{"SIGNATURE", fmt::format("INLINE void multiply_block({})", parameters)},
-                     {"GROUPS", "1"},
-                     {"ROWS", "rows"},
-                     {"COLUMNS", "columns"},
-                     {"SEGMENTS", "1"},
-                     {"DEPTH", "depth"},
-                     {"TILE_ROWS", std::to_string(tile.rows)},
-                     {"TILE_VECTORS", "PANEL_VECTORS"},
-                     {"PASSES", "1"},
-                     {"PADDED", "0"},
-                     {"WHOLE_TILES", "0"},
-                     {"START(row, column, count)", "ZERO"},
-                     {"LEFT_START(row)", "(a_offset + (row) * row_step)"},
-                     {"LEFT", "a"},
-                     {"LEFT_STEP", "depth_step"},
-                     {"RIGHT(k, v)", "(packed + packed_index(0, panel, k, panels, depth, PANEL_VECTORS))[v]"},
-                     {"EPILOGUE_LOOP", tuned.style == Style::gpu ? "UNROLL" : "ROLLED"},
-                     {"EPILOGUE(sum, row, column, count)",
-                      "blend(sum, alpha, beta, c + c_offset + (row) * c_stride + (column), count)"}});
+  source.product({{"SIGNATURE", fmt::format("INLINE void multiply_block({})", parameters)},
+                  {"ROWS", "rows"},
+                  {"COLUMNS", "columns"},
+                  {"DEPTH", "depth"},
+                  {"TILE_ROWS", std::to_string(tile.rows)},
+                  {"TILE_VECTORS", "PANEL_VECTORS"},
+                  {"WHOLE_TILES", "0"},
+                  {"LEFT_START(row)", "(a_offset + (row) * row_step)"},
+                  {"LEFT", "a"},
+                  {"LEFT_STEP", "depth_step"},
+                  {"RIGHT(k, v)", "(packed + packed_index(0, panel, k, panels, depth, PANEL_VECTORS))[v]"},
+                  {"EPILOGUE_LOOP", tuned.style == Style::gpu ? "UNROLL" : "ROLLED"},
+                  {"EPILOGUE(sum, row, column, count)",
+                   "blend(sum, alpha, beta, c + c_offset + (row) * c_stride + (column), count)"}});
   source.append(
       fmt::format("\nkernel void multiply({}) {{\n  multiply_block(a, a_offset, row_step, depth_step, "
                   "packed, c, c_offset, c_stride, rows, columns, depth, alpha, beta);\n}}\n",

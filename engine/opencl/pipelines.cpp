@@ -13,6 +13,7 @@ class GeneratedProgram {
   GeneratedProgram(const Plan& plan, Backend& backend, Runtime& runtime) : plan_(plan), runtime_(runtime) {
     const NetworkSource source = generate(plan);
     vectors_ = source.packed_vectors;
+    calls_ = source.calls;
     const std::size_t members = plan.path == Path::fused ? plan.goal.members : 1;
     packed_ = packed_memory_.matrix(backend, plan.type(), members * vectors_, plan.tuning.lanes);
     program_ = runtime.build(source.text);
@@ -27,6 +28,7 @@ class GeneratedProgram {
     }
   }
 
+  [[nodiscard]] const StepCall& call(std::size_t step) const { return calls_[step]; }
   [[nodiscard]] const Matrix& weights() const { return weights_; }
   [[nodiscard]] Arguments arguments(const Job& job) const { return job_arguments(job, weights_, packed_); }
   void launch(const std::string& kernel, const Arguments& arguments, Grid grid) const {
@@ -37,6 +39,7 @@ class GeneratedProgram {
   const Plan& plan_;
   Runtime& runtime_;
   std::size_t vectors_ = 0;  ///< Of each member.
+  std::vector<StepCall> calls_;
   Buffer packed_memory_;
   Matrix packed_;
   Matrix weights_;
@@ -84,12 +87,14 @@ class LayeredSteps final : public StepRunner {
       return;
     }
     Arguments arguments = program_.arguments(job);
+    const StepCall& call = program_.call(index);
+    arguments.ints(call.first_weight, call.packed_offset);
     for (const Matrix& slot : slots.in) arguments.buffer(slot);
     for (const Matrix& slot : slots.out) arguments.buffer(slot);
 
     Grid grid = Grid::covering(plan_.tuning, work_items(plan_, step, job.rows), job.rows * step.row_work());
     grid.slices = std::min(step.place.slices, job.rows);
-    program_.launch(step_kernel(index), arguments, grid);
+    program_.launch(step_kernel(call.step), arguments, grid);
   }
 
  private:

@@ -30,9 +30,12 @@ ProductForm::ProductForm(const Step& step, const Plan& plan)
       role_(product_.contract.role),
       geometry_(product_.contract.geometry),
       tuning_(plan.tuning),
-      columns_(role_ == Role::transposed ? geometry_.group_channels() : geometry_.group_filters()),
+      groups_(geometry_.is_depthwise() ? 1 : geometry_.groups),
+      columns_((role_ == Role::transposed ? geometry_.channels : geometry_.filters) / groups_),
       depth_(role_ == Role::transposed ? geometry_.group_filters() : geometry_.group_channels()),
       tile_(tuning_.register_tile(role_ == Role::gradient ? geometry_.fan_in() : 0, columns_)) {
+  if (geometry_.is_depthwise())
+    tile_ = tuning_.register_tile(role_ == Role::gradient ? geometry_.fan_in() : 0, 1);
   // Rows that share a tap share the work of finding it.
   const bool sliding_gradient = role_ == Role::gradient && !geometry_.is_dense();
   if (sliding_gradient && depth_ % 4 == 0 && depth_ % tile_.rows != 0) tile_.rows = 4;
@@ -51,43 +54,32 @@ std::size_t ProductForm::panels() const { return ceil_div(columns_, tile_.vector
 std::size_t ProductForm::tiles(std::size_t rows) const {
   const Shape result = role_ == Role::forward ? geometry_.output() : geometry_.input();
   const std::size_t height = role_ == Role::gradient ? geometry_.fan_in() : rows * result.pixels();
-  return geometry_.groups * panels() * ceil_div(height, tile_.rows);
+  return groups_ * panels() * ceil_div(height, tile_.rows);
 }
 
 std::size_t ProductForm::packed_vectors() const {
   if (role_ == Role::gradient) return 0;
-  return geometry_.groups * panels() * geometry_.taps() * depth_ * tile_.vectors;
+  return groups_ * panels() * geometry_.taps() * depth_ * tile_.vectors;
 }
 
-std::string ProductForm::pack_call(std::size_t packed_offset) const {
+Call ProductForm::pack_call(std::size_t first_weight, std::size_t packed_offset) const {
+  const bool ahead = role_ == Role::forward || geometry_.is_depthwise();
+  return {fmt::format("pack(weights + {{}}, packed + {{}}, {}, {}, {}, {}, {}, {}, {}, {}, {});", groups_,
+                      geometry_.taps(), depth_, columns_, tile_.vectors, geometry_.group_filters(),
+                      geometry_.group_channels() * geometry_.filters, ahead ? geometry_.filters : 1,
+                      ahead ? 1 : geometry_.filters),
+          {first_weight + product_.contract.weights, packed_offset}};
+}
+
+Macros ProductForm::pixel_macros() const {
   const bool ahead = role_ == Role::forward;
-  return fmt::format("pack(weights + {}, packed + {}, {}, {}, {}, {}, {}, {}, {}, {}, {});",
-                     product_.contract.weights, packed_offset, geometry_.groups, geometry_.taps(), depth_,
-                     columns_, tile_.vectors, geometry_.group_filters(),
-                     geometry_.group_channels() * geometry_.filters, ahead ? geometry_.filters : 1,
-                     ahead ? 1 : geometry_.filters);
-}
-
-Macros ProductForm::forward_macros() const {
+  const std::string pixel = fmt::format("{}_pixel(WINDOW, row, segment)", ahead ? "input" : "output");
   return {
-      {"ROWS", fmt::format("(job->rows * {})", geometry_.output().pixels())},
-      {"LEFT_START(row)",
-       fmt::format("({} * {} + group * DEPTH)",
-                   geometry_.is_dense() ? "(row)" : "input_pixel(WINDOW, row, segment)", geometry_.channels)},
-      {"START(row, column, count)",
-       product_.bias == none
-           ? "ZERO"
-           : fmt::format("load_global(job->weights + {} + group * COLUMNS + (column), count)",
-                         product_.bias)}};
-}
-
-Macros ProductForm::backward_macros() const {
-  return {
-      {"ROWS", fmt::format("(job->rows * {})", geometry_.input().pixels())},
-      {"LEFT_START(row)",
-       fmt::format("({} * {} + group * DEPTH)",
-                   geometry_.is_dense() ? "(row)" : "output_pixel(WINDOW, row, segment)", geometry_.filters)},
-      {"START(row, column, count)", "ZERO"}};
+      {"ROWS", fmt::format("(job->rows * {})", (ahead ? geometry_.output() : geometry_.input()).pixels())},
+      {"SEGMENTS", std::to_string(geometry_.taps())},
+      {"LEFT_START(row)", fmt::format("({} * {} + group * DEPTH)", geometry_.is_dense() ? "(row)" : pixel,
+                                      ahead ? geometry_.channels : geometry_.filters)},
+      {"TERM(k)", "(segment * DEPTH + (k))"}};
 }
 
 // The sum runs over the job's rows: as the depth of a dense layer, or as a segment for each output pixel.
@@ -111,44 +103,89 @@ Macros ProductForm::gradient_macros() const {
           {"RIGHT(k, v)", fmt::format("LOAD(x1 + (DONE + segment) * {0} + group * COLUMNS + min(first_column "
                                       "+ (v) * LANES, {1}) + (k) * {0})",
                                       geometry_.filters, (columns_ - 1) / tuning_.lanes * tuning_.lanes)},
-          {"START(row, column, count)", "ZERO"},
           {"EPILOGUE(sum, row, column, count)",
            fmt::format("store_global(load_global({0}, count) + (sum), {0}, count)", cell)}};
 }
 
-Macros ProductForm::macros(Source& source, const std::string& name, std::size_t packed_offset) const {
+// Each tap across is written out, for each tile at an edge.
+bool ProductForm::goes_by_lines() const {
+  const Slide& across = geometry_.across;
+  return role_ == Role::forward && !geometry_.is_dense() && plan_.path == Path::fused &&
+         tuning_.style == Style::cpu && across.output >= 4 &&
+         std::max({across.taps, across.before, across.after}) <= 8;
+}
+
+void ProductForm::append_by_lines(Source& source, const std::string& name, const Macros& shared) const {
+  const Geometry& g = geometry_;
+  const std::size_t line = g.across.input * g.channels;
+  std::string calls;
+  for (const TileRun run : tile_runs(
+           g.across.output, std::min<std::size_t>(16, tuning_.accumulators / tile_.vectors), &g.across)) {
+    const std::string function = fmt::format("{}_from{}", name, run.first_row);
+    Macros macros = shared;
+    macros.insert(
+        macros.end(),
+        {{"SIGNATURE", fmt::format("INLINE void {}(const Job* job, int top, int lines{})", function,
+                                   slot_parameters(plan_, step_))},
+         {"ROWS", std::to_string(run.tiles * run.rows)},
+         {"TILE_ROWS", std::to_string(run.rows)},
+         {"WHOLE_TILES", "1"},
+         {"SEGMENTS", "lines"},
+         {"TAPS", std::to_string(g.across.taps)},
+         {"TAP_STEP", std::to_string(g.across.dilation * g.channels)},
+         {"ON_INPUT(i, tap)",
+          run.inside ? "1" : fmt::format("(input_at(WINDOW.across, {} + (i), tap) >= 0)", run.first_row)},
+         {"LEFT_START(row)",
+          fmt::format("(segment * {} + place_of(WINDOW.across, {} + (row), 0) * {} + group * DEPTH)",
+                      g.down.dilation * line, run.first_row, g.channels)},
+         {"TERM(k)", "(((top + segment) * TAPS + tap) * DEPTH + (k))"}});
+    source.product(macros);
+    calls += fmt::format("{}(job, top, lines, x", function);
+    for (std::size_t k = 0; k < step_.out.size(); ++k)
+      calls += fmt::format(", y{} + result + {}", k, run.first_row * g.filters);
+    calls += "); ";
+  }
+  source.instantiate("lines.cl", {{"SIGNATURE", signature(plan_, step_, name)},
+                                  {"WINDOW", window_literal(g)},
+                                  {"INPUT_LINE", std::to_string(line)},
+                                  {"RESULT_LINE", std::to_string(g.across.output * g.filters)},
+                                  {"TILES", calls}});
+}
+
+void ProductForm::append(Source& source, const std::string& name) const {
   // Unrolling a long activation, or many partial stores, only slows the build.
   const bool unrolled =
       tuning_.style == Style::gpu ||
       (is_light(product_.epilogue) && (columns_ % tuning_.lanes == 0 || tile_.vectors == 1));
-  Macros all{{"SIGNATURE", signature(plan_, step_, name)},
-             {"GROUPS", std::to_string(geometry_.groups)},
+  Macros all{{"GROUPS", std::to_string(groups_)},
              {"COLUMNS", std::to_string(columns_)},
-             {"TILE_ROWS", std::to_string(tile_.rows)},
              {"TILE_VECTORS", std::to_string(tile_.vectors)},
-             {"WHOLE_TILES", whole_tiles_ ? "1" : "0"},
+             {"DEPTHWISE", geometry_.is_depthwise() ? "1" : "0"},
              {"LEFT", "x0"},
-             {"PADDED", geometry_.is_dense() ? "0" : "1"},
              {"EPILOGUE_LOOP", unrolled ? "UNROLL" : "ROLLED"}};
   const auto extend = [&](const Macros& more) { all.insert(all.end(), more.begin(), more.end()); };
   if (!geometry_.is_dense()) extend({{"WINDOW", window_literal(geometry_)}});
-  if (role_ == Role::gradient) {
-    extend(gradient_macros());
-    return all;
+  if (role_ != Role::gradient) {
+    extend({{"DEPTH", std::to_string(depth_)},
+            {"LEFT_STEP", "1"},
+            {"RIGHT(k, v)",
+             fmt::format("(job->packed + packed_index(group, panel, TERM(k), panels, {}, TILE_VECTORS))[v]",
+                         geometry_.taps() * depth_)}});
+    const std::string cells = fmt::format(
+        "{{0}} + (row) * {} + group * COLUMNS + (column), lanes_at(column, COLUMNS))", groups_ * columns_);
+    extend(epilogue_macros(source, step_, name, "load_tile(" + cells, "store_tile({1}, " + cells));
   }
-  extend({{"PASSES", "1"},
-          {"SEGMENTS", std::to_string(geometry_.taps())},
-          {"DEPTH", std::to_string(depth_)},
-          {"LEFT_STEP", "1"},
-          {"RIGHT(k, v)", fmt::format("(job->packed + {} + packed_index(group, panel, segment * DEPTH + (k), "
-                                      "panels, SEGMENTS * DEPTH, TILE_VECTORS))[v]",
-                                      packed_offset)}});
-  extend(role_ == Role::forward ? forward_macros() : backward_macros());
-  const std::string cells =
-      fmt::format("{{0}} + (row) * {} + group * COLUMNS + (column), lanes_at(column, COLUMNS))",
-                  geometry_.groups * columns_);
-  extend(epilogue_macros(source, step_, name, "load_tile(" + cells, "store_tile({1}, " + cells));
-  return all;
+  if (product_.bias != none)
+    extend(
+        {{"START(row, column, count)",
+          fmt::format("load_global(job->weights + {} + group * COLUMNS + (column), count)", product_.bias)}});
+  if (goes_by_lines()) return append_by_lines(source, name, all);
+  extend({{"SIGNATURE", signature(plan_, step_, name)},
+          {"TILE_ROWS", std::to_string(tile_.rows)},
+          {"WHOLE_TILES", whole_tiles_ ? "1" : "0"},
+          {"PADDED", geometry_.is_dense() ? "0" : "1"}});
+  extend(role_ == Role::gradient ? gradient_macros() : pixel_macros());
+  source.product(all);
 }
 
 }  // namespace flatnet::opencl

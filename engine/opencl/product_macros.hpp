@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "opencl/call_list.hpp"
 #include "opencl/source.hpp"
 #include "schedule/plan.hpp"
 
@@ -16,16 +17,17 @@ class ProductForm {
   [[nodiscard]] std::size_t tiles(std::size_t rows) const;
   /// The size of its packed weights; 0 for a gradient, which has none.
   [[nodiscard]] std::size_t packed_vectors() const;
-  [[nodiscard]] std::string pack_call(std::size_t packed_offset) const;
-  /// Prints its epilogue, and returns the macros of its function.
-  [[nodiscard]] Macros macros(Source& source, const std::string& name, std::size_t packed_offset) const;
+  [[nodiscard]] Call pack_call(std::size_t first_weight, std::size_t packed_offset) const;
+  /// Prints its epilogue and its function.
+  void append(Source& source, const std::string& name) const;
 
  private:
   using Role = ir::Contract::Role;
 
   [[nodiscard]] std::size_t panels() const;
-  [[nodiscard]] Macros forward_macros() const;
-  [[nodiscard]] Macros backward_macros() const;
+  [[nodiscard]] bool goes_by_lines() const;
+  void append_by_lines(Source& source, const std::string& name, const Macros& shared) const;
+  [[nodiscard]] Macros pixel_macros() const;
   [[nodiscard]] Macros gradient_macros() const;
 
   const Plan& plan_;
@@ -34,6 +36,7 @@ class ProductForm {
   Role role_;
   const Geometry& geometry_;
   Tuning tuning_;
+  std::size_t groups_;  ///< A depthwise convolution counts as one, with its channels in the lanes.
   std::size_t columns_;
   std::size_t depth_;  ///< Of one tap.
   RegisterTile tile_;

@@ -16,12 +16,8 @@ void instantiate_product(Source& source, const Plan& plan, const std::string& he
                                {"TILE_ROWS", std::to_string(tile.rows)},
                                {"TILE_VECTORS", std::to_string(tile.vectors)},
                                {"WHOLE_TILES", result.rows % tile.rows == 0 ? "1" : "0"},
-                               {"EPILOGUE_LOOP", light ? "UNROLL" : "ROLLED"},
-                               {"GROUPS", "1"},
-                               {"PASSES", "1"},
-                               {"SEGMENTS", "1"},
-                               {"PADDED", "0"}});
-  source.instantiate("product.cl", macros);
+                               {"EPILOGUE_LOOP", light ? "UNROLL" : "ROLLED"}});
+  source.product(macros);
 }
 
 /// The weights are the left side, straight from the flat array, and each unit's rows are the right.
@@ -65,7 +61,6 @@ std::string gradient(Source& source, const Plan& plan, const Step& step, const s
          {"RIGHT(k, v)",
           fmt::format("*(global const vec*)(spare + (k) * {} + min(first_column + (v) * LANES, {}))", stride,
                       stride - lanes)},
-         {"START(row, column, count)", "ZERO"},
          {"EPILOGUE(sum, row, column, count)",
           fmt::format("store_global(load_global({0}, count) + (sum), {0}, count)", cell)}});
     calls = fmt::format(

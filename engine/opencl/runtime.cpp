@@ -133,6 +133,19 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
             }};
   }
 
+  std::shared_ptr<void> borrow(void* memory, std::size_t bytes, bool written) override {
+    // A smaller copy takes less time than making a buffer does.
+    constexpr std::size_t least_bytes = std::size_t{1} << 17;
+    if (info_.kind != DeviceKind::cpu || bytes < least_bytes) return nullptr;
+    std::shared_ptr<void> loan;
+    locked("sharing the host's memory", [&] {
+      const compute::buffer buffer(
+          context_, bytes, CL_MEM_USE_HOST_PTR | (written ? CL_MEM_WRITE_ONLY : CL_MEM_READ_ONLY), memory);
+      loan = {buffer.get(), [buffer, queue = queue_](void* /*memory*/) { clFinish(queue); }};
+    });
+    return loan;
+  }
+
   void copy(const Matrix& from, const Matrix& to) override {
     locked("copying", [&] {
       keep_queue_short();

@@ -39,6 +39,8 @@ class Runtime {
   virtual void finish() = 0;
 
   virtual std::shared_ptr<void> allocate(std::size_t bytes) = 0;
+  /// As `Backend::borrow`.
+  virtual std::shared_ptr<void> borrow(void* memory, std::size_t bytes, bool written) = 0;
   virtual void copy(const Matrix& from, const Matrix& to) = 0;
   virtual void zero(const Matrix& matrix) = 0;
 

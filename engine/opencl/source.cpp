@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include "expr/literal.hpp"
 #include "opencl/functions.hpp"
 
@@ -88,6 +89,22 @@ void Source::instantiate(std::string_view file, const Macros& macros) {
   append(kernel_file(file));
   for (const auto& [name, replacement] : macros)
     append(fmt::format("#undef {}\n", name.substr(0, name.find('('))));
+}
+
+void Source::product(Macros macros) {
+  const Macros plain{{"GROUPS", "1"},
+                     {"PASSES", "1"},
+                     {"SEGMENTS", "1"},
+                     {"TAPS", "1"},
+                     {"TAP_STEP", "0"},
+                     {"PADDED", "0"},
+                     {"ON_INPUT(i, tap)", "1"},
+                     {"DEPTHWISE", "0"},
+                     {"START(row, column, count)", "ZERO"}};
+  for (const auto& macro : plain) {
+    if (std::ranges::count(macros, macro.first, &Macros::value_type::first) == 0) macros.push_back(macro);
+  }
+  instantiate("product.cl", macros);
 }
 
 void Source::require(Op op) {

@@ -23,6 +23,8 @@ enum class Team : std::uint8_t { item, group, grid };
 /// A program's text as it is put together. Nothing that a user wrote goes in: only numbers and printed trees.
 class Source {
  public:
+  /// Starts empty.
+  explicit Source(DType type) : type_(type) {}
   /// Starts with the types and `common.cl`. Networks index with 32 bits, whole tensors with 64.
   Source(DType type, const Tuning& tuning, Team team, std::string_view index_type);
 
@@ -31,6 +33,9 @@ class Source {
   void define(const Macros& macros);
   /// Includes a file with these macros defined for it alone.
   void instantiate(std::string_view file, const Macros& macros);
+
+  /// Instantiates `product.cl`. A macro that is not given is as for one plain matrix.
+  void product(Macros macros);
 
   /// Defines the function of an operation, if it has not done so before.
   void require(expr::Op op);

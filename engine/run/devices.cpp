@@ -47,6 +47,21 @@ Device device_for(const Work& work) {
   return gpu ? Device(opencl::backends()[*gpu]) : Device::host();
 }
 
+bool needs_opencl(const Schedule& schedule) {
+  return schedule.path == Path::table || schedule.style != Style::automatic ||
+         schedule.products == Products::clblast;
+}
+
+// A weight is used once for each pixel of its layer.
+double row_flops(const FlatNetwork& network) {
+  double flops = 0;
+  for (std::size_t layer = 1; layer < network.layers.size(); ++layer) {
+    const std::size_t weights = network.weight_index[layer + 1] - network.weight_index[layer];
+    flops += 2 * static_cast<double>(weights * network.layer_shapes[layer].pixels());
+  }
+  return flops;
+}
+
 }  // namespace
 
 std::optional<std::size_t> choose_gpu(std::span<const DeviceInfo> devices, const Work& work) {
@@ -60,20 +75,15 @@ std::optional<std::size_t> choose_gpu(std::span<const DeviceInfo> devices, const
   return best;
 }
 
+bool stays_on_host(const FlatNetwork& network, const Schedule& schedule, std::size_t rows) {
+  return !needs_opencl(schedule) && row_flops(network) * static_cast<double>(rows) < gpu_flops;
+}
+
 Device choose_device(const FlatNetwork& network, const Schedule& schedule, std::size_t rows, bool training) {
-  if (schedule.path == Path::table || schedule.style != Style::automatic ||
-      schedule.products == Products::clblast) {
-    return Device::named("opencl");
-  }
-  // A weight is used once for each pixel of its layer.
-  double flops = 0;
-  for (std::size_t layer = 1; layer < network.layers.size(); ++layer) {
-    const std::size_t weights = network.weight_index[layer + 1] - network.weight_index[layer];
-    flops += 2 * static_cast<double>(weights * network.layer_shapes[layer].pixels());
-  }
+  if (needs_opencl(schedule)) return Device::named("opencl");
   const std::size_t passes = training ? 3 : 1;
-  return device_for({flops * static_cast<double>(passes) * static_cast<double>(rows), network.precision,
-                     passes * network.weight_index.back() * size_of(network.precision)});
+  return device_for({row_flops(network) * static_cast<double>(passes) * static_cast<double>(rows),
+                     network.precision, passes * network.weight_index.back() * size_of(network.precision)});
 }
 
 Device Device::host() { return Device(host::backend()); }

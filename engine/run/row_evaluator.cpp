@@ -27,8 +27,10 @@ class RowEvaluator::Engine {
       T* const weights = weights_.get<T>(values.size());
       std::ranges::transform(values, weights, [](double value) { return static_cast<T>(value); });
       for (const std::size_t which : {0, 1}) {
-        plans_.at(which) = make_plan(network.flat(), {which == 0 ? Purpose::outputs : Purpose::jacobian},
-                                     host::backend()->info(), one_row);
+        plans_.at(which) =
+            make_plan(network.flat(),
+                      {.purpose = which == 0 ? Purpose::outputs : Purpose::jacobian, .single_rows = true},
+                      host::backend()->info(), one_row);
         auto& tiles = std::get<Pair<T>>(tiles_).at(which) =
             std::make_unique<host::Tiles<T>>(plans_.at(which));
         tiles->load_weights(host_matrix(weights, type_, {1, values.size()}));

@@ -14,6 +14,7 @@ namespace {
 bool suits_fusing(const Plan& plan) {
   if (plan.tuning.style == Style::cpu) return plan.weight_count() <= thresholds::fused_cpu_weights;
   return plan.tile_rows >= thresholds::fused_gpu_least_rows &&
+         plan.steps.size() <= thresholds::fused_gpu_steps &&
          std::ranges::none_of(plan.steps, [](const Step& step) {
            return step.product() != nullptr &&
                   (step.slides() || step.product()->contract.geometry.filters > thresholds::fused_gpu_units);

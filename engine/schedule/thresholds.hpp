@@ -22,6 +22,8 @@ inline constexpr std::size_t fusion_reach = 4;
 inline constexpr std::size_t fused_cpu_weights = std::size_t{1} << 20;
 inline constexpr std::size_t fused_gpu_units = 128;
 inline constexpr std::size_t fused_gpu_least_rows = 16;
+/// The table of a fused kernel's calls must fit a GPU's constant memory.
+inline constexpr std::size_t fused_gpu_steps = 512;
 /// The narrowest product that the host multiplies in blocks in training.
 inline constexpr std::size_t blocked_side = 64;
 /// The indexes that fit the 64 KiB of constant memory which every OpenCL device has, with room to spare.
@@ -72,8 +74,9 @@ inline constexpr std::size_t gradient_slices = 128;
 inline constexpr std::size_t parts_per_group = 4;
 inline constexpr std::size_t spare_part_gradient_bytes = 64 * kibibyte;
 inline constexpr std::size_t spare_part_rows = 512;
-/// The work that is worth waking a thread for, and that for each weight which is worth a gradient copy.
+/// The work that is worth waking a thread for.
 inline constexpr double thread_flops = 5e5;
-inline constexpr double copy_flops_per_weight = 64;
+/// The vector operations for each weight that are worth passing a copy of the gradient between cores.
+inline constexpr std::size_t copy_operations_per_weight = 8;
 
 }  // namespace flatnet::thresholds

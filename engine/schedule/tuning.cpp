@@ -39,6 +39,23 @@ RegisterTile Tuning::register_tile(std::size_t rows, std::size_t columns) const 
   return best;
 }
 
+std::vector<TileRun> tile_runs(std::size_t rows, std::size_t tallest, const Slide* across) {
+  const auto is_inside = [&](std::size_t row) {
+    return across == nullptr || across->taps_on_input(row).count == across->taps;
+  };
+  const std::size_t tiles = ceil_div(rows, tallest);
+  std::vector<TileRun> runs;
+  for (std::size_t tile = 0, row = 0; tile < tiles; ++tile) {
+    const std::size_t height = rows / tiles + (tile < rows % tiles ? 1 : 0);
+    const bool inside = is_inside(row) && is_inside(row + height - 1);
+    if (runs.empty() || !inside || !runs.back().inside || runs.back().rows != height)
+      runs.push_back({row, height, 0, inside});
+    ++runs.back().tiles;
+    row += height;
+  }
+  return runs;
+}
+
 void check_type(const DeviceInfo& device, DType type) {
   if (type == DType::f64 && !device.float64) fail("{} ({}) has no float64", device.id, device.name);
 }

@@ -2,9 +2,11 @@
 
 #include <cstddef>
 
+#include <vector>
 #include "flatnet/device.hpp"
 #include "flatnet/schedule.hpp"
 #include "flatnet/types.hpp"
+#include "ir/geometry.hpp"
 
 namespace flatnet {
 
@@ -34,6 +36,18 @@ struct Tuning {
 constexpr std::size_t transposed_units(std::size_t units, std::size_t lanes) {
   return units % lanes <= lanes / 4 ? units / lanes * lanes : units;
 }
+
+/// Some neighbouring register tiles of one height.
+struct TileRun {
+  std::size_t first_row;
+  std::size_t rows;
+  std::size_t tiles;
+  bool inside;  ///< No tap lands on the padding. Otherwise the run is a single tile.
+};
+
+/// Cuts a product's rows into tiles that are as even as can be, since a low one has too few sums in flight.
+/// The rows of a convolution are a line of its pixels, and `across` may be null for any others.
+std::vector<TileRun> tile_runs(std::size_t rows, std::size_t tallest, const Slide* across);
 
 /// Throws if the device lacks the element type. So does `tuning_for`.
 void check_type(const DeviceInfo& device, DType type);

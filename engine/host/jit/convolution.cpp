@@ -13,7 +13,7 @@ constexpr std::size_t most_written_taps = 64;
 
 std::size_t add_band(Module& module, const FusedProduct& fused, const void* packed, Range taps) {
   const Geometry& g = fused.contract.geometry;
-  const bool depthwise = packed == nullptr;
+  const bool depthwise = g.is_depthwise();
   const std::size_t line = g.across.input * g.channels;
   Kernel kernel(module.target());
   Address weights = kernel.argument(line_weights);
@@ -23,7 +23,7 @@ std::size_t add_band(Module& module, const FusedProduct& fused, const void* pack
                   .depth = g.group_channels(),
                   .left_row_step = g.across.stride * g.channels,
                   .depthwise = depthwise,
-                  .across = g.across,
+                  .across = &g.across,
                   .lines = taps.count,
                   .left_tap_step = g.across.dilation * g.channels,
                   .left_line_step = g.down.dilation * line,

@@ -13,7 +13,7 @@ namespace flatnet::host::jit {
 /// out the taps on the padding.
 class Convolution {
  public:
-  /// `packed` has a matrix for each group, or is null if each channel has one filter of its own. It gives
+  /// `packed` has a matrix for each group, unless the convolution is depthwise. It gives
   /// nothing for a window whose code would be too long.
   static std::optional<Convolution> add_to(Module& module, const FusedProduct& product, const void* packed);
 

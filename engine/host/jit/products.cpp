@@ -1,12 +1,15 @@
 #include "host/jit/products.hpp"
 
 #include <algorithm>
+#include "schedule/tuning.hpp"
 
 namespace flatnet::host::jit {
 namespace {
 
 /// A loop's body has about so many multiply-adds, which hides the loop's own instructions.
 constexpr std::size_t unrolled_products = 48;
+/// Two multiply-add pipes with a latency of four need so many independent sums.
+constexpr std::size_t sums_in_flight = 8;
 
 /// Cuts a product into panels of columns, and those into register tiles.
 class ProductWriter {
@@ -18,7 +21,7 @@ class ProductWriter {
     // A single row has only its columns to give the processor independent sums.
     const std::size_t width = p_.depthwise ? 2 * lanes_ : p_.rows == 1 ? 8 * lanes_ : target_.panel;
     Addresses at{p_.left, p_.right, p_.bias};
-    at.insert(at.end(), p_.others.begin(), p_.others.end());
+    for (const Walk& other : p_.others) at.push_back(other.start);
     at.insert(at.end(), p_.results.begin(), p_.results.end());
     const Walks walks = moving(at, p_.depthwise ? 1 : 0, std::max<std::size_t>(1, p_.packed_terms),
                                p_.bias_by_row ? 0 : 1, 1);
@@ -52,25 +55,16 @@ class ProductWriter {
   [[nodiscard]] Range taps_of(std::size_t row) const {
     return p_.across ? p_.across->taps_on_input(row) : Range{0, 1};
   }
-  [[nodiscard]] bool is_inside(std::size_t first_row, std::size_t rows) const {
-    return taps_of(first_row).count == taps() && taps_of(first_row + rows - 1).count == taps();
-  }
 
-  // The tiles are as even as can be, since a low one has too few sums in flight.
   void panel(const Addresses& first, std::size_t columns) {
     const std::size_t vectors = ceil_div(columns, lanes_);
     const std::size_t tallest = std::clamp<std::size_t>(target_.registers() * 3 / 4 / vectors, 1, 16);
-    const std::size_t tiles = ceil_div(p_.rows, tallest);
-    const auto height = [&](std::size_t tile) { return p_.rows / tiles + (tile < p_.rows % tiles ? 1 : 0); };
-    for (std::size_t index = 0, row = 0, alike = 0; index < tiles; index += alike) {
-      const std::size_t rows = height(index);
-      for (alike = 1;
-           index + alike < tiles && height(index + alike) == rows && is_inside(row, (alike + 1) * rows);)
-        ++alike;
+    for (const TileRun run : tile_runs(p_.rows, tallest, p_.across)) {
       Walks walks = moving(first, p_.left_row_step, 0, p_.bias_by_row ? 1 : 0, p_.result_row_step);
-      for (Walk& walk : walks) walk = {walk.start + row * walk.step, rows * walk.step};
-      kernel_.repeat(alike, walks, [&](const Addresses& at) { tile(at, {row, rows, columns, vectors}); });
-      row += alike * rows;
+      for (std::size_t k = 0; k < p_.others.size(); ++k) walks[first_cells + k].step = p_.others[k].step;
+      for (Walk& walk : walks) walk = {walk.start + run.first_row * walk.step, run.rows * walk.step};
+      kernel_.repeat(run.tiles, walks,
+                     [&](const Addresses& at) { tile(at, {run.first_row, run.rows, columns, vectors}); });
     }
   }
 
@@ -101,7 +95,7 @@ class ProductWriter {
     return sums;
   }
 
-  void add_term(const Addresses& at, const Tile& tile, std::size_t tap, const std::vector<Id>& sums) {
+  void add_term(const Addresses& at, const Tile& tile, std::size_t tap, std::span<const Id> sums) {
     std::vector<Id> rights(tile.vectors);
     for (std::size_t v = 0; v < tile.vectors; ++v)
       rights[v] = kernel_.load(at[1 + v], tile.columns - v * lanes_);
@@ -118,18 +112,22 @@ class ProductWriter {
   }
 
   void add_tap(const Walks& walks, const Tile& tile, std::size_t tap, const std::vector<Id>& sums) {
-    const std::size_t unrolled = ceil_div(unrolled_products, sums.size());
+    const std::size_t size = tile.rows * tile.vectors;
+    const std::size_t unrolled = ceil_div(unrolled_products, size);
     const std::size_t chunk = p_.depth < 2 * unrolled ? p_.depth : unrolled;
     kernel_.cut(p_.depth, chunk, walks, [&](Addresses at, std::size_t count) {
       for (std::size_t k = 0; k < count; ++k) {
-        add_term(at, tile, tap, sums);
+        add_term(at, tile, tap, std::span(sums).subspan(k * size % sums.size(), size));
         for (std::size_t side = 0; side < at.size(); ++side) at[side] = at[side] + walks[side].step;
       }
     });
   }
 
   void tile(const Addresses& at, const Tile& tile) {
-    const std::vector<Id> sums = start_sums(at[bias], tile);
+    std::vector<Id> sums = start_sums(at[bias], tile);
+    const std::size_t size = sums.size();
+    while (p_.any_order && sums.size() + size <= sums_in_flight && sums.size() / size < p_.depth / 4)
+      std::ranges::copy(start_sums({}, tile), std::back_inserter(sums));
     const Walks by_term = terms(at, tile);
     Walks by_line = by_term;
     for (Walk& walk : by_line) walk.step *= taps() * p_.depth;
@@ -142,6 +140,12 @@ class ProductWriter {
         add_tap(walks, tile, tap, sums);
       }
     });
+    for (std::size_t k = sums.size(); k-- > size;) {
+      // The parts are added up as a binary tree.
+      Id& earlier = sums[(k / size - 1) / 2 * size + k % size];
+      earlier = (kernel_.traced({earlier}) + kernel_.traced({sums[k]})).id(kernel_.trace());
+    }
+    sums.resize(size);
     // The sums fill most registers, so only a few go through the epilogue at a time.
     const std::size_t together = p_.rows == 1 ? vectors_in_flight(target_) : 4;
     for (std::size_t first = 0; first < sums.size(); first += together)
@@ -151,7 +155,8 @@ class ProductWriter {
   void finish(const Addresses& at, const Tile& tile, std::size_t first, std::span<const Id> sums) {
     const auto column = [&](std::size_t i) { return (first + i) % tile.vectors * lanes_; };
     const auto place = [&](std::size_t operand, std::size_t i) {
-      return at[first_cells + operand] + (first + i) / tile.vectors * p_.result_row_step + column(i);
+      const std::size_t row_step = operand < p_.others.size() ? p_.others[operand].step : p_.result_row_step;
+      return at[first_cells + operand] + (first + i) / tile.vectors * row_step + column(i);
     };
     std::vector<math::Traced> values{kernel_.traced({sums.begin(), sums.end()})};
     for (std::size_t other = 0; other < p_.others.size(); ++other) {

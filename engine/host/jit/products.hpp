@@ -11,13 +11,16 @@ struct Product {
   std::size_t rows = 1;
   std::size_t columns = 0;
   std::size_t depth = 0;
+  /// A narrow row may be summed in several parts, which is sooner done but rounds otherwise than a batch
+  /// does.
+  bool any_order = false;
 
   Address left{};
   std::size_t left_row_step = 0;
   std::size_t left_depth_step = 1;
   bool depthwise = false;  ///< Each column has its own values on the left, side by side.
 
-  std::optional<Slide> across{};
+  const Slide* across = nullptr;
   std::size_t lines = 1;
   std::size_t left_tap_step = 0;
   std::size_t left_line_step = 0;
@@ -31,7 +34,7 @@ struct Product {
   bool bias_by_row = false;
 
   const expr::Program* epilogue = nullptr;  ///< Without one, the sums are the one result.
-  Addresses others{};                       ///< The epilogue's further inputs, laid out as its results.
+  Walks others{};  ///< The epilogue's further inputs, with their steps from row to row.
   Addresses results{};
   std::size_t result_row_step = 0;
 

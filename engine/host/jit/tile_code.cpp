@@ -11,7 +11,17 @@ namespace {
 /// step.
 constexpr std::size_t most_row_instructions = 20000;
 
+/// As many as a register tile of the widest panel has rows.
+constexpr std::size_t directions_together = 6;
+
 constexpr std::size_t entry_at(std::size_t offset) { return offset / sizeof(Argument); }
+
+std::vector<std::size_t> row_offsets(const Plan& plan) {
+  std::vector<std::size_t> offsets{0};
+  for (const Slot& slot : plan.slots)
+    offsets.push_back(offsets.back() + round_up(slot.width, slot_slack) + slot_slack);
+  return offsets;
+}
 
 void write_copy(Kernel& kernel, Walk from, Walk to, std::size_t runs, std::size_t length) {
   const std::size_t lanes = kernel.target().lanes;
@@ -41,48 +51,46 @@ class StepWriter {
   template <class Place>
   Places places_of(const Step& step, const Place& place) const {
     Places places{.weights = weights_, .scalars = scalars_};
-    for (const SlotUse use : step.in) places.in.push_back(place(use.slot, false));
-    for (const SlotUse use : step.out) places.out.push_back(place(use.slot, true));
+    for (const SlotUse use : step.in) places.in.push_back(place(use));
+    for (const SlotUse use : step.out) places.out.push_back(place(use));
     return places;
   }
 
-  void write(const Step& step, const Places& places, const void* packed = nullptr) {
+  void write(const Step& step, const Places& places) {
     if (const auto* map = step.as<FusedMap>()) return write_map(kernel_, *map, places, inner_);
-    if (step.product() != nullptr) return dense(step, places, packed);
+    if (step.product() != nullptr) return write_product(kernel_, in_lanes(step, places));
     const auto& piece = std::get<ir::Piece>(step.operation);
     Address to = places.out[0] + piece.to.offset * inner_;
     // Another piece may lie just behind this one.
     to.padded = piece.length == step.out[0].width;
-    Address from = places.in[0] + piece.from.offset * inner_;
-    write_copy(kernel_, {from, piece.from.stride * inner_}, {to, piece.to.stride * inner_}, piece.runs,
-               piece.length * inner_);
+    write_copy(kernel_, {places.in[0] + piece.from.offset * inner_, piece.from.stride * inner_},
+               {to, piece.to.stride * inner_}, piece.runs, piece.length * inner_);
+  }
+
+  /// What a dense layer's product has in either layout.
+  [[nodiscard]] Product dense(const Step& step, const Places& places) const {
+    const FusedProduct& fused = *step.product();
+    return {.depth = step.in[0].width,
+            .bias = fused.bias == none ? Address{} : weights_ + fused.bias,
+            .epilogue = &fused.epilogue,
+            .results = places.out};
   }
 
  private:
-  void dense(const Step& step, const Places& places, const void* packed) {
-    const FusedProduct& fused = *step.product();
-    const bool ahead = fused.contract.role == ir::Contract::Role::forward;
-    const std::size_t units = fused.contract.geometry.filters;
-    Product product{.depth = step.in[0].width,
-                    .bias = fused.bias == none ? Address{} : weights_ + fused.bias};
-    if (inner_ == 1) {
-      product.columns = step.out[0].width;
-      product.left = places.in[0];
-      product.right = kernel_.fixed(packed);
-      product.packed_terms = product.depth;
-    } else {
-      product.rows = step.out[0].width;
-      product.columns = product.right_step = product.result_row_step = inner_;
-      product.left = weights_ + fused.contract.weights;
-      product.left_row_step = ahead ? 1 : units;
-      product.left_depth_step = ahead ? units : 1;
-      product.right = places.in[0];
-      product.bias_by_row = true;
-    }
-    product.epilogue = &fused.epilogue;
-    product.others.assign(places.in.begin() + 1, places.in.end());
-    product.results = places.out;
-    write_product(kernel_, product);
+  /// The weights are the left side, straight from the flat array.
+  [[nodiscard]] Product in_lanes(const Step& step, const Places& places) const {
+    const ir::Contract& contract = step.product()->contract;
+    const bool ahead = contract.role == ir::Contract::Role::forward;
+    Product product = dense(step, places);
+    product.rows = step.out[0].width;
+    product.columns = product.right_step = product.result_row_step = inner_;
+    product.left = weights_ + contract.weights;
+    product.left_row_step = ahead ? 1 : contract.geometry.filters;
+    product.left_depth_step = ahead ? contract.geometry.filters : 1;
+    product.right = places.in[0];
+    product.bias_by_row = true;
+    for (const Address other : std::span(places.in).subspan(1)) product.others.push_back({other, inner_});
+    return product;
   }
 
   Kernel& kernel_;
@@ -92,7 +100,8 @@ class StepWriter {
   Address scalars_;
 };
 
-/// A plan for one row, with each direction of a Jacobian written out.
+/// A plan for one row. Some directions of a Jacobian go through each step together, as the rows of its
+/// products, so that they share the loads of the weights. Each has a copy of the slots.
 class RowWriter {
  public:
   RowWriter(const Target& target, const Plan& plan, std::span<const void* const> packed)
@@ -100,15 +109,19 @@ class RowWriter {
         steps_(kernel_, 1),
         plan_(plan),
         packed_(packed),
+        offsets_(row_offsets(plan)),
+        copy_size_(offsets_.back()),
+        repeated_(plan.slots.size()),
         inputs_(kernel_.argument(entry_at(offsetof(TileArguments, inputs)))),
         outputs_(kernel_.argument(entry_at(offsetof(TileArguments, outputs)))),
         derivatives_(kernel_.argument(entry_at(offsetof(TileArguments, derivatives)))) {}
 
   const Kernel* run() {
     const std::size_t repeated = plan_.first_repeated();
-    for (std::size_t direction = 0; direction < plan_.directions; ++direction) {
-      for (std::size_t index = direction == 0 ? 0 : repeated; index < plan_.steps.size(); ++index) {
-        write(index, direction);
+    for (std::size_t first = 0; first < plan_.directions; first += directions_together) {
+      const Range directions{first, std::min(directions_together, plan_.directions - first)};
+      for (std::size_t index = first == 0 ? 0 : repeated; index < plan_.steps.size(); ++index) {
+        write(index, index < repeated ? Range{0, 1} : directions);
         if (kernel_.instructions().size() > most_row_instructions) return nullptr;
       }
     }
@@ -116,12 +129,44 @@ class RowWriter {
   }
 
  private:
-  void write(std::size_t index, std::size_t direction) {
+  /// From one direction's copy of a slot to the next's.
+  [[nodiscard]] std::size_t step_of(SlotUse use) const { return repeated_[use.slot] ? copy_size_ : 0; }
+
+  void write(std::size_t index, Range directions) {
     const Step& step = plan_.steps[index];
-    const Places places = steps_.places_of(step, [&](std::size_t slot, bool written) {
-      if (written && slot == in_place_) in_place_ = none;
-      return slot == in_place_ ? inputs_ : steps_.scratch() + plan_.slots[slot].offset;
-    });
+    for (const SlotUse use : step.out) {
+      if (use.slot == in_place_) in_place_ = none;
+      repeated_[use.slot] = step.place.repeated;
+    }
+    const auto places_for = [&](std::size_t copy) {
+      return steps_.places_of(step, [&](SlotUse use) {
+        return use.slot == in_place_ ? inputs_ : steps_.scratch() + offsets_[use.slot] + copy * step_of(use);
+      });
+    };
+    if (step.product() != nullptr)
+      return write_product(kernel_, product_of(index, places_for(0), directions.count));
+    for (std::size_t copy = 0; copy < directions.count; ++copy)
+      write(index, places_for(copy), directions.start + copy);
+  }
+
+  Product product_of(std::size_t index, const Places& places, std::size_t rows) {
+    const Step& step = plan_.steps[index];
+    Product product = steps_.dense(step, places);
+    product.rows = rows;
+    product.columns = step.out[0].width;
+    product.any_order = plan_.goal.single_rows;
+    product.left = places.in[0];
+    product.left_row_step = step_of(step.in[0]);
+    product.right = kernel_.fixed(packed_[index]);
+    product.packed_terms = product.depth;
+    product.result_row_step = copy_size_;
+    for (std::size_t k = 1; k < step.in.size(); ++k)
+      product.others.push_back({places.in[k], step_of(step.in[k])});
+    return product;
+  }
+
+  void write(std::size_t index, const Places& places, std::size_t direction) {
+    const Step& step = plan_.steps[index];
     if (const auto* load = step.as<ir::Load>()) {
       if (load->port == ir::Load::Port::direction)
         return write_direction(places.out[0], step.out[0].width, direction);
@@ -132,7 +177,7 @@ class RowWriter {
       return write_copy(kernel_, {inputs_}, {places.out[0]}, 1, step.out[0].width);
     }
     const auto* const store = step.as<ir::Store>();
-    if (store == nullptr) return steps_.write(step, places, packed_[index]);
+    if (store == nullptr) return steps_.write(step, places);
     const std::size_t width = step.in[0].width;
     const Address to =
         store->port == ir::Store::Port::outputs ? outputs_ : derivatives_ + direction * store->to.offset;
@@ -167,6 +212,9 @@ class RowWriter {
   StepWriter steps_;
   const Plan& plan_;
   std::span<const void* const> packed_;
+  std::vector<std::size_t> offsets_;  ///< Of each slot, and then of the next copy.
+  std::size_t copy_size_;
+  std::vector<bool> repeated_;  ///< For each slot, whether each direction has its own value there.
   Address inputs_;
   Address outputs_;
   Address derivatives_;
@@ -177,7 +225,7 @@ class RowWriter {
 
 bool is_within_reach(const Plan& plan) {
   constexpr std::size_t most = std::size_t{1} << 26;
-  return plan.weight_count() <= most && plan.tile_elements <= most &&
+  return plan.weight_count() <= most && plan.tile_elements <= most / directions_together &&
          std::ranges::all_of(plan.steps, [](const Step& step) { return step.widest_row() <= most / 16; });
 }
 
@@ -192,11 +240,15 @@ std::size_t add_lane_steps(Module& module, std::span<const Step> steps,
   Kernel kernel(module.target());
   StepWriter writer(kernel, tile_lanes);
   for (const Step& step : steps) {
-    writer.write(step, writer.places_of(step, [&](std::size_t slot, bool) {
-      return writer.scratch() + first_units[slot] * tile_lanes;
+    writer.write(step, writer.places_of(step, [&](SlotUse use) {
+      return writer.scratch() + first_units[use.slot] * tile_lanes;
     }));
   }
   return module.add(kernel);
+}
+
+std::size_t row_scratch_elements(const Plan& plan) {
+  return std::min(plan.directions, directions_together) * row_offsets(plan).back();
 }
 
 std::size_t add_row(Module& module, const Plan& plan, std::span<const void* const> packed) {

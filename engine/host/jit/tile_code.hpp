@@ -31,5 +31,6 @@ std::size_t add_lane_steps(Module& module, std::span<const Step> steps,
 /// A whole plan for one row, with each product's weights as `packed` has them. It gives `none` if the plan
 /// has other steps than dense ones, or if its code would be too long.
 std::size_t add_row(Module& module, const Plan& plan, std::span<const void* const> packed);
+std::size_t row_scratch_elements(const Plan& plan);
 
 }  // namespace flatnet::host::jit

@@ -1,4 +1,5 @@
 #include <limits>
+#include <utility>
 
 #include "host/kernels.hpp"
 
@@ -73,8 +74,14 @@ HWY_INLINE void pool_vector(const PoolSlots<T>& s, const PoolWindow& window, std
     store(picked, s.out[0] + narrow, left);
   } else if constexpr (kind == Role::average) {
     CompensatedSum<T> total{splat(T{0}), splat(T{0})};
-    window.for_each_tap([&](std::size_t offset, int)
-                            HWY_ATTR { total.add(load(s.in[0] + wide + offset, left)); });
+    // A compensated addition takes long, so it gets the plain sum of several taps at a time.
+    Vector<T> part = splat(T{0});
+    std::size_t taps = 0;
+    window.for_each_tap([&](std::size_t offset, int) HWY_ATTR {
+      part = hn::Add(part, load(s.in[0] + wide + offset, left));
+      if (++taps % 16 == 0) total.add(std::exchange(part, splat(T{0})));
+    });
+    total.add(part);
     store(hn::Div(total.sum, splat(divisor)), s.out[0] + narrow, left);
   } else {
     constexpr bool max = kind == Role::pick_transposed;
@@ -90,8 +97,9 @@ HWY_INLINE void pool_vector(const PoolSlots<T>& s, const PoolWindow& window, std
   }
 }
 
-/// `side` is that of a square window which never leaves the image, so that its loops unroll; otherwise 0.
-template <Role kind, std::size_t side, class T>
+/// A window of 2 taps across that never leaves the image gives its `height`, so that its loops unroll. Any
+/// other gives 0.
+template <Role kind, std::size_t height, class T>
 void pool_images(const StepRows<T> s) {
   constexpr bool backward = kind == Role::pick_transposed || kind == Role::average_transposed;
   constexpr bool average = kind == Role::average || kind == Role::average_transposed;
@@ -108,10 +116,10 @@ void pool_images(const StepRows<T> s) {
   for (std::size_t image = 0, narrow = 0; image < s.rows; ++image) {
     if (backward) std::fill_n(s.out[0] + image * image_size, image_size, T{0});
     for (std::size_t y = 0; y < down.output; ++y) {
-      window.down = side != 0 ? Range{0, side} : s.taps_down[y];
+      window.down = height != 0 ? Range{0, height} : s.taps_down[y];
       const std::size_t top = y * down.stride + window.down.start * down.dilation - down.before;
       for (std::size_t x = 0; x < across.output; ++x, narrow += channels) {
-        window.across = side != 0 ? Range{0, side} : s.taps_across[x];
+        window.across = height != 0 ? Range{0, 2} : s.taps_across[x];
         const std::size_t edge = x * across.stride + window.across.start * across.dilation - across.before;
         window.start = (top * across.input + edge) * channels;
         std::size_t divisor = window.down.count * window.across.count;
@@ -132,15 +140,13 @@ void pool_images(const StepRows<T> s) {
 
 template <Role kind, class T>
 void pool(const StepRows<T>& s) {
-  const auto is_whole_pair = [](const Slide& slide) {
-    return slide.taps == 2 && slide.padded() == slide.input;
+  const auto is_whole = [](const Slide& slide, std::size_t taps) {
+    return slide.taps == taps && slide.padded() == slide.input;
   };
   const Geometry& geometry = std::get<FusedPool>(s.step->operation).pool.geometry;
-  if (is_whole_pair(geometry.down) && is_whole_pair(geometry.across)) {
-    pool_images<kind, 2>(s);
-  } else {
-    pool_images<kind, 0>(s);
-  }
+  if (is_whole(geometry.across, 2) && is_whole(geometry.down, 2)) return pool_images<kind, 2>(s);
+  if (is_whole(geometry.across, 2) && is_whole(geometry.down, 1)) return pool_images<kind, 1>(s);
+  pool_images<kind, 0>(s);
 }
 
 template <class T>

@@ -181,8 +181,28 @@ HWY_INLINE void transpose_square(const T* from, std::size_t from_stride, T* to, 
 #endif
 }
 
+/// The planes of an image with 2 to 4 channels become pixels. It gives how many columns it has done.
 template <class T>
-void transpose_all(const Transposition<T> t) {
+std::size_t interleave(const Transposition<T>& t) {
+  if (t.rows < 2 || t.rows > 4 || t.to_stride != t.rows) return 0;
+  const Tag<T> tag;
+  std::size_t j = 0;
+  for (; j + lanes<T> <= t.columns; j += lanes<T>) {
+    const auto row = [&](std::size_t i) HWY_ATTR { return hn::LoadU(tag, t.from + i * t.from_stride + j); };
+    T* const to = t.to + j * t.rows;
+    if (t.rows == 2) hn::StoreInterleaved2(row(0), row(1), tag, to);
+    if (t.rows == 3) hn::StoreInterleaved3(row(0), row(1), row(2), tag, to);
+    if (t.rows == 4) hn::StoreInterleaved4(row(0), row(1), row(2), row(3), tag, to);
+  }
+  return j;
+}
+
+template <class T>
+void transpose_all(Transposition<T> t) {
+  const std::size_t done = interleave(t);
+  t.from += done;
+  t.to += done * t.to_stride;
+  t.columns -= done;
   constexpr std::size_t side = HWY_TARGET == HWY_SCALAR ? 1 : 16 / sizeof(T);
   // A band's columns fill whole cache lines of the result.
   constexpr std::size_t band = 64 / sizeof(T);

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from . import _arrays, _features, _native
+from . import _arrays, _features, _native, _process
 from ._arrays import Array, DType, Shape
 from ._errors import InputError
 from ._features import Feature, LabelIndex, Labels
@@ -20,6 +20,9 @@ from ._process import fork_checked, usable_device
 Path: TypeAlias = str | os.PathLike[str]
 # An array, a data frame or a dict of columns.
 Data: TypeAlias = object
+
+# Some tens of microseconds. A call of less work keeps the GIL, and has its array checked in C++.
+_SMALL_CALL_WORK = 4e6
 
 
 class Derivatives(NamedTuple):
@@ -39,6 +42,7 @@ class Model:
     def __init__(self, network: _native.Network) -> None:
         self._network = network
         self._evaluators: dict[tuple[str, Schedule], _native.Evaluator] = {}
+        self._small_calls: dict[str, Callable[[Data], Array | None]] = {}
         channels, height, width = network.input_shape()
         self.input_shape: Shape = (channels, height, width)
         channels, height, width = network.output_shape()
@@ -103,10 +107,20 @@ class Model:
         """The stages, placement and memory for large work."""
         return self._evaluator(device, schedule).plan()
 
-    @fork_checked
     def predict(self, x: Data, *, device: str = "auto", schedule: Schedule = AUTOMATIC) -> Array:
         """A row of outputs for each row of `x`."""
+        if type(device) is str and schedule is AUTOMATIC and not _process.forked_mid_call:
+            small_call = self._small_calls.get(device)
+            if small_call is not None and (outputs := small_call(x)) is not None:
+                return outputs
+        return self._predict(x, device, schedule)
+
+    @fork_checked
+    def _predict(self, x: Data, device: str, schedule: Schedule) -> Array:
         evaluator = self._evaluator(device, schedule)
+        most_rows = int(_SMALL_CALL_WORK / self._row_work)
+        if most_rows and schedule is AUTOMATIC and device in {"auto", "host"} - self._small_calls.keys():
+            self._small_calls[device] = evaluator.for_small_calls(most_rows)
         rows = self._input_rows(x)
         outputs = np.empty((len(rows), self.outputs), self.dtype)
         for part, inputs in self._parts(rows, passes=1):

@@ -18,12 +18,12 @@ _SPAWN = "or start processes with multiprocessing.get_context('spawn')"
 
 # The threads that are inside flatnet now, once for each call.
 _callers: list[int] = []
-_forked_mid_call = False
+forked_mid_call = False
 
 
 def _note_fork() -> None:
-    global _forked_mid_call
-    _forked_mid_call |= any(caller != threading.get_ident() for caller in _callers)
+    global forked_mid_call
+    forked_mid_call |= any(caller != threading.get_ident() for caller in _callers)
 
 
 os.register_at_fork(after_in_child=_note_fork)
@@ -34,7 +34,7 @@ def fork_checked(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @functools.wraps(function)
     def checked(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        if _forked_mid_call:
+        if forked_mid_call:
             raise ForkError(
                 f"this process was forked while another thread was inside flatnet; fork before that, {_SPAWN}"
             )

@@ -20,6 +20,7 @@
 #include "networks.hpp"
 #include "opencl/process.hpp"
 #include "options.hpp"
+#include "small_calls.hpp"
 
 namespace flatnet::python {
 namespace {
@@ -131,7 +132,10 @@ void bind_evaluator(nb::module_& module) {
             self->run_with_vjp(over(inputs), over(vectors), {over(out), over(derivatives)});
           },
           without_gil)
-      .def("plan", [](Self& self) { return self->plan(); }, without_gil);
+      .def(
+          "plan", [](Self& self) { return self->plan(); }, without_gil)
+      .def("for_small_calls",
+           [](Self& self, std::size_t most_rows) { return small_calls(*self, most_rows); });
 }
 
 void bind_trainer(nb::module_& module) {
@@ -248,6 +252,7 @@ void bind(nb::module_& module) {
       .def("__init__",
            [](Limit* self, std::size_t most) { new (self) Limit{std::make_optional<ThreadLimit>(most)}; })
       .def("close", [](Limit& self) { self.held.reset(); });
+  start_numpy();
   bind_networks(module);
   bind_evaluator(module);
   bind_trainer(module);

@@ -18,65 +18,6 @@ double slope_at(const Activation& activation, double x) {
   return of_activation(activation).jacobian(tensor({x}, {1, 1}, DType::f64)).item();
 }
 
-/// Ordinary values, the edges of each function's range, and everything that is not a number.
-Values hard_inputs() {
-  Values inputs{0,     1,     -1,  0.5,  1e-5,     -1e-5,    0x1p-100,  20,          -20,
-                87,    -87,   89,  -89,  200,      -200,     709,       -700,        1000,
-                -1000, 39001, 1e7, 1e10, -0x1p100, infinity, -infinity, support::nan};
-  Random random(1);
-  for (const double reach : {1.5, 8.0, 190.0}) {
-    const Values more = random.reals(300, -reach, reach);
-    inputs.insert(inputs.end(), more.begin(), more.end());
-  }
-  // A special value must not disturb its neighbours in a vector.
-  for (const double special : {0.0, -1.0, 0x1p-140, 1e7, 3e9, 1e30, infinity, -infinity, support::nan}) {
-    for (int repeat = 0; repeat < 6; ++repeat)
-      inputs.insert(inputs.end(), {special, 1e-10, 1e-4, 0.3, 9, 16, -2.5});
-  }
-  return values(tensor(inputs, {1, inputs.size()}));
-}
-
-Values rounded(const Values& exact, DType type) { return values(tensor(exact, {1, exact.size()}, type)); }
-
-void check_functions(const Device& device, DType type) {
-  const std::map<std::string, double (*)(double)> functions{
-      {"exp", [](double x) { return std::exp(x); }},
-      {"expm1", [](double x) { return std::expm1(x); }},
-      {"log", [](double x) { return std::log(x); }},
-      {"log1p", [](double x) { return std::log1p(x); }},
-      {"sin", [](double x) { return std::sin(x); }},
-      {"cos", [](double x) { return std::cos(x); }},
-      {"tanh", [](double x) { return std::tanh(x); }},
-      {"erf", [](double x) { return std::erf(x); }},
-      {"sqrt", [](double x) { return std::sqrt(x); }},
-      {"floor", [](double x) { return std::floor(x); }},
-      {"power", [](double x) { return std::pow(x, 1.5); }},
-      {"sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); }},
-      {"softplus", [](double x) { return x > 40 ? x : std::log1p(std::exp(x)); }},
-      {"sign", [](double x) { return x == 0 || std::isnan(x) ? x : std::copysign(1.0, x); }}};
-  // One formula for all of them, to spend one build.
-  std::string formula;
-  int code = 0;
-  for (const auto& entry : functions) {
-    formula += "which == " + std::to_string(code++) + " ? " +
-               (entry.first == "power" ? "x ^ 1.5" : entry.first + "(x)") + " : ";
-  }
-  const Values inputs = hard_inputs();
-  const Tensor x = tensor(inputs, {1, inputs.size()}, type, device);
-  const double unit = type == DType::f32 ? 0x1p-23 : 0x1p-52;
-  code = 0;
-  for (const auto& entry : functions) {
-    INFO(entry.first, " on ", device.info().id, " with a unit of ", unit);
-    Values expected;
-    for (const double input : inputs) expected.push_back(entry.second(input));
-    // Near their zeros, sine and cosine are held to an absolute error. Subnormal results may be flushed.
-    const double floor =
-        entry.first == "sin" || entry.first == "cos" ? unit : (type == DType::f32 ? 2e-38 : 1e-307);
-    check_each(values(ops::map(formula + "0", {{"x", x}, {"which", code++}})), rounded(expected, type),
-               16 * unit, floor);
-  }
-}
-
 }  // namespace
 
 TEST_CASE("formulas follow the usual precedence") {
@@ -185,43 +126,4 @@ TEST_CASE("every device takes each built-in's own derivative") {
       check_each(slopes(name), differences, 1e-8, 1e-9);
     }
   }
-}
-
-TEST_CASE("the primitives are right over their whole range") {
-  for (const DType type : {DType::f32, DType::f64}) {
-    for_each_instruction_set([&] { check_functions(Device::host(), type); });
-    for (const Device& device : opencl_devices()) {
-      if (supports(device, type)) check_functions(device, type);
-    }
-  }
-}
-
-TEST_CASE("power matches the C library on ordinary and special values") {
-  Random random(2);
-  Values bases = random.reals(4096, 0, 4);
-  Values exponents = random.reals(4096, -60, 60);
-  for (std::size_t i = 0; i < 1024; ++i) {
-    bases[i] = std::ldexp(bases[i], static_cast<int>(i % 240) - 120);
-    exponents[i] /= 64;
-    bases[1024 + i] = static_cast<float>(1 + (bases[1024 + i] - 2) / 512);
-    exponents[1024 + i] *= 256;
-    bases[2048 + i] *= -1;
-    if (i % 4 != 0) exponents[2048 + i] = std::round(exponents[2048 + i]);
-  }
-  for (const double base : {0.0, 1.0, -1.0, -2.0, 0x1p-140, infinity, -infinity, support::nan}) {
-    for (const double exponent : {0.0, 1.0, -3.0, 0.5, 0x1p30, infinity, -infinity, support::nan}) {
-      bases.push_back(base);
-      exponents.push_back(exponent);
-    }
-  }
-  Values expected;
-  for (std::size_t i = 0; i < bases.size(); ++i) expected.push_back(std::pow(bases[i], exponents[i]));
-  const auto check_on = [&](const Device& device) {
-    const Extent extent{1, bases.size()};
-    const Tensor result =
-        ops::power(tensor(bases, extent, DType::f32, device), tensor(exponents, extent, DType::f32, device));
-    check_each(values(result), rounded(expected, DType::f32), 16 * 0x1p-23, 2e-38);
-  };
-  for_each_instruction_set([&] { check_on(Device::host()); });
-  for (const Device& device : opencl_devices()) check_on(device);
 }

@@ -98,7 +98,7 @@ TEST_CASE("a value and its slope share their work") {
         "gradient back:times sums gradient");
   const Plan plan = plan_of(two_hidden("gelu"), Purpose::training, DeviceKind::host);
   math::Trace trace(DType::f32);
-  const std::array sum{math::Traced(trace, {trace.add({math::Code::foreign})})};
+  const std::array sum{math::Traced(trace, trace.add({math::Code::foreign}))};
   trace_program(trace, plan.steps[1].product()->epilogue, sum);
   CHECK(std::ranges::count(trace.instructions(), math::Code::divide, &math::Instruction::code) == 1);
 }

@@ -133,8 +133,8 @@ struct StepRows {
   std::size_t first = 0;               ///< The first row's place in the job.
   std::span<const Range> taps_down{};  ///< Of a pool: `Slide::taps_on_input` for each position.
   std::span<const Range> taps_across{};
-  /// With a row in each lane: the rows that a slot has room for, in whole vectors up to `VectorSizes::panel`.
-  /// The lanes past the last row hold any values, and reach no result. With units in the lanes it is 0.
+  /// With a row in each lane: the rows that a slot has room for, in whole vectors. The lanes past the last
+  /// row hold any values, and reach no result. With units in the lanes it is 0.
   std::size_t tile_lanes = 0;
   T* spare = nullptr;      ///< With a row in each lane: room for one more slot, padded to whole vectors.
   bool may_share = false;  ///< It is its job's only tile, so a long step may use other threads.

@@ -11,6 +11,7 @@ namespace flatnet::host {
 namespace {
 
 constexpr std::size_t staged_values = 2048;
+constexpr std::size_t weights_of_one_core = std::size_t{1} << 16;
 constexpr std::size_t larger_than_cache = std::size_t{24} << 20;
 
 template <class T>
@@ -137,14 +138,16 @@ void map(const expr::Program& program, std::span<const Matrix> inputs, std::span
 
 void update(const Update& update) {
   const std::size_t count = update.state.columns;
+  // Weights that one core has just used are updated faster there than they could pass to another and back.
+  const bool stays = update.gradients.rows == 1 && count <= weights_of_one_core;
+  const std::size_t threads = stays ? 1 : threads_for(count * 8);
   if (update.is_adam) {
-    in_parallel(threads_for(count * 8), [&](Share share) { run_adam(update, share.of(count, 64)); });
+    in_parallel(threads, [&](Share share) { run_adam(update, share.of(count, 64)); });
     return;
   }
   const Formula formula(*update.rule);
   with_real(update.state.type, [&]<class T>(T) {
-    in_parallel(threads_for(count * 8),
-                [&](Share share) { update_share<T>(update, formula, share.of(count, 64)); });
+    in_parallel(threads, [&](Share share) { update_share<T>(update, formula, share.of(count, 64)); });
   });
 }
 

@@ -52,11 +52,8 @@ ProductStep<T>::ProductStep(const FusedProduct& product, Epilogue epilogue, jit:
   if (!depthwise_)
     packed_ = memory_.get<T>(packed_matrix_ * geometry_.groups * (ahead ? 1 : segments_.size()));
   if (module == nullptr || module->is_full() || geometry_.is_dense()) return;
-  if (jit::Winograd<T>::suits(product)) {
-    winograd_.emplace(*module, product);
-  } else if (ahead) {
-    convolution_ = jit::Convolution::add_to(*module, product, packed_);
-  }
+  if (ahead) convolution_ = jit::Convolution::add_to(*module, product, packed_);
+  if ((convolution_ || !ahead) && jit::Winograd<T>::suits(product)) winograd_.emplace(*module, product);
 }
 
 template <class T>
@@ -224,26 +221,40 @@ void ProductStep<T>::gradient(const StepRows<T>& rows, const T* padded, const T*
 }
 
 template <class T>
-bool ProductStep<T>::run_generated(const StepRows<T>& rows) const {
+void ProductStep<T>::run_generated(const StepRows<T>& rows) const {
   const Step& step = *rows.step;
   const std::size_t threads = rows.may_share ? threads_up_to(step.row_work() / work_of_a_share) : 1;
-  std::atomic<bool> finite = true;
-  in_parallel(threads, [&](Share share) {
-    std::array<T*, most_operands> places;
-    const std::span results(places.data(), step.out.size());
-    for (std::size_t row = 0; row < rows.rows; ++row) {
-      for (std::size_t k = 0; k < results.size(); ++k) results[k] = rows.out[k] + row * step.out[k].width;
-      const T* const image = rows.in[0] + row * step.in[0].width;
-      if (convolution_) convolution_->run<T>(image, results, rows.weights, share);
-      if (winograd_ && !winograd_->run(image, results, rows.weights, share)) finite = false;
+  std::array<T*, most_operands> places;
+  const std::span results(places.data(), step.out.size());
+  for (std::size_t row = 0; row < rows.rows; ++row) {
+    for (std::size_t k = 0; k < results.size(); ++k) results[k] = rows.out[k] + row * step.out[k].width;
+    const T* const image = rows.in[0] + row * step.in[0].width;
+    std::atomic<bool> done = winograd_.has_value();
+    if (winograd_) {
+      in_parallel(threads, [&](Share share) {
+        if (!winograd_->run(image, results, rows.weights, share)) done = false;
+      });
     }
-  });
-  return finite;
+    if (done) continue;
+    if (convolution_) {
+      in_parallel(threads, [&](Share share) { convolution_->run<T>(image, results, rows.weights, share); });
+      continue;
+    }
+    // Only the transpose has no plain code of its own, and it has no epilogue.
+    StepRows<T> one = rows;
+    one.in = &image;
+    one.out = results.data();
+    one.rows = 1;
+    run_padded(one, {});
+  }
 }
 
 template <class T>
 bool ProductStep<T>::run(const StepRows<T>& rows, Share share) const {
-  if ((convolution_ || winograd_) && run_generated(rows)) return true;
+  if (convolution_ || winograd_) {
+    run_generated(rows);
+    return true;
+  }
   geometry_.is_dense() ? dense(rows, share) : run_padded(rows, share);
   return applies_epilogue_;
 }

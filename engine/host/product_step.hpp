@@ -19,6 +19,10 @@ class ProductStep {
   /// `module` may be null.
   ProductStep(const FusedProduct& product, Epilogue epilogue, jit::Module* module);
 
+  void drop_generated_code() {
+    convolution_.reset();
+    winograd_.reset();
+  }
   /// Repacks a share of the weights.
   void pack_weights(const T* weights, Share share);
   /// Gives true if it has applied the epilogue. Otherwise the sums, with their bias, are in the step's last
@@ -28,7 +32,7 @@ class ProductStep {
   [[nodiscard]] const T* packed() const { return packed_; }
 
  private:
-  [[nodiscard]] bool run_generated(const StepRows<T>& rows) const;
+  void run_generated(const StepRows<T>& rows) const;
   void run_padded(const StepRows<T>& rows, Share share) const;
   void dense(const StepRows<T>& rows, Share share) const;
   void forward(const StepRows<T>& rows, const T* padded, T* y) const;

@@ -28,6 +28,22 @@ Epilogue epilogue_of(const expr::Program& program) {
   return gates ? Epilogue::relu_backward : Epilogue::other;
 }
 
+/// The cell-wise work that may take a pass of its own.
+std::optional<FusedMap> pass_of(const Step& step) {
+  if (const auto* map = step.as<FusedMap>()) return *map;
+  if (step.product() == nullptr || step.adds_to_gradient()) return std::nullopt;
+  const Epilogue epilogue = epilogue_of(step.product()->epilogue);
+  if (epilogue == Epilogue::none || (epilogue != Epilogue::other && !step.slides())) return std::nullopt;
+  // The sums are in the step's last slot. If they are a result, they can stay there.
+  expr::Program program = step.product()->epilogue;
+  if (program.nodes[program.outputs.back()] == expr::Node{.op = expr::Op::input}) program.outputs.pop_back();
+  const std::size_t results = program.outputs.size();
+  return FusedMap{.program = std::move(program),
+                  .lines = {step.out[0].width},
+                  .broadcast = std::vector<bool>(step.in.size()),
+                  .reductions = std::vector<std::optional<ir::Reduction::Kind>>(results)};
+}
+
 /// With a row in each lane, the weights are the left side, straight from the flat array.
 template <class T>
 void multiply_lanes(const StepRows<T>& rows, Epilogue epilogue) {
@@ -88,23 +104,43 @@ template <class T>
 }  // namespace
 
 template <class T>
-Steps<T>::Steps(const Plan& plan, bool by_units) : plan_(plan), prepared_(plan.steps.size()) {
-  if (const auto target = jit::host_target(plan.type()); target && by_units && jit::is_within_reach(plan))
-    module_.emplace(*target);
+Steps<T>::Steps(const Plan& plan, bool by_units)
+    : plan_(plan), target_(jit::target_for(plan)), prepared_(plan.steps.size()) {
+  if (target_) module_.emplace(*target_);
   for (std::size_t index = 0; index < plan.steps.size(); ++index) {
-    if (plan.is_for_host() || plan.steps[index].place.on_host)
-      prepare(plan.steps[index], prepared_[index], by_units);
+    if (is_own(plan.steps[index])) prepare(plan.steps[index], prepared_[index], by_units);
   }
-  if (module_) module_->seal();
+  if (!module_ || module_->seal()) return;
+  for (const Prepared& prepared : prepared_) {
+    if (prepared.product) prepared.product->drop_generated_code();
+  }
+}
+
+template <class T>
+auto Steps<T>::generate_passes() const -> std::unique_ptr<Passes> {
+  auto passes = std::make_unique<Passes>();
+  passes->of_steps.resize(plan_.steps.size());
+  if (!target_) return passes;
+  jit::Module& module = passes->module.emplace(*target_);
+  for (std::size_t index = 0; index < plan_.steps.size(); ++index) {
+    const std::optional<FusedMap> map = pass_of(plan_.steps[index]);
+    if (map && is_own(plan_.steps[index])) passes->of_steps[index] = jit::CellPass::add_to(module, *map);
+  }
+  if (!module.seal()) passes->of_steps.assign(plan_.steps.size(), {});
+  return passes;
+}
+
+template <class T>
+bool Steps<T>::run_pass(std::size_t index, const StepRows<T>& rows, const T* first_input) const {
+  const std::optional<jit::CellPass>& pass =
+      passes_.get([this] { return generate_passes(); }).of_steps[index];
+  if (pass) pass->run(rows, first_input);
+  return pass.has_value();
 }
 
 template <class T>
 void Steps<T>::prepare(const Step& step, Prepared& prepared, bool by_units) {
-  const auto prepare_cells = [&](const FusedMap& map) {
-    prepared.formula = Formula(map);
-    if (module_) prepared.pass = jit::CellPass::add_to(*module_, map);
-  };
-  if (const auto* map = step.as<FusedMap>()) prepare_cells(*map);
+  if (const std::optional<FusedMap> map = pass_of(step)) prepared.formula = Formula(*map);
   if (const auto* pool = step.as<FusedPool>()) {
     prepared.taps_down = taps_on_input(pool->pool.geometry.down);
     prepared.taps_across = taps_on_input(pool->pool.geometry.across);
@@ -112,8 +148,6 @@ void Steps<T>::prepare(const Step& step, Prepared& prepared, bool by_units) {
   const FusedProduct* const product = step.product();
   if (product == nullptr) return;
   if (!step.adds_to_gradient()) prepared.epilogue = epilogue_of(product->epilogue);
-  if (prepared.epilogue == Epilogue::other || (prepared.epilogue != Epilogue::none && step.slides()))
-    prepare_cells(jit::epilogue_pass(step));
   if (by_units && product->method != FusedProduct::Method::blocked)
     prepared.product =
         std::make_unique<ProductStep<T>>(*product, prepared.epilogue, module_ ? &*module_ : nullptr);
@@ -138,7 +172,8 @@ void Steps<T>::load_weights(const Matrix& weights) {
 }
 
 template <class T>
-void Steps<T>::run_product(const Prepared& prepared, const StepRows<T>& rows, Share share) const {
+void Steps<T>::run_product(std::size_t index, const StepRows<T>& rows, Share share) const {
+  const Prepared& prepared = prepared_[index];
   if (rows.tile_lanes != 0) {
     if (rows.step->adds_to_gradient()) return rows_in_lanes::add_to_gradient(&rows);
     multiply_lanes(rows, prepared.epilogue);
@@ -147,7 +182,7 @@ void Steps<T>::run_product(const Prepared& prepared, const StepRows<T>& rows, Sh
   }
   // Without a product of its own, the caller has multiplied in blocks.
   if (prepared.product && prepared.product->run(rows, share)) return;
-  prepared.pass ? prepared.pass->run(rows, rows.sums()) : run_epilogue(prepared.formula, rows);
+  if (!run_pass(index, rows, rows.sums())) run_epilogue(prepared.formula, rows);
 }
 
 template <class T>
@@ -156,30 +191,31 @@ void Steps<T>::run(std::size_t index, StepRows<T>& rows, Share share) const {
   const bool in_lanes = rows.tile_lanes != 0;
   rows.step = &plan_.steps[index];
   if (!in_lanes) rows.weights = weights_;
-  std::visit(Overloaded{[&](const ir::Load& each) { run_load(each, rows); },
-                        [&](const ir::Store& each) { run_store(each, rows); },
-                        [&](const ir::Transpose& each) { run_transpose(each, rows); },
-                        [&](const ir::Piece& each) { run_copy(each, rows); },
-                        [&](const ir::Gather& each) { run_gather(each, rows); },
-                        [&](const ir::Mask&) {
-                          in_lanes ? rows_in_lanes::draw_mask(&rows) : units_in_lanes::draw_mask(&rows);
-                        },
-                        [&](const ir::Accumulate&) {
-                          in_lanes ? rows_in_lanes::accumulate(&rows) : units_in_lanes::accumulate(&rows);
-                        },
-                        [&](const FusedMap& each) {
-                          if (in_lanes || !prepared.pass) return run_map(each, prepared.formula, rows);
-                          prepared.pass->run(rows, each.broadcast.empty() ? nullptr : rows.in[0]);
-                        },
-                        [&](const FusedProduct&) { run_product(prepared, rows, share); },
-                        [&](const FusedPool&) {
-                          rows.taps_down = prepared.taps_down;
-                          rows.taps_across = prepared.taps_across;
-                          run_pool_step(&rows);
-                        },
-                        // The pipeline makes transfers itself.
-                        [](const Transfer&) {}},
-             rows.step->operation);
+  std::visit(
+      Overloaded{[&](const ir::Load& each) { run_load(each, rows); },
+                 [&](const ir::Store& each) { run_store(each, rows); },
+                 [&](const ir::Transpose& each) { run_transpose(each, rows); },
+                 [&](const ir::Piece& each) { run_copy(each, rows); },
+                 [&](const ir::Gather& each) { run_gather(each, rows); },
+                 [&](const ir::Mask&) {
+                   in_lanes ? rows_in_lanes::draw_mask(&rows) : units_in_lanes::draw_mask(&rows);
+                 },
+                 [&](const ir::Accumulate&) {
+                   in_lanes ? rows_in_lanes::accumulate(&rows) : units_in_lanes::accumulate(&rows);
+                 },
+                 [&](const FusedMap& each) {
+                   if (in_lanes || !run_pass(index, rows, each.broadcast.empty() ? nullptr : rows.in[0]))
+                     run_map(each, prepared.formula, rows);
+                 },
+                 [&](const FusedProduct&) { run_product(index, rows, share); },
+                 [&](const FusedPool&) {
+                   rows.taps_down = prepared.taps_down;
+                   rows.taps_across = prepared.taps_across;
+                   run_pool_step(&rows);
+                 },
+                 // The pipeline makes transfers itself.
+                 [](const Transfer&) {}},
+      rows.step->operation);
 }
 
 template class Steps<float>;

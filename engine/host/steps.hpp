@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "core/lazy.hpp"
 #include "host/jit/cell_pass.hpp"
 #include "host/product_step.hpp"
 
@@ -44,18 +45,29 @@ class Steps {
  private:
   struct Prepared {
     Formula formula;
-    std::optional<jit::CellPass> pass;  ///< The same formula as generated code, with units in the lanes.
     Epilogue epilogue = Epilogue::none;
     std::unique_ptr<ProductStep<T>> product;
     std::vector<Range> taps_down;
     std::vector<Range> taps_across;
   };
 
+  /// Each step's formula as generated code, with units in the lanes.
+  struct Passes {
+    std::optional<jit::Module> module;
+    std::vector<std::optional<jit::CellPass>> of_steps;
+  };
+
+  [[nodiscard]] bool is_own(const Step& step) const { return plan_.is_for_host() || step.place.on_host; }
+  [[nodiscard]] std::unique_ptr<Passes> generate_passes() const;
+  /// Gives false if the step's formula is one for the interpreter.
+  bool run_pass(std::size_t index, const StepRows<T>& rows, const T* first_input) const;
   void prepare(const Step& step, Prepared& prepared, bool by_units);
-  void run_product(const Prepared& prepared, const StepRows<T>& rows, Share share) const;
+  void run_product(std::size_t index, const StepRows<T>& rows, Share share) const;
 
   const Plan& plan_;
-  std::optional<jit::Module> module_;
+  std::optional<jit::Target> target_;
+  std::optional<jit::Module> module_;  ///< Of the convolutions.
+  Lazy<Passes> passes_;
   std::vector<Prepared> prepared_;
   const T* weights_ = nullptr;
 };

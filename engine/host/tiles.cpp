@@ -1,6 +1,7 @@
 #include "host/tiles.hpp"
 
 #include <bit>
+#include <cstring>
 #include <utility>
 #include "core/basics.hpp"
 
@@ -10,63 +11,65 @@ template <class T>
 Tiles<T>::Tiles(const Plan& plan)
     : plan_(plan),
       sizes_(vector_sizes(plan.type())),
+      widest_tile_(lane_tile_vectors * sizes_.lanes),
       by_units_(!plan.rows_in_lanes || (!plan.has_gradient() && plan.goal.members == 1)),
       steps_(plan, by_units_),
       first_repeated_(plan.first_repeated()),
-      scratch_elements_(plan.tile_elements) {
-  if (const auto target = jit::host_target(plan.type()); target && jit::is_within_reach(plan))
-    module_.emplace(*target);
-  if (plan.rows_in_lanes) generate_lanes(lay_out_lanes());
-  if (module_ && by_units_ && plan.goal.members == 1)
-    row_kernel_ = jit::add_row(*module_, plan, steps_.packed());
-  if (row_kernel_ != none) scratch_elements_ = std::max(scratch_elements_, jit::row_scratch_elements(plan));
-  if (module_) module_->seal();
-}
-
-/// Gives each slot's first unit.
-template <class T>
-std::vector<std::size_t> Tiles<T>::lay_out_lanes() {
-  std::size_t widest = 0;
-  std::vector<std::size_t> first_units;
-  for (const Slot& slot : plan_.slots) {
-    first_units.push_back(std::exchange(slot_units_, slot_units_ + slot.width));
-    widest = std::max(widest, slot.width);
-  }
-  for (const Step& step : plan_.steps) {
+      scratch_elements_(plan.tile_elements),
+      target_(jit::target_for(plan)),
+      first_units_{0} {
+  if (target_) scratch_elements_ = std::max(scratch_elements_, jit::row_scratch_elements(plan));
+  if (!plan.rows_in_lanes) return;
+  for (const Slot& slot : plan.slots) first_units_.push_back(first_units_.back() + slot.width);
+  for (const Step& step : plan.steps) {
     for (const auto* uses : {&step.in, &step.out}) {
       first_uses_.push_back(units_of_uses_.size());
-      for (const SlotUse use : *uses) units_of_uses_.push_back(first_units[use.slot]);
+      for (const SlotUse use : *uses) units_of_uses_.push_back(first_units_[use.slot]);
     }
   }
-  const std::size_t units = slot_units_ + round_up(widest, sizes_.lanes);
-  addresses_start_ = round_up(std::max(scratch_elements_, units * sizes_.panel + slot_slack), slot_slack);
+  const std::size_t units =
+      first_units_.back() + round_up(std::ranges::max(plan.slots, {}, &Slot::width).width, sizes_.lanes);
+  addresses_start_ = round_up(std::max(scratch_elements_, units * widest_tile_ + slot_slack), slot_slack);
   scratch_elements_ = addresses_start_ + round_up(units_of_uses_.size() * sizeof(T*) / sizeof(T), slot_slack);
-  return first_units;
+  row_masks_.resize(2 * widest_tile_);
+  std::memset(row_masks_.data(), 0xff, widest_tile_ * sizeof(T));
 }
 
 template <class T>
-void Tiles<T>::generate_lanes(std::span<const std::size_t> first_units) {
-  // It bounds what a very deep network adds to a module that is nearly full.
+auto Tiles<T>::generate_row() const -> std::unique_ptr<RowCode> {
+  auto code = std::make_unique<RowCode>();
+  if (!target_ || jit::row_scratch_elements(plan_) == 0) return code;
+  code->kernel = jit::add_row(code->module.emplace(*target_), plan_, steps_.packed());
+  if (!code->module->seal()) code->kernel = none;
+  return code;
+}
+
+template <class T>
+auto Tiles<T>::generate_lanes(std::size_t tile_lanes) const -> std::unique_ptr<LaneCode> {
+  // This bounds what a very deep network adds to a module that is nearly full.
   constexpr std::size_t longest_run = 32;
-  generated_.resize(plan_.steps.size());
-  for (std::size_t start = 0, end = 0; module_ && !module_->is_full() && start < plan_.steps.size();
+  const std::span steps(plan_.steps);
+  auto code = std::make_unique<LaneCode>();
+  code->runs.resize(steps.size());
+  if (!target_) return code;
+  jit::Module& module = code->module.emplace(*target_);
+  for (std::size_t start = 0, end = 0; !module.is_full() && start < steps.size();
        start = std::max(end, start + 1)) {
     const std::size_t limit =
-        std::min(start + longest_run, start < first_repeated_ ? first_repeated_ : plan_.steps.size());
-    for (end = start; end < limit && jit::can_write_step(plan_.steps[end], sizes_.panel);) ++end;
-    if (end == start) continue;
-    generated_[start].end = end;
-    for (std::size_t k = 0; sizes_.lanes << k <= sizes_.panel; ++k) {
-      generated_[start].kernels.at(k) = jit::add_lane_steps(
-          *module_, std::span(plan_.steps).subspan(start, end - start), first_units, sizes_.lanes << k);
-    }
+        std::min(start + longest_run, start < first_repeated_ ? first_repeated_ : steps.size());
+    for (end = start; end < limit && jit::can_write_step(steps[end], tile_lanes);) ++end;
+    if (end > start)
+      code->runs[start] = {
+          end, jit::add_lane_steps(module, steps.subspan(start, end - start), first_units_, tile_lanes)};
   }
+  if (!module.seal()) code->runs.assign(steps.size(), {});
+  return code;
 }
 
 /// The widest tile in which these rows leave no vector empty.
 template <class T>
 std::size_t Tiles<T>::lanes_for(std::size_t rows) const {
-  std::size_t lanes = sizes_.panel;
+  std::size_t lanes = widest_tile_;
   while (lanes >= rows + sizes_.lanes) lanes /= 2;
   return lanes;
 }
@@ -85,7 +88,7 @@ void Tiles<T>::run(const Job& job, Range rows, std::size_t copy, T* scratch, boo
   const bool in_lanes = plan_.rows_in_lanes && (!by_units_ || job.rows > sizes_.lanes / 2);
   const auto run_steps = in_lanes ? &Tiles::run_in_lanes : &Tiles::run_by_units;
   StepRows<T> tile{.weights = weights_.row<T>(job.members.first),
-                   .spare = scratch + slot_units_ * sizes_.panel,
+                   .spare = scratch + first_units_.back() * widest_tile_,
                    .may_share = may_share};
   if (job.gradient) tile.gradient = job.gradient.row<T>(copy) + job.members.first * plan_.member_stride();
   for (std::size_t done = 0; done < rows.count; done += tile.rows) {
@@ -105,6 +108,8 @@ void Tiles<T>::run(const Job& job, Range rows, std::size_t copy, T* scratch, boo
 
 template <class T>
 void Tiles<T>::rehearse(const Job& job, T* scratch) const {
+  if (row_code().kernel != none) return;
+  // The kernels size their scratch as they run.
   StepRows<T> tile{.rows = 1, .job = &job};
   run_by_units(0, plan_.steps.size() - (plan_.goal.purpose == Purpose::jacobian ? 1 : 0), tile, scratch);
 }
@@ -142,12 +147,15 @@ void Tiles<T>::set_lanes(StepRows<T>& rows, std::size_t lanes, T* scratch) const
 template <class T>
 void Tiles<T>::run_in_lanes(std::size_t start, std::size_t end, StepRows<T>& rows, T* scratch) const {
   const std::array<T, 2> scalars = rows.scalars();
-  const jit::TileArguments table{{scratch}, {rows.weights}, {scalars.data()}};
+  const jit::TileArguments table{
+      {scratch},       {rows.weights},       {scalars.data()},
+      {rows.gradient}, {.turns = rows.rows}, {row_masks_.data() + widest_tile_ - rows.rows}};
   const auto width =
       static_cast<std::size_t>(std::countr_zero(rows.tile_lanes) - std::countr_zero(sizes_.lanes));
+  const LaneCode& code = lane_code_[width].get([&] { return generate_lanes(rows.tile_lanes); });
   for (std::size_t index = start; index < end; ++index) {
-    if (const GeneratedRun& run = generated_[index]; run.end != 0) {
-      module_->call(run.kernels[width], &table.scratch);
+    if (const auto& run = code.runs[index]; run.kernel != none) {
+      code.module->call(run.kernel, &table.scratch);
       index = run.end - 1;
       continue;
     }

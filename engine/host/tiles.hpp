@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bit>
+#include "core/lazy.hpp"
 #include "host/jit/tile_code.hpp"
 #include "host/steps.hpp"
 
@@ -18,25 +20,44 @@ class Tiles {
   /// Runs some rows of the job's first member, and adds to this copy of the gradient. See
   /// `StepRows::may_share`.
   void run(const Job& job, Range rows, std::size_t copy, T* scratch, bool may_share = false) const;
-  /// A row by its own kernel, which gives false if there is none.
+  /// A row by a kernel of its own. It gives false if the plan has none.
   bool run_row(const T* inputs, T* outputs, T* derivatives, T* scratch) const {
-    if (row_kernel_ == none) return false;
-    const jit::TileArguments table{{scratch}, {weights_.row<T>()}, {}, {inputs}, {outputs}, {derivatives}};
-    module_->call(row_kernel_, &table.scratch);
+    const RowCode& code = row_code();
+    if (code.kernel == none) return false;
+    const jit::TileArguments table{.scratch = {scratch},
+                                   .weights = {weights_.row<T>()},
+                                   .inputs = {inputs},
+                                   .outputs = {outputs},
+                                   .derivatives = {derivatives}};
+    code.module->call(code.kernel, &table.scratch);
     return true;
   }
-  /// Runs each step once on one row and stores no derivative, so that the kernels size their scratch.
+  /// Leaves nothing for the first single row to allocate or to generate. It stores no derivative.
   void rehearse(const Job& job, T* scratch) const;
 
  private:
-  /// Neighbouring steps that have a kernel for each number of vectors in a tile: 1, 2 and 4.
-  struct GeneratedRun {
-    std::size_t end = 0;
-    std::array<std::size_t, 3> kernels{};
+  // Generating code takes longer than a small job does, so each kind of tile gets its own when it first
+  // comes.
+
+  struct RowCode {
+    std::optional<jit::Module> module;
+    std::size_t kernel = none;
+  };
+  struct LaneCode {
+    /// Neighbouring steps that have one kernel.
+    struct Run {
+      std::size_t end = 0;
+      std::size_t kernel = none;
+    };
+    std::optional<jit::Module> module;
+    std::vector<Run> runs;  ///< For each step, the run that starts with it.
   };
 
-  std::vector<std::size_t> lay_out_lanes();
-  void generate_lanes(std::span<const std::size_t> first_units);
+  const RowCode& row_code() const {
+    return row_code_.get([this] { return generate_row(); });
+  }
+  [[nodiscard]] std::unique_ptr<RowCode> generate_row() const;
+  [[nodiscard]] std::unique_ptr<LaneCode> generate_lanes(std::size_t tile_lanes) const;
   [[nodiscard]] std::size_t lanes_for(std::size_t rows) const;
   void run_by_units(std::size_t start, std::size_t end, StepRows<T>& rows, T* scratch) const;
   void set_lanes(StepRows<T>& rows, std::size_t lanes, T* scratch) const;
@@ -45,18 +66,20 @@ class Tiles {
 
   const Plan& plan_;
   VectorSizes sizes_;
+  std::size_t widest_tile_;
   bool by_units_;  ///< Whether it can also run a tile row by row, which suits a job of very few.
   Steps<T> steps_;
   std::size_t first_repeated_;
   std::size_t scratch_elements_;
   Matrix weights_;
-  std::optional<jit::Module> module_;
-  std::size_t row_kernel_ = none;
-  std::vector<GeneratedRun> generated_;  ///< For each step, the run that starts with it.
+  std::optional<jit::Target> target_;
+  Lazy<RowCode> row_code_;
+  std::array<Lazy<LaneCode>, std::bit_width(lane_tile_vectors)> lane_code_;  ///< For 1, 2 and 4 vectors.
 
   // With a row in each lane, the scratch holds the slots, the spare room, and the addresses that the steps
   // use.
-  std::size_t slot_units_ = 0;
+  std::vector<std::size_t> first_units_;  ///< Of each slot, and then of the spare room.
+  std::vector<T> row_masks_;              ///< The widest tile's lanes with all bits, and as many with none.
   std::size_t addresses_start_ = 0;
   /// For each step in turn, where its inputs and then its results start.
   std::vector<std::size_t> units_of_uses_;

@@ -41,6 +41,10 @@ template <class V>
 
 // Exponentials
 
+/// The first part of ln 2 is short, so that its product with n is exact even without a fused multiply-add.
+inline constexpr std::array narrow_ln2{0.693359375, -2.12194440e-4};
+inline constexpr std::array wide_ln2{0.69314718036912382, 1.9082149292705877e-10};
+
 /// e^x = 2^n * (1 + rest * growth), where `rest` is at most half of ln 2.
 template <class V>
 struct Exponential {
@@ -66,9 +70,8 @@ struct Exponential {
     const Format format = format_of(x);
     biased = mul_add(x, std::numbers::log2e, format.rounder + format.bias);
     n = biased - (format.rounder + format.bias);
-    // The first part of ln 2 is short, so that its product is exact even without a fused multiply-add.
-    rest = is_wide(x) ? mul_add(n, -1.9082149292705877e-10, mul_add(n, -0.69314718036912382, x))
-                      : mul_add(n, 2.12194440e-4, mul_add(n, -0.693359375, x));
+    const std::array ln2 = is_wide(x) ? wide_ln2 : narrow_ln2;
+    rest = mul_add(n, -ln2[1], mul_add(n, -ln2[0], x));
     growth = is_wide(x) ? polynomial(rest, wide) : polynomial(rest, narrow);
   }
 
@@ -134,18 +137,31 @@ template <class V>
 
 template <class V>
 [[gnu::always_inline]] inline V silu_slope(V x) {
-  const V s = sigmoid(x);
-  return mul_add(at_most(silu(x), 1000.0), 1.0 - s, s);
+  // 1 - sigmoid(x) would lose its digits for a large x.
+  const V complement = at_most(flushed_exp(-x), 1 / format_of(x).smallest_normal) * sigmoid(x);
+  return mul_add(at_most(silu(x), 1000.0), complement, sigmoid(x));
+}
+
+/// With 2x = n ln 2 + 2 rest, and tanh(rest) = odd / even, the rule for a sum of angles needs just one
+/// division.
+template <class V>
+[[gnu::always_inline]] inline V wide_tanh(V x) {
+  constexpr std::array above{0.0010574000535699605, 0.11109908703296525, 1.0};
+  constexpr std::array below{0.015868206844476214, 0.4444324203662906, 1.0};
+  const double origin = format_of(x).rounder + format_of(x).bias - 1;
+  const V size = at_most(magnitude(x), 24.0);
+  const V biased = mul_add(size, 2 * std::numbers::log2e, origin);
+  const V n = biased - origin;
+  const V rest = mul_add(n, -wide_ln2[1] / 2, mul_add(n, -wide_ln2[0] / 2, size));
+  const V odd = rest * polynomial(rest * rest, above);
+  const V even = polynomial(rest * rest, below);
+  const V growth = power_of_two(biased) - 0.5;
+  return bit_xor(mul_add(growth, even + odd, odd) / mul_add(growth, even + odd, even), sign_bit(x));
 }
 
 template <class V>
 [[gnu::always_inline]] inline V tanh(V x) {
-  if (is_wide(x)) {
-    const Exponential<V> e(within(x + x, -40, 40));
-    const V scale = power_of_two(e.biased);
-    const V above = mul_add(scale * e.rest, e.growth, scale - 1.0);
-    return above / (above + 2.0);
-  }
+  if (is_wide(x)) return wide_tanh(x);
   constexpr std::array above{1.33545838e-08, 2.06090286e-05, 0.0034955849, 0.133810228, 1.0};
   constexpr std::array below{7.77652724e-07, 0.000328562954, 0.0258769698, 0.467143383, 1.0};
   const V near = within(x, -10, 10);

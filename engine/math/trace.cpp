@@ -48,20 +48,20 @@ Id Trace::add(Instruction instruction) {
 }
 
 Id Traced::id(Trace& trace, std::size_t place) const {
-  return trace_ == nullptr ? trace.constant(number_) : ids_[ids_.size() == 1 ? 0 : place];
+  return trace_ == nullptr ? trace.constant(number_) : ids_[size_ == 1 ? 0 : place];
 }
 
 Traced Traced::apply(Code code, std::initializer_list<const Traced*> operands, std::uint64_t detail) {
   const Traced& longest = *std::ranges::max(operands, {}, &Traced::size);
   Trace& trace = *longest.trace_;
-  std::vector<Id> results(longest.size());
+  Traced results = longest;
   for (std::size_t place = 0; place < results.size(); ++place) {
     Instruction instruction{.code = code, .detail = detail};
     for (const Traced* operand : operands)
       instruction.operands.at(instruction.arity++) = operand->id(trace, place);
-    results[place] = trace.add(instruction);
+    results.ids_.at(place) = trace.add(instruction);
   }
-  return {trace, std::move(results)};
+  return results;
 }
 
 bool is_traceable(const expr::Program& program) {
@@ -80,7 +80,7 @@ std::vector<Traced> trace_program(Trace& trace, const expr::Program& program, st
     const expr::Node& node = program.nodes[id];
     const auto [a, b, c] = node.operands;
     if (node.op == expr::Op::constant) {
-      values[id] = {trace, {trace.constant(node.value)}};
+      values[id] = {trace, trace.constant(node.value)};
     } else if (arity(node.op) == 0) {
       values[id] = (node.op == expr::Op::input ? inputs : scalars)[node.index];
     } else {

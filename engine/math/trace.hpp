@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdint>
 #include <map>
+#include <memory_resource>
 #include <span>
 #include <vector>
 
@@ -73,7 +74,8 @@ class Trace {
 
   DType type_;
   std::vector<Instruction> instructions_;
-  std::map<Instruction, Id> known_;
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::map<Instruction, Id> known_{&memory_};
 };
 
 /// A number, or some vectors in a trace. An operation visits each of the vectors before the next one begins,
@@ -81,21 +83,26 @@ class Trace {
 class Traced {
  public:
   struct Condition;
+  static constexpr std::size_t most_vectors = 8;
 
   Traced(double number = 0) : number_(number) {}
-  Traced(Trace& trace, std::vector<Id> ids) : trace_(&trace), ids_(std::move(ids)) {}
+  Traced(Trace& trace, std::span<const Id> ids) : trace_(&trace) {
+    for (const Id id : ids) ids_.at(size_++) = id;
+  }
+  Traced(Trace& trace, Id id) : trace_(&trace), ids_{id}, size_(1) {}
 
   /// At least one operand is in a trace. A number, or a single vector, is repeated to match the others.
   static Traced apply(Code code, std::initializer_list<const Traced*> operands, std::uint64_t detail = 0);
   /// Its vector at this place.
   Id id(Trace& trace, std::size_t place = 0) const;
-  [[nodiscard]] std::size_t size() const { return ids_.size(); }
+  [[nodiscard]] std::size_t size() const { return size_; }
 
   friend bool is_wide(const Traced& x) { return x.trace_->type() == DType::f64; }
 
  private:
   Trace* trace_ = nullptr;
-  std::vector<Id> ids_;
+  std::array<Id, most_vectors> ids_{};
+  std::size_t size_ = 0;
   double number_ = 0;
 };
 

@@ -54,7 +54,7 @@ std::string function_name(expr::Op op) {
 std::string function_text(expr::Op op, DType type) {
   math::Trace trace(type);
   const math::Id result =
-      trace_operation(op, math::Traced(trace, {trace.add({math::Code::foreign})})).id(trace);
+      trace_operation(op, math::Traced(trace, trace.add({math::Code::foreign}))).id(trace);
   std::string text = fmt::format("\nINLINE vec {}(vec x) {{\n", function_name(op));
   std::vector<std::string> names;
   for (const math::Instruction& instruction : trace.instructions()) {

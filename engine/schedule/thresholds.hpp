@@ -61,7 +61,7 @@ inline constexpr std::size_t lane_units_in_host_training = 256;
 /// it.
 inline constexpr std::size_t short_batch_rows = 512;
 /// Up to this many weights, or above this share of padding, the layout pays for any batch.
-inline constexpr std::size_t lane_training_weights = 2048;
+inline constexpr std::size_t lane_training_weights = 4096;
 inline constexpr double lane_padded_share = 0.05;
 
 // Sharing the work
@@ -76,7 +76,8 @@ inline constexpr std::size_t spare_part_gradient_bytes = 64 * kibibyte;
 inline constexpr std::size_t spare_part_rows = 512;
 /// The work that is worth waking a thread for.
 inline constexpr double thread_flops = 5e5;
-/// The vector operations for each weight that are worth passing a copy of the gradient between cores.
-inline constexpr std::size_t copy_operations_per_weight = 8;
+/// For each weight and each byte of a vector: the work that is worth passing a copy of the gradient between
+/// cores.
+inline constexpr std::size_t copy_flops = 2;
 
 }  // namespace flatnet::thresholds

@@ -90,9 +90,10 @@ void size_groups(Plan& plan, const Schedule& schedule, std::size_t room) {
     plan.parts_per_group = thresholds::parts_per_group;
     plan.gradient_copies *= plan.parts_per_group;
   }
-  const double copy_flops = plan.has_gradient() ? static_cast<double>(thresholds::copy_operations_per_weight *
-                                                                      plan.tuning.lanes * plan.weight_count())
-                                                : 0;
+  const double copy_flops = plan.has_gradient()
+                                ? static_cast<double>(thresholds::copy_flops * size_of(plan.type()) *
+                                                      plan.tuning.lanes * plan.weight_count())
+                                : 0;
   plan.group_rows =
       static_cast<std::size_t>(1 + std::max(thresholds::thread_flops, copy_flops) / plan.flops_per_row);
   if (gpu || schedule.tile_rows != 0) plan.group_rows = plan.tile_rows;

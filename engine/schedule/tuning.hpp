@@ -16,6 +16,10 @@ struct RegisterTile {
   std::size_t vectors = 1;
 };
 
+/// The vectors of rows in a whole tile that has a row in each lane. Fewer would not repay each visit to the
+/// gradient.
+inline constexpr std::size_t lane_tile_vectors = 4;
+
 /// The numbers that shape generated kernels, chosen from a device's properties.
 struct Tuning {
   Style style = Style::cpu;
@@ -24,8 +28,8 @@ struct Tuning {
   std::size_t group_size = 1;    ///< Work-items in a group.
   std::size_t groups = 1;        ///< Groups enough to keep the device busy.
 
-  /// The rows of a fused tile that has a row in each lane: a register tile's width.
-  [[nodiscard]] std::size_t lane_tile_rows() const { return accumulators / 6 * lanes; }
+  /// The rows of a fused tile that has a row in each lane.
+  [[nodiscard]] std::size_t lane_tile_rows() const { return lane_tile_vectors * lanes; }
   /// The tile that wastes least on a product of this size. `rows` is 0 if it is not known.
   [[nodiscard]] RegisterTile register_tile(std::size_t rows, std::size_t columns) const;
 };

@@ -258,3 +258,40 @@ def test_a_data_frame_is_read_as_the_program_reads_its_table(table):
 
 def test_the_manual(run_manual):
     assert run_manual("python.md")["accuracy"] > 0.9
+
+
+def test_a_small_call_checks_and_converts_as_the_first_one_does(x):
+    model = oracle.mlp()
+    rows = np.ascontiguousarray(x[:6], np.float32)
+    wanted = model.predict(rows)
+    again = model.predict(rows)
+    assert_array_equal(again, wanted)
+    assert again.flags.owndata and again.flags.writeable and again.dtype == np.float32
+    unaligned = np.frombuffer(b"-" + rows.tobytes(), np.float32, offset=1).reshape(rows.shape)
+    spaced = np.repeat(rows, 2, axis=1)[:, ::2]
+    for same in (
+        unaligned,
+        spaced,
+        np.asfortranarray(rows),
+        rows.astype(">f4"),
+        rows.astype(float),
+        rows.tolist(),
+    ):
+        assert_array_equal(model.predict(same), wanted)
+    assert_array_equal(model.predict(rows[2:3]), wanted[2:3])
+    assert model.predict(rows[:0]).shape == (0, model.outputs)
+    for wrong in (rows[0], rows[:, 1:].copy(), np.ma.masked_greater(rows, 0), np.zeros((), np.float32)):
+        with pytest.raises(flatnet.InputError):
+            model.predict(wrong)
+    with pytest.raises(flatnet.InputError):
+        model.predict(rows, device=["host"])
+
+
+def test_a_small_call_does_not_take_an_image_with_its_channels_last():
+    model = flatnet.Builder((3, 4, 5)).convolution(2, 3).build()
+    image = np.random.default_rng(1).standard_normal((1, 3, 4, 5), np.float32)
+    wanted = model.predict(image)
+    for same in (image, image.reshape(1, -1)):
+        assert_array_equal(model.predict(same), wanted)
+    with pytest.raises(flatnet.InputError, match="channels, height and width"):
+        model.predict(np.ascontiguousarray(image.transpose(0, 2, 3, 1)))

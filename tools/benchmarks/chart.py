@@ -9,13 +9,12 @@ from matplotlib.figure import Figure
 
 def draw(networks: Sequence[str], leads: Mapping[str, Sequence[float]], path: Path) -> None:
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "flatnet", "font.size": 9})
-    figure = Figure(figsize=(9.5, 3.2), layout="constrained")
-    longest = max(max(ratios) for ratios in leads.values())
+    figure = Figure(figsize=(10, 0.8 + 0.3 * len(networks)), layout="constrained")
     for axes, (title, ratios) in zip(figure.subplots(1, len(leads), sharey=True), leads.items(), strict=True):
         bars = axes.barh(networks, ratios, color=["#2b6cb0" if ratio >= 1 else "#c53030" for ratio in ratios])
         axes.bar_label(bars, fmt="%.2f×", padding=3)
         axes.axvline(1, color="#1a202c", linewidth=0.8)
-        axes.set(title=title, xlim=(0, 1.25 * longest), ylim=(len(networks) - 0.4, -0.6))
+        axes.set(title=title, xlim=(0, 1.3 * max(ratios)), ylim=(len(networks) - 0.4, -0.6))
         axes.spines[["top", "right"]].set_visible(False)
     figure.supxlabel("flatnet's speed over that of the fastest of ONNX Runtime, JAX and PyTorch", fontsize=9)
     figure.savefig(path, metadata={"Date": None, "Creator": None})

@@ -1,6 +1,7 @@
 """Jacobians, populations and single rows, beside the peers that offer them."""
 
 import numpy as np
+import with_header
 import with_jax
 import with_onnxruntime
 import with_torch
@@ -55,3 +56,13 @@ def compare(flatnet: Flatnet, report: Report) -> None:
     single = {"flatnet, `RowEvaluator`": flatnet.case("host", "row", network.name, len(inputs))}
     peers = {"ONNX Runtime, from Python": with_onnxruntime.row_by_row(network, inputs)}
     race(report, f"One row of {network.title}", len(inputs), single, peers)
+
+    network = Dense("2-20-20-3-tanh")
+    inputs = network.normal(4096, 2)
+    flatnet.provide(weights=network.flat(), inputs=inputs)
+    single = {"flatnet, `RowEvaluator`": flatnet.case("host", "row", network.name, len(inputs))}
+    peers = {"Its C header, `-Ofast -march=native`": with_header.row_by_row(flatnet, network, inputs)}
+    race(report, f"One row of {network.title}", len(inputs), single, peers)
+    single = {"flatnet, `RowEvaluator`": flatnet.case("host", "row-jacobian", network.name, len(inputs))}
+    peers = {"A batch on one core": flatnet.case("host", "one-core-jacobian", network.name, len(inputs))}
+    race(report, f"The Jacobian of one row of {network.title}", len(inputs), single, peers)

@@ -27,17 +27,21 @@ Network network_named(const std::string& name) {
   return builder.build();
 }
 
-Case row_by_row(const Network& network, const Tensor& inputs) {
+/// It gives the outputs, or the Jacobians.
+Case row_by_row(const Network& network, const Tensor& inputs, bool jacobians) {
   const RowEvaluator evaluator(network);
   const auto workspace = std::make_shared<RowEvaluator::Workspace>(evaluator.workspace());
-  return [=, x = inputs.to_vector<float>(),
-          y = std::vector<float>(inputs.rows() * network.outputs())]() mutable {
-    const std::size_t width = network.outputs();
-    for (std::size_t row = 0; row < inputs.rows(); ++row) {
-      evaluator.run(std::span(x).subspan(row * inputs.columns(), inputs.columns()),
-                    std::span(y).subspan(row * width, width), *workspace);
+  const std::size_t rows = inputs.rows();
+  const std::size_t from = network.inputs();
+  const std::size_t to = network.outputs();
+  const std::size_t slopes = jacobians ? from * to : 0;
+  return [=, x = inputs.to_vector<float>(), y = std::vector<float>(rows * to),
+          dy = std::vector<float>(rows * slopes)]() mutable {
+    for (std::size_t row = 0; row < rows; ++row) {
+      evaluator.run(std::span(x).subspan(row * from, from), std::span(y).subspan(row * to, to), *workspace,
+                    std::span(dy).subspan(row * slopes, slopes));
     }
-    return Tensor::over(y, {inputs.rows(), width});
+    return jacobians ? Tensor::over(dy, {rows, slopes}) : Tensor::over(y, {rows, to});
   };
 }
 
@@ -65,10 +69,11 @@ Case network_case(const std::string& name, const std::filesystem::path& folder, 
       return population->run(inputs, Rows::shared, outputs);
     };
   }
-  if (work == "row") return row_by_row(network, inputs);
+  if (work == "row" || work == "row-jacobian") return row_by_row(network, inputs, work != "row");
   const Evaluator evaluator(network, device);
-  if (work == "jacobian") {
+  if (work == "jacobian" || work == "one-core-jacobian") {
     return [=, into = evaluator.run_with_jacobian(inputs)] {
+      const ThreadLimit limit(work == "jacobian" ? thread_count() : 1);
       return evaluator.run_with_jacobian(inputs, into).derivatives;
     };
   }

@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import time
-from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -37,35 +36,65 @@ def growth(flatnet: Flatnet, report: Report) -> None:
         report.row(network.title, f"{10 * rows:,}", *ratios)
 
 
+def process_seconds(flatnet: Flatnet, emptied: tuple[str, ...], *arguments: object) -> float:
+    """Of a whole `flatnet` process on OpenCL, after some of the caches "own" and "drivers" have been emptied."""
+    for folder in emptied:
+        shutil.rmtree(flatnet.folder / folder, ignore_errors=True)
+    caches = {
+        "FLATNET_CACHE_DIR": str(flatnet.folder / "own"),
+        "POCL_CACHE_DIR": str(flatnet.folder / "drivers"),
+    }
+    command = [str(each) for each in (flatnet.program, *arguments, "--device", "opencl")]
+    start = time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True, env=dict(os.environ) | caches)
+    return time.perf_counter() - start
+
+
+def prediction(flatnet: Flatnet, network: Dense) -> tuple[object, ...]:
+    """The arguments that evaluate one row."""
+    model, row = flatnet.folder / "model.onnx", flatnet.folder / "row.npy"
+    model.write_bytes(with_onnxruntime.serialized(network))
+    np.save(row, network.normal(1, network.widths[0]))
+    return "predict", model, row
+
+
 def start_up(flatnet: Flatnet, report: Report) -> None:
     network = Dense("32-64-64-64-16-relu")
-    model, row, own, drivers = (flatnet.folder / name for name in ("model.onnx", "row.npy", "own", "drivers"))
-    model.write_bytes(with_onnxruntime.serialized(network))
-    np.save(row, network.normal(1, 32))
-
-    def seconds(*emptied: Path) -> float:
-        for folder in emptied:
-            shutil.rmtree(folder, ignore_errors=True)
-        caches = {"FLATNET_CACHE_DIR": str(own), "POCL_CACHE_DIR": str(drivers)}
-        command = [str(each) for each in (flatnet.program, "predict", model, row, "--device", "opencl")]
-        start = time.perf_counter()
-        subprocess.run(command, check=True, capture_output=True, env=dict(os.environ) | caches)
-        return time.perf_counter() - start
-
+    arguments = prediction(flatnet, network)
     report.table(
         "Starting on OpenCL",
         f"A whole `flatnet predict` process for one row of {network.title}, as the median of five.",
         ["Caches on disk", "Seconds"],
     )
     for title, emptied in (
-        ("None", (own, drivers)),
-        ("flatnet's alone", (drivers,)),
+        ("None", ("own", "drivers")),
+        ("flatnet's alone", ("drivers",)),
         ("Both flatnet's and the driver's", ()),
     ):
-        report.row(title, median(seconds(*emptied) for _ in range(5)))
+        report.row(title, median(process_seconds(flatnet, emptied, *arguments) for _ in range(5)))
+
+
+def depth(flatnet: Flatnet, report: Report) -> None:
+    report.table(
+        "Building a deep network on OpenCL",
+        "Seconds for a whole process with no caches, as the median of three. Each hidden layer has 64 tanh units.",
+        ["Hidden layers", "Predicting one row", "Training on 256 rows"],
+    )
+    table, trained = flatnet.folder / "table.npy", flatnet.folder / "trained.flatnet"
+    for count in (3, 40):
+        network = Dense(f"8-{'64-' * count}1-tanh")
+        predicting = prediction(flatnet, network)
+        np.save(table, np.hstack(network.data(256)))
+        training = ("train", table, "--layers", f"{'64:tanh,' * count}1", "--epochs", 1, "-o", trained)
+        medians = (
+            median(process_seconds(flatnet, ("own", "drivers"), *arguments) for _ in range(3))
+            for arguments in (predicting, training)
+        )
+        report.row(count, *medians)
 
 
 def compare(flatnet: Flatnet, report: Report) -> None:
     report.begin("Growth and start-up", ())
     growth(flatnet, report)
     start_up(flatnet, report)
+    depth(flatnet, report)

@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
+import chart
 import jax
 import models
 import numpy as np
@@ -23,6 +24,7 @@ COLUMNS = ("Many rows", "64 rows", "One row", "Train 32", "Train 4096")
 OPENCL_COLUMNS = ("Many rows", "Train 4096")
 # The rows of one timing, and the contestants.
 Race = tuple[int, dict[str, Contestant]]
+Rows = list[list[Any]]
 
 
 def devices_for(column: str) -> tuple[str, ...]:
@@ -90,8 +92,8 @@ def measure(model: Model, path: Path, column: str) -> tuple[dict[str, float], st
     return {each: lead(times, each, peers) for each in devices}, f"{own:.3g}; {fastest} {theirs:.3g}"
 
 
-def table_of_leads(report: Report, folder: Path, title: str, group: list[Model]) -> list[list[Any]]:
-    """Gives the rows of the table of times."""
+def table_of_leads(report: Report, folder: Path, title: str, group: list[Model]) -> tuple[Rows, Rows]:
+    """Gives the leads, and the rows of the table of times."""
     places = [(column, "auto") for column in COLUMNS] + [(column, "opencl") for column in OPENCL_COLUMNS]
     headings = [column if device == "auto" else f"OpenCL: {column.lower()}" for column, device in places]
     report.table(title, "The lead over the fastest peer.", ["Network", *headings])
@@ -105,13 +107,20 @@ def table_of_leads(report: Report, folder: Path, title: str, group: list[Model])
         report.row(model.title, *(times_ahead(each) if each else "" for each in leads[-1]))
     means = (geometric_mean(filter(None, column)) for column in zip(*leads, strict=True))
     report.row("Geometric mean", *map(times_ahead, means))
-    return times
+    return leads, times
 
 
 def compare(timer: Flatnet, report: Report) -> None:
     report.begin("Networks as people use them", ("onnxruntime", "jax", "torch"))
-    times = table_of_leads(report, timer.folder, "Eleven common networks", models.common())
-    times += table_of_leads(report, timer.folder, "Other widths and formulas", models.others())
+    common = models.common()
+    leads, times = table_of_leads(report, timer.folder, "Eleven common networks", common)
+    drawn = {
+        column: [row[COLUMNS.index(column)] for row in leads]
+        for column in ("Many rows", "One row", "Train 32")
+    }
+    chart.draw([model.title for model in common], drawn, report.path.with_suffix(".svg"))
+    report.line(f"\n![flatnet's lead over the fastest peer]({report.path.stem}.svg)")
+    times += table_of_leads(report, timer.folder, "Other widths and formulas", models.others())[1]
     report.table("Times", "Microseconds a row, on `auto` and on the fastest peer.", ["Network", *COLUMNS])
     for row in times:
         report.row(*row)

@@ -13,6 +13,6 @@ Module::Module(const Target& target) : target_(target) {}
 Module::~Module() = default;
 std::size_t Module::add(const Kernel& /*kernel*/) { fail("this build generates no code for the host"); }
 bool Module::is_full() const { return true; }
-void Module::seal() {}
+bool Module::seal() { return false; }
 
 }  // namespace flatnet::host::jit

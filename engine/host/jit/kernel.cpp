@@ -26,8 +26,8 @@ void Kernel::store(Id value, Address to, std::size_t count) {
 
 Id Kernel::first_lanes(Id value, std::size_t count, double rest) {
   if (count >= target_.lanes) return value;
-  const math::Traced numbers = traced({add({Effect::Kind::lane_numbers})});
-  return choose(numbers < static_cast<double>(count), traced({value}), rest).id(trace_);
+  const math::Traced numbers = traced(add({Effect::Kind::lane_numbers}));
+  return choose(numbers < static_cast<double>(count), traced(value), rest).id(trace_);
 }
 
 void Kernel::assign(Id variable, Id value) {

@@ -57,7 +57,8 @@ struct Effect {
     broadcast,
     store,
     lane_numbers,
-    swap_lanes,  ///< Each with the one that is `count` away.
+    even_parts,  ///< These two are the results of `deinterleave`. Their `count` is its span.
+    odd_parts,
     variable,
     assign,
     add_product,
@@ -95,8 +96,12 @@ class Kernel {
   Id load(Address from, std::size_t count = none);
   void store(Id value, Address to, std::size_t count = none);
   Id broadcast(Address from) { return add({Effect::Kind::broadcast, from}); }
-  Id swap_lanes(Id value, std::size_t distance) {
-    return add({Effect::Kind::swap_lanes, {}, distance}, {value});
+  /// One round of a transposition or of a sum across lanes, which take the spans 2, 4 and so on up to the
+  /// lanes. It gives the even parts of a and b, and their odd ones. Up to 16 bytes, the parts are the lanes
+  /// within each 16 bytes. Beyond, they are those blocks. These shuffles are the fastest that x86 has.
+  std::pair<Id, Id> deinterleave(Id a, Id b, std::size_t span) {
+    return {add({Effect::Kind::even_parts, {}, span}, {a, b}),
+            add({Effect::Kind::odd_parts, {}, span}, {a, b})};
   }
   /// `value` in the first `count` lanes, and `rest` in the others.
   Id first_lanes(Id value, std::size_t count, double rest);
@@ -112,7 +117,8 @@ class Kernel {
   /// Loops over the whole chunks of `total`, and then takes the rest.
   void cut(std::size_t total, std::size_t chunk, const Walks& walks, const Chunk& body);
 
-  math::Traced traced(std::vector<Id> ids) { return {trace_, std::move(ids)}; }
+  math::Traced traced(Id id) { return {trace_, id}; }
+  math::Traced traced(std::span<const Id> ids) { return {trace_, ids}; }
   math::Trace& trace() { return trace_; }
 
   [[nodiscard]] const Target& target() const { return target_; }

@@ -104,8 +104,8 @@ class MapWriter {
   }
 
   Id combined(std::size_t result, Id a, Id b) {
-    return trace_operation(is_max(result) ? expr::Op::max : expr::Op::add, kernel_.traced({a}),
-                           kernel_.traced({b}))
+    return trace_operation(is_max(result) ? expr::Op::max : expr::Op::add, kernel_.traced(a),
+                           kernel_.traced(b))
         .id(kernel_.trace());
   }
 
@@ -134,8 +134,8 @@ class MapWriter {
   void compute(const Addresses& at, const std::vector<Spot>& spots, const Totals& totals) {
     std::vector<math::Traced> inputs(first_result_);
     for (std::size_t k = 0; k < inputs.size(); ++k) inputs[k] = read(at, k, spots);
-    const std::array scalars{kernel_.traced({kernel_.broadcast(scalars_)}),
-                             kernel_.traced({kernel_.broadcast(scalars_ + 1)})};
+    const std::array scalars{kernel_.traced(kernel_.broadcast(scalars_)),
+                             kernel_.traced(kernel_.broadcast(scalars_ + 1))};
     const std::vector<math::Traced> results = trace_program(kernel_.trace(), map_.program, inputs, scalars);
     for (std::size_t result = 0; result < results.size(); ++result) {
       std::vector<Id> sums = totals[result];
@@ -165,8 +165,10 @@ class MapWriter {
     for (std::size_t result = 0; result < totals.size(); ++result) {
       if (totals[result].empty()) continue;
       Id total = totals[result][0];
-      for (std::size_t distance = lanes_ / 2; distance > 0; distance /= 2)
-        total = combined(result, total, kernel_.swap_lanes(total, distance));
+      for (std::size_t span = 2; span <= lanes_; span *= 2) {
+        const auto [even, odd] = kernel_.deinterleave(total, total, span);
+        total = combined(result, even, odd);
+      }
       kernel_.store(total, line[first_result_ + result], 1);
     }
   }
@@ -220,17 +222,6 @@ bool can_write_map(const FusedMap& map, std::size_t inner) {
 
 void write_map(Kernel& kernel, const FusedMap& map, const Places& places, std::size_t inner) {
   MapWriter(kernel, map, places, inner).run();
-}
-
-FusedMap epilogue_pass(const Step& step) {
-  expr::Program program = step.product()->epilogue;
-  // Sums that are a result are in their slot already.
-  if (program.nodes[program.outputs.back()] == expr::Node{.op = expr::Op::input}) program.outputs.pop_back();
-  const std::size_t results = program.outputs.size();
-  return {.program = std::move(program),
-          .lines = {step.out[0].width},
-          .broadcast = std::vector<bool>(step.in.size()),
-          .reductions = std::vector<std::optional<ir::Reduction::Kind>>(results)};
 }
 
 }  // namespace flatnet::host::jit

@@ -23,7 +23,4 @@ bool is_flat(const FusedMap& map);
 bool can_write_map(const FusedMap& map, std::size_t inner);
 void write_map(Kernel& kernel, const FusedMap& map, const Places& places, std::size_t inner);
 
-/// A product's epilogue as a pass of its own, which finds the sums in the step's last slot.
-FusedMap epilogue_pass(const Step& step);
-
 }  // namespace flatnet::host::jit

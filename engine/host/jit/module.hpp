@@ -13,8 +13,7 @@ union Argument {
   std::size_t turns;
 };
 
-/// Nothing where no code is generated, and the portable kernels do all the work: below AVX2, off x86-64, and
-/// in a process that may not make memory executable.
+/// Nothing below AVX2 and off x86-64, where the portable kernels do all the work.
 std::optional<Target> host_target(DType type);
 
 /// Some kernels as machine code. Its memory is never writable and executable at once.
@@ -29,8 +28,9 @@ class Module {
   std::size_t add(const Kernel& kernel);
   /// Code beyond this would no longer stay in the caches, so the caller should add no more.
   [[nodiscard]] bool is_full() const;
-  /// Ends the adding, and allows calls.
-  void seal();
+  /// Ends the adding. It gives false if the process may not make memory executable, as under SELinux or
+  /// systemd's MemoryDenyWriteExecute, and no kernel may then be called.
+  [[nodiscard]] bool seal();
 
   void call(std::size_t place, const Argument* arguments) const {
     reinterpret_cast<void (*)(const Argument*)>(start_ + place)(arguments);

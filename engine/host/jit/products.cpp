@@ -112,6 +112,9 @@ class ProductWriter {
   }
 
   void add_tap(const Walks& walks, const Tile& tile, std::size_t tap, const std::vector<Id>& sums) {
+    if (p_.depth_entry != none)
+      return kernel_.repeat_as_told(p_.depth_entry, walks,
+                                    [&](const Addresses& at) { add_term(at, tile, tap, sums); });
     const std::size_t size = tile.rows * tile.vectors;
     const std::size_t unrolled = ceil_div(unrolled_products, size);
     const std::size_t chunk = p_.depth < 2 * unrolled ? p_.depth : unrolled;
@@ -143,7 +146,7 @@ class ProductWriter {
     for (std::size_t k = sums.size(); k-- > size;) {
       // The parts are added up as a binary tree.
       Id& earlier = sums[(k / size - 1) / 2 * size + k % size];
-      earlier = (kernel_.traced({earlier}) + kernel_.traced({sums[k]})).id(kernel_.trace());
+      earlier = (kernel_.traced(earlier) + kernel_.traced(sums[k])).id(kernel_.trace());
     }
     sums.resize(size);
     // The sums fill most registers, so only a few go through the epilogue at a time.
@@ -158,7 +161,7 @@ class ProductWriter {
       const std::size_t row_step = operand < p_.others.size() ? p_.others[operand].step : p_.result_row_step;
       return at[first_cells + operand] + (first + i) / tile.vectors * row_step + column(i);
     };
-    std::vector<math::Traced> values{kernel_.traced({sums.begin(), sums.end()})};
+    std::vector<math::Traced> values{kernel_.traced(sums)};
     for (std::size_t other = 0; other < p_.others.size(); ++other) {
       std::vector<Id> ids(sums.size());
       for (std::size_t i = 0; i < ids.size(); ++i)

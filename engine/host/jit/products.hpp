@@ -11,6 +11,7 @@ struct Product {
   std::size_t rows = 1;
   std::size_t columns = 0;
   std::size_t depth = 0;
+  std::size_t depth_entry = none;  ///< If there is one, the table has the depth here.
   /// A narrow row may be summed in several parts, which is sooner done but rounds otherwise than a batch
   /// does.
   bool any_order = false;

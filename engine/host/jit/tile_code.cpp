@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "host/jit/gradients.hpp"
 #include "host/jit/products.hpp"
 
 namespace flatnet::host::jit {
@@ -116,12 +117,17 @@ class RowWriter {
         outputs_(kernel_.argument(entry_at(offsetof(TileArguments, outputs)))),
         derivatives_(kernel_.argument(entry_at(offsetof(TileArguments, derivatives)))) {}
 
+  /// Null if the code would be too long.
   const Kernel* run() {
     const std::size_t repeated = plan_.first_repeated();
+    std::size_t done = 0;
     for (std::size_t first = 0; first < plan_.directions; first += directions_together) {
       const Range directions{first, std::min(directions_together, plan_.directions - first)};
-      for (std::size_t index = first == 0 ? 0 : repeated; index < plan_.steps.size(); ++index) {
-        write(index, index < repeated ? Range{0, 1} : directions);
+      for (std::size_t next = repeated; done < repeated || next < plan_.steps.size();) {
+        // A row mostly waits for its own results, so the derivatives fill that time as soon as they can.
+        const bool differentiates =
+            next < plan_.steps.size() && is_ready(plan_.steps[next], {done, repeated - done});
+        differentiates ? write(next++, directions) : write(done++, Range{0, 1});
         if (kernel_.instructions().size() > most_row_instructions) return nullptr;
       }
     }
@@ -129,19 +135,37 @@ class RowWriter {
   }
 
  private:
-  /// From one direction's copy of a slot to the next's.
-  [[nodiscard]] std::size_t step_of(SlotUse use) const { return repeated_[use.slot] ? copy_size_ : 0; }
+  /// Whether a repeated step can go before these others.
+  [[nodiscard]] bool is_ready(const Step& step, Range others) const {
+    const auto is_awaited = [&](SlotUse use) {
+      return !repeated_[use.slot] && std::ranges::count(step.in, use.slot, &SlotUse::slot) > 0;
+    };
+    return std::ranges::none_of(std::span(plan_.steps).subspan(others.start, others.count),
+                                [&](const Step& other) {
+                                  return step.as<ir::Store>() || std::ranges::any_of(other.out, is_awaited);
+                                });
+  }
+
+  /// From one copy of a slot to the next. The first is for the steps that are not repeated.
+  [[nodiscard]] std::size_t step_of(const Step& step, SlotUse use) const {
+    return step.place.repeated && repeated_[use.slot] ? copy_size_ : 0;
+  }
 
   void write(std::size_t index, Range directions) {
     const Step& step = plan_.steps[index];
+    const std::size_t in_place = step.place.repeated ? none : in_place_;
     for (const SlotUse use : step.out) {
-      if (use.slot == in_place_) in_place_ = none;
-      repeated_[use.slot] = step.place.repeated;
+      if (use.slot == in_place) in_place_ = none;
+      if (step.place.repeated) repeated_[use.slot] = true;
     }
     const auto places_for = [&](std::size_t copy) {
-      return steps_.places_of(step, [&](SlotUse use) {
-        return use.slot == in_place_ ? inputs_ : steps_.scratch() + offsets_[use.slot] + copy * step_of(use);
+      Places places = steps_.places_of(step, [&](SlotUse use) {
+        return steps_.scratch() + offsets_[use.slot] + (1 + copy) * step_of(step, use);
       });
+      for (std::size_t k = 0; k < step.in.size(); ++k) {
+        if (step.in[k].slot == in_place) places.in[k] = inputs_;
+      }
+      return places;
     };
     if (step.product() != nullptr)
       return write_product(kernel_, product_of(index, places_for(0), directions.count));
@@ -156,12 +180,12 @@ class RowWriter {
     product.columns = step.out[0].width;
     product.any_order = plan_.goal.single_rows;
     product.left = places.in[0];
-    product.left_row_step = step_of(step.in[0]);
+    product.left_row_step = step_of(step, step.in[0]);
     product.right = kernel_.fixed(packed_[index]);
     product.packed_terms = product.depth;
     product.result_row_step = copy_size_;
     for (std::size_t k = 1; k < step.in.size(); ++k)
-      product.others.push_back({places.in[k], step_of(step.in[k])});
+      product.others.push_back({places.in[k], step_of(step, step.in[k])});
     return product;
   }
 
@@ -214,7 +238,7 @@ class RowWriter {
   std::span<const void* const> packed_;
   std::vector<std::size_t> offsets_;  ///< Of each slot, and then of the next copy.
   std::size_t copy_size_;
-  std::vector<bool> repeated_;  ///< For each slot, whether each direction has its own value there.
+  std::vector<bool> repeated_;  ///< For each slot, whether a repeated step has written it.
   Address inputs_;
   Address outputs_;
   Address derivatives_;
@@ -223,42 +247,51 @@ class RowWriter {
 
 }  // namespace
 
-bool is_within_reach(const Plan& plan) {
+std::optional<Target> target_for(const Plan& plan) {
   constexpr std::size_t most = std::size_t{1} << 26;
-  return plan.weight_count() <= most && plan.tile_elements <= most / directions_together &&
-         std::ranges::all_of(plan.steps, [](const Step& step) { return step.widest_row() <= most / 16; });
+  const bool is_near =
+      plan.weight_count() <= most && plan.tile_elements <= most / (1 + directions_together) &&
+      std::ranges::all_of(plan.steps, [](const Step& step) { return step.widest_row() <= most / 16; });
+  return is_near ? host_target(plan.type()) : std::nullopt;
 }
 
 bool can_write_step(const Step& step, std::size_t inner) {
   if (const auto* map = step.as<FusedMap>()) return can_write_map(*map, inner);
+  if (step.adds_to_gradient()) return inner > 1;
   if (step.product() == nullptr) return step.as<ir::Piece>() != nullptr;
-  return !step.slides() && !step.adds_to_gradient() && math::is_traceable(step.product()->epilogue);
+  return !step.slides() && math::is_traceable(step.product()->epilogue);
 }
 
 std::size_t add_lane_steps(Module& module, std::span<const Step> steps,
                            std::span<const std::size_t> first_units, std::size_t tile_lanes) {
   Kernel kernel(module.target());
   StepWriter writer(kernel, tile_lanes);
+  const auto place = [&](SlotUse use) { return writer.scratch() + first_units[use.slot] * tile_lanes; };
+  const GradientPlaces sums{
+      kernel.argument(entry_at(offsetof(TileArguments, gradient))), place({first_units.size() - 1}),
+      kernel.argument(entry_at(offsetof(TileArguments, row_mask))), entry_at(offsetof(TileArguments, rows))};
   for (const Step& step : steps) {
-    writer.write(step, writer.places_of(step, [&](SlotUse use) {
-      return writer.scratch() + first_units[use.slot] * tile_lanes;
-    }));
+    const Places places = writer.places_of(step, place);
+    step.adds_to_gradient() ? write_gradient(kernel, step, places.in, sums, tile_lanes)
+                            : writer.write(step, places);
   }
   return module.add(kernel);
 }
 
 std::size_t row_scratch_elements(const Plan& plan) {
-  return std::min(plan.directions, directions_together) * row_offsets(plan).back();
-}
-
-std::size_t add_row(Module& module, const Plan& plan, std::span<const void* const> packed) {
   const Purpose purpose = plan.goal.purpose;
   const auto can_write = [](const Step& step) {
     return can_write_step(step, 1) || step.as<ir::Load>() || step.as<ir::Store>();
   };
-  if ((purpose != Purpose::outputs && purpose != Purpose::jacobian) ||
-      !std::ranges::all_of(plan.steps, can_write) || plan.directions > most_row_instructions)
-    return none;
+  if ((purpose != Purpose::outputs && purpose != Purpose::jacobian) || plan.goal.members > 1 ||
+      !std::ranges::all_of(plan.steps, can_write))
+    return 0;
+  const std::size_t copies =
+      purpose == Purpose::jacobian ? std::min(plan.directions, directions_together) : 0;
+  return (1 + copies) * row_offsets(plan).back();
+}
+
+std::size_t add_row(Module& module, const Plan& plan, std::span<const void* const> packed) {
   RowWriter writer(module.target(), plan, packed);
   const Kernel* const kernel = writer.run();
   return kernel == nullptr ? none : module.add(*kernel);

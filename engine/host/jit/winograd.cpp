@@ -139,8 +139,8 @@ class BlockLineWriter {
     for (std::size_t y = 0; y < block_side; ++y) {
       for (std::size_t x = 0; x < block_side; ++x) {
         const Address pixel = at[0] + (y * g_.across.input + x) * g_.channels;
-        lines[y][x] = kernel_.traced(
-            {down_.has(y) && across.has(x) ? kernel_.load(pixel, count) : kernel_.trace().constant(0)});
+        lines[y][x] = kernel_.traced(down_.has(y) && across.has(x) ? kernel_.load(pixel, count)
+                                                                   : kernel_.trace().constant(0));
       }
       lines[y] = transformed(lines[y]);
     }
@@ -159,11 +159,11 @@ class BlockLineWriter {
     for (std::size_t y = 0; y < block_side; ++y) {
       std::array<Traced, block_side> line;
       for (std::size_t x = 0; x < block_side; ++x)
-        line[x] = kernel_.traced({kernel_.load(at[0] + (y * block_side + x) * layout_.sums_step())});
+        line[x] = kernel_.traced(kernel_.load(at[0] + (y * block_side + x) * layout_.sums_step()));
       lines[y] = transformed(line);
     }
     std::vector<Id> sums;
-    Traced total = kernel_.traced({kernel_.trace().constant(0)});
+    Traced total = kernel_.traced(kernel_.trace().constant(0));
     for (std::size_t x = 0; x < across.results; ++x) {
       const std::array column = transformed({lines[0][x], lines[1][x], lines[2][x], lines[3][x]});
       for (const Traced& sum : std::span(column).first(down_.results)) {
@@ -174,7 +174,7 @@ class BlockLineWriter {
     // Zero times anything but a finite number is NaN.
     kernel_.add_product(check, total.id(kernel_.trace()), kernel_.trace().constant(0));
     std::array values{kernel_.traced(sums)};
-    if (at[1].pointer != none) values[0] = values[0] + kernel_.traced({kernel_.load(at[1], count)});
+    if (at[1].pointer != none) values[0] = values[0] + kernel_.traced(kernel_.load(at[1], count));
     const std::vector<Traced> results = trace_program(kernel_.trace(), fused_.epilogue, values);
     for (std::size_t k = 0; k < results.size(); ++k) {
       for (std::size_t i = 0; i < sums.size(); ++i) {

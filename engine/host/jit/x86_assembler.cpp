@@ -264,14 +264,16 @@ class KernelAssembler final : Registers::Mover {
     }
   }
 
-  void swap_lanes(Id value, std::size_t bytes) {
-    const Xmm from = held(value);
-    const Xmm to = result();
-    const std::uint8_t order = bytes == 32 || bytes == 8 ? 0x4e : 0xb1;
-    if (bytes < 16) return code_.vpermilps(to, from, order);
-    const auto& whole = static_cast<const Xbyak::Ymm&>(from);
-    const auto& swapped = static_cast<const Xbyak::Ymm&>(to);
-    avx512_ ? code_.vshuff32x4(swapped, whole, whole, order) : code_.vperm2f128(swapped, whole, whole, 1);
+  void take_parts(Id a, Id b, std::size_t span, bool odd) {
+    binary(a, b, false, [&](const Xmm& to, const Xmm& x, const Operand& y) {
+      const std::uint8_t order = odd ? 0xdd : 0x88;
+      if (span * size_of(target_.type) <= 16)
+        return wide_ ? code_.vshufpd(to, x, y, odd ? 0xff : 0) : code_.vshufps(to, x, y, order);
+      const auto& whole = static_cast<const Xbyak::Ymm&>(x);
+      const auto& parts = static_cast<const Xbyak::Ymm&>(to);
+      if (!avx512_) return code_.vperm2f128(parts, whole, y, odd ? 0x31 : 0x20);
+      wide_ ? code_.vshuff64x2(parts, whole, y, order) : code_.vshuff32x4(parts, whole, y, order);
+    });
   }
 
   void perform(const Effect& effect, const std::array<Id, 4>& operands) {
@@ -282,7 +284,8 @@ class KernelAssembler final : Registers::Mover {
       case Effect::Kind::broadcast:
       case Effect::Kind::lane_numbers: return registers_.defer();
       case Effect::Kind::store: return store(a, effect.address, effect.count);
-      case Effect::Kind::swap_lanes: return swap_lanes(a, effect.count * size_of(target_.type));
+      case Effect::Kind::even_parts: return take_parts(a, operands[1], effect.count, false);
+      case Effect::Kind::odd_parts: return take_parts(a, operands[1], effect.count, true);
       case Effect::Kind::variable: result_from(a); return;
       case Effect::Kind::assign: return fetch(registers_.change(a), operands[1]);
       case Effect::Kind::add_product:
@@ -357,10 +360,10 @@ class KernelAssembler final : Registers::Mover {
 }  // namespace
 
 X86Code::X86Code(const Target& target)
-    : CodeGenerator(std::size_t{1} << 14, Xbyak::AutoGrow), target_(target) {}
-
-Xmm X86Code::vector(int number) const {
-  return target_.vector_bytes() == 64 ? Xmm(Xbyak::Zmm(number)) : Xmm(Xbyak::Ymm(number));
+    : CodeGenerator(std::size_t{1} << 14, Xbyak::AutoGrow), target_(target) {
+  const bool avx512 = target.vector_bytes() == 64;
+  for (int number = 0; std::cmp_less(number, target.registers()); ++number)
+    vectors_.emplace_back(number, avx512 ? Operand::ZMM : Operand::YMM, avx512 ? 512 : 256);
 }
 
 Xbyak::Address X86Code::constant(const std::string& bytes) {

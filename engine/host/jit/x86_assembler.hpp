@@ -18,7 +18,7 @@ class X86Code : public Xbyak::CodeGenerator {
   std::size_t assemble(const Kernel& kernel);
   void finish();
 
-  [[nodiscard]] Xbyak::Xmm vector(int number) const;
+  [[nodiscard]] const Xbyak::Xmm& vector(int number) const { return vectors_[number]; }
   /// A constant vector with these bytes.
   Xbyak::Address constant(const std::string& bytes);
   /// Calls the C library for some lanes, and keeps every register but rax and the masks. It takes the
@@ -30,6 +30,7 @@ class X86Code : public Xbyak::CodeGenerator {
   void write_library_call();
 
   Target target_;
+  std::vector<Xbyak::Xmm> vectors_;
   std::string pool_;
   std::map<std::string, int> pool_offsets_;
   Xbyak::Label pool_start_;

@@ -72,7 +72,7 @@ void load_rows(const StepRows<T>& s) {
       load_narrow_rows<lanes<T>>(data.row<T>(s.first), width, to, tile_lanes))
     return;
 
-  std::array<const T*, panel_width<T>> rows;
+  std::array<const T*, lane_tile_vectors * lanes<T>> rows;
   const T* const base = data.row<T>();
   const auto row_at = [&](std::size_t row) {
     return base + (order != nullptr ? static_cast<std::size_t>(order[row]) : row) * data.stride;
@@ -160,27 +160,7 @@ void add_row_sums(const StepRows<T>& s, const T* a, const T* b, std::size_t coun
     const Vector<T> value = hn::LoadU(Tag<T>(), a + unit * tile_lanes + row);
     return weighted ? hn::Mul(value, hn::LoadU(Tag<T>(), b + row)) : value;
   };
-  std::size_t unit = 0;
-  // A square of sums folds into one vector in a third of the steps that its vectors would take one by one.
-  for (; rows == panel_width<T> && step == 1 && unit + lanes<T> <= count; unit += lanes<T>) {
-    std::array<Vector<T>, lanes<T>> sums;
-#pragma GCC unroll 16
-    for (std::size_t i = 0; i < lanes<T>; ++i) {
-      sums[i] = term(unit + i, 0);
-#pragma GCC unroll 4
-      for (std::size_t v = 1; v < panel_vectors; ++v)
-        sums[i] = hn::Add(sums[i], term(unit + i, v * lanes<T>));
-    }
-#pragma GCC unroll 15
-    for (std::size_t i = 0; i + 1 < lanes<T>; ++i) {
-      std::array<Vector<T>, 2> pair{sums[2 * i % lanes<T>], sums[(2 * i + 1) % lanes<T>]};
-      deinterleave<2, T>(pair);
-      sums[i] = hn::Add(pair[0], pair[1]);
-    }
-    hn::StoreU(hn::Add(hn::LoadU(Tag<T>(), to + unit), sums[lanes<T> - std::min<std::size_t>(lanes<T>, 2)]),
-               Tag<T>(), to + unit);
-  }
-  for (; unit < count; ++unit) {
+  for (std::size_t unit = 0; unit < count; ++unit) {
     Vector<T> sum = splat(T{0});
     for (std::size_t row = 0; row < rows; row += lanes<T>)
       sum = hn::Add(sum, first_lanes(term(unit, row), rows - row, T{0}));
@@ -242,7 +222,7 @@ void dropout_mask(const StepRows<T>& s) {
   const std::uint32_t threshold = random::dropout_threshold(rate);
   const auto gain = static_cast<T>(1 / (1 - rate));
   const std::uint32_t layer_key = random::mix(s.job->dropout_key, static_cast<std::uint32_t>(layer));
-  std::array<std::uint32_t, panel_width<T>> keys;
+  std::array<std::uint32_t, lane_tile_vectors * lanes<T>> keys;
   for (std::size_t row = 0; row < keys.size(); ++row)
     keys[row] = random::mix(layer_key, s.job->place(s.first + std::min(row, s.rows - 1)));
   for (std::size_t i = 0; i < pixels * channels; ++i) {

@@ -30,12 +30,6 @@ inline constexpr std::size_t panel_vectors = has_32_registers ? 4 : 2;
 template <class T>
 inline constexpr std::size_t panel_width = panel_vectors * lanes<T>;
 
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-#define FLATNET_HAS_MASKED_MEMORY 1
-#else
-#define FLATNET_HAS_MASKED_MEMORY 0
-#endif
-
 template <class T>
 HWY_INLINE Vector<T> splat(T value) {
   return hn::Set(Tag<T>(), value);
@@ -45,7 +39,7 @@ HWY_INLINE Vector<T> splat(T value) {
 template <class D>
 HWY_INLINE hn::Vec<D> load(D tag, const hn::TFromD<D>* from, std::size_t count) {
   if (HWY_LIKELY(count >= hn::Lanes(tag))) return hn::LoadU(tag, from);
-#if FLATNET_HAS_MASKED_MEMORY
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
   return hn::MaskedLoad(hn::FirstN(tag, count), tag, from);
 #else
   std::array<hn::TFromD<D>, hn::MaxLanes(D())> padded{};
@@ -66,16 +60,21 @@ HWY_INLINE void store(D tag, hn::Vec<D> values, hn::TFromD<D>* to, std::size_t c
     hn::StoreU(values, tag, to);
     return;
   }
-#if FLATNET_HAS_MASKED_MEMORY
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
   hn::BlendedStore(values, hn::FirstN(tag, count), tag, to);
 #else
   std::array<hn::TFromD<D>, hn::MaxLanes(D())> padded;
   hn::StoreU(values, tag, padded.data());
-  std::copy_n(padded.begin(), count, to);
+  // Pieces of a fixed size become single moves, where any other copy would call the C library.
+  std::size_t done = 0;
+#pragma GCC unroll 4
+  for (std::size_t piece = hn::MaxLanes(D()) / 2; piece > 0; piece /= 2) {
+    if ((count & piece) == 0) continue;
+    std::copy_n(padded.begin() + done, piece, to + done);
+    done += piece;
+  }
 #endif
 }
-
-#undef FLATNET_HAS_MASKED_MEMORY
 
 template <class T>
 HWY_INLINE void store(Vector<T> values, T* to, std::size_t count) {

@@ -1,0 +1,155 @@
+#include "host/jit/gradients.hpp"
+
+#include "host/jit/products.hpp"
+#include "schedule/tuning.hpp"
+
+namespace flatnet::host::jit {
+namespace {
+
+class GradientWriter {
+ public:
+  GradientWriter(Kernel& kernel, const GradientPlaces& places, std::size_t tile_lanes)
+      : kernel_(kernel), places_(places), lanes_(kernel.target().lanes), tile_lanes_(tile_lanes) {}
+
+  void channel_sums(Address cells, std::size_t width, Range weights) {
+    kernel_.repeat(
+        width / weights.count, {{cells, weights.count * tile_lanes_}}, [&](const Addresses& pixel) {
+          const Walks by_channel{{pixel[0], tile_lanes_}, {places_.gradient + weights.start, 1}};
+          kernel_.cut(weights.count, lanes_, by_channel, [&](const Addresses& at, std::size_t count) {
+            const std::vector<Id> masks = row_of(places_.row_mask);
+            add_to(at[1], count, lane_sums(count, [&](std::size_t unit) {
+                     return sum_of(masked(at[0] + unit * tile_lanes_, masks));
+                   }));
+          });
+        });
+  }
+
+  void dense(Address x, Address deltas, const ir::Contract& contract) {
+    const std::size_t inputs = contract.geometry.channels;
+    const std::size_t units = contract.geometry.filters;
+    const std::size_t transposed = transposed_units(units, lanes_);
+    const Address sums = places_.gradient + contract.weights;
+    if (transposed < units)
+      last_units(x, inputs, deltas + transposed * tile_lanes_, units - transposed,
+                 {sums + transposed, units});
+    if (transposed == 0) return;
+    const std::size_t stride = round_up(transposed, lanes_);
+    transpose(deltas, transposed, stride);
+    expr::Graph graph;
+    const std::vector<expr::Id> terms = graph.inputs(2);
+    const expr::Program addition = graph.program({graph.apply(expr::Op::add, terms[0], terms[1])});
+    write_product(kernel_, {.rows = inputs,
+                            .columns = transposed,
+                            .depth_entry = places_.rows_entry,
+                            .left = x,
+                            .left_row_step = tile_lanes_,
+                            .right = places_.spare,
+                            .right_step = stride,
+                            .epilogue = &addition,
+                            .others = {{sums, units}},
+                            .results = {sums},
+                            .result_row_step = units});
+  }
+
+ private:
+  std::vector<Id> row_of(Address unit) {
+    std::vector<Id> vectors;
+    for (std::size_t row = 0; row < tile_lanes_; row += lanes_) vectors.push_back(kernel_.load(unit + row));
+    return vectors;
+  }
+
+  math::Traced masked(Address unit, const std::vector<Id>& masks) {
+    return bit_and(kernel_.traced(masks), kernel_.traced(row_of(unit)));
+  }
+
+  math::Traced vector_of(const math::Traced& vectors, std::size_t index) {
+    return kernel_.traced(vectors.id(kernel_.trace(), index));
+  }
+
+  math::Traced sum_of(const math::Traced& vectors) {
+    math::Traced sum = vector_of(vectors, 0);
+    for (std::size_t v = 1; v < vectors.size(); ++v) sum = sum + vector_of(vectors, v);
+    return sum;
+  }
+
+  /// A vector whose lane k has the sum of the lanes of `term(k)`. A tree of pairs takes three operations for
+  /// each.
+  template <class Term>
+  math::Traced lane_sums(std::size_t count, const Term& term, std::size_t first = 0, std::size_t span = 0) {
+    if (span == 0) span = lanes_;
+    if (span == 1) return term(first);
+    const Id a = lane_sums(count, term, first, span / 2).id(kernel_.trace());
+    const Id b =
+        first + span / 2 < count ? lane_sums(count, term, first + span / 2, span / 2).id(kernel_.trace()) : a;
+    const auto [even, odd] = kernel_.deinterleave(a, b, span);
+    return kernel_.traced(even) + kernel_.traced(odd);
+  }
+
+  void add_to(Address sums, std::size_t count, const math::Traced& terms) {
+    kernel_.store((terms + kernel_.traced(kernel_.load(sums, count))).id(kernel_.trace()), sums, count);
+  }
+
+  /// Units that would not fill a vector. Each of their weights sums its own lanes.
+  void last_units(Address x, std::size_t inputs, Address deltas, std::size_t units, Walk sums) {
+    kernel_.cut(
+        inputs, lanes_ / units, {{x, tile_lanes_}, sums}, [&](const Addresses& at, std::size_t count) {
+          const std::vector<Id> masks = row_of(places_.row_mask);
+          std::vector<math::Traced> by_unit(units);
+          for (std::size_t unit = 0; unit < units; ++unit)
+            by_unit[unit] = masked(deltas + unit * tile_lanes_, masks);
+          math::Traced input;
+          const math::Traced totals = lane_sums(count * units, [&](std::size_t weight) {
+            if (weight % units == 0) input = masked(at[0] + weight / units * tile_lanes_, masks);
+            const math::Traced& delta = by_unit[weight % units];
+            math::Traced sum = vector_of(input, 0) * vector_of(delta, 0);
+            for (std::size_t v = 1; v < input.size(); ++v)
+              sum = mul_add(vector_of(input, v), vector_of(delta, v), sum);
+            return sum;
+          });
+          if (sums.step == units) return add_to(at[1], count * units, totals);
+          kernel_.store(totals.id(kernel_.trace()), places_.spare);
+          Address each = places_.spare;
+          each.padded = false;
+          for (std::size_t k = 0; k < count; ++k)
+            add_to(at[1] + k * sums.step, units, kernel_.traced(kernel_.load(each + k * units, units)));
+        });
+  }
+
+  /// From [unit][row] to [row][unit] in the spare room, a square at a time.
+  void transpose(Address from, std::size_t units, std::size_t stride) {
+    kernel_.cut(units, lanes_, {{from, tile_lanes_}, {places_.spare, 1}},
+                [&](const Addresses& first, std::size_t count) {
+                  kernel_.repeat(tile_lanes_ / lanes_, {{first[0], lanes_}, {first[1], lanes_ * stride}},
+                                 [&](const Addresses& at) {
+                                   std::vector<Id> square(lanes_, kernel_.trace().constant(0));
+                                   for (std::size_t unit = 0; unit < count; ++unit)
+                                     square[unit] = kernel_.load(at[0] + unit * tile_lanes_);
+                                   for (std::size_t half = 1; half < lanes_; half *= 2) {
+                                     for (std::size_t k = 0; k < lanes_; ++k) {
+                                       if ((k & half) == 0)
+                                         std::tie(square[k], square[k + half]) =
+                                             kernel_.deinterleave(square[k], square[k + half], 2 * half);
+                                     }
+                                   }
+                                   for (std::size_t row = 0; row < lanes_; ++row)
+                                     kernel_.store(square[row], at[1] + row * stride);
+                                 });
+                });
+  }
+
+  Kernel& kernel_;
+  const GradientPlaces& places_;
+  std::size_t lanes_;
+  std::size_t tile_lanes_;
+};
+
+}  // namespace
+
+void write_gradient(Kernel& kernel, const Step& step, const Addresses& slots, const GradientPlaces& places,
+                    std::size_t tile_lanes) {
+  GradientWriter writer(kernel, places, tile_lanes);
+  if (step.product() != nullptr) return writer.dense(slots[0], slots[1], step.product()->contract);
+  writer.channel_sums(slots[0], step.in[0].width, step.gradient_range());
+}
+
+}  // namespace flatnet::host::jit

@@ -1,0 +1,34 @@
+"""A network's own C header as a contestant, compiled for this machine with every liberty."""
+
+import ctypes
+import subprocess
+from typing import Any
+
+import numpy as np
+import with_onnxruntime
+from dense import Dense
+from timing import Contestant, Flatnet, peer
+
+# A simulation calls the network from its own code, so the compiler may not vectorise over the rows.
+LOOP = """
+#include "net.h"
+__attribute__((noinline)) static void one(const float* x, float* y) { net_run(x, y); }
+void all(const float* x, float* y, int rows) {
+  for (int row = 0; row < rows; ++row) one(x + row * NET_INPUTS, y + row * NET_OUTPUTS);
+}
+"""
+
+
+def row_by_row(flatnet: Flatnet, network: Dense, inputs: Any) -> Contestant:
+    (flatnet.folder / "net.onnx").write_bytes(with_onnxruntime.serialized(network))
+    (flatnet.folder / "net.c").write_text(LOOP)
+    for command in (
+        [str(flatnet.program.resolve()), "convert", "net.onnx", "net.h"],
+        ["cc", "-Ofast", "-march=native", "-fPIC", "-c", "net.c"],
+        # Linked with -Ofast, it would make this whole process flush subnormal numbers.
+        ["cc", "-shared", "net.o", "-o", "net.so", "-lm"],
+    ):
+        subprocess.run(command, cwd=flatnet.folder, check=True, capture_output=True)
+    run = ctypes.CDLL(flatnet.folder / "net.so").all
+    outputs = np.empty((len(inputs), network.widths[-1]), np.float32)
+    return peer(lambda: run(inputs.ctypes, outputs.ctypes, len(inputs)), lambda _: outputs)

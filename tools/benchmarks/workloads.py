@@ -7,6 +7,7 @@ from statistics import geometric_mean
 from typing import Any
 
 import chart
+import flatnet
 import jax
 import models
 import numpy as np
@@ -17,8 +18,6 @@ from dense import RATE
 from models import Model
 from report import Report, times_ahead
 from timing import Contestant, Flatnet, alternate, check_agreement, lead, peer, repeatedly
-
-import flatnet
 
 COLUMNS = ("Many rows", "64 rows", "One row", "Train 32", "Train 4096")
 OPENCL_COLUMNS = ("Many rows", "Train 4096")

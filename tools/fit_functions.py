@@ -12,7 +12,7 @@ mp.dps = 50
 def fit(
     name: str, wanted: Function, weight: Function, span: tuple[Any, Any], degrees: tuple[int, int]
 ) -> Any:
-    """Minimises the largest weighted error of a ratio of polynomials, by Lawson's reweighted least squares."""
+    """Minimises the largest weighted error of a ratio of polynomials, by Lawson's method."""
     above, below = degrees
     middle, reach = (span[0] + span[1]) / 2, (span[1] - span[0]) / 2
     points = [middle + reach * mp.cospi((k + 0.5) / 100) for k in range(100)]

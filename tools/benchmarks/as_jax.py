@@ -1,4 +1,4 @@
-"""A PyTorch module as a JAX function of its weights. Images have their channels last, which XLA runs fastest."""
+"""A PyTorch module as a JAX function of its weights. Images have their channels last, as suits XLA."""
 
 from collections.abc import Callable
 from functools import partial

@@ -37,7 +37,7 @@ def growth(flatnet: Flatnet, report: Report) -> None:
 
 
 def process_seconds(flatnet: Flatnet, emptied: tuple[str, ...], *arguments: object) -> float:
-    """Of a whole `flatnet` process on OpenCL, after some of the caches "own" and "drivers" have been emptied."""
+    """Of a whole `flatnet` process on OpenCL, with some of the caches "own" and "drivers" emptied."""
     for folder in emptied:
         shutil.rmtree(flatnet.folder / folder, ignore_errors=True)
     caches = {
@@ -77,7 +77,7 @@ def start_up(flatnet: Flatnet, report: Report) -> None:
 def depth(flatnet: Flatnet, report: Report) -> None:
     report.table(
         "Building a deep network on OpenCL",
-        "Seconds for a whole process with no caches, as the median of three. Each hidden layer has 64 tanh units.",
+        "Seconds for a whole process with no caches, as the median of three. A layer has 64 tanh units.",
         ["Hidden layers", "Predicting one row", "Training on 256 rows"],
     )
     table, trained = flatnet.folder / "table.npy", flatnet.folder / "trained.flatnet"

@@ -136,7 +136,7 @@ def compare_one(flatnet: Flatnet, report: Report, name: str, peers: Peers) -> No
     check_agreement(name, runs, 0.1 if name == "product/all" else 1e-3)
     reduces = name.split("/")[0] in REDUCTIONS
     rounds = 9 if reduces or name.startswith("map") else 3
-    times = alternate(runs | ({"read": flatnet.case("host", "read")} if reduces else {}), rounds, 3, 0.02)
+    times = alternate(runs | ({"read": flatnet.case("host", "read")} if reduces else {}), rounds, 3)
     if reduces:
         last = ", ".join(f"{lead(times, each, ['read']):.0%}" for each in ("host", "opencl"))
     else:

@@ -29,6 +29,6 @@ def row_by_row(flatnet: Flatnet, network: Dense, inputs: Any) -> Contestant:
         ["cc", "-shared", "net.o", "-o", "net.so", "-lm"],
     ):
         subprocess.run(command, cwd=flatnet.folder, check=True, capture_output=True)
-    run = ctypes.CDLL(flatnet.folder / "net.so").all
+    run = ctypes.CDLL(str(flatnet.folder / "net.so")).all
     outputs = np.empty((len(inputs), network.widths[-1]), np.float32)
     return peer(lambda: run(inputs.ctypes, outputs.ctypes, len(inputs)), lambda _: outputs)

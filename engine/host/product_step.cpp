@@ -224,6 +224,8 @@ template <class T>
 void ProductStep<T>::run_generated(const StepRows<T>& rows) const {
   const Step& step = *rows.step;
   const std::size_t threads = rows.may_share ? threads_up_to(step.row_work() / work_of_a_share) : 1;
+  // A single row must find the scratch ready, however rarely it needs that.
+  if (!convolution_) thread_scratch(ScratchUse::staging).get<T>(geometry_.down.padded() * line_);
   std::array<T*, most_operands> places;
   const std::span results(places.data(), step.out.size());
   for (std::size_t row = 0; row < rows.rows; ++row) {

@@ -156,6 +156,7 @@ void Steps<T>::prepare(const Step& step, Prepared& prepared, bool by_units) {
 template <class T>
 std::vector<const void*> Steps<T>::packed() const {
   std::vector<const void*> all;
+  all.reserve(prepared_.size());
   for (const Prepared& prepared : prepared_)
     all.push_back(prepared.product ? prepared.product->packed() : nullptr);
   return all;

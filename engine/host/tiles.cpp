@@ -39,7 +39,8 @@ template <class T>
 auto Tiles<T>::generate_row() const -> std::unique_ptr<RowCode> {
   auto code = std::make_unique<RowCode>();
   if (!target_ || jit::row_scratch_elements(plan_) == 0) return code;
-  code->kernel = jit::add_row(code->module.emplace(*target_), plan_, steps_.packed());
+  code->module = std::make_unique<jit::Module>(*target_);
+  code->kernel = jit::add_row(*code->module, plan_, steps_.packed());
   if (!code->module->seal()) code->kernel = none;
   return code;
 }
@@ -52,7 +53,8 @@ auto Tiles<T>::generate_lanes(std::size_t tile_lanes) const -> std::unique_ptr<L
   auto code = std::make_unique<LaneCode>();
   code->runs.resize(steps.size());
   if (!target_) return code;
-  jit::Module& module = code->module.emplace(*target_);
+  code->module = std::make_unique<jit::Module>(*target_);
+  jit::Module& module = *code->module;
   for (std::size_t start = 0, end = 0; !module.is_full() && start < steps.size();
        start = std::max(end, start + 1)) {
     const std::size_t limit =

@@ -40,7 +40,7 @@ class Tiles {
   // comes.
 
   struct RowCode {
-    std::optional<jit::Module> module;
+    std::unique_ptr<jit::Module> module;
     std::size_t kernel = none;
   };
   struct LaneCode {
@@ -49,7 +49,7 @@ class Tiles {
       std::size_t end = 0;
       std::size_t kernel = none;
     };
-    std::optional<jit::Module> module;
+    std::unique_ptr<jit::Module> module;
     std::vector<Run> runs;  ///< For each step, the run that starts with it.
   };
 

@@ -41,9 +41,14 @@ template <class V>
 
 // Exponentials
 
-/// The first part of ln 2 is short, so that its product with n is exact even without a fused multiply-add.
+// NOLINTBEGIN(modernize-use-std-numbers)
+/// Sums of parts. All but the last are short, so that their multiples are exact even without a fused
+/// multiply-add.
 inline constexpr std::array narrow_ln2{0.693359375, -2.12194440e-4};
 inline constexpr std::array wide_ln2{0.69314718036912382, 1.9082149292705877e-10};
+inline constexpr std::array narrow_pi{3.140625, 9.67502593994140625e-4, 1.509957990978376e-7};
+inline constexpr std::array wide_pi{3.1415926534682512, 1.2154201012607932e-10, 4.0445324975919013e-21};
+// NOLINTEND(modernize-use-std-numbers)
 
 /// e^x = 2^n * (1 + rest * growth), where `rest` is at most half of ln 2.
 template <class V>
@@ -227,10 +232,7 @@ template <class V>
   constexpr std::array wide{2.7221760605260621e-15,  -7.6430904776064392e-13, 1.6058943673398974e-10,
                             -2.5052106955298474e-08, 2.75573192120812e-06,    -0.00019841269841215005,
                             0.0083333333333332118,   -0.16666666666666666};
-  // The first two parts of pi are short, as is that of ln 2.
-  const std::array pi = is_wide(x)
-                            ? std::array{3.1415926534682512, 1.2154201012607932e-10, 4.0445324975919013e-21}
-                            : std::array{3.140625, 9.67502593994140625e-4, 1.509957990978376e-7};
+  const std::array pi = is_wide(x) ? wide_pi : narrow_pi;
   const V rest = mul_add(turns, -pi[2], mul_add(turns, -pi[1], mul_add(turns, -pi[0], x)));
   const V square = rest * rest;
   const V y =

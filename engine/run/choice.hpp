@@ -23,7 +23,7 @@ std::optional<std::size_t> choose_gpu(std::span<const DeviceInfo> devices, const
 /// Resolves `auto` for so many rows at a time. It loads no OpenCL driver for small work.
 Device choose_device(const FlatNetwork& network, const Schedule& schedule, std::size_t rows, bool training);
 
-/// Whether `auto` evaluates so many rows on the host, whatever devices there are. It starts no driver.
-bool stays_on_host(const FlatNetwork& network, const Schedule& schedule, std::size_t rows);
+/// `auto` evaluates fewer rows than this on the host, whatever devices there are. It starts no driver.
+std::size_t rows_kept_on_host(const FlatNetwork& network, const Schedule& schedule);
 
 }  // namespace flatnet

@@ -75,8 +75,8 @@ std::optional<std::size_t> choose_gpu(std::span<const DeviceInfo> devices, const
   return best;
 }
 
-bool stays_on_host(const FlatNetwork& network, const Schedule& schedule, std::size_t rows) {
-  return !needs_opencl(schedule) && row_flops(network) * static_cast<double>(rows) < gpu_flops;
+std::size_t rows_kept_on_host(const FlatNetwork& network, const Schedule& schedule) {
+  return needs_opencl(schedule) ? 0 : static_cast<std::size_t>(gpu_flops / std::max(1.0, row_flops(network)));
 }
 
 Device choose_device(const FlatNetwork& network, const Schedule& schedule, std::size_t rows, bool training) {

@@ -71,9 +71,9 @@ class Evaluator::Engine {
         device_(shares_.devices()[0]),
         schedule_(std::move(schedule)) {
     for (const Device& device : devices_for(1)) resident(Purpose::outputs, device);
-    if (shares_.devices().size() == 1 &&
-        (!device_.is_auto() || stays_on_host(network_.flat(), schedule_, few_rows)))
-      for_few_rows_ = &resident(Purpose::outputs, device_for(1));
+    if (shares_.devices().size() > 1) return;
+    usual_ = &resident(Purpose::outputs, device_for(1));
+    usual_rows_ = device_.is_auto() ? rows_kept_on_host(network_.flat(), schedule_) : none;
   }
 
   [[nodiscard]] const Network& outline() const { return network_; }
@@ -166,7 +166,7 @@ class Evaluator::Engine {
     const Job job{.rows = rows,
                   .inputs = host_matrix(inputs.data(), dtype_of<T>, {rows, network_.inputs()}),
                   .outputs = host_matrix(outputs.data(), dtype_of<T>, {rows, network_.outputs()})};
-    if (rows <= few_rows && for_few_rows_ != nullptr) return for_few_rows_->run(job);
+    if (rows < usual_rows_) return usual_->run(job);
     run(Purpose::outputs, device_for(rows), job);
   }
 
@@ -191,11 +191,10 @@ class Evaluator::Engine {
     for (std::future<void>& other : others) other.get();
   }
 
-  /// Choosing a device would take as long as a few rows of a small network do, so for those it is chosen
-  /// once.
-  static constexpr std::size_t few_rows = 16;
-
-  Resident* for_few_rows_ = nullptr;
+  /// Where fewer than `usual_rows_` go. A small call then spends no time on choosing, and never waits for the
+  /// lock that another's build holds.
+  Resident* usual_ = nullptr;
+  std::size_t usual_rows_ = 0;
   Network network_;  ///< Without its weights.
   Tensor weights_;
   std::optional<Network> whole_;

@@ -8,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#include <cmath>
 #include "flatnet/flatnet.hpp"
 
 namespace {
@@ -36,7 +37,8 @@ void* operator new(std::size_t bytes) {  // NOLINT(misc-new-delete-overloads)
 
 int main() {
   using namespace flatnet;
-  const Network network = Network::input({2, 4, 4})
+  const Network network = Network::input({16, 4, 8})
+                              .convolution(16, {.size = 3, .padding = Padding::same()}, "tanh")
                               .convolution(3, {.size = 2}, "gelu")
                               .softmax(Axis::height)
                               .max_pool({2, 1})
@@ -52,11 +54,14 @@ int main() {
     RowEvaluator::Workspace workspace = evaluator.workspace();
     while_preparing += requests;
     std::thread([&] {
-      const std::vector<float> inputs(32, 0.5F);
+      std::vector<float> inputs(512, 0.5F);
       std::vector<float> outputs(3);
-      std::vector<float> jacobian(96);
+      std::vector<float> jacobian(3 * inputs.size());
       requests = 0;
       evaluator.run(inputs, outputs, workspace);
+      evaluator.run(inputs, outputs, workspace, jacobian);
+      // It sends a wide convolution another way.
+      inputs[5] = NAN;
       evaluator.run(inputs, outputs, workspace, jacobian);
       while_running += requests;
     }).join();

@@ -61,15 +61,16 @@ std::optional<Convolution> Convolution::add_to(Module& module, const FusedProduc
   // Far steps would not fit an instruction.
   const bool is_plain = std::max({g.across.before, g.across.after, g.across.stride, g.across.dilation,
                                   g.down.stride, g.down.dilation}) <= 32;
-  if (module.is_full() || !is_plain || runs.size() * g.across.taps > most_written_taps ||
-      !math::is_traceable(product.epilogue))
+  if (!is_plain || runs.size() * g.across.taps > most_written_taps || !math::is_traceable(product.epilogue))
     return std::nullopt;
   Convolution convolution;
   convolution.module_ = &module;
   convolution.geometry_ = &g;
-  for (const Range lines : runs)
+  for (const Range lines : runs) {
+    if (module.is_full()) return std::nullopt;
     convolution.bands_.push_back(
         {lines, add_band(module, product, packed, g.down.taps_on_input(lines.start))});
+  }
   return convolution;
 }
 

@@ -179,14 +179,13 @@ class MapWriter {
         lines_.inner, most * lanes_, walks(lines, inner), [&](const Addresses& first, std::size_t columns) {
           const std::size_t vectors = ceil_div(columns, lanes_);
           const Totals totals = start_totals(vectors);
-          kernel_.cut(
-              lines_.length, in_flight_ / vectors, walks(first, length),
-              [&](const Addresses& at, std::size_t count) {
-                std::vector<Spot> spots;
-                for (std::size_t i = 0; i < count * vectors; ++i)
-                  spots.push_back({i / vectors, i % vectors * lanes_, columns - i % vectors * lanes_});
-                compute(at, spots, totals);
-              });
+          kernel_.cut(lines_.length, in_flight_ / vectors, walks(first, length),
+                      [&](const Addresses& at, std::size_t count) {
+                        std::vector<Spot> spots(count * vectors);
+                        for (std::size_t i = 0; i < spots.size(); ++i)
+                          spots[i] = {i / vectors, i % vectors * lanes_, columns - i % vectors * lanes_};
+                        compute(at, spots, totals);
+                      });
           for (std::size_t result = 0; result < totals.size(); ++result) {
             for (std::size_t v = 0; v < totals[result].size(); ++v)
               kernel_.store(totals[result][v], first[first_result_ + result] + v * lanes_,

@@ -50,7 +50,7 @@ class StepWriter {
   [[nodiscard]] Address scratch() const { return scratch_; }
 
   template <class Place>
-  Places places_of(const Step& step, const Place& place) const {
+  [[nodiscard]] Places places_of(const Step& step, const Place& place) const {
     Places places{.weights = weights_, .scalars = scalars_};
     for (const SlotUse use : step.in) places.in.push_back(place(use));
     for (const SlotUse use : step.out) places.out.push_back(place(use));

@@ -257,7 +257,8 @@ class KernelAssembler final : Registers::Mover {
       : piece == 8 ? code_.vmovsd(place, rest)
                    : code_.vmovss(place, rest);
       to = to + piece / size_of(target_.type);
-      if ((bytes -= piece) == 0) break;
+      bytes -= piece;
+      if (bytes == 0) break;
       const Xmm next(registers_.temporary());
       piece == 16 ? code_.vextractf128(next, Xbyak::Ymm(from.getIdx()), 1) : code_.vmovhlps(next, rest, rest);
       rest = next;

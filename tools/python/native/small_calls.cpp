@@ -26,7 +26,8 @@ class SmallCall {
   nb::object operator()(nb::handle given) const {
     if (!PyArray_CheckExact(given.ptr())) return nb::none();
     auto* const inputs = reinterpret_cast<PyArrayObject*>(given.ptr());
-    if (PyArray_TYPE(inputs) != type || !PyArray_ISCARRAY_RO(inputs) || !has_rows(inputs)) return nb::none();
+    const bool is_plain = PyArray_ISCARRAY_RO(inputs);
+    if (PyArray_TYPE(inputs) != type || !is_plain || !has_rows(inputs)) return nb::none();
     const auto rows = static_cast<std::size_t>(PyArray_DIM(inputs, 0));
     const std::array sides{static_cast<npy_intp>(rows), static_cast<npy_intp>(outputs_)};
     nb::object result = nb::steal(PyArray_SimpleNew(2, sides.data(), type));

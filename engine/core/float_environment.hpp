@@ -50,7 +50,9 @@ class DefaultVectorFloats {
   }
   DefaultVectorFloats(const DefaultVectorFloats&) = delete;
   DefaultVectorFloats& operator=(const DefaultVectorFloats&) = delete;
-  ~DefaultVectorFloats() { _mm_setcsr(callers_); }
+  ~DefaultVectorFloats() {
+    if (_mm_getcsr() != callers_) _mm_setcsr(callers_);
+  }
 
  private:
   static constexpr unsigned flags = _MM_EXCEPT_MASK;

@@ -19,6 +19,7 @@
 #include "core/float_environment.hpp"
 #include "device/disk_cache.hpp"
 #include "opencl/commands.hpp"
+#include "opencl/driver_threads.hpp"
 #include "opencl/loop_guard.hpp"
 #include "opencl/process.hpp"
 #include "opencl/signals.hpp"
@@ -392,6 +393,7 @@ std::vector<std::shared_ptr<Runtime>> discover() {
   note_started();
   const DefaultFloats floats;
   const KeptSignals signals(true);
+  const DriverThreads threads;
   std::vector<std::shared_ptr<Runtime>> runtimes;
   for (const compute::platform& platform : compute::system::platforms()) {
     try {
@@ -403,6 +405,11 @@ std::vector<std::shared_ptr<Runtime>> discover() {
     } catch (const compute::opencl_error&) {  // NOLINT(bugprone-empty-catch): a broken driver must not hide
                                               // the others.
     }
+  }
+  for (const auto& runtime : runtimes) {
+    const DeviceInfo& info = runtime->info();
+    if (info.kind == DeviceKind::cpu && info.driver.starts_with("Portable Computing Language"))
+      threads.spread(info.compute_units);
   }
   return runtimes;
 }

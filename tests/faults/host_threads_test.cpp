@@ -7,6 +7,8 @@
 #include <fstream>
 #include <thread>
 
+#include <set>
+#include <utility>
 #include "children.hpp"
 #include "faults.hpp"
 #include "host/threads.hpp"
@@ -169,4 +171,26 @@ TEST_CASE("an exception in a worker reaches the caller, and the workers go on") 
   std::atomic<int> done = 0;
   meet(3, [&] { ++done; });
   CHECK(done == 3);
+}
+
+TEST_CASE("each of PoCL's threads gets a core of its own, and the caller keeps its name and its cores") {
+  const auto status_of = [](const std::filesystem::path& task, const std::string& field) {
+    std::ifstream status(task / "status");
+    for (std::string key, value; status >> key && std::getline(status, value);) {
+      if (key == field) return value;
+    }
+    return std::string();
+  };
+  const std::string name = status_of("/proc/thread-self", "Name:");
+  const std::string cores = status_of("/proc/thread-self", "Cpus_allowed:");
+  const std::size_t units = Device::named("opencl").info().compute_units;
+  CHECK(status_of("/proc/thread-self", "Name:") == name);
+  CHECK(status_of("/proc/thread-self", "Cpus_allowed:") == cores);
+  std::set<std::string> masks;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    if (status_of(task, "Name:").ends_with("flatnet-opencl")) masks.insert(status_of(task, "Cpus_allowed:"));
+  }
+  // With fewer cores than the driver has threads, they are left as they were.
+  const bool has_all = std::cmp_equal(units, CPU_COUNT(&host::cores_now().allowed));
+  CHECK(masks.size() == (has_all ? units : 1));
 }

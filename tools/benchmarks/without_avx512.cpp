@@ -65,3 +65,9 @@ void answer_cpuid(int /*signal*/, siginfo_t* fault, void* context) {
 extern "C" int sigaction(int signal, const struct sigaction* action, struct sigaction* old) noexcept {
   return real_sigaction(signal, signal == SIGSEGV ? nullptr : action, old);
 }
+
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+extern "C" sighandler_t signal(int number, sighandler_t handler) noexcept {
+  static const auto next = reinterpret_cast<decltype(&signal)>(dlsym(RTLD_NEXT, "signal"));
+  return number == SIGSEGV ? SIG_DFL : next(number, handler);
+}

@@ -267,20 +267,15 @@ void add_commands(CLI::App& app, Options& options) {
     each->add_flag("--json", options.json, "Report as JSON");
 }
 
-/// PoCL starts a thread for each of the machine's cores, whatever the process may use. Left free, those often
-/// wake on one core and share it for a whole short kernel. It can pin thread i to core i, which is right only
-/// if it has a thread for every core and may use them all.
+/// PoCL starts a thread for each of the machine's cores, whatever the process may use.
 void fit_pocl_threads() {
   // The name depends on its version.
   constexpr std::array names{"POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"};
   if (std::ranges::any_of(names, [](const char* name) { return std::getenv(name) != nullptr; })) return;
   const auto allowed = static_cast<std::size_t>(CPU_COUNT(&host::cores_now().allowed));
   const std::size_t cores = std::min(allowed, cgroup_limits().cores);
-  if (std::cmp_equal(cores, sysconf(_SC_NPROCESSORS_ONLN))) {
-    setenv("POCL_AFFINITY", "1", 0);
-  } else {
-    for (const char* name : names) setenv(name, std::to_string(cores).c_str(), 0);
-  }
+  if (std::cmp_equal(cores, sysconf(_SC_NPROCESSORS_ONLN))) return;
+  for (const char* name : names) setenv(name, std::to_string(cores).c_str(), 0);
 }
 
 int run(int argc, char** argv, const std::shared_ptr<Ranks>& ranks) {

@@ -164,8 +164,11 @@ class ProductWriter {
     std::vector<math::Traced> values{kernel_.traced(sums)};
     for (std::size_t other = 0; other < p_.others.size(); ++other) {
       std::vector<Id> ids(sums.size());
-      for (std::size_t i = 0; i < ids.size(); ++i)
-        ids[i] = kernel_.load(place(other, i), tile.columns - column(i));
+      for (std::size_t i = 0; i < ids.size(); ++i) {
+        // The directions of a Jacobian share a slope, which is then worked out once.
+        const bool is_known = p_.others[other].step == 0 && i >= tile.vectors;
+        ids[i] = is_known ? ids[i - tile.vectors] : kernel_.load(place(other, i), tile.columns - column(i));
+      }
       values.push_back(kernel_.traced(ids));
     }
     if (p_.epilogue != nullptr) values = trace_program(kernel_.trace(), *p_.epilogue, values);

@@ -1,0 +1,58 @@
+#include "opencl/driver_threads.hpp"
+
+#include <pthread.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace flatnet::opencl {
+namespace {
+
+/// A new thread inherits its maker's name. That tells the driver's from any that the program starts
+/// meanwhile.
+constexpr const char* driver_thread_name = "flatnet-opencl";
+
+std::vector<pid_t> driver_threads() {
+  std::vector<pid_t> threads;
+  std::error_code error;
+  for (std::filesystem::directory_iterator task("/proc/self/task", error), end; !error && task != end;
+       task.increment(error)) {
+    std::string name;
+    std::ifstream(task->path() / "comm") >> name;
+    if (name == driver_thread_name) threads.push_back(std::stoi(task->path().filename()));
+  }
+  return threads;
+}
+
+}  // namespace
+
+DriverThreads::DriverThreads() {
+  pthread_getname_np(pthread_self(), own_name_.data(), own_name_.size());
+  pthread_setname_np(pthread_self(), driver_thread_name);
+}
+
+DriverThreads::~DriverThreads() { pthread_setname_np(pthread_self(), own_name_.data()); }
+
+void DriverThreads::spread(std::size_t count) const {
+  cpu_set_t allowed{};
+  // Whoever sets PoCL's own variable has chosen already.
+  if (std::getenv("POCL_AFFINITY") != nullptr || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  std::vector<pid_t> threads = driver_threads();
+  std::erase(threads, gettid());
+  if (threads.size() != count || std::cmp_not_equal(count, CPU_COUNT(&allowed))) return;
+  for (int core = 0; !threads.empty(); ++core) {
+    if (!CPU_ISSET(core, &allowed)) continue;
+    cpu_set_t own{};
+    CPU_SET(core, &own);
+    sched_setaffinity(threads.back(), sizeof own, &own);
+    threads.pop_back();
+  }
+}
+
+}  // namespace flatnet::opencl

@@ -32,6 +32,10 @@ class Module {
   /// systemd's MemoryDenyWriteExecute, and no kernel may then be called.
   [[nodiscard]] bool seal();
 
+  // UBSan looks for a function's type just before its entry, where generated code may have no memory at all.
+#ifdef __clang__
+  [[clang::no_sanitize("function")]]
+#endif
   void call(std::size_t place, const Argument* arguments) const {
     reinterpret_cast<void (*)(const Argument*)>(start_ + place)(arguments);
   }

@@ -145,4 +145,14 @@ double product_flops(const FlatNetwork& network, bool training) {
   return flops;
 }
 
+// A weight is used once for each pixel of its layer.
+double weight_flops(const FlatNetwork& network) {
+  double flops = 0;
+  for (std::size_t layer = 1; layer < network.layers.size(); ++layer) {
+    const std::size_t weights = network.weight_index[layer + 1] - network.weight_index[layer];
+    flops += 2 * static_cast<double>(weights * network.layer_shapes[layer].pixels());
+  }
+  return flops;
+}
+
 }  // namespace flatnet

@@ -29,4 +29,7 @@ std::vector<Range> trainable_weights(const FlatNetwork& network);
 /// the weight gradients, and the input gradients of all but the first product.
 double product_flops(const FlatNetwork& network, bool training);
 
+/// A rougher count for one row, of all layers: two operations for each use of a weight.
+double weight_flops(const FlatNetwork& network);
+
 }  // namespace flatnet

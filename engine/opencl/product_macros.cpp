@@ -119,8 +119,7 @@ void ProductForm::append_by_lines(Source& source, const std::string& name, const
   const Geometry& g = geometry_;
   const std::size_t line = g.across.input * g.channels;
   std::string calls;
-  for (const TileRun run : tile_runs(
-           g.across.output, std::min<std::size_t>(16, tuning_.accumulators / tile_.vectors), &g.across)) {
+  for (const TileRun run : tile_runs(g.across.output, tuning_.accumulators, tile_.vectors, &g.across)) {
     const std::string function = fmt::format("{}_from{}", name, run.first_row);
     Macros macros = shared;
     macros.insert(

@@ -4,6 +4,7 @@
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "host/host.hpp"
+#include "network/layers.hpp"
 #include "opencl/loop_guard.hpp"
 #include "opencl/opencl.hpp"
 #include "opencl/process.hpp"
@@ -52,16 +53,6 @@ bool needs_opencl(const Schedule& schedule) {
          schedule.products == Products::clblast;
 }
 
-// A weight is used once for each pixel of its layer.
-double row_flops(const FlatNetwork& network) {
-  double flops = 0;
-  for (std::size_t layer = 1; layer < network.layers.size(); ++layer) {
-    const std::size_t weights = network.weight_index[layer + 1] - network.weight_index[layer];
-    flops += 2 * static_cast<double>(weights * network.layer_shapes[layer].pixels());
-  }
-  return flops;
-}
-
 }  // namespace
 
 std::optional<std::size_t> choose_gpu(std::span<const DeviceInfo> devices, const Work& work) {
@@ -76,13 +67,14 @@ std::optional<std::size_t> choose_gpu(std::span<const DeviceInfo> devices, const
 }
 
 std::size_t rows_kept_on_host(const FlatNetwork& network, const Schedule& schedule) {
-  return needs_opencl(schedule) ? 0 : static_cast<std::size_t>(gpu_flops / std::max(1.0, row_flops(network)));
+  return needs_opencl(schedule) ? 0
+                                : static_cast<std::size_t>(gpu_flops / std::max(1.0, weight_flops(network)));
 }
 
 Device choose_device(const FlatNetwork& network, const Schedule& schedule, std::size_t rows, bool training) {
   if (needs_opencl(schedule)) return Device::named("opencl");
   const std::size_t passes = training ? 3 : 1;
-  return device_for({row_flops(network) * static_cast<double>(passes) * static_cast<double>(rows),
+  return device_for({weight_flops(network) * static_cast<double>(passes) * static_cast<double>(rows),
                      network.precision, passes * network.weight_index.back() * size_of(network.precision)});
 }
 

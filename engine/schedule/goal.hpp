@@ -31,8 +31,8 @@ struct Goal {
   /// An input gradient stores the outputs too, and validation what its loss is given.
   bool with_outputs = false;
   bool with_input_gradient = false;  ///< A weight gradient stores the inputs' deltas too.
-  bool single_rows =
-      false;                ///< Rows only come alone, so one need not have the bits that it would in a batch.
+  /// Rows only come alone, so one need not have the bits that it would in a batch.
+  bool single_rows = false;
   std::size_t members = 1;  ///< Networks of this shape, each with weights of its own.
   std::size_t batch = 0;    ///< The rows of a training step, if they are known.
   std::size_t threads = 0;  ///< If above 0, a processor's work is cut as for so many.

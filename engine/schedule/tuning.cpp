@@ -39,11 +39,12 @@ RegisterTile Tuning::register_tile(std::size_t rows, std::size_t columns) const 
   return best;
 }
 
-std::vector<TileRun> tile_runs(std::size_t rows, std::size_t tallest, const Slide* across) {
+std::vector<TileRun> tile_runs(std::size_t rows, std::size_t accumulators, std::size_t vectors,
+                               const Slide* across) {
   const auto is_inside = [&](std::size_t row) {
     return across == nullptr || across->taps_on_input(row).count == across->taps;
   };
-  const std::size_t tiles = ceil_div(rows, tallest);
+  const std::size_t tiles = ceil_div(rows, std::clamp<std::size_t>(accumulators / vectors, 1, 16));
   std::vector<TileRun> runs;
   for (std::size_t tile = 0, row = 0; tile < tiles; ++tile) {
     const std::size_t height = rows / tiles + (tile < rows % tiles ? 1 : 0);

@@ -50,8 +50,10 @@ struct TileRun {
 };
 
 /// Cuts a product's rows into tiles that are as even as can be, since a low one has too few sums in flight.
+/// A tile is so many vectors wide, and holds at most `accumulators` of them.
 /// The rows of a convolution are a line of its pixels, and `across` may be null for any others.
-std::vector<TileRun> tile_runs(std::size_t rows, std::size_t tallest, const Slide* across);
+std::vector<TileRun> tile_runs(std::size_t rows, std::size_t accumulators, std::size_t vectors,
+                               const Slide* across);
 
 /// Throws if the device lacks the element type. So does `tuning_for`.
 void check_type(const DeviceInfo& device, DType type);

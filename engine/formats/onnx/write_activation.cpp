@@ -2,7 +2,6 @@
 #include <numbers>
 
 #include "expr/activation.hpp"
-#include "expr/parse.hpp"
 #include "formats/onnx/writer.hpp"
 
 namespace flatnet::onnx {
@@ -85,26 +84,6 @@ Writer::Body spelling_of(Op op, bool wide) {
   return op == Op::erf ? erf : Writer::Body();
 }
 
-/// GELU and SiLU as formulas of operators that every operator set has.
-expr::Program spelled_out(const expr::Program& program) {
-  expr::Graph graph;
-  std::vector<expr::Id> ids;
-  for (const expr::Node& node : program.nodes) {
-    const auto [a, b, c] = node.operands;
-    if (arity(node.op) == 0) {
-      ids.push_back(node.op == Op::constant ? graph.constant(node.value) : graph.input(node.index));
-    } else if (node.op == Op::gelu || node.op == Op::silu) {
-      const char* const formula =
-          node.op == Op::gelu ? "0.5 * x * (1 + erf(x * sqrt(0.5)))" : "x * sigmoid(x)";
-      ids.push_back(expr::parse(graph, formula, {{"x", ids[a]}}));
-    } else {
-      ids.push_back(
-          graph.apply(node.op, ids[a], arity(node.op) > 1 ? ids[b] : 0, arity(node.op) > 2 ? ids[c] : 0));
-    }
-  }
-  return graph.program({ids[program.outputs[0]]});
-}
-
 /// The built-ins that ONNX has as one operator. Their parameter is a float32 attribute.
 Name as_operator(Writer& writer, const expr::Program& program, const Name& x) {
   if (program == expr::compile("selu")) return writer.node("Selu", {x});
@@ -130,8 +109,7 @@ Name write_activation(Writer& writer, const Activation& activation, const Name& 
   return write_formula(writer, program, {x});
 }
 
-Name write_formula(Writer& writer, const expr::Program& formula, const Names& inputs) {
-  const expr::Program program = spelled_out(formula);
+Name write_formula(Writer& writer, const expr::Program& program, const Names& inputs) {
   Names names;
   const auto real = [&](expr::Id id) {
     if (!traits(program.nodes[id].op).gives_truth) return names[id];
@@ -150,6 +128,10 @@ Name write_formula(Writer& writer, const expr::Program& formula, const Names& in
     }
     if (operands.empty()) {
       names.push_back(node.op == Op::constant ? writer.number(node.value) : inputs[node.index]);
+    } else if (node.op == Op::gelu || node.op == Op::silu) {
+      // Every operator set has the parts of these two.
+      const char* const parts = node.op == Op::gelu ? "0.5 * x * (1 + erf(x * sqrt(0.5)))" : "x * sigmoid(x)";
+      names.push_back(write_formula(writer, expr::compile(parts), operands));
     } else if (const Writer::Body body = spelling_of(node.op, writer.wide())) {
       names.push_back(writer.wide() ? writer.function(operator_for(node.op), operands, {}, body)
                                     : body(writer, operands));

@@ -49,7 +49,7 @@ Constant integer_list(const Dims& values);
 inline Constant integer(std::size_t value) { return scalar(static_cast<double>(value), Type::integer); }
 
 Name write_activation(Writer& writer, const Activation& activation, const Name& x);
-Name write_formula(Writer& writer, const expr::Program& formula, const Names& inputs);
+Name write_formula(Writer& writer, const expr::Program& program, const Names& inputs);
 
 /// Writes a layer from its primitives. Its sources and its result are [rows][cells], in the user's order.
 Name write_primitives(Writer& writer, const FlatNetwork& network, std::size_t layer, const Names& sources);

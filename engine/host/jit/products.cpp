@@ -58,8 +58,7 @@ class ProductWriter {
 
   void panel(const Addresses& first, std::size_t columns) {
     const std::size_t vectors = ceil_div(columns, lanes_);
-    const std::size_t tallest = std::clamp<std::size_t>(target_.registers() * 3 / 4 / vectors, 1, 16);
-    for (const TileRun run : tile_runs(p_.rows, tallest, p_.across)) {
+    for (const TileRun run : tile_runs(p_.rows, target_.registers() * 3 / 4, vectors, p_.across)) {
       Walks walks = moving(first, p_.left_row_step, 0, p_.bias_by_row ? 1 : 0, p_.result_row_step);
       for (std::size_t k = 0; k < p_.others.size(); ++k) walks[first_cells + k].step = p_.others[k].step;
       for (Walk& walk : walks) walk = {walk.start + run.first_row * walk.step, run.rows * walk.step};

@@ -111,7 +111,6 @@ class RowWriter {
         plan_(plan),
         packed_(packed),
         offsets_(row_offsets(plan)),
-        copy_size_(offsets_.back()),
         repeated_(plan.slots.size()),
         inputs_(kernel_.argument(entry_at(offsetof(TileArguments, inputs)))),
         outputs_(kernel_.argument(entry_at(offsetof(TileArguments, outputs)))),
@@ -137,18 +136,19 @@ class RowWriter {
  private:
   /// Whether a repeated step can go before these others.
   [[nodiscard]] bool is_ready(const Step& step, Range others) const {
+    // The caller's Jacobian may lie over inputs that the others have yet to read.
+    if (step.as<ir::Store>()) return others.count == 0;
     const auto is_awaited = [&](SlotUse use) {
       return !repeated_[use.slot] && std::ranges::count(step.in, use.slot, &SlotUse::slot) > 0;
     };
-    return std::ranges::none_of(std::span(plan_.steps).subspan(others.start, others.count),
-                                [&](const Step& other) {
-                                  return step.as<ir::Store>() || std::ranges::any_of(other.out, is_awaited);
-                                });
+    return std::ranges::none_of(
+        std::span(plan_.steps).subspan(others.start, others.count),
+        [&](const Step& other) { return std::ranges::any_of(other.out, is_awaited); });
   }
 
   /// From one copy of a slot to the next. The first is for the steps that are not repeated.
   [[nodiscard]] std::size_t step_of(const Step& step, SlotUse use) const {
-    return step.place.repeated && repeated_[use.slot] ? copy_size_ : 0;
+    return step.place.repeated && repeated_[use.slot] ? offsets_.back() : 0;
   }
 
   void write(std::size_t index, Range directions) {
@@ -183,7 +183,7 @@ class RowWriter {
     product.left_row_step = step_of(step, step.in[0]);
     product.right = kernel_.fixed(packed_[index]);
     product.packed_terms = product.depth;
-    product.result_row_step = copy_size_;
+    product.result_row_step = offsets_.back();
     for (std::size_t k = 1; k < step.in.size(); ++k)
       product.others.push_back({places.in[k], step_of(step, step.in[k])});
     return product;
@@ -237,8 +237,7 @@ class RowWriter {
   const Plan& plan_;
   std::span<const void* const> packed_;
   std::vector<std::size_t> offsets_;  ///< Of each slot, and then of the next copy.
-  std::size_t copy_size_;
-  std::vector<bool> repeated_;  ///< For each slot, whether a repeated step has written it.
+  std::vector<bool> repeated_;        ///< For each slot, whether a repeated step has written it.
   Address inputs_;
   Address outputs_;
   Address derivatives_;

@@ -12,6 +12,7 @@
 #include "gil.hpp"
 #include "layers/layer_type.hpp"
 #include "network/endings.hpp"
+#include "network/layers.hpp"
 
 namespace flatnet::python {
 namespace {
@@ -31,13 +32,7 @@ Axis axis_of(Text name) { return names::find<Axis>(names::axes, name, "axis"); }
 /// Roughly the operations that one row takes.
 double row_work(const Network& network) {
   const FlatNetwork& flat = network.flat();
-  double work = 0;
-  for (size_t layer = 0; layer < flat.layers.size(); ++layer) {
-    const size_t weights = flat.weight_index[layer + 1] - flat.weight_index[layer];
-    work += 2 * static_cast<double>(weights * flat.layer_shapes[layer].pixels());
-    work += 30 * static_cast<double>(flat.layer_counts[layer]);
-  }
-  return work;
+  return weight_flops(flat) + 30 * static_cast<double>(flat.layer_index.back());
 }
 
 void bind_network(nb::module_& module) {

@@ -29,12 +29,7 @@ typedef vec loose_vec __attribute__((aligned(sizeof(real))));
 #define MULTIPLY_ADD mad
 #endif
 
-// Counts the terms of a product. With 32 bits a CPU would widen every address again.
-#if CPU_STYLE
-typedef long Depth;
-#else
-typedef idx Depth;
-#endif
+#define MATRIX_PARAMETERS(qualifier, name) global qualifier real *name, long name##_offset, long name##_stride
 
 #define ZERO ((vec)(0))
 #define ONE ((vec)(1))
@@ -49,6 +44,16 @@ typedef idx Depth;
 #define FOR_EACH(i, count) FOR_SHARE(i, count, (idx)TEAM_RANK, (idx)TEAM_SIZE)
 #define FOR_GRID(i, count) FOR_SHARE(i, count, (idx)get_global_id(0), (idx)get_global_size(0))
 #define FOR_VECTORS(i, length) for (idx i = 0; i < (length); i += LANES)
+
+// A GPU keeps an array in registers only if every index into it is a constant.
+#if CPU_STYLE
+#define FOR_LANES(i, count) for (int i = 0; i < min(count, (idx)LANES); ++i)
+#else
+#define FOR_LANES(i, count)       \
+  UNROLL                          \
+  for (int i = 0; i < LANES; ++i) \
+    if (i < (count))
+#endif
 
 // Access to up to a vector's worth of `count` values that lie `step` apart, and to no memory beyond them.
 #define DEFINE_ACCESS(name, space)                                                                    \
@@ -66,13 +71,27 @@ typedef idx Depth;
     }                                                                                                 \
     real lane[LANES];                                                                                 \
     STORE_TO(private, values, lane);                                                                  \
-    for (int i = 0; i < min(count, (idx)LANES); ++i) to[i * step] = lane[i];                          \
+    FOR_LANES (i, count) to[i * step] = lane[i];                                                      \
   }                                                                                                   \
   INLINE vec load_##name(space const real* from, idx count) { return gather_##name(from, 1, count); } \
   INLINE void store_##name(vec values, space real* to, idx count) { scatter_##name(values, to, 1, count); }
 
 DEFINE_ACCESS(global, global)
 DEFINE_ACCESS(tile, TILE)
+
+// The same for a slot, at a multiple of LANES from the start of a row. If a GPU's rows are whole vectors,
+// with their padding, it moves each in one instruction.
+#define IS_ALIGNED(pitch) (!CPU_STYLE && (pitch) % LANES == 0)
+INLINE vec load_row(TILE const real* from, idx pitch, idx count) {
+  return IS_ALIGNED(pitch) ? *(TILE const vec*)from : load_tile(from, count);
+}
+INLINE void store_row(vec values, TILE real* to, idx pitch, idx count) {
+  if (IS_ALIGNED(pitch)) {
+    *(TILE vec*)to = values;
+  } else {
+    store_tile(values, to, count);
+  }
+}
 
 // How many of a line's values the vector at `i` holds. For a constant length it is one of two constants.
 INLINE idx lanes_at(idx i, idx length) {

@@ -18,9 +18,15 @@ typedef struct {
   int direction;  // Of a Jacobian.
   int first;      // The rows at hand are `rows` from this one of the launch.
   int rows;
+#if !CPU_STYLE
+  local vec* room;           // For a product's slabs, and for adding up a group's sums.
+  int block, block_step;     // This group's first block of a product, and the way to its next.
+  int first_term, end_term;  // Its share of a gradient's terms.
+  int zero;                  // As `for_layer` explains.
+  bool fresh;                // The gradient holds no sums yet, and maybe no zeros either.
+#endif
 } Job;
 
-#define MATRIX_PARAMETERS(qualifier, name) global qualifier real *name, long name##_offset, long name##_stride
 #define JOB_PARAMETERS                                                                                      \
   MATRIX_PARAMETERS(const, weights), global const vec *packed, global real *gradient, long gradient_offset, \
       MATRIX_PARAMETERS(const, inputs), MATRIX_PARAMETERS(const, targets), MATRIX_PARAMETERS(, outputs),    \
@@ -67,6 +73,13 @@ INLINE void skip_members(Job* job, long count, long data_step, long result_step)
   job->losses += count * result_step;
 }
 
+// The job of one part of one member's rows in a fused launch. Its rows are still to be chosen.
+#define JOB_OF_PART(job, member, part)                     \
+  Job job = JOB_FROM_PARAMETERS;                           \
+  skip_members(&job, member, data_step, result_step);      \
+  job.weights += (first_member + member) * weights_stride; \
+  job.gradient += part * GRADIENT_STRIDE + (first_member + member) * MEMBER_STRIDE
+
 // Runs the statement after it for each vector of each of `lines` lines, with `line`, `i` and `count` set.
 #if TEAM_OF_ONE
 #define FOR_LINE_VECTORS(lines, length)      \
@@ -89,27 +102,29 @@ INLINE void fetch_next_rows(const Job* job, global const real* data, long stride
 #endif
 }
 
-INLINE void load_rows(const Job* job, global const real* data, long stride, TILE real* y, int width) {
+INLINE void load_rows(const Job* job, global const real* data, long stride, TILE real* y, int pitch,
+                      int width) {
   fetch_next_rows(job, data, stride, width);
   FOR_LINE_VECTORS (job->rows, width) {
     const long row = job->ordered ? job->order[job->first + line] : job->first + line;
-    store_tile(load_global(data + row * stride + i, count), y + line * width + i, count);
+    store_row(load_global(data + row * stride + i, count), y + line * pitch + i, pitch, count);
   }
 }
 
-INLINE void store_rows(const Job* job, TILE const real* x, int width) {
+INLINE void store_rows(const Job* job, TILE const real* x, int pitch, int width) {
   FOR_LINE_VECTORS (job->rows, width) {
-    store_global(load_tile(x + line * width + i, count),
+    store_global(load_row(x + line * pitch + i, pitch, count),
                  job->outputs + (job->first + line) * job->output_stride + i, count);
   }
 }
 
 // A row's values go `step` apart, from `offset` for each direction.
-INLINE void store_derivatives(const Job* job, TILE const real* x, int width, int step, int offset) {
+INLINE void store_derivatives(const Job* job, TILE const real* x, int pitch, int width, int step,
+                              int offset) {
   FOR_LINE_VECTORS (job->rows, width) {
     global real* row = job->derivatives + (job->first + line) * job->derivative_stride;
-    scatter_global(load_tile(x + line * width + i, count), row + job->direction * offset + i * step, step,
-                   count);
+    scatter_global(load_row(x + line * pitch + i, pitch, count), row + job->direction * offset + i * step,
+                   step, count);
   }
 }
 
@@ -120,8 +135,8 @@ INLINE void store_losses(const Job* job, TILE const real* trained, TILE const re
   }
 }
 
-INLINE void load_direction(const Job* job, TILE real* y, int width) {
-  FOR_EACH (i, job->rows * width) y[i] = i % width == job->direction ? 1 : 0;
+INLINE void load_direction(const Job* job, TILE real* y, int pitch) {
+  FOR_EACH (i, job->rows * pitch) y[i] = i % pitch == job->direction ? 1 : 0;
 }
 
 INLINE void copy_columns(TILE const real* x, int x_stride, TILE real* y, int y_stride, int runs, int length) {
@@ -211,6 +226,11 @@ INLINE Job for_layer(const Job* job, int weights, int packed) {
   own.weights += weights;
   own.gradient += weights;
   own.packed += packed;
+#if !CPU_STYLE
+  // A compiler would work out every layer's addresses once, and keep them all in registers that the sums
+  // need. It cannot if they depend on a 0 that it does not know.
+  own.zero = (job->first + weights) >> 31;
+#endif
   return own;
 }
 
@@ -221,7 +241,8 @@ INLINE Job one_row(const Job* job, int row) {
   return narrowed;
 }
 
-// Narrows a gradient step to this slice of the grid's rows and its own gradient copy. Returns the first row.
+// Narrows a CPU's gradient step to this slice of the grid's rows and its own gradient copy. Returns the first
+// row.
 INLINE int take_slice(Job* job, int gradient_stride) {
   const long slice = get_global_id(1);
   const int first = job->rows * slice / get_global_size(1);

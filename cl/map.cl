@@ -8,6 +8,30 @@ SIGNATURE {
     const idx own = ACROSS ? line / LENGTH * RUN + i : line;
     CELLS
   }
+#elif WAYS > 1
+  // So many neighbouring items of a GPU's group share each line, or each vector of lines.
+  const idx vectors = CEIL_DIV(RUN, LANES);
+  const idx shares = ACROSS ? RUNS / LENGTH * vectors : RUNS;
+  const int way = ITEM % WAYS;
+  idx first = ((idx)TEAM_RANK - (idx)get_local_id(0)) / WAYS;
+  do {
+    const idx share = first + ITEM / WAYS;
+    const idx line = ACROSS ? share / vectors : share;
+    const idx own = ACROSS ? line * RUN + share % vectors * LANES : line;
+    START_TOTALS
+    for (idx k = way; share < shares && k < (ACROSS ? LENGTH : vectors); k += WAYS) {
+      const idx i = (ACROSS ? share % vectors : k) * LANES;
+      const idx count = lanes_at(i, RUN);
+      const idx cell = (ACROSS ? line * LENGTH + k : line) * RUN + i;
+      CELLS
+    }
+    COMBINE_TOTALS
+    if (way == 0 && share < shares) {
+      const idx count = lanes_at(share % vectors * LANES, RUN);
+      STORE_TOTALS
+    }
+    END_OF_TURN;
+  } while ((first += (idx)TEAM_SIZE / WAYS) < shares);
 #elif ACROSS
   FOR_LINE_VECTORS (RUNS / LENGTH, RUN) {
     const idx own = line * RUN + i;

@@ -1,9 +1,11 @@
 // Kernels around the matrix product of `ops::gemm`, and the transpose.
 
+#if CPU_STYLE
 kernel void pack_right(global const real* b, long offset, global vec* packed, long depth, long columns,
                        long depth_step, long column_step) {
   pack(b + offset, packed, 1, 1, depth, columns, PANEL_VECTORS, 0, 0, depth_step, column_step);
 }
+#endif
 
 // With beta = 0 the old value is not read, so a NaN there does not survive.
 INLINE void blend(vec sum, real alpha, real beta, global real* c, idx count) {

@@ -1,9 +1,9 @@
-// The right-hand side of a matrix product, copied into whole, aligned vectors in the order of their use.
+// The right-hand side of a CPU's matrix product, copied into whole, aligned vectors in the order of their
+// use.
 
-// The first of the `vectors` that a tile reads at depth k. A CPU walks down one panel; on a GPU neighbouring
-// work-items read neighbouring panels.
+// The first of the `vectors` that a tile reads at depth k.
 INLINE idx packed_index(idx group, idx panel, idx k, idx panels, idx depth, idx vectors) {
-  return (CPU_STYLE ? (group * panels + panel) * depth + k : (group * depth + k) * panels + panel) * vectors;
+  return ((group * panels + panel) * depth + k) * vectors;
 }
 
 INLINE void pack(global const real* source, global vec* packed, idx groups, idx segments, idx depth,

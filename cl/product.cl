@@ -1,8 +1,8 @@
-// One matrix product, GROUPS times ROWS x COLUMNS, in register tiles of TILE_ROWS x TILE_VECTORS. Each sum
-// starts at START and runs over SEGMENTS of TAPS of DEPTH terms. A row's terms lie LEFT_STEP apart in LEFT
-// from LEFT_START, and its taps TAP_STEP apart. Padding is either a negative start, if it is PADDED, or a tap
-// that is not ON_INPUT. A DEPTHWISE product has a value on the left for each column. EPILOGUE does what
-// remains to be done with a sum, and stores it.
+// One matrix product on a CPU, GROUPS times ROWS x COLUMNS, in register tiles of TILE_ROWS x TILE_VECTORS.
+// Each sum starts at START and runs over SEGMENTS of TAPS of DEPTH terms. A row's terms lie LEFT_STEP apart
+// in LEFT from LEFT_START, and its taps TAP_STEP apart. Padding is either a negative start, if it is PADDED,
+// or a tap that is not ON_INPUT. A DEPTHWISE product has a value on the left for each column. EPILOGUE does
+// what remains to be done with a sum, and stores it.
 SIGNATURE {
   const idx row_tiles = CEIL_DIV(ROWS, TILE_ROWS);
   const idx panels = CEIL_DIV(COLUMNS, TILE_VECTORS * LANES);
@@ -11,9 +11,8 @@ SIGNATURE {
     FOR_EACH (tile, GROUPS * panels * row_tiles) {
       const idx group = GROUPS == 1 ? 0 : tile / (panels * row_tiles);
       const idx in_group = tile - group * panels * row_tiles;
-      const idx outer = CPU_STYLE && panels == 1 ? 0 : in_group / (CPU_STYLE ? row_tiles : panels);
-      const idx panel = CPU_STYLE ? outer : in_group - outer * panels;
-      const idx first_row = (CPU_STYLE ? in_group - outer * row_tiles : outer) * TILE_ROWS;
+      const idx panel = panels == 1 ? 0 : in_group / row_tiles;
+      const idx first_row = (in_group - panel * row_tiles) * TILE_ROWS;
       const idx first_column = panel * TILE_VECTORS * LANES;
 
       vec sums[TILE_ROWS][TILE_VECTORS];
@@ -35,14 +34,15 @@ SIGNATURE {
           starts[i] = LEFT_START(WHOLE_TILES ? first_row + i : min(first_row + i, (idx)(ROWS - 1)));
         UNROLL
         for (int tap = 0; tap < TAPS; ++tap) {
-          for (Depth k = 0; k < DEPTH; ++k) {
+          // With 32 bits every address would be widened again.
+          for (long k = 0; k < DEPTH; ++k) {
             vec right[TILE_VECTORS];
             UNROLL
             for (int v = 0; v < TILE_VECTORS; ++v) right[v] = RIGHT(k, v);
             UNROLL
             for (int i = 0; i < TILE_ROWS; ++i) {
               if (!ON_INPUT(i, tap)) continue;
-              const Depth term = tap * TAP_STEP + k * LEFT_STEP;
+              const long term = tap * TAP_STEP + k * LEFT_STEP;
 #if DEPTHWISE
               const vec left = PADDED && starts[i] < 0 ? ZERO
                                                        : load_tile(LEFT + starts[i] + term + first_column,

@@ -192,11 +192,11 @@ kernel void table_evaluate(JOB_PARAMETERS, TABLE_PARAMETERS, MEMBER_PARAMETERS, 
     job.first = item - member * rows;
     job.rows = 1;
     global real* values = scratch + (CPU_STYLE ? (idx)get_global_id(0) : item) * room;
-    load_rows(&job, job.inputs, job.input_stride, values, t.counts[0]);
+    load_rows(&job, job.inputs, job.input_stride, values, 1, t.counts[0]);
     for (int layer = 1; layer < t.layers; ++layer)
       forward_layer(&job, &t, layer, false, true, values, values);
     const int stored = all_layers ? 0 : t.index[t.layers - 1];
-    store_rows(&job, values + stored, t.index[t.layers] - stored);
+    store_rows(&job, values + stored, 1, t.index[t.layers] - stored);
   }
 }
 
@@ -217,8 +217,8 @@ kernel void table_backpropagate(JOB_PARAMETERS, TABLE_PARAMETERS, int last, int 
     global real* delta = prediction + 2 * total;
     global real* wanted = delta + total;
     job.first = row;
-    load_rows(&job, job.inputs, job.input_stride, values, layer_counts[0]);
-    load_rows(&job, job.targets, job.target_stride, wanted, outputs_count);
+    load_rows(&job, job.inputs, job.input_stride, values, 1, layer_counts[0]);
+    load_rows(&job, job.targets, job.target_stride, wanted, 1, outputs_count);
     for (int layer = 1; layer <= last; ++layer)
       forward_layer(&job, &t, layer, true, layer != on_logits, values, values + total);
     FOR_VECTORS (i, total) store_global(ZERO, values + 2 * total + i, total - i);

@@ -1,23 +1,23 @@
-// One optimiser step: sums the gradient's copies in order, clears them, and applies RULE. `state` has three
-// rows, the weights and two moments.
-kernel void update(global real* state, long state_offset, long state_stride, global real* gradients,
-                   long gradient_offset, long gradient_stride, int copies, int length SCALAR_PARAMETERS) {
+// One optimiser step from the sum of the gradient's copies, which it clears if the next gradient needs that.
+kernel void update(MATRIX_PARAMETERS(, state), MATRIX_PARAMETERS(, gradients), int copies, int length,
+                   int clears, int ways SCALAR_PARAMETERS) {
+  const real scalars[] = {SCALARS 0};
+  state += state_offset;
+  gradients += gradients_offset;
+#if CPU_STYLE
   FOR_GRID (item, CEIL_DIV(length, LANES)) {
     const idx i = item * LANES;
-    const idx count = length - i;
     vec gradient = ZERO;
     for (int copy = 0; copy < copies; ++copy) {
-      global real* part = gradients + gradient_offset + copy * gradient_stride + i;
-      gradient += load_global(part, count);
-      store_global(ZERO, part, count);
+      global real* part = gradients + copy * gradients_stride + i;
+      gradient += load_global(part, length - i);
+      if (clears) store_global(ZERO, part, length - i);
     }
-    vec values[3];
-    UNROLL
-    for (int row = 0; row < 3; ++row)
-      values[row] = load_global(state + state_offset + row * state_stride + i, count);
-    RULE(values, gradient);
-    UNROLL
-    for (int row = 0; row < 3; ++row)
-      store_global(values[row], state + state_offset + row * state_stride + i, count);
+    apply_rule(state + i, state_stride, length - i, gradient, scalars);
   }
+#else
+  local vec room[ITEMS];
+  update_by_tree(gradients, gradients_stride, copies, length, ways, clears, room, state, state_stride,
+                 scalars);
+#endif
 }

@@ -153,3 +153,12 @@ INLINE void pool_backward(Window w, int images, int channels, bool is_max, bool 
     store_tile(sum, dx + line * channels + i, count);
   }
 }
+
+// A channel of a pixel, which is 0 on the padding.
+INLINE real pixel_value(TILE const real* x, int pixel, int channels, int channel) {
+  return pixel < 0 ? 0 : x[pixel * channels + channel];
+}
+
+INLINE vec pixel_vector(TILE const real* x, int pixel, int channels, int channel, int count) {
+  return pixel < 0 ? ZERO : load_row(x + pixel * channels + channel, channels, count);
+}

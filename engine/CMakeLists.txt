@@ -57,8 +57,8 @@ target_link_libraries(flatnet PRIVATE
   ZLIB::ZLIB "${CSV_LIBRARY}" ${CMAKE_DL_LIBS})
 # Its workers outlive a `dlclose`.
 target_link_options(flatnet PRIVATE LINKER:-z,nodelete)
-# Highway includes each of its files again for every instruction set, and Boost.Compute's names stay in one file.
-flatnet_group_by_folder(flatnet APART "/host/simd/|/opencl/runtime[.]cpp$|^kernel_files")
+# Highway includes each of its files again for every instruction set, and Boost.Compute's names stay in its own files.
+flatnet_group_by_folder(flatnet APART "/host/simd/|/opencl/(runtime|device_info)[.]cpp$|^kernel_files")
 if(FLATNET_SANITIZE STREQUAL "address")
   list(FILTER sources INCLUDE REGEX "/host/simd/")
   # UBSan's checks of pointers keep every vector in memory, which takes minutes to compile. ASan checks the accesses.

@@ -184,6 +184,7 @@ Schedule random_schedule(const Device& device, Path path, const Network& network
                     .fuse = random.chance(0.8),
                     .lanes = random.pick<Lanes>({Lanes::automatic, Lanes::units, Lanes::rows}),
                     .group_size = path == Path::table ? 0 : random.pick<std::size_t>({0, 0, 3, 32})};
+  if (device.info().kind == DeviceKind::gpu) schedule.style = Style::gpu;
   if (path == Path::layered && device.info().kind != DeviceKind::host && random.chance(0.3))
     schedule.host_layers = {random.between(1, network.flat().layers.size() - 1)};
   return schedule;
@@ -274,5 +275,11 @@ TEST_CASE("any graph of layers matches the oracle on the table-driven path") {
 TEST_CASE("any graph of layers matches the oracle in generated kernels") {
   for_each_seed(2, [](unsigned seed) {
     check_graph(seed, opencl_devices()[0], {Path::automatic, Path::fused, Path::fused, Path::layered});
+  });
+}
+
+TEST_CASE("any graph of layers matches the oracle in a GPU's generated kernels") {
+  for_each_seed(3, [](unsigned seed) {
+    check_graph(100 + seed, posing_gpu(), {Path::automatic, Path::fused, Path::layered});
   });
 }

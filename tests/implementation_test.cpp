@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "support/networks.hpp"
+#include "support/gpu_checks.hpp"
 
 using namespace support;
 
@@ -61,6 +61,14 @@ TEST_SUITE("implementations" * doctest::skip()) {
     check_gradient(plain_problem(5, 70), {{tested_device(), {Path::fused, Style::gpu}, "the GPU schedule"}});
   }
 
+  TEST_CASE("fused with spills and held sums") { check_long_tiles(36, 130, 64); }
+
+  TEST_CASE("steps in one launch") { check_own_steps(); }
+
+  TEST_CASE("sliced gradients") { check_sliced_gradient(9, 130); }
+
+  TEST_CASE("general products") { check_general_product({5, 7}, 530, true, false); }
+
   TEST_CASE("fused with units in the lanes") {
     const DType type = tested_device().info().float64 ? DType::f64 : DType::f32;
     check_gradient(fused_problem(type), {way_with(Path::fused, Style::cpu)});
@@ -78,6 +86,7 @@ TEST_SUITE("implementations" * doctest::skip()) {
     Random random(62);
     NetworkBuilder builder = Network::input({2, 4, 4});
     builder.scale_shift().convolution(6, {.size = 2, .padding = Padding::same()}, "relu", 2);
+    builder.convolution(6, {.size = {1, 2}, .padding = Padding::same()}, "tanh", 6);
     builder.max_pool({.size = 2, .stride = 1}).average_pool({2, 1});
     const Problem problem = make_problem(builder.dense(2), Loss::huber, DType::f32, 3, random);
     check_gradient(problem, {way_with(Path::layered, Style::gpu)});

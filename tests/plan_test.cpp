@@ -1,6 +1,5 @@
 #include "schedule/plan.hpp"
 
-#include "run/choice.hpp"
 #include "support/networks.hpp"
 
 using namespace support;
@@ -44,7 +43,7 @@ Names stage_names(const Plan& plan, bool host_only = false) {
 
 }  // namespace
 
-TEST_CASE("on a GPU narrow layers are fused within local memory and wide ones go to CLBlast") {
+TEST_CASE("on a GPU narrow layers are fused within local memory, and wide ones go to CLBlast on request") {
   const Plan narrow = make_plan(dense(64), {Purpose::training}, gpu(), {});
   CHECK(narrow.path == Path::fused);
   CHECK(narrow.tuning.style == Style::gpu);
@@ -52,7 +51,9 @@ TEST_CASE("on a GPU narrow layers are fused within local memory and wide ones go
   CHECK(make_plan(dense(64, DType::f64), {Purpose::training}, gpu(), {}).tile_rows < narrow.tile_rows);
   const Plan wide = make_plan(dense(512), {}, gpu(), {});
   CHECK(wide.path == Path::layered);
-  CHECK(stage_names(wide) == Names{"dense + bias + relu", "dense (CLBlast)", "bias", "relu", "dense + bias"});
+  CHECK(stage_names(wide) == Names{"dense + bias + relu", "dense + bias + relu", "dense + bias"});
+  CHECK(stage_names(make_plan(dense(512), {}, gpu(), {.products = Products::clblast}))[0] ==
+        "dense (CLBlast)");
   CHECK_THROWS_AS(make_plan(convolutional(), {}, gpu(), {Path::fused}), ResourceError);
 }
 
@@ -92,25 +93,13 @@ TEST_CASE("what a device cannot hold or run goes to the host") {
 TEST_CASE("values that are not live at once share their scratch") {
   NetworkBuilder deep = Network::input(64);
   for (int layer = 0; layer < 30; ++layer) deep.dense(64, "relu");
-  CHECK(make_plan(deep.build().flat(), {}, gpu(), {}).slots.size() == 2);
+  CHECK(make_plan(deep.build().flat(), {}, gpu(), {Path::layered}).slots.size() == 2);
+  const Plan fused = make_plan(deep.build().flat(), {}, gpu(), {});
+  CHECK(fused.tile_elements == fused.tile_rows * (64 + 4));
 }
 
 TEST_CASE("float64 on a device that lacks it is an error") {
   DeviceInfo single = gpu();
   single.float64 = false;
   check_error([&] { make_plan(dense(8, DType::f64), {}, single, {}); }, {"gpu", "no float64"});
-}
-
-TEST_CASE("auto takes the best able GPU for large work, and never a simulator") {
-  std::vector<DeviceInfo> devices(4, gpu());
-  devices[0].kind = DeviceKind::simulator;
-  devices[1].kind = DeviceKind::cpu;
-  devices[3].compute_units = 80;
-  devices[3].float64 = false;
-  CHECK(choose_gpu(devices, {1e10}) == 3);
-  CHECK(choose_gpu(devices, {1e10, DType::f64}) == 2);
-  CHECK(!choose_gpu(devices, {1e6}));
-  CHECK(!choose_gpu(devices, {1e10, DType::f32, std::size_t{2} << 30}));
-  CHECK(!choose_gpu(std::span(devices).first(2), {1e10}));
-  CHECK(Evaluator(line_network()).device(1).info().id == "host");
 }

@@ -8,6 +8,7 @@
 #include "device/pipeline.hpp"
 #include "expr/graph.hpp"
 #include "flatnet/device.hpp"
+#include "flatnet/error.hpp"
 
 namespace flatnet {
 
@@ -38,7 +39,27 @@ struct Gemm {
 /// The bare product of a dense step on the layered path. It writes the step's last slot.
 Gemm as_gemm(const Step& step, const StepSlots& slots, const Job& job, const Matrix& weights);
 
-/// One optimiser step. The gradient copies are summed in order, and cleared for the next step.
+/// A built kernel allows fewer work-items in a group than its device does. Planning again for so many helps.
+class GroupTooLarge : public ResourceError {
+ public:
+  GroupTooLarge(const std::string& message, std::size_t allowed) : ResourceError(message), items(allowed) {}
+  std::size_t items;
+};
+
+/// Calls `build` with ever smaller groups, until its kernels allow them.
+template <class Build>
+auto in_allowed_groups(DeviceInfo device, const Build& build) {
+  for (;;) {
+    try {
+      return build(device);
+    } catch (const GroupTooLarge& error) {
+      if (error.items == 0 || error.items >= device.work_group_size) throw;
+      device.work_group_size = error.items;
+    }
+  }
+}
+
+/// One optimiser step. The gradient copies are summed in a fixed order.
 struct Update {
   /// The rule's inputs. It gives the first three anew.
   enum Input : std::uint8_t { weight, first_moment, second_moment, gradient };
@@ -48,6 +69,7 @@ struct Update {
   Matrix state;          ///< Three rows: the weights and the two moments.
   Matrix gradients;      ///< A row for each copy.
   bool is_adam = false;  ///< The rule is Adam's, which the host has compiled in.
+  bool clears = true;    ///< Without it, the copies may be left as they are.
 };
 
 /// A device's memory and kernels. Arguments are valid and not empty: callers have checked them.
@@ -73,6 +95,8 @@ class Backend {
   /// A contiguous matrix of the host's as this device's memory, or null if it is better copied. Results still
   /// need their `copy` back, which then moves nothing. Releasing it waits for the device.
   virtual std::shared_ptr<void> borrow(const Matrix& /*on_host*/, bool /*written*/) { return nullptr; }
+  /// Null if the device has no memory of its own to stream to.
+  virtual std::unique_ptr<Stream> stream() { return nullptr; }
   /// Each matrix is here or on the host. The host's memory is free again when this returns.
   virtual void copy(const Matrix& from, const Matrix& to) = 0;
   /// Of a contiguous matrix.

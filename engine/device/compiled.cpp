@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include <array>
 #include "device/tuned.hpp"
+#include "schedule/thresholds.hpp"
 
 namespace flatnet {
 
@@ -14,9 +16,12 @@ DeviceInfo device_to_plan_for(const Backend& backend, const Goal& goal) {
 
 Compiled::Compiled(const FlatNetwork& network, const Goal& goal, const Device& device,
                    const Schedule& schedule)
-    : backend_(device.backend()),
-      plan_(tuned::plan(network, goal, device_to_plan_for(*backend_, goal), schedule)),
-      pipeline_(make_pipeline(plan_, *backend_, *Device::host().backend())) {}
+    : backend_(device.backend()) {
+  in_allowed_groups(device_to_plan_for(*backend_, goal), [&](const DeviceInfo& info) {
+    plan_ = tuned::plan(network, goal, info, schedule);
+    pipeline_ = make_pipeline(plan_, *backend_, *Device::host().backend());
+  });
+}
 
 void Compiled::run(const Job& job, Workspace& workspace) const {
   for (const Matrix* read : {&job.inputs, &job.targets}) check_readable(*read);
@@ -33,12 +38,47 @@ void Compiled::run(const Job& job, Workspace& workspace) const {
 }
 
 void Compiled::run_rows(const Job& job, Workspace& workspace) const {
-  const auto is_elsewhere = [&](const Matrix& matrix) {
-    return matrix && !matrix.backend->shares_memory_with(*backend_);
-  };
   if (job.rows > 0 && job.rows <= plan_.launch_rows && !is_elsewhere(job.inputs) &&
       !is_elsewhere(job.targets) && !is_elsewhere(job.outputs) && !is_elsewhere(job.derivatives))
     return pipeline_->run(job, workspace);
+  const std::size_t streamed = streamed_rows(job);
+  if (streamed > 0 && !workspace.stream) workspace.stream = backend_->stream();
+  if (streamed > 0 && workspace.stream) return stream_rows(job, streamed, workspace);
+  copy_rows(job, workspace);
+}
+
+std::size_t Compiled::streamed_rows(const Job& job) const {
+  std::size_t row_bytes = 0;
+  for (const Matrix* rows : {&job.inputs, &job.targets, &job.outputs, &job.derivatives}) {
+    if (!is_elsewhere(*rows)) continue;
+    if (!rows->backend->is_host()) return 0;
+    row_bytes += rows->columns * size_of(rows->type);
+  }
+  if (job.rows * row_bytes < thresholds::least_streamed_bytes) return 0;
+  // The launches of a gradient are the trainer's to cut, since they decide its bits.
+  const std::size_t wanted =
+      job.gradient ? job.rows
+                   : std::max(thresholds::streamed_bytes / row_bytes, thresholds::typical_gpu_rows);
+  const std::size_t rows = std::min({wanted, job.rows, plan_.launch_rows});
+  if (rows * row_bytes <= thresholds::most_streamed_bytes) return rows;
+  return job.gradient ? 0 : thresholds::most_streamed_bytes / row_bytes;
+}
+
+void Compiled::stream_rows(const Job& job, std::size_t launch_rows, Workspace& workspace) const {
+  // After a failure the stream is dropped, so that it writes no results later.
+  std::unique_ptr<Stream> stream = std::move(workspace.stream);
+  for (std::size_t first = 0; first < job.rows; first += launch_rows) {
+    Job launch = job.of_rows({first, std::min(launch_rows, job.rows - first)});
+    stream->begin(std::array{&launch.inputs, &launch.targets},
+                  std::array{&launch.outputs, &launch.derivatives});
+    pipeline_->run(launch, workspace);
+    stream->end();
+  }
+  stream->drain();
+  workspace.stream = std::move(stream);
+}
+
+void Compiled::copy_rows(const Job& job, Workspace& workspace) const {
   // A job whose outputs come back waits for the device anyway. Two buffers must not share the host's memory.
   const bool lends = is_elsewhere(job.outputs) && !job.targets && !overlap(job.inputs, job.outputs);
   std::vector<std::shared_ptr<void>> loans;

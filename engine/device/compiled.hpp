@@ -30,7 +30,14 @@ class Compiled {
   void run(const Job& job, Workspace& workspace) const;
 
  private:
+  [[nodiscard]] bool is_elsewhere(const Matrix& matrix) const {
+    return matrix && !matrix.backend->shares_memory_with(*backend_);
+  }
   void run_rows(const Job& job, Workspace& workspace) const;
+  /// The rows in each launch of a job that is worth streaming, or 0.
+  [[nodiscard]] std::size_t streamed_rows(const Job& job) const;
+  void stream_rows(const Job& job, std::size_t launch_rows, Workspace& workspace) const;
+  void copy_rows(const Job& job, Workspace& workspace) const;
 
   std::shared_ptr<Backend> backend_;
   Plan plan_;

@@ -37,17 +37,19 @@ class LayeredPipeline final : public Pipeline {
  private:
   void run_steps(std::size_t start, std::size_t end, const Job& job, Workspace& workspace) {
     std::vector<Matrix>& all = workspace.step_slots;
-    for (std::size_t index = start; index < end; ++index) {
+    for (std::size_t index = start; index < end; index = plan_.end_of_launch(index)) {
       const Step& step = plan_.steps[index];
       all.clear();
-      for (const auto* uses : {&step.in, &step.out}) {
-        for (const SlotUse use : *uses) {
-          const Slot& slot = plan_.slots[use.slot];
-          all.push_back(workspace.slots[use.slot].matrix(slot.on_host ? host_ : device_, plan_.type(), 1,
-                                                         job.rows * slot.width + slot_slack));
+      for (const Step& each : std::span(plan_.steps).subspan(index, plan_.end_of_launch(index) - index)) {
+        for (const auto* uses : {&each.in, &each.out}) {
+          for (const SlotUse use : *uses) {
+            const Slot& slot = plan_.slots[use.slot];
+            all.push_back(workspace.slots[use.slot].matrix(slot.on_host ? host_ : device_, plan_.type(), 1,
+                                                           job.rows * slot.width + slot_slack));
+          }
         }
       }
-      const StepSlots slots{std::span(all).first(step.in.size()), std::span(all).last(step.out.size())};
+      const StepSlots slots{std::span(all).first(step.in.size()), std::span(all).subspan(step.in.size())};
       if (step.as<Transfer>()) {
         const std::size_t count = job.rows * step.in[0].width;
         copy(slots.in[0].reshaped(1, count), slots.out[0].reshaped(1, count));
@@ -57,9 +59,9 @@ class LayeredPipeline final : public Pipeline {
         Job here = job;
         here.places = workspace.host_places.matrix(host_, DType::i64, 1, job.rows);
         copy(job.places, here.places);
-        host_steps_->run(index, slots, here);
+        host_steps_->run(index, slots, here, workspace);
       } else {
-        (step.place.on_host ? host_steps_ : device_steps_)->run(index, slots, job);
+        (step.place.on_host ? host_steps_ : device_steps_)->run(index, slots, job, workspace);
       }
     }
   }
@@ -70,7 +72,7 @@ class LayeredPipeline final : public Pipeline {
     job.gradient = workspace.host_gradient.matrix(host_, plan_.type(), 1, plan_.weight_count());
     const Matrix on_host = job.gradient.column_range(own.start, own.count);
     copy(on_device, on_host);
-    host_steps_->run(index, slots, job);
+    host_steps_->run(index, slots, job, workspace);
     copy(on_host, on_device);
   }
 

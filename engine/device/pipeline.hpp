@@ -7,6 +7,7 @@
 
 #include <span>
 #include "device/matrix.hpp"
+#include "device/stream.hpp"
 #include "schedule/plan.hpp"
 
 namespace flatnet {
@@ -18,6 +19,18 @@ struct Members {
   /// Rows from one member's inputs and targets to the next's; 0 if they share them.
   std::size_t data_step = 0;
   std::size_t result_step = 0;  ///< Likewise for the outputs and the losses.
+};
+
+/// The most scalars of an optimiser's formula.
+inline constexpr std::size_t rule_scalars = 5;
+
+/// Training steps that a launch takes by itself, each on the next `Job::rows` rows. Its plan must have
+/// `takes_steps`.
+struct OwnSteps {
+  std::size_t count = 0;
+  Matrix state{};         ///< As in an `Update`.
+  Matrix scalars{};       ///< A row for each step.
+  Matrix dropout_keys{};  ///< One for each step, as int64.
 };
 
 /// One launch: at most `Plan::launch_rows` rows, all on the pipeline's device.
@@ -37,6 +50,9 @@ struct Job {
   std::size_t direction = 0;  ///< Of a Jacobian: the pipeline's to set.
   Members members{};
   Matrix places{};  ///< If present, each row's place in the batch, as int64, and `position` is not used.
+  /// The gradient's copies that hold sums. The others hold zeros, unless the plan `overwrites_gradient`.
+  std::size_t filled_copies = 0;
+  OwnSteps steps{};
 
   /// Of a row in the batch, for dropout on the host.
   [[nodiscard]] std::uint32_t place(std::size_t row) const {
@@ -58,6 +74,8 @@ struct Workspace {
   Buffer targets;
   Buffer outputs;
   Buffer derivatives;
+  std::unique_ptr<Stream> stream;  ///< In their place, for many rows.
+  Buffer gradient_slices;
   Buffer host_gradient;
   Buffer host_places;
   std::vector<Matrix> step_slots;
@@ -72,7 +90,8 @@ class Pipeline {
   virtual void run(const Job& job, Workspace& workspace) = 0;
 };
 
-/// The slots of one step, as `Step::in` and `Step::out` list them.
+/// The slots of one step, as `Step::in` and `Step::out` list them. Those of further steps in its launch
+/// follow in `out`.
 struct StepSlots {
   std::span<const Matrix> in;
   std::span<const Matrix> out;
@@ -83,7 +102,7 @@ class StepRunner {
  public:
   virtual ~StepRunner() = default;
   virtual void load_weights(const Matrix& weights) = 0;
-  virtual void run(std::size_t step, const StepSlots& slots, const Job& job) = 0;
+  virtual void run(std::size_t step, const StepSlots& slots, const Job& job, Workspace& workspace) = 0;
 };
 
 /// `host` runs the stages that the plan places there. The plan and the back ends must outlive the result.

@@ -13,11 +13,11 @@
 namespace flatnet::tuned {
 namespace {
 
-using Fields = std::array<std::uint64_t, 6>;
+using Fields = std::array<std::uint64_t, 8>;
 
 std::string key_of(const FlatNetwork& network, Purpose purpose, const DeviceInfo& device) {
   std::string key =
-      fmt::format("schedule 1 for purpose {} in {} on {}, {}, {} units", static_cast<int>(purpose),
+      fmt::format("schedule 2 for purpose {} in {} on {}, {}, {} units", static_cast<int>(purpose),
                   to_string(network.precision), device.name, device.driver, device.compute_units);
   for (std::size_t index = 0; index < network.layers.size(); ++index) {
     const Layer& layer = network.layers[index];
@@ -38,7 +38,9 @@ std::optional<Schedule> recall(const std::string& key) {
                   .products = static_cast<Products>(fields[2]),
                   .tile_rows = fields[3],
                   .lanes = static_cast<Lanes>(fields[4]),
-                  .group_size = fields[5]};
+                  .group_size = fields[5],
+                  .slab_depth = fields[6],
+                  .held_values = fields[7]};
 }
 
 }  // namespace
@@ -49,7 +51,8 @@ void remember(const FlatNetwork& network, Purpose purpose, const DeviceInfo& dev
   if (!schedule) return disk_cache::erase(disk_cache::Shelf::schedules, key);
   const auto code = [](auto choice) { return static_cast<std::uint64_t>(choice); };
   const Fields fields{code(schedule->path), code(schedule->style), code(schedule->products),
-                      schedule->tile_rows,  code(schedule->lanes), schedule->group_size};
+                      schedule->tile_rows,  code(schedule->lanes), schedule->group_size,
+                      schedule->slab_depth, schedule->held_values};
   disk_cache::write(disk_cache::Shelf::schedules, key,
                     {reinterpret_cast<const char*>(fields.data()), sizeof(fields)});
 }

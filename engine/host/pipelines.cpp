@@ -84,7 +84,7 @@ class LayeredSteps final : public StepRunner {
     steps_.load_weights(weights);
   }
 
-  void run(std::size_t index, const StepSlots& slots, const Job& job) override {
+  void run(std::size_t index, const StepSlots& slots, const Job& job, Workspace& /*workspace*/) override {
     const Step& step = plan_.steps[index];
     const Epilogue epilogue = steps_.epilogue(index);
     const bool plain = epilogue != Epilogue::other;

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <span>
 
 namespace flatnet::opencl {
 namespace {
@@ -18,10 +19,31 @@ std::string filled(const Call& call, const Number& number_at) {
   return fmt::vformat(call.pattern, numbers);
 }
 
+std::string written_out(const Call& call) {
+  return filled(call, [&](std::size_t k) { return call.numbers[k]; });
+}
+
+struct Repeat {
+  std::size_t period = 1;
+  std::size_t turns = 1;
+};
+
+/// Of the sequences that the calls start with, the one whose repeats save the most.
+Repeat longest_repeat(std::span<const Call> calls) {
+  constexpr std::size_t longest_period = 32;
+  Repeat best;
+  for (std::size_t period = 1; period <= std::min(longest_period, calls.size() / 2); ++period) {
+    std::size_t end = period;
+    while (end < calls.size() && calls[end].pattern == calls[end - period].pattern) ++end;
+    if ((end / period - 1) * period > (best.turns - 1) * best.period) best = {period, end / period};
+  }
+  return best;
+}
+
 }  // namespace
 
 std::string call_list(Source& source, const std::string& table, const std::vector<Call>& calls,
-                      const std::string& indent, const std::string& after) {
+                      const std::string& indent) {
   std::vector<Call> cases;
   std::string rows;
   std::size_t width = 0;
@@ -31,11 +53,10 @@ std::string call_list(Source& source, const std::string& table, const std::vecto
     rows += fmt::format("\n    {{{}, {}}},", known - cases.begin(), fmt::join(call.numbers, ", "));
     width = std::max(width, 1 + call.numbers.size());
   }
-  const auto line = [&](const std::string& text) { return text.empty() ? text : indent + text + "\n"; };
+  const auto line = [&](const std::string& text) { return indent + text + "\n"; };
   std::string text;
   if (calls.size() < cases.size() + least_repeats) {
-    for (const Call& call : calls)
-      text += line(filled(call, [&](std::size_t k) { return call.numbers[k]; })) + line(after);
+    for (const Call& call : calls) text += line(written_out(call));
     return text;
   }
   source.append(fmt::format("\nconstant int {}[][{}] = {{{}\n}};\n", table, width, rows));
@@ -45,7 +66,39 @@ std::string call_list(Source& source, const std::string& table, const std::vecto
     const std::string call = filled(cases[index], [](std::size_t k) { return fmt::format("at[{}]", 1 + k); });
     text += line(fmt::format("  {}if (at[0] == {}) {}", index == 0 ? "" : "else ", index, call));
   }
-  return text + line(after.empty() ? after : "  " + after) + line("}");
+  return text + line("}");
+}
+
+std::string periodic_calls(Source& source, const std::string& table, const std::vector<Call>& calls,
+                           const std::string& indent) {
+  std::string text;
+  for (std::size_t start = 0; start < calls.size();) {
+    const auto [period, turns] = longest_repeat(std::span(calls).subspan(start));
+    if (turns == 1) {
+      text += indent + written_out(calls[start++]) + "\n";
+      continue;
+    }
+    const std::string name = fmt::format("{}_{}", table, start);
+    text += fmt::format(
+        "{0}ROLLED\n{0}for (int turn = 0; turn < {1}; ++turn) {{\n{0}  constant int* at = {2}[turn];\n",
+        indent, turns, name);
+    std::size_t width = 0;
+    for (const Call& call : std::span(calls).subspan(start, period)) {
+      text += fmt::format("{}  {}\n", indent,
+                          filled(call, [&](std::size_t k) { return fmt::format("at[{}]", width + k); }));
+      width += call.numbers.size();
+    }
+    text += fmt::format("{0}  END_OF_TURN;\n{0}}}\n", indent);
+    std::string rows;
+    for (std::size_t turn = 0; turn < turns; ++turn) {
+      rows += "\n    {";
+      for (const std::size_t end = start + period; start < end; ++start)
+        rows += fmt::format("{}, ", fmt::join(calls[start].numbers, ", "));
+      rows += "},";
+    }
+    source.append(fmt::format("\nconstant int {}[][{}] = {{{}\n}};\n", name, width, rows));
+  }
+  return text;
 }
 
 }  // namespace flatnet::opencl

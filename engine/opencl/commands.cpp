@@ -112,13 +112,13 @@ cl_int clblast_scratch_bytes(cl_command_queue queue, const Gemm& g, std::size_t&
   });
 }
 
-cl_int enqueue_clblast_gemm(cl_command_queue queue, const Gemm& g, cl_mem scratch) {
+cl_int enqueue_clblast_gemm(cl_command_queue queue, const Gemm& g, cl_mem scratch, cl_event& done) {
   return with_real(g.c.type, [&]<class T>(T) {
     return static_cast<cl_int>(clblast::Gemm<T>(
         clblast::Layout::kRowMajor, transposition(g.transpose_a), transposition(g.transpose_b), g.c.rows,
         g.c.columns, g.depth(), static_cast<T>(g.alpha), memory_of(g.a), g.a.offset, g.a.stride,
         memory_of(g.b), g.b.offset, g.b.stride, static_cast<T>(g.beta), memory_of(g.c), g.c.offset,
-        g.c.stride, &queue, nullptr, scratch));
+        g.c.stride, &queue, &done, scratch));
   });
 }
 

@@ -15,7 +15,7 @@ cl_int enqueue_zero(cl_command_queue queue, const Matrix& matrix);
 bool fits_clblast(const Gemm& gemm);
 cl_int ask_clblast(cl_device_id device, DType type, ClblastParameters& parameters);
 cl_int clblast_scratch_bytes(cl_command_queue queue, const Gemm& gemm, std::size_t& bytes);
-cl_int enqueue_clblast_gemm(cl_command_queue queue, const Gemm& gemm, cl_mem scratch);
+cl_int enqueue_clblast_gemm(cl_command_queue queue, const Gemm& gemm, cl_mem scratch, cl_event& done);
 /// CLBlast's programs keep their contexts alive.
 void drop_clblast_programs();
 

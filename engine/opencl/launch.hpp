@@ -49,7 +49,8 @@ class Arguments {
   std::vector<Value> values_;
 };
 
-/// Kernels loop over their work, so any grid gives the whole result.
+/// Kernels loop over their work, so a grid may have any number of groups. They may be smaller than asked,
+/// too, unless the kernel is a `GROUP_KERNEL`.
 struct Grid {
   std::size_t groups = 1;
   std::size_t group_size = 1;
@@ -58,8 +59,7 @@ struct Grid {
 
   /// For `items` independent pieces that touch `values` values in all.
   static Grid covering(const Tuning& tuning, std::size_t items, std::size_t values) {
-    if (tuning.style == Style::cpu)
-      return {std::clamp<std::size_t>(std::min(items, values >> 15), 1, tuning.groups)};
+    if (tuning.style == Style::cpu) return {std::clamp<std::size_t>(items, 1, tuning.cpu_groups(values))};
     return {std::clamp<std::size_t>(ceil_div(items, tuning.group_size), 1, 8 * tuning.groups),
             tuning.group_size};
   }

@@ -7,21 +7,24 @@
 namespace flatnet::opencl {
 
 std::string LibraryCalls::call(const ir::Load& load, const Step& step) const {
-  const std::size_t width = step.out[0].width;
+  const SlotUse y = step.out[0];
   const auto rows_of = [&](const char* data) {
-    return fmt::format("{0}(job, job->{1}s, job->{1}_stride, y0, {2})",
-                       plan_.rows_in_lanes ? "load_lanes" : "load_rows", data, width);
+    if (plan_.rows_in_lanes)
+      return fmt::format("load_lanes(job, job->{0}s, job->{0}_stride, y0, {1})", data, y.width);
+    return fmt::format("load_rows(job, job->{0}s, job->{0}_stride, y0, {1}, {2})", data, y.pitch(), y.width);
   };
   switch (load.port) {
     case ir::Load::Port::inputs: return rows_of("input");
     case ir::Load::Port::targets: return rows_of("target");
     case ir::Load::Port::direction: break;
   }
-  return fmt::format("{}(job, y0, {})", plan_.rows_in_lanes ? "direction_lanes" : "load_direction", width);
+  return fmt::format("{}(job, y0, {})", plan_.rows_in_lanes ? "direction_lanes" : "load_direction",
+                     y.pitch());
 }
 
 std::string LibraryCalls::call(const ir::Store& store, const Step& step) const {
   const std::size_t width = step.in[0].width;
+  const std::size_t pitch = step.in[0].pitch();
   const auto from_lanes = [&](const char* data) {
     return fmt::format(
         "store_lanes(x0, {0}, job->rows, job->{1}s + job->first * job->{1}_stride + job->direction * {2}, "
@@ -30,10 +33,12 @@ std::string LibraryCalls::call(const ir::Store& store, const Step& step) const {
   };
   switch (store.port) {
     case ir::Store::Port::outputs:
-      return plan_.rows_in_lanes ? from_lanes("output") : fmt::format("store_rows(job, x0, {})", width);
+      return plan_.rows_in_lanes ? from_lanes("output")
+                                 : fmt::format("store_rows(job, x0, {}, {})", pitch, width);
     case ir::Store::Port::derivatives:
       if (plan_.rows_in_lanes) return from_lanes("derivative");
-      return fmt::format("store_derivatives(job, x0, {}, {}, {})", width, store.to.stride, store.to.offset);
+      return fmt::format("store_derivatives(job, x0, {}, {}, {}, {})", pitch, width, store.to.stride,
+                         store.to.offset);
     case ir::Store::Port::losses: break;
   }
   return "store_losses(job, x0, x1)";
@@ -52,9 +57,13 @@ std::string LibraryCalls::call(const ir::Accumulate& sums, const Step& step) con
                      step.in[0].width / channels, channels);
 }
 
-std::string LibraryCalls::call(const ir::Piece& piece, const Step& /*step*/) const {
+std::string LibraryCalls::call(const ir::Piece& piece, const Step& step) const {
+  // Only the rows of a single run are ever padded.
+  const auto stride = [&](ir::Runs runs, SlotUse use) {
+    return use.padding > 0 ? use.pitch() : runs.stride * inner();
+  };
   return fmt::format("copy_columns(x0 + {}, {}, y0 + {}, {}, {} * {}, {})", piece.from.offset * inner(),
-                     piece.from.stride * inner(), piece.to.offset * inner(), piece.to.stride * inner(),
+                     stride(piece.from, step.in[0]), piece.to.offset * inner(), stride(piece.to, step.out[0]),
                      outer(), piece.runs, piece.length * inner());
 }
 

@@ -3,6 +3,7 @@
 #include "core/fail.hpp"
 #include "opencl/generator.hpp"
 #include "opencl/operations.hpp"
+#include "opencl/pinned_stream.hpp"
 #include "opencl/pipelines.hpp"
 
 namespace flatnet::opencl {
@@ -24,9 +25,13 @@ class OpenClBackend final : public Backend {
   [[nodiscard]] DeviceCounters counters() const override { return runtime_.counters(); }
   void finish() override { runtime_.finish(); }
   std::shared_ptr<void> borrow(const Matrix& on_host, bool written) override {
+    if (!info().shared_memory) return nullptr;
     const std::size_t element = size_of(on_host.type);
     return runtime_.borrow(static_cast<std::byte*>(on_host.memory) + on_host.offset * element,
                            on_host.size() * element, written);
+  }
+  std::unique_ptr<Stream> stream() override {
+    return info().shared_memory ? nullptr : pinned_stream(*this, runtime_);
   }
   void copy(const Matrix& from, const Matrix& to) override { runtime_.copy(from, to); }
   void zero(const Matrix& matrix) override { runtime_.zero(matrix); }

@@ -5,25 +5,14 @@
 #include <algorithm>
 
 #include "core/basics.hpp"
-#include "opencl/commands.hpp"
-#include "opencl/loop_guard.hpp"
+#include "schedule/group_launches.hpp"
 
 namespace flatnet::opencl {
 namespace {
 
-/// `pattern` for each number below `count`, one after another.
-std::string repeated(std::size_t count, fmt::format_string<std::size_t&> pattern) {
-  std::string text;
-  for (std::size_t i = 0; i < count; ++i) text += fmt::format(pattern, i);
-  return text;
-}
-
 /// In the order of `Reduction::Kind`.
 constexpr std::array<std::string_view, 8> reduction_names{"SUM", "MEAN",   "PRODUCT", "MIN",
                                                           "MAX", "ARGMIN", "ARGMAX",  "VARIANCE"};
-
-/// The panel of `ops::gemm`, whose sizes are not known when it is built.
-RegisterTile general_tile(const Tuning& tuning) { return tuning.register_tile(0, 1024); }
 
 }  // namespace
 
@@ -63,11 +52,16 @@ std::shared_ptr<Program> Operations::update_program(const Update& update) {
   }
   const std::size_t scalars = update.scalars.size();
   Source source(type, tuning(type), Team::grid, "int");
-  source.function("rule", *update.rule, 4, scalars);
+  source.rule(*update.rule, scalars);
+  if (tuning(type).style == Style::gpu) {
+    source.instantiate(
+        "merge.cl",
+        {{"NAME", "update_by_tree"},
+         {"PARAMETERS", "global real* state, long state_stride, const real* scalars"},
+         {"MERGED(sum, i, count)", "apply_rule(state + (i), state_stride, count, sum, scalars)"}});
+  }
   source.instantiate("update.cl", {{"SCALAR_PARAMETERS", repeated(scalars, ", real s{}")},
-                                   {"RULE(values, gradient)",
-                                    fmt::format("rule(values, values[0], values[1], values[2], gradient{})",
-                                                repeated(scalars, ", (vec)(s{})"))}});
+                                   {"SCALARS", repeated(scalars, "s{}, ")}});
   rules_.push_back({*update.rule, type, runtime_.build(source.text())});
   return rules_.back().program;
 }
@@ -75,12 +69,15 @@ std::shared_ptr<Program> Operations::update_program(const Update& update) {
 void Operations::update(const Update& update) {
   const DType type = update.state.type;
   const Tuning tuned = tuning(type);
-  Arguments arguments;
-  arguments.matrix(update.state).matrix(update.gradients).ints(update.gradients.rows, update.state.columns);
-  for (const double scalar : update.scalars) arguments.real(type, scalar);
   const std::size_t count = update.state.columns;
+  const Merge merge = merge_of(tuned, update.gradients.rows, count);
+  Arguments arguments;
+  arguments.matrix(update.state)
+      .matrix(update.gradients)
+      .ints(update.gradients.rows, count, update.clears, merge.ways);
+  for (const double scalar : update.scalars) arguments.real(type, scalar);
   runtime_.launch(*update_program(update), "update", arguments,
-                  Grid::covering(tuned, ceil_div(count, tuned.lanes), count));
+                  {tuned.style == Style::gpu ? merge.groups : tuned.cpu_groups(count), tuned.group_size});
 }
 
 void Operations::reduce(const Reduction& reduction, const Matrix& x, const Matrix& out) {
@@ -136,98 +133,6 @@ void Operations::reduce(const Reduction& reduction, const Matrix& x, const Matri
     runtime_.launch(*program, "merge_parts", merge,
                     Grid::covering(tuned, lines * parts, lines * parts * run));
   }
-}
-
-std::shared_ptr<Program> Operations::matrix_program(DType type) {
-  const Tuning tuned = tuning(type);
-  const RegisterTile tile = general_tile(tuned);
-  Source source(type, tuned, Team::grid, "long");
-  source.define({{"PANEL_VECTORS", std::to_string(tile.vectors)}});
-  source.include("pack.cl");
-  source.include("matrices.cl");
-  const std::string parameters =
-      "global const real* a, long a_offset, long row_step, long depth_step, global const vec* packed, global "
-      "real* c, long c_offset, long c_stride, long rows, long columns, long depth, real alpha, real beta";
-  source.product({{"SIGNATURE", fmt::format("INLINE void multiply_block({})", parameters)},
-                  {"ROWS", "rows"},
-                  {"COLUMNS", "columns"},
-                  {"DEPTH", "depth"},
-                  {"TILE_ROWS", std::to_string(tile.rows)},
-                  {"TILE_VECTORS", "PANEL_VECTORS"},
-                  {"WHOLE_TILES", "0"},
-                  {"LEFT_START(row)", "(a_offset + (row) * row_step)"},
-                  {"LEFT", "a"},
-                  {"LEFT_STEP", "depth_step"},
-                  {"RIGHT(k, v)", "(packed + packed_index(0, panel, k, panels, depth, PANEL_VECTORS))[v]"},
-                  {"EPILOGUE_LOOP", tuned.style == Style::gpu ? "UNROLL" : "ROLLED"},
-                  {"EPILOGUE(sum, row, column, count)",
-                   "blend(sum, alpha, beta, c + c_offset + (row) * c_stride + (column), count)"}});
-  source.append(
-      fmt::format("\nkernel void multiply({}) {{\n  multiply_block(a, a_offset, row_step, depth_step, "
-                  "packed, c, c_offset, c_stride, rows, columns, depth, alpha, beta);\n}}\n",
-                  parameters));
-  return runtime_.build(source.text());
-}
-
-// Blocks bound the packed copy of b, and the time of one launch.
-void Operations::generated_gemm(const Gemm& gemm) {
-  const DType type = gemm.c.type;
-  const Tuning tuned = tuning(type);
-  const RegisterTile tile = general_tile(tuned);
-  const std::shared_ptr<Program> program = matrix_program(type);
-  const std::size_t panel = tile.vectors * tuned.lanes;
-  const std::size_t room = std::max<std::size_t>(1, backend_.info().buffer_bytes / size_of(type) / panel);
-  const std::size_t block_depth = std::min({gemm.depth(), std::size_t{1024}, room});
-  const std::size_t block_columns = panel * std::min(4096 / panel, room / block_depth);
-  constexpr std::size_t block_rows = 2048;
-
-  const std::scoped_lock lock(scratch_mutex_);
-  for (std::size_t j = 0; j < gemm.c.columns; j += block_columns) {
-    const std::size_t columns = std::min(block_columns, gemm.c.columns - j);
-    for (std::size_t k = 0; k < gemm.depth(); k += block_depth) {
-      const std::size_t depth = std::min(block_depth, gemm.depth() - k);
-      const Matrix packed = scratch_[0].matrix(backend_, type, depth, round_up(columns, panel));
-      const std::size_t b_depth_step = gemm.transpose_b ? 1 : gemm.b.stride;
-      const std::size_t b_column_step = gemm.transpose_b ? gemm.b.stride : 1;
-      Arguments packing;
-      packing.buffer(gemm.b).longs(gemm.b.offset + k * b_depth_step + j * b_column_step).buffer(packed);
-      packing.longs(depth, columns, b_depth_step, b_column_step);
-      runtime_.launch(*program, "pack_right", packing,
-                      Grid::covering(tuned, packed.size() / panel, packed.size()));
-      for (std::size_t i = 0; i < gemm.c.rows; i += block_rows) {
-        const std::size_t rows = std::min(block_rows, gemm.c.rows - i);
-        const std::size_t a_row_step = gemm.transpose_a ? 1 : gemm.a.stride;
-        const std::size_t a_depth_step = gemm.transpose_a ? gemm.a.stride : 1;
-        Arguments product;
-        product.buffer(gemm.a)
-            .longs(gemm.a.offset + i * a_row_step + k * a_depth_step, a_row_step, a_depth_step)
-            .buffer(packed);
-        product.matrix(gemm.c.row_range(i, rows).column_range(j, columns)).longs(rows, columns, depth);
-        product.real(type, gemm.alpha).real(type, k == 0 ? gemm.beta : 1);
-        runtime_.launch(*program, "multiply", product,
-                        Grid::covering(tuned, ceil_div(rows, tile.rows) * ceil_div(columns, panel),
-                                       rows * packed.size() / 8));
-      }
-    }
-  }
-}
-
-void Operations::gemm(const Gemm& gemm) {
-  // CLBlast's kernels would not tell that their loops were cut short.
-  if (!cuts_loops(backend_.info()) && fits_clblast(gemm) &&
-      uses_clblast(backend_.info(), gemm.products, std::min(gemm.c.rows, gemm.c.columns)) &&
-      runtime_.clblast_parameters(gemm.c.type).suit(gemm)) {
-    runtime_.clblast_gemm(gemm);
-  } else {
-    generated_gemm(gemm);
-  }
-}
-
-void Operations::transpose(const Matrix& from, const Matrix& to, bool lower_only) {
-  const Tuning tuned = tuning(from.type);
-  runtime_.launch(*matrix_program(from.type), "transpose",
-                  Arguments().matrix(from).matrix(to).longs(from.rows, from.columns).ints(lower_only),
-                  Grid::covering(tuned, ceil_div(from.rows, tuned.lanes) * from.columns, from.size()));
 }
 
 }  // namespace flatnet::opencl

@@ -24,7 +24,10 @@ class Operations {
   [[nodiscard]] Tuning tuning(DType type) const;
   std::shared_ptr<Program> matrix_program(DType type);
   std::shared_ptr<Program> update_program(const Update& update);
-  void generated_gemm(const Gemm& gemm);
+  /// Of a product that one launch has time for, and then flatnet's own for a CPU and for a GPU.
+  void gemm_in_time(const Gemm& gemm);
+  void packed_gemm(const Gemm& gemm);
+  void staged_gemm(const Gemm& gemm, const DeviceInfo& device);
 
   Backend& backend_;
   Runtime& runtime_;

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "opencl/generator.hpp"
+#include "schedule/group_launches.hpp"
+#include "schedule/launch_list.hpp"
 
 namespace flatnet::opencl {
 namespace {
@@ -17,6 +19,11 @@ class GeneratedProgram {
     const std::size_t members = plan.path == Path::fused ? plan.goal.members : 1;
     packed_ = packed_memory_.matrix(backend, plan.type(), members * vectors_, plan.tuning.lanes);
     program_ = runtime.build(source.text);
+    if (!plan.is_for_groups()) return;
+    if (plan.path == Path::fused) runtime.check_groups(*program_, "fused", plan.tuning.group_size);
+    for (const StepCall& call : calls_) {
+      if (!call.kernel.empty()) runtime.check_groups(*program_, call.kernel, plan.tuning.group_size);
+    }
   }
 
   void load_weights(const Matrix& weights) {
@@ -55,13 +62,16 @@ class FusedPipeline final : public Pipeline {
 
   void run(const Job& job, Workspace& workspace) override {
     const auto [parts, groups] = plan_.partition(job.rows, job.members.count, plan_.groups);
-    Matrix tiles;
-    if (plan_.tuning.style == Style::cpu) {
-      workspace.slots.resize(1);
-      tiles = workspace.slots[0].matrix(backend_, plan_.type(), groups, plan_.tile_elements);
-    }
+    workspace.slots.resize(1);
+    const std::size_t scratch = plan_.is_for_groups() ? plan_.spill_elements : plan_.tile_elements;
     Arguments arguments = program_.arguments(job);
-    add_members(arguments, job.members).ints(parts).buffer(tiles);
+    add_members(arguments, job.members)
+        .ints(parts)
+        .buffer(workspace.slots[0].matrix(backend_, plan_.type(), groups, scratch));
+    if (plan_.is_for_groups()) {
+      arguments.ints(job.filled_copies, job.steps.count).matrix(job.steps.state);
+      arguments.buffer(job.steps.scalars).buffer(job.steps.dropout_keys);
+    }
     program_.launch("fused", arguments, {groups, plan_.tuning.group_size});
   }
 
@@ -78,7 +88,7 @@ class LayeredSteps final : public StepRunner {
 
   void load_weights(const Matrix& weights) override { program_.load_weights(weights); }
 
-  void run(std::size_t index, const StepSlots& slots, const Job& job) override {
+  void run(std::size_t index, const StepSlots& slots, const Job& job, Workspace& workspace) override {
     const Step& step = plan_.steps[index];
     if (step.uses(FusedProduct::Method::clblast)) {
       Gemm gemm = as_gemm(step, slots, job, program_.weights());
@@ -86,18 +96,48 @@ class LayeredSteps final : public StepRunner {
       backend_.gemm(gemm);
       return;
     }
+    if (plan_.is_for_groups() && step.adds_to_gradient()) return run_gradients(index, slots, job, workspace);
     Arguments arguments = program_.arguments(job);
-    const StepCall& call = program_.call(index);
-    arguments.ints(call.first_weight, call.packed_offset);
-    for (const Matrix& slot : slots.in) arguments.buffer(slot);
-    for (const Matrix& slot : slots.out) arguments.buffer(slot);
-
-    Grid grid = Grid::covering(plan_.tuning, work_items(plan_, step, job.rows), job.rows * step.row_work());
-    grid.slices = std::min(step.place.slices, job.rows);
-    program_.launch(step_kernel(call.step), arguments, grid);
+    if (!plan_.is_for_groups()) {
+      arguments.ints(program_.call(index).first_weight, program_.call(index).packed_offset);
+      return launch(index, arguments, slots,
+                    {cpu_groups(plan_, step, job.rows), 1, std::min(step.place.slices, job.rows)});
+    }
+    for (std::size_t each = index; each < plan_.end_of_launch(index); ++each)
+      arguments.ints(program_.call(each).first_weight);
+    const Spread spread = spread_of(plan_, index, job.rows);
+    launch(index, arguments, slots, {spread.groups, plan_.tuning.group_size, spread.tiles});
   }
 
  private:
+  void launch(std::size_t index, Arguments& arguments, const StepSlots& slots, Grid grid) const {
+    for (const Matrix& slot : slots.in) arguments.buffer(slot);
+    for (const Matrix& slot : slots.out) arguments.buffer(slot);
+    program_.launch(program_.call(index).kernel, arguments, grid);
+  }
+
+  void run_gradients(std::size_t index, const StepSlots& slots, const Job& job, Workspace& workspace) const {
+    const std::vector<GradientShare> shares = gradient_shares(plan_, index, job.rows);
+    const Merge merge = merge_of(plan_.tuning, shares);
+    const Matrix scratch =
+        workspace.gradient_slices.matrix(backend_, plan_.type(), 1, scratch_elements(shares));
+    Arguments adding = program_.arguments(job).buffer(scratch);
+    Arguments merging =
+        Arguments().buffer(job.gradient).longs(job.gradient.offset).ints(merge.ways).buffer(scratch);
+    std::size_t groups = 0;
+    std::size_t offset = 0;
+    for (const GradientShare& share : shares) {
+      for (Arguments* arguments : {&adding, &merging})
+        arguments->ints(share.weights.start, groups, share.slices, offset);
+      groups += share.blocks * share.slices;
+      offset += share.scratch_elements();
+    }
+    launch(index, adding, slots, {groups, plan_.tuning.group_size});
+    if (merge.groups > 0)
+      program_.launch(merge_kernel(program_.call(index).kernel), merging,
+                      {merge.groups, plan_.tuning.group_size, shares.size()});
+  }
+
   const Plan& plan_;
   Backend& backend_;
   GeneratedProgram program_;

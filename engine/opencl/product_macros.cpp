@@ -39,23 +39,17 @@ ProductForm::ProductForm(const Step& step, const Plan& plan)
   // Rows that share a tap share the work of finding it.
   const bool sliding_gradient = role_ == Role::gradient && !geometry_.is_dense();
   if (sliding_gradient && depth_ % 4 == 0 && depth_ % tile_.rows != 0) tile_.rows = 4;
-  whole_tiles_ = role_ == Role::gradient ? geometry_.fan_in() % tile_.rows == 0
-                                         : plan.path == Path::fused && tuning_.style == Style::cpu &&
-                                               geometry_.is_dense() && plan.tile_rows % tile_.rows == 0;
+  whole_tiles_ = role_ == Role::gradient
+                     ? geometry_.fan_in() % tile_.rows == 0
+                     : plan.path == Path::fused && geometry_.is_dense() && plan.tile_rows % tile_.rows == 0;
   // One vector leaves registers for twice the sums, and whole tiles need no address for each row.
   const std::size_t height = role_ == Role::gradient ? geometry_.fan_in() : plan.tile_rows;
-  if (whole_tiles_ && geometry_.is_dense() && tuning_.style == Style::cpu && tile_.vectors == 1 &&
-      2 * tile_.rows <= tuning_.accumulators && height % (2 * tile_.rows) == 0)
+  if (whole_tiles_ && geometry_.is_dense() && tile_.vectors == 1 && 2 * tile_.rows <= tuning_.accumulators &&
+      height % (2 * tile_.rows) == 0)
     tile_.rows *= 2;
 }
 
 std::size_t ProductForm::panels() const { return ceil_div(columns_, tile_.vectors * tuning_.lanes); }
-
-std::size_t ProductForm::tiles(std::size_t rows) const {
-  const Shape result = role_ == Role::forward ? geometry_.output() : geometry_.input();
-  const std::size_t height = role_ == Role::gradient ? geometry_.fan_in() : rows * result.pixels();
-  return groups_ * panels() * ceil_div(height, tile_.rows);
-}
 
 std::size_t ProductForm::packed_vectors() const {
   if (role_ == Role::gradient) return 0;
@@ -110,8 +104,7 @@ Macros ProductForm::gradient_macros() const {
 // Each tap across is written out, for each tile at an edge.
 bool ProductForm::goes_by_lines() const {
   const Slide& across = geometry_.across;
-  return role_ == Role::forward && !geometry_.is_dense() && plan_.path == Path::fused &&
-         tuning_.style == Style::cpu && across.output >= 4 &&
+  return role_ == Role::forward && !geometry_.is_dense() && plan_.path == Path::fused && across.output >= 4 &&
          std::max({across.taps, across.before, across.after}) <= 8;
 }
 
@@ -153,37 +146,29 @@ void ProductForm::append_by_lines(Source& source, const std::string& name, const
 
 void ProductForm::append(Source& source, const std::string& name) const {
   // Unrolling a long activation, or many partial stores, only slows the build.
-  const bool unrolled =
-      tuning_.style == Style::gpu ||
-      (is_light(product_.epilogue) && (columns_ % tuning_.lanes == 0 || tile_.vectors == 1));
+  const bool unrolled = is_light(product_.epilogue) && (columns_ % tuning_.lanes == 0 || tile_.vectors == 1);
   Macros all{{"GROUPS", std::to_string(groups_)},
              {"COLUMNS", std::to_string(columns_)},
              {"TILE_VECTORS", std::to_string(tile_.vectors)},
              {"DEPTHWISE", geometry_.is_depthwise() ? "1" : "0"},
              {"LEFT", "x0"},
              {"EPILOGUE_LOOP", unrolled ? "UNROLL" : "ROLLED"}};
-  const auto extend = [&](const Macros& more) { all.insert(all.end(), more.begin(), more.end()); };
-  if (!geometry_.is_dense()) extend({{"WINDOW", window_literal(geometry_)}});
+  if (!geometry_.is_dense()) extend(all, {{"WINDOW", window_literal(geometry_)}});
   if (role_ != Role::gradient) {
-    extend({{"DEPTH", std::to_string(depth_)},
+    extend(all,
+           {{"DEPTH", std::to_string(depth_)},
             {"LEFT_STEP", "1"},
             {"RIGHT(k, v)",
              fmt::format("(job->packed + packed_index(group, panel, TERM(k), panels, {}, TILE_VECTORS))[v]",
                          geometry_.taps() * depth_)}});
-    const std::string cells = fmt::format(
-        "{{0}} + (row) * {} + group * COLUMNS + (column), lanes_at(column, COLUMNS))", groups_ * columns_);
-    extend(epilogue_macros(source, step_, name, "load_tile(" + cells, "store_tile({1}, " + cells));
+    extend(all, pixel_epilogue_macros(source, step_, name, product_size(step_, 1)));
   }
-  if (product_.bias != none)
-    extend(
-        {{"START(row, column, count)",
-          fmt::format("load_global(job->weights + {} + group * COLUMNS + (column), count)", product_.bias)}});
   if (goes_by_lines()) return append_by_lines(source, name, all);
-  extend({{"SIGNATURE", signature(plan_, step_, name)},
-          {"TILE_ROWS", std::to_string(tile_.rows)},
-          {"WHOLE_TILES", whole_tiles_ ? "1" : "0"},
-          {"PADDED", geometry_.is_dense() ? "0" : "1"}});
-  extend(role_ == Role::gradient ? gradient_macros() : pixel_macros());
+  extend(all, {{"SIGNATURE", signature(plan_, step_, name)},
+               {"TILE_ROWS", std::to_string(tile_.rows)},
+               {"WHOLE_TILES", whole_tiles_ ? "1" : "0"},
+               {"PADDED", geometry_.is_dense() ? "0" : "1"}});
+  extend(all, role_ == Role::gradient ? gradient_macros() : pixel_macros());
   source.product(all);
 }
 

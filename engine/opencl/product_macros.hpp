@@ -8,13 +8,11 @@
 
 namespace flatnet::opencl {
 
-/// A step of a dense layer or a convolution, as the matrix product in `product.cl`.
+/// A step of a dense layer or a convolution on a CPU, as the matrix product in `product.cl`.
 class ProductForm {
  public:
   ProductForm(const Step& step, const Plan& plan);
 
-  /// The register tiles in a job of so many rows.
-  [[nodiscard]] std::size_t tiles(std::size_t rows) const;
   /// The size of its packed weights; 0 for a gradient, which has none.
   [[nodiscard]] std::size_t packed_vectors() const;
   [[nodiscard]] Call pack_call(std::size_t first_weight, std::size_t packed_offset) const;

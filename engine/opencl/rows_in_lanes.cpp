@@ -27,7 +27,7 @@ void dense(Source& source, const Plan& plan, const Step& step, const std::string
   const std::size_t inputs = product.contract.geometry.channels;
   const std::size_t units = product.contract.geometry.filters;
   const std::string cells = "*(global vec*)({0} + (row) * TILE_LANES + (column))";
-  Macros macros = epilogue_macros(source, step, name, cells, cells + " = {1}");
+  Macros macros = epilogue_macros(source, step, name, {cells, cells + " = {2}"});
   macros.insert(
       macros.end(),
       {{"DEPTH", std::to_string(ahead ? inputs : units)},

@@ -1,4 +1,4 @@
-// The only file that includes Boost.Compute, which is slow to compile.
+// Boost.Compute is slow to compile, so only this file and device_info.cpp include it.
 #include "opencl/runtime.hpp"
 
 #include <algorithm>
@@ -14,12 +14,13 @@
 #include <optional>
 #include <utility>
 #include "core/basics.hpp"
-#include "core/cgroup.hpp"
 #include "core/fail.hpp"
 #include "core/float_environment.hpp"
 #include "device/disk_cache.hpp"
 #include "opencl/commands.hpp"
+#include "opencl/device_info.hpp"
 #include "opencl/driver_threads.hpp"
+#include "opencl/kernel_events.hpp"
 #include "opencl/loop_guard.hpp"
 #include "opencl/process.hpp"
 #include "opencl/signals.hpp"
@@ -56,48 +57,10 @@ void check(cl_int status) {
   if (status != CL_SUCCESS) throw compute::opencl_error(status);
 }
 
-DeviceKind kind_of(const compute::device& device) {
-  const bool cpu = (device.type() & CL_DEVICE_TYPE_CPU) != 0;
-  const bool gpu = (device.type() & CL_DEVICE_TYPE_GPU) != 0;
-  if (cpu && gpu) return DeviceKind::simulator;
-  if (cpu || gpu) return cpu ? DeviceKind::cpu : DeviceKind::gpu;
-  return DeviceKind::accelerator;
-}
-
-DeviceInfo describe(const compute::device& device, std::string id) {
-  const auto group_widths = device.get_info<std::vector<std::size_t>>(CL_DEVICE_MAX_WORK_ITEM_SIZES);
-  DeviceInfo info{
-      .id = std::move(id),
-      .name = device.name(),
-      .driver = fmt::format("{} {}", device.platform().name(), device.driver_version()),
-      .kind = kind_of(device),
-      .compute_units = device.compute_units(),
-      .memory_bytes = device.global_memory_size(),
-      .buffer_bytes = device.max_memory_alloc_size(),
-      .local_bytes = device.local_memory_size(),
-      .work_group_size = std::min(device.max_work_group_size(), group_widths.at(0)),
-      .vector_bytes = sizeof(float) * device.get_info<cl_uint>(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT),
-      .float64 = device.supports_extension("cl_khr_fp64")};
-  // A driver for the processor reports the whole machine's memory.
-  if (info.kind == DeviceKind::cpu) {
-    info.memory_bytes = std::min(info.memory_bytes, cgroup_limits().memory_bytes);
-    info.buffer_bytes = std::min(info.buffer_bytes, info.memory_bytes);
-  }
-  // A simulator gets a GPU's schedules, whose loops are short.
-  if (cuts_loops(info)) info.kind = DeviceKind::simulator;
-  return info;
-}
-
-/// On llvmpipe, the compiler of Mesa's older driver, Clover, aborts the process.
-bool is_usable(const compute::device& device) {
-  const bool aborts = cuts_loops({.name = device.name()}) && device.platform().name() == "Clover";
-  return !aborts && device.check_version(1, 2);
-}
-
 class ComputeRuntime final : public Runtime, public std::enable_shared_from_this<ComputeRuntime> {
  public:
   ComputeRuntime(const compute::device& device, std::string id)
-      : device_(device), info_(describe(device, std::move(id))), guarded_(cuts_loops(info_)) {}
+      : device_(device), info_(describe(device.id(), std::move(id))), guarded_(cuts_loops(info_)) {}
 
   ComputeRuntime(const compute::command_queue& queue, std::string id)
       : ComputeRuntime(queue.get_device(), std::move(id)) {
@@ -137,7 +100,7 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
   std::shared_ptr<void> borrow(void* memory, std::size_t bytes, bool written) override {
     // A smaller copy takes less time than making a buffer does.
     constexpr std::size_t least_bytes = std::size_t{1} << 17;
-    if (info_.kind != DeviceKind::cpu || bytes < least_bytes) return nullptr;
+    if (bytes < least_bytes) return nullptr;
     std::shared_ptr<void> loan;
     locked("sharing the host's memory", [&] {
       const compute::buffer buffer(
@@ -154,6 +117,7 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
       // Only a blocking read proves that the queue has run dry.
       if (to.backend->is_host()) {
         queued_ = 0;
+        check(kernels_.status());
       } else {
         note_queued();
       }
@@ -196,11 +160,21 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
       if (guarded_) kernel.object.set_arg(index, fresh_loop_guard());
       const std::array<std::size_t, 2> local{std::min(grid.group_size, kernel.largest_group), 1};
       const std::array<std::size_t, 2> global{grid.groups * local[0], grid.slices};
-      queue_.enqueue_nd_range_kernel(kernel.object, 2, nullptr, global.data(), local.data());
-      ++launches_;
-      note_queued();
+      cl_event event = nullptr;
+      check(clEnqueueNDRangeKernel(queue_, kernel.object, 2, nullptr, global.data(), local.data(), 0, nullptr,
+                                   &event));
+      note_launched(event);
       if (guarded_) check_loop_guard();
     });
+  }
+
+  void check_groups(Program& program, const std::string& name, std::size_t items) override {
+    std::size_t allowed = 0;
+    locked(name, [&] { allowed = program.kernel(name, device_).largest_group; });
+    if (allowed < items)
+      throw GroupTooLarge(
+          fmt::format("{} on {} allows groups of {} work-items, not {}", name, info_.id, allowed, items),
+          allowed);
   }
 
   ClblastParameters clblast_parameters(DType type) override {
@@ -220,9 +194,9 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
         clblast_scratch_ = compute::buffer(context_, bytes);
         ++allocations_;
       }
-      check(enqueue_clblast_gemm(queue_, gemm, bytes > 0 ? clblast_scratch_.get() : nullptr));
-      ++launches_;
-      note_queued();
+      cl_event event = nullptr;
+      check(enqueue_clblast_gemm(queue_, gemm, bytes > 0 ? clblast_scratch_.get() : nullptr, event));
+      note_launched(event);
     });
   }
 
@@ -253,6 +227,14 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
     return owner;
   }
 
+  void use(std::string_view action, const std::function<int(Handles)>& calls) override {
+    locked(action, [&] { check(calls({context_.get(), queue_.get()})); });
+  }
+
+  void check_kernels() override {
+    locked("a kernel", [&] { check(kernels_.status()); });
+  }
+
  private:
   /// Runs OpenCL calls one thread at a time, and turns their failures into flatnet's errors.
   template <class Calls>
@@ -276,7 +258,8 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
     } catch (const compute::opencl_error& error) {
       const cl_int code = error.error_code();
       const std::string message =
-          fmt::format("{} on {} failed: {} ({})", action, info_.id, error.error_string(), code);
+          fmt::format("{} on {} failed: {} ({})", kernels_.have_failed() ? "a kernel" : action, info_.id,
+                      error.error_string(), code);
       const bool exhausted = code == CL_MEM_OBJECT_ALLOCATION_FAILURE || code == CL_OUT_OF_RESOURCES ||
                              code == CL_OUT_OF_HOST_MEMORY || code == CL_INVALID_BUFFER_SIZE;
       if (exhausted) throw ResourceError(message);
@@ -287,6 +270,16 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
   void wait() {
     check(clFinish(queue_));
     queued_ = 0;
+    check(kernels_.status());
+  }
+
+  void note_launched(cl_event event) {
+    kernels_.add(event);
+    ++launches_;
+    note_queued();
+    // Some drivers start nothing until they are told. The kernel is queued whatever this answers, and a later
+    // wait reports.
+    if (info_.kind != DeviceKind::cpu) clFlush(queue_);
   }
 
   void note_queued() {
@@ -376,6 +369,7 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
   std::mutex mutex_;
   compute::context context_;
   compute::command_queue queue_;
+  KernelEvents kernels_;
   compute::buffer clblast_scratch_;
   compute::buffer loop_guard_;
   std::map<std::string, std::shared_ptr<Program>> programs_;
@@ -398,7 +392,7 @@ std::vector<std::shared_ptr<Runtime>> discover() {
   for (const compute::platform& platform : compute::system::platforms()) {
     try {
       for (const compute::device& device : platform.devices()) {
-        if (is_usable(device))
+        if (is_usable(device.id()))
           runtimes.push_back(
               std::make_shared<ComputeRuntime>(device, fmt::format("opencl:{}", runtimes.size())));
       }
@@ -429,9 +423,11 @@ std::shared_ptr<Runtime> Runtime::on_queue(void* queue) {
     try {
       const compute::command_queue given(static_cast<cl_command_queue>(queue));
       // A loop guard waits for each launch, which a caller's events could hold up for ever.
-      if (!is_usable(given.get_device()) || cuts_loops({.name = given.get_device().name()}))
-        fail("opencl::adopt: {} is below OpenCL 1.2, or known to give wrong numbers",
-             quote(given.get_device().name()));
+      if (!is_usable(given.get_device().id()) || cuts_loops({.name = given.get_device().name()}))
+        fail(
+            "opencl::adopt: {} is below OpenCL 1.2, has no 64-bit integers, or is known to give wrong "
+            "numbers",
+            quote(given.get_device().name()));
       return std::shared_ptr<ComputeRuntime>(new ComputeRuntime(given, fmt::format("adopted:{}", adopted++)),
                                              [](const ComputeRuntime* runtime) {
                                                if (!is_inherited()) delete runtime;

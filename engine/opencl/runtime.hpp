@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <functional>
 #include "device/backend.hpp"
 #include "opencl/launch.hpp"
 
@@ -47,6 +48,8 @@ class Runtime {
   /// Builds each distinct source once.
   virtual std::shared_ptr<Program> build(const std::string& source) = 0;
   virtual void launch(Program& program, const std::string& kernel, const Arguments& arguments, Grid grid) = 0;
+  /// Throws `GroupTooLarge` unless the kernel allows so many work-items in a group.
+  virtual void check_groups(Program& program, const std::string& kernel, std::size_t items) = 0;
   virtual ClblastParameters clblast_parameters(DType type) = 0;
   virtual void clblast_gemm(const Gemm& gemm) = 0;
 
@@ -58,6 +61,11 @@ class Runtime {
   /// Both of these take or give `cl_event`s.
   virtual void wait_for(std::span<void* const> events) = 0;
   virtual std::shared_ptr<void> mark() = 0;
+  /// Runs OpenCL calls on the context and the queue, which give a status, without giving those away as
+  /// `handles` does.
+  virtual void use(std::string_view action, const std::function<int(Handles)>& calls) = 0;
+  /// Throws if a kernel has failed. A result that the host has waited for can be trusted only after this.
+  virtual void check_kernels() = 0;
 };
 
 }  // namespace flatnet::opencl

@@ -59,6 +59,12 @@ std::string operation(Op op, const std::string& a, const std::string& b, const s
 
 }  // namespace
 
+std::string repeated(std::size_t count, std::string_view pattern) {
+  std::string text;
+  for (std::size_t i = 0; i < count; ++i) text += fmt::format(fmt::runtime(pattern), i);
+  return text;
+}
+
 Source::Source(DType type, const Tuning& tuning, Team team, std::string_view index_type) : type_(type) {
   if (type == DType::f64) append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n");
   append(fmt::format("typedef {0} real;\ntypedef {0}{1} vec;\ntypedef {2} idx;\n",
@@ -69,9 +75,14 @@ Source::Source(DType type, const Tuning& tuning, Team team, std::string_view ind
           {"FLOAT64", type == DType::f64 ? "1" : "0"},
           {"TILE", scope},
           {"TEAM_OF_ONE", team == Team::item ? "1" : "0"},
+          {"TEAM_OF_GRID", flag(team == Team::grid)},
           {"TEAM_RANK", team == Team::item ? "0" : "get_" + scope + "_id(0)"},
           {"TEAM_SIZE", team == Team::item ? "1" : "get_" + scope + "_size(0)"}});
   include("common.cl");
+  if (tuning.style == Style::cpu) return;
+  append("\n");
+  define({{"ITEMS", std::to_string(tuning.group_size)}, {"SUB_GROUPS", flag(tuning.sub_groups)}});
+  include("group.cl");
 }
 
 void Source::include(std::string_view file) {
@@ -83,10 +94,10 @@ void Source::define(const Macros& macros) {
   for (const auto& [name, replacement] : macros) append(fmt::format("#define {} {}\n", name, replacement));
 }
 
-void Source::instantiate(std::string_view file, const Macros& macros) {
+void Source::instantiate(std::initializer_list<std::string_view> files, const Macros& macros) {
   append("\n");
   define(macros);
-  append(kernel_file(file));
+  for (const std::string_view file : files) append(kernel_file(file));
   for (const auto& [name, replacement] : macros)
     append(fmt::format("#undef {}\n", name.substr(0, name.find('('))));
 }
@@ -105,6 +116,13 @@ void Source::product(Macros macros) {
     if (std::ranges::count(macros, macro.first, &Macros::value_type::first) == 0) macros.push_back(macro);
   }
   instantiate("product.cl", macros);
+}
+
+void Source::rule(const expr::Program& program, std::size_t scalars) {
+  function("rule", program, 4, scalars);
+  instantiate("rule.cl", {{"RULE(values, gradient)",
+                           fmt::format("rule(values, values[0], values[1], values[2], gradient{})",
+                                       repeated(scalars, ", (vec)(scalars[{}])"))}});
 }
 
 void Source::require(Op op) {

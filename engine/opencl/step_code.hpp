@@ -3,7 +3,7 @@
 #include <string>
 
 #include "opencl/source.hpp"
-#include "schedule/plan.hpp"
+#include "schedule/blocks.hpp"
 
 /// Each step is a function of the job, the slots x0, x1... that it reads, and the slots y0, y1... that it
 /// writes.
@@ -18,10 +18,16 @@ std::string signature(const Plan& plan, const Step& step, const std::string& nam
 std::string call_into_values(const std::string& function, const expr::Program& program,
                              const std::vector<std::string>& arguments);
 
-/// Prints a product's epilogue, and returns the macros that run it. `load` and `store` are formats of a slot,
-/// and for `store` then of a value.
-Macros epilogue_macros(Source& source, const Step& step, const std::string& name, const std::string& load,
-                       const std::string& store);
+/// Formats of a slot's name and its padding, and for `store` then of a value.
+struct CellAccess {
+  std::string load;
+  std::string store;
+};
+
+/// Prints a product's epilogue, and returns the macros that run it.
+Macros epilogue_macros(Source& source, const Step& step, const std::string& name, const CellAccess& access);
+/// The same for slots that are stored pixel by pixel, with the macro for the bias.
+Macros pixel_epilogue_macros(Source& source, const Step& step, const std::string& name, ProductSize size);
 
 void append_map(Source& source, const Plan& plan, const Step& step, const std::string& name);
 

@@ -22,6 +22,7 @@ class Batches {
 
   /// Of all the ranks.
   [[nodiscard]] std::size_t rows() const { return shard_->all_rows(data_.inputs.rows()); }
+  [[nodiscard]] bool are_on_device() const { return resident_; }
   /// This rank's part of a range of those.
   [[nodiscard]] Range own(Range rows) const;
   /// A job with only its rows filled in, which are some of this rank's.

@@ -5,8 +5,15 @@
 #include <utility>
 
 #include "network/endings.hpp"
+#include "schedule/thresholds.hpp"
 
 namespace flatnet {
+namespace {
+
+/// The most rows that are added to a gradient's copies before those are set aside.
+constexpr std::size_t rows_in_sum = 65536;
+
+}  // namespace
 
 double loss_terms(const Plan& plan, std::size_t rows) {
   return static_cast<double>(rows) *
@@ -35,7 +42,6 @@ void DeviceTrainer::run(Pass& pass, const Job& job) {
 
 template <class JobOf>
 bool DeviceTrainer::add_gradient(Pass& pass, std::size_t rows, std::size_t most, const JobOf& job_of) {
-  constexpr std::size_t rows_in_sum = 65536;
   const Plan& plan = pass.compiled.plan();
   most = std::min({most, plan.launch_rows, rows_in_sum});
   if (torn_) discard_step();
@@ -48,7 +54,7 @@ bool DeviceTrainer::add_gradient(Pass& pass, std::size_t rows, std::size_t most,
     }
     Job job = job_of(Range{done, std::min(most, rows - done)});
     if (job.rows == 0) return false;
-    job.gradient = gradient_.use(plan.copies_for(job.rows));
+    gradient_.prepare(job, plan);
     job.position = done;
     run(pass, job);
   }
@@ -70,6 +76,40 @@ bool DeviceTrainer::accumulate(Batches& batches, Range rows, std::uint32_t dropo
     job.members = {0, members, 0, job.rows};
     return job;
   });
+}
+
+std::size_t DeviceTrainer::steps_in_launch(const Batches& batches, std::size_t rows) const {
+  const Plan& plan = compiled().plan();
+  if (!plan.takes_steps || !batches.are_on_device() || plan.copies_for(rows) > 1 || !gradient_.empty() ||
+      rows > std::min(plan.launch_rows, rows_in_sum))
+    return 0;
+  // A member has one compute unit, and a small step takes far longer than its arithmetic.
+  const double flops = std::max(thresholds::one_group_flops, plan.flops_per_row * static_cast<double>(rows)) *
+                       static_cast<double>(ceil_div(plan.goal.members, plan.tuning.units));
+  const auto in_time = static_cast<std::size_t>(thresholds::launch_flops / flops);
+  return std::min(std::max<std::size_t>(1, in_time), losses_.room_for(rows * plan.goal.members));
+}
+
+void DeviceTrainer::take_steps(Batches& batches, Range rows, std::span<const std::int64_t> dropout_keys,
+                               std::span<const double> scalars) {
+  const std::size_t count = dropout_keys.size();
+  const Plan& plan = compiled().plan();
+  if (torn_) discard_step();
+  torn_ = true;
+  Job job = batches.job(rows);
+  losses_.prepare(job, count * rows.count * plan.goal.members);
+  job.loss_scale = 1 / loss_terms(rows.count);
+  job.members = {0, plan.goal.members, 0, count * rows.count};
+  job.steps = {count, state_.hand_over(),
+               step_scalars_.matrix(compiled().backend(), plan.type(), count, rule_scalars),
+               step_keys_.matrix(compiled().backend(), DType::i64, 1, count)};
+  upload(scalars, job.steps.scalars);
+  copy(host_matrix(dropout_keys.data(), DType::i64, {1, count}), job.steps.dropout_keys);
+  gradient_.prepare(job, plan);
+  run(training_, job);
+  gradient_.hand_over();
+  gradient_.note_stale();
+  torn_ = false;
 }
 
 DeviceTrainer::Pass& DeviceTrainer::pass_for(std::unique_ptr<Pass>& pass, Purpose purpose, bool to_inputs) {
@@ -98,6 +138,7 @@ void DeviceTrainer::update(const UpdateRule& rule, std::span<const double> scala
   if (ranks_ != nullptr) gradient_.sum_over(*ranks_);
   if (clip_) gradient_.clip(*clip_);
   state_.update(rule, scalars, gradient_.hand_over());
+  if (compiled().plan().overwrites_gradient) gradient_.note_stale();
   torn_ = false;
 }
 

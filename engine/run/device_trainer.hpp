@@ -30,6 +30,12 @@ class DeviceTrainer {
   /// once `abandon` is set.
   bool accumulate(Batches& batches, Range rows, std::uint32_t dropout_key,
                   const std::atomic<bool>* abandon = nullptr);
+  /// How many whole steps of so many rows the next launch could take by itself. It is 0 if they need launches
+  /// of their own.
+  [[nodiscard]] std::size_t steps_in_launch(const Batches& batches, std::size_t rows) const;
+  /// Takes a step for each key, with that row of `scalars`. `rows` are those of the first.
+  void take_steps(Batches& batches, Range rows, std::span<const std::int64_t> dropout_keys,
+                  std::span<const double> scalars);
   /// For the caller's own loss: the outputs with dropout, and the gradient from their deltas, which are the
   /// job's targets.
   void forward(const Job& job);
@@ -74,6 +80,8 @@ class DeviceTrainer {
   WeightState state_;
   GradientSums gradient_;
   LossLog losses_;
+  Buffer step_keys_;
+  Buffer step_scalars_;
   bool torn_ = false;  ///< An exception left part of a gradient, which must not be used.
 };
 

@@ -90,7 +90,7 @@ class Evaluator::Engine {
   }
 
   [[nodiscard]] Device device_for(std::size_t rows) const {
-    return device_.is_auto() ? choose_device(network_.flat(), schedule_, rows, false) : device_;
+    return device_.is_auto() ? choose_device(network_.flat(), schedule_, {rows}) : device_;
   }
 
   [[nodiscard]] std::vector<Device> devices_for(std::size_t rows) const {

@@ -20,6 +20,17 @@ void GradientSums::reserve(std::size_t copies) {
   copies_ = more;
 }
 
+void GradientSums::prepare(Job& job, const Plan& plan) {
+  if (!plan.overwrites_gradient) clear_stale();
+  job.filled_copies = used_;
+  job.gradient = use(plan.copies_for(job.rows));
+}
+
+void GradientSums::clear_stale() {
+  if (stale_ && used_ < copies_.rows) arrays_.backend().zero(copies_.row_range(used_, copies_.rows - used_));
+  stale_ = false;
+}
+
 void GradientSums::set_aside(bool first) {
   if (!aside_) aside_ = arrays_.zeros(3, copies_.columns);
   if (first) arrays_.backend().zero(aside_);
@@ -36,6 +47,7 @@ void GradientSums::take_back() {
 }
 
 void GradientSums::sum_over(Ranks& ranks) {
+  if (empty()) clear_stale();
   const Matrix first = trained(copies_.row_range(0, 1));
   const bool has_copies = used_ > 1;
   if (has_copies) set_aside(true);
@@ -70,6 +82,7 @@ std::vector<double> GradientSums::take() {
 void GradientSums::clear() {
   arrays_.backend().zero(copies_);
   used_ = 0;
+  stale_ = false;
 }
 
 }  // namespace flatnet

@@ -15,11 +15,8 @@ class GradientSums {
 
   /// For a plan that needs more copies.
   void reserve(std::size_t copies);
-  /// For a job that adds to the first `count` of them.
-  Matrix use(std::size_t count) {
-    used_ = std::max(used_, count);
-    return copies_;
-  }
+  /// Gives a job of this plan the copies that it adds to.
+  void prepare(Job& job, const Plan& plan);
   [[nodiscard]] bool empty() const { return used_ == 0; }
 
   /// Moves the copies' sum aside, where it starts a total or adds to one. In one running sum, the last rows
@@ -32,11 +29,19 @@ class GradientSums {
   void clip(const ClipRule& rule);
   /// The copies that are in use, for a caller who clears them.
   Matrix hand_over() { return copies_.row_range(0, std::exchange(used_, 0)); }
+  /// For a caller who has left sums in copies that are no longer in use.
+  void note_stale() { stale_ = true; }
   /// Their sum, on the host. It clears them.
   std::vector<double> take();
   void clear();
 
  private:
+  /// For a caller who puts sums in the first `count` copies.
+  Matrix use(std::size_t count) {
+    used_ = std::max(used_, count);
+    return copies_;
+  }
+  void clear_stale();
   /// From the first trainable weight to the last.
   [[nodiscard]] Matrix trained(const Matrix& all) const {
     return all.column_range(trained_.start, trained_.count);
@@ -48,6 +53,7 @@ class GradientSums {
   Matrix aside_;  ///< Three rows, as an `Update` has for its state.
   Buffer on_host_;
   std::size_t used_ = 0;
+  bool stale_ = false;  ///< The copies that are not in use may hold old sums in place of zeros.
 };
 
 }  // namespace flatnet

@@ -21,6 +21,10 @@ class LossLog {
   LossLog(DeviceArrays& arrays, Ranks* ranks, double report_scale);
 
   [[nodiscard]] std::size_t capacity() const { return rows_.columns; }
+  /// How many times `prepare` could give so many places before it must wait for the device again.
+  [[nodiscard]] std::size_t room_for(std::size_t count) const {
+    return (held_ + count > capacity() ? capacity() : capacity() - held_) / count;
+  }
   /// Gives a job its place for so many losses.
   void prepare(Job& job, std::size_t count);
   /// The trained loss since the last call, and the reported one since the epoch began. Waits for the device.

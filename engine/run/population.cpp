@@ -48,7 +48,9 @@ void check_weights(const Tensor& weights, Extent needed) {
 
 /// The weights must go somewhere before the first rows are seen, so `auto` reckons with a typical number.
 Device resolve(const Device& device, const Network& shape, const Schedule& schedule, std::size_t members) {
-  return device.is_auto() ? choose_device(shape.flat(), schedule, members * 256, false) : device;
+  return device.is_auto() ? choose_device(shape.flat(), schedule,
+                                          {.rows = 256, .calls = Usage::many_calls, .members = members})
+                          : device;
 }
 
 }  // namespace

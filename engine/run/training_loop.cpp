@@ -9,7 +9,6 @@
 #include "device/tuned.hpp"
 #include "network/endings.hpp"
 #include "run/checks.hpp"
-#include "run/choice.hpp"
 #include "run/loss_choice.hpp"
 #include "run/results.hpp"
 #include "run/row_weights.hpp"
@@ -20,9 +19,10 @@ namespace flatnet {
 /// Holds the data for the length of one call.
 class TrainingLoop::Attachment {
  public:
-  Attachment(TrainingLoop& training, const char* operation, const Split& parts, const Device& home)
+  Attachment(TrainingLoop& training, const char* operation, const Split& parts, const Device& home,
+             std::size_t epochs)
       : training_(training) {
-    training.attach(operation, parts, home);
+    training.attach(operation, parts, home, epochs);
     training.busy_ = true;
   }
   Attachment(const Attachment&) = delete;
@@ -87,7 +87,7 @@ Progress TrainingLoop::run_epochs(const Dataset& data, const FitOptions& fit) {
   check_ranks_agree("fit", network_, members_, options_, rule_, state_, fit);
   choose_loss("fit", data);
   const Split parts = parts_of(data, fit.validation);
-  const Attachment attachment(*this, "fit", parts, data.inputs.device());
+  const Attachment attachment(*this, "fit", parts, data.inputs.device(), fit.epochs);
   started_ = std::chrono::steady_clock::now();
   const std::size_t end = state_.epochs + std::min(fit.epochs, Range::to_end - state_.epochs);
   // Stretching the old curve would leave a loop of short calls with a rate of nearly 0.
@@ -120,7 +120,7 @@ Gradient TrainingLoop::gradient(const Dataset& data) {
     check_ranks_agree("gradient", network_, members_, options_, rule_, state_, {});
     choose_loss("gradient", data);
     const Split parts{data, {}, shard_of("gradient", data)};
-    const Attachment attachment(*this, "gradient", parts, data.inputs.device());
+    const Attachment attachment(*this, "gradient", parts, data.inputs.device(), 1);
     batches_.arrange(batches_.rows(), std::nullopt);
     on_device_->accumulate(batches_, {0, batches_.rows()}, dropout_key());
     const double loss = on_device_->take_losses().trained / on_device_->loss_terms(batches_.rows());
@@ -133,7 +133,7 @@ Tensor TrainingLoop::forward(const Tensor& inputs, Tensor out) {
   const Tensor rows = inputs.to(network_.precision());
   if (!out.defined()) out = result_beside(rows, network_.outputs());
   check_result("forward", "outputs", out, {rows.rows(), network_.outputs()}, rows.type());
-  prepare("forward", rows.device(), rows.rows(), false);
+  prepare("forward", rows.device(), {rows.rows(), Usage::many_calls}, false);
   on_device_->forward({.rows = rows.rows(),
                        .inputs = apart_from(rows, out).matrix(),
                        .outputs = out.matrix(),
@@ -152,7 +152,7 @@ void TrainingLoop::backward(const Tensor& inputs, const Tensor& output_gradient,
     rows = apart_from(rows, input_gradient);
     deltas = apart_from(deltas, input_gradient);
   }
-  prepare("backward", rows.device(), rows.rows(), false);
+  prepare("backward", rows.device(), {rows.rows(), Usage::many_calls}, false);
   on_device_->backward({.rows = rows.rows(),
                         .inputs = rows.matrix(),
                         .targets = deltas.matrix(),
@@ -198,11 +198,13 @@ TrainerState TrainingLoop::state() const {
 }
 
 Device TrainingLoop::device() const {
-  return on_device_ ? on_device_->compiled().device() : chosen_device(options_.batch);
+  return on_device_ ? on_device_->compiled().device() : chosen_device({options_.batch, Usage::many_calls});
 }
 
-Device TrainingLoop::chosen_device(std::size_t batch) const {
-  const Device device = choose_device(network_.flat(), options_.schedule, ceil_div(batch, ranks()), true);
+Device TrainingLoop::chosen_device(Usage usage) const {
+  usage.rows = ceil_div(usage.rows, ranks());
+  usage.training = true;
+  const Device device = choose_device(network_.flat(), options_.schedule, usage);
   return options_.ranks ? options_.ranks->own(device) : device;
 }
 
@@ -232,15 +234,17 @@ Goal TrainingLoop::goal(bool weighted) const {
               .batch = options_.batch,
               .threads = resumed_threads_};
   wanted.loss = {options_.loss, options_.huber_delta, options_.loss_formula};
+  if (!options_.ranks && options_.clip_norm == 0 && !rule_.needs_loss())
+    wanted.rule = std::make_shared<expr::Program>(rule_.program());
   return wanted;
 }
 
 // `home` is where the caller keeps the data. `auto` trains there, if that is an OpenCL device.
-void TrainingLoop::prepare(const char* operation, const Device& home, std::size_t batch, bool weighted) {
+void TrainingLoop::prepare(const char* operation, const Device& home, const Usage& usage, bool weighted) {
   if (busy_) fail("{}: a callback may read the trainer, but not train with it", operation);
   if (on_device_) return;
   const bool stays = home.info().kind != DeviceKind::host;
-  start_on(stays ? home : chosen_device(batch), weighted);
+  start_on(stays ? home : chosen_device(usage), weighted);
 }
 
 bool TrainingLoop::needs_new_plan(bool weighted) const {
@@ -252,12 +256,17 @@ bool TrainingLoop::needs_new_plan(bool weighted) const {
           compiled.backend().current_info().compute_units > planned.device.compute_units);
 }
 
-void TrainingLoop::attach(const char* operation, const Split& parts, const Device& home) {
+void TrainingLoop::attach(const char* operation, const Split& parts, const Device& home, std::size_t epochs) {
   const Dataset& data = parts.training;
   const Shard& shard = parts.training_shard;
   const std::vector<double> weights = row_weights(data, options_.class_weights, shard);
   const bool weighted = shard.any(!weights.empty());
-  prepare(operation, home, std::min(options_.batch, shard.all_rows(data.inputs.rows())), weighted);
+  const std::size_t rows = shard.all_rows(data.inputs.rows());
+  const std::size_t batch = std::min(options_.batch, rows);
+  // A resumed run counts the epochs that it has behind it, and so goes to the device that it came from.
+  const double steps = (static_cast<double>(state_.epochs) + static_cast<double>(epochs)) *
+                       static_cast<double>(ceil_div(rows, batch));
+  prepare(operation, home, {.rows = batch, .calls = steps, .data_rows = data.inputs.rows()}, weighted);
   if (needs_new_plan(weighted)) {
     validator_.reset();
     state_.latest_weights = on_device_->state().weights();
@@ -293,8 +302,9 @@ void TrainingLoop::start_on(const Device& device, bool weighted) {
   state_.latest_weights = std::vector<double>();
 }
 
-std::uint32_t TrainingLoop::dropout_key() const {
-  return static_cast<std::uint32_t>(random::key(options_.seed, random::Stream::dropout, state_.steps));
+std::uint32_t TrainingLoop::dropout_key(std::size_t ahead) const {
+  return static_cast<std::uint32_t>(
+      random::key(options_.seed, random::Stream::dropout, state_.steps + ahead));
 }
 
 double TrainingLoop::rate_share(double epoch_fraction) const {
@@ -302,6 +312,18 @@ double TrainingLoop::rate_share(double epoch_fraction) const {
   const double done = (static_cast<double>(state_.epochs - state_.decay_start) + epoch_fraction) /
                       static_cast<double>(state_.planned_epochs - state_.decay_start);
   return (1 + std::cos(std::numbers::pi * done)) / 2;
+}
+
+void TrainingLoop::take_steps(Range some, std::size_t of_steps, Range rows) {
+  std::vector<std::int64_t> keys;
+  std::vector<double> scalars;
+  for (std::size_t ahead = 0; ahead < some.count; ++ahead) {
+    keys.push_back(dropout_key(ahead));
+    const double share = rate_share(static_cast<double>(some.start + ahead) / static_cast<double>(of_steps));
+    std::ranges::copy(rule_.scalars(state_.steps + ahead + 1, share, false), std::back_inserter(scalars));
+  }
+  on_device_->take_steps(batches_, rows, keys, scalars);
+  state_.steps += some.count;
 }
 
 /// Ends early, with a fraction below 1, if a callback says so or it is interrupted.
@@ -332,7 +354,9 @@ Progress TrainingLoop::run_epoch(const FitOptions& fit, std::size_t first_step) 
     // yet.
     const std::atomic<bool>* const abandon = step == 0 ? fit.interrupt : nullptr;
     bool stops = fit.interrupt != nullptr && on_any_rank(*fit.interrupt);
-    if (!stops) stops = !on_device_->accumulate(batches_, own, dropout_key(), abandon);
+    const std::size_t together = std::min({on_device_->steps_in_launch(batches_, own.count),
+                                           next_check - step, (rows - own.start) / own.count});
+    if (!stops && together == 0) stops = !on_device_->accumulate(batches_, own, dropout_key(), abandon);
     if (abandon != nullptr ? on_any_rank(stops) : stops) {
       if (step == 0) on_device_->discard_step();
       state_.place = on_device_->losses().place();
@@ -341,12 +365,17 @@ Progress TrainingLoop::run_epoch(const FitOptions& fit, std::size_t first_step) 
       measure(step);
       break;
     }
-    const double loss =
-        rule_.needs_loss() ? take_losses().trained / on_device_->loss_terms(own.count) : state_.last_loss;
-    const double share = rate_share(static_cast<double>(step) / static_cast<double>(steps));
-    on_device_->update(rule_, rule_.scalars(state_.steps + 1, share, loss > state_.last_loss));
-    ++state_.steps;
-    state_.last_loss = loss;
+    if (together > 0) {
+      take_steps({step, together}, steps, own);
+      step += together - 1;
+    } else {
+      const double loss =
+          rule_.needs_loss() ? take_losses().trained / on_device_->loss_terms(own.count) : state_.last_loss;
+      const double share = rate_share(static_cast<double>(step) / static_cast<double>(steps));
+      on_device_->update(rule_, rule_.scalars(state_.steps + 1, share, loss > state_.last_loss));
+      ++state_.steps;
+      state_.last_loss = loss;
+    }
 
     const bool last = step + 1 == steps;
     if (!last && step + 1 < next_check) continue;

@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "run/choice.hpp"
 #include "run/device_trainer.hpp"
 #include "run/split.hpp"
 #include "run/validator.hpp"
@@ -52,18 +53,20 @@ class TrainingLoop {
     return options_.ranks ? options_.ranks->any(holds) : holds;
   }
   [[nodiscard]] Shard shard_of(const char* operation, const Dataset& data) const;
-  [[nodiscard]] Device chosen_device(std::size_t batch) const;
+  [[nodiscard]] Device chosen_device(Usage usage) const;
   void choose_loss(const char* operation, const Dataset& data);
   [[nodiscard]] bool needs_new_plan(bool weighted) const;
   [[nodiscard]] std::size_t ranks() const { return options_.ranks ? options_.ranks->size() : 1; }
   Progress run_epochs(const Dataset& data, const FitOptions& fit);
   void update(const StepOptions& step);
   [[nodiscard]] Split parts_of(const Dataset& data, const Dataset& validation) const;
-  void attach(const char* operation, const Split& parts, const Device& home);
-  void prepare(const char* operation, const Device& home, std::size_t batch, bool weighted);
+  void attach(const char* operation, const Split& parts, const Device& home, std::size_t epochs);
+  void prepare(const char* operation, const Device& home, const Usage& usage, bool weighted);
   void start_on(const Device& device, bool weighted);
-  [[nodiscard]] std::uint32_t dropout_key() const;
+  [[nodiscard]] std::uint32_t dropout_key(std::size_t ahead = 0) const;
   [[nodiscard]] double rate_share(double epoch_fraction) const;
+  /// So many of an epoch's steps in one launch. `rows` are those of the first.
+  void take_steps(Range some, std::size_t of_steps, Range rows);
   Progress run_epoch(const FitOptions& fit, std::size_t first_step);
   void validate(Progress& progress, const Shard& shard);
   [[nodiscard]] bool out_of_patience() const;

@@ -95,8 +95,8 @@ UpdateRule::UpdateRule(const Optimizer& optimizer) : optimizer_(optimizer) {
   program_ = graph.program({names["w"], names["m"], names["v"]});
 }
 
-std::array<double, 5> UpdateRule::scalars(std::uint64_t step, double rate_share, bool loss_rose) const {
-  using Scalars = std::array<double, 5>;
+RuleScalars UpdateRule::scalars(std::uint64_t step, double rate_share, bool loss_rose) const {
+  using Scalars = RuleScalars;
   const auto adam = [&](const auto& settings, double decay) {
     // Both bias corrections fold into the step and epsilon.
     const double first = 1 - std::pow(settings.beta1, static_cast<double>(step));

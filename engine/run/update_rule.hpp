@@ -3,10 +3,13 @@
 #include <array>
 #include <cstdint>
 
+#include "device/pipeline.hpp"
 #include "expr/graph.hpp"
 #include "flatnet/optimizer.hpp"
 
 namespace flatnet {
+
+using RuleScalars = std::array<double, rule_scalars>;
 
 /// An optimiser as one formula for all devices, over the inputs of `Update`.
 class UpdateRule {
@@ -16,7 +19,7 @@ class UpdateRule {
 
   [[nodiscard]] const expr::Program& program() const { return program_; }
   /// The formula's scalars for a step, counted from 1, at this share of the full rate.
-  [[nodiscard]] std::array<double, 5> scalars(std::uint64_t step, double rate_share, bool loss_rose) const;
+  [[nodiscard]] RuleScalars scalars(std::uint64_t step, double rate_share, bool loss_rose) const;
   [[nodiscard]] bool is_adam() const {
     return std::holds_alternative<Adam>(optimizer_) || std::holds_alternative<AdamW>(optimizer_);
   }

@@ -27,7 +27,8 @@ Matrix WeightState::by_member(const Matrix& state) const {
 void WeightState::update(const UpdateRule& rule, std::span<const double> scalars, const Matrix& gradients) {
   const auto update_range = [&](Range part) {
     arrays_.backend().update({&rule.program(), scalars, state_.column_range(part.start, part.count),
-                              gradients.column_range(part.start, part.count), rule.is_adam()});
+                              gradients.column_range(part.start, part.count), rule.is_adam(),
+                              !arrays_.plan().overwrites_gradient});
   };
   ++version_;
   if (arrays_.plan().goal.members == 1) {

@@ -22,8 +22,14 @@ class WeightState {
   [[nodiscard]] std::vector<double> weights() const { return download(device_weights()); }
   [[nodiscard]] std::vector<double> moments() const { return download(state_.row_range(1, 2)); }
 
-  /// Changes the trainable weights by the sum of the gradient's rows, and clears those.
+  /// Changes the trainable weights by the sum of the gradient's rows. It clears those, unless the plan
+  /// overwrites them.
   void update(const UpdateRule& rule, std::span<const double> scalars, const Matrix& gradients);
+  /// For a launch that updates the weights itself.
+  Matrix hand_over() {
+    ++version_;
+    return state_;
+  }
 
   /// On every rank. A rank whose weights differ, as on another kind of device, gets the state of rank 0.
   [[nodiscard]] bool weights_are_finite();

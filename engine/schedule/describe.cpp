@@ -1,7 +1,9 @@
 #include <algorithm>
 
 #include "core/basics.hpp"
+#include "schedule/launch_list.hpp"
 #include "schedule/plan.hpp"
+#include "schedule/thresholds.hpp"
 
 namespace flatnet {
 namespace {
@@ -9,10 +11,22 @@ namespace {
 std::size_t scratch_in_use(const Plan& plan) {
   if (plan.path == Path::table) return plan.launch_rows * plan.table_row_elements();
   if (plan.path == Path::fused)
-    return plan.tile_elements * plan.partition(Range::to_end, 1, plan.groups).groups;
+    return (plan.is_for_groups() ? plan.spill_elements : plan.tile_elements) *
+           plan.partition(Range::to_end, 1, plan.groups).groups;
   std::size_t elements = 0;
   for (const Slot& slot : plan.slots) elements += plan.launch_rows * slot.width + slot_slack;
   return elements;
+}
+
+std::string launch_table(const Plan& plan) {
+  const std::size_t rows =
+      std::min(plan.launch_rows, plan.goal.batch != 0 ? plan.goal.batch : thresholds::typical_gpu_rows);
+  std::string text = fmt::format("\n{:>7}  {:>10}  launches for {} rows\n", "groups", "bytes", rows);
+  for (const Launch& launch : launches_of(plan, rows)) {
+    text += fmt::format("{:>7}  {:>10}  {}\n", launch.groups > 0 ? std::to_string(launch.groups) : "",
+                        bytes_text(launch.bytes), launch.name);
+  }
+  return text;
 }
 
 }  // namespace
@@ -21,11 +35,15 @@ std::string path_text(const Plan& plan) {
   if (plan.path == Path::table) return "table-driven";
   std::string text = plan.path == Path::fused ? "fused" : "layered";
   if (plan.device.kind != DeviceKind::host)
-    text += plan.tuning.style == Style::gpu ? ", GPU schedule" : ", CPU schedule";
+    text += plan.is_for_groups() ? ", GPU schedule" : ", CPU schedule";
   if (plan.path == Path::fused)
     text += fmt::format(", tiles of {} rows in up to {} groups", plan.tile_rows, plan.groups);
   if (plan.rows_in_lanes) text += ", a row in each lane";
-  if (plan.tuning.style == Style::gpu) text += fmt::format(", {} items a group", plan.tuning.group_size);
+  if (plan.is_for_groups())
+    text += fmt::format(", {} items a group, slabs up to {} deep", plan.tuning.group_size,
+                        plan.tuning.slab_depth);
+  if (plan.held_vectors > 0)
+    text += fmt::format(", {} sums held by each item", plan.held_vectors * plan.tuning.lanes);
   return text;
 }
 
@@ -46,7 +64,7 @@ std::string describe(const Plan& plan) {
     text += fmt::format("{:>5}  {:<10}  {:>10}  {}\n", stage.layer == none ? "" : std::to_string(stage.layer),
                         stage.on_host ? "host" : plan.device.id, bytes_text(stage.bytes_per_row), stage.name);
   }
-  return text;
+  return plan.is_for_host() || plan.path == Path::table ? text : text + launch_table(plan);
 }
 
 }  // namespace flatnet

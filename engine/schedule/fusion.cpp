@@ -87,9 +87,8 @@ class Fusion {
   }
 
   [[nodiscard]] bool goes_to_clblast(const ir::Contract& contract) const {
-    const Geometry& geometry = contract.geometry;
-    return plan_.path == Path::layered && geometry.is_dense() &&
-           uses_clblast(plan_.device, schedule_.products, std::min(geometry.channels, geometry.filters));
+    return plan_.path == Path::layered && contract.geometry.is_dense() && !plan_.is_for_host() &&
+           schedule_.products == Products::clblast;
   }
 
   /// The parts of a layer make one stage, unless they are to be kept apart or CLBlast has its product.
@@ -199,7 +198,7 @@ class Fusion {
 
   /// A step is placed with its stage, so two stages share one only where none can be sent to the host.
   [[nodiscard]] bool may_join(const Step& step) const {
-    const bool one_place = schedule_.fuse && (plan_.path == Path::fused || plan_.is_for_host());
+    const bool one_place = schedule_.fuse && plan_.on_one_device;
     return step.place.repeated == here_.repeated && (one_place || step.place.stage == here_.stage);
   }
 
@@ -216,7 +215,7 @@ class Fusion {
     const auto* const contract = graph_[operands[0]].as<ir::Contract>();
     const auto* const bias = graph_[operands.back()].as<ir::Parameter>();
     Draft* const draft = sole_source(value);
-    if (draft == nullptr || contract == nullptr || bias == nullptr ||
+    if (draft == nullptr || contract == nullptr || bias == nullptr || goes_to_clblast(*contract) ||
         contract->role != ir::Contract::Role::forward || bias->weights.count != contract->geometry.filters ||
         !expr::is_formula(map.program, "a + b"))
       return false;
@@ -246,8 +245,8 @@ class Fusion {
     if (!schedule_.fuse || product.method == FusedProduct::Method::clblast ||
         !std::ranges::all_of(operands, is_plain))
       return false;
-    // A convolution's kernels read no other slot, and the transposed one adds to its results.
-    if (draft.step.slides() &&
+    // A CPU's convolutions read no other slot, and the transposed one adds to its results.
+    if (draft.step.slides() && !(plan_.is_for_groups() && plan_.on_one_device) &&
         (product.contract.role != ir::Contract::Role::forward || !std::ranges::all_of(operands, is_own)))
       return false;
     // The host has compiled only single formulas of the sum. Whatever follows those is a pass of its own

@@ -36,6 +36,8 @@ struct Goal {
   std::size_t members = 1;  ///< Networks of this shape, each with weights of its own.
   std::size_t batch = 0;    ///< The rows of a training step, if they are known.
   std::size_t threads = 0;  ///< If above 0, a processor's work is cut as for so many.
+  /// The optimiser's formula, as in an `Update`, if nothing needs to come between a gradient and its step.
+  std::shared_ptr<const expr::Program> rule{};
   /// On the table-driven path, members of any shapes, without their weights. The plan's network is the
   /// largest.
   std::shared_ptr<const std::vector<FlatNetwork>> shapes{};

@@ -10,9 +10,9 @@ namespace flatnet {
 namespace {
 
 /// The scratch that one call may use.
-std::size_t scratch_elements(const Plan& plan) {
+std::size_t call_scratch(const Plan& plan) {
   const std::size_t bytes =
-      plan.tuning.style == Style::gpu ? thresholds::gpu_scratch_bytes : thresholds::cpu_scratch_bytes;
+      plan.is_for_groups() ? thresholds::gpu_scratch_bytes : thresholds::cpu_scratch_bytes;
   return std::min(bytes, plan.device.memory_bytes / 4) / size_of(plan.type());
 }
 
@@ -23,16 +23,20 @@ std::size_t buffer_elements(const Plan& plan) {
 }
 
 double launch_flops(const Plan& plan) {
-  constexpr double unlimited = 1e18;
-  if (plan.is_for_host() || plan.device.kind == DeviceKind::cpu) return unlimited;
-  return (plan.path == Path::table ? thresholds::table_launch_flops : thresholds::launch_flops) *
-         static_cast<double>(plan.device.compute_units);
+  return launch_flops(plan.device) / (plan.path == Path::table ? thresholds::table_slowness : 1);
 }
 
 std::size_t affordable_gradient_copies(const Plan& plan) {
   const std::size_t elements =
       std::min(buffer_elements(plan), thresholds::gradient_copy_bytes / size_of(plan.type()));
   return std::max<std::size_t>(1, elements / plan.gradient_stride());
+}
+
+void set_groups(Plan& plan, std::size_t groups) {
+  plan.groups = groups;
+  if (!plan.has_gradient()) return;
+  plan.gradient_copies = std::min(ceil_div(groups, plan.goal.members), affordable_gradient_copies(plan));
+  plan.groups = std::min(groups, plan.gradient_copies * plan.goal.members);
 }
 
 void size_launches(Plan& plan, const Schedule& schedule) {
@@ -58,7 +62,7 @@ void size_launches(Plan& plan, const Schedule& schedule) {
   }
   const auto patience = static_cast<std::size_t>(launch_flops(plan) / plan.flops_per_row);
   plan.launch_rows =
-      std::max<std::size_t>(1, std::min({room / widest, scratch_elements(plan) / total, patience}));
+      std::max<std::size_t>(1, std::min({room / widest, call_scratch(plan) / total, patience}));
   if (schedule.launch_rows != 0) plan.launch_rows = std::min(plan.launch_rows, schedule.launch_rows);
 }
 

@@ -23,13 +23,31 @@ void arrange_layered_steps(Plan& plan);
 
 /// Has one image at a time pass through neighbouring steps, so that what they hand on stays in a cache.
 void run_images_by_row(Plan& plan);
+/// For each value: the last step that needs it, or `none` if it must stay to the end.
+std::vector<std::size_t> last_uses(const Plan& plan);
 /// Lets values that are never live at once share a slot.
 void share_slots(Plan& plan);
 
 // tiles.cpp
 
-/// Chooses the layout of the fused path's tile, and sizes it and the groups. False if not even one row fits.
+/// Chooses the layout of a CPU's fused tile, and sizes it and the groups. False if not even one row fits.
 bool fit_tile(Plan& plan, const Schedule& schedule);
+
+// group_tiles.cpp
+
+/// The same for a GPU. It gives every value its own place in the tile, so it takes the place of
+/// `share_slots`.
+bool fit_group_tile(Plan& plan, const Schedule& schedule);
+
+// spills.cpp
+
+/// Moves the values that wait long for their next step out of a GPU's tile, and back before that step.
+void insert_spills(Plan& plan);
+
+// group_launches.cpp
+
+/// For a GPU's layered path: puts the gradient's steps last, and lets neighbouring steps share a launch.
+void join_launches(Plan& plan);
 
 // launches.cpp
 
@@ -38,6 +56,8 @@ std::size_t buffer_elements(const Plan& plan);
 /// The most work in one launch.
 double launch_flops(const Plan& plan);
 std::size_t affordable_gradient_copies(const Plan& plan);
+/// Gives a fused launch so many groups, or as many of those as can each have a copy of the gradient.
+void set_groups(Plan& plan, std::size_t groups);
 void size_launches(Plan& plan, const Schedule& schedule);
 
 }  // namespace flatnet

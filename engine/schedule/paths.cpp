@@ -12,12 +12,16 @@ namespace {
 
 /// Fusing pays while a tile stays on the chip and the weights are few enough for each group to read them all.
 bool suits_fusing(const Plan& plan) {
-  if (plan.tuning.style == Style::cpu) return plan.weight_count() <= thresholds::fused_cpu_weights;
+  if (!plan.is_for_groups()) return plan.weight_count() <= thresholds::fused_cpu_weights;
+  // The layered path would take a population's members one at a time.
+  if (plan.goal.members > 1) return plan.steps.size() <= thresholds::fused_gpu_steps;
+  const std::size_t widest =
+      plan.has_gradient() ? thresholds::fused_gpu_training_units : thresholds::fused_gpu_units;
   return plan.tile_rows >= thresholds::fused_gpu_least_rows &&
          plan.steps.size() <= thresholds::fused_gpu_steps &&
-         std::ranges::none_of(plan.steps, [](const Step& step) {
+         std::ranges::none_of(plan.steps, [&](const Step& step) {
            return step.product() != nullptr &&
-                  (step.slides() || step.product()->contract.geometry.filters > thresholds::fused_gpu_units);
+                  (step.slides() || step.product()->contract.geometry.filters > widest);
          });
 }
 
@@ -31,14 +35,35 @@ void measure_ports(Plan& plan) {
   }
 }
 
-Plan scheduled(Plan plan, const ir::Graph& graph, Path path, const Schedule& schedule) {
+/// Each value still has a slot of its own.
+Plan placed(Plan plan, const ir::Graph& graph, Path path, const Schedule& schedule, bool on_one_device) {
   plan.path = path;
+  plan.on_one_device = on_one_device;
   fuse(plan, graph, schedule);
   measure_ports(plan);
   place_stages(plan, schedule);
   insert_transfers(plan);
-  if (path == Path::fused && plan.tuning.style == Style::cpu) run_images_by_row(plan);
+  return plan;
+}
+
+bool uses_host(const Plan& plan) { return std::ranges::any_of(plan.stages, &Stage::on_host); }
+
+bool fits_fused(Plan& plan, const Schedule& schedule) {
+  if (uses_host(plan)) return false;
+  if (plan.is_for_groups()) return fit_group_tile(plan, schedule);
+  run_images_by_row(plan);
   share_slots(plan);
+  return fit_tile(plan, schedule);
+}
+
+Plan layered(const Plan& base, const ir::Graph& graph, const Schedule& schedule) {
+  // Each step that a GPU saves is a launch, so its stages merge unless one of them proves to need the host.
+  const bool merges = base.is_for_host() || (base.is_for_groups() && schedule.host_layers.empty());
+  Plan plan = placed(base, graph, Path::layered, schedule, merges);
+  if (merges && uses_host(plan)) plan = placed(base, graph, Path::layered, schedule, false);
+  if (plan.is_for_groups()) join_launches(plan);
+  share_slots(plan);
+  arrange_layered_steps(plan);
   return plan;
 }
 
@@ -64,22 +89,19 @@ Plan choose_path(const Plan& base, const ir::Graph& graph, const Schedule& sched
     fail("host layers and CLBlast need the layered path");
   }
   if (schedule.path == Path::table && runs_from_table(base)) {
-    Plan plan = scheduled(base, graph, Path::table, schedule);
+    Plan plan = placed(base, graph, Path::table, schedule, false);
     plan.gradient_copies = plan.has_gradient() ? 1 : 0;
     return plan;
   }
   if (schedule.path == Path::fused || (schedule.path == Path::automatic && !needs_layers)) {
-    Plan plan = scheduled(base, graph, Path::fused, schedule);
-    const bool fits = std::ranges::none_of(plan.stages, &Stage::on_host) && fit_tile(plan, schedule);
-    if (fits && (schedule.path == Path::fused || suits_fusing(plan))) return plan;
+    Plan plan = placed(base, graph, Path::fused, schedule, true);
+    if (fits_fused(plan, schedule) && (schedule.path == Path::fused || suits_fusing(plan))) return plan;
     if (schedule.path == Path::fused) {
       fail<ResourceError>("one row of this network does not fit a fused tile on {}; use the layered path",
                           plan.device.id);
     }
   }
-  Plan plan = scheduled(base, graph, Path::layered, schedule);
-  arrange_layered_steps(plan);
-  return plan;
+  return layered(base, graph, schedule);
 }
 
 }  // namespace
@@ -109,9 +131,7 @@ Plan make_plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& d
       goal.has_loss() && !goal.row_loss ? resolve_loss(network, goal.loss.kind) : Loss::automatic;
   base.network = seen_by_loss(network, base.goal.loss.kind);
   base.device = device;
-  base.tuning = tuning_for(device, network.precision, schedule.style);
-  if (base.tuning.style == Style::gpu && schedule.group_size != 0)
-    base.tuning.group_size = std::min(schedule.group_size, device.work_group_size);
+  base.tuning = tuning_for(device, network.precision, schedule);
   if (goal.purpose == Purpose::jacobian)
     base.directions = std::min(network.layer_counts.front(), network.layer_counts.back());
   Plan plan = choose_path(base, graph_for(base.network, base.goal, schedule.fuse), schedule);

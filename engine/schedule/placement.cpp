@@ -7,7 +7,6 @@
 #include "schedule/thresholds.hpp"
 
 namespace flatnet {
-namespace {
 
 double step_flops(const Step& step) {
   if (const auto* product = step.product()) {
@@ -24,16 +23,12 @@ double step_flops(const Step& step) {
   return static_cast<double>(cells * (1 + (map != nullptr ? map->program.nodes.size() : 0)));
 }
 
-}  // namespace
-
 void place_stages(Plan& plan, const Schedule& schedule) {
   std::vector<std::set<std::size_t>> values(plan.stages.size());
   std::size_t indexes = 0;
   for (const Step& step : plan.steps) {
     Stage& stage = plan.stages[step.place.stage];
-    for (const auto* uses : {&step.in, &step.out}) {
-      for (const SlotUse use : *uses) values[step.place.stage].insert(use.slot);
-    }
+    for (const SlotUse use : step.slots()) values[step.place.stage].insert(use.slot);
     plan.flops_per_row += step_flops(step) * static_cast<double>(step.place.repeated ? plan.directions : 1);
     if (step.slides() && step_flops(step) > launch_flops(plan)) stage.on_host = true;
     if (const auto* gather = step.as<ir::Gather>(); gather != nullptr && !plan.is_for_host()) {
@@ -82,7 +77,6 @@ void insert_transfers(Plan& plan) {
 }
 
 void arrange_layered_steps(Plan& plan) {
-  const std::size_t items = plan.tuning.groups * plan.tuning.group_size;
   for (Step& step : plan.steps) {
     // In training a packed copy of the weights would be written out after every step, only to be read once.
     if (auto* product = std::get_if<FusedProduct>(&step.operation)) {
@@ -92,12 +86,11 @@ void arrange_layered_steps(Plan& plan) {
         product->method = FusedProduct::Method::blocked;
     }
     // The rows of a gradient are spread over enough copies to keep the device busy.
-    if (step.adds_to_gradient() && !plan.is_for_host() && !step.place.on_host &&
-        !step.uses(FusedProduct::Method::clblast)) {
+    if (step.adds_to_gradient() && !plan.is_for_host() && !plan.is_for_groups() && step.is_generated()) {
       const std::size_t tiles =
           ceil_div(step.gradient_range().count, plan.tuning.accumulators * plan.tuning.lanes);
-      step.place.slices =
-          std::min({ceil_div(items, tiles), affordable_gradient_copies(plan), thresholds::gradient_slices});
+      step.place.slices = std::min({ceil_div(plan.tuning.groups, tiles), affordable_gradient_copies(plan),
+                                    thresholds::gradient_slices});
     }
     if (plan.has_gradient()) plan.gradient_copies = std::max(plan.gradient_copies, step.place.slices);
   }

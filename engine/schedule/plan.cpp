@@ -14,6 +14,11 @@ std::size_t Plan::end_of_run(std::size_t step) const {
   return end;
 }
 
+std::size_t Plan::end_of_launch(std::size_t step) const {
+  while (++step < steps.size() && steps[step].place.joins) continue;
+  return step;
+}
+
 std::size_t Plan::first_repeated() const {
   return static_cast<std::size_t>(
       std::ranges::find_if(steps, [](const Step& step) { return step.place.repeated; }) - steps.begin());
@@ -21,6 +26,15 @@ std::size_t Plan::first_repeated() const {
 
 Partition Plan::partition(std::size_t rows, std::size_t members, std::size_t most_groups) const {
   const std::size_t most = ceil_div(most_groups, goal.members);
+  if (is_for_groups()) {
+    const bool small = rows < small_batch_rows;
+    const std::size_t least_rows =
+        small ? thresholds::small_batch_part_rows : thresholds::large_batch_part_rows;
+    const std::size_t filling = std::min(ceil_div(tuning.units, goal.members), ceil_div(rows, least_rows));
+    const std::size_t wanted = small ? filling : std::max(filling, ceil_div(rows, tile_rows));
+    const std::size_t parts = rows <= one_group_rows ? 1 : std::min(wanted, most);
+    return {parts, std::min(most_groups, members * parts)};
+  }
   const std::size_t worth = std::clamp<std::size_t>(
       rows / std::max(group_rows, thresholds::spare_part_rows) / most, 1, parts_per_group);
   const std::size_t parts = std::clamp<std::size_t>(rows / group_rows, 1, most) * worth;

@@ -19,6 +19,7 @@ struct Slot {
   bool on_host = false;
   bool one_row = false;    ///< Its values live only within a run of `by_row` steps.
   std::size_t offset = 0;  ///< Its place in a tile of the fused path.
+  bool spilled = false;    ///< It lies in a GPU group's scratch in global memory, and not in its tile.
 };
 
 /// The steps, forward and backward, of one layer or of a fused part of two. The unit of placement.
@@ -58,16 +59,29 @@ struct Plan {
   std::size_t parts_per_group = 1;  ///< The most.
   std::size_t group_rows = 1;       ///< The fewest rows that are worth a group.
   std::size_t gradient_copies = 0;
+  bool on_one_device = false;  ///< No stage will go to the host, so any two may share a step.
+
+  // These are the fused path's on a GPU.
+  std::size_t spill_elements = 0;    ///< Of each group.
+  std::size_t held_vectors = 0;      ///< Of the gradient, in each work-item's registers.
+  std::size_t small_batch_rows = 0;  ///< Fewer are cut into parts that repay their gradient copies.
+  std::size_t one_group_rows = 0;    ///< Up to so many are not cut at all.
+  bool overwrites_gradient = false;  ///< It needs no zeros in the copies that hold no sums yet.
+  bool takes_steps = false;          ///< A launch may apply the goal's rule, and go on with the next batch.
+
   bool tuned = false;  ///< Its schedule is one that `flatnet tune` found.
 
   [[nodiscard]] DType type() const { return network.precision; }
   [[nodiscard]] bool is_for_host() const { return device.kind == DeviceKind::host; }
+  [[nodiscard]] bool is_for_groups() const { return tuning.style == Style::gpu; }
   [[nodiscard]] std::size_t weight_count() const { return network.weight_index.back(); }
   [[nodiscard]] bool has_gradient() const {
     return goal.purpose == Purpose::training || goal.purpose == Purpose::weight_gradient;
   }
   /// The end of the run of `by_row` steps that starts here, or else the next step.
   [[nodiscard]] std::size_t end_of_run(std::size_t step) const;
+  /// The end of the steps that share the layered launch which starts here.
+  [[nodiscard]] std::size_t end_of_launch(std::size_t step) const;
   [[nodiscard]] std::size_t first_repeated() const;
   /// How a fused launch of so many rows and members is cut for at most so many groups.
   [[nodiscard]] Partition partition(std::size_t rows, std::size_t members, std::size_t most_groups) const;
@@ -86,6 +100,9 @@ inline constexpr std::size_t slot_slack = 16;
 
 Plan make_plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& device,
                const Schedule& schedule);
+
+/// Of one row.
+double step_flops(const Step& step);
 
 /// Whether `cl/table.cl` has this kind of layer, or all of a network's.
 bool is_in_table(LayerKind kind);

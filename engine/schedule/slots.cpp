@@ -11,9 +11,13 @@ namespace {
 /// Hands out the free slot whose width is nearest, or a new one.
 class SlotPool {
  public:
+  /// With `exact`, a slot only ever holds values of one width.
+  explicit SlotPool(bool exact) : exact_(exact) {}
+
   std::size_t take(const Slot& wanted) {
     const auto waste = [&](std::size_t slot) {
       if (slots_[slot].on_host != wanted.on_host || slots_[slot].one_row != wanted.one_row) return none;
+      if (exact_ && slots_[slot].width != wanted.width) return none;
       return std::max(slots_[slot].width, wanted.width) - std::min(slots_[slot].width, wanted.width);
     };
     const auto best = std::ranges::min_element(free_, {}, waste);
@@ -32,15 +36,14 @@ class SlotPool {
   [[nodiscard]] const std::vector<Slot>& slots() const { return slots_; }
 
  private:
+  bool exact_;
   std::vector<Slot> slots_;
   std::vector<std::size_t> free_;
 };
 
 std::vector<std::size_t> values_of(const Step& step) {
   std::vector<std::size_t> values;
-  for (const auto* uses : {&step.in, &step.out}) {
-    for (const SlotUse use : *uses) values.push_back(use.slot);
-  }
+  for (const SlotUse use : step.slots()) values.push_back(use.slot);
   return values;
 }
 
@@ -63,7 +66,7 @@ void run_images_by_row(Plan& plan) {
   }
 }
 
-void share_slots(Plan& plan) {
+std::vector<std::size_t> last_uses(const Plan& plan) {
   std::vector<std::size_t> last_use(plan.slots.size());
   for (std::size_t index = 0; index < plan.steps.size(); ++index) {
     for (const std::size_t value : values_of(plan.steps[index])) last_use[value] = index;
@@ -75,7 +78,13 @@ void share_slots(Plan& plan) {
       if (last_use[value] >= first_repeated) last_use[value] = none;
     }
   }
-  SlotPool pool;
+  return last_use;
+}
+
+void share_slots(Plan& plan) {
+  std::vector<std::size_t> last_use = last_uses(plan);
+  // The groups of a GPU's launch may be at different steps, so a row must have one place in a slot.
+  SlotPool pool(plan.is_for_groups());
   std::vector<std::size_t> slot_of(plan.slots.size(), none);
   std::vector<std::size_t> held_for_run;
   for (std::size_t index = 0; index < plan.steps.size(); ++index) {

@@ -21,6 +21,10 @@ struct FusedMap {
   std::vector<bool> broadcast{};  ///< For each slot that it reads: whether that has one value for each line.
   std::vector<Range> parameters{};
   std::vector<std::optional<ir::Reduction::Kind>> reductions{};  ///< For each result.
+
+  [[nodiscard]] bool reduces() const {
+    return std::ranges::any_of(reductions, [](auto kind) { return kind.has_value(); });
+  }
 };
 
 /// A product with its bias and the cell-wise work that follows it. The epilogue's input 0 is the sum, and its
@@ -43,7 +47,7 @@ struct FusedPool {
   bool rectifies = false;
 };
 
-/// Moves a value between the host and the device.
+/// Moves a value between the host and the device, or between a GPU's tile and its scratch in global memory.
 struct Transfer {};
 
 using Operation = std::variant<ir::Load, ir::Store, ir::Mask, ir::Accumulate, ir::Transpose, ir::Piece,
@@ -53,6 +57,9 @@ using Operation = std::variant<ir::Load, ir::Store, ir::Mask, ir::Accumulate, ir
 struct SlotUse {
   std::size_t slot = none;
   std::size_t width = 0;
+  std::size_t padding = 0;  ///< After each row, in a GPU's tile.
+
+  [[nodiscard]] std::size_t pitch() const { return width + padding; }
 };
 
 /// Where and when a step runs.
@@ -61,7 +68,14 @@ struct Placement {
   bool repeated = false;  ///< It runs once for each direction of a Jacobian.
   bool on_host = false;
   bool by_row = false;  ///< In a fused tile, a run of such steps takes each row through all of them in turn.
-  std::size_t slices = 1;  ///< On the layered path, the gradient copies over which it spreads its rows.
+  std::size_t slices = 1;  ///< On a CPU's layered path, the gradient copies over which it spreads its rows.
+
+  // The rest are the GPU style's.
+  bool joins = false;       ///< On the layered path, it shares the launch of the step before.
+  bool chained = false;     ///< In that launch one group takes some rows through every step.
+  bool waits = true;        ///< In a tile, it needs a barrier before it.
+  bool adds_again = false;  ///< An earlier step adds to the gradient of the same weights.
+  std::size_t held = none;  ///< Where its sums start among the vectors that are kept from tile to tile.
 };
 
 /// What a back end must be able to run.
@@ -86,8 +100,18 @@ struct Step {
     return adds ? product()->contract.weight_range() : Range{0, 0};
   }
   [[nodiscard]] bool adds_to_gradient() const { return gradient_range().count > 0; }
+  /// Whether it becomes code in the device's program.
+  [[nodiscard]] bool is_generated() const {
+    return !place.on_host && !uses(FusedProduct::Method::clblast) && as<Transfer>() == nullptr;
+  }
   [[nodiscard]] bool slides() const {
     return as<FusedPool>() != nullptr || (product() != nullptr && !product()->contract.geometry.is_dense());
+  }
+  /// The slots that it reads, then those that it writes.
+  [[nodiscard]] std::vector<SlotUse> slots() const {
+    std::vector<SlotUse> all = in;
+    all.insert(all.end(), out.begin(), out.end());
+    return all;
   }
   [[nodiscard]] std::size_t widest_row() const {
     std::size_t widest = as<FusedMap>() != nullptr ? as<FusedMap>()->lines.size() : 0;

@@ -21,6 +21,8 @@ inline constexpr std::size_t fusion_reach = 4;
 /// Each group of a CPU's fused path reads all the weights for every tile.
 inline constexpr std::size_t fused_cpu_weights = std::size_t{1} << 20;
 inline constexpr std::size_t fused_gpu_units = 128;
+/// A wider layer's gradient no longer fits a group's registers.
+inline constexpr std::size_t fused_gpu_training_units = 64;
 inline constexpr std::size_t fused_gpu_least_rows = 16;
 /// The table of a fused kernel's calls must fit a GPU's constant memory.
 inline constexpr std::size_t fused_gpu_steps = 512;
@@ -36,7 +38,13 @@ inline constexpr std::size_t cpu_scratch_bytes = 32 * mebibyte;
 inline constexpr std::size_t gpu_scratch_bytes = 256 * mebibyte;
 /// For each compute unit: work that even a weak GPU finishes well within a display watchdog's two seconds.
 inline constexpr double launch_flops = 5e8;
-inline constexpr double table_launch_flops = 5e7;
+inline constexpr double table_slowness = 10;
+
+/// Rows on the host pass to a GPU in pieces of about this size. Fewer than the least are copied in one
+/// blocking call, and more than the most would pin too much memory.
+inline constexpr std::size_t streamed_bytes = 4 * mebibyte;
+inline constexpr std::size_t least_streamed_bytes = 256 * kibibyte;
+inline constexpr std::size_t most_streamed_bytes = 32 * mebibyte;
 
 // Tiles
 
@@ -45,10 +53,8 @@ inline constexpr std::size_t cpu_tile_rows = 48;
 /// one.
 inline constexpr std::size_t cpu_long_tile_rows = 96;
 inline constexpr std::size_t cached_weight_bytes = 256 * kibibyte;
-inline constexpr std::size_t gpu_tile_rows = 64;
 inline constexpr std::size_t most_tile_rows = 4096;
 inline constexpr std::size_t cpu_tile_bytes = 8 * mebibyte;
-inline constexpr std::size_t gpu_tile_bytes = 48 * kibibyte;
 /// A shorter row is not worth a call of its own for each step.
 inline constexpr std::size_t by_row_width = 1024;
 
@@ -79,5 +85,39 @@ inline constexpr double thread_flops = 5e5;
 /// For each weight and each byte of a vector: the work that is worth passing a copy of the gradient between
 /// cores.
 inline constexpr std::size_t copy_flops = 2;
+
+// A GPU's groups
+
+inline constexpr std::size_t gpu_group_size = 256;
+/// More would leave room for only one group on a compute unit.
+inline constexpr std::size_t gpu_local_bytes = 48 * kibibyte;
+inline constexpr std::size_t slab_depth = 32;
+/// The registers of a work-item that hold the gradient from one tile to the next.
+inline constexpr std::size_t held_registers = 80;
+inline constexpr std::size_t integrated_held_registers = 40;
+inline constexpr std::size_t gpu_tile_rows = 256;
+/// In evaluation, a shorter tile is worth making longer by spilling, since each one stages all the weights.
+inline constexpr std::size_t unspilled_tile_rows = 64;
+/// The rows for which blocks are shaped where the batch is not known.
+inline constexpr std::size_t typical_gpu_rows = 4096;
+/// Below this batch, a part of the rows must repay its own copy of the gradient. From it on, the parts fill
+/// the device.
+inline constexpr std::size_t large_batch_rows = 1024;
+inline constexpr std::size_t small_batch_part_rows = 32;
+inline constexpr std::size_t large_batch_part_rows = 16;
+/// The work that one compute unit does in the time of a launch.
+inline constexpr double one_group_flops = 1e6;
+
+// A GPU's layered launches
+
+/// The widest rows that one group takes through several steps, if one of those is a product and if none is.
+inline constexpr std::size_t chained_product_width = 512;
+inline constexpr std::size_t chained_width = 16384;
+/// These keep a kernel's arguments within the 1024 bytes that every device allows.
+inline constexpr std::size_t launch_steps = 32;
+inline constexpr std::size_t launch_slots = 56;
+inline constexpr std::size_t launch_gradient_steps = 16;
+/// Slices of a gradient up to this many values in all take less time than the launch that merges them.
+inline constexpr std::size_t free_slice_values = 128 * kibibyte;
 
 }  // namespace flatnet::thresholds

@@ -31,9 +31,8 @@ double padded_share(const Plan& plan) {
 /// own, which only pays while the weights and the tile stay in the nearer caches.
 bool puts_rows_in_lanes(const Plan& plan, const Schedule& schedule) {
   const bool host = plan.is_for_host();
-  const bool able = plan.tuning.style == Style::cpu && std::ranges::all_of(plan.steps, [&](const Step& step) {
-                      return runs_with_rows_in_lanes(step, host);
-                    });
+  const bool able =
+      std::ranges::all_of(plan.steps, [&](const Step& step) { return runs_with_rows_in_lanes(step, host); });
   if (!able || schedule.lanes != Lanes::automatic) return able && schedule.lanes == Lanes::rows;
   // OpenCL has only whole tiles, which members with a row or two each would leave nearly empty.
   if (schedule.tile_rows != 0 || (!host && plan.goal.members > 1)) return false;
@@ -67,24 +66,17 @@ void lay_out_tile(Plan& plan, std::size_t rows) {
 
 std::size_t wanted_tile_rows(const Plan& plan, const Schedule& schedule) {
   if (schedule.tile_rows != 0) return std::min(schedule.tile_rows, thresholds::most_tile_rows);
-  if (plan.tuning.style == Style::gpu) return thresholds::gpu_tile_rows;
   const bool many_weights = plan.weight_count() * size_of(plan.type()) > thresholds::cached_weight_bytes;
   return plan.has_gradient() || many_weights ? thresholds::cpu_long_tile_rows : thresholds::cpu_tile_rows;
 }
 
 /// `room` is the elements that all of a CPU's tiles may take.
 void size_groups(Plan& plan, const Schedule& schedule, std::size_t room) {
-  const bool gpu = plan.tuning.style == Style::gpu;
-  plan.groups = gpu ? plan.tuning.groups : std::min(plan.tuning.groups, room / plan.tile_elements);
-  if (plan.has_gradient()) {
-    plan.gradient_copies =
-        std::min(ceil_div(plan.groups, plan.goal.members), affordable_gradient_copies(plan));
-    plan.groups = std::min(plan.groups, plan.gradient_copies * plan.goal.members);
-  }
+  set_groups(plan, std::min(plan.tuning.groups, room / plan.tile_elements));
   // Each part has its own copy of the gradient, which sums the same rows whichever core takes it.
   const bool small = !plan.has_gradient() ||
                      plan.gradient_stride() * size_of(plan.type()) <= thresholds::spare_part_gradient_bytes;
-  if (!gpu && small && plan.groups > 1 && plan.goal.members == 1 &&
+  if (small && plan.groups > 1 && plan.goal.members == 1 &&
       thresholds::parts_per_group * plan.groups * std::max(plan.tile_elements, plan.gradient_stride()) <=
           room) {
     plan.parts_per_group = thresholds::parts_per_group;
@@ -96,18 +88,14 @@ void size_groups(Plan& plan, const Schedule& schedule, std::size_t room) {
                                 : 0;
   plan.group_rows =
       static_cast<std::size_t>(1 + std::max(thresholds::thread_flops, copy_flops) / plan.flops_per_row);
-  if (gpu || schedule.tile_rows != 0) plan.group_rows = plan.tile_rows;
+  if (schedule.tile_rows != 0) plan.group_rows = plan.tile_rows;
 }
 
 }  // namespace
 
 bool fit_tile(Plan& plan, const Schedule& schedule) {
-  const bool gpu = plan.tuning.style == Style::gpu;
-  // A driver keeps a little local memory for itself.
-  const std::size_t local_bytes = std::min(plan.device.local_bytes, thresholds::gpu_tile_bytes) * 15 / 16;
-  const std::size_t room = gpu ? local_bytes / size_of(plan.type()) : buffer_elements(plan);
-  const std::size_t comfortable =
-      gpu ? room : std::min(room, thresholds::cpu_tile_bytes / size_of(plan.type()));
+  const std::size_t room = buffer_elements(plan);
+  const std::size_t comfortable = std::min(room, thresholds::cpu_tile_bytes / size_of(plan.type()));
   plan.rows_in_lanes = puts_rows_in_lanes(plan, schedule);
   if (plan.rows_in_lanes) {
     // Such a tile cannot shrink.

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <limits>
 
+#include <bit>
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "schedule/thresholds.hpp"
 
 namespace flatnet {
 namespace {
@@ -13,10 +15,35 @@ bool is_gpu_like(const DeviceInfo& device) {
   return device.kind != DeviceKind::host && device.kind != DeviceKind::cpu;
 }
 
+Tuning gpu_tuning(const DeviceInfo& device, DType type, const Schedule& schedule) {
+  const auto chosen = [](std::size_t given, std::size_t otherwise) { return given != 0 ? given : otherwise; };
+  constexpr std::size_t gpu_lanes = 4;
+  const std::size_t registers_each = size_of(type) / sizeof(float);
+  const std::size_t local_elements =
+      std::min(device.local_bytes, thresholds::gpu_local_bytes) / size_of(type);
+  // Each item passes a vector through local memory when a group adds up its sums.
+  const std::size_t items = std::min({chosen(schedule.group_size, thresholds::gpu_group_size),
+                                      device.work_group_size, local_elements / (2 * gpu_lanes)});
+  // An integrated GPU has about half the registers for each item.
+  const std::size_t held_registers = device.shared_memory && device.kind == DeviceKind::gpu
+                                         ? thresholds::integrated_held_registers
+                                         : thresholds::held_registers;
+  return {.style = Style::gpu,
+          .lanes = gpu_lanes,
+          .accumulators = type == DType::f32 ? std::size_t{16} : 4,
+          .group_size = std::bit_floor(std::max<std::size_t>(1, items)),
+          .groups = 8 * device.compute_units,
+          .units = device.compute_units,
+          .local_elements = local_elements,
+          .slab_depth =
+              std::clamp(chosen(schedule.slab_depth, thresholds::slab_depth), gpu_lanes, std::size_t{256}),
+          .held_values = chosen(schedule.held_values, held_registers / registers_each),
+          .sub_groups = device.sub_groups};
+}
+
 }  // namespace
 
 RegisterTile Tuning::register_tile(std::size_t rows, std::size_t columns) const {
-  if (style == Style::gpu) return {accumulators, 1};
   // Two multiply-add pipes with a latency of four need eight independent sums.
   constexpr std::size_t in_flight = 8;
   constexpr std::size_t typical_rows = 48;
@@ -61,23 +88,20 @@ void check_type(const DeviceInfo& device, DType type) {
   if (type == DType::f64 && !device.float64) fail("{} ({}) has no float64", device.id, device.name);
 }
 
-Tuning tuning_for(const DeviceInfo& device, DType type, Style style) {
+Tuning tuning_for(const DeviceInfo& device, DType type, const Schedule& schedule) {
   check_type(device, type);
-  if (style == Style::automatic) style = is_gpu_like(device) ? Style::gpu : Style::cpu;
-  if (style == Style::gpu && device.kind != DeviceKind::host) {
-    return {Style::gpu, 4, 4, std::min<std::size_t>(128, device.work_group_size), 8 * device.compute_units};
-  }
+  const bool gpu = schedule.style == Style::automatic ? is_gpu_like(device) : schedule.style == Style::gpu;
+  if (gpu && device.kind != DeviceKind::host) return gpu_tuning(device, type, schedule);
   const std::size_t vector_bytes = std::clamp<std::size_t>(device.vector_bytes, 16, 64);
   // Only AVX-512 is sure to have 32 vector registers.
   const std::size_t accumulators = vector_bytes == 64 ? 24 : 12;
   return {Style::cpu, vector_bytes / size_of(type), accumulators, 1, device.compute_units};
 }
 
-bool uses_clblast(const DeviceInfo& device, Products products, std::size_t side) {
-  if (device.kind == DeviceKind::host) return false;
-  if (products != Products::automatic) return products == Products::clblast;
-  // CLBlast cannot split a long sum among groups, so a narrow product would leave most of a GPU idle.
-  return device.kind == DeviceKind::gpu && side > 128;
+double launch_flops(const DeviceInfo& device) {
+  constexpr double unlimited = 1e18;
+  return is_gpu_like(device) ? thresholds::launch_flops * static_cast<double>(device.compute_units)
+                             : unlimited;
 }
 
 }  // namespace flatnet

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 
+#include <algorithm>
 #include <vector>
 #include "flatnet/device.hpp"
 #include "flatnet/schedule.hpp"
@@ -24,13 +25,24 @@ inline constexpr std::size_t lane_tile_vectors = 4;
 struct Tuning {
   Style style = Style::cpu;
   std::size_t lanes = 4;         ///< Elements in a vector.
-  std::size_t accumulators = 4;  ///< Vectors that a register tile may hold.
+  std::size_t accumulators = 4;  ///< Vectors that a work-item's register tile may hold.
   std::size_t group_size = 1;    ///< Work-items in a group.
   std::size_t groups = 1;        ///< Groups enough to keep the device busy.
 
+  // The rest are the GPU style's.
+  std::size_t units = 1;           ///< The device's compute units.
+  std::size_t local_elements = 0;  ///< What a group may have in local memory.
+  std::size_t slab_depth = 0;      ///< As in `Schedule`, like the next.
+  std::size_t held_values = 0;
+  bool sub_groups = false;
+
+  /// The groups of a CPU that are worth waking to touch so many values.
+  [[nodiscard]] std::size_t cpu_groups(std::size_t values) const {
+    return std::clamp<std::size_t>(values >> 15, 1, groups);
+  }
   /// The rows of a fused tile that has a row in each lane.
   [[nodiscard]] std::size_t lane_tile_rows() const { return lane_tile_vectors * lanes; }
-  /// The tile that wastes least on a product of this size. `rows` is 0 if it is not known.
+  /// The tile of a CPU that wastes least on a product of this size. `rows` is 0 if it is not known.
   [[nodiscard]] RegisterTile register_tile(std::size_t rows, std::size_t columns) const;
 };
 
@@ -57,9 +69,9 @@ std::vector<TileRun> tile_runs(std::size_t rows, std::size_t accumulators, std::
 
 /// Throws if the device lacks the element type. So does `tuning_for`.
 void check_type(const DeviceInfo& device, DType type);
-Tuning tuning_for(const DeviceInfo& device, DType type, Style style = Style::automatic);
+Tuning tuning_for(const DeviceInfo& device, DType type, const Schedule& schedule = {});
 
-/// Whether CLBlast is asked for, or is the better choice, for a product whose smaller side is `side`.
-bool uses_clblast(const DeviceInfo& device, Products products, std::size_t side);
+/// The most work in one launch, for the sake of a display's watchdog.
+double launch_flops(const DeviceInfo& device);
 
 }  // namespace flatnet

@@ -26,6 +26,11 @@ struct DeviceInfo {
   std::size_t work_group_size = 1;  ///< The most work-items in a group.
   std::size_t vector_bytes = 16;    ///< Of a native vector.
   bool float64 = true;
+  bool shared_memory = false;  ///< It works in the host's memory, as a CPU or an integrated GPU does.
+  bool sub_groups = false;     ///< Neighbouring work-items can exchange values without local memory.
+  /// Estimates of a GPU's operations a second, in float32 and float64.
+  double peak_flops = 0;
+  double peak_flops64 = 0;
 };
 
 /// Caps on what flatnet asks of a device. 0 keeps the device's own limit.

@@ -37,6 +37,9 @@ struct Schedule {
   std::vector<std::size_t> host_layers{};  ///< Layers to run on the host. Implies the layered path.
   Lanes lanes = Lanes::automatic;
   std::size_t group_size = 0;  ///< The most work-items in a group of the GPU style.
+  std::size_t slab_depth = 0;  ///< The most terms of a product that such a group stages at a time.
+  /// The most values of the gradient that each of its work-items keeps in registers. 1 keeps none.
+  std::size_t held_values = 0;
 
   bool operator==(const Schedule&) const = default;
 };

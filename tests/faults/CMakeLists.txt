@@ -19,7 +19,7 @@ find_package(CLBlast REQUIRED)
 target_link_libraries(flatnet_tests PRIVATE clblast ZLIB::ZLIB)
 add_dependencies(flatnet_tests faulty_driver crashing_driver whole_buffers)
 
-foreach(suite "failing calls" "small devices" "program cache")
+foreach(suite "failing calls" "small devices" "busy GPU" "program cache")
   add_test(NAME "under a faulty driver: ${suite}"
            COMMAND env "LD_PRELOAD=$<TARGET_FILE:faulty_driver>" $<TARGET_FILE:flatnet_tests> "--test-suite=${suite}" --no-skip)
   set_tests_properties("under a faulty driver: ${suite}" PROPERTIES

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "faults.hpp"
+#include "run/choice.hpp"
 
 using namespace support;
 
@@ -94,6 +95,20 @@ TEST_SUITE("failing calls" * doctest::skip()) {
       check_struck(calls, {"clCreateBuffer", "clSetKernelArg", "clEnqueueNDRangeKernel",
                            "clEnqueueWriteBuffer", "clEnqueueReadBuffer"});
     }
+  }
+
+  TEST_CASE("a stream gives the right answer after any failed call") {
+    const Evaluator evaluator(line_network(), posing_gpu(), {.launch_rows = 20'000, .group_size = 4});
+    const Values inputs = Random(73).integers(40'000);
+    Values expected = inputs;
+    for (double& value : expected) value = 2 * value + 1;
+    const auto work = [&] { check_equal(run(evaluator, inputs), expected); };
+    const auto round = [&](const auto& attempt) {
+      attempt(work);
+      work();
+    };
+    check_struck(for_each_failing_call(round, {false}),
+                 {"clEnqueueMarkerWithWaitList", "clEnqueueBarrierWithWaitList"});
   }
 
   TEST_CASE("a trainer keeps every whole step through any failed call") {
@@ -199,6 +214,31 @@ TEST_SUITE("small devices" * doctest::skip()) {
     fault_plan() = {};
   }
 
+  TEST_CASE("groups shrink to what the built kernels allow") {
+    fault_plan() = {.kernel_group_size = 40};
+    const Way way{fresh_device(), {.style = Style::gpu}, "small kernels"};
+    CHECK(Evaluator(line_network(), way.device, way.schedule).plan().find("32 items a group") !=
+          std::string::npos);
+    check_gradient(fault_problem(), {way});
+    fault_plan() = {};
+  }
+
+  TEST_CASE("a kernel that fails is noticed, and its device is not trusted again") {
+    const Evaluator evaluator(line_network(), fresh_device());
+    check_equal(run(evaluator, {1}), {3});
+    fault_plan() = {"abort"};
+    check_error([&] { run(evaluator, {1}); }, {"a kernel on adopted:", "failed"});
+    fault_plan() = {};
+    check_error([&] { run(evaluator, {1}); }, {"a kernel on adopted:", "failed"});
+  }
+
+  TEST_CASE("a device without 64-bit integers is refused") {
+    opencl_devices();
+    fault_plan() = {.hides_longs = true};
+    check_error([] { fresh_device(); }, {"64-bit integers"});
+    fault_plan() = {};
+  }
+
   TEST_CASE("a driver's own tiny limits are kept to") {
     Random random(72);
     const Problem problem = make_problem(Network::input(3).dense(40, "tanh").dense(2), Loss::mean_squared,
@@ -216,6 +256,23 @@ TEST_SUITE("small devices" * doctest::skip()) {
                 {"does not fit", "layered"});
     check_error([&] { Evaluator(Network::input(40).dense(40).build(), device); }, {"largest buffer is 4"});
     fault_plan() = {};
+  }
+}
+
+TEST_SUITE("busy GPU" * doctest::skip()) {
+  TEST_CASE("auto passes over a GPU that is busy or full") {
+    const FlatNetwork network = perceptron({256, 1024, 1024, 64}).build().flat();
+    const auto chosen = [&](const char* failing) {
+      fault_plan() = {.action = "fail", .call = failing, .lasting = true, .poses_as_gpu = true};
+      return choose_device(network, {}, {.rows = 4096, .calls = 1e6, .training = true, .data_rows = 4096})
+          .info()
+          .kind;
+    };
+    CHECK(chosen("clCreateContext") == DeviceKind::host);
+    CHECK(Device().info().kind == DeviceKind::host);
+    CHECK(chosen("clCreateBuffer") == DeviceKind::host);
+    CHECK(chosen("clEnqueueFillBuffer") == DeviceKind::host);
+    CHECK(chosen("nothing") == DeviceKind::gpu);
   }
 }
 

@@ -59,6 +59,10 @@ cl_int answer(const std::string& text, std::size_t room, void* value, std::size_
   return CL_SUCCESS;
 }
 
+std::size_t group_limit() {
+  return plan().kernel_group_size != 0 ? plan().kernel_group_size : plan().group_size;
+}
+
 void cap(void* value, std::size_t limit) {
   if (value != nullptr && limit != 0) *static_cast<std::size_t*>(value) = limit;
 }
@@ -135,7 +139,10 @@ cl_int clGetDeviceInfo(cl_device_id id, cl_device_info what, size_t room, void* 
   if (what == CL_DEVICE_EXTENSIONS && plan().hides_float64) return answer("cl_khr_icd", room, value, size);
   if (what == CL_DRIVER_VERSION && !plan().driver_version.empty())
     return answer(plan().driver_version, room, value, size);
+  if (what == CL_DEVICE_PROFILE && plan().hides_longs) return answer("EMBEDDED_PROFILE", room, value, size);
   const cl_int status = REAL(clGetDeviceInfo)(id, what, room, value, size);
+  if (what == CL_DEVICE_TYPE && plan().poses_as_gpu) cap(value, CL_DEVICE_TYPE_GPU);
+  if (what == CL_DEVICE_MAX_COMPUTE_UNITS && plan().poses_as_gpu) *static_cast<cl_uint*>(value) = 1000;
   if (what == CL_DEVICE_MAX_WORK_GROUP_SIZE) cap(value, plan().group_size);
   if (what == CL_DEVICE_LOCAL_MEM_SIZE) cap(value, plan().local_bytes);
   if (what == CL_DEVICE_MAX_MEM_ALLOC_SIZE) cap(value, plan().buffer_bytes);
@@ -146,7 +153,14 @@ cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id id, cl_kernel_wor
                                 size_t room, void* value, size_t* size) {
   if (fails("clGetKernelWorkGroupInfo")) return CL_OUT_OF_HOST_MEMORY;
   const cl_int status = REAL(clGetKernelWorkGroupInfo)(kernel, id, what, room, value, size);
-  if (what == CL_KERNEL_WORK_GROUP_SIZE) cap(value, plan().group_size);
+  if (what == CL_KERNEL_WORK_GROUP_SIZE) cap(value, group_limit());
+  return status;
+}
+
+cl_int clGetEventInfo(cl_event event, cl_event_info what, size_t room, void* value, size_t* size) {
+  const cl_int status = REAL(clGetEventInfo)(event, what, room, value, size);
+  if (what == CL_EVENT_COMMAND_EXECUTION_STATUS && strikes("clGetEventInfo", "abort"))
+    *static_cast<cl_int*>(value) = CL_OUT_OF_RESOURCES;
   return status;
 }
 
@@ -167,7 +181,7 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint 
   if (fails("clEnqueueNDRangeKernel")) return CL_OUT_OF_RESOURCES;
   std::size_t items = 1;
   for (cl_uint axis = 0; axis < axes && local != nullptr; ++axis) items *= local[axis];
-  if (plan().group_size != 0 && items > plan().group_size) return CL_INVALID_WORK_GROUP_SIZE;
+  if (group_limit() != 0 && items > group_limit()) return CL_INVALID_WORK_GROUP_SIZE;
   cl_ulong local_bytes = 0;
   REAL(clGetKernelWorkGroupInfo)(kernel, nullptr, CL_KERNEL_LOCAL_MEM_SIZE, sizeof local_bytes, &local_bytes,
                                  nullptr);

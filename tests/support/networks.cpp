@@ -85,6 +85,13 @@ Problem tangled(std::size_t inputs, std::size_t outputs, DType type, std::size_t
   return make_problem(builder, Loss::mean_squared, type, rows, random);
 }
 
+NetworkBuilder perceptron(const std::vector<std::size_t>& widths, const Activation& activation) {
+  NetworkBuilder builder = Network::input(widths[0]);
+  for (std::size_t i = 1; i < widths.size(); ++i)
+    builder.dense(widths[i], i + 1 < widths.size() ? activation : Activation());
+  return builder;
+}
+
 Network line_network(double weight, double bias, const Activation& activation) {
   Network network = Network::input(1).dense(1, activation).build();
   network.set_weights({weight, bias});

@@ -26,6 +26,9 @@ Problem random_dense_problem(unsigned seed, Loss loss, DType type, std::size_t r
 /// Every layer that has a rule for tangents. Which mode a Jacobian takes depends on the widths.
 Problem tangled(std::size_t inputs, std::size_t outputs, DType type, std::size_t rows);
 
+/// Dense layers of these widths after the first, which is the inputs'. The last is linear.
+NetworkBuilder perceptron(const std::vector<std::size_t>& widths, const Activation& activation = "relu");
+
 /// One input and one linear output: y = weight * x + bias.
 Network line_network(double weight = 2, double bias = 1, const Activation& activation = {});
 Values run(const Evaluator& evaluator, const Values& inputs);

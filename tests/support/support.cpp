@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <fstream>
+#include "device/backend.hpp"
 
 namespace support {
 namespace {
@@ -46,6 +47,17 @@ std::vector<Device> all_devices() {
   std::vector<Device> devices = opencl_devices();
   devices.insert(devices.begin(), Device::host());
   return devices;
+}
+
+Device posing_gpu(std::size_t units) {
+  const Device real = opencl_devices()[0];
+  DeviceInfo info = real.info();
+  info.kind = DeviceKind::gpu;
+  info.compute_units = units;
+  info.local_bytes = std::min<std::size_t>(info.local_bytes, 32 << 10);
+  info.work_group_size = std::min<std::size_t>(info.work_group_size, 256);
+  info.shared_memory = false;
+  return Device(real.backend()->with_info(info));
 }
 
 bool supports(const Device& device, DType type) { return type == DType::f32 || device.info().float64; }

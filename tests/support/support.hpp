@@ -31,6 +31,10 @@ std::vector<Device> opencl_devices();
 std::vector<Device> all_devices();
 bool supports(const Device& device, DType type);
 
+/// The first OpenCL device, described as a small GPU with memory of its own. It has the least that any such
+/// GPU offers.
+Device posing_gpu(std::size_t units = 3);
+
 /// A device with a forced path and schedule.
 struct Way {
   Device device;

@@ -50,7 +50,7 @@ Evaluator evaluator_for(Network network, const DeviceShares& devices, const Opti
     return Evaluator(std::move(network), devices, options.schedule);
   // Left to choose at each call, every rank would take the same GPU.
   const Device device =
-      options.ranks->own(choose_device(network.flat(), options.schedule, options.rows, false));
+      options.ranks->own(choose_device(network.flat(), options.schedule, {options.rows, Usage::many_calls}));
   return Evaluator(std::move(network), device, options.schedule);
 }
 

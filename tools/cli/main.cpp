@@ -234,7 +234,8 @@ void add_commands(CLI::App& app, Options& options) {
 
   CLI::App& inspecting = command("inspect", "Show a model's layers, plan or OpenCL source", inspect);
   add_model(inspecting)->required();
-  inspecting.add_flag("--plan", options.plan, "Show the stages, fusions, placement and memory");
+  inspecting.add_flag("--plan", options.plan, "Show the stages, fusions, placement, memory and launches");
+  add_batch(inspecting, options);
   inspecting.add_flag("--source", options.source, "Show the generated OpenCL C");
   inspecting.add_flag("--train", options.train, "With --plan or --source: those for training");
 

@@ -96,7 +96,9 @@ void inspect(const Options& options) {
     if (options.source) report["source"] = engine.source();
   };
   if (options.train) {
-    ask(Trainer(network, {.schedule = options.schedule}, device));
+    ask(Trainer(network,
+                {.batch = options.batch.value_or(TrainOptions().batch), .schedule = options.schedule},
+                device));
   } else if (options.plan || options.source) {
     ask(Evaluator(network, device, options.schedule));
   }

@@ -33,8 +33,12 @@ std::vector<Schedule> schedules_for(const DeviceInfo& device) {
   }
   all.push_back({.path = Path::layered, .products = Products::clblast});
   for (const std::size_t items : {64, 128, 256}) {
-    all.push_back({.path = Path::layered, .products = Products::generated, .group_size = items});
-    for (const std::size_t rows : {16, 32, 64, 128, 256})
+    for (const std::size_t depth : {16, 32}) {
+      all.push_back({.path = Path::layered, .group_size = items, .slab_depth = depth});
+      for (const std::size_t held : {0, 1})
+        all.push_back({.path = Path::fused, .group_size = items, .slab_depth = depth, .held_values = held});
+    }
+    for (const std::size_t rows : {16, 32, 64, 128})
       all.push_back({.path = Path::fused, .tile_rows = rows, .group_size = items});
   }
   return all;
@@ -161,7 +165,9 @@ void tune(const Options& options) {
     const bool training = purpose == Purpose::training;
     if (training && !trainable) continue;
     const std::size_t rows = training ? std::min(options.batch.value_or(128), options.rows) : options.rows;
-    const Device device = named.is_auto() ? choose_device(network.flat(), {}, rows, training) : named;
+    const Device device =
+        named.is_auto() ? choose_device(network.flat(), {}, {rows, Usage::many_calls, training, options.rows})
+                        : named;
     if (options.forget) {
       tuned::remember(network.flat(), purpose, device.info(), std::nullopt);
       continue;

@@ -68,6 +68,8 @@ class Schedule:
     launch_rows: int = 0
     tile_rows: int = 0
     group_size: int = 0
+    slab_depth: int = 0
+    held_values: int = 0
     fuse: bool = True
     host_layers: Sequence[int] = ()
 

@@ -50,6 +50,8 @@ Schedule schedule_of(nb::handle schedule) {
   read(schedule, "launch_rows", result.launch_rows);
   read(schedule, "tile_rows", result.tile_rows);
   read(schedule, "group_size", result.group_size);
+  read(schedule, "slab_depth", result.slab_depth);
+  read(schedule, "held_values", result.held_values);
   read(schedule, "fuse", result.fuse);
   read(schedule, "host_layers", result.host_layers);
   return result;

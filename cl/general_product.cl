@@ -1,0 +1,21 @@
+// The operands of `ops::gemm` on a GPU: c = alpha * a b + beta * c.
+typedef struct {
+  global const real* a;
+  global const real* b;
+  global real* c;
+  long a_stride, b_stride, c_stride;
+  long rows, columns, depth;
+  real alpha, beta;
+  local vec* room;
+  bool pads;  // The rows of c are whole vectors.
+} Product;
+
+INLINE void store_product(const Product* p, vec sum, long row, long column) {
+  blend(sum, p->alpha, p->beta, p->c + row * p->c_stride + column, p->pads ? LANES : p->columns - column);
+}
+
+// Stores the vector at `i` of a result whose rows are whole vectors.
+INLINE void store_merged(const Product* p, vec sum, long i) {
+  const long pitch = CEIL_DIV(p->columns, LANES) * LANES;
+  store_product(p, sum, i / pitch, i - i / pitch * pitch);
+}

@@ -1,0 +1,15 @@
+// An optimiser step by one group, for the weights in TRAINABLE, which lists where each run of them starts and
+// ends.
+constant int trainable[] = {TRAINABLE};
+
+INLINE void update_member(global real* state, long stride, global const real* gradient,
+                          global const real* given) {
+  real scalars[RULE_SCALARS];
+  UNROLL
+  for (int k = 0; k < RULE_SCALARS; ++k) scalars[k] = given[k];
+  for (int run = 0; run < sizeof trainable / sizeof *trainable; run += 2) {
+    const int end = trainable[run + 1];
+    for (int i = trainable[run] + ITEM * LANES; i < end; i += ITEMS * LANES)
+      apply_rule(state + i, stride, end - i, load_global(gradient + i, end - i), scalars);
+  }
+}

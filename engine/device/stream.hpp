@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+
+#include "device/matrix.hpp"
+
+namespace flatnet {
+
+/// Passes the host's rows to a device and its results back, while the device works on the launch before. One
+/// thread at a time may use it.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+
+  /// Replaces each matrix that is on the host with one on the device, for the commands that are queued until
+  /// `end`. The rows that are `read` have been copied when it returns.
+  virtual void begin(std::span<Matrix* const> read, std::span<Matrix* const> written) = 0;
+  virtual void end() = 0;
+  /// Waits until all the results are in their places on the host.
+  virtual void drain() = 0;
+};
+
+}  // namespace flatnet

@@ -1,0 +1,118 @@
+// Each kernel takes the job, then some numbers for each of its steps or shares, and then all its steps' slots
+// in order.
+#include <fmt/format.h>
+
+#include "opencl/kernels.hpp"
+#include "schedule/blocks.hpp"
+#include "schedule/group_launches.hpp"
+
+namespace flatnet::opencl {
+namespace {
+
+/// The text of one launch's kernels, with KERNEL for their name.
+class LaunchKernel {
+ public:
+  LaunchKernel(const Plan& plan, const StepFunctions& functions, std::size_t launch)
+      : plan_(plan), functions_(functions), launch_(launch), end_(plan.end_of_launch(launch)) {}
+
+  std::string text() {
+    if (!plan_.is_for_groups()) return for_cpu();
+    return plan_.steps[launch_].adds_to_gradient() ? for_gradients() : for_rows();
+  }
+
+ private:
+  /// Calls a step on the next slots, from the row that `first` names.
+  std::string call(std::size_t index, std::string_view first = "") {
+    std::string slots;
+    for (const SlotUse use : plan_.steps[index].slots())
+      slots += fmt::format(", slot{}{}", slots_++,
+                           first.empty() ? "" : fmt::format(" + {} * {}", first, use.width));
+    return fmt::format("{}(&own{});", functions_.name_for(index), slots);
+  }
+
+  [[nodiscard]] std::string kernel(const std::string& numbers, const std::string& body) const {
+    const std::string room =
+        fmt::format("  local vec room[{}];\n", room_elements(plan_, launch_, end_) / Block::lanes);
+    return fmt::format(
+        "\n{}kernel void KERNEL(JOB_PARAMETERS{}{}) {{\n{}  Job job = JOB_FROM_PARAMETERS;\n{}}}\n",
+        plan_.is_for_groups() ? "GROUP_KERNEL\n" : "", numbers, repeated(slots_, ", global real* slot{}"),
+        plan_.is_for_groups() ? room : "", body);
+  }
+
+  std::string for_cpu() {
+    const bool sliced = plan_.steps[launch_].place.slices > 1;
+    std::string body = "  Job own = for_layer(&job, first_weight, packed_offset);\n";
+    if (sliced) body += fmt::format("  const int first = take_slice(&own, {});\n", plan_.gradient_stride());
+    body += fmt::format("  {}\n", call(launch_, sliced ? "first" : ""));
+    return kernel(", int first_weight, int packed_offset", body);
+  }
+
+  std::string for_rows() {
+    std::string body = "  take_tile(&job, room);\n";
+    for (std::size_t index = launch_; index < end_; ++index) {
+      if (index > launch_) body += "  barrier(CLK_GLOBAL_MEM_FENCE);\n";
+      body += fmt::format("  {{ const Job own = for_layer(&job, weights{}, 0); {} }}\n", index - launch_,
+                          call(index, "job.first"));
+    }
+    return kernel(repeated(end_ - launch_, ", int weights{}"), body);
+  }
+
+  std::string for_gradients() {
+    const std::vector<GradientShare> shares = gradient_shares(plan_, launch_, 1);
+    std::string body;
+    std::string choices;
+    for (std::size_t k = 0; k < shares.size(); ++k) {
+      const GradientShare& share = shares[k];
+      for (std::size_t index = share.steps.start; index < share.steps.start + share.steps.count; ++index) {
+        body += fmt::format(
+            "  {{\n    const Share share = {{first{0}, {1}, slices{0}, weights{0}, {2}, scratch + "
+            "offset{0}}};\n"
+            "    const Job own = {3}(take_share(&job, room, share, {4}));\n    {5}\n  }}\n",
+            k, share.blocks, share.weights.count, index > share.steps.start ? "adding_again" : "",
+            product_size(plan_.steps[index], 1).depth, call(index));
+      }
+      choices +=
+          fmt::format("  if (get_group_id(1) == {0}) own = (int4)(weights{0}, {1}, slices{0}, offset{0});\n",
+                      k, share.weights.count);
+    }
+    const std::string numbers =
+        ", global real* scratch" +
+        repeated(shares.size(), ", int weights{0}, int first{0}, int slices{0}, int offset{0}");
+    return kernel(numbers, body) + fmt::format(R"(
+kernel void PASTE(KERNEL, _merge)(global real* gradient, long gradient_offset, int ways{}) {{
+  local vec room[ITEMS];
+  int4 own = 0;
+{}  merge_slices(scratch + own.w, own.y, own.z, own.z > 1 ? own.y : 0, ways, false, room, gradient + gradient_offset + own.x);
+}}
+)",
+                                               numbers, choices);
+  }
+
+  const Plan& plan_;
+  const StepFunctions& functions_;
+  std::size_t launch_;
+  std::size_t end_;
+  std::size_t slots_ = 0;
+};
+
+}  // namespace
+
+void append_layered_kernels(const Plan& plan, StepFunctions& functions, std::vector<StepCall>& calls) {
+  Source& source = functions.source();
+  if (plan.is_for_groups() && plan.has_gradient()) {
+    source.instantiate("merge.cl", {{"NAME", "merge_slices"},
+                                    {"PARAMETERS", "global real* gradient"},
+                                    {"MERGED(sum, i, count)", "add_merged(sum, gradient + (i), count)"}});
+  }
+  std::map<std::string, std::string> names;
+  for (std::size_t launch = 0; launch < plan.steps.size(); launch = plan.end_of_launch(launch)) {
+    if (!plan.steps[launch].is_generated()) continue;
+    const auto [known, is_new] =
+        names.try_emplace(LaunchKernel(plan, functions, launch).text(), fmt::format("run_step{}", launch));
+    if (is_new)
+      source.append(fmt::format("\n#define KERNEL {}{}#undef KERNEL\n", known->second, known->first));
+    calls[launch].kernel = known->second;
+  }
+}
+
+}  // namespace flatnet::opencl

@@ -1,0 +1,121 @@
+#include "opencl/step_functions.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/basics.hpp"
+#include "opencl/block_macros.hpp"
+#include "opencl/product_macros.hpp"
+#include "opencl/rows_in_lanes.hpp"
+#include "opencl/step_code.hpp"
+
+namespace flatnet::opencl {
+namespace {
+
+std::string_view kind_name(const Step& step) {
+  return std::visit(
+      Overloaded{[](const ir::Load&) { return "load"; }, [](const ir::Store&) { return "store"; },
+                 [](const ir::Mask&) { return "mask"; }, [](const ir::Accumulate&) { return "accumulate"; },
+                 [](const ir::Transpose&) { return "transpose"; }, [](const ir::Piece&) { return "copy"; },
+                 [](const ir::Gather&) { return "gather"; }, [](const FusedMap&) { return "map"; },
+                 [&](const FusedProduct&) { return step.adds_to_gradient() ? "gradient" : "product"; },
+                 [](const FusedPool&) { return "pool"; }, [](const Transfer&) { return "transfer"; }},
+      step.operation);
+}
+
+Team team_of(const Plan& plan) {
+  if (plan.path == Path::layered) return Team::grid;
+  return plan.tuning.style == Style::cpu ? Team::item : Team::group;
+}
+
+/// Counts the step's weights from its first, and gives where that is in the flat array.
+std::size_t rebase_weights(Step& step) {
+  std::vector<std::size_t*> places;
+  if (auto* const product = std::get_if<FusedProduct>(&step.operation)) {
+    places.push_back(&product->contract.weights);
+    if (product->bias != none) places.push_back(&product->bias);
+  } else if (auto* const map = std::get_if<FusedMap>(&step.operation)) {
+    for (Range& weights : map->parameters) places.push_back(&weights.start);
+  } else if (auto* const sums = std::get_if<ir::Accumulate>(&step.operation)) {
+    places.push_back(&sums->weights.start);
+  }
+  if (places.empty()) return 0;
+  const std::size_t first = *std::ranges::min(places, {}, [](const std::size_t* place) { return *place; });
+  for (std::size_t* const place : places) *place -= first;
+  return first;
+}
+
+}  // namespace
+
+StepFunctions::StepFunctions(const Plan& plan) : plan_(plan), source_(network_library(plan, team_of(plan))) {
+  if (std::ranges::any_of(plan.steps, &Step::slides)) source_.include("windows.cl");
+  if (plan.rows_in_lanes) {
+    source_.append("\n");
+    source_.define({{"TILE_LANES", std::to_string(plan.tile_rows)}});
+  }
+  source_.include(plan.is_for_groups() ? "group_job.cl"
+                  : plan.rows_in_lanes ? "rows_in_lanes.cl"
+                                       : "pack.cl");
+  for (std::size_t index = 0; index < plan.steps.size(); ++index)
+    calls_.push_back(plan.steps[index].is_generated() ? add_step(index) : StepCall{});
+  if (packed_vectors_ > 0) add_packing_kernel();
+}
+
+std::string StepFunctions::name_of(std::size_t index) const {
+  const Step& step = plan_.steps[index];
+  const std::size_t layer = plan_.stages[step.place.stage].layer;
+  return fmt::format("step{}_{}{}", index, layer == none ? "" : fmt::format("layer{}_", layer),
+                     kind_name(step));
+}
+
+StepCall StepFunctions::add_step(std::size_t index) {
+  Step step = plan_.steps[index];
+  StepCall call{index, rebase_weights(step), packed_vectors_};
+  if (step.product() != nullptr && !plan_.rows_in_lanes && !plan_.is_for_groups()) {
+    const ProductForm form(step, plan_);
+    if (form.packed_vectors() > 0) pack_calls_.push_back(form.pack_call(call.first_weight, packed_vectors_));
+    packed_vectors_ += form.packed_vectors();
+  }
+  Source nameless(plan_.type());
+  print(nameless, step, "");
+  call.function = functions_.try_emplace(nameless.text(), index).first->second;
+  if (call.function == index) print(source_, step, name_of(index));
+  return call;
+}
+
+void StepFunctions::print(Source& source, const Step& step, const std::string& name) const {
+  if (plan_.is_for_groups() && (step.product() != nullptr || step.adds_to_gradient()))
+    return append_block_step(source, plan_, step, name);
+  const auto define = [&](const std::string& call) {
+    source.append(fmt::format("\n{} {{\n  {};\n}}\n", signature(plan_, step, name), call));
+  };
+  std::visit(
+      Overloaded{[&](const FusedMap&) { append_map(source, plan_, step, name); },
+                 [&](const FusedProduct&) {
+                   if (plan_.rows_in_lanes) return append_lane_product(source, plan_, step, name);
+                   ProductForm(step, plan_).append(source, name);
+                 },
+                 [&](const ir::Gather& each) {
+                   source.append(fmt::format(
+                       "\nconstant int {0}_starts[] = {{{1}}};\nconstant int {0}_sources[] = {{{2}}};\n",
+                       name, fmt::join(each.starts, ", "), fmt::join(each.sources, ", ")));
+                   define(library_.call(each, name));
+                 },
+                 [](const Transfer&) {}, [&](const auto& each) { define(library_.call(each, step)); }},
+      step.operation);
+}
+
+void StepFunctions::add_packing_kernel() {
+  const std::string calls = call_list(source_, "packings", pack_calls_, "  ");
+  source_.append(fmt::format(R"(
+kernel void pack_weights(MATRIX_PARAMETERS(const, weights), global vec* packed, long first_member) {{
+  const long member = first_member + get_global_id(1);
+  weights += weights_offset + member * weights_stride;
+  packed += member * {};
+{}}}
+)",
+                             packed_vectors_, calls));
+}
+
+}  // namespace flatnet::opencl

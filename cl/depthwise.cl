@@ -10,6 +10,8 @@ SIGNATURE {
       sum = MULTIPLY_ADD(load_row(x0 + pixel * COLUMNS + i, COLUMNS, count),
                          load_global(WEIGHTS + tap * COLUMNS + i, count), sum);
     }
-    EPILOGUE(sum, line, i, count);
+    const idx row = line;
+    const idx column = i;
+    EPILOGUE(sum, row, column, count);
   }
 }

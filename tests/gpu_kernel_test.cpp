@@ -6,11 +6,11 @@
 using namespace support;
 
 TEST_CASE("a GPU's generated kernels match the oracle with spills and held sums") {
-  check_long_tiles(50, 333, 0);
+  check_long_tiles(50, 333, 256);
 }
 
 TEST_CASE("a GPU's generated kernels match the oracle with wide layers and sliced gradients") {
-  check_sliced_gradient(150, 1100);
+  check_sliced_gradient(150, 1100, 256);
 }
 
 TEST_CASE("a GPU's launch takes several steps") { check_own_steps(); }
@@ -28,8 +28,9 @@ TEST_CASE("a GPU's steps overwrite what the last step left of the gradient") {
   const Dataset data = problem.dataset();
   const Device device = posing_gpu(20);
   // Two launches add to each gradient, and the first has more parts than the second.
-  const TrainOptions options{.optimizer = Sgd{0.1, 0.5},
-                             .schedule = {.launch_rows = 36, .tile_rows = 1, .group_size = 16}};
+  const TrainOptions options{
+      .optimizer = Sgd{0.1, 0.5},
+      .schedule = {.path = Path::fused, .launch_rows = 36, .tile_rows = 1, .group_size = 16}};
   Trainer trainer(problem.network, options, device);
   trainer.fit(data, {.epochs = 3});
   check_close(trainer.network().flat().weights, oracle_steps(problem, options.optimizer, 3),

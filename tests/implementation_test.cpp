@@ -61,11 +61,11 @@ TEST_SUITE("implementations" * doctest::skip()) {
     check_gradient(plain_problem(5, 70), {{tested_device(), {Path::fused, Style::gpu}, "the GPU schedule"}});
   }
 
-  TEST_CASE("fused with spills and held sums") { check_long_tiles(36, 130, 64); }
+  TEST_CASE("fused with spills and held sums") { check_long_tiles(10, 35, 16); }
 
   TEST_CASE("steps in one launch") { check_own_steps(); }
 
-  TEST_CASE("sliced gradients") { check_sliced_gradient(9, 130); }
+  TEST_CASE("sliced gradients") { check_sliced_gradient(5, 130, 8); }
 
   TEST_CASE("general products") { check_general_product({5, 7}, 530, true, false); }
 

@@ -21,13 +21,12 @@ void check_twice(const Problem& problem, const Way& way) {
 
 }  // namespace
 
-void check_long_tiles(std::size_t width, std::size_t rows, std::size_t tile_rows) {
+void check_long_tiles(std::size_t width, std::size_t rows, std::size_t items) {
   Random random(81);
   NetworkBuilder builder = perceptron({9, width, width, width}, "silu");
   const Problem problem =
       make_problem(builder.layer_norm().dense(3), Loss::mean_squared, DType::f32, rows, random);
-  const Way way{
-      posing_gpu(1), {.path = Path::fused, .tile_rows = tile_rows, .held_values = 48}, "long tiles"};
+  const Way way{posing_gpu(1, items), {.path = Path::fused, .held_values = 48}, "long tiles"};
   const Plan plan = training_plan(problem, way);
   CHECK(plan.spill_elements > 0);
   CHECK(plan.held_vectors > 0);
@@ -37,11 +36,11 @@ void check_long_tiles(std::size_t width, std::size_t rows, std::size_t tile_rows
   check_twice(problem, way);
 }
 
-void check_sliced_gradient(std::size_t width, std::size_t rows) {
+void check_sliced_gradient(std::size_t width, std::size_t rows, std::size_t items) {
   Random random(82);
   const Problem problem = make_problem(perceptron({5, width, 6}, "tanh").softmax(), Loss::cross_entropy,
                                        DType::f32, rows, random);
-  const Way way{posing_gpu(8), {.path = Path::layered}, "sliced"};
+  const Way way{posing_gpu(8, items), {.path = Path::layered}, "sliced"};
   const std::vector<Launch> launches = launches_of(training_plan(problem, way), rows);
   CHECK(launches[launches.size() - 2].name.starts_with("merge"));
   check_twice(problem, way);

@@ -7,9 +7,9 @@
 namespace support {
 
 /// Values spill from the tile, some sums are held and some are not, and each group takes several tiles.
-void check_long_tiles(std::size_t width, std::size_t rows, std::size_t tile_rows);
+void check_long_tiles(std::size_t width, std::size_t rows, std::size_t items);
 /// Narrow steps share a launch, and the gradient's sums are cut into slices.
-void check_sliced_gradient(std::size_t width, std::size_t rows);
+void check_sliced_gradient(std::size_t width, std::size_t rows, std::size_t items);
 /// A launch takes several steps for each member.
 void check_own_steps();
 /// Of a product with these transpositions, whose depth is split if it is long.

@@ -49,13 +49,13 @@ std::vector<Device> all_devices() {
   return devices;
 }
 
-Device posing_gpu(std::size_t units) {
+Device posing_gpu(std::size_t units, std::size_t items) {
   const Device real = opencl_devices()[0];
   DeviceInfo info = real.info();
   info.kind = DeviceKind::gpu;
   info.compute_units = units;
-  info.local_bytes = std::min<std::size_t>(info.local_bytes, 32 << 10);
-  info.work_group_size = std::min<std::size_t>(info.work_group_size, 256);
+  info.local_bytes = std::min(info.local_bytes, 128 * items);
+  info.work_group_size = std::min(info.work_group_size, items);
   info.shared_memory = false;
   return Device(real.backend()->with_info(info));
 }

@@ -14,11 +14,18 @@ from dense import RATE, Dense
 from report import Report, times_ahead
 from timing import Contestant, Flatnet, alternate, check_agreement, lead, peer
 
-NETWORKS = ("8-16-16-1-tanh", "32-32-32-8-relu", "32-64-64-64-16-relu", "64-128-128-128-128-16-relu")
-BATCHES = (128, 1024, 8192, 65536)
+NETWORKS = (
+    "8-16-16-1-tanh",
+    "32-32-32-8-relu",
+    "32-64-64-64-16-relu",
+    "64-128-128-128-128-16-relu",
+    "784-256-128-10-relu",
+)
+BATCHES = (32, 128, 1024, 8192, 65536)
 DEVICE = os.environ.get("FLATNET_DEVICE", "gpu")
 CUDA = torch.cuda.is_available()
 ROWS = 262144 if CUDA else 65536
+PLACE = "cuda" if CUDA else "cpu"
 
 
 def replayed(work: Callable[[], Any], reset: Callable[[], None] = lambda: None) -> Contestant:
@@ -65,39 +72,84 @@ def torch_training(model: Any, inputs: Any, targets: Any, batch: int) -> Contest
     return replayed(epoch, reset)
 
 
+def race(
+    report: Report, title: str, batch: int, rows: int, runs: dict[str, Contestant], tolerance: float
+) -> None:
+    check_agreement(title, runs, tolerance)
+    times = alternate(runs, rounds=5, repeats=10)
+    speeds = (rows / float(np.median(seconds)) / 1e6 for seconds in times.values())
+    report.row(
+        title, batch, *speeds, *(times_ahead(lead(times, DEVICE, [name])) for name in ("host", "torch"))
+    )
+
+
 def compare_one(flatnet: Flatnet, report: Report, network: Dense, work: str, batch: int, data: Any) -> None:
     rows = min(ROWS, 32 * batch) if work == "train" else batch
-    place = "cuda" if CUDA else "cpu"
-    model = with_torch.module(network).to(place)
-    inputs, targets = (torch.from_numpy(each[:rows].astype(np.float32)).to(place) for each in data)
+    model = with_torch.module(network).to(PLACE)
+    inputs, targets = (torch.from_numpy(each[:rows].astype(np.float32)).to(PLACE) for each in data)
     runs = {device: flatnet.case(device, work, network.name, rows, batch) for device in (DEVICE, "host")}
     if work == "train":
         runs["torch"] = torch_training(model, inputs, targets, batch)
     else:
         runs["torch"] = replayed(torch.no_grad()(lambda: model(inputs)))
-    check_agreement(f"{work} {network.name}", runs, 2e-3 if work == "train" else 1e-5)
-    times = alternate(runs, rounds=5, repeats=10)
-    speeds = (rows / float(np.median(seconds)) / 1e6 for seconds in times.values())
-    report.row(
-        network.title,
-        batch,
-        *speeds,
-        *(times_ahead(lead(times, DEVICE, [name])) for name in ("host", "torch")),
-    )
+    race(report, network.title, batch, rows, runs, 2e-3 if work == "train" else 1e-5)
+
+
+def compare_others(flatnet: Flatnet, report: Report) -> None:
+    def own(*parts: object) -> dict[str, Contestant]:
+        return {device: flatnet.case(device, *parts) for device in (DEVICE, "host")}
+
+    network = Dense("32-64-64-64-16-relu")
+    inputs = network.normal(4 * ROWS, 32)
+    flatnet.provide(weights=network.flat(), inputs=inputs)
+    model, pinned = with_torch.module(network).to(PLACE), torch.from_numpy(inputs)
+    pinned = pinned.pin_memory() if CUDA else pinned
+    rival = peer(torch.no_grad()(lambda: model(pinned.to(PLACE, non_blocking=True)).cpu()))
+    runs = own("stream", network.name, len(inputs)) | {"torch": rival}
+    race(report, f"{network.title}, from the host and back", len(inputs), len(inputs), runs, 1e-5)
+
+    members = [Dense("8-16-16-1-tanh", seed) for seed in range(4096)]
+    flatnet.provide(weights=[member.flat() for member in members], inputs=inputs[:1, :8])
+    row = torch.from_numpy(inputs[:1, :8]).to(PLACE).expand(len(members), 1, 8)
+    layers = [
+        [
+            torch.from_numpy(np.stack([np.atleast_2d(member.layers[k][part]) for member in members])).to(
+                PLACE
+            )
+            for part in (0, 1)
+        ]
+        for k in range(3)
+    ]
+
+    def all_members() -> Any:
+        x = row
+        for k, (matrices, biases) in enumerate(layers):
+            x = torch.baddbmm(biases, x.tanh() if k else x, matrices)
+        return x
+
+    runs = own("population", members[0].name, 1) | {"torch": replayed(all_members)}
+    race(report, f"4,096 networks of {members[0].title}", 1, len(members), runs, 1e-5)
+
+    tall = network.normal(4 * ROWS, 64)
+    flatnet.provide(weights=Dense("64-1-linear").flat(), inputs=tall)
+    x = torch.from_numpy(tall).to(PLACE)
+    runs = own("gram", "64-1-linear", len(tall)) | {"torch": replayed(lambda: x.T @ x)}
+    race(report, "XᵀX of 64 columns", len(tall), len(tall), runs, 1e-4)
 
 
 def compare(flatnet: Flatnet, report: Report) -> None:
     torch.backends.cuda.matmul.allow_tf32 = False
     report.begin("GPU", ("torch",), DEVICE)
     rival = "PyTorch, CUDA graph" if CUDA else "PyTorch, host"
+    columns = ["Work", "Batch", "Device", "Host", rival, "Lead over the host", "Lead over PyTorch"]
     for title, work in (("Evaluating", "evaluate"), ("Training", "train")):
-        report.table(
-            title,
-            "Millions of rows a second, with the rows already on each device.",
-            ["Network", "Batch", "Device", "Host", rival, "Lead over the host", "Lead over PyTorch"],
-        )
+        report.table(title, "Millions of rows a second, with the rows already on each device.", columns)
         for network in map(Dense, NETWORKS):
             data = network.data(ROWS)
             flatnet.provide(weights=network.flat(), inputs=data[0], targets=data[1])
             for batch in BATCHES:
                 compare_one(flatnet, report, network, work, batch, data)
+    report.table(
+        "Other work", "Millions of rows a second. A population's row counts once for each member.", columns
+    )
+    compare_others(flatnet, report)

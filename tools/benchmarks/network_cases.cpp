@@ -54,7 +54,8 @@ Case network_case(const std::string& name, const std::filesystem::path& folder, 
   Network network = network_named(parts[1]);
   const Tensor weights = read_floats(folder / "weights", network.flat().weights.size());
   network.set_weights(weights.view({0, 1}).to_vector<double>());
-  const Device home = device.is_auto() ? Evaluator(network).device(rows.count) : device;
+  const Device chosen = device.is_auto() ? Evaluator(network).device(rows.count) : device;
+  const Device home = work == "stream" ? Device::host() : chosen;
   const Tensor inputs = read_floats(folder / "inputs", network.inputs()).view(rows).to(home);
   const Tensor outputs = Tensor::zeros({weights.rows() * rows.count, network.outputs()}, DType::f32, home);
 
@@ -64,6 +65,9 @@ Case network_case(const std::string& name, const std::filesystem::path& folder, 
         network, TrainOptions{.batch = std::stoul(parts.at(3)), .shuffle = false}, device);
     return [=] { return Tensor::from(std::vector{trainer->fit(data, {.epochs = 1}).loss}, {1, 1}); };
   }
+  if (work == "gram")
+    return
+        [=, out = Tensor()]() mutable { return out = ops::gemm(inputs, inputs, {.transpose_a = true}, out); };
   if (work == "population") {
     return [=, population = std::make_shared<Population>(network, weights, device)] {
       return population->run(inputs, Rows::shared, outputs);

@@ -8,6 +8,12 @@ foreach(example IN ITEMS batch_evaluation training custom_activation standardise
   endforeach()
 endforeach()
 
+foreach(example IN ITEMS inverse_problem forces)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE flatnet::flatnet)
+  add_test(NAME "example ${example}" COMMAND ${example})
+endforeach()
+
 find_package(Boost 1.74 REQUIRED)
 find_package(OpenCL REQUIRED)
 add_executable(simulation_kernel simulation_kernel.cpp)

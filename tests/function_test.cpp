@@ -36,6 +36,13 @@ void check_functions(const Device& device, DType type) {
       {"sin", [](double x) { return std::sin(x); }},
       {"cos", [](double x) { return std::cos(x); }},
       {"tanh", [](double x) { return std::tanh(x); }},
+      {"log2", [](double x) { return std::log2(x); }},
+      {"log10", [](double x) { return std::log10(x); }},
+      {"tan", [](double x) { return std::tan(x); }},
+      {"atan", [](double x) { return std::atan(x); }},
+      {"sinh", [](double x) { return std::sinh(x); }},
+      {"cosh", [](double x) { return std::cosh(x); }},
+      {"asinh", [](double x) { return std::asinh(x); }},
       {"erf", [](double x) { return std::erf(x); }},
       {"sqrt", [](double x) { return std::sqrt(x); }},
       {"floor", [](double x) { return std::floor(x); }},
@@ -211,4 +218,23 @@ TEST_CASE("power matches the C library on ordinary and special values") {
   };
   for_each_instruction_set([&] { check_on(Device::host()); });
   for (const Device& device : opencl_devices()) check_on(device);
+}
+
+TEST_CASE("the slopes of the rarer functions are those of the textbook") {
+  const Values inputs = Random(6).reals(50, 0.01, 1.5);
+  const std::map<std::string, double (*)(double)> slopes{
+      {"log2", [](double x) { return 1 / (x * std::log(2)); }},
+      {"log10", [](double x) { return 1 / (x * std::log(10)); }},
+      {"tan", [](double x) { return std::pow(std::cos(x), -2); }},
+      {"atan", [](double x) { return 1 / (1 + x * x); }},
+      {"sinh", [](double x) { return std::cosh(x); }},
+      {"cosh", [](double x) { return std::sinh(x); }},
+      {"asinh", [](double x) { return 1 / std::hypot(1, x); }}};
+  for (const auto& entry : slopes) {
+    INFO(entry.first);
+    Values expected(inputs.size());
+    std::ranges::transform(inputs, expected.begin(), entry.second);
+    const Evaluator evaluator(Network::input(1).activation(entry.first + "(x)").build({DType::f64}));
+    check_each(values(evaluator.jacobian(tensor(inputs, {inputs.size(), 1}, DType::f64))), expected, 1e-13);
+  }
 }

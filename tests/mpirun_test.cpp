@@ -235,3 +235,16 @@ TEST_CASE("ranks share out the cores, and one of them reports") {
       json::parse(shell.flatnet("bench --layers 4 --input-shape 4 --train --rows 101 --json", 0, mpirun(2)));
   CHECK(timing["ranks"] == 2);
 }
+
+TEST_CASE("ranks solve an equation as one process does") {
+  const Shell shell;
+  shell.write("inside.csv", "t\n0\n0.2\n0.4\n0.6\n0.8\n");
+  shell.write("start.csv", "t\n0\n");
+  const std::string solve =
+      "solve --inputs t --outputs u --layers 4:tanh,1 --term inside.csv 'd(u,t) + u' --term start.csv 'u - "
+      "1' --epochs 5 -q -o ";
+  shell.flatnet(solve + "alone.flatnet");
+  shell.flatnet(solve + "shared.flatnet", 0, mpirun(3));
+  check_close(load(shell / "shared.flatnet").flat().weights, load(shell / "alone.flatnet").flat().weights,
+              1e-9);
+}

@@ -242,7 +242,7 @@ TEST_CASE("nodes that mix rows are declined by name") {
 
 TEST_CASE("what flatnet cannot compute is declined with its cause") {
   one_node({any, 4}, "LSTM").check_declined({"LSTM node", "recurrent"});
-  one_node({any, 4}, "Atan").check_declined({"Atan node 'n0'"});
+  one_node({any, 4}, "Det").check_declined({"Det node 'n0'"});
   one_node({any, 4}, "ArgMax", {{"axis", whole(1)}}).check_declined({"ArgMax node", "scores"});
   one_node({any, 4}, "Cast", {{"to", whole(10)}}).check_declined({"Cast node", "float16"});
   one_node({any, any}, "Relu").check_declined({"'x'", "open size"});

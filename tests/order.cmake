@@ -6,7 +6,7 @@ if(long_tests)
 endif()
 
 # tools/test leaves these out unless it is asked, to keep CI within its time.
-list(FILTER long_tests INCLUDE REGEX "oracle: (mean squared|binary)|sweep of geometries|whole set on OpenCL|gives up on ranks")
+list(FILTER long_tests INCLUDE REGEX "oracle: (mean squared|binary|Huber)|in every schedule|sweep of geometries|whole set on OpenCL|gives up on ranks")
 if(long_tests)
   set_tests_properties(${long_tests} PROPERTIES LABELS long)
 endif()

@@ -64,6 +64,8 @@ def main() -> None:
         fit(f"exp, {kind}", lambda x: (mp.expm1(x) - x) / x**2, abs, (-reach, reach), (exp, 0))
         fit(f"atanh, {kind}", past_first_term(mp.atanh), abs, (0, mp.one / 9), (atanh, 0))
         fit(f"sin, {kind}", past_first_term(mp.sin), abs, (0, 2.47), (sin, 0))
+    for kind, atan in (("float32", 3), ("float64", 10)):
+        fit(f"atan, {kind}", past_first_term(mp.atan), abs, (0, 0.1716), (atan, 0))
     fit("tanh, float32", odd_part(mp.tanh), lambda u: 1 / odd_part(mp.tanh)(u), (0, 81), (4, 4))
     fit("tanh near 0, float64", odd_part(mp.tanh), lambda _: 1, (0, (reach / 2) ** 2), (2, 2))
     fit("erf, float32", odd_part(mp.erf), lambda u: 1 / odd_part(mp.erf)(u), (0, 16), (5, 5))

@@ -15,6 +15,13 @@ inline constexpr std::size_t embedded_values = std::size_t{1} << 14;
 inline constexpr std::size_t window_taps = std::size_t{1} << 24;
 inline constexpr std::size_t formula_length = 4096;
 inline constexpr std::size_t formula_depth = 64;
+inline constexpr std::size_t derivative_order = 4;
+/// In one term or one evaluation, with all that they are derived from.
+inline constexpr std::size_t derivatives = 1024;
+inline constexpr std::size_t residuals = 4096;
+inline constexpr std::size_t terms = 256;
+/// Of an optimiser that holds a full matrix, which then takes 2 GiB.
+inline constexpr std::size_t matrix_weights = 16384;
 inline constexpr std::size_t map_operands = 16;
 inline constexpr std::size_t tensor_side = (std::size_t{1} << 31) - 1024;
 inline constexpr std::size_t launch_values = std::size_t{1} << 30;

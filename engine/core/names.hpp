@@ -11,11 +11,12 @@
 /// The names that files and the command line give to choices, each in the order of its enumeration.
 namespace flatnet::names {
 
-inline constexpr std::array<std::string_view, 6> optimizers{"adam",   "adamw",   "sgd",
-                                                            "rprop+", "irprop+", "manhattan"};
+inline constexpr std::array<std::string_view, 9> optimizers{
+    "adam", "adamw", "sgd", "rprop+", "irprop+", "manhattan", "l-bfgs", "bfgs", "levenberg-marquardt"};
 inline constexpr std::array<std::string_view, 6> losses{
     "auto", "mse", "huber", "cross-entropy", "binary-cross-entropy", "formula"};
-inline constexpr std::array<std::string_view, 2> rate_decays{"constant", "cosine"};
+inline constexpr std::array<std::string_view, 3> rate_decays{"constant", "cosine", "step"};
+inline constexpr std::array<std::string_view, 5> starts{"auto", "glorot", "he", "lecun", "zeros"};
 inline constexpr std::array<std::string_view, 3> axes{"channels", "height", "width"};
 inline constexpr std::array<std::string_view, 4> reductions{"sum", "mean", "max", "min"};
 inline constexpr std::array<std::string_view, 3> padding_modes{"given", "same_upper", "same_lower"};
@@ -34,8 +35,8 @@ std::string_view of(std::span<const std::string_view> names, Choice choice) {
 
 /// With its default settings.
 inline Optimizer optimizer(std::string_view name) {
-  const std::array<Optimizer, optimizers.size()> defaults{Adam{},  AdamW{},  Sgd{},
-                                                          Rprop{}, IRprop{}, Manhattan{}};
+  const std::array<Optimizer, optimizers.size()> defaults{
+      Adam{}, AdamW{}, Sgd{}, Rprop{}, IRprop{}, Manhattan{}, Lbfgs{}, Bfgs{}, LevenbergMarquardt{}};
   return defaults.at(find<std::size_t>(optimizers, name, "optimiser"));
 }
 
@@ -44,7 +45,11 @@ template <class Visit>
 void for_each_setting(Optimizer& optimizer, const Visit& visit) {
   std::visit(
       [&](auto& settings) {
-        visit("rate", settings.rate);
+        if constexpr (requires { settings.rate; }) visit("rate", settings.rate);
+        if constexpr (requires { settings.tolerance; }) visit("tolerance", settings.tolerance);
+        if constexpr (requires { settings.history; }) visit("history", settings.history);
+        if constexpr (requires { settings.self_scaled; }) visit("self_scaled", settings.self_scaled);
+        if constexpr (requires { settings.damping; }) visit("damping", settings.damping);
         if constexpr (requires { settings.momentum; }) visit("momentum", settings.momentum);
         if constexpr (requires { settings.decay; }) visit("decay", settings.decay);
         if constexpr (requires { settings.beta1; }) {

@@ -58,7 +58,7 @@ void remember(const FlatNetwork& network, Purpose purpose, const DeviceInfo& dev
 }
 
 Plan plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& device, const Schedule& schedule) {
-  const bool open = schedule == Schedule{} && goal.members == 1 &&
+  const bool open = schedule == Schedule{} && goal.members == 1 && !goal.formulas &&
                     (goal.purpose == Purpose::outputs || goal.purpose == Purpose::training);
   if (const std::optional<Schedule> found =
           open ? recall(key_of(network, goal.purpose, device)) : std::nullopt) {

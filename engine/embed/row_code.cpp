@@ -137,6 +137,9 @@ class Writer {
       case Op::log1p:
       case Op::sin:
       case Op::cos:
+      case Op::atan:
+      case Op::sinh:
+      case Op::cosh:
       case Op::tanh:
       case Op::erf: return call(traits(op).function, a);
       case Op::add:

@@ -24,6 +24,19 @@ std::span<const BuiltIn> built_ins() {
   return table;
 }
 
+const BuiltIn* find_function(std::string_view name) {
+  static const auto& table =
+      *new std::vector<BuiltIn>{{"log2", "log(x) / log(2)"},
+                                {"log10", "log(x) / log(10)"},
+                                {"tan", "sin(x) / cos(x)"},
+                                // With `abs` and `sign` in place of the choice, its slope at 0 would be 0.
+                                {"asinh",
+                                 "(x < 0 ? -1 : 1) * (abs(x) > 1e9 ? log(abs(x)) + log(2) : log1p((x < 0 ? "
+                                 "-x : x) + x * x / (1 + sqrt(1 + x * x))))"}};
+  const auto found = std::ranges::find(table, name, &BuiltIn::name);
+  return found == table.end() ? find_built_in(name) : &*found;
+}
+
 const BuiltIn* find_built_in(std::string_view name) {
   const auto table = built_ins();
   const auto found = std::ranges::find(table, name, &BuiltIn::name);

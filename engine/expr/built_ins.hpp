@@ -20,5 +20,7 @@ std::span<const BuiltIn> built_ins();
 
 /// Null if there is none of that name.
 const BuiltIn* find_built_in(std::string_view name);
+/// The same among all that a formula may call and that is itself a formula.
+const BuiltIn* find_function(std::string_view name);
 
 }  // namespace flatnet::expr

@@ -50,6 +50,9 @@ class Rules {
       case Op::log1p: return chain(inverse(sum(one_, a)), da);
       case Op::sin: return chain(graph_.apply(Op::cos, a), da);
       case Op::cos: return chain(graph_.apply(Op::negate, graph_.apply(Op::sin, a)), da);
+      case Op::atan: return chain(inverse(sum(one_, times(a, a))), da);
+      case Op::sinh: return chain(graph_.apply(Op::cosh, a), da);
+      case Op::cosh: return chain(graph_.apply(Op::sinh, a), da);
       case Op::tanh: return chain(graph_.apply(Op::subtract, one_, times(y, y)), da);
       case Op::sigmoid: return chain(times(y, graph_.apply(Op::subtract, one_, y)), da);
       case Op::softplus: return chain(graph_.apply(Op::sigmoid, a), da);

@@ -31,6 +31,9 @@ double evaluate(Op op, double a, double b, double c) {
     case Op::log1p: return std::log1p(a);
     case Op::sin: return std::sin(a);
     case Op::cos: return std::cos(a);
+    case Op::atan: return std::atan(a);
+    case Op::sinh: return std::sinh(a);
+    case Op::cosh: return std::cosh(a);
     case Op::tanh: return std::tanh(a);
     case Op::sigmoid: return 1 / (1 + std::exp(-a));
     case Op::softplus: return (a < 0 ? 0 : a) + std::log1p(std::exp(-std::abs(a)));

@@ -27,6 +27,9 @@ enum class Op : std::uint8_t {
   log1p,
   sin,
   cos,
+  atan,
+  sinh,
+  cosh,
   tanh,
   sigmoid,
   softplus,
@@ -82,6 +85,9 @@ constexpr std::optional<OpTraits> traits_of(Op op) {
     case Op::log1p: return costly(1, "log1p");
     case Op::sin: return costly(1, "sin");
     case Op::cos: return costly(1, "cos");
+    case Op::atan: return costly(1, "atan");
+    case Op::sinh: return costly(1, "sinh");
+    case Op::cosh: return costly(1, "cosh");
     case Op::tanh: return costly(1, "tanh");
     case Op::sigmoid: return costly(1, "sigmoid");
     case Op::softplus: return costly(1, "softplus");

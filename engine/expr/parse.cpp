@@ -47,8 +47,8 @@ std::optional<Op> primitive(std::string_view name) {
 
 class Parser {
  public:
-  Parser(Graph& graph, std::string_view text, const Names& names)
-      : graph_(graph), text_(text), names_(names) {}
+  Parser(Graph& graph, std::string_view text, const Names& names, Scope* scope = nullptr)
+      : graph_(graph), text_(text), names_(names), scope_(scope) {}
 
   Id whole() {
     const Id root = choice();
@@ -112,9 +112,13 @@ class Parser {
     if (name.empty()) reject("expected a number, a name or '('");
     if (accept("(")) return call(name);
     if (const auto found = names_.find(name); found != names_.end()) return found->second;
+    const std::size_t start = text_.size() - ahead.size();
+    if (const auto found =
+            scope_ != nullptr ? in_scope(start, [&] { return scope_->find(name); }) : std::nullopt)
+      return *found;
     if (name == "pi") return graph_.constant(std::numbers::pi);
-    position_ = text_.size() - ahead.size();
-    reject(fmt::format("unknown name {}", quote(name)));
+    position_ = start;
+    reject(fmt::format("unknown name {}{}", quote(name), scope_ != nullptr ? "; " + scope_->known() : ""));
   }
 
   Id number() {
@@ -125,7 +129,32 @@ class Parser {
     return graph_.constant(value);
   }
 
+  /// Gives a scope's error the place of the word that caused it.
+  template <class Ask>
+  std::invoke_result_t<Ask> in_scope(std::size_t start, const Ask& ask) {
+    try {
+      return ask();
+    } catch (const Error& error) {
+      position_ = start;
+      reject(error.what());
+    }
+  }
+
+  /// `(value, x, y)`.
+  Id derivative() {
+    Id result = choice();
+    expect(",");
+    do {
+      const std::string_view variable = word();
+      if (variable.empty()) reject("expected the name of an input");
+      result = in_scope(position_ - variable.size(), [&] { return scope_->differentiate(result, variable); });
+    } while (accept(","));
+    expect(")");
+    return result;
+  }
+
   Id call(std::string_view name) {
+    if (scope_ != nullptr && name == "d") return derivative();
     if (const auto op = primitive(name)) {
       std::array<Id, 2> arguments{};
       std::size_t count = 0;
@@ -139,7 +168,7 @@ class Parser {
       expect(")");
       return graph_.apply(*op, arguments[0], arguments[1]);
     }
-    const BuiltIn* const built_in = find_built_in(name);
+    const BuiltIn* const built_in = find_function(name);
     if (built_in == nullptr) reject(fmt::format("unknown function {}", quote(name)));
     return Parser(graph_, built_in->formula, built_in_arguments(*built_in)).whole();
   }
@@ -216,18 +245,19 @@ class Parser {
   Graph& graph_;
   std::string_view text_;
   const Names& names_;
+  Scope* scope_;
   std::size_t position_ = 0;
   std::size_t depth_ = 0;
 };
 
 }  // namespace
 
-Id parse(Graph& graph, std::string_view formula, const Names& names) {
+Id parse(Graph& graph, std::string_view formula, const Names& names, Scope* scope) {
   if (formula.size() > limits::formula_length) {
     fail("formula {} has {} characters; the limit is {}", quote(formula), formula.size(),
          limits::formula_length);
   }
-  return Parser(graph, formula, names).whole();
+  return Parser(graph, formula, names, scope).whole();
 }
 
 bool is_formula(const Program& program, std::string_view formula) {

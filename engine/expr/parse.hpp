@@ -10,8 +10,18 @@ namespace flatnet::expr {
 
 using Names = std::map<std::string, Id, std::less<>>;
 
+/// Further names, which are looked up as a formula uses them, and the function `d`. Both may throw.
+class Scope {
+ public:
+  virtual ~Scope() = default;
+  virtual std::optional<Id> find(std::string_view name) = 0;
+  virtual Id differentiate(Id value, std::string_view variable) = 0;
+  /// For the error about a name that it lacks.
+  [[nodiscard]] virtual std::string known() const = 0;
+};
+
 /// Adds a formula over `names` to the graph, or throws an error that gives the position and the cause.
-Id parse(Graph& graph, std::string_view formula, const Names& names);
+Id parse(Graph& graph, std::string_view formula, const Names& names, Scope* scope = nullptr);
 
 /// Whether a program of one result is exactly this formula, in which a, b and c are its first inputs.
 bool is_formula(const Program& program, std::string_view formula);

@@ -13,6 +13,7 @@ bool is_never_negative(const Graph& graph, const Node& node, const std::vector<S
     case Op::constant: return node.value >= 0;
     case Op::abs:
     case Op::exp:
+    case Op::cosh:
     case Op::sigmoid:
     case Op::softplus:
     case Op::relu:
@@ -28,6 +29,8 @@ bool is_never_negative(const Graph& graph, const Node& node, const std::vector<S
     case Op::floor:
     case Op::expm1:
     case Op::log1p:
+    case Op::atan:
+    case Op::sinh:
     case Op::tanh:
     case Op::gelu:
     case Op::gelu_slope:

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include <array>
+#include <functional>
 #include "core/basics.hpp"
 #include "core/float_environment.hpp"
 #include "flatnet/files.hpp"
@@ -13,7 +15,7 @@ namespace flatnet {
 namespace {
 
 using History = std::span<const EpochRecord>;
-using Figure = double EpochRecord::*;
+using Figure = std::function<double(const EpochRecord&)>;
 
 constexpr double chart_width = 720;
 constexpr double chart_height = 420;
@@ -22,8 +24,21 @@ constexpr double plot_right = chart_width - 28;
 constexpr double plot_top = 44;
 constexpr double plot_bottom = chart_height - 52;
 
-bool has(History history, Figure figure) {
-  return std::ranges::any_of(history, [&](const EpochRecord& each) { return std::isfinite(each.*figure); });
+bool has(History history, const Figure& figure) {
+  return std::ranges::any_of(history, [&](const EpochRecord& each) { return std::isfinite(figure(each)); });
+}
+
+/// One for each term that any epoch had.
+std::vector<Figure> term_figures(History history) {
+  std::vector<Figure> figures;
+  for (const EpochRecord& record : history) {
+    while (figures.size() < record.term_losses.size()) {
+      figures.emplace_back([term = figures.size()](const EpochRecord& each) {
+        return term < each.term_losses.size() ? each.term_losses[term] : unmeasured;
+      });
+    }
+  }
+  return figures;
 }
 
 void write_text(const std::string& text, const std::filesystem::path& path) {
@@ -73,7 +88,11 @@ Scale loss_scale(History history) {
   double low = HUGE_VAL;
   double high = -HUGE_VAL;
   for (const EpochRecord& record : history) {
-    for (const double loss : {record.loss, record.validation_loss}) {
+    std::vector losses{record.loss, record.validation_loss};
+    // A term that is met exactly would rule out a logarithmic scale.
+    std::ranges::copy_if(record.term_losses, std::back_inserter(losses),
+                         [](double loss) { return loss > 0; });
+    for (const double loss : losses) {
       if (!std::isfinite(loss)) continue;
       low = std::min(low, loss);
       high = std::max(high, loss);
@@ -110,11 +129,11 @@ std::string axes(const Scale& x, const Scale& y) {
 }
 
 /// A long history keeps only the lowest and highest point of each run of epochs, which looks the same.
-std::string curve(History history, Figure figure, const Scale& x, const Scale& y, const char* colour) {
+std::string curve(History history, const Figure& figure, const Scale& x, const Scale& y, const char* colour) {
   std::string points;
   const auto add = [&](const EpochRecord& record) {
-    if (std::isfinite(record.*figure))
-      points += fmt::format("{:.1f},{:.1f} ", x(static_cast<double>(record.epoch)), y(record.*figure));
+    if (std::isfinite(y(figure(record))))
+      points += fmt::format("{:.1f},{:.1f} ", x(static_cast<double>(record.epoch)), y(figure(record)));
   };
   const std::size_t run = ceil_div(history.size(), 1200);
   for (std::size_t first = 0; first < history.size(); first += run) {
@@ -144,13 +163,17 @@ void save_log(History history, const std::filesystem::path& path) {
   for (const auto& [name, figure] : {std::pair(",validation_loss", &EpochRecord::validation_loss),
                                      std::pair(",validation_accuracy", &EpochRecord::validation_accuracy)}) {
     if (!has(history, figure)) continue;
-    figures.push_back(figure);
+    figures.emplace_back(figure);
     text += name;
+  }
+  for (std::size_t term = 0; const Figure& figure : term_figures(history)) {
+    figures.push_back(figure);
+    text += fmt::format(",term_{}", ++term);
   }
   for (const EpochRecord& record : history) {
     text += fmt::format("\n{}", record.epoch);
-    for (const Figure figure : figures)
-      text += std::isnan(record.*figure) ? "," : fmt::format(",{}", record.*figure);
+    for (const Figure& figure : figures)
+      text += std::isnan(figure(record)) ? "," : fmt::format(",{}", figure(record));
   }
   write_text(text + '\n', path);
 }
@@ -169,6 +192,17 @@ void save_loss_curve(History history, const std::filesystem::path& path) {
       "<rect width=\"{0}\" height=\"{1}\" fill=\"white\"/>\n",
       chart_width, chart_height);
   svg += axes(x, y) + curve(history, &EpochRecord::loss, x, y, blue) + legend(190, blue, "training");
+  const std::vector<Figure> terms = term_figures(history);
+  constexpr std::array colours{"#2e8b57", "#b03a8c", "#8a6d1a", "#17a2b8", "#c0392b", "#6a4fb3"};
+  for (std::size_t term = 0; terms.size() > 1 && term < terms.size(); ++term) {
+    const char* const colour = colours.at(term % colours.size());
+    svg += curve(history, terms[term], x, y, colour);
+    // The legend stands in the corner that a falling loss leaves empty.
+    const double down = plot_top + 14 + 16 * static_cast<double>(term);
+    if (term < colours.size())
+      svg += rule(plot_right - 80, down - 4, plot_right - 58, down - 4, colour, 2) +
+             label(plot_right - 52, down, "start", fmt::format("term {}", term + 1));
+  }
   if (has(history, &EpochRecord::validation_loss)) {
     const EpochRecord& best = *std::ranges::min_element(history, {}, [](const EpochRecord& record) {
       return std::isnan(record.validation_loss) ? HUGE_VAL : record.validation_loss;

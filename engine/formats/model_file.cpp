@@ -55,6 +55,7 @@ json describe_layer(const Layer& layer) {
   json entry{{"kind", to_string(layer.kind)}, {"sources", layer.sources}};
   for (const Attribute attribute : type_of(layer.kind).attributes)
     entry.update(describe_attribute(layer, attribute));
+  if (layer.frozen) entry["frozen"] = true;
   return entry;
 }
 
@@ -109,6 +110,7 @@ Layer read_layer(const json& entry) {
   Layer layer{.kind = layer_kind_named(entry.at("kind").get<std::string>()),
               .sources = read_counts(entry.at("sources"))};
   for (const Attribute attribute : type_of(layer.kind).attributes) read_attribute(entry, attribute, layer);
+  layer.frozen = entry.value("frozen", false);
   return layer;
 }
 
@@ -126,13 +128,15 @@ Archive archive_of(const Network& network, const std::filesystem::path& path) {
   json layers = json::array();
   for (const Layer& layer : flat.layers) layers.push_back(describe_layer(layer));
   const Shape input = flat.layer_shapes[0];
-  return {{{"format", "flatnet"},
-           {"version", std::string(format_version)},
-           {"input", json{input.channels, input.height, input.width}.dump()},
-           {"layers", layers.dump()},
-           {"labels", labels_to_json(labels)}},
-          {{"weights", flat.weights}},
-          flat.precision};
+  Archive archive{{{"format", "flatnet"},
+                   {"version", std::string(format_version)},
+                   {"input", json{input.channels, input.height, input.width}.dump()},
+                   {"layers", layers.dump()},
+                   {"labels", labels_to_json(labels)}},
+                  {{"weights", flat.weights}},
+                  flat.precision};
+  if (!network.unknowns().empty()) archive.metadata["unknowns"] = json(network.unknowns()).dump();
+  return archive;
 }
 
 Network network_of(Archive& archive) {
@@ -145,7 +149,8 @@ Network network_of(Archive& archive) {
 
   // The checksum does not cover the arrays' names, and an array that is absent counts as empty.
   for (const auto& [name, array] : archive.arrays) {
-    if (name != "weights" && name != "moments" && name != "latest_weights" && name != "row_losses")
+    if (name != "weights" && name != "moments" && name != "latest_weights" && name != "row_losses" &&
+        name != Archive::always_float64)
       fail("it is damaged: it has an unknown array {}", quote(name));
   }
   std::vector<Layer> layers;
@@ -153,14 +158,18 @@ Network network_of(Archive& archive) {
   Network network(read_shape(parse_json(archive.metadata["input"])), std::move(layers),
                   std::move(archive.arrays["weights"]), archive.type);
   network.set_labels(labels_from_json(archive.metadata["labels"]));
+  if (archive.metadata.contains("unknowns"))
+    network.set_unknowns(parse_json(archive.metadata["unknowns"]).get<Unknowns>());
   return network;
 }
 
-/// What format version 2 adds to a checkpoint.
+/// What format versions 2 and 3 add to a checkpoint.
 void add_progress(const TrainOptions& options, TrainerState& state, json& training, Archive& archive) {
   json history = json::array();
-  for (const EpochRecord& record : state.history)
+  for (const EpochRecord& record : state.history) {
     history.push_back({record.epoch, record.loss, record.validation_loss, record.validation_accuracy});
+    for (const double loss : record.term_losses) history.back().push_back(loss);
+  }
   training.update({{"clip_norm", options.clip_norm},
                    {"loss_formula", options.loss_formula},
                    {"class_weights", options.class_weights},
@@ -171,6 +180,11 @@ void add_progress(const TrainOptions& options, TrainerState& state, json& traini
                    {"epoch_loss_sum", state.place.loss_sum},
                    {"epoch_loss_unit", state.place.loss_unit},
                    {"decay_start", state.decay_start},
+                   {"unknowns", options.unknowns},
+                   {"warmup_steps", options.warmup_steps},
+                   {"decay_epochs", options.decay_epochs},
+                   {"decay_factor", options.decay_factor},
+                   {"epoch_term_sums", state.place.term_sums},
                    {"threads", state.threads},
                    {"ranks", state.ranks},
                    {"best_epoch", state.best_epoch},
@@ -178,6 +192,7 @@ void add_progress(const TrainOptions& options, TrainerState& state, json& traini
   archive.metadata["history"] = history.dump();
   archive.arrays["row_losses"] = std::move(state.place.row_losses);
   archive.arrays["latest_weights"] = std::move(state.latest_weights);
+  if (!state.curvature.empty()) archive.arrays[Archive::always_float64] = std::move(state.curvature);
 }
 
 /// JSON has null for a number that is not finite.
@@ -193,15 +208,25 @@ void read_progress(const json& training, Archive& archive, Checkpoint& point) {
   state.place = {count_in(training.at("epoch_steps")), count_in(training.at("epoch_rows")),
                  figure(training.at("epoch_loss_sum")), std::move(archive.arrays["row_losses"]),
                  training.value("epoch_loss_unit", 1.0)};
+  state.place.term_sums = training.value("epoch_term_sums", state.place.term_sums);
+  state.curvature = std::move(archive.arrays[Archive::always_float64]);
+  TrainOptions& options = point.options;
+  options.unknowns = training.value("unknowns", options.unknowns);
+  options.warmup_steps = count_in(training.value("warmup_steps", json(options.warmup_steps)));
+  options.decay_epochs = count_in(training.value("decay_epochs", json(options.decay_epochs)));
+  options.decay_factor = training.value("decay_factor", options.decay_factor);
   state.decay_start = count_in(training.value("decay_start", json(0U)));
   state.threads = count_in(training.value("threads", json(0U)));
   state.ranks = count_in(training.value("ranks", json(1U)));
   state.best_epoch = count_in(training.at("best_epoch"));
   training.at("best_loss").get_to(state.best_loss);
   state.latest_weights = std::move(archive.arrays["latest_weights"]);
-  for (const json& record : parse_json(archive.metadata["history"]))
+  for (const json& record : parse_json(archive.metadata["history"])) {
     state.history.push_back(
         {count_in(record.at(0)), figure(record.at(1)), figure(record.at(2)), figure(record.at(3))});
+    for (std::size_t k = 4; k < record.size(); ++k)
+      state.history.back().term_losses.push_back(figure(record.at(k)));
+  }
   parse_json(archive.metadata["notes"]).get_to(point.notes);
 }
 
@@ -273,7 +298,7 @@ void save_checkpoint(const Trainer& trainer, const std::filesystem::path& path, 
                 {"epochs", state.epochs},
                 {"planned_epochs", state.planned_epochs},
                 {"last_loss", state.last_loss}};
-  names::for_each_setting(options.optimizer, [&](const char* name, double value) { training[name] = value; });
+  names::for_each_setting(options.optimizer, [&](const char* name, auto value) { training[name] = value; });
   add_progress(options, state, training, archive);
   archive.metadata["training"] = training.dump();
   archive.metadata["notes"] = json(notes).dump();
@@ -294,8 +319,13 @@ Checkpoint load_checkpoint(const std::filesystem::path& path) {
                          choice<RateDecay>(names::rate_decays, training, "rate_decay"),
                          training.at("shuffle").get<bool>(),
                          count_in(training.at("seed"))};
-    names::for_each_setting(options.optimizer,
-                            [&](const char* name, double& value) { training.at(name).get_to(value); });
+    names::for_each_setting(options.optimizer, [&]<class T>(const char* name, T& value) {
+      if constexpr (std::is_same_v<T, std::size_t>) {
+        value = count_in(training.at(name));
+      } else {
+        training.at(name).get_to(value);
+      }
+    });
     Checkpoint point{std::move(network),
                      options,
                      {count_in(training.at("steps")), count_in(training.at("epochs")),

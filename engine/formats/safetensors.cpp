@@ -54,11 +54,12 @@ std::pair<std::string, std::string> serialize(const Archive& archive, const std:
   std::string data;
   for (const auto& [name, array] : archive.arrays) {
     const std::size_t start = data.size();
-    with_real(archive.type, [&, &source = array]<class T>(T) {
+    const DType type = name == Archive::always_float64 ? DType::f64 : archive.type;
+    with_real(type, [&, &source = array]<class T>(T) {
       const std::vector<T> values(source.begin(), source.end());
       data.append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T));
     });
-    header[name] = {{"dtype", archive.type == DType::f32 ? "F32" : "F64"},
+    header[name] = {{"dtype", type == DType::f32 ? "F32" : "F64"},
                     {"shape", {array.size()}},
                     {"data_offsets", {start, data.size()}}};
   }
@@ -111,9 +112,10 @@ Archive parse_archive(std::string content) {
   for (const auto& [name, entry] : header.items()) {
     const auto type = entry.at("dtype").get<std::string>();
     if (type != "F32" && type != "F64") fail("an array has the type {}, not F32 or F64", quote(type));
-    archive.type = type == "F32" ? DType::f32 : DType::f64;
-    archive.arrays[name] = read_array(entry, std::span(content).last(data.size()), archive.type);
-    used += archive.arrays[name].size() * size_of(archive.type);
+    const DType own = type == "F32" ? DType::f32 : DType::f64;
+    if (name != Archive::always_float64) archive.type = own;
+    archive.arrays[name] = read_array(entry, std::span(content).last(data.size()), own);
+    used += archive.arrays[name].size() * size_of(own);
     if (used > data.size()) fail("its arrays overlap");
   }
   return archive;

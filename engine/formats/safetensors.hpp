@@ -11,6 +11,9 @@ namespace flatnet {
 
 /// A safetensors file of one-dimensional arrays of one type. Its metadata also holds a checksum of the rest.
 struct Archive {
+  /// The one array that does not have `type`.
+  static constexpr const char* always_float64 = "curvature";
+
   std::map<std::string, std::string> metadata;
   std::map<std::string, std::vector<double>> arrays;
   DType type = DType::f32;

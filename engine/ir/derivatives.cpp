@@ -2,14 +2,36 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
+#include "ir/row_gradient.hpp"
 
 // In these rules, `none` stands for a derivative that is 0 everywhere.
 namespace flatnet::ir {
 namespace {
 
+/// Whether two copies fill different cells.
+bool lie_apart(const Copy& a, const Copy& b) {
+  return std::ranges::all_of(a.pieces, [&](const Piece& first) {
+    return std::ranges::all_of(b.pieces, [&](const Piece& second) {
+      return first.runs == 1 && second.runs == 1 &&
+             (first.to.offset + first.length <= second.to.offset ||
+              second.to.offset + second.length <= first.to.offset);
+    });
+  });
+}
+
 Value sum_of(Graph& graph, Value a, Value b) {
   if (a == none || b == none) return std::min(a, b);
-  return graph.map("a + b", {{"a", a}, {"b", b}});
+  // The cotangents of many slices would otherwise each be a whole row, mostly of zeros.
+  const auto* const first = graph[a].as<Copy>();
+  const auto* const second = graph[b].as<Copy>();
+  if (first == nullptr || second == nullptr || !lie_apart(*first, *second))
+    return graph.map("a + b", {{"a", a}, {"b", b}});
+  Copy both = *first;
+  std::ranges::copy(second->pieces, std::back_inserter(both.pieces));
+  std::vector<Value> operands = graph[a].operands;
+  std::ranges::copy(graph[b].operands, std::back_inserter(operands));
+  return graph.add(std::move(both), std::move(operands), graph.width(a));
 }
 
 /// A change times the slope of the map y by one operand. Both directions need just this.
@@ -153,8 +175,15 @@ bool has_trainable_weights(const Node& node) {
          (node.as<Contract>() && node.as<Contract>()->trainable);
 }
 
-void add_to_gradient(Graph& graph, const Node& node, Value cotangent) {
+void add_to_gradient(Graph& graph, const Node& node, Value cotangent,
+                     std::map<std::size_t, Value>* each_row) {
+  const auto keep = [&](std::size_t first_weight, Value part) {
+    Value& total = each_row->try_emplace(first_weight, none).first->second;
+    total = sum_of(graph, total, part);
+  };
   if (const auto* parameter = node.as<Parameter>()) {
+    const auto [start, count] = parameter->weights;
+    if (each_row != nullptr) return keep(start, graph.sum(cotangent, {1, node.width / count, count}));
     graph.add(Accumulate{parameter->weights}, {cotangent});
     return;
   }
@@ -162,28 +191,37 @@ void add_to_gradient(Graph& graph, const Node& node, Value cotangent) {
   std::vector<Value> operands{node.operands[0], cotangent};
   if (std::exchange(gradient.role, Contract::Role::gradient) == Contract::Role::transposed)
     std::swap(operands[0], operands[1]);
+  if (each_row != nullptr)
+    return keep(gradient.weights, row_gradient(graph, gradient.geometry, operands[0], operands[1]));
   graph.add(gradient, operands);
 }
 
 }  // namespace
 
+Value Tangents::of(Value y) {
+  const auto is_open = [&](Value value) { return value != none && value > x_ && !known_.contains(value); };
+  const auto known = [&](Value value) { return value == none || value < x_ ? none : known_.at(value); };
+  std::set<Value> open;
+  for (std::vector<Value> next{y}; !next.empty();) {
+    const Value value = next.back();
+    next.pop_back();
+    if (is_open(value) && open.insert(value).second)
+      std::ranges::copy(graph_[value].operands, std::back_inserter(next));
+  }
+  for (const Value value : open) {
+    std::vector<Value> incoming = graph_[value].operands;
+    for (Value& each : incoming) each = known(each);
+    const std::size_t resumed = graph_.resume_part(graph_[value].part);
+    const bool changes = std::ranges::count(incoming, none) < std::ssize(incoming);
+    known_[value] = changes ? tangent_of(graph_, value, incoming) : none;
+    graph_.resume_part(resumed);
+  }
+  return known(y);
+}
+
 Value jvp(Graph& graph, Value y, Value x, Value tangent) {
-  std::vector<bool> needed(y + 1);
-  needed[y] = true;
-  for (Value value = y; value > x; --value) {
-    for (const Value operand : graph[value].operands) needed[operand] = needed[operand] || needed[value];
-  }
-  std::vector<Value> tangents(graph.size(), none);
-  tangents[x] = tangent;
-  for (Value value = x + 1; value <= y; ++value) {
-    std::vector<Value> incoming = graph[value].operands;
-    for (Value& each : incoming) each = tangents[each];
-    if (!needed[value] || std::ranges::count(incoming, none) == std::ssize(incoming)) continue;
-    const std::size_t resumed = graph.resume_part(graph[value].part);
-    tangents[value] = tangent_of(graph, value, incoming);
-    graph.resume_part(resumed);
-  }
-  return tangents[y] == none ? graph.constant(0, graph.width(y)) : tangents[y];
+  const Value change = Tangents(graph, x, tangent).of(y);
+  return change == none ? graph.constant(0, graph.width(y)) : change;
 }
 
 Value vjp(Graph& graph, Value y, Value cotangent, By by) {
@@ -198,7 +236,8 @@ Value vjp(Graph& graph, Value y, Value cotangent, By by) {
     const Node& node = graph[value];
     if (cotangents[value] == none) continue;
     const std::size_t resumed = graph.resume_part(node.part);
-    if (by.weights && has_trainable_weights(node)) add_to_gradient(graph, node, cotangents[value]);
+    if (by.weights && has_trainable_weights(node))
+      add_to_gradient(graph, node, cotangents[value], by.each_row);
     for (std::size_t k = 0; k < node.operands.size(); ++k) {
       Value& total = cotangents[node.operands[k]];
       if (varies[node.operands[k]])

@@ -42,9 +42,9 @@ struct LayerType {
     return sources[0];
   };
   std::size_t (*weight_count)(const Layer&, Shape input) = [](const Layer&, Shape) { return std::size_t{0}; };
-  /// Sets the starting weights that are not 0. `key` is for random ones.
-  void (*start)(const Layer&, Shape input, std::uint64_t key,
-                std::span<double>) = [](const Layer&, Shape, std::uint64_t, std::span<double>) {};
+  /// Sets the starting weights that are not 0. Those of a matrix depend on its neighbours, and are in
+  /// `network/starts.cpp`.
+  void (*start)(Shape input, std::span<double>) = [](Shape, std::span<double>) {};
   bool trainable = true;
   /// Adds its nodes, up to any activation.
   Layouts (*graph)(LayerContext&) = nullptr;
@@ -101,6 +101,7 @@ inline bool has_matrix(LayerKind kind) { return type_of(kind).has(Attribute::uni
 inline bool has_activation(LayerKind kind) { return type_of(kind).has(Attribute::activation); }
 inline bool has_window(LayerKind kind) { return type_of(kind).has(Attribute::window); }
 inline bool is_pool(LayerKind kind) { return has_window(kind) && !has_matrix(kind); }
+inline bool is_trained(const Layer& layer) { return type_of(layer.kind).trainable && !layer.frozen; }
 inline bool is_softmax(LayerKind kind) {
   return kind == LayerKind::softmax || kind == LayerKind::log_softmax;
 }

@@ -9,7 +9,7 @@ namespace {
 
 std::size_t two_for_each_channel(const Layer& /*layer*/, Shape from) { return 2 * from.channels; }
 
-void start_factors(const Layer& /*layer*/, Shape from, std::uint64_t /*key*/, std::span<double> weights) {
+void start_factors(Shape from, std::span<double> weights) {
   std::ranges::fill(weights.first(from.channels), 1.0);
 }
 
@@ -69,7 +69,7 @@ LayerType scaling() {
   return {.name = "scaling",
           .effect = Effect::other,
           .weight_count = two_for_each_channel,
-          .start = [](const Layer&, Shape from, std::uint64_t,
+          .start = [](Shape from,
                       std::span<double> weights) { std::ranges::fill(weights.last(from.channels), 1.0); },
           .trainable = false,
           .graph = scaling_graph};

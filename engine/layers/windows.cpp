@@ -1,9 +1,5 @@
 // The layers that slide a window over an image. A dense layer is the convolution of one pixel.
-#include <array>
-#include <cmath>
-
 #include "core/fail.hpp"
-#include "core/random.hpp"
 #include "layers/layer_type.hpp"
 
 namespace flatnet {
@@ -20,24 +16,6 @@ namespace {
 Shape window_shape(const Layer& layer, std::span<const Shape> sources) {
   if (has_matrix(layer.kind) && layer.units == 0) fail("it needs at least 1 unit");
   return geometry_of(layer, sources[0]).output();
-}
-
-/// He's variance for the rectifiers, LeCun's for SELU and Glorot's for the rest.
-double weight_variance(const Layer& layer, const Geometry& geometry) {
-  const std::string name = layer.activation.text.substr(0, layer.activation.text.find('('));
-  const auto fan_in = static_cast<double>(geometry.fan_in());
-  const auto fan_out = static_cast<double>(geometry.taps() * geometry.group_filters());
-  if (name == "selu") return 1 / fan_in;
-  constexpr std::array<std::string_view, 6> rectifiers{"relu", "leaky_relu", "elu",
-                                                       "silu", "gelu",       "softplus"};
-  return std::ranges::count(rectifiers, name) > 0 ? 2 / fan_in : 2 / (fan_in + fan_out);
-}
-
-void start_matrix(const Layer& layer, Shape input, std::uint64_t key, std::span<double> weights) {
-  const Geometry geometry = geometry_of(layer, input);
-  const double bound = std::sqrt(3 * weight_variance(layer, geometry));
-  for (std::size_t i = 0; i < geometry.fan_in() * geometry.filters; ++i)
-    weights[i] = bound * (2 * random::uniform(key, i) - 1);
 }
 
 Layouts product_graph(LayerContext& own) {
@@ -60,7 +38,6 @@ LayerType matrix_type(std::string_view name, std::vector<Attribute> attributes) 
                 return saturating_product(
                     {geometry_of(layer, from).fan_in() + (layer.bias ? 1 : 0), layer.units});
               },
-          .start = start_matrix,
           .graph = product_graph};
 }
 

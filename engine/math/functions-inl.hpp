@@ -174,6 +174,22 @@ template <class V>
   return within(near * polynomial(square, above) / polynomial(square, below), -1, 1);
 }
 
+// Both of these square e^(|x| / 2), since e^x overflows before they do.
+
+template <class V>
+[[gnu::always_inline]] inline V sinh(V x) {
+  const V growth = expm1(magnitude(x) * 0.5);
+  const V root = growth + 1.0;
+  return bit_xor(growth * 0.5 * (growth + 2.0) * (1.0 + 1.0 / (root * root)), sign_bit(x));
+}
+
+template <class V>
+[[gnu::always_inline]] inline V cosh(V x) {
+  const V root = expm1(magnitude(x) * 0.5) + 1.0;
+  const V half = root * 0.5 * root;
+  return half + 0.25 / half;
+}
+
 // Logarithms
 
 /// ln((1 + s) / (1 - s)), for an s of at most a third.
@@ -217,7 +233,7 @@ template <class V>
   return at_least(x, 0.0) + twice_atanh(small / (small + 2.0));
 }
 
-// Sine and cosine
+// Angles
 
 /// Up to this size, an angle less a multiple of pi is exact enough. The C library takes larger ones.
 template <class V>
@@ -252,6 +268,26 @@ template <class V>
   const double rounder = format_of(x).rounder;
   const V parity = mul_add(x, std::numbers::inv_pi, 0.5) + rounder;
   return library_beyond(largest_angle(x), expr::Op::cos, x, sine_past(x, parity - rounder - 0.5, parity));
+}
+
+/// It takes the angle from the nearest multiple of 45 degrees.
+template <class V>
+[[gnu::always_inline]] inline V atan(V x) {
+  constexpr std::array narrow{0.0805989481, -0.138797295, 0.199779157, -0.33332955};
+  constexpr std::array wide{-0.017919595720866755, 0.038075897359086466,  -0.050397511934606225,
+                            0.058479882244405736,  -0.066631175734488915, 0.07692061392818926,
+                            -0.090908978228830345, 0.11111110785672172,   -0.14285714280239339,
+                            0.19999999999953993,   -0.33333333333333198};
+  const V size = magnitude(x);
+  const auto steep = std::numbers::sqrt2 + 1 < size;
+  const auto middling = std::numbers::sqrt2 - 1 < size;
+  const V rest = choose(steep, -1.0, choose(middling, size - 1.0, size)) /
+                 choose(steep, size, choose(middling, size + 1.0, 1.0));
+  const V nearest = choose(steep, std::numbers::pi / 2, choose(middling, std::numbers::pi / 4, 0.0));
+  const V square = rest * rest;
+  const V angle =
+      mul_add(rest * square, is_wide(x) ? polynomial(square, wide) : polynomial(square, narrow), rest);
+  return bit_xor(nearest + angle, sign_bit(x));
 }
 
 // The normal distribution
@@ -343,6 +379,9 @@ template <expr::Op op, class V>
   if constexpr (op == Op::log1p) return log1p(a);
   if constexpr (op == Op::sin) return sin(a);
   if constexpr (op == Op::cos) return cos(a);
+  if constexpr (op == Op::atan) return atan(a);
+  if constexpr (op == Op::sinh) return sinh(a);
+  if constexpr (op == Op::cosh) return cosh(a);
   if constexpr (op == Op::tanh) return tanh(a);
   if constexpr (op == Op::sigmoid) return sigmoid(a);
   if constexpr (op == Op::softplus) return softplus(a);

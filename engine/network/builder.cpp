@@ -7,6 +7,7 @@
 #include "expr/parse.hpp"
 #include "flatnet/network.hpp"
 #include "network/layers.hpp"
+#include "network/starts.hpp"
 
 namespace flatnet {
 namespace {
@@ -119,7 +120,7 @@ NetworkBuilder& NetworkBuilder::scaling(const Scaling& scaling) {
     }
   }
   append({.kind = LayerKind::scaling});
-  scalings_[current_] = scaling;
+  std::ranges::copy(scaling.multiply, std::back_inserter(given_weights_[current_] = scaling.subtract));
   return *this;
 }
 
@@ -150,6 +151,15 @@ NetworkBuilder& NetworkBuilder::formula(const Activation& formula) {
     fail("layer {} (formula): {}", layers_.size(), error.what());
   }
   return push(std::move(layer));
+}
+
+NetworkBuilder& NetworkBuilder::start(Start how) {
+  std::size_t layer = current_;
+  while (layer > 0 && !has_matrix(layers_[layer].kind)) --layer;
+  if (layer == 0) fail("start: there is no dense or convolution layer yet");
+  starts_[layer] = how;
+  given_weights_.erase(layer);
+  return *this;
 }
 
 std::size_t NetworkBuilder::named(const std::string& name) const {
@@ -186,12 +196,26 @@ Network NetworkBuilder::build(const BuildOptions& options) const {
     fail("layer {} ({}) leads nowhere: `from` went back to layer {}, and no layer followed",
          layers_.size() - 1, to_string(layers_.back().kind), current_);
   const FlatNetwork flat = flatnet::flatten(shapes_[0], layers_, options.precision);
-  std::vector<double> weights = initial_weights(flat, options.seed);
-  for (const auto& [layer, scaling] : scalings_) {
-    const auto middle = std::ranges::copy(scaling.subtract, weights.begin() + flat.weight_index[layer]).out;
-    std::ranges::copy(scaling.multiply, middle);
+  std::vector<Start> starts(layers_.size(), options.start);
+  for (const auto& [layer, start] : starts_) starts[layer] = start;
+  std::vector<double> weights = initial_weights(flat, options.seed, starts);
+  for (const auto& [layer, given] : given_weights_)
+    std::ranges::copy(given, weights.begin() + flat.weight_index[layer]);
+  Network network(shapes_[0], layers_, std::move(weights), options.precision);
+  network.set_labels(labels_);
+  return network;
+}
+
+NetworkBuilder Network::up_to(std::size_t layer) const {
+  check_layer_number(flat_, layer);
+  NetworkBuilder builder(flat_.layer_shapes[0]);
+  for (std::size_t index = 1; index <= layer; ++index) {
+    builder.push(flat_.layers[index]);
+    builder.given_weights_[index].assign(flat_.weights.begin() + flat_.weight_index[index],
+                                         flat_.weights.begin() + flat_.weight_index[index + 1]);
   }
-  return {shapes_[0], layers_, std::move(weights), options.precision};
+  builder.labels_ = {.inputs = labels_.inputs, .categories = labels_.categories, .columns = labels_.columns};
+  return builder;
 }
 
 }  // namespace flatnet

@@ -7,7 +7,6 @@
 #include "core/fail.hpp"
 #include "core/float_environment.hpp"
 #include "core/limits.hpp"
-#include "core/random.hpp"
 #include "expr/activation.hpp"
 
 namespace flatnet {
@@ -107,30 +106,31 @@ bool has_output_scaling(const FlatNetwork& network) {
   return network.layers.size() > 2 && network.layers.back().kind == LayerKind::scaling;
 }
 
-std::vector<Range> trainable_weights(const FlatNetwork& network) {
+std::vector<Range> trainable_weights(const FlatNetwork& network, std::size_t unknowns) {
   std::vector<Range> ranges;
-  for (std::size_t index = 0; index < network.layers.size(); ++index) {
-    const Range own{network.weight_index[index],
-                    network.weight_index[index + 1] - network.weight_index[index]};
-    if (own.count == 0 || !type_of(network.layers[index].kind).trainable) continue;
+  const auto add = [&](Range own) {
+    if (own.count == 0) return;
     if (ranges.empty() || ranges.back().start + ranges.back().count != own.start)
       ranges.push_back({own.start, 0});
     ranges.back().count += own.count;
+  };
+  for (std::size_t index = 0; index < network.layers.size(); ++index) {
+    if (is_trained(network.layers[index]))
+      add({network.weight_index[index], network.weight_index[index + 1] - network.weight_index[index]});
   }
+  add({network.weight_index.back(), unknowns});
   return ranges;
 }
 
-std::vector<double> initial_weights(const FlatNetwork& network, std::uint64_t seed) {
-  std::vector<double> weights(network.weight_index.back());
-  for (std::size_t index = 1; index < network.layers.size(); ++index) {
-    const Layer& layer = network.layers[index];
-    const std::size_t start = network.weight_index[index];
-    type_of(layer.kind)
-        .start(layer, network.layer_shapes[layer.sources[0]],
-               random::key(seed, random::Stream::weights, index),
-               std::span(weights).subspan(start, network.weight_index[index + 1] - start));
-  }
-  return weights;
+std::size_t total_count(std::span<const Range> ranges) {
+  std::size_t count = 0;
+  for (const Range range : ranges) count += range.count;
+  return count;
+}
+
+void check_layer_number(const FlatNetwork& network, std::size_t layer) {
+  if (layer >= network.layers.size())
+    fail("there is no layer {}; the last is {}", layer, network.layers.size() - 1);
 }
 
 double product_flops(const FlatNetwork& network, bool training) {

@@ -13,8 +13,7 @@ Shape infer_shape(const Layer& layer, std::span<const Shape> earlier);
 /// Checks the layers and works out every array but the weights.
 FlatNetwork flatten(Shape input, std::vector<Layer> layers, DType precision);
 
-/// Seeded starting weights. Scaling layers start as the identity.
-std::vector<double> initial_weights(const FlatNetwork& network, std::uint64_t seed);
+void check_layer_number(const FlatNetwork& network, std::size_t layer);
 
 /// For files, which must not hold a network that has diverged.
 void require_finite_weights(const FlatNetwork& network);
@@ -22,8 +21,10 @@ void require_finite_weights(const FlatNetwork& network);
 /// Whether the last layer is a scaling of the outputs, and the loss therefore comes before it.
 bool has_output_scaling(const FlatNetwork& network);
 
-/// The weights that training changes, in rising order. Ranges that touch are one.
-std::vector<Range> trainable_weights(const FlatNetwork& network);
+/// The weights that training changes, in rising order. Ranges that touch are one. So many unknowns follow the
+/// network's own.
+std::vector<Range> trainable_weights(const FlatNetwork& network, std::size_t unknowns = 0);
+std::size_t total_count(std::span<const Range> ranges);
 
 /// Floating-point operations of the matrix products for one row: two for each multiply-add. Training adds
 /// the weight gradients, and the input gradients of all but the first product.

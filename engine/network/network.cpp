@@ -8,6 +8,7 @@
 #include "core/names.hpp"
 #include "expr/activation.hpp"
 #include "network/layers.hpp"
+#include "network/row_formulas.hpp"
 
 namespace flatnet {
 namespace {
@@ -36,7 +37,7 @@ std::string details(const FlatNetwork& network, const Layer& layer) {
   if (layer.kind == LayerKind::reduce) note(std::string(names::of(names::reductions, layer.reduce)));
   if (type_of(layer.kind).has(Attribute::axis) && layer.axis != Axis::channels)
     note(fmt::format("along the {}", names::of(names::axes, layer.axis)));
-  if (!type_of(layer.kind).trainable) note("frozen");
+  if (!is_trained(layer)) note("frozen");
   return text;
 }
 
@@ -81,6 +82,19 @@ void Network::set_labels(Labels labels) {
   labels_ = std::move(labels);
 }
 
+void Network::set_frozen(const std::vector<std::size_t>& layers) {
+  for (const std::size_t layer : layers) check_layer_number(flat_, layer);
+  for (std::size_t index = 0; index < flat_.layers.size(); ++index) {
+    const bool has_weights = flat_.weight_index[index + 1] > flat_.weight_index[index];
+    flat_.layers[index].frozen = has_weights && std::ranges::count(layers, index) > 0;
+  }
+}
+
+void Network::set_unknowns(Unknowns unknowns) {
+  check_unknowns(unknowns);
+  unknowns_ = std::move(unknowns);
+}
+
 std::string Network::summary() const {
   std::string text;
   const auto line = [&](const auto& index, std::string_view kind, const std::string& reads,
@@ -97,6 +111,7 @@ std::string Network::summary() const {
     line(index, to_string(layer.kind), reads, to_string(flat_.layer_shapes[index]),
          flat_.weight_index[index + 1] - flat_.weight_index[index], details(flat_, layer));
   }
+  for (const auto& [name, value] : unknowns_) text += fmt::format("{} = {}\n", name, value);
   return text + fmt::format("{} weights in {}\n", flat_.weight_index.back(), to_string(flat_.precision));
 }
 

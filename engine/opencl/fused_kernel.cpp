@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include "device/backend.hpp"
-#include "network/layers.hpp"
 #include "opencl/kernels.hpp"
 #include "opencl/step_code.hpp"
 
@@ -109,7 +108,7 @@ class FusedKernel {
     if (!plan_.takes_steps) return source_.instantiate("fused_group.cl", macros);
     source_.rule(*plan_.goal.rule, rule_scalars);
     std::string runs;
-    for (const Range weights : trainable_weights(plan_.network))
+    for (const Range weights : plan_.trainable())
       runs += fmt::format("{}, {}, ", weights.start, weights.start + weights.count);
     extend(macros, {{"TRAINABLE", runs}, {"RULE_SCALARS", std::to_string(rule_scalars)}});
     source_.instantiate({"member_update.cl", "fused_group.cl"}, macros);

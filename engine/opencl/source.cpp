@@ -42,6 +42,9 @@ std::string operation(Op op, const std::string& a, const std::string& b, const s
     case Op::log1p:
     case Op::sin:
     case Op::cos:
+    case Op::atan:
+    case Op::sinh:
+    case Op::cosh:
     case Op::tanh:
     case Op::sigmoid:
     case Op::softplus:

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "network/endings.hpp"
+#include "optimize/minimizer.hpp"
 #include "schedule/thresholds.hpp"
 
 namespace flatnet {
@@ -16,22 +17,37 @@ constexpr std::size_t rows_in_sum = 65536;
 }  // namespace
 
 double loss_terms(const Plan& plan, std::size_t rows) {
-  return static_cast<double>(rows) *
-         (plan.goal.loss.kind == Loss::cross_entropy ? 1 : plan.network.layer_counts.back());
+  const bool by_row = plan.goal.loss.kind == Loss::cross_entropy || plan.goal.formulas;
+  return static_cast<double>(rows) * (by_row ? 1 : plan.network.layer_counts.back());
 }
 
-DeviceTrainer::DeviceTrainer(const FlatNetwork& network, const Goal& goal, const TrainOptions& options,
-                             const Device& device, std::span<const double> weights,
-                             std::span<const double> moments)
-    : training_{{network, goal, device, options.schedule}},
+auto DeviceTrainer::make_pass(const FlatNetwork& network, const Goal& goal, const Device& device,
+                              const Schedule& schedule) -> std::unique_ptr<Pass> {
+  // NOLINTNEXTLINE(modernize-make-unique): it cannot be moved.
+  return std::unique_ptr<Pass>(new Pass{{network, goal, device, schedule}});
+}
+
+DeviceTrainer::DeviceTrainer(const FlatNetwork& network, std::span<const Goal> goals,
+                             const TrainOptions& options, const Device& device,
+                             std::span<const double> weights, std::span<const double> moments)
+    : training_([&] {
+        std::vector<std::unique_ptr<Pass>> passes;
+        for (const Goal& goal : goals) passes.push_back(make_pass(network, goal, device, options.schedule));
+        return passes;
+      }()),
+      jacobians_(goals.size()),
       layers_(seen_by_loss(network, Loss::automatic)),
       schedule_(options.schedule),
       ranks_(options.ranks.get()),
-      arrays_(training_.compiled),
+      arrays_(compiled()),
       state_(arrays_, ranks_, weights, moments),
-      gradient_(arrays_),
-      losses_(arrays_, ranks_, report_scale_for(network, goal.loss.kind)) {
+      gradient_(arrays_) {
   if (options.clip_norm > 0) clip_.emplace(options.clip_norm);
+  for (std::size_t part = 0; part < goals.size(); ++part) {
+    gradient_.reserve(compiled(part).plan().gradient_copies);
+    const double report_scale = goals[part].formulas ? 1 : report_scale_for(network, goals[part].loss.kind);
+    losses_.emplace_back(arrays_, ranks_, report_scale, is_minimizer(options.optimizer));
+  }
 }
 
 void DeviceTrainer::run(Pass& pass, const Job& job) {
@@ -63,19 +79,28 @@ bool DeviceTrainer::add_gradient(Pass& pass, std::size_t rows, std::size_t most,
   return true;
 }
 
-bool DeviceTrainer::accumulate(Batches& batches, Range rows, std::uint32_t dropout_key,
+bool DeviceTrainer::accumulate(std::size_t part, Feed& feed, Range rows, std::uint32_t dropout_key,
                                const std::atomic<bool>* abandon) {
-  const Range own = batches.own(rows);
+  const Range own = feed.batches.own(rows);
   const std::size_t members = compiled().plan().goal.members;
-  return add_gradient(training_, own.count, losses_.capacity() / members, [&](Range part) {
-    Job job = batches.job({own.start + part.start, part.count});
+  return add_gradient(*training_[part], own.count, losses_[part].capacity() / members, [&](Range some) {
+    Job job = feed.batches.job({own.start + some.start, some.count});
     if (abandon != nullptr && *abandon) job.rows = 0;
-    losses_.prepare(job, job.rows * members);
-    job.loss_scale = 1 / loss_terms(rows.count);
+    losses_[part].prepare(job, job.rows * members);
+    job.loss_scale = feed.weight / loss_terms(rows.count);
     job.dropout_key = dropout_key;
     job.members = {0, members, 0, job.rows};
     return job;
   });
+}
+
+void DeviceTrainer::differentiate(std::size_t part, const Job& job) {
+  if (!jacobians_[part]) {
+    Goal goal = compiled(part).plan().goal;
+    goal.purpose = Purpose::weight_jacobian;
+    jacobians_[part] = make_pass(layers_, goal, compiled().device(), schedule_);
+  }
+  run(*jacobians_[part], job);
 }
 
 std::size_t DeviceTrainer::steps_in_launch(const Batches& batches, std::size_t rows) const {
@@ -87,7 +112,7 @@ std::size_t DeviceTrainer::steps_in_launch(const Batches& batches, std::size_t r
   const double flops = std::max(thresholds::one_group_flops, plan.flops_per_row * static_cast<double>(rows)) *
                        static_cast<double>(ceil_div(plan.goal.members, plan.tuning.units));
   const auto in_time = static_cast<std::size_t>(thresholds::launch_flops / flops);
-  return std::min(std::max<std::size_t>(1, in_time), losses_.room_for(rows * plan.goal.members));
+  return std::min(std::max<std::size_t>(1, in_time), losses_[0].room_for(rows * plan.goal.members));
 }
 
 void DeviceTrainer::take_steps(Batches& batches, Range rows, std::span<const std::int64_t> dropout_keys,
@@ -97,7 +122,7 @@ void DeviceTrainer::take_steps(Batches& batches, Range rows, std::span<const std
   if (torn_) discard_step();
   torn_ = true;
   Job job = batches.job(rows);
-  losses_.prepare(job, count * rows.count * plan.goal.members);
+  losses_[0].prepare(job, count * rows.count * plan.goal.members);
   job.loss_scale = 1 / loss_terms(rows.count);
   job.members = {0, plan.goal.members, 0, count * rows.count};
   job.steps = {count, state_.hand_over(),
@@ -106,7 +131,7 @@ void DeviceTrainer::take_steps(Batches& batches, Range rows, std::span<const std
   upload(scalars, job.steps.scalars);
   copy(host_matrix(dropout_keys.data(), DType::i64, {1, count}), job.steps.dropout_keys);
   gradient_.prepare(job, plan);
-  run(training_, job);
+  run(*training_[0], job);
   gradient_.hand_over();
   gradient_.note_stale();
   torn_ = false;
@@ -117,8 +142,8 @@ DeviceTrainer::Pass& DeviceTrainer::pass_for(std::unique_ptr<Pass>& pass, Purpos
   goal.dropout = true;
   goal.with_input_gradient = to_inputs;
   goal.threads = compiled().plan().goal.threads;
-  // NOLINTNEXTLINE(modernize-make-unique): it cannot be moved.
-  if (!pass) pass.reset(new Pass{{layers_, goal, compiled().device(), schedule_}});
+  goal.unknowns = compiled().plan().goal.unknowns;
+  if (!pass) pass = make_pass(layers_, goal, compiled().device(), schedule_);
   gradient_.reserve(pass->compiled.plan().gradient_copies);
   return *pass;
 }
@@ -150,10 +175,10 @@ std::vector<double> DeviceTrainer::take_gradient() {
   return sum;
 }
 
-LossSums DeviceTrainer::take_losses() {
+LossSums DeviceTrainer::take_losses(std::size_t part) {
   // If this fails, the caller never gets to the gradient that goes with them.
   const bool was_torn = std::exchange(torn_, true);
-  const LossSums sums = losses_.take();
+  const LossSums sums = losses_[part].take();
   torn_ = was_torn;
   return sums;
 }
@@ -163,14 +188,23 @@ std::size_t DeviceTrainer::steps_between_checks(std::size_t batch) const {
   constexpr double flops_between_checks = 4e10;
   const Plan& plan = compiled().plan();
   const double rows =
-      std::min(4 * static_cast<double>(losses_.capacity()),
+      std::min(4 * static_cast<double>(losses_[0].capacity()),
                std::ceil(flops_between_checks / plan.flops_per_row / static_cast<double>(plan.goal.members)));
   const double agreed = ranks_ == nullptr ? rows : std::ranges::min(ranks_->from_each(rows));
   return ceil_div(static_cast<std::size_t>(agreed), batch);
 }
 
+EpochPlace DeviceTrainer::place() {
+  if (!compiled().plan().goal.formulas) return losses_[0].place();
+  EpochPlace place;
+  for (std::size_t part = 0; part < parts(); ++part) place.term_sums.push_back(take_losses(part).reported);
+  return place;
+}
+
 void DeviceTrainer::begin_epoch(const EpochPlace& place) {
-  losses_.begin_epoch(place);
+  for (std::size_t part = 0; part < parts(); ++part)
+    losses_[part].begin_epoch(part < place.term_sums.size() ? EpochPlace{.loss_sum = place.term_sums[part]}
+                                                            : place);
   state_.copy_aside();
 }
 
@@ -182,7 +216,7 @@ void DeviceTrainer::roll_back() {
 void DeviceTrainer::discard_step() {
   if (torn_ || !gradient_.empty()) gradient_.clear();
   torn_ = false;
-  losses_.clear();
+  for (LossLog& log : losses_) log.clear();
 }
 
 }  // namespace flatnet

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <deque>
 #include <optional>
 
-#include "run/batches.hpp"
+#include "run/feed.hpp"
 #include "run/gradient_sums.hpp"
 #include "run/loss_log.hpp"
 #include "run/weight_state.hpp"
@@ -15,21 +16,23 @@ double loss_terms(const Plan& plan, std::size_t rows);
 /// Runs the passes of training on a device, and keeps its weights, gradient and losses in step.
 class DeviceTrainer {
  public:
-  /// With several members, `weights` has each one's in turn.
-  DeviceTrainer(const FlatNetwork& network, const Goal& goal, const TrainOptions& options,
+  /// Each part of the loss has a goal. With several members, `weights` has each one's in turn.
+  DeviceTrainer(const FlatNetwork& network, std::span<const Goal> goals, const TrainOptions& options,
                 const Device& device, std::span<const double> weights, std::span<const double> moments);
 
-  [[nodiscard]] const Compiled& compiled() const { return training_.compiled; }
+  [[nodiscard]] const Compiled& compiled(std::size_t part = 0) const { return training_[part]->compiled; }
+  [[nodiscard]] std::size_t parts() const { return training_.size(); }
   WeightState& state() { return state_; }
-  LossLog& losses() { return losses_; }
   [[nodiscard]] double loss_terms(std::size_t rows) const {
     return flatnet::loss_terms(compiled().plan(), rows);
   }
 
-  /// Adds this rank's part of the gradient of these rows' mean loss. Gives up between launches, with false,
-  /// once `abandon` is set.
-  bool accumulate(Batches& batches, Range rows, std::uint32_t dropout_key,
+  /// Adds this rank's share of the gradient of these rows' mean loss, times the feed's weight. Gives up
+  /// between launches, with false, once `abandon` is set.
+  bool accumulate(std::size_t part, Feed& feed, Range rows, std::uint32_t dropout_key,
                   const std::atomic<bool>* abandon = nullptr);
+  /// Stores the derivatives of a part's residuals by the trainable weights.
+  void differentiate(std::size_t part, const Job& job);
   /// How many whole steps of so many rows the next launch could take by itself. It is 0 if they need launches
   /// of their own.
   [[nodiscard]] std::size_t steps_in_launch(const Batches& batches, std::size_t rows) const;
@@ -46,7 +49,9 @@ class DeviceTrainer {
   void update(const UpdateRule& rule, std::span<const double> scalars);
   std::vector<double> take_gradient();
 
-  LossSums take_losses();
+  LossSums take_losses(std::size_t part);
+  /// The losses since the epoch began, as `begin_epoch` takes them back.
+  [[nodiscard]] EpochPlace place();
   /// How often to look at the loss.
   [[nodiscard]] std::size_t steps_between_checks(std::size_t batch) const;
 
@@ -63,13 +68,16 @@ class DeviceTrainer {
     std::uint64_t version = 0;
   };
 
+  static std::unique_ptr<Pass> make_pass(const FlatNetwork& network, const Goal& goal, const Device& device,
+                                         const Schedule& schedule);
   Pass& pass_for(std::unique_ptr<Pass>& pass, Purpose purpose, bool to_inputs = false);
   void run(Pass& pass, const Job& job);
   /// Runs the jobs that `job_of` makes of parts of so many rows, until it makes none.
   template <class JobOf>
   bool add_gradient(Pass& pass, std::size_t rows, std::size_t most, const JobOf& job_of);
 
-  Pass training_;
+  std::vector<std::unique_ptr<Pass>> training_;
+  std::vector<std::unique_ptr<Pass>> jacobians_;
   std::unique_ptr<Pass> forward_;
   std::array<std::unique_ptr<Pass>, 2> backward_;  ///< Without and with the inputs' gradient.
   FlatNetwork layers_;  ///< Without the softmax or sigmoid that the training pass may have added.
@@ -79,7 +87,7 @@ class DeviceTrainer {
   DeviceArrays arrays_;
   WeightState state_;
   GradientSums gradient_;
-  LossLog losses_;
+  std::deque<LossLog> losses_;
   Buffer step_keys_;
   Buffer step_scalars_;
   bool torn_ = false;  ///< An exception left part of a gradient, which must not be used.

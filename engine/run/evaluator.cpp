@@ -15,6 +15,7 @@
 #include "flatnet/ops.hpp"
 #include "run/checks.hpp"
 #include "run/choice.hpp"
+#include "run/points.hpp"
 #include "run/results.hpp"
 
 namespace flatnet {
@@ -48,9 +49,9 @@ struct Resident {
   Buffer uploaded;
   Pool<Workspace> workspaces;
 
-  Resident(const FlatNetwork& network, const Matrix& weights, Purpose purpose, const Device& device,
+  Resident(const FlatNetwork& network, const Matrix& weights, const Goal& goal, const Device& device,
            const Schedule& schedule)
-      : compiled(network, {.purpose = purpose, .with_outputs = true}, device, schedule) {
+      : compiled(network, goal, device, schedule) {
     Matrix here = weights;
     if (!compiled.backend().is_host()) {
       here = uploaded.matrix(compiled.backend(), weights.type, 1, weights.columns);
@@ -106,14 +107,28 @@ class Evaluator::Engine {
   Resident& resident(Purpose purpose, const Device& device) {
     const std::scoped_lock lock(mutex_);
     return residents_
-        .try_emplace({purpose, device.backend().get()}, network_.flat(), weights_.matrix(), purpose, device,
-                     schedule_)
+        .try_emplace({purpose, device.backend().get()}, network_.flat(), weights_.matrix(),
+                     Goal{.purpose = purpose, .with_outputs = true}, device, schedule_)
         .first->second;
   }
 
   void run(Purpose purpose, const Tensor& inputs, const Tensor& outputs) {
     run(purpose, device_for(inputs),
         {.rows = inputs.rows(), .inputs = inputs.matrix(), .outputs = outputs.matrix()});
+  }
+
+  Tensor evaluate(const BoundFormulas& bound) {
+    const Tensor inputs = bound.rows.inputs.to(network_.precision());
+    const Tensor columns =
+        bound.formulas->columns.empty() ? Tensor() : bound.rows.targets.to(network_.precision());
+    Tensor values = result_beside(inputs, bound.formulas->program.outputs.size());
+    const Job job{.rows = inputs.rows(),
+                  .inputs = inputs.matrix(),
+                  .targets = columns.defined() ? columns.matrix() : Matrix{},
+                  .outputs = values.matrix()};
+    share_out(device_for(inputs), job,
+              [&](const Device& device, const Job& part) { resident(bound.formulas, device)->run(part); });
+    return values;
   }
 
   /// A Jacobian, or with `vectors` its product.
@@ -171,12 +186,33 @@ class Evaluator::Engine {
   }
 
  private:
+  /// Only the latest formulas stay compiled, since a caller may try any number.
+  std::shared_ptr<Resident> resident(const std::shared_ptr<const RowFormulas>& formulas,
+                                     const Device& device) {
+    constexpr std::size_t most_kept = 16;
+    const std::scoped_lock lock(mutex_);
+    for (const auto& known : for_formulas_) {
+      if (&known->compiled.backend() == device.backend().get() &&
+          *known->compiled.plan().goal.formulas == *formulas)
+        return known;
+    }
+    if (for_formulas_.size() == most_kept) for_formulas_.erase(for_formulas_.begin());
+    return for_formulas_.emplace_back(std::make_shared<Resident>(
+        network_.flat(), weights_.matrix(), Goal{.formulas = formulas}, device, schedule_));
+  }
+
   void run(Purpose purpose, const Device& first, const Job& job) {
+    share_out(first, job,
+              [&](const Device& device, const Job& part) { resident(purpose, device).run(part); });
+  }
+
+  template <class Run>
+  void share_out(const Device& first, const Job& job, const Run& run_on) {
     const std::vector<Device>& devices = shares_.devices();
-    if (devices.size() == 1) return resident(purpose, first).run(job);
+    if (devices.size() == 1) return run_on(first, job);
     const auto run_part = [&](std::size_t index) {
       const Range rows = shares_.rows_of(index, job.rows);
-      if (rows.count > 0) resident(purpose, devices[index]).run(job.of_rows(rows));
+      if (rows.count > 0) run_on(devices[index], job.of_rows(rows));
     };
     // The host's part stays on this thread, where its limits on threads apply.
     std::size_t here = 0;
@@ -203,6 +239,7 @@ class Evaluator::Engine {
   Schedule schedule_;
   std::mutex mutex_;
   std::map<std::pair<Purpose, const Backend*>, Resident> residents_;
+  std::vector<std::shared_ptr<Resident>> for_formulas_;
 };
 
 Evaluator::Evaluator(Network network, const Device& device, const Schedule& schedule)
@@ -256,6 +293,11 @@ Evaluation Evaluator::evaluate(const Dataset& data, const EvaluateOptions& optio
     result.mse = mean_squared_error(result.outputs, targets, result.row_errors);
   }
   return result;
+}
+
+Tensor Evaluator::evaluate(const std::vector<std::string>& formulas, const Points& points) const {
+  const DefaultVectorFloats floats;
+  return engine_->evaluate(bind(outline(), formulas, points));
 }
 
 Tensor Evaluator::jacobian(const Tensor& inputs) const { return run_with_jacobian(inputs).derivatives; }

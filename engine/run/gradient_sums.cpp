@@ -2,13 +2,11 @@
 
 #include <array>
 
-#include "network/layers.hpp"
-
 namespace flatnet {
 
 GradientSums::GradientSums(DeviceArrays& arrays)
     : arrays_(arrays), copies_(arrays.zeros(arrays.plan().gradient_copies, arrays.plan().gradient_stride())) {
-  const std::vector<Range> ranges = trainable_weights(arrays.plan().network);
+  const std::vector<Range> ranges = arrays.plan().trainable();
   trained_ = {ranges.front().start, ranges.back().start + ranges.back().count - ranges.front().start};
   if (arrays.plan().goal.members > 1) trained_ = {0, copies_.columns};
 }

@@ -20,8 +20,11 @@ double report_scale_for(const FlatNetwork& network, Loss loss) {
              : std::ldexp(1.0, -std::clamp(exponent, -126, 126));
 }
 
-LossLog::LossLog(DeviceArrays& arrays, Ranks* ranks, double report_scale)
-    : arrays_(arrays), ranks_(ranks), report_scale_(report_scale) {
+LossLog::LossLog(DeviceArrays& arrays, Ranks* ranks, double report_scale, bool in_float64)
+    : arrays_(arrays),
+      ranks_(ranks),
+      report_scale_(report_scale),
+      on_host_(in_float64 && arrays.plan().type() == DType::f32) {
   const Plan& plan = arrays.plan();
   const std::size_t room = plan.device.buffer_bytes / size_of(plan.type()) / 2;
   const std::size_t wanted = std::clamp<std::size_t>(256 * plan.goal.members, 1 << 16, 1 << 22);
@@ -37,7 +40,12 @@ void LossLog::prepare(Job& job, std::size_t count) {
 
 void LossLog::drain() {
   if (held_ == 0) return;
-  const std::vector<double> sums = download(arrays_.row_sums(rows_.column_range(0, std::exchange(held_, 0))));
+  const Matrix held = rows_.column_range(0, std::exchange(held_, 0));
+  std::vector<double> sums = download(on_host_ ? held : arrays_.row_sums(held));
+  if (on_host_) {
+    const auto middle = sums.begin() + static_cast<std::ptrdiff_t>(held.columns);
+    sums = {std::reduce(sums.begin(), middle), std::reduce(middle, sums.end())};
+  }
   const auto members = static_cast<double>(arrays_.plan().goal.members);
   drained_.trained += sums[0] / members;
   drained_.reported += sums[1] * unit() / members;

@@ -18,7 +18,8 @@ double report_scale_for(const FlatNetwork& network, Loss loss);
 /// The rows' losses, which stay on the device until they are asked for or fill their room.
 class LossLog {
  public:
-  LossLog(DeviceArrays& arrays, Ranks* ranks, double report_scale);
+  /// With `in_float64` the host adds them up, for a line search that must tell close losses apart.
+  LossLog(DeviceArrays& arrays, Ranks* ranks, double report_scale, bool in_float64);
 
   [[nodiscard]] std::size_t capacity() const { return rows_.columns; }
   /// How many times `prepare` could give so many places before it must wait for the device again.
@@ -41,6 +42,7 @@ class LossLog {
   DeviceArrays& arrays_;
   Ranks* ranks_;
   double report_scale_;
+  bool on_host_;
   Matrix rows_;
   std::size_t held_ = 0;
   LossSums drained_;

@@ -115,6 +115,8 @@ class Population::Engine {
           "fit: clipping, validation and iRPROP+ follow one network's loss or gradient, so they need a "
           "Trainer");
     }
+    if (is_minimizer(options.optimizer) || !options.unknowns.empty())
+      fail("fit: L-BFGS, BFGS, Levenberg-Marquardt and unknowns are for one network, so they need a Trainer");
     TrainingLoop training(networks[0], options, device, {}, compiled.weights());
     const auto keep_weights = [&] {
       compiled.set_weights(Tensor::from(training.weights(), compiled.weights().extent()));

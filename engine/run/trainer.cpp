@@ -1,6 +1,6 @@
 #include "flatnet/trainer.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 
@@ -30,6 +30,17 @@ Progress Trainer::fit(const Dataset& data, const FitOptions& options) {
 Gradient Trainer::gradient(const Dataset& data) {
   const DefaultVectorFloats floats;
   return engine_->gradient(data);
+}
+Progress Trainer::fit(const std::vector<Term>& terms, const FitOptions& options) {
+  return fit_in_default_floats(options, [&](const FitOptions& own) { return engine_->fit(terms, own); });
+}
+Gradient Trainer::gradient(const std::vector<Term>& terms) {
+  const DefaultVectorFloats floats;
+  return engine_->gradient(terms);
+}
+Unknowns Trainer::unknowns() const {
+  const DefaultVectorFloats floats;
+  return engine_->unknowns();
 }
 Tensor Trainer::forward(const Tensor& inputs, const Tensor& out) {
   const DefaultVectorFloats floats;
@@ -73,8 +84,10 @@ void print_progress(const Progress& progress) {
     validation = fmt::format("  validation {:.5g}", progress.validation_loss);
   if (!std::isnan(progress.validation_accuracy))
     validation += fmt::format("  accuracy {:.4f}", progress.validation_accuracy);
-  print_note("epoch {}/{}  loss {:.5g}{}  {:.1f} s\n", progress.epoch, progress.epochs, progress.loss,
-             validation, progress.seconds);
+  if (progress.term_losses.size() > 1)
+    validation += fmt::format("  terms {:.3g}", fmt::join(progress.term_losses, " "));
+  print_note("epoch {}/{}  loss {:.5g}{}  {:.1f} s{}\n", progress.epoch, progress.epochs, progress.loss,
+             validation, progress.seconds, progress.converged ? "  converged" : "");
 }
 
 }  // namespace flatnet

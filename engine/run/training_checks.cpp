@@ -6,10 +6,13 @@
 #include <map>
 
 #include "core/limits.hpp"
+#include "core/names.hpp"
 #include "expr/activation.hpp"
 #include "layers/losses.hpp"
 #include "network/endings.hpp"
 #include "network/layers.hpp"
+#include "network/row_formulas.hpp"
+#include "optimize/minimizer.hpp"
 #include "run/checks.hpp"
 #include "run/row_weights.hpp"
 
@@ -28,7 +31,18 @@ void check_options(const Network& network, const TrainOptions& options) {
   if (std::isnan(options.validation_share) || options.validation_share < 0 || options.validation_share >= 1)
     fail("the validation share is {}; it must be at least 0 and below 1", options.validation_share);
   check_class_weights(options.class_weights, network.outputs());
-  if (trainable_weights(network.flat()).empty()) fail("the network has no weights to train");
+  if (options.decay_epochs == 0 || !std::isfinite(options.decay_factor) || options.decay_factor <= 0)
+    fail("the rate is multiplied by {} every {} epochs; both must be above 0", options.decay_factor,
+         options.decay_epochs);
+  check_unknowns(options.unknowns);
+  if (trainable_weights(network.flat(), options.unknowns.size()).empty())
+    fail("the network has no weights to train");
+  if (!is_minimizer(options.optimizer)) return;
+  const auto drops = [](const Layer& layer) { return layer.kind == LayerKind::dropout && layer.rate > 0; };
+  if (options.clip_norm > 0 || std::ranges::any_of(network.flat().layers, drops))
+    fail(
+        "L-BFGS, BFGS and Levenberg-Marquardt need the true gradient of a loss that stays the same, so no "
+        "clipping and no dropout");
 }
 
 void check_state(const TrainerState& state, std::size_t weights) {
@@ -52,14 +66,25 @@ void check_data(const char* operation, const Network& network, const Dataset& da
 }
 
 void check_ranks_agree(const char* operation, const Network& network, std::size_t members,
-                       const TrainOptions& options, const UpdateRule& rule, const TrainerState& state,
-                       const FitOptions& fit) {
+                       const TrainOptions& options, const TrainerState& state, const FitOptions& fit,
+                       std::span<const Term> terms) {
   if (!options.ranks) return;
+  std::string formulas = fmt::format("{}", fmt::join(network.labels().inputs, " "));
+  if (terms.empty()) formulas.clear();
+  for (const Term& term : terms)
+    formulas += fmt::format("\n{} {}", term.weight, fmt::join(term.residuals, ";"));
+  for (const auto& unknown : options.unknowns) formulas += " " + unknown.first;
+  std::string settings = fmt::format("{} {} {} {} {} {}", options.optimizer.index(), options.clip_norm,
+                                     static_cast<int>(options.rate_decay), options.warmup_steps,
+                                     options.decay_epochs, options.decay_factor);
+  Optimizer optimizer = options.optimizer;
+  names::for_each_setting(optimizer,
+                          [&](const char* /*name*/, auto value) { settings += fmt::format(" {}", value); });
   std::string layers =
       fmt::format("{} {}", to_string(network.precision()), fmt::join(network.flat().weight_index, " "));
   for (const Layer& layer : network.flat().layers) {
     layers += fmt::format(
-        " {} {}", to_string(layer.kind),
+        " {} {} {}", to_string(layer.kind), layer.frozen,
         has_activation(layer.kind) ? expr::describe(layer.activation) : expr::describe(layer.formula));
   }
   const std::map<std::string, std::string> own{
@@ -68,9 +93,8 @@ void check_ranks_agree(const char* operation, const Network& network, std::size_
       {"batches",
        fmt::format("{} {} {}", options.batch, options.shuffle, options.sharding == Sharding::in_turn)},
       {"seeds", std::to_string(options.seed)},
-      {"optimisers",
-       fmt::format("{} {} {} {}", options.optimizer.index(), options.clip_norm,
-                   options.rate_decay == RateDecay::cosine, fmt::join(rule.scalars(1, 1, false), " "))},
+      {"optimisers", settings},
+      {"terms", formulas},
       {"losses", fmt::format("{} {} {} {}", static_cast<int>(options.loss), options.huber_delta,
                              options.loss_formula, fmt::join(options.class_weights, " "))},
       {"validation",

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "flatnet/trainer.hpp"
-#include "run/update_rule.hpp"
 
 /// What a trainer refuses. Each throws an error that names the cause.
 namespace flatnet {
@@ -13,7 +12,7 @@ void check_data(const char* operation, const Network& network, const Dataset& da
 /// Ranks that differ in these would wait for each other for ever, or sum gradients that do not belong
 /// together.
 void check_ranks_agree(const char* operation, const Network& network, std::size_t members,
-                       const TrainOptions& options, const UpdateRule& rule, const TrainerState& state,
-                       const FitOptions& fit);
+                       const TrainOptions& options, const TrainerState& state, const FitOptions& fit,
+                       std::span<const Term> terms = {});
 
 }  // namespace flatnet

@@ -3,8 +3,8 @@
 #include <chrono>
 
 #include "run/choice.hpp"
-#include "run/device_trainer.hpp"
-#include "run/split.hpp"
+#include "run/full_batch.hpp"
+#include "run/loss_parts.hpp"
 #include "run/validator.hpp"
 
 namespace flatnet {
@@ -24,11 +24,14 @@ class TrainingLoop {
 
   Progress fit(const Dataset& data, const FitOptions& fit);
   Gradient gradient(const Dataset& data);
+  Progress fit(const std::vector<Term>& terms, const FitOptions& fit);
+  Gradient gradient(const std::vector<Term>& terms);
   Tensor forward(const Tensor& inputs, Tensor out);
   void backward(const Tensor& inputs, const Tensor& output_gradient, const Tensor& input_gradient);
   void step(const StepOptions& step);
 
   [[nodiscard]] Network network() const;
+  [[nodiscard]] Unknowns unknowns() const;
   /// Of every member in turn.
   [[nodiscard]] std::vector<double> weights() const { return on_device_->state().weights(); }
   [[nodiscard]] TrainerState state() const;
@@ -48,26 +51,45 @@ class TrainingLoop {
   };
   class Attachment;
 
-  [[nodiscard]] Goal goal(bool weighted) const;
+  /// The formulas of each term, or a null for a data set.
+  using Residuals = std::vector<std::shared_ptr<const RowFormulas>>;
+
+  // training_loop.cpp: the calls, and the plans that they need.
+
+  [[nodiscard]] Goal goal(bool weighted, const Residuals::value_type& residuals) const;
   [[nodiscard]] bool on_any_rank(bool holds) const {
     return options_.ranks ? options_.ranks->any(holds) : holds;
   }
-  [[nodiscard]] Shard shard_of(const char* operation, const Dataset& data) const;
+  [[nodiscard]] std::size_t ranks() const { return options_.ranks ? options_.ranks->size() : 1; }
   [[nodiscard]] Device chosen_device(Usage usage) const;
   void choose_loss(const char* operation, const Dataset& data);
-  [[nodiscard]] bool needs_new_plan(bool weighted) const;
-  [[nodiscard]] std::size_t ranks() const { return options_.ranks ? options_.ranks->size() : 1; }
-  Progress run_epochs(const Dataset& data, const FitOptions& fit);
+  [[nodiscard]] bool needs_new_plan(bool weighted, const Residuals& residuals) const;
+  Progress fit(const LossParts& parts, const FitOptions& fit);
+  Gradient gradient(const LossParts& parts);
   void update(const StepOptions& step);
-  [[nodiscard]] Split parts_of(const Dataset& data, const Dataset& validation) const;
-  void attach(const char* operation, const Split& parts, const Device& home, std::size_t epochs);
-  void prepare(const char* operation, const Device& home, const Usage& usage, bool weighted);
-  void start_on(const Device& device, bool weighted);
+  void attach(const char* operation, const LossParts& parts, std::size_t epochs);
+  void prepare(const char* operation, const Device& home, const Usage& usage, bool weighted = false,
+               const Residuals& residuals = {nullptr});
+  void start_on(const Device& device, bool weighted, const Residuals& residuals);
+  /// Splits the device's weights into the network's own and its unknowns.
+  void assign(Network& network, std::vector<double> weights) const;
+
+  // epochs.cpp: what happens between the calls' start and end.
+
+  Progress run_epochs(const LossParts& parts, const FitOptions& fit);
   [[nodiscard]] std::uint32_t dropout_key(std::size_t ahead = 0) const;
-  [[nodiscard]] double rate_share(double epoch_fraction) const;
-  /// So many of an epoch's steps in one launch. `rows` are those of the first.
-  void take_steps(Range some, std::size_t of_steps, Range rows);
+  [[nodiscard]] double rate_share(std::size_t step, std::size_t of_steps, std::size_t ahead = 0) const;
+  [[nodiscard]] std::size_t longest_feed() const;
+  /// The parts' losses as the progress's own.
+  void report(std::vector<double> losses, Progress& progress) const;
+  /// The loss as trained on, since the last call, if that was one step ago. Each part's reported sum goes to
+  /// `reported`.
+  double take_losses(std::size_t step, const Progress& progress, std::vector<double>& reported);
+  bool accumulate(std::size_t step, const std::atomic<bool>* abandon);
+  /// So many of an epoch's steps in one launch.
+  void take_steps(Range some, std::size_t of_steps);
   Progress run_epoch(const FitOptions& fit, std::size_t first_step);
+  Progress improve_once(FullBatch& loss, Point& point, const FitOptions& fit);
   void validate(Progress& progress, const Shard& shard);
   [[nodiscard]] bool out_of_patience() const;
   [[noreturn]] void diverge(const char* what, const Progress& progress);
@@ -79,7 +101,7 @@ class TrainingLoop {
   Bookmark kept_{};     ///< Of the state that the device would roll back to.
   std::unique_ptr<DeviceTrainer> on_device_;
   std::unique_ptr<Validator> validator_;
-  Batches batches_;
+  std::vector<Feed> feeds_;
   std::chrono::steady_clock::time_point started_;
   std::size_t members_ = 1;
   std::size_t resumed_threads_ = 0;  ///< Of the checkpoint, if its bits are to be kept.

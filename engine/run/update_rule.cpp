@@ -5,6 +5,7 @@
 #include "core/fail.hpp"
 #include "device/backend.hpp"
 #include "expr/parse.hpp"
+#include "optimize/minimizer.hpp"
 
 namespace flatnet {
 namespace {
@@ -50,7 +51,8 @@ Recipe recipe_for(const Optimizer& optimizer) {
                  },
                  [](const Manhattan&) { return Recipe{{"rate"}, {{"w", "w - rate * sign(g)"}}}; },
                  [](const Adam&) { return adam_recipe(); }, [](const AdamW&) { return adam_recipe(); },
-                 [](const Rprop&) { return rprop_recipe(); }, [](const IRprop&) { return rprop_recipe(); }},
+                 [](const Rprop&) { return rprop_recipe(); }, [](const IRprop&) { return rprop_recipe(); },
+                 [](const Minimizes auto&) { return Recipe{}; }},
       optimizer);
 }
 
@@ -64,7 +66,16 @@ void require_fraction(const char* setting, double value) {
 
 template <class Settings>
 void check(const Settings& settings) {
-  require(settings.rate > 0, "rate", settings.rate, "above 0");
+  if constexpr (Minimizes<Settings>) {
+    require(settings.tolerance >= 0, "tolerance", settings.tolerance, "at least 0");
+  } else {
+    require(settings.rate > 0, "rate", settings.rate, "above 0");
+  }
+  if constexpr (requires { settings.damping; })
+    require(settings.damping > 0, "damping", settings.damping, "above 0");
+  if constexpr (requires { settings.history; })
+    require(settings.history >= 1 && settings.history <= 1000, "history",
+            static_cast<double>(settings.history), "from 1 to 1000");
   if constexpr (requires { settings.momentum; }) require_fraction("momentum", settings.momentum);
   if constexpr (requires { settings.decay; })
     require(settings.decay >= 0, "decay", settings.decay, "at least 0");
@@ -114,7 +125,8 @@ RuleScalars UpdateRule::scalars(std::uint64_t step, double rate_share, bool loss
                  [&](const Adam& each) { return adam(each, 0); },
                  [&](const AdamW& each) { return adam(each, each.decay); },
                  [&](const Rprop& each) { return rprop(each, true); },
-                 [&](const IRprop& each) { return rprop(each, loss_rose); }},
+                 [&](const IRprop& each) { return rprop(each, loss_rose); },
+                 [](const Minimizes auto& each) { return Scalars{each.tolerance}; }},
       optimizer_);
 }
 

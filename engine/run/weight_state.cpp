@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "network/layers.hpp"
-
 namespace flatnet {
 
 WeightState::WeightState(DeviceArrays& arrays, Ranks* ranks, std::span<const double> weights,
                          std::span<const double> moments)
-    : arrays_(arrays), ranks_(ranks), trainable_(trainable_weights(arrays.plan().network)) {
+    : arrays_(arrays), ranks_(ranks), trainable_(arrays.plan().trainable()) {
   const Plan& plan = arrays.plan();
   const auto state_like = [&] { return arrays.zeros(3, plan.gradient_stride()); };
   state_ = state_like().column_range(0, plan.goal.members > 1 ? plan.gradient_stride() : plan.weight_count());

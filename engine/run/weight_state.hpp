@@ -22,6 +22,11 @@ class WeightState {
   [[nodiscard]] std::vector<double> weights() const { return download(device_weights()); }
   [[nodiscard]] std::vector<double> moments() const { return download(state_.row_range(1, 2)); }
 
+  void set_weights(std::span<const double> weights) {
+    ++version_;
+    upload(weights, device_weights());
+  }
+
   /// Changes the trainable weights by the sum of the gradient's rows. It clears those, unless the plan
   /// overwrites them.
   void update(const UpdateRule& rule, std::span<const double> scalars, const Matrix& gradients);

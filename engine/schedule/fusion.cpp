@@ -82,7 +82,9 @@ class Fusion {
 
   [[nodiscard]] bool is_for_each_direction(const ir::Node& node) const {
     if (const auto* load = node.as<ir::Load>()) return load->port == ir::Load::Port::direction;
-    return plan_.goal.purpose == Purpose::jacobian && node.as<ir::Store>() &&
+    const bool has_directions =
+        plan_.goal.purpose == Purpose::jacobian || plan_.goal.purpose == Purpose::weight_jacobian;
+    return has_directions && node.as<ir::Store>() &&
            node.as<ir::Store>()->port == ir::Store::Port::derivatives;
   }
 

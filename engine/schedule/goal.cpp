@@ -1,6 +1,7 @@
 #include "schedule/goal.hpp"
 
 #include "ir/derivatives.hpp"
+#include "network/formula_graph.hpp"
 #include "network/layers.hpp"
 #include "network/network_graph.hpp"
 
@@ -28,23 +29,69 @@ void add_jacobian(ir::Graph& graph, ir::Value x, ir::Value y) {
   store_derivatives(graph, ir::vjp(graph, y, direction, {x}), {1, inputs});
 }
 
+std::vector<ir::Value> add_formulas(ir::Graph& graph, const FlatNetwork& network, const Goal& goal,
+                                    NetworkGraph& layers) {
+  const ir::Value y = layers.planar(network.layers.size() - 1);
+  return formula_values(graph, *goal.formulas, layers.planar(0), y, network.weight_index.back());
+}
+
+/// The rows of the job's targets. They end in the row's weight if the goal is weighted.
+ir::Lines target_row(const FlatNetwork& network, const Goal& goal) {
+  return {1, network.layer_counts.back() + (goal.weighted ? 1U : 0U)};
+}
+
+/// Of the squared errors, a row's targets matter here only for its weight.
+ir::Value add_residuals(ir::Graph& graph, const FlatNetwork& network, const Goal& goal,
+                        NetworkGraph::Options options) {
+  if (!goal.formulas && has_output_scaling(network)) options.last = network.layers[options.last].sources[0];
+  NetworkGraph layers(graph, network, options);
+  graph.begin_part(none, "residuals");
+  if (goal.formulas) return graph.concat(add_formulas(graph, network, goal, layers), 1);
+  const ir::Value y = layers.planar(options.last);
+  if (!goal.weighted) return y;
+  const ir::Lines row = target_row(network, goal);
+  const ir::Value weight = graph.slice(load_targets(graph, row.length), row, {row.length - 1, 1});
+  return graph.map("y * sqrt(weight)", {{"y", y}, {"weight", graph.broadcast(weight, {1, graph.width(y)})}});
+}
+
+void add_weight_jacobian(ir::Graph& graph, ir::Value residuals, const std::vector<Range>& trainable) {
+  std::map<std::size_t, ir::Value> parts;
+  const ir::Value direction = graph.add(ir::Load{ir::Load::Port::direction}, {}, graph.width(residuals));
+  ir::vjp(graph, residuals, direction, {.weights = true, .each_row = &parts});
+  const std::size_t count = total_count(trainable);
+  ir::Copy copy;
+  std::vector<ir::Value> operands;
+  for (const auto& [first_weight, part] : parts) {
+    std::size_t place = 0;
+    for (const Range range : trainable)
+      place += std::min(range.count, first_weight - std::min(first_weight, range.start));
+    copy.pieces.push_back({1, graph.width(part), {graph.width(part), 0}, {count, place}});
+    operands.push_back(part);
+  }
+  store_derivatives(graph, graph.add(copy, operands, count), {1, count});
+}
+
 RowLosses add_losses(ir::Graph& graph, const FlatNetwork& network, const Goal& goal,
                      NetworkGraph::Options options) {
   const std::size_t output = options.last;
   // A formula is in the user's units. The cross-entropies work on logits.
-  const bool scaled = has_output_scaling(network) && goal.loss.kind != Loss::formula && !goal.row_loss;
+  const bool scaled = has_output_scaling(network) && goal.loss.kind != Loss::formula && !goal.formulas;
   if (scaled || goal.loss.kind == Loss::cross_entropy) options.last = network.layers[output].sources[0];
   options.activate_last = goal.loss.kind != Loss::binary_cross_entropy;
   NetworkGraph layers(graph, network, options);
   graph.begin_part(none, "loss");
-  if (goal.row_loss) {
-    const ir::Value losses = goal.row_loss(graph, layers.planar(0), layers.planar(output));
+  if (goal.formulas) {
+    ir::Value losses = none;
+    for (const ir::Value residual : add_formulas(graph, network, goal, layers)) {
+      losses = losses == none ? graph.map("r * r", {{"r", residual}})
+                              : graph.map("sum + r * r", {{"sum", losses}, {"r", residual}});
+    }
     return {losses, losses};
   }
   if (goal.with_outputs) store_outputs(graph, layers.planar(options.last));
   const Shape shape = network.layer_shapes[options.last];
   const ir::Value predictions = layers.interleaved(options.last);
-  const ir::Lines row{1, shape.size() + (goal.weighted ? 1 : 0)};
+  const ir::Lines row = target_row(network, goal);
   const ir::Value loaded = load_targets(graph, row.length);
   const ir::Value targets =
       graph.transpose(graph.slice(loaded, row, {0, shape.size()}), shape.channels, shape.pixels());
@@ -80,8 +127,17 @@ ir::Graph graph_for(const FlatNetwork& network, const Goal& goal, bool moves_rel
               {.weights = true});
     return graph;
   }
+  if (goal.purpose == Purpose::weight_jacobian) {
+    add_weight_jacobian(graph, add_residuals(graph, network, goal, options),
+                        trainable_weights(network, goal.unknowns));
+    return graph;
+  }
   NetworkGraph layers(graph, network, options);
   graph.begin_part(none, "store");
+  if (goal.formulas) {
+    store_outputs(graph, graph.concat(add_formulas(graph, network, goal, layers), 1));
+    return graph;
+  }
   if (goal.purpose == Purpose::layer_values) {
     std::vector<ir::Value> all(network.layers.size());
     for (std::size_t layer = 0; layer < all.size(); ++layer) all[layer] = layers.planar(layer);

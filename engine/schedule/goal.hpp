@@ -1,11 +1,11 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <vector>
 
 #include "flatnet/flat_network.hpp"
 #include "layers/losses.hpp"
+#include "network/row_formulas.hpp"
 
 namespace flatnet {
 
@@ -16,6 +16,7 @@ enum class Purpose : std::uint8_t {
   input_gradient,   ///< Takes the outputs' deltas as targets and stores the inputs' deltas as derivatives.
   weight_gradient,  ///< Takes the outputs' deltas as targets and adds up the gradient.
   jacobian,         ///< Stores the outputs, and each one's derivative by each input.
+  weight_jacobian,  ///< Stores each residual's derivative by each trainable weight.
   validation,       ///< Stores each row's loss without dropout.
 };
 
@@ -23,11 +24,11 @@ enum class Purpose : std::uint8_t {
 struct Goal {
   Purpose purpose = Purpose::outputs;
   LossSettings loss{};
-  /// In place of `loss`: adds each row's loss, from the network's inputs and outputs. It may differentiate
-  /// them.
-  std::function<ir::Value(ir::Graph&, ir::Value inputs, ir::Value outputs)> row_loss{};
-  bool weighted = false;  ///< In training, each row of targets ends in the row's weight.
-  bool dropout = false;   ///< Drops units, as training always does.
+  /// If given, these are the outputs, or the residuals whose squares make a row's loss.
+  std::shared_ptr<const RowFormulas> formulas{};
+  std::size_t unknowns = 0;  ///< Trainable numbers that follow the weights.
+  bool weighted = false;     ///< In training, each row of targets ends in the row's weight.
+  bool dropout = false;      ///< Drops units, as training always does.
   /// An input gradient stores the outputs too, and validation what its loss is given.
   bool with_outputs = false;
   bool with_input_gradient = false;  ///< A weight gradient stores the inputs' deltas too.

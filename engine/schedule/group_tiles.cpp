@@ -163,8 +163,7 @@ void hold_gradient(Plan& plan) {
     step.place.adds_again = !is_first;
     covered += is_first ? step.gradient_range().count : 0;
   }
-  for (const Range weights : trainable_weights(plan.network)) covered -= weights.count;
-  plan.overwrites_gradient = plan.has_gradient() && covered == 0;
+  plan.overwrites_gradient = plan.has_gradient() && covered == total_count(plan.trainable());
 }
 
 /// As many rows as give each item one register tile of the widest product.

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "network/layers.hpp"
 #include "schedule/group_launches.hpp"
 
 namespace flatnet {
@@ -104,9 +103,8 @@ class LaunchList {
 
   void add_updates() {
     const std::size_t copies = plan_.copies_for(rows_);
-    const std::vector<Range> ranges = plan_.goal.members > 1
-                                          ? std::vector<Range>{{0, plan_.gradient_stride()}}
-                                          : trainable_weights(plan_.network);
+    const std::vector<Range> ranges =
+        plan_.goal.members > 1 ? std::vector<Range>{{0, plan_.gradient_stride()}} : plan_.trainable();
     for (const Range weights : ranges) {
       if (plan_.takes_steps && copies == 1) {
         launches_.back().name = "fused, with the update";

@@ -70,9 +70,10 @@ Plan layered(const Plan& base, const ir::Graph& graph, const Schedule& schedule)
 /// What else is asked of the table-driven path takes the layered one.
 bool runs_from_table(const Plan& plan) {
   const Goal& goal = plan.goal;
-  const bool trains = goal.purpose == Purpose::training && goal.loss.kind != Loss::formula && !goal.row_loss;
+  const bool trains = goal.purpose == Purpose::training && goal.loss.kind != Loss::formula &&
+                      goal.unknowns == 0 && std::ranges::none_of(plan.network.layers, &Layer::frozen);
   const bool evaluates = goal.purpose == Purpose::outputs || goal.purpose == Purpose::layer_values;
-  if (goal.dropout || (!trains && !evaluates)) return false;
+  if (goal.dropout || goal.formulas || (!trains && !evaluates)) return false;
   if (plan.is_for_host()) fail("the table-driven path needs an OpenCL device, not the host");
   for (std::size_t index = 0; index < plan.network.layers.size(); ++index) {
     const LayerKind kind = plan.network.layers[index].kind;
@@ -128,13 +129,16 @@ Plan make_plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& d
   Plan base;
   base.goal = goal;
   base.goal.loss.kind =
-      goal.has_loss() && !goal.row_loss ? resolve_loss(network, goal.loss.kind) : Loss::automatic;
+      goal.has_loss() && !goal.formulas ? resolve_loss(network, goal.loss.kind) : Loss::automatic;
   base.network = seen_by_loss(network, base.goal.loss.kind);
   base.device = device;
   base.tuning = tuning_for(device, network.precision, schedule);
-  if (goal.purpose == Purpose::jacobian)
-    base.directions = std::min(network.layer_counts.front(), network.layer_counts.back());
-  Plan plan = choose_path(base, graph_for(base.network, base.goal, schedule.fuse), schedule);
+  const ir::Graph graph = graph_for(base.network, base.goal, schedule.fuse);
+  for (ir::Value value = 0; value < graph.size(); ++value) {
+    const auto* const load = graph[value].as<ir::Load>();
+    if (load != nullptr && load->port == ir::Load::Port::direction) base.directions = graph.width(value);
+  }
+  Plan plan = choose_path(base, graph, schedule);
   size_launches(plan, schedule);
   return plan;
 }

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
+#include "network/layers.hpp"
 #include "schedule/thresholds.hpp"
 
 namespace flatnet {
+
+std::vector<Range> Plan::trainable() const { return trainable_weights(network, goal.unknowns); }
 
 std::size_t Plan::end_of_run(std::size_t step) const {
   std::size_t end = step + 1;

@@ -74,7 +74,8 @@ struct Plan {
   [[nodiscard]] DType type() const { return network.precision; }
   [[nodiscard]] bool is_for_host() const { return device.kind == DeviceKind::host; }
   [[nodiscard]] bool is_for_groups() const { return tuning.style == Style::gpu; }
-  [[nodiscard]] std::size_t weight_count() const { return network.weight_index.back(); }
+  [[nodiscard]] std::size_t weight_count() const { return network.weight_index.back() + goal.unknowns; }
+  [[nodiscard]] std::vector<Range> trainable() const;
   [[nodiscard]] bool has_gradient() const {
     return goal.purpose == Purpose::training || goal.purpose == Purpose::weight_gradient;
   }

@@ -9,6 +9,7 @@
 #include "flatnet/network.hpp"
 #include "flatnet/schedule.hpp"
 #include "flatnet/tensor.hpp"
+#include "flatnet/terms.hpp"
 
 namespace flatnet {
 
@@ -67,6 +68,9 @@ class Evaluator {
 
   /// With targets it waits, for `mse`. It ignores row weights.
   [[nodiscard]] Evaluation evaluate(const Dataset& data, const EvaluateOptions& options = {}) const;
+  /// A column for each formula. They are written as a `Term`'s residuals are, and may use the network's
+  /// unknowns.
+  [[nodiscard]] Tensor evaluate(const std::vector<std::string>& formulas, const Points& points) const;
   /// For each row, the derivative of every output by every input, as [output][input].
   [[nodiscard]] Tensor jacobian(const Tensor& inputs) const;
   /// The outputs and that Jacobian, from one pass. It writes to the tensors of `into` that are given.

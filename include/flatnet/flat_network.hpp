@@ -61,6 +61,7 @@ struct Layer {
   std::vector<std::string> names{};   ///< What the formula calls each source.
   std::vector<std::size_t> places{};  ///< Those that `select` takes, counted from 0.
   Reduce reduce = Reduce::sum;
+  bool frozen = false;  ///< Training leaves its weights as they are.
 
   bool operator==(const Layer&) const = default;
 };

@@ -14,5 +14,6 @@
 #include "flatnet/ranks.hpp"
 #include "flatnet/row_evaluator.hpp"
 #include "flatnet/tensor.hpp"
+#include "flatnet/terms.hpp"
 #include "flatnet/threads.hpp"
 #include "flatnet/trainer.hpp"

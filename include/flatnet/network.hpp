@@ -6,7 +6,9 @@
 #include <string>
 #include <vector>
 
+#include <utility>
 #include "flatnet/flat_network.hpp"
+#include "flatnet/tensor.hpp"
 
 namespace flatnet {
 
@@ -32,9 +34,17 @@ struct Scaling {
 
 enum class Bias : bool { no, yes };
 
+/// How a dense or convolution layer's weights start: uniform with that variance, and with biases of 0.
+/// `automatic` goes by the activation.
+enum class Start : std::uint8_t { automatic, glorot, he, lecun, zeros };
+
+/// Named numbers that formulas may use beside a network's outputs.
+using Unknowns = std::vector<std::pair<std::string, double>>;
+
 struct BuildOptions {
   DType precision = DType::f32;
-  std::uint64_t seed = 1;  ///< Of the starting weights.
+  std::uint64_t seed = 1;          ///< Of the starting weights.
+  Start start = Start::automatic;  ///< For the layers that have none of their own.
 };
 
 class NetworkBuilder;
@@ -60,6 +70,20 @@ class Network {
   void set_precision(DType precision);            ///< `f32` rounds the weights.
   void set_labels(Labels labels);                 ///< Throws if a list has the wrong length.
 
+  /// Training then changes all but these layers, which are numbered as in `summary`. Model files keep that.
+  void set_frozen(const std::vector<std::size_t>& layers);
+  /// Copies, in float64 on the host. A dense or convolution layer has a matrix with a column for each unit,
+  /// and then any biases as a row. Other layers have a row for each kind of weight that a channel has.
+  [[nodiscard]] std::vector<Tensor> layer_weights(std::size_t layer) const;
+  void set_layer_weights(std::size_t layer, const std::vector<Tensor>& weights);
+  /// A builder that has the layers up to this one, with their weights, as for a new head. The inputs keep
+  /// their labels.
+  [[nodiscard]] NetworkBuilder up_to(std::size_t layer) const;
+
+  /// Those that training has found. Model files keep them.
+  [[nodiscard]] const Unknowns& unknowns() const { return unknowns_; }
+  void set_unknowns(Unknowns unknowns);  ///< Throws unless the names are distinct and the values finite.
+
   /// A table of the layers, for people.
   [[nodiscard]] std::string summary() const;
 
@@ -69,6 +93,7 @@ class Network {
  private:
   FlatNetwork flat_;
   Labels labels_;
+  Unknowns unknowns_;
 };
 
 /// Each call appends a layer that reads the current one, and throws if that layer is impossible.
@@ -111,6 +136,9 @@ class NetworkBuilder {
   /// Any layer. It reads the current one, and then its own `sources`.
   NetworkBuilder& append(Layer layer);
 
+  /// Chooses the starting weights of the latest dense or convolution layer.
+  NetworkBuilder& start(Start how);
+
   /// Gives the current layer a new name, for the calls below. The input is named `"input"`.
   NetworkBuilder& name(const std::string& name);
   /// Makes a named layer the current one, to start a branch.
@@ -130,6 +158,8 @@ class NetworkBuilder {
   [[nodiscard]] Network build(const BuildOptions& options = {}) const;
 
  private:
+  friend class Network;
+
   NetworkBuilder& push(Layer layer);
   NetworkBuilder& append_activated(Layer layer, const Activation& activation);
   [[nodiscard]] std::size_t named(const std::string& name) const;
@@ -137,7 +167,9 @@ class NetworkBuilder {
   std::vector<Layer> layers_;
   std::vector<Shape> shapes_;
   std::map<std::string, std::size_t> names_;
-  std::map<std::size_t, Scaling> scalings_;
+  std::map<std::size_t, std::vector<double>> given_weights_;
+  std::map<std::size_t, Start> starts_;
+  Labels labels_;
   std::size_t current_ = 0;
 };
 

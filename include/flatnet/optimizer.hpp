@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <variant>
 
 namespace flatnet {
@@ -47,7 +48,28 @@ struct Manhattan {
   double rate = 1e-3;
 };
 
+// The next three take one step on all the rows in an epoch, and choose its length themselves. They have
+// converged when no step lowers the loss, or when no slope is steeper than `tolerance`.
+
+/// A quasi-Newton method that remembers only the latest steps, so it suits any number of weights.
+struct Lbfgs {
+  std::size_t history = 50;
+  double tolerance = 1e-12;
+};
+
+/// A quasi-Newton method with a full matrix. By default it is the self-scaled Broyden rule.
+struct Bfgs {
+  bool self_scaled = true;
+  double tolerance = 1e-12;
+};
+
+/// Damped Gauss-Newton steps, for squared errors. The first `damping` is a share of the largest curvature.
+struct LevenbergMarquardt {
+  double damping = 1e-3;
+  double tolerance = 1e-12;
+};
+
 /// `Trainer` throws for a setting out of range: a rate must be above 0, and a momentum or beta below 1.
-using Optimizer = std::variant<Adam, AdamW, Sgd, Rprop, IRprop, Manhattan>;
+using Optimizer = std::variant<Adam, AdamW, Sgd, Rprop, IRprop, Manhattan, Lbfgs, Bfgs, LevenbergMarquardt>;
 
 }  // namespace flatnet

@@ -15,12 +15,14 @@
 #include "flatnet/optimizer.hpp"
 #include "flatnet/schedule.hpp"
 #include "flatnet/tensor.hpp"
+#include "flatnet/terms.hpp"
 
 namespace flatnet {
 
 /// `cosine` falls from the optimiser's rate towards 0 at the last epoch that `fit` is asked for. A `fit` that
-/// reaches past that epoch starts from the full rate again.
-enum class RateDecay : std::uint8_t { constant, cosine };
+/// reaches past that epoch starts from the full rate again. `step` multiplies the rate by `decay_factor`
+/// every `decay_epochs`.
+enum class RateDecay : std::uint8_t { constant, cosine, step };
 
 /// As `TrainOptions::batch`: all the rows in every step.
 inline constexpr std::size_t full_batch = std::numeric_limits<std::size_t>::max();
@@ -51,6 +53,10 @@ struct TrainOptions {
   /// together.
   std::shared_ptr<Ranks> ranks{};
   Sharding sharding = Sharding::in_runs;
+  Unknowns unknowns{};  ///< Trained along with the weights, from these values. Terms use them by name.
+  std::size_t warmup_steps = 0;  ///< The rate rises evenly over so many of the trainer's first steps.
+  std::size_t decay_epochs = 10;
+  double decay_factor = 0.1;
 };
 
 /// A figure that was not measured.
@@ -66,6 +72,8 @@ struct Progress {
   double validation_loss = unmeasured;      ///< At the end of an epoch, in the targets' units.
   double validation_accuracy = unmeasured;  ///< The share of rows given their class, under a cross-entropy.
   std::size_t best_epoch = 0;               ///< With `patience`, the epoch whose weights are kept.
+  std::vector<double> term_losses{};        ///< Each term's part of the loss, before its weight.
+  bool converged = false;                   ///< The optimiser found nothing more to gain, so `fit` ends.
 };
 
 /// The figures of a finished epoch, as in `Progress`.
@@ -74,6 +82,7 @@ struct EpochRecord {
   double loss = 0;
   double validation_loss = unmeasured;
   double validation_accuracy = unmeasured;
+  std::vector<double> term_losses{};
 };
 
 /// Takes a `Progress`. It may return nothing, or a bool: false stops the training. It runs on the thread that
@@ -119,6 +128,7 @@ struct EpochPlace {
   double loss_sum = 0;               ///< Of the rows so far, but for `row_losses`.
   std::vector<double> row_losses{};  ///< Not summed yet, since an earlier sum would round differently.
   double loss_unit = 1;              ///< Of `row_losses`, which the network's precision must hold.
+  std::vector<double> term_sums{};   ///< With terms, each one's `loss_sum`.
 };
 
 /// All that a trainer knows besides its network and options.
@@ -127,7 +137,8 @@ struct TrainerState {
   std::size_t epochs = 0;
   std::size_t planned_epochs = 0;  ///< The epoch at which the latest `fit` was to end.
   double last_loss = 0;            ///< Of the latest step, for iRPROP+.
-  std::vector<double> moments;     ///< Two blocks of one value for each weight; empty before any step.
+  std::vector<double>
+      moments;  ///< Two blocks of one value for each weight and unknown; empty before any step.
   EpochPlace place{};
   std::vector<EpochRecord> history{};
   std::size_t best_epoch = 0;            ///< With `patience`, the epoch whose weights the network has.
@@ -138,11 +149,13 @@ struct TrainerState {
   /// alike, and so gives the same bits on any number of threads. 0 cuts them for the threads that it has.
   std::size_t threads = 0;
   std::size_t ranks = 1;
+  std::vector<double> curvature{};  ///< What `Lbfgs`, `Bfgs` or `LevenbergMarquardt` has learnt of the loss.
 };
 
 struct Gradient {
-  double loss = 0;              ///< What training minimises, which comes before any output scaling.
-  std::vector<double> weights;  ///< Its derivative by each weight; 0 for frozen ones.
+  double loss = 0;  ///< What training minimises, which comes before any output scaling.
+  std::vector<double>
+      weights;  ///< Its derivative by each weight, 0 for frozen ones, and then by each unknown.
 };
 
 struct StepOptions {
@@ -167,6 +180,11 @@ class Trainer {
   Progress fit(const Dataset& data, const FitOptions& options = {});
   /// The loss and gradient over all rows, with the next step's dropout. Changes no weight.
   [[nodiscard]] Gradient gradient(const Dataset& data);
+  /// The same two for a loss that is a sum of terms. A step takes up to a batch from each term, and an epoch
+  /// is one pass over the longest. Later calls may bring other terms or points, and the optimiser goes on
+  /// with what it knows.
+  Progress fit(const std::vector<Term>& terms, const FitOptions& options = {});
+  [[nodiscard]] Gradient gradient(const std::vector<Term>& terms);
 
   /// With a loss of the caller's own, a step is these three calls. They only queue work on OpenCL, so they do
   /// not look for divergence. `forward` gives the outputs, with the next step's dropout, in `out` if it is
@@ -181,6 +199,8 @@ class Trainer {
 
   /// A copy, read from the device. With `patience`, it has the weights of the best epoch so far.
   [[nodiscard]] Network network() const;
+  /// As they are now, in the order of the options. `network()` has them too.
+  [[nodiscard]] Unknowns unknowns() const;
   [[nodiscard]] TrainerState state() const;
   [[nodiscard]] const std::vector<EpochRecord>& history() const;
   /// With the loss that the first targets chose, if they did.

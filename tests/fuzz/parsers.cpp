@@ -19,6 +19,7 @@
 #include "layer_spec.hpp"
 #include "lists.hpp"
 #include "network/layers.hpp"
+#include "network/row_formulas.hpp"
 #include "spelling.hpp"
 
 namespace flatnet::fuzz {
@@ -92,6 +93,15 @@ void formula(std::string_view input) {
   require(expr::compile({std::string(input), {{"a", 0.5}}}).reads_input(0));
 }
 
+/// A term's residual.
+void residual(std::string_view input) {
+  Network network = Network::input(2).dense(2, "tanh").build();
+  network.set_labels({.inputs = {"x", "t"}, .targets = {"u", "v"}});
+  for (const RowFormulas::Leaf& leaf :
+       compile_formulas(network, {std::string(input)}, {"t", "x", "seen"}, {{"C", 1}}).leaves)
+    require(leaf.index < 2 && leaf.by.size() <= 4 && std::ranges::is_sorted(leaf.by));
+}
+
 void model(std::string_view input) {
   or_refuse([&] { read_model("unsealed", std::string(input)); });
   const Network network = read_model("input", sealed(input));
@@ -154,12 +164,15 @@ void columns(std::string_view input) {
     require(column < file.columns());
 }
 
-/// `--device` and `--class-weights`. The text is also a class's name.
+/// `--device`, `--freeze` and `--class-weights`. The text is also a class's name.
 void lists(std::string_view input) {
   const std::string text(input);
   or_refuse([&] {
     const cli::DeviceList devices = cli::listed_devices(text);
     require(devices.shares.empty() || devices.shares.size() == devices.names.size());
+  });
+  or_refuse([&] {
+    for (const std::size_t layer : cli::listed_layers(text, 9)) require(layer < 9);
   });
   require(cli::label_key(text) == cli::label_key(cli::spelled(text, std::nullopt)));
   for (const double weight : cli::listed_weights(text, {"spam", "1", "a,b", "\u00e9", text}))
@@ -170,10 +183,10 @@ using Target = void (*)(std::string_view);
 
 Target chosen() {
   const std::map<std::string_view, Target> targets{
-      {"formula", formula}, {"model", model},   {"checkpoint", checkpoint},
-      {"encog", encog},     {"onnx", onnx},     {"table", data},
-      {"array", data},      {"layers", layers}, {"columns", columns},
-      {"lists", lists}};
+      {"formula", formula}, {"model", model},      {"checkpoint", checkpoint},
+      {"encog", encog},     {"onnx", onnx},        {"table", data},
+      {"array", data},      {"layers", layers},    {"columns", columns},
+      {"lists", lists},     {"residual", residual}};
   const char* const name = std::getenv("FLATNET_FUZZ");
   if (name == nullptr || !targets.contains(name)) fail("set FLATNET_FUZZ to a target's name");
   return targets.at(name);

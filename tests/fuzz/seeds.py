@@ -50,6 +50,7 @@ def unsealed(pattern: str) -> Iterator[bytes]:
 
 SEEDS = {
     "formula": [text.encode() for text in FORMULAS],
+    "residual": [b"d(u,t) + u*d(u,x) - C*d(v,x,x)", b"d(sin(u)*d(v,x,t), x) - seen"],
     "model": list(unsealed("*.flatnet")),
     "checkpoint": list(unsealed("*.checkpoint")),
     "encog": fixtures("encog/*/model.eg"),

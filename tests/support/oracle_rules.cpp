@@ -105,9 +105,13 @@ void Optimizer::step(Values& weights, const Gradient& gradient, double rate_shar
   ++steps_;
   for (std::size_t i = trainable.start; i < trainable.start + trainable.count; ++i) {
     weights[i] += std::visit(
-        [&](const auto& settings) {
-          return change(settings, memory_[i], weights[i], gradient.weights[i], rate_share,
-                        gradient.loss > last_loss_);
+        [&](const auto& settings) -> double {
+          if constexpr (requires { settings.rate; }) {
+            return change(settings, memory_[i], weights[i], gradient.weights[i], rate_share,
+                          gradient.loss > last_loss_);
+          } else {
+            throw std::out_of_range("the oracle has no rule for an optimiser that searches");
+          }
         },
         settings_);
   }

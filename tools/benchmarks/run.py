@@ -12,6 +12,7 @@ SUITES = (
     "workloads",
     "networks",
     "features",
+    "equations",
     "scaling",
     "cluster",
     "neighbours",

@@ -18,6 +18,12 @@ class UsageError : public Error {
   using Error::Error;
 };
 
+struct TermOption {
+  std::string file;
+  std::vector<std::string> residuals;
+  double weight = 1;
+};
+
 /// What the command line said. A command reads the fields that it offers.
 struct Options {
   std::string device = "auto";
@@ -62,7 +68,19 @@ struct Options {
   std::string loss_formula;
   std::optional<double> huber_delta;
   std::string rate_decay = "cosine";
+  std::optional<std::size_t> decay_epochs;
+  std::optional<double> decay_factor;
+  std::size_t warmup_steps = 0;
   std::uint64_t seed = 1;
+  std::string start = "auto";
+  std::optional<std::size_t> keep_layers;
+  std::optional<std::string> freeze;
+
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::vector<TermOption> terms;
+  Unknowns unknowns;
+  std::vector<std::string> formulas;
 
   bool raw = false;
   bool jacobian = false;
@@ -75,7 +93,9 @@ struct Options {
 };
 
 void devices(const Options& options);
+/// On a table, or for `solve` on terms.
 void train(const Options& options);
+void evaluate(const Options& options);
 void predict(const Options& options);
 void score(const Options& options);
 void convert(const Options& options);

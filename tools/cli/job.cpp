@@ -85,7 +85,8 @@ std::shared_ptr<Ranks> start_mpi_in_time() {
 }  // namespace
 
 bool is_for_every_rank(std::string_view command) {
-  return command == "train" || command == "predict" || command == "score" || command == "bench";
+  return command == "train" || command == "solve" || command == "predict" || command == "score" ||
+         command == "bench";
 }
 
 std::shared_ptr<Ranks> join_job(std::span<char* const> words) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include <ranges>
 #include "commands.hpp"
 #include "core/fail.hpp"
 #include "formats/numbers.hpp"
@@ -54,6 +55,25 @@ std::vector<double> listed_weights(const std::string& list, const std::vector<st
     weights[static_cast<std::size_t>(found - classes.begin())] = weight;
   }
   return weights;
+}
+
+std::vector<std::size_t> listed_layers(const std::string& list, std::size_t layers) {
+  std::vector<std::size_t> listed;
+  if (list == "none") return listed;
+  for (const auto part : std::views::split(list, ',')) {
+    const std::string_view text(part.begin(), part.end());
+    const std::size_t dash = text.find('-');
+    const auto first = plain_number<std::size_t>(trimmed(text.substr(0, dash)));
+    const auto last =
+        dash == std::string_view::npos ? first : plain_number<std::size_t>(trimmed(text.substr(dash + 1)));
+    if (!first || !last || *first > *last || *last >= layers)
+      fail<UsageError>(
+          "--freeze: {} is not a layer's number up to {}, as 'flatnet inspect' lists them, or a range of "
+          "them",
+          quote(text), layers - 1);
+    for (std::size_t layer = *first; layer <= *last; ++layer) listed.push_back(layer);
+  }
+  return listed;
 }
 
 }  // namespace flatnet::cli

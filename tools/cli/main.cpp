@@ -54,11 +54,12 @@ CLI::Option* add_choice(CLI::App& app, const std::string& name, Target& target,
   return app.add_option_function<std::string>(name, store, help)->transform(one_of(known));
 }
 
-void add_batch(CLI::App& app, Options& options) {
+CLI::Option* add_batch(CLI::App& app, Options& options) {
   const auto store = [&](const std::string& text) {
     options.batch = text == "full" ? full_batch : whole_number("--batch", text, 1);
   };
-  app.add_option_function<std::string>("--batch", store, "Rows in a training step")->type_name("N|full");
+  return app.add_option_function<std::string>("--batch", store, "Rows in a training step")
+      ->type_name("N|full");
 }
 
 void add_precision(CLI::App& app, Options& options) {
@@ -89,16 +90,7 @@ void add_device_options(CLI::App& app, Options& options) {
       "What multiplies matrices on OpenCL's layered path");
 }
 
-void add_data_options(CLI::App& app, Options& options, bool with_targets) {
-  app.add_option("DATA", options.data,
-                 "A CSV, TSV, .npy, .egb or IDX file, gzipped or not, or - for standard input")
-      ->required();
-  if (with_targets) {
-    app.add_option("--labels", options.labels, "A file with the targets of each row");
-    app.add_option("--target", options.target,
-                   "Target columns: names, numbers from 1, or ranges such as 5-7");
-  }
-  app.add_option("--ignore", options.ignore, "Columns to leave out, listed like --target");
+void add_table_options(CLI::App& app, Options& options) {
   app.add_flag_function(
       "--header,!--no-header", [&](std::int64_t count) { options.table.header = count > 0; },
       "Whether the table starts with column names");
@@ -109,6 +101,19 @@ void add_data_options(CLI::App& app, Options& options, bool with_targets) {
                                         "The table's decimal mark");
   app.add_flag("--skip-empty-rows", options.table.skip_empty_rows,
                "Leave out rows in which every cell is empty");
+}
+
+void add_data_options(CLI::App& app, Options& options, bool with_targets) {
+  app.add_option("DATA", options.data,
+                 "A CSV, TSV, .npy, .egb or IDX file, gzipped or not, or - for standard input")
+      ->required();
+  if (with_targets) {
+    app.add_option("--labels", options.labels, "A file with the targets of each row");
+    app.add_option("--target", options.target,
+                   "Target columns: names, numbers from 1, or ranges such as 5-7");
+  }
+  app.add_option("--ignore", options.ignore, "Columns to leave out, listed like --target");
+  add_table_options(app, options);
 }
 
 /// A number is a share of the rows, and anything else is a file.
@@ -136,13 +141,10 @@ void add_training_aids(CLI::App& app, Options& options) {
             "Stop after so many epochs without a lower validation loss, and keep the best weights");
   app.add_option("--row-weights", options.row_weights, "The column that says how much each row counts");
   app.add_option("--class-weights", options.class_weights, "'balanced', or a list such as spam=5,ham=1");
-  app.add_option("--clip", options.clip, "Scale a longer gradient down to this norm")
-      ->check(CLI::PositiveNumber);
-  app.add_option("--log", options.log, "Write each epoch's losses here, as CSV");
-  app.add_option("--curve", options.curve, "Draw the losses here, as SVG");
 }
 
-void add_train_options(CLI::App& app, Options& options) {
+/// Those that `train` and `solve` share.
+void add_run_options(CLI::App& app, Options& options) {
   app.add_option("-o,--output", options.output, "The model file to write")->required();
   auto* from = app.add_option("--from", options.from, "Start from this model's weights");
   auto* resume = app.add_option("--resume", options.resume, "Continue from a checkpoint, with its settings")
@@ -154,27 +156,53 @@ void add_train_options(CLI::App& app, Options& options) {
       ->needs(resume);
   add_count(app, "--epochs", options.epochs, 0, "Passes over the data; with --resume, in all");
   app.add_flag("-q,--quiet", options.quiet, "Print no progress");
-  for (CLI::Option* option :
-       {app.add_option("--layers", options.layers, "The layers after the input, such as 256:relu,10:softmax"),
-        app.add_option("--input-shape", options.input_shape, "For images stored as rows: HxW or CxHxW"),
-        app.add_option("--task", options.task, "What the targets are")
-            ->check(CLI::IsMember({"classify", "regress"})),
-        app.add_option("--categorical", options.categorical,
-                       "Input columns to read as categories, whatever they hold"),
-        app.add_flag("--no-scaling", options.no_scaling, "Use the inputs and targets as they are")}) {
-    option->excludes(from)->excludes(resume);
-  }
-  add_batch(app, options);
-  app.add_option("--optimizer", options.optimizer, "The update rule")->transform(one_of(names::optimizers));
+  app.add_option("--log", options.log, "Write each epoch's losses here, as CSV");
+  app.add_option("--curve", options.curve, "Draw the losses here, as SVG");
   const auto setting = [&](const std::string& name, const std::string& key, const std::string& help) {
-    app.add_option_function<double>(
+    return app.add_option_function<double>(
         name, [&options, key](double value) { options.optimizer_settings[key] = value; }, help);
   };
-  setting("--rate", "rate", "The learning rate, or RPROP's first step");
-  setting("--momentum", "momentum", "SGD's momentum");
-  setting("--weight-decay", "decay", "AdamW's weight decay");
-  app.add_option("--rate-decay", options.rate_decay, "How the rate changes")
-      ->transform(one_of(names::rate_decays));
+  for (CLI::Option* option :
+       {app.add_option("--layers", options.layers, "The layers after the input, such as 256:relu,10:softmax"),
+        app.add_flag("--no-scaling", options.no_scaling, "Use the inputs and targets as they are"),
+        app.add_option("--start", options.start, "How new layers' weights start")
+            ->transform(one_of(names::starts)),
+        app.add_option("--freeze", options.freeze,
+                       "Layers that training leaves as they are, such as 1-3, or none"),
+        add_batch(app, options),
+        app.add_option("--optimizer", options.optimizer, "The update rule")
+            ->transform(one_of(names::optimizers)),
+        setting("--rate", "rate", "The learning rate, or RPROP's first step"),
+        setting("--momentum", "momentum", "SGD's momentum"),
+        setting("--weight-decay", "decay", "AdamW's weight decay"),
+        setting("--tolerance", "tolerance", "The slope at which L-BFGS, BFGS and Levenberg-Marquardt stop"),
+        app.add_option("--rate-decay", options.rate_decay, "How the rate changes")
+            ->transform(one_of(names::rate_decays)),
+        add_count(app, "--decay-epochs", options.decay_epochs, 1,
+                  "With --rate-decay step: epochs between falls"),
+        app.add_option("--decay-factor", options.decay_factor,
+                       "With --rate-decay step: what each fall multiplies by"),
+        add_count(app, "--warmup", options.warmup_steps, 0, "Steps over which the rate rises at first"),
+        app.add_option("--clip", options.clip, "Scale a longer gradient down to this norm")
+            ->check(CLI::PositiveNumber),
+        add_count(app, "--seed", options.seed, 0, "Seeds the weights, the shuffling and dropout")}) {
+    option->excludes(resume);
+  }
+}
+
+void add_train_options(CLI::App& app, Options& options) {
+  add_run_options(app, options);
+  app.add_option("--input-shape", options.input_shape, "For images stored as rows: HxW or CxHxW")
+      ->excludes("--from");
+  app.add_option("--categorical", options.categorical,
+                 "Input columns to read as categories, whatever they hold")
+      ->excludes("--from");
+  app.add_option("--task", options.task, "What the targets are")
+      ->check(CLI::IsMember({"classify", "regress"}));
+  add_count(app, "--keep-layers", options.keep_layers, 0,
+            "Keep the model up to this layer, and put --layers on it as a new head")
+      ->needs("--from")
+      ->needs("--layers");
   app.add_option("--loss", options.loss, "What training minimises")
       ->transform(one_of(std::span(names::losses).first(names::losses.size() - 1)));
   app.add_option("--loss-formula", options.loss_formula,
@@ -183,13 +211,47 @@ void add_train_options(CLI::App& app, Options& options) {
   app.add_option("--huber-delta", options.huber_delta,
                  "Where the Huber loss turns linear, in the targets' units")
       ->check(CLI::PositiveNumber);
-  add_count(app, "--seed", options.seed, 0, "Seeds the weights, the shuffling and dropout");
   add_training_aids(app, options);
-  for (const char* name :
-       {"--batch", "--optimizer", "--rate", "--momentum", "--weight-decay", "--rate-decay", "--loss",
-        "--loss-formula", "--huber-delta", "--seed", "--patience", "--class-weights", "--clip"}) {
-    app.get_option(name)->excludes(resume);
+  for (const char* name : {"--input-shape", "--categorical", "--task", "--loss", "--loss-formula",
+                           "--huber-delta", "--patience", "--class-weights"})
+    app.get_option(name)->excludes("--resume");
+}
+
+double number_in(const std::string& option, const std::string& text) {
+  const auto number = plain_number<double>(text);
+  if (!number) throw CLI::ValidationError(option, fmt::format("{} is not a number", quote(text)));
+  return *number;
+}
+
+void add_solve_options(CLI::App& app, Options& options) {
+  const auto store_term = [&](const std::vector<std::string>& words) {
+    const double weight = words.size() > 2 ? number_in("--term", words[2]) : 1;
+    options.terms.push_back({words[0], CLI::detail::split(words[1], ';'), weight});
+  };
+  app.add_option_function<std::vector<std::string>>(
+         "--term", store_term, "A file of points, residuals with ; between them, and perhaps a weight")
+      ->type_name("FILE RESIDUALS [WEIGHT]")
+      ->expected(2, 3)
+      ->trigger_on_parse()
+      ->required();
+  add_run_options(app, options);
+  const auto store_unknown = [&](const std::string& text) {
+    const std::size_t sign = text.find('=');
+    if (sign == std::string::npos)
+      throw CLI::ValidationError("--unknown", fmt::format("{} is not NAME=VALUE", quote(text)));
+    options.unknowns.emplace_back(text.substr(0, sign), number_in("--unknown", text.substr(sign + 1)));
+  };
+  for (CLI::Option* option :
+       {app.add_option("--inputs", options.inputs, "The names of the network's inputs, such as x,t")
+            ->delimiter(','),
+        app.add_option("--outputs", options.outputs, "The names of its outputs")->delimiter(','),
+        app.add_option_function<std::string>("--unknown", store_unknown,
+                                             "A number to find too, with its first value")
+            ->type_name("NAME=VALUE")
+            ->trigger_on_parse()}) {
+    option->excludes("--resume");
   }
+  add_table_options(app, options);
 }
 
 void add_commands(CLI::App& app, Options& options) {
@@ -209,6 +271,18 @@ void add_commands(CLI::App& app, Options& options) {
   CLI::App& training = command("train", "Train a network and save it", train);
   add_data_options(training, options, true);
   add_train_options(training, options);
+
+  CLI::App& solving = command("solve", "Train a network on equations in its derivatives", train);
+  add_solve_options(solving, options);
+
+  CLI::App& evaluating =
+      command("evaluate", "Write formulas in a model's outputs and derivatives as CSV or .npy", evaluate);
+  add_model(evaluating)->required();
+  evaluating.add_option("DATA", options.data, "A file of points, or - for standard input")->required();
+  evaluating.add_option("FORMULA", options.formulas, "Such as 'd(u,x,x) + d(u,y,y)'")->required();
+  evaluating.add_option("-o,--output", options.output, "The file to write, in place of standard output");
+  evaluating.add_flag("--raw", options.raw, "Only the numbers");
+  add_table_options(evaluating, options);
 
   CLI::App& predicting = command("predict", "Write a model's outputs as CSV or .npy", predict);
   add_model(predicting)->required();
@@ -262,9 +336,9 @@ void add_commands(CLI::App& app, Options& options) {
   add_device(checking, options);
   add_count(checking, "--timeout", options.timeout, 1, "Seconds after which a silent device counts as hung");
 
-  for (CLI::App* each : {&training, &predicting, &scoring, &inspecting, &timing})
+  for (CLI::App* each : {&training, &solving, &evaluating, &predicting, &scoring, &inspecting, &timing})
     add_device_options(*each, options);
-  for (CLI::App* each : {&listing, &training, &scoring, &inspecting, &timing, &tuning, &checking})
+  for (CLI::App* each : {&listing, &training, &solving, &scoring, &inspecting, &timing, &tuning, &checking})
     each->add_flag("--json", options.json, "Report as JSON");
 }
 

@@ -6,6 +6,7 @@
 #include "categories.hpp"
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "core/names.hpp"
 #include "encoding.hpp"
 #include "features.hpp"
 #include "formats/numbers.hpp"
@@ -195,6 +196,16 @@ void fit_classes(std::vector<std::string>& classes, std::size_t outputs, const s
   classes = std::move(numbered);
 }
 
+/// Layers that are kept must get the inputs that they have learnt from.
+void check_same_inputs(const Network& trunk, const Labels& labels, Shape input, const DataFile& file) {
+  const Labels& own = trunk.labels();
+  if (input.size() != trunk.inputs() || file.has_other_images_than(trunk.flat().layer_shapes[0]))
+    fail("{} gives {} inputs, which do not fit the model's {}", file.name(), input.size(), trunk.inputs());
+  if (!own.inputs.empty() && (own.inputs != labels.inputs || own.categories != labels.categories))
+    fail("with --keep-layers, {} must have the model's input columns in its order, with the same categories",
+         file.name());
+}
+
 }  // namespace
 
 Network new_network(const Samples& samples, AllRows& rows, const Options& options) {
@@ -212,8 +223,15 @@ Network new_network(const Samples& samples, AllRows& rows, const Options& option
   check_precision_holds(inputs, samples.data(), options);
   bool needs_float64 = inputs.needs_float64;
   NetworkBuilder builder = Network::input(input);
-  if (!options.no_scaling) builder.scaling(inputs.to_standard());
-  if (channels_last) builder.rotate().rotate();
+  if (options.keep_layers) {
+    const Network trunk = load_model(options.from, options);
+    check_same_inputs(trunk, labels, input, samples.data());
+    builder = trunk.up_to(*options.keep_layers);
+    needs_float64 |= trunk.precision() == DType::f64;
+  } else {
+    if (!options.no_scaling) builder.scaling(inputs.to_standard());
+    if (channels_last) builder.rotate().rotate();
+  }
   const std::size_t targets = samples.target_columns().size();
   if (layers.empty()) layers = split_layers(default_layers(builder.shape(), labels, targets, options));
   append_layers(builder, layers);
@@ -242,8 +260,8 @@ Network new_network(const Samples& samples, AllRows& rows, const Options& option
     const bool linear = layers.back().activation.empty() || layers.back().activation == "linear";
     if (!options.no_scaling && linear) builder.scaling(outputs.from_standard());
   }
-  Network network =
-      builder.build({options.precision.value_or(needs_float64 ? DType::f64 : DType::f32), options.seed});
+  Network network = builder.build({options.precision.value_or(needs_float64 ? DType::f64 : DType::f32),
+                                   options.seed, names::find<Start>(names::starts, options.start, "start")});
   network.set_labels(std::move(labels));
   return network;
 }

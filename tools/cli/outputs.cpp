@@ -68,10 +68,14 @@ void check_train_outputs(const Options& options) {
   std::map<fs::path, const char*> seen;
   const auto check = [&](Output output, const std::string& path) {
     // A model may replace the one that it started from, and a checkpoint the one that it continues.
-    check_output(
-        output, path,
-        {options.data, options.labels, options.validation, options.validation_labels,
-         output == Output::model ? "" : options.from, output == Output::checkpoint ? "" : options.resume});
+    std::vector<std::string> inputs{options.data,
+                                    options.labels,
+                                    options.validation,
+                                    options.validation_labels,
+                                    output == Output::model ? "" : options.from,
+                                    output == Output::checkpoint ? "" : options.resume};
+    for (const TermOption& term : options.terms) inputs.push_back(term.file);
+    check_output(output, path, inputs);
     if (fs::is_other(path)) return;
     const auto [other, is_new] = seen.emplace(fs::weakly_canonical(fs::absolute(path)), kind_of(output).name);
     if (!is_new) {

@@ -28,7 +28,7 @@ std::string text_field(std::string text) {
   return quoted + '"';
 }
 
-std::string header_line(const Network& network, char delimiter) {
+std::vector<std::string> output_names(const Network& network) {
   const Labels& labels = network.labels();
   std::vector<std::string> names = labels.targets;
   if (!labels.classes.empty()) {
@@ -40,6 +40,10 @@ std::string header_line(const Network& network, char delimiter) {
       names.push_back(prefix + label);
   }
   while (names.size() < network.outputs()) names.push_back(fmt::format("output_{}", names.size() + 1));
+  return names;
+}
+
+std::string header_line(std::vector<std::string> names, char delimiter) {
   std::ranges::transform(names, names.begin(), text_field);
   return fmt::format("{}\n", fmt::join(names, std::string(1, delimiter)));
 }
@@ -51,8 +55,11 @@ PredictionFormat::PredictionFormat(const Options& options, const Network& networ
   const std::string name = lower_case(options.output);
   is_array_ = name.ends_with(".npy");
   if (name.ends_with(".tsv")) delimiter_ = '\t';
+  const bool of_formulas = !options.formulas.empty();
+  if (of_formulas) width_ = options.formulas.size();
   if (options.raw || options.jacobian) return;
-  header_ = header_line(network, delimiter_);
+  header_ = header_line(of_formulas ? options.formulas : output_names(network), delimiter_);
+  if (of_formulas) return;
   for (const std::string& label : network.labels().classes) class_fields_.push_back(text_field(label));
 }
 

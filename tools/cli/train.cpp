@@ -9,6 +9,7 @@
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "core/names.hpp"
 #include "core/note.hpp"
 #include "device_option.hpp"
 #include "formats/saving.hpp"
@@ -67,6 +68,14 @@ class Recorder {
 /// Options that would have no effect.
 void check_all_apply(const Options& options) {
   if (options.huber_delta && options.loss != "huber") fail<UsageError>("--huber-delta needs --loss huber");
+  if ((options.decay_epochs || options.decay_factor) && options.rate_decay != "step")
+    fail<UsageError>("--decay-epochs and --decay-factor need --rate-decay step");
+  const bool shapes_layers =
+      !options.layers.empty() || !options.task.empty() || options.no_scaling || options.start != "auto";
+  if (!options.from.empty() && !options.keep_layers && shapes_layers)
+    fail<UsageError>(
+        "--from excludes --layers, --task, --start and --no-scaling, unless --keep-layers makes room for a "
+        "new head");
   if (!options.validation_labels.empty() && options.validation.empty())
     fail<UsageError>("--validation-labels needs a file for --validation, not a share");
 }
@@ -124,6 +133,12 @@ void explain_resumption(const TrainerState& state, const Options& options) {
 
 void announce(const TrainStart& start) {
   const Network& network = start.point.network;
+  if (!start.terms.empty()) {
+    print_note("{} term(s); {} on {} {} weights\n", start.terms.size(),
+               names::optimizers.at(start.point.options.optimizer.index()), network.flat().weights.size(),
+               to_string(network.precision()));
+    return;
+  }
   const Labels& labels = network.labels();
   std::string task = labels.classes.empty() ? fmt::format("{} number(s)", network.outputs())
                                             : fmt::format("{} classes", labels.classes.size());
@@ -148,7 +163,8 @@ Progress run(Trainer& trainer, const TrainStart& start, std::size_t epochs,
     recorder.after_epoch();
   };
   try {
-    const Progress last = trainer.fit(start.data.own, fit);
+    const Progress last =
+        start.terms.empty() ? trainer.fit(start.data.own, fit) : trainer.fit(start.terms, fit);
     display.show(last, true);
     recorder.write(true);
     return last;
@@ -163,6 +179,10 @@ void report(const Trainer& trainer, const Progress& last, const Options& options
       {"model", options.output}, {"device", trainer.device().info().id}, {"epochs", last.epoch}};
   if (options.ranks) fields["ranks"] = options.ranks->size();
   if (!std::isnan(last.loss)) fields.update({{"loss", last.loss}, {"seconds", last.seconds}});
+  if (last.converged) fields["converged"] = true;
+  for (std::size_t term = 0; term < last.term_losses.size(); ++term)
+    fields[fmt::format("term_{}", term + 1)] = last.term_losses[term];
+  for (const auto& [name, value] : trainer.unknowns()) fields["unknown_" + name] = value;
   if (last.best_epoch > 0) fields["best_epoch"] = last.best_epoch;
   const std::vector<EpochRecord>& history = trainer.history();
   const auto saved =

@@ -9,6 +9,7 @@
 #include "lists.hpp"
 #include "network/endings.hpp"
 #include "network/layers.hpp"
+#include "optimize/minimizer.hpp"
 #include "run/update_rule.hpp"
 
 namespace flatnet::cli {
@@ -22,8 +23,8 @@ Optimizer optimizer_from(const std::string& name, const Options& options, const 
   // Each of a small network's few weights has further to go.
   if (name.starts_with("adam") && options.from.empty() && network.flat().weights.size() < 10000)
     unused.emplace("rate", 0.01);
-  names::for_each_setting(optimizer, [&](const char* key, double& value) {
-    if (const auto given = unused.extract(key)) value = given.mapped();
+  names::for_each_setting(optimizer, [&]<class T>(const char* key, T& value) {
+    if (const auto given = unused.extract(key)) value = static_cast<T>(given.mapped());
   });
   if (!unused.empty()) fail<UsageError>("the optimiser {} has no {}", name, unused.begin()->first);
   try {
@@ -32,6 +33,34 @@ Optimizer optimizer_from(const std::string& name, const Options& options, const 
     throw UsageError(error.what());
   }
   return optimizer;
+}
+
+/// What tables and terms have in common.
+TrainOptions step_options(const std::string& usual_optimizer, const Options& options, const Network& network,
+                          std::size_t rows) {
+  TrainOptions chosen;
+  const std::string& name = options.optimizer.empty() ? usual_optimizer : options.optimizer;
+  chosen.optimizer = optimizer_from(name, options, network);
+  chosen.seed = options.seed;
+  chosen.clip_norm = options.clip;
+  chosen.warmup_steps = options.warmup_steps;
+  chosen.rate_decay = names::find<RateDecay>(names::rate_decays, options.rate_decay, "rate decay");
+  chosen.decay_epochs = options.decay_epochs.value_or(chosen.decay_epochs);
+  chosen.decay_factor = options.decay_factor.value_or(chosen.decay_factor);
+  if (is_minimizer(chosen.optimizer)) {
+    if (options.batch.value_or(full_batch) != full_batch || options.warmup_steps > 0 || options.clip > 0 ||
+        chosen.rate_decay == RateDecay::step)
+      fail<UsageError>(
+          "{} chooses its own steps on all the rows, so --batch, --warmup, --clip and --rate-decay do not "
+          "apply",
+          name);
+    chosen.rate_decay = RateDecay::constant;
+  }
+  // The rules that see only the gradient's sign are misled by a mini-batch's noise.
+  const bool by_sign = name.ends_with("prop+") || name == "manhattan";
+  const std::size_t usual_batch = rows < 8192 ? 32 : 128;
+  chosen.batch = options.batch.value_or(by_sign || is_minimizer(chosen.optimizer) ? full_batch : usual_batch);
+  return chosen;
 }
 
 /// Every class counts as much in all.
@@ -75,9 +104,7 @@ TrainSettings train_settings(const Options& options, const Network& network, con
   const bool searches =
       left_to_defaults && options.validation_share <= 0.5 && suits_decay_search(network, rows);
   const std::string usual_optimizer = searches || has_decay ? "adamw" : "adam";
-  TrainOptions chosen;
-  chosen.optimizer =
-      optimizer_from(options.optimizer.empty() ? usual_optimizer : options.optimizer, options, network);
+  TrainOptions chosen = step_options(usual_optimizer, options, network, rows);
   chosen.loss = names::find<Loss>(names::losses, options.loss, "loss");
   chosen.loss_formula = options.loss_formula;
   if (!chosen.loss_formula.empty()) chosen.loss = Loss::formula;
@@ -85,21 +112,24 @@ TrainSettings train_settings(const Options& options, const Network& network, con
   if (chosen.loss == Loss::automatic && classes.empty() && ending_of(network) == Ending::linear)
     chosen.loss = resolve_loss(network.flat(), chosen.loss);
   chosen.huber_delta = options.huber_delta.value_or(chosen.huber_delta);
-  chosen.rate_decay = names::find<RateDecay>(names::rate_decays, options.rate_decay, "rate decay");
-  chosen.seed = options.seed;
-  chosen.clip_norm = options.clip;
   chosen.class_weights = class_weights(options, network, chosen.loss, data, classes);
   chosen.validation_share = options.validation_share;
   chosen.patience = options.patience;
   if (options.patience > 0 && options.validation_share == 0 && options.validation.empty())
     chosen.validation_share = usual_validation_share;
-  // The rules that see only the gradient's sign are misled by a mini-batch's noise.
-  const bool by_sign = options.optimizer.ends_with("prop+") || options.optimizer == "manhattan";
-  const std::size_t usual_batch = rows < 8192 ? 32 : 128;
-  chosen.batch = options.batch.value_or(by_sign ? full_batch : usual_batch);
   const std::size_t epochs = options.epochs.value_or(default_epochs(rows, chosen.batch));
   if (searches) chosen.optimizer = search_decay(network, all_rows(), chosen, epochs);
   return {chosen, epochs};
+}
+
+TrainSettings term_settings(const Options& options, const Network& network, std::size_t rows) {
+  // Beyond this, the full matrix costs more than a gradient.
+  constexpr std::size_t most_for_full_matrix = 5000;
+  constexpr std::size_t usual_epochs = 2000;
+  TrainOptions chosen = step_options(
+      network.flat().weights.size() <= most_for_full_matrix ? "bfgs" : "l-bfgs", options, network, rows);
+  chosen.unknowns = options.unknowns;
+  return {chosen, options.epochs.value_or(usual_epochs)};
 }
 
 }  // namespace flatnet::cli

@@ -14,5 +14,7 @@ struct TrainSettings {
 TrainSettings train_settings(const Options& options, const Network& network, const TrainRows& data,
                              const std::vector<std::string>& classes,
                              const std::function<Dataset()>& all_rows);
+/// The same for terms, of which the longest has so many rows.
+TrainSettings term_settings(const Options& options, const Network& network, std::size_t rows);
 
 }  // namespace flatnet::cli

@@ -5,9 +5,11 @@
 #include "dealer.hpp"
 #include "features.hpp"
 #include "job.hpp"
+#include "lists.hpp"
 #include "network/endings.hpp"
 #include "new_network.hpp"
 #include "outputs.hpp"
+#include "term_start.hpp"
 #include "train_settings.hpp"
 
 namespace flatnet::cli {
@@ -59,6 +61,7 @@ void check_targets(const Checkpoint& point, const TrainRows& data) {
 }
 
 TrainStart fresh(const Options& options, const Samples& samples, AllRows& rows, Network network) {
+  network = with_frozen_layers(std::move(network), options);
   const Encoding encoding(samples, network);
   const TrainRows data = read_for(options, rows, encoding);
   const TrainRows validation = read_validation(options, samples, network);
@@ -101,9 +104,8 @@ void take_off_added_layer(Checkpoint& point) {
 }
 
 TrainStart from_checkpoint(Options& options) {
-  Checkpoint point = load_checkpoint(options.resume);
-  take_off_added_layer(point);
-  if (options.all_threads) point.state.threads = 0;
+  TrainStart start = resumed_start(options);
+  Checkpoint& point = start.point;
   if (options.validation_share > 0 && options.validation_share != point.options.validation_share) {
     fail<UsageError>("the checkpoint has a validation share of {}, which --resume keeps",
                      point.options.validation_share);
@@ -113,39 +115,30 @@ TrainStart from_checkpoint(Options& options) {
   }
   // Only now are all the files that it reads known.
   check_train_outputs(options);
-  const bool comparable =
-      options.precision.value_or(point.network.precision()) == point.network.precision() &&
-      point.notes.contains(data_checksum);
-  if (options.precision) point.network.set_precision(*options.precision);
   Samples samples(options, point.network, Use::train);
-  const TrainRows data = read_for(options, samples, point.network);
-  const TrainRows validation = read_validation(options, samples, point.network);
-  const std::size_t epochs = options.epochs.value_or(point.state.planned_epochs);
-  const std::size_t begun = point.state.epochs + (point.state.place.steps > 0 ? 1 : 0);
-  if (epochs < begun)
-    fail<UsageError>("the checkpoint has reached epoch {}, past --epochs {}", begun, epochs);
-  TrainStart start{std::move(point), data, validation, epochs};
-  if (comparable && start.point.notes[data_checksum] != checksum(data, validation)) {
-    fail("the rows differ from those that {} was trained on; to go on with other data, give it to --from",
-         printable(options.resume));
-  }
+  start.data = read_for(options, samples, point.network);
+  start.validation = read_validation(options, samples, point.network);
   return start;
 }
 
 TrainStart from_files(const Options& options) {
   Options all = options;
-  TrainStart start = !options.resume.empty() ? from_checkpoint(all)
-                     : options.from.empty()  ? from_scratch(options)
-                                             : from_model(options);
+  TrainStart start = !options.resume.empty()                       ? from_checkpoint(all)
+                     : options.from.empty() || options.keep_layers ? from_scratch(options)
+                                                                   : from_model(options);
   check_targets(start.point, start.data);
   check_targets(start.point, start.validation);
-  if (options.checkpoint.empty()) return start;
+  keep_to_same_rows(start.point, checksum(start.data, start.validation), options);
   for (const auto& [key, field] : remembered) start.point.notes[key] = all.*field;
-  start.point.notes[data_checksum] = checksum(start.data, start.validation);
   return start;
 }
 
-TrainStart from_leader(Ranks& ranks) {
+TrainStart from_leader(const Options& options) {
+  Ranks& ranks = *options.ranks;
+  if (!options.terms.empty()) {
+    std::vector<Term> terms = receive_terms(options);
+    return {receive_checkpoint(ranks), {}, {}, 0, std::move(terms)};
+  }
   const TrainRows data{Dealer(&ranks).receive()};
   const TrainRows validation{Dealer(&ranks).receive()};
   return {receive_checkpoint(ranks), data, validation};
@@ -153,9 +146,37 @@ TrainStart from_leader(Ranks& ranks) {
 
 }  // namespace
 
+Network with_frozen_layers(Network network, const Options& options) {
+  if (options.freeze) network.set_frozen(listed_layers(*options.freeze, network.flat().layers.size()));
+  return network;
+}
+
+TrainStart resumed_start(const Options& options) {
+  Checkpoint point = load_checkpoint(options.resume);
+  take_off_added_layer(point);
+  if (options.all_threads) point.state.threads = 0;
+  if (options.precision && options.precision != point.network.precision()) {
+    point.network.set_precision(*options.precision);
+    // The rows are summed as they are held, which is in the network's precision.
+    point.notes.erase(data_checksum);
+  }
+  const std::size_t epochs = options.epochs.value_or(point.state.planned_epochs);
+  const std::size_t begun = point.state.epochs + (point.state.place.steps > 0 ? 1 : 0);
+  if (epochs < begun)
+    fail<UsageError>("the checkpoint has reached epoch {}, past --epochs {}", begun, epochs);
+  return {std::move(point), {}, {}, epochs};
+}
+
+void keep_to_same_rows(Checkpoint& point, const std::string& checksum, const Options& options) {
+  if (point.notes.emplace(data_checksum, checksum).first->second == checksum) return;
+  fail("the rows differ from those that {} was trained on; to go on with other data, give it to --from",
+       printable(options.resume));
+}
+
 TrainStart train_start(const Options& options) {
-  if (!options.ranks) return from_files(options);
-  TrainStart start = leads(options) ? from_files(options) : from_leader(*options.ranks);
+  const auto read = options.terms.empty() ? from_files : term_start;
+  if (!options.ranks) return read(options);
+  TrainStart start = leads(options) ? read(options) : from_leader(options);
   if (leads(options)) send_checkpoint(*options.ranks, start.point);
   std::string epochs = std::to_string(start.epochs);
   options.ranks->broadcast(epochs);

@@ -58,6 +58,23 @@ Name erf(Writer& w, const Names& x) {
   return w.node("Mul", {within, w.node("Sum", terms)});
 }
 
+constexpr std::string_view hyperbolic_sine = "(expm1(x) - expm1(-x)) / 2";
+constexpr std::string_view hyperbolic_cosine = "(exp(x) + exp(-x)) / 2";
+
+template <const std::string_view& formula>
+Name by_parts(Writer& w, const Names& x) {
+  return write_formula(w, expr::compile(std::string(formula)), x);
+}
+
+// The tangent of what float32's angle lacks is as good as that remainder itself.
+Name arctangent(Writer& w, const Names& x) {
+  const Name narrow = w.node("Atan", {w.node("Cast", x, {{"to", integer(1)}})});
+  const std::array<std::string, 2> names{"x", "a"};
+  const expr::Program mended = expr::compile(
+      "abs(x) > 1e18 ? sign(x) * pi / 2 : a + (x * cos(a) - sin(a)) / (cos(a) + x * sin(a))", names);
+  return write_formula(w, mended, {x[0], w.node("Cast", {narrow}, {{"to", integer(11)}})});
+}
+
 std::string operator_for(Op op) {
   static const std::map<Op, std::string> names{
       {Op::negate, "Neg"},      {Op::abs, "Abs"},           {Op::sign, "Sign"},
@@ -69,7 +86,8 @@ std::string operator_for(Op op) {
       {Op::multiply, "Mul"},    {Op::divide, "Div"},        {Op::power, "Pow"},
       {Op::min, "Min"},         {Op::max, "Max"},           {Op::less, "Less"},
       {Op::equal, "Equal"},     {Op::not_equal, "Equal"},   {Op::less_equal, "LessOrEqual"},
-      {Op::logical_and, "And"}, {Op::logical_or, "Or"},     {Op::select, "Where"}};
+      {Op::logical_and, "And"}, {Op::logical_or, "Or"},     {Op::select, "Where"},
+      {Op::atan, "Atan"},       {Op::sinh, "Sinh"},         {Op::cosh, "Cosh"}};
   return names.at(op);
 }
 
@@ -81,6 +99,9 @@ Writer::Body spelling_of(Op op, bool wide) {
   if (op == Op::sigmoid) return sigmoid;
   if (op == Op::softplus) return softplus;
   if (op == Op::cos) return cosine;
+  if (op == Op::atan) return arctangent;
+  if (op == Op::sinh) return by_parts<hyperbolic_sine>;
+  if (op == Op::cosh) return by_parts<hyperbolic_cosine>;
   return op == Op::erf ? erf : Writer::Body();
 }
 

@@ -5,13 +5,29 @@ from ._builder import Builder
 from ._errors import BuildError, DivergedError, Error, ForkError, InputError, ResourceError
 from ._features import Labels
 from ._model import Derivatives, Model, load
-from ._options import SGD, Adam, AdamW, IRprop, Manhattan, Optimizer, Rprop, Schedule, TrainOptions
+from ._options import (
+    BFGS,
+    LBFGS,
+    SGD,
+    Adam,
+    AdamW,
+    IRprop,
+    LevenbergMarquardt,
+    Manhattan,
+    Optimizer,
+    Rprop,
+    Schedule,
+    TrainOptions,
+)
 from ._population import Population, Prediction
 from ._process import Device, devices, thread_limit
-from ._training import EpochRecord, Progress, Trainer
+from ._terms import Term
+from ._training import EpochRecord, Gradient, Progress, Trainer
 
 __version__ = _native.version
 __all__ = [
+    "BFGS",
+    "LBFGS",
     "SGD",
     "Adam",
     "AdamW",
@@ -23,9 +39,11 @@ __all__ = [
     "EpochRecord",
     "Error",
     "ForkError",
+    "Gradient",
     "IRprop",
     "InputError",
     "Labels",
+    "LevenbergMarquardt",
     "Manhattan",
     "Model",
     "Optimizer",
@@ -35,6 +53,7 @@ __all__ = [
     "ResourceError",
     "Rprop",
     "Schedule",
+    "Term",
     "TrainOptions",
     "Trainer",
     "devices",

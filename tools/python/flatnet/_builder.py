@@ -16,6 +16,7 @@ from ._process import fork_checked
 Sides: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = Sides | Literal["same", "same_lower"]
 Axis: TypeAlias = Literal["channels", "height", "width"]
+Start: TypeAlias = Literal["auto", "glorot", "he", "lecun", "zeros"]
 
 
 def _sides(value: Sides, needed: int, role: str) -> list[int]:
@@ -174,6 +175,11 @@ class Builder:
         self._builder.reduce(how, axis)
         return self
 
+    def start(self, how: Start) -> Self:
+        """Chooses the starting weights of the latest dense or convolution layer."""
+        self._builder.start(how)
+        return self
+
     def name(self, name: str) -> Self:
         """Names the current layer, for the calls below. The input is named "input"."""
         self._builder.name(name)
@@ -206,5 +212,5 @@ class Builder:
         return self
 
     @fork_checked
-    def build(self, *, dtype: DTypeLike = np.float32, seed: int = 1) -> Model:
-        return Model(self._builder.build(is_float64(dtype), count(seed, "the seed")))
+    def build(self, *, dtype: DTypeLike = np.float32, seed: int = 1, start: Start = "auto") -> Model:
+        return Model(self._builder.build(is_float64(dtype), count(seed, "the seed"), start))

@@ -3,19 +3,22 @@
 import dataclasses
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
-from typing import NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from . import _arrays, _features, _native, _process
+from . import _arrays, _features, _native, _process, _terms
 from ._arrays import Array, DType, Shape
 from ._errors import InputError
 from ._features import Feature, LabelIndex, Labels
 from ._options import AUTOMATIC, Schedule, checked_schedule
 from ._process import fork_checked, usable_device
+
+if TYPE_CHECKING:
+    from ._builder import Builder
 
 Path: TypeAlias = str | os.PathLike[str]
 # An array, a data frame or a dict of columns.
@@ -70,6 +73,40 @@ class Model:
             raise InputError(f"the weights: the shape is {values.shape}, but {self.weights.shape} is needed")
         rounded = _arrays.converted(values, self.dtype, "the weights")
         return Model(self._network.with_weights(rounded.astype(np.float64)))
+
+    def layer_weights(self, layer: int) -> list[Array]:
+        """Copies for a layer as `summary` numbers it: a matrix with a column for each unit, and any biases."""
+        parts = self._network.layer_weights(_arrays.count(layer, "the layer"))
+        return parts[:1] + [part[0] for part in parts[1:]]
+
+    def with_layer_weights(self, layer: int, *parts: ArrayLike) -> "Model":
+        """The parts are as `layer_weights` gives them."""
+        arrays = [np.atleast_2d(_arrays.numeric(part, "the weights")) for part in parts]
+        if any(array.ndim > 2 for array in arrays):
+            raise InputError("the weights: each part must be a matrix or a vector")
+        matrices = [_arrays.converted(array, np.dtype(np.float64), "the weights") for array in arrays]
+        return Model(self._network.with_layer_weights(_arrays.count(layer, "the layer"), matrices))
+
+    @property
+    def frozen(self) -> list[int]:
+        return self._network.frozen()
+
+    def with_frozen(self, layers: Iterable[int]) -> "Model":
+        """Training then changes all but these layers, which are numbered as in `summary`."""
+        return Model(self._network.with_frozen([_arrays.count(layer, "a layer") for layer in layers]))
+
+    def up_to(self, layer: int) -> "Builder":
+        """A builder that has the layers up to this one, with their weights, as for a new head."""
+        from ._builder import Builder  # That module imports this one.
+
+        builder = Builder(self.input_shape)
+        builder._builder = self._network.up_to(_arrays.count(layer, "the layer"))
+        return builder
+
+    @property
+    def unknowns(self) -> dict[str, float]:
+        """Those that training has found."""
+        return dict(self._network.unknowns())
 
     def with_dtype(self, dtype: DTypeLike) -> "Model":
         return Model(self._network.with_precision(is_float64(dtype)))
@@ -159,6 +196,25 @@ class Model:
             own = _arrays.matrix(factors[part], self.dtype, "the vectors")
             evaluator.vjp(inputs, own, outputs[part], derivatives[part])
         return Derivatives(outputs, derivatives)
+
+    @fork_checked
+    def evaluate(
+        self,
+        formulas: str | Sequence[str],
+        points: Data,
+        *,
+        device: str = "auto",
+        schedule: Schedule = AUTOMATIC,
+    ) -> Array:
+        """One value a row for a formula such as "d(u,x,x)", or a column for each of a list of them."""
+        evaluator = self._evaluator(device, schedule)
+        listed = _terms.formula_list(formulas)
+        rows, names = _terms.named_points(self._network, listed, points)
+        values = np.empty((len(rows), len(listed)), self.dtype)
+        # A fourth derivative carries up to 16 values through each layer.
+        for part in _arrays.parts(len(rows), 16 * self._row_work, rows.shape[1]):
+            evaluator.evaluate(listed, rows[part], names, values[part])
+        return values[:, 0] if isinstance(formulas, str) else values
 
     def _evaluator(self, device: str, schedule: Schedule) -> _native.Evaluator:
         key = (usable_device(device), checked_schedule(schedule))

@@ -1,7 +1,7 @@
 """Settings, as in the C++ headers. The native module reads them by name."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal, TypeAlias
 
 from ._errors import InputError
@@ -54,7 +54,34 @@ class Manhattan:
     rate: float = 1e-3
 
 
-Optimizer: TypeAlias = Adam | AdamW | SGD | Rprop | IRprop | Manhattan
+@dataclass(frozen=True)
+class LBFGS:
+    """This and the next two take one step on all the rows in an epoch, until they have converged."""
+
+    _name: ClassVar[str] = "l-bfgs"
+    history: int = 50
+    tolerance: float = 1e-12
+
+
+@dataclass(frozen=True)
+class BFGS:
+    """With a full matrix, by default under the self-scaled Broyden rule."""
+
+    _name: ClassVar[str] = "bfgs"
+    self_scaled: bool = True
+    tolerance: float = 1e-12
+
+
+@dataclass(frozen=True)
+class LevenbergMarquardt:
+    """For squared errors. The first `damping` is a share of the largest curvature."""
+
+    _name: ClassVar[str] = "levenberg-marquardt"
+    damping: float = 1e-3
+    tolerance: float = 1e-12
+
+
+Optimizer: TypeAlias = Adam | AdamW | SGD | Rprop | IRprop | Manhattan | LBFGS | BFGS | LevenbergMarquardt
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +125,11 @@ class TrainOptions:
     loss_formula: str = ""
     """One cell's loss, from the output y and the target t."""
     huber_delta: float = 1
-    rate_decay: Literal["constant", "cosine"] = "constant"
+    rate_decay: Literal["constant", "cosine", "step"] = "constant"
+    decay_epochs: int = 10
+    """With "step", the rate is multiplied by `decay_factor` after every so many epochs."""
+    decay_factor: float = 0.1
+    warmup_steps: int = 0
     shuffle: bool = True
     seed: int = 1
     clip_norm: float = 0
@@ -106,6 +137,8 @@ class TrainOptions:
     validation_share: float = 0
     patience: int = 0
     schedule: Schedule = AUTOMATIC
+    unknowns: Mapping[str, float] = field(default_factory=dict, hash=False)
+    """Numbers that terms use by name and that are trained too, with their first values."""
 
 
 DEFAULTS = TrainOptions()

@@ -1,9 +1,10 @@
 """Training one model."""
 
 import dataclasses
+import math
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -15,11 +16,10 @@ from ._errors import InputError
 from ._model import Data, Model, Path
 from ._options import DEFAULTS, TrainOptions, checked_options
 from ._process import fork_checked, usable_device
+from ._terms import Term, native_terms
 
 
-class Progress(NamedTuple):
-    """A figure that was not measured is NaN."""
-
+class _Progress(NamedTuple):
     epoch: int
     epochs: int
     fraction: float
@@ -30,11 +30,35 @@ class Progress(NamedTuple):
     best_epoch: int
 
 
-class EpochRecord(NamedTuple):
+class Progress(_Progress):
+    """A figure that was not measured is NaN. The two attributes below are not part of the tuple."""
+
+    term_losses: tuple[float, ...] = ()
+    """Each term's part of the loss, before its weight."""
+    converged: bool = False
+
+
+def progress_of(native: _native.Progress) -> Progress:
+    progress = Progress(*native.fields())
+    progress.term_losses, progress.converged = tuple(native.term_losses), native.converged
+    return progress
+
+
+class _EpochRecord(NamedTuple):
     epoch: int
     loss: float
     validation_loss: float
     validation_accuracy: float
+
+
+class EpochRecord(_EpochRecord):
+    term_losses: tuple[float, ...] = ()
+
+
+class Gradient(NamedTuple):
+    loss: float
+    gradient: Array
+    """By each of `Model.weights`, and then by each unknown."""
 
 
 # Returning False stops the training.
@@ -62,7 +86,7 @@ def _relay(callback: Callback | None) -> _Relay:
         raise InputError(f"a callback is {callback!r}; it must be a function of the progress, or None")
 
     def goes_on(progress: _native.Progress) -> bool:
-        answer = callback(Progress(*progress.fields()))
+        answer = callback(progress_of(progress))
         return answer is not False and answer is not np.False_
 
     return goes_on
@@ -96,6 +120,7 @@ class Trainer:
     def _adopt(self, trainer: _native.Trainer, model: Model) -> None:
         self._trainer = trainer
         self._first_model = model
+        self._unknown_names = trainer.unknown_names()
         self._model: Model | None = model
         self._is_fitting = False
         self._lock = threading.RLock()
@@ -108,8 +133,8 @@ class Trainer:
     @fork_checked
     def fit(
         self,
-        x: Data,
-        y: Data,
+        x: Data | Sequence[Term],
+        y: Data = None,
         *,
         epochs: int = 10,
         weights: ArrayLike | None = None,
@@ -117,8 +142,17 @@ class Trainer:
         on_epoch: Callback | None = None,
         on_progress: Callback | None = None,
     ) -> Progress:
-        """Runs more epochs. After Ctrl-C or a callback's exception, the next call goes on from that step."""
+        """Runs more epochs on inputs and targets, or on a list of terms.
+
+        After Ctrl-C or a callback's exception, the next call goes on from that step.
+        """
         epochs = _arrays.count(epochs, "the number of epochs")
+        relays = hooks(on_epoch, on_progress)
+        if y is None:
+            terms = native_terms(self._first_model._network, x, self._unknown_names)
+            if weights is not None or validation is not None:
+                raise InputError("row weights and validation data are for inputs and targets, not for terms")
+            return self._fitted(lambda trainer: trainer.fit_terms(terms, epochs, relays))
         named = self._first_model._named_after(x, y)
         data = dataset(named, x, y, weights)
         if validation is not None and not (
@@ -130,14 +164,69 @@ class Trainer:
             if named.labels != self._first_model.labels:
                 self._trainer.set_labels(dataclasses.astuple(named.labels))
                 self._first_model = named
+            return self._fitted(lambda trainer: trainer.fit(data, held_out, epochs, relays))
+
+    def _fitted(self, fit: Callable[[_native.Trainer], _native.Progress]) -> Progress:
+        with self._lock:
             was_fitting = self._is_fitting
             try:
                 self._is_fitting, self._model = True, None
-                return Progress(
-                    *self._usable().fit(data, held_out, epochs, hooks(on_epoch, on_progress)).fields()
-                )
+                return progress_of(fit(self._usable()))
             finally:
                 self._is_fitting = was_fitting
+
+    @fork_checked
+    def gradient(
+        self, x: Data | Sequence[Term], y: Data = None, *, weights: ArrayLike | None = None
+    ) -> Gradient:
+        """Over all the rows, which are given as to `fit`. It changes no weight."""
+        model = self._first_model
+        with self._lock:
+            if y is not None:
+                return Gradient(*self._usable().gradient(dataset(model, x, y, weights)))
+            if weights is not None:
+                raise InputError("row weights are for inputs and targets, not for terms")
+            return Gradient(
+                *self._usable().term_gradient(native_terms(model._network, x, self._unknown_names))
+            )
+
+    def _inputs(self, x: Data) -> Array:
+        return _arrays.matrix(self._first_model._input_rows(x), self._first_model.dtype, "the inputs")
+
+    @fork_checked
+    def forward(self, x: Data) -> Array:
+        """The outputs, with the next step's dropout. With `backward` and `step`, it serves any loss."""
+        inputs = self._inputs(x)
+        outputs = np.empty((len(inputs), self._first_model.outputs), inputs.dtype)
+        with self._lock:
+            self._usable().forward(inputs, outputs)
+        return outputs
+
+    @fork_checked
+    def backward(self, x: Data, output_gradient: ArrayLike, *, input_gradient: bool = False) -> Array | None:
+        """Adds the rows' sum to the gradient. If asked, it returns the loss's derivative by each input."""
+        inputs, role = self._inputs(x), "the output gradient"
+        by_outputs = _arrays.matrix(
+            _arrays.rows(output_gradient, self._first_model.output_shape, role), inputs.dtype, role
+        )
+        _arrays.check_same_rows(len(inputs), len(by_outputs), "the output gradient's values")
+        by_inputs = np.empty_like(inputs) if input_gradient else None
+        with self._lock:
+            self._usable().backward(inputs, by_outputs, by_inputs)
+        return by_inputs
+
+    @fork_checked
+    def step(self, *, rate_share: float = 1, loss: float = math.nan) -> None:
+        """Updates the weights from that gradient, and clears it. Only iRPROP+ needs the loss."""
+        with self._lock:
+            self._model = None
+            self._usable().step(rate_share, loss)
+
+    @property
+    @fork_checked
+    def unknowns(self) -> dict[str, float]:
+        with self._lock:
+            return dict(self._usable().unknowns())
 
     @property
     @fork_checked
@@ -153,7 +242,11 @@ class Trainer:
     @fork_checked
     def history(self) -> list[EpochRecord]:
         with self._lock:
-            return [EpochRecord(*fields) for fields in self._trainer.history()]
+            history = []
+            for fields in self._trainer.history():
+                history.append(EpochRecord(*fields[:4]))
+                history[-1].term_losses = tuple(fields[4])
+            return history
 
     @property
     @fork_checked

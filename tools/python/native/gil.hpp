@@ -42,4 +42,10 @@ class Unlocked {
   PyThreadState* thread_;
 };
 
+template <class Work>
+auto unlocked(const Work& work) {
+  const Unlocked others_run;
+  return work();
+}
+
 }  // namespace flatnet::python

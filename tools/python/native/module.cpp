@@ -10,6 +10,8 @@
 #include <concepts>
 #include <cstring>
 
+#include <nanobind/stl/pair.h>
+#include <ranges>
 #include "core/fail.hpp"
 #include "fitting.hpp"
 #include "flatnet/evaluator.hpp"
@@ -31,6 +33,10 @@ using Path = const std::filesystem::path&;
 using Input = nb::ndarray<nb::ro, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 using Output = nb::ndarray<nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 using Data = std::tuple<Input, Input, std::optional<Input>>;
+using Texts = std::vector<std::string>;
+/// The residuals, the points with their names, and the weight.
+using Terms = std::vector<std::tuple<Texts, Input, Texts, double>>;
+using Hooks = std::tuple<nb::object, nb::object, bool>;
 
 /// Over the array's own memory. The engine never writes to its inputs, so they may be read-only.
 template <class Array>
@@ -47,6 +53,15 @@ Dataset dataset(const Data& data) {
   const auto& [inputs, targets, weights] = data;
   return {over(inputs), over(targets), weights ? over(*weights) : Tensor()};
 }
+
+std::vector<Term> terms_of(const Terms& given) {
+  std::vector<Term> terms;
+  for (const auto& [residuals, points, names, weight] : given)
+    terms.push_back({residuals, {over(points), names}, weight});
+  return terms;
+}
+
+auto fields_of(Gradient gradient) { return std::pair(gradient.loss, array_of(std::move(gradient.weights))); }
 
 Rows rows_of(bool own) { return own ? Rows::own : Rows::shared; }
 
@@ -133,16 +148,26 @@ void bind_evaluator(nb::module_& module) {
           },
           without_gil)
       .def(
+          "evaluate",
+          [](Self& self, const Texts& formulas, const Input& points, const Texts& names, const Output& out) {
+            over(out).copy_from(self->evaluate(formulas, {over(points), names}));
+          },
+          without_gil)
+      .def(
           "plan", [](Self& self) { return self->plan(); }, without_gil)
       .def("for_small_calls",
            [](Self& self, std::size_t most_rows) { return small_calls(*self, most_rows); });
 }
 
 void bind_trainer(nb::module_& module) {
-  nb::class_<Progress>(module, "Progress").def("fields", [](const Progress& self) {
-    return std::tuple(self.epoch, self.epochs, self.fraction, self.loss, self.seconds, self.validation_loss,
-                      self.validation_accuracy, self.best_epoch);
-  });
+  nb::class_<Progress>(module, "Progress")
+      .def("fields",
+           [](const Progress& self) {
+             return std::tuple(self.epoch, self.epochs, self.fraction, self.loss, self.seconds,
+                               self.validation_loss, self.validation_accuracy, self.best_epoch);
+           })
+      .def_ro("term_losses", &Progress::term_losses)
+      .def_ro("converged", &Progress::converged);
   using Self = Held<Trainer>;
   nb::class_<Self>(module, "Trainer")
       .def("__init__",
@@ -161,7 +186,7 @@ void bind_trainer(nb::module_& module) {
       .def(
           "fit",
           [](Self& self, const Data& data, const std::optional<Data>& validation, std::size_t epochs,
-             const std::tuple<nb::object, nb::object, bool>& hooks) {
+             const Hooks& hooks) {
             const auto& [on_epoch, on_progress, sigint_raises] = hooks;
             return fit_with_hooks(
                 [&](const FitOptions& options) { return self->fit(dataset(data), options); },
@@ -169,6 +194,42 @@ void bind_trainer(nb::module_& module) {
                 {on_epoch, on_progress, sigint_raises});
           },
           nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
+      .def("fit_terms",
+           [](Self& self, const Terms& terms, std::size_t epochs, const Hooks& hooks) {
+             const auto& [on_epoch, on_progress, sigint_raises] = hooks;
+             return fit_with_hooks(
+                 [&](const FitOptions& options) { return self->fit(terms_of(terms), options); },
+                 {.epochs = epochs}, {on_epoch, on_progress, sigint_raises});
+           })
+      .def("gradient",
+           [](Self& self, const Data& data) {
+             return fields_of(unlocked([&] { return self->gradient(dataset(data)); }));
+           })
+      .def("term_gradient",
+           [](Self& self, const Terms& terms) {
+             return fields_of(unlocked([&] { return self->gradient(terms_of(terms)); }));
+           })
+      .def(
+          "forward",
+          [](Self& self, const Input& inputs, const Output& out) { self->forward(over(inputs), over(out)); },
+          without_gil)
+      .def(
+          "backward",
+          [](Self& self, const Input& inputs, const Input& by_outputs,
+             const std::optional<Output>& by_inputs) {
+            self->backward(over(inputs), over(by_outputs), by_inputs ? over(*by_inputs) : Tensor());
+          },
+          nb::arg(), nb::arg(), nb::arg().none(), without_gil)
+      .def(
+          "step", [](Self& self, double rate_share, double loss) { self->step({rate_share, loss}); },
+          without_gil)
+      .def(
+          "unknowns", [](Self& self) { return self->unknowns(); }, without_gil)
+      .def("unknown_names",
+           [](Self& self) {
+             const auto names = std::views::keys(self->options().unknowns);
+             return Texts(names.begin(), names.end());
+           })
       .def(
           "network", [](Self& self) { return self->network(); }, without_gil)
       .def(
@@ -177,9 +238,10 @@ void bind_trainer(nb::module_& module) {
           "save", [](Self& self, Path path) { save_checkpoint(*self, path); }, without_gil)
       .def("set_labels", [](Self& self, const Names& names) { self->set_labels(labels_of(names)); })
       .def("history", [](Self& self) {
-        std::vector<std::tuple<std::size_t, double, double, double>> history;
+        std::vector<std::tuple<std::size_t, double, double, double, std::vector<double>>> history;
         for (const EpochRecord& record : self->history())
-          history.emplace_back(record.epoch, record.loss, record.validation_loss, record.validation_accuracy);
+          history.emplace_back(record.epoch, record.loss, record.validation_loss, record.validation_accuracy,
+                               record.term_losses);
         return history;
       });
 }
@@ -220,8 +282,7 @@ void bind_population(nb::module_& module) {
           },
           without_gil)
       .def("fit",
-           [](Self& self, const Data& data, nb::handle options, std::size_t epochs,
-              const std::tuple<nb::object, nb::object, bool>& hooks) {
+           [](Self& self, const Data& data, nb::handle options, std::size_t epochs, const Hooks& hooks) {
              const auto& [on_epoch, on_progress, sigint_raises] = hooks;
              const TrainOptions settings = train_options_of(options);
              return fit_with_hooks(

@@ -6,6 +6,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <nanobind/stl/pair.h>
 #include "core/names.hpp"
 #include "flatnet/files.hpp"
 #include "formats/model_file.hpp"
@@ -13,6 +14,7 @@
 #include "layers/layer_type.hpp"
 #include "network/endings.hpp"
 #include "network/layers.hpp"
+#include "network/row_formulas.hpp"
 
 namespace flatnet::python {
 namespace {
@@ -27,6 +29,7 @@ constexpr const char* in_memory = "the model's bytes";
 Shape shape_of(const Sides& sides) { return {sides[0], sides[1], sides[2]}; }
 Sides sides_of(Shape shape) { return {shape.channels, shape.height, shape.width}; }
 DType type_of(bool float64) { return float64 ? DType::f64 : DType::f32; }
+Start start_of(Text name) { return names::find<Start>(names::starts, name, "start"); }
 Axis axis_of(Text name) { return names::find<Axis>(names::axes, name, "axis"); }
 
 /// Roughly the operations that one row takes.
@@ -37,6 +40,7 @@ double row_work(const Network& network) {
 
 void bind_network(nb::module_& module) {
   using Weights = nb::ndarray<const double, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+  using Matrix = nb::ndarray<const double, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
   nb::class_<Network>(module, "Network")
       .def("input_shape", [](const Network& self) { return sides_of(self.flat().layer_shapes.front()); })
       .def("output_shape", [](const Network& self) { return sides_of(self.flat().layer_shapes.back()); })
@@ -67,6 +71,39 @@ void bind_network(nb::module_& module) {
            })
       .def("with_labels",
            [](const Network& self, const Names& names) { return with_labels(self, labels_of(names)); })
+      .def("unknowns", &Network::unknowns)
+      .def("columns_read", columns_read)
+      .def("frozen",
+           [](const Network& self) {
+             std::vector<size_t> frozen;
+             for (size_t index = 0; index < self.flat().layers.size(); ++index) {
+               if (self.flat().layers[index].frozen) frozen.push_back(index);
+             }
+             return frozen;
+           })
+      .def("with_frozen",
+           [](Network self, const std::vector<size_t>& layers) {
+             self.set_frozen(layers);
+             return self;
+           })
+      .def("layer_weights",
+           [](const Network& self, size_t layer) {
+             nb::list parts;
+             for (const Tensor& part : self.layer_weights(layer))
+               parts.append(array_of(part.to_vector<double>()).attr("reshape")(part.rows(), part.columns()));
+             return parts;
+           })
+      .def("with_layer_weights",
+           [](Network self, size_t layer, const std::vector<Matrix>& matrices) {
+             std::vector<Tensor> parts;
+             parts.reserve(matrices.size());
+             for (const Matrix& part : matrices)
+               parts.push_back(
+                   Tensor::from(std::span(part.data(), part.size()), {part.shape(0), part.shape(1)}));
+             self.set_layer_weights(layer, parts);
+             return self;
+           })
+      .def("up_to", &Network::up_to)
       .def("save", save, nb::call_guard<Unlocked>())
       .def("to_bytes", [](const Network& self) {
         const std::string bytes = model_bytes(self, in_memory);
@@ -123,14 +160,15 @@ void bind_builder(nb::module_& module) {
       .def("scale_shift", &Builder::scale_shift, itself)
       .def("scaling", [](Builder& self, const std::vector<double>& subtract,
                          const std::vector<double>& multiply) { self.scaling({subtract, multiply}); })
+      .def("start", [](Builder& self, Text start) { self.start(start_of(start)); })
       .def("name", &Builder::name, itself)
       .def("branch", &Builder::from, itself)
       .def("add", &Builder::add, itself)
       .def("multiply", &Builder::multiply, itself)
       .def("concat", &Builder::concat, itself)
       .def("shape", [](const Builder& self) { return sides_of(self.shape()); })
-      .def("build", [](const Builder& self, bool float64, std::uint64_t seed) {
-        return self.build({type_of(float64), seed});
+      .def("build", [](const Builder& self, bool float64, std::uint64_t seed, Text start) {
+        return self.build({type_of(float64), seed, start_of(start)});
       });
 }
 

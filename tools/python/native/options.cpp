@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <nanobind/stl/pair.h>
 #include "core/names.hpp"
 
 namespace flatnet::python {
@@ -62,7 +63,7 @@ TrainOptions train_options_of(nb::handle options) {
   const nb::object optimizer = options.attr("optimizer");
   result.optimizer = names::optimizer(nb::cast<std::string>(optimizer.attr("_name")));
   names::for_each_setting(result.optimizer,
-                          [&](const char* name, double& value) { read(optimizer, name, value); });
+                          [&](const char* name, auto& value) { read(optimizer, name, value); });
   result.batch = full_batch;
   if (!options.attr("batch").is_none()) read(options, "batch", result.batch);
   read(options, "loss", result.loss, names::losses);
@@ -75,6 +76,12 @@ TrainOptions train_options_of(nb::handle options) {
   read(options, "class_weights", result.class_weights);
   read(options, "validation_share", result.validation_share);
   read(options, "patience", result.patience);
+  read(options, "warmup_steps", result.warmup_steps);
+  read(options, "decay_epochs", result.decay_epochs);
+  read(options, "decay_factor", result.decay_factor);
+  const nb::object unknowns = options.attr("unknowns");
+  if (!nb::hasattr(unknowns, "items") || !nb::try_cast(nb::list(unknowns.attr("items")()), result.unknowns))
+    reject(options, "unknowns", "a dict of names and numbers");
   result.schedule = schedule_of(options.attr("schedule"));
   return result;
 }

@@ -1,0 +1,48 @@
+#include "ir/row_gradient.hpp"
+
+#include "core/fail.hpp"
+
+namespace flatnet::ir {
+namespace {
+
+/// Takes each output pixel's window, as [pixel][tap][channel of the group][group]. The padding has no source,
+/// and gives 0.
+Gather windows_of(const Geometry& g) {
+  Gather gather{{1, g.input().size(), 1}, {0}, {}};
+  const auto place = [](const Slide& slide, std::size_t output, std::size_t tap) {
+    return output * slide.stride + tap * slide.dilation - slide.before;
+  };
+  for (std::size_t pixel = 0; pixel < g.output().pixels(); ++pixel) {
+    for (std::size_t tap = 0; tap < g.taps(); ++tap) {
+      // A place before the input wraps round to a huge one.
+      const std::size_t y = place(g.down, pixel / g.across.output, tap / g.across.taps);
+      const std::size_t x = place(g.across, pixel % g.across.output, tap % g.across.taps);
+      for (std::size_t k = 0; k < g.channels; ++k) {
+        const std::size_t channel = k % g.groups * g.group_channels() + k / g.groups;
+        if (y < g.down.input && x < g.across.input)
+          gather.sources.push_back(
+              static_cast<std::uint32_t>((y * g.across.input + x) * g.channels + channel));
+        gather.starts.push_back(static_cast<std::uint32_t>(gather.sources.size()));
+      }
+    }
+  }
+  return gather;
+}
+
+}  // namespace
+
+Value row_gradient(Graph& graph, const Geometry& geometry, Value x, Value delta) {
+  constexpr std::size_t most_terms = std::size_t{1} << 22;
+  const std::size_t pixels = geometry.output().pixels();
+  const std::size_t weights = geometry.fan_in() * geometry.filters;
+  if (saturating_product({pixels, weights}) > most_terms)
+    fail<ResourceError>("a layer of {} weights on {} pixels is too large for a derivative by each weight",
+                        weights, pixels);
+  const std::size_t cells = pixels * geometry.fan_in() * geometry.groups;
+  const Value windows = geometry.is_dense() ? x : graph.add(windows_of(geometry), {x}, cells);
+  const Value inputs = graph.broadcast(windows, {cells, geometry.group_filters(), 1});
+  const Value deltas = graph.broadcast(delta, {pixels, geometry.fan_in(), geometry.filters});
+  return graph.sum(graph.map("a * b", {{"a", inputs}, {"b", deltas}}), {1, pixels, weights});
+}
+
+}  // namespace flatnet::ir

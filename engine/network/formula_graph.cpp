@@ -1,0 +1,155 @@
+#include "network/formula_graph.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "core/fail.hpp"
+#include "core/limits.hpp"
+#include "ir/derivatives.hpp"
+
+namespace flatnet {
+namespace {
+
+using Kind = RowFormulas::Leaf::Kind;
+/// The inputs by which something is differentiated, in rising order. Each derivative is taken from the one
+/// without its last.
+using Order = std::vector<std::size_t>;
+
+/// What forward passes must carry to give the leaves, or all but the last step of each.
+std::set<Order> carried_for(const RowFormulas& formulas, std::size_t steps_left_out) {
+  std::set<Order> carried{{}};
+  for (const RowFormulas::Leaf& leaf : formulas.leaves) {
+    for (Order order = leaf.by; order.size() > steps_left_out; order.pop_back())
+      carried.emplace(order.begin(), order.end() - static_cast<std::ptrdiff_t>(steps_left_out));
+  }
+  return carried;
+}
+
+ir::Value cell_of(ir::Graph& graph, ir::Value row, std::size_t place) {
+  return graph.slice(row, {1, graph.width(row)}, {place, 1});
+}
+
+/// The derivatives of a network's outputs by its inputs. Forward, each costs a pass. In reverse, one pass for
+/// an output gives its derivatives by all the inputs, and only those of lower orders are carried forward,
+/// through both.
+class OutputDerivatives {
+ public:
+  OutputDerivatives(ir::Graph& graph, const RowFormulas& formulas, ir::Value x, ir::Value y)
+      : graph_(graph), x_(x), y_(y) {
+    for (const RowFormulas::Leaf& leaf : formulas.leaves) {
+      if (!leaf.by.empty()) gradients_[leaf.index] = none;
+    }
+    std::set<Order> carried = carried_for(formulas, 0);
+    if (std::set<Order> fewer = carried_for(formulas, 1);
+        (1 + gradients_.size()) * fewer.size() < carried.size()) {
+      carried = std::move(fewer);
+      for (auto& [output, gradient] : gradients_)
+        gradient = ir::vjp(graph, y, unit(output, graph.width(y)), {x});
+    } else {
+      gradients_.clear();
+    }
+    if (const std::size_t passes = carried.size() * (1 + gradients_.size()); passes > limits::derivatives)
+      fail("the formulas need {} passes through the network; the limit is {}", passes, limits::derivatives);
+    // All the derivatives go through a layer before any goes on, so that its cell-wise work is one step.
+    for (ir::Value value = x + 1, end = graph.size(); value < end; ++value) {
+      for (const Order& order : carried) forward(value, order);
+    }
+  }
+
+  ir::Value of(const RowFormulas::Leaf& leaf) {
+    const bool in_reverse = !leaf.by.empty() && !gradients_.empty();
+    const ir::Value row = in_reverse
+                              ? forward(gradients_[leaf.index], std::span(leaf.by).first(leaf.by.size() - 1))
+                              : forward(y_, leaf.by);
+    if (row == none || (graph_[row].as<ir::Map>() &&
+                        graph_[row].as<ir::Map>()->program.nodes == std::vector{expr::Node{}})) {
+      fail(
+          "{} is 0 everywhere in this network, as a ReLU's second derivative is; use a smooth activation "
+          "such as tanh",
+          leaf.text);
+    }
+    return cell_of(graph_, row, in_reverse ? leaf.by.back() : leaf.index);
+  }
+
+ private:
+  ir::Value unit(std::size_t place, std::size_t width) {
+    const ir::Value one = graph_.constant(1, 1);
+    return width == 1 ? one : graph_.add(ir::Copy{{{1, 1, {1, 0}, {width, place}}}}, {one}, width);
+  }
+
+  ir::Value forward(ir::Value value, std::span<const std::size_t> order) {
+    for (const std::size_t input : order) {
+      auto along = directions_.find(input);
+      if (along == directions_.end())
+        along = directions_.try_emplace(input, graph_, x_, unit(input, graph_.width(x_))).first;
+      value = along->second.of(value);
+    }
+    return value;
+  }
+
+  ir::Graph& graph_;
+  ir::Value x_;
+  ir::Value y_;
+  std::map<std::size_t, ir::Value> gradients_;  ///< In reverse, by output.
+  std::map<std::size_t, ir::Tangents> directions_;
+};
+
+/// A step reads only so many slots, so a formula of many values becomes a map for each of its operations.
+ir::Value formula_value(ir::Graph& graph, const expr::Program& program,
+                        const std::vector<ir::Value>& leaves) {
+  constexpr std::size_t most_leaves = 8;
+  const auto reads = [](const expr::Node& node) { return node.op == expr::Op::input; };
+  if (const auto count = static_cast<std::size_t>(std::ranges::count_if(program.nodes, reads));
+      count <= most_leaves) {
+    expr::Program lean = program;
+    std::vector<ir::Value> operands = lean.drop_unread_inputs();
+    for (ir::Value& operand : operands) operand = leaves[operand];
+    return count == 0 ? graph.constant(lean.nodes.back().value, 1) : graph.map(lean, operands);
+  }
+  std::vector<ir::Value> values;
+  for (const expr::Node& node : program.nodes) {
+    if (arity(node.op) == 0) {
+      values.push_back(reads(node) ? leaves[node.index] : none);
+      continue;
+    }
+    expr::Graph cells;
+    std::array<expr::Id, 3> ids{};
+    std::vector<ir::Value> operands;
+    for (std::size_t k = 0; k < arity(node.op); ++k) {
+      const expr::Id operand = node.operands.at(k);
+      ids.at(k) = values[operand] == none ? cells.constant(program.nodes[operand].value)
+                                          : cells.input(operands.size());
+      if (values[operand] != none) operands.push_back(values[operand]);
+    }
+    values.push_back(graph.map(cells.program({cells.apply(node.op, ids[0], ids[1], ids[2])}), operands));
+  }
+  return values[program.outputs[0]];
+}
+
+}  // namespace
+
+std::vector<ir::Value> formula_values(ir::Graph& graph, const RowFormulas& formulas, ir::Value x, ir::Value y,
+                                      std::size_t first_unknown) {
+  OutputDerivatives derivatives(graph, formulas, x, y);
+  const ir::Value columns = formulas.columns.empty()
+                                ? none
+                                : graph.add(ir::Load{ir::Load::Port::targets}, {}, formulas.columns.size());
+  const auto value_of = [&](const RowFormulas::Leaf& leaf) {
+    switch (leaf.kind) {
+      case Kind::input: return cell_of(graph, x, leaf.index);
+      case Kind::column: return cell_of(graph, columns, leaf.index);
+      case Kind::unknown: return graph.add(ir::Parameter{{first_unknown + leaf.index, 1}}, {}, 1);
+      case Kind::output: break;
+    }
+    return derivatives.of(leaf);
+  };
+  std::vector<ir::Value> leaves(formulas.leaves.size());
+  std::ranges::transform(formulas.leaves, leaves.begin(), value_of);
+  expr::Graph cells;
+  std::vector<ir::Value> values;
+  for (const expr::Id result : cells.call(formulas.program, cells.inputs(leaves.size())))
+    values.push_back(formula_value(graph, cells.program({result}), leaves));
+  return values;
+}
+
+}  // namespace flatnet

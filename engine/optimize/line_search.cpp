@@ -1,0 +1,59 @@
+#include <algorithm>
+#include <cmath>
+
+#include "optimize/methods.hpp"
+
+namespace flatnet::optimize {
+namespace {
+
+/// Wolfe's two constants: the share of the promised fall that a step must make, and of the slope that it may
+/// leave.
+constexpr double least_fall = 1e-4;
+constexpr double most_slope = 0.9;
+constexpr int most_trials = 30;
+
+struct Trial {
+  double length;
+  double loss;
+  double slope;
+};
+
+/// The minimum of the cubic through two trials. It keeps away from both, so that the bracket shrinks.
+double between(const Trial& low, const Trial& high) {
+  const double span = high.length - low.length;
+  const double bend = low.slope + high.slope - 3 * (high.loss - low.loss) / span;
+  const double root = std::copysign(std::sqrt(bend * bend - low.slope * high.slope), span);
+  const double share = 1 - (high.slope + root - bend) / (high.slope - low.slope + 2 * root);
+  const double otherwise = std::isfinite(high.loss) ? 0.5 : 0.1;
+  return low.length + span * (std::isfinite(share) ? std::clamp(share, 0.05, 0.9) : otherwise);
+}
+
+}  // namespace
+
+std::optional<Move> search_line(Objective& objective, const Point& from, const Vector& direction,
+                                double first_length) {
+  const double first_slope = dot(from.gradient, direction);
+  std::optional<Move> best;
+  // A minimum lies between the lowest trial so far and `high`, once there is one.
+  Trial low{0, from.loss, first_slope};
+  std::optional<Trial> high;
+  double length = first_length;
+  for (int trials = 0; first_slope < 0 && trials < most_trials; ++trials) {
+    Point point = objective.at(moved(from.weights, length, direction));
+    if (high && point.weights == (best ? best->point : from).weights) break;
+    const Trial trial{length, point.loss, dot(point.gradient, direction)};
+    if (std::isfinite(trial.slope) && std::isfinite(trial.loss) &&
+        trial.loss <= from.loss + least_fall * length * first_slope && trial.loss < low.loss) {
+      best = {std::move(point), length};
+      if (std::abs(trial.slope) <= -most_slope * first_slope) break;
+      if (trial.slope * (high ? high->length - low.length : 1) >= 0) high = low;
+      low = trial;
+    } else {
+      high = trial;
+    }
+    length = high ? between(low, *high) : 4 * length;
+  }
+  return best;
+}
+
+}  // namespace flatnet::optimize

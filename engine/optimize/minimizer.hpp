@@ -1,0 +1,44 @@
+#pragma once
+
+#include <vector>
+
+#include "flatnet/optimizer.hpp"
+#include "flatnet/tensor.hpp"
+
+/// The optimisers that see the whole loss, and try points until one is better. They work in float64 on the
+/// host.
+namespace flatnet {
+
+template <class Settings>
+concept Minimizes = requires(Settings settings) { settings.tolerance; };
+
+inline bool is_minimizer(const Optimizer& optimizer) {
+  return std::visit([]<class Settings>(const Settings&) { return Minimizes<Settings>; }, optimizer);
+}
+
+/// A choice of the trainable weights, and the loss there.
+struct Point {
+  std::vector<double> weights;
+  std::vector<double> gradient{};
+  double loss = 0;
+  std::vector<double> reported{};  ///< For each part of the loss, in the targets' units.
+};
+
+class Objective {
+ public:
+  virtual ~Objective() = default;
+  /// The result has the weights as the network's precision holds them.
+  virtual Point at(std::vector<double> weights) = 0;
+  /// Gauss and Newton's approximation of the Hessian. Only its upper triangle need be set.
+  virtual Tensor curvature(const Point& point) = 0;
+  /// Gives every rank the values of the first, since other processors round a matrix product otherwise.
+  virtual void agree(std::vector<double>& values) = 0;
+};
+
+/// Throws unless the optimiser has room for so many weights, and `memory` is empty or suits them.
+void check_minimizer(const Optimizer& optimizer, std::size_t weights, const std::vector<double>& memory);
+
+/// Moves to a point of lower loss, and updates what it remembers. False if it has converged instead.
+bool improve(const Optimizer& optimizer, Objective& objective, Point& point, std::vector<double>& memory);
+
+}  // namespace flatnet

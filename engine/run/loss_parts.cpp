@@ -1,0 +1,87 @@
+#include "run/loss_parts.hpp"
+
+#include <cmath>
+
+#include "core/fail.hpp"
+#include "core/limits.hpp"
+#include "run/loss_choice.hpp"
+#include "run/points.hpp"
+#include "run/row_weights.hpp"
+#include "run/split.hpp"
+#include "run/training_checks.hpp"
+#include "run/validator.hpp"
+
+namespace flatnet {
+namespace {
+
+Shard shard_of(const char* operation, const Network& network, const TrainOptions& options,
+               const Dataset& data) {
+  check_data(operation, network, data);
+  Shard shard(options.ranks.get(), data.inputs.rows(), options.sharding);
+  if (shard.all_rows(data.inputs.rows()) == 0) fail("{}: the data has no rows", operation);
+  // With labels such as -1 and 1 the loss would fall without end.
+  if (options.loss == Loss::binary_cross_entropy)
+    check_shares("binary cross-entropy needs", data.targets, shard);
+  return shard;
+}
+
+BoundFormulas bind_term(const Network& network, const Term& term, const Unknowns& unknowns) {
+  if (!std::isfinite(term.weight) || term.weight < 0)
+    fail("its weight is {}; it must be at least 0", term.weight);
+  BoundFormulas bound = bind(network, term.residuals, term.points, unknowns);
+  using Kind = RowFormulas::Leaf::Kind;
+  if (std::ranges::none_of(bound.formulas->leaves, [](const auto& leaf) {
+        return leaf.kind == Kind::output || leaf.kind == Kind::unknown;
+      }))
+    fail("it depends on no output and no unknown, so training cannot change it");
+  return bound;
+}
+
+}  // namespace
+
+LossParts loss_parts(const char* operation, const Network& network, const TrainOptions& options,
+                     const Dataset& data) {
+  return {{{data, shard_of(operation, network, options, data)}}};
+}
+
+LossParts with_validation(const Network& network, const TrainOptions& options, const Dataset& data,
+                          const Dataset& validation) {
+  LossParts all = loss_parts("fit", network, options, data);
+  if (validation.inputs.defined()) {
+    if (options.validation_share > 0) fail("fit: give validation data or a validation share, not both");
+    return {std::move(all.training), validation, shard_of("fit: validation", network, options, validation)};
+  }
+  if (options.validation_share > 0) {
+    const bool by_class = has_classes(network.flat(), options.loss) || !options.class_weights.empty();
+    Split parts = split(data, options.validation_share, options.seed, by_class, all.training[0].shard);
+    return {{{parts.training, std::move(parts.training_shard)}},
+            parts.validation,
+            std::move(parts.validation_shard)};
+  }
+  if (options.patience > 0) fail("fit: early stopping needs validation data or a validation share");
+  return all;
+}
+
+LossParts loss_parts(const char* operation, const Network& network, const TrainOptions& options,
+                     const std::vector<Term>& terms) {
+  if (terms.empty() || terms.size() > limits::terms)
+    fail("{}: there are {} terms; there must be 1 to {}", operation, terms.size(), limits::terms);
+  if (options.validation_share > 0 || options.patience > 0 || !options.class_weights.empty())
+    fail("{}: validation, early stopping and class weights are for a data set, not for terms", operation);
+  LossParts all;
+  for (const Term& term : terms) {
+    BoundFormulas bound;
+    try {
+      bound = bind_term(network, term, options.unknowns);
+    } catch (const Error& error) {
+      fail("{}: term {}: {}", operation, all.training.size() + 1, error.what());
+    }
+    Shard shard(options.ranks.get(), bound.rows.inputs.rows(), options.sharding);
+    if (shard.all_rows(bound.rows.inputs.rows()) == 0)
+      fail("{}: term {} has no points", operation, all.training.size() + 1);
+    all.training.push_back({bound.rows, std::move(shard), term.weight, bound.formulas});
+  }
+  return all;
+}
+
+}  // namespace flatnet

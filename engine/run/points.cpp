@@ -1,0 +1,53 @@
+#include "run/points.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "run/checks.hpp"
+
+namespace flatnet {
+namespace {
+
+Tensor named_columns(const Points& points, const std::vector<std::string>& wanted) {
+  std::vector<std::size_t> places;
+  for (const std::string& name : wanted) {
+    const auto count = std::ranges::count(points.names, name);
+    if (count != 1) {
+      fail("the points have {} column {}; theirs are {}", count == 0 ? "no" : "more than one", quote(name),
+           quote(fmt::format("{}", fmt::join(points.names, ", "))));
+    }
+    places.push_back(static_cast<std::size_t>(std::ranges::find(points.names, name) - points.names.begin()));
+  }
+  const Tensor& all = points.values;
+  const auto jumps = [](std::size_t place, std::size_t next) { return next != place + 1; };
+  if (std::ranges::adjacent_find(places, jumps) == places.end())
+    return all.view({}, {places[0], places.size()});
+  Tensor picked = Tensor::uninitialized({all.rows(), places.size()}, all.type(), all.device());
+  for (std::size_t k = 0; k < places.size(); ++k)
+    picked.view({}, {k, 1}).copy_from(all.view({}, {places[k], 1}));
+  return picked;
+}
+
+}  // namespace
+
+BoundFormulas bind(const Network& network, const std::vector<std::string>& formulas, const Points& points,
+                   const Unknowns& trained) {
+  const auto compiled =
+      std::make_shared<RowFormulas>(compile_formulas(network, formulas, points.names, trained));
+  if (std::ranges::any_of(network.labels().categories,
+                          [](const std::string& text) { return !text.empty(); }) &&
+      !points.names.empty())
+    fail("the model reads columns of text, so its points must be its inputs, without names");
+  if (points.names.empty()) {
+    check_inputs("the points", network, points.values);
+  } else if (!points.values.defined() || points.values.columns() != points.names.size()) {
+    fail("the points have {} names, but {} columns", points.names.size(), points.values.columns());
+  }
+  const Tensor inputs = points.names.empty() ? points.values : named_columns(points, network.labels().inputs);
+  return {compiled,
+          {inputs,
+           compiled->columns.empty() ? inputs.view({}, {0, 1}) : named_columns(points, compiled->columns)}};
+}
+
+}  // namespace flatnet

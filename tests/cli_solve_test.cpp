@@ -1,0 +1,75 @@
+// `solve` and `evaluate`, and the options of `train` that control it.
+#include <fmt/core.h>
+
+#include "support/shell.hpp"
+
+using namespace support;
+
+namespace {
+
+/// With C = 2, u = exp(-t / 50) solves it, over a range that needs scaling.
+struct Decay : Shell {
+  Decay() {
+    std::string inside = "note,t\n";
+    for (int t = 0; t <= 100; t += 2) inside += fmt::format("some words,{}\n", t);
+    write("inside.csv", inside);
+    write("seen.csv", fmt::format("seen,t\n1,0\n{},50\n", std::exp(-1)));
+  }
+
+  const std::string terms = "solve --term inside.csv '100*d(u,t) + C*u' --term seen.csv 'u - seen' 10 -q ";
+  const std::string fresh = terms + "--inputs t --outputs u --layers 8:tanh,1 --unknown C=1 ";
+};
+
+}  // namespace
+
+TEST_CASE("solve finds a solution and its constant, and evaluate gives its derivatives") {
+  const Decay shell;
+  const nlohmann::json report =
+      shell.report(shell.fresh + "--epochs 600 --log log.csv --curve curve.svg -o u.flatnet");
+  check_each({report["unknown_C"]}, {2}, 1e-4);
+  CHECK(shell.read("log.csv").starts_with("epoch,loss,term_1,term_2\n"));
+  CHECK(has(shell.read("curve.svg"), "term 2"));
+  shell.write("at.csv", "t\n25\n");
+  const std::string header = "u,\"d(u,t)\",C\n";
+  const std::string table = shell.flatnet("evaluate u.flatnet at.csv u 'd(u,t)' C");
+  REQUIRE(table.starts_with(header));
+  check_each(numbers_in(table.substr(header.size())), {std::exp(-0.5), -std::exp(-0.5) / 50, 2}, 1e-3);
+  check_each(numbers_in(shell.flatnet("evaluate u.flatnet at.csv --raw -- '-u'")), {-std::exp(-0.5)}, 1e-3);
+}
+
+TEST_CASE("solve resumes with the same bits, and only on the same terms") {
+  const Decay shell;
+  shell.flatnet(shell.fresh + "--epochs 20 -o whole.flatnet");
+  shell.flatnet(shell.fresh + "--epochs 8 --checkpoint run.ckpt -o half.flatnet");
+  shell.refuses(shell.terms + "--term seen.csv u --resume run.ckpt -o rest.flatnet", 1, "differ");
+  shell.flatnet(shell.terms + "--resume run.ckpt --epochs 20 -o rest.flatnet");
+  CHECK(shell.read("rest.flatnet") == shell.read("whole.flatnet"));
+}
+
+TEST_CASE("solve names what is wrong") {
+  const Decay shell;
+  shell.refuses(shell.terms + "-o u.flatnet", 2, "--inputs");
+  shell.refuses(shell.terms + "--inputs t --outputs u -o u.flatnet", 1, "'C'");
+  shell.refuses(shell.fresh + "--unknown k -o u.flatnet", 2, "NAME=VALUE");
+  shell.refuses(shell.fresh + "--batch 8 -o u.flatnet", 2, "all the rows");
+  shell.refuses(shell.fresh + "--log seen.csv -o u.flatnet", 2, "replace an input");
+}
+
+TEST_CASE("train puts a new head on frozen layers, and says when it has converged") {
+  const Shell shell;
+  shell.flatnet(
+      "train boxes.csv --ignore kind --layers 8:tanh,1 --epochs 3 --start lecun --warmup 5 --rate-decay step "
+      "--decay-epochs 1 -q -o price.flatnet");
+  const std::string head =
+      "train boxes.csv --from price.flatnet --keep-layers 2 --freeze 1-2 -q -o new.flatnet ";
+  shell.flatnet(head + "--ignore price --target kind --layers 2:softmax --optimizer l-bfgs --epochs 30");
+  CHECK(shell.report("score new.flatnet boxes.csv --ignore price")["accuracy"] > 0.95);
+  check_equal(values(load(shell / "new.flatnet").layer_weights(2)[0]),
+              values(load(shell / "price.flatnet").layer_weights(2)[0]));
+  shell.refuses(head + "--layers 1", 1, "inputs");
+  shell.refuses("train boxes.csv --from price.flatnet --ignore kind --freeze 9 -o new.flatnet", 2,
+                "--freeze");
+  CHECK(shell.report(
+            "train boxes.csv --ignore kind --layers 1 --optimizer levenberg-marquardt -q -o line.flatnet")
+            ["converged"] == true);
+}

@@ -1,0 +1,172 @@
+"""Losses on derivatives, and the optimisers that use curvature, from Python."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import equation_peers as peers
+import flatnet
+import jax
+import numpy as np
+import problems
+from flatnet import Trainer, TrainOptions
+from problems import Problem
+from report import Report, times_ahead
+from timing import Flatnet, alternate, check_agreement, lead, peer, wait_for_quiet
+
+ERRORS = (1e-2, 1e-3, 1e-4)
+STEPS_BETWEEN_CHECKS = 50
+# The seconds of each run of steps, and the model after it.
+Trail = Iterator[tuple[float, flatnet.Model]]
+
+
+def start_of(problem: Problem, dtype: str) -> Any:
+    return np.append(problem.model(dtype).weights, [*problem.unknowns.values()]).astype(dtype)
+
+
+def race_gradients(report: Report, problem: Problem, dtype: str) -> Any:
+    """Returns JAX's fastest function."""
+    trainer = Trainer(problem.model(dtype), TrainOptions(unknowns=problem.unknowns))
+    terms, start = problem.terms(), start_of(problem, dtype)
+    runs = {"flatnet": peer(lambda: trainer.gradient(terms).gradient)}
+    functions = {}
+    for name, method in (("nested", peers.nested_jvp), ("by hand", peers.by_hand)):
+        functions[name], runs[name] = peers.best_jax_gradient(problem, method, start)
+    runs["PyTorch"] = peers.torch_gradient(problem, start)
+    check_agreement(problem.title, runs, 1e-4 if dtype == "float32" else 1e-11)
+    times = alternate(runs, rounds=7, repeats=10)
+    leads = [times_ahead(lead(times, "flatnet", [name])) for name in list(runs)[1:]]
+    report.row(problem.title, dtype, 1e3 * float(np.median(times["flatnet"])), *leads)
+    return functions[min(functions, key=lambda name: np.median(times[name]))]
+
+
+def own_trail(problem: Problem, seed: int) -> Trail:
+    trainer = Trainer(
+        problem.model("float64", seed), TrainOptions(optimizer=flatnet.BFGS(), unknowns=problem.unknowns)
+    )
+    terms = problem.terms()
+    for _ in range(problem.steps // STEPS_BETWEEN_CHECKS):
+        began = time.perf_counter()
+        trainer.fit(terms, epochs=STEPS_BETWEEN_CHECKS)
+        yield time.perf_counter() - began, trainer.model
+
+
+def jax_trail(problem: Problem, function: Any) -> Trail:
+    model = problem.model("float64")
+    steps = peers.jax_bfgs(function, start_of(problem, "float64"))
+    numbers = next(steps)
+    for _ in range(problem.steps // STEPS_BETWEEN_CHECKS):
+        began = time.perf_counter()
+        numbers = [numbers, *itertools.islice(steps, STEPS_BETWEEN_CHECKS)][-1]
+        yield time.perf_counter() - began, model.with_weights(numbers[: len(model.weights)])
+
+
+def follow(problem: Problem, trail: Trail) -> list[float]:
+    """The seconds to each error and to the end, the last error, and that of any unknown."""
+    wait_for_quiet()
+    seconds, models = zip(*trail, strict=True)
+    clock, errors = np.cumsum(seconds), np.array([problem.error(model) for model in models])
+    reached = [np.min(clock[errors <= error], initial=np.inf) for error in ERRORS]
+    return [*reached, clock[-1], errors[-1], abs(models[-1].unknowns.get("C", np.nan) - 1)]
+
+
+def race_solutions(report: Report, problem: Problem, function: Any) -> None:
+    own = np.median([follow(problem, own_trail(problem, seed)) for seed in (1, 2, 3)], axis=0)
+    for title, engine, figures in (
+        (problem.title, "flatnet", own),
+        ("", "JAX", follow(problem, jax_trail(problem, function))),
+    ):
+        report.row(title, engine, *(float(figure) if np.isfinite(figure) else "" for figure in figures))
+
+
+def race_forces(report: Report, dtype: str, batch: int) -> None:
+    problem = problems.forces(np.random.default_rng(0))
+    trainer, terms = Trainer(problem.model(dtype), TrainOptions(batch=batch, shuffle=False)), problem.terms()
+    runs = {
+        "flatnet": peer(lambda: trainer.fit(terms, epochs=1).loss),
+        "JAX": peers.jax_adam_epoch(problem, start_of(problem, dtype), batch),
+    }
+    check_agreement(problem.title, runs, 1e-3)
+    times = alternate(runs, rounds=7, repeats=4)
+    report.row(
+        dtype,
+        batch,
+        1e6 * float(np.median(times["flatnet"])) * batch / 16384,
+        times_ahead(lead(times, "flatnet", ["JAX"])),
+    )
+
+
+def race_optimizers(report: Report, seconds: float) -> None:
+    x, fresh = np.random.default_rng(0).uniform(-1, 1, (2, 2000, 2))
+
+    def smooth(rows: Any) -> Any:
+        a, b = rows.T
+        return np.stack([np.sin(3 * a) * np.cos(2 * b), np.exp(-2 * (a * a + b * b)), a * b / (2 + a)], 1)
+
+    def error(options: TrainOptions, dtype: str) -> float:
+        model = flatnet.Builder(2).dense(20, "tanh").dense(20, "tanh").dense(3).build(dtype=dtype)
+        trial = Trainer(model, options)
+        trial.fit(x, smooth(x), epochs=1)
+        last = trial.fit(x, smooth(x), epochs=10**6, on_epoch=lambda progress: progress.seconds < 0.1)
+        trainer = Trainer(model, options)
+        # A schedule must know its end. The other optimisers are stopped on time.
+        if options.rate_decay == "cosine":
+            trainer.fit(x, smooth(x), epochs=round(last.epoch * seconds / last.seconds))
+        else:
+            trainer.fit(x, smooth(x), epochs=10**6, on_epoch=lambda progress: progress.seconds < seconds)
+        return float(np.sqrt(np.mean((trainer.model.predict(fresh) - smooth(fresh)) ** 2)))
+
+    adam = min(
+        error(TrainOptions(optimizer=flatnet.Adam(rate), batch=batch, rate_decay="cosine"), "float32")
+        for rate in (0.003, 0.01, 0.03)
+        for batch in (32, 128, 512)
+    )
+    report.row("Adam, the best of 9 settings", adam, "")
+    for optimizer in (flatnet.LBFGS(), flatnet.BFGS(), flatnet.LevenbergMarquardt()):
+        found = error(TrainOptions(optimizer=optimizer), "float64")
+        report.row(f"`{type(optimizer).__name__}`", found, times_ahead(adam / found))
+
+
+def compare(_: Flatnet, report: Report) -> None:
+    report.begin("Equations and forces", ("jax", "torch"))
+    equations = [make(np.random.default_rng(0)) for make in problems.EQUATIONS]
+    with jax.enable_x64():
+        report.table(
+            "One gradient",
+            "Leads over jitted JAX with nested `jvp`, JAX with the derivatives carried by hand, and PyTorch.",
+            ["Problem", "Type", "flatnet, ms", "Nested", "By hand", "PyTorch"],
+        )
+        functions = [
+            [race_gradients(report, problem, dtype) for dtype in ("float32", "float64")][1]
+            for problem in equations
+        ]
+        report.table(
+            "Seconds to an error",
+            "Self-scaled Broyden in float64. Errors are relative L2 on fresh points, and an empty cell was not reached. "
+            "flatnet's figures are medians of three seeds. JAX has the first seed, its faster gradient and SciPy's line search, "
+            "and its compiling is not timed.",
+            [
+                "Problem",
+                "Engine",
+                *(f"To {error:.0e}" for error in ERRORS),
+                "All steps",
+                "Last error",
+                "Error of C",
+            ],
+        )
+        for problem, function in zip(equations, functions, strict=True):
+            race_solutions(report, problem, function)
+        report.table(
+            "Energies with forces",
+            "Adam on 12-64-64-1 tanh. JAX takes the forces in reverse mode.",
+            ["Type", "Batch", "flatnet, µs a step", "Lead over JAX"],
+        )
+        for dtype, batch in itertools.product(("float32", "float64"), (64, 1024)):
+            race_forces(report, dtype, batch)
+    report.table(
+        "A smooth function in two seconds",
+        "2-20-20-3 tanh on 2,000 rows. Adam has cosine decay and float32, and the others float64.",
+        ["Optimiser", "RMS error on fresh rows", "Smaller than Adam's"],
+    )
+    race_optimizers(report, 2)

@@ -1,0 +1,29 @@
+#include "core/fail.hpp"
+#include "device_option.hpp"
+#include "interrupt.hpp"
+#include "outputs.hpp"
+#include "point_file.hpp"
+#include "predictions.hpp"
+
+namespace flatnet::cli {
+
+void evaluate(const Options& options) {
+  const bool to_file = !options.output.empty() && options.output != "-";
+  if (to_file) check_output(Output::predictions, options.output, {options.data, options.model});
+  const Network network = load_model(options.model, options);
+  const Evaluator evaluator(network, device_of(options), options.schedule);
+  PointFile file(options.data, options.table, network, options.formulas, {});
+  // The writer must get to remove its unfinished file.
+  if (to_file) catch_interrupts(true);
+  const PredictionFormat format(options, network);
+  PredictionWriter writer(options, format);
+  for (Tensor block = file.next(); block.defined(); block = file.next()) {
+    if (caught_signal() != 0) fail<Interrupted>("interrupted; nothing was written");
+    std::string bytes;
+    format.append(evaluator.evaluate(options.formulas, {block, file.names()}).to(Device::host()), bytes);
+    writer.write(bytes);
+  }
+  writer.commit();
+}
+
+}  // namespace flatnet::cli

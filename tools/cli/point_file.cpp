@@ -1,0 +1,28 @@
+#include "point_file.hpp"
+
+#include "core/fail.hpp"
+#include "network/row_formulas.hpp"
+
+namespace flatnet::cli {
+
+PointFile::PointFile(const std::string& path, const TableOptions& table, const Network& network,
+                     const std::vector<std::string>& formulas, const Unknowns& trained)
+    : file_(path, table, false), type_(network.precision()), columns_(file_.all_but({})) {
+  const std::vector<std::string> header =
+      file_.has_header() ? file_.names_of(columns_) : std::vector<std::string>{};
+  names_ = columns_read(network, formulas, header, trained);
+  if (file_.has_header()) {
+    columns_ = file_.named(names_);
+  } else if (columns_.size() != network.inputs()) {
+    fail("{} has no header and {} columns, but the model has {} inputs", file_.name(), columns_.size(),
+         network.inputs());
+  }
+}
+
+Tensor PointFile::next() {
+  constexpr std::size_t block_values = 1 << 18;
+  const Block block = file_.next(std::max<std::size_t>(1, block_values / file_.columns()));
+  return block.rows() == 0 ? Tensor() : block.numbers(columns_, type_, true);
+}
+
+}  // namespace flatnet::cli

@@ -37,8 +37,9 @@ int main(int argc, char** argv) {
   std::vector<std::string> further;
   std::vector<std::string> residuals;
   for (std::size_t i = 1; i <= masses; ++i) {
-    inputs.push_back("q" + std::to_string(i));
-    further.push_back("f" + std::to_string(i));
+    const std::string number = std::to_string(i);
+    inputs.push_back("q" + number);
+    further.push_back("f" + number);
     residuals.push_back("d(E," + inputs.back() + ") + " + further.back());
   }
   further.emplace_back("energy");
@@ -51,7 +52,7 @@ int main(int argc, char** argv) {
   Trainer trainer(start, {.optimizer = Adam{.rate = 0.01}, .batch = 64, .rate_decay = RateDecay::cosine},
                   Device::named(argc > 1 ? argv[1] : "auto"));
   const Progress last =
-      trainer.fit(std::vector<Term>{{residuals, {samples(4096, 1), columns}}}, {.epochs = 40});
+      trainer.fit(std::vector<Term>{{residuals, {samples(4096, 1), columns}}}, {.epochs = 200});
 
   const Tensor errors = Evaluator(trainer.network()).evaluate(residuals, {samples(1000, 2), columns});
   const double typical = std::sqrt(ops::mean(ops::multiply(errors, errors)).item());

@@ -43,6 +43,8 @@ struct Case {
   std::vector<Equation> equations;
   Differentiate differentiate;
   std::vector<Term> terms{};
+  Gradient expected{};
+  static constexpr double first_c = 0.75;
 
   Case(const NetworkBuilder& builder, const std::vector<std::string>& outputs, std::vector<Equation> given,
        Differentiate how = oracle::derivative)
@@ -61,6 +63,9 @@ struct Case {
                        {tensor(random.reals(extent.size()), extent, DType::f64), names},
                        equation.weight});
     }
+    Values numbers = network.flat().weights;
+    numbers.push_back(first_c);
+    expected = gradient(numbers, 1e-4);
   }
 
   [[nodiscard]] Values residuals(const FlatNetwork& flat, double c, std::size_t term) const {
@@ -112,26 +117,22 @@ struct Case {
   }
 
   void check(const std::vector<Way>& ways, DType type, double share) const {
-    constexpr double c = 0.75;
-    Values numbers = network.flat().weights;
-    numbers.push_back(c);
-    const Gradient expected = gradient(numbers, 1e-4);
     REQUIRE(expected.loss > 1e-4);
     Network own = network;
     own.set_precision(type);
     for (const Way& way : ways) {
       if (!supports(way.device, type)) continue;
       INFO(way.name, " with ", terms[0].residuals[0]);
-      Trainer trainer(own, {.schedule = way.schedule, .unknowns = {{"C", c}}}, way.device);
+      Trainer trainer(own, {.schedule = way.schedule, .unknowns = {{"C", first_c}}}, way.device);
       const Gradient actual = trainer.gradient(terms);
       check_each({actual.loss}, {expected.loss}, share);
       check_close(actual.weights, expected.weights, share);
       check_equal(trainer.gradient(terms).weights, actual.weights);
     }
-    own.set_unknowns({{"C", c}});
+    own.set_unknowns({{"C", first_c}});
     const Evaluator evaluator(own, ways[0].device, ways[0].schedule);
     check_close(values(evaluator.evaluate(terms[0].residuals, terms[0].points)),
-                residuals(network.flat(), c, 0), share);
+                residuals(network.flat(), first_c, 0), share);
   }
 };
 

@@ -1,4 +1,4 @@
-"""JAX and PyTorch on losses that hold derivatives. Each takes flatnet's flat weights, with the unknowns behind them."""
+"""JAX and PyTorch on losses that hold derivatives. `numbers` are the flat weights, and then the unknowns."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -109,13 +109,13 @@ def jax_gradient(problem: Problem, method: Method, dtype: str, pieces: int) -> C
     first = {name: column.reshape(pieces, -1) for name, column in first.items()}
     each = [jax.value_and_grad(partial(jax_loss, problem, part, method)) for part in problem.parts]
 
-    @jax.jit
     def whole(numbers: Any, first: Columns, others: list[Columns]) -> Any:
         cut = jax.tree.map(lambda values: values.mean(0), jax.lax.map(partial(each[0], numbers), first))
         rest = (function(numbers, points) for function, points in zip(each[1:], others, strict=True))
         return jax.tree.map(lambda *values: sum(values), cut, *rest)
 
-    return lambda numbers: jax.block_until_ready(whole(numbers, first, others))
+    compiled = jax.jit(whole)
+    return lambda numbers: jax.block_until_ready(compiled(numbers, first, others))
 
 
 def best_jax_gradient(

@@ -143,9 +143,9 @@ def compare(_: Flatnet, report: Report) -> None:
         ]
         report.table(
             "Seconds to an error",
-            "Self-scaled Broyden in float64. Errors are relative L2 on fresh points, and an empty cell was not reached. "
-            "flatnet's figures are medians of three seeds. JAX has the first seed, its faster gradient and SciPy's line search, "
-            "and its compiling is not timed.",
+            "Self-scaled Broyden in float64. Errors are relative L2 on fresh points, and an empty cell was "
+            "not reached. flatnet's figures are medians of three seeds. JAX has the first seed, its faster "
+            "gradient and SciPy's line search, and its compiling is not timed.",
             [
                 "Problem",
                 "Engine",

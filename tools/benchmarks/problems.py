@@ -1,4 +1,4 @@
-"""Differential equations with known solutions. Each residual is both flatnet's formula and a function for the peers."""
+"""Differential equations with known solutions. A residual is a formula, and for the peers a function."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple

@@ -92,7 +92,9 @@ TrainStart without_terms(const Options& options) {
   if (!options.resume.empty()) return resumed_start(options);
   Network network =
       options.from.empty() ? new_solution(options, {}) : named(load_model(options.from, options), options);
-  return {{std::move(network), {.unknowns = options.unknowns}, {}}, {}};
+  TrainOptions first;
+  first.unknowns = options.unknowns;
+  return {{std::move(network), first, {}}, {}};
 }
 
 }  // namespace

@@ -75,7 +75,7 @@ class Model:
         return Model(self._network.with_weights(rounded.astype(np.float64)))
 
     def layer_weights(self, layer: int) -> list[Array]:
-        """Copies for a layer as `summary` numbers it: a matrix with a column for each unit, and any biases."""
+        """Copies: a matrix with a column for each unit, and any biases. `summary` numbers the layers."""
         parts = self._network.layer_weights(_arrays.count(layer, "the layer"))
         return parts[:1] + [part[0] for part in parts[1:]]
 

@@ -35,7 +35,7 @@ def formula_list(formulas: object) -> list[str]:
 def named_points(
     network: _native.Network, formulas: list[str], points: Any, trained: Sequence[str] = ()
 ) -> tuple[Array, list[str]]:
-    """A matrix of the columns that the formulas need, and their names. One number stands for a whole column."""
+    """The columns that the formulas need, and their names. One number stands for a whole column."""
     dtype: DType = np.dtype(np.float64 if network.is_float64() else np.float32)
     header = _features.header_of(points)
     if not header:

@@ -6,10 +6,8 @@
 namespace flatnet::optimize {
 namespace {
 
-/// Wolfe's two constants: the share of the promised fall that a step must make, and of the slope that it may
-/// leave.
+/// The share of the promised fall that a step must make.
 constexpr double least_fall = 1e-4;
-constexpr double most_slope = 0.9;
 constexpr int most_trials = 30;
 
 struct Trial {
@@ -31,7 +29,7 @@ double between(const Trial& low, const Trial& high) {
 }  // namespace
 
 std::optional<Move> search_line(Objective& objective, const Point& from, const Vector& direction,
-                                double first_length) {
+                                double first_length, double most_slope) {
   const double first_slope = dot(from.gradient, direction);
   std::optional<Move> best;
   // A minimum lies between the lowest trial so far and `high`, once there is one.

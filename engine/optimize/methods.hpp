@@ -21,9 +21,10 @@ struct Move {
   double length = 0;
 };
 
-/// Finds a point that meets the strong Wolfe conditions, or else any that is lower.
+/// Finds a point that meets the strong Wolfe conditions, or else any that is lower. `most_slope` is the share
+/// of the first slope that it may leave.
 std::optional<Move> search_line(Objective& objective, const Point& from, const Vector& direction,
-                                double first_length);
+                                double first_length, double most_slope);
 
 // These are as `improve`.
 bool take_step(const Lbfgs& settings, Objective& objective, Point& point, Vector& pairs);

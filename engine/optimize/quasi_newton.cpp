@@ -8,6 +8,11 @@
 namespace flatnet::optimize {
 namespace {
 
+/// The share of the slope that a line search may leave. A full matrix makes each step dear, so it is worth
+/// another gradient to get more from it.
+constexpr double loose_search = 0.9;
+constexpr double close_search = 0.1;
+
 struct Secant {
   Vector s;
   Vector y;
@@ -20,17 +25,17 @@ Vector scaled(double factor, const Vector& vector) { return moved(Vector(vector.
 /// Steps along -H g. If that gains nothing it tries -g, and then forgets H. `learn` gets only a step along
 /// which the loss curves up.
 template <class Apply, class Learn>
-bool descend(Objective& objective, Point& point, Vector& memory, const Apply& apply_inverse,
-             const Learn& learn) {
+bool descend(Objective& objective, Point& point, Vector& memory, double most_slope,
+             const Apply& apply_inverse, const Learn& learn) {
   std::optional<Move> move;
   if (!memory.empty()) {
     Vector direction = scaled(-1, apply_inverse(point.gradient));
     objective.agree(direction);
-    move = search_line(objective, point, direction, 1);
+    move = search_line(objective, point, direction, 1, most_slope);
   }
   if (!move) {
     move = search_line(objective, point, scaled(-1, point.gradient),
-                       std::min(1.0, 1 / std::sqrt(dot(point.gradient, point.gradient))));
+                       std::min(1.0, 1 / std::sqrt(dot(point.gradient, point.gradient))), most_slope);
     if (!move) return false;
     memory.clear();
   }
@@ -83,7 +88,7 @@ bool take_step(const Lbfgs& settings, Objective& objective, Point& point, Vector
     }
     return vector;
   };
-  return descend(objective, point, pairs, apply_inverse, [&](const Secant& secant) {
+  return descend(objective, point, pairs, loose_search, apply_inverse, [&](const Secant& secant) {
     if (pairs.size() == 2 * count * settings.history)
       pairs.erase(pairs.begin(), pairs.begin() + static_cast<std::ptrdiff_t>(2 * count));
     for (const Vector* part : {&secant.s, &secant.y}) pairs.insert(pairs.end(), part->begin(), part->end());
@@ -96,7 +101,7 @@ bool take_step(const Bfgs& settings, Objective& objective, Point& point, Vector&
   const auto apply_inverse = [&](const Vector& vector) {
     return ops::gemv(matrix(), Tensor::from(vector, {count, 1})).to_vector<double>();
   };
-  return descend(objective, point, inverse, apply_inverse, [&](const Secant& secant) {
+  return descend(objective, point, inverse, close_search, apply_inverse, [&](const Secant& secant) {
     if (inverse.empty()) {
       inverse.resize(count * count);
       for (std::size_t i = 0; i < count; ++i) inverse[i * count + i] = 1;

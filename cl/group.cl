@@ -7,6 +7,12 @@
 #define END_OF_TURN barrier(CLK_LOCAL_MEM_FENCE)
 #define GROUP_KERNEL __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
 
+// A CPU takes this schedule only on request, and its compiler needs twice as long for the unrolled tiles.
+#if defined(__x86_64__) || defined(__aarch64__)
+#undef UNROLL
+#define UNROLL ROLLED
+#endif
+
 #if SUB_GROUPS
 #pragma OPENCL EXTENSION cl_intel_subgroups : enable
 #define ITEM ((int)(get_sub_group_id() * get_max_sub_group_size() + get_sub_group_local_id()))

@@ -115,3 +115,30 @@ TEST_CASE("a minimiser refuses what it cannot do") {
       [&] { Trainer(line_network(), {.optimizer = LevenbergMarquardt{}, .loss = Loss::huber}).fit(data); },
       {"squared"});
 }
+
+TEST_CASE("a minimiser learns as much whatever the loss's unit") {
+  for (const Optimizer& optimizer : minimizers()) {
+    const auto loss_with = [&](double weight) {
+      std::vector<Term> terms{heat_terms()[1]};
+      terms[0].weight = weight;
+      return Trainer(heat_network(), {.optimizer = optimizer}).fit(terms, {.epochs = 8}).term_losses.at(0);
+    };
+    INFO(optimizer.index());
+    check_each({loss_with(0x1p-80), loss_with(0x1p60)}, Values(2, loss_with(1)), 1e-9);
+  }
+}
+
+TEST_CASE("an interrupted minimiser keeps its place") {
+  for (const Optimizer& optimizer : minimizers()) {
+    const TrainOptions options{.optimizer = optimizer, .unknowns = {{"C", 2}}};
+    Trainer whole(heat_network(), options);
+    whole.fit(heat_terms(), {.epochs = 5});
+    Trainer broken(heat_network(), options);
+    std::atomic<bool> interrupt = false;
+    const auto after_two = [&](const Progress& progress) { interrupt = progress.epoch == 2; };
+    CHECK(broken.fit(heat_terms(), {.epochs = 5, .on_epoch = after_two, .interrupt = &interrupt}).fraction <
+          1);
+    broken.fit(heat_terms(), {.epochs = 3});
+    check_equal(broken.network().flat().weights, whole.network().flat().weights);
+  }
+}

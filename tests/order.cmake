@@ -6,7 +6,13 @@ if(long_tests)
 endif()
 
 # tools/test leaves these out unless it is asked, to keep CI within its time.
-list(FILTER long_tests INCLUDE REGEX "oracle: (mean squared|binary|Huber)|in every schedule|sweep of geometries|whole set on OpenCL|gives up on ranks")
+set(long_tests ${flatnet_tests_TESTS})
+set(patterns
+  "generated kernels match the oracle: " "in every schedule" "sweep of geometries.*OpenCL" "listed geometries.*OpenCL"
+  "whole set on OpenCL" "gives up on ranks" "tiny work-groups" "equal layers share their functions"
+  "steps match the oracle on every path" "both modes on OpenCL" "table-driven path and share its builds")
+list(JOIN patterns "|" pattern)
+list(FILTER long_tests INCLUDE REGEX "${pattern}")
 if(long_tests)
   set_tests_properties(${long_tests} PROPERTIES LABELS long)
 endif()

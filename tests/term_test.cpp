@@ -221,7 +221,7 @@ TEST_CASE("terms through every family of layers match the oracle on the host") {
 }
 
 TEST_CASE("terms match the oracle on OpenCL") {
-  heat().check({generated_ways()[0]}, DType::f32, tolerance(DType::f32));
+  heat().check({generated_ways()[5]}, DType::f32, tolerance(DType::f32));
 }
 
 TEST_CASE("terms match the oracle on OpenCL in every schedule") {
@@ -257,6 +257,14 @@ TEST_CASE("a formula that cannot mean what it says is refused, with the cause") 
   refused("d(u)", {"d"});
   refused("u - f", {"'f'"}, {{"f", 1}});
   refused("x - f", {"no output"});
+  const auto fit_with = [&](const TrainOptions& options, const std::string& second) {
+    return [&, options, second] {
+      Trainer(each.network, options).fit(std::vector<Term>{{{"u"}, points}, {{second}, points}});
+    };
+  };
+  check_error(fit_with({.optimizer = Bfgs{}}, "u * log(x)"), {"term 2", "has no value"});
+  check_error(fit_with({.loss = Loss::huber}, "u"), {"mean squares"});
+  check_error(fit_with({.optimizer = AdamW{}, .unknowns = {{"C", 1}}}, "u - C"), {"decay"});
   Network relu = perceptron({2, 8, 1}).build();
   relu.set_labels(each.network.labels());
   check_error([&] { std::ignore = Evaluator(relu).evaluate({"d(u,x,x)"}, points); },

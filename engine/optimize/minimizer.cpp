@@ -55,7 +55,9 @@ bool improve(const Optimizer& optimizer, Objective& objective, Point& point, std
   return std::visit(
       [&]<class Settings>(const Settings& settings) {
         if constexpr (Minimizes<Settings>) {
-          const auto is_flat = [&](double slope) { return std::abs(slope) <= settings.tolerance; };
+          const auto is_flat = [&](double slope) {
+            return std::abs(slope) <= settings.tolerance * std::abs(point.loss);
+          };
           return !std::ranges::all_of(point.gradient, is_flat) &&
                  optimize::take_step(settings, objective, point, memory);
         }

@@ -34,8 +34,10 @@ bool descend(Objective& objective, Point& point, Vector& memory, double most_slo
     move = search_line(objective, point, direction, 1, most_slope);
   }
   if (!move) {
-    move = search_line(objective, point, scaled(-1, point.gradient),
-                       std::min(1.0, 1 / std::sqrt(dot(point.gradient, point.gradient))), most_slope);
+    // The loss may have any unit. So the first try aims at its zero, but goes no further than a length of 1.
+    const double steepness = std::sqrt(dot(point.gradient, point.gradient));
+    const double reach = point.loss > 0 ? std::min(1.0, 2 * point.loss / steepness) : 1;
+    move = search_line(objective, point, scaled(-1, point.gradient), reach / steepness, most_slope);
     if (!move) return false;
     memory.clear();
   }
@@ -102,17 +104,20 @@ bool take_step(const Bfgs& settings, Objective& objective, Point& point, Vector&
     return ops::gemv(matrix(), Tensor::from(vector, {count, 1})).to_vector<double>();
   };
   return descend(objective, point, inverse, close_search, apply_inverse, [&](const Secant& secant) {
+    const double sy = dot(secant.s, secant.y);
+    double length = secant.length;
     if (inverse.empty()) {
+      // The first matrix has the curvature that the first step met, so the loss's unit does not matter.
+      const double scale = sy / dot(secant.y, secant.y);
       inverse.resize(count * count);
-      for (std::size_t i = 0; i < count; ++i) inverse[i * count + i] = 1;
+      for (std::size_t i = 0; i < count; ++i) inverse[i * count + i] = scale;
+      length /= scale;
     }
     const Vector hy = apply_inverse(secant.y);
-    const double sy = dot(secant.s, secant.y);
     const double yhy = dot(secant.y, hy);
     if (!std::isnormal(yhy) || yhy < 0) return;
-    const auto [tau, phi] = settings.self_scaled
-                                ? self_scaled(yhy / sy, -secant.length * secant.first_slope / sy, count)
-                                : Broyden{};
+    const auto [tau, phi] =
+        settings.self_scaled ? self_scaled(yhy / sy, -length * secant.first_slope / sy, count) : Broyden{};
     const Vector v = moved(scaled(1 / sy, secant.s), -1 / yhy, hy);
     // The three outer products and the scaling are one pass over the matrix.
     Vector left;

@@ -16,7 +16,8 @@ Progress TrainingLoop::run_epochs(const LossParts& parts, const FitOptions& fit)
   Progress progress{state_.epochs, state_.planned_epochs, 1, unmeasured};
   progress.best_epoch = state_.best_epoch;
   std::optional<FullBatch> whole_loss;
-  if (is_minimizer(options_.optimizer)) whole_loss.emplace(*on_device_, feeds_, options_.ranks.get());
+  if (is_minimizer(options_.optimizer))
+    whole_loss.emplace(*on_device_, feeds_, options_.ranks.get(), fit.interrupt);
   Point point;
   const std::size_t terms = parts.training[0].residuals ? feeds_.size() : 0;
   while (state_.epochs < state_.planned_epochs && !out_of_patience() && !progress.converged) {
@@ -25,7 +26,7 @@ Progress TrainingLoop::run_epochs(const LossParts& parts, const FitOptions& fit)
     on_device_->begin_epoch(before.place);
     state_.place = {};
     if (!on_device_->state().has_kept()) kept_ = before;
-    progress = whole_loss ? improve_once(*whole_loss, point, fit) : run_epoch(fit, before.place.steps);
+    progress = whole_loss ? improve_once(*whole_loss, point) : run_epoch(fit, before.place.steps);
     if (!on_device_->state().weights_are_finite()) diverge("a weight", progress);
     if (progress.fraction == 1 && parts.validation.inputs.defined())
       validate(progress, parts.validation_shard);
@@ -77,7 +78,7 @@ double TrainingLoop::take_losses(std::size_t step, const Progress& progress, std
   reported.resize(feeds_.size());
   for (std::size_t part = 0; part < feeds_.size(); ++part) {
     const LossSums sums = on_device_->take_losses(part);
-    if (!std::isfinite(sums.trained)) diverge("the loss", progress);
+    if (!std::isfinite(sums.trained)) diverge(loss_name(part), progress);
     loss += feeds_[part].weight * sums.trained /
             on_device_->loss_terms(feeds_[part].rows_of(step, options_.batch).count);
     reported[part] = sums.reported;
@@ -167,18 +168,26 @@ Progress TrainingLoop::run_epoch(const FitOptions& fit, std::size_t first_step) 
 }
 
 /// The epoch of an optimiser that sees the whole loss. `point` is empty at the first of a call.
-Progress TrainingLoop::improve_once(FullBatch& loss, Point& point, const FitOptions& fit) {
+Progress TrainingLoop::improve_once(FullBatch& loss, Point& point) {
   Progress progress{state_.epochs + 1, state_.planned_epochs, 0, unmeasured};
   progress.best_epoch = state_.best_epoch;
-  if (fit.interrupt != nullptr && on_any_rank(*fit.interrupt)) return progress;
-  if (point.weights.empty()) {
-    point = loss.first_point();
-    if (!std::isfinite(point.loss)) diverge("the loss", progress);
-    if (!std::ranges::all_of(point.gradient, [](double slope) { return std::isfinite(slope); }))
-      diverge("the gradient", progress);
+  try {
+    if (point.weights.empty()) point = loss.first_point();
+  } catch (const FullBatch::Interrupted&) {
+    return progress;
   }
+  for (std::size_t part = 0; part < feeds_.size(); ++part) {
+    if (!std::isfinite(point.loss) && !std::isfinite(point.reported[part]))
+      diverge(loss_name(part), progress);
+  }
+  const auto is_finite = [](double value) { return std::isfinite(value); };
+  if (!is_finite(point.loss) || !std::ranges::all_of(point.gradient, is_finite))
+    diverge("the gradient", progress);
   try {
     progress.converged = !improve(options_.optimizer, loss, point, state_.curvature);
+  } catch (const FullBatch::Interrupted&) {
+    loss.move_to(point.weights);
+    return progress;
   } catch (...) {
     loss.move_to(point.weights);
     throw;
@@ -206,7 +215,12 @@ bool TrainingLoop::out_of_patience() const {
          state_.epochs - state_.best_epoch >= options_.patience;
 }
 
-void TrainingLoop::diverge(const char* what, const Progress& progress) {
+std::string TrainingLoop::loss_name(std::size_t part) const {
+  return on_device_->compiled().plan().goal.formulas ? fmt::format("the loss of term {}", part + 1)
+                                                     : "the loss";
+}
+
+void TrainingLoop::diverge(const std::string& what, const Progress& progress) {
   on_device_->roll_back();
   state_.steps = kept_.steps;
   state_.epochs = kept_.epochs;
@@ -214,9 +228,9 @@ void TrainingLoop::diverge(const char* what, const Progress& progress) {
   state_.place = kept_.place;
   std::erase_if(state_.history, [&](const EpochRecord& record) { return record.epoch > state_.epochs; });
   fail<DivergedError>(
-      "training stopped in epoch {}: {} became NaN or infinite; lower the rate, scale the data, or look "
-      "for NaN in it",
-      progress.epoch, what);
+      "training stopped in epoch {}: {} became NaN or infinite; {}scale the data, or look for NaN in it{}",
+      progress.epoch, what, is_minimizer(options_.optimizer) ? "" : "lower the rate, ",
+      on_device_->compiled().plan().goal.formulas ? ", and for points at which a formula has no value" : "");
 }
 
 }  // namespace flatnet

@@ -37,10 +37,12 @@ Gradient whole_gradient(DeviceTrainer& device, std::span<Feed> feeds, std::uint3
   return {loss, device.take_gradient()};
 }
 
-FullBatch::FullBatch(DeviceTrainer& device, std::span<Feed> feeds, Ranks* ranks)
+FullBatch::FullBatch(DeviceTrainer& device, std::span<Feed> feeds, Ranks* ranks,
+                     const std::atomic<bool>* interrupt)
     : device_(device),
       feeds_(feeds),
       ranks_(ranks),
+      interrupt_(interrupt),
       trainable_(device.compiled().plan().trainable()),
       weights_(device.state().weights()) {}
 
@@ -60,7 +62,13 @@ void FullBatch::move_to(const std::vector<double>& trainable) {
   device_.state().set_weights(weights_);
 }
 
+void FullBatch::stop_if_interrupted() const {
+  if (interrupt_ != nullptr && (ranks_ == nullptr ? is_interrupted() : ranks_->any(is_interrupted())))
+    throw Interrupted();
+}
+
 Point FullBatch::at(std::vector<double> trainable) {
+  stop_if_interrupted();
   if (device_.compiled().plan().type() == DType::f32) {
     for (double& weight : trainable) weight = static_cast<float>(weight);
   }
@@ -87,7 +95,7 @@ Tensor FullBatch::curvature(const Point& point) {
     const std::size_t most = ceil_div(part_residuals, residuals);
     if (jacobian_.size() < most * residuals * count)
       jacobian_ = Tensor::uninitialized({1, most * residuals * count}, plan.type());
-    for (std::size_t first = 0; first < rows; first += most) {
+    for (std::size_t first = 0; first < rows && !is_interrupted(); first += most) {
       Job job = batches.job({first, std::min(most, rows - first)});
       const Tensor jacobian = jacobian_.view({}, {0, job.rows * residuals * count});
       job.derivatives = jacobian.matrix().reshaped(job.rows, residuals * count);
@@ -96,6 +104,7 @@ Tensor FullBatch::curvature(const Point& point) {
                         2 * feeds_[part].weight / device_.loss_terms(batches.rows()), sums);
     }
   }
+  stop_if_interrupted();
   if (ranks_ != nullptr) ranks_->sum(std::span(sums.matrix().row<double>(), sums.size()));
   return sums;
 }

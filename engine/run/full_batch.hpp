@@ -9,7 +9,10 @@ namespace flatnet {
 /// weights that it last tried.
 class FullBatch final : public Objective {
  public:
-  FullBatch(DeviceTrainer& device, std::span<Feed> feeds, Ranks* ranks);
+  /// Thrown on every rank, once `interrupt` is set on any.
+  struct Interrupted : std::exception {};
+
+  FullBatch(DeviceTrainer& device, std::span<Feed> feeds, Ranks* ranks, const std::atomic<bool>* interrupt);
 
   /// At the weights that the device had when this was made.
   Point first_point() { return at(trainable_of(weights_)); }
@@ -21,10 +24,13 @@ class FullBatch final : public Objective {
 
  private:
   [[nodiscard]] std::vector<double> trainable_of(const std::vector<double>& all) const;
+  [[nodiscard]] bool is_interrupted() const { return interrupt_ != nullptr && *interrupt_; }
+  void stop_if_interrupted() const;
 
   DeviceTrainer& device_;
   std::span<Feed> feeds_;
   Ranks* ranks_;
+  const std::atomic<bool>* interrupt_;
   std::vector<Range> trainable_;
   std::vector<double> weights_;  ///< All of them.
   Tensor jacobian_;

@@ -68,6 +68,8 @@ LossParts loss_parts(const char* operation, const Network& network, const TrainO
     fail("{}: there are {} terms; there must be 1 to {}", operation, terms.size(), limits::terms);
   if (options.validation_share > 0 || options.patience > 0 || !options.class_weights.empty())
     fail("{}: validation, early stopping and class weights are for a data set, not for terms", operation);
+  if (options.loss == Loss::huber || options.loss == Loss::formula)
+    fail("{}: terms are always mean squares, so Huber's loss and a loss formula do not apply", operation);
   LossParts all;
   for (const Term& term : terms) {
     BoundFormulas bound;

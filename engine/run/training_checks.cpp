@@ -35,6 +35,9 @@ void check_options(const Network& network, const TrainOptions& options) {
     fail("the rate is multiplied by {} every {} epochs; both must be above 0", options.decay_factor,
          options.decay_epochs);
   check_unknowns(options.unknowns);
+  if (const auto* const adam = std::get_if<AdamW>(&options.optimizer);
+      adam != nullptr && adam->decay > 0 && !options.unknowns.empty())
+    fail("weight decay would pull the unknowns towards 0; use Adam");
   if (trainable_weights(network.flat(), options.unknowns.size()).empty())
     fail("the network has no weights to train");
   if (!is_minimizer(options.optimizer)) return;

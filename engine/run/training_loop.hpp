@@ -89,10 +89,11 @@ class TrainingLoop {
   /// So many of an epoch's steps in one launch.
   void take_steps(Range some, std::size_t of_steps);
   Progress run_epoch(const FitOptions& fit, std::size_t first_step);
-  Progress improve_once(FullBatch& loss, Point& point, const FitOptions& fit);
+  Progress improve_once(FullBatch& loss, Point& point);
   void validate(Progress& progress, const Shard& shard);
   [[nodiscard]] bool out_of_patience() const;
-  [[noreturn]] void diverge(const char* what, const Progress& progress);
+  [[nodiscard]] std::string loss_name(std::size_t part) const;
+  [[noreturn]] void diverge(const std::string& what, const Progress& progress);
 
   Network network_;  ///< Its weights are the best epoch's if there is one, and otherwise the starting ones.
   TrainOptions options_;

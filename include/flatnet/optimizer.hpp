@@ -49,7 +49,7 @@ struct Manhattan {
 };
 
 // The next three take one step on all the rows in an epoch, and choose its length themselves. They have
-// converged when no step lowers the loss, or when no slope is steeper than `tolerance`.
+// converged when no step lowers the loss, or when no slope is steeper than `tolerance` times the loss.
 
 /// A quasi-Newton method that remembers only the latest steps, so it suits any number of weights.
 struct Lbfgs {

@@ -114,7 +114,8 @@ def test_forward_backward_and_step_take_the_step_of_fit(x, y):
 def test_a_new_head_trains_on_frozen_layers(model, x, y):
     matrix = np.arange(10).reshape(2, 5) / 10
     below = model.with_layer_weights(1, matrix, np.ones(5))
-    start = below.up_to(1).dense(3).start("zeros").build(dtype="float64").with_frozen([1])
+    start = below.up_to(1).dense(3).start("zeros").build().with_frozen([1])
+    assert start.dtype == np.float64
     assert start.frozen == [1]
     trainer = Trainer(start, TrainOptions(optimizer=flatnet.LevenbergMarquardt()))
     assert trainer.fit(x[:, :2], y, epochs=200).converged

@@ -74,7 +74,7 @@ def follow(problem: Problem, trail: Trail) -> list[float]:
 def race_solutions(report: Report, problem: Problem, function: Any) -> None:
     own = np.median([follow(problem, own_trail(problem, seed)) for seed in (1, 2, 3)], axis=0)
     for title, engine, figures in (
-        (problem.title, "flatnet", own),
+        (f"{problem.title}, {problem.steps:,} steps", "flatnet", own),
         ("", "JAX", follow(problem, jax_trail(problem, function))),
     ):
         report.row(title, engine, *(float(figure) if np.isfinite(figure) else "" for figure in figures))

@@ -159,7 +159,7 @@ def burgers(random: Any) -> Problem:
         within(random, 20000, x=(-1, 1), t=(0, 1)),
     )
     parts = [Part(["d(u,t) + u*d(u,x) - 0.01/pi*d(u,x,x)"], residuals, points), known(edge, truth(**edge))]
-    return Problem("Burgers", ["x", "t"], ["u"], [20, 20, 20], parts, 2000, fresh | truth(**fresh))
+    return Problem("Burgers", ["x", "t"], ["u"], [20, 20, 20], parts, 3000, fresh | truth(**fresh))
 
 
 def forces(random: Any) -> Problem:

@@ -12,7 +12,7 @@ void evaluate(const Options& options) {
   if (to_file) check_output(Output::predictions, options.output, {options.data, options.model});
   const Network network = load_model(options.model, options);
   const Evaluator evaluator(network, device_of(options), options.schedule);
-  PointFile file(options.data, options.table, network, options.formulas, {});
+  PointFile file(options.data, options, network, options.formulas, {});
   // The writer must get to remove its unfinished file.
   if (to_file) catch_interrupts(true);
   const PredictionFormat format(options, network);

@@ -282,6 +282,8 @@ void add_commands(CLI::App& app, Options& options) {
   evaluating.add_option("FORMULA", options.formulas, "Such as 'd(u,x,x) + d(u,y,y)'")->required();
   evaluating.add_option("-o,--output", options.output, "The file to write, in place of standard output");
   evaluating.add_flag("--raw", options.raw, "Only the numbers");
+  evaluating.add_option("--ignore", options.ignore,
+                        "Columns to leave out, such as one with an output's name");
   add_table_options(evaluating, options);
 
   CLI::App& predicting = command("predict", "Write a model's outputs as CSV or .npy", predict);

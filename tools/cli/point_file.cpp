@@ -5,9 +5,11 @@
 
 namespace flatnet::cli {
 
-PointFile::PointFile(const std::string& path, const TableOptions& table, const Network& network,
+PointFile::PointFile(const std::string& path, const Options& options, const Network& network,
                      const std::vector<std::string>& formulas, const Unknowns& trained)
-    : file_(path, table, false), type_(network.precision()), columns_(file_.all_but({})) {
+    : file_(path, options.table, false),
+      type_(network.precision()),
+      columns_(file_.all_but(options.ignore.empty() ? Columns{} : file_.listed(options.ignore, "--ignore"))) {
   const std::vector<std::string> header =
       file_.has_header() ? file_.names_of(columns_) : std::vector<std::string>{};
   names_ = columns_read(network, formulas, header, trained);

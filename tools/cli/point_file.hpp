@@ -9,7 +9,7 @@ namespace flatnet::cli {
 /// a header holds just the inputs.
 class PointFile {
  public:
-  PointFile(const std::string& path, const TableOptions& table, const Network& network,
+  PointFile(const std::string& path, const Options& options, const Network& network,
             const std::vector<std::string>& formulas, const Unknowns& trained);
 
   [[nodiscard]] const std::vector<std::string>& names() const { return names_; }

@@ -71,7 +71,7 @@ Network new_solution(const Options& options, const std::optional<Scaling>& scali
 }
 
 Term deal_term(const TermOption& term, const Checkpoint& point, const Options& options, Survey& survey) {
-  PointFile file(term.file, options.table, point.network, term.residuals, point.options.unknowns);
+  PointFile file(term.file, options, point.network, term.residuals, point.options.unknowns);
   Dealer dealer(options.ranks.get());
   std::size_t rows = 0;
   for (Tensor block = file.next(); block.defined(); block = file.next()) {

@@ -72,10 +72,10 @@ void check_all_apply(const Options& options) {
     fail<UsageError>("--decay-epochs and --decay-factor need --rate-decay step");
   const bool shapes_layers =
       !options.layers.empty() || !options.task.empty() || options.no_scaling || options.start != "auto";
-  if (!options.from.empty() && !options.keep_layers && shapes_layers)
-    fail<UsageError>(
-        "--from excludes --layers, --task, --start and --no-scaling, unless --keep-layers makes room for a "
-        "new head");
+  if (!options.from.empty() && !options.keep_layers && shapes_layers) {
+    fail<UsageError>("--from excludes --layers, --task, --start and --no-scaling{}",
+                     options.terms.empty() ? ", unless --keep-layers makes room for a new head" : "");
+  }
   if (!options.validation_labels.empty() && options.validation.empty())
     fail<UsageError>("--validation-labels needs a file for --validation, not a share");
 }

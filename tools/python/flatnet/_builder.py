@@ -55,6 +55,7 @@ class Builder:
     def __init__(self, shape: Sides) -> None:
         """`shape` is the number of inputs, or (channels, height, width)."""
         self._builder = _native.Builder(_shape(shape))
+        self._dtype: DTypeLike = np.float32
 
     @property
     def shape(self) -> Shape:
@@ -212,5 +213,7 @@ class Builder:
         return self
 
     @fork_checked
-    def build(self, *, dtype: DTypeLike = np.float32, seed: int = 1, start: Start = "auto") -> Model:
+    def build(self, *, dtype: DTypeLike | None = None, seed: int = 1, start: Start = "auto") -> Model:
+        """By default in float32, or after `Model.up_to` in that model's type."""
+        dtype = self._dtype if dtype is None else dtype
         return Model(self._builder.build(is_float64(dtype), count(seed, "the seed"), start))

@@ -101,6 +101,7 @@ class Model:
 
         builder = Builder(self.input_shape)
         builder._builder = self._network.up_to(_arrays.count(layer, "the layer"))
+        builder._dtype = self.dtype
         return builder
 
     @property

@@ -7,8 +7,8 @@
 #define END_OF_TURN barrier(CLK_LOCAL_MEM_FENCE)
 #define GROUP_KERNEL __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
 
-// A CPU takes this schedule only on request, and its compiler needs twice as long for the unrolled tiles.
-#if defined(__x86_64__) || defined(__aarch64__)
+// PoCL on a CPU takes this schedule only on request, and needs twice as long to build the unrolled tiles.
+#if defined(POCL_DEVICE_ADDRESS_BITS) && (defined(__x86_64__) || defined(__aarch64__))
 #undef UNROLL
 #define UNROLL ROLLED
 #endif

@@ -1,5 +1,6 @@
 // The accuracy of the functions that formulas are made of.
 #include <cmath>
+#include <numbers>
 
 #include "support/networks.hpp"
 
@@ -223,8 +224,8 @@ TEST_CASE("power matches the C library on ordinary and special values") {
 TEST_CASE("the slopes of the rarer functions are those of the textbook") {
   const Values inputs = Random(6).reals(50, 0.01, 1.5);
   const std::map<std::string, double (*)(double)> slopes{
-      {"log2", [](double x) { return 1 / (x * std::log(2)); }},
-      {"log10", [](double x) { return 1 / (x * std::log(10)); }},
+      {"log2", [](double x) { return 1 / (x * std::numbers::ln2); }},
+      {"log10", [](double x) { return 1 / (x * std::numbers::ln10); }},
       {"tan", [](double x) { return std::pow(std::cos(x), -2); }},
       {"atan", [](double x) { return 1 / (1 + x * x); }},
       {"sinh", [](double x) { return std::cosh(x); }},

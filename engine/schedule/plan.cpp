@@ -18,8 +18,9 @@ std::size_t Plan::end_of_run(std::size_t step) const {
 }
 
 std::size_t Plan::end_of_launch(std::size_t step) const {
-  while (++step < steps.size() && steps[step].place.joins) continue;
-  return step;
+  std::size_t end = step + 1;
+  while (end < steps.size() && steps[end].place.joins) ++end;
+  return end;
 }
 
 std::size_t Plan::first_repeated() const {

@@ -1,7 +1,8 @@
-"""The chart of flatnet's leads."""
+"""The chart of flatnet's leads, and the picture of a solution."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -18,3 +19,12 @@ def draw(networks: Sequence[str], leads: Mapping[str, Sequence[float]], path: Pa
         axes.spines[["top", "right"]].set_visible(False)
     figure.supxlabel("flatnet's speed over that of the fastest of ONNX Runtime, JAX and PyTorch", fontsize=9)
     figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def draw_fields(x: Any, t: Any, fields: Mapping[str, Any], path: Path) -> None:
+    figure = Figure(figsize=(9, 2.8), layout="constrained")
+    for axes, (title, values) in zip(figure.subplots(1, len(fields)), fields.items(), strict=True):
+        reach = abs(values).max()
+        figure.colorbar(axes.pcolormesh(t, x, values, cmap="RdBu_r", vmin=-reach, vmax=reach))
+        axes.set(title=title, xlabel="t", ylabel="x")
+    figure.savefig(path, dpi=90, metadata={"Software": None})

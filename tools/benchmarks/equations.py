@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+import chart
 import equation_peers as peers
 import flatnet
 import jax
@@ -78,6 +79,14 @@ def race_solutions(report: Report, problem: Problem, function: Any) -> None:
         ("", "JAX", follow(problem, jax_trail(problem, function))),
     ):
         report.row(title, engine, *(float(figure) if np.isfinite(figure) else "" for figure in figures))
+
+
+def draw_burgers(report: Report, problem: Problem) -> None:
+    model = list(own_trail(problem, 1))[-1][1]
+    x, t = np.meshgrid(np.linspace(-1, 1, 401), np.linspace(0, 1, 101))
+    found = model.evaluate("u", {"x": x.ravel(), "t": t.ravel()}).reshape(x.shape)
+    fields = {"u": found, "Its error": found - problems.cole_hopf(x, t)["u"]}
+    chart.draw_fields(x, t, fields, report.path.with_name("burgers.png"))
 
 
 def race_forces(report: Report, dtype: str, batch: int) -> None:
@@ -157,6 +166,7 @@ def compare(_: Flatnet, report: Report) -> None:
         )
         for problem, function in zip(equations, functions, strict=True):
             race_solutions(report, problem, function)
+        draw_burgers(report, equations[-1])
         report.table(
             "Energies with forces",
             "Adam on 12-64-64-1 tanh. JAX takes the forces in reverse mode.",

@@ -137,18 +137,20 @@ def kovasznay(random: Any) -> Problem:
     )
 
 
+VISCOSITY = 0.01 / pi
+
+
+def cole_hopf(x: Any, t: Any) -> Columns:
+    """The solution of Burgers' equation."""
+    nodes, weights = np.polynomial.hermite.hermgauss(100)
+    back = x[..., None] - np.sqrt(4 * VISCOSITY * t[..., None]) * nodes
+    heat = weights * np.exp(-np.cos(pi * back) / (2 * pi * VISCOSITY))
+    return {"u": -(np.sin(pi * back) * heat).sum(-1) / heat.sum(-1)}
+
+
 def burgers(random: Any) -> Problem:
-    viscosity = 0.01 / pi
-
-    def truth(x: Any, t: Any) -> Columns:
-        """The Cole-Hopf integral."""
-        nodes, weights = np.polynomial.hermite.hermgauss(100)
-        back = x[:, None] - np.sqrt(4 * viscosity * t[:, None]) * nodes
-        heat = weights * np.exp(-np.cos(pi * back) / (2 * pi * viscosity))
-        return {"u": -(np.sin(pi * back) * heat).sum(1) / heat.sum(1)}
-
     def residuals(d: Lookup, _: Any) -> list[Any]:
-        return [d("u", "t") + d("u") * d("u", "x") - viscosity * d("u", "x", "x")]
+        return [d("u", "t") + d("u") * d("u", "x") - VISCOSITY * d("u", "x", "x")]
 
     points = joined(
         within(random, 8000, x=(-1, 1), t=(0, 1)), within(random, 2000, x=(-0.05, 0.05), t=(0, 1))
@@ -158,8 +160,11 @@ def burgers(random: Any) -> Problem:
         joined(within(random, 256, x=(-1, 1), t=(0, 0)), *ends),
         within(random, 20000, x=(-1, 1), t=(0, 1)),
     )
-    parts = [Part(["d(u,t) + u*d(u,x) - 0.01/pi*d(u,x,x)"], residuals, points), known(edge, truth(**edge))]
-    return Problem("Burgers", ["x", "t"], ["u"], [20, 20, 20], parts, 3000, fresh | truth(**fresh))
+    parts = [
+        Part(["d(u,t) + u*d(u,x) - 0.01/pi*d(u,x,x)"], residuals, points),
+        known(edge, cole_hopf(**edge)),
+    ]
+    return Problem("Burgers", ["x", "t"], ["u"], [20, 20, 20], parts, 3000, fresh | cole_hopf(**fresh))
 
 
 def forces(random: Any) -> Problem:

@@ -158,7 +158,7 @@ def self_scaled_broyden(inverse: Any, s: Any, y: Any, gradient: Any, length: Any
     hy = inverse @ y
     yhy, sy = y @ hy, s @ y
     h, b = yhy / sy, -length * (s @ (gradient - y)) / sy
-    a = jnp.maximum(b * h - 1, 1e-30)
+    a = jnp.maximum(abs(b * h - 1), 1e-30)
     r = jnp.minimum(1, h * (1 - jnp.sqrt(a / (1 + a))))
     theta = jnp.clip((1 - b) / b, (r - 1) / a, 1 / r)
     sigma = 1 + a * theta
@@ -181,9 +181,11 @@ def jax_bfgs(function: Callable[[Any], Any], numbers: Any) -> Iterator[Any]:
 
     loss, gradient = at(numbers.tobytes())
     jax.block_until_ready(self_scaled_broyden(jnp.eye(len(numbers)), numbers, numbers, gradient, 1.0))
-    inverse, direction = jnp.eye(len(numbers)), -gradient
+    inverse = None
     while True:
         yield numbers
+        if inverse is None:
+            direction = -gradient * min(1 / np.linalg.norm(gradient), 2 * loss / (gradient @ gradient))
         searched = (
             lambda x: at(x.tobytes())[0],
             lambda x: at(x.tobytes())[1],
@@ -194,12 +196,17 @@ def jax_bfgs(function: Callable[[Any], Any], numbers: Any) -> Iterator[Any]:
         )
         length = scipy.optimize.line_search(*searched, maxiter=40)[0]
         if length is None:
-            return
-        numbers, old = numbers + length * direction, gradient
+            # As in flatnet, a direction that fails starts the matrix afresh.
+            inverse = None
+            continue
+        s, old = length * direction, gradient
+        numbers = numbers + s
         loss, gradient = at(numbers.tobytes())
-        inverse, found = self_scaled_broyden(
-            inverse, length * direction, gradient - old, gradient, float(length)
-        )
+        y = gradient - old
+        if inverse is None:
+            scale = s @ y / (y @ y)
+            inverse, length = scale * jnp.eye(len(s)), np.linalg.norm(s) / np.linalg.norm(old) / scale
+        inverse, found = self_scaled_broyden(inverse, s, y, gradient, float(length))
         direction = np.asarray(found)
 
 

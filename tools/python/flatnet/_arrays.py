@@ -51,6 +51,10 @@ def numeric(values: object, role: str) -> Array:
     return array
 
 
+def too_large(role: str, dtype: DType) -> InputError:
+    return InputError(f"{role}: a value is too large for {dtype}; use a float64 model")
+
+
 def converted(array: Array, dtype: DType, role: str) -> Array:
     """Contiguous, aligned and of that type, with no copy if it is so already."""
     if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
@@ -59,7 +63,7 @@ def converted(array: Array, dtype: DType, role: str) -> Array:
         with np.errstate(all="ignore", over="raise"):
             return np.array(array, dtype, order="C")
     except FloatingPointError:
-        raise InputError(f"{role}: a value is too large for {dtype}; use a float64 model") from None
+        raise too_large(role, dtype) from None
 
 
 def check_row_shape(given: tuple[int, ...], shape: Shape, role: str) -> None:

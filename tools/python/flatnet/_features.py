@@ -162,19 +162,19 @@ def is_table(values: object) -> bool:
     return isinstance(values, Mapping) or hasattr(values, "columns")
 
 
-def _keys_of(table: Any) -> list[object]:
+def keys_of(table: Any) -> list[object]:
     return list(table if isinstance(table, Mapping) else getattr(table, "column_names", table.columns))
 
 
 def header_of(values: object) -> list[str]:
     """Empty for an array, and for a table whose columns have only numbers."""
-    keys = _keys_of(values) if is_table(values) else []
+    keys = keys_of(values) if is_table(values) else []
     return [str(key) for key in keys] if any(isinstance(key, str) for key in keys) else []
 
 
 def table_columns(table: Any, names: Sequence[str]) -> list[tuple[str, Array]]:
     """Of a data frame or a dict: those with these names, or all of them if they are no names."""
-    keys = _keys_of(table)
+    keys = keys_of(table)
     header = [str(key) for key in keys]
     # pandas numbers columns by default, and a model may have learnt those numbers as names.
     has_header = bool(header_of(table)) or set(names) <= set(header)

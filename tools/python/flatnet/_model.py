@@ -210,7 +210,7 @@ class Model:
         """One value a row for a formula such as "d(u,x,x)", or a column for each of a list of them."""
         evaluator = self._evaluator(device, schedule)
         listed = _terms.formula_list(formulas)
-        rows, names = _terms.named_points(self._network, listed, points)
+        rows, names = self._points.read(listed, points)
         values = np.empty((len(rows), len(listed)), self.dtype)
         # A fourth derivative carries up to 16 values through each layer.
         for part in _arrays.parts(len(rows), 16 * self._row_work, rows.shape[1]):
@@ -226,6 +226,10 @@ class Model:
     def _parts(self, rows: Array, passes: int) -> Iterator[tuple[slice, Array]]:
         for part in _arrays.parts(len(rows), passes * self._row_work, self.inputs):
             yield part, _arrays.matrix(rows[part], self.dtype, "the inputs")
+
+    @cached_property
+    def _points(self) -> _terms.PointReader:
+        return _terms.PointReader(self._network)
 
     @cached_property
     def _columns(self) -> Sequence[Feature]:

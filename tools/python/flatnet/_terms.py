@@ -11,6 +11,8 @@ from . import _arrays, _features, _native
 from ._arrays import Array, DType
 from ._errors import InputError
 
+_MOST_REMEMBERED = 1024
+
 
 @dataclass(frozen=True, eq=False)
 class Term:
@@ -32,44 +34,58 @@ def formula_list(formulas: object) -> list[str]:
     return list(listed)
 
 
-def named_points(
-    network: _native.Network, formulas: list[str], points: Any, trained: Sequence[str] = ()
-) -> tuple[Array, list[str]]:
-    """The columns that the formulas need, and their names. One number stands for a whole column."""
-    dtype: DType = np.dtype(np.float64 if network.is_float64() else np.float32)
-    header = _features.header_of(points)
-    if not header:
-        channels, height, width = network.input_shape()
-        return _arrays.matrix(
-            _arrays.rows(points, (channels, height, width), "the points"), dtype, "the points"
-        ), []
-    names = network.columns_read(formulas, header, [(name, 0.0) for name in trained])
-    columns = [
-        _arrays.numeric(values, f"the column {name!r}")
-        for name, values in _features.table_columns(points, names)
-    ]
-    rows = max((len(column) for column in columns if column.ndim > 0), default=1)
-    matrix = np.empty((rows, len(names)), dtype)
-    for place, (name, column) in enumerate(zip(names, columns, strict=True)):
-        role = f"the column {name!r}"
-        if column.shape not in ((), (rows,), (rows, 1)):
-            raise InputError(f"{role} has the shape {column.shape}, but ({rows},) is needed")
-        matrix[:, place] = _arrays.converted(column, dtype, role).reshape(-1)
-    return matrix, names
+class PointReader:
+    """Turns points into the matrices that a network's formulas take."""
 
+    def __init__(self, network: _native.Network, trained: Sequence[str] = ()) -> None:
+        self._network = network
+        self._trained = [(name, 0.0) for name in trained]
+        self._dtype: DType = np.dtype(np.float64 if network.is_float64() else np.float32)
+        self._columns: dict[object, tuple[list[str], list[object]]] = {}
 
-def native_terms(
-    network: _native.Network, terms: object, trained: Sequence[str]
-) -> list[tuple[list[str], Array, list[str], float]]:
-    listed = [terms] if isinstance(terms, Term) else terms
-    if not isinstance(listed, Sequence) or not all(isinstance(term, Term) for term in listed):
-        raise InputError("give the inputs and the targets, or a list of flatnet.Term")
-    result = []
-    for term in listed:
-        if not isinstance(term.weight, numbers.Real):
-            raise InputError(f"a term's weight is {term.weight!r}; it must be a number")
-        residuals = formula_list(term.residuals)
-        result.append(
-            (residuals, *named_points(network, residuals, term.points, trained), float(term.weight))
-        )
-    return result
+    def _find_columns(self, formulas: list[str], keys: list[object]) -> tuple[list[str], list[object]]:
+        """The names that the formulas need, and their keys. This can take longer than a gradient."""
+        question = (tuple(formulas), tuple(keys))
+        if (found := self._columns.get(question)) is None:
+            header = [str(key) for key in keys]
+            names = self._network.columns_read(formulas, header, self._trained)
+            found = names, [keys[place] for place in _features.find_columns(names, header)]
+            if len(self._columns) >= _MOST_REMEMBERED:
+                self._columns.clear()
+            self._columns[question] = found
+        return found
+
+    def read(self, formulas: list[str], points: Any) -> tuple[Array, list[str]]:
+        """The columns that the formulas need, and their names. One number stands for a whole column."""
+        keys = _features.keys_of(points) if _features.is_table(points) else []
+        if not any(isinstance(key, str) for key in keys):
+            channels, height, width = self._network.input_shape()
+            inputs = _arrays.rows(points, (channels, height, width), "the points")
+            return _arrays.matrix(inputs, self._dtype, "the points"), []
+        names, keys = self._find_columns(formulas, keys)
+        columns = [_arrays.numeric(points[key], f"the column {key!r}") for key in keys]
+        rows = max((len(column) for column in columns if column.ndim > 0), default=1)
+        matrix = np.empty((rows, len(names)), self._dtype)
+        with np.errstate(all="ignore", over="raise"):
+            for place, column in enumerate(columns):
+                if column.shape not in ((), (rows,), (rows, 1)):
+                    raise InputError(
+                        f"the column {keys[place]!r} has the shape {column.shape}, not ({rows},)"
+                    )
+                try:
+                    matrix[:, place] = column.reshape(-1)
+                except FloatingPointError:
+                    raise _arrays.too_large(f"the column {keys[place]!r}", self._dtype) from None
+        return matrix, names
+
+    def terms(self, terms: object) -> list[tuple[list[str], Array, list[str], float]]:
+        listed = [terms] if isinstance(terms, Term) else terms
+        if not isinstance(listed, Sequence) or not all(isinstance(term, Term) for term in listed):
+            raise InputError("give the inputs and the targets, or a list of flatnet.Term")
+        result = []
+        for term in listed:
+            if not isinstance(term.weight, numbers.Real):
+                raise InputError(f"a term's weight is {term.weight!r}; it must be a number")
+            residuals = formula_list(term.residuals)
+            result.append((residuals, *self.read(residuals, term.points), float(term.weight)))
+        return result

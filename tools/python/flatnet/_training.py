@@ -16,7 +16,7 @@ from ._errors import InputError
 from ._model import Data, Model, Path
 from ._options import DEFAULTS, TrainOptions, checked_options
 from ._process import fork_checked, usable_device
-from ._terms import Term, native_terms
+from ._terms import PointReader, Term
 
 
 class _Progress(NamedTuple):
@@ -120,7 +120,7 @@ class Trainer:
     def _adopt(self, trainer: _native.Trainer, model: Model) -> None:
         self._trainer = trainer
         self._first_model = model
-        self._unknown_names = trainer.unknown_names()
+        self._points = PointReader(model._network, trainer.unknown_names())
         self._model: Model | None = model
         self._is_fitting = False
         self._lock = threading.RLock()
@@ -149,7 +149,7 @@ class Trainer:
         epochs = _arrays.count(epochs, "the number of epochs")
         relays = hooks(on_epoch, on_progress)
         if y is None:
-            terms = native_terms(self._first_model._network, x, self._unknown_names)
+            terms = self._points.terms(x)
             if weights is not None or validation is not None:
                 raise InputError("row weights and validation data are for inputs and targets, not for terms")
             return self._fitted(lambda trainer: trainer.fit_terms(terms, epochs, relays))
@@ -164,6 +164,7 @@ class Trainer:
             if named.labels != self._first_model.labels:
                 self._trainer.set_labels(dataclasses.astuple(named.labels))
                 self._first_model = named
+                self._points = PointReader(named._network, self._trainer.unknown_names())
             return self._fitted(lambda trainer: trainer.fit(data, held_out, epochs, relays))
 
     def _fitted(self, fit: Callable[[_native.Trainer], _native.Progress]) -> Progress:
@@ -186,9 +187,7 @@ class Trainer:
                 return Gradient(*self._usable().gradient(dataset(model, x, y, weights)))
             if weights is not None:
                 raise InputError("row weights are for inputs and targets, not for terms")
-            return Gradient(
-                *self._usable().term_gradient(native_terms(model._network, x, self._unknown_names))
-            )
+            return Gradient(*self._usable().term_gradient(self._points.terms(x)))
 
     def _inputs(self, x: Data) -> Array:
         return _arrays.matrix(self._first_model._input_rows(x), self._first_model.dtype, "the inputs")

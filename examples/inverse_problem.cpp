@@ -26,8 +26,9 @@ int main(int argc, char** argv) {
   const std::vector<Term> terms{
       {{"d(u,t) - C*d(u,x,x) - (pi^2 - 1)*exp(-t)*sin(pi*x)"}, {Tensor::over(inside, {500, 2}), {"x", "t"}}},
       {{"u - seen"}, {Tensor::over(measured, {90, 3}), {"x", "t", "seen"}}, 10}};
-  const Unknowns first_guess{{"C", 2}};
-  const TrainOptions options{.optimizer = Bfgs{}, .unknowns = first_guess};
+  TrainOptions options;
+  options.optimizer = Bfgs{};
+  options.unknowns = {{"C", 2}};
   Trainer trainer(start, options, Device::named(argc > 1 ? argv[1] : "auto"));
   const Progress last = trainer.fit(terms, {.epochs = 1000});
 

@@ -11,6 +11,9 @@ typedef struct {
   global real* outputs;
   global real* derivatives;
   global real* losses;
+  global real* scatter_operands;
+  SparseRows sparse;
+  int scatter_stride;
   long input_stride, target_stride, output_stride, derivative_stride, loss_stride;
   bool ordered, placed;
   real loss_scale, report_scale;
@@ -32,7 +35,8 @@ typedef struct {
       MATRIX_PARAMETERS(const, inputs), MATRIX_PARAMETERS(const, targets), MATRIX_PARAMETERS(, outputs),    \
       MATRIX_PARAMETERS(, derivatives), MATRIX_PARAMETERS(, losses), global const long *order,              \
       long order_offset, global const long *places, long places_offset, real loss_scale, real report_scale, \
-      uint dropout_key, uint position, int direction, int rows
+      uint dropout_key, uint position, int direction, int rows, global real *scatter_operands,              \
+      int scatter_stride, SPARSE_PARAMETERS
 
 // A negative `order_offset` means that the rows come in their own order, and a negative `places_offset` that
 // their places in the batch run on from `position`.
@@ -47,6 +51,9 @@ typedef struct {
    outputs + outputs_offset,         \
    derivatives + derivatives_offset, \
    losses + losses_offset,           \
+   scatter_operands,                 \
+   SPARSE_FROM_PARAMETERS,           \
+   scatter_stride,                   \
    inputs_stride,                    \
    targets_stride,                   \
    outputs_stride,                   \
@@ -93,6 +100,11 @@ INLINE void skip_members(Job* job, long count, long data_step, long result_step)
          count > 0; count = 0)
 #endif
 
+// The row of the inputs and the targets for one of those at hand.
+INLINE long data_row(const Job* job, int row) {
+  return job->ordered ? job->order[job->first + row] : job->first + row;
+}
+
 // The next tile's rows arrive while this one is worked on. OpenCL's own `prefetch` does nothing on PoCL.
 INLINE void fetch_next_rows(const Job* job, global const real* data, long stride, int width) {
 #if TEAM_OF_ONE && defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
@@ -106,8 +118,8 @@ INLINE void load_rows(const Job* job, global const real* data, long stride, TILE
                       int width) {
   fetch_next_rows(job, data, stride, width);
   FOR_LINE_VECTORS (job->rows, width) {
-    const long row = job->ordered ? job->order[job->first + line] : job->first + line;
-    store_row(load_global(data + row * stride + i, count), y + line * pitch + i, pitch, count);
+    store_row(load_global(data + data_row(job, line) * stride + i, count), y + line * pitch + i, pitch,
+              count);
   }
 }
 

@@ -21,8 +21,7 @@ INLINE void transpose_square(vec* square) {
 }
 
 INLINE global const real* row_of(const Job* job, global const real* data, long stride, int row) {
-  const int own = job->first + min(row, job->rows - 1);
-  return data + (job->ordered ? job->order[own] : own) * stride;
+  return data + data_row(job, min(row, job->rows - 1)) * stride;
 }
 
 // Whole squares are transposed. A last one steps back to overlap the one before, so it reads nothing past a

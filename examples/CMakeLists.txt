@@ -22,8 +22,12 @@ target_link_libraries(simulation_kernel PRIVATE flatnet::flatnet Boost::headers 
 add_test(NAME "example simulation_kernel" COMMAND simulation_kernel)
 
 find_library(STB_LIBRARY stb REQUIRED)
-add_executable(sine_picture sine_picture.cpp)
-target_link_libraries(sine_picture PRIVATE flatnet::flatnet "${STB_LIBRARY}")
+foreach(example IN ITEMS sine_picture grid_picture distance_field)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE flatnet::flatnet "${STB_LIBRARY}")
+endforeach()
+add_test(NAME "example grid_picture" COMMAND grid_picture auto grid.png 60)
+add_test(NAME "example distance_field" COMMAND distance_field auto distance.png)
 add_test(NAME "example sine_picture" COMMAND sine_picture auto picture.png 60)
 
 if(TARGET flatnet::mpi)

@@ -6,6 +6,7 @@
 
 #include "core/basics.hpp"
 #include "flatnet/opencl.hpp"
+#include "support/lookups.hpp"
 #include "support/networks.hpp"
 
 using namespace support;
@@ -65,7 +66,7 @@ std::vector<Problem> problems_to_embed() {
   for (const std::string& name : Activation::built_in_names()) chain.dense(5, name);
   return {make_problem(image, Loss::mean_squared, DType::f32, 6, random),
           make_problem(chain, Loss::mean_squared, DType::f32, 6, random),
-          random_dense_problem(0, Loss::mean_squared, DType::f32, 6),
+          random_dense_problem(0, Loss::mean_squared, DType::f32, 6), encodings_problem(DType::f32, 6),
           random_dense_problem(2, Loss::cross_entropy, DType::f64, 6)};
 }
 

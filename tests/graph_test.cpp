@@ -82,6 +82,12 @@ class GraphMaker {
     builder_.select(places, axis);
   }
 
+  std::vector<std::size_t> places() {
+    std::vector<std::size_t> some(random_.between(0, 3));
+    for (std::size_t& place : some) place = random_.between(0, builder_.shape().size() - 1);
+    return some;
+  }
+
   /// Mostly of the current layer and its means along one axis or two, which must be broadcast.
   void formula(Axis axis, const std::string& earlier) {
     const std::size_t own = numbers_.back();
@@ -139,6 +145,15 @@ class GraphMaker {
         break;
       case LayerKind::select: select(axis); break;
       case LayerKind::formula: formula(axis, earlier); break;
+      case LayerKind::hash_grid:
+        builder_.hash_grid(
+            {.levels = side, .features = random_.between(1, 6), .table = 16, .base = 2, .smooth = true},
+            places());
+        break;
+      case LayerKind::frequencies: builder_.frequencies(1 + side / 4, places()); break;
+      case LayerKind::fourier: builder_.fourier(side, 0.2, places()); break;
+      // Random values are no whole numbers.
+      case LayerKind::embedding:
       case LayerKind::input:
       case LayerKind::activation: builder_.activation(activation());
     }

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "support/gpu_checks.hpp"
+#include "support/lookups.hpp"
 
 using namespace support;
 
@@ -66,6 +67,21 @@ TEST_SUITE("implementations" * doctest::skip()) {
   TEST_CASE("steps in one launch") { check_own_steps(); }
 
   TEST_CASE("sliced gradients") { check_sliced_gradient(5, 130, 8); }
+
+  TEST_CASE("tables") {
+    const Problem problem =
+        grid_problem(2, {.levels = 2, .table = 16, .base = 2, .growth = 4}, DType::f32, 9);
+    check_table_steps(problem, Sgd{},
+                      {way_with(Path::fused, Style::gpu), way_with(Path::layered, Style::cpu)});
+  }
+
+  TEST_CASE("sparse rows") {
+    const DType type = tested_device().info().float64 ? DType::f64 : DType::f32;
+    check_table_steps(sparse_problem(20, 5, type, 5), Sgd{},
+                      {way_with(Path::layered, Style::gpu), way_with(Path::fused, Style::cpu)}, true);
+    check_gradient(grid_problem(1, {.levels = 1, .features = 1, .base = 500}, type, 20),
+                   {way_with(Path::layered, Style::gpu)});
+  }
 
   TEST_CASE("general products") { check_general_product({5, 7}, 530, true, false); }
 

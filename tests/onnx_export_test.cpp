@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "support/cases.hpp"
+#include "support/lookups.hpp"
 #include "support/networks.hpp"
 
 using namespace support;
@@ -163,7 +164,11 @@ TEST_CASE("exports are written for ONNX Runtime" * doctest::skip()) {
   REQUIRE(folder != nullptr);
   std::size_t files = 0;
   for (const DType type : {DType::f32, DType::f64}) {
-    for (const auto& problems : {problems_for_the_oracle(type), formula_problems(type)}) {
+    std::vector<Problem> lookups{
+        encodings_problem(type, 20),
+        grid_problem(4, {.levels = 3, .table = 100, .base = 2, .growth = 2}, type, 20)};
+    lookups[0].inputs[0] = 5;
+    for (const auto& problems : {problems_for_the_oracle(type), formula_problems(type), lookups}) {
       for (const Problem& problem : problems) {
         const fs::path stem = fs::path(folder) / std::to_string(files++);
         save(problem.network, stem.string() + ".onnx");

@@ -145,12 +145,13 @@ TEST_CASE("a split holds out its share of each class, and loses no row") {
   Values targets(3 * 101);
   for (std::size_t row = 0; row < 101; ++row) targets[3 * row + (row < 80 ? 0 : row < 100 ? 1 : 2)] = 1;
   const Dataset data{tensor(numbers, {101, 1}), tensor(targets, {101, 3}), tensor(numbers, {101, 1})};
-  const Split parts = split(data, 0.25, 1, true);
+  const Split parts = split(data, 0.25, 1, data.targets.columns());
   check_equal(values(ops::sum(parts.validation.targets, Per::column)), {20, 5, 0});
   Values all = values(parts.training.inputs);
   for (const double number : values(parts.validation.weights)) all.push_back(number);
   CHECK(std::ranges::is_permutation(all, numbers));
-  CHECK(values(split(data, 0.25, 2, true).validation.inputs) != values(parts.validation.inputs));
+  CHECK(values(split(data, 0.25, 2, data.targets.columns()).validation.inputs) !=
+        values(parts.validation.inputs));
 }
 
 TEST_CASE("early stopping keeps the weights of the best epoch") {

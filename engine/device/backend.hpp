@@ -70,6 +70,9 @@ struct Update {
   Matrix gradients;      ///< A row for each copy.
   bool is_adam = false;  ///< The rule is Adam's, which the host has compiled in.
   bool clears = true;    ///< Without it, the copies may be left as they are.
+  /// If present, only the blocks that these `TableSums::marks` name are updated, and the marks are cleared.
+  /// There is one copy, and the rule leaves a weight alone where that is 0.
+  Matrix marks{};
 };
 
 /// A device's memory and kernels. Arguments are valid and not empty: callers have checked them.
@@ -116,6 +119,8 @@ class Backend {
   virtual std::unique_ptr<Pipeline> compile(const Plan& plan) = 0;
   /// For the layered path.
   virtual std::unique_ptr<StepRunner> compile_steps(const Plan& plan) = 0;
+  /// It adds to a job's `tables` from its `scatter_operands`. The sums have the same bits in every run.
+  virtual std::unique_ptr<ScatterRunner> compile_scatter(const Plan& plan, const Scatter& scatter) = 0;
   [[nodiscard]] virtual std::string source(const Plan& plan) const = 0;
 
  private:

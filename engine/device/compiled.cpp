@@ -51,7 +51,7 @@ std::size_t Compiled::streamed_rows(const Job& job) const {
   std::size_t row_bytes = 0;
   for (const Matrix* rows : {&job.inputs, &job.targets, &job.outputs, &job.derivatives}) {
     if (!is_elsewhere(*rows)) continue;
-    if (!rows->backend->is_host()) return 0;
+    if (!rows->backend->is_host() || rows->non_zeros != nullptr) return 0;
     row_bytes += rows->columns * size_of(rows->type);
   }
   if (job.rows * row_bytes < thresholds::least_streamed_bytes) return 0;
@@ -84,6 +84,10 @@ void Compiled::copy_rows(const Job& job, Workspace& workspace) const {
   std::vector<std::shared_ptr<void>> loans;
   const auto stand_in = [&](const Matrix& rows, Buffer& buffer, bool written) {
     if (!is_elsewhere(rows)) return rows;
+    if (rows.non_zeros != nullptr) {
+      if (!workspace.sparse_inputs) workspace.sparse_inputs = std::make_unique<SparseRows>();
+      return workspace.sparse_inputs->copy_of(rows, *backend_, plan_.type());
+    }
     const bool can_lend = lends && rows.backend->is_host() && rows.contiguous();
     if (std::shared_ptr<void> loan = can_lend ? backend_->borrow(rows, written) : nullptr)
       return Matrix{backend_.get(), loans.emplace_back(std::move(loan)).get(),

@@ -20,6 +20,8 @@ struct CallersBuffer {
   bool writable = true;
 };
 
+struct NonZeros;
+
 /// Rows in a back end's memory, which something else keeps alive.
 struct Matrix {
   Backend* backend = nullptr;
@@ -30,6 +32,8 @@ struct Matrix {
   std::size_t stride = 0;
   std::size_t offset = 0;
   const CallersBuffer* callers = nullptr;
+  /// Of sparse rows. The matrix itself then has, as two int64, where each row starts and ends among these.
+  const NonZeros* non_zeros = nullptr;
 
   explicit operator bool() const { return backend != nullptr; }
   [[nodiscard]] Extent extent() const { return {rows, columns}; }
@@ -37,7 +41,8 @@ struct Matrix {
   [[nodiscard]] bool contiguous() const { return rows <= 1 || stride == columns; }
 
   [[nodiscard]] Matrix row_range(std::size_t start, std::size_t count) const {
-    return *this ? Matrix{backend, memory, type, count, columns, stride, offset + start * stride, callers}
+    return *this ? Matrix{backend, memory,   type, count, columns, stride, offset + start * stride,
+                          callers, non_zeros}
                  : *this;
   }
   [[nodiscard]] Matrix column_range(std::size_t start, std::size_t count) const {
@@ -53,6 +58,13 @@ struct Matrix {
   [[nodiscard]] T* row(std::size_t index = 0) const {
     return memory == nullptr ? nullptr : static_cast<T*>(memory) + offset + index * stride;
   }
+};
+
+/// What sparse rows hold, as two contiguous rows on their back end.
+struct NonZeros {
+  Matrix columns;  ///< They are int32, and go by the type of that size, float32.
+  Matrix values;
+  std::size_t longest_row = 0;
 };
 
 /// Memory that grows to the largest size asked of it. Growing, or moving to another back end, loses its

@@ -69,7 +69,7 @@ class LayeredPipeline final : public Pipeline {
   void add_gradient_on_host(std::size_t index, const StepSlots& slots, Job job, Workspace& workspace) {
     const Range own = plan_.steps[index].gradient_range();
     const Matrix on_device = job.gradient.row_range(0, 1).column_range(own.start, own.count);
-    job.gradient = workspace.host_gradient.matrix(host_, plan_.type(), 1, plan_.weight_count());
+    job.gradient = workspace.host_gradient.matrix(host_, plan_.type(), 1, plan_.dense_weight_count());
     const Matrix on_host = job.gradient.column_range(own.start, own.count);
     copy(on_device, on_host);
     host_steps_->run(index, slots, job, workspace);
@@ -82,6 +82,35 @@ class LayeredPipeline final : public Pipeline {
   std::unique_ptr<StepRunner> device_steps_;
   std::unique_ptr<StepRunner> host_steps_;
   Buffer host_weights_;
+};
+
+/// Follows each launch with its scatters.
+class ScatteringPipeline final : public Pipeline {
+ public:
+  ScatteringPipeline(const Plan& plan, Backend& device, std::unique_ptr<Pipeline> steps)
+      : plan_(plan), device_(device), steps_(std::move(steps)) {
+    for (const Scatter& scatter : plan.scatters) scatters_.push_back(device.compile_scatter(plan, scatter));
+  }
+
+  void load_weights(const Matrix& weights) override { steps_->load_weights(weights); }
+
+  void run(const Job& given, Workspace& workspace) override {
+    // Lines that lie a power of two apart would all compete for the same few places in a cache.
+    constexpr std::size_t cache_line = 16;
+    const std::size_t apart = given.rows % (2 * cache_line) == 0 ? given.rows + cache_line : given.rows;
+    const bool fits = plan_.scatter_lines * apart * size_of(plan_.type()) <= plan_.device.buffer_bytes;
+    Job job = given;
+    job.scatter_operands = workspace.scatter_operands.matrix(device_, plan_.type(), plan_.scatter_lines,
+                                                             fits ? apart : job.rows);
+    steps_->run(job, workspace);
+    for (const auto& scatter : scatters_) scatter->run(job, workspace);
+  }
+
+ private:
+  const Plan& plan_;
+  Backend& device_;
+  std::unique_ptr<Pipeline> steps_;
+  std::vector<std::unique_ptr<ScatterRunner>> scatters_;
 };
 
 /// Runs a population on a pipeline that holds one member's weights at a time.
@@ -97,7 +126,11 @@ class MemberByMember final : public Pipeline {
     for (std::size_t index = 0; index < job.members.count; ++index) {
       Job own = job.of_members({index, 1});
       const std::size_t member = std::exchange(own.members.first, 0);
-      own.gradient = job.gradient.column_range(member * plan_.member_stride(), plan_.member_stride());
+      const std::size_t stride = plan_.member_gradient_stride();
+      own.gradient = job.gradient.column_range(member * stride, stride);
+      TableSums tables = job.tables != nullptr ? *job.tables : TableSums{};
+      tables.first_weight = member * plan_.member_stride();
+      own.tables = &tables;
       single_->load_weights(weights_.row_range(member, 1));
       single_->run(own, workspace);
     }
@@ -111,6 +144,7 @@ class MemberByMember final : public Pipeline {
 };
 
 bool runs_members_together(const Plan& plan) {
+  if (!plan.scatters.empty()) return false;
   if (plan.path == Path::table) return !plan.has_gradient();
   return plan.path == Path::fused && (plan.rows_in_lanes || plan.device.kind != DeviceKind::host);
 }
@@ -169,6 +203,8 @@ std::unique_ptr<Pipeline> make_pipeline(const Plan& plan, Backend& device, Backe
   std::unique_ptr<Pipeline> pipeline = plan.path == Path::layered
                                            ? std::make_unique<LayeredPipeline>(plan, device, host)
                                            : device.compile(plan);
+  if (!plan.scatters.empty())
+    pipeline = std::make_unique<ScatteringPipeline>(plan, device, std::move(pipeline));
   if (plan.goal.members == 1 || runs_members_together(plan)) return pipeline;
   return std::make_unique<MemberByMember>(plan, std::move(pipeline));
 }

@@ -7,6 +7,7 @@
 
 #include <span>
 #include "device/matrix.hpp"
+#include "device/sparse_rows.hpp"
 #include "device/stream.hpp"
 #include "schedule/plan.hpp"
 
@@ -33,6 +34,22 @@ struct OwnSteps {
   Matrix dropout_keys{};  ///< One for each step, as int64.
 };
 
+/// The gradient of a network's tables.
+struct TableSums {
+  /// The weights that share a mark.
+  static constexpr std::size_t block = 16;
+
+  Matrix gradient{};             ///< One row, laid out as the weights are. It is 0 outside the marked blocks.
+  Matrix marks{};                ///< As the back end keeps them. All zeros means none.
+  std::size_t first_weight = 0;  ///< Of the member at hand.
+
+  /// The int64 that `marks` must have: a byte for each block, and one for each 64 of those.
+  static constexpr std::size_t mark_words(std::size_t weights) {
+    return 8 * mark_groups(weights) + ceil_div(mark_groups(weights), 8);
+  }
+  static constexpr std::size_t mark_groups(std::size_t weights) { return ceil_div(weights, 64 * block); }
+};
+
 /// One launch: at most `Plan::launch_rows` rows, all on the pipeline's device.
 struct Job {
   std::size_t rows = 0;
@@ -53,11 +70,18 @@ struct Job {
   /// The gradient's copies that hold sums. The others hold zeros, unless the plan `overwrites_gradient`.
   std::size_t filled_copies = 0;
   OwnSteps steps{};
+  const TableSums* tables = nullptr;
+  Matrix scatter_operands{};  ///< A line for each of their cells, with room for all the rows: the pipeline's
+                              ///< to set.
 
   /// Of a row in the batch, for dropout on the host.
   [[nodiscard]] std::uint32_t place(std::size_t row) const {
     return static_cast<std::uint32_t>(places ? static_cast<std::size_t>(places.row<std::int64_t>()[row])
                                              : position + row);
+  }
+  /// The row of `inputs` and `targets` for one of its own, on the host.
+  [[nodiscard]] std::size_t data_row(std::size_t row) const {
+    return order ? static_cast<std::size_t>(order.row<std::int64_t>()[row]) : row;
   }
   [[nodiscard]] const Matrix& rows_for(const ir::Load& load) const {
     return load.port == ir::Load::Port::inputs ? inputs : targets;
@@ -75,6 +99,9 @@ struct Workspace {
   Buffer outputs;
   Buffer derivatives;
   std::unique_ptr<Stream> stream;  ///< In their place, for many rows.
+  std::unique_ptr<SparseRows> sparse_inputs;
+  Buffer scatter_operands;
+  Buffer scatter_sums;
   Buffer gradient_slices;
   Buffer host_gradient;
   Buffer host_places;
@@ -103,6 +130,13 @@ class StepRunner {
   virtual ~StepRunner() = default;
   virtual void load_weights(const Matrix& weights) = 0;
   virtual void run(std::size_t step, const StepSlots& slots, const Job& job, Workspace& workspace) = 0;
+};
+
+/// One of a plan's scatters, compiled.
+class ScatterRunner {
+ public:
+  virtual ~ScatterRunner() = default;
+  virtual void run(const Job& job, Workspace& workspace) = 0;
 };
 
 /// `host` runs the stages that the plan places there. The plan and the back ends must outlive the result.

@@ -101,21 +101,41 @@ Tensor Tensor::from(std::span<const double> values, Extent extent, const Device&
 }
 
 Matrix Tensor::matrix() const {
+  if (is_sparse()) fail("a dense tensor is needed here, but this one is sparse; dense() expands it");
+  return stored();
+}
+
+Matrix Tensor::stored() const {
   if (!defined()) fail("a tensor is needed here, but this one was never given a value");
+  if (is_sparse())
+    return {device_.backend().get(), spans_, DType::i64, rows(), 2, stride_, offset_, nullptr, non_zeros_};
   return {device_.backend().get(), memory_.get(), type_, rows(), columns(), stride_, offset_, callers_};
 }
 
 Tensor Tensor::view(Range rows, Range columns) const {
   rows = within(rows, extent_.rows, "rows", extent_);
   columns = within(columns, extent_.columns, "columns", extent_);
+  if (is_sparse() && columns.count != extent_.columns)
+    fail("a view of a sparse tensor must have all its columns");
   Tensor part = *this;
   part.extent_ = {rows.count, columns.count};
   part.offset_ += rows.start * stride_ + columns.start;
   return part;
 }
 
+Tensor Tensor::with_rows(std::span<const std::int64_t> rows) const {
+  const Matrix all = stored();
+  Tensor some = uninitialized({rows.size(), all.columns}, all.type);
+  gather(all, rows, some.matrix());
+  if (!is_sparse()) return some;
+  // The non-zeros are shared, not copied.
+  Matrix spans = some.matrix();
+  spans.non_zeros = non_zeros_;
+  return {device_, std::make_shared<std::pair<Tensor, Tensor>>(some, *this), spans, columns()};
+}
+
 Tensor Tensor::reshape(Extent extent) const {
-  if (saturating_product({extent.rows, extent.columns}) != size() || !contiguous()) {
+  if (saturating_product({extent.rows, extent.columns}) != matrix().size() || !contiguous()) {
     fail("cannot reshape a {}{} tensor to {}", contiguous() ? "" : "strided ", to_string(extent_),
          to_string(extent));
   }
@@ -126,7 +146,8 @@ Tensor Tensor::reshape(Extent extent) const {
 }
 
 Tensor Tensor::to(const Device& device) const {
-  if (matrix().backend->shares_memory_with(*device.backend())) return *this;
+  if (stored().backend->shares_memory_with(*device.backend())) return *this;
+  if (is_sparse()) return sparse_copy(stored(), columns(), device, type_);
   Tensor moved = uninitialized(extent_, type_, device);
   moved.copy_from(*this);
   return moved;
@@ -136,10 +157,12 @@ Tensor Tensor::to(DType type) const {
   if (type == type_) return *this;
   if (type == DType::i64)
     fail("cannot convert a {} tensor to int64, which only holds positions", to_string(type_));
+  if (is_sparse()) return sparse_copy(stored(), columns(), device_, type);
   return with_real(type, [&]<class T>(T) { return from(to_vector<T>(), extent_, device_); });
 }
 
 Tensor Tensor::clone() const {
+  if (is_sparse()) return sparse_copy(stored(), columns(), device_, type_);
   const Matrix source = matrix();
   Tensor twin = uninitialized(extent_, type_, device_);
   copy(source, twin.matrix());
@@ -163,6 +186,7 @@ void Tensor::copy_from(const Tensor& source) const {
 
 template <class T>
 std::vector<T> Tensor::to_vector() const {
+  if (is_sparse()) return to(Device::host()).dense().to_vector<T>();
   if (type_ == DType::i64) return read_as<std::int64_t, T>(*this);
   if constexpr (std::is_integral_v<T>) {
     fail("cannot read a {} tensor as integers", to_string(type_));

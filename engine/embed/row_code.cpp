@@ -72,28 +72,31 @@ class Writer {
 
   void write(const Step& step) {
     const auto only_in_training = [] { fail("a step of training cannot be embedded"); };
-    std::visit(Overloaded{[&](const ir::Load&) { copy("inputs[i]", y_ + "[i]", step.out[0].width); },
-                          [&](const ir::Store&) { copy(x_ + "[i]", "outputs[i]", step.in[0].width); },
-                          [&](const FusedMap& each) { map(step, each, x_); },
-                          [&](const FusedProduct& each) { product(step, each); },
-                          [&](const FusedPool& each) { pool(each); },
-                          [&](const ir::Transpose& each) {
-                            loop("k", each.outer);
-                            copy(fmt::format("{}[k * {} + i]", x_, each.length),
-                                 fmt::format("{}[i * {} + k]", y_, each.outer), each.length);
-                          },
-                          [&](const ir::Piece& each) {
-                            loop("k", each.runs);
-                            copy(fmt::format("{}[k * {} + {} + i]", x_, each.from.stride, each.from.offset),
-                                 fmt::format("{}[k * {} + {} + i]", y_, each.to.stride, each.to.offset),
-                                 each.length);
-                          },
-                          [&](const ir::Gather& each) { select(each); },
-                          [&](const ir::Mask&) { only_in_training(); },
-                          [&](const ir::Accumulate&) { only_in_training(); },
-                          // An embedded network has no other side.
-                          [](const Transfer&) {}},
-               step.operation);
+    std::visit(
+        Overloaded{
+            [&](const ir::Load&) { copy("inputs[i]", y_ + "[i]", step.out[0].width); },
+            [&](const ir::Store&) { copy(x_ + "[i]", "outputs[i]", step.in[0].width); },
+            [&](const FusedMap& each) { map(step, each, x_); },
+            [&](const FusedProduct& each) { product(step, each); },
+            [&](const FusedPool& each) { pool(each); },
+            [&](const ir::Transpose& each) {
+              loop("k", each.outer);
+              copy(fmt::format("{}[k * {} + i]", x_, each.length),
+                   fmt::format("{}[i * {} + k]", y_, each.outer), each.length);
+            },
+            [&](const ir::Piece& each) {
+              loop("k", each.runs);
+              copy(fmt::format("{}[k * {} + {} + i]", x_, each.from.stride, each.from.offset),
+                   fmt::format("{}[k * {} + {} + i]", y_, each.to.stride, each.to.offset), each.length);
+            },
+            [&](const ir::Gather& each) { select(each); }, [&](const ir::Constant& each) { constant(each); },
+            [&](const ir::Corners& each) { corners(step, each); },
+            [&](const ir::Lookup& each) { look_up(step, each); },
+            [&](const ScatterOperand&) { only_in_training(); }, [&](const ir::Mask&) { only_in_training(); },
+            [&](const ir::Accumulate&) { only_in_training(); },
+            // An embedded network has no other side.
+            [](const Transfer&) {}},
+        step.operation);
     close(depth_ - 1);
   }
 
@@ -322,6 +325,48 @@ class Writer {
     loop("k", outer * gather.length());
     copy(fmt::format("{0}[(k / {1} * {2} + places[k % {1}]) * {3} + i]", x_, gather.length(), length, inner),
          fmt::format("{}[k * {} + i]", y_, inner), inner);
+  }
+
+  void constant(const ir::Constant& constant) {
+    for (std::size_t i = 0; i < constant.values.size(); ++i)
+      line("{}[{}] = {};", y_, i, number(constant.values[i]));
+  }
+
+  /// An unsigned long has at least the 32 bits that count, and a mask drops any others.
+  void corners(const Step& step, const ir::Corners& grid) {
+    const std::size_t axes = step.in.size();
+    const std::string farthest = number(ir::Corners::farthest_cell);
+    for (std::size_t level = 0; level < grid.levels.size(); ++level) {
+      const ir::Corners::Level& own = grid.levels[level];
+      loop("k", std::size_t{1} << axes);
+      line("unsigned {} index = 0;", index_);
+      for (std::size_t axis = 0; axis < axes; ++axis) {
+        const std::string cell = fmt::format("v{}[{}]", step.in[axis].slot, level);
+        line(
+            "index {0}= (unsigned {1})(({1})({2} > -{3} ? {2} < {3} ? {2} : {3} : -{3}) + (k >> {4} & 1)) * "
+            "{5}U;",
+            own.hashed ? '^' : '+', index_, cell, farthest, axis, own.strides.at(axis));
+      }
+      line("{}[k * {} + {}] = ({})((index & 0xffffffffU) % {}U);", y_, grid.levels.size(), level, real_,
+           own.entries);
+      close();
+    }
+  }
+
+  void look_up(const Step& step, const ir::Lookup& table) {
+    copy("0", y_ + "[i]", step.out[0].width);
+    line("{{");
+    ++depth_;
+    std::string starts;
+    for (const Range part : table.parts) starts += fmt::format("{}, ", part.start);
+    line("const {} starts[] = {{{}{}}};", index_, starts, table.entries());
+    loop("k", table.terms * table.bags);
+    line("const {} bag = k % {}, part = {};", index_, table.bags, table.parts.size() > 1 ? "bag" : "0");
+    line("const int inside = {0}[k] >= 0 && {0}[k] < ({1})(starts[part + 1] - starts[part]);", x_, real_);
+    line("const {0} entry = starts[part] + (inside ? ({0}){1}[k] : 0);", index_, x_);
+    loop("i", table.features);
+    line("{0}[bag * {1} + i] += (inside ? v{2}[k] : {3}) * weights[{4} + entry * {1} + i];", y_,
+         table.features, step.in[1].slot, number(std::nan("")), table.weights);
   }
 
   const Plan& plan_;

@@ -47,6 +47,13 @@ json describe_attribute(const Layer& layer, Attribute attribute) {
           {"formula", layer.formula.text}, {"parameters", layer.formula.parameters}, {"names", layer.names}};
     case Attribute::places: return {{"places", layer.places}};
     case Attribute::reduce: return {{"reduce", names::of(names::reductions, layer.reduce)}};
+    case Attribute::grid:
+      return {{"levels", layer.grid.levels}, {"features", layer.grid.features},
+              {"table", layer.grid.table},   {"base", layer.grid.base},
+              {"growth", layer.grid.growth}, {"smooth", layer.grid.smooth}};
+    case Attribute::entries: return {{"entries", layer.entries}};
+    case Attribute::features: return {{"features", layer.features}};
+    case Attribute::scale: return {{"scale", layer.scale}};
   }
   return {};
 }
@@ -103,6 +110,14 @@ void read_attribute(const json& entry, Attribute attribute, Layer& layer) {
       break;
     case Attribute::places: layer.places = read_counts(entry.at("places")); break;
     case Attribute::reduce: layer.reduce = choice<Reduce>(names::reductions, entry, "reduce"); break;
+    case Attribute::grid:
+      layer.grid = {count_in(entry.at("levels")),     count_in(entry.at("features")),
+                    count_in(entry.at("table")),      entry.at("base").get<double>(),
+                    entry.at("growth").get<double>(), entry.at("smooth").get<bool>()};
+      break;
+    case Attribute::entries: layer.entries = count_in(entry.at("entries")); break;
+    case Attribute::features: layer.features = count_in(entry.at("features")); break;
+    case Attribute::scale: entry.at("scale").get_to(layer.scale); break;
   }
 }
 

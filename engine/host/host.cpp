@@ -54,6 +54,9 @@ class HostBackend : public Backend {
 
   std::unique_ptr<Pipeline> compile(const Plan& plan) override { return fused_pipeline(plan, *this); }
   std::unique_ptr<StepRunner> compile_steps(const Plan& plan) override { return layered_steps(plan); }
+  std::unique_ptr<ScatterRunner> compile_scatter(const Plan& /*plan*/, const Scatter& scatter) override {
+    return scatter_runner(scatter);
+  }
   [[nodiscard]] std::string source(const Plan& /*plan*/) const override { return {}; }
 
  private:

@@ -119,6 +119,8 @@ void evaluate(Typed<Cells> cells);
 
 /// Does all of an `Update` by Adam's rule for these weights, in one pass.
 void run_adam(const Update& update, Range part);
+/// The same for some blocks of tables, where it leaves a weight alone if its gradient is 0.
+void run_adam_on_blocks(const Update& update, std::span<const std::uint32_t> blocks);
 
 /// Some rows of a step's slots.
 template <class T>
@@ -148,6 +150,10 @@ struct StepRows {
   /// In either layout a slot is [outer()][width][inner()].
   [[nodiscard]] std::size_t outer() const { return tile_lanes == 0 ? rows : 1; }
   [[nodiscard]] std::size_t inner() const { return tile_lanes == 0 ? 1 : tile_lanes; }
+  /// From one row of a slot of this width to the next. Its cells lie `inner()` apart.
+  [[nodiscard]] std::size_t row_step(std::size_t width) const { return tile_lanes == 0 ? width : 1; }
+  /// With those of the spare lanes.
+  [[nodiscard]] std::size_t all_rows() const { return outer() * inner(); }
 };
 
 // simd/units_in_lanes.cpp
@@ -166,6 +172,16 @@ void add_to_gradient(Typed<StepRows> rows);
 void accumulate(Typed<StepRows> rows);
 void draw_mask(Typed<StepRows> rows);
 }  // namespace rows_in_lanes
+
+// simd/lookups.cpp
+
+void run_corners(Typed<StepRows> rows);
+void run_lookup(Typed<StepRows> rows);
+
+// simd/scatter.cpp
+
+/// Adds all that a job has for some entries, which lie in one part of the table, and marks their blocks.
+void scatter_into(const Scatter& scatter, const Job& job, std::size_t part, Range entries);
 
 // simd/images.cpp
 

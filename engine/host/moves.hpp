@@ -35,6 +35,12 @@ void run_load(const ir::Load& load, const StepRows<T>& rows) {
   }
   if (rows.tile_lanes != 0) return rows_in_lanes::load_data(&rows);
   const Matrix& data = rows.job->rows_for(load);
+  if (data.non_zeros != nullptr) {
+    std::fill_n(to, rows.rows * width, T{0});
+    for (std::size_t row = 0; row < rows.rows; ++row)
+      SparseRow<T>(data, rows.job->data_row(rows.first + row)).add_to(to + row * width);
+    return;
+  }
   if (!rows.job->order) return copy_runs(data.row<T>(rows.first), data.stride, to, width, rows.rows, width);
   const std::int64_t* const order = rows.job->order.template row<std::int64_t>() + rows.first;
   for (std::size_t row = 0; row < rows.rows; ++row) {
@@ -63,6 +69,31 @@ void run_store(const ir::Store& store, const StepRows<T>& rows) {
         copy_runs(rows.in[0] + row * width, 1, to, store.to.stride, width, 1);
       }
   }
+}
+
+template <class T>
+void run_constant(const ir::Constant& constant, const StepRows<T>& rows) {
+  const std::size_t width = rows.step->out[0].width;
+  T* const to = rows.out[0];
+  for (std::size_t cell = 0; cell < width; ++cell)
+    std::fill_n(to + cell * rows.inner(), rows.inner(),
+                constant.values.empty() ? static_cast<T>(cell) : static_cast<T>(constant.values[cell]));
+  copy_runs(to, 0, to + width, width, rows.outer() - 1, width);
+}
+
+template <class T>
+void run_scatter_operand(const ScatterOperand& operand, const StepRows<T>& rows) {
+  const Matrix& lines = rows.job->scatter_operands;
+  const std::size_t width = rows.step->in[0].width;
+  const bool in_lanes = rows.tile_lanes != 0;
+  const Extent held = in_lanes ? Extent{width, rows.rows} : Extent{rows.rows, width};
+  const std::size_t from_stride = in_lanes ? rows.tile_lanes : width;
+  const std::size_t to_stride = operand.by_cell ? lines.stride : width;
+  T* const to = lines.row<T>(operand.line) + rows.first * (operand.by_cell ? 1 : width);
+  if (operand.by_cell == in_lanes)
+    return copy_runs(rows.in[0], from_stride, to, to_stride, held.rows, held.columns);
+  const Transposition<T> turned{rows.in[0], held.rows, held.columns, from_stride, to, to_stride};
+  transpose(&turned);
 }
 
 template <class T>

@@ -8,6 +8,8 @@ namespace flatnet::host {
 void map(const expr::Program& program, std::span<const Matrix> inputs, std::span<const double> scalars,
          const Matrix& out);
 void update(const Update& update);
+/// Of an update that has marks.
+void update_tables(const Update& update);
 void reduce(const Reduction& reduction, const Matrix& x, const Matrix& out);
 /// What a layer adds to a product: a bias for each column, and a formula that `Product` can apply.
 struct LayerEpilogue {
@@ -22,5 +24,6 @@ void transpose(const Matrix& from, const Matrix& to, bool lower_only);
 std::unique_ptr<Pipeline> fused_pipeline(const Plan& plan, Backend& host);
 /// The steps that the plan gives to the host.
 std::unique_ptr<StepRunner> layered_steps(const Plan& plan);
+std::unique_ptr<ScatterRunner> scatter_runner(const Scatter& scatter);
 
 }  // namespace flatnet::host

@@ -198,6 +198,10 @@ void Steps<T>::run(std::size_t index, StepRows<T>& rows, Share share) const {
                  [&](const ir::Transpose& each) { run_transpose(each, rows); },
                  [&](const ir::Piece& each) { run_copy(each, rows); },
                  [&](const ir::Gather& each) { run_gather(each, rows); },
+                 [&](const ir::Constant& each) { run_constant(each, rows); },
+                 [&](const ScatterOperand& each) { run_scatter_operand(each, rows); },
+                 [&](const ir::Corners&) { run_corners(&rows); },
+                 [&](const ir::Lookup&) { run_lookup(&rows); },
                  [&](const ir::Mask&) {
                    in_lanes ? rows_in_lanes::draw_mask(&rows) : units_in_lanes::draw_mask(&rows);
                  },

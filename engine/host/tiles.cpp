@@ -92,7 +92,8 @@ void Tiles<T>::run(const Job& job, Range rows, std::size_t copy, T* scratch, boo
   StepRows<T> tile{.weights = weights_.row<T>(job.members.first),
                    .spare = scratch + first_units_.back() * widest_tile_,
                    .may_share = may_share};
-  if (job.gradient) tile.gradient = job.gradient.row<T>(copy) + job.members.first * plan_.member_stride();
+  if (job.gradient)
+    tile.gradient = job.gradient.row<T>(copy) + job.members.first * plan_.member_gradient_stride();
   for (std::size_t done = 0; done < rows.count; done += tile.rows) {
     const std::size_t left = rows.count - done;
     if (in_lanes) set_lanes(tile, lanes_for(left), scratch);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <set>
+#include "core/fail.hpp"
 #include "ir/row_gradient.hpp"
 
 // In these rules, `none` stands for a derivative that is 0 everywhere.
@@ -99,39 +100,43 @@ Value tangent_of(Graph& graph, Value y, const std::vector<Value>& tangents) {
   const Node& node = graph[y];
   const Value first = tangents[0];
   return std::visit(
-      Overloaded{[](const Load&) { return none; }, [](const Scalar&) { return none; },
-                 [](const Parameter&) { return none; }, [](const Mask&) { return none; },
-                 [](const Store&) { return none; }, [](const Accumulate&) { return none; },
-                 [&](const Map&) {
-                   Value total = none;
-                   for (std::size_t k = 0; k < tangents.size(); ++k)
-                     total = sum_of(graph, total, times_slope(graph, y, k, tangents[k]));
-                   return total;
-                 },
-                 [&](const Broadcast& each) { return graph.broadcast(first, each.lines); },
-                 [&](const Reduction& each) {
-                   switch (each.kind) {
-                     case Reduction::Kind::sum: break;
-                     case Reduction::Kind::max:
-                       return graph.sum(product_of(graph, first, shares_of_max(graph, y, each.lines)),
-                                        each.lines);
-                   }
-                   return graph.sum(first, each.lines);
-                 },
-                 [&](const Transpose& each) { return graph.transpose(first, each.outer, each.length); },
-                 [&](const Copy& each) {
-                   Copy changing;
-                   std::vector<Value> operands;
-                   for (std::size_t k = 0; k < tangents.size(); ++k) {
-                     if (tangents[k] == none) continue;
-                     changing.pieces.push_back(each.pieces[k]);
-                     operands.push_back(tangents[k]);
-                   }
-                   return graph.add(changing, operands, node.width);
-                 },
-                 [&](const Gather& each) { return graph.add(each, {first}, node.width); },
-                 [&](const Contract& each) { return graph.add(each, {first}, node.width); },
-                 [&](const Pool&) { return first == none ? none : through_pool(graph, y, first, false); }},
+      Overloaded{
+          [](const Load&) { return none; }, [](const Scalar&) { return none; },
+          [](const Parameter&) { return none; }, [](const Mask&) { return none; },
+          [](const Store&) { return none; }, [](const Accumulate&) { return none; },
+          [](const Constant&) { return none; }, [](const Corners&) { return none; },
+          [&](const Map&) {
+            Value total = none;
+            for (std::size_t k = 0; k < tangents.size(); ++k)
+              total = sum_of(graph, total, times_slope(graph, y, k, tangents[k]));
+            return total;
+          },
+          [&](const Broadcast& each) { return graph.broadcast(first, each.lines); },
+          [&](const Reduction& each) {
+            switch (each.kind) {
+              case Reduction::Kind::sum: break;
+              case Reduction::Kind::max:
+                return graph.sum(product_of(graph, first, shares_of_max(graph, y, each.lines)), each.lines);
+            }
+            return graph.sum(first, each.lines);
+          },
+          [&](const Transpose& each) { return graph.transpose(first, each.outer, each.length); },
+          [&](const Copy& each) {
+            Copy changing;
+            std::vector<Value> operands;
+            for (std::size_t k = 0; k < tangents.size(); ++k) {
+              if (tangents[k] == none) continue;
+              changing.pieces.push_back(each.pieces[k]);
+              operands.push_back(tangents[k]);
+            }
+            return graph.add(changing, operands, node.width);
+          },
+          [&](const Gather& each) { return graph.add(each, {first}, node.width); },
+          [&](const Contract& each) { return graph.add(each, {first}, node.width); },
+          [&](const Lookup& each) {
+            return tangents[1] == none ? none : graph.add(each, {node.operands[0], tangents[1]}, node.width);
+          },
+          [&](const Pool&) { return first == none ? none : through_pool(graph, y, first, false); }},
       node.primitive);
 }
 
@@ -142,6 +147,7 @@ Value cotangent_of(Graph& graph, Value y, std::size_t k, Value cotangent) {
       Overloaded{[](const Load&) { return none; }, [](const Scalar&) { return none; },
                  [](const Parameter&) { return none; }, [](const Mask&) { return none; },
                  [](const Store&) { return none; }, [](const Accumulate&) { return none; },
+                 [](const Constant&) { return none; }, [](const Corners&) { return none; },
                  [&](const Map&) { return times_slope(graph, y, k, cotangent); },
                  [&](const Broadcast& each) { return graph.sum(cotangent, each.lines); },
                  [&](const Reduction& each) {
@@ -166,13 +172,29 @@ Value cotangent_of(Graph& graph, Value y, std::size_t k, Value cotangent) {
                                                                     : Contract::Role::forward;
                    return graph.add(back, {cotangent}, width);
                  },
+                 [&](const Lookup& each) {
+                   Lookup back = each;
+                   back.role =
+                       each.role == Lookup::Role::gather ? Lookup::Role::products : Lookup::Role::gather;
+                   return k == 0 ? none : graph.add(back, {graph[y].operands[0], cotangent}, width);
+                 },
                  [&](const Pool&) { return k == 0 ? through_pool(graph, y, cotangent, true) : none; }},
       graph[y].primitive);
 }
 
 bool has_trainable_weights(const Node& node) {
   return (node.as<Parameter>() && node.as<Parameter>()->trainable) ||
-         (node.as<Contract>() && node.as<Contract>()->trainable);
+         (node.as<Contract>() && node.as<Contract>()->trainable) ||
+         (node.as<Lookup>() && node.as<Lookup>()->trainable);
+}
+
+void add_scatter(Graph& graph, const Node& node, Value cotangent) {
+  Lookup scatter = std::get<Lookup>(node.primitive);
+  std::vector<Value> operands = node.operands;
+  operands.push_back(cotangent);
+  if (std::exchange(scatter.role, Lookup::Role::scatter) == Lookup::Role::products)
+    std::swap(operands[1], operands[2]);
+  graph.add(std::move(scatter), std::move(operands));
 }
 
 void add_to_gradient(Graph& graph, const Node& node, Value cotangent,
@@ -186,6 +208,10 @@ void add_to_gradient(Graph& graph, const Node& node, Value cotangent,
     if (each_row != nullptr) return keep(start, graph.sum(cotangent, {1, node.width / count, count}));
     graph.add(Accumulate{parameter->weights}, {cotangent});
     return;
+  }
+  if (node.as<Lookup>()) {
+    if (each_row != nullptr) fail("a table is too large for a derivative by each weight");
+    return add_scatter(graph, node, cotangent);
   }
   Contract gradient = std::get<Contract>(node.primitive);
   std::vector<Value> operands{node.operands[0], cotangent};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <variant>
@@ -45,6 +46,11 @@ struct Scalar {
 struct Parameter {
   Range weights;
   bool trainable = true;
+};
+
+/// The same numbers in every row. Without any, each cell holds its own place, counted from 0.
+struct Constant {
+  std::vector<double> values{};
 };
 
 /// Random factors for dropout: 0 at this rate, and otherwise 1 / (1 - rate).
@@ -143,7 +149,46 @@ struct Pool {
   bool count_padding = false;
 };
 
-using Primitive = std::variant<Load, Scalar, Parameter, Mask, Store, Accumulate, Map, Broadcast, Reduction,
-                               Transpose, Copy, Gather, Contract, Pool>;
+/// The entries at the corners of a cell in each level of a grid, as [corner][level]. There is an operand for
+/// each axis, with each level's cell along it. Bit a of a corner's number says that it lies one further along
+/// axis a.
+struct Corners {
+  /// A cell beyond this on either side is taken for the last, and NaN for the first.
+  static constexpr double farthest_cell = 0x1p30;
+  static constexpr std::size_t most_axes = 4;
+
+  /// An entry is the sum, or the XOR, of the coordinates times their strides, in 32 bits and modulo
+  /// `entries`.
+  struct Level {
+    std::array<std::uint32_t, most_axes> strides{};
+    std::uint32_t entries = 0;
+    bool hashed = false;
+  };
+  std::vector<Level> levels;
+};
+
+/// Weighted sums of a table's entries. Indexes and factors are [term][bag], and sums are [bag][feature]. An
+/// index outside the bag's part of the table gives NaN, and adds nothing to the gradient.
+struct Lookup {
+  enum class Role : std::uint8_t {
+    gather,    ///< From indexes and factors, the sums.
+    products,  ///< From indexes and the sums' deltas, the factors' deltas.
+    scatter,   ///< From indexes, factors and the sums' deltas, it adds to the gradient of the table.
+  };
+  Role role = Role::gather;
+  std::size_t weights = 0;  ///< Where the table starts in the flat array, as [entry][feature].
+  std::size_t features = 1;
+  std::vector<Range> parts;  ///< The entries of each bag, or one part for all.
+  std::size_t bags = 1;
+  std::size_t terms = 1;  ///< With 0, the job's sparse rows take the place of the indexes and the factors.
+  bool trainable = true;
+
+  [[nodiscard]] bool reads_sparse_rows() const { return terms == 0; }
+  [[nodiscard]] Range part_of(std::size_t bag) const { return parts[parts.size() == 1 ? 0 : bag]; }
+  [[nodiscard]] std::size_t entries() const { return parts.back().start + parts.back().count; }
+};
+
+using Primitive = std::variant<Load, Scalar, Parameter, Constant, Mask, Store, Accumulate, Map, Broadcast,
+                               Reduction, Transpose, Copy, Gather, Contract, Pool, Corners, Lookup>;
 
 }  // namespace flatnet::ir

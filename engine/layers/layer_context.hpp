@@ -30,7 +30,8 @@ struct LayerContext {
   std::vector<Layouts>& earlier;
   std::size_t index;
   bool trainable;
-  bool drops;  ///< Dropout is at work.
+  bool drops;             ///< Dropout is at work.
+  bool looks_up = false;  ///< It is a dense layer that reads the non-zeros of the job's sparse rows.
   const Layer& layer = network.layers[index];
   Shape shape = network.layer_shapes[index];
 

@@ -23,11 +23,23 @@ enum class Attribute : std::uint8_t {
   epsilon,
   formula,
   places,
-  reduce
+  reduce,
+  grid,
+  entries,
+  features,
+  scale
 };
 
 /// What becomes of probabilities or logits in a layer, which decides the losses that suit a network.
 enum class Effect : std::uint8_t { moves, pools, linear, other };
+
+/// A layer's weights, which are still 0, and the key of any random numbers for them.
+struct LayerStart {
+  const Layer& layer;
+  Shape input;
+  std::uint64_t key;
+  std::span<double> weights;
+};
 
 /// All that the engine knows of one kind of layer. The functions may assume that `shape` has accepted the
 /// layer.
@@ -44,8 +56,9 @@ struct LayerType {
   std::size_t (*weight_count)(const Layer&, Shape input) = [](const Layer&, Shape) { return std::size_t{0}; };
   /// Sets the starting weights that are not 0. Those of a matrix depend on its neighbours, and are in
   /// `network/starts.cpp`.
-  void (*start)(Shape input, std::span<double>) = [](Shape, std::span<double>) {};
+  void (*start)(const LayerStart&) = [](const LayerStart&) {};
   bool trainable = true;
+  bool is_table = false;  ///< A row reads only a few of its weights.
   /// Adds its nodes, up to any activation.
   Layouts (*graph)(LayerContext&) = nullptr;
 
@@ -59,6 +72,7 @@ LayerType activation(), add(), multiply(), formula(), dropout();        // cell_
 LayerType scaling(), scale_shift(), layer_norm(), rms_norm();           // normalization.cpp
 LayerType softmax(), log_softmax(), reduce();                           // reductions.cpp
 LayerType input(), flatten(), reshape(), rotate(), concat(), select();  // movement.cpp
+LayerType hash_grid(), embedding(), frequencies(), fourier();           // encodings.cpp
 
 /// It has no name past the last kind.
 inline LayerType make(LayerKind kind) {
@@ -85,6 +99,10 @@ inline LayerType make(LayerKind kind) {
     case LayerKind::select: return select();
     case LayerKind::reduce: return reduce();
     case LayerKind::rms_norm: return rms_norm();
+    case LayerKind::hash_grid: return hash_grid();
+    case LayerKind::embedding: return embedding();
+    case LayerKind::frequencies: return frequencies();
+    case LayerKind::fourier: return fourier();
   }
   return {};
 }
@@ -108,6 +126,15 @@ inline bool is_softmax(LayerKind kind) {
 
 /// Of a dense layer, a convolution or a pool.
 Geometry geometry_of(const Layer& layer, Shape input);
+
+/// The columns of an encoding's matrix of weights. It is 0 for other layers.
+inline std::size_t encoding_features(const Layer& layer) {
+  if (layer.kind == LayerKind::hash_grid) return layer.grid.features;
+  return type_of(layer.kind).has(Attribute::features) ? layer.features : 0;
+}
+/// The places that an encoding takes, and those that pass it by.
+std::vector<std::size_t> encoded_places(const Layer& layer, Shape input);
+std::vector<std::size_t> passing_places(const Layer& layer, Shape input);
 
 /// The length of an axis, to read or to set.
 std::size_t& side_of(Shape& shape, Axis axis);

@@ -9,8 +9,8 @@ namespace {
 
 std::size_t two_for_each_channel(const Layer& /*layer*/, Shape from) { return 2 * from.channels; }
 
-void start_factors(Shape from, std::span<double> weights) {
-  std::ranges::fill(weights.first(from.channels), 1.0);
+void start_factors(const LayerStart& start) {
+  std::ranges::fill(start.weights.first(start.input.channels), 1.0);
 }
 
 Layouts scaled_and_shifted(LayerContext& own, ir::Value x) {
@@ -66,13 +66,14 @@ Layouts scaling_graph(LayerContext& own) {
 }  // namespace
 
 LayerType scaling() {
-  return {.name = "scaling",
-          .effect = Effect::other,
-          .weight_count = two_for_each_channel,
-          .start = [](Shape from,
-                      std::span<double> weights) { std::ranges::fill(weights.last(from.channels), 1.0); },
-          .trainable = false,
-          .graph = scaling_graph};
+  return {
+      .name = "scaling",
+      .effect = Effect::other,
+      .weight_count = two_for_each_channel,
+      .start =
+          [](const LayerStart& start) { std::ranges::fill(start.weights.last(start.input.channels), 1.0); },
+      .trainable = false,
+      .graph = scaling_graph};
 }
 
 LayerType scale_shift() {

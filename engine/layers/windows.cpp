@@ -18,11 +18,21 @@ Shape window_shape(const Layer& layer, std::span<const Shape> sources) {
   return geometry_of(layer, sources[0]).output();
 }
 
+/// The matrix as a table, with an entry for each input.
+ir::Lookup as_lookup(const ir::Contract& dense) {
+  return {.weights = dense.weights,
+          .features = dense.geometry.filters,
+          .parts = {{0, dense.geometry.channels}},
+          .terms = 0,
+          .trainable = dense.trainable};
+}
+
 Layouts product_graph(LayerContext& own) {
   const ir::Contract product{ir::Contract::Role::forward, geometry_of(own.layer, own.source_shape()),
                              own.network.weight_index[own.index], own.trainable};
   const ir::Value x = own.layer.kind == LayerKind::dense ? own.planar() : own.interleaved();
-  const ir::Value sums = own.graph.add(product, {x}, own.shape.size());
+  const ir::Value sums = own.looks_up ? own.graph.add(as_lookup(product), {}, own.shape.size())
+                                      : own.graph.add(product, {x}, own.shape.size());
   if (!own.layer.bias) return {.interleaved = sums};
   own.graph.begin_part(own.index, "bias");
   return {.interleaved = own.graph.map(

@@ -132,6 +132,24 @@ NetworkBuilder& NetworkBuilder::reduce(Reduce how, Axis axis) {
   return append({.kind = LayerKind::reduce, .axis = axis, .reduce = how});
 }
 
+NetworkBuilder& NetworkBuilder::hash_grid(const HashGrid& grid, const std::vector<std::size_t>& places) {
+  return append({.kind = LayerKind::hash_grid, .places = places, .grid = grid});
+}
+
+NetworkBuilder& NetworkBuilder::embedding(std::size_t entries, std::size_t features,
+                                          const std::vector<std::size_t>& places) {
+  return append({.kind = LayerKind::embedding, .places = places, .entries = entries, .features = features});
+}
+
+NetworkBuilder& NetworkBuilder::frequencies(std::size_t count, const std::vector<std::size_t>& places) {
+  return append({.kind = LayerKind::frequencies, .places = places, .features = count});
+}
+
+NetworkBuilder& NetworkBuilder::fourier(std::size_t count, double scale,
+                                        const std::vector<std::size_t>& places) {
+  return append({.kind = LayerKind::fourier, .places = places, .features = count, .scale = scale});
+}
+
 NetworkBuilder& NetworkBuilder::formula(const Activation& formula) {
   const DefaultVectorFloats floats;
   std::map<std::string, std::size_t> layers = names_;

@@ -122,10 +122,39 @@ std::vector<Range> trainable_weights(const FlatNetwork& network, std::size_t unk
   return ranges;
 }
 
+std::vector<Range> table_weights(const FlatNetwork& network, bool sparse_rows) {
+  std::vector<Range> tables;
+  for (std::size_t index = 1; index < network.layers.size(); ++index) {
+    const Layer& layer = network.layers[index];
+    const std::size_t start = network.weight_index[index];
+    if (type_of(layer.kind).is_table) tables.push_back({start, network.weight_index[index + 1] - start});
+    if (sparse_rows && takes_non_zeros(layer))
+      tables.push_back({start, network.layer_counts[0] * layer.units});
+  }
+  return tables;
+}
+
 std::size_t total_count(std::span<const Range> ranges) {
   std::size_t count = 0;
   for (const Range range : ranges) count += range.count;
   return count;
+}
+
+std::size_t input_behind(const FlatNetwork& network, std::size_t layer, std::size_t place) {
+  for (; layer > 0; layer = network.layers[layer].sources[0]) {
+    const Layer& own = network.layers[layer];
+    const Shape source = network.layer_shapes[own.sources[0]];
+    if (own.kind == LayerKind::select && source.pixels() == 1 && own.axis == Axis::channels) {
+      place = own.places[place];
+      continue;
+    }
+    const std::vector<std::size_t> passing =
+        encoding_features(own) > 0 ? passing_places(own, source) : std::vector<std::size_t>();
+    const std::size_t features = network.layer_counts[layer] - passing.size();
+    if (place < features) return none;
+    place = passing[place - features];
+  }
+  return place;
 }
 
 void check_layer_number(const FlatNetwork& network, std::size_t layer) {
@@ -145,11 +174,16 @@ double product_flops(const FlatNetwork& network, bool training) {
   return flops;
 }
 
-// A weight is used once for each pixel of its layer.
-double weight_flops(const FlatNetwork& network) {
+// A weight is used once for each pixel of its layer. A value from a table takes about as long as a product
+// with so many terms.
+double weight_flops(const FlatNetwork& network, bool sparse_rows) {
+  constexpr std::size_t looked_up_terms = 64;
   double flops = 0;
   for (std::size_t layer = 1; layer < network.layers.size(); ++layer) {
-    const std::size_t weights = network.weight_index[layer + 1] - network.weight_index[layer];
+    const Layer& own = network.layers[layer];
+    const bool looks_up = type_of(own.kind).is_table || (sparse_rows && takes_non_zeros(own));
+    const std::size_t weights = looks_up ? looked_up_terms * network.layer_counts[layer]
+                                         : network.weight_index[layer + 1] - network.weight_index[layer];
     flops += 2 * static_cast<double>(weights * network.layer_shapes[layer].pixels());
   }
   return flops;

@@ -37,6 +37,13 @@ std::string details(const FlatNetwork& network, const Layer& layer) {
   if (layer.kind == LayerKind::reduce) note(std::string(names::of(names::reductions, layer.reduce)));
   if (type_of(layer.kind).has(Attribute::axis) && layer.axis != Axis::channels)
     note(fmt::format("along the {}", names::of(names::axes, layer.axis)));
+  if (const HashGrid& grid = layer.grid; layer.kind == LayerKind::hash_grid) {
+    note(fmt::format("{} levels from {} by {}, up to {}x{}{}", grid.levels, grid.base, grid.growth,
+                     grid.table, grid.features, grid.smooth ? ", smooth" : ""));
+  }
+  if (layer.kind == LayerKind::embedding) note(fmt::format("{}x{}", layer.entries, layer.features));
+  if (encoding_features(layer) > 0 && !layer.places.empty())
+    note(fmt::format("of {} value(s)", layer.places.size()));
   if (!is_trained(layer)) note("frozen");
   return text;
 }

@@ -16,6 +16,7 @@ class NetworkGraph {
     bool drops = false;  ///< Dropout is at work.
     /// Only the last layer's values are needed, so a ReLU may follow its max pool.
     bool moves_relus = false;
+    bool reads_non_zeros = false;  ///< The inputs are sparse rows, which a dense layer need not expand.
   };
 
   NetworkGraph(ir::Graph& graph, const FlatNetwork& network, const Options& options);

@@ -72,11 +72,11 @@ std::vector<double> initial_weights(const FlatNetwork& network, std::uint64_t se
     const Shape input = network.layer_shapes[layer.sources[0]];
     const std::span own = std::span(weights).subspan(
         network.weight_index[index], network.weight_index[index + 1] - network.weight_index[index]);
-    type_of(layer.kind).start(input, own);
+    const std::uint64_t key = random::key(seed, random::Stream::weights, index);
+    type_of(layer.kind).start({layer, input, key, own});
     if (!has_matrix(layer.kind)) continue;
     const Geometry geometry = geometry_of(layer, input);
     const Bounds bounds = bounds_of(network, index, geometry, starts[index]);
-    const std::uint64_t key = random::key(seed, random::Stream::weights, index);
     for (std::size_t i = 0; i < own.size(); ++i) {
       const double bound = i < geometry.fan_in() * geometry.filters ? bounds.matrix : bounds.bias;
       if (bound > 0) own[i] = bound * (2 * random::uniform(key, i) - 1);

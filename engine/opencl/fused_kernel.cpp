@@ -23,10 +23,11 @@ class FusedKernel {
     }
     source_.append(fmt::format("\nINLINE void run_tile(Job* job, TILE real* tile{}) {{\n{}}}\n",
                                plan_.is_for_groups() ? ", global real* spills, vec* held" : "", calls));
-    Macros macros{{"TILE_ROWS", std::to_string(plan_.tile_rows)},
-                  {"TILE_ELEMENTS", std::to_string(plan_.tile_elements)},
-                  {"MEMBER_STRIDE", std::to_string(plan_.has_gradient() ? plan_.member_stride() : 0)},
-                  {"GRADIENT_STRIDE", std::to_string(plan_.has_gradient() ? plan_.gradient_stride() : 0)}};
+    Macros macros{
+        {"TILE_ROWS", std::to_string(plan_.tile_rows)},
+        {"TILE_ELEMENTS", std::to_string(plan_.tile_elements)},
+        {"MEMBER_STRIDE", std::to_string(plan_.has_gradient() ? plan_.member_gradient_stride() : 0)},
+        {"GRADIENT_STRIDE", std::to_string(plan_.has_gradient() ? plan_.gradient_stride() : 0)}};
     if (plan_.is_for_groups()) return append_for_groups(macros);
     extend(macros, {{"ROW_STEP", plan_.rows_in_lanes ? "TILE_ROWS" : "1"},
                     {"PACKED_VECTORS", std::to_string(functions_.packed_vectors())}});

@@ -6,6 +6,7 @@ namespace flatnet::opencl {
 
 Source network_library(const Plan& plan, Team team) {
   Source source(plan.type(), plan.tuning, team, "int");
+  source.include("sparse_rows.cl");
   source.include("job.cl");
   return source;
 }

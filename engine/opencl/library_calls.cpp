@@ -1,5 +1,6 @@
 #include "opencl/library_calls.hpp"
 
+#include <fmt/format.h>
 #include "core/random.hpp"
 #include "expr/literal.hpp"
 #include "opencl/product_macros.hpp"
@@ -14,7 +15,8 @@ std::string LibraryCalls::call(const ir::Load& load, const Step& step) const {
     return fmt::format("load_rows(job, job->{0}s, job->{0}_stride, y0, {1}, {2})", data, y.pitch(), y.width);
   };
   switch (load.port) {
-    case ir::Load::Port::inputs: return rows_of("input");
+    case ir::Load::Port::inputs:
+      return plan_.goal.sparse ? fmt::format("expand_rows(job, y0, {})", y.pitch()) : rows_of("input");
     case ir::Load::Port::targets: return rows_of("target");
     case ir::Load::Port::direction: break;
   }
@@ -89,10 +91,57 @@ std::string LibraryCalls::call(const FusedPool& fused, const Step& step) {
                      pool.count_padding, step.out.size() - 1, step.out.size() > 1);
 }
 
-std::string LibraryCalls::call(const ir::Gather& gather, const std::string& name) const {
-  return fmt::format("gather_places(x0, y0, {0}_starts, {0}_sources, {1} * {2}, {3}, {4}, {5})", name,
-                     outer(), gather.from.outer, gather.from.length, gather.length(),
-                     gather.from.inner * inner());
+std::string LibraryCalls::call(const ScatterOperand& operand, const Step& step) {
+  return fmt::format("leave_for_scatter(job, x0, {}, {}, {})", step.in[0].width, operand.line,
+                     operand.by_cell);
+}
+
+auto LibraryCalls::call(const ir::Gather& gather, const Step& /*step*/, const std::string& name) const
+    -> WithArrays {
+  return {
+      fmt::format("\nconstant int {0}_starts[] = {{{1}}};\nconstant int {0}_sources[] = {{{2}}};\n", name,
+                  fmt::join(gather.starts, ", "), fmt::join(gather.sources, ", ")),
+      fmt::format("gather_places(x0, y0, {0}_starts, {0}_sources, {1} * {2}, {3}, {4}, {5})", name, outer(),
+                  gather.from.outer, gather.from.length, gather.length(), gather.from.inner * inner())};
+}
+
+auto LibraryCalls::call(const ir::Constant& constant, const Step& step, const std::string& name) const
+    -> WithArrays {
+  if (constant.values.empty()) return {"", fmt::format("fill_places(job, y0, {})", step.out[0].width)};
+  std::string values;
+  for (const double value : constant.values) values += expr::literal(value, plan_.type()) + ", ";
+  return {fmt::format("\nconstant real {}_values[] = {{{}}};\n", name, values),
+          fmt::format("fill_constant(job, {}_values, y0, {})", name, step.out[0].width)};
+}
+
+auto LibraryCalls::call(const ir::Corners& corners, const Step& step, const std::string& name) -> WithArrays {
+  std::string levels;
+  for (const ir::Corners::Level& level : corners.levels)
+    levels +=
+        fmt::format("\n    {}U, {}U, {:d},", fmt::join(level.strides, "U, "), level.entries, level.hashed);
+  std::string cells;
+  for (std::size_t axis = 0; axis < ir::Corners::most_axes; ++axis)
+    cells += fmt::format("x{}, ", axis < step.in.size() ? axis : 0);
+  return {fmt::format("\nconstant uint {}_levels[] = {{{}}};\n", name, levels),
+          fmt::format("grid_corners(job, {}_levels, {}, {}, {}y0)", name, corners.levels.size(),
+                      step.in.size(), cells)};
+}
+
+auto LibraryCalls::call(const ir::Lookup& lookup, const Step& /*step*/, const std::string& name)
+    -> WithArrays {
+  if (lookup.reads_sparse_rows())
+    return {"",
+            fmt::format("gather_non_zeros(job, job->weights + {}, {}, y0)", lookup.weights, lookup.features)};
+  return {fmt::format("\nconstant int {}_starts[] = {{{}}};\n", name, part_starts(lookup)),
+          fmt::format("{}(job, (Table){{job->weights + {}, {}_starts, {}, {}, {}, {}}}, x0, x1, y0)",
+                      lookup.role == ir::Lookup::Role::gather ? "gather_entries" : "entry_products",
+                      lookup.weights, name, lookup.parts.size(), lookup.features, lookup.bags, lookup.terms)};
+}
+
+std::string part_starts(const ir::Lookup& table) {
+  std::string starts;
+  for (const Range part : table.parts) starts += fmt::format("{}, ", part.start);
+  return starts + std::to_string(table.entries());
 }
 
 }  // namespace flatnet::opencl

@@ -6,6 +6,9 @@
 
 namespace flatnet::opencl {
 
+/// The first entry of each of a table's parts, and then the end.
+std::string part_starts(const ir::Lookup& table);
+
 /// The steps that are one call of a function in `cl/`, for the plan's layout.
 class LibraryCalls {
  public:
@@ -18,8 +21,18 @@ class LibraryCalls {
   [[nodiscard]] std::string call(const ir::Piece& piece, const Step& step) const;
   [[nodiscard]] static std::string call(const ir::Transpose& shape, const Step& step);
   [[nodiscard]] static std::string call(const FusedPool& fused, const Step& step);
-  /// Its tables are the arrays `name`_starts and `name`_sources.
-  [[nodiscard]] std::string call(const ir::Gather& gather, const std::string& name) const;
+  [[nodiscard]] static std::string call(const ScatterOperand& operand, const Step& step);
+
+  /// A call that reads constant arrays, whose names start with the step's.
+  struct WithArrays {
+    std::string arrays;
+    std::string call;
+  };
+  [[nodiscard]] WithArrays call(const ir::Gather& gather, const Step& step, const std::string& name) const;
+  [[nodiscard]] WithArrays call(const ir::Constant& constant, const Step& step,
+                                const std::string& name) const;
+  [[nodiscard]] static WithArrays call(const ir::Corners& corners, const Step& step, const std::string& name);
+  [[nodiscard]] static WithArrays call(const ir::Lookup& lookup, const Step& step, const std::string& name);
 
  private:
   /// In either layout a slot is [outer()][width][inner()].

@@ -5,6 +5,7 @@
 #include "opencl/operations.hpp"
 #include "opencl/pinned_stream.hpp"
 #include "opencl/pipelines.hpp"
+#include "opencl/scatter.hpp"
 
 namespace flatnet::opencl {
 namespace {
@@ -63,6 +64,9 @@ class OpenClBackend final : public Backend {
   }
   std::unique_ptr<StepRunner> compile_steps(const Plan& plan) override {
     return layered_steps(plan, *this, runtime_);
+  }
+  std::unique_ptr<ScatterRunner> compile_scatter(const Plan& plan, const Scatter& scatter) override {
+    return scatter_runner(plan, scatter, *this, runtime_);
   }
   [[nodiscard]] std::string source(const Plan& plan) const override {
     return plan.path == Path::table ? table_source(plan) : generate(plan).text;

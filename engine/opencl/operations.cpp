@@ -48,25 +48,40 @@ std::shared_ptr<Program> Operations::update_program(const Update& update) {
   const DType type = update.state.type;
   const std::scoped_lock lock(rules_mutex_);
   for (const BuiltRule& built : rules_) {
-    if (built.type == type && built.rule == *update.rule) return built.program;
+    if (built.type == type && built.marked == static_cast<bool>(update.marks) && built.rule == *update.rule)
+      return built.program;
   }
   const std::size_t scalars = update.scalars.size();
   Source source(type, tuning(type), Team::grid, "int");
   source.rule(*update.rule, scalars);
-  if (tuning(type).style == Style::gpu) {
+  if (!update.marks && tuning(type).style == Style::gpu) {
     source.instantiate(
         "merge.cl",
         {{"NAME", "update_by_tree"},
          {"PARAMETERS", "global real* state, long state_stride, const real* scalars"},
          {"MERGED(sum, i, count)", "apply_rule(state + (i), state_stride, count, sum, scalars)"}});
   }
-  source.instantiate("update.cl", {{"SCALAR_PARAMETERS", repeated(scalars, ", real s{}")},
-                                   {"SCALARS", repeated(scalars, "s{}, ")}});
-  rules_.push_back({*update.rule, type, runtime_.build(source.text())});
+  source.instantiate(update.marks ? "update_marked.cl" : "update.cl",
+                     {{"BLOCK", std::to_string(TableSums::block)},
+                      {"SCALAR_PARAMETERS", repeated(scalars, ", real s{}")},
+                      {"SCALARS", repeated(scalars, "s{}, ")}});
+  rules_.push_back({*update.rule, type, static_cast<bool>(update.marks), runtime_.build(source.text())});
   return rules_.back().program;
 }
 
+void Operations::update_marked(const Update& update) {
+  const DType type = update.state.type;
+  const std::size_t blocks = update.gradients.columns / TableSums::block;
+  Arguments arguments;
+  arguments.matrix(update.state).buffer(update.gradients).buffer(update.marks).ints(blocks);
+  for (const double scalar : update.scalars) arguments.real(type, scalar);
+  runtime_.launch(*update_program(update), "update_marked", arguments,
+                  Grid::covering(tuning(type), blocks, update.gradients.columns));
+  backend_.zero(update.marks.column_range(0, ceil_div(blocks, 64)));
+}
+
 void Operations::update(const Update& update) {
+  if (update.marks) return update_marked(update);
   const DType type = update.state.type;
   const Tuning tuned = tuning(type);
   const std::size_t count = update.state.columns;

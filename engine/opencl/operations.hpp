@@ -24,6 +24,7 @@ class Operations {
   [[nodiscard]] Tuning tuning(DType type) const;
   std::shared_ptr<Program> matrix_program(DType type);
   std::shared_ptr<Program> update_program(const Update& update);
+  void update_marked(const Update& update);
   /// Of a product that one launch has time for, and then flatnet's own for a CPU and for a GPU.
   void gemm_in_time(const Gemm& gemm);
   void packed_gemm(const Gemm& gemm);
@@ -37,6 +38,7 @@ class Operations {
   struct BuiltRule {
     expr::Program rule;
     DType type;
+    bool marked;
     std::shared_ptr<Program> program;
   };
   std::mutex rules_mutex_;

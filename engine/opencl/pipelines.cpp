@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "opencl/generator.hpp"
+#include "opencl/scatter.hpp"
 #include "schedule/group_launches.hpp"
 #include "schedule/launch_list.hpp"
 
@@ -159,7 +160,8 @@ Arguments job_arguments(const Job& job, const Matrix& weights, const Matrix& pac
       .real(weights.type, job.loss_scale)
       .real(weights.type, job.report_scale);
   arguments.ints(job.dropout_key, job.position, job.direction, job.rows);
-  return arguments;
+  return add_sparse_rows(arguments.buffer(job.scatter_operands).ints(job.scatter_operands.stride),
+                         job.inputs);
 }
 
 Arguments& add_members(Arguments& arguments, const Members& members) {

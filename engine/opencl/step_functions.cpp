@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/basics.hpp"
+#include "expr/literal.hpp"
 #include "opencl/block_macros.hpp"
 #include "opencl/product_macros.hpp"
 #include "opencl/rows_in_lanes.hpp"
@@ -19,9 +20,18 @@ std::string_view kind_name(const Step& step) {
                  [](const ir::Mask&) { return "mask"; }, [](const ir::Accumulate&) { return "accumulate"; },
                  [](const ir::Transpose&) { return "transpose"; }, [](const ir::Piece&) { return "copy"; },
                  [](const ir::Gather&) { return "gather"; }, [](const FusedMap&) { return "map"; },
+                 [](const ir::Constant&) { return "constant"; }, [](const ir::Corners&) { return "corners"; },
+                 [](const ir::Lookup&) { return "lookup"; },
+                 [](const ScatterOperand&) { return "for_scatter"; },
                  [&](const FusedProduct&) { return step.adds_to_gradient() ? "gradient" : "product"; },
                  [](const FusedPool&) { return "pool"; }, [](const Transfer&) { return "transfer"; }},
       step.operation);
+}
+
+bool looks_up(const Plan& plan) {
+  return plan.goal.sparse || std::ranges::any_of(plan.steps, [](const Step& step) {
+           return step.as<ir::Lookup>() || step.as<ir::Constant>();
+         });
 }
 
 Team team_of(const Plan& plan) {
@@ -39,6 +49,8 @@ std::size_t rebase_weights(Step& step) {
     for (Range& weights : map->parameters) places.push_back(&weights.start);
   } else if (auto* const sums = std::get_if<ir::Accumulate>(&step.operation)) {
     places.push_back(&sums->weights.start);
+  } else if (auto* const lookup = std::get_if<ir::Lookup>(&step.operation)) {
+    places.push_back(&lookup->weights);
   }
   if (places.empty()) return 0;
   const std::size_t first = *std::ranges::min(places, {}, [](const std::size_t* place) { return *place; });
@@ -57,6 +69,11 @@ StepFunctions::StepFunctions(const Plan& plan) : plan_(plan), source_(network_li
   source_.include(plan.is_for_groups() ? "group_job.cl"
                   : plan.rows_in_lanes ? "rows_in_lanes.cl"
                                        : "pack.cl");
+  if (looks_up(plan)) {
+    source_.instantiate("lookups.cl",
+                        {{"INNER", plan.rows_in_lanes ? "TILE_LANES" : "1"},
+                         {"FARTHEST_CELL", expr::literal(ir::Corners::farthest_cell, plan.type())}});
+  }
   for (std::size_t index = 0; index < plan.steps.size(); ++index)
     calls_.push_back(plan.steps[index].is_generated() ? add_step(index) : StepCall{});
   if (packed_vectors_ > 0) add_packing_kernel();
@@ -90,20 +107,22 @@ void StepFunctions::print(Source& source, const Step& step, const std::string& n
   const auto define = [&](const std::string& call) {
     source.append(fmt::format("\n{} {{\n  {};\n}}\n", signature(plan_, step, name), call));
   };
-  std::visit(
-      Overloaded{[&](const FusedMap&) { append_map(source, plan_, step, name); },
-                 [&](const FusedProduct&) {
-                   if (plan_.rows_in_lanes) return append_lane_product(source, plan_, step, name);
-                   ProductForm(step, plan_).append(source, name);
-                 },
-                 [&](const ir::Gather& each) {
-                   source.append(fmt::format(
-                       "\nconstant int {0}_starts[] = {{{1}}};\nconstant int {0}_sources[] = {{{2}}};\n",
-                       name, fmt::join(each.starts, ", "), fmt::join(each.sources, ", ")));
-                   define(library_.call(each, name));
-                 },
-                 [](const Transfer&) {}, [&](const auto& each) { define(library_.call(each, step)); }},
-      step.operation);
+  std::visit(Overloaded{[&](const FusedMap&) { append_map(source, plan_, step, name); },
+                        [&](const FusedProduct&) {
+                          if (plan_.rows_in_lanes) return append_lane_product(source, plan_, step, name);
+                          ProductForm(step, plan_).append(source, name);
+                        },
+                        [](const Transfer&) {},
+                        [&](const auto& each) {
+                          if constexpr (requires { library_.call(each, step, name); }) {
+                            const auto [arrays, call] = library_.call(each, step, name);
+                            source.append(arrays);
+                            define(call);
+                          } else {
+                            define(library_.call(each, step));
+                          }
+                        }},
+             step.operation);
 }
 
 void StepFunctions::add_packing_kernel() {

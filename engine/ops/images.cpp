@@ -33,7 +33,7 @@ struct Operator {
   Operator(Key wanted, const Device& device)
       : key(std::move(wanted)),
         compiled(flatten(key.input, {{}, key.layer}, key.type), {key.purpose}, device, {}),
-        weights(Tensor::zeros({1, compiled.plan().gradient_stride()}, key.type, device)),
+        weights(Tensor::zeros({1, compiled.plan().member_stride()}, key.type, device)),
         transposed(Tensor::uninitialized(weights.extent(), key.type, device)),
         gradients(
             Tensor::uninitialized({compiled.plan().gradient_copies, weights.columns()}, key.type, device)) {}

@@ -13,8 +13,11 @@ namespace {
 std::vector<Extent> weight_extents(const FlatNetwork& network, std::size_t index) {
   check_layer_number(network, index);
   const Layer& layer = network.layers[index];
+  const std::size_t count = network.weight_index[index + 1] - network.weight_index[index];
+  if (const std::size_t features = encoding_features(layer); features > 0 && count > 0)
+    return {{count / features, features}};
   const std::size_t channels = network.layer_shapes[index].channels;
-  const std::size_t rows = (network.weight_index[index + 1] - network.weight_index[index]) / channels;
+  const std::size_t rows = count / channels;
   if (!has_matrix(layer.kind)) return std::vector(rows, Extent{1, channels});
   if (!layer.bias) return {{rows, channels}};
   return {{rows - 1, channels}, {1, channels}};

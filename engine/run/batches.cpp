@@ -6,6 +6,7 @@
 #include "core/basics.hpp"
 #include "core/random.hpp"
 #include "host/host.hpp"
+#include "run/results.hpp"
 
 namespace flatnet {
 namespace {
@@ -24,8 +25,9 @@ void Batches::attach(const Dataset& data, const Shard& shard, const Compiled& co
   const DeviceInfo& device = compiled.plan().device;
   const DType type = compiled.plan().type();
   const auto upload_bytes = [&](const Tensor& tensor) {
-    return tensor.device().info().id == device.id && tensor.type() == type ? 0
-                                                                           : tensor.size() * size_of(type);
+    return tensor.device().info().id == device.id && tensor.type() == type
+               ? 0
+               : stored_bytes(tensor) / size_of(tensor.type()) * size_of(type);
   };
   const std::size_t inputs = upload_bytes(data.inputs);
   const std::size_t targets = upload_bytes(data.targets);
@@ -92,13 +94,14 @@ Matrix Batches::places_of(Range rows) {
 }
 
 Matrix Batches::gathered(const Matrix& all, Range rows, Buffer& buffer) const {
-  const Matrix part = buffer.matrix(*host::backend(), all.type, rows.count, all.columns);
+  Matrix part = buffer.matrix(*host::backend(), all.type, rows.count, all.columns);
+  part.non_zeros = all.non_zeros;
   gather(all, std::span(order_).subspan(rows.start, rows.count), part);
   return part;
 }
 
 Job Batches::job(Range rows) {
-  Job job{rows.count, data_.inputs.matrix(), data_.targets.matrix()};
+  Job job{rows.count, data_.inputs.stored(), data_.targets.matrix()};
   if (!shuffled_) {
     job.inputs = job.inputs.row_range(rows.start, rows.count);
     job.targets = job.targets.row_range(rows.start, rows.count);

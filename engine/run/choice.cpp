@@ -9,6 +9,7 @@
 #include "network/layers.hpp"
 #include "opencl/opencl.hpp"
 #include "opencl/process.hpp"
+#include "schedule/step.hpp"
 #include "schedule/thresholds.hpp"
 
 namespace flatnet {
@@ -78,9 +79,11 @@ Work::Work(const FlatNetwork& network, const Usage& usage) : type(network.precis
   const double rows = real(usage.rows) * real(usage.members);
   const double passes = usage.training ? 3 : 1;
   const double weight_bytes = real(network.weight_index.back()) * real(usage.members) * element;
-  const double row_bytes = real(network.layer_counts.front() + network.layer_counts.back()) * element;
-  const std::size_t widest = std::ranges::max(network.layer_counts);
-  flops = passes * rows * weight_flops(network);
+  const double row_bytes = real((usage.sparse ? 2 * typical_non_zeros : network.layer_counts.front()) +
+                                network.layer_counts.back()) *
+                           element;
+  const std::size_t widest = std::ranges::max(std::span(network.layer_counts).subspan(usage.sparse ? 1 : 0));
+  flops = passes * rows * weight_flops(network, usage.sparse);
   cells = rows * real(widest);
   launches = widest <= thresholds::fused_gpu_units ? passes : passes * real(network.layers.size());
   bytes = usage.data_rows == 0 ? rows * row_bytes : 0;
@@ -103,8 +106,8 @@ std::vector<std::size_t> faster_gpus(const DeviceInfo& host, std::span<const Dev
   }
   // An integrated GPU shares its power and its memory's bandwidth with the host, which its properties do not
   // show.
-  std::ranges::stable_sort(faster, {}, [&](std::size_t i) {
-    return std::tuple(devices[i].shared_memory, gpu_seconds(devices[i], work));
+  std::ranges::sort(faster, {}, [&](std::size_t i) {
+    return std::tuple(devices[i].shared_memory, gpu_seconds(devices[i], work), i);
   });
   return faster;
 }

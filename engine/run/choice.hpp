@@ -23,6 +23,7 @@ struct Usage {
   std::size_t data_rows =
       0;  ///< Of a data set, which goes to the device once. Without one, every call's rows do.
   std::size_t members = 1;
+  bool sparse = false;
 };
 
 /// A usage in the terms that a device's time follows.

@@ -2,13 +2,20 @@
 
 #include <cmath>
 #include <cstdint>
+#include <numeric>
 #include <vector>
 
 #include "core/basics.hpp"
 #include "device/matrix.hpp"
+#include "flatnet/ops.hpp"
 #include "flatnet/tensor.hpp"
 
 namespace flatnet {
+
+/// Whether targets are one column of classes, in place of a column for each output.
+inline bool holds_class_numbers(const Tensor& targets, std::size_t outputs) {
+  return outputs > 1 && targets.columns() == 1;
+}
 
 /// The class that each row of outputs, or of targets, stands for; -1 for a row with NaN. A single output
 /// stands for class 1 when it is above `threshold`.
@@ -31,6 +38,22 @@ inline std::vector<std::int64_t> chosen_classes(const Tensor& outputs, double th
     }
   });
   return chosen;
+}
+
+/// Targets in either form, with a column for each output.
+inline Tensor one_hot_rows(const Tensor& targets, std::size_t outputs) {
+  if (!holds_class_numbers(targets, outputs)) return targets;
+  std::vector<double> places(outputs);
+  std::iota(places.begin(), places.end(), 0);
+  const Tensor row = Tensor::from(places, {1, outputs}).to(targets.type()).to(targets.device());
+  return ops::map("place == number", {{"place", row}, {"number", targets}});
+}
+
+/// Of targets in either form.
+inline std::vector<std::int64_t> target_classes(const Tensor& targets, std::size_t outputs) {
+  if (!holds_class_numbers(targets, outputs)) return chosen_classes(targets);
+  const std::vector<double> numbers = targets.to_vector<double>();
+  return {numbers.begin(), numbers.end()};
 }
 
 }  // namespace flatnet

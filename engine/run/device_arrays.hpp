@@ -3,8 +3,18 @@
 #include <vector>
 
 #include "device/compiled.hpp"
+#include "flatnet/ranks.hpp"
 
 namespace flatnet {
+
+/// Sums a row of any device over the ranks, through the host. The two matrices may be the same.
+inline void sum_over_ranks(Ranks& ranks, const Matrix& own, const Matrix& sum, Buffer& scratch) {
+  const Matrix on_host =
+      own.backend->is_host() ? own : scratch.matrix(*Device::host().backend(), own.type, 1, own.columns);
+  if (!same_view(own, on_host)) copy(own, on_host);
+  with_real(own.type, [&]<class T>(T) { ranks.sum(std::span(on_host.row<T>(), on_host.columns)); });
+  if (!same_view(on_host, sum)) copy(on_host, sum);
+}
 
 /// Matrices on a plan's device, in its precision, that live as long as this does.
 class DeviceArrays {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "network/endings.hpp"
+#include "network/layers.hpp"
 #include "optimize/minimizer.hpp"
 #include "schedule/thresholds.hpp"
 
@@ -72,6 +73,7 @@ bool DeviceTrainer::add_gradient(Pass& pass, std::size_t rows, std::size_t most,
     if (job.rows == 0) return false;
     gradient_.prepare(job, plan);
     job.position = done;
+    rows_since_copy_ += job.rows;
     run(pass, job);
   }
   if (set_aside > 0) gradient_.take_back();
@@ -143,6 +145,7 @@ DeviceTrainer::Pass& DeviceTrainer::pass_for(std::unique_ptr<Pass>& pass, Purpos
   goal.with_input_gradient = to_inputs;
   goal.threads = compiled().plan().goal.threads;
   goal.unknowns = compiled().plan().goal.unknowns;
+  goal.sparse = compiled().plan().goal.sparse;
   if (!pass) pass = make_pass(layers_, goal, compiled().device(), schedule_);
   gradient_.reserve(pass->compiled.plan().gradient_copies);
   return *pass;
@@ -162,7 +165,7 @@ void DeviceTrainer::update(const UpdateRule& rule, std::span<const double> scala
   torn_ = true;
   if (ranks_ != nullptr) gradient_.sum_over(*ranks_);
   if (clip_) gradient_.clip(*clip_);
-  state_.update(rule, scalars, gradient_.hand_over());
+  state_.update(rule, scalars, gradient_.hand_over(), gradient_.tables());
   if (compiled().plan().overwrites_gradient) gradient_.note_stale();
   torn_ = false;
 }
@@ -201,11 +204,21 @@ EpochPlace DeviceTrainer::place() {
   return place;
 }
 
-void DeviceTrainer::begin_epoch(const EpochPlace& place) {
+bool DeviceTrainer::begin_epoch(const EpochPlace& place) {
   for (std::size_t part = 0; part < parts(); ++part)
     losses_[part].begin_epoch(part < place.term_sums.size() ? EpochPlace{.loss_sum = place.term_sums[part]}
                                                             : place);
+  // Copying a large table would take longer than a short epoch does.
+  const Plan& plan = compiled().plan();
+  const double own =
+      static_cast<double>(rows_since_copy_) * plan.flops_per_row / thresholds::table_copy_flops;
+  const auto table_weights = static_cast<double>(total_count(plan.tables));
+  if (state_.has_kept() && ranks_ == nullptr &&
+      table_weights > std::max(own, thresholds::cheap_table_weights))
+    return false;
+  rows_since_copy_ = 0;
   state_.copy_aside();
+  return true;
 }
 
 void DeviceTrainer::roll_back() {

@@ -55,7 +55,8 @@ class DeviceTrainer {
   /// How often to look at the loss.
   [[nodiscard]] std::size_t steps_between_checks(std::size_t batch) const;
 
-  void begin_epoch(const EpochPlace& place);
+  /// Returns whether it has copied the state aside.
+  bool begin_epoch(const EpochPlace& place);
   void roll_back();
   /// Forgets a step that an exception cut short.
   void discard_step();
@@ -90,6 +91,7 @@ class DeviceTrainer {
   std::deque<LossLog> losses_;
   Buffer step_keys_;
   Buffer step_scalars_;
+  std::size_t rows_since_copy_ = 0;
   bool torn_ = false;  ///< An exception left part of a gradient, which must not be used.
 };
 

@@ -23,15 +23,17 @@ Progress TrainingLoop::run_epochs(const LossParts& parts, const FitOptions& fit)
   while (state_.epochs < state_.planned_epochs && !out_of_patience() && !progress.converged) {
     if (state_.place.rows != longest_feed() || state_.place.term_sums.size() != terms) state_.place = {};
     const Bookmark before{state_.steps, state_.epochs, state_.last_loss, state_.place};
-    on_device_->begin_epoch(before.place);
+    const bool copied = on_device_->begin_epoch(before.place);
     state_.place = {};
     if (!on_device_->state().has_kept()) kept_ = before;
     progress = whole_loss ? improve_once(*whole_loss, point) : run_epoch(fit, before.place.steps);
     if (!on_device_->state().weights_are_finite()) diverge("a weight", progress);
     if (progress.fraction == 1 && parts.validation.inputs.defined())
       validate(progress, parts.validation_shard);
-    on_device_->state().keep();
-    kept_ = before;
+    if (copied) {
+      on_device_->state().keep();
+      kept_ = before;
+    }
     if (progress.fraction < 1) break;
     state_.history.push_back({++state_.epochs, progress.loss, progress.validation_loss,
                               progress.validation_accuracy, progress.term_losses});

@@ -15,8 +15,10 @@
 #include "flatnet/ops.hpp"
 #include "run/checks.hpp"
 #include "run/choice.hpp"
+#include "run/classes.hpp"
 #include "run/points.hpp"
 #include "run/results.hpp"
+#include "run/training_checks.hpp"
 
 namespace flatnet {
 namespace {
@@ -90,8 +92,9 @@ class Evaluator::Engine {
     return *whole_;
   }
 
-  [[nodiscard]] Device device_for(std::size_t rows) const {
-    return device_.is_auto() ? choose_device(network_.flat(), schedule_, {rows}) : device_;
+  [[nodiscard]] Device device_for(std::size_t rows, bool sparse = false) const {
+    return device_.is_auto() ? choose_device(network_.flat(), schedule_, {.rows = rows, .sparse = sparse})
+                             : device_;
   }
 
   [[nodiscard]] std::vector<Device> devices_for(std::size_t rows) const {
@@ -100,21 +103,21 @@ class Evaluator::Engine {
 
   /// `auto` leaves rows on the OpenCL device where they are.
   [[nodiscard]] Device device_for(const Tensor& inputs) const {
-    const bool stays = device_.is_auto() && !inputs.matrix().backend->is_host();
-    return stays ? inputs.device() : device_for(inputs.rows());
+    const bool stays = device_.is_auto() && !inputs.stored().backend->is_host();
+    return stays ? inputs.device() : device_for(inputs.rows(), inputs.is_sparse());
   }
 
-  Resident& resident(Purpose purpose, const Device& device) {
+  Resident& resident(Purpose purpose, const Device& device, bool sparse = false) {
     const std::scoped_lock lock(mutex_);
     return residents_
-        .try_emplace({purpose, device.backend().get()}, network_.flat(), weights_.matrix(),
-                     Goal{.purpose = purpose, .with_outputs = true}, device, schedule_)
+        .try_emplace({purpose, sparse, device.backend().get()}, network_.flat(), weights_.matrix(),
+                     Goal{.purpose = purpose, .sparse = sparse, .with_outputs = true}, device, schedule_)
         .first->second;
   }
 
   void run(Purpose purpose, const Tensor& inputs, const Tensor& outputs) {
     run(purpose, device_for(inputs),
-        {.rows = inputs.rows(), .inputs = inputs.matrix(), .outputs = outputs.matrix()});
+        {.rows = inputs.rows(), .inputs = inputs.stored(), .outputs = outputs.matrix()});
   }
 
   Tensor evaluate(const BoundFormulas& bound) {
@@ -149,7 +152,7 @@ class Evaluator::Engine {
       fail("{}: the outputs and the derivatives overlap", operation);
     run(vectors.defined() ? Purpose::input_gradient : Purpose::jacobian, device_for(inputs),
         {.rows = inputs.rows(),
-         .inputs = inputs.matrix(),
+         .inputs = inputs.stored(),
          .targets = vectors.defined() ? vectors.matrix() : Matrix{},
          .outputs = into.outputs.matrix(),
          .derivatives = into.derivatives.matrix()});
@@ -202,8 +205,9 @@ class Evaluator::Engine {
   }
 
   void run(Purpose purpose, const Device& first, const Job& job) {
-    share_out(first, job,
-              [&](const Device& device, const Job& part) { resident(purpose, device).run(part); });
+    share_out(first, job, [&](const Device& device, const Job& part) {
+      resident(purpose, device, job.inputs.non_zeros != nullptr).run(part);
+    });
   }
 
   template <class Run>
@@ -238,7 +242,7 @@ class Evaluator::Engine {
   Device device_;  ///< The first of them.
   Schedule schedule_;
   std::mutex mutex_;
-  std::map<std::pair<Purpose, const Backend*>, Resident> residents_;
+  std::map<std::tuple<Purpose, bool, const Backend*>, Resident> residents_;
   std::vector<std::shared_ptr<Resident>> for_formulas_;
 };
 
@@ -265,7 +269,7 @@ void Evaluator::run(const Tensor& inputs, const Tensor& outputs) const {
   check_inputs("run", outline(), inputs);
   check_result("run", "outputs", outputs, {inputs.rows(), outline().outputs()}, outline().precision());
   const Tensor rows = inputs.to(outline().precision());
-  const bool in_place = same_view(rows.matrix(), outputs.matrix());
+  const bool in_place = same_view(rows.stored(), outputs.matrix());
   engine_->run(Purpose::outputs, in_place ? rows : apart_from(rows, outputs), outputs);
 }
 
@@ -274,7 +278,10 @@ Tensor Evaluator::run(const Tensor& inputs) const { return evaluate({inputs}).ou
 Evaluation Evaluator::evaluate(const Dataset& data, const EvaluateOptions& options) const {
   const DefaultVectorFloats floats;
   check_inputs("evaluate", outline(), data.inputs);
-  if (data.targets.defined()) check_outputs("evaluate", "targets", outline(), data.inputs, data.targets);
+  if (data.targets.defined()) {
+    check_data("evaluate", outline(), {data.inputs, data.targets});
+    check_class_numbers("evaluate", outline(), data.targets, Shard());
+  }
   const Tensor inputs = data.inputs.view(options.rows).to(outline().precision());
   const std::vector<std::uint32_t>& index = outline().flat().layer_index;
   Evaluation result;
@@ -288,7 +295,8 @@ Evaluation Evaluator::evaluate(const Dataset& data, const EvaluateOptions& optio
     engine_->run(Purpose::outputs, inputs, result.outputs);
   }
   if (data.targets.defined()) {
-    const Tensor targets = data.targets.view(options.rows).to(inputs.type()).to(result.outputs.device());
+    const Tensor targets = one_hot_rows(
+        data.targets.view(options.rows).to(inputs.type()).to(result.outputs.device()), outline().outputs());
     result.row_errors = ops::sum(ops::map("(y - t) ^ 2", {{"y", result.outputs}, {"t", targets}}), Per::row);
     result.mse = mean_squared_error(result.outputs, targets, result.row_errors);
   }

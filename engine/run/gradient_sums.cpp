@@ -1,4 +1,5 @@
 #include "run/gradient_sums.hpp"
+#include "network/layers.hpp"
 
 #include <array>
 
@@ -6,9 +7,13 @@ namespace flatnet {
 
 GradientSums::GradientSums(DeviceArrays& arrays)
     : arrays_(arrays), copies_(arrays.zeros(arrays.plan().gradient_copies, arrays.plan().gradient_stride())) {
-  const std::vector<Range> ranges = arrays.plan().trainable();
-  trained_ = {ranges.front().start, ranges.back().start + ranges.back().count - ranges.front().start};
-  if (arrays.plan().goal.members > 1) trained_ = {0, copies_.columns};
+  const Plan& plan = arrays.plan();
+  const std::vector<Range> ranges = plan.dense_trainable();
+  if (total_count(ranges) < total_count(plan.trainable())) tables_.emplace(arrays);
+  trained_ = {0, copies_.columns};
+  if (plan.goal.members > 1 || ranges.empty()) return;
+  trained_.start = plan.place_in_copy(ranges.front().start);
+  trained_.count = plan.place_in_copy(ranges.back().start) + ranges.back().count - trained_.start;
 }
 
 void GradientSums::reserve(std::size_t copies) {
@@ -21,6 +26,7 @@ void GradientSums::reserve(std::size_t copies) {
 void GradientSums::prepare(Job& job, const Plan& plan) {
   if (!plan.overwrites_gradient) clear_stale();
   job.filled_copies = used_;
+  if (tables_) job.tables = &tables_->sums();
   job.gradient = use(plan.copies_for(job.rows));
 }
 
@@ -30,6 +36,11 @@ void GradientSums::clear_stale() {
 }
 
 void GradientSums::set_aside(bool first) {
+  move_copies_aside(first);
+  if (tables_) tables_->set_aside(first);
+}
+
+void GradientSums::move_copies_aside(bool first) {
   if (!aside_) aside_ = arrays_.zeros(3, copies_.columns);
   if (first) arrays_.backend().zero(aside_);
   expr::Graph graph;
@@ -40,7 +51,8 @@ void GradientSums::set_aside(bool first) {
 }
 
 void GradientSums::take_back() {
-  set_aside(false);
+  move_copies_aside(false);
+  if (tables_) tables_->take_back();
   copy(aside_.row_range(0, 1), use(1).row_range(0, 1));
 }
 
@@ -48,13 +60,9 @@ void GradientSums::sum_over(Ranks& ranks) {
   if (empty()) clear_stale();
   const Matrix first = trained(copies_.row_range(0, 1));
   const bool has_copies = used_ > 1;
-  if (has_copies) set_aside(true);
-  const Matrix own = has_copies ? trained(aside_.row_range(0, 1)) : first;
-  const Matrix on_host =
-      own.backend->is_host() ? own : on_host_.matrix(*Device::host().backend(), own.type, 1, own.columns);
-  if (!same_view(own, on_host)) copy(own, on_host);
-  with_real(own.type, [&]<class T>(T) { ranks.sum(std::span(on_host.row<T>(), on_host.columns)); });
-  if (!same_view(on_host, first)) copy(on_host, first);
+  if (has_copies) move_copies_aside(true);
+  sum_over_ranks(ranks, has_copies ? trained(aside_.row_range(0, 1)) : first, first, on_host_);
+  if (tables_) tables_->sum_over(ranks);
   used_ = 1;
 }
 
@@ -62,16 +70,27 @@ void GradientSums::clip(const ClipRule& rule) {
   if (!aside_) aside_ = arrays_.zeros(3, copies_.columns);
   const Matrix parts = trained(aside_);
   arrays_.backend().update({&rule.squares, {}, parts, trained(hand_over())});
-  const Matrix sums = arrays_.row_sums(parts.row_range(1, 2));
+  Matrix sums = arrays_.row_sums(parts.row_range(1, 2));
+  if (tables_) {
+    if (!squares_) squares_ = arrays_.zeros(1, 2);
+    copy(sums, squares_);
+    sums = squares_;
+    tables_->add_squares(rule, sums);
+    tables_->clip(rule, sums);
+  }
   const std::array inputs{parts.row_range(0, 1), sums.column_range(0, 1), sums.column_range(1, 1)};
   arrays_.backend().map(rule.clipped, inputs, {&rule.norm, 1}, trained(use(1).row_range(0, 1)));
 }
 
 std::vector<double> GradientSums::take() {
   const std::vector<double> copies = download(copies_.row_range(0, used_));
-  std::vector<double> sum(arrays_.plan().goal.members > 1 ? copies_.columns : arrays_.plan().weight_count());
-  for (std::size_t start = 0; start < copies.size(); start += copies_.columns) {
-    for (std::size_t i = 0; i < sum.size(); ++i) sum[i] += copies[start + i];
+  const Plan& plan = arrays_.plan();
+  std::vector<double> sum = tables_ ? download(tables_->sums().gradient) : std::vector<double>();
+  sum.resize(plan.weight_count());
+  for (const Range own : plan.dense_trainable()) {
+    for (std::size_t start = plan.place_in_copy(own.start); start < copies.size(); start += copies_.columns) {
+      for (std::size_t i = 0; i < own.count; ++i) sum[own.start + i] += copies[start + i];
+    }
   }
   clear();
   return sum;
@@ -79,6 +98,7 @@ std::vector<double> GradientSums::take() {
 
 void GradientSums::clear() {
   arrays_.backend().zero(copies_);
+  if (tables_) tables_->clear();
   used_ = 0;
   stale_ = false;
 }

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 
 #include "flatnet/trainer.hpp"
 #include "run/device_arrays.hpp"
+#include "run/table_gradient.hpp"
 #include "run/update_rule.hpp"
 
 namespace flatnet {
@@ -17,6 +19,8 @@ class GradientSums {
   void reserve(std::size_t copies);
   /// Gives a job of this plan the copies that it adds to.
   void prepare(Job& job, const Plan& plan);
+  /// Null if no table is trained. The calls below cover it too, but for `hand_over`.
+  TableGradient* tables() { return tables_ ? &*tables_ : nullptr; }
   [[nodiscard]] bool empty() const { return used_ == 0; }
 
   /// Moves the copies' sum aside, where it starts a total or adds to one. In one running sum, the last rows
@@ -31,7 +35,7 @@ class GradientSums {
   Matrix hand_over() { return copies_.row_range(0, std::exchange(used_, 0)); }
   /// For a caller who has left sums in copies that are no longer in use.
   void note_stale() { stale_ = true; }
-  /// Their sum, on the host. It clears them.
+  /// Their sum for one network, on the host. It clears them.
   std::vector<double> take();
   void clear();
 
@@ -42,6 +46,7 @@ class GradientSums {
     return copies_;
   }
   void clear_stale();
+  void move_copies_aside(bool first);
   /// From the first trainable weight to the last.
   [[nodiscard]] Matrix trained(const Matrix& all) const {
     return all.column_range(trained_.start, trained_.count);
@@ -50,7 +55,9 @@ class GradientSums {
   DeviceArrays& arrays_;
   Range trained_;
   Matrix copies_;
-  Matrix aside_;  ///< Three rows, as an `Update` has for its state.
+  Matrix aside_;    ///< Three rows, as an `Update` has for its state.
+  Matrix squares_;  ///< Their two sums, for clipping.
+  std::optional<TableGradient> tables_;
   Buffer on_host_;
   std::size_t used_ = 0;
   bool stale_ = false;  ///< The copies that are not in use may hold old sums in place of zeros.

@@ -7,6 +7,7 @@
 #include "core/fail.hpp"
 #include "network/endings.hpp"
 #include "network/layers.hpp"
+#include "run/classes.hpp"
 
 namespace flatnet {
 namespace {
@@ -44,20 +45,23 @@ bool is_distribution(TargetRow row) {
 Loss loss_for_targets(const Network& network, const Tensor& targets, Ranks* ranks) {
   const auto on_every_rank = [&](bool holds) { return ranks == nullptr ? holds : !ranks->any(!holds); };
   const FlatNetwork& flat = network.flat();
+  const bool numbers = holds_class_numbers(targets, network.outputs());
   const Ending ending = ending_of(flat);
   if (ending == Ending::linear && network.outputs() > 1 && flat.layer_shapes.back().pixels() == 1 &&
-      on_every_rank(holds_for_every_row(targets, is_one_hot))) {
+      on_every_rank(numbers || holds_for_every_row(targets, is_one_hot))) {
     return Loss::cross_entropy;
   }
   if (ending == Ending::sigmoid && has_activation(flat.layers.back().kind) &&
-      on_every_rank(!network.labels().classes.empty() && holds_for_every_row(targets, has_only_shares))) {
+      on_every_rank(!network.labels().classes.empty() &&
+                    (numbers || holds_for_every_row(targets, has_only_shares)))) {
     return Loss::binary_cross_entropy;
   }
   return Loss::automatic;
 }
 
-void check_still_classes(const char* operation, const Tensor& targets) {
-  if (holds_for_every_row(targets, is_distribution)) return;
+void check_still_classes(const char* operation, const Network& network, const Tensor& targets) {
+  if (holds_class_numbers(targets, network.outputs()) || holds_for_every_row(targets, is_distribution))
+    return;
   fail(
       "{}: the first targets were classes, so the outputs are being trained as logits, but these targets are "
       "no "

@@ -12,6 +12,6 @@ namespace flatnet {
 Loss loss_for_targets(const Network& network, const Tensor& targets, Ranks* ranks);
 
 /// Throws unless logits that have begun to learn classes can go on with these targets.
-void check_still_classes(const char* operation, const Tensor& targets);
+void check_still_classes(const char* operation, const Network& network, const Tensor& targets);
 
 }  // namespace flatnet

@@ -4,6 +4,7 @@
 
 #include "core/fail.hpp"
 #include "core/limits.hpp"
+#include "run/classes.hpp"
 #include "run/loss_choice.hpp"
 #include "run/points.hpp"
 #include "run/row_weights.hpp"
@@ -19,8 +20,10 @@ Shard shard_of(const char* operation, const Network& network, const TrainOptions
   check_data(operation, network, data);
   Shard shard(options.ranks.get(), data.inputs.rows(), options.sharding);
   if (shard.all_rows(data.inputs.rows()) == 0) fail("{}: the data has no rows", operation);
+  check_class_numbers(operation, network, data.targets, shard);
+  check_embedded_numbers(operation, network, data.inputs, shard);
   // With labels such as -1 and 1 the loss would fall without end.
-  if (options.loss == Loss::binary_cross_entropy)
+  if (options.loss == Loss::binary_cross_entropy && !holds_class_numbers(data.targets, network.outputs()))
     check_shares("binary cross-entropy needs", data.targets, shard);
   return shard;
 }
@@ -53,7 +56,8 @@ LossParts with_validation(const Network& network, const TrainOptions& options, c
   }
   if (options.validation_share > 0) {
     const bool by_class = has_classes(network.flat(), options.loss) || !options.class_weights.empty();
-    Split parts = split(data, options.validation_share, options.seed, by_class, all.training[0].shard);
+    Split parts = split(data, options.validation_share, options.seed, by_class ? network.outputs() : 0,
+                        all.training[0].shard);
     return {{{parts.training, std::move(parts.training_shard)}},
             parts.validation,
             std::move(parts.validation_shard)};
@@ -81,6 +85,7 @@ LossParts loss_parts(const char* operation, const Network& network, const TrainO
     Shard shard(options.ranks.get(), bound.rows.inputs.rows(), options.sharding);
     if (shard.all_rows(bound.rows.inputs.rows()) == 0)
       fail("{}: term {} has no points", operation, all.training.size() + 1);
+    check_embedded_numbers(operation, network, bound.rows.inputs, shard);
     all.training.push_back({bound.rows, std::move(shard), term.weight, bound.formulas});
   }
   return all;

@@ -8,8 +8,10 @@
 #include "run/callbacks.hpp"
 #include "run/checks.hpp"
 #include "run/choice.hpp"
+#include "run/classes.hpp"
 #include "run/members.hpp"
 #include "run/results.hpp"
+#include "run/training_checks.hpp"
 #include "run/training_loop.hpp"
 
 namespace flatnet {
@@ -71,7 +73,7 @@ class Population::Engine {
 
   [[nodiscard]] DType type() const { return networks[0].precision(); }
   [[nodiscard]] std::size_t outputs() const { return networks[0].outputs(); }
-  [[nodiscard]] Tensor fetched(const Tensor& tensor) const { return tensor.to(type()).to(device); }
+  [[nodiscard]] Tensor fetched(const Tensor& tensor) const { return tensor.dense().to(type()).to(device); }
 
   /// How many rows each member gets.
   [[nodiscard]] std::size_t rows_each(const char* operation, const Tensor& inputs, Rows rows) const {
@@ -184,10 +186,11 @@ Tensor Population::run(const Tensor& inputs, Rows rows, const Tensor& out) const
 Tensor Population::score(const Dataset& data, Rows rows, const std::string& formula) const {
   const DefaultVectorFloats floats;
   const std::size_t count = engine_->rows_each("score", data.inputs, rows);
-  check_outputs("score", "targets", engine_->networks[0], data.inputs, data.targets);
+  check_data("score", engine_->networks[0], {data.inputs, data.targets});
+  check_class_numbers("score", engine_->networks[0], data.targets, Shard());
   if (count == 0) fail("score: the data has no rows");
   const std::size_t terms = count * engine_->outputs();
-  Tensor targets = engine_->fetched(data.targets);
+  Tensor targets = one_hot_rows(engine_->fetched(data.targets), engine_->outputs());
   targets = (targets.contiguous() ? targets : targets.clone()).reshape({targets.size() / terms, terms});
   const Tensor scores = Tensor::zeros({size(), 1}, engine_->type(), device());
   engine_->for_each_part(engine_->fetched(data.inputs), rows, count, [&](const Tensor& outputs, Range place) {

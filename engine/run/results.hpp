@@ -7,10 +7,18 @@
 
 namespace flatnet {
 
+/// Of a sparse tensor, at most.
+inline std::size_t stored_bytes(const Tensor& tensor) {
+  const NonZeros* const sparse = tensor.stored().non_zeros;
+  if (sparse == nullptr) return tensor.size() * size_of(tensor.type());
+  return 2 * sizeof(std::int64_t) * tensor.rows() +
+         sparse->values.size() * (sizeof(std::int32_t) + size_of(tensor.type()));
+}
+
 /// A result goes where its inputs are, if a buffer there can hold it.
 inline Tensor result_beside(const Tensor& inputs, std::size_t columns) {
   const std::size_t bytes = saturating_product({inputs.rows(), columns, size_of(inputs.type())});
-  const bool fits = bytes <= inputs.matrix().backend->info().buffer_bytes;
+  const bool fits = bytes <= inputs.stored().backend->info().buffer_bytes;
   return Tensor::uninitialized({inputs.rows(), columns}, inputs.type(),
                                fits ? inputs.device() : Device::host());
 }
@@ -29,7 +37,7 @@ inline void check_result(const char* operation, const char* role, const Tensor& 
 
 /// `source`, or a copy if writing `result` could change it.
 inline Tensor apart_from(const Tensor& source, const Tensor& result) {
-  return overlap(source.matrix(), result.matrix()) ? source.clone() : source;
+  return overlap(source.stored(), result.matrix()) ? source.clone() : source;
 }
 
 }  // namespace flatnet

@@ -7,6 +7,7 @@
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "device/matrix.hpp"
+#include "run/classes.hpp"
 
 namespace flatnet {
 namespace {
@@ -47,7 +48,7 @@ void check_class_weights(std::span<const double> class_weights, std::size_t outp
 }
 
 std::vector<double> row_weights(const Dataset& data, std::span<const double> class_weights,
-                                const Shard& shard) {
+                                std::size_t outputs, const Shard& shard) {
   const bool given = shard.any(data.weights.defined());
   if (!given && class_weights.empty()) return {};
   if (given && !data.weights.defined() && data.inputs.rows() > 0) fail("only some ranks have row weights");
@@ -56,7 +57,11 @@ std::vector<double> row_weights(const Dataset& data, std::span<const double> cla
   if (const auto bad = std::ranges::find_if_not(weights, is_weight); bad != weights.end())
     fail("the weight of row {} is {}; it must be finite and at least 0",
          shard.place(static_cast<std::size_t>(bad - weights.begin())), *bad);
-  if (!class_weights.empty()) {
+  if (!class_weights.empty() && holds_class_numbers(data.targets, outputs)) {
+    const std::vector<std::int64_t> classes = target_classes(data.targets, outputs);
+    for (std::size_t row = 0; row < weights.size(); ++row)
+      weights[row] *= class_weights[static_cast<std::size_t>(classes[row])];
+  } else if (!class_weights.empty()) {
     check_shares("class weights need", data.targets, shard);
     const bool positions = data.targets.type() == DType::i64;
     apply_class_weights(positions ? data.targets.to(DType::f64) : data.targets, class_weights, weights);

@@ -14,10 +14,7 @@ namespace flatnet {
 namespace {
 
 Tensor rows_of(const Tensor& all, const std::vector<std::int64_t>& rows) {
-  if (!all.defined()) return {};
-  Tensor part = Tensor::uninitialized({rows.size(), all.columns()}, all.type());
-  gather(all.matrix(), rows, part.matrix());
-  return part;
+  return all.defined() ? all.with_rows(rows) : Tensor();
 }
 
 Dataset rows_where(const Dataset& own, const Shard& shard, const std::vector<bool>& marks, bool wanted) {
@@ -29,10 +26,10 @@ Dataset rows_where(const Dataset& own, const Shard& shard, const std::vector<boo
 }
 
 /// Of all the ranks' rows. They are floats since the ranks can sum those.
-std::vector<float> all_classes(const Dataset& own, const Shard& shard, bool by_class) {
+std::vector<float> all_classes(const Dataset& own, const Shard& shard, std::size_t class_outputs) {
   std::vector<float> classes(shard.all_rows(own.inputs.rows()));
-  if (!by_class) return classes;
-  const std::vector<std::int64_t> chosen = chosen_classes(own.targets);
+  if (class_outputs == 0) return classes;
+  const std::vector<std::int64_t> chosen = target_classes(own.targets, class_outputs);
   for (std::size_t row = 0; row < chosen.size(); ++row)
     classes[shard.place(row)] = static_cast<float>(chosen[row]);
   shard.sum(std::span(classes));
@@ -70,9 +67,10 @@ std::vector<bool> held_rows(const std::vector<float>& classes, double share, std
 
 }  // namespace
 
-Split split(const Dataset& data, double share, std::uint64_t seed, bool by_class, const Shard& shard) {
+Split split(const Dataset& data, double share, std::uint64_t seed, std::size_t class_outputs,
+            const Shard& shard) {
   const Dataset own = data.to(Device::host());
-  const std::vector<bool> held = held_rows(all_classes(own, shard, by_class), share, seed);
+  const std::vector<bool> held = held_rows(all_classes(own, shard, class_outputs), share, seed);
   return {rows_where(own, shard, held, false), rows_where(own, shard, held, true), shard.where(held, false),
           shard.where(held, true)};
 }

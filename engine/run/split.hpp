@@ -13,8 +13,10 @@ struct Split {
   Shard validation_shard{};
 };
 
-/// Holds a seeded share of the rows out, and copies both parts to the host in their own order. With
-/// `by_class` it takes that share of each class, but never a class's only row.
-Split split(const Dataset& data, double share, std::uint64_t seed, bool by_class, const Shard& shard = {});
+/// Holds a seeded share of the rows out, and copies both parts to the host in their own order. If
+/// `class_outputs` is the network's outputs and not 0, it takes that share of each class, but never a class's
+/// only row.
+Split split(const Dataset& data, double share, std::uint64_t seed, std::size_t class_outputs,
+            const Shard& shard = {});
 
 }  // namespace flatnet

@@ -14,9 +14,28 @@
 #include "network/row_formulas.hpp"
 #include "optimize/minimizer.hpp"
 #include "run/checks.hpp"
+#include "run/classes.hpp"
 #include "run/row_weights.hpp"
 
 namespace flatnet {
+namespace {
+
+struct BadCell {
+  std::size_t row;
+  double value;
+};
+
+/// The first of a column that is no whole number below `end`.
+std::optional<BadCell> first_outside(const Tensor& column, std::size_t end) {
+  const std::vector<double> values = column.to_vector<double>();
+  const auto bad = std::ranges::find_if_not(values, [&](double value) {
+    return value >= 0 && value < static_cast<double>(end) && value == std::floor(value);
+  });
+  return bad == values.end() ? std::nullopt
+                             : std::optional<BadCell>({static_cast<std::size_t>(bad - values.begin()), *bad});
+}
+
+}  // namespace
 
 void check_options(const Network& network, const TrainOptions& options) {
   resolve_loss(network.flat(), options.loss);
@@ -41,6 +60,12 @@ void check_options(const Network& network, const TrainOptions& options) {
   if (trainable_weights(network.flat(), options.unknowns.size()).empty())
     fail("the network has no weights to train");
   if (!is_minimizer(options.optimizer)) return;
+  const auto trains_table = [](const Layer& layer) {
+    return type_of(layer.kind).is_table && is_trained(layer);
+  };
+  if (std::holds_alternative<LevenbergMarquardt>(options.optimizer) &&
+      std::ranges::any_of(network.flat().layers, trains_table))
+    fail("Levenberg-Marquardt cannot train a hash grid or an embedding; freeze it, or use BFGS or L-BFGS");
   const auto drops = [](const Layer& layer) { return layer.kind == LayerKind::dropout && layer.rate > 0; };
   if (options.clip_norm > 0 || std::ranges::any_of(network.flat().layers, drops))
     fail(
@@ -60,11 +85,43 @@ void check_state(const TrainerState& state, std::size_t weights) {
 
 void check_data(const char* operation, const Network& network, const Dataset& data) {
   check_inputs(operation, network, data.inputs);
-  check_outputs(operation, "targets", network, data.inputs, data.targets);
+  if (data.targets.is_sparse()) fail("{}: only the inputs may be sparse, not the targets", operation);
+  if (data.targets.extent() != Extent{data.inputs.rows(), 1} || !data.targets.defined())
+    check_outputs(operation, "targets", network, data.inputs, data.targets);
   const Extent column{data.inputs.rows(), 1};
   if (data.weights.defined() && data.weights.extent() != column) {
     fail("{}: the row weights are {}, but they must be {}", operation, to_string(data.weights.extent()),
          to_string(column));
+  }
+}
+
+void check_class_numbers(const char* operation, const Network& network, const Tensor& targets,
+                         const Shard& shard) {
+  if (!holds_class_numbers(targets, network.outputs())) return;
+  if (const auto bad = first_outside(targets, network.outputs())) {
+    fail(
+        "{}: the network has {} outputs, so one column of targets must hold classes from 0 to {}, but row {} "
+        "has {}",
+        operation, network.outputs(), network.outputs() - 1, shard.place(bad->row), bad->value);
+  }
+  if (network.outputs() > limits::table_entries)
+    fail("{}: class numbers serve for at most {} outputs", operation, limits::table_entries);
+}
+
+void check_embedded_numbers(const char* operation, const Network& network, const Tensor& inputs,
+                            const Shard& shard) {
+  const FlatNetwork& flat = network.flat();
+  for (std::size_t index = 1; !inputs.is_sparse() && index < flat.layers.size(); ++index) {
+    const Layer& layer = flat.layers[index];
+    if (layer.kind != LayerKind::embedding) continue;
+    for (const std::size_t place : encoded_places(layer, flat.layer_shapes[layer.sources[0]])) {
+      const std::size_t input = input_behind(flat, layer.sources[0], place);
+      if (const auto bad =
+              input == none ? std::nullopt : first_outside(inputs.view({}, {input, 1}), layer.entries)) {
+        fail("{}: layer {} looks input {} up, so that must be a whole number from 0 to {}, but row {} has {}",
+             operation, index, input, layer.entries - 1, shard.place(bad->row), bad->value);
+      }
+    }
   }
 }
 

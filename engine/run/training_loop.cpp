@@ -8,6 +8,7 @@
 #include "network/endings.hpp"
 #include "network/layers.hpp"
 #include "run/checks.hpp"
+#include "run/classes.hpp"
 #include "run/loss_choice.hpp"
 #include "run/results.hpp"
 #include "run/row_weights.hpp"
@@ -78,7 +79,7 @@ TrainingLoop::TrainingLoop(Network network, TrainOptions options, const Device& 
     members_ = member_weights.rows();
     state_.latest_weights = member_weights.to_vector<double>();
   }
-  if (!device.is_auto()) start_on(device, !options_.class_weights.empty(), {nullptr});
+  if (!device.is_auto()) start_on(device, {.weighted = !options_.class_weights.empty()});
 }
 
 // The choice stands from the first step on, so that no batch of odd targets changes what the outputs mean.
@@ -88,7 +89,7 @@ void TrainingLoop::choose_loss(const char* operation, const Dataset& data) {
   if (state_.steps == 0) {
     options_.loss = loss_for_targets(network_, data.targets, options_.ranks.get());
   } else if (options_.loss == Loss::cross_entropy) {
-    check_still_classes(operation, data.targets);
+    check_still_classes(operation, network_, data.targets);
   }
 }
 
@@ -142,9 +143,9 @@ Tensor TrainingLoop::forward(const Tensor& inputs, Tensor out) {
   const Tensor rows = inputs.to(network_.precision());
   if (!out.defined()) out = result_beside(rows, network_.outputs());
   check_result("forward", "outputs", out, {rows.rows(), network_.outputs()}, rows.type());
-  prepare("forward", rows.device(), {rows.rows(), Usage::many_calls});
+  prepare_own_step("forward", rows);
   on_device_->forward({.rows = rows.rows(),
-                       .inputs = apart_from(rows, out).matrix(),
+                       .inputs = apart_from(rows, out).stored(),
                        .outputs = out.matrix(),
                        .dropout_key = dropout_key()});
   return out;
@@ -157,13 +158,14 @@ void TrainingLoop::backward(const Tensor& inputs, const Tensor& output_gradient,
   Tensor rows = inputs.to(network_.precision());
   Tensor deltas = output_gradient.to(rows.type());
   if (input_gradient.defined()) {
+    if (rows.is_sparse()) fail("backward: sparse rows have no gradient of their own; give dense ones");
     check_result("backward", "inputs' gradients", input_gradient, rows.extent(), rows.type());
     rows = apart_from(rows, input_gradient);
     deltas = apart_from(deltas, input_gradient);
   }
-  prepare("backward", rows.device(), {rows.rows(), Usage::many_calls});
+  prepare_own_step("backward", rows);
   on_device_->backward({.rows = rows.rows(),
-                        .inputs = rows.matrix(),
+                        .inputs = rows.stored(),
                         .targets = deltas.matrix(),
                         .dropout_key = dropout_key(),
                         .derivatives = input_gradient.defined() ? input_gradient.matrix() : Matrix{}});
@@ -233,17 +235,22 @@ Device TrainingLoop::chosen_device(Usage usage) const {
 }
 
 Plan TrainingLoop::plan() const {
-  const Goal first = goal(false, on_device_ ? on_device_->compiled().plan().goal.formulas : nullptr);
+  const Goal latest = on_device_ ? on_device_->compiled().plan().goal : Goal{};
+  const Goal first =
+      goal({.residuals = {latest.formulas}, .classes = latest.classes, .sparse = latest.sparse}, 0);
   return tuned::plan(network_.flat(), first, device_to_plan_for(*device().backend(), first),
                      options_.schedule);
 }
 
-Goal TrainingLoop::goal(bool weighted, const Residuals::value_type& residuals) const {
+Goal TrainingLoop::goal(const DataForm& form, std::size_t part) const {
+  const Residuals::value_type& residuals = form.residuals[part];
   const bool minimizes = is_minimizer(options_.optimizer);
   Goal wanted{.purpose = Purpose::training,
               .formulas = residuals,
               .unknowns = options_.unknowns.size(),
-              .weighted = weighted,
+              .weighted = form.weighted,
+              .classes = form.classes,
+              .sparse = form.sparse,
               .members = members_,
               .batch = minimizes ? full_batch : options_.batch,
               .threads = resumed_threads_};
@@ -254,18 +261,36 @@ Goal TrainingLoop::goal(bool weighted, const Residuals::value_type& residuals) c
 }
 
 // `home` is where the caller keeps the data. `auto` trains there, if that is an OpenCL device.
-void TrainingLoop::prepare(const char* operation, const Device& home, const Usage& usage, bool weighted,
-                           const Residuals& residuals) {
+void TrainingLoop::prepare(const char* operation, const Device& home, const Usage& usage,
+                           const DataForm& form) {
   if (busy_) fail("{}: a callback may read the trainer, but not train with it", operation);
   if (on_device_) return;
   const bool stays = home.info().kind != DeviceKind::host;
-  start_on(stays ? home : chosen_device(usage), weighted, residuals);
+  start_on(stays ? home : chosen_device(usage), form);
 }
 
-bool TrainingLoop::needs_new_plan(bool weighted, const Residuals& residuals) const {
+void TrainingLoop::prepare_own_step(const char* operation, const Tensor& inputs) {
+  const DataForm form{.sparse = inputs.is_sparse()};
+  prepare(operation, inputs.device(),
+          {.rows = inputs.rows(), .calls = Usage::many_calls, .sparse = form.sparse}, form);
+  if (on_device_->compiled().plan().goal.sparse == form.sparse) return;
+  if (on_device_->has_gradient()) fail("{}: the rows of one step must be all sparse or all dense", operation);
+  plan_again(form);
+}
+
+void TrainingLoop::plan_again(const DataForm& form) {
+  validator_.reset();
+  state_.latest_weights = on_device_->state().weights();
+  if (state_.steps > 0) state_.moments = on_device_->state().moments();
+  start_on(on_device_->compiled().device(), form);
+}
+
+bool TrainingLoop::needs_new_plan(const DataForm& form) const {
+  const Residuals& residuals = form.residuals;
   const Compiled& compiled = on_device_->compiled();
   const Plan& planned = compiled.plan();
-  bool same = on_device_->parts() == residuals.size() && planned.goal.weighted == weighted;
+  bool same = on_device_->parts() == residuals.size() && planned.goal.weighted == form.weighted &&
+              planned.goal.classes == form.classes && planned.goal.sparse == form.sparse;
   for (std::size_t part = 0; same && part < residuals.size(); ++part) {
     const Goal& known = on_device_->compiled(part).plan().goal;
     same = residuals[part] ? known.formulas && *known.formulas == *residuals[part]
@@ -277,12 +302,16 @@ bool TrainingLoop::needs_new_plan(bool weighted, const Residuals& residuals) con
 
 void TrainingLoop::attach(const char* operation, const LossParts& parts, std::size_t epochs) {
   const LossPart& first = parts.training[0];
-  const std::vector<double> weights = row_weights(first.rows, options_.class_weights, first.shard);
-  const bool weighted = first.shard.any(!weights.empty());
-  Residuals residuals;
+  const std::vector<double> weights =
+      row_weights(first.rows, options_.class_weights, network_.outputs(), first.shard);
+  DataForm form{.residuals = {},
+                .weighted = first.shard.any(!weights.empty()),
+                .classes = !first.residuals && holds_class_numbers(first.rows.targets, network_.outputs()),
+                .sparse = first.rows.inputs.is_sparse()};
+  if (first.shard.any(form.sparse) != form.sparse) fail("{}: only some ranks have sparse rows", operation);
   std::size_t rows = 0;
   for (const LossPart& part : parts.training) {
-    residuals.push_back(part.residuals);
+    form.residuals.push_back(part.residuals);
     rows = std::max(rows, part.shard.all_rows(part.rows.inputs.rows()));
   }
   const std::size_t batch = is_minimizer(options_.optimizer) ? rows : std::min(options_.batch, rows);
@@ -290,13 +319,8 @@ void TrainingLoop::attach(const char* operation, const LossParts& parts, std::si
   const double steps = (static_cast<double>(state_.epochs) + static_cast<double>(epochs)) *
                        static_cast<double>(ceil_div(rows, batch));
   prepare(operation, first.rows.inputs.device(),
-          {.rows = batch, .calls = steps, .data_rows = ceil_div(rows, ranks())}, weighted, residuals);
-  if (needs_new_plan(weighted, residuals)) {
-    validator_.reset();
-    state_.latest_weights = on_device_->state().weights();
-    if (state_.steps > 0) state_.moments = on_device_->state().moments();
-    start_on(on_device_->compiled().device(), weighted, residuals);
-  }
+          {.rows = batch, .calls = steps, .data_rows = ceil_div(rows, ranks()), .sparse = form.sparse}, form);
+  if (needs_new_plan(form)) plan_again(form);
   on_device_->discard_step();
   // A checkpoint holds one rank's count, which unlike ranks could not all go on with.
   const auto threads = static_cast<double>(state_.threads);
@@ -305,21 +329,22 @@ void TrainingLoop::attach(const char* operation, const LossParts& parts, std::si
   if (options_.ranks && state_.steps == 0) on_device_->state().copy_from_first_rank();
   if (options_.ranks && state_.steps > 0) static_cast<void>(on_device_->state().weights_are_finite());
   if (parts.validation.inputs.defined()) {
-    if (!validator_) validator_ = std::make_unique<Validator>(network_.flat(), options_, device());
-    validator_->attach(parts.validation,
-                       row_weights(parts.validation, options_.class_weights, parts.validation_shard));
+    if (!validator_ || !validator_->suits(parts.validation))
+      validator_ = std::make_unique<Validator>(network_.flat(), options_, device(), parts.validation);
+    validator_->attach(parts.validation, row_weights(parts.validation, options_.class_weights,
+                                                     network_.outputs(), parts.validation_shard));
   }
   feeds_.resize(parts.training.size());
   for (std::size_t index = 0; index < feeds_.size(); ++index) {
     const LossPart& part = parts.training[index];
     const Tensor targets =
-        weighted ? beside(part.rows.targets, weights, network_.precision()) : part.rows.targets;
+        form.weighted ? beside(part.rows.targets, weights, network_.precision()) : part.rows.targets;
     feeds_[index].batches.attach({part.rows.inputs, targets}, part.shard, on_device_->compiled(index));
     feeds_[index].weight = part.weight;
   }
 }
 
-void TrainingLoop::start_on(const Device& device, bool weighted, const Residuals& residuals) {
+void TrainingLoop::start_on(const Device& device, const DataForm& form) {
   if (state_.latest_weights.empty() && !options_.unknowns.empty()) {
     state_.latest_weights = network_.flat().weights;
     for (const auto& unknown : trained_unknowns(network_, options_))
@@ -327,8 +352,8 @@ void TrainingLoop::start_on(const Device& device, bool weighted, const Residuals
   }
   const std::vector<double>& weights =
       state_.latest_weights.empty() ? network_.flat().weights : state_.latest_weights;
-  std::vector<Goal> goals(residuals.size());
-  std::ranges::transform(residuals, goals.begin(), [&](const auto& each) { return goal(weighted, each); });
+  std::vector<Goal> goals(form.residuals.size());
+  for (std::size_t part = 0; part < goals.size(); ++part) goals[part] = goal(form, part);
   on_device_ =
       std::make_unique<DeviceTrainer>(network_.flat(), goals, options_, device, weights, state_.moments);
   const DeviceInfo& planned = on_device_->compiled().plan().device;

@@ -54,23 +54,33 @@ class TrainingLoop {
   /// The formulas of each term, or a null for a data set.
   using Residuals = std::vector<std::shared_ptr<const RowFormulas>>;
 
+  /// What a plan depends on in the data.
+  struct DataForm {
+    Residuals residuals{nullptr};
+    bool weighted = false;
+    bool classes = false;
+    bool sparse = false;
+  };
+
   // training_loop.cpp: the calls, and the plans that they need.
 
-  [[nodiscard]] Goal goal(bool weighted, const Residuals::value_type& residuals) const;
+  [[nodiscard]] Goal goal(const DataForm& form, std::size_t part) const;
   [[nodiscard]] bool on_any_rank(bool holds) const {
     return options_.ranks ? options_.ranks->any(holds) : holds;
   }
   [[nodiscard]] std::size_t ranks() const { return options_.ranks ? options_.ranks->size() : 1; }
   [[nodiscard]] Device chosen_device(Usage usage) const;
   void choose_loss(const char* operation, const Dataset& data);
-  [[nodiscard]] bool needs_new_plan(bool weighted, const Residuals& residuals) const;
+  [[nodiscard]] bool needs_new_plan(const DataForm& form) const;
+  void plan_again(const DataForm& form);
+  /// For `forward` and `backward`.
+  void prepare_own_step(const char* operation, const Tensor& inputs);
   Progress fit(const LossParts& parts, const FitOptions& fit);
   Gradient gradient(const LossParts& parts);
   void update(const StepOptions& step);
   void attach(const char* operation, const LossParts& parts, std::size_t epochs);
-  void prepare(const char* operation, const Device& home, const Usage& usage, bool weighted = false,
-               const Residuals& residuals = {nullptr});
-  void start_on(const Device& device, bool weighted, const Residuals& residuals);
+  void prepare(const char* operation, const Device& home, const Usage& usage, const DataForm& form);
+  void start_on(const Device& device, const DataForm& form);
   /// Splits the device's weights into the network's own and its unknowns.
   void assign(Network& network, std::vector<double> weights) const;
 

@@ -104,6 +104,11 @@ UpdateRule::UpdateRule(const Optimizer& optimizer) : optimizer_(optimizer) {
   for (const auto& [name, formula] : recipe.assignments)
     names.insert_or_assign(name, expr::parse(graph, formula, names));
   program_ = graph.program({names["w"], names["m"], names["v"]});
+  const auto if_used = [&](const char* name, Update::Input old) {
+    return graph.apply(expr::Op::select, expr::parse(graph, "g == 0", names), graph.input(old), names[name]);
+  };
+  table_program_ = graph.program({if_used("w", Update::weight), if_used("m", Update::first_moment),
+                                  if_used("v", Update::second_moment)});
 }
 
 RuleScalars UpdateRule::scalars(std::uint64_t step, double rate_share, bool loss_rose) const {

@@ -18,6 +18,8 @@ class UpdateRule {
   explicit UpdateRule(const Optimizer& optimizer);
 
   [[nodiscard]] const expr::Program& program() const { return program_; }
+  /// The same, but it leaves a weight and its moments alone where the gradient is 0.
+  [[nodiscard]] const expr::Program& table_program() const { return table_program_; }
   /// The formula's scalars for a step, counted from 1, at this share of the full rate.
   [[nodiscard]] RuleScalars scalars(std::uint64_t step, double rate_share, bool loss_rose) const;
   [[nodiscard]] bool is_adam() const {
@@ -28,6 +30,7 @@ class UpdateRule {
  private:
   Optimizer optimizer_;
   expr::Program program_;
+  expr::Program table_program_;
 };
 
 /// Clipping by global norm, as two formulas around a sum, so that the host never waits for the norm.

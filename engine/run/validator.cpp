@@ -6,6 +6,7 @@
 #include "network/endings.hpp"
 #include "run/classes.hpp"
 #include "run/device_trainer.hpp"
+#include "run/results.hpp"
 
 namespace flatnet {
 
@@ -17,18 +18,30 @@ bool has_classes(const FlatNetwork& network, Loss loss) {
 
 namespace {
 
-Goal validation_goal(const TrainOptions& options, bool with_logits) {
-  Goal goal{.purpose = Purpose::validation, .with_outputs = with_logits};
+Goal validation_goal(const TrainOptions& options, bool with_logits, const Dataset& data,
+                     std::size_t outputs) {
+  Goal goal{.purpose = Purpose::validation,
+            .classes = holds_class_numbers(data.targets, outputs),
+            .sparse = data.inputs.is_sparse(),
+            .with_outputs = with_logits};
   goal.loss = {options.loss, options.huber_delta, options.loss_formula};
   return goal;
 }
 
 }  // namespace
 
-Validator::Validator(const FlatNetwork& network, const TrainOptions& options, const Device& device)
+Validator::Validator(const FlatNetwork& network, const TrainOptions& options, const Device& device,
+                     const Dataset& like)
     : report_scale_(report_scale_for(network, options.loss)),
       has_classes_(has_classes(network, options.loss)),
-      compiled_(network, validation_goal(options, has_classes_), device, options.schedule) {}
+      compiled_(network, validation_goal(options, has_classes_, like, network.layer_counts.back()), device,
+                options.schedule) {}
+
+bool Validator::suits(const Dataset& data) const {
+  const Plan& plan = compiled_.plan();
+  return plan.goal.sparse == data.inputs.is_sparse() &&
+         plan.goal.classes == holds_class_numbers(data.targets, plan.network.layer_counts.back());
+}
 
 void Validator::attach(const Dataset& data, std::vector<double> row_weights) {
   const DType type = compiled_.plan().type();
@@ -36,7 +49,7 @@ void Validator::attach(const Dataset& data, std::vector<double> row_weights) {
   const auto prepared = [&](const Tensor& given) {
     const Tensor rows = given.type() == type ? given : given.to(Device::host()).to(type);
     // The training rows may take half of the memory. Rows that stay where they are get streamed.
-    const bool fits = rows.size() * size_of(type) <= std::min(device.buffer_bytes, device.memory_bytes / 8);
+    const bool fits = stored_bytes(rows) <= std::min(device.buffer_bytes, device.memory_bytes / 8);
     return fits ? rows.to(compiled_.device()) : rows;
   };
   rows_ = {.inputs = prepared(data.inputs),
@@ -45,23 +58,30 @@ void Validator::attach(const Dataset& data, std::vector<double> row_weights) {
            .weights = std::move(row_weights),
            .classes = {}};
   if (!has_classes_) return;
-  rows_.logits = Tensor::uninitialized(data.targets.extent(), type);
-  rows_.classes = chosen_classes(rows_.targets);
+  const std::size_t outputs = compiled_.plan().network.layer_counts.back();
+  rows_.logits =
+      Tensor::uninitialized({std::min(data.targets.rows(), compiled_.plan().launch_rows), outputs}, type);
+  rows_.classes = target_classes(rows_.targets, outputs);
 }
 
 Validator::Result Validator::measure(const Matrix& weights, const Shard& shard) {
   const Plan& plan = compiled_.plan();
   const Job all{.rows = rows_.inputs.rows(),
-                .inputs = rows_.inputs.matrix(),
+                .inputs = rows_.inputs.stored(),
                 .targets = rows_.targets.matrix(),
-                .outputs = has_classes_ ? rows_.logits.matrix() : Matrix{},
                 .report_scale = report_scale_};
   compiled_.load_weights(weights);
   double loss = 0;
+  double right = 0;
   for (std::size_t first = 0; first < all.rows; first += plan.launch_rows) {
     Job job = all.of_rows({first, std::min(plan.launch_rows, all.rows - first)});
     job.losses = losses_.matrix(compiled_.backend(), plan.type(), 2, job.rows);
+    if (has_classes_) job.outputs = rows_.logits.matrix().row_range(0, job.rows);
     compiled_.run(job, workspace_);
+    const std::vector<std::int64_t> chosen =
+        has_classes_ ? chosen_classes(rows_.logits.view({0, job.rows}), 0) : std::vector<std::int64_t>();
+    for (std::size_t row = 0; row < chosen.size(); ++row)
+      right += chosen[row] == rows_.classes[first + row] ? 1 : 0;
     const std::vector<double> losses = download(job.losses.row_range(1, 1));
     for (std::size_t row = 0; row < job.rows; ++row)
       loss += (rows_.weights.empty() ? 1 : rows_.weights[first + row]) * losses[row];
@@ -69,9 +89,6 @@ Validator::Result Validator::measure(const Matrix& weights, const Shard& shard) 
   const auto rows = static_cast<double>(shard.all_rows(all.rows));
   loss = shard.sum(loss) / (report_scale_ * report_scale_) / loss_terms(plan, 1);
   if (!has_classes_) return {loss / rows, unmeasured};
-  const std::vector<std::int64_t> chosen = chosen_classes(rows_.logits, 0);
-  double right = 0;
-  for (std::size_t row = 0; row < chosen.size(); ++row) right += chosen[row] == rows_.classes[row] ? 1 : 0;
   return {loss / rows, shard.sum(right) / rows};
 }
 

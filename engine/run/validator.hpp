@@ -18,7 +18,11 @@ class Validator {
     double accuracy;
   };
 
-  Validator(const FlatNetwork& network, const TrainOptions& options, const Device& device);
+  Validator(const FlatNetwork& network, const TrainOptions& options, const Device& device,
+            const Dataset& like);
+
+  /// Whether the data has the same form as `like` had.
+  [[nodiscard]] bool suits(const Dataset& data) const;
 
   /// `row_weights` is empty or has a mean of 1.
   void attach(const Dataset& data, std::vector<double> row_weights);

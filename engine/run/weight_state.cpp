@@ -7,10 +7,11 @@ namespace flatnet {
 
 WeightState::WeightState(DeviceArrays& arrays, Ranks* ranks, std::span<const double> weights,
                          std::span<const double> moments)
-    : arrays_(arrays), ranks_(ranks), trainable_(arrays.plan().trainable()) {
+    : arrays_(arrays), ranks_(ranks), trainable_(arrays.plan().dense_trainable()) {
   const Plan& plan = arrays.plan();
-  const auto state_like = [&] { return arrays.zeros(3, plan.gradient_stride()); };
-  state_ = state_like().column_range(0, plan.goal.members > 1 ? plan.gradient_stride() : plan.weight_count());
+  const auto state_like = [&] { return arrays.zeros(3, plan.goal.members * plan.member_stride()); };
+  state_ = state_like();
+  if (plan.goal.members == 1) state_.columns = plan.weight_count();
   aside_ = state_like();
   kept_ = state_like();
   upload(weights, device_weights());
@@ -22,18 +23,25 @@ Matrix WeightState::by_member(const Matrix& state) const {
   return state.reshaped(plan.goal.members, plan.member_stride()).column_range(0, plan.weight_count());
 }
 
-void WeightState::update(const UpdateRule& rule, std::span<const double> scalars, const Matrix& gradients) {
-  const auto update_range = [&](Range part) {
+void WeightState::update(const UpdateRule& rule, std::span<const double> scalars, const Matrix& gradients,
+                         TableGradient* tables) {
+  const Plan& plan = arrays_.plan();
+  const auto update_range = [&](Range part, std::size_t in_copy) {
     arrays_.backend().update({&rule.program(), scalars, state_.column_range(part.start, part.count),
-                              gradients.column_range(part.start, part.count), rule.is_adam(),
-                              !arrays_.plan().overwrites_gradient});
+                              gradients.column_range(in_copy, part.count), rule.is_adam(),
+                              !plan.overwrites_gradient});
   };
   ++version_;
-  if (arrays_.plan().goal.members == 1) {
-    std::ranges::for_each(trainable_, update_range);
+  if (tables != nullptr) tables->update(rule, scalars, state_);
+  if (plan.goal.members == 1 || !plan.tables.empty()) {
+    for (std::size_t member = 0; member < plan.goal.members; ++member) {
+      for (const auto [start, count] : trainable_)
+        update_range({member * plan.member_stride() + start, count},
+                     member * plan.member_gradient_stride() + plan.place_in_copy(start));
+    }
     return;
   }
-  update_range({0, state_.columns});
+  update_range({0, state_.columns}, 0);
   restore_frozen();
 }
 

@@ -4,6 +4,7 @@
 
 #include "flatnet/trainer.hpp"
 #include "run/device_arrays.hpp"
+#include "run/table_gradient.hpp"
 #include "run/update_rule.hpp"
 
 namespace flatnet {
@@ -29,7 +30,8 @@ class WeightState {
 
   /// Changes the trainable weights by the sum of the gradient's rows. It clears those, unless the plan
   /// overwrites them.
-  void update(const UpdateRule& rule, std::span<const double> scalars, const Matrix& gradients);
+  void update(const UpdateRule& rule, std::span<const double> scalars, const Matrix& gradients,
+              TableGradient* tables);
   /// For a launch that updates the weights itself.
   Matrix hand_over() {
     ++version_;
@@ -54,8 +56,8 @@ class WeightState {
 
   DeviceArrays& arrays_;
   Ranks* ranks_;
-  std::vector<Range> trainable_;
-  Matrix state_;  ///< Three rows: the weights and their two moments.
+  std::vector<Range> trainable_;  ///< Without the tables.
+  Matrix state_;                  ///< Three rows: the weights and their two moments.
   Matrix aside_;
   Matrix kept_;
   std::uint64_t version_ = 1;

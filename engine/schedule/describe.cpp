@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "core/basics.hpp"
+#include "network/layers.hpp"
 #include "schedule/launch_list.hpp"
 #include "schedule/plan.hpp"
 #include "schedule/thresholds.hpp"
@@ -55,8 +56,9 @@ std::string describe(const Plan& plan) {
   text += fmt::format("memory   {} of weights, up to {} of scratch",
                       bytes_text(plan.weight_count() * element), bytes_text(scratch_in_use(plan) * element));
   if (plan.has_gradient()) {
-    text +=
-        fmt::format(", {} of gradient", bytes_text(plan.gradient_copies * plan.gradient_stride() * element));
+    text += fmt::format(", {} of gradient", bytes_text((plan.gradient_copies * plan.gradient_stride() +
+                                                        plan.goal.members * total_count(plan.tables)) *
+                                                       element));
   }
   text += fmt::format("\n\n{:>5}  {:<10}  {:>10}  {}\n", "layer", "place", "a row", "stage");
   for (const Stage& stage : plan.stages) {

@@ -129,25 +129,32 @@ class Fusion {
   void place(Value value) {
     const ir::Node& node = graph_[value];
     const auto as_it_is = [&](const auto& primitive) { append(primitive, node.operands, value); };
-    std::visit(Overloaded{// Their readers work these three out.
-                          [](const ir::Scalar&) {}, [](const ir::Parameter&) {}, [](const ir::Broadcast&) {},
-                          [&](const ir::Load& each) { as_it_is(each); },
-                          [&](const ir::Store& each) { as_it_is(each); },
-                          [&](const ir::Mask& each) { as_it_is(each); },
-                          [&](const ir::Accumulate& each) { as_it_is(each); },
-                          [&](const ir::Transpose& each) { as_it_is(each); },
-                          [&](const ir::Gather& each) { as_it_is(each); },
-                          [&](const ir::Copy& each) { place_copy(value, each); },
-                          [&](const ir::Contract& each) { place_product(value, each); },
-                          [&](const ir::Pool& each) { place_pool(value, each); },
-                          [&](const ir::Reduction& each) { place_cells(value, node.operands, each.lines); },
-                          [&](const ir::Map& each) {
-                            if (CellGroup::is_uniform(graph_, value) || join_as_bias(value, each) ||
-                                join_as_relu(value, each))
-                              return;
-                            place_cells(value, node.operands, {node.width});
-                          }},
-               node.primitive);
+    std::visit(
+        Overloaded{
+            // Their readers work these three out.
+            [](const ir::Scalar&) {}, [](const ir::Parameter&) {}, [](const ir::Broadcast&) {},
+            [&](const ir::Load& each) { as_it_is(each); }, [&](const ir::Store& each) { as_it_is(each); },
+            [&](const ir::Mask& each) { as_it_is(each); }, [&](const ir::Constant& each) { as_it_is(each); },
+            [&](const ir::Corners& each) { as_it_is(each); },
+            [&](const ir::Accumulate& each) {
+              as_it_is(ir::Accumulate{{plan_.place_in_copy(each.weights.start), each.weights.count}});
+            },
+            [&](const ir::Lookup& each) {
+              each.role == ir::Lookup::Role::scatter ? place_scatter(value, each) : as_it_is(each);
+            },
+            [&](const ir::Transpose& each) { as_it_is(each); },
+            [&](const ir::Gather& each) { as_it_is(each); },
+            [&](const ir::Copy& each) { place_copy(value, each); },
+            [&](const ir::Contract& each) { place_product(value, each); },
+            [&](const ir::Pool& each) { place_pool(value, each); },
+            [&](const ir::Reduction& each) { place_cells(value, node.operands, each.lines); },
+            [&](const ir::Map& each) {
+              if (CellGroup::is_uniform(graph_, value) || join_as_bias(value, each) ||
+                  join_as_relu(value, each))
+                return;
+              place_cells(value, node.operands, {node.width});
+            }},
+        node.primitive);
   }
 
   /// Gives the value a slot, which a broadcast or a parameter has only if a step asks for it.
@@ -179,7 +186,28 @@ class Fusion {
       append(copy.pieces[k], {graph_[value].operands[k]}, value);
   }
 
-  void place_product(Value value, const ir::Contract& contract) {
+  /// It belongs to the first stage, which never goes to the host.
+  ScatterOperand scatter_operand(Value scatter, Value operand, bool by_cell) {
+    const auto [known, is_new] = scatter_lines_.try_emplace({operand, by_cell}, plan_.scatter_lines);
+    const ScatterOperand place{known->second, by_cell};
+    if (!is_new) return place;
+    plan_.scatter_lines += graph_.width(operand);
+    append(place, {operand}, scatter).step.place.stage = 0;
+    return place;
+  }
+
+  void place_scatter(Value value, const ir::Lookup& lookup) {
+    const std::vector<Value>& operands = graph_[value].operands;
+    Scatter& scatter = plan_.scatters.emplace_back(Scatter{lookup});
+    scatter.deltas = scatter_operand(value, operands.back(), lookup.features <= thresholds::narrow_features);
+    if (lookup.reads_sparse_rows()) return;
+    scatter.indexes = scatter_operand(value, operands[0], true);
+    scatter.factors = scatter_operand(value, operands[1], true);
+  }
+
+  void place_product(Value value, ir::Contract contract) {
+    if (contract.role == ir::Contract::Role::gradient)
+      contract.weights = plan_.place_in_copy(contract.weights);
     const auto method =
         goes_to_clblast(contract) ? FusedProduct::Method::clblast : FusedProduct::Method::generated;
     Draft& draft = append(FusedProduct{contract, {}, none, method}, graph_[value].operands, value);
@@ -307,6 +335,7 @@ class Fusion {
   std::vector<std::size_t> readers_;
   std::vector<bool> needed_;  ///< Whether another step reads the value.
   std::vector<std::size_t> step_of_;
+  std::map<std::pair<Value, bool>, std::size_t> scatter_lines_;
   std::deque<Draft> drafts_;
   Placement here_;  ///< Of the node at hand.
 };

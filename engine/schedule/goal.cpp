@@ -37,7 +37,12 @@ std::vector<ir::Value> add_formulas(ir::Graph& graph, const FlatNetwork& network
 
 /// The rows of the job's targets. They end in the row's weight if the goal is weighted.
 ir::Lines target_row(const FlatNetwork& network, const Goal& goal) {
-  return {1, network.layer_counts.back() + (goal.weighted ? 1U : 0U)};
+  return {1, (goal.classes ? 1U : network.layer_counts.back()) + (goal.weighted ? 1U : 0U)};
+}
+
+ir::Value one_hot(ir::Graph& graph, ir::Value number, std::size_t classes) {
+  const ir::Value places = graph.add(ir::Constant{}, {}, classes);
+  return graph.map("place == number", {{"place", places}, {"number", graph.broadcast(number, {1, classes})}});
 }
 
 /// Of the squared errors, a row's targets matter here only for its weight.
@@ -93,9 +98,10 @@ RowLosses add_losses(ir::Graph& graph, const FlatNetwork& network, const Goal& g
   const ir::Value predictions = layers.interleaved(options.last);
   const ir::Lines row = target_row(network, goal);
   const ir::Value loaded = load_targets(graph, row.length);
-  const ir::Value targets =
-      graph.transpose(graph.slice(loaded, row, {0, shape.size()}), shape.channels, shape.pixels());
-  const ir::Value weight = goal.weighted ? graph.slice(loaded, row, {shape.size(), 1}) : none;
+  const ir::Value given = graph.slice(loaded, row, {0, goal.classes ? 1 : shape.size()});
+  const ir::Value targets = graph.transpose(goal.classes ? one_hot(graph, given, shape.size()) : given,
+                                            shape.channels, shape.pixels());
+  const ir::Value weight = goal.weighted ? graph.slice(loaded, row, {row.length - 1, 1}) : none;
   const auto scaling_weights = [&](std::size_t start) {
     return graph.add(ir::Parameter{{network.weight_index[output] + start, shape.channels}, false}, {},
                      shape.size());
@@ -115,7 +121,8 @@ RowLosses add_losses(ir::Graph& graph, const FlatNetwork& network, const Goal& g
 ir::Graph graph_for(const FlatNetwork& network, const Goal& goal, bool moves_relus) {
   const NetworkGraph::Options options{.last = network.layers.size() - 1,
                                       .drops = goal.purpose == Purpose::training || goal.dropout,
-                                      .moves_relus = moves_relus && goal.purpose != Purpose::layer_values};
+                                      .moves_relus = moves_relus && goal.purpose != Purpose::layer_values,
+                                      .reads_non_zeros = goal.reads_non_zeros()};
   ir::Graph graph;
   if (goal.has_loss()) {
     const RowLosses losses = add_losses(graph, network, goal, options);

@@ -28,7 +28,10 @@ struct Goal {
   std::shared_ptr<const RowFormulas> formulas{};
   std::size_t unknowns = 0;  ///< Trainable numbers that follow the weights.
   bool weighted = false;     ///< In training, each row of targets ends in the row's weight.
-  bool dropout = false;      ///< Drops units, as training always does.
+  bool classes =
+      false;  ///< A row of targets starts with a class's number, in place of a value for each output.
+  bool sparse = false;   ///< The inputs are sparse rows.
+  bool dropout = false;  ///< Drops units, as training always does.
   /// An input gradient stores the outputs too, and validation what its loss is given.
   bool with_outputs = false;
   bool with_input_gradient = false;  ///< A weight gradient stores the inputs' deltas too.
@@ -43,6 +46,11 @@ struct Goal {
   /// largest.
   std::shared_ptr<const std::vector<FlatNetwork>> shapes{};
 
+  /// Otherwise sparse rows are expanded for every layer.
+  [[nodiscard]] bool reads_non_zeros() const {
+    return sparse && !with_input_gradient && purpose != Purpose::input_gradient &&
+           purpose != Purpose::jacobian && purpose != Purpose::weight_jacobian;
+  }
   [[nodiscard]] bool has_loss() const {
     return purpose == Purpose::training || purpose == Purpose::validation;
   }

@@ -6,6 +6,7 @@
 
 #include <cmath>
 #include <functional>
+#include <map>
 #include "schedule/blocks.hpp"
 #include "schedule/passes.hpp"
 #include "schedule/thresholds.hpp"
@@ -39,9 +40,9 @@ bool can_share_launch(std::span<const Step> steps) {
 
 /// Halves the largest scratch until it all is in proportion to the gradient and the rows.
 void limit_scratch(std::vector<GradientShare>& shares, const Plan& plan, std::size_t rows) {
-  const std::size_t worth =
-      std::max(thresholds::free_slice_values,
-               plan.weight_count() * std::max<std::size_t>(2, rows / thresholds::small_batch_part_rows / 2));
+  const std::size_t worth = std::max(
+      thresholds::free_slice_values,
+      plan.dense_weight_count() * std::max<std::size_t>(2, rows / thresholds::small_batch_part_rows / 2));
   const std::size_t most =
       std::min({rows < thresholds::large_batch_rows ? worth : none, buffer_elements(plan),
                 thresholds::gradient_copy_bytes / size_of(plan.type())});
@@ -53,8 +54,10 @@ void limit_scratch(std::vector<GradientShare>& shares, const Plan& plan, std::si
 
 void join_launches(Plan& plan) {
   // Nothing reads a gradient, so all its steps can run side by side at the end.
-  const auto gradients = std::ranges::stable_partition(plan.steps, std::not_fn(is_device_gradient));
-  std::ranges::stable_sort(gradients, {}, [](const Step& step) { return step.gradient_range().start; });
+  std::multimap<std::size_t, Step> ordered;
+  for (const Step& step : plan.steps)
+    ordered.emplace(is_device_gradient(step) ? 1 + step.gradient_range().start : 0, step);
+  std::ranges::transform(ordered, plan.steps.begin(), [](auto& entry) { return std::move(entry.second); });
   for (std::size_t first = 0, index = 1; index < plan.steps.size(); ++index) {
     Step& step = plan.steps[index];
     step.place.joins = can_share_launch(std::span(plan.steps).subspan(first, index + 1 - first));
@@ -129,8 +132,8 @@ std::size_t scratch_elements(const std::vector<GradientShare>& shares) {
 
 Merge merge_of(const Tuning& tuning, std::size_t copies, std::size_t count) {
   // With more, neighbouring items would no longer read whole cache lines.
-  const std::size_t most_ways = std::max<std::size_t>(1, tuning.group_size / 8);
-  const std::size_t ways = std::bit_floor(std::clamp<std::size_t>(copies / 4, 1, most_ways));
+  const std::size_t useful_ways = std::max<std::size_t>(1, tuning.group_size / 8);
+  const std::size_t ways = std::bit_floor(std::clamp<std::size_t>(copies / 4, 1, useful_ways));
   return {ways,
           std::min(ceil_div(ceil_div(count, tuning.lanes) * ways, tuning.group_size), 8 * tuning.groups)};
 }

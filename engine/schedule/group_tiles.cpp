@@ -163,7 +163,7 @@ void hold_gradient(Plan& plan) {
     step.place.adds_again = !is_first;
     covered += is_first ? step.gradient_range().count : 0;
   }
-  plan.overwrites_gradient = plan.has_gradient() && covered == total_count(plan.trainable());
+  plan.overwrites_gradient = plan.has_gradient() && covered == total_count(plan.dense_trainable());
 }
 
 /// As many rows as give each item one register tile of the widest product.
@@ -229,8 +229,8 @@ bool fit_group_tile(Plan& plan, const Schedule& schedule) {
         std::min(thresholds::large_batch_rows / 2,
                  static_cast<std::size_t>(thresholds::one_group_flops / plan.flops_per_row));
   }
-  plan.takes_steps = plan.goal.rule && plan.overwrites_gradient && plan.goal.batch != 0 &&
-                     plan.copies_for(plan.goal.batch) == 1;
+  plan.takes_steps = plan.goal.rule && plan.tables.empty() && plan.overwrites_gradient &&
+                     plan.goal.batch != 0 && plan.copies_for(plan.goal.batch) == 1;
   return true;
 }
 

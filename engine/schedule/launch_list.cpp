@@ -29,6 +29,7 @@ class LaunchList {
          step = plan_.end_of_launch(step)) {
       if (!plan_.steps[step].place.on_host && !plan_.steps[step].as<Transfer>()) add_layered(step);
     }
+    add_scatters();
     if (plan_.goal.purpose == Purpose::training) add_updates();
     return launches_;
   }
@@ -44,7 +45,7 @@ class LaunchList {
     const auto [parts, groups] = plan_.partition(rows_, members, plan_.groups);
     const std::size_t tiles = ceil_div(ceil_div(rows_, parts), plan_.tile_rows);
     Launch launch{"fused", groups, plan_.flops_per_row * static_cast<double>(rows_ * members),
-                  members * plan_.weight_count() * element_};
+                  members * plan_.dense_weight_count() * element_};
     for (const Step& step : plan_.steps) {
       const std::size_t width = step.as<Transfer>() ? step.widest_row() : port_width(step);
       launch.bytes += members * rows_ * width * (step.place.repeated ? plan_.directions : 1) * element_;
@@ -101,10 +102,25 @@ class LaunchList {
     if (merge.groups > 0) launches_.push_back(merge);
   }
 
+  void add_scatters() {
+    std::size_t touched = 0;
+    for (const Scatter& scatter : plan_.scatters) {
+      const ir::Lookup& table = scatter.lookup;
+      const std::size_t terms =
+          rows_ * table.bags * (table.reads_sparse_rows() ? typical_non_zeros : table.terms);
+      touched += std::min(terms, table.entries()) * table.features;
+      launches_.push_back(
+          {plan_.is_for_groups() ? "scatter into a table, in three launches" : "scatter into a table", 0, 0,
+           terms * (2 + 2 * table.features) * element_});
+    }
+    if (touched > 0 && plan_.goal.purpose == Purpose::training)
+      launches_.push_back({"update of the tables", 0, 0, 8 * touched * element_});
+  }
+
   void add_updates() {
     const std::size_t copies = plan_.copies_for(rows_);
     const std::vector<Range> ranges =
-        plan_.goal.members > 1 ? std::vector<Range>{{0, plan_.gradient_stride()}} : plan_.trainable();
+        plan_.goal.members > 1 ? std::vector<Range>{{0, plan_.gradient_stride()}} : plan_.dense_trainable();
     for (const Range weights : ranges) {
       if (plan_.takes_steps && copies == 1) {
         launches_.back().name = "fused, with the update";

@@ -10,7 +10,7 @@ namespace flatnet {
 /// One launch on an OpenCL device, as people and tests look at it.
 struct Launch {
   std::string name;
-  std::size_t groups = 0;  ///< It is 0 for CLBlast's, which chooses its own.
+  std::size_t groups = 0;  ///< It is 0 for CLBlast's and a table's, which choose their own.
   double flops = 0;
   /// What it reads and writes in global memory, with the weights counted once.
   std::size_t bytes = 0;

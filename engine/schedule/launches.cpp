@@ -44,9 +44,9 @@ void size_launches(Plan& plan, const Schedule& schedule) {
   // The host stores straight into its result, so a Jacobian of any width can be planned there.
   const std::size_t stored = plan.is_for_host() ? std::min(plan.stored_width, room) : plan.stored_width;
   // Rows that are not on the device pass through buffers of these widths.
-  const std::array<std::size_t, 4> widths{
-      plan.network.layer_counts.front(),
-      std::max<std::size_t>(plan.target_width, plan.network.layer_counts.back()), stored,
+  const std::array<std::size_t, 5> widths{
+      plan.goal.sparse ? 2 * sizeof(std::int64_t) / size_of(plan.type()) : plan.network.layer_counts.front(),
+      plan.scatter_lines, std::max<std::size_t>(plan.target_width, plan.network.layer_counts.back()), stored,
       plan.path == Path::table ? plan.table_row_elements() : 2};
   std::size_t widest = std::ranges::max(widths);
   std::size_t total = widest;

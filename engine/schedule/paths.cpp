@@ -12,7 +12,7 @@ namespace {
 
 /// Fusing pays while a tile stays on the chip and the weights are few enough for each group to read them all.
 bool suits_fusing(const Plan& plan) {
-  if (!plan.is_for_groups()) return plan.weight_count() <= thresholds::fused_cpu_weights;
+  if (!plan.is_for_groups()) return plan.dense_weight_count() <= thresholds::fused_cpu_weights;
   // The layered path would take a population's members one at a time.
   if (plan.goal.members > 1) return plan.steps.size() <= thresholds::fused_gpu_steps;
   const std::size_t widest =
@@ -73,7 +73,7 @@ bool runs_from_table(const Plan& plan) {
   const bool trains = goal.purpose == Purpose::training && goal.loss.kind != Loss::formula &&
                       goal.unknowns == 0 && std::ranges::none_of(plan.network.layers, &Layer::frozen);
   const bool evaluates = goal.purpose == Purpose::outputs || goal.purpose == Purpose::layer_values;
-  if (goal.dropout || goal.formulas || (!trains && !evaluates)) return false;
+  if (goal.dropout || goal.formulas || goal.sparse || goal.classes || (!trains && !evaluates)) return false;
   if (plan.is_for_host()) fail("the table-driven path needs an OpenCL device, not the host");
   for (std::size_t index = 0; index < plan.network.layers.size(); ++index) {
     const LayerKind kind = plan.network.layers[index].kind;
@@ -131,6 +131,7 @@ Plan make_plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& d
   base.goal.loss.kind =
       goal.has_loss() && !goal.formulas ? resolve_loss(network, goal.loss.kind) : Loss::automatic;
   base.network = seen_by_loss(network, base.goal.loss.kind);
+  base.tables = table_weights(base.network, goal.reads_non_zeros());
   base.device = device;
   base.tuning = tuning_for(device, network.precision, schedule);
   const ir::Graph graph = graph_for(base.network, base.goal, schedule.fuse);

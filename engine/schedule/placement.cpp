@@ -17,6 +17,7 @@ double step_flops(const Step& step) {
     const Geometry& geometry = pool->pool.geometry;
     return 2 * static_cast<double>(geometry.output().size()) * static_cast<double>(geometry.taps());
   }
+  if (step.as<ir::Lookup>()) return 32 * static_cast<double>(step.row_work());
   const auto* const map = step.as<FusedMap>();
   const auto* const piece = step.as<ir::Piece>();
   const std::size_t cells = piece != nullptr ? piece->runs * piece->length : step.widest_row();
@@ -52,6 +53,11 @@ void place_stages(Plan& plan, const Schedule& schedule) {
                           plan.device.id, bytes_text(plan.device.buffer_bytes));
     }
     stage.on_host |= !fits || std::ranges::count(schedule.host_layers, stage.layer) > 0;
+  }
+  // The sparse rows are on the device.
+  for (const Step& step : plan.steps) {
+    if (step.as<ir::Lookup>() && step.as<ir::Lookup>()->reads_sparse_rows())
+      plan.stages[step.place.stage].on_host = false;
   }
 }
 

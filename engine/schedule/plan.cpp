@@ -9,6 +9,28 @@ namespace flatnet {
 
 std::vector<Range> Plan::trainable() const { return trainable_weights(network, goal.unknowns); }
 
+std::size_t Plan::dense_weight_count() const { return weight_count() - total_count(tables); }
+
+std::vector<Range> Plan::dense_trainable() const {
+  std::vector<Range> ranges;
+  for (auto [start, count] : trainable()) {
+    const std::size_t end = start + count;
+    for (const Range table : tables) {
+      if (table.start < start || table.start >= end) continue;
+      if (table.start > start) ranges.push_back({start, table.start - start});
+      start = table.start + table.count;
+    }
+    if (start < end) ranges.push_back({start, end - start});
+  }
+  return ranges;
+}
+
+std::size_t Plan::place_in_copy(std::size_t weight) const {
+  std::size_t place = weight;
+  for (const Range table : tables) place -= table.start < weight ? table.count : 0;
+  return place;
+}
+
 std::size_t Plan::end_of_run(std::size_t step) const {
   std::size_t end = step + 1;
   while (steps[step].place.by_row && end < steps.size() && steps[end].place.by_row &&
@@ -56,7 +78,11 @@ std::size_t Plan::member_stride() const {
   return round_up(std::max<std::size_t>(1, weight_count()), slot_slack);
 }
 
-std::size_t Plan::gradient_stride() const { return goal.members * member_stride(); }
+std::size_t Plan::member_gradient_stride() const {
+  return round_up(std::max<std::size_t>(1, dense_weight_count()), slot_slack);
+}
+
+std::size_t Plan::gradient_stride() const { return goal.members * member_gradient_stride(); }
 
 std::size_t Plan::table_row_elements() const {
   return std::size_t{network.layer_index.back()} * (has_gradient() ? 4 : 1);

@@ -46,6 +46,9 @@ struct Plan {
   std::vector<Stage> stages;
   std::vector<Step> steps;
   std::vector<Slot> slots;
+  std::vector<Range> tables;  ///< Their gradient is kept apart, and the gradient's copies leave them out.
+  std::vector<Scatter> scatters;
+  std::size_t scatter_lines = 0;  ///< Of all their operands.
   std::size_t target_width = 0;
   std::size_t stored_width = 0;  ///< The most values in a row that it stores.
   std::size_t directions = 1;    ///< How often the repeated steps, which come last, are run.
@@ -75,7 +78,12 @@ struct Plan {
   [[nodiscard]] bool is_for_host() const { return device.kind == DeviceKind::host; }
   [[nodiscard]] bool is_for_groups() const { return tuning.style == Style::gpu; }
   [[nodiscard]] std::size_t weight_count() const { return network.weight_index.back() + goal.unknowns; }
+  /// Those that are in no table.
+  [[nodiscard]] std::size_t dense_weight_count() const;
   [[nodiscard]] std::vector<Range> trainable() const;
+  [[nodiscard]] std::vector<Range> dense_trainable() const;
+  /// Where a copy of the gradient has a weight that is in no table.
+  [[nodiscard]] std::size_t place_in_copy(std::size_t weight) const;
   [[nodiscard]] bool has_gradient() const {
     return goal.purpose == Purpose::training || goal.purpose == Purpose::weight_gradient;
   }
@@ -88,8 +96,9 @@ struct Plan {
   [[nodiscard]] Partition partition(std::size_t rows, std::size_t members, std::size_t most_groups) const;
   /// How many gradient copies a launch of so many rows adds to.
   [[nodiscard]] std::size_t copies_for(std::size_t rows) const;
-  /// Elements from one member's weights, or gradient, to the next's.
+  /// Elements from one member's weights to the next's, and likewise in a copy of the gradient.
   [[nodiscard]] std::size_t member_stride() const;
+  [[nodiscard]] std::size_t member_gradient_stride() const;
   /// Elements from one gradient copy to the next.
   [[nodiscard]] std::size_t gradient_stride() const;
   /// Elements of scratch for each row of the table-driven path.

@@ -12,6 +12,8 @@ namespace flatnet {
 
 /// The most slots and parameters that a step reads, and the most slots that it writes.
 inline constexpr std::size_t most_operands = 20;
+/// What a plan reckons with in a sparse row.
+inline constexpr std::size_t typical_non_zeros = 32;
 
 /// Maps, broadcasts and reductions as one pass over the cells. The program's inputs are the step's slots and
 /// then the parameters, and its scalars are numbered as `ir::Scalar::Name`.
@@ -50,8 +52,25 @@ struct FusedPool {
 /// Moves a value between the host and the device, or between a GPU's tile and its scratch in global memory.
 struct Transfer {};
 
-using Operation = std::variant<ir::Load, ir::Store, ir::Mask, ir::Accumulate, ir::Transpose, ir::Piece,
-                               ir::Gather, FusedMap, FusedProduct, FusedPool, Transfer>;
+/// Leaves a value in the job's `scatter_operands`, in as many of their lines as it has cells.
+struct ScatterOperand {
+  std::size_t line = 0;
+  bool by_cell =
+      true;  ///< Each line is one cell of every row. Otherwise the lines hold one row after another.
+};
+
+/// Adds to a table's gradient when a launch is over, so that the order of the sums does not depend on who
+/// took which rows.
+struct Scatter {
+  ir::Lookup lookup;
+  ScatterOperand indexes{};
+  ScatterOperand factors{};
+  ScatterOperand deltas{};
+};
+
+using Operation = std::variant<ir::Load, ir::Store, ir::Constant, ir::Mask, ir::Accumulate, ir::Transpose,
+                               ir::Piece, ir::Gather, ir::Corners, ir::Lookup, FusedMap, FusedProduct,
+                               FusedPool, ScatterOperand, Transfer>;
 
 /// A slot, and the values in a row of it as one step uses it.
 struct SlotUse {
@@ -122,6 +141,9 @@ struct Step {
   }
   /// A row's work, in about the time that touching one value takes.
   [[nodiscard]] std::size_t row_work() const {
+    if (const auto* lookup = as<ir::Lookup>())
+      return lookup->bags * (lookup->reads_sparse_rows() ? typical_non_zeros : lookup->terms) *
+             (4 + lookup->features / 4);
     if (product() == nullptr) return widest_row();
     const Geometry& geometry = product()->contract.geometry;
     return geometry.output().size() * geometry.fan_in() / 8;

@@ -31,8 +31,9 @@ double padded_share(const Plan& plan) {
 /// own, which only pays while the weights and the tile stay in the nearer caches.
 bool puts_rows_in_lanes(const Plan& plan, const Schedule& schedule) {
   const bool host = plan.is_for_host();
-  const bool able =
-      std::ranges::all_of(plan.steps, [&](const Step& step) { return runs_with_rows_in_lanes(step, host); });
+  const bool able = !plan.goal.sparse && std::ranges::all_of(plan.steps, [&](const Step& step) {
+    return runs_with_rows_in_lanes(step, host);
+  });
   if (!able || schedule.lanes != Lanes::automatic) return able && schedule.lanes == Lanes::rows;
   // OpenCL has only whole tiles, which members with a row or two each would leave nearly empty.
   if (schedule.tile_rows != 0 || (!host && plan.goal.members > 1)) return false;
@@ -40,7 +41,10 @@ bool puts_rows_in_lanes(const Plan& plan, const Schedule& schedule) {
   // would pad its vectors, or where a batch is so short that packing the weights for it would cost more.
   const bool short_batches =
       host && (plan.goal.members > 1 || plan.goal.batch < thresholds::short_batch_rows * plan.tuning.groups);
-  if (plan.has_gradient() && !short_batches && plan.weight_count() > thresholds::lane_training_weights &&
+  // A grid's arithmetic is on a few numbers for each level, which fill no vector by themselves.
+  const bool has_grid = std::ranges::count(plan.network.layers, LayerKind::hash_grid, &Layer::kind) > 0;
+  if (plan.has_gradient() && !short_batches && !has_grid &&
+      plan.dense_weight_count() > thresholds::lane_training_weights &&
       padded_share(plan) < thresholds::lane_padded_share)
     return false;
   const std::size_t widest =
@@ -66,7 +70,8 @@ void lay_out_tile(Plan& plan, std::size_t rows) {
 
 std::size_t wanted_tile_rows(const Plan& plan, const Schedule& schedule) {
   if (schedule.tile_rows != 0) return std::min(schedule.tile_rows, thresholds::most_tile_rows);
-  const bool many_weights = plan.weight_count() * size_of(plan.type()) > thresholds::cached_weight_bytes;
+  const bool many_weights =
+      plan.dense_weight_count() * size_of(plan.type()) > thresholds::cached_weight_bytes;
   return plan.has_gradient() || many_weights ? thresholds::cpu_long_tile_rows : thresholds::cpu_tile_rows;
 }
 
@@ -84,7 +89,7 @@ void size_groups(Plan& plan, const Schedule& schedule, std::size_t room) {
   }
   const double copy_flops = plan.has_gradient()
                                 ? static_cast<double>(thresholds::copy_flops * size_of(plan.type()) *
-                                                      plan.tuning.lanes * plan.weight_count())
+                                                      plan.tuning.lanes * plan.dense_weight_count())
                                 : 0;
   plan.group_rows =
       static_cast<std::size_t>(1 + std::max(thresholds::thread_flops, copy_flops) / plan.flops_per_row);

@@ -18,6 +18,11 @@ void save(const Network& network, const std::filesystem::path& path);
 /// the file is damaged, or holds what flatnet cannot run.
 Network load(const std::filesystem::path& path);
 
+/// Reads a file in the format of svmlight and LIBSVM, gzipped or not, as sparse float64 inputs and one column
+/// of labels. `first_index` is what the file calls its first column, 0 or 1. With a `width` of 0, the largest
+/// index decides.
+Dataset load_svmlight(const std::filesystem::path& path, std::size_t first_index = 1, std::size_t width = 0);
+
 /// Any UTF-8 text that a program wants back when it resumes, such as where its data came from.
 using Notes = std::map<std::string, std::string>;
 

@@ -31,10 +31,26 @@ enum class LayerKind : std::uint8_t {
   reshape,   ///< The same values in the same order, as `Layer::shape`.
   rotate,    ///< Channels x height x width becomes height x width x channels.
   log_softmax,
-  formula,   ///< A cell-wise formula of several layers, whose sides of 1 are repeated to fit the others.
-  select,    ///< Some places along an axis, in any order.
-  reduce,    ///< One value for all the places along an axis.
-  rms_norm,  ///< Divides the whole row by the root of its mean square. It has a factor for each channel.
+  formula,      ///< A cell-wise formula of several layers, whose sides of 1 are repeated to fit the others.
+  select,       ///< Some places along an axis, in any order.
+  reduce,       ///< One value for all the places along an axis.
+  rms_norm,     ///< Divides the whole row by the root of its mean square. It has a factor for each channel.
+  hash_grid,    ///< [level][entry][feature].
+  embedding,    ///< [entry][feature].
+  frequencies,  ///< The sine and cosine of 2^k π x.
+  fourier,      ///< Frozen: [input][frequency].
+};
+
+/// A multi-resolution hash grid, as tiny-cuda-nn defines it. Level l has the scale `base` * `growth`^l - 1.
+struct HashGrid {
+  std::size_t levels = 16;
+  std::size_t features = 2;   ///< Of each entry.
+  std::size_t table = 32768;  ///< The most entries in a level.
+  double base = 16;
+  double growth = 1.5;
+  bool smooth = false;  ///< It blends the corners by smoothstep, not linearly.
+
+  bool operator==(const HashGrid&) const = default;
 };
 
 /// The axis along which a layer works, such as that along which a softmax sums to 1.
@@ -59,9 +75,13 @@ struct Layer {
   Shape shape{};                      ///< The result of `reshape`.
   Activation formula{};               ///< Of a formula layer: its text and any parameters.
   std::vector<std::string> names{};   ///< What the formula calls each source.
-  std::vector<std::size_t> places{};  ///< Those that `select` takes, counted from 0.
+  std::vector<std::size_t> places{};  ///< Those that `select` or an encoding takes, counted from 0.
   Reduce reduce = Reduce::sum;
   bool frozen = false;  ///< Training leaves its weights as they are.
+  HashGrid grid{};
+  std::size_t entries = 0;   ///< Of an embedding.
+  std::size_t features = 0;  ///< Of an embedding's entry, or the number of frequencies.
+  double scale = 1;          ///< The standard deviation with which Fourier frequencies are drawn.
 
   bool operator==(const Layer&) const = default;
 };

@@ -73,7 +73,8 @@ class Network {
   /// Training then changes all but these layers, which are numbered as in `summary`. Model files keep that.
   void set_frozen(const std::vector<std::size_t>& layers);
   /// Copies, in float64 on the host. A dense or convolution layer has a matrix with a column for each unit,
-  /// and then any biases as a row. Other layers have a row for each kind of weight that a channel has.
+  /// and then any biases as a row. An encoding has one matrix. Other layers have a row for each kind of
+  /// weight that a channel has.
   [[nodiscard]] std::vector<Tensor> layer_weights(std::size_t layer) const;
   void set_layer_weights(std::size_t layer, const std::vector<Tensor>& weights);
   /// A builder that has the layers up to this one, with their weights, as for a new head. The inputs keep
@@ -133,6 +134,20 @@ class NetworkBuilder {
   NetworkBuilder& select(const std::vector<std::size_t>& places, Axis axis = Axis::channels);
   /// The axis stays, with a length of 1.
   NetworkBuilder& reduce(Reduce how, Axis axis = Axis::channels);
+
+  // These four encode the values at `places`, or without any the whole row. The other values follow the
+  // features, unchanged and in order.
+
+  /// Of 1 to 4 coordinates in [0, 1]. It gives [level][feature].
+  NetworkBuilder& hash_grid(const HashGrid& grid = {}, const std::vector<std::size_t>& places = {});
+  /// Looks whole numbers from 0 up in one table, and gives [place][feature]. Any other number gives NaN.
+  NetworkBuilder& embedding(std::size_t entries, std::size_t features,
+                            const std::vector<std::size_t>& places = {});
+  /// The sine and the cosine of 2^k π x for each k below `count`, as [place][k][sine, cosine].
+  NetworkBuilder& frequencies(std::size_t count, const std::vector<std::size_t>& places = {});
+  /// `count` sines of 2π x B and then the cosines. B is frozen, and normal with this standard deviation.
+  NetworkBuilder& fourier(std::size_t count, double scale = 1, const std::vector<std::size_t>& places = {});
+
   /// Any layer. It reads the current one, and then its own `sources`.
   NetworkBuilder& append(Layer layer);
 

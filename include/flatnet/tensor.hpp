@@ -14,6 +14,16 @@ namespace flatnet {
 
 struct CallersBuffer;
 struct Matrix;
+struct NonZeros;
+
+/// Compressed sparse rows, as SciPy and SystemML hold them. Row i has the non-zeros from `offsets[i]` up to
+/// `offsets[i + 1]`. Its columns count from 0 and may come in any order; the values of one that repeats add
+/// up.
+struct Csr {
+  std::size_t width = 0;
+  std::span<const std::int64_t> offsets;
+  std::span<const std::int32_t> columns;
+};
 
 /// A handle to a row-major matrix on one device. Copies and views share the values and keep them alive; `to`
 /// and `clone` copy them. `const` does not protect the values, and nothing locks them. A copy to or from the
@@ -32,6 +42,15 @@ class Tensor {
   static Tensor zeros(Extent extent, DType type = DType::f32, const Device& device = Device::host());
   static Tensor uninitialized(Extent extent, DType type = DType::f32, const Device& device = Device::host());
 
+  /// A sparse tensor, with a copy of the arrays. It serves as a network's inputs; other operations need
+  /// `dense()`. Throws if the offsets do not add up, or if a column lies outside the width.
+  static Tensor sparse(const Csr& rows, std::span<const float> values);
+  static Tensor sparse(const Csr& rows, std::span<const double> values);
+
+  [[nodiscard]] bool is_sparse() const { return non_zeros_ != nullptr; }
+  /// This tensor, or if it is sparse a copy with all its zeros.
+  [[nodiscard]] Tensor dense() const;
+
   /// False for `Tensor()`.
   [[nodiscard]] bool defined() const { return !device_.is_auto(); }
   [[nodiscard]] Extent extent() const { return extent_; }
@@ -44,7 +63,8 @@ class Tensor {
   [[nodiscard]] DType type() const { return type_; }
   [[nodiscard]] const Device& device() const { return device_; }
 
-  /// Some rows and columns, with this tensor's stride. Throws if a range reaches outside.
+  /// Some rows and columns, with this tensor's stride. Throws if a range reaches outside. A sparse view has
+  /// all the columns.
   [[nodiscard]] Tensor view(Range rows, Range columns = {}) const;
   /// A view of a contiguous tensor with another extent of the same size.
   [[nodiscard]] Tensor reshape(Extent extent) const;
@@ -63,11 +83,18 @@ class Tensor {
   /// The value of a 1 x 1 tensor.
   [[nodiscard]] double item() const;
 
-  /// For the engine's own use.
+  /// For the engine's own use. Only `stored` and `with_rows` take a sparse tensor.
   [[nodiscard]] Matrix matrix() const;
+  [[nodiscard]] Matrix stored() const;
+  [[nodiscard]] Tensor with_rows(std::span<const std::int64_t> rows) const;
   Tensor(Device device, std::shared_ptr<void> memory, const Matrix& layout);
 
  private:
+  template <class T>
+  static Tensor sparse_of(const Csr& rows, std::span<const T> values);
+  static Tensor sparse_copy(const Matrix& rows, std::size_t width, const Device& device, DType type);
+  Tensor(Device device, std::shared_ptr<void> memory, const Matrix& spans, std::size_t width);
+
   Device device_;
   std::shared_ptr<void> memory_;
   DType type_ = DType::f32;
@@ -75,10 +102,13 @@ class Tensor {
   std::size_t offset_ = 0;
   std::size_t stride_ = 0;
   const CallersBuffer* callers_ = nullptr;  ///< `memory_` keeps it alive.
+  const NonZeros* non_zeros_ = nullptr;     ///< Likewise.
+  void* spans_ = nullptr;                   ///< The memory of a sparse tensor's `stored` matrix.
 };
 
-/// Rows of inputs with the outputs wanted for them. A class is a row with a single 1. The tensors have
-/// equally many rows, and may be on any device and of either precision.
+/// Rows of inputs with the outputs wanted for them. For several outputs, one column of targets holds each
+/// row's class, counted from 0, and stands for a row with a single 1. The tensors have equally many rows, and
+/// may be on any device and of either precision.
 struct Dataset {
   Tensor inputs;
   Tensor targets{};

@@ -176,7 +176,7 @@ class Trainer {
 
   /// Runs more epochs, waits for them, and returns the last progress. It holds the data only until then. If
   /// the loss or a weight stops being finite, it throws `DivergedError`, and the trainer goes back to the
-  /// start of the last epoch that went well.
+  /// start of the last epoch that went well, or with a large table and short epochs to an earlier one.
   Progress fit(const Dataset& data, const FitOptions& options = {});
   /// The loss and gradient over all rows, with the next step's dropout. Changes no weight.
   [[nodiscard]] Gradient gradient(const Dataset& data);

@@ -13,7 +13,7 @@ find_package(ZLIB REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS
   "${root}/engine/expr/*.cpp" "${root}/engine/formats/*.cpp" "${root}/engine/network/*.cpp")
 list(FILTER sources EXCLUDE REGEX "/(absent|export|files|history|write[a-z_]*)[.]cpp$")
-foreach(source IN ITEMS block data_file layer_spec lists spelling)
+foreach(source IN ITEMS block data_file layer_spec lists spelling svmlight_rows)
   list(APPEND sources "${root}/tools/cli/${source}.cpp")
 endforeach()
 

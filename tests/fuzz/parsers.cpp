@@ -142,10 +142,12 @@ void data(std::string_view input) {
   const std::size_t most = option(5) ? 2 : 1000;
   for (cli::Block block = file.next(most); block.rows() > 0; block = file.next(most)) {
     require(block.rows() <= most);
-    const cli::Columns all = file.all_but({});
+    if (file.columns() > 100000) return;
+    const cli::Columns all =
+        file.all_but(file.is_sparse() ? cli::Columns{file.columns() - 1} : cli::Columns{});
     or_refuse(
         [&] { require(block.numbers(all, DType::f32, option(6)).size() == block.rows() * all.size()); });
-    or_refuse([&] { require(!block.tally(all.back(), 50).empty()); });
+    or_refuse([&] { require(!block.tally(file.columns() - 1, 50).empty()); });
   }
 }
 
@@ -183,10 +185,10 @@ using Target = void (*)(std::string_view);
 
 Target chosen() {
   const std::map<std::string_view, Target> targets{
-      {"formula", formula}, {"model", model},      {"checkpoint", checkpoint},
-      {"encog", encog},     {"onnx", onnx},        {"table", data},
-      {"array", data},      {"layers", layers},    {"columns", columns},
-      {"lists", lists},     {"residual", residual}};
+      {"formula", formula}, {"model", model},   {"checkpoint", checkpoint},
+      {"encog", encog},     {"onnx", onnx},     {"table", data},
+      {"array", data},      {"svmlight", data}, {"layers", layers},
+      {"columns", columns}, {"lists", lists},   {"residual", residual}};
   const char* const name = std::getenv("FLATNET_FUZZ");
   if (name == nullptr || !targets.contains(name)) fail("set FLATNET_FUZZ to a target's name");
   return targets.at(name);

@@ -28,6 +28,7 @@ ARRAYS = [
     b"ENCOG-00" + struct.pack("<10d", 2, 1, 0, 1, 1, 1, 1, 0, 1, 1),
 ]
 LAYERS = [
+    "4\nhashgrid(levels=3,smooth,inputs=1-2),embedding9x2(inputs=4),fourier4(scale=2),frequencies3",
     "1x28x28\nconv8x3s2d1p1:relu,maxpool2ceil,conv4x3g2,avgpool2,globalmaxpool,10:softmax",
     "3,1,40\nconv2x5,globalavgpool,flatten,dropout0.5,layernorm,rmsnorm,scaleshift:tanh",
     "7\n16:leaky_relu(slope=0.2), 3:max(x, 0.1 * x),2:log_softmax",
@@ -57,6 +58,7 @@ SEEDS = {
     "onnx": fixtures("onnx/*/model.onnx"),
     "table": [b"\0" + table for table in TABLES],
     "array": [b"\0" + array for array in ARRAYS + fixtures("npy/*.npy")],
+    "svmlight": [b"\0+1 1:0.5 7:-2e3 # a note\n-1\n", b"\0# top\r\n3 qid:1 900:1 0:2\r\n"],
     "layers": [text.encode() for text in LAYERS],
     "columns": [text.encode() for text in COLUMNS],
     "lists": [text.encode() for text in LISTS],

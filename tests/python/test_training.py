@@ -254,6 +254,7 @@ def is_right(field, value):
         or (isinstance(value, float) and field.type is float)
         or (value is True and field.type is bool)
         or (isinstance(value, list) and value == [1.5] and "Sequence[float]" in kind)
+        or (isinstance(value, dict) and "Mapping[str, float]" in kind)
     )
 
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numbers>
 #include <optional>
 #include <utility>
 
@@ -179,9 +180,92 @@ class Pass {
       case LayerKind::formula: return apply_formula(layer);
       case LayerKind::select:
       case LayerKind::reduce: return along_axis(x, layer);
+      case LayerKind::hash_grid:
+      case LayerKind::embedding:
+      case LayerKind::frequencies:
+      case LayerKind::fourier: return encode(x, layer);
       case LayerKind::input: break;
     }
     return layers[0];
+  }
+
+  Image encode(const Image& x, const Layer& layer) {
+    std::vector<Var> taken = layer.places.empty() ? x.values : std::vector<Var>();
+    for (const std::size_t place : layer.places) taken.push_back(x.values.at(place));
+    std::vector<Var> y = layer.kind == LayerKind::hash_grid   ? hash_grid(taken, layer.grid)
+                         : layer.kind == LayerKind::embedding ? embedding(taken, layer)
+                                                              : waves(taken, layer);
+    for (std::size_t place = 0; !layer.places.empty() && place < x.values.size(); ++place) {
+      if (std::ranges::count(layer.places, place) == 0) y.push_back(x.values[place]);
+    }
+    return {std::ssize(y), 1, 1, y};
+  }
+
+  std::vector<Var> hash_grid(const std::vector<Var>& x, const flatnet::HashGrid& grid) {
+    constexpr std::array<std::uint32_t, 4> primes{1, 2654435761U, 805459861U, 3674653429U};
+    std::vector<Var> y;
+    for (std::size_t level = 0; level < grid.levels; ++level) {
+      const double scale = grid.base * std::pow(grid.growth, level) - 1;
+      const double resolution = std::ceil(scale) + 1;
+      const double points = std::pow(resolution, x.size());
+      const auto entries =
+          static_cast<std::size_t>(std::min(std::ceil(points / 8) * 8, static_cast<double>(grid.table)));
+      const std::vector<Var> table = take_weights(static_cast<long>(entries * grid.features));
+      std::vector<Var> sums(grid.features);
+      for (std::size_t corner = 0; corner < (1U << x.size()); ++corner) {
+        Var share = tape.leaf(1);
+        std::uint32_t index = 0;
+        for (std::size_t axis = 0; axis < x.size(); ++axis) {
+          const double cell = std::floor(scale * x[axis].value + 0.5);
+          const double t = scale * x[axis].value + 0.5 - cell;
+          const Var far = grid.smooth ? tape.unary(x[axis], t * t * (3 - 2 * t), 6 * t * (1 - t) * scale)
+                                      : tape.unary(x[axis], t, scale);
+          const bool is_far = (corner >> axis & 1) != 0;
+          share = tape.multiply(share, is_far ? far : tape.unary(far, 1 - far.value, -1));
+          const auto place = static_cast<std::uint32_t>(
+              std::isfinite(cell) ? static_cast<long>(cell) + (is_far ? 1 : 0) : 0);
+          index = points <= static_cast<double>(entries)
+                      ? index + place * static_cast<std::uint32_t>(std::pow(resolution, axis))
+                      : index ^ (place * primes.at(axis));
+        }
+        for (std::size_t f = 0; f < grid.features; ++f)
+          sums[f] = tape.add(sums[f], tape.multiply(share, table[index % entries * grid.features + f]));
+      }
+      y.insert(y.end(), sums.begin(), sums.end());
+    }
+    return y;
+  }
+
+  std::vector<Var> embedding(const std::vector<Var>& x, const Layer& layer) {
+    const std::vector<Var> table = take_weights(static_cast<long>(layer.entries * layer.features));
+    std::vector<Var> y;
+    for (const Var number : x) {
+      const bool known = number.value >= 0 && number.value < static_cast<double>(layer.entries) &&
+                         std::fmod(number.value, 1) == 0;
+      for (std::size_t f = 0; f < layer.features; ++f)
+        y.push_back(known ? table[static_cast<std::size_t>(number.value) * layer.features + f]
+                          : tape.leaf(std::nan("")));
+    }
+    return y;
+  }
+
+  std::vector<Var> waves(const std::vector<Var>& x, const Layer& layer) {
+    const bool random = layer.kind == LayerKind::fourier;
+    const std::vector<Var> matrix = take_weights(random ? static_cast<long>(x.size() * layer.features) : 0);
+    std::vector<Var> angles(random ? layer.features : 0);
+    for (std::size_t i = 0; i < x.size() * layer.features; ++i) {
+      const Var input = x[i / layer.features];
+      const std::size_t k = i % layer.features;
+      if (random) angles[k] = tape.add(angles[k], tape.scale(input, 2 * std::numbers::pi * matrix[i].value));
+      if (!random) angles.push_back(tape.scale(input, std::pow(2, k) * std::numbers::pi));
+    }
+    std::vector<Var> y(2 * angles.size());
+    for (std::size_t k = 0; k < angles.size(); ++k) {
+      const double angle = angles[k].value;
+      y[random ? k : 2 * k] = tape.unary(angles[k], std::sin(angle), std::cos(angle));
+      y[random ? angles.size() + k : 2 * k + 1] = tape.unary(angles[k], std::cos(angle), -std::sin(angle));
+    }
+    return y;
   }
 
   Image apply_formula(const Layer& layer) {

@@ -56,8 +56,9 @@ Pullback pull_back(const flatnet::FlatNetwork& network, const Values& inputs, co
 class Optimizer {
  public:
   explicit Optimizer(const flatnet::Optimizer& settings) : settings_(settings) {}
-  /// Changes the weights in `trainable`.
-  void step(Values& weights, const Gradient& gradient, double rate_share, flatnet::Range trainable);
+  /// Changes the weights in `trainable`, but for those that it `skips`.
+  void step(Values& weights, const Gradient& gradient, double rate_share, flatnet::Range trainable,
+            const std::function<bool(std::size_t)>& skips = {});
 
  private:
   struct Memory {

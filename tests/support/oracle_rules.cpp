@@ -101,9 +101,11 @@ double Optimizer::change(const Settings& settings, Memory& memory, double weight
   }
 }
 
-void Optimizer::step(Values& weights, const Gradient& gradient, double rate_share, flatnet::Range trainable) {
+void Optimizer::step(Values& weights, const Gradient& gradient, double rate_share, flatnet::Range trainable,
+                     const std::function<bool(std::size_t)>& skips) {
   ++steps_;
   for (std::size_t i = trainable.start; i < trainable.start + trainable.count; ++i) {
+    if (skips && skips(i)) continue;
     weights[i] += std::visit(
         [&](const auto& settings) -> double {
           if constexpr (requires { settings.rate; }) {

@@ -13,6 +13,7 @@ SUITES = (
     "networks",
     "features",
     "equations",
+    "lookups",
     "scaling",
     "cluster",
     "neighbours",

@@ -7,6 +7,7 @@
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "device/sparse_rows.hpp"
 #include "formats/numbers.hpp"
 #include "formats/safetensors.hpp"
 #include "spelling.hpp"
@@ -52,11 +53,35 @@ std::vector<Tally> merged(const std::vector<Tally>& tallies) {
 }
 
 double Block::value(std::size_t row, std::size_t column) const {
+  if (column < sparse_.columns()) return sparse_.view({row, 1}).to_vector<double>()[column];
+  column -= sparse_.columns();
   return matrix_.type == DType::f32 ? matrix_.row<float>(row)[column] : matrix_.row<double>(row)[column];
+}
+
+/// Of a cell that is not finite in the network's precision.
+void Block::check_number(std::size_t row, std::size_t column, bool finite) const {
+  if (std::isfinite(value(row, column))) reject(row, column, "is too large for float32; use --precision f64");
+  if (finite) reject(row, column, "is not a finite number");
+}
+
+Tensor Block::non_zeros(DType type, bool finite) const {
+  Tensor converted = sparse_.to(type);
+  const Matrix all = converted.stored();
+  with_real(type, [&]<class T>(T) {
+    for (std::size_t row = 0; row < all.rows; ++row) {
+      const SparseRow<T> own(all, row);
+      for (std::size_t k = 0; k < own.count; ++k) {
+        if (!std::isfinite(own.values[k]))
+          check_number(row, static_cast<std::size_t>(own.columns[k]), finite);
+      }
+    }
+  });
+  return converted;
 }
 
 Tensor Block::numbers(const Columns& columns, DType type, bool finite) const {
   if (table_) return table_->numbers(columns, type, finite);
+  if (columns.size() == sparse_.columns() && sparse_.defined()) return non_zeros(type, finite);
   const bool as_is =
       type == values_.type() && columns.size() == values_.columns() && std::ranges::is_sorted(columns);
   if (as_is && !finite) return values_;
@@ -66,10 +91,7 @@ Tensor Block::numbers(const Columns& columns, DType type, bool finite) const {
     for (std::size_t row = 0; row < matrix_.rows; ++row) {
       for (const std::size_t column : columns) {
         *out = static_cast<T>(value(row, column));
-        if (std::isfinite(*out++)) continue;
-        if (std::isfinite(value(row, column)))
-          reject(row, column, "is too large for float32; use --precision f64");
-        if (finite) reject(row, column, "is not a finite number");
+        if (!std::isfinite(*out++)) check_number(row, column, finite);
       }
     }
   });

@@ -23,6 +23,11 @@ std::vector<std::string> labels_of(const std::vector<Tally>& tallies);
 /// One tally for each label: numbers in their order, then words in theirs.
 std::vector<Tally> merged(const std::vector<Tally>& tallies);
 
+/// Whether inputs with so many non-zeros are wide and mostly 0.
+inline bool is_worth_keeping_sparse(Extent inputs, std::size_t non_zeros) {
+  return inputs.columns > 256 && 8 * non_zeros < inputs.size();
+}
+
 /// Consecutive rows of a table or of an array. They do not depend on their file.
 class Block {
  public:
@@ -33,6 +38,11 @@ class Block {
         matrix_(values_.matrix()),
         file_(std::move(file)),
         first_row_(first_row) {}
+  /// The columns of `sparse` come before those of `values`, and can only be taken all together.
+  Block(Tensor sparse, Tensor values, std::string file, std::size_t first_row)
+      : Block(std::move(values), std::move(file), first_row) {
+    sparse_ = std::move(sparse);
+  }
 
   [[nodiscard]] std::size_t rows() const { return table_ ? table_->rows() : values_.rows(); }
   [[nodiscard]] const TableRows* table() const { return table_ ? &*table_ : nullptr; }
@@ -51,7 +61,11 @@ class Block {
  private:
   [[nodiscard]] double value(std::size_t row, std::size_t column) const;
 
+  [[nodiscard]] Tensor non_zeros(DType type, bool finite) const;
+  void check_number(std::size_t row, std::size_t column, bool finite) const;
+
   std::optional<TableRows> table_;
+  Tensor sparse_;
   Tensor values_;
   Matrix matrix_;
   std::string file_;

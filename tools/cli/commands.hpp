@@ -40,6 +40,7 @@ struct Options {
   std::string classes;
   std::string output;
   TableOptions table;
+  std::optional<std::size_t> first_index;
 
   std::string layers;
   std::string input_shape;

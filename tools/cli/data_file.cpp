@@ -15,12 +15,17 @@
 
 namespace flatnet::cli {
 
-DataFile::DataFile(const std::string& path, const TableOptions& options, bool whole) {
+DataFile::DataFile(const std::string& path, const TableOptions& options, bool whole,
+                   const SvmlightOptions& svmlight) {
   FileReader file(path);
   name_ = file.name();
   if (whole) file.check_fits();
   if (const std::optional<ArrayFormat> format = array_format(file)) {
     shape_ = array_.emplace(std::move(file), *format).shape();
+    return;
+  }
+  if (!options.delimiter && (is_svmlight(file) || path.ends_with(".svm"))) {
+    shape_ = {svmlight_.emplace(file, svmlight).columns()};
     return;
   }
   const TableLayout& layout = table_.emplace(std::move(file), options).layout();
@@ -40,6 +45,7 @@ Columns DataFile::all_but(const Columns& left_out) const {
 
 Columns DataFile::listed(const std::string& list, const char* option) const {
   if (list.empty()) return {};
+  if (svmlight_) fail<UsageError>("{} picks columns, but {} is an svmlight file", option, name_);
   if (shape_.pixels() > 1) fail<UsageError>("{} picks columns, but {} holds images", option, name_);
   const auto is_name = [&](std::string_view text) { return std::ranges::count(header_, text) > 0; };
   if (is_name(list)) return named({list});
@@ -110,13 +116,16 @@ bool DataFile::has_other_images_than(Shape shape) const {
 }
 
 Block DataFile::next(std::size_t most) {
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): it is one or the other.
-  Block block = table_ ? Block(table_->next(most)) : Block(array_->next(most), name_, rows_read_);
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): it is one of the three.
+  Block block = array_   ? Block(array_->next(most), name_, rows_read_)
+                : table_ ? Block(table_->next(most))
+                         : svmlight_->block({rows_read_, most});
   rows_read_ += block.rows();
   return block;
 }
 
 void DataFile::note_skipped_rows() const {
+  if (svmlight_) svmlight_->note_dropped();
   if (!table_ || table_->skipped().count == 0) return;
   print_note("{}: left out {} row(s) in which every cell is empty, the first on line {}\n", name_,
              table_->skipped().count, table_->skipped().first_line);

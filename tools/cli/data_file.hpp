@@ -6,18 +6,22 @@
 
 #include "block.hpp"
 #include "formats/array.hpp"
+#include "svmlight_rows.hpp"
 
 namespace flatnet::cli {
 
-/// A table or an array, read a block at a time, with its columns by name or number.
+/// A table, an array or an svmlight file, read a block at a time, with its columns by name or number.
 class DataFile {
  public:
   /// If it is to be read `whole`, a file that is too large is refused at once.
-  DataFile(const std::string& path, const TableOptions& options, bool whole);
+  DataFile(const std::string& path, const TableOptions& options, bool whole,
+           const SvmlightOptions& svmlight = {});
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const TableLayout* table() const { return table_ ? &table_->layout() : nullptr; }
   [[nodiscard]] const ArrayLayout* array() const { return array_ ? &array_->layout() : nullptr; }
+  [[nodiscard]] const SvmlightRows* svmlight() const { return svmlight_ ? &*svmlight_ : nullptr; }
+  [[nodiscard]] bool is_sparse() const { return svmlight_ && svmlight_->stays_sparse(); }
   [[nodiscard]] bool is(ArrayFormat format) const { return array_ && array_->layout().format == format; }
   /// An array's images; flat for a table.
   [[nodiscard]] Shape shape() const { return shape_; }
@@ -40,13 +44,14 @@ class DataFile {
   /// The next rows: `most` of them, unless the file ends first.
   Block next(std::size_t most);
   [[nodiscard]] std::size_t rows_read() const { return rows_read_; }
-  /// Says on standard error which rows of empty cells were left out, if any.
+  /// Says on standard error what was left out, if anything.
   void note_skipped_rows() const;
 
  private:
   std::string name_;
   std::optional<TableReader> table_;
   std::optional<ArrayReader> array_;
+  std::optional<SvmlightRows> svmlight_;
   Shape shape_;
   std::vector<std::string> header_;
   std::size_t rows_read_ = 0;

@@ -7,6 +7,9 @@
 
 namespace flatnet::cli {
 
+/// The count of its non-zeros as int64, their columns and their values.
+std::string bytes_of_sparse_row(const Tensor& rows, std::size_t row);
+
 /// Deals the leader's rows to the ranks in turn, and collects this rank's. Without ranks it keeps them all.
 class Dealer {
  public:
@@ -25,6 +28,7 @@ class Dealer {
   struct Part {
     std::size_t width = 0;
     DType type = DType::f32;
+    bool sparse = false;
   };
   /// Starts each message. The inputs, targets and weights of its rows follow.
   struct Notice {
@@ -35,6 +39,7 @@ class Dealer {
 
   void send(const std::vector<std::string>& messages);
   void take(std::string_view message);
+  void take_sparse_rows(std::string_view& message);
   Dataset collected();
 
   Ranks* ranks_;
@@ -43,6 +48,10 @@ class Dealer {
   std::size_t kept_ = 0;
   /// From `realloc`, which grows a large block without holding it twice.
   std::array<std::unique_ptr<void, Free>, 3> memory_;
+  // Of sparse inputs.
+  std::vector<std::int64_t> offsets_{0};
+  std::string columns_;
+  std::string values_;
 };
 
 }  // namespace flatnet::cli

@@ -27,8 +27,9 @@ double held_out_loss(const Network& network, const std::vector<Split>& splits, c
   for (const Split& parts : splits) {
     Trainer trainer(network, options, Device::host());
     trainer.fit(parts.training, {.epochs = epochs});
-    Validator validator(network.flat(), trainer.options(), Device::host());
-    validator.attach(parts.validation, row_weights(parts.validation, options.class_weights));
+    Validator validator(network.flat(), trainer.options(), Device::host(), parts.validation);
+    validator.attach(parts.validation,
+                     row_weights(parts.validation, options.class_weights, network.outputs()));
     const std::vector<double> weights = trainer.network().flat().weights;
     sum +=
         validator.measure(Tensor::from(weights, {1, weights.size()}).to(network.precision()).matrix()).loss;
@@ -46,7 +47,7 @@ bool suits_decay_search(const Network& network, std::size_t rows) {
 }
 
 AdamW search_decay(const Network& network, const Dataset& data, TrainOptions options, std::size_t epochs) {
-  const bool by_class = has_classes(network.flat(), options.loss);
+  const std::size_t by_class = has_classes(network.flat(), options.loss) ? network.outputs() : 0;
   // The rows that the run itself validates on have no say.
   const Dataset rows = options.validation_share > 0
                            ? split(data, options.validation_share, options.seed, by_class).training

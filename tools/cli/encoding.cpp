@@ -8,6 +8,7 @@
 #include "core/fail.hpp"
 #include "features.hpp"
 #include "formats/numbers.hpp"
+#include "run/classes.hpp"
 #include "spelling.hpp"
 
 namespace flatnet::cli {
@@ -94,22 +95,40 @@ Tensor Encoding::inputs(const SampleBlock& block, bool finite) const {
   return inputs;
 }
 
+Tensor Encoding::sparse_inputs(const Block& block) const {
+  const std::size_t numbers = number_columns_.size();
+  const std::size_t each = numbers + text_columns_.size();
+  const Tensor values = Tensor::uninitialized({block.rows(), each}, type_);
+  values.view({}, {0, numbers}).copy_from(block.numbers(number_columns_, type_, true));
+  std::vector<std::int64_t> offsets{0};
+  std::vector<std::int32_t> columns;
+  columns.reserve(values.size());
+  return with_real(type_, [&]<class T>(T) {
+    const std::span all(values.matrix().row<T>(), values.size());
+    for (std::size_t row = 0; row < block.rows(); ++row) {
+      for (const std::size_t input : number_inputs_) columns.push_back(static_cast<std::int32_t>(input));
+      for (const TextColumn& text : text_columns_) {
+        all[columns.size()] = 1;
+        columns.push_back(
+            static_cast<std::int32_t>(text.first_input + text.categories.find(block, row, text.column)));
+      }
+      offsets.push_back(std::ssize(columns));
+    }
+    return Tensor::sparse({inputs_, offsets, columns}, all);
+  });
+}
+
+Tensor Encoding::class_numbers(const Block& block) const {
+  std::vector<double> numbers(block.rows());
+  for (std::size_t row = 0; row < numbers.size(); ++row)
+    numbers[row] = static_cast<double>(classes_.find(block, row, target_columns_[0]));
+  return Tensor::from(numbers, {numbers.size(), 1}).to(type_);
+}
+
 Tensor Encoding::targets(const SampleBlock& rows) const {
   const Block& block = rows.targets();
-  if (classes().empty()) return block.numbers(target_columns_, type_, true);
-  Tensor targets = Tensor::zeros({block.rows(), outputs_}, type_);
-  with_real(type_, [&]<class T>(T) {
-    const Matrix matrix = targets.matrix();
-    for (std::size_t row = 0; row < matrix.rows; ++row) {
-      const std::size_t index = classes_.find(block, row, target_columns_[0]);
-      if (outputs_ == 1) {
-        *matrix.row<T>(row) = static_cast<T>(index);
-      } else {
-        matrix.row<T>(row)[index] = 1;
-      }
-    }
-  });
-  return targets;
+  return classes().empty() ? block.numbers(target_columns_, type_, true)
+                           : one_hot_rows(class_numbers(block), outputs_);
 }
 
 Tensor Encoding::weights(const Block& block) const {
@@ -122,7 +141,9 @@ Tensor Encoding::weights(const Block& block) const {
 }
 
 Dataset Encoding::dataset(const SampleBlock& block) const {
-  return {inputs(block, true), targets(block), weights(block.data)};
+  const bool is_sparse = is_worth_keeping_sparse({1, inputs_}, number_columns_.size() + text_columns_.size());
+  return {is_sparse ? sparse_inputs(block.data) : inputs(block, true),
+          classes().empty() ? targets(block) : class_numbers(block.targets()), weights(block.data)};
 }
 
 }  // namespace flatnet::cli

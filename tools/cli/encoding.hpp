@@ -34,9 +34,11 @@ class Encoding {
 
   /// If the targets are one column of classes: the network's, or their numbers if it has no names for them.
   [[nodiscard]] const std::vector<std::string>& classes() const { return classes_.labels(); }
+  [[nodiscard]] std::size_t outputs() const { return outputs_; }
+  [[nodiscard]] bool has_categories() const { return !text_columns_.empty(); }
   [[nodiscard]] Tensor inputs(const SampleBlock& block, bool finite) const;
   [[nodiscard]] Tensor targets(const SampleBlock& rows) const;
-  /// All finite.
+  /// All finite. Classes are numbers there, and many categories make the inputs sparse.
   [[nodiscard]] Dataset dataset(const SampleBlock& block) const;
 
  private:
@@ -46,6 +48,8 @@ class Encoding {
     LabelIndex categories;
   };
 
+  [[nodiscard]] Tensor sparse_inputs(const Block& block) const;
+  [[nodiscard]] Tensor class_numbers(const Block& block) const;
   [[nodiscard]] Tensor weights(const Block& block) const;
 
   DType type_;

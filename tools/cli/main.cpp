@@ -99,6 +99,9 @@ void add_table_options(CLI::App& app, Options& options) {
                                         "The table's delimiter");
   add_choice<std::optional<char>, char>(app, "--decimal", options.table.decimal, {{".", '.'}, {",", ','}},
                                         "The table's decimal mark");
+  add_choice<std::optional<std::size_t>, std::size_t>(app, "--first-index", options.first_index,
+                                                      {{"0", 0}, {"1", 1}},
+                                                      "What an svmlight file calls its first input");
   app.add_flag("--skip-empty-rows", options.table.skip_empty_rows,
                "Leave out rows in which every cell is empty");
 }

@@ -12,7 +12,7 @@ Range part_of(std::size_t rows, std::size_t rank, std::size_t ranks) {
 
 /// False at the end of the rows.
 bool map_block(const RowMap& map, const Network& network, Ranks& ranks, std::string& result) {
-  const Tensor block = ranks.rank() == 0 ? map.next() : Tensor();
+  const Tensor block = ranks.rank() == 0 ? map.next().dense() : Tensor();
   if (!ranks.any(block.defined())) return false;
   std::vector<std::string_view> parts;
   for (std::size_t rank = 0; block.defined() && rank < ranks.size(); ++rank)

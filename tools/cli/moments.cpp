@@ -12,6 +12,8 @@ namespace {
 struct BlockMoments {
   std::vector<double> mean;
   std::vector<double> spread;
+  std::vector<double> lowest{};
+  std::vector<double> highest{};
 };
 
 /// A reduction over each channel.
@@ -35,10 +37,8 @@ BlockMoments measure_as_they_are(const Tensor& values, Shape shape) {
 void measure_extremes_again(const Tensor& values, Shape shape, BlockMoments& own) {
   const auto is_ordinary = [](double spread) { return spread > 0x1p-40 && spread < 0x1p40; };
   if (std::ranges::all_of(own.spread, is_ordinary)) return;
-  const std::vector<double> lowest =
-      by_channel(values, shape, [](const Tensor& x, Per per) { return ops::min(x, per); });
-  const std::vector<double> highest =
-      by_channel(values, shape, [](const Tensor& x, Per per) { return ops::max(x, per); });
+  const std::vector<double>& lowest = own.lowest;
+  const std::vector<double>& highest = own.highest;
   for (std::size_t i = 0; i < own.spread.size(); ++i) {
     if (lowest[i] == highest[i]) own.spread[i] = 0;
     if (lowest[i] == highest[i] || is_ordinary(own.spread[i])) continue;
@@ -52,6 +52,8 @@ void measure_extremes_again(const Tensor& values, Shape shape, BlockMoments& own
 
 BlockMoments measure(const Tensor& values, Shape shape) {
   BlockMoments own = measure_as_they_are(values, shape);
+  own.lowest = by_channel(values, shape, [](const Tensor& x, Per per) { return ops::min(x, per); });
+  own.highest = by_channel(values, shape, [](const Tensor& x, Per per) { return ops::max(x, per); });
   measure_extremes_again(values, shape, own);
   // The blocks of a constant channel must have the very same mean, however their sums round.
   const std::vector<double> top = values.view({0, 1}).to_vector<double>();
@@ -64,7 +66,10 @@ BlockMoments measure(const Tensor& values, Shape shape) {
 }  // namespace
 
 Moments::Moments(AllRows& rows, Side side, const Columns& columns, Shape shape)
-    : mean(shape.channels), spread(shape.channels) {
+    : mean(shape.channels),
+      spread(shape.channels),
+      lowest(shape.channels, HUGE_VAL),
+      highest(shape.channels, -HUGE_VAL) {
   rows.for_each([&](const SampleBlock& samples, std::size_t first) {
     if (columns.empty()) return false;
     const Block& block = samples.side(side);
@@ -74,6 +79,8 @@ Moments::Moments(AllRows& rows, Side side, const Columns& columns, Shape shape)
       const double within = std::hypot(std::sqrt(1 - share) * spread[i], std::sqrt(share) * own.spread[i]);
       spread[i] = std::hypot(within, std::sqrt(share * (1 - share)) * (own.mean[i] - mean[i]));
       mean[i] = std::lerp(mean[i], own.mean[i], share);
+      lowest[i] = std::min(lowest[i], own.lowest[i]);
+      highest[i] = std::max(highest[i], own.highest[i]);
     }
     return true;
   });
@@ -95,16 +102,20 @@ Moments Moments::among(std::size_t channels, const std::vector<std::size_t>& pla
   Moments all = *this;
   all.mean.assign(channels, 0);
   all.spread.assign(channels, 1);
+  all.lowest = all.mean;
+  all.highest = all.spread;
   for (std::size_t i = 0; i < places.size(); ++i) {
     all.mean[places[i]] = mean[i];
     all.spread[places[i]] = spread[i];
+    all.lowest[places[i]] = lowest[i];
+    all.highest[places[i]] = highest[i];
   }
   return all;
 }
 
 void Moments::repeat(std::size_t channels) {
-  mean = std::vector(channels, mean[0]);
-  spread = std::vector(channels, spread[0]);
+  for (auto* figures : {&mean, &spread, &lowest, &highest})
+    *figures = std::vector(channels, figures->front());
 }
 
 Scaling Moments::to_standard() const {

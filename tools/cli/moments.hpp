@@ -11,6 +11,8 @@ namespace flatnet::cli {
 struct Moments {
   std::vector<double> mean;
   std::vector<double> spread;
+  std::vector<double> lowest;
+  std::vector<double> highest;
   bool constant = true;
   bool needs_float64 = false;
   std::optional<std::size_t> below_float32;  ///< A column that varies by less than float32 can hold.

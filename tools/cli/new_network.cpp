@@ -117,6 +117,7 @@ bool has_channels_last(const Samples& samples, const Options& options) {
 Labels column_names(const Samples& samples) {
   const DataFile& data = samples.data();
   const DataFile& file = samples.target_file();
+  if (data.svmlight() != nullptr) return {.columns = data.svmlight()->column_labels()};
   const bool has_others = samples.input_columns().size() < data.columns();
   const bool named = data.table() != nullptr || (has_others && !data.is(ArrayFormat::egb));
   Labels labels;
@@ -164,6 +165,7 @@ void check_targets_are_undeclared(const Samples& samples, const Options& options
 
 /// The inputs for categories stay 0 and 1, so that a rare one is not huge.
 Moments input_moments(const Samples& samples, AllRows& rows, const Labels& labels, Shape shape) {
+  if (samples.data().is_sparse()) return {rows, Side::data, {}, {0}};
   if (labels.categories.empty()) return {rows, Side::data, samples.input_columns(), shape};
   Columns columns;
   std::vector<std::size_t> inputs;
@@ -229,12 +231,15 @@ Network new_network(const Samples& samples, AllRows& rows, const Options& option
     builder = trunk.up_to(*options.keep_layers);
     needs_float64 |= trunk.precision() == DType::f64;
   } else {
-    if (!options.no_scaling) builder.scaling(inputs.to_standard());
+    // Centring would fill sparse rows in.
+    if (!options.no_scaling && !samples.data().is_sparse())
+      builder.scaling(suited_to_encodings(inputs.to_standard(), input, layers, labels.inputs, inputs.lowest,
+                                          inputs.highest));
     if (channels_last) builder.rotate().rotate();
   }
   const std::size_t targets = samples.target_columns().size();
   if (layers.empty()) layers = split_layers(default_layers(builder.shape(), labels, targets, options));
-  append_layers(builder, layers);
+  append_layers(builder, layers, options.keep_layers ? std::vector<std::string>() : labels.inputs);
   const Shape output = builder.shape();
   const DataFile& file = samples.target_file();
   if (!labels.classes.empty()) {
@@ -245,8 +250,8 @@ Network new_network(const Samples& samples, AllRows& rows, const Options& option
       fail("the last layer has {} outputs, but {} has {} target column(s)", output.size(), file.name(),
            targets);
     const Moments outputs{rows, Side::targets, samples.target_columns(), output};
-    if (outputs.constant && options.target.empty() && options.labels.empty() && rows.count() > 1 &&
-        !file.is(ArrayFormat::egb)) {
+    if (outputs.constant && file.svmlight() == nullptr && options.target.empty() && options.labels.empty() &&
+        rows.count() > 1 && !file.is(ArrayFormat::egb)) {
       fail("the last column of {} is the target by default, but it is constant; give --target", file.name());
     }
     check_precision_holds(outputs, file, options);
@@ -270,6 +275,13 @@ void name_columns(Network& network, const Samples& samples, const Options& optio
   Labels labels = network.labels();
   const bool would_lose_names = !samples.data().has_header() && !are_positions(labels.inputs);
   const bool has_names = !labels.inputs.empty() || !labels.targets.empty();
+  if (samples.data().svmlight() != nullptr) {
+    if (!has_names) labels.columns = column_names(samples).columns;
+    if (labels.classes.empty() && network.outputs() > 1 && samples.target_columns().size() == 1 &&
+        labels.targets.empty())
+      labels.classes = numbered_classes(network.outputs());
+    return network.set_labels(std::move(labels));
+  }
   if (has_names && (options.target.empty() || would_lose_names)) return;
   Labels names = column_names(samples);
   // Names that repeat could not find their columns again.

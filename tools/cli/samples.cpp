@@ -61,6 +61,7 @@ class NameTest {
 
 Samples::Samples(const Options& options)
     : options_(options),
+      svmlight_{options.first_index},
       use_(Use::train),
       data_source_(options.data, is_read_in_passes()),
       label_source_(options.labels, is_read_in_passes()),
@@ -77,6 +78,7 @@ Samples::Samples(const Options& options)
 Samples::Samples(const Options& options, const Network& network, Use use)
     : options_(options),
       known_(network.labels()),
+      svmlight_(SvmlightOptions::for_model(network, options.first_index)),
       use_(use),
       data_source_(options.data, is_read_in_passes()),
       label_source_(options.labels, is_read_in_passes()),
@@ -84,7 +86,7 @@ Samples::Samples(const Options& options, const Network& network, Use use)
   const bool like_the_training_table = !data_.has_header() && !are_positions(known_.columns) &&
                                        data_.shape() == Shape{known_.columns.size()} &&
                                        options.ignore.empty() && options.target.empty() &&
-                                       !data_.is(ArrayFormat::egb);
+                                       !data_.is(ArrayFormat::egb) && data_.svmlight() == nullptr;
   if (like_the_training_table) data_.set_header(known_.columns);
   inputs_ = data_.all_but(choose_targets(&network));
   // The model's own targets, listed in another order, are still paired by name.
@@ -101,7 +103,8 @@ bool Samples::is_read_in_passes() const { return needs_all(use_) && options_.ran
 DataFile Samples::open_data() const {
   if (options_.data == "-" && options_.labels == "-")
     fail<UsageError>("the data and the labels cannot both come from standard input");
-  return {data_source_.rewound(), table_options(options_, known_, use_), needs_all(use_) && !options_.ranks};
+  return {data_source_.rewound(), table_options(options_, known_, use_), needs_all(use_) && !options_.ranks,
+          svmlight_};
 }
 
 /// Also chooses the weights, and returns the columns of the data that are not inputs.
@@ -123,6 +126,7 @@ Columns Samples::choose_targets(const Network* network) {
     if (weights_.empty()) weights_ = {significance};
     left_out = joined(joined(left_out, ideals), {significance});
   }
+  if (data_.svmlight() != nullptr) left_out.push_back(data_.columns() - 1);
   if (use_ == Use::predict) return left_out;
   if (!options_.labels.empty()) {
     open_labels(std::nullopt);
@@ -132,6 +136,8 @@ Columns Samples::choose_targets(const Network* network) {
       data_.table() != nullptr || (data_.is(ArrayFormat::npy) && data_.shape().pixels() == 1);
   if (!options_.target.empty()) {
     targets_ = data_.listed(options_.target, "--target");
+  } else if (data_.svmlight() != nullptr) {
+    targets_ = {data_.columns() - 1};
   } else if (!has_columns) {
     if (ideals.empty())
       fail<UsageError>("{} holds only inputs, so its targets need --labels FILE", data_.name());
@@ -167,7 +173,8 @@ Columns Samples::default_targets(const Network& network, const Columns& left_out
 
 // Positions name the columns of a file laid out as the training data was, not those of the inputs alone.
 bool Samples::is_laid_out_as_trained(const std::vector<std::string>& names) const {
-  if (data_.has_header() || data_.shape().pixels() > 1 || names.empty() || !are_positions(names))
+  if (data_.has_header() || data_.svmlight() != nullptr || data_.shape().pixels() > 1 || names.empty() ||
+      !are_positions(names))
     return false;
   if (known_.targets.empty() || !are_positions(known_.targets)) return inputs_.size() > names.size();
   const bool targets_by_position =
@@ -236,7 +243,9 @@ void Samples::open_labels(std::optional<bool> header) {
 }
 
 std::optional<SampleBlock> Samples::next(std::size_t values) {
-  const std::size_t width = std::max(values, data_.columns() + (labels_ ? labels_->columns() : 0));
+  std::size_t width = std::max(values, data_.columns() + (labels_ ? labels_->columns() : 0));
+  // Sparse rows are expanded only to be sent to other ranks for evaluation.
+  if (data_.is_sparse() && (needs_all(use_) || !options_.ranks)) width -= data_.columns() - 64;
   // A block that is to be evaluated has a part for each rank.
   const std::size_t parts =
       options_.ranks && !needs_all(use_) ? std::min<std::size_t>(options_.ranks->size(), 64) : 1;

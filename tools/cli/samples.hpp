@@ -64,6 +64,7 @@ class Samples {
 
   Options options_;
   Labels known_;
+  SvmlightOptions svmlight_;
   Use use_;
   Rereadable data_source_;
   Rereadable label_source_;

@@ -55,13 +55,16 @@ Network named(Network network, const Options& options) {
   return network;
 }
 
-Network new_solution(const Options& options, const std::optional<Scaling>& scaling) {
+Network new_solution(const Options& options, const Survey* survey) {
   if (options.inputs.empty() || options.outputs.empty())
     fail<UsageError>("a new network needs the names of its --inputs and --outputs");
   NetworkBuilder builder = Network::input(options.inputs.size());
-  if (scaling) builder.scaling(*scaling);
   const std::string usual = fmt::format("20:tanh,20:tanh,20:tanh,{}", options.outputs.size());
-  append_layers(builder, split_layers(options.layers.empty() ? usual : options.layers));
+  const std::vector<LayerSpec> layers = split_layers(options.layers.empty() ? usual : options.layers);
+  if (survey != nullptr)
+    builder.scaling(suited_to_encodings(survey->scaling(), builder.shape(), layers, options.inputs,
+                                        survey->lowest, survey->highest));
+  append_layers(builder, layers, options.inputs);
   if (builder.shape().size() != options.outputs.size())
     fail<UsageError>("the last layer has {} outputs, but --outputs names {}", builder.shape().size(),
                      options.outputs.size());
@@ -90,8 +93,8 @@ Term deal_term(const TermOption& term, const Checkpoint& point, const Options& o
 
 TrainStart without_terms(const Options& options) {
   if (!options.resume.empty()) return resumed_start(options);
-  Network network =
-      options.from.empty() ? new_solution(options, {}) : named(load_model(options.from, options), options);
+  Network network = options.from.empty() ? new_solution(options, nullptr)
+                                         : named(load_model(options.from, options), options);
   TrainOptions first;
   first.unknowns = options.unknowns;
   return {{std::move(network), first, {}}, {}};
@@ -107,7 +110,7 @@ TrainStart term_start(const Options& options) {
   for (const TermOption& term : options.terms) start.terms.push_back(deal_term(term, point, options, survey));
   keep_to_same_rows(point, fmt::format("{:08x}", survey.checksum), options);
   if (!options.resume.empty()) return start;
-  if (options.from.empty() && !options.no_scaling) point.network = new_solution(options, survey.scaling());
+  if (options.from.empty() && !options.no_scaling) point.network = new_solution(options, &survey);
   point.network = with_frozen_layers(std::move(point.network), options);
   const TrainSettings settings = term_settings(options, point.network, survey.longest);
   point.options = settings.options;

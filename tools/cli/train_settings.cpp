@@ -20,6 +20,10 @@ constexpr double usual_validation_share = 0.2;
 Optimizer optimizer_from(const std::string& name, const Options& options, const Network& network) {
   Optimizer optimizer = names::optimizer(name);
   auto unused = options.optimizer_settings;
+  // A grid's entries start tiny and get tiny gradients. These are tiny-cuda-nn's settings for it.
+  if (name.starts_with("adam") && options.from.empty() &&
+      std::ranges::count(network.flat().layers, LayerKind::hash_grid, &Layer::kind) > 0)
+    unused.insert({{"rate", 0.01}, {"beta2", 0.99}, {"epsilon", 1e-15}});
   // Each of a small network's few weights has further to go.
   if (name.starts_with("adam") && options.from.empty() && network.flat().weights.size() < 10000)
     unused.emplace("rate", 0.01);

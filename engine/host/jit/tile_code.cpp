@@ -283,7 +283,7 @@ std::size_t row_scratch_elements(const Plan& plan) {
     return can_write_step(step, 1) || step.as<ir::Load>() || step.as<ir::Store>();
   };
   if ((purpose != Purpose::outputs && purpose != Purpose::jacobian) || plan.goal.members > 1 ||
-      plan.target_width > 0 || !std::ranges::all_of(plan.steps, can_write))
+      plan.target_width > 0 || plan.goal.sparse || !std::ranges::all_of(plan.steps, can_write))
     return 0;
   const std::size_t copies =
       purpose == Purpose::jacobian ? std::min(plan.directions, directions_together) : 0;

@@ -14,25 +14,6 @@ HWY_BEFORE_NAMESPACE();
 namespace flatnet::host::HWY_NAMESPACE {
 namespace {
 
-/// Deinterleaves `count` vectors of short rows, each `count` long, into a vector for each column. With as
-/// many vectors as lanes, that is a transposition.
-template <std::size_t count, class T>
-HWY_INLINE void deinterleave([[maybe_unused]] std::array<Vector<T>, count>& vectors) {
-#if HWY_TARGET != HWY_SCALAR
-  if constexpr (count > 1) {
-#pragma GCC unroll 4
-    for (std::size_t round = 0; round < hwy::CeilLog2(count); ++round) {
-      const std::array<Vector<T>, count> old = vectors;
-#pragma GCC unroll 8
-      for (std::size_t i = 0; i < count / 2; ++i) {
-        vectors[i] = hn::ConcatEven(Tag<T>(), old[2 * i + 1], old[2 * i]);
-        vectors[i + count / 2] = hn::ConcatOdd(Tag<T>(), old[2 * i + 1], old[2 * i]);
-      }
-    }
-  }
-#endif
-}
-
 template <class T>
 HWY_NOINLINE void transpose_lanes(const T* from, std::size_t from_stride, T* to, std::size_t to_stride) {
   std::array<Vector<T>, lanes<T>> block;

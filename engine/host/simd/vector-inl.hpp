@@ -98,6 +98,25 @@ HWY_INLINE auto sum_of_lanes(V values) {
   return hn::GetLane(hn::SumOfLanes(hn::DFromV<V>(), values));
 }
 
+/// Deinterleaves `count` vectors of short rows, each `count` long, into a vector for each column. With as
+/// many vectors as lanes, that is a transposition.
+template <std::size_t count, class T>
+HWY_INLINE void deinterleave([[maybe_unused]] std::array<Vector<T>, count>& vectors) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (count > 1) {
+#pragma GCC unroll 4
+    for (std::size_t round = 0; round < hwy::CeilLog2(count); ++round) {
+      const std::array<Vector<T>, count> old = vectors;
+#pragma GCC unroll 8
+      for (std::size_t i = 0; i < count / 2; ++i) {
+        vectors[i] = hn::ConcatEven(Tag<T>(), old[2 * i + 1], old[2 * i]);
+        vectors[i + count / 2] = hn::ConcatOdd(Tag<T>(), old[2 * i + 1], old[2 * i]);
+      }
+    }
+  }
+#endif
+}
+
 /// Kahan's sum, whose error does not grow with the number of terms.
 template <class T>
 struct CompensatedSum {

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from . import _arrays, _features
+from . import _arrays, _features, _sparse
 from ._arrays import Array
 from ._errors import InputError
 from ._model import Model
+from ._sparse import Rows
 
 
 def _complete(column: Any, name: str, null: str = "a null") -> Any:
@@ -49,7 +50,7 @@ def _array_rows(column: Any, name: str, model: Model) -> Array:
     return _arrays.numeric(_values(column), f"the column {name!r}").reshape(rows, model.inputs)
 
 
-def _vector_rows(column: Any, name: str, model: Model) -> Array:
+def _vector_rows(column: Any, name: str, model: Model) -> Rows:
     is_dense = _values(column.field("type")) == 1
     dense, sparse = column.filter(is_dense), column.filter(~is_dense)
     for size in np.unique(np.concatenate([_lengths(dense.field("values")), _values(sparse.field("size"))])):
@@ -57,22 +58,34 @@ def _vector_rows(column: Any, name: str, model: Model) -> Array:
             raise InputError(
                 f"the column {name!r} holds a vector of {size}, but the model takes {model.inputs}"
             )
-    rows = np.zeros((len(column), model.inputs))
-    rows[is_dense] = _values(_elements(dense.field("values"), name)).reshape(len(dense), model.inputs)
-    indices = sparse.field("indices")
-    owners = np.repeat(np.flatnonzero(~is_dense), _lengths(indices))
-    rows[owners, _values(_elements(indices, name))] = _values(_elements(sparse.field("values"), name))
-    return rows
+    values = _values(_elements(column.field("values"), name))
+    if is_dense.all():
+        return _arrays.converted(
+            values.reshape(len(column), model.inputs), model.dtype, f"the column {name!r}"
+        )
+    lengths = _lengths(column.field("values"))
+    if not np.array_equal(_lengths(sparse.field("indices")), lengths[~is_dense]):
+        raise InputError(f"the column {name!r} holds a sparse vector with more indices than values, or fewer")
+    places = np.empty(len(values), np.int32)
+    of_dense = np.repeat(is_dense, lengths)
+    places[of_dense] = np.arange(len(dense) * model.inputs) % model.inputs
+    places[~of_dense] = _values(_elements(sparse.field("indices"), name))
+    return _sparse.from_arrays(
+        model.inputs, np.concatenate([[0], np.cumsum(lengths)]), places, values, model.dtype
+    )
 
 
-def input_rows(columns: Sequence[tuple[str, Any]], model: Model) -> Array:
+def input_rows(columns: Sequence[tuple[str, Any]], model: Model) -> Rows:
     """From one named column of arrays or vectors, or from one of scalars for each feature."""
     name, first = columns[0]
     if not pa.types.is_nested(first.type):
         scalars = [(name, _values(_complete(column, name))) for name, column in columns]
         return _features.encode(model._columns, scalars, model.dtype)
-    read = _vector_rows if pa.types.is_struct(first.type) else _array_rows
-    return _arrays.converted(read(_complete(first, name), name, model), model.dtype, f"the column {name!r}")
+    if pa.types.is_struct(first.type):
+        return _vector_rows(_complete(first, name), name, model)
+    return _arrays.converted(
+        _array_rows(_complete(first, name), name, model), model.dtype, f"the column {name!r}"
+    )
 
 
 def output_lists(outputs: Array) -> Any:

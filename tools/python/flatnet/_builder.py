@@ -15,6 +15,7 @@ from ._process import fork_checked
 # One number stands for all sides.
 Sides: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = Sides | Literal["same", "same_lower"]
+Places: TypeAlias = int | Iterable[int] | None
 Axis: TypeAlias = Literal["channels", "height", "width"]
 Start: TypeAlias = Literal["auto", "glorot", "he", "lecun", "zeros"]
 
@@ -28,6 +29,15 @@ def _sides(value: Sides, needed: int, role: str) -> list[int]:
 
 def _shape(value: Sides) -> list[int]:
     return _sides(value if isinstance(value, Sequence) else (value, 1, 1), 3, "the shape")
+
+
+def _encoded(inputs: Places) -> list[int]:
+    if inputs is None:
+        return []
+    places = [count(place, "an input") for place in (inputs if isinstance(inputs, Iterable) else [inputs])]
+    if not places:
+        raise InputError("an encoding needs at least one input; leave `inputs` out for all of them")
+    return places
 
 
 def _window(size: Sides, stride: Sides, padding: Padding, dilation: Sides, ceil: bool) -> _native.Window:
@@ -174,6 +184,42 @@ class Builder:
     def reduce(self, how: Literal["sum", "mean", "max", "min"], axis: Axis = "channels") -> Self:
         """The axis stays, with a length of 1."""
         self._builder.reduce(how, axis)
+        return self
+
+    def hash_grid(
+        self,
+        levels: int = 16,
+        features: int = 2,
+        table: int = 2**15,
+        base: float = 16,
+        growth: float = 1.5,
+        *,
+        smooth: bool = False,
+        inputs: Places = None,
+    ) -> Self:
+        """A multi-resolution hash grid of 1 to 4 coordinates in [0, 1].
+
+        Like the next three, it encodes the places `inputs` of the row, or all. The others follow its features.
+        """
+        counts = count(levels, "the levels"), count(features, "the features"), count(table, "the table")
+        self._builder.hash_grid(*counts, base, growth, bool(smooth), _encoded(inputs))
+        return self
+
+    def embedding(self, entries: int, features: int, *, inputs: Places = None) -> Self:
+        """Looks whole numbers from 0 up in one table. Any other number gives NaN."""
+        self._builder.embedding(
+            count(entries, "the entries"), count(features, "the features"), _encoded(inputs)
+        )
+        return self
+
+    def frequencies(self, octaves: int, *, inputs: Places = None) -> Self:
+        """The sine and the cosine of 2^k pi x, for each k below `octaves`."""
+        self._builder.frequencies(count(octaves, "the octaves"), _encoded(inputs))
+        return self
+
+    def fourier(self, frequencies: int, scale: float = 1, *, inputs: Places = None) -> Self:
+        """So many sines of 2 pi x B, and then the cosines. B is frozen, and normal with the deviation `scale`."""
+        self._builder.fourier(count(frequencies, "the frequencies"), scale, _encoded(inputs))
         return self
 
     def start(self, how: Start) -> Self:

@@ -159,7 +159,8 @@ def encode(features: Sequence[Feature], columns: Sequence[tuple[str, Array]], dt
 
 
 def is_table(values: object) -> bool:
-    return isinstance(values, Mapping) or hasattr(values, "columns")
+    # One of SciPy's sparse matrices is a dict.
+    return (isinstance(values, Mapping) or hasattr(values, "columns")) and not hasattr(values, "tocsr")
 
 
 def keys_of(table: Any) -> list[object]:

@@ -10,18 +10,19 @@ from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from . import _arrays, _features, _native, _process, _terms
+from . import _arrays, _features, _native, _process, _sparse, _terms
 from ._arrays import Array, DType, Shape
 from ._errors import InputError
 from ._features import Feature, LabelIndex, Labels
 from ._options import AUTOMATIC, Schedule, checked_schedule
 from ._process import fork_checked, usable_device
+from ._sparse import Rows
 
 if TYPE_CHECKING:
     from ._builder import Builder
 
 Path: TypeAlias = str | os.PathLike[str]
-# An array, a data frame or a dict of columns.
+# An array, a SciPy sparse matrix, a data frame or a dict of columns.
 Data: TypeAlias = object
 
 # Some tens of microseconds. A call of less work keeps the GIL, and has its array checked in C++.
@@ -54,7 +55,7 @@ class Model:
         self.outputs = math.prod(self.output_shape)
         self.dtype: DType = np.dtype(np.float64 if network.is_float64() else np.float32)
         self.labels = Labels(*map(tuple, network.labels()))
-        self._row_work = network.row_work()
+        self._row_work = network.row_work(False)
 
     def __repr__(self) -> str:
         return f"<flatnet.Model: {self.inputs} inputs, {self.outputs} outputs, {self.dtype}>"
@@ -223,7 +224,14 @@ class Model:
             self._evaluators[key] = _native.Evaluator(self._network, *key)
         return self._evaluators[key]
 
-    def _parts(self, rows: Array, passes: int) -> Iterator[tuple[slice, Array]]:
+    def _parts(self, rows: Rows, passes: int) -> Iterator[tuple[slice, Rows]]:
+        if isinstance(rows, _native.SparseRows):
+            # Derivatives by the inputs expand the rows.
+            work = passes * self._network.row_work(passes == 1)
+            yield from (
+                (part, rows.part(part.start, part.stop)) for part in _arrays.parts(len(rows), work, 1)
+            )
+            return
         for part in _arrays.parts(len(rows), passes * self._row_work, self.inputs):
             yield part, _arrays.matrix(rows[part], self.dtype, "the inputs")
 
@@ -248,7 +256,14 @@ class Model:
             labels = dataclasses.replace(labels, targets=tuple(targets))
         return self if labels == self.labels else self.with_labels(labels)
 
-    def _input_rows(self, x: Data) -> Array:
+    def _dense_rows(self, x: Data) -> Array:
+        return _sparse.expanded(self._input_rows(x), self.inputs, self.dtype)
+
+    def _input_rows(self, x: Data) -> Rows:
+        if isinstance(x, _native.SparseRows):
+            return x
+        if _sparse.is_scipy(x):
+            return _sparse.from_scipy(x, self.input_shape, self.dtype)
         if not _features.is_table(x):
             return _arrays.rows(x, self.input_shape, "the inputs")
         names = [feature.name for feature in self._columns if self.labels.inputs]
@@ -257,6 +272,8 @@ class Model:
     def _target_rows(self, y: Data) -> Array:
         """A single column holds classes if the model has several outputs or names its classes."""
         role = "the targets"
+        if _sparse.is_scipy(y):
+            raise InputError(f"{role}: only the inputs may be sparse; give classes as one column")
         if _features.is_table(y):
             columns = _features.table_columns(y, self.labels.targets)
             y = np.stack([values for _, values in columns], axis=1)
@@ -266,12 +283,7 @@ class Model:
         if not is_column or (self.outputs == 1 and not classes):
             return _arrays.rows(values, self.output_shape, role)
         names = classes or [str(number) for number in range(self.outputs)]
-        places = LabelIndex(names, "classes").find(values.reshape(-1), role)
-        if self.outputs == 1:
-            return places
-        targets = np.zeros((len(places), self.outputs), self.dtype)
-        targets[np.arange(len(places)), places] = 1
-        return targets
+        return LabelIndex(names, "classes").find(values.reshape(-1), role)
 
     def _classes_of(self, outputs: Array) -> Array:
         chosen = outputs.argmax(axis=1) if self.outputs > 1 else (outputs[:, 0] > 0.5).astype(np.intp)

@@ -111,7 +111,7 @@ class Population:
     @fork_checked
     def run(self, x: Data, *, own_rows: bool = False) -> Array:
         """Each member's outputs, as (members, rows, outputs)."""
-        blocks = self._blocks(x, own_rows, self._first._input_rows, "the inputs")
+        blocks = self._blocks(x, own_rows, self._first._dense_rows, "the inputs")
         outputs = np.empty((self._size, blocks.shape[1], self._first.outputs), self._first.dtype)
         with self._lock:
             for part in self._parts(blocks):
@@ -123,7 +123,7 @@ class Population:
 
     @fork_checked
     def predict(self, x: Data) -> Prediction:
-        blocks = self._first._input_rows(x)[np.newaxis]
+        blocks = self._first._dense_rows(x)[np.newaxis]
         mean, spread = np.empty((2, blocks.shape[1], self._first.outputs), self._first.dtype)
         with self._lock:
             for part in self._parts(blocks):
@@ -133,7 +133,7 @@ class Population:
     @fork_checked
     def score(self, x: Data, y: Data, formula: str = "(y - t) ^ 2", *, own_rows: bool = False) -> Array:
         """Each member's mean, over rows and outputs, of a formula in the output y and the target t."""
-        inputs = self._blocks(x, own_rows, self._first._input_rows, "the inputs")
+        inputs = self._blocks(x, own_rows, self._first._dense_rows, "the inputs")
         targets = self._blocks(y, own_rows, self._first._target_rows, "the targets")
         rows = inputs.shape[1]
         _arrays.check_same_rows(rows, targets.shape[1], "the targets")

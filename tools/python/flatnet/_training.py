@@ -10,12 +10,13 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _arrays, _native
+from . import _arrays, _native, _sparse
 from ._arrays import Array
 from ._errors import InputError
 from ._model import Data, Model, Path
 from ._options import DEFAULTS, TrainOptions, checked_options
 from ._process import fork_checked, usable_device
+from ._sparse import Rows
 from ._terms import PointReader, Term
 
 
@@ -68,8 +69,8 @@ _Relay: TypeAlias = Callable[[_native.Progress], bool] | None
 
 def dataset(
     model: Model, x: Data, y: Data, weights: ArrayLike | None = None
-) -> tuple[Array, Array, Array | None]:
-    inputs = _arrays.matrix(model._input_rows(x), model.dtype, "the inputs")
+) -> tuple[Rows, Array, Array | None]:
+    inputs = _sparse.matrix(model._input_rows(x), model.dtype)
     targets = _arrays.matrix(model._target_rows(y), model.dtype, "the targets")
     _arrays.check_same_rows(len(inputs), len(targets), "the targets")
     if weights is None:
@@ -189,14 +190,14 @@ class Trainer:
                 raise InputError("row weights are for inputs and targets, not for terms")
             return Gradient(*self._usable().term_gradient(self._points.terms(x)))
 
-    def _inputs(self, x: Data) -> Array:
-        return _arrays.matrix(self._first_model._input_rows(x), self._first_model.dtype, "the inputs")
+    def _inputs(self, x: Data) -> Rows:
+        return _sparse.matrix(self._first_model._input_rows(x), self._first_model.dtype)
 
     @fork_checked
     def forward(self, x: Data) -> Array:
         """The outputs, with the next step's dropout. With `backward` and `step`, it serves any loss."""
         inputs = self._inputs(x)
-        outputs = np.empty((len(inputs), self._first_model.outputs), inputs.dtype)
+        outputs = np.empty((len(inputs), self._first_model.outputs), self._first_model.dtype)
         with self._lock:
             self._usable().forward(inputs, outputs)
         return outputs
@@ -204,12 +205,12 @@ class Trainer:
     @fork_checked
     def backward(self, x: Data, output_gradient: ArrayLike, *, input_gradient: bool = False) -> Array | None:
         """Adds the rows' sum to the gradient. If asked, it returns the loss's derivative by each input."""
-        inputs, role = self._inputs(x), "the output gradient"
+        inputs, role, model = self._inputs(x), "the output gradient", self._first_model
         by_outputs = _arrays.matrix(
-            _arrays.rows(output_gradient, self._first_model.output_shape, role), inputs.dtype, role
+            _arrays.rows(output_gradient, model.output_shape, role), model.dtype, role
         )
         _arrays.check_same_rows(len(inputs), len(by_outputs), "the output gradient's values")
-        by_inputs = np.empty_like(inputs) if input_gradient else None
+        by_inputs = np.empty((len(inputs), model.inputs), model.dtype) if input_gradient else None
         with self._lock:
             self._usable().backward(inputs, by_outputs, by_inputs)
         return by_inputs

@@ -121,8 +121,8 @@ class _Scorer:
         task = TaskContext.get()
         assert task is not None
         for batch in batches:
-            # In parts, since a batch of sparse vectors may be far larger as dense rows.
-            for part in _arrays.parts(batch.num_rows, model._row_work, model.inputs + model.outputs):
+            # In parts, since categories make far more inputs than there are columns.
+            for part in _arrays.parts(batch.num_rows, 1, len(model.labels.categories) + model.outputs):
                 rows = batch[part]
                 inputs = _arrow.input_rows([(name, rows.column(at)) for name, at in self.features], model)
                 with thread_limit(max(1, int(task.cpus()))):

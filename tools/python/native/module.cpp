@@ -11,7 +11,9 @@
 #include <cstring>
 
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/variant.h>
 #include <ranges>
+#include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "fitting.hpp"
 #include "flatnet/evaluator.hpp"
@@ -32,7 +34,9 @@ using Text = const std::string&;
 using Path = const std::filesystem::path&;
 using Input = nb::ndarray<nb::ro, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 using Output = nb::ndarray<nb::ndim<2>, nb::c_contig, nb::device::cpu>;
-using Data = std::tuple<Input, Input, std::optional<Input>>;
+/// A model's inputs. The tensor is sparse.
+using InputRows = std::variant<Tensor, Input>;
+using Data = std::tuple<InputRows, Input, std::optional<Input>>;
 using Texts = std::vector<std::string>;
 /// The residuals, the points with their names, and the weight.
 using Terms = std::vector<std::tuple<Texts, Input, Texts, double>>;
@@ -47,6 +51,10 @@ Tensor over(const Array& array) {
     return Tensor::over(std::span(static_cast<float*>(values), extent.size()), extent);
   if (array.dtype() != nb::dtype<double>()) fail("an array must hold float32 or float64");
   return Tensor::over(std::span(static_cast<double*>(values), extent.size()), extent);
+}
+
+Tensor over(const InputRows& rows) {
+  return rows.index() == 0 ? std::get<Tensor>(rows) : over(std::get<Input>(rows));
 }
 
 Dataset dataset(const Data& data) {
@@ -121,6 +129,26 @@ auto describe_devices() {
 
 constexpr nb::call_guard<Unlocked> without_gil{};
 
+void bind_sparse_rows(nb::module_& module) {
+  using Values = nb::ndarray<nb::ro, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+  using Offsets = nb::ndarray<const std::int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+  using Columns = nb::ndarray<const std::int32_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+  nb::class_<Tensor>(module, "SparseRows")
+      .def("__init__",
+           [](Tensor* self, std::size_t width, const Offsets& offsets, const Columns& columns,
+              const Values& values) {
+             const Csr rows{width, {offsets.data(), offsets.size()}, {columns.data(), columns.size()}};
+             with_real(values.dtype() == nb::dtype<float>() ? DType::f32 : DType::f64, [&]<class T>(T) {
+               new (self) Tensor(
+                   Tensor::sparse(rows, std::span(static_cast<const T*>(values.data()), values.size())));
+             });
+           })
+      .def("__len__", &Tensor::rows)
+      .def("part", [](const Tensor& self, std::size_t start,
+                      std::size_t stop) { return self.view({start, stop - start}); })
+      .def("expand", [](const Tensor& self, const Output& out) { over(out).copy_from(self.dense()); });
+}
+
 void bind_evaluator(nb::module_& module) {
   using Self = Held<Evaluator>;
   nb::class_<Self>(module, "Evaluator")
@@ -132,17 +160,17 @@ void bind_evaluator(nb::module_& module) {
            })
       .def(
           "run",
-          [](Self& self, const Input& inputs, const Output& out) { self->run(over(inputs), over(out)); },
+          [](Self& self, const InputRows& inputs, const Output& out) { self->run(over(inputs), over(out)); },
           without_gil)
       .def(
           "jacobian",
-          [](Self& self, const Input& inputs, const Output& out, const Output& derivatives) {
+          [](Self& self, const InputRows& inputs, const Output& out, const Output& derivatives) {
             self->run_with_jacobian(over(inputs), {over(out), over(derivatives)});
           },
           without_gil)
       .def(
           "vjp",
-          [](Self& self, const Input& inputs, const Input& vectors, const Output& out,
+          [](Self& self, const InputRows& inputs, const Input& vectors, const Output& out,
              const Output& derivatives) {
             self->run_with_vjp(over(inputs), over(vectors), {over(out), over(derivatives)});
           },
@@ -211,11 +239,13 @@ void bind_trainer(nb::module_& module) {
            })
       .def(
           "forward",
-          [](Self& self, const Input& inputs, const Output& out) { self->forward(over(inputs), over(out)); },
+          [](Self& self, const InputRows& inputs, const Output& out) {
+            self->forward(over(inputs), over(out));
+          },
           without_gil)
       .def(
           "backward",
-          [](Self& self, const Input& inputs, const Input& by_outputs,
+          [](Self& self, const InputRows& inputs, const Input& by_outputs,
              const std::optional<Output>& by_inputs) {
             self->backward(over(inputs), over(by_outputs), by_inputs ? over(*by_inputs) : Tensor());
           },
@@ -315,6 +345,7 @@ void bind(nb::module_& module) {
       .def("close", [](Limit& self) { self.held.reset(); });
   start_numpy();
   bind_networks(module);
+  bind_sparse_rows(module);
   bind_evaluator(module);
   bind_trainer(module);
   bind_population(module);

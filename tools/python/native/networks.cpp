@@ -33,9 +33,11 @@ Start start_of(Text name) { return names::find<Start>(names::starts, name, "star
 Axis axis_of(Text name) { return names::find<Axis>(names::axes, name, "axis"); }
 
 /// Roughly the operations that one row takes.
-double row_work(const Network& network) {
+double row_work(const Network& network, bool sparse) {
   const FlatNetwork& flat = network.flat();
-  return weight_flops(flat) + 30 * static_cast<double>(flat.layer_index.back());
+  const bool looks_up = sparse && takes_non_zeros(flat.layers[1]);
+  return weight_flops(flat, sparse) +
+         30 * static_cast<double>(flat.layer_index.back() - (looks_up ? network.inputs() : 0));
 }
 
 void bind_network(nb::module_& module) {
@@ -156,6 +158,14 @@ void bind_builder(nb::module_& module) {
            [](Builder& self, Text how, Text axis) {
              self.reduce(names::find<Reduce>(names::reductions, how, "reduction"), axis_of(axis));
            })
+      .def("hash_grid",
+           [](Builder& self, size_t levels, size_t features, size_t table, double base, double growth,
+              bool smooth, const std::vector<size_t>& places) {
+             self.hash_grid({levels, features, table, base, growth, smooth}, places);
+           })
+      .def("embedding", &Builder::embedding, itself)
+      .def("frequencies", &Builder::frequencies, itself)
+      .def("fourier", &Builder::fourier, itself)
       .def("formula", [](Builder& self, Text formula) { self.formula(formula); })
       .def("scale_shift", &Builder::scale_shift, itself)
       .def("scaling", [](Builder& self, const std::vector<double>& subtract,

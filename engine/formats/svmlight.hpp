@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "flatnet/tensor.hpp"
+#include "formats/file.hpp"
+
+namespace flatnet {
+
+/// Whether the first line that has more than a label is like `1 3:0.5 17:2`.
+bool is_svmlight(FileReader& file);
+
+/// A whole file in the format of svmlight and LIBSVM. Nothing in it says whether its indexes start at 0 or
+/// at 1.
+class SvmlightFile {
+ public:
+  explicit SvmlightFile(FileReader& file);
+
+  [[nodiscard]] bool has_index_0() const { return has_index_0_; }
+  [[nodiscard]] std::size_t largest_index() const { return largest_index_; }
+  /// Returns how many non-zeros that leaves out.
+  std::size_t drop_indexes_from(std::size_t end);
+  /// As `load_svmlight`. It uses the file's contents up.
+  Dataset take_rows(std::size_t first_index, std::size_t width);
+
+ private:
+  void read_line(std::string_view line);
+  void read_pair(std::string_view word);
+  [[noreturn]] void reject(const std::string& cause) const;
+
+  std::string name_;
+  std::size_t line_ = 0;
+  std::vector<double> labels_;
+  std::vector<std::int64_t> offsets_{0};
+  std::vector<std::int32_t> indexes_;
+  std::vector<double> values_;
+  std::size_t largest_index_ = 0;
+  bool has_index_0_ = false;
+};
+
+}  // namespace flatnet

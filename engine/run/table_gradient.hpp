@@ -1,0 +1,41 @@
+#pragma once
+
+#include "flatnet/trainer.hpp"
+#include "run/device_arrays.hpp"
+#include "run/update_rule.hpp"
+
+namespace flatnet {
+
+/// The gradient of a network's tables. A plain step touches only the entries that its rows used. Ranks,
+/// clipping and batches that are set aside take a pass over all of it.
+class TableGradient {
+ public:
+  explicit TableGradient(DeviceArrays& arrays);
+
+  [[nodiscard]] const TableSums& sums() const { return sums_; }
+
+  /// As in `GradientSums`.
+  void set_aside(bool first);
+  void take_back();
+  void sum_over(Ranks& ranks);
+  /// The two halves of clipping. The first adds its squares to the two `sums`.
+  void add_squares(const ClipRule& rule, const Matrix& sums);
+  void clip(const ClipRule& rule, const Matrix& sums);
+
+  /// Changes the weights, of which `state` has all with their moments, and clears itself.
+  void update(const UpdateRule& rule, std::span<const double> scalars, const Matrix& state);
+  void clear();
+
+ private:
+  Matrix aside();
+  void add(const Matrix& from, const Matrix& to);
+
+  DeviceArrays& arrays_;
+  Buffer marks_;
+  TableSums sums_;
+  Matrix aside_;  ///< Three rows, as an `Update` has for its state.
+  Buffer on_host_;
+  bool unmarked_ = false;  ///< Other ranks have added to blocks that have no mark here.
+};
+
+}  // namespace flatnet

@@ -68,9 +68,10 @@ int main(int argc, char** argv) {
   Network start = builder.formula("sqrt(square) - 0.28 + x").build();
   start.set_labels({.inputs = {"x", "y"}, .targets = {"u"}});
   const Points edge_points{Tensor::over(on_edge, {outline_points, 4}), {"x", "y", "nx", "ny"}};
-  const std::vector<Term> terms{
-      {{"30 * u", "d(u,x) - nx", "d(u,y) - ny"}, edge_points},
-      {{"sqrt(d(u,x)^2 + d(u,y)^2) - 1"}, {Tensor::over(anywhere, {anywhere.size() / 2, 2})}}};
+  // The last residual pushes the field away from 0, where it would otherwise leave small false islands.
+  const std::vector<Term> terms{{{"30 * u", "d(u,x) - nx", "d(u,y) - ny"}, edge_points},
+                                {{"sqrt(d(u,x)^2 + d(u,y)^2) - 1", "0.6 * exp(-25 * abs(u))"},
+                                 {Tensor::over(anywhere, {anywhere.size() / 2, 2})}}};
   Trainer trainer(start, {.optimizer = Adam{.rate = 3e-3}, .batch = 1000, .rate_decay = RateDecay::cosine},
                   Device::named(argv[1]));
   const Progress last = trainer.fit(terms, {.epochs = 100});

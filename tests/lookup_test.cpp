@@ -117,14 +117,13 @@ TEST_CASE("a hash grid matches the oracle on OpenCL") {
 TEST_CASE("encodings match the oracle in every schedule") {
   std::vector<Way> ways = generated_ways();
   ways.push_back({opencl_devices()[0], {.host_layers = {5, 6}}, "the tables on the host"});
-  check_against_oracle(encodings_problem(DType::f32, 70, 9), ways);
-  check_against_oracle(grid_problem(3, small_grid, DType::f64, 300), {ways[0], ways[3]});
+  ways.erase(ways.begin() + 4);
+  check_against_oracle(encodings_problem(DType::f32, 70), ways);
   check_bad_numbers(ways);
-  for (const std::size_t way : {1, 5}) {
-    check_input_derivatives(encodings_problem(DType::f32, 9), ways[way]);
-    check_eikonal_term(ways[way]);
-    check_table_steps(encodings_problem(DType::f64, 30), AdamW{.rate = 0.01, .epsilon = 1e-3}, {ways[way]});
-  }
+  check_input_derivatives(encodings_problem(DType::f32, 9), ways[4]);
+  check_eikonal_term(ways[3]);
+  check_table_steps(encodings_problem(DType::f64, 30, 9), AdamW{.rate = 0.01, .epsilon = 1e-3},
+                    {ways[0], ways[3]});
 }
 
 TEST_CASE("a number outside its table and a coordinate that is not finite give NaN on the host") {

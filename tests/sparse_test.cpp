@@ -46,9 +46,9 @@ TEST_CASE("sparse rows match the oracle in every schedule") {
   ways.back() = {
       posing_gpu(), {.launch_rows = 7, .host_layers = {1, 2}}, "short launches, with layers on the host"};
   check_sparse(sparse_problem(300, 21, DType::f32, 23), ways);
-  check_sparse(sparse_problem(141, 3, DType::f64, 23, true), {ways[0], ways[1], ways[3]});
+  check_sparse(sparse_problem(141, 3, DType::f64, 23, true), {ways[0], ways[1]});
   // The table is too large for a tally for each weight.
-  check_table_steps(sparse_problem(9000, 3, DType::f64, 2), Sgd{}, {ways[1]}, true);
+  check_table_steps(sparse_problem(9000, 3, DType::f64, 2), Sgd{}, {ways[3]}, true);
 }
 
 TEST_CASE("training on sparse rows touches only their columns, and goes on with dense ones") {

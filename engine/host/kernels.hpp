@@ -180,7 +180,8 @@ void run_lookup(Typed<StepRows> rows);
 
 // simd/scatter.cpp
 
-/// Adds all that a job has for some entries, which lie in one part of the table, and marks their blocks.
+/// Adds all that a job has for some entries, which lie in one part of the table, and marks their blocks. With
+/// deltas that are stored by cell, they must be the whole part.
 void scatter_into(const Scatter& scatter, const Job& job, std::size_t part, Range entries);
 
 // simd/images.cpp

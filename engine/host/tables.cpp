@@ -42,12 +42,12 @@ void share_scatter(const Scatter& scatter, const Job& job) {
   const std::size_t terms = job.rows * lookup.bags *
                             (lookup.reads_sparse_rows() ? job.inputs.non_zeros->longest_row : lookup.terms);
   const std::size_t threads = threads_for(terms * (4 + lookup.features / 2));
-  const std::size_t slices = ceil_div(threads, lookup.parts.size());
+  const std::size_t slices = scatter.deltas.by_cell ? 1 : ceil_div(threads, lookup.parts.size());
   const std::size_t tasks = lookup.parts.size() * slices;
   // The last levels of a grid take longest, so they go first. A thread's first task is the same in every
   // step.
   std::atomic<std::size_t> claimed = threads;
-  in_parallel(threads, [&](Share share) {
+  in_parallel(std::min(threads, tasks), [&](Share share) {
     for (std::size_t task = share.index; task < tasks; task = claimed++) {
       const std::size_t part = lookup.parts.size() - 1 - task / slices;
       scatter_into(scatter, job, part, Share{task % slices, slices}.of(lookup.parts[part].count));

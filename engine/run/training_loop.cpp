@@ -51,6 +51,7 @@ TrainingLoop::TrainingLoop(Network network, TrainOptions options, const Device& 
                            const Tensor& member_weights)
     : network_(std::move(network)),
       options_(std::move(options)),
+      named_device_(device),
       rule_(options_.optimizer),
       state_(std::move(state)) {
   if (options_.loss == Loss::automatic && !options_.loss_formula.empty()) options_.loss = Loss::formula;
@@ -79,7 +80,8 @@ TrainingLoop::TrainingLoop(Network network, TrainOptions options, const Device& 
     members_ = member_weights.rows();
     state_.latest_weights = member_weights.to_vector<double>();
   }
-  if (!device.is_auto()) start_on(device, {.weighted = !options_.class_weights.empty()});
+  // The kernels depend on the form of the data, so they wait for that. An impossible schedule need not.
+  if (!device.is_auto()) static_cast<void>(plan());
 }
 
 // The choice stands from the first step on, so that no batch of odd targets changes what the outputs mean.
@@ -228,6 +230,7 @@ Device TrainingLoop::device() const {
 }
 
 Device TrainingLoop::chosen_device(Usage usage) const {
+  if (!named_device_.is_auto()) return named_device_;
   usage.rows = ceil_div(usage.rows, ranks());
   usage.training = true;
   const Device device = choose_device(network_.flat(), options_.schedule, usage);
@@ -265,7 +268,7 @@ void TrainingLoop::prepare(const char* operation, const Device& home, const Usag
                            const DataForm& form) {
   if (busy_) fail("{}: a callback may read the trainer, but not train with it", operation);
   if (on_device_) return;
-  const bool stays = home.info().kind != DeviceKind::host;
+  const bool stays = named_device_.is_auto() && home.info().kind != DeviceKind::host;
   start_on(stays ? home : chosen_device(usage), form);
 }
 

@@ -33,7 +33,9 @@ class TrainingLoop {
   [[nodiscard]] Network network() const;
   [[nodiscard]] Unknowns unknowns() const;
   /// Of every member in turn.
-  [[nodiscard]] std::vector<double> weights() const { return on_device_->state().weights(); }
+  [[nodiscard]] std::vector<double> weights() const {
+    return on_device_ ? on_device_->state().weights() : state_.latest_weights;
+  }
   [[nodiscard]] TrainerState state() const;
   [[nodiscard]] const std::vector<EpochRecord>& history() const { return state_.history; }
   [[nodiscard]] const TrainOptions& options() const { return options_; }
@@ -107,6 +109,7 @@ class TrainingLoop {
 
   Network network_;  ///< Its weights are the best epoch's if there is one, and otherwise the starting ones.
   TrainOptions options_;
+  Device named_device_;
   UpdateRule rule_;
   TrainerState state_;  ///< Its moments and latest weights move to the device.
   Bookmark kept_{};     ///< Of the state that the device would roll back to.

@@ -199,7 +199,9 @@ class Fusion {
   void place_scatter(Value value, const ir::Lookup& lookup) {
     const std::vector<Value>& operands = graph_[value].operands;
     Scatter& scatter = plan_.scatters.emplace_back(Scatter{lookup});
-    scatter.deltas = scatter_operand(value, operands.back(), lookup.features <= thresholds::narrow_features);
+    scatter.deltas =
+        scatter_operand(value, operands.back(),
+                        !lookup.reads_sparse_rows() && lookup.features <= thresholds::narrow_features);
     if (lookup.reads_sparse_rows()) return;
     scatter.indexes = scatter_operand(value, operands[0], true);
     scatter.factors = scatter_operand(value, operands[1], true);

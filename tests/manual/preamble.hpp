@@ -30,9 +30,9 @@ const Device device = Device::host();
 const Network network = Network::input(columns).dense(4, "relu").dense(10, "softmax").build();
 const std::vector<float> values(rows* columns, 0.5);
 const std::vector<float> images = values;
-const std::vector<float> classes(rows * 10, 0.1F);
+const std::vector<float> classes(rows, 7);
 const Tensor inputs = Tensor::from(values, {rows, columns});
-const Tensor targets = Tensor::from(classes, {rows, 10});
+const Tensor targets = Tensor::from(std::vector(rows * 10, 0.1F), {rows, 10});
 const Tensor outputs = targets.clone();
 const Dataset data{inputs, targets};
 

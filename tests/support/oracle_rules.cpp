@@ -88,7 +88,7 @@ double Optimizer::change(const Settings& settings, Memory& memory, double weight
     if constexpr (requires { settings.decay; }) decay = settings.decay;
     return -rate * (mean / (spread + settings.epsilon) + decay * weight);
   } else {
-    if (steps_ == 1) memory.step = settings.rate;
+    if (memory.step == 0) memory.step = settings.rate;
     const double trend = gradient * memory.last_gradient;
     if (trend < 0) {
       memory.step = std::max(memory.step / 2, settings.min_step);

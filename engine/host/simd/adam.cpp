@@ -1,5 +1,6 @@
 #include "core/basics.hpp"
 #include "host/kernels.hpp"
+#include "host/prefetch.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "host/simd/adam.cpp"
@@ -43,7 +44,7 @@ class AdamStep {
   }
 
   HWY_INLINE void prefetch(std::size_t i) const {
-    for (const T* const array : {weights_, means_, squares_}) __builtin_prefetch(array + i, 1);
+    for (const T* const array : {weights_, means_, squares_}) prefetch_for_writing(array + i);
   }
 
  private:
@@ -85,7 +86,7 @@ void adam_on_blocks(const Update& update, std::span<const std::uint32_t> blocks)
   for (std::size_t k = 0; k < blocks.size(); ++k) {
     const std::size_t later = blocks[std::min(k + ahead, blocks.size() - 1)] * TableSums::block;
     step.prefetch(later);
-    __builtin_prefetch(gradient + later, 1);
+    prefetch_for_writing(gradient + later);
     for (std::size_t done = 0; done < TableSums::block; done += lanes<T>) {
       const std::size_t i = blocks[k] * TableSums::block + done;
       step.template apply<true>(load(gradient + i, lanes<T>), i, lanes<T>);

@@ -93,43 +93,68 @@ HWY_INLINE bool is_entry(T index, Range part) {
   return index >= 0 && index < static_cast<T>(part.count);
 }
 
-/// Adds a term to `width` neighbouring features of a tile's rows. Plain moves fetch each row's features
-/// together, which is faster than a gathering instruction for each.
+constexpr std::size_t terms_together = 4;
+
+/// Some terms of one bag of a tile's rows, whose indexes and factors lie `step` apart.
+template <class T>
+struct LaneTerms {
+  const T* table;
+  std::size_t features;
+  std::size_t entries;
+  const T* indexes;
+  const T* factors;
+  std::size_t count;
+  std::size_t step;
+};
+
+/// Adds them to `width` neighbouring features. Plain moves fetch each row's features together, which is
+/// faster than a gathering instruction for each. They all start before any is awaited, since many will miss
+/// the nearer caches.
 template <std::size_t width, class T>
-HWY_INLINE void add_term(const T* table, std::size_t features, std::size_t entries, const T* indexes,
-                         const T* factors, std::size_t tile_lanes, bool is_first, T* sums) {
-  constexpr std::size_t most = lane_tile_vectors * lanes<T>;
+HWY_INLINE void add_terms(const LaneTerms<T> terms, std::size_t tile_lanes, bool are_first, T* sums) {
+  constexpr std::size_t most = terms_together * lane_tile_vectors * lanes<T>;
   const Tag<T> tag;
   const hn::Rebind<std::int32_t, Tag<T>> whole;
-  const auto inside = [&](std::size_t r) HWY_ATTR {
-    const Vector<T> index = hn::LoadU(tag, indexes + r);
-    return hn::And(hn::Ge(index, splat(T{0})), hn::Lt(index, splat(static_cast<T>(entries))));
-  };
-  std::array<std::int32_t, most> starts;
-  for (std::size_t r = 0; r < tile_lanes; r += lanes<T>) {
-    const Vector<T> index = hn::IfThenElseZero(inside(r), hn::LoadU(tag, indexes + r));
-    const auto step = hn::Set(whole, static_cast<std::int32_t>(features));
-    if constexpr (std::is_same_v<T, float>) {
-      hn::StoreU(hn::Mul(hn::ConvertTo(whole, index), step), whole, &starts[r]);
-    } else {
-      hn::StoreU(hn::Mul(hn::DemoteTo(whole, index), step), whole, &starts[r]);
+  const auto step = hn::Set(whole, static_cast<std::int32_t>(terms.features));
+  HWY_ALIGN std::array<std::int32_t, most> starts;
+  HWY_ALIGN std::array<T, most> factors;
+  for (std::size_t term = 0; term < terms.count; ++term) {
+    for (std::size_t r = 0; r < tile_lanes; r += lanes<T>) {
+      const Vector<T> index = hn::LoadU(tag, terms.indexes + term * terms.step + r);
+      const auto inside =
+          hn::And(hn::Ge(index, splat(T{0})), hn::Lt(index, splat(static_cast<T>(terms.entries))));
+      const std::size_t at = term * tile_lanes + r;
+      if constexpr (std::is_same_v<T, float>) {
+        hn::StoreU(hn::Mul(hn::ConvertTo(whole, hn::IfThenElseZero(inside, index)), step), whole,
+                   &starts[at]);
+      } else {
+        hn::StoreU(hn::Mul(hn::DemoteTo(whole, hn::IfThenElseZero(inside, index)), step), whole, &starts[at]);
+      }
+      hn::StoreU(hn::IfThenElse(inside, hn::LoadU(tag, terms.factors + term * terms.step + r),
+                                splat(not_a_number<T>)),
+                 tag, &factors[at]);
     }
   }
   HWY_ALIGN std::array<T, most * width> fetched;
-  for (std::size_t r = 0; r < tile_lanes; r += lanes<T>) {
+  // Otherwise g++ loads the starts as a vector, and takes longer to pick them out of it.
+  const volatile std::int32_t* const each_start = starts.data();
+  for (std::size_t at = 0; at < terms.count * tile_lanes; at += lanes<T>) {
 #pragma GCC unroll 16
     for (std::size_t i = 0; i < lanes<T>; ++i)
-      std::memcpy(&fetched[(r + i) * width], table + starts[r + i], width * sizeof(T));
+      std::memcpy(&fetched[(at + i) * width], terms.table + each_start[at + i], width * sizeof(T));
   }
   for (std::size_t r = 0; r < tile_lanes; r += lanes<T>) {
-    std::array<Vector<T>, width> values;
-    for (std::size_t f = 0; f < width; ++f) values[f] = hn::LoadU(tag, &fetched[r * width + f * lanes<T>]);
-    deinterleave<width, T>(values);
-    const Vector<T> factor = hn::IfThenElse(inside(r), hn::LoadU(tag, factors + r), splat(not_a_number<T>));
-    for (std::size_t f = 0; f < width; ++f) {
-      T* const sum = sums + f * tile_lanes + r;
-      hn::StoreU(hn::MulAdd(factor, values[f], is_first ? splat(T{0}) : hn::LoadU(tag, sum)), tag, sum);
+    std::array<Vector<T>, width> own;
+    for (std::size_t f = 0; f < width; ++f)
+      own[f] = are_first ? splat(T{0}) : hn::LoadU(tag, sums + f * tile_lanes + r);
+    for (std::size_t at = r; at < terms.count * tile_lanes; at += tile_lanes) {
+      std::array<Vector<T>, width> values;
+      for (std::size_t f = 0; f < width; ++f) values[f] = hn::LoadU(tag, &fetched[at * width + f * lanes<T>]);
+      deinterleave<width, T>(values);
+      for (std::size_t f = 0; f < width; ++f)
+        own[f] = hn::MulAdd(hn::LoadU(tag, &factors[at]), values[f], own[f]);
     }
+    for (std::size_t f = 0; f < width; ++f) hn::StoreU(own[f], tag, sums + f * tile_lanes + r);
   }
 }
 
@@ -140,10 +165,17 @@ void gather_in_lanes(const ir::Lookup& lookup, const StepRows<T>& s, std::size_t
     for (std::size_t bag = 0; bag < lookup.bags; ++bag) {
       const Range part = lookup.part_of(bag);
       const T* const table = s.weights + lookup.weights + part.start * lookup.features + first;
-      for (std::size_t term = 0; term < lookup.terms; ++term) {
+      for (std::size_t term = 0; term < lookup.terms; term += terms_together) {
         const std::size_t at = (term * lookup.bags + bag) * s.tile_lanes;
-        add_term<width>(table, lookup.features, part.count, s.in[0] + at, s.in[1] + at, s.tile_lanes,
-                        term == 0, s.out[0] + (bag * lookup.features + first) * s.tile_lanes);
+        const LaneTerms<T> terms{table,
+                                 lookup.features,
+                                 part.count,
+                                 s.in[0] + at,
+                                 s.in[1] + at,
+                                 std::min(terms_together, lookup.terms - term),
+                                 lookup.bags * s.tile_lanes};
+        add_terms<width>(terms, s.tile_lanes, term == 0,
+                         s.out[0] + (bag * lookup.features + first) * s.tile_lanes);
       }
     }
   }
@@ -245,7 +277,7 @@ void look_up(const StepRows<T>& s) {
   if (lookup.reads_sparse_rows()) return gather_non_zeros(lookup, s);
   if (lookup.role == ir::Lookup::Role::products) return entry_products(lookup, s);
   if (s.tile_lanes == 0) return gather_by_units(lookup, s);
-  gather_in_lanes<std::min<std::size_t>(lanes<T>, 8)>(lookup, s);
+  gather_in_lanes<std::min<std::size_t>(lanes<T>, 4)>(lookup, s);
 }
 
 }  // namespace

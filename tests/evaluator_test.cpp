@@ -212,8 +212,8 @@ TEST_CASE("wrong shapes and device names get an error that names the cause") {
   check_error([&] { evaluator.run(Tensor::zeros({5, 3}), Tensor::zeros({4, 2})); }, {"4x2", "5x2"});
   check_error([&] { evaluator.run(Tensor::zeros({5, 3}), Tensor::zeros({5, 2}, DType::f64)); },
               {"float64", "float32"});
-  check_error([&] { static_cast<void>(evaluator.evaluate({Tensor::zeros({5, 3}), Tensor::zeros({5, 1})})); },
-              {"targets are 5x1"});
+  check_error([&] { static_cast<void>(evaluator.evaluate({Tensor::zeros({5, 3}), Tensor::zeros({5, 3})})); },
+              {"targets are 5x3"});
   check_error([] { Device::named("cuda"); }, {"'cuda'", "host"});
   check_error([] { Device::named("opencl:99"); }, {"'opencl:99'", "opencl:0"});
   check_error([] { Evaluator(line_network(), Device::host(), {Path::table}); }, {"needs an OpenCL device"});

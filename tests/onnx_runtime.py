@@ -17,7 +17,9 @@ def compare(model, inputs, expected):
     precision = "float64" if port.type == "tensor(double)" else "float32"
     outputs = session.run(["output"], {"input": inputs.astype(precision).reshape(-1, *port.shape[1:])})[0]
     assert list(outputs.shape[1:]) == session.get_outputs()[0].shape[1:]
-    return precision, np.max(abs(outputs.reshape(expected.shape) - expected) / np.maximum(1, abs(expected)))
+    outputs = outputs.reshape(expected.shape)
+    assert np.array_equal(np.isnan(outputs), np.isnan(expected)), "NaN is in other places"
+    return precision, np.max((abs(outputs - expected) / np.maximum(1, abs(expected)))[~np.isnan(expected)])
 
 
 def main(folder):

@@ -2,6 +2,7 @@ find_package(Boost 1.74 REQUIRED)
 find_package(CLBlast REQUIRED)
 find_package(OpenCL REQUIRED)
 find_library(CSV_LIBRARY csv REQUIRED)
+find_library(UNISTRING_LIBRARY unistring REQUIRED)
 # ONNX's package needs protobuf's targets to exist already.
 find_package(Protobuf QUIET)
 if(Protobuf_FOUND)
@@ -54,7 +55,7 @@ target_compile_options(flatnet PRIVATE -ffp-contract=off -fno-semantic-interposi
 target_compile_options(flatnet PRIVATE -Werror=switch-enum)
 target_link_libraries(flatnet PRIVATE
   Boost::headers clblast OpenCL::OpenCL fmt::fmt hwy::hwy nlohmann_json::nlohmann_json Threads::Threads
-  ZLIB::ZLIB "${CSV_LIBRARY}" ${CMAKE_DL_LIBS})
+  ZLIB::ZLIB "${CSV_LIBRARY}" "${UNISTRING_LIBRARY}" ${CMAKE_DL_LIBS})
 # Its workers outlive a `dlclose`.
 target_link_options(flatnet PRIVATE LINKER:-z,nodelete)
 # Highway includes each of its files again for every instruction set, and Boost.Compute's names stay in its own files.

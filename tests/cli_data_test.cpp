@@ -50,10 +50,10 @@ TEST_CASE("text inputs become categories that the model remembers") {
     check_each(numbers_in(shell.flatnet("predict model - --raw <new.csv")), {18, 1}, 1e-3);
   }
   shell.write("new.csv", "colour,size\nred,1\npink,2\n");
-  shell.refuses("predict model new.csv", 1,
+  shell.refuses("predict model new.csv --strict", 1,
                 "line 3, column 'colour': 'pink' is none of the model's 3 categories");
   shell.write("new.csv", "colour,size\n,1\n");
-  shell.refuses("predict model new.csv", 1, "missing value");
+  shell.refuses("predict model new.csv --strict", 1, "missing value");
 
   shell.flatnet("train toys.csv --ignore id --categorical size --epochs 1 -o model");
   CHECK(shell.report("inspect model")["inputs"] == 13);
@@ -70,7 +70,7 @@ TEST_CASE("labels that differ only in case are one, unless they are declared") {
   CHECK(shell.report("inspect model")["inputs"] == 5);
   CHECK(shell.report("inspect model")["classes"] == json{"Cat", "cat", "dog"});
   shell.write("new.csv", "size,fur\n1,RED\n");
-  shell.refuses("predict model new.csv", 1, "'RED' is none");
+  shell.refuses("predict model new.csv --strict", 1, "'RED' is none");
   shell.write("pets.csv", "size,kind\n1,cat\n2,cat.\n3,dog\n4,cat\n");
   shell.flatnet("train pets.csv --epochs 1 -o model");
   CHECK(shell.report("inspect model")["classes"] == json{"cat", "dog"});
@@ -78,11 +78,11 @@ TEST_CASE("labels that differ only in case are one, unless they are declared") {
   shell.refuses("train pets.csv -o model", 1, "'note' in pets.csv holds only one class");
 }
 
-TEST_CASE("a column that only looks like categories is refused") {
+TEST_CASE("with --strict, a column that only looks like categories is refused") {
   const Shell shell;
   const auto refuses = [&](const std::string& table, const std::string& options, const std::string& cause) {
     shell.write("toys.csv", table);
-    shell.refuses("train toys.csv -o model " + options, 1, cause);
+    shell.refuses("train toys.csv --strict -o model " + options, 1, cause);
   };
   refuses(toys(90), "", "column 'id': 'T0' is one of 90 different values");
   refuses(toys(2500), "", "more than 1000");
@@ -115,11 +115,13 @@ TEST_CASE("score gives RMSE and R squared, or a confusion matrix, as worked out 
   shell.write("rows.csv", "1,up\n2,up\n-1,up\n-2,down\n");
   const json classes = shell.report("score signs rows.csv");
   CHECK(classes["accuracy"] == 0.75);
+  CHECK(classes["recall"] == json{2.0 / 3, 1});
+  CHECK(classes["auc"] == 1);
   CHECK(classes["confusion"] == json::parse("[[2, 1], [0, 1]]"));
   CHECK(shell.flatnet("score signs rows.csv")
-            .ends_with("actual \\ predicted  up  down\n"
-                       "up                   2     1\n"
-                       "down                 0     1\n"));
+            .ends_with("actual \\ predicted  up  down  recall\n"
+                       "up                   2     1   0.667\n"
+                       "down                 0     1   1.000\n"));
   CHECK(shell.flatnet("predict signs rows.csv --ignore 2")
             .starts_with("class,log_p_up,log_p_down\nup,-0.1269"));
   shell.flatnet("train rows.csv --from signs --epochs 2 -o tuned");
@@ -264,4 +266,31 @@ TEST_CASE("rows stream through in blocks, and a late fault leaves no file") {
   CHECK(files() == before);
   shell.flatnet("train - -o model", 1, "yes 1,2 | head -c 35000000 | gzip -9 >bomb && <bomb");
   CHECK(has(shell.read("err"), "unpack it first"));
+}
+
+TEST_CASE("predict carries columns along, as text") {
+  const Shell shell;
+  save(line_network(), shell / "line");
+  shell.write("rows.csv", "id,x,note\n007,1,\"a,b\"\n008,2,=1+1\n");
+  CHECK(shell.flatnet("predict line rows.csv --keep note,id") ==
+        "note,id,output_1\n\"a,b\",007,3\n'=1+1,008,5\n");
+  shell.refuses("predict line rows.csv --keep note,id -o out.npy", 2, "--keep");
+}
+
+TEST_CASE("the program and the library train one model, and the program names settings as flags") {
+  const Shell shell;
+  shell.write("toys.csv", toys(60) + "x,,,5\ny,red,1,\n");
+  const json report = shell.report("train toys.csv --device host -o model");
+  CHECK(has(shell.read("err"), "'id' is left out"));
+  CHECK(has(shell.read("err"), "--categorical keeps it"));
+  const TableModel own = train(shell / "toys.csv", {}, Device::host());
+  CHECK(load(shell / "model").flat().weights == own.network.flat().weights);
+  CHECK(load(shell / "model").labels() == own.network.labels());
+  CHECK(report["held_out_r2"] == own.held_out.value_or(HeldOutScore()).score);
+  CHECK(report["held_out_rows"] == 61);
+  shell.write("new.csv", "size,colour\n,pink\n");
+  const Tensor row = TableEncoder(own.network).encode({{"colour", "pink"}, {"size", ""}});
+  check_each(numbers_in(shell.flatnet("predict model new.csv --raw")),
+             values(Evaluator(own.network).run(row)), 1e-6);
+  CHECK(has(shell.read("err"), "1 value(s) that the model has not learnt, such as 'pink'"));
 }

@@ -1,7 +1,9 @@
+#include <fmt/chrono.h>
 #include <numeric>
 
-#include "formats/table.hpp"
+#include "formats/dates.hpp"
 #include "support/support.hpp"
+#include "table/block.hpp"
 
 using namespace support;
 using namespace std::string_literals;
@@ -28,7 +30,7 @@ Values cells(const std::string& text, const TableOptions& options = {}, std::siz
   std::iota(columns.begin(), columns.end(), 0);
   Values all;
   for (TableRows rows; (rows = reader.next(block)).rows() > 0;) {
-    const Values own = values(rows.numbers(columns, type, true));
+    const Values own = values(table::Block(rows).numbers(columns, type, true));
     all.insert(all.end(), own.begin(), own.end());
   }
   return all;
@@ -67,16 +69,32 @@ TEST_CASE("a byte order mark, quotes and CRLF are read as written") {
 }
 
 TEST_CASE("tables as people save them give the same numbers") {
-  for (const char* text :
-       {"a,b\n1.5,-2\n3,4000\n", "a\tb\n1.5\t-2\n3\t4000\n", "a;b\n1,5;-2\n3;4.000\n", "a|b\n1.5|-2\n3|4e3\n",
-        "a b\n  1.5   -2\n3 4000\n", "a, b\r 1.5 , \u22122\r+3,\"4,000\"\r", "a,b\n\"1,5\",-2\n3,4 000\n",
-        "sep=;\na;b\n1.5;-2\n3;4000\n",
-        "My data\n\nExported today, at noon, by hand\na,b\n1.5,-2\n\n3,4000\n,\n\n,\n",
-        "My data,\n,\na,b\n1.5,-2\n3,4000\n", ",a,b\nMazda,1.5,-2\nFiat,3,4000\n",
-        "My data,\na,b\n1.5,-2\n3,4000\n", "a,b,,\n1.5,-2,,\n3,4000,,\n", "a,b\n1.5,-2,\n3,4000,\n",
-        ",a,b\n0,1.5,-2\n1,3,4000\n", "# a,b\n1.5,-2\n# a note\n3,4000\n",
-        "# run 1\n# a b\n1.5 -2\n3 4000\n# end\n",
-        "# a 5\" disk, old\na\tb\n1.5\t-2\n3\t4000\n# end, really"}) {
+  for (const char* text : {"a,b\n1.5,-2\n3,4000\n",
+                           "a\tb\n1.5\t-2\n3\t4000\n",
+                           "a;b\n1,5;-2\n3;4.000\n",
+                           "a|b\n1.5|-2\n3|4e3\n",
+                           "a b\n  1.5   -2\n3 4000\n",
+                           "a, b\r 1.5 , \u22122\r+3,\"4,000\"\r",
+                           "a,b\n\"1,5\",-2\n3,4 000\n",
+                           "sep=;\na;b\n1.5;-2\n3;4000\n",
+                           "My data\n\nExported today, at noon, by hand\na,b\n1.5,-2\n\n3,4000\n,\n\n,\n",
+                           "My data,\n,\na,b\n1.5,-2\n3,4000\n",
+                           ",a,b\nMazda,1.5,-2\nFiat,3,4000\n",
+                           "My data,\na,b\n1.5,-2\n3,4000\n",
+                           "a,b,,\n1.5,-2,,\n3,4000,,\n",
+                           "a,b\n1.5,-2,\n3,4000,\n",
+                           ",a,b\n0,1.5,-2\n1,3,4000\n",
+                           "# a,b\n1.5,-2\n# a note\n3,4000\n",
+                           "# run 1\n# a b\n1.5 -2\n3 4000\n# end\n",
+                           "% run 1\n% a b\n1.5 -2\n3 4000\n",
+                           "a b\n1.5D0 -0.2d+01\n3 4.0D+03\n",
+                           "a,b\nm,kg/s\n1.5,-2\n3,4000\n",
+                           "a,b\n[m],\n1.5,-2\n3,4000\n",
+                           "\"a\" \"b\"\n\"1\" 1.5 -2\n\"7\" 3 4000\n",
+                           "a\tb\nMazda\t1.5\t-2\nFiat\t3\t4000\n",
+                           "a,b\n1.5%,-$2\n3 %,\"$4,000\"\n",
+                           "a;b\n1,5 €;(2 €)\n3 €;4.000 €\n",
+                           "# a 5\" disk, old\na\tb\n1.5\t-2\n3\t4000\n# end, really"}) {
     INFO(std::string(text));
     CHECK(names_in(text) == Names{"a", "b"});
     check_equal(cells(text), {1.5, -2, 3, 4000});
@@ -93,11 +111,11 @@ TEST_CASE("a bad or ambiguous table gets a message with the line and the fix") {
   check_refused("a,b,c\n1,2\n3,4\n", {"line 1 has 3 fields"});
   check_refused("a,b\n1,2\n\"3,4\n5,6\n", {"line 3", "quote"});
   check_refused("a,b\n1,nan\n", {"line 2", "finite"});
-  check_refused("1,x\n3,4\n", {"line 1", "--header"});
-  check_refused("0,1,2\n0.5,1.5,2\n", {"line 1", "--header"});
-  check_refused("a;b\n1,234;5\n", {"line 2", "'1,234'", "--decimal"});
+  check_refused("1,x\n3,4\n", {"line 1", "`header`"});
+  check_refused("0,1,2\n0.5,1.5,2\n", {"line 1", "`header`"});
+  check_refused("a;b\n1,234;5\n", {"line 2", "'1,234'", "`decimal`"});
   check_refused("a;b\n1,5;1\n2.5;1\n", {"'2.5'", "decimal mark"});
-  check_refused("day;a\n31.12;1,500\n", {"'1,500'", "--decimal"});
+  check_refused("day;a\n31.12;1,500\n", {"'1,500'", "`decimal`"});
   check_refused("price\n10,5\n20,25\n", {"decimal commas"});
   check_refused("a,b,c\n1,2,3\n#N/A,4\n5,6,7\n", {"line 3 has 2"});
   check_refused("1;2\n1,2\n3,4\n", {"line 1"});
@@ -110,8 +128,8 @@ TEST_CASE("a bad or ambiguous table gets a message with the line and the fix") {
       "gr\xF6\xDF"
       "e,b\n1,2\n",
       {"line 1", "UTF-8"});
-  check_equal(cells("a;b\n1,234;5\n", {.decimal = ','}), {1.234, 5});
-  check_equal(cells("id,2019\n3,4\n", {.header = true}), {3, 4});
+  check_equal(cells("a;b\n1,234;5\n", {{.decimal = ','}}), {1.234, 5});
+  check_equal(cells("id,2019\n3,4\n", {{.header = true}}), {3, 4});
   check_error([] { cells("1e300\n", {}, 1, DType::f32); }, {"float32"});
 }
 
@@ -133,8 +151,8 @@ TEST_CASE("a first row that counts from 0 is pandas' header only where that is p
   CHECK(names_in("0,1,2\n" + times(3, "5,1.0,cat\n")) == Names{"0", "1", "2"});
   CHECK(names_in("0,1,kind\n" + times(8, "5,1,cat\n")) == Names{"0", "1", "kind"});
   CHECK(names_in("0,1\n5,7\n", {.known_names = {"0", "1"}}) == Names{"0", "1"});
-  check_refused("0,1\n5,7\n2,9\n", {"line 1", "--header"});
-  check_refused("0\n0.5\n0.25\n", {"line 1", "--header"});
+  check_refused("0,1\n5,7\n2,9\n", {"line 1", "`header`"});
+  check_refused("0\n0.5\n0.25\n", {"line 1", "`header`"});
   check_equal(cells("0,1\n1,3\n2,5\n"), {0, 1, 1, 3, 2, 5});
   check_equal(cells("0,1\n"), {0, 1});
   check_equal(cells("0\n4\n1\n"), {0, 4, 1});
@@ -146,16 +164,16 @@ TEST_CASE("a header is told from a first row of text") {
   CHECK(names_in(rows).empty());
   CHECK(names_in("red,small\nblue,big\n", {.known_values = {"red", "blue"}}).empty());
   CHECK(names_in("Weights\nkilos\n1\n2\n") == Names{"kilos"});
-  check_error([&] { names_in("green;small\n" + rows); }, {"line 1", "--no-header"});
-  check_error([] { names_in("2019,kind\n" + times(8, "5,cat\n")); }, {"line 1", "--header"});
+  check_error([&] { names_in("green;small\n" + rows); }, {"line 1", "`header`"});
+  check_error([] { names_in("2019,kind\n" + times(8, "5,cat\n")); }, {"line 1", "`header`"});
 }
 
 TEST_CASE("a row of bare delimiters among the rows is never dropped unnoticed") {
   const std::string text = "a,b\n1,2\n,\n,\n3,4\n,\n";
-  check_refused(text, {"line 3", "--skip-empty-rows"});
+  check_refused(text, {"line 3", "`skip_empty_rows`"});
   check_refused("a\n1\n\"\"\n2\n", {"line 3", "empty"});
-  check_equal(cells(text, {.skip_empty_rows = true}, 1), {1, 2, 3, 4});
-  TableReader reader = reader_of(text, {.skip_empty_rows = true});
+  check_equal(cells(text, {{.skip_empty_rows = true}}, 1), {1, 2, 3, 4});
+  TableReader reader = reader_of(text, {{.skip_empty_rows = true}});
   reader.next(10);
   CHECK(reader.skipped().count == 2);
 }
@@ -176,12 +194,66 @@ TEST_CASE("rows far below the top are read as those in it") {
   TableReader reader = reader_of(top + "last;2,5\r\nworse;2.5\r\n");
   for (int block = 0; block < 30; ++block) CHECK(reader.next(10'000).number(9999, 1) == 7);
   CHECK(reader.next(1).number(0, 1) == 2.5);
-  check_error([&] { values(reader.next(1).numbers(std::vector<std::size_t>{1}, DType::f32, true)); },
-              {"line 600003", "decimal mark"});
+  check_error(
+      [&] { values(table::Block(reader.next(1)).numbers(std::vector<std::size_t>{1}, DType::f32, true)); },
+      {"line 600003", "decimal mark"});
   check_error([&] { reader_of(top + "a;1;2").next(Range::to_end); }, {"line 600002 has 3 fields"});
 }
 
 TEST_CASE("input past the limits is refused") {
   check_refused(std::string(longest_row + (1 << 20), '1') + std::string(longest_row, '1'), {"limit"});
   check_refused(times((1 << 20) + 1, "1,"), {"limit", "columns"});
+}
+
+TEST_CASE("R's write.table keeps its first row, its empty texts and its quotes") {
+  const std::string text = "\"name\" \"x\"\n\"1\" \"Smith, \\\"Al\\\" J\" 5\n\"2\" \"\" NA\n";
+  for (const std::optional<bool> header : {std::optional<bool>(), std::optional(true)}) {
+    CHECK(names_in(text, {{header}}) == Names{"name", "x"});
+    const TableRows rows = reader_of(text, {{header}}).next(10);
+    REQUIRE(rows.rows() == 2);
+    CHECK(rows.text(0, 0) == "Smith, \"Al\" J");
+    CHECK(rows.text(1, 0).empty());
+    CHECK(rows.number(0, 1) == 5);
+  }
+  check_error([] { cells("a,b\n0.5,1,2\n1.5,3,4\n", {{.header = true}}); },
+              {"line 1 has 2 names", "3 fields"});
+}
+
+TEST_CASE("a first row is taken for units only where it could be no row") {
+  check_refused("a,b\nNA,NA\n1,2\n3,4\n", {"line 2", "missing"});
+  check_refused("town,b\nYork,unknown\nEly,2\nBath,4\n", {"line 2", "'York'"});
+  check_refused("a,b\n2D4,3\n1,2\n", {"'2D4' is not a number"});
+}
+
+TEST_CASE("an encoding is converted as named, and other formats are refused by name") {
+  CHECK(names_in("gr\xF6\xDF"
+                 "e,\x80\n1,2\n",
+                 {{.encoding = "cp1252"}}) == Names{"größe", "€"});
+  check_error([] { names_in("a\n1\n", {{.encoding = "klingon"}}); }, {"'klingon'"});
+  check_error([] { names_in("a\xE9\n1\n", {{.encoding = "ascii"}}); }, {"not ascii text"});
+  check_refused("PAR1\x15\0"s, {"Parquet", "read_parquet"});
+  check_refused("PK\3\4\x14\0"s, {"xlsx", "read_excel"});
+  check_equal(cells("PAR1,PAR2\n1,2\n"), {1, 2});
+}
+
+TEST_CASE("dates and times are the C library's") {
+  Random random(20);
+  for (const double draw : random.reals(300, -4e9, 8e9)) {
+    const auto time = static_cast<std::time_t>(draw);
+    std::tm fields{};
+    gmtime_r(&time, &fields);
+    const auto read = [&](const std::string& text) {
+      return parse_date(text).value_or(support::nan) * 86400;
+    };
+    const auto seconds = static_cast<double>(time);
+    const double midnight = std::floor(seconds / 86400) * 86400;
+    CHECK(std::abs(read(fmt::format("{:%Y-%m-%d}", fields)) - midnight) < 1e-3);
+    CHECK(std::abs(read(fmt::format("{:%Y-%m-%dT%H:%M:%S}Z", fields)) - seconds) < 1e-3);
+    CHECK(std::abs(read(fmt::format("{:%Y/%m/%d %H:%M:%S}.25+05:30", fields)) - (seconds + 0.25 - 19800)) <
+          1e-3);
+    CHECK(std::abs(read(fmt::format("{:%H:%M:%S}", fields)) - (seconds - midnight)) < 1e-3);
+  }
+  for (const char* text :
+       {"2023-02-29", "2024-13", "2024-1-5", "2024/25", "1990-1995", "25:00", "09:30-10:00", "2024-01-01x"})
+    CHECK_MESSAGE(!parse_date(text), std::string(text));
 }

@@ -17,6 +17,8 @@ inline constexpr std::array<std::string_view, 6> losses{
     "auto", "mse", "huber", "cross-entropy", "binary-cross-entropy", "formula"};
 inline constexpr std::array<std::string_view, 3> rate_decays{"constant", "cosine", "step"};
 inline constexpr std::array<std::string_view, 5> starts{"auto", "glorot", "he", "lecun", "zeros"};
+inline constexpr std::array<std::string_view, 9> readings{
+    "number", "positive", "constant", "gap", "category", "code", "days", "sine", "cosine"};
 inline constexpr std::array<std::string_view, 3> axes{"channels", "height", "width"};
 inline constexpr std::array<std::string_view, 4> reductions{"sum", "mean", "max", "min"};
 inline constexpr std::array<std::string_view, 3> padding_modes{"given", "same_upper", "same_lower"};

@@ -129,6 +129,18 @@ Layer read_layer(const json& entry) {
   return layer;
 }
 
+json describe_reading(const Reading& reading) {
+  json entry{{"kind", names::of(names::readings, reading.kind)}, {"fill", reading.fill}};
+  if (reading.time != 0) entry["time"] = reading.time;
+  if (!reading.codes.empty()) entry["codes"] = reading.codes;
+  return entry;
+}
+
+Reading read_reading(const json& entry) {
+  return {choice<Reading::Kind>(names::readings, entry, "kind"), entry.at("fill").get<double>(),
+          entry.value("time", 0.0), entry.value("codes", std::vector<std::string>())};
+}
+
 Archive archive_of(const Network& network, const std::filesystem::path& path) {
   const FlatNetwork& flat = network.flat();
   if (!std::ranges::all_of(flat.weights, [](double weight) { return std::isfinite(weight); })) {
@@ -139,6 +151,10 @@ Archive archive_of(const Network& network, const std::filesystem::path& path) {
        {&labels.inputs, &labels.targets, &labels.classes, &labels.categories, &labels.columns}) {
     if (!std::ranges::all_of(*list, is_utf8))
       fail("cannot write {}: a label is not UTF-8 text", printable(path.string()));
+  }
+  for (const Reading& reading : labels.readings) {
+    if (!std::ranges::all_of(reading.codes, is_utf8))
+      fail("cannot write {}: a category is not UTF-8 text", printable(path.string()));
   }
   json layers = json::array();
   for (const Layer& layer : flat.layers) layers.push_back(describe_layer(layer));
@@ -262,12 +278,13 @@ auto reading(const std::filesystem::path& path, std::string bytes, const Read& r
 }  // namespace
 
 std::string labels_to_json(const Labels& labels) {
-  return json{{"inputs", labels.inputs},
-              {"targets", labels.targets},
-              {"classes", labels.classes},
-              {"categories", labels.categories},
-              {"columns", labels.columns}}
-      .dump();
+  json all{{"inputs", labels.inputs},
+           {"targets", labels.targets},
+           {"classes", labels.classes},
+           {"categories", labels.categories},
+           {"columns", labels.columns}};
+  for (const Reading& reading : labels.readings) all["readings"].push_back(describe_reading(reading));
+  return all.dump();
 }
 
 Labels labels_from_json(std::string_view text) {
@@ -275,9 +292,23 @@ Labels labels_from_json(std::string_view text) {
     const json labels = parse_json(text);
     const auto list = [&](const char* key) { return labels.at(key).get<std::vector<std::string>>(); };
     const auto optional = [&](const char* key) { return labels.value(key, std::vector<std::string>()); };
-    return {list("inputs"), list("targets"), list("classes"), optional("categories"), optional("columns")};
+    Labels read{list("inputs"), list("targets"), list("classes"), optional("categories"),
+                optional("columns")};
+    for (const json& entry : labels.value("readings", json::array()))
+      read.readings.push_back(read_reading(entry));
+    return read;
   } catch (const json::exception& error) {
     fail("its labels are damaged: {}", quote(error.what()));
+  }
+}
+
+std::string reading_to_json(const Reading& reading) { return describe_reading(reading).dump(); }
+
+Reading reading_from_json(std::string_view text) {
+  try {
+    return read_reading(parse_json(text));
+  } catch (const json::exception& error) {
+    fail("the reading {} is damaged: {}", quote(text), quote(error.what()));
   }
 }
 

@@ -15,5 +15,7 @@ Network read_model(const std::filesystem::path& path, std::string bytes);
 
 std::string labels_to_json(const Labels& labels);
 Labels labels_from_json(std::string_view text);
+std::string reading_to_json(const Reading& reading);
+Reading reading_from_json(std::string_view text);
 
 }  // namespace flatnet

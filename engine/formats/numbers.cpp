@@ -26,9 +26,9 @@ std::string_view take_digits(std::string_view& text) {
   return run;
 }
 
-}  // namespace
+constexpr std::array<std::string_view, 6> unit_signs{"$", "%", "€", "£", "¥", "₹"};
 
-std::optional<double> parse_number(std::string_view text, char decimal) {
+std::optional<double> parse_bare_number(std::string_view text, char decimal) {
   if (decimal == '.') {
     if (const auto value = plain_number<double>(text)) return value;
   }
@@ -52,7 +52,41 @@ std::optional<double> parse_number(std::string_view text, char decimal) {
   }
   if (consume(text, {&decimal, 1})) plain += '.';
   if (text.starts_with('-') || text.find('.') != std::string_view::npos) return std::nullopt;
-  return plain_number<double>(plain.append(text));
+  plain += text;
+  // Fortran writes 1.0D-03. Without a point or a sign, as in 2D4, it is more likely a code.
+  const std::size_t exponent = plain.find_first_of("dD");
+  if (exponent != std::string::npos && plain.find_first_of(".+-", 1) != std::string::npos)
+    plain[exponent] = 'e';
+  return plain_number<double>(plain);
+}
+
+}  // namespace
+
+std::string_view unit_of(std::string_view text) {
+  if (std::ranges::all_of(text, [](char c) { return c > '%' && c < 0x7f; })) return {};
+  const auto* const found = std::ranges::find_if(
+      unit_signs, [&](std::string_view unit) { return text.find(unit) != std::string_view::npos; });
+  return found == unit_signs.end() ? std::string_view() : *found;
+}
+
+std::optional<double> parse_number(std::string_view text, char decimal) {
+  if (const auto value = parse_bare_number(text, decimal)) return value;
+  const std::string_view unit = unit_of(text);
+  if (unit.empty()) return std::nullopt;
+  // Accountants put a loss in brackets.
+  const bool bracketed = text.ends_with(')') && consume(text, "(");
+  if (bracketed) text.remove_suffix(1);
+  const bool negative = bracketed || consume(text, "-") || consume(text, minus_sign);
+  if (text.ends_with(unit)) {
+    text.remove_suffix(unit.size());
+  } else if (unit == "%" || !consume(text, unit)) {
+    return std::nullopt;
+  }
+  if (text.ends_with(narrow_space)) text.remove_suffix(narrow_space.size());
+  const std::optional<double> value = parse_bare_number(trimmed(text), decimal);
+  if (!value || text.find_first_of(digits) == std::string_view::npos || (negative && *value < 0))
+    return std::nullopt;
+  return negative ? -*value : *value;
 }
 
 bool is_number(std::string_view text) { return parse_number(text, '.') || parse_number(text, ','); }
@@ -60,6 +94,12 @@ bool is_number(std::string_view text) { return parse_number(text, '.') || parse_
 bool means_missing(std::string_view text) {
   constexpr std::array<std::string_view, 7> marks{"", "?", "NA", "N/A", "#N/A", "NaN", "null"};
   return std::ranges::any_of(marks, [&](std::string_view mark) { return equal_ignoring_case(text, mark); });
+}
+
+bool means_no_number(std::string_view text) {
+  constexpr std::array<std::string_view, 7> marks{"None", "<NA>", "NaT", "n.a.", "-", "--", "."};
+  return means_missing(text) ||
+         std::ranges::any_of(marks, [&](std::string_view mark) { return equal_ignoring_case(text, mark); });
 }
 
 std::string_view trimmed(std::string_view text) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,7 +23,7 @@ struct EmptyRows {
   }
 };
 
-/// The trimmed fields of delimited text, without blank records and `# ` comments.
+/// The trimmed fields of delimited text, without blank records and comments after `# ` or `% `.
 class Records {
  public:
   Records() = default;
@@ -30,7 +31,9 @@ class Records {
   Records(std::string_view text, char delimiter, std::size_t most);
 
   [[nodiscard]] std::size_t size() const { return lines_.size(); }
-  [[nodiscard]] std::size_t bytes() const { return text_.size() + sizeof(std::uint32_t) * ends_.size(); }
+  [[nodiscard]] std::size_t bytes() const {
+    return text_.size() + sizeof(std::uint32_t) * (ends_.size() + 3 * size());
+  }
   [[nodiscard]] std::size_t width(std::size_t record) const { return starts_[record + 1] - starts_[record]; }
   /// Without the empty fields at its end.
   [[nodiscard]] std::size_t used_width(std::size_t record) const;
@@ -50,9 +53,14 @@ class Records {
   [[nodiscard]] std::size_t comment_line(std::size_t width) const {
     return comment_lines_.contains(width) ? comment_lines_.at(width) : 0;
   }
+  /// A copy of these records.
+  [[nodiscard]] Records only(std::span<const std::int64_t> records) const;
 
  private:
   friend class RecordParser;
+
+  void add_field(std::string_view text);
+  void end_record(std::size_t line);
 
   std::string text_;
   std::string top_comment_;
@@ -77,6 +85,8 @@ class RecordParser {
  private:
   static void end_field(void* bytes, std::size_t size, void* self);
   static void end_record(int terminator, void* self);
+  /// False at a misplaced quote.
+  bool parse(std::string_view line, bool starts_record);
   [[nodiscard]] bool is_comment(std::string_view line) const;
 
   char delimiter_;

@@ -1,11 +1,9 @@
 #include "formats/table.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
-#include "device/matrix.hpp"
 #include "formats/numbers.hpp"
 
 namespace flatnet {
@@ -17,12 +15,12 @@ constexpr std::size_t piece_bytes = std::size_t{1} << 16;
 }  // namespace
 
 TableReader::TableReader(FileReader file, const TableOptions& options)
-    : text_(std::move(file)),
+    : text_(std::move(file), options.format.encoding),
       layout_(std::make_shared<TableLayout>(
           find_layout(text_.peek_lines(top_bytes), text_.file().name(), options))),
       parser_(layout_->delimiter),
-      decimal_marks_(layout_->names.size(), options.decimal.value_or(0)),
-      skip_empty_rows_(options.skip_empty_rows) {
+      decimal_marks_(layout_->names.size(), options.format.decimal.value_or(0)),
+      skip_empty_rows_(options.format.skip_empty_rows) {
   next_records(layout_->top_records);
 }
 
@@ -57,7 +55,7 @@ TableRows TableReader::next(std::size_t most) {
   if (skipped_.count > 0 && !skip_empty_rows_) {
     fail(
         "{}, line {}: every cell is empty, so it could be a blank line or a row of missing values; "
-        "--skip-empty-rows leaves such rows out",
+        "`skip_empty_rows` leaves such rows out",
         layout_->file, skipped_.first_line);
   }
   rows.find_decimals(decimal_marks_);
@@ -72,6 +70,7 @@ TableRows::Decimal TableRows::own_decimal(std::size_t column) const {
     const bool with_point = parse_number(cell, '.').has_value();
     const bool with_comma = parse_number(cell, ',').has_value();
     if (with_point != with_comma) return {with_point ? '.' : ','};
+    if (with_point && unit_of(cell) == "$" && layout_->delimiter != ';') return {'.'};
     if (with_point && !found.doubtful_row) found.doubtful_row = row;
   }
   return found;
@@ -98,43 +97,27 @@ void TableRows::find_decimals(std::vector<char>& marks) {
 }
 
 std::optional<double> TableRows::number(std::size_t row, std::size_t column) const {
-  const Decimal& decimal = decimals_[column];
-  if (decimal.doubtful_row)
-    reject(*decimal.doubtful_row, column,
-           "could have a decimal mark or a thousands separator; give --decimal");
-  return parse_number(text(row, column), decimal.mark == ',' ? ',' : '.');
+  return parse_number(text(row, column), decimals_[column].mark == ',' ? ',' : '.');
 }
 
-Tensor TableRows::numbers(std::span<const std::size_t> columns, DType type, bool finite) const {
-  Tensor values = Tensor::uninitialized({rows(), columns.size()}, type);
-  with_real(type, [&]<class T>(T) {
-    T* out = values.matrix().row<T>();
-    for (std::size_t row = 0; row < rows(); ++row) {
-      for (const std::size_t column : columns) {
-        const std::optional<double> value = number(row, column);
-        if (!value) reject_as_number(row, column);
-        *out = static_cast<T>(*value);
-        if (std::isfinite(*out++)) continue;
-        if (std::isfinite(*value)) reject(row, column, "is too large for float32; use --precision f64");
-        if (finite) reject(row, column, "is not a finite number");
-      }
-    }
-  });
-  return values;
+void TableRows::check_decimal(std::size_t column) const {
+  if (const std::optional<std::size_t> row = decimals_[column].doubtful_row)
+    fail("{} could have a decimal mark or a thousands separator; give `decimal`", describe(*row, column));
 }
 
-void TableRows::reject_as_number(std::size_t row, std::size_t column) const {
-  if (means_missing(text(row, column)))
-    reject(row, column, "is a missing value; fill it in or remove the row");
-  if (is_number(text(row, column)))
-    reject(row, column, fmt::format("does not use the column's decimal mark, '{}'", decimals_[column].mark));
-  reject(row, column, row == 0 ? "is not a number; --ignore leaves a column out" : "is not a number");
+TableRows TableRows::only(std::span<const std::int64_t> rows) const {
+  TableRows some;
+  some.layout_ = layout_;
+  some.records_ = records_.only(rows);
+  for (std::size_t column = 0; column < decimals_.size(); ++column)
+    some.decimals_.push_back(is_in_doubt(column) ? some.own_decimal(column) : decimals_[column]);
+  return some;
 }
 
-void TableRows::reject(std::size_t row, std::size_t column, const std::string& cause) const {
+std::string TableRows::describe(std::size_t row, std::size_t column) const {
   const std::string& name = layout_->names[column];
-  fail("{}, line {}, {}: {} {}", layout_->file, records_.line(row),
-       layout_->has_header ? "column " + quote(name) : name, quote(text(row, column)), cause);
+  return fmt::format("{}, line {}, {}: {}", layout_->file, records_.line(row),
+                     layout_->has_header ? "column " + quote(name) : name, quote(text(row, column)));
 }
 
 }  // namespace flatnet

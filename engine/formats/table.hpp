@@ -7,7 +7,6 @@
 #include <string_view>
 #include <vector>
 
-#include "flatnet/tensor.hpp"
 #include "formats/table_layout.hpp"
 #include "formats/text.hpp"
 
@@ -20,14 +19,18 @@ class TableRows {
   [[nodiscard]] std::string_view text(std::size_t row, std::size_t column) const {
     return records_.field(row, layout_->first_column + column);
   }
+  [[nodiscard]] std::size_t bytes() const { return records_.bytes(); }
+  /// With a decimal point, if the column is in doubt.
   [[nodiscard]] std::optional<double> number(std::size_t row, std::size_t column) const;
-
-  /// These columns on the host. Throws at a cell that is no number of the type, or, if `finite`, is NaN or
-  /// infinite.
-  [[nodiscard]] Tensor numbers(std::span<const std::size_t> columns, DType type, bool finite) const;
-
-  /// Throws an error that names the cell.
-  [[noreturn]] void reject(std::size_t row, std::size_t column, const std::string& cause) const;
+  /// Whether the column's numbers could have either decimal mark. `check_decimal` then throws.
+  [[nodiscard]] bool is_in_doubt(std::size_t column) const {
+    return decimals_[column].doubtful_row.has_value();
+  }
+  void check_decimal(std::size_t column) const;
+  /// A copy of these rows.
+  [[nodiscard]] TableRows only(std::span<const std::int64_t> rows) const;
+  /// The cell's place and text, to start a message with.
+  [[nodiscard]] std::string describe(std::size_t row, std::size_t column) const;
 
  private:
   friend class TableReader;
@@ -40,7 +43,6 @@ class TableRows {
   [[nodiscard]] Decimal own_decimal(std::size_t column) const;
   /// Settles the columns that `marks` leaves open, there too.
   void find_decimals(std::vector<char>& marks);
-  [[noreturn]] void reject_as_number(std::size_t row, std::size_t column) const;
 
   std::shared_ptr<const TableLayout> layout_;
   Records records_;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "formats/dates.hpp"
 #include "formats/numbers.hpp"
 
 namespace flatnet {
@@ -64,7 +65,8 @@ class FirstRow {
       }
       std::size_t first = 0;
       while (first < rows_ && means_missing(below(first, column))) ++first;
-      if (first < rows_ && is_number(below(first, column)) && mostly_numbers(column)) {
+      if (first < rows_ && (is_number(below(first, column)) || parse_date(below(first, column))) &&
+          mostly_numbers(column)) {
         ++found.above_numbers;
         continue;
       }
@@ -164,7 +166,7 @@ bool is_words(std::string_view text) {
     return (c >= 'A' && c <= 'Z') || (c >= 'a' && c <= 'z') || static_cast<unsigned char>(c) >= 0x80;
   });
   const bool is_error = text == "None" || (text.starts_with('#') && text.ends_with('!'));
-  return has_letter && !is_error && !is_number(text) && !means_missing(text);
+  return has_letter && !is_error && !is_number(text) && !means_missing(text) && !parse_date(text);
 }
 
 std::optional<bool> is_header(const Records& records, std::size_t record, std::size_t width,

@@ -1,10 +1,12 @@
 #include "formats/table_layout.hpp"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <set>
 
 #include "core/fail.hpp"
+#include "formats/dates.hpp"
 #include "formats/numbers.hpp"
 #include "formats/safetensors.hpp"
 #include "formats/table_header.hpp"
@@ -44,6 +46,10 @@ std::size_t usual_width(const Records& records, const std::string& file) {
 
 /// A comma comes late, since it may be a decimal mark among other delimiters.
 char find_delimiter(std::string_view text, const std::string& file) {
+  // R's write.table quotes the names, and puts a space between them.
+  const std::string_view top = text.substr(0, text.find('\n'));
+  if (top.starts_with('"') && top.find("\" \"") != std::string_view::npos && Records(top, ' ', 1).size() == 1)
+    return ' ';
   std::optional<char> between_words;
   for (const char candidate : {'\t', ';', '|', ',', ' '}) {
     if (text.find(candidate) == std::string_view::npos) continue;
@@ -91,6 +97,52 @@ bool is_index(const Records& records, std::size_t first) {
   return whole || (words && distinct.size() == records.size() - first);
 }
 
+/// R's write.table gives the rows' names no field in the header.
+bool follows_short_header(const Records& records, std::size_t first, std::size_t width, std::string_view top,
+                          const TableOptions& options) {
+  if (first == 0 || records.width(first - 1) + 1 != width || options.format.header == false) return false;
+  const bool may_be_title = width == 2 && !top.starts_with('"') && options.format.header != true;
+  return !may_be_title && records.line(first) == records.line(first - 1) + 1 && is_index(records, first) &&
+         is_header(records, first, width, options) != true;
+}
+
+/// Whether a record has a unit or nothing above each column of numbers, and is no row in the other columns.
+bool holds_units(const Records& records, std::size_t record, std::size_t width) {
+  const std::size_t end = std::min(records.size(), record + voting_records);
+  if (record + 1 >= end || has_number(records, record)) return false;
+  std::size_t units = 0;
+  bool bracketed = false;
+  for (std::size_t column = 0; column < width; ++column) {
+    const std::string_view cell = records.field(record, column);
+    if (means_no_number(cell)) continue;
+    if (parse_date(cell)) return false;
+    std::size_t numbers = 0;
+    for (std::size_t below = record + 1; below < end; ++below) {
+      if (records.field(below, column) == cell) return false;
+      numbers += is_number(records.field(below, column)) ? 1 : 0;
+    }
+    units += 2 * numbers >= end - record ? 1 : 0;
+    bracketed |= cell.find_first_of("[(") == 0;
+  }
+  return units >= (bracketed ? 1 : 2);
+}
+
+void check_is_text(std::string_view top, const std::string& file) {
+  constexpr std::array<std::array<std::string_view, 3>, 4> others{
+      {{"PAR1", "a Parquet file", "read_parquet"},
+       {"ARROW1", "an Arrow file", "read_feather"},
+       {"PK\3\4", "an xlsx workbook or another ZIP archive", "read_excel"},
+       {"\xD0\xCF\x11\xE0", "an xls workbook", "read_excel"}}};
+  const bool is_binary = top.find('\0') != std::string_view::npos;
+  for (const auto& [signature, kind, reader] : others) {
+    if (!is_binary || !top.starts_with(signature)) continue;
+    fail(
+        "{} is {}; save it as CSV, or in Python give pandas.{}(...) to flatnet.train or to a model's predict",
+        file, kind, reader);
+  }
+  if (is_binary) fail("{} is not text, nor a .npy, .egb or IDX file; save it as CSV in UTF-8", file);
+}
+
 }  // namespace
 
 std::string position_name(std::size_t column) { return fmt::format("column {}", column + 1); }
@@ -106,11 +158,10 @@ void TableLayout::check_width(const Records& records, std::size_t record) const 
 }
 
 TableLayout find_layout(std::string_view top, const std::string& file, const TableOptions& options) {
-  if (top.find('\0') != std::string_view::npos)
-    fail("{} is not text, nor a .npy, .egb or IDX file; save it as CSV in UTF-8", file);
+  check_is_text(top, file);
   TableLayout layout;
   layout.file = file;
-  layout.delimiter = options.delimiter ? *options.delimiter : find_delimiter(top, file);
+  layout.delimiter = options.format.delimiter ? *options.format.delimiter : find_delimiter(top, file);
   const Records records(top, layout.delimiter, sampled_records);
   // Further down, the top may merely end within a quoted field.
   if (records.bad_line() != 0 && records.size() < 3)
@@ -123,43 +174,53 @@ TableLayout find_layout(std::string_view top, const std::string& file, const Tab
   }
 
   std::size_t first = below_titles(records, width);
+  const bool short_header = follows_short_header(records, first, width, top, options);
+  if (short_header) --first;
   // NumPy writes its header as a comment.
   const Records comment(records.top_comment(), layout.delimiter, 1);
-  const bool commented = first == 0 && comment.size() == 1 && comment.width(0) == width &&
+  const bool commented = first == 0 && !short_header && comment.size() == 1 && comment.width(0) == width &&
                          count_fields(comment, 0, is_words) == width && has_number(records, 0) &&
-                         options.header != false;
-  std::optional<bool> header_row = commented ? false : options.header;
+                         options.format.header != false;
+  std::optional<bool> header_row = commented ? false : short_header ? true : options.format.header;
   if (!header_row) header_row = is_header(records, first, width, options);
   if (!header_row) {
-    fail("{}, line {} could be a header or a row of data; say which with --header or --no-header", file,
+    fail("{}, line {} could be a header or a row of data; say which with `header`", file,
          records.line(first));
   }
   layout.has_header = commented || *header_row;
   // Without a header below it, a line of several fields is a header or a row of the wrong length, not a
   // title.
   while (!layout.has_header && first > 0 && (width == 1 || filled_fields(records, first - 1) > 1)) --first;
-  if (!layout.has_header && first > 0 && width == 2 && layout.delimiter == ',' && !options.header &&
+  if (!layout.has_header && first > 0 && width == 2 && layout.delimiter == ',' && !options.format.header &&
       records.line(first) == records.line(first - 1) + 1) {
     fail(
-        "{} could be one column with decimal commas or two below a title; give --delimiter ';' or "
-        "--no-header",
+        "{} could be one column with decimal commas or two below a title; give `delimiter` ';', or say which "
+        "with `header`",
         file);
   }
+  if (*header_row && !short_header && first > 0 && records.width(first - 1) + 1 == width && width > 2 &&
+      has_number(records, first) && is_header(records, first, width, options) == false)
+    fail("{}, line {} has {} names, but the rows have {} fields", file, records.line(first - 1), width - 1,
+         width);
   layout.top_records = first + (*header_row ? 1 : 0);
+  if (*header_row && holds_units(records, layout.top_records, width))
+    layout.units_line = records.line(layout.top_records++);
 
   const Records& source = commented ? comment : records;
-  if (layout.has_header && width > 1 && source.field(first, 0).empty() &&
-      is_index(records, layout.top_records))
+  if (short_header || (layout.has_header && width > 1 && source.field(first, 0).empty() &&
+                       is_index(records, layout.top_records)))
     layout.first_column = 1;
   for (std::size_t column = layout.first_column; column < width; ++column) {
-    const std::string_view name = layout.has_header ? source.field(first, column) : "";
+    const std::string_view name =
+        layout.has_header ? source.field(first, column - (short_header ? 1 : 0)) : "";
     layout.names.push_back(name.empty() ? position_name(layout.names.size()) : std::string(name));
     if (!name.empty() && !is_utf8(layout.names.back()))
-      fail("{}, line {} is not UTF-8 text; save the file as UTF-8", file, source.line(first));
+      fail("{}, line {} is not UTF-8 text; give its `encoding`, such as cp1252, or save it as UTF-8", file,
+           source.line(first));
   }
   if (width > 1 && layout.delimiter != ' ' && is_words(records.field(records.size() - 1, 0)))
     layout.text_rows_line = layout.has_header ? records.line(first) : 1;
-  layout.check_width(records, first);
+  if (!short_header) layout.check_width(records, first);
   return layout;
 }
 

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "flatnet/table.hpp"
 #include "formats/numbers.hpp"
 #include "formats/records.hpp"
 
@@ -12,10 +13,7 @@ namespace flatnet {
 
 /// What a user may settle when a file is ambiguous, and what a model knows about it.
 struct TableOptions {
-  std::optional<bool> header{};
-  std::optional<char> delimiter{};
-  std::optional<char> decimal{};
-  bool skip_empty_rows = false;
+  FileFormat format{};
   /// For a file whose count of rows gets checked, so that a wrong guess cannot pass.
   std::optional<bool> header_if_unsure{};
   std::vector<std::string> known_names{};   ///< A first row with all of these is a header.
@@ -30,6 +28,7 @@ struct TableLayout {
   char delimiter = ',';
   bool has_header = false;
   std::size_t top_records = 0;     ///< Titles and the header, above the rows.
+  std::size_t units_line = 0;      ///< The line of units under the header, if there is one.
   std::size_t usual_width = 0;     ///< The fields in most records.
   std::size_t first_column = 0;    ///< 1 if the first field only numbers or names the rows.
   std::vector<std::string> names;  ///< A column without a name is "column N", counted from 1.

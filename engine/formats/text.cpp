@@ -10,31 +10,37 @@
 
 namespace flatnet {
 
-TextReader::TextReader(FileReader file) : file_(std::move(file)), utf16_(nullptr, iconv_close) {
+TextReader::TextReader(FileReader file, std::string encoding)
+    : file_(std::move(file)), encoding_(std::move(encoding)), converter_(nullptr, iconv_close) {
   const std::string_view start = file_.peek(3);
   if (start.starts_with("\xEF\xBB\xBF")) {
     file_.skip(3);
-  } else if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF")) {
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
-    if (reinterpret_cast<std::intptr_t>(converter) == -1)
-      fail("{} is UTF-16, which this system cannot convert; save it as UTF-8", file_.name());
-    utf16_.reset(converter);
+    return;
   }
+  if (encoding_.empty() && (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF")))
+    encoding_ = "UTF-16";
+  if (encoding_.empty()) return;
+  iconv_t converter = iconv_open("UTF-8", encoding_.c_str());
+  if (reinterpret_cast<std::intptr_t>(converter) == -1)
+    fail("this system cannot convert {} from the encoding {}; 'iconv -l' lists those that it can",
+         file_.name(), quote(encoding_));
+  converter_.reset(converter);
 }
 
 std::string_view TextReader::peek(std::size_t bytes) {
-  if (!utf16_) return file_.peek(bytes);
+  if (!converter_) return file_.peek(bytes);
   constexpr std::size_t longest_letter = 4;
   for (std::string_view raw;
        converted_.size() - start_ < bytes && !(raw = file_.peek(longest_letter)).empty();) {
     converted_.erase(0, std::exchange(start_, 0));
     std::size_t unread = raw.size();
-    std::size_t room = 2 * raw.size();
+    std::size_t room = longest_letter * raw.size();
     converted_.resize(converted_.size() + room);
     char* in = const_cast<char*>(raw.data());
     char* out = converted_.data() + converted_.size() - room;
-    iconv(utf16_.get(), &in, &unread, &out, &room);
-    if (unread == raw.size()) fail("{} starts as UTF-16 text, but is damaged or cut short", file_.name());
+    iconv(converter_.get(), &in, &unread, &out, &room);
+    if (unread == raw.size())
+      fail("{} is not {} text throughout, or is cut short", file_.name(), printable(encoding_));
     converted_.resize(converted_.size() - room);
     file_.skip(raw.size() - unread);
   }
@@ -55,7 +61,7 @@ std::string_view TextReader::peek_lines(std::size_t bytes) {
 }
 
 void TextReader::skip(std::size_t bytes) {
-  if (utf16_) {
+  if (converter_) {
     start_ += bytes;
   } else {
     file_.skip(bytes);

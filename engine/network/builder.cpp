@@ -232,7 +232,10 @@ NetworkBuilder Network::up_to(std::size_t layer) const {
     builder.given_weights_[index].assign(flat_.weights.begin() + flat_.weight_index[index],
                                          flat_.weights.begin() + flat_.weight_index[index + 1]);
   }
-  builder.labels_ = {.inputs = labels_.inputs, .categories = labels_.categories, .columns = labels_.columns};
+  builder.labels_ = {.inputs = labels_.inputs,
+                     .categories = labels_.categories,
+                     .columns = labels_.columns,
+                     .readings = labels_.readings};
   return builder;
 }
 

@@ -7,6 +7,7 @@
 #include "core/float_environment.hpp"
 #include "core/names.hpp"
 #include "expr/activation.hpp"
+#include "network/features.hpp"
 #include "network/layers.hpp"
 #include "network/row_formulas.hpp"
 
@@ -77,7 +78,7 @@ void Network::set_precision(DType precision) {
 }
 
 void Network::set_labels(Labels labels) {
-  const auto check = [](const std::vector<std::string>& names, std::size_t needed, const char* what) {
+  const auto check = [](const auto& names, std::size_t needed, const char* what) {
     if (!names.empty() && names.size() != needed)
       fail("the network needs {} {}, not {}", needed, what, names.size());
   };
@@ -86,6 +87,8 @@ void Network::set_labels(Labels labels) {
   check(labels.classes, outputs() == 1 ? 2 : outputs(), "class names");
   check(labels.categories, inputs(), "categories");
   if (!labels.categories.empty() && labels.inputs.empty()) fail("categories need the names of their inputs");
+  check(labels.readings, inputs(), "readings");
+  if (!labels.readings.empty()) check_readings(labels);
   labels_ = std::move(labels);
 }
 

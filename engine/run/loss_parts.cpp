@@ -55,7 +55,7 @@ LossParts with_validation(const Network& network, const TrainOptions& options, c
     return {std::move(all.training), validation, shard_of("fit: validation", network, options, validation)};
   }
   if (options.validation_share > 0) {
-    const bool by_class = has_classes(network.flat(), options.loss) || !options.class_weights.empty();
+    const bool by_class = splits_by_class(network.flat(), options);
     Split parts = split(data, options.validation_share, options.seed, by_class ? network.outputs() : 0,
                         all.training[0].shard);
     return {{{parts.training, std::move(parts.training_shard)}},

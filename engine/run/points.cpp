@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "network/features.hpp"
 #include "run/checks.hpp"
 
 namespace flatnet {
@@ -35,10 +36,8 @@ BoundFormulas bind(const Network& network, const std::vector<std::string>& formu
                    const Unknowns& trained) {
   const auto compiled =
       std::make_shared<RowFormulas>(compile_formulas(network, formulas, points.names, trained));
-  if (std::ranges::any_of(network.labels().categories,
-                          [](const std::string& text) { return !text.empty(); }) &&
-      !points.names.empty())
-    fail("the model reads columns of text, so its points must be its inputs, without names");
+  if (!takes_plain_numbers(network.labels()) && !points.names.empty())
+    fail("the model reads columns of text, dates or gaps, so its points must be its inputs, without names");
   if (points.names.empty()) {
     check_inputs("the points", network, points.values);
   } else if (!points.values.defined() || points.values.columns() != points.names.size()) {

@@ -36,6 +36,8 @@ std::vector<float> all_classes(const Dataset& own, const Shard& shard, std::size
   return classes;
 }
 
+}  // namespace
+
 std::vector<bool> held_rows(const std::vector<float>& classes, double share, std::uint64_t seed) {
   const std::size_t rows = classes.size();
   if (rows > most_shared_rows)
@@ -64,8 +66,6 @@ std::vector<bool> held_rows(const std::vector<float>& classes, double share, std
   for (const std::uint32_t row : order) held[row] = due[runs[classes[row]].start++];
   return held;
 }
-
-}  // namespace
 
 Split split(const Dataset& data, double share, std::uint64_t seed, std::size_t class_outputs,
             const Shard& shard) {

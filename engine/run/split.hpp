@@ -19,4 +19,7 @@ struct Split {
 Split split(const Dataset& data, double share, std::uint64_t seed, std::size_t class_outputs,
             const Shard& shard = {});
 
+/// The rows that `split` holds out, given each row's class or all 0.
+std::vector<bool> held_rows(const std::vector<float>& classes, double share, std::uint64_t seed);
+
 }  // namespace flatnet

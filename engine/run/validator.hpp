@@ -10,6 +10,11 @@ namespace flatnet {
 /// Whether this loss gives each row one class.
 bool has_classes(const FlatNetwork& network, Loss loss);
 
+/// Whether a validation share is taken of each class.
+inline bool splits_by_class(const FlatNetwork& network, const TrainOptions& options) {
+  return has_classes(network, options.loss) || !options.class_weights.empty();
+}
+
 /// Measures a network in training on held-out rows, without dropout.
 class Validator {
  public:

@@ -10,6 +10,12 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// A setting is wrong, whatever the data. Messages put the names of settings in `backquotes`.
+class UsageError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// The work is too large for a device: for its memory, its largest buffer or another of its resources.
 class ResourceError : public Error {
  public:

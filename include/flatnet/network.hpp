@@ -8,23 +8,10 @@
 
 #include <utility>
 #include "flatnet/flat_network.hpp"
+#include "flatnet/labels.hpp"
 #include "flatnet/tensor.hpp"
 
 namespace flatnet {
-
-/// The names that go with a network's numbers. Each list is empty or complete.
-struct Labels {
-  std::vector<std::string> inputs{};
-  std::vector<std::string> targets{};  ///< One for each output, or the one column that holds the class.
-  std::vector<std::string> classes{};  ///< One for each output, or two for one output, cut at 0.5.
-  /// For each input, the text in its column for which it is 1 and otherwise 0; empty if it takes a number.
-  /// The inputs that come from one column of text share its name.
-  std::vector<std::string> categories{};
-  /// The header of the table that it learnt from, or `column 1` and so on, for files that lack one.
-  std::vector<std::string> columns{};
-
-  bool operator==(const Labels&) const = default;
-};
 
 /// Maps the values of channel c to (value - subtract[c]) * multiply[c].
 struct Scaling {

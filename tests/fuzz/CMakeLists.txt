@@ -13,9 +13,10 @@ find_package(ZLIB REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS
   "${root}/engine/expr/*.cpp" "${root}/engine/formats/*.cpp" "${root}/engine/network/*.cpp")
 list(FILTER sources EXCLUDE REGEX "/(absent|export|files|history|write[a-z_]*)[.]cpp$")
-foreach(source IN ITEMS block data_file layer_spec lists spelling svmlight_rows)
-  list(APPEND sources "${root}/tools/cli/${source}.cpp")
+foreach(source IN ITEMS block data_file layer_spec lists spelling survey svmlight_rows tallies)
+  list(APPEND sources "${root}/engine/table/${source}.cpp")
 endforeach()
+list(APPEND sources "${root}/tools/cli/device_list.cpp")
 
 add_executable(fuzz parsers.cpp ${sources})
 flatnet_group_by_folder(fuzz)

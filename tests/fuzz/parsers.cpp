@@ -9,18 +9,21 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "data_file.hpp"
+#include "device_list.hpp"
 #include "expr/activation.hpp"
 #include "flatnet/flatnet.hpp"
+#include "formats/dates.hpp"
 #include "formats/encog.hpp"
 #include "formats/json.hpp"
 #include "formats/model_file.hpp"
 #include "formats/onnx/onnx.hpp"
-#include "layer_spec.hpp"
-#include "lists.hpp"
 #include "network/layers.hpp"
 #include "network/row_formulas.hpp"
-#include "spelling.hpp"
+#include "table/data_file.hpp"
+#include "table/layer_spec.hpp"
+#include "table/lists.hpp"
+#include "table/spelling.hpp"
+#include "table/survey.hpp"
 
 namespace flatnet::fuzz {
 namespace {
@@ -135,33 +138,44 @@ void onnx(std::string_view input) { use(import_onnx(std::string(input), "seeds/f
 void data(std::string_view input) {
   if (input.empty()) return;
   const auto option = [&](int bit) { return (input[0] >> bit & 1) != 0; };
-  TableOptions options{.skip_empty_rows = option(0)};
-  if (option(1)) options.header = option(2);
-  if (option(3)) options.decimal = option(4) ? ',' : '.';
-  cli::DataFile file(file_of(input.substr(1)), options, true);
+  TableOptions options{{.skip_empty_rows = option(0)}};
+  if (option(1)) options.format.header = option(2);
+  if (option(3)) options.format.decimal = option(4) ? ',' : '.';
+  if (option(7)) options.format.encoding = "cp1252";
+  table::DataFile file(file_of(input.substr(1)), options, true);
   const std::size_t most = option(5) ? 2 : 1000;
-  for (cli::Block block = file.next(most); block.rows() > 0; block = file.next(most)) {
+  for (table::Block block = file.next(most); block.rows() > 0; block = file.next(most)) {
     require(block.rows() <= most);
     if (file.columns() > 100000) return;
-    const cli::Columns all =
-        file.all_but(file.is_sparse() ? cli::Columns{file.columns() - 1} : cli::Columns{});
+    const table::Columns all =
+        file.all_but(file.is_sparse() ? table::Columns{file.columns() - 1} : table::Columns{});
     or_refuse(
         [&] { require(block.numbers(all, DType::f32, option(6)).size() == block.rows() * all.size()); });
-    or_refuse([&] { require(!block.tally(file.columns() - 1, 50).empty()); });
+    table::Survey survey{file.columns() - 1, true, table::Sample()};
+    survey.add(block);
+    require(survey.rows() == block.rows() && (!survey.fault.empty() || !survey.tallies.sorted().empty()));
   }
+}
+
+/// A date, an amount or any other cell.
+void cell(std::string_view input) {
+  const std::optional<double> days = parse_date(input);
+  require(!days || (std::abs(*days) < 4e6 && !is_number(input)));
+  if (const std::optional<double> number = parse_number(input, '.'); number && std::isfinite(*number))
+    require(parse_number(table::spelled(input), '.') == number);
 }
 
 /// `--layers` and `--input-shape`, a line each.
 void layers(std::string_view input) {
   const std::size_t end = std::min(input.find('\n'), input.size());
-  NetworkBuilder builder = Network::input(cli::parse_shape(std::string(input.substr(0, end))));
-  cli::append_layers(builder, cli::split_layers(std::string(input.substr(end))));
+  NetworkBuilder builder = Network::input(table::parse_shape(std::string(input.substr(0, end))));
+  table::append_layers(builder, table::split_layers(std::string(input.substr(end))));
   require(builder.shape().size() > 0);
 }
 
 /// The lists of `--target` and its kin.
 void columns(std::string_view input) {
-  static const cli::DataFile file(file_of("a,B,b,1-2,\"c,d\",7\n1,2,3,4,5,6\n"), {.header = true}, true);
+  static const table::DataFile file(file_of("a,B,b,1-2,\"c,d\",7\n1,2,3,4,5,6\n"), {{.header = true}}, true);
   for (const std::size_t column : file.listed(std::string(input), "--target"))
     require(column < file.columns());
 }
@@ -174,10 +188,10 @@ void lists(std::string_view input) {
     require(devices.shares.empty() || devices.shares.size() == devices.names.size());
   });
   or_refuse([&] {
-    for (const std::size_t layer : cli::listed_layers(text, 9)) require(layer < 9);
+    for (const std::size_t layer : table::listed_layers(text, 9)) require(layer < 9);
   });
-  require(cli::label_key(text) == cli::label_key(cli::spelled(text, std::nullopt)));
-  for (const double weight : cli::listed_weights(text, {"spam", "1", "a,b", "\u00e9", text}))
+  require(table::label_key(text) == table::label_key(table::spelled(text, std::nullopt)));
+  for (const double weight : table::listed_weights(text, {"spam", "1", "a,b", "\u00e9", text}))
     require(std::isfinite(weight) && weight >= 0);
 }
 
@@ -185,10 +199,10 @@ using Target = void (*)(std::string_view);
 
 Target chosen() {
   const std::map<std::string_view, Target> targets{
-      {"formula", formula}, {"model", model},   {"checkpoint", checkpoint},
-      {"encog", encog},     {"onnx", onnx},     {"table", data},
-      {"array", data},      {"svmlight", data}, {"layers", layers},
-      {"columns", columns}, {"lists", lists},   {"residual", residual}};
+      {"cell", cell},        {"formula", formula}, {"model", model},     {"checkpoint", checkpoint},
+      {"encog", encog},      {"onnx", onnx},       {"table", data},      {"array", data},
+      {"svmlight", data},    {"layers", layers},   {"columns", columns}, {"lists", lists},
+      {"residual", residual}};
   const char* const name = std::getenv("FLATNET_FUZZ");
   if (name == nullptr || !targets.contains(name)) fail("set FLATNET_FUZZ to a target's name");
   return targets.at(name);

@@ -20,6 +20,8 @@ TABLES = [
     b"# x y\n1  2\n 3 4\n5 inf\n",
     b'sep=|\nx|y\n1|"two\nlines"\n2|50%\n',
     "x\ty\r1\t2\r3\t4\r".encode("utf-16"),
+    b'% a note\n"a" "b"\n"1" "x \\"y" NA\n"2" "" 2024-01-31\n',
+    b"a,b\nm,[s]\n$1,2%\n3,4\n",
     gzip.compress(b"1,2\n3,4\n"),
 ]
 ARRAYS = [
@@ -57,6 +59,7 @@ SEEDS = {
     "encog": fixtures("encog/*/model.eg"),
     "onnx": fixtures("onnx/*/model.onnx"),
     "table": [b"\0" + table for table in TABLES],
+    "cell": [b"2024-01-31T09:30:15.5+05:30", b"($1,745.35)", b"13.5%", b"1.0D-03", b"3.10"],
     "array": [b"\0" + array for array in ARRAYS + fixtures("npy/*.npy")],
     "svmlight": [b"\0+1 1:0.5 7:-2e3 # a note\n-1\n", b"\0# top\r\n3 qid:1 900:1 0:2\r\n"],
     "layers": [text.encode() for text in LAYERS],

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -84,6 +85,7 @@ def table(program, tmp_path_factory):
     model = folder / "model.flatnet"
     program(
         "train",
+        "--strict",
         folder / "data.csv",
         "--categorical",
         "zone",
@@ -100,3 +102,43 @@ def table(program, tmp_path_factory):
     expected = pd.read_csv(folder / "expected.csv")
     assert set(expected["kind"]) == {"cat", "dog"}
     return frame, model, expected
+
+
+@pytest.fixture(scope="session")
+def raw(program, tmp_path_factory):
+    """A frame with gaps, text and dates, the program's model of it, and its predictions for other rows."""
+    import pandas as pd
+
+    folder = tmp_path_factory.mktemp("raw")
+    random = np.random.default_rng(8)
+    rows = 400
+
+    def with_gaps(values):
+        return pd.Series(values).mask(random.random(rows) < 0.1)
+
+    start = pd.Timestamp("2023-01-01")
+    frame = pd.DataFrame(
+        {
+            "id": np.arange(rows),
+            "name": [f'Shop "{row}", Ltd' for row in range(rows)],
+            "area": with_gaps(random.uniform(20, 200, rows)),
+            "share": random.random(rows, np.float32),
+            "town": with_gaps(random.choice(["York", "Köln", "Ely"], rows)),
+            "street": [f"street {number}" for number in random.integers(90, size=rows)],
+            "open": random.random(rows) < 0.5,
+            "fee": with_gaps([f"${fee:,.2f}" for fee in random.uniform(500, 3000, rows)]),
+            "day": with_gaps(start + pd.to_timedelta(random.integers(800, size=rows), "D")),
+            "at": (start + pd.to_timedelta(random.integers(10**7, size=rows), "s"))
+            .tz_localize("UTC")
+            .tz_convert("Asia/Tokyo"),
+        }
+    )
+    frame["price"] = with_gaps(frame["area"].fillna(90) + 40 * (frame["town"] == "York") + 30 * frame["open"])
+    known, new = frame[:300], frame[300:].replace({"town": {"Ely": "Leeds"}})
+    known.to_csv(folder / "known.csv")
+    new.to_csv(folder / "new.csv")
+    program("train", folder / "known.csv", "--target", "price", "--device", "host", "-o", folder / "model")
+    lines = program("predict", folder / "model", folder / "new.csv", "--raw", "--device", "host").splitlines()
+    return SimpleNamespace(
+        known=known, new=new, path=folder / "model", expected=np.loadtxt(lines, np.float32, ndmin=2)
+    )

@@ -249,7 +249,7 @@ def test_a_data_frame_is_read_as_the_program_reads_its_table(table):
         assert model.classify(data).tolist() == expected["kind"].tolist()
     for data, message in [
         (frame.assign(colour="pink"), "'colour': 'pink' is none"),
-        (frame.assign(colour=frame["colour"].shift()), "'colour': a value is missing"),
+        (frame.assign(colour=frame["colour"].shift()), "'colour': '' is a missing value"),
         (frame.drop(columns="zone"), "no column 'zone'"),
     ]:
         with pytest.raises(flatnet.InputError, match=message):

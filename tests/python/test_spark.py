@@ -114,8 +114,17 @@ def test_named_columns_and_categories_score_as_in_the_program(spark, table):
         assert scored.select("*").collect() == rows
     finally:
         spark.conf.unset("spark.sql.execution.arrow.useLargeVarTypes")
-    with pytest.raises(PythonException, match="the column 'Colour': 'pink' is none of the model's 3"):
+    with pytest.raises(PythonException, match="column 'colour': 'pink' is none of the model's 3"):
         predict(data.withColumn("Colour", functions.lit("pink")), model).collect()
+
+
+def test_a_raw_table_scores_as_in_the_program(spark, raw):
+    arrow = pa.Table.from_pandas(
+        raw.new.assign(id=range(len(raw.new)), day=raw.new["day"].dt.date), preserve_index=False
+    )
+    assert_array_equal(
+        outputs_of(predict(spark.createDataFrame(arrow), raw.path)).astype(np.float32), raw.expected
+    )
 
 
 def test_every_kind_of_last_layer_gives_its_classes(spark):

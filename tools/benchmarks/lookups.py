@@ -1,5 +1,6 @@
 """Hash grids beside JAX, and sparse rows beside scikit-learn and PyTorch, from Python."""
 
+from functools import partial
 from typing import Any
 
 import flatnet
@@ -46,9 +47,7 @@ def race_grid(report: Report, table: int, x: Any, y: Any) -> None:
         for name, joined in (("joined", True), ("apart", False))
     }
     rows = x[np.random.default_rng(1).permutation(len(x))[:BATCH]]
-    evaluating = {
-        device: peer(lambda d=device: model.predict(rows, device=d)) for device in ("host", "opencl")
-    }  # type: ignore[misc]
+    evaluating = {device: peer(partial(model.predict, rows, device=device)) for device in ("host", "opencl")}
     evaluating["JAX"] = fastest({name: grid.evaluating(rows) for name, grid in grids.items()})[1]
     check_agreement("the grid", evaluating, 1e-3)
     trainers = {device: grid_trainer(model, device) for device in ("host", "opencl")}
@@ -87,8 +86,8 @@ def compare_tables(report: Report, x: Any, y: Any) -> None:
             name: grid_trainer(grid_model(table)) for name, table in (("small", 2**15), ("large", 2**19))
         }
         times = alternate(
-            {name: peer(lambda t=trainer: fit(t)) for name, trainer in trainers.items()}, rounds=9, repeats=3
-        )  # type: ignore[misc]
+            {name: peer(partial(fit, trainer)) for name, trainer in trainers.items()}, rounds=9, repeats=3
+        )
         each = (1e3 * float(np.median(times[name])) * BATCH / len(x) for name in trainers)
         report.row(rows // BATCH, *each, lead(times, "small", ["large"]))
 
@@ -96,7 +95,8 @@ def compare_tables(report: Report, x: Any, y: Any) -> None:
 def compare_quality(report: Report, x: Any, y: Any) -> None:
     report.table(
         "A photograph",
-        f"PSNR in dB after {EPOCHS} epochs from the same weights, of which the last 5 are at a tenth of the rate. Each side shuffles in its own way.",
+        f"PSNR in dB after {EPOCHS} epochs from the same weights, of which the last 5 are at a tenth "
+        "of the rate. Each side shuffles in its own way.",
         ["Seed", "flatnet", "JAX"],
     )
     for seed in (1, 2, 3):
@@ -150,7 +150,8 @@ def compare(programs: Flatnet, report: Report) -> None:
     x, y = photograph()
     report.table(
         "Hash grids",
-        f"{LEVELS} levels of 2 features and two layers of 64, in batches of {BATCH}. Times are milliseconds for a batch, and a step includes Adam.",
+        f"{LEVELS} levels of 2 features and two layers of 64, in batches of {BATCH}. "
+        "Times are milliseconds for a batch, and a step includes Adam.",
         ["Coordinates", "Table", "Work", "Host", "JAX", "Host's lead", "OpenCL's lead"],
     )
     race_grid(report, 2**15, x, y)
@@ -159,7 +160,9 @@ def compare(programs: Flatnet, report: Report) -> None:
     compare_quality(report, x, y)
     report.table(
         "Sparse rows",
-        "Seconds for an epoch of Adam, with 40 non-zeros in a row. The peers' are ten times those for a tenth of the rows. PyTorch has `EmbeddingBag`, with the faster of a sparse and a dense gradient, and batches that are cut beforehand.",
+        "Seconds for an epoch of Adam, with 40 non-zeros in a row. The peers' are ten times those for a "
+        "tenth of the rows. PyTorch has `EmbeddingBag`, with the faster of a sparse and a dense gradient, "
+        "and batches that are cut beforehand.",
         ["Rows", "Units", "Batch", "flatnet", "scikit-learn", "PyTorch", "Lead"],
     )
     x, y = sparse_rows(100_000, 20_000, 40)

@@ -20,6 +20,7 @@ SUITES = (
     "images",
     "tensors",
     "tables",
+    "real_tables",
 )
 
 

@@ -1,5 +1,4 @@
 find_package(CLI11 REQUIRED)
-find_library(UNISTRING_LIBRARY unistring REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(flatnet_cli ${sources})
@@ -9,7 +8,7 @@ target_include_directories(flatnet_cli PRIVATE "${PROJECT_SOURCE_DIR}/engine")
 target_compile_definitions(flatnet_cli PRIVATE FLATNET_VERSION="${PROJECT_VERSION}"
   FLATNET_MPI_LIBRARY="libflatnet_mpi.so.${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}")
 target_link_libraries(flatnet_cli PRIVATE flatnet::flatnet CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB
-  "${UNISTRING_LIBRARY}" ${CMAKE_DL_LIBS})
+  ${CMAKE_DL_LIBS})
 flatnet_group_by_folder(flatnet_cli APART "/main[.]cpp$")
 if(NOT FLATNET_SANITIZE)
   # It only declares the options, which CLI11 makes slow to optimise.

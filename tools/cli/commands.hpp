@@ -2,21 +2,18 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "flatnet/flatnet.hpp"
-#include "formats/table_layout.hpp"
+#include "table/bytes.hpp"
+#include "table/job.hpp"
 
 namespace flatnet::cli {
 
-/// The command line itself is wrong: exit status 2.
-class UsageError : public Error {
- public:
-  using Error::Error;
-};
+// The commands are little more than calls of the table layer.
+using namespace table;
 
 struct TermOption {
   std::string file;
@@ -25,62 +22,20 @@ struct TermOption {
 };
 
 /// What the command line said. A command reads the fields that it offers.
-struct Options {
+struct Options : Job {
   std::string device = "auto";
-  std::optional<DType> precision;
   Schedule schedule;
   bool json = false;
-  std::shared_ptr<Ranks> ranks;  ///< Under `mpirun`.
+  bool quiet = false;
 
   std::string model;
-  std::string data;
-  std::string labels;
-  std::string target;
-  std::string ignore;
-  std::string classes;
   std::string output;
-  TableOptions table;
-  std::optional<std::size_t> first_index;
-
-  std::string layers;
-  std::string input_shape;
-  std::string from;
-  std::string resume;
-  std::string checkpoint;
   std::string log;
   std::string curve;
-  std::string task;
-  std::string categorical;
-  std::string row_weights;
-  std::string class_weights;
-  std::string validation;  ///< A file.
-  std::string validation_labels;
-  double validation_share = 0;
-  std::size_t patience = 0;
-  double clip = 0;
-  bool all_threads = false;
-  bool no_scaling = false;
-  bool quiet = false;
-  std::optional<std::size_t> epochs;
-  std::optional<std::size_t> batch;
-  std::string optimizer;
-  std::map<std::string, double> optimizer_settings;
-  std::string loss = "auto";
-  std::string loss_formula;
-  std::optional<double> huber_delta;
-  std::string rate_decay = "cosine";
-  std::optional<std::size_t> decay_epochs;
-  std::optional<double> decay_factor;
-  std::size_t warmup_steps = 0;
-  std::uint64_t seed = 1;
-  std::string start = "auto";
-  std::optional<std::size_t> keep_layers;
-  std::optional<std::string> freeze;
 
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
   std::vector<TermOption> terms;
-  Unknowns unknowns;
   std::vector<std::string> formulas;
 
   bool raw = false;
@@ -104,8 +59,5 @@ void inspect(const Options& options);
 void bench(const Options& options);
 void tune(const Options& options);
 void check(const Options& options);
-
-/// The model at `path`, in the precision and with the class names asked for.
-Network load_model(const std::string& path, const Options& options);
 
 }  // namespace flatnet::cli

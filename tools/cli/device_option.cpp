@@ -1,7 +1,7 @@
 #include "device_option.hpp"
 
 #include "core/fail.hpp"
-#include "lists.hpp"
+#include "device_list.hpp"
 #include "run/choice.hpp"
 
 namespace flatnet::cli {

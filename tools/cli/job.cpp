@@ -8,10 +8,8 @@
 #include <future>
 #include <thread>
 
-#include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "core/note.hpp"
-#include "device/matrix.hpp"
 #include "formats/file.hpp"
 #include "launch.hpp"
 
@@ -140,18 +138,5 @@ void send_checkpoint(Ranks& ranks, const Checkpoint& point) {
 }
 
 Checkpoint receive_checkpoint(Ranks& ranks) { return receive_saved(ranks, load_checkpoint); }
-
-std::string_view bytes_of(const Tensor& tensor) {
-  if (!tensor.defined()) return {};
-  return with_real(tensor.type(), [&]<class T>(T) {
-    return std::string_view(reinterpret_cast<const char*>(tensor.matrix().row<T>()),
-                            tensor.size() * sizeof(T));
-  });
-}
-
-Tensor tensor_over(std::string_view bytes, std::size_t columns, DType type) {
-  const Matrix matrix = host_matrix(bytes.data(), type, {bytes.size() / size_of(type) / columns, columns});
-  return {Device::host(), std::shared_ptr<void>(std::shared_ptr<void>(), matrix.memory), matrix};
-}
 
 }  // namespace flatnet::cli

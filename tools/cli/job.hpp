@@ -24,8 +24,4 @@ Network shared_model(const Options& options);
 void send_checkpoint(Ranks& ranks, const Checkpoint& point);
 Checkpoint receive_checkpoint(Ranks& ranks);
 
-/// The values of a contiguous host tensor, and a tensor over such bytes.
-std::string_view bytes_of(const Tensor& tensor);
-Tensor tensor_over(std::string_view bytes, std::size_t columns, DType type);
-
 }  // namespace flatnet::cli

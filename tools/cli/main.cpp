@@ -11,6 +11,7 @@
 #include "commands.hpp"
 #include "core/cgroup.hpp"
 #include "core/names.hpp"
+#include "core/note.hpp"
 #include "formats/numbers.hpp"
 #include "host/cores.hpp"
 #include "interrupt.hpp"
@@ -92,17 +93,19 @@ void add_device_options(CLI::App& app, Options& options) {
 
 void add_table_options(CLI::App& app, Options& options) {
   app.add_flag_function(
-      "--header,!--no-header", [&](std::int64_t count) { options.table.header = count > 0; },
+      "--header,!--no-header", [&](std::int64_t count) { options.format.header = count > 0; },
       "Whether the table starts with column names");
-  add_choice<std::optional<char>, char>(app, "--delimiter", options.table.delimiter,
+  add_choice<std::optional<char>, char>(app, "--delimiter", options.format.delimiter,
                                         {{",", ','}, {";", ';'}, {"|", '|'}, {"tab", '\t'}, {"space", ' '}},
                                         "The table's delimiter");
-  add_choice<std::optional<char>, char>(app, "--decimal", options.table.decimal, {{".", '.'}, {",", ','}},
+  add_choice<std::optional<char>, char>(app, "--decimal", options.format.decimal, {{".", '.'}, {",", ','}},
                                         "The table's decimal mark");
   add_choice<std::optional<std::size_t>, std::size_t>(app, "--first-index", options.first_index,
                                                       {{"0", 0}, {"1", 1}},
                                                       "What an svmlight file calls its first input");
-  app.add_flag("--skip-empty-rows", options.table.skip_empty_rows,
+  app.add_option("--encoding", options.format.encoding,
+                 "The table's encoding, such as cp1252; by default UTF-8");
+  app.add_flag("--skip-empty-rows", options.format.skip_empty_rows,
                "Leave out rows in which every cell is empty");
 }
 
@@ -116,6 +119,8 @@ void add_data_options(CLI::App& app, Options& options, bool with_targets) {
                    "Target columns: names, numbers from 1, or ranges such as 5-7");
   }
   app.add_option("--ignore", options.ignore, "Columns to leave out, listed like --target");
+  app.add_flag("--strict", options.strict,
+               "Refuse missing values, ids and new categories, in place of dealing with them");
   add_table_options(app, options);
 }
 
@@ -127,8 +132,8 @@ void store_validation(const std::string& text, Options& options) {
     options.validation = text;
     return;
   }
-  options.validation_share = *number / (percent ? 100 : 1);
-  if (std::isnan(*number) || options.validation_share < 0 || options.validation_share >= 1)
+  const double share = options.validation_share.emplace(*number / (percent ? 100 : 1));
+  if (std::isnan(share) || share < 0 || share >= 1)
     throw CLI::ValidationError("--validation",
                                fmt::format("{} is not a share such as 0.2 or 20%", quote(text)));
 }
@@ -200,6 +205,12 @@ void add_train_options(CLI::App& app, Options& options) {
   app.add_option("--categorical", options.categorical,
                  "Input columns to read as categories, whatever they hold")
       ->excludes("--from");
+  app.add_option("--numeric", options.numeric,
+                 "Columns to read as numbers, even if they look like ids or codes")
+      ->excludes("--from");
+  app.add_option("--log-scale", options.log_scale,
+                 "Inputs or targets that span decades, and are better learnt by their logarithms")
+      ->excludes("--from");
   app.add_option("--task", options.task, "What the targets are")
       ->check(CLI::IsMember({"classify", "regress"}));
   add_count(app, "--keep-layers", options.keep_layers, 0,
@@ -215,8 +226,8 @@ void add_train_options(CLI::App& app, Options& options) {
                  "Where the Huber loss turns linear, in the targets' units")
       ->check(CLI::PositiveNumber);
   add_training_aids(app, options);
-  for (const char* name : {"--input-shape", "--categorical", "--task", "--loss", "--loss-formula",
-                           "--huber-delta", "--patience", "--class-weights"})
+  for (const char* name : {"--input-shape", "--categorical", "--numeric", "--log-scale", "--task", "--loss",
+                           "--loss-formula", "--huber-delta", "--patience", "--class-weights"})
     app.get_option(name)->excludes("--resume");
 }
 
@@ -294,6 +305,7 @@ void add_commands(CLI::App& app, Options& options) {
   add_data_options(predicting, options, false);
   predicting.add_option("-o,--output", options.output, "The file to write, in place of standard output");
   predicting.add_flag("--raw", options.raw, "Only the output numbers");
+  predicting.add_option("--keep", options.keep, "Columns to write before the outputs, such as an id");
   predicting.add_flag("--jacobian", options.jacobian, "Each output's derivative by each input");
 
   CLI::App& scoring = command("score", "Measure a model's error and accuracy", score);
@@ -358,6 +370,18 @@ void fit_pocl_threads() {
   for (const char* name : names) setenv(name, std::to_string(cores).c_str(), 0);
 }
 
+/// The engine writes a setting's name as `log_scale`, which here is --log-scale.
+std::string with_flags(std::string text) {
+  for (std::size_t start = text.find('`'); start != std::string::npos; start = text.find('`', start + 1)) {
+    const std::size_t end = text.find_first_not_of("abcdefghijklmnopqrstuvwxyz_", start + 1);
+    if (end == std::string::npos || end == start + 1 || text[end] != '`') continue;
+    std::string flag = "--" + text.substr(start + 1, end - start - 1);
+    std::ranges::replace(flag, '_', '-');
+    text.replace(start, end + 1 - start, flag == "--header" ? "--header or --no-header" : flag);
+  }
+  return text;
+}
+
 int run(int argc, char** argv, const std::shared_ptr<Ranks>& ranks) {
   if (ranks) check_same_command(*ranks, {argv, static_cast<std::size_t>(argc)});
   fit_pocl_threads();
@@ -367,6 +391,7 @@ int run(int argc, char** argv, const std::shared_ptr<Ranks>& ranks) {
   std::signal(SIGXFSZ, SIG_IGN);
   Options options;
   options.ranks = ranks;
+  options.on_note = [](const std::string& line) { print_note("{}\n", with_flags(line)); };
   CLI::App app("Trains and evaluates small neural networks on OpenCL devices and the host.", "flatnet");
   app.set_version_flag("--version", "flatnet " FLATNET_VERSION);
   app.require_subcommand(0, 1);
@@ -392,7 +417,7 @@ int run(int argc, char** argv, const std::shared_ptr<Ranks>& ranks) {
 /// Of the exception in flight. Among ranks, the first that failed speaks, and all get the same status.
 int report(const char* message, int status, Ranks* ranks) {
   if (ranks == nullptr || ranks->fail(std::current_exception()) == ranks->rank())
-    std::fprintf(stderr, "flatnet: %s\n", message);
+    std::fprintf(stderr, "flatnet: %s\n", with_flags(message).c_str());
   if (caught_signal() != 0) status = 128 + caught_signal();
   try {
     return ranks == nullptr ? status : static_cast<int>(std::ranges::max(ranks->from_each(status)));
@@ -413,7 +438,7 @@ int main(int argc, char** argv) {
     // A rank may yet fail.
     if (ranks) ranks->barrier();
     return status;
-  } catch (const flatnet::cli::UsageError& error) {
+  } catch (const flatnet::UsageError& error) {
     return report(error.what(), 2, ranks.get());
   } catch (const std::bad_alloc&) {
     return report("out of memory", 1, ranks.get());

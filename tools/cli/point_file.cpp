@@ -7,7 +7,7 @@ namespace flatnet::cli {
 
 PointFile::PointFile(const std::string& path, const Options& options, const Network& network,
                      const std::vector<std::string>& formulas, const Unknowns& trained)
-    : file_(path, options.table, false),
+    : file_(path, {options.format}, false),
       type_(network.precision()),
       columns_(file_.all_but(options.ignore.empty() ? Columns{} : file_.listed(options.ignore, "--ignore"))) {
   const std::vector<std::string> header =

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "commands.hpp"
-#include "data_file.hpp"
+#include "table/data_file.hpp"
 
 namespace flatnet::cli {
 

@@ -1,11 +1,11 @@
 #include "core/fail.hpp"
 #include "device_option.hpp"
-#include "encoding.hpp"
 #include "interrupt.hpp"
 #include "job.hpp"
 #include "map_rows.hpp"
 #include "outputs.hpp"
 #include "predictions.hpp"
+#include "table/encoding.hpp"
 
 namespace flatnet::cli {
 
@@ -34,17 +34,23 @@ void predict(const Options& options) {
   }
 
   Samples samples(options, network, Use::predict);
-  const Encoding encoding(samples, network);
+  Encoding encoding(samples, network, options.strict);
+  const Columns kept = samples.data().listed(options.keep, "--keep");
   stop_in_good_order();
-  PredictionWriter writer(options, format);
+  PredictionWriter writer(options, format, samples.data().names_of(kept));
+  std::optional<SampleBlock> block;
   map.next = [&] {
-    const std::optional<SampleBlock> block = samples.next(network.inputs() + format.width());
+    block.reset();
+    block = samples.next(network.inputs() + format.width());
     if (caught_signal() != 0) fail<Interrupted>("interrupted; nothing was written");
     return block ? encoding.inputs(*block, false) : Tensor();
   };
-  map.take = [&](std::string_view result, Range /*rows*/) { writer.write(result); };
+  map.take = [&](std::string_view result, Range rows) {
+    writer.write(kept.empty() || !block ? result : format.after_cells(result, block->data, rows, kept));
+  };
   map_rows(map, network, options.ranks.get());
   writer.commit();
+  encoding.note_surprises(options.on_note);
 }
 
 }  // namespace flatnet::cli

@@ -19,7 +19,7 @@ namespace {
 
 /// A CSV field that stays text: an apostrophe keeps a spreadsheet from running it as a formula.
 std::string text_field(std::string text) {
-  const std::optional<double> number = plain_number<double>(text);
+  const std::optional<double> number = parse_number(text, '.');
   const bool risky = trimmed(text).find_first_of("=+-@") == 0 || text.find_first_of("\t\r\n") == 0;
   if (risky && !(number && std::isfinite(*number))) text = fmt::format("'{}", text);
   if (text.find_first_of(",;\t\"\r\n") == std::string::npos && !text.starts_with('#')) return text;
@@ -54,11 +54,13 @@ PredictionFormat::PredictionFormat(const Options& options, const Network& networ
     : type_(network.precision()), width_(network.outputs() * (options.jacobian ? network.inputs() : 1)) {
   const std::string name = lower_case(options.output);
   is_array_ = name.ends_with(".npy");
+  if (is_array_ && !options.keep.empty())
+    fail<UsageError>("a .npy file holds only the outputs, so --keep needs CSV or TSV");
   if (name.ends_with(".tsv")) delimiter_ = '\t';
   const bool of_formulas = !options.formulas.empty();
   if (of_formulas) width_ = options.formulas.size();
   if (options.raw || options.jacobian) return;
-  header_ = header_line(of_formulas ? options.formulas : output_names(network), delimiter_);
+  names_ = of_formulas ? options.formulas : output_names(network);
   if (of_formulas) return;
   for (const std::string& label : network.labels().classes) class_fields_.push_back(text_field(label));
 }
@@ -89,13 +91,40 @@ void PredictionFormat::append(const Tensor& outputs, std::string& bytes) const {
   });
 }
 
-PredictionWriter::PredictionWriter(const Options& options, const PredictionFormat& format) : format_(format) {
+std::string PredictionFormat::after_cells(std::string_view lines, const Block& block, Range rows,
+                                          const Columns& columns) const {
+  std::string text;
+  for (std::size_t row = rows.start; row < rows.start + rows.count; ++row) {
+    for (const std::size_t column : columns) {
+      const std::optional<std::string_view> cell = block.text(row, column);
+      text +=
+          cell ? text_field(std::string(*cell)) : fmt::format("{}", block.number(row, column).value_or(NAN));
+      text += delimiter_;
+    }
+    // A class's name may hold a line break, within quotes.
+    std::size_t end = 0;
+    for (bool quoted = false; quoted || lines[end] != '\n'; ++end) quoted ^= lines[end] == '"';
+    text += lines.substr(0, end + 1);
+    lines.remove_prefix(end + 1);
+  }
+  return text;
+}
+
+std::string PredictionFormat::header(std::vector<std::string> kept) const {
+  if (names_.empty()) return "";
+  kept.insert(kept.end(), names_.begin(), names_.end());
+  return header_line(std::move(kept), delimiter_);
+}
+
+PredictionWriter::PredictionWriter(const Options& options, const PredictionFormat& format,
+                                   std::vector<std::string> kept)
+    : format_(format) {
   if (format.is_array()) {
     array_.emplace(options.output, format.type(), format.width());
     return;
   }
   if (!options.output.empty() && options.output != "-") file_.emplace(options.output);
-  header_ = format.header();
+  header_ = format.header(std::move(kept));
 }
 
 void PredictionWriter::write(std::string_view bytes) {

@@ -2,6 +2,7 @@
 
 #include "commands.hpp"
 #include "formats/npy.hpp"
+#include "table/block.hpp"
 
 namespace flatnet::cli {
 
@@ -14,22 +15,27 @@ class PredictionFormat {
   [[nodiscard]] DType type() const { return type_; }
   /// The numbers in a row.
   [[nodiscard]] std::size_t width() const { return width_; }
-  [[nodiscard]] const std::string& header() const { return header_; }
+  /// With the names of any columns that come before the outputs.
+  [[nodiscard]] std::string header(std::vector<std::string> kept) const;
   void append(const Tensor& outputs, std::string& bytes) const;
+  /// Puts some cells of each row before the line that `append` has made for it.
+  [[nodiscard]] std::string after_cells(std::string_view lines, const Block& block, Range rows,
+                                        const Columns& columns) const;
 
  private:
   DType type_;
   std::size_t width_;
   bool is_array_ = false;
   char delimiter_ = ',';
-  std::string header_;
+  std::vector<std::string> names_;
   std::vector<std::string> class_fields_;
 };
 
 /// Writes what the format gives, a block at a time.
 class PredictionWriter {
  public:
-  PredictionWriter(const Options& options, const PredictionFormat& format);
+  PredictionWriter(const Options& options, const PredictionFormat& format,
+                   std::vector<std::string> kept = {});
 
   void write(std::string_view bytes);
   /// Only now does the file appear.

@@ -6,8 +6,9 @@
 #include "commands.hpp"
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "core/names.hpp"
 #include "device_option.hpp"
-#include "features.hpp"
+#include "network/features.hpp"
 #include "network/layers.hpp"
 #include "report.hpp"
 
@@ -26,14 +27,22 @@ void print_names(const char* title, const std::vector<std::string>& names) {
 
 void print_inputs(const Labels& labels) {
   print_names("inputs", input_names(labels));
-  for (const Feature& feature : features_of(labels, labels.inputs.size()))
-    print_names(("  " + printable(feature.name)).c_str(), feature.categories);
+  for (const Feature& feature : features_of(labels, labels.inputs.size())) {
+    std::vector<std::string> parts = feature.categories;
+    const bool is_plain = feature.kind == Reading::Kind::number && feature.inputs == 1;
+    for (std::size_t i = 0; feature.categories.empty() && !is_plain && i < feature.inputs; ++i)
+      parts.emplace_back(names::of(names::readings, labels.readings[feature.first_input + i].kind));
+    print_names(("  " + printable(feature.name)).c_str(), parts);
+  }
 }
 
 ordered_json describe_model(const Network& network) {
   const FlatNetwork& flat = network.flat();
   ordered_json kinds;
   for (const Layer& layer : flat.layers) kinds.push_back(to_string(layer.kind));
+  ordered_json readings = ordered_json::array();
+  for (const Reading& reading : network.labels().readings)
+    readings.push_back(names::of(names::readings, reading.kind));
   return {{"precision", to_string(flat.precision)},
           {"inputs", network.inputs()},
           {"outputs", network.outputs()},
@@ -46,7 +55,8 @@ ordered_json describe_model(const Network& network) {
           {"input_names", network.labels().inputs},
           {"target_names", network.labels().targets},
           {"classes", network.labels().classes},
-          {"categories", network.labels().categories}};
+          {"categories", network.labels().categories},
+          {"readings", readings}};
 }
 
 }  // namespace

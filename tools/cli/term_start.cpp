@@ -7,11 +7,11 @@
 
 #include "core/fail.hpp"
 #include "core/names.hpp"
-#include "dealer.hpp"
 #include "job.hpp"
-#include "layer_spec.hpp"
 #include "point_file.hpp"
-#include "train_settings.hpp"
+#include "table/dealer.hpp"
+#include "table/layer_spec.hpp"
+#include "table/train_settings.hpp"
 
 namespace flatnet::cli {
 namespace {

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "train_start.hpp"
+#include "commands.hpp"
+#include "table/train_start.hpp"
 
 namespace flatnet::cli {
 

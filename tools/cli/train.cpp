@@ -20,7 +20,7 @@
 #include "outputs.hpp"
 #include "progress_display.hpp"
 #include "report.hpp"
-#include "train_start.hpp"
+#include "shared_start.hpp"
 
 namespace flatnet::cli {
 namespace {
@@ -64,21 +64,6 @@ class Recorder {
   const Notes& notes_;
   Clock::time_point due_;
 };
-
-/// Options that would have no effect.
-void check_all_apply(const Options& options) {
-  if (options.huber_delta && options.loss != "huber") fail<UsageError>("--huber-delta needs --loss huber");
-  if ((options.decay_epochs || options.decay_factor) && options.rate_decay != "step")
-    fail<UsageError>("--decay-epochs and --decay-factor need --rate-decay step");
-  const bool shapes_layers =
-      !options.layers.empty() || !options.task.empty() || options.no_scaling || options.start != "auto";
-  if (!options.from.empty() && !options.keep_layers && shapes_layers) {
-    fail<UsageError>("--from excludes --layers, --task, --start and --no-scaling{}",
-                     options.terms.empty() ? ", unless --keep-layers makes room for a new head" : "");
-  }
-  if (!options.validation_labels.empty() && options.validation.empty())
-    fail<UsageError>("--validation-labels needs a file for --validation, not a share");
-}
 
 /// A resumed run keeps its checkpoint up to date, or a second interrupt would lose all since the first.
 Options with_checkpoint(Options options) {
@@ -174,7 +159,8 @@ Progress run(Trainer& trainer, const TrainStart& start, std::size_t epochs,
   }
 }
 
-void report(const Trainer& trainer, const Progress& last, const Options& options) {
+void report(const Trainer& trainer, const Progress& last, const std::optional<HeldOutScore>& held_out,
+            const Options& options) {
   nlohmann::ordered_json fields{
       {"model", options.output}, {"device", trainer.device().info().id}, {"epochs", last.epoch}};
   if (options.ranks) fields["ranks"] = options.ranks->size();
@@ -191,6 +177,12 @@ void report(const Trainer& trainer, const Progress& last, const Options& options
     fields["validation_loss"] = saved->validation_loss;
     if (!std::isnan(saved->validation_accuracy)) fields["validation_accuracy"] = saved->validation_accuracy;
   }
+  if (held_out) {
+    const std::string measure = held_out->is_accuracy ? "accuracy" : "r2";
+    fields.update({{"held_out_rows", held_out->rows},
+                   {"held_out_" + measure, held_out->score},
+                   {"baseline_" + measure, held_out->baseline}});
+  }
   print_report(fields, options.json);
 }
 
@@ -198,7 +190,7 @@ void train_and_save(const Options& options) {
   const Device device = device_of(options);
   if (leads(options)) check_train_outputs(options);
   const std::deque<OutputClaim> claims = claim_outputs(options);
-  TrainStart start = train_start(options);
+  TrainStart start = shared_start(options);
   if (leads(options)) check_format_holds(start.point.network, options.output);
   if (!options.quiet && leads(options)) announce(start);
   if (leads(options)) explain_resumption(start.point.state, options);
@@ -215,7 +207,7 @@ void train_and_save(const Options& options) {
   }
   if (!leads(options)) return;
   save(trainer.network(), options.output);
-  report(trainer, last, options);
+  report(trainer, last, held_out_score(start, trainer.network(), options), options);
 }
 
 }  // namespace

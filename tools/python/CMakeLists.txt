@@ -9,7 +9,8 @@ set_target_properties(flatnet PROPERTIES OUTPUT_NAME flatnet_python)
 # nanobind compiles its own sources here, and their warnings are not ours to mend.
 set(CMAKE_COMPILE_WARNING_AS_ERROR OFF)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS
-  native/fitting.cpp native/module.cpp native/networks.cpp native/options.cpp native/small_calls.cpp)
+  native/fitting.cpp native/module.cpp native/networks.cpp native/options.cpp native/small_calls.cpp
+  native/tables.cpp)
 set_target_properties(_native PROPERTIES
   INSTALL_RPATH "$ORIGIN" COMPILE_WARNING_AS_ERROR ${FLATNET_WARNINGS_AS_ERRORS})
 target_include_directories(_native PRIVATE "${PROJECT_SOURCE_DIR}/engine")

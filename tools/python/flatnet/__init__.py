@@ -2,9 +2,9 @@
 
 from . import _native
 from ._builder import Builder
-from ._errors import BuildError, DivergedError, Error, ForkError, InputError, ResourceError
+from ._errors import BuildError, DivergedError, Error, ForkError, InputError, ResourceError, TableWarning
 from ._features import Labels
-from ._model import Derivatives, Model, load
+from ._model import Derivatives, HeldOutScore, Model, load
 from ._options import (
     BFGS,
     LBFGS,
@@ -21,6 +21,7 @@ from ._options import (
 )
 from ._population import Population, Prediction
 from ._process import Device, devices, thread_limit
+from ._tables import train
 from ._terms import Term
 from ._training import EpochRecord, Gradient, Progress, Trainer
 
@@ -40,6 +41,7 @@ __all__ = [
     "Error",
     "ForkError",
     "Gradient",
+    "HeldOutScore",
     "IRprop",
     "InputError",
     "Labels",
@@ -53,10 +55,12 @@ __all__ = [
     "ResourceError",
     "Rprop",
     "Schedule",
+    "TableWarning",
     "Term",
     "TrainOptions",
     "Trainer",
     "devices",
     "load",
     "thread_limit",
+    "train",
 ]

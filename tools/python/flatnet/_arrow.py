@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from . import _arrays, _features, _sparse
+from . import _arrays, _sparse
 from ._arrays import Array
 from ._errors import InputError
 from ._model import Model
@@ -79,8 +79,9 @@ def input_rows(columns: Sequence[tuple[str, Any]], model: Model) -> Rows:
     """From one named column of arrays or vectors, or from one of scalars for each feature."""
     name, first = columns[0]
     if not pa.types.is_nested(first.type):
-        scalars = [(name, _values(_complete(column, name))) for name, column in columns]
-        return _features.encode(model._columns, scalars, model.dtype)
+        for own_name, column in () if model.labels.readings else columns:
+            _complete(column, own_name)
+        return model._encoder.encode([(name, _values(column)) for name, column in columns])
     if pa.types.is_struct(first.type):
         return _vector_rows(_complete(first, name), name, model)
     return _arrays.converted(

@@ -199,7 +199,7 @@ class Builder:
     ) -> Self:
         """A multi-resolution hash grid of 1 to 4 coordinates in [0, 1].
 
-        Like the next three, it encodes the places `inputs` of the row, or all. The others follow its features.
+        Like the next three, it encodes the places `inputs` of the row, or all. The others come last.
         """
         counts = count(levels, "the levels"), count(features, "the features"), count(table, "the table")
         self._builder.hash_grid(*counts, base, growth, bool(smooth), _encoded(inputs))
@@ -218,7 +218,7 @@ class Builder:
         return self
 
     def fourier(self, frequencies: int, scale: float = 1, *, inputs: Places = None) -> Self:
-        """So many sines of 2 pi x B, and then the cosines. B is frozen, and normal with the deviation `scale`."""
+        """So many sines of 2 pi x B, and then the cosines. B is frozen: normal, with the spread `scale`."""
         self._builder.fourier(count(frequencies, "the frequencies"), scale, _encoded(inputs))
         return self
 

@@ -1,5 +1,8 @@
 """The exceptions. The native module raises them by name."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Error(Exception):
     """Every failure that flatnet reports."""
@@ -23,3 +26,18 @@ class DivergedError(Error, ArithmeticError):
 
 class ForkError(Error):
     """A forked process asked for something that did not survive the fork."""
+
+
+class TableWarning(UserWarning):
+    """A table has cells that the model has learnt nothing about, such as a new category."""
+
+
+@contextmanager
+def as_input_errors(role: str = "") -> Iterator[None]:
+    """For calls in which the engine's plain errors are all about the data or the arguments."""
+    try:
+        yield
+    except Error as error:
+        if type(error) is not Error:
+            raise
+        raise InputError(f"{role}: {error}" if role else str(error)) from None

@@ -1,18 +1,15 @@
-"""A table's columns as a model's inputs, by the rules of `flatnet predict`."""
+"""Data frames and dicts as the engine's tables."""
 
-import re
-from collections import defaultdict
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from decimal import Decimal, InvalidOperation
-from typing import Any
-from unicodedata import normalize
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _arrays
-from ._arrays import Array, DType
-from ._errors import InputError
+from . import _arrays, _native
+from ._arrays import Array
+from ._errors import InputError, TableWarning, as_input_errors
 
 
 @dataclass(frozen=True)
@@ -28,134 +25,26 @@ class Labels:
     """For each input, the text in its column for which it is 1; empty if it takes a number."""
     columns: Sequence[str] = ()
     """The header of the table that it learnt from, or "column 1" and so on if that had none."""
+    readings: Sequence[str] = ()
+    """For each input, as JSON, how it is made of a cell and what fills a gap."""
 
 
-@dataclass(frozen=True)
-class Feature:
-    """What a model makes of one column: an input, or one for each category."""
+class Feature(NamedTuple):
+    """What a model makes of one column."""
 
     name: str
-    first_input: int
-    categories: list[str]
-
-
-def features_of(labels: Labels, inputs: int) -> list[Feature]:
-    features: list[Feature] = []
-    for index in range(inputs):
-        name = labels.inputs[index] if labels.inputs else ""
-        category = labels.categories[index] if labels.categories else ""
-        if not (category and features and features[-1].name == name and features[-1].categories):
-            features.append(Feature(name, index, []))
-        if category:
-            features[-1].categories.append(category)
-    return features
+    inputs: int
+    is_number: bool
 
 
 def are_names(names: Sequence[str]) -> bool:
     """A model that learnt from a table without a header has only positions."""
-    return not all(re.fullmatch("column [0-9]+", name) for name in names)
+    return not _native.are_positions(names)
 
 
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
-
-
-def folded(name: str) -> str:
-    """The same for names that differ only in case or in Unicode's form."""
-    return normalize("NFKC", name.strip().lower())
-
-
-def find_columns(names: Iterable[str], header: Sequence[str]) -> list[int]:
-    """In any case, unless two columns differ only by it."""
-    places = defaultdict(list)
-    for place, own in enumerate(header):
-        places[folded(own)].append(place)
-    found = []
-    for name in names:
-        matches = places[folded(name)]
-        if len(matches) > 1:
-            matches = [place for place in matches if header[place] == name] or matches
-        if len(matches) > 1:
-            raise InputError(f"there is more than one column named {name!r}")
-        if not matches:
-            raise InputError(f"there is no column {name!r}; the columns are {listed(header)}")
-        found.append(matches[0])
-    return found
-
-
-def _key(text: str) -> object:
-    """The same for equal numbers, and for words that differ only in case or by a last full stop."""
-    try:
-        number = Decimal(text)
-        if number.is_finite() and "_" not in text:
-            return number
-    except InvalidOperation:
-        pass
-    whole = normalize("NFC", text.removesuffix(".") or text)
-    return whole if len(whole) == 1 else folded(whole)
-
-
-class LabelIndex:
-    """Finds values among a column's categories, or among a model's classes."""
-
-    def __init__(self, labels: Sequence[str], kind: str) -> None:
-        self._labels = labels
-        self._kind = kind
-        self._exact = {normalize("NFC", label): place for place, label in enumerate(labels)}
-        self._exact |= {label: place for place, label in enumerate(labels)}
-        self._alike: dict[object, int | None] = {}
-        for place, key in enumerate(map(_key, labels)):
-            self._alike[key] = None if key in self._alike else place
-
-    def find(self, values: Array, role: str) -> Array:
-        if values.dtype.kind != "O":
-            distinct, codes = np.unique(values, return_inverse=True)
-            return np.array([self._find_one(value, role) for value in distinct], np.intp)[codes]
-        return np.array([self._find_one(value, role) for value in values], np.intp)
-
-    def _find_one(self, value: object, role: str) -> int:
-        # NaN and pandas' NA are missing, though a category may be spelled like them.
-        if value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>")):
-            raise InputError(f"{role}: a value is missing; fill it in or remove the row")
-        text = str(value).strip()
-        place = self._exact.get(text)
-        if place is None:
-            place = self._exact.get(normalize("NFC", text))
-        if place is None:
-            place = self._alike.get(_key(text))
-        if place is None and isinstance(value, bool | np.bool_):
-            place = self._alike.get(Decimal(int(value)))
-        if place is None:
-            raise InputError(
-                f"{role}: {text!r} is none of the model's {len(self._labels)} {self._kind}, "
-                f"{listed(self._labels)}"
-            )
-        return place
-
-
-def check_column_count(features: Sequence[Feature], columns: int) -> None:
-    if columns != len(features):
-        raise InputError(f"the model takes {len(features)} columns, but {columns} were given")
-
-
-def encode(features: Sequence[Feature], columns: Sequence[tuple[str, Array]], dtype: DType) -> Array:
-    """Rows of inputs from a named column for each feature."""
-    check_column_count(features, len(columns))
-    first_name, first = columns[0]
-    width = sum(len(feature.categories) or 1 for feature in features)
-    inputs = np.zeros((first.size, width), dtype)
-    for feature, (name, values) in zip(features, columns, strict=True):
-        role = f"the column {name!r}"
-        if values.shape != (first.size,):
-            raise InputError(
-                f"{role} has the shape {values.shape}, but {first_name!r} has {first.size} values"
-            )
-        if feature.categories:
-            places = LabelIndex(feature.categories, "categories").find(values, role)
-            inputs[np.arange(len(inputs)), feature.first_input + places] = 1
-        else:
-            inputs[:, feature.first_input] = _arrays.converted(_arrays.numeric(values, role), dtype, role)
-    return inputs
+def find_columns(names: Sequence[str], header: Sequence[str]) -> list[int]:
+    with as_input_errors():
+        return _native.find_columns(names, header)
 
 
 def is_table(values: object) -> bool:
@@ -173,11 +62,83 @@ def header_of(values: object) -> list[str]:
     return [str(key) for key in keys] if any(isinstance(key, str) for key in keys) else []
 
 
-def table_columns(table: Any, names: Sequence[str]) -> list[tuple[str, Array]]:
+def table_columns(table: Any, names: Sequence[str] = ()) -> list[tuple[str, object]]:
     """Of a data frame or a dict: those with these names, or all of them if they are no names."""
     keys = keys_of(table)
     header = [str(key) for key in keys]
     # pandas numbers columns by default, and a model may have learnt those numbers as names.
     has_header = bool(header_of(table)) or set(names) <= set(header)
     places = find_columns(names, header) if has_header and are_names(names) else range(len(keys))
-    return [(header[at], _arrays.plain(table[keys[at]], f"the column {header[at]!r}")) for at in places]
+    return [(header[at], table[keys[at]]) for at in places]
+
+
+def _text(value: object) -> str:
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return "" if text in ("None", "nan", "<NA>", "NaT") else text
+
+
+def _add_column(table: _native.Table, name: str, column: Any, as_written: bool) -> None:
+    role = f"the column {name!r}"
+    # On its way to NumPy, an Arrow dictionary would lose its nulls.
+    if hasattr(getattr(column, "type", None), "index_type"):
+        column = column.cast(column.type.value_type)
+    values = _arrays.plain(column, role)
+    if values.ndim != 1:
+        raise InputError(f"{role} has the shape {values.shape}, but must be one column")
+    kind = values.dtype.kind
+    if kind == "m":
+        table.add_numbers(name, values / np.timedelta64(1, "s"))
+    elif kind == "f" or (
+        kind in "iu" and values.min(initial=0) >= -(2**53) and values.max(initial=0) <= 2**53
+    ):
+        # A file has 0.1 where float32 has 0.10000000149.
+        digits = values.astype(str) if as_written and kind == "f" and values.itemsize < 8 else values
+        table.add_numbers(name, np.ascontiguousarray(digits, np.float64))
+    elif kind in "OUT":
+        cells = column if isinstance(column, list | tuple) else values.tolist()
+        places: dict[str, int] = {}
+        found = [
+            places.setdefault(cell if isinstance(cell, str) else _text(cell), len(places)) for cell in cells
+        ]
+        table.add_texts(name, list(places), np.array(found, np.int32))
+    else:
+        distinct, inverse = np.unique(values, return_inverse=True)
+        table.add_texts(name, [_text(value) for value in distinct], inverse.astype(np.int32))
+
+
+def native_table(columns: Iterable[tuple[str, object]]) -> _native.Table:
+    table = _native.Table()
+    with as_input_errors():
+        for name, column in columns:
+            _add_column(table, name, column, as_written=True)
+    return table
+
+
+class Encoder:
+    """Makes a model's inputs of columns, and its class numbers of labels."""
+
+    def __init__(self, network: _native.Network) -> None:
+        self._native = _native.TableEncoder(network)
+        self.features = [Feature(*fields) for fields in _native.features(network)]
+        names = [feature.name for feature in self.features]
+        self.names = names if any(names) and are_names(names) else []
+
+    def check_count(self, columns: int) -> None:
+        if columns != len(self.features):
+            raise InputError(f"the model takes {len(self.features)} columns, but {columns} were given")
+
+    def encode(self, columns: Sequence[tuple[str, object]]) -> Array:
+        """From a column for each feature, in their order."""
+        self.check_count(len(columns))
+        table = _native.Table()
+        with as_input_errors():
+            for feature, (name, column) in zip(self.features, columns, strict=True):
+                _add_column(table, feature.name if self.names else name, column, not feature.is_number)
+            inputs, notes = self._native.encode(table)
+        for note in notes:
+            warnings.warn(note, TableWarning, stacklevel=2)
+        return inputs
+
+    def class_numbers(self, labels: Array, role: str) -> Array:
+        with as_input_errors(role):
+            return self._native.class_numbers(native_table([("class", labels)]))

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from . import _arrays, _features, _native, _process, _sparse, _terms
 from ._arrays import Array, DType, Shape
 from ._errors import InputError
-from ._features import Feature, LabelIndex, Labels
+from ._features import Encoder, Labels
 from ._options import AUTOMATIC, Schedule, checked_schedule
 from ._process import fork_checked, usable_device
 from ._sparse import Rows
@@ -34,6 +34,16 @@ class Derivatives(NamedTuple):
     derivatives: Array
 
 
+class HeldOutScore(NamedTuple):
+    """On rows that had no part in training. `measure` is "accuracy" or "r2"."""
+
+    rows: int
+    measure: str
+    score: float
+    baseline: float
+    """Of always answering the training rows' mean, or their commonest class."""
+
+
 def is_float64(dtype: DTypeLike) -> bool:
     if np.dtype(dtype) not in (np.dtype(np.float32), np.dtype(np.float64)):
         raise InputError(f"a model's type is float32 or float64, not {np.dtype(dtype)}")
@@ -42,6 +52,9 @@ def is_float64(dtype: DTypeLike) -> bool:
 
 class Model:
     """A network from `load`, a `Builder` or a `Trainer`. It never changes, so threads may share it."""
+
+    held_out: HeldOutScore | None = None
+    """As `train` has measured it. Files do not keep it."""
 
     def __init__(self, network: _native.Network) -> None:
         self._network = network
@@ -240,16 +253,16 @@ class Model:
         return _terms.PointReader(self._network)
 
     @cached_property
-    def _columns(self) -> Sequence[Feature]:
-        return _features.features_of(self.labels, self.inputs)
+    def _encoder(self) -> Encoder:
+        return Encoder(self._network)
 
     def _named_after(self, x: Data, y: Data) -> "Model":
         """With the names of the tables' columns, where it has none, so that later tables are read by name."""
         labels = self.labels
         inputs, targets = _features.header_of(x), _features.header_of(y)
-        if len(inputs) == len(self._columns) and not _features.are_names(labels.inputs):
-            pairs = zip(inputs, self._columns, strict=True)
-            names = tuple(name for name, feature in pairs for _ in feature.categories or [""])
+        if inputs and len(inputs) == len(self._encoder.features) and not _features.are_names(labels.inputs):
+            pairs = zip(inputs, self._encoder.features, strict=True)
+            names = tuple(name for name, feature in pairs for _ in range(feature.inputs))
             labels = dataclasses.replace(labels, inputs=names)
         target_columns = 1 if labels.classes else self.outputs
         if len(targets) == target_columns and not _features.are_names(labels.targets):
@@ -266,8 +279,7 @@ class Model:
             return _sparse.from_scipy(x, self.input_shape, self.dtype)
         if not _features.is_table(x):
             return _arrays.rows(x, self.input_shape, "the inputs")
-        names = [feature.name for feature in self._columns if self.labels.inputs]
-        return _features.encode(self._columns, _features.table_columns(x, names), self.dtype)
+        return self._encoder.encode(_features.table_columns(x, self._encoder.names))
 
     def _target_rows(self, y: Data) -> Array:
         """A single column holds classes if the model has several outputs or names its classes."""
@@ -276,14 +288,13 @@ class Model:
             raise InputError(f"{role}: only the inputs may be sparse; give classes as one column")
         if _features.is_table(y):
             columns = _features.table_columns(y, self.labels.targets)
-            y = np.stack([values for _, values in columns], axis=1)
+            y = np.stack([_arrays.plain(values, role) for _, values in columns], axis=1)
         values = _arrays.plain(y, role)
         classes = self.labels.classes
         is_column = values.ndim > 0 and values.shape[1:] in ((), (1,))
         if not is_column or (self.outputs == 1 and not classes):
             return _arrays.rows(values, self.output_shape, role)
-        names = classes or [str(number) for number in range(self.outputs)]
-        return LabelIndex(names, "classes").find(values.reshape(-1), role)
+        return self._encoder.class_numbers(values.reshape(-1), role)
 
     def _classes_of(self, outputs: Array) -> Array:
         chosen = outputs.argmax(axis=1) if self.outputs > 1 else (outputs[:, 0] > 0.5).astype(np.intp)

@@ -6,7 +6,7 @@ import numpy as np
 
 from . import _arrays
 from ._arrays import Array, DType, Shape
-from ._errors import Error, InputError
+from ._errors import InputError, as_input_errors
 from ._native import SparseRows
 
 Rows: TypeAlias = Array | SparseRows
@@ -22,15 +22,13 @@ def from_arrays(width: int, offsets: Array, columns: Array, values: Array, dtype
     if columns.dtype != np.int32:
         # A column that 32 bits cannot hold must stay outside the rows.
         columns = np.clip(columns, -1, 2**31 - 1)
-    try:
+    with as_input_errors(_ROLE):
         return SparseRows(
             width,
             np.ascontiguousarray(offsets, np.int64),
             np.ascontiguousarray(columns, np.int32),
             _arrays.converted(_arrays.numeric(values, _ROLE), dtype, _ROLE),
         )
-    except Error as error:
-        raise InputError(f"{_ROLE}: {error}") from None
 
 
 def from_scipy(matrix: Any, shape: Shape, dtype: DType) -> SparseRows:

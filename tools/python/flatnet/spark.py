@@ -10,7 +10,7 @@ from pyspark import Broadcast, TaskContext
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import DataFrame, types
 
-from . import _arrays, _arrow, _features
+from . import _arrays, _arrow, _features, _native
 from ._errors import InputError
 from ._model import Model, Path, load
 from ._process import thread_limit
@@ -63,18 +63,15 @@ def predict(
 def _feature_names(
     model: Model, header: Sequence[str], features: str | Sequence[str] | None
 ) -> Sequence[str]:
-    names = [feature.name for feature in model._columns] if _features.are_names(model.labels.inputs) else []
-    keys = list(map(_features.folded, names))
+    names = model._encoder.names
+    keys = list(map(_native.folded, names))
     if features is not None:
         given = [features] if isinstance(features, str) else features
-        given_keys = list(map(_features.folded, given))
+        given_keys = list(map(_native.folded, given))
         if given_keys != keys and sorted(given_keys) == sorted(keys):
-            raise InputError(
-                f"features= has the model's columns in another order than {_features.listed(names)}; "
-                "leave it out"
-            )
+            raise InputError(f"features= has the model's columns in another order than {names}; leave it out")
         return given
-    present = set(map(_features.folded, header))
+    present = set(map(_native.folded, header))
     if names and ("features" not in present or not present.isdisjoint(keys)):
         return names
     if "features" not in present:
@@ -97,13 +94,18 @@ def _check_types(model: Model, fields: Sequence[types.StructField]) -> None:
                 f"the column {fields[0].name!r} holds arrays of {element.simpleString()}, not of numbers"
             )
         return
-    _features.check_column_count(model._columns, len(fields))
-    for feature, field in zip(model._columns, fields, strict=True):
-        is_text = isinstance(field.dataType, types.StringType | types.DateType)
-        if not isinstance(field.dataType, numbers) and not (is_text and feature.categories):
+    model._encoder.check_count(len(fields))
+    for feature, field in zip(model._encoder.features, fields, strict=True):
+        is_text = isinstance(
+            field.dataType,
+            types.StringType | types.DateType | types.TimestampType | types.TimestampNTZType | types.NullType,
+        )
+        # A model from a table reads amounts and gaps that are written as text.
+        takes_text = not feature.is_number or model.labels.readings
+        if not isinstance(field.dataType, numbers) and not (is_text and takes_text):
             raise InputError(
                 f"the column {field.name!r} has the type {field.dataType.simpleString()}, but the model "
-                f"takes {'a category' if feature.categories else 'a number'} there; cast it"
+                f"takes {'a number' if feature.is_number else 'a category or a date'} there; cast it"
             )
 
 

@@ -25,6 +25,7 @@
 #include "opencl/process.hpp"
 #include "options.hpp"
 #include "small_calls.hpp"
+#include "tables.hpp"
 
 namespace flatnet::python {
 namespace {
@@ -345,6 +346,7 @@ void bind(nb::module_& module) {
       .def("close", [](Limit& self) { self.held.reset(); });
   start_numpy();
   bind_networks(module);
+  bind_tables(module);
   bind_sparse_rows(module);
   bind_evaluator(module);
   bind_trainer(module);

@@ -59,7 +59,9 @@ void bind_network(nb::module_& module) {
       .def("labels",
            [](const Network& self) {
              const Labels& labels = self.labels();
-             return Names{labels.inputs, labels.targets, labels.classes, labels.categories, labels.columns};
+             Names names{labels.inputs, labels.targets, labels.classes, labels.categories, labels.columns};
+             for (const Reading& reading : labels.readings) names.back().push_back(reading_to_json(reading));
+             return names;
            })
       .def("with_weights",
            [](Network self, const Weights& weights) {
@@ -183,6 +185,12 @@ void bind_builder(nb::module_& module) {
 }
 
 }  // namespace
+
+Labels labels_of(const Names& names) {
+  Labels labels{names[0], names[1], names[2], names[3], names[4]};
+  for (const std::string& text : names.back()) labels.readings.push_back(reading_from_json(text));
+  return labels;
+}
 
 void bind_networks(nb::module_& module) {
   bind_network(module);

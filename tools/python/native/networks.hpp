@@ -9,10 +9,10 @@
 
 namespace flatnet::python {
 
-/// The fields of `Labels`, in order.
-using Names = std::array<std::vector<std::string>, 5>;
+/// The fields of `Labels`, in order. Each reading is JSON.
+using Names = std::array<std::vector<std::string>, 6>;
 
-inline Labels labels_of(const Names& names) { return {names[0], names[1], names[2], names[3], names[4]}; }
+Labels labels_of(const Names& names);
 
 /// A NumPy array that has a copy of the values.
 inline auto array_of(std::vector<double> values) {

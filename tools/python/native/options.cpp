@@ -29,6 +29,11 @@ void read(nb::handle options, const char* name, T& value) {
   reject(options, name, std::is_same_v<T, std::string> ? "text" : "a list of numbers");
 }
 
+template <class T>
+void read(nb::handle options, const char* name, std::optional<T>& value) {
+  if (!options.attr(name).is_none()) read(options, name, value.emplace());
+}
+
 /// `known` is in the order of the enumeration.
 template <class Choice, std::size_t count>
 void read(nb::handle options, const char* name, Choice& value,
@@ -83,6 +88,66 @@ TrainOptions train_options_of(nb::handle options) {
   if (!nb::hasattr(unknowns, "items") || !nb::try_cast(nb::list(unknowns.attr("items")()), result.unknowns))
     reject(options, "unknowns", "a dict of names and numbers");
   result.schedule = schedule_of(options.attr("schedule"));
+  return result;
+}
+
+TableSettings table_settings_of(nb::handle settings) {
+  using Self = TableSettings;
+  Self result;
+  // What is None keeps the engine's default.
+  const auto given = [&](const char* name, auto& value) {
+    if (!settings.attr(name).is_none()) read(settings, name, value);
+  };
+  for (const auto& [name, field] : std::initializer_list<std::pair<const char*, std::string Self::*>>{
+           {"target", &Self::target},
+           {"ignore", &Self::ignore},
+           {"categorical", &Self::categorical},
+           {"numeric", &Self::numeric},
+           {"log_scale", &Self::log_scale},
+           {"row_weights", &Self::row_weights},
+           {"task", &Self::task},
+           {"layers", &Self::layers},
+           {"input_shape", &Self::input_shape},
+           {"start", &Self::start},
+           {"optimizer", &Self::optimizer},
+           {"loss", &Self::loss},
+           {"loss_formula", &Self::loss_formula},
+           {"class_weights", &Self::class_weights},
+           {"rate_decay", &Self::rate_decay}})
+    given(name, result.*field);
+  given("strict", result.strict);
+  given("no_scaling", result.no_scaling);
+  given("seed", result.seed);
+  given("epochs", result.epochs);
+  given("huber_delta", result.huber_delta);
+  given("decay_epochs", result.decay_epochs);
+  given("decay_factor", result.decay_factor);
+  given("warmup", result.warmup_steps);
+  given("clip", result.clip);
+  given("validation", result.validation_share);
+  given("patience", result.patience);
+  given("header", result.format.header);
+  given("encoding", result.format.encoding);
+  if (settings.attr("batch").equal(nb::str("full"))) {
+    result.batch = full_batch;
+  } else {
+    given("batch", result.batch);
+  }
+  if (!settings.attr("precision").is_none())
+    read(settings, "precision", result.precision.emplace(), std::to_array<std::string_view>({"f32", "f64"}));
+  for (const auto& [name, key] : {std::pair{"rate", "rate"},
+                                  {"momentum", "momentum"},
+                                  {"weight_decay", "decay"},
+                                  {"tolerance", "tolerance"}}) {
+    if (!settings.attr(name).is_none()) read(settings, name, result.optimizer_settings[key]);
+  }
+  for (const auto& [name, mark] :
+       {std::pair{"delimiter", &result.format.delimiter}, {"decimal", &result.format.decimal}}) {
+    std::optional<std::string> text;
+    given(name, text);
+    if (text && text->size() != 1) reject(settings, name, "one character");
+    if (text) *mark = text->front();
+  }
   return result;
 }
 

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+namespace flatnet {
+
+/// The days since 1970 of a date such as 2024-01-31 or 2024-01, of a time of day such as 09:30, or of both.
+/// A time with a zone is brought to UTC.
+std::optional<double> parse_date(std::string_view text);
+
+}  // namespace flatnet

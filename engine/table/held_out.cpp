@@ -1,0 +1,32 @@
+#include "table/held_out.hpp"
+
+#include "flatnet/evaluator.hpp"
+
+namespace flatnet::table {
+
+HeldOutRows read_held_out(AllRows& rows, std::vector<bool> marks, const Network& network, Encoding& encoding,
+                          std::vector<double> baseline) {
+  const std::size_t most =
+      std::max<std::size_t>(1000, (std::size_t{1} << 22) / std::min<std::size_t>(network.inputs(), 4096));
+  AllRows some(rows, thinned(std::move(marks), std::min<std::size_t>(most, 100'000)));
+  return {read_rows(some, encoding, nullptr, false).own, std::move(baseline), encoding.classes()};
+}
+
+void HeldOutScorer::add(const Network& network, const HeldOutRows& held) {
+  const Evaluator evaluator(network, Device::host());
+  const Tensor constant = Tensor::from(held.baseline, {1, network.outputs()}).to(network.precision());
+  const std::size_t rows = held.rows.inputs.rows();
+  const std::size_t most = 1 + (std::size_t{1} << 18) / network.outputs();
+  for (std::size_t first = 0; first < rows; first += most) {
+    const Range part{first, std::min(most, rows - first)};
+    own_.add(evaluator.run(held.rows.inputs.view(part)), held.rows.targets.view(part));
+    baseline_.add(constant.with_rows(std::vector<std::int64_t>(part.count)), held.rows.targets.view(part));
+  }
+}
+
+HeldOutScore HeldOutScorer::result() const {
+  if (own_.has_numbers()) return {own_.rows(), false, own_.r2(), baseline_.r2()};
+  return {own_.rows(), true, own_.accuracy(), baseline_.accuracy()};
+}
+
+}  // namespace flatnet::table

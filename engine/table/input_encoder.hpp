@@ -1,0 +1,62 @@
+#pragma once
+
+#include "network/features.hpp"
+#include "table/label_index.hpp"
+
+namespace flatnet::table {
+
+/// The cells of one column for which a model has learnt nothing.
+struct Surprises {
+  std::size_t gaps = 0;
+  std::size_t new_values = 0;  ///< Categories, or other numbers than a constant column had.
+  std::string first_new_value{};
+};
+
+/// Makes a network's inputs of a block's cells, as its labels say. Threads may share it.
+class InputEncoder {
+ public:
+  /// How one file is read.
+  struct Source {
+    Columns columns;  ///< One for each feature.
+    bool strict = false;
+    std::vector<Surprises> surprises = std::vector<Surprises>(columns.size());
+  };
+
+  InputEncoder(const Labels& labels, std::size_t inputs, DType type);
+
+  [[nodiscard]] bool has_categories() const { return non_zeros_ < inputs_; }
+  /// Whether so many rows are better held by their non-zeros.
+  [[nodiscard]] bool suits_sparse_rows(std::size_t rows) const;
+  /// Unless the inputs must be `finite`, an infinite cell passes, and so does NaN where it is not filled in.
+  [[nodiscard]] Tensor dense(const Block& block, Source& source, bool finite) const;
+  [[nodiscard]] Tensor sparse(const Block& block, Source& source) const;
+  void note_surprises(const Source& source, const NoteCallback& on_note) const;
+
+ private:
+  struct Place {
+    const Block& block;
+    std::size_t row;
+    Source& source;
+    bool finite;
+  };
+
+  /// These call `put(input, value)` for the inputs that need not be 0.
+  template <class Put>
+  void encode_row(const Place& place, const Put& put) const;
+  template <class Put>
+  void encode_category(const Place& place, std::size_t feature, const Put& put) const;
+  /// A cell's number, or its date in days. Nothing for a gap that is to be filled.
+  [[nodiscard]] std::optional<double> value(const Place& place, std::size_t feature) const;
+  [[nodiscard]] bool mends(const Source& source) const { return !readings_.empty() && !source.strict; }
+  void check_decimals(const Block& block, const Source& source) const;
+
+  DType type_;
+  std::size_t inputs_;
+  std::size_t non_zeros_ = 0;
+  bool has_only_numbers_ = true;
+  std::vector<Reading> readings_;
+  std::vector<Feature> features_;
+  std::vector<std::unique_ptr<LabelIndex>> categories_;  ///< For each feature that has any.
+};
+
+}  // namespace flatnet::table

@@ -1,0 +1,137 @@
+#include "table/train_settings.hpp"
+
+#include <algorithm>
+
+#include "core/basics.hpp"
+#include "core/names.hpp"
+#include "network/endings.hpp"
+#include "network/layers.hpp"
+#include "optimize/minimizer.hpp"
+#include "run/update_rule.hpp"
+#include "table/encoding.hpp"
+#include "table/lists.hpp"
+
+namespace flatnet::table {
+namespace {
+
+Optimizer optimizer_from(const std::string& name, const Job& options, const Network& network,
+                         const std::optional<Recipe>& recipe) {
+  Optimizer optimizer = names::optimizer(name);
+  auto unused = options.optimizer_settings;
+  if (recipe) unused.insert({{"rate", recipe->rate}, {"decay", recipe->decay}, {"beta2", 0.95}});
+  // A grid's entries start tiny and get tiny gradients. These are tiny-cuda-nn's settings for it.
+  if (name.starts_with("adam") && options.from.empty() &&
+      std::ranges::count(network.flat().layers, LayerKind::hash_grid, &Layer::kind) > 0)
+    unused.insert({{"rate", 0.01}, {"beta2", 0.99}, {"epsilon", 1e-15}});
+  // Each of a small network's few weights has further to go.
+  if (name.starts_with("adam") && options.from.empty() && network.flat().weights.size() < 10000)
+    unused.emplace("rate", 0.01);
+  names::for_each_setting(optimizer, [&]<class T>(const char* key, T& value) {
+    if (const auto given = unused.extract(key)) value = static_cast<T>(given.mapped());
+  });
+  if (!unused.empty()) fail<UsageError>("the optimiser {} has no {}", name, unused.begin()->first);
+  try {
+    const UpdateRule checked(optimizer);
+  } catch (const Error& error) {
+    throw UsageError(error.what());
+  }
+  return optimizer;
+}
+
+/// What tables and terms have in common.
+TrainOptions step_options(const std::string& usual_optimizer, const Job& options, const Network& network,
+                          std::size_t rows, const std::optional<Recipe>& recipe = {}) {
+  TrainOptions chosen;
+  const std::string& name = options.optimizer.empty() ? usual_optimizer : options.optimizer;
+  chosen.optimizer = optimizer_from(name, options, network, recipe);
+  chosen.seed = options.seed;
+  chosen.clip_norm = options.clip;
+  chosen.warmup_steps = options.warmup_steps;
+  chosen.rate_decay = names::find<RateDecay>(names::rate_decays, options.rate_decay, "rate decay");
+  chosen.decay_epochs = options.decay_epochs.value_or(chosen.decay_epochs);
+  chosen.decay_factor = options.decay_factor.value_or(chosen.decay_factor);
+  if (is_minimizer(chosen.optimizer)) {
+    if (options.batch.value_or(full_batch) != full_batch || options.warmup_steps > 0 || options.clip > 0 ||
+        chosen.rate_decay == RateDecay::step)
+      fail<UsageError>(
+          "{} chooses its own steps on all the rows, so `batch`, `warmup`, `clip` and `rate_decay` do not "
+          "apply",
+          name);
+    chosen.rate_decay = RateDecay::constant;
+  }
+  // The rules that see only the gradient's sign are misled by a mini-batch's noise.
+  const bool by_sign = name.ends_with("prop+") || name == "manhattan";
+  const std::size_t usual_batch = recipe ? Recipe::batch(rows) : rows < 8192 ? 32 : 128;
+  chosen.batch = options.batch.value_or(by_sign || is_minimizer(chosen.optimizer) ? full_batch : usual_batch);
+  return chosen;
+}
+
+/// Every class counts as much in all.
+std::vector<double> balanced_weights(const TrainRows& data) {
+  std::vector<double> weights = data.target_means;
+  if (weights.size() == 1) weights = {1 - weights[0], weights[0]};
+  for (double& weight : weights) weight = weight > 0 ? 1 / weight / static_cast<double>(weights.size()) : 1;
+  return weights;
+}
+
+std::vector<double> class_weights(const Job& options, const Network& network, Loss loss,
+                                  const TrainRows& data, std::vector<std::string> classes) {
+  if (options.class_weights.empty()) return {};
+  if (classes.empty()) classes = network.labels().classes;
+  if (classes.empty()) {
+    const Ending ending = ending_of(seen_by_loss(network.flat(), loss));
+    if (ending == Ending::linear || ending == Ending::other ||
+        (ending == Ending::sigmoid && network.outputs() > 1))
+      fail<UsageError>("`class_weights` needs targets that are classes; `task` classify makes them so");
+    classes = numbered_classes(std::max<std::size_t>(2, network.outputs()));
+  }
+  return options.class_weights == "balanced" ? balanced_weights(data)
+                                             : listed_weights(options.class_weights, classes);
+}
+
+/// Small data needs more passes to get enough steps.
+std::size_t default_epochs(std::size_t rows, std::size_t batch) {
+  if (batch >= rows && rows > 8192) return 200;
+  return std::clamp<std::size_t>(ceil_div(4000, ceil_div(rows, batch)), 10, 2000);
+}
+
+}  // namespace
+
+Network with_frozen_layers(Network network, const Job& options) {
+  if (options.freeze) network.set_frozen(listed_layers(*options.freeze, network.flat().layers.size()));
+  return network;
+}
+
+TrainSettings train_settings(const Job& options, const Network& network, const TrainRows& data,
+                             const std::vector<std::string>& classes, const std::optional<Recipe>& recipe) {
+  const std::size_t rows = data.count;
+  const bool decays = recipe || options.optimizer_settings.contains("decay");
+  TrainOptions chosen = step_options(decays ? "adamw" : "adam", options, network, rows, recipe);
+  chosen.loss = names::find<Loss>(names::losses, options.loss, "loss");
+  chosen.loss_formula = options.loss_formula;
+  if (!chosen.loss_formula.empty()) chosen.loss = Loss::formula;
+  // Columns of numbers stay numbers, even if they happen to be one-hot.
+  if (chosen.loss == Loss::automatic && classes.empty() && ending_of(network) == Ending::linear)
+    chosen.loss = resolve_loss(network.flat(), chosen.loss);
+  chosen.huber_delta = options.huber_delta.value_or(chosen.huber_delta);
+  chosen.class_weights = class_weights(options, network, chosen.loss, data, classes);
+  chosen.validation_share = options.held_share();
+  chosen.patience = options.patience;
+  const std::size_t epochs = options.epochs.value_or(recipe ? recipe->epochs(rows, chosen.batch)
+                                                            : default_epochs(rows, chosen.batch));
+  if (recipe && options.warmup_steps == 0)
+    chosen.warmup_steps = std::min<std::size_t>(epochs * ceil_div(rows, chosen.batch) / 20, 500);
+  return {chosen, epochs};
+}
+
+TrainSettings term_settings(const Job& options, const Network& network, std::size_t rows) {
+  // Beyond this, the full matrix costs more than a gradient.
+  constexpr std::size_t most_for_full_matrix = 5000;
+  constexpr std::size_t usual_epochs = 2000;
+  TrainOptions chosen = step_options(
+      network.flat().weights.size() <= most_for_full_matrix ? "bfgs" : "l-bfgs", options, network, rows);
+  chosen.unknowns = options.unknowns;
+  return {chosen, options.epochs.value_or(usual_epochs)};
+}
+
+}  // namespace flatnet::table

@@ -1,0 +1,213 @@
+#include "table/train_start.hpp"
+
+#include "core/basics.hpp"
+#include "core/fail.hpp"
+#include "network/endings.hpp"
+#include "network/features.hpp"
+#include "run/split.hpp"
+#include "run/validator.hpp"
+#include "table/column_names.hpp"
+#include "table/dealer.hpp"
+#include "table/train_settings.hpp"
+#include "table/trial.hpp"
+
+namespace flatnet::table {
+namespace {
+
+/// The notes in a checkpoint.
+constexpr const char* data_checksum = "data_checksum";
+constexpr std::array<std::pair<const char*, std::string Job::*>, 3> remembered{
+    {{"row_weights", &Job::row_weights},
+     {"validation", &Job::validation},
+     {"validation_labels", &Job::validation_labels}}};
+
+TrainRows read_for(const Job& options, AllRows& rows, Encoding& encoding) {
+  return read_rows(rows, encoding, options.ranks.get(),
+                   !options.checkpoint.empty() || !options.resume.empty());
+}
+
+void read_validation(Job options, const Samples& training, TrainStart& start) {
+  const Network& network = start.point.network;
+  if (options.validation.empty()) {
+    start.validation = {Dealer(options.ranks.get()).finish(false)};
+    return;
+  }
+  if (options.labels.empty() != options.validation_labels.empty())
+    fail<UsageError>("with a validation file, `labels` and `validation_labels` go together");
+  options.data = options.validation;
+  options.labels = options.validation_labels;
+  // Columns are found by name, so the file need not have those that training leaves out.
+  const DataFile& data = training.data();
+  if (data.has_header() && !are_positions(network.labels().columns)) {
+    options.ignore.clear();
+    // Their numbers in the training file may be those of other columns here.
+    if (options.labels.empty() && data.names_of(training.target_columns()) == network.labels().targets)
+      options.target.clear();
+    if (!options.row_weights.empty()) options.row_weights = data.names_of(training.weight_columns())[0];
+  }
+  Samples samples(options, network, Use::validate);
+  AllRows rows(samples);
+  Encoding encoding(samples, network, options.strict);
+  start.validation = read_for(options, rows, encoding);
+  encoding.note_surprises(options.on_note);
+  start.held_out =
+      read_held_out(rows, std::vector(rows.count(), true), network, encoding, start.data.target_means);
+}
+
+void check_targets(const Checkpoint& point, const TrainRows& data) {
+  const Ending ending = ending_of(seen_by_loss(point.network.flat(), point.options.loss));
+  if (ending == Ending::linear || ending == Ending::other) return;
+  const double low = data.lowest_target;
+  const double high = data.highest_target;
+  if (low < 0 || high > 1)
+    fail("the last layer stands for values from 0 to 1, but the targets run from {} to {}", low, high);
+}
+
+/// The rows that the trainer will validate on; none without a share.
+std::vector<bool> validation_rows(const Job& options, const Samples& samples, AllRows& rows,
+                                  const Network& network) {
+  if (options.held_share() == 0) return {};
+  const Encoding encoding(samples, network, options.strict);
+  const TrainOptions chosen =
+      train_settings(options, network, read_targets(rows, encoding), encoding.classes(), std::nullopt)
+          .options;
+  return held_rows(splits_by_class(network.flat(), chosen) ? row_classes(rows, encoding)
+                                                           : std::vector<float>(rows.count()),
+                   chosen.validation_share, chosen.seed);
+}
+
+std::vector<bool> flipped(std::vector<bool> marks) {
+  marks.flip();
+  return marks;
+}
+
+TrainStart fresh(const Job& options, const Samples& samples, AllRows& rows, Network network,
+                 const std::vector<bool>& held, const std::optional<Recipe>& recipe) {
+  network = with_frozen_layers(std::move(network), options);
+  Encoding encoding(samples, network, options.strict);
+  const TrainRows data = read_for(options, rows, encoding);
+  if (!options.from.empty()) encoding.note_surprises(options.on_note);
+  // A single output that names classes decides at 0.5, so a logit gets its sigmoid for good.
+  if (options.loss == "binary-cross-entropy" && network.outputs() == 1 && !network.labels().classes.empty() &&
+      ending_of(network) == Ending::linear) {
+    network = with_sigmoid(network);
+  }
+  const TrainSettings settings = train_settings(options, network, data, encoding.classes(), recipe);
+  TrainStart start{{std::move(network), settings.options, {}}, data, {}, settings.epochs};
+  read_validation(options, samples, start);
+  if (held.empty()) return start;
+  AllRows training(rows, flipped(held));
+  start.held_out =
+      read_held_out(rows, held, start.point.network, encoding, read_targets(training, encoding).target_means);
+  return start;
+}
+
+TrainStart from_scratch(Job options) {
+  Samples samples(options);
+  AllRows rows(samples);
+  const Blueprint blueprint(samples, rows, options);
+  if (blueprint.has_log_targets()) options.loss_formula = "(log(y) - log(t)) ^ 2";
+  const std::vector<bool> held =
+      validation_rows(options, samples, rows, blueprint.network(blueprint.of_all_rows(), std::nullopt));
+  std::optional<AllRows> training;
+  if (!held.empty()) training.emplace(rows, flipped(held));
+  const TrialResult trial = run_trial(blueprint, samples, training ? *training : rows, options);
+  Network network =
+      blueprint.network(training ? blueprint.measure(*training) : blueprint.of_all_rows(), trial.recipe);
+  training.reset();
+  TrainStart start = fresh(options, samples, rows, std::move(network), held, trial.recipe);
+  start.trial_score = trial.score;
+  return start;
+}
+
+TrainStart from_model(const Job& options) {
+  Network network = load_model(options.from, options);
+  Samples samples(options, network, Use::train);
+  AllRows rows(samples);
+  name_columns(network, samples, options);
+  const std::vector<bool> held = validation_rows(options, samples, rows, network);
+  return fresh(options, samples, rows, std::move(network), held, std::nullopt);
+}
+
+/// Release 0.2.0 stored a network of logits with the softmax or sigmoid that it was trained through, and a
+/// note.
+void take_off_added_layer(Checkpoint& point) {
+  if (point.notes.erase("added_probabilities") == 0) return;
+  const FlatNetwork& flat = point.network.flat();
+  point.options.loss = resolve_loss(flat, point.options.loss);
+  Network logits(flat.layer_shapes[0], {flat.layers.begin(), flat.layers.end() - 1}, flat.weights,
+                 flat.precision);
+  logits.set_labels(point.network.labels());
+  point.network = std::move(logits);
+}
+
+TrainStart from_checkpoint(Job& options) {
+  TrainStart start = resumed_start(options);
+  Checkpoint& point = start.point;
+  if (options.validation_share > 0 && options.validation_share != point.options.validation_share) {
+    fail<UsageError>("the checkpoint has a validation share of {}, which `resume` keeps",
+                     point.options.validation_share);
+  }
+  for (const auto& [key, field] : remembered) {
+    if ((options.*field).empty()) options.*field = point.notes[key];
+  }
+  Samples samples(options, point.network, Use::train);
+  AllRows rows(samples);
+  Encoding encoding(samples, point.network, options.strict);
+  start.data = read_for(options, rows, encoding);
+  read_validation(options, samples, start);
+  return start;
+}
+
+}  // namespace
+
+TrainStart resumed_start(const Job& options) {
+  Checkpoint point = load_checkpoint(options.resume);
+  take_off_added_layer(point);
+  if (options.all_threads) point.state.threads = 0;
+  if (options.precision && options.precision != point.network.precision()) {
+    point.network.set_precision(*options.precision);
+    // The rows are summed as they are held, which is in the network's precision.
+    point.notes.erase(data_checksum);
+  }
+  const std::size_t epochs = options.epochs.value_or(point.state.planned_epochs);
+  const std::size_t begun = point.state.epochs + (point.state.place.steps > 0 ? 1 : 0);
+  if (epochs < begun)
+    fail<UsageError>("the checkpoint has reached epoch {}, past `epochs` {}", begun, epochs);
+  return {std::move(point), {}, {}, epochs};
+}
+
+void keep_to_same_rows(Checkpoint& point, const std::string& checksum, const Job& options) {
+  if (point.notes.emplace(data_checksum, checksum).first->second == checksum) return;
+  fail("the rows differ from those that {} was trained on; to go on with other data, give it to `from`",
+       printable(options.resume));
+}
+
+TrainStart train_start(const Job& options) {
+  Job all = options;
+  TrainStart start = !options.resume.empty()                       ? from_checkpoint(all)
+                     : options.from.empty() || options.keep_layers ? from_scratch(options)
+                                                                   : from_model(options);
+  check_targets(start.point, start.data);
+  check_targets(start.point, start.validation);
+  keep_to_same_rows(start.point, checksum(start.data, start.validation), options);
+  for (const auto& [key, field] : remembered) start.point.notes[key] = all.*field;
+  return start;
+}
+
+std::optional<HeldOutScore> held_out_score(const TrainStart& start, const Network& trained,
+                                           const Job& options) {
+  std::optional<HeldOutScore> score = start.trial_score;
+  if (start.held_out.rows.inputs.defined()) {
+    HeldOutScorer scorer(trained, start.held_out);
+    scorer.add(trained, start.held_out);
+    score = scorer.result();
+  }
+  if (score && score->score <= score->baseline + 0.005) {
+    note(options.on_note, "on held-out rows, the model is no better than always answering the {}",
+         score->is_accuracy ? "commonest class" : "mean");
+  }
+  return score;
+}
+
+}  // namespace flatnet::table

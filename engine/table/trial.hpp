@@ -1,0 +1,16 @@
+#pragma once
+
+#include "table/blueprint.hpp"
+
+namespace flatnet::table {
+
+struct TrialResult {
+  std::optional<Recipe> recipe{};  ///< The best, if the blueprint takes one.
+  std::optional<HeldOutScore> score{};
+};
+
+/// Trains as the job will, on the host and in bounded time, but with a fifth of the rows held out. That tells
+/// how good the model will be, and which recipe suits the table.
+TrialResult run_trial(const Blueprint& blueprint, const Samples& samples, AllRows& rows, const Job& given);
+
+}  // namespace flatnet::table

@@ -1,0 +1,76 @@
+import flatnet
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_array_equal
+
+FORMS = {
+    "pandas": lambda frame: frame,
+    "nullable": lambda frame: frame.convert_dtypes(),
+    "categorical": lambda frame: frame.astype({"town": "category"}),
+    "polars": pl.from_pandas,
+    "arrow": lambda frame: pa.Table.from_pandas(frame, preserve_index=False),
+    "arrow dictionary": lambda frame: pa.Table.from_pandas(
+        frame.astype({"town": "category"}), preserve_index=False
+    ),
+}
+
+
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+def test_a_frame_gives_the_bits_of_the_program(raw, form):
+    model = flatnet.train(form(raw.known), target="price", device="host", quiet=True)
+    assert model.to_bytes() == raw.path.read_bytes()
+    with pytest.warns(flatnet.TableWarning, match="has not learnt"):
+        assert_array_equal(model.predict(form(raw.new), device="host"), raw.expected)
+    assert model.held_out.measure == "r2"
+    assert model.held_out.score > 0.9 > 0.1 > model.held_out.baseline
+
+
+def test_options_are_those_of_the_program(raw, program, tmp_path, capsys):
+    file = raw.path.with_name("known.csv")
+    flags = "--target open --ignore price,at --layers 4:tanh,2:softmax --epochs 3 --rate 0.02 --batch full"
+    more = "--validation 0.25 --log-scale fee --class-weights true=2 --precision f64 --device host"
+    program("train", file, *flags.split(), *more.split(), "-o", tmp_path / "model")
+    options = {
+        "ignore": ["price", "at"],
+        "layers": "4:tanh,2:softmax",
+        "epochs": 3,
+        "rate": 0.02,
+        "batch": "full",
+    }
+    options |= {"validation": 0.25, "log_scale": "fee", "class_weights": {True: 2}, "precision": "f64"}
+    for data in (raw.known, file):
+        assert (
+            flatnet.train(data, "open", device="host", **options).to_bytes()
+            == (tmp_path / "model").read_bytes()
+        )
+        assert "'name' is left out" in capsys.readouterr().err
+
+
+def test_labels_keep_their_readings(raw):
+    model = flatnet.load(raw.path)
+    assert model.with_labels(model.labels).to_bytes() == model.to_bytes()
+    trainer = flatnet.Trainer(model, device="host")
+    complete = raw.known.dropna(subset="price")
+    with pytest.warns(flatnet.TableWarning):
+        assert np.isfinite(trainer.fit(complete, complete["price"], epochs=1).loss)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"target": "cost"}, "no column 'cost'"),
+        ({"strict": True}, r"(?s)problems.*column 'area'.*column 'town'"),
+        ({"task": "guess"}, "`task` is 'guess'"),
+        ({"epochs": -1}, "epochs is -1"),
+        ({"validation": 2}, "not a share"),
+    ],
+)
+def test_a_bad_table_or_option_is_named(raw, options, message):
+    with pytest.raises(flatnet.InputError, match=message):
+        flatnet.train(raw.known, **options)
+
+
+def test_the_manual(run_manual):
+    assert run_manual("tables.md")["model"].held_out.score > 0.9

@@ -1,0 +1,98 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "device_option.hpp"
+#include "job.hpp"
+#include "map_rows.hpp"
+#include "report.hpp"
+#include "table/encoding.hpp"
+#include "table/scores.hpp"
+#include "table/spelling.hpp"
+
+namespace flatnet::cli {
+namespace {
+
+constexpr std::size_t most_classes_shown = 40;
+constexpr std::size_t most_classes_in_json = 1024;
+
+void print_confusion(const Scores& scores) {
+  const std::vector<std::string>& classes = scores.classes();
+  const std::vector<double> recall = scores.recall();
+  if (classes.size() > most_classes_shown) {
+    fmt::print("\nThe confusion matrix of {} classes is too wide to show; `json` has it for up to {}.\n",
+               classes.size(), most_classes_in_json);
+    return;
+  }
+  const std::string corner = "actual \\ predicted";
+  std::vector<std::string> names;
+  std::vector<std::size_t> widths;
+  std::size_t side = corner.size();
+  for (std::size_t column = 0; column < classes.size(); ++column) {
+    const std::string& name = names.emplace_back(printable(classes[column]));
+    const std::size_t letters = letters_in(name);
+    side = std::max(side, letters);
+    widths.push_back(letters);
+    for (std::size_t row = 0; row < classes.size(); ++row)
+      widths.back() = std::max(widths.back(), std::to_string(scores.confusion(row, column)).size());
+  }
+  fmt::print("\n{:<{}}", corner, side);
+  for (std::size_t column = 0; column < names.size(); ++column)
+    fmt::print("  {:>{}}", names[column], widths[column]);
+  fmt::print("  recall");
+  for (std::size_t row = 0; row < names.size(); ++row) {
+    fmt::print("\n{:<{}}", names[row], side);
+    for (std::size_t column = 0; column < names.size(); ++column)
+      fmt::print("  {:>{}}", scores.confusion(row, column), widths[column]);
+    if (!std::isnan(recall[row])) fmt::print("  {:6.3f}", recall[row]);
+  }
+  fmt::print("\n");
+}
+
+void print_scores(const Scores& scores, bool as_json) {
+  const std::size_t classes = scores.classes().size();
+  nlohmann::ordered_json all{{"rows", scores.rows()}, {"mse", scores.mse()}};
+  if (scores.has_numbers()) all.update({{"rmse", std::sqrt(scores.mse())}, {"r2", scores.r2()}});
+  if (classes == 0) return print_report(all, as_json);
+  all.update({{"accuracy", scores.accuracy()}, {"auc", scores.auc()}});
+  if (scores.unclassified() > 0) all["unclassified"] = scores.unclassified();
+  if (as_json) all.update({{"classes", scores.classes()}, {"recall", scores.recall()}});
+  for (std::size_t row = 0; as_json && row < classes && classes <= most_classes_in_json; ++row) {
+    for (std::size_t column = 0; column < classes; ++column)
+      all["confusion"][row].push_back(scores.confusion(row, column));
+  }
+  print_report(all, as_json);
+  if (!as_json) print_confusion(scores);
+}
+
+}  // namespace
+
+void score(const Options& options) {
+  const DeviceShares devices = devices_of(options);
+  const Evaluator evaluator = evaluator_for(shared_model(options), devices, options);
+  const Network& network = evaluator.outline();
+  RowMap map;
+  map.work = [&](const Tensor& inputs, std::string& result) { result += bytes_of(evaluator.run(inputs)); };
+  if (!leads(options)) return map_rows(map, network, options.ranks.get());
+
+  Samples samples(options, network, Use::score);
+  Encoding encoding(samples, network, options.strict);
+  Scores scores(network, encoding.classes());
+  Tensor targets;
+  map.next = [&]() -> Tensor {
+    const std::optional<SampleBlock> block = samples.next(network.inputs() + 2 * network.outputs());
+    if (!block) return {};
+    targets = encoding.targets(*block);
+    return encoding.inputs(*block, true);
+  };
+  map.take = [&](std::string_view outputs, Range rows) {
+    scores.add(tensor_over(outputs, network.outputs(), network.precision()), targets.view(rows));
+  };
+  map_rows(map, network, options.ranks.get());
+  encoding.note_surprises(options.on_note);
+  print_scores(scores, options.json);
+}
+
+}  // namespace flatnet::cli

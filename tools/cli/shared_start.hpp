@@ -1,0 +1,11 @@
+#pragma once
+
+#include "commands.hpp"
+#include "table/train_start.hpp"
+
+namespace flatnet::cli {
+
+/// Under `mpirun` the leader reads the files, and gives the others their shards and the checkpoint.
+TrainStart shared_start(const Options& options);
+
+}  // namespace flatnet::cli

@@ -66,7 +66,7 @@ TEST_CASE("train puts a new head on frozen layers, and says when it has converge
   CHECK(shell.report("score new.flatnet boxes.csv --ignore price")["accuracy"] > 0.95);
   check_equal(values(load(shell / "new.flatnet").layer_weights(2)[0]),
               values(load(shell / "price.flatnet").layer_weights(2)[0]));
-  shell.refuses(head + "--layers 1", 1, "inputs");
+  shell.refuses(head + "--layers 1 --target height", 1, "'height' is one of the model's inputs");
   shell.refuses("train boxes.csv --from price.flatnet --ignore kind --freeze 9 -o new.flatnet", 2,
                 "--freeze");
   CHECK(shell.report(

@@ -55,7 +55,7 @@ TEST_CASE("the program regresses in the user's units") {
   CHECK(shell.flatnet("predict model new.csv").starts_with("price\n"));
 }
 
-TEST_CASE("columns are standardised, and a constant one stays finite") {
+TEST_CASE("columns are standardised, and a constant one has no effect") {
   const Shell shell;
   shell.write("rows.csv", "0,1,0.5\n0,2,0.7\n0,3,0.1\n");
   shell.flatnet("train rows.csv --layers 1 --epochs 1 -o model");
@@ -63,7 +63,7 @@ TEST_CASE("columns are standardised, and a constant one stays finite") {
     const Evaluation result =
         Evaluator(load(shell / "model"), way.device, way.schedule)
             .evaluate({tensor({0, 1, 0, 2, 0, 3, 7, 2}, {4, 2})}, {.layer_values = true});
-    check_each(values(result.layer_values.view({}, {2, 2})), {0, -1.2247, 0, 0, 0, 1.2247, 7, 0}, 1e-4);
+    check_each(values(result.layer_values.view({}, {2, 2})), {0, -1.2247, 0, 0, 0, 1.2247, 0, 0}, 1e-4);
   }
 }
 
@@ -101,7 +101,7 @@ TEST_CASE("targets are found by name or refused, never guessed wrong") {
   shell.refuses("predict model shifted.csv", 1, "takes 2 inputs");
 
   std::string prices = "area,price\n";
-  for (int row = 0; row < 30; ++row) prices += std::to_string(row) + ",$" + std::to_string(row) + "\n";
+  for (int row = 0; row < 30; ++row) prices += std::to_string(row) + ",EUR" + std::to_string(row) + "\n";
   shell.write("prices.csv", prices);
   shell.refuses("train prices.csv -o model", 1, "--task classify");
   shell.write("constant.csv", "1,0\n2,0\n");

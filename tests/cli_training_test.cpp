@@ -118,9 +118,9 @@ TEST_CASE("a model that could not be written is refused before it is trained") {
   CHECK(!std::filesystem::exists(shell / "log"));
 }
 
-TEST_CASE("by default the weight decay follows the noise in a small table") {
+TEST_CASE("by default a small table is fitted closely if it is clean, and loosely if it is noisy") {
   const Shell shell;
-  const auto decay = [&](double noise) {
+  const auto fit = [&](double noise) {
     Random random(62);
     std::string table;
     for (int row = 0; row < 150; ++row) {
@@ -129,11 +129,12 @@ TEST_CASE("by default the weight decay follows the noise in a small table") {
       table += std::to_string(std::sin(3 * x[0]) + noise * x[4]) + "\n";
     }
     shell.write("rows.csv", table);
-    shell.flatnet("train rows.csv --checkpoint point -o model");
-    return std::get<AdamW>(load_checkpoint(shell / "point").options.optimizer).decay;
+    shell.flatnet("train rows.csv -o model");
+    return shell.report("score model rows.csv")["r2"].get<double>();
   };
-  CHECK(decay(0) < 0.5);
-  CHECK(decay(3) > 2);
+  CHECK(fit(0) > 0.99);
+  // The signal is a seventh of the variance there, and the rest could only be memorised.
+  CHECK(fit(3) < 0.3);
 }
 
 TEST_CASE("the program weighs rows and classes") {

@@ -84,6 +84,35 @@ TEST_CASE("all the problems of a table come together, and name no flags") {
   check_error([&] { table.add_texts("e", {"x"}, {0, 0, 1, 0}); }, {"place 1"});
 }
 
+TEST_CASE("a last row of totals in a table is refused") {
+  Values prices = cycling(20, 20);
+  const auto outline = [&] {
+    Outline(Table().add_numbers("x", cycling(21, 4)).add_numbers("price", prices));
+  };
+  prices.push_back(189);
+  CHECK_NOTHROW(outline());
+  prices.back() = 190;
+  check_error(outline, {"line of totals"});
+}
+
+TEST_CASE("a table that is read in many blocks gives the rows of one that is read whole") {
+  Table table;
+  table.add_texts("shop", column_of(70'000, [](int row) { return fmt::format("s{}", row % 300); }))
+      .add_numbers("x", cycling(70'000, 7));
+  table.add_numbers("y", column_of(70'000, [](int row) { return row % 7 + (row % 300 == 5 ? 3.5 : 0); }));
+  // With the shops, the rows are held sparse.
+  for (const char* ignored : {"shop", ""}) {
+    const Network network =
+        train(table, {.ignore = ignored, .layers = "1", .epochs = 0}, Device::host()).network;
+    const Dataset whole{TableEncoder(network).encode(table),
+                        tensor(table.columns()[2].numbers, {70'000, 1}, DType::f32)};
+    double loss = 0;
+    train(table, {.ignore = ignored, .layers = "1", .epochs = 1, .batch = full_batch, .validation_share = 0},
+          Device::host(), {.on_epoch = [&](const Progress& progress) { loss = progress.loss; }});
+    check_each({loss}, {Evaluator(network).evaluate(whole).mse}, 1e-4);
+  }
+}
+
 TEST_CASE("a strict model of a table stays strict") {
   const Outline model(
       with_target(Table().add_texts("town", {"York", "Ely", "York"}).add_numbers("x", {1, 2, 4})),
@@ -191,13 +220,13 @@ TEST_CASE("thousands of categories in a table get an embedding, which a model fi
   const auto effect = [](int shop) { return static_cast<double>(shop * 7919 % 13); };
   Table table;
   table.add_texts("shop", column_of(9000, [](int row) { return fmt::format("s{}", row % 1500); }));
-  table.add_texts("town", column_of(9000, [](int row) { return fmt::format("t{}", row % 61); }));
+  table.add_texts("town", column_of(9000, [](int row) { return fmt::format("t{}", row % 1201); }));
   table.add_numbers("y",
-                    column_of(9000, [&](int row) { return effect(row % 1500) + effect(row % 61) + 0.5; }));
+                    column_of(9000, [&](int row) { return effect(row % 1500) + effect(row % 1201) + 0.5; }));
   const Folder folder;
   const Network trained =
       train(table,
-            {.layers = "1", .epochs = 30, .optimizer_settings = {{"rate", 0.01}}, .validation_share = 0},
+            {.layers = "1", .epochs = 60, .optimizer_settings = {{"rate", 0.01}}, .validation_share = 0},
             Device::host())
           .network;
   save(trained, folder / "model");

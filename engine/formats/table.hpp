@@ -22,6 +22,7 @@ class TableRows {
   [[nodiscard]] std::size_t bytes() const { return records_.bytes(); }
   /// With a decimal point, if the column is in doubt.
   [[nodiscard]] std::optional<double> number(std::size_t row, std::size_t column) const;
+  [[nodiscard]] bool has_decimal_comma(std::size_t column) const { return decimals_[column].mark == ','; }
   /// Whether the column's numbers could have either decimal mark. `check_decimal` then throws.
   [[nodiscard]] bool is_in_doubt(std::size_t column) const {
     return decimals_[column].doubtful_row.has_value();

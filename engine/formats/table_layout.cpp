@@ -111,7 +111,7 @@ bool holds_units(const Records& records, std::size_t record, std::size_t width) 
   const std::size_t end = std::min(records.size(), record + voting_records);
   if (record + 1 >= end || has_number(records, record)) return false;
   std::size_t units = 0;
-  bool bracketed = false;
+  bool is_plain_unit = false;
   for (std::size_t column = 0; column < width; ++column) {
     const std::string_view cell = records.field(record, column);
     if (means_no_number(cell)) continue;
@@ -122,9 +122,9 @@ bool holds_units(const Records& records, std::size_t record, std::size_t width) 
       numbers += is_number(records.field(below, column)) ? 1 : 0;
     }
     units += 2 * numbers >= end - record ? 1 : 0;
-    bracketed |= cell.find_first_of("[(") == 0;
+    is_plain_unit |= cell.find_first_of("[(") == 0 || cell == unit_of(cell);
   }
-  return units >= (bracketed ? 1 : 2);
+  return units >= (is_plain_unit ? 1 : 2);
 }
 
 void check_is_text(std::string_view top, const std::string& file) {

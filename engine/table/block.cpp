@@ -84,7 +84,10 @@ Tensor Block::numbers(const Columns& columns, DType type, bool finite) const {
     T* out = picked.matrix().row<T>();
     for (std::size_t row = 0, count = rows(); row < count; ++row) {
       for (const std::size_t column : columns) {
-        if (!as_is || !std::isfinite(*out)) *out = static_cast<T>(checked_number(row, column, type, finite));
+        if (!as_is || !std::isfinite(*out)) {
+          const double plain = plain_number(row, column);
+          *out = static_cast<T>(fits_float32(plain) ? plain : checked_number(row, column, type, finite));
+        }
         ++out;
       }
     }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <charconv>
+#include <cmath>
 #include <memory>
 #include <optional>
 #include <string>
@@ -54,6 +56,20 @@ class Block {
   }
   /// Call `check_decimal` before relying on it.
   [[nodiscard]] std::optional<double> number(std::size_t row, std::size_t column) const;
+  /// The same, but quicker, for a number that is held as one or written as C++ writes it. Otherwise NaN.
+  [[nodiscard]] double plain_number(std::size_t row, std::size_t column) const {
+    if (frame_ != nullptr) {
+      const Table::Column& own = frame_->columns()[column];
+      return own.places.empty() ? own.numbers[frame_rows_[row]] : NAN;
+    }
+    if (!lines_) return number(row, column).value_or(NAN);
+    const std::string_view cell = lines_->text(row, column);
+    double value = 0;
+    const auto [end, error] = std::from_chars(cell.data(), cell.data() + cell.size(), value);
+    return error == std::errc() && end == cell.data() + cell.size() && !lines_->has_decimal_comma(column)
+               ? value
+               : NAN;
+  }
   /// Throws if the column's numbers could have either decimal mark.
   void check_decimal(std::size_t column) const {
     if (lines_) lines_->check_decimal(column);
@@ -81,6 +97,9 @@ class Block {
   std::string file_;
   std::size_t first_row_ = 0;
 };
+
+/// False for NaN too.
+inline bool fits_float32(double value) { return std::abs(value) < 1e38; }
 
 inline constexpr const char* missing_value = "is a missing value; fill it in or remove the row";
 

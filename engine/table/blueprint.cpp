@@ -57,7 +57,8 @@ bool has_channels_last(const Samples& samples, const Job& options) {
 
 bool leaves_layers_open(const Samples& samples, const Job& options, std::size_t rows) {
   const DataFile& data = samples.data();
-  return options.layers.empty() && options.optimizer.empty() && options.input_shape.empty() &&
+  return options.layers.empty() && options.optimizer.empty() && !options.epochs && !options.batch &&
+         !options.optimizer_settings.contains("decay") && options.input_shape.empty() &&
          options.start == "auto" && !options.no_scaling && data.shape().pixels() == 1 && !data.is_sparse() &&
          suits_recipe({rows, samples.input_columns().size()});
 }

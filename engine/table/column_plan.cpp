@@ -72,7 +72,13 @@ ColumnPlan::ColumnPlan(Samples& samples, AllRows& rows, const Job& options,
   const bool trunk_reads = trunk != nullptr && !trunk->labels().readings.empty();
   if (trunk_reads) {
     inputs_.clear();
-    samples.set_inputs(data.named(input_names(trunk->labels())));
+    const Columns own = data.named(input_names(trunk->labels()));
+    for (const std::size_t column : own) {
+      if (!std::ranges::binary_search(samples.input_columns(), column))
+        fail("{} is one of the model's inputs, so it cannot be a target or be left out",
+             quote(data.names_of({column})[0]));
+    }
+    samples.set_inputs(own);
   }
   for (const InputColumn& input : inputs_) {
     const bool may_be_labels = input.declared == Role::category || (!leeway_.mends && data.has_cells()) ||

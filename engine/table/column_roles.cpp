@@ -69,6 +69,14 @@ bool is_measurement(std::string_view text) {
                              !first_word.ends_with('.') && is_number(first_word));
 }
 
+/// Such as 01/02/2024, whose day and month could be either way round.
+bool is_other_date(std::string_view text) {
+  text = text.substr(0, text.find(' '));
+  return text.size() >= 6 && text.size() <= 10 &&
+         text.find_first_not_of("0123456789/.") == std::string_view::npos &&
+         (std::ranges::count(text, '/') == 2 || std::ranges::count(text, '.') == 2);
+}
+
 /// Whether the words among a column's numbers are slips, and not values of their own.
 bool has_stray_words(const Survey& survey, const std::vector<Tally>& tallies, const Leeway& leeway) {
   std::size_t number_cells = 0;
@@ -97,6 +105,10 @@ Role role_of_text(const InputColumn& input, const Survey& survey, const Leeway& 
         "{} is not a plain number, in a column of numbers; correct it, or give `categorical` or `ignore` for "
         "the column",
         cell);
+  if (leeway.mends && is_other_date(tallies.front().label))
+    note(leeway.on_note,
+         "{} seems to hold dates, such as {}; only those written as 2024-01-31 are read as dates",
+         quote(input.name), quote(tallies.front().label));
   const std::size_t most = leeway.mends ? most_labels : most_strict_categories;
   if (tallies.size() > most || !survey.tallies.is_complete()) {
     const std::string reason = fmt::format("more than {} different values", most);

@@ -4,11 +4,20 @@
 #include <utility>
 
 #include "core/basics.hpp"
+#include "core/fail.hpp"
+#include "core/limits.hpp"
 #include "device/matrix.hpp"
 #include "device/sparse_rows.hpp"
 #include "table/bytes.hpp"
 
 namespace flatnet::table {
+namespace {
+
+std::string_view take_bytes(std::string_view& message, std::size_t count) {
+  return std::exchange(message, message.substr(count)).substr(0, count);
+}
+
+}  // namespace
 
 std::string bytes_of_sparse_row(const Tensor& rows, std::size_t row) {
   return with_real(rows.type(), [&]<class T>(T) {
@@ -65,49 +74,61 @@ void Dealer::send(const std::vector<std::string>& messages) {
   take(ranks_->scatter(std::vector<std::string_view>(messages.begin(), messages.end())));
 }
 
+void Dealer::Growing::append(std::string_view bytes) {
+  void* const old = memory.release();
+  void* const grown = std::realloc(old, size + bytes.size() + 1);
+  memory.reset(grown == nullptr ? old : grown);
+  if (grown == nullptr) throw std::bad_alloc();
+  size += bytes.copy(static_cast<char*>(grown) + size, bytes.size());
+}
+
 void Dealer::take(std::string_view message) {
-  std::memcpy(&notice_, message.data(), sizeof notice_);
-  message.remove_prefix(sizeof notice_);
-  for (std::size_t i = 0; i < memory_.size(); ++i) {
-    const std::size_t row_bytes = notice_.parts[i].width * size_of(notice_.parts[i].type);
-    if (notice_.parts[i].sparse) take_sparse_rows(message);
-    if (row_bytes == 0 || notice_.parts[i].sparse) continue;
-    void* const old = memory_[i].release();
-    void* const grown = std::realloc(old, (kept_ + notice_.rows + 1) * row_bytes);
-    memory_[i].reset(grown == nullptr ? old : grown);
-    if (grown == nullptr) throw std::bad_alloc();
-    message.remove_prefix(
-        message.copy(static_cast<char*>(grown) + kept_ * row_bytes, notice_.rows * row_bytes));
+  std::memcpy(&notice_, take_bytes(message, sizeof notice_).data(), sizeof notice_);
+  for (std::size_t i = 0; i < notice_.parts.size(); ++i) {
+    const Part& part = notice_.parts[i];
+    if (part.sparse) {
+      take_sparse_rows(message);
+    } else {
+      own_->parts[i].append(take_bytes(message, notice_.rows * part.width * size_of(part.type)));
+    }
   }
   kept_ += notice_.rows;
 }
 
 void Dealer::take_sparse_rows(std::string_view& message) {
-  const auto take_bytes = [&](std::size_t count) {
-    return std::exchange(message, message.substr(count)).substr(0, count);
-  };
+  std::vector<std::size_t> spans;
+  std::string columns;
+  std::string values;
+  std::size_t end = own_->columns.size / sizeof(std::int32_t);
   for (std::size_t row = 0; row < notice_.rows; ++row) {
-    std::int64_t count = 0;
-    std::memcpy(&count, take_bytes(sizeof count).data(), sizeof count);
-    offsets_.push_back(offsets_.back() + count);
-    columns_ += take_bytes(static_cast<std::size_t>(count) * sizeof(std::int32_t));
-    values_ += take_bytes(static_cast<std::size_t>(count) * size_of(notice_.parts[0].type));
+    std::size_t count = 0;
+    std::memcpy(&count, take_bytes(message, sizeof count).data(), sizeof count);
+    spans.insert(spans.end(), {end, end + count});
+    end += count;
+    own_->non_zeros.longest_row = std::max(own_->non_zeros.longest_row, count);
+    columns += take_bytes(message, count * sizeof(std::int32_t));
+    values += take_bytes(message, count * size_of(notice_.parts[0].type));
   }
+  if (end > limits::non_zeros) fail("the rows are past the limit of {} non-zeros", limits::non_zeros);
+  own_->parts[0].append({reinterpret_cast<const char*>(spans.data()), spans.size() * sizeof end});
+  own_->columns.append(columns);
+  own_->values.append(values);
 }
 
 Dataset Dealer::collected() {
   const auto tensor = [&](std::size_t i) -> Tensor {
     const Part part = notice_.parts[i];
+    void* const memory = own_->parts[i].memory.get();
     if (part.width == 0) return {};
-    if (part.sparse) {
-      const auto count = static_cast<std::size_t>(offsets_.back());
-      const Csr rows{part.width, offsets_, {reinterpret_cast<const std::int32_t*>(columns_.data()), count}};
-      return with_real(part.type, [&]<class T>(T) {
-        return Tensor::sparse(rows, std::span(reinterpret_cast<const T*>(values_.data()), count));
-      });
-    }
-    const Matrix layout = host_matrix(memory_[i].get(), part.type, {kept_, part.width});
-    return {Device::host(), std::move(memory_[i]), layout};
+    if (!part.sparse)
+      return {Device::host(), std::shared_ptr<void>(own_, memory),
+              host_matrix(memory, part.type, {kept_, part.width})};
+    const Extent all{1, own_->columns.size / sizeof(std::int32_t)};
+    own_->non_zeros.columns = host_matrix(own_->columns.memory.get(), DType::f32, all);
+    own_->non_zeros.values = host_matrix(own_->values.memory.get(), part.type, all);
+    Matrix spans = host_matrix(memory, DType::i64, {kept_, 2});
+    spans.non_zeros = &own_->non_zeros;
+    return {Device::host(), own_, spans, part.width};
   };
   return {tensor(0), tensor(1), tensor(2)};
 }

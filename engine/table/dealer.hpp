@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdlib>
 
+#include "device/matrix.hpp"
 #include "table/job.hpp"
 
 namespace flatnet::table {
@@ -22,8 +23,18 @@ class Dealer {
   Dataset receive();
 
  private:
-  struct Free {
-    void operator()(void* memory) const { std::free(memory); }
+  /// Bytes from `realloc`, which grows a large block without holding it twice.
+  struct Growing {
+    std::unique_ptr<void, void (*)(void*)> memory{nullptr, std::free};
+    std::size_t size = 0;
+
+    void append(std::string_view bytes);
+  };
+  struct Kept {
+    std::array<Growing, 3> parts;  ///< Of sparse inputs, the first has each row's start and end.
+    Growing columns;
+    Growing values;
+    NonZeros non_zeros;
   };
   struct Part {
     std::size_t width = 0;
@@ -46,12 +57,7 @@ class Dealer {
   Notice notice_;
   std::size_t dealt_ = 0;
   std::size_t kept_ = 0;
-  /// From `realloc`, which grows a large block without holding it twice.
-  std::array<std::unique_ptr<void, Free>, 3> memory_;
-  // Of sparse inputs.
-  std::vector<std::int64_t> offsets_{0};
-  std::string columns_;
-  std::string values_;
+  std::shared_ptr<Kept> own_ = std::make_shared<Kept>();
 };
 
 }  // namespace flatnet::table

@@ -43,7 +43,7 @@ std::optional<double> InputEncoder::value(const Place& place, std::size_t featur
   const bool is_date = own.kind == Reading::Kind::days;
   const std::optional<double> found =
       is_date ? parse_date(block.text(row, column).value_or("")) : block.number(row, column);
-  if (found && std::abs(*found) < 1e38) {
+  if (found && fits_float32(*found)) {
     if (own.kind == Reading::Kind::positive && *found <= 0)
       block.reject(row, column, "is not above 0, but the model takes its logarithm");
     return found;
@@ -90,6 +90,13 @@ void InputEncoder::encode_row(const Place& place, const Put& put) const {
       continue;
     }
     const Feature& own = features_[feature];
+    const double plain = own.kind == Reading::Kind::number
+                             ? place.block.plain_number(place.row, place.source.columns[feature])
+                             : NAN;
+    if (fits_float32(plain)) {
+      put(own.first_input, plain);
+      continue;
+    }
     const std::optional<double> cell = value(place, feature);
     if (cell && own.kind == Reading::Kind::number) {
       put(own.first_input, *cell);

@@ -22,11 +22,11 @@ std::span<const Recipe> recipes() {
   return all;
 }
 
-std::size_t Recipe::epochs(std::size_t rows, std::size_t batch) const {
+std::size_t Recipe::epochs(std::size_t rows) const {
   constexpr std::size_t fewest_epochs = 10;
   constexpr std::size_t fewest_steps = 600;
   constexpr std::size_t enough_steps = 12000;
-  const std::size_t steps = ceil_div(rows, std::min(batch, rows));
+  const std::size_t steps = ceil_div(rows, batch(rows));
   return std::max(
       {fewest_epochs, ceil_div(fewest_steps, steps), std::min(usual_epochs, enough_steps / steps)});
 }

@@ -24,7 +24,7 @@ struct Recipe {
   /// The layers between the scaled inputs, after any embedding, and the last layer.
   void append_to(NetworkBuilder& builder, const std::vector<Sample>& inputs, const Labels& labels) const;
   static std::size_t batch(std::size_t rows) { return rows < 2500 ? 32 : 128; }
-  [[nodiscard]] std::size_t epochs(std::size_t rows, std::size_t batch) const;
+  [[nodiscard]] std::size_t epochs(std::size_t rows) const;
 };
 
 bool suits_recipe(Extent table);

@@ -6,22 +6,31 @@
 
 namespace flatnet::table {
 
+void Survey::add_value(Cells& kind, double value, const Block& block, std::size_t row) {
+  kind.add(block, row, column);
+  values.add(value);
+  sum += value;
+  last = value;
+  lowest = std::min(lowest, value);
+  highest = std::max(highest, value);
+  is_whole = is_whole && value == std::floor(value);
+  if (value <= 0) not_positive.add(block, row, column);
+}
+
 void Survey::add_cell(const Block& block, std::size_t row) {
+  if (const double plain = block.plain_number(row, column); !std::isnan(plain))
+    return add_value(numbers, plain, block, row);
   const std::string_view text = block.text(row, column).value_or("");
-  std::optional<double> value = block.number(row, column);
-  if (value ? std::isnan(*value) : means_no_number(text)) {
+  const std::optional<double> number = block.number(row, column);
+  if (number ? std::isnan(*number) : means_no_number(text)) {
     if (text.empty()) empty.add(block, row, column);
     return gaps.add(block, row, column);
   }
-  Cells& kind = value ? numbers : dates;
-  if (!value) value = parse_date(text);
-  if (!value) return words.add(block, row, column);
-  kind.add(block, row, column);
-  values.add(*value);
-  lowest = std::min(lowest, *value);
-  highest = std::max(highest, *value);
-  is_whole &= *value == std::floor(*value);
-  if (*value <= 0) not_positive.add(block, row, column);
+  if (!number) {
+    const std::optional<double> days = parse_date(text);
+    return days ? add_value(dates, *days, block, row) : words.add(block, row, column);
+  }
+  add_value(numbers, *number, block, row);
   const std::string_view own_unit = unit_of(text);
   if (own_unit.empty()) return;
   amounts.add(block, row, column);

@@ -38,6 +38,8 @@ struct Survey {
   std::string other_unit{};  ///< The first amount with another.
   double lowest = HUGE_VAL;
   double highest = -HUGE_VAL;
+  double sum = 0;
+  double last = 0;
   bool is_whole = true;
   Tallies tallies{};
   std::string fault{};  ///< The message about a cell that cannot be read in any way.
@@ -46,6 +48,7 @@ struct Survey {
   [[nodiscard]] std::size_t rows() const { return gaps.count + numbers.count + dates.count + words.count; }
 
  private:
+  void add_value(Cells& kind, double value, const Block& block, std::size_t row);
   void add_cell(const Block& block, std::size_t row);
 };
 

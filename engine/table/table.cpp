@@ -111,8 +111,15 @@ std::vector<std::size_t> TableEncoder::class_numbers(const Table& labels) const 
   if (labels.columns().size() != 1) fail("classes are one column, not {}", labels.columns().size());
   const table::Block block(labels, {});
   std::vector<std::size_t> numbers(block.rows());
-  for (std::size_t row = 0; row < numbers.size(); ++row)
-    numbers[row] = parts_->classes.at(block, row, 0, "classes");
+  const Table::Column& column = labels.columns()[0];
+  std::vector<std::size_t> of_text(column.texts.size(), Range::to_end);
+  for (std::size_t row = 0; row < numbers.size(); ++row) {
+    std::size_t unknown = Range::to_end;
+    std::size_t& known =
+        column.places.empty() ? unknown : of_text[static_cast<std::size_t>(column.places[row])];
+    if (known == Range::to_end) known = parts_->classes.at(block, row, 0, "classes");
+    numbers[row] = known;
+  }
   return numbers;
 }
 

@@ -125,6 +125,11 @@ std::vector<std::string> target_classes_of(const Samples& samples, const std::ve
     if (targets.size() == 1 && !is_quantity && holds_classes(samples, survey, options, layers))
       return classes_in(file, survey, options);
     if (survey.gaps.count > 0) fail("{} {}", survey.gaps.first, missing_value);
+    // Spreadsheets often end so, and one such row would outweigh all the others.
+    if (file.has_cells() && survey.values.distinct() >= 10 && survey.last == survey.highest &&
+        std::abs(survey.sum - 2 * survey.last) < 1e-6 * survey.last)
+      fail("the last row of {} has the sum of all the others as its target; remove that line of totals",
+           file.name());
     check_numbers(file.names_of({survey.column})[0], survey, logarithm, leeway);
   }
   if (options.task.empty() && lists_target(options.categorical, "`categorical`"))

@@ -117,8 +117,8 @@ TrainSettings train_settings(const Job& options, const Network& network, const T
   chosen.class_weights = class_weights(options, network, chosen.loss, data, classes);
   chosen.validation_share = options.held_share();
   chosen.patience = options.patience;
-  const std::size_t epochs = options.epochs.value_or(recipe ? recipe->epochs(rows, chosen.batch)
-                                                            : default_epochs(rows, chosen.batch));
+  const std::size_t epochs =
+      options.epochs.value_or(recipe ? recipe->epochs(rows) : default_epochs(rows, chosen.batch));
   if (recipe && options.warmup_steps == 0)
     chosen.warmup_steps = std::min<std::size_t>(epochs * ceil_div(rows, chosen.batch) / 20, 500);
   return {chosen, epochs};

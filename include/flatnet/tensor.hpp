@@ -88,12 +88,12 @@ class Tensor {
   [[nodiscard]] Matrix stored() const;
   [[nodiscard]] Tensor with_rows(std::span<const std::int64_t> rows) const;
   Tensor(Device device, std::shared_ptr<void> memory, const Matrix& layout);
+  Tensor(Device device, std::shared_ptr<void> memory, const Matrix& spans, std::size_t width);
 
  private:
   template <class T>
   static Tensor sparse_of(const Csr& rows, std::span<const T> values);
   static Tensor sparse_copy(const Matrix& rows, std::size_t width, const Device& device, DType type);
-  Tensor(Device device, std::shared_ptr<void> memory, const Matrix& spans, std::size_t width);
 
   Device device_;
   std::shared_ptr<void> memory_;

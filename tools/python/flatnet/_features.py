@@ -77,6 +77,11 @@ def _text(value: object) -> str:
     return "" if text in ("None", "nan", "<NA>", "NaT") else text
 
 
+def _add_as_texts(table: _native.Table, name: str, values: Array) -> None:
+    distinct, inverse = np.unique(values, return_inverse=True)
+    table.add_texts(name, [_text(value) for value in distinct], inverse.astype(np.int32))
+
+
 def _add_column(table: _native.Table, name: str, column: Any, as_written: bool) -> None:
     role = f"the column {name!r}"
     # On its way to NumPy, an Arrow dictionary would lose its nulls.
@@ -102,8 +107,7 @@ def _add_column(table: _native.Table, name: str, column: Any, as_written: bool) 
         ]
         table.add_texts(name, list(places), np.array(found, np.int32))
     else:
-        distinct, inverse = np.unique(values, return_inverse=True)
-        table.add_texts(name, [_text(value) for value in distinct], inverse.astype(np.int32))
+        _add_as_texts(table, name, values)
 
 
 def native_table(columns: Iterable[tuple[str, object]]) -> _native.Table:
@@ -140,5 +144,10 @@ class Encoder:
         return inputs
 
     def class_numbers(self, labels: Array, role: str) -> Array:
+        table = _native.Table()
         with as_input_errors(role):
-            return self._native.class_numbers(native_table([("class", labels)]))
+            if labels.dtype.kind == "O":
+                _add_column(table, "class", labels, as_written=True)
+            else:
+                _add_as_texts(table, "class", labels)
+            return self._native.class_numbers(table)

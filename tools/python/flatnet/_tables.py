@@ -110,7 +110,7 @@ def train(
         rows, is_accuracy, own, baseline = score
         model.held_out = HeldOutScore(rows, "accuracy" if is_accuracy else "r2", own, baseline)
         notes.append(
-            f"on {rows} held-out rows, {model.held_out.measure} is {own:.4f}; the baseline's is {baseline:.4f}"
+            f"on {rows} held-out rows, {model.held_out.measure} is {own:.4f}; baseline {baseline:.4f}"
         )
     if notes and not quiet:
         print(*notes, sep="\n", file=sys.stderr)

@@ -294,3 +294,15 @@ TEST_CASE("the program and the library train one model, and the program names se
              values(Evaluator(own.network).run(row)), 1e-6);
   CHECK(has(shell.read("err"), "1 value(s) that the model has not learnt, such as 'pink'"));
 }
+
+TEST_CASE("an index of dates is an input, and further training keeps a log scale") {
+  const Shell shell;
+  shell.write("days.csv", ",note,y\n2024-01-01,a;1,10\n2024-01-02,a;1,100\n2024-01-03,b;1,1000.5\n");
+  shell.flatnet("train days.csv --log-scale y --epochs 1 -o model");
+  CHECK(shell.report("inspect model")["readings"] == json{"days", "category", "category"});
+  shell.flatnet("train days.csv --from model --epochs 1 --checkpoint point -o tuned");
+  CHECK(has(load_checkpoint(shell / "point").options.loss_formula, "log(t)"));
+  save(line_network(), shell / "line");
+  shell.write("shares.csv", "x\n13.5%\n");
+  shell.refuses("predict line shares.csv", 1, "not a plain number");
+}

@@ -84,6 +84,28 @@ TEST_CASE("all the problems of a table come together, and name no flags") {
   check_error([&] { table.add_texts("e", {"x"}, {0, 0, 1, 0}); }, {"place 1"});
 }
 
+TEST_CASE("cells of a table that only look like the usual ones are told apart") {
+  Table table;
+  table.add_numbers("custid", column_of(40, [](int row) { return 97.0 * row; }))
+      .add_texts("fee", column_of(40, [](int row) { return fmt::format("${}", row % 9); }));
+  table.add_texts("day", column_of(40, [](int row) { return fmt::format("2024-01-0{}", 1 + row % 3); }));
+  table.add_texts("season",
+                  column_of(40, [](int row) { return fmt::format("20{}-{}", 10 + row % 4, 11 + row % 4); }));
+  table.add_texts("y", column_of(40, [](int row) { return row == 7 ? "." : fmt::format("{}.5", row); }));
+  const Outline model(table);
+  CHECK(has(model.notes, "left out 1 of 40 row(s)"));
+  check_equal(model.inputs({{"fee", "$5"}, {"day", "2024-01-03 6:00"}, {"season", "2012-13"}}),
+              {5, 1.25, 0, 0, 1, 0});
+  check_error([&] { std::ignore = model.inputs({{"fee", "5%"}, {"day", "2024-01-03"}, {"season", ""}}); },
+              {"'5%' has a unit"});
+  check_error([&] { std::ignore = model.inputs({{"fee", "5"}, {"day", "9:30"}, {"season", ""}}); },
+              {"'9:30' has no date"});
+  CHECK(
+      Outline(Table().add_numbers("x", {1, 2, 3}).add_texts("y", {"1E2", "10E1", "A1"}), {.task = "classify"})
+          .labels()
+          .classes == Texts{"10E1", "1E2", "A1"});
+}
+
 TEST_CASE("a last row of totals in a table is refused") {
   Values prices = cycling(20, 20);
   const auto outline = [&] {

@@ -36,7 +36,7 @@ class DateReader {
   }
 
   double seconds() {
-    double total = 3600.0 * number(2, 23);
+    double total = 3600.0 * number(rest_.find(':') == 1 ? 1 : 2, 23);
     require(accept(":"));
     total += 60.0 * number(2, 59);
     if (accept(":")) total += number(2, 60);
@@ -71,9 +71,8 @@ class DateReader {
 }  // namespace
 
 std::optional<double> parse_date(std::string_view text) {
-  if (text.size() < 5) return std::nullopt;
-  const bool has_day = text[2] != ':';
-  if (has_day && text[4] != '-' && text[4] != '/') return std::nullopt;
+  const bool has_day = !is_time_of_day(text);
+  if (has_day && (text.size() < 5 || (text[4] != '-' && text[4] != '/'))) return std::nullopt;
   DateReader reader(text);
   double days = has_day ? reader.days(text.substr(4, 1)) : 0;
   if (!reader.at_end()) {

@@ -9,4 +9,7 @@ namespace flatnet {
 /// A time with a zone is brought to UTC.
 std::optional<double> parse_date(std::string_view text);
 
+/// Of a text that `parse_date` reads: whether it lacks a day.
+inline bool is_time_of_day(std::string_view text) { return text.find(':') <= 2; }
+
 }  // namespace flatnet

@@ -133,12 +133,14 @@ json describe_reading(const Reading& reading) {
   json entry{{"kind", names::of(names::readings, reading.kind)}, {"fill", reading.fill}};
   if (reading.time != 0) entry["time"] = reading.time;
   if (!reading.codes.empty()) entry["codes"] = reading.codes;
+  if (!reading.unit.empty()) entry["unit"] = reading.unit;
   return entry;
 }
 
 Reading read_reading(const json& entry) {
   return {choice<Reading::Kind>(names::readings, entry, "kind"), entry.at("fill").get<double>(),
-          entry.value("time", 0.0), entry.value("codes", std::vector<std::string>())};
+          entry.value("time", 0.0), entry.value("codes", std::vector<std::string>()),
+          entry.value("unit", "")};
 }
 
 Archive archive_of(const Network& network, const std::filesystem::path& path) {

@@ -44,6 +44,13 @@ std::size_t usual_width(const Records& records, const std::string& file) {
   return best;
 }
 
+bool is_even_with_commas(std::string_view text) {
+  const Records sample(text, ',', voting_records);
+  std::size_t record = 0;
+  while (record < sample.size() && sample.width(record) == sample.width(0)) ++record;
+  return sample.size() > 0 && record == sample.size() && sample.width(0) > 1;
+}
+
 /// A comma comes late, since it may be a decimal mark among other delimiters.
 char find_delimiter(std::string_view text, const std::string& file) {
   // R's write.table quotes the names, and puts a space between them.
@@ -55,7 +62,7 @@ char find_delimiter(std::string_view text, const std::string& file) {
     if (text.find(candidate) == std::string_view::npos) continue;
     const Records sample(text, candidate, voting_records);
     const std::size_t width = usual_width(sample, file);
-    if (width < 2) continue;
+    if (width < 2 || (candidate != ',' && sample.width(0) == 1 && is_even_with_commas(text))) continue;
     const std::size_t last = sample.size() - 1;
     // Any of them may also be padding or part of a text, so one with numbers around it comes first.
     const std::size_t needed = candidate == ' ' ? std::max<std::size_t>(2, sample.width(last) - 1) : 1;
@@ -91,7 +98,7 @@ bool is_index(const Records& records, std::size_t first) {
   for (std::size_t record = first; record < records.size(); ++record) {
     const std::string_view cell = records.field(record, 0);
     whole &= cell.find_first_not_of("0123456789") == std::string_view::npos;
-    words &= !is_number(cell);
+    words &= !is_number(cell) && !parse_date(cell);
     distinct.insert(cell);
   }
   return whole || (words && distinct.size() == records.size() - first);

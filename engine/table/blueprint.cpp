@@ -120,8 +120,10 @@ Blueprint::Blueprint(Samples& samples, AllRows& rows, const Job& options)
       options.labels.empty() && rows.count() > 1 && !file.is(ArrayFormat::egb)) {
     fail("the last column of {} is the target by default, but it is constant; give `target`", file.name());
   }
-  if (has_log_targets() && (!ends_linear() || options.loss != "auto" || !options.loss_formula.empty()))
-    fail<UsageError>("a target in `log_scale` needs a linear last layer, and has a loss of its own");
+  if (has_log_targets() &&
+      (!ends_linear() || options.no_scaling || options.loss != "auto" || !options.loss_formula.empty()))
+    fail<UsageError>(
+        "a target in `log_scale` needs scaling and a linear last layer, and has a loss of its own");
 }
 
 bool Blueprint::ends_linear() const {

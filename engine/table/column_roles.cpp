@@ -46,7 +46,9 @@ Role role_of_whole_numbers(const InputColumn& input, const Survey& survey, const
          quote(input.name));
     return Role::category;
   }
-  if (!is_named_id && !is_counter(survey)) return Role::number;
+  const bool may_be_named_id =
+      last.ends_with("id") && survey.values.distinct() == survey.values.values().size();
+  if (!is_named_id && !may_be_named_id && !is_counter(survey)) return Role::number;
   const bool is_named_axis = (input.name.size() == 1 && input.name != "X") ||
                              std::ranges::any_of(words, [](const std::string& word) {
                                return is_among(word, {"time", "step", "tick", "second", "seconds", "minute",
@@ -110,6 +112,9 @@ Role role_of_text(const InputColumn& input, const Survey& survey, const Leeway& 
          "{} seems to hold dates, such as {}; only those written as 2024-01-31 are read as dates",
          quote(input.name), quote(tallies.front().label));
   const std::size_t most = leeway.mends ? most_labels : most_strict_categories;
+  if (!survey.tallies.is_complete() && tallies.size() <= most)
+    fail("{} comes after many numbers or dates; correct it, or give `categorical` or `ignore` for the column",
+         cell);
   if (tallies.size() > most || !survey.tallies.is_complete()) {
     const std::string reason = fmt::format("more than {} different values", most);
     if (!leeway.mends)
@@ -120,7 +125,7 @@ Role role_of_text(const InputColumn& input, const Survey& survey, const Leeway& 
     note(leeway.on_note, "{} is left out, since it has {}", quote(input.name), reason);
     return Role::left_out;
   }
-  const std::size_t filled = survey.rows() - survey.empty.count;
+  const std::size_t filled = survey.rows() - survey.gaps.count;
   const bool hardly_repeats = tallies.size() > 10 ? 2 * tallies.size() > filled
                                                   : tallies.size() > 5 && tallies.size() == survey.rows();
   if (!hardly_repeats) return Role::category;
@@ -130,8 +135,11 @@ Role role_of_text(const InputColumn& input, const Survey& survey, const Leeway& 
                    "`categorical`", leeway);
 }
 
+/// Many other cells among dates show that they only look so, as the seasons 2011-12 and 2012-13 do.
 Role guessed_role(const InputColumn& input, const Survey& survey, const Leeway& leeway) {
-  if (leeway.mends && survey.dates.count > survey.words.count + survey.numbers.count) {
+  if (leeway.mends && survey.dates.count > 0 &&
+      survey.words.count + survey.numbers.count <=
+          std::max<std::size_t>(survey.dates.count > 2 ? 1 : 0, survey.dates.count / 50)) {
     if (survey.dates.count + survey.gaps.count == survey.rows()) return Role::date;
     fail(
         "{} is not a date, in a column of dates; correct it, or give `categorical` or `ignore` for the "
@@ -180,8 +188,11 @@ void check_numbers(const std::string& name, const Survey& survey, bool logarithm
   if (survey.amounts.count > 0)
     note(leeway.on_note, "{}: {} amount(s) are read without their {}", quote(name), survey.amounts.count,
          survey.unit);
+}
+
+void note_decades(const std::string& name, const Survey& survey, const Leeway& leeway) {
   const double low = survey.values.quantile(0.05);
-  if (!logarithm && survey.lowest > 0 && survey.values.quantile(0.95) >= 1000 * low &&
+  if (survey.lowest > 0 && survey.values.quantile(0.95) >= 1000 * low &&
       survey.values.quantile(0.95) >= 10 * survey.values.quantile(0.5))
     note(leeway.on_note, "{} spans {:.0f} decades; `log_scale` may suit it", quote(name),
          std::log10(survey.highest) - std::log10(survey.lowest));
@@ -192,6 +203,7 @@ Role role_of(const InputColumn& input, const Survey& survey, const Leeway& leewa
   const Role role = input.declared ? *input.declared : guessed_role(input, survey, leeway);
   if (role == Role::number || role == Role::logarithm)
     check_numbers(input.name, survey, role == Role::logarithm, leeway);
+  if (role == Role::number) note_decades(input.name, survey, leeway);
   if (role != Role::category) return role;
   if (!leeway.mends && survey.empty.count > 0) fail("{} {}", survey.empty.first, missing_value);
   const std::size_t most = leeway.mends ? most_labels : most_strict_categories;

@@ -27,6 +27,8 @@ Role role_of(const InputColumn& input, const Survey& survey, const Leeway& leewa
 
 /// Throws unless the column holds numbers that can be read as they are, or with their `logarithm` taken.
 void check_numbers(const std::string& name, const Survey& survey, bool logarithm, const Leeway& leeway);
+/// Points to `log_scale` if the numbers span several decades.
+void note_decades(const std::string& name, const Survey& survey, const Leeway& leeway);
 /// Whether a few values include some such as 3.1 and 3.10, which are one number but two codes.
 bool has_twin_codes(const Survey& survey);
 

@@ -36,6 +36,22 @@ void InputEncoder::check_decimals(const Block& block, const Source& source) cons
   }
 }
 
+void InputEncoder::check_kind(const Place& place, std::size_t feature) const {
+  const Feature& own = features_[feature];
+  const std::size_t column = place.source.columns[feature];
+  const std::string_view text = place.block.text(place.row, column).value_or("");
+  if (own.kind == Reading::Kind::days) {
+    if (is_time_of_day(text) && std::abs(readings_[own.first_input].time) > 2)
+      place.block.reject(place.row, column, "has no date, unlike the times in training");
+    return;
+  }
+  const std::string_view unit = unit_of(text);
+  if (unit.empty() || (mends(place.source) && unit == readings_[own.first_input].unit)) return;
+  place.block.reject(
+      place.row, column,
+      mends(place.source) ? "has a unit that this column did not have in training" : "is not a plain number");
+}
+
 std::optional<double> InputEncoder::value(const Place& place, std::size_t feature) const {
   const auto& [block, row, source, finite] = place;
   const Feature& own = features_[feature];
@@ -44,6 +60,7 @@ std::optional<double> InputEncoder::value(const Place& place, std::size_t featur
   const std::optional<double> found =
       is_date ? parse_date(block.text(row, column).value_or("")) : block.number(row, column);
   if (found && fits_float32(*found)) {
+    check_kind(place, feature);
     if (own.kind == Reading::Kind::positive && *found <= 0)
       block.reject(row, column, "is not above 0, but the model takes its logarithm");
     return found;
@@ -128,7 +145,7 @@ void InputEncoder::encode_row(const Place& place, const Put& put) const {
 }
 
 Tensor InputEncoder::dense(const Block& block, Source& source, bool finite) const {
-  if (has_only_numbers_ && (!mends(source) || block.is_array())) {
+  if (has_only_numbers_ && block.is_array()) {
     Tensor numbers = block.numbers(source.columns, type_, finite && !mends(source));
     if (!mends(source) || numbers.is_sparse() || std::isfinite(ops::sum(numbers).item())) return numbers;
   }

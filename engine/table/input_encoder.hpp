@@ -45,6 +45,8 @@ class InputEncoder {
   void encode_row(const Place& place, const Put& put) const;
   template <class Put>
   void encode_category(const Place& place, std::size_t feature, const Put& put) const;
+  /// Throws at an amount or a time that would mean something else to the model.
+  void check_kind(const Place& place, std::size_t feature) const;
   /// A cell's number, or its date in days. Nothing for a gap that is to be filled.
   [[nodiscard]] std::optional<double> value(const Place& place, std::size_t feature) const;
   [[nodiscard]] bool mends(const Source& source) const { return !readings_.empty() && !source.strict; }

@@ -88,6 +88,7 @@ void add_inputs(Labels& labels, const InputColumn& input, const Survey& survey, 
     add(labels, input,
         {survey.lowest < survey.highest ? Kind::number : Kind::constant, survey.values.quantile(0.5)});
   }
+  labels.readings.back().unit = survey.unit;
   if (survey.gaps.count == 0) return;
   add(labels, input, {Kind::gap, 1});
   note(on_note, "{}: {} of {} values are missing; they get the median, and an input that marks them",

@@ -273,13 +273,25 @@ std::optional<SampleBlock> Samples::next(std::size_t values) {
 void Samples::leave_out_rows_without_target(SampleBlock& block) {
   if (targets_.empty() || options_.strict || !target_file().has_cells()) return;
   const Block& cells = block.targets();
+  // A dash or None is a gap only among numbers.
+  const auto holds_numbers = [&](std::size_t column) {
+    bool any = false;
+    for (std::size_t row = 0; row < std::min<std::size_t>(block.rows(), 1000); ++row) {
+      const bool is_numeric = cells.number(row, column).has_value();
+      if (!is_numeric && !means_no_number(cells.text(row, column).value_or(""))) return false;
+      any |= is_numeric;
+    }
+    return any;
+  };
+  const bool are_numbers = options_.task != "classify" && std::ranges::all_of(targets_, holds_numbers);
   std::vector<std::int64_t> complete;
   for (std::size_t row = 0; row < block.rows(); ++row) {
     const auto lacks = [&](std::size_t column) {
       const std::optional<std::string_view> text = cells.text(row, column);
       if (!text) return std::isnan(cells.number(row, column).value_or(0));
       // An imported model may have a class that is spelled like a gap.
-      return means_missing(*text) && std::ranges::count(known_.classes, *text) == 0;
+      return (are_numbers ? means_no_number(*text) : means_missing(*text)) &&
+             std::ranges::count(known_.classes, *text) == 0;
     };
     if (std::ranges::none_of(targets_, lacks)) complete.push_back(static_cast<std::int64_t>(row));
   }

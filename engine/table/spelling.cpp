@@ -38,6 +38,9 @@ std::string spelled(std::string_view text, std::optional<double> number) {
   if (!unit_of(text).empty()) return std::string(text);
   // Past this, two whole numbers can be one double.
   if (std::abs(*number) > 0x1p53 && !text.empty()) return std::string(text);
+  // Numbers have a point or a sign beside their exponent, and codes such as 1E2 do not.
+  if (text.find('E') != std::string_view::npos && text.find_first_of(".,+-") == std::string_view::npos)
+    return std::string(text);
   // Codes such as 3.10 and 007 are not 3.1 and 7.
   const bool may_be_code = *number != std::floor(*number)
                                ? text.ends_with('0')

@@ -131,6 +131,7 @@ std::vector<std::string> target_classes_of(const Samples& samples, const std::ve
       fail("the last row of {} has the sum of all the others as its target; remove that line of totals",
            file.name());
     check_numbers(file.names_of({survey.column})[0], survey, logarithm, leeway);
+    if (!logarithm && options.labels.empty()) note_decades(file.names_of({survey.column})[0], survey, leeway);
   }
   if (options.task.empty() && lists_target(options.categorical, "`categorical`"))
     fail<UsageError>("`categorical` is for inputs; for a target that holds classes, give `task` classify");

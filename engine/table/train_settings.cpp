@@ -89,6 +89,13 @@ std::vector<double> class_weights(const Job& options, const Network& network, Lo
                                              : listed_weights(options.class_weights, classes);
 }
 
+/// Whether it ends as `log_scale` makes a network end.
+bool learns_logarithms(const FlatNetwork& network) {
+  const Layer& last = network.layers.back();
+  return last.kind == LayerKind::activation && last.activation.text == "exp(x)" &&
+         network.layers[last.sources[0]].kind == LayerKind::scaling;
+}
+
 /// Small data needs more passes to get enough steps.
 std::size_t default_epochs(std::size_t rows, std::size_t batch) {
   if (batch >= rows && rows > 8192) return 200;
@@ -109,6 +116,11 @@ TrainSettings train_settings(const Job& options, const Network& network, const T
   TrainOptions chosen = step_options(decays ? "adamw" : "adam", options, network, rows, recipe);
   chosen.loss = names::find<Loss>(names::losses, options.loss, "loss");
   chosen.loss_formula = options.loss_formula;
+  if (chosen.loss == Loss::automatic && chosen.loss_formula.empty() && learns_logarithms(network.flat())) {
+    if (data.lowest_target <= 0)
+      fail("the model learns its targets' logarithms, but one of them is {}", data.lowest_target);
+    chosen.loss_formula = "(log(y) - log(t)) ^ 2";
+  }
   if (!chosen.loss_formula.empty()) chosen.loss = Loss::formula;
   // Columns of numbers stay numbers, even if they happen to be one-hot.
   if (chosen.loss == Loss::automatic && classes.empty() && ending_of(network) == Ending::linear)

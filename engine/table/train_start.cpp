@@ -102,11 +102,11 @@ TrainStart fresh(const Job& options, const Samples& samples, AllRows& rows, Netw
   return start;
 }
 
-TrainStart from_scratch(Job options) {
+TrainStart from_scratch(const Job& options) {
   Samples samples(options);
   AllRows rows(samples);
   const Blueprint blueprint(samples, rows, options);
-  if (blueprint.has_log_targets()) options.loss_formula = "(log(y) - log(t)) ^ 2";
+
   const std::vector<bool> held =
       validation_rows(options, samples, rows, blueprint.network(blueprint.of_all_rows(), std::nullopt));
   std::optional<AllRows> training;

@@ -24,6 +24,7 @@ struct Reading {
   double fill = 0;  ///< The value for a missing cell, and for a category that is not known.
   double time = 0;
   std::vector<std::string> codes{};
+  std::string unit{};  ///< The sign that amounts had in training, such as $.
 
   bool operator==(const Reading&) const = default;
 };

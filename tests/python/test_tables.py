@@ -10,7 +10,7 @@ FORMS = {
     "nullable": lambda frame: frame.convert_dtypes(),
     "categorical": lambda frame: frame.astype({"town": "category"}),
     "polars": pl.from_pandas,
-    "arrow": lambda frame: pa.Table.from_pandas(frame, preserve_index=False),
+    "arrow": lambda frame: pa.Table.from_pandas(frame, preserve_index=True),
     "arrow dictionary": lambda frame: pa.Table.from_pandas(
         frame.astype({"town": "category"}), preserve_index=False
     ),

@@ -53,7 +53,9 @@ def is_table(values: object) -> bool:
 
 
 def keys_of(table: Any) -> list[object]:
-    return list(table if isinstance(table, Mapping) else getattr(table, "column_names", table.columns))
+    keys = table if isinstance(table, Mapping) else getattr(table, "column_names", table.columns)
+    # Arrow makes such a column of pandas' index.
+    return [key for key in keys if key != "__index_level_0__"]
 
 
 def header_of(values: object) -> list[str]:

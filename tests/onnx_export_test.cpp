@@ -168,6 +168,13 @@ TEST_CASE("exports are written for ONNX Runtime" * doctest::skip()) {
         encodings_problem(type, 20),
         grid_problem(4, {.levels = 3, .table = 100, .base = 2, .growth = 2}, type, 20)};
     lookups[0].inputs[0] = 5;
+    // These are exported with the ports of their own files.
+    for (const fs::path& source : folders_in(fs::path(FLATNET_FIXTURES) / "onnx")) {
+      Problem& problem = lookups.emplace_back(lookups[0]);
+      problem.network = load(source / "model.onnx");
+      problem.network.set_precision(type);
+      problem.inputs = read_numbers(source / "input.csv");
+    }
     for (const auto& problems : {problems_for_the_oracle(type), formula_problems(type), lookups}) {
       for (const Problem& problem : problems) {
         const fs::path stem = fs::path(folder) / std::to_string(files++);

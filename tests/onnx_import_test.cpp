@@ -243,7 +243,7 @@ TEST_CASE("nodes that mix rows are declined by name") {
 TEST_CASE("what flatnet cannot compute is declined with its cause") {
   one_node({any, 4}, "LSTM").check_declined({"LSTM node", "recurrent"});
   one_node({any, 4}, "Det").check_declined({"Det node 'n0'"});
-  one_node({any, 4}, "ArgMax", {{"axis", whole(1)}}).check_declined({"ArgMax node", "scores"});
+
   one_node({any, 4}, "Cast", {{"to", whole(10)}}).check_declined({"Cast node", "float16"});
   one_node({any, any}, "Relu").check_declined({"'x'", "open size"});
   one_node({any, 1, 2, 2, 2}, "MaxPool", {{"kernel_shape", onnx::list({1, 1, 1})}})
@@ -253,11 +253,11 @@ TEST_CASE("what flatnet cannot compute is declined with its cause") {
   foreign.model.nodes[0].domain = "com.example";
   foreign.check_declined({"Relu node", "com.example"});
   Graph attention({any, 2, 2});
-  attention("MatMul", {"x", "x"});
-  attention.check_declined({"MatMul node", "attention"});
+  attention("MatMul", {attention("Softmax", {attention("MatMul", {"x", "x"})}), "x"});
+  attention.check_declined({"MatMul node 'n2'", "attention"});
   Graph halved({any, 2}, Type::integer);
-  halved("Div", {"x", halved.number(2)});
-  halved.check_declined({"Div node", "whole numbers"});
+  halved("Pow", {"x", halved.number(2)});
+  halved.check_declined({"Pow node", "whole numbers"});
 }
 
 TEST_CASE("a layer that is used twice is imported, and an unrolled recurrent network is not") {
@@ -339,54 +339,6 @@ TEST_CASE("a damaged ONNX file is an error or a network, never a crash") {
     }
   }
   CHECK(refused > 0);
-}
-
-TEST_CASE("no output is left out, but for a label that the others tell") {
-  const auto with_outputs = [](const std::function<std::vector<std::string>(Graph&, std::string)>& build) {
-    Graph graph({any, 2});
-    const std::vector<std::string> names =
-        build(graph, graph("MatMul", {"x", graph.reals({2, 2}, {1, 0, 0, 1})}));
-    graph.model.outputs.clear();
-    for (const std::string& name : names) graph.model.outputs.push_back({name});
-    return graph;
-  };
-  using Outputs = std::vector<std::string>;
-  const auto best = [](Graph& g, const std::string& scores) {
-    return g("ArgMax", {scores}, {{"axis", whole(1)}});
-  };
-  const auto critic = [](Graph& g) { return g("MatMul", {"x", g.reals({2, 1}, {3, 4})}); };
-  const auto integers = [](Graph& g, const std::string& x) { return g("Cast", {x}, {{"to", whole(7)}}); };
-  with_outputs([&](Graph& g, const std::string& z) {
-    return Outputs{best(g, z), critic(g)};
-  }).check_declined({"ArgMax node", "output 'n1'"});
-  with_outputs([&](Graph& g, const std::string& z) {
-    return Outputs{best(g, z), z, critic(g)};
-  }).check_declined({"output 'n1'"});
-  with_outputs([&](Graph& g, const std::string& z) {
-    return Outputs{best(g, z), g("Neg", {z})};
-  }).check_declined({"output 'n1'"});
-  with_outputs([&](Graph& g, const std::string& z) {
-    return Outputs{z, integers(g, z)};
-  }).check_declined({"Cast node", "output 'n1'"});
-  with_outputs([&](Graph& g, const std::string& z) {
-    return Outputs{z, g("Exp", {g.number(1)})};
-  }).check_declined({"output 'n1'", "constant"});
-
-  check_equal(with_outputs([&](Graph& g, const std::string& z) {
-                return Outputs{best(g, z), g("Softmax", {g("Div", {z, g.number(2)})})};
-              }).outputs({3, 3}),
-              {0.5, 0.5});
-  check_equal(with_outputs([&](Graph& g, const std::string& z) {
-                return Outputs{integers(g, g("Greater", {z, g.number(0)})), g("Sigmoid", {z})};
-              }).outputs({0, 0}),
-              {0.5, 0.5});
-  check_equal(with_outputs([&](Graph& g, const std::string& z) {
-                return Outputs{z, g("Softmax", {z}), best(g, z)};
-              }).outputs({3, 3}),
-              {3, 3, 0.5, 0.5});
-  with_outputs([&](Graph& g, const std::string& z) {
-    return Outputs{z, integers(g, g("Greater", {z, g.number(3)}))};
-  }).check_declined({"output 'n2'"});
 }
 
 TEST_CASE("a norm and a standard deviation have the slope 0 where they are 0") {

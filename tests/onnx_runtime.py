@@ -7,17 +7,25 @@ import numpy as np
 import onnxruntime
 
 TOLERANCE = {"float32": 1e-5, "float64": 1e-12}
+TYPES = {"tensor(float)": "float32", "tensor(double)": "float64", "tensor(int64)": "int64"}
 
 
 def compare(model, inputs, expected):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(model, options)
-    port = session.get_inputs()[0]
-    precision = "float64" if port.type == "tensor(double)" else "float32"
-    outputs = session.run(["output"], {"input": inputs.astype(precision).reshape(-1, *port.shape[1:])})[0]
-    assert list(outputs.shape[1:]) == session.get_outputs()[0].shape[1:]
-    outputs = outputs.reshape(expected.shape)
+    ports = session.get_inputs()
+    sizes = [int(np.prod(port.shape[1:])) for port in ports]
+    columns = np.split(inputs.reshape(-1, sum(sizes)), np.cumsum(sizes)[:-1], axis=1)
+    feeds = {
+        port.name: own.astype(TYPES[port.type]).reshape(-1, *port.shape[1:])
+        for port, own in zip(ports, columns, strict=True)
+    }
+    results = session.run(None, feeds)
+    assert [list(each.shape[1:]) for each in results] == [port.shape[1:] for port in session.get_outputs()]
+    is_wide = any(port.type == "tensor(double)" for port in ports + session.get_outputs())
+    precision = "float64" if is_wide else "float32"
+    outputs = np.hstack([each.reshape(len(columns[0]), -1) for each in results]).reshape(expected.shape)
     assert np.array_equal(np.isnan(outputs), np.isnan(expected)), "NaN is in other places"
     return precision, np.max((abs(outputs - expected) / np.maximum(1, abs(expected)))[~np.isnan(expected)])
 

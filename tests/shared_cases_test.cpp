@@ -102,13 +102,15 @@ TEST_SUITE("shared" * doctest::skip()) {
     }
   }
 
-  TEST_CASE("divisions, sums, choices and casts give ONNX Runtime's outputs") {
-    for (const char* name : {"where_log", "div_floor", "count_any", "manual_softmax", "lse_inf",
-                             "castlike_bool", "cast_wrap", "mask_add"}) {
-      const fs::path folder = shared() / "cases/onnx-wild" / name;
+  TEST_CASE("policies, pipelines and surrogates give ONNX Runtime's outputs") {
+    for (const fs::path& folder : folders_in(shared() / "cases/onnx-wild")) {
+      LoadOptions options;
+      if (folder.filename() == "unity_policy") options.outputs = {"deterministic"};
       for (const Device& device : host_and_opencl()) {
-        INFO(name, " on ", device.info().id);
-        CHECK(case_error(load(folder / "model.onnx"), folder, device) <= 1e-5);
+        INFO(folder.filename().string(), " on ", device.info().id);
+        double error = infinity;
+        CHECK_NOTHROW(error = case_error(load(folder / "model.onnx", options), folder, device));
+        CHECK(error <= 1e-5);
       }
     }
   }

@@ -10,21 +10,10 @@
 #include "core/fail.hpp"
 #include "core/limits.hpp"
 #include "device/matrix.hpp"
+#include "formats/half.hpp"
 
 namespace flatnet {
 namespace {
-
-struct Half {
-  std::uint16_t bits;
-
-  explicit operator float() const {
-    const int exponent = (bits >> 10) & 31;
-    const auto fraction = static_cast<float>(bits & 1023);
-    float size = exponent == 0 ? fraction * 0x1p-24F : std::ldexp(1024 + fraction, exponent - 25);
-    if (exponent == 31) size = fraction == 0 ? HUGE_VALF : NAN;
-    return (bits >> 15) != 0 ? -size : size;
-  }
-};
 
 template <class Stored>
 Tensor decode_as(std::string_view bytes, std::size_t columns, bool big_endian) {

@@ -92,11 +92,17 @@ void save(const Network& network, const std::filesystem::path& path) {
   file.commit();
 }
 
-Network load(const std::filesystem::path& path) {
+Network load(const std::filesystem::path& path) { return load(path, {}); }
+
+Network load(const std::filesystem::path& path, const LoadOptions& options) {
   const DefaultFloats floats;
   std::string bytes = read_file(path);
   if (is_onnx(bytes))
-    return naming("load", path, [&] { return import_onnx(std::move(bytes), path.parent_path()); });
+    return naming("load", path,
+                  [&] { return import_onnx(std::move(bytes), path.parent_path(), options.outputs); });
+  if (!options.outputs.empty())
+    fail<UsageError>("`outputs` chooses among those of an ONNX graph, which {} is not",
+                     printable(path.string()));
   if (is_encog(bytes)) return naming("load", path, [&] { return import_encog(bytes); });
   if (bytes.starts_with("PK\3\4")) {
     fail("cannot load {}: it is a zip archive, such as PyTorch and Keras save; export the model to ONNX",

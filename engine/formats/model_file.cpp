@@ -12,6 +12,15 @@
 #include "network/layers.hpp"
 
 namespace flatnet {
+
+// NOLINTBEGIN: the library's macros.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Port, name, dims, element, size)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorOrigin, name, dims, axes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LayerOrigin, layer, factors, shifts, input_factors, input_shifts, gains,
+                                   shift_gains, offsets)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Origin, inputs, outputs, layers, tensors)
+// NOLINTEND
+
 namespace {
 
 using nlohmann::json;
@@ -63,6 +72,7 @@ json describe_layer(const Layer& layer) {
   for (const Attribute attribute : type_of(layer.kind).attributes)
     entry.update(describe_attribute(layer, attribute));
   if (layer.frozen) entry["frozen"] = true;
+  if (layer.tied != 0) entry["tied"] = layer.tied;
   return entry;
 }
 
@@ -126,6 +136,7 @@ Layer read_layer(const json& entry) {
               .sources = read_counts(entry.at("sources"))};
   for (const Attribute attribute : type_of(layer.kind).attributes) read_attribute(entry, attribute, layer);
   layer.frozen = entry.value("frozen", false);
+  layer.tied = count_in(entry.value("tied", json(0U)));
   return layer;
 }
 
@@ -169,6 +180,8 @@ Archive archive_of(const Network& network, const std::filesystem::path& path) {
                   {{"weights", flat.weights}},
                   flat.precision};
   if (!network.unknowns().empty()) archive.metadata["unknowns"] = json(network.unknowns()).dump();
+  if (network.origin() != Origin())
+    archive.metadata["origin"] = json(network.origin()).dump(-1, ' ', false, json::error_handler_t::replace);
   return archive;
 }
 
@@ -191,6 +204,8 @@ Network network_of(Archive& archive) {
   Network network(read_shape(parse_json(archive.metadata["input"])), std::move(layers),
                   std::move(archive.arrays["weights"]), archive.type);
   network.set_labels(labels_from_json(archive.metadata["labels"]));
+  if (archive.metadata.contains("origin"))
+    network.set_origin(parse_json(archive.metadata["origin"]).get<Origin>());
   if (archive.metadata.contains("unknowns"))
     network.set_unknowns(parse_json(archive.metadata["unknowns"]).get<Unknowns>());
   return network;

@@ -152,7 +152,7 @@ ir::Value grid_features(LayerContext& own, ir::Value x) {
     }
     factors = std::move(doubled);
   }
-  const ir::Lookup lookup{.weights = own.network.weight_index[own.index],
+  const ir::Lookup lookup{.weights = own.weights_start(),
                           .features = grid.features,
                           .parts = std::move(all.parts),
                           .bags = grid.levels,
@@ -173,7 +173,7 @@ Shape embedding_shape(const Layer& layer, std::span<const Shape> sources) {
 
 ir::Value embedded_features(LayerContext& own, ir::Value x) {
   ir::Graph& graph = own.graph;
-  const ir::Lookup lookup{.weights = own.network.weight_index[own.index],
+  const ir::Lookup lookup{.weights = own.weights_start(),
                           .features = own.layer.features,
                           .parts = {{0, own.layer.entries}},
                           .bags = graph.width(x),
@@ -219,7 +219,7 @@ void start_normal(const LayerStart& start) {
 ir::Value fourier_features(LayerContext& own, ir::Value x) {
   const ir::Contract product{ir::Contract::Role::forward,
                              {.channels = own.graph.width(x), .filters = own.layer.features},
-                             own.network.weight_index[own.index],
+                             own.weights_start(),
                              false};
   return own.graph.concat(sine_and_cosine(own.graph, own.graph.add(product, {x}, own.layer.features)), 1);
 }

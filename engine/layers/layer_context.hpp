@@ -44,10 +44,12 @@ struct LayerContext {
   ir::Value interleaved(std::size_t source = 0) {
     return earlier[layer.sources[source]].as_interleaved(graph, source_shape(source));
   }
+  [[nodiscard]] std::size_t weights_start() const {
+    return network.weight_index[layer.tied != 0 ? layer.tied : index];
+  }
   /// A weight for each channel of the result, from this place among the layer's own.
   ir::Value per_channel(std::size_t start) {
-    return graph.add(ir::Parameter{{network.weight_index[index] + start, shape.channels}, trainable}, {},
-                     shape.size());
+    return graph.add(ir::Parameter{{weights_start() + start, shape.channels}, trainable}, {}, shape.size());
   }
 };
 

@@ -29,7 +29,7 @@ ir::Lookup as_lookup(const ir::Contract& dense) {
 
 Layouts product_graph(LayerContext& own) {
   const ir::Contract product{ir::Contract::Role::forward, geometry_of(own.layer, own.source_shape()),
-                             own.network.weight_index[own.index], own.trainable};
+                             own.weights_start(), own.trainable};
   const ir::Value x = own.layer.kind == LayerKind::dense ? own.planar() : own.interleaved();
   const ir::Value sums = own.looks_up ? own.graph.add(as_lookup(product), {}, own.shape.size())
                                       : own.graph.add(product, {x}, own.shape.size());

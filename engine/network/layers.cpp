@@ -39,7 +39,8 @@ void append_layer(FlatNetwork& network, const Layer& layer) {
   const Shape shape = infer_shape(layer, network.layer_shapes);
   std::size_t fed = 0;
   for (const std::size_t source : layer.sources) fed += network.layer_counts[source];
-  const std::size_t weights = type_of(layer.kind).weight_count(layer, network.layer_shapes[layer.sources[0]]);
+  const std::size_t weights =
+      layer.tied != 0 ? 0 : type_of(layer.kind).weight_count(layer, network.layer_shapes[layer.sources[0]]);
   const std::size_t index = network.layer_shapes.size();
   if (weights > limits::weights - network.weight_index.back()) {
     fail("layer {} ({}) takes the network past the limit of {} weights", index, to_string(layer.kind),
@@ -94,7 +95,25 @@ FlatNetwork flatten(Shape input, std::vector<Layer> layers, DType precision) {
   for (const Layer& layer : std::span(layers).subspan(1)) append_layer(network, layer);
   check_topology(layers);
   network.layers = std::move(layers);
+  for (std::size_t index = 0; index < network.layers.size(); ++index) {
+    const std::size_t owner = network.layers[index].tied;
+    if (owner != 0 && (owner >= index || !can_share_weights(network.layers[owner], network.layers[index],
+                                                            network.layer_shapes)))
+      fail("layer {} cannot use the weights of layer {}, which must be an earlier one like it", index, owner);
+  }
   return network;
+}
+
+bool can_share_weights(const Layer& owner, Layer user, std::span<const Shape> shapes) {
+  const LayerType& type = type_of(owner.kind);
+  if (owner.tied != 0 || owner.kind != user.kind || !type.trainable || owner.sources.empty()) return false;
+  const std::size_t count = type.weight_count(owner, shapes[owner.sources[0]]);
+  if (count == 0 || count != type.weight_count(user, shapes[user.sources[0]])) return false;
+  user.sources = owner.sources;
+  user.activation = owner.activation;
+  user.frozen = owner.frozen;
+  user.tied = 0;
+  return user == owner;
 }
 
 void require_finite_weights(const FlatNetwork& network) {
@@ -127,8 +146,9 @@ std::vector<Range> table_weights(const FlatNetwork& network, bool sparse_rows) {
   for (std::size_t index = 1; index < network.layers.size(); ++index) {
     const Layer& layer = network.layers[index];
     const std::size_t start = network.weight_index[index];
+    if (layer.tied != 0) continue;
     if (type_of(layer.kind).is_table) tables.push_back({start, network.weight_index[index + 1] - start});
-    if (sparse_rows && takes_non_zeros(layer))
+    if (sparse_rows && takes_non_zeros(network, index))
       tables.push_back({start, network.layer_counts[0] * layer.units});
   }
   return tables;
@@ -181,9 +201,10 @@ double weight_flops(const FlatNetwork& network, bool sparse_rows) {
   double flops = 0;
   for (std::size_t layer = 1; layer < network.layers.size(); ++layer) {
     const Layer& own = network.layers[layer];
-    const bool looks_up = type_of(own.kind).is_table || (sparse_rows && takes_non_zeros(own));
-    const std::size_t weights = looks_up ? looked_up_terms * network.layer_counts[layer]
-                                         : network.weight_index[layer + 1] - network.weight_index[layer];
+    const bool looks_up = type_of(own.kind).is_table || (sparse_rows && takes_non_zeros(network, layer));
+    const std::size_t weights =
+        looks_up ? looked_up_terms * network.layer_counts[layer]
+                 : type_of(own.kind).weight_count(own, network.layer_shapes[own.sources[0]]);
     flops += 2 * static_cast<double>(weights * network.layer_shapes[layer].pixels());
   }
   return flops;

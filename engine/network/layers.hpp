@@ -20,6 +20,7 @@ std::size_t input_behind(const FlatNetwork& network, std::size_t layer, std::siz
 void check_layer_number(const FlatNetwork& network, std::size_t layer);
 
 /// For files, which must not hold a network that has diverged.
+bool can_share_weights(const Layer& owner, Layer user, std::span<const Shape> shapes);
 void require_finite_weights(const FlatNetwork& network);
 
 /// Whether the last layer is a scaling of the outputs, and the loss therefore comes before it.
@@ -29,7 +30,9 @@ bool has_output_scaling(const FlatNetwork& network);
 /// network's own.
 std::vector<Range> trainable_weights(const FlatNetwork& network, std::size_t unknowns = 0);
 /// Whether a layer's matrix is a table when the inputs are sparse rows.
-inline bool takes_non_zeros(const Layer& layer) {
+inline bool takes_non_zeros(const FlatNetwork& network, std::size_t index) {
+  const Layer& layer = network.layers[index];
+  if (layer.tied != 0 || std::ranges::count(network.layers, index, &Layer::tied) > 0) return false;
   return layer.kind == LayerKind::dense && layer.sources[0] == 0;
 }
 /// The weights of which a row reads only a few, in rising order.

@@ -45,6 +45,7 @@ std::string details(const FlatNetwork& network, const Layer& layer) {
   if (layer.kind == LayerKind::embedding) note(fmt::format("{}x{}", layer.entries, layer.features));
   if (encoding_features(layer) > 0 && !layer.places.empty())
     note(fmt::format("of {} value(s)", layer.places.size()));
+  if (layer.tied != 0) note(fmt::format("the weights of layer {}", layer.tied));
   if (!is_trained(layer)) note("frozen");
   return text;
 }

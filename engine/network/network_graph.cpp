@@ -33,13 +33,14 @@ NetworkGraph::NetworkGraph(ir::Graph& graph, const FlatNetwork& network, const O
   for (std::size_t index = 0; index < values_.size(); ++index) {
     const LayerType& type = type_of(network.layers[index].kind);
     graph.begin_part(index == 0 ? none : index, std::string(index == 0 ? "load" : type.name));
-    LayerContext context{graph,
-                         network,
-                         values_,
-                         index,
-                         is_trained(network.layers[index]),
-                         options.drops,
-                         options.reads_non_zeros && takes_non_zeros(network.layers[index])};
+    LayerContext context{
+        graph,
+        network,
+        values_,
+        index,
+        is_trained(network.layers[network.layers[index].tied != 0 ? network.layers[index].tied : index]),
+        options.drops,
+        options.reads_non_zeros && takes_non_zeros(network, index)};
     values_[index] = type.graph(context);
     if (activations[index] == Activation()) continue;
     graph.begin_part(index, expr::describe(activations[index]));

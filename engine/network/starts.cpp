@@ -69,6 +69,7 @@ std::vector<double> initial_weights(const FlatNetwork& network, std::uint64_t se
   std::vector<double> weights(network.weight_index.back());
   for (std::size_t index = 1; index < network.layers.size(); ++index) {
     const Layer& layer = network.layers[index];
+    if (layer.tied != 0) continue;
     const Shape input = network.layer_shapes[layer.sources[0]];
     const std::span own = std::span(weights).subspan(
         network.weight_index[index], network.weight_index[index + 1] - network.weight_index[index]);

@@ -116,7 +116,8 @@ bool is_in_table(LayerKind kind) {
 }
 
 bool fits_table(const FlatNetwork& network) {
-  return std::ranges::all_of(network.layers, is_in_table, &Layer::kind);
+  return std::ranges::all_of(network.layers,
+                             [](const Layer& layer) { return is_in_table(layer.kind) && layer.tied == 0; });
 }
 
 Plan make_plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& device,

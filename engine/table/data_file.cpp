@@ -129,11 +129,12 @@ bool DataFile::has_other_images_than(Shape shape) const {
 }
 
 Block DataFile::next(std::size_t most) {
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): it is one of the four.
+  // NOLINTBEGIN(bugprone-unchecked-optional-access): it is one of the four.
   Block block = frame_ != nullptr ? Block(*frame_, {rows_read_, most})
                 : array_          ? Block(array_->next(most), name_, rows_read_)
                 : table_          ? Block(table_->next(most))
                                   : svmlight_->block({rows_read_, most});
+  // NOLINTEND(bugprone-unchecked-optional-access)
   rows_read_ += block.rows();
   return block;
 }

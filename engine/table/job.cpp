@@ -26,7 +26,7 @@ void check_all_apply(const Job& options) {
 }
 
 Network load_model(const std::string& path, const Job& options) {
-  Network network = load(path);
+  Network network = load(path, options.loading);
   if (options.precision) network.set_precision(*options.precision);
   if (options.classes.empty()) return network;
   const Records names(options.classes, ',', 1);

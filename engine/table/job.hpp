@@ -30,6 +30,7 @@ struct Job : TableSettings {
 
   std::string from{};
   std::string classes{};
+  LoadOptions loading{};
   std::optional<std::size_t> keep_layers{};
   std::optional<std::string> freeze{};
   std::string resume{};

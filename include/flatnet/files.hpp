@@ -18,6 +18,14 @@ void save(const Network& network, const std::filesystem::path& path);
 /// the file is damaged, or holds what flatnet cannot run.
 Network load(const std::filesystem::path& path);
 
+struct LoadOptions {
+  /// Those to keep of an ONNX graph's outputs, in this order; by default all. What only the others need is
+  /// never looked at.
+  std::vector<std::string> outputs{};
+};
+
+Network load(const std::filesystem::path& path, const LoadOptions& options);
+
 /// Reads a file in the format of svmlight and LIBSVM, gzipped or not, as sparse float64 inputs and one column
 /// of labels. `first_index` is what the file calls its first column, 0 or 1. With a `width` of 0, the largest
 /// index decides.

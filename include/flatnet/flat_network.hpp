@@ -82,6 +82,9 @@ struct Layer {
   std::size_t entries = 0;   ///< Of an embedding.
   std::size_t features = 0;  ///< Of an embedding's entry, or the number of frequencies.
   double scale = 1;          ///< The standard deviation with which Fourier frequencies are drawn.
+  /// An earlier layer whose weights this one uses, in place of its own; or 0. Both must be alike but for
+  /// their sources and activations.
+  std::size_t tied = 0;
 
   bool operator==(const Layer&) const = default;
 };

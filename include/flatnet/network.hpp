@@ -9,6 +9,7 @@
 #include <utility>
 #include "flatnet/flat_network.hpp"
 #include "flatnet/labels.hpp"
+#include "flatnet/origin.hpp"
 #include "flatnet/tensor.hpp"
 
 namespace flatnet {
@@ -72,6 +73,13 @@ class Network {
   [[nodiscard]] const Unknowns& unknowns() const { return unknowns_; }
   void set_unknowns(Unknowns unknowns);  ///< Throws unless the names are distinct and the values finite.
 
+  /// Empty unless it was imported from ONNX. Model files keep it.
+  [[nodiscard]] const Origin& origin() const { return origin_; }
+  void set_origin(Origin origin);  ///< Throws unless it fits the layers.
+  /// The present weights as the imported file's own tensors. Throws if a layer that is not frozen has weights
+  /// for which the file has no place.
+  [[nodiscard]] std::vector<NamedWeights> named_weights() const;
+
   /// A table of the layers, for people.
   [[nodiscard]] std::string summary() const;
 
@@ -82,6 +90,7 @@ class Network {
   FlatNetwork flat_;
   Labels labels_;
   Unknowns unknowns_;
+  Origin origin_;
 };
 
 /// Each call appends a layer that reads the current one, and throws if that layer is impossible.

@@ -4,6 +4,7 @@ import sys
 import tracemalloc
 from importlib import metadata, resources
 from pathlib import Path
+from types import SimpleNamespace
 
 import endings
 import flatnet
@@ -295,3 +296,25 @@ def test_a_small_call_does_not_take_an_image_with_its_channels_last():
         assert_array_equal(model.predict(same), wanted)
     with pytest.raises(flatnet.InputError, match="channels, height and width"):
         model.predict(np.ascontiguousarray(image.transpose(0, 2, 3, 1)))
+
+
+def test_an_imported_model_has_its_outputs_and_weights_by_name(tmp_path):
+    class Tensor(np.ndarray):
+        """As much of PyTorch's as `load_into` needs."""
+
+        new_tensor = staticmethod(np.asarray)
+
+        def copy_(self, values):
+            self[...] = values
+
+    model = flatnet.Builder(2).dense(3).build()
+    model.save(tmp_path / "model.onnx")
+    imported = flatnet.load(tmp_path / "model.onnx", outputs="output")
+    assert imported.output_slices == {"output": slice(0, 3)}
+    matrix, biases = imported.named_weights().values()
+    assert np.array_equal(np.r_[matrix.ravel(), biases], model.weights)
+    state = {name: np.zeros_like(own).view(Tensor) for name, own in imported.named_weights().items()}
+    imported.load_into(SimpleNamespace(state_dict=lambda: state))
+    assert np.array_equal(next(iter(state.values())), matrix)
+    with pytest.raises(flatnet.InputError, match="'norm.running_mean'"):
+        imported.load_into(SimpleNamespace(state_dict=lambda: state | {"norm.running_mean": biases}))

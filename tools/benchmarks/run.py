@@ -14,6 +14,7 @@ SUITES = (
     "features",
     "equations",
     "lookups",
+    "imports",
     "scaling",
     "cluster",
     "neighbours",

@@ -126,7 +126,8 @@ void note_if_alone_among_several(const Options& options) {
 }
 
 Network shared_model(const Options& options) {
-  if (!leads(options)) return receive_saved(*options.ranks, load);
+  if (!leads(options))
+    return receive_saved(*options.ranks, [](const std::string& path) { return load(path); });
   Network network = load_model(options.model, options);
   if (options.ranks) send_saved(*options.ranks, [&](const std::string& path) { save(network, path); });
   return network;

@@ -353,6 +353,12 @@ void add_commands(CLI::App& app, Options& options) {
   add_device(checking, options);
   add_count(checking, "--timeout", options.timeout, 1, "Seconds after which a silent device counts as hung");
 
+  for (CLI::App* each :
+       {&training, &evaluating, &predicting, &scoring, &converting, &inspecting, &timing, &tuning, &checking})
+    each->add_option("--outputs", options.loading.outputs, "Those to keep of an ONNX model's outputs")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+  training.get_option("--outputs")->needs("--from");
   for (CLI::App* each : {&training, &solving, &evaluating, &predicting, &scoring, &inspecting, &timing})
     add_device_options(*each, options);
   for (CLI::App* each : {&listing, &training, &solving, &scoring, &inspecting, &timing, &tuning, &checking})

@@ -12,6 +12,7 @@
 #include "formats/numbers.hpp"
 #include "job.hpp"
 #include "network/endings.hpp"
+#include "network/origin.hpp"
 #include "run/classes.hpp"
 
 namespace flatnet::cli {
@@ -39,6 +40,7 @@ std::vector<std::string> output_names(const Network& network) {
     for (const std::string& label : std::span(labels.classes).last(network.outputs()))
       names.push_back(prefix + label);
   }
+  if (names.empty()) names = imported_output_names(network);
   while (names.size() < network.outputs()) names.push_back(fmt::format("output_{}", names.size() + 1));
   return names;
 }

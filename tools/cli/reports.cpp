@@ -36,6 +36,20 @@ void print_inputs(const Labels& labels) {
   }
 }
 
+ordered_json describe_ports(const std::vector<Port>& ports) {
+  ordered_json list = ordered_json::array();
+  for (const Port& port : ports)
+    list.push_back({{"name", port.name}, {"shape", port.dims}, {"values", port.size}});
+  return list;
+}
+
+void print_ports(const char* title, const std::vector<Port>& ports) {
+  std::vector<std::string> parts;
+  parts.reserve(ports.size());
+  for (const Port& port : ports) parts.push_back(fmt::format("{} ({})", port.name, port.size));
+  if (!parts.empty()) fmt::print("{}: {}\n", title, printable(fmt::format("{}", fmt::join(parts, ", "))));
+}
+
 ordered_json describe_model(const Network& network) {
   const FlatNetwork& flat = network.flat();
   ordered_json kinds;
@@ -56,7 +70,9 @@ ordered_json describe_model(const Network& network) {
           {"target_names", network.labels().targets},
           {"classes", network.labels().classes},
           {"categories", network.labels().categories},
-          {"readings", readings}};
+          {"readings", readings},
+          {"graph_inputs", describe_ports(network.origin().inputs)},
+          {"graph_outputs", describe_ports(network.origin().outputs)}};
 }
 
 }  // namespace
@@ -119,6 +135,8 @@ void inspect(const Options& options) {
     fmt::print("{}{}", plan.empty() ? "" : "/*\n" + plan + "*/\n", report["source"].get<std::string>());
   } else {
     fmt::print("{}", network.summary());
+    print_ports("graph inputs", network.origin().inputs);
+    print_ports("graph outputs", network.origin().outputs);
     print_inputs(network.labels());
     print_names("targets", network.labels().targets);
     print_names("classes", network.labels().classes);

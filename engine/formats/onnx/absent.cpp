@@ -12,7 +12,10 @@ namespace {
 }  // namespace
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the real import consumes the bytes.
-Network import_onnx(std::string /*bytes*/, const std::filesystem::path& /*folder*/) { absent(); }
+Network import_onnx(std::string /*bytes*/, const std::filesystem::path& /*folder*/,
+                    const std::vector<std::string>& /*outputs*/) {
+  absent();
+}
 
 std::string export_onnx(const Network& /*network*/) { absent(); }
 

@@ -83,7 +83,7 @@ Rows Composer::settle(Rows x) {
   return {place->second, std::move(x.dims), std::move(x.order)};
 }
 
-Rows Composer::scale(Rows x, const Dims& dims, const std::vector<Affine>& affines, bool folds) {
+Rows Composer::scale(Rows x, const Dims& dims, const std::vector<Affine>& affines, WeightRole role) {
   x = settle(broadcast(x, broadcast_dims(x.dims, dims)));
   const Rows table = stored_in_order(0, with_rank(dims, x.rank()));
   // A weight for each channel stays one weight in training. A scaler stays straight after the input.
@@ -100,7 +100,10 @@ Rows Composer::scale(Rows x, const Dims& dims, const std::vector<Affine>& affine
   if (draft_[x.layer].shape.channels % distinct != 0)
     x.layer = reshaped(x.layer, {distinct, 1, count(x.dims) / distinct});
   const std::size_t channels = budget_.spend(draft_[x.layer].shape.channels);
-  DraftLayer next{.layer = {.kind = LayerKind::scale_shift, .sources = {x.layer}}, .folds = folds};
+  DraftLayer next{.layer = {.kind = LayerKind::scale_shift, .sources = {x.layer}, .frozen = role.fixed},
+                  .folds = role.folds};
+  if (channels == affines.size() && std::ranges::is_sorted(places.values))
+    next.origin = std::move(role.origin);
   for (std::size_t c = 0; c < channels; ++c)
     next.affines.push_back(affines[static_cast<std::size_t>(places.values[c / (channels / distinct)])]);
   x.layer = append(std::move(next));
@@ -124,6 +127,12 @@ Rows Composer::constants(const Rows& like, const Dims& dims, const std::vector<d
     return std::isnan(value) ? 0 : std::isinf(value) ? std::copysign(1.0, value) : value;
   });
   return combine("a / b", {numbers, frozen([](double value) { return std::isfinite(value) ? 1.0 : 0.0; })});
+}
+
+Rows Composer::constant_rows(const Dims& dims, const std::vector<double>& values) {
+  if (values.empty()) fail("a constant has no values");
+  const Rows cell = take(stored_in_order(0, {draft_[0].shape.size()}), 0, {0});
+  return broadcast(constants(reshape(cell, {}), dims, values), dims);
 }
 
 Rows Composer::combine(std::string_view formula, std::vector<Rows> operands) {
@@ -163,7 +172,7 @@ Rows Composer::combine(std::string_view formula, std::vector<Rows> operands) {
   return result;
 }
 
-Rows Composer::product(Rows x, std::size_t axis, std::vector<double> matrix, bool folds) {
+Rows Composer::product(Rows x, std::size_t axis, std::vector<double> matrix, WeightRole role) {
   x = settle(to_front(x, axis));
   const std::size_t inputs = x.dims[axis];
   const std::size_t places = count(x.dims) / inputs;
@@ -173,8 +182,10 @@ Rows Composer::product(Rows x, std::size_t axis, std::vector<double> matrix, boo
   const Layer layer{.kind = places > 1 ? LayerKind::convolution : LayerKind::dense,
                     .sources = {x.layer},
                     .units = x.dims[axis],
-                    .bias = false};
-  x.layer = append({.layer = layer, .weights = std::move(matrix), .folds = folds});
+                    .bias = false,
+                    .frozen = role.fixed};
+  x.layer = append(
+      {.layer = layer, .weights = std::move(matrix), .folds = role.folds, .origin = std::move(role.origin)});
   return x;
 }
 

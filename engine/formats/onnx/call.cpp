@@ -13,13 +13,34 @@ const Value& Call::value(std::size_t input) const {
   const auto found = context.values.find(node.inputs[input]);
   if (found == context.values.end())
     fail("it reads {}, which no earlier node gives in a form that flatnet has", quote(node.inputs[input]));
+  if (const auto* failure = std::get_if<Failure>(&found->second)) throw Error(failure->message);
   const auto* shared = std::get_if<Shared>(&found->second);
   if (shared != nullptr && (*shared)->type == Type::other)
-    fail("{} has an element type that flatnet lacks, such as float16", quote(node.inputs[input]));
+    fail("{} has an element type that flatnet lacks, such as float8", quote(node.inputs[input]));
   return found->second;
 }
 
 bool Call::is_constant(std::size_t input) const { return std::holds_alternative<Shared>(value(input)); }
+
+bool Call::has_rows(std::size_t input) const {
+  return !is_constant(input) || std::get<Shared>(value(input))->per_row;
+}
+
+Element Call::element_of(std::size_t input) const {
+  if (is_constant(input)) return {std::get<Shared>(value(input))->type, std::get<Shared>(value(input))->code};
+  return context.elements.at(node.inputs[input]);
+}
+
+std::size_t Call::rows_axis_of(std::size_t input) {
+  followed.insert(input);
+  const auto found = has(input) ? context.rows_axes.find(node.inputs[input]) : context.rows_axes.end();
+  return found == context.rows_axes.end() ? 0 : found->second;
+}
+
+void Call::drop_axes(const Dims& axes) {
+  rows_axis -= static_cast<std::size_t>(
+      std::ranges::count_if(axes, [&](std::size_t axis) { return axis < rows_axis; }));
+}
 
 Dims Call::dims(std::size_t input) const {
   if (is_constant(input)) return std::get<Shared>(value(input))->dims;
@@ -34,9 +55,10 @@ Dims Call::dims(std::size_t input) const {
 Rows Call::rows(std::size_t input) const {
   if (const auto* padded = std::get_if<Padded>(&value(input))) return pad(composer, *padded);
   if (const auto* x = std::get_if<Rows>(&value(input))) return *x;
+  if (is_constant(input) && has_rows(input)) return as_rows(input);
   if (is_constant(input))
     fail("its input {} must be computed from the model's input", quote(node.inputs[input]));
-  fail("it computes with the whole numbers in {}", quote(node.inputs[input]));
+  fail("it computes with the labels in {}", quote(node.inputs[input]));
 }
 
 Rows Call::as_rows(std::size_t input) const {
@@ -45,9 +67,7 @@ Rows Call::as_rows(std::size_t input) const {
   each->require_known();
   if (each->values.empty() || (!one_row() && !each->per_row))
     fail("its constant {} has no values for each row", quote(node.inputs[input]));
-  const Rows cell = composer.take(stored_in_order(0, {composer[0].shape.size()}), 0, {0});
-  return composer.broadcast(composer.constants(composer.reshape(cell, {}), each->dims, each->values),
-                            each->dims);
+  return composer.constant_rows(each->dims, each->values);
 }
 
 Shared Call::for_one_row(const Shared& constant) const {
@@ -122,13 +142,14 @@ std::string Call::text(std::string_view name, const char* fallback) const {
 
 // A file for one row may use its first axis for something else, and then that is longer than 1.
 void Call::keep_rows_apart(const Rows& x, std::size_t axis) const {
-  if (axis == 0 && (!one_row() || x.dims[0] == 1)) mixes_rows();
+  if (axis == rows_axis && (!one_row() || x.dims[0] == 1)) mixes_rows();
 }
 
 void Call::check_broadcast(const Rows& x, const Dims& dims) const {
   if (one_row()) return;
   if (dims.size() > x.rank()) mixes_rows();
-  if (dims.size() == x.rank() && dims[0] != 1) fail("it has a different constant for each row");
+  if (x.rank() > 0 && with_rank(dims, x.rank())[rows_axis] != 1)
+    fail("it has a different constant for each row");
 }
 
 void decline(const Node& node, std::string_view cause) {
@@ -173,7 +194,14 @@ Rows pad(Composer& composer, const Padded& padded) {
   return x;
 }
 
-Rows scale_and_shift(const Call& call, const Rows& x, const Constant* factors, const Constant* shifts) {
+LayerOrigin origin_as(const Constant& constant, bool shifts) {
+  if (constant.origin.name.empty()) return {};
+  return shifts ? LayerOrigin{.shifts = constant.origin, .offsets = constant.values}
+                : LayerOrigin{.factors = constant.origin};
+}
+
+Rows scale_and_shift(const Call& call, const Rows& x, const Constant* factors, const Constant* shifts,
+                     bool fixed) {
   Rows result = x;
   for (const bool shifting : {false, true}) {
     const Constant* each = shifting ? shifts : factors;
@@ -184,7 +212,8 @@ Rows scale_and_shift(const Call& call, const Rows& x, const Constant* factors, c
     std::vector<Affine> affines;
     affines.reserve(each->values.size());
     for (const double value : each->values) affines.push_back(shifting ? Affine{1, value} : Affine{value, 0});
-    result = call.composer.scale(result, each->dims, affines, true);
+    result = call.composer.scale(result, each->dims, affines,
+                                 {.folds = true, .fixed = fixed, .origin = origin_as(*each, shifting)});
   }
   return result;
 }

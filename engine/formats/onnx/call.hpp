@@ -17,13 +17,27 @@ struct Padded {
   double value = 0;
 };
 
-/// Whole numbers made from rows, such as a classifier's label. flatnet gives the scores behind them.
-struct Decision {
-  const Node* origin = nullptr;
+/// A classifier's label that no number can stand for.
+struct Label {
+  Rows place;  ///< Among the classes.
+};
+
+/// The message of a node that failed in a branch, which may never be taken.
+struct Failure {
+  std::string message;
+};
+
+/// The type that the file gives to computed values. flatnet holds them all as reals.
+struct Element {
+  Type type = Type::f32;
+  std::int64_t code = 0;  ///< ONNX's, for whole numbers.
+
+  static Element of(std::int64_t code) { return {type_of(code), code}; }
+  static Element index() { return of(7); }
 };
 
 using Shared = std::shared_ptr<const Constant>;
-using Value = std::variant<Shared, Rows, Padded, Decision>;
+using Value = std::variant<Shared, Rows, Padded, Label, Failure>;
 
 /// What the nodes of one import share.
 struct Context {
@@ -31,7 +45,7 @@ struct Context {
   Budget& budget;
   Composer composer;
   /// The rows that the file's shapes are for, or 0 for any count. Above 1 row, every computed tensor keeps
-  /// the rows apart along its first axis, and `Rows::dims` has that axis divided by their count.
+  /// the rows apart along one axis, and `Rows::dims` has that axis divided by their count.
   std::size_t batch = 0;
   std::map<std::string, Value, std::less<>> values{};
   std::map<std::string, const Node*, std::less<>> producers{};
@@ -41,8 +55,12 @@ struct Context {
   /// The values that reach, without passing a product, a step such as a floor or a comparison, or an output.
   std::set<std::string, std::less<>> before_steps{};
   std::set<std::string, std::less<>> before_outputs{};
-  std::set<std::string, std::less<>> truths{};  ///< The computed values whose type is boolean.
-  bool sliced = false;                          ///< Whether a computed tensor has been taken apart.
+  std::set<std::string, std::less<>> parameters{};  ///< The constants that training may change.
+  std::map<std::string, Element, std::less<>> elements{};
+  /// The axis of the rows, where that is not the first. It is then 1 long in `Rows::dims`.
+  std::map<std::string, std::size_t, std::less<>> rows_axes{};
+  std::vector<std::size_t> pair_products{};  ///< The layers that multiply two computed tensors.
+  bool sliced = false;                       ///< Whether a computed tensor has been taken apart.
 };
 
 /// One node at work: checked access to its inputs and attributes.
@@ -52,10 +70,20 @@ struct Call {
   Composer& composer = context.composer;
   Budget& budget = context.budget;
   std::vector<Value> more_outputs{};  ///< Those after the first.
+  std::optional<Element> element{};   ///< Of the results, if it is not that of the first input.
+  std::size_t rows_axis = 0;          ///< Of the results, and until the node changes it of the operands.
+  std::set<std::size_t> followed{};   ///< The inputs whose rows the node has looked for.
 
   [[nodiscard]] bool has(std::size_t input) const;
   [[nodiscard]] const Value& value(std::size_t input) const;
   [[nodiscard]] bool is_constant(std::size_t input) const;
+  /// Whether it has a part for each row: it is computed, or a constant that is repeated for each.
+  [[nodiscard]] bool has_rows(std::size_t input) const;
+  [[nodiscard]] Element element_of(std::size_t input) const;
+  /// Whether training must leave this constant as it is.
+  [[nodiscard]] bool is_fixed(std::size_t input) const {
+    return !context.parameters.contains(node.inputs[input]);
+  }
   [[nodiscard]] Dims dims(std::size_t input) const;
   [[nodiscard]] Rows rows(std::size_t input) const;
   /// As `rows`, and a constant that is the same for every row becomes rows too.
@@ -77,6 +105,12 @@ struct Call {
   [[nodiscard]] std::string text(std::string_view name, const char* fallback) const;
 
   [[nodiscard]] bool one_row() const { return context.batch == 1; }
+  /// The axis of an input's rows. A node that does not ask is declined unless that is the first.
+  std::size_t rows_axis_of(std::size_t input);
+  /// Makes that the `rows_axis`.
+  void follow_rows(std::size_t input = 0) { rows_axis = rows_axis_of(input); }
+  /// Moves the `rows_axis` as a result loses these axes.
+  void drop_axes(const Dims& axes);
   /// Throws if working along this axis would mix rows.
   void keep_rows_apart(const Rows& x, std::size_t axis) const;
   /// One row's share, if the file's rows are fixed and the constant has the same values for each. Else
@@ -93,8 +127,11 @@ std::size_t index_in(std::int64_t index, std::size_t size, const char* what = "a
 Dims axes_in(const Integers& axes, std::size_t rank);
 Shared share(Constant constant);
 Rows pad(Composer& composer, const Padded& padded);
+/// Of a layer whose factors, or else whose shifts, are this constant.
+LayerOrigin origin_as(const Constant& constant, bool shifts);
 /// x * factors + shifts, as weights of the layer that gives x. Either may be null.
-Rows scale_and_shift(const Call& call, const Rows& x, const Constant* factors, const Constant* shifts);
+Rows scale_and_shift(const Call& call, const Rows& x, const Constant* factors, const Constant* shifts,
+                     bool fixed = false);
 
 using Operators = std::map<std::string, std::function<Value(Call&)>, std::less<>>;
 
@@ -102,13 +139,28 @@ void add_cell_operators(Operators& operators);
 void add_shape_operators(Operators& operators);
 void add_layer_operators(Operators& operators);
 void add_reductions(Operators& operators);
+void add_products(Operators& operators);
+void add_index_operators(Operators& operators);
 void add_ml_operators(Operators& operators);
 
 /// Fills in the three sets of values that the context has.
 void trace_values(Context& context, const std::vector<const Node*>& nodes);
 
-/// The graph's computed outputs in one row. Throws if it has another that they do not tell.
-Rows outputs_side_by_side(Context& context);
+/// The graph's outputs in one row, with a port for each. It leaves out a label that the others tell.
+Rows outputs_side_by_side(Context& context, std::vector<flatnet::Port>& ports);
+
+/// As a type of whole numbers holds the result of arithmetic: wrapped round, or NaN where a real cannot be
+/// exact.
+Rows keep_whole(Composer& composer, const Rows& x, Element element);
+/// The places 0, 1, 2... along an axis of these dims, with all the other axes 1 long.
+Rows places_along(const Call& call, const Dims& dims, std::size_t axis);
+/// The first or the `last` place of the largest or the smallest value along an axis, or else of a NaN.
+Rows place_of_extreme(const Call& call, const Rows& x, std::size_t axis, Reduce which, bool last = false);
+/// The entries of a table along its first axis, at computed places that may count from the end. A place
+/// outside it gives NaN.
+Rows look_up(const Call& call, Constant table, const Rows& places, bool fixed);
+
+Value gather_at_computed_places(Call& call);
 
 /// The result of a Div node, if it ends a layer normalisation that is written out in simple nodes.
 std::optional<Rows> written_out_layer_norm(const Call& call);

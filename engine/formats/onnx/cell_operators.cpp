@@ -42,6 +42,10 @@ std::vector<Rule> rules() {
       {"Floor", "floor(a)"},
       {"HardSigmoid", "min(max(alpha * a + beta, 0), 1)", 1, {{"alpha", 0.2F}, {"beta", 0.5}}},
       {"HardSwish", "a * min(max(a / 6 + 0.5, 0), 1)"},
+      {"IsInf",
+       "abs(a) == 1 / 0 && (a > 0 ? detect_positive : detect_negative)",
+       1,
+       {{"detect_positive", 1}, {"detect_negative", 1}}},
       {"IsNaN", "a != a"},
       {"LeakyRelu", "leaky_relu(a, alpha)", 1, {{"alpha", 0.01F}}},
       {"Log", "log(a)"},
@@ -92,6 +96,29 @@ bool compares(const std::string& op) {
   return op == "Equal" || op.starts_with("Less") || op.starts_with("Greater");
 }
 
+bool tests(const std::string& op) { return compares(op) || op == "IsNaN" || op == "IsInf"; }
+
+/// The count of values that a type of whole numbers has, and the share of them below 0.
+std::pair<double, double> range_of(std::int64_t code) {
+  constexpr std::array<std::tuple<std::int64_t, int, bool>, 7> widths{{{2, 8, false},
+                                                                       {3, 8, true},
+                                                                       {4, 16, false},
+                                                                       {5, 16, true},
+                                                                       {6, 32, true},
+                                                                       {12, 32, false},
+                                                                       {13, 64, false}}};
+  for (const auto& [own, bits, is_signed] : widths) {
+    if (own == code) return {std::ldexp(1.0, bits), is_signed ? 0.5 : 0};
+  }
+  return {0x1p65, 0.5};
+}
+
+/// A whole number that is too large for its type wraps around.
+double wrapped(double whole, std::int64_t code) {
+  const auto [range, below] = range_of(code);
+  return whole - range * std::floor(whole / range + below);
+}
+
 double evaluate(const Call& call, const Rule& rule, const std::array<double, 3>& cells) {
   if (rule.op == "Add") return cells[0] + cells[1];
   if (rule.op == "Sub") return cells[0] - cells[1];
@@ -118,8 +145,8 @@ bool counts_rows(const Rule& rule, const std::array<double, 3>& cells, const std
 }
 
 Value fold(const Call& call, const Rule& rule, const Operands& operands) {
-  Constant result{compares(rule.op) ? Type::boolean
-                                    : constant_in(operands[rule.op == "Where" ? 1 : 0])->type};
+  const Constant& like = *constant_in(operands[rule.op == "Where" ? 1 : 0]);
+  Constant result = tests(rule.op) ? Constant{Type::boolean} : Constant{.type = like.type, .code = like.code};
   for (const Value& operand : operands) result.dims = broadcast_dims(result.dims, constant_in(operand)->dims);
   std::vector<std::vector<std::uint32_t>> places;
   for (const Value& operand : operands) {
@@ -137,7 +164,13 @@ Value fold(const Call& call, const Rule& rule, const Operands& operands) {
       by_rows[i] = constant_in(operands[i])->counts_rows(places[i][place]);
     }
     double value = evaluate(call, rule, cells);
-    if (result.type == Type::integer) value = std::trunc(value);
+    if (result.type == Type::integer) value = wrapped(std::trunc(value), result.code);
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      if (!constant_in(operands[i])->numbers_rows(places[i][place])) continue;
+      if (rule.op != "Add" || result.numbers_rows(place)) fail("it computes with the numbers of the rows");
+      result.plus_row.resize(places[0].size());
+      result.plus_row[place] = true;
+    }
     result.values.push_back(result.type == Type::f32 ? static_cast<float>(value) : value);
     if (counts_rows(rule, cells, by_rows)) {
       result.by_rows.resize(places[0].size());
@@ -195,6 +228,7 @@ bool lacks_bias(const Call& call, const Rows& x) {
 /// quotient that is an output.
 bool stays_exact(const Call& call, const std::string& op, const Rows& x) {
   const std::string& result = call.node.outputs[0];
+  if (call.element_of(0).type == Type::integer) return true;
   const bool rounded = call.composer.follows_product(x.layer);
   if (call.context.before_steps.contains(result)) return op == "Div" || !rounded;
   return op == "Div" && !rounded && call.context.before_outputs.contains(result);
@@ -208,10 +242,12 @@ std::optional<Rows> with_list(const Call& call, const std::string& op, const Row
   };
   if (!std::ranges::all_of(list.values, is_weight) || stays_exact(call, op, x)) return std::nullopt;
   Composer& composer = call.composer;
+  const bool fixed = call.node.inputs.size() != 2 || call.is_fixed(leads ? 0 : 1);
   const auto scale = [&](const Rows& rows, const std::function<Affine(long double)>& affine,
                          bool folds = false) {
     call.budget.spend(list.values.size());
-    return composer.scale(rows, list.dims, affines_of(list, affine), folds);
+    const LayerOrigin origin = op == "Add" || op == "Mul" ? origin_as(list, op == "Add") : LayerOrigin();
+    return composer.scale(rows, list.dims, affines_of(list, affine), {folds, fixed, origin});
   };
   const auto times = [](long double c) { return Affine{c, 0}; };
   if (op == "Add") return scale(x, [](long double c) { return Affine{1, c}; }, lacks_bias(call, x));
@@ -241,15 +277,16 @@ Value apply(const Call& call, const Rule& rule, Operands operands) {
   const Rows x = std::get<Rows>(*varying);
   Dims dims;
   for (Value& operand : operands) {
-    if (constant_in(operand) != nullptr && constant_in(operand)->dims.size() == x.rank())
+    if (constant_in(operand) != nullptr && constant_in(operand)->dims.size() == x.rank() &&
+        call.rows_axis == 0)
       operand = call.for_one_row(std::get<Shared>(operand));
     const Constant* each = constant_in(operand);
     const Dims& own = each != nullptr ? each->dims : std::get<Rows>(operand).dims;
     if (each != nullptr) {
       each->require_known();
       call.check_broadcast(x, own);
-      if (each->per_row && (own.size() != x.rank() || x.dims[0] != 1)) mixes_rows();
-    } else if (!call.one_row() && (own.size() != x.rank() || own[0] != x.dims[0])) {
+      if (each->per_row && (own.size() != x.rank() || x.dims[0] != 1 || call.rows_axis != 0)) mixes_rows();
+    } else if (!call.one_row() && (own.size() != x.rank() || own[call.rows_axis] != x.dims[call.rows_axis])) {
       mixes_rows();
     }
     dims = broadcast_dims(dims, own);
@@ -269,11 +306,29 @@ Value apply(const Call& call, const Rule& rule, Operands operands) {
 }
 
 Value operand(const Call& call, std::size_t input) {
-  return call.is_constant(input) ? call.value(input) : call.rows(input);
+  if (call.is_constant(input)) return call.value(input);
+  const Rows x = call.rows(input);
+  // Broadcasting gives an operand of fewer axes more in front of its rows.
+  const std::size_t own = call.context.rows_axes.contains(call.node.inputs[input])
+                              ? call.context.rows_axes.at(call.node.inputs[input])
+                              : 0;
+  if (own == call.rows_axis) return x;
+  if (own > call.rows_axis || x.dims[own] != 1) mixes_rows();
+  return call.composer.reshape(x, with_rank(x.dims, x.rank() + call.rows_axis - own));
 }
 
-Value apply_rule(const Call& call, const Rule& rule) {
-  if (rule.op == "Div") {
+void follow_all_rows(Call& call) {
+  for (std::size_t input = 0; input < call.node.inputs.size(); ++input)
+    call.rows_axis = std::max(call.rows_axis, call.rows_axis_of(input));
+}
+
+Value apply_rule(Call& call, Rule rule) {
+  follow_all_rows(call);
+  if (tests(rule.op)) call.element = {Type::boolean};
+  if (rule.op == "Where") call.element = call.element_of(1);
+  if (rule.op == "Div" && call.element_of(0).type == Type::integer) {
+    rule.formula = "a / b < 0 ? -floor(-a / b) : floor(a / b)";
+  } else if (rule.op == "Div" && call.rows_axis == 0) {
     if (const auto normalised = written_out_layer_norm(call)) return *normalised;
   }
   Operands operands;
@@ -290,19 +345,21 @@ Value apply_rule(const Call& call, const Rule& rule) {
   return apply(call, rule, std::move(operands));
 }
 
-Value chain(const Call& call, const Rule& rule) {
+Value chain(Call& call, const Rule& rule) {
+  follow_all_rows(call);
   Value result = operand(call, 0);
   for (std::size_t input = 1; input < call.node.inputs.size(); ++input)
     result = apply(call, rule, {result, operand(call, input)});
   return result;
 }
 
-Value clip(const Call& call, const Rule& max, const Rule& min) {
+Value clip(Call& call, const Rule& max, const Rule& min) {
+  follow_all_rows(call);
   constexpr double infinity = std::numeric_limits<double>::infinity();
   Value result = operand(call, 0);
   const auto limit = [&](const Rule& rule, std::size_t input, const char* name, double none) {
     if (call.has(input) && !call.is_constant(input)) {
-      result = apply(call, rule, {result, call.rows(input)});
+      result = apply(call, rule, {result, operand(call, input)});
     } else if (const double bound = call.real(input, name, none); bound != none) {
       result = apply(call, rule, {result, share(scalar(bound, Type::f32))});
     }
@@ -312,26 +369,12 @@ Value clip(const Call& call, const Rule& max, const Rule& min) {
   return result;
 }
 
-/// A whole number as the integer type with this code holds it: one that is too large wraps around.
-double wrapped(double whole, std::int64_t code) {
-  constexpr std::array<std::tuple<std::int64_t, int, bool>, 7> widths{{{2, 8, false},
-                                                                       {3, 8, true},
-                                                                       {4, 16, false},
-                                                                       {5, 16, true},
-                                                                       {6, 32, true},
-                                                                       {12, 32, false},
-                                                                       {13, 64, false}}};
-  for (const auto& [own, bits, is_signed] : widths) {
-    const double range = std::ldexp(1.0, bits);
-    if (own == code) return whole - range * std::floor(whole / range + (is_signed ? 0.5 : 0));
-  }
-  return whole;
-}
-
-/// `code` is ONNX's for the type, where that matters.
-Value cast(const Call& call, Type type, std::int64_t code = 0) {
+Value cast(Call& call, Element to) {
+  const auto [type, code] = to;
   const Value& value = call.value(0);
-  if (std::holds_alternative<Decision>(value)) return value;
+  call.follow_rows();
+  call.element = to;
+  if (std::holds_alternative<Label>(value) && (type == Type::text || type == Type::integer)) return value;
   if (type == Type::other || type == Type::text)
     fail("it casts to a type that flatnet lacks, such as float16");
   if (const Constant* source = constant_in(value)) {
@@ -346,13 +389,37 @@ Value cast(const Call& call, Type type, std::int64_t code = 0) {
       if (type == Type::boolean) each = each != 0 ? 1 : 0;
     }
     if (type == Type::boolean) result.by_rows.clear();
+    if (type == Type::boolean) result.require_known();
     return share(std::move(result));
   }
-  if (type == Type::integer) return Decision{&call.node};
-  return type == Type::boolean ? call.composer.map(call.rows(0), "x != 0") : value;
+  const Element from = call.element_of(0);
+  if (type == Type::boolean)
+    return from.type == Type::boolean ? value : call.composer.map(call.rows(0), "x != 0");
+  if (type != Type::integer || from.type == Type::boolean) return value;
+  if (from.type != Type::integer) return call.composer.map(call.rows(0), "x < 0 ? -floor(-x) : floor(x)");
+  return from.code == code || code == Element::index().code ? value
+                                                            : keep_whole(call.composer, call.rows(0), to);
+}
+
+Value remainder(Call& call) {
+  if (call.element_of(0).type != Type::integer) fail("it is not on whole numbers");
+  const bool like_c = call.integer("fmod", 0) != 0;
+  return apply_rule(
+      call, {"Mod", like_c ? "sign(a) * (abs(a) - abs(b) * floor(abs(a / b)))" : "a - b * floor(a / b)", 2});
 }
 
 }  // namespace
+
+Rows keep_whole(Composer& composer, const Rows& x, Element element) {
+  const auto [range, below] = range_of(element.code);
+  const double exact = composer.precision() == DType::f32 ? 0x1p24 : 0x1p53;
+  const auto checked = [&](const Rows& rows) {
+    return composer.map(composer.settle(rows), "abs(x) < c ? x : 0 / 0", exact);
+  };
+  if (range > 2 * exact && below > 0) return checked(x);
+  return checked(composer.map(composer.settle(checked(x)),
+                              below > 0 ? "x - c * floor(x / c + 0.5)" : "x - c * floor(x / c)", range));
+}
 
 void add_cell_operators(Operators& operators) {
   for (const Rule& rule : rules()) operators[rule.op] = [rule](Call& call) { return apply_rule(call, rule); };
@@ -372,18 +439,11 @@ void add_cell_operators(Operators& operators) {
     return apply_rule(
         call, {"Gelu", exact ? "gelu(a)" : "0.5 * a * (1 + tanh(sqrt(2 / pi) * (a + 0.044715 * a^3)))"});
   };
-  operators["Mod"] = [](Call& call) {
-    if (call.weights(0).type != Type::integer || call.integer("fmod", 0) != 0)
-      fail("it is not on whole numbers");
-    return apply_rule(call, {"Mod", "a - b * floor(a / b)", 2});
-  };
-  operators["Cast"] = [](Call& call) {
-    return cast(call, type_of(call.integer("to", 0)), call.integer("to", 0));
-  };
+  operators["Mod"] = remainder;
+  operators["Cast"] = [](Call& call) { return cast(call, Element::of(call.integer("to", 0))); };
   operators["CastLike"] = [](Call& call) {
-    if (std::holds_alternative<Decision>(call.value(1))) return cast(call, Type::integer);
-    if (const Constant* like = constant_in(call.value(1))) return cast(call, like->type, like->code);
-    return cast(call, call.context.truths.contains(call.node.inputs[1]) ? Type::boolean : Type::f64);
+    call.rows_axis_of(1);
+    return cast(call, call.element_of(1));
   };
 }
 

@@ -80,9 +80,9 @@ bool Composer::depends(std::size_t layer, std::size_t on) const {
   return needed[on];
 }
 
-Network Composer::finish(const Rows& output) {
+Network Composer::finish(const Rows& output, Origin origin) {
   const std::size_t last = settle(arrange(output, in_order(output.rank()))).layer;
-  return onnx::finish(std::move(draft_), last, precision_);
+  return onnx::finish(std::move(draft_), last, precision_, std::move(origin));
 }
 
 std::size_t Composer::reshaped(std::size_t layer, Shape shape) {

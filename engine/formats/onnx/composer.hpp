@@ -28,6 +28,13 @@ struct Rows {
 Rows stored_in_order(std::size_t layer, const Dims& dims);
 Rows transpose(const Rows& x, const Dims& axes);
 
+/// What is known of the constants that become a layer's weights.
+struct WeightRole {
+  bool folds = false;  ///< As in `DraftLayer`.
+  bool fixed = false;
+  LayerOrigin origin{};
+};
+
 /// Builds tensor operations from flatnet's layers.
 class Composer {
  public:
@@ -37,7 +44,8 @@ class Composer {
   [[nodiscard]] const DraftLayer& operator[](std::size_t layer) const { return draft_[layer]; }
   [[nodiscard]] bool depends(std::size_t layer, std::size_t on) const;
   [[nodiscard]] bool follows_product(std::size_t layer) const { return follows_product_[layer]; }
-  Network finish(const Rows& output);
+  [[nodiscard]] DType precision() const { return precision_; }
+  Network finish(const Rows& output, Origin origin);
 
   /// A layer of this shape that holds the values of `x` in order.
   std::size_t layer_of(const Rows& x, Shape shape);
@@ -63,15 +71,17 @@ class Composer {
   [[nodiscard]] bool is_formula(const Rows& x, std::string_view formula);
   Rows filled(const Rows& like, double value);
   /// Applies an affine map to each cell. `dims` is the shape of `affines`, which broadcasts.
-  Rows scale(Rows x, const Dims& dims, const std::vector<Affine>& affines, bool folds = false);
+  Rows scale(Rows x, const Dims& dims, const std::vector<Affine>& affines, WeightRole role = {});
   /// A frozen value for each cell, with dims that broadcast with those of `like`.
   Rows constants(const Rows& like, const Dims& dims, const std::vector<double>& values);
+  /// The same, of exactly these dims.
+  Rows constant_rows(const Dims& dims, const std::vector<double>& values);
   /// A formula in a, b and c, which are the operands in order and are broadcast.
   Rows combine(std::string_view formula, std::vector<Rows> operands);
   /// Keeps x's formula, and any that is built on it, from becoming a scaler.
   void keep_exact(const Rows& x) { exact_.insert(x.formula); }
   /// Multiplies along `axis` by a matrix that is stored as [input][unit].
-  Rows product(Rows x, std::size_t axis, std::vector<double> matrix, bool folds = false);
+  Rows product(Rows x, std::size_t axis, std::vector<double> matrix, WeightRole role = {});
   /// To mean 0 and variance 1 over `axes`.
   Rows standardize(const Rows& x, const Dims& axes, double epsilon);
 

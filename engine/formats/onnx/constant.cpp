@@ -41,12 +41,16 @@ void append(Constant& to, const Constant& from, std::size_t place) {
     to.by_rows.resize(to.values.size());
     to.by_rows.push_back(from.counts_rows(place));
   }
+  if (from.numbers_rows(place) || !to.plus_row.empty()) {
+    to.plus_row.resize(to.values.size());
+    to.plus_row.push_back(from.numbers_rows(place));
+  }
   to.values.push_back(from.values[place]);
 }
 
 Constant start(const Constant& like, const Dims& dims) {
   if (like.type == Type::text) fail("it computes with strings");
-  Constant result{like.type, dims};
+  Constant result{.type = like.type, .dims = dims, .per_row = like.per_row, .code = like.code};
   result.values.reserve(count(dims));
   return result;
 }
@@ -107,6 +111,7 @@ Type type_of(std::int64_t code) {
 
 void Constant::require_known() const {
   if (std::ranges::count(by_rows, true) > 0) fail("it computes with the count of rows");
+  if (std::ranges::count(plus_row, true) > 0) fail("it computes with the numbers of the rows");
   if (type == Type::text) fail("it computes with strings");
 }
 
@@ -195,11 +200,23 @@ Constant broadcast(const Constant& source, const Dims& dims, Budget& budget) {
 
 Constant transpose(Constant source, const Dims& axes, Budget& budget) {
   const Dims dims = permuted(source.dims, axes);
-  if (axes == Dims{1, 0} && source.type != Type::text && source.by_rows.empty() && !source.values.empty()) {
-    budget.spend(source.values.size());
-    return {source.type, dims, transposed_matrix(std::move(source.values), source.dims[0], source.dims[1])};
+  TensorOrigin origin = source.origin;
+  const Dims before = origin.axes.empty() ? in_order(origin.dims.size()) : origin.axes;
+  // After a reshape, the file's axes are no longer those that move.
+  if (permuted(origin.dims, before) == source.dims) {
+    origin.axes = permuted(before, axes);
+  } else {
+    origin = {};
   }
-  return pick(source, dims, strided_places(dims, permuted(strides_of(source.dims), axes), budget));
+  const bool is_matrix = axes == Dims{1, 0} && source.type != Type::text && source.by_rows.empty() &&
+                         source.plus_row.empty() && !source.values.empty();
+  if (is_matrix) budget.spend(source.values.size());
+  Constant result =
+      is_matrix ? Constant{source.type, dims,
+                           transposed_matrix(std::move(source.values), source.dims[0], source.dims[1])}
+                : pick(source, dims, strided_places(dims, permuted(strides_of(source.dims), axes), budget));
+  result.origin = std::move(origin);
+  return result;
 }
 
 Constant take(const Constant& source, std::size_t axis, const Dims& indices, Budget& budget) {
@@ -214,6 +231,27 @@ Constant take(const Constant& source, std::size_t axis, const Dims& indices, Bud
         append(result, source, (outer * source.dims[axis] + index) * inner + i);
     }
   }
+  return result;
+}
+
+Constant reduce(const Constant& source, const Dims& axes, Reduce how, Budget& budget) {
+  Constant result{.type = source.type, .dims = source.dims, .code = source.code};
+  for (const std::size_t axis : axes) result.dims[axis] = 1;
+  result.values.resize(budget.spend(count(result.dims)), how == Reduce::max   ? -HUGE_VAL
+                                                         : how == Reduce::min ? HUGE_VAL
+                                                                              : 0);
+  const std::vector<std::uint32_t> places = broadcast_places(result.dims, source.dims, budget);
+  for (std::size_t i = 0; i < places.size(); ++i) {
+    double& total = result.values[places[i]];
+    const double value = source.values[i];
+    if (how == Reduce::sum || how == Reduce::mean) {
+      total += value;
+    } else if (std::isnan(value) || (how == Reduce::max ? value > total : value < total)) {
+      total = value;
+    }
+  }
+  for (double& total : result.values)
+    total /= how == Reduce::mean ? static_cast<double>(count(permuted(source.dims, axes))) : 1;
   return result;
 }
 

@@ -5,6 +5,8 @@
 #include <span>
 #include <string>
 #include <vector>
+#include "flatnet/flat_network.hpp"
+#include "flatnet/origin.hpp"
 
 namespace flatnet::onnx {
 
@@ -22,10 +24,13 @@ struct Constant {
   Dims dims{};
   std::vector<double> values{};
   std::vector<std::string> texts{};  ///< Of strings, and of integers that a double cannot hold.
-  std::vector<bool> by_rows{};  ///< Empty, or whether each value is to be multiplied by the count of rows.
-  bool per_row = false;         ///< The first axis stands for one that has a copy for each row.
-  std::int64_t code = 0;        ///< ONNX's for its type, if it is as the file or a cast gave it.
+  std::vector<bool> by_rows{};   ///< Empty, or whether each value is to be multiplied by the count of rows.
+  bool per_row = false;          ///< The first axis stands for one that has a copy for each row.
+  std::int64_t code = 0;         ///< ONNX's for its type, if it is as the file or a cast gave it.
+  std::vector<bool> plus_row{};  ///< Empty, or whether each value is to have the number of its row added.
+  TensorOrigin origin{};         ///< While it is still one of the file's tensors, perhaps transposed.
 
+  [[nodiscard]] bool numbers_rows(std::size_t index) const { return !plus_row.empty() && plus_row[index]; }
   [[nodiscard]] bool counts_rows(std::size_t index) const { return !by_rows.empty() && by_rows[index]; }
   /// Throws if a value depends on the count of rows.
   void require_known() const;
@@ -63,6 +68,8 @@ std::vector<std::uint32_t> broadcast_places(const Dims& from, const Dims& to, Bu
 Constant broadcast(const Constant& source, const Dims& dims, Budget& budget);
 Constant transpose(Constant source, const Dims& axes, Budget& budget);
 Constant take(const Constant& source, std::size_t axis, const Dims& indices, Budget& budget);
+/// The axes stay, with a length of 1.
+Constant reduce(const Constant& source, const Dims& axes, Reduce how, Budget& budget);
 /// The parts differ only along `axis`.
 Constant concat(const std::vector<const Constant*>& parts, std::size_t axis, Budget& budget);
 

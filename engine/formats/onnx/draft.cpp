@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "core/fail.hpp"
 #include "core/pages.hpp"
 #include "network/layers.hpp"
+#include "network/origin.hpp"
 
 namespace flatnet::onnx {
 namespace {
@@ -37,8 +39,18 @@ bool shifts(const std::vector<Affine>& affines) {
   return std::ranges::any_of(affines, [](const Affine& affine) { return affine.shift != 0; });
 }
 
-void fold_after(DraftLayer& matrix, const std::vector<Affine>& affines) {
-  if (shifts(affines)) give_bias(matrix);
+/// Whether training the two as one layer changes no more than the file allows.
+bool trains_alike(const DraftLayer& layer, const DraftLayer& map) {
+  if (!map.layer.frozen || layer.layer.frozen) return map.layer.frozen == layer.layer.frozen;
+  const bool masks =
+      std::ranges::any_of(map.affines, [](const Affine& affine) { return affine.factor == 0; });
+  return !masks && (!has_matrix(layer.layer.kind) || layer.layer.bias || !shifts(map.affines));
+}
+
+void fold_after(DraftLayer& matrix, const DraftLayer& map) {
+  const std::vector<Affine>& affines = map.affines;
+  if (shifts(affines) || (!map.layer.frozen && !map.origin.shifts.name.empty())) give_bias(matrix);
+  note_fold_after(matrix, map);
   const std::size_t biases = matrix.weights.size() - (matrix.layer.bias ? affines.size() : 0);
   for (std::size_t i = 0; i < matrix.weights.size(); ++i) {
     const Affine& affine = affines[i % affines.size()];
@@ -51,6 +63,7 @@ void fold_after(DraftLayer& matrix, const std::vector<Affine>& affines) {
 void fold_before(DraftLayer& matrix, const DraftLayer& scale) {
   const Geometry geometry = geometry_of(matrix.layer, scale.shape);
   if (shifts(scale.affines)) give_bias(matrix);
+  note_fold_before(matrix, scale);
   for (std::size_t row = 0; row < geometry.fan_in(); ++row) {
     for (std::size_t unit = 0; unit < geometry.filters; ++unit) {
       const std::size_t channel =
@@ -72,8 +85,9 @@ class Finisher {
   Finisher(Draft draft, std::size_t output, DType precision)
       : draft_(std::move(draft)), output_(output), precision_(precision) {}
 
-  Network run() {
+  Network run(Origin origin) {
     prune();
+    for (const DraftLayer& each : draft_) ++uses_[each.origin.factors.name];
     rewrite(&Finisher::skip_reshapes);
     rewrite(&Finisher::reshape_input);
     rewrite(&Finisher::find_scalers);
@@ -81,13 +95,20 @@ class Finisher {
     centre_scalers();
     rewrite(&Finisher::fold_source);
     if (draft_.size() == 1) draft_.push_back({{.kind = LayerKind::activation, .sources = {0}}});
-    return network();
+    tie_twins();
+    return network(std::move(origin));
   }
 
  private:
   [[nodiscard]] LayerKind kind(std::size_t index) const { return draft_[index].layer.kind; }
   [[nodiscard]] std::size_t source(std::size_t index) const { return draft_[index].layer.sources[0]; }
   [[nodiscard]] bool owns_source(std::size_t index) const { return readers_[source(index)] == 1; }
+
+  /// Such a layer takes in only its bias, so that its uses stay alike.
+  [[nodiscard]] bool is_used_again(const DraftLayer& each) const {
+    const std::string& name = each.origin.factors.name;
+    return !name.empty() && uses_.at(name) > 1;
+  }
 
   /// Drops the layers that the output does not need, and counts the readers of the rest.
   void prune() {
@@ -141,7 +162,7 @@ class Finisher {
       if (each.layer.kind != LayerKind::activation || each.affines.empty() ||
           each.shape.channels > widest_scaler)
         return;
-      each.layer = {.kind = LayerKind::scale_shift, .sources = each.layer.sources};
+      each.layer = {.kind = LayerKind::scale_shift, .sources = each.layer.sources, .frozen = true};
       each.affines.resize(each.shape.channels, Affine(each.affines[0]));
     };
     if ((source(index) == 0 && owns_source(index)) || index == output_ ||
@@ -181,16 +202,23 @@ class Finisher {
       before.weights = std::move(weights);
       before.layer.units = own.layer.units;
       before.shape = own.shape;
+      before.origin = {};
       return true;
     }
     if (kind(index) != LayerKind::scale_shift) return false;
+    const bool is_bias = own.origin.factors.name.empty() && !own.origin.shifts.name.empty() &&
+                         before.origin.shifts.name.empty();
+    if (is_used_again(before) && !is_bias) return false;
     if (before.layer.kind == LayerKind::scale_shift || before.layer.kind == LayerKind::layer_norm) {
+      if (!trains_alike(before, own) && !trains_alike(own, before)) return false;
+      before.layer.frozen &= own.layer.frozen;
+      note_fold_after(before, own);
       for (std::size_t c = 0; c < own.affines.size(); ++c)
         before.affines[c] = own.affines[c].after(before.affines[c]);
       return true;
     }
-    if (!is_linear_matrix(before) || scales_output(index)) return false;
-    fold_after(before, own.affines);
+    if (!is_linear_matrix(before) || scales_output(index) || !trains_alike(before, own)) return false;
+    fold_after(before, own);
     return true;
   }
 
@@ -245,9 +273,17 @@ class Finisher {
   /// Returns a layer that subtracts the centres, and leaves in `rest` what remains to be done.
   DraftLayer split_off_centre(DraftLayer& rest, bool frozen) const {
     DraftLayer first = rest;
-    if (frozen) first.layer.kind = LayerKind::scaling;
+    first.origin = {};
+    first.layer.frozen = true;
+    if (frozen) {
+      first.layer.kind = LayerKind::scaling;
+      rest.origin = {};
+    } else {
+      rest.origin.input_shifts.resize(rest.affines.size(), 0);
+    }
     for (std::size_t c = 0; c < rest.affines.size(); ++c) {
       const Affine affine = rest.affines[c];
+      if (!frozen) rest.origin.input_shifts[c] += centre(affine) * entry_or(rest.origin.input_factors, c, 1);
       first.affines[c] = {frozen ? affine.factor : 1, -centre(affine)};
       rest.affines[c] = {frozen ? 1 : affine.factor, affine.shift + centre(affine) * affine.factor};
     }
@@ -257,7 +293,8 @@ class Finisher {
   bool fold_source(std::size_t index) {
     const DraftLayer& before = draft_[source(index)];
     if (!has_matrix(kind(index)) || before.layer.kind != LayerKind::scale_shift || !owns_source(index) ||
-        !is_well_centred(before)) {
+        !is_well_centred(before) || !trains_alike(draft_[index], before) || is_used_again(draft_[index]) ||
+        is_used_again(before)) {
       return false;
     }
     const Geometry geometry = geometry_of(draft_[index].layer, before.shape);
@@ -268,25 +305,50 @@ class Finisher {
     return false;
   }
 
-  Network network() {
+  /// Layers that come from one tensor of the file, and have come out alike, keep one set of weights.
+  void tie_twins() {
+    std::vector<Shape> shapes;
+    std::map<std::string, std::size_t> owners;
+    for (DraftLayer& each : draft_) {
+      shapes.push_back(each.shape);
+      if (!is_used_again(each)) continue;
+      const auto [place, is_new] = owners.try_emplace(each.origin.factors.name, shapes.size() - 1);
+      const DraftLayer& owner = draft_[place->second];
+      if (is_new || owner.origin != each.origin || owner.weights != each.weights ||
+          owner.affines != each.affines || !can_share_weights(owner.layer, each.layer, shapes))
+        continue;
+      each = {.layer = each.layer, .shape = each.shape};
+      each.layer.tied = place->second;
+    }
+  }
+
+  Network network(Origin origin) {
     std::vector<Layer> layers;
     std::vector<double> weights;
     std::size_t most = 0;
     for (const DraftLayer& each : draft_) most += each.weights.size() + 2 * each.affines.size();
     weights.reserve(most);
     for (DraftLayer& each : draft_) {
+      const std::size_t start = weights.size();
       drain_into(weights, std::move(each.weights));
       if (each.layer.kind == LayerKind::scaling) {
+        each.layer.frozen = false;
         for (const Affine& affine : each.affines) weights.push_back(static_cast<double>(-affine.shift));
         for (const Affine& affine : each.affines) weights.push_back(static_cast<double>(affine.factor));
       } else if (each.layer.kind != LayerKind::activation) {
         for (const Affine& affine : each.affines) weights.push_back(static_cast<double>(affine.factor));
         for (const Affine& affine : each.affines) weights.push_back(static_cast<double>(affine.shift));
       }
+      if (weights.size() > start && !(each.origin.factors.name + each.origin.shifts.name).empty()) {
+        origin.layers.push_back(
+            finished_origin(each, draft_[each.layer.sources[0]].shape, std::span(weights).subspan(start)));
+        origin.layers.back().layer = layers.size();
+      }
       layers.push_back(std::move(each.layer));
     }
     Network result(draft_[0].shape, std::move(layers), std::move(weights), precision_);
     require_finite_weights(result.flat());
+    result.set_origin(std::move(origin));
     return result;
   }
 
@@ -294,12 +356,13 @@ class Finisher {
   std::size_t output_;
   DType precision_;
   std::vector<std::size_t> readers_;
+  std::map<std::string, std::size_t> uses_;  ///< Of each of the file's tensors, as a layer's factors.
 };
 
 }  // namespace
 
-Network finish(Draft draft, std::size_t output, DType precision) {
-  return Finisher(std::move(draft), output, precision).run();
+Network finish(Draft draft, std::size_t output, DType precision, Origin origin) {
+  return Finisher(std::move(draft), output, precision).run(std::move(origin));
 }
 
 }  // namespace flatnet::onnx

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "flatnet/network.hpp"
@@ -12,6 +13,7 @@ struct Affine {
   long double factor = 1;
   long double shift = 0;
 
+  bool operator==(const Affine&) const = default;
   [[nodiscard]] Affine after(const Affine& first) const {
     return {first.factor * factor, first.shift * factor + shift};
   }
@@ -24,12 +26,20 @@ struct DraftLayer {
   /// For each channel of a kind that has them; one if an activation is an affine map.
   std::vector<Affine> affines{};
   bool folds = false;  ///< It belongs to its source's weights, as a bias does, even at the output.
+  /// Until the draft is finished, the offsets are the file's own shifts.
+  LayerOrigin origin{};
   Shape shape{};
 };
 
 using Draft = std::vector<DraftLayer>;
 
-/// The leanest network that computes layer `output`.
-Network finish(Draft draft, std::size_t output, DType precision);
+/// These follow a fold in the origins: of a map of each channel into the layer before it, or after it.
+void note_fold_after(DraftLayer& layer, const DraftLayer& map);
+void note_fold_before(DraftLayer& matrix, const DraftLayer& map);
+/// The origin of a finished layer with these weights.
+LayerOrigin finished_origin(const DraftLayer& layer, Shape input, std::span<const double> weights);
+
+/// The leanest network that computes layer `output`. It adds the layers to the `origin`.
+Network finish(Draft draft, std::size_t output, DType precision, Origin origin);
 
 }  // namespace flatnet::onnx

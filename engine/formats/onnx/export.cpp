@@ -63,7 +63,8 @@ class Exporter {
 
   /// Some of the current layer's weights.
   [[nodiscard]] Constant weights(std::size_t start, Dims dims) const {
-    const auto part = std::span(network_.weights).subspan(network_.weight_index[index_] + start, count(dims));
+    const std::size_t owner = network_.layers[index_].tied != 0 ? network_.layers[index_].tied : index_;
+    const auto part = std::span(network_.weights).subspan(network_.weight_index[owner] + start, count(dims));
     return {real_, std::move(dims), {part.begin(), part.end()}};
   }
 
@@ -205,6 +206,7 @@ class Exporter {
 std::string flatnet::export_onnx(const Network& network) {
   require_finite_weights(network.flat());
   onnx::Model model = onnx::Exporter(network.flat()).run();
+  onnx::restore_names(model, network);
   try {
     if (network.labels() != Labels()) model.metadata[onnx::labels_key] = labels_to_json(network.labels());
   } catch (const std::exception&) {

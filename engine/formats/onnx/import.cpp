@@ -15,37 +15,115 @@ constexpr std::size_t most_nodes = 64 * limits::layers;
 
 Operators all_operators() {
   Operators operators;
-  for (const auto add :
-       {add_cell_operators, add_shape_operators, add_layer_operators, add_reductions, add_ml_operators})
+  for (const auto add : {add_cell_operators, add_shape_operators, add_layer_operators, add_products,
+                         add_index_operators, add_reductions, add_ml_operators})
     add(operators);
   return operators;
 }
 
-/// The nodes that the outputs need, in order. An unknown operator is named before any lesser fault.
-std::vector<const Node*> needed_nodes(Model& model, const Operators& operators) {
+/// Why flatnet cannot run a node, whatever its inputs are; or nothing.
+std::string objection_to(const Node& node, const Operators& operators) {
+  const std::string& domain = node.domain;
+  if (!domain.empty() && domain != "ai.onnx" && domain != "ai.onnx.ml" && domain != own_domain)
+    return fmt::format("flatnet has no operators of the domain {}", quote(domain));
+  if (node.op == "LSTM" || node.op == "GRU" || node.op == "RNN")
+    return "flatnet runs feed-forward networks, not recurrent ones";
+  if (node.op.starts_with("Random") || node.op == "Multinomial" || node.op == "Bernoulli")
+    return "it draws random numbers, which flatnet does not";
+  return operators.contains(node.op) ? "" : "flatnet does not have this operator";
+}
+
+/// Names the outputs that need no such node.
+std::string other_outputs(const Model& model, const Operators& operators) {
+  std::set<std::string_view> blocked;
+  for (const Node& node : model.nodes) {
+    const auto is_blocked = [&](const std::string& name) { return !name.empty() && blocked.contains(name); };
+    if (!objection_to(node, operators).empty() || std::ranges::any_of(node.inputs, is_blocked))
+      blocked.insert(node.outputs.begin(), node.outputs.end());
+  }
+  std::string names;
+  for (const Port& output : model.outputs) {
+    if (!blocked.contains(output.name)) names += (names.empty() ? "" : ", ") + quote(output.name);
+  }
+  return names.empty() ? "" : "; `outputs` can choose among those that do not need it: " + names;
+}
+
+std::vector<Port> chosen_outputs(const std::vector<Port>& all, const std::vector<std::string>& names) {
+  std::vector<Port> chosen;
+  for (const std::string& name : names) {
+    const auto found = std::ranges::find(all, name, &Port::name);
+    if (std::ranges::count(names, name) > 1) fail("`outputs` has {} twice", quote(name));
+    if (found == all.end()) {
+      std::string known;
+      for (const Port& port : all) known += (known.empty() ? "" : ", ") + quote(port.name);
+      fail("it has no output {}; its outputs are {}", quote(name), known);
+    }
+    chosen.push_back(*found);
+  }
+  return names.empty() ? all : chosen;
+}
+
+/// Keeps the outputs with these names, and gives the nodes that they need, in order. An unknown operator is
+/// named before any lesser fault.
+std::vector<const Node*> needed_nodes(Model& model, const std::vector<std::string>& names,
+                                      const Operators& operators) {
   if (model.nodes.size() > most_nodes)
     fail("it has {} nodes; the limit is {}", model.nodes.size(), most_nodes);
+  std::vector<Port> outputs = chosen_outputs(model.outputs, names);
   std::set<std::string_view> needed;
-  for (const Port& output : model.outputs) needed.insert(output.name);
+  for (const Port& output : outputs) needed.insert(output.name);
   std::vector<const Node*> nodes;
   for (std::size_t index = model.nodes.size(); index-- > 0;) {
     Node& node = model.nodes[index];
+    if (node.domain == own_domain) node.op = node.op.substr(0, node.op.find('_'));
     const auto wanted = [&](const std::string& name) { return !name.empty() && needed.contains(name); };
     if (std::ranges::none_of(node.outputs, wanted)) continue;
-    if (node.domain == own_domain) node.op = node.op.substr(0, node.op.find('_'));
     needed.insert(node.inputs.begin(), node.inputs.end());
     nodes.push_back(&node);
   }
   std::ranges::reverse(nodes);
   for (const Node* node : nodes) {
-    const std::string& domain = node->domain;
-    if (!domain.empty() && domain != "ai.onnx" && domain != "ai.onnx.ml" && domain != own_domain)
-      decline(*node, fmt::format("flatnet has no operators of the domain {}", quote(domain)));
-    if (node->op == "LSTM" || node->op == "GRU" || node->op == "RNN")
-      decline(*node, "flatnet runs feed-forward networks, not recurrent ones");
-    if (!operators.contains(node->op)) decline(*node, "flatnet does not have this operator");
+    const std::string objection = objection_to(*node, operators);
+    if (!objection.empty() && !node->in_branch) decline(*node, objection + other_outputs(model, operators));
   }
+  model.outputs = std::move(outputs);
   return nodes;
+}
+
+/// The columns that a node's weights are made for, or 0.
+std::size_t width_needed(const Model& model, const Node& node) {
+  const auto length = [&](const char* name) {
+    return node.attributes.contains(name) ? node.attributes.at(name).values.size() : 0;
+  };
+  if (node.op.starts_with("Linear") && length("intercepts") > 0)
+    return length("coefficients") / length("intercepts");
+  if (const std::size_t columns =
+          std::max({length("offset"), length("scale"), length("imputed_value_floats")});
+      columns > 1)
+    return columns;
+  const auto weights =
+      node.inputs.size() > 1 ? model.initializers.find(node.inputs[1]) : model.initializers.end();
+  if ((node.op != "MatMul" && node.op != "Gemm") || weights == model.initializers.end() ||
+      weights->second.dims.size() != 2)
+    return 0;
+  return weights->second.dims[length("transB") == 1 && node.attributes.at("transB").values[0] != 0 ? 1 : 0];
+}
+
+/// A table of any width has the one that its first weights need.
+void fix_open_width(Port& input, const Model& model, const std::vector<const Node*>& nodes) {
+  if (input.dims.size() != 2 || input.dims[1] != Port::any_size) return;
+  const std::set<std::string_view> keep_width{"Add",      "Cast",    "Clip", "Div", "Flatten",
+                                              "Identity", "Imputer", "Log",  "Mul", "Normalizer",
+                                              "Relu",     "Scaler",  "Sub",  "Tanh"};
+  std::set<std::string_view> alike{input.name};
+  for (const Node* node : nodes) {
+    if (node->inputs.empty() || !alike.contains(node->inputs[0])) continue;
+    if (const std::size_t width = width_needed(model, *node); width > 0) {
+      input.dims[1] = static_cast<std::int64_t>(width);
+      return;
+    }
+    if (keep_width.contains(node->op)) alike.insert(node->outputs[0]);
+  }
 }
 
 /// The rows that an input's shape is for. A list of fixed length is a single row.
@@ -96,28 +174,13 @@ DType precision_of(const Model& model, const std::vector<const Node*>& nodes) {
   return wide ? DType::f64 : DType::f32;
 }
 
-/// Whole numbers may be moved about, but must become reals before any arithmetic.
-void check_input_types(const Model& model, const std::vector<const Node*>& nodes) {
-  std::set<std::string_view> whole;
-  for (const Port& input : model.inputs) {
-    if (input.type == Type::text || input.type == Type::other)
-      fail("its input {} is not float32, float64 or whole numbers", quote(input.name));
-    if (input.type == Type::integer) whole.insert(input.name);
-  }
-  const std::set<std::string_view> converts{"Cast", "Shape", "Scaler", "LinearRegressor", "LinearClassifier"};
-  const std::set<std::string_view> moves{"Concat", "Flatten", "Identity", "Reshape", "Transpose"};
-  for (const Node* node : nodes) {
-    const auto is_whole = [&](const std::string& name) { return whole.contains(name); };
-    if (converts.contains(node->op) || std::ranges::none_of(node->inputs, is_whole)) continue;
-    if (!moves.contains(node->op)) decline(*node, "it computes with an input of whole numbers");
-    whole.insert(node->outputs.begin(), node->outputs.end());
-  }
-}
-
-void bind_inputs(Context& context) {
+std::vector<flatnet::Port> bind_inputs(Context& context) {
+  std::vector<flatnet::Port> ports;
   const Rows row = stored_in_order(0, {context.composer[0].shape.size()});
   std::size_t start = 0;
   for (const Port& input : context.model.inputs) {
+    if (input.type == Type::text || input.type == Type::other)
+      fail("its input {} is not float32, float64 or whole numbers", quote(input.name));
     const Dims dims = row_dims(input);
     Rows part = row;
     if (context.model.inputs.size() > 1) {
@@ -126,29 +189,82 @@ void bind_inputs(Context& context) {
       part = context.composer.take(row, 0, places);
     }
     context.values[input.name] = context.composer.reshape(part, dims);
+    context.elements[input.name] = {input.type, input.code};
+    const Dims each = dims[0] == 1 ? dims : with_rank(dims, dims.size() + 1);
+    ports.push_back({input.name, {each.begin(), each.end()}, input.code, count(dims)});
+    ports.back().dims[0] = Port::any_size;
     start += count(dims);
+  }
+  return ports;
+}
+
+/// Reals compute with whole numbers exactly only in some operators, and only up to some size.
+Value as_its_type_holds(const Call& call, Value result, Element element) {
+  const auto* const x = std::get_if<Rows>(&result);
+  if (x == nullptr || element.type != Type::integer) return result;
+  const std::set<std::string_view> inexact{"Einsum", "Erf", "Gemm",     "MatMul",          "Mean",
+                                           "PRelu",  "Pow", "ReduceL2", "ReduceLogSumExp", "ReduceMean",
+                                           "Shrink"};
+  const std::set<std::string_view> growing{
+      "Abs", "Add", "Mul", "Neg", "ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare", "Sub", "Sum"};
+  if (inexact.contains(call.node.op)) fail("it computes with whole numbers");
+  return growing.contains(call.node.op) ? keep_whole(call.composer, *x, element) : result;
+}
+
+void run(Call& call, const Operators& operators) {
+  Context& context = call.context;
+  const Node& node = call.node;
+  if (const std::string objection = objection_to(node, operators); !objection.empty()) throw Error(objection);
+  Value first = operators.at(node.op)(call);
+  for (std::size_t input = 0; input < node.inputs.size(); ++input) {
+    if (context.rows_axes.contains(node.inputs[input]) && !call.followed.contains(input)) mixes_rows();
+  }
+  const bool is_constant = std::holds_alternative<Shared>(first);
+  const Element element = call.element ? *call.element : is_constant ? Element() : call.element_of(0);
+  call.more_outputs.insert(call.more_outputs.begin(), as_its_type_holds(call, std::move(first), element));
+  for (std::size_t i = 0; i < std::min(node.outputs.size(), call.more_outputs.size()); ++i) {
+    const std::string& name = node.outputs[i];
+    if (name.empty()) continue;
+    if (!context.values.emplace(name, std::move(call.more_outputs[i])).second)
+      fail("it gives {}, which exists already", quote(name));
+    context.producers[name] = &node;
+    context.elements[name] = element;
+    if (call.rows_axis != 0 && !is_constant && !call.one_row()) context.rows_axes[name] = call.rows_axis;
   }
 }
 
 void run(Context& context, const Node& node, const Operators& operators) {
   try {
     Call call{context, node};
-    Value first = operators.at(node.op)(call);
-    call.more_outputs.insert(call.more_outputs.begin(), std::move(first));
-    for (std::size_t i = 0; i < std::min(node.outputs.size(), call.more_outputs.size()); ++i) {
-      if (node.outputs[i].empty()) continue;
-      if (!context.values.emplace(node.outputs[i], std::move(call.more_outputs[i])).second)
-        fail("it gives {}, which exists already", quote(node.outputs[i]));
-      context.producers[node.outputs[i]] = &node;
-    }
+    run(call, operators);
   } catch (const Error& error) {
-    decline(node, error.what());
+    if (!node.in_branch) decline(node, error.what());
+    for (const std::string& name : node.outputs)
+      context.values.emplace(name,
+                             Failure{fmt::format("{} in its branch: {}", printable(node.op.substr(0, 64)),
+                                                 quote(error.what()))});
   }
 }
 
-Labels labels_of(const Context& context, const Network& network) {
+std::vector<std::string> tensor_names(const Model& model) {
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : model.initializers) {
+    if (tensor.type != Type::integer && !tensor.dims.empty()) names.push_back(name);
+  }
+  for (const Node& node : model.nodes) {
+    if (node.op == "Identity" && node.inputs.size() == 1 && model.initializers.contains(node.inputs[0]))
+      names.insert(names.end(), node.outputs.begin(), node.outputs.end());
+  }
+  return names;
+}
+
+Labels labels_of(const Context& context, const Network& network, bool is_part) {
   const Model& model = context.model;
-  if (model.metadata.contains(labels_key)) return labels_from_json(model.metadata.at(labels_key));
+  if (model.metadata.contains(labels_key)) {
+    Labels own = labels_from_json(model.metadata.at(labels_key));
+    if (is_part) own.targets = own.classes = {};
+    return own;
+  }
   Labels labels;
   if (model.inputs.size() > 1 && model.inputs.size() == network.inputs()) {
     for (const Port& input : model.inputs) labels.inputs.push_back(input.name);
@@ -158,31 +274,37 @@ Labels labels_of(const Context& context, const Network& network) {
   return labels;
 }
 
-Network import_network(std::string bytes, const std::filesystem::path& folder) {
+Network import_network(std::string bytes, const std::filesystem::path& folder,
+                       const std::vector<std::string>& outputs) {
   Budget budget;
   Model model = parse_model(std::move(bytes), folder, budget);
+  const bool has_several = model.outputs.size() > 1;
   const Operators operators = all_operators();
-  const std::vector<const Node*> nodes = needed_nodes(model, operators);
-  check_input_types(model, nodes);
+  const std::vector<const Node*> nodes = needed_nodes(model, outputs, operators);
+  for (Port& input : model.inputs) fix_open_width(input, model, nodes);
+  Origin origin{.tensors = tensor_names(model)};
   Context context{
       model, budget, {input_shape(model), precision_of(model, nodes), budget}, batch_of(model.inputs[0])};
-  for (auto& [name, constant] : model.initializers) context.values[name] = share(std::move(constant));
+
   for (const Node* node : nodes) {
     for (const std::string& input : node->inputs) ++context.readers[input];
   }
+  for (const Port& output : model.outputs) ++context.readers[output.name];
   trace_values(context, nodes);
-  bind_inputs(context);
+  for (auto& [name, constant] : model.initializers) context.values[name] = share(std::move(constant));
+  origin.inputs = bind_inputs(context);
   for (const Node* node : nodes) run(context, *node, operators);
-  const Rows output = outputs_side_by_side(context);
+  const Rows output = outputs_side_by_side(context, origin.outputs);
   context.values.clear();
-  Network network = context.composer.finish(output);
-  network.set_labels(labels_of(context, network));
+  Network network = context.composer.finish(output, std::move(origin));
+  network.set_labels(labels_of(context, network, !outputs.empty() && has_several));
   return network;
 }
 
 }  // namespace
 }  // namespace flatnet::onnx
 
-flatnet::Network flatnet::import_onnx(std::string bytes, const std::filesystem::path& folder) {
-  return onnx::import_network(std::move(bytes), folder);
+flatnet::Network flatnet::import_onnx(std::string bytes, const std::filesystem::path& folder,
+                                      const std::vector<std::string>& outputs) {
+  return onnx::import_network(std::move(bytes), folder, outputs);
 }

@@ -9,73 +9,6 @@
 namespace flatnet::onnx {
 namespace {
 
-/// `matrix` is [input][unit], or a list for one unit.
-Rows multiply(const Call& call, const Rows& x, std::size_t axis, Constant matrix) {
-  if (axis == 0 && !call.one_row()) mixes_rows();
-  if (matrix.dims.empty() || matrix.dims.size() > 2)
-    fail("its weights {} are no matrix", dims_text(matrix.dims));
-  if (matrix.dims[0] != x.dims[axis])
-    fail("its weights {} do not fit {} inputs", dims_text(matrix.dims), x.dims[axis]);
-  const std::string& name = call.node.inputs[call.is_constant(0) ? 0 : 1];
-  const auto earlier = call.context.products.find(name);
-  // Each step would get weights of its own, and training would pull them apart.
-  if (call.context.sliced && earlier != call.context.products.end() &&
-      call.composer.depends(x.layer, earlier->second))
-    fail(
-        "it is a step of an unrolled recurrent network (LSTM, GRU or RNN), and flatnet runs feed-forward "
-        "ones");
-  Rows result = call.composer.product(x, axis, std::move(matrix.values));
-  call.context.products[name] = result.layer;
-  if (matrix.dims.size() == 2) return result;
-  Dims dims = result.dims;
-  dims.erase(dims.begin() + static_cast<std::ptrdiff_t>(axis));
-  return call.composer.reshape(result, dims);
-}
-
-void require_weights(const Call& call) {
-  if (!call.is_constant(0) && !call.is_constant(1))
-    fail("it multiplies two computed tensors, as attention does; one must be constant weights");
-}
-
-Constant matrix_of(const Call& call, std::size_t input, bool transposed) {
-  Constant matrix = call.take_constant(input);
-  matrix.require_known();
-  if (transposed && matrix.dims.size() == 2) return transpose(std::move(matrix), {1, 0}, call.budget);
-  return matrix;
-}
-
-Value matmul(Call& call) {
-  require_weights(call);
-  const bool leads = call.is_constant(0);
-  const Rows x = call.rows(leads ? 1 : 0);
-  return multiply(call, x, index_in(leads && x.rank() > 1 ? -2 : -1, x.rank()),
-                  matrix_of(call, leads ? 0 : 1, leads));
-}
-
-Value gemm(Call& call) {
-  require_weights(call);
-  Rows x = call.rows(0);
-  if (x.rank() != 2 || call.dims(1).size() != 2) fail("its operands must be matrices");
-  if (call.integer("transA", 0) != 0) {
-    if (!call.one_row()) mixes_rows();
-    x = transpose(x, {1, 0});
-  }
-  Constant matrix = matrix_of(call, 1, call.integer("transB", 0) != 0);
-  const double alpha = call.real("alpha", 1);
-  const double beta = call.real("beta", 1);
-  for (double& weight : matrix.values) weight *= alpha;
-  x = multiply(call, x, 1, std::move(matrix));
-  if (!call.has(2) || beta == 0) return x;
-  if (!call.is_constant(2)) {
-    const Rows other = call.rows(2);
-    if (!call.one_row() && (other.rank() != 2 || other.dims[0] != x.dims[0])) mixes_rows();
-    return call.composer.combine("a + b", {x, call.composer.map(other, "c * x", beta)});
-  }
-  Constant bias = call.weights(2);
-  for (double& each : bias.values) each *= beta;
-  return scale_and_shift(call, x, nullptr, &bias);
-}
-
 Shape image_shape(const Dims& dims) {
   if (dims.size() != 3 && dims.size() != 4)
     fail("it is {}-dimensional; flatnet has 1 and 2", std::ssize(dims) - 2);
@@ -164,9 +97,13 @@ Value convolution(Call& call) {
                    .units = filters.dims[0],
                    .bias = call.has(2),
                    .window = window_of(call, {filters.dims.begin() + 2, filters.dims.end()}),
-                   .groups = static_cast<std::size_t>(groups)}};
+                   .groups = static_cast<std::size_t>(groups),
+                   .frozen = call.is_fixed(1)}};
   const Dims axes = filters.dims.size() == 4 ? Dims{2, 3, 1, 0} : Dims{2, 1, 0};
-  next.weights = transpose(call.take_constant(1), axes, call.budget).values;
+  Constant stored = transpose(call.take_constant(1), axes, call.budget);
+  next.weights = std::move(stored.values);
+  if (call.has(2)) next.origin = origin_as(call.weights(2), true);
+  next.origin.factors = stored.origin;
   if (call.has(2)) {
     const std::vector<double>& biases = call.weights(2).values;
     if (biases.size() != next.layer.units)
@@ -183,9 +120,10 @@ Value pool(const Call& call, LayerKind kind) {
                        .count_padding = call.integer("count_include_pad", 0) != 0}});
 }
 
-Value softmax(const Call& call, LayerKind kind) {
+Value softmax(Call& call, LayerKind kind) {
   const Rows x = call.rows(0);
   const bool flattens = call.context.model.opset < 13;
+  if (!flattens) call.follow_rows();
   const std::size_t axis = index_in(call.integer("axis", flattens ? 1 : -1), x.rank());
   call.keep_rows_apart(x, axis);
   if (!flattens) return call.composer.softmax(x, axis, kind);
@@ -212,18 +150,23 @@ Value batch_norm(Call& call) {
   const long double epsilon = call.real("epsilon", 1e-5F);
   std::vector<Affine> affines;
   affines.reserve(x.dims[1]);
-  for (std::size_t c = 0; c < x.dims[1]; ++c)
-    affines.push_back(Affine{scales[c] / std::sqrt(variances[c] + epsilon), shifts[c]}.after({1, -means[c]}));
+  LayerOrigin origin = origin_as(call.weights(2), true);
+  origin.factors = call.weights(1).origin;
+  for (std::size_t c = 0; c < x.dims[1]; ++c) {
+    const long double spread = std::sqrt(variances[c] + epsilon);
+    affines.push_back(Affine{scales[c] / spread, shifts[c]}.after({1, -means[c]}));
+    origin.input_factors.push_back(static_cast<double>(1 / spread));
+    origin.input_shifts.push_back(static_cast<double>(-means[c] / spread));
+  }
   Dims dims(x.rank(), 1);
   dims[1] = affines.size();
-  return call.composer.scale(x, dims, affines, true);
+  return call.composer.scale(x, dims, affines, {true, call.is_fixed(1), origin});
 }
 
 }  // namespace
 
 void add_layer_operators(Operators& operators) {
-  operators.insert(
-      {{"MatMul", matmul}, {"Gemm", gemm}, {"Conv", convolution}, {"BatchNormalization", batch_norm}});
+  operators.insert({{"Conv", convolution}, {"BatchNormalization", batch_norm}});
   operators["MaxPool"] = [](Call& call) { return pool(call, LayerKind::max_pool); };
   operators["AveragePool"] = [](Call& call) { return pool(call, LayerKind::average_pool); };
   operators["Softmax"] = [](Call& call) { return softmax(call, LayerKind::softmax); };

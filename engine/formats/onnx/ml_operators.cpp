@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "core/fail.hpp"
 #include "formats/onnx/call.hpp"
@@ -29,6 +30,7 @@ Rows table(const Call& call) {
 }
 
 Value scaler(Call& call) {
+  call.element = Element();
   const Rows x = table(call);
   const auto column = [&](const char* name, std::size_t index, double fallback) {
     const Constant* given = call.attribute(name);
@@ -40,13 +42,30 @@ Value scaler(Call& call) {
   std::vector<Affine> affines(call.budget.spend(x.dims.back()));
   for (std::size_t i = 0; i < affines.size(); ++i)
     affines[i] = Affine{column("scale", i, 1), 0}.after({1, -column("offset", i, 0)});
-  return call.composer.scale(x, {affines.size()}, affines);
+  return call.composer.scale(x, {affines.size()}, affines, {.fixed = true});
+}
+
+/// The labels at computed places, as numbers if the network can hold those.
+Value labels_at(const Call& call, const Constant& labels, const Rows& places) {
+  const auto is_exact = [](double value) { return std::abs(value) <= 0x1p24; };
+  if (labels.type == Type::text ||
+      (labels.type == Type::integer && !std::ranges::all_of(labels.values, is_exact))) {
+    name_classes(call, &labels);
+    return Label{places};
+  }
+  return look_up(call, list(labels.values, labels.type), places, true);
 }
 
 Value extract(Call& call) {
-  if (const auto* decision = std::get_if<Decision>(&call.value(1))) {
-    if (decision->origin->op == "ArgMax") name_classes(call, &call.constant(0));
-    return *decision;
+  if (call.has_rows(1)) {
+    if (call.constant(0).dims.size() != 1 || count(call.dims(1)) != 1)
+      fail("it takes several computed places in a row");
+    name_classes(call, &call.constant(0));
+    // The operator puts all the rows' places into one row of its result.
+    call.rows_axis = call.one_row() ? 0 : 1;
+    const Value labels = labels_at(call, call.constant(0), call.composer.reshape(call.rows(1), {1, 1}));
+    if (std::holds_alternative<Label>(labels)) call.rows_axis = 0;
+    return labels;
   }
   const Rows x = table(call);
   Dims columns;
@@ -63,7 +82,8 @@ bool opposed(const Constant* given) {
                             std::negate());
 }
 
-Rows linear_model(const Call& call) {
+Rows linear_scores(Call& call) {
+  call.element = Element();
   Rows x = table(call);
   const std::size_t axis = x.rank() - 1;
   const Constant* given = call.attribute("coefficients");
@@ -71,36 +91,125 @@ Rows linear_model(const Call& call) {
     fail("its coefficients do not fit its input");
   const Constant matrix{Type::f32, {given->values.size() / x.dims[axis], x.dims[axis]}, given->values};
   x = call.composer.product(x, axis, transpose(matrix, {1, 0}, call.budget).values);
-  x = scale_and_shift(call, x, nullptr, call.attribute("intercepts"));
+  return scale_and_shift(call, x, nullptr, call.attribute("intercepts"));
+}
+
+/// A sigmoid rounds large scores to 1 and very small ones to 0, and the class is told by the largest
+/// probability. So the others are kept a few units in the last place below the best.
+Rows keep_best_apart(const Call& call, const Rows& x) {
+  const Rows peak = call.composer.reduce(x, {x.rank() - 1}, Reduce::max);
+  const bool wide = call.composer.precision() == DType::f64;
+  return call.composer.combine(fmt::format("a == b ? (a < {0} ? {1} : a) : a > 0 ? -log(exp(-a) + {2}) : a",
+                                           wide ? -745 : -104, wide ? -700 : -85, wide ? 0x1p-50 : 0x1p-21),
+                               {x, peak});
+}
+
+Rows transformed(const Call& call, Rows x) {
+  const std::size_t axis = x.rank() - 1;
+  const Constant* given = call.attribute("coefficients");
   const std::string transform = call.text("post_transform", "NONE");
   if (transform == "NONE") return x;
   if (transform == "LOGISTIC" && x.dims[axis] == 2 && opposed(given) &&
       opposed(call.attribute("intercepts"))) {
     // The same probabilities as a softmax, which trains with cross-entropy.
-    x = call.composer.scale(x, {}, {{0.5, 0}}, true);
+    x = call.composer.scale(x, {}, {{0.5, 0}}, {.folds = true, .fixed = true});
     return call.composer.softmax(x, axis, LayerKind::softmax);
   }
-  if (x.dims[axis] > 1 && transform == "LOGISTIC") return call.composer.map(x, "sigmoid(x)");
+  if (x.dims[axis] > 1 && transform == "LOGISTIC")
+    return call.composer.map(call.node.op == "LinearClassifier" ? keep_best_apart(call, x) : x, "sigmoid(x)");
   if (x.dims[axis] > 1 && transform == "SOFTMAX") return call.composer.softmax(x, axis, LayerKind::softmax);
   fail("its post_transform {} of {} score(s) is not supported", quote(transform), x.dims[axis]);
+}
+
+const Constant& first_attribute(const Call& call, std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (const Constant* found = call.attribute(name); found != nullptr && !found->values.empty())
+      return *found;
+  }
+  fail("it has no {}", *names.begin());
+}
+
+Value linear_classifier(Call& call) {
+  const Rows scores = linear_scores(call);
+  if (scores.dims.back() == 1) fail("it has one score for two classes");
+  name_classes(call);
+  call.more_outputs = {transformed(call, scores)};
+  const Rows best = call.composer.reshape(place_of_extreme(call, scores, scores.rank() - 1, Reduce::max),
+                                          {count(scores.dims) / scores.dims.back()});
+  if (call.context.classes.empty()) return best;
+  return labels_at(call, first_attribute(call, {"classlabels_strings", "classlabels_ints"}), best);
+}
+
+Value imputer(Call& call) {
+  const Rows x = table(call);
+  const Constant& fills = first_attribute(call, {"imputed_value_floats", "imputed_value_int64s"});
+  if (fills.values.size() != 1 && fills.values.size() != x.dims.back())
+    fail("it has {} values for {} columns", fills.values.size(), x.dims.back());
+  const double gap =
+      call.real(fills.type == Type::integer ? "replaced_value_int64" : "replaced_value_float", 0);
+  const Rows fill = call.composer.constants(x, {fills.values.size()}, fills.values);
+  if (std::isnan(gap)) return call.composer.combine("a != a ? b : a", {x, fill});
+  return call.composer.combine("c ? b : a", {x, fill, call.composer.map(x, "x == c", gap)});
+}
+
+/// 1 where a cell is the key at that place of a new last axis.
+Rows matches(const Call& call, const Rows& x, const Constant& keys) {
+  keys.require_known();
+  const bool is_narrow = call.composer.precision() == DType::f32;
+  if (is_narrow && std::ranges::any_of(keys.values, [](double key) {
+        return std::isfinite(key) && static_cast<float>(key) != key;
+      }))
+    fail("it has keys that float32 cannot hold");
+  Dims dims = x.dims;
+  dims.push_back(1);
+  const Rows own = call.composer.constant_rows({keys.values.size()}, keys.values);
+  return call.composer.combine("a == b || a != a && b != b", {call.composer.reshape(x, dims), own});
+}
+
+Value one_hot_encoder(Call& call) {
+  call.element = Element();
+  Rows x = call.rows(0);
+  if (call.element_of(0).type != Type::integer) x = call.composer.map(x, "x < 0 ? -floor(-x) : floor(x)");
+  const Rows hot = matches(call, x, first_attribute(call, {"cats_int64s", "cats_strings"}));
+  if (call.integer("zeros", 1) != 0) return hot;
+  // A category that it does not know is then an error.
+  return call.composer.combine("b > 0 ? a : 0 / 0",
+                               {hot, call.composer.reduce(hot, {hot.rank() - 1}, Reduce::max)});
+}
+
+Value label_encoder(Call& call) {
+  Composer& composer = call.composer;
+  const Constant& keys = first_attribute(call, {"keys_int64s", "keys_floats", "keys_tensor", "keys_strings"});
+  const Constant& values =
+      first_attribute(call, {"values_int64s", "values_floats", "values_tensor", "values_strings"});
+  values.require_known();
+  if (keys.values.size() != values.values.size())
+    fail("it has {} keys for {} values", keys.values.size(), values.values.size());
+  const bool is_whole = values.type == Type::integer;
+  call.element = is_whole ? Element::index() : Element();
+  const double otherwise =
+      call.real("default_tensor", call.real(is_whole ? "default_int64" : "default_float", is_whole ? -1 : 0));
+  const Rows x = call.rows(0);
+  const Rows hot = matches(call, x, keys);
+  // Of equal keys, the last counts.
+  const Rows place = composer.reduce(
+      composer.combine("a ? b : -1", {hot, places_along(call, hot.dims, x.rank())}), {x.rank()}, Reduce::max);
+  const Rows found = composer.reshape(place, x.dims);
+  return composer.combine("a < 0 ? c : b",
+                          {found, look_up(call, list(values.values, values.type), found, true),
+                           composer.filled(found, otherwise)});
 }
 
 }  // namespace
 
 void add_ml_operators(Operators& operators) {
-  operators.insert(
-      {{"Scaler", scaler}, {"ArrayFeatureExtractor", extract}, {"LinearRegressor", linear_model}});
-  operators["LinearClassifier"] = [](Call& call) {
-    const Rows scores = linear_model(call);
-    if (scores.dims.back() == 1) fail("it has one score for two classes");
-    name_classes(call);
-    call.more_outputs = {scores};
-    return Decision{&call.node};
-  };
-  operators["ArgMax"] = [](Call& call) {
-    call.keep_rows_apart(call.rows(0), index_in(call.integer("axis", 0), call.dims(0).size()));
-    return Decision{&call.node};
-  };
+  operators.insert({{"Scaler", scaler},
+                    {"ArrayFeatureExtractor", extract},
+                    {"LinearClassifier", linear_classifier},
+                    {"Imputer", imputer},
+                    {"OneHotEncoder", one_hot_encoder},
+                    {"LabelEncoder", label_encoder}});
+  operators["LinearRegressor"] = [](Call& call) { return transformed(call, linear_scores(call)); };
   operators["ZipMap"] = [](Call& call) {
     name_classes(call);
     return call.rows(0);

@@ -10,7 +10,9 @@
 #include "core/fail.hpp"
 #include "core/limits.hpp"
 #include "core/pages.hpp"
+#include "formats/half.hpp"
 #include "formats/onnx/external.hpp"
+#include "formats/onnx/inlining.hpp"
 
 namespace flatnet::onnx {
 namespace {
@@ -85,6 +87,8 @@ class Reader {
     switch (proto.data_type()) {
       case TensorProto::FLOAT: return stored<float>(proto, proto.float_data(), size);
       case TensorProto::DOUBLE: return stored<double>(proto, proto.double_data(), size);
+      case TensorProto::FLOAT16: return halves<Half>(proto, size);
+      case TensorProto::BFLOAT16: return halves<BrainHalf>(proto, size);
       case TensorProto::BOOL:
       case TensorProto::UINT8: return stored<std::uint8_t>(proto, proto.int32_data(), size);
       case TensorProto::INT8: return stored<std::int8_t>(proto, proto.int32_data(), size);
@@ -97,6 +101,16 @@ class Reader {
       case TensorProto::STRING: return strings(proto.string_data());
       default: return {Type::other};
     }
+  }
+
+  /// They can only be cast to a wider type, which holds them exactly.
+  template <class T>
+  Constant halves(TensorProto& proto, std::size_t size) {
+    Constant result = stored<std::uint16_t>(proto, proto.int32_data(), size);
+    for (double& value : result.values)
+      value = static_cast<float>(T{static_cast<std::uint16_t>(static_cast<std::int64_t>(value))});
+    result.type = Type::f32;
+    return result;
   }
 
   template <class T, class Field>
@@ -125,10 +139,27 @@ class Reader {
 
 Port read_port(const ::onnx::ValueInfoProto& proto) {
   const auto& tensor = proto.type().tensor_type();
-  Port port{proto.name(), type_of(tensor.elem_type())};
+  Port port{proto.name(), type_of(tensor.elem_type()), {}, tensor.elem_type()};
   for (const auto& dim : tensor.shape().dim())
     port.dims.push_back(dim.dim_value() > 0 ? dim.dim_value() : Port::any_size);
   return port;
+}
+
+/// PyTorch's exporter notes them in a line each, such as: b_mean: BUFFER target='mean'.
+std::set<std::string> buffers_of(const ::onnx::GraphProto& graph) {
+  constexpr int metadata_field = 16;
+  std::set<std::string> buffers;
+  for (const auto& entry : newer_fields<::onnx::StringStringEntryProto>(graph, metadata_field)) {
+    if (!entry.key().ends_with("graph_signature")) continue;
+    for (const std::string_view mark : {": BUFFER target='", ": CONSTANT_TENSOR target='"}) {
+      const std::string& text = entry.value();
+      for (std::size_t at = text.find(mark); at != std::string::npos; at = text.find(mark, at)) {
+        at += mark.size();
+        buffers.insert(text.substr(at, text.find('\'', at) - at));
+      }
+    }
+  }
+  return buffers;
 }
 
 TensorProto::DataType code_of(Type type) {
@@ -190,7 +221,7 @@ void write_node(const Node& node, ::onnx::NodeProto& proto) {
 void write_port(const Port& port, ::onnx::ValueInfoProto& proto) {
   proto.set_name(port.name);
   auto& tensor = *proto.mutable_type()->mutable_tensor_type();
-  tensor.set_elem_type(code_of(port.type));
+  tensor.set_elem_type(port.code != 0 ? static_cast<int>(port.code) : code_of(port.type));
   for (const std::int64_t size : port.dims) {
     auto& dim = *tensor.mutable_shape()->add_dim();
     size == Port::any_size ? dim.set_dim_param("rows") : dim.set_dim_value(size);
@@ -227,13 +258,18 @@ Model parse_model(std::string bytes, const std::filesystem::path& folder, Budget
   const ::onnx::GraphProto& graph = proto.graph();
   for (TensorProto& tensor : *proto.mutable_graph()->mutable_initializer()) {
     const std::string name = tensor.name();
-    model.initializers[name] = reader.tensor(std::move(tensor));
+    Constant& constant = model.initializers[name] = reader.tensor(std::move(tensor));
+    constant.origin = {name, constant.dims};
   }
   for (const auto& input : graph.input()) {
     if (!model.initializers.contains(input.name())) model.inputs.push_back(read_port(input));
   }
   for (const auto& output : graph.output()) model.outputs.push_back(read_port(output));
-  for (const auto& node : graph.node()) model.nodes.push_back(reader.node(node));
+  inline_nodes(proto, budget, [&](const ::onnx::NodeProto& node, bool in_branch) {
+    model.nodes.push_back(reader.node(node));
+    model.nodes.back().in_branch = in_branch;
+  });
+  model.buffers = buffers_of(graph);
   return model;
 }
 

@@ -2,13 +2,14 @@
 
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "formats/onnx/constant.hpp"
 
-/// An ONNX file as plain data, so that only `model.cpp` needs protobuf.
+/// An ONNX file as plain data, so that only `model.cpp` and `inlining.cpp` need protobuf.
 namespace flatnet::onnx {
 
 /// The key in the metadata that holds a network's labels.
@@ -26,6 +27,7 @@ struct Node {
   Attributes attributes{};
   std::string name{};
   std::string domain{};
+  bool in_branch = false;  ///< Of an If, so that its failure counts only if that branch is taken.
 };
 
 struct Port {
@@ -33,6 +35,7 @@ struct Port {
   std::string name;
   Type type = Type::f32;
   Integers dims{};
+  std::int64_t code = 0;  ///< ONNX's for its type. If it is 0, `type` decides.
 };
 
 struct Function {
@@ -46,10 +49,13 @@ struct Model {
   std::vector<Port> outputs{};
   std::map<std::string, Constant> initializers{};
   std::vector<Node> nodes{};
-  std::vector<Function> functions{};  ///< Written, but not read.
+  std::vector<Function> functions{};  ///< Those of an export.
   std::map<std::string, std::string> metadata{};
+  std::set<std::string> buffers{};  ///< The initialisers that the exporter says are no parameters.
 };
 
+/// The model's own functions are written out in its nodes. So are the branches of an If, whose inputs are
+/// then its condition, the results of the first branch and those of the second.
 Model parse_model(std::string bytes, const std::filesystem::path& folder, Budget& budget);
 std::string serialize(const Model& model);
 

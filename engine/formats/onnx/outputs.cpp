@@ -14,54 +14,32 @@ const Node* producer_of(const Context& context, const std::string& name) {
 }
 
 /// Whether the node's result ranks the classes as its first input does.
-bool keeps_ranking(const Context& context, const Node& node) {
-  const std::set<std::string_view> always{"Cast",       "Exp",        "Flatten",   "Identity",
-                                          "LogSoftmax", "Normalizer", "Reshape",   "Sigmoid",
-                                          "Softmax",    "Squeeze",    "Unsqueeze", "ZipMap"};
-  if (always.contains(node.op)) return true;
-  if ((node.op != "Mul" && node.op != "Div") || node.inputs.size() != 2) return false;
-  const auto* const factor = std::get_if<Shared>(&context.values.at(node.inputs[1]));
-  return factor != nullptr && (*factor)->values.size() == 1 && (*factor)->values[0] > 0;
+bool keeps_ranking(const Node& node) {
+  const std::set<std::string_view> always{"Cast",       "Flatten",   "Identity", "LogSoftmax",
+                                          "Normalizer", "Reshape",   "Sigmoid",  "Softmax",
+                                          "Squeeze",    "Unsqueeze", "ZipMap"};
+  return always.contains(node.op);
 }
 
-/// The earliest value that ranks the classes as a later one does.
-struct Scores {
-  std::string name;
-  bool became_probabilities = false;  ///< On the way to the later one.
-};
-
-Scores scores_behind(const Context& context, const std::string& name) {
-  const Node* node = producer_of(context, name);
-  Scores scores{name};
-  for (; node != nullptr && keeps_ranking(context, *node); node = producer_of(context, scores.name)) {
-    scores.name = node->inputs[0];
-    scores.became_probabilities |= node->op == "Softmax" || node->op == "LogSoftmax" || node->op == "Sigmoid";
-  }
-  return scores;
+/// The earliest value that a later one is only another form of.
+std::string behind(const Context& context, std::string name) {
+  for (const Node* node = producer_of(context, name); node != nullptr && keeps_ranking(*node);
+       node = producer_of(context, name))
+    name = node->inputs[0];
+  return name;
 }
 
-/// The scores that a label is chosen by: the largest, a probability above 0.5 or a logit above 0.
-std::optional<std::string> scores_of_label(Context& context, const Node& chooser) {
-  if (chooser.op == "LinearClassifier") return chooser.outputs.size() > 1 ? chooser.outputs[1] : "";
-  std::string operand = scores_behind(context, chooser.inputs[0]).name;
-  if (chooser.op == "ArgMax") return operand;
-  const Node* const test = producer_of(context, operand);
-  if (test == nullptr || (test->op != "Binarizer" && test->op != "Greater" && test->op != "GreaterOrEqual"))
-    return std::nullopt;
-  const Call call{context, *test};
-  if (call.has(1) && (!call.is_constant(1) || count(call.dims(1)) != 1)) return std::nullopt;
-  const Scores scores = scores_behind(context, test->inputs[0]);
-  if (call.real(1, "threshold", 0) != (scores.became_probabilities ? 0.5 : 0)) return std::nullopt;
-  return scores.name;
-}
-
-/// Whether it is a classifier's label beside its own probabilities, or beside its scores and nothing else.
-bool is_told_by(Context& context, const Decision& decision, const std::vector<std::string>& outputs) {
-  const std::optional<std::string> deciding = scores_of_label(context, *decision.origin);
-  return std::ranges::any_of(outputs, [&](const std::string& output) {
-    const Scores scores = scores_behind(context, output);
-    return scores.name == deciding && (scores.became_probabilities || outputs.size() == 1);
-  });
+/// The scores, if the output is a classifier's label that goes by the largest of them.
+std::optional<std::string> scores_of_label(const Context& context, const std::string& output) {
+  const std::string label = behind(context, output);
+  const Node* const node = producer_of(context, label);
+  if (node == nullptr) return std::nullopt;
+  if (node->op == "LinearClassifier" && label == node->outputs[0] && node->outputs.size() > 1)
+    return node->outputs[1];
+  if (node->op != "ArrayFeatureExtractor") return std::nullopt;
+  const Node* const chooser = producer_of(context, behind(context, node->inputs[1]));
+  return chooser != nullptr && chooser->op == "ArgMax" ? std::optional(behind(context, chooser->inputs[0]))
+                                                       : std::nullopt;
 }
 
 Value& output_value(Context& context, const std::string& name) {
@@ -74,43 +52,67 @@ Value& output_value(Context& context, const std::string& name) {
   fail("no node gives its output {}", quote(name));
 }
 
-void check_none_is_lost(Context& context, const std::vector<std::string>& given) {
-  for (const Port& output : context.model.outputs) {
-    const Value& value = output_value(context, output.name);
-    if (std::holds_alternative<Shared>(value)) {
-      fail(
-          "its output {} does not depend on its input, and flatnet cannot give a constant; export the model "
-          "without that output",
-          quote(output.name));
-    }
-    const auto* const decision = std::get_if<Decision>(&value);
-    if (decision == nullptr || is_told_by(context, *decision, given)) continue;
-    decline(
-        *decision->origin,
-        fmt::format("flatnet cannot give the whole numbers of the output {}; export the scores behind them "
-                    "in its place",
-                    quote(output.name)));
-  }
+/// A label that is the only output has a column for each class, which is 1 in its rows.
+Rows as_columns(Call& call, const Label& label) {
+  if (call.context.model.outputs.size() > 1)
+    fail("flatnet cannot give labels of text beside these other outputs; `outputs` chooses some");
+  const Dims classes{1, call.context.classes.size()};
+  return call.composer.combine("a == b",
+                               {call.composer.reshape(label.place, {1, 1}), places_along(call, classes, 1)});
+}
+
+Rows rows_of_output(Context& context, const Port& output, flatnet::Port& port) {
+  const Node reader{"Identity", {output.name}};
+  Call call{context, reader};
+  const Value& value = call.value(0);
+  if (call.rows_axis_of(0) != 0) mixes_rows();
+  const Element element = call.element_of(0);
+  const auto* const label = std::get_if<Label>(&value);
+  port = {output.name,
+          {},
+          label != nullptr || output.type == Type::other ? 0
+          : output.code != 0                             ? output.code
+                                                         : element.code};
+  const Shared constant = call.is_constant(0) ? call.for_one_row(std::get<Shared>(value)) : nullptr;
+  if (constant) constant->require_known();
+  Rows x = label != nullptr ? as_columns(call, *label)
+           : constant       ? call.composer.constant_rows(constant->dims, constant->values)
+                            : call.rows(0);
+  // A constant is given in each row, and so is the result of a graph without an axis of rows.
+  const bool has_rows = constant ? constant->per_row : !call.one_row();
+  if (!has_rows && (x.dims.empty() || x.dims[0] != 1))
+    x = call.composer.reshape(x, with_rank(x.dims, x.rank() + 1));
+  port.dims.assign(x.dims.begin(), x.dims.end());
+  port.dims[0] = Port::any_size;
+  port.size = count(x.dims);
+  return call.composer.reshape(x, {port.size});
 }
 
 }  // namespace
 
-Rows outputs_side_by_side(Context& context) {
-  std::vector<Rows> parts;
-  std::vector<std::string> names;
-  for (const Port& output : context.model.outputs) {
-    Value& value = output_value(context, output.name);
-    if (const auto* padded = std::get_if<Padded>(&value)) value = pad(context.composer, *padded);
-    const auto* x = std::get_if<Rows>(&value);
-    if (x == nullptr) continue;
-    try {
-      parts.push_back(context.composer.reshape(*x, {count(x->dims)}));
-      names.push_back(output.name);
-    } catch (const Error& error) {
-      decline(*context.producers.at(output.name), error.what());
+Rows outputs_side_by_side(Context& context, std::vector<flatnet::Port>& ports) {
+  std::vector<Port> outputs = context.model.outputs;
+  const bool has_classes =
+      outputs.size() == 1 && std::holds_alternative<Label>(output_value(context, outputs[0].name));
+  // The names of the classes and the largest score tell the label.
+  if (outputs.size() == 2) {
+    for (std::size_t label = 0; label < 2 && outputs.size() == 2; ++label) {
+      if (scores_of_label(context, outputs[label].name) == behind(context, outputs[1 - label].name))
+        outputs = {outputs[1 - label]};
     }
   }
-  check_none_is_lost(context, names);
+  const bool are_scores = outputs.size() == 1 && !scores_of_label(context, outputs[0].name);
+  if (!has_classes && !are_scores) context.classes.clear();
+  std::vector<Rows> parts;
+  for (const Port& output : outputs) {
+    output_value(context, output.name);
+    try {
+      parts.push_back(rows_of_output(context, output, ports.emplace_back()));
+    } catch (const Error& error) {
+      if (const Node* const node = producer_of(context, output.name)) decline(*node, error.what());
+      fail("its output {}: {}", quote(output.name), error.what());
+    }
+  }
   if (parts.empty()) fail("it has no output");
   return context.composer.concat(parts, 0);
 }

@@ -59,15 +59,58 @@ Value reduce_constant(const Call& call) {
   return share(std::move(result));
 }
 
-Value run_reduction(const Call& call, const Reduction& how) {
-  if (call.node.op == "ReduceL2" && call.is_constant(0)) return reduce_constant(call);
-  const Rows x = call.rows(0);
+/// Gives the result of a reduction its shape.
+Rows finish_reduction(Call& call, const Rows& reduced, const Dims& axes) {
+  const bool keeps = call.integer("keepdims", 1) != 0;
+  if (!keeps) call.drop_axes(axes);
+  return call.composer.reshape(reduced, reduced_dims(reduced.dims, axes, keeps));
+}
+
+Value run_reduction(Call& call, const Reduction& how) {
   const Dims axes = reduced_axes(call);
-  return call.composer.reshape(reduce(call, x, axes, how),
-                               reduced_dims(x.dims, axes, call.integer("keepdims", 1) != 0));
+  call.follow_rows();
+  if (call.has_rows(0)) return finish_reduction(call, reduce(call, call.rows(0), axes, how), axes);
+  if (call.node.op == "ReduceL2") return reduce_constant(call);
+  if (std::string_view(how.before) != "x") fail("its input is a constant");
+  Constant result = reduce(call.weights(0), axes, how.how, call.budget);
+  result.dims = reduced_dims(result.dims, axes, call.integer("keepdims", 1) != 0);
+  return share(std::move(result));
+}
+
+/// Multiplies the halves of each axis, until one place is left.
+Value reduce_product(Call& call) {
+  if (!call.has_rows(0)) return reduce_constant(call);
+  Composer& composer = call.composer;
+  call.follow_rows();
+  Rows x = call.rows(0);
+  const Dims axes = reduced_axes(call);
+  for (const std::size_t axis : axes) {
+    call.keep_rows_apart(x, axis);
+    while (x.dims[axis] > 1) {
+      const std::size_t half = x.dims[axis] / 2;
+      Dims later = in_order(call.budget.spend(half));
+      for (std::size_t& place : later) place += half;
+      const Rows pairs =
+          composer.combine("a * b", {composer.take(x, axis, in_order(half)), composer.take(x, axis, later)});
+      x = x.dims[axis] == 2 * half ? pairs
+                                   : composer.concat({pairs, composer.take(x, axis, {2 * half})}, axis);
+    }
+  }
+  return finish_reduction(call, x, axes);
+}
+
+Value place_of(Call& call, Reduce which) {
+  call.follow_rows();
+  call.element = Element::index();
+  const Rows x = call.rows(0);
+  const std::size_t axis = index_in(call.integer("axis", 0), x.rank());
+  call.keep_rows_apart(x, axis);
+  return finish_reduction(
+      call, place_of_extreme(call, x, axis, which, call.integer("select_last_index", 0) != 0), {axis});
 }
 
 Value log_sum_exp(Call& call) {
+  call.follow_rows();
   const Rows x = call.rows(0);
   const Dims axes = reduced_axes(call);
   // Subtracting the peak keeps the exponentials finite. An infinite one would make them NaN, so it counts as
@@ -75,8 +118,7 @@ Value log_sum_exp(Call& call) {
   const Rows peak = reduce(call, x, axes, {Reduce::max, "x", "x - x == 0 ? x : 0"});
   const Rows rest =
       reduce(call, call.composer.combine("a - b", {x, peak}), axes, {Reduce::sum, "exp(x)", "log(x)"});
-  return call.composer.reshape(call.composer.combine("a + b", {peak, rest}),
-                               reduced_dims(x.dims, axes, call.integer("keepdims", 1) != 0));
+  return finish_reduction(call, call.composer.combine("a + b", {peak, rest}), axes);
 }
 
 Value layer_norm(Call& call) {
@@ -90,7 +132,8 @@ Value layer_norm(Call& call) {
   } else {
     x = call.composer.standardize(x, axes, epsilon);
   }
-  return scale_and_shift(call, x, &call.weights(1), call.has(2) ? &call.weights(2) : nullptr);
+  return scale_and_shift(call, x, &call.weights(1), call.has(2) ? &call.weights(2) : nullptr,
+                         call.is_fixed(1));
 }
 
 Value group_norm(Call& call) {
@@ -104,10 +147,16 @@ Value group_norm(Call& call) {
   Constant factors = call.weights(1);
   Constant shifts = call.weights(2);
   for (Constant* each : {&factors, &shifts}) {
+    // Before operator set 21, there was one for each group.
+    if (each->dims == Dims{groups} && groups != x.dims[1]) {
+      Dims places = in_order(x.dims[1]);
+      for (std::size_t& place : places) place /= x.dims[1] / groups;
+      *each = take(*each, 0, places, call.budget);
+    }
     each->dims = Dims(x.rank() - 1, 1);
     each->dims[0] = each->values.size();
   }
-  return scale_and_shift(call, call.composer.reshape(standard, x.dims), &factors, &shifts);
+  return scale_and_shift(call, call.composer.reshape(standard, x.dims), &factors, &shifts, call.is_fixed(1));
 }
 
 /// Divides by a norm, unless that is 0.
@@ -128,7 +177,9 @@ Value normalize(const Call& call, std::int64_t axis, const std::string& norm) {
 std::optional<Call> behind(const std::optional<Call>& reader, std::size_t input, std::string_view op) {
   if (!reader || !reader->has(input)) return std::nullopt;
   const auto found = reader->context.producers.find(reader->node.inputs[input]);
-  if (found == reader->context.producers.end() || found->second->op != op) return std::nullopt;
+  if (found == reader->context.producers.end() || found->second->op != op ||
+      reader->context.rows_axes.contains(found->second->inputs[0]))
+    return std::nullopt;
   return Call{reader->context, *found->second};
 }
 
@@ -137,6 +188,21 @@ bool is_number(const Call& call, std::size_t input) {
 }
 
 }  // namespace
+
+Rows places_along(const Call& call, const Dims& dims, std::size_t axis) {
+  Dims own(dims.size(), 1);
+  own[axis] = call.budget.spend(dims[axis]);
+  const Dims places = in_order(dims[axis]);
+  return call.composer.constant_rows(own, {places.begin(), places.end()});
+}
+
+Rows place_of_extreme(const Call& call, const Rows& x, std::size_t axis, Reduce which, bool last) {
+  Composer& composer = call.composer;
+  const std::string formula = fmt::format("a == b || a != a ? c : {}", last ? 0 : x.dims[axis]);
+  const Rows places =
+      composer.combine(formula, {x, composer.reduce(x, {axis}, which), places_along(call, x.dims, axis)});
+  return composer.reduce(places, {axis}, last ? Reduce::max : Reduce::min);
+}
 
 std::optional<Rows> written_out_layer_norm(const Call& call) {
   const auto centred = behind(call, 0, "Sub");
@@ -173,12 +239,14 @@ void add_reductions(Operators& operators) {
   };
   operators.insert({{"GlobalAveragePool", global({Reduce::mean})},
                     {"GlobalMaxPool", global({Reduce::max})},
-                    {"ReduceProd", reduce_constant},
+                    {"ReduceProd", reduce_product},
                     {"ReduceLogSumExp", log_sum_exp},
                     {"LayerNormalization", layer_norm},
                     {"RMSNormalization", layer_norm},
                     {"InstanceNormalization", group_norm},
                     {"GroupNormalization", group_norm}});
+  operators["ArgMax"] = [](Call& call) { return place_of(call, Reduce::max); };
+  operators["ArgMin"] = [](Call& call) { return place_of(call, Reduce::min); };
   operators["LpNormalization"] = [](Call& call) {
     return normalize(call, call.integer("axis", -1), fmt::format("L{}", call.integer("p", 2)));
   };

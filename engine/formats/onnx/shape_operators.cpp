@@ -9,7 +9,7 @@
 namespace flatnet::onnx {
 namespace {
 
-bool is_decision(const Call& call) { return std::holds_alternative<Decision>(call.value(0)); }
+bool is_label(const Call& call) { return std::holds_alternative<Label>(call.value(0)); }
 
 Value with_dims(const Call& call, const Value& value, const Dims& dims) {
   if (const auto* x = std::get_if<Rows>(&value)) return call.composer.reshape(*x, dims);
@@ -21,14 +21,11 @@ Value with_dims(const Call& call, const Value& value, const Dims& dims) {
   return share(std::move(result));
 }
 
-Value first_input(const Call& call) {
-  if (!call.is_constant(0)) return call.rows(0);
-  static_cast<void>(call.constant(0));
-  return call.value(0);
-}
+Value first_input(const Call& call) { return call.is_constant(0) ? call.value(0) : call.rows(0); }
 
-/// Whether the first axis of the first input must stay that of the rows.
-bool holds_rows(const Call& call) { return !call.is_constant(0) && !call.one_row(); }
+/// Whether the first input has an axis that must stay that of the rows.
+bool holds_rows(const Call& call) { return call.has_rows(0) && !call.one_row(); }
+bool is_rows_axis(const Call& call, std::size_t axis) { return axis == call.rows_axis && holds_rows(call); }
 
 Value constant(Call& call) {
   for (const char* name :
@@ -41,10 +38,10 @@ Value constant(Call& call) {
 Value shape(Call& call) {
   const Dims dims = call.dims(0);
   Constant whole = list({dims.begin(), dims.end()});
-  if (holds_rows(call) || (call.is_constant(0) && std::get<Shared>(call.value(0))->per_row)) {
-    whole.values[0] *= static_cast<double>(std::max<std::size_t>(call.context.batch, 1));
+  if (const std::size_t axis = call.rows_axis_of(0); holds_rows(call)) {
+    whole.values[axis] *= static_cast<double>(std::max<std::size_t>(call.context.batch, 1));
     whole.by_rows.resize(dims.size());
-    whole.by_rows[0] = call.context.batch == 0;
+    whole.by_rows[axis] = call.context.batch == 0;
   }
   const auto rank = std::ssize(dims);
   const auto bound = [&](std::int64_t at) {
@@ -67,27 +64,50 @@ std::size_t size_in(const Call& call, const Constant& shape, std::size_t axis, b
   return size / batch;
 }
 
+/// The axis that the rows have in a new shape.
+std::size_t rows_axis_in(const Call& call, const Constant& wanted) {
+  const std::size_t size = wanted.values.size();
+  for (std::size_t axis = 0; axis < size; ++axis) {
+    if (wanted.counts_rows(axis)) return axis;
+  }
+  if (call.rows_axis < size && wanted.values[call.rows_axis] == 0) return call.rows_axis;
+  // What comes before them keeps its size.
+  double left = static_cast<double>(count(std::span<const std::size_t>(call.dims(0)).first(call.rows_axis)));
+  std::size_t axis = 0;
+  for (; axis + 1 < size && wanted.values[axis] > 0 && (left > 1 || wanted.values[axis] == 1); ++axis)
+    left /= wanted.values[axis];
+  return axis;
+}
+
 Value reshape(Call& call) {
-  if (is_decision(call)) return call.value(0);
+  if (is_label(call)) return call.value(0);
   const Dims before = call.dims(0);
   const Constant& wanted = call.constant(1);
   Dims dims(call.budget.spend(wanted.values.size()), 1);
   if (holds_rows(call) && dims.empty()) mixes_rows();
+  call.follow_rows();
+  const std::size_t outer = count(std::span(before).first(call.rows_axis));
+  const std::size_t rows_before = call.rows_axis;
+  if (holds_rows(call)) call.rows_axis = rows_axis_in(call, wanted);
   std::optional<std::size_t> open;
   for (std::size_t axis = 0; axis < dims.size(); ++axis) {
     if (wanted.integer(axis) == -1 && !open) {
       open = axis;
     } else if (wanted.integer(axis) == 0 && call.integer("allowzero", 0) == 0 && axis < before.size()) {
+      if (holds_rows(call) && (axis == rows_before) != (axis == call.rows_axis)) mixes_rows();
       dims[axis] = before[axis];
     } else {
-      dims[axis] = size_in(call, wanted, axis, axis == 0 && holds_rows(call));
+      dims[axis] = size_in(call, wanted, axis, is_rows_axis(call, axis));
     }
   }
   if (open && count(dims) > 0) {
     if (holds_rows(call) && count(before) % count(dims) != 0) mixes_rows();
     dims[*open] = count(before) / count(dims);
   }
-  return with_dims(call, first_input(call), dims);
+  if (count(std::span(dims).first(call.rows_axis)) != outer ||
+      (call.rows_axis > 0 && dims[call.rows_axis] != 1))
+    mixes_rows();
+  return with_dims(call, call.rows_axis > 0 ? call.rows(0) : first_input(call), dims);
 }
 
 Value flatten(Call& call) {
@@ -100,32 +120,43 @@ Value flatten(Call& call) {
 }
 
 Value squeeze(Call& call) {
-  if (is_decision(call)) return call.value(0);
+  if (is_label(call)) return call.value(0);
   const Dims before = call.dims(0);
   const Dims axes = axes_in(call.integers(1, "axes"), before.size());
+  call.follow_rows();
   Dims dims;
+  Dims gone;
   for (std::size_t axis = 0; axis < before.size(); ++axis) {
-    const bool of_rows = axis == 0 && holds_rows(call);
+    const bool of_rows = is_rows_axis(call, axis);
     const bool goes = axes.empty() ? before[axis] == 1 && !of_rows : std::ranges::count(axes, axis) > 0;
     if (goes && of_rows) mixes_rows();
-    if (!goes || before[axis] != 1) dims.push_back(before[axis]);
+    if (goes && before[axis] == 1) {
+      gone.push_back(axis);
+    } else {
+      dims.push_back(before[axis]);
+    }
   }
+  call.drop_axes(gone);
   return with_dims(call, first_input(call), dims);
 }
 
 Value unsqueeze(Call& call) {
-  if (is_decision(call)) return call.value(0);
+  if (is_label(call)) return call.value(0);
   Dims dims = call.dims(0);
   const Integers given = call.integers(1, "axes");
   count(Dims(dims.size() + given.size(), 1));
   Dims axes = axes_in(given, dims.size() + given.size());
   std::ranges::sort(axes);
-  if (std::ranges::count(axes, 0U) > 0 && holds_rows(call)) mixes_rows();
+  call.follow_rows();
+  const std::size_t rows_before = call.rows_axis;
+  for (const std::size_t axis : axes) call.rows_axis += holds_rows(call) && axis <= call.rows_axis ? 1 : 0;
+  if (call.rows_axis > 0 && dims[rows_before] != 1) mixes_rows();
   const auto widened = [&](Dims sizes, std::size_t size) {
     for (const std::size_t axis : axes) sizes.insert(sizes.begin() + static_cast<std::ptrdiff_t>(axis), size);
     return sizes;
   };
   const auto* padded = std::get_if<Padded>(&call.value(0));
+  if (call.rows_axis > 0) return with_dims(call, call.rows(0), widened(dims, 1));
   if (padded == nullptr) return with_dims(call, first_input(call), widened(dims, 1));
   return Padded{call.composer.reshape(padded->inner, widened(padded->inner.dims, 1)),
                 widened(padded->before, 0), widened(padded->after, 0), padded->value};
@@ -137,8 +168,11 @@ Value permute(Call& call) {
   std::ranges::reverse(axes);
   if (call.attribute("perm") != nullptr) axes = axes_in(call.integers("perm"), rank);
   if (axes.size() != rank) fail("it orders {} axes of {}", axes.size(), rank);
-  if (call.is_constant(0)) return share(transpose(call.take_constant(0), axes, call.budget));
-  if (holds_rows(call) && axes[0] != 0) mixes_rows();
+  if (!call.has_rows(0)) return share(transpose(call.take_constant(0), axes, call.budget));
+  const std::size_t rows_before = call.rows_axis_of(0);
+  if (holds_rows(call))
+    call.rows_axis = static_cast<std::size_t>(std::ranges::find(axes, rows_before) - axes.begin());
+  if (call.rows_axis > 0 && call.dims(0)[rows_before] != 1) mixes_rows();
   if (const auto* padded = std::get_if<Padded>(&call.value(0))) {
     return Padded{transpose(padded->inner, axes), permuted(padded->before, axes),
                   permuted(padded->after, axes), padded->value};
@@ -147,15 +181,16 @@ Value permute(Call& call) {
 }
 
 Value select(const Call& call, const Value& value, std::size_t axis, const Dims& indices) {
+  if (is_rows_axis(call, axis)) mixes_rows();
   if (const auto* shared = std::get_if<Shared>(&value))
     return share(take(**shared, axis, indices, call.budget));
-  if (axis == 0 && holds_rows(call)) mixes_rows();
   call.context.sliced = true;
   return call.composer.take(std::get<Rows>(value), axis, indices);
 }
 
 Value gather(Call& call) {
-  if (std::holds_alternative<Decision>(call.value(1))) fail("it looks values up by computed indices");
+  if (call.has_rows(1)) return gather_at_computed_places(call);
+  call.follow_rows();
   Dims dims = call.dims(0);
   const std::size_t axis = index_in(call.integer("axis", 0), dims.size());
   Dims indices;
@@ -163,7 +198,9 @@ Value gather(Call& call) {
     indices.push_back(index_in(index, dims[axis], "index"));
   const Dims& shape = call.weights(1).dims;
   dims.insert(dims.erase(dims.begin() + static_cast<std::ptrdiff_t>(axis)), shape.begin(), shape.end());
-  return with_dims(call, select(call, first_input(call), axis, indices), dims);
+  const Value taken = select(call, first_input(call), axis, indices);
+  if (axis < call.rows_axis) call.rows_axis += shape.size() - 1;
+  return with_dims(call, taken, dims);
 }
 
 Value slice(Call& call) {
@@ -176,12 +213,13 @@ Value slice(Call& call) {
   if (steps.empty()) steps.resize(starts.size(), 1);
   if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size())
     fail("its starts, ends, axes and steps differ in length");
+  call.follow_rows();
   Value result = first_input(call);
   for (std::size_t i = 0; i < axes.size(); ++i) {
     if (steps[i] == 0) fail("its step is 0");
-    if (axes[i] == 0 && holds_rows(call)) {
+    if (is_rows_axis(call, axes[i])) {
       const auto all =
-          call.context.batch == 0 ? INT32_MAX : static_cast<std::int64_t>(call.context.batch * dims[0]);
+          call.context.batch == 0 ? INT32_MAX : static_cast<std::int64_t>(call.context.batch * dims[axes[i]]);
       if (starts[i] != 0 || steps[i] != 1 || ends[i] < all) mixes_rows();
       continue;
     }
@@ -205,13 +243,14 @@ Value split(Call& call) {
   const Integers sizes = call.integers(1, "split");
   const std::size_t parts = call.node.outputs.size();
   if (!sizes.empty() && sizes.size() != parts) fail("it has {} sizes for {} parts", sizes.size(), parts);
+  call.follow_rows();
   const Value whole = first_input(call);
   std::size_t start = 0;
   for (std::size_t part = 0; part < parts; ++part) {
     const std::size_t left = dims[axis] - start;
     const std::size_t size =
         sizes.empty() ? std::min(ceil_div(dims[axis], parts), left) : static_cast<std::size_t>(sizes[part]);
-    if (axis == 0 && holds_rows(call)) mixes_rows();
+    if (is_rows_axis(call, axis)) mixes_rows();
     if (size > left) fail("its parts are longer than the axis");
     Dims indices(call.budget.spend(size));
     std::iota(indices.begin(), indices.end(), start);
@@ -231,27 +270,34 @@ std::optional<Rows> two_classes(const Call& call, const std::vector<Rows>& parts
     return std::nullopt;
   }
   const Rows logit = stored_in_order(parts[0].layer, parts[0].dims);
-  return call.composer.softmax(call.composer.product(logit, axis, {-0.5, 0.5}, true), axis,
+  return call.composer.softmax(call.composer.product(logit, axis, {-0.5, 0.5}, {.folds = true}), axis,
                                LayerKind::softmax);
 }
 
 Value concatenate_inputs(Call& call) {
   bool computed = false;
-  for (std::size_t input = 0; input < call.node.inputs.size(); ++input)
-    computed = computed || !call.is_constant(input);
+  bool per_row = false;
+  call.follow_rows();
+  for (std::size_t input = 0; input < call.node.inputs.size(); ++input) {
+    computed = computed || !call.is_constant(input) || call.has_rows(input) != call.has_rows(0);
+    per_row = per_row || call.has_rows(input);
+    if (call.rows_axis_of(input) != call.rows_axis) mixes_rows();
+  }
   const Dims first = computed ? call.as_rows(0).dims : call.dims(0);
   const std::size_t axis = index_in(call.integer("axis", 1), first.size());
   Dims dims = first;
   std::vector<const Constant*> constants;
   std::vector<Rows> parts;
   for (std::size_t input = 0; input < call.node.inputs.size(); ++input) {
-    computed ? parts.push_back(call.as_rows(input)) : constants.push_back(&call.constant(input));
+    computed ? parts.push_back(call.as_rows(input))
+             : constants.push_back(std::get<Shared>(call.value(input)).get());
     const Dims own = computed ? parts.back().dims : call.dims(input);
     if (own.size() == dims.size()) dims[axis] = own[axis];
     if (own != dims) fail("the shapes {} and {} do not join", dims_text(first), dims_text(own));
   }
+  if (parts.empty() && per_row && axis == 0) mixes_rows();
   if (parts.empty()) return share(concat(constants, axis, call.budget));
-  if (axis == 0 && (!call.one_row() || dims.size() > 1)) call.keep_rows_apart(parts[0], axis);
+  if (!call.one_row() || dims.size() > 1) call.keep_rows_apart(parts[0], axis);
   const std::vector<Port>& ports = call.context.model.inputs;
   if (axis == 1 && dims.size() == 2 && std::ranges::equal(call.node.inputs, ports, {}, {}, &Port::name))
     return stored_in_order(0, {1, call.composer[0].shape.size()});
@@ -261,12 +307,15 @@ Value concatenate_inputs(Call& call) {
 
 /// A constant at the shape that an input gives, whose first size may be the count of rows.
 Value stretch(const Call& call, const Constant& source, const Constant& shape) {
-  const bool per_row = !shape.values.empty() && shape.counts_rows(0) && shape.values[0] == 1;
+  const bool counted = !shape.values.empty() && shape.counts_rows(0) && shape.values[0] == 1;
+  const bool per_row = counted || source.per_row;
   Dims dims;
   for (std::size_t axis = 0; axis < shape.values.size(); ++axis)
-    dims.push_back(size_in(call, shape, axis, axis == 0 && per_row));
+    dims.push_back(size_in(call, shape, axis, axis == 0 && counted));
   const Dims whole = broadcast_dims(source.dims, dims);
-  if (per_row && (whole.size() != dims.size() || whole[0] != 1)) mixes_rows();
+  if ((counted && whole.size() != dims.size()) || (source.per_row && whole.size() != source.dims.size()) ||
+      (per_row && whole[0] != 1))
+    mixes_rows();
   Constant result = broadcast(source, whole, call.budget);
   result.per_row = per_row;
   return share(std::move(result));
@@ -274,7 +323,7 @@ Value stretch(const Call& call, const Constant& source, const Constant& shape) {
 
 Value expand(Call& call) {
   const Constant& shape = call.constant(1);
-  if (call.is_constant(0)) return stretch(call, call.constant(0), shape);
+  if (call.is_constant(0)) return stretch(call, *std::get<Shared>(call.value(0)), shape);
   const Rows x = call.rows(0);
   Dims dims;
   for (std::size_t axis = 0; axis < shape.values.size(); ++axis) {
@@ -288,7 +337,33 @@ Value expand(Call& call) {
   return call.composer.broadcast(x, dims);
 }
 
+Value tile(Call& call) {
+  const Dims dims = call.dims(0);
+  const Constant& repeats = call.constant(1);
+  if (repeats.values.size() != dims.size())
+    fail("it has {} repeats for {} axes", repeats.values.size(), dims.size());
+  call.follow_rows();
+  Value result = first_input(call);
+  // Repeating a constant for each row is expanding it.
+  const bool for_each_row = !dims.empty() && repeats.counts_rows(0) && !call.has_rows(0) && dims[0] == 1;
+  for (std::size_t axis = 0; axis < dims.size(); ++axis) {
+    const std::size_t copies = size_in(call, repeats, axis, axis == 0 && for_each_row);
+    if (copies == 1) continue;
+    if (axis == 0 && for_each_row) mixes_rows();
+    Dims indices(call.budget.spend(saturating_product({copies, dims[axis]})));
+    for (std::size_t i = 0; i < indices.size(); ++i) indices[i] = i % dims[axis];
+    result = select(call, result, axis, indices);
+  }
+  if (!for_each_row) return result;
+  Constant each = *std::get<Shared>(result);
+  each.per_row = true;
+  return share(std::move(each));
+}
+
 Value range(Call& call) {
+  if (const Constant& end = call.constant(1); end.values == std::vector<double>{1} && end.counts_rows(0) &&
+                                              call.real(0, "", 0) == 0 && call.real(2, "", 1) == 1)
+    return share({.type = end.type, .dims = {1}, .values = {0}, .per_row = true, .plus_row = {true}});
   const double start = call.real(0, "", 0);
   const double step = call.real(2, "", 1);
   const double size = std::ceil((call.real(1, "", 0) - start) / step);
@@ -296,6 +371,35 @@ Value range(Call& call) {
       call.budget.spend(size > 0 ? static_cast<std::size_t>(std::min(size, 1e18)) : 0));
   for (std::size_t i = 0; i < values.size(); ++i) values[i] = start + static_cast<double>(i) * step;
   return share(list(std::move(values), call.weights(0).type));
+}
+
+Value identity(Call& call) {
+  call.follow_rows();
+  // An exporter stores equal parameters once, and gives each of the others its name in this way.
+  const bool names_parameter =
+      call.is_constant(0) && call.context.model.initializers.contains(call.node.inputs[0]) &&
+      (call.node.outputs[0].ends_with("weight") || call.node.outputs[0].ends_with("bias"));
+  if (!names_parameter) return call.value(0);
+  Constant copy = call.constant(0);
+  call.budget.spend(copy.values.size());
+  copy.origin.name = call.node.outputs[0];
+  return share(std::move(copy));
+}
+
+Value choose_branch(Call& call) {
+  if (call.has_rows(0)) fail("its condition depends on the model's input");
+  const std::size_t results = call.node.outputs.size();
+  if (call.node.inputs.size() != 1 + 2 * results) fail("its branches do not fit its outputs");
+  const std::size_t first = call.real(0, "", 0) != 0 ? 1 : 1 + results;
+  for (std::size_t input = 1; input < call.node.inputs.size(); ++input) call.rows_axis_of(input);
+  call.follow_rows(first);
+  call.element = call.element_of(first);
+  for (std::size_t input = first + 1; input < first + results; ++input) {
+    if (call.rows_axis_of(input) != call.rows_axis) mixes_rows();
+    if (call.element_of(input).type != call.element->type) fail("its results differ in their types");
+    call.more_outputs.push_back(call.value(input));
+  }
+  return call.value(first);
 }
 
 /// The place inside an axis that a mode other than "constant" copies to `at`.
@@ -355,13 +459,16 @@ void add_shape_operators(Operators& operators) {
                     {"Split", split},
                     {"Concat", concatenate_inputs},
                     {"Expand", expand},
+                    {"Tile", tile},
                     {"Range", range},
+                    {"Identity", identity},
+                    {"If", choose_branch},
                     {"Pad", add_border}});
-  operators["Identity"] = [](Call& call) { return call.value(0); };
+
   operators["Dropout"] = [](Call& call) {
     if (call.real(2, "", 0) != 0 && call.real(1, "ratio", 0.5) != 0)
       fail("it is in training mode; export the model in evaluation mode");
-    return call.value(0);
+    return identity(call);
   };
   operators["ConstantOfShape"] = [](Call& call) {
     const Constant* given = call.attribute("value");

@@ -10,24 +10,27 @@ void trace_values(Context& context, const std::vector<const Node*>& nodes) {
   using Kinds = std::set<std::string_view>;
   const Kinds tests{"And", "Equal", "Greater", "GreaterOrEqual", "IsNaN", "Less", "LessOrEqual",
                     "Not", "Or",    "Xor"};
-  const Kinds steps{"Binarizer", "Ceil", "Floor", "Round", "Shrink", "Sign", "ThresholdedRelu"};
-  const Kinds products{"Conv", "Gemm", "LinearClassifier", "LinearRegressor", "MatMul"};
-  const Kinds moves{"Concat",  "Expand", "Flatten", "Gather",  "Identity",  "Pad",
-                    "Reshape", "Slice",  "Split",   "Squeeze", "Transpose", "Unsqueeze"};
+  const Kinds steps{"Binarizer",     "Ceil",  "Floor",  "Imputer", "LabelEncoder",   "OneHot",
+                    "OneHotEncoder", "Round", "Shrink", "Sign",    "ThresholdedRelu"};
+  const Kinds products{"Conv", "Einsum", "Gemm", "LinearClassifier", "LinearRegressor", "MatMul"};
 
-  for (const Port& input : context.model.inputs) {
-    if (input.type == Type::boolean) context.truths.insert(input.name);
+  // Where all the weights are nodes, nothing tells them from other constants.
+  const auto& tensors = context.model.initializers;
+  const bool tells = std::ranges::any_of(tensors, [](const auto& entry) {
+    return entry.second.type != Type::integer && !entry.second.dims.empty();
+  });
+  for (const auto& [name, tensor] : tensors) {
+    if (!context.model.buffers.contains(name)) context.parameters.insert(name);
   }
   for (const Node* node : nodes) {
-    const auto is_truth = [&](std::size_t input) {
-      return input < node->inputs.size() && context.truths.contains(node->inputs[input]);
+    const auto is_parameter = [&](const std::string& name) {
+      const auto tensor = tensors.find(name);
+      return context.parameters.contains(name) &&
+             (tensor == tensors.end() || tensor->second.type != Type::integer);
     };
-    const auto to = node->attributes.find("to");
-    const bool casts = to != node->attributes.end() && to->second.values.size() == 1 &&
-                       type_of(to->second.integer(0)) == Type::boolean;
-    if (casts || tests.contains(node->op) || (moves.contains(node->op) && is_truth(0)) ||
-        ((node->op == "Where" || node->op == "CastLike") && is_truth(1)))
-      context.truths.insert(node->outputs.begin(), node->outputs.end());
+    if (node->op == "Constant" ? !tells
+                               : node->op != "Shape" && std::ranges::any_of(node->inputs, is_parameter))
+      context.parameters.insert(node->outputs.begin(), node->outputs.end());
   }
 
   for (const Port& output : context.model.outputs) context.before_outputs.insert(output.name);
@@ -38,7 +41,10 @@ void trace_values(Context& context, const std::vector<const Node*>& nodes) {
           std::ranges::any_of(node->outputs, [&](const std::string& name) { return values.contains(name); }))
         values.insert(node->inputs.begin(), node->inputs.end());
     };
-    pass_back(context.before_steps, tests.contains(node->op) || steps.contains(node->op));
+    const auto to = node->attributes.find("to");
+    const bool truncates = to != node->attributes.end() && to->second.values.size() == 1 &&
+                           type_of(to->second.integer(0)) == Type::integer;
+    pass_back(context.before_steps, tests.contains(node->op) || steps.contains(node->op) || truncates);
     pass_back(context.before_outputs, false);
   }
 }

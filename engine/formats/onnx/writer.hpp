@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "expr/graph.hpp"
-#include "flatnet/flat_network.hpp"
+#include "flatnet/network.hpp"
 #include "formats/onnx/model.hpp"
 #include "ir/geometry.hpp"
 
@@ -47,6 +47,9 @@ class Writer {
 
 Constant integer_list(const Dims& values);
 inline Constant integer(std::size_t value) { return scalar(static_cast<double>(value), Type::integer); }
+
+/// Gives an export the inputs, the outputs and the names of weights that the network was imported with.
+void restore_names(Model& model, const Network& network);
 
 Name write_activation(Writer& writer, const Activation& activation, const Name& x);
 Name write_formula(Writer& writer, const expr::Program& program, const Names& inputs);

@@ -84,7 +84,7 @@ void add_narrow_bag(const Scatter& scatter, const Job& job, const OwnEntries<T>&
           products[row * width + f] = factors[row] * deltas[f * lines.stride + row];
       }
       for (std::size_t row = 0; outside > 0 && row < count; ++row) {
-        if (static_cast<T>(starts[row] / width) != indexes[row])
+        if (const auto found = starts[row] / width; static_cast<T>(found) != indexes[row])
           std::fill_n(&products[row * width], width, T{0});
       }
 #pragma GCC unroll 4

@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -100,6 +100,33 @@ class Model:
             raise InputError("the weights: each part must be a matrix or a vector")
         matrices = [_arrays.converted(array, np.dtype(np.float64), "the weights") for array in arrays]
         return Model(self._network.with_layer_weights(_arrays.count(layer, "the layer"), matrices))
+
+    @property
+    def output_slices(self) -> dict[str, slice]:
+        """The columns that each output of an imported graph takes in a row."""
+        slices, start = {}, 0
+        for name, size in self._network.output_ports():
+            slices[name] = slice(start, start + size)
+            start += size
+        return slices
+
+    def named_weights(self) -> dict[str, Array]:
+        """Copies of an imported model's present weights, with the names and the shapes of its file."""
+        return {name: values.astype(self.dtype) for name, values in self._network.named_weights().items()}
+
+    def load_into(self, module: Any) -> None:
+        """Copies the weights into the PyTorch module that the model's ONNX file was exported from."""
+        state, weights = module.state_dict(), self.named_weights()
+        in_file = set(self._network.tensor_names())
+        lost = [name for name in state if name.endswith("running_mean") and name not in in_file]
+        lost += [name for name, own in weights.items() if name not in state or state[name].shape != own.shape]
+        if lost:
+            raise InputError(
+                f"the module and the file differ in {lost[0]!r}, as after an export that folds constants; "
+                "export with optimize=False"
+            )
+        for name, values in weights.items():
+            state[name].copy_(state[name].new_tensor(values))
 
     @property
     def frozen(self) -> list[int]:
@@ -304,6 +331,9 @@ class Model:
 
 
 @fork_checked
-def load(path: Path) -> Model:
-    """Reads a flatnet, ONNX or Encog model, or the network in a checkpoint."""
-    return Model(_native.load(path))
+def load(path: Path, *, outputs: str | Sequence[str] = ()) -> Model:
+    """Reads a flatnet, ONNX or Encog model, or the network in a checkpoint.
+
+    `outputs` are those to keep of an ONNX graph's, in this order.
+    """
+    return Model(_native.load(path, [outputs] if isinstance(outputs, str) else list(outputs)))

@@ -35,7 +35,7 @@ Axis axis_of(Text name) { return names::find<Axis>(names::axes, name, "axis"); }
 /// Roughly the operations that one row takes.
 double row_work(const Network& network, bool sparse) {
   const FlatNetwork& flat = network.flat();
-  const bool looks_up = sparse && takes_non_zeros(flat.layers[1]);
+  const bool looks_up = sparse && takes_non_zeros(flat, 1);
   return weight_flops(flat, sparse) +
          30 * static_cast<double>(flat.layer_index.back() - (looks_up ? network.inputs() : 0));
 }
@@ -75,6 +75,20 @@ void bind_network(nb::module_& module) {
            })
       .def("with_labels",
            [](const Network& self, const Names& names) { return with_labels(self, labels_of(names)); })
+      .def("output_ports",
+           [](const Network& self) {
+             std::vector<std::pair<std::string, size_t>> ports;
+             for (const Port& port : self.origin().outputs) ports.emplace_back(port.name, port.size);
+             return ports;
+           })
+      .def("tensor_names", [](const Network& self) { return self.origin().tensors; })
+      .def("named_weights",
+           [](const Network& self) {
+             nb::dict all;
+             for (NamedWeights& tensor : self.named_weights())
+               all[tensor.name.c_str()] = array_of(std::move(tensor.values)).attr("reshape")(tensor.dims);
+             return all;
+           })
       .def("unknowns", &Network::unknowns)
       .def("columns_read", columns_read)
       .def("frozen",
@@ -113,7 +127,12 @@ void bind_network(nb::module_& module) {
         const std::string bytes = model_bytes(self, in_memory);
         return nb::bytes(bytes.data(), bytes.size());
       });
-  module.def("load", load, nb::call_guard<Unlocked>());
+  module.def(
+      "load",
+      [](const std::filesystem::path& path, const std::vector<std::string>& outputs) {
+        return load(path, {outputs});
+      },
+      nb::call_guard<Unlocked>());
   module.def("from_bytes",
              [](const nb::bytes& bytes) { return read_model(in_memory, {bytes.c_str(), bytes.size()}); });
 }

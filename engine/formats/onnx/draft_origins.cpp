@@ -1,0 +1,81 @@
+// Follows the file's tensors through the folds, so that trained weights can go back under their names.
+#include <algorithm>
+#include <cmath>
+
+#include "formats/onnx/draft.hpp"
+#include "network/layers.hpp"
+#include "network/origin.hpp"
+
+namespace flatnet::onnx {
+namespace {
+
+void multiply_by_factors(std::vector<double>& gains, const std::vector<Affine>& affines) {
+  gains.resize(affines.size(), 1);
+  for (std::size_t c = 0; c < gains.size(); ++c) gains[c] *= static_cast<double>(affines[c].factor);
+}
+
+bool ends_with_bias(const std::string& name) { return name == "bias" || name.ends_with(".bias"); }
+
+}  // namespace
+
+void note_fold_after(DraftLayer& layer, const DraftLayer& map) {
+  LayerOrigin& own = layer.origin;
+  if (!has_matrix(layer.layer.kind) && own.factors.name.empty() && !map.origin.factors.name.empty()) {
+    // The layer so far only prepares the inputs for the named factors.
+    own = map.origin;
+    own.input_factors.resize(layer.affines.size(), 1);
+    own.input_shifts.resize(layer.affines.size(), 0);
+    for (std::size_t c = 0; c < layer.affines.size(); ++c) {
+      own.input_shifts[c] += own.input_factors[c] * static_cast<double>(layer.affines[c].shift);
+      own.input_factors[c] *= static_cast<double>(layer.affines[c].factor);
+    }
+    return;
+  }
+  multiply_by_factors(own.gains, map.affines);
+  if (!own.shifts.name.empty()) return multiply_by_factors(own.shift_gains, map.affines);
+  own.shifts = map.origin.shifts;
+  own.shift_gains = map.origin.shift_gains;
+  own.offsets = map.origin.offsets;
+}
+
+void note_fold_before(DraftLayer& matrix, const DraftLayer& map) {
+  if (matrix.layer.groups > 1) {
+    matrix.origin = {};
+    return;
+  }
+  const std::size_t copies = matrix.layer.kind == LayerKind::dense ? map.shape.pixels() : 1;
+  for (const Affine& affine : map.affines) {
+    matrix.origin.input_factors.insert(matrix.origin.input_factors.end(), copies,
+                                       static_cast<double>(affine.factor));
+    matrix.origin.input_shifts.insert(matrix.origin.input_shifts.end(), copies,
+                                      static_cast<double>(affine.shift));
+  }
+}
+
+LayerOrigin finished_origin(const DraftLayer& layer, Shape input, std::span<const double> weights) {
+  LayerOrigin origin = layer.origin;
+  const std::vector<double> shifts = own_shifts(layer.layer, input, weights, origin);
+  if (shifts.size() != origin.offsets.size()) origin.shifts = {};
+  if (origin.shifts.name.empty()) origin.offsets = origin.shift_gains = {};
+  for (std::size_t i = 0; i < origin.offsets.size(); ++i)
+    origin.offsets[i] = shifts[i] - entry_or(origin.shift_gains, i, 1) * origin.offsets[i];
+  for (const auto& [list, usual] : {std::pair{&origin.input_factors, 1},
+                                    {&origin.input_shifts, 0},
+                                    {&origin.gains, 1},
+                                    {&origin.shift_gains, 1},
+                                    {&origin.offsets, 0}}) {
+    if (!std::ranges::all_of(*list, [](double value) { return std::isfinite(value); })) return {};
+    if (std::ranges::count(*list, usual) == std::ssize(*list)) list->clear();
+  }
+  // PyTorch's exporters transpose the weights of a linear layer on more than two axes, and rename them.
+  TensorOrigin& matrix = origin.factors;
+  const bool is_renamed = matrix.name.starts_with("onnx::MatMul_") || matrix.name.starts_with("val_");
+  if (is_renamed && matrix.dims.size() == 2 && matrix.axes.empty() && ends_with_bias(origin.shifts.name) &&
+      origin.gains.empty())
+    matrix = {origin.shifts.name.substr(0, origin.shifts.name.size() - 4) + "weight",
+              {matrix.dims[1], matrix.dims[0]},
+              {1, 0}};
+  return origin;
+}
+
+}  // namespace flatnet::onnx

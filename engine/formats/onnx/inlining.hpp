@@ -1,0 +1,28 @@
+#pragma once
+
+#include <onnx/onnx_pb.h>
+
+#include <functional>
+#include <vector>
+
+#include "formats/onnx/constant.hpp"
+
+namespace flatnet::onnx {
+
+/// The messages in a field that is newer than the ONNX library.
+template <class Message, class Parent>
+std::vector<Message> newer_fields(const Parent& parent, int number) {
+  std::vector<Message> found;
+  for (int i = 0; i < parent.unknown_fields().field_count(); ++i) {
+    const auto& field = parent.unknown_fields().field(i);
+    if (field.number() == number && field.type() == google::protobuf::UnknownField::TYPE_LENGTH_DELIMITED)
+      found.emplace_back().ParseFromString(std::string(field.length_delimited()));
+  }
+  return found;
+}
+
+/// Gives the graph's nodes in order, with the model's functions and the branches of each If written out.
+void inline_nodes(const ::onnx::ModelProto& model, Budget& budget,
+                  const std::function<void(const ::onnx::NodeProto&, bool in_branch)>& take);
+
+}  // namespace flatnet::onnx

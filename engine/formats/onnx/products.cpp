@@ -1,0 +1,329 @@
+// MatMul, Gemm and Einsum. A product with one matrix of weights is a layer, and any other is a sum of cells.
+#include <algorithm>
+
+#include "core/fail.hpp"
+#include "formats/onnx/call.hpp"
+
+namespace flatnet::onnx {
+namespace {
+
+/// `matrix` is [input][unit], and comes from the node's input `weights`.
+Rows multiply(const Call& call, const Rows& x, std::size_t axis, Constant matrix, std::size_t weights) {
+  if (axis == call.rows_axis && !call.one_row()) mixes_rows();
+  if (matrix.dims[0] != x.dims[axis])
+    fail("its weights {} do not fit {} inputs", dims_text(matrix.dims), x.dims[axis]);
+  const std::string& name = call.node.inputs[weights];
+  const auto earlier = call.context.products.find(name);
+  if (call.context.sliced && earlier != call.context.products.end() &&
+      call.composer.depends(x.layer, earlier->second))
+    fail(
+        "it is a step of an unrolled recurrent network (LSTM, GRU or RNN), and flatnet runs feed-forward "
+        "ones");
+  Rows result =
+      call.composer.product(x, axis, std::move(matrix.values),
+                            {.fixed = call.is_fixed(weights), .origin = {.factors = matrix.origin}});
+  call.context.products[name] = result.layer;
+  return result;
+}
+
+Constant matrix_of(const Call& call, std::size_t input, bool transposed) {
+  Constant matrix = call.take_constant(input);
+  matrix.require_known();
+  return transposed ? transpose(std::move(matrix), {1, 0}, call.budget) : matrix;
+}
+
+/// An operand of Einsum, or a partial result, with a letter for each axis.
+struct Factor {
+  Value value;
+  std::string letters;
+  std::size_t input = 0;
+
+  [[nodiscard]] bool is_constant() const { return std::holds_alternative<Shared>(value); }
+  [[nodiscard]] const Dims& dims() const {
+    return is_constant() ? std::get<Shared>(value)->dims : std::get<Rows>(value).dims;
+  }
+  [[nodiscard]] bool has(char letter) const { return letters.find(letter) != std::string::npos; }
+};
+
+class Contraction {
+ public:
+  explicit Contraction(Call& call) : call_(call) {}
+
+  Value run(const std::vector<std::string>& operands, const std::string& result) {
+    std::vector<Factor> factors;
+    for (std::size_t input = 0; input < operands.size(); ++input)
+      factors.push_back(factor_of(input, operands[input]));
+    if (rows_letter_ != 0) check_rows_stay_apart(factors, result);
+    std::ranges::partition(factors, [](const Factor& factor) { return !factor.is_constant(); });
+    // A letter that only one factor has is summed first, which saves work.
+    for (Factor& factor : factors) {
+      std::string needed = result;
+      for (const Factor& other : factors) needed += &other == &factor ? "" : other.letters;
+      factor = summed(factor, needed);
+    }
+    Factor total = factors[0];
+    for (std::size_t next = 1; next < factors.size(); ++next) {
+      std::string needed = result;
+      for (const Factor& later : std::span(factors).subspan(next + 1)) needed += later.letters;
+      total = product(total, factors[next], needed);
+    }
+    total = summed(total, result);
+    if (!std::ranges::is_permutation(total.letters, result)) fail("its equation does not fit its inputs");
+    call_.rows_axis = rows_letter_ == 0 ? 0 : result.find(rows_letter_);
+    return arranged(total, result);
+  }
+
+ private:
+  Factor factor_of(std::size_t input, const std::string& letters) {
+    const std::size_t rows_axis = call_.rows_axis_of(input);
+    Factor factor{call_.has_rows(input) ? call_.rows(input) : call_.value(input), letters, input};
+    if (factor.is_constant()) call_.weights(input).require_known();
+    if (letters.size() != factor.dims().size()) fail("its equation does not fit its inputs");
+    if (std::set(letters.begin(), letters.end()).size() < letters.size()) fail("it takes a diagonal");
+    if (factor.is_constant() || call_.one_row()) return factor;
+    if (rows_letter_ != 0 && (rows_letter_ != letters[rows_axis] || rows_share_ != factor.dims()[rows_axis]))
+      mixes_rows();
+    rows_letter_ = letters[rows_axis];
+    rows_share_ = factor.dims()[rows_axis];
+    return factor;
+  }
+
+  void check_rows_stay_apart(const std::vector<Factor>& factors, const std::string& result) const {
+    const std::size_t axis = result.find(rows_letter_);
+    if (axis == std::string::npos || (axis > 0 && rows_share_ != 1)) mixes_rows();
+    for (const Factor& factor : factors) {
+      if (factor.is_constant() && factor.has(rows_letter_) &&
+          factor.dims()[factor.letters.find(rows_letter_)] != 1)
+        fail("it has a different constant for each row");
+    }
+  }
+
+  [[nodiscard]] Value reshaped(const Value& value, const Dims& dims) const {
+    if (const auto* x = std::get_if<Rows>(&value)) return call_.composer.reshape(*x, dims);
+    Constant result = *std::get<Shared>(value);
+    result.dims = dims;
+    return share(std::move(result));
+  }
+
+  /// With these axes in this order. Those that it lacks are 1 long.
+  [[nodiscard]] Value arranged(const Factor& factor, const std::string& letters) const {
+    Dims axes;
+    Dims dims;
+    for (const char letter : letters) {
+      if (factor.has(letter)) axes.push_back(factor.letters.find(letter));
+      dims.push_back(factor.has(letter) ? factor.dims()[axes.back()] : 1);
+    }
+    if (!factor.is_constant()) return reshaped(transpose(std::get<Rows>(factor.value), axes), dims);
+    return reshaped(share(transpose(*std::get<Shared>(factor.value), axes, call_.budget)), dims);
+  }
+
+  /// Over the letters that are not needed.
+  [[nodiscard]] Factor summed(const Factor& factor, const std::string& needed) const {
+    Factor result{{}, "", factor.input};
+    Dims axes;
+    Dims dims;
+    for (std::size_t axis = 0; axis < factor.letters.size(); ++axis) {
+      if (needed.find(factor.letters[axis]) == std::string::npos) {
+        axes.push_back(axis);
+        continue;
+      }
+      result.letters += factor.letters[axis];
+      dims.push_back(factor.dims()[axis]);
+    }
+    if (axes.empty()) return factor;
+    result.value =
+        reshaped(factor.is_constant()
+                     ? Value(share(reduce(*std::get<Shared>(factor.value), axes, Reduce::sum, call_.budget)))
+                     : call_.composer.reduce(std::get<Rows>(factor.value), axes, Reduce::sum),
+                 dims);
+    return result;
+  }
+
+  /// One layer, if all the letters that x shares with the weights are summed, and no others.
+  std::optional<Factor> as_layer(const Factor& x, const Factor& weights, const std::string& needed) {
+    std::string kept;
+    std::string inputs;
+    std::string units;
+    for (const char letter : x.letters) (weights.has(letter) ? inputs : kept) += letter;
+    for (const char letter : weights.letters) units += x.has(letter) ? "" : std::string(1, letter);
+    const auto sides = [](const Factor& factor, const std::string& letters) {
+      Dims dims;
+      for (const char letter : letters) dims.push_back(factor.dims()[factor.letters.find(letter)]);
+      return dims;
+    };
+    if (inputs.empty() || inputs.find_first_of(needed) != std::string::npos ||
+        sides(x, inputs) != sides(weights, inputs))
+      return std::nullopt;
+    Dims dims = sides(x, kept);
+    const Dims unit_dims = sides(weights, units);
+    dims.push_back(count(sides(x, inputs)));
+    Constant matrix = *std::get<Shared>(arranged(weights, inputs + units));
+    matrix.dims = {dims.back(), count(unit_dims)};
+    call_.rows_axis = kept.find(rows_letter_);
+    const Rows result = multiply(call_, std::get<Rows>(reshaped(arranged(x, kept + inputs), dims)),
+                                 kept.size(), std::move(matrix), weights.input);
+    dims.pop_back();
+    dims.insert(dims.end(), unit_dims.begin(), unit_dims.end());
+    return Factor{reshaped(result, dims), kept + units};
+  }
+
+  /// Weights that come from a softmax of such a product, and go into another, are those of attention.
+  void check_is_no_attention(const Rows& x) const {
+    for (const std::size_t scores : call_.context.pair_products) {
+      for (std::size_t layer = scores + 1; layer <= x.layer; ++layer) {
+        if (call_.composer[layer].layer.kind == LayerKind::softmax && call_.composer.depends(layer, scores) &&
+            call_.composer.depends(x.layer, layer))
+          fail("it weighs values by attention, which flatnet does not run");
+      }
+    }
+  }
+
+  Value cell_product(const Value& a, const Value& b, bool fixed) {
+    Composer& composer = call_.composer;
+    if (const auto* other = std::get_if<Rows>(&b)) {
+      for (const Rows* x : {&std::get<Rows>(a), other}) check_is_no_attention(*x);
+      const Rows result = composer.combine("a * b", {std::get<Rows>(a), *other});
+      call_.context.pair_products.push_back(result.layer);
+      return result;
+    }
+    const Constant& factors = *std::get<Shared>(b);
+    if (const auto* x = std::get_if<Rows>(&a)) {
+      std::vector<Affine> affines(factors.values.size());
+      std::ranges::transform(factors.values, affines.begin(),
+                             [](double factor) { return Affine{factor, 0}; });
+      return composer.scale(*x, factors.dims, affines, {.folds = true, .fixed = fixed});
+    }
+    const Dims dims = broadcast_dims(std::get<Shared>(a)->dims, factors.dims);
+    Constant result = broadcast(*std::get<Shared>(a), dims, call_.budget);
+    const std::vector<std::uint32_t> places = broadcast_places(factors.dims, dims, call_.budget);
+    for (std::size_t i = 0; i < places.size(); ++i) result.values[i] *= factors.values[places[i]];
+    return share(std::move(result));
+  }
+
+  Factor product(const Factor& a, const Factor& b, const std::string& needed) {
+    if (!a.is_constant() && b.is_constant()) {
+      if (const std::optional<Factor> layer = as_layer(a, b, needed)) return summed(*layer, needed);
+    }
+    std::string letters = a.letters;
+    for (const char letter : b.letters) letters += a.has(letter) ? "" : std::string(1, letter);
+    return summed(
+        {cell_product(arranged(a, letters), arranged(b, letters), call_.is_fixed(b.input)), letters}, needed);
+  }
+
+  Call& call_;
+  char rows_letter_ = 0;
+  std::size_t rows_share_ = 1;
+};
+
+/// Letters that no equation has, for the last `axes` of those that broadcast.
+std::string broadcast_letters(std::size_t axes) {
+  std::string letters;
+  for (std::size_t axis = axes; axis > 0; --axis) letters += static_cast<char>(axis);
+  return letters;
+}
+
+Value einsum(Call& call) {
+  std::string equation = call.text("equation", "");
+  std::erase(equation, ' ');
+  const std::size_t arrow = std::min(equation.find("->"), equation.size());
+  std::vector<std::string> operands(1);
+  for (const char letter : equation.substr(0, arrow)) {
+    if (letter == ',') operands.emplace_back();
+    if (letter != ',') operands.back() += letter;
+  }
+  if (operands.size() != call.node.inputs.size()) fail("its equation does not fit its inputs");
+  std::size_t broadcast_axes = 0;
+  std::map<char, std::size_t> uses;
+  for (std::size_t input = 0; input < operands.size(); ++input) {
+    std::string& letters = operands[input];
+    for (const char letter : letters) uses[letter] += letter == '.' ? 2 : 1;
+    const std::size_t dots = letters.find("...");
+    if (dots == std::string::npos) continue;
+    const std::size_t axes = std::max(call.dims(input).size() + 3, letters.size()) - letters.size();
+    letters.replace(dots, 3, broadcast_letters(axes));
+    broadcast_axes = std::max(broadcast_axes, axes);
+  }
+  std::string result = arrow < equation.size() ? equation.substr(arrow + 2) : "...";
+  for (const auto& [letter, times] : uses)
+    result += arrow == equation.size() && times == 1 ? std::string(1, letter) : "";
+  if (const std::size_t dots = result.find("..."); dots != std::string::npos)
+    result.replace(dots, 3, broadcast_letters(broadcast_axes));
+  return Contraction(call).run(operands, result);
+}
+
+Value matmul(Call& call) {
+  const std::size_t left = call.dims(0).size();
+  const std::size_t right = call.dims(1).size();
+  if (left == 0 || right == 0) fail("an operand has no axes");
+  if (call.has_rows(0) && !call.has_rows(1) && right == 2) {
+    call.follow_rows();
+    return multiply(call, call.rows(0), left - 1, matrix_of(call, 1, false), 1);
+  }
+  if (call.dims(0).back() != call.dims(1)[right == 1 ? 0 : right - 2] && !call.has_rows(1))
+    fail("its weights {} do not fit {} inputs", dims_text(call.dims(1)), call.dims(0).back());
+  const auto outer = [](std::size_t rank) { return broadcast_letters(std::max<std::size_t>(rank, 2) - 2); };
+  return Contraction(call).run(
+      {left == 1 ? "k" : outer(left) + "mk", right == 1 ? "k" : outer(right) + "kn"},
+      outer(std::max(left, right)) + (left == 1 ? "" : "m") + (right == 1 ? "" : "n"));
+}
+
+/// Without its bias.
+Value gemm_product(Call& call) {
+  const std::array turned{call.integer("transA", 0) != 0, call.integer("transB", 0) != 0};
+  const double alpha = call.real("alpha", 1);
+  if (call.has_rows(0) == call.has_rows(1)) {
+    const Value result = Contraction(call).run({turned[0] ? "km" : "mk", turned[1] ? "nk" : "kn"}, "mn");
+    if (const auto* x = std::get_if<Rows>(&result)) return call.composer.map(*x, "c * x", alpha);
+    Constant scaled = *std::get<Shared>(result);
+    for (double& value : scaled.values) value *= alpha;
+    return share(std::move(scaled));
+  }
+  const std::size_t weights = call.has_rows(0) ? 1 : 0;
+  call.follow_rows(1 - weights);
+  Rows x = call.rows(1 - weights);
+  // MATLAB's exporter leaves an image's axes to be flattened here.
+  if (x.rank() > 2 && weights == 1 && call.rows_axis == 0)
+    x = call.composer.reshape(x, {x.dims[0], count(x.dims) / x.dims[0]});
+  if (x.rank() != 2 || call.dims(weights).size() != 2) fail("its operands must be matrices");
+  if (turned[1 - weights]) {
+    if (!call.one_row() && x.dims[call.rows_axis] != 1) mixes_rows();
+    x = transpose(x, {1, 0});
+    call.rows_axis = call.one_row() ? 0 : 1 - call.rows_axis;
+  }
+  Constant matrix = matrix_of(call, weights, turned[weights] == (weights == 1));
+  for (double& weight : matrix.values) weight *= alpha;
+  if (alpha != 1) matrix.origin = {};
+  return multiply(call, x, weights, std::move(matrix), weights);
+}
+
+Value gemm(Call& call) {
+  Value product = gemm_product(call);
+  const double beta = call.real("beta", 1);
+  if (!call.has(2) || beta == 0) return product;
+  if (call.has_rows(2)) {
+    if (!std::holds_alternative<Rows>(product)) fail("only its bias is computed");
+    const Rows& x = std::get<Rows>(product);
+    const Rows other = call.rows(2);
+    if (!call.one_row() && (other.rank() != 2 || call.rows_axis_of(2) != call.rows_axis ||
+                            other.dims[call.rows_axis] != x.dims[call.rows_axis]))
+      mixes_rows();
+    return call.composer.combine("a + b", {x, call.composer.map(other, "c * x", beta)});
+  }
+  Constant bias = call.weights(2);
+  for (double& each : bias.values) each *= beta;
+  if (beta != 1) bias.origin = {};
+  if (const auto* x = std::get_if<Rows>(&product))
+    return scale_and_shift(call, *x, nullptr, &bias, call.is_fixed(2));
+  Constant sums = *std::get<Shared>(product);
+  const std::vector<std::uint32_t> places = broadcast_places(bias.dims, sums.dims, call.budget);
+  for (std::size_t i = 0; i < places.size(); ++i) sums.values[i] += bias.values[places[i]];
+  return share(std::move(sums));
+}
+
+}  // namespace
+
+void add_products(Operators& operators) {
+  operators.insert({{"MatMul", matmul}, {"Gemm", gemm}, {"Einsum", einsum}});
+}
+
+}  // namespace flatnet::onnx

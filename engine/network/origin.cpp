@@ -1,0 +1,158 @@
+#include "network/origin.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "core/basics.hpp"
+#include "core/fail.hpp"
+#include "network/layers.hpp"
+
+namespace flatnet {
+namespace {
+
+/// A layer's weights are factors, and then any shifts.
+struct Parts {
+  std::size_t factors;
+  std::size_t shifts;
+  std::size_t units;  ///< The factors for one input.
+};
+
+Parts parts_of(const Layer& layer, Shape input) {
+  const std::size_t count = type_of(layer.kind).weight_count(layer, input);
+  if (has_matrix(layer.kind))
+    return {count - (layer.bias ? layer.units : 0), layer.bias ? layer.units : 0, layer.units};
+  const bool has_shifts = layer.kind == LayerKind::scale_shift || layer.kind == LayerKind::layer_norm;
+  return {has_shifts ? count / 2 : count, has_shifts ? count / 2 : 0, 1};
+}
+
+Shape input_of(const FlatNetwork& network, std::size_t layer) {
+  return network.layer_shapes[network.layers[layer].sources[0]];
+}
+
+bool fits(const TensorOrigin& tensor, std::size_t count) {
+  if (tensor.name.empty()) return true;
+  std::vector<std::size_t> axes(tensor.dims.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  std::size_t size = 1;
+  for (const std::size_t side : tensor.dims) size = saturating_product({size, side});
+  return size == count && axes.size() <= 16 &&
+         (tensor.axes.empty() || std::ranges::is_permutation(tensor.axes, axes));
+}
+
+bool fits(const std::vector<Port>& ports, std::size_t count) {
+  for (const Port& port : ports) {
+    std::size_t size = 1;
+    for (const std::int64_t side : port.dims)
+      size = saturating_product({size, side == -1 ? 1 : static_cast<std::size_t>(side)});
+    if (size == 0 || port.size == 0 || port.size > count || port.size % size != 0 ||
+        std::ranges::count(port.dims, -1) > 1)
+      return false;
+    count -= port.size;
+  }
+  return ports.empty() || count == 0;
+}
+
+NamedWeights in_file_order(const TensorOrigin& tensor, const std::vector<double>& stored) {
+  NamedWeights result{tensor.name, tensor.dims, stored};
+  std::vector<std::size_t> strides(tensor.dims.size(), 1);
+  for (std::size_t axis = strides.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * tensor.dims[axis];
+  for (std::size_t i = 0; i < stored.size() && !tensor.axes.empty(); ++i) {
+    std::size_t place = 0;
+    for (std::size_t rest = i, k = tensor.axes.size(); k-- > 0; rest /= tensor.dims[tensor.axes[k]])
+      place += rest % tensor.dims[tensor.axes[k]] * strides[tensor.axes[k]];
+    result.values[place] = stored[i];
+  }
+  return result;
+}
+
+}  // namespace
+
+std::vector<double> own_shifts(const Layer& layer, Shape input, std::span<const double> weights,
+                               const LayerOrigin& origin) {
+  const Parts parts = parts_of(layer, input);
+  std::vector<double> shifts(weights.begin() + static_cast<std::ptrdiff_t>(parts.factors), weights.end());
+  for (std::size_t i = 0; i < parts.factors && !shifts.empty() && !origin.input_shifts.empty(); ++i) {
+    const std::size_t row = i / parts.units;
+    shifts[i % shifts.size()] -=
+        weights[i] / entry_or(origin.input_factors, row, 1) * entry_or(origin.input_shifts, row, 0);
+  }
+  return shifts;
+}
+
+std::vector<NamedWeights> tensors_of(const FlatNetwork& network, const LayerOrigin& origin) {
+  const Layer& layer = network.layers[origin.layer];
+  const Parts parts = parts_of(layer, input_of(network, origin.layer));
+  const auto weights =
+      std::span(network.weights).subspan(network.weight_index[origin.layer], parts.factors + parts.shifts);
+  std::vector<NamedWeights> tensors;
+  if (!origin.factors.name.empty()) {
+    std::vector<double> factors(parts.factors);
+    for (std::size_t i = 0; i < factors.size(); ++i)
+      factors[i] =
+          weights[i] / entry_or(origin.input_factors, i / parts.units, 1) / entry_or(origin.gains, i, 1);
+    tensors.push_back(in_file_order(origin.factors, factors));
+  }
+  if (!origin.shifts.name.empty()) {
+    std::vector<double> shifts = own_shifts(layer, input_of(network, origin.layer), weights, origin);
+    for (std::size_t i = 0; i < shifts.size(); ++i)
+      shifts[i] = (shifts[i] - entry_or(origin.offsets, i, 0)) / entry_or(origin.shift_gains, i, 1);
+    tensors.push_back(in_file_order(origin.shifts, shifts));
+  }
+  return tensors;
+}
+
+std::vector<std::string> imported_output_names(const Network& network) {
+  std::vector<std::string> names;
+  for (const Port& port : network.origin().outputs) {
+    for (std::size_t i = 1; i <= port.size; ++i)
+      names.push_back(port.size == 1 && port.name != "output" ? port.name
+                                                              : fmt::format("{}_{}", port.name, i));
+  }
+  return names;
+}
+
+void Network::set_origin(Origin origin) {
+  if (!fits(origin.inputs, inputs()) || !fits(origin.outputs, outputs()) ||
+      origin.inputs.empty() != origin.outputs.empty())
+    fail("the ports of its origin do not fit the network");
+  for (const LayerOrigin& each : origin.layers) {
+    check_layer_number(flat_, each.layer);
+    const bool has_weights = flat_.weight_index[each.layer + 1] > flat_.weight_index[each.layer];
+    const Parts parts =
+        has_weights ? parts_of(flat_.layers[each.layer], input_of(flat_, each.layer)) : Parts{};
+    if (!has_weights || !fits(each.factors, parts.factors) || !fits(each.shifts, parts.shifts))
+      fail("the tensors of its origin do not fit layer {}", each.layer);
+  }
+  origin_ = std::move(origin);
+}
+
+std::vector<NamedWeights> Network::named_weights() const {
+  if (origin_.inputs.empty())
+    fail("the network has no names for its weights, since it was not imported from ONNX");
+  std::vector<NamedWeights> all;
+  for (std::size_t index = 1; index < flat_.layers.size(); ++index) {
+    const Layer& layer = flat_.layers[index];
+    if (flat_.weight_index[index + 1] == flat_.weight_index[index]) continue;
+    const auto found = std::ranges::find(origin_.layers, index, &LayerOrigin::layer);
+    const LayerOrigin own = found == origin_.layers.end() ? LayerOrigin{index} : *found;
+    bool is_whole = !own.factors.name.empty() &&
+                    (!own.shifts.name.empty() || parts_of(layer, input_of(flat_, index)).shifts == 0);
+    for (NamedWeights& tensor : tensors_of(flat_, own)) {
+      const auto twin = std::ranges::find(all, tensor.name, &NamedWeights::name);
+      const bool is_usable =
+          std::ranges::all_of(tensor.values, [](double value) { return std::isfinite(value); }) &&
+          (twin == all.end() || twin->values == tensor.values);
+      is_whole &= is_usable;
+      if (is_usable && twin == all.end()) all.push_back(std::move(tensor));
+    }
+    if (!is_whole && is_trained(layer))
+      fail(
+          "the imported file has no place for all the weights of layer {} ({}); freeze that layer before "
+          "training",
+          index, to_string(layer.kind));
+  }
+  return all;
+}
+
+}  // namespace flatnet

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace flatnet {
+
+/// An input or an output of an imported graph. Several lie side by side in a row.
+struct Port {
+  std::string name;
+  std::vector<std::int64_t> dims{};  ///< -1 stands for the rows.
+  std::int64_t element = 1;          ///< ONNX's code for its type.
+  std::size_t size = 0;              ///< Its values in a row.
+
+  bool operator==(const Port&) const = default;
+};
+
+/// A tensor of an imported file, and how a layer stores it.
+struct TensorOrigin {
+  std::string name{};  ///< Empty if there is none.
+  std::vector<std::size_t> dims{};
+  std::vector<std::size_t> axes{};  ///< In the layer's order, if that is another.
+
+  bool operator==(const TensorOrigin&) const = default;
+};
+
+/// How a layer's weights follow from a file's factors M and shifts t, once its neighbours are folded in. It
+/// computes
+///     (x * input_factors + input_shifts) M * gains + t * shift_gains + offsets,
+/// where M is a matrix or has a factor for each channel. An empty list changes nothing.
+struct LayerOrigin {
+  std::size_t layer = 0;
+  TensorOrigin factors{};
+  TensorOrigin shifts{};
+  std::vector<double> input_factors{};
+  std::vector<double> input_shifts{};
+  std::vector<double> gains{};
+  std::vector<double> shift_gains{};
+  std::vector<double> offsets{};
+
+  bool operator==(const LayerOrigin&) const = default;
+};
+
+/// What a network remembers of the ONNX file that it came from.
+struct Origin {
+  std::vector<Port> inputs{};
+  std::vector<Port> outputs{};
+  std::vector<LayerOrigin> layers{};
+  std::vector<std::string> tensors{};  ///< The names of all the file's weights, used or not.
+
+  bool operator==(const Origin&) const = default;
+};
+
+/// A tensor under its name and in its shape in that file.
+struct NamedWeights {
+  std::string name;
+  std::vector<std::size_t> dims;
+  std::vector<double> values;
+};
+
+}  // namespace flatnet

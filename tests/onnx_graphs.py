@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import helper, inliner, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 ROWS = 7
@@ -95,7 +95,22 @@ class Graph:
 
 
 def smooth(g, x):
-    ops = "Abs Neg Relu Tanh Sigmoid Exp Log Sqrt Softplus Elu Erf Reciprocal LeakyRelu Softsign".split()
+    ops = [
+        "Abs",
+        "Neg",
+        "Relu",
+        "Tanh",
+        "Sigmoid",
+        "Exp",
+        "Log",
+        "Sqrt",
+        "Softplus",
+        "Elu",
+        "Erf",
+        "Reciprocal",
+        "LeakyRelu",
+        "Softsign",
+    ]
     op = g.pick(ops)
     if x.dtype == FLOAT and (x.exact or op not in ("Log", "Sqrt", "Reciprocal")):
         return x._replace(name=g.node(op, [x]), exact=x.exact and op in ops[:3])
@@ -144,7 +159,7 @@ def cast(g, x):
 
 
 def reduction(g, x):
-    op = g.pick("Sum Mean Max Min Prod L1 L2 SumSquare LogSumExp".split())
+    op = g.pick(["Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSumExp"])
     if x.axes and x.dtype == FLOAT:
         axis, keep = g.pick(x.axes), g.flip()
         name = g.with_axes("Reduce" + op, x, [axis], 13 if op == "Sum" else 18, keepdims=keep)
@@ -223,6 +238,16 @@ def gather_elements(g, x):
     if x.axes and x.shape[0] is None and x.dtype == FLOAT and y.exact and g.opset >= 11:
         axis = g.pick(x.axes)
         return x._replace(name=g.node("GatherElements", [x, g.places(y, x.shape[axis])], axis=axis))
+
+
+def scatter_elements(g, x):
+    y = g.like(x)
+    if x.axes and x.shape[0] is None and x.dtype == FLOAT and y.exact and g.opset >= 11:
+        axis = g.pick(x.axes)
+        first = Value(g.node("Gather", [y, g.constant([0])], axis=axis), x.with_side(axis, 1))
+        return x._replace(
+            name=g.node("ScatterElements", [x, g.places(first, x.shape[axis]), first], axis=axis)
+        )
 
 
 def gather_nd(g, x):
@@ -362,7 +387,7 @@ STEPS += [
     scatter_nd,
     one_hot,
 ]
-STEPS += [product, product, pair_product, einsum, table_step, branch, function]
+STEPS += [product, product, pair_product, einsum, table_step, branch, function, scatter_elements]
 
 
 def random_model(seed):
@@ -434,7 +459,9 @@ def check(program, folder, seed, device):
     right = agreeing_rows(ours, expected)
     if right.all():
         return "right"
-    reference = side_by_side(ReferenceEvaluator(model).run(None, {"x": inputs}))
+    reference = side_by_side(
+        ReferenceEvaluator(inliner.inline_local_functions(model)).run(None, {"x": inputs})
+    )
     if (right | agreeing_rows(ours, reference)).all():
         return "right by the reference"
     row = np.argmin(right | agreeing_rows(ours, reference))

@@ -307,14 +307,16 @@ def test_an_imported_model_has_its_outputs_and_weights_by_name(tmp_path):
         def copy_(self, values):
             self[...] = values
 
-    model = flatnet.Builder(2).dense(3).build()
+    model = flatnet.Builder(2).dense(3).build().with_weights(np.arange(9))
     model.save(tmp_path / "model.onnx")
     imported = flatnet.load(tmp_path / "model.onnx", outputs="output")
     assert imported.output_slices == {"output": slice(0, 3)}
     matrix, biases = imported.named_weights().values()
     assert np.array_equal(np.r_[matrix.ravel(), biases], model.weights)
     state = {name: np.zeros_like(own).view(Tensor) for name, own in imported.named_weights().items()}
+    state["twin"] = np.zeros_like(biases).view(Tensor)
     imported.load_into(SimpleNamespace(state_dict=lambda: state))
+    assert np.array_equal(state["twin"], biases)
     assert np.array_equal(next(iter(state.values())), matrix)
     with pytest.raises(flatnet.InputError, match="'norm.running_mean'"):
         imported.load_into(SimpleNamespace(state_dict=lambda: state | {"norm.running_mean": biases}))

@@ -58,8 +58,8 @@ def compare(flatnet: Flatnet, report: Report) -> None:
     report.begin("Imported policies and pipelines", ("onnxruntime",))
     report.table(
         "From Python",
-        f"Microseconds for a call of one row, and for {MANY} rows. ONNX Runtime gets its best count of threads "
-        "and size of batch. The models are the tests' fixtures, with layers of 6 to 8 units.",
+        f"Microseconds for a call of one row, and for {MANY} rows. ONNX Runtime gets its best count of "
+        "threads and size of batch. The models are the tests' fixtures, with layers of 6 to 8 units.",
         ["Model", "One row", "ONNX Runtime", "Lead", "Many rows", "ONNX Runtime", "Lead"],
     )
     for name in CASES:

@@ -149,6 +149,8 @@ void trace_values(Context& context, const std::vector<const Node*>& nodes);
 /// The graph's outputs in one row, with a port for each. It leaves out a label that the others tell.
 Rows outputs_side_by_side(Context& context, std::vector<flatnet::Port>& ports);
 
+/// The formula of a cast to whole numbers, which have no -0.
+inline constexpr const char* truncated = "abs(x) < 1 ? 0 : x < 0 ? -floor(-x) : floor(x)";
 /// As a type of whole numbers holds the result of arithmetic: wrapped round, or NaN where a real cannot be
 /// exact.
 Rows keep_whole(Composer& composer, const Rows& x, Element element);

@@ -55,7 +55,9 @@ std::vector<Rule> rules() {
       {"Not", "a == 0"},
       {"Reciprocal", "1 / a"},
       {"Relu", "relu(a)"},
-      {"Round", "floor(a) + (a - floor(a) > 0.5 || a - floor(a) == 0.5 && floor(a) != 2 * floor(a / 2))"},
+      {"Round",
+       "a < 0 && a >= -0.5 || a == 0 ? -floor(-a) : floor(a) + (a - floor(a) > 0.5 || a - floor(a) == 0.5 && "
+       "floor(a) != 2 * floor(a / 2))"},
       {"Selu", "gamma * elu(a, alpha)", 1, {{"alpha", 1.67326319F}, {"gamma", 1.05070102F}}},
       {"Shrink", "a < -lambd ? a + bias : a > lambd ? a - bias : 0", 1, {{"lambd", 0.5}, {"bias", 0}}},
       {"Sigmoid", "sigmoid(a)"},
@@ -396,7 +398,7 @@ Value cast(Call& call, Element to) {
   if (type == Type::boolean)
     return from.type == Type::boolean ? value : call.composer.map(call.rows(0), "x != 0");
   if (type != Type::integer || from.type == Type::boolean) return value;
-  if (from.type != Type::integer) return call.composer.map(call.rows(0), "x < 0 ? -floor(-x) : floor(x)");
+  if (from.type != Type::integer) return call.composer.map(call.rows(0), truncated);
   return from.code == code || code == Element::index().code ? value
                                                             : keep_whole(call.composer, call.rows(0), to);
 }
@@ -414,7 +416,7 @@ Rows keep_whole(Composer& composer, const Rows& x, Element element) {
   const auto [range, below] = range_of(element.code);
   const double exact = composer.precision() == DType::f32 ? 0x1p24 : 0x1p53;
   const auto checked = [&](const Rows& rows) {
-    return composer.map(composer.settle(rows), "abs(x) < c ? x : 0 / 0", exact);
+    return composer.map(composer.settle(rows), "x == 0 ? 0 : abs(x) < c ? x : 0 / 0", exact);
   };
   if (range > 2 * exact && below > 0) return checked(x);
   return checked(composer.map(composer.settle(checked(x)),

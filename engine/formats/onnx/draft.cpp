@@ -292,9 +292,11 @@ class Finisher {
 
   bool fold_source(std::size_t index) {
     const DraftLayer& before = draft_[source(index)];
+    // What is left of a scaler is not worth a layer.
+    const bool ends_scaler = before.layer.frozen && kind(before.layer.sources[0]) == LayerKind::scaling;
     if (!has_matrix(kind(index)) || before.layer.kind != LayerKind::scale_shift || !owns_source(index) ||
-        !is_well_centred(before) || !trains_alike(draft_[index], before) || is_used_again(draft_[index]) ||
-        is_used_again(before)) {
+        !is_well_centred(before) || (!trains_alike(draft_[index], before) && !ends_scaler) ||
+        is_used_again(draft_[index]) || is_used_again(before)) {
       return false;
     }
     const Geometry geometry = geometry_of(draft_[index].layer, before.shape);

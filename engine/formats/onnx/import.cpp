@@ -205,8 +205,9 @@ Value as_its_type_holds(const Call& call, Value result, Element element) {
   const std::set<std::string_view> inexact{"Einsum", "Erf", "Gemm",     "MatMul",          "Mean",
                                            "PRelu",  "Pow", "ReduceL2", "ReduceLogSumExp", "ReduceMean",
                                            "Shrink"};
-  const std::set<std::string_view> growing{
-      "Abs", "Add", "Mul", "Neg", "ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare", "Sub", "Sum"};
+  const std::set<std::string_view> growing{"Div", "Mod",      "Abs",        "Add",       "Mul",
+                                           "Neg", "ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare",
+                                           "Sub", "Sum"};
   if (inexact.contains(call.node.op)) fail("it computes with whole numbers");
   return growing.contains(call.node.op) ? keep_whole(call.composer, *x, element) : result;
 }

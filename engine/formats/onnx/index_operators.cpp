@@ -175,6 +175,28 @@ Value scatter_at_coordinates(Call& call) {
   return composer.reshape(composer.take(both, 0, places), data.dims);
 }
 
+Value scatter_elements(Call& call) {
+  if (call.text("reduction", "none") != "none") fail("it has a reduction");
+  Composer& composer = call.composer;
+  Rows result = call.as_rows(0);
+  const Rows updates = call.as_rows(2);
+  const std::size_t axis = index_in(call.integer("axis", 0), result.rank());
+  call.keep_rows_apart(result, axis);
+  const Rows places = from_the_start(composer, call.as_rows(1), result.dims[axis]);
+  Dims dims = result.dims;
+  if (updates.rank() == dims.size()) dims[axis] = updates.dims[axis];
+  if (updates.dims != dims || places.dims != dims)
+    fail("its updates {} do not span its data {}", dims_text(updates.dims), dims_text(result.dims));
+  const Rows all = places_along(call, result.dims, axis);
+  const std::string formula = fmt::format("a >= 0 && a < {} ? a == b : 0 / 0", result.dims[axis]);
+  for (std::size_t update = 0; update < dims[axis]; ++update) {
+    const Rows is_named = composer.combine(formula, {composer.take(places, axis, {update}), all});
+    result = composer.combine("a == 1 ? b : a == 0 ? c : a",
+                              {is_named, composer.take(updates, axis, {update}), result});
+  }
+  return result;
+}
+
 Value one_hot(Call& call) {
   Composer& composer = call.composer;
   call.element = call.element_of(2);
@@ -186,8 +208,7 @@ Value one_hot(Call& call) {
   Rows places = call.rows(0);
   const std::size_t axis = index_in(call.integer("axis", -1), places.rank() + 1);
   if (axis == 0 && !call.one_row()) mixes_rows();
-  if (call.element_of(0).type != Type::integer)
-    places = composer.map(places, "x < 0 ? -floor(-x) : floor(x)");
+  if (call.element_of(0).type != Type::integer) places = composer.map(places, truncated);
   places = composer.reshape(from_the_start(composer, places, size), with_axis(places.dims, axis, 1));
   Dims dims = places.dims;
   dims[axis] = size;
@@ -252,6 +273,7 @@ void add_index_operators(Operators& operators) {
   operators.insert({{"GatherElements", gather_elements},
                     {"GatherND", gather_at_coordinates},
                     {"ScatterND", scatter_at_coordinates},
+                    {"ScatterElements", scatter_elements},
                     {"OneHot", one_hot}});
 }
 

@@ -123,10 +123,11 @@ Value pool(const Call& call, LayerKind kind) {
 Value softmax(Call& call, LayerKind kind) {
   const Rows x = call.rows(0);
   const bool flattens = call.context.model.opset < 13;
-  if (!flattens) call.follow_rows();
+  call.follow_rows();
   const std::size_t axis = index_in(call.integer("axis", flattens ? 1 : -1), x.rank());
   call.keep_rows_apart(x, axis);
   if (!flattens) return call.composer.softmax(x, axis, kind);
+  if (axis < call.rows_axis) mixes_rows();
   Dims dims = x.dims;
   dims[axis] = count(std::span(x.dims).subspan(axis));
   dims.resize(axis + 1);

@@ -169,7 +169,7 @@ Rows matches(const Call& call, const Rows& x, const Constant& keys) {
 Value one_hot_encoder(Call& call) {
   call.element = Element();
   Rows x = call.rows(0);
-  if (call.element_of(0).type != Type::integer) x = call.composer.map(x, "x < 0 ? -floor(-x) : floor(x)");
+  if (call.element_of(0).type != Type::integer) x = call.composer.map(x, truncated);
   const Rows hot = matches(call, x, first_attribute(call, {"cats_int64s", "cats_strings"}));
   if (call.integer("zeros", 1) != 0) return hot;
   // A category that it does not know is then an error.

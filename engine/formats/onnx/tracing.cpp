@@ -45,6 +45,10 @@ void trace_values(Context& context, const std::vector<const Node*>& nodes) {
     const bool truncates = to != node->attributes.end() && to->second.values.size() == 1 &&
                            type_of(to->second.integer(0)) == Type::integer;
     pass_back(context.before_steps, tests.contains(node->op) || steps.contains(node->op) || truncates);
+    // A division tells 0 from -0, which a scaler does not keep apart.
+    const std::size_t divisor = node->op == "Div" ? 1 : 0;
+    if ((node->op == "Div" || node->op == "Reciprocal") && divisor < node->inputs.size())
+      context.before_steps.insert(node->inputs[divisor]);
     pass_back(context.before_outputs, false);
   }
 }

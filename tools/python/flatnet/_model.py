@@ -123,8 +123,13 @@ class Model:
         if lost:
             raise InputError(
                 f"the module and the file differ in {lost[0]!r}, as after an export that folds constants; "
-                "export with optimize=False"
+                "export with optimize=False, or with the older exporter do_constant_folding=False"
             )
+        # An exporter stores equal tensors once, so that they have been trained as one.
+        for name in state.keys() - in_file - weights.keys():
+            for twin in in_file & weights.keys():
+                if state[twin].shape == state[name].shape and (state[twin] == state[name]).all():
+                    weights[name] = weights[twin]
         for name, values in weights.items():
             state[name].copy_(state[name].new_tensor(values))
 

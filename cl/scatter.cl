@@ -117,8 +117,9 @@ INLINE uint exponent_of(real value) {
   return isfinite(value) ? ilogb(value) + 1 + EXPONENT_BIAS : NOT_FINITE;
 }
 
-kernel void find_scales(TALLY_PARAMETERS){
-    FOR_TERMS(atomic_max(&tally_of(tallies, capacity, hashed, weight, true) -> exponent, exponent_of(value)))}
+kernel void find_scales(TALLY_PARAMETERS) {
+  FOR_TERMS(atomic_max(&tally_of(tallies, capacity, hashed, weight, true)->exponent, exponent_of(value)));
+}
 
 // A word takes `bits` bits of the value, which leaves room for the sum. Every device has atomics of 32 bits,
 // and whoever makes the low half overflow adds the carry.
@@ -135,8 +136,9 @@ INLINE void add_fixed(global Tally* tally, real value, int bits) {
   }
 }
 
-kernel void add_terms(TALLY_PARAMETERS){
-    FOR_TERMS(add_fixed(tally_of(tallies, capacity, hashed, weight, false), value, bits))}
+kernel void add_terms(TALLY_PARAMETERS) {
+  FOR_TERMS(add_fixed(tally_of(tallies, capacity, hashed, weight, false), value, bits));
+}
 
 kernel void add_tallies(TALLY_PARAMETERS) {
   FOR_GRID (place, capacity) {

@@ -1,5 +1,6 @@
 #include "opencl/loop_guard.hpp"
 
+#include "core/fail.hpp"
 #include "opencl/source.hpp"
 
 namespace flatnet::opencl {
@@ -13,7 +14,10 @@ std::string with_loop_guards(std::string_view source) {
     source.remove_prefix(count);
   };
   for (std::size_t kernel = 0; (kernel = source.find("\nkernel void ")) != std::string_view::npos;) {
-    take(source.find(") {", kernel));
+    const std::size_t body = source.find(") {\n", kernel);
+    if (body == std::string_view::npos || source.find('{', kernel) != body + 2)
+      fail("a kernel's body must start on a line of its own, or its loops cannot be guarded");
+    take(body);
     guarded += ", global int* loop_guard";
     // A kernel ends at the first brace that starts a line, or at a `return` before that.
     while (source.find("return;") < source.find("\n}")) {

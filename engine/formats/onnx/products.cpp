@@ -29,7 +29,8 @@ Rows multiply(const Call& call, const Rows& x, std::size_t axis, Constant matrix
 Constant matrix_of(const Call& call, std::size_t input, bool transposed) {
   Constant matrix = call.take_constant(input);
   matrix.require_known();
-  return transposed ? transpose(std::move(matrix), {1, 0}, call.budget) : matrix;
+  if (transposed) return transpose(std::move(matrix), {1, 0}, call.budget);
+  return matrix;
 }
 
 /// An operand of Einsum, or a partial result, with a letter for each axis.

@@ -83,6 +83,8 @@ TEST_CASE("whole numbers in a graph are exact or NaN") {
   Graph graph({any, 1}, Type::integer);
   graph("Div", {graph("Mul", {"x", "x"}), graph.number(-2)});
   check_each(graph.outputs({3, 4095, 4097}), {-4, -8384512, support::nan}, 0);
+  graph("Equal", {"x", graph.number(16777217)});
+  graph.check_declined({"Equal node", "16777217"});
   Graph table({any, 1}, Type::integer);
   table.model.initializers["table"] = onnx::list({5, 6}, Type::f32);
   table("Gather", {"table", "x"});
@@ -167,6 +169,22 @@ TEST_CASE("trained weights go back into the graph that they came from, through e
 
   graph("Sin", {graph("Mul", {graph("Sin", {graph.model.outputs[0].name}), some({2})})});
   check_error([&] { std::ignore = graph.network().named_weights(); }, {"no place", "scale_shift", "freeze"});
+}
+
+TEST_CASE("a tensor that a constant is worked out from does not go back") {
+  Graph graph({any, 2});
+  const std::string bias = graph.reals({2}, {1, 2});
+  graph("Mul", {graph("Sin", {graph("Gemm", {"x", graph.reals({2, 2}, {1, 2, 3, 4}), bias})}),
+                graph("ReduceSum", {bias}, {{"keepdims", whole(0)}})});
+  check_error([&] { std::ignore = graph.network().named_weights(); }, {"no place", "layer 1"});
+}
+
+TEST_CASE("a label is kept where the scores do not tell it") {
+  Graph graph({any, 3});
+  const std::string best = graph(
+      "ArrayFeatureExtractor", {graph.integers({10, 20, 30}), graph("ArgMax", {"x"}, {{"axis", whole(1)}})});
+  give_outputs(graph, {graph("Reshape", {best, graph.integers({-1})}), graph("Sigmoid", {"x"})});
+  check_each(graph.outputs({20, 30, 0}), {20, 1, 1, 0.5}, 1e-6);
 }
 
 TEST_CASE("an export keeps the imported names of inputs, outputs and weights") {

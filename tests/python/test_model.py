@@ -314,9 +314,11 @@ def test_an_imported_model_has_its_outputs_and_weights_by_name(tmp_path):
     matrix, biases = imported.named_weights().values()
     assert np.array_equal(np.r_[matrix.ravel(), biases], model.weights)
     state = {name: np.zeros_like(own).view(Tensor) for name, own in imported.named_weights().items()}
-    state["twin"] = np.zeros_like(biases).view(Tensor)
-    imported.load_into(SimpleNamespace(state_dict=lambda: state))
-    assert np.array_equal(state["twin"], biases)
+    module = SimpleNamespace(state_dict=lambda: state, named_parameters=state.items)
+    imported.load_into(module)
     assert np.array_equal(next(iter(state.values())), matrix)
-    with pytest.raises(flatnet.InputError, match="'norm.running_mean'"):
-        imported.load_into(SimpleNamespace(state_dict=lambda: state | {"norm.running_mean": biases}))
+    state["target"] = np.zeros(3).view(Tensor)
+    with pytest.raises(flatnet.InputError, match="'target'"):
+        imported.load_into(module)
+    imported.load_into(module, partly=True)
+    assert not state["target"].any()

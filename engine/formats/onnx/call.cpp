@@ -1,7 +1,9 @@
 #include "formats/onnx/call.hpp"
 
 #include <algorithm>
+#include <cmath>
 
+#include "core/basics.hpp"
 #include "core/fail.hpp"
 
 namespace flatnet::onnx {
@@ -65,6 +67,7 @@ Rows Call::as_rows(std::size_t input) const {
   if (!is_constant(input)) return rows(input);
   const Shared each = for_one_row(std::get<Shared>(value(input)));
   each->require_known();
+  require_exact(composer, *each);
   if (each->values.empty() || (!one_row() && !each->per_row))
     fail("its constant {} has no values for each row", quote(node.inputs[input]));
   return composer.constant_rows(each->dims, each->values);
@@ -192,6 +195,15 @@ Rows pad(Composer& composer, const Padded& padded) {
     x = composer.concat(parts, axis);
   }
   return x;
+}
+
+void require_exact(const Composer& composer, const Constant& constant) {
+  const double exact = composer.precision() == DType::f32 ? 0x1p24 : 0x1p53 - 1;
+  for (const double value : constant.values) {
+    if (constant.type == Type::integer && std::abs(value) > exact)
+      fail("it has the whole number {}, which is too large for {} to be exact", value,
+           to_string(composer.precision()));
+  }
 }
 
 LayerOrigin origin_as(const Constant& constant, bool shifts) {

@@ -127,6 +127,11 @@ std::size_t index_in(std::int64_t index, std::size_t size, const char* what = "a
 Dims axes_in(const Integers& axes, std::size_t rank);
 Shared share(Constant constant);
 Rows pad(Composer& composer, const Padded& padded);
+inline bool names_parameter(const std::string& name) {
+  return name.ends_with("weight") || name.ends_with("bias");
+}
+/// Throws at a whole number that the network's precision would round.
+void require_exact(const Composer& composer, const Constant& constant);
 /// Of a layer whose factors, or else whose shifts, are this constant.
 LayerOrigin origin_as(const Constant& constant, bool shifts);
 /// x * factors + shifts, as weights of the layer that gives x. Either may be null.

@@ -286,6 +286,8 @@ Value apply(const Call& call, const Rule& rule, Operands operands) {
     const Dims& own = each != nullptr ? each->dims : std::get<Rows>(operand).dims;
     if (each != nullptr) {
       each->require_known();
+      // A limit that is never reached may be rounded.
+      if (rule.op != "Max" && rule.op != "Min") require_exact(call.composer, *each);
       call.check_broadcast(x, own);
       if (each->per_row && (own.size() != x.rank() || x.dims[0] != 1 || call.rows_axis != 0)) mixes_rows();
     } else if (!call.one_row() && (own.size() != x.rank() || own[call.rows_axis] != x.dims[call.rows_axis])) {

@@ -259,6 +259,29 @@ std::vector<std::string> tensor_names(const Model& model) {
   return names;
 }
 
+/// A tensor that is also read elsewhere, as for its norm, cannot go back: the import has fixed that other
+/// use.
+void forget_tensors_read_elsewhere(Network& network, const std::vector<const Node*>& nodes) {
+  std::map<std::string_view, std::ptrdiff_t> other_readers;
+  for (const Node* node : nodes) {
+    if (node->op == "Shape" || (node->op == "Identity" && names_parameter(node->outputs[0]))) continue;
+    for (const std::string& input : node->inputs) ++other_readers[input];
+  }
+  Origin origin = network.origin();
+  for (const LayerOrigin& layer : network.origin().layers) {
+    const auto uses = 1 + std::ranges::count(network.flat().layers, layer.layer, &Layer::tied);
+    for (const TensorOrigin* tensor : {&layer.factors, &layer.shifts}) other_readers[tensor->name] -= uses;
+  }
+  for (LayerOrigin& layer : origin.layers) {
+    for (TensorOrigin* tensor : {&layer.factors, &layer.shifts}) {
+      if (const auto found = other_readers.find(tensor->name);
+          found != other_readers.end() && found->second > 0)
+        *tensor = {};
+    }
+  }
+  network.set_origin(std::move(origin));
+}
+
 Labels labels_of(const Context& context, const Network& network, bool is_part) {
   const Model& model = context.model;
   if (model.metadata.contains(labels_key)) {
@@ -298,6 +321,7 @@ Network import_network(std::string bytes, const std::filesystem::path& folder,
   const Rows output = outputs_side_by_side(context, origin.outputs);
   context.values.clear();
   Network network = context.composer.finish(output, std::move(origin));
+  forget_tensors_read_elsewhere(network, nodes);
   network.set_labels(labels_of(context, network, !outputs.empty() && has_several));
   return network;
 }

@@ -36,6 +36,7 @@ Value gather_elements(Call& call) {
   if (shape.size() != call.dims(0).size()) fail("its data and its indices differ in their axes");
   const std::size_t axis = index_in(call.integer("axis", 0), shape.size());
   const bool is_table = !call.has_rows(0) && axis == 0;
+  if (is_table) require_exact(composer, call.weights(0));
   Rows data = is_table ? composer.constant_rows(call.dims(0), call.weights(0).values) : call.as_rows(0);
   const Rows places = call.as_rows(1);
   if (!call.one_row() && !is_table && (axis == 0 || data.dims[0] != places.dims[0])) mixes_rows();
@@ -224,9 +225,7 @@ Rows look_up(const Call& call, Constant table, const Rows& places, bool fixed) {
   Composer& composer = call.composer;
   const std::size_t entries = table.dims[0];
   const bool is_whole = table.type == Type::integer || table.type == Type::boolean;
-  const double exact = composer.precision() == DType::f32 ? 0x1p24 : 0x1p53;
-  if (is_whole && std::ranges::any_of(table.values, [&](double value) { return std::abs(value) > exact; }))
-    fail("its table has whole numbers that {} cannot hold", to_string(composer.precision()));
+  require_exact(composer, table);
   const Layer layer{
       .kind = LayerKind::embedding,
       .sources = {composer.layer_of(from_the_start(composer, places, entries), {count(places.dims)})},

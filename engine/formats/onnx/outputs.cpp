@@ -13,11 +13,10 @@ const Node* producer_of(const Context& context, const std::string& name) {
   return found == context.producers.end() ? nullptr : found->second;
 }
 
-/// Whether the node's result ranks the classes as its first input does.
+/// Whether the node's result ranks the classes as its first input does. A sigmoid rounds large scores alike.
 bool keeps_ranking(const Node& node) {
-  const std::set<std::string_view> always{"Cast",       "Flatten",   "Identity", "LogSoftmax",
-                                          "Normalizer", "Reshape",   "Sigmoid",  "Softmax",
-                                          "Squeeze",    "Unsqueeze", "ZipMap"};
+  const std::set<std::string_view> always{"Cast",    "Flatten", "Identity", "LogSoftmax", "Normalizer",
+                                          "Reshape", "Softmax", "Squeeze",  "Unsqueeze",  "ZipMap"};
   return always.contains(node.op);
 }
 
@@ -38,8 +37,10 @@ std::optional<std::string> scores_of_label(const Context& context, const std::st
     return node->outputs[1];
   if (node->op != "ArrayFeatureExtractor") return std::nullopt;
   const Node* const chooser = producer_of(context, behind(context, node->inputs[1]));
-  return chooser != nullptr && chooser->op == "ArgMax" ? std::optional(behind(context, chooser->inputs[0]))
-                                                       : std::nullopt;
+  if (chooser == nullptr || chooser->op != "ArgMax") return std::nullopt;
+  const auto last = chooser->attributes.find("select_last_index");
+  if (last != chooser->attributes.end() && last->second.values != std::vector<double>{0}) return std::nullopt;
+  return behind(context, chooser->inputs[0]);
 }
 
 Value& output_value(Context& context, const std::string& name) {
@@ -74,7 +75,10 @@ Rows rows_of_output(Context& context, const Port& output, flatnet::Port& port) {
           : output.code != 0                             ? output.code
                                                          : element.code};
   const Shared constant = call.is_constant(0) ? call.for_one_row(std::get<Shared>(value)) : nullptr;
-  if (constant) constant->require_known();
+  if (constant) {
+    constant->require_known();
+    require_exact(call.composer, *constant);
+  }
   Rows x = label != nullptr ? as_columns(call, *label)
            : constant       ? call.composer.constant_rows(constant->dims, constant->values)
                             : call.rows(0);

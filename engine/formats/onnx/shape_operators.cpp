@@ -297,7 +297,9 @@ Value concatenate_inputs(Call& call) {
   }
   if (parts.empty() && per_row && axis == 0) mixes_rows();
   if (parts.empty()) return share(concat(constants, axis, call.budget));
-  if (!call.one_row() || dims.size() > 1) call.keep_rows_apart(parts[0], axis);
+  // A file for one row may stack its results, and the row is then their second axis.
+  const bool stacks = dims.size() > 2 && axis == 0 && first[1] == 1;
+  if (!call.one_row() || (dims.size() > 1 && !stacks)) call.keep_rows_apart(parts[0], axis);
   const std::vector<Port>& ports = call.context.model.inputs;
   if (axis == 1 && dims.size() == 2 && std::ranges::equal(call.node.inputs, ports, {}, {}, &Port::name))
     return stored_in_order(0, {1, call.composer[0].shape.size()});
@@ -376,10 +378,9 @@ Value range(Call& call) {
 Value identity(Call& call) {
   call.follow_rows();
   // An exporter stores equal parameters once, and gives each of the others its name in this way.
-  const bool names_parameter =
-      call.is_constant(0) && call.context.model.initializers.contains(call.node.inputs[0]) &&
-      (call.node.outputs[0].ends_with("weight") || call.node.outputs[0].ends_with("bias"));
-  if (!names_parameter) return call.value(0);
+  const bool renames = call.is_constant(0) && call.context.model.initializers.contains(call.node.inputs[0]) &&
+                       names_parameter(call.node.outputs[0]);
+  if (!renames) return call.value(0);
   Constant copy = call.constant(0);
   call.budget.spend(copy.values.size());
   copy.origin.name = call.node.outputs[0];

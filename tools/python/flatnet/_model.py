@@ -114,22 +114,23 @@ class Model:
         """Copies of an imported model's present weights, with the names and the shapes of its file."""
         return {name: values.astype(self.dtype) for name, values in self._network.named_weights().items()}
 
-    def load_into(self, module: Any) -> None:
-        """Copies the weights into the PyTorch module that the model's ONNX file was exported from."""
+    def load_into(self, module: Any, *, partly: bool = False) -> None:
+        """Copies the weights into the PyTorch module that the model's ONNX file was exported from.
+
+        With `partly`, the module may have tensors that the file lacks since its graph does not use them.
+        """
         state, weights = module.state_dict(), self.named_weights()
-        in_file = set(self._network.tensor_names())
-        lost = [name for name in state if name.endswith("running_mean") and name not in in_file]
+        needed = [name for name, _ in module.named_parameters()]
+        needed += [name for name in state if name.endswith("running_mean")]
+        in_file = {*self._network.tensor_names(), *weights}
+        lost = [name for name in needed if name not in in_file and not partly]
         lost += [name for name, own in weights.items() if name not in state or state[name].shape != own.shape]
         if lost:
             raise InputError(
-                f"the module and the file differ in {lost[0]!r}, as after an export that folds constants; "
-                "export with optimize=False, or with the older exporter do_constant_folding=False"
+                f"the module and the file differ in {lost[0]!r}. If the exporter has folded or merged it, "
+                "export with optimize=False, or do_constant_folding=False for the older one. If the graph "
+                "does not use it, give partly=True"
             )
-        # An exporter stores equal tensors once, so that they have been trained as one.
-        for name in state.keys() - in_file - weights.keys():
-            for twin in in_file & weights.keys():
-                if state[twin].shape == state[name].shape and (state[twin] == state[name]).all():
-                    weights[name] = weights[twin]
         for name, values in weights.items():
             state[name].copy_(state[name].new_tensor(values))
 

@@ -311,7 +311,7 @@ Value apply(const Call& call, const Rule& rule, Operands operands) {
 
 Value operand(const Call& call, std::size_t input) {
   if (call.is_constant(input)) return call.value(input);
-  const Rows x = call.rows(input);
+  Rows x = call.rows(input);
   // Broadcasting gives an operand of fewer axes more in front of its rows.
   const std::size_t own = call.context.rows_axes.contains(call.node.inputs[input])
                               ? call.context.rows_axes.at(call.node.inputs[input])

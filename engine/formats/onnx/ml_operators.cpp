@@ -134,8 +134,8 @@ Value linear_classifier(Call& call) {
   if (scores.dims.back() == 1) fail("it has one score for two classes");
   name_classes(call);
   call.more_outputs = {transformed(call, scores)};
-  const Rows best = call.composer.reshape(place_of_extreme(call, scores, scores.rank() - 1, Reduce::max),
-                                          {count(scores.dims) / scores.dims.back()});
+  Rows best = call.composer.reshape(place_of_extreme(call, scores, scores.rank() - 1, Reduce::max),
+                                    {count(scores.dims) / scores.dims.back()});
   if (call.context.classes.empty()) return best;
   return labels_at(call, first_attribute(call, {"classlabels_strings", "classlabels_ints"}), best);
 }
@@ -170,7 +170,7 @@ Value one_hot_encoder(Call& call) {
   call.element = Element();
   Rows x = call.rows(0);
   if (call.element_of(0).type != Type::integer) x = call.composer.map(x, truncated);
-  const Rows hot = matches(call, x, first_attribute(call, {"cats_int64s", "cats_strings"}));
+  Rows hot = matches(call, x, first_attribute(call, {"cats_int64s", "cats_strings"}));
   if (call.integer("zeros", 1) != 0) return hot;
   // A category that it does not know is then an error.
   return call.composer.combine("b > 0 ? a : 0 / 0",

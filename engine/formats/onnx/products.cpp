@@ -52,6 +52,7 @@ class Contraction {
 
   Value run(const std::vector<std::string>& operands, const std::string& result) {
     std::vector<Factor> factors;
+    factors.reserve(operands.size());
     for (std::size_t input = 0; input < operands.size(); ++input)
       factors.push_back(factor_of(input, operands[input]));
     if (rows_letter_ != 0) check_rows_stay_apart(factors, result);
@@ -183,7 +184,7 @@ class Contraction {
     Composer& composer = call_.composer;
     if (const auto* other = std::get_if<Rows>(&b)) {
       for (const Rows* x : {&std::get<Rows>(a), other}) check_is_no_attention(*x);
-      const Rows result = composer.combine("a * b", {std::get<Rows>(a), *other});
+      Rows result = composer.combine("a * b", {std::get<Rows>(a), *other});
       call_.context.pair_products.push_back(result.layer);
       return result;
     }

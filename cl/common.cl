@@ -1,18 +1,10 @@
-// Vectors, loops and scalar functions for every program. The generator defines before this:
-//   real, vec, idx  the element, a vector of LANES elements, and an index
-//   FLOAT64         1 if `real` is double
+// Vectors and loops for every program. It follows functions.cl, and the generator defines:
+//   idx             an index
 //   CPU_STYLE       1 if a work-item should own consecutive work, 0 if neighbours should interleave
 //   TILE            the address space of the values that pass between steps
 //   TEAM_RANK/SIZE  the work-items that share a step: one alone, a group, or the whole grid
 
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("unroll")
-#define ROLLED _Pragma("unroll 1")
-#define PASTE_NOW(a, b) a##b
-#define PASTE(a, b) PASTE_NOW(a, b)
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
-#define LOAD(address) PASTE(vload, LANES)(0, address)
-#define STORE(value, address) PASTE(vstore, LANES)(value, 0, address)
 
 // PoCL splits a vstore into pieces, where a store through a loosely aligned pointer stays whole.
 #if CPU_STYLE && defined(__clang__)
@@ -20,13 +12,6 @@ typedef vec loose_vec __attribute__((aligned(sizeof(real))));
 #define STORE_TO(space, value, address) (*(space loose_vec*)(address) = (value))
 #else
 #define STORE_TO(space, value, address) STORE(value, address)
-#endif
-
-// PoCL 3.1 compiles `mad` to two instructions, and `fma` is slow where the hardware lacks it.
-#if defined(__FMA__) || defined(__aarch64__)
-#define MULTIPLY_ADD fma
-#else
-#define MULTIPLY_ADD mad
 #endif
 
 #define MATRIX_PARAMETERS(qualifier, name) global qualifier real *name, long name##_offset, long name##_stride
@@ -134,49 +119,6 @@ INLINE real largest_lane(vec values) {
   return peak;
 }
 INLINE vec relu(vec x) { return x < ZERO ? ZERO : x; }
-
-#if FLOAT64
-#define REAL_TYPE double
-#define BITS_TYPE ulong
-#else
-#define REAL_TYPE float
-#define BITS_TYPE uint
-#endif
-// The generated functions, such as `exp_of`, work on a value's bits with these.
-#define BITS(x) PASTE(PASTE(as_, BITS_TYPE), LANES)(x)
-#define OF_BITS(x) PASTE(PASTE(as_, REAL_TYPE), LANES)(x)
-
-// PoCL's `any` tests the lanes one by one.
-#if defined(__x86_64__) && __clang_major__ >= 14
-#define ANY(condition) __builtin_reduce_or(condition)
-#else
-#define ANY(condition) any(condition)
-#endif
-
-// In PoCL's vector sin and cos a huge lane corrupts its neighbours, and in its double pow so does a 0, an
-// infinity or a NaN. Its scalar functions are right.
-#define RETURN_BY_LANE(expression, first, second)    \
-  real a[LANES], b[LANES];                           \
-  STORE(first, a);                                   \
-  STORE(second, b);                                  \
-  for (int i = 0; i < LANES; ++i) a[i] = expression; \
-  return LOAD(a)
-
-// The generated sine and cosine leave huge angles to the driver. That is rare, so it stays out of line.
-#define DEFINE_BEYOND(function)                                                                            \
-  static __attribute__((noinline)) vec function##_by_lane(vec x) { RETURN_BY_LANE(function(a[i]), x, x); } \
-  INLINE vec function##_beyond(vec x, vec otherwise, vec limit) {                                          \
-    if (!ANY(fabs(x) > limit)) return otherwise;                                                           \
-    return fabs(x) > limit ? function##_by_lane(x) : otherwise;                                            \
-  }
-
-DEFINE_BEYOND(sin)
-DEFINE_BEYOND(cos)
-
-static vec power(vec base, vec exponent) {
-  if (!FLOAT64) return pow(base, exponent);
-  RETURN_BY_LANE(pow(a[i], b[i]), base, exponent);
-}
 
 // Kahan's sum, whose error does not grow with the number of terms.
 typedef struct {

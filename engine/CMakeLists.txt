@@ -1,9 +1,10 @@
-find_package(Boost 1.74 REQUIRED)
+find_package(Boost 1.74 CONFIG REQUIRED)
 find_package(CLBlast REQUIRED)
 find_package(OpenCL REQUIRED)
-find_library(CSV_LIBRARY csv REQUIRED)
 find_library(UNISTRING_LIBRARY unistring REQUIRED)
-# ONNX's package needs protobuf's targets to exist already.
+# ONNX's package needs protobuf's targets to exist already. A newer one looks for protobuf's own package, which
+# clashes with the targets of CMake's module.
+set(CMAKE_FIND_PACKAGE_PREFER_CONFIG ON)
 find_package(Protobuf QUIET)
 if(Protobuf_FOUND)
   find_package(ONNX QUIET)
@@ -48,14 +49,14 @@ if(XBYAK_INCLUDE_DIR)
 endif()
 target_compile_definitions(flatnet PRIVATE
   CL_TARGET_OPENCL_VERSION=120 BOOST_COMPUTE_THREAD_SAFE BOOST_COMPUTE_HAVE_THREAD_LOCAL
-  "${FLATNET_HIGHWAY_DEFINITIONS}")
+  "${FLATNET_HIGHWAY_DEFINITIONS}" FLATNET_VERSION="${PROJECT_VERSION}")
 # The kernels ask for a fused multiply-add where they want one, and compensated sums must not get one.
 target_compile_options(flatnet PRIVATE -ffp-contract=off -fno-semantic-interposition)
 # A switch must name every kind, so that a new one cannot be taken for another.
 target_compile_options(flatnet PRIVATE -Werror=switch-enum)
 target_link_libraries(flatnet PRIVATE
   Boost::headers clblast OpenCL::OpenCL fmt::fmt hwy::hwy nlohmann_json::nlohmann_json Threads::Threads
-  ZLIB::ZLIB "${CSV_LIBRARY}" "${UNISTRING_LIBRARY}" ${CMAKE_DL_LIBS})
+  ZLIB::ZLIB "${UNISTRING_LIBRARY}" ${CMAKE_DL_LIBS})
 # Its workers outlive a `dlclose`.
 target_link_options(flatnet PRIVATE LINKER:-z,nodelete)
 # Highway includes each of its files again for every instruction set, and Boost.Compute's names stay in its own files.
@@ -71,6 +72,7 @@ elseif(NOT FLATNET_SANITIZE)
   flatnet_optimize_group(flatnet onnx -O1)
 endif()
 if(ONNX_FOUND)
-  target_link_libraries(flatnet PRIVATE onnx_proto)
+  target_link_libraries(flatnet PRIVATE
+    $<IF:$<TARGET_EXISTS:ONNX::onnx_proto>,ONNX::onnx_proto,onnx_proto> protobuf::libprotobuf)
 endif()
 set(FLATNET_HAS_ONNX "${ONNX_FOUND}" PARENT_SCOPE)

@@ -42,16 +42,19 @@ add_subdirectory(faults)
 if(FLATNET_SANITIZE STREQUAL "thread")
   get_target_property(sources flatnet_tests SOURCES)
   list(FILTER sources INCLUDE REGEX "_test[.]cpp$")
-  list(FILTER sources EXCLUDE REGEX "/callers_test[.]cpp$")
+  list(FILTER sources EXCLUDE REGEX "/(callers|c_interface)_test[.]cpp$")
   set_source_files_properties(${sources} PROPERTIES HEADER_FILE_ONLY ON)
 endif()
 # support.cpp holds doctest itself.
 flatnet_group_by_folder(flatnet_tests APART "/support/support[.]cpp$")
 
 add_test(NAME "an outside project uses the installed package" COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/package/run" "${PROJECT_BINARY_DIR}")
+if(TARGET flatnet::fortran)
+  set(fortran_compiler "${CMAKE_Fortran_COMPILER}")
+endif()
 list(JOIN FLATNET_SANITIZER_FLAGS " " sanitizer_flags)
 set_tests_properties("an outside project uses the installed package" PROPERTIES
-  ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};CXXFLAGS=${sanitizer_flags}")
+  ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};CXXFLAGS=${sanitizer_flags};CC=${CMAKE_C_COMPILER};CFLAGS=${sanitizer_flags};FC=${fortran_compiler}")
 
 add_test(NAME "two PoCL contexts are live at once" COMMAND flatnet_tests "--test-case=evaluators come and go*")
 set_tests_properties("two PoCL contexts are live at once" PROPERTIES
@@ -76,7 +79,7 @@ add_test(NAME "one row takes no allocation and no lock" COMMAND quiet_rows)
 # It replaces malloc, as a sanitizer does.
 set_tests_properties("one row takes no allocation and no lock" PROPERTIES LABELS unsanitized)
 
-find_package(OpenMP REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
 add_executable(openmp_program programs/openmp_program.cpp)
 target_link_libraries(openmp_program PRIVATE flatnet::flatnet OpenMP::OpenMP_CXX)
 add_test(NAME "a program's own OpenMP settings are obeyed" COMMAND env OMP_NUM_THREADS=2 OMP_PROC_BIND=true $<TARGET_FILE:openmp_program>)

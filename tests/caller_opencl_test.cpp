@@ -1,12 +1,8 @@
-#include <dlfcn.h>
-
-#include <cstdlib>
 #include <numeric>
 #include <thread>
 
 #include "core/basics.hpp"
 #include "flatnet/opencl.hpp"
-#include "support/lookups.hpp"
 #include "support/networks.hpp"
 
 using namespace support;
@@ -42,35 +38,6 @@ struct Caller {
     return count;
   }
 };
-
-/// Between them, every kind of layer and every function that a formula can call.
-std::vector<Problem> problems_to_embed() {
-  Random random(31);
-  NetworkBuilder image = Network::input({2, 7, 6});
-  image.scaling({{1, 2}, {0.5, 3}})
-      .convolution(4, {.size = {3, 2}, .stride = {2, 1}, .padding = Padding::same(), .dilation = {1, 2}},
-                   "relu", 2);
-  image.max_pool({.size = 2, .stride = 1, .padding = Padding::all(1)})
-      .name("pooled")
-      .softmax(Axis::height)
-      .multiply("pooled");
-  image.average_pool({.size = 3, .stride = 2, .padding = Padding::all(1), .ceil = true}, CountPadding::yes);
-  image.average_pool({.size = 2, .stride = 1, .padding = Padding::all(1)}).rotate().log_softmax(Axis::width);
-  image.rms_norm()
-      .name("x")
-      .reduce(Reduce::min, Axis::height)
-      .name("u")
-      .formula("x * (1 - x) * u")
-      .select({1, 0, 1}, Axis::width);
-  NetworkBuilder chain = Network::input(3);
-  for (const std::string& name : Activation::built_in_names()) chain.dense(5, name);
-  return {make_problem(image, Loss::mean_squared, DType::f32, 6, random),
-          make_problem(chain, Loss::mean_squared, DType::f32, 6, random),
-          random_dense_problem(0, Loss::mean_squared, DType::f32, 6), encodings_problem(DType::f32, 6),
-          random_dense_problem(2, Loss::cross_entropy, DType::f64, 6)};
-}
-
-std::string name_of(std::size_t index) { return std::string("net") + std::to_string(index); }
 
 }  // namespace
 
@@ -133,104 +100,6 @@ TEST_CASE("foreign and short buffers get an error that names the cause") {
   check_error([] { opencl::adopt(cl_command_queue{}); }, {"null"});
   const Tensor rows = opencl::tensor(device, buffer, {4, 1});
   check_error([&] { opencl::run(Evaluator(line_network()), rows, Tensor::zeros({4, 1})); }, {"on host"});
-}
-
-TEST_CASE("emitted OpenCL functions share a program and match the oracle, with weights that can change") {
-  std::vector<Problem> problems = problems_to_embed();
-  const Device device = opencl_devices()[0];
-  if (!device.info().float64) problems.pop_back();
-  std::string source;
-  for (std::size_t i = 0; i < problems.size(); ++i) {
-    source += to_opencl_c(problems[i].network, name_of(i)) +
-              fmt::format(R"(
-kernel void call{0}(global const {1}* weights, global const {1}* x, global {1}* y) {{
-  {1} inputs[NET{0}_INPUTS], outputs[NET{0}_OUTPUTS];
-  for (int i = 0; i < NET{0}_INPUTS; ++i) inputs[i] = x[get_global_id(0) * NET{0}_INPUTS + i];
-  net{0}_run(weights, inputs, outputs);
-  for (int i = 0; i < NET{0}_OUTPUTS; ++i) y[get_global_id(0) * NET{0}_OUTPUTS + i] = outputs[i];
-}}
-)",
-                          i, problems[i].network.precision() == DType::f32 ? "float" : "double");
-  }
-  const char* text = source.c_str();
-  const Owned<cl_program> program(
-      clCreateProgramWithSource(opencl::context_of(device), 1, &text, nullptr, nullptr), clReleaseProgram);
-  REQUIRE(clBuildProgram(program.get(), 0, nullptr, "-cl-std=CL1.2", nullptr, nullptr) == CL_SUCCESS);
-  for (std::size_t i = 0; i < problems.size(); ++i) {
-    FlatNetwork flat = problems[i].network.flat();
-    const Dataset data = problems[i].dataset(device);
-    const Owned<cl_kernel> kernel(clCreateKernel(program.get(), fmt::format("call{}", i).c_str(), nullptr),
-                                  clReleaseKernel);
-    for (int turn = 0; turn < 2; ++turn) {
-      const Tensor weights = tensor(flat.weights, {1, flat.weights.size()}, flat.precision, device);
-      cl_uint index = 0;
-      for (const Tensor& argument : {weights, data.inputs, data.targets}) {
-        cl_mem buffer = opencl::buffer_of(argument);
-        clSetKernelArg(kernel.get(), index++, sizeof(cl_mem), static_cast<const void*>(&buffer));
-      }
-      const std::array<std::size_t, 2> sizes{6, 1};
-      REQUIRE(clEnqueueNDRangeKernel(opencl::queue_of(device), kernel.get(), 1, nullptr, sizes.data(),
-                                     &sizes[1], 0, nullptr, nullptr) == CL_SUCCESS);
-      check_close(values(data.targets), oracle::outputs(flat, problems[i].inputs), tolerance(flat.precision));
-      for (double& weight : flat.weights) weight /= 2;
-    }
-  }
-  check_error([] { to_opencl_c(line_network(), "x); evil("); }, {"not a C identifier"});
-  check_error([] { to_opencl_c(Network::input(20000).dense(1).build(), "wide"); }, {"private memory"});
-}
-
-TEST_CASE("emitted C headers compile as C99 and as C++ without a warning, and match the oracle") {
-  std::vector<Problem> problems = problems_to_embed();
-  const Activation rare(
-      "sign(x) * sqrt(abs(x)) + max(floor(x), -1) + min(cos(x), 0.5) ^ 4 - log(1 + exp(x)) + (x <= 0 && x != "
-      "-1 || x == 2)");
-  problems.push_back({Network::input(1).activation(rare).build({DType::f64}), {}, {-4, -1, 0.25, 2, 9}, {}});
-  const Folder folder;
-  std::string source;
-  for (std::size_t i = 0; i < problems.size(); ++i) {
-    save(problems[i].network, folder / (name_of(i) + ".h"));
-    source +=
-        fmt::format("#include \"net{0}.h\"\nvoid call{0}(const {1}* x, {1}* y) {{ net{0}_run(x, y); }}\n", i,
-                    problems[i].network.precision() == DType::f32 ? "float" : "double");
-  }
-  folder.write("all.c", source);
-  REQUIRE(std::system(fmt::format("cd '{0}' && cc -std=c99 {1} -O1 -shared -fPIC all.c -o all.so -lm && c++ "
-                                  "{1} -x c++ -fsyntax-only all.c",
-                                  folder.path().string(),
-                                  "-Wall -Wextra -Wpedantic -Wshadow -Wdouble-promotion -Werror")
-                          .c_str()) == 0);
-  const std::shared_ptr<void> library(dlopen((folder / "all.so").c_str(), RTLD_NOW), dlclose);
-  for (std::size_t i = 0; i < problems.size(); ++i) {
-    const Network& network = problems[i].network;
-    const Values got = with_real(network.precision(), [&]<class T>(T) {
-      const std::vector<T> x(problems[i].inputs.begin(), problems[i].inputs.end());
-      std::vector<T> y(problems[i].rows() * network.outputs());
-      const auto call =
-          reinterpret_cast<void (*)(const T*, T*)>(dlsym(library.get(), fmt::format("call{}", i).c_str()));
-      for (std::size_t row = 0; row < problems[i].rows(); ++row)
-        call(&x[row * network.inputs()], &y[row * network.outputs()]);
-      return Values(y.begin(), y.end());
-    });
-    Values expected =
-        i + 1 < problems.size() ? oracle::outputs(network.flat(), problems[i].inputs) : Values();
-    for (const double x : expected.empty() ? problems[i].inputs : Values()) {
-      expected.push_back(std::copysign(std::sqrt(std::abs(x)), x) + std::max(std::floor(x), -1.0) +
-                         std::pow(std::min(std::cos(x), 0.5), 4) - std::log1p(std::exp(x)) +
-                         (x == -4 || x == 2 ? 1 : 0));
-    }
-    check_close(got, expected, tolerance(network.precision()));
-  }
-}
-
-TEST_CASE("a file's name becomes the function's, and raw weights go beside it") {
-  const Folder folder;
-  save(line_network(), folder / "2 lines*.cl");
-  CHECK(folder.read("2 lines*.cl").find("void net_2_lines__run(global const float* weights") !=
-        std::string::npos);
-  save(line_network(), folder / "line.h");
-  CHECK(folder.read("line.h").find("#include") == std::string::npos);
-  save(line_network(), folder / "line.weights");
-  CHECK(folder.read("line.weights") == std::string("\0\0\0\x40\0\0\x80\x3f", 8));
 }
 
 TEST_CASE("no kernel reads a write-only buffer or writes a read-only one") {

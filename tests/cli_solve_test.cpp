@@ -1,5 +1,5 @@
 // `solve` and `evaluate`, and the options of `train` that control it.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "support/shell.hpp"
 

@@ -217,3 +217,32 @@ TEST_CASE("a root of what is never negative is flat at 0, and any other is steep
     check_each(gradient.weights, {8, 2}, 1e-6);
   }
 }
+
+TEST_CASE("a network's function follows the weights that it is given, without dropout") {
+  Random random(9);
+  NetworkBuilder builder = Network::input(3);
+  builder.scaling({{1, 2, 3}, {2, 1, 0.5}}).dense(7, "gelu").dropout(0.5).dense(2);
+  const Problem problem = make_problem(builder, Loss::mean_squared, DType::f32, 21, random);
+  const Dataset data = problem.dataset();
+  // The oracle would drop units in a backward pass.
+  Network plain = Network::input(3).scaling({{1, 2, 3}, {2, 1, 0.5}}).dense(7, "gelu").dense(2).build();
+  for (const Device& device : all_devices()) {
+    NetworkFunction function(problem.network, device);
+    const Tensor weights = function.first_weights();
+    REQUIRE(weights.size() == plain.flat().weights.size() - 6);
+    for (int turn = 0; turn < 2; ++turn) {
+      plain.set_weights(function.network(ops::scale(0.5, weights)).flat().weights);
+      CHECK(plain.flat().weights.back() == problem.network.flat().weights.back() / (2 << turn));
+      const Tensor y = data.targets.clone();
+      const Tensor dx = data.inputs.clone();
+      const Tensor dw = weights.clone();
+      function.run(weights, data.inputs, y);
+      check_close(values(y), oracle::outputs(plain.flat(), problem.inputs), tolerance(DType::f32));
+      function.pull_back(weights, data.inputs, data.targets, dw, dx);
+      const oracle::Pullback expected = oracle::pull_back(plain.flat(), problem.inputs, problem.targets);
+      check_close(values(dx), expected.inputs, tolerance(DType::f32));
+      check_close(values(dw), {expected.weights.begin() + 6, expected.weights.end()}, tolerance(DType::f32));
+    }
+    check_error([&] { function.run(weights.view({}, {1}), data.inputs, data.targets); }, {"weights"});
+  }
+}

@@ -142,5 +142,8 @@ TEST_CASE("a formula that centres, scales or masks may give logits") {
 TEST_CASE("a chain of choices is embedded in a text that grows with its length") {
   NetworkBuilder chain = Network::input(2).name("c");
   for (int layer = 0; layer < 16; ++layer) chain.formula("c > 0 ? tanh(x) : sin(x)");
-  CHECK(to_c_header(chain.build(), "chain").size() < 10000);
+  const std::string text = to_c_header(chain.build(), "chain");
+  const std::size_t second_function = text.find("chain_jacobian");
+  CHECK(second_function < 10000);
+  CHECK(text.size() - second_function < 10000);
 }

@@ -1,5 +1,5 @@
 // The program below a launcher that has not started it as one job.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "support/networks.hpp"
 #include "support/shell.hpp"

@@ -1,5 +1,5 @@
 // The program under the real mpirun, against one process.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "formats/npy.hpp"
 #include "support/shell.hpp"

@@ -1,5 +1,5 @@
 // Columns in units that make their values very large or very small.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

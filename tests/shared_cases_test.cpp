@@ -1,5 +1,5 @@
 // Other programs' models and results, from the folder in FLATNET_SHARED. `tests/shared_cases` runs these.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdlib>
 #include <fstream>

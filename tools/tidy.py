@@ -1,4 +1,4 @@
-"""Runs clang-tidy on every C++ source given. Usage: tidy.py BUILD_FOLDER FILE...
+"""Runs clang-tidy on every C and C++ source given. Usage: tidy.py BUILD_FOLDER FILE...
 
 Nearly all of clang-tidy's time goes to the headers, so the sources that the build compiles as one unit are
 checked as one. Their texts are joined and not included, because some checks see only the main file.
@@ -58,7 +58,7 @@ def units_of(build: Path, wanted: set[Path]) -> list[Unit]:
     ]
     flags += ['-DFLATNET_VERSION=""', "-isystem", sysconfig.get_path("include")]
     flags += ["-isystem", nanobind.include_dir(), "-isystem", numpy.get_include()]
-    return units + [Unit([source], flags) for source in others]
+    return units + [Unit([source], ["-Iinclude"] if source.suffix == ".c" else flags) for source in others]
 
 
 def check(unit: Unit, joined: Path) -> bool:

@@ -1,103 +1,76 @@
 #include "embed/row_code.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
-#include <cmath>
 #include <utility>
 
 #include "core/fail.hpp"
-#include "expr/literal.hpp"
+#include "embed/formula_code.hpp"
 #include "network/layers.hpp"
 
 namespace flatnet::embed {
 namespace {
 
-using expr::Op;
+/// Some cells of a slot, and the step between their weights.
+struct ProductSide {
+  std::string slot;
+  std::string start;
+  std::size_t count;
+  std::size_t weight_step;
+};
 
-std::string negated(const std::string& value) { return fmt::format("-{}", value); }
-
-class Writer {
+class StepWriter : public CodeText {
  public:
-  Writer(const Plan& plan, Language language)
-      : plan_(plan),
-        real_(plan.type() == DType::f32 ? "float" : "double"),
-        suffix_(language == Language::c && plan.type() == DType::f32 ? "f" : ""),
-        index_(language == Language::c ? "long" : "int") {}
-
-  RowCode run() {
+  StepWriter(const Plan& plan, Dialect dialect) : CodeText(dialect, plan.type()), plan_(plan) {
     for (std::size_t slot = 0; slot < plan_.slots.size(); ++slot)
-      line("{} v{}[{}];", real_, slot, plan_.slots[slot].width);
+      line("{} v{}[{}];", cell(), slot, plan_.slots[slot].width);
     std::size_t layer = none;
-    for (const Step& step : plan_.steps) {
+    for (std::size_t at = 0; at < plan_.steps.size(); ++at) {
+      const Step& step = plan_.steps[at];
+      if (at == plan_.first_repeated()) loop("direction", plan_.directions);
       const std::size_t own = plan_.stages[step.place.stage].layer;
       if (std::exchange(layer, own) != own && layer != none)
         line("/* layer {}: {} */", layer, to_string(plan_.network.layers[layer].kind));
-      x_ = step.in.empty() ? "" : fmt::format("v{}", step.in[0].slot);
-      y_ = step.out.empty() ? "" : fmt::format("v{}", step.out.back().slot);
+      x_ = step.in.empty() ? "" : name_of(step.in[0]);
+      y_ = step.out.empty() ? "" : name_of(step.out.back());
+      const std::size_t outside = depth();
       write(step);
+      close_to(outside);
     }
-    return std::move(code_);
+    close_to(1);
   }
 
  private:
-  template <class... Args>
-  void line(fmt::format_string<Args...> format, Args&&... args) {
-    code_.text.append(2 * depth_, ' ');
-    code_.text += fmt::format(format, std::forward<Args>(args)...) + '\n';
-  }
-
-  /// Opens a loop, which lasts until the step's end or `close`.
-  void loop(std::string_view index, std::size_t count) {
-    line("for ({0} {1} = 0; {1} < {2}; ++{1}) {{", index_, index, count);
-    ++depth_;
-  }
-
-  void close(std::size_t loops = 1) {
-    for (; loops > 0; --loops) {
-      --depth_;
-      line("}}");
-    }
-  }
-
-  std::string call(std::string_view function, const std::string& arguments) {
-    code_.uses_math = true;
-    return fmt::format("{}{}({})", function, suffix_, arguments);
-  }
-
-  std::string number(double value) {
-    code_.uses_math |= !std::isfinite(plan_.type() == DType::f32 ? static_cast<float>(value) : value);
-    const std::string digits = expr::literal(value, plan_.type());
-    return std::signbit(value) ? fmt::format("({})", digits) : digits;
-  }
+  static std::string name_of(SlotUse use) { return fmt::format("v{}", use.slot); }
 
   void write(const Step& step) {
     const auto only_in_training = [] { fail("a step of training cannot be embedded"); };
-    std::visit(
-        Overloaded{
-            [&](const ir::Load&) { copy("inputs[i]", y_ + "[i]", step.out[0].width); },
-            [&](const ir::Store&) { copy(x_ + "[i]", "outputs[i]", step.in[0].width); },
-            [&](const FusedMap& each) { map(step, each, x_); },
-            [&](const FusedProduct& each) { product(step, each); },
-            [&](const FusedPool& each) { pool(each); },
-            [&](const ir::Transpose& each) {
-              loop("k", each.outer);
-              copy(fmt::format("{}[k * {} + i]", x_, each.length),
-                   fmt::format("{}[i * {} + k]", y_, each.outer), each.length);
-            },
-            [&](const ir::Piece& each) {
-              loop("k", each.runs);
-              copy(fmt::format("{}[k * {} + {} + i]", x_, each.from.stride, each.from.offset),
-                   fmt::format("{}[k * {} + {} + i]", y_, each.to.stride, each.to.offset), each.length);
-            },
-            [&](const ir::Gather& each) { select(each); }, [&](const ir::Constant& each) { constant(each); },
-            [&](const ir::Corners& each) { corners(step, each); },
-            [&](const ir::Lookup& each) { look_up(step, each); },
-            [&](const ScatterOperand&) { only_in_training(); }, [&](const ir::Mask&) { only_in_training(); },
-            [&](const ir::Accumulate&) { only_in_training(); },
-            // An embedded network has no other side.
-            [](const Transfer&) {}},
-        step.operation);
-    close(depth_ - 1);
+    std::visit(Overloaded{[&](const ir::Load& each) { load(each, step.out[0].width); },
+                          [&](const ir::Store& each) { store(each, step.in[0].width); },
+                          [&](const FusedMap& each) { map(step, each, x_); },
+                          [&](const FusedProduct& each) { product(step, each); },
+                          [&](const FusedPool& each) { pool(step, each); },
+                          [&](const ir::Transpose& each) {
+                            loop("k", each.outer);
+                            copy(fmt::format("{}[k * {} + i]", x_, each.length),
+                                 fmt::format("{}[i * {} + k]", y_, each.outer), each.length);
+                          },
+                          [&](const ir::Piece& each) {
+                            loop("k", each.runs);
+                            copy(fmt::format("{}[k * {} + {} + i]", x_, each.from.stride, each.from.offset),
+                                 fmt::format("{}[k * {} + {} + i]", y_, each.to.stride, each.to.offset),
+                                 each.length);
+                          },
+                          [&](const ir::Gather& each) { gather(each); },
+                          [&](const ir::Constant& each) { constant(each, step.out[0].width); },
+                          [&](const ir::Corners& each) { corners(step, each); },
+                          [&](const ir::Lookup& each) { look_up(step, each); },
+                          [&](const ScatterOperand&) { only_in_training(); },
+                          [&](const ir::Mask&) { only_in_training(); },
+                          [&](const ir::Accumulate&) { only_in_training(); },
+                          // An embedded network has no other side.
+                          [](const Transfer&) {}},
+               step.operation);
   }
 
   void copy(const std::string& from, const std::string& to, std::size_t count) {
@@ -106,122 +79,72 @@ class Writer {
     close();
   }
 
-  std::string operation(Op op, const std::string& a, const std::string& b) {
-    switch (op) {
-      case Op::negate: return negated(a);
-      case Op::abs: return fmt::format("{0} < 0 ? -{0} : {0}", a);
-      case Op::sign: return fmt::format("{0} > 0 ? 1 : {0} < 0 ? -1 : {0}", a);
-      case Op::sigmoid: {
-        const std::string small = declare(call("exp", negated(call("fabs", a))));
-        return fmt::format("({0} < 0 ? {1} : 1) / (1 + {1})", a, small);
-      }
-      case Op::softplus:
-        return fmt::format("({0} < 0 ? 0 : {0}) + {1}", a,
-                           call("log1p", call("exp", negated(call("fabs", a)))));
-      // Past -1000 both are 0, where an infinite factor would give NaN.
-      case Op::gelu:
-        return fmt::format("{0} < -1000 ? 0 : {0} * ({1} / 2)", a,
-                           call("erfc", fmt::format("{} * {}", a, number(-std::sqrt(0.5)))));
-      case Op::silu: return fmt::format("{0} < -1000 ? 0 : {0} * ({1})", a, operation(Op::sigmoid, a, b));
-      case Op::gelu_slope:
-      case Op::silu_slope: fail("a derivative cannot be embedded");
-      case Op::relu: return fmt::format("{0} < 0 ? 0 : {0}", a);
-      case Op::power: return call("pow", a + ", " + b);
-      case Op::min: return fmt::format("{0} < {1} || {0} != {0} ? {0} : {1}", a, b);
-      case Op::max: return fmt::format("{0} > {1} || {0} != {0} ? {0} : {1}", a, b);
-      case Op::logical_and:
-      case Op::logical_or: return fmt::format("{} != 0 {} {} != 0", a, traits(op).symbol, b);
-      case Op::gate: return fmt::format("{} > 0 ? {} : 0", a, b);
-      case Op::floor:
-      case Op::sqrt:
-      case Op::exp:
-      case Op::expm1:
-      case Op::log:
-      case Op::log1p:
-      case Op::sin:
-      case Op::cos:
-      case Op::atan:
-      case Op::sinh:
-      case Op::cosh:
-      case Op::tanh:
-      case Op::erf: return call(traits(op).function, a);
-      case Op::add:
-      case Op::subtract:
-      case Op::multiply:
-      case Op::divide:
-      case Op::less:
-      case Op::less_equal:
-      case Op::equal:
-      case Op::not_equal: return fmt::format("{} {} {}", a, traits(op).symbol, b);
-      case Op::constant:
-      case Op::input:
-      case Op::scalar:
-      case Op::select: break;
-    }
-    return a;
+  /// Opens a loop for work that differs from row to row. `own_cell` is then a cell of the row at hand, and
+  /// `own_place` a place in the caller's array.
+  void loop_over_rows() {
+    if (in_lanes()) open("for (int r = 0; r < ROWS; ++r)");
   }
 
-  std::string declare(const std::string& value) {
-    line("const {} t{} = {};", real_, temporaries_, value);
-    return fmt::format("t{}", temporaries_++);
+  [[nodiscard]] std::string own_cell(const std::string& slot, const std::string& place) const {
+    return in_lanes() ? fmt::format("((real*){})[({}) * ROWS + r]", slot, place)
+                      : fmt::format("{}[{}]", slot, place);
   }
 
-  /// The name of a node's value, which it works out unless `names` has it. A choice computes only the side
-  /// that it takes, since the other may overflow, and the program may trap that.
-  std::string value_of(const expr::Program& program, expr::Id id, std::vector<std::string>& names) {
-    if (!names[id].empty()) return names[id];
-    const expr::Node& node = program.nodes[id];
-    if (node.op == Op::constant) return number(node.value);
-    const std::string a = value_of(program, node.operands[0], names);
-    if (node.op != Op::select) {
-      const std::string b = arity(node.op) == 2 ? value_of(program, node.operands[1], names) : "";
-      return names[id] = declare(operation(node.op, a, b));
-    }
-    names[id] = fmt::format("t{}", temporaries_++);
-    line("{} {};", real_, names[id]);
-    for (const std::size_t side : {1, 2}) {
-      side == 1 ? line("if ({} != 0) {{", a) : line("}} else {{");
-      ++depth_;
-      std::vector<std::string> within = names;
-      line("{} = {};", names[id], value_of(program, node.operands[side], within));
-      --depth_;
-    }
-    line("}}");
-    return names[id];
+  [[nodiscard]] std::string own_place(std::string_view array, std::size_t width,
+                                      const std::string& place) const {
+    return in_lanes() ? fmt::format("{}[r * {} + {}]", array, width, place)
+                      : fmt::format("{}[{}]", array, place);
+  }
+
+  void load(const ir::Load& load, std::size_t width) {
+    if (load.port == ir::Load::Port::direction)
+      return copy(shared("i == direction ? 1 : 0"), y_ + "[i]", width);
+    loop_over_rows();
+    copy(own_place("inputs", width, "i"), own_cell(y_, "i"), width);
+  }
+
+  void store(const ir::Store& store, std::size_t width) {
+    loop_over_rows();
+    copy(own_cell(x_, "i"),
+         store.port == ir::Store::Port::outputs
+             ? own_place("outputs", width, "i")
+             : own_place("jacobian", width * plan_.directions,
+                         fmt::format("direction * {} + i * {}", store.to.offset, store.to.stride)),
+         width);
   }
 
   /// `first` stands for the step's first slot.
   void map(const Step& step, const FusedMap& fused, const std::string& first) {
     const auto [outer, length, inner] = fused.lines;
-    std::string cell = "i";
+    std::string place = "i";
     if (length > 1) {
       loop("k", outer * inner);
-      if (outer * inner > 1) cell = fmt::format("(k / {0} * {1} + i) * {0} + k % {0}", inner, length);
+      if (outer * inner > 1) place = fmt::format("(k / {0} * {1} + i) * {0} + k % {0}", inner, length);
     }
     for (std::size_t k = 0; k < fused.reductions.size(); ++k) {
-      if (fused.reductions[k]) line("{} total{} = 0;", real_, k);
+      if (fused.reductions[k]) line("{} total{} = 0;", cell(), k);
     }
     loop("i", length > 1 ? length : outer);
     std::vector<std::string> inputs;
     for (const bool broadcast : fused.broadcast) {
-      const std::string slot = inputs.empty() ? first : fmt::format("v{}", step.in[inputs.size()].slot);
-      inputs.push_back(fmt::format("{}[{}]", slot, broadcast ? "k" : cell));
+      const std::string slot = inputs.empty() ? first : name_of(step.in[inputs.size()]);
+      inputs.push_back(fmt::format("{}[{}]", slot, broadcast ? "k" : place));
     }
     for (const auto [start, channels] : fused.parameters)
-      inputs.push_back(
+      inputs.push_back(shared(
           fmt::format("weights[{} + {}]", start,
-                      channels == fused.lines.size() ? cell : fmt::format("({}) % {}", cell, channels)));
-    const std::vector<std::string> values = results_of(fused.program, inputs);
+                      channels == fused.lines.size() ? place : fmt::format("({}) % {}", place, channels))));
+    const std::vector<std::string> values = write_formulas(*this, fused.program, inputs);
     for (std::size_t k = 0; k < values.size(); ++k) {
       if (k < fused.reductions.size() && fused.reductions[k]) {
         fold(fused.reductions[k].value_or(ir::Reduction::Kind::sum), fmt::format("total{}", k), values[k]);
       } else {
-        line("v{}[{}] = {};", step.out[k].slot, cell, values[k]);
+        line("{}[{}] = {};", name_of(step.out[k]), place, values[k]);
       }
     }
     close();
     for (std::size_t k = 0; k < fused.reductions.size(); ++k) {
-      if (fused.reductions[k]) line("v{0}[k] = total{1};", step.out[k].slot, k);
+      if (fused.reductions[k]) line("{}[k] = total{};", name_of(step.out[k]), k);
     }
   }
 
@@ -229,105 +152,126 @@ class Writer {
     switch (kind) {
       case ir::Reduction::Kind::sum: return line("{} += {};", total, value);
       case ir::Reduction::Kind::max:
-        return line("if (i == 0 || {1} > {0} || {1} != {1}) {0} = {1};", total, value);
+        return line("{0} = i == 0 ? {1} : {1} > {0} || {1} != {1} ? {1} : {0};", total, value);
     }
-  }
-
-  /// All are worked out before any is stored, since a result may take an input's slot.
-  std::vector<std::string> results_of(const expr::Program& program, const std::vector<std::string>& inputs) {
-    temporaries_ = 0;
-    std::vector<std::string> names(program.nodes.size());
-    for (std::size_t id = 0; id < names.size(); ++id) {
-      if (program.nodes[id].op == Op::input) names[id] = inputs[program.nodes[id].index];
-    }
-    // Each side of a choice writes out what it needs. A choice that several nodes need comes first, or nested
-    // ones would double the text at every level.
-    std::vector<std::size_t> readers(names.size());
-    std::vector<bool> chooses(names.size());
-    for (std::size_t id = 0; id < names.size(); ++id) {
-      const expr::Node& node = program.nodes[id];
-      chooses[id] = node.op == Op::select;
-      for (const expr::Id operand : std::span(node.operands).first(arity(node.op))) {
-        ++readers[operand];
-        chooses[id] = chooses[id] || chooses[operand];
-      }
-    }
-    for (expr::Id id = 0; id < names.size(); ++id) {
-      if (chooses[id] && readers[id] > 1) value_of(program, id, names);
-    }
-    std::vector<std::string> values;
-    for (const expr::Id output : program.outputs) {
-      const std::string value = value_of(program, output, names);
-      values.push_back(program.nodes[output].op == Op::input ? declare(value) : value);
-    }
-    return values;
   }
 
   void product(const Step& step, const FusedProduct& fused) {
     const Geometry& g = fused.contract.geometry;
-    const std::size_t size = g.output().size();
+    const bool forward = fused.contract.role == ir::Contract::Role::forward;
+    const std::size_t size = (forward ? g.output() : g.input()).size();
     const std::string unit = g.is_dense() ? "i" : fmt::format("i % {}", g.filters);
     copy(fused.bias == none ? "0" : fmt::format("weights[{} + {}]", fused.bias, unit), y_ + "[i]", size);
-    if (g.is_dense()) {
-      loop("k", g.channels);
-      loop("i", g.filters);
-      line("{}[i] += {}[k] * weights[{} + k * {} + i];", y_, x_, fused.contract.weights, g.filters);
-    } else {
+    const std::size_t outside = depth();
+    ProductSide channels{forward ? x_ : y_, "0", g.group_channels(), g.filters};
+    ProductSide filters{forward ? y_ : x_, "0", g.group_filters(), 1};
+    std::string weights = std::to_string(fused.contract.weights);
+    if (!g.is_dense()) {
       loop("pixel", g.output().pixels());
       loop_over_taps(g);
-      loop("k", g.group_channels());
-      loop("i", g.filters);
-      line("{}[pixel * {} + i] += {}[(row * {} + column) * {} + i / {} * {} + k] *", y_, g.filters, x_,
-           g.across.input, g.channels, g.group_filters(), g.group_channels());
-      line("    weights[{} + (tap * {} + k) * {} + i];", fused.contract.weights, g.group_channels(),
-           g.filters);
+      loop("group", g.groups);
+      channels.start =
+          fmt::format("(row * {} + column) * {} + group * {}", g.across.input, g.channels, channels.count);
+      filters.start = fmt::format("pixel * {} + group * {}", g.filters, filters.count);
+      weights += fmt::format(" + tap * {} + group * {}", channels.count * g.filters, filters.count);
     }
-    close(depth_ - 1);
+    forward ? add_product(filters, channels, weights) : add_product(channels, filters, weights);
+    close_to(outside);
     if (fused.epilogue.is_identity() && step.out.size() == 1 && fused.epilogue.reads_input(0)) return;
     map(step, {fused.epilogue, {size}, std::vector<bool>(step.in.size())}, y_);
   }
 
-  /// Opens a loop over the taps of `pixel` that land on the input, at `row` and `column`.
-  void loop_over_taps(const Geometry& g, bool count_padding = false) {
+  void add_product(const ProductSide& to, const ProductSide& from, const std::string& weights) {
+    if (in_lanes()) {
+      return line("add_product({} + {}, {}, {} + {}, {}, weights + {}, {}, {});", to.slot, to.start, to.count,
+                  from.slot, from.start, from.count, weights, to.weight_step, from.weight_step);
+    }
+    // The inner loop reads consecutive weights.
+    const bool sums_inside = to.weight_step != 1;
+    sums_inside ? loop("i", to.count) : loop("k", from.count);
+    sums_inside ? loop("k", from.count) : loop("i", to.count);
+    const auto at = [](const ProductSide& side, std::string_view name) {
+      return side.start == "0" ? fmt::format("{}[{}]", side.slot, name)
+                               : fmt::format("{}[{} + {}]", side.slot, side.start, name);
+    };
+    line("{} += {} * weights[{} + {}];", at(to, "i"), at(from, "k"), weights,
+         sums_inside ? fmt::format("i * {} + k", to.weight_step)
+                     : fmt::format("k * {} + i", from.weight_step));
+  }
+
+  /// Opens a loop over the taps of `pixel` that land on the input, at `row` and `column`. It may count them
+  /// in `taps`.
+  void loop_over_taps(const Geometry& g, bool counts = false, bool count_padding = false) {
     loop("tap", g.taps());
     line("const long row = pixel / {} * {} + tap / {} * {} - {};", g.across.output, g.down.stride,
          g.across.taps, g.down.dilation, g.down.before);
     line("const long column = pixel % {} * {} + tap % {} * {} - {};", g.across.output, g.across.stride,
          g.across.taps, g.across.dilation, g.across.before);
-    if (count_padding)
+    if (counts && count_padding)
       line("if (row < {} && column < {}) ++taps;", g.down.input + g.down.after,
            g.across.input + g.across.after);
     line("if (row < 0 || row >= {} || column < 0 || column >= {}) continue;", g.down.input, g.across.input);
+    if (counts && !count_padding) line("++taps;");
   }
 
-  void pool(const FusedPool& fused) {
+  void pool(const Step& step, const FusedPool& fused) {
+    using enum ir::Pool::Role;
     const Geometry& g = fused.pool.geometry;
-    const bool max = fused.pool.role == ir::Pool::Role::max;
+    const ir::Pool::Role role = fused.pool.role;
+    const std::string y = name_of(step.out[0]);
+    const std::string wide = fmt::format("[(row * {} + column) * {} + i]", g.across.input, g.channels);
+    const std::string narrow = fmt::format("[pixel * {} + i]", g.channels);
+    const std::string tap = shared(fmt::format("({})tap", real()));
+    const std::string has_won =
+        step.in.size() > 1 ? fmt::format("{}{} == {}", name_of(step.in[1]), narrow, tap) : "";
+    if (role == pick_transposed || role == average_transposed) copy("0", y + "[i]", g.input().size());
     loop("pixel", g.output().pixels());
     loop("i", g.channels);
-    line("{} result = 0, taps = 0;", real_);
-    loop_over_taps(g, !max && fused.pool.count_padding);
-    line("const {} value = {}[(row * {} + column) * {} + i];", real_, x_, g.across.input, g.channels);
-    line("{}",
-         max ? "if (taps == 0 || value > result || value != value) result = value;" : "result += value;");
-    if (max || !fused.pool.count_padding) line("++taps;");
+    if (role == average || role == average_transposed) {
+      line("{} taps = 0;", real());
+      loop_over_taps(g, true, fused.pool.count_padding);
+      close();
+    }
+    if (role == max) return max_pool(step, fused, wide, narrow, tap);
+    if (role == pick || role == average) line("{}{} = 0;", y, narrow);
+    loop_over_taps(g);
+    if (role == pick) line("{0}{1} = {2} ? {3}{4} : {0}{1};", y, narrow, has_won, x_, wide);
+    if (role == average) line("{}{} += {}{};", y, narrow, x_, wide);
+    if (role == pick_transposed) line("{}{} += {} ? {}{} : 0;", y, wide, has_won, x_, narrow);
+    if (role == average_transposed) line("{}{} += {}{} / taps;", y, wide, x_, narrow);
     close();
-    if (fused.rectifies) line("if (result < 0) result = 0;");
-    line("{}[pixel * {} + i] = result{};", y_, g.channels, max ? "" : " / taps");
+    if (role == average) line("{}{} /= taps;", y, narrow);
   }
 
-  /// Without derivatives, each place has one source.
-  void select(const ir::Gather& gather) {
+  /// The first of equal values wins, and so does the first NaN.
+  void max_pool(const Step& step, const FusedPool& fused, const std::string& wide, const std::string& narrow,
+                const std::string& tap) {
+    line("{} best = 0, winner = -1;", cell());
+    loop_over_taps(fused.pool.geometry);
+    line("const {} value = {}{};", cell(), x_, wide);
+    line("winner = winner < 0 || value > best || (value != value && best == best) ? {} : winner;", tap);
+    line("best = winner == {} ? value : best;", tap);
+    close();
+    line("{}{} = {};", name_of(step.out[0]), narrow, fused.rectifies ? "best < 0 ? 0 : best" : "best");
+    if (step.out.size() > 1) line("{}{} = winner;", y_, narrow);
+  }
+
+  void gather(const ir::Gather& gather) {
     const auto [outer, length, inner] = gather.from;
-    line("{{");
-    ++depth_;
-    line("const {} places[] = {{{}}};", index_, fmt::join(gather.sources, ", "));
+    open();
+    line("const {} starts[] = {{{}}};", index(), fmt::join(gather.starts, ", "));
+    line("const {} places[] = {{{}}};", index(), fmt::join(gather.sources, ", "));
+    copy("0", y_ + "[i]", outer * gather.length() * inner);
     loop("k", outer * gather.length());
-    copy(fmt::format("{0}[(k / {1} * {2} + places[k % {1}]) * {3} + i]", x_, gather.length(), length, inner),
-         fmt::format("{}[k * {} + i]", y_, inner), inner);
+    open(
+        fmt::format("for ({0} j = starts[k % {1}]; j < starts[k % {1} + 1]; ++j)", index(), gather.length()));
+    loop("i", inner);
+    line("{0}[k * {1} + i] += {2}[(k / {3} * {4} + places[j]) * {1} + i];", y_, inner, x_, gather.length(),
+         length);
   }
 
-  void constant(const ir::Constant& constant) {
+  void constant(const ir::Constant& constant, std::size_t width) {
+    if (constant.values.empty()) return copy(fmt::format("({})i", real()), y_ + "[i]", width);
     for (std::size_t i = 0; i < constant.values.size(); ++i)
       line("{}[{}] = {};", y_, i, number(constant.values[i]));
   }
@@ -336,52 +280,51 @@ class Writer {
   void corners(const Step& step, const ir::Corners& grid) {
     const std::size_t axes = step.in.size();
     const std::string farthest = number(ir::Corners::farthest_cell);
+    loop_over_rows();
     for (std::size_t level = 0; level < grid.levels.size(); ++level) {
       const ir::Corners::Level& own = grid.levels[level];
       loop("k", std::size_t{1} << axes);
-      line("unsigned {} index = 0;", index_);
+      line("unsigned {} index = 0;", index());
       for (std::size_t axis = 0; axis < axes; ++axis) {
-        const std::string cell = fmt::format("v{}[{}]", step.in[axis].slot, level);
         line(
             "index {0}= (unsigned {1})(({1})({2} > -{3} ? {2} < {3} ? {2} : {3} : -{3}) + (k >> {4} & 1)) * "
             "{5}U;",
-            own.hashed ? '^' : '+', index_, cell, farthest, axis, own.strides.at(axis));
+            own.hashed ? '^' : '+', index(), own_cell(name_of(step.in[axis]), std::to_string(level)),
+            farthest, axis, own.strides.at(axis));
       }
-      line("{}[k * {} + {}] = ({})((index & 0xffffffffU) % {}U);", y_, grid.levels.size(), level, real_,
-           own.entries);
+      line("{} = ({})((index & 0xffffffffU) % {}U);",
+           own_cell(y_, fmt::format("k * {} + {}", grid.levels.size(), level)), real(), own.entries);
       close();
     }
   }
 
   void look_up(const Step& step, const ir::Lookup& table) {
     copy("0", y_ + "[i]", step.out[0].width);
-    line("{{");
-    ++depth_;
+    open();
     std::string starts;
     for (const Range part : table.parts) starts += fmt::format("{}, ", part.start);
-    line("const {} starts[] = {{{}{}}};", index_, starts, table.entries());
+    line("const {} starts[] = {{{}{}}};", index(), starts, table.entries());
     loop("k", table.terms * table.bags);
-    line("const {} bag = k % {}, part = {};", index_, table.bags, table.parts.size() > 1 ? "bag" : "0");
-    line("const int inside = {0}[k] >= 0 && {0}[k] < ({1})(starts[part + 1] - starts[part]);", x_, real_);
-    line("const {0} entry = starts[part] + (inside ? ({0}){1}[k] : 0);", index_, x_);
+    line("const {} bag = k % {}, part = {};", index(), table.bags, table.parts.size() > 1 ? "bag" : "0");
+    loop_over_rows();
+    line("const int inside = {0} >= 0 && {0} < ({1})(starts[part + 1] - starts[part]);", own_cell(x_, "k"),
+         real());
+    line("const {0} entry = starts[part] + (inside ? ({0}){1} : 0);", index(), own_cell(x_, "k"));
     loop("i", table.features);
-    line("{0}[bag * {1} + i] += (inside ? v{2}[k] : {3}) * weights[{4} + entry * {1} + i];", y_,
-         table.features, step.in[1].slot, number(std::nan("")), table.weights);
+    std::string read = "k";
+    std::string written = fmt::format("bag * {} + i", table.features);
+    if (table.role == ir::Lookup::Role::products) std::swap(read, written);
+    line("{} += (inside ? {} : {}) * weights[{} + entry * {} + i];", own_cell(y_, written),
+         own_cell(name_of(step.in[1]), read), number(std::nan("")), table.weights, table.features);
   }
 
   const Plan& plan_;
-  std::string_view real_;
-  std::string_view suffix_;  ///< Of C's functions of a float.
-  std::string_view index_;   ///< A microcontroller's int may have only 16 bits.
-  std::string x_;            ///< The slots that the step at hand reads first and writes last.
+  std::string x_;  ///< The slots that the step at hand reads first and writes last.
   std::string y_;
-  std::size_t depth_ = 1;
-  std::size_t temporaries_ = 0;
-  RowCode code_;
 };
 
 }  // namespace
 
-RowCode row_code(const Plan& plan, Language language) { return Writer(plan, language).run(); }
+CodeText row_code(const Plan& plan, Dialect dialect) { return StepWriter(plan, dialect); }
 
 }  // namespace flatnet::embed

@@ -1,20 +1,12 @@
 #pragma once
 
-#include <string>
-
+#include "embed/code_text.hpp"
 #include "schedule/plan.hpp"
 
 namespace flatnet::embed {
 
-enum class Language : bool { c, opencl };
-
-/// The body of a function that takes one row from `inputs` to `outputs` with `weights`, in the part of C that
-/// OpenCL C and C++ share. Nothing that a user wrote goes in: only numbers and printed trees.
-struct RowCode {
-  std::string text;
-  bool uses_math = false;
-};
-
-RowCode row_code(const Plan& plan, Language language);
+/// The body of a function that takes a row, or a row in each lane, from `inputs` to `outputs` with `weights`.
+/// A plan for a Jacobian fills `jacobian` too.
+CodeText row_code(const Plan& plan, Dialect dialect);
 
 }  // namespace flatnet::embed

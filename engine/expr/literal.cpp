@@ -1,6 +1,6 @@
 #include "expr/literal.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

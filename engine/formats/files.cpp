@@ -58,14 +58,34 @@ std::optional<std::string> exported(const Network& network, const std::filesyste
   const auto is = [&](std::string_view extension) {
     return equal_ignoring_case(path.extension().string(), extension);
   };
-  if (is(".eg")) fail("flatnet reads Encog networks, but writes only .flatnet, .onnx, .cl, .h and .weights");
-  if (names_source_code(path) && !is(".cl") && !is(".h"))
-    fail("its name promises source code, which flatnet writes only as .h (C and C++) or .cl (OpenCL C)");
+  if (is(".eg"))
+    fail("flatnet reads Encog networks, but writes only .flatnet, .onnx, .cl, .c, .h and .weights");
+  if (names_source_code(path) && !is(".cl") && !is(".c") && !is(".h"))
+    fail(
+        "its name promises source code, which flatnet writes only as .c or .h (C and C++), or as .cl (OpenCL "
+        "C)");
   if (is(".onnx")) return export_onnx(network);
   if (is(".cl")) return to_opencl_c(network, identifier_of(path));
+  if (is(".c")) return to_c_source(network, identifier_of(path));
   if (is(".h")) return to_c_header(network, identifier_of(path));
   if (is(".weights")) return raw_weights(network);
   return std::nullopt;
+}
+
+/// `path` is for messages.
+Network network_in(std::string bytes, const std::filesystem::path& path, const WeightFolder& folder,
+                   const LoadOptions& options) {
+  if (is_onnx(bytes))
+    return naming("load", path, [&] { return import_onnx(std::move(bytes), folder, options.outputs); });
+  if (!options.outputs.empty())
+    fail<UsageError>("`outputs` chooses among those of an ONNX graph, which {} is not",
+                     printable(path.string()));
+  if (is_encog(bytes)) return naming("load", path, [&] { return import_encog(bytes); });
+  if (bytes.starts_with("PK\3\4")) {
+    fail("cannot load {}: it is a zip archive, such as PyTorch and Keras save; export the model to ONNX",
+         printable(path.string()));
+  }
+  return read_model(path, std::move(bytes));
 }
 
 }  // namespace
@@ -96,19 +116,13 @@ Network load(const std::filesystem::path& path) { return load(path, {}); }
 
 Network load(const std::filesystem::path& path, const LoadOptions& options) {
   const DefaultFloats floats;
-  std::string bytes = read_file(path);
-  if (is_onnx(bytes))
-    return naming("load", path,
-                  [&] { return import_onnx(std::move(bytes), path.parent_path(), options.outputs); });
-  if (!options.outputs.empty())
-    fail<UsageError>("`outputs` chooses among those of an ONNX graph, which {} is not",
-                     printable(path.string()));
-  if (is_encog(bytes)) return naming("load", path, [&] { return import_encog(bytes); });
-  if (bytes.starts_with("PK\3\4")) {
-    fail("cannot load {}: it is a zip archive, such as PyTorch and Keras save; export the model to ONNX",
-         printable(path.string()));
-  }
-  return read_model(path, std::move(bytes));
+  return network_in(read_file(path), path, path.parent_path(), options);
+}
+
+Network load_bytes(std::string_view bytes, const LoadOptions& options) {
+  const DefaultFloats floats;
+  if (bytes.size() > largest_file) fail("cannot load {}; a model may have 4 GiB", bytes_text(bytes.size()));
+  return network_in(std::string(bytes), "the model in memory", std::nullopt, options);
 }
 
 }  // namespace flatnet

@@ -1,7 +1,5 @@
 #include "formats/records.hpp"
 
-#include <csv.h>
-
 #include <algorithm>
 #include <boost/algorithm/string/replace.hpp>
 #include <utility>
@@ -41,17 +39,6 @@ Records Records::only(std::span<const std::int64_t> records) const {
   return some;
 }
 
-RecordParser::RecordParser(char delimiter)
-    : delimiter_(delimiter), parser_(new csv_parser{}, [](csv_parser* parser) {
-        csv_free(parser);
-        delete parser;
-      }) {
-  csv_init(parser_.get(), CSV_STRICT | CSV_STRICT_FINI | CSV_REPALL_NL | CSV_EMPTY_IS_NULL);
-  csv_set_delim(parser_.get(), static_cast<unsigned char>(delimiter));
-  // The library's buffer grows by this much at a time, so a tiny step would make a huge field quadratic.
-  csv_set_blk_size(parser_.get(), longest_row / 64);
-}
-
 // A spreadsheet writes #### for a number that is too wide for its column.
 bool RecordParser::is_comment(std::string_view line) const {
   if (!line.starts_with('#') && !line.starts_with('%')) return false;
@@ -60,28 +47,51 @@ bool RecordParser::is_comment(std::string_view line) const {
   return line.substr(1, 1).find_first_not_of(" #%\r\n") == std::string_view::npos;
 }
 
-bool RecordParser::parse(std::string_view line, bool starts_record) {
+bool RecordParser::parse(std::string_view line, Records& records) {
   const bool has_quotes = line.find('"') != std::string_view::npos;
-  if (starts_record && !has_quotes && delimiter_ != ' ' && line.find(delimiter_) != std::string_view::npos) {
-    // Most lines are like this, and the library would look at each of their bytes in turn.
-    while (line.ends_with('\n') || line.ends_with('\r')) line.remove_suffix(1);
-    for (std::size_t start = 0, end = 0; start <= line.size(); start = end + 1) {
-      end = std::min(line.find(delimiter_, start), line.size());
-      records_->add_field(trimmed(line.substr(start, end - start)));
-    }
-    end_record(0, this);
-    return true;
-  }
   // R's write.table escapes a quote with a backslash.
   std::string doubled;
   if (delimiter_ == ' ' && has_quotes)
     line = doubled = boost::replace_all_copy(std::string(line), "\\\"", "\"\"");
-  return csv_parse(parser_.get(), line.data(), line.size(), end_field, end_record, this) == line.size();
+  const std::string_view text = line.substr(0, line.find_last_not_of("\r\n") + 1);
+  const auto past_blanks = [&](std::size_t at) {
+    while (at < text.size() && (text[at] == ' ' || text[at] == '\t') && text[at] != delimiter_) ++at;
+    return at;
+  };
+  const bool is_blank = !quoted_ && past_blanks(0) == text.size();
+  for (std::size_t at = 0; !is_blank && at <= text.size(); ++at) {
+    if (!quoted_) {
+      at = past_blanks(at);
+      if (!text.substr(at).starts_with('"')) {
+        const std::string_view field = text.substr(at, text.find(delimiter_, at) - at);
+        if (has_quotes && field.find('"') != std::string_view::npos) return false;
+        if (delimiter_ != ' ' || !field.empty()) records.add_field(trimmed(field));
+        at += field.size();
+        continue;
+      }
+      quoted_.emplace();
+      ++at;
+    }
+    const std::size_t quote = text.find('"', at);
+    quoted_->append(line.substr(at, quote - at));
+    // The field goes on in the next line.
+    if (quote == std::string_view::npos) return true;
+    at = quote + 1;
+    if (text.substr(at).starts_with('"')) {
+      quoted_->push_back('"');
+      continue;
+    }
+    at = past_blanks(at);
+    if (at < text.size() && text[at] != delimiter_) return false;
+    records.add_field(trimmed(*quoted_));
+    quoted_.reset();
+  }
+  end_record(records);
+  return true;
 }
 
 // A line at a time, to know where each record starts.
 std::size_t RecordParser::feed(std::string_view lines, Records& records, std::size_t most) {
-  records_ = &records;
   std::size_t start = 0;
   std::size_t line_feed = lines.find('\n');
   while (start < lines.size() && records.size() < most) {
@@ -102,7 +112,7 @@ std::size_t RecordParser::feed(std::string_view lines, Records& records, std::si
         width += !quoted && letter == delimiter_ ? 1 : 0;
       }
       records.comment_lines_[width] = record_line_++;
-    } else if ((!between_records && record_bytes_ > longest_row) || !parse(line, between_records)) {
+    } else if ((!between_records && record_bytes_ > longest_row) || !parse(line, records)) {
       records.bad_line_ = record_line_;
       break;
     }
@@ -111,29 +121,20 @@ std::size_t RecordParser::feed(std::string_view lines, Records& records, std::si
   return start;
 }
 
-void RecordParser::finish(Records& records) {
-  records_ = &records;
-  if (csv_fini(parser_.get(), end_field, end_record, this) != 0) records.bad_line_ = record_line_;
+void RecordParser::finish(Records& records) const {
+  if (quoted_) records.bad_line_ = record_line_;
 }
 
-void RecordParser::end_field(void* bytes, std::size_t size, void* self) {
-  const auto& parser = *static_cast<RecordParser*>(self);
-  if (parser.delimiter_ == ' ' && bytes == nullptr) return;
-  parser.records_->add_field(trimmed({static_cast<const char*>(bytes), size}));
-}
-
-void RecordParser::end_record(int /*terminator*/, void* self) {
-  auto& parser = *static_cast<RecordParser*>(self);
-  Records& records = *parser.records_;
+void RecordParser::end_record(Records& records) {
   const std::size_t first = records.starts_.back();
   if (records.ends_[first] == records.text_.size()) {
-    if (records.ends_.size() > first + 1) parser.pending_.add({1, parser.record_line_});
+    if (records.ends_.size() > first + 1) pending_.add({1, record_line_});
     records.ends_.resize(first + 1);
   } else {
-    records.end_record(parser.record_line_);
-    records.empty_rows_.add(std::exchange(parser.pending_, {}));
+    records.end_record(record_line_);
+    records.empty_rows_.add(std::exchange(pending_, {}));
   }
-  parser.record_line_ = parser.line_ + 1;
+  record_line_ = line_ + 1;
 }
 
 }  // namespace flatnet

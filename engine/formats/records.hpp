@@ -2,13 +2,11 @@
 
 #include <cstdint>
 #include <map>
-#include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
-
-struct csv_parser;  // NOLINT(readability-identifier-naming): libcsv's name.
 
 namespace flatnet {
 
@@ -75,23 +73,21 @@ class Records {
 /// Parses a text a piece at a time.
 class RecordParser {
  public:
-  explicit RecordParser(char delimiter);
+  explicit RecordParser(char delimiter) : delimiter_(delimiter) {}
 
   /// Adds to `records` from whole lines until it has `most`, and returns the bytes that it took.
   std::size_t feed(std::string_view lines, Records& records, std::size_t most);
   /// At the end of the text.
-  void finish(Records& records);
+  void finish(Records& records) const;
 
  private:
-  static void end_field(void* bytes, std::size_t size, void* self);
-  static void end_record(int terminator, void* self);
+  void end_record(Records& records);
   /// False at a misplaced quote.
-  bool parse(std::string_view line, bool starts_record);
+  bool parse(std::string_view line, Records& records);
   [[nodiscard]] bool is_comment(std::string_view line) const;
 
   char delimiter_;
-  std::unique_ptr<csv_parser, void (*)(csv_parser*)> parser_;
-  Records* records_ = nullptr;
+  std::optional<std::string> quoted_;  ///< The text so far of a field whose quotes are still open.
   EmptyRows pending_;
   std::size_t line_ = 0;
   std::size_t record_line_ = 1;

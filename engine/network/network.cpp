@@ -1,6 +1,7 @@
 #include "flatnet/network.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"

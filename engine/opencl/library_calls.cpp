@@ -1,6 +1,7 @@
 #include "opencl/library_calls.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include "core/random.hpp"
 #include "expr/literal.hpp"
 #include "opencl/product_macros.hpp"

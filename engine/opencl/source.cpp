@@ -1,6 +1,7 @@
 #include "opencl/source.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include "expr/literal.hpp"
@@ -81,6 +82,7 @@ Source::Source(DType type, const Tuning& tuning, Team team, std::string_view ind
           {"TEAM_OF_GRID", flag(team == Team::grid)},
           {"TEAM_RANK", team == Team::item ? "0" : "get_" + scope + "_id(0)"},
           {"TEAM_SIZE", team == Team::item ? "1" : "get_" + scope + "_size(0)"}});
+  include("functions.cl");
   include("common.cl");
   if (tuning.style == Style::cpu) return;
   append("\n");

@@ -1,6 +1,7 @@
 #include "opencl/step_code.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include "schedule/blocks.hpp"

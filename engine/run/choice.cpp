@@ -138,7 +138,7 @@ bool is_better(const DeviceInfo& a, const DeviceInfo& b) {
 Device choose_device(const FlatNetwork& network, const Schedule& schedule, const Usage& usage) {
   if (needs_opencl(schedule)) return Device::named("opencl");
   const Work work(network, usage);
-  const DeviceInfo& host = Device::host().info();
+  const DeviceInfo host = Device::host().info();
   if (!may_repay_gpu(host, work) || opencl::is_inherited()) return Device::host();
   std::vector<DeviceInfo> devices;
   for (const auto& backend : opencl::backends()) devices.push_back(backend->info());

@@ -141,7 +141,7 @@ void DeviceTrainer::take_steps(Batches& batches, Range rows, std::span<const std
 
 DeviceTrainer::Pass& DeviceTrainer::pass_for(std::unique_ptr<Pass>& pass, Purpose purpose, bool to_inputs) {
   Goal goal{purpose};
-  goal.dropout = true;
+  goal.dropout = compiled().plan().goal.purpose == Purpose::training;
   goal.with_input_gradient = to_inputs;
   goal.threads = compiled().plan().goal.threads;
   goal.unknowns = compiled().plan().goal.unknowns;

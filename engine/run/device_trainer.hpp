@@ -39,8 +39,8 @@ class DeviceTrainer {
   /// Takes a step for each key, with that row of `scalars`. `rows` are those of the first.
   void take_steps(Batches& batches, Range rows, std::span<const std::int64_t> dropout_keys,
                   std::span<const double> scalars);
-  /// For the caller's own loss: the outputs with dropout, and the gradient from their deltas, which are the
-  /// job's targets.
+  /// For the caller's own loss: the outputs, and the gradient from their deltas, which are the
+  /// job's targets. They have dropout if the first goal is training.
   void forward(const Job& job);
   void backward(const Job& job);
   [[nodiscard]] bool has_gradient() const { return !gradient_.empty() && !torn_; }

@@ -18,6 +18,7 @@
 #include "run/classes.hpp"
 #include "run/points.hpp"
 #include "run/results.hpp"
+#include "run/strided_blocks.hpp"
 #include "run/training_checks.hpp"
 
 namespace flatnet {
@@ -173,19 +174,27 @@ class Evaluator::Engine {
     const bool overlapping = before(inputs.data(), outputs.data() + outputs.size()) &&
                              before(outputs.data(), inputs.data() + inputs.size());
     if (dtype_of<T> != network_.precision() || overlapping) {
-      with_real(network_.precision(), [&]<class Own>(Own) {
-        const std::vector<Own> own_inputs(inputs.begin(), inputs.end());
-        std::vector<Own> own_outputs(outputs.size());
-        run<Own>(own_inputs, own_outputs);
-        std::ranges::transform(own_outputs, outputs.begin(), [](Own value) { return static_cast<T>(value); });
-      });
-      return;
+      return run({Strided::over(inputs.data(), rows, network_.inputs()),
+                  Strided::over(outputs.data(), rows, network_.outputs()),
+                  {}});
     }
     const Job job{.rows = rows,
                   .inputs = host_matrix(inputs.data(), dtype_of<T>, {rows, network_.inputs()}),
                   .outputs = host_matrix(outputs.data(), dtype_of<T>, {rows, network_.outputs()})};
     if (rows < usual_rows_) return usual_->run(job);
     run(Purpose::outputs, device_for(rows), job);
+  }
+
+  void run(const StridedRows& arrays) {
+    arrays.check(network_.inputs(), network_.outputs());
+    const Purpose purpose = arrays.jacobian.defined() ? Purpose::jacobian : Purpose::outputs;
+    const DType type = network_.precision();
+    if (purpose == Purpose::outputs && arrays.inputs.rows() < usual_rows_)
+      return blocks_.run(arrays, type, usual_->compiled.backend().is_host(),
+                         [&](const Job& job) { usual_->run(job); });
+    const Device device = device_for(arrays.inputs.rows());
+    const bool on_host = shares_.devices().size() == 1 && device.backend()->is_host();
+    blocks_.run(arrays, type, on_host, [&](const Job& job) { run(purpose, device, job); });
   }
 
  private:
@@ -244,6 +253,7 @@ class Evaluator::Engine {
   std::mutex mutex_;
   std::map<std::tuple<Purpose, bool, const Backend*>, Resident> residents_;
   std::vector<std::shared_ptr<Resident>> for_formulas_;
+  StridedBlocks blocks_;
 };
 
 Evaluator::Evaluator(Network network, const Device& device, const Schedule& schedule)
@@ -262,6 +272,11 @@ void Evaluator::run(std::span<const float> inputs, std::span<float> outputs) con
 void Evaluator::run(std::span<const double> inputs, std::span<double> outputs) const {
   const DefaultVectorFloats floats;
   engine_->run(inputs, outputs);
+}
+
+void Evaluator::run_strided(const Strided& inputs, const Strided& outputs, const Strided& jacobian) const {
+  const DefaultVectorFloats floats;
+  engine_->run({inputs, outputs, jacobian});
 }
 
 void Evaluator::run(const Tensor& inputs, const Tensor& outputs) const {

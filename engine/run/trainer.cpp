@@ -1,6 +1,7 @@
 #include "flatnet/trainer.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 

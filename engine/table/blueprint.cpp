@@ -1,6 +1,7 @@
 #include "table/blueprint.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <algorithm>
 #include <numeric>
 
@@ -199,8 +200,9 @@ Blueprint::Figures Blueprint::measure(AllRows& rows, bool are_all) const {
     fail("the last layer has {} outputs, but {} has {} target column(s)", output.size(), file.name(),
          columns.size());
   const auto values_of = [&](const SampleBlock& block) {
-    const Tensor values = block.targets().numbers(columns, block.targets().exact_type(), true);
-    return has_log_targets() ? ops::map("log(x)", {{"x", values}}) : values;
+    Tensor values = block.targets().numbers(columns, block.targets().exact_type(), true);
+    if (has_log_targets()) values = ops::map("log(x)", {{"x", values}});
+    return values;
   };
   const Moments& targets = figures.targets.emplace(rows, values_of, output);
   check_precision_holds(targets, file, columns, options_);

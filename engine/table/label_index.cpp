@@ -1,6 +1,7 @@
 #include "table/label_index.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "formats/numbers.hpp"
 #include "table/input_labels.hpp"

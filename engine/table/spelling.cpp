@@ -1,6 +1,6 @@
 #include "table/spelling.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unicase.h>
 #include <uninorm.h>
 

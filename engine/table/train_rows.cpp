@@ -1,6 +1,6 @@
 #include "table/train_rows.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <zlib.h>
 
 #include "run/classes.hpp"

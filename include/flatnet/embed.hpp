@@ -6,17 +6,22 @@
 #include "flatnet/network.hpp"
 
 /// A network as source code that needs nothing of flatnet. `name` is a C identifier of up to 64 characters.
-/// It starts every name in the code, so that several networks can share a program: `name_run`, and the sizes
-/// `NAME_INPUTS`, `NAME_OUTPUTS` and `NAME_WEIGHTS`. T is the network's `float` or `double`.
+/// It starts every name in the code, so that several networks can share a program: `name_run`,
+/// `name_jacobian`, and the sizes `NAME_INPUTS`, `NAME_OUTPUTS` and `NAME_WEIGHTS`. T is the network's
+/// `float` or `double`. `name_jacobian` takes the arguments of `name_run`, and then a `T*` for each output's
+/// derivative by each input, as [output][input].
 namespace flatnet {
 
 /// OpenCL C for `void name_run(global const T* weights, const T* inputs, T* outputs)`, which a kernel calls
-/// for one row in private memory. `weights` is a buffer of `network.flat().weights`, as T. Throws if a row
-/// needs more than 16,384 values of that memory.
+/// for one row in private memory. `weights` is a buffer of `network.flat().weights`, as T. `name_run_rows`
+/// and `name_jacobian_rows` take `NAME_ROWS` rows, one after another. Throws if a row needs more than 16,384
+/// values of that memory, and leaves the Jacobian out if that does.
 std::string to_opencl_c(const Network& network, std::string_view name);
 
 /// A C99 header that holds the weights and `void name_run(const T* inputs, T* outputs)`, for one row. Throws
 /// if a weight is not finite.
 std::string to_c_header(const Network& network, std::string_view name);
+/// The same as a source file, whose functions Fortran or any other language can link.
+std::string to_c_source(const Network& network, std::string_view name);
 
 }  // namespace flatnet

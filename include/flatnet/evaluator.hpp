@@ -8,6 +8,7 @@
 #include "flatnet/device.hpp"
 #include "flatnet/network.hpp"
 #include "flatnet/schedule.hpp"
+#include "flatnet/strided.hpp"
 #include "flatnet/tensor.hpp"
 #include "flatnet/terms.hpp"
 
@@ -61,6 +62,9 @@ class Evaluator {
   /// if the network has the other precision.
   void run(std::span<const float> inputs, std::span<float> outputs) const;
   void run(std::span<const double> inputs, std::span<double> outputs) const;
+  /// Arrays of any layout and of either precision, with the Jacobians too if there is an array for them. The
+  /// results may overlap the inputs.
+  void run_strided(const Strided& inputs, const Strided& outputs, const Strided& jacobian = {}) const;
   /// Tensors on the evaluator's device are used in place; others are streamed through it. They may overlap.
   void run(const Tensor& inputs, const Tensor& outputs) const;
   /// New tensors, here and below, are placed as in `Evaluation`.

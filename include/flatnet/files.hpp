@@ -4,15 +4,16 @@
 #include <map>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "flatnet/network.hpp"
 #include "flatnet/trainer.hpp"
 
 namespace flatnet {
 
-/// The extensions `.onnx`, `.cl`, `.h` and `.weights` choose those formats; any other gives flatnet's own. It
-/// writes a temporary file and renames it, so a failure leaves an existing file as it was. It refuses `.eg`
-/// and other source code's extensions, and to store a weight that is not finite.
+/// The extensions `.onnx`, `.cl`, `.c`, `.h` and `.weights` choose those formats; any other gives flatnet's
+/// own. It writes a temporary file and renames it, so a failure leaves an existing file as it was. It refuses
+/// `.eg` and other source code's extensions, and to store a weight that is not finite.
 void save(const Network& network, const std::filesystem::path& path);
 /// Reads a flatnet, ONNX or Encog model, or the network in a checkpoint, whatever the file's name. Throws if
 /// the file is damaged, or holds what flatnet cannot run.
@@ -25,6 +26,8 @@ struct LoadOptions {
 };
 
 Network load(const std::filesystem::path& path, const LoadOptions& options);
+/// The same from a file's content, which is not gzipped. An ONNX model must hold all its weights itself.
+Network load_bytes(std::string_view bytes, const LoadOptions& options = {});
 
 /// Reads a file in the format of svmlight and LIBSVM, gzipped or not, as sparse float64 inputs and one column
 /// of labels. `first_index` is what the file calls its first column, 0 or 1. With a `width` of 0, the largest

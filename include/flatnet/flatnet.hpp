@@ -9,6 +9,7 @@
 #include "flatnet/files.hpp"
 #include "flatnet/image_ops.hpp"
 #include "flatnet/network.hpp"
+#include "flatnet/network_function.hpp"
 #include "flatnet/ops.hpp"
 #include "flatnet/population.hpp"
 #include "flatnet/ranks.hpp"

@@ -54,6 +54,11 @@ class Network {
   [[nodiscard]] std::size_t outputs() const { return flat_.layer_counts.back(); }
   [[nodiscard]] DType precision() const { return flat_.precision; }
 
+  /// A name for each value, from the labels or else by number. The inputs that come from one column of a
+  /// table are named as in `colour=red` and `age:gap`. A classifier's outputs are named as in `p_cat`.
+  [[nodiscard]] std::vector<std::string> input_names() const;
+  [[nodiscard]] std::vector<std::string> output_names() const;
+
   void set_weights(std::vector<double> weights);  ///< All of them, which it rounds to the precision.
   void set_precision(DType precision);            ///< `f32` rounds the weights.
   void set_labels(Labels labels);                 ///< Throws if a list has the wrong length.

@@ -4,11 +4,13 @@
 #include <span>
 
 #include "flatnet/network.hpp"
+#include "flatnet/strided.hpp"
 
 namespace flatnet {
 
-/// Evaluates its own copy of a network, one row at a time on the calling thread. `run` makes no allocation,
-/// lock or system call. Any number of threads may call it at once, each with its own workspace.
+/// Evaluates its own copy of a network, one row at a time on the calling thread. With a workspace, `run`
+/// makes no allocation, lock or system call. Any number of threads may call it at once, each with its own
+/// workspace.
 class RowEvaluator {
  public:
   /// The scratch of one call at a time. It belongs to the evaluator that made it, and to that one's copies.
@@ -36,6 +38,13 @@ class RowEvaluator {
            std::span<float> jacobian = {}) const;
   void run(std::span<const double> inputs, std::span<double> outputs, Workspace& workspace,
            std::span<double> jacobian = {}) const;
+
+  /// The same with a workspace that it keeps for the calling thread, and in either precision. A thread's
+  /// first call of each kind allocates.
+  void run(std::span<const float> inputs, std::span<float> outputs, std::span<float> jacobian = {}) const;
+  void run(std::span<const double> inputs, std::span<double> outputs, std::span<double> jacobian = {}) const;
+  /// Likewise for arrays of one row in any layout.
+  void run_strided(const Strided& inputs, const Strided& outputs, const Strided& jacobian = {}) const;
 
  private:
   class Engine;

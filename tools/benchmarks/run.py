@@ -12,6 +12,7 @@ SUITES = (
     "workloads",
     "networks",
     "features",
+    "interfaces",
     "equations",
     "lookups",
     "imports",

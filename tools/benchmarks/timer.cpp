@@ -32,7 +32,7 @@ void serve(const std::filesystem::path& folder) {
     } else if (first == "forget") {
       prepared.clear();
     } else if (first == "name") {
-      const DeviceInfo& info = Device::named(second).info();
+      const DeviceInfo info = Device::named(second).info();
       std::cout << info.name << ", " << info.driver;
     } else if (second == "peak") {
       std::cout << 1 / host::measure_fma_peak(DType::f32);

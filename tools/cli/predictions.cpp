@@ -2,6 +2,7 @@
 
 #include <fmt/compile.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <utility>
@@ -11,8 +12,6 @@
 #include "device/matrix.hpp"
 #include "formats/numbers.hpp"
 #include "job.hpp"
-#include "network/endings.hpp"
-#include "network/origin.hpp"
 #include "run/classes.hpp"
 
 namespace flatnet::cli {
@@ -29,19 +28,12 @@ std::string text_field(std::string text) {
   return quoted + '"';
 }
 
-std::vector<std::string> output_names(const Network& network) {
+/// A classifier's rows start with the class that it chooses.
+std::vector<std::string> result_names(const Network& network) {
   const Labels& labels = network.labels();
-  std::vector<std::string> names = labels.targets;
-  if (!labels.classes.empty()) {
-    if (names.empty()) names = {"class"};
-    const Ending ending = ending_of(network);
-    std::string prefix = ending == Ending::log_softmax ? "log_p_" : "score_";
-    if (ending == Ending::softmax || ending == Ending::sigmoid) prefix = "p_";
-    for (const std::string& label : std::span(labels.classes).last(network.outputs()))
-      names.push_back(prefix + label);
-  }
-  if (names.empty()) names = imported_output_names(network);
-  while (names.size() < network.outputs()) names.push_back(fmt::format("output_{}", names.size() + 1));
+  std::vector<std::string> names = network.output_names();
+  if (!labels.classes.empty())
+    names.insert(names.begin(), labels.targets.empty() ? "class" : labels.targets[0]);
   return names;
 }
 
@@ -62,7 +54,7 @@ PredictionFormat::PredictionFormat(const Options& options, const Network& networ
   const bool of_formulas = !options.formulas.empty();
   if (of_formulas) width_ = options.formulas.size();
   if (options.raw || options.jacobian) return;
-  names_ = of_formulas ? options.formulas : output_names(network);
+  names_ = of_formulas ? options.formulas : result_names(network);
   if (of_formulas) return;
   for (const std::string& label : network.labels().classes) class_fields_.push_back(text_field(label));
 }

@@ -1,5 +1,6 @@
 // The commands that describe: devices and inspect.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <nlohmann/json.hpp>
 

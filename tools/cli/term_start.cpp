@@ -1,5 +1,7 @@
 #include "term_start.hpp"
 
+#include <fmt/ranges.h>
+
 #include <zlib.h>
 
 #include <nlohmann/json.hpp>

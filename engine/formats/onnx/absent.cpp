@@ -12,7 +12,7 @@ namespace {
 }  // namespace
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the real import consumes the bytes.
-Network import_onnx(std::string /*bytes*/, const std::filesystem::path& /*folder*/,
+Network import_onnx(std::string /*bytes*/, const WeightFolder& /*folder*/,
                     const std::vector<std::string>& /*outputs*/) {
   absent();
 }

@@ -12,10 +12,11 @@ namespace fs = std::filesystem;
 
 fs::path ExternalData::resolve(const std::string& location) const {
   const auto outside = [&] { fail("its weight file {} is outside the model's folder", quote(location)); };
+  if (!folder_) fail("its weights are in the file {}, so it must be loaded from a file too", quote(location));
   const fs::path relative(location);
   if (relative.has_root_path() || std::ranges::count(relative, fs::path("..")) > 0) outside();
   std::error_code error;
-  const fs::path folder = fs::canonical(folder_.empty() ? "." : folder_, error);
+  const fs::path folder = fs::canonical(folder_->empty() ? "." : *folder_, error);
   fs::path path = error ? fs::path() : fs::canonical(folder / relative, error);
   if (error) fail("its weight file {} must be beside it: {}", quote(location), error.message());
   if (std::ranges::mismatch(folder, path).in1 != folder.end()) outside();

@@ -298,7 +298,7 @@ Labels labels_of(const Context& context, const Network& network, bool is_part) {
   return labels;
 }
 
-Network import_network(std::string bytes, const std::filesystem::path& folder,
+Network import_network(std::string bytes, const WeightFolder& folder,
                        const std::vector<std::string>& outputs) {
   Budget budget;
   Model model = parse_model(std::move(bytes), folder, budget);
@@ -329,7 +329,7 @@ Network import_network(std::string bytes, const std::filesystem::path& folder,
 }  // namespace
 }  // namespace flatnet::onnx
 
-flatnet::Network flatnet::import_onnx(std::string bytes, const std::filesystem::path& folder,
+flatnet::Network flatnet::import_onnx(std::string bytes, const WeightFolder& folder,
                                       const std::vector<std::string>& outputs) {
   return onnx::import_network(std::move(bytes), folder, outputs);
 }

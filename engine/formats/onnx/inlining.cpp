@@ -39,7 +39,7 @@ class Inliner {
 
   Inliner(const ::onnx::ModelProto& model, Budget& budget, const Take& take) : budget_(budget), take_(take) {
     for (const FunctionProto& function : model.functions()) {
-      // Overloads are newer than the library, so a name with several is left as an unknown operator.
+      // Overloads may be newer than the library, so a name with several is left as an unknown operator.
       const auto [place, is_new] = functions_.try_emplace({function.domain(), function.name()}, &function);
       if (!is_new || function.domain() == own_domain) place->second = nullptr;
     }
@@ -79,7 +79,10 @@ class Inliner {
         .prefix = new_prefix(function.name()), .in_branch = caller.in_branch, .depth = caller.depth + 1};
     for (int i = 0; i < function.input_size(); ++i)
       scope.values[function.input(i)] = i < call.input_size() ? call.input(i) : "";
-    for (const auto& attribute : newer_fields<AttributeProto>(function, defaults_field))
+    const auto defaults = [](const auto& known) -> decltype(known.attribute_proto()) {
+      return known.attribute_proto();
+    };
+    for (const auto& attribute : newer_fields<AttributeProto>(function, defaults_field, defaults))
       scope.arguments[attribute.name()] = attribute;
     for (const AttributeProto& attribute : call.attribute()) scope.arguments[attribute.name()] = attribute;
     for (const NodeProto& node : function.node()) add(node, scope);

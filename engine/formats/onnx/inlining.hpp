@@ -5,18 +5,23 @@
 #include <functional>
 #include <vector>
 
+#include "core/fail.hpp"
 #include "formats/onnx/constant.hpp"
 
 namespace flatnet::onnx {
 
-/// The messages in a field that is newer than the ONNX library.
-template <class Message, class Parent>
-std::vector<Message> newer_fields(const Parent& parent, int number) {
+/// The messages in a field that the ONNX library may be too old for. `accessor` is valid only if it knows the
+/// field, and otherwise protobuf has kept the field by its number.
+template <class Message, class Parent, class Accessor>
+std::vector<Message> newer_fields(const Parent& parent, int number, const Accessor& accessor) {
   std::vector<Message> found;
+  if constexpr (std::is_invocable_v<Accessor, const Parent&>)
+    found.assign(accessor(parent).begin(), accessor(parent).end());
   for (int i = 0; i < parent.unknown_fields().field_count(); ++i) {
     const auto& field = parent.unknown_fields().field(i);
-    if (field.number() == number && field.type() == google::protobuf::UnknownField::TYPE_LENGTH_DELIMITED)
-      found.emplace_back().ParseFromString(std::string(field.length_delimited()));
+    if (field.number() == number && field.type() == google::protobuf::UnknownField::TYPE_LENGTH_DELIMITED &&
+        !found.emplace_back().ParseFromString(std::string(field.length_delimited())))
+      fail("its field {} is damaged", number);
   }
   return found;
 }

@@ -39,7 +39,7 @@ Constant strings(const Range& range) {
 
 class Reader {
  public:
-  Reader(const std::filesystem::path& folder, Budget& budget) : external_(folder), budget_(budget) {}
+  Reader(const WeightFolder& folder, Budget& budget) : external_(folder), budget_(budget) {}
 
   Constant tensor(TensorProto proto) {
     try {
@@ -149,7 +149,10 @@ Port read_port(const ::onnx::ValueInfoProto& proto) {
 std::set<std::string> buffers_of(const ::onnx::GraphProto& graph) {
   constexpr int metadata_field = 16;
   std::set<std::string> buffers;
-  for (const auto& entry : newer_fields<::onnx::StringStringEntryProto>(graph, metadata_field)) {
+  const auto metadata = [](const auto& known) -> decltype(known.metadata_props()) {
+    return known.metadata_props();
+  };
+  for (const auto& entry : newer_fields<::onnx::StringStringEntryProto>(graph, metadata_field, metadata)) {
     if (!entry.key().ends_with("graph_signature")) continue;
     for (const std::string_view mark : {": BUFFER target='", ": CONSTANT_TENSOR target='"}) {
       const std::string& text = entry.value();
@@ -240,7 +243,7 @@ void write_function(const Function& function, std::int64_t opset, ::onnx::Functi
 
 }  // namespace
 
-Model parse_model(std::string bytes, const std::filesystem::path& folder, Budget& budget) {
+Model parse_model(std::string bytes, const WeightFolder& folder, Budget& budget) {
   ::onnx::ModelProto proto;
   if (bytes.size() > INT_MAX || !proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ||
       !proto.has_graph()) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "formats/onnx/constant.hpp"
+#include "formats/onnx/onnx.hpp"
 
 /// An ONNX file as plain data, so that only `model.cpp` and `inlining.cpp` need protobuf.
 namespace flatnet::onnx {
@@ -56,7 +57,7 @@ struct Model {
 
 /// The model's own functions are written out in its nodes. So are the branches of an If, whose inputs are
 /// then its condition, the results of the first branch and those of the second.
-Model parse_model(std::string bytes, const std::filesystem::path& folder, Budget& budget);
+Model parse_model(std::string bytes, const WeightFolder& folder, Budget& budget);
 std::string serialize(const Model& model);
 
 }  // namespace flatnet::onnx

@@ -1,6 +1,6 @@
 #include "formats/onnx/writer.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace flatnet::onnx {
 

@@ -175,7 +175,7 @@ class Model:
 
     @fork_checked
     def save(self, path: Path) -> None:
-        """The extensions .onnx, .cl, .h and .weights choose those formats. The usual one is .flatnet."""
+        """The extensions .onnx, .cl, .c, .h and .weights choose those formats. The usual one is .flatnet."""
         self._network.save(path)
 
     def to_bytes(self) -> bytes:

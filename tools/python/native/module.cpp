@@ -18,6 +18,7 @@
 #include "fitting.hpp"
 #include "flatnet/evaluator.hpp"
 #include "flatnet/files.hpp"
+#include "flatnet/network_function.hpp"
 #include "flatnet/population.hpp"
 #include "flatnet/threads.hpp"
 #include "gil.hpp"
@@ -277,6 +278,29 @@ void bind_trainer(nb::module_& module) {
       });
 }
 
+void bind_function(nb::module_& module) {
+  using Self = Held<NetworkFunction>;
+  nb::class_<Self>(module, "NetworkFunction")
+      .def("__init__", [](Self* self, const Network& network,
+                          Text device) { new (self) Self(network, Device::named(device)); })
+      .def("first_weights", [](Self& self) { return array_of(self->first_weights().to_vector<double>()); })
+      .def("network", [](Self& self, const Input& weights) { return self->network(over(weights)); })
+      .def(
+          "run",
+          [](Self& self, const Input& weights, const Input& inputs, const Output& out) {
+            self->run(over(weights), over(inputs), over(out));
+          },
+          without_gil)
+      .def(
+          "pull_back",
+          [](Self& self, const Input& weights, const Input& inputs, const Input& by_outputs,
+             const Output& by_weights, const std::optional<Output>& by_inputs) {
+            self->pull_back(over(weights), over(inputs), over(by_outputs), over(by_weights),
+                            by_inputs ? over(*by_inputs) : Tensor());
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), without_gil);
+}
+
 void bind_population(nb::module_& module) {
   using Self = Held<Population>;
   nb::class_<Self>(module, "Population")
@@ -350,6 +374,7 @@ void bind(nb::module_& module) {
   bind_sparse_rows(module);
   bind_evaluator(module);
   bind_trainer(module);
+  bind_function(module);
   bind_population(module);
 }
 

@@ -1,0 +1,40 @@
+// For the functions that take several rows. Each value is a vector with a row in each lane.
+
+// PoCL copies an inlined function's arrays for every work-item of a group, which would overflow its stack.
+#if defined(__x86_64__) || defined(__aarch64__)
+#define OWN_FRAME static __attribute__((noinline, unused))
+#else
+#define OWN_FRAME static inline
+#endif
+
+// As many sums as fill eight of a processor's vector registers.
+#ifdef __AVX512F__
+#define UNITS_TOGETHER (FLOAT64 ? 4 : 8)
+#else
+#define UNITS_TOGETHER (FLOAT64 ? 2 : 4)
+#endif
+
+INLINE void add_units(vec* y, int units, const vec* x, int depth, global const real* weights, int unit_step,
+                      int depth_step) {
+  vec sums[UNITS_TOGETHER];
+  UNROLL
+  for (int i = 0; i < units; ++i) sums[i] = y[i];
+  _Pragma("unroll 4") for (int k = 0; k < depth; ++k) {
+    UNROLL
+    for (int i = 0; i < units; ++i)
+      sums[i] = MULTIPLY_ADD(x[k], (vec)(weights[k * depth_step + i * unit_step]), sums[i]);
+  }
+  UNROLL
+  for (int i = 0; i < units; ++i) y[i] = sums[i];
+}
+
+// Adds to each of y's units its product with x.
+INLINE void add_product(vec* y, int units, const vec* x, int depth, global const real* weights, int unit_step,
+                        int depth_step) {
+  const int whole = units / UNITS_TOGETHER * UNITS_TOGETHER;
+  ROLLED
+  for (int i = 0; i < whole; i += UNITS_TOGETHER)
+    add_units(y + i, UNITS_TOGETHER, x, depth, weights + i * unit_step, unit_step, depth_step);
+  if (whole < units)
+    add_units(y + whole, units - whole, x, depth, weights + whole * unit_step, unit_step, depth_step);
+}

@@ -1,0 +1,61 @@
+// What the generated mathematical functions need. These come before it:
+//   real, vec  the element, and a vector of LANES elements
+//   FLOAT64    1 if `real` is double
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+#define PASTE_NOW(a, b) a##b
+#define PASTE(a, b) PASTE_NOW(a, b)
+#define LOAD(address) PASTE(vload, LANES)(0, address)
+#define STORE(value, address) PASTE(vstore, LANES)(value, 0, address)
+
+// PoCL 3.1 compiles `mad` to two instructions, and `fma` is slow where the hardware lacks it.
+#if defined(__FMA__) || defined(__aarch64__)
+#define MULTIPLY_ADD fma
+#else
+#define MULTIPLY_ADD mad
+#endif
+
+#if FLOAT64
+#define REAL_TYPE double
+#define BITS_TYPE ulong
+#else
+#define REAL_TYPE float
+#define BITS_TYPE uint
+#endif
+// The generated functions, such as `exp_of`, work on a value's bits with these.
+#define BITS(x) PASTE(PASTE(as_, BITS_TYPE), LANES)(x)
+#define OF_BITS(x) PASTE(PASTE(as_, REAL_TYPE), LANES)(x)
+
+// PoCL's `any` tests the lanes one by one.
+#if defined(__x86_64__) && __clang_major__ >= 14
+#define ANY(condition) __builtin_reduce_or(condition)
+#else
+#define ANY(condition) any(condition)
+#endif
+
+// In PoCL's vector sin and cos a huge lane corrupts its neighbours, and in its double pow so does a 0, an
+// infinity or a NaN. Its scalar functions are right.
+#define RETURN_BY_LANE(expression, first, second)    \
+  real a[LANES], b[LANES];                           \
+  STORE(first, a);                                   \
+  STORE(second, b);                                  \
+  for (int i = 0; i < LANES; ++i) a[i] = expression; \
+  return LOAD(a)
+
+// The generated sine and cosine leave huge angles to the driver. That is rare, so it stays out of line.
+#define DEFINE_BEYOND(function, by_lane, beyond)                                                \
+  static __attribute__((noinline)) vec by_lane(vec x) { RETURN_BY_LANE(function(a[i]), x, x); } \
+  INLINE vec beyond(vec x, vec otherwise, vec limit) {                                          \
+    if (!ANY(fabs(x) > limit)) return otherwise;                                                \
+    return fabs(x) > limit ? by_lane(x) : otherwise;                                            \
+  }
+
+DEFINE_BEYOND(sin, sin_by_lane, sin_beyond)
+DEFINE_BEYOND(cos, cos_by_lane, cos_beyond)
+
+static vec power(vec base, vec exponent) {
+  if (!FLOAT64) return pow(base, exponent);
+  RETURN_BY_LANE(pow(a[i], b[i]), base, exponent);
+}

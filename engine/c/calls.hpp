@@ -1,0 +1,63 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/fail.hpp"
+#include "core/lazy.hpp"
+#include "flatnet/evaluator.hpp"
+#include "flatnet/flatnet.h"
+#include "flatnet/row_evaluator.hpp"
+
+/// What the functions of the C interface share.
+struct flatnet_model {  // NOLINT(readability-identifier-naming)
+  flatnet_model(flatnet::Network network, const flatnet::Device& chosen)
+      : inputs(network.inputs()),
+        outputs(network.outputs()),
+        device(chosen),
+        batches(std::move(network), chosen) {}
+
+  std::size_t inputs;
+  std::size_t outputs;
+  flatnet::Device device;
+  flatnet::Evaluator batches;
+  flatnet::Lazy<flatnet::RowEvaluator> rows;
+  flatnet::Lazy<std::vector<std::string>> input_names;
+  flatnet::Lazy<std::vector<std::string>> output_names;
+};
+
+namespace flatnet::c {
+
+/// Keeps the message of the exception that is being handled, and gives its status.
+int failure(const char* function);
+
+template <class Work>
+int status_of(const char* function, const Work& work) {
+  try {
+    work();
+    return FLATNET_OK;
+  } catch (...) {
+    return failure(function);
+  }
+}
+
+template <class T>
+T* given(T* pointer, const char* name) {
+  if (pointer == nullptr) fail<UsageError>("`{}` is a null pointer", name);
+  return pointer;
+}
+
+/// Sets a handle to what `make` gives, or to null if that fails.
+template <class Handle, class Make>
+int make_handle(const char* function, Handle** handle, const char* name, const Make& make) {
+  if (handle != nullptr) *handle = nullptr;
+  return status_of(function, [&] {
+    given(handle, name);
+    *handle = make();
+  });
+}
+
+DType type_of(int type, const char* name);
+Strided strided_of(const flatnet_array* array, const char* name);
+
+}  // namespace flatnet::c

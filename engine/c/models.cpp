@@ -1,0 +1,147 @@
+#include "c/calls.hpp"
+#include "core/float_environment.hpp"
+#include "flatnet/files.hpp"
+#include "table/layer_spec.hpp"
+
+namespace flatnet::c {
+namespace {
+
+const RowEvaluator& row_evaluator(const flatnet_model* model) {
+  return given(model, "model")->rows.get([&] {
+    return std::make_unique<RowEvaluator>(model->batches.network());
+  });
+}
+
+template <class T>
+void predict(const flatnet_model* model, const T* inputs, std::size_t rows, T* outputs, T* jacobian,
+             bool wants_jacobian) {
+  given(model, "model");
+  model->batches.run_strided(
+      Strided::over(inputs, rows, model->inputs), Strided::over(outputs, rows, model->outputs),
+      wants_jacobian ? Strided::over(jacobian, rows, model->outputs, model->inputs) : Strided{});
+}
+
+template <class T>
+void predict_row(const flatnet_model* model, const T* inputs, T* outputs, T* jacobian) {
+  const RowEvaluator& evaluator = row_evaluator(model);
+  evaluator.run(std::span(given(inputs, "inputs"), model->inputs),
+                std::span(given(outputs, "outputs"), model->outputs),
+                std::span(jacobian, jacobian == nullptr ? 0 : model->inputs * model->outputs));
+}
+
+template <class Evaluate>
+void run_arrays(const Evaluate& evaluator, const flatnet_array* inputs, const flatnet_array* outputs,
+                const flatnet_array* jacobian) {
+  evaluator.run_strided(strided_of(inputs, "inputs"), strided_of(outputs, "outputs"),
+                        jacobian == nullptr ? Strided{} : strided_of(jacobian, "jacobian"));
+}
+
+void find_name(const flatnet_model* model, bool of_input, std::size_t index, const char** name) {
+  *given(name, "name") = nullptr;
+  const Network& network = given(model, "model")->batches.outline();
+  const std::vector<std::string>& names = (of_input ? model->input_names : model->output_names).get([&] {
+    return std::make_unique<std::vector<std::string>>(of_input ? network.input_names()
+                                                               : network.output_names());
+  });
+  if (index >= names.size())
+    fail<UsageError>("the model has only {} {}", names.size(), of_input ? "inputs" : "outputs");
+  *name = names[index].c_str();
+}
+
+}  // namespace
+}  // namespace flatnet::c
+
+using namespace flatnet;     // NOLINT(google-build-using-namespace)
+using namespace flatnet::c;  // NOLINT(google-build-using-namespace)
+
+int flatnet_create(size_t inputs, const char* layers, int type, uint64_t seed, flatnet_model** model) {
+  return make_handle(__func__, model, "model", [&] {
+    const DefaultFloats floats;
+    NetworkBuilder builder = Network::input(inputs);
+    table::append_layers(builder, table::split_layers(given(layers, "layers")));
+    return new flatnet_model(builder.build({type_of(type, "model"), seed}), {});
+  });
+}
+
+int flatnet_load(const char* path, flatnet_model** model) {
+  return make_handle(__func__, model, "model",
+                     [&] { return new flatnet_model(load(given(path, "path")), {}); });
+}
+
+int flatnet_load_bytes(const void* bytes, size_t size, flatnet_model** model) {
+  return make_handle(__func__, model, "model", [&] {
+    return new flatnet_model(load_bytes({static_cast<const char*>(given(bytes, "bytes")), size}), {});
+  });
+}
+
+int flatnet_on_device(const flatnet_model* model, const char* device, flatnet_model** copy) {
+  return make_handle(__func__, copy, "copy", [&] {
+    return new flatnet_model(given(model, "model")->batches.network(),
+                             Device::named(given(device, "device")));
+  });
+}
+
+int flatnet_save(const flatnet_model* model, const char* path) {
+  return status_of(__func__, [&] { save(given(model, "model")->batches.network(), given(path, "path")); });
+}
+
+void flatnet_free(flatnet_model* model) { delete model; }
+
+int flatnet_sizes(const flatnet_model* model, size_t* inputs, size_t* outputs) {
+  return status_of(__func__, [&] {
+    given(model, "model");
+    if (inputs != nullptr) *inputs = model->inputs;
+    if (outputs != nullptr) *outputs = model->outputs;
+  });
+}
+
+int flatnet_precision(const flatnet_model* model, int* type) {
+  return status_of(__func__, [&] {
+    *given(type, "type") =
+        given(model, "model")->batches.outline().precision() == DType::f32 ? FLATNET_F32 : FLATNET_F64;
+  });
+}
+
+int flatnet_input_name(const flatnet_model* model, size_t index, const char** name) {
+  return status_of(__func__, [&] { find_name(model, true, index, name); });
+}
+
+int flatnet_output_name(const flatnet_model* model, size_t index, const char** name) {
+  return status_of(__func__, [&] { find_name(model, false, index, name); });
+}
+
+int flatnet_predict_f32(const flatnet_model* model, const float* inputs, size_t rows, float* outputs) {
+  return status_of(__func__, [&] { predict<float>(model, inputs, rows, outputs, nullptr, false); });
+}
+
+int flatnet_jacobian_f32(const flatnet_model* model, const float* inputs, size_t rows, float* outputs,
+                         float* jacobian) {
+  return status_of(__func__, [&] { predict(model, inputs, rows, outputs, jacobian, true); });
+}
+
+int flatnet_row_f32(const flatnet_model* model, const float* inputs, float* outputs, float* jacobian) {
+  return status_of(__func__, [&] { predict_row(model, inputs, outputs, jacobian); });
+}
+
+int flatnet_predict_f64(const flatnet_model* model, const double* inputs, size_t rows, double* outputs) {
+  return status_of(__func__, [&] { predict<double>(model, inputs, rows, outputs, nullptr, false); });
+}
+
+int flatnet_jacobian_f64(const flatnet_model* model, const double* inputs, size_t rows, double* outputs,
+                         double* jacobian) {
+  return status_of(__func__, [&] { predict(model, inputs, rows, outputs, jacobian, true); });
+}
+
+int flatnet_row_f64(const flatnet_model* model, const double* inputs, double* outputs, double* jacobian) {
+  return status_of(__func__, [&] { predict_row(model, inputs, outputs, jacobian); });
+}
+
+int flatnet_predict_arrays(const flatnet_model* model, const flatnet_array* inputs,
+                           const flatnet_array* outputs, const flatnet_array* jacobian) {
+  return status_of(__func__, [&] { run_arrays(given(model, "model")->batches, inputs, outputs, jacobian); });
+}
+
+int flatnet_row_arrays(const flatnet_model* model, const flatnet_array* inputs, const flatnet_array* outputs,
+                       const flatnet_array* jacobian) {
+  return status_of(__func__, [&] { run_arrays(row_evaluator(model), inputs, outputs, jacobian); });
+}

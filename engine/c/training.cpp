@@ -1,0 +1,142 @@
+#include <mutex>
+
+#include "c/calls.hpp"
+#include "core/float_environment.hpp"
+#include "core/names.hpp"
+#include "flatnet/trainer.hpp"
+#include "optimize/minimizer.hpp"
+#include "run/strided.hpp"
+
+namespace flatnet::c {
+namespace {
+
+TrainOptions train_options(const flatnet_train_options& given) {
+  TrainOptions options;
+  if (given.optimizer != nullptr) options.optimizer = names::optimizer(given.optimizer);
+  if (given.loss != nullptr) options.loss = names::find<Loss>(names::losses, given.loss, "loss");
+  bool has_rate = false;
+  names::for_each_setting(options.optimizer, [&]<class T>(std::string_view name, T& value) {
+    has_rate |= name == "rate";
+    if (name == "rate" && given.rate != 0) value = static_cast<T>(given.rate);
+  });
+  if (!has_rate && given.rate != 0) fail("the optimiser {} has no rate", given.optimizer);
+  if (is_minimizer(options.optimizer)) options.batch = full_batch;
+  if (given.batch != 0) options.batch = given.batch;
+  if (given.seed != 0) options.seed = given.seed;
+  return options;
+}
+
+}  // namespace
+}  // namespace flatnet::c
+
+struct flatnet_trainer {  // NOLINT(readability-identifier-naming)
+  flatnet::Trainer trainer;
+  flatnet::Device device;
+  flatnet::DType type;
+  std::size_t inputs;
+  std::size_t outputs;
+  std::mutex mutex{};
+
+  [[nodiscard]] flatnet::Tensor read(const char* role, const flatnet::Strided& array,
+                                     flatnet::Extent extent) const {
+    flatnet::check_array(role, array, {extent.rows, extent.columns, 1});
+    return flatnet::tensor_of(array, type);
+  }
+
+  [[nodiscard]] flatnet::Tensor read_inputs(const flatnet_array* array) const {
+    const flatnet::Strided rows = flatnet::c::strided_of(array, "inputs");
+    return read("inputs", rows, {rows.rows(), inputs});
+  }
+
+  /// `fill` takes the tensor for the result.
+  template <class Fill>
+  void write(const char* role, const flatnet::Strided& array, flatnet::Extent extent,
+             const Fill& fill) const {
+    flatnet::check_result(role, array, {extent.rows, extent.columns, 1});
+    const flatnet::Tensor result = flatnet::Tensor::uninitialized(extent, type);
+    fill(result);
+    flatnet::write_rows(result.matrix(), array, 0);
+  }
+};
+
+namespace flatnet::c {
+namespace {
+
+template <class Work>
+int in_turn(const char* function, flatnet_trainer* trainer, const Work& work) {
+  return status_of(function, [&] {
+    const std::scoped_lock lock(given(trainer, "trainer")->mutex);
+    const DefaultVectorFloats floats;
+    work();
+  });
+}
+
+}  // namespace
+}  // namespace flatnet::c
+
+using namespace flatnet;     // NOLINT(google-build-using-namespace)
+using namespace flatnet::c;  // NOLINT(google-build-using-namespace)
+
+int flatnet_trainer_new(const flatnet_model* model, const flatnet_train_options* options,
+                        flatnet_trainer** trainer) {
+  return make_handle(__func__, trainer, "trainer", [&] {
+    const Network& network = given(model, "model")->batches.network();
+    const DefaultVectorFloats floats;
+    try {
+      return new flatnet_trainer{
+          Trainer(network, options == nullptr ? TrainOptions{} : train_options(*options), model->device),
+          model->device, network.precision(), model->inputs, model->outputs};
+    } catch (const Error& error) {
+      // No device has been touched yet, so only an option can be at fault.
+      throw UsageError(error.what());
+    }
+  });
+}
+
+int flatnet_trainer_model(flatnet_trainer* trainer, flatnet_model** model) {
+  return make_handle(__func__, model, "model", [&] {
+    const std::scoped_lock lock(given(trainer, "trainer")->mutex);
+    return new flatnet_model(trainer->trainer.network(), trainer->device);
+  });
+}
+
+void flatnet_trainer_free(flatnet_trainer* trainer) { delete trainer; }
+
+int flatnet_fit(flatnet_trainer* trainer, const flatnet_array* inputs, const flatnet_array* targets,
+                size_t epochs, double* loss) {
+  return in_turn(__func__, trainer, [&] {
+    // A negative count would train for ever.
+    if (epochs > std::numeric_limits<std::uint32_t>::max())
+      fail<UsageError>("`epochs` is {}", static_cast<std::ptrdiff_t>(epochs));
+    const Tensor rows = trainer->read_inputs(inputs);
+    const Strided wanted = strided_of(targets, "targets");
+    const Tensor labels =
+        trainer->read("targets", wanted, {rows.rows(), wanted.width() == 1 ? 1 : trainer->outputs});
+    const Progress progress = trainer->trainer.fit({rows, labels}, {.epochs = epochs});
+    if (loss != nullptr) *loss = progress.loss;
+  });
+}
+
+int flatnet_forward(flatnet_trainer* trainer, const flatnet_array* inputs, const flatnet_array* outputs) {
+  return in_turn(__func__, trainer, [&] {
+    const Tensor rows = trainer->read_inputs(inputs);
+    trainer->write("outputs", strided_of(outputs, "outputs"), {rows.rows(), trainer->outputs},
+                   [&](const Tensor& result) { trainer->trainer.forward(rows, result); });
+  });
+}
+
+int flatnet_backward(flatnet_trainer* trainer, const flatnet_array* inputs,
+                     const flatnet_array* output_gradient, const flatnet_array* input_gradient) {
+  return in_turn(__func__, trainer, [&] {
+    const Tensor rows = trainer->read_inputs(inputs);
+    const Tensor deltas = trainer->read("output gradients", strided_of(output_gradient, "output_gradient"),
+                                        {rows.rows(), trainer->outputs});
+    if (input_gradient == nullptr) return trainer->trainer.backward(rows, deltas);
+    trainer->write("input gradients", strided_of(input_gradient, "input_gradient"), rows.extent(),
+                   [&](const Tensor& result) { trainer->trainer.backward(rows, deltas, result); });
+  });
+}
+
+int flatnet_step(flatnet_trainer* trainer) {
+  return in_turn(__func__, trainer, [&] { trainer->trainer.step(); });
+}

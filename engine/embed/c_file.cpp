@@ -1,0 +1,56 @@
+#include "core/float_environment.hpp"
+#include "embed/parts.hpp"
+#include "flatnet/embed.hpp"
+#include "network/layers.hpp"
+
+namespace flatnet {
+namespace {
+
+std::string weight_table(const Network& network, std::string_view name, const embed::Parts& parts) {
+  require_finite_weights(network.flat());
+  const std::vector<double>& weights = network.flat().weights;
+  if (weights.empty()) return "";
+  std::string numbers;
+  for (std::size_t i = 0; i < weights.size(); ++i)
+    numbers +=
+        fmt::format("{}{},", i % 6 == 0 ? "\n  " : " ", expr::literal(weights[i], network.precision()));
+  return fmt::format("\nstatic const {} {}_flat_weights[{}_WEIGHTS] = {{{}\n}};\n", parts.real, name,
+                     parts.capitals, numbers);
+}
+
+std::string c_file(const Network& network, std::string_view name, bool is_header) {
+  const DefaultVectorFloats floats;
+  const embed::Parts parts(network, name);
+  const std::string table = weight_table(network, name, parts);
+  std::string functions;
+  bool uses_math = false;
+  for (const embed::Function* function : {&parts.run, &parts.jacobian}) {
+    const embed::CodeText body = embed::row_code(function->plan, embed::Dialect::c);
+    uses_math |= body.uses_math();
+    const std::string head = fmt::format("void {}_{}({})", name, function->name, function->parameters);
+    functions += fmt::format("\n/* One row{}, in {} of stack. */\n",
+                             function == &parts.run ? "" : " with its Jacobian, as [output][input]",
+                             bytes_text(function->bytes()));
+    functions += is_header ? fmt::format("static inline {} {{\n", head) : fmt::format("{0};\n{0} {{\n", head);
+    if (!table.empty())
+      functions += fmt::format("  const {}* const weights = {}_flat_weights;\n", parts.real, name);
+    functions += body.text() + "}\n";
+  }
+  const std::string text =
+      fmt::format("{}{}{}{}", uses_math ? "#include <math.h>\n\n" : "", parts.sizes, table, functions);
+  const std::string_view title = "/* A network from flatnet, in C99. */\n";
+  if (is_header)
+    return fmt::format("{0}#ifndef {1}_NETWORK_H\n#define {1}_NETWORK_H\n\n{2}\n#endif\n", title,
+                       parts.capitals, text);
+  return fmt::format("{}{}", title, text);
+}
+
+}  // namespace
+
+std::string to_c_header(const Network& network, std::string_view name) { return c_file(network, name, true); }
+
+std::string to_c_source(const Network& network, std::string_view name) {
+  return c_file(network, name, false);
+}
+
+}  // namespace flatnet

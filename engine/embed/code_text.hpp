@@ -1,0 +1,95 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <cstdint>
+#include <set>
+#include <string>
+
+#include "expr/graph.hpp"
+#include "expr/literal.hpp"
+
+namespace flatnet::embed {
+
+enum class Dialect : std::uint8_t {
+  c,
+  opencl,
+  opencl_lanes,  ///< Each value is a `vec` with a row in each lane. It needs `cl/embedded.cl`.
+};
+
+/// The body of a function, in the part of C that OpenCL C and C++ share. Nothing that a user wrote goes in:
+/// only numbers and printed trees.
+class CodeText {
+ public:
+  CodeText(Dialect dialect, DType type) : dialect_(dialect), type_(type) {}
+
+  [[nodiscard]] bool in_lanes() const { return dialect_ == Dialect::opencl_lanes; }
+  [[nodiscard]] std::string_view real() const { return type_ == DType::f32 ? "float" : "double"; }
+  /// The type of a row's cell.
+  [[nodiscard]] std::string_view cell() const { return in_lanes() ? "vec" : real(); }
+  /// A microcontroller's int may have only 16 bits.
+  [[nodiscard]] std::string_view index() const { return dialect_ == Dialect::c ? "long" : "int"; }
+
+  template <class... Args>
+  void line(fmt::format_string<Args...> format, Args&&... args) {
+    text_.append(2 * depth_, ' ');
+    text_ += fmt::format(format, std::forward<Args>(args)...) + '\n';
+  }
+
+  /// These two start a block, which lasts until a `close`.
+  void open(std::string_view head = "") {
+    line("{}{}{{", head, head.empty() ? "" : " ");
+    ++depth_;
+  }
+  void loop(std::string_view name, std::size_t count) {
+    open(fmt::format("for ({0} {1} = 0; {1} < {2}; ++{1})", index(), name, count));
+  }
+  void otherwise() {
+    --depth_;
+    open("} else");
+  }
+  void close() {
+    --depth_;
+    line("}}");
+  }
+  [[nodiscard]] std::size_t depth() const { return depth_; }
+  void close_to(std::size_t depth) {
+    while (depth_ > depth) close();
+  }
+
+  /// Of a function that C's library and OpenCL have under one name.
+  std::string call(std::string_view function, const std::string& arguments) {
+    uses_math_ = true;
+    return fmt::format("{}{}({})", function, dialect_ == Dialect::c && type_ == DType::f32 ? "f" : "",
+                       arguments);
+  }
+
+  std::string number(double value) {
+    uses_math_ |= !std::isfinite(type_ == DType::f32 ? static_cast<float>(value) : value);
+    const std::string digits = expr::literal(value, type_);
+    return std::signbit(value) ? fmt::format("({})", digits) : digits;
+  }
+
+  /// One number for all the rows, as a cell.
+  [[nodiscard]] std::string shared(const std::string& value) const {
+    return in_lanes() ? fmt::format("((vec)({}))", value) : value;
+  }
+
+  void require(expr::Op function) { functions_.insert(function); }
+
+  [[nodiscard]] const std::string& text() const { return text_; }
+  [[nodiscard]] bool uses_math() const { return uses_math_; }
+  /// Those of flatnet's own that it calls.
+  [[nodiscard]] const std::set<expr::Op>& functions() const { return functions_; }
+
+ private:
+  Dialect dialect_;
+  DType type_;
+  std::string text_;
+  std::size_t depth_ = 1;
+  bool uses_math_ = false;
+  std::set<expr::Op> functions_;
+};
+
+}  // namespace flatnet::embed

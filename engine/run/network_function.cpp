@@ -1,0 +1,146 @@
+#include "flatnet/network_function.hpp"
+
+#include <algorithm>
+#include <optional>
+
+#include "core/float_environment.hpp"
+#include "network/layers.hpp"
+#include "run/checks.hpp"
+#include "run/choice.hpp"
+#include "run/device_trainer.hpp"
+#include "run/results.hpp"
+
+namespace flatnet {
+
+class NetworkFunction::Engine {
+ public:
+  Engine(Network network, Device device)
+      : network_(std::move(network)),
+        device_(std::move(device)),
+        trainable_(trainable_weights(network_.flat())),
+        count_(total_count(trainable_)) {}
+
+  [[nodiscard]] Tensor first_weights() const { return trainable_part(network_.flat().weights); }
+
+  [[nodiscard]] Network network(const Tensor& weights) const {
+    Network changed = network_;
+    changed.set_weights(all_weights(weights));
+    return changed;
+  }
+
+  void run(const Tensor& weights, const Tensor& inputs, const Tensor& outputs) {
+    check_inputs("run", network_, inputs);
+    check_result("run", "outputs", outputs, {inputs.rows(), network_.outputs()}, network_.precision());
+    const Tensor rows = apart_from(inputs.dense().to(network_.precision()), outputs);
+    with_weights(weights, rows.rows())
+        .forward({.rows = rows.rows(), .inputs = rows.matrix(), .outputs = outputs.matrix()});
+  }
+
+  void pull_back(const Tensor& weights, const Tensor& inputs, const Tensor& output_gradient,
+                 const Tensor& weight_gradient, const Tensor& input_gradient) {
+    const DType type = network_.precision();
+    check_inputs("pull_back", network_, inputs);
+    check_outputs("pull_back", "outputs' gradients", network_, inputs, output_gradient);
+    check_result("pull_back", "weights' gradients", weight_gradient, {1, count_}, type);
+    Tensor rows = inputs.dense().to(type);
+    Tensor deltas = output_gradient.to(type);
+    if (input_gradient.defined()) {
+      check_result("pull_back", "inputs' gradients", input_gradient, rows.extent(), type);
+      rows = apart_from(rows, input_gradient);
+      deltas = apart_from(deltas, input_gradient);
+    }
+    DeviceTrainer& passes = with_weights(weights, rows.rows());
+    passes.backward({.rows = rows.rows(),
+                     .inputs = rows.matrix(),
+                     .targets = deltas.matrix(),
+                     .derivatives = input_gradient.defined() ? input_gradient.matrix() : Matrix{}});
+    weight_gradient.copy_from(trainable_part(passes.take_gradient()));
+  }
+
+ private:
+  [[nodiscard]] Tensor trainable_part(const std::vector<double>& all) const {
+    Tensor part = Tensor::uninitialized({1, count_}, network_.precision());
+    std::size_t done = 0;
+    for (const Range range : trainable_) {
+      upload(std::span(all).subspan(range.start, range.count), part.matrix().column_range(done, range.count));
+      done += range.count;
+    }
+    return part;
+  }
+
+  void check(const Tensor& weights) const {
+    check_result("a network's function", "weights", weights, {1, count_}, network_.precision());
+    if (!weights.matrix().backend->is_host()) fail("a network's function: the weights must be on the host");
+  }
+
+  [[nodiscard]] std::vector<double> all_weights(const Tensor& weights) const {
+    check(weights);
+    std::vector<double> all = network_.flat().weights;
+    with_real(weights.type(), [&]<class T>(T) {
+      const T* next = weights.matrix().row<T>();
+      for (const Range range : trainable_) {
+        std::copy_n(next, range.count, all.data() + range.start);
+        next += range.count;
+      }
+    });
+    return all;
+  }
+
+  /// Weights that have not changed stay packed. `auto` is resolved by the first call's rows.
+  DeviceTrainer& with_weights(const Tensor& weights, std::size_t rows) {
+    check(weights);
+    const std::string_view bytes(
+        static_cast<const char*>(weights.matrix().memory) + weights.matrix().offset * size_of(weights.type()),
+        count_ * size_of(weights.type()));
+    if (!passes_) {
+      const Usage usage{.rows = rows, .calls = Usage::many_calls, .training = true};
+      const Goal goal{.purpose = Purpose::weight_gradient};
+      passes_.emplace(network_.flat(), std::span(&goal, 1), TrainOptions{},
+                      device_.is_auto() ? choose_device(network_.flat(), {}, usage) : device_,
+                      all_weights(weights), std::span<const double>());
+    } else if (bytes == loaded_) {
+      return *passes_;
+    } else {
+      loaded_.clear();
+      passes_->state().set_weights(all_weights(weights));
+    }
+    loaded_ = bytes;
+    return *passes_;
+  }
+
+  Network network_;
+  Device device_;
+  std::vector<Range> trainable_;
+  std::size_t count_;
+  std::optional<DeviceTrainer> passes_;
+  std::string loaded_;  ///< The bytes of the weights that the passes have.
+};
+
+NetworkFunction::NetworkFunction(Network network, const Device& device)
+    : engine_(std::make_unique<Engine>(std::move(network), device)) {}
+NetworkFunction::NetworkFunction(NetworkFunction&&) noexcept = default;
+NetworkFunction& NetworkFunction::operator=(NetworkFunction&&) noexcept = default;
+NetworkFunction::~NetworkFunction() = default;
+
+Tensor NetworkFunction::first_weights() const {
+  const DefaultVectorFloats floats;
+  return engine_->first_weights();
+}
+
+Network NetworkFunction::network(const Tensor& weights) const {
+  const DefaultVectorFloats floats;
+  return engine_->network(weights);
+}
+
+void NetworkFunction::run(const Tensor& weights, const Tensor& inputs, const Tensor& outputs) {
+  const DefaultVectorFloats floats;
+  engine_->run(weights, inputs, outputs);
+}
+
+void NetworkFunction::pull_back(const Tensor& weights, const Tensor& inputs, const Tensor& output_gradient,
+                                const Tensor& weight_gradient, const Tensor& input_gradient) {
+  const DefaultVectorFloats floats;
+  engine_->pull_back(weights, inputs, output_gradient, weight_gradient, input_gradient);
+}
+
+}  // namespace flatnet

@@ -1,0 +1,609 @@
+! flatnet's interface for Fortran 2008, over the one for C.
+!
+! A batch is x(features, rows), or with rows_first=.true. it is x(rows, features). Either kind of real suits any model, and
+! any section of an array is used where it lies. With `stat`, a call sets it to 0 or to the kind of its failure, whose message
+! flatnet_last_error() gives. Without it, a failure prints its message and stops the program.
+module flatnet
+  use, intrinsic :: iso_c_binding
+  use, intrinsic :: iso_fortran_env, only: error_unit
+  implicit none
+  private
+  public :: flatnet_model, flatnet_trainer, flatnet_last_error
+
+  integer, parameter, public :: flatnet_ok = 0, flatnet_failed = 1, flatnet_bad_argument = 2, flatnet_too_large = 3, &
+                                flatnet_diverged = 4
+
+  ! Any number of threads may evaluate one model at once. An assignment copies only the handle, so free just one of the copies.
+  type :: flatnet_model
+    private
+    type(c_ptr) :: handle = c_null_ptr
+    integer :: input_count = 0, output_count = 0
+  contains
+    procedure :: create, load, load_bytes, save => save_model, free => free_model
+    procedure :: inputs => count_inputs, outputs => count_outputs, input_name, output_name
+    procedure, private :: row_f32, row_f64, batch_f32, batch_f64
+    generic :: predict => row_f32, row_f64, batch_f32, batch_f64
+  end type
+
+  type :: flatnet_trainer
+    private
+    type(c_ptr) :: handle = c_null_ptr
+  contains
+    procedure :: start, step, get_model, free => free_trainer
+    procedure, private :: fit_f32, fit_f64, forward_f32, forward_f64, backward_f32, backward_f64
+    generic :: fit => fit_f32, fit_f64
+    generic :: forward => forward_f32, forward_f64
+    generic :: backward => backward_f32, backward_f64
+  end type
+
+  type, bind(c) :: array
+    type(c_ptr) :: data
+    integer(c_int) :: type
+    integer(c_size_t) :: shape(3)
+    integer(c_intptr_t) :: strides(3)
+  end type
+
+  type, bind(c) :: train_options
+    type(c_ptr) :: optimizer, loss
+    real(c_double) :: rate
+    integer(c_size_t) :: batch
+    integer(c_int64_t) :: seed
+  end type
+
+  ! Each is written out, since gfortran 12 loses `value` when procedures share an abstract interface.
+  interface
+    type(c_ptr) function c_last_error() bind(c, name="flatnet_last_error")
+      import
+    end function
+    integer(c_size_t) function c_strlen(text) bind(c, name="strlen")
+      import
+      type(c_ptr), value :: text
+    end function
+    integer(c_int) function c_create(inputs, layers, bits, seed, model) bind(c, name="flatnet_create")
+      import
+      integer(c_size_t), value :: inputs
+      character(kind=c_char), intent(in) :: layers(*)
+      integer(c_int), value :: bits
+      integer(c_int64_t), value :: seed
+      type(c_ptr), intent(out) :: model
+    end function
+    integer(c_int) function c_load(path, model) bind(c, name="flatnet_load")
+      import
+      character(kind=c_char), intent(in) :: path(*)
+      type(c_ptr), intent(out) :: model
+    end function
+    integer(c_int) function c_load_bytes(bytes, size, model) bind(c, name="flatnet_load_bytes")
+      import
+      character(kind=c_char), intent(in) :: bytes(*)
+      integer(c_size_t), value :: size
+      type(c_ptr), intent(out) :: model
+    end function
+    integer(c_int) function c_on_device(model, device, copy) bind(c, name="flatnet_on_device")
+      import
+      type(c_ptr), value :: model
+      character(kind=c_char), intent(in) :: device(*)
+      type(c_ptr), intent(out) :: copy
+    end function
+    integer(c_int) function c_save(model, path) bind(c, name="flatnet_save")
+      import
+      type(c_ptr), value :: model
+      character(kind=c_char), intent(in) :: path(*)
+    end function
+    integer(c_int) function c_sizes(model, inputs, outputs) bind(c, name="flatnet_sizes")
+      import
+      type(c_ptr), value :: model
+      integer(c_size_t), intent(out) :: inputs, outputs
+    end function
+    integer(c_int) function c_trainer_new(model, options, trainer) bind(c, name="flatnet_trainer_new")
+      import
+      type(c_ptr), value :: model
+      type(train_options), intent(in) :: options
+      type(c_ptr), intent(out) :: trainer
+    end function
+    integer(c_int) function c_trainer_model(trainer, model) bind(c, name="flatnet_trainer_model")
+      import
+      type(c_ptr), value :: trainer
+      type(c_ptr), intent(out) :: model
+    end function
+    integer(c_int) function c_fit(trainer, inputs, targets, epochs, loss) bind(c, name="flatnet_fit")
+      import
+      type(c_ptr), value :: trainer
+      type(array), intent(in) :: inputs, targets
+      integer(c_size_t), value :: epochs
+      real(c_double), intent(inout) :: loss
+    end function
+    integer(c_int) function c_forward(trainer, inputs, outputs) bind(c, name="flatnet_forward")
+      import
+      type(c_ptr), value :: trainer
+      type(array), intent(in) :: inputs, outputs
+    end function
+    integer(c_int) function c_step(trainer) bind(c, name="flatnet_step")
+      import
+      type(c_ptr), value :: trainer
+    end function
+    integer(c_int) function c_predict_arrays(model, inputs, outputs, jacobian) bind(c, name="flatnet_predict_arrays")
+      import
+      type(c_ptr), value :: model, jacobian
+      type(array), intent(in) :: inputs, outputs
+    end function
+    integer(c_int) function c_row_arrays(model, inputs, outputs, jacobian) bind(c, name="flatnet_row_arrays")
+      import
+      type(c_ptr), value :: model, jacobian
+      type(array), intent(in) :: inputs, outputs
+    end function
+    integer(c_int) function c_backward(trainer, inputs, output_gradient, input_gradient) bind(c, name="flatnet_backward")
+      import
+      type(c_ptr), value :: trainer, input_gradient
+      type(array), intent(in) :: inputs, output_gradient
+    end function
+    integer(c_int) function c_row_f32(model, inputs, outputs, jacobian) bind(c, name="flatnet_row_f32")
+      import
+      type(c_ptr), value :: model, inputs, outputs, jacobian
+    end function
+    integer(c_int) function c_row_f64(model, inputs, outputs, jacobian) bind(c, name="flatnet_row_f64")
+      import
+      type(c_ptr), value :: model, inputs, outputs, jacobian
+    end function
+    integer(c_int) function c_input_name(model, index, name) bind(c, name="flatnet_input_name")
+      import
+      type(c_ptr), value :: model
+      integer(c_size_t), value :: index
+      type(c_ptr), intent(out) :: name
+    end function
+    integer(c_int) function c_output_name(model, index, name) bind(c, name="flatnet_output_name")
+      import
+      type(c_ptr), value :: model
+      integer(c_size_t), value :: index
+      type(c_ptr), intent(out) :: name
+    end function
+    subroutine c_free(handle) bind(c, name="flatnet_free")
+      import
+      type(c_ptr), value :: handle
+    end subroutine
+    subroutine c_trainer_free(handle) bind(c, name="flatnet_trainer_free")
+      import
+      type(c_ptr), value :: handle
+    end subroutine
+  end interface
+
+  ! These give the C interface's view of an array, whose first axis is the rows.
+  interface view
+    module procedure view_row_f32, view_row_f64, view_batch_f32, view_batch_f64, view_jacobians_f32, view_jacobians_f64
+  end interface
+
+contains
+
+  ! The message of this thread's latest failure.
+  function flatnet_last_error() result(message)
+    character(:), allocatable :: message
+    call copy_text(c_last_error(), message)
+  end function
+
+  ! An untrained model, in place of any that it held. The layers are written as in "64:relu,64:relu,3". It computes in 32
+  ! bits unless `bits` is 64. Batches run on `device`, by default "auto".
+  subroutine create(model, inputs, layers, bits, seed, device, stat)
+    class(flatnet_model), intent(inout) :: model
+    integer, intent(in) :: inputs
+    character(*), intent(in) :: layers
+    integer, intent(in), optional :: bits, seed
+    character(*), intent(in), optional :: device
+    integer, intent(out), optional :: stat
+    type(c_ptr) :: handle
+    integer(c_int) :: status
+    status = c_create(int(inputs, c_size_t), trim(layers)//c_null_char, int(given(bits, 32), c_int), &
+                      int(given(seed, 1), c_int64_t), handle)
+    call adopt(model, handle, status, device, stat)
+  end subroutine
+
+  ! The same for a flatnet, ONNX or Encog model.
+  subroutine load(model, path, device, stat)
+    class(flatnet_model), intent(inout) :: model
+    character(*), intent(in) :: path
+    character(*), intent(in), optional :: device
+    integer, intent(out), optional :: stat
+    type(c_ptr) :: handle
+    integer(c_int) :: status
+    status = c_load(trim(path)//c_null_char, handle)
+    call adopt(model, handle, status, device, stat)
+  end subroutine
+
+  ! The same from a file's content, as one rank may have read and sent it.
+  subroutine load_bytes(model, bytes, device, stat)
+    class(flatnet_model), intent(inout) :: model
+    character(*), intent(in) :: bytes
+    character(*), intent(in), optional :: device
+    integer, intent(out), optional :: stat
+    type(c_ptr) :: handle
+    integer(c_int) :: status
+    status = c_load_bytes(bytes, len(bytes, c_size_t), handle)
+    call adopt(model, handle, status, device, stat)
+  end subroutine
+
+  subroutine save_model(model, path, stat)
+    class(flatnet_model), intent(in) :: model
+    character(*), intent(in) :: path
+    integer, intent(out), optional :: stat
+    call check(c_save(model%handle, trim(path)//c_null_char), stat)
+  end subroutine
+
+  subroutine free_model(model)
+    class(flatnet_model), intent(inout) :: model
+    call c_free(model%handle)
+    model%handle = c_null_ptr
+    model%input_count = 0
+    model%output_count = 0
+  end subroutine
+
+  pure integer function count_inputs(model)
+    class(flatnet_model), intent(in) :: model
+    count_inputs = model%input_count
+  end function
+
+  pure integer function count_outputs(model)
+    class(flatnet_model), intent(in) :: model
+    count_outputs = model%output_count
+  end function
+
+  ! The index counts from 1.
+  function input_name(model, index, stat) result(name)
+    class(flatnet_model), intent(in) :: model
+    integer, intent(in) :: index
+    integer, intent(out), optional :: stat
+    character(:), allocatable :: name
+    type(c_ptr) :: text
+    call check(c_input_name(model%handle, int(index - 1, c_size_t), text), stat)
+    call copy_text(text, name)
+  end function
+
+  ! The index counts from 1.
+  function output_name(model, index, stat) result(name)
+    class(flatnet_model), intent(in) :: model
+    integer, intent(in) :: index
+    integer, intent(out), optional :: stat
+    character(:), allocatable :: name
+    type(c_ptr) :: text
+    call check(c_output_name(model%handle, int(index - 1, c_size_t), text), stat)
+    call copy_text(text, name)
+  end function
+
+  ! One row on the calling thread. jacobian(i, j) is the derivative of y(i) by x(j).
+  recursive subroutine row_f32(model, x, y, jacobian, stat)
+    class(flatnet_model), intent(in) :: model
+    real(c_float), intent(in), target :: x(:)
+    real(c_float), intent(out), target :: y(:)
+    real(c_float), intent(out), optional, target :: jacobian(:, :)
+    integer, intent(out), optional :: stat
+    type(array), target :: slopes
+    if (present(jacobian)) then
+      slopes = view(jacobian, .true.)
+      slopes%shape = [1_c_size_t, slopes%shape(1:2)]
+      slopes%strides = [0_c_intptr_t, slopes%strides(1:2)]
+      call check(c_row_arrays(model%handle, view(x), view(y), c_loc(slopes)), stat)
+    else if (size(x) == model%input_count .and. size(y) == model%output_count .and. is_contiguous(x) .and. is_contiguous(y) &
+             .and. size(x) > 0) then
+      ! A row takes so little time that describing its arrays would show.
+      call check(c_row_f32(model%handle, c_loc(x(1)), c_loc(y(1)), c_null_ptr), stat)
+    else
+      call check(c_row_arrays(model%handle, view(x), view(y), c_null_ptr), stat)
+    end if
+  end subroutine
+
+  ! One row on the calling thread. jacobian(i, j) is the derivative of y(i) by x(j).
+  recursive subroutine row_f64(model, x, y, jacobian, stat)
+    class(flatnet_model), intent(in) :: model
+    real(c_double), intent(in), target :: x(:)
+    real(c_double), intent(out), target :: y(:)
+    real(c_double), intent(out), optional, target :: jacobian(:, :)
+    integer, intent(out), optional :: stat
+    type(array), target :: slopes
+    if (present(jacobian)) then
+      slopes = view(jacobian, .true.)
+      slopes%shape = [1_c_size_t, slopes%shape(1:2)]
+      slopes%strides = [0_c_intptr_t, slopes%strides(1:2)]
+      call check(c_row_arrays(model%handle, view(x), view(y), c_loc(slopes)), stat)
+    else if (size(x) == model%input_count .and. size(y) == model%output_count .and. is_contiguous(x) .and. is_contiguous(y) &
+             .and. size(x) > 0) then
+      ! A row takes so little time that describing its arrays would show.
+      call check(c_row_f64(model%handle, c_loc(x(1)), c_loc(y(1)), c_null_ptr), stat)
+    else
+      call check(c_row_arrays(model%handle, view(x), view(y), c_null_ptr), stat)
+    end if
+  end subroutine
+
+  ! The Jacobians are jacobian(outputs, inputs, rows), or with rows_first jacobian(rows, outputs, inputs).
+  recursive subroutine batch_f32(model, x, y, jacobian, rows_first, stat)
+    class(flatnet_model), intent(in) :: model
+    real(c_float), intent(in), target :: x(:, :)
+    real(c_float), intent(out), target :: y(:, :)
+    real(c_float), intent(out), optional, target :: jacobian(:, :, :)
+    logical, intent(in), optional :: rows_first
+    integer, intent(out), optional :: stat
+    type(array), target :: slopes
+    if (present(jacobian)) slopes = view(jacobian, rows_first)
+    call check(c_predict_arrays(model%handle, view(x, rows_first), view(y, rows_first), &
+                                merge(c_loc(slopes), c_null_ptr, present(jacobian))), stat)
+  end subroutine
+
+  ! The Jacobians are jacobian(outputs, inputs, rows), or with rows_first jacobian(rows, outputs, inputs).
+  recursive subroutine batch_f64(model, x, y, jacobian, rows_first, stat)
+    class(flatnet_model), intent(in) :: model
+    real(c_double), intent(in), target :: x(:, :)
+    real(c_double), intent(out), target :: y(:, :)
+    real(c_double), intent(out), optional, target :: jacobian(:, :, :)
+    logical, intent(in), optional :: rows_first
+    integer, intent(out), optional :: stat
+    type(array), target :: slopes
+    if (present(jacobian)) slopes = view(jacobian, rows_first)
+    call check(c_predict_arrays(model%handle, view(x, rows_first), view(y, rows_first), &
+                                merge(c_loc(slopes), c_null_ptr, present(jacobian))), stat)
+  end subroutine
+
+  ! Trains a copy of the model. The names and the defaults are those of flatnet_train_options in C.
+  subroutine start(trainer, model, optimizer, loss, rate, batch, seed, stat)
+    class(flatnet_trainer), intent(inout) :: trainer
+    type(flatnet_model), intent(in) :: model
+    character(*), intent(in), optional :: optimizer, loss
+    real(c_double), intent(in), optional :: rate
+    integer, intent(in), optional :: batch, seed
+    integer, intent(out), optional :: stat
+    character(kind=c_char), allocatable, target :: optimizer_name(:), loss_name(:)
+    type(train_options) :: options
+    type(c_ptr) :: handle
+    options = train_options(c_null_ptr, c_null_ptr, 0, 0, 0)
+    if (present(optimizer)) then
+      allocate (optimizer_name, source=transfer(trim(optimizer)//c_null_char, [c_null_char]))
+      options%optimizer = c_loc(optimizer_name)
+    end if
+    if (present(loss)) then
+      allocate (loss_name, source=transfer(trim(loss)//c_null_char, [c_null_char]))
+      options%loss = c_loc(loss_name)
+    end if
+    if (present(rate)) options%rate = rate
+    options%batch = given(batch, 0)
+    options%seed = given(seed, 0)
+    call check(c_trainer_new(model%handle, options, handle), stat)
+    if (.not. c_associated(handle)) return
+    call trainer%free()
+    trainer%handle = handle
+  end subroutine
+
+  ! More epochs, by default one. `loss` gets the last one's mean.
+  recursive subroutine fit_f32(trainer, x, targets, epochs, loss, rows_first, stat)
+    class(flatnet_trainer), intent(in) :: trainer
+    real(c_float), intent(in), target :: x(:, :), targets(:, :)
+    integer, intent(in), optional :: epochs
+    real(c_float), intent(out), optional :: loss
+    logical, intent(in), optional :: rows_first
+    integer, intent(out), optional :: stat
+    integer(c_size_t) :: count
+    real(c_double) :: mean
+    count = given(epochs, 1)
+    mean = 0
+    call check(c_fit(trainer%handle, view(x, rows_first), view(targets, rows_first), count, mean), stat)
+    if (present(loss)) loss = real(mean, c_float)
+  end subroutine
+
+  ! More epochs, by default one. `loss` gets the last one's mean.
+  recursive subroutine fit_f64(trainer, x, targets, epochs, loss, rows_first, stat)
+    class(flatnet_trainer), intent(in) :: trainer
+    real(c_double), intent(in), target :: x(:, :), targets(:, :)
+    integer, intent(in), optional :: epochs
+    real(c_double), intent(out), optional :: loss
+    logical, intent(in), optional :: rows_first
+    integer, intent(out), optional :: stat
+    integer(c_size_t) :: count
+    real(c_double) :: mean
+    count = given(epochs, 1)
+    mean = 0
+    call check(c_fit(trainer%handle, view(x, rows_first), view(targets, rows_first), count, mean), stat)
+    if (present(loss)) loss = real(mean, c_double)
+  end subroutine
+
+  recursive subroutine forward_f32(trainer, x, y, rows_first, stat)
+    class(flatnet_trainer), intent(in) :: trainer
+    real(c_float), intent(in), target :: x(:, :)
+    real(c_float), intent(out), target :: y(:, :)
+    logical, intent(in), optional :: rows_first
+    integer, intent(out), optional :: stat
+    call check(c_forward(trainer%handle, view(x, rows_first), view(y, rows_first)), stat)
+  end subroutine
+
+  recursive subroutine forward_f64(trainer, x, y, rows_first, stat)
+    class(flatnet_trainer), intent(in) :: trainer
+    real(c_double), intent(in), target :: x(:, :)
+    real(c_double), intent(out), target :: y(:, :)
+    logical, intent(in), optional :: rows_first
+    integer, intent(out), optional :: stat
+    call check(c_forward(trainer%handle, view(x, rows_first), view(y, rows_first)), stat)
+  end subroutine
+
+  ! Adds to the gradient, from your loss's derivative by each output. dx gets its derivative by each input.
+  recursive subroutine backward_f32(trainer, x, dy, dx, rows_first, stat)
+    class(flatnet_trainer), intent(in) :: trainer
+    real(c_float), intent(in), target :: x(:, :), dy(:, :)
+    real(c_float), intent(out), optional, target :: dx(:, :)
+    logical, intent(in), optional :: rows_first
+    integer, intent(out), optional :: stat
+    type(array), target :: deltas
+    if (present(dx)) deltas = view(dx, rows_first)
+    call check(c_backward(trainer%handle, view(x, rows_first), view(dy, rows_first), &
+                          merge(c_loc(deltas), c_null_ptr, present(dx))), stat)
+  end subroutine
+
+  ! Adds to the gradient, from your loss's derivative by each output. dx gets its derivative by each input.
+  recursive subroutine backward_f64(trainer, x, dy, dx, rows_first, stat)
+    class(flatnet_trainer), intent(in) :: trainer
+    real(c_double), intent(in), target :: x(:, :), dy(:, :)
+    real(c_double), intent(out), optional, target :: dx(:, :)
+    logical, intent(in), optional :: rows_first
+    integer, intent(out), optional :: stat
+    type(array), target :: deltas
+    if (present(dx)) deltas = view(dx, rows_first)
+    call check(c_backward(trainer%handle, view(x, rows_first), view(dy, rows_first), &
+                          merge(c_loc(deltas), c_null_ptr, present(dx))), stat)
+  end subroutine
+
+  ! Updates the weights from that gradient, and clears it.
+  subroutine step(trainer, stat)
+    class(flatnet_trainer), intent(in) :: trainer
+    integer, intent(out), optional :: stat
+    call check(c_step(trainer%handle), stat)
+  end subroutine
+
+  ! Gives `model` the weights as they are now. No other thread may be using it.
+  subroutine get_model(trainer, model, stat)
+    class(flatnet_trainer), intent(in) :: trainer
+    type(flatnet_model), intent(inout) :: model
+    integer, intent(out), optional :: stat
+    type(c_ptr) :: handle
+    integer(c_int) :: status
+    status = c_trainer_model(trainer%handle, handle)
+    call adopt(model, handle, status, stat=stat)
+  end subroutine
+
+  subroutine free_trainer(trainer)
+    class(flatnet_trainer), intent(inout) :: trainer
+    call c_trainer_free(trainer%handle)
+    trainer%handle = c_null_ptr
+  end subroutine
+
+  pure integer function given(number, default)
+    integer, intent(in), optional :: number
+    integer, intent(in) :: default
+    given = default
+    if (present(number)) given = number
+  end function
+
+  recursive subroutine check(status, stat)
+    integer(c_int), intent(in) :: status
+    integer, intent(out), optional :: stat
+    if (present(stat)) then
+      stat = status
+    else if (status /= flatnet_ok) then
+      call stop_with_message()
+    end if
+  end subroutine
+
+  recursive subroutine stop_with_message()
+    character(:), allocatable :: message
+    call copy_text(c_last_error(), message)
+    write (error_unit, "(a)") message
+    flush (error_unit)
+    error stop 1
+  end subroutine
+
+  recursive subroutine copy_text(address, text)
+    type(c_ptr), intent(in) :: address
+    character(:), allocatable, intent(out) :: text
+    character(kind=c_char), pointer :: letters(:)
+    text = ""
+    if (.not. c_associated(address)) return
+    call c_f_pointer(address, letters, [c_strlen(address)])
+    text = transfer(letters, repeat(" ", size(letters)))
+  end subroutine
+
+  ! After a failure the model keeps what it had.
+  subroutine adopt(model, handle, status, device, stat)
+    class(flatnet_model), intent(inout) :: model
+    type(c_ptr), value :: handle
+    integer(c_int), value :: status
+    character(*), intent(in), optional :: device
+    integer, intent(out), optional :: stat
+    type(c_ptr) :: moved
+    integer(c_size_t) :: inputs, outputs
+    if (status == flatnet_ok .and. present(device)) then
+      status = c_on_device(handle, trim(device)//c_null_char, moved)
+      call c_free(handle)
+      handle = moved
+    end if
+    if (status == flatnet_ok) status = c_sizes(handle, inputs, outputs)
+    call check(status, stat)
+    if (status /= flatnet_ok) return
+    call model%free()
+    model%handle = handle
+    model%input_count = int(inputs)
+    model%output_count = int(outputs)
+  end subroutine
+
+  ! `cells` has the address of the first element, and then of its neighbour along each axis.
+  recursive type(array) function described(bits, sizes, cells, rows_first)
+    integer, intent(in) :: bits
+    integer(c_size_t), intent(in) :: sizes(:)
+    type(c_ptr), intent(in) :: cells(0:)
+    logical, intent(in), optional :: rows_first
+    integer :: axis, place, shift
+    shift = 1
+    if (present(rows_first)) shift = merge(0, 1, rows_first)
+    described = array(cells(0), bits, 0, 0)
+    do axis = 1, size(sizes)
+      place = merge(1, axis + shift, axis + shift > size(sizes))
+      described%shape(place) = sizes(axis)
+      described%strides(place) = transfer(cells(axis), 0_c_intptr_t) - transfer(cells(0), 0_c_intptr_t)
+    end do
+  end function
+
+  recursive type(array) function view_row_f32(x) result(row)
+    real(c_float), intent(in), target :: x(:)
+    type(c_ptr) :: cells(3)
+    cells = c_null_ptr
+    if (size(x) > 0) cells = [c_loc(x(1)), c_loc(x(min(2, size(x)))), c_loc(x(1))]
+    row = described(storage_size(x), [size(x, kind=c_size_t), 1_c_size_t], cells)
+  end function
+
+  recursive type(array) function view_row_f64(x) result(row)
+    real(c_double), intent(in), target :: x(:)
+    type(c_ptr) :: cells(3)
+    cells = c_null_ptr
+    if (size(x) > 0) cells = [c_loc(x(1)), c_loc(x(min(2, size(x)))), c_loc(x(1))]
+    row = described(storage_size(x), [size(x, kind=c_size_t), 1_c_size_t], cells)
+  end function
+
+  recursive type(array) function view_batch_f32(x, rows_first) result(batch)
+    real(c_float), intent(in), target :: x(:, :)
+    logical, intent(in), optional :: rows_first
+    integer(c_size_t) :: sizes(2), next(2)
+    type(c_ptr) :: cells(3)
+    sizes = shape(x, c_size_t)
+    next = min(2_c_size_t, sizes)
+    cells = c_null_ptr
+    if (all(sizes > 0)) cells = [c_loc(x(1, 1)), c_loc(x(next(1), 1)), c_loc(x(1, next(2)))]
+    batch = described(storage_size(x), sizes, cells, rows_first)
+  end function
+
+  recursive type(array) function view_batch_f64(x, rows_first) result(batch)
+    real(c_double), intent(in), target :: x(:, :)
+    logical, intent(in), optional :: rows_first
+    integer(c_size_t) :: sizes(2), next(2)
+    type(c_ptr) :: cells(3)
+    sizes = shape(x, c_size_t)
+    next = min(2_c_size_t, sizes)
+    cells = c_null_ptr
+    if (all(sizes > 0)) cells = [c_loc(x(1, 1)), c_loc(x(next(1), 1)), c_loc(x(1, next(2)))]
+    batch = described(storage_size(x), sizes, cells, rows_first)
+  end function
+
+  recursive type(array) function view_jacobians_f32(x, rows_first) result(batch)
+    real(c_float), intent(in), target :: x(:, :, :)
+    logical, intent(in), optional :: rows_first
+    integer(c_size_t) :: sizes(3), next(3)
+    type(c_ptr) :: cells(4)
+    sizes = shape(x, c_size_t)
+    next = min(2_c_size_t, sizes)
+    cells = c_null_ptr
+    if (all(sizes > 0)) cells = [c_loc(x(1, 1, 1)), c_loc(x(next(1), 1, 1)), c_loc(x(1, next(2), 1)), c_loc(x(1, 1, next(3)))]
+    batch = described(storage_size(x), sizes, cells, rows_first)
+  end function
+
+  recursive type(array) function view_jacobians_f64(x, rows_first) result(batch)
+    real(c_double), intent(in), target :: x(:, :, :)
+    logical, intent(in), optional :: rows_first
+    integer(c_size_t) :: sizes(3), next(3)
+    type(c_ptr) :: cells(4)
+    sizes = shape(x, c_size_t)
+    next = min(2_c_size_t, sizes)
+    cells = c_null_ptr
+    if (all(sizes > 0)) cells = [c_loc(x(1, 1, 1)), c_loc(x(next(1), 1, 1)), c_loc(x(1, next(2), 1)), c_loc(x(1, 1, next(3)))]
+    batch = described(storage_size(x), sizes, cells, rows_first)
+  end function
+
+end module flatnet

@@ -1,0 +1,323 @@
+#include <cstring>
+#include <numeric>
+#include <thread>
+
+#include "core/basics.hpp"
+#include "flatnet/flatnet.h"
+#include "support/networks.hpp"
+
+using namespace support;
+
+namespace {
+
+using CModel = std::shared_ptr<flatnet_model>;
+
+CModel c_model(const Network& network, const char* device = "auto") {
+  const Folder folder;
+  save(network, folder / "model.flatnet");
+  const std::string bytes = folder.read("model.flatnet");
+  flatnet_model* loaded = nullptr;
+  flatnet_model* moved = nullptr;
+  REQUIRE(flatnet_load_bytes(bytes.data(), bytes.size(), &loaded) == FLATNET_OK);
+  REQUIRE(flatnet_on_device(loaded, device, &moved) == FLATNET_OK);
+  flatnet_free(loaded);
+  return {moved, flatnet_free};
+}
+
+void check_status(int status, int expected, const std::string& cause) {
+  const std::string message = flatnet_last_error();
+  INFO(message);
+  CHECK(status == expected);
+  CHECK(message.find(cause) != std::string::npos);
+}
+
+/// An array of a random type, order of axes, directions, padding and alignment, in memory that is otherwise
+/// marked.
+class OddArray {
+ public:
+  OddArray(Random& random, std::array<std::size_t, 3> shape, const Values& content = {}) : shape_(shape) {
+    array_.type = random.chance(0.5) ? FLATNET_F32 : FLATNET_F64;
+    const auto cell = static_cast<std::size_t>(array_.type / 8);
+    const bool is_packed = random.chance(0.15);
+    std::size_t stride = random.chance(0.7) ? cell : is_packed ? cell + 3 : 2 * cell;
+    std::size_t first = is_packed ? 1 : 0;
+    for (const std::size_t axis :
+         random.pick<std::array<std::size_t, 3>>({{2, 1, 0}, {0, 1, 2}, {1, 2, 0}})) {
+      const bool backwards = random.chance(0.1);
+      array_.shape[axis] = shape[axis];
+      array_.strides[axis] = (backwards ? -1 : 1) * static_cast<std::ptrdiff_t>(stride);
+      if (backwards) first += (shape[axis] - 1) * stride;
+      stride *= shape[axis] + (random.chance(0.2) ? 1 : 0);
+    }
+    bytes_.assign(stride + 1, mark);
+    array_.data = bytes_.data() + first;
+    each_cell([&]<class T>(std::size_t index, char* place, T) {
+      const auto value = static_cast<T>(content.empty() ? support::nan : content[index]);
+      std::memcpy(place, &value, sizeof(T));
+    });
+  }
+
+  [[nodiscard]] const flatnet_array* get() const { return &array_; }
+
+  /// It checks that nothing between the cells was written.
+  Values take() {
+    Values all;
+    each_cell([&]<class T>(std::size_t, char* place, T value) {
+      std::memcpy(&value, place, sizeof(T));
+      std::memset(place, mark, sizeof(T));
+      all.push_back(value);
+    });
+    CHECK(bytes_ == std::vector<char>(bytes_.size(), mark));
+    return all;
+  }
+
+ private:
+  static constexpr char mark = 0x55;
+
+  template <class Visit>
+  void each_cell(const Visit& visit) {
+    with_real(array_.type == FLATNET_F32 ? DType::f32 : DType::f64, [&](auto type) {
+      for (std::size_t index = 0; index < shape_[0] * shape_[1] * shape_[2]; ++index) {
+        const std::array at{index / shape_[2] / shape_[1], index / shape_[2] % shape_[1], index % shape_[2]};
+        char* place = static_cast<char*>(array_.data);
+        for (const std::size_t axis : {0, 1, 2})
+          place += static_cast<std::ptrdiff_t>(at[axis]) * array_.strides[axis];
+        visit(index, place, type);
+      }
+    });
+  }
+
+  std::array<std::size_t, 3> shape_;
+  flatnet_array array_{};
+  std::vector<char> bytes_;
+};
+
+void check_layouts(const char* device, unsigned turns) {
+  const ChosenThreads threads(3);
+  Random random(7);
+  for (const auto& [inputs, outputs, type] :
+       {std::tuple{5UL, 3UL, DType::f32}, {1, 4, DType::f64}, {150, 1, DType::f32}}) {
+    const Problem problem = make_problem(perceptron({inputs, 6, outputs}, "tanh"), Loss::mean_squared, type,
+                                         inputs == 150 ? 900 : 9000, random);
+    const Values all_outputs = oracle::outputs(problem.network.flat(), problem.inputs);
+    const Values all_slopes = oracle::jacobian(problem.network.flat(), problem.inputs);
+    const CModel model = c_model(problem.network, device);
+    for (unsigned turn = 0; turn < turns; ++turn) {
+      CAPTURE(turn);
+      const std::size_t rows = turn % 8 == 0 ? problem.rows() : random.pick<std::size_t>({1, 1, 2, 7, 130});
+      const auto first = [&](const Values& all) {
+        return Values(all.data(), all.data() + all.size() / problem.rows() * rows);
+      };
+      OddArray x(random, {rows, inputs, 1}, problem.inputs);
+      OddArray y(random, {rows, outputs, 1});
+      OddArray slopes(random, {rows, outputs, inputs});
+      const bool with_slopes = random.chance(0.5);
+      const auto call = rows == 1 && random.chance(0.7) ? flatnet_row_arrays : flatnet_predict_arrays;
+      REQUIRE(call(model.get(), x.get(), y.get(), with_slopes ? slopes.get() : nullptr) == FLATNET_OK);
+      // Every value is measured against the largest of all the rows.
+      const auto check = [&](const Values& got, const Values& all) {
+        const auto [lowest, highest] = std::ranges::minmax(all);
+        check_each(got, first(all), 0, tolerance(DType::f32) * std::max(-lowest, highest));
+      };
+      check(y.take(), all_outputs);
+      if (with_slopes) check(slopes.take(), all_slopes);
+      check_equal(x.take(), first(problem.inputs));
+    }
+  }
+}
+
+}  // namespace
+
+TEST_CASE("C takes arrays of any layout on the host") { check_layouts("host", 48); }
+
+TEST_CASE("C takes arrays of any layout on OpenCL") { check_layouts("opencl", 6); }
+
+TEST_CASE("C gives the bits of C++, also where the results replace the inputs") {
+  Random random(3);
+  const Problem problem =
+      make_problem(perceptron({4, 20, 6}, "gelu"), Loss::mean_squared, DType::f32, 20000, random);
+  const CModel model = c_model(problem.network);
+  const Values expected = run(Evaluator(problem.network), problem.inputs);
+  Values wide = problem.inputs;
+  wide.resize(expected.size());
+  REQUIRE(flatnet_predict_f64(model.get(), wide.data(), problem.rows(), wide.data()) == FLATNET_OK);
+  check_equal(wide, expected);
+  const std::vector<float> x(problem.inputs.begin(), problem.inputs.end());
+  std::vector<float> y(expected.size());
+  std::vector<float> slopes(4 * y.size());
+  REQUIRE(flatnet_jacobian_f32(model.get(), x.data(), problem.rows(), y.data(), slopes.data()) == FLATNET_OK);
+  CHECK(slopes == Evaluator(problem.network).jacobian(problem.dataset().inputs).to_vector<float>());
+  CHECK(flatnet_predict_f32(model.get(), nullptr, 0, nullptr) == FLATNET_OK);
+}
+
+TEST_CASE("C reports null pointers, wrong sizes and missing files") {
+  const CModel owned = c_model(perceptron({2, 3}).build());
+  flatnet_model* model = owned.get();
+  check_status(flatnet_load("/no/such.onnx", &model), FLATNET_FAILED,
+               "flatnet_load: cannot read /no/such.onnx");
+  CHECK(model == nullptr);
+  check_status(flatnet_load_bytes("words", 5, &model), FLATNET_FAILED, "in memory");
+  check_status(flatnet_load_bytes("words", -1, &model), FLATNET_FAILED, "4 GiB");
+  check_status(flatnet_on_device(owned.get(), "abacus", &model), FLATNET_FAILED, "abacus");
+  model = owned.get();
+
+  std::array<float, 12> room{};
+  float* const y = room.data();
+  const flatnet_array two = flatnet_rows_f32(y, 1, 2);
+  const flatnet_array three = flatnet_rows_f32(y + 2, 1, 3);
+  flatnet_trainer* trainer = nullptr;
+  REQUIRE(flatnet_trainer_new(model, nullptr, &trainer) == FLATNET_OK);
+  const std::shared_ptr<flatnet_trainer> kept(trainer, flatnet_trainer_free);
+  flatnet_model* other = nullptr;
+  flatnet_trainer* second = nullptr;
+  const char* name = nullptr;
+  const auto null = [](int status) { check_status(status, FLATNET_BAD_ARGUMENT, "null pointer"); };
+  null(flatnet_create(2, nullptr, FLATNET_F32, 1, &other));
+  null(flatnet_load(nullptr, &other));
+  null(flatnet_load("net.onnx", nullptr));
+  null(flatnet_load_bytes(nullptr, 9, &other));
+  null(flatnet_on_device(model, nullptr, &other));
+  null(flatnet_save(nullptr, "net.onnx"));
+  null(flatnet_save(model, nullptr));
+  null(flatnet_sizes(nullptr, nullptr, nullptr));
+  null(flatnet_precision(model, nullptr));
+  null(flatnet_input_name(nullptr, 0, &name));
+  null(flatnet_output_name(model, 0, nullptr));
+  null(flatnet_predict_f32(nullptr, y, 1, y));
+  null(flatnet_predict_f32(model, nullptr, 1, y));
+  null(flatnet_predict_f32(model, y, 1, nullptr));
+  null(flatnet_jacobian_f32(model, y, 1, y, nullptr));
+  null(flatnet_row_f64(nullptr, nullptr, nullptr, nullptr));
+  null(flatnet_row_f32(model, y, nullptr, nullptr));
+  null(flatnet_predict_arrays(model, &two, nullptr, nullptr));
+  null(flatnet_row_arrays(model, nullptr, &three, nullptr));
+  null(flatnet_trainer_new(nullptr, nullptr, &second));
+  null(flatnet_trainer_model(nullptr, &other));
+  null(flatnet_fit(trainer, &two, nullptr, 1, nullptr));
+  null(flatnet_forward(nullptr, &two, &three));
+  null(flatnet_backward(trainer, &two, nullptr, nullptr));
+  null(flatnet_step(nullptr));
+  flatnet_free(nullptr);
+  flatnet_trainer_free(nullptr);
+
+  const auto wrong = [](int status, const std::string& cause) {
+    check_status(status, FLATNET_BAD_ARGUMENT, cause);
+  };
+  wrong(flatnet_predict_arrays(model, &three, &three, nullptr),
+        "the inputs are 1 rows of 3, but 1 rows of 2 are needed");
+  wrong(flatnet_row_arrays(model, &two, &three, &three), "1 rows of 3x2");
+  wrong(flatnet_predict_f32(model, y, -1, y), "past any memory");
+  wrong(flatnet_jacobian_f32(model, y, 1, y, y), "overlap");
+  wrong(flatnet_input_name(model, 2, &name), "only 2 inputs");
+  wrong(flatnet_fit(trainer, &two, &two, 1, nullptr), "the targets are");
+  wrong(flatnet_fit(trainer, &two, &three, -1, nullptr), "`epochs` is -1");
+  flatnet_array odd = three;
+  odd.strides[1] = 0;
+  wrong(flatnet_predict_arrays(model, &two, &odd, nullptr), "overlap each other");
+  odd.type = 0;
+  wrong(flatnet_predict_arrays(model, &two, &odd, nullptr), "FLATNET_F32");
+  flatnet_train_options options{};
+  options.optimizer = "luck";
+  wrong(flatnet_trainer_new(model, &options, &second), "luck");
+  options.optimizer = "sgd";
+  options.rate = -1;
+  wrong(flatnet_trainer_new(model, &options, &second), "rate");
+  options.rate = 1e30;
+  REQUIRE(flatnet_trainer_new(model, &options, &second) == FLATNET_OK);
+  room.fill(5);
+  check_status(flatnet_fit(second, &two, &three, 9, nullptr), FLATNET_DIVERGED, "flatnet_fit");
+  flatnet_trainer_free(second);
+}
+
+TEST_CASE("C names a model's values") {
+  Network network = Network::input(4).dense(2, "softmax").build({DType::f64});
+  using enum Reading::Kind;
+  network.set_labels({.inputs = {"age", "age", "town", "town"},
+                      .classes = {"cat", "dog"},
+                      .categories = {"", "", "Ely", "York"},
+                      .readings = {{number}, {gap}, {category}, {category}}});
+  const CModel model = c_model(network);
+  std::size_t inputs = 0;
+  int type = 0;
+  REQUIRE(flatnet_sizes(model.get(), &inputs, nullptr) == FLATNET_OK);
+  REQUIRE(flatnet_precision(model.get(), &type) == FLATNET_OK);
+  CHECK(type == FLATNET_F64);
+  std::vector<const char*> names(inputs + 1);
+  for (std::size_t i = 0; i < inputs; ++i) flatnet_input_name(model.get(), i, &names[i]);
+  flatnet_output_name(model.get(), 1, &names.back());
+  CHECK(std::vector<std::string>(names.begin(), names.end()) ==
+        std::vector<std::string>{"age", "age:gap", "town=Ely", "town=York", "p_dog"});
+}
+
+TEST_CASE("C trains as the oracle does, with its own loss or with the caller's") {
+  Random random(5);
+  const Problem problem =
+      make_problem(perceptron({3, 8, 2}, "tanh"), Loss::mean_squared, DType::f64, 20, random);
+  const Values expected = oracle_steps(problem, Sgd{.rate = 0.05}, 3);
+  const flatnet_array x = flatnet_rows_f64(problem.inputs.data(), 20, 3);
+  for (const bool own_loss : {false, true}) {
+    flatnet_train_options options{};
+    options.optimizer = "sgd";
+    options.rate = 0.05;
+    flatnet_trainer* trainer = nullptr;
+    REQUIRE(flatnet_trainer_new(c_model(problem.network).get(), &options, &trainer) == FLATNET_OK);
+    for (int step = 0; step < 3; ++step) {
+      Values y = problem.targets;
+      Values dx(60);
+      const flatnet_array outputs = flatnet_rows_f64(y.data(), 20, 2);
+      const flatnet_array slopes = flatnet_rows_f64(dx.data(), 20, 3);
+      if (!own_loss) {
+        REQUIRE(flatnet_fit(trainer, &x, &outputs, 1, nullptr) == FLATNET_OK);
+        continue;
+      }
+      REQUIRE(flatnet_forward(trainer, &x, &outputs) == FLATNET_OK);
+      for (std::size_t i = 0; i < y.size(); ++i) y[i] = 2 * (y[i] - problem.targets[i]) / 40;
+      REQUIRE(flatnet_backward(trainer, &x, &outputs, &slopes) == FLATNET_OK);
+      if (step == 0)
+        check_close(dx, oracle::pull_back(problem.network.flat(), problem.inputs, y).inputs,
+                    tolerance(DType::f64));
+      REQUIRE(flatnet_step(trainer) == FLATNET_OK);
+    }
+    flatnet_model* trained = nullptr;
+    const Folder folder;
+    REQUIRE(flatnet_trainer_model(trainer, &trained) == FLATNET_OK);
+    flatnet_trainer_free(trainer);
+    REQUIRE(flatnet_save(trained, (folder / "trained.flatnet").c_str()) == FLATNET_OK);
+    flatnet_free(trained);
+    check_close(load(folder / "trained.flatnet").flat().weights, expected, tolerance(DType::f64));
+  }
+}
+
+TEST_CASE("many threads share C's handles, and each keeps its own message") {
+  const Problem problem = tangled(3, 4, DType::f32, 50);
+  const Values expected = oracle::outputs(problem.network.flat(), problem.inputs);
+  const CModel model = c_model(problem.network, "host");
+  flatnet_trainer* trainer = nullptr;
+  REQUIRE(flatnet_trainer_new(model.get(), nullptr, &trainer) == FLATNET_OK);
+  const flatnet_array x = flatnet_rows_f64(problem.inputs.data(), 50, 3);
+  const flatnet_array targets = flatnet_rows_f64(problem.targets.data(), 50, 4);
+  // The second wave of threads inherits the workspaces of the first.
+  for (int wave = 0; wave < 2; ++wave) {
+    std::vector<Values> results(9, Values(expected.size()));
+    std::vector<std::string> messages(results.size());
+    std::vector<std::jthread> threads;
+    threads.reserve(results.size());
+    for (std::size_t t = 0; t < results.size(); ++t) {
+      threads.emplace_back([&, t] {
+        flatnet_model* missing = nullptr;
+        flatnet_load(fmt::format("/missing/{}", t).c_str(), &missing);
+        flatnet_fit(trainer, &x, &targets, 1, nullptr);
+        if (t % 3 == 0) flatnet_predict_f64(model.get(), problem.inputs.data(), 50, results[t].data());
+        for (std::size_t row = 0; t % 3 != 0 && row < 5000; ++row)
+          flatnet_row_f64(model.get(), &problem.inputs[row % 50 * 3], &results[t][row % 50 * 4], nullptr);
+        messages[t] = flatnet_last_error();
+      });
+    }
+    threads.clear();
+    for (std::size_t t = 0; t < results.size(); ++t) {
+      check_close(results[t], expected, tolerance(DType::f32));
+      CHECK(messages[t].find(fmt::format("/missing/{}", t)) != std::string::npos);
+    }
+  }
+  flatnet_trainer_free(trainer);
+}

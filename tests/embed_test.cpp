@@ -1,0 +1,212 @@
+#include <dlfcn.h>
+
+#include <cstdlib>
+
+#include "core/basics.hpp"
+#include "flatnet/opencl.hpp"
+#include "support/lookups.hpp"
+#include "support/networks.hpp"
+
+using namespace support;
+
+namespace {
+
+constexpr std::size_t embedded_rows = 16;
+
+/// Between them, every kind of layer and every function that a formula can call.
+std::vector<Problem> problems_to_embed() {
+  Random random(31);
+  NetworkBuilder image = Network::input({2, 7, 6});
+  image.scaling({{1, 2}, {0.5, 3}})
+      .convolution(4, {.size = {3, 2}, .stride = {2, 1}, .padding = Padding::same(), .dilation = {1, 2}},
+                   "relu", 2);
+  image.max_pool({.size = 2, .stride = 1, .padding = Padding::all(1)})
+      .name("pooled")
+      .softmax(Axis::height)
+      .multiply("pooled");
+  image.average_pool({.size = 3, .stride = 2, .padding = Padding::all(1), .ceil = true}, CountPadding::yes);
+  image.average_pool({.size = 2, .stride = 1, .padding = Padding::all(1)}).rotate().log_softmax(Axis::width);
+  image.rms_norm()
+      .name("x")
+      .reduce(Reduce::min, Axis::height)
+      .name("u")
+      .formula("x * (1 - x) * u")
+      .select({1, 0, 1}, Axis::width);
+  NetworkBuilder chain = Network::input(3);
+  for (const std::string& name : Activation::built_in_names()) chain.dense(5, name);
+  // With more outputs than inputs, a Jacobian goes forward.
+  NetworkBuilder widening = Network::input({1, 3, 3});
+  widening.convolution(4, {.size = 2, .padding = Padding::same()}, "silu")
+      .max_pool({2, 1})
+      .average_pool({.size = 2, .stride = 1, .padding = Padding::all(1)});
+  // Its rows are too long to share a call.
+  NetworkBuilder wide = perceptron({2, 4200, 1}, "tanh");
+  return {make_problem(widening, Loss::mean_squared, DType::f32, embedded_rows, random),
+          make_problem(wide, Loss::mean_squared, DType::f32, embedded_rows, random),
+          tangled(2, 5, DType::f32, embedded_rows),
+          make_problem(image, Loss::mean_squared, DType::f32, embedded_rows, random),
+          make_problem(chain, Loss::mean_squared, DType::f32, embedded_rows, random),
+          random_dense_problem(0, Loss::mean_squared, DType::f32, embedded_rows),
+          encodings_problem(DType::f32, embedded_rows),
+          random_dense_problem(2, Loss::cross_entropy, DType::f64, embedded_rows)};
+}
+
+std::string name_of(std::size_t index) { return std::string("net") + std::to_string(index); }
+
+/// It has the operations that no built-in has. Its answers are worked out by hand.
+Problem rare_problem(DType type) {
+  const Activation rare(
+      "sign(x) * sqrt(abs(x)) + max(floor(x), -1) + min(cos(x), 0.5) ^ 4 - log(1 + exp(x)) + (x <= 0 && x != "
+      "-1 || x == 2)");
+  Problem problem{Network::input(1).activation(rare).build({type}), {}, {-4, -1, 0.25, 2, 9}, {}};
+  problem.inputs.resize(embedded_rows, 3);
+  for (const double x : problem.inputs) {
+    problem.targets.push_back(std::copysign(std::sqrt(std::abs(x)), x) + std::max(std::floor(x), -1.0) +
+                              std::pow(std::min(std::cos(x), 0.5), 4) - std::log1p(std::exp(x)) +
+                              (x == -4 || x == 2 ? 1 : 0));
+  }
+  return problem;
+}
+
+/// A kernel that calls one of the four functions. It defines names that the embedded code must leave alone.
+std::string calling_kernel(std::size_t index, DType type, bool several, bool jacobian) {
+  return fmt::format(R"(
+kernel void call{0}_{2:d}{3:d}(global const {1}* weights, global const {1}* x, global {1}* y, global {1}* slopes) {{
+  enum {{ ROWS = {4}, IN = ROWS * NET{0}_INPUTS, OUT = ROWS * NET{0}_OUTPUTS, SLOPES = {3:d} ? OUT * NET{0}_INPUTS : 1 }};
+  {1} vec[IN], real[OUT], INLINE[SLOPES];
+  for (int i = 0; i < IN; ++i) vec[i] = x[get_global_id(0) * IN + i];
+  net{0}_{5}{6}(weights, vec, real{7});
+  for (int i = 0; i < OUT; ++i) y[get_global_id(0) * OUT + i] = real[i];
+  for (int i = 0; {3:d} && i < SLOPES; ++i) slopes[get_global_id(0) * SLOPES + i] = INLINE[i];
+}}
+)",
+                     index, type == DType::f32 ? "float" : "double", several, jacobian,
+                     several ? fmt::format("NET{}_ROWS", index) : "1", jacobian ? "jacobian" : "run",
+                     several ? "_rows" : "", jacobian ? ", INLINE" : "");
+}
+
+/// The last problem is the rare one.
+void check_in_kernels(bool several, bool jacobian) {
+  std::vector<Problem> problems = problems_to_embed();
+  const Device device = opencl_devices()[0];
+  if (!device.info().float64) problems.pop_back();
+  if (!jacobian) problems.push_back(rare_problem(DType::f32));
+  std::string source;
+  for (std::size_t i = 0; i < problems.size(); ++i)
+    source += to_opencl_c(problems[i].network, name_of(i)) +
+              calling_kernel(i, problems[i].network.precision(), several, jacobian);
+  const char* text = source.c_str();
+  const std::shared_ptr<_cl_program> program(
+      clCreateProgramWithSource(opencl::context_of(device), 1, &text, nullptr, nullptr), clReleaseProgram);
+  REQUIRE(clBuildProgram(program.get(), 0, nullptr, "-cl-std=CL1.2", nullptr, nullptr) == CL_SUCCESS);
+  for (std::size_t i = 0; i < problems.size(); ++i) {
+    CAPTURE(i);
+    const Network& network = problems[i].network;
+    FlatNetwork flat = network.flat();
+    const Tensor x = tensor(problems[i].inputs, {embedded_rows, network.inputs()}, flat.precision, device);
+    const Tensor y = Tensor::zeros({embedded_rows, network.outputs()}, flat.precision, device);
+    const Tensor slopes =
+        Tensor::zeros({embedded_rows, network.outputs() * network.inputs()}, flat.precision, device);
+    const std::shared_ptr<_cl_kernel> kernel(
+        clCreateKernel(program.get(), fmt::format("call{}_{:d}{:d}", i, several, jacobian).c_str(), nullptr),
+        clReleaseKernel);
+    for (int turn = 0; turn < 2; ++turn) {
+      const Tensor weights =
+          flat.weights.empty() ? x : tensor(flat.weights, {1, flat.weights.size()}, flat.precision, device);
+      cl_uint index = 0;
+      for (const Tensor& argument : {weights, x, y, slopes}) {
+        cl_mem buffer = opencl::buffer_of(argument);
+        clSetKernelArg(kernel.get(), index++, sizeof(cl_mem), static_cast<const void*>(&buffer));
+      }
+      const std::array<std::size_t, 2> sizes{several ? 1 : embedded_rows, 1};
+      REQUIRE(clEnqueueNDRangeKernel(opencl::queue_of(device), kernel.get(), 1, nullptr, sizes.data(),
+                                     &sizes[1], 0, nullptr, nullptr) == CL_SUCCESS);
+      check_close(values(y),
+                  flat.weights.empty() ? problems[i].targets : oracle::outputs(flat, problems[i].inputs),
+                  tolerance(flat.precision));
+      if (jacobian)
+        check_close(values(slopes), oracle::jacobian(flat, problems[i].inputs), tolerance(flat.precision));
+      for (double& weight : flat.weights) weight /= 2;
+    }
+  }
+}
+
+}  // namespace
+
+TEST_CASE("emitted OpenCL functions share a program and match the oracle, with weights that can change") {
+  check_in_kernels(false, false);
+}
+
+TEST_CASE("emitted OpenCL functions of several rows match the oracle") { check_in_kernels(true, false); }
+
+TEST_CASE("emitted OpenCL Jacobians match the oracle") {
+  check_in_kernels(false, true);
+  check_in_kernels(true, true);
+}
+
+TEST_CASE("what cannot be a function for a kernel is refused, or left out with a word") {
+  check_error([] { to_opencl_c(line_network(), "x); evil("); }, {"not a C identifier"});
+  check_error([] { to_opencl_c(Network::input(20000).dense(1).build(), "wide"); }, {"private memory"});
+  const std::string text = to_opencl_c(perceptron({2, 7000, 7, 7000, 1}, "tanh").build(), "deep");
+  CHECK(text.find("A Jacobian is left out") != std::string::npos);
+  CHECK(text.find("deep_jacobian") == std::string::npos);
+}
+
+TEST_CASE("emitted C compiles as C99 and as C++ without a warning, and matches the oracle") {
+  std::vector<Problem> problems = problems_to_embed();
+  problems.push_back(rare_problem(DType::f64));
+  const Folder folder;
+  std::string headers;
+  for (std::size_t i = 0; i < problems.size(); ++i) {
+    for (const char* extension : {".h", ".c"}) save(problems[i].network, folder / (name_of(i) + extension));
+    headers +=
+        fmt::format("#include \"net{0}.h\"\nvoid call{0}(const {1}* x, {1}* y) {{ net{0}_run(x, y); }}\n", i,
+                    problems[i].network.precision() == DType::f32 ? "float" : "double");
+  }
+  folder.write("all.c", headers);
+  REQUIRE(std::system(fmt::format("cd '{0}' && cc -std=c99 {1} -O1 -shared -fPIC *.c -o all.so -lm && c++ "
+                                  "{1} -x c++ -fsyntax-only all.c",
+                                  folder.path().string(),
+                                  "-Wall -Wextra -Wpedantic -Wshadow -Wdouble-promotion -Werror")
+                          .c_str()) == 0);
+  const std::shared_ptr<void> library(dlopen((folder / "all.so").c_str(), RTLD_NOW), dlclose);
+  for (std::size_t i = 0; i < problems.size(); ++i) {
+    CAPTURE(i);
+    const Network& network = problems[i].network;
+    const bool is_rare = network.flat().weights.empty();
+    const Values expected =
+        is_rare ? problems[i].targets : oracle::outputs(network.flat(), problems[i].inputs);
+    with_real(network.precision(), [&]<class T>(T) {
+      const std::vector<T> x(problems[i].inputs.begin(), problems[i].inputs.end());
+      const std::size_t width = network.outputs() * network.inputs();
+      std::vector<T> slopes(embedded_rows * width);
+      for (const std::string& name :
+           {fmt::format("call{}", i), name_of(i) + "_run", name_of(i) + "_jacobian"}) {
+        std::vector<T> y(expected.size());
+        void* const function = dlsym(library.get(), name.c_str());
+        for (std::size_t row = 0; row < embedded_rows; ++row) {
+          const T* const from = &x[row * network.inputs()];
+          T* const to = &y[row * network.outputs()];
+          name.ends_with("jacobian")
+              ? reinterpret_cast<void (*)(const T*, T*, T*)>(function)(from, to, &slopes[row * width])
+              : reinterpret_cast<void (*)(const T*, T*)>(function)(from, to);
+        }
+        check_close({y.begin(), y.end()}, expected, tolerance(network.precision()));
+      }
+      if (!is_rare)
+        check_close({slopes.begin(), slopes.end()}, oracle::jacobian(network.flat(), problems[i].inputs),
+                    tolerance(network.precision()));
+    });
+  }
+}
+
+TEST_CASE("a file's name becomes the function's, and raw weights go beside it") {
+  const Folder folder;
+  save(line_network(), folder / "2 lines*.cl");
+  CHECK(folder.read("2 lines*.cl").find("void net_2_lines__run(global const float* weights") !=
+        std::string::npos);
+  save(line_network(), folder / "line.h");
+  CHECK(folder.read("line.h").find("#include") == std::string::npos);
+  save(line_network(), folder / "line.weights");
+  CHECK(folder.read("line.weights") == std::string("\0\0\0\x40\0\0\x80\x3f", 8));
+}

@@ -1,0 +1,49 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_iris
+from sklearn.model_selection import GridSearchCV
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import flatnet
+from flatnet.sklearn import FlatnetClassifier, FlatnetRegressor
+
+
+@parametrize_with_checks([FlatnetClassifier(), FlatnetRegressor()])
+def test_the_estimator_checks_pass(estimator, check):
+    check(estimator)
+
+
+def test_a_frame_gives_the_model_of_train():
+    random = np.random.default_rng(1)
+    frame = pd.DataFrame({"town": random.choice(["York", "Ely"], 120), "area": random.normal(size=120)})
+    frame.loc[::9, "area"] = np.nan
+    price = 3 * frame.area.fillna(0) + (frame.town == "Ely")
+    regressor = FlatnetRegressor().fit(frame, price)
+    model = flatnet.train(frame.assign(price=price), "price", quiet=True)
+    np.testing.assert_array_equal(regressor.predict(frame), model.predict(frame)[:, 0])
+    assert regressor.score(frame, price) > 0.95
+
+
+def test_many_classes_keep_their_order():
+    labels = np.repeat(np.arange(12) * 7 - 20, 20)
+    rows = np.repeat(np.eye(12), 20, axis=0)
+    np.testing.assert_array_equal(FlatnetClassifier().fit(rows, labels).predict(rows), labels)
+
+
+@pytest.mark.parametrize("ending", ["2:softmax", "2:log_softmax", "2", "1:sigmoid", "1"])
+def test_any_ending_gives_probabilities(ending):
+    rows = np.random.default_rng(2).normal(size=(200, 2))
+    labels = np.where(rows[:, 0] > 0, "right", "left")
+    classifier = FlatnetClassifier(layers=f"8:tanh,{ending}", epochs=60).fit(rows, labels)
+    probabilities = classifier.predict_proba(rows)
+    np.testing.assert_allclose(probabilities.sum(axis=1), 1, atol=1e-6)
+    assert probabilities.min() >= 0 and classifier.score(rows, labels) > 0.95
+
+
+def test_a_search_runs_in_other_processes():
+    grid = {"layers": ["8:tanh,3:softmax", "16:relu,3:softmax"]}
+    search = GridSearchCV(FlatnetClassifier(epochs=100), grid, cv=3, n_jobs=2).fit(
+        *load_iris(return_X_y=True)
+    )
+    assert search.best_score_ > 0.9

@@ -1,0 +1,210 @@
+"""The same work through each interface that users call."""
+
+import subprocess
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import with_libtorch
+import with_torch
+from dense import Dense
+from report import Report, times_ahead
+from timing import Contestant, Flatnet, alternate, check_agreement, lead, peer, repeatedly
+
+import flatnet
+from flatnet.sklearn import FlatnetRegressor
+from flatnet.torch import Module
+
+LANGUAGES = {"C++": "c++", "C": "c", "Fortran": "fortran"}
+WORKS = {
+    "load": "Load a model, and evaluate",
+    "by-row": "One row at a time",
+    "jacobian-by-row": "One row's Jacobian at a time",
+    "batch": "A batch",
+    "doubles": "A batch of doubles",
+    "columns": "A column-major batch",
+    "jacobians": "A batch's Jacobians",
+    "fit": "An epoch at batch 256",
+    "own-step": "A step with the caller's loss",
+}
+# A network, the rows of a call, and the calls that are timed together.
+SIZES = (("5-24-24-2-tanh", 12, 300), ("40-96-96-7-relu", 200_000, 1))
+
+
+def provide(timer: Flatnet, network: Dense, rows: int) -> tuple[flatnet.Model, Any, Any]:
+    builder = flatnet.Builder(network.widths[0])
+    for units in network.widths[1:-1]:
+        builder.dense(units, network.activation)
+    model = builder.dense(network.widths[-1]).build().with_weights(network.flat())
+    model.save(timer.folder / "model.flatnet")
+    inputs, targets = network.data(rows)
+    timer.provide(weights=network.flat(), inputs=inputs, targets=targets)
+    return model, inputs, targets
+
+
+def in_python(timer: Flatnet, model: flatnet.Model, x: Any, targets: Any) -> dict[str, Callable[[], Any]]:
+    trainer = flatnet.Trainer(model, flatnet.TrainOptions(batch=256))
+    wide, tall = x.astype(np.float64), np.asfortranarray(x)
+    rows = list(x[:, None])
+
+    def own_step() -> None:
+        trainer.forward(x)
+        trainer.backward(x, targets)
+        trainer.step()
+
+    return {
+        "load": lambda: flatnet.load(timer.folder / "model.flatnet").predict(x),
+        "by-row": lambda: [model.predict(row) for row in rows],
+        "jacobian-by-row": lambda: [model.jacobian(row).outputs for row in rows],
+        "batch": lambda: model.predict(x),
+        "doubles": lambda: model.predict(wide),
+        "columns": lambda: model.predict(tall).T,
+        "jacobians": lambda: model.jacobian(x).outputs,
+        "fit": lambda: trainer.fit(x, targets, epochs=1),
+        "own-step": own_step,
+    }
+
+
+def in_program(timer: Flatnet, x: Any, targets: Any) -> dict[str, Contestant]:
+    for name, values in {
+        "x": x,
+        "wide": x.astype(np.float64),
+        "tall": np.asfortranarray(x),
+        "targets": targets,
+    }.items():
+        np.save(timer.folder / name, values)
+
+    def command(line: str) -> Contestant:
+        words = [str(timer.program.resolve()), *line.split()]
+        return peer(lambda: subprocess.run(words, cwd=timer.folder, check=True, capture_output=True))
+
+    return {
+        "load": command("predict model.flatnet x.npy -o y.npy"),
+        "doubles": command("predict model.flatnet wide.npy -o y.npy"),
+        "columns": command("predict model.flatnet tall.npy -o y.npy"),
+        "jacobians": command("predict model.flatnet x.npy --jacobian -o y.npy"),
+        "fit": command(
+            "train x.npy --labels targets.npy --from model.flatnet --epochs 1 --batch 256 -o new.flatnet"
+        ),
+    }
+
+
+def microseconds(times: Any, calls: int = 1) -> str:
+    value = float(np.median(times)) / calls * 1e6
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def side_by_side(timer: Flatnet, report: Report, name: str, rows: int, calls: int) -> None:
+    network = Dense(name)
+    model, inputs, targets = provide(timer, network, rows)
+    report.table(
+        f"{network.title}, {rows:,} rows",
+        "Microseconds for all the rows, in float32. The program is a new process each time, with .npy files.",
+        ["Work", *LANGUAGES, "Python", "Program"],
+    )
+    program = in_program(timer, inputs, targets)
+    for work, title in WORKS.items():
+        count = min(rows, 2000) if work.endswith("by-row") else rows
+        turns = max(1, calls // 30) if work == "load" else calls
+        timer.ask("forget", "all")
+        runs = {name: timer.case("auto", word, work, count, turns) for name, word in LANGUAGES.items()}
+        runs["Python"] = repeatedly(in_python(timer, model, inputs[:count], targets[:count])[work], (), turns)
+        if work not in ("fit", "own-step"):
+            check_agreement(title, runs, 1e-6)
+        times = alternate(runs | ({"Program": program[work]} if work in program else {}), rounds=7, repeats=4)
+        cells = [microseconds(times[name], turns) for name in runs]
+        report.row(
+            title + ("" if count == rows else f", {count:,} rows"),
+            *cells,
+            microseconds(times["Program"]) if work in program else "",
+        )
+
+
+def beside_libtorch(timer: Flatnet, report: Report) -> None:
+    network = Dense("32-64-64-64-16-relu")
+    _, inputs, _ = provide(timer, network, 1024)
+    runs = {name: timer.case("auto", word, "by-row", len(inputs), 4) for name, word in LANGUAGES.items()}
+    script = "TorchScript, through libtorch"
+    runs[script] = with_libtorch.row_by_row(timer.folder, network, inputs)
+    check_agreement("one row", runs, 1e-5)
+    times = alternate(runs, rounds=31, repeats=8)
+    times[script] *= 4
+    report.table(
+        f"One row of {network.title}",
+        "C++ is a `RowEvaluator` with its own workspace. TorchScript is the best of traced, frozen and optimised.",
+        ["From", "µs a row", "Time over C++'s", "Lead over TorchScript"],
+    )
+    for name, seconds in times.items():
+        ahead = "" if name == script else times_ahead(lead(times, name, [script]))
+        report.row(name, microseconds(seconds, 4 * len(inputs)), lead(times, "C++", [name]), ahead)
+
+
+def in_kernels(timer: Flatnet, report: Report) -> None:
+    report.table(
+        "Inside a user's kernel",
+        "The embedded OpenCL functions on 65,536 rows: their time over that of an `Evaluator` on the same device.",
+        ["Network", "`Evaluator`, µs", "`net_run_rows`", "`net_run`"],
+    )
+    for name in (
+        "32-64-64-64-16-relu",
+        "2-20-20-20-1-tanh",
+        "16-64-64-4-gelu",
+        "6-32-32-3-silu",
+        "48-128-128-12-relu",
+    ):
+        network = Dense(name)
+        timer.provide(weights=network.flat(), inputs=network.normal(65536, network.widths[0]))
+        runs = {
+            work: timer.case("opencl", work, name, 65536) for work in ("evaluate", "kernel-rows", "kernel")
+        }
+        check_agreement(name, runs, 1e-5)
+        times = alternate(runs, rounds=9, repeats=4)
+        report.row(
+            network.title,
+            microseconds(times["evaluate"]),
+            *(lead(times, "evaluate", [work]) for work in list(runs)[1:]),
+        )
+
+
+def wrappers(timer: Flatnet, report: Report, name: str, rows: int, calls: int) -> None:
+    network = Dense(name)
+    model, inputs, targets = provide(timer, network, rows)
+
+    def race(title: str, own: Callable[[], Any], other: str, function: Callable[[], Any]) -> None:
+        runs = {"own": repeatedly(own, (), calls), other: repeatedly(function, (), calls)}
+        check_agreement(title, runs, 1e-4)
+        times = alternate(runs, rounds=7, repeats=4)
+        cells = microseconds(times["own"], calls), other, microseconds(times[other], calls)
+        report.row(title, f"{network.title}, {rows:,} rows", *cells)
+
+    def gradient_of(module: Any) -> Callable[[], Any]:
+        x = torch.from_numpy(inputs).requires_grad_()
+        return lambda: torch.autograd.grad(module(x), [x, *module.parameters()], torch.from_numpy(targets))[0]
+
+    twin = with_torch.module(network)
+    race("`Module`, forward and backward", gradient_of(Module(model)), "`torch.nn`", gradient_of(twin))
+    regressor = FlatnetRegressor(
+        layers=",".join(f"{units}:relu" for units in network.widths[1:-1]) + f",{network.widths[-1]}",
+        epochs=1,
+    )
+    regressor.fit(inputs, targets)
+    race(
+        "`FlatnetRegressor.predict`",
+        lambda: regressor.predict(inputs),
+        "`Model.predict`",
+        lambda: regressor.model_.predict(inputs),
+    )
+
+
+def compare(timer: Flatnet, report: Report) -> None:
+    report.begin("C++, C, Fortran, Python and the program", ("torch", "scikit-learn"))
+    beside_libtorch(timer, report)
+    in_kernels(timer, report)
+    for size in SIZES:
+        side_by_side(timer, report, *size)
+    report.table(
+        "PyTorch and scikit-learn", "Microseconds for a call.", ["Work", "Size", "µs", "Beside", "µs"]
+    )
+    for size in SIZES:
+        wrappers(timer, report, *size)

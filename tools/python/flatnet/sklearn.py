@@ -1,0 +1,123 @@
+"""`flatnet.train` as scikit-learn estimators."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_consistent_length, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from . import _features
+from ._arrays import Array
+from ._errors import InputError
+from ._tables import train
+
+_NUMBERS = {"dtype": [np.float64, np.float32], "ensure_all_finite": "allow-nan"}
+
+
+class _Estimator(BaseEstimator):  # type: ignore[misc]
+    """The parameters are options of `flatnet.train`, and None keeps a default. `model_` is the result."""
+
+    def __init__(
+        self,
+        *,
+        layers: str | None = None,
+        epochs: int | None = None,
+        batch: int | None = None,
+        optimizer: str | None = None,
+        rate: float | None = None,
+        weight_decay: float | None = None,
+        loss: str | None = None,
+        validation: float | None = None,
+        patience: int | None = None,
+        precision: str | None = None,
+        device: str = "auto",
+        random_state: int | np.random.RandomState | None = 1,
+    ) -> None:
+        self.layers = layers
+        self.epochs = epochs
+        self.batch = batch
+        self.optimizer = optimizer
+        self.rate = rate
+        self.weight_decay = weight_decay
+        self.loss = loss
+        self.validation = validation
+        self.patience = patience
+        self.precision = precision
+        self.device = device
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _columns(self, x: Any, reset: bool) -> dict[str, Any]:
+        """A data frame keeps its text and dates. Anything else is numbers."""
+        if hasattr(x, "columns"):
+            validate_data(self, x, reset=reset, skip_check_array=True)
+            columns = [column for _, column in _features.table_columns(x)]
+        else:
+            columns = list(validate_data(self, x, reset=reset, **_NUMBERS).T)
+        names = getattr(self, "feature_names_in_", [f"x{place}" for place in range(len(columns))])
+        return dict(zip(names, columns, strict=True))
+
+    def _train(self, x: Any, targets: Array, task: str) -> None:
+        columns = self._columns(x, reset=True)
+        check_consistent_length(x, targets)
+        options = self.get_params()
+        seed = options.pop("random_state")
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        # An array has no names by which an id could be told from a measurement.
+        numeric = None if hasattr(self, "feature_names_in_") or hasattr(x, "columns") else list(columns)
+        named = {f"(target {place})": column for place, column in enumerate(targets.T)}
+        self.model_ = train(
+            columns | named, list(named), task=task, numeric=numeric, seed=int(seed), quiet=True, **options
+        )
+
+    def _outputs(self, x: Any) -> Array:
+        check_is_fitted(self)
+        return self.model_.predict(self._columns(x, reset=False), device=self.device).astype(np.float64)
+
+
+class FlatnetRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
+    __doc__ = _Estimator.__doc__
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        targets = validate_data(self, y=y, multi_output=True, y_numeric=True)
+        self._target_shape = targets.shape[1:]
+        self._train(X, targets.reshape(len(targets), -1), "regress")
+        return self
+
+    def predict(self, X: Any) -> Array:
+        outputs = self._outputs(X)
+        return outputs.reshape(len(outputs), *self._target_shape)
+
+
+class FlatnetClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
+    __doc__ = _Estimator.__doc__
+
+    def fit(self, X: Any, y: Any) -> Self:
+        labels = validate_data(self, y=y)
+        check_classification_targets(labels)
+        self.classes_, numbers = np.unique(labels, return_inverse=True)
+        if len(self.classes_) == 1:
+            raise InputError("a classifier needs at least two classes, but the targets hold one class")
+        self._train(X, numbers[:, None], "classify")
+        return self
+
+    def predict_proba(self, X: Any) -> Array:
+        outputs = self._outputs(X)
+        return np.hstack([1 - outputs, outputs]) if outputs.shape[1] == 1 else outputs
+
+    def predict(self, X: Any) -> Array:
+        chosen = self.predict_proba(X).argmax(axis=1)
+        labels: Array = self.classes_[chosen]
+        return labels

@@ -1,0 +1,110 @@
+"""A flatnet model as a PyTorch module."""
+
+import threading
+from typing import Any
+
+import numpy as np
+import torch
+
+from . import _arrays, _native
+from ._arrays import Array
+from ._errors import InputError
+from ._model import Model
+from ._process import fork_checked, usable_device
+
+_DTYPES = {torch.float32: np.float32, torch.float64: np.float64}
+
+
+def _array(tensor: torch.Tensor) -> Array:
+    values: Array = np.ascontiguousarray(tensor.numpy(force=True))
+    return values
+
+
+class _Passes:
+    """The engine's function for one precision. Threads take turns."""
+
+    def __init__(self, model: Model, device: str) -> None:
+        self.outputs = model.outputs
+        self.function = _native.NetworkFunction(model._network, device)
+        self._lock = threading.Lock()
+
+    @fork_checked
+    def run(self, weights: Array, inputs: Array) -> Array:
+        outputs = np.empty((len(inputs), self.outputs), weights.dtype)
+        with self._lock:
+            self.function.run(weights[None], inputs, outputs)
+        return outputs
+
+    @fork_checked
+    def pull_back(self, weights: Array, inputs: Array, by_outputs: Array, by_inputs: Array | None) -> Array:
+        by_weights = np.empty_like(weights)
+        with self._lock:
+            self.function.pull_back(weights[None], inputs, by_outputs, by_weights[None], by_inputs)
+        return by_weights
+
+
+class _Function(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, passes: _Passes, weights: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        ctx.passes = passes
+        ctx.save_for_backward(weights, x)
+        return torch.from_numpy(passes.run(_array(weights), _array(x))).to(x.device)
+
+    @staticmethod
+    def backward(ctx: Any, by_outputs: torch.Tensor) -> tuple[None, torch.Tensor, torch.Tensor | None]:
+        # A loss on these derivatives would otherwise be trained as if they were constants.
+        if torch.is_grad_enabled():
+            raise InputError(
+                "a flatnet module has no second derivatives, so it cannot serve create_graph=True; "
+                "flatnet.Term trains on a network's derivatives"
+            )
+        weights, x = ctx.saved_tensors
+        inputs = _array(x)
+        by_inputs = np.empty_like(inputs) if ctx.needs_input_grad[2] else None
+        by_weights = ctx.passes.pull_back(_array(weights), inputs, _array(by_outputs), by_inputs)
+        by_x = None if by_inputs is None else torch.from_numpy(by_inputs).to(x.device)
+        return None, torch.from_numpy(by_weights).to(weights.device), by_x
+
+
+class Module(torch.nn.Module):  # type: ignore[misc]
+    """Computes with flatnet, and has the model's trainable weights as its one parameter, `weights`.
+
+    It has no dropout, also in training. `device` is flatnet's, and tensors pass through the host's memory.
+    """
+
+    def __init__(self, model: Model, *, device: str = "auto") -> None:
+        super().__init__()
+        self._first_model = model
+        self._device = device
+        self._passes: dict[tuple[torch.dtype, str], _Passes] = {}
+        weights = _native.NetworkFunction(model._network, usable_device(device)).first_weights()
+        self.weights = torch.nn.Parameter(torch.from_numpy(weights.astype(model.dtype)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_passes": {}}
+
+    def _current(self) -> _Passes:
+        dtype, device = key = self.weights.dtype, usable_device(self._device)
+        if key not in self._passes:
+            if dtype not in _DTYPES:
+                raise InputError(f"a model's type is float32 or float64, not {dtype}")
+            self._passes[key] = _Passes(self._first_model.with_dtype(_DTYPES[dtype]), device)
+        return self._passes[key]
+
+    @property
+    def model(self) -> Model:
+        """With the weights as they are now."""
+        return Model(self._current().function.network(_array(self.weights)[None]))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """Rows as for `Model.predict`. The last axis may also hold flat rows, under any others."""
+        model = self._first_model
+        if x.dtype != self.weights.dtype:
+            raise InputError(f"the inputs are {x.dtype}, but the module is {self.weights.dtype}")
+        is_flat = x.shape[-1:] == (model.inputs,) and (x.ndim <= 2 or model.input_shape[1:] == (1, 1))
+        if not is_flat:
+            _arrays.check_row_shape(tuple(x.shape[1:]), model.input_shape, "the inputs")
+        if is_flat and x.ndim == 2:
+            return _Function.apply(self._current(), self.weights, x)
+        outputs = _Function.apply(self._current(), self.weights, x.reshape(-1, model.inputs))
+        return outputs.reshape(*(x.shape[:-1] if is_flat else x.shape[:1]), model.outputs)

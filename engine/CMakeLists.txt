@@ -1,5 +1,6 @@
 find_package(Boost 1.74 CONFIG REQUIRED)
 find_package(CLBlast REQUIRED)
+find_package(Iconv REQUIRED)
 find_package(OpenCL REQUIRED)
 find_library(UNISTRING_LIBRARY unistring REQUIRED)
 # ONNX's package needs protobuf's targets to exist already. A newer one looks for protobuf's own package, which
@@ -56,7 +57,7 @@ target_compile_options(flatnet PRIVATE -ffp-contract=off -fno-semantic-interposi
 target_compile_options(flatnet PRIVATE -Werror=switch-enum)
 target_link_libraries(flatnet PRIVATE
   Boost::headers clblast OpenCL::OpenCL fmt::fmt hwy::hwy nlohmann_json::nlohmann_json Threads::Threads
-  ZLIB::ZLIB "${UNISTRING_LIBRARY}" ${CMAKE_DL_LIBS})
+  Iconv::Iconv ZLIB::ZLIB "${UNISTRING_LIBRARY}" ${CMAKE_DL_LIBS})
 # Its workers outlive a `dlclose`.
 target_link_options(flatnet PRIVATE LINKER:-z,nodelete)
 # Highway includes each of its files again for every instruction set, and Boost.Compute's names stay in its own files.

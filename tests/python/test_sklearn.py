@@ -1,6 +1,5 @@
 import numpy as np
 import pandas as pd
-import pytest
 from sklearn.datasets import load_iris
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -31,18 +30,8 @@ def test_many_classes_keep_their_order():
     np.testing.assert_array_equal(FlatnetClassifier().fit(rows, labels).predict(rows), labels)
 
 
-@pytest.mark.parametrize("ending", ["2:softmax", "2:log_softmax", "2", "1:sigmoid", "1"])
-def test_any_ending_gives_probabilities(ending):
-    rows = np.random.default_rng(2).normal(size=(200, 2))
-    labels = np.where(rows[:, 0] > 0, "right", "left")
-    classifier = FlatnetClassifier(layers=f"8:tanh,{ending}", epochs=60).fit(rows, labels)
-    probabilities = classifier.predict_proba(rows)
-    np.testing.assert_allclose(probabilities.sum(axis=1), 1, atol=1e-6)
-    assert probabilities.min() >= 0 and classifier.score(rows, labels) > 0.95
-
-
 def test_a_search_runs_in_other_processes():
-    grid = {"layers": ["8:tanh,3:softmax", "16:relu,3:softmax"]}
+    grid = {"hidden_layers": ["8:tanh", "16:relu"]}
     search = GridSearchCV(FlatnetClassifier(epochs=100), grid, cv=3, n_jobs=2).fit(
         *load_iris(return_X_y=True)
     )

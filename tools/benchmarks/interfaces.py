@@ -185,7 +185,7 @@ def wrappers(timer: Flatnet, report: Report, name: str, rows: int, calls: int) -
     twin = with_torch.module(network)
     race("`Module`, forward and backward", gradient_of(Module(model)), "`torch.nn`", gradient_of(twin))
     regressor = FlatnetRegressor(
-        layers=",".join(f"{units}:relu" for units in network.widths[1:-1]) + f",{network.widths[-1]}",
+        hidden_layers=",".join(f"{units}:relu" for units in network.widths[1:-1]),
         epochs=1,
     )
     regressor.fit(inputs, targets)

@@ -17,31 +17,32 @@ _NUMBERS = {"dtype": [np.float64, np.float32], "ensure_all_finite": "allow-nan"}
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
-    """The parameters are options of `flatnet.train`, and None keeps a default. `model_` is the result."""
+    """The parameters are options of `flatnet.train`, and None keeps a default. `model_` is the result.
+
+    `hidden_layers` is as `layers` there, such as "64:relu,64:relu", without the output layer.
+    """
 
     def __init__(
         self,
         *,
-        layers: str | None = None,
+        hidden_layers: str | None = None,
         epochs: int | None = None,
         batch: int | None = None,
         optimizer: str | None = None,
         rate: float | None = None,
         weight_decay: float | None = None,
-        loss: str | None = None,
         validation: float | None = None,
         patience: int | None = None,
         precision: str | None = None,
         device: str = "auto",
         random_state: int | np.random.RandomState | None = 1,
     ) -> None:
-        self.layers = layers
+        self.hidden_layers = hidden_layers
         self.epochs = epochs
         self.batch = batch
         self.optimizer = optimizer
         self.rate = rate
         self.weight_decay = weight_decay
-        self.loss = loss
         self.validation = validation
         self.patience = patience
         self.precision = precision
@@ -63,15 +64,17 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         names = getattr(self, "feature_names_in_", [f"x{place}" for place in range(len(columns))])
         return dict(zip(names, columns, strict=True))
 
-    def _train(self, x: Any, targets: Array, task: str) -> None:
+    def _train(self, x: Any, targets: Array, task: str, last_layer: str) -> None:
         columns = self._columns(x, reset=True)
         check_consistent_length(x, targets)
         options = self.get_params()
+        hidden = options.pop("hidden_layers")
+        options["layers"] = hidden and f"{hidden},{last_layer}"
         seed = options.pop("random_state")
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
         # An array has no names by which an id could be told from a measurement.
-        numeric = None if hasattr(self, "feature_names_in_") or hasattr(x, "columns") else list(columns)
+        numeric = None if hasattr(x, "columns") else list(columns)
         named = {f"(target {place})": column for place, column in enumerate(targets.T)}
         self.model_ = train(
             columns | named, list(named), task=task, numeric=numeric, seed=int(seed), quiet=True, **options
@@ -93,7 +96,7 @@ class FlatnetRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any) -> Self:
         targets = validate_data(self, y=y, multi_output=True, y_numeric=True)
         self._target_shape = targets.shape[1:]
-        self._train(X, targets.reshape(len(targets), -1), "regress")
+        self._train(X, targets.reshape(len(targets), -1), "regress", str(targets[0].size))
         return self
 
     def predict(self, X: Any) -> Array:
@@ -110,12 +113,11 @@ class FlatnetClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self.classes_, numbers = np.unique(labels, return_inverse=True)
         if len(self.classes_) == 1:
             raise InputError("a classifier needs at least two classes, but the targets hold one class")
-        self._train(X, numbers[:, None], "classify")
+        self._train(X, numbers[:, None], "classify", f"{len(self.classes_)}:softmax")
         return self
 
     def predict_proba(self, X: Any) -> Array:
-        outputs = self._outputs(X)
-        return np.hstack([1 - outputs, outputs]) if outputs.shape[1] == 1 else outputs
+        return self._outputs(X)
 
     def predict(self, X: Any) -> Array:
         chosen = self.predict_proba(X).argmax(axis=1)

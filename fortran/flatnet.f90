@@ -52,10 +52,10 @@ module flatnet
 
   ! Each is written out, since gfortran 12 loses `value` when procedures share an abstract interface.
   interface
-    type(c_ptr) function c_last_error() bind(c, name="flatnet_last_error")
+    pure type(c_ptr) function c_last_error() bind(c, name="flatnet_last_error")
       import
     end function
-    integer(c_size_t) function c_strlen(text) bind(c, name="strlen")
+    pure integer(c_size_t) function c_strlen(text) bind(c, name="strlen")
       import
       type(c_ptr), value :: text
     end function
@@ -173,10 +173,12 @@ module flatnet
 
 contains
 
-  ! The message of this thread's latest failure.
-  function flatnet_last_error() result(message)
-    character(:), allocatable :: message
-    call copy_text(c_last_error(), message)
+  ! The message of this thread's latest failure. gfortran would keep a deferred length in one variable for all threads.
+  recursive function flatnet_last_error() result(message)
+    character(c_strlen(c_last_error())) :: message
+    character(:), allocatable :: text
+    call copy_text(c_last_error(), text)
+    message = text
   end function
 
   ! An untrained model, in place of any that it held. The layers are written as in "64:relu,64:relu,3". It computes in 32
@@ -485,9 +487,7 @@ contains
   end subroutine
 
   recursive subroutine stop_with_message()
-    character(:), allocatable :: message
-    call copy_text(c_last_error(), message)
-    write (error_unit, "(a)") message
+    write (error_unit, "(a)") flatnet_last_error()
     flush (error_unit)
     error stop 1
   end subroutine

@@ -65,7 +65,8 @@ if(FLATNET_HAS_ONNX)
   add_test(NAME "the manual's commands and snippets run" COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/manual/run"
            $<TARGET_FILE:flatnet_cli> $<TARGET_FILE:flatnet> "${CMAKE_CXX_COMPILER}" ${compiler_flags})
   # It runs benchmarks, and otherwise what the other tests do.
-  set_tests_properties("the manual's commands and snippets run" PROPERTIES LABELS "long;unsanitized" COST 40)
+  set_tests_properties("the manual's commands and snippets run" PROPERTIES LABELS "long;unsanitized" COST 40
+    ENVIRONMENT "FC=${fortran_compiler}")
 endif()
 
 add_executable(static_engine programs/static_engine.cpp)

@@ -1,5 +1,5 @@
+#include <cmath>
 #include <cstring>
-#include <numeric>
 #include <thread>
 
 #include "core/basics.hpp"
@@ -150,6 +150,20 @@ TEST_CASE("C gives the bits of C++, also where the results replace the inputs") 
   CHECK(flatnet_predict_f32(model.get(), nullptr, 0, nullptr) == FLATNET_OK);
 }
 
+TEST_CASE("C's inputs and results may be fields of one structure") {
+  struct Cell {
+    float x, y, slope;
+  };
+  std::vector<Cell> cells{{1, 0, 0}, {2, 0, 0}, {3, 0, 0}};
+  const auto field = [](float* first) {
+    return flatnet_array{first, FLATNET_F32, {3, 1, 1}, {sizeof(Cell)}};
+  };
+  const std::array fields{field(&cells[0].x), field(&cells[0].y), field(&cells[0].slope)};
+  REQUIRE(flatnet_predict_arrays(c_model(line_network()).get(), fields.data(), &fields[1], &fields[2]) ==
+          FLATNET_OK);
+  for (const Cell& cell : cells) CHECK(std::pair(cell.y, cell.slope) == std::pair(2 * cell.x + 1, 2.0F));
+}
+
 TEST_CASE("C reports null pointers, wrong sizes and missing files") {
   const CModel owned = c_model(perceptron({2, 3}).build());
   flatnet_model* model = owned.get();
@@ -158,7 +172,7 @@ TEST_CASE("C reports null pointers, wrong sizes and missing files") {
   CHECK(model == nullptr);
   check_status(flatnet_load_bytes("words", 5, &model), FLATNET_FAILED, "in memory");
   check_status(flatnet_load_bytes("words", -1, &model), FLATNET_FAILED, "4 GiB");
-  check_status(flatnet_on_device(owned.get(), "abacus", &model), FLATNET_FAILED, "abacus");
+  check_status(flatnet_on_device(owned.get(), "abacus", &model), FLATNET_BAD_ARGUMENT, "abacus");
   model = owned.get();
 
   std::array<float, 12> room{};
@@ -208,9 +222,15 @@ TEST_CASE("C reports null pointers, wrong sizes and missing files") {
   wrong(flatnet_row_arrays(model, &two, &three, &three), "1 rows of 3x2");
   wrong(flatnet_predict_f32(model, y, -1, y), "past any memory");
   wrong(flatnet_jacobian_f32(model, y, 1, y, y), "overlap");
-  wrong(flatnet_input_name(model, 2, &name), "only 2 inputs");
+  wrong(flatnet_input_name(model, 2, &name), "outside the model's 2 inputs");
   wrong(flatnet_fit(trainer, &two, &two, 1, nullptr), "the targets are");
   wrong(flatnet_fit(trainer, &two, &three, -1, nullptr), "`epochs` is -1");
+  wrong(flatnet_jacobian_f32(model, y, 1, y + 1, y), "overlap");
+  wrong(flatnet_row_f32(model, y, y + 1, y), "overlap");
+  wrong(flatnet_create(0, "1", FLATNET_F32, 1, &other), "flatnet_create");
+  const flatnet_array rows = flatnet_rows_f32(y, 2, 2);
+  const flatnet_array crowded{y + 4, FLATNET_F32, {2, 3}, {4, 4}};
+  wrong(flatnet_predict_arrays(model, &rows, &crowded, nullptr), "overlap each other");
   flatnet_array odd = three;
   odd.strides[1] = 0;
   wrong(flatnet_predict_arrays(model, &two, &odd, nullptr), "overlap each other");
@@ -227,6 +247,10 @@ TEST_CASE("C reports null pointers, wrong sizes and missing files") {
   room.fill(5);
   check_status(flatnet_fit(second, &two, &three, 9, nullptr), FLATNET_DIVERGED, "flatnet_fit");
   flatnet_trainer_free(second);
+  room.fill(NAN);
+  REQUIRE(flatnet_backward(trainer, &two, &three, nullptr) == FLATNET_OK);
+  REQUIRE(flatnet_step(trainer) == FLATNET_OK);
+  check_status(flatnet_trainer_model(trainer, &other), FLATNET_DIVERGED, "NaN");
 }
 
 TEST_CASE("C names a model's values") {

@@ -138,7 +138,7 @@ TEST_CASE("a failed run overwrites nothing") {
 TEST_CASE("misuse exits with 2 and failure with 1, each with its cause") {
   const Shell shell;
   const std::string train = "train boxes.csv -o model ";
-  shell.refuses("", 2, "Usage");
+  shell.refuses("", 2, "[SUBCOMMAND]");
   shell.refuses("train boxes.csv", 2, "--output");
   shell.refuses("trian boxes.csv", 2, "'trian'");
   shell.refuses(train + "--ignore kind --rate -1", 2, "rate is -1");

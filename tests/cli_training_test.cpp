@@ -201,8 +201,8 @@ TEST_CASE("a run resumes to the same bits on any number of threads") {
 TEST_CASE("a model is not written under the name of source code") {
   const Shell shell;
   save(line_network(), shell / "line");
-  for (const std::string name : {"m.c", "m.cpp", "m.hpp", "m.cu", "m.f90", "m.F90", "m.py"}) {
-    shell.refuses("convert line " + name, 2, ".cl, .h or .weights");
+  for (const std::string name : {"m.cc", "m.cpp", "m.hpp", "m.cu", "m.f90", "m.F90", "m.py"}) {
+    shell.refuses("convert line " + name, 2, ".cl, .c, .h or .weights");
     check_error([&] { save(line_network(), shell / name); }, {"source code", ".h (C and C++)"});
     CHECK(!std::filesystem::exists(shell / name));
   }

@@ -54,7 +54,7 @@ TEST_CASE("two PoCL devices match one") {
   const std::string two = "POCL_DEVICES='pthread pthread'";
   std::string list;
   for (const auto& device : nlohmann::json::parse(shell.flatnet("devices --json", 0, two))) {
-    if (has(device["name"], "pthread"))
+    if (has(device["driver"], "Portable Computing Language"))
       list.append(list.empty() ? "" : ",").append(device["id"].get<std::string>());
   }
   REQUIRE(has(list, ","));

@@ -47,6 +47,16 @@ T* given(T* pointer, const char* name) {
   return pointer;
 }
 
+/// For work in which only an argument can be at fault.
+template <class Work>
+auto from_arguments(const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    throw UsageError(error.what());
+  }
+}
+
 /// Sets a handle to what `make` gives, or to null if that fails.
 template <class Handle, class Make>
 int make_handle(const char* function, Handle** handle, const char* name, const Make& make) {

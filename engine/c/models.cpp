@@ -44,7 +44,7 @@ void find_name(const flatnet_model* model, bool of_input, std::size_t index, con
                                                                : network.output_names());
   });
   if (index >= names.size())
-    fail<UsageError>("the model has only {} {}", names.size(), of_input ? "inputs" : "outputs");
+    fail<UsageError>("the index is outside the model's {} {}", names.size(), of_input ? "inputs" : "outputs");
   *name = names[index].c_str();
 }
 
@@ -57,9 +57,12 @@ using namespace flatnet::c;  // NOLINT(google-build-using-namespace)
 int flatnet_create(size_t inputs, const char* layers, int type, uint64_t seed, flatnet_model** model) {
   return make_handle(__func__, model, "model", [&] {
     const DefaultFloats floats;
-    NetworkBuilder builder = Network::input(inputs);
-    table::append_layers(builder, table::split_layers(given(layers, "layers")));
-    return new flatnet_model(builder.build({type_of(type, "model"), seed}), {});
+    return new flatnet_model(from_arguments([&] {
+                               NetworkBuilder builder = Network::input(inputs);
+                               table::append_layers(builder, table::split_layers(given(layers, "layers")));
+                               return builder.build({type_of(type, "model"), seed});
+                             }),
+                             {});
   });
 }
 
@@ -77,7 +80,7 @@ int flatnet_load_bytes(const void* bytes, size_t size, flatnet_model** model) {
 int flatnet_on_device(const flatnet_model* model, const char* device, flatnet_model** copy) {
   return make_handle(__func__, copy, "copy", [&] {
     return new flatnet_model(given(model, "model")->batches.network(),
-                             Device::named(given(device, "device")));
+                             from_arguments([&] { return Device::named(given(device, "device")); }));
   });
 }
 

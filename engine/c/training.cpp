@@ -1,3 +1,4 @@
+#include <cmath>
 #include <mutex>
 
 #include "c/calls.hpp"
@@ -21,6 +22,8 @@ TrainOptions train_options(const flatnet_train_options& given) {
   });
   if (!has_rate && given.rate != 0) fail("the optimiser {} has no rate", given.optimizer);
   if (is_minimizer(options.optimizer)) options.batch = full_batch;
+  if (static_cast<std::ptrdiff_t>(given.batch) < 0)
+    fail("`batch` is {}", static_cast<std::ptrdiff_t>(given.batch));
   if (given.batch != 0) options.batch = given.batch;
   if (given.seed != 0) options.seed = given.seed;
   return options;
@@ -82,21 +85,21 @@ int flatnet_trainer_new(const flatnet_model* model, const flatnet_train_options*
   return make_handle(__func__, trainer, "trainer", [&] {
     const Network& network = given(model, "model")->batches.network();
     const DefaultVectorFloats floats;
-    try {
-      return new flatnet_trainer{
-          Trainer(network, options == nullptr ? TrainOptions{} : train_options(*options), model->device),
-          model->device, network.precision(), model->inputs, model->outputs};
-    } catch (const Error& error) {
-      // No device has been touched yet, so only an option can be at fault.
-      throw UsageError(error.what());
-    }
+    Trainer made = from_arguments([&] {
+      return Trainer(network, options == nullptr ? TrainOptions{} : train_options(*options), model->device);
+    });
+    return new flatnet_trainer{std::move(made), model->device, network.precision(), model->inputs,
+                               model->outputs};
   });
 }
 
 int flatnet_trainer_model(flatnet_trainer* trainer, flatnet_model** model) {
   return make_handle(__func__, model, "model", [&] {
     const std::scoped_lock lock(given(trainer, "trainer")->mutex);
-    return new flatnet_model(trainer->trainer.network(), trainer->device);
+    Network network = trainer->trainer.network();
+    if (!std::ranges::all_of(network.flat().weights, [](double weight) { return std::isfinite(weight); }))
+      fail<DivergedError>("a step has made a weight NaN or infinite");
+    return new flatnet_model(std::move(network), trainer->device);
   });
 }
 

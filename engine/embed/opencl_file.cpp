@@ -14,6 +14,17 @@ constexpr std::size_t embedded_rows = 16;
 /// With more, the lanes would take too much of a CPU driver's stack.
 constexpr std::size_t most_values_in_lanes = limits::embedded_values / 4;
 
+constexpr std::string_view start_of_lanes = R"(
+/* The rest is for several rows at a time. Give its kernel a small local size, such as 16, since a CPU's driver may
+ * keep that kernel's arrays for a whole work-group on one stack. */
+#ifdef __clang__
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wunknown-warning-option"
+#pragma clang diagnostic ignored "-Wpsabi"
+#endif
+)";
+constexpr std::string_view end_of_lanes = "\n#ifdef __clang__\n#pragma clang diagnostic pop\n#endif\n";
+
 /// Starts each name that the kernel files and the generated code define with the network's, so that they can
 /// share a program with other networks and with the user's own names.
 std::string with_own_names(std::string_view text, std::string_view name, std::string_view capitals) {
@@ -88,9 +99,10 @@ std::string to_opencl_c(const Network& network, std::string_view name) {
     }
     for_several += own(body.text()) + "}\n";
   }
-  return fmt::format("/* A network from flatnet, in OpenCL C. */\n{}{}#define {}_ROWS {}\n{}{}{}",
+  return fmt::format("/* A network from flatnet, in OpenCL C. */\n{}{}#define {}_ROWS {}\n{}{}{}{}{}",
                      is_wide ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" : "", parts.sizes,
-                     parts.capitals, embedded_rows, for_one, own(helpers), for_several);
+                     parts.capitals, embedded_rows, for_one, start_of_lanes, own(helpers), for_several,
+                     end_of_lanes);
 }
 
 }  // namespace flatnet

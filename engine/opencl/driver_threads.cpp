@@ -39,7 +39,9 @@ DriverThreads::DriverThreads() {
 
 DriverThreads::~DriverThreads() { pthread_setname_np(pthread_self(), own_name_.data()); }
 
-void DriverThreads::spread(std::size_t count) const {
+void DriverThreads::spread_for(const DeviceInfo& device) const {
+  if (device.kind != DeviceKind::cpu || !device.driver.starts_with("Portable Computing Language")) return;
+  const std::size_t count = device.compute_units;
   cpu_set_t allowed{};
   // Whoever sets PoCL's own variable has chosen already.
   if (std::getenv("POCL_AFFINITY") != nullptr || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;

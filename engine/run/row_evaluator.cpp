@@ -74,6 +74,10 @@ class RowEvaluator::Engine {
   template <class T>
   void run(std::span<const T> inputs, std::span<T> outputs, std::span<T> jacobian) const {
     check_sizes(inputs.size(), outputs.size(), jacobian.size());
+    const std::less<const T*> before;
+    if (!jacobian.empty() && before(outputs.data(), jacobian.data() + jacobian.size()) &&
+        before(jacobian.data(), outputs.data() + outputs.size()))
+      fail<UsageError>("run: the outputs and the Jacobian overlap");
     Workspace::Memory& memory = own_memory();
     if (dtype_of<T> == type_)
       return run(inputs.data(), outputs.data(), jacobian.empty() ? nullptr : jacobian.data(), memory);

@@ -120,9 +120,17 @@ void check_array(const char* role, const Strided& array, const Sides& shape) {
 
 void check_result(const char* role, const Strided& array, const Sides& shape) {
   check_array(role, array, shape);
-  for (std::size_t axis = 0; axis < shape.size() && array.rows() > 0; ++axis) {
-    if (shape[axis] > 1 && std::cmp_less(std::abs(array.strides[axis]), size_of(array.type)))
-      fail<UsageError>("the {} overlap each other, with a stride of {} bytes", role, array.strides[axis]);
+  if (array.rows() == 0) return;
+  // From the smallest stride up, each must step over all that the ones before it cover.
+  std::array<std::pair<std::size_t, std::size_t>, 3> axes;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    axes[axis] = {std::abs(array.strides[axis]), shape[axis]};
+  std::ranges::sort(axes);
+  std::size_t covered = size_of(array.type);
+  for (const auto& [stride, count] : axes) {
+    if (count > 1 && stride < covered)
+      fail<UsageError>("the {} overlap each other, with a stride of {} bytes", role, stride);
+    covered += stride * (count - 1);
   }
 }
 
@@ -131,7 +139,14 @@ void StridedRows::check(std::size_t input_count, std::size_t output_count) const
   check_result("outputs", outputs, {inputs.rows(), output_count, 1});
   if (!jacobian.defined()) return;
   check_result("Jacobians", jacobian, {inputs.rows(), output_count, input_count});
-  if (inputs.rows() > 0 && jacobian.data == outputs.data)
+  if (!may_overlap(outputs, jacobian)) return;
+  // Otherwise they may be two fields of one structure.
+  Matrix values = matrix_over(outputs, outputs.type);
+  Matrix slopes = matrix_over(jacobian, outputs.type);
+  for (Matrix* matrix : {&values, &slopes})
+    matrix->offset =
+        reinterpret_cast<std::uintptr_t>(std::exchange(matrix->memory, nullptr)) / size_of(outputs.type);
+  if (jacobian.data == outputs.data || (values && slopes && overlap(values, slopes)))
     fail<UsageError>("the outputs and the Jacobians overlap");
 }
 

@@ -63,8 +63,8 @@ int flatnet_jacobian_f32(const flatnet_model* model, const float* inputs, size_t
 int flatnet_jacobian_f64(const flatnet_model* model, const double* inputs, size_t rows, double* outputs,
                          double* jacobian);
 
-/* One row on the calling thread, with no lock or allocation after that thread's first call. `jacobian` may be
- * NULL. */
+/* One row on the calling thread, with no lock or allocation after that thread's first call of each kind.
+ * `jacobian` may be NULL. */
 int flatnet_row_f32(const flatnet_model* model, const float* inputs, float* outputs, float* jacobian);
 int flatnet_row_f64(const flatnet_model* model, const double* inputs, double* outputs, double* jacobian);
 
@@ -103,7 +103,7 @@ typedef struct flatnet_train_options {
 /* `options` may be NULL. */
 int flatnet_trainer_new(const flatnet_model* model, const flatnet_train_options* options,
                         flatnet_trainer** trainer);
-/* A new model with the weights as they are now. */
+/* A new model with the weights as they are now. Unlike `flatnet_step`, it checks that they are finite. */
 int flatnet_trainer_model(flatnet_trainer* trainer, flatnet_model** model);
 void flatnet_trainer_free(flatnet_trainer* trainer);
 

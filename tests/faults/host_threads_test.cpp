@@ -183,7 +183,8 @@ TEST_CASE("each of PoCL's threads gets a core of its own, and the caller keeps i
   };
   const std::string name = status_of("/proc/thread-self", "Name:");
   const std::string cores = status_of("/proc/thread-self", "Cpus_allowed:");
-  const std::size_t units = Device::named("opencl").info().compute_units;
+  const std::size_t units =
+      Tensor::zeros({1, 1}, DType::f32, Device::named("opencl")).device().info().compute_units;
   CHECK(status_of("/proc/thread-self", "Name:") == name);
   CHECK(status_of("/proc/thread-self", "Cpus_allowed:") == cores);
   std::set<std::string> masks;

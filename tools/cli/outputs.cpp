@@ -16,14 +16,14 @@ namespace fs = std::filesystem;
 struct OutputKind {
   const char* name;
   const char* formats;
-  std::array<std::string_view, 6> extensions;
+  std::array<std::string_view, 7> extensions;
 };
 
 const OutputKind& kind_of(Output output) {
   static constexpr std::array<OutputKind, 5> kinds{
       {{"model",
-        ".flatnet, .onnx, .cl, .h or .weights",
-        {".flatnet", ".safetensors", ".onnx", ".cl", ".h", ".weights"}},
+        ".flatnet, .onnx, .cl, .c, .h or .weights",
+        {".flatnet", ".safetensors", ".onnx", ".cl", ".c", ".h", ".weights"}},
        {"checkpoint", "flatnet's own format, such as run.ckpt", {".flatnet", ".safetensors"}},
        {"log", ".csv", {".csv"}},
        {"curve", ".svg", {".svg"}},

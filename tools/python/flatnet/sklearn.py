@@ -95,8 +95,8 @@ class FlatnetRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any) -> Self:
         targets = validate_data(self, y=y, multi_output=True, y_numeric=True)
-        self._target_shape = targets.shape[1:]
         self._train(X, targets.reshape(len(targets), -1), "regress", str(targets[0].size))
+        self._target_shape = targets.shape[1:]
         return self
 
     def predict(self, X: Any) -> Array:
@@ -110,10 +110,11 @@ class FlatnetClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any) -> Self:
         labels = validate_data(self, y=y)
         check_classification_targets(labels)
-        self.classes_, numbers = np.unique(labels, return_inverse=True)
-        if len(self.classes_) == 1:
+        classes, numbers = np.unique(labels, return_inverse=True)
+        if len(classes) == 1:
             raise InputError("a classifier needs at least two classes, but the targets hold one class")
-        self._train(X, numbers[:, None], "classify", f"{len(self.classes_)}:softmax")
+        self._train(X, numbers[:, None], "classify", f"{len(classes)}:softmax")
+        self.classes_ = classes
         return self
 
     def predict_proba(self, X: Any) -> Array:

@@ -74,7 +74,7 @@ class Module(torch.nn.Module):  # type: ignore[misc]
 
     def __init__(self, model: Model, *, device: str = "auto") -> None:
         super().__init__()
-        self._first_model = model
+        self._first_model = model.with_dtype(np.float64)
         self._device = device
         self._passes: dict[tuple[torch.dtype, str], _Passes] = {}
         weights = _native.NetworkFunction(model._network, usable_device(device)).first_weights()
@@ -82,6 +82,13 @@ class Module(torch.nn.Module):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_passes": {}}
+
+    def get_extra_state(self) -> torch.Tensor:
+        """A state dict needs the frozen weights too, such as a scaling or a Fourier matrix."""
+        return torch.tensor(self._first_model.weights)
+
+    def set_extra_state(self, state: torch.Tensor) -> None:
+        self._first_model, self._passes = self._first_model.with_weights(_array(state)), {}
 
     def _current(self) -> _Passes:
         dtype, device = key = self.weights.dtype, usable_device(self._device)

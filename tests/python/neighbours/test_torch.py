@@ -73,3 +73,18 @@ def test_what_it_cannot_do_is_an_error():
         module(x.permute(0, 2, 3, 1))
     with pytest.raises(flatnet.InputError, match="float64"):
         module(x.double())
+
+
+def test_the_manual(run_manual):
+    variables = run_manual("sklearn-and-torch.md")
+    assert variables["scores"].mean() > 0.9 and variables["loss"] < 0.02
+
+
+def test_a_state_dict_carries_the_frozen_weights():
+    first, second = (Module(flatnet.Builder(2).fourier(4).dense(1).build(seed=seed)) for seed in (1, 2))
+    x = torch.ones(1, 2)
+    assert first(x) != second(x)
+    stored = io.BytesIO()
+    torch.save(first.state_dict(), stored)
+    second.load_state_dict(torch.load(io.BytesIO(stored.getvalue())))
+    assert first(x) == second(x)

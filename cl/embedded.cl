@@ -1,18 +1,21 @@
-// For the functions that take several rows. Each value is a vector with a row in each lane.
+// For an embedded network. Each value is a `vec` with a row in each of its LANES lanes.
 
-// PoCL copies an inlined function's arrays for every work-item of a group, which would overflow its stack.
+// PoCL copies an inlined function's arrays for every work-item of a group, which could overflow its stack.
 #if defined(__x86_64__) || defined(__aarch64__)
-#define OWN_FRAME static __attribute__((noinline, unused))
+#define OWN_FRAME __attribute__((noinline, unused))
 #else
-#define OWN_FRAME static inline
+#define OWN_FRAME __attribute__((unused))
 #endif
 
-// As many sums as fill eight of a processor's vector registers.
-#ifdef __AVX512F__
-#define UNITS_TOGETHER (FLOAT64 ? 4 : 8)
+// The bytes of the sums that stay in registers: eight vectors on a processor.
+#if defined(__AVX512F__)
+#define SUM_BYTES 512
+#elif defined(__x86_64__) || LANES > 1
+#define SUM_BYTES 256
 #else
-#define UNITS_TOGETHER (FLOAT64 ? 2 : 4)
+#define SUM_BYTES 64
 #endif
+#define UNITS_TOGETHER (SUM_BYTES / (int)sizeof(vec))
 
 INLINE void add_units(vec* y, int units, const vec* x, int depth, global const real* weights, int unit_step,
                       int depth_step) {

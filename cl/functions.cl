@@ -1,5 +1,5 @@
 // What the generated mathematical functions need. These come before it:
-//   real, vec  the element, and a vector of LANES elements
+//   real, vec  the element, and a vector of LANES elements, which may be just one
 //   FLOAT64    1 if `real` is double
 
 #define INLINE static inline __attribute__((always_inline))
@@ -7,8 +7,15 @@
 #define ROLLED _Pragma("unroll 1")
 #define PASTE_NOW(a, b) a##b
 #define PASTE(a, b) PASTE_NOW(a, b)
-#define LOAD(address) PASTE(vload, LANES)(0, address)
-#define STORE(value, address) PASTE(vstore, LANES)(value, 0, address)
+#if LANES == 1
+#define OF_LANES(name) name
+#define LOAD(address) (*(address))
+#define STORE(value, address) (*(address) = (value))
+#else
+#define OF_LANES(name) PASTE(name, LANES)
+#define LOAD(address) OF_LANES(vload)(0, address)
+#define STORE(value, address) OF_LANES(vstore)(value, 0, address)
+#endif
 
 // PoCL 3.1 compiles `mad` to two instructions, and `fma` is slow where the hardware lacks it.
 #if defined(__FMA__) || defined(__aarch64__)
@@ -25,11 +32,13 @@
 #define BITS_TYPE uint
 #endif
 // The generated functions, such as `exp_of`, work on a value's bits with these.
-#define BITS(x) PASTE(PASTE(as_, BITS_TYPE), LANES)(x)
-#define OF_BITS(x) PASTE(PASTE(as_, REAL_TYPE), LANES)(x)
+#define BITS(x) OF_LANES(PASTE(as_, BITS_TYPE))(x)
+#define OF_BITS(x) OF_LANES(PASTE(as_, REAL_TYPE))(x)
 
 // PoCL's `any` tests the lanes one by one.
-#if defined(__x86_64__) && __clang_major__ >= 14
+#if LANES == 1
+#define ANY(condition) (condition)
+#elif defined(__x86_64__) && __clang_major__ >= 14
 #define ANY(condition) __builtin_reduce_or(condition)
 #else
 #define ANY(condition) any(condition)

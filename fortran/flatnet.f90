@@ -12,6 +12,8 @@ module flatnet
 
   integer, parameter, public :: flatnet_ok = 0, flatnet_failed = 1, flatnet_bad_argument = 2, flatnet_too_large = 3, &
                                 flatnet_diverged = 4
+  ! The values of a Jacobian that may pass through the stack.
+  integer, parameter :: small_jacobian = 1024
 
   ! Any number of threads may evaluate one model at once. An assignment copies only the handle, so free just one of the copies.
   type :: flatnet_model
@@ -275,18 +277,27 @@ contains
     real(c_float), intent(out), target :: y(:)
     real(c_float), intent(out), optional, target :: jacobian(:, :)
     integer, intent(out), optional :: stat
+    real(c_float), target :: by_output(small_jacobian)
     type(array), target :: slopes
-    if (present(jacobian)) then
+    logical :: plain
+    integer :: output
+    ! A row takes so little time that describing its arrays would show.
+    plain = size(x) == model%input_count .and. size(y) == model%output_count .and. is_contiguous(x) .and. is_contiguous(y) &
+            .and. size(x) > 0
+    if (.not. present(jacobian)) then
+      if (plain) call check(c_row_f32(model%handle, c_loc(x(1)), c_loc(y(1)), c_null_ptr), stat)
+      if (.not. plain) call check(c_row_arrays(model%handle, view(x), view(y), c_null_ptr), stat)
+    else if (plain .and. size(jacobian, 1) == size(y) .and. size(jacobian, 2) == size(x) &
+             .and. size(jacobian, kind=c_size_t) <= small_jacobian) then
+      call check(c_row_f32(model%handle, c_loc(x(1)), c_loc(y(1)), c_loc(by_output)), stat)
+      do output = 1, size(y)
+        jacobian(output, :) = by_output((output - 1)*size(x) + 1:output*size(x))
+      end do
+    else
       slopes = view(jacobian, .true.)
       slopes%shape = [1_c_size_t, slopes%shape(1:2)]
       slopes%strides = [0_c_intptr_t, slopes%strides(1:2)]
       call check(c_row_arrays(model%handle, view(x), view(y), c_loc(slopes)), stat)
-    else if (size(x) == model%input_count .and. size(y) == model%output_count .and. is_contiguous(x) .and. is_contiguous(y) &
-             .and. size(x) > 0) then
-      ! A row takes so little time that describing its arrays would show.
-      call check(c_row_f32(model%handle, c_loc(x(1)), c_loc(y(1)), c_null_ptr), stat)
-    else
-      call check(c_row_arrays(model%handle, view(x), view(y), c_null_ptr), stat)
     end if
   end subroutine
 
@@ -297,18 +308,27 @@ contains
     real(c_double), intent(out), target :: y(:)
     real(c_double), intent(out), optional, target :: jacobian(:, :)
     integer, intent(out), optional :: stat
+    real(c_double), target :: by_output(small_jacobian)
     type(array), target :: slopes
-    if (present(jacobian)) then
+    logical :: plain
+    integer :: output
+    ! A row takes so little time that describing its arrays would show.
+    plain = size(x) == model%input_count .and. size(y) == model%output_count .and. is_contiguous(x) .and. is_contiguous(y) &
+            .and. size(x) > 0
+    if (.not. present(jacobian)) then
+      if (plain) call check(c_row_f64(model%handle, c_loc(x(1)), c_loc(y(1)), c_null_ptr), stat)
+      if (.not. plain) call check(c_row_arrays(model%handle, view(x), view(y), c_null_ptr), stat)
+    else if (plain .and. size(jacobian, 1) == size(y) .and. size(jacobian, 2) == size(x) &
+             .and. size(jacobian, kind=c_size_t) <= small_jacobian) then
+      call check(c_row_f64(model%handle, c_loc(x(1)), c_loc(y(1)), c_loc(by_output)), stat)
+      do output = 1, size(y)
+        jacobian(output, :) = by_output((output - 1)*size(x) + 1:output*size(x))
+      end do
+    else
       slopes = view(jacobian, .true.)
       slopes%shape = [1_c_size_t, slopes%shape(1:2)]
       slopes%strides = [0_c_intptr_t, slopes%strides(1:2)]
       call check(c_row_arrays(model%handle, view(x), view(y), c_loc(slopes)), stat)
-    else if (size(x) == model%input_count .and. size(y) == model%output_count .and. is_contiguous(x) .and. is_contiguous(y) &
-             .and. size(x) > 0) then
-      ! A row takes so little time that describing its arrays would show.
-      call check(c_row_f64(model%handle, c_loc(x(1)), c_loc(y(1)), c_null_ptr), stat)
-    else
-      call check(c_row_arrays(model%handle, view(x), view(y), c_null_ptr), stat)
     end if
   end subroutine
 

@@ -14,8 +14,8 @@ namespace flatnet::embed {
 
 enum class Dialect : std::uint8_t {
   c,
-  opencl,
-  opencl_lanes,  ///< Each value is a `vec` with a row in each lane. It needs `cl/embedded.cl`.
+  opencl,        ///< It calls `cl/embedded.cl` and flatnet's own functions.
+  opencl_lanes,  ///< Besides, each value is a `vec` with a row in each lane.
 };
 
 /// The body of a function, in the part of C that OpenCL C and C++ share. Nothing that a user wrote goes in:
@@ -24,6 +24,7 @@ class CodeText {
  public:
   CodeText(Dialect dialect, DType type) : dialect_(dialect), type_(type) {}
 
+  [[nodiscard]] bool is_opencl() const { return dialect_ != Dialect::c; }
   [[nodiscard]] bool in_lanes() const { return dialect_ == Dialect::opencl_lanes; }
   [[nodiscard]] std::string_view real() const { return type_ == DType::f32 ? "float" : "double"; }
   /// The type of a row's cell.

@@ -56,7 +56,7 @@ class FormulaWriter {
   }
 
   std::string operation(Op op, const std::string& a, const std::string& b) {
-    if (code_.in_lanes() && opencl::has_function(op)) {
+    if (code_.is_opencl() && opencl::has_function(op)) {
       code_.require(op);
       return fmt::format("{}({})", opencl::function_name(op), a);
     }

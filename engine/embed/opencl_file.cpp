@@ -14,17 +14,6 @@ constexpr std::size_t embedded_rows = 16;
 /// With more, the lanes would take too much of a CPU driver's stack.
 constexpr std::size_t most_values_in_lanes = limits::embedded_values / 4;
 
-constexpr std::string_view start_of_lanes = R"(
-/* The rest is for several rows at a time. Give its kernel a small local size, such as 16, since a CPU's driver may
- * keep that kernel's arrays for a whole work-group on one stack. */
-#ifdef __clang__
-#pragma clang diagnostic push
-#pragma clang diagnostic ignored "-Wunknown-warning-option"
-#pragma clang diagnostic ignored "-Wpsabi"
-#endif
-)";
-constexpr std::string_view end_of_lanes = "\n#ifdef __clang__\n#pragma clang diagnostic pop\n#endif\n";
-
 /// Starts each name that the kernel files and the generated code define with the network's, so that they can
 /// share a program with other networks and with the user's own names.
 std::string with_own_names(std::string_view text, std::string_view name, std::string_view capitals) {
@@ -50,6 +39,51 @@ std::string with_own_names(std::string_view text, std::string_view name, std::st
   return result;
 }
 
+/// The functions for one row, or those for several, with all that they call.
+std::string section(const Network& network, std::string_view name, const embed::Parts& parts, bool several) {
+  const std::string prefix = fmt::format("{}_{}", name, several ? "lanes" : "one");
+  const std::string capitals = fmt::format("{}_{}", parts.capitals, several ? "LANES" : "ONE");
+  const auto own = [&](std::string_view text) { return with_own_names(text, prefix, capitals); };
+  std::string helpers = fmt::format(
+      "#define LANES {0}\n#define FLOAT64 {1:d}\ntypedef {2} real;\ntypedef {2}{3} vec;\n\n{4}\n{5}",
+      several ? embedded_rows : 1, network.precision() == DType::f64, parts.real,
+      several ? std::to_string(embedded_rows) : "", opencl::kernel_file("functions.cl"),
+      opencl::kernel_file("embedded.cl"));
+  std::set<expr::Op> defined;
+  std::string functions;
+  for (const embed::Function* function : {&parts.run, &parts.jacobian}) {
+    const bool is_jacobian = function == &parts.jacobian;
+    if (function->values > limits::embedded_values) {
+      functions +=
+          fmt::format("\n/* A Jacobian is left out, since a row would need {} of private memory. */\n",
+                      bytes_text(function->bytes()));
+      continue;
+    }
+    // A driver compiles a static function only if it is called.
+    functions += fmt::format(
+        "\n/* A row{} takes {} of private memory. */\n{}{}_OWN_FRAME void {}_{}{}(global const {}* weights, "
+        "{}) {{\n",
+        is_jacobian ? " with its Jacobian, as [output][input]," : "", bytes_text(function->bytes()),
+        several || is_jacobian ? "static " : "", capitals, name, function->name, several ? "_rows" : "",
+        parts.real, function->parameters);
+    if (several && function->values > most_values_in_lanes) {
+      functions += fmt::format(
+          "  for (int r = 0; r < {0}_ROWS; ++r)\n    {1}_{2}(weights, inputs + r * {0}_INPUTS, outputs + r * "
+          "{0}_OUTPUTS{3});\n}}\n",
+          parts.capitals, name, function->name,
+          is_jacobian ? fmt::format(", jacobian + r * {}", network.inputs() * network.outputs()) : "");
+      continue;
+    }
+    const embed::CodeText body =
+        embed::row_code(function->plan, several ? embed::Dialect::opencl_lanes : embed::Dialect::opencl);
+    for (const expr::Op op : body.functions()) {
+      if (defined.insert(op).second) helpers += opencl::function_text(op, network.precision());
+    }
+    functions += own(body.text()) + "}\n";
+  }
+  return own(helpers) + functions;
+}
+
 }  // namespace
 
 std::string to_opencl_c(const Network& network, std::string_view name) {
@@ -60,49 +94,27 @@ std::string to_opencl_c(const Network& network, std::string_view name) {
     fail("a row of this network needs {} values of private memory; a function for a kernel may use {}",
          parts.run.values, limits::embedded_values);
   }
-  const bool is_wide = network.precision() == DType::f64;
-  const auto own = [&](std::string_view text) { return with_own_names(text, name, parts.capitals); };
-  std::string helpers = fmt::format(
-      "\n#define LANES ROWS\n#define FLOAT64 {0:d}\ntypedef {1} real;\ntypedef {1}{2} vec;\n\n{3}\n{4}",
-      is_wide, parts.real, embedded_rows, opencl::kernel_file("functions.cl"),
-      opencl::kernel_file("embedded.cl"));
-  std::set<expr::Op> defined;
-  std::string for_one;
-  std::string for_several;
-  for (const embed::Function* function : {&parts.run, &parts.jacobian}) {
-    const bool is_jacobian = function == &parts.jacobian;
-    if (function->values > limits::embedded_values) {
-      for_one += fmt::format("\n/* A Jacobian is left out, since it would need {} of private memory. */\n",
-                             bytes_text(function->bytes()));
-      continue;
-    }
-    const std::string parameters =
-        fmt::format("global const {}* weights, {}", parts.real, function->parameters);
-    for_one +=
-        fmt::format("\n/* One row{}, in {} of private memory. */\n{}void {}_{}({}) {{\n{}}}\n",
-                    is_jacobian ? " with its Jacobian, as [output][input]" : "",
-                    bytes_text(function->bytes()), is_jacobian ? "static inline " : "", name, function->name,
-                    parameters, embed::row_code(function->plan, embed::Dialect::opencl).text());
-    for_several += fmt::format("\n{}_OWN_FRAME void {}_{}_rows({}) {{\n", parts.capitals, name,
-                               function->name, parameters);
-    if (function->values > most_values_in_lanes) {
-      for_several += fmt::format(
-          "  for (int r = 0; r < {0}_ROWS; ++r)\n    {1}_{2}(weights, inputs + r * {0}_INPUTS, outputs + r * "
-          "{0}_OUTPUTS{3});\n}}\n",
-          parts.capitals, name, function->name,
-          is_jacobian ? fmt::format(", jacobian + r * {}", network.inputs() * network.outputs()) : "");
-      continue;
-    }
-    const embed::CodeText body = embed::row_code(function->plan, embed::Dialect::opencl_lanes);
-    for (const expr::Op op : body.functions()) {
-      if (defined.insert(op).second) helpers += opencl::function_text(op, network.precision());
-    }
-    for_several += own(body.text()) + "}\n";
-  }
-  return fmt::format("/* A network from flatnet, in OpenCL C. */\n{}{}#define {}_ROWS {}\n{}{}{}{}{}",
-                     is_wide ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" : "", parts.sizes,
-                     parts.capitals, embedded_rows, for_one, start_of_lanes, own(helpers), for_several,
-                     end_of_lanes);
+  return fmt::format(
+      R"(/* A network from flatnet, in OpenCL C. */
+{0}{1}#define {2}_ROWS {3}
+
+/* For one row. */
+{4}
+/* For {2}_ROWS rows at a time. Give their kernel a small local size, such as 16, since a CPU's driver may keep that
+ * kernel's arrays for a whole work-group on one stack. */
+#ifdef __clang__
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wunknown-warning-option"
+#pragma clang diagnostic ignored "-Wpsabi"
+#endif
+{5}
+#ifdef __clang__
+#pragma clang diagnostic pop
+#endif
+)",
+      network.precision() == DType::f64 ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" : "", parts.sizes,
+      parts.capitals, embedded_rows, section(network, name, parts, false),
+      section(network, name, parts, true));
 }
 
 }  // namespace flatnet

@@ -82,11 +82,11 @@ class StepWriter : public CodeText {
   /// Opens a loop for work that differs from row to row. `own_cell` is then a cell of the row at hand, and
   /// `own_place` a place in the caller's array.
   void loop_over_rows() {
-    if (in_lanes()) open("for (int r = 0; r < ROWS; ++r)");
+    if (in_lanes()) open("for (int r = 0; r < LANES; ++r)");
   }
 
   [[nodiscard]] std::string own_cell(const std::string& slot, const std::string& place) const {
-    return in_lanes() ? fmt::format("((real*){})[({}) * ROWS + r]", slot, place)
+    return in_lanes() ? fmt::format("((real*){})[({}) * LANES + r]", slot, place)
                       : fmt::format("{}[{}]", slot, place);
   }
 
@@ -182,12 +182,12 @@ class StepWriter : public CodeText {
   }
 
   void add_product(const ProductSide& to, const ProductSide& from, const std::string& weights) {
-    if (in_lanes()) {
+    const bool sums_inside = to.weight_step != 1;
+    if (in_lanes() || (is_opencl() && !sums_inside)) {
       return line("add_product({} + {}, {}, {} + {}, {}, weights + {}, {}, {});", to.slot, to.start, to.count,
                   from.slot, from.start, from.count, weights, to.weight_step, from.weight_step);
     }
     // The inner loop reads consecutive weights.
-    const bool sums_inside = to.weight_step != 1;
     sums_inside ? loop("i", to.count) : loop("k", from.count);
     sums_inside ? loop("k", from.count) : loop("i", to.count);
     const auto at = [](const ProductSide& side, std::string_view name) {

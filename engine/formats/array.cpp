@@ -10,6 +10,7 @@
 #include "core/fail.hpp"
 #include "core/limits.hpp"
 #include "device/matrix.hpp"
+#include "flatnet/ops.hpp"
 #include "formats/half.hpp"
 
 namespace flatnet {
@@ -124,18 +125,16 @@ Tensor ArrayReader::next_in_fortran_order(std::size_t rows) {
   const std::size_t element = layout_.element_bytes;
   const std::size_t columns = shape_.size();
   std::string bytes(rows * row_bytes(), 0);
-  std::string run(rows * element, 0);
   for (std::size_t column = 0; column < columns && rows > 0; ++column) {
     std::size_t place = 0;
     std::size_t rest = column;
     for (auto side = layout_.sides.rbegin(); side != layout_.sides.rend(); rest /= *side++)
       place = place * *side + rest % *side;
-    file_.read_at((place * layout_.rows.value_or(0) + done_) * element, run);
-    for (std::size_t row = 0; row < rows; ++row)
-      std::memcpy(&bytes[(row * columns + column) * element], &run[row * element], element);
+    file_.read_at((place * layout_.rows.value_or(0) + done_) * element,
+                  std::span(bytes).subspan(column * rows * element, rows * element));
   }
   done_ += rows;
-  return decode(bytes);
+  return rows == 0 ? decode(bytes) : ops::transpose(decode(bytes).reshape({columns, rows}));
 }
 
 }  // namespace flatnet

@@ -80,18 +80,31 @@ Tensor Block::numbers(const Columns& columns, DType type, bool finite) const {
   if (as_is && !finite) return values_;
   for (const std::size_t column : columns) check_decimal(column);
   Tensor picked = as_is ? values_ : Tensor::uninitialized({rows(), columns.size()}, type);
-  with_real(type, [&]<class T>(T) {
-    T* out = picked.matrix().row<T>();
-    for (std::size_t row = 0, count = rows(); row < count; ++row) {
-      for (const std::size_t column : columns) {
-        if (!as_is || !std::isfinite(*out)) {
-          const double plain = plain_number(row, column);
-          *out = static_cast<T>(fits_float32(plain) ? plain : checked_number(row, column, type, finite));
+  const auto pick = [&](const auto& plain_at) {
+    with_real(type, [&]<class T>(T) {
+      T* out = picked.matrix().row<T>();
+      for (std::size_t row = 0, count = rows(); row < count; ++row) {
+        for (const std::size_t column : columns) {
+          if (!as_is || !std::isfinite(*out)) {
+            const double plain = plain_at(row, column);
+            *out = static_cast<T>(fits_float32(plain) ? plain : checked_number(row, column, type, finite));
+          }
+          ++out;
         }
-        ++out;
       }
-    }
-  });
+    });
+  };
+  if (is_array() && !sparse_.defined()) {
+    // Asking the tensor for each cell would take longer than a small network does.
+    const Matrix cells = values_.matrix();
+    with_real(cells.type, [&]<class Stored>(Stored) {
+      pick([first = cells.row<Stored>(), stride = cells.stride](std::size_t row, std::size_t column) {
+        return first[row * stride + column];
+      });
+    });
+  } else {
+    pick([&](std::size_t row, std::size_t column) { return plain_number(row, column); });
+  }
   return picked;
 }
 

@@ -265,6 +265,7 @@ def test_a_small_call_checks_and_converts_as_the_first_one_does(x):
     model = oracle.mlp()
     rows = np.ascontiguousarray(x[:6], np.float32)
     wanted = model.predict(rows)
+    slopes = model.jacobian(rows).derivatives
     again = model.predict(rows)
     assert_array_equal(again, wanted)
     assert again.flags.owndata and again.flags.writeable and again.dtype == np.float32
@@ -279,6 +280,10 @@ def test_a_small_call_checks_and_converts_as_the_first_one_does(x):
         rows.tolist(),
     ):
         assert_array_equal(model.predict(same), wanted)
+        assert_array_equal(model.jacobian(same).derivatives, slopes)
+    assert_array_equal(model.predict(rows[::-1].astype(float, order="F")[::-1]), wanted)
+    with pytest.raises(flatnet.InputError, match="too large"):
+        model.predict(rows.astype(float) * 1e300)
     assert_array_equal(model.predict(rows[2:3]), wanted[2:3])
     assert model.predict(rows[:0]).shape == (0, model.outputs)
     for wrong in (rows[0], rows[:, 1:].copy(), np.ma.masked_greater(rows, 0), np.zeros((), np.float32)):

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pytest
 from sklearn.datasets import load_iris
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -36,3 +37,16 @@ def test_a_search_runs_in_other_processes():
         *load_iris(return_X_y=True)
     )
     assert search.best_score_ > 0.9
+
+
+def test_a_row_does_not_depend_on_a_gap_in_another():
+    rows = np.random.default_rng(3).normal(size=(60, 3))
+    rows[:, 2] = 7
+    regressor = FlatnetRegressor().fit(rows, rows[:, 0])
+    rows[:, 2] = -50
+    whole = regressor.predict(rows)
+    rows[0, 1] = np.nan
+    with pytest.warns(flatnet.TableWarning):
+        gappy = regressor.predict(rows)
+    assert np.isfinite(gappy[0])
+    np.testing.assert_array_equal(gappy[1:], whole[1:])

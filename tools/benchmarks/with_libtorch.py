@@ -2,6 +2,7 @@
 
 import ctypes
 import subprocess
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,11 @@ import numpy as np
 import torch
 import with_torch
 from dense import Dense
-from timing import Contestant, fastest, peer
+from timing import THREADS, Contestant, fastest, peer
+
+# PyTorch no longer exports these, though libtorch still runs their results.
+from torch.jit._freeze import freeze, optimize_for_inference
+from torch.jit._trace import trace
 
 LOOP = """
 #include <torch/script.h>
@@ -46,15 +51,28 @@ def row_by_row(folder: Path, network: Dense, inputs: Any) -> Contestant:
     outputs = np.empty((len(inputs), network.widths[-1]), np.float32)
     sizes = len(inputs), inputs.shape[1], outputs.shape[1]
 
-    def contestant(script: Any) -> Contestant:
+    def contestant(script: Any, threads: int) -> Contestant:
         script.save(str(folder / "script.pt"))
         handle = ctypes.c_void_p(library.open_script(bytes(folder / "script.pt")))
-        return peer(lambda: library.all(handle, inputs.ctypes, outputs.ctypes, *sizes), lambda _: outputs)
 
-    traced = torch.jit.trace(with_torch.module(network).eval(), torch.from_numpy(inputs[:1]))
+        def run() -> None:
+            torch.set_num_threads(threads)
+            library.all(handle, inputs.ctypes, outputs.ctypes, *sizes)
+            torch.set_num_threads(THREADS)
+
+        return peer(run, lambda _: outputs)
+
+    warnings.filterwarnings("ignore", "`torch.jit.*deprecated")
+    traced = trace(with_torch.module(network).eval(), torch.from_numpy(inputs[:1]))
     scripts = {
         "traced": traced,
-        "frozen": torch.jit.freeze(traced),
-        "optimised": torch.jit.optimize_for_inference(traced),
+        "frozen": freeze(traced),
+        "optimised": optimize_for_inference(traced),
     }
-    return fastest({name: contestant(script) for name, script in scripts.items()})[1]
+    return fastest(
+        {
+            f"{name} {threads}": contestant(script, threads)
+            for name, script in scripts.items()
+            for threads in {1, THREADS}
+        }
+    )[1]

@@ -60,6 +60,7 @@ class Model:
         self._network = network
         self._evaluators: dict[tuple[str, Schedule], _native.Evaluator] = {}
         self._small_calls: dict[str, Callable[[Data], Array | None]] = {}
+        self._small_jacobians: dict[str, Callable[[Data], tuple[Array, Array] | None]] = {}
         channels, height, width = network.input_shape()
         self.input_shape: Shape = (channels, height, width)
         channels, height, width = network.output_shape()
@@ -203,9 +204,7 @@ class Model:
     @fork_checked
     def _predict(self, x: Data, device: str, schedule: Schedule) -> Array:
         evaluator = self._evaluator(device, schedule)
-        most_rows = int(_SMALL_CALL_WORK / self._row_work)
-        if most_rows and schedule is AUTOMATIC and device in {"auto", "host"} - self._small_calls.keys():
-            self._small_calls[device] = evaluator.for_small_calls(most_rows)
+        self._offer_small_calls(self._small_calls, device, schedule, jacobian=False)
         rows = self._input_rows(x)
         outputs = np.empty((len(rows), self.outputs), self.dtype)
         for part, inputs in self._parts(rows, passes=1):
@@ -218,10 +217,18 @@ class Model:
             raise InputError("the model has no class names; give them with with_labels(Labels(classes=...))")
         return self._classes_of(self.predict(x, device=device, schedule=schedule))
 
-    @fork_checked
     def jacobian(self, x: Data, *, device: str = "auto", schedule: Schedule = AUTOMATIC) -> Derivatives:
         """The outputs, and their derivatives by the inputs as (rows, outputs, inputs)."""
+        if type(device) is str and schedule is AUTOMATIC and not _process.forked_mid_call:
+            small_call = self._small_jacobians.get(device)
+            if small_call is not None and (pair := small_call(x)) is not None:
+                return Derivatives._make(pair)
+        return self._jacobian(x, device, schedule)
+
+    @fork_checked
+    def _jacobian(self, x: Data, device: str, schedule: Schedule) -> Derivatives:
         evaluator = self._evaluator(device, schedule)
+        self._offer_small_calls(self._small_jacobians, device, schedule, jacobian=True)
         rows = self._input_rows(x)
         outputs = np.empty((len(rows), self.outputs), self.dtype)
         derivatives = np.empty((len(rows), self.outputs * self.inputs), self.dtype)
@@ -269,6 +276,13 @@ class Model:
         if key not in self._evaluators:
             self._evaluators[key] = _native.Evaluator(self._network, *key)
         return self._evaluators[key]
+
+    def _offer_small_calls(
+        self, calls: dict[str, Any], device: str, schedule: Schedule, jacobian: bool
+    ) -> None:
+        most_rows = int(_SMALL_CALL_WORK / self._row_work / (1 + jacobian * self.outputs))
+        if most_rows and schedule is AUTOMATIC and device in {"auto", "host"} - calls.keys():
+            calls[device] = self._evaluator(device, schedule).for_small_calls(most_rows, jacobian)
 
     def _parts(self, rows: Rows, passes: int) -> Iterator[tuple[slice, Rows]]:
         if isinstance(rows, _native.SparseRows):

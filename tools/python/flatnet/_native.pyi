@@ -1,6 +1,6 @@
 import os
 from collections.abc import Callable, Sequence
-from typing import TypeAlias, overload
+from typing import Any, TypeAlias, overload
 
 from ._arrays import Array
 from ._options import Schedule, TrainOptions
@@ -131,7 +131,7 @@ class Evaluator:
     def vjp(self, inputs: _Rows, vectors: Array, outputs: Array, derivatives: Array, /) -> None: ...
     def evaluate(self, formulas: _Texts, points: Array, names: _Texts, values: Array, /) -> None: ...
     def plan(self) -> str: ...
-    def for_small_calls(self, most_rows: int) -> Callable[[object], Array | None]: ...
+    def for_small_calls(self, most_rows: int, jacobian: bool) -> Callable[[object], Any]: ...
 
 class Progress:
     term_losses: list[float]

@@ -13,8 +13,6 @@ from ._arrays import Array
 from ._errors import InputError
 from ._tables import train
 
-_NUMBERS = {"dtype": [np.float64, np.float32], "ensure_all_finite": "allow-nan"}
-
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     """The parameters are options of `flatnet.train`, and None keeps a default. `model_` is the result.
@@ -54,18 +52,22 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = True
         return tags
 
-    def _columns(self, x: Any, reset: bool) -> dict[str, Any]:
-        """A data frame keeps its text and dates. Anything else is numbers."""
+    def _checked(self, x: Any, reset: bool) -> Any:
+        """A data frame keeps its text and dates. Anything else becomes an array of numbers."""
         if hasattr(x, "columns"):
-            validate_data(self, x, reset=reset, skip_check_array=True)
-            columns = [column for _, column in _features.table_columns(x)]
-        else:
-            columns = list(validate_data(self, x, reset=reset, **_NUMBERS).T)
+            return validate_data(self, x, reset=reset, skip_check_array=True)
+        kinds = np.float64 if reset else [np.float64, np.float32]
+        return validate_data(self, x, reset=reset, dtype=kinds, ensure_all_finite="allow-nan")
+
+    def _columns(self, x: Any) -> dict[str, Any]:
+        columns = (
+            list(x.T) if isinstance(x, np.ndarray) else [column for _, column in _features.table_columns(x)]
+        )
         names = getattr(self, "feature_names_in_", [f"x{place}" for place in range(len(columns))])
         return dict(zip(names, columns, strict=True))
 
     def _train(self, x: Any, targets: Array, task: str, last_layer: str) -> None:
-        columns = self._columns(x, reset=True)
+        columns = self._columns(self._checked(x, reset=True))
         check_consistent_length(x, targets)
         options = self.get_params()
         hidden = options.pop("hidden_layers")
@@ -82,7 +84,15 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _outputs(self, x: Any) -> Array:
         check_is_fitted(self)
-        return self.model_.predict(self._columns(x, reset=False), device=self.device).astype(np.float64)
+        rows, model = self._checked(x, reset=False), self.model_
+        # Where no column is encoded and no gap is to be filled, an array holds the network's own inputs.
+        is_plain = (
+            isinstance(rows, np.ndarray)
+            and rows.shape[1] == model.inputs
+            and all(feature.is_number and feature.inputs == 1 for feature in model._encoder.features)
+        )
+        given = rows if is_plain and not np.isnan(rows.min()) else self._columns(rows)
+        return model.predict(given, device=self.device).astype(np.float64)
 
 
 class FlatnetRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]

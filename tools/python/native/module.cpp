@@ -185,8 +185,9 @@ void bind_evaluator(nb::module_& module) {
           without_gil)
       .def(
           "plan", [](Self& self) { return self->plan(); }, without_gil)
-      .def("for_small_calls",
-           [](Self& self, std::size_t most_rows) { return small_calls(*self, most_rows); });
+      .def("for_small_calls", [](Self& self, std::size_t most_rows, bool jacobian) {
+        return small_calls(*self, most_rows, jacobian);
+      });
 }
 
 void bind_trainer(nb::module_& module) {

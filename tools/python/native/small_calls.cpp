@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "core/basics.hpp"
 
@@ -15,31 +16,71 @@ namespace {
 namespace nb = nanobind;
 
 template <class T>
+constexpr int numpy_type = dtype_of<T> == DType::f32 ? NPY_FLOAT32 : NPY_FLOAT64;
+
+/// Python has the error for a value that float32 cannot hold.
+bool fits_float32(const Strided& wide) {
+  bool fits = true;
+  for (std::ptrdiff_t row = 0; std::cmp_less(row, wide.rows()); ++row) {
+    const char* const first = static_cast<const char*>(wide.data) + row * wide.strides[0];
+    for (std::ptrdiff_t column = 0; std::cmp_less(column, wide.width()); ++column)
+      fits &= std::islessequal(std::abs(*reinterpret_cast<const double*>(first + column * wide.strides[1])),
+                               std::numeric_limits<float>::max());
+  }
+  return fits;
+}
+
+template <class T>
 class SmallCall {
  public:
-  SmallCall(const Evaluator& evaluator, std::size_t most_rows)
+  SmallCall(const Evaluator& evaluator, std::size_t most_rows, bool jacobian)
       : evaluator_(evaluator),
         most_rows_(most_rows),
+        jacobian_(jacobian),
         shape_(evaluator.outline().flat().layer_shapes.front()),
         outputs_(evaluator.outline().outputs()) {}
 
   nb::object operator()(nb::handle given) const {
     if (!PyArray_CheckExact(given.ptr())) return nb::none();
-    auto* const inputs = reinterpret_cast<PyArrayObject*>(given.ptr());
-    const bool is_plain = PyArray_ISCARRAY_RO(inputs);
-    if (PyArray_TYPE(inputs) != type || !is_plain || !has_rows(inputs)) return nb::none();
-    const auto rows = static_cast<std::size_t>(PyArray_DIM(inputs, 0));
-    const std::array sides{static_cast<npy_intp>(rows), static_cast<npy_intp>(outputs_)};
-    nb::object result = nb::steal(PyArray_SimpleNew(2, sides.data(), type));
-    if (!result.is_valid()) throw nb::python_error();
-    evaluator_.run(std::span(static_cast<const T*>(PyArray_DATA(inputs)), rows * shape_.size()),
-                   std::span(static_cast<T*>(PyArray_DATA(reinterpret_cast<PyArrayObject*>(result.ptr()))),
-                             rows * outputs_));
+    auto* const array = reinterpret_cast<PyArrayObject*>(given.ptr());
+    const bool is_wide = PyArray_TYPE(array) == NPY_FLOAT64;
+    const bool is_plain = PyArray_ISCARRAY_RO(array);
+    if ((!is_wide && PyArray_TYPE(array) != NPY_FLOAT32) || !PyArray_ISBEHAVED_RO(array) ||
+        !has_rows(array) || (!is_plain && PyArray_NDIM(array) != 2))
+      return nb::none();
+    const auto rows = static_cast<std::size_t>(PyArray_DIM(array, 0));
+    T* outputs = nullptr;
+    nb::object result = new_array({rows, outputs_}, outputs);
+    if (is_plain && PyArray_TYPE(array) == numpy_type<T> && !jacobian_) {
+      evaluator_.run(std::span(static_cast<const T*>(PyArray_DATA(array)), rows * shape_.size()),
+                     std::span(outputs, rows * outputs_));
+      return result;
+    }
+    Strided inputs = with_real(is_wide ? DType::f64 : DType::f32, [&]<class Given>(Given) {
+      return Strided::over(static_cast<const Given*>(PyArray_DATA(array)), rows, shape_.size());
+    });
+    if (!is_plain) inputs.strides = {PyArray_STRIDE(array, 0), PyArray_STRIDE(array, 1)};
+    if (is_wide && dtype_of<T> == DType::f32 && !fits_float32(inputs)) return nb::none();
+    Strided slopes;
+    if (jacobian_) {
+      T* values = nullptr;
+      result = nb::make_tuple(result, new_array({rows, outputs_, shape_.size()}, values));
+      slopes = Strided::over(values, rows, outputs_, shape_.size());
+    }
+    evaluator_.run_strided(inputs, Strided::over(outputs, rows, outputs_), slopes);
     return result;
   }
 
  private:
-  static constexpr int type = dtype_of<T> == DType::f32 ? NPY_FLOAT32 : NPY_FLOAT64;
+  static nb::object new_array(std::initializer_list<std::size_t> shape, T*& values) {
+    std::array<npy_intp, 3> sides{};
+    std::ranges::copy(shape, sides.begin());
+    nb::object array =
+        nb::steal(PyArray_SimpleNew(static_cast<int>(shape.size()), sides.data(), numpy_type<T>));
+    if (!array.is_valid()) throw nb::python_error();
+    values = static_cast<T*>(PyArray_DATA(reinterpret_cast<PyArrayObject*>(array.ptr())));
+    return array;
+  }
 
   /// Flat ones, sequences of [channel][place], or images.
   [[nodiscard]] bool has_rows(PyArrayObject* array) const {
@@ -54,6 +95,7 @@ class SmallCall {
 
   Evaluator evaluator_;
   std::size_t most_rows_;
+  bool jacobian_;
   Shape shape_;
   std::size_t outputs_;
 };
@@ -64,9 +106,10 @@ void start_numpy() {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
 }
 
-nb::object small_calls(const Evaluator& evaluator, std::size_t most_rows) {
-  return with_real(evaluator.outline().precision(),
-                   [&]<class T>(T) { return nb::cpp_function(SmallCall<T>(evaluator, most_rows)); });
+nb::object small_calls(const Evaluator& evaluator, std::size_t most_rows, bool jacobian) {
+  return with_real(evaluator.outline().precision(), [&]<class T>(T) {
+    return nb::cpp_function(SmallCall<T>(evaluator, most_rows, jacobian));
+  });
 }
 
 }  // namespace flatnet::python

@@ -29,6 +29,10 @@ find_package(ZLIB REQUIRED)
 
 # One list for the engine and the tests: scalable vectors cannot be held in the kernels' arrays.
 set(FLATNET_HIGHWAY_DEFINITIONS "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  # Every such processor has NEON, and Highway's further variants of it add nothing that the kernels use.
+  list(APPEND FLATNET_HIGHWAY_DEFINITIONS HWY_COMPILE_ONLY_STATIC)
+endif()
 include(cmake/pkg_config.cmake)
 include(cmake/unity.cmake)
 if(FLATNET_SANITIZE)

@@ -62,10 +62,14 @@ target_link_libraries(flatnet PRIVATE
 target_link_options(flatnet PRIVATE LINKER:-z,nodelete)
 # Highway includes each of its files again for every instruction set, and Boost.Compute's names stay in its own files.
 flatnet_group_by_folder(flatnet APART "/host/simd/|/opencl/(runtime|device_info)[.]cpp$|^kernel_files")
+list(FILTER sources INCLUDE REGEX "/host/simd/")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64" AND hwy_VERSION VERSION_LESS 1.0.4)
+  # This Highway marks its NEON code as needing AES, and g++ then cannot inline it into std::array. No kernel uses AES.
+  set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS -march=armv8-a+crypto)
+endif()
 if(FLATNET_SANITIZE STREQUAL "address")
-  list(FILTER sources INCLUDE REGEX "/host/simd/")
   # UBSan's checks of pointers keep every vector in memory, which takes minutes to compile. ASan checks the accesses.
-  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS
+  set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS
     "-Og;-fno-sanitize=null,alignment,object-size,pointer-overflow,vptr")
   flatnet_optimize_group(flatnet host -Og)
 elseif(NOT FLATNET_SANITIZE)

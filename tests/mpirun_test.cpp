@@ -229,7 +229,8 @@ TEST_CASE("ranks share out the cores, and one of them reports") {
   const json shared = json::parse(shell.flatnet("devices --json", 0, unset + mpirun(2)));
   const int half = std::max(1, alone[0]["compute_units"].get<int>() / 2);
   for (const json& device : shared) {
-    if (device["id"] == "host" || has(device["name"], "pthread")) CHECK(device["compute_units"] == half);
+    if (device["id"] == "host" || has(device["driver"], "Portable Computing Language"))
+      CHECK(device["compute_units"] == half);
   }
   const json timing =
       json::parse(shell.flatnet("bench --layers 4 --input-shape 4 --train --rows 101 --json", 0, mpirun(2)));

@@ -39,14 +39,14 @@ DriverThreads::DriverThreads() {
 
 DriverThreads::~DriverThreads() { pthread_setname_np(pthread_self(), own_name_.data()); }
 
-void DriverThreads::spread_for(const DeviceInfo& device) const {
-  if (device.kind != DeviceKind::cpu || !device.driver.starts_with("Portable Computing Language")) return;
-  const std::size_t count = device.compute_units;
+void DriverThreads::spread(std::size_t count) const {
   cpu_set_t allowed{};
   // Whoever sets PoCL's own variable has chosen already.
   if (std::getenv("POCL_AFFINITY") != nullptr || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
   std::vector<pid_t> threads = driver_threads();
   std::erase(threads, gettid());
+  // A newer PoCL starts a thread for callbacks before its workers.
+  if (threads.size() == count + 1) threads.erase(threads.begin());
   if (threads.size() != count || std::cmp_not_equal(count, CPU_COUNT(&allowed))) return;
   for (int core = 0; !threads.empty(); ++core) {
     if (!CPU_ISSET(core, &allowed)) continue;

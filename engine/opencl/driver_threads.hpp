@@ -1,8 +1,7 @@
 #pragma once
 
 #include <array>
-
-#include "flatnet/device.hpp"
+#include <cstddef>
 
 namespace flatnet::opencl {
 
@@ -14,9 +13,9 @@ class DriverThreads {
   DriverThreads& operator=(const DriverThreads&) = delete;
   ~DriverThreads();
 
-  /// PoCL's often wake on one core, and share it for much of a short kernel. If the device is PoCL's, with
-  /// one of them for each unit, and this thread has as many cores, each gets a core of its own.
-  void spread_for(const DeviceInfo& device) const;
+  /// PoCL's often wake on one core, and share it for much of a short kernel. If there are just `count` of
+  /// them, and this thread has as many cores, each gets a core of its own.
+  void spread(std::size_t count) const;
 
  private:
   std::array<char, 16> own_name_{};

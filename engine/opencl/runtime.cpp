@@ -251,11 +251,8 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
     try {
       if (queue_.get() == nullptr) {
         const KeptSignals signals(true);
-        // A newer PoCL starts its threads with the first context, and an older one when it lists its devices.
-        const DriverThreads threads;
         context_ = compute::context(device_);
         queue_ = compute::command_queue(context_, device_);
-        threads.spread_for(info_);
       }
       calls();
     } catch (const compute::opencl_error& error) {
@@ -403,7 +400,11 @@ std::vector<std::shared_ptr<Runtime>> discover() {
                                               // the others.
     }
   }
-  for (const auto& runtime : runtimes) threads.spread_for(runtime->info());
+  for (const auto& runtime : runtimes) {
+    const DeviceInfo& info = runtime->info();
+    if (info.kind == DeviceKind::cpu && info.driver.starts_with("Portable Computing Language"))
+      threads.spread(info.compute_units);
+  }
   return runtimes;
 }
 

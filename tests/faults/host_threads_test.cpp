@@ -183,8 +183,7 @@ TEST_CASE("each of PoCL's threads gets a core of its own, and the caller keeps i
   };
   const std::string name = status_of("/proc/thread-self", "Name:");
   const std::string cores = status_of("/proc/thread-self", "Cpus_allowed:");
-  const std::size_t units =
-      Tensor::zeros({1, 1}, DType::f32, Device::named("opencl")).device().info().compute_units;
+  const std::size_t units = Device::named("opencl").info().compute_units;
   CHECK(status_of("/proc/thread-self", "Name:") == name);
   CHECK(status_of("/proc/thread-self", "Cpus_allowed:") == cores);
   std::set<std::string> masks;
@@ -193,5 +192,6 @@ TEST_CASE("each of PoCL's threads gets a core of its own, and the caller keeps i
   }
   // With fewer cores than the driver has threads, they are left as they were.
   const bool has_all = std::cmp_equal(units, CPU_COUNT(&host::cores_now().allowed));
-  CHECK(masks.size() == (has_all ? units : 1));
+  masks.erase(cores);
+  CHECK(masks.size() == (has_all && units > 1 ? units : 0));
 }

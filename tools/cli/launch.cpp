@@ -47,7 +47,8 @@ bool has_mpi_ancestor() {
 /// What `mpirun` was told to run before this command, if its command line ends in this command. A wrapper may
 /// have added options at the end.
 std::optional<std::string> wrapper_of(std::span<char* const> words) {
-  std::string given = fmt::format("{} ", variable("OMPI_COMMAND"));
+  // Open MPI 5 gives the command's folder too.
+  std::string given = fmt::format("{} ", std::filesystem::path(variable("OMPI_COMMAND")).filename().string());
   if (!variable("OMPI_ARGV").empty()) given += fmt::format("{} ", variable("OMPI_ARGV"));
   std::string own = fmt::format("{} ", std::filesystem::path(words[0]).filename().string());
   std::optional<std::string> wrapper;

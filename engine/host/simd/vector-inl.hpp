@@ -104,8 +104,9 @@ template <std::size_t count, class T>
 HWY_INLINE void deinterleave([[maybe_unused]] std::array<Vector<T>, count>& vectors) {
 #if HWY_TARGET != HWY_SCALAR
   if constexpr (count > 1) {
+    constexpr std::size_t rounds = hwy::CeilLog2(count);
 #pragma GCC unroll 4
-    for (std::size_t round = 0; round < hwy::CeilLog2(count); ++round) {
+    for (std::size_t round = 0; round < rounds; ++round) {
       const std::array<Vector<T>, count> old = vectors;
 #pragma GCC unroll 8
       for (std::size_t i = 0; i < count / 2; ++i) {

@@ -84,6 +84,39 @@ Works through_cpp(Arrays& a) {
            }}};
 }
 
+/// The features that C and Fortran lack. The model's inputs are x0, x1 and so on, and its outputs u0, u1 and
+/// so on.
+Works through_cpp_alone(Arrays& a) {
+  const Network network = load(a.file);
+  const Evaluator evaluator(network);
+  const Tensor x = Tensor::over(a.x, {a.rows, a.inputs});
+  const auto trainer = std::make_shared<Trainer>(network, TrainOptions{.batch = training_batch});
+  const auto population = std::make_shared<Population>(std::vector(8, network));
+  std::vector<std::int64_t> offsets{0};
+  std::vector<std::int32_t> columns;
+  std::vector<float> non_zeros;
+  const auto table = std::make_shared<Table>();
+  for (std::size_t cell = 0; cell < a.x.size(); ++cell) {
+    if (a.x[cell] > 1)
+      columns.push_back(static_cast<std::int32_t>(cell % a.inputs)), non_zeros.push_back(a.x[cell]);
+    if ((cell + 1) % a.inputs == 0) offsets.push_back(static_cast<std::int64_t>(columns.size()));
+  }
+  for (std::size_t column = 0; column < a.inputs; ++column)
+    table->add_numbers(network.labels().inputs[column], x.view({}, {column, 1}).to_vector<double>());
+  TableSettings settings;
+  settings.layers = "32:relu,1";
+  settings.epochs = 1;
+  settings.validation_share = 0;
+  return {{"formula", [=] { std::ignore = evaluator.evaluate({"d(u0,x0) + d(u1,x1)"}, {x}); }},
+          {"term", [=] { trainer->fit({Term{{"d(u0,x0) + d(u1,x1)"}, {x}}}, {.epochs = 1}); }},
+          {"population", [=] { population->run(x); }},
+          {"sparse",
+           [=, &a] { std::ignore = evaluator.run(Tensor::sparse({a.inputs, offsets, columns}, non_zeros)); }},
+          {"table",
+           [=, encoder = TableEncoder(network)] { std::ignore = evaluator.run(encoder.encode(*table)); }},
+          {"train", [=] { train(*table, settings); }}};
+}
+
 void check(int status) {
   if (status != FLATNET_OK) throw Error(flatnet_last_error());
 }
@@ -157,7 +190,9 @@ Works through_fortran(Arrays& a) {
 Case interface_case(const std::vector<std::string>& parts, const std::filesystem::path& folder) {
   const std::string& work = parts.at(1);
   const auto arrays = std::make_shared<Arrays>(folder, std::stoul(parts.at(2)), work);
-  const auto through = parts[0] == "c++" ? through_cpp : parts[0] == "c" ? through_c : through_fortran;
+  const std::map<std::string, Works (*)(Arrays&)> languages{
+      {"c++", through_cpp}, {"c++-alone", through_cpp_alone}, {"c", through_c}, {"fortran", through_fortran}};
+  const auto through = languages.at(parts[0]);
   return [arrays, run = through(*arrays).at(work), calls = std::stoul(parts.at(3))] {
     for (std::size_t call = 0; call < calls; ++call) run();
     const Extent extent{arrays->rows, arrays->outputs};

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import scipy.sparse
 import torch
 import with_libtorch
 import with_torch
@@ -37,6 +39,8 @@ def provide(timer: Flatnet, network: Dense, rows: int) -> tuple[flatnet.Model, A
     for units in network.widths[1:-1]:
         builder.dense(units, network.activation)
     model = builder.dense(network.widths[-1]).build().with_weights(network.flat())
+    names = [f"x{place}" for place in range(model.inputs)], [f"u{place}" for place in range(model.outputs)]
+    model = model.with_labels(flatnet.Labels(*names))
     model.save(timer.folder / "model.flatnet")
     inputs, targets = network.data(rows)
     timer.provide(weights=network.flat(), inputs=inputs, targets=targets)
@@ -75,19 +79,19 @@ def in_program(timer: Flatnet, x: Any, targets: Any) -> dict[str, Contestant]:
     }.items():
         np.save(timer.folder / name, values)
 
-    def command(line: str) -> Contestant:
-        words = [str(timer.program.resolve()), *line.split()]
-        return peer(lambda: subprocess.run(words, cwd=timer.folder, check=True, capture_output=True))
-
-    return {
-        "load": command("predict model.flatnet x.npy -o y.npy"),
-        "doubles": command("predict model.flatnet wide.npy -o y.npy"),
-        "columns": command("predict model.flatnet tall.npy -o y.npy"),
-        "jacobians": command("predict model.flatnet x.npy --jacobian -o y.npy"),
-        "fit": command(
-            "train x.npy --labels targets.npy --from model.flatnet --epochs 1 --batch 256 -o new.flatnet"
-        ),
+    lines = {
+        "load": "predict model.flatnet x.npy -o y.npy",
+        "doubles": "predict model.flatnet wide.npy -o y.npy",
+        "columns": "predict model.flatnet tall.npy -o y.npy",
+        "jacobians": "predict model.flatnet x.npy --jacobian -o y.npy",
+        "fit": "train x.npy --labels targets.npy --from model.flatnet --epochs 1 --batch 256 -o new.flatnet",
     }
+    return {work: command(timer, line.split()) for work, line in lines.items()}
+
+
+def command(timer: Flatnet, words: list[str]) -> Contestant:
+    line = [str(timer.program.resolve()), *words]
+    return peer(lambda: subprocess.run(line, cwd=timer.folder, check=True, capture_output=True))
 
 
 def microseconds(times: Any, calls: int = 1) -> str:
@@ -100,7 +104,8 @@ def side_by_side(timer: Flatnet, report: Report, name: str, rows: int, calls: in
     model, inputs, targets = provide(timer, network, rows)
     report.table(
         f"{network.title}, {rows:,} rows",
-        "Microseconds for all the rows, in float32. The program is a new process each time, with .npy files.",
+        "Microseconds for all the rows, in float32. The program is a new process each time, and reads and writes "
+        "files. An empty cell is a call that the interface lacks.",
         ["Work", *LANGUAGES, "Python", "Program"],
     )
     program = in_program(timer, inputs, targets)
@@ -118,6 +123,59 @@ def side_by_side(timer: Flatnet, report: Report, name: str, rows: int, calls: in
             title + ("" if count == rows else f", {count:,} rows"),
             *cells,
             microseconds(times["Program"]) if work in program else "",
+        )
+    without_c(timer, report, model, inputs, calls)
+
+
+def without_c(timer: Flatnet, report: Report, model: flatnet.Model, x: Any, calls: int) -> None:
+    """More rows for the same table. The tests compare these answers."""
+    formula = "d(u0,x0) + d(u1,x1)"
+    frame = pd.DataFrame(x.astype(np.float64), columns=model.labels.inputs)
+    frame.to_csv(timer.folder / "table.csv", index=False, float_format="%.7g")
+    sparse = scipy.sparse.csr_array(np.where(x > 1, x, 0))
+    trainer = flatnet.Trainer(model, flatnet.TrainOptions(batch=256))
+    population = flatnet.Population([model] * 8)
+    works = {
+        "formula": (
+            "A divergence",
+            lambda: model.evaluate(formula, x),
+            ["evaluate", "model.flatnet", "x.npy", formula, "-o", "y.npy"],
+        ),
+        "term": (
+            "An epoch on that as a term",
+            lambda: trainer.fit([flatnet.Term(formula, x)], epochs=1),
+            [
+                "solve",
+                "--term",
+                "x.npy",
+                formula,
+                *"--from model.flatnet --optimizer adam --batch 256 --epochs 1 -o new.flatnet".split(),
+            ],
+        ),
+        "population": ("A population of 8", lambda: population.run(x), []),
+        "sparse": ("Sparse rows, 16% filled", lambda: model.predict(sparse), []),
+        "table": (
+            "Named columns, or a CSV file",
+            lambda: model.predict(frame),
+            "predict model.flatnet table.csv -o y.csv".split(),
+        ),
+        "train": (
+            "`train` for an epoch, likewise",
+            lambda: flatnet.train(frame, layers="32:relu,1", epochs=1, validation=0, quiet=True),
+            "train table.csv --layers 32:relu,1 --epochs 1 --validation 0 -o new.flatnet".split(),
+        ),
+    }
+    for work, (title, function, words) in works.items():
+        turns = max(1, calls // 30) if work == "train" else calls
+        timer.ask("forget", "all")
+        runs = {
+            "C++": timer.case("auto", "c++-alone", work, len(x), turns),
+            "Python": repeatedly(function, (), turns),
+        }
+        times = alternate(runs | ({"Program": command(timer, words)} if words else {}), rounds=5, repeats=3)
+        program = microseconds(times["Program"]) if words else ""
+        report.row(
+            title, microseconds(times["C++"], turns), "", "", microseconds(times["Python"], turns), program
         )
 
 

@@ -50,7 +50,7 @@ Case row_by_row(const Network& network, const Tensor& inputs, bool jacobians) {
 Case network_case(const std::string& name, const std::filesystem::path& folder, const Device& device) {
   const std::vector<std::string> parts = split(name, ':');
   const std::string& work = parts.at(0);
-  if (work == "c++" || work == "c" || work == "fortran") return interface_case(parts, folder);
+  if (work.starts_with("c++") || work == "c" || work == "fortran") return interface_case(parts, folder);
   const Range rows{0, std::stoul(parts.at(2))};
   Network network = network_named(parts[1]);
   const Tensor weights = read_floats(folder / "weights", network.flat().weights.size());

@@ -69,7 +69,7 @@ def table_columns(table: Any, names: Sequence[str] = ()) -> list[tuple[str, obje
     keys = keys_of(table)
     header = [str(key) for key in keys]
     # pandas numbers columns by default, and a model may have learnt those numbers as names.
-    has_header = bool(header_of(table)) or set(names) <= set(header)
+    has_header = any(isinstance(key, str) for key in keys) or set(names) <= set(header)
     places = find_columns(names, header) if has_header and are_names(names) else range(len(keys))
     return [(header[at], table[keys[at]]) for at in places]
 
@@ -86,6 +86,9 @@ def _add_as_texts(table: _native.Table, name: str, values: Array) -> None:
 
 def _add_column(table: _native.Table, name: str, column: Any, as_written: bool) -> None:
     role = f"the column {name!r}"
+    # A pandas Series is slow to say that it lacks an attribute, and NumPy asks for several.
+    if hasattr(type(column), "iloc") and column.ndim == 1:
+        column = column.array
     # On its way to NumPy, an Arrow dictionary would lose its nulls.
     if hasattr(getattr(column, "type", None), "index_type"):
         column = column.cast(column.type.value_type)

@@ -1,12 +1,11 @@
+import flatnet
 import numpy as np
 import pandas as pd
 import pytest
+from flatnet.sklearn import FlatnetClassifier, FlatnetRegressor
 from sklearn.datasets import load_iris
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
-
-import flatnet
-from flatnet.sklearn import FlatnetClassifier, FlatnetRegressor
 
 
 @parametrize_with_checks([FlatnetClassifier(), FlatnetRegressor()])

@@ -4,6 +4,7 @@ import subprocess
 from collections.abc import Callable
 from typing import Any
 
+import flatnet
 import numpy as np
 import pandas as pd
 import scipy.sparse
@@ -11,12 +12,10 @@ import torch
 import with_libtorch
 import with_torch
 from dense import Dense
-from report import Report, times_ahead
-from timing import Contestant, Flatnet, alternate, check_agreement, lead, peer, repeatedly
-
-import flatnet
 from flatnet.sklearn import FlatnetRegressor
 from flatnet.torch import Module
+from report import Report, times_ahead
+from timing import Contestant, Flatnet, alternate, check_agreement, lead, peer, repeatedly
 
 LANGUAGES = {"C++": "c++", "C": "c", "Fortran": "fortran"}
 WORKS = {
@@ -86,11 +85,11 @@ def in_program(timer: Flatnet, x: Any, targets: Any) -> dict[str, Contestant]:
         "jacobians": "predict model.flatnet x.npy --jacobian -o y.npy",
         "fit": "train x.npy --labels targets.npy --from model.flatnet --epochs 1 --batch 256 -o new.flatnet",
     }
-    return {work: command(timer, line.split()) for work, line in lines.items()}
+    return {work: command(timer, line) for work, line in lines.items()}
 
 
-def command(timer: Flatnet, words: list[str]) -> Contestant:
-    line = [str(timer.program.resolve()), *words]
+def command(timer: Flatnet, words: str) -> Contestant:
+    line = [str(timer.program.resolve()), *words.split()]
     return peer(lambda: subprocess.run(line, cwd=timer.folder, check=True, capture_output=True))
 
 
@@ -104,8 +103,8 @@ def side_by_side(timer: Flatnet, report: Report, name: str, rows: int, calls: in
     model, inputs, targets = provide(timer, network, rows)
     report.table(
         f"{network.title}, {rows:,} rows",
-        "Microseconds for all the rows, in float32. The program is a new process each time, and reads and writes "
-        "files. An empty cell is a call that the interface lacks.",
+        "Microseconds for all the rows, in float32. The program is a new process each time, and reads "
+        "and writes files. An empty cell is a call that the interface lacks.",
         ["Work", *LANGUAGES, "Python", "Program"],
     )
     program = in_program(timer, inputs, targets)
@@ -129,40 +128,35 @@ def side_by_side(timer: Flatnet, report: Report, name: str, rows: int, calls: in
 
 def without_c(timer: Flatnet, report: Report, model: flatnet.Model, x: Any, calls: int) -> None:
     """More rows for the same table. The tests compare these answers."""
-    formula = "d(u0,x0) + d(u1,x1)"
+    formula = "d(u0,x0)+d(u1,x1)"
     frame = pd.DataFrame(x.astype(np.float64), columns=model.labels.inputs)
     frame.to_csv(timer.folder / "table.csv", index=False, float_format="%.7g")
     sparse = scipy.sparse.csr_array(np.where(x > 1, x, 0))
     trainer = flatnet.Trainer(model, flatnet.TrainOptions(batch=256))
     population = flatnet.Population([model] * 8)
+    options: dict[str, Any] = {"layers": "32:relu,1", "epochs": 1, "validation": 0}
     works = {
         "formula": (
             "A divergence",
             lambda: model.evaluate(formula, x),
-            ["evaluate", "model.flatnet", "x.npy", formula, "-o", "y.npy"],
+            f"evaluate model.flatnet x.npy {formula} -o y.npy",
         ),
         "term": (
             "An epoch on that as a term",
             lambda: trainer.fit([flatnet.Term(formula, x)], epochs=1),
-            [
-                "solve",
-                "--term",
-                "x.npy",
-                formula,
-                *"--from model.flatnet --optimizer adam --batch 256 --epochs 1 -o new.flatnet".split(),
-            ],
+            f"solve --term x.npy {formula} --from model.flatnet --optimizer adam --batch 256 --epochs 1 -o m",
         ),
-        "population": ("A population of 8", lambda: population.run(x), []),
-        "sparse": ("Sparse rows, 16% filled", lambda: model.predict(sparse), []),
+        "population": ("A population of 8", lambda: population.run(x), ""),
+        "sparse": ("Sparse rows, 16% filled", lambda: model.predict(sparse), ""),
         "table": (
             "Named columns, or a CSV file",
             lambda: model.predict(frame),
-            "predict model.flatnet table.csv -o y.csv".split(),
+            "predict model.flatnet table.csv -o y.csv",
         ),
         "train": (
             "`train` for an epoch, likewise",
-            lambda: flatnet.train(frame, layers="32:relu,1", epochs=1, validation=0, quiet=True),
-            "train table.csv --layers 32:relu,1 --epochs 1 --validation 0 -o new.flatnet".split(),
+            lambda: flatnet.train(frame, quiet=True, **options),
+            "train table.csv --layers 32:relu,1 --epochs 1 --validation 0 -o new",
         ),
     }
     for work, (title, function, words) in works.items():
@@ -190,7 +184,7 @@ def beside_libtorch(timer: Flatnet, report: Report) -> None:
     times[script] *= 4
     report.table(
         f"One row of {network.title}",
-        "C++ is a `RowEvaluator` with its own workspace. TorchScript is the best of traced, frozen and optimised.",
+        "C++ is a `RowEvaluator` with a workspace. TorchScript is the best of traced, frozen and optimised.",
         ["From", "µs a row", "Time over C++'s", "Lead over TorchScript"],
     )
     for name, seconds in times.items():
@@ -201,7 +195,7 @@ def beside_libtorch(timer: Flatnet, report: Report) -> None:
 def in_kernels(timer: Flatnet, report: Report) -> None:
     report.table(
         "Inside a user's kernel",
-        "The embedded OpenCL functions on 65,536 rows: their time over that of an `Evaluator` on the same device.",
+        "The embedded OpenCL functions' time on 65,536 rows, over an `Evaluator`'s on the same device.",
         ["Network", "`Evaluator`, µs", "`net_run_rows`", "`net_run`"],
     )
     for name in (

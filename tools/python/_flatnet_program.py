@@ -1,4 +1,4 @@
-"""Starts the wheel's flatnet program. It lies outside the package, whose import of NumPy would take longer."""
+"""Starts the wheel's flatnet program. It lies outside the package, so as not to wait for NumPy's import."""
 
 import os
 import signal

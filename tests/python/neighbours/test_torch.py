@@ -1,11 +1,10 @@
 import copy
 import io
 
+import flatnet
 import numpy as np
 import pytest
 import torch
-
-import flatnet
 from flatnet.torch import Module
 
 MODELS = {

@@ -16,7 +16,7 @@ kernel void call(global const float* weights, global const float* from, global f
 }})",
                                                                        several ? "NET_ROWS" : "1",
                                                                        several ? "net_run_rows" : "net_run");
-  const Device device = inputs.device();
+  const Device& device = inputs.device();
   const char* text = source.c_str();
   const std::shared_ptr<_cl_program> program(
       clCreateProgramWithSource(opencl::context_of(device), 1, &text, nullptr, nullptr), clReleaseProgram);

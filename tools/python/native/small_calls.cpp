@@ -45,8 +45,9 @@ class SmallCall {
     auto* const array = reinterpret_cast<PyArrayObject*>(given.ptr());
     const bool is_wide = PyArray_TYPE(array) == NPY_FLOAT64;
     const bool is_plain = PyArray_ISCARRAY_RO(array);
-    if ((!is_wide && PyArray_TYPE(array) != NPY_FLOAT32) || !PyArray_ISBEHAVED_RO(array) ||
-        !has_rows(array) || (!is_plain && PyArray_NDIM(array) != 2))
+    const bool is_native = PyArray_ISBEHAVED_RO(array);
+    if ((!is_wide && PyArray_TYPE(array) != NPY_FLOAT32) || !is_native || !has_rows(array) ||
+        (!is_plain && PyArray_NDIM(array) != 2))
       return nb::none();
     const auto rows = static_cast<std::size_t>(PyArray_DIM(array, 0));
     T* outputs = nullptr;

@@ -11,3 +11,8 @@ else()
 endif()
 add_compile_options(${FLATNET_SANITIZER_FLAGS} -g1)
 add_link_options(${FLATNET_SANITIZER_FLAGS})
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  # A C program must bring the checks that the engine's C++ calls.
+  add_link_options(-fsanitize-link-c++-runtime -lstdc++)
+  list(APPEND FLATNET_SANITIZER_FLAGS -fsanitize-link-c++-runtime -lstdc++)
+endif()

@@ -88,7 +88,7 @@ def _add_column(table: _native.Table, name: str, column: Any, as_written: bool) 
     role = f"the column {name!r}"
     # A pandas Series is slow to say that it lacks an attribute, and NumPy asks for several.
     if hasattr(type(column), "iloc") and column.ndim == 1:
-        column = column.array
+        column = np.asarray(column.array)
     # On its way to NumPy, an Arrow dictionary would lose its nulls.
     if hasattr(getattr(column, "type", None), "index_type"):
         column = column.cast(column.type.value_type)

@@ -294,9 +294,7 @@ contains
         jacobian(output, :) = by_output((output - 1)*size(x) + 1:output*size(x))
       end do
     else
-      slopes = view(jacobian, .true.)
-      slopes%shape = [1_c_size_t, slopes%shape(1:2)]
-      slopes%strides = [0_c_intptr_t, slopes%strides(1:2)]
+      slopes = as_one_row(view(jacobian, .true.))
       call check(c_row_arrays(model%handle, view(x), view(y), c_loc(slopes)), stat)
     end if
   end subroutine
@@ -325,9 +323,7 @@ contains
         jacobian(output, :) = by_output((output - 1)*size(x) + 1:output*size(x))
       end do
     else
-      slopes = view(jacobian, .true.)
-      slopes%shape = [1_c_size_t, slopes%shape(1:2)]
-      slopes%strides = [0_c_intptr_t, slopes%strides(1:2)]
+      slopes = as_one_row(view(jacobian, .true.))
       call check(c_row_arrays(model%handle, view(x), view(y), c_loc(slopes)), stat)
     end if
   end subroutine
@@ -544,6 +540,12 @@ contains
     model%input_count = int(inputs)
     model%output_count = int(outputs)
   end subroutine
+
+  ! A matrix as the Jacobian of a batch of one row.
+  pure type(array) function as_one_row(matrix)
+    type(array), intent(in) :: matrix
+    as_one_row = array(matrix%data, matrix%type, [1_c_size_t, matrix%shape(1:2)], [0_c_intptr_t, matrix%strides(1:2)])
+  end function
 
   ! `cells` has the address of the first element, and then of its neighbour along each axis.
   recursive type(array) function described(bits, sizes, cells, rows_first)

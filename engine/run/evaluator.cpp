@@ -170,10 +170,7 @@ class Evaluator::Engine {
       fail("run: {} rows give {} outputs, but there is room for {}", rows, rows * network_.outputs(),
            outputs.size());
     }
-    const std::less<const T*> before;
-    const bool overlapping = before(inputs.data(), outputs.data() + outputs.size()) &&
-                             before(outputs.data(), inputs.data() + inputs.size());
-    if (dtype_of<T> != network_.precision() || overlapping) {
+    if (dtype_of<T> != network_.precision() || may_overlap<T>(inputs, outputs)) {
       return run({Strided::over(inputs.data(), rows, network_.inputs()),
                   Strided::over(outputs.data(), rows, network_.outputs()),
                   {}});

@@ -74,9 +74,7 @@ class RowEvaluator::Engine {
   template <class T>
   void run(std::span<const T> inputs, std::span<T> outputs, std::span<T> jacobian) const {
     check_sizes(inputs.size(), outputs.size(), jacobian.size());
-    const std::less<const T*> before;
-    if (!jacobian.empty() && before(outputs.data(), jacobian.data() + jacobian.size()) &&
-        before(jacobian.data(), outputs.data() + outputs.size()))
+    if (!jacobian.empty() && may_overlap<T>(outputs, jacobian))
       fail<UsageError>("run: the outputs and the Jacobian overlap");
     Workspace::Memory& memory = own_memory();
     if (dtype_of<T> == type_)

@@ -22,9 +22,9 @@ bool steps_by(const Strided& array, std::size_t axis, std::size_t elements) {
   return array.shape[axis] <= 1 || std::cmp_equal(array.strides[axis], elements * size_of(array.type));
 }
 
-bool is_aligned(const Strided& array, std::size_t axis) {
+bool rows_are_aligned(const Strided& array) {
   const auto bits =
-      reinterpret_cast<std::uintptr_t>(array.data) | static_cast<std::uintptr_t>(array.strides[axis]);
+      reinterpret_cast<std::uintptr_t>(array.data) | static_cast<std::uintptr_t>(array.strides[0]);
   return (bits & (size_of(array.type) - 1)) == 0;
 }
 
@@ -152,7 +152,7 @@ void StridedRows::check(std::size_t input_count, std::size_t output_count) const
 
 Matrix matrix_over(const Strided& array, DType type) {
   if (array.type != type || !steps_by(array, 2, 1) || !steps_by(array, 1, array.shape[2]) ||
-      !is_aligned(array, 0))
+      !rows_are_aligned(array))
     return {};
   if (array.rows() > 1 && std::cmp_less(array.strides[0], array.width() * size_of(type))) return {};
   Matrix matrix = host_matrix(array.data, type, {array.rows(), array.width()});

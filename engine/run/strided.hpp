@@ -1,5 +1,8 @@
 #pragma once
 
+#include <functional>
+#include <span>
+
 #include "device/matrix.hpp"
 #include "flatnet/strided.hpp"
 #include "flatnet/tensor.hpp"
@@ -26,6 +29,12 @@ void check_result(const char* role, const Strided& array, const std::array<std::
 Matrix matrix_over(const Strided& array, DType type);
 /// Whether the stretches of memory that they span have a byte in common.
 bool may_overlap(const Strided& a, const Strided& b);
+/// The same for contiguous values, in the little time that a single row allows.
+template <class T>
+bool may_overlap(std::span<const T> a, std::span<const T> b) {
+  const std::less<const T*> before;
+  return before(a.data(), b.data() + b.size()) && before(b.data(), a.data() + a.size());
+}
 
 /// These convert as many rows as the contiguous matrix has, from the row `first` of the array.
 void read_rows(const Strided& from, std::size_t first, const Matrix& to);

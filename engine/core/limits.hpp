@@ -27,6 +27,8 @@ inline constexpr std::size_t residuals = 4096;
 inline constexpr std::size_t terms = 256;
 /// Of an optimiser that holds a full matrix, which then takes 2 GiB.
 inline constexpr std::size_t matrix_weights = 16384;
+/// The epochs before its latest `fit` that a trainer is sure to remember.
+inline constexpr std::ptrdiff_t history = 100000;
 inline constexpr std::size_t map_operands = 16;
 inline constexpr std::size_t tensor_side = (std::size_t{1} << 31) - 1024;
 inline constexpr std::size_t launch_values = std::size_t{1} << 30;

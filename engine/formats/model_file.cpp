@@ -10,6 +10,7 @@
 #include "formats/json.hpp"
 #include "formats/safetensors.hpp"
 #include "network/layers.hpp"
+#include "run/option_use.hpp"
 
 namespace flatnet {
 
@@ -25,7 +26,7 @@ namespace {
 
 using nlohmann::json;
 
-constexpr std::string_view format_version = "3";
+constexpr std::string_view format_version = "4";
 
 template <class Choice>
 Choice choice(std::span<const std::string_view> known, const json& entry, const char* key) {
@@ -188,7 +189,7 @@ Archive archive_of(const Network& network, const std::filesystem::path& path) {
 Network network_of(Archive& archive) {
   if (archive.metadata["format"] != "flatnet") fail("it is a safetensors file, but not a flatnet model");
   if (const std::string& version = archive.metadata["version"];
-      version != "1" && version != "2" && version != format_version) {
+      version != "1" && version != "2" && version != "3" && version != format_version) {
     fail("its format version is {}, and this flatnet reads versions 1 to {}",
          quote(archive.metadata["version"]), format_version);
   }
@@ -211,7 +212,7 @@ Network network_of(Archive& archive) {
   return network;
 }
 
-/// What format versions 2 and 3 add to a checkpoint.
+/// What the format's later versions add to a checkpoint.
 void add_progress(const TrainOptions& options, TrainerState& state, json& training, Archive& archive) {
   json history = json::array();
   for (const EpochRecord& record : state.history) {
@@ -235,6 +236,9 @@ void add_progress(const TrainOptions& options, TrainerState& state, json& traini
                    {"epoch_term_sums", state.place.term_sums},
                    {"threads", state.threads},
                    {"ranks", state.ranks},
+                   {"unknown_scales", state.unknown_scales},
+                   {"data_fingerprint", state.data_fingerprint},
+                   {"patience_start", state.patience_start},
                    {"best_epoch", state.best_epoch},
                    {"best_loss", state.best_loss}});
   archive.metadata["history"] = history.dump();
@@ -266,6 +270,9 @@ void read_progress(const json& training, Archive& archive, Checkpoint& point) {
   state.decay_start = count_in(training.value("decay_start", json(0U)));
   state.threads = count_in(training.value("threads", json(0U)));
   state.ranks = count_in(training.value("ranks", json(1U)));
+  state.unknown_scales = training.value("unknown_scales", state.unknown_scales);
+  state.data_fingerprint = count_in(training.value("data_fingerprint", json(0U)));
+  state.patience_start = count_in(training.value("patience_start", json(0U)));
   state.best_epoch = count_in(training.at("best_epoch"));
   training.at("best_loss").get_to(state.best_loss);
   state.latest_weights = std::move(archive.arrays["latest_weights"]);
@@ -395,6 +402,8 @@ Checkpoint load_checkpoint(const std::filesystem::path& path) {
                       count_in(training.at("planned_epochs")), training.at("last_loss").get<double>(),
                       std::move(archive.arrays["moments"])}};
     if (archive.metadata["version"] != "1") read_progress(training, archive, point);
+    // Up to version 3, a trainer accepted options that had no effect.
+    reset_idle_options(point.options);
     return point;
   });
 }

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <functional>
 
 #include "device/pipeline.hpp"
 
@@ -13,10 +15,9 @@ class TableMarks {
  public:
   static constexpr std::size_t group_blocks = 64;
 
-  TableMarks(const Matrix& marks, std::size_t weights)
-      : groups_(TableSums::mark_groups(weights)),
-        of_blocks_(marks.row<std::uint8_t>()),
-        of_groups_(of_blocks_ + groups_ * group_blocks) {}
+  TableMarks(std::uint8_t* marks, std::size_t weights)
+      : groups_(TableSums::mark_groups(weights)), of_blocks_(marks), of_groups_(marks + groups_ * group_blocks) {}
+  TableMarks(const Matrix& marks, std::size_t weights) : TableMarks(marks.row<std::uint8_t>(), weights) {}
 
   /// The blocks of some weights. Threads may mark at the same time.
   void mark(std::size_t first, std::size_t count) const {
@@ -31,6 +32,16 @@ class TableMarks {
   }
 
   [[nodiscard]] std::span<std::uint8_t> groups() const { return {of_groups_, groups_}; }
+
+  /// Marks the same blocks in another set of marks.
+  void add_to(const TableMarks& other) const {
+    for (std::size_t group = 0; group < groups_; ++group) {
+      if (of_groups_[group] == 0) continue;
+      other.of_groups_[group] = 1;
+      std::uint8_t* const into = other.of_blocks_ + group * group_blocks;
+      std::transform(into, into + group_blocks, of_blocks_ + group * group_blocks, into, std::bit_or<std::uint8_t>());
+    }
+  }
 
   /// Lists a group's marked blocks, for all of which there must be room, and clears them. Returns how many.
   std::size_t take_blocks(std::size_t group, std::uint32_t* list) const {

@@ -10,12 +10,13 @@ namespace {
 
 /// Cholesky's factor U of a = UᵀU, in place of the upper triangle. Most of the work is products, a band of
 /// rows at a time.
-bool factor(const Tensor& a) {
+bool factor(const Tensor& a, const Objective& objective) {
   constexpr std::size_t band = 24;
   const std::size_t size = a.rows();
   const Matrix cells = a.matrix();
   for (std::size_t first = 0; first < size; first += band) {
     const Range rows{first, std::min(band, size - first)};
+    if (objective.is_interrupted()) return false;
     if (first > 0)
       ops::gemm(a.view({0, first}, rows), a.view({0, first}, {first}),
                 {.transpose_a = true, .alpha = -1, .beta = 1}, a.view(rows, {first}));
@@ -36,12 +37,12 @@ bool factor(const Tensor& a) {
 
 /// Solves (a + damping I) x = b from the upper triangle of a. Gives nothing if that matrix is not positive
 /// definite.
-std::optional<Vector> solve_damped(const Tensor& a, double damping, Vector b) {
+std::optional<Vector> solve_damped(const Tensor& a, double damping, Vector b, const Objective& objective) {
   const Tensor upper = a.clone();
   const Matrix cells = upper.matrix();
   const std::size_t size = b.size();
   for (std::size_t i = 0; i < size; ++i) cells.row<double>(i)[i] += damping;
-  if (!factor(upper)) return std::nullopt;
+  if (!factor(upper, objective)) return std::nullopt;
   for (std::size_t i = 0; i < size; ++i) {
     const auto* const row = cells.row<double>(i);
     const double own = b[i] /= row[i];
@@ -68,7 +69,7 @@ bool take_step(const LevenbergMarquardt& settings, Objective& objective, Point& 
   // So many raise it by more than float64's range of digits, twice over.
   constexpr int most_trials = 16;
   for (int trials = 1; trials <= most_trials; trial = std::ldexp(trial, trials++)) {
-    Vector step = solve_damped(curvature, trial, downhill).value_or(Vector(downhill.size()));
+    Vector step = solve_damped(curvature, trial, downhill, objective).value_or(Vector(downhill.size()));
     objective.agree(step);
     if (dot(step, downhill) <= 0) continue;
     Point next = objective.at(moved(point.weights, 1, step));

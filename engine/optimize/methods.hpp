@@ -26,7 +26,7 @@ struct Move {
 std::optional<Move> search_line(Objective& objective, const Point& from, const Vector& direction,
                                 double first_length, double most_slope);
 
-// These are as `improve`.
+// These are as `improve`, and return whether they have moved.
 bool take_step(const Lbfgs& settings, Objective& objective, Point& point, Vector& pairs);
 bool take_step(const Bfgs& settings, Objective& objective, Point& point, Vector& inverse);
 bool take_step(const LevenbergMarquardt& settings, Objective& objective, Point& point, Vector& damping);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <cfloat>
 #include <cmath>
 
 #include "core/basics.hpp"
@@ -51,19 +52,34 @@ void check_minimizer(const Optimizer& optimizer, std::size_t weights, const std:
          memory.size(), weights);
 }
 
-bool improve(const Optimizer& optimizer, Objective& objective, Point& point, std::vector<double>& memory) {
+Outcome improve(const Optimizer& optimizer, Objective& objective, Point& point, std::vector<double>& memory) {
   return std::visit(
       [&]<class Settings>(const Settings& settings) {
         if constexpr (Minimizes<Settings>) {
           const auto is_flat = [&](double slope) {
             return std::abs(slope) <= settings.tolerance * std::abs(point.loss);
           };
-          return !std::ranges::all_of(point.gradient, is_flat) &&
-                 optimize::take_step(settings, objective, point, memory);
+          if (std::ranges::all_of(point.gradient, is_flat)) return Outcome::flat;
+          if (optimize::take_step(settings, objective, point, memory)) return Outcome::moved;
         }
-        return false;
+        return Outcome::no_step;
       },
       optimizer);
+}
+
+bool is_minimum(const Point& point, double fall, DType precision) {
+  const double epsilon = precision == DType::f32 ? FLT_EPSILON : DBL_EPSILON;
+  double steepest = 0;
+  double rounding = 0;  // What rounding the weights can do to the loss.
+  for (std::size_t i = 0; i < point.weights.size(); ++i) {
+    steepest = std::max(steepest, std::abs(point.gradient[i]) * std::max(1.0, std::abs(point.weights[i])));
+    rounding += epsilon * std::abs(point.gradient[i] * point.weights[i]);
+  }
+  const double loss = std::abs(point.loss);
+  // The cube root is Dennis and Schnabel's bound for a relative gradient. A loss that has fallen far is
+  // curved as it was at the start, so a gain that its rounding hides can have a steeper slope.
+  const bool small_gradient = steepest <= loss * std::max(std::cbrt(epsilon), 10 * std::sqrt(epsilon * fall));
+  return small_gradient || fall * std::cbrt(epsilon * epsilon) >= 1 || loss <= 100 * rounding;
 }
 
 }  // namespace flatnet

@@ -33,12 +33,24 @@ class Objective {
   virtual Tensor curvature(const Point& point) = 0;
   /// Gives every rank the values of the first, since other processors round a matrix product otherwise.
   virtual void agree(std::vector<double>& values) = 0;
+  /// Long work may then be cut short, since the next of the calls above will throw.
+  [[nodiscard]] virtual bool is_interrupted() const = 0;
 };
 
 /// Throws unless the optimiser has room for so many weights, and `memory` is empty or suits them.
 void check_minimizer(const Optimizer& optimizer, std::size_t weights, const std::vector<double>& memory);
 
-/// Moves to a point of lower loss, and updates what it remembers. False if it has converged instead.
-bool improve(const Optimizer& optimizer, Objective& objective, Point& point, std::vector<double>& memory);
+enum class Outcome : std::uint8_t {
+  moved,
+  flat,    ///< No slope is steeper than the optimiser's tolerance.
+  no_step  ///< No step that it tried has lowered the loss.
+};
+
+/// Moves to a point of lower loss if it can, and updates what it remembers.
+Outcome improve(const Optimizer& optimizer, Objective& objective, Point& point, std::vector<double>& memory);
+
+/// Whether the gradient or the loss is small enough for rounding to explain that no step helps. Every part of
+/// the loss is at least `fall` times lower than it was at the start.
+bool is_minimum(const Point& point, double fall, DType precision);
 
 }  // namespace flatnet

@@ -9,6 +9,7 @@
 #include "network/layers.hpp"
 #include "opencl/opencl.hpp"
 #include "opencl/process.hpp"
+#include "run/option_use.hpp"
 #include "schedule/step.hpp"
 #include "schedule/thresholds.hpp"
 
@@ -65,11 +66,6 @@ bool has_room(Backend& gpu, const Work& work) {
   } catch (const Error&) {
     return false;
   }
-}
-
-bool needs_opencl(const Schedule& schedule) {
-  return schedule.path == Path::table || schedule.style != Style::automatic ||
-         schedule.products == Products::clblast;
 }
 
 }  // namespace

@@ -60,7 +60,7 @@ void DeviceTrainer::run(Pass& pass, const Job& job) {
 template <class JobOf>
 bool DeviceTrainer::add_gradient(Pass& pass, std::size_t rows, std::size_t most, const JobOf& job_of) {
   const Plan& plan = pass.compiled.plan();
-  most = std::min({most, plan.launch_rows, rows_in_sum});
+  most = std::min({most, prompt_launch_rows(plan), rows_in_sum});
   if (torn_) discard_step();
   torn_ = true;
   std::size_t set_aside = 0;
@@ -73,7 +73,6 @@ bool DeviceTrainer::add_gradient(Pass& pass, std::size_t rows, std::size_t most,
     if (job.rows == 0) return false;
     gradient_.prepare(job, plan);
     job.position = done;
-    rows_since_copy_ += job.rows;
     run(pass, job);
   }
   if (set_aside > 0) gradient_.take_back();
@@ -82,18 +81,34 @@ bool DeviceTrainer::add_gradient(Pass& pass, std::size_t rows, std::size_t most,
 }
 
 bool DeviceTrainer::accumulate(std::size_t part, Feed& feed, Range rows, std::uint32_t dropout_key,
-                               const std::atomic<bool>* abandon) {
+                               Interrupt interrupt) {
   const Range own = feed.batches.own(rows);
   const std::size_t members = compiled().plan().goal.members;
   return add_gradient(*training_[part], own.count, losses_[part].capacity() / members, [&](Range some) {
     Job job = feed.batches.job({own.start + some.start, some.count});
-    if (abandon != nullptr && *abandon) job.rows = 0;
+    // Launches that wait in a device's queue cannot be stopped, so the queue is kept short.
+    if (interrupt.is_watched() && queued_rows_ >= prompt_launch_rows(compiled(part).plan())) {
+      compiled().backend().finish();
+      queued_rows_ = 0;
+    }
+    if (interrupt.is_set()) job.rows = 0;
+    queued_rows_ += job.rows;
     losses_[part].prepare(job, job.rows * members);
     job.loss_scale = feed.weight / loss_terms(rows.count);
     job.dropout_key = dropout_key;
     job.members = {0, members, 0, job.rows};
     return job;
   });
+}
+
+void DeviceTrainer::begin_step(std::size_t part, std::size_t own_rows) {
+  losses_[part].mark(own_rows * compiled().plan().goal.members);
+}
+
+void DeviceTrainer::abandon_step() {
+  gradient_.clear();
+  torn_ = false;
+  for (LossLog& log : losses_) log.rewind();
 }
 
 void DeviceTrainer::differentiate(std::size_t part, const Job& job) {
@@ -204,21 +219,11 @@ EpochPlace DeviceTrainer::place() {
   return place;
 }
 
-bool DeviceTrainer::begin_epoch(const EpochPlace& place) {
+void DeviceTrainer::begin_epoch(const EpochPlace& place) {
   for (std::size_t part = 0; part < parts(); ++part)
     losses_[part].begin_epoch(part < place.term_sums.size() ? EpochPlace{.loss_sum = place.term_sums[part]}
                                                             : place);
-  // Copying a large table would take longer than a short epoch does.
-  const Plan& plan = compiled().plan();
-  const double own =
-      static_cast<double>(rows_since_copy_) * plan.flops_per_row / thresholds::table_copy_flops;
-  const auto table_weights = static_cast<double>(total_count(plan.tables));
-  if (state_.has_kept() && ranks_ == nullptr &&
-      table_weights > std::max(own, thresholds::cheap_table_weights))
-    return false;
-  rows_since_copy_ = 0;
   state_.copy_aside();
-  return true;
 }
 
 void DeviceTrainer::roll_back() {

@@ -5,6 +5,7 @@
 
 #include "run/feed.hpp"
 #include "run/gradient_sums.hpp"
+#include "run/interrupt.hpp"
 #include "run/loss_log.hpp"
 #include "run/weight_state.hpp"
 
@@ -28,9 +29,12 @@ class DeviceTrainer {
   }
 
   /// Adds this rank's share of the gradient of these rows' mean loss, times the feed's weight. Gives up
-  /// between launches, with false, once `abandon` is set.
-  bool accumulate(std::size_t part, Feed& feed, Range rows, std::uint32_t dropout_key,
-                  const std::atomic<bool>* abandon = nullptr);
+  /// between launches, with false, once the interrupt is set.
+  bool accumulate(std::size_t part, Feed& feed, Range rows, std::uint32_t dropout_key, Interrupt interrupt);
+  /// Notes the losses that a part has before a step of so many of its rows. `abandon_step` goes back to them,
+  /// and clears the gradient.
+  void begin_step(std::size_t part, std::size_t own_rows);
+  void abandon_step();
   /// Stores the derivatives of a part's residuals by the trainable weights.
   void differentiate(std::size_t part, const Job& job);
   /// How many whole steps of so many rows the next launch could take by itself. It is 0 if they need launches
@@ -44,10 +48,15 @@ class DeviceTrainer {
   void forward(const Job& job);
   void backward(const Job& job);
   [[nodiscard]] bool has_gradient() const { return !gradient_.empty() && !torn_; }
+  /// Whatever gradient there is will be cleared before it can be used.
+  void disown_gradient() { torn_ = torn_ || !gradient_.empty(); }
 
   /// Both of these sum the gradient over any ranks, and clear it. The first clips it, if the options say so.
   void update(const UpdateRule& rule, std::span<const double> scalars);
   std::vector<double> take_gradient();
+  /// These move this rank's own gradient to the host and back, so that other work can come between.
+  std::vector<double> take_own_gradient() { return gradient_.take(); }
+  void restore_gradient(std::span<const double> gradient) { gradient_.restore(gradient); }
 
   LossSums take_losses(std::size_t part);
   /// The losses since the epoch began, as `begin_epoch` takes them back.
@@ -55,8 +64,8 @@ class DeviceTrainer {
   /// How often to look at the loss.
   [[nodiscard]] std::size_t steps_between_checks(std::size_t batch) const;
 
-  /// Returns whether it has copied the state aside.
-  bool begin_epoch(const EpochPlace& place);
+  /// It also copies the state aside.
+  void begin_epoch(const EpochPlace& place);
   void roll_back();
   /// Forgets a step that an exception cut short.
   void discard_step();
@@ -91,7 +100,7 @@ class DeviceTrainer {
   std::deque<LossLog> losses_;
   Buffer step_keys_;
   Buffer step_scalars_;
-  std::size_t rows_since_copy_ = 0;
+  std::size_t queued_rows_ = 0;  ///< Since `accumulate` last waited for the device.
   bool torn_ = false;  ///< An exception left part of a gradient, which must not be used.
 };
 

@@ -16,8 +16,10 @@
 #include "run/checks.hpp"
 #include "run/choice.hpp"
 #include "run/classes.hpp"
+#include "run/option_use.hpp"
 #include "run/points.hpp"
 #include "run/results.hpp"
+#include "run/row_weights.hpp"
 #include "run/strided_blocks.hpp"
 #include "run/training_checks.hpp"
 
@@ -35,13 +37,23 @@ Tensor in_own_precision(std::vector<double> weights, DType type) {
   return row;
 }
 
+/// In float64 on the host.
+Tensor wide_squared_errors(const Tensor& outputs, const Tensor& targets) {
+  const auto widened = [](const Tensor& values) { return values.to(Device::host()).to(DType::f64); };
+  return ops::map("(y - t) ^ 2", {{"y", widened(outputs)}, {"t", widened(targets)}});
+}
+
 double mean_squared_error(const Tensor& outputs, const Tensor& targets, const Tensor& row_errors) {
   const double mean = ops::mean(row_errors).item() / static_cast<double>(outputs.columns());
   // The squares of very large or very small errors are beyond float32.
   if (outputs.type() == DType::f64 || outputs.size() == 0 || (mean > 0x1p-100 && std::isfinite(mean)))
     return mean;
-  const auto widened = [](const Tensor& values) { return values.to(Device::host()).to(DType::f64); };
-  return ops::mean(ops::map("(y - t) ^ 2", {{"y", widened(outputs)}, {"t", widened(targets)}})).item();
+  return ops::mean(wide_squared_errors(outputs, targets)).item();
+}
+
+double weighted_squared_error(const Tensor& outputs, const Tensor& targets, const Tensor& weights) {
+  const Tensor shares = Tensor::from(row_weights({outputs, {}, weights}, {}, 1), weights.extent());
+  return ops::mean(ops::map("w == 0 ? 0 : w * error", {{"error", wide_squared_errors(outputs, targets)}, {"w", shares}})).item();
 }
 
 }  // namespace
@@ -74,6 +86,7 @@ class Evaluator::Engine {
         shares_(std::move(shares)),
         device_(shares_.devices()[0]),
         schedule_(std::move(schedule)) {
+    check_schedule_applies(schedule_, shares_.devices());
     for (const Device& device : devices_for(1)) resident(Purpose::outputs, device);
     if (shares_.devices().size() > 1) return;
     usual_ = &resident(Purpose::outputs, device_for(1));
@@ -291,7 +304,7 @@ Evaluation Evaluator::evaluate(const Dataset& data, const EvaluateOptions& optio
   const DefaultVectorFloats floats;
   check_inputs("evaluate", outline(), data.inputs);
   if (data.targets.defined()) {
-    check_data("evaluate", outline(), {data.inputs, data.targets});
+    check_data("evaluate", outline(), data);
     check_class_numbers("evaluate", outline(), data.targets, Shard());
   }
   const Tensor inputs = data.inputs.view(options.rows).to(outline().precision());
@@ -310,7 +323,9 @@ Evaluation Evaluator::evaluate(const Dataset& data, const EvaluateOptions& optio
     const Tensor targets = one_hot_rows(
         data.targets.view(options.rows).to(inputs.type()).to(result.outputs.device()), outline().outputs());
     result.row_errors = ops::sum(ops::map("(y - t) ^ 2", {{"y", result.outputs}, {"t", targets}}), Per::row);
-    result.mse = mean_squared_error(result.outputs, targets, result.row_errors);
+    result.mse = data.weights.defined() && inputs.rows() > 0
+                     ? weighted_squared_error(result.outputs, targets, data.weights.view(options.rows))
+                     : mean_squared_error(result.outputs, targets, result.row_errors);
   }
   return result;
 }

@@ -8,9 +8,9 @@ namespace flatnet {
 namespace {
 
 /// Adds `scale` JᵀJ to the upper triangle, in bands that each start at the diagonal.
-void add_upper_product(const Tensor& jacobian, double scale, const Tensor& sums) {
+void add_upper_product(const Tensor& jacobian, double scale, const Tensor& sums, Interrupt interrupt) {
   constexpr std::size_t band = 96;
-  for (std::size_t first = 0; first < sums.rows(); first += band) {
+  for (std::size_t first = 0; first < sums.rows() && !interrupt.is_set(); first += band) {
     const Range rows{first, std::min(band, sums.rows() - first)};
     ops::gemm(jacobian.view({}, rows), jacobian.view({}, {first}),
               {.transpose_a = true, .alpha = scale, .beta = 1}, sums.view(rows, {first}));
@@ -20,12 +20,16 @@ void add_upper_product(const Tensor& jacobian, double scale, const Tensor& sums)
 }  // namespace
 
 Gradient whole_gradient(DeviceTrainer& device, std::span<Feed> feeds, std::uint32_t dropout_key,
-                        std::vector<double>& reported) {
+                        std::vector<double>& reported, Interrupt interrupt) {
   device.discard_step();
   for (std::size_t part = 0; part < feeds.size(); ++part) {
     const std::size_t rows = feeds[part].batches.rows();
     feeds[part].batches.arrange(rows, std::nullopt);
-    device.accumulate(part, feeds[part], {0, rows}, dropout_key);
+    if (!device.accumulate(part, feeds[part], {0, rows}, dropout_key, interrupt)) break;
+  }
+  if (interrupt.is_set_anywhere()) {
+    device.discard_step();
+    throw InterruptedError("interrupted");
   }
   double loss = 0;
   for (std::size_t part = 0; part < feeds.size(); ++part) {
@@ -38,7 +42,7 @@ Gradient whole_gradient(DeviceTrainer& device, std::span<Feed> feeds, std::uint3
 }
 
 FullBatch::FullBatch(DeviceTrainer& device, std::span<Feed> feeds, Ranks* ranks,
-                     const std::atomic<bool>* interrupt)
+                     Interrupt interrupt)
     : device_(device),
       feeds_(feeds),
       ranks_(ranks),
@@ -62,19 +66,13 @@ void FullBatch::move_to(const std::vector<double>& trainable) {
   device_.state().set_weights(weights_);
 }
 
-void FullBatch::stop_if_interrupted() const {
-  if (interrupt_ != nullptr && (ranks_ == nullptr ? is_interrupted() : ranks_->any(is_interrupted())))
-    throw Interrupted();
-}
-
 Point FullBatch::at(std::vector<double> trainable) {
-  stop_if_interrupted();
   if (device_.compiled().plan().type() == DType::f32) {
     for (double& weight : trainable) weight = static_cast<float>(weight);
   }
   move_to(trainable);
   Point point{std::move(trainable)};
-  const Gradient gradient = whole_gradient(device_, feeds_, 0, point.reported);
+  const Gradient gradient = whole_gradient(device_, feeds_, 0, point.reported, interrupt_);
   point.loss = gradient.loss;
   point.gradient = trainable_of(gradient.weights);
   return point;
@@ -101,15 +99,16 @@ Tensor FullBatch::curvature(const Point& point) {
       job.derivatives = jacobian.matrix().reshaped(job.rows, residuals * count);
       device_.differentiate(part, job);
       add_upper_product(jacobian.reshape({job.rows * residuals, count}).to(DType::f64),
-                        2 * feeds_[part].weight / device_.loss_terms(batches.rows()), sums);
+                        2 * feeds_[part].weight / device_.loss_terms(batches.rows()), sums, interrupt_);
     }
   }
-  stop_if_interrupted();
+  interrupt_.throw_if_set();
   if (ranks_ != nullptr) ranks_->sum(std::span(sums.matrix().row<double>(), sums.size()));
   return sums;
 }
 
 void FullBatch::agree(std::vector<double>& values) {
+  interrupt_.throw_if_set();
   if (ranks_ == nullptr) return;
   if (ranks_->rank() > 0) std::ranges::fill(values, 0);
   ranks_->sum(values);

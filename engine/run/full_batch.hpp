@@ -9,10 +9,8 @@ namespace flatnet {
 /// weights that it last tried.
 class FullBatch final : public Objective {
  public:
-  /// Thrown on every rank, once `interrupt` is set on any.
-  struct Interrupted : std::exception {};
-
-  FullBatch(DeviceTrainer& device, std::span<Feed> feeds, Ranks* ranks, const std::atomic<bool>* interrupt);
+  /// Its calls throw `InterruptedError` on every rank, once the interrupt is set on any.
+  FullBatch(DeviceTrainer& device, std::span<Feed> feeds, Ranks* ranks, Interrupt interrupt);
 
   /// At the weights that the device had when this was made.
   Point first_point() { return at(trainable_of(weights_)); }
@@ -21,16 +19,15 @@ class FullBatch final : public Objective {
   Point at(std::vector<double> trainable) override;
   Tensor curvature(const Point& point) override;
   void agree(std::vector<double>& values) override;
+  [[nodiscard]] bool is_interrupted() const override { return interrupt_.is_set(); }
 
  private:
   [[nodiscard]] std::vector<double> trainable_of(const std::vector<double>& all) const;
-  [[nodiscard]] bool is_interrupted() const { return interrupt_ != nullptr && *interrupt_; }
-  void stop_if_interrupted() const;
 
   DeviceTrainer& device_;
   std::span<Feed> feeds_;
   Ranks* ranks_;
-  const std::atomic<bool>* interrupt_;
+  Interrupt interrupt_;
   std::vector<Range> trainable_;
   std::vector<double> weights_;  ///< All of them.
   Tensor jacobian_;
@@ -38,6 +35,6 @@ class FullBatch final : public Objective {
 
 /// The gradient of that loss by all the weights, with the reported loss of each part in `reported`.
 Gradient whole_gradient(DeviceTrainer& device, std::span<Feed> feeds, std::uint32_t dropout_key,
-                        std::vector<double>& reported);
+                        std::vector<double>& reported, Interrupt interrupt);
 
 }  // namespace flatnet

@@ -96,6 +96,15 @@ std::vector<double> GradientSums::take() {
   return sum;
 }
 
+void GradientSums::restore(std::span<const double> sum) {
+  clear();
+  const Plan& plan = arrays_.plan();
+  if (tables_) tables_->restore(sum);
+  for (const auto [start, count] : plan.dense_trainable())
+    upload(sum.subspan(start, count), use(1).row_range(0, 1).column_range(plan.place_in_copy(start), count));
+  use(1);
+}
+
 void GradientSums::clear() {
   arrays_.backend().zero(copies_);
   if (tables_) tables_->clear();

@@ -37,6 +37,8 @@ class GradientSums {
   void note_stale() { stale_ = true; }
   /// Their sum for one network, on the host. It clears them.
   std::vector<double> take();
+  /// Puts such a sum back, while the copies are clear.
+  void restore(std::span<const double> sum);
   void clear();
 
  private:

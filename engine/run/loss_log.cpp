@@ -38,6 +38,18 @@ void LossLog::prepare(Job& job, std::size_t count) {
   held_ += count;
 }
 
+void LossLog::mark(std::size_t count) {
+  // A later drain would mix the losses that are held now with those that may be forgotten.
+  if (held_ + count > capacity()) drain();
+  marked_held_ = held_;
+  marked_drained_ = drained_;
+}
+
+void LossLog::rewind() {
+  held_ = marked_held_;
+  drained_ = marked_drained_;
+}
+
 void LossLog::drain() {
   if (held_ == 0) return;
   const Matrix held = rows_.column_range(0, std::exchange(held_, 0));

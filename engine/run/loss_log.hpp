@@ -28,6 +28,9 @@ class LossLog {
   }
   /// Gives a job its place for so many losses.
   void prepare(Job& job, std::size_t count);
+  /// Notes the losses so far, before so many more are prepared. `rewind` forgets those.
+  void mark(std::size_t count);
+  void rewind();
   /// The trained loss since the last call, and the reported one since the epoch began. Waits for the device.
   LossSums take();
   /// The reported loss since the epoch began, as `begin_epoch` takes it back.
@@ -46,6 +49,8 @@ class LossLog {
   Matrix rows_;
   std::size_t held_ = 0;
   LossSums drained_;
+  std::size_t marked_held_ = 0;
+  LossSums marked_drained_;
 };
 
 }  // namespace flatnet

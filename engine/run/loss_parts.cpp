@@ -10,6 +10,7 @@
 #include "run/row_weights.hpp"
 #include "run/split.hpp"
 #include "run/training_checks.hpp"
+#include "run/unknowns.hpp"
 #include "run/validator.hpp"
 
 namespace flatnet {
@@ -67,13 +68,9 @@ LossParts with_validation(const Network& network, const TrainOptions& options, c
 }
 
 LossParts loss_parts(const char* operation, const Network& network, const TrainOptions& options,
-                     const std::vector<Term>& terms) {
+                     const std::vector<Term>& terms, std::span<const double> unknown_scales) {
   if (terms.empty() || terms.size() > limits::terms)
     fail("{}: there are {} terms; there must be 1 to {}", operation, terms.size(), limits::terms);
-  if (options.validation_share > 0 || options.patience > 0 || !options.class_weights.empty())
-    fail("{}: validation, early stopping and class weights are for a data set, not for terms", operation);
-  if (options.loss == Loss::huber || options.loss == Loss::formula)
-    fail("{}: terms are always mean squares, so Huber's loss and a loss formula do not apply", operation);
   LossParts all;
   for (const Term& term : terms) {
     BoundFormulas bound;
@@ -86,7 +83,7 @@ LossParts loss_parts(const char* operation, const Network& network, const TrainO
     if (shard.all_rows(bound.rows.inputs.rows()) == 0)
       fail("{}: term {} has no points", operation, all.training.size() + 1);
     check_embedded_numbers(operation, network, bound.rows.inputs, shard);
-    all.training.push_back({bound.rows, std::move(shard), term.weight, bound.formulas});
+    all.training.push_back({bound.rows, std::move(shard), term.weight, with_scaled_unknowns(bound.formulas, unknown_scales)});
   }
   return all;
 }

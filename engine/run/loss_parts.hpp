@@ -26,6 +26,6 @@ LossParts loss_parts(const char* operation, const Network& network, const TrainO
 LossParts with_validation(const Network& network, const TrainOptions& options, const Dataset& data,
                           const Dataset& validation);
 LossParts loss_parts(const char* operation, const Network& network, const TrainOptions& options,
-                     const std::vector<Term>& terms);
+                     const std::vector<Term>& terms, std::span<const double> unknown_scales);
 
 }  // namespace flatnet

@@ -10,7 +10,9 @@
 #include "run/choice.hpp"
 #include "run/classes.hpp"
 #include "run/members.hpp"
+#include "run/option_use.hpp"
 #include "run/results.hpp"
+#include "run/row_weights.hpp"
 #include "run/training_checks.hpp"
 #include "run/training_loop.hpp"
 
@@ -50,9 +52,24 @@ void check_weights(const Tensor& weights, Extent needed) {
 
 /// The weights must go somewhere before the first rows are seen, so `auto` reckons with a typical number.
 Device resolve(const Device& device, const Network& shape, const Schedule& schedule, std::size_t members) {
+  check_schedule_applies(schedule, {&device, 1});
   return device.is_auto() ? choose_device(shape.flat(), schedule,
                                           {.rows = 256, .calls = Usage::many_calls, .members = members})
                           : device;
+}
+
+/// Each row's weight for each of its outputs, with a mean of 1 in each member's block. It is undefined if the
+/// rows have no weights. `extent` has a row for each block.
+Tensor cell_weights(const Dataset& data, Extent extent, DType type) {
+  if (!data.weights.defined()) return {};
+  const std::size_t rows = data.inputs.rows() / extent.rows;
+  std::vector<double> cells;
+  for (std::size_t block = 0; block < extent.rows; ++block) {
+    const Range own{block * rows, rows};
+    for (const double weight : row_weights({data.inputs.view(own), {}, data.weights.view(own)}, {}, 1))
+      cells.insert(cells.end(), extent.columns / rows, weight);
+  }
+  return Tensor::from(cells, extent).to(type);
 }
 
 }  // namespace
@@ -119,7 +136,11 @@ class Population::Engine {
     }
     if (is_minimizer(options.optimizer) || !options.unknowns.empty())
       fail("fit: L-BFGS, BFGS, Levenberg-Marquardt and unknowns are for one network, so they need a Trainer");
-    TrainingLoop training(networks[0], options, device, {}, compiled.weights());
+    const bool goes_on = last_fit && last_fit->optimizer == options.optimizer.index();
+    TrainOptions own = options;
+    // As in a trainer, the loss that the first targets chose stands.
+    if (goes_on && own.loss == Loss::automatic && own.loss_formula.empty()) own.loss = last_fit->chosen_loss;
+    TrainingLoop training(networks[0], own, device, goes_on ? last_fit->state : TrainerState{}, compiled.weights());
     const auto keep_weights = [&] {
       compiled.set_weights(Tensor::from(training.weights(), compiled.weights().extent()));
     };
@@ -131,14 +152,22 @@ class Population::Engine {
         return fit.on_epoch(progress);
       };
     }
+    const auto keep_all = [&] {
+      keep_weights();
+      const bool chose = options.loss == Loss::automatic && options.loss_formula.empty();
+      last_fit = {options.optimizer.index(), chose ? training.options().loss : Loss::automatic, training.state()};
+      last_fit->state.history.clear();
+      last_fit->state.latest_weights.clear();
+      last_fit->state.threads = 0;
+    };
     Progress progress;
     try {
       progress = training.fit(data, relayed);
     } catch (...) {
-      keep_weights();
+      keep_all();
       throw;
     }
-    keep_weights();
+    keep_all();
     return progress;
   }
 
@@ -151,6 +180,14 @@ class Population::Engine {
   std::vector<Network> networks;
   Device device;
   CompiledMembers compiled;
+
+  /// What the next `fit` goes on from.
+  struct LastFit {
+    std::size_t optimizer;  ///< Its kind.
+    Loss chosen_loss;
+    TrainerState state;
+  };
+  std::optional<LastFit> last_fit;
 };
 
 Population::Population(std::vector<Network> members, const Device& device, const Schedule& schedule) {
@@ -186,15 +223,18 @@ Tensor Population::run(const Tensor& inputs, Rows rows, const Tensor& out) const
 Tensor Population::score(const Dataset& data, Rows rows, const std::string& formula) const {
   const DefaultVectorFloats floats;
   const std::size_t count = engine_->rows_each("score", data.inputs, rows);
-  check_data("score", engine_->networks[0], {data.inputs, data.targets});
+  check_data("score", engine_->networks[0], data);
   check_class_numbers("score", engine_->networks[0], data.targets, Shard());
   if (count == 0) fail("score: the data has no rows");
   const std::size_t terms = count * engine_->outputs();
   Tensor targets = one_hot_rows(engine_->fetched(data.targets), engine_->outputs());
   targets = (targets.contiguous() ? targets : targets.clone()).reshape({targets.size() / terms, terms});
+  const Tensor weights = cell_weights(data, targets.extent(), engine_->type());
   const Tensor scores = Tensor::zeros({size(), 1}, engine_->type(), device());
   engine_->for_each_part(engine_->fetched(data.inputs), rows, count, [&](const Tensor& outputs, Range place) {
     const Tensor cells = ops::map(formula, {{"y", outputs}, {"t", targets.view({}, place)}}, outputs);
+    if (weights.defined())
+      ops::map("w == 0 ? 0 : w * cell", {{"cell", cells}, {"w", weights.view({}, place).to(device())}}, cells);
     ops::sum_columns(cells, {1 / static_cast<double>(terms), 1}, scores);
   });
   return scores.to(data.inputs.device());
@@ -222,6 +262,7 @@ void Population::set_weights(const Tensor& weights) {
   engine_->need_one_shape("set_weights");
   check_weights(weights, engine_->compiled.weights().extent());
   engine_->compiled.set_weights(weights);
+  engine_->last_fit.reset();
 }
 
 Progress Population::fit(const Dataset& data, const TrainOptions& options, const FitOptions& fit) {

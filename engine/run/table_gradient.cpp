@@ -37,6 +37,12 @@ void TableGradient::sum_over(Ranks& ranks) {
   unmarked_ = true;
 }
 
+void TableGradient::restore(std::span<const double> sum) {
+  for (const auto [start, count] : arrays_.plan().tables)
+    upload(sum.subspan(start, count), sums_.gradient.column_range(start, count));
+  unmarked_ = true;
+}
+
 void TableGradient::add_squares(const ClipRule& rule, const Matrix& sums) {
   arrays_.backend().update({&rule.squares, {}, aside(), sums_.gradient});
   add(arrays_.row_sums(aside_.row_range(1, 2)), sums);

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "core/float_environment.hpp"
+#include "core/names.hpp"
 #include "core/note.hpp"
 #include "run/callbacks.hpp"
 #include "run/training_loop.hpp"
@@ -28,16 +29,16 @@ Trainer::~Trainer() = default;
 Progress Trainer::fit(const Dataset& data, const FitOptions& options) {
   return fit_in_default_floats(options, [&](const FitOptions& own) { return engine_->fit(data, own); });
 }
-Gradient Trainer::gradient(const Dataset& data) {
+Gradient Trainer::gradient(const Dataset& data, const std::atomic<bool>* interrupt) {
   const DefaultVectorFloats floats;
-  return engine_->gradient(data);
+  return engine_->gradient(data, interrupt);
 }
 Progress Trainer::fit(const std::vector<Term>& terms, const FitOptions& options) {
   return fit_in_default_floats(options, [&](const FitOptions& own) { return engine_->fit(terms, own); });
 }
-Gradient Trainer::gradient(const std::vector<Term>& terms) {
+Gradient Trainer::gradient(const std::vector<Term>& terms, const std::atomic<bool>* interrupt) {
   const DefaultVectorFloats floats;
-  return engine_->gradient(terms);
+  return engine_->gradient(terms, interrupt);
 }
 Unknowns Trainer::unknowns() const {
   const DefaultVectorFloats floats;
@@ -87,8 +88,9 @@ void print_progress(const Progress& progress) {
     validation += fmt::format("  accuracy {:.4f}", progress.validation_accuracy);
   if (progress.term_losses.size() > 1)
     validation += fmt::format("  terms {:.3g}", fmt::join(progress.term_losses, " "));
+  const std::string stop = progress.stop == Stop::running ? "" : fmt::format("  {}", names::of(names::stops, progress.stop));
   print_note("epoch {}/{}  loss {:.5g}{}  {:.1f} s{}\n", progress.epoch, progress.epochs, progress.loss,
-             validation, progress.seconds, progress.converged ? "  converged" : "");
+             validation, progress.seconds, stop);
 }
 
 }  // namespace flatnet

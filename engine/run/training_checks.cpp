@@ -16,7 +16,9 @@
 #include "optimize/minimizer.hpp"
 #include "run/checks.hpp"
 #include "run/classes.hpp"
+#include "run/option_use.hpp"
 #include "run/row_weights.hpp"
+#include "run/unknowns.hpp"
 
 namespace flatnet {
 namespace {
@@ -54,10 +56,9 @@ void check_options(const Network& network, const TrainOptions& options) {
   if (options.decay_epochs == 0 || !std::isfinite(options.decay_factor) || options.decay_factor <= 0)
     fail("the rate is multiplied by {} every {} epochs; both must be above 0", options.decay_factor,
          options.decay_epochs);
+  check_options_apply(options);
   check_unknowns(options.unknowns);
-  if (const auto* const adam = std::get_if<AdamW>(&options.optimizer);
-      adam != nullptr && adam->decay > 0 && !options.unknowns.empty())
-    fail("weight decay would pull the unknowns towards 0; use Adam");
+  check_unknowns_do_not_decay(options.optimizer, options.unknowns);
   if (trainable_weights(network.flat(), options.unknowns.size()).empty())
     fail("the network has no weights to train");
   if (!is_minimizer(options.optimizer)) return;
@@ -68,13 +69,16 @@ void check_options(const Network& network, const TrainOptions& options) {
       std::ranges::any_of(network.flat().layers, trains_table))
     fail("Levenberg-Marquardt cannot train a hash grid or an embedding; freeze it, or use BFGS or L-BFGS");
   const auto drops = [](const Layer& layer) { return layer.kind == LayerKind::dropout && layer.rate > 0; };
-  if (options.clip_norm > 0 || std::ranges::any_of(network.flat().layers, drops))
-    fail(
-        "L-BFGS, BFGS and Levenberg-Marquardt need the true gradient of a loss that stays the same, so no "
-        "clipping and no dropout");
+  if (std::ranges::any_of(network.flat().layers, drops))
+    fail("L-BFGS, BFGS and Levenberg-Marquardt need a loss that stays the same, so no dropout");
 }
 
-void check_state(const TrainerState& state, std::size_t weights) {
+void check_state(const TrainerState& state, std::size_t weights, std::size_t unknowns) {
+  weights += unknowns;
+  const auto is_scale = [](double scale) { return std::isnormal(scale) && scale > 0; };
+  if (!state.unknown_scales.empty() &&
+      (state.unknown_scales.size() != unknowns || !std::ranges::all_of(state.unknown_scales, is_scale)))
+    fail("the trainer's state must have a scale above 0 for each of its {} unknowns", unknowns);
   if (state.threads > limits::threads)
     fail("the trainer's state is for {} threads; the limit is {}", state.threads, limits::threads);
   if (!state.moments.empty() && state.moments.size() != 2 * weights)

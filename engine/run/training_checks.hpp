@@ -7,7 +7,7 @@
 namespace flatnet {
 
 void check_options(const Network& network, const TrainOptions& options);
-void check_state(const TrainerState& state, std::size_t weights);
+void check_state(const TrainerState& state, std::size_t weights, std::size_t unknowns);
 void check_data(const char* operation, const Network& network, const Dataset& data);
 /// These two look at the values, of targets that hold classes and of inputs that go straight to an embedding.
 void check_class_numbers(const char* operation, const Network& network, const Tensor& targets,

@@ -10,23 +10,13 @@
 #include "run/checks.hpp"
 #include "run/classes.hpp"
 #include "run/loss_choice.hpp"
+#include "run/option_use.hpp"
 #include "run/results.hpp"
 #include "run/row_weights.hpp"
 #include "run/training_checks.hpp"
+#include "run/unknowns.hpp"
 
 namespace flatnet {
-namespace {
-
-/// Those of the options, with the network's values.
-Unknowns trained_unknowns(const Network& network, const TrainOptions& options) {
-  Unknowns unknowns = options.unknowns;
-  for (auto& [name, value] : unknowns)
-    value = std::ranges::find(network.unknowns(), name, &Unknowns::value_type::first)->second;
-  return unknowns;
-}
-
-}  // namespace
-
 /// Holds the data for the length of one call.
 class TrainingLoop::Attachment {
  public:
@@ -40,6 +30,8 @@ class TrainingLoop::Attachment {
   ~Attachment() {
     for (Feed& feed : training_.feeds_) feed.batches.detach();
     if (training_.validator_) training_.validator_->detach();
+    // What an exception has left of a step must not pass for the caller's own gradient.
+    if (training_.on_device_) training_.on_device_->disown_gradient();
     training_.busy_ = false;
   }
 
@@ -55,22 +47,18 @@ TrainingLoop::TrainingLoop(Network network, TrainOptions options, const Device& 
       rule_(options_.optimizer),
       state_(std::move(state)) {
   if (options_.loss == Loss::automatic && !options_.loss_formula.empty()) options_.loss = Loss::formula;
+  listed_unknowns_ = options_.unknowns.size();
+  check_unknowns(options_.unknowns);
+  if (!member_weights.defined()) {
+    gather_unknowns();
+    check_state(state_, network_.flat().weights.size(), options_.unknowns.size());
+  }
   check_options(network_, options_);
-  check_state(state_, network_.flat().weights.size() + options_.unknowns.size());
+  check_schedule_applies(options_.schedule, {&device, 1});
   check_minimizer(options_.optimizer,
                   total_count(trainable_weights(network_.flat(), options_.unknowns.size())),
                   state_.curvature);
-  // A resumed run goes on from the unknowns that its network has.
-  Unknowns unknowns = network_.unknowns();
-  for (const auto& [name, start] : options_.unknowns) {
-    const auto known = std::ranges::find(unknowns, name, &Unknowns::value_type::first);
-    if (known == unknowns.end()) {
-      unknowns.emplace_back(name, start);
-    } else if (state_.steps == 0) {
-      known->second = start;
-    }
-  }
-  network_.set_unknowns(std::move(unknowns));
+  has_used_loss_ = state_.planned_epochs > 0;
   chooses_loss_ = options_.loss == Loss::automatic;
   if (state_.ranks == ranks()) resumed_threads_ = state_.threads;
   if (options_.patience == 0) state_.best_epoch = 0;
@@ -82,6 +70,21 @@ TrainingLoop::TrainingLoop(Network network, TrainOptions options, const Device& 
   }
   // The kernels depend on the form of the data, so they wait for that. An impossible schedule need not.
   if (!device.is_auto()) static_cast<void>(plan());
+}
+
+void TrainingLoop::gather_unknowns() {
+  const Unknowns all = merged_unknowns(options_.unknowns, network_);
+  network_.set_unknowns(all);
+  // A resumed run trains those that it began with. Weight decay is for data sets, which use no unknown.
+  if (state_.steps == 0 && !decays_weights(options_.optimizer))
+    options_.unknowns.insert(options_.unknowns.end(), all.begin() + std::ssize(options_.unknowns), all.end());
+  // A state that has taken steps without scales holds the unknowns as they are.
+  for (std::size_t k = state_.unknown_scales.empty() ? 0 : all.size(); k < options_.unknowns.size(); ++k)
+    state_.unknown_scales.push_back(state_.steps == 0 ? unknown_scale(all[k].second) : 1);
+}
+
+void TrainingLoop::check_new_unknowns(const char* operation, const LossParts& parts) const {
+  if (state_.steps == 0) check_unknowns_are_used(operation, options_.unknowns, listed_unknowns_, parts);
 }
 
 // The choice stands from the first step on, so that no batch of odd targets changes what the outputs mean.
@@ -110,34 +113,44 @@ Progress TrainingLoop::fit(const std::vector<Term>& terms, const FitOptions& fit
   return together(options_, [&] {
     check_ranks_agree("fit", network_, members_, options_, state_, fit, terms);
     if (fit.validation.inputs.defined()) fail("fit: validation is for a data set, not for terms");
-    return this->fit(loss_parts("fit", network_, options_, terms), fit);
+    check_unknowns_do_not_decay(options_.optimizer, network_.unknowns());
+    return this->fit(term_parts("fit", terms), fit);
   });
 }
 
+LossParts TrainingLoop::term_parts(const char* operation, const std::vector<Term>& terms) const {
+  check_options_suit_terms(options_, !chooses_loss_);
+  return loss_parts(operation, network_, options_, terms, state_.unknown_scales);
+}
+
 Progress TrainingLoop::fit(const LossParts& parts, const FitOptions& fit) {
+  check_new_unknowns("fit", parts);
   const Attachment attachment(*this, "fit", parts, fit.epochs);
   return run_epochs(parts, fit);
 }
 
-Gradient TrainingLoop::gradient(const Dataset& data) {
+Gradient TrainingLoop::gradient(const Dataset& data, const std::atomic<bool>* interrupt) {
   return together(options_, [&] {
-    check_ranks_agree("gradient", network_, members_, options_, state_, {});
+    check_ranks_agree("gradient", network_, members_, options_, state_, {.interrupt = interrupt});
     choose_loss("gradient", data);
-    return gradient(loss_parts("gradient", network_, options_, data));
+    return gradient(loss_parts("gradient", network_, options_, data), interrupt);
   });
 }
 
-Gradient TrainingLoop::gradient(const std::vector<Term>& terms) {
+Gradient TrainingLoop::gradient(const std::vector<Term>& terms, const std::atomic<bool>* interrupt) {
   return together(options_, [&] {
-    check_ranks_agree("gradient", network_, members_, options_, state_, {}, terms);
-    return gradient(loss_parts("gradient", network_, options_, terms));
+    check_ranks_agree("gradient", network_, members_, options_, state_, {.interrupt = interrupt}, terms);
+    return gradient(term_parts("gradient", terms), interrupt);
   });
 }
 
-Gradient TrainingLoop::gradient(const LossParts& parts) {
+Gradient TrainingLoop::gradient(const LossParts& parts, const std::atomic<bool>* interrupt) {
   const Attachment attachment(*this, "gradient", parts, 1);
   std::vector<double> reported;
-  return whole_gradient(*on_device_, feeds_, dropout_key(), reported);
+  Gradient whole = whole_gradient(*on_device_, feeds_, dropout_key(), reported, Interrupt(interrupt, options_.ranks.get()));
+  const std::span by_unknowns = std::span(whole.weights).last(state_.unknown_scales.size());
+  std::ranges::transform(by_unknowns, state_.unknown_scales, by_unknowns.begin(), std::divides{});
+  return whole;
 }
 
 Tensor TrainingLoop::forward(const Tensor& inputs, Tensor out) {
@@ -185,17 +198,27 @@ void TrainingLoop::update(const StepOptions& step) {
     fail("step: the rate's share is {}; it must be at least 0", step.rate_share);
   if (rule_.needs_loss() && !std::isfinite(step.loss))
     fail("step: iRPROP+ needs the loss, and it is {}", step.loss);
+  check_options_suit_step(options_, step, has_used_loss_);
+  check_new_unknowns("step", {});
+  if (busy_) fail("step: a callback may read the trainer, but not train with it");
+  restore_gradient();
   if (!on_device_ || !on_any_rank(on_device_->has_gradient()))
     fail("step: there is no gradient; call backward first");
   double loss = step.loss;
   if (options_.ranks && rule_.needs_loss()) options_.ranks->sum({&loss, 1});
   const bool rose = rule_.needs_loss() && loss > state_.last_loss;
-  on_device_->update(rule_, rule_.scalars(state_.steps + 1, step.rate_share, rose));
+  on_device_->update(rule_, rule_.scalars(state_.steps + 1, warmth() * step.rate_share, rose));
   ++state_.steps;
   if (rule_.needs_loss()) state_.last_loss = loss;
   // What an earlier `fit` kept is now out of date.
   on_device_->state().forget_kept();
   state_.best_epoch = 0;
+}
+
+void TrainingLoop::restore_gradient() {
+  if (waiting_gradient_.empty()) return;
+  on_device_->restore_gradient(waiting_gradient_);
+  waiting_gradient_ = std::vector<double>();
 }
 
 Network TrainingLoop::network() const {
@@ -208,14 +231,13 @@ void TrainingLoop::assign(Network& network, std::vector<double> weights) const {
   const std::size_t own = weights.size() - options_.unknowns.size();
   Unknowns unknowns = network.unknowns();
   for (std::size_t k = 0; k < options_.unknowns.size(); ++k)
-    std::ranges::find(unknowns, options_.unknowns[k].first, &Unknowns::value_type::first)->second =
-        weights[own + k];
+    unknowns[k].second = weights[own + k] * state_.unknown_scales[k];
   network.set_unknowns(std::move(unknowns));
   weights.resize(own);
   network.set_weights(std::move(weights));
 }
 
-Unknowns TrainingLoop::unknowns() const { return trained_unknowns(network(), options_); }
+Unknowns TrainingLoop::unknowns() const { return network().unknowns(); }
 
 TrainerState TrainingLoop::state() const {
   TrainerState current = state_;
@@ -276,9 +298,11 @@ void TrainingLoop::prepare_own_step(const char* operation, const Tensor& inputs)
   const DataForm form{.sparse = inputs.is_sparse()};
   prepare(operation, inputs.device(),
           {.rows = inputs.rows(), .calls = Usage::many_calls, .sparse = form.sparse}, form);
-  if (on_device_->compiled().plan().goal.sparse == form.sparse) return;
-  if (on_device_->has_gradient()) fail("{}: the rows of one step must be all sparse or all dense", operation);
-  plan_again(form);
+  if (on_device_->compiled().plan().goal.sparse != form.sparse) {
+    if (on_device_->has_gradient()) fail("{}: the rows of one step must be all sparse or all dense", operation);
+    plan_again(form);
+  }
+  restore_gradient();
 }
 
 void TrainingLoop::plan_again(const DataForm& form) {
@@ -323,6 +347,8 @@ void TrainingLoop::attach(const char* operation, const LossParts& parts, std::si
                        static_cast<double>(ceil_div(rows, batch));
   prepare(operation, first.rows.inputs.device(),
           {.rows = batch, .calls = steps, .data_rows = ceil_div(rows, ranks()), .sparse = form.sparse}, form);
+  if (on_device_->has_gradient()) waiting_gradient_ = on_device_->take_own_gradient();
+  has_used_loss_ = true;
   if (needs_new_plan(form)) plan_again(form);
   on_device_->discard_step();
   // A checkpoint holds one rank's count, which unlike ranks could not all go on with.
@@ -350,8 +376,8 @@ void TrainingLoop::attach(const char* operation, const LossParts& parts, std::si
 void TrainingLoop::start_on(const Device& device, const DataForm& form) {
   if (state_.latest_weights.empty() && !options_.unknowns.empty()) {
     state_.latest_weights = network_.flat().weights;
-    for (const auto& unknown : trained_unknowns(network_, options_))
-      state_.latest_weights.push_back(unknown.second);
+    for (std::size_t k = 0; k < options_.unknowns.size(); ++k)
+      state_.latest_weights.push_back(network_.unknowns()[k].second / state_.unknown_scales[k]);
   }
   const std::vector<double>& weights =
       state_.latest_weights.empty() ? network_.flat().weights : state_.latest_weights;

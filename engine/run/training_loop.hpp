@@ -23,9 +23,9 @@ class TrainingLoop {
                const Tensor& member_weights = {});
 
   Progress fit(const Dataset& data, const FitOptions& fit);
-  Gradient gradient(const Dataset& data);
+  Gradient gradient(const Dataset& data, const std::atomic<bool>* interrupt);
   Progress fit(const std::vector<Term>& terms, const FitOptions& fit);
-  Gradient gradient(const std::vector<Term>& terms);
+  Gradient gradient(const std::vector<Term>& terms, const std::atomic<bool>* interrupt);
   Tensor forward(const Tensor& inputs, Tensor out);
   void backward(const Tensor& inputs, const Tensor& output_gradient, const Tensor& input_gradient);
   void step(const StepOptions& step);
@@ -78,7 +78,14 @@ class TrainingLoop {
   /// For `forward` and `backward`.
   void prepare_own_step(const char* operation, const Tensor& inputs);
   Progress fit(const LossParts& parts, const FitOptions& fit);
-  Gradient gradient(const LossParts& parts);
+  Gradient gradient(const LossParts& parts, const std::atomic<bool>* interrupt);
+  [[nodiscard]] LossParts term_parts(const char* operation, const std::vector<Term>& terms) const;
+  /// Gives the options, the network and the state the same unknowns.
+  void gather_unknowns();
+  /// Throws at an unknown that the options brought and that this first loss leaves as it is.
+  void check_new_unknowns(const char* operation, const LossParts& parts) const;
+  /// Puts `waiting_gradient_` back on the device.
+  void restore_gradient();
   void update(const StepOptions& step);
   void attach(const char* operation, const LossParts& parts, std::size_t epochs);
   void prepare(const char* operation, const Device& home, const Usage& usage, const DataForm& form);
@@ -89,6 +96,15 @@ class TrainingLoop {
   // epochs.cpp: what happens between the calls' start and end.
 
   Progress run_epochs(const LossParts& parts, const FitOptions& fit);
+  /// If the rows are not those of the last call, this forgets what held only for those.
+  void meet_rows(const LossParts& parts, Interrupt interrupt);
+  void forget_old_history();
+  /// With its validation. If it is cut short, the fraction is below 1 and `stop` says why.
+  Progress next_epoch(const LossParts& parts, const FitOptions& fit, FullBatch* whole_loss, Point& point);
+  /// Notes where the next `fit` is to go on, after so many of this epoch's steps.
+  void keep_place(std::size_t steps);
+  /// The share of the full rate that the warm-up allows.
+  [[nodiscard]] double warmth(std::size_t ahead = 0) const;
   [[nodiscard]] std::uint32_t dropout_key(std::size_t ahead = 0) const;
   [[nodiscard]] double rate_share(std::size_t step, std::size_t of_steps, std::size_t ahead = 0) const;
   [[nodiscard]] std::size_t longest_feed() const;
@@ -97,12 +113,15 @@ class TrainingLoop {
   /// The loss as trained on, since the last call, if that was one step ago. Each part's reported sum goes to
   /// `reported`.
   double take_losses(std::size_t step, const Progress& progress, std::vector<double>& reported);
-  bool accumulate(std::size_t step, const std::atomic<bool>* abandon);
+  /// Adds up a step's gradient and losses. If it is interrupted it adds nothing, and returns false.
+  bool accumulate(std::size_t step, Interrupt interrupt);
   /// So many of an epoch's steps in one launch.
   void take_steps(Range some, std::size_t of_steps);
   Progress run_epoch(const FitOptions& fit, std::size_t first_step);
-  Progress improve_once(FullBatch& loss, Point& point);
-  void validate(Progress& progress, const Shard& shard);
+  Progress improve_once(FullBatch& loss, Point& point, bool has_stepped);
+  /// How many times lower than at the start the part of the loss is that has fallen least.
+  [[nodiscard]] double least_fall(const Point& point) const;
+  void validate(Progress& progress, const Shard& shard, Interrupt interrupt);
   [[nodiscard]] bool out_of_patience() const;
   [[nodiscard]] std::string loss_name(std::size_t part) const;
   [[noreturn]] void diverge(const std::string& what, const Progress& progress);
@@ -116,10 +135,15 @@ class TrainingLoop {
   std::unique_ptr<DeviceTrainer> on_device_;
   std::unique_ptr<Validator> validator_;
   std::vector<Feed> feeds_;
+  std::vector<double> waiting_gradient_;  ///< What `backward` had added when another call needed the device.
+  std::vector<double> first_losses_;      ///< Of each part, before a minimiser's first step.
   std::chrono::steady_clock::time_point started_;
+  std::size_t listed_unknowns_ = 0;  ///< The first of the options' unknowns, which the caller gave.
   std::size_t members_ = 1;
   std::size_t resumed_threads_ = 0;  ///< Of the checkpoint, if its bits are to be kept.
   bool chooses_loss_ = false;
+  bool has_run_epochs_ = false;
+  bool has_used_loss_ = false;  ///< Whether `fit` or `gradient` has been called, here or before a checkpoint.
   bool busy_ = false;
 };
 

@@ -64,7 +64,7 @@ void Validator::attach(const Dataset& data, std::vector<double> row_weights) {
   rows_.classes = target_classes(rows_.targets, outputs);
 }
 
-Validator::Result Validator::measure(const Matrix& weights, const Shard& shard) {
+Validator::Result Validator::measure(const Matrix& weights, const Shard& shard, Interrupt interrupt) {
   const Plan& plan = compiled_.plan();
   const Job all{.rows = rows_.inputs.rows(),
                 .inputs = rows_.inputs.stored(),
@@ -73,8 +73,9 @@ Validator::Result Validator::measure(const Matrix& weights, const Shard& shard) 
   compiled_.load_weights(weights);
   double loss = 0;
   double right = 0;
-  for (std::size_t first = 0; first < all.rows; first += plan.launch_rows) {
-    Job job = all.of_rows({first, std::min(plan.launch_rows, all.rows - first)});
+  const std::size_t most = prompt_launch_rows(plan);
+  for (std::size_t first = 0; first < all.rows && !interrupt.is_set(); first += most) {
+    Job job = all.of_rows({first, std::min(most, all.rows - first)});
     job.losses = losses_.matrix(compiled_.backend(), plan.type(), 2, job.rows);
     if (has_classes_) job.outputs = rows_.logits.matrix().row_range(0, job.rows);
     compiled_.run(job, workspace_);
@@ -86,6 +87,7 @@ Validator::Result Validator::measure(const Matrix& weights, const Shard& shard) 
     for (std::size_t row = 0; row < job.rows; ++row)
       loss += (rows_.weights.empty() ? 1 : rows_.weights[first + row]) * losses[row];
   }
+  interrupt.throw_if_set();
   const auto rows = static_cast<double>(shard.all_rows(all.rows));
   loss = shard.sum(loss) / (report_scale_ * report_scale_) / loss_terms(plan, 1);
   if (!has_classes_) return {loss / rows, unmeasured};

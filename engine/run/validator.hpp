@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "device/compiled.hpp"
+#include "run/interrupt.hpp"
 #include "run/shard.hpp"
 
 namespace flatnet {
@@ -32,8 +33,8 @@ class Validator {
   /// `row_weights` is empty or has a mean of 1.
   void attach(const Dataset& data, std::vector<double> row_weights);
   void detach() { rows_ = {}; }
-  /// `weights` are on this device.
-  Result measure(const Matrix& weights, const Shard& shard = {});
+  /// `weights` are on this device. It throws `InterruptedError` once the interrupt is set.
+  Result measure(const Matrix& weights, const Shard& shard = {}, Interrupt interrupt = {});
 
  private:
   struct Rows {

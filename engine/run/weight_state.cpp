@@ -7,13 +7,13 @@ namespace flatnet {
 
 WeightState::WeightState(DeviceArrays& arrays, Ranks* ranks, std::span<const double> weights,
                          std::span<const double> moments)
-    : arrays_(arrays), ranks_(ranks), trainable_(arrays.plan().dense_trainable()) {
-  const Plan& plan = arrays.plan();
-  const auto state_like = [&] { return arrays.zeros(3, plan.goal.members * plan.member_stride()); };
-  state_ = state_like();
-  if (plan.goal.members == 1) state_.columns = plan.weight_count();
-  aside_ = state_like();
-  kept_ = state_like();
+    : arrays_(arrays),
+      ranks_(ranks),
+      trainable_(arrays.plan().dense_trainable()),
+      state_(arrays.zeros(3, arrays.plan().goal.members * arrays.plan().member_stride())),
+      aside_(arrays, state_.columns),
+      kept_(arrays, state_.columns) {
+  if (arrays.plan().goal.members == 1) state_.columns = arrays.plan().weight_count();
   upload(weights, device_weights());
   if (!moments.empty()) upload(moments, state_.row_range(1, 2));
 }
@@ -21,6 +21,12 @@ WeightState::WeightState(DeviceArrays& arrays, Ranks* ranks, std::span<const dou
 Matrix WeightState::by_member(const Matrix& state) const {
   const Plan& plan = arrays_.plan();
   return state.reshaped(plan.goal.members, plan.member_stride()).column_range(0, plan.weight_count());
+}
+
+void WeightState::note_change() {
+  ++version_;
+  aside_.note_all();
+  kept_.note_all();
 }
 
 void WeightState::update(const UpdateRule& rule, std::span<const double> scalars, const Matrix& gradients,
@@ -31,7 +37,12 @@ void WeightState::update(const UpdateRule& rule, std::span<const double> scalars
                               gradients.column_range(in_copy, part.count), rule.is_adam(),
                               !plan.overwrites_gradient});
   };
-  ++version_;
+  if (tables != nullptr && tables->is_marked()) {
+    ++version_;
+    for (StateCopy* each : {&aside_, &kept_}) each->note_step(tables->sums().marks);
+  } else {
+    note_change();
+  }
   if (tables != nullptr) tables->update(rule, scalars, state_);
   if (plan.goal.members == 1 || !plan.tables.empty()) {
     for (std::size_t member = 0; member < plan.goal.members; ++member) {
@@ -49,7 +60,7 @@ void WeightState::update(const UpdateRule& rule, std::span<const double> scalars
 void WeightState::restore_frozen() {
   std::size_t start = 0;
   const auto restore_up_to = [&](std::size_t end) {
-    copy(by_member(aside_).column_range(start, end - start),
+    copy(by_member(aside_.values()).column_range(start, end - start),
          device_weights().column_range(start, end - start));
   };
   for (const Range trained : trainable_) {
@@ -72,7 +83,7 @@ void WeightState::copy_from_first_rank() {
   copy(state_, host_matrix(bytes.data(), state_.type, state_.extent()));
   ranks_->broadcast(bytes);
   copy(host_matrix(bytes.data(), state_.type, state_.extent()), state_);
-  ++version_;
+  note_change();
 }
 
 void WeightState::keep() {
@@ -81,8 +92,8 @@ void WeightState::keep() {
 }
 
 void WeightState::roll_back() {
-  copy(has_kept_ ? kept_ : aside_, state_.reshaped(aside_.rows, aside_.columns));
-  ++version_;
+  copy((has_kept_ ? kept_ : aside_).values(), padded_state());
+  note_change();
 }
 
 }  // namespace flatnet

@@ -4,6 +4,7 @@
 
 #include "flatnet/trainer.hpp"
 #include "run/device_arrays.hpp"
+#include "run/state_copy.hpp"
 #include "run/table_gradient.hpp"
 #include "run/update_rule.hpp"
 
@@ -24,7 +25,7 @@ class WeightState {
   [[nodiscard]] std::vector<double> moments() const { return download(state_.row_range(1, 2)); }
 
   void set_weights(std::span<const double> weights) {
-    ++version_;
+    note_change();
     upload(weights, device_weights());
   }
 
@@ -34,7 +35,7 @@ class WeightState {
               TableGradient* tables);
   /// For a launch that updates the weights itself.
   Matrix hand_over() {
-    ++version_;
+    note_change();
     return state_;
   }
 
@@ -44,7 +45,7 @@ class WeightState {
   void copy_from_first_rank();
 
   /// Copies the state aside. `keep` makes that copy the one that `roll_back` returns to.
-  void copy_aside() { copy(state_.reshaped(aside_.rows, aside_.columns), aside_); }
+  void copy_aside() { aside_.refresh(padded_state()); }
   void keep();
   void roll_back();
   [[nodiscard]] bool has_kept() const { return has_kept_; }
@@ -52,14 +53,17 @@ class WeightState {
 
  private:
   [[nodiscard]] Matrix by_member(const Matrix& state) const;
+  [[nodiscard]] Matrix padded_state() const { return state_.reshaped(state_.rows, state_.stride); }
+  /// For a change that may reach any weight.
+  void note_change();
   void restore_frozen();
 
   DeviceArrays& arrays_;
   Ranks* ranks_;
   std::vector<Range> trainable_;  ///< Without the tables.
   Matrix state_;                  ///< Three rows: the weights and their two moments.
-  Matrix aside_;
-  Matrix kept_;
+  StateCopy aside_;
+  StateCopy kept_;
   std::uint64_t version_ = 1;
   bool has_kept_ = false;
 };

@@ -34,11 +34,6 @@ inline constexpr std::size_t constant_indexes = 12 * kibibyte;
 /// A table's entries of up to so many features are too short for vectors of their own.
 inline constexpr std::size_t narrow_features = 4;
 
-/// Training keeps a copy of its state to go back to. For tables of more weights than the first, it makes a
-/// new one only after the second's work for each weight.
-inline constexpr double cheap_table_weights = 65536;
-inline constexpr double table_copy_flops = 2000;
-
 // Launches
 
 /// The scratch of one call. A CPU's is small, to stay near its caches.

@@ -88,10 +88,15 @@ void check_type(const DeviceInfo& device, DType type) {
   if (type == DType::f64 && !device.float64) fail("{} ({}) has no float64", device.id, device.name);
 }
 
+Style style_for(const DeviceInfo& device, const Schedule& schedule) {
+  if (device.kind == DeviceKind::host) return Style::cpu;
+  if (schedule.style != Style::automatic) return schedule.style;
+  return is_gpu_like(device) ? Style::gpu : Style::cpu;
+}
+
 Tuning tuning_for(const DeviceInfo& device, DType type, const Schedule& schedule) {
   check_type(device, type);
-  const bool gpu = schedule.style == Style::automatic ? is_gpu_like(device) : schedule.style == Style::gpu;
-  if (gpu && device.kind != DeviceKind::host) return gpu_tuning(device, type, schedule);
+  if (style_for(device, schedule) == Style::gpu) return gpu_tuning(device, type, schedule);
   const std::size_t vector_bytes = std::clamp<std::size_t>(device.vector_bytes, 16, 64);
   // Only AVX-512 is sure to have 32 vector registers.
   const std::size_t accumulators = vector_bytes == 64 ? 24 : 12;

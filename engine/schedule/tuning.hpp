@@ -69,6 +69,8 @@ std::vector<TileRun> tile_runs(std::size_t rows, std::size_t accumulators, std::
 
 /// Throws if the device lacks the element type. So does `tuning_for`.
 void check_type(const DeviceInfo& device, DType type);
+/// The style that a device's kernels get under this schedule. It is never `automatic`.
+Style style_for(const DeviceInfo& device, const Schedule& schedule);
 Tuning tuning_for(const DeviceInfo& device, DType type, const Schedule& schedule = {});
 
 /// The most work in one launch, for the sake of a display's watchdog.

@@ -35,11 +35,13 @@ struct Job : TableSettings {
   std::optional<std::string> freeze{};
   std::string resume{};
   std::string checkpoint{};
+  bool may_write_checkpoint = false;  ///< It then needs the rows' checksum.
   bool all_threads = false;
   Unknowns unknowns{};
+  bool solves = false;  ///< It trains on terms, whose residuals are scaled even for a model of `from`.
 
   std::shared_ptr<Ranks> ranks{};
-  const std::atomic<bool>* interrupt = nullptr;  ///< Ends the trials.
+  const std::atomic<bool>* interrupt = nullptr;  ///< Ends the reading and the trials.
 
   /// Of the rows, that the run itself validates on.
   [[nodiscard]] double held_share() const {

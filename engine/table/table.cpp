@@ -18,7 +18,7 @@ TableModel train_job(table::Job job, const Device& device, FitOptions fit) {
   table::TrainStart start = table::train_start(job);
   Trainer trainer(std::move(start.point.network), start.point.options, device);
   fit.epochs = start.epochs;
-  trainer.fit(start.data.own, fit);
+  if (trainer.fit(start.data.own, fit).stop == Stop::interrupted) return {trainer.network(), std::nullopt};
   return {trainer.network(), table::held_out_score(start, trainer.network(), job)};
 }
 

@@ -7,6 +7,7 @@
 #include "network/endings.hpp"
 #include "network/layers.hpp"
 #include "optimize/minimizer.hpp"
+#include "run/option_use.hpp"
 #include "run/update_rule.hpp"
 #include "table/encoding.hpp"
 #include "table/lists.hpp"
@@ -44,25 +45,24 @@ TrainOptions step_options(const std::string& usual_optimizer, const Job& options
   TrainOptions chosen;
   const std::string& name = options.optimizer.empty() ? usual_optimizer : options.optimizer;
   chosen.optimizer = optimizer_from(name, options, network, recipe);
-  chosen.seed = options.seed;
   chosen.clip_norm = options.clip;
   chosen.warmup_steps = options.warmup_steps;
-  chosen.rate_decay = names::find<RateDecay>(names::rate_decays, options.rate_decay, "rate decay");
+  if (follows_rate(chosen.optimizer)) chosen.rate_decay = RateDecay::cosine;
+  if (!options.rate_decay.empty())
+    chosen.rate_decay = names::find<RateDecay>(names::rate_decays, options.rate_decay, "rate decay");
   chosen.decay_epochs = options.decay_epochs.value_or(chosen.decay_epochs);
   chosen.decay_factor = options.decay_factor.value_or(chosen.decay_factor);
-  if (is_minimizer(chosen.optimizer)) {
-    if (options.batch.value_or(full_batch) != full_batch || options.warmup_steps > 0 || options.clip > 0 ||
-        chosen.rate_decay == RateDecay::step)
-      fail<UsageError>(
-          "{} chooses its own steps on all the rows, so `batch`, `warmup`, `clip` and `rate_decay` do not "
-          "apply",
-          name);
-    chosen.rate_decay = RateDecay::constant;
-  }
+  chosen.validation_share = options.held_share();
+  // The seed has made the starting weights in any case.
+  if (uses_seed(chosen)) chosen.seed = options.seed;
   // The rules that see only the gradient's sign are misled by a mini-batch's noise.
   const bool by_sign = name.ends_with("prop+") || name == "manhattan";
   const std::size_t usual_batch = recipe ? Recipe::batch(rows) : rows < 8192 ? 32 : 128;
   chosen.batch = options.batch.value_or(by_sign || is_minimizer(chosen.optimizer) ? full_batch : usual_batch);
+  // A trainer takes its default batch for none, but here it is known that the caller gave it.
+  if (is_minimizer(chosen.optimizer) && chosen.batch != full_batch)
+    fail<UsageError>("`batch` would have no effect: {} chooses its own steps, on all the rows", name);
+  check_options_apply(chosen);
   return chosen;
 }
 
@@ -127,11 +127,10 @@ TrainSettings train_settings(const Job& options, const Network& network, const T
     chosen.loss = resolve_loss(network.flat(), chosen.loss);
   chosen.huber_delta = options.huber_delta.value_or(chosen.huber_delta);
   chosen.class_weights = class_weights(options, network, chosen.loss, data, classes);
-  chosen.validation_share = options.held_share();
   chosen.patience = options.patience;
   const std::size_t epochs =
       options.epochs.value_or(recipe ? recipe->epochs(rows) : default_epochs(rows, chosen.batch));
-  if (recipe && options.warmup_steps == 0)
+  if (recipe && options.warmup_steps == 0 && follows_rate(chosen.optimizer))
     chosen.warmup_steps = std::min<std::size_t>(epochs * ceil_div(rows, chosen.batch) / 20, 500);
   return {chosen, epochs};
 }
@@ -140,10 +139,8 @@ TrainSettings term_settings(const Job& options, const Network& network, std::siz
   // Beyond this, the full matrix costs more than a gradient.
   constexpr std::size_t most_for_full_matrix = 5000;
   constexpr std::size_t usual_epochs = 2000;
-  TrainOptions chosen = step_options(
-      network.flat().weights.size() <= most_for_full_matrix ? "bfgs" : "l-bfgs", options, network, rows);
-  chosen.unknowns = options.unknowns;
-  return {chosen, options.epochs.value_or(usual_epochs)};
+  const char* const usual = network.flat().weights.size() <= most_for_full_matrix ? "bfgs" : "l-bfgs";
+  return {step_options(usual, options, network, rows), options.epochs.value_or(usual_epochs)};
 }
 
 }  // namespace flatnet::table

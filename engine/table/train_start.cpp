@@ -22,8 +22,7 @@ constexpr std::array<std::pair<const char*, std::string Job::*>, 3> remembered{
      {"validation_labels", &Job::validation_labels}}};
 
 TrainRows read_for(const Job& options, AllRows& rows, Encoding& encoding) {
-  return read_rows(rows, encoding, options.ranks.get(),
-                   !options.checkpoint.empty() || !options.resume.empty());
+  return read_rows(rows, encoding, options.ranks.get(), options.may_write_checkpoint);
 }
 
 void read_validation(Job options, const Samples& training, TrainStart& start) {

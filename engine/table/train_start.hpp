@@ -2,6 +2,10 @@
 
 #include "table/held_out.hpp"
 
+namespace flatnet::equations {
+struct PointSurvey;
+}
+
 namespace flatnet::table {
 
 /// All that `train` needs, as the job and the files give it.
@@ -13,6 +17,7 @@ struct TrainStart {
   std::vector<Term> terms{};  ///< In place of the rows, for `solve`.
   HeldOutRows held_out{};     ///< Some of those that the run validates on.
   std::optional<HeldOutScore> trial_score{};
+  std::shared_ptr<const equations::PointSurvey> point_survey{};  ///< Of the terms.
 };
 
 /// The checkpoint of `resume`, and the epoch at which the run is to end.

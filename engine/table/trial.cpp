@@ -81,6 +81,7 @@ struct Attempt {
   void run(std::size_t threads, const std::atomic<bool>* interrupt) noexcept try {
     Trainer trainer(network, settings.options, Device::host(), {.moments = {}, .threads = threads});
     trainer.fit(fold.training.own, {.epochs = settings.epochs, .interrupt = interrupt});
+    Interrupt(interrupt).throw_if_set();
     network = trainer.network();
     const Dataset& held = fold.held.rows;
     Validator validator(network.flat(), trainer.options(), Device::host(), held);
@@ -197,6 +198,7 @@ TrialResult run_trial(const Blueprint& blueprint, const Samples& samples, AllRow
     }
   }
   run_all(attempts, options.interrupt);
+  Interrupt(options.interrupt).throw_if_set();
 
   std::vector<double> losses(candidates.size());
   for (std::size_t i = 0; i < attempts.size(); ++i) losses[i / folds.size()] += attempts[i].loss;

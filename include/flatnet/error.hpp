@@ -34,4 +34,10 @@ class DivergedError : public Error {
   using Error::Error;
 };
 
+/// The caller's interrupt flag stopped work that has no partial result.
+class InterruptedError : public Error {
+ public:
+  using Error::Error;
+};
+
 }  // namespace flatnet

@@ -70,7 +70,7 @@ class Evaluator {
   /// New tensors, here and below, are placed as in `Evaluation`.
   [[nodiscard]] Tensor run(const Tensor& inputs) const;
 
-  /// With targets it waits, for `mse`. It ignores row weights.
+  /// With targets it waits, for `mse`, which row weights make a weighted mean.
   [[nodiscard]] Evaluation evaluate(const Dataset& data, const EvaluateOptions& options = {}) const;
   /// A column for each formula. They are written as a `Term`'s residuals are, and may use the network's
   /// unknowns.

@@ -14,6 +14,7 @@
 #include "flatnet/population.hpp"
 #include "flatnet/ranks.hpp"
 #include "flatnet/row_evaluator.hpp"
+#include "flatnet/solve.hpp"
 #include "flatnet/table.hpp"
 #include "flatnet/tensor.hpp"
 #include "flatnet/terms.hpp"

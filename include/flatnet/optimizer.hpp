@@ -29,7 +29,7 @@ struct AdamW {
 };
 
 /// RPROP+: a step for each weight, from `rate`, that grows while the gradient keeps its sign. When the sign
-/// flips, the step shrinks and the last move is undone. Meant for full batches; ignores the rate's decay.
+/// flips, the step shrinks and the last move is undone. Meant for full batches. It takes no schedule for its rate.
 struct Rprop {
   double rate = 0.1;
   double min_step = 1e-6;
@@ -48,8 +48,8 @@ struct Manhattan {
   double rate = 1e-3;
 };
 
-// The next three take one step on all the rows in an epoch, and choose its length themselves. They have
-// converged when no step lowers the loss, or when no slope is steeper than `tolerance` times the loss.
+// The next three take one step on all the rows in an epoch, and choose its length themselves. They stop when
+// no slope is steeper than `tolerance` times the loss, or when no step lowers the loss.
 
 /// A quasi-Newton method that remembers only the latest steps, so it suits any number of weights.
 struct Lbfgs {

@@ -40,7 +40,7 @@ class Population {
   // NOLINTNEXTLINE(*-nodiscard)
   Tensor run(const Tensor& inputs, Rows rows = Rows::shared, const Tensor& out = {}) const;
   /// A row for each member: the mean over its rows and outputs of a formula in the output y and the target t.
-  /// It ignores row weights.
+  /// With row weights it is a weighted mean.
   [[nodiscard]] Tensor score(const Dataset& data, Rows rows = Rows::shared,
                              const std::string& formula = "(y - t) ^ 2") const;
   /// Every member gets all the rows.
@@ -49,8 +49,9 @@ class Population {
   /// These three need members of one shape. `weights` is a copy, with a row for each member.
   [[nodiscard]] Tensor weights() const;
   void set_weights(const Tensor& weights);
-  /// Trains every member as a new `Trainer` would, all on the same batches. The loss is their mean. It
-  /// refuses clipping, validation and iRPROP+. One member that diverges stops them all.
+  /// Trains every member as a `Trainer` would, all on the same batches. The loss is their mean. It refuses
+  /// clipping, validation and iRPROP+. One member that diverges stops them all. A later call goes on with the
+  /// optimiser's state, unless it has another kind of optimiser or `set_weights` came between.
   Progress fit(const Dataset& data, const TrainOptions& options = {}, const FitOptions& fit = {});
 
   [[nodiscard]] std::size_t size() const;

@@ -47,6 +47,8 @@ struct FileFormat {
   std::optional<char> decimal{};
   bool skip_empty_rows = false;
   std::string encoding{};  ///< As iconv names it. By default UTF-8, or UTF-16 after a byte order mark.
+
+  bool operator==(const FileFormat&) const = default;
 };
 
 /// Takes a line that says what was done to a column or to some rows.
@@ -82,7 +84,7 @@ struct TableSettings {
   std::string loss_formula{};
   std::optional<double> huber_delta{};
   std::string class_weights{};
-  std::string rate_decay = "cosine";
+  std::string rate_decay{};  ///< By default "cosine", for an optimiser that follows a rate.
   std::optional<std::size_t> decay_epochs{};
   std::optional<double> decay_factor{};
   std::size_t warmup_steps = 0;
@@ -105,6 +107,7 @@ struct TableModel {
 };
 
 /// All that `flatnet train` does, with the same result. `fit` gives the callbacks and the interrupt.
+/// An interrupt gives the model as it then is, or `InterruptedError` if training had not begun.
 TableModel train(const Table& table, const TableSettings& settings = {}, const Device& device = {},
                  const FitOptions& fit = {});
 TableModel train(const std::filesystem::path& file, const TableSettings& settings = {},

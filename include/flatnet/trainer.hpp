@@ -35,6 +35,7 @@ enum class Sharding : std::uint8_t {
   in_turn,  ///< Row i is with rank i % size.
 };
 
+/// An option that differs from its default is either used or refused with a `UsageError`.
 struct TrainOptions {
   Optimizer optimizer = Adam{};
   std::size_t batch = 128;  ///< Rows in a step. An epoch's last step may have fewer.
@@ -53,7 +54,9 @@ struct TrainOptions {
   /// together.
   std::shared_ptr<Ranks> ranks{};
   Sharding sharding = Sharding::in_runs;
-  Unknowns unknowns{};  ///< Trained along with the weights, from these values. Terms use them by name.
+  /// Numbers that terms use by name, and that are trained along with the weights. A first value also tells
+  /// the unknown's size. The network's own unknowns are trained too, from the values that it has.
+  Unknowns unknowns{};
   std::size_t warmup_steps = 0;  ///< The rate rises evenly over so many of the trainer's first steps.
   std::size_t decay_epochs = 10;
   double decay_factor = 0.1;
@@ -61,6 +64,18 @@ struct TrainOptions {
 
 /// A figure that was not measured.
 inline constexpr double unmeasured = std::numeric_limits<double>::quiet_NaN();
+
+/// Why `fit` has ended.
+enum class Stop : std::uint8_t {
+  running,      ///< It has not, as a callback usually sees.
+  epochs,       ///< It has run all those that it was asked for.
+  converged,    ///< The gradient or the loss is small.
+  stalled,      ///< No step lowers the loss, although neither of those is small.
+  stuck,        ///< Only from `solve`: it can get no further, and a residual is still large.
+  patience,     ///< The validation loss has not fallen for `patience` epochs.
+  callback,     ///< A callback returned false.
+  interrupted,  ///< By `FitOptions::interrupt`.
+};
 
 /// What `fit` gives its callbacks, and returns.
 struct Progress {
@@ -73,7 +88,8 @@ struct Progress {
   double validation_accuracy = unmeasured;  ///< The share of rows given their class, under a cross-entropy.
   std::size_t best_epoch = 0;               ///< With `patience`, the epoch whose weights are kept.
   std::vector<double> term_losses{};        ///< Each term's part of the loss, before its weight.
-  bool converged = false;                   ///< The optimiser found nothing more to gain, so `fit` ends.
+  bool converged = false;                   ///< Whether `stop` is `Stop::converged`.
+  Stop stop = Stop::running;
 };
 
 /// The figures of a finished epoch, as in `Progress`.
@@ -114,7 +130,8 @@ struct FitOptions {
   Callback on_epoch{};
   Callback on_progress{};  ///< Called within long epochs. An epoch that it stops starts again.
   Dataset validation{};    ///< Rows to measure after each epoch, in place of a `validation_share`.
-  /// Once this is true, `fit` returns before its next step and keeps its place. A signal handler may set it.
+  /// Once this is true, `fit` drops the step that is under way, keeps its place and returns. A signal
+  /// handler may set it.
   const std::atomic<bool>* interrupt = nullptr;
 };
 
@@ -124,7 +141,7 @@ void print_progress(const Progress& progress);
 /// The place within an epoch at which `fit` was interrupted.
 struct EpochPlace {
   std::size_t steps = 0;
-  std::size_t rows = 0;              ///< Of the data. With another number of rows the epoch starts again.
+  std::size_t rows = 0;              ///< Of the data. With other data the epoch starts again.
   double loss_sum = 0;               ///< Of the rows so far, but for `row_losses`.
   std::vector<double> row_losses{};  ///< Not summed yet, since an earlier sum would round differently.
   double loss_unit = 1;              ///< Of `row_losses`, which the network's precision must hold.
@@ -150,6 +167,12 @@ struct TrainerState {
   std::size_t threads = 0;
   std::size_t ranks = 1;
   std::vector<double> curvature{};  ///< What `Lbfgs`, `Bfgs` or `LevenbergMarquardt` has learnt of the loss.
+  /// The optimiser works on each unknown divided by its entry here, and so do `moments` and
+  /// `latest_weights`. If this is empty, a new trainer takes the sizes of the first values.
+  std::vector<double> unknown_scales{};
+  /// Of the latest `fit`'s rows, if `place` or `best_loss` depends on them. 0 stands for none.
+  std::uint64_t data_fingerprint = 0;
+  std::size_t patience_start = 0;  ///< The epochs that were done when those rows first came.
 };
 
 struct Gradient {
@@ -176,34 +199,36 @@ class Trainer {
 
   /// Runs more epochs, waits for them, and returns the last progress. It holds the data only until then. If
   /// the loss or a weight stops being finite, it throws `DivergedError`, and the trainer goes back to the
-  /// start of the last epoch that went well, or with a large table and short epochs to an earlier one.
+  /// start of the last epoch that went well.
   Progress fit(const Dataset& data, const FitOptions& options = {});
-  /// The loss and gradient over all rows, with the next step's dropout. Changes no weight.
-  [[nodiscard]] Gradient gradient(const Dataset& data);
+  /// The loss and gradient over all rows, with the next step's dropout. Changes no weight. It throws
+  /// `InterruptedError` once `interrupt` is true.
+  [[nodiscard]] Gradient gradient(const Dataset& data, const std::atomic<bool>* interrupt = nullptr);
   /// The same two for a loss that is a sum of terms. A step takes up to a batch from each term, and an epoch
   /// is one pass over the longest. Later calls may bring other terms or points, and the optimiser goes on
   /// with what it knows.
   Progress fit(const std::vector<Term>& terms, const FitOptions& options = {});
-  [[nodiscard]] Gradient gradient(const std::vector<Term>& terms);
+  [[nodiscard]] Gradient gradient(const std::vector<Term>& terms, const std::atomic<bool>* interrupt = nullptr);
 
   /// With a loss of the caller's own, a step is these three calls. They only queue work on OpenCL, so they do
   /// not look for divergence. `forward` gives the outputs, with the next step's dropout, in `out` if it is
   /// given.
   Tensor forward(const Tensor& inputs, const Tensor& out = {});
   /// Adds to the gradient, from the loss's derivative by each of those outputs. Rows are summed, not
-  /// averaged. It writes the derivative by each input to `input_gradient`, if that is given. `fit` and
-  /// `gradient` drop what has been added.
+  /// averaged. It writes the derivative by each input to `input_gradient`, if that is given. What has
+  /// been added waits for `step`, whatever other calls come between.
   void backward(const Tensor& inputs, const Tensor& output_gradient, const Tensor& input_gradient = {});
   /// Updates the weights from that gradient, and clears it. Throws if there is none.
   void step(const StepOptions& options = {});
 
   /// A copy, read from the device. With `patience`, it has the weights of the best epoch so far.
   [[nodiscard]] Network network() const;
-  /// As they are now, in the order of the options. `network()` has them too.
+  /// As they are now: those of the options, and then the network's others. `network()` has them too.
   [[nodiscard]] Unknowns unknowns() const;
   [[nodiscard]] TrainerState state() const;
+  /// Every epoch of the latest `fit`, and at least the 100,000 before those.
   [[nodiscard]] const std::vector<EpochRecord>& history() const;
-  /// With the loss that the first targets chose, if they did.
+  /// With the loss that the first targets chose, if they did, and with the network's own unknowns.
   [[nodiscard]] const TrainOptions& options() const;
   /// For `network()` and checkpoints. Throws if a list has the wrong length.
   void set_labels(Labels labels);

@@ -18,7 +18,7 @@ void evaluate(const Options& options) {
   const PredictionFormat format(options, network);
   PredictionWriter writer(options, format);
   for (Tensor block = file.next(); block.defined(); block = file.next()) {
-    if (caught_signal() != 0) fail<Interrupted>("interrupted; nothing was written");
+    if (caught_signal() != 0) fail<InterruptedError>("interrupted; nothing was written");
     std::string bytes;
     format.append(evaluator.evaluate(options.formulas, {block, file.names()}).to(Device::host()), bytes);
     writer.write(bytes);

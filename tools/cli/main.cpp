@@ -240,6 +240,7 @@ double number_in(const std::string& option, const std::string& text) {
 void add_solve_options(CLI::App& app, Options& options) {
   const auto store_term = [&](const std::vector<std::string>& words) {
     const double weight = words.size() > 2 ? number_in("--term", words[2]) : 1;
+    options.solves = true;
     options.terms.push_back({words[0], CLI::detail::split(words[1], ';'), weight});
   };
   app.add_option_function<std::vector<std::string>>(
@@ -378,12 +379,15 @@ void fit_pocl_threads() {
 
 /// The engine writes a setting's name as `log_scale`, which here is --log-scale.
 std::string with_flags(std::string text) {
+  const std::map<std::string, std::string> other_names{{"--header", "--header or --no-header"},
+                                                       {"--warmup-steps", "--warmup"},
+                                                       {"--clip-norm", "--clip"}};
   for (std::size_t start = text.find('`'); start != std::string::npos; start = text.find('`', start + 1)) {
     const std::size_t end = text.find_first_not_of("abcdefghijklmnopqrstuvwxyz_", start + 1);
     if (end == std::string::npos || end == start + 1 || text[end] != '`') continue;
     std::string flag = "--" + text.substr(start + 1, end - start - 1);
     std::ranges::replace(flag, '_', '-');
-    text.replace(start, end + 1 - start, flag == "--header" ? "--header or --no-header" : flag);
+    text.replace(start, end + 1 - start, other_names.contains(flag) ? other_names.at(flag) : flag);
   }
   return text;
 }

@@ -42,7 +42,7 @@ void predict(const Options& options) {
   map.next = [&] {
     block.reset();
     block = samples.next(network.inputs() + format.width());
-    if (caught_signal() != 0) fail<Interrupted>("interrupted; nothing was written");
+    if (caught_signal() != 0) fail<InterruptedError>("interrupted; nothing was written");
     return block ? encoding.inputs(*block, false) : Tensor();
   };
   map.take = [&](std::string_view result, Range rows) {

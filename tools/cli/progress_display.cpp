@@ -22,7 +22,12 @@ void ProgressDisplay::show(const Progress& progress, bool last) {
   if (quiet_ || std::isnan(progress.loss)) return;
   if (!terminal_) {
     const bool due = progress.fraction == 1 && (last || progress.epoch % ceil_div(progress.epochs, 20) == 0);
-    if (due && std::exchange(printed_epoch_, progress.epoch) != progress.epoch) print_progress(progress);
+    if (due && std::exchange(printed_epoch_, progress.epoch) != progress.epoch) {
+      // The report says why the run stopped, once `solve` has judged its result.
+      Progress figures = progress;
+      figures.stop = Stop::running;
+      print_progress(figures);
+    }
     return;
   }
   if (!std::isnan(progress.validation_loss)) validation_loss_ = progress.validation_loss;

@@ -1,12 +1,12 @@
 #pragma once
 
 #include "commands.hpp"
-#include "table/train_start.hpp"
+#include "solve/solve_start.hpp"
 
 namespace flatnet::cli {
 
-/// The start of `solve`. The leader reads the terms' points and deals them out, while the others receive
-/// theirs.
+/// The start of `solve`. The leader reads the terms' points, surveys them and deals them out, while the others
+/// receive theirs.
 TrainStart term_start(const Options& options);
 std::vector<Term> receive_terms(const Options& options);
 

@@ -22,6 +22,7 @@
 #include "progress_display.hpp"
 #include "report.hpp"
 #include "shared_start.hpp"
+#include "solve/solve_start.hpp"
 
 namespace flatnet::cli {
 namespace {
@@ -68,6 +69,7 @@ class Recorder {
 
 /// A resumed run keeps its checkpoint up to date, or a second interrupt would lose all since the first.
 Options with_checkpoint(Options options) {
+  options.may_write_checkpoint = true;
   if (options.resume.empty() || !options.checkpoint.empty()) return options;
   const bool is_file = leads(options) && std::filesystem::is_regular_file(options.resume);
   if (!(options.ranks ? options.ranks->any(is_file) : is_file)) return options;
@@ -166,6 +168,7 @@ void report(const Trainer& trainer, const Progress& last, const std::optional<He
       {"model", options.output}, {"device", trainer.device().info().id}, {"epochs", last.epoch}};
   if (options.ranks) fields["ranks"] = options.ranks->size();
   if (!std::isnan(last.loss)) fields.update({{"loss", last.loss}, {"seconds", last.seconds}});
+  fields["stop"] = names::of(names::stops, last.stop);
   if (last.converged) fields["converged"] = true;
   for (std::size_t term = 0; term < last.term_losses.size(); ++term)
     fields[fmt::format("term_{}", term + 1)] = last.term_losses[term];
@@ -187,6 +190,20 @@ void report(const Trainer& trainer, const Progress& last, const std::optional<He
   print_report(fields, options.json);
 }
 
+/// Without `--checkpoint`, the run goes to a new file beside the model's, so that no older file is harmed.
+/// Returns the end of the message, which says how to go on.
+std::string keep_interrupted_run(const Trainer& trainer, const Notes& notes, const Options& options) {
+  namespace fs = std::filesystem;
+  fs::path path = options.checkpoint;
+  if (path.empty()) {
+    const fs::path model = fs::is_other(options.output) ? "model" : options.output;
+    for (int count = 1; path.empty() || fs::exists(fs::symlink_status(path)); ++count)
+      path = fs::path(model).replace_extension(count == 1 ? ".interrupted.ckpt" : fmt::format(".interrupted-{}.ckpt", count));
+    save_checkpoint(trainer, path, notes);
+  }
+  return fmt::format("; --resume {} continues from there", printable(path.string()));
+}
+
 void train_and_save(const Options& options) {
   const Device device = device_of(options);
   if (leads(options)) check_train_outputs(options);
@@ -199,15 +216,20 @@ void train_and_save(const Options& options) {
   Checkpoint& point = start.point;
   const std::size_t epochs = start.epochs - point.state.epochs;
   point.options.schedule = options.schedule;
-  const std::atomic<bool>* const interrupt = options.checkpoint.empty() ? nullptr : &catch_interrupts(false);
+  start.terms = equations::scaled_terms(std::move(start.terms), point.notes);
+  const std::atomic<bool>& interrupt = catch_interrupts(false);
   Trainer trainer(std::move(point.network), point.options, device, std::move(point.state));
-  const Progress last = run(trainer, start, epochs, interrupt, options);
-  if (last.fraction < 1) {
-    fail<Interrupted>("interrupted in epoch {} of {}; --resume {} continues from there", last.epoch,
-                      last.epochs, printable(options.checkpoint));
+  Progress last = run(trainer, start, epochs, &interrupt, options);
+  if (last.stop == Stop::interrupted) {
+    fail<InterruptedError>("interrupted in epoch {} of {}{}", last.epoch, last.epochs,
+                           leads(options) ? keep_interrupted_run(trainer, point.notes, options) : "");
   }
   if (!leads(options)) return;
   save(trainer.network(), options.output);
+  if (start.point_survey) {
+    const std::string warning = equations::judge(*start.point_survey, trainer.network(), last);
+    if (!warning.empty()) note(options.on_note, "{}", warning);
+  }
   report(trainer, last, held_out_score(start, trainer.network(), options), options);
 }
 

@@ -1,0 +1,167 @@
+#include "solve/sizes.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace flatnet::equations {
+namespace {
+
+using Probes = std::vector<ResidualProbe>;
+
+/// A spread below this share of its centre is only rounding.
+constexpr double least_relative_spread = 1e-11;
+
+Probes probes_of(const PointSurvey& survey) {
+  Probes probes;
+  for (const TermSample& term : survey.terms) {
+    for (std::size_t k = 0; term.weight > 0 && k < term.residuals.size(); ++k) probes.emplace_back(survey, term, k);
+  }
+  return probes;
+}
+
+/// Whether it says what value its output has, as a boundary value or a measurement does.
+bool gives_values(const ResidualProbe& probe) {
+  return probe.outputs().size() == 1 && !probe.has_derivatives() && probe.unknowns().empty();
+}
+
+/// Centres the outputs that have no centre yet on the values that the chosen residuals ask of them. Returns
+/// their half ranges.
+template <class Chosen>
+std::vector<double> centre_on_roots(const Probes& probes, const Chosen& is_chosen, Guess& guess,
+                                    std::vector<bool>& has_centre) {
+  std::vector<double> half_ranges(has_centre.size());
+  for (std::size_t output = 0; output < has_centre.size(); ++output) {
+    if (has_centre[output]) continue;
+    std::vector<double> roots;
+    for (const ResidualProbe& probe : probes) {
+      const std::vector<std::size_t>& read = probe.plain_outputs();
+      const auto is_ready = [&](std::size_t other) { return other == output || has_centre[other]; };
+      if (is_chosen(probe) && std::ranges::count(read, output) > 0 && std::ranges::all_of(read, is_ready))
+        std::ranges::copy(probe.roots(guess, output), std::back_inserter(roots));
+    }
+    if (roots.empty()) continue;
+    const auto [low, high] = std::ranges::minmax(roots);
+    guess.centres[output] = std::midpoint(low, high);
+    half_ranges[output] = (high - low) / 2;
+    has_centre[output] = true;
+  }
+  return half_ranges;
+}
+
+void forget_rounding(Guess& guess) {
+  for (std::size_t output = 0; output < guess.spreads.size(); ++output) {
+    if (guess.spreads[output] < least_relative_spread * std::abs(guess.centres[output])) guess.spreads[output] = 0;
+  }
+}
+
+/// A source or a flux can drive an output far outside the values that its conditions name.
+void spread_by_own_equations(const Probes& probes, Guess& guess) {
+  const std::vector<double> measured = guess.spreads;
+  for (const ResidualProbe& probe : probes) {
+    if (probe.outputs().size() != 1 || gives_values(probe)) continue;
+    const std::size_t output = probe.outputs()[0];
+    // Measured values are better evidence than an equation with a guessed constant.
+    if (!probe.unknowns().empty() && measured[output] > 0) continue;
+    guess.spreads[output] = std::max(guess.spreads[output], probe.balancing_spread(guess, output).value_or(0));
+  }
+  forget_rounding(guess);
+}
+
+/// An output without a spread, such as a flow's pressure, takes the smallest that balances one of the equations
+/// which it shares with others. Each round can pass a size on to further outputs.
+void spread_by_shared_equations(const Probes& probes, Guess& guess) {
+  // A boundary value such as sin(pi) is not quite 0, and must not pass for the output's size.
+  constexpr double negligible = 1e-12;
+  for (std::size_t round = 0; round <= guess.spreads.size(); ++round) {
+    std::vector<double> least(guess.spreads.size(), HUGE_VAL);
+    for (const ResidualProbe& probe : probes) {
+      if (probe.outputs().size() < 2) continue;
+      for (const std::size_t output : probe.outputs())
+        least[output] = std::min(least[output], probe.balancing_spread(guess, output).value_or(HUGE_VAL));
+    }
+    const std::vector<double> before = guess.spreads;
+    for (std::size_t output = 0; output < least.size(); ++output) {
+      if (least[output] < HUGE_VAL && before[output] < negligible * least[output]) guess.spreads[output] = least[output];
+    }
+    forget_rounding(guess);
+    if (guess.spreads == before) return;
+  }
+}
+
+/// The value at which an unknown's part of a residual is as large as the parts without such an unknown. It is
+/// the geometric mean over the residuals that are linear in the unknown, and 0 if none tells.
+std::vector<double> balancing_values(const Probes& probes, const Guess& guess) {
+  std::vector<double> logarithms(guess.unknowns.size());
+  std::vector<double> counts(guess.unknowns.size());
+  for (const ResidualProbe& probe : probes) {
+    Guess without = guess;
+    std::vector<std::pair<std::size_t, double>> slopes;
+    for (const std::size_t unknown : probe.unknowns()) {
+      if (const std::optional<ResidualProbe> slope = probe.linear_slope(unknown)) {
+        slopes.emplace_back(unknown, slope->size(guess));
+        without.unknowns[unknown] = 0;
+      }
+    }
+    for (const auto& [unknown, slope] : slopes) {
+      if (const double value = probe.size(without) / slope; std::isnormal(value)) {
+        logarithms[unknown] += std::log(value);
+        ++counts[unknown];
+      }
+    }
+  }
+  std::ranges::transform(logarithms, counts, logarithms.begin(),
+                         [](double sum, double count) { return count == 0 ? 0 : std::exp(sum / count); });
+  return logarithms;
+}
+
+}  // namespace
+
+Sizes estimate_sizes(const PointSurvey& survey, std::size_t outputs, const std::vector<double>& unknowns,
+                     const std::vector<bool>& are_learnt) {
+  const Probes probes = probes_of(survey);
+  Guess guess{std::vector<double>(outputs), std::vector<double>(outputs), unknowns};
+  std::vector<bool> has_centre(outputs);
+  guess.spreads = centre_on_roots(probes, gives_values, guess, has_centre);
+  forget_rounding(guess);
+  // Without such values, a condition such as cooling towards the room's temperature still tells a centre.
+  centre_on_roots(probes, [](const ResidualProbe& /*any*/) { return true; }, guess, has_centre);
+  spread_by_own_equations(probes, guess);
+  spread_by_shared_equations(probes, guess);
+  for (std::size_t output = 0; output < outputs; ++output) {
+    const double centre = std::abs(guess.centres[output]);
+    if (guess.spreads[output] == 0) guess.spreads[output] = centre > 0 ? centre : 1;
+  }
+
+  // No smooth solution could make up for a constant that is this much too large.
+  constexpr double most_imbalance = 1e4;
+  std::vector<double> unknown_sizes = balancing_values(probes, guess);
+  for (std::size_t k = 0; k < unknowns.size(); ++k) {
+    const double balancing = unknown_sizes[k];
+    if (!are_learnt[k] && balancing > 0 && std::abs(unknowns[k]) > most_imbalance * balancing)
+      guess.unknowns[k] = std::copysign(balancing, unknowns[k]);
+    unknown_sizes[k] = std::max(std::abs(guess.unknowns[k]), balancing / 4);
+  }
+  return {guess, unknown_sizes};
+}
+
+std::vector<std::vector<double>> residual_sizes(const PointSurvey& survey, const Sizes& sizes) {
+  Guess flat = sizes.guess;
+  std::ranges::fill(flat.spreads, 0);
+  Guess moved = sizes.guess;
+  std::ranges::transform(moved.unknowns, sizes.unknown_sizes, moved.unknowns.begin(), std::plus{});
+  std::vector<std::vector<double>> all;
+  for (const TermSample& term : survey.terms) {
+    std::vector<double>& own = all.emplace_back();
+    for (std::size_t k = 0; k < term.residuals.size(); ++k) {
+      const ResidualProbe probe(survey, term, k);
+      // A residual may have no value for a constant, as when it divides by a slope, or no output at all.
+      const std::array candidates{probe.change(flat, sizes.guess), probe.change(sizes.guess, moved),
+                                  probe.size(sizes.guess), 1.0};
+      own.push_back(*std::ranges::find_if(candidates, [](double size) { return std::isnormal(size); }));
+    }
+  }
+  return all;
+}
+
+}  // namespace flatnet::equations

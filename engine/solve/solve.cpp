@@ -1,0 +1,66 @@
+#include "flatnet/solve.hpp"
+
+#include "core/float_environment.hpp"
+#include "core/limits.hpp"
+#include "run/unknowns.hpp"
+#include "solve/solve_start.hpp"
+
+namespace flatnet {
+namespace {
+
+void refuse_table_settings(const TableSettings& settings) {
+  const TableSettings usual;
+  const auto refuse = [&](const char* name, auto field) {
+    if (settings.*field != usual.*field) fail<UsageError>("`{}` is for tables, not for equations", name);
+  };
+  using Self = TableSettings;
+  refuse("target", &Self::target);
+  refuse("ignore", &Self::ignore);
+  refuse("categorical", &Self::categorical);
+  refuse("numeric", &Self::numeric);
+  refuse("log_scale", &Self::log_scale);
+  refuse("row_weights", &Self::row_weights);
+  refuse("task", &Self::task);
+  refuse("strict", &Self::strict);
+  refuse("format", &Self::format);
+  refuse("input_shape", &Self::input_shape);
+  refuse("loss", &Self::loss);
+  refuse("loss_formula", &Self::loss_formula);
+  refuse("huber_delta", &Self::huber_delta);
+  refuse("class_weights", &Self::class_weights);
+  refuse("validation", &Self::validation_share);
+  refuse("patience", &Self::patience);
+}
+
+}  // namespace
+
+Solution solve(const Equations& given, const TableSettings& settings, const Device& device,
+               const FitOptions& fit) {
+  const DefaultVectorFloats floats;
+  refuse_table_settings(settings);
+  const std::vector<Term>& terms = given.terms;
+  if (terms.empty() || terms.size() > limits::terms)
+    fail("solve: there are {} terms; there must be 1 to {}", terms.size(), limits::terms);
+  table::Job job{settings};
+  job.solves = true;
+  job.unknowns = given.unknowns;
+  job.from = given.from ? "the model" : "";
+  table::check_all_apply(job);
+  Network outline = equations::outline(job, given.inputs, given.outputs, given.from);
+  if (settings.precision) outline.set_precision(*settings.precision);
+  equations::PointSurvey survey(outline.inputs());
+  for (std::size_t place = 0; place < terms.size(); ++place) {
+    survey.add(place, terms[place], outline, merged_unknowns(job.unknowns, outline));
+    if (survey.terms[place].points == 0) fail("solve: term {} has no points", place + 1);
+  }
+  table::TrainStart start = equations::solve_start(job, std::move(outline), !given.from, survey);
+  Checkpoint& point = start.point;
+  Trainer trainer(std::move(point.network), point.options, device, std::move(point.state));
+  FitOptions own = fit;
+  own.epochs = start.epochs;
+  Progress last = trainer.fit(equations::scaled_terms(terms, point.notes), own);
+  const std::string warning = equations::judge(survey, trainer.network(), last);
+  return {trainer.network(), last, warning};
+}
+
+}  // namespace flatnet

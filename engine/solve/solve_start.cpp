@@ -1,0 +1,181 @@
+#include "solve/solve_start.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "core/names.hpp"
+#include "flatnet/evaluator.hpp"
+#include "formats/json.hpp"
+#include "network/endings.hpp"
+#include "run/unknowns.hpp"
+#include "solve/sizes.hpp"
+#include "table/layer_spec.hpp"
+#include "table/train_settings.hpp"
+
+namespace flatnet::equations {
+namespace {
+
+using table::Job;
+
+constexpr const char* sizes_note = "residual_sizes";
+
+/// Without a survey and a guess, it has no scaling.
+Network new_solution(const Job& job, const Labels& names, const PointSurvey* survey, const Guess* guess) {
+  NetworkBuilder builder = Network::input(names.inputs.size());
+  const std::string usual = fmt::format("20:tanh,20:tanh,20:tanh,{}", names.targets.size());
+  const std::vector<table::LayerSpec> layers = table::split_layers(job.layers.empty() ? usual : job.layers);
+  if (survey != nullptr)
+    builder.scaling(table::suited_to_encodings(survey->scaling(), builder.shape(), layers, names.inputs,
+                                               survey->lowest, survey->highest));
+  table::append_layers(builder, layers, names.inputs);
+  if (builder.shape().size() != names.targets.size())
+    fail<UsageError>("the last layer has {} outputs, but `outputs` names {}", builder.shape().size(),
+                     names.targets.size());
+  const BuildOptions build{job.precision.value_or(DType::f64), job.seed,
+                           names::find<Start>(names::starts, job.start, "start")};
+  if (guess != nullptr) {
+    // An activation at the end is there to keep the outputs positive or bounded, which a shift would undo.
+    const bool shifts = ending_of(builder.build(build)) == Ending::linear;
+    Scaling scaling{std::vector<double>(names.targets.size()), guess->spreads};
+    for (std::size_t k = 0; k < names.targets.size(); ++k) {
+      if (shifts) {
+        scaling.subtract[k] = -guess->centres[k] / guess->spreads[k];
+      } else {
+        scaling.multiply[k] += std::abs(guess->centres[k]);
+      }
+    }
+    if (shifts || ending_of(builder.build(build)) == Ending::other) builder.scaling(scaling);
+  }
+  Network network = builder.build(build);
+  network.set_labels(names);
+  return network;
+}
+
+Sizes sizes_for(const PointSurvey& survey, const Network& network, const Unknowns& unknowns) {
+  std::vector<double> values;
+  std::vector<bool> are_learnt;
+  for (const auto& [name, value] : unknowns) {
+    values.push_back(value);
+    are_learnt.push_back(std::ranges::count(network.unknowns(), name, &Unknowns::value_type::first) > 0);
+  }
+  return estimate_sizes(survey, network.outputs(), values, are_learnt);
+}
+
+/// Makes the guess's centres and spreads those of the solution. A solution that is nearly constant keeps a
+/// share of the guessed spread, or its rounding would count as a large residual.
+void measure_outputs(const PointSurvey& survey, const Evaluator& solution, Guess& guess) {
+  constexpr double least_share = 1e-3;
+  std::vector<double> low(guess.centres.size(), HUGE_VAL);
+  std::vector<double> high(guess.centres.size(), -HUGE_VAL);
+  for (const TermSample& term : survey.terms) {
+    const Tensor inputs = term.as_points(solution.network()).values.view({}, {0, survey.lowest.size()});
+    const std::vector<double> values = solution.run(inputs).to_vector<double>();
+    for (std::size_t cell = 0; cell < values.size(); ++cell) {
+      low[cell % low.size()] = std::min(low[cell % low.size()], values[cell]);
+      high[cell % low.size()] = std::max(high[cell % low.size()], values[cell]);
+    }
+  }
+  for (std::size_t output = 0; output < low.size(); ++output) {
+    guess.centres[output] = std::midpoint(low[output], high[output]);
+    guess.spreads[output] = std::max((high[output] - low[output]) / 2, least_share * guess.spreads[output]);
+  }
+}
+
+}  // namespace
+
+Network outline(const Job& job, const std::vector<std::string>& inputs, const std::vector<std::string>& outputs,
+                std::optional<Network> from) {
+  if (!from) {
+    if (inputs.empty() || outputs.empty())
+      fail<UsageError>("a new network needs the names of its `inputs` and `outputs`");
+    return new_solution(job, {inputs, outputs}, nullptr, nullptr);
+  }
+  Labels labels = from->labels();
+  if (!inputs.empty()) labels.inputs = inputs;
+  if (!outputs.empty()) labels.targets = outputs;
+  from->set_labels(std::move(labels));
+  return std::move(*from);
+}
+
+table::TrainStart solve_start(const Job& job, Network outline, bool is_new, const PointSurvey& survey) {
+  const Unknowns unknowns = merged_unknowns(job.unknowns, outline);
+  table::TrainStart start{{std::move(outline), {}, {}}, {}};
+  Checkpoint& point = start.point;
+  Unknowns given = job.unknowns;
+  if (!job.no_scaling) {
+    const Sizes sizes = sizes_for(survey, point.network, unknowns);
+    if (is_new) point.network = new_solution(job, point.network.labels(), &survey, &sizes.guess);
+    point.notes[sizes_note] = nlohmann::json(residual_sizes(survey, sizes)).dump();
+    std::ranges::transform(sizes.unknown_sizes, std::back_inserter(point.state.unknown_scales), unknown_scale);
+    for (std::size_t k = 0; k < given.size(); ++k) given[k].second = sizes.guess.unknowns[k];
+  }
+  for (std::size_t k = 0; k < given.size(); ++k) {
+    const auto& [name, first] = job.unknowns[k];
+    if (unknowns[k].second != first) {
+      table::note(job.on_note, "{} goes on from the model's {:g}, not from {:g}", name, unknowns[k].second, first);
+    } else if (given[k].second != first) {
+      table::note(job.on_note, "{} starts from {:g}, since at {:g} it would swamp the rest of its equation", name,
+                  given[k].second, first);
+    }
+  }
+  point.network = table::with_frozen_layers(std::move(point.network), job);
+  const table::TrainSettings settings = table::term_settings(job, point.network, survey.most_points());
+  point.options = settings.options;
+  point.options.unknowns = given;
+  check_unknowns_do_not_decay(point.options.optimizer, unknowns);
+  start.epochs = settings.epochs;
+  return start;
+}
+
+std::vector<Term> scaled_terms(std::vector<Term> terms, const Notes& notes) {
+  const auto found = notes.find(sizes_note);
+  if (found == notes.end()) return terms;
+  try {
+    const nlohmann::json sizes = parse_json(found->second);
+    for (std::size_t term = 0; term < terms.size(); ++term) {
+      for (std::size_t k = 0; k < terms[term].residuals.size(); ++k) {
+        std::string& residual = terms[term].residuals[k];
+        residual = fmt::format("({}) * {}", residual, 1 / sizes.at(term).at(k).get<double>());
+      }
+    }
+  } catch (const nlohmann::json::exception&) {
+    fail("the checkpoint's sizes of the residuals do not suit these terms");
+  }
+  return terms;
+}
+
+std::string judge(const PointSurvey& survey, const Network& solution, Progress& last) {
+  // A solution leaves far less, and a function that only meets the conditions leaves far more.
+  constexpr double large_share = 0.02;
+  const Evaluator evaluator(solution, Device::host());
+  Sizes sizes = sizes_for(survey, solution, solution.unknowns());
+  measure_outputs(survey, evaluator, sizes.guess);
+  const std::vector<std::vector<double>> all = residual_sizes(survey, sizes);
+  double worst = large_share;
+  std::string which;
+  for (std::size_t place = 0; place < all.size(); ++place) {
+    const TermSample& term = survey.terms[place];
+    if (term.weight == 0) continue;
+    const Tensor values = evaluator.evaluate(term.residuals, term.as_points(solution)).to(DType::f64);
+    const std::vector<double> squares = ops::mean(ops::map("r * r", {{"r", values}}), Per::column).to_vector<double>();
+    for (std::size_t k = 0; k < squares.size(); ++k) {
+      const double off = std::sqrt(squares[k]);
+      if (off <= worst * all[place][k]) continue;
+      worst = off / all[place][k];
+      which = fmt::format("{} in term {} is still off by {:.3g}, which is {:.0f}% of its size", quote(term.residuals[k]),
+                          place + 1, off, 100 * worst);
+    }
+  }
+  if (which.empty()) return {};
+  if (last.stop != Stop::converged && last.stop != Stop::stalled)
+    return fmt::format("the loss is still large: {}. Unless that is noise in measurements, this is no solution yet; "
+                       "try more `epochs`", which);
+  last.stop = Stop::stuck;
+  last.converged = false;
+  return fmt::format("stuck on a large loss: {}. Unless that is noise in measurements, this is no solution; check "
+                     "that the terms agree, or try other `layers` or another `seed`", which);
+}
+
+}  // namespace flatnet::equations

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "solve/point_survey.hpp"
+#include "table/train_start.hpp"
+
+// The steps of `solve`, for the library's call and for the program, which adds files, checkpoints and ranks.
+namespace flatnet::equations {
+
+/// A network with the right names and unknowns, with which the points can be read. It is `from` if there is
+/// one.
+Network outline(const table::Job& job, const std::vector<std::string>& inputs,
+                const std::vector<std::string>& outputs, std::optional<Network> from);
+
+/// The scaled network, the options and the epochs of a new run. The checkpoint's notes get the residuals'
+/// sizes.
+table::TrainStart solve_start(const table::Job& job, Network outline, bool is_new, const PointSurvey& survey);
+
+/// The terms with each residual divided by its size, if the notes have any.
+std::vector<Term> scaled_terms(std::vector<Term> terms, const Notes& notes);
+
+/// Says which residual is still large beside the sizes that the solution really has, or nothing. A run that
+/// ended by itself with such a residual becomes `Stop::stuck`.
+std::string judge(const PointSurvey& survey, const Network& solution, Progress& last);
+
+}  // namespace flatnet::equations

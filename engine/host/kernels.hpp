@@ -7,6 +7,7 @@
 
 #include "device/backend.hpp"
 #include "host/formula.hpp"
+#include "host/sum_order.hpp"
 #include "schedule/step.hpp"
 
 /// The SIMD kernels. Each runs on the calling thread, in the best instruction set that the processor has.
@@ -111,6 +112,7 @@ struct Cells {
   ir::Lines lines{};            ///< One line of all the cells, unless some are broadcast or reduced.
   bool stream = false;          ///< The output is too large for any cache, so writes go around them.
   std::size_t channel_run = 1;  ///< 1, or whole vectors.
+  ir::Lines row_lines{};        ///< Those of one row, which decide the `SumOrder`.
 };
 
 void evaluate(Typed<Cells> cells);

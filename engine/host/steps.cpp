@@ -82,8 +82,8 @@ template <class T>
   const std::array scalars{rows.job->loss_scale, rows.job->report_scale};
   ir::Lines lines{rows.outer() * map.lines.outer, map.lines.length, map.lines.inner * rows.inner()};
   if (lines.length == 1) lines = {1, lines.size()};
-  const Cells<T> cells{&formula,    std::span(inputs).first(count), scalars, rows.out, lines, false,
-                       rows.inner()};
+  const Cells<T> cells{
+      &formula, std::span(inputs).first(count), scalars, rows.out, lines, false, rows.inner(), map.lines};
   evaluate(&cells);
 }
 

@@ -207,8 +207,12 @@ Prediction Population::predict(const Tensor& inputs) const {
   const Prediction all{line(), line()};
   engine_->for_each_part(
       engine_->fetched(inputs), Rows::shared, extent.rows, [&](const Tensor& outputs, Range place) {
-        ops::mean(outputs, Per::column, all.mean.view({}, place));
-        ops::standard_deviation(outputs, Per::column, ops::Form::population, all.spread.view({}, place));
+        // `ops::mean` would add up a single column in another order, which would change a lone row's bits.
+        const auto reduce = [&](const Reduction& how, const Tensor& to) {
+          device().backend()->reduce(how, outputs.matrix(), to.view({}, place).matrix());
+        };
+        reduce({.kind = Reduction::Kind::mean, .per = Per::column}, all.mean);
+        reduce({.kind = Reduction::Kind::variance, .per = Per::column, .root = true}, all.spread);
       });
   return {all.mean.reshape(extent).to(inputs.device()), all.spread.reshape(extent).to(inputs.device())};
 }

@@ -80,8 +80,8 @@ struct Target {
   [[nodiscard]] std::size_t registers() const { return vector_bytes() == 64 ? 32 : 16; }
 };
 
-/// Records a function of loops, memory accesses and vector arithmetic, for any instruction set. A value that
-/// lives through a loop holds a register all the while, so only variables should.
+/// Records a function of loops, memory accesses and vector arithmetic, for any instruction set. A value from
+/// before a loop that the loop reads holds a register all the while, so only variables should be read so.
 class Kernel {
  public:
   using Body = std::function<void(const Addresses& at)>;

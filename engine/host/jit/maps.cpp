@@ -1,13 +1,14 @@
 #include "host/jit/maps.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
+
+#include "host/sum_order.hpp"
 
 namespace flatnet::host::jit {
 namespace {
 
-/// A longer sum needs the interpreter's compensation for rounding.
-constexpr std::size_t most_terms = 256;
 /// Each holds a register all through a loop.
 constexpr std::size_t most_totals = 8;
 
@@ -39,6 +40,8 @@ class MapWriter {
         lanes_(kernel.target().lanes),
         lines_(lines_of(map)),
         in_flight_(vectors_in_flight(kernel.target())),
+        partials_(totals_of(map) == 0 ? 1
+                                      : sum_order(map.lines, lanes_, size_of(kernel.target().type)).partials),
         scalars_(places.scalars),
         first_result_(places.in.size() + map.parameters.size()) {
     const bool weights_along_lines = lines_.inner == 1;
@@ -68,7 +71,7 @@ class MapWriter {
   enum Axis : std::uint8_t { outer, length, inner };
   /// How far an operand moves for a step along each axis.
   using Steps = std::array<std::size_t, 3>;
-  /// For each result, its running totals if it is reduced.
+  /// For each result, some vectors of its terms or of its totals. It has none unless it is reduced.
   using Totals = std::vector<std::vector<Id>>;
 
   /// One vector of cells.
@@ -131,25 +134,36 @@ class MapWriter {
     return kernel_.traced(ids);
   }
 
-  void compute(const Addresses& at, const std::vector<Spot>& spots, const Totals& totals) {
+  /// Stores the results that are not reduced, and gives the terms of the others.
+  Totals compute(const Addresses& at, const std::vector<Spot>& spots) {
     std::vector<math::Traced> inputs(first_result_);
     for (std::size_t k = 0; k < inputs.size(); ++k) inputs[k] = read(at, k, spots);
     const std::array scalars{kernel_.traced(kernel_.broadcast(scalars_)),
                              kernel_.traced(kernel_.broadcast(scalars_ + 1))};
     const std::vector<math::Traced> results = trace_program(kernel_.trace(), map_.program, inputs, scalars);
+    Totals terms(results.size());
     for (std::size_t result = 0; result < results.size(); ++result) {
-      std::vector<Id> sums = totals[result];
       for (std::size_t i = 0; i < spots.size(); ++i) {
         const Id value = results[result].id(kernel_.trace(), i);
-        if (sums.empty()) {
+        if (is_reduced(result)) {
+          terms[result].push_back(is_along() ? kernel_.first_lanes(value, spots[i].count, neutral(result))
+                                             : value);
+        } else {
           kernel_.store(value, address(at, first_result_ + result, spots[i]), spots[i].count);
-          continue;
         }
-        Id& sum = sums[i % sums.size()];
-        sum = combined(result, sum,
-                       is_along() ? kernel_.first_lanes(value, spots[i].count, neutral(result)) : value);
       }
-      for (std::size_t i = 0; i < sums.size(); ++i) kernel_.assign(totals[result][i], sums[i]);
+    }
+    return terms;
+  }
+
+  /// Deals each result's terms out to its running totals in turn.
+  void add_terms(const Totals& totals, const Totals& terms) {
+    for (std::size_t result = 0; result < totals.size(); ++result) {
+      std::vector<Id> sums = totals[result];
+      for (std::size_t i = 0; i < terms[result].size(); ++i)
+        sums[i % sums.size()] = combined(result, sums[i % sums.size()], terms[result][i]);
+      for (std::size_t i = 0; i < std::min(sums.size(), terms[result].size()); ++i)
+        kernel_.assign(totals[result][i], sums[i]);
     }
   }
 
@@ -160,10 +174,11 @@ class MapWriter {
                   std::vector<Spot> spots;
                   for (std::size_t cell = 0; cell < count; cell += lanes_)
                     spots.push_back({cell, 0, count - cell});
-                  compute(at, spots, totals);
+                  add_terms(totals, compute(at, spots));
                 });
     for (std::size_t result = 0; result < totals.size(); ++result) {
       if (totals[result].empty()) continue;
+      // These shuffles pair the lanes as `merge_pairwise` does.
       Id total = totals[result][0];
       for (std::size_t span = 2; span <= lanes_; span *= 2) {
         const auto [even, odd] = kernel_.deinterleave(total, total, span);
@@ -173,25 +188,68 @@ class MapWriter {
     }
   }
 
+  /// So many neighbouring cells of each of `columns` lines, as [cell][vector].
+  [[nodiscard]] std::vector<Spot> spots_across(std::size_t cells, std::size_t columns) const {
+    std::vector<Spot> spots;
+    for (std::size_t cell = 0; cell < cells; ++cell) {
+      for (std::size_t column = 0; column < columns; column += lanes_)
+        spots.push_back({cell, column, columns - column});
+    }
+    return spots;
+  }
+
+  /// Merges partial sums, which are [partial][vector], into one for each vector.
+  Totals merged(Totals sums, std::size_t vectors) {
+    for (std::size_t result = 0; result < sums.size(); ++result) {
+      std::vector<Id>& own = sums[result];
+      merge_pairwise(own.size() / vectors, [&](std::size_t a, std::size_t b) {
+        for (std::size_t v = 0; v < vectors; ++v)
+          own[a * vectors + v] = combined(result, own[a * vectors + v], own[b * vectors + v]);
+      });
+      own.resize(std::min(own.size(), vectors));
+    }
+    return sums;
+  }
+
+  /// Some of the partial sums of `columns` lines, from a loop over the cells that belong to those.
+  Totals partial_sums(const Addresses& lines, std::size_t columns, Range partials) {
+    const std::size_t vectors = ceil_div(columns, lanes_);
+    Addresses first(lines.size());
+    for (std::size_t k = 0; k < first.size(); ++k) first[k] = address(lines, k, {partials.start, 0, columns});
+    if (lines_.length <= partials_) return compute(first, spots_across(partials.count, columns));
+    Totals totals = start_totals(partials.count * vectors);
+    // A single partial sum has all the cells, so each turn may take several of them.
+    const std::size_t cells = partials_ == 1 ? in_flight_ / vectors : partials.count;
+    kernel_.cut(lines_.length - partials.start, std::max(cells, partials_), walks(first, length),
+                [&](const Addresses& at, std::size_t count) {
+                  add_terms(totals, compute(at, spots_across(std::min(count, cells), columns)));
+                });
+    return totals;
+  }
+
+  /// Each lane has a line of its own. The partial sums do not all fit the registers, so a group of them at a
+  /// time is completed and merged. A group is a branch of their tree, so its size does not change the order.
   void across(const Addresses& lines) {
     const std::size_t most = std::min(in_flight_, most_totals / std::max<std::size_t>(1, totals_of(map_)));
-    kernel_.cut(
-        lines_.inner, most * lanes_, walks(lines, inner), [&](const Addresses& first, std::size_t columns) {
-          const std::size_t vectors = ceil_div(columns, lanes_);
-          const Totals totals = start_totals(vectors);
-          kernel_.cut(lines_.length, in_flight_ / vectors, walks(first, length),
-                      [&](const Addresses& at, std::size_t count) {
-                        std::vector<Spot> spots(count * vectors);
-                        for (std::size_t i = 0; i < spots.size(); ++i)
-                          spots[i] = {i / vectors, i % vectors * lanes_, columns - i % vectors * lanes_};
-                        compute(at, spots, totals);
-                      });
-          for (std::size_t result = 0; result < totals.size(); ++result) {
-            for (std::size_t v = 0; v < totals[result].size(); ++v)
-              kernel_.store(totals[result][v], first[first_result_ + result] + v * lanes_,
-                            columns - v * lanes_);
-          }
-        });
+    const std::size_t partials = std::min(partials_, lines_.length);
+    const std::size_t group = std::bit_floor(std::min(most, partials));
+    kernel_.cut(lines_.inner, most / group * lanes_, walks(lines, inner),
+                [&](const Addresses& first, std::size_t columns) {
+                  const std::size_t vectors = ceil_div(columns, lanes_);
+                  Totals totals(starts_.size() - first_result_);
+                  for (std::size_t start = 0; start < partials; start += group) {
+                    const Totals sums = merged(
+                        partial_sums(first, columns, {start, std::min(group, partials - start)}), vectors);
+                    for (std::size_t result = 0; result < totals.size(); ++result)
+                      std::ranges::copy(sums[result], std::back_inserter(totals[result]));
+                  }
+                  totals = merged(std::move(totals), vectors);
+                  for (std::size_t result = 0; result < totals.size(); ++result) {
+                    for (std::size_t v = 0; v < totals[result].size(); ++v)
+                      kernel_.store(totals[result][v], first[first_result_ + result] + v * lanes_,
+                                    columns - v * lanes_);
+                  }
+                });
   }
 
   Kernel& kernel_;
@@ -199,6 +257,7 @@ class MapWriter {
   std::size_t lanes_;
   ir::Lines lines_;
   std::size_t in_flight_;
+  std::size_t partials_;  ///< Of each total, as in `SumOrder`.
   Address scalars_;
   std::size_t first_result_;  ///< The operands are the slots that it reads, its weights, and its results.
   Addresses starts_;
@@ -214,7 +273,7 @@ bool can_write_map(const FusedMap& map, std::size_t inner) {
   const std::size_t channels = lines.inner == 1 ? lines.length : inner == 1 ? lines.inner : 1;
   const std::size_t totals = totals_of(map);
   return math::is_traceable(map.program) && totals <= most_totals &&
-         (totals == 0 || lines.length <= most_terms) &&
+         (totals == 0 || lines.length <= most_plain_terms) &&
          std::ranges::all_of(map.parameters,
                              [&](Range weights) { return weights.count == 1 || weights.count == channels; });
 }

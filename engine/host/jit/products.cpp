@@ -1,6 +1,8 @@
 #include "host/jit/products.hpp"
 
 #include <algorithm>
+
+#include "host/sum_order.hpp"
 #include "schedule/tuning.hpp"
 
 namespace flatnet::host::jit {
@@ -161,6 +163,13 @@ class ProductWriter {
       return at[first_cells + operand] + (first + i) / tile.vectors * row_step + column(i);
     };
     std::vector<math::Traced> values{kernel_.traced(sums)};
+    if (p_.adds) {
+      std::vector<Id> earlier(sums.size());
+      for (std::size_t i = 0; i < earlier.size(); ++i)
+        earlier[i] =
+            kernel_.load(place(p_.others.size() + p_.results.size() - 1, i), tile.columns - column(i));
+      values[0] = values[0] + kernel_.traced(earlier);
+    }
     for (std::size_t other = 0; other < p_.others.size(); ++other) {
       std::vector<Id> ids(sums.size());
       for (std::size_t i = 0; i < ids.size(); ++i) {
@@ -187,5 +196,23 @@ class ProductWriter {
 }  // namespace
 
 void write_product(Kernel& kernel, const Product& product) { ProductWriter(kernel, product).run(); }
+
+void write_dense_product(Kernel& kernel, const Product& product) {
+  const std::size_t terms = product.any_order ? product.depth : terms_in_pass(product.depth);
+  for (std::size_t first = 0; first < product.depth; first += terms) {
+    Product pass = product;
+    pass.depth = std::min(terms, product.depth - first);
+    pass.left = product.left + first * product.left_depth_step;
+    pass.first_term = first;
+    pass.adds = first > 0;
+    if (pass.adds) pass.bias = {};
+    if (first + terms < product.depth) {
+      pass.epilogue = nullptr;
+      pass.others.clear();
+      pass.results = {product.results.back()};
+    }
+    write_product(kernel, pass);
+  }
+}
 
 }  // namespace flatnet::host::jit

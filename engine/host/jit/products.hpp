@@ -38,6 +38,8 @@ struct Product {
   Walks others{};  ///< The epilogue's further inputs, with their steps from row to row.
   Addresses results{};
   std::size_t result_row_step = 0;
+  bool adds =
+      false;  ///< The last result holds the sums of earlier terms, which are added before the epilogue.
 
   /// A convolution's lines, which each panel of its weights serves in turn. The table has their count.
   struct Repeats {
@@ -48,5 +50,7 @@ struct Product {
 };
 
 void write_product(Kernel& kernel, const Product& product);
+/// The same for a dense layer, whose terms are cut into the passes of `terms_in_pass`.
+void write_dense_product(Kernel& kernel, const Product& product);
 
 }  // namespace flatnet::host::jit

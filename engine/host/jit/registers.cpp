@@ -70,6 +70,18 @@ void Registers::end() {
   held_ = 0;
 }
 
+void Registers::evict(Id value) {
+  Value& own = values_[value];
+  if (own.home == Home::nowhere) {
+    if (free_slots_.empty()) free_slots_.push_back(slots_++);
+    own.home = Home::spilled;
+    own.slot = free_slots_.back();
+    free_slots_.pop_back();
+    mover_.spill(own.place, own.slot);
+  }
+  owners_[std::exchange(own.place, no_register)] = none;
+}
+
 int Registers::temporary() {
   std::size_t best = none;
   std::size_t longest = 0;
@@ -82,17 +94,7 @@ int Registers::temporary() {
     best = place;
   }
   if (best == none) fail("a generated loop keeps more values than there are registers");
-  if (const std::size_t owner = std::exchange(owners_[best], none); owner != none) {
-    Value& evicted = values_[owner];
-    if (evicted.home == Home::nowhere) {
-      if (free_slots_.empty()) free_slots_.push_back(slots_++);
-      evicted.home = Home::spilled;
-      evicted.slot = free_slots_.back();
-      free_slots_.pop_back();
-      mover_.spill(evicted.place, evicted.slot);
-    }
-    evicted.place = no_register;
-  }
+  if (owners_[best] != none) evict(static_cast<Id>(owners_[best]));
   held_ |= 1U << best;
   return static_cast<int>(best);
 }
@@ -142,9 +144,27 @@ void Registers::settle() {
   }
 }
 
+std::size_t Registers::loop_length() const {
+  const std::size_t loop = kernel_.effect(now_)->count;
+  for (Id id = now_;; ++id) {
+    const Effect* const effect = kernel_.effect(id);
+    if (effect != nullptr && effect->kind == Effect::Kind::end_loop && effect->count == loop)
+      return id - now_;
+  }
+}
+
 void Registers::enter_loop() {
   std::erase_if(living_, [&](Id value) { return values_[value].pinned || wait_for(value) == none; });
+  // A computed value that the loop does not read waits in the frame, and leaves its register to the others.
+  const std::size_t length = loop_length();
+  const auto sits_out = [&](Id value) {
+    return values_[value].home != Home::source && wait_for(value) > length;
+  };
   for (const Id value : living_) {
+    if (sits_out(value) && values_[value].place != no_register) evict(value);
+  }
+  for (const Id value : living_) {
+    if (sits_out(value)) continue;
     change(value);
     values_[value].pinned = true;
   }

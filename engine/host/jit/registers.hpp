@@ -75,6 +75,10 @@ class Registers {
   void find_needed();
   void find_uses();
   void release_if_done(Id value);
+  /// Frees a value's register, and spills the value unless it is in memory already.
+  void evict(Id value);
+  /// The instructions up to the end of the loop that begins now.
+  [[nodiscard]] std::size_t loop_length() const;
 
   const Kernel& kernel_;
   Mover& mover_;

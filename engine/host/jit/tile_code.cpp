@@ -59,7 +59,7 @@ class StepWriter {
 
   void write(const Step& step, const Places& places) {
     if (const auto* map = step.as<FusedMap>()) return write_map(kernel_, *map, places, inner_);
-    if (step.product() != nullptr) return write_product(kernel_, in_lanes(step, places));
+    if (step.product() != nullptr) return write_dense_product(kernel_, in_lanes(step, places));
     const auto& piece = std::get<ir::Piece>(step.operation);
     Address to = places.out[0] + piece.to.offset * inner_;
     // Another piece may lie just behind this one.
@@ -168,7 +168,7 @@ class RowWriter {
       return places;
     };
     if (step.product() != nullptr)
-      return write_product(kernel_, product_of(index, places_for(0), directions.count));
+      return write_dense_product(kernel_, product_of(index, places_for(0), directions.count));
     for (std::size_t copy = 0; copy < directions.count; ++copy)
       write(index, places_for(copy), directions.start + copy);
   }

@@ -19,9 +19,6 @@ namespace {
 
 using expr::Op;
 
-/// Long enough to hide the cost of choosing an operation, short enough for the first-level cache.
-constexpr std::size_t block_bytes = 2048;
-
 /// How a pass treats memory that is too large for any cache.
 template <class T>
 struct Streaming {
@@ -82,8 +79,10 @@ class Interpreter {
       : cells_(cells),
         formula_(*cells.formula),
         scratch_(thread_scratch(ScratchUse::registers)
-                     .get<T>(formula_.registers * (stride + sizeof(Operand<T>) / sizeof(T)))),
-        registers_(reinterpret_cast<Operand<T>*>(scratch_ + formula_.registers * stride)),
+                     .get<T>(formula_.registers * (stride + sizeof(Operand<T>) / sizeof(T)) +
+                             formula_.reductions.size() * partials_room<T>)),
+        partials_(scratch_ + formula_.registers * stride),
+        registers_(reinterpret_cast<Operand<T>*>(partials_ + formula_.reductions.size() * partials_room<T>)),
         run_(cells.lines.inner > 1 ? cells.lines.inner : cells.lines.length) {}
 
   void run() {
@@ -186,10 +185,14 @@ class Interpreter {
       registers_[formula_.inputs + id].data = cells_.outputs[id] + start;
     if (cells_.stream) return run_streaming(start, part.size());
     for (const Formula::Instruction& each : formula_.instructions) run_instruction(each, part.size());
+    T* partials = partials_;
     for (const Formula::Reduced& each : formula_.reductions) {
       const Terms<T> terms{registers_[each.from], each.factor ? &registers_[*each.factor] : nullptr};
-      reduce_lines(each.kind, terms, part, cells_.outputs[each.output],
-                   block_of(formula_.inputs + each.output));
+      const LineTotals<T> totals{sum_order(cells_.row_lines, lanes<T>, sizeof(T)),
+                                 cells_.outputs[each.output], block_of(formula_.inputs + each.output),
+                                 partials};
+      reduce_lines(each.kind, terms, part, totals);
+      partials += partials_room<T>;
     }
     for (const Formula::Instruction& each : formula_.late_copies) run_instruction(each, part.size());
   }
@@ -197,6 +200,7 @@ class Interpreter {
   const Cells<T>& cells_;
   const Formula& formula_;
   T* scratch_;
+  T* partials_;
   Operand<T>* registers_;
   std::size_t run_;  ///< The cells that lie side by side: a line, or one cell of each of some lines.
 };

@@ -9,7 +9,9 @@
 #include <limits>
 
 #include "host/simd/vector-inl.hpp"
+#include "host/sum_order.hpp"
 #include "ir/primitives.hpp"
+#include "schedule/tuning.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace flatnet::host::HWY_NAMESPACE {
@@ -97,7 +99,7 @@ HWY_INLINE V combined(V a, V b) {
   return is_max ? larger(a, b) : hn::Add(a, b);
 }
 
-/// Folds a block's part of some lines into their results. A sum's rounding error is carried in `excess`.
+/// Folds a piece of some lines into their results. A sum's rounding error is carried in `excess`.
 template <bool is_max, class T>
 HWY_INLINE void fold_in(Vector<T> part, bool first, T* results, T* excess, std::size_t count) {
   CompensatedSum<T> total{part, splat(T{0})};
@@ -110,66 +112,115 @@ HWY_INLINE void fold_in(Vector<T> part, bool first, T* results, T* excess, std::
   hn::StoreU(total.excess, Tag<T>(), excess);
 }
 
-template <bool is_max, bool multiplies, class T>
-void reduce_lines_as(const Operand<T> a, const Operand<T> b, const CellBlock& block, T* results, T* excess) {
+/// Where some lines are reduced to. The two kinds of scratch last until the lines are complete.
+template <class T>
+struct LineTotals {
+  SumOrder order;
+  T* results;
+  T* excess;    ///< A block.
+  T* partials;  ///< With `partials_room` values.
+};
+
+/// A block's columns have one partial sum each, but a tile's rows have one for each lane.
+template <class T>
+inline constexpr std::size_t partials_room =
+    std::max(block_bytes / sizeof(T), lane_tile_vectors* lanes<T>* lanes<T>);
+
+/// Gives every lane what `merge_pairwise` makes of the lanes.
+template <bool is_max, class T>
+HWY_INLINE Vector<T> merged_lanes(Vector<T> values) {
+#if HWY_TARGET != HWY_SCALAR
+#pragma GCC unroll 4
+  for (std::size_t span = 1; span < lanes<T>; span *= 2)
+    values =
+        combined<is_max>(hn::ConcatEven(Tag<T>(), values, values), hn::ConcatOdd(Tag<T>(), values, values));
+#endif
+  return values;
+}
+
+/// For lines whose cells lie side by side. The block has whole lines, or one piece of a line.
+template <bool is_max, class T, class Term>
+HWY_INLINE void reduce_along(const Term at, const CellBlock block, const LineTotals<T> to) {
+  constexpr T neutral = is_max ? -std::numeric_limits<T>::infinity() : -T{0};
   const std::size_t columns = block.columns;
-  const std::size_t size = block.size();
-  const auto term = [=](std::size_t cell, std::size_t left) HWY_ATTR {
-    return multiplies ? hn::Mul(a.at(cell, left), b.at(cell, left)) : a.at(cell, left);
-  };
-  const auto at = [=](std::size_t cell) HWY_ATTR { return term(cell, size - cell); };
-  if (block.lines.inner == 1) {
-    constexpr T neutral = is_max ? -std::numeric_limits<T>::infinity() : 0;
-    for (std::size_t run = 0; run < block.runs; ++run) {
-      Vector<T> total = first_lanes(at(run * columns), columns, neutral);
-      for (std::size_t i = lanes<T>; i < columns; i += lanes<T>)
-        total = combined<is_max>(total, first_lanes(at(run * columns + i), columns - i, neutral));
-      T part = is_max ? hn::GetLane(hn::MaxOfLanes(Tag<T>(), total)) : sum_of_lanes(total);
-      if (is_max && !hn::AllFalse(Tag<T>(), hn::IsNaN(total))) part = std::numeric_limits<T>::quiet_NaN();
-      T* const result = results + block.first_run + run;
-      if (columns == block.lines.length) {
-        *result = part;
-      } else {
-        fold_in<is_max>(splat(part), block.first_column == 0, result, excess, 1);
-      }
-    }
-    return;
-  }
-  // This is all that a tile with a row in each lane needs for a few outputs.
-  if (block.lines.outer == 1 && block.runs == block.lines.length && columns == block.lines.inner &&
-      columns % lanes<T> == 0) {
-    for (std::size_t i = 0; i < columns; i += lanes<T>) {
-      Vector<T> total = term(i, lanes<T>);
-      for (std::size_t cell = i + columns; cell < size; cell += columns)
-        total = combined<is_max>(total, term(cell, lanes<T>));
-      hn::StoreU(total, Tag<T>(), results + i);
-    }
-    return;
-  }
-  for (std::size_t run = 0, height = 0; run < block.runs; run += height) {
-    const std::size_t outer = block.lines.outer == 1 ? 0 : (block.first_run + run) / block.lines.length;
-    const std::size_t done = block.first_run + run - outer * block.lines.length;
-    height = std::min(block.lines.length - done, block.runs - run);
-    for (std::size_t i = 0; i < columns; i += lanes<T>) {
-      Vector<T> total = at(run * columns + i);
-      for (std::size_t k = 1; k < height; ++k) total = combined<is_max>(total, at((run + k) * columns + i));
-      fold_in<is_max>(total, done == 0, results + outer * block.lines.inner + block.first_column + i,
-                      excess + i, columns - i);
+  for (std::size_t run = 0; run < block.runs; ++run) {
+    Vector<T> total = first_lanes(at(run * columns), columns, neutral);
+    for (std::size_t i = lanes<T>; i < columns; i += lanes<T>)
+      total = combined<is_max>(total, first_lanes(at(run * columns + i), columns - i, neutral));
+    total = merged_lanes<is_max, T>(total);
+    T* const result = to.results + block.first_run + run;
+    if (columns == block.lines.length) {
+      *result = hn::GetLane(total);
+    } else {
+      fold_in<is_max>(total, block.first_column == 0, result, to.excess, 1);
     }
   }
 }
 
-/// `excess` is a block that lasts until the lines are complete.
+/// For a line in each lane. A block may end anywhere in a piece, so the partial sums wait in memory.
+template <bool is_max, class T, class Term>
+HWY_INLINE void reduce_across(const Term at, const CellBlock block, const LineTotals<T> to) {
+  const std::size_t columns = block.columns;
+  const std::size_t length = block.lines.length;
+  const std::size_t partials = to.order.partials;
+  const auto partial = [&](std::size_t k) { return to.partials + k * round_up(columns, lanes<T>); };
+  const auto add_to = [](T* sums, Vector<T> terms) HWY_ATTR {
+    hn::StoreU(combined<is_max>(hn::LoadU(Tag<T>(), sums), terms), Tag<T>(), sums);
+  };
+  for (std::size_t run = 0, height = 0; run < block.runs; run += height) {
+    const std::size_t outer = block.lines.outer == 1 ? 0 : (block.first_run + run) / length;
+    const std::size_t in_line = block.first_run + run - outer * length;
+    const std::size_t in_piece = in_line & (to.order.piece - 1);
+    const std::size_t piece = std::min(to.order.piece, length - (in_line - in_piece));
+    height = std::min(piece - in_piece, block.runs - run);
+    for (std::size_t first = 0; first < std::min(partials, height); ++first) {
+      T* const own = partial((in_piece + first) & (partials - 1));
+      const std::size_t start = (run + first) * columns;
+      const bool goes_on = in_piece + first >= partials;
+      if (goes_on && first + partials >= height) {
+        // Long lines of a wide tile spend most of their time here, with one term for each partial sum.
+        for (std::size_t i = 0; i < columns; i += lanes<T>) add_to(own + i, at(start + i));
+        continue;
+      }
+      for (std::size_t i = 0; i < columns; i += lanes<T>) {
+        Vector<T> total = at(start + i);
+        if (goes_on) total = combined<is_max>(hn::LoadU(Tag<T>(), own + i), total);
+        for (std::size_t k = partials; first + k < height; k += partials)
+          total = combined<is_max>(total, at(start + k * columns + i));
+        hn::StoreU(total, Tag<T>(), own + i);
+      }
+    }
+    if (in_piece + height < piece) continue;
+    merge_pairwise(std::min(partials, piece), [&](std::size_t a, std::size_t b) HWY_ATTR {
+      for (std::size_t i = 0; i < columns; i += lanes<T>)
+        add_to(partial(a) + i, hn::LoadU(Tag<T>(), partial(b) + i));
+    });
+    T* const results = to.results + outer * block.lines.inner + block.first_column;
+    for (std::size_t i = 0; i < columns; i += lanes<T>)
+      fold_in<is_max>(hn::LoadU(Tag<T>(), partial(0) + i), in_line == in_piece, results + i, to.excess + i,
+                      columns - i);
+  }
+}
+
+template <bool is_max, bool multiplies, class T>
+void reduce_lines_as(const Operand<T> a, const Operand<T> b, const CellBlock& block,
+                     const LineTotals<T>& to) {
+  const std::size_t size = block.size();
+  const auto at = [=](std::size_t cell) HWY_ATTR {
+    return multiplies ? hn::Mul(a.at(cell, size - cell), b.at(cell, size - cell)) : a.at(cell, size - cell);
+  };
+  block.lines.inner == 1 ? reduce_along<is_max>(at, block, to) : reduce_across<is_max>(at, block, to);
+}
+
 template <class T>
-HWY_INLINE void reduce_lines(ir::Reduction::Kind kind, Terms<T> terms, const CellBlock& block, T* results,
-                             T* excess) {
+HWY_INLINE void reduce_lines(ir::Reduction::Kind kind, Terms<T> terms, const CellBlock& block,
+                             const LineTotals<T>& to) {
   switch (kind) {
     case ir::Reduction::Kind::sum:
       if (terms.factors != nullptr)
-        return reduce_lines_as<false, true>(terms.cells, *terms.factors, block, results, excess);
-      return reduce_lines_as<false, false>(terms.cells, terms.cells, block, results, excess);
-    case ir::Reduction::Kind::max:
-      return reduce_lines_as<true, false>(terms.cells, terms.cells, block, results, excess);
+        return reduce_lines_as<false, true>(terms.cells, *terms.factors, block, to);
+      return reduce_lines_as<false, false>(terms.cells, terms.cells, block, to);
+    case ir::Reduction::Kind::max: return reduce_lines_as<true, false>(terms.cells, terms.cells, block, to);
   }
 }
 

@@ -128,9 +128,7 @@ void multiply_panel(const Product<T>& panel) {
 template <class T>
 void multiply_all(const Product<T>& whole) {
   static constexpr std::array<std::uint32_t, 1> one_segment{0};
-  // A longer pass would push its panel out of the second-level cache.
-  const std::size_t passes = whole.segments.empty() ? ceil_div(whole.depth, 1024) : 1;
-  const std::size_t pass_depth = ceil_div(whole.depth, passes);
+  const std::size_t pass_depth = whole.segments.empty() ? terms_in_pass(whole.depth) : whole.depth;
   Product<T> panel = whole;
   if (whole.segments.empty()) panel.segments = one_segment;
   for (std::size_t column = 0; column < whole.columns; column += panel_width<T>) {

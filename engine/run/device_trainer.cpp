@@ -57,8 +57,19 @@ void DeviceTrainer::run(Pass& pass, const Job& job) {
   pass.compiled.run(job, pass.workspace);
 }
 
+bool DeviceTrainer::may_launch(const Pass& pass, std::size_t rows, Interrupt interrupt) {
+  if (!interrupt.is_watched()) return true;
+  // Launches that wait in a device's queue cannot be stopped, so the queue is kept short.
+  if (queued_rows_ >= prompt_launch_rows(pass.compiled.plan())) {
+    pass.compiled.backend().finish();
+    queued_rows_ = 0;
+  }
+  queued_rows_ += rows;
+  return !interrupt.is_set();
+}
+
 template <class JobOf>
-bool DeviceTrainer::add_gradient(Pass& pass, std::size_t rows, std::size_t most, const JobOf& job_of) {
+bool DeviceTrainer::add_gradient(Pass& pass, std::size_t rows, std::size_t most, Interrupt interrupt, const JobOf& job_of) {
   const Plan& plan = pass.compiled.plan();
   most = std::min({most, prompt_launch_rows(plan), rows_in_sum});
   if (torn_) discard_step();
@@ -69,8 +80,9 @@ bool DeviceTrainer::add_gradient(Pass& pass, std::size_t rows, std::size_t most,
       gradient_.set_aside(set_aside == 0);
       set_aside = done;
     }
-    Job job = job_of(Range{done, std::min(most, rows - done)});
-    if (job.rows == 0) return false;
+    const Range some{done, std::min(most, rows - done)};
+    if (!may_launch(pass, some.count, interrupt)) return false;
+    Job job = job_of(some);
     gradient_.prepare(job, plan);
     job.position = done;
     run(pass, job);
@@ -84,15 +96,8 @@ bool DeviceTrainer::accumulate(std::size_t part, Feed& feed, Range rows, std::ui
                                Interrupt interrupt) {
   const Range own = feed.batches.own(rows);
   const std::size_t members = compiled().plan().goal.members;
-  return add_gradient(*training_[part], own.count, losses_[part].capacity() / members, [&](Range some) {
+  return add_gradient(*training_[part], own.count, losses_[part].capacity() / members, interrupt, [&](Range some) {
     Job job = feed.batches.job({own.start + some.start, some.count});
-    // Launches that wait in a device's queue cannot be stopped, so the queue is kept short.
-    if (interrupt.is_watched() && queued_rows_ >= prompt_launch_rows(compiled(part).plan())) {
-      compiled().backend().finish();
-      queued_rows_ = 0;
-    }
-    if (interrupt.is_set()) job.rows = 0;
-    queued_rows_ += job.rows;
     losses_[part].prepare(job, job.rows * members);
     job.loss_scale = feed.weight / loss_terms(rows.count);
     job.dropout_key = dropout_key;
@@ -166,12 +171,17 @@ DeviceTrainer::Pass& DeviceTrainer::pass_for(std::unique_ptr<Pass>& pass, Purpos
   return *pass;
 }
 
-void DeviceTrainer::forward(const Job& job) { run(pass_for(forward_, Purpose::outputs), job); }
+void DeviceTrainer::forward(const Job& job, Interrupt interrupt) {
+  Pass& pass = pass_for(forward_, Purpose::outputs);
+  const std::size_t most = interrupt.is_watched() ? prompt_launch_rows(pass.compiled.plan()) : job.rows;
+  for (std::size_t done = 0; done < job.rows && may_launch(pass, most, interrupt); done += most)
+    run(pass, job.of_rows({done, std::min(most, job.rows - done)}));
+}
 
-void DeviceTrainer::backward(const Job& job) {
+void DeviceTrainer::backward(const Job& job, Interrupt interrupt) {
   const bool to_inputs = static_cast<bool>(job.derivatives);
   Pass& pass = pass_for(backward_.at(to_inputs ? 1 : 0), Purpose::weight_gradient, to_inputs);
-  add_gradient(pass, job.rows, job.rows, [&](Range part) { return job.of_rows(part); });
+  add_gradient(pass, job.rows, job.rows, interrupt, [&](Range part) { return job.of_rows(part); });
 }
 
 void DeviceTrainer::update(const UpdateRule& rule, std::span<const double> scalars) {

@@ -45,8 +45,9 @@ class DeviceTrainer {
                   std::span<const double> scalars);
   /// For the caller's own loss: the outputs, and the gradient from their deltas, which are the
   /// job's targets. They have dropout if the first goal is training.
-  void forward(const Job& job);
-  void backward(const Job& job);
+  /// Both give up between launches once the interrupt is set.
+  void forward(const Job& job, Interrupt interrupt = {});
+  void backward(const Job& job, Interrupt interrupt = {});
   [[nodiscard]] bool has_gradient() const { return !gradient_.empty() && !torn_; }
   /// Whatever gradient there is will be cleared before it can be used.
   void disown_gradient() { torn_ = torn_ || !gradient_.empty(); }
@@ -82,9 +83,11 @@ class DeviceTrainer {
                                          const Schedule& schedule);
   Pass& pass_for(std::unique_ptr<Pass>& pass, Purpose purpose, bool to_inputs = false);
   void run(Pass& pass, const Job& job);
-  /// Runs the jobs that `job_of` makes of parts of so many rows, until it makes none.
+  /// Whether a launch of so many rows may still begin.
+  bool may_launch(const Pass& pass, std::size_t rows, Interrupt interrupt);
+  /// Runs the jobs that `job_of` makes of parts of so many rows. Returns false if it is interrupted.
   template <class JobOf>
-  bool add_gradient(Pass& pass, std::size_t rows, std::size_t most, const JobOf& job_of);
+  bool add_gradient(Pass& pass, std::size_t rows, std::size_t most, Interrupt interrupt, const JobOf& job_of);
 
   std::vector<std::unique_ptr<Pass>> training_;
   std::vector<std::unique_ptr<Pass>> jacobians_;
@@ -100,7 +103,7 @@ class DeviceTrainer {
   std::deque<LossLog> losses_;
   Buffer step_keys_;
   Buffer step_scalars_;
-  std::size_t queued_rows_ = 0;  ///< Since `accumulate` last waited for the device.
+  std::size_t queued_rows_ = 0;  ///< Since `may_launch` last waited for the device.
   bool torn_ = false;  ///< An exception left part of a gradient, which must not be used.
 };
 

@@ -44,13 +44,13 @@ Unknowns Trainer::unknowns() const {
   const DefaultVectorFloats floats;
   return engine_->unknowns();
 }
-Tensor Trainer::forward(const Tensor& inputs, const Tensor& out) {
+Tensor Trainer::forward(const Tensor& inputs, const Tensor& out, const std::atomic<bool>* interrupt) {
   const DefaultVectorFloats floats;
-  return engine_->forward(inputs, out);
+  return engine_->forward(inputs, out, Interrupt(interrupt));
 }
-void Trainer::backward(const Tensor& inputs, const Tensor& output_gradient, const Tensor& input_gradient) {
+void Trainer::backward(const Tensor& inputs, const Tensor& output_gradient, const Tensor& input_gradient, const std::atomic<bool>* interrupt) {
   const DefaultVectorFloats floats;
-  engine_->backward(inputs, output_gradient, input_gradient);
+  engine_->backward(inputs, output_gradient, input_gradient, Interrupt(interrupt));
 }
 void Trainer::step(const StepOptions& options) {
   const DefaultVectorFloats floats;

@@ -153,7 +153,7 @@ Gradient TrainingLoop::gradient(const LossParts& parts, const std::atomic<bool>*
   return whole;
 }
 
-Tensor TrainingLoop::forward(const Tensor& inputs, Tensor out) {
+Tensor TrainingLoop::forward(const Tensor& inputs, Tensor out, Interrupt interrupt) {
   check_inputs("forward", network_, inputs);
   const Tensor rows = inputs.to(network_.precision());
   if (!out.defined()) out = result_beside(rows, network_.outputs());
@@ -162,12 +162,13 @@ Tensor TrainingLoop::forward(const Tensor& inputs, Tensor out) {
   on_device_->forward({.rows = rows.rows(),
                        .inputs = apart_from(rows, out).stored(),
                        .outputs = out.matrix(),
-                       .dropout_key = dropout_key()});
+                       .dropout_key = dropout_key()}, interrupt);
+  interrupt.throw_if_set();
   return out;
 }
 
 void TrainingLoop::backward(const Tensor& inputs, const Tensor& output_gradient,
-                            const Tensor& input_gradient) {
+                            const Tensor& input_gradient, Interrupt interrupt) {
   check_inputs("backward", network_, inputs);
   check_outputs("backward", "outputs' gradients", network_, inputs, output_gradient);
   Tensor rows = inputs.to(network_.precision());
@@ -179,11 +180,21 @@ void TrainingLoop::backward(const Tensor& inputs, const Tensor& output_gradient,
     deltas = apart_from(deltas, input_gradient);
   }
   prepare_own_step("backward", rows);
+  // An interrupt spoils the gradient on the device, so what was there before waits on the host.
+  std::vector<double> before;
+  if (interrupt.is_watched() && on_device_->has_gradient()) {
+    before = on_device_->take_own_gradient();
+    on_device_->restore_gradient(before);
+  }
   on_device_->backward({.rows = rows.rows(),
                         .inputs = rows.stored(),
                         .targets = deltas.matrix(),
                         .dropout_key = dropout_key(),
-                        .derivatives = input_gradient.defined() ? input_gradient.matrix() : Matrix{}});
+                        .derivatives = input_gradient.defined() ? input_gradient.matrix() : Matrix{}}, interrupt);
+  if (!interrupt.is_set()) return;
+  on_device_->discard_step();
+  waiting_gradient_ = std::move(before);
+  interrupt.throw_if_set();
 }
 
 void TrainingLoop::step(const StepOptions& step) {

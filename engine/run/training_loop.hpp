@@ -26,8 +26,8 @@ class TrainingLoop {
   Gradient gradient(const Dataset& data, const std::atomic<bool>* interrupt);
   Progress fit(const std::vector<Term>& terms, const FitOptions& fit);
   Gradient gradient(const std::vector<Term>& terms, const std::atomic<bool>* interrupt);
-  Tensor forward(const Tensor& inputs, Tensor out);
-  void backward(const Tensor& inputs, const Tensor& output_gradient, const Tensor& input_gradient);
+  Tensor forward(const Tensor& inputs, Tensor out, Interrupt interrupt);
+  void backward(const Tensor& inputs, const Tensor& output_gradient, const Tensor& input_gradient, Interrupt interrupt);
   void step(const StepOptions& step);
 
   [[nodiscard]] Network network() const;

@@ -53,6 +53,7 @@ std::string describe(const Plan& plan) {
   std::string text = fmt::format("device   {} ({}), {}\npath     {}\nlaunch   up to {} rows\n",
                                  plan.device.id, plan.device.name, to_string(plan.type()),
                                  path_text(plan) + (plan.tuned ? ", as tuned" : ""), plan.launch_rows);
+  if (!plan.unfollowed.empty()) text += fmt::format("ignored  {}\n", plan.unfollowed);
   text += fmt::format("memory   {} of weights, up to {} of scratch",
                       bytes_text(plan.weight_count() * element), bytes_text(scratch_in_use(plan) * element));
   if (plan.has_gradient()) {

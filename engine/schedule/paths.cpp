@@ -85,7 +85,7 @@ bool runs_from_table(const Plan& plan) {
 
 Plan choose_path(const Plan& base, const ir::Graph& graph, const Schedule& schedule) {
   const bool needs_layers =
-      !base.is_for_host() && (!schedule.host_layers.empty() || schedule.products == Products::clblast);
+      !schedule.host_layers.empty() || (!base.is_for_host() && schedule.products == Products::clblast);
   if (needs_layers && schedule.path != Path::automatic && schedule.path != Path::layered) {
     fail("host layers and CLBlast need the layered path");
   }
@@ -103,6 +103,16 @@ Plan choose_path(const Plan& base, const ir::Graph& graph, const Schedule& sched
     }
   }
   return layered(base, graph, schedule);
+}
+
+std::string unfollowed_part(const Plan& plan, const Schedule& schedule) {
+  if (schedule.path == Path::table && plan.path != Path::table)
+    return "`path`: the table-driven kernel lacks a layer of this network, or cannot do this work";
+  if (schedule.lanes == Lanes::rows && !plan.rows_in_lanes)
+    return "`lanes`: this network or these rows cannot have a row in each lane";
+  if (schedule.tile_rows != 0 && (plan.path != Path::fused || plan.tile_rows != schedule.tile_rows))
+    return "`tile_rows`: such a tile does not suit this network on this device";
+  return {};
 }
 
 }  // namespace
@@ -142,6 +152,7 @@ Plan make_plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& d
   }
   Plan plan = choose_path(base, graph, schedule);
   size_launches(plan, schedule);
+  plan.unfollowed = unfollowed_part(plan, schedule);
   return plan;
 }
 

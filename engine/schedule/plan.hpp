@@ -72,6 +72,7 @@ struct Plan {
   bool overwrites_gradient = false;  ///< It needs no zeros in the copies that hold no sums yet.
   bool takes_steps = false;          ///< A launch may apply the goal's rule, and go on with the next batch.
 
+  std::string unfollowed;  ///< Says what of the schedule this network or this work does not allow.
   bool tuned = false;  ///< Its schedule is one that `flatnet tune` found.
 
   [[nodiscard]] DType type() const { return network.precision; }

@@ -10,12 +10,16 @@
 
 namespace flatnet::equations {
 
-Points TermSample::as_points(const Network& network) const {
+Points TermSample::as_points(const Network& network, const std::vector<double>& values) const {
   std::vector<std::string> names = network.labels().inputs;
   names.insert(names.end(), formulas->columns.begin(), formulas->columns.end());
+  return {Tensor::from(values, {values.size() / names.size(), names.size()}), names};
+}
+
+Points TermSample::as_points(const Network& network) const {
   std::vector<double> values;
   for (const auto& entry : rows) values.insert(values.end(), entry.second.begin(), entry.second.end());
-  return {Tensor::from(values, {rows.size(), names.size()}), names};
+  return as_points(network, values);
 }
 
 PointSurvey::PointSurvey(std::size_t inputs) : lowest(inputs, HUGE_VAL), highest(inputs, -HUGE_VAL) {}

@@ -19,6 +19,8 @@ struct TermSample {
   /// so the sample does not depend on how the points were cut into blocks.
   std::map<std::uint64_t, std::vector<double>> rows{};
 
+  /// Rows laid out as the sample's are, one after another, as points with their names.
+  [[nodiscard]] Points as_points(const Network& network, const std::vector<double>& values) const;
   [[nodiscard]] Points as_points(const Network& network) const;
 };
 

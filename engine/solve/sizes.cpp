@@ -89,11 +89,24 @@ void spread_by_shared_equations(const Probes& probes, Guess& guess) {
   }
 }
 
-/// The value at which an unknown's part of a residual is as large as the parts without such an unknown. It is
-/// the geometric mean over the residuals that are linear in the unknown, and 0 if none tells.
-std::vector<double> balancing_values(const Probes& probes, const Guess& guess) {
-  std::vector<double> logarithms(guess.unknowns.size());
-  std::vector<double> counts(guess.unknowns.size());
+/// What the residuals that are linear in an unknown tell of it.
+struct Balance {
+  /// At which its part of a residual is as large as the parts without such an unknown. It is the geometric
+  /// mean over the residuals, and 0 if none tells.
+  double value = 0;
+  std::size_t residuals = 0;
+  /// Whether some residual reaches the outputs only through such unknowns, as a beam's does through its
+  /// stiffness. It cannot be met while they are near 0.
+  bool is_needed = false;
+};
+
+Guess without_spreads(Guess guess) {
+  std::ranges::fill(guess.spreads, 0);
+  return guess;
+}
+
+std::vector<Balance> balances_of(const Probes& probes, const Guess& guess) {
+  std::vector<Balance> balances(guess.unknowns.size());
   for (const ResidualProbe& probe : probes) {
     Guess without = guess;
     std::vector<std::pair<std::size_t, double>> slopes;
@@ -104,23 +117,24 @@ std::vector<double> balancing_values(const Probes& probes, const Guess& guess) {
       }
     }
     for (const auto& [unknown, slope] : slopes) {
-      if (const double value = probe.size(without) / slope; std::isnormal(value)) {
-        logarithms[unknown] += std::log(value);
-        ++counts[unknown];
-      }
+      const double value = probe.size(without) / slope;
+      if (!std::isnormal(value)) continue;
+      Balance& balance = balances[unknown];
+      const double share = 1 / static_cast<double>(++balance.residuals);
+      balance.value = std::pow(balance.value, 1 - share) * std::pow(value, share);
+      balance.is_needed |= !probe.outputs().empty() && probe.change(without_spreads(without), without) == 0;
     }
   }
-  std::ranges::transform(logarithms, counts, logarithms.begin(),
-                         [](double sum, double count) { return count == 0 ? 0 : std::exp(sum / count); });
-  return logarithms;
+  return balances;
 }
 
 }  // namespace
 
-Sizes estimate_sizes(const PointSurvey& survey, std::size_t outputs, const std::vector<double>& unknowns,
-                     const std::vector<bool>& are_learnt) {
+Sizes estimate_sizes(const PointSurvey& survey, const Network& network, const Unknowns& unknowns) {
+  const std::size_t outputs = network.outputs();
   const Probes probes = probes_of(survey);
-  Guess guess{std::vector<double>(outputs), std::vector<double>(outputs), unknowns};
+  Guess guess{std::vector<double>(outputs), std::vector<double>(outputs), {}};
+  for (const auto& unknown : unknowns) guess.unknowns.push_back(unknown.second);
   std::vector<bool> has_centre(outputs);
   guess.spreads = centre_on_roots(probes, gives_values, guess, has_centre);
   forget_rounding(guess);
@@ -133,21 +147,23 @@ Sizes estimate_sizes(const PointSurvey& survey, std::size_t outputs, const std::
     if (guess.spreads[output] == 0) guess.spreads[output] = centre > 0 ? centre : 1;
   }
 
-  // No smooth solution could make up for a constant that is this much too large.
+  // No smooth solution could make up for a constant that is this far off.
   constexpr double most_imbalance = 1e4;
-  std::vector<double> unknown_sizes = balancing_values(probes, guess);
-  for (std::size_t k = 0; k < unknowns.size(); ++k) {
-    const double balancing = unknown_sizes[k];
-    if (!are_learnt[k] && balancing > 0 && std::abs(unknowns[k]) > most_imbalance * balancing)
-      guess.unknowns[k] = std::copysign(balancing, unknowns[k]);
-    unknown_sizes[k] = std::max(std::abs(guess.unknowns[k]), balancing / 4);
+  std::vector<double> unknown_sizes;
+  for (const Balance& balance : balances_of(probes, guess)) {
+    const std::size_t k = unknown_sizes.size();
+    const double first = std::abs(guess.unknowns[k]);
+    const bool is_learnt = std::ranges::count(network.unknowns(), unknowns[k]) > 0;
+    const bool is_wild = first > most_imbalance * balance.value ||
+                         (balance.is_needed && first * most_imbalance < balance.value);
+    if (!is_learnt && balance.value > 0 && is_wild) guess.unknowns[k] = std::copysign(balance.value, guess.unknowns[k]);
+    unknown_sizes.push_back(std::max(std::abs(guess.unknowns[k]), balance.value / 4));
   }
   return {guess, unknown_sizes};
 }
 
 std::vector<std::vector<double>> residual_sizes(const PointSurvey& survey, const Sizes& sizes) {
-  Guess flat = sizes.guess;
-  std::ranges::fill(flat.spreads, 0);
+  const Guess flat = without_spreads(sizes.guess);
   Guess moved = sizes.guess;
   std::ranges::transform(moved.unknowns, sizes.unknown_sizes, moved.unknowns.begin(), std::plus{});
   std::vector<std::vector<double>> all;
@@ -156,7 +172,7 @@ std::vector<std::vector<double>> residual_sizes(const PointSurvey& survey, const
     for (std::size_t k = 0; k < term.residuals.size(); ++k) {
       const ResidualProbe probe(survey, term, k);
       // A residual may have no value for a constant, as when it divides by a slope, or no output at all.
-      const std::array candidates{probe.change(flat, sizes.guess), probe.change(sizes.guess, moved),
+      const std::array candidates{std::max(probe.change(flat, sizes.guess), probe.outputs().empty() ? 0 : probe.size(flat)), probe.change(sizes.guess, moved),
                                   probe.size(sizes.guess), 1.0};
       own.push_back(*std::ranges::find_if(candidates, [](double size) { return std::isnormal(size); }));
     }

@@ -12,9 +12,8 @@ struct Sizes {
   std::vector<double> unknown_sizes;   ///< How far each may have to move.
 };
 
-/// An unknown whose value has been learnt is never taken for a wild first guess.
-Sizes estimate_sizes(const PointSurvey& survey, std::size_t outputs, const std::vector<double>& unknowns,
-                     const std::vector<bool>& are_learnt);
+/// `unknowns` has the network's own too. Those have been learnt, so they are never taken for wild guesses.
+Sizes estimate_sizes(const PointSurvey& survey, const Network& network, const Unknowns& unknowns);
 
 /// For each residual of each term, how large it is for a function that has the guess's sizes but is no
 /// solution.

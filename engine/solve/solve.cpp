@@ -4,6 +4,7 @@
 #include "core/limits.hpp"
 #include "run/unknowns.hpp"
 #include "solve/solve_start.hpp"
+#include "solve/verdict.hpp"
 
 namespace flatnet {
 namespace {

@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
-#include <numeric>
 
 #include "core/names.hpp"
-#include "flatnet/evaluator.hpp"
 #include "formats/json.hpp"
 #include "network/endings.hpp"
 #include "run/unknowns.hpp"
@@ -53,36 +51,6 @@ Network new_solution(const Job& job, const Labels& names, const PointSurvey* sur
   return network;
 }
 
-Sizes sizes_for(const PointSurvey& survey, const Network& network, const Unknowns& unknowns) {
-  std::vector<double> values;
-  std::vector<bool> are_learnt;
-  for (const auto& [name, value] : unknowns) {
-    values.push_back(value);
-    are_learnt.push_back(std::ranges::count(network.unknowns(), name, &Unknowns::value_type::first) > 0);
-  }
-  return estimate_sizes(survey, network.outputs(), values, are_learnt);
-}
-
-/// Makes the guess's centres and spreads those of the solution. A solution that is nearly constant keeps a
-/// share of the guessed spread, or its rounding would count as a large residual.
-void measure_outputs(const PointSurvey& survey, const Evaluator& solution, Guess& guess) {
-  constexpr double least_share = 1e-3;
-  std::vector<double> low(guess.centres.size(), HUGE_VAL);
-  std::vector<double> high(guess.centres.size(), -HUGE_VAL);
-  for (const TermSample& term : survey.terms) {
-    const Tensor inputs = term.as_points(solution.network()).values.view({}, {0, survey.lowest.size()});
-    const std::vector<double> values = solution.run(inputs).to_vector<double>();
-    for (std::size_t cell = 0; cell < values.size(); ++cell) {
-      low[cell % low.size()] = std::min(low[cell % low.size()], values[cell]);
-      high[cell % low.size()] = std::max(high[cell % low.size()], values[cell]);
-    }
-  }
-  for (std::size_t output = 0; output < low.size(); ++output) {
-    guess.centres[output] = std::midpoint(low[output], high[output]);
-    guess.spreads[output] = std::max((high[output] - low[output]) / 2, least_share * guess.spreads[output]);
-  }
-}
-
 }  // namespace
 
 Network outline(const Job& job, const std::vector<std::string>& inputs, const std::vector<std::string>& outputs,
@@ -105,7 +73,7 @@ table::TrainStart solve_start(const Job& job, Network outline, bool is_new, cons
   Checkpoint& point = start.point;
   Unknowns given = job.unknowns;
   if (!job.no_scaling) {
-    const Sizes sizes = sizes_for(survey, point.network, unknowns);
+    const Sizes sizes = estimate_sizes(survey, point.network, unknowns);
     if (is_new) point.network = new_solution(job, point.network.labels(), &survey, &sizes.guess);
     point.notes[sizes_note] = nlohmann::json(residual_sizes(survey, sizes)).dump();
     std::ranges::transform(sizes.unknown_sizes, std::back_inserter(point.state.unknown_scales), unknown_scale);
@@ -116,7 +84,7 @@ table::TrainStart solve_start(const Job& job, Network outline, bool is_new, cons
     if (unknowns[k].second != first) {
       table::note(job.on_note, "{} goes on from the model's {:g}, not from {:g}", name, unknowns[k].second, first);
     } else if (given[k].second != first) {
-      table::note(job.on_note, "{} starts from {:g}, since at {:g} it would swamp the rest of its equation", name,
+      table::note(job.on_note, "{} starts from {:g}, since {:g} is far out of balance with the rest of its equation", name,
                   given[k].second, first);
     }
   }
@@ -144,38 +112,6 @@ std::vector<Term> scaled_terms(std::vector<Term> terms, const Notes& notes) {
     fail("the checkpoint's sizes of the residuals do not suit these terms");
   }
   return terms;
-}
-
-std::string judge(const PointSurvey& survey, const Network& solution, Progress& last) {
-  // A solution leaves far less, and a function that only meets the conditions leaves far more.
-  constexpr double large_share = 0.02;
-  const Evaluator evaluator(solution, Device::host());
-  Sizes sizes = sizes_for(survey, solution, solution.unknowns());
-  measure_outputs(survey, evaluator, sizes.guess);
-  const std::vector<std::vector<double>> all = residual_sizes(survey, sizes);
-  double worst = large_share;
-  std::string which;
-  for (std::size_t place = 0; place < all.size(); ++place) {
-    const TermSample& term = survey.terms[place];
-    if (term.weight == 0) continue;
-    const Tensor values = evaluator.evaluate(term.residuals, term.as_points(solution)).to(DType::f64);
-    const std::vector<double> squares = ops::mean(ops::map("r * r", {{"r", values}}), Per::column).to_vector<double>();
-    for (std::size_t k = 0; k < squares.size(); ++k) {
-      const double off = std::sqrt(squares[k]);
-      if (off <= worst * all[place][k]) continue;
-      worst = off / all[place][k];
-      which = fmt::format("{} in term {} is still off by {:.3g}, which is {:.0f}% of its size", quote(term.residuals[k]),
-                          place + 1, off, 100 * worst);
-    }
-  }
-  if (which.empty()) return {};
-  if (last.stop != Stop::converged && last.stop != Stop::stalled)
-    return fmt::format("the loss is still large: {}. Unless that is noise in measurements, this is no solution yet; "
-                       "try more `epochs`", which);
-  last.stop = Stop::stuck;
-  last.converged = false;
-  return fmt::format("stuck on a large loss: {}. Unless that is noise in measurements, this is no solution; check "
-                     "that the terms agree, or try other `layers` or another `seed`", which);
 }
 
 }  // namespace flatnet::equations

@@ -18,8 +18,4 @@ table::TrainStart solve_start(const table::Job& job, Network outline, bool is_ne
 /// The terms with each residual divided by its size, if the notes have any.
 std::vector<Term> scaled_terms(std::vector<Term> terms, const Notes& notes);
 
-/// Says which residual is still large beside the sizes that the solution really has, or nothing. A run that
-/// ended by itself with such a residual becomes `Stop::stuck`.
-std::string judge(const PointSurvey& survey, const Network& solution, Progress& last);
-
 }  // namespace flatnet::equations

@@ -1,5 +1,6 @@
 #include "table/samples.hpp"
 
+#include "run/interrupt.hpp"
 #include <algorithm>
 #include <cmath>
 #include <set>
@@ -259,6 +260,7 @@ std::optional<SampleBlock> Samples::next(std::size_t values) {
       options_.ranks && !needs_all(use_) ? std::min<std::size_t>(options_.ranks->size(), 64) : 1;
   const std::size_t rows = parts * block_rows(width);
   for (;;) {
+    Interrupt(options_.interrupt).throw_if_set();
     SampleBlock block{data_.next(rows)};
     if (labels_) block.labels = labels_->next(rows);
     if (block.rows() == 0 || block.rows() != block.targets().rows()) break;

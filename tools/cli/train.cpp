@@ -23,6 +23,7 @@
 #include "report.hpp"
 #include "shared_start.hpp"
 #include "solve/solve_start.hpp"
+#include "solve/verdict.hpp"
 
 namespace flatnet::cli {
 namespace {

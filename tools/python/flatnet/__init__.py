@@ -2,7 +2,7 @@
 
 from . import _native
 from ._builder import Builder
-from ._errors import BuildError, DivergedError, Error, ForkError, InputError, ResourceError, TableWarning
+from ._errors import BuildError, ConvergenceWarning, DivergedError, Error, ForkError, InputError, ResourceError, TableWarning
 from ._features import Labels
 from ._model import Derivatives, HeldOutScore, Model, load
 from ._options import (
@@ -21,6 +21,7 @@ from ._options import (
 )
 from ._population import Population, Prediction
 from ._process import Device, devices, thread_limit
+from ._solve import solve
 from ._tables import train
 from ._terms import Term
 from ._training import EpochRecord, Gradient, Progress, Trainer
@@ -34,6 +35,7 @@ __all__ = [
     "AdamW",
     "BuildError",
     "Builder",
+    "ConvergenceWarning",
     "Derivatives",
     "Device",
     "DivergedError",
@@ -61,6 +63,7 @@ __all__ = [
     "Trainer",
     "devices",
     "load",
+    "solve",
     "thread_limit",
     "train",
 ]

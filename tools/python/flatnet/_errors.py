@@ -32,6 +32,10 @@ class TableWarning(UserWarning):
     """A table has cells that the model has learnt nothing about, such as a new category."""
 
 
+class ConvergenceWarning(UserWarning):
+    """`solve` has ended while a residual is still large."""
+
+
 @contextmanager
 def as_input_errors(role: str = "") -> Iterator[None]:
     """For calls in which the engine's plain errors are all about the data or the arguments."""

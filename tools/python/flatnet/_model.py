@@ -20,6 +20,7 @@ from ._sparse import Rows
 
 if TYPE_CHECKING:
     from ._builder import Builder
+    from ._training import Progress
 
 Path: TypeAlias = str | os.PathLike[str]
 # An array, a SciPy sparse matrix, a data frame or a dict of columns.
@@ -55,6 +56,8 @@ class Model:
 
     held_out: HeldOutScore | None = None
     """As `train` has measured it. Files do not keep it."""
+    progress: "Progress | None" = None
+    """How `solve` ended. Files do not keep it."""
 
     def __init__(self, network: _native.Network) -> None:
         self._network = network
@@ -156,6 +159,10 @@ class Model:
     def unknowns(self) -> dict[str, float]:
         """Those that training has found."""
         return dict(self._network.unknowns())
+
+    def with_unknowns(self, unknowns: Mapping[str, float]) -> "Model":
+        """With these in place of its own, as to start one again from another value."""
+        return Model(self._network.with_unknowns(_terms.unknown_list(unknowns)))
 
     def with_dtype(self, dtype: DTypeLike) -> "Model":
         return Model(self._network.with_precision(is_float64(dtype)))

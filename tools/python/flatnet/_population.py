@@ -164,16 +164,15 @@ class Population:
         on_epoch: Callback | None = None,
         on_progress: Callback | None = None,
     ) -> Progress:
-        """Trains every member as a new `Trainer` would, all on the same batches. The loss is their mean."""
+        """Trains every member as a `Trainer` would, all on the same batches. The loss is their mean."""
         epochs = _arrays.count(epochs, "the number of epochs")
         options = checked_options(options)
         named = self._first._named_after(x, y)
         data = _training.dataset(named, x, y, weights)
         with self._lock:
             self._first = named
-            return Progress(
-                *self._usable().fit(data, options, epochs, _training.hooks(on_epoch, on_progress)).fields()
-            )
+            relays = _training.hooks(on_epoch, on_progress)
+            return _training.progress_of(self._usable().fit(data, options, epochs, relays))
 
     def _blocks(self, values: Data, own_rows: bool, read_rows: Callable[[Data], Array], role: str) -> Array:
         """One block of rows for all members, or one for each."""

@@ -20,7 +20,7 @@ Columns: TypeAlias = str | int | Sequence[str | int] | None
 
 
 @dataclasses.dataclass
-class _Settings:
+class Settings:
     """The program's options, with _ for -. None keeps the default."""
 
     target: str | None = None
@@ -96,15 +96,21 @@ def train(
 
     It takes that command's options as keywords. Unless it is `quiet`, it says on standard error what it did
     to the columns, and how the model scores on held-out rows. `Model.held_out` has that score too.
+    After Ctrl-C, the `KeyboardInterrupt` has what was learnt as its `model`, or None if training had not begun.
     """
     options["target"] = target
     for name in ("target", "ignore", "categorical", "numeric", "log_scale", "row_weights", "class_weights"):
         options[name] = _listed(options.get(name))
-    settings = _Settings(**options)
+    settings = Settings(**options)
     source = _source(data)
     notes: list[str] = []
-    with as_input_errors():
-        network, score = _native.train(source, settings, usable_device(device), notes, hooks(on_epoch, None))
+    so_far: list[_native.Network] = []
+    try:
+        with as_input_errors():
+            network, score = _native.train(source, settings, usable_device(device), notes, so_far, hooks(on_epoch, None))
+    except KeyboardInterrupt as interrupt:
+        vars(interrupt)["model"] = Model(so_far[0]) if so_far else None
+        raise
     model = Model(network)
     if score is not None:
         rows, is_accuracy, own, baseline = score

@@ -1,7 +1,7 @@
 """Formulas in a model's derivatives, and the points at which they are taken."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +32,13 @@ def formula_list(formulas: object) -> list[str]:
     if not isinstance(listed, Sequence) or not all(isinstance(formula, str) for formula in listed):
         raise InputError(f"the formulas are {formulas!r}; they must be one text or a list of texts")
     return list(listed)
+
+
+def unknown_list(unknowns: object) -> list[tuple[str, float]]:
+    pairs = list(unknowns.items()) if isinstance(unknowns, Mapping) else [(None, None)]
+    if not all(isinstance(name, str) and isinstance(value, numbers.Real) for name, value in pairs):
+        raise InputError(f"the unknowns are {unknowns!r}; they must be a dict of names and numbers")
+    return [(str(name), float(value)) for name, value in pairs]
 
 
 class PointReader:

@@ -19,6 +19,8 @@ from ._process import fork_checked, usable_device
 from ._sparse import Rows
 from ._terms import PointReader, Term
 
+_LONG_CALL_WORK = 2e9
+
 
 class _Progress(NamedTuple):
     epoch: int
@@ -32,16 +34,19 @@ class _Progress(NamedTuple):
 
 
 class Progress(_Progress):
-    """A figure that was not measured is NaN. The two attributes below are not part of the tuple."""
+    """A figure that was not measured is NaN. The attributes below are not part of the tuple."""
 
     term_losses: tuple[float, ...] = ()
     """Each term's part of the loss, before its weight."""
     converged: bool = False
+    stop: str = "running"
+    """Why `fit` ended: "epochs", "converged", "stalled", "patience" or "callback"; from `solve` also "stuck"."""
 
 
 def progress_of(native: _native.Progress) -> Progress:
     progress = Progress(*native.fields())
     progress.term_losses, progress.converged = tuple(native.term_losses), native.converged
+    progress.stop = native.stop()
     return progress
 
 
@@ -93,10 +98,13 @@ def _relay(callback: Callback | None) -> _Relay:
     return goes_on
 
 
-def hooks(on_epoch: Callback | None, on_progress: Callback | None) -> tuple[_Relay, _Relay, bool]:
+def _sigint_raises() -> bool:
     is_main = threading.current_thread() is threading.main_thread()
-    sigint_raises = is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    return _relay(on_epoch), _relay(on_progress), sigint_raises
+    return is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def hooks(on_epoch: Callback | None, on_progress: Callback | None) -> tuple[_Relay, _Relay, bool]:
+    return _relay(on_epoch), _relay(on_progress), _sigint_raises()
 
 
 class Trainer:
@@ -185,10 +193,18 @@ class Trainer:
         model = self._first_model
         with self._lock:
             if y is not None:
-                return Gradient(*self._usable().gradient(dataset(model, x, y, weights)))
+                data = dataset(model, x, y, weights)
+                return Gradient(*self._usable().gradient(data, self._is_stoppable(len(data[0]))))
             if weights is not None:
                 raise InputError("row weights are for inputs and targets, not for terms")
-            return Gradient(*self._usable().term_gradient(self._points.terms(x)))
+            terms = self._points.terms(x)
+            # A fourth derivative carries up to 16 values through each layer.
+            stoppable = self._is_stoppable(16 * sum(len(term[1]) for term in terms))
+            return Gradient(*self._usable().term_gradient(terms, stoppable))
+
+    def _is_stoppable(self, rows: int) -> bool:
+        """Watching for Ctrl-C takes some microseconds, so only a call that may be long does it."""
+        return rows * self._first_model._row_work > _LONG_CALL_WORK and _sigint_raises()
 
     def _inputs(self, x: Data) -> Rows:
         return _sparse.matrix(self._first_model._input_rows(x), self._first_model.dtype)
@@ -199,7 +215,7 @@ class Trainer:
         inputs = self._inputs(x)
         outputs = np.empty((len(inputs), self._first_model.outputs), self._first_model.dtype)
         with self._lock:
-            self._usable().forward(inputs, outputs)
+            self._usable().forward(inputs, outputs, self._is_stoppable(len(inputs)))
         return outputs
 
     @fork_checked
@@ -212,7 +228,7 @@ class Trainer:
         _arrays.check_same_rows(len(inputs), len(by_outputs), "the output gradient's values")
         by_inputs = np.empty((len(inputs), model.inputs), model.dtype) if input_gradient else None
         with self._lock:
-            self._usable().backward(inputs, by_outputs, by_inputs)
+            self._usable().backward(inputs, by_outputs, by_inputs, self._is_stoppable(len(inputs)))
         return by_inputs
 
     @fork_checked

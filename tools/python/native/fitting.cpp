@@ -4,6 +4,7 @@
 #include <csignal>
 #include <optional>
 
+#include "flatnet/error.hpp"
 #include "gil.hpp"
 
 namespace flatnet::python {
@@ -77,7 +78,12 @@ Progress fit_with_hooks(const std::function<Progress(const FitOptions&)>& fit, F
     options.interrupt = &interrupt;
     options.on_epoch = [&](const Progress& progress) { return call(hooks.on_epoch, progress) && !raised; };
     options.on_progress = [&](const Progress& progress) { return call(hooks.on_progress, progress); };
-    last = fit(options);
+    try {
+      last = fit(options);
+    } catch (const InterruptedError&) {
+      // The lines below raise what interrupted it.
+      interrupt = true;
+    }
   }
   if (raised) throw nb::python_error(std::move(*raised));
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
@@ -87,6 +93,15 @@ Progress fit_with_hooks(const std::function<Progress(const FitOptions&)>& fit, F
     throw nb::python_error();
   }
   return last;
+}
+
+void interruptibly(const std::function<void(const std::atomic<bool>*)>& work, bool sigint_raises) {
+  if (!sigint_raises) return unlocked([&] { work(nullptr); });
+  const auto as_fit = [&](const FitOptions& options) {
+    work(options.interrupt);
+    return Progress();
+  };
+  fit_with_hooks(as_fit, {}, {nb::none(), nb::none(), true});
 }
 
 }  // namespace flatnet::python

@@ -19,5 +19,7 @@ struct FitHooks {
 /// keeps its place, and is then thrown.
 Progress fit_with_hooks(const std::function<Progress(const FitOptions&)>& fit, FitOptions options,
                         const FitHooks& hooks);
+/// The same for work that has no callbacks. Ctrl-C sets the flag that it gets, if `sigint_raises`.
+void interruptibly(const std::function<void(const std::atomic<bool>*)>& work, bool sigint_raises);
 
 }  // namespace flatnet::python

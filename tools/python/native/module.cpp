@@ -15,11 +15,13 @@
 #include <ranges>
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "core/names.hpp"
 #include "fitting.hpp"
 #include "flatnet/evaluator.hpp"
 #include "flatnet/files.hpp"
 #include "flatnet/network_function.hpp"
 #include "flatnet/population.hpp"
+#include "flatnet/solve.hpp"
 #include "flatnet/threads.hpp"
 #include "gil.hpp"
 #include "networks.hpp"
@@ -42,6 +44,7 @@ using Data = std::tuple<InputRows, Input, std::optional<Input>>;
 using Texts = std::vector<std::string>;
 /// The residuals, the points with their names, and the weight.
 using Terms = std::vector<std::tuple<Texts, Input, Texts, double>>;
+using Flag = const std::atomic<bool>*;
 using Hooks = std::tuple<nb::object, nb::object, bool>;
 
 /// Over the array's own memory. The engine never writes to its inputs, so they may be read-only.
@@ -198,6 +201,7 @@ void bind_trainer(nb::module_& module) {
                                self.validation_loss, self.validation_accuracy, self.best_epoch);
            })
       .def_ro("term_losses", &Progress::term_losses)
+      .def("stop", [](const Progress& self) { return std::string(names::of(names::stops, self.stop)); })
       .def_ro("converged", &Progress::converged);
   using Self = Held<Trainer>;
   nb::class_<Self>(module, "Trainer")
@@ -233,26 +237,29 @@ void bind_trainer(nb::module_& module) {
                  {.epochs = epochs}, {on_epoch, on_progress, sigint_raises});
            })
       .def("gradient",
-           [](Self& self, const Data& data) {
-             return fields_of(unlocked([&] { return self->gradient(dataset(data)); }));
+           [](Self& self, const Data& data, bool stoppable) {
+             Gradient gradient;
+             interruptibly([&](Flag flag) { gradient = self->gradient(dataset(data), flag); }, stoppable);
+             return fields_of(std::move(gradient));
            })
       .def("term_gradient",
-           [](Self& self, const Terms& terms) {
-             return fields_of(unlocked([&] { return self->gradient(terms_of(terms)); }));
+           [](Self& self, const Terms& terms, bool stoppable) {
+             Gradient gradient;
+             interruptibly([&](Flag flag) { gradient = self->gradient(terms_of(terms), flag); }, stoppable);
+             return fields_of(std::move(gradient));
            })
-      .def(
-          "forward",
-          [](Self& self, const InputRows& inputs, const Output& out) {
-            self->forward(over(inputs), over(out));
-          },
-          without_gil)
+      .def("forward",
+          [](Self& self, const InputRows& inputs, const Output& out, bool stoppable) {
+            interruptibly([&](Flag flag) { self->forward(over(inputs), over(out), flag); }, stoppable);
+          })
       .def(
           "backward",
           [](Self& self, const InputRows& inputs, const Input& by_outputs,
-             const std::optional<Output>& by_inputs) {
-            self->backward(over(inputs), over(by_outputs), by_inputs ? over(*by_inputs) : Tensor());
+             const std::optional<Output>& by_inputs, bool stoppable) {
+            const Tensor result = by_inputs ? over(*by_inputs) : Tensor();
+            interruptibly([&](Flag flag) { self->backward(over(inputs), over(by_outputs), result, flag); }, stoppable);
           },
-          nb::arg(), nb::arg(), nb::arg().none(), without_gil)
+          nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def(
           "step", [](Self& self, double rate_share, double loss) { self->step({rate_share, loss}); },
           without_gil)
@@ -277,6 +284,31 @@ void bind_trainer(nb::module_& module) {
                                record.term_losses);
         return history;
       });
+}
+
+/// Appends the solution and its notes to `results`, even if Ctrl-C has cut the training short.
+void solve_terms(const Terms& terms, const Texts& inputs, const Texts& outputs, const Unknowns& unknowns,
+                 const std::optional<Network>& from, nb::handle options, Text device, const Hooks& hooks,
+                 nb::list results) {
+  TableSettings settings = table_settings_of(options);
+  Texts lines;
+  settings.on_note = [&](Text line) { lines.push_back(line); };
+  std::optional<Solution> solution;
+  const auto hand_over = [&] {
+    if (solution) results.append(std::tuple(solution->network, solution->progress, solution->warning, lines));
+  };
+  const auto& [on_epoch, on_progress, sigint_raises] = hooks;
+  const auto run = [&](const FitOptions& fit) {
+    solution = solve({terms_of(terms), inputs, outputs, unknowns, from}, settings, Device::named(device), fit);
+    return solution->progress;
+  };
+  try {
+    fit_with_hooks(run, {}, {on_epoch, on_progress, sigint_raises});
+  } catch (const nb::python_error&) {
+    hand_over();
+    throw;
+  }
+  hand_over();
 }
 
 void bind_function(nb::module_& module) {
@@ -375,6 +407,7 @@ void bind(nb::module_& module) {
   bind_sparse_rows(module);
   bind_evaluator(module);
   bind_trainer(module);
+  module.def("solve", solve_terms, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
   bind_function(module);
   bind_population(module);
 }

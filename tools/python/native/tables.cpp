@@ -36,19 +36,25 @@ nb::object array_over(const Tensor& tensor) {
 }
 
 template <class Source>
-auto train_on(const Source& source, nb::handle options, Text device, nb::list notes,
+auto train_on(const Source& source, nb::handle options, Text device, nb::list notes, nb::list so_far,
               const std::tuple<nb::object, nb::object, bool>& hooks) {
   TableSettings settings = table_settings_of(options);
   Texts lines;
   settings.on_note = [&](Text line) { lines.push_back(line); };
   std::optional<TableModel> model;
   const auto& [on_epoch, on_progress, sigint_raises] = hooks;
+  try {
   fit_with_hooks(
       [&](const FitOptions& fit) {
         model = train(source, settings, Device::named(device), fit);
         return Progress();
       },
       {}, {on_epoch, on_progress, sigint_raises});
+  } catch (const nb::python_error&) {
+    // What was learnt before Ctrl-C goes with the exception.
+    if (model) so_far.append(model->network);
+    throw;
+  }
   for (Text line : lines) notes.append(line);
   std::optional<std::tuple<std::size_t, bool, double, double>> score;
   // NOLINTBEGIN(bugprone-unchecked-optional-access): without a model, the call above has thrown.

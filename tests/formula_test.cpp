@@ -1,6 +1,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "expr/parse.hpp"
+#include "expr/print.hpp"
 #include "support/networks.hpp"
 
 using namespace support;
@@ -97,6 +99,20 @@ TEST_CASE("a choice is differentiated by branch") {
   CHECK(slope_at("sqrt(relu(x))", -1) == 0);
   CHECK(slope_at("x > 0 ? log(x) : x", 0) == 1);
   check_each({slope_at("sine", 2)}, {-0.416147}, 1e-6);
+}
+
+TEST_CASE("Elliott's functions are recognised with and without their guard against infinity") {
+  const std::vector<std::pair<std::string, std::string>> spellings{
+      {"x / (1 + abs(x))", "elliott_symmetric"},
+      {"2 * x / (1 + abs(2 * x))", "elliott_symmetric(slope=2)"},
+      {"0.5 + 0.5 * (2 * x / (1 + abs(2 * x)))", "elliott(slope=2)"},
+      {"elliott(x)", "elliott"},
+      {"elliott(x, 2)", "elliott(slope=2)"}};
+  for (const auto& [formula, name] : spellings) {
+    expr::Graph graph;
+    const expr::Id root = expr::parse(graph, formula, {{"x", graph.input(0)}});
+    CHECK(expr::to_activation(graph, root, false).text == name);
+  }
 }
 
 TEST_CASE("every device takes each built-in's own derivative") {

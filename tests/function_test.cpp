@@ -101,7 +101,8 @@ struct ValuesAndSlopes {
 
 /// By name, from `fitted_built_ins`, which has the last one first.
 std::map<std::string, ValuesAndSlopes> built_ins_at(const Values& inputs, const Device& device, DType type) {
-  const std::vector<std::string> names{"sigmoid", "tanh", "elu", "selu", "silu", "gelu", "softplus", "sine"};
+  const std::vector<std::string> names{"sigmoid", "tanh",     "elu",  "selu",    "silu",
+                                       "gelu",    "softplus", "sine", "elliott", "elliott_symmetric"};
   const Derivatives found = Evaluator(fitted_built_ins(names, type), device)
                                 .run_with_jacobian(tensor(inputs, {inputs.size(), 1}, type));
   std::map<std::string, ValuesAndSlopes> all;
@@ -148,6 +149,53 @@ void check_built_ins(const Device& device, DType type) {
   check_limits("tanh", -1, 1, 0);
   check_limits("elu", -1, infinity, 1);
   for (const char* name : {"silu", "gelu", "softplus"}) check_limits(name, 0, infinity, 1);
+  // Elliott's functions near their limits only as 1 / x does.
+  for (const auto& [name, below] : {std::pair{"elliott", 0.0}, {"elliott_symmetric", -1.0}}) {
+    const auto ends = [](const Values& all) { return Values{all[0], all[1], all[4], all[5], all[6]}; };
+    check_equal(ends(limits.at(name).outputs), {below, below, 1, 1, support::nan});
+    check_equal(ends(limits.at(name).slopes), {0, 0, 0, 0, support::nan});
+  }
+}
+
+void check_whole_powers(const Device& device, DType type) {
+  const Network network = Network::input(1)
+                              .activation("log2(x)")
+                              .name("two")
+                              .from("input")
+                              .activation("log10(x)")
+                              .concat("two")
+                              .build({type});
+  const int most_ten = type == DType::f32 ? 37 : 307;
+  const int most_two = type == DType::f32 ? 126 : 1022;
+  Values powers;
+  Values exponents;
+  for (int k = -most_ten; k <= most_ten; ++k)
+    powers.push_back(std::stod("1e" + std::to_string(static_cast<int>(exponents.emplace_back(k)))));
+  const std::size_t tens = powers.size();
+  for (int k = -most_two; k <= most_two; ++k) powers.push_back(std::exp2(exponents.emplace_back(k)));
+  const Values both = run(Evaluator(network, device), powers);
+  Values found;
+  for (std::size_t row = 0; row < powers.size(); ++row) found.push_back(both[2 * row + (row < tens ? 0 : 1)]);
+  INFO(device.info().id);
+  check_equal(found, exponents);
+}
+
+/// The last lanes of a row are such neighbours too, where they hold padding.
+void check_lanes_apart(const Device& device, DType type) {
+  const Values ordinary = Random(7).reals(509, 0.1, 3);
+  const auto of = [&](const Values& inputs) {
+    return values(ops::map("x^1.5 + 1.7^x + sin(x) + cos(x)",
+                           {{"x", tensor(inputs, {1, inputs.size()}, type, device)}}));
+  };
+  const Values alone = of(ordinary);
+  for (const double special : {0.0, -2.0, 0x1p-140, 1e7, 1e30, infinity, support::nan}) {
+    INFO(special, " on ", device.info().id);
+    Values mixed = ordinary;
+    for (std::size_t i = 0; i < mixed.size(); i += 3) mixed[i] = special;
+    Values found = of(mixed);
+    for (std::size_t i = 0; i < mixed.size(); i += 3) found[i] = alone[i];
+    check_equal(found, alone);
+  }
 }
 
 template <class Check>
@@ -166,6 +214,12 @@ TEST_CASE("the primitives are right over their whole range") { on_every_device(c
 
 TEST_CASE("the built-ins and their slopes are within a millionth, and keep their limits") {
   on_every_device(check_built_ins);
+}
+
+TEST_CASE("log2 and log10 are exact at whole powers") { on_every_device(check_whole_powers); }
+
+TEST_CASE("a function's bits in one lane do not depend on the other lanes") {
+  on_every_device(check_lanes_apart);
 }
 
 TEST_CASE("bounded functions reach their bounds and never pass them") {

@@ -102,6 +102,8 @@ class FormulaWriter {
       case Op::expm1:
       case Op::log:
       case Op::log1p:
+      case Op::log2:
+      case Op::log10:
       case Op::sin:
       case Op::cos:
       case Op::atan:

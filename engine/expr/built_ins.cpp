@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "expr/parse.hpp"
+
 namespace flatnet::expr {
 
 std::span<const BuiltIn> built_ins() {
@@ -19,22 +21,34 @@ std::span<const BuiltIn> built_ins() {
       {"softplus", "softplus(x)"},
       {"sine", "sin(frequency * x)", {{"frequency", 1}}},
       {"elliott", "0.5 + 0.5 * elliott_symmetric(x, slope)", {{"slope", 1}}},
-      {"elliott_symmetric", "slope * x / (1 + abs(slope * x))", {{"slope", 1}}},
+      // The quotient has rounded to 1 long before 1e18, but at infinity it would be NaN.
+      {"elliott_symmetric",
+       "abs(slope * x) > 1e18 ? sign(slope * x) : slope * x / (1 + abs(slope * x))",
+       {{"slope", 1}}},
   };
   return table;
 }
 
 const BuiltIn* find_function(std::string_view name) {
   static const auto& table =
-      *new std::vector<BuiltIn>{{"log2", "log(x) / log(2)"},
-                                {"log10", "log(x) / log(10)"},
-                                {"tan", "sin(x) / cos(x)"},
+      *new std::vector<BuiltIn>{{"tan", "sin(x) / cos(x)"},
                                 // With `abs` and `sign` in place of the choice, its slope at 0 would be 0.
                                 {"asinh",
-                                 "(x < 0 ? -1 : 1) * (abs(x) > 1e9 ? log(abs(x)) + log(2) : log1p((x < 0 ? "
+                                 "(x < 0 ? -1 : 1) * (abs(x) > 1e18 ? log(abs(x)) + log(2) : log1p((x < 0 ? "
                                  "-x : x) + x * x / (1 + sqrt(1 + x * x))))"}};
   const auto found = std::ranges::find(table, name, &BuiltIn::name);
   return found == table.end() ? find_built_in(name) : &*found;
+}
+
+// With n the nearest whole exponent, the result is n + log(x / base^n) / log(base), whose second part is 0 at
+// a whole power. That serves wherever base^n and its reciprocal are both finite.
+Program logarithm_by_parts(double base) {
+  Graph graph;
+  Names names{{"x", graph.input(0)}, {"base", graph.constant(base)}};
+  names["rough"] = parse(graph, "log(x) / log(base)", names);
+  names["n"] = parse(graph, "floor(rough + 0.5)", names);
+  return graph.program(
+      {parse(graph, "base^n * (1 / base^n) < 2 ? n + log(x / base^n) / log(base) : rough", names)});
 }
 
 const BuiltIn* find_built_in(std::string_view name) {

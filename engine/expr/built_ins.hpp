@@ -4,6 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "expr/graph.hpp"
+
 namespace flatnet::expr {
 
 struct BuiltIn {
@@ -22,5 +24,9 @@ std::span<const BuiltIn> built_ins();
 const BuiltIn* find_built_in(std::string_view name);
 /// The same among all that a formula may call and that is itself a formula.
 const BuiltIn* find_function(std::string_view name);
+
+/// The logarithm to a base, for a file format that has only the natural one. It is exact at whole powers if
+/// the reader's `pow` is.
+Program logarithm_by_parts(double base);
 
 }  // namespace flatnet::expr

@@ -48,6 +48,8 @@ class Rules {
       case Op::expm1: return chain(graph_.apply(Op::exp, a), da);
       case Op::log: return chain(inverse(a), da);
       case Op::log1p: return chain(inverse(sum(one_, a)), da);
+      case Op::log2: return chain(graph_.apply(Op::divide, graph_.constant(std::numbers::log2e), a), da);
+      case Op::log10: return chain(graph_.apply(Op::divide, graph_.constant(std::numbers::log10e), a), da);
       case Op::sin: return chain(graph_.apply(Op::cos, a), da);
       case Op::cos: return chain(graph_.apply(Op::negate, graph_.apply(Op::sin, a)), da);
       case Op::atan: return chain(inverse(sum(one_, times(a, a))), da);

@@ -29,6 +29,8 @@ double evaluate(Op op, double a, double b, double c) {
     case Op::expm1: return std::expm1(a);
     case Op::log: return std::log(a);
     case Op::log1p: return std::log1p(a);
+    case Op::log2: return std::log2(a);
+    case Op::log10: return std::log10(a);
     case Op::sin: return std::sin(a);
     case Op::cos: return std::cos(a);
     case Op::atan: return std::atan(a);

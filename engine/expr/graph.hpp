@@ -25,6 +25,8 @@ enum class Op : std::uint8_t {
   expm1,
   log,
   log1p,
+  log2,
+  log10,
   sin,
   cos,
   atan,
@@ -83,6 +85,8 @@ constexpr std::optional<OpTraits> traits_of(Op op) {
     case Op::expm1: return costly(1, "expm1");
     case Op::log: return costly(1, "log");
     case Op::log1p: return costly(1, "log1p");
+    case Op::log2: return costly(1, "log2");
+    case Op::log10: return costly(1, "log10");
     case Op::sin: return costly(1, "sin");
     case Op::cos: return costly(1, "cos");
     case Op::atan: return costly(1, "atan");

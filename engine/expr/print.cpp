@@ -48,19 +48,21 @@ std::string text_of(const Graph& graph, Id id, int needed) {
                                     part(1, binding + 1)));
 }
 
-/// How other programs write a built-in.
+/// How other programs write a built-in, or what its own formula becomes when a factor of 1 drops out.
 struct Spelling {
   std::string_view name;
   std::string_view formula;
   bool float32_only = false;
 };
 
-constexpr std::array<Spelling, 17> spellings{{
+constexpr std::array<Spelling, 23> spellings{{
     {"relu", "max(x, 0)"},
     {"leaky_relu", "x >= 0 ? x : slope * x"},
     {"leaky_relu", "x < 0 ? slope * x : x"},
     {"sigmoid", "1 / (1 + exp(-x))"},
     {"silu", "x * sigmoid(x)"},
+    {"silu", "max(x, -1000) * sigmoid(max(x, -1000))"},
+    {"gelu", "0.5 * max(x, -1000) * (1 + erf(max(x, -1000) * sqrt(0.5)))"},
     {"gelu", "0.5 * x * (1 + erf(x * sqrt(0.5)))"},
     {"gelu", "x * (erf(x / sqrt(2)) + 1) * 0.5"},
     {"gelu", "x * (erf(x * sqrt(0.5)) + 1) * 0.5"},
@@ -71,8 +73,12 @@ constexpr std::array<Spelling, 17> spellings{{
     {"softplus", "x > 20 ? x : softplus(x)", true},
     {"sine", "sin(x)"},
     {"elliott_symmetric", "x / (1 + abs(x))"},
+    {"elliott_symmetric", "slope * x / (1 + abs(slope * x))"},
+    {"elliott_symmetric", "elliott_symmetric(x)"},
     {"elu", "x > 0 ? x : expm1(x)"},
     {"elliott", "0.5 + 0.5 * (x / (1 + abs(x)))"},
+    {"elliott", "0.5 + 0.5 * (slope * x / (1 + abs(slope * x)))"},
+    {"elliott", "elliott(x)"},
 }};
 
 /// Compares an expression with a built-in's formula, in which the parameter stands for any constant.

@@ -53,6 +53,8 @@ bool is_never_negative(const Graph& graph, const Node& node, const std::vector<S
     case Op::negate:
     case Op::subtract:
     case Op::log:
+    case Op::log2:
+    case Op::log10:
     case Op::sin:
     case Op::cos: break;
   }

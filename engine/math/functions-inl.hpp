@@ -205,19 +205,52 @@ template <class V>
   return mul_add(twice * square, is_wide(s) ? polynomial(square, wide) : polynomial(square, narrow), twice);
 }
 
+/// ln x = n ln 2 + rest, where n is whole and `rest` is at most half of ln 2.
+template <class V>
+struct Logarithm {
+  V x;
+  V n;
+  V rest;
+
+  [[gnu::always_inline]] explicit Logarithm(V value) : x(value), n(value), rest(value) {
+    const Format format = format_of(x);
+    const auto subnormal = x < format.smallest_normal;
+    const V bits = add_bits(choose(subnormal, x * 0x1p60, x), 1.0);
+    // x = 2^n * mantissa, with the mantissa between the square roots of 1/2 and 2.
+    const V biased = shift_right(subtract_bits(bits, std::numbers::sqrt2 / 2), format.mantissa_bits);
+    const V mantissa = subtract_bits(bits, power_of_two(biased));
+    const double origin = format.rounder + format.bias;
+    n = bit_or(biased, format.rounder) - choose(subnormal, origin + 60, origin);
+    rest = twice_atanh((mantissa - 1.0) / (mantissa + 1.0));
+  }
+
+  /// `y` if x is positive and finite, and otherwise what a logarithm to any base gives.
+  [[nodiscard, gnu::always_inline]] V with_limits(V y) const {
+    const V outside = choose(x == 0.0, -infinity, std::numeric_limits<double>::quiet_NaN());
+    return choose(x <= 0.0, outside, choose(x < infinity, y, x));
+  }
+};
+
 template <class V>
 [[gnu::always_inline]] inline V log(V x) {
-  const Format format = format_of(x);
-  const auto subnormal = x < format.smallest_normal;
-  const V bits = add_bits(choose(subnormal, x * 0x1p60, x), 1.0);
-  // x = 2^n * mantissa, with the mantissa between the square roots of 1/2 and 2.
-  const V biased = shift_right(subtract_bits(bits, std::numbers::sqrt2 / 2), format.mantissa_bits);
-  const V mantissa = subtract_bits(bits, power_of_two(biased));
-  const double origin = format.rounder + format.bias;
-  const V n = bit_or(biased, format.rounder) - choose(subnormal, origin + 60, origin);
-  const V y = mul_add(n, std::numbers::ln2, twice_atanh((mantissa - 1.0) / (mantissa + 1.0)));
-  const V outside = choose(x == 0.0, -infinity, std::numeric_limits<double>::quiet_NaN());
-  return choose(x <= 0.0, outside, choose(x < infinity, y, x));
+  const Logarithm<V> parts(x);
+  return parts.with_limits(mul_add(parts.n, std::numbers::ln2, parts.rest));
+}
+
+template <class V>
+[[gnu::always_inline]] inline V log2(V x) {
+  const Logarithm<V> parts(x);
+  return parts.with_limits(mul_add(parts.rest, std::numbers::log2e, parts.n));
+}
+
+/// The logarithm of 2 is a sum of two parts, and multiples of the first are exact. The other errors are then
+/// too small to move the result at a power of ten off its whole number.
+template <class V>
+[[gnu::always_inline]] inline V log10(V x) {
+  constexpr std::array of_two{77.0 / 256, 2.48745663981195214e-4};
+  const Logarithm<V> parts(x);
+  const V small = mul_add(parts.rest, std::numbers::log10e, parts.n * of_two[1]);
+  return parts.with_limits(mul_add(parts.n, of_two[0], small));
 }
 
 /// Scaling by x / ((1 + x) - 1) undoes the rounding of 1 + x.
@@ -377,6 +410,8 @@ template <expr::Op op, class V>
   if constexpr (op == Op::expm1) return expm1(a);
   if constexpr (op == Op::log) return log(a);
   if constexpr (op == Op::log1p) return log1p(a);
+  if constexpr (op == Op::log2) return log2(a);
+  if constexpr (op == Op::log10) return log10(a);
   if constexpr (op == Op::sin) return sin(a);
   if constexpr (op == Op::cos) return cos(a);
   if constexpr (op == Op::atan) return atan(a);

@@ -41,6 +41,8 @@ std::string operation(Op op, const std::string& a, const std::string& b, const s
     case Op::expm1:
     case Op::log:
     case Op::log1p:
+    case Op::log2:
+    case Op::log10:
     case Op::sin:
     case Op::cos:
     case Op::atan:

@@ -145,24 +145,29 @@ HWY_INLINE V positive_power(V base, V exponent) {
   return hn::Mul(hn::Mul(mantissa, two_to_the(half)), two_to_the(hn::Sub(whole, half)));
 }
 
+/// The C library takes the lanes that `positive_power` cannot, and only those, since the two round
+/// differently.
 template <class V>
 HWY_INLINE V power(V base, V exponent) {
+  const auto library = [](Lane<V> a, Lane<V> b) { return std::pow(a, b); };
   if constexpr (sizeof(Lane<V>) == 4 && HWY_NATIVE_FMA) {
     const hn::DFromV<V> tag;
     const V size = hn::Abs(base);
     const auto ordinary =
         hn::And(hn::Ge(size, constant<V>(std::numeric_limits<float>::min())),
                 hn::And(hn::Lt(size, constant<V>(infinity)), hn::Lt(hn::Abs(exponent), constant<V>(1e6))));
-    if (HWY_LIKELY(hn::AllTrue(tag, ordinary))) {
-      const V result = positive_power(size, exponent);
-      const auto negative = hn::Lt(base, constant<V>(0));
-      if (hn::AllFalse(tag, negative)) return result;
+    V result = positive_power(size, exponent);
+    if (const auto negative = hn::Lt(base, constant<V>(0)); !hn::AllFalse(tag, negative)) {
       const V odd_sign = hn::BitCast(tag, hn::ShiftLeft<31>(hn::NearestInt(exponent)));
       const auto whole = hn::Eq(exponent, hn::Round(exponent));
-      return hn::IfThenElse(negative, hn::IfThenElse(whole, hn::Xor(result, odd_sign), hn::NaN(tag)), result);
+      result =
+          hn::IfThenElse(negative, hn::IfThenElse(whole, hn::Xor(result, odd_sign), hn::NaN(tag)), result);
     }
+    if (HWY_LIKELY(hn::AllTrue(tag, ordinary))) return result;
+    return hn::IfThenElse(ordinary, result, by_lane(base, exponent, library));
+  } else {
+    return by_lane(base, exponent, library);
   }
-  return by_lane(base, exponent, [](Lane<V> a, Lane<V> b) { return std::pow(a, b); });
 }
 
 }  // namespace flatnet::host::HWY_NAMESPACE::math

@@ -184,12 +184,23 @@ Case through(const NetworkBuilder& builder) {
   return {builder, {"u"}, {{{"d(u,x,y) + C*d(u,t,t) - d(u,y)"}, by_hand}}, by_jacobians};
 }
 
-NetworkBuilder every_family() {
+/// Only first derivatives may pass through kinks.
+Case through_kinks(const NetworkBuilder& builder) {
+  const auto by_hand = [](const At& p) { return Values{p.d(0, {0}) + p.c * p.d(0, {2}) - p.d(0, {1})}; };
+  return {builder, {"u"}, {{{"d(u,x) + C*d(u,t) - d(u,y)"}, by_hand}}, by_jacobians};
+}
+
+NetworkBuilder every_family(bool kinks) {
   NetworkBuilder builder = Network::input({1, 4, 4});
-  builder.convolution(2, {.size = 2}, "tanh")
-      .max_pool({.size = 2, .stride = 1})
-      .average_pool({.size = {1, 2}});
-  builder.dense(4, "gelu").name("skip").dense(4, "relu").add("skip").layer_norm(0.1).softmax();
+  builder.convolution(2, {.size = 2}, "tanh");
+  const Window window{.size = 2, .stride = 1};
+  (kinks ? builder.max_pool(window) : builder.average_pool(window)).average_pool({.size = {1, 2}});
+  builder.dense(4, "gelu")
+      .name("skip")
+      .dense(4, kinks ? "relu" : "elu")
+      .add("skip")
+      .layer_norm(0.1)
+      .softmax();
   return builder.dense(1, "tanh");
 }
 
@@ -209,15 +220,19 @@ TEST_CASE("terms up to the fourth order match the oracle on the host") {
 }
 
 TEST_CASE("terms through every family of layers match the oracle on the host") {
-  through(every_family()).check(host_ways(), DType::f64, rough_share);
-  NetworkBuilder general = Network::input(3).name("x").dense(5, "silu").select({4, 0, 4, 2}).log_softmax();
-  general.reduce(Reduce::max)
-      .name("u")
-      .formula("x / (2 + sin(u))")
-      .concat("u")
-      .scale_shift()
-      .dense(1, "sine");
-  through(general).check(host_ways(), DType::f64, rough_share);
+  through(every_family(false)).check(host_ways(), DType::f64, rough_share);
+  through_kinks(every_family(true)).check(host_ways(), DType::f64, rough_share);
+  const auto general = [](Reduce how) {
+    NetworkBuilder builder = Network::input(3).name("x").dense(5, "silu").select({4, 0, 4, 2}).log_softmax();
+    return builder.reduce(how)
+        .name("u")
+        .formula("x / (2 + sin(u))")
+        .concat("u")
+        .scale_shift()
+        .dense(1, "sine");
+  };
+  through(general(Reduce::mean)).check(host_ways(), DType::f64, rough_share);
+  through_kinks(general(Reduce::max)).check(host_ways(), DType::f64, rough_share);
 }
 
 TEST_CASE("terms match the oracle on OpenCL") {
@@ -229,7 +244,7 @@ TEST_CASE("terms match the oracle on OpenCL in every schedule") {
   heat().check(ways, DType::f64, exact_share);
   forces().check({ways[0], ways[1]}, DType::f32, tolerance(DType::f32));
   plate().check({ways[0]}, DType::f64, exact_share);
-  through(every_family()).check({ways[0]}, DType::f64, rough_share);
+  through_kinks(every_family(true)).check({ways[0]}, DType::f64, rough_share);
 }
 
 TEST_CASE("terms match the oracle on this implementation" * doctest::test_suite("implementations") *

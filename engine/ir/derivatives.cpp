@@ -45,6 +45,9 @@ Value times_slope(Graph& graph, Value y, std::size_t operand, Value change) {
   const expr::ChainRule rule = expr::chain_rule(map.program, operand, signs);
   if (rule.slope.nodes == std::vector{expr::Node{}}) return none;
   inputs.insert(inputs.end(), {y, change});
+  if (map.guarded)
+    return graph.map("change == 0 ? 0 : product",
+                     {{"change", change}, {"product", graph.map(rule.product, inputs)}});
   // As a node of its own, a slope can be computed beside its value and share its work, and all of a
   // Jacobian's directions share it. It then stays alive in place of the operand.
   const bool costly =

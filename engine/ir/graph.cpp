@@ -34,7 +34,7 @@ Value Graph::add(Primitive primitive, std::vector<Value> operands, std::size_t w
 }
 
 // A map holds each operand once, and only those that it reads, so it keeps no other value alive.
-Value Graph::map(const expr::Program& program, const std::vector<Value>& operands) {
+Value Graph::map(const expr::Program& program, const std::vector<Value>& operands, bool guarded) {
   expr::Graph cells;
   std::vector<expr::Id> inputs;
   inputs.reserve(operands.size());
@@ -45,7 +45,7 @@ Value Graph::map(const expr::Program& program, const std::vector<Value>& operand
   std::vector<Value> read = lean.drop_unread_inputs();
   for (Value& each : read) each = operands[each];
   if (lean.is_identity()) return read[0];
-  return add(Map{std::move(lean)}, std::move(read), width(operands[0]));
+  return add(Map{.program = std::move(lean), .guarded = guarded}, std::move(read), width(operands[0]));
 }
 
 Value Graph::map(std::string_view formula, const Operands& operands, const Numbers& numbers) {

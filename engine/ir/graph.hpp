@@ -55,8 +55,8 @@ class Graph {
 
   Value add(Primitive primitive, std::vector<Value> operands = {}, std::size_t width = 0);
 
-  /// The operands are the program's inputs in order, and have one width.
-  Value map(const expr::Program& program, const std::vector<Value>& operands);
+  /// The operands are the program's inputs in order, and have one width. For `guarded`, see `Map`.
+  Value map(const expr::Program& program, const std::vector<Value>& operands, bool guarded = false);
   Value map(std::string_view formula, const Operands& operands, const Numbers& numbers = {});
   Value constant(double number, std::size_t width);
   /// The same numbers, through which no derivative passes.

@@ -77,6 +77,9 @@ struct Accumulate {
 struct Map {
   expr::Program program;
   bool differentiable = true;
+  /// A later map chooses whether to use its result. Where that map does not, the change that comes back is 0,
+  /// and stays 0 even if the slope here is infinite or NaN.
+  bool guarded = false;
 };
 
 /// Gives each cell of a line the operand's one value for that line.

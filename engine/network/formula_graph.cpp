@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "core/limits.hpp"
 #include "ir/derivatives.hpp"
+#include "network/derivative_checks.hpp"
 
 namespace flatnet {
 namespace {
@@ -61,13 +62,9 @@ class OutputDerivatives {
     const ir::Value row = in_reverse
                               ? forward(gradients_[leaf.index], std::span(leaf.by).first(leaf.by.size() - 1))
                               : forward(y_, leaf.by);
-    if (row == none || (graph_[row].as<ir::Map>() &&
-                        graph_[row].as<ir::Map>()->program.nodes == std::vector{expr::Node{}})) {
-      fail(
-          "{} is 0 everywhere in this network, as a ReLU's second derivative is; use a smooth activation "
-          "such as tanh",
-          leaf.text);
-    }
+    if (row == none ||
+        (graph_[row].as<ir::Map>() && graph_[row].as<ir::Map>()->program.nodes == std::vector{expr::Node{}}))
+      refuse_zero_derivative(leaf);
     return cell_of(graph_, row, in_reverse ? leaf.by.back() : leaf.index);
   }
 
@@ -94,6 +91,18 @@ class OutputDerivatives {
   std::map<std::size_t, ir::Tangents> directions_;
 };
 
+/// Whether each node's value goes into an operation that may leave it unused, such as a choice.
+std::vector<bool> guarded_nodes(const expr::Program& program) {
+  using enum expr::Op;
+  std::vector<bool> guarded(program.nodes.size());
+  for (std::size_t id = guarded.size(); id-- > 0;) {
+    const expr::Node& node = program.nodes[id];
+    if (!guarded[id] && node.op != select && node.op != min && node.op != max && node.op != relu) continue;
+    for (const expr::Id operand : std::span(node.operands).first(arity(node.op))) guarded[operand] = true;
+  }
+  return guarded;
+}
+
 /// A step reads only so many slots, so a formula of many values becomes a map for each of its operations.
 ir::Value formula_value(ir::Graph& graph, const expr::Program& program,
                         const std::vector<ir::Value>& leaves) {
@@ -106,6 +115,7 @@ ir::Value formula_value(ir::Graph& graph, const expr::Program& program,
     for (ir::Value& operand : operands) operand = leaves[operand];
     return count == 0 ? graph.constant(lean.nodes.back().value, 1) : graph.map(lean, operands);
   }
+  const std::vector<bool> guarded = guarded_nodes(program);
   std::vector<ir::Value> values;
   for (const expr::Node& node : program.nodes) {
     if (arity(node.op) == 0) {
@@ -121,7 +131,8 @@ ir::Value formula_value(ir::Graph& graph, const expr::Program& program,
                                           : cells.input(operands.size());
       if (values[operand] != none) operands.push_back(values[operand]);
     }
-    values.push_back(graph.map(cells.program({cells.apply(node.op, ids[0], ids[1], ids[2])}), operands));
+    values.push_back(graph.map(cells.program({cells.apply(node.op, ids[0], ids[1], ids[2])}), operands,
+                               guarded[values.size()]));
   }
   return values[program.outputs[0]];
 }

@@ -11,6 +11,7 @@
 #include "core/fail.hpp"
 #include "core/limits.hpp"
 #include "expr/parse.hpp"
+#include "expr/smoothness.hpp"
 
 namespace flatnet {
 namespace {
@@ -63,7 +64,14 @@ class RowScope final : public expr::Scope {
     expr::Program alone = graph_.program({value});
     nodes_ += alone.nodes.size() * alone.input_count();
     if (nodes_ > most_nodes) fail("its derivatives make it too long");
-    for (const std::size_t index : alone.drop_unread_inputs()) {
+    const std::vector<std::size_t> read = alone.drop_unread_inputs();
+    if (expr::may_jump(alone)) {
+      std::vector<bool> varies;
+      for (const std::size_t index : read)
+        varies.push_back(leaves_[index].kind == Leaf::Kind::output || leaves_[index] == *by);
+      differentiated_.push_back({std::move(alone), std::move(varies), by->text, std::string(formula_)});
+    }
+    for (const std::size_t index : read) {
       const expr::Id slope = expr::differentiate(graph_, value, graph_.input(index), {});
       const expr::Id change = slope == zero ? zero : leaf_change(leaves_[index], *by);
       if (change == zero) continue;
@@ -81,9 +89,11 @@ class RowScope final : public expr::Scope {
 
   RowFormulas compile(const std::vector<std::string>& formulas) {
     std::vector<expr::Id> results(formulas.size());
-    std::ranges::transform(formulas, results.begin(),
-                           [&](const std::string& text) { return expr::parse(graph_, text, {}, this); });
-    RowFormulas compiled{graph_.program(results), {}, {}};
+    std::ranges::transform(formulas, results.begin(), [&](const std::string& text) {
+      formula_ = text;
+      return expr::parse(graph_, text, {}, this);
+    });
+    RowFormulas compiled{graph_.program(results), {}, {}, std::move(differentiated_)};
     for (const std::size_t index : compiled.program.drop_unread_inputs()) {
       Leaf& leaf = compiled.leaves.emplace_back(leaves_[index]);
       if (leaf.kind != Leaf::Kind::column) continue;
@@ -137,6 +147,8 @@ class RowScope final : public expr::Scope {
   std::vector<Leaf> leaves_;
   std::map<std::string, std::size_t> places_;  ///< Of the leaves, by their text.
   std::size_t nodes_ = 0;
+  std::string_view formula_;  ///< The one that is being parsed.
+  std::vector<RowFormulas::Differentiated> differentiated_;
 };
 
 }  // namespace
@@ -158,7 +170,21 @@ std::vector<std::string> columns_read(const Network& network, const std::vector<
   const std::vector<std::string> further = compile_formulas(network, formulas, columns, trained).columns;
   std::vector<std::string> all = columns.empty() ? columns : network.labels().inputs;
   all.insert(all.end(), further.begin(), further.end());
+  point_columns(all, columns);
   return all;
+}
+
+std::vector<std::size_t> point_columns(const std::vector<std::string>& wanted,
+                                       const std::vector<std::string>& columns) {
+  std::vector<std::size_t> places;
+  for (const std::string& name : wanted) {
+    if (const auto count = std::ranges::count(columns, name); count != 1) {
+      fail("the points have {} column {}; theirs are {}", count == 0 ? "no" : "more than one", quote(name),
+           quote(fmt::format("{}", fmt::join(columns, ", "))));
+    }
+    places.push_back(static_cast<std::size_t>(std::ranges::find(columns, name) - columns.begin()));
+  }
+  return places;
 }
 
 void check_unknowns(const Unknowns& unknowns) {

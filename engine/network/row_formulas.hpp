@@ -21,9 +21,21 @@ struct RowFormulas {
     bool operator==(const Leaf&) const = default;
   };
 
+  /// A part of a formula that `d` differentiates once, and that may have a jump.
+  struct Differentiated {
+    expr::Program value;
+    std::vector<bool> varies;  ///< Whether each of the value's inputs changes with the variable.
+    std::string variable;
+    std::string formula;
+
+    bool operator==(const Differentiated&) const = default;
+  };
+
   expr::Program program;  ///< With an input for each leaf, and an output for each formula.
   std::vector<Leaf> leaves;
   std::vector<std::string> columns;  ///< The further ones that it reads.
+  /// Left for `check_derivatives`, which runs once for a plan, where formulas are compiled for every call.
+  std::vector<Differentiated> differentiated{};
 
   bool operator==(const RowFormulas&) const = default;
 };
@@ -34,9 +46,14 @@ RowFormulas compile_formulas(const Network& network, const std::vector<std::stri
                              const std::vector<std::string>& columns, const Unknowns& trained);
 
 /// Those of the `columns` that the formulas need: the network's inputs, and then the further ones. None if
-/// there are no `columns`.
+/// there are no `columns`. Throws unless each is there once, in the same case.
 std::vector<std::string> columns_read(const Network& network, const std::vector<std::string>& formulas,
                                       const std::vector<std::string>& columns, const Unknowns& trained);
+
+/// The place of each wanted name among the points' `columns`. Names keep their case, as in formulas: T is not
+/// t.
+std::vector<std::size_t> point_columns(const std::vector<std::string>& wanted,
+                                       const std::vector<std::string>& columns);
 
 void check_unknowns(const Unknowns& unknowns);
 

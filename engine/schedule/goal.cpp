@@ -1,6 +1,7 @@
 #include "schedule/goal.hpp"
 
 #include "ir/derivatives.hpp"
+#include "network/derivative_checks.hpp"
 #include "network/formula_graph.hpp"
 #include "network/layers.hpp"
 #include "network/network_graph.hpp"
@@ -32,6 +33,7 @@ void add_jacobian(ir::Graph& graph, ir::Value x, ir::Value y) {
 std::vector<ir::Value> add_formulas(ir::Graph& graph, const FlatNetwork& network, const Goal& goal,
                                     NetworkGraph& layers) {
   const ir::Value y = layers.planar(network.layers.size() - 1);
+  check_derivatives(graph, network, *goal.formulas, layers.planar(0), y);
   return formula_values(graph, *goal.formulas, layers.planar(0), y, network.weight_index.back());
 }
 

@@ -12,9 +12,15 @@ PointFile::PointFile(const std::string& path, const Options& options, const Netw
       columns_(file_.all_but(options.ignore.empty() ? Columns{} : file_.listed(options.ignore, "--ignore"))) {
   const std::vector<std::string> header =
       file_.has_header() ? file_.names_of(columns_) : std::vector<std::string>{};
-  names_ = columns_read(network, formulas, header, trained);
+  try {
+    names_ = columns_read(network, formulas, header, trained);
+  } catch (const Error& error) {
+    fail("{}: {}", file_.name(), error.what());
+  }
   if (file_.has_header()) {
-    columns_ = file_.named(names_);
+    Columns read = point_columns(names_, header);
+    for (std::size_t& place : read) place = columns_[place];
+    columns_ = std::move(read);
   } else if (columns_.size() != network.inputs()) {
     fail("{} has no header and {} columns, but the model has {} inputs", file_.name(), columns_.size(),
          network.inputs());

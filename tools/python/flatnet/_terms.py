@@ -9,7 +9,7 @@ import numpy as np
 
 from . import _arrays, _features, _native
 from ._arrays import Array, DType
-from ._errors import InputError
+from ._errors import InputError, as_input_errors
 
 _MOST_REMEMBERED = 1024
 
@@ -48,8 +48,9 @@ class PointReader:
         question = (tuple(formulas), tuple(keys))
         if (found := self._columns.get(question)) is None:
             header = [str(key) for key in keys]
-            names = self._network.columns_read(formulas, header, self._trained)
-            found = names, [keys[place] for place in _features.find_columns(names, header)]
+            with as_input_errors():
+                names = self._network.columns_read(formulas, header, self._trained)
+            found = names, [keys[header.index(name)] for name in names]
             if len(self._columns) >= _MOST_REMEMBERED:
                 self._columns.clear()
             self._columns[question] = found

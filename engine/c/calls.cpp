@@ -1,7 +1,5 @@
 #include "c/calls.hpp"
 
-#include <cxxabi.h>
-
 #include <array>
 #include <cstdio>
 
@@ -38,9 +36,6 @@ int failure(const char* function) {
     return report(FLATNET_DIVERGED, error.what());
   } catch (const std::exception& error) {
     return report(FLATNET_FAILED, error.what());
-  } catch (const abi::__forced_unwind&) {
-    // This is how pthread_cancel ends a thread, and it must go on.
-    throw;
   } catch (...) {
     return report(FLATNET_FAILED, "an unknown error");
   }

@@ -5,6 +5,7 @@
 
 #include "core/fail.hpp"
 #include "core/lazy.hpp"
+#include "core/no_cancellation.hpp"
 #include "flatnet/evaluator.hpp"
 #include "flatnet/flatnet.h"
 #include "flatnet/row_evaluator.hpp"
@@ -31,14 +32,25 @@ namespace flatnet::c {
 /// Keeps the message of the exception that is being handled, and gives its status.
 int failure(const char* function);
 
+/// Turns an exception of `work` into a status. The work must not reach a cancellation point, which suits the
+/// calls for one row: they would notice the cost of `status_of`.
 template <class Work>
-int status_of(const char* function, const Work& work) {
+int bare_status_of(const char* function, const Work& work) {
   try {
     work();
     return FLATNET_OK;
   } catch (...) {
     return failure(function);
   }
+}
+
+/// Runs a call's work and gives its status. A cancelled thread ends before the work starts, so that a loop of
+/// calls can be cancelled, and a call has either all of its effects or none.
+template <class Work>
+int status_of(const char* function, const Work& work) {
+  pthread_testcancel();
+  const NoCancellation whole;
+  return bare_status_of(function, work);
 }
 
 template <class T>

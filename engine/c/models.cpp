@@ -8,6 +8,7 @@ namespace {
 
 const RowEvaluator& row_evaluator(const flatnet_model* model) {
   return given(model, "model")->rows.get([&] {
+    const NoCancellation whole;
     return std::make_unique<RowEvaluator>(model->batches.network());
   });
 }
@@ -88,7 +89,10 @@ int flatnet_save(const flatnet_model* model, const char* path) {
   return status_of(__func__, [&] { save(given(model, "model")->batches.network(), given(path, "path")); });
 }
 
-void flatnet_free(flatnet_model* model) { delete model; }
+void flatnet_free(flatnet_model* model) {
+  const NoCancellation whole;
+  delete model;
+}
 
 int flatnet_sizes(const flatnet_model* model, size_t* inputs, size_t* outputs) {
   return status_of(__func__, [&] {
@@ -123,7 +127,7 @@ int flatnet_jacobian_f32(const flatnet_model* model, const float* inputs, size_t
 }
 
 int flatnet_row_f32(const flatnet_model* model, const float* inputs, float* outputs, float* jacobian) {
-  return status_of(__func__, [&] { predict_row(model, inputs, outputs, jacobian); });
+  return bare_status_of(__func__, [&] { predict_row(model, inputs, outputs, jacobian); });
 }
 
 int flatnet_predict_f64(const flatnet_model* model, const double* inputs, size_t rows, double* outputs) {
@@ -136,7 +140,7 @@ int flatnet_jacobian_f64(const flatnet_model* model, const double* inputs, size_
 }
 
 int flatnet_row_f64(const flatnet_model* model, const double* inputs, double* outputs, double* jacobian) {
-  return status_of(__func__, [&] { predict_row(model, inputs, outputs, jacobian); });
+  return bare_status_of(__func__, [&] { predict_row(model, inputs, outputs, jacobian); });
 }
 
 int flatnet_predict_arrays(const flatnet_model* model, const flatnet_array* inputs,
@@ -146,5 +150,5 @@ int flatnet_predict_arrays(const flatnet_model* model, const flatnet_array* inpu
 
 int flatnet_row_arrays(const flatnet_model* model, const flatnet_array* inputs, const flatnet_array* outputs,
                        const flatnet_array* jacobian) {
-  return status_of(__func__, [&] { run_arrays(row_evaluator(model), inputs, outputs, jacobian); });
+  return bare_status_of(__func__, [&] { run_arrays(row_evaluator(model), inputs, outputs, jacobian); });
 }

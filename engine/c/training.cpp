@@ -103,7 +103,10 @@ int flatnet_trainer_model(flatnet_trainer* trainer, flatnet_model** model) {
   });
 }
 
-void flatnet_trainer_free(flatnet_trainer* trainer) { delete trainer; }
+void flatnet_trainer_free(flatnet_trainer* trainer) {
+  const NoCancellation whole;
+  delete trainer;
+}
 
 int flatnet_fit(flatnet_trainer* trainer, const flatnet_array* inputs, const flatnet_array* targets,
                 size_t epochs, double* loss) {

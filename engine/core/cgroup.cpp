@@ -1,34 +1,39 @@
 #include "core/cgroup.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
-#include <cstdint>
+#include <charconv>
 #include <fstream>
 #include <string>
 
 #include "core/basics.hpp"
 #include "core/coarse_clock.hpp"
 #include "core/float_environment.hpp"
+#include "core/no_cancellation.hpp"
 
 namespace flatnet {
 namespace {
 
-/// 0 for no limit, which the kernel writes as `max` or -1.
-std::size_t next_limit(std::istream&& file) {
-  std::int64_t value = 0;
-  file >> value;
-  return static_cast<std::size_t>(std::max<std::int64_t>(value, 0));
+/// The first two numbers in a file. 0 stands for one that is missing, and for no limit, which the kernel
+/// writes as `max` or -1.
+std::array<std::size_t, 2> numbers_in(const std::filesystem::path& path) {
+  std::array<std::size_t, 2> numbers{};
+  std::ifstream file(path);
+  for (std::size_t& number : numbers) {
+    // The stream itself would read a number by the global locale, in which a space may group its digits.
+    if (std::string word; file >> word) std::from_chars(word.data(), word.data() + word.size(), number);
+  }
+  return numbers;
 }
 
 void tighten(CgroupLimits& limits, const std::filesystem::path& group) {
-  const auto limit_in = [&](const char* name) { return next_limit(std::ifstream(group / name)); };
+  const auto limit_in = [&](const char* name) { return numbers_in(group / name)[0]; };
   const auto allow_time = [&](std::size_t quota, std::size_t period) {
     if (quota > 0 && period > 0) limits.cores = std::min(limits.cores, ceil_div(quota, period));
   };
-  std::size_t quota = 0;
-  std::size_t period = 0;
-  std::ifstream(group / "cpu.max") >> quota >> period;
-  allow_time(quota, period);
+  const auto [v2_quota, v2_period] = numbers_in(group / "cpu.max");
+  allow_time(v2_quota, v2_period);
   allow_time(limit_in("cpu.cfs_quota_us"), limit_in("cpu.cfs_period_us"));
   for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {
     if (const std::size_t bytes = limit_in(name)) limits.memory_bytes = std::min(limits.memory_bytes, bytes);
@@ -63,6 +68,8 @@ CgroupLimits cgroup_limits() {
   static std::atomic<std::chrono::nanoseconds> due;
   if (const std::chrono::nanoseconds now = coarse_time(); now >= due.load()) {
     const DefaultVectorFloats floats;
+    // Calls that otherwise never block come here, and reading a file is a cancellation point.
+    const NoCancellation whole;
     const CgroupLimits limits = read_cgroup_limits("/proc/self/cgroup", "/sys/fs/cgroup");
     cores = limits.cores;
     memory_bytes = limits.memory_bytes;

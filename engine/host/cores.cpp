@@ -38,22 +38,23 @@ thread_local Cores seen_cores;
 thread_local std::chrono::nanoseconds seen_cores_expire{};
 
 /// With `OMP_PROC_BIND` the main thread is bound to one core, though its loops may use all the places.
-void add_openmp_places(cpu_set_t& allowed) {
+void add_openmp_places(CoreSet& allowed) {
   for (int place = 0; omp_get_num_places != nullptr && place < omp_get_num_places(); ++place) {
     std::vector<int> ids(static_cast<std::size_t>(omp_get_place_num_procs(place)));
     omp_get_place_proc_ids(place, ids.data());
-    for (const int id : ids) CPU_SET(id, &allowed);
+    for (const int id : ids) allowed.add(static_cast<std::size_t>(id));
   }
 }
 
 }  // namespace
 
 const Cores& cores_now() {
-  sched_getaffinity(0, sizeof seen_cores.allowed, &seen_cores.allowed);
+  seen_cores.allowed = CoreSet::of_this_thread();
   add_openmp_places(seen_cores.allowed);
   seen_cores.threads = chosen;
   if (seen_cores.threads == 0)
-    seen_cores.threads = std::clamp<std::size_t>(CPU_COUNT(&seen_cores.allowed), 1, cgroup_limits().cores);
+    seen_cores.threads = std::clamp<std::size_t>(seen_cores.allowed.count(), 1,
+                                                 std::min(cgroup_limits().cores, limits::threads));
   seen_cores_expire = coarse_time() + std::chrono::milliseconds(1);
   return seen_cores;
 }

@@ -1,14 +1,14 @@
 #pragma once
 
-#include <sched.h>
-
 #include <cstddef>
+
+#include "core/core_set.hpp"
 
 namespace flatnet::host {
 
 /// What the system and the user allow the calling thread's work, before any passing limit.
 struct Cores {
-  cpu_set_t allowed{};
+  CoreSet allowed{};
   std::size_t threads = 1;
 };
 

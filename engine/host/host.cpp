@@ -1,5 +1,6 @@
 #include "host/host.hpp"
 
+#include <hwy/targets.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -17,6 +18,20 @@ namespace flatnet::host {
 namespace {
 
 std::atomic<std::uint64_t> allocations{0};
+
+#ifdef __x86_64__
+/// A kernel or a hypervisor may turn off XSAVE, and AVX is then an illegal instruction although the processor
+/// lists it. Highway 1.0 overlooks that. Its `DisableTargets` would not last, since the next call of
+/// `SupportedTargets` from anywhere in the process dispatches to all the targets again.
+[[gnu::constructor]] void avoid_unusable_avx() {
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("avx")) return;
+  // The better targets have the lower bits.
+  constexpr std::int64_t avx2_and_better = 2 * HWY_AVX2 - 1;
+  if (const std::int64_t claimed = hwy::SupportedTargets(); (claimed & avx2_and_better) != 0)
+    hwy::SetSupportedTargetsForTest(claimed & ~avx2_and_better);
+}
+#endif
 
 class HostBackend : public Backend {
  public:

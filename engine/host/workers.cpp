@@ -17,6 +17,7 @@
 
 #include <hwy/cache_control.h>
 #include "core/float_environment.hpp"
+#include "core/no_cancellation.hpp"
 #include "host/cores.hpp"
 #include "host/threads.hpp"
 
@@ -144,15 +145,15 @@ class Worker {
   [[noreturn]] void serve() {
     pthread_setname_np(pthread_self(), "flatnet");
     const DefaultFloats floats;
-    cpu_set_t own{};
+    CoreSet own;
     for (;;) {
       if (!watch_for([&] { return mailbox_.state == State::offered; }) && change(State::idle, State::asleep))
         offered_.wait();
       if (!change(State::offered, State::running)) continue;
       // It runs where its caller may, not where the thread that started it did.
-      if (const cpu_set_t& allowed = mailbox_.task->cores.allowed; !CPU_EQUAL(&own, &allowed)) {
+      if (const CoreSet& allowed = mailbox_.task->cores.allowed; own != allowed) {
         own = allowed;
-        sched_setaffinity(0, sizeof own, &own);
+        own.bind();
       }
       mailbox_.task->run_from(mailbox_.share);
       if (mailbox_.state.exchange(State::idle) == State::awaited) finished_.post();
@@ -236,6 +237,8 @@ WorkerPool* pool = [] {
 }  // namespace
 
 void run_shares(std::size_t shares, ShareFunction work) {
+  // The workers use this stack, and waiting for them is a cancellation point.
+  const NoCancellation whole;
   const std::size_t threads = std::min(shares, thread_count());
   // A copy, since the workers read it while this thread may look at its cores again.
   const Cores cores = threads > 1 ? recent_cores() : Cores{};

@@ -1,5 +1,7 @@
 #include "core/cgroup.hpp"
 
+#include <locale>
+
 #include "../support/support.hpp"
 
 using namespace support;
@@ -18,6 +20,12 @@ std::pair<std::size_t, std::size_t> limits_under(
   const CgroupLimits limits = read_cgroup_limits(folder / "membership", folder.path());
   return {limits.cores, limits.memory_bytes};
 }
+
+/// As in French, which groups thousands with a space.
+struct SpacedThousands : std::numpunct<char> {
+  [[nodiscard]] char do_thousands_sep() const override { return ' '; }
+  [[nodiscard]] std::string do_grouping() const override { return "\3"; }
+};
 
 }  // namespace
 
@@ -39,4 +47,11 @@ TEST_CASE("the tightest limit among a cgroup and its ancestors holds") {
         Limits(none, none));
   for (const char* odd : {"", "nonsense", "0::/\n"})
     CHECK(limits_under(odd, {{"cpu.max", "5 0"}, {"memory.max", ""}}) == Limits(none, none));
+}
+
+TEST_CASE("a cgroup's quota is read whatever the global locale") {
+  const std::locale before = std::locale::global(std::locale(std::locale::classic(), new SpacedThousands));
+  const auto limits = limits_under("0::/\n", {{"cpu.max", "200000 100000"}, {"memory.max", "1048576"}});
+  std::locale::global(before);
+  CHECK(limits == std::pair<std::size_t, std::size_t>(2, 1 << 20));
 }

@@ -113,7 +113,8 @@ TEST_CASE("workers keep to their caller's cores, and take none of the program's 
     const ChosenThreads threads(3);
     meet(3);
     keep_to_one_core();
-    const cpu_set_t own = host::cores_now().allowed;
+    const cpu_set_t own = cores_of(0);
+    host::cores_now();
     std::atomic<int> on_callers_core = 0;
     std::atomic<int> deaf = 0;
     meet(3, [&] {
@@ -191,7 +192,7 @@ TEST_CASE("each of PoCL's threads gets a core of its own, and the caller keeps i
     if (status_of(task, "Name:").ends_with("flatnet-opencl")) masks.insert(status_of(task, "Cpus_allowed:"));
   }
   // With fewer cores than the driver has threads, they are left as they were.
-  const bool has_all = std::cmp_equal(units, CPU_COUNT(&host::cores_now().allowed));
+  const bool has_all = units == host::cores_now().allowed.count();
   masks.erase(cores);
   CHECK(masks.size() == (has_all && units > 1 ? units : 0));
 }

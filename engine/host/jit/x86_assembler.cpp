@@ -41,7 +41,8 @@ class KernelAssembler final : Registers::Mover {
         registers_(kernel, *this),
         pointers_(code, kernel) {}
 
-  void run() {
+  /// Gives the offset of the kernel's entry.
+  std::size_t run() {
     pointers_.enter();
     for (Id id = 0; id < kernel_.instructions().size(); ++id) {
       if (!registers_.is_needed(id)) continue;
@@ -51,6 +52,7 @@ class KernelAssembler final : Registers::Mover {
     }
     pointers_.leave((call_vectors + registers_.slots()) * frame_vector);
     for (Detour& detour : detours_) write(detour);
+    return pointers_.finish_entry();
   }
 
  private:
@@ -381,7 +383,7 @@ void X86Code::call_library() {
 void X86Code::write_library_call() {
   const std::array saved{rcx, rdx, rsi, rdi, r8, r9, r10, r11};
   const std::size_t vectors = target_.registers() * frame_vector;
-  // With the return address, this keeps the stack aligned.
+  // With the return address, this keeps the stack aligned. It is less than a page, so it needs no probe.
   const std::size_t size = vectors + 8 * saved.size() + 8;
   L(library_call_);
   sub(rsp, size);
@@ -403,9 +405,7 @@ void X86Code::write_library_call() {
 
 std::size_t X86Code::assemble(const Kernel& kernel) {
   nop(round_up(getSize(), 64) - getSize());
-  const std::size_t entry = getSize();
-  KernelAssembler(*this, kernel).run();
-  return entry;
+  return KernelAssembler(*this, kernel).run();
 }
 
 void X86Code::finish() {

@@ -17,6 +17,12 @@ constexpr std::size_t first_saved = 7;
 /// Below rbp, a place keeps the caller's register, or else its own value.
 Xbyak::Address room_of(std::size_t place) { return qword[rbp - 8 * (place + 1 - first_saved)]; }
 
+/// Writes `endbr64`, on which an indirect call must land where the processor tracks branches (Intel CET).
+/// Elsewhere it does nothing. Older versions of Xbyak have no name for it.
+void mark_call_target(Xbyak::CodeGenerator& code) {
+  for (const int byte : {0xf3, 0x0f, 0x1e, 0xfa}) code.db(byte);
+}
+
 }  // namespace
 
 X86Pointers::X86Pointers(Xbyak::CodeGenerator& code, const Kernel& kernel)
@@ -71,6 +77,9 @@ Xbyak::RegExp X86Pointers::resolve(Address address) {
 }
 
 void X86Pointers::enter() {
+  entry_ = code_.getSize();
+  mark_call_target(code_);
+  code_.L(prologue_);
   code_.push(rbp);
   code_.mov(rbp, rsp);
   // The size is filled in at the end. This one takes all four bytes.
@@ -86,12 +95,31 @@ void X86Pointers::enter() {
 }
 
 void X86Pointers::leave(std::size_t vector_bytes) {
-  code_.rewrite(frame_size_at_, vector_bytes + 8 * place_count_, 4);
+  frame_size_ = vector_bytes + 8 * place_count_;
+  code_.rewrite(frame_size_at_, frame_size_, 4);
   for (std::size_t place = first_saved; place < place_count_ && has_register(place); ++place)
     code_.mov(general.at(place), room_of(place));
   code_.vzeroupper();
   code_.leave();
   code_.ret();
+}
+
+// A thread's stack may end in a single guard page. A frame that stepped over it would overwrite whatever lies
+// below, so each page is touched in turn.
+std::size_t X86Pointers::finish_entry() {
+  constexpr std::size_t page = 4096;
+  // Besides the frame, there are rbp, the alignment, and the return address of a call from the kernel.
+  const std::size_t pages = (frame_size_ + 8 + 64 + 8) / page;
+  if (pages == 0) return entry_;
+  const std::size_t probing_entry = code_.getSize();
+  mark_call_target(code_);
+  for (std::size_t probed = 0; probed < pages; ++probed) {
+    code_.sub(rsp, page);
+    code_.test(qword[rsp], rsp);
+  }
+  code_.add(rsp, static_cast<std::uint32_t>(pages * page));
+  code_.jmp(prologue_, Xbyak::CodeGenerator::T_NEAR);
+  return probing_entry;
 }
 
 void X86Pointers::begin_loop(std::size_t index) {

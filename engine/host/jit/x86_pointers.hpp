@@ -18,6 +18,9 @@ class X86Pointers {
   void enter();
   /// The frame starts with `vector_bytes` at rsp, aligned for any vector.
   void leave(std::size_t vector_bytes);
+  /// After `leave`, gives the offset at which to call the kernel. For a frame larger than a page, it first
+  /// writes a second entry that probes the stack.
+  std::size_t finish_entry();
   void begin_loop(std::size_t index);
   void end_loop(std::size_t index);
 
@@ -45,7 +48,10 @@ class X86Pointers {
   std::vector<std::size_t> counters_;  ///< The same for each loop.
   std::size_t place_count_ = 0;
   std::size_t in_rax_ = none;
+  std::size_t entry_ = 0;
   std::size_t frame_size_at_ = 0;
+  std::size_t frame_size_ = 0;
+  Xbyak::Label prologue_;
   std::deque<OpenLoop> open_;
 };
 

@@ -185,10 +185,10 @@ TEST_CASE("a rank that is killed leaves no temporary file") {
 TEST_CASE("stopped ranks write a checkpoint from which any number of ranks go on") {
   const Shell shell;
   shell.write("rows.csv", mixed_table(20001));
+  // Without --validation 0, a trial would go through all the 100,000 epochs before the first checkpoint.
   const std::string train =
-      "train rows.csv --target kind --row-weights weight --layers 8:tanh,dropout0.1,3:softmax --optimizer "
-      "sgd "
-      "--rate 0.001 --rate-decay constant --batch 500 --precision f64 --log log.csv ";
+      "train rows.csv --target kind --row-weights weight --layers 8:tanh,dropout0.1,3:softmax --validation 0 "
+      "--optimizer sgd --rate 0.001 --rate-decay constant --batch 500 --precision f64 --log log.csv ";
   const std::string endless =
       noted_ranks(2) + train + "--epochs 100000 --checkpoint run.ckpt -o never.flatnet";
   // mpirun passes Ctrl-C on as SIGTERM to every rank. Here only one gets it.

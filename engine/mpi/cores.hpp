@@ -4,7 +4,8 @@
 
 namespace flatnet::mpi {
 
-/// Divides the cores among the ranks of one machine that may run on the same ones.
-void share_out_cores(MPI_Comm machine);
+/// Divides the cores among the ranks of one machine that may run on the same ones. Returns false if
+/// those ranks outnumber their cores.
+bool share_out_cores(MPI_Comm machine);
 
 }  // namespace flatnet::mpi

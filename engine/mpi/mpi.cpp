@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <cstdlib>
 #include <thread>
 
 #include "mpi/cores.hpp"
@@ -44,7 +45,9 @@ Ranks::Place place_in(MPI_Comm all) {
 
 class MpiRanks final : public Ranks {
  public:
-  MpiRanks(MPI_Comm communicator, bool ends_mpi) : Ranks(place_in(communicator)), ends_mpi_(ends_mpi) {
+  /// `crowded` says that some ranks share a core. All must give the same value.
+  MpiRanks(MPI_Comm communicator, bool ends_mpi, bool crowded)
+      : Ranks(place_in(communicator)), ends_mpi_(ends_mpi), crowded_(crowded) {
     MPI_Comm_dup(communicator, &own_);
     MPI_Comm_set_errhandler(own_, MPI_ERRORS_ARE_FATAL);
   }
@@ -59,20 +62,21 @@ class MpiRanks final : public Ranks {
   }
 
  private:
-  void add(std::span<float> values) override { add_many(values, MPI_FLOAT); }
+  // Long waits come at the few values that open an exchange.
+  void add(std::span<double> values) override { all_reduce(values, MPI_DOUBLE, values.size() <= 64); }
+  void add(std::span<float> values) override { all_reduce(values, MPI_FLOAT, false); }
 
-  // Long waits come at the few values that open an exchange. For many, the blocking call is the faster.
-  void add(std::span<double> values) override {
-    if (values.size() > 64) return add_many(values, MPI_DOUBLE);
-    MPI_Iallreduce(MPI_IN_PLACE, values.data(), static_cast<int>(values.size()), MPI_DOUBLE, MPI_SUM, own_,
-                   &request_);
-    wait();
-  }
-
+  /// The blocking call is the faster, but it spins, and may do so on the core that another rank needs.
   template <class T>
-  void add_many(std::span<T> values, MPI_Datatype type) {
-    in_pieces(values,
-              [&](T* part, int count) { MPI_Allreduce(MPI_IN_PLACE, part, count, type, MPI_SUM, own_); });
+  void all_reduce(std::span<T> values, MPI_Datatype type, bool may_wait_long) {
+    in_pieces(values, [&](T* part, int count) {
+      if (may_wait_long || crowded_) {
+        MPI_Iallreduce(MPI_IN_PLACE, part, count, type, MPI_SUM, own_, &request_);
+        wait();
+      } else {
+        MPI_Allreduce(MPI_IN_PLACE, part, count, type, MPI_SUM, own_);
+      }
+    });
   }
 
   void spread(std::string& bytes, std::size_t from) override {
@@ -118,7 +122,7 @@ class MpiRanks final : public Ranks {
       if (!giving_up()) last_hope = now;
       if (now > last_hope + 200ms) throw Error("the job was stopped while this rank waited for the others");
       // On a busy machine a yield would lose the core for a whole time slice, but a sleeper gets it back.
-      if (now > start + 500us)
+      if (now > start + (crowded_ ? 10us : 500us))
         std::this_thread::sleep_for(20us + std::min<Clock::duration>((now - start) / 100, 1ms));
     }
   }
@@ -126,6 +130,7 @@ class MpiRanks final : public Ranks {
   MPI_Comm own_ = MPI_COMM_NULL;
   MPI_Request request_ = MPI_REQUEST_NULL;
   bool ends_mpi_;
+  bool crowded_;
 };
 
 bool has_started() {
@@ -143,10 +148,16 @@ std::shared_ptr<Ranks> world() {
   static std::weak_ptr<Ranks> latest;
   if (std::shared_ptr<Ranks> ranks = latest.lock()) return ranks;
   const bool starts = !has_started();
-  int granted = 0;
-  if (starts) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted);
-  share_out_cores(Machine(MPI_COMM_WORLD).ranks);
-  auto ranks = std::make_shared<MpiRanks>(MPI_COMM_WORLD, starts);
+  if (starts) {
+    // With more ranks than physical cores, Open MPI yields at every poll. On a busy machine each yield loses
+    // a time slice, which makes a step hundreds of times slower. `MpiRanks::wait` sleeps instead.
+    setenv("OMPI_MCA_mpi_yield_when_idle", "0", 0);
+    int granted = 0;
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted);
+  }
+  int crowded = share_out_cores(Machine(MPI_COMM_WORLD).ranks) ? 0 : 1;
+  MPI_Allreduce(MPI_IN_PLACE, &crowded, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+  auto ranks = std::make_shared<MpiRanks>(MPI_COMM_WORLD, starts, crowded != 0);
   latest = ranks;
   return ranks;
 }
@@ -154,7 +165,7 @@ std::shared_ptr<Ranks> world() {
 std::shared_ptr<Ranks> ranks_of(MPI_Comm communicator) {
   if (!has_started()) throw Error("ranks_of: MPI has not been started");
   if (communicator == MPI_COMM_NULL) throw Error("ranks_of: the communicator is null");
-  return std::make_shared<MpiRanks>(communicator, false);
+  return std::make_shared<MpiRanks>(communicator, false, false);
 }
 
 }  // namespace flatnet::mpi

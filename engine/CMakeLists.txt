@@ -37,10 +37,8 @@ add_custom_command(
 # Shared, so that a user's project needs none of the libraries below to build.
 add_library(flatnet SHARED ${sources} kernel_files.cpp)
 add_library(flatnet::flatnet ALIAS flatnet)
-set_target_properties(flatnet PROPERTIES
-  VERSION ${PROJECT_VERSION}
-  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
-  VISIBILITY_INLINES_HIDDEN ON)
+flatnet_shared_library(flatnet)
+set_target_properties(flatnet PROPERTIES VISIBILITY_INLINES_HIDDEN ON)
 target_compile_features(flatnet PUBLIC cxx_std_20)
 target_include_directories(flatnet
   PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>"

@@ -173,6 +173,7 @@ module flatnet
     module procedure view_row_f32, view_row_f64, view_batch_f32, view_batch_f64, view_jacobians_f32, view_jacobians_f64
   end interface
 
+! Every procedure is recursive, since only then may several threads be in it at once.
 contains
 
   ! The message of this thread's latest failure. gfortran would keep a deferred length in one variable for all threads.
@@ -185,7 +186,7 @@ contains
 
   ! An untrained model, in place of any that it held. The layers are written as in "64:relu,64:relu,3". It computes in 32
   ! bits unless `bits` is 64. Batches run on `device`, by default "auto".
-  subroutine create(model, inputs, layers, bits, seed, device, stat)
+  recursive subroutine create(model, inputs, layers, bits, seed, device, stat)
     class(flatnet_model), intent(inout) :: model
     integer, intent(in) :: inputs
     character(*), intent(in) :: layers
@@ -200,7 +201,7 @@ contains
   end subroutine
 
   ! The same for a flatnet, ONNX or Encog model.
-  subroutine load(model, path, device, stat)
+  recursive subroutine load(model, path, device, stat)
     class(flatnet_model), intent(inout) :: model
     character(*), intent(in) :: path
     character(*), intent(in), optional :: device
@@ -212,7 +213,7 @@ contains
   end subroutine
 
   ! The same from a file's content, as one rank may have read and sent it.
-  subroutine load_bytes(model, bytes, device, stat)
+  recursive subroutine load_bytes(model, bytes, device, stat)
     class(flatnet_model), intent(inout) :: model
     character(*), intent(in) :: bytes
     character(*), intent(in), optional :: device
@@ -223,14 +224,14 @@ contains
     call adopt(model, handle, status, device, stat)
   end subroutine
 
-  subroutine save_model(model, path, stat)
+  recursive subroutine save_model(model, path, stat)
     class(flatnet_model), intent(in) :: model
     character(*), intent(in) :: path
     integer, intent(out), optional :: stat
     call check(c_save(model%handle, trim(path)//c_null_char), stat)
   end subroutine
 
-  subroutine free_model(model)
+  recursive subroutine free_model(model)
     class(flatnet_model), intent(inout) :: model
     call c_free(model%handle)
     model%handle = c_null_ptr
@@ -238,18 +239,18 @@ contains
     model%output_count = 0
   end subroutine
 
-  pure integer function count_inputs(model)
+  pure recursive integer function count_inputs(model)
     class(flatnet_model), intent(in) :: model
     count_inputs = model%input_count
   end function
 
-  pure integer function count_outputs(model)
+  pure recursive integer function count_outputs(model)
     class(flatnet_model), intent(in) :: model
     count_outputs = model%output_count
   end function
 
   ! The index counts from 1.
-  function input_name(model, index, stat) result(name)
+  recursive function input_name(model, index, stat) result(name)
     class(flatnet_model), intent(in) :: model
     integer, intent(in) :: index
     integer, intent(out), optional :: stat
@@ -260,7 +261,7 @@ contains
   end function
 
   ! The index counts from 1.
-  function output_name(model, index, stat) result(name)
+  recursive function output_name(model, index, stat) result(name)
     class(flatnet_model), intent(in) :: model
     integer, intent(in) :: index
     integer, intent(out), optional :: stat
@@ -357,7 +358,7 @@ contains
   end subroutine
 
   ! Trains a copy of the model. The names and the defaults are those of flatnet_train_options in C.
-  subroutine start(trainer, model, optimizer, loss, rate, batch, seed, stat)
+  recursive subroutine start(trainer, model, optimizer, loss, rate, batch, seed, stat)
     class(flatnet_trainer), intent(inout) :: trainer
     type(flatnet_model), intent(in) :: model
     character(*), intent(in), optional :: optimizer, loss
@@ -462,14 +463,14 @@ contains
   end subroutine
 
   ! Updates the weights from that gradient, and clears it.
-  subroutine step(trainer, stat)
+  recursive subroutine step(trainer, stat)
     class(flatnet_trainer), intent(in) :: trainer
     integer, intent(out), optional :: stat
     call check(c_step(trainer%handle), stat)
   end subroutine
 
   ! Gives `model` the weights as they are now. No other thread may be using it.
-  subroutine get_model(trainer, model, stat)
+  recursive subroutine get_model(trainer, model, stat)
     class(flatnet_trainer), intent(in) :: trainer
     type(flatnet_model), intent(inout) :: model
     integer, intent(out), optional :: stat
@@ -479,13 +480,13 @@ contains
     call adopt(model, handle, status, stat=stat)
   end subroutine
 
-  subroutine free_trainer(trainer)
+  recursive subroutine free_trainer(trainer)
     class(flatnet_trainer), intent(inout) :: trainer
     call c_trainer_free(trainer%handle)
     trainer%handle = c_null_ptr
   end subroutine
 
-  pure integer function given(number, default)
+  pure recursive integer function given(number, default)
     integer, intent(in), optional :: number
     integer, intent(in) :: default
     given = default
@@ -519,7 +520,7 @@ contains
   end subroutine
 
   ! After a failure the model keeps what it had.
-  subroutine adopt(model, handle, status, device, stat)
+  recursive subroutine adopt(model, handle, status, device, stat)
     class(flatnet_model), intent(inout) :: model
     type(c_ptr), value :: handle
     integer(c_int), value :: status
@@ -542,7 +543,7 @@ contains
   end subroutine
 
   ! A matrix as the Jacobian of a batch of one row.
-  pure type(array) function as_one_row(matrix)
+  pure recursive type(array) function as_one_row(matrix)
     type(array), intent(in) :: matrix
     as_one_row = array(matrix%data, matrix%type, [1_c_size_t, matrix%shape(1:2)], [0_c_intptr_t, matrix%strides(1:2)])
   end function

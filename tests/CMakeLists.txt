@@ -80,6 +80,14 @@ add_test(NAME "one row takes no allocation and no lock" COMMAND quiet_rows)
 # It replaces malloc, as a sanitizer does.
 set_tests_properties("one row takes no allocation and no lock" PROPERTIES LABELS unsanitized)
 
+add_executable(many_cpus programs/many_cpus.cpp)
+target_include_directories(many_cpus PRIVATE "${PROJECT_SOURCE_DIR}/engine")
+target_link_libraries(many_cpus PRIVATE flatnet::flatnet)
+add_test(NAME "a machine may have over 1,024 CPUs" COMMAND many_cpus)
+
+add_test(NAME "the library exports only its own symbols" COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/exports"
+         $<TARGET_FILE:flatnet>)
+
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 add_executable(openmp_program programs/openmp_program.cpp)
 target_link_libraries(openmp_program PRIVATE flatnet::flatnet OpenMP::OpenMP_CXX)
@@ -94,6 +102,15 @@ if(TARGET flatnet::mpi)
   add_executable(own_communicator programs/own_communicator.cpp)
   target_link_libraries(own_communicator PRIVATE flatnet::mpi)
   add_test(NAME "a program may run MPI itself" COMMAND ${FLATNET_MPIRUN} -n 3 $<TARGET_FILE:own_communicator>)
+
+  add_executable(crowded_ranks programs/crowded_ranks.cpp)
+  target_include_directories(crowded_ranks PRIVATE "${PROJECT_SOURCE_DIR}/engine")
+  target_link_libraries(crowded_ranks PRIVATE flatnet::mpi)
+  add_test(NAME "ranks that share a core do not yield it"
+           COMMAND ${FLATNET_MPIRUN} --host localhost:1 -n 3 $<TARGET_FILE:crowded_ranks>)
+
+  add_test(NAME "the MPI library exports only its own symbols"
+           COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/exports" $<TARGET_FILE:flatnet_mpi>)
 endif()
 
 add_test(NAME "Fashion-MNIST is learnt" COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/fashion_mnist" $<TARGET_FILE:flatnet_cli>)

@@ -1,9 +1,8 @@
 add_library(flatnet_mpi SHARED cores.cpp mpi.cpp)
 add_library(flatnet::mpi ALIAS flatnet_mpi)
+flatnet_shared_library(flatnet_mpi)
 set_target_properties(flatnet_mpi PROPERTIES
   EXPORT_NAME mpi
-  VERSION ${PROJECT_VERSION}
-  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
   # Beside libflatnet, where the program looks for it.
   LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/engine"
   INSTALL_RPATH "$ORIGIN")

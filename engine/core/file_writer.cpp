@@ -33,6 +33,12 @@ void remove_if_abandoned(const fs::path& temporary) {
   close(descriptor);
 }
 
+/// A rename needs only the folder's permission, so it would replace a file that its owner has protected. This
+/// leaves the cause in `errno`.
+bool is_write_protected(const fs::path& path) {
+  return faccessat(AT_FDCWD, path.c_str(), W_OK, AT_EACCESS) != 0 && errno == EACCES;
+}
+
 /// Machines that share a folder may not see each other's locks, so each has names of its own.
 fs::path temporary_name(std::size_t number) {
   utsname system{};
@@ -52,6 +58,7 @@ FileWriter::FileWriter(const fs::path& path) : path_(path) {
   } else {
     // The file behind a link is the one to replace.
     if (fs::exists(status)) {
+      if (is_write_protected(path)) reject();
       path_ = fs::canonical(path);
       permissions_ = status.permissions();
     }
@@ -95,7 +102,9 @@ void FileWriter::rewrite_start(std::string_view bytes) {
 void FileWriter::commit() {
   if (std::fflush(file_) != 0) reject();
   if (!temporary_.empty()) {
-    if (fsync(fileno(file_)) != 0 || std::rename(temporary_.c_str(), path_.c_str()) != 0) reject();
+    // The file may have been protected while this one was written.
+    if (fsync(fileno(file_)) != 0 || is_write_protected(path_)) reject();
+    if (std::rename(temporary_.c_str(), path_.c_str()) != 0) reject();
     temporary_.clear();
     if (permissions_ != fs::perms::unknown) fchmod(fileno(file_), static_cast<mode_t>(permissions_));
   }

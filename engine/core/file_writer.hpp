@@ -11,7 +11,7 @@ namespace flatnet {
 std::string last_error();
 
 /// Writes under a temporary name, and takes the place of `path` only on `commit`. What a killed process
-/// leaves is removed by the next writer in that folder.
+/// leaves is removed by the next writer in that folder. Like `fopen`, it refuses a write-protected file.
 class FileWriter {
  public:
   explicit FileWriter(const std::filesystem::path& path);

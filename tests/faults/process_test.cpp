@@ -82,7 +82,8 @@ TEST_CASE("writers in one folder keep out of each other's way") {
   namespace fs = std::filesystem;
   const Folder folder;
   folder.write("a", "old");
-  fs::permissions(folder / "a", fs::perms::owner_read);
+  const fs::perms private_file = fs::perms::owner_read | fs::perms::owner_write;
+  fs::permissions(folder / "a", private_file);
   FileWriter first(folder / "a");
   first.write("first");
   FileWriter second(folder / "b");
@@ -91,7 +92,45 @@ TEST_CASE("writers in one folder keep out of each other's way") {
   second.commit();
   CHECK(folder.read("a") == "first");
   CHECK(folder.read("b") == "second");
-  CHECK(fs::status(folder / "a").permissions() == fs::perms::owner_read);
+  CHECK(fs::status(folder / "a").permissions() == private_file);
+}
+
+TEST_CASE("no writer replaces a write-protected file") {
+  namespace fs = std::filesystem;
+  const Folder folder;
+  const Trainer trainer(line_network(), {}, Device::host());
+  const auto save_model = [](const fs::path& path) { save(line_network(), path); };
+  const std::vector<std::pair<std::string, std::function<void(const fs::path&)>>> writers{
+      {"m.flatnet", save_model},
+      {"m.h", save_model},
+      {"run.ckpt", [&](const fs::path& path) { save_checkpoint(trainer, path); }},
+      {"log.csv", [&](const fs::path& path) { save_log(trainer.history(), path); }},
+      {"protected meanwhile", [](const fs::path& path) {
+         fs::permissions(path, fs::perms::owner_all);
+         FileWriter file(path);
+         fs::permissions(path, fs::perms::owner_read);
+         file.commit();
+       }}};
+  for (const auto& writer : writers) {
+    INFO(writer.first);
+    const auto is_refused = [&] {
+      // Root may write to any file.
+      constexpr uid_t nobody = 65534;
+      if (geteuid() == 0 && (chown(folder.path().c_str(), nobody, nobody) != 0 || seteuid(nobody) != 0))
+        return false;
+      folder.write(writer.first, "precious");
+      fs::permissions(folder / writer.first, fs::perms::owner_read);
+      try {
+        writer.second(folder / writer.first);
+      } catch (const Error& error) {
+        return std::string(error.what()).ends_with(writer.first + ": Permission denied");
+      }
+      return false;
+    };
+    CHECK(status_of_child(forked(is_refused)) == 0);
+    CHECK(folder.read(writer.first) == "precious");
+  }
+  CHECK(files_in(folder.path()).size() == writers.size());
 }
 
 TEST_CASE("processes on one cache read whole entries or none") {

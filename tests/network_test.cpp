@@ -116,3 +116,25 @@ TEST_CASE("sizes past the limits are refused before any memory is taken") {
       },
       {"at most 1024 layers"});
 }
+
+TEST_CASE("a weight or an unknown that float32 cannot hold is refused, and the network stays") {
+  Network wide = Network::input(1).dense(1).build({.precision = DType::f64});
+  wide.set_weights({0.1, -1e50});
+  check_error([&] { wide.set_precision(DType::f32); }, {"-1e+50", "float32"});
+  CHECK(wide.precision() == DType::f64);
+  CHECK(wide.flat().weights == Values{0.1, -1e50});
+  check_error([&] { static_cast<void>(wide.up_to(1).build({.precision = DType::f32})); }, {"float32"});
+
+  // The largest float32 is often printed a little too large, and an infinite weight is one by choice.
+  wide.set_weights({3.4028235e38, -infinity});
+  Network narrow = wide;
+  narrow.set_precision(DType::f32);
+  const Values rounded{std::numeric_limits<float>::max(), -infinity};
+  check_error([&] { narrow.set_weights({1, 1e39}); }, {"1e+39", "float32"});
+  CHECK(narrow.flat().weights == rounded);
+
+  wide.set_unknowns({{"k", 1e50}});
+  check_error([&] { wide.set_precision(DType::f32); }, {"'k'", "float32"});
+  check_error([&] { narrow.set_unknowns({{"k", 1e50}}); }, {"'k'", "float32"});
+  check_error([&] { Trainer(narrow, {.unknowns = {{"k", 1e50}}}); }, {"'k'", "float32"});
+}

@@ -5,11 +5,11 @@
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
-#include "core/float_environment.hpp"
 #include "core/names.hpp"
 #include "expr/activation.hpp"
 #include "network/features.hpp"
 #include "network/layers.hpp"
+#include "network/precision.hpp"
 #include "network/row_formulas.hpp"
 
 namespace flatnet {
@@ -67,16 +67,15 @@ void Network::set_weights(std::vector<double> weights) {
   if (weights.size() != flat_.weight_index.back()) {
     fail("the network has {} weights, but {} were given", flat_.weight_index.back(), weights.size());
   }
+  round_weights(weights, flat_.precision);
   flat_.weights = std::move(weights);
-  set_precision(flat_.precision);
 }
 
 void Network::set_precision(DType precision) {
-  const DefaultVectorFloats floats;
   if (precision == DType::i64) fail("a network's precision is float32 or float64, not int64");
+  check_unknowns_fit(unknowns_, precision);
+  round_weights(flat_.weights, precision);
   flat_.precision = precision;
-  if (precision == DType::f64) return;
-  for (double& weight : flat_.weights) weight = static_cast<float>(weight);
 }
 
 void Network::set_labels(Labels labels) {
@@ -104,6 +103,7 @@ void Network::set_frozen(const std::vector<std::size_t>& layers) {
 
 void Network::set_unknowns(Unknowns unknowns) {
   check_unknowns(unknowns);
+  check_unknowns_fit(unknowns, flat_.precision);
   unknowns_ = std::move(unknowns);
 }
 

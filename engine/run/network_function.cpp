@@ -1,9 +1,11 @@
 #include "flatnet/network_function.hpp"
 
 #include <algorithm>
+#include <array>
 #include <optional>
 
 #include "core/float_environment.hpp"
+#include "core/random.hpp"
 #include "network/layers.hpp"
 #include "run/checks.hpp"
 #include "run/choice.hpp"
@@ -14,11 +16,18 @@ namespace flatnet {
 
 class NetworkFunction::Engine {
  public:
+  using Seed = std::optional<std::uint64_t>;
+
   Engine(Network network, Device device)
       : network_(std::move(network)),
         device_(std::move(device)),
         trainable_(trainable_weights(network_.flat())),
-        count_(total_count(trainable_)) {}
+        count_(total_count(trainable_)),
+        has_dropout_(std::ranges::any_of(network_.flat().layers, [](const Layer& layer) {
+          return layer.kind == LayerKind::dropout && layer.rate > 0;
+        })) {}
+
+  [[nodiscard]] bool has_dropout() const { return has_dropout_; }
 
   [[nodiscard]] Tensor first_weights() const { return trainable_part(network_.flat().weights); }
 
@@ -28,16 +37,19 @@ class NetworkFunction::Engine {
     return changed;
   }
 
-  void run(const Tensor& weights, const Tensor& inputs, const Tensor& outputs) {
+  void run(const Tensor& weights, const Tensor& inputs, const Tensor& outputs, Seed seed) {
     check_inputs("run", network_, inputs);
     check_result("run", "outputs", outputs, {inputs.rows(), network_.outputs()}, network_.precision());
     const Tensor rows = apart_from(inputs.dense().to(network_.precision()), outputs);
-    with_weights(weights, rows.rows())
-        .forward({.rows = rows.rows(), .inputs = rows.matrix(), .outputs = outputs.matrix()});
+    with_weights(weights, rows.rows(), seed)
+        .forward({.rows = rows.rows(),
+                  .inputs = rows.matrix(),
+                  .outputs = outputs.matrix(),
+                  .dropout_key = key_of(seed)});
   }
 
   void pull_back(const Tensor& weights, const Tensor& inputs, const Tensor& output_gradient,
-                 const Tensor& weight_gradient, const Tensor& input_gradient) {
+                 const Tensor& weight_gradient, const Tensor& input_gradient, Seed seed) {
     const DType type = network_.precision();
     check_inputs("pull_back", network_, inputs);
     check_outputs("pull_back", "outputs' gradients", network_, inputs, output_gradient);
@@ -49,15 +61,25 @@ class NetworkFunction::Engine {
       rows = apart_from(rows, input_gradient);
       deltas = apart_from(deltas, input_gradient);
     }
-    DeviceTrainer& passes = with_weights(weights, rows.rows());
+    DeviceTrainer& passes = with_weights(weights, rows.rows(), seed);
     passes.backward({.rows = rows.rows(),
                      .inputs = rows.matrix(),
                      .targets = deltas.matrix(),
+                     .dropout_key = key_of(seed),
                      .derivatives = input_gradient.defined() ? input_gradient.matrix() : Matrix{}});
     weight_gradient.copy_from(trainable_part(passes.take_gradient()));
   }
 
  private:
+  struct Passes {
+    std::optional<DeviceTrainer> trainer;
+    std::string loaded;  ///< The bytes of the weights that the trainer has.
+  };
+
+  static std::uint32_t key_of(Seed seed) {
+    return static_cast<std::uint32_t>(random::key(seed.value_or(0), random::Stream::dropout, 0));
+  }
+
   [[nodiscard]] Tensor trainable_part(const std::vector<double>& all) const {
     Tensor part = Tensor::uninitialized({1, count_}, network_.precision());
     std::size_t done = 0;
@@ -87,33 +109,37 @@ class NetworkFunction::Engine {
   }
 
   /// Weights that have not changed stay packed. `auto` is resolved by the first call's rows.
-  DeviceTrainer& with_weights(const Tensor& weights, std::size_t rows) {
+  DeviceTrainer& with_weights(const Tensor& weights, std::size_t rows, Seed seed) {
     check(weights);
     const std::string_view bytes(
         static_cast<const char*>(weights.matrix().memory) + weights.matrix().offset * size_of(weights.type()),
         count_ * size_of(weights.type()));
-    if (!passes_) {
+    const bool drops = seed && has_dropout_;
+    auto& [trainer, loaded] = passes_.at(drops ? 1 : 0);
+    if (!trainer) {
       const Usage usage{.rows = rows, .calls = Usage::many_calls, .training = true};
-      const Goal goal{.purpose = Purpose::weight_gradient};
-      passes_.emplace(network_.flat(), std::span(&goal, 1), TrainOptions{},
+      // A device's trainer drops units if its first goal is training. That goal's loss is never computed.
+      const Goal goal = drops ? Goal{.purpose = Purpose::training, .loss = {Loss::mean_squared}}
+                              : Goal{.purpose = Purpose::weight_gradient};
+      trainer.emplace(network_.flat(), std::span(&goal, 1), TrainOptions{},
                       device_.is_auto() ? choose_device(network_.flat(), {}, usage) : device_,
                       all_weights(weights), std::span<const double>());
-    } else if (bytes == loaded_) {
-      return *passes_;
+    } else if (bytes == loaded) {
+      return *trainer;
     } else {
-      loaded_.clear();
-      passes_->state().set_weights(all_weights(weights));
+      loaded.clear();
+      trainer->state().set_weights(all_weights(weights));
     }
-    loaded_ = bytes;
-    return *passes_;
+    loaded = bytes;
+    return *trainer;
   }
 
   Network network_;
   Device device_;
   std::vector<Range> trainable_;
   std::size_t count_;
-  std::optional<DeviceTrainer> passes_;
-  std::string loaded_;  ///< The bytes of the weights that the passes have.
+  bool has_dropout_;
+  std::array<Passes, 2> passes_;  ///< Without and with dropout.
 };
 
 NetworkFunction::NetworkFunction(Network network, const Device& device)
@@ -132,15 +158,19 @@ Network NetworkFunction::network(const Tensor& weights) const {
   return engine_->network(weights);
 }
 
-void NetworkFunction::run(const Tensor& weights, const Tensor& inputs, const Tensor& outputs) {
+bool NetworkFunction::has_dropout() const { return engine_->has_dropout(); }
+
+void NetworkFunction::run(const Tensor& weights, const Tensor& inputs, const Tensor& outputs,
+                          std::optional<std::uint64_t> dropout_seed) {
   const DefaultVectorFloats floats;
-  engine_->run(weights, inputs, outputs);
+  engine_->run(weights, inputs, outputs, dropout_seed);
 }
 
 void NetworkFunction::pull_back(const Tensor& weights, const Tensor& inputs, const Tensor& output_gradient,
-                                const Tensor& weight_gradient, const Tensor& input_gradient) {
+                                const Tensor& weight_gradient, const Tensor& input_gradient,
+                                std::optional<std::uint64_t> dropout_seed) {
   const DefaultVectorFloats floats;
-  engine_->pull_back(weights, inputs, output_gradient, weight_gradient, input_gradient);
+  engine_->pull_back(weights, inputs, output_gradient, weight_gradient, input_gradient, dropout_seed);
 }
 
 }  // namespace flatnet

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "flatnet/device.hpp"
@@ -10,7 +12,7 @@
 namespace flatnet {
 
 /// A network as a function of its inputs and its trainable weights, for an optimiser or a framework that
-/// keeps the weights itself. It has no dropout. `weights` is one row on the host, in the flat order but
+/// keeps the weights itself. `weights` is one row on the host, in the flat order but
 /// without the frozen ones. Every tensor has the network's precision, and a wrong size throws. For one thread
 /// at a time.
 class NetworkFunction {
@@ -25,11 +27,18 @@ class NetworkFunction {
   /// That network with these weights.
   [[nodiscard]] Network network(const Tensor& weights) const;
 
-  void run(const Tensor& weights, const Tensor& inputs, const Tensor& outputs);
+  /// Whether a dropout seed makes any difference.
+  [[nodiscard]] bool has_dropout() const;
+
+  /// With a `dropout_seed`, dropout layers drop units as in training, and the seed decides which. Give each
+  /// step a new seed, and its `pull_back` the same one.
+  void run(const Tensor& weights, const Tensor& inputs, const Tensor& outputs,
+           std::optional<std::uint64_t> dropout_seed = {});
   /// From a loss's derivative by each output, its derivatives by the weights, and by the inputs if there is a
   /// tensor for them.
   void pull_back(const Tensor& weights, const Tensor& inputs, const Tensor& output_gradient,
-                 const Tensor& weight_gradient, const Tensor& input_gradient = {});
+                 const Tensor& weight_gradient, const Tensor& input_gradient = {},
+                 std::optional<std::uint64_t> dropout_seed = {});
 
  private:
   class Engine;

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from flatnet.torch import Module
+from torch.fx.experimental.proxy_tensor import make_fx
 
 MODELS = {
     "dense": lambda: (
@@ -27,9 +28,48 @@ def test_gradcheck_passes_for_inputs_and_weights(name, device):
     module = Module(model, device=device).double()
     x = torch.rand(3, model.inputs, dtype=torch.float64, requires_grad=True)
     weights = torch.randn_like(module.weights, requires_grad=True)
-    assert torch.autograd.gradcheck(
-        lambda w, x: torch.func.functional_call(module, {"weights": w}, x), (weights, x)
-    )
+
+    def with_same_masks(w, x):
+        torch.manual_seed(2)
+        return torch.func.functional_call(module, {"weights": w}, x)
+
+    assert torch.autograd.gradcheck(with_same_masks, (weights, x))
+
+
+@pytest.mark.parametrize("device", ["host", "opencl"])
+def test_dropout_works_in_training_and_follows_the_seed(device):
+    model = flatnet.Builder(8).dense(8, bias=False).dropout(0.25).build(dtype="float64")
+    module = Module(model.with_layer_weights(1, np.eye(8)), device=device)
+    torch.manual_seed(3)
+    x = (1 + torch.rand(70001, 8, dtype=torch.float64)).requires_grad_()
+    torch.manual_seed(4)
+    first, second = module(x), module(x)
+    factors = (first != 0).double() / 0.75
+    assert abs((first == 0).double().mean() - 0.25) < 0.005
+    assert abs(((first == 0) & (second == 0)).double().mean() - 0.25**2) < 0.005
+    torch.testing.assert_close(first, x * factors)
+    torch.manual_seed(4)
+    assert torch.equal(module(x), first)
+    torch.testing.assert_close(module.eval()(x), x)
+    # The backward pass has the masks of its own forward pass, whatever has run since.
+    first.sum().backward()
+    torch.testing.assert_close(x.grad, factors)
+    torch.testing.assert_close(module.weights.grad, (x.T @ factors).flatten())
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "record",
+    [
+        lambda net, x: torch.onnx.export(net, x, io.BytesIO(), dynamo=False),
+        lambda net, x: torch.export.export(net, x, strict=False),
+        lambda net, x: make_fx(net)(*x),
+    ],
+)
+def test_a_recorded_graph_is_refused(record):
+    module = Module(flatnet.Builder(3).dense(3, "tanh").build()).eval().requires_grad_(False)
+    with pytest.raises(flatnet.InputError, match="cannot be traced or exported"):
+        record(module, (torch.zeros(1, 3),))
 
 
 def test_it_trains_as_the_same_torch_layers_do():
@@ -51,7 +91,7 @@ def test_it_trains_as_the_same_torch_layers_do():
 
 def test_frozen_weights_are_no_parameters_and_copies_are_whole():
     model = MODELS["dense"]().build()
-    module = Module(model)
+    module = Module(model).eval()
     assert module.weights.numel() == len(model.weights) - 6
     x = torch.ones(2, 3)
     expected = model.predict(x)

@@ -281,25 +281,27 @@ void bind_trainer(nb::module_& module) {
 
 void bind_function(nb::module_& module) {
   using Self = Held<NetworkFunction>;
+  using Seed = std::optional<std::uint64_t>;
   nb::class_<Self>(module, "NetworkFunction")
       .def("__init__", [](Self* self, const Network& network,
                           Text device) { new (self) Self(network, Device::named(device)); })
       .def("first_weights", [](Self& self) { return array_of(self->first_weights().to_vector<double>()); })
       .def("network", [](Self& self, const Input& weights) { return self->network(over(weights)); })
+      .def("has_dropout", [](Self& self) { return self->has_dropout(); })
       .def(
           "run",
-          [](Self& self, const Input& weights, const Input& inputs, const Output& out) {
-            self->run(over(weights), over(inputs), over(out));
+          [](Self& self, const Input& weights, const Input& inputs, const Output& out, Seed seed) {
+            self->run(over(weights), over(inputs), over(out), seed);
           },
-          without_gil)
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), without_gil)
       .def(
           "pull_back",
           [](Self& self, const Input& weights, const Input& inputs, const Input& by_outputs,
-             const Output& by_weights, const std::optional<Output>& by_inputs) {
+             const Output& by_weights, const std::optional<Output>& by_inputs, Seed seed) {
             self->pull_back(over(weights), over(inputs), over(by_outputs), over(by_weights),
-                            by_inputs ? over(*by_inputs) : Tensor());
+                            by_inputs ? over(*by_inputs) : Tensor(), seed);
           },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), without_gil);
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), without_gil);
 }
 
 void bind_population(nb::module_& module) {

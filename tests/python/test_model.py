@@ -219,6 +219,20 @@ def test_classes():
             one.with_labels(flatnet.Labels(classes=classes))
 
 
+def test_with_labels_keeps_what_it_is_not_given():
+    model = flatnet.Builder(2).dense(2, bias=False).build().with_weights([1, 0, 0, 1])
+    model = model.with_labels(flatnet.Labels(inputs=["a", "b"], targets=["u", "v"], columns=list("ubav")))
+    turned = {"b": [1.0], "a": [2.0]}
+    named = model.with_labels(flatnet.Labels(classes=["first", "second"]))
+    assert named.classify(turned).tolist() == ["first"]
+    # A classifier cannot have two target columns.
+    assert named.labels == flatnet.Labels(("a", "b"), (), ("first", "second"), columns=tuple("ubav"))
+    renamed = model.with_labels(flatnet.Labels(inputs=["b", "c"]))
+    assert renamed.labels == flatnet.Labels(("b", "c"), ("u", "v"), columns=tuple("ucbv"))
+    cleared = named.with_labels(flatnet.Labels(inputs=[]))
+    assert cleared.labels.inputs == () and cleared.classify(turned).tolist() == ["second"]
+
+
 @pytest.mark.parametrize(("bare", "wanted"), endings.CASES)
 def test_classes_are_those_of_the_program(program, tmp_path, bare, wanted):
     bare.save(tmp_path / "model")

@@ -1,8 +1,8 @@
 """Data frames and dicts as the engine's tables."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,21 +12,47 @@ from ._arrays import Array
 from ._errors import InputError, TableWarning, as_input_errors
 
 
+class _NotGiven(tuple[str, ...]):
+    """The default of a field of `Labels`. It is empty, but `Model.with_labels` can tell it from `()`."""
+
+
+_NOT_GIVEN = _NotGiven()
+
+
 @dataclass(frozen=True)
 class Labels:
     """The names that go with a model's numbers. Each is empty or complete."""
 
-    inputs: Sequence[str] = ()
-    targets: Sequence[str] = ()
+    inputs: Sequence[str] = _NOT_GIVEN
+    targets: Sequence[str] = _NOT_GIVEN
     """One for each output, or the one column that holds the class."""
-    classes: Sequence[str] = ()
+    classes: Sequence[str] = _NOT_GIVEN
     """One for each output, or two for a single output."""
-    categories: Sequence[str] = ()
+    categories: Sequence[str] = _NOT_GIVEN
     """For each input, the text in its column for which it is 1; empty if it takes a number."""
-    columns: Sequence[str] = ()
+    columns: Sequence[str] = _NOT_GIVEN
     """The header of the table that it learnt from, or "column 1" and so on if that had none."""
-    readings: Sequence[str] = ()
+    readings: Sequence[str] = _NOT_GIVEN
     """For each input, as JSON, how it is made of a cell and what fills a gap."""
+
+
+def updated_labels(old: Labels, changes: Labels, outputs: int) -> Labels:
+    """The fields that `changes` was given, and the others as in `old`."""
+    given = {field: names for field, names in vars(changes).items() if not isinstance(names, _NotGiven)}
+    if any(isinstance(names, str | Set | Mapping) for names in given.values()):
+        raise InputError("each field of Labels is a list of names in order, not one text, a set or a dict")
+    new = replace(old, **{field: tuple(map(str, names)) for field, names in given.items()})
+    # A classifier has one target column, and any other model has one for each output.
+    if "targets" not in given and len(new.targets) != (1 if new.classes else outputs):
+        new = replace(new, targets=())
+    if "columns" in given:
+        return new
+    # A file without a header is read as if `columns` were its header, so that must have the new names.
+    renamed: dict[str, str] = {}
+    for before, after in ((old.targets, new.targets), (old.inputs, new.inputs)):
+        if len(before) == len(after):
+            renamed.update(zip(before, after, strict=True))
+    return replace(new, columns=tuple(renamed.get(name, name) for name in old.columns))
 
 
 class Feature(NamedTuple):

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
@@ -161,13 +161,12 @@ class Model:
         return Model(self._network.with_precision(is_float64(dtype)))
 
     def with_labels(self, labels: Labels) -> "Model":
-        """A single linear output that gets its first class names counts as a logit, and gets a sigmoid."""
-        lists = dataclasses.astuple(labels)
-        if any(isinstance(names, str | Set | Mapping) for names in lists):
-            raise InputError(
-                "each field of Labels is a list of names in order, not one text, a set or a dict"
-            )
-        return Model(self._network.with_labels([[str(name) for name in names] for names in lists]))
+        """Keeps the fields that `labels` was not given. An empty list, as in `Labels(inputs=[])`, clears one.
+
+        A single linear output that gets its first class names counts as a logit, and gets a sigmoid.
+        """
+        updated = _features.updated_labels(self.labels, labels, self.outputs)
+        return Model(self._network.with_labels(dataclasses.astuple(updated)))
 
     @fork_checked
     def summary(self) -> str:

@@ -63,6 +63,15 @@ def test_sparse_rows_in_any_form_give_the_numbers_of_dense_ones(form):
     np.testing.assert_allclose(*weights, atol=1e-13)
 
 
+@pytest.mark.parametrize("form", [scipy.sparse.csr_array, scipy.sparse.csc_array])
+@pytest.mark.parametrize(("dtype", "value"), [(bool, True), (np.int8, 100), (np.uint8, 200), (float, 0.5)])
+def test_repeated_entries_add_up_in_the_matrix_own_type(form, dtype, value):
+    x = form((np.full(3, value, dtype), [1, 0, 1], [0, 3, 3]), shape=(2, 2))
+    model = Builder(2).dense(1, bias=False).build().with_weights([1, 10])
+    np.testing.assert_array_equal(model.predict(x)[:, 0], x.toarray() @ [1.0, 10.0])
+    assert x.indices.tolist() == [1, 0, 1]
+
+
 def test_damaged_sparse_rows_are_refused():
     model = Builder(400).dense(3).build()
     for field, place, value, cause in (

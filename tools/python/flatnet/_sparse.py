@@ -38,7 +38,17 @@ def from_scipy(matrix: Any, shape: Shape, dtype: DType) -> SparseRows:
     rows = matrix.tocsr()
     if len(rows.indptr) != rows.shape[0] + 1:
         raise InputError(f"{_ROLE}: there are {len(rows.indptr)} offsets for {rows.shape[0]} sparse rows")
-    return from_arrays(rows.shape[1], rows.indptr, rows.indices, rows.data, dtype)
+    # This comes first since it checks the indexes, which SciPy would follow outside the arrays.
+    checked = from_arrays(rows.shape[1], rows.indptr, rows.indices, rows.data, dtype)
+    if rows.dtype == dtype or rows.has_canonical_format:
+        return checked
+    # The engine adds repeated entries in the model's type. SciPy adds them in the matrix's own, where
+    # True + True is True and small integers wrap around.
+    summed = rows.copy()
+    summed.sum_duplicates()
+    if summed.nnz == rows.nnz:
+        return checked
+    return from_arrays(summed.shape[1], summed.indptr, summed.indices, summed.data, dtype)
 
 
 def matrix(rows: Rows, dtype: DType) -> Rows:

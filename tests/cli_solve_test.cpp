@@ -46,6 +46,37 @@ TEST_CASE("solve resumes with the same bits, and only on the same terms") {
   CHECK(shell.read("rest.flatnet") == shell.read("whole.flatnet"));
 }
 
+TEST_CASE("solve --from goes on with the learnt constant, and says plainly when it is stuck") {
+  const Decay shell;
+  CHECK(shell.report(shell.fresh + "--optimizer adam --epochs 5 -o first.flatnet")["stop"] == "epochs");
+  check_each({shell.report(shell.terms + "--from first.flatnet --epochs 400 -o u.flatnet")["unknown_C"]}, {2},
+             1e-4);
+  const nlohmann::json line =
+      shell.report(shell.terms + "--inputs t --outputs u --layers 1 --unknown C=1 -o u.flatnet");
+  CHECK(line["stop"] == "stuck");
+  CHECK(!line.contains("converged"));
+  CHECK(has(shell.read("err"), "stuck on a large loss"));
+}
+
+TEST_CASE("Ctrl-C without --checkpoint keeps the run in a new file, and harms no older one") {
+  const Shell shell;
+  for (const char* name : {"m.flatnet", "m.interrupted.ckpt"}) shell.write(name, "precious");
+  const std::string train = "train boxes.csv --ignore kind -q ";
+  // The log's first lines show that training has begun.
+  shell.write("press.sh", "\"$@\" & until [ -s log.csv ]; do sleep 0.01; done; kill -TERM $!; wait $!");
+  shell.flatnet(train +
+                    "--layers 8:tanh,1 --validation 0 --epochs 100000000 --rate-decay constant --log log.csv "
+                    "-o m.flatnet",
+                143, "sh press.sh");
+  CHECK(has(shell.read("err"), "--resume m.interrupted-2.ckpt"));
+  for (const char* name : {"m.flatnet", "m.interrupted.ckpt"}) CHECK(shell.read(name) == "precious");
+  const std::string epochs =
+      fmt::format("--epochs {} ", load_checkpoint(shell / "m.interrupted-2.ckpt").state.epochs + 2);
+  shell.flatnet(train + epochs + "--resume m.interrupted-2.ckpt -o resumed.flatnet");
+  shell.flatnet(train + epochs + "--layers 8:tanh,1 --validation 0 --rate-decay constant -o whole.flatnet");
+  CHECK(shell.read("resumed.flatnet") == shell.read("whole.flatnet"));
+}
+
 TEST_CASE("solve names what is wrong") {
   const Decay shell;
   shell.refuses(shell.terms + "-o u.flatnet", 2, "--inputs");

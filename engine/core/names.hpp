@@ -16,7 +16,8 @@ inline constexpr std::array<std::string_view, 9> optimizers{
 inline constexpr std::array<std::string_view, 6> losses{
     "auto", "mse", "huber", "cross-entropy", "binary-cross-entropy", "formula"};
 inline constexpr std::array<std::string_view, 3> rate_decays{"constant", "cosine", "step"};
-inline constexpr std::array<std::string_view, 8> stops{"running", "epochs", "converged", "stalled", "stuck", "patience", "callback", "interrupted"};
+inline constexpr std::array<std::string_view, 8> stops{"running", "epochs",   "converged", "stalled",
+                                                       "stuck",   "patience", "callback",  "interrupted"};
 inline constexpr std::array<std::string_view, 5> starts{"auto", "glorot", "he", "lecun", "zeros"};
 inline constexpr std::array<std::string_view, 9> readings{
     "number", "positive", "constant", "gap", "category", "code", "days", "sine", "cosine"};

@@ -16,7 +16,9 @@ class TableMarks {
   static constexpr std::size_t group_blocks = 64;
 
   TableMarks(std::uint8_t* marks, std::size_t weights)
-      : groups_(TableSums::mark_groups(weights)), of_blocks_(marks), of_groups_(marks + groups_ * group_blocks) {}
+      : groups_(TableSums::mark_groups(weights)),
+        of_blocks_(marks),
+        of_groups_(marks + groups_ * group_blocks) {}
   TableMarks(const Matrix& marks, std::size_t weights) : TableMarks(marks.row<std::uint8_t>(), weights) {}
 
   /// The blocks of some weights. Threads may mark at the same time.
@@ -39,7 +41,8 @@ class TableMarks {
       if (of_groups_[group] == 0) continue;
       other.of_groups_[group] = 1;
       std::uint8_t* const into = other.of_blocks_ + group * group_blocks;
-      std::transform(into, into + group_blocks, of_blocks_ + group * group_blocks, into, std::bit_or<std::uint8_t>());
+      std::transform(into, into + group_blocks, of_blocks_ + group * group_blocks, into,
+                     std::bit_or<std::uint8_t>());
     }
   }
 

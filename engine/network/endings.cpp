@@ -85,6 +85,7 @@ Network with_sigmoid(const Network& network) {
   Network changed(flat.layer_shapes[0], with_probabilities(flat.layers, Loss::binary_cross_entropy),
                   flat.weights, flat.precision);
   changed.set_labels(network.labels());
+  changed.set_unknowns(network.unknowns());
   changed.set_origin(network.origin());
   return changed;
 }

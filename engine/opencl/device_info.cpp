@@ -52,7 +52,9 @@ bool is_usable(cl_device_id handle) {
   // On llvmpipe, the compiler of Mesa's older driver, Clover, aborts the process.
   const bool aborts = cuts_loops({.name = own.name()}) && own.platform().name() == "Clover";
   const bool has_longs = own.profile() == "FULL_PROFILE" || own.supports_extension("cles_khr_int64");
-  return !aborts && has_longs && own.check_version(1, 2);
+  // Boost's `check_version` reads the number by the global locale, in which 1.1 may be eleven.
+  const bool is_old = own.version().starts_with("OpenCL 1.0") || own.version().starts_with("OpenCL 1.1");
+  return !aborts && has_longs && !is_old;
 }
 
 DeviceInfo describe(cl_device_id handle, std::string id) {

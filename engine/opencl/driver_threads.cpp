@@ -1,15 +1,15 @@
 #include "opencl/driver_threads.hpp"
 
 #include <pthread.h>
-#include <sched.h>
 #include <unistd.h>
 
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <string>
-#include <utility>
 #include <vector>
+
+#include "core/core_set.hpp"
 
 namespace flatnet::opencl {
 namespace {
@@ -40,19 +40,18 @@ DriverThreads::DriverThreads() {
 DriverThreads::~DriverThreads() { pthread_setname_np(pthread_self(), own_name_.data()); }
 
 void DriverThreads::spread(std::size_t count) const {
-  cpu_set_t allowed{};
   // Whoever sets PoCL's own variable has chosen already.
-  if (std::getenv("POCL_AFFINITY") != nullptr || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  if (std::getenv("POCL_AFFINITY") != nullptr) return;
+  const CoreSet allowed = CoreSet::of_this_thread();
   std::vector<pid_t> threads = driver_threads();
   std::erase(threads, gettid());
   // A newer PoCL starts a thread for callbacks before its workers.
   if (threads.size() == count + 1) threads.erase(threads.begin());
-  if (threads.size() != count || std::cmp_not_equal(count, CPU_COUNT(&allowed))) return;
-  for (int core = 0; !threads.empty(); ++core) {
-    if (!CPU_ISSET(core, &allowed)) continue;
-    cpu_set_t own{};
-    CPU_SET(core, &own);
-    sched_setaffinity(threads.back(), sizeof own, &own);
+  if (threads.size() != count || count != allowed.count()) return;
+  for (const std::size_t core : allowed.members()) {
+    CoreSet own;
+    own.add(core);
+    own.bind(threads.back());
     threads.pop_back();
   }
 }

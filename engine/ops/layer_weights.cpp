@@ -6,6 +6,7 @@
 #include "core/float_environment.hpp"
 #include "flatnet/network.hpp"
 #include "network/layers.hpp"
+#include "network/precision.hpp"
 
 namespace flatnet {
 namespace {
@@ -48,8 +49,9 @@ void Network::set_layer_weights(std::size_t layer, const std::vector<Tensor>& we
       fail("array {} of layer {} is {}, but {} was given", part + 1, layer, to_string(extents[part]),
            to_string(weights[part].extent()));
     }
-    std::ranges::copy(weights[part].to(precision()).to_vector<double>(), std::back_inserter(all));
+    std::ranges::copy(weights[part].to_vector<double>(), std::back_inserter(all));
   }
+  round_weights(all, flat_.precision);
   std::ranges::copy(all, flat_.weights.begin() + flat_.weight_index[layer]);
 }
 

@@ -69,7 +69,8 @@ bool DeviceTrainer::may_launch(const Pass& pass, std::size_t rows, Interrupt int
 }
 
 template <class JobOf>
-bool DeviceTrainer::add_gradient(Pass& pass, std::size_t rows, std::size_t most, Interrupt interrupt, const JobOf& job_of) {
+bool DeviceTrainer::add_gradient(Pass& pass, std::size_t rows, std::size_t most, Interrupt interrupt,
+                                 const JobOf& job_of) {
   const Plan& plan = pass.compiled.plan();
   most = std::min({most, prompt_launch_rows(plan), rows_in_sum});
   if (torn_) discard_step();
@@ -96,14 +97,15 @@ bool DeviceTrainer::accumulate(std::size_t part, Feed& feed, Range rows, std::ui
                                Interrupt interrupt) {
   const Range own = feed.batches.own(rows);
   const std::size_t members = compiled().plan().goal.members;
-  return add_gradient(*training_[part], own.count, losses_[part].capacity() / members, interrupt, [&](Range some) {
-    Job job = feed.batches.job({own.start + some.start, some.count});
-    losses_[part].prepare(job, job.rows * members);
-    job.loss_scale = feed.weight / loss_terms(rows.count);
-    job.dropout_key = dropout_key;
-    job.members = {0, members, 0, job.rows};
-    return job;
-  });
+  return add_gradient(*training_[part], own.count, losses_[part].capacity() / members, interrupt,
+                      [&](Range some) {
+                        Job job = feed.batches.job({own.start + some.start, some.count});
+                        losses_[part].prepare(job, job.rows * members);
+                        job.loss_scale = feed.weight / loss_terms(rows.count);
+                        job.dropout_key = dropout_key;
+                        job.members = {0, members, 0, job.rows};
+                        return job;
+                      });
 }
 
 void DeviceTrainer::begin_step(std::size_t part, std::size_t own_rows) {

@@ -104,7 +104,7 @@ class DeviceTrainer {
   Buffer step_keys_;
   Buffer step_scalars_;
   std::size_t queued_rows_ = 0;  ///< Since `may_launch` last waited for the device.
-  bool torn_ = false;  ///< An exception left part of a gradient, which must not be used.
+  bool torn_ = false;            ///< An exception left part of a gradient, which must not be used.
 };
 
 }  // namespace flatnet

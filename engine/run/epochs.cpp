@@ -26,14 +26,16 @@ Progress TrainingLoop::run_epochs(const LossParts& parts, const FitOptions& fit)
   }
   progress.best_epoch = state_.best_epoch;
   std::optional<FullBatch> whole_loss;
-  if (is_minimizer(options_.optimizer)) whole_loss.emplace(*on_device_, feeds_, options_.ranks.get(), interrupt);
+  if (is_minimizer(options_.optimizer))
+    whole_loss.emplace(*on_device_, feeds_, options_.ranks.get(), interrupt);
   Point point;
   while (progress.stop == Stop::running && state_.epochs < state_.planned_epochs && !out_of_patience()) {
     progress = next_epoch(parts, fit, whole_loss ? &*whole_loss : nullptr, point);
     if (progress.fraction < 1) break;
     state_.history.push_back({++state_.epochs, progress.loss, progress.validation_loss,
                               progress.validation_accuracy, progress.term_losses});
-    if (on_any_rank(!fit.on_epoch(progress)) && progress.stop == Stop::running) progress.stop = Stop::callback;
+    if (on_any_rank(!fit.on_epoch(progress)) && progress.stop == Stop::running)
+      progress.stop = Stop::callback;
   }
   if (progress.stop == Stop::running) progress.stop = out_of_patience() ? Stop::patience : Stop::epochs;
   if (state_.place.steps > 0 && state_.data_fingerprint == 0) state_.data_fingerprint = fingerprint(parts);
@@ -83,7 +85,8 @@ Progress TrainingLoop::next_epoch(const LossParts& parts, const FitOptions& fit,
       validate(progress, parts.validation_shard, Interrupt(fit.interrupt, options_.ranks.get()));
     } catch (const InterruptedError&) {
       // The next call has no step of this epoch left to take, and validates again.
-      const std::size_t steps = whole_loss != nullptr ? 1 : feeds_[0].steps_in_pass(std::min(options_.batch, longest_feed()));
+      const std::size_t steps =
+          whole_loss != nullptr ? 1 : feeds_[0].steps_in_pass(std::min(options_.batch, longest_feed()));
       keep_place(steps);
       progress.fraction = static_cast<double>(steps) / static_cast<double>(steps + 1);
       progress.stop = Stop::interrupted;
@@ -154,7 +157,8 @@ bool TrainingLoop::accumulate(std::size_t step, Interrupt interrupt) {
   for (std::size_t part = 0; part < feeds_.size(); ++part)
     on_device_->begin_step(part, feeds_[part].batches.own(feeds_[part].rows_of(step, options_.batch)).count);
   for (std::size_t part = 0; part < feeds_.size(); ++part) {
-    if (!on_device_->accumulate(part, feeds_[part], feeds_[part].rows_of(step, options_.batch), dropout_key(), interrupt))
+    if (!on_device_->accumulate(part, feeds_[part], feeds_[part].rows_of(step, options_.batch), dropout_key(),
+                                interrupt))
       break;
   }
   if (!interrupt.is_set_anywhere()) return true;
@@ -203,7 +207,8 @@ Progress TrainingLoop::run_epoch(const FitOptions& fit, std::size_t first_step) 
   std::size_t next_check = round_up(first_step + 1, between_checks);
   for (std::size_t step = first_step; step < steps; ++step) {
     const Range own = feeds_[0].rows_of(step, batch);
-    const Interrupt interrupt((step - first_step) % between_looks == 0 ? fit.interrupt : nullptr, options_.ranks.get());
+    const Interrupt interrupt((step - first_step) % between_looks == 0 ? fit.interrupt : nullptr,
+                              options_.ranks.get());
     const std::size_t together = std::min({on_device_->steps_in_launch(feeds_[0].batches, own.count),
                                            next_check - step, (rows - own.start) / own.count});
     if (together > 0 ? interrupt.is_set_anywhere() : !accumulate(step, interrupt)) {
@@ -266,8 +271,9 @@ Progress TrainingLoop::improve_once(FullBatch& loss, Point& point, bool has_step
   }
   loss.move_to(point.weights);
   if (!has_stepped) ++state_.steps;
-  progress.converged = outcome == Outcome::flat ||
-                       (outcome == Outcome::no_step && is_minimum(point, least_fall(point), network_.precision()));
+  progress.converged =
+      outcome == Outcome::flat ||
+      (outcome == Outcome::no_step && is_minimum(point, least_fall(point), network_.precision()));
   progress.stop = outcome == Outcome::moved ? Stop::running : Stop::stalled;
   if (progress.converged) progress.stop = Stop::converged;
   progress.fraction = 1;
@@ -290,7 +296,8 @@ double TrainingLoop::least_fall(const Point& point) const {
 }
 
 void TrainingLoop::validate(Progress& progress, const Shard& shard, Interrupt interrupt) {
-  const Validator::Result result = validator_->measure(on_device_->state().device_weights(), shard, interrupt);
+  const Validator::Result result =
+      validator_->measure(on_device_->state().device_weights(), shard, interrupt);
   if (!std::isfinite(result.loss)) diverge("the validation loss", progress);
   progress.validation_loss = result.loss;
   progress.validation_accuracy = result.accuracy;

@@ -53,7 +53,9 @@ double mean_squared_error(const Tensor& outputs, const Tensor& targets, const Te
 
 double weighted_squared_error(const Tensor& outputs, const Tensor& targets, const Tensor& weights) {
   const Tensor shares = Tensor::from(row_weights({outputs, {}, weights}, {}, 1), weights.extent());
-  return ops::mean(ops::map("w == 0 ? 0 : w * error", {{"error", wide_squared_errors(outputs, targets)}, {"w", shares}})).item();
+  return ops::mean(ops::map("w == 0 ? 0 : w * error",
+                            {{"error", wide_squared_errors(outputs, targets)}, {"w", shares}}))
+      .item();
 }
 
 }  // namespace

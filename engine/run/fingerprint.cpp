@@ -23,7 +23,8 @@ std::uint64_t hash_of_row(const Matrix& rows, std::size_t row) {
     return sum;
   }
   const SparseRow<T> sparse(rows, row);
-  for (std::size_t k = 0; k < sparse.count; ++k) add(static_cast<std::size_t>(sparse.columns[k]), sparse.values[k]);
+  for (std::size_t k = 0; k < sparse.count; ++k)
+    add(static_cast<std::size_t>(sparse.columns[k]), sparse.values[k]);
   return sum;
 }
 

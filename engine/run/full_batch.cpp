@@ -41,8 +41,7 @@ Gradient whole_gradient(DeviceTrainer& device, std::span<Feed> feeds, std::uint3
   return {loss, device.take_gradient()};
 }
 
-FullBatch::FullBatch(DeviceTrainer& device, std::span<Feed> feeds, Ranks* ranks,
-                     Interrupt interrupt)
+FullBatch::FullBatch(DeviceTrainer& device, std::span<Feed> feeds, Ranks* ranks, Interrupt interrupt)
     : device_(device),
       feeds_(feeds),
       ranks_(ranks),

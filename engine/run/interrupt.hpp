@@ -39,8 +39,9 @@ inline std::size_t prompt_launch_rows(const Plan& plan) {
   constexpr double flops_for_unit = 4e9;
   constexpr std::size_t fewest_for_unit = 8;
   const double for_unit = flops_for_unit / plan.flops_per_row / static_cast<double>(plan.goal.members);
-  return std::min(plan.launch_rows, plan.device.compute_units *
-                                        std::bit_floor(std::max(fewest_for_unit, static_cast<std::size_t>(for_unit))));
+  return std::min(plan.launch_rows,
+                  plan.device.compute_units *
+                      std::bit_floor(std::max(fewest_for_unit, static_cast<std::size_t>(for_unit))));
 }
 
 }  // namespace flatnet

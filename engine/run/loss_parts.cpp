@@ -83,7 +83,8 @@ LossParts loss_parts(const char* operation, const Network& network, const TrainO
     if (shard.all_rows(bound.rows.inputs.rows()) == 0)
       fail("{}: term {} has no points", operation, all.training.size() + 1);
     check_embedded_numbers(operation, network, bound.rows.inputs, shard);
-    all.training.push_back({bound.rows, std::move(shard), term.weight, with_scaled_unknowns(bound.formulas, unknown_scales)});
+    all.training.push_back(
+        {bound.rows, std::move(shard), term.weight, with_scaled_unknowns(bound.formulas, unknown_scales)});
   }
   return all;
 }

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "host/threads.hpp"
+#include "network/precision.hpp"
 
 namespace flatnet {
 namespace {
@@ -50,6 +51,11 @@ CompiledMembers::Family::Family(const FlatNetwork& shape, const Goal& goal, cons
 }
 
 void CompiledMembers::Family::load(const Tensor& values) const {
+  if (values.type() == DType::f64 && weights.type() == DType::f32) {
+    // Converting the tensor would make a weight that is too large infinite. This throws instead.
+    std::vector<double> wide = values.to_vector<double>();
+    round_weights(wide, DType::f32);
+  }
   weights.copy_from(values.to(weights.type()));
   compiled.load_weights(weights.matrix());
 }

@@ -86,7 +86,8 @@ void check_options_suit_step(const TrainOptions& options, const StepOptions& ste
   if (has_fitted) return;
   const char* const own_loss = "it is for `fit`, and `step` follows a loss of your own";
   refuse_data_set_options(options, own_loss);
-  refuse_if(options.loss != Loss::automatic, options.loss == Loss::formula ? "loss_formula" : "loss", own_loss);
+  refuse_if(options.loss != Loss::automatic, options.loss == Loss::formula ? "loss_formula" : "loss",
+            own_loss);
 }
 
 bool needs_opencl(const Schedule& schedule) {
@@ -102,7 +103,8 @@ void check_schedule_applies(const Schedule& schedule, std::span<const Device> de
   bool cpu_style = false;
   for (const Device& given : devices) {
     // Unless the schedule needs OpenCL, `auto` may well choose the host.
-    const Device device = !given.is_auto() ? given : Device::named(needs_opencl(schedule) ? "opencl" : "host");
+    const Device device =
+        !given.is_auto() ? given : Device::named(needs_opencl(schedule) ? "opencl" : "host");
     opencl |= device.info().kind != DeviceKind::host;
     (style_for(device.info(), schedule) == Style::gpu ? gpu_style : cpu_style) = true;
   }
@@ -114,9 +116,9 @@ void check_schedule_applies(const Schedule& schedule, std::span<const Device> de
   refuse_if(!gpu_style && schedule.slab_depth != 0, "slab_depth", for_groups);
   refuse_if(!gpu_style && schedule.held_values != 0, "held_values", for_groups);
   refuse_if(!cpu_style && schedule.lanes == Lanes::rows, "lanes", "it is for the host, or for `style` cpu");
-  const bool may_fuse = schedule.path == Path::fused ||
-                        (schedule.path == Path::automatic && schedule.host_layers.empty() &&
-                         schedule.products != Products::clblast);
+  const bool may_fuse =
+      schedule.path == Path::fused || (schedule.path == Path::automatic && schedule.host_layers.empty() &&
+                                       schedule.products != Products::clblast);
   refuse_if(!may_fuse && schedule.lanes == Lanes::rows, "lanes", "it is for the fused path");
   refuse_if(!may_fuse && schedule.tile_rows != 0, "tile_rows", "it is for the fused path");
   refuse_if(schedule.lanes == Lanes::rows && schedule.tile_rows != 0, "tile_rows",

@@ -1,8 +1,5 @@
 #include "run/points.hpp"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
 #include "network/features.hpp"
@@ -12,15 +9,7 @@ namespace flatnet {
 namespace {
 
 Tensor named_columns(const Points& points, const std::vector<std::string>& wanted) {
-  std::vector<std::size_t> places;
-  for (const std::string& name : wanted) {
-    const auto count = std::ranges::count(points.names, name);
-    if (count != 1) {
-      fail("the points have {} column {}; theirs are {}", count == 0 ? "no" : "more than one", quote(name),
-           quote(fmt::format("{}", fmt::join(points.names, ", "))));
-    }
-    places.push_back(static_cast<std::size_t>(std::ranges::find(points.names, name) - points.names.begin()));
-  }
+  const std::vector<std::size_t> places = point_columns(wanted, points.names);
   const Tensor& all = points.values;
   const auto jumps = [](std::size_t place, std::size_t next) { return next != place + 1; };
   if (std::ranges::adjacent_find(places, jumps) == places.end())

@@ -140,7 +140,8 @@ class Population::Engine {
     TrainOptions own = options;
     // As in a trainer, the loss that the first targets chose stands.
     if (goes_on && own.loss == Loss::automatic && own.loss_formula.empty()) own.loss = last_fit->chosen_loss;
-    TrainingLoop training(networks[0], own, device, goes_on ? last_fit->state : TrainerState{}, compiled.weights());
+    TrainingLoop training(networks[0], own, device, goes_on ? last_fit->state : TrainerState{},
+                          compiled.weights());
     const auto keep_weights = [&] {
       compiled.set_weights(Tensor::from(training.weights(), compiled.weights().extent()));
     };
@@ -155,7 +156,8 @@ class Population::Engine {
     const auto keep_all = [&] {
       keep_weights();
       const bool chose = options.loss == Loss::automatic && options.loss_formula.empty();
-      last_fit = {options.optimizer.index(), chose ? training.options().loss : Loss::automatic, training.state()};
+      last_fit = {options.optimizer.index(), chose ? training.options().loss : Loss::automatic,
+                  training.state()};
       last_fit->state.history.clear();
       last_fit->state.latest_weights.clear();
       last_fit->state.threads = 0;
@@ -234,7 +236,8 @@ Tensor Population::score(const Dataset& data, Rows rows, const std::string& form
   engine_->for_each_part(engine_->fetched(data.inputs), rows, count, [&](const Tensor& outputs, Range place) {
     const Tensor cells = ops::map(formula, {{"y", outputs}, {"t", targets.view({}, place)}}, outputs);
     if (weights.defined())
-      ops::map("w == 0 ? 0 : w * cell", {{"cell", cells}, {"w", weights.view({}, place).to(device())}}, cells);
+      ops::map("w == 0 ? 0 : w * cell", {{"cell", cells}, {"w", weights.view({}, place).to(device())}},
+               cells);
     ops::sum_columns(cells, {1 / static_cast<double>(terms), 1}, scores);
   });
   return scores.to(data.inputs.device());

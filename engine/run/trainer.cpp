@@ -48,7 +48,8 @@ Tensor Trainer::forward(const Tensor& inputs, const Tensor& out, const std::atom
   const DefaultVectorFloats floats;
   return engine_->forward(inputs, out, Interrupt(interrupt));
 }
-void Trainer::backward(const Tensor& inputs, const Tensor& output_gradient, const Tensor& input_gradient, const std::atomic<bool>* interrupt) {
+void Trainer::backward(const Tensor& inputs, const Tensor& output_gradient, const Tensor& input_gradient,
+                       const std::atomic<bool>* interrupt) {
   const DefaultVectorFloats floats;
   engine_->backward(inputs, output_gradient, input_gradient, Interrupt(interrupt));
 }
@@ -88,7 +89,8 @@ void print_progress(const Progress& progress) {
     validation += fmt::format("  accuracy {:.4f}", progress.validation_accuracy);
   if (progress.term_losses.size() > 1)
     validation += fmt::format("  terms {:.3g}", fmt::join(progress.term_losses, " "));
-  const std::string stop = progress.stop == Stop::running ? "" : fmt::format("  {}", names::of(names::stops, progress.stop));
+  const std::string stop =
+      progress.stop == Stop::running ? "" : fmt::format("  {}", names::of(names::stops, progress.stop));
   print_note("epoch {}/{}  loss {:.5g}{}  {:.1f} s{}\n", progress.epoch, progress.epochs, progress.loss,
              validation, progress.seconds, stop);
 }

@@ -147,7 +147,8 @@ Gradient TrainingLoop::gradient(const std::vector<Term>& terms, const std::atomi
 Gradient TrainingLoop::gradient(const LossParts& parts, const std::atomic<bool>* interrupt) {
   const Attachment attachment(*this, "gradient", parts, 1);
   std::vector<double> reported;
-  Gradient whole = whole_gradient(*on_device_, feeds_, dropout_key(), reported, Interrupt(interrupt, options_.ranks.get()));
+  Gradient whole = whole_gradient(*on_device_, feeds_, dropout_key(), reported,
+                                  Interrupt(interrupt, options_.ranks.get()));
   const std::span by_unknowns = std::span(whole.weights).last(state_.unknown_scales.size());
   std::ranges::transform(by_unknowns, state_.unknown_scales, by_unknowns.begin(), std::divides{});
   return whole;
@@ -162,13 +163,14 @@ Tensor TrainingLoop::forward(const Tensor& inputs, Tensor out, Interrupt interru
   on_device_->forward({.rows = rows.rows(),
                        .inputs = apart_from(rows, out).stored(),
                        .outputs = out.matrix(),
-                       .dropout_key = dropout_key()}, interrupt);
+                       .dropout_key = dropout_key()},
+                      interrupt);
   interrupt.throw_if_set();
   return out;
 }
 
-void TrainingLoop::backward(const Tensor& inputs, const Tensor& output_gradient,
-                            const Tensor& input_gradient, Interrupt interrupt) {
+void TrainingLoop::backward(const Tensor& inputs, const Tensor& output_gradient, const Tensor& input_gradient,
+                            Interrupt interrupt) {
   check_inputs("backward", network_, inputs);
   check_outputs("backward", "outputs' gradients", network_, inputs, output_gradient);
   Tensor rows = inputs.to(network_.precision());
@@ -190,7 +192,8 @@ void TrainingLoop::backward(const Tensor& inputs, const Tensor& output_gradient,
                         .inputs = rows.stored(),
                         .targets = deltas.matrix(),
                         .dropout_key = dropout_key(),
-                        .derivatives = input_gradient.defined() ? input_gradient.matrix() : Matrix{}}, interrupt);
+                        .derivatives = input_gradient.defined() ? input_gradient.matrix() : Matrix{}},
+                       interrupt);
   if (!interrupt.is_set()) return;
   on_device_->discard_step();
   waiting_gradient_ = std::move(before);
@@ -310,7 +313,8 @@ void TrainingLoop::prepare_own_step(const char* operation, const Tensor& inputs)
   prepare(operation, inputs.device(),
           {.rows = inputs.rows(), .calls = Usage::many_calls, .sparse = form.sparse}, form);
   if (on_device_->compiled().plan().goal.sparse != form.sparse) {
-    if (on_device_->has_gradient()) fail("{}: the rows of one step must be all sparse or all dense", operation);
+    if (on_device_->has_gradient())
+      fail("{}: the rows of one step must be all sparse or all dense", operation);
     plan_again(form);
   }
   restore_gradient();

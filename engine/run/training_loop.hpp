@@ -27,7 +27,8 @@ class TrainingLoop {
   Progress fit(const std::vector<Term>& terms, const FitOptions& fit);
   Gradient gradient(const std::vector<Term>& terms, const std::atomic<bool>* interrupt);
   Tensor forward(const Tensor& inputs, Tensor out, Interrupt interrupt);
-  void backward(const Tensor& inputs, const Tensor& output_gradient, const Tensor& input_gradient, Interrupt interrupt);
+  void backward(const Tensor& inputs, const Tensor& output_gradient, const Tensor& input_gradient,
+                Interrupt interrupt);
   void step(const StepOptions& step);
 
   [[nodiscard]] Network network() const;

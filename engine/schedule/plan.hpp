@@ -73,7 +73,7 @@ struct Plan {
   bool takes_steps = false;          ///< A launch may apply the goal's rule, and go on with the next batch.
 
   std::string unfollowed;  ///< Says what of the schedule this network or this work does not allow.
-  bool tuned = false;  ///< Its schedule is one that `flatnet tune` found.
+  bool tuned = false;      ///< Its schedule is one that `flatnet tune` found.
 
   [[nodiscard]] DType type() const { return network.precision; }
   [[nodiscard]] bool is_for_host() const { return device.kind == DeviceKind::host; }

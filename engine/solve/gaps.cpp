@@ -51,7 +51,8 @@ void add_points(const Segment& segment, std::size_t shared_columns, std::vector<
   for (int point = 0; point < points; ++point) {
     for (std::size_t column = 0; column < segment.from->size(); ++column) {
       const double start = (*segment.from)[column];
-      values.push_back(column < shared_columns ? std::lerp(start, (*segment.to)[column], (point + 0.5) / points) : start);
+      values.push_back(
+          column < shared_columns ? std::lerp(start, (*segment.to)[column], (point + 0.5) / points) : start);
     }
   }
 }
@@ -91,7 +92,8 @@ std::vector<std::vector<double>> points_in_gaps(const PointSurvey& survey) {
           }
         }
       }
-      if (nearest.length > 0 && nearest.length <= reaches[owner]) add_points(nearest, survey.lowest.size(), values[owner]);
+      if (nearest.length > 0 && nearest.length <= reaches[owner])
+        add_points(nearest, survey.lowest.size(), values[owner]);
     }
   }
   return values;

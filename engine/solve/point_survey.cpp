@@ -34,7 +34,8 @@ void PointSurvey::add(std::size_t place, const Term& term, const Network& networ
   if (place == terms.size()) terms.push_back({term.residuals, term.weight, bound.formulas});
   TermSample& sample = terms[place];
   // Long formulas get fewer points, so that estimating their sizes stays quick.
-  const std::size_t most_rows = std::clamp<std::size_t>((1U << 15) / bound.formulas->program.nodes.size(), 4, 256);
+  const std::size_t most_rows =
+      std::clamp<std::size_t>((1U << 15) / bound.formulas->program.nodes.size(), 4, 256);
   const std::size_t width = lowest.size();
   const std::size_t further = bound.formulas->columns.size();
   const std::vector<double> inputs = bound.rows.inputs.to_vector<double>();

@@ -15,7 +15,8 @@ constexpr double least_relative_spread = 1e-11;
 Probes probes_of(const PointSurvey& survey) {
   Probes probes;
   for (const TermSample& term : survey.terms) {
-    for (std::size_t k = 0; term.weight > 0 && k < term.residuals.size(); ++k) probes.emplace_back(survey, term, k);
+    for (std::size_t k = 0; term.weight > 0 && k < term.residuals.size(); ++k)
+      probes.emplace_back(survey, term, k);
   }
   return probes;
 }
@@ -51,7 +52,8 @@ std::vector<double> centre_on_roots(const Probes& probes, const Chosen& is_chose
 
 void forget_rounding(Guess& guess) {
   for (std::size_t output = 0; output < guess.spreads.size(); ++output) {
-    if (guess.spreads[output] < least_relative_spread * std::abs(guess.centres[output])) guess.spreads[output] = 0;
+    if (guess.spreads[output] < least_relative_spread * std::abs(guess.centres[output]))
+      guess.spreads[output] = 0;
   }
 }
 
@@ -63,13 +65,14 @@ void spread_by_own_equations(const Probes& probes, Guess& guess) {
     const std::size_t output = probe.outputs()[0];
     // Measured values are better evidence than an equation with a guessed constant.
     if (!probe.unknowns().empty() && measured[output] > 0) continue;
-    guess.spreads[output] = std::max(guess.spreads[output], probe.balancing_spread(guess, output).value_or(0));
+    guess.spreads[output] =
+        std::max(guess.spreads[output], probe.balancing_spread(guess, output).value_or(0));
   }
   forget_rounding(guess);
 }
 
-/// An output without a spread, such as a flow's pressure, takes the smallest that balances one of the equations
-/// which it shares with others. Each round can pass a size on to further outputs.
+/// An output without a spread, such as a flow's pressure, takes the smallest that balances one of the
+/// equations which it shares with others. Each round can pass a size on to further outputs.
 void spread_by_shared_equations(const Probes& probes, Guess& guess) {
   // A boundary value such as sin(pi) is not quite 0, and must not pass for the output's size.
   constexpr double negligible = 1e-12;
@@ -82,7 +85,8 @@ void spread_by_shared_equations(const Probes& probes, Guess& guess) {
     }
     const std::vector<double> before = guess.spreads;
     for (std::size_t output = 0; output < least.size(); ++output) {
-      if (least[output] < HUGE_VAL && before[output] < negligible * least[output]) guess.spreads[output] = least[output];
+      if (least[output] < HUGE_VAL && before[output] < negligible * least[output])
+        guess.spreads[output] = least[output];
     }
     forget_rounding(guess);
     if (guess.spreads == before) return;
@@ -156,7 +160,8 @@ Sizes estimate_sizes(const PointSurvey& survey, const Network& network, const Un
     const bool is_learnt = std::ranges::count(network.unknowns(), unknowns[k]) > 0;
     const bool is_wild = first > most_imbalance * balance.value ||
                          (balance.is_needed && first * most_imbalance < balance.value);
-    if (!is_learnt && balance.value > 0 && is_wild) guess.unknowns[k] = std::copysign(balance.value, guess.unknowns[k]);
+    if (!is_learnt && balance.value > 0 && is_wild)
+      guess.unknowns[k] = std::copysign(balance.value, guess.unknowns[k]);
     unknown_sizes.push_back(std::max(std::abs(guess.unknowns[k]), balance.value / 4));
   }
   return {guess, unknown_sizes};
@@ -172,8 +177,9 @@ std::vector<std::vector<double>> residual_sizes(const PointSurvey& survey, const
     for (std::size_t k = 0; k < term.residuals.size(); ++k) {
       const ResidualProbe probe(survey, term, k);
       // A residual may have no value for a constant, as when it divides by a slope, or no output at all.
-      const std::array candidates{std::max(probe.change(flat, sizes.guess), probe.outputs().empty() ? 0 : probe.size(flat)), probe.change(sizes.guess, moved),
-                                  probe.size(sizes.guess), 1.0};
+      const std::array candidates{
+          std::max(probe.change(flat, sizes.guess), probe.outputs().empty() ? 0 : probe.size(flat)),
+          probe.change(sizes.guess, moved), probe.size(sizes.guess), 1.0};
       own.push_back(*std::ranges::find_if(candidates, [](double size) { return std::isnormal(size); }));
     }
   }

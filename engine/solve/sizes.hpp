@@ -3,13 +3,13 @@
 #include "solve/residual_probe.hpp"
 
 // An optimiser needs values near 1, and equations come in physical units. So this does what a person does to
-// make a problem dimensionless: it reads the outputs' ranges off the conditions, and balances the parts of each
-// equation for the rest.
+// make a problem dimensionless: it reads the outputs' ranges off the conditions, and balances the parts of
+// each equation for the rest.
 namespace flatnet::equations {
 
 struct Sizes {
-  Guess guess;                         ///< Its unknowns are the values to start from.
-  std::vector<double> unknown_sizes;   ///< How far each may have to move.
+  Guess guess;                        ///< Its unknowns are the values to start from.
+  std::vector<double> unknown_sizes;  ///< How far each may have to move.
 };
 
 /// `unknowns` has the network's own too. Those have been learnt, so they are never taken for wild guesses.

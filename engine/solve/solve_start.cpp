@@ -53,8 +53,8 @@ Network new_solution(const Job& job, const Labels& names, const PointSurvey* sur
 
 }  // namespace
 
-Network outline(const Job& job, const std::vector<std::string>& inputs, const std::vector<std::string>& outputs,
-                std::optional<Network> from) {
+Network outline(const Job& job, const std::vector<std::string>& inputs,
+                const std::vector<std::string>& outputs, std::optional<Network> from) {
   if (!from) {
     if (inputs.empty() || outputs.empty())
       fail<UsageError>("a new network needs the names of its `inputs` and `outputs`");
@@ -76,15 +76,18 @@ table::TrainStart solve_start(const Job& job, Network outline, bool is_new, cons
     const Sizes sizes = estimate_sizes(survey, point.network, unknowns);
     if (is_new) point.network = new_solution(job, point.network.labels(), &survey, &sizes.guess);
     point.notes[sizes_note] = nlohmann::json(residual_sizes(survey, sizes)).dump();
-    std::ranges::transform(sizes.unknown_sizes, std::back_inserter(point.state.unknown_scales), unknown_scale);
+    std::ranges::transform(sizes.unknown_sizes, std::back_inserter(point.state.unknown_scales),
+                           unknown_scale);
     for (std::size_t k = 0; k < given.size(); ++k) given[k].second = sizes.guess.unknowns[k];
   }
   for (std::size_t k = 0; k < given.size(); ++k) {
     const auto& [name, first] = job.unknowns[k];
     if (unknowns[k].second != first) {
-      table::note(job.on_note, "{} goes on from the model's {:g}, not from {:g}", name, unknowns[k].second, first);
+      table::note(job.on_note, "{} goes on from the model's {:g}, not from {:g}", name, unknowns[k].second,
+                  first);
     } else if (given[k].second != first) {
-      table::note(job.on_note, "{} starts from {:g}, since {:g} is far out of balance with the rest of its equation", name,
+      table::note(job.on_note,
+                  "{} starts from {:g}, since {:g} is far out of balance with the rest of its equation", name,
                   given[k].second, first);
     }
   }

@@ -49,8 +49,8 @@ struct WorstResidual {
       const double off = std::sqrt(squares[k]);
       if (off <= excess * allowed * sizes[k]) continue;
       excess = off / (allowed * sizes[k]);
-      text = fmt::format("{} in term {} is off by {:.3g}, which is {:.3g}% of its size", quote(term.residuals[k]),
-                         place + 1, off, std::round(100 * off / sizes[k]));
+      text = fmt::format("{} in term {} is off by {:.3g}, which is {:.3g}% of its size",
+                         quote(term.residuals[k]), place + 1, off, std::round(100 * off / sizes[k]));
     }
   }
 };
@@ -82,15 +82,21 @@ std::string judge(const PointSurvey& survey, const Network& solution, Progress& 
   if (last.stop == Stop::converged || last.stop == Stop::stalled) last.stop = Stop::stuck;
   last.converged = false;
   if (at_points.text.empty()) {
-    return fmt::format("this is no solution: it fits the points, but between them {}. Give the term more points, "
-                       "and check that the terms agree", between.text);
+    return fmt::format(
+        "this is no solution: it fits the points, but between them {}. Give the term more points, "
+        "and check that the terms agree",
+        between.text);
   }
   if (last.stop != Stop::stuck) {
-    return fmt::format("the loss is still large: {}. Unless that is noise in measurements, this is no solution "
-                       "yet; try more `epochs`", at_points.text);
+    return fmt::format(
+        "the loss is still large: {}. Unless that is noise in measurements, this is no solution "
+        "yet; try more `epochs`",
+        at_points.text);
   }
-  return fmt::format("stuck on a large loss: {}. Unless that is noise in measurements, this is no solution; check "
-                     "that the terms agree, or try other `layers` or another `seed`", at_points.text);
+  return fmt::format(
+      "stuck on a large loss: {}. Unless that is noise in measurements, this is no solution; check "
+      "that the terms agree, or try other `layers` or another `seed`",
+      at_points.text);
 }
 
 }  // namespace flatnet::equations

@@ -9,9 +9,8 @@ void check_all_apply(const Job& options) {
   if (options.huber_delta && options.loss != "huber") fail<UsageError>("`huber_delta` needs `loss` huber");
   if ((options.decay_epochs || options.decay_factor) && options.rate_decay != "step")
     fail<UsageError>("`decay_epochs` and `decay_factor` need `rate_decay` step");
-  const bool shapes_layers =
-      !options.layers.empty() || !options.task.empty() || options.start != "auto" ||
-      (options.no_scaling && !options.solves);
+  const bool shapes_layers = !options.layers.empty() || !options.task.empty() || options.start != "auto" ||
+                             (options.no_scaling && !options.solves);
   if (!options.from.empty() && !options.keep_layers && shapes_layers) {
     fail<UsageError>(
         "`from` excludes `layers`, `task`, `start` and `no_scaling`, unless `keep_layers` makes room for a "

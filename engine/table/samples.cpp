@@ -1,10 +1,10 @@
 #include "table/samples.hpp"
 
-#include "run/interrupt.hpp"
 #include <algorithm>
 #include <cmath>
 #include <set>
 #include <utility>
+#include "run/interrupt.hpp"
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"

@@ -59,6 +59,7 @@ class Network {
   [[nodiscard]] std::vector<std::string> input_names() const;
   [[nodiscard]] std::vector<std::string> output_names() const;
 
+  /// The first two throw if a weight or an unknown is too large for float32, and then change nothing.
   void set_weights(std::vector<double> weights);  ///< All of them, which it rounds to the precision.
   void set_precision(DType precision);            ///< `f32` rounds the weights.
   void set_labels(Labels labels);                 ///< Throws if a list has the wrong length.

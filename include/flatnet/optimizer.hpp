@@ -29,7 +29,8 @@ struct AdamW {
 };
 
 /// RPROP+: a step for each weight, from `rate`, that grows while the gradient keeps its sign. When the sign
-/// flips, the step shrinks and the last move is undone. Meant for full batches. It takes no schedule for its rate.
+/// flips, the step shrinks and the last move is undone. Meant for full batches. It takes no schedule for its
+/// rate.
 struct Rprop {
   double rate = 0.1;
   double min_step = 1e-6;

@@ -208,16 +208,19 @@ class Trainer {
   /// is one pass over the longest. Later calls may bring other terms or points, and the optimiser goes on
   /// with what it knows.
   Progress fit(const std::vector<Term>& terms, const FitOptions& options = {});
-  [[nodiscard]] Gradient gradient(const std::vector<Term>& terms, const std::atomic<bool>* interrupt = nullptr);
+  [[nodiscard]] Gradient gradient(const std::vector<Term>& terms,
+                                  const std::atomic<bool>* interrupt = nullptr);
 
   /// With a loss of the caller's own, a step is these three calls. They only queue work on OpenCL, so they do
   /// not look for divergence. `forward` gives the outputs, with the next step's dropout, in `out` if it is
-  /// given. Once `interrupt` is true, `forward` and `backward` throw `InterruptedError` and have added nothing.
+  /// given. Once `interrupt` is true, `forward` and `backward` throw `InterruptedError` and have added
+  /// nothing.
   Tensor forward(const Tensor& inputs, const Tensor& out = {}, const std::atomic<bool>* interrupt = nullptr);
   /// Adds to the gradient, from the loss's derivative by each of those outputs. Rows are summed, not
   /// averaged. It writes the derivative by each input to `input_gradient`, if that is given. What has
   /// been added waits for `step`, whatever other calls come between.
-  void backward(const Tensor& inputs, const Tensor& output_gradient, const Tensor& input_gradient = {}, const std::atomic<bool>* interrupt = nullptr);
+  void backward(const Tensor& inputs, const Tensor& output_gradient, const Tensor& input_gradient = {},
+                const std::atomic<bool>* interrupt = nullptr);
   /// Updates the weights from that gradient, and clears it. Throws if there is none.
   void step(const StepOptions& options = {});
 

@@ -371,7 +371,7 @@ void fit_pocl_threads() {
   // The name depends on its version.
   constexpr std::array names{"POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"};
   if (std::ranges::any_of(names, [](const char* name) { return std::getenv(name) != nullptr; })) return;
-  const auto allowed = static_cast<std::size_t>(CPU_COUNT(&host::cores_now().allowed));
+  const std::size_t allowed = host::cores_now().allowed.count();
   const std::size_t cores = std::min(allowed, cgroup_limits().cores);
   if (std::cmp_equal(cores, sysconf(_SC_NPROCESSORS_ONLN))) return;
   for (const char* name : names) setenv(name, std::to_string(cores).c_str(), 0);
@@ -379,9 +379,8 @@ void fit_pocl_threads() {
 
 /// The engine writes a setting's name as `log_scale`, which here is --log-scale.
 std::string with_flags(std::string text) {
-  const std::map<std::string, std::string> other_names{{"--header", "--header or --no-header"},
-                                                       {"--warmup-steps", "--warmup"},
-                                                       {"--clip-norm", "--clip"}};
+  const std::map<std::string, std::string> other_names{
+      {"--header", "--header or --no-header"}, {"--warmup-steps", "--warmup"}, {"--clip-norm", "--clip"}};
   for (std::size_t start = text.find('`'); start != std::string::npos; start = text.find('`', start + 1)) {
     const std::size_t end = text.find_first_not_of("abcdefghijklmnopqrstuvwxyz_", start + 1);
     if (end == std::string::npos || end == start + 1 || text[end] != '`') continue;

@@ -42,7 +42,10 @@ TrainStart without_terms(const Options& options) {
   if (!options.resume.empty()) return resumed_start(options);
   std::optional<Network> from;
   if (!options.from.empty()) from = load_model(options.from, options);
-  return {{equations::outline(options, options.inputs, options.outputs, from), {.unknowns = options.unknowns}, {}}, {}};
+  return {{equations::outline(options, options.inputs, options.outputs, from),
+           {.unknowns = options.unknowns},
+           {}},
+          {}};
 }
 
 }  // namespace

@@ -5,8 +5,8 @@
 
 namespace flatnet::cli {
 
-/// The start of `solve`. The leader reads the terms' points, surveys them and deals them out, while the others
-/// receive theirs.
+/// The start of `solve`. The leader reads the terms' points, surveys them and deals them out, while the
+/// others receive theirs.
 TrainStart term_start(const Options& options);
 std::vector<Term> receive_terms(const Options& options);
 

@@ -199,7 +199,8 @@ std::string keep_interrupted_run(const Trainer& trainer, const Notes& notes, con
   if (path.empty()) {
     const fs::path model = fs::is_other(options.output) ? "model" : options.output;
     for (int count = 1; path.empty() || fs::exists(fs::symlink_status(path)); ++count)
-      path = fs::path(model).replace_extension(count == 1 ? ".interrupted.ckpt" : fmt::format(".interrupted-{}.ckpt", count));
+      path = fs::path(model).replace_extension(count == 1 ? ".interrupted.ckpt"
+                                                          : fmt::format(".interrupted-{}.ckpt", count));
     save_checkpoint(trainer, path, notes);
   }
   return fmt::format("; --resume {} continues from there", printable(path.string()));

@@ -249,15 +249,16 @@ void bind_trainer(nb::module_& module) {
              return fields_of(std::move(gradient));
            })
       .def("forward",
-          [](Self& self, const InputRows& inputs, const Output& out, bool stoppable) {
-            interruptibly([&](Flag flag) { self->forward(over(inputs), over(out), flag); }, stoppable);
-          })
+           [](Self& self, const InputRows& inputs, const Output& out, bool stoppable) {
+             interruptibly([&](Flag flag) { self->forward(over(inputs), over(out), flag); }, stoppable);
+           })
       .def(
           "backward",
           [](Self& self, const InputRows& inputs, const Input& by_outputs,
              const std::optional<Output>& by_inputs, bool stoppable) {
             const Tensor result = by_inputs ? over(*by_inputs) : Tensor();
-            interruptibly([&](Flag flag) { self->backward(over(inputs), over(by_outputs), result, flag); }, stoppable);
+            interruptibly([&](Flag flag) { self->backward(over(inputs), over(by_outputs), result, flag); },
+                          stoppable);
           },
           nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def(
@@ -299,7 +300,8 @@ void solve_terms(const Terms& terms, const Texts& inputs, const Texts& outputs, 
   };
   const auto& [on_epoch, on_progress, sigint_raises] = hooks;
   const auto run = [&](const FitOptions& fit) {
-    solution = solve({terms_of(terms), inputs, outputs, unknowns, from}, settings, Device::named(device), fit);
+    solution =
+        solve({terms_of(terms), inputs, outputs, unknowns, from}, settings, Device::named(device), fit);
     return solution->progress;
   };
   try {
@@ -409,7 +411,8 @@ void bind(nb::module_& module) {
   bind_sparse_rows(module);
   bind_evaluator(module);
   bind_trainer(module);
-  module.def("solve", solve_terms, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
+  module.def("solve", solve_terms, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
+             nb::arg(), nb::arg(), nb::arg());
   bind_function(module);
   bind_population(module);
 }

@@ -90,10 +90,11 @@ void bind_network(nb::module_& module) {
              return all;
            })
       .def("unknowns", &Network::unknowns)
-      .def("with_unknowns", [](Network copy, Unknowns unknowns) {
-        copy.set_unknowns(std::move(unknowns));
-        return copy;
-      })
+      .def("with_unknowns",
+           [](Network copy, Unknowns unknowns) {
+             copy.set_unknowns(std::move(unknowns));
+             return copy;
+           })
       .def("columns_read", columns_read)
       .def("frozen",
            [](const Network& self) {

@@ -44,12 +44,12 @@ auto train_on(const Source& source, nb::handle options, Text device, nb::list no
   std::optional<TableModel> model;
   const auto& [on_epoch, on_progress, sigint_raises] = hooks;
   try {
-  fit_with_hooks(
-      [&](const FitOptions& fit) {
-        model = train(source, settings, Device::named(device), fit);
-        return Progress();
-      },
-      {}, {on_epoch, on_progress, sigint_raises});
+    fit_with_hooks(
+        [&](const FitOptions& fit) {
+          model = train(source, settings, Device::named(device), fit);
+          return Progress();
+        },
+        {}, {on_epoch, on_progress, sigint_raises});
   } catch (const nb::python_error&) {
     // What was learnt before Ctrl-C goes with the exception.
     if (model) so_far.append(model->network);

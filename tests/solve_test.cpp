@@ -1,0 +1,145 @@
+// Equations in physical units: `solve`, and a trainer's unknowns. The expected values are worked out on
+// paper.
+#include <fmt/format.h>
+
+#include "support/equations.hpp"
+#include "support/shell.hpp"
+
+using namespace support;
+
+namespace {
+
+Points line_of(const std::string& name, double end, std::size_t count = 41) {
+  Values places(count);
+  for (std::size_t k = 0; k < count; ++k)
+    places[k] = end * static_cast<double>(k) / static_cast<double>(count - 1);
+  return {tensor(places, {count, 1}, DType::f64), {name}};
+}
+
+Points rows_of(const std::vector<std::string>& names, const Values& cells) {
+  return {tensor(cells, {cells.size() / names.size(), names.size()}, DType::f64), names};
+}
+
+TableSettings quickly(std::size_t epochs = 300) { return {.layers = "10:tanh,1", .epochs = epochs}; }
+
+Values at(const Network& network, const Values& inputs) {
+  return values(Evaluator(network).run(tensor(inputs, {inputs.size(), 1}, DType::f64)));
+}
+
+/// With k = 3 / `unit`, u = exp(-3t) meets them.
+std::vector<Term> decay_terms(double unit) {
+  return {{{fmt::format("d(u,t) + {}*k*u", unit)}, line_of("t", 1)},
+          {{"u - seen"}, rows_of({"t", "seen"}, {0, 1, 0.5, std::exp(-1.5), 1, std::exp(-3)}), 10}};
+}
+
+Network decay_network() {
+  Network network = perceptron({1, 8, 1}, "tanh").build({DType::f64});
+  network.set_labels({.inputs = {"t"}, .targets = {"u"}});
+  return network;
+}
+
+}  // namespace
+
+TEST_CASE("solve finds a rod's temperatures in any units") {
+  for (const double length : {1e-6, 1.0, 1e4}) {
+    for (const auto& [left, rise] : {std::pair{300.0, 100.0}, {1e-9, 2e-9}, {1e11, 1e8}}) {
+      const Solution found = solve({{{{"d(T,x,x)"}, line_of("x", length)},
+                                     {{"T - held"}, rows_of({"x", "held"}, {0, left, length, left + rise})}},
+                                    {"x"},
+                                    {"T"}},
+                                   quickly());
+      CHECK(found.warning.empty());
+      check_each(at(found.network, {0, 0.3 * length, length}), {left, left + 0.3 * rise, left + rise}, 0,
+                 1e-5 * rise);
+    }
+  }
+}
+
+TEST_CASE("solve takes an output's size from a source, or from another output") {
+  // A wall of 2 cm with 50 MW/m³ in it is hottest in the middle, by q L² / 8k.
+  const Solution wall = solve(
+      {{{{"45*d(T,x,x) + 5e7"}, line_of("x", 0.02)}, {{"T - 293"}, line_of("x", 0.02, 2)}}, {"x"}, {"T"}},
+      quickly());
+  check_each(at(wall.network, {0.01}), {293 + 5e7 * 4e-4 / 360}, 0, 1e-3);
+  // A capacitor's charge of 1 nC swings at 2e6 radians a second, so its current reaches 2 mA.
+  const Solution circuit = solve(
+      {{{{"d(q,t) - i", "d(i,t) + 4e12*q"}, line_of("t", 2e-6)}, {{"q - 1e-9", "i"}, rows_of({"t"}, {0})}},
+       {"t"},
+       {"q", "i"}},
+      {.layers = "10:tanh,2", .epochs = 500});
+  check_each(at(circuit.network, {1e-6}), {1e-9 * std::cos(2), -2e-3 * std::sin(2)}, 1e-3);
+}
+
+TEST_CASE("solve finds a beam's stiffness from any first value") {
+  // A cantilever of 3 m under 5 kN/m sags by q L⁴ / 8EI at its tip.
+  const double tip = 5000.0 * 81 / (8 * 2.1e11 * 8e-6);
+  for (const double first : {1e11, 0.0, 1.0, 1e20}) {
+    const Solution found =
+        solve({{{{"E*8e-6*d(w,x,x,x,x) - 5000"}, line_of("x", 3)},
+                {{"w", "d(w,x)"}, rows_of({"x"}, {0})},
+                {{"d(w,x,x)", "d(w,x,x,x)", "w - seen"}, rows_of({"x", "seen"}, {3, tip})}},
+               {"x"},
+               {"w"},
+               {{"E", first}}},
+              quickly(400));
+    check_each({found.network.unknowns().at(0).second}, {2.1e11}, 1e-3);
+  }
+}
+
+TEST_CASE("solve says when it has no solution") {
+  const auto rod = [](const std::string& layers, std::size_t epochs) {
+    return solve(
+        {{{{"d(u,x)"}, line_of("x", 1, 11)}, {{"u - held"}, rows_of({"x", "held"}, {0, 300, 1, 400})}},
+         {"x"},
+         {"u"}},
+        {.layers = layers, .epochs = epochs});
+  };
+  const Solution line = rod("1", 100);
+  CHECK(line.progress.stop == Stop::stuck);
+  CHECK(!line.progress.converged);
+  CHECK(has(line.warning, "stuck on a large loss"));
+  CHECK(has(rod("10:tanh,1", 2).warning, "try more `epochs`"));
+  // A network that is flat at every point, with a step between two of them, has a tiny loss.
+  const Solution step = rod("10:tanh,1", 600);
+  CHECK(step.progress.loss < 1e-6);
+  CHECK(has(step.warning, "between them"));
+}
+
+TEST_CASE("solve refuses what is for tables") {
+  check_error([] { solve({decay_terms(1), {"t"}, {"u"}, {{"k", 1}}}, {.patience = 3}); },
+              {"`patience`", "tables"});
+}
+
+TEST_CASE("a trainer finds an unknown of any size, and gives its gradient in its own units") {
+  const Gradient plain = Trainer(decay_network(), {.unknowns = {{"k", 1.5}}}).gradient(decay_terms(1));
+  for (const double unit : {1e-11, 1e9}) {
+    Trainer trainer(decay_network(), {.optimizer = Bfgs{}, .unknowns = {{"k", 1.5 / unit}}});
+    check_each({trainer.gradient(decay_terms(unit)).weights.back()}, {plain.weights.back() * unit}, 1e-12);
+    trainer.fit(decay_terms(unit), {.epochs = 20});
+    const Folder folder;
+    save_checkpoint(trainer, folder / "run.ckpt");
+    trainer.fit(decay_terms(unit), {.epochs = 300});
+    check_each({trainer.unknowns()[0].second}, {3 / unit}, 1e-4);
+    const Checkpoint point = load_checkpoint(folder / "run.ckpt");
+    Trainer resumed(point.network, point.options, {}, point.state);
+    resumed.fit(decay_terms(unit), {.epochs = 300});
+    CHECK(resumed.unknowns() == trainer.unknowns());
+  }
+}
+
+TEST_CASE("a second trainer goes on from the learnt unknown, and trains it") {
+  Trainer adam(decay_network(), {.optimizer = Adam{0.01}, .unknowns = {{"k", 1}}});
+  adam.fit(decay_terms(1), {.epochs = 100});
+  REQUIRE(std::abs(adam.unknowns()[0].second - 3) > 0.1);
+  for (const Unknowns& listed : {Unknowns{}, Unknowns{{"k", 1}}}) {
+    Trainer bfgs(adam.network(), {.optimizer = Bfgs{}, .unknowns = listed});
+    CHECK(bfgs.unknowns() == adam.unknowns());
+    bfgs.fit(decay_terms(1), {.epochs = 300});
+    check_each({bfgs.unknowns()[0].second}, {3}, 1e-4);
+  }
+}
+
+TEST_CASE("an unknown that no term uses is an error") {
+  Trainer trainer(decay_network(), {.unknowns = {{"k", 1}, {"spare", 2}}});
+  check_error([&] { trainer.fit(decay_terms(1)); }, {"no term uses", "'spare'"});
+}

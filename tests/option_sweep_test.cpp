@@ -10,7 +10,7 @@ using namespace support;
 
 namespace {
 
-enum class Work : std::uint8_t {
+enum class LossKind : std::uint8_t {
   squared,
   huber,
   formula,
@@ -81,31 +81,31 @@ Network sweep_network() {
   return network;
 }
 
-TrainOptions base_options(std::string_view optimizer, Work work) {
+TrainOptions base_options(std::string_view optimizer, LossKind work) {
   TrainOptions options{names::optimizer(optimizer)};
-  if (work == Work::huber) options.loss = Loss::huber;
-  if (work == Work::formula) options.loss_formula = "(y - t)^2 + y^4";
-  if (work == Work::cross_entropy) options.loss = Loss::cross_entropy;
-  if (work == Work::binary) options.loss = Loss::binary_cross_entropy;
+  if (work == LossKind::huber) options.loss = Loss::huber;
+  if (work == LossKind::formula) options.loss_formula = "(y - t)^2 + y^4";
+  if (work == LossKind::cross_entropy) options.loss = Loss::cross_entropy;
+  if (work == LossKind::binary) options.loss = Loss::binary_cross_entropy;
   return options;
 }
 
 /// The weights and the plan as one text, or nothing if the options are refused.
-std::optional<std::string> outcome(const TrainOptions& options, Work work) try {
+std::optional<std::string> outcome(const TrainOptions& options, LossKind work) try {
   Random random(5);
   const Tensor inputs = tensor(random.reals(400), {200, 2}, DType::f64);
   const Dataset data{inputs, tensor(random.reals(400, 0, 1), {200, 2}, DType::f64)};
   // A step decay shows after ten epochs.
   const FitOptions fit{.epochs = 11};
-  if (work == Work::population) {
+  if (work == LossKind::population) {
     Population population({sweep_network(), sweep_network()}, Device::host());
     population.fit(data, options, fit);
     return fmt::format("{}", values(population.weights()));
   }
   Trainer trainer(sweep_network(), options, Device::host());
-  if (work == Work::terms) {
+  if (work == LossKind::terms) {
     trainer.fit({{{"d(u,t) - v", "u - x * t"}, {inputs}}}, fit);
-  } else if (work == Work::own_loss) {
+  } else if (work == LossKind::own_loss) {
     for (int step = 0; step < 3; ++step) {
       trainer.backward(inputs, trainer.forward(inputs));
       trainer.step({.loss = 1});
@@ -119,14 +119,14 @@ std::optional<std::string> outcome(const TrainOptions& options, Work work) try {
 }
 
 /// Whether the change asks for what is so in any case.
-bool is_so_already(const Change& change, const TrainOptions& base, const std::string& plan, Work work) {
+bool is_so_already(const Change& change, const TrainOptions& base, const std::string& plan, LossKind work) {
   const std::string_view name = change.name;
   TrainOptions changed = base;
   change.apply(changed);
   if (name.starts_with("loss ")) return changed.loss == base.loss;
   if (name.starts_with("lanes")) return has(plan, "a row in each lane") == (name == "lanes rows");
   // The caller of `step` makes the batches, and this network has no dropout for the seed to draw.
-  return work == Work::own_loss && (name == "batch" || name == "shuffle" || name == "seed");
+  return work == LossKind::own_loss && (name == "batch" || name == "shuffle" || name == "seed");
 }
 
 }  // namespace
@@ -135,8 +135,8 @@ TEST_CASE("each option changes the result or the plan, or is refused") {
   std::size_t refused = 0;
   std::size_t used = 0;
   for (const std::string_view optimizer : names::optimizers) {
-    for (const Work work : {Work::squared, Work::huber, Work::formula, Work::cross_entropy, Work::binary,
-                            Work::terms, Work::own_loss, Work::population}) {
+    for (const LossKind work : {LossKind::squared, LossKind::huber, LossKind::formula, LossKind::cross_entropy, LossKind::binary,
+                            LossKind::terms, LossKind::own_loss, LossKind::population}) {
       const TrainOptions base = base_options(optimizer, work);
       const std::optional<std::string> plain = outcome(base, work);
       // Adam can do every kind of work, so the sweep cannot pass by refusing everything.
@@ -144,7 +144,7 @@ TEST_CASE("each option changes the result or the plan, or is refused") {
       if (!plain) continue;
       std::vector<Change> changes = option_changes();
       // A population does not show its plan.
-      if (work != Work::population) std::ranges::copy(schedule_changes(), std::back_inserter(changes));
+      if (work != LossKind::population) std::ranges::copy(schedule_changes(), std::back_inserter(changes));
       for (const Change& change : changes) {
         if (is_so_already(change, base, *plain, work)) continue;
         TrainOptions options = base;
@@ -165,7 +165,7 @@ TEST_CASE("each field of a schedule changes an OpenCL plan, or is refused") {
     const std::string plain = Trainer(network, {}, device).plan();
     for (const Change& change : schedule_changes()) {
       const std::string_view name = change.name;
-      if (is_so_already(change, {}, plain, Work::squared) || (name == "style" && has(plain, "GPU schedule")))
+      if (is_so_already(change, {}, plain, LossKind::squared) || (name == "style" && has(plain, "GPU schedule")))
         continue;
       TrainOptions options;
       change.apply(options);

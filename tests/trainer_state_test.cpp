@@ -42,7 +42,7 @@ TEST_CASE("a divergence goes back one epoch, however large the table") {
     const Values weights = weights_of(trainer);
     const TrainerState state = trainer.state();
     trainer.fit(rows_of(100), {.epochs = 1});
-    const Dataset spoilt{rows_of(101).inputs, tensor(Values(20, nan), {20, 1})};
+    const Dataset spoilt{rows_of(101).inputs, tensor(Values(20, support::nan), {20, 1})};
     CHECK_THROWS_AS(trainer.fit(spoilt, {.epochs = 1}), DivergedError);
     CHECK(trainer.state().epochs == state.epochs);
     CHECK(weights_of(trainer) == weights);

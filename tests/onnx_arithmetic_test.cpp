@@ -1,6 +1,7 @@
 // Imported arithmetic gives the numbers that ONNX defines.
 #include <cmath>
 
+#include "support/cases.hpp"
 #include "support/onnx_graph.hpp"
 
 using namespace support;

@@ -96,6 +96,8 @@ std::vector<Problem> formula_problems(DType type) {
                                    "1e6 * expm1(1e-6 * x)",
                                    "1e6 * log1p(1e-6 * abs(x)) - log1p(abs(x))",
                                    "erf(x) - (x - (1 - x))",
+                                   "atan(x) + asinh(x)",
+                                   "sinh(x / 8) - cosh(x / 16)",
                                    "elu(alpha=0.3)",
                                    {"x + sin(a * x)^2 / a", {{"a", 0.5}}}};
   for (const std::string& name : Activation::built_in_names()) formulas.emplace_back(name);
@@ -146,6 +148,31 @@ TEST_CASE("a usual network comes back from ONNX with its layers, weights and lab
     CHECK(outline(again) == outline(network));
     CHECK(again.flat().weights == network.flat().weights);
     CHECK(again.labels() == network.labels());
+  }
+}
+
+TEST_CASE("an export keeps the unknowns, and which layers are frozen") {
+  const Folder folder;
+  Network network = Network::input(2).dense(3, "tanh").layer_norm().dense(3, "tanh").dense(1).build();
+  network.set_unknowns({{"k", 0.1}, {"D", -1e-9 / 3}});
+  network.set_frozen({1, 2});
+  for (int round = 0; round < 2; ++round) {
+    save(round == 0 ? network : load(folder / "model.onnx"), folder / "model.onnx");
+    const Network again = load(folder / "model.onnx");
+    CHECK(again.unknowns() == network.unknowns());
+    REQUIRE(outline(again) == outline(network));
+    for (std::size_t layer = 1; layer < 5; ++layer) CHECK(again.flat().layers[layer].frozen == (layer < 3));
+    CHECK(again.origin().notes.empty());
+  }
+}
+
+TEST_CASE("an exported function that calls another imports their domain") {
+  const Folder folder;
+  // This is the encoding of the domain flatnet in version 1, as field 9 of a function.
+  const std::string import = "\x4A\x0B\x0A\007flatnet\x10\x01";
+  for (const char* formula : {"sinh(x)", "atan(x)"}) {
+    save(Network::input(1).activation(formula).build({DType::f64}), folder / "model.onnx");
+    CHECK(folder.read("model.onnx").find(import) != std::string::npos);
   }
 }
 

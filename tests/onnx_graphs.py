@@ -1,6 +1,7 @@
 """Imports seeded random ONNX graphs, and compares flatnet's outputs with ONNX Runtime's.
 
 Where those differ, ONNX's reference evaluator decides. A graph may be declined, but never be wrong.
+Each import is also exported again, for ONNX's checker.
 Usage: onnx_graphs.py PROGRAM COUNT [FIRST_SEED [DEVICE]]
 """
 
@@ -455,6 +456,8 @@ def check(program, folder, seed, device):
         print(f"seed {seed}:", result.stderr.partition("model.onnx: ")[2], end="")
         return "declined"
     assert result.returncode == 0, (seed, result.stderr)
+    subprocess.run([program, "convert", folder / "model.onnx", folder / "again.onnx"], check=True)
+    onnx.checker.check_model(folder / "again.onnx", full_check=True)
     ours = np.load(folder / "y.npy")
     right = agreeing_rows(ours, expected)
     if right.all():

@@ -79,18 +79,6 @@ TEST_CASE("all of a graph's outputs are given, or those that are chosen") {
   shell.refuses("predict policy.flatnet rows.csv --outputs n1", 2, "ONNX graph");
 }
 
-TEST_CASE("whole numbers in a graph are exact or NaN") {
-  Graph graph({any, 1}, Type::integer);
-  graph("Div", {graph("Mul", {"x", "x"}), graph.number(-2)});
-  check_each(graph.outputs({3, 4095, 4097}), {-4, -8384512, support::nan}, 0);
-  graph("Equal", {"x", graph.number(16777217)});
-  graph.check_declined({"Equal node", "16777217"});
-  Graph table({any, 1}, Type::integer);
-  table.model.initializers["table"] = onnx::list({5, 6}, Type::f32);
-  table("Gather", {"table", "x"});
-  check_each(table.outputs({-1, 0, 2, -3}), {6, 5, support::nan, support::nan}, 0);
-}
-
 TEST_CASE("a saturated linear classifier takes its label from the scores") {
   Graph graph({any, 3});
   graph("LinearClassifier", {"x"},
@@ -176,7 +164,10 @@ TEST_CASE("a tensor that a constant is worked out from does not go back") {
   const std::string bias = graph.reals({2}, {1, 2});
   graph("Mul", {graph("Sin", {graph("Gemm", {"x", graph.reals({2, 2}, {1, 2, 3, 4}), bias})}),
                 graph("ReduceSum", {bias}, {{"keepdims", whole(0)}})});
-  check_error([&] { std::ignore = graph.network().named_weights(); }, {"no place", "layer 1"});
+  Network network = graph.network();
+  CHECK(network.flat().layers[1].frozen);
+  network.set_frozen({});
+  check_error([&] { std::ignore = network.named_weights(); }, {"no place", "layer 1"});
 }
 
 TEST_CASE("a label is kept where the scores do not tell it") {

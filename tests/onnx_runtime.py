@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 
 TOLERANCE = {"float32": 1e-5, "float64": 1e-12}
@@ -11,6 +12,7 @@ TYPES = {"tensor(float)": "float32", "tensor(double)": "float64", "tensor(int64)
 
 
 def compare(model, inputs, expected):
+    onnx.checker.check_model(model, full_check=True)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(model, options)

@@ -18,7 +18,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Port, name, dims, element, size)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorOrigin, name, dims, axes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LayerOrigin, layer, factors, shifts, input_factors, input_shifts, gains,
                                    shift_gains, offsets)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Origin, inputs, outputs, layers, tensors)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Origin, inputs, outputs, layers, tensors, notes)
 // NOLINTEND
 
 namespace {
@@ -179,7 +179,7 @@ Archive archive_of(const Network& network, const std::filesystem::path& path) {
                    {"labels", labels_to_json(labels)}},
                   {{"weights", flat.weights}},
                   flat.precision};
-  if (!network.unknowns().empty()) archive.metadata["unknowns"] = json(network.unknowns()).dump();
+  if (!network.unknowns().empty()) archive.metadata["unknowns"] = unknowns_to_json(network.unknowns());
   if (network.origin() != Origin())
     archive.metadata["origin"] = json(network.origin()).dump(-1, ' ', false, json::error_handler_t::replace);
   return archive;
@@ -207,7 +207,7 @@ Network network_of(Archive& archive) {
   if (archive.metadata.contains("origin"))
     network.set_origin(parse_json(archive.metadata["origin"]).get<Origin>());
   if (archive.metadata.contains("unknowns"))
-    network.set_unknowns(parse_json(archive.metadata["unknowns"]).get<Unknowns>());
+    network.set_unknowns(unknowns_from_json(archive.metadata["unknowns"]));
   return network;
 }
 
@@ -316,6 +316,16 @@ Labels labels_from_json(std::string_view text) {
     return read;
   } catch (const json::exception& error) {
     fail("its labels are damaged: {}", quote(error.what()));
+  }
+}
+
+std::string unknowns_to_json(const Unknowns& unknowns) { return json(unknowns).dump(); }
+
+Unknowns unknowns_from_json(std::string_view text) {
+  try {
+    return parse_json(text).get<Unknowns>();
+  } catch (const json::exception& error) {
+    fail("its unknowns are damaged: {}", quote(error.what()));
   }
 }
 

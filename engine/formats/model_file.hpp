@@ -15,6 +15,8 @@ Network read_model(const std::filesystem::path& path, std::string bytes);
 
 std::string labels_to_json(const Labels& labels);
 Labels labels_from_json(std::string_view text);
+std::string unknowns_to_json(const Unknowns& unknowns);
+Unknowns unknowns_from_json(std::string_view text);
 std::string reading_to_json(const Reading& reading);
 Reading reading_from_json(std::string_view text);
 

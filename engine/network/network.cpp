@@ -123,6 +123,7 @@ std::string Network::summary() const {
     line(index, to_string(layer.kind), reads, to_string(flat_.layer_shapes[index]),
          flat_.weight_index[index + 1] - flat_.weight_index[index], details(flat_, layer));
   }
+  for (const std::string& note : origin_.notes) text += fmt::format("note: {}\n", printable(note));
   for (const auto& [name, value] : unknowns_) text += fmt::format("{} = {}\n", name, value);
   return text + fmt::format("{} weights in {}\n", flat_.weight_index.back(), to_string(flat_.precision));
 }

@@ -48,6 +48,8 @@ struct Origin {
   std::vector<Port> outputs{};
   std::vector<LayerOrigin> layers{};
   std::vector<std::string> tensors{};  ///< The names of all the file's weights, used or not.
+  /// Where training cannot follow the file, in a sentence each. `Network::summary` shows them too.
+  std::vector<std::string> notes{};
 
   bool operator==(const Origin&) const = default;
 };

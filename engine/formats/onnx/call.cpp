@@ -5,6 +5,7 @@
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "formats/onnx/whole_numbers.hpp"
 
 namespace flatnet::onnx {
 
@@ -12,6 +13,7 @@ bool Call::has(std::size_t input) const { return input < node.inputs.size() && !
 
 const Value& Call::value(std::size_t input) const {
   if (!has(input)) fail("it lacks its input {}", input + 1);
+  if (const auto own = checked.find(input); own != checked.end()) return own->second;
   const auto found = context.values.find(node.inputs[input]);
   if (found == context.values.end())
     fail("it reads {}, which no earlier node gives in a form that flatnet has", quote(node.inputs[input]));
@@ -197,13 +199,23 @@ Rows pad(Composer& composer, const Padded& padded) {
   return x;
 }
 
-void require_exact(const Composer& composer, const Constant& constant) {
-  const double exact = composer.precision() == DType::f32 ? 0x1p24 : 0x1p53 - 1;
-  for (const double value : constant.values) {
-    if (constant.type == Type::integer && std::abs(value) > exact)
-      fail("it has the whole number {}, which is too large for {} to be exact", value,
-           to_string(composer.precision()));
-  }
+bool is_comparison(std::string_view op) {
+  return op == "Equal" || op.starts_with("Less") || op.starts_with("Greater");
+}
+
+bool is_encoder(std::string_view op) { return is_among(op, {"Imputer", "LabelEncoder", "OneHotEncoder"}); }
+
+bool only_moves(std::string_view op) {
+  return is_among(
+      op, {"ArrayFeatureExtractor", "Dropout", "Expand", "Flatten", "Gather", "GatherElements", "GatherND",
+           "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"});
+}
+
+Element cast_target(const Node& node) {
+  const auto to = node.attributes.find("to");
+  const bool casts = node.op == "Cast" && to != node.attributes.end() && to->second.type == Type::integer &&
+                     to->second.values.size() == 1;
+  return casts ? Element::of(to->second.integer(0)) : Element{Type::other};
 }
 
 LayerOrigin origin_as(const Constant& constant, bool shifts) {

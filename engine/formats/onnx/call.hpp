@@ -34,6 +34,22 @@ struct Element {
 
   static Element of(std::int64_t code) { return {type_of(code), code}; }
   static Element index() { return of(7); }
+  /// Constants in float16 or bfloat16 are held as float32, and keep their code.
+  [[nodiscard]] bool is_half() const { return code == 10 || code == 16; }
+};
+
+/// How far a tensor can be trusted, given that reals stand for its whole numbers or for those behind it.
+struct Exactness {
+  enum class Size : std::uint8_t {
+    small,    ///< Each value is small enough for exact arithmetic, or is NaN.
+    large,    ///< Each is exact, as after a cast from reals, but may be too large for arithmetic.
+    rounded,  ///< A large value may have been rounded.
+  };
+
+  double bound = 1;  ///< No magnitude is above it.
+  Size size = Size::small;
+  /// The tensors behind it in which a NaN stands for a whole number that could not be exact.
+  std::set<std::string> doubts{};
 };
 
 using Shared = std::shared_ptr<const Constant>;
@@ -61,6 +77,10 @@ struct Context {
   std::map<std::string, std::size_t, std::less<>> rows_axes{};
   std::vector<std::size_t> pair_products{};  ///< The layers that multiply two computed tensors.
   bool sliced = false;                       ///< Whether a computed tensor has been taken apart.
+  std::map<std::string, Exactness, std::less<>> exactness{};
+  std::map<std::string, Lineage, std::less<>> lineages{};  ///< Of the constants that come from parameters.
+  FileParameters file_parameters{};
+  std::size_t parameter_places = 0;  ///< The count of `ParameterUse::place`s so far.
 };
 
 /// One node at work: checked access to its inputs and attributes.
@@ -69,10 +89,13 @@ struct Call {
   const Node& node;
   Composer& composer = context.composer;
   Budget& budget = context.budget;
-  std::vector<Value> more_outputs{};  ///< Those after the first.
-  std::optional<Element> element{};   ///< Of the results, if it is not that of the first input.
-  std::size_t rows_axis = 0;          ///< Of the results, and until the node changes it of the operands.
-  std::set<std::size_t> followed{};   ///< The inputs whose rows the node has looked for.
+  std::vector<Value> more_outputs{};       ///< Those after the first.
+  std::optional<Element> element{};        ///< Of the results, if it is not that of the first input.
+  std::size_t rows_axis = 0;               ///< Of the results, and until the node changes it of the operands.
+  std::set<std::size_t> followed{};        ///< The inputs whose rows the node has looked for.
+  std::optional<Element> later_element{};  ///< Of the results after the first, if theirs is another.
+  std::optional<std::size_t> passes_on{};  ///< The results are the inputs from this one on, as they are.
+  std::map<std::size_t, Value> checked{};  ///< Inputs in a form that is NaN where they are too large.
 
   [[nodiscard]] bool has(std::size_t input) const;
   [[nodiscard]] const Value& value(std::size_t input) const;
@@ -127,11 +150,6 @@ std::size_t index_in(std::int64_t index, std::size_t size, const char* what = "a
 Dims axes_in(const Integers& axes, std::size_t rank);
 Shared share(Constant constant);
 Rows pad(Composer& composer, const Padded& padded);
-inline bool names_parameter(const std::string& name) {
-  return name.ends_with("weight") || name.ends_with("bias");
-}
-/// Throws at a whole number that the network's precision would round.
-void require_exact(const Composer& composer, const Constant& constant);
 /// Of a layer whose factors, or else whose shifts, are this constant.
 LayerOrigin origin_as(const Constant& constant, bool shifts);
 /// x * factors + shifts, as weights of the layer that gives x. Either may be null.
@@ -148,17 +166,31 @@ void add_products(Operators& operators);
 void add_index_operators(Operators& operators);
 void add_ml_operators(Operators& operators);
 
+bool is_comparison(std::string_view op);
+/// Whether the operator looks its input up among keys that it has as attributes.
+bool is_encoder(std::string_view op);
+/// Whether the operator's results are values of its first input, in other places.
+bool only_moves(std::string_view op);
+/// The type that a Cast node gives. It is `Type::other` for any other node.
+Element cast_target(const Node& node);
+
+/// float64 if the graph computes in it, or if float32 has too few digits for the graph's whole numbers.
+DType precision_of(const Model& model, const std::vector<const Node*>& nodes);
+/// A float32 tensor of a float64 network. It is rounded where a step, such as a comparison, could show that.
+Rows as_float32_holds(Context& context, const std::string& name, const Rows& x);
+
+/// These record the lineage of one of the file's tensors, and that of a node's constant result.
+void start_lineage(Context& context, const std::string& name, const Constant& tensor);
+void follow_lineage(const Call& call, const std::string& name, const Constant& result);
+/// Tells the layers that a node has made, from `first_layer` on, which parameters they hold.
+void note_parameter_uses(const Call& call, std::size_t first_layer);
+
 /// Fills in the three sets of values that the context has.
 void trace_values(Context& context, const std::vector<const Node*>& nodes);
 
 /// The graph's outputs in one row, with a port for each. It leaves out a label that the others tell.
 Rows outputs_side_by_side(Context& context, std::vector<flatnet::Port>& ports);
 
-/// The formula of a cast to whole numbers, which have no -0.
-inline constexpr const char* truncated = "abs(x) < 1 ? 0 : x < 0 ? -floor(-x) : floor(x)";
-/// As a type of whole numbers holds the result of arithmetic: wrapped round, or NaN where a real cannot be
-/// exact.
-Rows keep_whole(Composer& composer, const Rows& x, Element element);
 /// The places 0, 1, 2... along an axis of these dims, with all the other axes 1 long.
 Rows places_along(const Call& call, const Dims& dims, std::size_t axis);
 /// The first or the `last` place of the largest or the smallest value along an axis, or else of a NaN.

@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "core/fail.hpp"
-#include "formats/onnx/call.hpp"
+#include "formats/onnx/whole_numbers.hpp"
 #include "network/layers.hpp"
 
 namespace flatnet::onnx {
@@ -94,32 +94,7 @@ const Constant* constant_in(const Value& value) {
   return shared != nullptr ? shared->get() : nullptr;
 }
 
-bool compares(const std::string& op) {
-  return op == "Equal" || op.starts_with("Less") || op.starts_with("Greater");
-}
-
-bool tests(const std::string& op) { return compares(op) || op == "IsNaN" || op == "IsInf"; }
-
-/// The count of values that a type of whole numbers has, and the share of them below 0.
-std::pair<double, double> range_of(std::int64_t code) {
-  constexpr std::array<std::tuple<std::int64_t, int, bool>, 7> widths{{{2, 8, false},
-                                                                       {3, 8, true},
-                                                                       {4, 16, false},
-                                                                       {5, 16, true},
-                                                                       {6, 32, true},
-                                                                       {12, 32, false},
-                                                                       {13, 64, false}}};
-  for (const auto& [own, bits, is_signed] : widths) {
-    if (own == code) return {std::ldexp(1.0, bits), is_signed ? 0.5 : 0};
-  }
-  return {0x1p65, 0.5};
-}
-
-/// A whole number that is too large for its type wraps around.
-double wrapped(double whole, std::int64_t code) {
-  const auto [range, below] = range_of(code);
-  return whole - range * std::floor(whole / range + below);
-}
+bool tests(const std::string& op) { return is_comparison(op) || op == "IsNaN" || op == "IsInf"; }
 
 double evaluate(const Call& call, const Rule& rule, const std::array<double, 3>& cells) {
   if (rule.op == "Add") return cells[0] + cells[1];
@@ -165,8 +140,9 @@ Value fold(const Call& call, const Rule& rule, const Operands& operands) {
       cells[i] = constant_in(operands[i])->values[places[i][place]];
       by_rows[i] = constant_in(operands[i])->counts_rows(places[i][place]);
     }
+    if (like.type == Type::integer) require_exact_operands(rule.op, cells);
     double value = evaluate(call, rule, cells);
-    if (result.type == Type::integer) value = wrapped(std::trunc(value), result.code);
+    if (result.type == Type::integer) value = fold_whole(rule.op, cells, value, result.code);
     for (std::size_t i = 0; i < operands.size(); ++i) {
       if (!constant_in(operands[i])->numbers_rows(places[i][place])) continue;
       if (rule.op != "Add" || result.numbers_rows(place)) fail("it computes with the numbers of the rows");
@@ -191,9 +167,10 @@ std::optional<Rows> as_formula(const Call& call, const Rule& rule, const Operand
   for (std::size_t i = 0; i < operands.size(); ++i) {
     if (const Constant* each = constant_in(operands[i])) {
       // A list of equal numbers is still a weight for each channel, unless it only stands in for one number.
-      const bool one = each->values.size() == 1 ||
-                       (!each->values.empty() && (each->per_row || rule.op == "Where" || compares(rule.op)) &&
-                        std::ranges::count(each->values, each->values[0]) == std::ssize(each->values));
+      const bool one =
+          each->values.size() == 1 ||
+          (!each->values.empty() && (each->per_row || rule.op == "Where" || is_comparison(rule.op)) &&
+           std::ranges::count(each->values, each->values[0]) == std::ssize(each->values));
       if (!one) return std::nullopt;
       names[operand_names[i]] = call.composer.number(each->values[0], each->type);
       continue;
@@ -338,7 +315,7 @@ Value apply_rule(Call& call, Rule rule) {
   Operands operands;
   for (std::size_t input = 0; input < rule.operands; ++input) operands.push_back(operand(call, input));
   // Before operator set 7, the second operand lined up with a given axis, and not with the last.
-  if (rule.operands == 2 && call.context.model.opset < 7 &&
+  if (rule.operands == 2 && call.node.opset < 7 &&
       (rule.op == "PRelu" || call.attribute("axis") != nullptr)) {
     Constant aligned = call.weights(1);
     const std::size_t rank = call.dims(0).size();
@@ -379,7 +356,7 @@ Value cast(Call& call, Element to) {
   call.follow_rows();
   call.element = to;
   if (std::holds_alternative<Label>(value) && (type == Type::text || type == Type::integer)) return value;
-  if (type == Type::other || type == Type::text)
+  if (type == Type::other || type == Type::text || to.is_half())
     fail("it casts to a type that flatnet lacks, such as float16");
   if (const Constant* source = constant_in(value)) {
     if (source->type == Type::text) source->require_known();
@@ -389,7 +366,7 @@ Value cast(Call& call, Element to) {
     result.code = code;
     for (double& each : result.values) {
       if (type == Type::f32) each = static_cast<float>(each);
-      if (type == Type::integer) each = wrapped(std::trunc(each), code);
+      if (type == Type::integer) each = cast_to_whole(each, {source->type, source->code}, to);
       if (type == Type::boolean) each = each != 0 ? 1 : 0;
     }
     if (type == Type::boolean) result.by_rows.clear();
@@ -400,30 +377,21 @@ Value cast(Call& call, Element to) {
   if (type == Type::boolean)
     return from.type == Type::boolean ? value : call.composer.map(call.rows(0), "x != 0");
   if (type != Type::integer || from.type == Type::boolean) return value;
-  if (from.type != Type::integer) return call.composer.map(call.rows(0), truncated);
-  return from.code == code || code == Element::index().code ? value
-                                                            : keep_whole(call.composer, call.rows(0), to);
+  if (from.type == Type::integer)
+    return keeps_values(from, to) ? value : keep_whole(call.composer, call.rows(0), to);
+  const Rows whole = call.composer.map(call.rows(0), truncated);
+  return range_of(code) < exact_limit(DType::f32) ? keep_whole(call.composer, whole, to) : whole;
 }
 
 Value remainder(Call& call) {
   if (call.element_of(0).type != Type::integer) fail("it is not on whole numbers");
-  const bool like_c = call.integer("fmod", 0) != 0;
-  return apply_rule(
-      call, {"Mod", like_c ? "sign(a) * (abs(a) - abs(b) * floor(abs(a / b)))" : "a - b * floor(a / b)", 2});
+  // Both take the quotient towards 0, so that no value on the way is larger than the operands.
+  const char* const like_c = "sign(a) * (abs(a) - abs(b) * floor(abs(a / b)))";
+  const char* const like_python = "a - b * (floor(a / b) + (a / b < 0)) + b * (a / b < 0)";
+  return apply_rule(call, {"Mod", call.integer("fmod", 0) != 0 ? like_c : like_python, 2});
 }
 
 }  // namespace
-
-Rows keep_whole(Composer& composer, const Rows& x, Element element) {
-  const auto [range, below] = range_of(element.code);
-  const double exact = composer.precision() == DType::f32 ? 0x1p24 : 0x1p53;
-  const auto checked = [&](const Rows& rows) {
-    return composer.map(composer.settle(rows), "x == 0 ? 0 : abs(x) < c ? x : 0 / 0", exact);
-  };
-  if (range > 2 * exact && below > 0) return checked(x);
-  return checked(composer.map(composer.settle(checked(x)),
-                              below > 0 ? "x - c * floor(x / c + 0.5)" : "x - c * floor(x / c)", range));
-}
 
 void add_cell_operators(Operators& operators) {
   for (const Rule& rule : rules()) operators[rule.op] = [rule](Call& call) { return apply_rule(call, rule); };

@@ -80,9 +80,9 @@ bool Composer::depends(std::size_t layer, std::size_t on) const {
   return needed[on];
 }
 
-Network Composer::finish(const Rows& output, Origin origin) {
+Network Composer::finish(const Rows& output, Origin origin, const FileParameters& parameters) {
   const std::size_t last = settle(arrange(output, in_order(output.rank()))).layer;
-  return onnx::finish(std::move(draft_), last, precision_, std::move(origin));
+  return onnx::finish(std::move(draft_), last, precision_, std::move(origin), parameters);
 }
 
 std::size_t Composer::reshaped(std::size_t layer, Shape shape) {

@@ -42,10 +42,12 @@ class Composer {
 
   std::size_t append(DraftLayer next);
   [[nodiscard]] const DraftLayer& operator[](std::size_t layer) const { return draft_[layer]; }
+  [[nodiscard]] std::size_t size() const { return draft_.size(); }
+  void add_use(std::size_t layer, ParameterUse use) { draft_[layer].uses.push_back(std::move(use)); }
   [[nodiscard]] bool depends(std::size_t layer, std::size_t on) const;
   [[nodiscard]] bool follows_product(std::size_t layer) const { return follows_product_[layer]; }
   [[nodiscard]] DType precision() const { return precision_; }
-  Network finish(const Rows& output, Origin origin);
+  Network finish(const Rows& output, Origin origin, const FileParameters& parameters);
 
   /// A layer of this shape that holds the values of `x` in order.
   std::size_t layer_of(const Rows& x, Shape shape);

@@ -215,6 +215,7 @@ Constant transpose(Constant source, const Dims& axes, Budget& budget) {
       is_matrix ? Constant{source.type, dims,
                            transposed_matrix(std::move(source.values), source.dims[0], source.dims[1])}
                 : pick(source, dims, strided_places(dims, permuted(strides_of(source.dims), axes), budget));
+  result.code = source.code;
   result.origin = std::move(origin);
   return result;
 }

@@ -39,17 +39,24 @@ bool shifts(const std::vector<Affine>& affines) {
   return std::ranges::any_of(affines, [](const Affine& affine) { return affine.shift != 0; });
 }
 
-/// Whether training the two as one layer changes no more than the file allows.
-bool trains_alike(const DraftLayer& layer, const DraftLayer& map) {
-  if (!map.layer.frozen || layer.layer.frozen) return map.layer.frozen == layer.layer.frozen;
+/// Whether the layer could learn all that it does with the map folded in, if it did not have the map.
+bool absorbs(const DraftLayer& layer, const DraftLayer& map) {
   const bool masks =
       std::ranges::any_of(map.affines, [](const Affine& affine) { return affine.factor == 0; });
   return !masks && (!has_matrix(layer.layer.kind) || layer.layer.bias || !shifts(map.affines));
 }
 
+/// Whether training the two as one layer changes no more than the file allows.
+bool trains_alike(const DraftLayer& layer, const DraftLayer& map) {
+  if (!map.layer.frozen || layer.layer.frozen) return map.layer.frozen == layer.layer.frozen;
+  return absorbs(layer, map);
+}
+
 void fold_after(DraftLayer& matrix, const DraftLayer& map) {
   const std::vector<Affine>& affines = map.affines;
-  if (shifts(affines) || (!map.layer.frozen && !map.origin.shifts.name.empty())) give_bias(matrix);
+  const bool is_bias = !matrix.layer.bias && !map.layer.frozen && !map.origin.shifts.name.empty();
+  note_uses_folded(matrix, map, absorbs(matrix, map) && !is_bias);
+  if (shifts(affines) || is_bias) give_bias(matrix);
   note_fold_after(matrix, map);
   const std::size_t biases = matrix.weights.size() - (matrix.layer.bias ? affines.size() : 0);
   for (std::size_t i = 0; i < matrix.weights.size(); ++i) {
@@ -62,6 +69,7 @@ void fold_after(DraftLayer& matrix, const DraftLayer& map) {
 /// Not for a padded convolution, whose zeros would have to be shifted too.
 void fold_before(DraftLayer& matrix, const DraftLayer& scale) {
   const Geometry geometry = geometry_of(matrix.layer, scale.shape);
+  note_uses_folded(matrix, scale, absorbs(matrix, scale));
   if (shifts(scale.affines)) give_bias(matrix);
   note_fold_before(matrix, scale);
   for (std::size_t row = 0; row < geometry.fan_in(); ++row) {
@@ -85,7 +93,7 @@ class Finisher {
   Finisher(Draft draft, std::size_t output, DType precision)
       : draft_(std::move(draft)), output_(output), precision_(precision) {}
 
-  Network run(Origin origin) {
+  Network run(Origin origin, const FileParameters& parameters) {
     prune();
     for (const DraftLayer& each : draft_) ++uses_[each.origin.factors.name];
     rewrite(&Finisher::skip_reshapes);
@@ -95,7 +103,8 @@ class Finisher {
     centre_scalers();
     rewrite(&Finisher::fold_source);
     if (draft_.size() == 1) draft_.push_back({{.kind = LayerKind::activation, .sources = {0}}});
-    tie_twins();
+    tie_twins(parameters);
+    origin.notes = freeze_what_cannot_train(draft_, parameters);
     return network(std::move(origin));
   }
 
@@ -213,6 +222,7 @@ class Finisher {
       if (!trains_alike(before, own) && !trains_alike(own, before)) return false;
       before.layer.frozen &= own.layer.frozen;
       note_fold_after(before, own);
+      note_uses_folded(before, own, false);
       for (std::size_t c = 0; c < own.affines.size(); ++c)
         before.affines[c] = own.affines[c].after(before.affines[c]);
       return true;
@@ -274,10 +284,12 @@ class Finisher {
   DraftLayer split_off_centre(DraftLayer& rest, bool frozen) const {
     DraftLayer first = rest;
     first.origin = {};
+    first.uses.clear();
     first.layer.frozen = true;
     if (frozen) {
       first.layer.kind = LayerKind::scaling;
       rest.origin = {};
+      rest.uses.clear();
     } else {
       rest.origin.input_shifts.resize(rest.affines.size(), 0);
     }
@@ -308,12 +320,14 @@ class Finisher {
   }
 
   /// Layers that come from one tensor of the file, and have come out alike, keep one set of weights.
-  void tie_twins() {
+  void tie_twins(const FileParameters& parameters) {
     std::vector<Shape> shapes;
     std::map<std::string, std::size_t> owners;
     for (DraftLayer& each : draft_) {
       shapes.push_back(each.shape);
-      if (!is_used_again(each)) continue;
+      const bool may_be_merged = parameters.maybe_merged.contains(each.origin.factors.name) &&
+                                 each.weights.size() + each.affines.size() > 1;
+      if (!is_used_again(each) || may_be_merged) continue;
       const auto [place, is_new] = owners.try_emplace(each.origin.factors.name, shapes.size() - 1);
       const DraftLayer& owner = draft_[place->second];
       if (is_new || owner.origin != each.origin || owner.weights != each.weights ||
@@ -363,8 +377,9 @@ class Finisher {
 
 }  // namespace
 
-Network finish(Draft draft, std::size_t output, DType precision, Origin origin) {
-  return Finisher(std::move(draft), output, precision).run(std::move(origin));
+Network finish(Draft draft, std::size_t output, DType precision, Origin origin,
+               const FileParameters& parameters) {
+  return Finisher(std::move(draft), output, precision).run(std::move(origin), parameters);
 }
 
 }  // namespace flatnet::onnx

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "flatnet/network.hpp"
+#include "formats/onnx/parameters.hpp"
 
 namespace flatnet::onnx {
 
@@ -29,6 +30,7 @@ struct DraftLayer {
   /// Until the draft is finished, the offsets are the file's own shifts.
   LayerOrigin origin{};
   Shape shape{};
+  std::vector<ParameterUse> uses{};
 };
 
 using Draft = std::vector<DraftLayer>;
@@ -39,7 +41,13 @@ void note_fold_before(DraftLayer& matrix, const DraftLayer& map);
 /// The origin of a finished layer with these weights.
 LayerOrigin finished_origin(const DraftLayer& layer, Shape input, std::span<const double> weights);
 
-/// The leanest network that computes layer `output`. It adds the layers to the `origin`.
-Network finish(Draft draft, std::size_t output, DType precision, Origin origin);
+/// Follows a fold in the uses of parameters.
+void note_uses_folded(DraftLayer& layer, const DraftLayer& map, bool is_absorbed);
+/// Returns a note for each layer that it freezes, and for each other way in which training leaves the file.
+std::vector<std::string> freeze_what_cannot_train(Draft& draft, const FileParameters& parameters);
+
+/// The leanest network that computes layer `output`. It adds the layers and the notes to the `origin`.
+Network finish(Draft draft, std::size_t output, DType precision, Origin origin,
+               const FileParameters& parameters);
 
 }  // namespace flatnet::onnx

@@ -40,6 +40,7 @@ class Exporter {
       for (const std::size_t source : layer.sources) sources.push_back(values[source]);
       const Name sums = write(layer, sources);
       values.push_back(has_activation(layer.kind) ? write_activation(writer_, layer.activation, sums) : sums);
+      mark_if_frozen();
     }
     if (model_.nodes.empty() || model_.nodes.back().outputs[0] != values.back())
       writer_.node("Identity", {values.back()});
@@ -50,6 +51,18 @@ class Exporter {
   }
 
  private:
+  /// An import of the file then leaves the current layer's constants as they are, too.
+  void mark_if_frozen() {
+    const std::size_t owner = network_.layers[index_].tied != 0 ? network_.layers[index_].tied : index_;
+    if (is_trained(network_.layers[owner]) ||
+        network_.weight_index[owner + 1] == network_.weight_index[owner])
+      return;
+    const std::string prefix = fmt::format("layer{}/", index_);
+    for (auto own = model_.initializers.lower_bound(prefix);
+         own != model_.initializers.end() && own->first.starts_with(prefix); ++own)
+      model_.buffers.insert(own->first);
+  }
+
   [[nodiscard]] Port port(const char* name, Shape shape) const {
     Port result{name, real_, {Port::any_size}};
     for (const std::size_t size : dims_of(shape)) result.dims.push_back(static_cast<std::int64_t>(size));
@@ -212,5 +225,6 @@ std::string flatnet::export_onnx(const Network& network) {
   } catch (const std::exception&) {
     fail("a label is not UTF-8 text");
   }
+  if (!network.unknowns().empty()) model.metadata[onnx::unknowns_key] = unknowns_to_json(network.unknowns());
   return onnx::serialize(model);
 }

@@ -5,8 +5,8 @@
 #include "core/fail.hpp"
 #include "core/limits.hpp"
 #include "formats/model_file.hpp"
-#include "formats/onnx/call.hpp"
 #include "formats/onnx/onnx.hpp"
+#include "formats/onnx/whole_numbers.hpp"
 
 namespace flatnet::onnx {
 namespace {
@@ -156,24 +156,6 @@ Shape input_shape(const Model& model) {
   return {dims[1], size / dims[1] / dims.back(), dims.back()};
 }
 
-DType precision_of(const Model& model, const std::vector<const Node*>& nodes) {
-  std::set<std::string_view> computed;
-  bool wide = false;
-  for (const Port& input : model.inputs) {
-    computed.insert(input.name);
-    wide = wide || input.type == Type::f64;
-  }
-  for (const Node* node : nodes) {
-    const auto is_computed = [&](const std::string& name) { return computed.contains(name); };
-    if (node->op == "Shape" || std::ranges::none_of(node->inputs, is_computed)) continue;
-    computed.insert(node->outputs.begin(), node->outputs.end());
-    const auto to = node->attributes.find("to");
-    if (to != node->attributes.end() && to->second.values.size() == 1)
-      wide = wide || type_of(to->second.integer(0)) == Type::f64;
-  }
-  return wide ? DType::f64 : DType::f32;
-}
-
 std::vector<flatnet::Port> bind_inputs(Context& context) {
   std::vector<flatnet::Port> ports;
   const Rows row = stored_in_order(0, {context.composer[0].shape.size()});
@@ -188,7 +170,9 @@ std::vector<flatnet::Port> bind_inputs(Context& context) {
       std::iota(places.begin(), places.end(), start);
       part = context.composer.take(row, 0, places);
     }
+    if (input.type == Type::f32) part = as_float32_holds(context, input.name, part);
     context.values[input.name] = context.composer.reshape(part, dims);
+    context.exactness[input.name] = exactness_of_input({input.type, input.code});
     context.elements[input.name] = {input.type, input.code};
     const Dims each = dims[0] == 1 ? dims : with_rank(dims, dims.size() + 1);
     ports.push_back({input.name, {each.begin(), each.end()}, input.code, count(dims)});
@@ -198,39 +182,62 @@ std::vector<flatnet::Port> bind_inputs(Context& context) {
   return ports;
 }
 
-/// Reals compute with whole numbers exactly only in some operators, and only up to some size.
-Value as_its_type_holds(const Call& call, Value result, Element element) {
-  const auto* const x = std::get_if<Rows>(&result);
-  if (x == nullptr || element.type != Type::integer) return result;
-  const std::set<std::string_view> inexact{"Einsum", "Erf", "Gemm",     "MatMul",          "Mean",
-                                           "PRelu",  "Pow", "ReduceL2", "ReduceLogSumExp", "ReduceMean",
-                                           "Shrink"};
-  const std::set<std::string_view> growing{"Div", "Mod",      "Abs",        "Add",       "Mul",
-                                           "Neg", "ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare",
-                                           "Sub", "Sum"};
-  if (inexact.contains(call.node.op)) fail("it computes with whole numbers");
-  return growing.contains(call.node.op) ? keep_whole(call.composer, *x, element) : result;
+Element element_of_result(const Call& call, const Value& result, std::size_t output) {
+  if (const auto* const constant = std::get_if<Shared>(&result))
+    return {(*constant)->type, (*constant)->code};
+  if (call.passes_on) return call.element_of(*call.passes_on + output);
+  if (output > 0 && call.later_element) return *call.later_element;
+  return call.element ? *call.element : call.element_of(0);
+}
+
+/// flatnet computes every type in the network's precision. This makes up for that where the result shows it.
+Value as_its_type_holds(const Call& call, Value result) {
+  const std::string& op = call.node.op;
+  const Element element = element_of_result(call, result, 0);
+  if (element.is_half() && !only_moves(op) && !is_among(op, {"Concat", "Constant", "ConstantOfShape", "If"}))
+    fail("it computes in float16 or bfloat16, which flatnet lacks");
+  const bool rounds = is_among(op, {"Add", "Div", "Mul", "Reciprocal", "Sqrt", "Sub"}) ||
+                      (op.starts_with("Cast") && call.element_of(0).type != Type::f32);
+  if (const auto* const x = std::get_if<Rows>(&result); x != nullptr && element.type == Type::f32 && rounds)
+    return as_float32_holds(call.context, call.node.outputs[0], *x);
+  return exact_result(call, std::move(result), element);
+}
+
+/// Gives one of a node's results its name, and records what later nodes must know of it.
+void bind_result(Call& call, std::size_t output) {
+  Context& context = call.context;
+  const std::string& name = call.node.outputs[output];
+  const Element element = element_of_result(call, call.more_outputs[output], output);
+  const auto [place, is_new] = context.values.emplace(name, std::move(call.more_outputs[output]));
+  if (!is_new) fail("it gives {}, which exists already", quote(name));
+  context.producers[name] = &call.node;
+  context.elements[name] = element;
+  const auto* const constant = std::get_if<Shared>(&place->second);
+  if (call.rows_axis != 0 && constant == nullptr && !call.one_row()) context.rows_axes[name] = call.rows_axis;
+  if (call.passes_on) {
+    const std::string& source = call.node.inputs[*call.passes_on + output];
+    context.exactness[name] = context.exactness.at(source);
+    if (context.lineages.contains(source)) context.lineages[name] = context.lineages.at(source);
+    return;
+  }
+  context.exactness[name] = exactness_of_result(call, name);
+  if (constant != nullptr) follow_lineage(call, name, **constant);
 }
 
 void run(Call& call, const Operators& operators) {
   Context& context = call.context;
   const Node& node = call.node;
   if (const std::string objection = objection_to(node, operators); !objection.empty()) throw Error(objection);
+  const std::size_t first_layer = call.composer.size();
+  check_whole_operands(call);
   Value first = operators.at(node.op)(call);
   for (std::size_t input = 0; input < node.inputs.size(); ++input) {
     if (context.rows_axes.contains(node.inputs[input]) && !call.followed.contains(input)) mixes_rows();
   }
-  const bool is_constant = std::holds_alternative<Shared>(first);
-  const Element element = call.element ? *call.element : is_constant ? Element() : call.element_of(0);
-  call.more_outputs.insert(call.more_outputs.begin(), as_its_type_holds(call, std::move(first), element));
+  if (!std::holds_alternative<Shared>(first) && !call.passes_on) note_parameter_uses(call, first_layer);
+  call.more_outputs.insert(call.more_outputs.begin(), as_its_type_holds(call, std::move(first)));
   for (std::size_t i = 0; i < std::min(node.outputs.size(), call.more_outputs.size()); ++i) {
-    const std::string& name = node.outputs[i];
-    if (name.empty()) continue;
-    if (!context.values.emplace(name, std::move(call.more_outputs[i])).second)
-      fail("it gives {}, which exists already", quote(name));
-    context.producers[name] = &node;
-    context.elements[name] = element;
-    if (call.rows_axis != 0 && !is_constant && !call.one_row()) context.rows_axes[name] = call.rows_axis;
+    if (!node.outputs[i].empty()) bind_result(call, i);
   }
 }
 
@@ -252,10 +259,6 @@ std::vector<std::string> tensor_names(const Model& model) {
   for (const auto& [name, tensor] : model.initializers) {
     if (tensor.type != Type::integer && !tensor.dims.empty()) names.push_back(name);
   }
-  for (const Node& node : model.nodes) {
-    if (node.op == "Identity" && node.inputs.size() == 1 && model.initializers.contains(node.inputs[0]))
-      names.insert(names.end(), node.outputs.begin(), node.outputs.end());
-  }
   return names;
 }
 
@@ -264,7 +267,7 @@ std::vector<std::string> tensor_names(const Model& model) {
 void forget_tensors_read_elsewhere(Network& network, const std::vector<const Node*>& nodes) {
   std::map<std::string_view, std::ptrdiff_t> other_readers;
   for (const Node* node : nodes) {
-    if (node->op == "Shape" || (node->op == "Identity" && names_parameter(node->outputs[0]))) continue;
+    if (node->op == "Shape") continue;
     for (const std::string& input : node->inputs) ++other_readers[input];
   }
   Origin origin = network.origin();
@@ -315,14 +318,21 @@ Network import_network(std::string bytes, const WeightFolder& folder,
   }
   for (const Port& output : model.outputs) ++context.readers[output.name];
   trace_values(context, nodes);
-  for (auto& [name, constant] : model.initializers) context.values[name] = share(std::move(constant));
+  context.file_parameters.declared = model.parameters;
+  for (auto& [name, constant] : model.initializers) {
+    start_lineage(context, name, constant);
+    context.exactness[name] = exactness_of(constant, context.composer.precision());
+    context.values[name] = share(std::move(constant));
+  }
   origin.inputs = bind_inputs(context);
   for (const Node* node : nodes) run(context, *node, operators);
   const Rows output = outputs_side_by_side(context, origin.outputs);
   context.values.clear();
-  Network network = context.composer.finish(output, std::move(origin));
+  Network network = context.composer.finish(output, std::move(origin), context.file_parameters);
   forget_tensors_read_elsewhere(network, nodes);
   network.set_labels(labels_of(context, network, !outputs.empty() && has_several));
+  if (model.metadata.contains(unknowns_key))
+    network.set_unknowns(unknowns_from_json(model.metadata.at(unknowns_key)));
   return network;
 }
 

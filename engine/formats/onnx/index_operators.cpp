@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "core/fail.hpp"
-#include "formats/onnx/call.hpp"
+#include "formats/onnx/whole_numbers.hpp"
 
 namespace flatnet::onnx {
 namespace {

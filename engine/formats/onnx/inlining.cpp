@@ -21,6 +21,7 @@ struct Scope {
   std::map<std::string, AttributeProto> arguments{};
   bool in_branch = false;
   std::size_t depth = 0;
+  std::int64_t opset = 0;
 
   [[nodiscard]] std::string read(const std::string& name) const {
     if (const auto found = values.find(name); found != values.end()) return found->second;
@@ -35,9 +36,8 @@ struct Scope {
 
 class Inliner {
  public:
-  using Take = std::function<void(const NodeProto&, bool)>;
-
-  Inliner(const ::onnx::ModelProto& model, Budget& budget, const Take& take) : budget_(budget), take_(take) {
+  Inliner(const ::onnx::ModelProto& model, Budget& budget, const TakeNode& take)
+      : budget_(budget), take_(take) {
     for (const FunctionProto& function : model.functions()) {
       // Overloads may be newer than the library, so a name with several is left as an unknown operator.
       const auto [place, is_new] = functions_.try_emplace({function.domain(), function.name()}, &function);
@@ -48,7 +48,7 @@ class Inliner {
   void add(const NodeProto& written, Scope& scope) {
     const auto function = functions_.find({written.domain(), written.op_type()});
     const bool calls = function != functions_.end() && function->second != nullptr;
-    if (scope.depth == 0 && !calls && written.op_type() != "If") return take_(written, false);
+    if (scope.depth == 0 && !calls && written.op_type() != "If") return take_(written, false, scope.opset);
     if (scope.depth > 32) fail("its functions or branches are nested more than 32 deep");
     budget_.spend(256 + written.ByteSizeLong() / 4);
     NodeProto node = written;
@@ -64,7 +64,7 @@ class Inliner {
     }
     if (calls) return add_call(node, *function->second, scope);
     if (node.op_type() == "If") add_branches(node, scope);
-    take_(node, scope.in_branch);
+    take_(node, scope.in_branch, scope.opset);
   }
 
  private:
@@ -75,8 +75,10 @@ class Inliner {
   void add_call(const NodeProto& call, const FunctionProto& function, const Scope& caller) {
     constexpr int defaults_field = 11;
     budget_.spend(function.ByteSizeLong() / 4);
-    Scope scope{
-        .prefix = new_prefix(function.name()), .in_branch = caller.in_branch, .depth = caller.depth + 1};
+    Scope scope{.prefix = new_prefix(function.name()),
+                .in_branch = caller.in_branch,
+                .depth = caller.depth + 1,
+                .opset = opset_in(function, caller.opset)};
     for (int i = 0; i < function.input_size(); ++i)
       scope.values[function.input(i)] = i < call.input_size() ? call.input(i) : "";
     const auto defaults = [](const auto& known) -> decltype(known.attribute_proto()) {
@@ -91,7 +93,7 @@ class Inliner {
       result.set_op_type("Identity");
       result.add_input(scope.read(function.output(i)));
       result.add_output(call.output(i));
-      take_(result, caller.in_branch);
+      take_(result, caller.in_branch, scope.opset);
     }
   }
 
@@ -100,7 +102,11 @@ class Inliner {
       const auto branch = std::find_if(choice.attribute().begin(), choice.attribute().end(),
                                        [&](const AttributeProto& each) { return each.name() == name; });
       if (branch == choice.attribute().end()) continue;
-      Scope scope{.outer = &around, .prefix = new_prefix(name), .in_branch = true, .depth = around.depth + 1};
+      Scope scope{.outer = &around,
+                  .prefix = new_prefix(name),
+                  .in_branch = true,
+                  .depth = around.depth + 1,
+                  .opset = around.opset};
       for (const ::onnx::TensorProto& tensor : branch->g().initializer()) {
         NodeProto constant;
         constant.set_op_type("Constant");
@@ -109,7 +115,7 @@ class Inliner {
         value.set_name("value");
         value.set_type(AttributeProto::TENSOR);
         *value.mutable_t() = tensor;
-        take_(constant, true);
+        take_(constant, true, scope.opset);
       }
       for (const NodeProto& node : branch->g().node()) add(node, scope);
       for (const auto& output : branch->g().output()) choice.add_input(scope.read(output.name()));
@@ -118,17 +124,16 @@ class Inliner {
   }
 
   Budget& budget_;
-  const Take& take_;
+  const TakeNode& take_;
   std::map<std::pair<std::string, std::string>, const FunctionProto*> functions_;
   std::size_t scopes_ = 0;
 };
 
 }  // namespace
 
-void inline_nodes(const ::onnx::ModelProto& model, Budget& budget,
-                  const std::function<void(const NodeProto&, bool)>& take) {
+void inline_nodes(const ::onnx::ModelProto& model, Budget& budget, const TakeNode& take) {
   Inliner inliner(model, budget, take);
-  Scope top;
+  Scope top{.opset = opset_in(model, 0)};
   for (const NodeProto& node : model.graph().node()) inliner.add(node, top);
 }
 

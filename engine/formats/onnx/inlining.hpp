@@ -2,6 +2,7 @@
 
 #include <onnx/onnx_pb.h>
 
+#include <algorithm>
 #include <functional>
 #include <vector>
 
@@ -26,8 +27,19 @@ std::vector<Message> newer_fields(const Parent& parent, int number, const Access
   return found;
 }
 
+/// The version of the standard operators that a model or a function imports, if it does.
+template <class Proto>
+std::int64_t opset_in(const Proto& proto, std::int64_t otherwise) {
+  std::int64_t version = 0;
+  for (const auto& opset : proto.opset_import()) {
+    if (opset.domain().empty() || opset.domain() == "ai.onnx") version = std::max(version, opset.version());
+  }
+  return version > 0 ? version : otherwise;
+}
+
+using TakeNode = std::function<void(const ::onnx::NodeProto&, bool in_branch, std::int64_t opset)>;
+
 /// Gives the graph's nodes in order, with the model's functions and the branches of each If written out.
-void inline_nodes(const ::onnx::ModelProto& model, Budget& budget,
-                  const std::function<void(const ::onnx::NodeProto&, bool in_branch)>& take);
+void inline_nodes(const ::onnx::ModelProto& model, Budget& budget, const TakeNode& take);
 
 }  // namespace flatnet::onnx

@@ -122,7 +122,7 @@ Value pool(const Call& call, LayerKind kind) {
 
 Value softmax(Call& call, LayerKind kind) {
   const Rows x = call.rows(0);
-  const bool flattens = call.context.model.opset < 13;
+  const bool flattens = call.node.opset < 13;
   call.follow_rows();
   const std::size_t axis = index_in(call.integer("axis", flattens ? 1 : -1), x.rank());
   call.keep_rows_apart(x, axis);

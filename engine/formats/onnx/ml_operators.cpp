@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "core/fail.hpp"
-#include "formats/onnx/call.hpp"
+#include "formats/onnx/whole_numbers.hpp"
 
 namespace flatnet::onnx {
 namespace {
@@ -134,6 +134,8 @@ Value linear_classifier(Call& call) {
   if (scores.dims.back() == 1) fail("it has one score for two classes");
   name_classes(call);
   call.more_outputs = {transformed(call, scores)};
+  call.element = Element::index();
+  call.later_element = Element();
   Rows best = call.composer.reshape(place_of_extreme(call, scores, scores.rank() - 1, Reduce::max),
                                     {count(scores.dims) / scores.dims.back()});
   if (call.context.classes.empty()) return best;
@@ -186,7 +188,7 @@ Value label_encoder(Call& call) {
   if (keys.values.size() != values.values.size())
     fail("it has {} keys for {} values", keys.values.size(), values.values.size());
   const bool is_whole = values.type == Type::integer;
-  call.element = is_whole ? Element::index() : Element();
+  call.element = is_whole && values.code == 0 ? Element::index() : Element{values.type, values.code};
   const double otherwise =
       call.real("default_tensor", call.real(is_whole ? "default_int64" : "default_float", is_whole ? -1 : 0));
   const Rows x = call.rows(0);

@@ -13,12 +13,29 @@
 #include "formats/half.hpp"
 #include "formats/onnx/external.hpp"
 #include "formats/onnx/inlining.hpp"
+#include "formats/onnx/pytorch.hpp"
 
 namespace flatnet::onnx {
 namespace {
 
 using ::onnx::AttributeProto;
 using ::onnx::TensorProto;
+
+constexpr const char* own_producer = "flatnet";
+/// An export writes this as the description of each initialiser that training leaves as it is.
+constexpr const char* frozen_mark = "flatnet: frozen";
+
+/// The entry with this end to its key, in a message's metadata. `field` is the number of that list.
+template <class Message>
+std::string noted(const Message& message, int field, std::string_view key) {
+  const auto metadata = [](const auto& known) -> decltype(known.metadata_props()) {
+    return known.metadata_props();
+  };
+  for (const auto& entry : newer_fields<::onnx::StringStringEntryProto>(message, field, metadata)) {
+    if (entry.key().ends_with(key)) return entry.value();
+  }
+  return {};
+}
 
 template <class Range>
 Constant numbers(const Range& range, Type type) {
@@ -65,6 +82,7 @@ class Reader {
                 proto.name(),
                 proto.domain()};
     for (const AttributeProto& each : proto.attribute()) result.attributes[each.name()] = attribute(each);
+    result.traced_call = noted(proto, 9, ".fx_node");
     return result;
   }
 
@@ -145,24 +163,17 @@ Port read_port(const ::onnx::ValueInfoProto& proto) {
   return port;
 }
 
-/// PyTorch's exporter notes them in a line each, such as: b_mean: BUFFER target='mean'.
-std::set<std::string> buffers_of(const ::onnx::GraphProto& graph) {
-  constexpr int metadata_field = 16;
-  std::set<std::string> buffers;
-  const auto metadata = [](const auto& known) -> decltype(known.metadata_props()) {
-    return known.metadata_props();
-  };
-  for (const auto& entry : newer_fields<::onnx::StringStringEntryProto>(graph, metadata_field, metadata)) {
-    if (!entry.key().ends_with("graph_signature")) continue;
-    for (const std::string_view mark : {": BUFFER target='", ": CONSTANT_TENSOR target='"}) {
-      const std::string& text = entry.value();
-      for (std::size_t at = text.find(mark); at != std::string::npos; at = text.find(mark, at)) {
-        at += mark.size();
-        buffers.insert(text.substr(at, text.find('\'', at) - at));
-      }
+ExporterNotes notes_of(const ::onnx::ModelProto& proto) {
+  ExporterNotes notes{proto.producer_name(), noted(proto.graph(), 16, "graph_signature")};
+  const auto read_folds = [&](const auto& values, int field) {
+    for (const auto& value : values) {
+      if (std::string list = noted(value, field, ".folded_from"); !list.empty())
+        notes.folded_from[value.name()] = std::move(list);
     }
-  }
-  return buffers;
+  };
+  read_folds(proto.graph().initializer(), 16);
+  read_folds(proto.graph().value_info(), 4);
+  return notes;
 }
 
 TensorProto::DataType code_of(Type type) {
@@ -231,10 +242,18 @@ void write_port(const Port& port, ::onnx::ValueInfoProto& proto) {
   }
 }
 
+template <class Proto>
+void import_own_domain(Proto& proto) {
+  auto& own = *proto.add_opset_import();
+  own.set_domain(own_domain);
+  own.set_version(1);
+}
+
 void write_function(const Function& function, std::int64_t opset, ::onnx::FunctionProto& proto) {
   proto.set_name(function.signature.op);
   proto.set_domain(own_domain);
   proto.add_opset_import()->set_version(opset);
+  if (std::ranges::count(function.nodes, own_domain, &Node::domain) > 0) import_own_domain(proto);
   for (const std::string& input : function.signature.inputs) proto.add_input(input);
   for (const std::string& output : function.signature.outputs) proto.add_output(output);
   for (const auto& [name, value] : function.signature.attributes) proto.add_attribute(name);
@@ -250,17 +269,15 @@ Model parse_model(std::string bytes, const WeightFolder& folder, Budget& budget)
     fail("it starts like an ONNX file, but is damaged or cut short");
   }
   std::string().swap(bytes);
-  Model model{.opset = 0};
-  for (const auto& opset : proto.opset_import()) {
-    if (opset.domain().empty() || opset.domain() == "ai.onnx")
-      model.opset = std::max(model.opset, opset.version());
-  }
+  Model model{.opset = opset_in(proto, 0), .keeps_equal_tensors = proto.producer_name() == own_producer};
   if (proto.opset_import().empty()) fail("it names no ONNX operator set, so it is damaged or cut short");
   for (const auto& entry : proto.metadata_props()) model.metadata[entry.key()] = entry.value();
+  const ExporterNotes notes = notes_of(proto);
   Reader reader(folder, budget);
   const ::onnx::GraphProto& graph = proto.graph();
   for (TensorProto& tensor : *proto.mutable_graph()->mutable_initializer()) {
     const std::string name = tensor.name();
+    if (tensor.doc_string() == frozen_mark) model.buffers.insert(name);
     Constant& constant = model.initializers[name] = reader.tensor(std::move(tensor));
     constant.origin = {name, constant.dims};
   }
@@ -268,24 +285,21 @@ Model parse_model(std::string bytes, const WeightFolder& folder, Budget& budget)
     if (!model.initializers.contains(input.name())) model.inputs.push_back(read_port(input));
   }
   for (const auto& output : graph.output()) model.outputs.push_back(read_port(output));
-  inline_nodes(proto, budget, [&](const ::onnx::NodeProto& node, bool in_branch) {
+  inline_nodes(proto, budget, [&](const ::onnx::NodeProto& node, bool in_branch, std::int64_t opset) {
     model.nodes.push_back(reader.node(node));
     model.nodes.back().in_branch = in_branch;
+    model.nodes.back().opset = opset;
   });
-  model.buffers = buffers_of(graph);
+  restore_module_tensors(model, notes, budget);
   return model;
 }
 
 std::string serialize(const Model& model) {
   ::onnx::ModelProto proto;
   proto.set_ir_version(8);
-  proto.set_producer_name("flatnet");
+  proto.set_producer_name(own_producer);
   proto.add_opset_import()->set_version(model.opset);
-  if (!model.functions.empty()) {
-    auto& own = *proto.add_opset_import();
-    own.set_domain(own_domain);
-    own.set_version(1);
-  }
+  if (!model.functions.empty()) import_own_domain(proto);
   for (const Function& function : model.functions)
     write_function(function, model.opset, *proto.add_functions());
   for (const auto& [key, value] : model.metadata) {
@@ -300,6 +314,7 @@ std::string serialize(const Model& model) {
   for (const auto& [name, constant] : model.initializers) {
     TensorProto& tensor = *graph.add_initializer();
     tensor.set_name(name);
+    if (model.buffers.contains(name)) tensor.set_doc_string(frozen_mark);
     write_tensor(constant, tensor);
   }
   for (const Node& node : model.nodes) write_node(node, *graph.add_node());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <map>
 #include <set>
@@ -9,12 +10,14 @@
 
 #include "formats/onnx/constant.hpp"
 #include "formats/onnx/onnx.hpp"
+#include "formats/onnx/parameters.hpp"
 
 /// An ONNX file as plain data, so that only `model.cpp` and `inlining.cpp` need protobuf.
 namespace flatnet::onnx {
 
-/// The key in the metadata that holds a network's labels.
+/// The keys in the metadata that hold a network's labels and its unknowns.
 inline constexpr const char* labels_key = "flatnet.labels";
+inline constexpr const char* unknowns_key = "flatnet.unknowns";
 /// The domain of the functions that an export defines. Each computes the operator that its name starts with.
 inline constexpr const char* own_domain = "flatnet";
 
@@ -29,7 +32,14 @@ struct Node {
   std::string name{};
   std::string domain{};
   bool in_branch = false;  ///< Of an If, so that its failure counts only if that branch is taken.
+  std::int64_t opset = 0;  ///< The version of its operator, which is its function's if it comes from one.
+  std::string
+      traced_call{};  ///< The line of PyTorch's traced program that it comes from, if the file has that.
 };
+
+inline bool is_among(std::string_view name, std::initializer_list<std::string_view> names) {
+  return std::ranges::find(names, name) != names.end();
+}
 
 struct Port {
   static constexpr std::int64_t any_size = -1;
@@ -52,7 +62,10 @@ struct Model {
   std::vector<Node> nodes{};
   std::vector<Function> functions{};  ///< Those of an export.
   std::map<std::string, std::string> metadata{};
-  std::set<std::string> buffers{};  ///< The initialisers that the exporter says are no parameters.
+  std::set<std::string> buffers{};          ///< The initialisers that the exporter says are no parameters.
+  std::set<std::string> parameters{};       ///< The tensors that it says are.
+  std::map<std::string, Lineage> folded{};  ///< The initialisers that it has worked out from parameters.
+  bool keeps_equal_tensors = false;  ///< The exporter is known not to merge tensors that are only equal.
 };
 
 /// The model's own functions are written out in its nodes. So are the branches of an If, whose inputs are

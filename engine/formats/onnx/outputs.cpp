@@ -3,7 +3,7 @@
 #include <set>
 
 #include "core/fail.hpp"
-#include "formats/onnx/call.hpp"
+#include "formats/onnx/whole_numbers.hpp"
 
 namespace flatnet::onnx {
 namespace {
@@ -58,7 +58,7 @@ Rows as_columns(Call& call, const Label& label) {
   if (call.context.model.outputs.size() > 1)
     fail("flatnet cannot give labels of text beside these other outputs; `outputs` chooses some");
   const Dims classes{1, call.context.classes.size()};
-  return call.composer.combine("a == b",
+  return call.composer.combine("a == a ? a == b : a",
                                {call.composer.reshape(label.place, {1, 1}), places_along(call, classes, 1)});
 }
 
@@ -82,6 +82,8 @@ Rows rows_of_output(Context& context, const Port& output, flatnet::Port& port) {
   Rows x = label != nullptr ? as_columns(call, *label)
            : constant       ? call.composer.constant_rows(constant->dims, constant->values)
                             : call.rows(0);
+  if (context.exactness.at(output.name).size == Exactness::Size::rounded && !constant)
+    x = exact_or_nan(call.composer, x);
   // A constant is given in each row, and so is the result of a graph without an axis of rows.
   const bool has_rows = constant ? constant->per_row : !call.one_row();
   if (!has_rows && (x.dims.empty() || x.dims[0] != 1))

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "core/fail.hpp"
-#include "formats/onnx/call.hpp"
+#include "formats/onnx/whole_numbers.hpp"
 
 namespace flatnet::onnx {
 namespace {
@@ -46,6 +46,7 @@ Value reduce_constant(const Call& call) {
   const Constant& source = product ? call.constant(0) : call.weights(0);
   const Dims axes = reduced_axes(call);
   Constant result{source.type, reduced_dims(source.dims, axes, call.integer("keepdims", 1) != 0)};
+  result.code = source.code;
   result.values.resize(call.budget.spend(count(result.dims)), product ? 1 : 0);
   result.by_rows.resize(result.values.size());
   const auto places = broadcast_places(reduced_dims(source.dims, axes, true), source.dims, call.budget);
@@ -66,10 +67,25 @@ Rows finish_reduction(Call& call, const Rows& reduced, const Dims& axes) {
   return call.composer.reshape(reduced, reduced_dims(reduced.dims, axes, keeps));
 }
 
+/// Large terms may cancel, after a partial sum has been rounded. None is above the sum of the magnitudes.
+Rows exact_sum(const Call& call, const Rows& sum, const Dims& axes) {
+  const Rows x = call.rows(0);
+  const double bound = call.context.exactness.at(call.node.inputs[0]).bound;
+  if (bound * static_cast<double>(count(permuted(x.dims, axes))) < exact_limit(DType::f32)) return sum;
+  const Rows magnitudes = reduce(call, x, axes, {Reduce::sum, "abs(x)"});
+  return call.composer.combine("b == b ? a : b", {sum, exact_or_nan(call.composer, magnitudes)});
+}
+
 Value run_reduction(Call& call, const Reduction& how) {
   const Dims axes = reduced_axes(call);
   call.follow_rows();
-  if (call.has_rows(0)) return finish_reduction(call, reduce(call, call.rows(0), axes, how), axes);
+  const bool is_whole = call.element_of(0).type == Type::integer;
+  if (call.has_rows(0)) {
+    const Rows result = reduce(call, call.rows(0), axes, how);
+    return finish_reduction(
+        call, is_whole && call.node.op == "ReduceSum" ? exact_sum(call, result, axes) : result, axes);
+  }
+  if (call.node.op == "ReduceL2" && is_whole) fail("it computes with whole numbers");
   if (call.node.op == "ReduceL2") return reduce_constant(call);
   if (std::string_view(how.before) != "x") fail("its input is a constant");
   Constant result = reduce(call.weights(0), axes, how.how, call.budget);
@@ -250,7 +266,10 @@ void add_reductions(Operators& operators) {
   operators["LpNormalization"] = [](Call& call) {
     return normalize(call, call.integer("axis", -1), fmt::format("L{}", call.integer("p", 2)));
   };
-  operators["Normalizer"] = [](Call& call) { return normalize(call, -1, call.text("norm", "MAX")); };
+  operators["Normalizer"] = [](Call& call) {
+    call.element = Element();
+    return normalize(call, -1, call.text("norm", "MAX"));
+  };
 }
 
 }  // namespace flatnet::onnx

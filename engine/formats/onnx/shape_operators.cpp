@@ -365,26 +365,26 @@ Value tile(Call& call) {
 Value range(Call& call) {
   if (const Constant& end = call.constant(1); end.values == std::vector<double>{1} && end.counts_rows(0) &&
                                               call.real(0, "", 0) == 0 && call.real(2, "", 1) == 1)
-    return share({.type = end.type, .dims = {1}, .values = {0}, .per_row = true, .plus_row = {true}});
+    return share({.type = end.type,
+                  .dims = {1},
+                  .values = {0},
+                  .per_row = true,
+                  .code = end.code,
+                  .plus_row = {true}});
   const double start = call.real(0, "", 0);
   const double step = call.real(2, "", 1);
   const double size = std::ceil((call.real(1, "", 0) - start) / step);
   std::vector<double> values(
       call.budget.spend(size > 0 ? static_cast<std::size_t>(std::min(size, 1e18)) : 0));
   for (std::size_t i = 0; i < values.size(); ++i) values[i] = start + static_cast<double>(i) * step;
-  return share(list(std::move(values), call.weights(0).type));
+  Constant result = list(std::move(values), call.weights(0).type);
+  result.code = call.weights(0).code;
+  return share(std::move(result));
 }
 
 Value identity(Call& call) {
   call.follow_rows();
-  // An exporter stores equal parameters once, and gives each of the others its name in this way.
-  const bool renames = call.is_constant(0) && call.context.model.initializers.contains(call.node.inputs[0]) &&
-                       names_parameter(call.node.outputs[0]);
-  if (!renames) return call.value(0);
-  Constant copy = call.constant(0);
-  call.budget.spend(copy.values.size());
-  copy.origin.name = call.node.outputs[0];
-  return share(std::move(copy));
+  return call.value(0);
 }
 
 Value choose_branch(Call& call) {
@@ -394,10 +394,9 @@ Value choose_branch(Call& call) {
   const std::size_t first = call.real(0, "", 0) != 0 ? 1 : 1 + results;
   for (std::size_t input = 1; input < call.node.inputs.size(); ++input) call.rows_axis_of(input);
   call.follow_rows(first);
-  call.element = call.element_of(first);
+  call.passes_on = first;
   for (std::size_t input = first + 1; input < first + results; ++input) {
     if (call.rows_axis_of(input) != call.rows_axis) mixes_rows();
-    if (call.element_of(input).type != call.element->type) fail("its results differ in their types");
     call.more_outputs.push_back(call.value(input));
   }
   return call.value(first);
@@ -473,8 +472,9 @@ void add_shape_operators(Operators& operators) {
   };
   operators["ConstantOfShape"] = [](Call& call) {
     const Constant* given = call.attribute("value");
-    return stretch(call, scalar(call.real("value", 0), given != nullptr ? given->type : Type::f32),
-                   call.constant(0));
+    Constant value = scalar(call.real("value", 0), given != nullptr ? given->type : Type::f32);
+    value.code = given != nullptr ? given->code : 0;
+    return stretch(call, value, call.constant(0));
   };
 }
 

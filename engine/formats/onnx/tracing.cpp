@@ -10,8 +10,9 @@ void trace_values(Context& context, const std::vector<const Node*>& nodes) {
   using Kinds = std::set<std::string_view>;
   const Kinds tests{"And", "Equal", "Greater", "GreaterOrEqual", "IsNaN", "Less", "LessOrEqual",
                     "Not", "Or",    "Xor"};
-  const Kinds steps{"Binarizer",     "Ceil",  "Floor",  "Imputer", "LabelEncoder",   "OneHot",
-                    "OneHotEncoder", "Round", "Shrink", "Sign",    "ThresholdedRelu"};
+  const Kinds steps{"ArgMax",  "ArgMin",       "Binarizer",      "Ceil",          "Floor",
+                    "Imputer", "LabelEncoder", "OneHot",         "OneHotEncoder", "Round",
+                    "Shrink",  "Sign",         "ThresholdedRelu"};
   const Kinds products{"Conv", "Einsum", "Gemm", "LinearClassifier", "LinearRegressor", "MatMul"};
 
   // Where all the weights are nodes, nothing tells them from other constants.
@@ -41,9 +42,10 @@ void trace_values(Context& context, const std::vector<const Node*>& nodes) {
           std::ranges::any_of(node->outputs, [&](const std::string& name) { return values.contains(name); }))
         values.insert(node->inputs.begin(), node->inputs.end());
     };
-    const auto to = node->attributes.find("to");
-    const bool truncates = to != node->attributes.end() && to->second.values.size() == 1 &&
-                           type_of(to->second.integer(0)) == Type::integer;
+    const Type to = cast_target(*node).type;
+    const bool truncates = to == Type::integer || to == Type::boolean;
+    // The type that it casts to is not known yet.
+    if (node->op == "CastLike" && !node->inputs.empty()) context.before_steps.insert(node->inputs[0]);
     pass_back(context.before_steps, tests.contains(node->op) || steps.contains(node->op) || truncates);
     // A division tells 0 from -0, which a scaler does not keep apart.
     const std::size_t divisor = node->op == "Div" ? 1 : 0;

@@ -135,6 +135,7 @@ void name_tensor(Model& model, const FlatNetwork& network, std::size_t layer, co
       name = writer.node("Reshape", {name, writer.integers(found->second.dims)});
     rename(model, found->first, name);
     model.nodes.insert(model.nodes.begin(), nodes.begin(), nodes.end());
+    if (model.buffers.contains(found->first)) model.buffers.insert(tensor.name);
     model.initializers.erase(found);
     model.initializers[tensor.name] = own;
   }

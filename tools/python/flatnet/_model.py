@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
@@ -355,5 +356,9 @@ def load(path: Path, *, outputs: str | Sequence[str] = ()) -> Model:
     """Reads a flatnet, ONNX or Encog model, or the network in a checkpoint.
 
     `outputs` are those to keep of an ONNX graph's, in this order.
+    It warns where training cannot follow an ONNX file.
     """
-    return Model(_native.load(path, [outputs] if isinstance(outputs, str) else list(outputs)))
+    network = _native.load(path, [outputs] if isinstance(outputs, str) else list(outputs))
+    for note in network.import_notes():
+        warnings.warn(note, stacklevel=2)
+    return Model(network)

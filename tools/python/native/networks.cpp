@@ -82,6 +82,7 @@ void bind_network(nb::module_& module) {
              return ports;
            })
       .def("tensor_names", [](const Network& self) { return self.origin().tensors; })
+      .def("import_notes", [](const Network& self) { return self.origin().notes; })
       .def("named_weights",
            [](const Network& self) {
              nb::dict all;

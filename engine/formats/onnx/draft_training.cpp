@@ -1,0 +1,82 @@
+// Freezes the layers in which training would lose the file's structure, and says why.
+#include <algorithm>
+#include <map>
+
+#include "core/fail.hpp"
+#include "formats/onnx/draft.hpp"
+#include "network/layers.hpp"
+
+namespace flatnet::onnx {
+namespace {
+
+using Places = std::map<std::string, std::set<std::size_t>>;
+
+/// Why training cannot treat a use as free weights; or nothing.
+std::string obstacle_in(const ParameterUse& use, const Places& places, const FileParameters& parameters) {
+  using enum ParameterUse::Kind;
+  const std::string name = quote(use.tensor);
+  if (use.kind == constrained) return fmt::format("its weights are worked out from {}", name);
+  if (use.kind == repeated) return fmt::format("it has several copies of {}", name);
+  if (use.kind == absorbed || parameters.maybe_merged.contains(use.tensor)) return {};
+  if (parameters.read_as_fixed.contains(use.tensor))
+    return fmt::format("a constant is worked out from its tensor {}", name);
+  if (places.at(use.tensor).size() > 1)
+    return fmt::format("it shares {} with a layer that is not just like it", name);
+  return {};
+}
+
+/// A norm or a list of factors has both a factor and a shift for each channel, whatever the file has.
+bool has_added_weights(const DraftLayer& each) {
+  const auto is_elsewhere = [&](const ParameterUse& use) { return use.place != each.uses[0].place; };
+  return !each.affines.empty() && !each.uses.empty() && std::ranges::none_of(each.uses, is_elsewhere);
+}
+
+}  // namespace
+
+void note_uses_folded(DraftLayer& layer, const DraftLayer& map, bool is_absorbed) {
+  for (ParameterUse use : map.uses) {
+    if (is_absorbed) use.kind = ParameterUse::Kind::absorbed;
+    layer.uses.push_back(std::move(use));
+  }
+}
+
+std::vector<std::string> freeze_what_cannot_train(Draft& draft, const FileParameters& parameters) {
+  Places places;
+  for (const DraftLayer& each : draft) {
+    for (const ParameterUse& use : each.uses) {
+      std::set<std::size_t>& own = places[use.tensor];
+      if (use.kind != ParameterUse::Kind::absorbed) own.insert(use.place);
+    }
+  }
+  std::vector<std::string> notes;
+  for (std::size_t index = 0; index < draft.size(); ++index) {
+    Layer& layer = draft[index].layer;
+    // The file's norm has no factors or shifts to train.
+    if (layer.kind == LayerKind::layer_norm && layer.tied == 0 && draft[index].uses.empty())
+      layer.frozen = true;
+    for (const ParameterUse& use : draft[index].uses) {
+      const std::string obstacle = obstacle_in(use, places, parameters);
+      if (obstacle.empty() || !is_trained(layer)) continue;
+      layer.frozen = true;
+      notes.push_back(
+          fmt::format("the import froze layer {} to keep the file's structure: {}", index, obstacle));
+    }
+    if (is_trained(layer) && has_added_weights(draft[index]))
+      notes.push_back(fmt::format("layer {} trains both factors and shifts, where the file has only {}",
+                                  index, quote(draft[index].uses[0].tensor)));
+  }
+  for (const std::string& tensor : parameters.read) {
+    const auto found = places.find(tensor);
+    if (found == places.end() && parameters.declared.contains(tensor))
+      notes.push_back(fmt::format("the parameter {} has become a constant, which training does not change",
+                                  quote(tensor)));
+    if (found != places.end() && found->second.size() > 1 && parameters.maybe_merged.contains(tensor))
+      notes.push_back(
+          fmt::format("the uses of {} train apart, since its values are all equal, as in tensors that an "
+                      "exporter has merged",
+                      quote(tensor)));
+  }
+  return notes;
+}
+
+}  // namespace flatnet::onnx

@@ -1,0 +1,126 @@
+// Follows the file's parameters through the nodes. `draft_training.cpp` then judges the finished layers.
+#include <algorithm>
+
+#include "formats/onnx/call.hpp"
+#include "network/layers.hpp"
+
+namespace flatnet::onnx {
+namespace {
+
+const Lineage* lineage_of(const Call& call, std::size_t input) {
+  const auto found = call.context.lineages.find(call.has(input) ? call.node.inputs[input] : "");
+  return found == call.context.lineages.end() ? nullptr : &found->second;
+}
+
+/// The inputs whose values count. The others give a type, or are a normalisation's statistics.
+std::size_t inputs_that_count(const Node& node) {
+  if (node.op == "Shape") return 0;
+  return node.op == "CastLike" ? 1 : node.op == "BatchNormalization" ? 3 : node.inputs.size();
+}
+
+/// Whether this operand of a sum or a product can give the result any values, whatever the other one is.
+bool steers(const Call& call, std::size_t input, std::size_t size) {
+  const Lineage* const own = lineage_of(call, input);
+  const Lineage* const other = lineage_of(call, 1 - input);
+  if (own == nullptr || own->constrained || own->size != size) return false;
+  const auto is_in_other = [&](const std::string& name) { return other->tensors.contains(name); };
+  if (other != nullptr && std::ranges::any_of(own->tensors, is_in_other)) return false;
+  if (call.node.op == "Add" || call.node.op == "Sub") return true;
+  const auto has_zero = [&](std::size_t which) {
+    return std::ranges::count(std::get<Shared>(call.value(which))->values, 0.0) > 0;
+  };
+  // Most files do not tell a mask from a parameter, so of two tensors either may be the mask.
+  const bool masks = has_zero(1 - input) || (other != nullptr && other->size == size && has_zero(input));
+  return !masks && (call.node.op == "Mul" || input == 0);
+}
+
+/// Whether each value of the result is another of the inputs' values.
+bool takes_each_once(const Call& call, const Constant& result) {
+  const std::string& op = call.node.op;
+  if (op == "Concat") {
+    std::set<std::string> seen;
+    for (std::size_t input = 0; input < call.node.inputs.size(); ++input) {
+      const Lineage* const part = lineage_of(call, input);
+      const auto is_new = [&](const std::string& name) { return seen.insert(name).second; };
+      if (part == nullptr || !std::ranges::all_of(part->tensors, is_new)) return false;
+    }
+    return true;
+  }
+  if (op.starts_with("Gather")) {
+    const std::vector<double>& places = std::get<Shared>(call.value(1))->values;
+    if (std::set(places.begin(), places.end()).size() < places.size()) return false;
+  }
+  const Lineage* const source = lineage_of(call, 0);
+  return (only_moves(op) || is_among(op, {"Cast", "CastLike", "Neg"})) && source != nullptr &&
+         result.values.size() <= source->size && (result.type == Type::f32 || result.type == Type::f64);
+}
+
+}  // namespace
+
+void start_lineage(Context& context, const std::string& name, const Constant& tensor) {
+  const Model& model = context.model;
+  const auto folded = model.folded.find(name);
+  const bool is_declared = model.parameters.contains(name);
+  if (folded != model.folded.end()) {
+    context.lineages[name] = folded->second;
+  } else if (context.parameters.contains(name) && (tensor.type == Type::f32 || tensor.type == Type::f64) &&
+             (is_declared || !tensor.dims.empty())) {
+    context.lineages[name] = {{name}};
+    if (!is_declared && !model.keeps_equal_tensors && !tensor.values.empty() &&
+        std::ranges::count(tensor.values, tensor.values[0]) == std::ssize(tensor.values))
+      context.file_parameters.maybe_merged.insert(name);
+  } else {
+    return;
+  }
+  context.lineages[name].size = tensor.values.size();
+}
+
+void follow_lineage(const Call& call, const std::string& name, const Constant& result) {
+  if (call.node.op == "Constant") return start_lineage(call.context, name, result);
+  const std::size_t size = result.values.size();
+  for (std::size_t input = 0; input < 2 && is_among(call.node.op, {"Add", "Div", "Mul", "Sub"}); ++input) {
+    if (!steers(call, input, size)) continue;
+    call.context.lineages[name] = *lineage_of(call, input);
+    return;
+  }
+  Lineage all{.size = size};
+  for (std::size_t input = 0; input < inputs_that_count(call.node); ++input) {
+    if (const Lineage* const own = lineage_of(call, input)) {
+      call.budget.spend(own->tensors.size());
+      all.tensors.insert(own->tensors.begin(), own->tensors.end());
+      all.constrained = all.constrained || own->constrained;
+    }
+  }
+  if (all.tensors.empty()) return;
+  all.constrained = all.constrained || !takes_each_once(call, result);
+  call.context.lineages[name] = std::move(all);
+}
+
+void note_parameter_uses(const Call& call, std::size_t first_layer) {
+  using enum ParameterUse::Kind;
+  FileParameters& parameters = call.context.file_parameters;
+  for (std::size_t input = 0; input < inputs_that_count(call.node); ++input) {
+    const Lineage* const lineage = lineage_of(call, input);
+    if (lineage == nullptr) continue;
+    const std::size_t place = call.context.parameter_places++;
+    bool is_weight = false;
+    for (std::size_t layer = first_layer; layer < call.composer.size(); ++layer) {
+      const DraftLayer& own = call.composer[layer];
+      if (!is_trained(own.layer) || own.layer.kind == LayerKind::activation ||
+          (own.weights.empty() && own.affines.empty()))
+        continue;
+      is_weight = true;
+      const bool repeats = own.layer.kind == LayerKind::scale_shift && own.affines.size() > lineage->size;
+      call.budget.spend(lineage->tensors.size());
+      for (const std::string& tensor : lineage->tensors)
+        call.composer.add_use(layer, {tensor, place,
+                                      lineage->constrained ? constrained
+                                      : repeats            ? repeated
+                                                           : direct});
+    }
+    parameters.read.insert(lineage->tensors.begin(), lineage->tensors.end());
+    if (!is_weight) parameters.read_as_fixed.insert(lineage->tensors.begin(), lineage->tensors.end());
+  }
+}
+
+}  // namespace flatnet::onnx

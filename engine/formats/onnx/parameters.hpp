@@ -1,0 +1,42 @@
+// Training changes a layer's weights freely. That is what the file means only if they are its parameters,
+// each in one place. These types follow the parameters from the file's tensors into the layers.
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+
+namespace flatnet::onnx {
+
+/// The parameters that a constant is worked out from.
+struct Lineage {
+  std::set<std::string> tensors{};
+  /// It cannot take any values that training likes: it is softplus(W), say, or W times a mask.
+  bool constrained = false;
+  std::size_t size = 0;  ///< The constant's count of values.
+};
+
+/// One place where a parameter becomes weights of a layer.
+struct ParameterUse {
+  enum class Kind : std::uint8_t {
+    direct,
+    constrained,
+    repeated,  ///< The layer has several copies of each value.
+    absorbed,  ///< It is folded into a matrix, which could learn the same without it.
+  };
+
+  std::string tensor;
+  std::size_t place = 0;  ///< A number for each input of a node. One node may make several layers.
+  Kind kind = Kind::direct;
+};
+
+/// What is known of a file's parameters besides their uses in layers.
+struct FileParameters {
+  std::set<std::string> declared{};  ///< The exporter says that these were trained.
+  /// Tensors of one value throughout, as before any training. The exporter may have merged several into one.
+  std::set<std::string> maybe_merged{};
+  std::set<std::string> read{};           ///< By any node that computes rows.
+  std::set<std::string> read_as_fixed{};  ///< By such a node that has no weights to train.
+};
+
+}  // namespace flatnet::onnx

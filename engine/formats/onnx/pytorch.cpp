@@ -1,0 +1,184 @@
+#include "formats/onnx/pytorch.hpp"
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+
+namespace flatnet::onnx {
+namespace {
+
+using Texts = std::vector<std::string>;
+
+/// The pieces of a text that start after `opening` and end before one of `closings`.
+Texts pieces_of(std::string_view text, char opening, std::string_view closings) {
+  Texts pieces;
+  for (std::size_t at = text.find(opening); at != std::string_view::npos;) {
+    const std::size_t end = std::min(text.find_first_of(closings, at + 1), text.size());
+    pieces.emplace_back(text.substr(at + 1, end - at - 1));
+    at = text.find(opening, end + 1);
+  }
+  return pieces;
+}
+
+std::string_view last_part(std::string_view name) { return name.substr(name.rfind('.') + 1); }
+
+/// The exporter names a value after its operation, as in permute_2, and one of its own steps val_3.
+bool names_a_move(const std::string& name) {
+  return is_among(name.substr(0, name.find_last_not_of("_0123456789") + 1),
+                  {"_to_copy", "_unsafe_view", "clone", "getitem", "numpy_t", "permute", "reshape", "select",
+                   "slice", "split", "squeeze", "t", "transpose", "type_as", "unsqueeze", "val", "view"});
+}
+
+class Restorer {
+ public:
+  Restorer(Model& model, Budget& budget) : model_(model), budget_(budget) {}
+
+  void read_signature(std::string_view text) {
+    for (std::size_t start = 0, end = 0; start < text.size(); start = end + 1) {
+      end = std::min(text.find('\n', start), text.size());
+      const std::string_view line = text.substr(start, end - start);
+      const Texts quoted = pieces_of(line, '\'', "'");
+      if (quoted.empty()) continue;
+      const bool is_parameter = line.find(": PARAMETER target=") != std::string_view::npos;
+      (is_parameter ? model_.parameters : model_.buffers).insert(quoted[0]);
+      of_module_.insert(quoted[0]);
+      tensors_[std::string(line.substr(0, line.find(':')))] = quoted[0];
+    }
+  }
+
+  void read_fold(const std::string& name, const std::string& list) {
+    if (!model_.initializers.contains(name) || tensors_.empty() || of_module_.contains(name)) return;
+    Lineage lineage{.constrained = !names_a_move(name)};
+    for (const std::string& source : pieces_of(list, '\'', "'")) {
+      if (model_.parameters.contains(source)) {
+        lineage.tensors.insert(source);
+      } else if (!names_a_move(source)) {
+        lineage.constrained = true;
+      }
+    }
+    if (lineage.tensors.empty()) {
+      model_.buffers.insert(name);
+    } else {
+      model_.folded[name] = std::move(lineage);
+    }
+  }
+
+  /// The newer exporter points all the readers at one of the equal tensors, but each still names its own.
+  void undo_merges(Node& node) {
+    Texts arguments = pieces_of(node.traced_call, '%', " ,)]");
+    if (arguments.size() < 2) return;
+    // The first name is that of the call's result.
+    arguments.erase(arguments.begin());
+    Texts lost;
+    for (std::string& argument : arguments) {
+      const auto tensor = tensors_.find(argument);
+      if (tensor == tensors_.end()) continue;
+      argument = tensor->second;
+      if (std::ranges::none_of(node.inputs, [&](const std::string& input) { return holds(input, argument); }))
+        lost.push_back(argument);
+    }
+    std::vector<std::string*> merged;
+    for (std::string& input : node.inputs) {
+      if (!model_.initializers.contains(input) ||
+          (!of_module_.contains(input) && !model_.folded.contains(input)))
+        continue;
+      const auto is_held = [&](const std::string& argument) { return holds(input, argument); };
+      // One node may read a merged tensor twice, as its own and in place of another.
+      const bool is_read_before = std::ranges::find(node.inputs, input)->data() != input.data();
+      if (std::ranges::none_of(arguments, is_held) || is_read_before) merged.push_back(&input);
+    }
+    for (std::size_t i = 0; i < merged.size(); ++i) {
+      const auto is_alike = [&](const std::string& name) {
+        return last_part(name) == last_part(tensor_in(*merged[i]));
+      };
+      const auto own = lost.size() == merged.size() ? lost.begin() + static_cast<std::ptrdiff_t>(i)
+                                                    : std::ranges::find_if(lost, is_alike);
+      if (own != lost.end()) split_off(*merged[i], *own);
+    }
+  }
+
+  /// The older exporter stores equal tensors once, and gives each of the others its name by an Identity node.
+  bool undo_renaming(const Node& node, bool by_pytorch) {
+    if (node.op != "Identity" || node.inputs.size() != 1 || node.outputs.size() != 1 || node.in_branch ||
+        !model_.initializers.contains(node.inputs[0]) || model_.initializers.contains(node.outputs[0]))
+      return false;
+    const std::string& name = node.outputs[0];
+    // A matrix that was transposed in advance for each of its uses has lost its name at all of them.
+    const bool are_unnamed = name.starts_with("onnx::") && node.inputs[0].starts_with("onnx::");
+    if (!names_parameter(name) && !(by_pytorch && node.name.starts_with("Identity_") && !are_unnamed))
+      return false;
+    copy(node.inputs[0], name);
+    return true;
+  }
+
+  /// The older exporter's names are all that tells its tensors apart.
+  void read_names() {
+    for (const auto& [name, tensor] : model_.initializers) {
+      if (names_parameter(name)) model_.parameters.insert(name);
+      // A plain linear layer keeps its weights' names.
+      if (name.starts_with("onnx::Gemm_")) model_.folded[name] = {{name}, true};
+    }
+  }
+
+ private:
+  static bool names_parameter(const std::string& name) {
+    return name.ends_with("weight") || name.ends_with("bias");
+  }
+
+  /// The module's tensor that an initialiser is, or is another form of.
+  [[nodiscard]] const std::string& tensor_in(const std::string& name) const {
+    const auto folded = model_.folded.find(name);
+    return folded == model_.folded.end() ? name : *folded->second.tensors.begin();
+  }
+  [[nodiscard]] bool holds(const std::string& name, const std::string& argument) const {
+    const auto folded = model_.folded.find(name);
+    return name == argument || (folded != model_.folded.end() && folded->second.tensors.contains(argument));
+  }
+
+  void copy(const std::string& from, const std::string& to) {
+    Constant tensor = model_.initializers.at(from);
+    budget_.spend(tensor.values.size());
+    tensor.origin.name = to;
+    model_.initializers.emplace(to, std::move(tensor));
+  }
+
+  /// Makes a node's input a copy of what it was, which stands for the module's tensor `own`.
+  void split_off(std::string& input, const std::string& own) {
+    const bool is_same_form = !model_.folded.contains(input);
+    const std::string name = is_same_form ? own : fmt::format("{}/{}", input, own);
+    if (const auto earlier = model_.initializers.find(name); earlier == model_.initializers.end()) {
+      copy(input, name);
+    } else if (earlier->second.values != model_.initializers.at(input).values ||
+               earlier->second.dims != model_.initializers.at(input).dims) {
+      return;
+    }
+    if (!is_same_form && model_.buffers.contains(own)) model_.buffers.insert(name);
+    if (!is_same_form && !model_.buffers.contains(own))
+      model_.folded[name] = {{own}, model_.folded.at(input).constrained};
+    input = name;
+  }
+
+  Model& model_;
+  Budget& budget_;
+  std::set<std::string> of_module_;  ///< Its parameters and buffers.
+  std::map<std::string, std::string>
+      tensors_;  ///< The module's name for each of the traced calls' arguments.
+};
+
+}  // namespace
+
+void restore_module_tensors(Model& model, const ExporterNotes& notes, Budget& budget) {
+  Restorer restorer(model, budget);
+  restorer.read_signature(notes.signature);
+  for (const auto& [name, list] : notes.folded_from) restorer.read_fold(name, list);
+  const bool by_pytorch = notes.producer == "pytorch";
+  std::vector<Node> kept;
+  for (Node& node : model.nodes) {
+    if (!notes.signature.empty()) restorer.undo_merges(node);
+    if (!restorer.undo_renaming(node, by_pytorch)) kept.push_back(std::move(node));
+  }
+  model.nodes = std::move(kept);
+  if (by_pytorch && notes.signature.empty()) restorer.read_names();
+}
+
+}  // namespace flatnet::onnx

@@ -113,6 +113,16 @@ TEST_CASE("equal tensors of an unknown exporter train apart, and the import says
   CHECK(network.summary().find("the uses of 'c0' train apart") != std::string::npos);
 }
 
+TEST_CASE("a convolution's constant bias is not trained") {
+  for (const double bias : {0.0, 0.5}) {
+    Graph graph({any, 1, 2});
+    graph("Conv", {"x", graph.reals({1, 1, 1}, {2}),
+                   graph("Constant", {}, {{"value", onnx::list({bias}, Type::f32)}})});
+    check_equal(graph.outputs({0, 1}), {bias, 2 + bias});
+    check_equal(run(Evaluator(after_a_fit(graph.network()), Device::host()), {0, 0}), {bias, bias});
+  }
+}
+
 TEST_CASE("an import says where it adds weights") {
   Graph graph({any, 2});
   graph("PRelu", {"x", graph.reals({2}, {0.1, 0.2})});

@@ -48,6 +48,8 @@ TEST_CASE("a table is read at the right remainder of a large id") {
   plain("Gather", {"table", plain("Add", {"x", plain.number(-5)})});
   CHECK(plain.network().precision() == DType::f32);
   check_each(plain.outputs({7, 16777217}), {1, no_number}, 0);
+  plain("ArgMax", {plain("Gather", {"table", "x"})}, {{"axis", whole(1)}});
+  check_each(plain.outputs({7, 1000}), {0, no_number}, 0);
 }
 
 TEST_CASE("whole operands, constants and partial results are exact or NaN") {

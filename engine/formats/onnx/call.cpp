@@ -211,6 +211,12 @@ bool only_moves(std::string_view op) {
            "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"});
 }
 
+std::size_t inputs_with_values(const Node& node) {
+  const std::size_t all = node.inputs.size();
+  if (node.op == "Shape") return 0;
+  return std::min<std::size_t>(all, node.op == "CastLike" ? 1 : node.op == "BatchNormalization" ? 3 : all);
+}
+
 Element cast_target(const Node& node) {
   const auto to = node.attributes.find("to");
   const bool casts = node.op == "Cast" && to != node.attributes.end() && to->second.type == Type::integer &&

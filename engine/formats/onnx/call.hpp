@@ -50,6 +50,7 @@ struct Exactness {
   Size size = Size::small;
   /// The tensors behind it in which a NaN stands for a whole number that could not be exact.
   std::set<std::string> doubts{};
+  bool follows_look_up = false;  ///< A NaN may then stand for an index outside its table.
 };
 
 using Shared = std::shared_ptr<const Constant>;
@@ -171,6 +172,9 @@ bool is_comparison(std::string_view op);
 bool is_encoder(std::string_view op);
 /// Whether the operator's results are values of its first input, in other places.
 bool only_moves(std::string_view op);
+/// The count of first inputs through which a parameter can reach the result. The others give only a shape or
+/// a type, or are a normalisation's statistics.
+std::size_t inputs_with_values(const Node& node);
 /// The type that a Cast node gives. It is `Type::other` for any other node.
 Element cast_target(const Node& node);
 

@@ -93,24 +93,31 @@ Value convolution(Call& call) {
     fail("its filters {} in {} group(s) do not fit {} channels", dims_text(filters.dims), groups,
          input.channels);
   }
+  // Exporters give a layer that has no bias a constant one of zeros, which must not be trained with the
+  // filters.
+  const bool has_fixed_bias = call.has(2) && call.is_fixed(2) && !call.is_fixed(1);
+  const bool has_bias = call.has(2) && !has_fixed_bias;
+  if (call.has(2) && call.weights(2).values.size() != filters.dims[0])
+    fail("it has {} biases for {} filters", call.weights(2).values.size(), filters.dims[0]);
   DraftLayer next{{.kind = LayerKind::convolution,
                    .units = filters.dims[0],
-                   .bias = call.has(2),
+                   .bias = has_bias,
                    .window = window_of(call, {filters.dims.begin() + 2, filters.dims.end()}),
                    .groups = static_cast<std::size_t>(groups),
                    .frozen = call.is_fixed(1)}};
   const Dims axes = filters.dims.size() == 4 ? Dims{2, 3, 1, 0} : Dims{2, 1, 0};
   Constant stored = transpose(call.take_constant(1), axes, call.budget);
   next.weights = std::move(stored.values);
-  if (call.has(2)) next.origin = origin_as(call.weights(2), true);
+  if (has_bias) next.origin = origin_as(call.weights(2), true);
   next.origin.factors = stored.origin;
-  if (call.has(2)) {
-    const std::vector<double>& biases = call.weights(2).values;
-    if (biases.size() != next.layer.units)
-      fail("it has {} biases for {} filters", biases.size(), next.layer.units);
-    next.weights.insert(next.weights.end(), biases.begin(), biases.end());
-  }
-  return slide(call, std::move(next));
+  if (!call.has(2)) return slide(call, std::move(next));
+  Constant biases = call.weights(2);
+  if (has_bias) next.weights.insert(next.weights.end(), biases.values.begin(), biases.values.end());
+  Rows result = slide(call, std::move(next));
+  if (has_bias || std::ranges::count(biases.values, 0.0) == std::ssize(biases.values)) return result;
+  biases.dims = Dims(result.rank() - 1, 1);
+  biases.dims[0] = biases.values.size();
+  return scale_and_shift(call, result, nullptr, &biases, true);
 }
 
 Value pool(const Call& call, LayerKind kind) {

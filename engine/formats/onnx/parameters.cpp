@@ -12,12 +12,6 @@ const Lineage* lineage_of(const Call& call, std::size_t input) {
   return found == call.context.lineages.end() ? nullptr : &found->second;
 }
 
-/// The inputs whose values count. The others give a type, or are a normalisation's statistics.
-std::size_t inputs_that_count(const Node& node) {
-  if (node.op == "Shape") return 0;
-  return node.op == "CastLike" ? 1 : node.op == "BatchNormalization" ? 3 : node.inputs.size();
-}
-
 /// Whether this operand of a sum or a product can give the result any values, whatever the other one is.
 bool steers(const Call& call, std::size_t input, std::size_t size) {
   const Lineage* const own = lineage_of(call, input);
@@ -84,7 +78,7 @@ void follow_lineage(const Call& call, const std::string& name, const Constant& r
     return;
   }
   Lineage all{.size = size};
-  for (std::size_t input = 0; input < inputs_that_count(call.node); ++input) {
+  for (std::size_t input = 0; input < inputs_with_values(call.node); ++input) {
     if (const Lineage* const own = lineage_of(call, input)) {
       call.budget.spend(own->tensors.size());
       all.tensors.insert(own->tensors.begin(), own->tensors.end());
@@ -99,7 +93,7 @@ void follow_lineage(const Call& call, const std::string& name, const Constant& r
 void note_parameter_uses(const Call& call, std::size_t first_layer) {
   using enum ParameterUse::Kind;
   FileParameters& parameters = call.context.file_parameters;
-  for (std::size_t input = 0; input < inputs_that_count(call.node); ++input) {
+  for (std::size_t input = 0; input < inputs_with_values(call.node); ++input) {
     const Lineage* const lineage = lineage_of(call, input);
     if (lineage == nullptr) continue;
     const std::size_t place = call.context.parameter_places++;

@@ -48,6 +48,8 @@ class Restorer {
 
   void read_fold(const std::string& name, const std::string& list) {
     if (!model_.initializers.contains(name) || tensors_.empty() || of_module_.contains(name)) return;
+    // Whole numbers come from a parameter's shape, and not from its values.
+    if (model_.initializers.at(name).type == Type::integer) return;
     Lineage lineage{.constrained = !names_a_move(name)};
     for (const std::string& source : pieces_of(list, '\'', "'")) {
       if (model_.parameters.contains(source)) {
@@ -93,7 +95,13 @@ class Restorer {
       };
       const auto own = lost.size() == merged.size() ? lost.begin() + static_cast<std::ptrdiff_t>(i)
                                                     : std::ranges::find_if(lost, is_alike);
-      if (own != lost.end()) split_off(*merged[i], *own);
+      if (own != lost.end()) {
+        split_off(*merged[i], *own);
+      } else if (is_filler(node, *merged[i])) {
+        const std::string name = *merged[i] + "/constant";
+        copy(*merged[i], name);
+        model_.buffers.insert(*merged[i] = name);
+      }
     }
   }
 
@@ -133,6 +141,13 @@ class Restorer {
   [[nodiscard]] bool holds(const std::string& name, const std::string& argument) const {
     const auto folded = model_.folded.find(name);
     return name == argument || (folded != model_.folded.end() && folded->second.tensors.contains(argument));
+  }
+
+  /// The ones and zeros that the exporter gives a norm without weights may be merged with a real tensor too.
+  [[nodiscard]] bool is_filler(const Node& node, const std::string& input) const {
+    const std::vector<double>& values = model_.initializers.at(input).values;
+    return node.op.ends_with("Normalization") && !values.empty() &&
+           std::ranges::count(values, values[0]) == std::ssize(values);
   }
 
   void copy(const std::string& from, const std::string& to) {

@@ -29,8 +29,8 @@ void trace_values(Context& context, const std::vector<const Node*>& nodes) {
       return context.parameters.contains(name) &&
              (tensor == tensors.end() || tensor->second.type != Type::integer);
     };
-    if (node->op == "Constant" ? !tells
-                               : node->op != "Shape" && std::ranges::any_of(node->inputs, is_parameter))
+    const auto sources = std::span(node->inputs).first(inputs_with_values(*node));
+    if (node->op == "Constant" ? !tells : std::ranges::any_of(sources, is_parameter))
       context.parameters.insert(node->outputs.begin(), node->outputs.end());
   }
 

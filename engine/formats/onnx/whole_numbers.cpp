@@ -94,6 +94,7 @@ Rows nan_in_doubtful_rows(const Call& call, Rows result) {
     const Node reader{"Identity", {name}};
     doubts.push_back(Call{call.context, reader}.rows(0));
   }
+  if (call.node.op.starts_with("Arg") && of_operand(call, 0).follows_look_up) doubts.push_back(call.rows(0));
   Composer& composer = call.composer;
   for (const Rows& x : doubts) {
     const Rows total = composer.reshape(composer.reduce(x, in_order(x.rank()), Reduce::sum), {});
@@ -260,6 +261,10 @@ Exactness exactness_of_result(const Call& call, const std::string& name) {
       result.size = std::max(result.size, operand.size);
     }
   }
+  result.follows_look_up = op.starts_with("Gather") && !call.is_constant(1);
+  for (std::size_t input = 0; input < call.node.inputs.size(); ++input)
+    result.follows_look_up = result.follows_look_up || of_operand(call, input).follows_look_up;
+  is_in_doubt = is_in_doubt || (result.follows_look_up && element.type == Type::integer);
   // Among whole numbers a NaN is always a doubt, so the result stands for all the doubts before it.
   const bool shows_doubts =
       element.type == Type::integer || element.type == Type::boolean || !call.checked.empty();

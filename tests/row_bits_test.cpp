@@ -143,9 +143,11 @@ TEST_CASE("a row keeps its bits on the host where a power keeps some steps from 
   for_each_instruction_set([&] {
     NetworkBuilder builder = Network::input(1100).dense(random.between(17, 40), "abs(x) ^ 1.5");
     builder.layer_norm().activation("abs(x) ^ 1.5").softmax().dense(2);
-    const Problem problem = make_problem(builder, Loss::mean_squared, DType::f64, swept_rows, random);
-    check_outputs_keep_bits(problem, random);
-    check_derivatives_keep_bits(problem, random);
+    for (const DType type : {DType::f32, DType::f64}) {
+      const Problem problem = make_problem(builder, Loss::mean_squared, type, swept_rows, random);
+      check_outputs_keep_bits(problem, random);
+      check_derivatives_keep_bits(problem, random);
+    }
   });
 }
 

@@ -105,6 +105,7 @@ std::size_t default_epochs(std::size_t rows, std::size_t batch) {
 }  // namespace
 
 Network with_frozen_layers(Network network, const Job& options) {
+  for (const std::string& line : network.origin().notes) note(options.on_note, "{}", line);
   if (options.freeze) network.set_frozen(listed_layers(*options.freeze, network.flat().layers.size()));
   return network;
 }

@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "expr/activation.hpp"
+#include "expr/built_ins.hpp"
 #include "formats/onnx/writer.hpp"
 
 namespace flatnet::onnx {
@@ -150,9 +151,14 @@ Name write_formula(Writer& writer, const expr::Program& program, const Names& in
     if (operands.empty()) {
       names.push_back(node.op == Op::constant ? writer.number(node.value) : inputs[node.index]);
     } else if (node.op == Op::gelu || node.op == Op::silu) {
-      // Every operator set has the parts of these two.
+      // Every operator set has the parts of these two. Both are 0 below -1000, where -infinity * 0 would be
+      // NaN.
       const char* const parts = node.op == Op::gelu ? "0.5 * x * (1 + erf(x * sqrt(0.5)))" : "x * sigmoid(x)";
-      names.push_back(write_formula(writer, expr::compile(parts), operands));
+      const Name bounded = writer.node("Max", {operands[0], writer.number(-1000)});
+      names.push_back(write_formula(writer, expr::compile(parts), {bounded}));
+    } else if (node.op == Op::log2 || node.op == Op::log10) {
+      names.push_back(
+          write_formula(writer, expr::logarithm_by_parts(node.op == Op::log2 ? 2 : 10), operands));
     } else if (const Writer::Body body = spelling_of(node.op, writer.wide())) {
       names.push_back(writer.wide() ? writer.function(operator_for(node.op), operands, {}, body)
                                     : body(writer, operands));

@@ -117,3 +117,14 @@ TEST_CASE("an Encog file that flatnet cannot run is declined with its cause") {
   check_error([&] { save(line_network(), folder / "line.eg"); }, {"line.eg", ".onnx"});
   CHECK(!fs::exists(folder / "line.eg"));
 }
+
+TEST_CASE("what an Encog file keeps out of training is frozen, with a note") {
+  const std::string file = small_file(linear);
+  CHECK(!from_text(file).flat().layers[1].frozen);
+  for (const std::string& text : {replaced(file, "beginTraining=0", "beginTraining=1"),
+                                  replaced(file, "connectionLimit=0", "connectionLimit=1.0E-10")}) {
+    const Network network = from_text(text);
+    CHECK(network.flat().layers[1].frozen);
+    CHECK(network.origin().notes.size() == 1);
+  }
+}

@@ -202,6 +202,12 @@ Schedule random_schedule(const Device& device, Path path, const Network& network
   if (device.info().kind == DeviceKind::gpu) schedule.style = Style::gpu;
   if (path == Path::layered && device.info().kind != DeviceKind::host && random.chance(0.3))
     schedule.host_layers = {random.between(1, network.flat().layers.size() - 1)};
+  // What the device or the other fields leave without effect would be refused.
+  if (device.info().kind == DeviceKind::host) schedule.style = Style::cpu;
+  if (schedule.style == Style::cpu) schedule.group_size = 0;
+  const bool may_fuse = path == Path::automatic || path == Path::fused;
+  if (!may_fuse || schedule.style == Style::gpu) schedule.lanes = Lanes::automatic;
+  if (!may_fuse || schedule.lanes == Lanes::rows) schedule.tile_rows = 0;
   return schedule;
 }
 

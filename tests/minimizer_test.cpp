@@ -70,6 +70,7 @@ TEST_CASE("the steps of quasi-Newton methods lower the oracle's loss, whatever i
           loss, DType::f64, 20, random);
       TrainOptions options = smooth.options();
       options.optimizer = optimizer;
+      options.seed = TrainOptions{}.seed;
       Trainer trainer(smooth.network, options);
       const Progress last = trainer.fit(smooth.dataset(), {.epochs = 30});
       check_each(

@@ -151,7 +151,7 @@ TEST_CASE("a bad model file gets an error that names the cause") {
     return R"([{"kind":"input","sources":[]},{"kind":"dense","bias":true,"parameters":{},"sources":[)" +
            source + R"(],"units":)" + units + R"(,"activation":")" + activation + R"("}])";
   };
-  check_altered("version", "4", "version is '4'");
+  check_altered("version", "5", "version is '5'");
   check_altered("input", "[1,-1,1]", "where a count belongs");
   check_altered("layers", dense("5", "1", "relu"), "reads layer 5");
   check_altered("layers", dense("0", "3", "relu"), "6 weights");

@@ -93,7 +93,7 @@ TrainOptions base_options(std::string_view optimizer, LossKind work) {
 /// The weights and the plan as one text, or nothing if the options are refused.
 std::optional<std::string> outcome(const TrainOptions& options, LossKind work) try {
   Random random(5);
-  const Tensor inputs = tensor(random.reals(400), {200, 2}, DType::f64);
+  const Tensor inputs = tensor(random.reals(400, -4, 4), {200, 2}, DType::f64);
   const Dataset data{inputs, tensor(random.reals(400, 0, 1), {200, 2}, DType::f64)};
   // A step decay shows after ten epochs.
   const FitOptions fit{.epochs = 11};
@@ -135,8 +135,9 @@ TEST_CASE("each option changes the result or the plan, or is refused") {
   std::size_t refused = 0;
   std::size_t used = 0;
   for (const std::string_view optimizer : names::optimizers) {
-    for (const LossKind work : {LossKind::squared, LossKind::huber, LossKind::formula, LossKind::cross_entropy, LossKind::binary,
-                            LossKind::terms, LossKind::own_loss, LossKind::population}) {
+    for (const LossKind work :
+         {LossKind::squared, LossKind::huber, LossKind::formula, LossKind::cross_entropy, LossKind::binary,
+          LossKind::terms, LossKind::own_loss, LossKind::population}) {
       const TrainOptions base = base_options(optimizer, work);
       const std::optional<std::string> plain = outcome(base, work);
       // Adam can do every kind of work, so the sweep cannot pass by refusing everything.
@@ -165,7 +166,8 @@ TEST_CASE("each field of a schedule changes an OpenCL plan, or is refused") {
     const std::string plain = Trainer(network, {}, device).plan();
     for (const Change& change : schedule_changes()) {
       const std::string_view name = change.name;
-      if (is_so_already(change, {}, plain, LossKind::squared) || (name == "style" && has(plain, "GPU schedule")))
+      if (is_so_already(change, {}, plain, LossKind::squared) ||
+          (name == "style" && has(plain, "GPU schedule")))
         continue;
       TrainOptions options;
       change.apply(options);

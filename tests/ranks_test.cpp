@@ -310,3 +310,12 @@ TEST_CASE("a step that one rank refuses leaves every rank's gradient for the nex
     check_equal(weights, {1, 0});
   }
 }
+
+TEST_CASE("ranks that take their own steps from different weights all get an error") {
+  ThreadRanks::run(2, [&](const SharedRanks& ranks) {
+    Trainer trainer(line_network(static_cast<double>(ranks->rank())), {.ranks = ranks});
+    trainer.backward(tensor({1}, {1, 1}), tensor({1}, {1, 1}));
+    check_error([&] { trainer.step(); }, {"different weights"});
+    return 0;
+  });
+}

@@ -293,7 +293,8 @@ TEST_CASE("training on terms resumes from a checkpoint with the same bits") {
   const Folder folder;
   for (const Optimizer& optimizer : std::vector<Optimizer>{Adam{}, Lbfgs{}, Bfgs{}, LevenbergMarquardt{}}) {
     INFO(optimizer.index());
-    const TrainOptions options{.optimizer = optimizer, .batch = 16, .unknowns = {{"C", 2}}};
+    const TrainOptions options{
+        .optimizer = optimizer, .batch = optimizer.index() == 0 ? 16 : full_batch, .unknowns = {{"C", 2}}};
     Trainer whole(heat_network(), options, Device::host());
     whole.fit(heat_terms(), {.epochs = 12});
     Trainer half(heat_network(), options, Device::host());
@@ -316,7 +317,8 @@ TEST_CASE("training on terms resumes from a checkpoint with the same bits") {
 TEST_CASE("ranks that share the points of terms take the steps of one process") {
   for (const Optimizer& optimizer : std::vector<Optimizer>{Adam{}, Bfgs{}, LevenbergMarquardt{}}) {
     INFO(optimizer.index());
-    TrainOptions options{.optimizer = optimizer, .batch = 16, .unknowns = {{"C", 2}}};
+    TrainOptions options{
+        .optimizer = optimizer, .batch = optimizer.index() == 0 ? 16 : full_batch, .unknowns = {{"C", 2}}};
     Trainer alone(heat_network(), options, Device::host());
     alone.fit(heat_terms(), {.epochs = 4});
     const std::vector<Values> weights = ThreadRanks::run(3, [&](const std::shared_ptr<Ranks>& ranks) {

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "run/option_use.hpp"
 #include "support/networks.hpp"
 
 using namespace support;
@@ -203,8 +204,8 @@ TEST_CASE("ten steps equal five, a checkpoint and five more, bit for bit") {
   const Folder folder;
   for (const Way& way : default_ways()) {
     for (const Optimizer& optimizer : optimizers()) {
-      const TrainOptions options{
-          .optimizer = optimizer, .batch = 1, .rate_decay = RateDecay::cosine, .seed = 9};
+      const RateDecay decay = follows_rate(optimizer) ? RateDecay::cosine : RateDecay::constant;
+      const TrainOptions options{.optimizer = optimizer, .batch = 1, .rate_decay = decay, .seed = 9};
       Trainer first(problem.network, options, way.device);
       first.fit(problem.dataset(), {.epochs = 2, .on_epoch = [](const Progress&) { return false; }});
       save_checkpoint(first, folder / "half");

@@ -149,6 +149,16 @@ void add_bounded_softmax(NetworkBuilder& builder, const std::string& name) {
   builder.flatten().multiply(name).softmax();
 }
 
+/// Why training must leave this matrix as it is, or nothing. Encog counts its matrices from the output on.
+std::string reason_to_freeze(const EncogText& text, std::size_t matrix, std::span<const double> weights) {
+  if (matrix < text.counts("beginTraining", 1)[0] || matrix >= text.counts("endTraining", 1)[0])
+    return "the file leaves it out of training";
+  const double limit = text.reals("connectionLimit", 1)[0];
+  const bool has_disabled =
+      std::ranges::any_of(weights, [&](double weight) { return std::abs(weight) < limit; });
+  return has_disabled ? "training would bring back its disabled connections" : "";
+}
+
 }  // namespace
 
 Network import_encog(std::string_view bytes) {
@@ -156,6 +166,7 @@ Network import_encog(std::string_view bytes) {
   const Layout layout = read_layout(text);
   NetworkBuilder builder = Network::input(layout.feeds.back());
   std::vector<double> weights;
+  std::vector<std::string> reasons;
   double bound = unbounded;
   for (std::size_t layer = layout.feeds.size() - 1; layer-- > 0;) {
     const std::size_t units = layout.feeds[layer];
@@ -165,6 +176,7 @@ Network import_encog(std::string_view bytes) {
       for (std::size_t unit = 0; unit < units; ++unit)
         weights.push_back(layout.weights[layout.weight_index[layer] + unit * sources + source]);
     }
+    reasons.push_back(reason_to_freeze(text, layer, std::span(weights).subspan(first)));
     const bool biased = sources > layout.feeds[layer + 1];
     // Encog takes a bias neuron's value from the saved outputs, and not from biasActivation.
     const double bias = biased ? layout.values[layout.value_index[layer + 1] + sources - 1] : 0;
@@ -181,6 +193,15 @@ Network import_encog(std::string_view bytes) {
   Network network = builder.build({.precision = DType::f64});
   network.set_weights(std::move(weights));
   require_finite_weights(network.flat());
+  std::vector<std::size_t> frozen;
+  Origin origin;
+  for (std::size_t index = 0, matrix = 0; index < network.flat().layers.size(); ++index) {
+    if (network.flat().layers[index].kind != LayerKind::dense || reasons[matrix++].empty()) continue;
+    frozen.push_back(index);
+    origin.notes.push_back(fmt::format("layer {} is frozen, since {}", index, reasons[matrix - 1]));
+  }
+  network.set_frozen(frozen);
+  network.set_origin(std::move(origin));
   return network;
 }
 

@@ -86,8 +86,8 @@ void check_options_suit_step(const TrainOptions& options, const StepOptions& ste
   if (has_fitted) return;
   const char* const own_loss = "it is for `fit`, and `step` follows a loss of your own";
   refuse_data_set_options(options, own_loss);
-  refuse_if(options.loss != Loss::automatic, options.loss == Loss::formula ? "loss_formula" : "loss",
-            own_loss);
+  refuse_if(options.loss != Loss::automatic && options.loss != Loss::mean_squared,
+            options.loss == Loss::formula ? "loss_formula" : "loss", own_loss);
 }
 
 bool needs_opencl(const Schedule& schedule) {

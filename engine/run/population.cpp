@@ -80,12 +80,14 @@ class Population::Engine {
       : size(checked_size(members)),
         networks(std::move(members)),
         device(resolve(named, networks[0], schedule, size)),
+        own_schedule(schedule),
         compiled(networks, device, schedule) {}
 
   Engine(const Network& shape, const Tensor& weights, const Device& named, const Schedule& schedule)
       : size(weights.rows()),
         networks{shape},
         device(resolve(named, shape, schedule, size)),
+        own_schedule(schedule),
         compiled(shape, weights, device, schedule) {}
 
   [[nodiscard]] DType type() const { return networks[0].precision(); }
@@ -138,6 +140,7 @@ class Population::Engine {
       fail("fit: L-BFGS, BFGS, Levenberg-Marquardt and unknowns are for one network, so they need a Trainer");
     const bool goes_on = last_fit && last_fit->optimizer == options.optimizer.index();
     TrainOptions own = options;
+    if (own.schedule == Schedule{}) own.schedule = own_schedule;
     // As in a trainer, the loss that the first targets chose stands.
     if (goes_on && own.loss == Loss::automatic && own.loss_formula.empty()) own.loss = last_fit->chosen_loss;
     TrainingLoop training(networks[0], own, device, goes_on ? last_fit->state : TrainerState{},
@@ -181,6 +184,7 @@ class Population::Engine {
   /// All the members, or one for their shape. With one shape, the weights are stale.
   std::vector<Network> networks;
   Device device;
+  Schedule own_schedule;  ///< `fit` follows it too, unless its options have another.
   CompiledMembers compiled;
 
   /// What the next `fit` goes on from.

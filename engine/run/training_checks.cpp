@@ -178,4 +178,12 @@ void check_ranks_agree(const char* operation, const Network& network, std::size_
   }
 }
 
+void check_ranks_start_alike(Ranks& ranks, std::span<const double> weights) {
+  const std::string own(reinterpret_cast<const char*>(weights.data()), weights.size_bytes());
+  std::string first = own;
+  ranks.broadcast(first);
+  if (first != own)
+    fail("step: ranks 0 and {} start from different weights; build them with one seed", ranks.rank());
+}
+
 }  // namespace flatnet

@@ -21,4 +21,7 @@ void check_ranks_agree(const char* operation, const Network& network, std::size_
                        const TrainOptions& options, const TrainerState& state, const FitOptions& fit,
                        std::span<const Term> terms = {});
 
+/// Throws unless this rank has the weights of the first.
+void check_ranks_start_alike(Ranks& ranks, std::span<const double> weights);
+
 }  // namespace flatnet

@@ -218,6 +218,9 @@ void TrainingLoop::update(const StepOptions& step) {
   restore_gradient();
   if (!on_device_ || !on_any_rank(on_device_->has_gradient()))
     fail("step: there is no gradient; call backward first");
+  // `fit` hands out the first rank's weights, but here each rank has used its own already.
+  if (options_.ranks && state_.steps == 0)
+    check_ranks_start_alike(*options_.ranks, on_device_->state().weights());
   double loss = step.loss;
   if (options_.ranks && rule_.needs_loss()) options_.ranks->sum({&loss, 1});
   const bool rose = rule_.needs_loss() && loss > state_.last_loss;

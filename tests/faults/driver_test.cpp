@@ -116,7 +116,8 @@ TEST_SUITE("failing calls" * doctest::skip()) {
     const Dataset data = problem.dataset();
     for (const TrainOptions& options :
          {TrainOptions{.schedule = in_launches(Path::fused)},
-          TrainOptions{.optimizer = IRprop{}, .schedule = in_launches(Path::fused), .clip_norm = 0.1}}) {
+          TrainOptions{.schedule = in_launches(Path::fused), .clip_norm = 0.1},
+          TrainOptions{.optimizer = IRprop{}, .schedule = in_launches(Path::fused)}}) {
       Trainer expected(problem.network, options, opencl_devices()[0]);
       expected.fit(data, {.epochs = 3});
       const StruckCalls calls = for_each_failing_call([&](const auto& attempt) {

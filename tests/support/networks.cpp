@@ -33,7 +33,7 @@ Dataset Problem::dataset(const Device& device) const {
 
 TrainOptions Problem::options(const Schedule& schedule) const {
   return {.loss = objective.loss,
-          .huber_delta = objective.huber_delta,
+          .huber_delta = objective.loss == Loss::huber ? objective.huber_delta : TrainOptions{}.huber_delta,
           .seed = objective.seed,
           .schedule = schedule};
 }

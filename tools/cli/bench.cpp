@@ -90,7 +90,7 @@ void time_training(const Options& options, const Network& network) {
                    .loss = Loss::mean_squared,
                    .schedule = options.schedule,
                    .ranks = options.ranks,
-                   .sharding = Sharding::in_turn},
+                   .sharding = options.ranks ? Sharding::in_turn : Sharding::in_runs},
                   device_of(options));
   const Device device = trainer.device();
   const Dataset data{random_rows({own_rows(options), network.inputs()}, type, device),

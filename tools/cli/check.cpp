@@ -110,7 +110,8 @@ class Checker {
   [[nodiscard]] ordered_json run_trial(const Trial& trial, const std::string& id) const try {
     const Device device = Device::named(id);
     const bool is_large = trial.kind == Trial::Kind::large;
-    if ((trial.schedule.path == Path::table || is_large) && id == "host")
+    if (id == "host" && (trial.schedule.path == Path::table || trial.schedule.style == Style::gpu ||
+                         trial.schedule.products == Products::clblast))
       return trial_row(trial.name, "skipped", "only for OpenCL");
     if (is_large && device.info().kind == DeviceKind::simulator)
       return trial_row(trial.name, "skipped", "too large for a simulator");

@@ -135,7 +135,7 @@ Network shared_model(const Options& options) {
 
 void send_checkpoint(Ranks& ranks, const Checkpoint& point) {
   const Trainer trainer(point.network, point.options, {}, point.state);
-  send_saved(ranks, [&](const std::string& path) { save_checkpoint(trainer, path); });
+  send_saved(ranks, [&](const std::string& path) { save_checkpoint(trainer, path, point.notes); });
 }
 
 Checkpoint receive_checkpoint(Ranks& ranks) { return receive_saved(ranks, load_checkpoint); }

@@ -2,7 +2,16 @@
 
 from . import _native
 from ._builder import Builder
-from ._errors import BuildError, ConvergenceWarning, DivergedError, Error, ForkError, InputError, ResourceError, TableWarning
+from ._errors import (
+    BuildError,
+    ConvergenceWarning,
+    DivergedError,
+    Error,
+    ForkError,
+    InputError,
+    ResourceError,
+    TableWarning,
+)
 from ._features import Labels
 from ._model import Derivatives, HeldOutScore, Model, load
 from ._options import (

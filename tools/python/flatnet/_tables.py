@@ -107,7 +107,9 @@ def train(
     so_far: list[_native.Network] = []
     try:
         with as_input_errors():
-            network, score = _native.train(source, settings, usable_device(device), notes, so_far, hooks(on_epoch, None))
+            network, score = _native.train(
+                source, settings, usable_device(device), notes, so_far, hooks(on_epoch, None)
+            )
     except KeyboardInterrupt as interrupt:
         vars(interrupt)["model"] = Model(so_far[0]) if so_far else None
         raise

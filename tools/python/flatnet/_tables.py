@@ -96,7 +96,7 @@ def train(
 
     It takes that command's options as keywords. Unless it is `quiet`, it says on standard error what it did
     to the columns, and how the model scores on held-out rows. `Model.held_out` has that score too.
-    After Ctrl-C, the `KeyboardInterrupt` has what was learnt as its `model`, or None if training had not begun.
+    After Ctrl-C, the `KeyboardInterrupt` has what was learnt as its `model`, which is None before any step.
     """
     options["target"] = target
     for name in ("target", "ignore", "categorical", "numeric", "log_scale", "row_weights", "class_weights"):

@@ -40,7 +40,7 @@ class Progress(_Progress):
     """Each term's part of the loss, before its weight."""
     converged: bool = False
     stop: str = "running"
-    """Why `fit` ended: "epochs", "converged", "stalled", "patience" or "callback"; from `solve` also "stuck"."""
+    """Why `fit` ended: "epochs", "converged", "stalled", "stuck", "patience" or "callback"."""
 
 
 def progress_of(native: _native.Progress) -> Progress:

@@ -99,10 +99,35 @@ TEST_CASE("solve says when it has no solution") {
   CHECK(!line.progress.converged);
   CHECK(has(line.warning, "stuck on a large loss"));
   CHECK(has(rod("10:tanh,1", 2).warning, "try more `epochs`"));
-  // A network that is flat at every point, with a step between two of them, has a tiny loss.
-  const Solution step = rod("10:tanh,1", 600);
+  // With a further column no points are added, and a network that is flat at each, with a step between two of
+  // them, has a tiny loss.
+  Values cells;
+  for (int k = 0; k <= 10; ++k) cells.insert(cells.end(), {k / 10.0, 0});
+  const Solution step = solve({{{{"d(u,x) - none"}, rows_of({"x", "none"}, cells)},
+                                {{"u - held"}, rows_of({"x", "held"}, {0, 300, 1, 400})}}, {"x"}, {"u"}}, quickly(600));
   CHECK(step.progress.loss < 1e-6);
   CHECK(has(step.warning, "between them"));
+  const Solution ratio = solve({{{{"m*d(u,t) + c*u"}, line_of("t", 1)}, decay_terms(1)[1]}, {"t"}, {"u"}, {{"m", 1}, {"c", 1}}}, quickly(20));
+  CHECK(has(ratio.warning, "do not determine 'm'"));
+}
+
+TEST_CASE("solve is right, or says that it is not, beside a singular point") {
+  Values radii(150);
+  for (std::size_t k = 0; k < radii.size(); ++k) radii[k] = 0.1 * std::pow(5000, static_cast<double>(k) / 149);
+  const Solution well = solve({{{{"d(p,r,r) + d(p,r)/r"}, rows_of({"r"}, radii)},
+                                {{"p - held"}, rows_of({"r", "held"}, {0.1, 1e7, 500, 3e7})}}, {"r"}, {"p"}}, quickly(500));
+  const double exact = 1e7 + 2e7 * std::log(1000) / std::log(5000);
+  CHECK((!well.warning.empty() || std::abs(at(well.network, {100})[0] / exact - 1) < 0.01));
+}
+
+TEST_CASE("solve finds outputs that lie far from every value that the terms name") {
+  // A plate gives its 10 kW/m² to the air at 100 W/m²K, so it is 100 K warmer than that.
+  const Solution plate = solve({{{{"200*d(T,x,x) + 1e6"}, line_of("x", 0.01)},
+                                 {{"d(T,x)"}, rows_of({"x"}, {0})},
+                                 {{"200*d(T,x) + 100*(T - 293)"}, rows_of({"x"}, {0.01})}}, {"x"}, {"T"}}, quickly());
+  check_each(at(plate.network, {0, 0.01}), {393.25, 393}, 0, 1e-3);
+  const Solution growth = solve({{{{"d(y,t) - y"}, line_of("t", 6)}, {{"y - 1e-9"}, rows_of({"t"}, {0})}}, {"t"}, {"y"}}, quickly());
+  check_each(at(growth.network, {6}), {1e-9 * std::exp(6)}, 1e-3);
 }
 
 TEST_CASE("solve refuses what is for tables") {

@@ -98,8 +98,14 @@ TEST_CASE("what backward has added waits for step") {
     const std::atomic<bool> interrupt = true;
     CHECK_THROWS_AS(trainer.backward(rows.view({0, 2}), ones, {}, &interrupt), InterruptedError);
     trainer.backward(rows.view({2, 2}), ones);
-    trainer.step();
-    check_close(weights_of(trainer), expected, 1e-14);
+    const Folder folder;
+    save_checkpoint(trainer, folder / "run.ckpt");
+    const Checkpoint point = load_checkpoint(folder / "run.ckpt");
+    Trainer resumed(point.network, point.options, {}, point.state);
+    for (Trainer* each : {&trainer, &resumed}) {
+      each->step();
+      check_close(weights_of(*each), expected, 1e-14);
+    }
   }
 }
 
@@ -204,6 +210,16 @@ TEST_CASE("a minimiser that finds no step on a steep slope has stalled, and has 
                             .fit(data, {.epochs = 200});
   CHECK(last.stop == Stop::stalled);
   CHECK(!last.converged);
+}
+
+TEST_CASE("a minimiser does not take data in extreme units for a flat loss") {
+  // The least squares are exact at y = 1e17 a + 1e11 b.
+  const Dataset data{tensor({1e-6, 1, -1e-6, 1, 1e-6, -1, -1e-6, -1}, {4, 2}, DType::f64), tensor({2e11, 0, 0, -2e11}, {4, 1}, DType::f64)};
+  for (const Optimizer& optimizer : std::vector<Optimizer>{Bfgs{}, Lbfgs{}, LevenbergMarquardt{}}) {
+    Trainer trainer(perceptron({2, 1}).build({DType::f64}), {.optimizer = optimizer});
+    trainer.fit(data, {.epochs = 200});
+    check_each({weights_of(trainer)[0], weights_of(trainer)[1]}, {1e17, 1e11}, 1e-6);
+  }
 }
 
 TEST_CASE("fit says why it has ended") {

@@ -196,7 +196,7 @@ Network network_of(Archive& archive) {
 
   // The checksum does not cover the arrays' names, and an array that is absent counts as empty.
   for (const auto& [name, array] : archive.arrays) {
-    if (name != "weights" && name != "moments" && name != "latest_weights" && name != "row_losses" &&
+    if (name != "weights" && name != "moments" && name != "latest_weights" && name != "row_losses" && name != "gradient" &&
         name != Archive::always_float64)
       fail("it is damaged: it has an unknown array {}", quote(name));
   }
@@ -244,6 +244,8 @@ void add_progress(const TrainOptions& options, TrainerState& state, json& traini
   archive.metadata["history"] = history.dump();
   archive.arrays["row_losses"] = std::move(state.place.row_losses);
   archive.arrays["latest_weights"] = std::move(state.latest_weights);
+  if (!state.gradient.empty() && options.ranks) fail("a checkpoint cannot hold what each rank's `backward` has added; call `step` first");
+  if (!state.gradient.empty()) archive.arrays["gradient"] = std::move(state.gradient);
   if (!state.curvature.empty()) archive.arrays[Archive::always_float64] = std::move(state.curvature);
 }
 
@@ -275,6 +277,7 @@ void read_progress(const json& training, Archive& archive, Checkpoint& point) {
   state.patience_start = count_in(training.value("patience_start", json(0U)));
   state.best_epoch = count_in(training.at("best_epoch"));
   training.at("best_loss").get_to(state.best_loss);
+  state.gradient = std::move(archive.arrays["gradient"]);
   state.latest_weights = std::move(archive.arrays["latest_weights"]);
   for (const json& record : parse_json(archive.metadata["history"])) {
     state.history.push_back(

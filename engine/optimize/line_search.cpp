@@ -54,4 +54,25 @@ std::optional<Move> search_line(Objective& objective, const Point& from, const V
   return best;
 }
 
+bool take_far_step(Objective& objective, Point& point) {
+  constexpr double wanted_share = 1e-4;
+  constexpr double least_growth = 1e3;
+  constexpr std::size_t most_tried = 128;
+  const double promised = wanted_share * std::abs(point.loss);
+  const std::size_t count = point.weights.size();
+  for (std::size_t i = 0; i < count; i += 1 + count / most_tried) {
+    Vector direction(count);
+    direction[i] = -promised / point.gradient[i];
+    if (!std::isfinite(direction[i]) || std::abs(direction[i]) < least_growth * std::max(1.0, std::abs(point.weights[i])))
+      continue;
+    const double gain = point.loss - objective.at(moved(point.weights, 1, direction)).loss;
+    if (!(std::abs(gain - promised) < promised / 2)) continue;
+    if (std::optional<Move> move = search_line(objective, point, direction, 1, 1e-3)) {
+      point = std::move(move->point);
+      return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace flatnet::optimize

@@ -26,6 +26,11 @@ struct Move {
 std::optional<Move> search_line(Objective& objective, const Point& from, const Vector& direction,
                                 double first_length, double most_slope);
 
+/// A weight that must grow by many decades, as for data in extreme units, has a slope that looks flat. This
+/// tries a very long step in each such weight, of up to some hundred, and takes one that gains what its slope
+/// promises.
+bool take_far_step(Objective& objective, Point& point);
+
 // These are as `improve`, and return whether they have moved.
 bool take_step(const Lbfgs& settings, Objective& objective, Point& point, Vector& pairs);
 bool take_step(const Bfgs& settings, Objective& objective, Point& point, Vector& inverse);

@@ -52,15 +52,26 @@ void check_minimizer(const Optimizer& optimizer, std::size_t weights, const std:
          memory.size(), weights);
 }
 
+namespace {
+
+/// A weight above 1 counts in units of its own size.
+double steepest_slope(const Point& point) {
+  double steepest = 0;
+  for (std::size_t i = 0; i < point.weights.size(); ++i)
+    steepest = std::max(steepest, std::abs(point.gradient[i]) * std::max(1.0, std::abs(point.weights[i])));
+  return steepest;
+}
+
+}  // namespace
+
 Outcome improve(const Optimizer& optimizer, Objective& objective, Point& point, std::vector<double>& memory) {
   return std::visit(
       [&]<class Settings>(const Settings& settings) {
         if constexpr (Minimizes<Settings>) {
-          const auto is_flat = [&](double slope) {
-            return std::abs(slope) <= settings.tolerance * std::abs(point.loss);
-          };
-          if (std::ranges::all_of(point.gradient, is_flat)) return Outcome::flat;
-          if (optimize::take_step(settings, objective, point, memory)) return Outcome::moved;
+          const bool flat = steepest_slope(point) <= settings.tolerance * std::abs(point.loss);
+          if (!flat && optimize::take_step(settings, objective, point, memory)) return Outcome::moved;
+          if (optimize::take_far_step(objective, point)) return Outcome::moved;
+          if (flat) return Outcome::flat;
         }
         return Outcome::no_step;
       },
@@ -69,12 +80,9 @@ Outcome improve(const Optimizer& optimizer, Objective& objective, Point& point, 
 
 bool is_minimum(const Point& point, double fall, DType precision) {
   const double epsilon = precision == DType::f32 ? FLT_EPSILON : DBL_EPSILON;
-  double steepest = 0;
+  const double steepest = steepest_slope(point);
   double rounding = 0;  // What rounding the weights can do to the loss.
-  for (std::size_t i = 0; i < point.weights.size(); ++i) {
-    steepest = std::max(steepest, std::abs(point.gradient[i]) * std::max(1.0, std::abs(point.weights[i])));
-    rounding += epsilon * std::abs(point.gradient[i] * point.weights[i]);
-  }
+  for (std::size_t i = 0; i < point.weights.size(); ++i) rounding += epsilon * std::abs(point.gradient[i] * point.weights[i]);
   const double loss = std::abs(point.loss);
   // The cube root is Dennis and Schnabel's bound for a relative gradient. A loss that has fallen far is
   // curved as it was at the start, so a gain that its rounding hides can have a steeper slope.

@@ -55,8 +55,8 @@ class DeviceTrainer {
   /// Both of these sum the gradient over any ranks, and clear it. The first clips it, if the options say so.
   void update(const UpdateRule& rule, std::span<const double> scalars);
   std::vector<double> take_gradient();
-  /// These move this rank's own gradient to the host and back, so that other work can come between.
-  std::vector<double> take_own_gradient() { return gradient_.take(); }
+  /// These copy this rank's own gradient to the host and back, so that other work can come between.
+  [[nodiscard]] std::vector<double> own_gradient() const { return gradient_.sum(); }
   void restore_gradient(std::span<const double> gradient) { gradient_.restore(gradient); }
 
   LossSums take_losses(std::size_t part);

@@ -82,7 +82,7 @@ void GradientSums::clip(const ClipRule& rule) {
   arrays_.backend().map(rule.clipped, inputs, {&rule.norm, 1}, trained(use(1).row_range(0, 1)));
 }
 
-std::vector<double> GradientSums::take() {
+std::vector<double> GradientSums::sum() const {
   const std::vector<double> copies = download(copies_.row_range(0, used_));
   const Plan& plan = arrays_.plan();
   std::vector<double> sum = tables_ ? download(tables_->sums().gradient) : std::vector<double>();
@@ -92,8 +92,13 @@ std::vector<double> GradientSums::take() {
       for (std::size_t i = 0; i < own.count; ++i) sum[own.start + i] += copies[start + i];
     }
   }
-  clear();
   return sum;
+}
+
+std::vector<double> GradientSums::take() {
+  std::vector<double> taken = sum();
+  clear();
+  return taken;
 }
 
 void GradientSums::restore(std::span<const double> sum) {

@@ -35,7 +35,8 @@ class GradientSums {
   Matrix hand_over() { return copies_.row_range(0, std::exchange(used_, 0)); }
   /// For a caller who has left sums in copies that are no longer in use.
   void note_stale() { stale_ = true; }
-  /// Their sum for one network, on the host. It clears them.
+  /// Their sum for one network, on the host. `take` also clears them.
+  [[nodiscard]] std::vector<double> sum() const;
   std::vector<double> take();
   /// Puts such a sum back, while the copies are clear.
   void restore(std::span<const double> sum);

@@ -83,9 +83,9 @@ void check_state(const TrainerState& state, std::size_t weights, std::size_t unk
     fail("the trainer's state is for {} threads; the limit is {}", state.threads, limits::threads);
   if (!state.moments.empty() && state.moments.size() != 2 * weights)
     fail("the trainer's state has {} moments, but the network needs {}", state.moments.size(), 2 * weights);
-  if (!state.latest_weights.empty() && state.latest_weights.size() != weights)
-    fail("the trainer's state has {} weights, but the network needs {}", state.latest_weights.size(),
-         weights);
+  for (const std::size_t size : {state.latest_weights.size(), state.gradient.size()}) {
+    if (size != 0 && size != weights) fail("the trainer's state has {} weights, but the network needs {}", size, weights);
+  }
 }
 
 void check_data(const char* operation, const Network& network, const Dataset& data) {

@@ -184,10 +184,7 @@ void TrainingLoop::backward(const Tensor& inputs, const Tensor& output_gradient,
   prepare_own_step("backward", rows);
   // An interrupt spoils the gradient on the device, so what was there before waits on the host.
   std::vector<double> before;
-  if (interrupt.is_watched() && on_device_->has_gradient()) {
-    before = on_device_->take_own_gradient();
-    on_device_->restore_gradient(before);
-  }
+  if (interrupt.is_watched() && on_device_->has_gradient()) before = on_device_->own_gradient();
   on_device_->backward({.rows = rows.rows(),
                         .inputs = rows.stored(),
                         .targets = deltas.matrix(),
@@ -196,7 +193,7 @@ void TrainingLoop::backward(const Tensor& inputs, const Tensor& output_gradient,
                        interrupt);
   if (!interrupt.is_set()) return;
   on_device_->discard_step();
-  waiting_gradient_ = std::move(before);
+  state_.gradient = std::move(before);
   interrupt.throw_if_set();
 }
 
@@ -233,9 +230,10 @@ void TrainingLoop::update(const StepOptions& step) {
 }
 
 void TrainingLoop::restore_gradient() {
-  if (waiting_gradient_.empty()) return;
-  on_device_->restore_gradient(waiting_gradient_);
-  waiting_gradient_ = std::vector<double>();
+  if (state_.gradient.empty()) return;
+  if (!on_device_) start_on(chosen_device({options_.batch, Usage::many_calls}), {});
+  on_device_->restore_gradient(state_.gradient);
+  state_.gradient = std::vector<double>();
 }
 
 Network TrainingLoop::network() const {
@@ -258,6 +256,7 @@ Unknowns TrainingLoop::unknowns() const { return network().unknowns(); }
 
 TrainerState TrainingLoop::state() const {
   TrainerState current = state_;
+  if (on_device_ && !busy_ && on_device_->has_gradient()) current.gradient = on_device_->own_gradient();
   if (on_device_ && state_.steps > 0) current.moments = on_device_->state().moments();
   if (on_device_)
     current.latest_weights = state_.best_epoch > 0 ? on_device_->state().weights() : std::vector<double>();
@@ -365,7 +364,8 @@ void TrainingLoop::attach(const char* operation, const LossParts& parts, std::si
                        static_cast<double>(ceil_div(rows, batch));
   prepare(operation, first.rows.inputs.device(),
           {.rows = batch, .calls = steps, .data_rows = ceil_div(rows, ranks()), .sparse = form.sparse}, form);
-  if (on_device_->has_gradient()) waiting_gradient_ = on_device_->take_own_gradient();
+  if (on_device_->has_gradient()) state_.gradient = on_device_->own_gradient();
+  on_device_->disown_gradient();
   has_used_loss_ = true;
   if (needs_new_plan(form)) plan_again(form);
   on_device_->discard_step();

@@ -85,7 +85,7 @@ class TrainingLoop {
   void gather_unknowns();
   /// Throws at an unknown that the options brought and that this first loss leaves as it is.
   void check_new_unknowns(const char* operation, const LossParts& parts) const;
-  /// Puts `waiting_gradient_` back on the device.
+  /// Puts the state's gradient back on the device, where another call may have needed the room.
   void restore_gradient();
   void update(const StepOptions& step);
   void attach(const char* operation, const LossParts& parts, std::size_t epochs);
@@ -136,7 +136,6 @@ class TrainingLoop {
   std::unique_ptr<DeviceTrainer> on_device_;
   std::unique_ptr<Validator> validator_;
   std::vector<Feed> feeds_;
-  std::vector<double> waiting_gradient_;  ///< What `backward` had added when another call needed the device.
   std::vector<double> first_losses_;      ///< Of each part, before a minimiser's first step.
   std::chrono::steady_clock::time_point started_;
   std::size_t listed_unknowns_ = 0;  ///< The first of the options' unknowns, which the caller gave.

@@ -40,60 +40,83 @@ std::vector<Segment> spanning_tree(const PointSurvey& survey, const TermSample& 
   return tree;
 }
 
-bool has_derivative(const TermSample& term) {
-  return term.weight > 0 &&
-         std::ranges::any_of(term.formulas->leaves, [](const auto& leaf) { return !leaf.by.empty(); });
+/// The segments between a term's neighbouring points, and how far from each point the domain surely reaches.
+struct Mesh {
+  std::vector<Segment> segments;
+  std::map<const Row*, double> reaches;
+};
+
+/// It is empty unless the term has a derivative and enough points to stand for a domain. A segment that is far
+/// longer than usual and than those beside it may cross a hole in the domain, and is left out.
+Mesh mesh_of(const PointSurvey& survey, const TermSample& term) {
+  constexpr std::size_t fewest_segments = 4;
+  const auto is_derivative = [](const RowFormulas::Leaf& leaf) { return !leaf.by.empty(); };
+  if (term.weight == 0 || std::ranges::none_of(term.formulas->leaves, is_derivative)) return {};
+  std::vector<Segment> tree = spanning_tree(survey, term);
+  if (tree.size() < fewest_segments) return {};
+  std::ranges::sort(tree, {}, &Segment::length);
+  Mesh mesh;
+  const double usual_reach = 8 * tree[tree.size() / 2].length;
+  for (const Segment& segment : tree) {
+    if (segment.length > std::max({usual_reach, mesh.reaches[segment.from], mesh.reaches[segment.to]})) continue;
+    mesh.segments.push_back(segment);
+    for (const Row* end : {segment.from, segment.to}) mesh.reaches[end] = std::max(usual_reach, 4 * segment.length);
+  }
+  return mesh;
 }
 
-/// The further columns are interpolated too, unless the segment ends at another term's point.
-void add_points(const Segment& segment, std::size_t shared_columns, std::vector<double>& values) {
-  constexpr int points = 8;
-  for (int point = 0; point < points; ++point) {
+/// Only the first `shared_columns` are interpolated, since the segment may end at another term's point.
+void add_points(const Segment& segment, std::size_t points, std::size_t shared_columns, std::vector<double>& values) {
+  for (std::size_t point = 1; point <= points; ++point) {
+    const double share = static_cast<double>(point) / static_cast<double>(points + 1);
     for (std::size_t column = 0; column < segment.from->size(); ++column) {
       const double start = (*segment.from)[column];
-      values.push_back(
-          column < shared_columns ? std::lerp(start, (*segment.to)[column], (point + 0.5) / points) : start);
+      values.push_back(column < shared_columns ? std::lerp(start, (*segment.to)[column], share) : start);
     }
   }
 }
 
 }  // namespace
 
+std::vector<double> further_points(const PointSurvey& survey, const TermSample& term) {
+  constexpr std::size_t wanted_points = 500;
+  std::vector<double> values;
+  if (survey.lowest.size() > 1 || !term.formulas->columns.empty() || term.points > term.rows.size()) return values;
+  for (const Segment& segment : mesh_of(survey, term).segments)
+    add_points(segment, wanted_points / term.points - 1, 1, values);
+  return values;
+}
+
 std::vector<std::vector<double>> points_in_gaps(const PointSurvey& survey) {
-  constexpr std::size_t fewest_points = 5;
-  // A segment that is longer than so many usual ones may cross a hole in the domain.
-  constexpr double longest_segment = 8;
+  // With a prime for its parts, a segment's points are none of those that `further_points` has added.
+  constexpr std::size_t points = 12;
+  std::vector<Mesh> meshes;
   std::size_t most = 0;
-  for (const TermSample& term : survey.terms) most = std::max(most, has_derivative(term) ? term.points : 0);
-  std::vector<std::vector<double>> values(survey.terms.size());
-  std::vector<double> reaches(survey.terms.size());
-  for (std::size_t place = 0; place < values.size(); ++place) {
-    const TermSample& term = survey.terms[place];
-    if (!has_derivative(term) || term.points < std::max(fewest_points, most / 2)) continue;
-    std::vector<Segment> tree = spanning_tree(survey, term);
-    if (tree.size() + 1 < fewest_points) continue;
-    std::ranges::sort(tree, {}, &Segment::length);
-    reaches[place] = longest_segment * tree[tree.size() / 2].length;
-    for (const Segment& segment : tree) {
-      if (segment.length <= reaches[place]) add_points(segment, segment.from->size(), values[place]);
-    }
+  for (const TermSample& term : survey.terms) {
+    if (!meshes.emplace_back(mesh_of(survey, term)).segments.empty()) most = std::max(most, term.points);
   }
-  for (std::size_t condition = 0; condition < values.size(); ++condition) {
-    if (reaches[condition] > 0) continue;
+  std::vector<std::vector<double>> values(meshes.size());
+  for (std::size_t place = 0; place < meshes.size(); ++place) {
+    if (survey.lowest.size() > 1 && 2 * survey.terms[place].points < most) meshes[place] = {};
+    for (const Segment& segment : meshes[place].segments) add_points(segment, points, segment.from->size(), values[place]);
+  }
+  for (std::size_t condition = 0; condition < meshes.size(); ++condition) {
+    if (!meshes[condition].segments.empty()) continue;
     for (const auto& end : survey.terms[condition].rows) {
       Segment nearest;
       std::size_t owner = 0;
-      for (std::size_t place = 0; place < values.size(); ++place) {
-        if (reaches[place] == 0) continue;
-        for (const auto& start : survey.terms[place].rows) {
-          if (const double length = distance(survey, start.second, end.second); length < nearest.length) {
-            nearest = {&start.second, &end.second, length};
+      for (std::size_t place = 0; place < meshes.size(); ++place) {
+        for (const Segment& segment : meshes[place].segments) {
+          for (const Row* start : {segment.from, segment.to}) {
+            const double length = distance(survey, *start, end.second);
+            if (length >= nearest.length) continue;
+            nearest = {start, &end.second, length};
             owner = place;
           }
         }
       }
-      if (nearest.length > 0 && nearest.length <= reaches[owner])
-        add_points(nearest, survey.lowest.size(), values[owner]);
+      if (nearest.from != nullptr && nearest.length > 0 && nearest.length <= meshes[owner].reaches[nearest.from])
+        add_points(nearest, points, survey.lowest.size(), values[owner]);
     }
   }
   return values;

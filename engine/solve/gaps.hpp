@@ -4,12 +4,15 @@
 
 namespace flatnet::equations {
 
-/// New points between a term's own, where training has never looked. A network can meet an equation at every
-/// point and still jump between two of them.
-///
-/// Each term gets rows laid out as its sample's are. They lie on the lines that join neighbouring points, and
-/// that join the conditions' points to their nearest. A term gets none unless it has a derivative and fills
-/// the domain, as one with nearly the most points is taken to do.
+// A network can meet an equation at every point and still jump between two of them. These give new points on
+// the lines that join neighbouring ones, as rows that are laid out as the term's sample is.
+
+/// To train on besides the term's own, if those are few. They are only for an equation of one input without
+/// further columns, since it surely holds between its points.
+std::vector<double> further_points(const PointSurvey& survey, const TermSample& term);
+
+/// For each term, to check a solution at. They also lie between the conditions' points and their nearest. With
+/// several inputs, only a term with nearly the most points is taken to fill the domain, and gets any.
 std::vector<std::vector<double>> points_in_gaps(const PointSurvey& survey);
 
 }  // namespace flatnet::equations

@@ -72,6 +72,14 @@ Scaling PointSurvey::scaling() const {
   return result;
 }
 
+Tensor PointSurvey::sampled_inputs() const {
+  std::vector<double> values;
+  for (const TermSample& term : terms) {
+    for (const auto& entry : term.rows) std::copy_n(entry.second.begin(), lowest.size(), std::back_inserter(values));
+  }
+  return Tensor::from(values, {values.size() / lowest.size(), lowest.size()});
+}
+
 std::size_t PointSurvey::most_points() const {
   return std::ranges::max_element(terms, {}, &TermSample::points)->points;
 }

@@ -35,6 +35,8 @@ struct PointSurvey {
   [[nodiscard]] double half_width(std::size_t input) const;
   /// Brings each input to [-1, 1].
   [[nodiscard]] Scaling scaling() const;
+  /// Those of all the terms' samples, in float64.
+  [[nodiscard]] Tensor sampled_inputs() const;
   [[nodiscard]] std::size_t most_points() const;
 
   std::vector<double> lowest;  ///< Of each input.

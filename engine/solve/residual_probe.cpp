@@ -13,6 +13,8 @@ using LeafKind = RowFormulas::Leaf::Kind;
 
 /// Searches cover the powers of two up to this one, and as far down.
 constexpr int widest_exponent = 120;
+/// The share by which a spread is widened to find a residual's slope.
+constexpr double stretch = 1e-3;
 
 /// Of those that are finite, or 0 if none is.
 template <class Value>
@@ -94,12 +96,12 @@ ResidualProbe::ResidualProbe(const PointSurvey& survey, const TermSample& term, 
   }
 }
 
-double ResidualProbe::value(const Guess& guess, std::size_t row) const {
+double ResidualProbe::value(const Guess& guess, std::size_t row, std::optional<std::size_t> stretched) const {
   const auto of_leaf = [&](std::size_t place) {
     const RowFormulas::Leaf& leaf = leaves_[place];
     if (leaf.kind == LeafKind::unknown) return guess.unknowns[leaf.index];
     if (leaf.kind != LeafKind::output) return rows_[row][place];
-    return (leaf.by.empty() ? guess.centres[leaf.index] : 0) + guess.spreads[leaf.index] * rows_[row][place];
+    return (leaf.by.empty() ? guess.centres[leaf.index] : 0) + guess.spreads[leaf.index] * rows_[row][place] * (stretched == place ? 1 + stretch : 1);
   };
   std::vector<double>& values = node_values_;
   values.resize(program_.nodes.size());
@@ -119,6 +121,24 @@ double ResidualProbe::size(const Guess& guess) const {
 
 double ResidualProbe::change(const Guess& from, const Guess& to) const {
   return root_mean_square(rows_.size(), [&](std::size_t row) { return value(to, row) - value(from, row); });
+}
+
+std::vector<double> ResidualProbe::local_sizes(const Guess& guess, std::size_t points) const {
+  std::vector<double> sizes(points);
+  for (std::size_t row = 0; row < points; ++row) {
+    const double plain = value(guess, row);
+    // Each leaf counts by itself, so the parts cannot cancel.
+    for (std::size_t leaf = 0; leaf < leaves_.size(); ++leaf) {
+      if (leaves_[leaf].kind != LeafKind::output) continue;
+      sizes[row] = std::hypot(sizes[row], std::fmax(0, std::abs(value(guess, row, leaf) - plain) / stretch));
+    }
+  }
+  return sizes;
+}
+
+double ResidualProbe::variation(const Guess& guess) const {
+  const std::vector<double> sizes = local_sizes(guess, rows_.size());
+  return root_mean_square(sizes.size(), [&](std::size_t row) { return sizes[row]; });
 }
 
 std::vector<double> ResidualProbe::roots(Guess guess, std::size_t output) const {

@@ -31,6 +31,10 @@ class ResidualProbe {
   /// Root mean squares over the points at which there is a value: of the residual, and of its change.
   [[nodiscard]] double size(const Guess& guess) const;
   [[nodiscard]] double change(const Guess& from, const Guess& to) const;
+  /// For each of the first `points`, the residual's slopes times the guess's spreads. The slopes are not taken
+  /// at the centres, where a force such as gravity may be singular. `variation` is their root mean square.
+  [[nodiscard]] std::vector<double> local_sizes(const Guess& guess, std::size_t points) const;
+  [[nodiscard]] double variation(const Guess& guess) const;
   /// For each point, the constant value of this output that makes the residual 0, if there is one.
   [[nodiscard]] std::vector<double> roots(Guess guess, std::size_t output) const;
   /// The spread at which this output changes the residual by as much as all else in it amounts to.
@@ -39,7 +43,8 @@ class ResidualProbe {
   [[nodiscard]] std::optional<ResidualProbe> linear_slope(std::size_t unknown) const;
 
  private:
-  [[nodiscard]] double value(const Guess& guess, std::size_t row) const;
+  /// The leaf that is `stretched` has a slightly wider spread.
+  [[nodiscard]] double value(const Guess& guess, std::size_t row, std::optional<std::size_t> stretched = {}) const;
 
   expr::Program program_;
   std::vector<RowFormulas::Leaf> leaves_;

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "flatnet/evaluator.hpp"
+
 namespace flatnet::equations {
 namespace {
 
@@ -99,6 +101,7 @@ struct Balance {
   /// mean over the residuals, and 0 if none tells.
   double value = 0;
   std::size_t residuals = 0;
+  double most = 0;  ///< The largest at which it would balance a residual with the other unknowns in it.
   /// Whether some residual reaches the outputs only through such unknowns, as a beam's does through its
   /// stiffness. It cannot be met while they are near 0.
   bool is_needed = false;
@@ -121,9 +124,12 @@ std::vector<Balance> balances_of(const Probes& probes, const Guess& guess) {
       }
     }
     for (const auto& [unknown, slope] : slopes) {
+      Balance& balance = balances[unknown];
+      Guess alone = guess;
+      alone.unknowns[unknown] = 0;
+      balance.most = std::max(balance.most, probe.size(alone) / slope);
       const double value = probe.size(without) / slope;
       if (!std::isnormal(value)) continue;
-      Balance& balance = balances[unknown];
       const double share = 1 / static_cast<double>(++balance.residuals);
       balance.value = std::pow(balance.value, 1 - share) * std::pow(value, share);
       balance.is_needed |= !probe.outputs().empty() && probe.change(without_spreads(without), without) == 0;
@@ -158,17 +164,51 @@ Sizes estimate_sizes(const PointSurvey& survey, const Network& network, const Un
     const std::size_t k = unknown_sizes.size();
     const double first = std::abs(guess.unknowns[k]);
     const bool is_learnt = std::ranges::count(network.unknowns(), unknowns[k]) > 0;
-    const bool is_wild = first > most_imbalance * balance.value ||
+    const bool is_wild = first > most_imbalance * std::max(balance.value, balance.most) ||
                          (balance.is_needed && first * most_imbalance < balance.value);
     if (!is_learnt && balance.value > 0 && is_wild)
       guess.unknowns[k] = std::copysign(balance.value, guess.unknowns[k]);
     unknown_sizes.push_back(std::max(std::abs(guess.unknowns[k]), balance.value / 4));
   }
-  return {guess, unknown_sizes};
+  return {guess, unknown_sizes, guess.spreads};
+}
+
+std::vector<std::size_t> undetermined_unknowns(const PointSurvey& survey, const Guess& guess) {
+  std::vector<bool> is_free(guess.unknowns.size(), true);
+  std::vector<bool> is_used(guess.unknowns.size());
+  for (const ResidualProbe& probe : probes_of(survey)) {
+    Guess without = guess;
+    for (const std::size_t unknown : probe.unknowns()) {
+      if (probe.linear_slope(unknown)) without.unknowns[unknown] = 0;
+    }
+    for (const std::size_t unknown : probe.unknowns()) {
+      is_used[unknown] = true;
+      if (probe.size(without) > 0) is_free[unknown] = false;
+    }
+  }
+  std::vector<std::size_t> found;
+  for (std::size_t k = 0; k < is_free.size(); ++k) {
+    if (is_free[k] && is_used[k]) found.push_back(k);
+  }
+  return found;
+}
+
+void measure_outputs(const PointSurvey& survey, const Network& solution, Guess& guess) {
+  constexpr double least_share = 1e-3;
+  const std::vector<double> values = Evaluator(solution, Device::host()).run(survey.sampled_inputs()).to_vector<double>();
+  for (std::size_t output = 0; output < solution.outputs(); ++output) {
+    double low = HUGE_VAL;
+    double high = -HUGE_VAL;
+    for (std::size_t cell = output; cell < values.size(); cell += solution.outputs()) {
+      low = std::min(low, values[cell]);
+      high = std::max(high, values[cell]);
+    }
+    guess.centres[output] = std::midpoint(low, high);
+    guess.spreads[output] = std::max((high - low) / 2, least_share * guess.spreads[output]);
+  }
 }
 
 std::vector<std::vector<double>> residual_sizes(const PointSurvey& survey, const Sizes& sizes) {
-  const Guess flat = without_spreads(sizes.guess);
   Guess moved = sizes.guess;
   std::ranges::transform(moved.unknowns, sizes.unknown_sizes, moved.unknowns.begin(), std::plus{});
   std::vector<std::vector<double>> all;
@@ -176,10 +216,12 @@ std::vector<std::vector<double>> residual_sizes(const PointSurvey& survey, const
     std::vector<double>& own = all.emplace_back();
     for (std::size_t k = 0; k < term.residuals.size(); ++k) {
       const ResidualProbe probe(survey, term, k);
-      // A residual may have no value for a constant, as when it divides by a slope, or no output at all.
-      const std::array candidates{
-          std::max(probe.change(flat, sizes.guess), probe.outputs().empty() ? 0 : probe.size(flat)),
-          probe.change(sizes.guess, moved), probe.size(sizes.guess), 1.0};
+      Guess guess = sizes.guess;
+      // A small initial value must be met closely, however far the solution grows from it.
+      if (gives_values(probe)) std::ranges::transform(guess.spreads, sizes.first_spreads, guess.spreads.begin(), std::ranges::min);
+      const double source = probe.has_derivatives() ? probe.size(guess) : 0;
+      // A residual may have no output at all, as when it only holds an unknown near some value.
+      const std::array candidates{std::max(probe.variation(guess), source), probe.change(guess, moved), 1.0};
       own.push_back(*std::ranges::find_if(candidates, [](double size) { return std::isnormal(size); }));
     }
   }

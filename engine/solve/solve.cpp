@@ -2,7 +2,9 @@
 
 #include "core/float_environment.hpp"
 #include "core/limits.hpp"
+#include "run/points.hpp"
 #include "run/unknowns.hpp"
+#include "solve/gaps.hpp"
 #include "solve/solve_start.hpp"
 #include "solve/verdict.hpp"
 
@@ -30,6 +32,9 @@ void refuse_table_settings(const TableSettings& settings) {
   refuse("huber_delta", &Self::huber_delta);
   refuse("class_weights", &Self::class_weights);
   refuse("validation", &Self::validation_share);
+  refuse("validation", &Self::validation);
+  refuse("validation", &Self::validation_table);
+  refuse("split_by", &Self::split_by);
   refuse("patience", &Self::patience);
 }
 
@@ -39,7 +44,7 @@ Solution solve(const Equations& given, const TableSettings& settings, const Devi
                const FitOptions& fit) {
   const DefaultVectorFloats floats;
   refuse_table_settings(settings);
-  const std::vector<Term>& terms = given.terms;
+  std::vector<Term> terms = given.terms;
   if (terms.empty() || terms.size() > limits::terms)
     fail("solve: there are {} terms; there must be 1 to {}", terms.size(), limits::terms);
   table::Job job{settings};
@@ -49,10 +54,17 @@ Solution solve(const Equations& given, const TableSettings& settings, const Devi
   table::check_all_apply(job);
   Network outline = equations::outline(job, given.inputs, given.outputs, given.from);
   if (settings.precision) outline.set_precision(*settings.precision);
+  const Unknowns unknowns = merged_unknowns(job.unknowns, outline);
   equations::PointSurvey survey(outline.inputs());
   for (std::size_t place = 0; place < terms.size(); ++place) {
-    survey.add(place, terms[place], outline, merged_unknowns(job.unknowns, outline));
+    survey.add(place, terms[place], outline, unknowns);
     if (survey.terms[place].points == 0) fail("solve: term {} has no points", place + 1);
+    const equations::TermSample& sample = survey.terms[place];
+    if (std::vector<double> values = equations::further_points(survey, sample); !values.empty() && !job.no_scaling) {
+      const std::vector<double> own = flatnet::bind(outline, sample.residuals, terms[place].points, unknowns).rows.inputs.to_vector<double>();
+      values.insert(values.begin(), own.begin(), own.end());
+      terms[place].points = sample.as_points(outline, values);
+    }
   }
   table::TrainStart start = equations::solve_start(job, std::move(outline), !given.from, survey);
   Checkpoint& point = start.point;

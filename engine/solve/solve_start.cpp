@@ -8,7 +8,7 @@
 #include "formats/json.hpp"
 #include "network/endings.hpp"
 #include "run/unknowns.hpp"
-#include "solve/sizes.hpp"
+#include "solve/sketch.hpp"
 #include "table/layer_spec.hpp"
 #include "table/train_settings.hpp"
 
@@ -36,13 +36,10 @@ Network new_solution(const Job& job, const Labels& names, const PointSurvey* sur
   if (guess != nullptr) {
     // An activation at the end is there to keep the outputs positive or bounded, which a shift would undo.
     const bool shifts = ending_of(builder.build(build)) == Ending::linear;
-    Scaling scaling{std::vector<double>(names.targets.size()), guess->spreads};
-    for (std::size_t k = 0; k < names.targets.size(); ++k) {
-      if (shifts) {
-        scaling.subtract[k] = -guess->centres[k] / guess->spreads[k];
-      } else {
-        scaling.multiply[k] += std::abs(guess->centres[k]);
-      }
+    Scaling scaling = output_scaling(*guess);
+    for (std::size_t k = 0; !shifts && k < names.targets.size(); ++k) {
+      scaling.subtract[k] = 0;
+      scaling.multiply[k] += std::abs(guess->centres[k]);
     }
     if (shifts || ending_of(builder.build(build)) == Ending::other) builder.scaling(scaling);
   }
@@ -72,26 +69,22 @@ table::TrainStart solve_start(const Job& job, Network outline, bool is_new, cons
   table::TrainStart start{{std::move(outline), {}, {}}, {}};
   Checkpoint& point = start.point;
   Unknowns given = job.unknowns;
+  for (std::size_t k = 0; k < given.size(); ++k) {
+    if (unknowns[k] != given[k])
+      table::note(job.on_note, "{} goes on from the model's {:g}, not from {:g}", given[k].first, unknowns[k].second, given[k].second);
+  }
+  std::optional<Network> rough;
   if (!job.no_scaling) {
-    const Sizes sizes = estimate_sizes(survey, point.network, unknowns);
-    if (is_new) point.network = new_solution(job, point.network.labels(), &survey, &sizes.guess);
+    Sizes sizes = estimate_sizes(survey, point.network, unknowns);
+    const Labels names = point.network.labels();
+    if (is_new && job.epochs != 0) rough = sketch(survey, names, unknowns, sizes);
+    if (is_new) point.network = new_solution(job, names, &survey, &sizes.guess);
     point.notes[sizes_note] = nlohmann::json(residual_sizes(survey, sizes)).dump();
-    std::ranges::transform(sizes.unknown_sizes, std::back_inserter(point.state.unknown_scales),
-                           unknown_scale);
+    std::ranges::transform(sizes.unknown_sizes, std::back_inserter(point.state.unknown_scales), unknown_scale);
     for (std::size_t k = 0; k < given.size(); ++k) given[k].second = sizes.guess.unknowns[k];
   }
-  for (std::size_t k = 0; k < given.size(); ++k) {
-    const auto& [name, first] = job.unknowns[k];
-    if (unknowns[k].second != first) {
-      table::note(job.on_note, "{} goes on from the model's {:g}, not from {:g}", name, unknowns[k].second,
-                  first);
-    } else if (given[k].second != first) {
-      table::note(job.on_note,
-                  "{} starts from {:g}, since {:g} is far out of balance with the rest of its equation", name,
-                  given[k].second, first);
-    }
-  }
   point.network = table::with_frozen_layers(std::move(point.network), job);
+  if (rough) point.network = fitted_to_sketch(point.network, *rough, survey);
   const table::TrainSettings settings = table::term_settings(job, point.network, survey.most_points());
   point.options = settings.options;
   point.options.unknowns = given;
@@ -100,19 +93,20 @@ table::TrainStart solve_start(const Job& job, Network outline, bool is_new, cons
   return start;
 }
 
+bool is_scaled(const Notes& notes) { return notes.contains(sizes_note); }
+
 std::vector<Term> scaled_terms(std::vector<Term> terms, const Notes& notes) {
-  const auto found = notes.find(sizes_note);
-  if (found == notes.end()) return terms;
+  if (!is_scaled(notes)) return terms;
+  std::vector<std::vector<double>> sizes;
   try {
-    const nlohmann::json sizes = parse_json(found->second);
-    for (std::size_t term = 0; term < terms.size(); ++term) {
-      for (std::size_t k = 0; k < terms[term].residuals.size(); ++k) {
-        std::string& residual = terms[term].residuals[k];
-        residual = fmt::format("({}) * {}", residual, 1 / sizes.at(term).at(k).get<double>());
-      }
-    }
+    parse_json(notes.at(sizes_note)).get_to(sizes);
   } catch (const nlohmann::json::exception&) {
-    fail("the checkpoint's sizes of the residuals do not suit these terms");
+    sizes.clear();
+  }
+  for (std::size_t place = 0; place < terms.size(); ++place) {
+    if (place >= sizes.size() || sizes[place].size() != terms[place].residuals.size())
+      fail("the checkpoint's sizes of the residuals do not suit these terms");
+    terms[place] = scaled_term(std::move(terms[place]), sizes[place]);
   }
   return terms;
 }

@@ -15,6 +15,8 @@ Network outline(const table::Job& job, const std::vector<std::string>& inputs,
 /// sizes.
 table::TrainStart solve_start(const table::Job& job, Network outline, bool is_new, const PointSurvey& survey);
 
+/// Whether the run of these notes scales its residuals. Only such a run trains on `further_points`.
+bool is_scaled(const Notes& notes);
 /// The terms with each residual divided by its size, if the notes have any.
 std::vector<Term> scaled_terms(std::vector<Term> terms, const Notes& notes);
 

@@ -2,101 +2,142 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "core/fail.hpp"
 #include "flatnet/evaluator.hpp"
-#include "flatnet/ops.hpp"
 #include "solve/gaps.hpp"
 #include "solve/sizes.hpp"
 
 namespace flatnet::equations {
 namespace {
 
-/// Makes the guess's centres and spreads those of the solution. A solution that is nearly constant keeps a
-/// share of the guessed spread, or its rounding would count as a large residual.
-void measure_outputs(const PointSurvey& survey, const Evaluator& solution, Guess& guess) {
-  constexpr double least_share = 1e-3;
-  std::vector<double> low(guess.centres.size(), HUGE_VAL);
-  std::vector<double> high(guess.centres.size(), -HUGE_VAL);
-  for (const TermSample& term : survey.terms) {
-    const Tensor inputs = term.as_points(solution.network()).values.view({}, {0, survey.lowest.size()});
-    const std::vector<double> values = solution.run(inputs).to_vector<double>();
-    for (std::size_t cell = 0; cell < values.size(); ++cell) {
-      low[cell % low.size()] = std::min(low[cell % low.size()], values[cell]);
-      high[cell % low.size()] = std::max(high[cell % low.size()], values[cell]);
+/// The residual that is furthest past what it is allowed.
+class WorstResidual {
+ public:
+  WorstResidual(const PointSurvey& survey, const Network& solution, const Sizes& sizes)
+      : survey_(survey), solution_(solution, Device::host()), sizes_(sizes), whole_sizes_(residual_sizes(survey, sizes)) {}
+
+  /// At the points of this sample of a term. A residual may be off by the share `allowed` of its size. Returns
+  /// the largest such share.
+  double consider(const TermSample& term, std::size_t place, double allowed) {
+    const std::size_t points = term.rows.size();
+    const std::vector<double> values =
+        solution_.evaluate(term.residuals, term.as_points(solution_.outline())).to_vector<double>();
+    double largest = 0;
+    for (std::size_t k = 0; k < term.residuals.size(); ++k) {
+      // Near a singular point a residual is huge, and that must not excuse it elsewhere.
+      const std::vector<double> local = ResidualProbe(survey_, term, k).local_sizes(sizes_.guess, points);
+      std::vector<double> sorted = local;
+      std::ranges::sort(sorted);
+      const double whole = whole_sizes_[place][k];
+      const double least = sorted[points / 2] > 0 ? std::min(whole, sorted[points / 2]) : whole;
+      double squares = 0;
+      for (std::size_t row = 0; row < points; ++row) {
+        const double size = sorted[points / 2] > whole ? whole : std::max(least, local[row]);
+        // A new point may lie where a formula has no value.
+        squares += std::fmax(0, std::pow(values[row * term.residuals.size() + k] / size, 2));
+      }
+      const double share = std::sqrt(squares / static_cast<double>(points));
+      largest = std::max(largest, share);
+      if (share <= excess_ * allowed) continue;
+      excess_ = share / allowed;
+      text_ = fmt::format("{} in term {} is off by {:.1f}% of its size", quote(term.residuals[k]), place + 1, 100 * share);
     }
+    return largest;
   }
-  for (std::size_t output = 0; output < low.size(); ++output) {
-    guess.centres[output] = std::midpoint(low[output], high[output]);
-    guess.spreads[output] = std::max((high[output] - low[output]) / 2, least_share * guess.spreads[output]);
-  }
+
+  /// Which it is and how large, or nothing if all are as allowed.
+  [[nodiscard]] const std::string& text() const { return text_; }
+
+ private:
+  const PointSurvey& survey_;
+  Evaluator solution_;
+  const Sizes& sizes_;
+  std::vector<std::vector<double>> whole_sizes_;
+  double excess_ = 1;
+  std::string text_;
+};
+
+Sizes sizes_of(const PointSurvey& survey, const Network& solution) {
+  Sizes sizes = estimate_sizes(survey, solution, solution.unknowns());
+  measure_outputs(survey, solution, sizes.guess);
+  return sizes;
 }
 
-/// The residual that is furthest past what it is allowed.
-struct WorstResidual {
-  double excess = 1;
-  std::string text{};
+/// A term that compares outputs with a column may hold measurements, whose noise no solution can remove.
+bool may_be_measurements(const TermSample& term) {
+  return !term.formulas->columns.empty() &&
+         std::ranges::all_of(term.formulas->leaves, [](const auto& leaf) { return leaf.by.empty(); });
+}
 
-  /// A residual may be off by the share `allowed` of its size.
-  void consider(const Evaluator& solution, const TermSample& term, std::size_t place, const Points& points,
-                const std::vector<double>& sizes, double allowed) {
-    const Tensor values = solution.evaluate(term.residuals, points).to(DType::f64);
-    // A new point may lie where a formula has no value.
-    const std::vector<double> squares =
-        ops::mean(ops::map("r == r ? r * r : 0", {{"r", values}}), Per::column).to_vector<double>();
-    for (std::size_t k = 0; k < squares.size(); ++k) {
-      const double off = std::sqrt(squares[k]);
-      if (off <= excess * allowed * sizes[k]) continue;
-      excess = off / (allowed * sizes[k]);
-      text = fmt::format("{} in term {} is off by {:.3g}, which is {:.3g}% of its size",
-                         quote(term.residuals[k]), place + 1, off, std::round(100 * off / sizes[k]));
+std::string worst_at_points(const PointSurvey& survey, const Network& solution, const Sizes& sizes, double allowed) {
+  constexpr double allowed_noise = 0.15;
+  WorstResidual worst(survey, solution, sizes);
+  for (const bool measured : {true, false}) {
+    for (std::size_t place = 0; place < survey.terms.size(); ++place) {
+      const TermSample& term = survey.terms[place];
+      if (term.weight == 0 || may_be_measurements(term) != measured) continue;
+      const double share = worst.consider(term, place, measured ? allowed_noise : allowed);
+      // Training passes some of the noise on to the other terms.
+      if (measured) allowed = std::max(allowed, std::min(share, allowed_noise) / 2);
     }
   }
-};
+  return worst.text();
+}
+
+std::string worst_between_points(const PointSurvey& survey, const Network& solution, const Sizes& sizes) {
+  constexpr double allowed = 0.1;
+  constexpr double allowed_with_interpolated_columns = 0.5;
+  WorstResidual worst(survey, solution, sizes);
+  const std::vector<std::vector<double>> gaps = points_in_gaps(survey);
+  for (std::size_t place = 0; place < gaps.size(); ++place) {
+    if (gaps[place].empty()) continue;
+    TermSample term = survey.terms[place];
+    const std::size_t width = term.rows.begin()->second.size();
+    term.rows.clear();
+    for (std::span rest = gaps[place]; !rest.empty(); rest = rest.subspan(width))
+      term.rows.try_emplace(term.rows.size(), rest.begin(), rest.begin() + static_cast<std::ptrdiff_t>(width));
+    worst.consider(term, place, term.formulas->columns.empty() ? allowed : allowed_with_interpolated_columns);
+  }
+  return worst.text();
+}
 
 }  // namespace
 
+bool is_rough_solution(const PointSurvey& survey, const Network& solution) {
+  constexpr double allowed = 0.1;
+  return worst_at_points(survey, solution, sizes_of(survey, solution), allowed).empty();
+}
+
 std::string judge(const PointSurvey& survey, const Network& solution, Progress& last) {
-  // A solution leaves far less than these shares, and a function that only meets the conditions far more.
-  // Between the points, the further columns are only interpolated.
-  constexpr double allowed_at_points = 0.02;
-  constexpr double allowed_between = 0.1;
-  constexpr double allowed_if_interpolated = 0.5;
-  const Evaluator evaluator(solution, Device::host());
-  Sizes sizes = estimate_sizes(survey, solution, solution.unknowns());
-  measure_outputs(survey, evaluator, sizes.guess);
-  const std::vector<std::vector<double>> all = residual_sizes(survey, sizes);
-  const std::vector<std::vector<double>> gaps = points_in_gaps(survey);
-  WorstResidual at_points;
-  WorstResidual between;
-  for (std::size_t place = 0; place < all.size(); ++place) {
-    const TermSample& term = survey.terms[place];
-    if (term.weight == 0) continue;
-    at_points.consider(evaluator, term, place, term.as_points(solution), all[place], allowed_at_points);
-    if (gaps[place].empty()) continue;
-    between.consider(evaluator, term, place, term.as_points(solution, gaps[place]), all[place],
-                     term.formulas->columns.empty() ? allowed_between : allowed_if_interpolated);
+  // A solution leaves far less than this share, and a function that only meets the conditions far more.
+  constexpr double allowed = 0.005;
+  // The residuals are in units of their sizes, so this loss is as good as 0.
+  constexpr double small_loss = 1e-12;
+  const Sizes sizes = sizes_of(survey, solution);
+  if (const std::vector<std::size_t> free = undetermined_unknowns(survey, sizes.guess); !free.empty()) {
+    return fmt::format("the terms do not determine {}, since they are met if the unknowns are 0; write a number for one of those",
+                       quote(solution.unknowns()[free[0]].first));
   }
-  if (at_points.text.empty() && between.text.empty()) return {};
+  const std::string at_points = worst_at_points(survey, solution, sizes, allowed);
+  const std::string between = at_points.empty() ? worst_between_points(survey, solution, sizes) : "";
+  if (at_points.empty() && between.empty()) {
+    if (last.stop == Stop::stalled && last.loss < small_loss) last.stop = Stop::converged;
+    last.converged = last.stop == Stop::converged;
+    return {};
+  }
   if (last.stop == Stop::converged || last.stop == Stop::stalled) last.stop = Stop::stuck;
   last.converged = false;
-  if (at_points.text.empty()) {
-    return fmt::format(
-        "this is no solution: it fits the points, but between them {}. Give the term more points, "
-        "and check that the terms agree",
-        between.text);
+  if (at_points.empty()) {
+    return fmt::format("this is no solution: it fits the points, but between them {}. Give the term more points, "
+                       "and check that the terms agree", between);
   }
   if (last.stop != Stop::stuck) {
-    return fmt::format(
-        "the loss is still large: {}. Unless that is noise in measurements, this is no solution "
-        "yet; try more `epochs`",
-        at_points.text);
+    return fmt::format("the loss is still large: {}. Unless that is noise in measurements, this is no solution "
+                       "yet; try more `epochs`", at_points);
   }
-  return fmt::format(
-      "stuck on a large loss: {}. Unless that is noise in measurements, this is no solution; check "
-      "that the terms agree, or try other `layers` or another `seed`",
-      at_points.text);
+  return fmt::format("stuck on a large loss: {}. Unless that is noise in measurements, this is no solution; check "
+                     "that the terms agree, or try other `layers` or another `seed`", at_points);
 }
 
 }  // namespace flatnet::equations

@@ -10,6 +10,7 @@
 #include "network/features.hpp"
 #include "table/input_encoder.hpp"
 #include "table/input_labels.hpp"
+#include "table/spelling.hpp"
 #include "table/targets.hpp"
 
 namespace flatnet::table {
@@ -58,8 +59,7 @@ bool has_channels_last(const Samples& samples, const Job& options) {
 
 bool leaves_layers_open(const Samples& samples, const Job& options, std::size_t rows) {
   const DataFile& data = samples.data();
-  return options.layers.empty() && options.optimizer.empty() && !options.epochs && !options.batch &&
-         !options.optimizer_settings.contains("decay") && options.input_shape.empty() &&
+  return options.layers.empty() && options.optimizer.empty() && options.input_shape.empty() &&
          options.start == "auto" && !options.no_scaling && data.shape().pixels() == 1 && !data.is_sparse() &&
          suits_recipe({rows, samples.input_columns().size()});
 }
@@ -95,12 +95,30 @@ void append_logarithms(NetworkBuilder& builder, const std::vector<std::size_t>& 
   builder.select(places).activation("log(x)").concat("input").select(order);
 }
 
-std::vector<LayerSpec> embedding_of_codes(const Labels& labels) {
+bool is_code(const Labels& labels, std::size_t input) {
+  return !labels.readings.empty() && labels.readings[input].kind == Reading::Kind::code;
+}
+
+std::vector<std::string> id_like_columns(const Labels& labels, std::size_t rows, const std::vector<std::string>& groups) {
+  constexpr std::size_t fewest_rows_each = 100;
+  std::vector<std::string> ids;
+  for (const Feature& feature : features_of(labels, labels.inputs.size())) {
+    const bool is_named_id = !feature.categories.empty() && std::ranges::count(words_in(feature.name), "id") > 0;
+    if (is_named_id || (feature.kind == Reading::Kind::code && feature.categories.size() * fewest_rows_each > rows) ||
+        (feature.kind != Reading::Kind::days && std::ranges::count(groups, feature.name) > 0))
+      ids.push_back(feature.name);
+  }
+  return ids;
+}
+
+/// None if no code is used.
+template <class IsUnused>
+std::vector<LayerSpec> embedding_of_codes(const Labels& labels, const IsUnused& is_unused) {
   std::vector<std::size_t> places;
   for (std::size_t input = 0; input < labels.readings.size(); ++input) {
-    if (labels.readings[input].kind == Reading::Kind::code) places.push_back(input + 1);
+    if (is_code(labels, input)) places.push_back(input + 1);
   }
-  if (places.empty()) return {};
+  if (std::ranges::all_of(places, [&](std::size_t place) { return is_unused(place - 1); })) return {};
   return {{fmt::format("embedding{}x{}(inputs={})", code_count(labels), embedded_features,
                        fmt::join(places, "+")),
            ""}};
@@ -116,6 +134,9 @@ Blueprint::Blueprint(Samples& samples, AllRows& rows, const Job& options)
       columns_(samples, rows, options, layers_, trunk_ ? &*trunk_ : nullptr),
       takes_recipe_(leaves_layers_open(samples, options, rows.count())),
       all_(measure(rows, true)) {
+  const Columns groups = samples.data().listed(options.split_by, "`split_by`");
+  if (groups.size() > 1) fail<UsageError>("`split_by` takes one column, not {}", groups.size());
+  ids_ = id_like_columns(all_.labels, rows.count(), samples.data().names_of(groups));
   const DataFile& file = samples.target_file();
   if (all_.targets && all_.targets->constant && file.svmlight() == nullptr && options.target.empty() &&
       options.labels.empty() && rows.count() > 1 && !file.is(ArrayFormat::egb)) {
@@ -175,7 +196,7 @@ Blueprint::Figures Blueprint::measure_inputs(AllRows& rows, Labels labels) const
                   channels_last ? Shape{1, 1, shape.size()}
                   : are_all     ? shape
                                 : Shape{places.size()},
-                  takes_recipe_);
+                  takes_recipe_ || (samples_.data().has_cells() && shape.pixels() == 1));
   check_precision_holds(moments, samples_.data(), source.columns, options_);
   const bool needs_float64 = moments.needs_float64 || std::ranges::any_of(logarithms, [&](std::size_t place) {
                                return leaves_float32(moments, place);
@@ -204,6 +225,7 @@ Blueprint::Figures Blueprint::measure(AllRows& rows, bool are_all) const {
     if (has_log_targets()) values = ops::map("log(x)", {{"x", values}});
     return values;
   };
+  figures.has_log_targets = has_log_targets();
   const Moments& targets = figures.targets.emplace(rows, values_of, output);
   check_precision_holds(targets, file, columns, options_);
   for (std::size_t place = 0; place < targets.spread.size(); ++place) {
@@ -227,25 +249,44 @@ NetworkBuilder Blueprint::body(const Figures& figures, const std::optional<Recip
   }
   NetworkBuilder builder = Network::input(input);
   append_logarithms(builder, log_inputs(labels));
-  std::vector<LayerSpec> layers = embedding_of_codes(labels);
+  const auto is_unused = [&](std::size_t i) {
+    return recipe && !labels.readings.empty() && this->is_unused(*recipe, labels.inputs[i], labels.readings[i].kind);
+  };
+  const std::vector<LayerSpec> embedding = embedding_of_codes(labels, is_unused);
+  std::vector<LayerSpec> layers = embedding;
   layers.insert(layers.end(), layers_.begin(), layers_.end());
   // Centring would fill sparse rows in.
-  if (!options_.no_scaling && !samples_.data().is_sparse()) {
+  const bool scales = !options_.no_scaling && !samples_.data().is_sparse();
+  if (scales) {
     Scaling scaling = suited_to_encodings(recipe ? moments.to_quartiles() : moments.to_standard(), input,
                                           layers, labels.inputs, moments.lowest, moments.highest);
-    // Training cannot tell what another value would do.
+    // Training cannot tell what another value of a constant would do.
     for (std::size_t i = 0; i < scaling.multiply.size(); ++i) {
-      if (moments.lowest[i] == moments.highest[i]) scaling.multiply[i] = 0;
+      if (moments.lowest[i] == moments.highest[i] || is_unused(i)) scaling.multiply[i] = 0;
     }
     builder.scaling(scaling);
   }
   if (has_channels_last(samples_, options_)) builder.rotate().rotate();
-  append_layers(builder, layers, labels.inputs);
+  // The lower limit keeps a far outlier from swamping training, and the higher one anything from overflowing.
+  const bool is_limited = scales && (recipe || moments.has_outliers) && !starts_with_encoding(layers_);
+  append_layers(builder, is_limited ? embedding : layers, labels.inputs);
+  if (is_limited) {
+    builder.activation({"max(min(x, most), -most)", {{"most", moments.has_outliers ? 30 : 1e6}}});
+    append_layers(builder, layers_);
+  }
   if (!layers_.empty()) return builder;
   const std::string head = default_head(labels, samples_.target_columns().size(), options_);
-  if (recipe) recipe->append_to(builder, moments.samples, labels);
-  append_layers(builder, split_layers(recipe ? head : default_body(builder.shape()) + head));
-  if (recipe) builder.start(Start::zeros);
+  if (!recipe) {
+    append_layers(builder, split_layers(default_body(builder.shape()) + head));
+    return builder;
+  }
+  std::vector<Sample> plain;
+  for (std::size_t i = 0; i < moments.samples.size(); ++i) {
+    if (embedding.empty() || !is_code(labels, i)) plain.push_back(is_unused(i) ? Sample() : moments.samples[i]);
+  }
+  const LayerSpec last = split_layers(head)[0];
+  recipe->append_to(builder, plain, std::stoul(last.head));
+  if (!last.activation.empty()) builder.activation(last.activation);
   return builder;
 }
 

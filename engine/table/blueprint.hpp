@@ -15,6 +15,7 @@ class Blueprint {
     Moments inputs;
     bool needs_float64;
     std::optional<Moments> targets{};  ///< Unless they are classes.
+    bool has_log_targets = false;
   };
 
   Blueprint(Samples& samples, AllRows& rows, const Job& options);
@@ -24,6 +25,14 @@ class Blueprint {
   [[nodiscard]] const Figures& of_all_rows() const { return all_; }
   [[nodiscard]] Figures measure(AllRows& some_rows) const { return measure(some_rows, false); }
   [[nodiscard]] Network network(const Figures& figures, const std::optional<Recipe>& recipe) const;
+  /// The columns that may only tell which rows belong together: those with few rows for each of
+  /// many categories, or named as ids, and the groups of `split_by`.
+  [[nodiscard]] const std::vector<std::string>& id_columns() const { return ids_; }
+  /// Whether this recipe's network gives the column no effect.
+  [[nodiscard]] bool is_unused(const Recipe& recipe, const std::string& column, Reading::Kind kind) const {
+    return (!recipe.uses_ids && std::ranges::count(ids_, column) > 0) ||
+           (recipe.activation == nullptr && kind == Reading::Kind::code);
+  }
   [[nodiscard]] bool has_log_targets() const { return columns_.has_log_targets(); }
 
  private:
@@ -39,6 +48,7 @@ class Blueprint {
   std::optional<Network> trunk_;
   ColumnPlan columns_;
   bool takes_recipe_;
+  std::vector<std::string> ids_;
   Figures all_;
 };
 

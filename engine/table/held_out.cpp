@@ -26,7 +26,7 @@ void HeldOutScorer::add(const Network& network, const HeldOutRows& held) {
 
 HeldOutScore HeldOutScorer::result() const {
   if (own_.has_numbers()) return {own_.rows(), false, own_.r2(), baseline_.r2()};
-  return {own_.rows(), true, own_.accuracy(), baseline_.accuracy()};
+  return {own_.rows(), true, own_.accuracy(), baseline_.accuracy(), own_.auc()};
 }
 
 }  // namespace flatnet::table

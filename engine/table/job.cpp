@@ -18,6 +18,8 @@ void check_all_apply(const Job& options) {
   }
   if (!options.validation_labels.empty() && options.validation.empty())
     fail<UsageError>("`validation_labels` needs a file for `validation`, not a share");
+  if (!options.split_by.empty() && (options.held_share() > 0 || !options.from.empty() || !options.resume.empty()))
+    fail<UsageError>("`split_by` is for a new network's trial, so it excludes `from`, `resume` and a random share for `validation` or `patience`; give those a file");
   if (!options.task.empty() && options.task != "classify" && options.task != "regress")
     fail<UsageError>("`task` is {}; it must be classify or regress", quote(options.task));
   if (options.batch == 0) fail<UsageError>("`batch` is 0; it must be at least 1");

@@ -23,7 +23,6 @@ struct Job : TableSettings {
   const Table* frame = nullptr;  ///< In place of `data`.
   std::string data{};
   std::string labels{};
-  std::string validation{};  ///< A file.
   std::string validation_labels{};
   std::optional<std::size_t> first_index{};
   std::string keep{};  ///< The columns that go along with predictions.
@@ -43,10 +42,11 @@ struct Job : TableSettings {
   std::shared_ptr<Ranks> ranks{};
   const std::atomic<bool>* interrupt = nullptr;  ///< Ends the reading and the trials.
 
+  [[nodiscard]] bool has_validation_rows() const { return !validation.empty() || validation_table != nullptr; }
   /// Of the rows, that the run itself validates on.
   [[nodiscard]] double held_share() const {
     const double given = validation_share.value_or(0);
-    return given == 0 && patience > 0 && validation.empty() ? 0.2 : given;
+    return given == 0 && patience > 0 && !has_validation_rows() ? 0.2 : given;
   }
 };
 

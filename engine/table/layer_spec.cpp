@@ -295,6 +295,8 @@ void append_layers(NetworkBuilder& builder, const std::vector<LayerSpec>& layers
   append_all(builder, layers, names);
 }
 
+bool starts_with_encoding(const std::vector<LayerSpec>& layers) { return !layers.empty() && is_encoding(layers[0]); }
+
 Scaling suited_to_encodings(Scaling scaling, Shape input, const std::vector<LayerSpec>& layers,
                             const std::vector<std::string>& names, std::span<const double> lowest,
                             std::span<const double> highest) {

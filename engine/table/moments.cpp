@@ -93,7 +93,10 @@ Moments::Moments(AllRows& rows, const Values& values_of, Shape shape, bool with_
       highest[i] = std::max(highest[i], own.highest[i]);
     }
   });
-  for (Sample& sample : samples) sample.sort();
+  for (std::size_t i = 0; i < samples.size(); ++i) {
+    samples[i].sort();
+    leave_out_outliers(i);
+  }
   for (std::size_t i = 0; i < mean.size(); ++i) {
     constant &= spread[i] == 0;
     // Within such a spread, float32 has only a few hundred values. Timestamps are like this.
@@ -106,6 +109,23 @@ Moments::Moments(AllRows& rows, const Values& values_of, Shape shape, bool with_
     needs_float64 |= spread[i] < 1e-30 || spread[i] > 1e30;
     if (spread[i] < std::numeric_limits<float>::min()) below_float32 = i * shape.pixels();
   }
+}
+
+// A mark such as 999999 or 9999-12-31 stands apart by a wide gap, which a long tail does not have.
+void Moments::leave_out_outliers(std::size_t channel) {
+  constexpr double gap = 50;
+  const double median = samples[channel].quantile(0.5);
+  std::vector<double> distances = samples[channel].distances_from(median);
+  distances.push_back(std::max(highest[channel] - median, median - lowest[channel]));
+  const auto tail = distances.end() - std::min(std::ssize(distances), 3 + std::ssize(distances) / 20);
+  const auto last = std::adjacent_find(tail, distances.end(), [](double near, double far) { return far > gap * near; });
+  if (last == distances.end()) return;
+  std::vector<double> usual = samples[channel].values();
+  std::erase_if(usual, [&](double value) { return std::abs(value - median) > *last; });
+  const BlockMoments own = measure(Tensor::over(usual, {usual.size(), 1}), {1});
+  mean[channel] = own.mean[0];
+  spread[channel] = own.spread[0];
+  has_outliers = true;
 }
 
 Moments Moments::among(std::size_t channels, const std::vector<std::size_t>& places) const {
@@ -142,8 +162,10 @@ Scaling Moments::to_quartiles() const {
     const double between = samples[i].quantile(0.75) - samples[i].quantile(0.25);
     scaling.subtract[i] = samples[i].quantile(0.5);
     if (samples[i].values().empty() || lowest[i] == highest[i]) continue;
-    // A column that is mostly one value has nothing between its quartiles.
-    scaling.multiply[i] = between > 1e-3 * spread[i] ? 1 / between : 2 / (highest[i] - lowest[i]);
+    // A column that is mostly one value has nothing between its quartiles, so its other values give the size.
+    const std::vector<double> others = samples[i].distances_from(scaling.subtract[i]);
+    const double usual = others.empty() ? highest[i] - lowest[i] : others[others.size() * 9 / 10];
+    scaling.multiply[i] = between > 1e-3 * spread[i] ? 1 / between : 2 / usual;
   }
   return scaling;
 }

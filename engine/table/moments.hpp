@@ -16,6 +16,8 @@ struct Moments {
   std::vector<double> highest;
   std::vector<Sample> samples;  ///< Of flat rows, if asked for.
   bool constant = true;
+  /// Whether some sample has a few values far beyond all its others. The mean and the spread leave them out.
+  bool has_outliers = false;
   bool needs_float64 = false;
   std::optional<std::size_t> below_float32;  ///< A value that varies by less than float32 can hold.
 
@@ -32,6 +34,9 @@ struct Moments {
   /// Puts the median at 0 and the quartiles 1 apart, which outliers do not change. It needs the samples.
   [[nodiscard]] Scaling to_quartiles() const;
   [[nodiscard]] Scaling from_standard() const;
+
+ private:
+  void leave_out_outliers(std::size_t channel);
 };
 
 }  // namespace flatnet::table

@@ -7,7 +7,7 @@
 
 namespace flatnet::table {
 
-bool suits_recipe(Extent table) { return table.rows >= 40 && table.columns <= 2000; }
+bool suits_recipe(Extent table) { return table.rows >= 20 && table.columns <= 2000; }
 
 std::span<const Recipe> recipes() {
   // Tables differ most in their noise. Weight decay keeps these smooth activations nearly linear.
@@ -26,21 +26,23 @@ std::size_t Recipe::epochs(std::size_t rows) const {
   constexpr std::size_t fewest_epochs = 10;
   constexpr std::size_t fewest_steps = 600;
   constexpr std::size_t enough_steps = 12000;
+  if (activation == nullptr) return 0;
   const std::size_t steps = ceil_div(rows, batch(rows));
   return std::max(
       {fewest_epochs, ceil_div(fewest_steps, steps), std::min(usual_epochs, enough_steps / steps)});
 }
 
-void Recipe::append_to(NetworkBuilder& builder, const std::vector<Sample>& inputs,
-                       const Labels& labels) const {
+void Recipe::append_to(NetworkBuilder& builder, const std::vector<Sample>& inputs, std::size_t outputs) const {
+  builder.name("scaled");
+  if (activation == nullptr) {
+    builder.dense(outputs);
+    return;
+  }
   constexpr std::size_t most_with_waves = 32;
   // The inputs that no embedding took end the row.
   std::vector<std::size_t> continuous;
-  std::size_t place = builder.shape().size();
-  for (std::size_t input = inputs.size(); input-- > 0;) {
-    if (!labels.readings.empty() && labels.readings[input].kind == Reading::Kind::code) continue;
-    --place;
-    if (inputs[input].distinct() > 8) continuous.insert(continuous.begin(), place);
+  for (std::size_t input = 0; input < inputs.size(); ++input) {
+    if (inputs[input].distinct() > 8) continuous.push_back(builder.shape().size() - inputs.size() + input);
   }
   const std::size_t width = builder.shape().size() > 256 ? 128 : 64;
   // An outlier cannot get past 3.
@@ -54,6 +56,8 @@ void Recipe::append_to(NetworkBuilder& builder, const std::vector<Sample>& input
     builder.dense(width, activation).start(Start::lecun);
     if (dropout > 0) builder.dropout(dropout);
   }
+  builder.dense(outputs).start(Start::zeros);
+  if (penalty) builder.name("hidden").from("scaled").dense(outputs).add("hidden");
 }
 
 }  // namespace flatnet::table

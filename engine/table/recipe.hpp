@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -13,16 +14,18 @@ struct Recipe {
   /// A column with more categories gets an embedding.
   static constexpr std::size_t most_one_hot = 50;
 
-  const char* activation;
+  const char* activation;  ///< Null for a linear model alone, which has no hidden layer.
   std::size_t
       octaves;  ///< Of the waves that each number is also given as. They let a few units follow fine detail.
   double dropout;
   double rate;
   double decay;
   std::size_t usual_epochs;
+  std::optional<double> penalty{};  ///< If it has a linear path from the inputs to the outputs, that path's.
+  bool uses_ids = true;
 
-  /// The layers between the scaled inputs, after any embedding, and the last layer.
-  void append_to(NetworkBuilder& builder, const std::vector<Sample>& inputs, const Labels& labels) const;
+  /// The layers from the scaled inputs, after any embedding, to the outputs before any activation.
+  void append_to(NetworkBuilder& builder, const std::vector<Sample>& inputs, std::size_t outputs) const;
   static std::size_t batch(std::size_t rows) { return rows < 2500 ? 32 : 128; }
   [[nodiscard]] std::size_t epochs(std::size_t rows) const;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "core/random.hpp"
@@ -27,6 +28,15 @@ class Sample {
     if (values_.empty()) return 0;
     return values_[std::min(values_.size() - 1,
                             static_cast<std::size_t>(share * static_cast<double>(values_.size())))];
+  }
+  /// Of the values that differ from it, from the nearest on.
+  [[nodiscard]] std::vector<double> distances_from(double centre) const {
+    std::vector<double> distances;
+    for (const double value : values_) {
+      if (value != centre) distances.push_back(std::abs(value - centre));
+    }
+    std::ranges::sort(distances);
+    return distances;
   }
   [[nodiscard]] std::size_t distinct() const {
     std::size_t count = 0;

@@ -18,6 +18,7 @@ TableModel train_job(table::Job job, const Device& device, FitOptions fit) {
   table::TrainStart start = table::train_start(job);
   Trainer trainer(std::move(start.point.network), start.point.options, device);
   fit.epochs = start.epochs;
+  if (job.has_validation_rows()) fit.validation = start.validation.own;
   if (trainer.fit(start.data.own, fit).stop == Stop::interrupted) return {trainer.network(), std::nullopt};
   return {trainer.network(), table::held_out_score(start, trainer.network(), job)};
 }

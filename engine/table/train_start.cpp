@@ -1,5 +1,7 @@
 #include "table/train_start.hpp"
 
+#include <fmt/ranges.h>
+
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "network/endings.hpp"
@@ -8,6 +10,7 @@
 #include "run/validator.hpp"
 #include "table/column_names.hpp"
 #include "table/dealer.hpp"
+#include "table/linear_path.hpp"
 #include "table/train_settings.hpp"
 #include "table/trial.hpp"
 
@@ -27,13 +30,14 @@ TrainRows read_for(const Job& options, AllRows& rows, Encoding& encoding) {
 
 void read_validation(Job options, const Samples& training, TrainStart& start) {
   const Network& network = start.point.network;
-  if (options.validation.empty()) {
+  if (!options.has_validation_rows()) {
     start.validation = {Dealer(options.ranks.get()).finish(false)};
     return;
   }
   if (options.labels.empty() != options.validation_labels.empty())
     fail<UsageError>("with a validation file, `labels` and `validation_labels` go together");
   options.data = options.validation;
+  options.frame = options.validation_table;
   options.labels = options.validation_labels;
   // Columns are found by name, so the file need not have those that training leaves out.
   const DataFile& data = training.data();
@@ -101,6 +105,36 @@ TrainStart fresh(const Job& options, const Samples& samples, AllRows& rows, Netw
   return start;
 }
 
+/// Says what the trial has chosen, and solves any linear path on all the rows.
+void complete(Network& network, const Recipe& recipe, const Blueprint& blueprint, const Blueprint::Figures& figures,
+              const Samples& samples, AllRows& rows, const Job& options) {
+  for (const Feature& feature : features_of(network.labels(), network.inputs())) {
+    if (blueprint.is_unused(recipe, feature.name, feature.kind))
+      note(options.on_note, "{} will have no effect, since the trial did better without it", quote(feature.name));
+  }
+  if (!recipe.penalty) return;
+  if (recipe.activation == nullptr)
+    note(options.on_note, "a linear model did best in the trial; it is solved directly, with no epochs");
+  constexpr std::size_t most_values = 1 << 22;
+  AllRows some(rows, thinned(std::vector(rows.count(), true), most_values / network.inputs()));
+  Encoding encoding(samples, network, false);
+  const TrainRows data = read_rows(some, encoding, nullptr, false);
+  const TrainOptions chosen = train_settings(options, network, data, encoding.classes(), recipe).options;
+  LinearPath(network, figures, data.own, chosen.class_weights, most_values).fit(network, *recipe.penalty);
+}
+
+std::string caveat_of_random_rows(const Blueprint& blueprint) {
+  const Labels& labels = blueprint.of_all_rows().labels;
+  std::vector<std::string> untried;
+  for (const Feature& feature : features_of(labels, labels.inputs.size())) {
+    if (feature.kind == Reading::Kind::days) untried.push_back("later dates in " + quote(feature.name));
+  }
+  for (const std::string& name : blueprint.id_columns()) untried.push_back("new values of " + quote(name));
+  if (untried.empty()) return {};
+  return fmt::format("the held-out rows were drawn at random, so the score does not cover {}; `split_by` with such a column measures that",
+                     fmt::join(untried, " or "));
+}
+
 TrainStart from_scratch(const Job& options) {
   Samples samples(options);
   AllRows rows(samples);
@@ -111,11 +145,14 @@ TrainStart from_scratch(const Job& options) {
   std::optional<AllRows> training;
   if (!held.empty()) training.emplace(rows, flipped(held));
   const TrialResult trial = run_trial(blueprint, samples, training ? *training : rows, options);
-  Network network =
-      blueprint.network(training ? blueprint.measure(*training) : blueprint.of_all_rows(), trial.recipe);
+  const Blueprint::Figures figures = training ? blueprint.measure(*training) : blueprint.of_all_rows();
+  Network network = blueprint.network(figures, trial.recipe);
+  if (trial.recipe)
+    complete(network, *trial.recipe, blueprint, figures, samples, training ? *training : rows, options);
   training.reset();
   TrainStart start = fresh(options, samples, rows, std::move(network), held, trial.recipe);
   start.trial_score = trial.score;
+  if (options.split_by.empty() && !options.has_validation_rows()) start.score_caveat = caveat_of_random_rows(blueprint);
   return start;
 }
 
@@ -202,7 +239,11 @@ std::optional<HeldOutScore> held_out_score(const TrainStart& start, const Networ
     scorer.add(trained, start.held_out);
     score = scorer.result();
   }
-  if (score && score->score <= score->baseline + 0.005) {
+  if (!score) return score;
+  score->caveat = start.score_caveat;
+  // A model can rank a rare class well, and still never be sure enough to name it.
+  const bool ranks_rows = score->auc > 0.5 + std::max(0.05, 1 / std::sqrt(static_cast<double>(score->rows)));
+  if (score->score <= score->baseline + 0.005 && !ranks_rows) {
     note(options.on_note, "on held-out rows, the model is no better than always answering the {}",
          score->is_accuracy ? "commonest class" : "mean");
   }

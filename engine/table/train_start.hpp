@@ -17,6 +17,7 @@ struct TrainStart {
   std::vector<Term> terms{};  ///< In place of the rows, for `solve`.
   HeldOutRows held_out{};     ///< Some of those that the run validates on.
   std::optional<HeldOutScore> trial_score{};
+  std::string score_caveat{};
   std::shared_ptr<const equations::PointSurvey> point_survey{};  ///< Of the terms.
 };
 

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <atomic>
-#include <numeric>
+#include <map>
 
 #include "core/basics.hpp"
-#include "core/random.hpp"
 #include "flatnet/threads.hpp"
 #include "host/threads.hpp"
 #include "network/layers.hpp"
@@ -13,12 +12,14 @@
 #include "run/row_weights.hpp"
 #include "run/validator.hpp"
 #include "table/held_out.hpp"
+#include "table/linear_path.hpp"
+#include "table/row_split.hpp"
 #include "table/train_settings.hpp"
 
 namespace flatnet::table {
 namespace {
 
-constexpr std::size_t parts = 5;
+constexpr std::size_t parts = RowSplit::most_parts;
 /// Fewer are too noisy to go by, so a small table has several of its parts held out in turn.
 constexpr std::size_t wanted_held_rows = 1000;
 constexpr std::size_t fewest_rows = 20;
@@ -38,35 +39,20 @@ double epoch_work(const Network& network, const TrainOptions& options, std::size
                         static_cast<double>(ceil_div(rows, std::min(options.batch, rows)));
 }
 
-/// Deals the rows to the parts, each class by itself.
-std::vector<std::size_t> parts_of_rows(const std::vector<float>& classes, std::uint64_t seed) {
-  const std::uint64_t key = random::key(seed, random::Stream::order, Range::to_end - 1);
-  std::vector<std::size_t> order(classes.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {},
-                    [&](std::size_t row) { return std::pair(classes[row], random::draw(key, row)); });
-  std::vector<std::size_t> part(order.size());
-  for (std::size_t place = 0; place < order.size(); ++place) part[order[place]] = place % parts;
-  return part;
-}
-
 struct Fold {
   Blueprint::Figures figures;
   TrainRows training{};
   HeldOutRows held{};
 };
 
-Fold fold_of(const Blueprint& blueprint, const Samples& samples, AllRows& rows,
-             const std::vector<std::size_t>& part_of, std::size_t part) {
-  std::vector<bool> marks(part_of.size());
-  for (std::size_t row = 0; row < marks.size(); ++row) marks[row] = part_of[row] != part;
-  AllRows training(rows, marks);
+Fold fold_of(const Blueprint& blueprint, const Samples& samples, AllRows& rows, const RowSplit& split,
+             std::size_t part) {
+  AllRows training(rows, split.training(part));
   Fold fold{blueprint.measure(training)};
   const Network network = blueprint.network(fold.figures, std::nullopt);
   Encoding encoding(samples, network, false);
   fold.training = read_rows(training, encoding, nullptr, false);
-  marks.flip();
-  fold.held = read_held_out(rows, marks, network, encoding, fold.training.target_means);
+  fold.held = read_held_out(rows, split.held(part), network, encoding, fold.training.target_means);
   return fold;
 }
 
@@ -120,11 +106,11 @@ struct Effort {
 
 /// `work(rows)` is that of all the candidates' runs on so many rows.
 template <class Work>
-std::optional<Effort> effort_for(std::size_t rows, std::size_t inputs, bool may_shorten, const Work& work) {
+std::optional<Effort> effort_for(std::size_t rows, std::size_t inputs, bool may_shorten, std::size_t held_rows, const Work& work) {
   const std::size_t most_rows =
       std::max(smallest_sample, (std::size_t{1} << 21) / std::max<std::size_t>(inputs, 32));
   Effort effort{std::min(rows, most_rows), 1};
-  effort.folds = std::min(parts, ceil_div(wanted_held_rows * parts, effort.rows));
+  effort.folds = std::min(parts, ceil_div(held_rows * parts, effort.rows));
   // A large table can afford more than the usual.
   const double most_work = std::clamp(work(rows) / 8, usual_work, 4 * usual_work);
   const auto takes_long = [&] {
@@ -138,16 +124,120 @@ std::optional<Effort> effort_for(std::size_t rows, std::size_t inputs, bool may_
   return takes_long() ? std::nullopt : std::optional(effort);
 }
 
+/// Tries recipes on the same folds, and keeps the one with the lowest held-out loss.
+class Contest {
+ public:
+  Contest(const Blueprint& blueprint, const Job& options, std::vector<Fold> folds, double share_of_epochs)
+      : blueprint_(blueprint), options_(options), folds_(std::move(folds)), share_of_epochs_(share_of_epochs) {}
+
+  /// Returns the lowest loss among these. It is kept only if they `may_win`.
+  double enter(const std::vector<std::optional<Recipe>>& recipes, bool may_win = true) {
+    std::vector<Attempt> attempts;
+    for (const std::optional<Recipe>& recipe : recipes) {
+      for (const Fold& fold : folds_) attempts.push_back(attempt(fold, recipe));
+    }
+    run_all(attempts, options_.interrupt);
+    Interrupt(options_.interrupt).throw_if_set();
+    double lowest = HUGE_VAL;
+    for (std::size_t i = 0; i < recipes.size(); ++i) {
+      const std::span own = std::span(attempts).subspan(i * folds_.size(), folds_.size());
+      double loss = 0;
+      for (const Attempt& each : own) loss += each.loss * static_cast<double>(each.fold.held.rows.inputs.rows());
+      lowest = std::min(lowest, loss);
+      if (const char* dbg = getenv("FN_DEBUG"); dbg && recipes[i]) fmt::print(stderr, "CAND {} {} {} {} {} {}\n", recipes[i]->activation ? recipes[i]->activation : "lin", recipes[i]->octaves, recipes[i]->decay, recipes[i]->penalty.value_or(-1), recipes[i]->uses_ids, loss); //DBG
+      if (!may_win || loss >= best_loss_) continue;
+      best_loss_ = loss;
+      HeldOutScorer scorer(own[0].network, folds_[0].held);
+      for (const Attempt& each : own) scorer.add(each.network, each.fold.held);
+      best_ = {recipes[i], scorer.result()};
+    }
+    return lowest;
+  }
+
+  /// Lowers the penalty of a linear model for as long as that helps, and returns the best one.
+  double tune_linear_model(bool uses_ids, bool may_win) {
+    constexpr double lowest_penalty = 1e-6;
+    Recipe linear = recipes()[0];
+    linear.activation = nullptr;
+    linear.penalty = 4 * folds_[0].training.count;
+    linear.uses_ids = uses_ids;
+    std::pair best{HUGE_VAL, 0.0};
+    for (int misses = 0; misses < 2 && *linear.penalty > lowest_penalty; *linear.penalty /= 4) {
+      const double loss = enter({linear}, may_win);
+      misses = loss < best.first * (1 - 1e-4) ? 0 : misses + 1;
+      best = std::min(best, {loss, *linear.penalty});
+    }
+    return best.second;
+  }
+
+  [[nodiscard]] const TrialResult& best() const { return best_; }
+
+ private:
+  Attempt attempt(const Fold& fold, const std::optional<Recipe>& recipe) {
+    Network network = with_frozen_layers(blueprint_.network(fold.figures, recipe), options_);
+    TrainSettings settings = train_settings(options_, network, fold.training, fold.held.classes, recipe);
+    const auto shortened = [&](std::size_t count) { return static_cast<double>(count) * share_of_epochs_; };
+    settings.epochs = static_cast<std::size_t>(std::ceil(shortened(settings.epochs)));
+    settings.options.warmup_steps = static_cast<std::size_t>(shortened(settings.options.warmup_steps));
+    if (recipe && recipe->penalty) {
+      if (recipe->activation == nullptr) settings.epochs = 0;
+      // A path that has been solved before starts from that solution.
+      const std::pair key(&fold, recipe->activation == nullptr);
+      paths_.try_emplace(key, network, fold.figures, fold.training.own, settings.options.class_weights, 1 << 19)
+          .first->second.fit(network, *recipe->penalty);
+    }
+    return {fold, std::move(network), std::move(settings)};
+  }
+
+  const Blueprint& blueprint_;
+  const Job& options_;
+  std::vector<Fold> folds_;
+  double share_of_epochs_;
+  std::map<std::pair<const Fold*, bool>, LinearPath> paths_;
+  TrialResult best_;
+  double best_loss_ = HUGE_VAL;
+};
+
+/// One question at a time, since trying every combination would take too long.
+void choose_recipe(Contest& contest, const Blueprint& blueprint, const Job& options) {
+  std::vector<std::optional<Recipe>> candidates(recipes().begin(), recipes().end());
+  bool uses_ids = true;
+  if (!blueprint.id_columns().empty()) {
+    Recipe without = recipes()[0];
+    without.uses_ids = false;
+    const double with_ids = contest.enter({recipes()[0]});
+    uses_ids = with_ids < contest.enter({without});
+    candidates.erase(candidates.begin());
+    for (std::optional<Recipe>& recipe : candidates) recipe->uses_ids = uses_ids;
+  }
+  contest.enter(candidates);
+  // The path is solved for the usual losses, and its layer's number is not the user's to know.
+  if (!contest.best().recipe || options.loss != "auto" || !options.loss_formula.empty() || options.freeze) return;
+  candidates = {contest.best().recipe};
+  if (candidates[0]->decay != recipes()[0].decay) candidates.emplace_back(recipes()[0]);
+  // A linear model alone is solved and not trained, so it could not follow the options for training.
+  const bool asks_for_training = options.epochs || options.batch || !options.optimizer_settings.empty() ||
+                                 !options.rate_decay.empty() || options.warmup_steps > 0 || options.clip > 0 || options.patience > 0;
+  const double penalty = contest.tune_linear_model(uses_ids, !asks_for_training);
+  for (std::optional<Recipe>& recipe : candidates) {
+    recipe->penalty = penalty;
+    recipe->uses_ids = uses_ids;
+  }
+  contest.enter(candidates);
+}
+
 }  // namespace
 
 TrialResult run_trial(const Blueprint& blueprint, const Samples& samples, AllRows& rows, const Job& given) {
   std::vector<std::optional<Recipe>> candidates{std::nullopt};
   if (blueprint.takes_recipe()) candidates.assign(recipes().begin(), recipes().end());
-  const bool validates = given.held_share() > 0 || !given.validation.empty();
-  const bool wants_score = !validates && !given.validation_share && samples.data().has_cells() &&
-                           given.input_shape.empty() && given.from.empty();
-  if (rows.count() < fewest_rows || given.epochs == 0 || !(wants_score || blueprint.takes_recipe()))
-    return {candidates[0]};
+  const bool validates = given.held_share() > 0 || given.has_validation_rows();
+  const bool wants_score = !given.split_by.empty() || (!validates && !given.validation_share && samples.data().has_cells() &&
+                           given.input_shape.empty() && given.from.empty());
+  const bool is_possible = rows.count() >= fewest_rows && given.epochs != 0;
+  if (!is_possible && !given.split_by.empty())
+    fail<UsageError>("`split_by` needs a trial, and so some epochs and at least {} rows", fewest_rows);
+  if (!is_possible || !(wants_score || blueprint.takes_recipe())) return {candidates[0]};
 
   Job options = given;
   options.validation_share = 0;
@@ -167,9 +257,10 @@ TrialResult run_trial(const Blueprint& blueprint, const Samples& samples, AllRow
     }
     return sum;
   };
-  // Short runs tell the recipes apart, but given layers are tried as they are.
-  const std::optional<Effort> effort =
-      effort_for(rows.count(), networks[0].inputs(), blueprint.takes_recipe(), work);
+  // Short runs tell the recipes apart, but given layers are tried as they are. Groups and dates differ from
+  // one another more than rows do, so more of them are held out.
+  const std::optional<Effort> effort = effort_for(rows.count(), networks[0].inputs(), blueprint.takes_recipe(),
+                                                  given.split_by.empty() ? wanted_held_rows : 10 * wanted_held_rows, work);
   if (!effort) {
     if (wants_score)
       note(options.on_note,
@@ -178,36 +269,17 @@ TrialResult run_trial(const Blueprint& blueprint, const Samples& samples, AllRow
   }
 
   AllRows sample(rows, thinned(std::vector(rows.count(), true), effort->rows));
-  const std::vector<std::size_t> part_of = parts_of_rows(
-      encoding.classes().empty() ? std::vector<float>(sample.count()) : row_classes(sample, encoding),
-      options.seed);
+  const RowSplit split = !given.split_by.empty()
+                             ? split_by_column(samples, sample, options)
+                             : split_at_random(encoding.classes().empty() ? std::vector<float>(sample.count())
+                                                                          : row_classes(sample, encoding), options.seed);
   std::vector<Fold> folds;
-  folds.reserve(effort->folds);
-  for (std::size_t part = 0; part < effort->folds; ++part)
-    folds.push_back(fold_of(blueprint, samples, sample, part_of, part));
-  std::vector<Attempt> attempts;
-  for (const std::optional<Recipe>& recipe : candidates) {
-    for (const Fold& fold : folds) {
-      Network network = with_frozen_layers(blueprint.network(fold.figures, recipe), options);
-      TrainSettings settings = train_settings(options, network, fold.training, fold.held.classes, recipe);
-      settings.epochs =
-          static_cast<std::size_t>(std::ceil(static_cast<double>(settings.epochs) * effort->share_of_epochs));
-      settings.options.warmup_steps = static_cast<std::size_t>(
-          static_cast<double>(settings.options.warmup_steps) * effort->share_of_epochs);
-      attempts.push_back({fold, std::move(network), std::move(settings)});
-    }
-  }
-  run_all(attempts, options.interrupt);
-  Interrupt(options.interrupt).throw_if_set();
-
-  std::vector<double> losses(candidates.size());
-  for (std::size_t i = 0; i < attempts.size(); ++i) losses[i / folds.size()] += attempts[i].loss;
-  const auto best = static_cast<std::size_t>(std::ranges::min_element(losses) - losses.begin());
-  if (validates || losses[best] == HUGE_VAL) return {candidates[best]};
-  HeldOutScorer scorer(networks[0], folds[0].held);
-  for (const Attempt& attempt : std::span(attempts).subspan(best * folds.size(), folds.size()))
-    scorer.add(attempt.network, attempt.fold.held);
-  return {candidates[best], scorer.result()};
+  for (std::size_t part = 0; part < std::min(effort->folds, split.parts); ++part)
+    folds.push_back(fold_of(blueprint, samples, sample, split, part));
+  Contest contest(blueprint, options, std::move(folds), effort->share_of_epochs);
+  blueprint.takes_recipe() ? choose_recipe(contest, blueprint, given) : static_cast<void>(contest.enter(candidates));
+  if (!contest.best().score) return {candidates[0]};
+  return {contest.best().recipe, validates ? std::nullopt : contest.best().score};
 }
 
 }  // namespace flatnet::table

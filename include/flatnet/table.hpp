@@ -91,6 +91,10 @@ struct TableSettings {
   double clip = 0;
   std::optional<double> validation_share{};  ///< 0 also saves the trial that gives a held-out score.
   std::size_t patience = 0;
+  std::string validation{};                 ///< A file of rows to validate on, in place of a share.
+  const Table* validation_table = nullptr;  ///< Or such rows in memory.
+  /// A column. The trial holds out whole groups of its values, or if they are dates the latest rows.
+  std::string split_by{};
 };
 
 /// How well the targets are told in rows that had no part in the scaling, the categories or the weights.
@@ -99,6 +103,8 @@ struct HeldOutScore {
   bool is_accuracy = false;  ///< Or else R².
   double score = 0;
   double baseline = 0;  ///< Of always answering the training rows' mean, or their commonest class.
+  double auc = unmeasured;  ///< For classes. Unlike the accuracy, it tells how well a rare one is found.
+  std::string caveat{};     ///< Says what rows that were drawn at random do not cover, if the table suggests it.
 };
 
 struct TableModel {

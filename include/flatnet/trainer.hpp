@@ -173,6 +173,7 @@ struct TrainerState {
   /// Of the latest `fit`'s rows, if `place` or `best_loss` depends on them. 0 stands for none.
   std::uint64_t data_fingerprint = 0;
   std::size_t patience_start = 0;  ///< The epochs that were done when those rows first came.
+  std::vector<double> gradient{};  ///< What `backward` has added on this rank since the last `step`.
 };
 
 struct Gradient {

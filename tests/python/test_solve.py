@@ -29,7 +29,7 @@ def test_solve_finds_a_solution_and_its_unknown_in_physical_units():
 
 def test_solve_warns_of_a_large_loss_and_goes_on_from_a_model():
     with pytest.warns(flatnet.ConvergenceWarning, match="still large"):
-        first = flatnet.solve(WALL, unknowns={"q": 1e7}, epochs=1, **SMALL)
+        first = flatnet.solve(WALL, unknowns={"q": 1e7}, epochs=0, **SMALL)
     assert flatnet.solve(WALL, from_model=first, epochs=300).unknowns["q"] == pytest.approx(5e7, rel=1e-4)
     assert first.with_unknowns({"q": 2}).unknowns == {"q": 2}
 

@@ -1,4 +1,5 @@
 import pickle
+import warnings
 
 import flatnet
 import numpy as np
@@ -77,8 +78,13 @@ def test_python_and_the_program_solve_alike(optimizer, model, points, program, t
         *options,
     )
     solved = flatnet.load(tmp_path / "end.flatnet")
-    assert_array_equal(solved.weights, trainer.model.weights)
-    assert solved.unknowns == trainer.unknowns != {"C": 2}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", flatnet.ConvergenceWarning)
+        term = flatnet.Term(["d(u,t) - C", "u - x"], points, 2)
+        settings = {"unknowns": {"C": 2}, "optimizer": optimizer._name, "epochs": 6}
+        alike = flatnet.solve(term, from_model=model, **settings)
+    assert_array_equal(solved.weights, alike.weights)
+    assert solved.unknowns == alike.unknowns != {"C": 2}
 
 
 @pytest.mark.parametrize(

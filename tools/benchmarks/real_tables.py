@@ -17,7 +17,7 @@ from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegressionCV, RidgeCV
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import accuracy_score, r2_score, roc_auc_score
 from sklearn.model_selection import GroupShuffleSplit, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -137,7 +137,8 @@ def run_peer(peer: Any, frame: Any, table: Table, seed: int) -> tuple[float, flo
     seconds = time.perf_counter() - start
     if table.measure == "auc":
         return roc_auc_score(targets[test], peer.predict_proba(inputs.loc[test])[:, 1]), seconds
-    return peer.score(inputs.loc[test], targets[test]), seconds
+    score = r2_score if table.measure == "r2" else accuracy_score
+    return score(targets[test], peer.predict(inputs.loc[test])), seconds
 
 
 def compare(flatnet: Flatnet, report: Report) -> None:

@@ -16,6 +16,7 @@
 #include "host/cores.hpp"
 #include "interrupt.hpp"
 #include "job.hpp"
+#include "report.hpp"
 
 namespace flatnet::cli {
 namespace {
@@ -145,6 +146,8 @@ void add_training_aids(CLI::App& app, Options& options) {
       ->type_name("SHARE|FILE");
   app.add_option("--validation-labels", options.validation_labels, "The validation file's --labels")
       ->needs("--validation");
+  app.add_option("--split-by", options.split_by,
+                 "Hold out whole groups of this column for the trial and the score, or its latest dates");
   add_count(app, "--patience", options.patience, 1,
             "Stop after so many epochs without a lower validation loss, and keep the best weights");
   app.add_option("--row-weights", options.row_weights, "The column that says how much each row counts");
@@ -375,20 +378,6 @@ void fit_pocl_threads() {
   const std::size_t cores = std::min(allowed, cgroup_limits().cores);
   if (std::cmp_equal(cores, sysconf(_SC_NPROCESSORS_ONLN))) return;
   for (const char* name : names) setenv(name, std::to_string(cores).c_str(), 0);
-}
-
-/// The engine writes a setting's name as `log_scale`, which here is --log-scale.
-std::string with_flags(std::string text) {
-  const std::map<std::string, std::string> other_names{
-      {"--header", "--header or --no-header"}, {"--warmup-steps", "--warmup"}, {"--clip-norm", "--clip"}};
-  for (std::size_t start = text.find('`'); start != std::string::npos; start = text.find('`', start + 1)) {
-    const std::size_t end = text.find_first_not_of("abcdefghijklmnopqrstuvwxyz_", start + 1);
-    if (end == std::string::npos || end == start + 1 || text[end] != '`') continue;
-    std::string flag = "--" + text.substr(start + 1, end - start - 1);
-    std::ranges::replace(flag, '_', '-');
-    text.replace(start, end + 1 - start, other_names.contains(flag) ? other_names.at(flag) : flag);
-  }
-  return text;
 }
 
 int run(int argc, char** argv, const std::shared_ptr<Ranks>& ranks) {

@@ -10,6 +10,7 @@
 #include "job.hpp"
 #include "point_file.hpp"
 #include "run/unknowns.hpp"
+#include "solve/gaps.hpp"
 #include "table/dealer.hpp"
 
 namespace flatnet::cli {
@@ -31,6 +32,10 @@ Term deal_term(const TermOption& term, const Checkpoint& point, const Options& o
     dealer.deal({block, {}});
   }
   if (survey.terms.size() == place) fail("{} has no points", printable(term.file));
+  if (options.resume.empty() ? !options.no_scaling : equations::is_scaled(point.notes)) {
+    const std::vector<double> further = equations::further_points(survey, survey.terms[place]);
+    if (!further.empty()) dealer.deal({Tensor::from(further, {further.size(), 1}).to(point.network.precision()), {}});
+  }
   add_to_checksum(checksum, fmt::format("{} {}", fmt::join(term.residuals, ";"), term.weight));
   const Tensor own = dealer.finish(false).inputs;
   std::string names = nlohmann::json(file.names()).dump();

@@ -187,6 +187,8 @@ void report(const Trainer& trainer, const Progress& last, const std::optional<He
     fields.update({{"held_out_rows", held_out->rows},
                    {"held_out_" + measure, held_out->score},
                    {"baseline_" + measure, held_out->baseline}});
+    if (!std::isnan(held_out->auc)) fields["held_out_auc"] = held_out->auc;
+    if (!held_out->caveat.empty()) fields["held_out_caveat"] = with_flags(held_out->caveat);
   }
   print_report(fields, options.json);
 }

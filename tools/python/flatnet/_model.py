@@ -36,14 +36,24 @@ class Derivatives(NamedTuple):
     derivatives: Array
 
 
-class HeldOutScore(NamedTuple):
-    """On rows that had no part in training. `measure` is "accuracy" or "r2"."""
-
+class _HeldOutScore(NamedTuple):
     rows: int
     measure: str
     score: float
     baseline: float
     """Of always answering the training rows' mean, or their commonest class."""
+
+
+class HeldOutScore(_HeldOutScore):
+    """On rows that had no part in training. `measure` is "accuracy" or "r2".
+
+    The two attributes below are not part of the tuple.
+    """
+
+    auc: float = math.nan
+    """For classes. Unlike the accuracy, it tells how well a rare one is found."""
+    caveat: str = ""
+    """What rows that were drawn at random do not cover, such as later dates."""
 
 
 def is_float64(dtype: DTypeLike) -> bool:

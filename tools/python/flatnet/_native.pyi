@@ -32,7 +32,7 @@ def train(
     so_far: list[Network],
     hooks: _Hooks,
     /,
-) -> tuple[Network, tuple[int, bool, float, float] | None]: ...
+) -> tuple[Network, tuple[int, bool, float, float, float, str] | None]: ...
 def solve(
     terms: _Terms,
     inputs: _Texts,

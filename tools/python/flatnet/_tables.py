@@ -57,7 +57,8 @@ class Settings:
     decay_factor: float | None = None
     warmup: int | None = None
     clip: float | None = None
-    validation: float | None = None
+    validation: float | str | _native.Table | None = None
+    split_by: str | None = None
     patience: int | None = None
 
 
@@ -99,8 +100,12 @@ def train(
     After Ctrl-C, the `KeyboardInterrupt` has what was learnt as its `model`, which is None before any step.
     """
     options["target"] = target
-    for name in ("target", "ignore", "categorical", "numeric", "log_scale", "row_weights", "class_weights"):
+    for name in ("target", "ignore", "categorical", "numeric", "log_scale", "row_weights", "class_weights", "split_by"):
         options[name] = _listed(options.get(name))
+    validation = options.get("validation")
+    if isinstance(validation, os.PathLike) or _features.is_table(validation):
+        rows = _source(validation)
+        options["validation"] = rows if isinstance(rows, _native.Table) else os.fspath(rows)
     settings = Settings(**options)
     source = _source(data)
     notes: list[str] = []
@@ -115,11 +120,12 @@ def train(
         raise
     model = Model(network)
     if score is not None:
-        rows, is_accuracy, own, baseline = score
-        model.held_out = HeldOutScore(rows, "accuracy" if is_accuracy else "r2", own, baseline)
-        notes.append(
-            f"on {rows} held-out rows, {model.held_out.measure} is {own:.4f}; baseline {baseline:.4f}"
-        )
+        count, is_accuracy, own, baseline, auc, caveat = score
+        model.held_out = HeldOutScore(count, "accuracy" if is_accuracy else "r2", own, baseline)
+        model.held_out.auc, model.held_out.caveat = auc, caveat
+        figures = f"{model.held_out.measure} is {own:.4f}; baseline {baseline:.4f}"
+        notes.append(f"on {count} held-out rows, {figures}" + ("" if np.isnan(auc) else f"; AUC {auc:.4f}"))
+        notes += [caveat] if caveat else []
     if notes and not quiet:
         print(*notes, sep="\n", file=sys.stderr)
     return model

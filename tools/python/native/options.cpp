@@ -106,6 +106,7 @@ TableSettings table_settings_of(nb::handle settings) {
            {"numeric", &Self::numeric},
            {"log_scale", &Self::log_scale},
            {"row_weights", &Self::row_weights},
+           {"split_by", &Self::split_by},
            {"task", &Self::task},
            {"layers", &Self::layers},
            {"input_shape", &Self::input_shape},
@@ -125,7 +126,15 @@ TableSettings table_settings_of(nb::handle settings) {
   given("decay_factor", result.decay_factor);
   given("warmup", result.warmup_steps);
   given("clip", result.clip);
-  given("validation", result.validation_share);
+  // Validation rows are a share, a file or a table, which the settings keep alive.
+  const nb::object validation = settings.attr("validation");
+  if (nb::isinstance<Table>(validation)) {
+    result.validation_table = nb::cast<const Table*>(validation);
+  } else if (nb::isinstance<nb::str>(validation)) {
+    given("validation", result.validation);
+  } else {
+    given("validation", result.validation_share);
+  }
   given("patience", result.patience);
   given("header", result.format.header);
   given("encoding", result.format.encoding);

@@ -56,9 +56,9 @@ auto train_on(const Source& source, nb::handle options, Text device, nb::list no
     throw;
   }
   for (Text line : lines) notes.append(line);
-  std::optional<std::tuple<std::size_t, bool, double, double>> score;
+  std::optional<std::tuple<std::size_t, bool, double, double, double, std::string>> score;
   // NOLINTBEGIN(bugprone-unchecked-optional-access): without a model, the call above has thrown.
-  if (const auto& own = model->held_out) score = {own->rows, own->is_accuracy, own->score, own->baseline};
+  if (const auto& own = model->held_out) score = {own->rows, own->is_accuracy, own->score, own->baseline, own->auc, own->caveat};
   return std::pair(std::move(model->network), score);
   // NOLINTEND(bugprone-unchecked-optional-access)
 }

@@ -103,6 +103,31 @@ TEST_CASE("an empty row is left out of training with a word, and stops predict")
   CHECK(shell.flatnet("predict line gap.csv --ignore y --raw --skip-empty-rows") == "3\n5\n");
 }
 
+TEST_CASE("predict answers every row of a file, and says how it read the doubtful ones") {
+  const Shell shell;
+  Network network = line_network();
+  network.set_labels({.inputs = {"# of rooms"}, .readings = {{.fill = 10}}});
+  save(network, shell / "line");
+  const auto answers = [&](const std::string& text, const std::string& options = "") {
+    shell.write("new.csv", text);
+    return shell.flatnet("predict line new.csv --raw " + options);
+  };
+  CHECK(answers("# of rooms,b\n1,0\n,\n2,0\n,\n\n") == "3\n21\n5\n21\n");
+  CHECK(has(shell.read("err"), "answered 2 row(s) in which every cell is empty, the first on line 3"));
+  CHECK(answers("# of rooms,b\n1,0\n,\n2,0\n,\n", "--skip-empty-rows") == "3\n5\n");
+  CHECK(answers("# of rooms\n1\n\n2\n") == "3\n21\n5\n");
+  CHECK(answers("film,# of rooms\nUp,1\n# 1 fan,2\n") == "3\n5\n");
+  CHECK(has(shell.read("err"), "kept 1 row(s) that start like a comment"));
+  CHECK(answers("id,# of rooms\n7,1\n# 8,2\n") == "3\n");
+  CHECK(has(shell.read("err"), "left out 1 comment(s) as wide as a row, the first on line 3"));
+  CHECK(answers("# of rooms,b\n1,0\n,\n", "--strict") == "3\n");
+  CHECK(has(shell.read("err"), "left out 1 row(s)"));
+  // A model that learnt from such a file has the name without its mark.
+  network.set_labels({.inputs = {"of rooms"}});
+  save(network, shell / "line");
+  CHECK(answers("b,# of rooms\n0,4\n") == "9\n");
+}
+
 TEST_CASE("score gives RMSE and R squared, or a confusion matrix, as worked out on paper") {
   const Shell shell;
   save(line_network(), shell / "line");

@@ -51,6 +51,17 @@ std::string utf16(std::u16string_view text, bool big_endian) {
   return bytes;
 }
 
+/// The first cell of each row, read a row at a time.
+Names first_cells(const std::string& text, const TableOptions& options = {}) {
+  TableReader reader = reader_of(text, options);
+  Names found;
+  for (TableRows rows; (rows = reader.next(1)).rows() > 0;) {
+    REQUIRE(rows.rows() == 1);
+    found.emplace_back(rows.text(0, 0));
+  }
+  return found;
+}
+
 void check_refused(const std::string& text, const Names& parts) {
   check_error([&] { cells(text); }, parts);
 }
@@ -175,12 +186,33 @@ TEST_CASE("a row of bare delimiters among the rows is never dropped unnoticed") 
   check_equal(cells(text, {{.skip_empty_rows = true}}, 1), {1, 2, 3, 4});
   TableReader reader = reader_of(text, {{.skip_empty_rows = true}});
   reader.next(10);
-  CHECK(reader.skipped().count == 2);
+  CHECK(reader.doubtful().empty_left_out.count == 2);
 }
 
-TEST_CASE("a row whose text starts like a comment is never dropped unnoticed") {
-  check_refused("flat,size\n# 1,50\nloft,60\n", {"line 2", "a comment or a row"});
-  check_refused("# 1,50\nloft,60\nloft,70\n", {"line 1", "a comment or a row"});
+TEST_CASE("empty rows keep their places where they can be answered") {
+  const TableOptions answered{.answers_rows = true, .fills_gaps = true};
+  CHECK(first_cells("a,b\n,\n1,2\n\n,\n3,4\n,\n\n\n", answered) == Names{"", "1", "", "3", ""});
+  CHECK(first_cells("Title,\n,\na,b\n1,2\n", answered) == Names{"1"});
+  CHECK(first_cells(",\n1,2\n", answered) == Names{"", "1"});
+  CHECK(first_cells("a\n\n1\n\n\n# a note\n2\n\"\"\n\n\n", answered) == Names{"", "1", "", "", "2", ""});
+  CHECK(first_cells("a\r\r\n1\r\r\n\r\r\n2\r\r\n", answered) == Names{"1", "", "2"});
+  CHECK(first_cells("film\nUp\n# 1 fan\n",
+                    {.format = {.header = true}, .answers_rows = true, .fills_gaps = true}) ==
+        Names{"Up", "# 1 fan"});
+  CHECK(first_cells("# the labels\ncat\ndog\ncat\n") == Names{"cat", "dog", "cat"});
+  CHECK(first_cells("a\n1\n\n2\n") == Names{"1", "2"});
+}
+
+TEST_CASE("a line that starts like a comment is a row if it has a row's cells in a column of text") {
+  CHECK(first_cells("flat,size\n# 1,50\nloft,60\n## 2,70\n% 3,80\n1917,5\n") ==
+        Names{"# 1", "loft", "## 2", "% 3", "1917"});
+  CHECK(first_cells("# 1,50\nloft,60\nloft,70\n") == Names{"# 1", "loft", "loft"});
+  CHECK(first_cells("flat,size\n# 1,50\n# 2,60\n") == Names{"# 1", "# 2"});
+  CHECK(first_cells("flat,kind\nloft,big\n# 1,small\n# padded,\n") == Names{"loft", "# 1"});
+  CHECK(first_cells("# run, 5\nflat,size\n# by Ann, in May\nloft,60\n# padded,\n") == Names{"loft"});
+  CHECK(first_cells("day,size\n2024-01-01,1\n# 2024-01-02,2\n") == Names{"2024-01-01"});
+  CHECK(names_in("# of rooms,town\n" + times(5, "few,York\nmany,Ely\n")) == Names{"of rooms", "town"});
+  check_equal(cells("# of rooms,2019\n1,2\n3,4\n", {{.header = true}}), {1, 2, 3, 4});
   // These get as far as reading the text as numbers.
   check_refused("flat,size\n\"# 1\",50\nloft,60\n", {"line 2", "'# 1' is not a number"});
   check_refused("# by Ann, in May\nflat,size\n# a note\nloft,60\n", {"line 4", "'loft' is not a number"});

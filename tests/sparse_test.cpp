@@ -1,6 +1,9 @@
 // Sparse rows, svmlight files, and classes as numbers.
+#include <fmt/format.h>
+
 #include <cmath>
 
+#include "formats/svmlight.hpp"
 #include "support/lookups.hpp"
 #include "support/shell.hpp"
 
@@ -170,13 +173,79 @@ TEST_CASE("the program learns from an svmlight file, and remembers its first ind
     CHECK(has(shell.read("err"), "left out 1 value"));
   }
   shell.write("zero", "1 0:1\n");
-  shell.refuses("predict model zero", 1, "--first-index 0");
+  for (const std::string option : {"", " --first-index 0"})
+    shell.refuses("predict model zero" + option, 1, "--first-index 1");
   shell.refuses("train train --ignore 1 -o other", 2, "svmlight");
   save(perceptron({3, 1}).build(), shell / "plain");
   shell.write("inner", "1 1:1 2:1\n");
   shell.refuses("predict plain inner", 1, "at 0 or at 1");
   CHECK(shell.flatnet("predict plain inner --first-index 0") !=
         shell.flatnet("predict plain inner --first-index 1"));
+}
+
+TEST_CASE("an svmlight index keeps its meaning from the training file to a new one") {
+  const Shell shell;
+  const std::string zero_based = "# Column indices are zero-based\n";
+  const auto train = [&](const std::string& top) {
+    shell.write("train", top + "0.5 1:1 2:4\n1.5 1:2 2:3\n2.5 1:5\n");
+    shell.flatnet("train train --layers 1 --epochs 1 -o model");
+    return load(shell / "model");
+  };
+  const auto check = [&](const Network& model, const std::string& text, const std::string& option,
+                         const Values& row) {
+    shell.write("new", text);
+    check_close(numbers_in(shell.flatnet("predict model new --raw " + option)),
+                values(Evaluator(model).run(tensor(row, {1, row.size()}))), 1e-6);
+  };
+  check(train(zero_based), "0 1:7 2:9\n", "", {0, 7, 9});
+  check(train("# Column indices are one-based\n"), zero_based + "0 1:7\n", "", {0, 7});
+  const Network assumed = train("");
+  check(assumed, zero_based + "0 1:7\n", "", {7, 0});
+  check(assumed, "0 0:3 1:7 2:9\n", "--first-index 1", {7, 9});
+  CHECK(has(shell.read("err"), "left out 1 value"));
+}
+
+TEST_CASE("a table with times is not taken for svmlight") {
+  const Folder folder;
+  const auto is_taken = [&](const char* text, bool expected = false) {
+    folder.write("rows", text);
+    FileReader file(folder / "rows");
+    return is_svmlight(file, expected);
+  };
+  for (const char* text :
+       {"1.5\t09:30\n", "1\t10:30\n2\t11:45\n", "1\t1:23.45\n", "1 10:30 7\n", "1 10:30\n2 11:05\n"})
+    CHECK_MESSAGE(!is_taken(text), std::string(text));
+  for (const char* text : {"1 10:30\n", "1\t10:30\t12:0.5\n", "1\t10:30\n2\t11:1\n", "1 1:-1\n", "1 1:0.5\n"})
+    CHECK_MESSAGE(is_taken(text), std::string(text));
+  CHECK(is_taken("1\t10:30\n", true));
+}
+
+TEST_CASE("sparse columns are scaled where their sizes need it, inside the model") {
+  const Shell shell;
+  // The first column decides the class, the second is noise, and the third is a rare word's large count.
+  for (const auto& [signal, noise, is_scaled] :
+       {std::tuple(1.0, 1.0, false), {1, 1e5, true}, {1e-5, 1, true}}) {
+    Random random(4);
+    std::string text;
+    for (int row = 0; row < 300; ++row) {
+      const Values x = random.reals(2, -1, 1);
+      text += fmt::format("{} 1:{} 2:{} {}\n", x[0] > 0 ? 1 : 0, x[0] * signal, x[1] * noise,
+                          row == 0 ? "3:500" : "300:1");
+    }
+    shell.write("rows", text);
+    shell.flatnet("train rows --layers 4:tanh,2:softmax --epochs 15 --checkpoint point -o model");
+    const Dataset rows = load_svmlight(shell / "rows");
+    for (const char* file : {"model", "point"}) {
+      const Network model = load(shell / file);
+      CHECK((model.flat().layers[1].kind == LayerKind::scaling) == is_scaled);
+      const Values outputs = values(Evaluator(model).run(rows.inputs));
+      const Values classes = values(rows.targets);
+      int right = 0;
+      for (std::size_t row = 0; row < 300; ++row)
+        right += (outputs[2 * row + 1] > 0.5) == (classes[row] == 1) ? 1 : 0;
+      CHECK(right > 285);
+    }
+  }
 }
 
 TEST_CASE("the program scales the inputs of encodings as they need") {

@@ -16,7 +16,7 @@ Records::Records(std::string_view text, char delimiter, std::size_t most) {
 
 std::size_t Records::used_width(std::size_t record) const {
   std::size_t end = width(record);
-  while (field(record, end - 1).empty()) --end;
+  while (end > 0 && field(record, end - 1).empty()) --end;
   return end;
 }
 
@@ -40,11 +40,28 @@ Records Records::only(std::span<const std::int64_t> records) const {
 }
 
 // A spreadsheet writes #### for a number that is too wide for its column.
-bool RecordParser::is_comment(std::string_view line) const {
+bool RecordParser::starts_like_comment(std::string_view line) const {
   if (!line.starts_with('#') && !line.starts_with('%')) return false;
   const std::size_t after = std::min(line.find_first_not_of(line[0]), line.size());
   if (delimiter_ != ' ' && line.substr(after).starts_with(delimiter_)) return false;
   return line.substr(1, 1).find_first_not_of(" #%\r\n") == std::string_view::npos;
+}
+
+// Where the first column holds numbers or dates, such a line is a row that someone has commented out.
+bool RecordParser::is_row(std::string_view line) {
+  if (record_line_ < rules_.first_line || delimiter_ == ' ') return false;
+  Records own;
+  if (!RecordParser(delimiter_).parse(line, own) || own.size() == 0 || own.width(0) != rules_.width)
+    return false;
+  bool has_number = false;
+  for (std::size_t column = 1; column < rules_.width; ++column) has_number |= is_number(own.field(0, column));
+  // A spreadsheet pads a comment with empty cells.
+  const bool is_filled =
+      rules_.has_numbers ? has_number : own.used_width(0) > 1 || (rules_.width == 1 && rules_.keeps_empty);
+  const bool kept = rules_.starts_with_text && is_filled;
+  if (rules_.starts_with_text || has_number)
+    (kept ? doubtful_.comments_kept : doubtful_.comments_left_out).add({1, record_line_});
+  return kept;
 }
 
 bool RecordParser::parse(std::string_view line, Records& records) {
@@ -101,17 +118,24 @@ std::size_t RecordParser::feed(std::string_view lines, Records& records, std::si
         end == std::string_view::npos ? lines.size() : end + (end + 1 == line_feed ? 2 : 1);
     const std::string_view line = lines.substr(start, next - start);
     const bool between_records = record_line_ > line_;
+    // Only a further line shows that the blank lines in a single column were gaps, and not the file's end.
+    if (rules_.keeps_empty && pending_.count > 0 &&
+        line.find_first_not_of(" \t\r\n") != std::string_view::npos) {
+      --pending_.count;
+      add_empty_row(records, pending_.first_line++);
+      continue;
+    }
     ++line_;
     record_bytes_ = (between_records ? 0 : record_bytes_) + line.size();
-    if (between_records && is_comment(line)) {
-      if (records.size() == 0) records.top_comment_ = line.substr(1);
-      bool quoted = false;
-      std::size_t width = 1;
-      for (const char letter : line) {
-        quoted ^= letter == '"';
-        width += !quoted && letter == delimiter_ ? 1 : 0;
+    // On Windows, Python's csv module often ends its lines with \r\r\n.
+    if (std::exchange(after_bare_return_, line.ends_with('\r')) && between_records && line == "\r\n") {
+      ++record_line_;
+    } else if (between_records && starts_like_comment(line) && !is_row(line)) {
+      if (records.size() == 0) {
+        records.top_comment_ = line.substr(1);
+        records.top_comment_line_ = line_;
       }
-      records.comment_lines_[width] = record_line_++;
+      ++record_line_;
     } else if ((!between_records && record_bytes_ > longest_row) || !parse(line, records)) {
       records.bad_line_ = record_line_;
       break;
@@ -125,14 +149,27 @@ void RecordParser::finish(Records& records) const {
   if (quoted_) records.bad_line_ = record_line_;
 }
 
+void RecordParser::add_empty_row(Records& records, std::size_t line) {
+  for (std::size_t column = 0; column < rules_.width; ++column) records.add_field("");
+  records.end_record(line);
+  doubtful_.empty_kept.add({1, line});
+}
+
 void RecordParser::end_record(Records& records) {
   const std::size_t first = records.starts_.back();
   if (records.ends_[first] == records.text_.size()) {
-    if (records.ends_.size() > first + 1) pending_.add({1, record_line_});
+    const bool has_cells = records.ends_.size() > first + 1;
     records.ends_.resize(first + 1);
+    if (record_line_ >= rules_.first_line && has_cells && rules_.keeps_empty) {
+      add_empty_row(records, record_line_);
+    } else if (record_line_ >= rules_.first_line && (has_cells || rules_.width == 1)) {
+      pending_.add({1, record_line_});
+      if (has_cells) pending_with_cells_.add({1, record_line_});
+    }
   } else {
     records.end_record(record_line_);
-    records.empty_rows_.add(std::exchange(pending_, {}));
+    doubtful_.empty_left_out.add(std::exchange(pending_, {}));
+    doubtful_.empty_between.add(std::exchange(pending_with_cells_, {}));
   }
   record_line_ = line_ + 1;
 }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,15 +9,31 @@
 
 namespace flatnet {
 
-/// Records of nothing but delimiters that stand above another record.
-struct EmptyRows {
+/// How many lines of some kind a text has, and the first of them.
+struct LineCount {
   std::size_t count = 0;
   std::size_t first_line = 0;
 
-  void add(const EmptyRows& later) {
+  void add(const LineCount& later) {
     if (count == 0) first_line = later.first_line;
     count += later.count;
   }
+};
+
+/// The lines among a table's rows that could have been read in another way.
+struct DoubtfulLines {
+  LineCount empty_kept, empty_left_out;
+  LineCount empty_between;  ///< Those left out that have cells, such as `,,`, and a row below them.
+  LineCount comments_kept, comments_left_out;
+};
+
+/// What a parser must know of a table to tell its rows from comments and blank lines.
+struct RowRules {
+  std::size_t first_line = SIZE_MAX;  ///< Nothing above it is a row.
+  std::size_t width = 0;              ///< The fields in most records.
+  bool starts_with_text = false;      ///< Most cells of the first column are words.
+  bool has_numbers = false;
+  bool keeps_empty = false;  ///< A row of empty cells is a record.
 };
 
 /// The trimmed fields of delimited text, without blank records and comments after `# ` or `% `.
@@ -44,13 +59,9 @@ class Records {
   [[nodiscard]] std::size_t line(std::size_t record) const { return lines_[record]; }
   /// The line on which a record with misplaced quotes starts, which ended the reading; otherwise 0.
   [[nodiscard]] std::size_t bad_line() const { return bad_line_; }
-  [[nodiscard]] const EmptyRows& empty_rows() const { return empty_rows_; }
-  /// The text of the last comment above the first record.
+  /// The text and the line of the last comment above the first record.
   [[nodiscard]] const std::string& top_comment() const { return top_comment_; }
-  /// The line of the last comment that would have so many fields as a record; otherwise 0.
-  [[nodiscard]] std::size_t comment_line(std::size_t width) const {
-    return comment_lines_.contains(width) ? comment_lines_.at(width) : 0;
-  }
+  [[nodiscard]] std::size_t top_comment_line() const { return top_comment_line_; }
   /// A copy of these records.
   [[nodiscard]] Records only(std::span<const std::int64_t> records) const;
 
@@ -62,33 +73,42 @@ class Records {
 
   std::string text_;
   std::string top_comment_;
-  std::map<std::size_t, std::size_t> comment_lines_;
+  std::size_t top_comment_line_ = 0;
   std::vector<std::uint32_t> ends_{0};
   std::vector<std::uint32_t> starts_{0};
   std::vector<std::size_t> lines_;
   std::size_t bad_line_ = 0;
-  EmptyRows empty_rows_;
 };
 
 /// Parses a text a piece at a time.
 class RecordParser {
  public:
-  explicit RecordParser(char delimiter) : delimiter_(delimiter) {}
+  explicit RecordParser(char delimiter, const RowRules& rules = {}) : delimiter_(delimiter), rules_(rules) {}
 
   /// Adds to `records` from whole lines until it has `most`, and returns the bytes that it took.
   std::size_t feed(std::string_view lines, Records& records, std::size_t most);
   /// At the end of the text.
   void finish(Records& records) const;
+  [[nodiscard]] const DoubtfulLines& doubtful() const { return doubtful_; }
+  /// The empty rows and lines since the last record, which at the end of the text are passed over.
+  [[nodiscard]] const LineCount& pending() const { return pending_; }
 
  private:
   void end_record(Records& records);
+  void add_empty_row(Records& records, std::size_t line);
   /// False at a misplaced quote.
   bool parse(std::string_view line, Records& records);
-  [[nodiscard]] bool is_comment(std::string_view line) const;
+  [[nodiscard]] bool starts_like_comment(std::string_view line) const;
+  /// Whether a line that starts like a comment is a row all the same.
+  bool is_row(std::string_view line);
 
   char delimiter_;
+  RowRules rules_;
   std::optional<std::string> quoted_;  ///< The text so far of a field whose quotes are still open.
-  EmptyRows pending_;
+  DoubtfulLines doubtful_;
+  LineCount pending_;
+  LineCount pending_with_cells_;
+  bool after_bare_return_ = false;
   std::size_t line_ = 0;
   std::size_t record_line_ = 1;
   std::size_t record_bytes_ = 0;

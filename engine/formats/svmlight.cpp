@@ -35,24 +35,36 @@ std::size_t mark_bytes(std::string_view text) { return text.starts_with("\xef\xb
 
 }  // namespace
 
-bool is_svmlight(FileReader& file) {
+bool is_svmlight(FileReader& file, bool expected) {
   constexpr std::size_t looked_at = 4096;
   std::string_view text = file.peek(looked_at).substr(0, looked_at);
+  if (text.size() == looked_at) text = text.substr(0, text.find_last_of(" \t\r\n"));
   text.remove_prefix(mark_bytes(text));
+  const bool has_tabs = text.find('\t') != std::string_view::npos;
+  bool has_pairs = false;
   while (!text.empty()) {
     std::string_view line(text.begin(), end_of_line(text));
     text.remove_prefix(std::min(text.size(), line.size() + 1));
     const std::string_view label = take_word(line);
-    const std::string_view pair = take_word(line);
+    std::string_view pair = take_word(line);
     const bool has_several_labels =
         !pair.empty() && label.find_first_not_of("0123456789,") == std::string_view::npos;
     if (!label.empty() && !signed_number(label) && !has_several_labels) return false;
-    if (pair.empty()) continue;
-    const std::size_t colon = pair.find(':');
-    return colon != std::string_view::npos && signed_number(pair.substr(colon + 1)) &&
-           (pair.starts_with("qid:") || plain_number<long long>(pair.substr(0, colon)));
+    for (; !pair.empty(); pair = take_word(line)) {
+      const std::size_t colon = pair.find(':');
+      const std::string_view value = pair.substr(colon + 1);
+      if (colon == std::string_view::npos || !signed_number(value)) return false;
+      if (pair.starts_with("qid:")) return true;
+      if (!plain_number<long long>(pair.substr(0, colon))) return false;
+      const bool may_be_time =
+          value.substr(0, value.find('.')).size() == 2 && value[0] >= '0' && value[0] < '6';
+      if (expected || !may_be_time) return true;
+      // Only a clock pads its numbers with zeros.
+      if (value[0] == '0' || (colon > 1 && pair[0] == '0')) return false;
+      has_pairs = true;
+    }
   }
-  return false;
+  return has_pairs && !has_tabs;
 }
 
 SvmlightFile::SvmlightFile(FileReader& file) : name_(file.name()) {
@@ -80,6 +92,8 @@ SvmlightFile::SvmlightFile(FileReader& file) : name_(file.name()) {
 }
 
 void SvmlightFile::read_line(std::string_view line) {
+  if (line.starts_with("# Column indices are zero-based")) stated_first_index_ = 0;
+  if (line.starts_with("# Column indices are one-based")) stated_first_index_ = 1;
   const std::string_view label = take_word(line);
   if (label.empty()) return;
   const std::optional<double> number = signed_number(label);
@@ -118,7 +132,7 @@ void SvmlightFile::read_pair(std::string_view word) {
 
 void SvmlightFile::reject(const std::string& cause) const { fail("{}, line {}: {}", name_, line_, cause); }
 
-std::size_t SvmlightFile::drop_indexes_from(std::size_t end) {
+std::size_t SvmlightFile::keep_indexes(std::size_t first, std::size_t count) {
   const std::size_t before = indexes_.size();
   std::size_t kept = 0;
   std::size_t k = 0;
@@ -126,13 +140,14 @@ std::size_t SvmlightFile::drop_indexes_from(std::size_t end) {
     for (; k < static_cast<std::size_t>(row_end); ++k) {
       indexes_[kept] = indexes_[k];
       values_[kept] = values_[k];
-      kept += static_cast<std::size_t>(indexes_[k]) < end ? 1 : 0;
+      kept += static_cast<std::size_t>(indexes_[k]) - first < count ? 1 : 0;
     }
     row_end = static_cast<std::int64_t>(kept);
   }
   indexes_.resize(kept);
   values_.resize(kept);
-  largest_index_ = std::min(largest_index_, end - 1);
+  largest_index_ = std::min(largest_index_, first + count - 1);
+  has_index_0_ &= first == 0;
   return before - kept;
 }
 

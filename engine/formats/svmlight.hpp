@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "flatnet/tensor.hpp"
@@ -8,19 +9,23 @@
 
 namespace flatnet {
 
-/// Whether the first line that has more than a label is like `1 3:0.5 17:2`.
-bool is_svmlight(FileReader& file);
+/// Whether the first lines are like `1 3:0.5 17:2`. If every pair could be a time such as 10:30, and tabs set
+/// them apart, the file is a table, unless svmlight is `expected`.
+bool is_svmlight(FileReader& file, bool expected);
 
-/// A whole file in the format of svmlight and LIBSVM. Nothing in it says whether its indexes start at 0 or
-/// at 1.
+/// A whole file in the format of svmlight and LIBSVM, whose indexes may start at 0 or at 1.
 class SvmlightFile {
  public:
   explicit SvmlightFile(FileReader& file);
 
+  /// As the index 0 shows, or else the comment that scikit-learn writes.
+  [[nodiscard]] std::optional<std::size_t> first_index() const {
+    return has_index_0_ ? 0 : stated_first_index_;
+  }
   [[nodiscard]] bool has_index_0() const { return has_index_0_; }
   [[nodiscard]] std::size_t largest_index() const { return largest_index_; }
   /// Returns how many non-zeros that leaves out.
-  std::size_t drop_indexes_from(std::size_t end);
+  std::size_t keep_indexes(std::size_t first, std::size_t count);
   /// As `load_svmlight`. It uses the file's contents up.
   Dataset take_rows(std::size_t first_index, std::size_t width);
 
@@ -37,6 +42,7 @@ class SvmlightFile {
   std::vector<double> values_;
   std::size_t largest_index_ = 0;
   bool has_index_0_ = false;
+  std::optional<std::size_t> stated_first_index_;
 };
 
 }  // namespace flatnet

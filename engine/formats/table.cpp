@@ -18,9 +18,10 @@ TableReader::TableReader(FileReader file, const TableOptions& options)
     : text_(std::move(file), options.format.encoding),
       layout_(std::make_shared<TableLayout>(
           find_layout(text_.peek_lines(top_bytes), text_.file().name(), options))),
-      parser_(layout_->delimiter),
+      parser_(layout_->delimiter, layout_->rows),
       decimal_marks_(layout_->names.size(), options.format.decimal.value_or(0)),
-      skip_empty_rows_(options.format.skip_empty_rows) {
+      skip_empty_rows_(options.format.skip_empty_rows),
+      answers_rows_(options.answers_rows) {
   next_records(layout_->top_records);
 }
 
@@ -46,20 +47,20 @@ TableRows TableReader::next(std::size_t most) {
   rows.layout_ = layout_;
   rows.records_ = next_records(most);
   for (std::size_t row = 0; row < rows.rows(); ++row) layout_->check_width(rows.records_, row);
-  const std::size_t comment = rows.records_.comment_line(layout_->usual_width);
-  if (comment >= layout_->text_rows_line.value_or(Range::to_end)) {
-    fail("{}, line {} could be a comment or a row; put its first cell in quotes, or remove the line",
-         layout_->file, comment);
-  }
-  skipped_.add(rows.records_.empty_rows());
-  if (skipped_.count > 0 && !skip_empty_rows_) {
+  if (const LineCount& empty = parser_.doubtful().empty_between; empty.count > 0 && !skip_empty_rows_) {
     fail(
         "{}, line {}: every cell is empty, so it could be a blank line or a row of missing values; "
         "`skip_empty_rows` leaves such rows out",
-        layout_->file, skipped_.first_line);
+        layout_->file, empty.first_line);
   }
   rows.find_decimals(decimal_marks_);
   return rows;
+}
+
+DoubtfulLines TableReader::doubtful() const {
+  DoubtfulLines lines = parser_.doubtful();
+  if (answers_rows_) lines.empty_left_out.add(parser_.pending());
+  return lines;
 }
 
 TableRows::Decimal TableRows::own_decimal(std::size_t column) const {

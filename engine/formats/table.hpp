@@ -58,8 +58,8 @@ class TableReader {
   [[nodiscard]] const TableLayout& layout() const { return *layout_; }
   /// The next rows: `most` of them, unless the file ends first.
   TableRows next(std::size_t most);
-  /// Those that `skip_empty_rows` has passed over so far.
-  [[nodiscard]] const EmptyRows& skipped() const { return skipped_; }
+  /// Of the lines so far.
+  [[nodiscard]] DoubtfulLines doubtful() const;
 
  private:
   Records next_records(std::size_t most);
@@ -69,7 +69,7 @@ class TableReader {
   RecordParser parser_;
   std::vector<char> decimal_marks_;
   bool skip_empty_rows_;
-  EmptyRows skipped_;
+  bool answers_rows_;
 };
 
 }  // namespace flatnet

@@ -134,6 +134,27 @@ bool holds_units(const Records& records, std::size_t record, std::size_t width) 
   return units >= (is_plain_unit ? 1 : 2);
 }
 
+/// Whether the comment above the first record is the header, as NumPy writes it, or as `# of rooms` starts
+/// one.
+bool is_header_in_comment(const Records& comment, const Records& records, std::size_t width,
+                          const TableOptions& options) {
+  if (comment.size() != 1 || comment.width(0) != width || options.format.header == false) return false;
+  const bool all_words = count_fields(comment, 0, is_words) == width;
+  if (all_words && has_number(records, 0)) return true;
+  return width > 1 && (all_words || options.format.header == true) &&
+         is_header(records, 0, width, options) == false;
+}
+
+/// Looks at the rows, which start at the record `first`.
+void survey_rows(const Records& records, std::size_t first, RowRules& rules) {
+  std::ptrdiff_t words_ahead = 0;
+  for (std::size_t record = first; record < records.size(); ++record) {
+    if (!means_missing(records.field(record, 0))) words_ahead += is_words(records.field(record, 0)) ? 1 : -1;
+    rules.has_numbers = rules.has_numbers || has_number(records, record);
+  }
+  rules.starts_with_text = words_ahead >= 0;
+}
+
 void check_is_text(std::string_view top, const std::string& file) {
   constexpr std::array<std::array<std::string_view, 3>, 4> others{
       {{"PAR1", "a Parquet file", "read_parquet"},
@@ -156,12 +177,12 @@ std::string position_name(std::size_t column) { return fmt::format("column {}", 
 
 void TableLayout::check_width(const Records& records, std::size_t record) const {
   if (fits(records, record, first_column + names.size())) return;
-  if (records.width(record) == usual_width) {
+  if (records.width(record) == rows.width) {
     fail("{}, line {} has a value in field {}, which is empty at the top of the file", file,
          records.line(record), records.used_width(record));
   }
   fail("{}, line {} has {} fields, but most lines have {}", file, records.line(record), records.width(record),
-       usual_width);
+       rows.width);
 }
 
 TableLayout find_layout(std::string_view top, const std::string& file, const TableOptions& options) {
@@ -174,20 +195,18 @@ TableLayout find_layout(std::string_view top, const std::string& file, const Tab
   if (records.bad_line() != 0 && records.size() < 3)
     fail("{}, line {}: a quote is misplaced or never closed", file, records.bad_line());
   if (records.size() == 0) fail("{} is empty", file);
-  layout.usual_width = usual_width(records, file);
+  layout.rows.width = usual_width(records, file);
   std::size_t width = 0;
   for (std::size_t record = 0; record < records.size(); ++record) {
-    if (records.width(record) == layout.usual_width) width = std::max(width, records.used_width(record));
+    if (records.width(record) == layout.rows.width) width = std::max(width, records.used_width(record));
   }
 
   std::size_t first = below_titles(records, width);
   const bool short_header = follows_short_header(records, first, width, top, options);
   if (short_header) --first;
-  // NumPy writes its header as a comment.
   const Records comment(records.top_comment(), layout.delimiter, 1);
-  const bool commented = first == 0 && !short_header && comment.size() == 1 && comment.width(0) == width &&
-                         count_fields(comment, 0, is_words) == width && has_number(records, 0) &&
-                         options.format.header != false;
+  const bool commented =
+      first == 0 && !short_header && is_header_in_comment(comment, records, width, options);
   std::optional<bool> header_row = commented ? false : short_header ? true : options.format.header;
   if (!header_row) header_row = is_header(records, first, width, options);
   if (!header_row) {
@@ -225,8 +244,12 @@ TableLayout find_layout(std::string_view top, const std::string& file, const Tab
       fail("{}, line {} is not UTF-8 text; give its `encoding`, such as cp1252, or save it as UTF-8", file,
            source.line(first));
   }
-  if (width > 1 && layout.delimiter != ' ' && is_words(records.field(records.size() - 1, 0)))
-    layout.text_rows_line = layout.has_header ? records.line(first) : 1;
+  const std::size_t above_rows = layout.top_records > 0 ? records.line(layout.top_records - 1)
+                                 : commented            ? records.top_comment_line()
+                                                        : 0;
+  layout.rows.first_line = above_rows + 1;
+  layout.rows.keeps_empty = options.answers_rows && options.fills_gaps && !options.format.skip_empty_rows;
+  survey_rows(records, layout.top_records, layout.rows);
   if (!short_header) layout.check_width(records, first);
   return layout;
 }

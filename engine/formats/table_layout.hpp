@@ -20,6 +20,9 @@ struct TableOptions {
   std::vector<std::string> known_values{};  ///< These are cells, not names.
   /// What the spellings of one such name or value have in common.
   std::string (*key)(std::string_view) = lower_case;
+  bool answers_rows =
+      false;                ///< Each row is to get an answer, so even empty ones at the end are worth a note.
+  bool fills_gaps = false;  ///< A row of empty cells can get one.
 };
 
 /// How a table is laid out, as its top shows.
@@ -29,11 +32,9 @@ struct TableLayout {
   bool has_header = false;
   std::size_t top_records = 0;     ///< Titles and the header, above the rows.
   std::size_t units_line = 0;      ///< The line of units under the header, if there is one.
-  std::size_t usual_width = 0;     ///< The fields in most records.
   std::size_t first_column = 0;    ///< 1 if the first field only numbers or names the rows.
   std::vector<std::string> names;  ///< A column without a name is "column N", counted from 1.
-  /// From this line on, a row may start with any text, and so look like a comment.
-  std::optional<std::size_t> text_rows_line;
+  RowRules rows;
 
   /// Throws unless the record has these columns. It may differ by empty fields at its end.
   void check_width(const Records& records, std::size_t record) const;

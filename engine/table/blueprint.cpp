@@ -10,6 +10,7 @@
 #include "network/features.hpp"
 #include "table/input_encoder.hpp"
 #include "table/input_labels.hpp"
+#include "table/sparse_moments.hpp"
 #include "table/targets.hpp"
 
 namespace flatnet::table {
@@ -116,6 +117,9 @@ Blueprint::Blueprint(Samples& samples, AllRows& rows, const Job& options)
       columns_(samples, rows, options, layers_, trunk_ ? &*trunk_ : nullptr),
       takes_recipe_(leaves_layers_open(samples, options, rows.count())),
       all_(measure(rows, true)) {
+  if (samples.data().is_sparse() && !all_.inputs.mean.empty() && !options.no_scaling && !trunk_)
+    note(options.on_note,
+         "some sparse column is far from 1 in size, so all are scaled, which takes as long as dense rows do");
   const DataFile& file = samples.target_file();
   if (all_.targets && all_.targets->constant && file.svmlight() == nullptr && options.target.empty() &&
       options.labels.empty() && rows.count() > 1 && !file.is(ArrayFormat::egb)) {
@@ -144,7 +148,10 @@ std::vector<std::size_t> Blueprint::log_inputs(const Labels& labels) const {
 
 Blueprint::Figures Blueprint::measure_inputs(AllRows& rows, Labels labels) const {
   const Shape shape = input_shape(samples_, labels, options_);
-  if (samples_.data().is_sparse()) return {std::move(labels), {rows, {}, {0}}, false};
+  if (samples_.data().is_sparse()) {
+    const Moments moments = sparse_moments(rows, samples_.input_columns());
+    return {std::move(labels), moments, moments.needs_float64};
+  }
   // The other inputs stay as they are, so that a rare category is not huge.
   Labels scaled;
   InputEncoder::Source source{{}, options_.strict};
@@ -229,8 +236,7 @@ NetworkBuilder Blueprint::body(const Figures& figures, const std::optional<Recip
   append_logarithms(builder, log_inputs(labels));
   std::vector<LayerSpec> layers = embedding_of_codes(labels);
   layers.insert(layers.end(), layers_.begin(), layers_.end());
-  // Centring would fill sparse rows in.
-  if (!options_.no_scaling && !samples_.data().is_sparse()) {
+  if (!options_.no_scaling && !moments.mean.empty()) {
     Scaling scaling = suited_to_encodings(recipe ? moments.to_quartiles() : moments.to_standard(), input,
                                           layers, labels.inputs, moments.lowest, moments.highest);
     // Training cannot tell what another value would do.

@@ -15,6 +15,13 @@
 #include "table/spelling.hpp"
 
 namespace flatnet::table {
+namespace {
+
+bool is_marked(std::string_view marked, std::string_view name) {
+  return (marked.starts_with("# ") || marked.starts_with("% ")) && folded(marked.substr(2)) == folded(name);
+}
+
+}  // namespace
 
 Columns find_columns(const std::vector<std::string>& names, const std::vector<std::string>& header,
                      const std::string& whose) {
@@ -27,6 +34,12 @@ Columns find_columns(const std::vector<std::string>& names, const std::vector<st
     Columns matches;
     for (auto [at, end] = by_key.equal_range(folded(trimmed(name))); at != end; ++at)
       matches.push_back(at->second);
+    // A file's header loses a first "# " or "% ", which may have been a comment's mark or part of a name.
+    for (std::size_t column = 0; matches.empty() && column < header.size(); ++column) {
+      if ((column == 0 && is_marked(name, header[0])) ||
+          (name == names[0] && is_marked(header[column], name)))
+        matches.push_back(column);
+    }
     const auto differs = [&](std::size_t column) { return header[column] != name; };
     if (matches.size() > 1 && !std::ranges::all_of(matches, differs)) std::erase_if(matches, differs);
     if (matches.size() > 1) fail("{} has more than one column named {}", whose, quote(name));
@@ -41,6 +54,12 @@ Columns find_columns(const std::vector<std::string>& names, const std::vector<st
 
 DataFile::DataFile(const Table& frame) : name_("the table"), frame_(&frame), shape_{frame.columns().size()} {
   if (frame.columns().empty()) fail("the table has no columns");
+  const Tensor& sparse = frame.sparse_inputs;
+  if (sparse.defined()) {
+    sparse_rows_ = {sparse, Block(frame, {}).numbers(all_but({}), DType::f64, true)};
+    shape_ = {sparse.columns() + columns()};
+    while (header_.size() < sparse.columns()) header_.push_back(position_name(header_.size()));
+  }
   for (const Table::Column& column : frame.columns()) header_.push_back(column.name);
 }
 
@@ -54,7 +73,7 @@ DataFile::DataFile(const std::string& path, const TableOptions& options, bool wh
     return;
   }
   if (!options.format.delimiter && options.format.encoding.empty() &&
-      (is_svmlight(file) || path.ends_with(".svm"))) {
+      (is_svmlight(file, svmlight.first_index || svmlight.trained_from) || path.ends_with(".svm"))) {
     shape_ = {svmlight_.emplace(file, svmlight).columns()};
     return;
   }
@@ -130,6 +149,11 @@ bool DataFile::has_other_images_than(Shape shape) const {
 }
 
 Block DataFile::next(std::size_t most) {
+  if (const auto& [inputs, others, weights] = sparse_rows_; inputs.defined()) {
+    const Range rows{rows_read_, std::min(most, inputs.rows() - rows_read_)};
+    rows_read_ += rows.count;
+    return {inputs.view(rows), others.view(rows), name_, rows.start};
+  }
   // NOLINTBEGIN(bugprone-unchecked-optional-access): it is one of the four.
   Block block = frame_ != nullptr ? Block(*frame_, {rows_read_, most})
                 : array_          ? Block(array_->next(most), name_, rows_read_)
@@ -142,14 +166,23 @@ Block DataFile::next(std::size_t most) {
 
 void DataFile::note_skipped_rows(const NoteCallback& on_note) const {
   if (svmlight_ && svmlight_->dropped() > 0)
-    note(on_note, "{}: left out {} value(s) whose indexes are past those of the training file", name_,
+    note(on_note, "{}: left out {} value(s) whose indexes are outside those of the training file", name_,
          svmlight_->dropped());
   if (!table_) return;
   if (table_->layout().units_line != 0)
     note(on_note, "{}: line {} is taken for units, and not for a row", name_, table_->layout().units_line);
-  if (table_->skipped().count > 0)
-    note(on_note, "{}: left out {} row(s) in which every cell is empty, the first on line {}", name_,
-         table_->skipped().count, table_->skipped().first_line);
+  const auto tell = [&](const LineCount& lines, const char* verb, const char* what, const char* advice) {
+    if (lines.count > 0)
+      note(on_note, "{}: {} {} {}, the first on line {}{}", name_, verb, lines.count, what, lines.first_line,
+           advice);
+  };
+  const DoubtfulLines lines = table_->doubtful();
+  const char* const empty = "row(s) in which every cell is empty";
+  tell(lines.empty_left_out, "left out", empty, "");
+  tell(lines.empty_kept, "answered", empty, "; `skip_empty_rows` leaves them out");
+  tell(lines.comments_kept, "kept", "row(s) that start like a comment", "");
+  tell(lines.comments_left_out, "left out", "comment(s) as wide as a row",
+       "; quotes around the first cell make it a row");
 }
 
 }  // namespace flatnet::table

@@ -26,10 +26,12 @@ class DataFile {
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const TableLayout* table() const { return table_ ? &table_->layout() : nullptr; }
   /// Whether it is text or a `Table`, whose cells need not be numbers.
-  [[nodiscard]] bool has_cells() const { return table_ || frame_ != nullptr; }
+  [[nodiscard]] bool has_cells() const { return table_ || (frame_ != nullptr && !is_sparse()); }
   [[nodiscard]] const ArrayLayout* array() const { return array_ ? &array_->layout() : nullptr; }
   [[nodiscard]] const SvmlightRows* svmlight() const { return svmlight_ ? &*svmlight_ : nullptr; }
-  [[nodiscard]] bool is_sparse() const { return svmlight_ && svmlight_->stays_sparse(); }
+  [[nodiscard]] bool is_sparse() const {
+    return sparse_rows_.inputs.defined() || (svmlight_ && svmlight_->stays_sparse());
+  }
   [[nodiscard]] bool is(ArrayFormat format) const { return array_ && array_->layout().format == format; }
   /// An array's images; flat for a table.
   [[nodiscard]] Shape shape() const { return shape_; }
@@ -52,7 +54,7 @@ class DataFile {
   /// The next rows: `most` of them, unless the file ends first.
   Block next(std::size_t most);
   [[nodiscard]] std::size_t rows_read() const { return rows_read_; }
-  /// Says what was left out, if anything.
+  /// Says what was left out, and how any doubtful lines were read.
   void note_skipped_rows(const NoteCallback& on_note) const;
 
  private:
@@ -61,6 +63,7 @@ class DataFile {
   std::optional<TableReader> table_;
   std::optional<ArrayReader> array_;
   std::optional<SvmlightRows> svmlight_;
+  Dataset sparse_rows_;  ///< Of a `Table` with sparse inputs. The targets are all its other columns.
   Shape shape_;
   std::vector<std::string> header_;
   std::size_t rows_read_ = 0;

@@ -34,6 +34,8 @@ TableOptions table_options(const Job& options, const Labels& known, Use use) {
   TableOptions table{options.format};
   // A row without a cell teaches nothing, but it may hold a place among predictions or labels.
   table.format.skip_empty_rows |= use != Use::predict && options.labels.empty();
+  table.answers_rows = use == Use::predict;
+  table.fills_gaps = !known.readings.empty() && !options.strict;
   table.key = folded;
   table.known_names = input_names(known);
   table.known_values = known.categories;

@@ -33,6 +33,10 @@ class Table {
   [[nodiscard]] const std::vector<Column>& columns() const { return columns_; }
   [[nodiscard]] std::size_t rows() const { return rows_; }
 
+  /// For the engine's own use, in `train`: sparse rows on the host that are all the inputs. The columns then
+  /// hold only numbers, for the targets and the weights.
+  Tensor sparse_inputs;
+
  private:
   Table& add(Column column, std::size_t rows);
 

@@ -140,6 +140,7 @@ void data(std::string_view input) {
   const auto option = [&](int bit) { return (input[0] >> bit & 1) != 0; };
   TableOptions options{{.skip_empty_rows = option(0)}};
   if (option(1)) options.format.header = option(2);
+  options.answers_rows = options.fills_gaps = !option(1) && option(2);
   if (option(3)) options.format.decimal = option(4) ? ',' : '.';
   if (option(7)) options.format.encoding = "cp1252";
   table::DataFile file(file_of(input.substr(1)), options, true);

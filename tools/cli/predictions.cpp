@@ -22,7 +22,7 @@ std::string text_field(std::string text) {
   const std::optional<double> number = parse_number(text, '.');
   const bool risky = trimmed(text).find_first_of("=+-@") == 0 || text.find_first_of("\t\r\n") == 0;
   if (risky && !(number && std::isfinite(*number))) text = fmt::format("'{}", text);
-  if (text.find_first_of(",;\t\"\r\n") == std::string::npos && !text.starts_with('#')) return text;
+  if (text.find_first_of(",;\t\"\r\n") == std::string::npos && text.find_first_of("#%") != 0) return text;
   std::string quoted = "\"";
   for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
   return quoted + '"';

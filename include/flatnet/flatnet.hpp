@@ -8,6 +8,7 @@
 #include "flatnet/evaluator.hpp"
 #include "flatnet/files.hpp"
 #include "flatnet/image_ops.hpp"
+#include "flatnet/importance.hpp"
 #include "flatnet/network.hpp"
 #include "flatnet/network_function.hpp"
 #include "flatnet/ops.hpp"

@@ -40,6 +40,7 @@ struct Options : Job {
 
   bool raw = false;
   bool jacobian = false;
+  bool importance = false;
   bool forget = false;
   bool plan = false;
   bool source = false;

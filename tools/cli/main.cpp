@@ -312,6 +312,9 @@ void add_commands(CLI::App& app, Options& options) {
   CLI::App& scoring = command("score", "Measure a model's error and accuracy", score);
   add_model(scoring)->required();
   add_data_options(scoring, options, true);
+  auto* importance = scoring.add_flag("--importance", options.importance,
+                                      "How much worse the score gets when each column is permuted");
+  add_count(scoring, "--seed", options.seed, 0, "Seeds the sample and the permutations")->needs(importance);
 
   CLI::App& converting = command("convert", "Write a model in another format or precision", convert);
   add_model(converting)->required();

@@ -17,6 +17,7 @@ namespace {
 
 constexpr std::size_t most_classes_shown = 40;
 constexpr std::size_t most_classes_in_json = 1024;
+constexpr std::size_t most_columns_shown = 100;
 
 void print_confusion(const Scores& scores) {
   const std::vector<std::string>& classes = scores.classes();
@@ -51,20 +52,57 @@ void print_confusion(const Scores& scores) {
   fmt::print("\n");
 }
 
-void print_scores(const Scores& scores, bool as_json) {
+/// The columns are named as in the file, since the model may have no names.
+nlohmann::ordered_json importance_report(const Importance& importance, const Samples& samples) {
+  const SvmlightRows* const svmlight = samples.data().svmlight();
+  nlohmann::ordered_json report{{"rows", importance.rows}, {"permutations", importance.permutations}};
+  for (const ColumnImportance& own : importance.columns) {
+    nlohmann::ordered_json entry{
+        {"column", svmlight != nullptr ? fmt::format("index {}", own.column + svmlight->first_index())
+                                       : samples.data().names_of({samples.input_columns()[own.column]})[0]}};
+    if (own.r2_fall) entry["r2_fall"] = *own.r2_fall;
+    if (own.log_loss_rise) entry["log_loss_rise"] = *own.log_loss_rise;
+    if (own.accuracy_fall) entry["accuracy_fall"] = *own.accuracy_fall;
+    report["columns"].push_back(std::move(entry));
+  }
+  return report;
+}
+
+void print_importance(const nlohmann::ordered_json& report) {
+  const nlohmann::ordered_json& columns = report["columns"];
+  const std::size_t shown = std::min(columns.size(), most_columns_shown);
+  std::vector<std::string> names{"column"};
+  for (std::size_t i = 0; i < shown; ++i) names.push_back(printable(columns[i]["column"].get<std::string>()));
+  std::size_t side = 0;
+  for (const std::string& name : names) side = std::max(side, letters_in(name));
+  fmt::print("\nImportance, from {} permutation(s) of {} rows:\n", report["permutations"].dump(),
+             report["rows"].dump());
+  for (std::size_t line = 0; line <= shown; ++line) {
+    fmt::print("{:<{}}", names[line], side);
+    for (const auto& [key, figure] : columns[line == 0 ? 0 : line - 1].items()) {
+      if (figure.is_number())
+        fmt::print("  {:>13}", line == 0 ? key : fmt::format("{:.4f}", figure.get<double>()));
+    }
+    fmt::print("\n");
+  }
+  if (shown < columns.size()) fmt::print("and {} more, which --json lists\n", columns.size() - shown);
+}
+
+void print_scores(const Scores& scores, const nlohmann::ordered_json& importance, bool as_json) {
   const std::size_t classes = scores.classes().size();
   nlohmann::ordered_json all{{"rows", scores.rows()}, {"mse", scores.mse()}};
   if (scores.has_numbers()) all.update({{"rmse", std::sqrt(scores.mse())}, {"r2", scores.r2()}});
-  if (classes == 0) return print_report(all, as_json);
-  all.update({{"accuracy", scores.accuracy()}, {"auc", scores.auc()}});
-  if (scores.unclassified() > 0) all["unclassified"] = scores.unclassified();
-  if (as_json) all.update({{"classes", scores.classes()}, {"recall", scores.recall()}});
+  if (classes > 0) all.update({{"accuracy", scores.accuracy()}, {"auc", scores.auc()}});
+  if (classes > 0 && scores.unclassified() > 0) all["unclassified"] = scores.unclassified();
+  if (as_json && classes > 0) all.update({{"classes", scores.classes()}, {"recall", scores.recall()}});
   for (std::size_t row = 0; as_json && row < classes && classes <= most_classes_in_json; ++row) {
     for (std::size_t column = 0; column < classes; ++column)
       all["confusion"][row].push_back(scores.confusion(row, column));
   }
+  if (as_json && !importance.is_null()) all["importance"] = importance;
   print_report(all, as_json);
-  if (!as_json) print_confusion(scores);
+  if (!as_json && classes > 0) print_confusion(scores);
+  if (!as_json && !importance.is_null()) print_importance(importance);
 }
 
 }  // namespace
@@ -80,19 +118,25 @@ void score(const Options& options) {
   Samples samples(options, network, Use::score);
   Encoding encoding(samples, network, options.strict);
   Scores scores(network, encoding.classes());
+  PermutationImportance importance(evaluator, options.seed);
   Tensor targets;
   map.next = [&]() -> Tensor {
     const std::optional<SampleBlock> block = samples.next(network.inputs() + 2 * network.outputs());
     if (!block) return {};
     targets = encoding.targets(*block);
-    return encoding.inputs(*block, true);
+    Tensor inputs = encoding.inputs(*block, true);
+    if (options.importance) importance.add(inputs, targets);
+    return inputs;
   };
   map.take = [&](std::string_view outputs, Range rows) {
     scores.add(tensor_over(outputs, network.outputs(), network.precision()), targets.view(rows));
   };
   map_rows(map, network, options.ranks.get());
   encoding.note_surprises(options.on_note);
-  print_scores(scores, options.json);
+  print_scores(
+      scores,
+      options.importance ? importance_report(importance.measure(), samples) : nlohmann::ordered_json(),
+      options.json);
 }
 
 }  // namespace flatnet::cli

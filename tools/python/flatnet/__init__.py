@@ -13,7 +13,7 @@ from ._errors import (
     TableWarning,
 )
 from ._features import Labels
-from ._model import Derivatives, HeldOutScore, Model, load
+from ._model import ColumnImportance, Derivatives, HeldOutScore, Model, load
 from ._options import (
     BFGS,
     LBFGS,
@@ -44,6 +44,7 @@ __all__ = [
     "AdamW",
     "BuildError",
     "Builder",
+    "ColumnImportance",
     "ConvergenceWarning",
     "Derivatives",
     "Device",

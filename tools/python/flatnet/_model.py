@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from . import _arrays, _features, _native, _process, _sparse, _terms
 from ._arrays import Array, DType, Shape
-from ._errors import InputError
+from ._errors import InputError, as_input_errors
 from ._features import Encoder, Labels
 from ._options import AUTOMATIC, Schedule, checked_schedule
 from ._process import fork_checked, usable_device
@@ -46,6 +46,17 @@ class HeldOutScore(NamedTuple):
     """Of always answering the training rows' mean, or their commonest class."""
 
 
+class ColumnImportance(NamedTuple):
+    """How much worse a model does when one column is permuted. A figure that does not apply is None."""
+
+    column: int
+    """Its place among the columns that the model reads."""
+    name: str
+    r2_fall: float | None
+    log_loss_rise: float | None
+    accuracy_fall: float | None
+
+
 def is_float64(dtype: DTypeLike) -> bool:
     if np.dtype(dtype) not in (np.dtype(np.float32), np.dtype(np.float64)):
         raise InputError(f"a model's type is float32 or float64, not {np.dtype(dtype)}")
@@ -57,6 +68,8 @@ class Model:
 
     held_out: HeldOutScore | None = None
     """As `train` has measured it. Files do not keep it."""
+    notes: tuple[str, ...] = ()
+    """What `train` has said about the table. Files do not keep them."""
     progress: "Progress | None" = None
     """How `solve` ended. Files do not keep it."""
 
@@ -223,6 +236,19 @@ class Model:
         if not self.labels.classes:
             raise InputError("the model has no class names; give them with with_labels(Labels(classes=...))")
         return self._classes_of(self.predict(x, device=device, schedule=schedule))
+
+    @fork_checked
+    def importance(self, x: Data, y: Data, *, seed: int = 1, device: str = "auto") -> list[ColumnImportance]:
+        """Each column's permutation importance on these rows, the most important first."""
+        rows, targets = self._input_rows(x), self._target_rows(y)
+        _arrays.check_same_rows(len(rows), len(targets), "the targets")
+        own = _native.PermutationImportance(
+            self._evaluator(device, AUTOMATIC), _arrays.count(seed, "the seed")
+        )
+        with as_input_errors():
+            for part, inputs in self._parts(rows, passes=1):
+                own.add(inputs, _arrays.matrix(targets[part], self.dtype, "the targets"))
+            return [ColumnImportance(*fields) for fields in own.measure()]
 
     def jacobian(self, x: Data, *, device: str = "auto", schedule: Schedule = AUTOMATIC) -> Derivatives:
         """The outputs, and their derivatives by the inputs as (rows, outputs, inputs)."""

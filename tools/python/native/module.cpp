@@ -19,6 +19,7 @@
 #include "fitting.hpp"
 #include "flatnet/evaluator.hpp"
 #include "flatnet/files.hpp"
+#include "flatnet/importance.hpp"
 #include "flatnet/network_function.hpp"
 #include "flatnet/population.hpp"
 #include "flatnet/solve.hpp"
@@ -191,6 +192,29 @@ void bind_evaluator(nb::module_& module) {
       .def("for_small_calls", [](Self& self, std::size_t most_rows, bool jacobian) {
         return small_calls(*self, most_rows, jacobian);
       });
+}
+
+void bind_importance(nb::module_& module) {
+  using Self = Held<PermutationImportance>;
+  nb::class_<Self>(module, "PermutationImportance")
+      .def("__init__", [](Self* self, Held<Evaluator>& evaluator,
+                          std::uint64_t seed) { new (self) Self(*evaluator, seed); })
+      .def(
+          "add",
+          [](Self& self, const InputRows& inputs, const Input& targets) {
+            self->add(over(inputs), over(targets));
+          },
+          without_gil)
+      .def(
+          "measure",
+          [](Self& self) {
+            using Figure = std::optional<double>;
+            std::vector<std::tuple<std::size_t, std::string, Figure, Figure, Figure>> columns;
+            for (const ColumnImportance& own : self->measure().columns)
+              columns.emplace_back(own.column, own.name, own.r2_fall, own.log_loss_rise, own.accuracy_fall);
+            return columns;
+          },
+          without_gil);
 }
 
 void bind_trainer(nb::module_& module) {
@@ -410,6 +434,7 @@ void bind(nb::module_& module) {
   bind_tables(module);
   bind_sparse_rows(module);
   bind_evaluator(module);
+  bind_importance(module);
   bind_trainer(module);
   module.def("solve", solve_terms, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
              nb::arg(), nb::arg(), nb::arg());

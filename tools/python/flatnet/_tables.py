@@ -75,7 +75,7 @@ def _listed(entries: Any) -> str | None:
 
 
 def _source(data: Data | Path) -> _native.Table | Path:
-    if isinstance(data, str | os.PathLike):
+    if isinstance(data, str | os.PathLike | _native.Table):
         return data
     if not _features.is_table(data):
         raise InputError(f"the data is a {type(data).__name__}; give a data frame, a dict or a file")
@@ -114,6 +114,7 @@ def train(
         vars(interrupt)["model"] = Model(so_far[0]) if so_far else None
         raise
     model = Model(network)
+    model.notes = tuple(notes)
     if score is not None:
         rows, is_accuracy, own, baseline = score
         model.held_out = HeldOutScore(rows, "accuracy" if is_accuracy else "r2", own, baseline)

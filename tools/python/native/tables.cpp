@@ -68,6 +68,7 @@ auto train_on(const Source& source, nb::handle options, Text device, nb::list no
 void bind_tables(nb::module_& module) {
   nb::class_<Table>(module, "Table")
       .def(nb::init<>())
+      .def_rw("sparse_inputs", &Table::sparse_inputs)
       .def("add_numbers",
            [](Table& self, Text name, const Vector<double>& values) {
              self.add_numbers(name, {values.data(), values.data() + values.size()});
@@ -95,6 +96,9 @@ void bind_tables(nb::module_& module) {
     return features;
   });
   module.def("folded", [](Text name) { return table::folded(trimmed(name)); });
+  module.def("is_worth_keeping_sparse", [](std::size_t rows, std::size_t columns, std::size_t non_zeros) {
+    return table::is_worth_keeping_sparse({rows, columns}, non_zeros);
+  });
   module.def("are_positions", are_positions);
   module.def("find_columns", [](const Texts& names, const Texts& header) {
     return table::find_columns(names, header, "the table");

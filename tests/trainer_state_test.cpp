@@ -214,7 +214,8 @@ TEST_CASE("a minimiser that finds no step on a steep slope has stalled, and has 
 
 TEST_CASE("a minimiser does not take data in extreme units for a flat loss") {
   // The least squares are exact at y = 1e17 a + 1e11 b.
-  const Dataset data{tensor({1e-6, 1, -1e-6, 1, 1e-6, -1, -1e-6, -1}, {4, 2}, DType::f64), tensor({2e11, 0, 0, -2e11}, {4, 1}, DType::f64)};
+  const Dataset data{tensor({1e-6, 1, -1e-6, 1, 1e-6, -1, -1e-6, -1}, {4, 2}, DType::f64),
+                     tensor({2e11, 0, 0, -2e11}, {4, 1}, DType::f64)};
   for (const Optimizer& optimizer : std::vector<Optimizer>{Bfgs{}, Lbfgs{}, LevenbergMarquardt{}}) {
     Trainer trainer(perceptron({2, 1}).build({DType::f64}), {.optimizer = optimizer});
     trainer.fit(data, {.epochs = 200});

@@ -196,8 +196,8 @@ Network network_of(Archive& archive) {
 
   // The checksum does not cover the arrays' names, and an array that is absent counts as empty.
   for (const auto& [name, array] : archive.arrays) {
-    if (name != "weights" && name != "moments" && name != "latest_weights" && name != "row_losses" && name != "gradient" &&
-        name != Archive::always_float64)
+    if (name != "weights" && name != "moments" && name != "latest_weights" && name != "row_losses" &&
+        name != "gradient" && name != Archive::always_float64)
       fail("it is damaged: it has an unknown array {}", quote(name));
   }
   std::vector<Layer> layers;
@@ -244,7 +244,8 @@ void add_progress(const TrainOptions& options, TrainerState& state, json& traini
   archive.metadata["history"] = history.dump();
   archive.arrays["row_losses"] = std::move(state.place.row_losses);
   archive.arrays["latest_weights"] = std::move(state.latest_weights);
-  if (!state.gradient.empty() && options.ranks) fail("a checkpoint cannot hold what each rank's `backward` has added; call `step` first");
+  if (!state.gradient.empty() && options.ranks)
+    fail("a checkpoint cannot hold what each rank's `backward` has added; call `step` first");
   if (!state.gradient.empty()) archive.arrays["gradient"] = std::move(state.gradient);
   if (!state.curvature.empty()) archive.arrays[Archive::always_float64] = std::move(state.curvature);
 }

@@ -63,7 +63,8 @@ bool take_far_step(Objective& objective, Point& point) {
   for (std::size_t i = 0; i < count; i += 1 + count / most_tried) {
     Vector direction(count);
     direction[i] = -promised / point.gradient[i];
-    if (!std::isfinite(direction[i]) || std::abs(direction[i]) < least_growth * std::max(1.0, std::abs(point.weights[i])))
+    if (!std::isfinite(direction[i]) ||
+        std::abs(direction[i]) < least_growth * std::max(1.0, std::abs(point.weights[i])))
       continue;
     const double gain = point.loss - objective.at(moved(point.weights, 1, direction)).loss;
     if (!(std::abs(gain - promised) < promised / 2)) continue;

@@ -82,7 +82,8 @@ bool is_minimum(const Point& point, double fall, DType precision) {
   const double epsilon = precision == DType::f32 ? FLT_EPSILON : DBL_EPSILON;
   const double steepest = steepest_slope(point);
   double rounding = 0;  // What rounding the weights can do to the loss.
-  for (std::size_t i = 0; i < point.weights.size(); ++i) rounding += epsilon * std::abs(point.gradient[i] * point.weights[i]);
+  for (std::size_t i = 0; i < point.weights.size(); ++i)
+    rounding += epsilon * std::abs(point.gradient[i] * point.weights[i]);
   const double loss = std::abs(point.loss);
   // The cube root is Dennis and Schnabel's bound for a relative gradient. A loss that has fallen far is
   // curved as it was at the start, so a gain that its rounding hides can have a steeper slope.

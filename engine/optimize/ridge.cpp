@@ -22,11 +22,15 @@ Ridge::Ridge(const Tensor& inputs, const Tensor& targets, std::vector<double> ro
   const Tensor between =
       ops::max(ops::map("x > low && x < high", {{"x", inputs}, {"low", low}, {"high", high}}), Per::column);
   // A column of two values is only brought to a range of 1, or a rare category would become huge.
-  const Tensor factors = ops::map("high == low ? 0 : between ? 1 / spread : 1 / (high - low)",
-                                  {{"low", low}, {"high", high}, {"between", between},
-                                   {"spread", ops::standard_deviation(inputs, Per::column, ops::Form::population)}});
+  const Tensor factors =
+      ops::map("high == low ? 0 : between ? 1 / spread : 1 / (high - low)",
+               {{"low", low},
+                {"high", high},
+                {"between", between},
+                {"spread", ops::standard_deviation(inputs, Per::column, ops::Form::population)}});
   factors_ = factors.to_vector<double>();
-  ops::map("(x - mean) * factor", {{"x", inputs}, {"mean", Tensor::over(means_, factors.extent())}, {"factor", factors}},
+  ops::map("(x - mean) * factor",
+           {{"x", inputs}, {"mean", Tensor::over(means_, factors.extent())}, {"factor", factors}},
            features_.view({}, {0, inputs.columns()}));
   upload(std::vector<double>(inputs.rows(), 1), features_.matrix().column_range(inputs.columns(), 1));
 }
@@ -79,7 +83,8 @@ std::vector<Tensor> Ridge::solve(double penalty) {
   penalty_ = penalty;
   Point point = at(weights_);
   std::vector<double> memory;
-  for (int step = 0; step < steps && improve(optimizer, *this, point, memory) == Outcome::moved; ++step) continue;
+  for (int step = 0; step < steps && improve(optimizer, *this, point, memory) == Outcome::moved; ++step)
+    continue;
   weights_ = point.weights;
 
   std::vector<double>& matrix = point.weights;

@@ -4,8 +4,8 @@
 
 namespace flatnet {
 
-/// A linear model with a penalty on its squared weights: ridge regression, or for classes logistic regression.
-/// The penalty is on the weights of standardised inputs, so it does not depend on their units.
+/// A linear model with a penalty on its squared weights: ridge regression, or for classes logistic
+/// regression. The penalty is on the weights of standardised inputs, so it does not depend on their units.
 class Ridge final : private Objective {
  public:
   /// Both tensors are float64 on the host. For classes, a row of targets has their probabilities.

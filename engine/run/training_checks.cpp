@@ -84,7 +84,8 @@ void check_state(const TrainerState& state, std::size_t weights, std::size_t unk
   if (!state.moments.empty() && state.moments.size() != 2 * weights)
     fail("the trainer's state has {} moments, but the network needs {}", state.moments.size(), 2 * weights);
   for (const std::size_t size : {state.latest_weights.size(), state.gradient.size()}) {
-    if (size != 0 && size != weights) fail("the trainer's state has {} weights, but the network needs {}", size, weights);
+    if (size != 0 && size != weights)
+      fail("the trainer's state has {} weights, but the network needs {}", size, weights);
   }
 }
 

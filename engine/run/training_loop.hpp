@@ -136,7 +136,7 @@ class TrainingLoop {
   std::unique_ptr<DeviceTrainer> on_device_;
   std::unique_ptr<Validator> validator_;
   std::vector<Feed> feeds_;
-  std::vector<double> first_losses_;      ///< Of each part, before a minimiser's first step.
+  std::vector<double> first_losses_;  ///< Of each part, before a minimiser's first step.
   std::chrono::steady_clock::time_point started_;
   std::size_t listed_unknowns_ = 0;  ///< The first of the options' unknowns, which the caller gave.
   std::size_t members_ = 1;

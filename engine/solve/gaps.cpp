@@ -46,8 +46,8 @@ struct Mesh {
   std::map<const Row*, double> reaches;
 };
 
-/// It is empty unless the term has a derivative and enough points to stand for a domain. A segment that is far
-/// longer than usual and than those beside it may cross a hole in the domain, and is left out.
+/// It is empty unless the term has a derivative and enough points to stand for a domain. A segment that is
+/// far longer than usual and than those beside it may cross a hole in the domain, and is left out.
 Mesh mesh_of(const PointSurvey& survey, const TermSample& term) {
   constexpr std::size_t fewest_segments = 4;
   const auto is_derivative = [](const RowFormulas::Leaf& leaf) { return !leaf.by.empty(); };
@@ -58,15 +58,18 @@ Mesh mesh_of(const PointSurvey& survey, const TermSample& term) {
   Mesh mesh;
   const double usual_reach = 8 * tree[tree.size() / 2].length;
   for (const Segment& segment : tree) {
-    if (segment.length > std::max({usual_reach, mesh.reaches[segment.from], mesh.reaches[segment.to]})) continue;
+    if (segment.length > std::max({usual_reach, mesh.reaches[segment.from], mesh.reaches[segment.to]}))
+      continue;
     mesh.segments.push_back(segment);
-    for (const Row* end : {segment.from, segment.to}) mesh.reaches[end] = std::max(usual_reach, 4 * segment.length);
+    for (const Row* end : {segment.from, segment.to})
+      mesh.reaches[end] = std::max(usual_reach, 4 * segment.length);
   }
   return mesh;
 }
 
 /// Only the first `shared_columns` are interpolated, since the segment may end at another term's point.
-void add_points(const Segment& segment, std::size_t points, std::size_t shared_columns, std::vector<double>& values) {
+void add_points(const Segment& segment, std::size_t points, std::size_t shared_columns,
+                std::vector<double>& values) {
   for (std::size_t point = 1; point <= points; ++point) {
     const double share = static_cast<double>(point) / static_cast<double>(points + 1);
     for (std::size_t column = 0; column < segment.from->size(); ++column) {
@@ -81,7 +84,8 @@ void add_points(const Segment& segment, std::size_t points, std::size_t shared_c
 std::vector<double> further_points(const PointSurvey& survey, const TermSample& term) {
   constexpr std::size_t wanted_points = 500;
   std::vector<double> values;
-  if (survey.lowest.size() > 1 || !term.formulas->columns.empty() || term.points > term.rows.size()) return values;
+  if (survey.lowest.size() > 1 || !term.formulas->columns.empty() || term.points > term.rows.size())
+    return values;
   for (const Segment& segment : mesh_of(survey, term).segments)
     add_points(segment, wanted_points / term.points - 1, 1, values);
   return values;
@@ -98,7 +102,8 @@ std::vector<std::vector<double>> points_in_gaps(const PointSurvey& survey) {
   std::vector<std::vector<double>> values(meshes.size());
   for (std::size_t place = 0; place < meshes.size(); ++place) {
     if (survey.lowest.size() > 1 && 2 * survey.terms[place].points < most) meshes[place] = {};
-    for (const Segment& segment : meshes[place].segments) add_points(segment, points, segment.from->size(), values[place]);
+    for (const Segment& segment : meshes[place].segments)
+      add_points(segment, points, segment.from->size(), values[place]);
   }
   for (std::size_t condition = 0; condition < meshes.size(); ++condition) {
     if (!meshes[condition].segments.empty()) continue;
@@ -115,7 +120,8 @@ std::vector<std::vector<double>> points_in_gaps(const PointSurvey& survey) {
           }
         }
       }
-      if (nearest.from != nullptr && nearest.length > 0 && nearest.length <= meshes[owner].reaches[nearest.from])
+      if (nearest.from != nullptr && nearest.length > 0 &&
+          nearest.length <= meshes[owner].reaches[nearest.from])
         add_points(nearest, points, survey.lowest.size(), values[owner]);
     }
   }

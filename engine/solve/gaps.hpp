@@ -11,8 +11,8 @@ namespace flatnet::equations {
 /// further columns, since it surely holds between its points.
 std::vector<double> further_points(const PointSurvey& survey, const TermSample& term);
 
-/// For each term, to check a solution at. They also lie between the conditions' points and their nearest. With
-/// several inputs, only a term with nearly the most points is taken to fill the domain, and gets any.
+/// For each term, to check a solution at. They also lie between the conditions' points and their nearest.
+/// With several inputs, only a term with nearly the most points is taken to fill the domain, and gets any.
 std::vector<std::vector<double>> points_in_gaps(const PointSurvey& survey);
 
 }  // namespace flatnet::equations

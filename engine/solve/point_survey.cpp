@@ -75,7 +75,8 @@ Scaling PointSurvey::scaling() const {
 Tensor PointSurvey::sampled_inputs() const {
   std::vector<double> values;
   for (const TermSample& term : terms) {
-    for (const auto& entry : term.rows) std::copy_n(entry.second.begin(), lowest.size(), std::back_inserter(values));
+    for (const auto& entry : term.rows)
+      std::copy_n(entry.second.begin(), lowest.size(), std::back_inserter(values));
   }
   return Tensor::from(values, {values.size() / lowest.size(), lowest.size()});
 }

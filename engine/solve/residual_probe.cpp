@@ -101,7 +101,8 @@ double ResidualProbe::value(const Guess& guess, std::size_t row, std::optional<s
     const RowFormulas::Leaf& leaf = leaves_[place];
     if (leaf.kind == LeafKind::unknown) return guess.unknowns[leaf.index];
     if (leaf.kind != LeafKind::output) return rows_[row][place];
-    return (leaf.by.empty() ? guess.centres[leaf.index] : 0) + guess.spreads[leaf.index] * rows_[row][place] * (stretched == place ? 1 + stretch : 1);
+    return (leaf.by.empty() ? guess.centres[leaf.index] : 0) +
+           guess.spreads[leaf.index] * rows_[row][place] * (stretched == place ? 1 + stretch : 1);
   };
   std::vector<double>& values = node_values_;
   values.resize(program_.nodes.size());

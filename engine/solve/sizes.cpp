@@ -195,7 +195,8 @@ std::vector<std::size_t> undetermined_unknowns(const PointSurvey& survey, const 
 
 void measure_outputs(const PointSurvey& survey, const Network& solution, Guess& guess) {
   constexpr double least_share = 1e-3;
-  const std::vector<double> values = Evaluator(solution, Device::host()).run(survey.sampled_inputs()).to_vector<double>();
+  const std::vector<double> values =
+      Evaluator(solution, Device::host()).run(survey.sampled_inputs()).to_vector<double>();
   for (std::size_t output = 0; output < solution.outputs(); ++output) {
     double low = HUGE_VAL;
     double high = -HUGE_VAL;
@@ -218,7 +219,8 @@ std::vector<std::vector<double>> residual_sizes(const PointSurvey& survey, const
       const ResidualProbe probe(survey, term, k);
       Guess guess = sizes.guess;
       // A small initial value must be met closely, however far the solution grows from it.
-      if (gives_values(probe)) std::ranges::transform(guess.spreads, sizes.first_spreads, guess.spreads.begin(), std::ranges::min);
+      if (gives_values(probe))
+        std::ranges::transform(guess.spreads, sizes.first_spreads, guess.spreads.begin(), std::ranges::min);
       const double source = probe.has_derivatives() ? probe.size(guess) : 0;
       // A residual may have no output at all, as when it only holds an unknown near some value.
       const std::array candidates{std::max(probe.variation(guess), source), probe.change(guess, moved), 1.0};

@@ -16,8 +16,8 @@ struct Sizes {
 /// `unknowns` has the network's own too. Those have been learnt, so they are never taken for wild guesses.
 Sizes estimate_sizes(const PointSurvey& survey, const Network& network, const Unknowns& unknowns);
 
-/// Makes the guess's centres and spreads those of a solution. One that is nearly constant keeps a share of the
-/// guessed spread, or its rounding would count as a large residual.
+/// Makes the guess's centres and spreads those of a solution. One that is nearly constant keeps a share of
+/// the guessed spread, or its rounding would count as a large residual.
 void measure_outputs(const PointSurvey& survey, const Network& solution, Guess& guess);
 
 /// The unknowns whose residuals are all met by setting unknowns to 0, whatever the outputs.

@@ -20,10 +20,16 @@ Network sum_of_waves(const PointSurvey& survey, const Labels& names, const Guess
   const std::size_t waves = inputs == 1 ? 24 : 64;
   // In radians over half of the domain.
   const double highest_frequency = inputs == 1 ? 8 : 4;
-  Network network = Network::input(inputs).scaling(survey.scaling()).dense(waves, "sin(x)").dense(names.targets.size())
-                        .start(Start::zeros).scaling(output_scaling(guess)).build({DType::f64});
+  Network network = Network::input(inputs)
+                        .scaling(survey.scaling())
+                        .dense(waves, "sin(x)")
+                        .dense(names.targets.size())
+                        .start(Start::zeros)
+                        .scaling(output_scaling(guess))
+                        .build({DType::f64});
   std::vector<double> weights((inputs + 1) * waves);
-  for (std::size_t i = 0; i < weights.size(); ++i) weights[i] = highest_frequency * (2 * random::uniform(2, i) - 1);
+  for (std::size_t i = 0; i < weights.size(); ++i)
+    weights[i] = highest_frequency * (2 * random::uniform(2, i) - 1);
   const Tensor all = Tensor::from(weights, {inputs + 1, waves});
   network.set_layer_weights(2, {all.view({0, inputs}), all.view({inputs, 1})});
   network.set_frozen({2});
@@ -45,7 +51,8 @@ Term scaled_term(Term term, std::span<const double> sizes) {
   return term;
 }
 
-std::optional<Network> sketch(const PointSurvey& survey, const Labels& names, const Unknowns& unknowns, Sizes& sizes) {
+std::optional<Network> sketch(const PointSurvey& survey, const Labels& names, const Unknowns& unknowns,
+                              Sizes& sizes) {
   constexpr std::size_t most_outputs = 8;
   constexpr std::size_t rounds = 3;
   constexpr std::size_t steps = 60;
@@ -87,9 +94,11 @@ Network fitted_to_sketch(const Network& network, const Network& sketch, const Po
   constexpr std::size_t steps = 150;
   constexpr std::size_t most_for_full_matrix = 2000;
   const Tensor inputs = survey.sampled_inputs();
-  const Optimizer optimizer = network.flat().weights.size() <= most_for_full_matrix ? Optimizer(Bfgs{}) : Lbfgs{};
+  const Optimizer optimizer =
+      network.flat().weights.size() <= most_for_full_matrix ? Optimizer(Bfgs{}) : Lbfgs{};
   try {
-    Trainer trainer(network, {.optimizer = optimizer, .loss = Loss::mean_squared}, Device::host(), {.moments = {}, .threads = 1});
+    Trainer trainer(network, {.optimizer = optimizer, .loss = Loss::mean_squared}, Device::host(),
+                    {.moments = {}, .threads = 1});
     trainer.fit({inputs, Evaluator(sketch, Device::host()).run(inputs)}, {.epochs = steps});
     return trainer.network();
   } catch (const Error&) {

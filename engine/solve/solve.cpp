@@ -60,8 +60,10 @@ Solution solve(const Equations& given, const TableSettings& settings, const Devi
     survey.add(place, terms[place], outline, unknowns);
     if (survey.terms[place].points == 0) fail("solve: term {} has no points", place + 1);
     const equations::TermSample& sample = survey.terms[place];
-    if (std::vector<double> values = equations::further_points(survey, sample); !values.empty() && !job.no_scaling) {
-      const std::vector<double> own = flatnet::bind(outline, sample.residuals, terms[place].points, unknowns).rows.inputs.to_vector<double>();
+    if (std::vector<double> values = equations::further_points(survey, sample);
+        !values.empty() && !job.no_scaling) {
+      const std::vector<double> own = flatnet::bind(outline, sample.residuals, terms[place].points, unknowns)
+                                          .rows.inputs.to_vector<double>();
       values.insert(values.begin(), own.begin(), own.end());
       terms[place].points = sample.as_points(outline, values);
     }

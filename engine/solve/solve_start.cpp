@@ -71,7 +71,8 @@ table::TrainStart solve_start(const Job& job, Network outline, bool is_new, cons
   Unknowns given = job.unknowns;
   for (std::size_t k = 0; k < given.size(); ++k) {
     if (unknowns[k] != given[k])
-      table::note(job.on_note, "{} goes on from the model's {:g}, not from {:g}", given[k].first, unknowns[k].second, given[k].second);
+      table::note(job.on_note, "{} goes on from the model's {:g}, not from {:g}", given[k].first,
+                  unknowns[k].second, given[k].second);
   }
   std::optional<Network> rough;
   if (!job.no_scaling) {
@@ -80,7 +81,8 @@ table::TrainStart solve_start(const Job& job, Network outline, bool is_new, cons
     if (is_new && job.epochs != 0) rough = sketch(survey, names, unknowns, sizes);
     if (is_new) point.network = new_solution(job, names, &survey, &sizes.guess);
     point.notes[sizes_note] = nlohmann::json(residual_sizes(survey, sizes)).dump();
-    std::ranges::transform(sizes.unknown_sizes, std::back_inserter(point.state.unknown_scales), unknown_scale);
+    std::ranges::transform(sizes.unknown_sizes, std::back_inserter(point.state.unknown_scales),
+                           unknown_scale);
     for (std::size_t k = 0; k < given.size(); ++k) given[k].second = sizes.guess.unknowns[k];
   }
   point.network = table::with_frozen_layers(std::move(point.network), job);

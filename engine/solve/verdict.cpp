@@ -15,10 +15,13 @@ namespace {
 class WorstResidual {
  public:
   WorstResidual(const PointSurvey& survey, const Network& solution, const Sizes& sizes)
-      : survey_(survey), solution_(solution, Device::host()), sizes_(sizes), whole_sizes_(residual_sizes(survey, sizes)) {}
+      : survey_(survey),
+        solution_(solution, Device::host()),
+        sizes_(sizes),
+        whole_sizes_(residual_sizes(survey, sizes)) {}
 
-  /// At the points of this sample of a term. A residual may be off by the share `allowed` of its size. Returns
-  /// the largest such share.
+  /// At the points of this sample of a term. A residual may be off by the share `allowed` of its size.
+  /// Returns the largest such share.
   double consider(const TermSample& term, std::size_t place, double allowed) {
     const std::size_t points = term.rows.size();
     const std::vector<double> values =
@@ -41,7 +44,8 @@ class WorstResidual {
       largest = std::max(largest, share);
       if (share <= excess_ * allowed) continue;
       excess_ = share / allowed;
-      text_ = fmt::format("{} in term {} is off by {:.1f}% of its size", quote(term.residuals[k]), place + 1, 100 * share);
+      text_ = fmt::format("{} in term {} is off by {:.1f}% of its size", quote(term.residuals[k]), place + 1,
+                          100 * share);
     }
     return largest;
   }
@@ -70,7 +74,8 @@ bool may_be_measurements(const TermSample& term) {
          std::ranges::all_of(term.formulas->leaves, [](const auto& leaf) { return leaf.by.empty(); });
 }
 
-std::string worst_at_points(const PointSurvey& survey, const Network& solution, const Sizes& sizes, double allowed) {
+std::string worst_at_points(const PointSurvey& survey, const Network& solution, const Sizes& sizes,
+                            double allowed) {
   constexpr double allowed_noise = 0.15;
   WorstResidual worst(survey, solution, sizes);
   for (const bool measured : {true, false}) {
@@ -96,7 +101,8 @@ std::string worst_between_points(const PointSurvey& survey, const Network& solut
     const std::size_t width = term.rows.begin()->second.size();
     term.rows.clear();
     for (std::span rest = gaps[place]; !rest.empty(); rest = rest.subspan(width))
-      term.rows.try_emplace(term.rows.size(), rest.begin(), rest.begin() + static_cast<std::ptrdiff_t>(width));
+      term.rows.try_emplace(term.rows.size(), rest.begin(),
+                            rest.begin() + static_cast<std::ptrdiff_t>(width));
     worst.consider(term, place, term.formulas->columns.empty() ? allowed : allowed_with_interpolated_columns);
   }
   return worst.text();
@@ -116,8 +122,10 @@ std::string judge(const PointSurvey& survey, const Network& solution, Progress& 
   constexpr double small_loss = 1e-12;
   const Sizes sizes = sizes_of(survey, solution);
   if (const std::vector<std::size_t> free = undetermined_unknowns(survey, sizes.guess); !free.empty()) {
-    return fmt::format("the terms do not determine {}, since they are met if the unknowns are 0; write a number for one of those",
-                       quote(solution.unknowns()[free[0]].first));
+    return fmt::format(
+        "the terms do not determine {}, since they are met if the unknowns are 0; write a number for one of "
+        "those",
+        quote(solution.unknowns()[free[0]].first));
   }
   const std::string at_points = worst_at_points(survey, solution, sizes, allowed);
   const std::string between = at_points.empty() ? worst_between_points(survey, solution, sizes) : "";
@@ -129,15 +137,21 @@ std::string judge(const PointSurvey& survey, const Network& solution, Progress& 
   if (last.stop == Stop::converged || last.stop == Stop::stalled) last.stop = Stop::stuck;
   last.converged = false;
   if (at_points.empty()) {
-    return fmt::format("this is no solution: it fits the points, but between them {}. Give the term more points, "
-                       "and check that the terms agree", between);
+    return fmt::format(
+        "this is no solution: it fits the points, but between them {}. Give the term more points, "
+        "and check that the terms agree",
+        between);
   }
   if (last.stop != Stop::stuck) {
-    return fmt::format("the loss is still large: {}. Unless that is noise in measurements, this is no solution "
-                       "yet; try more `epochs`", at_points);
+    return fmt::format(
+        "the loss is still large: {}. Unless that is noise in measurements, this is no solution "
+        "yet; try more `epochs`",
+        at_points);
   }
-  return fmt::format("stuck on a large loss: {}. Unless that is noise in measurements, this is no solution; check "
-                     "that the terms agree, or try other `layers` or another `seed`", at_points);
+  return fmt::format(
+      "stuck on a large loss: {}. Unless that is noise in measurements, this is no solution; check "
+      "that the terms agree, or try other `layers` or another `seed`",
+      at_points);
 }
 
 }  // namespace flatnet::equations

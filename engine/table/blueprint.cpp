@@ -10,6 +10,7 @@
 #include "network/features.hpp"
 #include "table/input_encoder.hpp"
 #include "table/input_labels.hpp"
+#include "table/sparse_moments.hpp"
 #include "table/spelling.hpp"
 #include "table/targets.hpp"
 
@@ -99,12 +100,15 @@ bool is_code(const Labels& labels, std::size_t input) {
   return !labels.readings.empty() && labels.readings[input].kind == Reading::Kind::code;
 }
 
-std::vector<std::string> id_like_columns(const Labels& labels, std::size_t rows, const std::vector<std::string>& groups) {
+std::vector<std::string> id_like_columns(const Labels& labels, std::size_t rows,
+                                         const std::vector<std::string>& groups) {
   constexpr std::size_t fewest_rows_each = 100;
   std::vector<std::string> ids;
   for (const Feature& feature : features_of(labels, labels.inputs.size())) {
-    const bool is_named_id = !feature.categories.empty() && std::ranges::count(words_in(feature.name), "id") > 0;
-    if (is_named_id || (feature.kind == Reading::Kind::code && feature.categories.size() * fewest_rows_each > rows) ||
+    const bool is_named_id =
+        !feature.categories.empty() && std::ranges::count(words_in(feature.name), "id") > 0;
+    if (is_named_id ||
+        (feature.kind == Reading::Kind::code && feature.categories.size() * fewest_rows_each > rows) ||
         (feature.kind != Reading::Kind::days && std::ranges::count(groups, feature.name) > 0))
       ids.push_back(feature.name);
   }
@@ -137,6 +141,9 @@ Blueprint::Blueprint(Samples& samples, AllRows& rows, const Job& options)
   const Columns groups = samples.data().listed(options.split_by, "`split_by`");
   if (groups.size() > 1) fail<UsageError>("`split_by` takes one column, not {}", groups.size());
   ids_ = id_like_columns(all_.labels, rows.count(), samples.data().names_of(groups));
+  if (samples.data().is_sparse() && !all_.inputs.mean.empty() && !options.no_scaling && !trunk_)
+    note(options.on_note,
+         "some sparse column is far from 1 in size, so all are scaled, which takes as long as dense rows do");
   const DataFile& file = samples.target_file();
   if (all_.targets && all_.targets->constant && file.svmlight() == nullptr && options.target.empty() &&
       options.labels.empty() && rows.count() > 1 && !file.is(ArrayFormat::egb)) {
@@ -165,7 +172,10 @@ std::vector<std::size_t> Blueprint::log_inputs(const Labels& labels) const {
 
 Blueprint::Figures Blueprint::measure_inputs(AllRows& rows, Labels labels) const {
   const Shape shape = input_shape(samples_, labels, options_);
-  if (samples_.data().is_sparse()) return {std::move(labels), {rows, {}, {0}}, false};
+  if (samples_.data().is_sparse()) {
+    const Moments moments = sparse_moments(rows, samples_.input_columns());
+    return {std::move(labels), moments, moments.needs_float64};
+  }
   // The other inputs stay as they are, so that a rare category is not huge.
   Labels scaled;
   InputEncoder::Source source{{}, options_.strict};
@@ -250,13 +260,13 @@ NetworkBuilder Blueprint::body(const Figures& figures, const std::optional<Recip
   NetworkBuilder builder = Network::input(input);
   append_logarithms(builder, log_inputs(labels));
   const auto is_unused = [&](std::size_t i) {
-    return recipe && !labels.readings.empty() && this->is_unused(*recipe, labels.inputs[i], labels.readings[i].kind);
+    return recipe && !labels.readings.empty() &&
+           this->is_unused(*recipe, labels.inputs[i], labels.readings[i].kind);
   };
   const std::vector<LayerSpec> embedding = embedding_of_codes(labels, is_unused);
   std::vector<LayerSpec> layers = embedding;
   layers.insert(layers.end(), layers_.begin(), layers_.end());
-  // Centring would fill sparse rows in.
-  const bool scales = !options_.no_scaling && !samples_.data().is_sparse();
+  const bool scales = !options_.no_scaling && !moments.mean.empty();
   if (scales) {
     Scaling scaling = suited_to_encodings(recipe ? moments.to_quartiles() : moments.to_standard(), input,
                                           layers, labels.inputs, moments.lowest, moments.highest);
@@ -282,7 +292,8 @@ NetworkBuilder Blueprint::body(const Figures& figures, const std::optional<Recip
   }
   std::vector<Sample> plain;
   for (std::size_t i = 0; i < moments.samples.size(); ++i) {
-    if (embedding.empty() || !is_code(labels, i)) plain.push_back(is_unused(i) ? Sample() : moments.samples[i]);
+    if (embedding.empty() || !is_code(labels, i))
+      plain.push_back(is_unused(i) ? Sample() : moments.samples[i]);
   }
   const LayerSpec last = split_layers(head)[0];
   recipe->append_to(builder, plain, std::stoul(last.head));

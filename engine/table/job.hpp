@@ -42,7 +42,9 @@ struct Job : TableSettings {
   std::shared_ptr<Ranks> ranks{};
   const std::atomic<bool>* interrupt = nullptr;  ///< Ends the reading and the trials.
 
-  [[nodiscard]] bool has_validation_rows() const { return !validation.empty() || validation_table != nullptr; }
+  [[nodiscard]] bool has_validation_rows() const {
+    return !validation.empty() || validation_table != nullptr;
+  }
   /// Of the rows, that the run itself validates on.
   [[nodiscard]] double held_share() const {
     const double given = validation_share.value_or(0);

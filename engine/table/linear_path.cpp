@@ -29,16 +29,23 @@ LinearPath::LinearPath(const Network& network, const Blueprint::Figures& figures
   for (Tensor* part : {&data.inputs, &data.targets, &data.weights}) {
     if (part->defined()) *part = part->with_rows(rows);
   }
-  const Network front = network.up_to(network.flat().layers[path_layer(network)].sources[0]).build({network.precision()});
+  const Network front =
+      network.up_to(network.flat().layers[path_layer(network)].sources[0]).build({network.precision()});
   const Tensor inputs = Evaluator(front, Device::host()).run(data.inputs).to(DType::f64);
   // An embedding's features come first. They are yet to be learnt, so the path does not use them.
-  const auto codes = static_cast<std::size_t>(std::ranges::count(network.labels().readings, Reading::Kind::code, &Reading::kind));
-  if (inputs.columns() > network.inputs()) ops::scale(0, inputs.view({}, {0, inputs.columns() + codes - network.inputs()}));
+  const auto codes = static_cast<std::size_t>(
+      std::ranges::count(network.labels().readings, Reading::Kind::code, &Reading::kind));
+  if (inputs.columns() > network.inputs())
+    ops::scale(0, inputs.view({}, {0, inputs.columns() + codes - network.inputs()}));
   Tensor targets = one_hot_rows(data.targets, network.outputs()).to(DType::f64);
   if (figures.targets) {
-    const auto row_of = [](const std::vector<double>& values) { return Tensor::from(values, {1, values.size()}); };
+    const auto row_of = [](const std::vector<double>& values) {
+      return Tensor::from(values, {1, values.size()});
+    };
     targets = ops::map(figures.has_log_targets ? "(log(t) - mean) / spread" : "(t - mean) / spread",
-                       {{"t", targets}, {"mean", row_of(figures.targets->mean)}, {"spread", row_of(figures.targets->spread)}});
+                       {{"t", targets},
+                        {"mean", row_of(figures.targets->mean)},
+                        {"spread", row_of(figures.targets->spread)}});
   }
   ridge_.emplace(inputs, targets, row_weights(data, class_weights, network.outputs()), !figures.targets);
 }

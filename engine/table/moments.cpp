@@ -118,7 +118,8 @@ void Moments::leave_out_outliers(std::size_t channel) {
   std::vector<double> distances = samples[channel].distances_from(median);
   distances.push_back(std::max(highest[channel] - median, median - lowest[channel]));
   const auto tail = distances.end() - std::min(std::ssize(distances), 3 + std::ssize(distances) / 20);
-  const auto last = std::adjacent_find(tail, distances.end(), [](double near, double far) { return far > gap * near; });
+  const auto last =
+      std::adjacent_find(tail, distances.end(), [](double near, double far) { return far > gap * near; });
   if (last == distances.end()) return;
   std::vector<double> usual = samples[channel].values();
   std::erase_if(usual, [&](double value) { return std::abs(value - median) > *last; });

@@ -32,7 +32,8 @@ std::size_t Recipe::epochs(std::size_t rows) const {
       {fewest_epochs, ceil_div(fewest_steps, steps), std::min(usual_epochs, enough_steps / steps)});
 }
 
-void Recipe::append_to(NetworkBuilder& builder, const std::vector<Sample>& inputs, std::size_t outputs) const {
+void Recipe::append_to(NetworkBuilder& builder, const std::vector<Sample>& inputs,
+                       std::size_t outputs) const {
   builder.name("scaled");
   if (activation == nullptr) {
     builder.dense(outputs);

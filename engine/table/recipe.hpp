@@ -13,6 +13,7 @@ namespace flatnet::table {
 struct Recipe {
   /// A column with more categories gets an embedding.
   static constexpr std::size_t most_one_hot = 50;
+  static constexpr std::size_t most_rows_for_ensemble = 5000;
 
   const char* activation;  ///< Null for a linear model alone, which has no hidden layer.
   std::size_t
@@ -28,6 +29,7 @@ struct Recipe {
   void append_to(NetworkBuilder& builder, const std::vector<Sample>& inputs, std::size_t outputs) const;
   static std::size_t batch(std::size_t rows) { return rows < 2500 ? 32 : 128; }
   [[nodiscard]] std::size_t epochs(std::size_t rows) const;
+  bool operator==(const Recipe&) const = default;
 };
 
 bool suits_recipe(Extent table);

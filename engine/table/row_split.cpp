@@ -18,7 +18,8 @@ std::vector<std::size_t> shuffled_by(std::size_t count, std::uint64_t seed, cons
   const std::uint64_t key = random::key(seed, random::Stream::order, Range::to_end - 1);
   std::vector<std::size_t> order(count);
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](std::size_t each) { return std::pair(rank(each), random::draw(key, each)); });
+  std::ranges::sort(order, {},
+                    [&](std::size_t each) { return std::pair(rank(each), random::draw(key, each)); });
   return order;
 }
 
@@ -32,14 +33,16 @@ std::vector<bool> RowSplit::held(std::size_t part) const {
 
 std::vector<bool> RowSplit::training(std::size_t part) const {
   std::vector<bool> marks(part_of.size());
-  for (std::size_t row = 0; row < marks.size(); ++row) marks[row] = is_in_time ? part_of[row] > part : part_of[row] != part;
+  for (std::size_t row = 0; row < marks.size(); ++row)
+    marks[row] = is_in_time ? part_of[row] > part : part_of[row] != part;
   return marks;
 }
 
 RowSplit split_at_random(const std::vector<float>& classes, std::uint64_t seed) {
   RowSplit split{std::vector<std::size_t>(classes.size())};
   std::size_t place = 0;
-  for (const std::size_t row : shuffled_by(classes.size(), seed, [&](std::size_t each) { return classes[each]; }))
+  for (const std::size_t row :
+       shuffled_by(classes.size(), seed, [&](std::size_t each) { return classes[each]; }))
     split.part_of[row] = place++ % split.parts;
   return split;
 }
@@ -63,10 +66,12 @@ RowSplit split_by_column(const Samples& samples, AllRows& rows, const Job& optio
       ++groups[split.part_of.emplace_back(entry->second)].rows;
     }
   });
-  if (groups.size() < 2) fail("`split_by` needs a column with at least two values, so that some can be held out");
+  if (groups.size() < 2)
+    fail("`split_by` needs a column with at least two values, so that some can be held out");
   // The latest come first, and rows without a date last. Groups are dealt from the largest down.
   const auto rank = [&](std::size_t each) {
-    return split.is_in_time ? -groups[each].time.value_or(-HUGE_VAL) : -static_cast<double>(groups[each].rows);
+    return split.is_in_time ? -groups[each].time.value_or(-HUGE_VAL)
+                            : -static_cast<double>(groups[each].rows);
   };
   std::array<std::size_t, RowSplit::most_parts> sizes{};
   std::size_t part = 0;

@@ -20,7 +20,8 @@ TableModel train_job(table::Job job, const Device& device, FitOptions fit) {
   fit.epochs = start.epochs;
   if (job.has_validation_rows()) fit.validation = start.validation.own;
   if (trainer.fit(start.data.own, fit).stop == Stop::interrupted) return {trainer.network(), std::nullopt};
-  return {trainer.network(), table::held_out_score(start, trainer.network(), job)};
+  const Network model = table::finished_model(trainer.network(), start.point.notes);
+  return {model, table::held_out_score(start, model, job)};
 }
 
 }  // namespace
@@ -88,6 +89,7 @@ const std::vector<std::string>& TableEncoder::columns() const { return parts_->c
 
 Tensor TableEncoder::encode(const Table& table, const NoteCallback& on_note) const {
   const DefaultVectorFloats floats;
+  if (table.sparse_inputs.defined()) fail("sparse rows need no encoding");
   const table::DataFile file(table);
   table::Columns found = file.all_but({});
   if (!columns().empty() && file.names_of(found) != columns()) found = file.named(columns());

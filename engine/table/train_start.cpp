@@ -1,10 +1,13 @@
 #include "table/train_start.hpp"
 
 #include <fmt/ranges.h>
+#include <boost/algorithm/hex.hpp>
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "formats/model_file.hpp"
 #include "network/endings.hpp"
+#include "network/ensemble.hpp"
 #include "network/features.hpp"
 #include "run/split.hpp"
 #include "run/validator.hpp"
@@ -19,6 +22,7 @@ namespace {
 
 /// The notes in a checkpoint.
 constexpr const char* data_checksum = "data_checksum";
+constexpr std::string_view companion = "companion_";
 constexpr std::array<std::pair<const char*, std::string Job::*>, 3> remembered{
     {{"row_weights", &Job::row_weights},
      {"validation", &Job::validation},
@@ -105,22 +109,43 @@ TrainStart fresh(const Job& options, const Samples& samples, AllRows& rows, Netw
   return start;
 }
 
-/// Says what the trial has chosen, and solves any linear path on all the rows.
-void complete(Network& network, const Recipe& recipe, const Blueprint& blueprint, const Blueprint::Figures& figures,
-              const Samples& samples, AllRows& rows, const Job& options) {
+/// Says what the trial has chosen, solves the network's linear path, and trains its companions. A checkpoint
+/// must keep those, so they are returned as notes.
+Notes follow_trial(Network& network, const TrialResult& trial, const Blueprint& blueprint,
+                   const Blueprint::Figures& figures, const Samples& samples, AllRows& rows,
+                   const Job& options) {
+  const Recipe& recipe = trial.recipe.value();
   for (const Feature& feature : features_of(network.labels(), network.inputs())) {
     if (blueprint.is_unused(recipe, feature.name, feature.kind))
-      note(options.on_note, "{} will have no effect, since the trial did better without it", quote(feature.name));
+      note(options.on_note, "{} will have no effect, since the trial did better without it",
+           quote(feature.name));
   }
-  if (!recipe.penalty) return;
-  if (recipe.activation == nullptr)
-    note(options.on_note, "a linear model did best in the trial; it is solved directly, with no epochs");
+  if (!recipe.penalty && trial.companions.empty()) return {};
   constexpr std::size_t most_values = 1 << 22;
-  AllRows some(rows, thinned(std::vector(rows.count(), true), most_values / network.inputs()));
+  AllRows some(rows, thinned(std::vector(rows.count(), true),
+                             std::max(Recipe::most_rows_for_ensemble, most_values / network.inputs())));
   Encoding encoding(samples, network, false);
   const TrainRows data = read_rows(some, encoding, nullptr, false);
-  const TrainOptions chosen = train_settings(options, network, data, encoding.classes(), recipe).options;
-  LinearPath(network, figures, data.own, chosen.class_weights, most_values).fit(network, *recipe.penalty);
+  const auto solve_path = [&](Network& member, const Recipe& own) {
+    TrainSettings settings = train_settings(options, member, data, encoding.classes(), own);
+    if (own.penalty)
+      LinearPath(member, figures, data.own, settings.options.class_weights, most_values)
+          .fit(member, *own.penalty);
+    settings.options.validation_share = 0;
+    return settings;
+  };
+  solve_path(network, recipe);
+  Notes notes;
+  for (const Recipe& own : trial.companions) {
+    Network member = blueprint.network(figures, own);
+    const TrainSettings settings = solve_path(member, own);
+    Trainer trainer(member, settings.options, Device::host(), {.moments = {}, .threads = 1});
+    trainer.fit(data.own, {.epochs = settings.epochs, .interrupt = options.interrupt});
+    Interrupt(options.interrupt).throw_if_set();
+    boost::algorithm::hex(model_bytes(trainer.network(), "a companion"),
+                          std::back_inserter(notes[fmt::format("{}{}", companion, notes.size())]));
+  }
+  return notes;
 }
 
 std::string caveat_of_random_rows(const Blueprint& blueprint) {
@@ -131,8 +156,10 @@ std::string caveat_of_random_rows(const Blueprint& blueprint) {
   }
   for (const std::string& name : blueprint.id_columns()) untried.push_back("new values of " + quote(name));
   if (untried.empty()) return {};
-  return fmt::format("the held-out rows were drawn at random, so the score does not cover {}; `split_by` with such a column measures that",
-                     fmt::join(untried, " or "));
+  return fmt::format(
+      "the held-out rows were drawn at random, so the score does not cover {}; `split_by` with such a column "
+      "measures that",
+      fmt::join(untried, " or "));
 }
 
 TrainStart from_scratch(const Job& options) {
@@ -147,12 +174,15 @@ TrainStart from_scratch(const Job& options) {
   const TrialResult trial = run_trial(blueprint, samples, training ? *training : rows, options);
   const Blueprint::Figures figures = training ? blueprint.measure(*training) : blueprint.of_all_rows();
   Network network = blueprint.network(figures, trial.recipe);
-  if (trial.recipe)
-    complete(network, *trial.recipe, blueprint, figures, samples, training ? *training : rows, options);
+  const Notes companions = trial.recipe ? follow_trial(network, trial, blueprint, figures, samples,
+                                                       training ? *training : rows, options)
+                                        : Notes{};
   training.reset();
   TrainStart start = fresh(options, samples, rows, std::move(network), held, trial.recipe);
+  start.point.notes = companions;
   start.trial_score = trial.score;
-  if (options.split_by.empty() && !options.has_validation_rows()) start.score_caveat = caveat_of_random_rows(blueprint);
+  if (options.split_by.empty() && !options.has_validation_rows())
+    start.score_caveat = caveat_of_random_rows(blueprint);
   return start;
 }
 
@@ -229,6 +259,17 @@ TrainStart train_start(const Job& options) {
   keep_to_same_rows(start.point, checksum(start.data, start.validation), options);
   for (const auto& [key, field] : remembered) start.point.notes[key] = all.*field;
   return start;
+}
+
+Network finished_model(const Network& trained, const Notes& notes) {
+  std::vector<Network> members{trained};
+  for (const auto& [key, text] : notes) {
+    if (!key.starts_with(companion)) continue;
+    if (text.size() % 2 != 0 || text.find_first_not_of("0123456789ABCDEF") != std::string::npos)
+      fail("the checkpoint's note {} is damaged", quote(key));
+    members.push_back(load_bytes(boost::algorithm::unhex(text)));
+  }
+  return ensemble_of(members);
 }
 
 std::optional<HeldOutScore> held_out_score(const TrainStart& start, const Network& trained,

@@ -28,6 +28,8 @@ void keep_to_same_rows(Checkpoint& point, const std::string& checksum, const Job
 
 /// Among ranks only the leader calls it, and it deals the others their rows.
 TrainStart train_start(const Job& options);
+/// The trained network, averaged with any companions that the trial gave it.
+Network finished_model(const Network& trained, const Notes& notes);
 /// On the rows that the run has validated on, or else from its trial. It notes a score that is no gain.
 std::optional<HeldOutScore> held_out_score(const TrainStart& start, const Network& trained,
                                            const Job& options);

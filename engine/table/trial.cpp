@@ -7,6 +7,7 @@
 #include "core/basics.hpp"
 #include "flatnet/threads.hpp"
 #include "host/threads.hpp"
+#include "network/ensemble.hpp"
 #include "network/layers.hpp"
 #include "optimize/minimizer.hpp"
 #include "run/row_weights.hpp"
@@ -106,7 +107,8 @@ struct Effort {
 
 /// `work(rows)` is that of all the candidates' runs on so many rows.
 template <class Work>
-std::optional<Effort> effort_for(std::size_t rows, std::size_t inputs, bool may_shorten, std::size_t held_rows, const Work& work) {
+std::optional<Effort> effort_for(std::size_t rows, std::size_t inputs, bool may_shorten,
+                                 std::size_t held_rows, const Work& work) {
   const std::size_t most_rows =
       std::max(smallest_sample, (std::size_t{1} << 21) / std::max<std::size_t>(inputs, 32));
   Effort effort{std::min(rows, most_rows), 1};
@@ -124,53 +126,61 @@ std::optional<Effort> effort_for(std::size_t rows, std::size_t inputs, bool may_
   return takes_long() ? std::nullopt : std::optional(effort);
 }
 
-/// Tries recipes on the same folds, and keeps the one with the lowest held-out loss.
+/// A recipe with its held-out loss, and its trained network for each fold.
+struct Entry {
+  std::optional<Recipe> recipe;
+  double loss = 0;
+  std::vector<Network> networks{};
+};
+
+/// Tries recipes on the same folds.
 class Contest {
  public:
   Contest(const Blueprint& blueprint, const Job& options, std::vector<Fold> folds, double share_of_epochs)
-      : blueprint_(blueprint), options_(options), folds_(std::move(folds)), share_of_epochs_(share_of_epochs) {}
+      : blueprint_(blueprint),
+        options_(options),
+        folds_(std::move(folds)),
+        share_of_epochs_(share_of_epochs) {}
 
-  /// Returns the lowest loss among these. It is kept only if they `may_win`.
-  double enter(const std::vector<std::optional<Recipe>>& recipes, bool may_win = true) {
+  std::vector<Entry> run(const std::vector<std::optional<Recipe>>& recipes) {
     std::vector<Attempt> attempts;
     for (const std::optional<Recipe>& recipe : recipes) {
       for (const Fold& fold : folds_) attempts.push_back(attempt(fold, recipe));
     }
     run_all(attempts, options_.interrupt);
     Interrupt(options_.interrupt).throw_if_set();
-    double lowest = HUGE_VAL;
-    for (std::size_t i = 0; i < recipes.size(); ++i) {
-      const std::span own = std::span(attempts).subspan(i * folds_.size(), folds_.size());
-      double loss = 0;
-      for (const Attempt& each : own) loss += each.loss * static_cast<double>(each.fold.held.rows.inputs.rows());
-      lowest = std::min(lowest, loss);
-      if (const char* dbg = getenv("FN_DEBUG"); dbg && recipes[i]) fmt::print(stderr, "CAND {} {} {} {} {} {}\n", recipes[i]->activation ? recipes[i]->activation : "lin", recipes[i]->octaves, recipes[i]->decay, recipes[i]->penalty.value_or(-1), recipes[i]->uses_ids, loss); //DBG
-      if (!may_win || loss >= best_loss_) continue;
-      best_loss_ = loss;
-      HeldOutScorer scorer(own[0].network, folds_[0].held);
-      for (const Attempt& each : own) scorer.add(each.network, each.fold.held);
-      best_ = {recipes[i], scorer.result()};
+    std::vector<Entry> entries;
+    for (Attempt& each : attempts) {
+      if (&each.fold == folds_.data()) entries.push_back({recipes[entries.size()]});
+      entries.back().loss += each.loss * static_cast<double>(each.fold.held.rows.inputs.rows());
+      entries.back().networks.push_back(std::move(each.network));
     }
-    return lowest;
+    return entries;
   }
 
-  /// Lowers the penalty of a linear model for as long as that helps, and returns the best one.
-  double tune_linear_model(bool uses_ids, bool may_win) {
+  /// Lowers the penalty of a linear model for as long as that helps.
+  Entry best_linear_model(Recipe linear) {
     constexpr double lowest_penalty = 1e-6;
-    Recipe linear = recipes()[0];
     linear.activation = nullptr;
     linear.penalty = 4 * folds_[0].training.count;
-    linear.uses_ids = uses_ids;
-    std::pair best{HUGE_VAL, 0.0};
-    for (int misses = 0; misses < 2 && *linear.penalty > lowest_penalty; *linear.penalty /= 4) {
-      const double loss = enter({linear}, may_win);
-      misses = loss < best.first * (1 - 1e-4) ? 0 : misses + 1;
-      best = std::min(best, {loss, *linear.penalty});
+    Entry best = run({linear})[0];
+    for (int misses = 0; misses < 2 && (*linear.penalty /= 4) > lowest_penalty;) {
+      Entry entry = run({linear})[0];
+      misses = entry.loss < best.loss * (1 - 1e-4) ? 0 : misses + 1;
+      if (entry.loss < best.loss) best = std::move(entry);
     }
-    return best.second;
+    return best;
   }
 
-  [[nodiscard]] const TrialResult& best() const { return best_; }
+  [[nodiscard]] HeldOutScore score_of_ensemble(const std::vector<Entry>& entries) const {
+    HeldOutScorer scorer(entries[0].networks[0], folds_[0].held);
+    for (std::size_t fold = 0; fold < folds_.size(); ++fold) {
+      std::vector<Network> members(entries.size(), entries[0].networks[fold]);
+      for (std::size_t k = 1; k < entries.size(); ++k) members[k] = entries[k].networks[fold];
+      scorer.add(ensemble_of(members), folds_[fold].held);
+    }
+    return scorer.result();
+  }
 
  private:
   Attempt attempt(const Fold& fold, const std::optional<Recipe>& recipe) {
@@ -183,7 +193,8 @@ class Contest {
       if (recipe->activation == nullptr) settings.epochs = 0;
       // A path that has been solved before starts from that solution.
       const std::pair key(&fold, recipe->activation == nullptr);
-      paths_.try_emplace(key, network, fold.figures, fold.training.own, settings.options.class_weights, 1 << 19)
+      paths_
+          .try_emplace(key, network, fold.figures, fold.training.own, settings.options.class_weights, 1 << 19)
           .first->second.fit(network, *recipe->penalty);
     }
     return {fold, std::move(network), std::move(settings)};
@@ -194,36 +205,45 @@ class Contest {
   std::vector<Fold> folds_;
   double share_of_epochs_;
   std::map<std::pair<const Fold*, bool>, LinearPath> paths_;
-  TrialResult best_;
-  double best_loss_ = HUGE_VAL;
 };
 
-/// One question at a time, since trying every combination would take too long.
-void choose_recipe(Contest& contest, const Blueprint& blueprint, const Job& options) {
-  std::vector<std::optional<Recipe>> candidates(recipes().begin(), recipes().end());
-  bool uses_ids = true;
-  if (!blueprint.id_columns().empty()) {
-    Recipe without = recipes()[0];
-    without.uses_ids = false;
-    const double with_ids = contest.enter({recipes()[0]});
-    uses_ids = with_ids < contest.enter({without});
-    candidates.erase(candidates.begin());
-    for (std::optional<Recipe>& recipe : candidates) recipe->uses_ids = uses_ids;
+/// The recipes for the model, with the best first. It asks one question at a time, since trying every
+/// combination would take too long.
+std::vector<Entry> choose_recipes(Contest& contest, const Blueprint& blueprint, const Job& options,
+                                  std::size_t rows) {
+  std::vector<std::optional<Recipe>> candidates{recipes()[0]};
+  if (!blueprint.id_columns().empty()) candidates.emplace_back(recipes()[0])->uses_ids = false;
+  std::vector<Entry> entries{std::ranges::min(contest.run(candidates), {}, &Entry::loss)};
+  const Recipe cautious = *entries[0].recipe;
+  const auto add = [&] {
+    std::ranges::move(contest.run(candidates), std::back_inserter(entries));
+    std::ranges::stable_sort(entries, {}, &Entry::loss);
+  };
+  candidates.assign(recipes().begin() + 1, recipes().end());
+  for (std::optional<Recipe>& recipe : candidates) recipe->uses_ids = cautious.uses_ids;
+  add();
+  // A linear model is solved for the usual losses, and it would shift the numbers of the layers to freeze.
+  const bool is_usual = options.loss == "auto" && options.loss_formula.empty() && !options.freeze;
+  // A linear model alone has no use for the options of training, and an ensemble would multiply their cost.
+  const bool is_open = is_usual && !options.epochs && !options.batch && options.optimizer_settings.empty() &&
+                       options.rate_decay.empty() && options.warmup_steps == 0 && options.clip == 0 &&
+                       options.patience == 0;
+  if (is_usual) {
+    Entry linear = contest.best_linear_model(cautious);
+    candidates = {entries[0].recipe};
+    if (candidates[0] != cautious) candidates.emplace_back(cautious);
+    for (std::optional<Recipe>& recipe : candidates) recipe->penalty = linear.recipe->penalty;
+    if (is_open) entries.push_back(std::move(linear));
+    add();
   }
-  contest.enter(candidates);
-  // The path is solved for the usual losses, and its layer's number is not the user's to know.
-  if (!contest.best().recipe || options.loss != "auto" || !options.loss_formula.empty() || options.freeze) return;
-  candidates = {contest.best().recipe};
-  if (candidates[0]->decay != recipes()[0].decay) candidates.emplace_back(recipes()[0]);
-  // A linear model alone is solved and not trained, so it could not follow the options for training.
-  const bool asks_for_training = options.epochs || options.batch || !options.optimizer_settings.empty() ||
-                                 !options.rate_decay.empty() || options.warmup_steps > 0 || options.clip > 0 || options.patience > 0;
-  const double penalty = contest.tune_linear_model(uses_ids, !asks_for_training);
-  for (std::optional<Recipe>& recipe : candidates) {
-    recipe->penalty = penalty;
-    recipe->uses_ids = uses_ids;
-  }
-  contest.enter(candidates);
+  // On few rows the choice is noisy, and an average of the good ones does better than the best alone.
+  const std::size_t most = is_open && rows <= Recipe::most_rows_for_ensemble ? 5 : 1;
+  while (entries.size() > most || entries.back().loss > entries[0].loss + std::abs(entries[0].loss))
+    entries.pop_back();
+  // The run itself trains the first, so that is a network if there is any.
+  std::ranges::stable_partition(entries,
+                                [](const Entry& entry) { return entry.recipe->activation != nullptr; });
+  return entries;
 }
 
 }  // namespace
@@ -232,8 +252,9 @@ TrialResult run_trial(const Blueprint& blueprint, const Samples& samples, AllRow
   std::vector<std::optional<Recipe>> candidates{std::nullopt};
   if (blueprint.takes_recipe()) candidates.assign(recipes().begin(), recipes().end());
   const bool validates = given.held_share() > 0 || given.has_validation_rows();
-  const bool wants_score = !given.split_by.empty() || (!validates && !given.validation_share && samples.data().has_cells() &&
-                           given.input_shape.empty() && given.from.empty());
+  const bool wants_score =
+      !given.split_by.empty() || (!validates && !given.validation_share && samples.data().has_cells() &&
+                                  given.input_shape.empty() && given.from.empty());
   const bool is_possible = rows.count() >= fewest_rows && given.epochs != 0;
   if (!is_possible && !given.split_by.empty())
     fail<UsageError>("`split_by` needs a trial, and so some epochs and at least {} rows", fewest_rows);
@@ -259,8 +280,9 @@ TrialResult run_trial(const Blueprint& blueprint, const Samples& samples, AllRow
   };
   // Short runs tell the recipes apart, but given layers are tried as they are. Groups and dates differ from
   // one another more than rows do, so more of them are held out.
-  const std::optional<Effort> effort = effort_for(rows.count(), networks[0].inputs(), blueprint.takes_recipe(),
-                                                  given.split_by.empty() ? wanted_held_rows : 10 * wanted_held_rows, work);
+  const std::optional<Effort> effort =
+      effort_for(rows.count(), networks[0].inputs(), blueprint.takes_recipe(),
+                 given.split_by.empty() ? wanted_held_rows : 10 * wanted_held_rows, work);
   if (!effort) {
     if (wants_score)
       note(options.on_note,
@@ -272,14 +294,20 @@ TrialResult run_trial(const Blueprint& blueprint, const Samples& samples, AllRow
   const RowSplit split = !given.split_by.empty()
                              ? split_by_column(samples, sample, options)
                              : split_at_random(encoding.classes().empty() ? std::vector<float>(sample.count())
-                                                                          : row_classes(sample, encoding), options.seed);
+                                                                          : row_classes(sample, encoding),
+                                               options.seed);
   std::vector<Fold> folds;
   for (std::size_t part = 0; part < std::min(effort->folds, split.parts); ++part)
     folds.push_back(fold_of(blueprint, samples, sample, split, part));
   Contest contest(blueprint, options, std::move(folds), effort->share_of_epochs);
-  blueprint.takes_recipe() ? choose_recipe(contest, blueprint, given) : static_cast<void>(contest.enter(candidates));
-  if (!contest.best().score) return {candidates[0]};
-  return {contest.best().recipe, validates ? std::nullopt : contest.best().score};
+  const std::vector<Entry> chosen = blueprint.takes_recipe()
+                                        ? choose_recipes(contest, blueprint, given, rows.count())
+                                        : contest.run(candidates);
+  TrialResult result{chosen[0].recipe};
+  if (chosen[0].loss == HUGE_VAL) return result;
+  for (const Entry& entry : std::span(chosen).subspan(1)) result.companions.push_back(*entry.recipe);
+  if (!validates) result.score = contest.score_of_ensemble(chosen);
+  return result;
 }
 
 }  // namespace flatnet::table

@@ -7,6 +7,7 @@ namespace flatnet::table {
 struct TrialResult {
   std::optional<Recipe> recipe{};  ///< The best, if the blueprint takes one.
   std::optional<HeldOutScore> score{};
+  std::vector<Recipe> companions{};  ///< Whose networks the model is to average with the first.
 };
 
 /// Trains as the job will, on the host and in bounded time, but with a fifth of the rows held out. That tells

@@ -33,6 +33,10 @@ class Table {
   [[nodiscard]] const std::vector<Column>& columns() const { return columns_; }
   [[nodiscard]] std::size_t rows() const { return rows_; }
 
+  /// For the engine's own use, in `train`: sparse rows on the host that are all the inputs. The columns then
+  /// hold only numbers, for the targets and the weights.
+  Tensor sparse_inputs;
+
  private:
   Table& add(Column column, std::size_t rows);
 
@@ -102,9 +106,9 @@ struct HeldOutScore {
   std::size_t rows = 0;
   bool is_accuracy = false;  ///< Or else R².
   double score = 0;
-  double baseline = 0;  ///< Of always answering the training rows' mean, or their commonest class.
+  double baseline = 0;      ///< Of always answering the training rows' mean, or their commonest class.
   double auc = unmeasured;  ///< For classes. Unlike the accuracy, it tells how well a rare one is found.
-  std::string caveat{};     ///< Says what rows that were drawn at random do not cover, if the table suggests it.
+  std::string caveat{};  ///< Says what rows that were drawn at random do not cover, if the table suggests it.
 };
 
 struct TableModel {

@@ -34,7 +34,8 @@ Term deal_term(const TermOption& term, const Checkpoint& point, const Options& o
   if (survey.terms.size() == place) fail("{} has no points", printable(term.file));
   if (options.resume.empty() ? !options.no_scaling : equations::is_scaled(point.notes)) {
     const std::vector<double> further = equations::further_points(survey, survey.terms[place]);
-    if (!further.empty()) dealer.deal({Tensor::from(further, {further.size(), 1}).to(point.network.precision()), {}});
+    if (!further.empty())
+      dealer.deal({Tensor::from(further, {further.size(), 1}).to(point.network.precision()), {}});
   }
   add_to_checksum(checksum, fmt::format("{} {}", fmt::join(term.residuals, ";"), term.weight));
   const Tensor own = dealer.finish(false).inputs;

@@ -137,6 +137,8 @@ void announce(const TrainStart& start) {
   print_note("{} rows of {} inputs{}; learning {} with {} {} weights\n", start.data.count, network.inputs(),
              categories == 0 ? "" : fmt::format(", {} of them categories", categories), task,
              network.flat().weights.size(), to_string(network.precision()));
+  if (start.epochs == 0 && start.trial_score)
+    return print_note("a linear model did best in the trial; it is solved directly, with no epochs\n");
   if (const auto* const decaying = std::get_if<AdamW>(&start.point.options.optimizer))
     print_note("weight decay {:g}\n", decaying->decay);
 }
@@ -229,12 +231,13 @@ void train_and_save(const Options& options) {
                            leads(options) ? keep_interrupted_run(trainer, point.notes, options) : "");
   }
   if (!leads(options)) return;
-  save(trainer.network(), options.output);
+  const Network model = finished_model(trainer.network(), point.notes);
+  save(model, options.output);
   if (start.point_survey) {
-    const std::string warning = equations::judge(*start.point_survey, trainer.network(), last);
+    const std::string warning = equations::judge(*start.point_survey, model, last);
     if (!warning.empty()) note(options.on_note, "{}", warning);
   }
-  report(trainer, last, held_out_score(start, trainer.network(), options), options);
+  report(trainer, last, held_out_score(start, model, options), options);
 }
 
 }  // namespace

@@ -76,7 +76,7 @@ def _listed(entries: Any) -> str | None:
 
 
 def _source(data: Data | Path) -> _native.Table | Path:
-    if isinstance(data, str | os.PathLike):
+    if isinstance(data, str | os.PathLike | _native.Table):
         return data
     if not _features.is_table(data):
         raise InputError(f"the data is a {type(data).__name__}; give a data frame, a dict or a file")
@@ -100,7 +100,16 @@ def train(
     After Ctrl-C, the `KeyboardInterrupt` has what was learnt as its `model`, which is None before any step.
     """
     options["target"] = target
-    for name in ("target", "ignore", "categorical", "numeric", "log_scale", "row_weights", "class_weights", "split_by"):
+    for name in (
+        "target",
+        "ignore",
+        "categorical",
+        "numeric",
+        "log_scale",
+        "row_weights",
+        "class_weights",
+        "split_by",
+    ):
         options[name] = _listed(options.get(name))
     validation = options.get("validation")
     if isinstance(validation, os.PathLike) or _features.is_table(validation):
@@ -119,6 +128,7 @@ def train(
         vars(interrupt)["model"] = Model(so_far[0]) if so_far else None
         raise
     model = Model(network)
+    model.notes = tuple(notes)
     if score is not None:
         count, is_accuracy, own, baseline, auc, caveat = score
         model.held_out = HeldOutScore(count, "accuracy" if is_accuracy else "r2", own, baseline)

@@ -254,6 +254,6 @@ TEST_CASE("dates and times are the C library's") {
     CHECK(std::abs(read(fmt::format("{:%H:%M:%S}", fields)) - (seconds - midnight)) < 1e-3);
   }
   for (const char* text :
-       {"2023-02-29", "2024-13", "2024-1-5", "2024/25", "1990-1995", "25:00", "09:30-10:00", "2024-01-01x"})
+       {"2023-02-29", "2024-13", "2024-1", "2024/25", "1990-1995", "25:60", "09:30-10:00", "2024-01-01x"})
     CHECK_MESSAGE(!parse_date(text), std::string(text));
 }

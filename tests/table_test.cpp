@@ -171,6 +171,7 @@ TEST_CASE("ids and free text in a table are left out, and measurements are not")
         .inputs;
   };
   CHECK(inputs("patient", "CustomerID") == Texts{"w"});
+  CHECK(inputs("voltage", "dose") == Texts{"voltage", "w", "dose"});
   CHECK(inputs("id", "row_number") == Texts{"w"});
   CHECK(inputs("year", "humid") == Texts{"year", "w", "humid"});
   CHECK(inputs("id", "t", {.numeric = "id"}) == Texts{"id", "w", "t"});

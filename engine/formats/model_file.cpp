@@ -146,13 +146,23 @@ json describe_reading(const Reading& reading) {
   if (reading.time != 0) entry["time"] = reading.time;
   if (!reading.codes.empty()) entry["codes"] = reading.codes;
   if (!reading.unit.empty()) entry["unit"] = reading.unit;
+  if (!reading.format.empty()) entry["format"] = reading.format;
+  if (reading.range) entry.update({{"range", *reading.range}, {"limits", reading.limits}});
   return entry;
 }
 
 Reading read_reading(const json& entry) {
-  return {choice<Reading::Kind>(names::readings, entry, "kind"), entry.at("fill").get<double>(),
-          entry.value("time", 0.0), entry.value("codes", std::vector<std::string>()),
-          entry.value("unit", "")};
+  Reading reading{choice<Reading::Kind>(names::readings, entry, "kind"),
+                  entry.at("fill").get<double>(),
+                  entry.value("time", 0.0),
+                  entry.value("codes", std::vector<std::string>()),
+                  entry.value("unit", ""),
+                  entry.value("format", "")};
+  if (entry.contains("range")) {
+    entry.at("range").get_to(reading.range.emplace());
+    entry.at("limits").get_to(reading.limits);
+  }
+  return reading;
 }
 
 Archive archive_of(const Network& network, const std::filesystem::path& path) {
@@ -167,8 +177,9 @@ Archive archive_of(const Network& network, const std::filesystem::path& path) {
       fail("cannot write {}: a label is not UTF-8 text", printable(path.string()));
   }
   for (const Reading& reading : labels.readings) {
-    if (!std::ranges::all_of(reading.codes, is_utf8))
-      fail("cannot write {}: a category is not UTF-8 text", printable(path.string()));
+    if (!std::ranges::all_of(reading.codes, is_utf8) || !is_utf8(reading.unit) || !is_utf8(reading.format))
+      fail("cannot write {}: a category, a unit or a date format is not UTF-8 text",
+           printable(path.string()));
   }
   json layers = json::array();
   for (const Layer& layer : flat.layers) layers.push_back(describe_layer(layer));

@@ -48,8 +48,9 @@ void check_readings(const Labels& labels) {
     bool fits = feature.kind != gap && feature.kind != sine && feature.kind != cosine;
     for (std::size_t input = feature.first_input; input < feature.first_input + feature.inputs; ++input) {
       const Reading& own = labels.readings[input];
-      fits &= std::isfinite(own.fill) && std::isfinite(own.time) &&
-              (own.time > 0 || (own.kind != sine && own.kind != cosine)) &&
+      for (const double end : own.range.value_or(own.limits)) fits &= std::isfinite(end);
+      fits &= std::isfinite(own.limits[0]) && std::isfinite(own.limits[1]) && std::isfinite(own.fill) &&
+              std::isfinite(own.time) && (own.time > 0 || (own.kind != sine && own.kind != cosine)) &&
               (own.kind == category) == (!labels.categories.empty() && !labels.categories[input].empty());
     }
     if (!fits) fail("the readings of the column {} do not fit its inputs", quote(feature.name));

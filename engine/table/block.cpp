@@ -34,6 +34,19 @@ Block Block::only(std::span<const std::int64_t> rows) const {
 }
 
 std::optional<double> Block::number(std::size_t row, std::size_t column) const {
+  const std::optional<double> value = amount(row, column);
+  return value && has_unit_word(text(row, column).value_or("")) ? std::nullopt : value;
+}
+
+std::vector<Time> Block::times(std::size_t row, std::size_t column, const std::string& format) const {
+  const std::optional<std::string_view> cell = text(row, column);
+  // pandas writes 20240131.0 in a column with gaps.
+  if (cell && (!cell->ends_with(".0") || cell->find(':') != std::string_view::npos))
+    return read_times(*cell, format);
+  return read_times(fmt::format("{:.15g}", number(row, column).value_or(NAN)), format);
+}
+
+std::optional<double> Block::amount(std::size_t row, std::size_t column) const {
   if (lines_) return lines_->number(row, column);
   if (frame_ != nullptr) {
     const std::optional<std::string_view> cell = text(row, column);

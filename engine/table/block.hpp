@@ -9,6 +9,7 @@
 
 #include "device/matrix.hpp"
 #include "flatnet/table.hpp"
+#include "formats/dates.hpp"
 #include "formats/table.hpp"
 
 namespace flatnet::table {
@@ -47,6 +48,9 @@ class Block {
   [[nodiscard]] DType exact_type() const { return is_array() ? values_.type() : DType::f64; }
   [[nodiscard]] Block only(std::span<const std::int64_t> rows) const;
 
+  [[nodiscard]] Table::Type type(std::size_t column) const {
+    return frame_ != nullptr ? frame_->columns()[column].type : Table::Type::unknown;
+  }
   /// Nothing for a cell that is held as a number.
   [[nodiscard]] std::optional<std::string_view> text(std::size_t row, std::size_t column) const {
     if (lines_) return lines_->text(row, column);
@@ -56,6 +60,8 @@ class Block {
   }
   /// Call `check_decimal` before relying on it.
   [[nodiscard]] std::optional<double> number(std::size_t row, std::size_t column) const;
+  /// The same, but it also reads a number with a unit word, such as 12 km.
+  [[nodiscard]] std::optional<double> amount(std::size_t row, std::size_t column) const;
   /// The same, but quicker, for a number that is held as one or written as C++ writes it. Otherwise NaN.
   [[nodiscard]] double plain_number(std::size_t row, std::size_t column) const {
     if (frame_ != nullptr) {
@@ -80,6 +86,9 @@ class Block {
   [[nodiscard]] Tensor numbers(const Columns& columns, DType type, bool finite) const;
   /// A cell as a class or a category. It is empty for an empty cell, and for one that is held as NaN.
   [[nodiscard]] std::string label(std::size_t row, std::size_t column) const;
+
+  /// The ways to read a cell as a date, a time of day or a span. It may be held as a number, as 20240131.
+  [[nodiscard]] std::vector<Time> times(std::size_t row, std::size_t column, const std::string& format) const;
 
   /// The cell's place and content, to start a message with.
   [[nodiscard]] std::string describe(std::size_t row, std::size_t column) const;

@@ -26,6 +26,11 @@ void run_surveys(AllRows& rows, std::vector<Survey>& inputs, std::vector<Survey>
   }
 }
 
+/// A survey that has seen no rows yet, and reads them as this one does.
+Survey fresh_like(const Survey& survey, bool wants_labels, std::size_t columns) {
+  return {survey.column, wants_labels, Sample(columns), survey.format, survey.numbers_are_dates};
+}
+
 void note_constants(const Labels& labels, const NoteCallback& on_note) {
   std::vector<std::string> names;
   for (std::size_t input = 0; input < labels.readings.size(); ++input) {
@@ -69,6 +74,7 @@ ColumnPlan::ColumnPlan(Samples& samples, AllRows& rows, const Job& options,
   const bool is_free = data.has_cells() && options.input_shape.empty() && trunk == nullptr;
   // A lone input is what the targets are a function of, whatever it looks like.
   leeway_ = {is_free && !options.strict, is_free && samples.input_columns().size() > 1, options.on_note};
+  check_date_format(options.format.date_format);
   list_inputs(samples, options);
   const bool trunk_reads = trunk != nullptr && !trunk->labels().readings.empty();
   if (trunk_reads) {
@@ -84,7 +90,7 @@ ColumnPlan::ColumnPlan(Samples& samples, AllRows& rows, const Job& options,
   for (const InputColumn& input : inputs_) {
     const bool may_be_labels = input.declared == Role::category || (!leeway_.mends && data.has_cells()) ||
                                std::ranges::count(words_in(input.name), "id") > 0;
-    surveys_.push_back({input.column, may_be_labels, Sample(inputs_.size())});
+    surveys_.push_back({input.column, may_be_labels, Sample(inputs_.size()), options.format.date_format});
   }
   std::vector<Survey> targets;
   const Columns& target_columns = samples.target_columns();
@@ -93,6 +99,7 @@ ColumnPlan::ColumnPlan(Samples& samples, AllRows& rows, const Job& options,
       targets.push_back({column, target_columns.size() == 1, Sample(target_columns.size())});
   }
   run_surveys(rows, surveys_, targets);
+  settle_surveys(rows);
 
   Problems problems;
   for (std::size_t i = 0; i < inputs_.size(); ++i)
@@ -117,6 +124,21 @@ ColumnPlan::ColumnPlan(Samples& samples, AllRows& rows, const Job& options,
   names_.readings = trunk->labels().readings;
 }
 
+void ColumnPlan::settle_surveys(AllRows& rows) {
+  std::vector<Survey> again;
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    std::optional<Role>& declared = inputs_[i].declared;
+    if (!declared && surveys_[i].type == Table::Type::category) declared = Role::category;
+    surveys_[i].numbers_fit_dates &= !declared;
+    if (leeway_.mends && declared != Role::category && surveys_[i].settle())
+      again.push_back(fresh_like(surveys_[i], false, inputs_.size()));
+  }
+  std::vector<Survey> none;
+  run_surveys(rows, again, none);
+  for (Survey& survey : again)
+    *std::ranges::find(surveys_, survey.column, &Survey::column) = std::move(survey);
+}
+
 bool ColumnPlan::takes_logarithm(std::size_t column) const {
   return std::ranges::count(logarithms_, column) > 0;
 }
@@ -127,9 +149,9 @@ Labels ColumnPlan::labels(std::size_t most_one_hot, AllRows* rows) const {
   std::vector<Survey> own;
   // A model that mends nothing could not read a category that only the other rows have.
   if (rows != nullptr && leeway_.mends) {
-    for (const InputColumn& input : inputs_) {
-      if (input.role != Role::left_out)
-        own.push_back({input.column, input.role == Role::category, Sample(inputs_.size())});
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      if (inputs_[i].role != Role::left_out)
+        own.push_back(fresh_like(surveys_[i], inputs_[i].role == Role::category, inputs_.size()));
     }
     std::vector<Survey> none;
     run_surveys(*rows, own, none);

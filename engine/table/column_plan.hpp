@@ -22,6 +22,8 @@ class ColumnPlan {
 
  private:
   void list_inputs(const Samples& samples, const Job& options);
+  /// Applies what the first pass has shown of each input, with a second pass where dates need one.
+  void settle_surveys(AllRows& rows);
 
   Leeway leeway_;
   Labels names_;

@@ -1,6 +1,7 @@
 #include "table/column_roles.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "formats/numbers.hpp"
 #include "table/spelling.hpp"
@@ -49,14 +50,13 @@ Role role_of_whole_numbers(const InputColumn& input, const Survey& survey, const
   const bool may_be_named_id =
       last.ends_with("id") && survey.values.distinct() == survey.values.values().size();
   if (!is_named_id && !may_be_named_id && !is_counter(survey)) return Role::number;
-  const bool is_named_axis = (input.name.size() == 1 && input.name != "X") ||
-                             std::ranges::any_of(words, [](const std::string& word) {
-                               return is_among(word, {"time", "step", "tick", "second", "seconds", "minute",
-                                                      "hour", "day", "week", "month", "year", "age", "size"});
-                             });
-  if (is_named_axis && !is_named_id) return Role::number;
-  const bool leads = input.column == 0 && input.name != position_name(0) && survey.rows() >= 2 * fewest_rows;
-  if (is_named_id || leads || is_among(last, {"index", "idx", "key", "no", "nr", "number", "row", "serial"}))
+  // A swept input counts up just as an id does, so only the name can tell. A Mach number does not start at 1.
+  const bool numbers_rows =
+      survey.lowest <= 1 &&
+      (input.name == "X" || is_among(last, {"index", "number", "obs", "case", "record", "sample", "subject",
+                                            "patient", "person", "customer"}));
+  if (is_named_id || numbers_rows || (may_be_named_id && input.column == 0) ||
+      is_among(last, {"idx", "key", "no", "nr", "row", "serial"}))
     return leave_out(input, survey.numbers.first, "whole numbers that only tell the rows apart, as in an id",
                      "`numeric`", leeway);
   note(leeway.on_note, "{} has another whole number in each row; if it is an id, leave it out with `ignore`",
@@ -71,12 +71,13 @@ bool is_measurement(std::string_view text) {
                              !first_word.ends_with('.') && is_number(first_word));
 }
 
-/// Such as 01/02/2024, whose day and month could be either way round.
-bool is_other_date(std::string_view text) {
-  text = text.substr(0, text.find(' '));
-  return text.size() >= 6 && text.size() <= 10 &&
-         text.find_first_not_of("0123456789/.") == std::string_view::npos &&
-         (std::ranges::count(text, '/') == 2 || std::ranges::count(text, '.') == 2);
+/// Such as 12 km, $483K, 5 ft 9 in, or a fraction after a word that is not known, as in kr 12.50.
+bool resembles_amount(std::string_view text) {
+  const std::size_t second = text.find(' ', text.find(' ') + 1);
+  if (second < text.size() && has_unit_word(text.substr(second))) text = text.substr(0, second);
+  if (text.find(' ') < 4 && text.find_first_of(".,", 4) != std::string_view::npos) take_letters(text);
+  text = trimmed(text.substr(0, text.find_last_not_of("kKMB") + 1));
+  return parse_number(text, '.') || parse_number(text, ',');
 }
 
 /// Whether the words among a column's numbers are slips, and not values of their own.
@@ -101,16 +102,29 @@ bool has_stray_words(const Survey& survey, const std::vector<Tally>& tallies, co
 
 Role role_of_text(const InputColumn& input, const Survey& survey, const Leeway& leeway) {
   const std::vector<Tally> tallies = survey.tallies.sorted();
-  const std::string& cell = survey.words.count > 0 ? survey.words.first : survey.dates.first;
+  const std::string& cell =
+      survey.words.count + survey.dates.count == 0 && leeway.mends ? survey.other_unit : survey.first_text();
   if (has_stray_words(survey, tallies, leeway))
     fail(
         "{} is not a plain number, in a column of numbers; correct it, or give `categorical` or `ignore` for "
         "the column",
         cell);
-  if (leeway.mends && is_other_date(tallies.front().label))
-    note(leeway.on_note,
-         "{} seems to hold dates, such as {}; only those written as 2024-01-31 are read as dates",
-         quote(input.name), quote(tallies.front().label));
+  const std::size_t filled = survey.rows() - survey.gaps.count;
+  const bool hardly_repeats = tallies.size() > 10 ? 2 * tallies.size() > filled
+                                                  : tallies.size() > 5 && tallies.size() == survey.rows();
+  // Dates and amounts would be lost as names, or as that many categories.
+  const auto is_lost = [&](bool (*resembles)(std::string_view)) {
+    return leeway.mends && (hardly_repeats || tallies.size() > 50) && survey.texts() > survey.numbers.count &&
+           5 * std::ranges::count_if(tallies, resembles, &Tally::label) >= 4 * std::ssize(tallies);
+  };
+  if (is_lost(resembles_time))
+    fail("{} is a time in an unknown form; give a pattern as `date_format`, or `categorical` or `ignore`",
+         survey.first_text());
+  // With many units, they are addresses or codes, such as 12 Elm.
+  std::set<std::string_view> units;
+  for (const Tally& each : tallies) units.insert(unit_of(each.label));
+  if (units.size() <= 10 && is_lost(resembles_amount))
+    fail("{} is not an amount in its column's one unit; correct it, or give `categorical` or `ignore`", cell);
   const std::size_t most = leeway.mends ? most_labels : most_strict_categories;
   if (!survey.tallies.is_complete() && tallies.size() <= most)
     fail("{} comes after many numbers or dates; correct it, or give `categorical` or `ignore` for the column",
@@ -125,9 +139,6 @@ Role role_of_text(const InputColumn& input, const Survey& survey, const Leeway& 
     note(leeway.on_note, "{} is left out, since it has {}", quote(input.name), reason);
     return Role::left_out;
   }
-  const std::size_t filled = survey.rows() - survey.gaps.count;
-  const bool hardly_repeats = tallies.size() > 10 ? 2 * tallies.size() > filled
-                                                  : tallies.size() > 5 && tallies.size() == survey.rows();
   if (!hardly_repeats) return Role::category;
   return leave_out(input, cell,
                    fmt::format("{} different values in {} rows, as in a name, an id or free text",
@@ -138,15 +149,18 @@ Role role_of_text(const InputColumn& input, const Survey& survey, const Leeway& 
 /// Many other cells among dates show that they only look so, as the seasons 2011-12 and 2012-13 do.
 Role guessed_role(const InputColumn& input, const Survey& survey, const Leeway& leeway) {
   if (leeway.mends && survey.dates.count > 0 &&
-      survey.words.count + survey.numbers.count <=
+      survey.words.count + survey.measures.count + survey.numbers.count <=
           std::max<std::size_t>(survey.dates.count > 2 ? 1 : 0, survey.dates.count / 50)) {
     if (survey.dates.count + survey.gaps.count == survey.rows()) return Role::date;
     fail(
         "{} is not a date, in a column of dates; correct it, or give `categorical` or `ignore` for the "
         "column",
-        survey.words.count > 0 ? survey.words.first : survey.numbers.first);
+        (survey.words.count > 0      ? survey.words
+         : survey.measures.count > 0 ? survey.measures
+                                     : survey.numbers)
+            .first);
   }
-  if (survey.words.count + survey.dates.count > 0) return role_of_text(input, survey, leeway);
+  if (survey.texts() > 0) return role_of_text(input, survey, leeway);
   if (survey.numbers.count == 0 && leeway.mends) {
     note(leeway.on_note, "{} is left out, since it has no values", quote(input.name));
     return Role::left_out;
@@ -177,14 +191,14 @@ bool has_twin_codes(const Survey& survey) {
 }
 
 void check_numbers(const std::string& name, const Survey& survey, bool logarithm, const Leeway& leeway) {
-  if (survey.words.count + survey.dates.count > 0)
-    fail("{} is not a number", survey.words.count > 0 ? survey.words.first : survey.dates.first);
+  if (survey.texts() > 0) fail("{} is not a number", survey.first_text());
   if (!leeway.mends && survey.gaps.count > 0) fail("{} {}", survey.gaps.first, missing_value);
   if (!leeway.mends && survey.amounts.count > 0) fail("{} is not a plain number", survey.amounts.first);
   if (!survey.other_unit.empty())
-    fail("{} has another unit than the {} above it", survey.other_unit, survey.unit);
+    fail("{} has another unit than the {} in its column", survey.other_unit, survey.unit);
   if (logarithm && survey.not_positive.count > 0)
     fail("{} is not above 0, so `log_scale` cannot take its column", survey.not_positive.first);
+  if (!survey.forms.empty()) note(leeway.on_note, "{}: time spans are read as seconds", quote(name));
   if (survey.amounts.count > 0)
     note(leeway.on_note, "{}: {} amount(s) are read without their {}", quote(name), survey.amounts.count,
          survey.unit);

@@ -7,7 +7,7 @@ namespace flatnet::table {
 Encoding::Encoding(const Samples& samples, const Network& network, bool strict)
     : type_(network.precision()),
       outputs_(network.outputs()),
-      encoder_(network.labels(), network.inputs(), type_),
+      encoder_(network),
       source_{samples.input_columns(), strict},
       target_columns_(samples.target_columns()),
       weight_columns_(samples.weight_columns()),

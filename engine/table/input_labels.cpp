@@ -3,7 +3,11 @@
 #include <fmt/format.h>
 #include <algorithm>
 #include <complex>
+#include <limits>
 #include <numbers>
+#include <numeric>
+
+#include "formats/numbers.hpp"
 
 namespace flatnet::table {
 namespace {
@@ -14,6 +18,42 @@ void add(Labels& labels, const InputColumn& input, Reading reading, std::string 
   labels.inputs.push_back(input.name);
   labels.categories.push_back(std::move(label));
   labels.readings.push_back(std::move(reading));
+}
+
+/// The value above which a new one lies far outside these, which are distinct and in order.
+double upper_limit(std::vector<double> values) {
+  // Up to three outliers, such as 999999, are set aside if a gulf parts them from the rest.
+  const std::size_t kept = std::max(std::max<std::size_t>(values.size(), 5) - 3, 3 * values.size() / 4);
+  for (std::size_t top = kept; top < values.size(); ++top) {
+    const double rest = values[top - 1] - values[std::min<std::size_t>(3, top / 4)];
+    if (values[top] - values[top - 1] > 10 * rest) values.resize(top);
+  }
+  const std::size_t last = values.size() - 1;
+  const double middle = std::midpoint(values[last / 2], values[(last + 1) / 2]);
+  const double reach = values[last] - middle;
+  // The highest of a few values, or of a heavy tail, says little about how high the next may be.
+  const double tail = reach / (values[last - last / 10] - middle);
+  const double factor = std::max(2 + 20 / static_cast<double>(last + 1), std::min(tail, 100.0));
+  return middle + factor * reach;
+}
+
+/// Keeps the column's range in the reading, with limits that new rows of the same kind rarely pass.
+void set_range(Reading& reading, const Survey& survey) {
+  if (!std::isfinite(survey.lowest) || !std::isfinite(survey.highest)) return;
+  reading.range = {survey.lowest, survey.highest};
+  const bool in_logarithms = reading.kind == Kind::positive;
+  for (const double side : {-1, 1}) {
+    std::vector<double> values = survey.values.values();
+    values.insert(values.begin(), survey.lowest);
+    values.push_back(survey.highest);
+    for (double& value : values) value = side * (in_logarithms ? std::log(value) : value);
+    if (side < 0) std::ranges::reverse(values);
+    values.erase(std::ranges::unique(values).begin(), values.end());
+    const double limit = side * upper_limit(std::move(values));
+    constexpr double largest = std::numeric_limits<double>::max();
+    reading.limits.at(side > 0 ? 1 : 0) =
+        std::clamp(in_logarithms ? std::exp(limit) : limit, -largest, largest);
+  }
 }
 
 /// Whether the dates go round the period, and do not all fall at one place in it.
@@ -37,13 +77,21 @@ void add_dates(Labels& labels, const InputColumn& input, const Survey& survey, c
   }
   note(on_note, "{}: {} date(s) or time(s) are read as a count of days{}", quote(input.name),
        survey.dates.count, found);
+  if (survey.zoned.count > 0 && survey.zoned.count < survey.dates.count)
+    note(on_note, "{}: {} of them lack a time zone, and count as UTC", quote(input.name),
+         survey.dates.count - survey.zoned.count);
 }
 
 void add_categories(Labels& labels, const InputColumn& input, const Survey& survey, std::size_t most_one_hot,
                     const NoteCallback& on_note) {
   std::vector<Tally> tallies = survey.tallies.sorted();
   if (!input.declared) merge_spellings(tallies, "`categorical`", on_note);
-  const bool has_word = std::ranges::count(tallies, missing_category, &Tally::label) > 0;
+  const auto looks_missing = [](const Tally& each) {
+    return !each.label.empty() && means_missing(each.label);
+  };
+  const bool is_text = survey.type != Table::Type::unknown && std::ranges::any_of(tallies, looks_missing);
+  const std::string format = is_text ? "text" : "";
+  const bool has_word = is_text || std::ranges::count(tallies, missing_category, &Tally::label) > 0;
   // Last, whichever way the file writes a gap, so that the ways give one model.
   for (const std::string_view gap_label : {missing_category, std::string_view()}) {
     const auto found = std::ranges::find(tallies, gap_label, &Tally::label);
@@ -56,7 +104,9 @@ void add_categories(Labels& labels, const InputColumn& input, const Survey& surv
   if (tallies.size() <= most_one_hot) {
     for (Tally& each : tallies)
       add(labels, input,
-          {Kind::category, static_cast<double>(each.count) / static_cast<double>(survey.rows())},
+          {.kind = Kind::category,
+           .fill = static_cast<double>(each.count) / static_cast<double>(survey.rows()),
+           .format = format},
           std::move(each.label));
     return;
   }
@@ -65,7 +115,10 @@ void add_categories(Labels& labels, const InputColumn& input, const Survey& surv
   note(on_note, "{}: {} categories get an embedding each, and {} that occur once share another",
        quote(input.name), tallies.size(), rare);
   add(labels, input,
-      {.kind = Kind::code, .fill = static_cast<double>(code_count(labels)), .codes = labels_of(tallies)});
+      {.kind = Kind::code,
+       .fill = static_cast<double>(code_count(labels)),
+       .codes = labels_of(tallies),
+       .format = format});
 }
 
 }  // namespace
@@ -80,15 +133,19 @@ std::size_t code_count(const Labels& labels) {
 void add_inputs(Labels& labels, const InputColumn& input, const Survey& survey, std::size_t most_one_hot,
                 const NoteCallback& on_note) {
   if (input.role == Role::category) return add_categories(labels, input, survey, most_one_hot, on_note);
+  const std::size_t first = labels.readings.size();
   if (input.role == Role::date) {
     add_dates(labels, input, survey, on_note);
   } else if (input.role == Role::logarithm) {
-    add(labels, input, {Kind::positive, survey.numbers.count > 0 ? survey.values.quantile(0.5) : 1});
+    add(labels, input, {Kind::positive, survey.values.values().empty() ? 1 : survey.values.quantile(0.5)});
   } else {
     add(labels, input,
         {survey.lowest < survey.highest ? Kind::number : Kind::constant, survey.values.quantile(0.5)});
   }
-  labels.readings.back().unit = survey.unit;
+  Reading& reading = labels.readings[first];
+  reading.unit = survey.zoned.count > 0 ? "UTC" : survey.unit;
+  if (survey.forms.contains(survey.format)) reading.format = survey.format;
+  set_range(reading, survey);
   if (survey.gaps.count == 0) return;
   add(labels, input, {Kind::gap, 1});
   note(on_note, "{}: {} of {} values are missing; they get the median, and an input that marks them",

@@ -20,7 +20,7 @@ std::vector<std::string> classes_of(const Network& network) {
   return names.empty() && network.outputs() > 1 ? numbered_classes(network.outputs()) : names;
 }
 
-LabelIndex::LabelIndex(std::vector<std::string> labels) : labels_(std::move(labels)) {
+LabelIndex::LabelIndex(std::vector<std::string> labels, bool are_text) : labels_(std::move(labels)) {
   for (std::size_t index = 0; index < labels_.size(); ++index) places_.emplace(labels_[index], index);
   for (std::size_t index = 0; index < labels_.size(); ++index) {
     // An imported model may spell its classes 1.0 or True, or with separate accents.
@@ -28,7 +28,7 @@ LabelIndex::LabelIndex(std::vector<std::string> labels) : labels_(std::move(labe
     places_.emplace(label, index);
     const auto [place, is_new] = by_key_.emplace(label_key(label), index);
     if (!is_new) place->second = std::nullopt;
-    if (label == empty_category || means_missing(label)) gap_ = index;
+    if (label == empty_category || (means_missing(label) && !are_text)) gap_ = index;
   }
 }
 

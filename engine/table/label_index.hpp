@@ -7,7 +7,8 @@ namespace flatnet::table {
 /// Finds a cell among a model's classes, or among a column's categories.
 class LabelIndex {
  public:
-  explicit LabelIndex(std::vector<std::string> labels);
+  /// If the labels `are_text`, one such as NA is a value, and does not stand for gaps.
+  explicit LabelIndex(std::vector<std::string> labels, bool are_text = false);
 
   [[nodiscard]] const std::vector<std::string>& labels() const { return labels_; }
   /// If it `takes_gaps`, any way to write a gap finds any other.

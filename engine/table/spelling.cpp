@@ -35,7 +35,7 @@ std::string composed(std::string_view text) {
 std::string spelled(std::string_view text, std::optional<double> number) {
   if (!number || !std::isfinite(*number)) return composed(text);
   if (equal_ignoring_case(text, "true") || equal_ignoring_case(text, "false")) return lower_case(text);
-  if (!unit_of(text).empty()) return std::string(text);
+  if (!unit_of(text).empty() || text.starts_with('(') || text.ends_with('-')) return std::string(text);
   // Past this, two whole numbers can be one double.
   if (std::abs(*number) > 0x1p53 && !text.empty()) return std::string(text);
   // Numbers have a point or a sign beside their exponent, and codes such as 1E2 do not.
@@ -53,7 +53,9 @@ std::string spelled(std::string_view text, std::optional<double> number) {
   return fmt::format("{}", *number + 0.0);
 }
 
-std::string spelled(std::string_view text) { return spelled(text, parse_number(text, '.')); }
+std::string spelled(std::string_view text) {
+  return spelled(text, is_number(text) ? parse_number(text, '.') : std::nullopt);
+}
 
 std::string folded(std::string_view text) {
   std::size_t size = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cmath>
+#include <map>
 
 #include "table/sample.hpp"
 #include "table/tallies.hpp"
@@ -22,20 +23,27 @@ struct Cells {
 /// What one pass shows of a column.
 struct Survey {
   std::size_t column;
-  bool wants_labels;  ///< Otherwise a column of numbers or dates is tallied only while it has few values.
-  Sample values;      ///< The numbers, and the dates in days.
+  bool wants_labels;     ///< Otherwise a column of numbers or dates is tallied only while it has few values.
+  Sample values;         ///< The numbers, and the dates in days.
+  std::string format{};  ///< For `read_times`.
+  bool numbers_are_dates = false;  ///< As 20240131 may be.
 
-  // Each cell is one of these four.
+  // Each cell is one of these five.
   Cells gaps{};
   Cells numbers{};
-  Cells dates{};
+  Cells dates{};     ///< Times of day too, and spans until `format` says that they are spans.
+  Cells measures{};  ///< Numbers with a unit word.
   Cells words{};
 
   Cells empty{};
   Cells amounts{};
   Cells not_positive{};
-  std::string_view unit{};
+  Cells bare{};  ///< Numbers other than 0 that have no unit.
+  Cells zoned{};
+  Cells doubtful{};  ///< Dates that can be read in several ways.
+  std::string unit{};
   std::string other_unit{};  ///< The first amount with another.
+  Table::Type type = Table::Type::unknown;
   double lowest = HUGE_VAL;
   double highest = -HUGE_VAL;
   double sum = 0;
@@ -45,10 +53,29 @@ struct Survey {
   std::string fault{};  ///< The message about a cell that cannot be read in any way.
 
   void add(const Block& block);
-  [[nodiscard]] std::size_t rows() const { return gaps.count + numbers.count + dates.count + words.count; }
+  [[nodiscard]] std::size_t texts() const { return words.count + dates.count + measures.count; }
+  [[nodiscard]] std::size_t rows() const { return gaps.count + numbers.count + texts(); }
+  [[nodiscard]] const std::string& first_text() const {
+    return (words.count > 0 ? words : dates.count > 0 ? dates : measures).first;
+  }
+  /// Decides what only the whole column can show: whether its measures are numbers, and which form its dates
+  /// have. Returns true if the column must be surveyed again, with the new `format` and `numbers_are_dates`.
+  bool settle();
+
+  /// The cells that can be read in one `Time::form`.
+  struct Form {
+    Cells cells{};
+    double lowest = HUGE_VAL;
+    double highest = -HUGE_VAL;
+  };
+  std::map<std::string, Form> forms{};
+  std::size_t cells_with_form = 0;
+  bool numbers_fit_dates = true;
 
  private:
   void add_value(Cells& kind, double value, const Block& block, std::size_t row);
+  void add_number(Cells& kind, double value, std::string_view own_unit, const Block& block, std::size_t row);
+  bool add_time(const Block& block, std::size_t row);
   void add_cell(const Block& block, std::size_t row);
 };
 

@@ -59,6 +59,12 @@ Table& Table::add_texts(const std::string& name, std::vector<std::string> texts,
   return add({name, {}, std::move(texts), std::move(places)}, rows);
 }
 
+Table& Table::declare(Type type) {
+  if (columns_.empty()) fail("the table has no column to declare");
+  columns_.back().type = type;
+  return *this;
+}
+
 TableModel train(const Table& table, const TableSettings& settings, const Device& device,
                  const FitOptions& fit) {
   return train_job({settings, &table}, device, fit);
@@ -78,7 +84,7 @@ struct TableEncoder::Parts {
 
 TableEncoder::TableEncoder(const Network& network)
     : parts_(std::make_shared<Parts>(Parts{
-          {network.labels(), network.inputs(), network.precision()},
+          table::InputEncoder(network),
           are_positions(network.labels().inputs) ? std::vector<std::string>() : input_names(network.labels()),
           features_of(network.labels(), network.inputs()).size(),
           table::LabelIndex(table::classes_of(network))})) {}

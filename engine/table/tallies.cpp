@@ -26,7 +26,8 @@ void merge_spellings(std::vector<Tally>& tallies, const char* setting, const Not
   for (const auto& [key, alike] : spellings) {
     Tally* const kept = *std::ranges::max_element(alike, {}, &Tally::count);
     for (Tally* const other : alike) {
-      if (other == kept) continue;
+      const bool is_common = other->count >= 3 && 20 * other->count >= kept->count;
+      if (other == kept || (is_common && folded(other->label) == folded(kept->label))) continue;
       note(on_note, "reading {} as {}; {} keeps them apart", quote(other->label), quote(kept->label),
            setting);
       kept->count += std::exchange(other->count, 0);
@@ -56,7 +57,8 @@ void Tallies::add(const Block& block, std::size_t column, std::size_t most) {
 std::vector<Tally> Tallies::sorted() const {
   std::map<std::pair<double, std::string>, std::size_t> counts;
   const auto merge = [&](const Tally& each) {
-    const double number = parse_number(each.label, '.').value_or(HUGE_VAL);
+    const double number =
+        has_unit_word(each.label) ? HUGE_VAL : parse_number(each.label, '.').value_or(HUGE_VAL);
     counts[{std::isnan(number) ? HUGE_VAL : number, each.label}] += each.count;
   };
   for (const auto& entry : by_text_) merge(entry.second);

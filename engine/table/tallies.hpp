@@ -14,8 +14,8 @@ struct Tally {
 
 std::vector<std::string> labels_of(const std::vector<Tally>& tallies);
 
-/// Makes one label, in the commonest spelling, of words that share a `label_key`, and says so. `setting` is
-/// the one that keeps them apart.
+/// Makes one label, in the commonest spelling, of words that share a `label_key`, and says so. Those that
+/// differ in case stay apart if both are common. `setting` is the one that keeps them all apart.
 void merge_spellings(std::vector<Tally>& tallies, const char* setting, const NoteCallback& on_note);
 
 /// A map in which a `string_view` finds a text.

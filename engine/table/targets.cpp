@@ -50,14 +50,17 @@ bool holds_classes(const Samples& samples, const Survey& survey, const Job& opti
   if (!options.task.empty()) return options.task == "classify";
   const std::string last = layers.empty() ? "" : layers.back().activation;
   if (last == "softmax" || options.loss == "cross-entropy") return true;
+  if (survey.type == Table::Type::category) return true;
   const DataFile& file = samples.target_file();
-  const bool has_words = survey.words.count + survey.dates.count > 0;
+  const bool has_words = survey.texts() > 0;
   if (!has_words && (!survey.tallies.is_complete() || survey.amounts.count > 0)) return false;
 
   const std::vector<Tally> tallies = survey.tallies.sorted();
   const std::vector<std::string> labels = labels_of(tallies);
   const std::size_t rows = survey.rows();
-  const auto is_numeric = [](const std::string& label) { return parse_number(label, '.').has_value(); };
+  const auto is_numeric = [](const std::string& label) {
+    return parse_number(label, '.') && !has_unit_word(label);
+  };
   // A few words among many numbers are typing errors, which reading the column as numbers will point out.
   const auto numbers = static_cast<std::size_t>(std::ranges::count_if(labels, is_numeric));
   if (2 * numbers <= labels.size() && labels.size() > most_guessed_classes &&
@@ -91,9 +94,10 @@ bool holds_classes(const Samples& samples, const Survey& survey, const Job& opti
 
 std::vector<std::string> classes_in(const DataFile& file, const Survey& survey, const Job& options) {
   std::vector<Tally> tallies = survey.tallies.sorted();
-  if (std::ranges::any_of(tallies, means_missing, &Tally::label))
+  if (survey.type == Table::Type::unknown ? std::ranges::any_of(tallies, means_missing, &Tally::label)
+                                          : survey.empty.count > 0)
     fail("{} {}", survey.gaps.first, missing_value);
-  if (options.task.empty() && tallies.size() <= most_labels)
+  if (options.task.empty() && survey.type != Table::Type::category && tallies.size() <= most_labels)
     merge_spellings(tallies, "`task` classify", options.on_note);
   if (tallies.size() < 2 || tallies.size() > most_labels || !survey.tallies.is_complete()) {
     fail("the target {} in {} holds {}, but there must be 2 to {}; `target` picks another column",

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,7 +26,14 @@ struct Reading {
   double fill = 0;  ///< The value for a missing cell, and for a category that is not known.
   double time = 0;
   std::vector<std::string> codes{};
-  std::string unit{};  ///< The sign that amounts had in training, such as $.
+  std::string unit{};  ///< What amounts had in training, such as $ or km; or UTC for times that had zones.
+  /// How training read cells that could mean several things: an order such as m/d/y or a pattern for dates,
+  /// `clock` for times of day, h:m:s or h:m for time spans, and `text` for categories among which NA is no
+  /// gap.
+  std::string format{};
+  /// The lowest and the highest value of the column in training, with dates as days since 1970.
+  std::optional<std::array<double, 2>> range{};
+  std::array<double, 2> limits{};  ///< Beyond these, a value counts as far outside the `range`.
 
   bool operator==(const Reading&) const = default;
 };

@@ -16,11 +16,19 @@ namespace flatnet {
 /// Named columns of equal length, in memory.
 class Table {
  public:
+  /// What a data frame knows of a column, and a CSV file does not.
+  enum class Type : std::uint8_t {
+    unknown,
+    text,      ///< Among categories or classes, only an empty text is a gap, and NA is a value.
+    category,  ///< The same, and it holds categories or classes even if they are numbers.
+  };
+
   struct Column {
     std::string name;
     std::vector<double> numbers{};
     std::vector<std::string> texts{};
     std::vector<std::int32_t> places{};  ///< Of each row's text, in a column of text.
+    Type type = Type::unknown;
   };
 
   /// NaN is a missing value. All three throw if the column is not as long as the others.
@@ -29,6 +37,8 @@ class Table {
   Table& add_texts(const std::string& name, std::vector<std::string> texts);
   /// The same for texts that repeat: row r holds `texts[places[r]]`.
   Table& add_texts(const std::string& name, std::vector<std::string> texts, std::vector<std::int32_t> places);
+  /// Gives the column that was added last its type.
+  Table& declare(Type type);
 
   [[nodiscard]] const std::vector<Column>& columns() const { return columns_; }
   [[nodiscard]] std::size_t rows() const { return rows_; }
@@ -46,7 +56,8 @@ struct FileFormat {
   std::optional<char> delimiter{};
   std::optional<char> decimal{};
   bool skip_empty_rows = false;
-  std::string encoding{};  ///< As iconv names it. By default UTF-8, or UTF-16 after a byte order mark.
+  std::string encoding{};     ///< As iconv names it. By default UTF-8, or UTF-16 after a byte order mark.
+  std::string date_format{};  ///< dmy, mdy, ymd or strptime's pattern, for dates that leave it open.
 
   bool operator==(const FileFormat&) const = default;
 };
@@ -119,7 +130,8 @@ class TableEncoder {
   explicit TableEncoder(const Network& network);
 
   /// A row of inputs for each row, on the host. Columns are found by name, and others are passed over. If the
-  /// model has no names, they are taken in order. `on_note` hears of gaps and of new categories.
+  /// model has no names, they are taken in order. `on_note` hears of gaps, of new categories and of rows
+  /// far outside the training range.
   [[nodiscard]] Tensor encode(const Table& table, const NoteCallback& on_note = {}) const;
   /// One row, from each column's name and text.
   [[nodiscard]] Tensor encode(const std::map<std::string, std::string>& row,

@@ -154,13 +154,17 @@ void data(std::string_view input) {
     table::Survey survey{file.columns() - 1, true, table::Sample()};
     survey.add(block);
     require(survey.rows() == block.rows() && (!survey.fault.empty() || !survey.tallies.sorted().empty()));
+    survey.settle();
   }
 }
 
 /// A date, an amount or any other cell.
 void cell(std::string_view input) {
-  const std::optional<double> days = parse_date(input);
-  require(!days || (std::abs(*days) < 4e6 && !is_number(input)));
+  for (const char* format : {"", "dmy", "%d %b %Y %H.%M %z"}) {
+    for (const Time& time : read_times(input, format))
+      require(time.is_span() ? std::isfinite(time.value) : std::abs(time.value) < 4e6);
+  }
+  std::ignore = resembles_time(input);
   if (const std::optional<double> number = parse_number(input, '.'); number && std::isfinite(*number))
     require(parse_number(table::spelled(input), '.') == number);
 }

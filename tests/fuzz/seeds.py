@@ -59,7 +59,8 @@ SEEDS = {
     "encog": fixtures("encog/*/model.eg"),
     "onnx": fixtures("onnx/*/model.onnx"),
     "table": [b"\0" + table for table in TABLES],
-    "cell": [b"2024-01-31T09:30:15.5+05:30", b"($1,745.35)", b"13.5%", b"1.0D-03", b"3.10"],
+    "cell": [b"2024-01-31T09:30:15.5+05:30", b"($1,745.35)", b"13.5%", b"1.0D-03", b"3.10"]
+    + [b"Wed, Jan 31st, 2024 9:30 PM", b"01/02/24", b"2024-W05-3", b"-1 days +23:00:00", b"P1DT2H", b"12 km"],
     "array": [b"\0" + array for array in ARRAYS + fixtures("npy/*.npy")],
     "svmlight": [b"\0+1 1:0.5 7:-2e3 # a note\n-1\n", b"\0# top\r\n3 qid:1 900:1 0:2\r\n"],
     "layers": [text.encode() for text in LAYERS],

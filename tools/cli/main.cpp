@@ -105,6 +105,8 @@ void add_table_options(CLI::App& app, Options& options) {
                                                       "What an svmlight file calls its first input");
   app.add_option("--encoding", options.format.encoding,
                  "The table's encoding, such as cp1252; by default UTF-8");
+  app.add_option("--date-format", options.format.date_format,
+                 "For dates that leave it open: dmy, mdy, ymd, or a pattern such as %d.%m.%Y");
   app.add_flag("--skip-empty-rows", options.format.skip_empty_rows,
                "Leave out rows in which every cell is empty");
 }

@@ -81,7 +81,7 @@ def input_rows(columns: Sequence[tuple[str, Any]], model: Model) -> Rows:
     if not pa.types.is_nested(first.type):
         for own_name, column in () if model.labels.readings else columns:
             _complete(column, own_name)
-        return model._encoder.encode([(name, _values(column)) for name, column in columns])
+        return model._encoder.encode(columns)
     if pa.types.is_struct(first.type):
         return _vector_rows(_complete(first, name), name, model)
     return _arrays.converted(

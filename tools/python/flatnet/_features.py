@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,24 +102,44 @@ def table_columns(table: Any, names: Sequence[str] = ()) -> list[tuple[str, obje
 
 
 def _text(value: object) -> str:
-    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    """Empty for a missing value. A time span is its seconds."""
+    if isinstance(value, str | bytes):
+        return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    if isinstance(value, np.timedelta64):
+        value = value / np.timedelta64(1, "s")
+    text = str(value.total_seconds() if isinstance(value, timedelta) else value)
     return "" if text in ("None", "nan", "<NA>", "NaT") else text
 
 
-def _add_as_texts(table: _native.Table, name: str, values: Array) -> None:
+def _add_as_texts(table: _native.Table, name: str, values: Array, zone: str = "") -> None:
     distinct, inverse = np.unique(values, return_inverse=True)
-    table.add_texts(name, [_text(value) for value in distinct], inverse.astype(np.int32))
+    table.add_texts(name, [text and text + zone for text in map(_text, distinct)], inverse.astype(np.int32))
+
+
+def _exact_values(column: Any, role: str) -> Array:
+    """NumPy makes floats of whole numbers with a gap among them, and so would merge 64-bit codes."""
+    # A pandas Series is slow to say that it lacks an attribute, and NumPy asks for several.
+    is_series = hasattr(type(column), "iloc") and column.ndim == 1
+    if hasattr(column, "to_pylist"):
+        values: Array = column.to_numpy(zero_copy_only=False)
+    else:
+        values = _arrays.plain(np.asarray(column.array) if is_series else column, role)
+    if values.dtype == np.float64 and not isinstance(column, np.ndarray) and (abs(values) >= 2**53).any():
+        cells = column.to_pylist() if hasattr(column, "to_pylist") else list(column)
+        if any(isinstance(cell, int | np.integer) for cell in cells):
+            return np.array(cells, object)
+    return values
 
 
 def _add_column(table: _native.Table, name: str, column: Any, as_written: bool) -> None:
     role = f"the column {name!r}"
-    # A pandas Series is slow to say that it lacks an attribute, and NumPy asks for several.
-    if hasattr(type(column), "iloc") and column.ndim == 1:
-        column = np.asarray(column.array)
+    declared = column.dtype if hasattr(column, "dtype") else getattr(column, "type", None)
+    declared = getattr(declared, "pyarrow_dtype", declared)
+    is_category = type(declared).__name__ in ("CategoricalDtype", "Categorical", "Enum", "DictionaryType")
     # On its way to NumPy, an Arrow dictionary would lose its nulls.
-    if hasattr(getattr(column, "type", None), "index_type"):
+    if is_category and hasattr(column, "to_pylist"):
         column = column.cast(column.type.value_type)
-    values = _arrays.plain(column, role)
+    values = _exact_values(column, role)
     if values.ndim != 1:
         raise InputError(f"{role} has the shape {values.shape}, but must be one column")
     kind = values.dtype.kind
@@ -138,7 +159,11 @@ def _add_column(table: _native.Table, name: str, column: Any, as_written: bool) 
         ]
         table.add_texts(name, list(places), np.array(found, np.int32))
     else:
-        _add_as_texts(table, name, values)
+        # Arrow and polars give NumPy their times in UTC, and leave the zone behind.
+        has_zone = getattr(declared, "tz", None) or getattr(declared, "time_zone", None)
+        _add_as_texts(table, name, values, "Z" if has_zone else "")
+    if is_category or kind in "OSUT":
+        table.declare(is_category)
 
 
 def native_table(columns: Iterable[tuple[str, object]]) -> _native.Table:

@@ -35,6 +35,7 @@ class Settings:
     delimiter: str | None = None
     decimal: str | None = None
     encoding: str | None = None
+    date_format: str | None = None
     layers: str | None = None
     input_shape: str | None = None
     precision: Literal["f32", "f64"] | None = None

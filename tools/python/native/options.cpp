@@ -129,6 +129,7 @@ TableSettings table_settings_of(nb::handle settings) {
   given("patience", result.patience);
   given("header", result.format.header);
   given("encoding", result.format.encoding);
+  given("date_format", result.format.date_format);
   if (settings.attr("batch").equal(nb::str("full"))) {
     result.batch = full_batch;
   } else {

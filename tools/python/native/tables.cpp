@@ -68,6 +68,10 @@ auto train_on(const Source& source, nb::handle options, Text device, nb::list no
 void bind_tables(nb::module_& module) {
   nb::class_<Table>(module, "Table")
       .def(nb::init<>())
+      .def("declare",
+           [](Table& self, bool is_category) {
+             self.declare(is_category ? Table::Type::category : Table::Type::text);
+           })
       .def("add_numbers",
            [](Table& self, Text name, const Vector<double>& values) {
              self.add_numbers(name, {values.data(), values.data() + values.size()});

@@ -48,7 +48,8 @@ bool Survey::add_time(const Block& block, std::size_t row) {
 void Survey::add_cell(const Block& block, std::size_t row) {
   if (numbers_are_dates && add_time(block, row)) return;
   if (const double plain = block.plain_number(row, column); !std::isnan(plain))
-    return add_number(numbers, plain, "", block, row);
+    return numbers_fit_dates || bare.count == 0 ? add_number(numbers, plain, "", block, row)
+                                                : add_value(numbers, plain, block, row);
   const std::string_view text = block.text(row, column).value_or("");
   const std::optional<double> number = block.amount(row, column);
   if (number ? std::isnan(*number) : means_no_number(text)) {

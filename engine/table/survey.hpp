@@ -38,7 +38,7 @@ struct Survey {
   Cells empty{};
   Cells amounts{};
   Cells not_positive{};
-  Cells bare{};  ///< Numbers other than 0 that have no unit.
+  Cells bare{};  ///< Numbers other than 0 that have no unit. Only the first is sure to count.
   Cells zoned{};
   Cells doubtful{};  ///< Dates that can be read in several ways.
   std::string unit{};

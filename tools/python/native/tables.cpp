@@ -70,6 +70,10 @@ void bind_tables(nb::module_& module) {
   nb::class_<Table>(module, "Table")
       .def(nb::init<>())
       .def_rw("sparse_inputs", &Table::sparse_inputs)
+      .def("declare",
+           [](Table& self, bool is_category) {
+             self.declare(is_category ? Table::Type::category : Table::Type::text);
+           })
       .def("add_numbers",
            [](Table& self, Text name, const Vector<double>& values) {
              self.add_numbers(name, {values.data(), values.data() + values.size()});

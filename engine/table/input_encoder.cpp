@@ -214,7 +214,14 @@ Tensor InputEncoder::dense(const Block& block, Source& source, bool finite) cons
   if (has_only_numbers_ && block.is_array()) {
     Tensor numbers = block.numbers(source.columns, type_, finite && !mends(source));
     if (!mends(source) || numbers.is_sparse()) return numbers;
-    if (!readings_[0].range && std::isfinite(ops::sum(numbers).item())) return numbers;
+    // Only an array with a gap or an unusual value needs a look at each cell.
+    const std::vector<double> low = ops::min(numbers, Per::column).to_vector<double>();
+    const std::vector<double> high = ops::max(numbers, Per::column).to_vector<double>();
+    std::size_t usual = 0;
+    while (usual < inputs_ && std::isfinite(low[usual] + high[usual]) && !is_far(usual, low[usual]) &&
+           !is_far(usual, high[usual]))
+      ++usual;
+    if (usual == inputs_) return numbers;
   }
   check_decimals(block, source);
   Tensor inputs = Tensor::zeros({block.rows(), inputs_}, type_);

@@ -58,7 +58,10 @@ void set_range(Reading& reading, const Survey& survey) {
 
 /// Whether the dates go round the period, and do not all fall at one place in it.
 bool shows_cycle(const Survey& survey, double period) {
-  if (period > 1 && survey.highest - survey.lowest < std::max(0.95 * period, 14.0)) return false;
+  // A mark such as 9999-12-31 is no sign of a long record.
+  const double span = std::min(survey.highest - survey.lowest,
+                               2 * (survey.values.quantile(0.9) - survey.values.quantile(0.1)));
+  if (period > 1 && span < std::max(0.95 * period, 14.0)) return false;
   std::complex<double> sum;
   for (const double time : survey.values.values())
     sum += std::polar(1.0, 2 * std::numbers::pi * time / period);

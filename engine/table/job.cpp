@@ -1,5 +1,6 @@
 #include "table/job.hpp"
 
+#include "formats/dates.hpp"
 #include "formats/records.hpp"
 #include "network/endings.hpp"
 
@@ -33,6 +34,14 @@ void check_all_apply(const Job& options) {
 Network load_model(const std::string& path, const Job& options) {
   Network network = load(path, options.loading);
   if (options.precision) network.set_precision(*options.precision);
+  if (const std::string& format = options.format.date_format; !format.empty()) {
+    check_date_format(format);
+    Labels labels = network.labels();
+    for (Reading& reading : labels.readings) {
+      if (reading.kind == Reading::Kind::days && reading.format != Time::time_of_day) reading.format = format;
+    }
+    network.set_labels(std::move(labels));
+  }
   if (options.classes.empty()) return network;
   const Records names(options.classes, ',', 1);
   if (names.size() != 1)

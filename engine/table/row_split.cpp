@@ -7,7 +7,6 @@
 #include "core/random.hpp"
 #include "formats/dates.hpp"
 #include "formats/numbers.hpp"
-#include "table/spelling.hpp"
 
 namespace flatnet::table {
 namespace {
@@ -21,6 +20,16 @@ std::vector<std::size_t> shuffled_by(std::size_t count, std::uint64_t seed, cons
   std::ranges::sort(order, {},
                     [&](std::size_t each) { return std::pair(rank(each), random::draw(key, each)); });
   return order;
+}
+
+std::optional<double> time_of(const Block& block, std::size_t row, std::size_t column,
+                              const std::string& format) {
+  std::vector<Time> times = block.times(row, column, format);
+  std::erase_if(times, std::mem_fn(&Time::is_span));
+  if (times.empty()) return std::nullopt;
+  if (times.front().value != times.back().value)
+    block.reject(row, column, "could be two dates; give `date_format`");
+  return times[0].value;
 }
 
 }  // namespace
@@ -47,21 +56,26 @@ RowSplit split_at_random(const std::vector<float>& classes, std::uint64_t seed) 
   return split;
 }
 
-RowSplit split_by_column(const Samples& samples, AllRows& rows, const Job& options) {
+RowSplit split_by_column(const Samples& samples, AllRows& rows, const Labels& labels, const Job& options) {
   struct Group {
     std::optional<double> time;
     std::size_t rows = 0;
     std::size_t part = 0;
   };
   const std::size_t column = samples.data().listed(options.split_by, "`split_by`").at(0);
+  const auto input =
+      std::ranges::find(labels.inputs, samples.data().names_of({column})[0]) - labels.inputs.begin();
+  const std::string& format = input < std::ssize(labels.readings)
+                                  ? labels.readings[static_cast<std::size_t>(input)].format
+                                  : options.format.date_format;
   std::map<std::string, std::size_t> known;
   std::vector<Group> groups;
   RowSplit split{{}, 0, true};
   rows.for_each([&](const SampleBlock& block) {
     for (std::size_t row = 0; row < block.rows(); ++row) {
       const std::string label = block.data.label(row, column);
-      const auto [entry, is_new] = known.try_emplace(label_key(label), groups.size());
-      if (is_new) groups.push_back({parse_date(label)});
+      const auto [entry, is_new] = known.try_emplace(label, groups.size());
+      if (is_new) groups.push_back({time_of(block.data, row, column, format)});
       split.is_in_time &= groups[entry->second].time || means_no_number(label);
       ++groups[split.part_of.emplace_back(entry->second)].rows;
     }

@@ -19,6 +19,7 @@ struct RowSplit {
 /// At random, each class by itself.
 RowSplit split_at_random(const std::vector<float>& classes, std::uint64_t seed);
 /// By the column of `split_by`: in the order of its dates, or else with each of its values in one part.
-RowSplit split_by_column(const Samples& samples, AllRows& rows, const Job& options);
+/// If it is an input, `labels` tell how its dates are written.
+RowSplit split_by_column(const Samples& samples, AllRows& rows, const Labels& labels, const Job& options);
 
 }  // namespace flatnet::table

@@ -293,6 +293,7 @@ void Samples::leave_out_rows_without_target(SampleBlock& block) {
     const auto lacks = [&](std::size_t column) {
       const std::optional<std::string_view> text = cells.text(row, column);
       if (!text) return std::isnan(cells.number(row, column).value_or(0));
+      if (!are_numbers && cells.type(column) != Table::Type::unknown) return text->empty();
       // An imported model may have a class that is spelled like a gap.
       return (are_numbers ? means_no_number(*text) : means_missing(*text)) &&
              std::ranges::count(known_.classes, *text) == 0;

@@ -292,7 +292,7 @@ TrialResult run_trial(const Blueprint& blueprint, const Samples& samples, AllRow
 
   AllRows sample(rows, thinned(std::vector(rows.count(), true), effort->rows));
   const RowSplit split = !given.split_by.empty()
-                             ? split_by_column(samples, sample, options)
+                             ? split_by_column(samples, sample, networks[0].labels(), options)
                              : split_at_random(encoding.classes().empty() ? std::vector<float>(sample.count())
                                                                           : row_classes(sample, encoding),
                                                options.seed);

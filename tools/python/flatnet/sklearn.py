@@ -1,5 +1,6 @@
 """`flatnet.train` as scikit-learn estimators."""
 
+import json
 import warnings
 from typing import Any, Self
 
@@ -123,6 +124,14 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         for note in self.model_.notes:
             warnings.warn(note, TableWarning, stacklevel=3)
 
+    def _is_usual(self, rows: Array) -> bool:
+        """Whether the array has no gap, and no value of which the model's encoder would warn."""
+        limits = [
+            json.loads(reading).get("limits", (-np.inf, np.inf)) for reading in self.model_.labels.readings
+        ]
+        low, high = np.transpose(limits) if limits else (-np.inf, np.inf)
+        return bool(np.all(rows.min(axis=0) >= low) and np.all(rows.max(axis=0) <= high))
+
     def _outputs(self, x: Any) -> Array:
         check_is_fitted(self)
         rows, model = self._checked(x, reset=False), self.model_
@@ -132,7 +141,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             not hasattr(rows, "columns")
             and rows.shape[1] == model.inputs
             and all(feature.is_number and feature.inputs == 1 for feature in model._encoder.features)
-            and not np.isnan((rows.data if is_sparse else rows).min(initial=0))
+            and (not np.isnan(rows.data.min(initial=0)) if is_sparse else self._is_usual(rows))
         )
         if is_plain or not model.labels.readings:
             outputs = model.predict(rows, device=self.device)

@@ -110,7 +110,7 @@ TEST_CASE("targets are found by name or refused, never guessed wrong") {
 
 TEST_CASE("one seed gives one file, with or without a checkpoint on the way") {
   const Shell shell;
-  const std::string train = "train boxes.csv --ignore kind --rate-decay constant ";
+  const std::string train = "train boxes.csv --ignore kind --optimizer adam --rate-decay constant ";
   shell.flatnet(train + "--epochs 4 -o first");
   shell.flatnet(train + "--epochs 4 -o second");
   shell.flatnet(train + "--epochs 4 --seed 2 -o other");

@@ -66,7 +66,7 @@ void check_optimizers(DType type, const std::vector<Way>& ways) {
     options.optimizer = optimizers()[index / 2];
     options.shuffle = false;
     options.batch = index % 2 == 0 ? full_batch : 10;
-    options.rate_decay = index % 2 == 0 ? RateDecay::constant : RateDecay::cosine;
+    if (index % 2 == 1 && follows_rate(options.optimizer)) options.rate_decay = RateDecay::cosine;
     const std::size_t epochs = index % 2 == 0 ? 6 : 2;
     const Training expected = train_oracle(problem, options, epochs);
     for (const Way& way : ways) {

@@ -172,6 +172,13 @@ class Contest {
     return best;
   }
 
+  /// That of always giving one answer, as a linear model does under a huge penalty.
+  double constant_loss(Recipe linear) {
+    linear.activation = nullptr;
+    linear.penalty = 1e6 * static_cast<double>(folds_[0].training.count);
+    return run({linear})[0].loss;
+  }
+
   [[nodiscard]] HeldOutScore score_of_ensemble(const std::vector<Entry>& entries) const {
     HeldOutScorer scorer(entries[0].networks[0], folds_[0].held);
     for (std::size_t fold = 0; fold < folds_.size(); ++fold) {
@@ -238,8 +245,10 @@ std::vector<Entry> choose_recipes(Contest& contest, const Blueprint& blueprint, 
   }
   // On few rows the choice is noisy, and an average of the good ones does better than the best alone.
   const std::size_t most = is_open && rows <= Recipe::most_rows_for_ensemble ? 5 : 1;
-  while (entries.size() > most || entries.back().loss > entries[0].loss + std::abs(entries[0].loss))
-    entries.pop_back();
+  // One that does worse than a constant has learnt the noise by heart.
+  const double best = entries[0].loss;
+  const double worst = most == 1 ? best : std::min(best + std::abs(best), contest.constant_loss(cautious));
+  while (entries.size() > most || (entries.size() > 1 && entries.back().loss > worst)) entries.pop_back();
   // The run itself trains the first, so that is a network if there is any.
   std::ranges::stable_partition(entries,
                                 [](const Entry& entry) { return entry.recipe->activation != nullptr; });

@@ -76,8 +76,9 @@ std::vector<Change> schedule_changes() {
 }
 
 Network sweep_network() {
-  // Huber's loss differs from the squared one only where errors exceed 1, so the outputs start large.
-  Network network = perceptron({2, 4, 2}, "tanh").activation("4 * x").build({DType::f64});
+  Network network = perceptron({2, 4, 2}, "tanh").build({DType::f64});
+  // Huber's loss differs from the squared one only where errors exceed 1, so the outputs start far off.
+  network.set_layer_weights(2, {network.layer_weights(2)[0], tensor({1.5, 1.5}, {1, 2}, DType::f64)});
   network.set_labels({.inputs = {"x", "t"}, .targets = {"u", "v"}});
   return network;
 }

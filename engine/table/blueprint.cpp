@@ -72,6 +72,22 @@ void check_precision_holds(const Moments& moments, const DataFile& file, const C
        quote(file.names_of({columns[*moments.below_float32]})[0]), file.name());
 }
 
+/// The square of one such error would outweigh all the other rows, and only the user knows if it is real.
+void check_for_lone_outliers(AllRows& rows, const Moments::Values& values_of, const Moments& targets,
+                             const DataFile& file, const Columns& columns) {
+  std::optional<Moments> sampled;
+  for (std::size_t i = 0; i < targets.mean.size(); ++i) {
+    if (targets.highest[i] - targets.lowest[i] < 4 * targets.spread[i]) continue;
+    if (!sampled) sampled.emplace(rows, values_of, Shape{columns.size()}, true);
+    if (const std::optional<double> value = sampled->lone_outlier(i)) {
+      fail(
+          "the target {} in {} has the value {}, far beyond all its others; if that marks a gap, empty its "
+          "cells, and if it is real, give `loss` mse or `log_scale`",
+          quote(file.names_of({columns[i]})[0]), file.name(), *value);
+    }
+  }
+}
+
 /// Whether the numbers that have this logarithm come near the ends of float32's range.
 bool leaves_float32(const Moments& logarithms, std::size_t place) {
   return logarithms.lowest[place] < -70 || logarithms.highest[place] > 70;
@@ -238,6 +254,9 @@ Blueprint::Figures Blueprint::measure(AllRows& rows, bool are_all) const {
   figures.has_log_targets = has_log_targets();
   const Moments& targets = figures.targets.emplace(rows, values_of, output);
   check_precision_holds(targets, file, columns, options_);
+  if (are_all && takes_recipe_ && !has_log_targets() && options_.loss == "auto" &&
+      options_.loss_formula.empty())
+    check_for_lone_outliers(rows, values_of, targets, file, columns);
   for (std::size_t place = 0; place < targets.spread.size(); ++place) {
     if (targets.spread[place] < 1e-150 || targets.spread[place] > 1e150)
       fail("a target in {} varies by {:.1g}, whose square is beyond float64; give it in another unit",

@@ -10,6 +10,10 @@
 namespace flatnet::table {
 namespace {
 
+/// A mark such as 999999 or 9999-12-31 is this many times as far from the median as the values before it.
+/// A long tail has no such gap.
+constexpr double outlier_gap = 50;
+
 struct BlockMoments {
   std::vector<double> mean;
   std::vector<double> spread;
@@ -111,15 +115,13 @@ Moments::Moments(AllRows& rows, const Values& values_of, Shape shape, bool with_
   }
 }
 
-// A mark such as 999999 or 9999-12-31 stands apart by a wide gap, which a long tail does not have.
 void Moments::leave_out_outliers(std::size_t channel) {
-  constexpr double gap = 50;
   const double median = samples[channel].quantile(0.5);
   std::vector<double> distances = samples[channel].distances_from(median);
   distances.push_back(std::max(highest[channel] - median, median - lowest[channel]));
   const auto tail = distances.end() - std::min(std::ssize(distances), 3 + std::ssize(distances) / 20);
-  const auto last =
-      std::adjacent_find(tail, distances.end(), [](double near, double far) { return far > gap * near; });
+  const auto last = std::adjacent_find(tail, distances.end(),
+                                       [](double near, double far) { return far > outlier_gap * near; });
   if (last == distances.end()) return;
   std::vector<double> usual = samples[channel].values();
   std::erase_if(usual, [&](double value) { return std::abs(value - median) > *last; });
@@ -127,6 +129,17 @@ void Moments::leave_out_outliers(std::size_t channel) {
   mean[channel] = own.mean[0];
   spread[channel] = own.spread[0];
   has_outliers = true;
+}
+
+std::optional<double> Moments::lone_outlier(std::size_t channel) const {
+  const double median = samples[channel].quantile(0.5);
+  const double value =
+      highest[channel] - median > median - lowest[channel] ? highest[channel] : lowest[channel];
+  std::vector<double> distances = samples[channel].distances_from(median);
+  const std::size_t copies = std::erase(distances, std::abs(value - median));
+  // Among a few other values, such a gap may be chance.
+  if (distances.size() < 19 * std::max<std::size_t>(copies, 1)) return std::nullopt;
+  return std::abs(value - median) > outlier_gap * distances.back() ? std::optional(value) : std::nullopt;
 }
 
 Moments Moments::among(std::size_t channels, const std::vector<std::size_t>& places) const {

@@ -25,6 +25,9 @@ struct Moments {
   using Values = std::function<Tensor(const SampleBlock&)>;
   Moments(AllRows& rows, const Values& values_of, Shape shape, bool with_samples = false);
 
+  /// A rare value that lies far beyond every other one of the channel. It needs the samples.
+  [[nodiscard]] std::optional<double> lone_outlier(std::size_t channel) const;
+
   /// These channels at `places` among so many, of which the others are left as they are.
   [[nodiscard]] Moments among(std::size_t channels, const std::vector<std::size_t>& places) const;
   /// Makes so many channels of a single one.

@@ -172,8 +172,10 @@ class Contest {
     return best;
   }
 
-  /// That of always giving one answer, as a linear model does under a huge penalty.
-  double constant_loss(Recipe linear) {
+  /// A network that does worse than a constant has learnt the noise by heart. That does not hold for classes,
+  /// where being too sure has such a loss as well.
+  double highest_useful_loss(Recipe linear) {
+    if (!folds_[0].held.classes.empty()) return HUGE_VAL;
     linear.activation = nullptr;
     linear.penalty = 1e6 * static_cast<double>(folds_[0].training.count);
     return run({linear})[0].loss;
@@ -245,9 +247,9 @@ std::vector<Entry> choose_recipes(Contest& contest, const Blueprint& blueprint, 
   }
   // On few rows the choice is noisy, and an average of the good ones does better than the best alone.
   const std::size_t most = is_open && rows <= Recipe::most_rows_for_ensemble ? 5 : 1;
-  // One that does worse than a constant has learnt the noise by heart.
   const double best = entries[0].loss;
-  const double worst = most == 1 ? best : std::min(best + std::abs(best), contest.constant_loss(cautious));
+  const double worst =
+      most == 1 ? best : std::min(best + std::abs(best), contest.highest_useful_loss(cautious));
   while (entries.size() > most || (entries.size() > 1 && entries.back().loss > worst)) entries.pop_back();
   // The run itself trains the first, so that is a network if there is any.
   std::ranges::stable_partition(entries,

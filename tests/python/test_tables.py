@@ -74,3 +74,24 @@ def test_a_bad_table_or_option_is_named(raw, options, message):
 
 def test_the_manual(run_manual):
     assert run_manual("tables.md")["model"].held_out.score > 0.9
+
+
+def test_validation_rows_come_from_a_frame_or_a_file(tmp_path):
+    x = np.random.default_rng(3).uniform(0, 10, 160)
+    known = pandas.DataFrame({"x": x[:100], "y": 2 * x[:100]})
+    later = pandas.DataFrame({"y": 2 * x[100:] + 3, "x": x[100:]})
+    later.to_csv(tmp_path / "later.csv", index=False)
+    for rows in (later, tmp_path / "later.csv", str(tmp_path / "later.csv")):
+        model = flatnet.train(known, "y", validation=rows, epochs=5, quiet=True)
+        assert model.held_out.rows == 60
+        assert model.held_out.score == pytest.approx(1 - 9 / later["y"].var(ddof=0), abs=0.01)
+
+
+def test_split_by_holds_out_whole_groups():
+    levels = np.random.default_rng(4).normal(size=60)
+    visits = {"id": [f"p{row % 60}" for row in range(300)], "x": [row // 60 for row in range(300)]}
+    visits["y"] = np.tile(levels, 5)
+    at_random = flatnet.train(visits, "y", epochs=40, quiet=True).held_out
+    assert at_random.score > 0.8
+    assert "'id'" in at_random.caveat
+    assert flatnet.train(visits, "y", epochs=40, split_by="id", quiet=True).held_out.score < 0.05

@@ -331,3 +331,16 @@ TEST_CASE("an index of dates is an input, and further training keeps a log scale
   shell.write("shares.csv", "x\n13.5%\n");
   shell.refuses("predict line shares.csv", 1, "not a plain number");
 }
+
+TEST_CASE("a model of a table with decimal commas does not take a thousands separator for a point") {
+  const Shell shell;
+  shell.write("ledger.csv", "count;sum\n1.500;3.000,0\n800;1.600,0\n2.250;4.500,0\n");
+  shell.flatnet("train ledger.csv --layers 1 --optimizer bfgs -o model");
+  shell.write("new.csv", "count\n1.250\n");
+  shell.refuses("predict model new.csv", 1, "--decimal");
+  check_each(numbers_in(shell.flatnet("predict model new.csv --raw --decimal ,")), {2500}, 1e-3);
+  shell.write("points.csv", "count\n1.250\n1000.5\n");
+  check_each({numbers_in(shell.flatnet("predict model points.csv --raw")).at(1)}, {2001}, 1e-3);
+  shell.write("latin.csv", "count\n12 \x80\n");
+  shell.refuses("predict model latin.csv", 1, "'12 ?' is not UTF-8 text");
+}

@@ -115,6 +115,22 @@ TEST_CASE("files of format version 3 open whole") {
   check_equal(point.network.flat().weights, {2, 0.25});
 }
 
+TEST_CASE("files of format version 4 open whole") {
+  const std::filesystem::path fixtures = FLATNET_FIXTURES;
+  // It adds twice the way to the days since 31 January 2024. Its ways were from 1,5 km to 4 km.
+  const Network stored = load(fixtures / "readings_v4.flatnet");
+  std::string notes;
+  const Tensor row = TableEncoder(stored).encode({{"day", "01.02.2024"}, {"way", "1.000 km"}},
+                                                 [&](const std::string& note) { notes += note; });
+  check_each(values(Evaluator(stored).run(row)), {2001}, 1e-9);
+  CHECK(has(notes, "far outside"));
+  // The line 2x + 1, with a slope of 2 at x = 3 waiting for a step at the rate 0.25.
+  const Checkpoint point = load_checkpoint(fixtures / "line_v4.checkpoint");
+  Trainer trainer(point.network, point.options, Device::host(), point.state);
+  trainer.step();
+  check_equal(trainer.network().flat().weights, {0.5, 0.5});
+}
+
 TEST_CASE("a model file is laid out as safetensors") {
   const Folder folder;
   save(line_network(), folder / "model");

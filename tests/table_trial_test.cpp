@@ -123,6 +123,9 @@ TEST_CASE("a far outlier does not flatten its input, and in a target it is named
   write("marked.csv", "999999,0");
   for (const std::string options : {"--epochs 100", "--layers 16:tanh,1"}) {
     shell.flatnet("train marked.csv -o model " + options);
+    CHECK(has(shell.read("err"), "'x': 999999 lies far beyond"));
+    shell.flatnet("predict model marked.csv");
+    CHECK(has(shell.read("err"), "1 row(s) lie far outside"));
     CHECK(shell.report("score model clean.csv")["r2"] > 0.98);
     const Values answers = numbers_in(shell.flatnet("predict model huge.csv --raw"));
     REQUIRE(answers.size() == 2);

@@ -12,7 +12,10 @@ std::string printable(std::string_view text) {
 }
 
 std::string quote(std::string_view text) {
-  constexpr std::size_t longest = 80;
+  std::size_t longest = 80;
+  // The cut must not fall within a character of UTF-8.
+  while (longest > 77 && longest < text.size() && (static_cast<unsigned char>(text[longest]) & 0xc0) == 0x80)
+    --longest;
   return fmt::format("'{}{}'", printable(text.substr(0, longest)), text.size() > longest ? "..." : "");
 }
 

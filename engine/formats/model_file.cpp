@@ -147,6 +147,7 @@ json describe_reading(const Reading& reading) {
   if (!reading.codes.empty()) entry["codes"] = reading.codes;
   if (!reading.unit.empty()) entry["unit"] = reading.unit;
   if (!reading.format.empty()) entry["format"] = reading.format;
+  if (reading.decimal_comma) entry["decimal_comma"] = true;
   if (reading.range) entry.update({{"range", *reading.range}, {"limits", reading.limits}});
   return entry;
 }
@@ -158,6 +159,7 @@ Reading read_reading(const json& entry) {
                   entry.value("codes", std::vector<std::string>()),
                   entry.value("unit", ""),
                   entry.value("format", "")};
+  reading.decimal_comma = entry.value("decimal_comma", false);
   if (entry.contains("range")) {
     entry.at("range").get_to(reading.range.emplace());
     entry.at("limits").get_to(reading.limits);

@@ -5,6 +5,7 @@
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "formats/numbers.hpp"
+#include "formats/safetensors.hpp"
 
 namespace flatnet {
 namespace {
@@ -84,6 +85,7 @@ void TableRows::find_decimals(std::vector<char>& marks) {
     decimals_.push_back(marks[column] != 0 ? Decimal{marks[column]} : own_decimal(column));
   const bool points = std::ranges::count(decimals_, '.', &Decimal::mark) > 0;
   const bool commas = std::ranges::count(decimals_, ',', &Decimal::mark) > 0;
+  has_commas_ = commas;
   const bool semicolons = layout_->delimiter == ';';
   for (std::size_t column = 0; column < marks.size(); ++column) {
     Decimal& own = decimals_[column];
@@ -91,7 +93,8 @@ void TableRows::find_decimals(std::vector<char>& marks) {
       const bool has_comma = text(*own.doubtful_row, column).find(',') != std::string_view::npos;
       const bool takes_comma = commas && !points && (has_comma || semicolons);
       const bool takes_point = !commas && (has_comma ? points && !semicolons : points || !semicolons);
-      if (takes_comma || takes_point) own = {takes_comma ? ',' : '.'};
+      if (takes_comma || takes_point)
+        own = {takes_comma ? ',' : '.', {}, takes_point && !points ? own.doubtful_row : std::nullopt};
     }
     marks[column] = own.mark;
   }
@@ -101,8 +104,9 @@ std::optional<double> TableRows::number(std::size_t row, std::size_t column) con
   return parse_number(text(row, column), decimals_[column].mark == ',' ? ',' : '.');
 }
 
-void TableRows::check_decimal(std::size_t column) const {
-  if (const std::optional<std::size_t> row = decimals_[column].doubtful_row)
+void TableRows::check_decimal(std::size_t column, bool expected) const {
+  const Decimal& own = decimals_[column];
+  if (const std::optional<std::size_t> row = expected && own.guessed_row ? own.guessed_row : own.doubtful_row)
     fail("{} could have a decimal mark or a thousands separator; give `decimal`", describe(*row, column));
 }
 
@@ -110,15 +114,22 @@ TableRows TableRows::only(std::span<const std::int64_t> rows) const {
   TableRows some;
   some.layout_ = layout_;
   some.records_ = records_.only(rows);
-  for (std::size_t column = 0; column < decimals_.size(); ++column)
-    some.decimals_.push_back(is_in_doubt(column) ? some.own_decimal(column) : decimals_[column]);
+  some.has_commas_ = has_commas_;
+  for (std::size_t column = 0; column < decimals_.size(); ++column) {
+    Decimal& own =
+        some.decimals_.emplace_back(is_in_doubt(column) ? some.own_decimal(column) : decimals_[column]);
+    if (own.guessed_row) own.guessed_row = some.own_decimal(column).doubtful_row;
+  }
   return some;
 }
 
 std::string TableRows::describe(std::size_t row, std::size_t column) const {
   const std::string& name = layout_->names[column];
+  std::string cell(text(row, column));
+  // A message must be UTF-8, whatever the file is.
+  if (!is_utf8(cell)) std::ranges::replace_if(cell, [](unsigned char byte) { return byte >= 0x80; }, '?');
   return fmt::format("{}, line {}, {}: {}", layout_->file, records_.line(row),
-                     layout_->has_header ? "column " + quote(name) : name, quote(text(row, column)));
+                     layout_->has_header ? "column " + quote(name) : name, quote(cell));
 }
 
 }  // namespace flatnet

@@ -27,7 +27,12 @@ class TableRows {
   [[nodiscard]] bool is_in_doubt(std::size_t column) const {
     return decimals_[column].doubtful_row.has_value();
   }
-  void check_decimal(std::size_t column) const;
+  /// If a comma is `expected`, it also throws where nothing but the delimiter speaks for a point.
+  void check_decimal(std::size_t column, bool expected = false) const;
+  /// The same as `has_decimal_comma`, but a column without any mark follows the others.
+  [[nodiscard]] bool suggests_decimal_comma(std::size_t column) const {
+    return decimals_[column].mark != '.' && has_commas_;
+  }
   /// A copy of these rows.
   [[nodiscard]] TableRows only(std::span<const std::int64_t> rows) const;
   /// The cell's place and text, to start a message with.
@@ -39,6 +44,7 @@ class TableRows {
   struct Decimal {
     char mark = 0;                              ///< 0 while no cell has had one.
     std::optional<std::size_t> doubtful_row{};  ///< Of a number that reads both ways, if nothing settles it.
+    std::optional<std::size_t> guessed_row{};   ///< Of such a number, if only the delimiter does.
   };
 
   [[nodiscard]] Decimal own_decimal(std::size_t column) const;
@@ -48,6 +54,7 @@ class TableRows {
   std::shared_ptr<const TableLayout> layout_;
   Records records_;
   std::vector<Decimal> decimals_;
+  bool has_commas_ = false;
 };
 
 /// A CSV file as people save it: any common delimiter and decimal mark, with or without a header or a title.

@@ -13,8 +13,8 @@
 
 namespace flatnet::table {
 
-Block::Block(const Table& frame, Range rows)
-    : frame_(&frame), frame_rows_(std::min(rows.count, frame.rows() - rows.start)) {
+Block::Block(const Table& frame, Range rows, char decimal)
+    : frame_(&frame), frame_rows_(std::min(rows.count, frame.rows() - rows.start)), frame_decimal_(decimal) {
   std::iota(frame_rows_.begin(), frame_rows_.end(), rows.start);
 }
 
@@ -28,7 +28,7 @@ Block Block::only(std::span<const std::int64_t> rows) const {
   if (is_array())
     return {sparse_.defined() ? sparse_.with_rows(rows) : Tensor(), values_.with_rows(rows), file_,
             first_row_};
-  Block some(*frame_, {0, 0});
+  Block some(*frame_, {0, 0}, frame_decimal_);
   for (const std::size_t row : rows) some.frame_rows_.push_back(frame_rows_[row]);
   return some;
 }
@@ -46,11 +46,12 @@ std::vector<Time> Block::times(std::size_t row, std::size_t column, const std::s
   return read_times(fmt::format("{:.15g}", number(row, column).value_or(NAN)), format);
 }
 
-std::optional<double> Block::amount(std::size_t row, std::size_t column) const {
+std::optional<double> Block::amount(std::size_t row, std::size_t column, bool expected) const {
   if (lines_) return lines_->number(row, column);
   if (frame_ != nullptr) {
     const std::optional<std::string_view> cell = text(row, column);
-    return cell ? parse_number(*cell, '.') : frame_->columns()[column].numbers[frame_rows_[row]];
+    if (const auto value = cell && expected ? parse_number(*cell, ',') : std::nullopt) return value;
+    return cell ? parse_number(*cell, frame_decimal_) : frame_->columns()[column].numbers[frame_rows_[row]];
   }
   if (column < sparse_.columns()) return sparse_.view({row, 1}).to_vector<double>()[column];
   column -= sparse_.columns();
@@ -131,8 +132,7 @@ std::string Block::label(std::size_t row, std::size_t column) const {
   if (cell->empty()) return "";
   const bool is_ascii =
       std::ranges::all_of(*cell, [](char letter) { return static_cast<unsigned char>(letter) < 0x80; });
-  if (!is_ascii && !is_utf8(std::string(*cell)))
-    reject(row, column, "is not UTF-8 text; give the file's `encoding`, such as cp1252, or save it as UTF-8");
+  if (!is_ascii && !is_utf8(std::string(*cell))) reject(row, column, "");
   if (is_ascii && (!value || (lines_ && lines_->is_in_doubt(column) &&
                               cell->find_first_of(".,") != std::string_view::npos)))
     return std::string(*cell);
@@ -151,7 +151,11 @@ std::string Block::describe(std::size_t row, std::size_t column) const {
 }
 
 void Block::reject(std::size_t row, std::size_t column, const std::string& cause) const {
-  fail("{} {}", describe(row, column), cause);
+  // Whatever else seems wrong with such a cell may come from its encoding.
+  fail("{} {}", describe(row, column),
+       is_utf8(std::string(text(row, column).value_or("")))
+           ? cause
+           : "is not UTF-8 text; give the file's `encoding`, such as cp1252, or save it as UTF-8");
 }
 
 }  // namespace flatnet::table

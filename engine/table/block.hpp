@@ -25,7 +25,8 @@ inline bool is_worth_keeping_sparse(Extent inputs, std::size_t non_zeros) {
 class Block {
  public:
   explicit Block(TableRows rows) : lines_(std::make_shared<TableRows>(std::move(rows))) {}
-  Block(const Table& frame, Range rows);
+  /// `decimal` is the mark in the frame's text.
+  Block(const Table& frame, Range rows, char decimal = '.');
   /// `first_row` is the place of `values` in the file, for messages.
   Block(Tensor values, std::string file, std::size_t first_row)
       : values_(std::move(values)),
@@ -61,7 +62,9 @@ class Block {
   /// Call `check_decimal` before relying on it.
   [[nodiscard]] std::optional<double> number(std::size_t row, std::size_t column) const;
   /// The same, but it also reads a number with a unit word, such as 12 km.
-  [[nodiscard]] std::optional<double> amount(std::size_t row, std::size_t column) const;
+  /// If a decimal comma is `expected`, a frame's text is read with one where it can be.
+  [[nodiscard]] std::optional<double> amount(std::size_t row, std::size_t column,
+                                             bool expected = false) const;
   /// The same, but quicker, for a number that is held as one or written as C++ writes it. Otherwise NaN.
   [[nodiscard]] double plain_number(std::size_t row, std::size_t column) const {
     if (frame_ != nullptr) {
@@ -77,8 +80,11 @@ class Block {
                : NAN;
   }
   /// Throws if the column's numbers could have either decimal mark.
-  void check_decimal(std::size_t column) const {
-    if (lines_) lines_->check_decimal(column);
+  void check_decimal(std::size_t column, bool expects_comma = false) const {
+    if (lines_) lines_->check_decimal(column, expects_comma);
+  }
+  [[nodiscard]] bool suggests_decimal_comma(std::size_t column) const {
+    return lines_ ? lines_->suggests_decimal_comma(column) : frame_decimal_ == ',';
   }
   /// Throws at a cell that is no number of the type, or, if `finite`, is NaN or infinite.
   [[nodiscard]] double checked_number(std::size_t row, std::size_t column, DType type, bool finite) const;
@@ -100,6 +106,7 @@ class Block {
   std::shared_ptr<const TableRows> lines_;
   const Table* frame_ = nullptr;
   std::vector<std::size_t> frame_rows_;
+  char frame_decimal_ = '.';
   Tensor sparse_;
   Tensor values_;
   Matrix matrix_;

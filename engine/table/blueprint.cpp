@@ -121,8 +121,7 @@ std::vector<std::string> id_like_columns(const Labels& labels, std::size_t rows,
   constexpr std::size_t fewest_rows_each = 100;
   std::vector<std::string> ids;
   for (const Feature& feature : features_of(labels, labels.inputs.size())) {
-    const bool is_named_id =
-        !feature.categories.empty() && std::ranges::count(words_in(feature.name), "id") > 0;
+    const bool is_named_id = !feature.categories.empty() && names_ids(feature.name);
     if (is_named_id ||
         (feature.kind == Reading::Kind::code && feature.categories.size() * fewest_rows_each > rows) ||
         (feature.kind != Reading::Kind::days && std::ranges::count(groups, feature.name) > 0))
@@ -255,7 +254,7 @@ Blueprint::Figures Blueprint::measure(AllRows& rows, bool are_all) const {
   const Moments& targets = figures.targets.emplace(rows, values_of, output);
   check_precision_holds(targets, file, columns, options_);
   if (are_all && takes_recipe_ && !has_log_targets() && options_.loss == "auto" &&
-      options_.loss_formula.empty())
+      options_.loss_formula.empty() && options_.row_weights.empty())
     check_for_lone_outliers(rows, values_of, targets, file, columns);
   for (std::size_t place = 0; place < targets.spread.size(); ++place) {
     if (targets.spread[place] < 1e-150 || targets.spread[place] > 1e150)

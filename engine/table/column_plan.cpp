@@ -88,8 +88,8 @@ ColumnPlan::ColumnPlan(Samples& samples, AllRows& rows, const Job& options,
     samples.set_inputs(own);
   }
   for (const InputColumn& input : inputs_) {
-    const bool may_be_labels = input.declared == Role::category || (!leeway_.mends && data.has_cells()) ||
-                               std::ranges::count(words_in(input.name), "id") > 0;
+    const bool may_be_labels =
+        input.declared == Role::category || (!leeway_.mends && data.has_cells()) || names_ids(input.name);
     surveys_.push_back({input.column, may_be_labels, Sample(inputs_.size()), options.format.date_format});
   }
   std::vector<Survey> targets;

@@ -40,7 +40,7 @@ Role role_of_whole_numbers(const InputColumn& input, const Survey& survey, const
   const bool is_named_id =
       is_among(last, {"id", "uid", "rowid", "rownames"}) || (!words.empty() && words[0] == "id");
   const bool repeats = 2 * survey.values.distinct() <= survey.values.values().size();
-  if (is_named_id && repeats) {
+  if ((is_named_id || names_ids(input.name)) && repeats) {
     if (!leeway.mends || !survey.tallies.is_complete()) return Role::number;
     note(leeway.on_note,
          "{} holds ids that repeat, which are read as categories; `numeric` keeps them numbers",

@@ -52,7 +52,8 @@ Columns find_columns(const std::vector<std::string>& names, const std::vector<st
                              : "its columns are " + quote(fmt::format("{}", fmt::join(header, ", "))));
 }
 
-DataFile::DataFile(const Table& frame) : name_("the table"), frame_(&frame), shape_{frame.columns().size()} {
+DataFile::DataFile(const Table& frame, char decimal)
+    : name_("the table"), frame_(&frame), frame_decimal_(decimal), shape_{frame.columns().size()} {
   if (frame.columns().empty()) fail("the table has no columns");
   const Tensor& sparse = frame.sparse_inputs;
   if (sparse.defined()) {
@@ -155,7 +156,7 @@ Block DataFile::next(std::size_t most) {
     return {inputs.view(rows), others.view(rows), name_, rows.start};
   }
   // NOLINTBEGIN(bugprone-unchecked-optional-access): it is one of the four.
-  Block block = frame_ != nullptr ? Block(*frame_, {rows_read_, most})
+  Block block = frame_ != nullptr ? Block(*frame_, {rows_read_, most}, frame_decimal_)
                 : array_          ? Block(array_->next(most), name_, rows_read_)
                 : table_          ? Block(table_->next(most))
                                   : svmlight_->block({rows_read_, most});

@@ -21,7 +21,7 @@ class DataFile {
   /// If it is to be read `whole`, a file that is too large is refused at once.
   DataFile(const std::string& path, const TableOptions& options, bool whole,
            const SvmlightOptions& svmlight = {});
-  explicit DataFile(const Table& frame);
+  explicit DataFile(const Table& frame, char decimal = '.');
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const TableLayout* table() const { return table_ ? &table_->layout() : nullptr; }
@@ -60,6 +60,7 @@ class DataFile {
  private:
   std::string name_;
   const Table* frame_ = nullptr;
+  char frame_decimal_ = '.';
   std::optional<TableReader> table_;
   std::optional<ArrayReader> array_;
   std::optional<SvmlightRows> svmlight_;

@@ -52,9 +52,14 @@ bool InputEncoder::suits_sparse_rows(std::size_t rows) const {
          (rows * inputs_ > many_values && 2 * non_zeros_ + 4 < inputs_);
 }
 
+bool InputEncoder::expects_comma(std::size_t feature) const {
+  return !readings_.empty() && readings_[features_[feature].first_input].decimal_comma;
+}
+
 void InputEncoder::check_decimals(const Block& block, const Source& source) const {
   for (std::size_t feature = 0; feature < features_.size(); ++feature) {
-    if (holds_number(features_[feature].kind)) block.check_decimal(source.columns[feature]);
+    if (holds_number(features_[feature].kind))
+      block.check_decimal(source.columns[feature], expects_comma(feature));
   }
 }
 
@@ -109,9 +114,9 @@ bool InputEncoder::is_far(std::size_t feature, double value) const {
   if (readings_.empty()) return false;
   const Reading& reading = readings_[features_[feature].first_input];
   if (!reading.range || (value >= reading.limits[0] && value <= reading.limits[1])) return false;
-  // An outlier that training had is not new, even after a trip through float32.
-  const auto is_near = [&](double end) { return value == end || value == static_cast<float>(end); };
-  return reading.kind != Reading::Kind::constant && std::ranges::none_of(*reading.range, is_near);
+  // A trip through float32 may take a value just past a limit.
+  const auto is_near = [&](double end) { return value == static_cast<float>(end); };
+  return reading.kind != Reading::Kind::constant && std::ranges::none_of(reading.limits, is_near);
 }
 
 std::optional<double> InputEncoder::value(const Place& place, std::size_t feature) const {
@@ -119,7 +124,7 @@ std::optional<double> InputEncoder::value(const Place& place, std::size_t featur
   const Feature& own = features_[feature];
   const std::size_t column = source.columns[feature];
   const bool is_date = own.kind == Reading::Kind::days;
-  const std::optional<double> number = block.amount(row, column);
+  const std::optional<double> number = block.amount(row, column, expects_comma(feature));
   const bool may_be_time = is_date || (mends(source) && !block.number(row, column));
   std::optional<double> found = may_be_time ? time(place, feature) : std::nullopt;
   if (!found && !is_date && number && fits_float32(*number)) {

@@ -62,6 +62,7 @@ class InputEncoder {
   /// A cell's number, or its date in days. Nothing for a gap that is to be filled.
   [[nodiscard]] std::optional<double> value(const Place& place, std::size_t feature) const;
   [[nodiscard]] bool mends(const Source& source) const { return !readings_.empty() && !source.strict; }
+  [[nodiscard]] bool expects_comma(std::size_t feature) const;
   void check_decimals(const Block& block, const Source& source) const;
 
   DType type_;

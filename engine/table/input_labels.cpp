@@ -148,7 +148,13 @@ void add_inputs(Labels& labels, const InputColumn& input, const Survey& survey, 
   Reading& reading = labels.readings[first];
   reading.unit = survey.zoned.count > 0 ? "UTC" : survey.unit;
   if (survey.forms.contains(survey.format)) reading.format = survey.format;
+  reading.decimal_comma = survey.decimal_comma && input.role != Role::date;
   set_range(reading, survey);
+  if (reading.range && (survey.lowest < reading.limits[0] || survey.highest > reading.limits[1])) {
+    const double value = survey.highest > reading.limits[1] ? survey.highest : survey.lowest;
+    note(on_note, "{}: {} lies far beyond the other values; if it marks a gap, empty its cells",
+         quote(input.name), input.role == Role::date ? "a date" : fmt::format("{}", value));
+  }
   if (survey.gaps.count == 0) return;
   add(labels, input, {Kind::gap, 1});
   note(on_note, "{}: {} of {} values are missing; they get the median, and an input that marks them",

@@ -24,6 +24,10 @@ void check_all_apply(const Job& options) {
     fail<UsageError>(
         "`split_by` is for a new network's trial, so it excludes `from`, `resume` and a random share for "
         "`validation` or `patience`; give those a file");
+  const FileFormat& format = options.format;
+  if (options.frame != nullptr && options.validation.empty() &&
+      (format.delimiter || format.header || !format.encoding.empty()))
+    fail<UsageError>("`delimiter`, `header` and `encoding` are for files, but the table is in memory");
   if (!options.task.empty() && options.task != "classify" && options.task != "regress")
     fail<UsageError>("`task` is {}; it must be classify or regress", quote(options.task));
   if (options.batch == 0) fail<UsageError>("`batch` is 0; it must be at least 1");

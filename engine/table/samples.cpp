@@ -108,7 +108,7 @@ Samples::Samples(const Job& options, const Network& network, Use use)
 bool Samples::is_read_in_passes() const { return needs_all(use_) && (options_.ranks || data_.has_cells()); }
 
 DataFile Samples::open_data() const {
-  if (options_.frame != nullptr) return DataFile(*options_.frame);
+  if (options_.frame != nullptr) return DataFile(*options_.frame, options_.format.decimal.value_or('.'));
   if (options_.data == "-" && options_.labels == "-")
     fail<UsageError>("the data and the labels cannot both come from standard input");
   return {data_source_.rewound(), table_options(options_, known_, use_), needs_all(use_) && !options_.ranks,

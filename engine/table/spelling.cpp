@@ -89,6 +89,15 @@ std::vector<std::string> words_in(std::string_view name) {
   return words;
 }
 
+bool names_ids(std::string_view name) {
+  std::vector<std::string> words = words_in(name);
+  if (std::ranges::count(words, "id") > 0) return true;
+  if (words.size() == 2 && (words[1] == "no" || words[1] == "nr" || words[1] == "number")) words.pop_back();
+  constexpr std::array<std::string_view, 6> people{"subject",  "patient",     "person",
+                                                   "customer", "participant", "mrn"};
+  return words.size() == 1 && std::ranges::count(people, words[0]) > 0;
+}
+
 std::size_t letters_in(std::string_view text) {
   return static_cast<std::size_t>(std::ranges::count_if(text, [](char c) { return (c & 0xc0) != 0x80; }));
 }

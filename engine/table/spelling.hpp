@@ -23,6 +23,9 @@ std::string label_key(std::string_view label);
 /// The lower-case words of a name such as order_id or CustomerID.
 std::vector<std::string> words_in(std::string_view name);
 
+/// Whether a column's name says that it tells people or things apart, as order_id and patient_no do.
+bool names_ids(std::string_view name);
+
 /// The characters in UTF-8 text.
 std::size_t letters_in(std::string_view text);
 

@@ -1,11 +1,19 @@
 #include "table/survey.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "flatnet/error.hpp"
 #include "formats/numbers.hpp"
 
 namespace flatnet::table {
+namespace {
+
+bool has_full_year(std::string_view date) {
+  return !std::ranges::search_n(date, 4, true, {}, is_digit).empty();
+}
+
+}  // namespace
 
 void Survey::add_value(Cells& kind, double value, const Block& block, std::size_t row) {
   kind.add(block, row, column);
@@ -34,6 +42,10 @@ bool Survey::add_time(const Block& block, std::size_t row) {
   add_value(times[0].is_span() && times[0].form == format ? numbers : dates, times[0].value, block, row);
   if (times[0].has_zone) zoned.add(block, row, column);
   if (times[0].value != times.back().value) doubtful.add(block, row, column);
+  // A year of two digits is from 1950 to 2049, so a column that reaches both ends has probably wrapped round.
+  const double year = 1970 + times[0].value / 365.2425;
+  if (!times[0].is_span() && (year < 1955 || year >= 2045) && !has_full_year(block.label(row, column)))
+    (year < 1955 ? earliest_years : latest_years).add(block, row, column);
   if (times[0].form.empty()) return true;
   ++cells_with_form;
   for (const Time& time : times) {
@@ -65,6 +77,12 @@ void Survey::add_cell(const Block& block, std::size_t row) {
 bool Survey::settle() {
   if (other_unit.empty() && !fits_unit("", unit)) other_unit = bare.first;
   if (words.count > 0) return false;
+  if (earliest_years.count > 0 && latest_years.count > 0) {
+    fault =
+        latest_years.first +
+        " would be after 2044, and other dates in its column before 1955; write the years with four digits";
+    return false;
+  }
   if (measures.count > 0 && dates.count == 0 && other_unit.empty())
     numbers.count += std::exchange(measures.count, 0);
   numbers_are_dates = numbers.count > 0 && numbers_fit_dates;
@@ -89,6 +107,7 @@ bool Survey::settle() {
 void Survey::add(const Block& block) {
   constexpr std::size_t few_values = 32;
   type = block.type(column);
+  decimal_comma |= block.suggests_decimal_comma(column);
   for (std::size_t row = 0; row < block.rows(); ++row) add_cell(block, row);
   try {
     if (fault.empty())

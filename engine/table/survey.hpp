@@ -41,6 +41,9 @@ struct Survey {
   Cells bare{};  ///< Numbers other than 0 that have no unit. Only the first is sure to count.
   Cells zoned{};
   Cells doubtful{};  ///< Dates that can be read in several ways.
+  Cells
+      earliest_years{};  ///< Dates whose year of two digits is read as one of the first five that it can be.
+  Cells latest_years{};  ///< And as one of the last five.
   std::string unit{};
   std::string other_unit{};  ///< The first amount with another.
   Table::Type type = Table::Type::unknown;
@@ -49,6 +52,7 @@ struct Survey {
   double sum = 0;
   double last = 0;
   bool is_whole = true;
+  bool decimal_comma = false;
   Tallies tallies{};
   std::string fault{};  ///< The message about a cell that cannot be read in any way.
 

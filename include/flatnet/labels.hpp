@@ -34,6 +34,7 @@ struct Reading {
   /// The lowest and the highest value of the column in training, with dates as days since 1970.
   std::optional<std::array<double, 2>> range{};
   std::array<double, 2> limits{};  ///< Beyond these, a value counts as far outside the `range`.
+  bool decimal_comma = false;      ///< Whether the training table wrote its numbers with one.
 
   bool operator==(const Reading&) const = default;
 };

@@ -221,3 +221,26 @@ def test_the_program_takes_another_order_for_new_rows(program, tmp_path):
     expected = program(*predict, tmp_path / "iso.csv")
     assert program(*predict, tmp_path / "dmy.csv", "--date-format", "dmy") == expected
     assert program(*predict, tmp_path / "dmy.csv") != expected
+
+
+def test_a_frames_text_may_have_a_decimal_comma():
+    cells = ["1.500", "800", "29,95", "1.234,5"]
+    model = flatnet.Model.from_bytes(outline(cells, decimal=",").to_bytes())
+    assert_array_equal(inputs(model, [*cells, "12.25"])[:, 0], [1500, 800, 29.95, 1234.5, 12.25])
+    with pytest.raises(flatnet.InputError, match="are for files"):
+        outline(cells, delimiter=";")
+
+
+def test_years_of_two_digits_must_not_wrap_round():
+    births = [datetime(1935 + row, 6, 15) for row in range(50)]
+    with pytest.raises(flatnet.InputError, match="four digits"):
+        outline([f"{each:%m/%d/%y}" for each in births])
+    outline([f"{1950 + row}-01-01" for row in range(100)] + ["2049-12-31"])
+
+
+@pytest.mark.parametrize("name", ["patient", "Subject", "patient_no", "PatientID"])
+def test_people_who_come_again_are_categories(name):
+    rows = {name: [100 + row % 12 for row in range(48)], "x": np.cos(np.arange(48)), "y": np.arange(48) / 7}
+    model = flatnet.train(rows, "y", layers="1", epochs=1, quiet=True)
+    assert model.inputs == 13
+    assert name in model.held_out.caveat

@@ -1,5 +1,6 @@
 import flatnet
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -78,8 +79,8 @@ def test_the_manual(run_manual):
 
 def test_validation_rows_come_from_a_frame_or_a_file(tmp_path):
     x = np.random.default_rng(3).uniform(0, 10, 160)
-    known = pandas.DataFrame({"x": x[:100], "y": 2 * x[:100]})
-    later = pandas.DataFrame({"y": 2 * x[100:] + 3, "x": x[100:]})
+    known = pd.DataFrame({"x": x[:100], "y": 2 * x[:100]})
+    later = pd.DataFrame({"y": 2 * x[100:] + 3, "x": x[100:]})
     later.to_csv(tmp_path / "later.csv", index=False)
     for rows in (later, tmp_path / "later.csv", str(tmp_path / "later.csv")):
         model = flatnet.train(known, "y", validation=rows, epochs=5, quiet=True)
@@ -95,3 +96,23 @@ def test_split_by_holds_out_whole_groups():
     assert at_random.score > 0.8
     assert "'id'" in at_random.caveat
     assert flatnet.train(visits, "y", epochs=40, split_by="id", quiet=True).held_out.score < 0.05
+
+
+def test_rows_without_weight_have_no_part_in_the_score():
+    x = np.linspace(0, 10, 200)
+    is_bad = np.arange(200) % 25 == 0
+    rows = {"x": x, "y": np.where(is_bad, -500, 2 * x), "w": np.where(is_bad, 0, 1.5)}
+    score = flatnet.train(rows, "y", row_weights="w", epochs=5, quiet=True).held_out
+    assert (score.rows, score.score) == (192, pytest.approx(1, abs=0.01))
+    with pytest.raises(flatnet.InputError, match="names one column"):
+        flatnet.train(rows, "y", row_weights=rows["w"])
+
+
+def test_an_index_that_holds_data_is_mentioned():
+    frame = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=5), "x": [1, 4, 2, 8, 5], "y": 0.5})
+    for indexed, name in (
+        (frame.set_index("day"), "'day'"),
+        (frame.set_index("day").rename_axis(None), "of dates"),
+    ):
+        assert f"index {name} is left out" in flatnet.train(indexed, "y", epochs=0, quiet=True).notes[0]
+    assert not any("index" in note for note in flatnet.train(frame, "y", epochs=0, quiet=True).notes)

@@ -84,6 +84,17 @@ def _source(data: Data | Path) -> _native.Table | Path:
     return _features.native_table(_features.table_columns(data))
 
 
+def _notes_on_index(data: object) -> list[str]:
+    """A pandas index that has a name or holds dates is more than the numbers of the rows."""
+    index = getattr(data, "index", None)
+    names = [repr(name) for name in getattr(index, "names", []) if name is not None]
+    if not names and not hasattr(index, "dayofweek"):
+        return []
+    return [
+        f"the frame's index {', '.join(names) or 'of dates'} is left out; reset_index() makes it a column"
+    ]
+
+
 @fork_checked
 def train(
     data: Data | Path,
@@ -101,6 +112,8 @@ def train(
     After Ctrl-C, the `KeyboardInterrupt` has what was learnt as its `model`, which is None before any step.
     """
     options["target"] = target
+    if np.size(options.get("row_weights")) > 1:
+        raise InputError("`row_weights` names one column of the table; add the weights to it as a column")
     for name in (
         "target",
         "ignore",
@@ -118,7 +131,7 @@ def train(
         options["validation"] = rows if isinstance(rows, _native.Table) else os.fspath(rows)
     settings = Settings(**options)
     source = _source(data)
-    notes: list[str] = []
+    notes = _notes_on_index(data)
     so_far: list[_native.Network] = []
     try:
         with as_input_errors():

@@ -98,7 +98,9 @@ def test_a_date_in_doubt_is_asked_about():
             outline(unclear)
     with pytest.raises(flatnet.InputError, match="dmy, mdy, ymd or a pattern"):
         outline(cells, date_format="DD/MM")
-    assert_allclose(days(outline([*TIMES, "9999-12-31"]), ["9999-12-31"]), days_of([datetime(9999, 12, 31)]))
+    model = outline([*TIMES, "9999-12-31"])
+    with pytest.warns(flatnet.TableWarning, match="far outside"):
+        assert_allclose(days(model, ["9999-12-31"]), days_of([datetime(9999, 12, 31)]))
 
 
 @pytest.mark.parametrize("form", ["%d/%b/%Y:%H:%M:%S", "%Y_%m_%d %Hh%M", "%Y-%m-%d %H:%M EST"])
@@ -138,7 +140,10 @@ def test_time_spans_are_seconds(write):
 )
 def test_amounts_are_numbers(meanings):
     cells = list(meanings) * 3
-    assert_array_equal(inputs(outline(cells), list(meanings))[:, 0], list(meanings.values()))
+    # Among so few values, the largest count as outliers.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*far outside")
+        assert_array_equal(inputs(outline(cells), list(meanings))[:, 0], list(meanings.values()))
 
 
 def test_data_is_refused_where_names_are_left_out():
@@ -197,7 +202,7 @@ def test_rows_far_outside_the_training_range_are_counted():
     values = np.random.default_rng(1).random(200)
     for outliers in ([], [999999.0] * 3, [-9999.0, 999999.0]):
         model = outline([*values, *outliers])
-        assert far_rows(model, [0.5, 1.1, -0.1, 2, 500, -3, *outliers]) == 3
+        assert far_rows(model, [0.5, 1.1, -0.1, 2, 500, -3, *outliers]) == 3 + len(outliers)
     assert far_rows(outline(TIMES), ["2023-03-01", "2031-01-01"]) == 1
     assert far_rows(outline(values, layers="hashgrid(levels=2),1"), [0.5, values.max(), 1.01, -0.01]) == 2
     readings = [json.dumps({"kind": "number", "fill": 0.5})]

@@ -212,6 +212,7 @@ TEST_CASE("a row keeps its bits in a population on the host, and so do the membe
       const NetworkBuilder builder =
           Network::input(5).dense(random.between(17, 40), "silu").layer_norm().dense(1);
       std::vector<Network> members;
+      members.reserve(40);
       for (std::uint64_t seed = 0; seed < 40; ++seed) members.push_back(builder.build({type, seed}));
       const Population population(members, Device::host());
       const Tensor inputs = tensor(random.reals(swept_rows * 5), {swept_rows, 5}, type);

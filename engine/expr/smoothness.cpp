@@ -31,6 +31,7 @@ double side_of(Op op, double a, double b) {
 /// Whether each node depends on an input.
 std::vector<bool> dependents_of(const Program& program, std::size_t input) {
   std::vector<bool> depends;
+  depends.reserve(program.nodes.size());
   for (const Node& node : program.nodes) {
     depends.push_back((node.op == Op::input && node.index == input) ||
                       std::ranges::any_of(std::span(node.operands).first(arity(node.op)),

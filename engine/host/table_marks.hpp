@@ -42,7 +42,7 @@ class TableMarks {
       other.of_groups_[group] = 1;
       std::uint8_t* const into = other.of_blocks_ + group * group_blocks;
       std::transform(into, into + group_blocks, of_blocks_ + group * group_blocks, into,
-                     std::bit_or<std::uint8_t>());
+                     [](std::uint8_t a, std::uint8_t b) { return static_cast<std::uint8_t>(a | b); });
     }
   }
 

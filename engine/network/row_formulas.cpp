@@ -67,6 +67,7 @@ class RowScope final : public expr::Scope {
     const std::vector<std::size_t> read = alone.drop_unread_inputs();
     if (expr::may_jump(alone)) {
       std::vector<bool> varies;
+      varies.reserve(read.size());
       for (const std::size_t index : read)
         varies.push_back(leaves_[index].kind == Leaf::Kind::output || leaves_[index] == *by);
       differentiated_.push_back({std::move(alone), std::move(varies), by->text, std::string(formula_)});

@@ -25,6 +25,7 @@ double distance(const PointSurvey& survey, const Row& a, const Row& b) {
 /// The shortest segments that connect all of a sample's points, by Prim's method.
 std::vector<Segment> spanning_tree(const PointSurvey& survey, const TermSample& term) {
   std::vector<Segment> open;
+  open.reserve(term.rows.size());
   for (const auto& entry : term.rows) open.push_back({.to = &entry.second});
   std::vector<Segment> tree;
   while (!open.empty()) {

@@ -67,6 +67,7 @@ std::optional<Network> sketch(const PointSurvey& survey, const Labels& names, co
   for (std::size_t round = 0; round < rounds; ++round) {
     const std::vector<std::vector<double>> all = residual_sizes(survey, found);
     std::vector<Term> terms;
+    terms.reserve(survey.terms.size());
     for (const TermSample& term : survey.terms)
       terms.push_back(scaled_term({term.residuals, term.as_points(network), term.weight}, all[terms.size()]));
     TrainerState state;

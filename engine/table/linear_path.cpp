@@ -16,10 +16,8 @@ std::size_t path_layer(const Network& network) {
   return layer;
 }
 
-}  // namespace
-
-LinearPath::LinearPath(const Network& network, const Blueprint::Figures& figures, Dataset data,
-                       std::span<const double> class_weights, std::size_t most_values) {
+Ridge ridge_of_path(const Network& network, const Blueprint::Figures& figures, Dataset data,
+                    std::span<const double> class_weights, std::size_t most_values) {
   const std::vector<bool> kept = thinned(std::vector(data.inputs.rows(), true),
                                          std::max<std::size_t>(2000, most_values / network.inputs()));
   std::vector<std::int64_t> rows;
@@ -47,12 +45,18 @@ LinearPath::LinearPath(const Network& network, const Blueprint::Figures& figures
                         {"mean", row_of(figures.targets->mean)},
                         {"spread", row_of(figures.targets->spread)}});
   }
-  ridge_.emplace(inputs, targets, row_weights(data, class_weights, network.outputs()), !figures.targets);
+  return {inputs, targets, row_weights(data, class_weights, network.outputs()), !figures.targets};
 }
+
+}  // namespace
+
+LinearPath::LinearPath(const Network& network, const Blueprint::Figures& figures, Dataset data,
+                       std::span<const double> class_weights, std::size_t most_values)
+    : ridge_(ridge_of_path(network, figures, std::move(data), class_weights, most_values)) {}
 
 void LinearPath::fit(Network& network, double penalty) {
   const std::size_t layer = path_layer(network);
-  network.set_layer_weights(layer, ridge_->solve(penalty));
+  network.set_layer_weights(layer, ridge_.solve(penalty));
   // Weight decay and the noise of small batches would spoil the exact solution.
   if (network.flat().layers[layer].sources[0] + 1 < layer) network.set_frozen({layer});
 }

@@ -16,7 +16,7 @@ class LinearPath {
   void fit(Network& network, double penalty);
 
  private:
-  std::optional<Ridge> ridge_;
+  Ridge ridge_;
 };
 
 }  // namespace flatnet::table

@@ -111,16 +111,15 @@ TrainStart fresh(const Job& options, const Samples& samples, AllRows& rows, Netw
 
 /// Says what the trial has chosen, solves the network's linear path, and trains its companions. A checkpoint
 /// must keep those, so they are returned as notes.
-Notes follow_trial(Network& network, const TrialResult& trial, const Blueprint& blueprint,
-                   const Blueprint::Figures& figures, const Samples& samples, AllRows& rows,
-                   const Job& options) {
-  const Recipe& recipe = trial.recipe.value();
+Notes follow_trial(Network& network, const Recipe& recipe, std::span<const Recipe> companions,
+                   const Blueprint& blueprint, const Blueprint::Figures& figures, const Samples& samples,
+                   AllRows& rows, const Job& options) {
   for (const Feature& feature : features_of(network.labels(), network.inputs())) {
     if (blueprint.is_unused(recipe, feature.name, feature.kind))
       note(options.on_note, "{} will have no effect, since the trial did better without it",
            quote(feature.name));
   }
-  if (!recipe.penalty && trial.companions.empty()) return {};
+  if (!recipe.penalty && companions.empty()) return {};
   constexpr std::size_t most_values = 1 << 22;
   AllRows some(rows, thinned(std::vector(rows.count(), true),
                              std::max(Recipe::most_rows_for_ensemble, most_values / network.inputs())));
@@ -136,7 +135,7 @@ Notes follow_trial(Network& network, const TrialResult& trial, const Blueprint& 
   };
   solve_path(network, recipe);
   Notes notes;
-  for (const Recipe& own : trial.companions) {
+  for (const Recipe& own : companions) {
     Network member = blueprint.network(figures, own);
     const TrainSettings settings = solve_path(member, own);
     Trainer trainer(member, settings.options, Device::host(), {.moments = {}, .threads = 1});
@@ -174,8 +173,8 @@ TrainStart from_scratch(const Job& options) {
   const TrialResult trial = run_trial(blueprint, samples, training ? *training : rows, options);
   const Blueprint::Figures figures = training ? blueprint.measure(*training) : blueprint.of_all_rows();
   Network network = blueprint.network(figures, trial.recipe);
-  const Notes companions = trial.recipe ? follow_trial(network, trial, blueprint, figures, samples,
-                                                       training ? *training : rows, options)
+  const Notes companions = trial.recipe ? follow_trial(network, *trial.recipe, trial.companions, blueprint,
+                                                       figures, samples, training ? *training : rows, options)
                                         : Notes{};
   training.reset();
   TrainStart start = fresh(options, samples, rows, std::move(network), held, trial.recipe);

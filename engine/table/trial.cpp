@@ -128,12 +128,12 @@ std::optional<Effort> effort_for(std::size_t rows, std::size_t inputs, bool may_
 
 /// A recipe with its held-out loss, and its trained network for each fold.
 struct Entry {
-  std::optional<Recipe> recipe;
+  Recipe recipe;
   double loss = 0;
   std::vector<Network> networks{};
 };
 
-/// Tries recipes on the same folds.
+/// Tries recipes on the same folds. If the user has chosen the layers, any recipe stands for those.
 class Contest {
  public:
   Contest(const Blueprint& blueprint, const Job& options, std::vector<Fold> folds, double share_of_epochs)
@@ -142,10 +142,11 @@ class Contest {
         folds_(std::move(folds)),
         share_of_epochs_(share_of_epochs) {}
 
-  std::vector<Entry> run(const std::vector<std::optional<Recipe>>& recipes) {
+  std::vector<Entry> run(const std::vector<Recipe>& recipes) {
     std::vector<Attempt> attempts;
-    for (const std::optional<Recipe>& recipe : recipes) {
-      for (const Fold& fold : folds_) attempts.push_back(attempt(fold, recipe));
+    for (const Recipe& recipe : recipes) {
+      for (const Fold& fold : folds_)
+        attempts.push_back(attempt(fold, blueprint_.takes_recipe() ? std::optional(recipe) : std::nullopt));
     }
     run_all(attempts, options_.interrupt);
     Interrupt(options_.interrupt).throw_if_set();
@@ -220,16 +221,16 @@ class Contest {
 /// combination would take too long.
 std::vector<Entry> choose_recipes(Contest& contest, const Blueprint& blueprint, const Job& options,
                                   std::size_t rows) {
-  std::vector<std::optional<Recipe>> candidates{recipes()[0]};
-  if (!blueprint.id_columns().empty()) candidates.emplace_back(recipes()[0])->uses_ids = false;
+  std::vector<Recipe> candidates{recipes()[0]};
+  if (!blueprint.id_columns().empty()) candidates.emplace_back(recipes()[0]).uses_ids = false;
   std::vector<Entry> entries{std::ranges::min(contest.run(candidates), {}, &Entry::loss)};
-  const Recipe cautious = *entries[0].recipe;
+  const Recipe cautious = entries[0].recipe;
   const auto add = [&] {
     std::ranges::move(contest.run(candidates), std::back_inserter(entries));
     std::ranges::stable_sort(entries, {}, &Entry::loss);
   };
   candidates.assign(recipes().begin() + 1, recipes().end());
-  for (std::optional<Recipe>& recipe : candidates) recipe->uses_ids = cautious.uses_ids;
+  for (Recipe& recipe : candidates) recipe.uses_ids = cautious.uses_ids;
   add();
   // A linear model is solved for the usual losses, and it would shift the numbers of the layers to freeze.
   const bool is_usual = options.loss == "auto" && options.loss_formula.empty() && !options.freeze;
@@ -241,7 +242,7 @@ std::vector<Entry> choose_recipes(Contest& contest, const Blueprint& blueprint, 
     Entry linear = contest.best_linear_model(cautious);
     candidates = {entries[0].recipe};
     if (candidates[0] != cautious) candidates.emplace_back(cautious);
-    for (std::optional<Recipe>& recipe : candidates) recipe->penalty = linear.recipe->penalty;
+    for (Recipe& recipe : candidates) recipe.penalty = linear.recipe.penalty;
     if (is_open) entries.push_back(std::move(linear));
     add();
   }
@@ -253,7 +254,7 @@ std::vector<Entry> choose_recipes(Contest& contest, const Blueprint& blueprint, 
   while (entries.size() > most || (entries.size() > 1 && entries.back().loss > worst)) entries.pop_back();
   // The run itself trains the first, so that is a network if there is any.
   std::ranges::stable_partition(entries,
-                                [](const Entry& entry) { return entry.recipe->activation != nullptr; });
+                                [](const Entry& entry) { return entry.recipe.activation != nullptr; });
   return entries;
 }
 
@@ -313,10 +314,11 @@ TrialResult run_trial(const Blueprint& blueprint, const Samples& samples, AllRow
   Contest contest(blueprint, options, std::move(folds), effort->share_of_epochs);
   const std::vector<Entry> chosen = blueprint.takes_recipe()
                                         ? choose_recipes(contest, blueprint, given, rows.count())
-                                        : contest.run(candidates);
-  TrialResult result{chosen[0].recipe};
+                                        : contest.run({recipes()[0]});
+  TrialResult result;
+  if (blueprint.takes_recipe()) result.recipe = chosen[0].recipe;
   if (chosen[0].loss == HUGE_VAL) return result;
-  for (const Entry& entry : std::span(chosen).subspan(1)) result.companions.push_back(*entry.recipe);
+  std::ranges::transform(std::span(chosen).subspan(1), std::back_inserter(result.companions), &Entry::recipe);
   if (!validates) result.score = contest.score_of_ensemble(chosen);
   return result;
 }

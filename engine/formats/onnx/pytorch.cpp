@@ -113,8 +113,8 @@ class Restorer {
     const std::string& name = node.outputs[0];
     // A matrix that was transposed in advance for each of its uses has lost its name at all of them.
     const bool are_unnamed = name.starts_with("onnx::") && node.inputs[0].starts_with("onnx::");
-    if (!names_parameter(name) && !(by_pytorch && node.name.starts_with("Identity_") && !are_unnamed))
-      return false;
+    const bool is_exporters = by_pytorch && node.name.starts_with("Identity_") && !are_unnamed;
+    if (!names_parameter(name) && !is_exporters) return false;
     copy(node.inputs[0], name);
     return true;
   }

@@ -89,6 +89,7 @@ double bound_of_arithmetic(const Call& call) {
 /// The result in the rows where no operand is in doubt, and NaN in the others.
 Rows nan_in_doubtful_rows(const Call& call, Rows result) {
   std::vector<Rows> doubts;
+  doubts.reserve(call.checked.size());
   for (const auto& [input, operand] : call.checked) doubts.push_back(std::get<Rows>(operand));
   for (const std::string& name : doubts_of_inputs(call)) {
     const Node reader{"Identity", {name}};

@@ -112,7 +112,7 @@ def train(
     After Ctrl-C, the `KeyboardInterrupt` has what was learnt as its `model`, which is None before any step.
     """
     options["target"] = target
-    if np.size(options.get("row_weights")) > 1:
+    if np.size(options.get("row_weights", 0)) > 1:
         raise InputError("`row_weights` names one column of the table; add the weights to it as a column")
     for name in (
         "target",

@@ -35,7 +35,7 @@ def formula_list(formulas: object) -> list[str]:
 
 
 def unknown_list(unknowns: object) -> list[tuple[str, float]]:
-    pairs = list(unknowns.items()) if isinstance(unknowns, Mapping) else [(None, None)]
+    pairs: list[tuple[Any, Any]] = list(unknowns.items()) if isinstance(unknowns, Mapping) else [(None, None)]
     if not all(isinstance(name, str) and isinstance(value, numbers.Real) for name, value in pairs):
         raise InputError(f"the unknowns are {unknowns!r}; they must be a dict of names and numbers")
     return [(str(name), float(value)) for name, value in pairs]

@@ -23,9 +23,9 @@ Way way_with(Path path, Style style, Lanes lanes = Lanes::units) {
           {.path = path,
            .style = style,
            .products = Products::generated,
-           .tile_rows = 4,
+           .tile_rows = path == Path::fused && lanes == Lanes::units ? 4U : 0U,
            .lanes = lanes,
-           .group_size = 16},
+           .group_size = style == Style::gpu ? 16U : 0U},
           tested_device().info().driver};
 }
 

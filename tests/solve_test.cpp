@@ -169,8 +169,8 @@ TEST_CASE("a second trainer goes on from the learnt unknown, and trains it") {
   Trainer adam(decay_network(), {.optimizer = Adam{0.01}, .unknowns = {{"k", 1}}});
   adam.fit(decay_terms(1), {.epochs = 100});
   REQUIRE(std::abs(adam.unknowns()[0].second - 3) > 0.1);
-  for (const Unknowns& listed : {Unknowns{}, Unknowns{{"k", 1}}}) {
-    Trainer bfgs(adam.network(), {.optimizer = Bfgs{}, .unknowns = listed});
+  for (const Unknowns& first_values : {Unknowns{}, Unknowns{{"k", 1}}}) {
+    Trainer bfgs(adam.network(), {.optimizer = Bfgs{}, .unknowns = first_values});
     CHECK(bfgs.unknowns() == adam.unknowns());
     bfgs.fit(decay_terms(1), {.epochs = 300});
     check_each({bfgs.unknowns()[0].second}, {3}, 1e-4);

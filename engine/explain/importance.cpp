@@ -201,9 +201,9 @@ Importance PermutationImportance::measure() const {
     }
     result.columns.push_back(std::move(own));
   }
-  std::ranges::stable_sort(result.columns, std::greater(), [](const ColumnImportance& own) {
+  std::ranges::sort(result.columns, {}, [](const ColumnImportance& own) {
     const double figure = own.log_loss_rise.value_or(own.r2_fall.value_or(0));
-    return std::isnan(figure) ? -HUGE_VAL : figure;
+    return std::pair(std::isnan(figure) ? HUGE_VAL : -figure, own.column);
   });
   return result;
 }

@@ -145,8 +145,9 @@ class Section {
     for (std::size_t k = 1; k < points.size(); ++k) {
       if (std::islessgreater(sides[k - 1], sides[k])) intervals.emplace_back(points[k - 1], points[k]);
     }
-    std::ranges::stable_sort(intervals, {},
-                             [](const auto& each) { return std::abs(each.first + each.second); });
+    std::ranges::sort(intervals, {}, [](const auto& each) {
+      return std::pair(std::abs(each.first + each.second), each.first);
+    });
     intervals.resize(std::min(intervals.size(), most));
     return intervals;
   }

@@ -225,9 +225,12 @@ std::vector<Entry> choose_recipes(Contest& contest, const Blueprint& blueprint, 
   if (!blueprint.id_columns().empty()) candidates.emplace_back(recipes()[0]).uses_ids = false;
   std::vector<Entry> entries{std::ranges::min(contest.run(candidates), {}, &Entry::loss)};
   const Recipe cautious = entries[0].recipe;
+  const auto insert = [&](Entry entry) {
+    const auto place = std::ranges::upper_bound(entries, entry.loss, {}, &Entry::loss);
+    entries.insert(place, std::move(entry));
+  };
   const auto add = [&] {
-    std::ranges::move(contest.run(candidates), std::back_inserter(entries));
-    std::ranges::stable_sort(entries, {}, &Entry::loss);
+    for (Entry& entry : contest.run(candidates)) insert(std::move(entry));
   };
   candidates.assign(recipes().begin() + 1, recipes().end());
   for (Recipe& recipe : candidates) recipe.uses_ids = cautious.uses_ids;
@@ -243,7 +246,7 @@ std::vector<Entry> choose_recipes(Contest& contest, const Blueprint& blueprint, 
     candidates = {entries[0].recipe};
     if (candidates[0] != cautious) candidates.emplace_back(cautious);
     for (Recipe& recipe : candidates) recipe.penalty = linear.recipe.penalty;
-    if (is_open) entries.push_back(std::move(linear));
+    if (is_open) insert(std::move(linear));
     add();
   }
   // On few rows the choice is noisy, and an average of the good ones does better than the best alone.
@@ -253,8 +256,9 @@ std::vector<Entry> choose_recipes(Contest& contest, const Blueprint& blueprint, 
       most == 1 ? best : std::min(best + std::abs(best), contest.highest_useful_loss(cautious));
   while (entries.size() > most || (entries.size() > 1 && entries.back().loss > worst)) entries.pop_back();
   // The run itself trains the first, so that is a network if there is any.
-  std::ranges::stable_partition(entries,
-                                [](const Entry& entry) { return entry.recipe.activation != nullptr; });
+  const auto linear =
+      std::ranges::find_if(entries, [](const Entry& entry) { return entry.recipe.activation == nullptr; });
+  if (linear != entries.end()) std::rotate(linear, linear + 1, entries.end());
   return entries;
 }
 
@@ -309,6 +313,7 @@ TrialResult run_trial(const Blueprint& blueprint, const Samples& samples, AllRow
                                                                           : row_classes(sample, encoding),
                                                options.seed);
   std::vector<Fold> folds;
+  folds.reserve(effort->folds);
   for (std::size_t part = 0; part < std::min(effort->folds, split.parts); ++part)
     folds.push_back(fold_of(blueprint, samples, sample, split, part));
   Contest contest(blueprint, options, std::move(folds), effort->share_of_epochs);

@@ -145,7 +145,7 @@ TEST_CASE("a thread limit holds while it lives, and changes no bit") {
   }
   CHECK(thread_count() == 4);
   CHECK(gradient() == limited);
-  check_error([] { const ThreadLimit none(0); }, {"at least 1"});
+  check_error([] { const ThreadLimit no_threads(0); }, {"at least 1"});
 }
 
 TEST_CASE("the caller does all the work when no thread can start" * doctest::skip(sanitized)) {

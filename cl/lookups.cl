@@ -129,11 +129,11 @@ INLINE void expand_rows(const Job* job, TILE real* y, int pitch) {
   }
 }
 
-INLINE void leave_for_scatter(const Job* job, TILE const real* x, int width, int line, bool by_cell) {
+INLINE void leave_for_scatter(const Job* job, TILE const real* x, int width, int line, bool by_element) {
   global real* to = job->scatter_operands + (long)line * job->scatter_stride;
   FOR_ROW_CELLS (row, cell, width) {
     const int own = job->first + row;
     if (row < job->rows)
-      to[by_cell ? cell * job->scatter_stride + own : own * width + cell] = x[CELL_AT(row, cell, width)];
+      to[by_element ? cell * job->scatter_stride + own : own * width + cell] = x[CELL_AT(row, cell, width)];
   }
 }

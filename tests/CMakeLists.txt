@@ -2,16 +2,16 @@ find_package(doctest REQUIRED)
 find_package(OpenCL REQUIRED)
 include("${doctest_DIR}/doctest.cmake")
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp support/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS engine/*.cpp cli/*.cpp support/*.cpp)
 if(NOT FLATNET_HAS_ONNX)
-  list(FILTER sources EXCLUDE REGEX "/onnx_[^/]*$")
+  list(FILTER sources EXCLUDE REGEX "/formats/onnx/[^/]*$")
 endif()
 if(NOT TARGET flatnet::mpi)
-  list(FILTER sources EXCLUDE REGEX "/(mpirun|launch)_test[.]cpp$")
+  list(FILTER sources EXCLUDE REGEX "/engine/mpi/[^/]*$")
 endif()
 list(JOIN FLATNET_MPIRUN " " mpirun)
 add_executable(flatnet_tests ${sources})
-target_include_directories(flatnet_tests PRIVATE "${PROJECT_SOURCE_DIR}/engine")
+target_include_directories(flatnet_tests PRIVATE . "${PROJECT_SOURCE_DIR}/engine")
 target_compile_definitions(flatnet_tests PRIVATE
   "${FLATNET_HIGHWAY_DEFINITIONS}"
   CL_TARGET_OPENCL_VERSION=120
@@ -35,10 +35,13 @@ set(locales "${CMAKE_CURRENT_BINARY_DIR}/locales")
 file(MAKE_DIRECTORY "${locales}")
 add_test(NAME "a comma locale is made" COMMAND localedef -i de_DE -f UTF-8 "${locales}/de_DE.UTF-8")
 set_tests_properties("a comma locale is made" PROPERTIES FIXTURES_SETUP locale)
-doctest_discover_tests(flatnet_tests PROPERTIES ENVIRONMENT "LOCPATH=${locales}" FIXTURES_REQUIRED locale)
+set(test_properties ENVIRONMENT "LOCPATH=${locales}" FIXTURES_REQUIRED locale)
+doctest_discover_tests(flatnet_tests TEST_SPEC --test-suite-exclude=long PROPERTIES ${test_properties})
+# A test that is too long for CI says so with `doctest::test_suite("long")`. tools/test leaves those out.
+doctest_discover_tests(flatnet_tests TEST_SPEC --test-suite=long TEST_LIST long_tests PROPERTIES ${test_properties} LABELS long)
 set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${CMAKE_CURRENT_SOURCE_DIR}/order.cmake")
 
-add_subdirectory(faults)
+add_subdirectory(drivers)
 if(FLATNET_SANITIZE STREQUAL "thread")
   get_target_property(sources flatnet_tests SOURCES)
   list(FILTER sources INCLUDE REGEX "_test[.]cpp$")
@@ -47,6 +50,12 @@ if(FLATNET_SANITIZE STREQUAL "thread")
 endif()
 # support.cpp holds doctest itself.
 flatnet_group_by_folder(flatnet_tests APART "/support/support[.]cpp$")
+# A unit for each of the tests' many small folders would spend minutes on the same headers.
+get_target_property(sources flatnet_tests SOURCES)
+list(FILTER sources INCLUDE REGEX "_test[.]cpp$")
+set_source_files_properties(${sources} PROPERTIES UNITY_GROUP tests)
+list(FILTER sources INCLUDE REGEX "/(core|formats|cli|mpi)/")
+set_source_files_properties(${sources} PROPERTIES UNITY_GROUP files_and_processes)
 
 add_test(NAME "an outside project uses the installed package" COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/package/run" "${PROJECT_BINARY_DIR}")
 if(TARGET flatnet::fortran)
@@ -73,6 +82,10 @@ add_executable(static_engine programs/static_engine.cpp)
 target_link_libraries(static_engine PRIVATE flatnet::flatnet)
 add_test(NAME "a program with a static engine exits cleanly"
          COMMAND sh -ec "for run in $(seq 20); do \"$0\"; done" $<TARGET_FILE:static_engine>)
+
+add_executable(forking_program programs/forking_program.cpp)
+target_link_libraries(forking_program PRIVATE flatnet::flatnet)
+add_test(NAME "a forked child is refused its parent's OpenCL, and exits" COMMAND forking_program)
 
 add_executable(quiet_rows programs/quiet_rows.cpp)
 target_link_libraries(quiet_rows PRIVATE flatnet::flatnet ${CMAKE_DL_LIBS})

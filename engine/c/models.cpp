@@ -1,7 +1,7 @@
 #include "c/calls.hpp"
 #include "core/float_environment.hpp"
 #include "flatnet/files.hpp"
-#include "table/layer_spec.hpp"
+#include "table/columns/layer_spec.hpp"
 
 namespace flatnet::c {
 namespace {

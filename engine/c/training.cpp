@@ -4,9 +4,9 @@
 #include "c/calls.hpp"
 #include "core/float_environment.hpp"
 #include "core/names.hpp"
+#include "evaluate/strided.hpp"
 #include "flatnet/trainer.hpp"
 #include "optimize/minimizer.hpp"
-#include "run/strided.hpp"
 
 namespace flatnet::c {
 namespace {

@@ -10,7 +10,7 @@ inline constexpr std::size_t layer_values = std::size_t{1} << 26;
 inline constexpr std::size_t network_values = std::size_t{1} << 28;
 inline constexpr std::size_t weights = std::size_t{1} << 28;
 /// Of an embedding, or of one level of a grid. Float32 counts exactly up to here.
-inline constexpr std::size_t table_entries = std::size_t{1} << 24;
+inline constexpr std::size_t lookup_entries = std::size_t{1} << 24;
 /// Of a grid, and the frequencies of one input.
 inline constexpr std::size_t levels = 32;
 inline constexpr std::size_t non_zeros = (std::size_t{1} << 31) - 1024;

@@ -70,7 +70,7 @@ struct Update {
   Matrix gradients;      ///< A row for each copy.
   bool is_adam = false;  ///< The rule is Adam's, which the host has compiled in.
   bool clears = true;    ///< Without it, the copies may be left as they are.
-  /// If present, only the blocks that these `TableSums::marks` name are updated, and the marks are cleared.
+  /// If present, only the blocks that these `LookupSums::marks` name are updated, and the marks are cleared.
   /// There is one copy, and the rule leaves a weight alone where that is 0.
   Matrix marks{};
 };

@@ -98,9 +98,9 @@ class ScatteringPipeline final : public Pipeline {
     // Lines that lie a power of two apart would all compete for the same few places in a cache.
     constexpr std::size_t cache_line = 16;
     const std::size_t apart = given.rows % (2 * cache_line) == 0 ? given.rows + cache_line : given.rows;
-    const bool fits = plan_.scatter_lines * apart * size_of(plan_.type()) <= plan_.device.buffer_bytes;
+    const bool fits = plan_.scatter_width * apart * size_of(plan_.type()) <= plan_.device.buffer_bytes;
     Job job = given;
-    job.scatter_operands = workspace.scatter_operands.matrix(device_, plan_.type(), plan_.scatter_lines,
+    job.scatter_operands = workspace.scatter_operands.matrix(device_, plan_.type(), plan_.scatter_width,
                                                              fits ? apart : job.rows);
     steps_->run(job, workspace);
     for (const auto& scatter : scatters_) scatter->run(job, workspace);
@@ -128,9 +128,9 @@ class MemberByMember final : public Pipeline {
       const std::size_t member = std::exchange(own.members.first, 0);
       const std::size_t stride = plan_.member_gradient_stride();
       own.gradient = job.gradient.column_range(member * stride, stride);
-      TableSums tables = job.tables != nullptr ? *job.tables : TableSums{};
-      tables.first_weight = member * plan_.member_stride();
-      own.tables = &tables;
+      LookupSums lookups = job.lookups != nullptr ? *job.lookups : LookupSums{};
+      lookups.first_weight = member * plan_.member_stride();
+      own.lookups = &lookups;
       single_->load_weights(weights_.row_range(member, 1));
       single_->run(own, workspace);
     }
@@ -145,8 +145,8 @@ class MemberByMember final : public Pipeline {
 
 bool runs_members_together(const Plan& plan) {
   if (!plan.scatters.empty()) return false;
-  if (plan.path == Path::table) return !plan.has_gradient();
-  return plan.path == Path::fused && (plan.rows_in_lanes || plan.device.kind != DeviceKind::host);
+  if (plan.path() == Path::table) return !plan.has_gradient();
+  return plan.path() == Path::fused && (plan.rows_in_lanes() || plan.device.kind != DeviceKind::host);
 }
 
 }  // namespace
@@ -200,7 +200,7 @@ Job Job::of_members(Range part) const {
 }
 
 std::unique_ptr<Pipeline> make_pipeline(const Plan& plan, Backend& device, Backend& host) {
-  std::unique_ptr<Pipeline> pipeline = plan.path == Path::layered
+  std::unique_ptr<Pipeline> pipeline = plan.path() == Path::layered
                                            ? std::make_unique<LayeredPipeline>(plan, device, host)
                                            : device.compile(plan);
   if (!plan.scatters.empty())

@@ -35,7 +35,7 @@ struct OwnSteps {
 };
 
 /// The gradient of a network's tables.
-struct TableSums {
+struct LookupSums {
   /// The weights that share a mark.
   static constexpr std::size_t block = 16;
 
@@ -70,7 +70,7 @@ struct Job {
   /// The gradient's copies that hold sums. The others hold zeros, unless the plan `overwrites_gradient`.
   std::size_t filled_copies = 0;
   OwnSteps steps{};
-  const TableSums* tables = nullptr;
+  const LookupSums* lookups = nullptr;
   Matrix scatter_operands{};  ///< A line for each of their cells, with room for all the rows: the pipeline's
                               ///< to set.
 

@@ -59,10 +59,10 @@ void remember(const FlatNetwork& network, Purpose purpose, const DeviceInfo& dev
 }
 
 Plan plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& device, const Schedule& schedule) {
-  const bool open = schedule == Schedule{} && goal.members == 1 && !goal.formulas &&
-                    (goal.purpose == Purpose::outputs || goal.purpose == Purpose::training);
+  const bool open = schedule == Schedule{} && goal.members == 1 && !goal.formulas() &&
+                    (goal.purpose() == Purpose::outputs || goal.purpose() == Purpose::training);
   if (const std::optional<Schedule> found =
-          open ? recall(key_of(network, goal.purpose, device)) : std::nullopt) {
+          open ? recall(key_of(network, goal.purpose(), device)) : std::nullopt) {
     try {
       Plan planned = make_plan(network, goal, device, *found);
       planned.tuned = true;

@@ -40,7 +40,7 @@ struct Parts {
     const auto planned = [&](std::string_view suffix, std::string parameters, Purpose purpose) {
       const DeviceInfo unlimited{.memory_bytes = none, .buffer_bytes = none};
       Function function{suffix, std::move(parameters),
-                        make_plan(network.flat(), {.purpose = purpose}, unlimited,
+                        make_plan(network.flat(), {task_for(purpose)}, unlimited,
                                   {.path = Path::fused, .tile_rows = 1, .lanes = Lanes::units})};
       for (const Slot& slot : function.plan.slots) function.values += slot.width;
       return function;

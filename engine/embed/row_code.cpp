@@ -115,7 +115,7 @@ class StepWriter : public CodeText {
 
   /// `first` stands for the step's first slot.
   void map(const Step& step, const FusedMap& fused, const std::string& first) {
-    const auto [outer, length, inner] = fused.lines;
+    const auto [outer, length, inner] = fused.axis;
     std::string place = "i";
     if (length > 1) {
       loop("k", outer * inner);
@@ -133,7 +133,7 @@ class StepWriter : public CodeText {
     for (const auto [start, channels] : fused.parameters)
       inputs.push_back(shared(
           fmt::format("weights[{} + {}]", start,
-                      channels == fused.lines.size() ? place : fmt::format("({}) % {}", place, channels))));
+                      channels == fused.axis.size() ? place : fmt::format("({}) % {}", place, channels))));
     const std::vector<std::string> values = write_formulas(*this, fused.program, inputs);
     for (std::size_t k = 0; k < values.size(); ++k) {
       if (k < fused.reductions.size() && fused.reductions[k]) {
@@ -304,7 +304,7 @@ class StepWriter : public CodeText {
     std::string starts;
     for (const Range part : table.parts) starts += fmt::format("{}, ", part.start);
     line("const {} starts[] = {{{}{}}};", index(), starts, table.entries());
-    loop("k", table.terms * table.bags);
+    loop("k", table.bag_size * table.bags);
     line("const {} bag = k % {}, part = {};", index(), table.bags, table.parts.size() > 1 ? "bag" : "0");
     loop_over_rows();
     line("const int inside = {0} >= 0 && {0} < ({1})(starts[part + 1] - starts[part]);", own_cell(x_, "k"),

@@ -10,11 +10,11 @@
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "core/float_environment.hpp"
+#include "dataset/classes.hpp"
 #include "explain/row_errors.hpp"
 #include "explain/row_sample.hpp"
 #include "network/features.hpp"
 #include "network/layers.hpp"
-#include "run/classes.hpp"
 
 namespace flatnet {
 namespace explain {

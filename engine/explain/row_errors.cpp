@@ -4,9 +4,9 @@
 #include <cmath>
 #include <numeric>
 
-#include "run/classes.hpp"
-#include "table/label_index.hpp"
-#include "table/scores.hpp"
+#include "dataset/classes.hpp"
+#include "table/columns/label_index.hpp"
+#include "table/model/scores.hpp"
 
 namespace flatnet::explain {
 

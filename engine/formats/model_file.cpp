@@ -10,7 +10,7 @@
 #include "formats/json.hpp"
 #include "formats/safetensors.hpp"
 #include "network/layers.hpp"
-#include "run/option_use.hpp"
+#include "optimize/option_use.hpp"
 
 namespace flatnet {
 

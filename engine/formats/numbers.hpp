@@ -1,20 +1,12 @@
 #pragma once
 
-#include <charconv>
 #include <optional>
 #include <string>
 #include <string_view>
 
-namespace flatnet {
+#include "core/plain_number.hpp"
 
-/// The number that is the whole of the text, as C++ writes it.
-template <class Number>
-std::optional<Number> plain_number(std::string_view text) {
-  Number value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return value;
-}
+namespace flatnet {
 
 /// A number as people write it, given the decimal mark ('.' or ','). The other mark, a space or an apostrophe
 /// may group thousands. Also `true`, `false`, `nan` and `inf`, a loss in brackets, and amounts such as $5,

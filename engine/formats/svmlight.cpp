@@ -122,8 +122,8 @@ void SvmlightFile::read_pair(std::string_view word) {
   const std::optional<double> value =
       colon == std::string_view::npos ? std::nullopt : signed_number(word.substr(colon + 1));
   if (!index || !value) reject(fmt::format("{} is not an index and a number, such as 17:0.5", quote(word)));
-  if (*index > limits::table_entries)
-    reject(fmt::format("the index {} is past the limit of {}", *index, limits::table_entries));
+  if (*index > limits::lookup_entries)
+    reject(fmt::format("the index {} is past the limit of {}", *index, limits::lookup_entries));
   indexes_.push_back(static_cast<std::int32_t>(*index));
   values_.push_back(*value);
   largest_index_ = std::max(largest_index_, *index);

@@ -109,10 +109,10 @@ struct Cells {
   std::span<const Input> inputs{};
   std::span<const double> scalars{};
   T* const* outputs = nullptr;  ///< Each may be one of the inputs.
-  ir::Lines lines{};            ///< One line of all the cells, unless some are broadcast or reduced.
+  ir::AxisView axis{};          ///< One line of all the cells, unless some are broadcast or reduced.
   bool stream = false;          ///< The output is too large for any cache, so writes go around them.
   std::size_t channel_run = 1;  ///< 1, or whole vectors.
-  ir::Lines row_lines{};        ///< Those of one row, which decide the `SumOrder`.
+  ir::AxisView row_axis{};      ///< Those of one row, which decide the `SumOrder`.
 };
 
 void evaluate(Typed<Cells> cells);

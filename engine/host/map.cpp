@@ -137,7 +137,7 @@ void map(const expr::Program& program, std::span<const Matrix> inputs, std::span
 }
 
 void update(const Update& update) {
-  if (update.marks) return update_tables(update);
+  if (update.marks) return update_lookups(update);
   const std::size_t count = update.state.columns;
   // Weights that one core has just used are updated faster there than they could pass to another and back.
   const bool stays = update.gradients.rows == 1 && count <= weights_of_one_core;

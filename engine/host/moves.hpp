@@ -88,9 +88,9 @@ void run_scatter_operand(const ScatterOperand& operand, const StepRows<T>& rows)
   const bool in_lanes = rows.tile_lanes != 0;
   const Extent held = in_lanes ? Extent{width, rows.rows} : Extent{rows.rows, width};
   const std::size_t from_stride = in_lanes ? rows.tile_lanes : width;
-  const std::size_t to_stride = operand.by_cell ? lines.stride : width;
-  T* const to = lines.row<T>(operand.line) + rows.first * (operand.by_cell ? 1 : width);
-  if (operand.by_cell == in_lanes)
+  const std::size_t to_stride = operand.by_element ? lines.stride : width;
+  T* const to = lines.row<T>(operand.line) + rows.first * (operand.by_element ? 1 : width);
+  if (operand.by_element == in_lanes)
     return copy_runs(rows.in[0], from_stride, to, to_stride, held.rows, held.columns);
   const Transposition<T> turned{rows.in[0], held.rows, held.columns, from_stride, to, to_stride};
   transpose(&turned);

@@ -9,7 +9,7 @@ void map(const expr::Program& program, std::span<const Matrix> inputs, std::span
          const Matrix& out);
 void update(const Update& update);
 /// Of an update that has marks.
-void update_tables(const Update& update);
+void update_lookups(const Update& update);
 void reduce(const Reduction& reduction, const Matrix& x, const Matrix& out);
 /// What a layer adds to a product: a bias for each column, and a formula that `Product` can apply.
 struct LayerEpilogue {

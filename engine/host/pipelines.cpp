@@ -17,16 +17,16 @@ class FusedPipeline final : public Pipeline {
 
   void run(const Job& job, Workspace& workspace) override {
     workspace.slots.resize(1);
-    if (job.members.count == 1 && job.rows < 2 * plan_.group_rows) {
+    const std::size_t group_rows = plan_.as<CpuTile>()->group_rows;
+    if (job.members.count == 1 && job.rows < 2 * group_rows) {
       const Matrix tile = workspace.slots[0].matrix(host_, plan_.type(), 1, tiles_.scratch_elements());
       return tiles_.run(job, {0, job.rows}, 0, tile.row<T>(), true);
     }
     const std::size_t fitting = plan_.device.buffer_bytes / sizeof(T) / tiles_.scratch_elements();
-    const std::size_t threads =
-        threads_up_to(std::min(fitting, job.rows * job.members.count / plan_.group_rows));
+    const std::size_t threads = threads_up_to(std::min(fitting, job.rows * job.members.count / group_rows));
     // A gradient is cut as it was planned, so that its bits do not depend on the threads of the moment.
     const Partition cut =
-        plan_.partition(job.rows, job.members.count, plan_.has_gradient() ? plan_.groups : threads);
+        plan_.partition(job.rows, job.members.count, plan_.has_gradient() ? plan_.tile().groups : threads);
     const std::size_t groups = std::min(cut.groups, threads);
     const std::size_t parts = cut.parts;
     const Matrix scratch = workspace.slots[0].matrix(host_, plan_.type(), groups, tiles_.scratch_elements());
@@ -47,10 +47,10 @@ class FusedPipeline final : public Pipeline {
       // A gradient's bits depend on which rows each copy sums. Otherwise a faster core may take more.
       if (job.members.count > 1 || (plan_.has_gradient() && parts > groups)) {
         claim(unclaimed, job.members.count * parts, groups, 1, run_parts);
-      } else if (plan_.has_gradient() || groups == 1 || job.rows < 4 * groups * plan_.tile_rows) {
+      } else if (plan_.has_gradient() || groups == 1 || job.rows < 4 * groups * plan_.tile_rows()) {
         run_parts(share.of(parts));
       } else {
-        claim(unclaimed, job.rows, groups, plan_.rows_in_lanes ? plan_.tile_rows : 24,
+        claim(unclaimed, job.rows, groups, plan_.rows_in_lanes() ? plan_.tile_rows() : 24,
               [&](Range rows) { tiles_.run(job, rows, 0, tile); });
       }
     });

@@ -39,7 +39,7 @@ std::optional<FusedMap> pass_of(const Step& step) {
   if (program.nodes[program.outputs.back()] == expr::Node{.op = expr::Op::input}) program.outputs.pop_back();
   const std::size_t results = program.outputs.size();
   return FusedMap{.program = std::move(program),
-                  .lines = {step.out[0].width},
+                  .axis = {step.out[0].width},
                   .broadcast = std::vector<bool>(step.in.size()),
                   .reductions = std::vector<std::optional<ir::Reduction::Kind>>(results)};
 }
@@ -80,10 +80,10 @@ template <class T>
     inputs[count++] = {rows.weights + weights.start, weights.count == 1 ? Access::single : Access::channel,
                        weights.count};
   const std::array scalars{rows.job->loss_scale, rows.job->report_scale};
-  ir::Lines lines{rows.outer() * map.lines.outer, map.lines.length, map.lines.inner * rows.inner()};
-  if (lines.length == 1) lines = {1, lines.size()};
-  const Cells<T> cells{
-      &formula, std::span(inputs).first(count), scalars, rows.out, lines, false, rows.inner(), map.lines};
+  ir::AxisView axis{rows.outer() * map.axis.outer, map.axis.length, map.axis.inner * rows.inner()};
+  if (axis.length == 1) axis = {1, axis.size()};
+  const Cells<T> cells{&formula, std::span(inputs).first(count), scalars, rows.out, axis, false, rows.inner(),
+                       map.axis};
   evaluate(&cells);
 }
 

@@ -32,11 +32,11 @@ struct SumOrder {
 };
 
 /// `lines` are those of one row, whatever the tile's layout.
-constexpr SumOrder sum_order(ir::Lines lines, std::size_t lanes, std::size_t element_bytes) {
+constexpr SumOrder sum_order(ir::AxisView axis, std::size_t lanes, std::size_t element_bytes) {
   // Cells that lie side by side are loaded as vectors, which makes a partial sum of each lane.
-  if (lines.inner == 1) return {lanes, block_bytes / element_bytes};
+  if (axis.inner == 1) return {lanes, block_bytes / element_bytes};
   constexpr std::size_t short_piece = 32;
-  return {1, lines.length <= most_plain_terms ? most_plain_terms : short_piece};
+  return {1, axis.length <= most_plain_terms ? most_plain_terms : short_piece};
 }
 
 /// Merges `count` values into the first as a binary tree, such as ((0 + 1) + (2 + 3)) + 4. `merge(a, b)` adds

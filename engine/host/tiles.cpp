@@ -12,14 +12,14 @@ Tiles<T>::Tiles(const Plan& plan)
     : plan_(plan),
       sizes_(vector_sizes(plan.type())),
       widest_tile_(lane_tile_vectors * sizes_.lanes),
-      by_units_(!plan.rows_in_lanes || (!plan.has_gradient() && plan.goal.members == 1)),
+      by_units_(!plan.rows_in_lanes() || (!plan.has_gradient() && plan.goal.members == 1)),
       steps_(plan, by_units_),
       first_repeated_(plan.first_repeated()),
-      scratch_elements_(plan.tile_elements),
+      scratch_elements_(plan.tile().elements),
       target_(jit::target_for(plan)),
       first_units_{0} {
   if (target_) scratch_elements_ = std::max(scratch_elements_, jit::row_scratch_elements(plan));
-  if (!plan.rows_in_lanes) return;
+  if (!plan.rows_in_lanes()) return;
   for (const Slot& slot : plan.slots) first_units_.push_back(first_units_.back() + slot.width);
   for (const Step& step : plan.steps) {
     for (const auto* uses : {&step.in, &step.out}) {
@@ -87,7 +87,7 @@ void Tiles<T>::run(const Job& job, Range rows, std::size_t copy, T* scratch, boo
   if (job.rows == 1 && !job.order &&
       run_row(job.inputs.row<T>(), job.outputs.row<T>(), job.derivatives.row<T>(), scratch))
     return;
-  const bool in_lanes = plan_.rows_in_lanes && (!by_units_ || job.rows > sizes_.lanes / 2);
+  const bool in_lanes = plan_.rows_in_lanes() && (!by_units_ || job.rows > sizes_.lanes / 2);
   const auto run_steps = in_lanes ? &Tiles::run_in_lanes : &Tiles::run_by_units;
   StepRows<T> tile{.weights = weights_.row<T>(job.members.first),
                    .spare = scratch + first_units_.back() * widest_tile_,
@@ -97,7 +97,7 @@ void Tiles<T>::run(const Job& job, Range rows, std::size_t copy, T* scratch, boo
   for (std::size_t done = 0; done < rows.count; done += tile.rows) {
     const std::size_t left = rows.count - done;
     if (in_lanes) set_lanes(tile, lanes_for(left), scratch);
-    tile.rows = std::min(left, in_lanes ? tile.tile_lanes : plan_.tile_rows);
+    tile.rows = std::min(left, in_lanes ? tile.tile_lanes : plan_.tile_rows());
     tile.first = rows.start + done;
     tile.job = &job;
     (this->*run_steps)(0, first_repeated_, tile, scratch);
@@ -114,7 +114,7 @@ void Tiles<T>::rehearse(const Job& job, T* scratch) const {
   if (row_code().kernel != none) return;
   // The kernels size their scratch as they run.
   StepRows<T> tile{.rows = 1, .job = &job};
-  run_by_units(0, plan_.steps.size() - (plan_.goal.purpose == Purpose::jacobian ? 1 : 0), tile, scratch);
+  run_by_units(0, plan_.steps.size() - (plan_.goal.purpose() == Purpose::jacobian ? 1 : 0), tile, scratch);
 }
 
 template <class T>

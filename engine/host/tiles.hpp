@@ -16,7 +16,7 @@ class Tiles {
   void load_weights(const Matrix& weights);
   [[nodiscard]] std::size_t scratch_elements() const { return scratch_elements_; }
   /// Rows are best shared out in multiples of this.
-  [[nodiscard]] std::size_t row_step() const { return plan_.rows_in_lanes ? sizes_.lanes : 1; }
+  [[nodiscard]] std::size_t row_step() const { return plan_.rows_in_lanes() ? sizes_.lanes : 1; }
   /// Runs some rows of the job's first member, and adds to this copy of the gradient. See
   /// `StepRows::may_share`.
   void run(const Job& job, Range rows, std::size_t copy, T* scratch, bool may_share = false) const;

@@ -58,10 +58,10 @@ Value times_slope(Graph& graph, Value y, std::size_t operand, Value change) {
 }
 
 /// Each cell's share of its line's maximum y. Equal cells share it equally.
-Value shares_of_max(Graph& graph, Value y, Lines lines) {
+Value shares_of_max(Graph& graph, Value y, AxisView axis) {
   const Value wins =
-      graph.map("x == peak", {{"x", graph[y].operands[0]}, {"peak", graph.broadcast(y, lines)}});
-  return graph.map("wins / ties", {{"wins", wins}, {"ties", graph.broadcast(graph.sum(wins, lines), lines)}});
+      graph.map("x == peak", {{"x", graph[y].operands[0]}, {"peak", graph.broadcast(y, axis)}});
+  return graph.map("wins / ties", {{"wins", wins}, {"ties", graph.broadcast(graph.sum(wins, axis), axis)}});
 }
 
 Value product_of(Graph& graph, Value a, Value b) { return graph.map("a * b", {{"a", a}, {"b", b}}); }
@@ -114,14 +114,14 @@ Value tangent_of(Graph& graph, Value y, const std::vector<Value>& tangents) {
               total = sum_of(graph, total, times_slope(graph, y, k, tangents[k]));
             return total;
           },
-          [&](const Broadcast& each) { return graph.broadcast(first, each.lines); },
+          [&](const Broadcast& each) { return graph.broadcast(first, each.axis); },
           [&](const Reduction& each) {
             switch (each.kind) {
               case Reduction::Kind::sum: break;
               case Reduction::Kind::max:
-                return graph.sum(product_of(graph, first, shares_of_max(graph, y, each.lines)), each.lines);
+                return graph.sum(product_of(graph, first, shares_of_max(graph, y, each.axis)), each.axis);
             }
-            return graph.sum(first, each.lines);
+            return graph.sum(first, each.axis);
           },
           [&](const Transpose& each) { return graph.transpose(first, each.outer, each.length); },
           [&](const Copy& each) {
@@ -152,13 +152,13 @@ Value cotangent_of(Graph& graph, Value y, std::size_t k, Value cotangent) {
                  [](const Store&) { return none; }, [](const Accumulate&) { return none; },
                  [](const Constant&) { return none; }, [](const Corners&) { return none; },
                  [&](const Map&) { return times_slope(graph, y, k, cotangent); },
-                 [&](const Broadcast& each) { return graph.sum(cotangent, each.lines); },
+                 [&](const Broadcast& each) { return graph.sum(cotangent, each.axis); },
                  [&](const Reduction& each) {
-                   const Value spread = graph.broadcast(cotangent, each.lines);
+                   const Value spread = graph.broadcast(cotangent, each.axis);
                    switch (each.kind) {
                      case Reduction::Kind::sum: break;
                      case Reduction::Kind::max:
-                       return product_of(graph, spread, shares_of_max(graph, y, each.lines));
+                       return product_of(graph, spread, shares_of_max(graph, y, each.axis));
                    }
                    return spread;
                  },

@@ -70,16 +70,16 @@ Value Graph::detach(Value x) {
   return add(Map{cells.program({cells.input(0)}), false}, {x}, width(x));
 }
 
-Value Graph::broadcast(Value x, Lines lines) {
-  if (lines.length == 1) return x;
-  if (const auto* scalar = nodes_[x].as<Scalar>()) return add(*scalar, {}, lines.size());
-  const auto [known, added] = broadcasts_.try_emplace({x, lines});
-  if (added) known->second = add(Broadcast{lines}, {x}, lines.size());
+Value Graph::broadcast(Value x, AxisView axis) {
+  if (axis.length == 1) return x;
+  if (const auto* scalar = nodes_[x].as<Scalar>()) return add(*scalar, {}, axis.size());
+  const auto [known, added] = broadcasts_.try_emplace({x, axis});
+  if (added) known->second = add(Broadcast{axis}, {x}, axis.size());
   return known->second;
 }
 
-Value Graph::reduce(Reduction::Kind kind, Value x, Lines lines) {
-  return lines.length == 1 ? x : add(Reduction{kind, lines}, {x}, lines.count());
+Value Graph::reduce(Reduction::Kind kind, Value x, AxisView axis) {
+  return axis.length == 1 ? x : add(Reduction{kind, axis}, {x}, axis.count());
 }
 
 Value Graph::transpose(Value x, std::size_t outer, std::size_t length) {
@@ -89,22 +89,21 @@ Value Graph::transpose(Value x, std::size_t outer, std::size_t length) {
   return add(Transpose{outer, length}, {x}, width(x));
 }
 
-Value Graph::slice(Value x, Lines lines, Range places) {
-  if (places.count == lines.length) return x;
-  const std::size_t length = places.count * lines.inner;
-  const Piece piece{
-      lines.outer, length, {lines.length * lines.inner, places.start * lines.inner}, {length, 0}};
-  return add(Copy{{piece}}, {x}, lines.outer * length);
+Value Graph::slice(Value x, AxisView axis, Range places) {
+  if (places.count == axis.length) return x;
+  const std::size_t length = places.count * axis.inner;
+  const Piece piece{axis.outer, length, {axis.length * axis.inner, places.start * axis.inner}, {length, 0}};
+  return add(Copy{{piece}}, {x}, axis.outer * length);
 }
 
-Value Graph::select(Value x, Lines lines, const std::vector<std::size_t>& places) {
-  if (lines.length == 1) return broadcast(x, {lines.outer, places.size(), lines.inner});
+Value Graph::select(Value x, AxisView axis, const std::vector<std::size_t>& places) {
+  if (axis.length == 1) return broadcast(x, {axis.outer, places.size(), axis.inner});
   const auto jumps = [](std::size_t place, std::size_t next) { return next != place + 1; };
   if (std::ranges::adjacent_find(places, jumps) == places.end())
-    return slice(x, lines, {places[0], places.size()});
-  Gather gather{lines, std::vector<std::uint32_t>(places.size() + 1), {places.begin(), places.end()}};
+    return slice(x, axis, {places[0], places.size()});
+  Gather gather{axis, std::vector<std::uint32_t>(places.size() + 1), {places.begin(), places.end()}};
   std::iota(gather.starts.begin(), gather.starts.end(), 0U);
-  return add(std::move(gather), {x}, lines.count() * places.size());
+  return add(std::move(gather), {x}, axis.count() * places.size());
 }
 
 Value Graph::concat(const std::vector<Value>& operands, std::size_t runs) {

@@ -62,13 +62,13 @@ class Graph {
   /// The same numbers, through which no derivative passes.
   Value detach(Value x);
 
-  Value broadcast(Value x, Lines lines);
-  Value reduce(Reduction::Kind kind, Value x, Lines lines);
-  Value sum(Value x, Lines lines) { return reduce(Reduction::Kind::sum, x, lines); }
+  Value broadcast(Value x, AxisView axis);
+  Value reduce(Reduction::Kind kind, Value x, AxisView axis);
+  Value sum(Value x, AxisView axis) { return reduce(Reduction::Kind::sum, x, axis); }
   Value transpose(Value x, std::size_t outer, std::size_t length);
   /// Some neighbouring places of each line, or any of them.
-  Value slice(Value x, Lines lines, Range places);
-  Value select(Value x, Lines lines, const std::vector<std::size_t>& places);
+  Value slice(Value x, AxisView axis, Range places);
+  Value select(Value x, AxisView axis, const std::vector<std::size_t>& places);
   /// Each row is `runs` stretches, and each stretch has its share of every operand in turn.
   Value concat(const std::vector<Value>& operands, std::size_t runs);
   Value winners(Value max_pool);
@@ -79,7 +79,7 @@ class Graph {
   std::deque<Node> nodes_;
   std::vector<Part> parts_;
   std::size_t part_ = 0;
-  std::map<std::pair<Value, Lines>, Value> broadcasts_;
+  std::map<std::pair<Value, AxisView>, Value> broadcasts_;
   std::map<Value, Value> winners_;
 };
 

@@ -14,14 +14,14 @@
 namespace flatnet::ir {
 
 /// A row seen as [outer][length][inner]. A line is the `length` cells that share an outer and an inner index.
-struct Lines {
+struct AxisView {
   std::size_t outer = 1;
   std::size_t length = 1;
   std::size_t inner = 1;
 
   [[nodiscard]] std::size_t size() const { return outer * length * inner; }
   [[nodiscard]] std::size_t count() const { return outer * inner; }
-  auto operator<=>(const Lines&) const = default;
+  auto operator<=>(const AxisView&) const = default;
 };
 
 /// Where each of some runs of cells starts.
@@ -84,14 +84,14 @@ struct Map {
 
 /// Gives each cell of a line the operand's one value for that line.
 struct Broadcast {
-  Lines lines;
+  AxisView axis;
 };
 
 /// One value for each line of its operand. A NaN reaches the result.
 struct Reduction {
   enum class Kind : std::uint8_t { sum, max };
   Kind kind = Kind::sum;
-  Lines lines;
+  AxisView axis;
 };
 
 /// [outer][length] becomes [length][outer].
@@ -116,7 +116,7 @@ struct Copy {
 /// Place j of a result's line is the sum of the places `sources[starts[j]]` up to `sources[starts[j + 1]]` of
 /// the operand's line.
 struct Gather {
-  Lines from;
+  AxisView from;
   std::vector<std::uint32_t> starts;
   std::vector<std::uint32_t> sources;
 
@@ -183,10 +183,10 @@ struct Lookup {
   std::size_t features = 1;
   std::vector<Range> parts;  ///< The entries of each bag, or one part for all.
   std::size_t bags = 1;
-  std::size_t terms = 1;  ///< With 0, the job's sparse rows take the place of the indexes and the factors.
+  std::size_t bag_size = 1;  ///< With 0, the job's sparse rows take the place of the indexes and the factors.
   bool trainable = true;
 
-  [[nodiscard]] bool reads_sparse_rows() const { return terms == 0; }
+  [[nodiscard]] bool reads_sparse_rows() const { return bag_size == 0; }
   [[nodiscard]] Range part_of(std::size_t bag) const { return parts[parts.size() == 1 ? 0 : bag]; }
   [[nodiscard]] std::size_t entries() const { return parts.back().start + parts.back().count; }
 };

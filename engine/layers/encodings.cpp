@@ -115,7 +115,7 @@ Shape grid_shape(const Layer& layer, std::span<const Shape> sources) {
          axes);
   check_count("levels", grid.levels, limits::levels);
   check_count("features", grid.features, limits::layer_values);
-  check_count("entries in a level", grid.table, limits::table_entries);
+  check_count("entries in a level", grid.table, limits::lookup_entries);
   if (std::isnan(grid.base + grid.growth) || grid.base < 1 || grid.growth < 1)
     fail("its base is {} and its growth {}; both must be at least 1", grid.base, grid.growth);
   levels_of(grid, axes);
@@ -156,16 +156,16 @@ ir::Value grid_features(LayerContext& own, ir::Value x) {
                           .features = grid.features,
                           .parts = std::move(all.parts),
                           .bags = grid.levels,
-                          .terms = factors.size(),
+                          .bag_size = factors.size(),
                           .trainable = own.trainable};
-  const ir::Value indexes = graph.add(std::move(all.corners), cells, lookup.terms * lookup.bags);
+  const ir::Value indexes = graph.add(std::move(all.corners), cells, lookup.bag_size * lookup.bags);
   return graph.add(lookup, {indexes, graph.concat(factors, 1)}, lookup.bags * lookup.features);
 }
 
 // The embedding
 
 Shape embedding_shape(const Layer& layer, std::span<const Shape> sources) {
-  check_count("entries", layer.entries, limits::table_entries);
+  check_count("entries", layer.entries, limits::lookup_entries);
   check_count("features", layer.features, limits::layer_values);
   return encoded_shape(layer, sources[0],
                        saturating_product({encoded_count(layer, sources[0]), layer.features}));
@@ -232,7 +232,7 @@ LayerType hash_grid() {
           .shape = grid_shape,
           .weight_count = grid_weights,
           .start = [](const LayerStart& start) { start_uniform(start, 1e-4); },
-          .is_table = true,
+          .is_lookup = true,
           .graph = encoding_graph<grid_features>};
 }
 
@@ -242,7 +242,7 @@ LayerType embedding() {
           .shape = embedding_shape,
           .weight_count = [](const Layer& layer, Shape) { return layer.entries * layer.features; },
           .start = [](const LayerStart& start) { start_uniform(start, 0.05); },
-          .is_table = true,
+          .is_lookup = true,
           .graph = encoding_graph<embedded_features>};
 }
 

@@ -36,7 +36,7 @@ std::size_t& side_of(Shape& shape, Axis axis) {
   fail("there is no axis with the number {}", static_cast<int>(axis));
 }
 
-ir::Lines lines_along(Shape shape, Axis axis) {
+ir::AxisView view_along(Shape shape, Axis axis) {
   const std::size_t length = side_of(shape, axis);
   const std::size_t inner =
       axis == Axis::channels ? 1 : shape.channels * (axis == Axis::height ? shape.width : 1);

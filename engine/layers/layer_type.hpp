@@ -58,7 +58,7 @@ struct LayerType {
   /// `network/starts.cpp`.
   void (*start)(const LayerStart&) = [](const LayerStart&) {};
   bool trainable = true;
-  bool is_table = false;  ///< A row reads only a few of its weights.
+  bool is_lookup = false;  ///< A row reads only a few of its weights.
   /// Adds its nodes, up to any activation.
   Layouts (*graph)(LayerContext&) = nullptr;
 
@@ -139,9 +139,9 @@ std::vector<std::size_t> passing_places(const Layer& layer, Shape input);
 /// The length of an axis, to read or to set.
 std::size_t& side_of(Shape& shape, Axis axis);
 /// The lines along an axis of interleaved values.
-ir::Lines lines_along(Shape shape, Axis axis);
+ir::AxisView view_along(Shape shape, Axis axis);
 
 /// The logarithm of the softmax of each line, which cannot underflow.
-ir::Value log_softmax(ir::Graph& graph, ir::Value x, ir::Lines lines);
+ir::Value log_softmax(ir::Graph& graph, ir::Value x, ir::AxisView axis);
 
 }  // namespace flatnet

@@ -11,7 +11,7 @@ namespace {
 
 /// `knee` is Huber's delta in the units of y and t.
 ir::Value row_loss(ir::Graph& graph, const LossSettings& loss, ir::Value y, ir::Value t, ir::Value knee) {
-  const ir::Lines row{1, graph.width(y)};
+  const ir::AxisView row{1, graph.width(y)};
   const auto summed = [&](std::string_view formula, const ir::Graph::Operands& operands) {
     return graph.sum(graph.map(formula, operands), row);
   };

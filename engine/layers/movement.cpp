@@ -42,7 +42,7 @@ Shape selected_shape(const Layer& layer, std::span<const Shape> sources) {
 }
 
 Layouts select_graph(LayerContext& own) {
-  return {.interleaved = own.graph.select(own.interleaved(), lines_along(own.source_shape(), own.layer.axis),
+  return {.interleaved = own.graph.select(own.interleaved(), view_along(own.source_shape(), own.layer.axis),
                                           own.layer.places)};
 }
 

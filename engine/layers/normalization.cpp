@@ -29,7 +29,7 @@ Shape normalized_shape(const Layer& layer, std::span<const Shape> sources) {
 /// Divides a row by the root of its mean square. The root and its inverse are nodes of their own, since one
 /// slope for both would be a cube, which underflows for a row of large values.
 ir::Value to_unit_spread(ir::Graph& graph, ir::Value x, double epsilon) {
-  const ir::Lines row{1, graph.width(x)};
+  const ir::AxisView row{1, graph.width(x)};
   const ir::Value squares = graph.sum(graph.map("x * x", {{"x", x}}), row);
   const ir::Value spread = graph.map("sqrt(squares / count + epsilon)", {{"squares", squares}},
                                      {{"count", static_cast<double>(row.length)}, {"epsilon", epsilon}});
@@ -39,7 +39,7 @@ ir::Value to_unit_spread(ir::Graph& graph, ir::Value x, double epsilon) {
 
 Layouts layer_norm_graph(LayerContext& own) {
   ir::Graph& graph = own.graph;
-  const ir::Lines row{1, own.shape.size()};
+  const ir::AxisView row{1, own.shape.size()};
   const ir::Value x = own.interleaved();
   // Measured from the first value, a badly centred row loses no digits.
   const ir::Value origin = graph.detach(graph.slice(x, row, {0, 1}));

@@ -7,23 +7,22 @@ namespace {
 
 /// Each line less its peak, so that no exponential overflows. The peak cancels in a softmax, so it needs no
 /// derivative.
-ir::Value below_peak(ir::Graph& graph, ir::Value x, ir::Lines lines) {
-  const ir::Value peak = graph.detach(graph.reduce(ir::Reduction::Kind::max, x, lines));
-  return graph.map("x - peak", {{"x", x}, {"peak", graph.broadcast(peak, lines)}});
+ir::Value below_peak(ir::Graph& graph, ir::Value x, ir::AxisView axis) {
+  const ir::Value peak = graph.detach(graph.reduce(ir::Reduction::Kind::max, x, axis));
+  return graph.map("x - peak", {{"x", x}, {"peak", graph.broadcast(peak, axis)}});
 }
 
 Shape axis_shape(const Layer& layer, std::span<const Shape> sources) {
-  lines_along(sources[0], layer.axis);
+  view_along(sources[0], layer.axis);
   return sources[0];
 }
 
 Layouts softmax_graph(LayerContext& own) {
   ir::Graph& graph = own.graph;
-  const ir::Lines lines = lines_along(own.shape, own.layer.axis);
-  const ir::Value power = graph.map("exp(x)", {{"x", below_peak(graph, own.interleaved(), lines)}});
-  return {.interleaved =
-              graph.map("power / total",
-                        {{"power", power}, {"total", graph.broadcast(graph.sum(power, lines), lines)}})};
+  const ir::AxisView axis = view_along(own.shape, own.layer.axis);
+  const ir::Value power = graph.map("exp(x)", {{"x", below_peak(graph, own.interleaved(), axis)}});
+  return {.interleaved = graph.map(
+              "power / total", {{"power", power}, {"total", graph.broadcast(graph.sum(power, axis), axis)}})};
 }
 
 Shape reduced_shape(const Layer& layer, std::span<const Shape> sources) {
@@ -35,27 +34,27 @@ Shape reduced_shape(const Layer& layer, std::span<const Shape> sources) {
 Layouts reduce_graph(LayerContext& own) {
   ir::Graph& graph = own.graph;
   const ir::Value x = own.interleaved();
-  const ir::Lines lines = lines_along(own.source_shape(), own.layer.axis);
+  const ir::AxisView axis = view_along(own.source_shape(), own.layer.axis);
   const auto negated = [&](ir::Value value) { return graph.map("-x", {{"x", value}}); };
-  const auto count = static_cast<double>(lines.length);
+  const auto count = static_cast<double>(axis.length);
   switch (own.layer.reduce) {
-    case Reduce::sum: return {.interleaved = graph.sum(x, lines)};
+    case Reduce::sum: return {.interleaved = graph.sum(x, axis)};
     case Reduce::mean:
-      return {.interleaved = graph.map("sum / count", {{"sum", graph.sum(x, lines)}}, {{"count", count}})};
-    case Reduce::max: return {.interleaved = graph.reduce(ir::Reduction::Kind::max, x, lines)};
+      return {.interleaved = graph.map("sum / count", {{"sum", graph.sum(x, axis)}}, {{"count", count}})};
+    case Reduce::max: return {.interleaved = graph.reduce(ir::Reduction::Kind::max, x, axis)};
     case Reduce::min:
-      return {.interleaved = negated(graph.reduce(ir::Reduction::Kind::max, negated(x), lines))};
+      return {.interleaved = negated(graph.reduce(ir::Reduction::Kind::max, negated(x), axis))};
   }
   fail("there is no reduction with the number {}", static_cast<int>(own.layer.reduce));
 }
 
 }  // namespace
 
-ir::Value log_softmax(ir::Graph& graph, ir::Value x, ir::Lines lines) {
-  const ir::Value below = below_peak(graph, x, lines);
-  const ir::Value total = graph.sum(graph.map("exp(x)", {{"x", below}}), lines);
+ir::Value log_softmax(ir::Graph& graph, ir::Value x, ir::AxisView axis) {
+  const ir::Value below = below_peak(graph, x, axis);
+  const ir::Value total = graph.sum(graph.map("exp(x)", {{"x", below}}), axis);
   const ir::Value log_total = graph.map("log(total)", {{"total", total}});
-  return graph.map("below - log_total", {{"below", below}, {"log_total", graph.broadcast(log_total, lines)}});
+  return graph.map("below - log_total", {{"below", below}, {"log_total", graph.broadcast(log_total, axis)}});
 }
 
 LayerType layer_types::softmax() {
@@ -73,7 +72,7 @@ LayerType layer_types::log_softmax() {
           .shape = axis_shape,
           .graph = [](LayerContext& own) {
             return Layouts{.interleaved = flatnet::log_softmax(own.graph, own.interleaved(),
-                                                               lines_along(own.shape, own.layer.axis))};
+                                                               view_along(own.shape, own.layer.axis))};
           }};
 }
 

@@ -23,7 +23,7 @@ ir::Lookup as_lookup(const ir::Contract& dense) {
   return {.weights = dense.weights,
           .features = dense.geometry.filters,
           .parts = {{0, dense.geometry.channels}},
-          .terms = 0,
+          .bag_size = 0,
           .trainable = dense.trainable};
 }
 

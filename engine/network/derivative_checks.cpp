@@ -206,8 +206,8 @@ class DerivativeTracer {
       return row;
     };
     // The cell at some place of the line that has this number.
-    const auto on_line = [&](ir::Lines lines, std::size_t line, std::size_t place) {
-      return first[(line / lines.inner * lines.length + place) * lines.inner + line % lines.inner];
+    const auto on_line = [&](ir::AxisView axis, std::size_t line, std::size_t place) {
+      return first[(line / axis.inner * axis.length + place) * axis.inner + line % axis.inner];
     };
     const auto line_of = [](std::size_t cell, std::size_t length, std::size_t inner) {
       return cell / inner / length * inner + cell % inner;
@@ -219,15 +219,14 @@ class DerivativeTracer {
               return each_cell([&](std::size_t cell) { return map_cell(value, cell); });
             },
             [&](const ir::Broadcast& each) {
-              return each_cell([&](std::size_t cell) {
-                return first[line_of(cell, each.lines.length, each.lines.inner)];
-              });
+              return each_cell(
+                  [&](std::size_t cell) { return first[line_of(cell, each.axis.length, each.axis.inner)]; });
             },
             [&](const ir::Reduction& each) {
               return each_cell([&](std::size_t line) {
                 CellFacts all;
-                for (std::size_t place = 0; place < each.lines.length; ++place)
-                  all.add(on_line(each.lines, line, place));
+                for (std::size_t place = 0; place < each.axis.length; ++place)
+                  all.add(on_line(each.axis, line, place));
                 if (each.kind == ir::Reduction::Kind::max) all.cross(value, 1, all.depends);
                 return all;
               });

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "core/fail.hpp"
-#include "formats/numbers.hpp"
+#include "core/plain_number.hpp"
 
 namespace flatnet {
 

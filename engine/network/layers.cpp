@@ -141,17 +141,17 @@ std::vector<Range> trainable_weights(const FlatNetwork& network, std::size_t unk
   return ranges;
 }
 
-std::vector<Range> table_weights(const FlatNetwork& network, bool sparse_rows) {
-  std::vector<Range> tables;
+std::vector<Range> lookup_weights(const FlatNetwork& network, bool sparse_rows) {
+  std::vector<Range> lookups;
   for (std::size_t index = 1; index < network.layers.size(); ++index) {
     const Layer& layer = network.layers[index];
     const std::size_t start = network.weight_index[index];
     if (layer.tied != 0) continue;
-    if (type_of(layer.kind).is_table) tables.push_back({start, network.weight_index[index + 1] - start});
+    if (type_of(layer.kind).is_lookup) lookups.push_back({start, network.weight_index[index + 1] - start});
     if (sparse_rows && takes_non_zeros(network, index))
-      tables.push_back({start, network.layer_counts[0] * layer.units});
+      lookups.push_back({start, network.layer_counts[0] * layer.units});
   }
-  return tables;
+  return lookups;
 }
 
 std::size_t total_count(std::span<const Range> ranges) {
@@ -201,7 +201,7 @@ double weight_flops(const FlatNetwork& network, bool sparse_rows) {
   double flops = 0;
   for (std::size_t layer = 1; layer < network.layers.size(); ++layer) {
     const Layer& own = network.layers[layer];
-    const bool looks_up = type_of(own.kind).is_table || (sparse_rows && takes_non_zeros(network, layer));
+    const bool looks_up = type_of(own.kind).is_lookup || (sparse_rows && takes_non_zeros(network, layer));
     const std::size_t weights =
         looks_up ? looked_up_terms * network.layer_counts[layer]
                  : type_of(own.kind).weight_count(own, network.layer_shapes[own.sources[0]]);

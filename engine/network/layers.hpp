@@ -36,7 +36,7 @@ inline bool takes_non_zeros(const FlatNetwork& network, std::size_t index) {
   return layer.kind == LayerKind::dense && layer.sources[0] == 0;
 }
 /// The weights of which a row reads only a few, in rising order.
-std::vector<Range> table_weights(const FlatNetwork& network, bool sparse_rows);
+std::vector<Range> lookup_weights(const FlatNetwork& network, bool sparse_rows);
 std::size_t total_count(std::span<const Range> ranges);
 
 /// Floating-point operations of the matrix products for one row: two for each multiply-add. Training adds

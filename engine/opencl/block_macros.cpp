@@ -57,11 +57,11 @@ class BlockForm {
 
   /// Which blocks and terms a group takes, and what becomes of their sums.
   [[nodiscard]] Macros loop_macros(const Block& block) const {
-    const bool fused = plan_.path == Path::fused;
+    const bool fused = plan_.path() == Path::fused;
     const bool gradient = step_.adds_to_gradient();
     const bool sliced = gradient && !fused;
     const std::string terms = gradient ? for_all_rows(size_.depth) : std::to_string(size_.depth);
-    const ProductSize in_tile = product_size(step_, plan_.tile_rows);
+    const ProductSize in_tile = product_size(step_, plan_.tile_rows());
     std::string slots;
     for (std::size_t k = 0; !gradient && k < step_.slots().size(); ++k)
       slots += k < step_.in.size() ? fmt::format(", x{}", k) : fmt::format(", y{}", k - step_.in.size());
@@ -76,8 +76,9 @@ class BlockForm {
             {"LONG_SUM", flag(sliced || (gradient && in_tile.depth > plain_terms))},
             {"FINISH_PARAMETERS", "const Job* job" + (gradient ? "" : slot_parameters(plan_, step_))},
             {"FINISH(sums, group, row, column)",
-             step_.place.held != none ? "HOLD(sums)"
-                                      : fmt::format("OWN(_finish)(sums, group, row, column, job{})", slots)}};
+             step_.place.first_register != none
+                 ? "HOLD(sums)"
+                 : fmt::format("OWN(_finish)(sums, group, row, column, job{})", slots)}};
   }
 
   [[nodiscard]] Macros sum_macros() const {
@@ -124,7 +125,7 @@ class BlockForm {
             {"LEFT_PITCH", std::to_string(left_in_place ? step_.in[0].pitch() : block.left_pitch())},
             {"RIGHT_PITCH", std::to_string(right_in_place ? step_.in[1].pitch() : block.right_pitch())},
             {"LEFT_BY_ROW", flag(left_in_place && !gradient)},
-            {"WHOLE_TILES", flag(plan_.tile_rows % block.tile.rows == 0)},
+            {"WHOLE_TILES", flag(plan_.tile_rows() % block.tile.rows == 0)},
             {"HAS_TAIL", flag(right_in_place || (left_in_place && size_.depth % Block::lanes != 0))}};
   }
 
@@ -141,7 +142,7 @@ Macros block_macros(const Block& block) {
           {"TILE_VECTORS", std::to_string(block.tile.vectors)},
           {"DOWN", std::to_string(block.down)},
           {"ACROSS", std::to_string(block.across)},
-          {"WAYS", std::to_string(block.ways)},
+          {"WAYS", std::to_string(block.split_k)},
           {"SLAB", std::to_string(block.slab)},
           {"LEFT_ALONG_DEPTH", flag(block.left == Staging::along_depth)},
           {"RIGHT_ALONG_DEPTH", flag(block.right == Staging::along_depth)}};

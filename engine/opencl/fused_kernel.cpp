@@ -19,17 +19,17 @@ class FusedKernel {
       calls += fmt::format("  for (job->direction = 0; job->direction < {}; ++job->direction) {{\n{}  }}\n",
                            plan_.directions,
                            calls_of(repeated, plan_.steps.size(), "    ") +
-                               (plan_.is_for_groups() ? "    END_OF_TURN;\n" : ""));
+                               (plan_.is_gpu_style() ? "    END_OF_TURN;\n" : ""));
     }
     source_.append(fmt::format("\nINLINE void run_tile(Job* job, TILE real* tile{}) {{\n{}}}\n",
-                               plan_.is_for_groups() ? ", global real* spills, vec* held" : "", calls));
+                               plan_.is_gpu_style() ? ", global real* spills, vec* held" : "", calls));
     Macros macros{
-        {"TILE_ROWS", std::to_string(plan_.tile_rows)},
-        {"TILE_ELEMENTS", std::to_string(plan_.tile_elements)},
+        {"TILE_ROWS", std::to_string(plan_.tile_rows())},
+        {"TILE_ELEMENTS", std::to_string(plan_.tile().elements)},
         {"MEMBER_STRIDE", std::to_string(plan_.has_gradient() ? plan_.member_gradient_stride() : 0)},
         {"GRADIENT_STRIDE", std::to_string(plan_.has_gradient() ? plan_.gradient_stride() : 0)}};
-    if (plan_.is_for_groups()) return append_for_groups(macros);
-    extend(macros, {{"ROW_STEP", plan_.rows_in_lanes ? "TILE_ROWS" : "1"},
+    if (plan_.is_gpu_style()) return append_for_groups(macros);
+    extend(macros, {{"ROW_STEP", plan_.rows_in_lanes() ? "TILE_ROWS" : "1"},
                     {"PACKED_VECTORS", std::to_string(functions_.packed_vectors())}});
     source_.instantiate("fused.cl", macros);
   }
@@ -56,9 +56,11 @@ class FusedKernel {
       call.numbers.push_back(plan_.slots[use.slot].offset);
       if (step.place.by_row) call.numbers.push_back(plan_.slots[use.slot].one_row ? 0 : use.width);
     }
-    if (takes_spare_room(plan_, step)) call.pattern += fmt::format(", tile + {}", plan_.spare_offset);
+    if (takes_spare_room(plan_, step))
+      call.pattern += fmt::format(", tile + {}", plan_.as<CpuTile>()->slots_end);
     // Registers have no addresses, so this cannot be a number in a table.
-    if (step.place.held != none) call.pattern += fmt::format(", held + {}", step.place.held);
+    if (step.place.first_register != none)
+      call.pattern += fmt::format(", held + {}", step.place.first_register);
     call.pattern += "); }}";
     return call;
   }
@@ -66,7 +68,7 @@ class FusedKernel {
   [[nodiscard]] Call call_of(std::size_t index) const {
     const Step& step = plan_.steps[index];
     Call call = step.as<Transfer>() ? transfer_call(step) : function_call(index);
-    if (plan_.is_for_groups() && step.place.waits) call.pattern.insert(0, "barrier(CLK_LOCAL_MEM_FENCE); ");
+    if (plan_.is_gpu_style() && step.place.waits) call.pattern.insert(0, "barrier(CLK_LOCAL_MEM_FENCE); ");
     return call;
   }
 
@@ -79,8 +81,8 @@ class FusedKernel {
       for (; start < end && plan_.steps[start].place.by_row == by_row; ++start)
         calls.push_back(call_of(start));
       if (!by_row) {
-        text += plan_.is_for_groups() ? periodic_calls(source_, table, calls, indent)
-                                      : call_list(source_, table, calls, indent);
+        text += plan_.is_gpu_style() ? periodic_calls(source_, table, calls, indent)
+                                     : call_list(source_, table, calls, indent);
         continue;
       }
       text += fmt::format(
@@ -95,19 +97,19 @@ class FusedKernel {
     std::string stores;
     for (std::size_t index = 0; index < plan_.steps.size(); ++index) {
       const Placement& place = plan_.steps[index].place;
-      if (place.held == none || place.adds_again) continue;
-      stores +=
-          fmt::format("  {{ const Job own = for_layer(job, {}, 0); {}_finish(held + {}, 0, 0, 0, &own); }}\n",
-                      functions_.calls()[index].first_weight, functions_.name_for(index), place.held);
+      if (place.first_register == none || place.adds_again) continue;
+      stores += fmt::format(
+          "  {{ const Job own = for_layer(job, {}, 0); {}_finish(held + {}, 0, 0, 0, &own); }}\n",
+          functions_.calls()[index].first_weight, functions_.name_for(index), place.first_register);
     }
     source_.append(fmt::format("\nINLINE void store_held(const Job* job, vec* held) {{\n{}}}\n", stores));
-    extend(macros, {{"ROOM_ELEMENTS", std::to_string(room_elements(plan_, 0, plan_.steps.size()))},
-                    {"SPILL_ELEMENTS", std::to_string(plan_.spill_elements)},
-                    {"HELD_VECTORS", std::to_string(plan_.held_vectors)},
-                    {"OVERWRITES", flag(plan_.overwrites_gradient)},
-                    {"TAKES_STEPS", flag(plan_.takes_steps)}});
-    if (!plan_.takes_steps) return source_.instantiate("fused_group.cl", macros);
-    source_.rule(*plan_.goal.rule, rule_scalars);
+    extend(macros, {{"ROOM_ELEMENTS", std::to_string(staging_elements(plan_, 0, plan_.steps.size()))},
+                    {"SPILL_ELEMENTS", std::to_string(plan_.as<GpuTile>()->spill_elements)},
+                    {"HELD_VECTORS", std::to_string(plan_.as<GpuTile>()->gradient_registers)},
+                    {"OVERWRITES", flag(plan_.overwrites_gradient())},
+                    {"TAKES_STEPS", flag(plan_.takes_steps())}});
+    if (!plan_.takes_steps()) return source_.instantiate("fused_group.cl", macros);
+    source_.rule(*plan_.goal.as<task::Training>()->rule, rule_scalars);
     std::string runs;
     for (const Range weights : plan_.trainable())
       runs += fmt::format("{}, {}, ", weights.start, weights.start + weights.count);

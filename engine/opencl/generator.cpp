@@ -14,7 +14,7 @@ Source network_library(const Plan& plan, Team team) {
 NetworkSource generate(const Plan& plan) {
   StepFunctions functions(plan);
   std::vector<StepCall> calls = functions.calls();
-  if (plan.path == Path::fused) {
+  if (plan.path() == Path::fused) {
     append_fused_kernel(plan, functions);
   } else {
     append_layered_kernels(plan, functions, calls);

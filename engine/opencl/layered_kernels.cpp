@@ -16,7 +16,7 @@ class LaunchKernel {
       : plan_(plan), functions_(functions), launch_(launch), end_(plan.end_of_launch(launch)) {}
 
   std::string text() {
-    if (!plan_.is_for_groups()) return for_cpu();
+    if (!plan_.is_gpu_style()) return for_cpu();
     return plan_.steps[launch_].adds_to_gradient() ? for_gradients() : for_rows();
   }
 
@@ -32,11 +32,11 @@ class LaunchKernel {
 
   [[nodiscard]] std::string kernel(const std::string& numbers, const std::string& body) const {
     const std::string room =
-        fmt::format("  local vec room[{}];\n", room_elements(plan_, launch_, end_) / Block::lanes);
+        fmt::format("  local vec room[{}];\n", staging_elements(plan_, launch_, end_) / Block::lanes);
     return fmt::format(
         "\n{}kernel void KERNEL(JOB_PARAMETERS{}{}) {{\n{}  Job job = JOB_FROM_PARAMETERS;\n{}}}\n",
-        plan_.is_for_groups() ? "GROUP_KERNEL\n" : "", numbers, repeated(slots_, ", global real* slot{}"),
-        plan_.is_for_groups() ? room : "", body);
+        plan_.is_gpu_style() ? "GROUP_KERNEL\n" : "", numbers, repeated(slots_, ", global real* slot{}"),
+        plan_.is_gpu_style() ? room : "", body);
   }
 
   std::string for_cpu() {
@@ -99,7 +99,7 @@ kernel void PASTE(KERNEL, _merge)(global real* gradient, long gradient_offset, i
 
 void append_layered_kernels(const Plan& plan, StepFunctions& functions, std::vector<StepCall>& calls) {
   Source& source = functions.source();
-  if (plan.is_for_groups() && plan.has_gradient()) {
+  if (plan.is_gpu_style() && plan.has_gradient()) {
     source.instantiate("merge.cl", {{"NAME", "merge_slices"},
                                     {"PARAMETERS", "global real* gradient"},
                                     {"MERGED(sum, i, count)", "add_merged(sum, gradient + (i), count)"}});

@@ -11,7 +11,7 @@ namespace flatnet::opencl {
 std::string LibraryCalls::call(const ir::Load& load, const Step& step) const {
   const SlotUse y = step.out[0];
   const auto rows_of = [&](const char* data) {
-    if (plan_.rows_in_lanes)
+    if (plan_.rows_in_lanes())
       return fmt::format("load_lanes(job, job->{0}s, job->{0}_stride, y0, {1})", data, y.width);
     return fmt::format("load_rows(job, job->{0}s, job->{0}_stride, y0, {1}, {2})", data, y.pitch(), y.width);
   };
@@ -21,7 +21,7 @@ std::string LibraryCalls::call(const ir::Load& load, const Step& step) const {
     case ir::Load::Port::targets: return rows_of("target");
     case ir::Load::Port::direction: break;
   }
-  return fmt::format("{}(job, y0, {})", plan_.rows_in_lanes ? "direction_lanes" : "load_direction",
+  return fmt::format("{}(job, y0, {})", plan_.rows_in_lanes() ? "direction_lanes" : "load_direction",
                      y.pitch());
 }
 
@@ -36,10 +36,10 @@ std::string LibraryCalls::call(const ir::Store& store, const Step& step) const {
   };
   switch (store.port) {
     case ir::Store::Port::outputs:
-      return plan_.rows_in_lanes ? from_lanes("output")
-                                 : fmt::format("store_rows(job, x0, {}, {})", pitch, width);
+      return plan_.rows_in_lanes() ? from_lanes("output")
+                                   : fmt::format("store_rows(job, x0, {}, {})", pitch, width);
     case ir::Store::Port::derivatives:
-      if (plan_.rows_in_lanes) return from_lanes("derivative");
+      if (plan_.rows_in_lanes()) return from_lanes("derivative");
       return fmt::format("store_derivatives(job, x0, {}, {}, {}, {})", pitch, width, store.to.stride,
                          store.to.offset);
     case ir::Store::Port::losses: break;
@@ -54,7 +54,7 @@ std::string LibraryCalls::call(const ir::Mask& mask, const Step& /*step*/) const
 
 std::string LibraryCalls::call(const ir::Accumulate& sums, const Step& step) const {
   const auto [start, channels] = sums.weights;
-  if (plan_.rows_in_lanes)
+  if (plan_.rows_in_lanes())
     return fmt::format("sum_lanes(job, x0, x0, false, {}, job->gradient + {}, 1)", channels, start);
   return fmt::format("channel_sums(x0, job->gradient + {}, job->rows * {}, {})", start,
                      step.in[0].width / channels, channels);
@@ -94,7 +94,7 @@ std::string LibraryCalls::call(const FusedPool& fused, const Step& step) {
 
 std::string LibraryCalls::call(const ScatterOperand& operand, const Step& step) {
   return fmt::format("leave_for_scatter(job, x0, {}, {}, {})", step.in[0].width, operand.line,
-                     operand.by_cell);
+                     operand.by_element);
 }
 
 auto LibraryCalls::call(const ir::Gather& gather, const Step& /*step*/, const std::string& name) const
@@ -133,10 +133,11 @@ auto LibraryCalls::call(const ir::Lookup& lookup, const Step& /*step*/, const st
   if (lookup.reads_sparse_rows())
     return {"",
             fmt::format("gather_non_zeros(job, job->weights + {}, {}, y0)", lookup.weights, lookup.features)};
-  return {fmt::format("\nconstant int {}_starts[] = {{{}}};\n", name, part_starts(lookup)),
-          fmt::format("{}(job, (Table){{job->weights + {}, {}_starts, {}, {}, {}, {}}}, x0, x1, y0)",
-                      lookup.role == ir::Lookup::Role::gather ? "gather_entries" : "entry_products",
-                      lookup.weights, name, lookup.parts.size(), lookup.features, lookup.bags, lookup.terms)};
+  return {
+      fmt::format("\nconstant int {}_starts[] = {{{}}};\n", name, part_starts(lookup)),
+      fmt::format("{}(job, (Table){{job->weights + {}, {}_starts, {}, {}, {}, {}}}, x0, x1, y0)",
+                  lookup.role == ir::Lookup::Role::gather ? "gather_entries" : "entry_products",
+                  lookup.weights, name, lookup.parts.size(), lookup.features, lookup.bags, lookup.bag_size)};
 }
 
 std::string part_starts(const ir::Lookup& table) {

@@ -36,8 +36,8 @@ class LibraryCalls {
 
  private:
   /// In either layout a slot is [outer()][width][inner()].
-  [[nodiscard]] std::string_view outer() const { return plan_.rows_in_lanes ? "1" : "job->rows"; }
-  [[nodiscard]] std::size_t inner() const { return plan_.rows_in_lanes ? plan_.tile_rows : 1; }
+  [[nodiscard]] std::string_view outer() const { return plan_.rows_in_lanes() ? "1" : "job->rows"; }
+  [[nodiscard]] std::size_t inner() const { return plan_.rows_in_lanes() ? plan_.tile_rows() : 1; }
 
   const Plan& plan_;
 };

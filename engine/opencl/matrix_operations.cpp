@@ -174,7 +174,7 @@ void Operations::staged_gemm(const Gemm& gemm, const DeviceInfo& device) {
   if (slices == 1) return;
   const Merge merge = merge_of(tuned, slices, padded);
   Arguments merging;
-  merging.buffer(scratch).ints(slices, merge.ways).matrix(gemm.c).longs(size.rows, size.columns);
+  merging.buffer(scratch).ints(slices, merge.split).matrix(gemm.c).longs(size.rows, size.columns);
   runtime_.launch(*program, "merge_product", merging.real(type, gemm.alpha).real(type, gemm.beta),
                   {merge.groups, tuned.group_size});
 }

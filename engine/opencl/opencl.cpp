@@ -59,8 +59,8 @@ class OpenClBackend final : public Backend {
   void update(const Update& update) override { operations_.update(update); }
 
   std::unique_ptr<Pipeline> compile(const Plan& plan) override {
-    return plan.path == Path::table ? table_pipeline(plan, *this, runtime_)
-                                    : fused_pipeline(plan, *this, runtime_);
+    return plan.path() == Path::table ? interpreter_pipeline(plan, *this, runtime_)
+                                      : fused_pipeline(plan, *this, runtime_);
   }
   std::unique_ptr<StepRunner> compile_steps(const Plan& plan) override {
     return layered_steps(plan, *this, runtime_);
@@ -69,7 +69,7 @@ class OpenClBackend final : public Backend {
     return scatter_runner(plan, scatter, *this, runtime_);
   }
   [[nodiscard]] std::string source(const Plan& plan) const override {
-    return plan.path == Path::table ? table_source(plan) : generate(plan).text;
+    return plan.path() == Path::table ? interpreter_source(plan) : generate(plan).text;
   }
 
  private:

@@ -62,7 +62,7 @@ std::shared_ptr<Program> Operations::update_program(const Update& update) {
          {"MERGED(sum, i, count)", "apply_rule(state + (i), state_stride, count, sum, scalars)"}});
   }
   source.instantiate(update.marks ? "update_marked.cl" : "update.cl",
-                     {{"BLOCK", std::to_string(TableSums::block)},
+                     {{"BLOCK", std::to_string(LookupSums::block)},
                       {"SCALAR_PARAMETERS", repeated(scalars, ", real s{}")},
                       {"SCALARS", repeated(scalars, "s{}, ")}});
   rules_.push_back({*update.rule, type, static_cast<bool>(update.marks), runtime_.build(source.text())});
@@ -71,7 +71,7 @@ std::shared_ptr<Program> Operations::update_program(const Update& update) {
 
 void Operations::update_marked(const Update& update) {
   const DType type = update.state.type;
-  const std::size_t blocks = update.gradients.columns / TableSums::block;
+  const std::size_t blocks = update.gradients.columns / LookupSums::block;
   Arguments arguments;
   arguments.matrix(update.state).buffer(update.gradients).buffer(update.marks).ints(blocks);
   for (const double scalar : update.scalars) arguments.real(type, scalar);
@@ -89,7 +89,7 @@ void Operations::update(const Update& update) {
   Arguments arguments;
   arguments.matrix(update.state)
       .matrix(update.gradients)
-      .ints(update.gradients.rows, count, update.clears, merge.ways);
+      .ints(update.gradients.rows, count, update.clears, merge.split);
   for (const double scalar : update.scalars) arguments.real(type, scalar);
   runtime_.launch(*update_program(update), "update", arguments,
                   {tuned.style == Style::gpu ? merge.groups : tuned.cpu_groups(count), tuned.group_size});

@@ -17,11 +17,11 @@ class GeneratedProgram {
     const NetworkSource source = generate(plan);
     vectors_ = source.packed_vectors;
     calls_ = source.calls;
-    const std::size_t members = plan.path == Path::fused ? plan.goal.members : 1;
+    const std::size_t members = plan.path() == Path::fused ? plan.goal.members : 1;
     packed_ = packed_memory_.matrix(backend, plan.type(), members * vectors_, plan.tuning.lanes);
     program_ = runtime.build(source.text);
-    if (!plan.is_for_groups()) return;
-    if (plan.path == Path::fused) runtime.check_groups(*program_, "fused", plan.tuning.group_size);
+    if (!plan.is_gpu_style()) return;
+    if (plan.path() == Path::fused) runtime.check_groups(*program_, "fused", plan.tuning.group_size);
     for (const StepCall& call : calls_) {
       if (!call.kernel.empty()) runtime.check_groups(*program_, call.kernel, plan.tuning.group_size);
     }
@@ -62,14 +62,15 @@ class FusedPipeline final : public Pipeline {
   void load_weights(const Matrix& weights) override { program_.load_weights(weights); }
 
   void run(const Job& job, Workspace& workspace) override {
-    const auto [parts, groups] = plan_.partition(job.rows, job.members.count, plan_.groups);
+    const auto [parts, groups] = plan_.partition(job.rows, job.members.count, plan_.tile().groups);
     workspace.slots.resize(1);
-    const std::size_t scratch = plan_.is_for_groups() ? plan_.spill_elements : plan_.tile_elements;
+    const std::size_t scratch =
+        plan_.as<GpuTile>() ? plan_.as<GpuTile>()->spill_elements : plan_.tile().elements;
     Arguments arguments = program_.arguments(job);
     add_members(arguments, job.members)
         .ints(parts)
         .buffer(workspace.slots[0].matrix(backend_, plan_.type(), groups, scratch));
-    if (plan_.is_for_groups()) {
+    if (plan_.is_gpu_style()) {
       arguments.ints(job.filled_copies, job.steps.count).matrix(job.steps.state);
       arguments.buffer(job.steps.scalars).buffer(job.steps.dropout_keys);
     }
@@ -97,9 +98,9 @@ class LayeredSteps final : public StepRunner {
       backend_.gemm(gemm);
       return;
     }
-    if (plan_.is_for_groups() && step.adds_to_gradient()) return run_gradients(index, slots, job, workspace);
+    if (plan_.is_gpu_style() && step.adds_to_gradient()) return run_gradients(index, slots, job, workspace);
     Arguments arguments = program_.arguments(job);
-    if (!plan_.is_for_groups()) {
+    if (!plan_.is_gpu_style()) {
       arguments.ints(program_.call(index).first_weight, program_.call(index).packed_offset);
       return launch(index, arguments, slots,
                     {cpu_groups(plan_, step, job.rows), 1, std::min(step.place.slices, job.rows)});
@@ -124,7 +125,7 @@ class LayeredSteps final : public StepRunner {
         workspace.gradient_slices.matrix(backend_, plan_.type(), 1, scratch_elements(shares));
     Arguments adding = program_.arguments(job).buffer(scratch);
     Arguments merging =
-        Arguments().buffer(job.gradient).longs(job.gradient.offset).ints(merge.ways).buffer(scratch);
+        Arguments().buffer(job.gradient).longs(job.gradient.offset).ints(merge.split).buffer(scratch);
     std::size_t groups = 0;
     std::size_t offset = 0;
     for (const GradientShare& share : shares) {

@@ -39,11 +39,11 @@ ProductForm::ProductForm(const Step& step, const Plan& plan)
   // Rows that share a tap share the work of finding it.
   const bool sliding_gradient = role_ == Role::gradient && !geometry_.is_dense();
   if (sliding_gradient && depth_ % 4 == 0 && depth_ % tile_.rows != 0) tile_.rows = 4;
-  whole_tiles_ = role_ == Role::gradient
-                     ? geometry_.fan_in() % tile_.rows == 0
-                     : plan.path == Path::fused && geometry_.is_dense() && plan.tile_rows % tile_.rows == 0;
+  whole_tiles_ = role_ == Role::gradient ? geometry_.fan_in() % tile_.rows == 0
+                                         : plan.path() == Path::fused && geometry_.is_dense() &&
+                                               plan.tile_rows() % tile_.rows == 0;
   // One vector leaves registers for twice the sums, and whole tiles need no address for each row.
-  const std::size_t height = role_ == Role::gradient ? geometry_.fan_in() : plan.tile_rows;
+  const std::size_t height = role_ == Role::gradient ? geometry_.fan_in() : plan.tile_rows();
   if (whole_tiles_ && geometry_.is_dense() && tile_.vectors == 1 && 2 * tile_.rows <= tuning_.accumulators &&
       height % (2 * tile_.rows) == 0)
     tile_.rows *= 2;
@@ -104,8 +104,8 @@ Macros ProductForm::gradient_macros() const {
 // Each tap across is written out, for each tile at an edge.
 bool ProductForm::goes_by_lines() const {
   const Slide& across = geometry_.across;
-  return role_ == Role::forward && !geometry_.is_dense() && plan_.path == Path::fused && across.output >= 4 &&
-         std::max({across.taps, across.before, across.after}) <= 8;
+  return role_ == Role::forward && !geometry_.is_dense() && plan_.path() == Path::fused &&
+         across.output >= 4 && std::max({across.taps, across.before, across.after}) <= 8;
 }
 
 void ProductForm::append_by_lines(Source& source, const std::string& name, const Macros& shared) const {

@@ -37,7 +37,7 @@ void dense(Source& source, const Plan& plan, const Step& step, const std::string
        {"RIGHT(k, v)", "((global const vec*)(x0 + (k) * TILE_LANES + first_column))[v]"},
        {"START(row, column, count)",
         product.bias == none ? "ZERO" : fmt::format("(vec)(job->weights[{} + (row)])", product.bias)}});
-  instantiate_product(source, plan, signature(plan, step, name), {ahead ? units : inputs, plan.tile_rows},
+  instantiate_product(source, plan, signature(plan, step, name), {ahead ? units : inputs, plan.tile_rows()},
                       is_light(product.epilogue), macros);
 }
 

@@ -18,14 +18,14 @@ std::string scatter_source(const Plan& plan, const Scatter& scatter) {
   source.include("sparse_rows.cl");
   source.instantiate("scatter.cl", {{"FEATURES", std::to_string(table.features)},
                                     {"BAGS", std::to_string(table.bags)},
-                                    {"TERMS", std::to_string(table.terms)},
+                                    {"TERMS", std::to_string(table.bag_size)},
                                     {"PARTS", std::to_string(table.parts.size())},
                                     {"STARTS", part_starts(table)},
                                     {"INDEX_LINE", std::to_string(scatter.indexes.line)},
                                     {"FACTOR_LINE", std::to_string(scatter.factors.line)},
                                     {"DELTA_LINE", std::to_string(scatter.deltas.line)},
-                                    {"BY_CELL", flag(scatter.deltas.by_cell)},
-                                    {"BLOCK", std::to_string(TableSums::block)}});
+                                    {"BY_CELL", flag(scatter.deltas.by_element)},
+                                    {"BLOCK", std::to_string(LookupSums::block)}});
   return source.text();
 }
 
@@ -40,9 +40,9 @@ class DeviceScatter final : public ScatterRunner {
 
   void run(const Job& job, Workspace& workspace) override {
     const std::size_t terms =
-        table_.bags * (table_.reads_sparse_rows() ? job.inputs.non_zeros->longest_row : table_.terms);
+        table_.bags * (table_.reads_sparse_rows() ? job.inputs.non_zeros->longest_row : table_.bag_size);
     if (terms == 0) return;
-    if (plan_.is_for_groups()) return in_fixed_point(job, terms, workspace);
+    if (plan_.is_gpu_style()) return in_fixed_point(job, terms, workspace);
     const std::size_t groups =
         std::min(plan_.tuning.units, plan_.tuning.cpu_groups(4 * job.rows * terms * table_.features));
     const std::size_t slices = ceil_div(groups, table_.parts.size());
@@ -52,9 +52,9 @@ class DeviceScatter final : public ScatterRunner {
  private:
   [[nodiscard]] Arguments arguments(const Job& job, Range rows) const {
     Arguments all;
-    all.buffer(job.tables->gradient)
-        .ints(job.tables->first_weight + table_.weights)
-        .buffer(job.tables->marks);
+    all.buffer(job.lookups->gradient)
+        .ints(job.lookups->first_weight + table_.weights)
+        .buffer(job.lookups->marks);
     all.buffer(job.scatter_operands)
         .ints(job.scatter_operands.stride)
         .buffer(job.order)

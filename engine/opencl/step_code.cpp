@@ -18,19 +18,19 @@ class MapForm {
   MapForm(const Plan& plan, const Step& step)
       : step_(step),
         map_(std::get<FusedMap>(step.operation)),
-        ways_(reduction_ways(plan, step)),
+        ways_(reduction_split(plan, step)),
         lanes_(plan.tuning.lanes),
-        tile_lanes_(plan.rows_in_lanes ? plan.tile_rows : 1),
-        rows_(plan.rows_in_lanes ? "1" : "job->rows"),
-        lines_(map_.lines) {
+        tile_lanes_(plan.rows_in_lanes() ? plan.tile_rows() : 1),
+        rows_(plan.rows_in_lanes() ? "1" : "job->rows"),
+        axis_(map_.axis) {
     // Without lines of its own it goes pixel by pixel, so that a vector's weights lie side by side.
     std::size_t channels = 1;
     for (const Range weights : map_.parameters) channels = std::max(channels, weights.count);
-    if (lines_.length == 1 && channels > 1) lines_ = {lines_.size() / channels, channels};
+    if (axis_.length == 1 && channels > 1) axis_ = {axis_.size() / channels, channels};
     const bool padded = std::ranges::any_of(step.slots(), [](SlotUse use) { return use.padding > 0; });
-    flat_ = lines_.length == 1 && !padded;
-    if (padded) lines_ = {1, lines_.size()};
-    lines_.inner *= tile_lanes_;
+    flat_ = axis_.length == 1 && !padded;
+    if (padded) axis_ = {1, axis_.size()};
+    axis_.inner *= tile_lanes_;
   }
 
   [[nodiscard]] Macros loops() const {
@@ -38,9 +38,9 @@ class MapForm {
     return {{"ACROSS", across() ? "1" : "0"},
             {"REDUCES", flag(map_.reduces())},
             {"WAYS", std::to_string(ways_)},
-            {"LENGTH", std::to_string(lines_.length)},
-            {"RUNS", flat_ ? "1" : each_row(lines_.size() / run())},
-            {"RUN", flat_ ? each_row(lines_.size()) : std::to_string(run())}};
+            {"LENGTH", std::to_string(axis_.length)},
+            {"RUNS", flat_ ? "1" : each_row(axis_.size() / run())},
+            {"RUN", flat_ ? each_row(axis_.size()) : std::to_string(run())}};
   }
 
   [[nodiscard]] std::vector<std::string> arguments() const {
@@ -64,7 +64,7 @@ class MapForm {
     std::string start;
     std::string combine;
     std::string store;
-    const bool compensated = (across() ? lines_.length : lines_.length / lanes_) > plain_sum_terms * ways_;
+    const bool compensated = (across() ? axis_.length : axis_.length / lanes_) > plain_sum_terms * ways_;
     for (std::size_t k = 0; k < map_.reductions.size(); ++k) {
       if (!map_.reductions[k]) {
         cells += fmt::format(" \\\n  store_row(values[{0}], y{0} + {1}, count);", k, cell_of(step_.out[k]));
@@ -94,8 +94,8 @@ class MapForm {
   }
 
  private:
-  [[nodiscard]] bool across() const { return lines_.length > 1 && lines_.inner > 1; }
-  [[nodiscard]] std::size_t run() const { return across() ? lines_.inner : lines_.length; }
+  [[nodiscard]] bool across() const { return axis_.length > 1 && axis_.inner > 1; }
+  [[nodiscard]] std::size_t run() const { return across() ? axis_.inner : axis_.length; }
 
   /// Where a slot has the cells at hand, and a number that divides the start of every run.
   [[nodiscard]] std::string cell_of(SlotUse use) const {
@@ -120,21 +120,21 @@ class MapForm {
   std::size_t lanes_;
   std::size_t tile_lanes_;
   std::string_view rows_;
-  ir::Lines lines_;
+  ir::AxisView axis_;
   bool flat_ = false;  ///< All the rows are one run.
 };
 
 }  // namespace
 
 bool takes_spare_room(const Plan& plan, const Step& step) {
-  return plan.rows_in_lanes && step.product() != nullptr && step.adds_to_gradient();
+  return plan.rows_in_lanes() && step.product() != nullptr && step.adds_to_gradient();
 }
 
 std::string slot_parameters(const Plan& plan, const Step& step) {
   std::string parameters;
   for (std::size_t k = 0; k < step.in.size(); ++k) parameters += fmt::format(", TILE const real* x{}", k);
   for (std::size_t k = 0; k < step.out.size(); ++k) parameters += fmt::format(", TILE real* y{}", k);
-  if (step.place.held != none) return parameters + ", vec* held";
+  if (step.place.first_register != none) return parameters + ", vec* held";
   return takes_spare_room(plan, step) ? parameters + ", TILE real* spare" : parameters;
 }
 

@@ -35,7 +35,7 @@ bool looks_up(const Plan& plan) {
 }
 
 Team team_of(const Plan& plan) {
-  if (plan.path == Path::layered) return Team::grid;
+  if (plan.path() == Path::layered) return Team::grid;
   return plan.tuning.style == Style::cpu ? Team::item : Team::group;
 }
 
@@ -62,16 +62,16 @@ std::size_t rebase_weights(Step& step) {
 
 StepFunctions::StepFunctions(const Plan& plan) : plan_(plan), source_(network_library(plan, team_of(plan))) {
   if (std::ranges::any_of(plan.steps, &Step::slides)) source_.include("windows.cl");
-  if (plan.rows_in_lanes) {
+  if (plan.rows_in_lanes()) {
     source_.append("\n");
-    source_.define({{"TILE_LANES", std::to_string(plan.tile_rows)}});
+    source_.define({{"TILE_LANES", std::to_string(plan.tile_rows())}});
   }
-  source_.include(plan.is_for_groups() ? "group_job.cl"
-                  : plan.rows_in_lanes ? "rows_in_lanes.cl"
-                                       : "pack.cl");
+  source_.include(plan.is_gpu_style()    ? "group_job.cl"
+                  : plan.rows_in_lanes() ? "rows_in_lanes.cl"
+                                         : "pack.cl");
   if (looks_up(plan)) {
     source_.instantiate("lookups.cl",
-                        {{"INNER", plan.rows_in_lanes ? "TILE_LANES" : "1"},
+                        {{"INNER", plan.rows_in_lanes() ? "TILE_LANES" : "1"},
                          {"FARTHEST_CELL", expr::literal(ir::Corners::farthest_cell, plan.type())}});
   }
   for (std::size_t index = 0; index < plan.steps.size(); ++index)
@@ -89,7 +89,7 @@ std::string StepFunctions::name_of(std::size_t index) const {
 StepCall StepFunctions::add_step(std::size_t index) {
   Step step = plan_.steps[index];
   StepCall call{index, rebase_weights(step), packed_vectors_};
-  if (step.product() != nullptr && !plan_.rows_in_lanes && !plan_.is_for_groups()) {
+  if (step.product() != nullptr && !plan_.rows_in_lanes() && !plan_.is_gpu_style()) {
     const ProductForm form(step, plan_);
     if (form.packed_vectors() > 0) pack_calls_.push_back(form.pack_call(call.first_weight, packed_vectors_));
     packed_vectors_ += form.packed_vectors();
@@ -102,14 +102,14 @@ StepCall StepFunctions::add_step(std::size_t index) {
 }
 
 void StepFunctions::print(Source& source, const Step& step, const std::string& name) const {
-  if (plan_.is_for_groups() && (step.product() != nullptr || step.adds_to_gradient()))
+  if (plan_.is_gpu_style() && (step.product() != nullptr || step.adds_to_gradient()))
     return append_block_step(source, plan_, step, name);
   const auto define = [&](const std::string& call) {
     source.append(fmt::format("\n{} {{\n  {};\n}}\n", signature(plan_, step, name), call));
   };
   std::visit(Overloaded{[&](const FusedMap&) { append_map(source, plan_, step, name); },
                         [&](const FusedProduct&) {
-                          if (plan_.rows_in_lanes) return append_lane_product(source, plan_, step, name);
+                          if (plan_.rows_in_lanes()) return append_lane_product(source, plan_, step, name);
                           ProductForm(step, plan_).append(source, name);
                         },
                         [](const Transfer&) {},

@@ -32,7 +32,7 @@ struct Operator {
 
   Operator(Key wanted, const Device& device)
       : key(std::move(wanted)),
-        compiled(flatten(key.input, {{}, key.layer}, key.type), {key.purpose}, device, {}),
+        compiled(flatten(key.input, {{}, key.layer}, key.type), {task_for(key.purpose)}, device, {}),
         weights(Tensor::zeros({1, compiled.plan().member_stride()}, key.type, device)),
         transposed(Tensor::uninitialized(weights.extent(), key.type, device)),
         gradients(

@@ -47,8 +47,8 @@ void stage(Block& block, const Tuning& tuning, std::size_t depth, std::size_t ro
   constexpr std::size_t fetched_values = 16;
   const std::size_t widest = std::max(block.left_pitch() > 0 ? block.rows() : 0, block.columns());
   block.padding = tuning.group_size >= 32 ? lanes : 0;
-  block.slab = std::bit_floor(
-      std::max(lanes, std::min(tuning.slab_depth * block.ways, fetched_values * tuning.group_size / widest)));
+  block.slab = std::bit_floor(std::max(
+      lanes, std::min(tuning.slab_depth * block.split_k, fetched_values * tuning.group_size / widest)));
   while (block.slab > lanes && block.slab_elements() > room) block.slab /= 2;
   while (block.slab_elements() > tuning.local_elements && block.rows() + block.columns() > 2 * lanes) {
     if (block.tile.rows * block.tile.vectors > lanes) {
@@ -66,11 +66,11 @@ Block shaped(const Tuning& tuning, const ProductSize& size, BlockLimits limits, 
   if (limits.tile.rows * limits.tile.vectors > tuning.accumulators) limits.tile = {lanes, 1};
   Block block{.left = left, .right = right};
   cover(block, tuning, size, limits);
-  if (limits.splits) block.ways = std::min(most_ways, tuning.group_size / (block.down * block.across));
+  if (limits.splits) block.split_k = std::min(most_ways, tuning.group_size / (block.down * block.across));
   if (right != Staging::in_place) stage(block, tuning, size.depth, room);
   // Each way gets at least two turns of the product's loop.
   const std::size_t terms = block.slab > 0 ? block.slab : size.depth;
-  block.ways = std::clamp<std::size_t>(terms / (2 * lanes), 1, block.ways);
+  block.split_k = std::clamp<std::size_t>(terms / (2 * lanes), 1, block.split_k);
   return block;
 }
 
@@ -89,10 +89,10 @@ Block sum_block(const Plan& plan, const ProductSize& size) {
   const std::size_t items = plan.tuning.group_size;
   Block block{.tile = {1, 1}};
   // In a tile one block should cover all the columns. A narrower one leaves more items to share a long sum.
-  const std::size_t panel = std::min<std::size_t>(items, plan.path == Path::fused ? items : 16);
+  const std::size_t panel = std::min<std::size_t>(items, plan.path() == Path::fused ? items : 16);
   const std::size_t vectors = ceil_div(size.columns, lanes);
   block.across = ceil_div(vectors, ceil_div(vectors, panel));
-  block.ways = std::clamp<std::size_t>(size.depth / 4, 1, std::min(most_ways, items / block.across));
+  block.split_k = std::clamp<std::size_t>(size.depth / 4, 1, std::min(most_ways, items / block.across));
   return block;
 }
 
@@ -121,11 +121,11 @@ ProductSize product_size(const Step& step, std::size_t rows) {
 
 Block block_of(const Plan& plan, const Step& step) {
   const Tuning& tuning = plan.tuning;
-  const bool fused = plan.path == Path::fused;
+  const bool fused = plan.path() == Path::fused;
   const bool by_tile = fused || step.place.chained;
   const std::size_t batch = plan.goal.batch != 0 ? plan.goal.batch : thresholds::typical_gpu_rows;
   const ProductSize size =
-      product_size(step, by_tile ? plan.tile_rows : std::min(batch, 16 * thresholds::typical_gpu_rows));
+      product_size(step, by_tile ? plan.tile_rows() : std::min(batch, 16 * thresholds::typical_gpu_rows));
   if (is_block_sum(step)) return sum_block(plan, size);
 
   const Role role = step.product()->contract.role;
@@ -158,30 +158,28 @@ Block general_block(const Tuning& tuning, const ProductSize& size, Staging left,
                  tuning.units, shape);
 }
 
-std::size_t reduction_items(const FusedMap& map) {
-  return map.lines.outer * ceil_div(map.lines.inner, lanes);
-}
+std::size_t reduction_items(const FusedMap& map) { return map.axis.outer * ceil_div(map.axis.inner, lanes); }
 
-std::size_t reduction_ways(const Plan& plan, const Step& step) {
+std::size_t reduction_split(const Plan& plan, const Step& step) {
   const auto* const map = step.as<FusedMap>();
-  if (!plan.is_for_groups() || map == nullptr || !map->reduces()) return 1;
+  if (!plan.is_gpu_style() || map == nullptr || !map->reduces()) return 1;
   const std::size_t items = plan.tuning.group_size;
-  const std::size_t terms = map->lines.inner > 1 ? map->lines.length : ceil_div(map->lines.length, lanes);
+  const std::size_t terms = map->axis.inner > 1 ? map->axis.length : ceil_div(map->axis.length, lanes);
   std::size_t ways = std::min({terms / 2, std::max(most_ways / 2, terms / 16), items});
   // Lines that keep the items busy by themselves are not shared.
-  if (plan.path == Path::fused) {
-    ways = std::min(ways, items / (plan.tile_rows * reduction_items(*map)));
-  } else if (map->lines.inner > 1) {
+  if (plan.path() == Path::fused) {
+    ways = std::min(ways, items / (plan.tile_rows() * reduction_items(*map)));
+  } else if (map->axis.inner > 1) {
     ways = std::min(ways, items / reduction_items(*map));
   }
   return std::bit_floor(std::max<std::size_t>(1, ways));
 }
 
-std::size_t room_elements(const Plan& plan, std::size_t first_step, std::size_t end) {
+std::size_t staging_elements(const Plan& plan, std::size_t first_step, std::size_t end) {
   std::size_t elements = lanes;
   for (const Step& step : std::span(plan.steps).subspan(first_step, end - first_step)) {
     const Block block = is_block_product(step) || is_block_sum(step) ? block_of(plan, step) : Block{};
-    const bool adds_up = block.ways > 1 || reduction_ways(plan, step) > 1;
+    const bool adds_up = block.split_k > 1 || reduction_split(plan, step) > 1;
     elements = std::max({elements, block.slab_elements(), adds_up ? plan.tuning.group_size * lanes : 0});
   }
   return elements;

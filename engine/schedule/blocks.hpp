@@ -27,7 +27,7 @@ struct Block {
   RegisterTile tile{lanes, 1};
   std::size_t down = 1;
   std::size_t across = 1;
-  std::size_t ways = 1;
+  std::size_t split_k = 1;
   Staging left = Staging::in_place;
   Staging right = Staging::in_place;
   std::size_t slab = 0;     ///< The terms that are staged at a time.
@@ -59,11 +59,11 @@ Block block_of(const Plan& plan, const Step& step);
 Block general_block(const Tuning& tuning, const ProductSize& size, Staging left, Staging right);
 
 /// The work-items that share each line of a map's reductions.
-std::size_t reduction_ways(const Plan& plan, const Step& step);
+std::size_t reduction_split(const Plan& plan, const Step& step);
 /// The items among which a map with reductions divides one row, before any share a line.
 std::size_t reduction_items(const FusedMap& map);
 
 /// The local memory that these steps need for slabs and for adding up sums.
-std::size_t room_elements(const Plan& plan, std::size_t first_step, std::size_t end);
+std::size_t staging_elements(const Plan& plan, std::size_t first_step, std::size_t end);
 
 }  // namespace flatnet

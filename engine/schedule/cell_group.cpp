@@ -20,8 +20,8 @@ void CellGroup::start_from(ir::Value sum) {
   results_ = {{sum, known_[sum] = cells_.input(0)}};
 }
 
-bool CellGroup::fits(ir::Lines lines, std::size_t operands, std::size_t nodes) const {
-  return lines.size() == lines_.size() && (lines.length == 1 || lines_.length == 1 || lines == lines_) &&
+bool CellGroup::fits(ir::AxisView axis, std::size_t operands, std::size_t nodes) const {
+  return axis.size() == axis_.size() && (axis.length == 1 || axis_.length == 1 || axis == axis_) &&
          reads_.size() + operands <= most_operands && results_.size() < most_operands &&
          nodes_ + nodes <= thresholds::fused_nodes;
 }
@@ -44,7 +44,7 @@ expr::Id CellGroup::formula_of(ir::Value value) {
     formula = cells_.scalar(static_cast<std::size_t>(scalar->name));
   } else if (node.as<ir::Parameter>()) {
     formula = read(value, Read::Access::parameter);
-  } else if (node.as<ir::Broadcast>() && node.as<ir::Broadcast>()->lines == lines_) {
+  } else if (node.as<ir::Broadcast>() && node.as<ir::Broadcast>()->axis == axis_) {
     formula = read(node.operands[0], Read::Access::line);
   } else if (is_uniform(graph_, value)) {
     std::vector<expr::Id> inputs(node.operands.size());
@@ -56,8 +56,8 @@ expr::Id CellGroup::formula_of(ir::Value value) {
   return known_[value] = formula;
 }
 
-void CellGroup::add(ir::Value value, const std::vector<ir::Value>& operands, ir::Lines lines) {
-  if (lines.length > 1) lines_ = lines;
+void CellGroup::add(ir::Value value, const std::vector<ir::Value>& operands, ir::AxisView axis) {
+  if (axis.length > 1) axis_ = axis;
   std::vector<expr::Id> inputs(operands.size());
   std::ranges::transform(operands, inputs.begin(), [&](ir::Value each) { return formula_of(each); });
   if (const auto* reduction = graph_[value].as<ir::Reduction>()) {
@@ -73,7 +73,7 @@ void CellGroup::add(ir::Value value, const std::vector<ir::Value>& operands, ir:
 
 void CellGroup::complete(Step& step, const std::vector<bool>& needed) const {
   auto* const product = std::get_if<FusedProduct>(&step.operation);
-  FusedMap map{{}, lines_};
+  FusedMap map{{}, axis_};
   std::vector<Result> written;
   std::ranges::copy_if(results_, std::back_inserter(written),
                        [&](const Result& each) { return needed[each.value]; });

@@ -23,7 +23,7 @@ class CellGroup {
     std::optional<ir::Reduction::Kind> reduction{};
   };
 
-  CellGroup(const ir::Graph& graph, std::size_t width) : graph_(graph), lines_{width} {}
+  CellGroup(const ir::Graph& graph, std::size_t width) : graph_(graph), axis_{width} {}
 
   /// Parameters, scalars and formulas of only those need no slot, since each reader works them out.
   static bool is_uniform(const ir::Graph& graph, ir::Value value);
@@ -31,9 +31,9 @@ class CellGroup {
   /// Makes a product's sum the input 0, and the only result so far.
   void start_from(ir::Value sum);
   /// Whether it has room for a node of this many cells, lines and operands.
-  [[nodiscard]] bool fits(ir::Lines lines, std::size_t operands, std::size_t nodes) const;
+  [[nodiscard]] bool fits(ir::AxisView axis, std::size_t operands, std::size_t nodes) const;
   /// Computes a map or a reduction of these operands. Any other value is copied from its one operand.
-  void add(ir::Value value, const std::vector<ir::Value>& operands, ir::Lines lines);
+  void add(ir::Value value, const std::vector<ir::Value>& operands, ir::AxisView axis);
 
   [[nodiscard]] bool computes(ir::Value value) const;
   [[nodiscard]] const std::vector<Read>& reads() const { return reads_; }
@@ -47,7 +47,7 @@ class CellGroup {
   expr::Id read(ir::Value value, Read::Access access);
 
   const ir::Graph& graph_;
-  ir::Lines lines_;
+  ir::AxisView axis_;
   expr::Graph cells_;
   std::size_t nodes_ = 0;
   std::map<ir::Value, expr::Id> known_;

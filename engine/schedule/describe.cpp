@@ -10,10 +10,10 @@ namespace flatnet {
 namespace {
 
 std::size_t scratch_in_use(const Plan& plan) {
-  if (plan.path == Path::table) return plan.launch_rows * plan.table_row_elements();
-  if (plan.path == Path::fused)
-    return (plan.is_for_groups() ? plan.spill_elements : plan.tile_elements) *
-           plan.partition(Range::to_end, 1, plan.groups).groups;
+  if (plan.path() == Path::table) return plan.launch_rows * plan.interpreter_row_elements();
+  if (plan.path() == Path::fused)
+    return (plan.as<GpuTile>() ? plan.as<GpuTile>()->spill_elements : plan.tile().elements) *
+           plan.partition(Range::to_end, 1, plan.tile().groups).groups;
   std::size_t elements = 0;
   for (const Slot& slot : plan.slots) elements += plan.launch_rows * slot.width + slot_slack;
   return elements;
@@ -33,18 +33,17 @@ std::string launch_table(const Plan& plan) {
 }  // namespace
 
 std::string path_text(const Plan& plan) {
-  if (plan.path == Path::table) return "table-driven";
-  std::string text = plan.path == Path::fused ? "fused" : "layered";
-  if (plan.device.kind != DeviceKind::host)
-    text += plan.is_for_groups() ? ", GPU schedule" : ", CPU schedule";
-  if (plan.path == Path::fused)
-    text += fmt::format(", tiles of {} rows in up to {} groups", plan.tile_rows, plan.groups);
-  if (plan.rows_in_lanes) text += ", a row in each lane";
-  if (plan.is_for_groups())
+  if (plan.path() == Path::table) return "table-driven";
+  std::string text = plan.path() == Path::fused ? "fused" : "layered";
+  if (plan.device.kind != DeviceKind::host) text += plan.is_gpu_style() ? ", GPU schedule" : ", CPU schedule";
+  if (plan.path() == Path::fused)
+    text += fmt::format(", tiles of {} rows in up to {} groups", plan.tile_rows(), plan.tile().groups);
+  if (plan.rows_in_lanes()) text += ", a row in each lane";
+  if (plan.is_gpu_style())
     text += fmt::format(", {} items a group, slabs up to {} deep", plan.tuning.group_size,
                         plan.tuning.slab_depth);
-  if (plan.held_vectors > 0)
-    text += fmt::format(", {} sums held by each item", plan.held_vectors * plan.tuning.lanes);
+  if (const auto* tile = plan.as<GpuTile>(); tile != nullptr && tile->gradient_registers > 0)
+    text += fmt::format(", {} sums held by each item", tile->gradient_registers * plan.tuning.lanes);
   return text;
 }
 
@@ -58,7 +57,7 @@ std::string describe(const Plan& plan) {
                       bytes_text(plan.weight_count() * element), bytes_text(scratch_in_use(plan) * element));
   if (plan.has_gradient()) {
     text += fmt::format(", {} of gradient", bytes_text((plan.gradient_copies * plan.gradient_stride() +
-                                                        plan.goal.members * total_count(plan.tables)) *
+                                                        plan.goal.members * total_count(plan.lookups)) *
                                                        element));
   }
   text += fmt::format("\n\n{:>5}  {:<10}  {:>10}  {}\n", "layer", "place", "a row", "stage");
@@ -67,7 +66,7 @@ std::string describe(const Plan& plan) {
     text += fmt::format("{:>5}  {:<10}  {:>10}  {}\n", stage.layer == none ? "" : std::to_string(stage.layer),
                         stage.on_host ? "host" : plan.device.id, bytes_text(stage.bytes_per_row), stage.name);
   }
-  return plan.is_for_host() || plan.path == Path::table ? text : text + launch_table(plan);
+  return plan.is_for_host() || plan.path() == Path::table ? text : text + launch_table(plan);
 }
 
 }  // namespace flatnet

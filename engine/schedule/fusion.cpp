@@ -15,9 +15,10 @@ using ir::Value;
 
 class Fusion {
  public:
-  Fusion(Plan& plan, const ir::Graph& graph, const Schedule& schedule)
+  Fusion(Plan& plan, const ir::Graph& graph, const Schedule& schedule, bool on_one_device)
       : plan_(plan),
         schedule_(schedule),
+        on_one_device_(on_one_device),
         graph_(live_part_of(graph)),
         readers_(graph_.size()),
         needed_(graph_.size()),
@@ -83,13 +84,13 @@ class Fusion {
   [[nodiscard]] bool is_for_each_direction(const ir::Node& node) const {
     if (const auto* load = node.as<ir::Load>()) return load->port == ir::Load::Port::direction;
     const bool has_directions =
-        plan_.goal.purpose == Purpose::jacobian || plan_.goal.purpose == Purpose::weight_jacobian;
+        plan_.goal.purpose() == Purpose::jacobian || plan_.goal.purpose() == Purpose::weight_jacobian;
     return has_directions && node.as<ir::Store>() &&
            node.as<ir::Store>()->port == ir::Store::Port::derivatives;
   }
 
   [[nodiscard]] bool goes_to_clblast(const ir::Contract& contract) const {
-    return plan_.path == Path::layered && contract.geometry.is_dense() && !plan_.is_for_host() &&
+    return plan_.path() == Path::layered && contract.geometry.is_dense() && !plan_.is_for_host() &&
            schedule_.products == Products::clblast;
   }
 
@@ -147,7 +148,7 @@ class Fusion {
             [&](const ir::Copy& each) { place_copy(value, each); },
             [&](const ir::Contract& each) { place_product(value, each); },
             [&](const ir::Pool& each) { place_pool(value, each); },
-            [&](const ir::Reduction& each) { place_cells(value, node.operands, each.lines); },
+            [&](const ir::Reduction& each) { place_cells(value, node.operands, each.axis); },
             [&](const ir::Map& each) {
               if (CellGroup::is_uniform(graph_, value) || join_as_bias(value, each) ||
                   join_as_relu(value, each))
@@ -179,7 +180,7 @@ class Fusion {
     for (const ir::Piece& piece : copy.pieces) covered += piece.runs * piece.length;
     if (covered < graph_.width(value)) {
       const expr::Program zero{{expr::Node{}}, {0}};
-      append(FusedMap{.program = zero, .lines = {graph_.width(value)}, .reductions = {std::nullopt}}, {},
+      append(FusedMap{.program = zero, .axis = {graph_.width(value)}, .reductions = {std::nullopt}}, {},
              value);
     }
     for (std::size_t k = 0; k < copy.pieces.size(); ++k)
@@ -187,11 +188,11 @@ class Fusion {
   }
 
   /// It belongs to the first stage, which never goes to the host.
-  ScatterOperand scatter_operand(Value scatter, Value operand, bool by_cell) {
-    const auto [known, is_new] = scatter_lines_.try_emplace({operand, by_cell}, plan_.scatter_lines);
-    const ScatterOperand place{known->second, by_cell};
+  ScatterOperand scatter_operand(Value scatter, Value operand, bool by_element) {
+    const auto [known, is_new] = scatter_lines_.try_emplace({operand, by_element}, plan_.scatter_width);
+    const ScatterOperand place{known->second, by_element};
     if (!is_new) return place;
-    plan_.scatter_lines += graph_.width(operand);
+    plan_.scatter_width += graph_.width(operand);
     append(place, {operand}, scatter).step.place.stage = 0;
     return place;
   }
@@ -230,7 +231,7 @@ class Fusion {
 
   /// A step is placed with its stage, so two stages share one only where none can be sent to the host.
   [[nodiscard]] bool may_join(const Step& step) const {
-    const bool one_place = schedule_.fuse && plan_.on_one_device;
+    const bool one_place = schedule_.fuse && on_one_device_;
     return step.place.repeated == here_.repeated && (one_place || step.place.stage == here_.stage);
   }
 
@@ -278,7 +279,7 @@ class Fusion {
         !std::ranges::all_of(operands, is_plain))
       return false;
     // A CPU's convolutions read no other slot, and the transposed one adds to its results.
-    if (draft.step.slides() && !(plan_.is_for_groups() && plan_.on_one_device) &&
+    if (draft.step.slides() && !(plan_.is_gpu_style() && on_one_device_) &&
         (product.contract.role != ir::Contract::Role::forward || !std::ranges::all_of(operands, is_own)))
       return false;
     // The host has compiled only single formulas of the sum. Whatever follows those is a pass of its own
@@ -289,14 +290,14 @@ class Fusion {
 
   /// Stores what a cell-wise node reads from slots, and returns the first step that could compute it. A step
   /// has one kind of lines, so a broadcast along others is stored in full.
-  std::size_t first_chance(const std::vector<Value>& operands, ir::Lines& lines) {
+  std::size_t first_chance(const std::vector<Value>& operands, ir::AxisView& axis) {
     std::size_t first = 0;
     for (const Value operand : operands) {
       if (CellGroup::is_uniform(graph_, operand)) continue;
       const auto* const broadcast = graph_[operand].as<ir::Broadcast>();
-      if (broadcast != nullptr && lines.length == 1) lines = broadcast->lines;
+      if (broadcast != nullptr && axis.length == 1) axis = broadcast->axis;
       const Value source =
-          broadcast != nullptr && broadcast->lines == lines ? graph_[operand].operands[0] : operand;
+          broadcast != nullptr && broadcast->axis == axis ? graph_[operand].operands[0] : operand;
       if (step_of_[source] == none) store(source);
       const Draft& draft = drafts_[step_of_[source]];
       const bool in_registers = source == operand && draft.cells && draft.cells->computes(source);
@@ -305,26 +306,26 @@ class Fusion {
     return first;
   }
 
-  void place_cells(Value value, const std::vector<Value>& operands, ir::Lines lines) {
-    const std::size_t first = first_chance(operands, lines);
+  void place_cells(Value value, const std::vector<Value>& operands, ir::AxisView axis) {
+    const std::size_t first = first_chance(operands, axis);
     std::size_t reads = 0;
     for (const Value each : operands)
       reads += CellGroup::is_uniform(graph_, each) ? graph_[each].operands.size() + 1 : 1;
     const auto* const map = graph_[value].as<ir::Map>();
     const auto takes = [&](const Draft& draft) {
       return draft.cells && may_join(draft.step) &&
-             draft.cells->fits(lines, reads, map != nullptr ? map->program.nodes.size() : 0) &&
-             (draft.step.product() == nullptr || (lines.length == 1 && takes_as_epilogue(draft, operands)));
+             draft.cells->fits(axis, reads, map != nullptr ? map->program.nodes.size() : 0) &&
+             (draft.step.product() == nullptr || (axis.length == 1 && takes_as_epilogue(draft, operands)));
     };
     std::size_t chosen = first;
     while (chosen < drafts_.size() && !takes(drafts_[chosen]))
       chosen = std::max(chosen + 1, chosen + 1 < first + thresholds::fusion_reach ? 0 : drafts_.size() - 1);
     if (chosen == drafts_.size())
       drafts_.push_back(
-          {{.operation = FusedMap{}, .place = here_}, std::make_unique<CellGroup>(graph_, lines.size())});
+          {{.operation = FusedMap{}, .place = here_}, std::make_unique<CellGroup>(graph_, axis.size())});
     CellGroup& cells = *drafts_[chosen].cells;
     const std::size_t known_reads = cells.reads().size();
-    cells.add(value, operands, lines);
+    cells.add(value, operands, axis);
     for (const CellGroup::Read& read : std::span(cells.reads()).subspan(known_reads))
       needed_[read.value] = true;
     step_of_[value] = chosen;
@@ -332,6 +333,7 @@ class Fusion {
 
   Plan& plan_;
   const Schedule& schedule_;
+  bool on_one_device_;
   ir::Graph graph_;
   std::vector<std::size_t> stage_of_;  ///< For each part.
   std::vector<std::size_t> readers_;
@@ -344,8 +346,8 @@ class Fusion {
 
 }  // namespace
 
-void fuse(Plan& plan, const ir::Graph& graph, const Schedule& schedule) {
-  Fusion(plan, graph, schedule).run();
+void fuse(Plan& plan, const ir::Graph& graph, const Schedule& schedule, bool on_one_device) {
+  Fusion(plan, graph, schedule, on_one_device).run();
 }
 
 }  // namespace flatnet

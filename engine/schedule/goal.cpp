@@ -1,13 +1,31 @@
 #include "schedule/goal.hpp"
 
+#include <array>
+
 #include "ir/derivatives.hpp"
 #include "network/derivative_checks.hpp"
+#include "network/endings.hpp"
 #include "network/formula_graph.hpp"
 #include "network/layers.hpp"
 #include "network/network_graph.hpp"
 
 namespace flatnet {
 namespace {
+
+/// Whether the goal's task is the one that has this setting, and has it switched on.
+template <class Kind>
+bool is_set(const Goal& goal, bool Kind::* setting) {
+  return goal.as<Kind>() != nullptr && goal.as<Kind>()->*setting;
+}
+
+const TrainingLoss* training_loss_of(const Goal& goal) {
+  if (const auto* training = goal.as<task::Training>()) return &training->loss;
+  return goal.as<task::WeightJacobian>() ? &goal.as<task::WeightJacobian>()->loss : nullptr;
+}
+
+bool stores_input_gradient(const Goal& goal) {
+  return goal.as<task::InputGradient>() || is_set(goal, &task::WeightGradient::with_input_gradient);
+}
 
 void store_outputs(ir::Graph& graph, ir::Value y) { graph.add(ir::Store{ir::Store::Port::outputs}, {y}); }
 
@@ -19,7 +37,8 @@ ir::Value load_targets(ir::Graph& graph, std::size_t width) {
   return graph.add(ir::Load{ir::Load::Port::targets}, {}, width);
 }
 
-/// A pass costs the same either way, so it starts from the narrower end.
+/// A forward pass gives one column of the Jacobian and a reverse pass one row, at about the same cost. So the
+/// mode with the fewer passes is taken.
 void add_jacobian(ir::Graph& graph, ir::Value x, ir::Value y) {
   const std::size_t inputs = graph.width(x);
   const bool forward = inputs < graph.width(y);
@@ -33,13 +52,13 @@ void add_jacobian(ir::Graph& graph, ir::Value x, ir::Value y) {
 std::vector<ir::Value> add_formulas(ir::Graph& graph, const FlatNetwork& network, const Goal& goal,
                                     NetworkGraph& layers) {
   const ir::Value y = layers.planar(network.layers.size() - 1);
-  check_derivatives(graph, network, *goal.formulas, layers.planar(0), y);
-  return formula_values(graph, *goal.formulas, layers.planar(0), y, network.weight_index.back());
+  check_derivatives(graph, network, *goal.formulas(), layers.planar(0), y);
+  return formula_values(graph, *goal.formulas(), layers.planar(0), y, network.weight_index.back());
 }
 
-/// The rows of the job's targets. They end in the row's weight if the goal is weighted.
-ir::Lines target_row(const FlatNetwork& network, const Goal& goal) {
-  return {1, (goal.classes ? 1U : network.layer_counts.back()) + (goal.weighted ? 1U : 0U)};
+/// Returns the shape of a row of the job's targets.
+ir::AxisView target_row(const FlatNetwork& network, const TargetLoss& loss) {
+  return {1, (loss.classes ? 1U : network.layer_counts.back()) + (loss.weighted ? 1U : 0U)};
 }
 
 ir::Value one_hot(ir::Graph& graph, ir::Value number, std::size_t classes) {
@@ -47,16 +66,17 @@ ir::Value one_hot(ir::Graph& graph, ir::Value number, std::size_t classes) {
   return graph.map("place == number", {{"place", places}, {"number", graph.broadcast(number, {1, classes})}});
 }
 
-/// Of the squared errors, a row's targets matter here only for its weight.
+/// Adds the values whose derivatives are those of the residuals. A target is a constant, so for a squared
+/// error these are just the outputs, times the root of the row's weight.
 ir::Value add_residuals(ir::Graph& graph, const FlatNetwork& network, const Goal& goal,
                         NetworkGraph::Options options) {
-  if (!goal.formulas && has_output_scaling(network)) options.last = network.layers[options.last].sources[0];
+  if (!goal.formulas() && has_output_scaling(network)) options.last = network.layers[options.last].sources[0];
   NetworkGraph layers(graph, network, options);
   graph.begin_part(none, "residuals");
-  if (goal.formulas) return graph.concat(add_formulas(graph, network, goal, layers), 1);
+  if (goal.formulas()) return graph.concat(add_formulas(graph, network, goal, layers), 1);
   const ir::Value y = layers.planar(options.last);
-  if (!goal.weighted) return y;
-  const ir::Lines row = target_row(network, goal);
+  if (!goal.target_loss()->weighted) return y;
+  const ir::AxisView row = target_row(network, *goal.target_loss());
   const ir::Value weight = graph.slice(load_targets(graph, row.length), row, {row.length - 1, 1});
   return graph.map("y * sqrt(weight)", {{"y", y}, {"weight", graph.broadcast(weight, {1, graph.width(y)})}});
 }
@@ -81,13 +101,14 @@ void add_weight_jacobian(ir::Graph& graph, ir::Value residuals, const std::vecto
 RowLosses add_losses(ir::Graph& graph, const FlatNetwork& network, const Goal& goal,
                      NetworkGraph::Options options) {
   const std::size_t output = options.last;
-  // A formula is in the user's units. The cross-entropies work on logits.
-  const bool scaled = has_output_scaling(network) && goal.loss.kind != Loss::formula && !goal.formulas;
-  if (scaled || goal.loss.kind == Loss::cross_entropy) options.last = network.layers[output].sources[0];
-  options.activate_last = goal.loss.kind != Loss::binary_cross_entropy;
+  // Training works before any output scaling, unless the loss is a formula in the user's units. The
+  // cross-entropies work on logits.
+  const bool scaled = has_output_scaling(network) && goal.loss_kind() != Loss::formula && !goal.formulas();
+  if (scaled || goal.loss_kind() == Loss::cross_entropy) options.last = network.layers[output].sources[0];
+  options.activate_last = goal.loss_kind() != Loss::binary_cross_entropy;
   NetworkGraph layers(graph, network, options);
   graph.begin_part(none, "loss");
-  if (goal.formulas) {
+  if (goal.formulas()) {
     ir::Value losses = none;
     for (const ir::Value residual : add_formulas(graph, network, goal, layers)) {
       losses = losses == none ? graph.map("r * r", {{"r", residual}})
@@ -95,40 +116,84 @@ RowLosses add_losses(ir::Graph& graph, const FlatNetwork& network, const Goal& g
     }
     return {losses, losses};
   }
-  if (goal.with_outputs) store_outputs(graph, layers.planar(options.last));
+  const TargetLoss& loss = *goal.target_loss();
+  if (is_set(goal, &task::Validation::with_logits)) store_outputs(graph, layers.planar(options.last));
   const Shape shape = network.layer_shapes[options.last];
   const ir::Value predictions = layers.interleaved(options.last);
-  const ir::Lines row = target_row(network, goal);
+  const ir::AxisView row = target_row(network, loss);
   const ir::Value loaded = load_targets(graph, row.length);
-  const ir::Value given = graph.slice(loaded, row, {0, goal.classes ? 1 : shape.size()});
-  const ir::Value targets = graph.transpose(goal.classes ? one_hot(graph, given, shape.size()) : given,
+  const ir::Value given = graph.slice(loaded, row, {0, loss.classes ? 1 : shape.size()});
+  const ir::Value targets = graph.transpose(loss.classes ? one_hot(graph, given, shape.size()) : given,
                                             shape.channels, shape.pixels());
-  const ir::Value weight = goal.weighted ? graph.slice(loaded, row, {row.length - 1, 1}) : none;
+  const ir::Value weight = loss.weighted ? graph.slice(loaded, row, {row.length - 1, 1}) : none;
   const auto scaling_weights = [&](std::size_t start) {
     return graph.add(ir::Parameter{{network.weight_index[output] + start, shape.channels}, false}, {},
                      shape.size());
   };
   std::optional<OutputScaling> scaling;
   if (scaled) scaling = {scaling_weights(0), scaling_weights(shape.channels)};
-  const RowLosses losses = loss_graph(graph, goal.loss, predictions, targets, scaling);
-  if (!goal.weighted) return losses;
-  const auto weighed = [&](ir::Value loss) {
-    return graph.map("loss * weight", {{"loss", loss}, {"weight", weight}});
+  const RowLosses losses = loss_graph(graph, loss.settings, predictions, targets, scaling);
+  if (!loss.weighted) return losses;
+  const auto weighed = [&](ir::Value plain) {
+    return graph.map("loss * weight", {{"loss", plain}, {"weight", weight}});
   };
   return {weighed(losses.trained), weighed(losses.reported)};
 }
 
 }  // namespace
 
+Task task_for(Purpose purpose) {
+  const std::array<Task, 8> tasks{task::Outputs{},        task::LayerValues{},    task::Training{},
+                                  task::InputGradient{},  task::WeightGradient{}, task::Jacobian{},
+                                  task::WeightJacobian{}, task::Validation{}};
+  return *std::ranges::find(tasks, purpose, [](const Task& each) { return Goal{each}.purpose(); });
+}
+
+const TargetLoss* Goal::target_loss() const {
+  if (const auto* validation = as<task::Validation>()) return &validation->loss;
+  return std::get_if<TargetLoss>(training_loss_of(*this));
+}
+
+std::shared_ptr<const RowFormulas> Goal::formulas() const {
+  if (const auto* values = as<task::Formulas>()) return values->formulas;
+  const auto* const residuals = std::get_if<std::shared_ptr<const RowFormulas>>(training_loss_of(*this));
+  return residuals != nullptr ? *residuals : nullptr;
+}
+
+Loss Goal::loss_kind() const {
+  return target_loss() != nullptr && !as<task::WeightJacobian>() ? target_loss()->settings.kind
+                                                                 : Loss::automatic;
+}
+
+bool Goal::drops_units() const {
+  return as<task::Training>() || is_set(*this, &task::Outputs::dropout) ||
+         is_set(*this, &task::WeightGradient::dropout);
+}
+
+bool Goal::has_single_rows() const {
+  return is_set(*this, &task::Outputs::single_rows) || is_set(*this, &task::Jacobian::single_rows);
+}
+
+bool Goal::reads_non_zeros() const {
+  return sparse && !stores_input_gradient(*this) && !as<task::Jacobian>() && !as<task::WeightJacobian>();
+}
+
+Goal with_resolved_loss(Goal goal, const FlatNetwork& network) {
+  auto* const training = std::get_if<task::Training>(&goal.task);
+  TargetLoss* loss = training != nullptr ? std::get_if<TargetLoss>(&training->loss) : nullptr;
+  if (auto* validation = std::get_if<task::Validation>(&goal.task)) loss = &validation->loss;
+  if (loss != nullptr) loss->settings.kind = resolve_loss(network, loss->settings.kind);
+  return goal;
+}
+
 ir::Graph graph_for(const FlatNetwork& network, const Goal& goal, bool moves_relus) {
   const NetworkGraph::Options options{.last = network.layers.size() - 1,
-                                      .drops = goal.purpose == Purpose::training || goal.dropout,
-                                      .moves_relus = moves_relus && goal.purpose != Purpose::layer_values,
+                                      .drops = goal.drops_units(),
+                                      .moves_relus = moves_relus && !goal.as<task::LayerValues>(),
                                       .reads_non_zeros = goal.reads_non_zeros()};
   ir::Graph graph;
-  if (goal.has_loss()) {
+  if (const bool trains = goal.as<task::Training>(); trains || goal.as<task::Validation>()) {
     const RowLosses losses = add_losses(graph, network, goal, options);
-    const bool trains = goal.purpose == Purpose::training;
     graph.add(ir::Store{ir::Store::Port::losses},
               {trains ? losses.trained : losses.reported, losses.reported});
     if (trains)
@@ -136,18 +201,18 @@ ir::Graph graph_for(const FlatNetwork& network, const Goal& goal, bool moves_rel
               {.weights = true});
     return graph;
   }
-  if (goal.purpose == Purpose::weight_jacobian) {
+  if (goal.as<task::WeightJacobian>()) {
     add_weight_jacobian(graph, add_residuals(graph, network, goal, options),
                         trainable_weights(network, goal.unknowns));
     return graph;
   }
   NetworkGraph layers(graph, network, options);
   graph.begin_part(none, "store");
-  if (goal.formulas) {
+  if (goal.formulas()) {
     store_outputs(graph, graph.concat(add_formulas(graph, network, goal, layers), 1));
     return graph;
   }
-  if (goal.purpose == Purpose::layer_values) {
+  if (goal.as<task::LayerValues>()) {
     std::vector<ir::Value> all(network.layers.size());
     for (std::size_t layer = 0; layer < all.size(); ++layer) all[layer] = layers.planar(layer);
     store_outputs(graph, graph.concat(all, 1));
@@ -155,13 +220,14 @@ ir::Graph graph_for(const FlatNetwork& network, const Goal& goal, bool moves_rel
   }
   const ir::Value x = layers.planar(0);
   const ir::Value y = layers.planar(options.last);
-  const bool pulls_back = goal.purpose == Purpose::input_gradient || goal.purpose == Purpose::weight_gradient;
-  if (!pulls_back || goal.with_outputs) store_outputs(graph, y);
-  if (goal.purpose == Purpose::jacobian) add_jacobian(graph, x, y);
+  const bool to_inputs = stores_input_gradient(goal);
+  const bool to_weights = goal.as<task::WeightGradient>();
+  const bool pulls_back = to_inputs || to_weights;
+  if (!pulls_back || is_set(goal, &task::InputGradient::with_outputs)) store_outputs(graph, y);
+  if (goal.as<task::Jacobian>()) add_jacobian(graph, x, y);
   if (!pulls_back) return graph;
-  const bool to_inputs = goal.purpose == Purpose::input_gradient || goal.with_input_gradient;
-  const ir::Value by_inputs = ir::vjp(graph, y, load_targets(graph, graph.width(y)),
-                                      {to_inputs ? x : none, goal.purpose == Purpose::weight_gradient});
+  const ir::Value by_inputs =
+      ir::vjp(graph, y, load_targets(graph, graph.width(y)), {to_inputs ? x : none, to_weights});
   if (to_inputs) store_derivatives(graph, by_inputs);
   // Behind a step function every derivative is 0, and a plan must still have something to do.
   if (!graph.has_effects()) graph.add(ir::Accumulate{{0, 1}}, {graph.constant(0, 1)});

@@ -67,7 +67,8 @@ void join_launches(Plan& plan) {
   }
   // A tall tile stages the weights less often, but makes fewer groups.
   constexpr std::size_t tall = 64;
-  plan.tile_rows = plan.goal.batch != 0 && plan.goal.batch < tall * plan.tuning.units ? tall / 2 : tall;
+  plan.layout =
+      GpuLayers{plan.goal.batch != 0 && plan.goal.batch < tall * plan.tuning.units ? tall / 2 : tall};
 }
 
 Spread spread_of(const Plan& plan, std::size_t launch, std::size_t rows) {
@@ -79,7 +80,7 @@ Spread spread_of(const Plan& plan, std::size_t launch, std::size_t rows) {
     std::size_t tile_rows = thresholds::most_tile_rows;
     for (const Step& step : std::span(plan.steps).subspan(launch, plan.end_of_launch(launch) - launch)) {
       tile_rows = std::min(tile_rows, step.product() != nullptr
-                                          ? plan.tile_rows
+                                          ? plan.tile_rows()
                                           : ceil_div(16 * tuning.group_size, step.widest_row()));
     }
     const std::size_t filling = std::min(tuning.units, ceil_div(rows, thresholds::large_batch_part_rows));
@@ -89,7 +90,7 @@ Spread spread_of(const Plan& plan, std::size_t launch, std::size_t rows) {
     return {std::min(block_of(plan, first).count(product_size(first, rows)), 64 * tuning.groups)};
   const auto* const map = first.as<FusedMap>();
   const std::size_t items = map != nullptr && map->reduces()
-                                ? reduction_items(*map) * reduction_ways(plan, first)
+                                ? reduction_items(*map) * reduction_split(plan, first)
                                 : ceil_div(first.widest_row(), tuning.lanes);
   return {std::min(ceil_div(rows * items, tuning.group_size), 8 * tuning.groups)};
 }

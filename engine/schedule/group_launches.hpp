@@ -32,7 +32,7 @@ std::size_t scratch_elements(const std::vector<GradientShare>& shares);
 
 /// A sum of so many copies of `count` values: the work-items that share a vector, and the groups.
 struct Merge {
-  std::size_t ways = 1;
+  std::size_t split = 1;
   std::size_t groups = 1;
 };
 

@@ -11,13 +11,15 @@
 namespace flatnet {
 namespace {
 
+GpuTile& tile_of(Plan& plan) { return std::get<GpuTile>(plan.layout); }
+
 /// Whether a step's code can skip the padding after each row.
 bool skips_padding(const Step& step) {
   const auto spans_row = [&](Range weights) {
     return weights.count == 1 || weights.count == step.widest_row();
   };
   if (const auto* map = step.as<FusedMap>())
-    return (map->lines.length == 1 || map->lines.count() == 1) &&
+    return (map->axis.length == 1 || map->axis.count() == 1) &&
            std::ranges::all_of(map->parameters, spans_row);
   if (const auto* piece = step.as<ir::Piece>()) return piece->runs == 1;
   if (const auto* sums = step.as<ir::Accumulate>()) return sums->weights.count == step.in[0].width;
@@ -78,7 +80,7 @@ class Places {
 void place_values(Plan& plan) {
   std::vector<std::size_t> last_use = last_uses(plan);
   std::vector<bool> has_place(plan.slots.size());
-  Places tile;
+  Places local;
   Places spills;
   for (std::size_t index = 0; index < plan.steps.size(); ++index) {
     const Step& step = plan.steps[index];
@@ -86,11 +88,11 @@ void place_values(Plan& plan) {
       if (last_use[use.slot] != index) return;
       last_use[use.slot] = none;
       // Global memory has no barriers, so a spilled value keeps its place.
-      if (!plan.slots[use.slot].spilled) tile.give_back(plan.slots[use.slot].offset);
+      if (!plan.slots[use.slot].spilled) local.give_back(plan.slots[use.slot].offset);
     };
     const bool is_product = step.product() != nullptr;
     const bool frees_left = stages_only_weights(plan, step) &&
-                            block_of(plan, step).count(product_size(step, plan.tile_rows)) == 1;
+                            block_of(plan, step).count(product_size(step, plan.tile_rows())) == 1;
     const std::span cell_operands = std::span(step.in).subspan(is_product ? 1 : 0);
     // A result may be written over the cells that its own item is the last to read.
     for (const SlotUse result :
@@ -110,13 +112,13 @@ void place_values(Plan& plan) {
       release(step.in[0]);
     for (const SlotUse result : step.out) {
       Slot& slot = plan.slots[result.slot];
-      if (!has_place[result.slot]) slot.offset = (slot.spilled ? spills : tile).take(extent_of(result));
+      if (!has_place[result.slot]) slot.offset = (slot.spilled ? spills : local).take(extent_of(result));
       has_place[result.slot] = true;
     }
     std::ranges::for_each(step.slots(), release);
   }
-  plan.tile_elements = tile.size();
-  plan.spill_elements = spills.size();
+  tile_of(plan).elements = local.size();
+  tile_of(plan).spill_elements = spills.size();
 }
 
 /// A step waits only if it touches what a step since the last barrier wrote, or writes what one read.
@@ -148,22 +150,24 @@ void place_barriers(Plan& plan) {
 
 /// Steps that add to the same weights share their registers.
 void hold_gradient(Plan& plan) {
+  GpuTile& tile = tile_of(plan);
   std::map<std::size_t, std::size_t> held_for;
   std::size_t covered = 0;
   for (Step& step : plan.steps) {
     if (!step.adds_to_gradient()) continue;
     const auto [known, is_first] = held_for.try_emplace(step.gradient_range().start, none);
     const Block block = block_of(plan, step);
-    if (is_first && block.count(product_size(step, plan.tile_rows)) == 1 &&
-        (plan.held_vectors + block.tile.rows) * Block::lanes <= plan.tuning.held_values) {
-      known->second = plan.held_vectors;
-      plan.held_vectors += block.tile.rows;
+    if (is_first && block.count(product_size(step, plan.tile_rows())) == 1 &&
+        (tile.gradient_registers + block.tile.rows) * Block::lanes <= plan.tuning.held_values) {
+      known->second = tile.gradient_registers;
+      tile.gradient_registers += block.tile.rows;
     }
-    step.place.held = known->second;
+    step.place.first_register = known->second;
     step.place.adds_again = !is_first;
     covered += is_first ? step.gradient_range().count : 0;
   }
-  plan.overwrites_gradient = plan.has_gradient() && covered == total_count(plan.dense_trainable());
+  if (plan.has_gradient() && covered == total_count(plan.dense_trainable()))
+    tile.gradient = GpuTile::Gradient::overwrites;
 }
 
 /// As many rows as give each item one register tile of the widest product.
@@ -181,16 +185,16 @@ std::size_t wanted_group_rows(const Plan& plan) {
 
 /// Lays the tile out for so many rows, and then keeps as many of them as fit.
 void lay_out_group_tile(Plan& plan, std::size_t rows) {
-  plan.tile_rows = rows;
+  GpuTile& tile = tile_of(plan);
+  tile.rows = rows;
   pad_rows(plan);
   place_values(plan);
   // A driver keeps a little local memory for itself.
   const std::size_t local = plan.tuning.local_elements * 63 / 64;
   // A shorter tile has other blocks, whose slabs may take more room.
-  for (std::size_t fitting = 0; plan.tile_rows > 0;
-       plan.tile_rows = fitting < 8 ? fitting : fitting / 8 * 8) {
-    fitting = (local - std::min(local, room_elements(plan, 0, plan.steps.size()))) / plan.tile_elements;
-    if (fitting >= plan.tile_rows) return;
+  for (std::size_t fitting = 0; tile.rows > 0; tile.rows = fitting < 8 ? fitting : fitting / 8 * 8) {
+    fitting = (local - std::min(local, staging_elements(plan, 0, plan.steps.size()))) / tile.elements;
+    if (fitting >= tile.rows) return;
   }
 }
 
@@ -205,32 +209,36 @@ bool fit_group_tile(Plan& plan, const Schedule& schedule) {
   // Training has the shorter register tiles, so each row that it loses leaves work-items idle.
   const std::size_t enough =
       plan.has_gradient() ? rows * 3 / 4 : std::min(rows, thresholds::unspilled_tile_rows);
-  if (plan.tile_rows < (forced ? rows : enough)) {
+  if (plan.tile_rows() < (forced ? rows : enough)) {
     insert_spills(spilling);
     lay_out_group_tile(spilling, rows);
-    if (spilling.tile_rows > plan.tile_rows &&
-        spilling.spill_elements * spilling.tile_rows <= buffer_elements(plan))
+    if (spilling.tile_rows() > plan.tile_rows() &&
+        tile_of(spilling).spill_elements * spilling.tile_rows() <= buffer_elements(plan))
       plan = std::move(spilling);
   }
-  if (plan.tile_rows == 0) return false;
+  GpuTile& tile = tile_of(plan);
+  if (tile.rows == 0) return false;
   place_barriers(plan);
   hold_gradient(plan);
-  for (Slot& slot : plan.slots) slot.offset *= plan.tile_rows;
-  plan.tile_elements *= plan.tile_rows;
-  plan.spill_elements *= plan.tile_rows;
+  for (Slot& slot : plan.slots) slot.offset *= tile.rows;
+  tile.elements *= tile.rows;
+  tile.spill_elements *= tile.rows;
 
   // A gradient's registers leave room for two groups on a compute unit, and each further one would add a
   // copy.
   const std::size_t groups = plan.has_gradient() ? 2 * plan.tuning.units : plan.tuning.groups;
-  set_groups(plan, std::min(groups, buffer_elements(plan) / std::max<std::size_t>(1, plan.spill_elements)));
+  set_groups(plan, tile,
+             std::min(groups, buffer_elements(plan) / std::max<std::size_t>(1, tile.spill_elements)));
   if (plan.has_gradient() && !forced) {
-    plan.small_batch_rows = thresholds::large_batch_rows;
-    plan.one_group_rows =
+    tile.small_batch_rows = thresholds::large_batch_rows;
+    tile.one_group_rows =
         std::min(thresholds::large_batch_rows / 2,
                  static_cast<std::size_t>(thresholds::one_group_flops / plan.flops_per_row));
   }
-  plan.takes_steps = plan.goal.rule && plan.tables.empty() && plan.overwrites_gradient &&
-                     plan.goal.batch != 0 && plan.copies_for(plan.goal.batch) == 1;
+  const auto* const training = plan.goal.as<task::Training>();
+  if (training != nullptr && training->rule && plan.lookups.empty() && plan.overwrites_gradient() &&
+      plan.goal.batch != 0 && plan.copies_for(plan.goal.batch) == 1)
+    tile.gradient = GpuTile::Gradient::updates;
   return true;
 }
 

@@ -24,13 +24,13 @@ class LaunchList {
   LaunchList(const Plan& plan, std::size_t rows) : plan_(plan), rows_(rows), element_(size_of(plan.type())) {}
 
   std::vector<Launch> make() {
-    if (plan_.path == Path::fused) add_fused();
-    for (std::size_t step = 0; plan_.path == Path::layered && step < plan_.steps.size();
+    if (plan_.path() == Path::fused) add_fused();
+    for (std::size_t step = 0; plan_.path() == Path::layered && step < plan_.steps.size();
          step = plan_.end_of_launch(step)) {
       if (!plan_.steps[step].place.on_host && !plan_.steps[step].as<Transfer>()) add_layered(step);
     }
     add_scatters();
-    if (plan_.goal.purpose == Purpose::training) add_updates();
+    if (plan_.goal.purpose() == Purpose::training) add_updates();
     return launches_;
   }
 
@@ -42,18 +42,18 @@ class LaunchList {
 
   void add_fused() {
     const std::size_t members = plan_.goal.members;
-    const auto [parts, groups] = plan_.partition(rows_, members, plan_.groups);
-    const std::size_t tiles = ceil_div(ceil_div(rows_, parts), plan_.tile_rows);
+    const auto [parts, groups] = plan_.partition(rows_, members, plan_.tile().groups);
+    const std::size_t tiles = ceil_div(ceil_div(rows_, parts), plan_.tile_rows());
     Launch launch{"fused", groups, plan_.flops_per_row * static_cast<double>(rows_ * members),
                   members * plan_.dense_weight_count() * element_};
     for (const Step& step : plan_.steps) {
       const std::size_t width = step.as<Transfer>() ? step.widest_row() : port_width(step);
       launch.bytes += members * rows_ * width * (step.place.repeated ? plan_.directions : 1) * element_;
       // An addition is a read and a write, but the first of all need not read.
-      const bool is_held = step.place.held != none;
+      const bool is_held = step.place.first_register != none;
       if (is_held && step.place.adds_again) continue;
       const std::size_t visits =
-          2 * (is_held ? 1 : tiles) - (plan_.overwrites_gradient && !step.place.adds_again ? 1 : 0);
+          2 * (is_held ? 1 : tiles) - (plan_.overwrites_gradient() && !step.place.adds_again ? 1 : 0);
       add_gradient_bytes(launch, members * parts * visits * step.gradient_range().count * element_);
     }
     launches_.push_back(launch);
@@ -75,7 +75,7 @@ class LaunchList {
       launch.bytes += (weights_read(step) + rows_ * port_width(step)) * element_;
       for (const SlotUse use : step.slots()) launch.bytes += rows_ * use.width * element_;
     }
-    const bool in_groups = plan_.is_for_groups() && steps[0].is_generated();
+    const bool in_groups = plan_.is_gpu_style() && steps[0].is_generated();
     if (in_groups && steps[0].adds_to_gradient())
       return add_gradients(launch, gradient_shares(plan_, first, rows_));
     if (in_groups) {
@@ -107,13 +107,13 @@ class LaunchList {
     for (const Scatter& scatter : plan_.scatters) {
       const ir::Lookup& table = scatter.lookup;
       const std::size_t terms =
-          rows_ * table.bags * (table.reads_sparse_rows() ? typical_non_zeros : table.terms);
+          rows_ * table.bags * (table.reads_sparse_rows() ? typical_non_zeros : table.bag_size);
       touched += std::min(terms, table.entries()) * table.features;
       launches_.push_back(
-          {plan_.is_for_groups() ? "scatter into a table, in three launches" : "scatter into a table", 0, 0,
+          {plan_.is_gpu_style() ? "scatter into a table, in three launches" : "scatter into a table", 0, 0,
            terms * (2 + 2 * table.features) * element_});
     }
-    if (touched > 0 && plan_.goal.purpose == Purpose::training)
+    if (touched > 0 && plan_.goal.purpose() == Purpose::training)
       launches_.push_back({"update of the tables", 0, 0, 8 * touched * element_});
   }
 
@@ -122,18 +122,17 @@ class LaunchList {
     const std::vector<Range> ranges =
         plan_.goal.members > 1 ? std::vector<Range>{{0, plan_.gradient_stride()}} : plan_.dense_trainable();
     for (const Range weights : ranges) {
-      if (plan_.takes_steps && copies == 1) {
+      if (plan_.takes_steps() && copies == 1) {
         launches_.back().name = "fused, with the update";
       } else {
-        const std::size_t groups = plan_.is_for_groups()
-                                       ? merge_of(plan_.tuning, copies, weights.count).groups
-                                       : plan_.tuning.cpu_groups(weights.count);
+        const std::size_t groups = plan_.is_gpu_style() ? merge_of(plan_.tuning, copies, weights.count).groups
+                                                        : plan_.tuning.cpu_groups(weights.count);
         launches_.push_back({"update", groups});
       }
       // The weights and both their moments are read and written.
       launches_.back().bytes += 6 * weights.count * element_;
       add_gradient_bytes(launches_.back(),
-                         copies * (plan_.overwrites_gradient ? 1 : 2) * weights.count * element_);
+                         copies * (plan_.overwrites_gradient() ? 1 : 2) * weights.count * element_);
     }
   }
 

@@ -12,7 +12,7 @@ namespace {
 /// The scratch that one call may use.
 std::size_t call_scratch(const Plan& plan) {
   const std::size_t bytes =
-      plan.is_for_groups() ? thresholds::gpu_scratch_bytes : thresholds::cpu_scratch_bytes;
+      plan.is_gpu_style() ? thresholds::gpu_scratch_bytes : thresholds::cpu_scratch_bytes;
   return std::min(bytes, plan.device.memory_bytes / 4) / size_of(plan.type());
 }
 
@@ -23,7 +23,7 @@ std::size_t buffer_elements(const Plan& plan) {
 }
 
 double launch_flops(const Plan& plan) {
-  return launch_flops(plan.device) / (plan.path == Path::table ? thresholds::table_slowness : 1);
+  return launch_flops(plan.device) / (plan.path() == Path::table ? thresholds::interpreter_slowness : 1);
 }
 
 std::size_t affordable_gradient_copies(const Plan& plan) {
@@ -32,11 +32,11 @@ std::size_t affordable_gradient_copies(const Plan& plan) {
   return std::max<std::size_t>(1, elements / plan.gradient_stride());
 }
 
-void set_groups(Plan& plan, std::size_t groups) {
-  plan.groups = groups;
+void set_groups(Plan& plan, FusedTile& tile, std::size_t groups) {
+  tile.groups = groups;
   if (!plan.has_gradient()) return;
   plan.gradient_copies = std::min(ceil_div(groups, plan.goal.members), affordable_gradient_copies(plan));
-  plan.groups = std::min(groups, plan.gradient_copies * plan.goal.members);
+  tile.groups = std::min(groups, plan.gradient_copies * plan.goal.members);
 }
 
 void size_launches(Plan& plan, const Schedule& schedule) {
@@ -46,11 +46,11 @@ void size_launches(Plan& plan, const Schedule& schedule) {
   // Rows that are not on the device pass through buffers of these widths.
   const std::array<std::size_t, 5> widths{
       plan.goal.sparse ? 2 * sizeof(std::int64_t) / size_of(plan.type()) : plan.network.layer_counts.front(),
-      plan.scatter_lines, std::max<std::size_t>(plan.target_width, plan.network.layer_counts.back()), stored,
-      plan.path == Path::table ? plan.table_row_elements() : 2};
+      plan.scatter_width, std::max<std::size_t>(plan.target_width, plan.network.layer_counts.back()), stored,
+      plan.path() == Path::table ? plan.interpreter_row_elements() : 2};
   std::size_t widest = std::ranges::max(widths);
   std::size_t total = widest;
-  if (plan.path == Path::layered) {
+  if (plan.path() == Path::layered) {
     for (const Slot& slot : plan.slots) {
       total += slot.width;
       if (!slot.on_host) widest = std::max(widest, slot.width);

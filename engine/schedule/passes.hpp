@@ -8,7 +8,7 @@ namespace flatnet {
 // fusion.cpp
 
 /// Fills in the stages and the steps that the graph's effects need, with a slot for every value.
-void fuse(Plan& plan, const ir::Graph& graph, const Schedule& schedule);
+void fuse(Plan& plan, const ir::Graph& graph, const Schedule& schedule, bool on_one_device);
 
 // placement.cpp
 
@@ -57,7 +57,7 @@ std::size_t buffer_elements(const Plan& plan);
 double launch_flops(const Plan& plan);
 std::size_t affordable_gradient_copies(const Plan& plan);
 /// Gives a fused launch so many groups, or as many of those as can each have a copy of the gradient.
-void set_groups(Plan& plan, std::size_t groups);
+void set_groups(Plan& plan, FusedTile& tile, std::size_t groups);
 void size_launches(Plan& plan, const Schedule& schedule);
 
 }  // namespace flatnet

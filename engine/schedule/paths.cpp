@@ -12,12 +12,12 @@ namespace {
 
 /// Fusing pays while a tile stays on the chip and the weights are few enough for each group to read them all.
 bool suits_fusing(const Plan& plan) {
-  if (!plan.is_for_groups()) return plan.dense_weight_count() <= thresholds::fused_cpu_weights;
+  if (!plan.is_gpu_style()) return plan.dense_weight_count() <= thresholds::fused_cpu_weights;
   // The layered path would take a population's members one at a time.
   if (plan.goal.members > 1) return plan.steps.size() <= thresholds::fused_gpu_steps;
   const std::size_t widest =
       plan.has_gradient() ? thresholds::fused_gpu_training_units : thresholds::fused_gpu_units;
-  return plan.tile_rows >= thresholds::fused_gpu_least_rows &&
+  return plan.tile_rows() >= thresholds::fused_gpu_least_rows &&
          plan.steps.size() <= thresholds::fused_gpu_steps &&
          std::ranges::none_of(plan.steps, [&](const Step& step) {
            return step.product() != nullptr &&
@@ -36,10 +36,10 @@ void measure_ports(Plan& plan) {
 }
 
 /// Each value still has a slot of its own.
-Plan placed(Plan plan, const ir::Graph& graph, Path path, const Schedule& schedule, bool on_one_device) {
-  plan.path = path;
-  plan.on_one_device = on_one_device;
-  fuse(plan, graph, schedule);
+template <class Layout>
+Plan placed(Plan plan, const ir::Graph& graph, const Schedule& schedule, bool on_one_device) {
+  plan.layout = Layout{};
+  fuse(plan, graph, schedule, on_one_device);
   measure_ports(plan);
   place_stages(plan, schedule);
   insert_transfers(plan);
@@ -50,7 +50,7 @@ bool uses_host(const Plan& plan) { return std::ranges::any_of(plan.stages, &Stag
 
 bool fits_fused(Plan& plan, const Schedule& schedule) {
   if (uses_host(plan)) return false;
-  if (plan.is_for_groups()) return fit_group_tile(plan, schedule);
+  if (plan.is_gpu_style()) return fit_group_tile(plan, schedule);
   run_images_by_row(plan);
   share_slots(plan);
   return fit_tile(plan, schedule);
@@ -58,29 +58,32 @@ bool fits_fused(Plan& plan, const Schedule& schedule) {
 
 Plan layered(const Plan& base, const ir::Graph& graph, const Schedule& schedule) {
   // Each step that a GPU saves is a launch, so its stages merge unless one of them proves to need the host.
-  const bool merges = base.is_for_host() || (base.is_for_groups() && schedule.host_layers.empty());
-  Plan plan = placed(base, graph, Path::layered, schedule, merges);
-  if (merges && uses_host(plan)) plan = placed(base, graph, Path::layered, schedule, false);
-  if (plan.is_for_groups()) join_launches(plan);
+  const bool merges = base.is_for_host() || (base.is_gpu_style() && schedule.host_layers.empty());
+  const auto place = base.is_gpu_style() ? placed<GpuLayers> : placed<CpuLayers>;
+  Plan plan = place(base, graph, schedule, merges);
+  if (merges && uses_host(plan)) plan = place(base, graph, schedule, false);
+  if (plan.is_gpu_style()) join_launches(plan);
   share_slots(plan);
   arrange_layered_steps(plan);
   return plan;
 }
 
 /// What else is asked of the table-driven path takes the layered one.
-bool runs_from_table(const Plan& plan) {
+bool runs_in_interpreter(const Plan& plan) {
   const Goal& goal = plan.goal;
-  const bool trains = goal.purpose == Purpose::training && goal.loss.kind != Loss::formula &&
-                      goal.unknowns == 0 && std::ranges::none_of(plan.network.layers, &Layer::frozen);
-  const bool evaluates = goal.purpose == Purpose::outputs || goal.purpose == Purpose::layer_values;
-  if (goal.dropout || goal.formulas || goal.sparse || goal.classes || (!trains && !evaluates)) return false;
+  const bool trains = goal.as<task::Training>() && goal.target_loss() && !goal.target_loss()->classes &&
+                      goal.loss_kind() != Loss::formula && goal.unknowns == 0 &&
+                      std::ranges::none_of(plan.network.layers, &Layer::frozen);
+  const bool evaluates =
+      (goal.purpose() == Purpose::outputs && !goal.drops_units()) || goal.as<task::LayerValues>();
+  if (goal.formulas() || goal.sparse || (!trains && !evaluates)) return false;
   if (plan.is_for_host()) fail("the table-driven path needs an OpenCL device, not the host");
   for (std::size_t index = 0; index < plan.network.layers.size(); ++index) {
     const LayerKind kind = plan.network.layers[index].kind;
     if (has_window(kind))
       fail("the table-driven path cannot run layer {} ({}); use the layered path", index, to_string(kind));
   }
-  return fits_table(plan.network);
+  return can_interpret(plan.network);
 }
 
 Plan choose_path(const Plan& base, const ir::Graph& graph, const Schedule& schedule) {
@@ -89,13 +92,13 @@ Plan choose_path(const Plan& base, const ir::Graph& graph, const Schedule& sched
   if (needs_layers && schedule.path != Path::automatic && schedule.path != Path::layered) {
     fail("host layers and CLBlast need the layered path");
   }
-  if (schedule.path == Path::table && runs_from_table(base)) {
-    Plan plan = placed(base, graph, Path::table, schedule, false);
+  if (schedule.path == Path::table && runs_in_interpreter(base)) {
+    Plan plan = placed<Interpreted>(base, graph, schedule, false);
     plan.gradient_copies = plan.has_gradient() ? 1 : 0;
     return plan;
   }
   if (schedule.path == Path::fused || (schedule.path == Path::automatic && !needs_layers)) {
-    Plan plan = placed(base, graph, Path::fused, schedule, true);
+    Plan plan = (base.is_gpu_style() ? placed<GpuTile> : placed<CpuTile>)(base, graph, schedule, true);
     if (fits_fused(plan, schedule) && (schedule.path == Path::fused || suits_fusing(plan))) return plan;
     if (schedule.path == Path::fused) {
       fail<ResourceError>("one row of this network does not fit a fused tile on {}; use the layered path",
@@ -106,18 +109,18 @@ Plan choose_path(const Plan& base, const ir::Graph& graph, const Schedule& sched
 }
 
 std::string unfollowed_part(const Plan& plan, const Schedule& schedule) {
-  if (schedule.path == Path::table && plan.path != Path::table)
+  if (schedule.path == Path::table && plan.path() != Path::table)
     return "`path`: the table-driven kernel lacks a layer of this network, or cannot do this work";
-  if (schedule.lanes == Lanes::rows && !plan.rows_in_lanes)
+  if (schedule.lanes == Lanes::rows && !plan.rows_in_lanes())
     return "`lanes`: this network or these rows cannot have a row in each lane";
-  if (schedule.tile_rows != 0 && (plan.path != Path::fused || plan.tile_rows != schedule.tile_rows))
+  if (schedule.tile_rows != 0 && (plan.path() != Path::fused || plan.tile_rows() != schedule.tile_rows))
     return "`tile_rows`: such a tile does not suit this network on this device";
   return {};
 }
 
 }  // namespace
 
-bool is_in_table(LayerKind kind) {
+bool is_interpreted(LayerKind kind) {
   using enum LayerKind;
   constexpr std::array in_table{input,      dense,   activation,  add,     multiply,
                                 concat,     softmax, log_softmax, scaling, scale_shift,
@@ -125,9 +128,9 @@ bool is_in_table(LayerKind kind) {
   return std::ranges::count(in_table, kind) > 0;
 }
 
-bool fits_table(const FlatNetwork& network) {
-  return std::ranges::all_of(network.layers,
-                             [](const Layer& layer) { return is_in_table(layer.kind) && layer.tied == 0; });
+bool can_interpret(const FlatNetwork& network) {
+  return std::ranges::all_of(
+      network.layers, [](const Layer& layer) { return is_interpreted(layer.kind) && layer.tied == 0; });
 }
 
 Plan make_plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& device,
@@ -138,11 +141,9 @@ Plan make_plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& d
     }
   }
   Plan base;
-  base.goal = goal;
-  base.goal.loss.kind =
-      goal.has_loss() && !goal.formulas ? resolve_loss(network, goal.loss.kind) : Loss::automatic;
-  base.network = seen_by_loss(network, base.goal.loss.kind);
-  base.tables = table_weights(base.network, goal.reads_non_zeros());
+  base.goal = with_resolved_loss(goal, network);
+  base.network = seen_by_loss(network, base.goal.loss_kind());
+  base.lookups = lookup_weights(base.network, goal.reads_non_zeros());
   base.device = device;
   base.tuning = tuning_for(device, network.precision, schedule);
   const ir::Graph graph = graph_for(base.network, base.goal, schedule.fuse);

@@ -92,7 +92,7 @@ void arrange_layered_steps(Plan& plan) {
         product->method = FusedProduct::Method::blocked;
     }
     // The rows of a gradient are spread over enough copies to keep the device busy.
-    if (step.adds_to_gradient() && !plan.is_for_host() && !plan.is_for_groups() && step.is_generated()) {
+    if (step.adds_to_gradient() && !plan.is_for_host() && !plan.is_gpu_style() && step.is_generated()) {
       const std::size_t tiles =
           ceil_div(step.gradient_range().count, plan.tuning.accumulators * plan.tuning.lanes);
       step.place.slices = std::min({ceil_div(plan.tuning.groups, tiles), affordable_gradient_copies(plan),

@@ -9,13 +9,13 @@ namespace flatnet {
 
 std::vector<Range> Plan::trainable() const { return trainable_weights(network, goal.unknowns); }
 
-std::size_t Plan::dense_weight_count() const { return weight_count() - total_count(tables); }
+std::size_t Plan::dense_weight_count() const { return weight_count() - total_count(lookups); }
 
 std::vector<Range> Plan::dense_trainable() const {
   std::vector<Range> ranges;
   for (auto [start, count] : trainable()) {
     const std::size_t end = start + count;
-    for (const Range table : tables) {
+    for (const Range table : lookups) {
       if (table.start < start || table.start >= end) continue;
       if (table.start > start) ranges.push_back({start, table.start - start});
       start = table.start + table.count;
@@ -27,7 +27,7 @@ std::vector<Range> Plan::dense_trainable() const {
 
 std::size_t Plan::place_in_copy(std::size_t weight) const {
   std::size_t place = weight;
-  for (const Range table : tables) place -= table.start < weight ? table.count : 0;
+  for (const Range table : lookups) place -= table.start < weight ? table.count : 0;
   return place;
 }
 
@@ -52,15 +52,17 @@ std::size_t Plan::first_repeated() const {
 
 Partition Plan::partition(std::size_t rows, std::size_t members, std::size_t most_groups) const {
   const std::size_t most = ceil_div(most_groups, goal.members);
-  if (is_for_groups()) {
-    const bool small = rows < small_batch_rows;
+  if (const auto* gpu = as<GpuTile>()) {
+    const bool small = rows < gpu->small_batch_rows;
     const std::size_t least_rows =
         small ? thresholds::small_batch_part_rows : thresholds::large_batch_part_rows;
     const std::size_t filling = std::min(ceil_div(tuning.units, goal.members), ceil_div(rows, least_rows));
-    const std::size_t wanted = small ? filling : std::max(filling, ceil_div(rows, tile_rows));
-    const std::size_t parts = rows <= one_group_rows ? 1 : std::min(wanted, most);
+    const std::size_t wanted = small ? filling : std::max(filling, ceil_div(rows, gpu->rows));
+    const std::size_t parts = rows <= gpu->one_group_rows ? 1 : std::min(wanted, most);
     return {parts, std::min(most_groups, members * parts)};
   }
+  const std::size_t group_rows = as<CpuTile>()->group_rows;
+  const std::size_t parts_per_group = as<CpuTile>()->parts_per_group;
   const std::size_t worth = std::clamp<std::size_t>(
       rows / std::max(group_rows, thresholds::spare_part_rows) / most, 1, parts_per_group);
   const std::size_t parts = std::clamp<std::size_t>(rows / group_rows, 1, most) * worth;
@@ -71,7 +73,7 @@ Partition Plan::partition(std::size_t rows, std::size_t members, std::size_t mos
 }
 
 std::size_t Plan::copies_for(std::size_t rows) const {
-  return path == Path::fused ? partition(rows, 1, groups).parts : std::min(gradient_copies, rows);
+  return path() == Path::fused ? partition(rows, 1, tile().groups).parts : std::min(gradient_copies, rows);
 }
 
 std::size_t Plan::member_stride() const {
@@ -84,7 +86,7 @@ std::size_t Plan::member_gradient_stride() const {
 
 std::size_t Plan::gradient_stride() const { return goal.members * member_gradient_stride(); }
 
-std::size_t Plan::table_row_elements() const {
+std::size_t Plan::interpreter_row_elements() const {
   return std::size_t{network.layer_index.back()} * (has_gradient() ? 4 : 1);
 }
 

@@ -1,7 +1,11 @@
+// A plan is everything that is decided about one network, goal and device before the device is touched: the
+// steps, the scratch that they pass values through, and how the rows are split among launches and groups.
+// A "group" is an OpenCL work-group, or a thread on the host. passes.hpp lists how a plan is made.
 #pragma once
 
 #include <cstddef>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "flatnet/device.hpp"
@@ -13,16 +17,16 @@
 
 namespace flatnet {
 
-/// Scratch that holds one value after another, as dense rows.
+/// A scratch array of dense rows. Values that are never live at the same time may share a slot.
 struct Slot {
   std::size_t width = 0;
   bool on_host = false;
-  bool one_row = false;    ///< Its values live only within a run of `by_row` steps.
-  std::size_t offset = 0;  ///< Its place in a tile of the fused path.
-  bool spilled = false;    ///< It lies in a GPU group's scratch in global memory, and not in its tile.
+  bool one_row = false;    ///< It holds a single row, because only one run of `by_row` steps uses it.
+  std::size_t offset = 0;  ///< Where it starts in a tile of the fused path.
+  bool spilled = false;    ///< It lies in a GPU group's scratch in global memory, and not in the tile.
 };
 
-/// The steps, forward and backward, of one layer or of a fused part of two. The unit of placement.
+/// The steps, forward and backward, of one layer. A whole stage runs either on the device or on the host.
 struct Stage {
   std::size_t layer = none;
   std::string name;
@@ -30,96 +34,145 @@ struct Stage {
   std::size_t bytes_per_row = 0;
 };
 
-/// The parts into which a fused launch cuts each member's rows, and the groups that share them.
+/// The number of parts into which a fused launch splits each member's rows, and of groups that run the parts.
 struct Partition {
   std::size_t parts = 1;
   std::size_t groups = 1;
 };
 
-/// Everything that is decided before a device is touched.
+/// On the fused path, one launch runs all the steps. Each group takes a tile of rows through them at a time.
+struct FusedTile {
+  std::size_t rows = 0;
+  std::size_t elements = 0;  ///< The size of all the tile's slots together.
+  std::size_t groups = 1;    ///< The most groups in a launch.
+};
+
+/// The fused path on the host, or in OpenCL's CPU style. A group is one thread, with its tile in its cache.
+struct CpuTile : FusedTile {
+  bool rows_in_lanes = false;       ///< A slot is [unit][row], so a vector holds one unit of several rows.
+  std::size_t parts_per_group = 1;  ///< The most parts for each group. A faster core then takes more of them.
+  std::size_t group_rows = 1;       ///< The fewest rows that are worth waking a group for.
+  std::size_t slots_end = 0;        ///< With `rows_in_lanes`, one spare slot for transposing follows here.
+};
+
+/// The fused path in the GPU style. The work-items of a group share a tile in local memory.
+struct GpuTile : FusedTile {
+  /// What a launch does with its copies of the gradient. Each mode can do all that the one before it can.
+  enum class Gradient : std::uint8_t {
+    adds,        ///< It adds to the copies, which must start as zeros.
+    overwrites,  ///< It writes every weight's sum, so the copies need no clearing.
+    updates,     ///< It may also apply the optimiser's rule, and go on with the next batch.
+  };
+  Gradient gradient = Gradient::adds;
+  std::size_t spill_elements = 0;  ///< The size of each group's scratch in global memory.
+  std::size_t gradient_registers =
+      0;                             ///< The vectors of the gradient that each work-item keeps between tiles.
+  std::size_t small_batch_rows = 0;  ///< A smaller batch gets few parts, since each costs a gradient copy.
+  std::size_t one_group_rows = 0;    ///< A batch of up to so many rows is not split at all.
+};
+
+/// The layered path on the host, or in OpenCL's CPU style. Each step is a launch.
+struct CpuLayers {};
+
+/// The layered path in the GPU style. Narrow steps are chained into one launch.
+struct GpuLayers {
+  std::size_t chain_rows = 0;  ///< The rows that one group takes through a chain that has a product.
+};
+
+/// `Path::table`: the kernel in cl/interpreter.cl reads the network's arrays, and ignores the steps.
+struct Interpreted {};
+
 struct Plan {
   FlatNetwork network;  ///< Without its weights.
   Goal goal;
   DeviceInfo device;
   Tuning tuning;
-  Path path = Path::fused;
+  std::variant<CpuTile, GpuTile, CpuLayers, GpuLayers, Interpreted> layout;
   std::vector<Stage> stages;
   std::vector<Step> steps;
   std::vector<Slot> slots;
-  std::vector<Range> tables;  ///< Their gradient is kept apart, and the gradient's copies leave them out.
+  /// The weights that `ir::Lookup` reads. A batch touches few of them, so they have one gradient of their own
+  /// and are left out of the gradient's copies. The other weights are called dense.
+  std::vector<Range> lookups;
   std::vector<Scatter> scatters;
-  std::size_t scatter_lines = 0;  ///< Of all their operands.
-  std::size_t target_width = 0;
-  std::size_t stored_width = 0;  ///< The most values in a row that it stores.
-  std::size_t directions = 1;    ///< How often the repeated steps, which come last, are run.
-  bool rows_in_lanes = false;    ///< A fused tile is stored unit by unit, not row by row.
+  std::size_t scatter_width = 0;  ///< The values that a row leaves for all the scatters.
+  std::size_t target_width = 0;   ///< The values in a row of targets.
+  std::size_t stored_width = 0;   ///< The values in the widest row that a step hands to the job.
+  std::size_t directions = 1;     ///< How often the repeated steps of a Jacobian, which come last, are run.
   double flops_per_row = 0;
-  std::size_t launch_rows = 0;
-  std::size_t tile_rows = 0;
-  std::size_t tile_elements = 0;
-  std::size_t spare_offset = 0;     ///< With a row in each lane, of room for one more slot at the tile's end.
-  std::size_t groups = 1;           ///< The most that share a fused launch.
-  std::size_t parts_per_group = 1;  ///< The most.
-  std::size_t group_rows = 1;       ///< The fewest rows that are worth a group.
-  std::size_t gradient_copies = 0;
-  bool on_one_device = false;  ///< No stage will go to the host, so any two may share a step.
+  std::size_t launch_rows = 0;      ///< The most rows in one launch.
+  std::size_t gradient_copies = 0;  ///< Groups add to separate copies, so that no sum needs an atomic.
+  std::string unfollowed;           ///< Names a field of the schedule that could not be followed, and why.
+  bool tuned = false;               ///< The schedule is one that `flatnet tune` found.
 
-  // These are the fused path's on a GPU.
-  std::size_t spill_elements = 0;    ///< Of each group.
-  std::size_t held_vectors = 0;      ///< Of the gradient, in each work-item's registers.
-  std::size_t small_batch_rows = 0;  ///< Fewer are cut into parts that repay their gradient copies.
-  std::size_t one_group_rows = 0;    ///< Up to so many are not cut at all.
-  bool overwrites_gradient = false;  ///< It needs no zeros in the copies that hold no sums yet.
-  bool takes_steps = false;          ///< A launch may apply the goal's rule, and go on with the next batch.
-
-  std::string unfollowed;  ///< Says what of the schedule this network or this work does not allow.
-  bool tuned = false;      ///< Its schedule is one that `flatnet tune` found.
-
+  template <class Layout>
+  [[nodiscard]] const Layout* as() const {
+    return std::get_if<Layout>(&layout);
+  }
+  [[nodiscard]] Path path() const {
+    return as<CpuTile>() || as<GpuTile>() ? Path::fused : as<Interpreted>() ? Path::table : Path::layered;
+  }
+  /// Only a plan of the fused path has a tile.
+  [[nodiscard]] const FusedTile& tile() const {
+    return as<CpuTile>() ? static_cast<const FusedTile&>(*as<CpuTile>()) : std::get<GpuTile>(layout);
+  }
+  /// The rows that a group takes through several steps at once, or 0 if no group does.
+  [[nodiscard]] std::size_t tile_rows() const {
+    return path() == Path::fused ? tile().rows : as<GpuLayers>() ? as<GpuLayers>()->chain_rows : 0;
+  }
+  [[nodiscard]] bool rows_in_lanes() const { return as<CpuTile>() && as<CpuTile>()->rows_in_lanes; }
+  [[nodiscard]] bool overwrites_gradient() const {
+    return as<GpuTile>() && as<GpuTile>()->gradient != GpuTile::Gradient::adds;
+  }
+  [[nodiscard]] bool takes_steps() const {
+    return as<GpuTile>() && as<GpuTile>()->gradient == GpuTile::Gradient::updates;
+  }
   [[nodiscard]] DType type() const { return network.precision; }
   [[nodiscard]] bool is_for_host() const { return device.kind == DeviceKind::host; }
-  [[nodiscard]] bool is_for_groups() const { return tuning.style == Style::gpu; }
+  [[nodiscard]] bool is_gpu_style() const { return tuning.style == Style::gpu; }
   [[nodiscard]] std::size_t weight_count() const { return network.weight_index.back() + goal.unknowns; }
-  /// Those that are in no table.
   [[nodiscard]] std::size_t dense_weight_count() const;
   [[nodiscard]] std::vector<Range> trainable() const;
   [[nodiscard]] std::vector<Range> dense_trainable() const;
-  /// Where a copy of the gradient has a weight that is in no table.
+  /// Returns the index of a dense weight within a copy of the gradient.
   [[nodiscard]] std::size_t place_in_copy(std::size_t weight) const;
   [[nodiscard]] bool has_gradient() const {
-    return goal.purpose == Purpose::training || goal.purpose == Purpose::weight_gradient;
+    return goal.as<task::Training>() || goal.as<task::WeightGradient>();
   }
-  /// The end of the run of `by_row` steps that starts here, or else the next step.
+  /// Returns the end of the run of `by_row` steps that starts at `step`. Any other step is a run by itself.
   [[nodiscard]] std::size_t end_of_run(std::size_t step) const;
-  /// The end of the steps that share the layered launch which starts here.
+  /// Returns the end of the steps that share the layered launch which starts at `step`.
   [[nodiscard]] std::size_t end_of_launch(std::size_t step) const;
+  /// Returns the first step that runs once for each direction, or the number of steps if none does.
   [[nodiscard]] std::size_t first_repeated() const;
-  /// How a fused launch of so many rows and members is cut for at most so many groups.
+  /// Splits a fused launch of so many rows and members among at most `most_groups` groups.
   [[nodiscard]] Partition partition(std::size_t rows, std::size_t members, std::size_t most_groups) const;
-  /// How many gradient copies a launch of so many rows adds to.
+  /// Returns how many gradient copies a launch of so many rows adds to.
   [[nodiscard]] std::size_t copies_for(std::size_t rows) const;
-  /// Elements from one member's weights to the next's, and likewise in a copy of the gradient.
+  /// The elements from one member's weights to the next member's, and likewise within a gradient copy.
   [[nodiscard]] std::size_t member_stride() const;
   [[nodiscard]] std::size_t member_gradient_stride() const;
-  /// Elements from one gradient copy to the next.
+  /// The elements from one gradient copy to the next.
   [[nodiscard]] std::size_t gradient_stride() const;
-  /// Elements of scratch for each row of the table-driven path.
-  [[nodiscard]] std::size_t table_row_elements() const;
+  /// The elements of scratch that the interpreter needs for each row.
+  [[nodiscard]] std::size_t interpreter_row_elements() const;
 };
 
-/// Elements that a slot has beyond its rows, since a product may read a whole vector at the last column.
+/// The elements that a slot has beyond its rows, since a product may read a whole vector at the last column.
 inline constexpr std::size_t slot_slack = 16;
 
+/// Throws if the device cannot run the network, or cannot take a path that the schedule forces.
 Plan make_plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& device,
                const Schedule& schedule);
 
-/// Of one row.
+/// Estimates the floating-point operations that a step spends on one row.
 double step_flops(const Step& step);
 
-/// Whether `cl/table.cl` has this kind of layer, or all of a network's.
-bool is_in_table(LayerKind kind);
-bool fits_table(const FlatNetwork& network);
+/// Whether the interpreter has code for this kind of layer, or for every layer of a network.
+bool is_interpreted(LayerKind kind);
+bool can_interpret(const FlatNetwork& network);
 
-/// For people: its schedule in a line, and all of it.
+/// Describe a plan for people: its schedule in one line, or the whole plan with its stages and launches.
 std::string path_text(const Plan& plan);
 std::string describe(const Plan& plan);
 

@@ -84,7 +84,7 @@ std::vector<std::size_t> last_uses(const Plan& plan) {
 void share_slots(Plan& plan) {
   std::vector<std::size_t> last_use = last_uses(plan);
   // The groups of a GPU's launch may be at different steps, so a row must have one place in a slot.
-  SlotPool pool(plan.is_for_groups());
+  SlotPool pool(plan.is_gpu_style());
   std::vector<std::size_t> slot_of(plan.slots.size(), none);
   std::vector<std::size_t> held_for_run;
   for (std::size_t index = 0; index < plan.steps.size(); ++index) {

@@ -19,7 +19,7 @@ inline constexpr std::size_t typical_non_zeros = 32;
 /// then the parameters, and its scalars are numbered as `ir::Scalar::Name`.
 struct FusedMap {
   expr::Program program;
-  ir::Lines lines;                ///< With a length of 1 if nothing is broadcast or reduced.
+  ir::AxisView axis;              ///< With a length of 1 if nothing is broadcast or reduced.
   std::vector<bool> broadcast{};  ///< For each slot that it reads: whether that has one value for each line.
   std::vector<Range> parameters{};
   std::vector<std::optional<ir::Reduction::Kind>> reductions{};  ///< For each result.
@@ -55,7 +55,7 @@ struct Transfer {};
 /// Leaves a value in the job's `scatter_operands`, in as many of their lines as it has cells.
 struct ScatterOperand {
   std::size_t line = 0;
-  bool by_cell =
+  bool by_element =
       true;  ///< Each line is one cell of every row. Otherwise the lines hold one row after another.
 };
 
@@ -94,7 +94,8 @@ struct Placement {
   bool chained = false;     ///< In that launch one group takes some rows through every step.
   bool waits = true;        ///< In a tile, it needs a barrier before it.
   bool adds_again = false;  ///< An earlier step adds to the gradient of the same weights.
-  std::size_t held = none;  ///< Where its sums start among the vectors that are kept from tile to tile.
+  std::size_t first_register =
+      none;  ///< Where its sums start among the vectors that are kept from tile to tile.
 };
 
 /// What a back end must be able to run.
@@ -133,7 +134,7 @@ struct Step {
     return all;
   }
   [[nodiscard]] std::size_t widest_row() const {
-    std::size_t widest = as<FusedMap>() != nullptr ? as<FusedMap>()->lines.size() : 0;
+    std::size_t widest = as<FusedMap>() != nullptr ? as<FusedMap>()->axis.size() : 0;
     for (const auto* uses : {&in, &out}) {
       for (const SlotUse use : *uses) widest = std::max(widest, use.width);
     }
@@ -142,7 +143,7 @@ struct Step {
   /// A row's work, in about the time that touching one value takes.
   [[nodiscard]] std::size_t row_work() const {
     if (const auto* lookup = as<ir::Lookup>())
-      return lookup->bags * (lookup->reads_sparse_rows() ? typical_non_zeros : lookup->terms) *
+      return lookup->bags * (lookup->reads_sparse_rows() ? typical_non_zeros : lookup->bag_size) *
              (4 + lookup->features / 4);
     if (product() == nullptr) return widest_row();
     const Geometry& geometry = product()->contract.geometry;

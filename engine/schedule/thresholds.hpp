@@ -41,7 +41,7 @@ inline constexpr std::size_t cpu_scratch_bytes = 32 * mebibyte;
 inline constexpr std::size_t gpu_scratch_bytes = 256 * mebibyte;
 /// For each compute unit: work that even a weak GPU finishes well within a display watchdog's two seconds.
 inline constexpr double launch_flops = 5e8;
-inline constexpr double table_slowness = 10;
+inline constexpr double interpreter_slowness = 10;
 
 /// Rows on the host pass to a GPU in pieces of about this size. Fewer than the least are copied in one
 /// blocking call, and more than the most would pin too much memory.

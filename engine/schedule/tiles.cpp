@@ -55,17 +55,16 @@ bool puts_rows_in_lanes(const Plan& plan, const Schedule& schedule) {
          });
 }
 
-void lay_out_tile(Plan& plan, std::size_t rows) {
-  plan.tile_rows = rows;
-  plan.tile_elements = 0;
+void lay_out_tile(Plan& plan, CpuTile& tile, std::size_t rows) {
+  tile.rows = rows;
+  tile.elements = 0;
   for (Slot& slot : plan.slots) {
-    slot.offset = plan.tile_elements;
-    plan.tile_elements += round_up((slot.one_row ? 1 : rows) * slot.width, slot_slack) + slot_slack;
+    slot.offset = tile.elements;
+    tile.elements += round_up((slot.one_row ? 1 : rows) * slot.width, slot_slack) + slot_slack;
   }
-  if (!plan.rows_in_lanes) return;
-  plan.spare_offset = plan.tile_elements;
-  plan.tile_elements +=
-      rows * round_up(std::ranges::max(plan.slots, {}, &Slot::width).width, plan.tuning.lanes);
+  if (!tile.rows_in_lanes) return;
+  tile.slots_end = tile.elements;
+  tile.elements += rows * round_up(std::ranges::max(plan.slots, {}, &Slot::width).width, plan.tuning.lanes);
 }
 
 std::size_t wanted_tile_rows(const Plan& plan, const Schedule& schedule) {
@@ -76,43 +75,43 @@ std::size_t wanted_tile_rows(const Plan& plan, const Schedule& schedule) {
 }
 
 /// `room` is the elements that all of a CPU's tiles may take.
-void size_groups(Plan& plan, const Schedule& schedule, std::size_t room) {
-  set_groups(plan, std::min(plan.tuning.groups, room / plan.tile_elements));
+void size_groups(Plan& plan, CpuTile& tile, const Schedule& schedule, std::size_t room) {
+  set_groups(plan, tile, std::min(plan.tuning.groups, room / tile.elements));
   // Each part has its own copy of the gradient, which sums the same rows whichever core takes it.
   const bool small = !plan.has_gradient() ||
                      plan.gradient_stride() * size_of(plan.type()) <= thresholds::spare_part_gradient_bytes;
-  if (small && plan.groups > 1 && plan.goal.members == 1 &&
-      thresholds::parts_per_group * plan.groups * std::max(plan.tile_elements, plan.gradient_stride()) <=
-          room) {
-    plan.parts_per_group = thresholds::parts_per_group;
-    plan.gradient_copies *= plan.parts_per_group;
+  if (small && tile.groups > 1 && plan.goal.members == 1 &&
+      thresholds::parts_per_group * tile.groups * std::max(tile.elements, plan.gradient_stride()) <= room) {
+    tile.parts_per_group = thresholds::parts_per_group;
+    plan.gradient_copies *= tile.parts_per_group;
   }
   const double copy_flops = plan.has_gradient()
                                 ? static_cast<double>(thresholds::copy_flops * size_of(plan.type()) *
                                                       plan.tuning.lanes * plan.dense_weight_count())
                                 : 0;
-  plan.group_rows =
+  tile.group_rows =
       static_cast<std::size_t>(1 + std::max(thresholds::thread_flops, copy_flops) / plan.flops_per_row);
-  if (schedule.tile_rows != 0) plan.group_rows = plan.tile_rows;
+  if (schedule.tile_rows != 0) tile.group_rows = tile.rows;
 }
 
 }  // namespace
 
 bool fit_tile(Plan& plan, const Schedule& schedule) {
+  auto& tile = std::get<CpuTile>(plan.layout);
   const std::size_t room = buffer_elements(plan);
   const std::size_t comfortable = std::min(room, thresholds::cpu_tile_bytes / size_of(plan.type()));
-  plan.rows_in_lanes = puts_rows_in_lanes(plan, schedule);
-  if (plan.rows_in_lanes) {
+  tile.rows_in_lanes = puts_rows_in_lanes(plan, schedule);
+  if (tile.rows_in_lanes) {
     // Such a tile cannot shrink.
-    lay_out_tile(plan, plan.tuning.lane_tile_rows());
-    plan.rows_in_lanes = plan.tile_elements <= room;
+    lay_out_tile(plan, tile, plan.tuning.lane_tile_rows());
+    tile.rows_in_lanes = tile.elements <= room;
   }
-  if (!plan.rows_in_lanes) {
-    lay_out_tile(plan, wanted_tile_rows(plan, schedule));
-    while (plan.tile_rows > 1 && plan.tile_elements > comfortable) lay_out_tile(plan, plan.tile_rows / 2);
+  if (!tile.rows_in_lanes) {
+    lay_out_tile(plan, tile, wanted_tile_rows(plan, schedule));
+    while (tile.rows > 1 && tile.elements > comfortable) lay_out_tile(plan, tile, tile.rows / 2);
   }
-  if (plan.tile_elements > room) return false;
-  size_groups(plan, schedule, room);
+  if (tile.elements > room) return false;
+  size_groups(plan, tile, schedule, room);
   return true;
 }
 

@@ -6,7 +6,7 @@
 
 #include "core/fail.hpp"
 #include "core/random.hpp"
-#include "run/points.hpp"
+#include "dataset/points.hpp"
 
 namespace flatnet::equations {
 

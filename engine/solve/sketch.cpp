@@ -8,8 +8,8 @@
 #include "core/random.hpp"
 #include "flatnet/evaluator.hpp"
 #include "flatnet/trainer.hpp"
-#include "run/unknowns.hpp"
 #include "solve/verdict.hpp"
+#include "train/unknowns.hpp"
 
 namespace flatnet::equations {
 namespace {

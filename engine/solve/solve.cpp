@@ -2,11 +2,11 @@
 
 #include "core/float_environment.hpp"
 #include "core/limits.hpp"
-#include "run/points.hpp"
-#include "run/unknowns.hpp"
+#include "dataset/points.hpp"
 #include "solve/gaps.hpp"
 #include "solve/solve_start.hpp"
 #include "solve/verdict.hpp"
+#include "train/unknowns.hpp"
 
 namespace flatnet {
 namespace {

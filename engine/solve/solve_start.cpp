@@ -7,10 +7,10 @@
 #include "core/names.hpp"
 #include "formats/json.hpp"
 #include "network/endings.hpp"
-#include "run/unknowns.hpp"
 #include "solve/sketch.hpp"
-#include "table/layer_spec.hpp"
-#include "table/train_settings.hpp"
+#include "table/columns/layer_spec.hpp"
+#include "table/model/train_settings.hpp"
+#include "train/unknowns.hpp"
 
 namespace flatnet::equations {
 namespace {

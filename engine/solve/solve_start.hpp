@@ -1,7 +1,7 @@
 #pragma once
 
 #include "solve/point_survey.hpp"
-#include "table/train_start.hpp"
+#include "table/model/train_start.hpp"
 
 // The steps of `solve`, for the library's call and for the program, which adds files, checkpoints and ranks.
 namespace flatnet::equations {

@@ -19,11 +19,11 @@
 #include "formats/onnx/onnx.hpp"
 #include "network/layers.hpp"
 #include "network/row_formulas.hpp"
-#include "table/data_file.hpp"
-#include "table/layer_spec.hpp"
-#include "table/lists.hpp"
-#include "table/spelling.hpp"
-#include "table/survey.hpp"
+#include "table/columns/layer_spec.hpp"
+#include "table/columns/survey.hpp"
+#include "table/model/lists.hpp"
+#include "table/read/data_file.hpp"
+#include "table/read/spelling.hpp"
 
 namespace flatnet::fuzz {
 namespace {
@@ -138,7 +138,7 @@ void onnx(std::string_view input) { use(import_onnx(std::string(input), "seeds/f
 void data(std::string_view input) {
   if (input.empty()) return;
   const auto option = [&](int bit) { return (input[0] >> bit & 1) != 0; };
-  TableOptions options{{.skip_empty_rows = option(0)}};
+  CsvOptions options{{.skip_empty_rows = option(0)}};
   if (option(1)) options.format.header = option(2);
   options.answers_rows = options.fills_gaps = !option(1) && option(2);
   if (option(3)) options.format.decimal = option(4) ? ',' : '.';

@@ -6,8 +6,8 @@ namespace support {
 namespace {
 
 Plan training_plan(const Problem& problem, const Way& way) {
-  const Goal goal{
-      .purpose = Purpose::training, .loss = {problem.objective.loss}, .batch = TrainOptions().batch};
+  const Goal goal{.task = task::Training{TargetLoss{{problem.objective.loss}}},
+                  .batch = TrainOptions().batch};
   return make_plan(problem.network.flat(), goal, way.device.info(), way.schedule);
 }
 
@@ -28,11 +28,12 @@ void check_long_tiles(std::size_t width, std::size_t rows, std::size_t items) {
       make_problem(builder.layer_norm().dense(3), Loss::mean_squared, DType::f32, rows, random);
   const Way way{posing_gpu(1, items), {.path = Path::fused, .held_values = 48}, "long tiles"};
   const Plan plan = training_plan(problem, way);
-  CHECK(plan.spill_elements > 0);
-  CHECK(plan.held_vectors > 0);
-  CHECK(std::ranges::any_of(
-      plan.steps, [](const Step& step) { return step.adds_to_gradient() && step.place.held == none; }));
-  CHECK(rows > plan.copies_for(rows) * plan.tile_rows);
+  CHECK(std::get<GpuTile>(plan.layout).spill_elements > 0);
+  CHECK(std::get<GpuTile>(plan.layout).gradient_registers > 0);
+  CHECK(std::ranges::any_of(plan.steps, [](const Step& step) {
+    return step.adds_to_gradient() && step.place.first_register == none;
+  }));
+  CHECK(rows > plan.copies_for(rows) * plan.tile_rows());
   check_twice(problem, way);
 }
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "flatnet/flatnet.hpp"
-#include "table/bytes.hpp"
-#include "table/job.hpp"
+#include "table/read/bytes.hpp"
+#include "table/read/job.hpp"
 
 namespace flatnet::cli {
 

@@ -2,7 +2,7 @@
 
 #include "core/fail.hpp"
 #include "device_list.hpp"
-#include "run/choice.hpp"
+#include "dispatch/choice.hpp"
 
 namespace flatnet::cli {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "commands.hpp"
-#include "table/data_file.hpp"
+#include "table/read/data_file.hpp"
 
 namespace flatnet::cli {
 

@@ -5,7 +5,7 @@
 #include "map_rows.hpp"
 #include "outputs.hpp"
 #include "predictions.hpp"
-#include "table/encoding.hpp"
+#include "table/encode/encoding.hpp"
 
 namespace flatnet::cli {
 

@@ -9,10 +9,10 @@
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "dataset/classes.hpp"
 #include "device/matrix.hpp"
 #include "formats/numbers.hpp"
 #include "job.hpp"
-#include "run/classes.hpp"
 
 namespace flatnet::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "commands.hpp"
 #include "formats/npy.hpp"
-#include "table/block.hpp"
+#include "table/read/block.hpp"
 
 namespace flatnet::cli {
 

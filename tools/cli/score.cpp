@@ -8,9 +8,9 @@
 #include "job.hpp"
 #include "map_rows.hpp"
 #include "report.hpp"
-#include "table/encoding.hpp"
-#include "table/scores.hpp"
-#include "table/spelling.hpp"
+#include "table/encode/encoding.hpp"
+#include "table/model/scores.hpp"
+#include "table/read/spelling.hpp"
 
 namespace flatnet::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "job.hpp"
 #include "outputs.hpp"
-#include "table/dealer.hpp"
+#include "table/model/row_distributor.hpp"
 #include "term_start.hpp"
 
 namespace flatnet::cli {
@@ -24,8 +24,8 @@ TrainStart from_leader(const Options& options) {
     std::vector<Term> terms = receive_terms(options);
     return {receive_checkpoint(ranks), {}, {}, 0, std::move(terms)};
   }
-  const TrainRows data{Dealer(&ranks).receive()};
-  const TrainRows validation{Dealer(&ranks).receive()};
+  const TrainRows data{RowDistributor(&ranks).receive()};
+  const TrainRows validation{RowDistributor(&ranks).receive()};
   return {receive_checkpoint(ranks), data, validation};
 }
 

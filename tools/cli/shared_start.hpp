@@ -1,7 +1,7 @@
 #pragma once
 
 #include "commands.hpp"
-#include "table/train_start.hpp"
+#include "table/model/train_start.hpp"
 
 namespace flatnet::cli {
 

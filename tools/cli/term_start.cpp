@@ -9,9 +9,9 @@
 #include "core/fail.hpp"
 #include "job.hpp"
 #include "point_file.hpp"
-#include "run/unknowns.hpp"
 #include "solve/gaps.hpp"
-#include "table/dealer.hpp"
+#include "table/model/row_distributor.hpp"
+#include "train/unknowns.hpp"
 
 namespace flatnet::cli {
 namespace {
@@ -24,21 +24,21 @@ Term deal_term(const TermOption& term, const Checkpoint& point, const Options& o
                equations::PointSurvey& survey, uLong& checksum) {
   const Unknowns unknowns = merged_unknowns(point.options.unknowns, point.network);
   PointFile file(term.file, options, point.network, term.residuals, unknowns);
-  Dealer dealer(options.ranks.get());
+  RowDistributor distributor(options.ranks.get());
   const std::size_t place = survey.terms.size();
   for (Tensor block = file.next(); block.defined(); block = file.next()) {
     survey.add(place, {term.residuals, {block, file.names()}, term.weight}, point.network, unknowns);
     add_to_checksum(checksum, bytes_of(block));
-    dealer.deal({block, {}});
+    distributor.deal({block, {}});
   }
   if (survey.terms.size() == place) fail("{} has no points", printable(term.file));
   if (options.resume.empty() ? !options.no_scaling : equations::is_scaled(point.notes)) {
     const std::vector<double> further = equations::further_points(survey, survey.terms[place]);
     if (!further.empty())
-      dealer.deal({Tensor::from(further, {further.size(), 1}).to(point.network.precision()), {}});
+      distributor.deal({Tensor::from(further, {further.size(), 1}).to(point.network.precision()), {}});
   }
   add_to_checksum(checksum, fmt::format("{} {}", fmt::join(term.residuals, ";"), term.weight));
-  const Tensor own = dealer.finish(false).inputs;
+  const Tensor own = distributor.finish(false).inputs;
   std::string names = nlohmann::json(file.names()).dump();
   if (options.ranks) options.ranks->broadcast(names);
   return {term.residuals, {own, file.names()}, term.weight};
@@ -75,7 +75,7 @@ TrainStart term_start(const Options& options) {
 std::vector<Term> receive_terms(const Options& options) {
   std::vector<Term> terms;
   for (const TermOption& term : options.terms) {
-    const Tensor own = Dealer(options.ranks.get()).receive().inputs;
+    const Tensor own = RowDistributor(options.ranks.get()).receive().inputs;
     std::string names;
     options.ranks->broadcast(names);
     terms.push_back({term.residuals, {own, nlohmann::json::parse(names)}, term.weight});

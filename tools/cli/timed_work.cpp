@@ -5,7 +5,7 @@
 #include "core/random.hpp"
 #include "device/matrix.hpp"
 #include "job.hpp"
-#include "table/layer_spec.hpp"
+#include "table/columns/layer_spec.hpp"
 
 namespace flatnet::cli {
 

@@ -8,9 +8,9 @@
 #include "core/fail.hpp"
 #include "device/tuned.hpp"
 #include "device_option.hpp"
+#include "dispatch/choice.hpp"
 #include "network/layers.hpp"
 #include "report.hpp"
-#include "run/choice.hpp"
 #include "timed_work.hpp"
 
 namespace flatnet::cli {
@@ -70,7 +70,7 @@ class Search {
     for (const Schedule& schedule : schedules_for(device.info())) {
       try {
         const std::string name = name_of(
-            make_plan(network.flat(), {.purpose = purpose, .batch = batch_}, device.info(), schedule));
+            make_plan(network.flat(), {.task = task_for(purpose), .batch = batch_}, device.info(), schedule));
         if (seen.insert(name).second) add(schedule, name);
       } catch (const Error&) {
         if (candidates_.empty()) throw;

@@ -35,11 +35,11 @@ Value gather_elements(Call& call) {
   const Dims shape = call.dims(1);
   if (shape.size() != call.dims(0).size()) fail("its data and its indices differ in their axes");
   const std::size_t axis = index_in(call.integer("axis", 0), shape.size());
-  const bool is_table = !call.has_rows(0) && axis == 0;
-  if (is_table) require_exact(composer, call.weights(0));
-  Rows data = is_table ? composer.constant_rows(call.dims(0), call.weights(0).values) : call.as_rows(0);
+  const bool is_lookup = !call.has_rows(0) && axis == 0;
+  if (is_lookup) require_exact(composer, call.weights(0));
+  Rows data = is_lookup ? composer.constant_rows(call.dims(0), call.weights(0).values) : call.as_rows(0);
   const Rows places = call.as_rows(1);
-  if (!call.one_row() && !is_table && (axis == 0 || data.dims[0] != places.dims[0])) mixes_rows();
+  if (!call.one_row() && !is_lookup && (axis == 0 || data.dims[0] != places.dims[0])) mixes_rows();
   for (std::size_t other = 0; other < shape.size(); ++other) {
     if (other == axis) continue;
     if (places.dims[other] > data.dims[other]) fail("its indices {} do not fit its data", dims_text(shape));

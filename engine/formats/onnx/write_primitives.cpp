@@ -67,12 +67,12 @@ class PrimitiveWriter {
   }
 
   Name write(const ir::Broadcast& broadcast) {
-    const auto [outer, length, inner] = broadcast.lines;
+    const auto [outer, length, inner] = broadcast.axis;
     return flat(apply("Expand", seen_as({outer, 1, inner}), writer_.integers({1, outer, length, inner})));
   }
 
   Name write(const ir::Reduction& reduction) {
-    const auto [outer, length, inner] = reduction.lines;
+    const auto [outer, length, inner] = reduction.axis;
     return reduction.kind == ir::Reduction::Kind::sum ? flat(sum_along(seen_as({outer, length, inner}), 2))
                                                       : Name();
   }
@@ -155,15 +155,16 @@ class PrimitiveWriter {
       counts.push_back(static_cast<double>(part.count));
     }
     const Name zero = writer_.number(0);
-    const Name indexes = seen_as({table.terms, table.bags});
+    const Name indexes = seen_as({table.bag_size, table.bags});
     const Name inside = apply("And", apply("GreaterOrEqual", indexes, zero),
                               apply("Less", indexes, writer_.reals({counts.size()}, counts)));
     const Name entries =
         apply("Gather", weights(table.weights, {table.entries(), table.features}),
               apply("Add", as_integers(choose(inside, indexes, zero)), writer_.integers(starts)));
-    const Name factors = choose(inside, writer_.reshape(operands_[1], {table.terms, table.bags}),
+    const Name factors = choose(inside, writer_.reshape(operands_[1], {table.bag_size, table.bags}),
                                 writer_.number(std::nan("")));
-    return flat(sum_along(apply("Mul", entries, writer_.reshape(factors, {table.terms, table.bags, 1})), 1));
+    return flat(
+        sum_along(apply("Mul", entries, writer_.reshape(factors, {table.bag_size, table.bags, 1})), 1));
   }
 
   Writer& writer_;

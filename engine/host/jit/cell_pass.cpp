@@ -12,7 +12,7 @@ std::size_t add_loop(Module& module, const FusedMap& map) {
   Walks slots;
   for (std::size_t k = 0; k < inputs + map.reductions.size(); ++k) {
     const bool by_line = k < inputs ? map.broadcast[k] : map.reductions[k - inputs].has_value();
-    slots.push_back({kernel.argument(first_cell_slot + k), by_line ? map.lines.count() : map.lines.size()});
+    slots.push_back({kernel.argument(first_cell_slot + k), by_line ? map.axis.count() : map.axis.size()});
   }
   Places places{.weights = kernel.argument(cell_weights), .scalars = kernel.argument(cell_scalars)};
   kernel.repeat_as_told(cell_turns, slots, [&](const Addresses& at) {
@@ -30,7 +30,7 @@ std::optional<CellPass> CellPass::add_to(Module& module, const FusedMap& map) {
   if (module.is_full() || !can_write_map(map, 1)) return std::nullopt;
   CellPass pass;
   pass.module_ = &module;
-  pass.row_cells_ = is_flat(map) ? map.lines.size() : 1;
+  pass.row_cells_ = is_flat(map) ? map.axis.size() : 1;
   pass.inputs_ = map.broadcast.size();
   pass.results_ = map.reductions.size();
   if (!is_flat(map)) {
@@ -41,7 +41,7 @@ std::optional<CellPass> CellPass::add_to(Module& module, const FusedMap& map) {
   const std::array<std::size_t, 3> chunks{vectors_in_flight(module.target()) * lanes, lanes, 1};
   FusedMap chunk = map;
   for (std::size_t k = 0; k < chunks.size() && (k == 0 || pass.row_cells_ % chunks.at(k - 1) != 0); ++k) {
-    chunk.lines = {chunks.at(k)};
+    chunk.axis = {chunks.at(k)};
     pass.entries_.at(k) = {add_loop(module, chunk), chunks.at(k)};
   }
   return pass;

@@ -19,16 +19,17 @@ std::size_t channels_of(const FusedMap& map) {
 }
 
 std::size_t totals_of(const FusedMap& map) {
-  if (map.lines.length == 1) return 0;
+  if (map.axis.length == 1) return 0;
   return static_cast<std::size_t>(
       std::ranges::count_if(map.reductions, [](auto kind) { return kind.has_value(); }));
 }
 
 /// A map without lines of its own goes pixel by pixel, so that its weights lie along a line.
-ir::Lines lines_of(const FusedMap& map) {
+ir::AxisView lines_of(const FusedMap& map) {
   const std::size_t channels = channels_of(map);
-  if (map.lines.length > 1) return map.lines;
-  return channels > 1 ? ir::Lines{map.lines.size() / channels, channels} : ir::Lines{1, 1, map.lines.size()};
+  if (map.axis.length > 1) return map.axis;
+  return channels > 1 ? ir::AxisView{map.axis.size() / channels, channels}
+                      : ir::AxisView{1, 1, map.axis.size()};
 }
 
 /// The loops of a map. Its vectors lie along the inner axis, or along the lines where that axis is 1.
@@ -38,16 +39,16 @@ class MapWriter {
       : kernel_(kernel),
         map_(map),
         lanes_(kernel.target().lanes),
-        lines_(lines_of(map)),
+        axis_(lines_of(map)),
         in_flight_(vectors_in_flight(kernel.target())),
         partials_(totals_of(map) == 0 ? 1
-                                      : sum_order(map.lines, lanes_, size_of(kernel.target().type)).partials),
+                                      : sum_order(map.axis, lanes_, size_of(kernel.target().type)).partials),
         scalars_(places.scalars),
         first_result_(places.in.size() + map.parameters.size()) {
-    const bool weights_along_lines = lines_.inner == 1;
-    lines_.inner *= tile_lanes;
-    const Steps cell{lines_.length * lines_.inner, lines_.inner, 1};
-    const Steps line = map.lines.length > 1 ? Steps{lines_.inner, 0, 1} : cell;
+    const bool weights_along_lines = axis_.inner == 1;
+    axis_.inner *= tile_lanes;
+    const Steps cell{axis_.length * axis_.inner, axis_.inner, 1};
+    const Steps line = map.axis.length > 1 ? Steps{axis_.inner, 0, 1} : cell;
     for (std::size_t k = 0; k < places.in.size(); ++k)
       add_operand(places.in[k], map.broadcast[k] ? line : cell);
     for (const Range weights : map.parameters) {
@@ -57,13 +58,13 @@ class MapWriter {
     for (std::size_t k = 0; k < places.out.size(); ++k) {
       Address result = places.out[k];
       // A whole vector at the end of one run of cells would reach into the next.
-      result.padded = result.padded && lines_.outer == 1 && (is_along() || lines_.length == 1);
+      result.padded = result.padded && axis_.outer == 1 && (is_along() || axis_.length == 1);
       add_operand(result, is_reduced(k) ? line : cell);
     }
   }
 
   void run() {
-    kernel_.repeat(lines_.outer, walks(starts_, outer),
+    kernel_.repeat(axis_.outer, walks(starts_, outer),
                    [&](const Addresses& at) { is_along() ? along(at) : across(at); });
   }
 
@@ -85,9 +86,9 @@ class MapWriter {
     starts_.push_back(start);
     steps_.push_back(steps);
   }
-  [[nodiscard]] bool is_along() const { return lines_.inner == 1 && lines_.length > 1; }
+  [[nodiscard]] bool is_along() const { return axis_.inner == 1 && axis_.length > 1; }
   [[nodiscard]] bool is_reduced(std::size_t result) const {
-    return map_.lines.length > 1 && map_.reductions[result];
+    return map_.axis.length > 1 && map_.reductions[result];
   }
   [[nodiscard]] bool is_max(std::size_t result) const {
     return map_.reductions[result] == ir::Reduction::Kind::max;
@@ -169,7 +170,7 @@ class MapWriter {
 
   void along(const Addresses& line) {
     const Totals totals = start_totals(1);
-    kernel_.cut(lines_.length, in_flight_ * lanes_, walks(line, length),
+    kernel_.cut(axis_.length, in_flight_ * lanes_, walks(line, length),
                 [&](const Addresses& at, std::size_t count) {
                   std::vector<Spot> spots;
                   for (std::size_t cell = 0; cell < count; cell += lanes_)
@@ -212,15 +213,15 @@ class MapWriter {
   }
 
   /// Some of the partial sums of `columns` lines, from a loop over the cells that belong to those.
-  Totals partial_sums(const Addresses& lines, std::size_t columns, Range partials) {
+  Totals partial_sums(const Addresses& axis, std::size_t columns, Range partials) {
     const std::size_t vectors = ceil_div(columns, lanes_);
-    Addresses first(lines.size());
-    for (std::size_t k = 0; k < first.size(); ++k) first[k] = address(lines, k, {partials.start, 0, columns});
-    if (lines_.length <= partials_) return compute(first, spots_across(partials.count, columns));
+    Addresses first(axis.size());
+    for (std::size_t k = 0; k < first.size(); ++k) first[k] = address(axis, k, {partials.start, 0, columns});
+    if (axis_.length <= partials_) return compute(first, spots_across(partials.count, columns));
     Totals totals = start_totals(partials.count * vectors);
     // A single partial sum has all the cells, so each turn may take several of them.
     const std::size_t cells = partials_ == 1 ? in_flight_ / vectors : partials.count;
-    kernel_.cut(lines_.length - partials.start, std::max(cells, partials_), walks(first, length),
+    kernel_.cut(axis_.length - partials.start, std::max(cells, partials_), walks(first, length),
                 [&](const Addresses& at, std::size_t count) {
                   add_terms(totals, compute(at, spots_across(std::min(count, cells), columns)));
                 });
@@ -229,11 +230,11 @@ class MapWriter {
 
   /// Each lane has a line of its own. The partial sums do not all fit the registers, so a group of them at a
   /// time is completed and merged. A group is a branch of their tree, so its size does not change the order.
-  void across(const Addresses& lines) {
+  void across(const Addresses& axis) {
     const std::size_t most = std::min(in_flight_, most_totals / std::max<std::size_t>(1, totals_of(map_)));
-    const std::size_t partials = std::min(partials_, lines_.length);
+    const std::size_t partials = std::min(partials_, axis_.length);
     const std::size_t group = std::bit_floor(std::min(most, partials));
-    kernel_.cut(lines_.inner, most / group * lanes_, walks(lines, inner),
+    kernel_.cut(axis_.inner, most / group * lanes_, walks(axis, inner),
                 [&](const Addresses& first, std::size_t columns) {
                   const std::size_t vectors = ceil_div(columns, lanes_);
                   Totals totals(starts_.size() - first_result_);
@@ -255,7 +256,7 @@ class MapWriter {
   Kernel& kernel_;
   const FusedMap& map_;
   std::size_t lanes_;
-  ir::Lines lines_;
+  ir::AxisView axis_;
   std::size_t in_flight_;
   std::size_t partials_;  ///< Of each total, as in `SumOrder`.
   Address scalars_;
@@ -266,14 +267,14 @@ class MapWriter {
 
 }  // namespace
 
-bool is_flat(const FusedMap& map) { return map.lines.length == 1 && channels_of(map) == 1; }
+bool is_flat(const FusedMap& map) { return map.axis.length == 1 && channels_of(map) == 1; }
 
 bool can_write_map(const FusedMap& map, std::size_t inner) {
-  const ir::Lines lines = lines_of(map);
-  const std::size_t channels = lines.inner == 1 ? lines.length : inner == 1 ? lines.inner : 1;
+  const ir::AxisView axis = lines_of(map);
+  const std::size_t channels = axis.inner == 1 ? axis.length : inner == 1 ? axis.inner : 1;
   const std::size_t totals = totals_of(map);
   return math::is_traceable(map.program) && totals <= most_totals &&
-         (totals == 0 || lines.length <= most_plain_terms) &&
+         (totals == 0 || axis.length <= most_plain_terms) &&
          std::ranges::all_of(map.parameters,
                              [&](Range weights) { return weights.count == 1 || weights.count == channels; });
 }

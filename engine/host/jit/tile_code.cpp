@@ -178,7 +178,7 @@ class RowWriter {
     Product product = steps_.dense(step, places);
     product.rows = rows;
     product.columns = step.out[0].width;
-    product.any_order = plan_.goal.single_rows;
+    product.any_order = plan_.goal.has_single_rows();
     product.left = places.in[0];
     product.left_row_step = step_of(step, step.in[0]);
     product.right = kernel_.fixed(packed_[index]);
@@ -249,7 +249,7 @@ class RowWriter {
 std::optional<Target> target_for(const Plan& plan) {
   constexpr std::size_t most = std::size_t{1} << 26;
   const bool is_near =
-      plan.weight_count() <= most && plan.tile_elements <= most / (1 + directions_together) &&
+      plan.weight_count() <= most && plan.tile().elements <= most / (1 + directions_together) &&
       std::ranges::all_of(plan.steps, [](const Step& step) { return step.widest_row() <= most / 16; });
   return is_near ? host_target(plan.type()) : std::nullopt;
 }
@@ -278,7 +278,7 @@ std::size_t add_lane_steps(Module& module, std::span<const Step> steps,
 }
 
 std::size_t row_scratch_elements(const Plan& plan) {
-  const Purpose purpose = plan.goal.purpose;
+  const Purpose purpose = plan.goal.purpose();
   const auto can_write = [](const Step& step) {
     return can_write_step(step, 1) || step.as<ir::Load>() || step.as<ir::Store>();
   };

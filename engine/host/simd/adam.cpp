@@ -84,11 +84,11 @@ void adam_on_blocks(const Update& update, std::span<const std::uint32_t> blocks)
   const AdamStep<T> step(update);
   T* const gradient = update.gradients.row<T>();
   for (std::size_t k = 0; k < blocks.size(); ++k) {
-    const std::size_t later = blocks[std::min(k + ahead, blocks.size() - 1)] * TableSums::block;
+    const std::size_t later = blocks[std::min(k + ahead, blocks.size() - 1)] * LookupSums::block;
     step.prefetch(later);
     prefetch_for_writing(gradient + later);
-    for (std::size_t done = 0; done < TableSums::block; done += lanes<T>) {
-      const std::size_t i = blocks[k] * TableSums::block + done;
+    for (std::size_t done = 0; done < LookupSums::block; done += lanes<T>) {
+      const std::size_t i = blocks[k] * LookupSums::block + done;
       step.template apply<true>(load(gradient + i, lanes<T>), i, lanes<T>);
       store(splat(T{0}), gradient + i, lanes<T>);
     }

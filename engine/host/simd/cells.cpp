@@ -83,21 +83,21 @@ class Interpreter {
                              formula_.reductions.size() * partials_room<T>)),
         partials_(scratch_ + formula_.registers * stride),
         registers_(reinterpret_cast<Operand<T>*>(partials_ + formula_.reductions.size() * partials_room<T>)),
-        run_(cells.lines.inner > 1 ? cells.lines.inner : cells.lines.length) {}
+        run_(cells.axis.inner > 1 ? cells.axis.inner : cells.axis.length) {}
 
   void run() {
     for (std::size_t id = 0; id < formula_.registers; ++id)
       registers_[id] = {block_of(id), none, id < formula_.inputs + formula_.outputs ? 0 : lanes<T>};
     for (const auto& [node, place] : formula_.uniforms)
       repeat(place, static_cast<T>(node.op == Op::constant ? node.value : cells_.scalars[node.index]));
-    const ir::Lines lines = cells_.lines;
-    const std::size_t runs = lines.inner > 1 ? lines.outer * lines.length : lines.outer;
+    const ir::AxisView axis = cells_.axis;
+    const std::size_t runs = axis.inner > 1 ? axis.outer * axis.length : axis.outer;
     if (run_ <= block || (formula_.is_one_pass && runs == 1 && !cells_.stream)) {
       const std::size_t most = runs == 1 || runs * run_ <= block ? runs : block / run_;
       for (std::size_t first = 0; first < runs; first += most)
-        run_block({lines, first, std::min(most, runs - first), 0, run_});
+        run_block({axis, first, std::min(most, runs - first), 0, run_});
     } else {
-      run_long(runs, lines.inner > 1 ? lines.length : 1);
+      run_long(runs, axis.inner > 1 ? axis.length : 1);
     }
     if (cells_.stream) hwy::FlushStream();
   }
@@ -124,7 +124,7 @@ class Interpreter {
         count = std::min(cells_.stream && column == 0 && misaligned != 0 ? lanes<T> - misaligned : block,
                          run_ - column);
         for (std::size_t own = first; own < first + height; ++own)
-          run_block({cells_.lines, own, 1, column, count});
+          run_block({cells_.axis, own, 1, column, count});
       }
     }
   }
@@ -138,9 +138,9 @@ class Interpreter {
         return spread_channels(input.data, input.channels, cells_.channel_run, start, part.size(),
                                block_of(id));
       case Access::line:
-        if (part.lines.inner == 1 && part.runs == 1) return repeat(id, input.data[part.first_run]);
+        if (part.axis.inner == 1 && part.runs == 1) return repeat(id, input.data[part.first_run]);
         // With a row in each lane, the mask alone repeats a row's one value for every unit.
-        if (part.lines.outer == 1 && part.lines.inner > 1 && part.columns == run_ &&
+        if (part.axis.outer == 1 && part.axis.inner > 1 && part.columns == run_ &&
             std::has_single_bit(run_) && run_ >= lanes<T>) {
           registers_[id] = {const_cast<T*>(input.data), run_ - 1, 0};
           return;
@@ -188,9 +188,8 @@ class Interpreter {
     T* partials = partials_;
     for (const Formula::Reduced& each : formula_.reductions) {
       const Terms<T> terms{registers_[each.from], each.factor ? &registers_[*each.factor] : nullptr};
-      const LineTotals<T> totals{sum_order(cells_.row_lines, lanes<T>, sizeof(T)),
-                                 cells_.outputs[each.output], block_of(formula_.inputs + each.output),
-                                 partials};
+      const LineTotals<T> totals{sum_order(cells_.row_axis, lanes<T>, sizeof(T)), cells_.outputs[each.output],
+                                 block_of(formula_.inputs + each.output), partials};
       reduce_lines(each.kind, terms, part, totals);
       partials += partials_room<T>;
     }

@@ -41,7 +41,7 @@ struct Terms {
 /// Some whole runs of cells, or part of one. A run is a line if `lines.inner` is 1. Otherwise it has one cell
 /// of each of `inner` lines, and `length` runs in a row make up those lines.
 struct CellBlock {
-  ir::Lines lines;
+  ir::AxisView axis;
   std::size_t first_run;
   std::size_t runs;
   std::size_t first_column;
@@ -55,7 +55,7 @@ struct CellBlock {
 template <class T>
 void spread_lines(const T* values, const CellBlock& block, T* to) {
   const std::size_t columns = block.columns;
-  if (block.lines.inner == 1) {
+  if (block.axis.inner == 1) {
     for (std::size_t run = 0; run < block.runs; ++run, to += columns) {
       const Vector<T> value = splat(values[block.first_run + run]);
       for (std::size_t i = 0; i < columns; i += lanes<T>) hn::StoreU(value, Tag<T>(), to + i);
@@ -63,7 +63,7 @@ void spread_lines(const T* values, const CellBlock& block, T* to) {
     return;
   }
   for (std::size_t run = block.first_run; run < block.first_run + block.runs; ++run, to += columns) {
-    const T* const from = values + run / block.lines.length * block.lines.inner + block.first_column;
+    const T* const from = values + run / block.axis.length * block.axis.inner + block.first_column;
     for (std::size_t i = 0; i < columns; i += lanes<T>)
       hn::StoreU(load(from + i, columns - i), Tag<T>(), to + i);
   }
@@ -149,7 +149,7 @@ HWY_INLINE void reduce_along(const Term at, const CellBlock block, const LineTot
       total = combined<is_max>(total, first_lanes(at(run * columns + i), columns - i, neutral));
     total = merged_lanes<is_max, T>(total);
     T* const result = to.results + block.first_run + run;
-    if (columns == block.lines.length) {
+    if (columns == block.axis.length) {
       *result = hn::GetLane(total);
     } else {
       fold_in<is_max>(total, block.first_column == 0, result, to.excess, 1);
@@ -161,14 +161,14 @@ HWY_INLINE void reduce_along(const Term at, const CellBlock block, const LineTot
 template <bool is_max, class T, class Term>
 HWY_INLINE void reduce_across(const Term at, const CellBlock block, const LineTotals<T> to) {
   const std::size_t columns = block.columns;
-  const std::size_t length = block.lines.length;
+  const std::size_t length = block.axis.length;
   const std::size_t partials = to.order.partials;
   const auto partial = [&](std::size_t k) { return to.partials + k * round_up(columns, lanes<T>); };
   const auto add_to = [](T* sums, Vector<T> terms) HWY_ATTR {
     hn::StoreU(combined<is_max>(hn::LoadU(Tag<T>(), sums), terms), Tag<T>(), sums);
   };
   for (std::size_t run = 0, height = 0; run < block.runs; run += height) {
-    const std::size_t outer = block.lines.outer == 1 ? 0 : (block.first_run + run) / length;
+    const std::size_t outer = block.axis.outer == 1 ? 0 : (block.first_run + run) / length;
     const std::size_t in_line = block.first_run + run - outer * length;
     const std::size_t in_piece = in_line & (to.order.piece - 1);
     const std::size_t piece = std::min(to.order.piece, length - (in_line - in_piece));
@@ -195,7 +195,7 @@ HWY_INLINE void reduce_across(const Term at, const CellBlock block, const LineTo
       for (std::size_t i = 0; i < columns; i += lanes<T>)
         add_to(partial(a) + i, hn::LoadU(Tag<T>(), partial(b) + i));
     });
-    T* const results = to.results + outer * block.lines.inner + block.first_column;
+    T* const results = to.results + outer * block.axis.inner + block.first_column;
     for (std::size_t i = 0; i < columns; i += lanes<T>)
       fold_in<is_max>(hn::LoadU(Tag<T>(), partial(0) + i), in_line == in_piece, results + i, to.excess + i,
                       columns - i);
@@ -209,7 +209,7 @@ void reduce_lines_as(const Operand<T> a, const Operand<T> b, const CellBlock& bl
   const auto at = [=](std::size_t cell) HWY_ATTR {
     return multiplies ? hn::Mul(a.at(cell, size - cell), b.at(cell, size - cell)) : a.at(cell, size - cell);
   };
-  block.lines.inner == 1 ? reduce_along<is_max>(at, block, to) : reduce_across<is_max>(at, block, to);
+  block.axis.inner == 1 ? reduce_along<is_max>(at, block, to) : reduce_across<is_max>(at, block, to);
 }
 
 template <class T>

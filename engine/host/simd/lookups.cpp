@@ -165,14 +165,14 @@ void gather_in_lanes(const ir::Lookup& lookup, const StepRows<T>& s, std::size_t
     for (std::size_t bag = 0; bag < lookup.bags; ++bag) {
       const Range part = lookup.part_of(bag);
       const T* const table = s.weights + lookup.weights + part.start * lookup.features + first;
-      for (std::size_t term = 0; term < lookup.terms; term += terms_together) {
+      for (std::size_t term = 0; term < lookup.bag_size; term += terms_together) {
         const std::size_t at = (term * lookup.bags + bag) * s.tile_lanes;
         const LaneTerms<T> terms{table,
                                  lookup.features,
                                  part.count,
                                  s.in[0] + at,
                                  s.in[1] + at,
-                                 std::min(terms_together, lookup.terms - term),
+                                 std::min(terms_together, lookup.bag_size - term),
                                  lookup.bags * s.tile_lanes};
         add_terms<width>(terms, s.tile_lanes, term == 0,
                          s.out[0] + (bag * lookup.features + first) * s.tile_lanes);
@@ -191,8 +191,8 @@ void gather_by_units(const ir::Lookup& lookup, const StepRows<T>& s) {
       const T* const table = s.weights + lookup.weights + part.start * features;
       for (std::size_t f = 0; f < features; f += lanes<T>) {
         Vector<T> sum = splat(T{0});
-        for (std::size_t term = 0; term < lookup.terms; ++term) {
-          const std::size_t at = (row * lookup.terms + term) * lookup.bags + bag;
+        for (std::size_t term = 0; term < lookup.bag_size; ++term) {
+          const std::size_t at = (row * lookup.bag_size + term) * lookup.bags + bag;
           const bool inside = is_entry(s.in[0][at], part);
           const T* const entry = table + static_cast<std::ptrdiff_t>(inside ? s.in[0][at] : 0) * features;
           sum = hn::MulAdd(splat(inside ? s.in[1][at] : not_a_number<T>), load(entry + f, features - f), sum);
@@ -207,9 +207,9 @@ template <class T>
 void entry_products(const ir::Lookup& lookup, const StepRows<T>& s) {
   const std::size_t features = lookup.features;
   const std::size_t inner = s.inner();
-  const std::size_t index_step = s.row_step(lookup.terms * lookup.bags);
+  const std::size_t index_step = s.row_step(lookup.bag_size * lookup.bags);
   const std::size_t delta_step = s.row_step(lookup.bags * features);
-  for (std::size_t cell = 0; cell < lookup.terms * lookup.bags; ++cell) {
+  for (std::size_t cell = 0; cell < lookup.bag_size * lookup.bags; ++cell) {
     const std::size_t bag = cell % lookup.bags;
     const Range part = lookup.part_of(bag);
     const T* const table = s.weights + lookup.weights + part.start * features;

@@ -3,8 +3,8 @@
 #include <bit>
 
 #include "host/kernels.hpp"
+#include "host/lookup_marks.hpp"
 #include "host/prefetch.hpp"
-#include "host/table_marks.hpp"
 #include "schedule/thresholds.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -23,14 +23,14 @@ class OwnEntries {
  public:
   OwnEntries(const ir::Lookup& lookup, const Job& job, std::size_t part, Range entries)
       : features_(lookup.features),
-        first_weight_(job.tables->first_weight + lookup.weights +
+        first_weight_(job.lookups->first_weight + lookup.weights +
                       (lookup.parts[part].start + entries.start) * features_),
-        sums_(job.tables->gradient.row<T>() + first_weight_),
-        marks_(job.tables->marks, job.tables->gradient.columns) {
-    const std::size_t terms = job.rows * lookup.bags / lookup.parts.size() * lookup.terms;
+        sums_(job.lookups->gradient.row<T>() + first_weight_),
+        marks_(job.lookups->marks, job.lookups->gradient.columns) {
+    const std::size_t terms = job.rows * lookup.bags / lookup.parts.size() * lookup.bag_size;
     // With this many terms nearly every block gets one.
     all_marked_ =
-        terms * TableSums::block >= 3 * lookup.parts[part].count * std::min(features_, TableSums::block);
+        terms * LookupSums::block >= 3 * lookup.parts[part].count * std::min(features_, LookupSums::block);
     if (all_marked_) marks_.mark(first_weight_, entries.count * features_);
   }
 
@@ -47,7 +47,7 @@ class OwnEntries {
   std::size_t features_;
   std::size_t first_weight_;
   T* sums_;
-  TableMarks marks_;
+  LookupMarks marks_;
   bool all_marked_ = false;
 };
 
@@ -71,7 +71,7 @@ void add_narrow_bag(const Scatter& scatter, const Job& job, const OwnEntries<T>&
   for (std::size_t first = 0; first < job.rows; first += listed_terms) {
     const std::size_t count = std::min(listed_terms, job.rows - first);
     const T* const deltas = lines.row<T>(scatter.deltas.line + bag * width) + first;
-    for (std::size_t cell = bag; cell < lookup.terms * lookup.bags; cell += lookup.bags) {
+    for (std::size_t cell = bag; cell < lookup.bag_size * lookup.bags; cell += lookup.bags) {
       const T* const indexes = lines.row<T>(scatter.indexes.line + cell) + first;
       const T* const factors = lines.row<T>(scatter.factors.line + cell) + first;
       std::size_t outside = 0;
@@ -155,7 +155,7 @@ void add_own_terms(const Scatter& scatter, const Job& job, std::size_t part, Ran
   const ir::Lookup& lookup = scatter.lookup;
   const OwnEntries<T> own(lookup, job, part, entries);
   const std::size_t end = lookup.parts.size() == 1 ? lookup.bags : part + 1;
-  if (scatter.deltas.by_cell) {
+  if (scatter.deltas.by_element) {
     for (std::size_t bag = part; bag < end; ++bag)
       add_narrow_bag<thresholds::narrow_features>(scatter, job, own, bag);
     return;
@@ -168,7 +168,7 @@ void add_own_terms(const Scatter& scatter, const Job& job, std::size_t part, Ran
   }
   const auto limit = static_cast<T>(lookup.parts[part].count);
   for (std::size_t bag = part; bag < end; ++bag) {
-    for (std::size_t cell = bag; cell < lookup.terms * lookup.bags; cell += lookup.bags) {
+    for (std::size_t cell = bag; cell < lookup.bag_size * lookup.bags; cell += lookup.bags) {
       const T* const indexes = job.scatter_operands.row<T>(scatter.indexes.line + cell);
       const T* const factors = job.scatter_operands.row<T>(scatter.factors.line + cell);
       for (std::size_t row = 0; row < job.rows; ++row) {

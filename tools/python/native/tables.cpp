@@ -14,8 +14,8 @@
 #include "network/features.hpp"
 #include "networks.hpp"
 #include "options.hpp"
-#include "table/data_file.hpp"
-#include "table/spelling.hpp"
+#include "table/read/data_file.hpp"
+#include "table/read/spelling.hpp"
 
 namespace flatnet::python {
 namespace {

@@ -1,0 +1,385 @@
+#include "flatnet/evaluator.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <future>
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "core/float_environment.hpp"
+#include "core/pages.hpp"
+#include "core/pool.hpp"
+#include "dataset/checks.hpp"
+#include "dataset/classes.hpp"
+#include "dataset/points.hpp"
+#include "dataset/results.hpp"
+#include "dataset/row_weights.hpp"
+#include "device/compiled.hpp"
+#include "dispatch/choice.hpp"
+#include "evaluate/strided_blocks.hpp"
+#include "flatnet/ops.hpp"
+#include "optimize/option_use.hpp"
+#include "train/training_checks.hpp"
+
+namespace flatnet {
+namespace {
+
+Tensor in_own_precision(std::vector<double> weights, DType type) {
+  Tensor row = Tensor::uninitialized({1, weights.size()}, type);
+  with_real(type, [&]<class T>(T) {
+    T* next = row.matrix().row<T>();
+    drain(std::span(weights), [&](std::span<double> part) {
+      next = std::ranges::transform(part, next, [](double weight) { return static_cast<T>(weight); }).out;
+    });
+  });
+  return row;
+}
+
+/// In float64 on the host.
+Tensor wide_squared_errors(const Tensor& outputs, const Tensor& targets) {
+  const auto widened = [](const Tensor& values) { return values.to(Device::host()).to(DType::f64); };
+  return ops::map("(y - t) ^ 2", {{"y", widened(outputs)}, {"t", widened(targets)}});
+}
+
+double mean_squared_error(const Tensor& outputs, const Tensor& targets, const Tensor& row_errors) {
+  const double mean = ops::mean(row_errors).item() / static_cast<double>(outputs.columns());
+  // The squares of very large or very small errors are beyond float32.
+  if (outputs.type() == DType::f64 || outputs.size() == 0 || (mean > 0x1p-100 && std::isfinite(mean)))
+    return mean;
+  return ops::mean(wide_squared_errors(outputs, targets)).item();
+}
+
+double weighted_squared_error(const Tensor& outputs, const Tensor& targets, const Tensor& weights) {
+  const Tensor shares = Tensor::from(row_weights({outputs, {}, weights}, {}, 1), weights.extent());
+  return ops::mean(ops::map("w == 0 ? 0 : w * error",
+                            {{"error", wide_squared_errors(outputs, targets)}, {"w", shares}}))
+      .item();
+}
+
+}  // namespace
+
+/// A compiled network with its weights on its device. The host uses the evaluator's own.
+struct Resident {
+  Compiled compiled;
+  Buffer uploaded;
+  Pool<Workspace> workspaces;
+
+  Resident(const FlatNetwork& network, const Matrix& weights, const Goal& goal, const Device& device,
+           const Schedule& schedule)
+      : compiled(network, goal, device, schedule) {
+    Matrix here = weights;
+    if (!compiled.backend().is_host()) {
+      here = uploaded.matrix(compiled.backend(), weights.type, 1, weights.columns);
+      copy(weights, here);
+    }
+    compiled.load_weights(here);
+  }
+
+  void run(const Job& job) { compiled.run(job, *workspaces.borrow()); }
+};
+
+class Evaluator::Engine {
+ public:
+  Engine(Network network, DeviceShares shares, Schedule schedule)
+      : network_(std::move(network)),
+        weights_(in_own_precision(network_.take_weights(), network_.precision())),
+        shares_(std::move(shares)),
+        device_(shares_.devices()[0]),
+        schedule_(std::move(schedule)) {
+    check_schedule_applies(schedule_, shares_.devices());
+    for (const Device& device : devices_for(1)) resident(Purpose::outputs, device);
+    if (shares_.devices().size() > 1) return;
+    usual_ = &resident(Purpose::outputs, device_for(1));
+    usual_rows_ = device_.is_auto() ? rows_kept_on_host(network_.flat(), schedule_) : none;
+  }
+
+  [[nodiscard]] const Network& outline() const { return network_; }
+
+  /// The weights as doubles are larger than all the rest, so they are made again only for a caller who asks.
+  const Network& network() {
+    const std::scoped_lock lock(mutex_);
+    if (!whole_) {
+      Network whole = network_;
+      whole.set_weights(weights_.to_vector<double>());
+      whole_ = std::move(whole);
+    }
+    return *whole_;
+  }
+
+  [[nodiscard]] Device device_for(std::size_t rows, bool sparse = false) const {
+    return device_.is_auto() ? choose_device(network_.flat(), schedule_, {.rows = rows, .sparse = sparse})
+                             : device_;
+  }
+
+  [[nodiscard]] std::vector<Device> devices_for(std::size_t rows) const {
+    return device_.is_auto() ? std::vector{device_for(rows)} : shares_.devices();
+  }
+
+  /// `auto` leaves rows on the OpenCL device where they are.
+  [[nodiscard]] Device device_for(const Tensor& inputs) const {
+    const bool stays = device_.is_auto() && !inputs.stored().backend->is_host();
+    return stays ? inputs.device() : device_for(inputs.rows(), inputs.is_sparse());
+  }
+
+  Resident& resident(Purpose purpose, const Device& device, bool sparse = false) {
+    const std::scoped_lock lock(mutex_);
+    const Task task =
+        purpose == Purpose::input_gradient ? task::InputGradient{.with_outputs = true} : task_for(purpose);
+    return residents_
+        .try_emplace({purpose, sparse, device.backend().get()}, network_.flat(), weights_.matrix(),
+                     Goal{.task = task, .sparse = sparse}, device, schedule_)
+        .first->second;
+  }
+
+  void run(Purpose purpose, const Tensor& inputs, const Tensor& outputs) {
+    run(purpose, device_for(inputs),
+        {.rows = inputs.rows(), .inputs = inputs.stored(), .outputs = outputs.matrix()});
+  }
+
+  Tensor evaluate(const BoundFormulas& bound) {
+    const Tensor inputs = bound.rows.inputs.to(network_.precision());
+    const Tensor columns =
+        bound.formulas->columns.empty() ? Tensor() : bound.rows.targets.to(network_.precision());
+    Tensor values = result_beside(inputs, bound.formulas->program.outputs.size());
+    const Job job{.rows = inputs.rows(),
+                  .inputs = inputs.matrix(),
+                  .targets = columns.defined() ? columns.matrix() : Matrix{},
+                  .outputs = values.matrix()};
+    share_out(device_for(inputs), job,
+              [&](const Device& device, const Job& part) { resident(bound.formulas, device)->run(part); });
+    return values;
+  }
+
+  /// A Jacobian, or with `vectors` its product.
+  Derivatives differentiate(const char* operation, Tensor inputs, Tensor vectors, Derivatives into) {
+    const DefaultVectorFloats floats;
+    const DType type = network_.precision();
+    inputs = inputs.to(type);
+    const auto prepare = [&](Tensor& result, const char* role, std::size_t columns) {
+      if (!result.defined()) result = result_beside(inputs, columns);
+      check_result(operation, role, result, {inputs.rows(), columns}, type);
+      inputs = apart_from(inputs, result);
+      if (vectors.defined()) vectors = apart_from(vectors.to(type), result);
+    };
+    prepare(into.outputs, "outputs", network_.outputs());
+    prepare(into.derivatives, "derivatives",
+            network_.inputs() * (vectors.defined() ? 1 : network_.outputs()));
+    if (overlap(into.outputs.matrix(), into.derivatives.matrix()))
+      fail("{}: the outputs and the derivatives overlap", operation);
+    run(vectors.defined() ? Purpose::input_gradient : Purpose::jacobian, device_for(inputs),
+        {.rows = inputs.rows(),
+         .inputs = inputs.stored(),
+         .targets = vectors.defined() ? vectors.matrix() : Matrix{},
+         .outputs = into.outputs.matrix(),
+         .derivatives = into.derivatives.matrix()});
+    return into;
+  }
+
+  template <class T>
+  void run(std::span<const T> inputs, std::span<T> outputs) {
+    const std::size_t rows = inputs.size() / network_.inputs();
+    if (inputs.size() % network_.inputs() != 0) {
+      fail("run: {} inputs are not whole rows of {}", inputs.size(), network_.inputs());
+    }
+    if (outputs.size() != rows * network_.outputs()) {
+      fail("run: {} rows give {} outputs, but there is room for {}", rows, rows * network_.outputs(),
+           outputs.size());
+    }
+    if (dtype_of<T> != network_.precision() || may_overlap<T>(inputs, outputs)) {
+      return run({Strided::over(inputs.data(), rows, network_.inputs()),
+                  Strided::over(outputs.data(), rows, network_.outputs()),
+                  {}});
+    }
+    const Job job{.rows = rows,
+                  .inputs = host_matrix(inputs.data(), dtype_of<T>, {rows, network_.inputs()}),
+                  .outputs = host_matrix(outputs.data(), dtype_of<T>, {rows, network_.outputs()})};
+    if (rows < usual_rows_) return usual_->run(job);
+    run(Purpose::outputs, device_for(rows), job);
+  }
+
+  void run(const StridedRows& arrays) {
+    arrays.check(network_.inputs(), network_.outputs());
+    const Purpose purpose = arrays.jacobian.defined() ? Purpose::jacobian : Purpose::outputs;
+    const DType type = network_.precision();
+    if (purpose == Purpose::outputs && arrays.inputs.rows() < usual_rows_)
+      return blocks_.run(arrays, type, usual_->compiled.backend().is_host(),
+                         [&](const Job& job) { usual_->run(job); });
+    const Device device = device_for(arrays.inputs.rows());
+    const bool on_host = shares_.devices().size() == 1 && device.backend()->is_host();
+    blocks_.run(arrays, type, on_host, [&](const Job& job) { run(purpose, device, job); });
+  }
+
+ private:
+  /// Only the latest formulas stay compiled, since a caller may try any number.
+  std::shared_ptr<Resident> resident(const std::shared_ptr<const RowFormulas>& formulas,
+                                     const Device& device) {
+    constexpr std::size_t most_kept = 16;
+    const std::scoped_lock lock(mutex_);
+    for (const auto& known : for_formulas_) {
+      if (&known->compiled.backend() == device.backend().get() &&
+          *known->compiled.plan().goal.formulas() == *formulas)
+        return known;
+    }
+    if (for_formulas_.size() == most_kept) for_formulas_.erase(for_formulas_.begin());
+    return for_formulas_.emplace_back(std::make_shared<Resident>(
+        network_.flat(), weights_.matrix(), Goal{task::Formulas{formulas}}, device, schedule_));
+  }
+
+  void run(Purpose purpose, const Device& first, const Job& job) {
+    share_out(first, job, [&](const Device& device, const Job& part) {
+      resident(purpose, device, job.inputs.non_zeros != nullptr).run(part);
+    });
+  }
+
+  template <class Run>
+  void share_out(const Device& first, const Job& job, const Run& run_on) {
+    const std::vector<Device>& devices = shares_.devices();
+    if (devices.size() == 1) return run_on(first, job);
+    const auto run_part = [&](std::size_t index) {
+      const Range rows = shares_.rows_of(index, job.rows);
+      if (rows.count > 0) run_on(devices[index], job.of_rows(rows));
+    };
+    // The host's part stays on this thread, where its limits on threads apply.
+    std::size_t here = 0;
+    for (std::size_t index = 0; index < devices.size(); ++index) {
+      if (devices[index].backend()->is_host()) here = index;
+    }
+    std::vector<std::future<void>> others;
+    for (std::size_t index = 0; index < devices.size(); ++index) {
+      if (index != here) others.push_back(std::async(std::launch::async, run_part, index));
+    }
+    run_part(here);
+    for (std::future<void>& other : others) other.get();
+  }
+
+  /// Where fewer than `usual_rows_` go. A small call then spends no time on choosing, and never waits for the
+  /// lock that another's build holds.
+  Resident* usual_ = nullptr;
+  std::size_t usual_rows_ = 0;
+  Network network_;  ///< Without its weights.
+  Tensor weights_;
+  std::optional<Network> whole_;
+  DeviceShares shares_;
+  Device device_;  ///< The first of them.
+  Schedule schedule_;
+  std::mutex mutex_;
+  std::map<std::tuple<Purpose, bool, const Backend*>, Resident> residents_;
+  std::vector<std::shared_ptr<Resident>> for_formulas_;
+  StridedBlocks blocks_;
+};
+
+Evaluator::Evaluator(Network network, const Device& device, const Schedule& schedule)
+    : Evaluator(std::move(network), DeviceShares({device}), schedule) {}
+
+Evaluator::Evaluator(Network network, const DeviceShares& devices, const Schedule& schedule) {
+  const DefaultVectorFloats floats;
+  engine_ = std::make_shared<Engine>(std::move(network), devices, schedule);
+}
+
+void Evaluator::run(std::span<const float> inputs, std::span<float> outputs) const {
+  const DefaultVectorFloats floats;
+  engine_->run(inputs, outputs);
+}
+
+void Evaluator::run(std::span<const double> inputs, std::span<double> outputs) const {
+  const DefaultVectorFloats floats;
+  engine_->run(inputs, outputs);
+}
+
+void Evaluator::run_strided(const Strided& inputs, const Strided& outputs, const Strided& jacobian) const {
+  const DefaultVectorFloats floats;
+  engine_->run({inputs, outputs, jacobian});
+}
+
+void Evaluator::run(const Tensor& inputs, const Tensor& outputs) const {
+  const DefaultVectorFloats floats;
+  check_inputs("run", outline(), inputs);
+  check_result("run", "outputs", outputs, {inputs.rows(), outline().outputs()}, outline().precision());
+  const Tensor rows = inputs.to(outline().precision());
+  const bool in_place = same_view(rows.stored(), outputs.matrix());
+  engine_->run(Purpose::outputs, in_place ? rows : apart_from(rows, outputs), outputs);
+}
+
+Tensor Evaluator::run(const Tensor& inputs) const { return evaluate({inputs}).outputs; }
+
+Evaluation Evaluator::evaluate(const Dataset& data, const EvaluateOptions& options) const {
+  const DefaultVectorFloats floats;
+  check_inputs("evaluate", outline(), data.inputs);
+  if (data.targets.defined()) {
+    check_data("evaluate", outline(), data);
+    check_class_numbers("evaluate", outline(), data.targets, Shard());
+  }
+  const Tensor inputs = data.inputs.view(options.rows).to(outline().precision());
+  const std::vector<std::uint32_t>& index = outline().flat().layer_index;
+  Evaluation result;
+  result.mse = std::nan("");
+  if (options.layer_values) {
+    result.layer_values = result_beside(inputs, index.back());
+    engine_->run(Purpose::layer_values, inputs, result.layer_values);
+    result.outputs = result.layer_values.view({}, {index.back() - outline().outputs()});
+  } else {
+    result.outputs = result_beside(inputs, outline().outputs());
+    engine_->run(Purpose::outputs, inputs, result.outputs);
+  }
+  if (data.targets.defined()) {
+    const Tensor targets = one_hot_rows(
+        data.targets.view(options.rows).to(inputs.type()).to(result.outputs.device()), outline().outputs());
+    result.row_errors = ops::sum(ops::map("(y - t) ^ 2", {{"y", result.outputs}, {"t", targets}}), Per::row);
+    result.mse = data.weights.defined() && inputs.rows() > 0
+                     ? weighted_squared_error(result.outputs, targets, data.weights.view(options.rows))
+                     : mean_squared_error(result.outputs, targets, result.row_errors);
+  }
+  return result;
+}
+
+Tensor Evaluator::evaluate(const std::vector<std::string>& formulas, const Points& points) const {
+  const DefaultVectorFloats floats;
+  return engine_->evaluate(bind(outline(), formulas, points));
+}
+
+Tensor Evaluator::jacobian(const Tensor& inputs) const { return run_with_jacobian(inputs).derivatives; }
+
+Derivatives Evaluator::run_with_jacobian(const Tensor& inputs, Derivatives into) const {
+  check_inputs("jacobian", outline(), inputs);
+  return engine_->differentiate("jacobian", inputs, {}, std::move(into));
+}
+
+Derivatives Evaluator::run_with_vjp(const Tensor& inputs, const Tensor& vectors, Derivatives into) const {
+  check_inputs("vjp", outline(), inputs);
+  check_outputs("vjp", "vectors", outline(), inputs, vectors);
+  return engine_->differentiate("vjp", inputs, vectors, std::move(into));
+}
+
+const Network& Evaluator::outline() const { return engine_->outline(); }
+
+const Network& Evaluator::network() const { return engine_->network(); }
+
+Device Evaluator::device(std::size_t rows) const {
+  const DefaultVectorFloats floats;
+  return engine_->device_for(rows);
+}
+
+Device Evaluator::device(const Tensor& inputs) const {
+  const DefaultVectorFloats floats;
+  return engine_->device_for(inputs);
+}
+
+std::string Evaluator::plan() const {
+  const DefaultVectorFloats floats;
+  std::string plans;
+  for (const Device& each : engine_->devices_for(Range::to_end)) {
+    if (!plans.empty()) plans += '\n';
+    plans += describe(engine_->resident(Purpose::outputs, each).compiled.plan());
+  }
+  return plans;
+}
+
+std::string Evaluator::source() const {
+  const DefaultVectorFloats floats;
+  const Compiled& compiled = engine_->resident(Purpose::outputs, device(Range::to_end)).compiled;
+  return compiled.backend().source(compiled.plan());
+}
+
+}  // namespace flatnet

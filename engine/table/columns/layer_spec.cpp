@@ -1,0 +1,336 @@
+#include "table/columns/layer_spec.hpp"
+
+#include <charconv>
+#include <map>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "formats/numbers.hpp"
+#include "layers/layer_type.hpp"
+#include "table/read/job.hpp"
+
+namespace flatnet::table {
+namespace {
+
+std::vector<std::string_view> pieces(std::string_view text, char between) {
+  std::vector<std::string_view> all;
+  for (std::size_t start = 0, end = 0; start <= text.size(); start = end + 1) {
+    end = std::min(text.find(between, start), text.size());
+    all.push_back(trimmed(text.substr(start, end - start)));
+  }
+  return all;
+}
+
+class Reader {
+ public:
+  explicit Reader(std::string_view text) : rest_(text) {}
+
+  bool accept(std::string_view word) {
+    if (!rest_.starts_with(word)) return false;
+    rest_.remove_prefix(word.size());
+    return true;
+  }
+
+  template <class Number = std::size_t>
+  Number number() {
+    Number value{};
+    const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), value);
+    if (error != std::errc()) reject();
+    rest_.remove_prefix(static_cast<std::size_t>(end - rest_.data()));
+    return value;
+  }
+
+  void end() const {
+    if (!rest_.empty()) reject();
+  }
+
+  [[noreturn]] static void reject() {
+    fail(
+        "a layer is N, convFxK, maxpoolK, avgpoolK, globalmaxpool, globalavgpool, flatten, dropoutP, "
+        "layernorm, rmsnorm, scaleshift, hashgrid, embeddingNxF, frequenciesN or fourierN, with an optional "
+        ":activation");
+  }
+
+  /// The rest, as in `(levels=12, smooth)`.
+  std::map<std::string, std::string> settings() {
+    std::map<std::string, std::string> all;
+    if (!accept("(")) return all;
+    if (!rest_.ends_with(')')) reject();
+    rest_.remove_suffix(1);
+    for (const std::string_view entry : pieces(std::exchange(rest_, {}), ',')) {
+      const std::size_t sign = std::min(entry.find('='), entry.size());
+      const std::string_view key = trimmed(entry.substr(0, sign));
+      if (!entry.empty() && !all.emplace(key, trimmed(entry.substr(std::min(sign + 1, entry.size())))).second)
+        fail("it sets {} twice", quote(key));
+    }
+    return all;
+  }
+
+ private:
+  std::string_view rest_;
+};
+
+/// A size, then any of sS (stride), dD (dilation), pP (padding), gG (groups) and `ceil`. An input of height 1
+/// is a signal, and its window slides along the width alone.
+Window read_window(Reader& reader, Shape input, Padding padding, std::size_t* groups) {
+  const bool signal = input.height == 1;
+  const auto both = [&] {
+    const std::size_t value = reader.number();
+    if (value == 0) fail("a window's size, stride and dilation must be at least 1");
+    return Pair(signal ? 1 : value, value);
+  };
+  Window window{.size = both(), .padding = padding};
+  while (true) {
+    if (reader.accept("s")) {
+      window.stride = both();
+    } else if (reader.accept("d")) {
+      window.dilation = both();
+    } else if (reader.accept("p")) {
+      const std::size_t each = reader.number();
+      window.padding = {signal ? 0 : each, each, signal ? 0 : each, each};
+    } else if (reader.accept("ceil")) {
+      window.ceil = true;
+    } else if (groups != nullptr && reader.accept("g")) {
+      *groups = reader.number();
+    } else {
+      return window;
+    }
+  }
+}
+
+/// False if the head is none of the layers that lack an activation of their own.
+bool append_plain(NetworkBuilder& builder, Reader& reader) {
+  if (reader.accept("maxpool")) {
+    builder.max_pool(read_window(reader, builder.shape(), {}, nullptr));
+  } else if (reader.accept("avgpool")) {
+    builder.average_pool(read_window(reader, builder.shape(), {}, nullptr));
+  } else if (reader.accept("globalmaxpool")) {
+    builder.global_max_pool();
+  } else if (reader.accept("globalavgpool")) {
+    builder.global_average_pool();
+  } else if (reader.accept("flatten")) {
+    builder.flatten();
+  } else if (reader.accept("dropout")) {
+    builder.dropout(reader.number<double>());
+  } else if (reader.accept("layernorm")) {
+    builder.layer_norm();
+  } else if (reader.accept("rmsnorm")) {
+    builder.rms_norm();
+  } else if (reader.accept("scaleshift")) {
+    builder.scale_shift();
+  } else {
+    return false;
+  }
+  return true;
+}
+
+/// Reads the encodings, and follows the values that pass them by, so that `inputs=` counts as the first layer
+/// does.
+class Encodings {
+ public:
+  Encodings(std::size_t width, const std::vector<std::string>& names)
+      : names_(names), taken_(width, LayerKind::input) {}
+
+  /// False if the head is none of them.
+  bool append(NetworkBuilder& builder, Reader& reader) {
+    Layer layer;
+    if (reader.accept("hashgrid")) {
+      layer.kind = LayerKind::hash_grid;
+    } else if (reader.accept("embedding")) {
+      layer = {.kind = LayerKind::embedding, .entries = reader.number()};
+      if (!reader.accept("x")) Reader::reject();
+    } else if (reader.accept("frequencies")) {
+      layer.kind = LayerKind::frequencies;
+    } else if (reader.accept("fourier")) {
+      layer.kind = LayerKind::fourier;
+    } else {
+      end_leading();
+      return false;
+    }
+    if (layer.kind != LayerKind::hash_grid) layer.features = reader.number();
+    const std::size_t width = builder.shape().size();
+    for (const auto& [key, text] : reader.settings()) set(layer, key, text, width);
+    const std::vector<std::size_t> inputs = encoded_places(layer, {width});
+    for (std::size_t& place : layer.places) place = place_of(place, width);
+    builder.append(layer);
+    for (std::size_t input = 0; are_leading_ && layer.places.empty() && input < taken_.size(); ++input) {
+      if (taken_[input] == LayerKind::input) taken_[input] = layer.kind;
+    }
+    for (std::size_t k = 0; are_leading_ && k < layer.places.size(); ++k) taken_[inputs[k]] = layer.kind;
+    return true;
+  }
+
+  void end_leading() { are_leading_ = false; }
+  [[nodiscard]] const std::vector<LayerKind>& taken() const { return taken_; }
+
+ private:
+  void set(Layer& layer, const std::string& key, const std::string& text, std::size_t width) const {
+    const auto take = [&]<class Number>(const char* name, LayerKind kind, Number& field) {
+      if (key != name || layer.kind != kind) return false;
+      const std::optional<Number> value = plain_number<Number>(text);
+      if (!value)
+        fail("its {} is {}, which is no {}number", key, quote(text),
+             std::is_integral_v<Number> ? "whole " : "");
+      field = *value;
+      return true;
+    };
+    constexpr LayerKind grid = LayerKind::hash_grid;
+    if (key == "inputs") {
+      layer.places = listed_inputs(text, are_leading_ ? taken_.size() : width);
+    } else if (key == "smooth" && text.empty() && layer.kind == grid) {
+      layer.grid.smooth = true;
+    } else if (!take("levels", grid, layer.grid.levels) && !take("features", grid, layer.grid.features) &&
+               !take("table", grid, layer.grid.table) && !take("base", grid, layer.grid.base) &&
+               !take("growth", grid, layer.grid.growth) && !take("scale", LayerKind::fourier, layer.scale)) {
+      fail(
+          "it has no setting {}; an encoding has inputs=, fourier has scale=, and hashgrid has levels=, "
+          "features=, table=, base=, growth= and smooth",
+          quote(text.empty() ? key : key + "=" + text));
+    }
+  }
+
+  [[nodiscard]] std::vector<std::size_t> listed_inputs(std::string_view list, std::size_t count) const {
+    std::vector<std::size_t> inputs;
+    for (const std::string_view entry : pieces(list, '+')) {
+      const std::size_t before = inputs.size();
+      for (std::size_t input = 0; are_leading_ && input < std::min(count, names_.size()); ++input) {
+        if (names_[input] == entry) inputs.push_back(input);
+      }
+      if (inputs.size() > before + 1)
+        fail("{} holds categories, which have an input each, not one number", quote(entry));
+      if (inputs.size() > before) continue;
+      const std::vector<std::string_view> ends = pieces(entry, '-');
+      const std::size_t first = plain_number<std::size_t>(ends.front()).value_or(0);
+      const std::size_t last = plain_number<std::size_t>(ends.back()).value_or(0);
+      if (ends.size() > 2 || first < 1 || last < first || last > count || inputs.size() > count)
+        fail("{} is none of its inputs; give names, or numbers from 1 to {}, with + between", quote(entry),
+             count);
+      for (std::size_t input = first; input <= last; ++input) inputs.push_back(input - 1);
+    }
+    return inputs;
+  }
+
+  /// The inputs that no encoding has taken yet end the row.
+  [[nodiscard]] std::size_t place_of(std::size_t input, std::size_t width) const {
+    if (!are_leading_) return input;
+    if (taken_[input] != LayerKind::input) fail("an earlier layer has encoded input {} already", input + 1);
+    return width -
+           static_cast<std::size_t>(std::ranges::count(std::span(taken_).subspan(input), LayerKind::input));
+  }
+
+  const std::vector<std::string>& names_;
+  std::vector<LayerKind> taken_;
+  bool are_leading_ = true;
+};
+
+void append_layer(NetworkBuilder& builder, const LayerSpec& layer, Encodings& encodings) {
+  Reader reader(layer.head);
+  const Activation activation = layer.activation.empty() ? Activation() : Activation(layer.activation);
+  const bool slides = layer.head.starts_with("conv") ||
+                      layer.head.substr(0, layer.head.find('(')).find("pool") != std::string::npos;
+  if (slides && builder.shape().pixels() == 1) {
+    fail("its input is flat, not an image; for images stored as table rows, give `input_shape`");
+  }
+  if (encodings.append(builder, reader) || append_plain(builder, reader)) {
+    if (!layer.activation.empty()) {
+      builder.activation(activation);
+      encodings.end_leading();
+    }
+  } else if (reader.accept("conv")) {
+    const std::size_t filters = reader.number();
+    if (!reader.accept("x")) Reader::reject();
+    std::size_t groups = 1;
+    const Window window = read_window(reader, builder.shape(), Padding::same(), &groups);
+    builder.convolution(filters, window, activation, groups);
+  } else {
+    builder.dense(reader.number(), activation);
+  }
+  reader.end();
+}
+
+bool is_encoding(const LayerSpec& layer) {
+  return std::ranges::any_of(std::array{"hashgrid", "embedding", "frequencies", "fourier"},
+                             [&](const char* word) { return layer.head.starts_with(word); });
+}
+
+/// Returns, for each of the builder's first values, the kind of encoding that takes it, or
+/// `LayerKind::input`.
+std::vector<LayerKind> append_all(NetworkBuilder& builder, const std::vector<LayerSpec>& layers,
+                                  const std::vector<std::string>& names) {
+  Encodings encodings(builder.shape().size(), names);
+  for (std::size_t index = 0; index < layers.size(); ++index) {
+    try {
+      append_layer(builder, layers[index], encodings);
+    } catch (const Error& error) {
+      fail<UsageError>("`layers`, entry {} ({}): {}", index + 1, quote(layers[index].head), error.what());
+    }
+  }
+  return encodings.taken();
+}
+
+}  // namespace
+
+std::vector<LayerSpec> split_layers(const std::string& text) {
+  std::vector<std::string> entries(1);
+  int depth = 0;
+  for (const char letter : text) {
+    depth += static_cast<int>(letter == '(') - static_cast<int>(letter == ')');
+    if (letter == ',' && depth == 0) {
+      entries.emplace_back();
+    } else {
+      entries.back() += letter;
+    }
+  }
+  std::vector<LayerSpec> layers;
+  for (const std::string_view entry : entries) {
+    const std::size_t colon = entry.find(':');
+    layers.push_back({std::string(trimmed(entry.substr(0, colon))),
+                      colon == std::string_view::npos ? "" : std::string(trimmed(entry.substr(colon + 1)))});
+  }
+  return layers;
+}
+
+void append_layers(NetworkBuilder& builder, const std::vector<LayerSpec>& layers,
+                   const std::vector<std::string>& names) {
+  append_all(builder, layers, names);
+}
+
+bool starts_with_encoding(const std::vector<LayerSpec>& layers) {
+  return !layers.empty() && is_encoding(layers[0]);
+}
+
+Scaling suited_to_encodings(Scaling scaling, Shape input, const std::vector<LayerSpec>& layers,
+                            const std::vector<std::string>& names, std::span<const double> lowest,
+                            std::span<const double> highest) {
+  NetworkBuilder trial = Network::input(input);
+  const std::vector<LayerKind> encodings =
+      append_all(trial, {layers.begin(), std::ranges::find_if_not(layers, is_encoding)}, names);
+  for (std::size_t place = 0; place < encodings.size(); ++place) {
+    if (encodings[place] == LayerKind::input) continue;
+    const std::size_t i = place / input.pixels();
+    const bool fills_unit_range = lowest[i] >= 0 && highest[i] <= 1 && highest[i] - lowest[i] >= 0.5;
+    const bool stays = encodings[place] == LayerKind::embedding || fills_unit_range;
+    scaling.subtract[i] = stays ? 0 : lowest[i];
+    scaling.multiply[i] = stays || lowest[i] == highest[i] ? 1 : 1 / (highest[i] - lowest[i]);
+  }
+  return scaling;
+}
+
+Shape parse_shape(const std::string& text) {
+  std::vector<std::size_t> sides;
+  try {
+    Reader reader(text);
+    do {
+      sides.push_back(reader.number());
+    } while (reader.accept("x") || reader.accept(","));
+    reader.end();
+  } catch (const Error&) {
+    sides.clear();
+  }
+  if (sides.empty() || sides.size() > 3)
+    fail<UsageError>("`input_shape` is {}; it must be N, HxW or CxHxW", quote(text));
+  if (sides.size() == 1) return {sides[0]};
+  return {sides.size() == 3 ? sides[0] : 1, sides[sides.size() - 2], sides.back()};
+}
+
+}  // namespace flatnet::table

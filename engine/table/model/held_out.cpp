@@ -1,0 +1,43 @@
+#include "table/model/held_out.hpp"
+
+#include "flatnet/evaluator.hpp"
+
+namespace flatnet::table {
+
+HeldOutRows read_held_out(AllRows& rows, std::vector<bool> marks, const Network& network, Encoding& encoding,
+                          std::vector<double> baseline) {
+  const std::size_t most =
+      std::max<std::size_t>(1000, (std::size_t{1} << 22) / std::min<std::size_t>(network.inputs(), 4096));
+  AllRows some(rows, thinned(std::move(marks), std::min<std::size_t>(most, 100'000)));
+  return {read_rows(some, encoding, nullptr, false).own, std::move(baseline), encoding.classes()};
+}
+
+void HeldOutScorer::add(const Network& network, const HeldOutRows& held) {
+  const Evaluator evaluator(network, Device::host());
+  const Tensor constant = Tensor::from(held.baseline, {1, network.outputs()}).to(network.precision());
+  Dataset data = held.rows;
+  if (data.weights.defined()) {
+    // The weight 0 marks a row as no part of the data.
+    std::vector<std::int64_t> counted;
+    const std::vector<double> weights = data.weights.to_vector<double>();
+    for (std::size_t row = 0; row < weights.size(); ++row) {
+      if (weights[row] > 0) counted.push_back(static_cast<std::int64_t>(row));
+    }
+    if (counted.empty()) return;
+    data = {data.inputs.with_rows(counted), data.targets.with_rows(counted)};
+  }
+  const std::size_t rows = data.inputs.rows();
+  const std::size_t most = 1 + (std::size_t{1} << 18) / network.outputs();
+  for (std::size_t first = 0; first < rows; first += most) {
+    const Range part{first, std::min(most, rows - first)};
+    own_.add(evaluator.run(data.inputs.view(part)), data.targets.view(part));
+    baseline_.add(constant.with_rows(std::vector<std::int64_t>(part.count)), data.targets.view(part));
+  }
+}
+
+HeldOutScore HeldOutScorer::result() const {
+  if (own_.has_numbers()) return {own_.rows(), false, own_.r2(), baseline_.r2()};
+  return {own_.rows(), true, own_.accuracy(), baseline_.accuracy(), own_.auc()};
+}
+
+}  // namespace flatnet::table

@@ -1,0 +1,335 @@
+#include "table/model/network_factory.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <algorithm>
+#include <numeric>
+
+#include "core/basics.hpp"
+#include "core/names.hpp"
+#include "network/features.hpp"
+#include "table/columns/input_labels.hpp"
+#include "table/columns/targets.hpp"
+#include "table/encode/input_encoder.hpp"
+#include "table/encode/sparse_moments.hpp"
+#include "table/read/spelling.hpp"
+
+namespace flatnet::table {
+namespace {
+
+constexpr std::size_t embedded_features = 8;
+
+std::string default_body(Shape input) {
+  if (std::min(input.height, input.width) >= 8)
+    return "conv32x3:relu,maxpool2,conv64x3:relu,maxpool2,128:relu,";
+  return input.size() > 256 ? "256:relu,128:relu," : "64:relu,64:relu,";
+}
+
+std::string default_head(const Labels& labels, std::size_t targets, const Job& options) {
+  const std::size_t outputs = labels.classes.empty() ? targets : labels.classes.size();
+  if (options.loss == "binary-cross-entropy")
+    return fmt::format("{}:sigmoid", labels.classes.size() == 2 ? 1 : outputs);
+  return fmt::format("{}{}", outputs,
+                     !labels.classes.empty() || options.loss == "cross-entropy" ? ":softmax" : "");
+}
+
+Shape input_shape(const Samples& samples, const Labels& labels, const Job& options) {
+  const std::size_t inputs = labels.inputs.empty() ? samples.input_columns().size() : labels.inputs.size();
+  if (options.input_shape.empty())
+    return samples.data().shape().pixels() > 1 ? samples.data().shape() : Shape{inputs};
+  const Shape shape = parse_shape(options.input_shape);
+  if (!labels.categories.empty() && shape.pixels() > 1)
+    fail("`input_shape` makes an image of numbers, but {} has text among its inputs", samples.data().name());
+  if (saturating_product({shape.channels, shape.height, shape.width}) != inputs) {
+    fail("`input_shape` {} does not fit the {} input columns of {}", to_string(shape), inputs,
+         samples.data().name());
+  }
+  if (samples.data().has_other_images_than(shape)) {
+    fail("`input_shape` is {}, but the images in {} are {}; leave it out", to_string(shape),
+         samples.data().name(), to_string(samples.data().shape()));
+  }
+  return shape;
+}
+
+/// Keras and most image libraries store height x width x channels.
+bool has_channels_last(const Samples& samples, const Job& options) {
+  const Shape shape = samples.data().shape();
+  return samples.data().is(ArrayFormat::npy) && options.input_shape.empty() && shape.width <= 4 &&
+         std::min(shape.channels, shape.height) > 4;
+}
+
+bool leaves_layers_open(const Samples& samples, const Job& options, std::size_t rows) {
+  const DataFile& data = samples.data();
+  return options.layers.empty() && options.optimizer.empty() && options.input_shape.empty() &&
+         options.start == "auto" && !options.no_scaling && data.shape().pixels() == 1 && !data.is_sparse() &&
+         suits_recipe({rows, samples.input_columns().size()});
+}
+
+void check_precision_holds(const Moments& moments, const DataFile& file, const Columns& columns,
+                           const Job& options) {
+  if (!moments.below_float32 || options.precision != DType::f32) return;
+  fail("the values of {} in {} are too small for float32; use `precision` f64",
+       quote(file.names_of({columns[*moments.below_float32]})[0]), file.name());
+}
+
+/// The square of one such error would outweigh all the other rows, and only the user knows if it is real.
+void check_for_lone_outliers(AllRows& rows, const Moments::Values& values_of, const Moments& targets,
+                             const DataFile& file, const Columns& columns) {
+  std::optional<Moments> sampled;
+  for (std::size_t i = 0; i < targets.mean.size(); ++i) {
+    if (targets.highest[i] - targets.lowest[i] < 4 * targets.spread[i]) continue;
+    if (!sampled) sampled.emplace(rows, values_of, Shape{columns.size()}, true);
+    if (const std::optional<double> value = sampled->lone_outlier(i)) {
+      fail(
+          "the target {} in {} has the value {}, far beyond all its others; if that marks a gap, empty its "
+          "cells, and if it is real, give `loss` mse or `log_scale`",
+          quote(file.names_of({columns[i]})[0]), file.name(), *value);
+    }
+  }
+}
+
+/// Whether the numbers that have this logarithm come near the ends of float32's range.
+bool leaves_float32(const Moments& logarithms, std::size_t place) {
+  return logarithms.lowest[place] < -70 || logarithms.highest[place] > 70;
+}
+
+/// Layers that are kept must get the inputs that they have learnt from.
+void check_same_inputs(const Network& trunk, const Labels& labels, Shape input, const DataFile& file) {
+  const Labels& own = trunk.labels();
+  if (input.size() != trunk.inputs() || file.has_other_images_than(trunk.flat().layer_shapes[0]))
+    fail("{} gives {} inputs, which do not fit the model's {}", file.name(), input.size(), trunk.inputs());
+  if (!own.inputs.empty() && (own.inputs != labels.inputs || own.categories != labels.categories))
+    fail("with `keep_layers`, {} must have the model's input columns in its order, with the same categories",
+         file.name());
+}
+
+void append_logarithms(NetworkBuilder& builder, const std::vector<std::size_t>& places) {
+  if (places.empty()) return;
+  const std::size_t width = builder.shape().size();
+  std::vector<std::size_t> order(width);
+  std::iota(order.begin(), order.end(), places.size());
+  for (std::size_t i = 0; i < places.size(); ++i) order[places[i]] = i;
+  builder.select(places).activation("log(x)").concat("input").select(order);
+}
+
+bool is_code(const Labels& labels, std::size_t input) {
+  return !labels.readings.empty() && labels.readings[input].kind == Reading::Kind::code;
+}
+
+std::vector<std::string> id_like_columns(const Labels& labels, std::size_t rows,
+                                         const std::vector<std::string>& groups) {
+  constexpr std::size_t fewest_rows_each = 100;
+  std::vector<std::string> ids;
+  for (const Feature& feature : features_of(labels, labels.inputs.size())) {
+    const bool is_named_id = !feature.categories.empty() && names_ids(feature.name);
+    if (is_named_id ||
+        (feature.kind == Reading::Kind::code && feature.categories.size() * fewest_rows_each > rows) ||
+        (feature.kind != Reading::Kind::days && std::ranges::count(groups, feature.name) > 0))
+      ids.push_back(feature.name);
+  }
+  return ids;
+}
+
+/// None if no code is used.
+template <class IsUnused>
+std::vector<LayerSpec> embedding_of_codes(const Labels& labels, const IsUnused& is_unused) {
+  std::vector<std::size_t> places;
+  for (std::size_t input = 0; input < labels.readings.size(); ++input) {
+    if (is_code(labels, input)) places.push_back(input + 1);
+  }
+  if (std::ranges::all_of(places, [&](std::size_t place) { return is_unused(place - 1); })) return {};
+  return {{fmt::format("embedding{}x{}(inputs={})", code_count(labels), embedded_features,
+                       fmt::join(places, "+")),
+           ""}};
+}
+
+}  // namespace
+
+NetworkFactory::NetworkFactory(Samples& samples, AllRows& rows, const Job& options)
+    : samples_(samples),
+      options_(options),
+      layers_(options.layers.empty() ? std::vector<LayerSpec>{} : split_layers(options.layers)),
+      trunk_(options.keep_layers ? std::optional(load_model(options.from, options)) : std::nullopt),
+      columns_(samples, rows, options, layers_, trunk_ ? &*trunk_ : nullptr),
+      takes_recipe_(leaves_layers_open(samples, options, rows.count())),
+      all_(measure(rows, true)) {
+  const Columns groups = samples.data().listed(options.split_by, "`split_by`");
+  if (groups.size() > 1) fail<UsageError>("`split_by` takes one column, not {}", groups.size());
+  ids_ = id_like_columns(all_.labels, rows.count(), samples.data().names_of(groups));
+  if (samples.data().is_sparse() && !all_.inputs.mean.empty() && !options.no_scaling && !trunk_)
+    note(options.on_note,
+         "some sparse column is far from 1 in size, so all are scaled, which takes as long as dense rows do");
+  const DataFile& file = samples.target_file();
+  if (all_.targets && all_.targets->constant && file.svmlight() == nullptr && options.target.empty() &&
+      options.labels.empty() && rows.count() > 1 && !file.is(ArrayFormat::egb)) {
+    fail("the last column of {} is the target by default, but it is constant; give `target`", file.name());
+  }
+  if (has_log_targets() &&
+      (!ends_linear() || options.no_scaling || options.loss != "auto" || !options.loss_formula.empty()))
+    fail<UsageError>(
+        "a target in `log_scale` needs scaling and a linear last layer, and has a loss of its own");
+}
+
+bool NetworkFactory::ends_linear() const {
+  const std::string last =
+      layers_.empty() ? split_layers(default_head({}, 1, options_))[0].activation : layers_.back().activation;
+  return last.empty() || last == "linear";
+}
+
+std::vector<std::size_t> NetworkFactory::log_inputs(const Labels& labels) const {
+  std::vector<std::size_t> places;
+  auto column = samples_.input_columns().begin();
+  for (const Feature& feature : features_of(labels, labels.inputs.size())) {
+    if (columns_.takes_logarithm(*column++)) places.push_back(feature.first_input);
+  }
+  return places;
+}
+
+NetworkFactory::Figures NetworkFactory::measure_inputs(AllRows& rows, Labels labels) const {
+  const Shape shape = input_shape(samples_, labels, options_);
+  if (samples_.data().is_sparse()) {
+    const Moments moments = sparse_moments(rows, samples_.input_columns());
+    return {std::move(labels), moments, moments.needs_float64};
+  }
+  // The other inputs stay as they are, so that a rare category is not huge.
+  Labels scaled;
+  InputEncoder::Source source{{}, options_.strict};
+  std::vector<std::size_t> places;
+  std::vector<std::size_t> logarithms;
+  auto column = samples_.input_columns().begin();
+  for (const Feature& feature : features_of(labels, shape.size())) {
+    const std::size_t own = *column++;
+    if (!holds_number(feature.kind) && feature.kind != Reading::Kind::days) continue;
+    if (columns_.takes_logarithm(own)) logarithms.push_back(places.size());
+    if (!labels.readings.empty()) scaled.readings.push_back(labels.readings[feature.first_input]);
+    source.columns.push_back(own);
+    places.push_back(feature.first_input);
+  }
+  source.surprises.resize(places.size());
+  const InputEncoder encoder(scaled, places.size(), DType::f64);
+  const auto values_of = [&](const SampleBlock& block) {
+    if (scaled.readings.empty() && logarithms.empty())
+      return block.data.numbers(source.columns, block.data.exact_type(), true);
+    const Tensor values = encoder.dense(block.data, source, true).clone();
+    for (const std::size_t place : logarithms)
+      values.view({}, {place, 1}).copy_from(ops::map("log(x)", {{"x", values.view({}, {place, 1})}}));
+    return values;
+  };
+  const bool channels_last = has_channels_last(samples_, options_);
+  const bool are_all = places.size() == shape.size();
+  Moments moments(rows, values_of,
+                  channels_last ? Shape{1, 1, shape.size()}
+                  : are_all     ? shape
+                                : Shape{places.size()},
+                  takes_recipe_ || (samples_.data().has_cells() && shape.pixels() == 1));
+  check_precision_holds(moments, samples_.data(), source.columns, options_);
+  const bool needs_float64 = moments.needs_float64 || std::ranges::any_of(logarithms, [&](std::size_t place) {
+                               return leaves_float32(moments, place);
+                             });
+  if (channels_last) moments.repeat(shape.channels);
+  return {std::move(labels), are_all ? moments : moments.among(shape.size(), places), needs_float64};
+}
+
+NetworkFactory::Figures NetworkFactory::measure(AllRows& rows, bool are_all) const {
+  constexpr std::size_t most_one_hot = 1000;
+  Figures figures = measure_inputs(
+      rows, columns_.labels(takes_recipe_ ? Recipe::most_one_hot : most_one_hot, are_all ? nullptr : &rows));
+  figures.needs_float64 |= trunk_ && trunk_->precision() == DType::f64;
+  const Shape output = body(figures, std::nullopt).shape();
+  const DataFile& file = samples_.target_file();
+  if (!figures.labels.classes.empty()) {
+    fit_classes(figures.labels.classes, output.size(), file.name());
+    return figures;
+  }
+  const Columns& columns = samples_.target_columns();
+  if (output.size() != columns.size())
+    fail("the last layer has {} outputs, but {} has {} target column(s)", output.size(), file.name(),
+         columns.size());
+  const auto values_of = [&](const SampleBlock& block) {
+    Tensor values = block.targets().numbers(columns, block.targets().exact_type(), true);
+    if (has_log_targets()) values = ops::map("log(x)", {{"x", values}});
+    return values;
+  };
+  figures.has_log_targets = has_log_targets();
+  const Moments& targets = figures.targets.emplace(rows, values_of, output);
+  check_precision_holds(targets, file, columns, options_);
+  if (are_all && takes_recipe_ && !has_log_targets() && options_.loss == "auto" &&
+      options_.loss_formula.empty() && options_.row_weights.empty())
+    check_for_lone_outliers(rows, values_of, targets, file, columns);
+  for (std::size_t place = 0; place < targets.spread.size(); ++place) {
+    if (targets.spread[place] < 1e-150 || targets.spread[place] > 1e150)
+      fail("a target in {} varies by {:.1g}, whose square is beyond float64; give it in another unit",
+           file.name(), targets.spread[place]);
+    figures.needs_float64 |= targets.needs_float64 || (has_log_targets() && leaves_float32(targets, place));
+  }
+  return figures;
+}
+
+NetworkBuilder NetworkFactory::body(const Figures& figures, const std::optional<Recipe>& recipe) const {
+  const Labels& labels = figures.labels;
+  const Moments& moments = figures.inputs;
+  const Shape input = input_shape(samples_, labels, options_);
+  if (trunk_) {
+    check_same_inputs(*trunk_, labels, input, samples_.data());
+    NetworkBuilder builder = trunk_->up_to(options_.keep_layers.value_or(0));
+    append_layers(builder, layers_);
+    return builder;
+  }
+  NetworkBuilder builder = Network::input(input);
+  append_logarithms(builder, log_inputs(labels));
+  const auto is_unused = [&](std::size_t i) {
+    return recipe && !labels.readings.empty() &&
+           this->is_unused(*recipe, labels.inputs[i], labels.readings[i].kind);
+  };
+  const std::vector<LayerSpec> embedding = embedding_of_codes(labels, is_unused);
+  std::vector<LayerSpec> layers = embedding;
+  layers.insert(layers.end(), layers_.begin(), layers_.end());
+  const bool scales = !options_.no_scaling && !moments.mean.empty();
+  if (scales) {
+    Scaling scaling = suited_to_encodings(recipe ? moments.to_quartiles() : moments.to_standard(), input,
+                                          layers, labels.inputs, moments.lowest, moments.highest);
+    // Training cannot tell what another value of a constant would do.
+    for (std::size_t i = 0; i < scaling.multiply.size(); ++i) {
+      if (moments.lowest[i] == moments.highest[i] || is_unused(i)) scaling.multiply[i] = 0;
+    }
+    builder.scaling(scaling);
+  }
+  if (has_channels_last(samples_, options_)) builder.rotate().rotate();
+  // The lower limit keeps a far outlier from swamping training, and the higher one anything from overflowing.
+  const bool is_limited = scales && (recipe || moments.has_outliers) && !starts_with_encoding(layers_);
+  append_layers(builder, is_limited ? embedding : layers, labels.inputs);
+  if (is_limited) {
+    builder.activation({"max(min(x, most), -most)", {{"most", moments.has_outliers ? 30 : 1e6}}});
+    append_layers(builder, layers_);
+  }
+  if (!layers_.empty()) return builder;
+  const std::string head = default_head(labels, samples_.target_columns().size(), options_);
+  if (!recipe) {
+    append_layers(builder, split_layers(default_body(builder.shape()) + head));
+    return builder;
+  }
+  std::vector<Sample> plain;
+  for (std::size_t i = 0; i < moments.samples.size(); ++i) {
+    if (embedding.empty() || !is_code(labels, i))
+      plain.push_back(is_unused(i) ? Sample() : moments.samples[i]);
+  }
+  const LayerSpec last = split_layers(head)[0];
+  recipe->append_to(builder, plain, std::stoul(last.head));
+  if (!last.activation.empty()) builder.activation(last.activation);
+  return builder;
+}
+
+Network NetworkFactory::network(const Figures& figures, const std::optional<Recipe>& recipe) const {
+  NetworkBuilder builder = body(figures, recipe);
+  // Any other last activation has a range of its own, which the user chose for the targets as they are.
+  if (figures.targets && !options_.no_scaling && ends_linear())
+    builder.scaling(figures.targets->from_standard());
+  if (has_log_targets()) builder.activation("exp(x)");
+  Network network =
+      builder.build({options_.precision.value_or(figures.needs_float64 ? DType::f64 : DType::f32),
+                     options_.seed, names::find<Start>(names::starts, options_.start, "start")});
+  network.set_labels(figures.labels);
+  return network;
+}
+
+}  // namespace flatnet::table

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "optimize/minimizer.hpp"
+#include "train/device_trainer.hpp"
+
+namespace flatnet {
+
+/// The loss over all the feeds' rows, as a function of the trainable weights. It leaves the device with the
+/// weights that it last tried.
+class FullBatch final : public Objective {
+ public:
+  /// Its calls throw `InterruptedError` on every rank, once the interrupt is set on any.
+  FullBatch(DeviceTrainer& device, std::span<Feed> feeds, Ranks* ranks, Interrupt interrupt);
+
+  /// At the weights that the device had when this was made.
+  Point first_point() { return at(trainable_of(weights_)); }
+  void move_to(const std::vector<double>& trainable);
+
+  Point at(std::vector<double> trainable) override;
+  Tensor curvature(const Point& point) override;
+  void agree(std::vector<double>& values) override;
+  [[nodiscard]] bool is_interrupted() const override { return interrupt_.is_set(); }
+
+ private:
+  [[nodiscard]] std::vector<double> trainable_of(const std::vector<double>& all) const;
+
+  DeviceTrainer& device_;
+  std::span<Feed> feeds_;
+  Ranks* ranks_;
+  Interrupt interrupt_;
+  std::vector<Range> trainable_;
+  std::vector<double> weights_;  ///< All of them.
+  Tensor jacobian_;
+};
+
+/// The gradient of that loss by all the weights, with the reported loss of each part in `reported`.
+Gradient whole_gradient(DeviceTrainer& device, std::span<Feed> feeds, std::uint32_t dropout_key,
+                        std::vector<double>& reported, Interrupt interrupt);
+
+}  // namespace flatnet

@@ -1,0 +1,92 @@
+#include "train/loss_parts.hpp"
+
+#include <cmath>
+
+#include "core/fail.hpp"
+#include "core/limits.hpp"
+#include "dataset/classes.hpp"
+#include "dataset/points.hpp"
+#include "dataset/row_weights.hpp"
+#include "dataset/split.hpp"
+#include "train/loss_choice.hpp"
+#include "train/training_checks.hpp"
+#include "train/unknowns.hpp"
+#include "train/validator.hpp"
+
+namespace flatnet {
+namespace {
+
+Shard shard_of(const char* operation, const Network& network, const TrainOptions& options,
+               const Dataset& data) {
+  check_data(operation, network, data);
+  Shard shard(options.ranks.get(), data.inputs.rows(), options.sharding);
+  if (shard.all_rows(data.inputs.rows()) == 0) fail("{}: the data has no rows", operation);
+  check_class_numbers(operation, network, data.targets, shard);
+  check_embedded_numbers(operation, network, data.inputs, shard);
+  // With labels such as -1 and 1 the loss would fall without end.
+  if (options.loss == Loss::binary_cross_entropy && !holds_class_numbers(data.targets, network.outputs()))
+    check_shares("binary cross-entropy needs", data.targets, shard);
+  return shard;
+}
+
+BoundFormulas bind_term(const Network& network, const Term& term, const Unknowns& unknowns) {
+  if (!std::isfinite(term.weight) || term.weight < 0)
+    fail("its weight is {}; it must be at least 0", term.weight);
+  BoundFormulas bound = bind(network, term.residuals, term.points, unknowns);
+  using Kind = RowFormulas::Leaf::Kind;
+  if (std::ranges::none_of(bound.formulas->leaves, [](const auto& leaf) {
+        return leaf.kind == Kind::output || leaf.kind == Kind::unknown;
+      }))
+    fail("it depends on no output and no unknown, so training cannot change it");
+  return bound;
+}
+
+}  // namespace
+
+LossParts loss_parts(const char* operation, const Network& network, const TrainOptions& options,
+                     const Dataset& data) {
+  return {{{data, shard_of(operation, network, options, data)}}};
+}
+
+LossParts with_validation(const Network& network, const TrainOptions& options, const Dataset& data,
+                          const Dataset& validation) {
+  LossParts all = loss_parts("fit", network, options, data);
+  if (validation.inputs.defined()) {
+    if (options.validation_share > 0) fail("fit: give validation data or a validation share, not both");
+    return {std::move(all.training), validation, shard_of("fit: validation", network, options, validation)};
+  }
+  if (options.validation_share > 0) {
+    const bool by_class = splits_by_class(network.flat(), options);
+    Split parts = split(data, options.validation_share, options.seed, by_class ? network.outputs() : 0,
+                        all.training[0].shard);
+    return {{{parts.training, std::move(parts.training_shard)}},
+            parts.validation,
+            std::move(parts.validation_shard)};
+  }
+  if (options.patience > 0) fail("fit: early stopping needs validation data or a validation share");
+  return all;
+}
+
+LossParts loss_parts(const char* operation, const Network& network, const TrainOptions& options,
+                     const std::vector<Term>& terms, std::span<const double> unknown_scales) {
+  if (terms.empty() || terms.size() > limits::terms)
+    fail("{}: there are {} terms; there must be 1 to {}", operation, terms.size(), limits::terms);
+  LossParts all;
+  for (const Term& term : terms) {
+    BoundFormulas bound;
+    try {
+      bound = bind_term(network, term, options.unknowns);
+    } catch (const Error& error) {
+      fail("{}: term {}: {}", operation, all.training.size() + 1, error.what());
+    }
+    Shard shard(options.ranks.get(), bound.rows.inputs.rows(), options.sharding);
+    if (shard.all_rows(bound.rows.inputs.rows()) == 0)
+      fail("{}: term {} has no points", operation, all.training.size() + 1);
+    check_embedded_numbers(operation, network, bound.rows.inputs, shard);
+    all.training.push_back(
+        {bound.rows, std::move(shard), term.weight, with_scaled_unknowns(bound.formulas, unknown_scales)});
+  }
+  return all;
+}
+
+}  // namespace flatnet

@@ -1,0 +1,176 @@
+#include "flatnet/network_function.hpp"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "core/float_environment.hpp"
+#include "core/random.hpp"
+#include "dataset/checks.hpp"
+#include "dataset/results.hpp"
+#include "dispatch/choice.hpp"
+#include "network/layers.hpp"
+#include "train/device_trainer.hpp"
+
+namespace flatnet {
+
+class NetworkFunction::Engine {
+ public:
+  using Seed = std::optional<std::uint64_t>;
+
+  Engine(Network network, Device device)
+      : network_(std::move(network)),
+        device_(std::move(device)),
+        trainable_(trainable_weights(network_.flat())),
+        count_(total_count(trainable_)),
+        has_dropout_(std::ranges::any_of(network_.flat().layers, [](const Layer& layer) {
+          return layer.kind == LayerKind::dropout && layer.rate > 0;
+        })) {}
+
+  [[nodiscard]] bool has_dropout() const { return has_dropout_; }
+
+  [[nodiscard]] Tensor first_weights() const { return trainable_part(network_.flat().weights); }
+
+  [[nodiscard]] Network network(const Tensor& weights) const {
+    Network changed = network_;
+    changed.set_weights(all_weights(weights));
+    return changed;
+  }
+
+  void run(const Tensor& weights, const Tensor& inputs, const Tensor& outputs, Seed seed) {
+    check_inputs("run", network_, inputs);
+    check_result("run", "outputs", outputs, {inputs.rows(), network_.outputs()}, network_.precision());
+    const Tensor rows = apart_from(inputs.dense().to(network_.precision()), outputs);
+    with_weights(weights, rows.rows(), seed)
+        .forward({.rows = rows.rows(),
+                  .inputs = rows.matrix(),
+                  .outputs = outputs.matrix(),
+                  .dropout_key = key_of(seed)});
+  }
+
+  void pull_back(const Tensor& weights, const Tensor& inputs, const Tensor& output_gradient,
+                 const Tensor& weight_gradient, const Tensor& input_gradient, Seed seed) {
+    const DType type = network_.precision();
+    check_inputs("pull_back", network_, inputs);
+    check_outputs("pull_back", "outputs' gradients", network_, inputs, output_gradient);
+    check_result("pull_back", "weights' gradients", weight_gradient, {1, count_}, type);
+    Tensor rows = inputs.dense().to(type);
+    Tensor deltas = output_gradient.to(type);
+    if (input_gradient.defined()) {
+      check_result("pull_back", "inputs' gradients", input_gradient, rows.extent(), type);
+      rows = apart_from(rows, input_gradient);
+      deltas = apart_from(deltas, input_gradient);
+    }
+    DeviceTrainer& passes = with_weights(weights, rows.rows(), seed);
+    passes.backward({.rows = rows.rows(),
+                     .inputs = rows.matrix(),
+                     .targets = deltas.matrix(),
+                     .dropout_key = key_of(seed),
+                     .derivatives = input_gradient.defined() ? input_gradient.matrix() : Matrix{}});
+    weight_gradient.copy_from(trainable_part(passes.take_gradient()));
+  }
+
+ private:
+  struct Passes {
+    std::optional<DeviceTrainer> trainer;
+    std::string loaded;  ///< The bytes of the weights that the trainer has.
+  };
+
+  static std::uint32_t key_of(Seed seed) {
+    return static_cast<std::uint32_t>(random::key(seed.value_or(0), random::Stream::dropout, 0));
+  }
+
+  [[nodiscard]] Tensor trainable_part(const std::vector<double>& all) const {
+    Tensor part = Tensor::uninitialized({1, count_}, network_.precision());
+    std::size_t done = 0;
+    for (const Range range : trainable_) {
+      upload(std::span(all).subspan(range.start, range.count), part.matrix().column_range(done, range.count));
+      done += range.count;
+    }
+    return part;
+  }
+
+  void check(const Tensor& weights) const {
+    check_result("a network's function", "weights", weights, {1, count_}, network_.precision());
+    if (!weights.matrix().backend->is_host()) fail("a network's function: the weights must be on the host");
+  }
+
+  [[nodiscard]] std::vector<double> all_weights(const Tensor& weights) const {
+    check(weights);
+    std::vector<double> all = network_.flat().weights;
+    with_real(weights.type(), [&]<class T>(T) {
+      const T* next = weights.matrix().row<T>();
+      for (const Range range : trainable_) {
+        std::copy_n(next, range.count, all.data() + range.start);
+        next += range.count;
+      }
+    });
+    return all;
+  }
+
+  /// Weights that have not changed stay packed. `auto` is resolved by the first call's rows.
+  DeviceTrainer& with_weights(const Tensor& weights, std::size_t rows, Seed seed) {
+    check(weights);
+    const std::string_view bytes(
+        static_cast<const char*>(weights.matrix().memory) + weights.matrix().offset * size_of(weights.type()),
+        count_ * size_of(weights.type()));
+    const bool drops = seed && has_dropout_;
+    auto& [trainer, loaded] = passes_.at(drops ? 1 : 0);
+    if (!trainer) {
+      const Usage usage{.rows = rows, .calls = Usage::many_calls, .training = true};
+      // A device's trainer drops units if its first goal is training. That goal's loss is never computed.
+      const Goal goal{drops ? Task(task::Training{TargetLoss{{Loss::mean_squared}}})
+                            : task::WeightGradient{}};
+      trainer.emplace(network_.flat(), std::span(&goal, 1), TrainOptions{},
+                      device_.is_auto() ? choose_device(network_.flat(), {}, usage) : device_,
+                      all_weights(weights), std::span<const double>());
+    } else if (bytes == loaded) {
+      return *trainer;
+    } else {
+      loaded.clear();
+      trainer->state().set_weights(all_weights(weights));
+    }
+    loaded = bytes;
+    return *trainer;
+  }
+
+  Network network_;
+  Device device_;
+  std::vector<Range> trainable_;
+  std::size_t count_;
+  bool has_dropout_;
+  std::array<Passes, 2> passes_;  ///< Without and with dropout.
+};
+
+NetworkFunction::NetworkFunction(Network network, const Device& device)
+    : engine_(std::make_unique<Engine>(std::move(network), device)) {}
+NetworkFunction::NetworkFunction(NetworkFunction&&) noexcept = default;
+NetworkFunction& NetworkFunction::operator=(NetworkFunction&&) noexcept = default;
+NetworkFunction::~NetworkFunction() = default;
+
+Tensor NetworkFunction::first_weights() const {
+  const DefaultVectorFloats floats;
+  return engine_->first_weights();
+}
+
+Network NetworkFunction::network(const Tensor& weights) const {
+  const DefaultVectorFloats floats;
+  return engine_->network(weights);
+}
+
+bool NetworkFunction::has_dropout() const { return engine_->has_dropout(); }
+
+void NetworkFunction::run(const Tensor& weights, const Tensor& inputs, const Tensor& outputs,
+                          std::optional<std::uint64_t> dropout_seed) {
+  const DefaultVectorFloats floats;
+  engine_->run(weights, inputs, outputs, dropout_seed);
+}
+
+void NetworkFunction::pull_back(const Tensor& weights, const Tensor& inputs, const Tensor& output_gradient,
+                                const Tensor& weight_gradient, const Tensor& input_gradient,
+                                std::optional<std::uint64_t> dropout_seed) {
+  const DefaultVectorFloats floats;
+  engine_->pull_back(weights, inputs, output_gradient, weight_gradient, input_gradient, dropout_seed);
+}
+
+}  // namespace flatnet

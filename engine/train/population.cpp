@@ -1,0 +1,297 @@
+#include "flatnet/population.hpp"
+
+#include <algorithm>
+
+#include "core/float_environment.hpp"
+#include "core/limits.hpp"
+#include "dataset/checks.hpp"
+#include "dataset/classes.hpp"
+#include "dataset/results.hpp"
+#include "dataset/row_weights.hpp"
+#include "dispatch/choice.hpp"
+#include "flatnet/ops.hpp"
+#include "optimize/option_use.hpp"
+#include "train/callbacks.hpp"
+#include "train/members.hpp"
+#include "train/training_checks.hpp"
+#include "train/training_loop.hpp"
+
+namespace flatnet {
+namespace {
+
+void check_size(std::size_t members, std::size_t weights) {
+  if (members == 0 || members > limits::members)
+    fail("a population has 1 to {} members, not {}", limits::members, members);
+  if (weights > limits::weights)
+    fail("the population has {} weights in all; the limit is {}", weights, limits::weights);
+}
+
+std::size_t checked_size(const std::vector<Network>& members) {
+  std::size_t weights = 0;
+  for (std::size_t index = 0; index < members.size(); ++index) {
+    const auto ends = [&](std::size_t which) {
+      return std::tuple(members[which].inputs(), members[which].outputs(),
+                        to_string(members[which].precision()));
+    };
+    if (const auto [inputs, outputs, type] = ends(index); ends(index) != ends(0)) {
+      fail("member {} has {} inputs and {} outputs in {}, but member 0 has {} and {} in {}", index, inputs,
+           outputs, type, members[0].inputs(), members[0].outputs(), to_string(members[0].precision()));
+    }
+    weights += members[index].flat().weights.size();
+  }
+  check_size(members.size(), weights);
+  return members.size();
+}
+
+void check_weights(const Tensor& weights, Extent needed) {
+  if (!weights.defined() || weights.extent() != needed) {
+    fail("the population's weights are {}, but a row for each member makes {}",
+         weights.defined() ? to_string(weights.extent()) : "missing", to_string(needed));
+  }
+}
+
+/// The weights must go somewhere before the first rows are seen, so `auto` reckons with a typical number.
+Device resolve(const Device& device, const Network& shape, const Schedule& schedule, std::size_t members) {
+  check_schedule_applies(schedule, {&device, 1});
+  return device.is_auto() ? choose_device(shape.flat(), schedule,
+                                          {.rows = 256, .calls = Usage::many_calls, .members = members})
+                          : device;
+}
+
+/// Each row's weight for each of its outputs, with a mean of 1 in each member's block. It is undefined if the
+/// rows have no weights. `extent` has a row for each block.
+Tensor cell_weights(const Dataset& data, Extent extent, DType type) {
+  if (!data.weights.defined()) return {};
+  const std::size_t rows = data.inputs.rows() / extent.rows;
+  std::vector<double> cells;
+  for (std::size_t block = 0; block < extent.rows; ++block) {
+    const Range own{block * rows, rows};
+    for (const double weight : row_weights({data.inputs.view(own), {}, data.weights.view(own)}, {}, 1))
+      cells.insert(cells.end(), extent.columns / rows, weight);
+  }
+  return Tensor::from(cells, extent).to(type);
+}
+
+}  // namespace
+
+class Population::Engine {
+ public:
+  Engine(std::vector<Network> members, const Device& named, const Schedule& schedule)
+      : size(checked_size(members)),
+        networks(std::move(members)),
+        device(resolve(named, networks[0], schedule, size)),
+        own_schedule(schedule),
+        compiled(networks, device, schedule) {}
+
+  Engine(const Network& shape, const Tensor& weights, const Device& named, const Schedule& schedule)
+      : size(weights.rows()),
+        networks{shape},
+        device(resolve(named, shape, schedule, size)),
+        own_schedule(schedule),
+        compiled(shape, weights, device, schedule) {}
+
+  [[nodiscard]] DType type() const { return networks[0].precision(); }
+  [[nodiscard]] std::size_t outputs() const { return networks[0].outputs(); }
+  [[nodiscard]] Tensor fetched(const Tensor& tensor) const { return tensor.dense().to(type()).to(device); }
+
+  /// How many rows each member gets.
+  [[nodiscard]] std::size_t rows_each(const char* operation, const Tensor& inputs, Rows rows) const {
+    check_inputs(operation, networks[0], inputs);
+    if (rows == Rows::shared) return inputs.rows();
+    if (inputs.rows() % size != 0)
+      fail("{}: {} rows do not make an equal block for each of {} members", operation, inputs.rows(), size);
+    return inputs.rows() / size;
+  }
+
+  /// Runs a part of each member's rows.
+  void run(const Tensor& inputs, Rows rows, Range part, const Tensor& out) {
+    compiled.run({.rows = part.count,
+                  .inputs = inputs.matrix().row_range(part.start, part.count),
+                  .outputs = out.matrix(),
+                  .members = {0, size, rows == Rows::own ? inputs.rows() / size : 0, part.count}});
+  }
+
+  /// Calls `use` with a row of outputs for each member, and their place among all of a member's outputs.
+  /// Parts keep the scratch from growing with the rows.
+  template <class Use>
+  void for_each_part(const Tensor& inputs, Rows rows, std::size_t count, const Use& use) {
+    const std::size_t room =
+        std::min<std::size_t>(32 << 20, device.backend()->info().buffer_bytes) / size_of(type());
+    const std::size_t most =
+        std::clamp<std::size_t>(room / size / outputs(), 1, std::max<std::size_t>(count, 1));
+    const Tensor scratch = Tensor::uninitialized({size * most, outputs()}, type(), device);
+    for (std::size_t first = 0; first < count; first += most) {
+      const Range part{first, std::min(most, count - first)};
+      const Tensor out = scratch.view({0, size * part.count});
+      run(inputs, rows, part, out);
+      use(out.reshape({size, part.count * outputs()}), Range{first * outputs(), part.count * outputs()});
+    }
+  }
+
+  Progress fit(const Dataset& data, const TrainOptions& options, const FitOptions& fit) {
+    need_one_shape("fit");
+    if (options.clip_norm > 0 || options.patience > 0 || options.validation_share > 0 ||
+        fit.validation.inputs.defined() || std::holds_alternative<IRprop>(options.optimizer)) {
+      fail(
+          "fit: clipping, validation and iRPROP+ follow one network's loss or gradient, so they need a "
+          "Trainer");
+    }
+    if (is_minimizer(options.optimizer) || !options.unknowns.empty())
+      fail("fit: L-BFGS, BFGS, Levenberg-Marquardt and unknowns are for one network, so they need a Trainer");
+    const bool goes_on = last_fit && last_fit->optimizer == options.optimizer.index();
+    TrainOptions own = options;
+    if (own.schedule == Schedule{}) own.schedule = own_schedule;
+    // As in a trainer, the loss that the first targets chose stands.
+    if (goes_on && own.loss == Loss::automatic && own.loss_formula.empty()) own.loss = last_fit->chosen_loss;
+    TrainingLoop training(networks[0], own, device, goes_on ? last_fit->state : TrainerState{},
+                          compiled.weights());
+    const auto keep_weights = [&] {
+      compiled.set_weights(Tensor::from(training.weights(), compiled.weights().extent()));
+    };
+    // A callback may look at the population, as it may at a trainer.
+    FitOptions relayed = fit;
+    if (fit.on_epoch) {
+      relayed.on_epoch = [&](const Progress& progress) {
+        keep_weights();
+        return fit.on_epoch(progress);
+      };
+    }
+    const auto keep_all = [&] {
+      keep_weights();
+      const bool chose = options.loss == Loss::automatic && options.loss_formula.empty();
+      last_fit = {options.optimizer.index(), chose ? training.options().loss : Loss::automatic,
+                  training.state()};
+      last_fit->state.history.clear();
+      last_fit->state.latest_weights.clear();
+      last_fit->state.threads = 0;
+    };
+    Progress progress;
+    try {
+      progress = training.fit(data, relayed);
+    } catch (...) {
+      keep_all();
+      throw;
+    }
+    keep_all();
+    return progress;
+  }
+
+  void need_one_shape(const char* operation) const {
+    if (!compiled.have_one_shape()) fail("{}: the members must all have one shape", operation);
+  }
+
+  std::size_t size;
+  /// All the members, or one for their shape. With one shape, the weights are stale.
+  std::vector<Network> networks;
+  Device device;
+  Schedule own_schedule;  ///< `fit` follows it too, unless its options have another.
+  CompiledMembers compiled;
+
+  /// What the next `fit` goes on from.
+  struct LastFit {
+    std::size_t optimizer;  ///< Its kind.
+    Loss chosen_loss;
+    TrainerState state;
+  };
+  std::optional<LastFit> last_fit;
+};
+
+Population::Population(std::vector<Network> members, const Device& device, const Schedule& schedule) {
+  const DefaultVectorFloats floats;
+  engine_ = std::make_unique<Engine>(std::move(members), device, schedule);
+}
+
+Population::Population(const Network& shape, const Tensor& weights, const Device& device,
+                       const Schedule& schedule) {
+  const DefaultVectorFloats floats;
+  check_weights(weights, {weights.rows(), shape.flat().weights.size()});
+  check_size(weights.rows(), weights.size());
+  engine_ = std::make_unique<Engine>(shape, weights, device, schedule);
+}
+
+Population::Population(Population&&) noexcept = default;
+Population& Population::operator=(Population&&) noexcept = default;
+Population::~Population() = default;
+
+Tensor Population::run(const Tensor& inputs, Rows rows, const Tensor& out) const {
+  const DefaultVectorFloats floats;
+  const std::size_t count = engine_->rows_each("run", inputs, rows);
+  const Extent extent{size() * count, engine_->outputs()};
+  if (out.defined()) check_result("run", "outputs", out, extent, engine_->type());
+  const bool in_place = out.defined() && out.matrix().backend->shares_memory_with(*device().backend());
+  const Tensor result = in_place ? out : Tensor::uninitialized(extent, engine_->type(), device());
+  engine_->run(apart_from(engine_->fetched(inputs), result), rows, {0, count}, result);
+  if (!out.defined()) return result.to(inputs.device());
+  out.copy_from(result);
+  return out;
+}
+
+Tensor Population::score(const Dataset& data, Rows rows, const std::string& formula) const {
+  const DefaultVectorFloats floats;
+  const std::size_t count = engine_->rows_each("score", data.inputs, rows);
+  check_data("score", engine_->networks[0], data);
+  check_class_numbers("score", engine_->networks[0], data.targets, Shard());
+  if (count == 0) fail("score: the data has no rows");
+  const std::size_t terms = count * engine_->outputs();
+  Tensor targets = one_hot_rows(engine_->fetched(data.targets), engine_->outputs());
+  targets = (targets.contiguous() ? targets : targets.clone()).reshape({targets.size() / terms, terms});
+  const Tensor weights = cell_weights(data, targets.extent(), engine_->type());
+  const Tensor scores = Tensor::zeros({size(), 1}, engine_->type(), device());
+  engine_->for_each_part(engine_->fetched(data.inputs), rows, count, [&](const Tensor& outputs, Range place) {
+    const Tensor cells = ops::map(formula, {{"y", outputs}, {"t", targets.view({}, place)}}, outputs);
+    if (weights.defined())
+      ops::map("w == 0 ? 0 : w * cell", {{"cell", cells}, {"w", weights.view({}, place).to(device())}},
+               cells);
+    ops::sum_columns(cells, {1 / static_cast<double>(terms), 1}, scores);
+  });
+  return scores.to(data.inputs.device());
+}
+
+Prediction Population::predict(const Tensor& inputs) const {
+  const DefaultVectorFloats floats;
+  const Extent extent{engine_->rows_each("predict", inputs, Rows::shared), engine_->outputs()};
+  const auto line = [&] { return Tensor::uninitialized({1, extent.size()}, engine_->type(), device()); };
+  const Prediction all{line(), line()};
+  engine_->for_each_part(
+      engine_->fetched(inputs), Rows::shared, extent.rows, [&](const Tensor& outputs, Range place) {
+        // `ops::mean` would add up a single column in another order, which would change a lone row's bits.
+        const auto reduce = [&](const Reduction& how, const Tensor& to) {
+          device().backend()->reduce(how, outputs.matrix(), to.view({}, place).matrix());
+        };
+        reduce({.kind = Reduction::Kind::mean, .per = Per::column}, all.mean);
+        reduce({.kind = Reduction::Kind::variance, .per = Per::column, .root = true}, all.spread);
+      });
+  return {all.mean.reshape(extent).to(inputs.device()), all.spread.reshape(extent).to(inputs.device())};
+}
+
+Tensor Population::weights() const {
+  engine_->need_one_shape("weights");
+  return engine_->compiled.weights().clone();
+}
+
+void Population::set_weights(const Tensor& weights) {
+  engine_->need_one_shape("set_weights");
+  check_weights(weights, engine_->compiled.weights().extent());
+  engine_->compiled.set_weights(weights);
+  engine_->last_fit.reset();
+}
+
+Progress Population::fit(const Dataset& data, const TrainOptions& options, const FitOptions& fit) {
+  return fit_in_default_floats(fit, [&](const FitOptions& own) {
+    return together(options, [&] { return engine_->fit(data, options, own); });
+  });
+}
+
+std::size_t Population::size() const { return engine_->size; }
+
+Network Population::member(std::size_t index) const {
+  if (index >= size()) fail("there is no member {} among {}", index, size());
+  Network network = engine_->networks[std::min(index, engine_->networks.size() - 1)];
+  if (engine_->compiled.have_one_shape())
+    network.set_weights(engine_->compiled.weights().view({index, 1}).to_vector<double>());
+  return network;
+}
+
+Device Population::device() const { return engine_->device; }
+
+}  // namespace flatnet

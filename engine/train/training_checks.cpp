@@ -1,0 +1,190 @@
+#include "train/training_checks.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <cmath>
+#include <map>
+
+#include "core/limits.hpp"
+#include "core/names.hpp"
+#include "dataset/checks.hpp"
+#include "dataset/classes.hpp"
+#include "dataset/row_weights.hpp"
+#include "expr/activation.hpp"
+#include "layers/losses.hpp"
+#include "network/endings.hpp"
+#include "network/layers.hpp"
+#include "network/row_formulas.hpp"
+#include "optimize/minimizer.hpp"
+#include "optimize/option_use.hpp"
+#include "train/unknowns.hpp"
+
+namespace flatnet {
+namespace {
+
+struct BadCell {
+  std::size_t row;
+  double value;
+};
+
+/// The first of a column that is no whole number below `end`.
+std::optional<BadCell> first_outside(const Tensor& column, std::size_t end) {
+  const std::vector<double> values = column.to_vector<double>();
+  const auto bad = std::ranges::find_if_not(values, [&](double value) {
+    return value >= 0 && value < static_cast<double>(end) && value == std::floor(value);
+  });
+  return bad == values.end() ? std::nullopt
+                             : std::optional<BadCell>({static_cast<std::size_t>(bad - values.begin()), *bad});
+}
+
+}  // namespace
+
+void check_options(const Network& network, const TrainOptions& options) {
+  resolve_loss(network.flat(), options.loss);
+  if ((options.loss == Loss::formula) == options.loss_formula.empty())
+    fail("a loss formula goes with Loss::formula or Loss::automatic, and Loss::formula needs one");
+  if (options.loss == Loss::formula) compile_loss(options.loss_formula);
+  if (options.batch == 0) fail("the batch is 0 rows; it must be at least 1");
+  if (!std::isfinite(options.huber_delta) || options.huber_delta <= 0)
+    fail("Huber's delta is {}; it must be above 0", options.huber_delta);
+  if (!std::isfinite(options.clip_norm) || options.clip_norm < 0)
+    fail("the gradient's clipping norm is {}; it must be above 0, or 0 for none", options.clip_norm);
+  if (std::isnan(options.validation_share) || options.validation_share < 0 || options.validation_share >= 1)
+    fail("the validation share is {}; it must be at least 0 and below 1", options.validation_share);
+  check_class_weights(options.class_weights, network.outputs());
+  if (options.decay_epochs == 0 || !std::isfinite(options.decay_factor) || options.decay_factor <= 0)
+    fail("the rate is multiplied by {} every {} epochs; both must be above 0", options.decay_factor,
+         options.decay_epochs);
+  check_options_apply(options);
+  check_unknowns(options.unknowns);
+  check_unknowns_do_not_decay(options.optimizer, options.unknowns);
+  if (trainable_weights(network.flat(), options.unknowns.size()).empty())
+    fail("the network has no weights to train");
+  if (!is_minimizer(options.optimizer)) return;
+  const auto trains_table = [](const Layer& layer) {
+    return type_of(layer.kind).is_lookup && is_trained(layer);
+  };
+  if (std::holds_alternative<LevenbergMarquardt>(options.optimizer) &&
+      std::ranges::any_of(network.flat().layers, trains_table))
+    fail("Levenberg-Marquardt cannot train a hash grid or an embedding; freeze it, or use BFGS or L-BFGS");
+  const auto drops = [](const Layer& layer) { return layer.kind == LayerKind::dropout && layer.rate > 0; };
+  if (std::ranges::any_of(network.flat().layers, drops))
+    fail("L-BFGS, BFGS and Levenberg-Marquardt need a loss that stays the same, so no dropout");
+}
+
+void check_state(const TrainerState& state, std::size_t weights, std::size_t unknowns) {
+  weights += unknowns;
+  const auto is_scale = [](double scale) { return std::isnormal(scale) && scale > 0; };
+  if (!state.unknown_scales.empty() &&
+      (state.unknown_scales.size() != unknowns || !std::ranges::all_of(state.unknown_scales, is_scale)))
+    fail("the trainer's state must have a scale above 0 for each of its {} unknowns", unknowns);
+  if (state.threads > limits::threads)
+    fail("the trainer's state is for {} threads; the limit is {}", state.threads, limits::threads);
+  if (!state.moments.empty() && state.moments.size() != 2 * weights)
+    fail("the trainer's state has {} moments, but the network needs {}", state.moments.size(), 2 * weights);
+  for (const std::size_t size : {state.latest_weights.size(), state.gradient.size()}) {
+    if (size != 0 && size != weights)
+      fail("the trainer's state has {} weights, but the network needs {}", size, weights);
+  }
+}
+
+void check_data(const char* operation, const Network& network, const Dataset& data) {
+  check_inputs(operation, network, data.inputs);
+  if (data.targets.is_sparse()) fail("{}: only the inputs may be sparse, not the targets", operation);
+  if (data.targets.extent() != Extent{data.inputs.rows(), 1} || !data.targets.defined())
+    check_outputs(operation, "targets", network, data.inputs, data.targets);
+  const Extent column{data.inputs.rows(), 1};
+  if (data.weights.defined() && data.weights.extent() != column) {
+    fail("{}: the row weights are {}, but they must be {}", operation, to_string(data.weights.extent()),
+         to_string(column));
+  }
+}
+
+void check_class_numbers(const char* operation, const Network& network, const Tensor& targets,
+                         const Shard& shard) {
+  if (!holds_class_numbers(targets, network.outputs())) return;
+  if (const auto bad = first_outside(targets, network.outputs())) {
+    fail(
+        "{}: the network has {} outputs, so one column of targets must hold classes from 0 to {}, but row {} "
+        "has {}",
+        operation, network.outputs(), network.outputs() - 1, shard.place(bad->row), bad->value);
+  }
+  if (network.outputs() > limits::lookup_entries)
+    fail("{}: class numbers serve for at most {} outputs", operation, limits::lookup_entries);
+}
+
+void check_embedded_numbers(const char* operation, const Network& network, const Tensor& inputs,
+                            const Shard& shard) {
+  const FlatNetwork& flat = network.flat();
+  for (std::size_t index = 1; !inputs.is_sparse() && index < flat.layers.size(); ++index) {
+    const Layer& layer = flat.layers[index];
+    if (layer.kind != LayerKind::embedding) continue;
+    for (const std::size_t place : encoded_places(layer, flat.layer_shapes[layer.sources[0]])) {
+      const std::size_t input = input_behind(flat, layer.sources[0], place);
+      if (const auto bad =
+              input == none ? std::nullopt : first_outside(inputs.view({}, {input, 1}), layer.entries)) {
+        fail("{}: layer {} looks input {} up, so that must be a whole number from 0 to {}, but row {} has {}",
+             operation, index, input, layer.entries - 1, shard.place(bad->row), bad->value);
+      }
+    }
+  }
+}
+
+void check_ranks_agree(const char* operation, const Network& network, std::size_t members,
+                       const TrainOptions& options, const TrainerState& state, const FitOptions& fit,
+                       std::span<const Term> terms) {
+  if (!options.ranks) return;
+  std::string formulas = fmt::format("{}", fmt::join(network.labels().inputs, " "));
+  if (terms.empty()) formulas.clear();
+  for (const Term& term : terms)
+    formulas += fmt::format("\n{} {}", term.weight, fmt::join(term.residuals, ";"));
+  for (const auto& unknown : options.unknowns) formulas += " " + unknown.first;
+  std::string settings = fmt::format("{} {} {} {} {} {}", options.optimizer.index(), options.clip_norm,
+                                     static_cast<int>(options.rate_decay), options.warmup_steps,
+                                     options.decay_epochs, options.decay_factor);
+  Optimizer optimizer = options.optimizer;
+  names::for_each_setting(optimizer,
+                          [&](const char* /*name*/, auto value) { settings += fmt::format(" {}", value); });
+  std::string layers =
+      fmt::format("{} {}", to_string(network.precision()), fmt::join(network.flat().weight_index, " "));
+  for (const Layer& layer : network.flat().layers) {
+    layers += fmt::format(
+        " {} {} {}", to_string(layer.kind), layer.frozen,
+        has_activation(layer.kind) ? expr::describe(layer.activation) : expr::describe(layer.formula));
+  }
+  const std::map<std::string, std::string> own{
+      {"networks", layers},
+      {"numbers of members", std::to_string(members)},
+      {"batches",
+       fmt::format("{} {} {}", options.batch, options.shuffle, options.sharding == Sharding::in_turn)},
+      {"seeds", std::to_string(options.seed)},
+      {"optimisers", settings},
+      {"terms", formulas},
+      {"losses", fmt::format("{} {} {} {}", static_cast<int>(options.loss), options.huber_delta,
+                             options.loss_formula, fmt::join(options.class_weights, " "))},
+      {"validation",
+       fmt::format("{} {} {}", options.validation_share, options.patience, fit.validation.inputs.defined())},
+      {"epochs", fmt::format("{} {} {} {} {}", fit.epochs, state.epochs, state.steps, state.place.steps,
+                             state.best_epoch)},
+      {"interrupt flags", fmt::format("{}", fit.interrupt != nullptr)}};
+  std::string first;
+  for (const auto& entry : own) first += entry.second + '\0';
+  options.ranks->broadcast(first);
+  std::size_t at = 0;
+  for (const auto& [what, text] : own) {
+    if (first.compare(at, text.size() + 1, text + '\0') != 0)
+      fail("{}: ranks 0 and {} differ in their {}", operation, options.ranks->rank(), what);
+    at += text.size() + 1;
+  }
+}
+
+void check_ranks_start_alike(Ranks& ranks, std::span<const double> weights) {
+  const std::string own(reinterpret_cast<const char*>(weights.data()), weights.size_bytes());
+  std::string first = own;
+  ranks.broadcast(first);
+  if (first != own)
+    fail("step: ranks 0 and {} start from different weights; build them with one seed", ranks.rank());
+}
+
+}  // namespace flatnet

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <vector>
+
+#include "device/compiled.hpp"
+#include "ranks/interrupt.hpp"
+#include "ranks/shard.hpp"
+
+namespace flatnet {
+
+/// Whether this loss gives each row one class.
+bool has_classes(const FlatNetwork& network, Loss loss);
+
+/// Whether a validation share is taken of each class.
+inline bool splits_by_class(const FlatNetwork& network, const TrainOptions& options) {
+  return has_classes(network, options.loss) || !options.class_weights.empty();
+}
+
+/// Measures a network in training on held-out rows, without dropout.
+class Validator {
+ public:
+  struct Result {
+    double loss;
+    double accuracy;
+  };
+
+  Validator(const FlatNetwork& network, const TrainOptions& options, const Device& device,
+            const Dataset& like);
+
+  /// Whether the data has the same form as `like` had.
+  [[nodiscard]] bool suits(const Dataset& data) const;
+
+  /// `row_weights` is empty or has a mean of 1.
+  void attach(const Dataset& data, std::vector<double> row_weights);
+  void detach() { rows_ = {}; }
+  /// `weights` are on this device. It throws `InterruptedError` once the interrupt is set.
+  Result measure(const Matrix& weights, const Shard& shard = {}, Interrupt interrupt = {});
+
+ private:
+  struct Rows {
+    Tensor inputs;
+    Tensor targets;
+    Tensor logits;  ///< On the host, if there are classes.
+    std::vector<double> weights;
+    std::vector<std::int64_t> classes;
+  };
+
+  double report_scale_;
+  bool has_classes_;
+  Compiled compiled_;
+  Workspace workspace_;
+  Buffer losses_;
+  Rows rows_;
+};
+
+}  // namespace flatnet

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <span>
+
+#include "flatnet/trainer.hpp"
+#include "optimize/update_rule.hpp"
+#include "train/device_arrays.hpp"
+#include "train/lookup_gradient.hpp"
+#include "train/state_copy.hpp"
+
+namespace flatnet {
+
+/// The weights and their moments on a device, with the copies that a divergence goes back to.
+class WeightState {
+ public:
+  /// With several members, `weights` has each one's in turn.
+  WeightState(DeviceArrays& arrays, Ranks* ranks, std::span<const double> weights,
+              std::span<const double> moments);
+
+  /// It changes whenever the weights do.
+  [[nodiscard]] std::uint64_t version() const { return version_; }
+  /// A row for each member.
+  [[nodiscard]] Matrix device_weights() const { return by_member(state_); }
+  [[nodiscard]] std::vector<double> weights() const { return download(device_weights()); }
+  [[nodiscard]] std::vector<double> moments() const { return download(state_.row_range(1, 2)); }
+
+  void set_weights(std::span<const double> weights) {
+    note_change();
+    upload(weights, device_weights());
+  }
+
+  /// Changes the trainable weights by the sum of the gradient's rows. It clears those, unless the plan
+  /// overwrites them.
+  void update(const UpdateRule& rule, std::span<const double> scalars, const Matrix& gradients,
+              LookupGradient* lookups);
+  /// For a launch that updates the weights itself.
+  Matrix hand_over() {
+    note_change();
+    return state_;
+  }
+
+  /// On every rank. A rank whose weights differ, as on another kind of device, gets the state of rank 0.
+  [[nodiscard]] bool weights_are_finite();
+  /// `weights_are_finite` compares only their sums, which the same weights in another order share.
+  void copy_from_first_rank();
+
+  /// Copies the state aside. `keep` makes that copy the one that `roll_back` returns to.
+  void copy_aside() { aside_.refresh(padded_state()); }
+  void keep();
+  void roll_back();
+  [[nodiscard]] bool has_kept() const { return has_kept_; }
+  void forget_kept() { has_kept_ = false; }
+
+ private:
+  [[nodiscard]] Matrix by_member(const Matrix& state) const;
+  [[nodiscard]] Matrix padded_state() const { return state_.reshaped(state_.rows, state_.stride); }
+  /// For a change that may reach any weight.
+  void note_change();
+  void restore_frozen();
+
+  DeviceArrays& arrays_;
+  Ranks* ranks_;
+  std::vector<Range> trainable_;  ///< Without the tables.
+  Matrix state_;                  ///< Three rows: the weights and their two moments.
+  StateCopy aside_;
+  StateCopy kept_;
+  std::uint64_t version_ = 1;
+  bool has_kept_ = false;
+};
+
+}  // namespace flatnet

@@ -248,8 +248,9 @@ class RowWriter {
 
 std::optional<Target> target_for(const Plan& plan) {
   constexpr std::size_t most = std::size_t{1} << 26;
+  const std::size_t tile = plan.path() == Path::fused ? plan.tile().elements : 0;
   const bool is_near =
-      plan.weight_count() <= most && plan.tile().elements <= most / (1 + directions_together) &&
+      plan.weight_count() <= most && tile <= most / (1 + directions_together) &&
       std::ranges::all_of(plan.steps, [](const Step& step) { return step.widest_row() <= most / 16; });
   return is_near ? host_target(plan.type()) : std::nullopt;
 }

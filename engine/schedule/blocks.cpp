@@ -12,24 +12,26 @@ namespace {
 using Role = ir::Contract::Role;
 
 constexpr std::size_t lanes = Block::lanes;
-/// Adding up more would take longer than the sums themselves.
-constexpr std::size_t most_ways = 64;
-/// A longer sum needs a second set of accumulators to keep its digits, which the largest tile has no room
-/// for.
+/// With a larger split, adding up the partial sums would take longer than computing them.
+constexpr std::size_t most_split = 64;
+/// A longer sum needs a second set of accumulators to keep its digits, and the largest register tile leaves
+/// no registers for those.
 constexpr std::size_t plain_depth = 4096;
 
-/// The most that a block may take.
+/// The largest register tile and block that a product may have.
 struct BlockLimits {
   RegisterTile tile;
   std::size_t rows;
   std::size_t columns;
-  bool splits = false;  ///< Items that it has no tile for take a share of the terms.
+  bool splits = false;  ///< Work-items that are left without a register tile are used for split-K.
 };
 
-/// For a product with a launch of its own, from the fastest to the one that makes the most groups.
+/// The choices for a product with a launch of its own, from the fastest block to the one that makes the most
+/// groups.
 constexpr std::array<BlockLimits, 4> lone_limits{
     {{{8, 2}, 128, 128}, {{8, 1}, 256, 64}, {{4, 1}, 256, 64, true}, {{4, 1}, 32, 32, true}}};
 
+/// Chooses the register tile, and the grid of such tiles that covers the product in the most even blocks.
 void cover(Block& block, const Tuning& tuning, const ProductSize& size, const BlockLimits& limits) {
   const std::size_t vectors = ceil_div(size.columns, lanes);
   block.tile.vectors = size.columns >= limits.columns ? limits.tile.vectors : 1;
@@ -41,15 +43,16 @@ void cover(Block& block, const Tuning& tuning, const ProductSize& size, const Bl
   block.down = ceil_div(size.rows, ceil_div(size.rows, band) * block.tile.rows);
 }
 
-/// Takes the deepest slab that fits, and gives up items only if the shallowest does not.
-void stage(Block& block, const Tuning& tuning, std::size_t depth, std::size_t room) {
-  // A slab passes through registers, and an item has only so many to spare.
+/// Chooses the deepest slab that fits `capacity`. The block shrinks only if even the shallowest slab is too
+/// large for local memory.
+void stage(Block& block, const Tuning& tuning, std::size_t depth, std::size_t capacity) {
+  // A slab is prefetched into registers, and a work-item can spare only so many.
   constexpr std::size_t fetched_values = 16;
   const std::size_t widest = std::max(block.left_pitch() > 0 ? block.rows() : 0, block.columns());
   block.padding = tuning.group_size >= 32 ? lanes : 0;
   block.slab = std::bit_floor(std::max(
       lanes, std::min(tuning.slab_depth * block.split_k, fetched_values * tuning.group_size / widest)));
-  while (block.slab > lanes && block.slab_elements() > room) block.slab /= 2;
+  while (block.slab > lanes && block.slab_elements() > capacity) block.slab /= 2;
   while (block.slab_elements() > tuning.local_elements && block.rows() + block.columns() > 2 * lanes) {
     if (block.tile.rows * block.tile.vectors > lanes) {
       block.tile = {lanes, 1};
@@ -62,19 +65,19 @@ void stage(Block& block, const Tuning& tuning, std::size_t depth, std::size_t ro
 }
 
 Block shaped(const Tuning& tuning, const ProductSize& size, BlockLimits limits, Staging left, Staging right,
-             std::size_t room) {
+             std::size_t capacity) {
   if (limits.tile.rows * limits.tile.vectors > tuning.accumulators) limits.tile = {lanes, 1};
   Block block{.left = left, .right = right};
   cover(block, tuning, size, limits);
-  if (limits.splits) block.split_k = std::min(most_ways, tuning.group_size / (block.down * block.across));
-  if (right != Staging::in_place) stage(block, tuning, size.depth, room);
-  // Each way gets at least two turns of the product's loop.
-  const std::size_t terms = block.slab > 0 ? block.slab : size.depth;
-  block.split_k = std::clamp<std::size_t>(terms / (2 * lanes), 1, block.split_k);
+  if (limits.splits) block.split_k = std::min(most_split, tuning.group_size / (block.down * block.across));
+  if (right != Staging::in_place) stage(block, tuning, size.depth, capacity);
+  // Each share of K must be worth at least two iterations of the product's loop.
+  const std::size_t depth = block.slab > 0 ? block.slab : size.depth;
+  block.split_k = std::clamp<std::size_t>(depth / (2 * lanes), 1, block.split_k);
   return block;
 }
 
-/// The first limits that give so many blocks, or else the last.
+/// Returns the first choice that makes at least `blocks` blocks, or else the last choice.
 template <class Shape>
 Block filling(std::span<const BlockLimits> limits, const ProductSize& size, std::size_t blocks,
               const Shape& shape) {
@@ -83,16 +86,17 @@ Block filling(std::span<const BlockLimits> limits, const ProductSize& size, std:
   return shape(found != limits.end() ? *found : limits.back());
 }
 
-std::size_t layered_room(const Tuning& tuning) { return tuning.local_elements * 5 / 8; }
+std::size_t layered_staging_capacity(const Tuning& tuning) { return tuning.local_elements * 5 / 8; }
 
 Block sum_block(const Plan& plan, const ProductSize& size) {
   const std::size_t items = plan.tuning.group_size;
   Block block{.tile = {1, 1}};
-  // In a tile one block should cover all the columns. A narrower one leaves more items to share a long sum.
+  // On the fused path one block should cover all the columns. On the layered path the sums are long, and a
+  // narrower block leaves more work-items to split them.
   const std::size_t panel = std::min<std::size_t>(items, plan.path() == Path::fused ? items : 16);
   const std::size_t vectors = ceil_div(size.columns, lanes);
   block.across = ceil_div(vectors, ceil_div(vectors, panel));
-  block.split_k = std::clamp<std::size_t>(size.depth / 4, 1, std::min(most_ways, items / block.across));
+  block.split_k = std::clamp<std::size_t>(size.depth / 4, 1, std::min(most_split, items / block.across));
   return block;
 }
 
@@ -137,7 +141,7 @@ Block block_of(const Plan& plan, const Step& step) {
                                                    : Staging::across_depth;
   const auto shape = [&](const BlockLimits& limits) {
     return shaped(tuning, size, limits, left, right,
-                  fused ? tuning.local_elements / 4 : layered_room(tuning));
+                  fused ? tuning.local_elements / 4 : layered_staging_capacity(tuning));
   };
   if (by_tile) {
     const std::size_t rows = in_place ? thresholds::most_tile_rows : 64;
@@ -151,7 +155,7 @@ Block block_of(const Plan& plan, const Step& step) {
 Block general_block(const Tuning& tuning, const ProductSize& size, Staging left, Staging right) {
   const auto shape = [&](const BlockLimits& limits) {
     return shaped(tuning, {limits.rows, limits.columns, plain_depth}, limits, left, right,
-                  layered_room(tuning));
+                  layered_staging_capacity(tuning));
   };
   if (std::min(size.rows, size.columns) <= lone_limits.back().columns) return shape(lone_limits.back());
   return filling(std::span(lone_limits).first(3).subspan(size.depth > plain_depth ? 1 : 0), size,
@@ -164,15 +168,15 @@ std::size_t reduction_split(const Plan& plan, const Step& step) {
   const auto* const map = step.as<FusedMap>();
   if (!plan.is_gpu_style() || map == nullptr || !map->reduces()) return 1;
   const std::size_t items = plan.tuning.group_size;
-  const std::size_t terms = map->axis.inner > 1 ? map->axis.length : ceil_div(map->axis.length, lanes);
-  std::size_t ways = std::min({terms / 2, std::max(most_ways / 2, terms / 16), items});
-  // Lines that keep the items busy by themselves are not shared.
+  const std::size_t depth = map->axis.inner > 1 ? map->axis.length : ceil_div(map->axis.length, lanes);
+  std::size_t split = std::min({depth / 2, std::max(most_split / 2, depth / 16), items});
+  // Slices are split only as far as work-items would otherwise be idle.
   if (plan.path() == Path::fused) {
-    ways = std::min(ways, items / (plan.tile_rows() * reduction_items(*map)));
+    split = std::min(split, items / (plan.tile_rows() * reduction_items(*map)));
   } else if (map->axis.inner > 1) {
-    ways = std::min(ways, items / reduction_items(*map));
+    split = std::min(split, items / reduction_items(*map));
   }
-  return std::bit_floor(std::max<std::size_t>(1, ways));
+  return std::bit_floor(std::max<std::size_t>(1, split));
 }
 
 std::size_t staging_elements(const Plan& plan, std::size_t first_step, std::size_t end) {

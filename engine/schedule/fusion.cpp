@@ -1,10 +1,11 @@
-// Takes a graph's nodes in order. Each becomes a step, or joins an earlier step that visits the same cells.
+// Fusion turns a graph into steps. It takes the nodes in order. Each node becomes a step of its own, or joins
+// the earliest step that visits the same elements and has its operands, which saves a pass over the rows.
 #include <algorithm>
 #include <deque>
 #include <memory>
 
 #include "expr/parse.hpp"
-#include "schedule/cell_group.hpp"
+#include "schedule/elementwise_group.hpp"
 #include "schedule/passes.hpp"
 #include "schedule/thresholds.hpp"
 
@@ -42,20 +43,22 @@ class Fusion {
         if (repeated[value] == pass) place(value);
       }
     }
-    for (Draft& draft : drafts_) {
-      if (draft.cells) draft.cells->complete(draft.step, needed_);
-      plan_.steps.push_back(std::move(draft.step));
+    for (PendingStep& pending : pending_) {
+      if (pending.group) pending.group->complete(pending.step, needed_);
+      plan_.steps.push_back(std::move(pending.step));
     }
     name_joined_stages();
   }
 
  private:
-  struct Draft {
+  /// A step that later nodes may still join.
+  struct PendingStep {
     Step step;
-    std::unique_ptr<CellGroup> cells{};  ///< Of a map, or of a product's epilogue.
+    std::unique_ptr<ElementwiseGroup> group{};  ///< The formula of a map, or of a product's epilogue.
   };
 
-  /// Without the nodes that no effect needs, and those that only stop derivatives.
+  /// Returns the graph without the nodes that no store or gradient needs, and without the identity maps that
+  /// only stop derivatives.
   static ir::Graph live_part_of(const ir::Graph& graph) {
     std::vector<bool> live(graph.size());
     for (Value value = graph.size(); value-- > 0;) {
@@ -94,7 +97,7 @@ class Fusion {
            schedule_.products == Products::clblast;
   }
 
-  /// The parts of a layer make one stage, unless they are to be kept apart or CLBlast has its product.
+  /// The parts of a layer make one stage, unless fusion is off or CLBlast computes the layer's product.
   void find_stages() {
     std::vector<bool> clblast(graph_.parts().size());
     for (Value value = 0; value < graph_.size(); ++value) {
@@ -132,7 +135,7 @@ class Fusion {
     const auto as_it_is = [&](const auto& primitive) { append(primitive, node.operands, value); };
     std::visit(
         Overloaded{
-            // Their readers work these three out.
+            // These three need no step, because each reader computes them.
             [](const ir::Scalar&) {}, [](const ir::Parameter&) {}, [](const ir::Broadcast&) {},
             [&](const ir::Load& each) { as_it_is(each); }, [&](const ir::Store& each) { as_it_is(each); },
             [&](const ir::Mask& each) { as_it_is(each); }, [&](const ir::Constant& each) { as_it_is(each); },
@@ -148,12 +151,12 @@ class Fusion {
             [&](const ir::Copy& each) { place_copy(value, each); },
             [&](const ir::Contract& each) { place_product(value, each); },
             [&](const ir::Pool& each) { place_pool(value, each); },
-            [&](const ir::Reduction& each) { place_cells(value, node.operands, each.axis); },
+            [&](const ir::Reduction& each) { place_elementwise(value, node.operands, each.axis); },
             [&](const ir::Map& each) {
-              if (CellGroup::is_uniform(graph_, value) || join_as_bias(value, each) ||
+              if (ElementwiseGroup::is_uniform(graph_, value) || join_as_bias(value, each) ||
                   join_as_relu(value, each))
                 return;
-              place_cells(value, node.operands, {node.width});
+              place_elementwise(value, node.operands, {node.width});
             }},
         node.primitive);
   }
@@ -161,18 +164,18 @@ class Fusion {
   /// Gives the value a slot, which a broadcast or a parameter has only if a step asks for it.
   void store(Value value) {
     needed_[value] = true;
-    if (step_of_[value] == none) place_cells(value, {value}, {graph_.width(value)});
+    if (step_of_[value] == none) place_elementwise(value, {value}, {graph_.width(value)});
   }
 
-  Draft& append(Operation operation, const std::vector<Value>& operands, Value result) {
+  PendingStep& append(Operation operation, const std::vector<Value>& operands, Value result) {
     Step step{.operation = std::move(operation), .place = here_};
     for (const Value operand : operands) {
       store(operand);
       step.in.push_back({operand, graph_.width(operand)});
     }
     if (graph_.width(result) > 0) step.out.push_back({result, graph_.width(result)});
-    step_of_[result] = drafts_.size();
-    return drafts_.emplace_back(Draft{std::move(step)});
+    step_of_[result] = pending_.size();
+    return pending_.emplace_back(PendingStep{std::move(step)});
   }
 
   void place_copy(Value value, const ir::Copy& copy) {
@@ -187,9 +190,10 @@ class Fusion {
       append(copy.pieces[k], {graph_[value].operands[k]}, value);
   }
 
-  /// It belongs to the first stage, which never goes to the host.
+  /// Adds the step that saves a scatter's operand, unless there is one already. That step belongs to the
+  /// first stage, which never goes to the host.
   ScatterOperand scatter_operand(Value scatter, Value operand, bool by_element) {
-    const auto [known, is_new] = scatter_lines_.try_emplace({operand, by_element}, plan_.scatter_width);
+    const auto [known, is_new] = scatter_offsets_.try_emplace({operand, by_element}, plan_.scatter_width);
     const ScatterOperand place{known->second, by_element};
     if (!is_new) return place;
     plan_.scatter_width += graph_.width(operand);
@@ -213,11 +217,11 @@ class Fusion {
       contract.weights = plan_.place_in_copy(contract.weights);
     const auto method =
         goes_to_clblast(contract) ? FusedProduct::Method::clblast : FusedProduct::Method::generated;
-    Draft& draft = append(FusedProduct{contract, {}, none, method}, graph_[value].operands, value);
+    PendingStep& pending = append(FusedProduct{contract, {}, none, method}, graph_[value].operands, value);
     if (contract.role == ir::Contract::Role::gradient) return;
-    draft.step.out.clear();
-    draft.cells = std::make_unique<CellGroup>(graph_, graph_.width(value));
-    draft.cells->start_from(value);
+    pending.step.out.clear();
+    pending.group = std::make_unique<ElementwiseGroup>(graph_, graph_.width(value));
+    pending.group->start_from(value);
   }
 
   void place_pool(Value value, const ir::Pool& pool) {
@@ -226,107 +230,113 @@ class Fusion {
       return;
     }
     step_of_[value] = step_of_[graph_[value].operands[0]];
-    drafts_[step_of_[value]].step.out.push_back({value, graph_.width(value)});
+    pending_[step_of_[value]].step.out.push_back({value, graph_.width(value)});
   }
 
-  /// A step is placed with its stage, so two stages share one only where none can be sent to the host.
+  /// A step runs where its stage does. So two stages may share a step only if neither can be sent to the
+  /// host.
   [[nodiscard]] bool may_join(const Step& step) const {
     const bool one_place = schedule_.fuse && on_one_device_;
     return step.place.repeated == here_.repeated && (one_place || step.place.stage == here_.stage);
   }
 
-  /// The step that gives a map's first operand to that map alone, if the map may join it.
-  Draft* sole_source(Value map) {
+  /// Returns the step that computes a map's first operand, if nothing else reads that operand and the map may
+  /// join the step. Otherwise it returns null.
+  PendingStep* sole_source(Value map) {
     const Value source = graph_[map].operands[0];
-    if (readers_[source] != 1 || step_of_[source] == none || !may_join(drafts_[step_of_[source]].step))
+    if (readers_[source] != 1 || step_of_[source] == none || !may_join(pending_[step_of_[source]].step))
       return nullptr;
-    return &drafts_[step_of_[source]];
+    return &pending_[step_of_[source]];
   }
 
   bool join_as_bias(Value value, const ir::Map& map) {
     const std::vector<Value>& operands = graph_[value].operands;
     const auto* const contract = graph_[operands[0]].as<ir::Contract>();
     const auto* const bias = graph_[operands.back()].as<ir::Parameter>();
-    Draft* const draft = sole_source(value);
-    if (draft == nullptr || contract == nullptr || bias == nullptr || goes_to_clblast(*contract) ||
+    PendingStep* const pending = sole_source(value);
+    if (pending == nullptr || contract == nullptr || bias == nullptr || goes_to_clblast(*contract) ||
         contract->role != ir::Contract::Role::forward || bias->weights.count != contract->geometry.filters ||
         !expr::is_formula(map.program, "a + b"))
       return false;
-    std::get<FusedProduct>(draft->step.operation).bias = bias->weights.start;
-    draft->cells->start_from(value);
+    std::get<FusedProduct>(pending->step.operation).bias = bias->weights.start;
+    pending->group->start_from(value);
     step_of_[value] = step_of_[operands[0]];
     return true;
   }
 
   bool join_as_relu(Value value, const ir::Map& map) {
     const Value source = graph_[value].operands[0];
-    Draft* const draft = sole_source(value);
-    if (draft == nullptr || !has_role(graph_[source], ir::Pool::Role::max) || !map.program.is(expr::Op::relu))
+    PendingStep* const pending = sole_source(value);
+    if (pending == nullptr || !has_role(graph_[source], ir::Pool::Role::max) ||
+        !map.program.is(expr::Op::relu))
       return false;
-    std::get<FusedPool>(draft->step.operation).rectifies = true;
-    draft->step.out[0].slot = value;
+    std::get<FusedPool>(pending->step.operation).rectifies = true;
+    pending->step.out[0].slot = value;
     step_of_[value] = step_of_[source];
     return true;
   }
 
-  [[nodiscard]] bool takes_as_epilogue(const Draft& draft, const std::vector<Value>& operands) const {
-    const FusedProduct& product = *draft.step.product();
-    const auto is_own = [&](Value each) { return draft.cells->computes(each); };
+  [[nodiscard]] bool takes_as_epilogue(const PendingStep& pending, const std::vector<Value>& operands) const {
+    const FusedProduct& product = *pending.step.product();
+    const auto is_own = [&](Value each) { return pending.group->computes(each); };
     const auto is_plain = [&](Value each) {
-      return !graph_[each].as<ir::Broadcast>() && !CellGroup::is_uniform(graph_, each);
+      return !graph_[each].as<ir::Broadcast>() && !ElementwiseGroup::is_uniform(graph_, each);
     };
     if (!schedule_.fuse || product.method == FusedProduct::Method::clblast ||
         !std::ranges::all_of(operands, is_plain))
       return false;
     // A CPU's convolutions read no other slot, and the transposed one adds to its results.
-    if (draft.step.slides() && !(plan_.is_gpu_style() && on_one_device_) &&
+    if (pending.step.slides() && !(plan_.is_gpu_style() && on_one_device_) &&
         (product.contract.role != ir::Contract::Role::forward || !std::ranges::all_of(operands, is_own)))
       return false;
-    // The host has compiled only single formulas of the sum. Whatever follows those is a pass of its own
-    // anyway.
-    if (plan_.is_for_host()) return std::ranges::count(operands, draft.cells->results()[0].value) > 0;
+    // The host's portable kernels apply only a formula of the sum itself. A formula of that result would be a
+    // second pass there anyway.
+    if (plan_.is_for_host()) return std::ranges::count(operands, pending.group->results()[0].value) > 0;
     return std::ranges::any_of(operands, is_own);
   }
 
-  /// Stores what a cell-wise node reads from slots, and returns the first step that could compute it. A step
-  /// has one kind of lines, so a broadcast along others is stored in full.
-  std::size_t first_chance(const std::vector<Value>& operands, ir::AxisView& axis) {
+  /// Gives slots to the operands of an element-wise node, and returns the first step that could compute the
+  /// node. A step has one axis, so an operand that is broadcast along another axis is stored in full.
+  std::size_t earliest_step(const std::vector<Value>& operands, ir::AxisView& axis) {
     std::size_t first = 0;
     for (const Value operand : operands) {
-      if (CellGroup::is_uniform(graph_, operand)) continue;
+      if (ElementwiseGroup::is_uniform(graph_, operand)) continue;
       const auto* const broadcast = graph_[operand].as<ir::Broadcast>();
       if (broadcast != nullptr && axis.length == 1) axis = broadcast->axis;
       const Value source =
           broadcast != nullptr && broadcast->axis == axis ? graph_[operand].operands[0] : operand;
       if (step_of_[source] == none) store(source);
-      const Draft& draft = drafts_[step_of_[source]];
-      const bool in_registers = source == operand && draft.cells && draft.cells->computes(source);
+      const PendingStep& pending = pending_[step_of_[source]];
+      const bool in_registers = source == operand && pending.group && pending.group->computes(source);
       first = std::max(first, step_of_[source] + (in_registers ? 0 : 1));
     }
     return first;
   }
 
-  void place_cells(Value value, const std::vector<Value>& operands, ir::AxisView axis) {
-    const std::size_t first = first_chance(operands, axis);
+  /// Adds a map or a reduction to an earlier step, or starts a new one. Only the first few candidates and the
+  /// last step are tried, which keeps planning linear in the nodes.
+  void place_elementwise(Value value, const std::vector<Value>& operands, ir::AxisView axis) {
+    const std::size_t first = earliest_step(operands, axis);
     std::size_t reads = 0;
     for (const Value each : operands)
-      reads += CellGroup::is_uniform(graph_, each) ? graph_[each].operands.size() + 1 : 1;
+      reads += ElementwiseGroup::is_uniform(graph_, each) ? graph_[each].operands.size() + 1 : 1;
     const auto* const map = graph_[value].as<ir::Map>();
-    const auto takes = [&](const Draft& draft) {
-      return draft.cells && may_join(draft.step) &&
-             draft.cells->fits(axis, reads, map != nullptr ? map->program.nodes.size() : 0) &&
-             (draft.step.product() == nullptr || (axis.length == 1 && takes_as_epilogue(draft, operands)));
+    const auto takes = [&](const PendingStep& pending) {
+      return pending.group && may_join(pending.step) &&
+             pending.group->fits(axis, reads, map != nullptr ? map->program.nodes.size() : 0) &&
+             (pending.step.product() == nullptr ||
+              (axis.length == 1 && takes_as_epilogue(pending, operands)));
     };
     std::size_t chosen = first;
-    while (chosen < drafts_.size() && !takes(drafts_[chosen]))
-      chosen = std::max(chosen + 1, chosen + 1 < first + thresholds::fusion_reach ? 0 : drafts_.size() - 1);
-    if (chosen == drafts_.size())
-      drafts_.push_back(
-          {{.operation = FusedMap{}, .place = here_}, std::make_unique<CellGroup>(graph_, axis.size())});
-    CellGroup& cells = *drafts_[chosen].cells;
-    const std::size_t known_reads = cells.reads().size();
-    cells.add(value, operands, axis);
-    for (const CellGroup::Read& read : std::span(cells.reads()).subspan(known_reads))
+    while (chosen < pending_.size() && !takes(pending_[chosen]))
+      chosen = std::max(chosen + 1, chosen + 1 < first + thresholds::fusion_reach ? 0 : pending_.size() - 1);
+    if (chosen == pending_.size())
+      pending_.push_back({{.operation = FusedMap{}, .place = here_},
+                          std::make_unique<ElementwiseGroup>(graph_, axis.size())});
+    ElementwiseGroup& group = *pending_[chosen].group;
+    const std::size_t known_reads = group.reads().size();
+    group.add(value, operands, axis);
+    for (const ElementwiseGroup::Read& read : std::span(group.reads()).subspan(known_reads))
       needed_[read.value] = true;
     step_of_[value] = chosen;
   }
@@ -339,9 +349,9 @@ class Fusion {
   std::vector<std::size_t> readers_;
   std::vector<bool> needed_;  ///< Whether another step reads the value.
   std::vector<std::size_t> step_of_;
-  std::map<std::pair<Value, bool>, std::size_t> scatter_lines_;
-  std::deque<Draft> drafts_;
-  Placement here_;  ///< Of the node at hand.
+  std::map<std::pair<Value, bool>, std::size_t> scatter_offsets_;
+  std::deque<PendingStep> pending_;
+  Placement here_;  ///< The placement of the node that is being placed.
 };
 
 }  // namespace

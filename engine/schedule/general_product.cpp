@@ -29,11 +29,12 @@ ProductPlan plan_product(const DeviceInfo& device, DType type, const ProductSize
   const Block block = general_block(tuning, size, transpose_a ? Staging::across_depth : Staging::along_depth,
                                     transpose_b ? Staging::along_depth : Staging::across_depth);
   if (block.count(size) >= tuning.units) return {block};
-  constexpr std::size_t least_terms = 256;
-  const std::size_t room =
+  constexpr std::size_t least_depth = 256;
+  const std::size_t capacity =
       device.buffer_bytes / size_of(type) / (size.rows * round_up(size.columns, Block::lanes));
-  return {block, std::max<std::size_t>(1, std::min({size.depth / least_terms,
-                                                    ceil_div(4 * tuning.units, block.count(size)), room}))};
+  return {block,
+          std::max<std::size_t>(1, std::min({size.depth / least_depth,
+                                             ceil_div(4 * tuning.units, block.count(size)), capacity}))};
 }
 
 }  // namespace flatnet

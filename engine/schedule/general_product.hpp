@@ -1,17 +1,17 @@
+// Plans a matrix product of any size, as `ops::gemm` needs, for an OpenCL device.
 #pragma once
 
 #include "schedule/blocks.hpp"
 
-/// How a product of any size, as `ops::gemm` makes, is laid out on an OpenCL device.
 namespace flatnet {
 
-/// The most of it that one launch has time for.
+/// Returns the largest part of a product that one launch can finish before a display's watchdog would end it.
 ProductSize largest_piece(const DeviceInfo& device, ProductSize size);
 
 /// Whether CLBlast is asked for, or is the better choice.
 bool uses_clblast(const DeviceInfo& device, Products products, const ProductSize& size);
 
-/// On a GPU a group takes one block, and one of so many slices of its terms.
+/// On a GPU each group computes one block, over one of `slices` parts of the K dimension.
 struct ProductPlan {
   Block block;
   std::size_t slices = 1;

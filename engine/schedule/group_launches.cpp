@@ -38,7 +38,8 @@ bool can_share_launch(std::span<const Step> steps) {
   return steps.size() <= thresholds::launch_steps && can_chain(steps);
 }
 
-/// Halves the largest scratch until it all is in proportion to the gradient and the rows.
+/// Halves the slices of the largest share until all the scratch is in proportion to the gradient and the
+/// rows.
 void limit_scratch(std::vector<GradientShare>& shares, const Plan& plan, std::size_t rows) {
   const std::size_t worth = std::max(
       thresholds::free_slice_values,
@@ -99,7 +100,7 @@ std::vector<GradientShare> gradient_shares(const Plan& plan, std::size_t launch,
   std::vector<GradientShare> shares;
   std::vector<double> block_work;
   double work = 0;
-  const std::size_t least_terms =
+  const std::size_t least_depth =
       thresholds::small_batch_part_rows * (rows < thresholds::large_batch_rows ? 2 : 1);
   for (std::size_t index = launch; index < plan.end_of_launch(launch); ++index) {
     const Step& step = plan.steps[index];
@@ -112,8 +113,8 @@ std::vector<GradientShare> gradient_shares(const Plan& plan, std::size_t launch,
     shares.push_back({{index, 1},
                       step.gradient_range(),
                       block.count(size),
-                      std::max<std::size_t>(1, size.depth / least_terms)});
-    // What a block reads stands for its time.
+                      std::max<std::size_t>(1, size.depth / least_depth)});
+    // The values that a block reads serve as an estimate of its time.
     block_work.push_back(static_cast<double>(size.depth) *
                          static_cast<double>(block.rows() + block.columns()));
     work += block_work.back() * static_cast<double>(shares.back().blocks);
@@ -132,11 +133,11 @@ std::size_t scratch_elements(const std::vector<GradientShare>& shares) {
 }
 
 Merge merge_of(const Tuning& tuning, std::size_t copies, std::size_t count) {
-  // With more, neighbouring items would no longer read whole cache lines.
-  const std::size_t useful_ways = std::max<std::size_t>(1, tuning.group_size / 8);
-  const std::size_t ways = std::bit_floor(std::clamp<std::size_t>(copies / 4, 1, useful_ways));
-  return {ways,
-          std::min(ceil_div(ceil_div(count, tuning.lanes) * ways, tuning.group_size), 8 * tuning.groups)};
+  // With a larger split, neighbouring work-items would no longer read whole cache lines.
+  const std::size_t useful_split = std::max<std::size_t>(1, tuning.group_size / 8);
+  const std::size_t split = std::bit_floor(std::clamp<std::size_t>(copies / 4, 1, useful_split));
+  return {split,
+          std::min(ceil_div(ceil_div(count, tuning.lanes) * split, tuning.group_size), 8 * tuning.groups)};
 }
 
 Merge merge_of(const Tuning& tuning, const std::vector<GradientShare>& shares) {

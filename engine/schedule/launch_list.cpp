@@ -14,7 +14,7 @@ std::size_t weights_read(const Step& step) {
                                                                : 0;
 }
 
-/// The values in a row that it takes from the job or gives to it.
+/// Returns the values in each row that a step loads from the job or stores to it.
 std::size_t port_width(const Step& step) {
   return step.as<ir::Load>() || step.as<ir::Store>() ? step.widest_row() * step.slots().size() : 0;
 }
@@ -49,11 +49,11 @@ class LaunchList {
     for (const Step& step : plan_.steps) {
       const std::size_t width = step.as<Transfer>() ? step.widest_row() : port_width(step);
       launch.bytes += members * rows_ * width * (step.place.repeated ? plan_.directions : 1) * element_;
-      // An addition is a read and a write, but the first of all need not read.
-      const bool is_held = step.place.first_register != none;
-      if (is_held && step.place.adds_again) continue;
+      // Adding to the gradient is a read and a write, but a copy's first sum need not read.
+      const bool in_registers = step.place.first_register != none;
+      if (in_registers && step.place.adds_again) continue;
       const std::size_t visits =
-          2 * (is_held ? 1 : tiles) - (plan_.overwrites_gradient() && !step.place.adds_again ? 1 : 0);
+          2 * (in_registers ? 1 : tiles) - (plan_.overwrites_gradient() && !step.place.adds_again ? 1 : 0);
       add_gradient_bytes(launch, members * parts * visits * step.gradient_range().count * element_);
     }
     launches_.push_back(launch);
@@ -105,13 +105,13 @@ class LaunchList {
   void add_scatters() {
     std::size_t touched = 0;
     for (const Scatter& scatter : plan_.scatters) {
-      const ir::Lookup& table = scatter.lookup;
-      const std::size_t terms =
-          rows_ * table.bags * (table.reads_sparse_rows() ? typical_non_zeros : table.bag_size);
-      touched += std::min(terms, table.entries()) * table.features;
+      const ir::Lookup& lookup = scatter.lookup;
+      const std::size_t reads =
+          rows_ * lookup.bags * (lookup.reads_sparse_rows() ? typical_non_zeros : lookup.bag_size);
+      touched += std::min(reads, lookup.entries()) * lookup.features;
       launches_.push_back(
           {plan_.is_gpu_style() ? "scatter into a table, in three launches" : "scatter into a table", 0, 0,
-           terms * (2 + 2 * table.features) * element_});
+           reads * (2 + 2 * lookup.features) * element_});
     }
     if (touched > 0 && plan_.goal.purpose() == Purpose::training)
       launches_.push_back({"update of the tables", 0, 0, 8 * touched * element_});

@@ -1,3 +1,5 @@
+// Makes a plan. It builds the goal's graph, chooses among the fused, layered and interpreted paths, and runs
+// the passes of passes.hpp that this path needs.
 #include <algorithm>
 #include <array>
 
@@ -35,7 +37,7 @@ void measure_ports(Plan& plan) {
   }
 }
 
-/// Each value still has a slot of its own.
+/// Runs the passes that all paths share. In the result each value still has a slot of its own.
 template <class Layout>
 Plan placed(Plan plan, const ir::Graph& graph, const Schedule& schedule, bool on_one_device) {
   plan.layout = Layout{};
@@ -50,14 +52,15 @@ bool uses_host(const Plan& plan) { return std::ranges::any_of(plan.stages, &Stag
 
 bool fits_fused(Plan& plan, const Schedule& schedule) {
   if (uses_host(plan)) return false;
-  if (plan.is_gpu_style()) return fit_group_tile(plan, schedule);
+  if (plan.is_gpu_style()) return fit_gpu_tile(plan, schedule);
   run_images_by_row(plan);
   share_slots(plan);
-  return fit_tile(plan, schedule);
+  return fit_cpu_tile(plan, schedule);
 }
 
 Plan layered(const Plan& base, const ir::Graph& graph, const Schedule& schedule) {
-  // Each step that a GPU saves is a launch, so its stages merge unless one of them proves to need the host.
+  // On a GPU each step that fusion saves is a launch saved. So stages are first fused as if none needed the
+  // host, and fused again if one does.
   const bool merges = base.is_for_host() || (base.is_gpu_style() && schedule.host_layers.empty());
   const auto place = base.is_gpu_style() ? placed<GpuLayers> : placed<CpuLayers>;
   Plan plan = place(base, graph, schedule, merges);
@@ -68,7 +71,7 @@ Plan layered(const Plan& base, const ir::Graph& graph, const Schedule& schedule)
   return plan;
 }
 
-/// What else is asked of the table-driven path takes the layered one.
+/// Whether the interpreter can do this work. If it cannot, `Path::table` falls back to the layered path.
 bool runs_in_interpreter(const Plan& plan) {
   const Goal& goal = plan.goal;
   const bool trains = goal.as<task::Training>() && goal.target_loss() && !goal.target_loss()->classes &&

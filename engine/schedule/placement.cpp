@@ -1,3 +1,5 @@
+// Decides which stages run on the host in place of the device, and how a layered step is spread over the
+// device.
 #include <algorithm>
 #include <map>
 #include <set>
@@ -20,8 +22,8 @@ double step_flops(const Step& step) {
   if (step.as<ir::Lookup>()) return 32 * static_cast<double>(step.row_work());
   const auto* const map = step.as<FusedMap>();
   const auto* const piece = step.as<ir::Piece>();
-  const std::size_t cells = piece != nullptr ? piece->runs * piece->length : step.widest_row();
-  return static_cast<double>(cells * (1 + (map != nullptr ? map->program.nodes.size() : 0)));
+  const std::size_t elements = piece != nullptr ? piece->runs * piece->length : step.widest_row();
+  return static_cast<double>(elements * (1 + (map != nullptr ? map->program.nodes.size() : 0)));
 }
 
 void place_stages(Plan& plan, const Schedule& schedule) {

@@ -15,10 +15,10 @@ std::vector<Range> Plan::dense_trainable() const {
   std::vector<Range> ranges;
   for (auto [start, count] : trainable()) {
     const std::size_t end = start + count;
-    for (const Range table : lookups) {
-      if (table.start < start || table.start >= end) continue;
-      if (table.start > start) ranges.push_back({start, table.start - start});
-      start = table.start + table.count;
+    for (const Range lookup : lookups) {
+      if (lookup.start < start || lookup.start >= end) continue;
+      if (lookup.start > start) ranges.push_back({start, lookup.start - start});
+      start = lookup.start + lookup.count;
     }
     if (start < end) ranges.push_back({start, end - start});
   }
@@ -27,7 +27,7 @@ std::vector<Range> Plan::dense_trainable() const {
 
 std::size_t Plan::place_in_copy(std::size_t weight) const {
   std::size_t place = weight;
-  for (const Range table : lookups) place -= table.start < weight ? table.count : 0;
+  for (const Range lookup : lookups) place -= lookup.start < weight ? lookup.count : 0;
   return place;
 }
 

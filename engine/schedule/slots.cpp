@@ -1,3 +1,5 @@
+// Keeps the scratch small: it finds when each value is last used, and lets values share slots, as a register
+// allocator would.
 #include <algorithm>
 #include <span>
 #include <utility>
@@ -31,7 +33,7 @@ class SlotPool {
     return slot;
   }
 
-  // The latest first, since it is the likeliest to be in a cache.
+  // The slot that was freed last is tried first, since it is the likeliest to be in a cache.
   void give_back(std::size_t slot) { free_.insert(free_.begin(), slot); }
   [[nodiscard]] const std::vector<Slot>& slots() const { return slots_; }
 
@@ -71,7 +73,7 @@ std::vector<std::size_t> last_uses(const Plan& plan) {
   for (std::size_t index = 0; index < plan.steps.size(); ++index) {
     for (const std::size_t value : values_of(plan.steps[index])) last_use[value] = index;
   }
-  // What the repeated steps take from the others must last through every direction.
+  // A value that the repeated steps read from the earlier steps must last through every direction.
   const std::size_t first_repeated = plan.first_repeated();
   for (const Step& step : std::span(plan.steps).first(first_repeated)) {
     for (const std::size_t value : values_of(step)) {
@@ -86,10 +88,10 @@ void share_slots(Plan& plan) {
   // The groups of a GPU's launch may be at different steps, so a row must have one place in a slot.
   SlotPool pool(plan.is_gpu_style());
   std::vector<std::size_t> slot_of(plan.slots.size(), none);
-  std::vector<std::size_t> held_for_run;
+  std::vector<std::size_t> freed_after_run;
   for (std::size_t index = 0; index < plan.steps.size(); ++index) {
     Step& step = plan.steps[index];
-    // A map may write its cells over those that it is the last to read.
+    // A map may work in place, over an operand that no later step reads.
     for (const SlotUse result : step.as<FusedMap>() ? std::span(step.out) : std::span<SlotUse>()) {
       const auto spent = std::ranges::find_if(step.in, [&](SlotUse each) {
         return last_use[each.slot] == index && each.width == step.widest_row() &&
@@ -109,12 +111,12 @@ void share_slots(Plan& plan) {
       if (plan.slots[value].one_row) {
         pool.give_back(slot_of[value]);
       } else {
-        held_for_run.push_back(slot_of[value]);
+        freed_after_run.push_back(slot_of[value]);
       }
     }
-    // Within a run, a value's later rows are still to be read.
+    // A run takes one row at a time, so its later rows still need these slots until the run ends.
     if (plan.end_of_run(index) == index + 1) {
-      for (const std::size_t slot : std::exchange(held_for_run, {})) pool.give_back(slot);
+      for (const std::size_t slot : std::exchange(freed_after_run, {})) pool.give_back(slot);
     }
     for (SlotUse& use : step.in) use.slot = slot_of[use.slot];
     for (SlotUse& use : step.out) use.slot = slot_of[use.slot];

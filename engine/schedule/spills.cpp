@@ -1,3 +1,5 @@
+// Makes a GPU's tile smaller by spilling: a value that waits for the backward pass moves to global memory
+// until then.
 #include <algorithm>
 #include <utility>
 

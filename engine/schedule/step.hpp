@@ -1,3 +1,5 @@
+// A step is what a back end runs: one primitive, or several that fusion has merged. It reads and writes
+// slots. `Operation` lists every kind of step, and each back end has code for all of them.
 #pragma once
 
 #include <algorithm>
@@ -12,15 +14,15 @@ namespace flatnet {
 
 /// The most slots and parameters that a step reads, and the most slots that it writes.
 inline constexpr std::size_t most_operands = 20;
-/// What a plan reckons with in a sparse row.
+/// The non-zeros that the planner assumes in a sparse row.
 inline constexpr std::size_t typical_non_zeros = 32;
 
-/// Maps, broadcasts and reductions as one pass over the cells. The program's inputs are the step's slots and
-/// then the parameters, and its scalars are numbered as `ir::Scalar::Name`.
+/// Maps, broadcasts and reductions as one pass over the elements. The program's inputs are the step's slots
+/// and then the parameters, and its scalars are numbered as `ir::Scalar::Name`.
 struct FusedMap {
   expr::Program program;
   ir::AxisView axis;              ///< With a length of 1 if nothing is broadcast or reduced.
-  std::vector<bool> broadcast{};  ///< For each slot that it reads: whether that has one value for each line.
+  std::vector<bool> broadcast{};  ///< For each slot that it reads: whether that has one value for each slice.
   std::vector<Range> parameters{};
   std::vector<std::optional<ir::Reduction::Kind>> reductions{};  ///< For each result.
 
@@ -29,8 +31,9 @@ struct FusedMap {
   }
 };
 
-/// A product with its bias and the cell-wise work that follows it. The epilogue's input 0 is the sum, and its
-/// input k is the step's slot k. If it keeps the sum itself, that is its last result.
+/// A product with its bias and its epilogue, which is the element-wise work that it does before it stores a
+/// sum. The epilogue's input 0 is the sum, and its input k is the step's slot k. If the plain sum is kept
+/// too, it is the last result.
 struct FusedProduct {
   enum class Method : std::uint8_t {
     generated,
@@ -39,11 +42,12 @@ struct FusedProduct {
   };
   ir::Contract contract;
   expr::Program epilogue;
-  std::size_t bias = none;  ///< Its place in the flat weights.
+  std::size_t bias = none;  ///< Where the bias starts in the flat weights.
   Method method = Method::generated;
 };
 
-/// A max pool may write the winners as a second result.
+/// A pool, with a ReLU after it if it `rectifies`. A max pool may write each window's winning tap as a second
+/// result.
 struct FusedPool {
   ir::Pool pool;
   bool rectifies = false;
@@ -52,15 +56,15 @@ struct FusedPool {
 /// Moves a value between the host and the device, or between a GPU's tile and its scratch in global memory.
 struct Transfer {};
 
-/// Leaves a value in the job's `scatter_operands`, in as many of their lines as it has cells.
+/// Saves a value for a `Scatter`, in the job's `scatter_operands`. That matrix has a column for each of the
+/// launch's rows, and the value takes as many of its rows as the value has elements.
 struct ScatterOperand {
   std::size_t line = 0;
-  bool by_element =
-      true;  ///< Each line is one cell of every row. Otherwise the lines hold one row after another.
+  bool by_element = true;  ///< The value is saved as [element][row], or else as [row][element].
 };
 
-/// Adds to a table's gradient when a launch is over, so that the order of the sums does not depend on who
-/// took which rows.
+/// Adds to the gradient of lookup weights. It runs after the launch, so that the order of its sums does not
+/// depend on which group took which rows.
 struct Scatter {
   ir::Lookup lookup;
   ScatterOperand indexes{};
@@ -72,7 +76,7 @@ using Operation = std::variant<ir::Load, ir::Store, ir::Constant, ir::Mask, ir::
                                ir::Piece, ir::Gather, ir::Corners, ir::Lookup, FusedMap, FusedProduct,
                                FusedPool, ScatterOperand, Transfer>;
 
-/// A slot, and the values in a row of it as one step uses it.
+/// A step's use of a slot. The step's rows may be narrower than the slot.
 struct SlotUse {
   std::size_t slot = none;
   std::size_t width = 0;
@@ -89,16 +93,14 @@ struct Placement {
   bool by_row = false;  ///< In a fused tile, a run of such steps takes each row through all of them in turn.
   std::size_t slices = 1;  ///< On a CPU's layered path, the gradient copies over which it spreads its rows.
 
-  // The rest are the GPU style's.
-  bool joins = false;       ///< On the layered path, it shares the launch of the step before.
-  bool chained = false;     ///< In that launch one group takes some rows through every step.
-  bool waits = true;        ///< In a tile, it needs a barrier before it.
-  bool adds_again = false;  ///< An earlier step adds to the gradient of the same weights.
-  std::size_t first_register =
-      none;  ///< Where its sums start among the vectors that are kept from tile to tile.
+  // Only the GPU style uses the rest.
+  bool joins = false;                 ///< On the layered path, it shares the launch of the step before.
+  bool chained = false;               ///< In that launch one group takes some rows through every step.
+  bool waits = true;                  ///< In a tile, it needs a barrier before it.
+  bool adds_again = false;            ///< An earlier step adds to the gradient of the same weights.
+  std::size_t first_register = none;  ///< Where its sums start among `GpuTile::gradient_registers`.
 };
 
-/// What a back end must be able to run.
 struct Step {
   Operation operation;
   std::vector<SlotUse> in{};
@@ -124,6 +126,7 @@ struct Step {
   [[nodiscard]] bool is_generated() const {
     return !place.on_host && !uses(FusedProduct::Method::clblast) && as<Transfer>() == nullptr;
   }
+  /// Whether it slides a window over an image, as a convolution or a pool does.
   [[nodiscard]] bool slides() const {
     return as<FusedPool>() != nullptr || (product() != nullptr && !product()->contract.geometry.is_dense());
   }
@@ -140,7 +143,7 @@ struct Step {
     }
     return widest;
   }
-  /// A row's work, in about the time that touching one value takes.
+  /// Estimates a row's work, in units of the time that touching one value takes.
   [[nodiscard]] std::size_t row_work() const {
     if (const auto* lookup = as<ir::Lookup>())
       return lookup->bags * (lookup->reads_sparse_rows() ? typical_non_zeros : lookup->bag_size) *

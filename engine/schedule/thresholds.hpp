@@ -1,9 +1,9 @@
+// The sizes at which the planner chooses differently. The numbers that follow from a device's properties are
+// in `Tuning`.
 #pragma once
 
 #include <cstddef>
 
-/// The sizes at which scheduling changes its mind. Those that follow from a device's properties are in
-/// `Tuning`.
 namespace flatnet::thresholds {
 
 inline constexpr std::size_t kibibyte = 1024;
@@ -20,18 +20,19 @@ inline constexpr std::size_t fusion_reach = 4;
 
 /// Each group of a CPU's fused path reads all the weights for every tile.
 inline constexpr std::size_t fused_cpu_weights = std::size_t{1} << 20;
+/// The widest layer that a GPU fuses when it evaluates.
 inline constexpr std::size_t fused_gpu_units = 128;
 /// A wider layer's gradient no longer fits a group's registers.
 inline constexpr std::size_t fused_gpu_training_units = 64;
 inline constexpr std::size_t fused_gpu_least_rows = 16;
-/// The table of a fused kernel's calls must fit a GPU's constant memory.
+/// The list of a fused kernel's calls must fit a GPU's constant memory.
 inline constexpr std::size_t fused_gpu_steps = 512;
 /// The narrowest product that the host multiplies in blocks in training.
 inline constexpr std::size_t blocked_side = 64;
-/// The indexes that fit the 64 KiB of constant memory which every OpenCL device has, with room to spare.
+/// The indexes that fit the 64 KiB of constant memory which every OpenCL device has, with some to spare.
 inline constexpr std::size_t constant_indexes = 12 * kibibyte;
 
-/// A table's entries of up to so many features are too short for vectors of their own.
+/// Lookup entries of up to so many features are too short for vectors of their own.
 inline constexpr std::size_t narrow_features = 4;
 
 // Launches
@@ -39,12 +40,13 @@ inline constexpr std::size_t narrow_features = 4;
 /// The scratch of one call. A CPU's is small, to stay near its caches.
 inline constexpr std::size_t cpu_scratch_bytes = 32 * mebibyte;
 inline constexpr std::size_t gpu_scratch_bytes = 256 * mebibyte;
-/// For each compute unit: work that even a weak GPU finishes well within a display watchdog's two seconds.
+/// The work for each compute unit that even a weak GPU finishes well within a display watchdog's two seconds.
 inline constexpr double launch_flops = 5e8;
+/// The interpreter takes about so many times as long as generated code.
 inline constexpr double interpreter_slowness = 10;
 
-/// Rows on the host pass to a GPU in pieces of about this size. Fewer than the least are copied in one
-/// blocking call, and more than the most would pin too much memory.
+/// Rows on the host pass to a GPU in pieces of about this size. A job below the least size is copied in one
+/// blocking call. A piece above the greatest size would pin too much memory.
 inline constexpr std::size_t streamed_bytes = 4 * mebibyte;
 inline constexpr std::size_t least_streamed_bytes = 256 * kibibyte;
 inline constexpr std::size_t most_streamed_bytes = 32 * mebibyte;
@@ -52,8 +54,8 @@ inline constexpr std::size_t most_streamed_bytes = 32 * mebibyte;
 // Tiles
 
 inline constexpr std::size_t cpu_tile_rows = 48;
-/// A gradient, and weights that overflow the nearer caches, are visited once a tile, so they get a longer
-/// one.
+/// A gradient, and weights that overflow the nearer caches, are visited once for each tile, so such plans get
+/// a longer tile.
 inline constexpr std::size_t cpu_long_tile_rows = 96;
 inline constexpr std::size_t cached_weight_bytes = 256 * kibibyte;
 inline constexpr std::size_t most_tile_rows = 4096;
@@ -63,11 +65,12 @@ inline constexpr std::size_t by_row_width = 1024;
 
 // A row in each lane
 
+/// The layout is chosen only up to so many values in a row of the whole network, and units in a layer.
 inline constexpr std::size_t lane_network_values = 4096;
 inline constexpr std::size_t lane_units = 128;
 inline constexpr std::size_t lane_units_in_host_training = 256;
-/// For each group: below this, a training step is short enough that packing the weights would cost much of
-/// it.
+/// With fewer rows for each group, packing the weights for the other layout would take much of a training
+/// step.
 inline constexpr std::size_t short_batch_rows = 512;
 /// Up to this many weights, or above this share of padding, the layout pays for any batch.
 inline constexpr std::size_t lane_training_weights = 4096;
@@ -85,8 +88,8 @@ inline constexpr std::size_t spare_part_gradient_bytes = 64 * kibibyte;
 inline constexpr std::size_t spare_part_rows = 512;
 /// The work that is worth waking a thread for.
 inline constexpr double thread_flops = 5e5;
-/// For each weight and each byte of a vector: the work that is worth passing a copy of the gradient between
-/// cores.
+/// A group's work must repay passing its gradient copy between cores. It takes so many operations for each
+/// weight and each byte of a vector.
 inline constexpr std::size_t copy_flops = 2;
 
 // A GPU's groups
@@ -99,7 +102,7 @@ inline constexpr std::size_t slab_depth = 32;
 inline constexpr std::size_t held_registers = 80;
 inline constexpr std::size_t integrated_held_registers = 40;
 inline constexpr std::size_t gpu_tile_rows = 256;
-/// In evaluation, a shorter tile is worth making longer by spilling, since each one stages all the weights.
+/// In evaluation, a shorter tile is worth making longer by spilling, since each tile stages all the weights.
 inline constexpr std::size_t unspilled_tile_rows = 64;
 /// The rows for which blocks are shaped where the batch is not known.
 inline constexpr std::size_t typical_gpu_rows = 4096;
@@ -113,7 +116,8 @@ inline constexpr double one_group_flops = 1e6;
 
 // A GPU's layered launches
 
-/// The widest rows that one group takes through several steps, if one of those is a product and if none is.
+/// The widest rows that one group takes through several steps, with a product among the steps and without
+/// one.
 inline constexpr std::size_t chained_product_width = 512;
 inline constexpr std::size_t chained_width = 16384;
 /// These keep a kernel's arguments within the 1024 bytes that every device allows.

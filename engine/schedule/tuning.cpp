@@ -21,10 +21,10 @@ Tuning gpu_tuning(const DeviceInfo& device, DType type, const Schedule& schedule
   const std::size_t registers_each = size_of(type) / sizeof(float);
   const std::size_t local_elements =
       std::min(device.local_bytes, thresholds::gpu_local_bytes) / size_of(type);
-  // Each item passes a vector through local memory when a group adds up its sums.
+  // Each work-item passes a vector through local memory when a group adds up its sums.
   const std::size_t items = std::min({chosen(schedule.group_size, thresholds::gpu_group_size),
                                       device.work_group_size, local_elements / (2 * gpu_lanes)});
-  // An integrated GPU has about half the registers for each item.
+  // An integrated GPU has about half the registers for each work-item.
   const std::size_t held_registers = device.shared_memory && device.kind == DeviceKind::gpu
                                          ? thresholds::integrated_held_registers
                                          : thresholds::held_registers;

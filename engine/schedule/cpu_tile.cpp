@@ -1,3 +1,5 @@
+// Lays out the fused tile of a CPU: whether a vector holds neighbouring units or neighbouring rows, how many
+// rows the tile has, and how many groups share a launch.
 #include <algorithm>
 
 #include "schedule/passes.hpp"
@@ -6,7 +8,8 @@
 namespace flatnet {
 namespace {
 
-/// No kernel with a row in each lane has a window. On OpenCL none knows of pixels, or of dropout's counters.
+/// No kernel for a row in each lane computes a convolution or a pool. On OpenCL those kernels also lack
+/// transposes, dropout and sums over pixels.
 bool runs_with_rows_in_lanes(const Step& step, bool on_host) {
   if (step.slides() || on_host) return !step.slides();
   const auto* const sums = step.as<ir::Accumulate>();
@@ -14,7 +17,7 @@ bool runs_with_rows_in_lanes(const Step& step, bool on_host) {
          (sums == nullptr || sums->weights.count == step.in[0].width);
 }
 
-/// The share of the products' work that would be padding, with units in the lanes.
+/// Returns the share of the products' work that would be padding, with units in the lanes.
 double padded_share(const Plan& plan) {
   double useful = 0;
   double all = 1;
@@ -74,14 +77,15 @@ std::size_t wanted_tile_rows(const Plan& plan, const Schedule& schedule) {
   return plan.has_gradient() || many_weights ? thresholds::cpu_long_tile_rows : thresholds::cpu_tile_rows;
 }
 
-/// `room` is the elements that all of a CPU's tiles may take.
-void size_groups(Plan& plan, CpuTile& tile, const Schedule& schedule, std::size_t room) {
-  set_groups(plan, tile, std::min(plan.tuning.groups, room / tile.elements));
+/// `capacity` is the elements that all the groups' tiles may take together.
+void size_groups(Plan& plan, CpuTile& tile, const Schedule& schedule, std::size_t capacity) {
+  set_groups(plan, tile, std::min(plan.tuning.groups, capacity / tile.elements));
   // Each part has its own copy of the gradient, which sums the same rows whichever core takes it.
   const bool small = !plan.has_gradient() ||
                      plan.gradient_stride() * size_of(plan.type()) <= thresholds::spare_part_gradient_bytes;
   if (small && tile.groups > 1 && plan.goal.members == 1 &&
-      thresholds::parts_per_group * tile.groups * std::max(tile.elements, plan.gradient_stride()) <= room) {
+      thresholds::parts_per_group * tile.groups * std::max(tile.elements, plan.gradient_stride()) <=
+          capacity) {
     tile.parts_per_group = thresholds::parts_per_group;
     plan.gradient_copies *= tile.parts_per_group;
   }
@@ -96,22 +100,22 @@ void size_groups(Plan& plan, CpuTile& tile, const Schedule& schedule, std::size_
 
 }  // namespace
 
-bool fit_tile(Plan& plan, const Schedule& schedule) {
+bool fit_cpu_tile(Plan& plan, const Schedule& schedule) {
   auto& tile = std::get<CpuTile>(plan.layout);
-  const std::size_t room = buffer_elements(plan);
-  const std::size_t comfortable = std::min(room, thresholds::cpu_tile_bytes / size_of(plan.type()));
+  const std::size_t capacity = buffer_elements(plan);
+  const std::size_t comfortable = std::min(capacity, thresholds::cpu_tile_bytes / size_of(plan.type()));
   tile.rows_in_lanes = puts_rows_in_lanes(plan, schedule);
   if (tile.rows_in_lanes) {
-    // Such a tile cannot shrink.
+    // A tile with a row in each lane has a fixed height, so it cannot shrink to fit.
     lay_out_tile(plan, tile, plan.tuning.lane_tile_rows());
-    tile.rows_in_lanes = tile.elements <= room;
+    tile.rows_in_lanes = tile.elements <= capacity;
   }
   if (!tile.rows_in_lanes) {
     lay_out_tile(plan, tile, wanted_tile_rows(plan, schedule));
     while (tile.rows > 1 && tile.elements > comfortable) lay_out_tile(plan, tile, tile.rows / 2);
   }
-  if (tile.elements > room) return false;
-  size_groups(plan, tile, schedule, room);
+  if (tile.elements > capacity) return false;
+  size_groups(plan, tile, schedule, capacity);
   return true;
 }
 

@@ -1,4 +1,5 @@
-// A GPU's fused tile. Local memory is scarce, so values take each other's places wherever they can.
+// Lays out the fused tile of a GPU in local memory, with its barriers and the registers that keep the
+// gradient. Local memory is scarce, so a value takes over another's place wherever it can.
 #include <algorithm>
 #include <map>
 #include <numeric>
@@ -27,7 +28,8 @@ bool skips_padding(const Step& step) {
   return step.as<ir::Load>() || step.as<ir::Store>() || step.as<Transfer>();
 }
 
-/// An odd number of whole vectors keeps each row aligned, and neighbouring rows in different banks.
+/// Pads each row to an odd number of whole vectors. That keeps each row aligned, and neighbouring rows in
+/// different banks.
 void pad_rows(Plan& plan) {
   std::vector<bool> dense(plan.slots.size());
   for (const Step& step : plan.steps) {
@@ -45,7 +47,8 @@ void pad_rows(Plan& plan) {
   }
 }
 
-/// Such a product reads its left operand between barriers, and has read it all before it writes.
+/// Whether a step is a product that stages its weights but reads its left operand from the tile. It has
+/// barriers of its own, and has read all of that operand before it writes.
 bool stages_only_weights(const Plan& plan, const Step& step) {
   if (!is_block_product(step)) return false;
   const Block block = block_of(plan, step);
@@ -54,8 +57,8 @@ bool stages_only_weights(const Plan& plan, const Step& step) {
 
 std::size_t extent_of(SlotUse use) { return round_up(use.pitch(), Block::lanes); }
 
-/// The places of the values that are live, as in a tile of one row.
-class Places {
+/// A first-fit allocator for the values that are live. Its offsets are those of a tile of one row.
+class OffsetAllocator {
  public:
   /// Takes the first gap that is wide enough.
   std::size_t take(std::size_t extent) {
@@ -80,35 +83,35 @@ class Places {
 void place_values(Plan& plan) {
   std::vector<std::size_t> last_use = last_uses(plan);
   std::vector<bool> has_place(plan.slots.size());
-  Places local;
-  Places spills;
+  OffsetAllocator local;
+  OffsetAllocator spills;
   for (std::size_t index = 0; index < plan.steps.size(); ++index) {
     const Step& step = plan.steps[index];
     const auto release = [&](SlotUse use) {
       if (last_use[use.slot] != index) return;
       last_use[use.slot] = none;
-      // Global memory has no barriers, so a spilled value keeps its place.
+      // The barriers do not cover global memory, so a spilled value's place is never reused.
       if (!plan.slots[use.slot].spilled) local.give_back(plan.slots[use.slot].offset);
     };
     const bool is_product = step.product() != nullptr;
     const bool frees_left = stages_only_weights(plan, step) &&
                             block_of(plan, step).count(product_size(step, plan.tile_rows())) == 1;
-    const std::span cell_operands = std::span(step.in).subspan(is_product ? 1 : 0);
-    // A result may be written over the cells that its own item is the last to read.
+    const std::span elementwise_operands = std::span(step.in).subspan(is_product ? 1 : 0);
+    // A result may overwrite an operand, if the work-item that writes each element is the last to read it.
     for (const SlotUse result :
          is_product || step.as<FusedMap>() ? std::span(step.out) : std::span<const SlotUse>()) {
-      const auto spent = std::ranges::find_if(cell_operands, [&](SlotUse each) {
-        const bool is_cell_wise =
+      const auto spent = std::ranges::find_if(elementwise_operands, [&](SlotUse each) {
+        const bool is_elementwise =
             is_product ? frees_left || each.slot != step.in[0].slot : each.width == step.widest_row();
-        return last_use[each.slot] == index && is_cell_wise && each.width == result.width &&
+        return last_use[each.slot] == index && is_elementwise && each.width == result.width &&
                each.padding == result.padding;
       });
-      if (spent == cell_operands.end()) continue;
+      if (spent == elementwise_operands.end()) continue;
       plan.slots[result.slot].offset = plan.slots[spent->slot].offset;
       has_place[result.slot] = true;
       last_use[spent->slot] = none;
     }
-    if (frees_left && std::ranges::count(cell_operands, step.in[0].slot, &SlotUse::slot) == 0)
+    if (frees_left && std::ranges::count(elementwise_operands, step.in[0].slot, &SlotUse::slot) == 0)
       release(step.in[0]);
     for (const SlotUse result : step.out) {
       Slot& slot = plan.slots[result.slot];
@@ -121,7 +124,8 @@ void place_values(Plan& plan) {
   tile_of(plan).spill_elements = spills.size();
 }
 
-/// A step waits only if it touches what a step since the last barrier wrote, or writes what one read.
+/// A step needs a barrier only if it touches memory that was written since the last barrier, or writes memory
+/// that was read since then.
 void place_barriers(Plan& plan) {
   const auto meet = [&](const std::vector<SlotUse>& some, const std::vector<SlotUse>& others) {
     return std::ranges::any_of(some, [&](SlotUse a) {
@@ -148,14 +152,15 @@ void place_barriers(Plan& plan) {
   }
 }
 
-/// Steps that add to the same weights share their registers.
-void hold_gradient(Plan& plan) {
+/// Keeps as much of the gradient in registers, from one tile to the next, as fits. Steps that add to the same
+/// weights share their registers.
+void assign_gradient_registers(Plan& plan) {
   GpuTile& tile = tile_of(plan);
-  std::map<std::size_t, std::size_t> held_for;
+  std::map<std::size_t, std::size_t> register_of;
   std::size_t covered = 0;
   for (Step& step : plan.steps) {
     if (!step.adds_to_gradient()) continue;
-    const auto [known, is_first] = held_for.try_emplace(step.gradient_range().start, none);
+    const auto [known, is_first] = register_of.try_emplace(step.gradient_range().start, none);
     const Block block = block_of(plan, step);
     if (is_first && block.count(product_size(step, plan.tile_rows())) == 1 &&
         (tile.gradient_registers + block.tile.rows) * Block::lanes <= plan.tuning.held_values) {
@@ -170,8 +175,8 @@ void hold_gradient(Plan& plan) {
     tile.gradient = GpuTile::Gradient::overwrites;
 }
 
-/// As many rows as give each item one register tile of the widest product.
-std::size_t wanted_group_rows(const Plan& plan) {
+/// Returns the rows that give each work-item one register tile of the widest product.
+std::size_t wanted_gpu_tile_rows(const Plan& plan) {
   std::size_t columns = 1;
   for (const Step& step : plan.steps) {
     if (step.product() != nullptr && !step.adds_to_gradient())
@@ -184,14 +189,14 @@ std::size_t wanted_group_rows(const Plan& plan) {
 }
 
 /// Lays the tile out for so many rows, and then keeps as many of them as fit.
-void lay_out_group_tile(Plan& plan, std::size_t rows) {
+void lay_out_gpu_tile(Plan& plan, std::size_t rows) {
   GpuTile& tile = tile_of(plan);
   tile.rows = rows;
   pad_rows(plan);
   place_values(plan);
   // A driver keeps a little local memory for itself.
   const std::size_t local = plan.tuning.local_elements * 63 / 64;
-  // A shorter tile has other blocks, whose slabs may take more room.
+  // A shorter tile has other blocks, whose slabs may take more local memory.
   for (std::size_t fitting = 0; tile.rows > 0; tile.rows = fitting < 8 ? fitting : fitting / 8 * 8) {
     fitting = (local - std::min(local, staging_elements(plan, 0, plan.steps.size()))) / tile.elements;
     if (fitting >= tile.rows) return;
@@ -200,18 +205,18 @@ void lay_out_group_tile(Plan& plan, std::size_t rows) {
 
 }  // namespace
 
-bool fit_group_tile(Plan& plan, const Schedule& schedule) {
+bool fit_gpu_tile(Plan& plan, const Schedule& schedule) {
   const bool forced = schedule.tile_rows != 0;
   const std::size_t rows =
-      forced ? std::min(schedule.tile_rows, thresholds::most_tile_rows) : wanted_group_rows(plan);
+      forced ? std::min(schedule.tile_rows, thresholds::most_tile_rows) : wanted_gpu_tile_rows(plan);
   Plan spilling = plan;
-  lay_out_group_tile(plan, rows);
-  // Training has the shorter register tiles, so each row that it loses leaves work-items idle.
+  lay_out_gpu_tile(plan, rows);
+  // Training has the shorter register tiles, so each row that its tile loses leaves work-items idle.
   const std::size_t enough =
       plan.has_gradient() ? rows * 3 / 4 : std::min(rows, thresholds::unspilled_tile_rows);
   if (plan.tile_rows() < (forced ? rows : enough)) {
     insert_spills(spilling);
-    lay_out_group_tile(spilling, rows);
+    lay_out_gpu_tile(spilling, rows);
     if (spilling.tile_rows() > plan.tile_rows() &&
         tile_of(spilling).spill_elements * spilling.tile_rows() <= buffer_elements(plan))
       plan = std::move(spilling);
@@ -219,13 +224,13 @@ bool fit_group_tile(Plan& plan, const Schedule& schedule) {
   GpuTile& tile = tile_of(plan);
   if (tile.rows == 0) return false;
   place_barriers(plan);
-  hold_gradient(plan);
+  assign_gradient_registers(plan);
   for (Slot& slot : plan.slots) slot.offset *= tile.rows;
   tile.elements *= tile.rows;
   tile.spill_elements *= tile.rows;
 
-  // A gradient's registers leave room for two groups on a compute unit, and each further one would add a
-  // copy.
+  // A gradient's registers let only two groups share a compute unit, and each further group would add a copy
+  // of the gradient.
   const std::size_t groups = plan.has_gradient() ? 2 * plan.tuning.units : plan.tuning.groups;
   set_groups(plan, tile,
              std::min(groups, buffer_elements(plan) / std::max<std::size_t>(1, tile.spill_elements)));

@@ -1,3 +1,4 @@
+// Keeps a launch within what the device can hold, and within the time that a display's watchdog allows.
 #include <algorithm>
 #include <array>
 
@@ -40,9 +41,9 @@ void set_groups(Plan& plan, FusedTile& tile, std::size_t groups) {
 }
 
 void size_launches(Plan& plan, const Schedule& schedule) {
-  const std::size_t room = buffer_elements(plan) - std::min(buffer_elements(plan), slot_slack);
+  const std::size_t capacity = buffer_elements(plan) - std::min(buffer_elements(plan), slot_slack);
   // The host stores straight into its result, so a Jacobian of any width can be planned there.
-  const std::size_t stored = plan.is_for_host() ? std::min(plan.stored_width, room) : plan.stored_width;
+  const std::size_t stored = plan.is_for_host() ? std::min(plan.stored_width, capacity) : plan.stored_width;
   // Rows that are not on the device pass through buffers of these widths.
   const std::array<std::size_t, 5> widths{
       plan.goal.sparse ? 2 * sizeof(std::int64_t) / size_of(plan.type()) : plan.network.layer_counts.front(),
@@ -56,13 +57,13 @@ void size_launches(Plan& plan, const Schedule& schedule) {
       if (!slot.on_host) widest = std::max(widest, slot.width);
     }
   }
-  if (widest > room) {
+  if (widest > capacity) {
     fail<ResourceError>("one row needs {} values, too many for {}, whose largest buffer is {}", widest,
                         plan.device.id, bytes_text(plan.device.buffer_bytes));
   }
-  const auto patience = static_cast<std::size_t>(launch_flops(plan) / plan.flops_per_row);
+  const auto rows_in_time = static_cast<std::size_t>(launch_flops(plan) / plan.flops_per_row);
   plan.launch_rows =
-      std::max<std::size_t>(1, std::min({room / widest, call_scratch(plan) / total, patience}));
+      std::max<std::size_t>(1, std::min({capacity / widest, call_scratch(plan) / total, rows_in_time}));
   if (schedule.launch_rows != 0) plan.launch_rows = std::min(plan.launch_rows, schedule.launch_rows);
 }
 

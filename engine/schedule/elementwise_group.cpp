@@ -1,4 +1,4 @@
-#include "schedule/cell_group.hpp"
+#include "schedule/elementwise_group.hpp"
 
 #include <algorithm>
 
@@ -6,7 +6,7 @@
 
 namespace flatnet {
 
-bool CellGroup::is_uniform(const ir::Graph& graph, ir::Value value) {
+bool ElementwiseGroup::is_uniform(const ir::Graph& graph, ir::Value value) {
   const ir::Node& node = graph[value];
   if (node.as<ir::Parameter>() || node.as<ir::Scalar>()) return true;
   const auto is_leaf = [&](ir::Value each) {
@@ -15,48 +15,48 @@ bool CellGroup::is_uniform(const ir::Graph& graph, ir::Value value) {
   return node.as<ir::Map>() && std::ranges::all_of(node.operands, is_leaf);
 }
 
-void CellGroup::start_from(ir::Value sum) {
-  reads_ = {{sum, Read::Access::cell}};
-  results_ = {{sum, known_[sum] = cells_.input(0)}};
+void ElementwiseGroup::start_from(ir::Value sum) {
+  reads_ = {{sum, Read::Access::element}};
+  results_ = {{sum, known_[sum] = formula_.input(0)}};
 }
 
-bool CellGroup::fits(ir::AxisView axis, std::size_t operands, std::size_t nodes) const {
+bool ElementwiseGroup::fits(ir::AxisView axis, std::size_t operands, std::size_t nodes) const {
   return axis.size() == axis_.size() && (axis.length == 1 || axis_.length == 1 || axis == axis_) &&
          reads_.size() + operands <= most_operands && results_.size() < most_operands &&
          nodes_ + nodes <= thresholds::fused_nodes;
 }
 
-bool CellGroup::computes(ir::Value value) const {
+bool ElementwiseGroup::computes(ir::Value value) const {
   return std::ranges::any_of(results_,
                              [&](const Result& each) { return each.value == value && !each.reduction; });
 }
 
-expr::Id CellGroup::read(ir::Value value, Read::Access access) {
+expr::Id ElementwiseGroup::read(ir::Value value, Read::Access access) {
   reads_.push_back({value, access});
-  return cells_.input(reads_.size() - 1);
+  return formula_.input(reads_.size() - 1);
 }
 
-expr::Id CellGroup::formula_of(ir::Value value) {
+expr::Id ElementwiseGroup::formula_of(ir::Value value) {
   if (const auto found = known_.find(value); found != known_.end()) return found->second;
   const ir::Node& node = graph_[value];
   expr::Id formula = 0;
   if (const auto* scalar = node.as<ir::Scalar>()) {
-    formula = cells_.scalar(static_cast<std::size_t>(scalar->name));
+    formula = formula_.scalar(static_cast<std::size_t>(scalar->name));
   } else if (node.as<ir::Parameter>()) {
     formula = read(value, Read::Access::parameter);
   } else if (node.as<ir::Broadcast>() && node.as<ir::Broadcast>()->axis == axis_) {
-    formula = read(node.operands[0], Read::Access::line);
+    formula = read(node.operands[0], Read::Access::slice);
   } else if (is_uniform(graph_, value)) {
     std::vector<expr::Id> inputs(node.operands.size());
     std::ranges::transform(node.operands, inputs.begin(), [&](ir::Value each) { return formula_of(each); });
-    formula = cells_.call(node.as<ir::Map>()->program, inputs)[0];
+    formula = formula_.call(node.as<ir::Map>()->program, inputs)[0];
   } else {
-    formula = read(value, Read::Access::cell);
+    formula = read(value, Read::Access::element);
   }
   return known_[value] = formula;
 }
 
-void CellGroup::add(ir::Value value, const std::vector<ir::Value>& operands, ir::AxisView axis) {
+void ElementwiseGroup::add(ir::Value value, const std::vector<ir::Value>& operands, ir::AxisView axis) {
   if (axis.length > 1) axis_ = axis;
   std::vector<expr::Id> inputs(operands.size());
   std::ranges::transform(operands, inputs.begin(), [&](ir::Value each) { return formula_of(each); });
@@ -67,11 +67,11 @@ void CellGroup::add(ir::Value value, const std::vector<ir::Value>& operands, ir:
   } else {
     const expr::Program& program = graph_[value].as<ir::Map>()->program;
     nodes_ += program.nodes.size();
-    results_.push_back({value, known_[value] = cells_.call(program, inputs)[0]});
+    results_.push_back({value, known_[value] = formula_.call(program, inputs)[0]});
   }
 }
 
-void CellGroup::complete(Step& step, const std::vector<bool>& needed) const {
+void ElementwiseGroup::complete(Step& step, const std::vector<bool>& needed) const {
   auto* const product = std::get_if<FusedProduct>(&step.operation);
   FusedMap map{{}, axis_};
   std::vector<Result> written;
@@ -96,10 +96,10 @@ void CellGroup::complete(Step& step, const std::vector<bool>& needed) const {
       if (parameters) map.parameters.push_back(graph_[value].as<ir::Parameter>()->weights);
       if (parameters || (product != nullptr && k == 0)) continue;
       step.in.push_back({value, graph_.width(value)});
-      map.broadcast.push_back(access == Read::Access::line);
+      map.broadcast.push_back(access == Read::Access::slice);
     }
   }
-  map.program = ordered.program(ordered.call(cells_.program(outputs), inputs));
+  map.program = ordered.program(ordered.call(formula_.program(outputs), inputs));
   if (product != nullptr) {
     product->epilogue = std::move(map.program);
   } else {

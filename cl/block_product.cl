@@ -1,73 +1,100 @@
-// One matrix product on a GPU, GROUPS times ROWS x COLUMNS. Each sum starts at START and takes the terms from
-// FIRST_TERM up to END_TERM. The multiply-adds read only local memory. An operand that is not there already
-// is staged SLAB terms at a time, from the values LEFT(row, k) or RIGHT(k, column). Its terms then lie
-// LEFT_PITCH or RIGHT_PITCH apart. So do those of an operand in the tile, unless it is LEFT_BY_ROW, where
-// that is the distance between its rows.
+// A GPU's matrix product, result = left x right. A work-group computes one block of the result at a time.
+//
+//                          +---------------+
+//                    right |=====slab======|  A slab is SLAB values of k. The group copies both operands'
+//                          |               |  slabs to local memory, multiplies them, and moves on along k.
+//           left           +---------------+
+//    +--------+--------+   +---+---+---+---+
+//    |  slab  |        |   | 0 | 1 | 2 | 3 |  The block is DOWN x ACROSS register tiles, one for each
+//    |        |  k ->  |   +---+---+---+---+  work-item. A tile is TILE_ROWS x TILE_VECTORS vectors of sums,
+//    |        |        |   | 4 | 5 | 6 | 7 |  and its vectors interleave with its neighbours'.
+//    +--------+--------+   +---+---+---+---+
+//    |a|b|a|b|  Split-K: SPLIT_K work-items (a and b) have the same tile, and take LANES values of k each
+//               in rotation. Their sums are added up at the end of the block.
+//
+// Besides the block's shape above, it expects:
+//   NAME, SIGNATURE              the function's name, and its head
+//   GROUPS, ROWS, COLUMNS        the result is GROUPS matrices of this size, as in a grouped convolution
+//   FIRST_K, END_K               the range of k that this group sums over
+//   FIRST_BLOCK, BLOCK_STEP      the blocks that this group takes, or only the first if ONE_BLOCK is 1
+//   LEFT(row, k), RIGHT(k, column)       an operand's element, to be copied to a slab
+//   LEFT_ALONG_DEPTH, RIGHT_ALONG_DEPTH  1 if those elements are neighbours along k
+//   LEFT_PITCH, RIGHT_PITCH      the distance in local memory from one k to the next
+//   LEFT_BY_ROW                  1 if left is read in place from the slot x0, with its rows LEFT_PITCH apart
+//   SLAB                         0 if both operands are read in place, from the slots x0 and x1
+//   WHOLE_TILES                  1 if a register tile may read rows beyond the last
+//   HAS_TAIL                     1 if k may end within a vector, with no zeros after it
+//   LONG_SUM                     1 to sum 16 slabs at a time, which keeps the rounding error small
+//   START(row, column, count)    the vector that a sum starts at
+//   FINISH(sums, group, row, column)     keeps the sums, or calls NAMED(_finish) with FINISH_PARAMETERS
+//   EPILOGUE(sum, row, column, count)    finishes and stores `count` elements of the result
+//   STAGING, UNKNOWN_ZERO        the group's spare local memory, and the 0 that `for_layer` explains
 
-// Takes up to LANES terms, so that either layout is read in whole vectors. The item's tile has so many rows
-// and columns.
-INLINE void OWN(_terms)(vec* sums, local const real* left, local const real* right, int count, int rows,
-                        int columns) {
+// Adds the products for `count` values of k, at most LANES, so that either layout of `left` is read in whole
+// vectors. `rows` and `columns` are the extent of this work-item's tile.
+INLINE void NAMED(_multiply_lanes)(vec* sums, local const real* left, local const real* right, int count,
+                                   int rows, int columns) {
   real factors[TILE_ROWS * LANES];
   UNROLL
   for (int j = 0; j < TILE_ROWS; ++j) {
-    vec some = ZERO;
+    vec lefts = ZERO;
     if (LEFT_BY_ROW) {
-      some = READ_OPERAND(left + (WHOLE_TILES ? j : min(j, rows - 1)) * LEFT_PITCH, LEFT_PITCH, count);
+      lefts = READ_OPERAND(left + (WHOLE_TILES ? j : min(j, rows - 1)) * LEFT_PITCH, LEFT_PITCH, count);
     } else if (j % LANES < count) {
-      some = READ_OPERAND(left + j % LANES * LEFT_PITCH + j / LANES * LANES, LEFT_PITCH, rows);
+      lefts = READ_OPERAND(left + j % LANES * LEFT_PITCH + j / LANES * LANES, LEFT_PITCH, rows);
     }
-    STORE(some, factors + j * LANES);
+    STORE(lefts, factors + j * LANES);
   }
   UNROLL
   for (int j = 0; j < LANES * TILE_VECTORS; ++j) {
     const int k = j / TILE_VECTORS;
     const int v = j % TILE_VECTORS;
     if (k >= count) continue;
-    const vec others = READ_OPERAND(right + k * RIGHT_PITCH + v * ACROSS * LANES, RIGHT_PITCH, columns);
+    const vec rights = READ_OPERAND(right + k * RIGHT_PITCH + v * ACROSS * LANES, RIGHT_PITCH, columns);
     UNROLL
     for (int i = 0; i < TILE_ROWS; ++i) {
       const real factor = factors[LEFT_BY_ROW ? i * LANES + k : (i / LANES * LANES + k) * LANES + i % LANES];
-      sums[i * TILE_VECTORS + v] = MULTIPLY_ADD((vec)(factor), others, sums[i * TILE_VECTORS + v]);
+      sums[i * TILE_VECTORS + v] = MULTIPLY_ADD((vec)(factor), rights, sums[i * TILE_VECTORS + v]);
     }
   }
 }
 
-// Takes this way's share of so many terms. Two slabs end in zeros, so they need no shorter turn at the end.
-INLINE void OWN(_multiply)(uint item, vec* sums, local const real* left, local const real* right, int terms,
-                           int rows, int columns) {
+// Split-K: multiplies this work-item's share of `depth` values of k. Slabs are padded with zeros, so only an
+// operand that is read in place needs a shorter last iteration.
+INLINE void NAMED(_multiply)(uint item, vec* sums, local const real* left, local const real* right, int depth,
+                             int rows, int columns) {
   const int left_step = LEFT_BY_ROW ? 1 : LEFT_PITCH;
-  int k = WAYS > 1 ? WAY * LANES : 0;
+  int k = SPLIT_K > 1 ? OWN_SPLIT * LANES : 0;
   ROLLED
-  for (; k + (HAS_TAIL ? LANES : 1) <= terms; k += WAYS * LANES)
-    OWN(_terms)(sums, left + k * left_step, right + k * RIGHT_PITCH, LANES, rows, columns);
-  if (HAS_TAIL && k < terms)
-    OWN(_terms)(sums, left + k * left_step, right + k * RIGHT_PITCH, terms - k, rows, columns);
+  for (; k + (HAS_TAIL ? LANES : 1) <= depth; k += SPLIT_K * LANES)
+    NAMED(_multiply_lanes)(sums, left + k * left_step, right + k * RIGHT_PITCH, LANES, rows, columns);
+  if (HAS_TAIL && k < depth)
+    NAMED(_multiply_lanes)(sums, left + k * left_step, right + k * RIGHT_PITCH, depth - k, rows, columns);
 }
 
+// FETCH reads this work-item's elements of the slabs that start at k = `first` into registers.
 #if LEFT_ALONG_DEPTH
-#define LEFT_CELLS STAGED_CELLS(BLOCK_ROWS, SLAB)
-#define FOR_LEFT(k, row) FOR_CELLS(BLOCK_ROWS, SLAB, row, k)
+#define LEFT_FETCHES SLAB_FETCHES(BLOCK_ROWS, SLAB)
+#define FOR_LEFT(k, row) FOR_SLAB_ELEMENTS(BLOCK_ROWS, SLAB, row, k)
 #else
-#define LEFT_CELLS STAGED_CELLS(SLAB, BLOCK_ROWS)
-#define FOR_LEFT(k, row) FOR_CELLS(SLAB, BLOCK_ROWS, k, row)
+#define LEFT_FETCHES SLAB_FETCHES(SLAB, BLOCK_ROWS)
+#define FOR_LEFT(k, row) FOR_SLAB_ELEMENTS(SLAB, BLOCK_ROWS, k, row)
 #endif
 #if RIGHT_ALONG_DEPTH
-#define RIGHT_CELLS STAGED_CELLS(BLOCK_COLUMNS, SLAB)
-#define FOR_RIGHT(k, column) FOR_CELLS(BLOCK_COLUMNS, SLAB, column, k)
+#define RIGHT_FETCHES SLAB_FETCHES(BLOCK_COLUMNS, SLAB)
+#define FOR_RIGHT(k, column) FOR_SLAB_ELEMENTS(BLOCK_COLUMNS, SLAB, column, k)
 #else
-#define RIGHT_CELLS STAGED_CELLS(SLAB, BLOCK_COLUMNS)
-#define FOR_RIGHT(k, column) FOR_CELLS(SLAB, BLOCK_COLUMNS, k, column)
+#define RIGHT_FETCHES SLAB_FETCHES(SLAB, BLOCK_COLUMNS)
+#define FOR_RIGHT(k, column) FOR_SLAB_ELEMENTS(SLAB, BLOCK_COLUMNS, k, column)
 #endif
-#define FETCH(first)                                                                                 \
-  if (!LEFT_BY_ROW)                                                                                  \
-    FOR_LEFT (k, row)                                                                                \
-      fetched_left[j] =                                                                              \
-          (first) + k < end_term && first_row + row < ROWS ? LEFT(first_row + row, (first) + k) : 0; \
-  FOR_RIGHT (k, column)                                                                              \
-  fetched_right[j] = (first) + k < end_term && first_column + column < COLUMNS                       \
-                         ? RIGHT((first) + k, first_column + column)                                 \
-                         : 0
+#define FETCH(first)                                                                              \
+  if (!LEFT_BY_ROW)                                                                               \
+    FOR_LEFT (k, row)                                                                             \
+      fetched_left[j] =                                                                           \
+          (first) + k < end_k && first_row + row < ROWS ? LEFT(first_row + row, (first) + k) : 0; \
+  FOR_RIGHT (k, column)                                                                           \
+  fetched_right[j] =                                                                              \
+      (first) + k < end_k && first_column + column < COLUMNS ? RIGHT((first) + k, first_column + column) : 0
 
 SIGNATURE {
   const uint item = ITEM + UNKNOWN_ZERO;
@@ -78,27 +105,27 @@ SIGNATURE {
     const idx first_row = block / PANELS / GROUPS * BLOCK_ROWS;
     const idx rows = min((idx)(ROWS - first_row - OWN_ROW), (idx)TILE_ROWS);
     const idx columns = min((idx)(COLUMNS - first_column - OWN_COLUMN(0)), (idx)LANES);
-    const bool works = WAY < WAYS && rows > 0 && columns > 0;
+    const bool works = OWN_SPLIT < SPLIT_K && rows > 0 && columns > 0;
 
     vec sums[TILE_SUMS];
     UNROLL
     for (int j = 0; j < TILE_SUMS; ++j) {
       const idx column = first_column + OWN_COLUMN(j % TILE_VECTORS);
-      sums[j] = WAY == 0 && column < COLUMNS ? START(0, column, lanes_at(column, COLUMNS)) : ZERO;
+      sums[j] = OWN_SPLIT == 0 && column < COLUMNS ? START(0, column, lanes_at(column, COLUMNS)) : ZERO;
     }
 #if SLAB == 0
     if (works)
-      OWN(_multiply)(item, sums, x0 + first_row + OWN_ROW, x1 + first_column + OWN_COLUMN(0), END_TERM, rows,
-                     columns);
+      NAMED(_multiply)(item, sums, x0 + first_row + OWN_ROW, x1 + first_column + OWN_COLUMN(0), END_K, rows,
+                       columns);
 #else
-    local real* const right_slab = (local real*)ROOM;
+    local real* const right_slab = (local real*)STAGING;
     local real* const left_slab = right_slab + SLAB * RIGHT_PITCH;
-    const idx first_term = FIRST_TERM;
-    const idx end_term = END_TERM;
+    const idx first_k = FIRST_K;
+    const idx end_k = END_K;
     vec totals[TILE_SUMS] = {ZERO};
-    real fetched_left[LEFT_CELLS];
-    real fetched_right[RIGHT_CELLS];
-    idx first = first_term;
+    real fetched_left[LEFT_FETCHES];
+    real fetched_right[RIGHT_FETCHES];
+    idx first = first_k;
     FETCH(first);
     barrier(CLK_LOCAL_MEM_FENCE);
     do {
@@ -107,7 +134,7 @@ SIGNATURE {
       FOR_RIGHT (k, column) right_slab[k * RIGHT_PITCH + column] = fetched_right[j];
       barrier(CLK_LOCAL_MEM_FENCE);
       // The next slab is on its way into registers while this one is multiplied.
-      if (first + SLAB < end_term) {
+      if (first + SLAB < end_k) {
         FETCH(first + SLAB);
       }
 #if LEFT_BY_ROW
@@ -115,28 +142,27 @@ SIGNATURE {
 #else
       local const real* const left = left_slab + OWN_ROW;
 #endif
-      const int terms = min(end_term - first, (idx)SLAB) + UNKNOWN_ZERO;
-      if (works) OWN(_multiply)(item, sums, left, right_slab + OWN_COLUMN(0), terms, rows, columns);
-      // A long sum is added up in parts, which keeps its rounding error small.
-      if (LONG_SUM && (first - first_term) / SLAB % 16 == 15) {
+      const int depth = min(end_k - first, (idx)SLAB) + UNKNOWN_ZERO;
+      if (works) NAMED(_multiply)(item, sums, left, right_slab + OWN_COLUMN(0), depth, rows, columns);
+      if (LONG_SUM && (first - first_k) / SLAB % 16 == 15) {
         UNROLL
         for (int j = 0; j < TILE_SUMS; ++j) {
           totals[j] += sums[j];
           sums[j] = ZERO;
         }
       }
-      // After the last of these, the result may take the left operand's place in the tile.
+      // After the last slab's barrier, the result may overwrite a left operand that was read in place.
       barrier(CLK_LOCAL_MEM_FENCE);
-    } while ((first += SLAB) < end_term);
-    if (LONG_SUM) OWN(_add)(sums, totals);
+    } while ((first += SLAB) < end_k);
+    if (LONG_SUM) NAMED(_add)(sums, totals);
 #endif
     FINISH(sums, group, first_row, first_column);
-    if (!ONE_BLOCK) END_OF_TURN;
+    if (!ONE_BLOCK) ITERATION_BARRIER;
   } while (!ONE_BLOCK && (block += BLOCK_STEP) < BLOCKS);
 }
 
 #undef FETCH
-#undef LEFT_CELLS
+#undef LEFT_FETCHES
 #undef FOR_LEFT
-#undef RIGHT_CELLS
+#undef RIGHT_FETCHES
 #undef FOR_RIGHT

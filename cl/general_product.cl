@@ -1,4 +1,5 @@
-// The operands of `ops::gemm` on a GPU: c = alpha * a b + beta * c.
+// The operands of `ops::gemm` on a GPU, c = alpha * a b + beta * c, and how group_gemm.cl stores its results.
+
 typedef struct {
   global const real* a;
   global const real* b;
@@ -6,15 +7,15 @@ typedef struct {
   long a_stride, b_stride, c_stride;
   long rows, columns, depth;
   real alpha, beta;
-  local vec* room;
-  bool pads;  // The rows of c are whole vectors.
+  local vec* staging;
+  bool pads;  // The rows of c are padded to whole vectors.
 } Product;
 
 INLINE void store_product(const Product* p, vec sum, long row, long column) {
   blend(sum, p->alpha, p->beta, p->c + row * p->c_stride + column, p->pads ? LANES : p->columns - column);
 }
 
-// Stores the vector at `i` of a result whose rows are whole vectors.
+// Stores a merged sum. `i` is its index in a result whose rows are padded to whole vectors.
 INLINE void store_merged(const Product* p, vec sum, long i) {
   const long pitch = CEIL_DIV(p->columns, LANES) * LANES;
   store_product(p, sum, i / pitch, i - i / pitch * pitch);

@@ -1,5 +1,5 @@
-// The losses of the table-driven path. Each writes the prediction's delta, and each row's loss as trained on
-// and in the targets' units.
+// The losses of interpreter.cl. Each writes the prediction's delta, and two losses for each row: the one that
+// is trained on, and the one in the targets' units.
 
 INLINE void record_loss(const Job* job, int row, real trained, real reported) {
   job->losses[job->first + row] = trained;
@@ -11,9 +11,9 @@ INLINE void cross_entropy(const Job* job, TILE const real* logits, TILE const re
   const int step = 1;
   FOR_EACH (row, job->rows) {
     const int start = row * length;
-    const real peak = line_peak(logits + start, length, step);
+    const real peak = slice_peak(logits + start, length, step);
     const real total = exponentials(logits + start, delta + start, peak, length, step);
-    const real share = line_sum(targets + start, 0, length) / total;
+    const real share = slice_sum(targets + start, 0, length) / total;
     const real log_total = log(total);
     vec losses = ZERO;
     FOR_VECTORS (i, length) {
@@ -49,23 +49,24 @@ INLINE vec unscale(const Job* job, int loss, vec prediction, vec* target, vec* k
   return reported;
 }
 
-// A row has `lines` lines, as for `channel_affine`. `subtract` and `factor` are the output scaling, if any.
-INLINE void cell_losses(const Job* job, int loss, real huber_delta, TILE const real* predictions,
-                        TILE const real* targets, TILE real* delta, int lines, int length, int planes,
-                        int subtract, int factor) {
+// The losses that compare each element with its own target. A row is `runs` runs, as in `channel_parameter`.
+// `subtract` and `factor` index the output scaling's weights, and `subtract` is negative if there is none.
+INLINE void elementwise_losses(const Job* job, int loss, real huber_delta, TILE const real* predictions,
+                               TILE const real* targets, TILE real* delta, int runs, int length, int planes,
+                               int subtract, int factor) {
   const int step = 1;
   FOR_EACH (row, job->rows) {
     vec trained = ZERO;
     vec reported = ZERO;
-    for (int line = 0; line < lines; ++line) {
-      const int start = (row * lines + line) * length;
+    for (int run = 0; run < runs; ++run) {
+      const int start = (row * runs + run) * length;
       FOR_VECTORS (i, length) {
         const vec prediction = GET(predictions + start);
         vec target = GET(targets + start);
         vec knee = (vec)(huber_delta);
         if (subtract >= 0) {
-          const vec origin = channel_parameter(job->weights + subtract, planes, line, i, lanes_at(i, length));
-          const vec unit = channel_parameter(job->weights + factor, planes, line, i, lanes_at(i, length));
+          const vec origin = channel_parameter(job->weights + subtract, planes, run, i, lanes_at(i, length));
+          const vec unit = channel_parameter(job->weights + factor, planes, run, i, lanes_at(i, length));
           reported += WITHIN(unscale(job, loss, prediction, &target, &knee, origin, unit));
         }
         trained += WITHIN(penalty(loss, prediction, target, knee));
@@ -77,7 +78,8 @@ INLINE void cell_losses(const Job* job, int loss, real huber_delta, TILE const r
   }
 }
 
-// A row goes to the work-item that recorded its losses, so no barrier is needed for them.
+// Multiplies each row's delta and losses by the row's weight. A row goes to the work-item that recorded its
+// losses, so they need no barrier.
 INLINE void weigh_rows(const Job* job, TILE const real* delta, TILE const real* weights, TILE real* weighed,
                        int length) {
   const int step = 1;

@@ -1,4 +1,5 @@
-// What every step of a network may need to know, and the steps that need no generated code.
+// The job, which is what every step of a network may need to know, and the steps that need no generated code.
+// The fields that come from parameters are those of `Job` in engine/device/pipeline.hpp.
 
 typedef struct {
   global const real* weights;
@@ -19,14 +20,14 @@ typedef struct {
   real loss_scale, report_scale;
   uint dropout_key, position;
   int direction;  // Of a Jacobian.
-  int first;      // The rows at hand are `rows` from this one of the launch.
+  int first;      // The step works on `rows` rows, from this row of the launch.
   int rows;
 #if !CPU_STYLE
-  local vec* room;           // For a product's slabs, and for adding up a group's sums.
-  int block, block_step;     // This group's first block of a product, and the way to its next.
-  int first_term, end_term;  // Its share of a gradient's terms.
-  int zero;                  // As `for_layer` explains.
-  bool fresh;                // The gradient holds no sums yet, and maybe no zeros either.
+  local vec* staging;     // For a product's slabs, and for adding up the work-items' sums.
+  int block, block_step;  // This group's first block of a product, and the distance to its next.
+  int first_k, end_k;     // This group's chunk of a gradient's K dimension.
+  int zero;               // As `for_layer` explains.
+  bool fresh;             // The gradient may hold anything, so a step overwrites it instead of adding.
 #endif
 } Job;
 
@@ -69,7 +70,8 @@ typedef struct {
    0,                                \
    rows}
 
-// The launch covers `members` members of a population from `first_member`, whose rows are the job's.
+// A launch covers `members` members of a population, from `first_member`, whose rows the job points at.
+// `data_step` and `result_step` are as in `Members`: the rows from one member to the next.
 #define MEMBER_PARAMETERS int first_member, int members, long data_step, long result_step
 
 // Moves a job on to the rows of a later member.
@@ -80,32 +82,34 @@ INLINE void skip_members(Job* job, long count, long data_step, long result_step)
   job->losses += count * result_step;
 }
 
-// The job of one part of one member's rows in a fused launch. Its rows are still to be chosen.
+// Declares the job for one part of one member's rows in a fused launch. The caller sets `first` and `rows`.
+// GRADIENT_STRIDE is the distance between copies of the gradient, and MEMBER_STRIDE that between members.
 #define JOB_OF_PART(job, member, part)                     \
   Job job = JOB_FROM_PARAMETERS;                           \
   skip_members(&job, member, data_step, result_step);      \
   job.weights += (first_member + member) * weights_stride; \
   job.gradient += part * GRADIENT_STRIDE + (first_member + member) * MEMBER_STRIDE
 
-// Runs the statement after it for each vector of each of `lines` lines, with `line`, `i` and `count` set.
+// Shares `runs` runs of `length` elements among the team, a vector at a time. The next statement sees the
+// run's number as `run`, the vector's offset in the run as `i`, and its count of elements as `count`.
 #if TEAM_OF_ONE
-#define FOR_LINE_VECTORS(lines, length)      \
-  for (idx line = 0; line < (lines); ++line) \
+#define FOR_RUN_VECTORS(run, runs, length) \
+  for (idx run = 0; run < (runs); ++run)   \
     for (idx i = 0, count; count = lanes_at(i, length), i < (length); i += LANES)
 #else
-#define FOR_LINE_VECTORS(lines, length)                                                                  \
-  FOR_EACH (item, (lines) * CEIL_DIV(length, LANES))                                                     \
-    for (idx line = item / CEIL_DIV(length, LANES), i = (item - line * CEIL_DIV(length, LANES)) * LANES, \
-             count = lanes_at(i, length);                                                                \
+#define FOR_RUN_VECTORS(run, runs, length)                                                             \
+  FOR_EACH (task, (runs) * CEIL_DIV(length, LANES))                                                    \
+    for (idx run = task / CEIL_DIV(length, LANES), i = (task - run * CEIL_DIV(length, LANES)) * LANES, \
+             count = lanes_at(i, length);                                                              \
          count > 0; count = 0)
 #endif
 
-// The row of the inputs and the targets for one of those at hand.
+// Returns the row of the inputs and the targets that is the job's row `row`.
 INLINE long data_row(const Job* job, int row) {
   return job->ordered ? job->order[job->first + row] : job->first + row;
 }
 
-// The next tile's rows arrive while this one is worked on. OpenCL's own `prefetch` does nothing on PoCL.
+// Prefetches the next tile's rows on a CPU. OpenCL's own `prefetch` does nothing on PoCL.
 INLINE void fetch_next_rows(const Job* job, global const real* data, long stride, int width) {
 #if TEAM_OF_ONE && defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
   for (int i = 0; !job->ordered && width <= 256 && i < job->rows; i += max(1, LANES / width)) {
@@ -117,31 +121,30 @@ INLINE void fetch_next_rows(const Job* job, global const real* data, long stride
 INLINE void load_rows(const Job* job, global const real* data, long stride, TILE real* y, int pitch,
                       int width) {
   fetch_next_rows(job, data, stride, width);
-  FOR_LINE_VECTORS (job->rows, width) {
-    store_row(load_global(data + data_row(job, line) * stride + i, count), y + line * pitch + i, pitch,
-              count);
+  FOR_RUN_VECTORS (row, job->rows, width) {
+    store_row(load_global(data + data_row(job, row) * stride + i, count), y + row * pitch + i, pitch, count);
   }
 }
 
 INLINE void store_rows(const Job* job, TILE const real* x, int pitch, int width) {
-  FOR_LINE_VECTORS (job->rows, width) {
-    store_global(load_row(x + line * pitch + i, pitch, count),
-                 job->outputs + (job->first + line) * job->output_stride + i, count);
+  FOR_RUN_VECTORS (row, job->rows, width) {
+    store_global(load_row(x + row * pitch + i, pitch, count),
+                 job->outputs + (job->first + row) * job->output_stride + i, count);
   }
 }
 
-// A row's values go `step` apart, from `offset` for each direction.
+// Stores each row's elements `step` apart. Each direction starts `offset` further on.
 INLINE void store_derivatives(const Job* job, TILE const real* x, int pitch, int width, int step,
                               int offset) {
-  FOR_LINE_VECTORS (job->rows, width) {
-    global real* row = job->derivatives + (job->first + line) * job->derivative_stride;
-    scatter_global(load_row(x + line * pitch + i, pitch, count), row + job->direction * offset + i * step,
-                   step, count);
+  FOR_RUN_VECTORS (row, job->rows, width) {
+    global real* to = job->derivatives + (job->first + row) * job->derivative_stride;
+    scatter_global(load_row(x + row * pitch + i, pitch, count), to + job->direction * offset + i * step, step,
+                   count);
   }
 }
 
 INLINE void store_losses(const Job* job, TILE const real* trained, TILE const real* reported) {
-  FOR_LINE_VECTORS (1, job->rows) {
+  FOR_RUN_VECTORS (run, 1, job->rows) {
     store_global(load_tile(trained + i, count), job->losses + job->first + i, count);
     store_global(load_tile(reported + i, count), job->losses + job->loss_stride + job->first + i, count);
   }
@@ -152,12 +155,12 @@ INLINE void load_direction(const Job* job, TILE real* y, int pitch) {
 }
 
 INLINE void copy_columns(TILE const real* x, int x_stride, TILE real* y, int y_stride, int runs, int length) {
-  FOR_LINE_VECTORS (runs, length) {
-    store_tile(load_tile(x + line * x_stride + i, count), y + line * y_stride + i, count);
+  FOR_RUN_VECTORS (run, runs, length) {
+    store_tile(load_tile(x + run * x_stride + i, count), y + run * y_stride + i, count);
   }
 }
 
-// Each row goes from [outer][length] to [length][outer].
+// Transposes each row from [outer][length] to [length][outer].
 INLINE void transpose_rows(TILE const real* x, TILE real* y, int rows, int outer, int length) {
   // An image's few channels would leave most of a vector empty.
   if (TEAM_OF_ONE && outer <= LANES / 2) {
@@ -168,39 +171,40 @@ INLINE void transpose_rows(TILE const real* x, TILE real* y, int rows, int outer
     }
     return;
   }
-  FOR_LINE_VECTORS (rows* length, outer) {
-    const int row = line / length;
-    store_tile(gather_tile(x + (row * outer + i) * length + (line - row * length), length, count),
-               y + line * outer + i, count);
+  FOR_RUN_VECTORS (run, rows * length, outer) {
+    const int row = run / length;
+    store_tile(gather_tile(x + (row * outer + i) * length + (run - row * length), length, count),
+               y + run * outer + i, count);
   }
 }
 
-// Place j of y's lines is the sum of x's places from `sources[starts[j]]` up to `sources[starts[j + 1]]`.
+// `ir::Gather`: element j of each slice of y is the sum of the elements of x's slice that `sources` lists,
+// from `starts[j]` up to `starts[j + 1]`.
 INLINE void gather_places(TILE const real* x, TILE real* y, constant int* starts, constant int* sources,
                           int outer, int x_length, int y_length, int inner) {
-  FOR_LINE_VECTORS (outer* y_length, inner) {
-    const int place = line % y_length;
-    TILE const real* from = x + line / y_length * x_length * inner + i;
+  FOR_RUN_VECTORS (run, outer * y_length, inner) {
+    const int place = run % y_length;
+    TILE const real* from = x + run / y_length * x_length * inner + i;
     vec sum = ZERO;
     for (int k = starts[place]; k < starts[place + 1]; ++k) {
-      const vec term = load_tile(from + sources[k] * inner, count);
-      sum = k == starts[place] ? term : sum + term;
+      const vec value = load_tile(from + sources[k] * inner, count);
+      sum = k == starts[place] ? value : sum + value;
     }
-    store_tile(sum, y + line * inner + i, count);
+    store_tile(sum, y + run * inner + i, count);
   }
 }
 
-// The weights of the channels from `cell` on, for a vector that may pass from one pixel to the next.
-INLINE vec cycle_channels(global const real* weights, int channels, int cell) {
+// Returns the per-channel weights for the vector at `element`, which may span several pixels.
+INLINE vec cycle_channels(global const real* weights, int channels, int element) {
   real lane[LANES];
   UNROLL
-  for (int i = 0; i < LANES; ++i) lane[i] = weights[(cell + i) % channels];
+  for (int i = 0; i < LANES; ++i) lane[i] = weights[(element + i) % channels];
   return LOAD(lane);
 }
 
 // Adds each channel's sum over the pixels to `gradient`.
 INLINE void channel_sums(TILE const real* x, global real* gradient, int pixels, int channels) {
-  FOR_LINE_VECTORS (1, channels) {
+  FOR_RUN_VECTORS (run, 1, channels) {
     Sum total = NO_SUM;
     for (int first = 0; first < pixels; first += 256) {
       vec sum = ZERO;
@@ -224,23 +228,24 @@ INLINE void dropout_mask(const Job* job, TILE real* y, int pixels, int channels,
                          real gain) {
   const uint layer_key = mix_bits(job->dropout_key, layer);
   FOR_EACH (i, job->rows * pixels * channels) {
-    const int line = i / channels;
-    const int row = line / pixels;
-    const uint unit = (i - line * channels) * pixels + (line - row * pixels);
+    const int pixel = i / channels;
+    const int row = pixel / pixels;
+    const uint unit = (i - pixel * channels) * pixels + (pixel - row * pixels);
     const uint place = job->placed ? (uint)job->places[job->first + row] : job->position + job->first + row;
     y[i] = mix_bits(mix_bits(layer_key, place), unit) >= threshold ? gain : 0;
   }
 }
 
-// A step's function counts its weights from its first, so that layers of one shape can share the function.
+// Returns the job with its weights and gradient moved on to a step's first weight. A step's function counts
+// from there, so layers of one shape can share the function.
 INLINE Job for_layer(const Job* job, int weights, int packed) {
   Job own = *job;
   own.weights += weights;
   own.gradient += weights;
   own.packed += packed;
 #if !CPU_STYLE
-  // A compiler would work out every layer's addresses once, and keep them all in registers that the sums
-  // need. It cannot if they depend on a 0 that it does not know.
+  // A compiler would compute every layer's addresses once, and keep them all in registers that the sums need.
+  // It cannot if the addresses depend on a value that it does not know to be 0.
   own.zero = (job->first + weights) >> 31;
 #endif
   return own;
@@ -253,12 +258,12 @@ INLINE Job one_row(const Job* job, int row) {
   return narrowed;
 }
 
-// Narrows a CPU's gradient step to this slice of the grid's rows and its own gradient copy. Returns the first
-// row.
-INLINE int take_slice(Job* job, int gradient_stride) {
-  const long slice = get_global_id(1);
-  const int first = job->rows * slice / get_global_size(1);
-  job->rows = job->rows * (slice + 1) / get_global_size(1) - first;
-  job->gradient += slice * gradient_stride;
+// Narrows a CPU's gradient step to one chunk of the rows, which the grid's second axis picks, and to that
+// chunk's copy of the gradient. Returns the chunk's first row.
+INLINE int take_chunk(Job* job, int gradient_stride) {
+  const long chunk = get_global_id(1);
+  const int first = job->rows * chunk / get_global_size(1);
+  job->rows = job->rows * (chunk + 1) / get_global_size(1) - first;
+  job->gradient += chunk * gradient_stride;
   return first;
 }

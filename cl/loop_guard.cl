@@ -1,7 +1,7 @@
-// For a driver that silently cuts loops short. The guard holds a number of turns, which the compiler cannot
-// know, and is cleared if a loop no longer makes them.
+// Detects a driver that silently cuts loops short. `guard` holds a number of iterations that the compiler
+// cannot know, and is cleared if a loop no longer makes that many.
 static void check_loops(volatile global int* guard) {
-  int turns = 0;
-  while (turns < *guard) ++turns;
-  if (turns < *guard) *guard = 0;
+  int iterations = 0;
+  while (iterations < *guard) ++iterations;
+  if (iterations < *guard) *guard = 0;
 }

@@ -1,4 +1,5 @@
-// Kernels around the matrix product of `ops::gemm`, and the transpose.
+// The transpose, and the helpers of `ops::gemm`. In the CPU style it expects pack.cl, and:
+//   PANEL_VECTORS  the width of the product's register tile
 
 #if CPU_STYLE
 kernel void pack_right(global const real* b, long offset, global vec* packed, long depth, long columns,
@@ -7,7 +8,7 @@ kernel void pack_right(global const real* b, long offset, global vec* packed, lo
 }
 #endif
 
-// With beta = 0 the old value is not read, so a NaN there does not survive.
+// c = alpha * sum + beta * c. With beta = 0 the old value is not read, so a NaN there does not survive.
 INLINE void blend(vec sum, real alpha, real beta, global real* c, idx count) {
   store_global(beta == 0 ? alpha * sum : alpha * sum + beta * load_global(c, count), c, count);
 }
@@ -15,9 +16,9 @@ INLINE void blend(vec sum, real alpha, real beta, global real* c, idx count) {
 // A work-item gathers a vector down a column. Neighbours take neighbouring columns, and so share cache lines.
 kernel void transpose(global const real* from, long from_offset, long from_stride, global real* to,
                       long to_offset, long to_stride, long rows, long columns, int lower_only) {
-  FOR_GRID (item, CEIL_DIV(rows, LANES) * columns) {
-    const long band = item / columns;
-    const long column = item - band * columns;
+  FOR_GRID (task, CEIL_DIV(rows, LANES) * columns) {
+    const long band = task / columns;
+    const long column = task - band * columns;
     const long row = band * LANES;
     const long count = (lower_only ? min(rows, column) : rows) - row;
     if (count <= 0) continue;

@@ -1,5 +1,7 @@
-// An optimiser step by one group, for the weights in TRAINABLE, which lists where each run of them starts and
-// ends.
+// An optimiser step that one group of fused_group.cl takes by itself. It expects rule.cl, and:
+//   TRAINABLE     the start and the end of each run of trainable weights
+//   RULE_SCALARS  the number of scalars for each step
+
 constant int trainable[] = {TRAINABLE};
 
 INLINE void update_member(global real* state, long stride, global const real* gradient,

@@ -1,12 +1,27 @@
-// One matrix product on a CPU, GROUPS times ROWS x COLUMNS, in register tiles of TILE_ROWS x TILE_VECTORS.
-// Each sum starts at START and runs over SEGMENTS of TAPS of DEPTH terms. A row's terms lie LEFT_STEP apart
-// in LEFT from LEFT_START, and its taps TAP_STEP apart. Padding is either a negative start, if it is PADDED,
-// or a tap that is not ON_INPUT. A DEPTHWISE product has a value on the left for each column. EPILOGUE does
-// what remains to be done with a sum, and stores it.
+// A CPU's matrix product, result = left x right. A work-item computes one register tile at a time.
+//
+//                     +-------+-------+
+//               right | panel |       |  k runs over SEGMENTS x TAPS x DEPTH values. A dense layer needs
+//        left         +-------+-------+  only DEPTH. A convolution's window takes the other two.
+//    +------------+   +-------+-------+
+//    | k ->       |   | tile  |       |  A tile is TILE_ROWS x TILE_VECTORS vectors of sums. For each k it
+//    +------------+   +-------+-------+  broadcasts one element of each row, and reads one row of its panel.
+//
+// It expects those sizes and these macros, of which `Source::product` gives some a default:
+//   SIGNATURE                  the function's head
+//   GROUPS, ROWS, COLUMNS      the result is GROUPS matrices of this size, as in a grouped convolution
+//   PASSES                     the parts in which a gradient's long sum is added up, to round less
+//   LEFT, LEFT_START(row)      the left operand, and where a row's segment starts in it
+//   LEFT_STEP, TAP_STEP        the distances in LEFT from one k to the next, and from one tap to the next
+//   PADDED, ON_INPUT(i, tap)   1 if a negative start means padding; 0 for a tap of tile row i on the padding
+//   DEPTHWISE                  1 if LEFT has a value for each column
+//   RIGHT(k, v)                the panel's vector v
+//   WHOLE_TILES                1 if a tile may read rows beyond the last
+//   START(row, column, count)  the vector that a sum starts at
+//   EPILOGUE(sum, row, column, count)  finishes and stores `count` elements; EPILOGUE_LOOP may unroll it
 SIGNATURE {
   const idx row_tiles = CEIL_DIV(ROWS, TILE_ROWS);
   const idx panels = CEIL_DIV(COLUMNS, TILE_VECTORS * LANES);
-  // A gradient's long sum is added up in PASSES, which keeps its rounding error small.
   for (idx pass = 0; pass < PASSES; ++pass)
     FOR_EACH (tile, GROUPS * panels * row_tiles) {
       const idx group = GROUPS == 1 ? 0 : tile / (panels * row_tiles);
@@ -34,7 +49,7 @@ SIGNATURE {
           starts[i] = LEFT_START(WHOLE_TILES ? first_row + i : min(first_row + i, (idx)(ROWS - 1)));
         UNROLL
         for (int tap = 0; tap < TAPS; ++tap) {
-          // With 32 bits every address would be widened again.
+          // With a k of 32 bits, every address would need widening.
           for (long k = 0; k < DEPTH; ++k) {
             vec right[TILE_VECTORS];
             UNROLL
@@ -42,13 +57,13 @@ SIGNATURE {
             UNROLL
             for (int i = 0; i < TILE_ROWS; ++i) {
               if (!ON_INPUT(i, tap)) continue;
-              const long term = tap * TAP_STEP + k * LEFT_STEP;
+              const long offset = tap * TAP_STEP + k * LEFT_STEP;
 #if DEPTHWISE
               const vec left = PADDED && starts[i] < 0 ? ZERO
-                                                       : load_tile(LEFT + starts[i] + term + first_column,
+                                                       : load_tile(LEFT + starts[i] + offset + first_column,
                                                                    lanes_at(first_column, COLUMNS));
 #else
-              const real left = PADDED && starts[i] < 0 ? 0 : (LEFT + starts[i])[term];
+              const real left = PADDED && starts[i] < 0 ? 0 : (LEFT + starts[i])[offset];
 #endif
               UNROLL
               for (int v = 0; v < TILE_VECTORS; ++v)
@@ -57,7 +72,7 @@ SIGNATURE {
           }
         }
       }
-      // Through a copy, the loop below may stay rolled while the sums stay in registers.
+      // A rolled loop cannot index registers. It reads this copy, so that `sums` can stay in them.
       vec results[TILE_ROWS * TILE_VECTORS];
       UNROLL
       for (int j = 0; j < TILE_ROWS * TILE_VECTORS; ++j)

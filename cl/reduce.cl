@@ -1,19 +1,21 @@
-// Reductions, without barriers or atomics. A first kernel reduces parts of each line (a row or a column), and
-// a second merges the parts in a fixed order. The generator defines KIND as one of the KIND_ constants.
+// The tensor reductions, without barriers or atomics. A slice is the row or column that gives one result. A
+// first kernel reduces parts of each slice, and `merge_parts` merges them in a fixed order. It expects:
+//   KIND  the reduction, as one of KIND_SUM, KIND_MEAN and the other constants that the generator defines
 
 #define IS_SUM (KIND == KIND_SUM || KIND == KIND_MEAN)
 #define IS_POSITION (KIND == KIND_ARGMIN || KIND == KIND_ARGMAX)
 #define IS_LARGEST (KIND == KIND_MAX || KIND == KIND_ARGMAX)
 #define IS_EXTREME (KIND == KIND_MIN || KIND == KIND_MAX || IS_POSITION)
 
-// A sum is a + b. An extreme is a, at position n. A variance has n values, whose distances from the line's
-// first value have the mean a and the sum of squared deviations b.
+// The result for one part. A sum is a + b, where b is what rounding lost. A product is a. An extreme is a, at
+// position n. A variance has n values, whose distances from the slice's first value have the mean a and the
+// sum of squared deviations b.
 typedef struct {
   real a, b;
   long n;
 } Partial;
 
-// The same in each lane. An extreme's b is the step at which it was seen.
+// A `Partial` in each lane, while it is being computed. An extreme's b is the step at which it was seen.
 typedef struct {
   vec a, b;
 } Running;
@@ -53,7 +55,7 @@ INLINE Running begin(vec x) {
   return running;
 }
 
-// Takes the value at `step`, counted from 0.
+// Returns `r` with one more value, which is number `step`, counted from 0.
 INLINE Running take(Running r, vec x, int step) {
   Running next = r;
   if (IS_SUM) {
@@ -95,7 +97,8 @@ INLINE Partial merge(Partial p, Partial q) {
   return both;
 }
 
-// With `whole`, the lines will be merged into one: positions count over the matrix, and all share one origin.
+// With `whole`, all slices will be merged into one result. Positions then count over the whole matrix, and a
+// variance measures every value from the matrix's first. A part is `steps` vectors long.
 #define INPUT_PARAMETERS                                                                              \
   global const real *x, long offset, long stride, long rows, long columns, global const real *factor, \
       long factor_offset, int weighted, int whole, long parts, int steps
@@ -103,17 +106,17 @@ INLINE Partial merge(Partial p, Partial q) {
 kernel void reduce_rows(INPUT_PARAMETERS, OUTPUT_PARAMETERS) {
   // A CPU's part is consecutive vectors. A GPU's parts interleave, so that neighbours read neighbours.
   const long jump = CPU_STYLE ? LANES : parts * LANES;
-  FOR_GRID (item, rows * parts) {
-    const long row = item / parts;
-    const long first = (item - row * parts) * (CPU_STYLE ? steps : 1) * LANES;
-    global const real* line = x + offset + row * stride;
-    const real origin = KIND == KIND_VARIANCE ? (whole ? x[offset] : line[0]) : 0;
+  FOR_GRID (task, rows * parts) {
+    const long row = task / parts;
+    const long first = (task - row * parts) * (CPU_STYLE ? steps : 1) * LANES;
+    global const real* slice = x + offset + row * stride;
+    const real origin = KIND == KIND_VARIANCE ? (whole ? x[offset] : slice[0]) : 0;
     Running running = begin(ZERO);
     int step = 0;
     long count = LANES;
     for (long i = first; step < steps && i < columns; i += jump, ++step) {
       count = columns - i;
-      vec value = load_global(line + i, count) - origin;
+      vec value = load_global(slice + i, count) - origin;
       if (IS_SUM && weighted) value *= load_global(factor + factor_offset + i, count);
       const Running next = step == 0 ? begin(value) : take(running, value, step);
       running.a = first_lanes(next.a, count, running.a);
@@ -128,15 +131,15 @@ kernel void reduce_rows(INPUT_PARAMETERS, OUTPUT_PARAMETERS) {
       if (IS_EXTREME) p.n = (whole ? row * columns : 0) + first + (long)b[lane] * jump + lane;
       total = lane == 0 ? p : merge(total, p);
     }
-    OUTPUT(total, item);
+    OUTPUT(total, task);
   }
 }
 
 kernel void reduce_columns(INPUT_PARAMETERS, OUTPUT_PARAMETERS) {
   const long vectors = CEIL_DIV(columns, LANES);
-  FOR_GRID (item, parts * vectors) {
-    const long part = item / vectors;
-    const long column = (item - part * vectors) * LANES;
+  FOR_GRID (task, parts * vectors) {
+    const long part = task / vectors;
+    const long column = (task - part * vectors) * LANES;
     const long count = columns - column;
     const long first = part * steps;
     const int length = min((long)steps, rows - first);
@@ -159,15 +162,15 @@ kernel void reduce_columns(INPUT_PARAMETERS, OUTPUT_PARAMETERS) {
   }
 }
 
-// Merges each line's parts in runs of `run`.
-kernel void merge_parts(global const Partial* from, long lines, long parts, int run, OUTPUT_PARAMETERS) {
+// Merges every `run` consecutive parts of a slice into one.
+kernel void merge_parts(global const Partial* from, long slices, long parts, int run, OUTPUT_PARAMETERS) {
   const long runs = CEIL_DIV(parts, run);
-  FOR_GRID (item, lines * runs) {
-    const long line = item / runs;
-    const long first = (item - line * runs) * run;
-    Partial total = from[line * parts + first];
+  FOR_GRID (task, slices * runs) {
+    const long slice = task / runs;
+    const long first = (task - slice * runs) * run;
+    Partial total = from[slice * parts + first];
     for (long part = first + 1; part < min(parts, first + run); ++part)
-      total = merge(total, from[line * parts + part]);
-    OUTPUT(total, item);
+      total = merge(total, from[slice * parts + part]);
+    OUTPUT(total, task);
   }
 }

@@ -1,11 +1,12 @@
-// The steps of a CPU's tile that has a row in each lane. A slot holds TILE_LANES rows for each unit. The
-// lanes past the last row hold copies of it, and reach no result. Each loop over `r` reads as scalar code for
-// one row.
+// The steps of a CPU's tile that has a row in each lane, so that a slot is [unit][row]. The lanes past the
+// last row hold copies of that row, and reach no result. It expects:
+//   TILE_LANES  the rows of a tile, a multiple of LANES
 
+// Inside FOR_ROWS, AT is one unit of LANES rows, so the body reads like scalar code for one row.
 #define FOR_ROWS(r) for (int r = 0; r < TILE_LANES; r += LANES)
 #define AT(slot, unit) (*(global vec*)((slot) + (unit) * TILE_LANES + r))
 
-// Swaps the vectors and the lanes of a square.
+// Transposes LANES vectors of LANES elements.
 INLINE void transpose_square(vec* square) {
   UNROLL
   for (int round = 1; round < LANES; round *= 2) {
@@ -24,8 +25,8 @@ INLINE global const real* row_of(const Job* job, global const real* data, long s
   return data + data_row(job, min(row, job->rows - 1)) * stride;
 }
 
-// Whole squares are transposed. A last one steps back to overlap the one before, so it reads nothing past a
-// row.
+// Loads the job's rows into a slot, transposing a square at a time. The last square steps back to overlap the
+// one before, so that nothing is read past the end of a row.
 INLINE void load_lanes(const Job* job, global const real* data, long stride, global real* y, int width) {
   fetch_next_rows(job, data, stride, width);
   FOR_ROWS(r) {
@@ -55,7 +56,7 @@ INLINE void load_lanes(const Job* job, global const real* data, long stride, glo
   }
 }
 
-// Writes the rows `stride` apart, and their values `step` apart.
+// Stores a slot's rows `stride` apart, with each row's elements `step` apart.
 INLINE void store_lanes(global const real* x, int width, int rows, global real* to, long stride, int step) {
   if (width <= 2 || step != 1) {
     for (int i = 0; i < rows; ++i) {
@@ -84,16 +85,16 @@ INLINE void direction_lanes(const Job* job, global real* y, int width) {
   for (int unit = 0; unit < width; ++unit) FOR_ROWS(r) AT(y, unit) = unit == job->direction ? ONE : ZERO;
 }
 
-// Adds to `count` places of the gradient, `step` apart, the sums over the rows of a's units, or of their
-// products with the one unit at b.
+// Sums each of a's `count` units over the rows, and adds the sums to `gradient`, `step` apart. If `weighted`,
+// each row is first multiplied by the one unit at b.
 INLINE void sum_lanes(const Job* job, global const real* a, global const real* b, bool weighted, int count,
                       global real* gradient, int step) {
   ROLLED
   for (int unit = 0; unit < count; ++unit) {
     vec sum = ZERO;
     FOR_ROWS(r) {
-      const vec term = weighted ? AT(a, unit) * AT(b, 0) : AT(a, unit);
-      sum += job->rows == TILE_LANES ? term : first_lanes(term, job->rows - r, ZERO);
+      const vec value = weighted ? AT(a, unit) * AT(b, 0) : AT(a, unit);
+      sum += job->rows == TILE_LANES ? value : first_lanes(value, job->rows - r, ZERO);
     }
     gradient[unit * step] += sum_of_lanes(sum);
   }

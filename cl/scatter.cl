@@ -1,8 +1,10 @@
-// Adds a launch's terms to a table's gradient, with the same bits in every run. The generator defines:
-//   FEATURES, BAGS, TERMS, PARTS  as `Table` in lookups.cl has them; TERMS is 0 for sparse rows
-//   STARTS                        the first entry of each part, and then the end
-//   INDEX_LINE, FACTOR_LINE, DELTA_LINE, BY_CELL  where the launch has left the operands
-//   BLOCK                         the weights that share one bit of the marks
+// Adds a launch's rows to the gradient of the lookup weights, with the same bits in every run. Each index
+// that a row looked up gives one addend, factor * delta, for each feature of its entry. It expects:
+//   FEATURES, BAGS, BAG_SIZE, PARTS    as in lookups.cl's `Lookup`; BAG_SIZE is 0 for sparse rows
+//   STARTS                             the first entry of each part, and then the end
+//   INDEXES_AT, FACTORS_AT, DELTAS_AT  the `at` with which `leave_for_scatter` stored each operand
+//   DELTAS_BY_ELEMENT                  its `by_element` for the deltas
+//   BLOCK                              the weights that share one bit of `marks`
 
 constant int starts[] = {STARTS};
 
@@ -10,12 +12,12 @@ constant int starts[] = {STARTS};
   global real *gradient, int first_weight, volatile global uint *marks, global const real *operands, \
       int stride, global const long *order, long order_offset, SPARSE_PARAMETERS, int first_row, int rows
 #define DATA_ROW(row) (order_offset >= 0 ? order[order_offset + (row)] : (row))
-#define OPERAND(line, row) operands[(long)(line) * stride + (row)]
-#define DELTA(row, bag, f)                                     \
-  (BY_CELL ? OPERAND(DELTA_LINE + (bag) * FEATURES + (f), row) \
-           : OPERAND(DELTA_LINE, ((row) * BAGS + (bag)) * FEATURES + (f)))
+#define OPERAND(at, row) operands[(long)(at) * stride + (row)]
+#define DELTA(row, bag, f)                                              \
+  (DELTAS_BY_ELEMENT ? OPERAND(DELTAS_AT + (bag) * FEATURES + (f), row) \
+                     : OPERAND(DELTAS_AT, ((row) * BAGS + (bag)) * FEATURES + (f)))
 
-// In the whole table, or -1.
+// Returns the number of a bag's entry, counted over all parts, or -1 if the index is outside the bag's part.
 INLINE int entry_at(real index, int bag) {
   const int part = PARTS == 1 ? 0 : bag;
   return index >= 0 && index < (real)(starts[part + 1] - starts[part]) ? starts[part] + (int)index : -1;
@@ -28,8 +30,8 @@ INLINE void mark(volatile global uint* marks, int first, int count) {
 
 #if CPU_STYLE
 
-// An entry whose first sum is not 0 has been marked before.
-#define ADD_TERM(entry, factor, row, bag)                                                  \
+// Adds to an entry if this work-item owns it. An entry whose first sum is not 0 has been marked before.
+#define ADD_TO_ENTRY(entry, factor, row, bag)                                              \
   if ((entry) >= start && (entry) < end) {                                                 \
     const int weight = first_weight + (entry) * FEATURES;                                  \
     if (gradient[weight] == 0) mark(marks, weight, FEATURES);                              \
@@ -37,22 +39,23 @@ INLINE void mark(volatile global uint* marks, int first, int count) {
     for (int f = 0; f < FEATURES; ++f) gradient[weight + f] += scale * DELTA(row, bag, f); \
   }
 
-// Each item owns one of so many slices of a part, and takes its terms in the order in which they come.
-kernel void scatter_by_owner(SCATTER_PARAMETERS, int slices) {
+// Each part's entries are divided among `owners` work-items. Each of them reads all the rows in order, and
+// adds only to its own entries.
+kernel void scatter_by_owner(SCATTER_PARAMETERS, int owners) {
   const SparseRows sparse = SPARSE_FROM_PARAMETERS;
-  for (int task = get_global_id(0); task < PARTS * slices; task += get_global_size(0)) {
-    const int part = task / slices;
+  for (int task = get_global_id(0); task < PARTS * owners; task += get_global_size(0)) {
+    const int part = task / owners;
     const long entries = starts[part + 1] - starts[part];
-    const int start = starts[part] + entries * (task - part * slices) / slices;
-    const int end = starts[part] + entries * (task - part * slices + 1) / slices;
+    const int start = starts[part] + entries * (task - part * owners) / owners;
+    const int end = starts[part] + entries * (task - part * owners + 1) / owners;
     for (int row = first_row; row < first_row + rows; ++row) {
-#if TERMS == 0
-      FOR_NON_ZEROS (k, sparse, DATA_ROW(row)) ADD_TERM(sparse.columns[k], sparse.values[k], row, 0)
+#if BAG_SIZE == 0
+      FOR_NON_ZEROS (k, sparse, DATA_ROW(row)) ADD_TO_ENTRY(sparse.columns[k], sparse.values[k], row, 0)
 #else
       for (int bag = part; bag < (PARTS == 1 ? BAGS : part + 1); ++bag) {
-        for (int cell = bag; cell < TERMS * BAGS; cell += BAGS) {
-          const int entry = entry_at(OPERAND(INDEX_LINE + cell, row), bag);
-          ADD_TERM(entry, OPERAND(FACTOR_LINE + cell, row), row, bag)
+        for (int k = bag; k < BAG_SIZE * BAGS; k += BAGS) {
+          const int entry = entry_at(OPERAND(INDEXES_AT + k, row), bag);
+          ADD_TO_ENTRY(entry, OPERAND(FACTORS_AT + k, row), row, bag)
         }
       }
 #endif
@@ -62,16 +65,17 @@ kernel void scatter_by_owner(SCATTER_PARAMETERS, int slices) {
 
 #else
 
-// A GPU adds in fixed point, where the order does not matter. Each weight has a scale of its own, from its
-// largest term, so a small gradient is as exact as a large one. The tallies start as zeros. There is one for
-// each weight of the table or, if `hashed`, an open hash table of `capacity`.
+// A GPU adds in fixed point, where the order does not matter. `find_scales` finds each weight's largest
+// addend, so that a small gradient is as exact as a large one. `fill_tallies` sums the addends, and
+// `add_tallies` adds the sums to the gradient. A tally is one weight's sum, and starts as zeros. There is one
+// for each weight or, if `hashed`, they form an open-addressing hash map of `capacity`.
 
 #define WORDS (FLOAT64 ? 2 : 1)
 #define EXPONENT_BIAS 2048
 #define NOT_FINITE (2 * EXPONENT_BIAS)
 
 typedef struct {
-  uint key;  // One more than the weight's place in the table.
+  uint key;  // The weight's index among the lookup weights, plus 1.
   uint exponent;
   uint halves[2 * WORDS];  // The low and the high half of each word of 64 bits.
 } Tally;
@@ -88,28 +92,27 @@ INLINE global Tally* tally_of(global Tally* tallies, int capacity, bool hashed, 
   }
 }
 
-// Runs `statement` for each term that is not 0, with its `weight` and `value` set.
-#define WITH_TERM(entry, factor, row, bag, statement) \
-  {                                                   \
-    const int weight = (entry) * FEATURES + f;        \
-    const real value = (factor) * DELTA(row, bag, f); \
-    if (weight >= 0 && value != 0) statement;         \
+// FOR_ADDENDS runs `statement` for each addend that is not 0, with its `weight` and `value` set.
+#define WITH_ADDEND(entry, factor, row, bag, statement) \
+  {                                                     \
+    const int weight = (entry) * FEATURES + f;          \
+    const real value = (factor) * DELTA(row, bag, f);   \
+    if (weight >= 0 && value != 0) statement;           \
   }
-#if TERMS == 0
-#define FOR_TERMS(statement)                                            \
-  const SparseRows sparse = SPARSE_FROM_PARAMETERS;                     \
-  FOR_GRID (item, rows * FEATURES) {                                    \
-    const int row = first_row + item / FEATURES, f = item % FEATURES;   \
-    FOR_NON_ZEROS (k, sparse, DATA_ROW(row))                            \
-      WITH_TERM(sparse.columns[k], sparse.values[k], row, 0, statement) \
+#if BAG_SIZE == 0
+#define FOR_ADDENDS(statement)                                            \
+  const SparseRows sparse = SPARSE_FROM_PARAMETERS;                       \
+  FOR_GRID (task, rows * FEATURES) {                                      \
+    const int row = first_row + task / FEATURES, f = task % FEATURES;     \
+    FOR_NON_ZEROS (k, sparse, DATA_ROW(row))                              \
+      WITH_ADDEND(sparse.columns[k], sparse.values[k], row, 0, statement) \
   }
 #else
-#define FOR_TERMS(statement)                                                                                 \
-  FOR_GRID (item, rows * FEATURES * TERMS * BAGS) {                                                          \
-    const int f = item % FEATURES, cell = item / FEATURES / rows,                                            \
-              row = first_row + item / FEATURES - cell * rows;                                               \
-    WITH_TERM(entry_at(OPERAND(INDEX_LINE + cell, row), cell % BAGS), OPERAND(FACTOR_LINE + cell, row), row, \
-              cell % BAGS, statement)                                                                        \
+#define FOR_ADDENDS(statement)                                                                               \
+  FOR_GRID (task, rows * FEATURES * BAG_SIZE * BAGS) {                                                       \
+    const int f = task % FEATURES, k = task / FEATURES / rows, row = first_row + task / FEATURES - k * rows; \
+    WITH_ADDEND(entry_at(OPERAND(INDEXES_AT + k, row), k % BAGS), OPERAND(FACTORS_AT + k, row), row,         \
+                k % BAGS, statement)                                                                         \
   }
 #endif
 
@@ -118,26 +121,26 @@ INLINE uint exponent_of(real value) {
 }
 
 kernel void find_scales(TALLY_PARAMETERS) {
-  FOR_TERMS(atomic_max(&tally_of(tallies, capacity, hashed, weight, true)->exponent, exponent_of(value)));
+  FOR_ADDENDS(atomic_max(&tally_of(tallies, capacity, hashed, weight, true)->exponent, exponent_of(value)));
 }
 
-// A word takes `bits` bits of the value, which leaves room for the sum. Every device has atomics of 32 bits,
-// and whoever makes the low half overflow adds the carry.
+// Each word takes `bits` bits of the value, so that the sum cannot overflow. Only atomics of 32 bits are on
+// every device, so the work-item that overflows a word's low half adds the carry to its high half.
 INLINE void add_fixed(global Tally* tally, real value, int bits) {
   if (tally->exponent == NOT_FINITE) return;
   real rest = ldexp(value, bits + EXPONENT_BIAS - (int)tally->exponent);
   for (int word = 0; word < WORDS; ++word) {
     const real whole = rint(rest);
-    const ulong term = (long)whole;
-    const uint low = term;
+    const ulong fixed = (long)whole;
+    const uint low = fixed;
     const uint carry = atomic_add(tally->halves + 2 * word, low) + low < low;
-    atomic_add(tally->halves + 2 * word + 1, (uint)(term >> 32) + carry);
+    atomic_add(tally->halves + 2 * word + 1, (uint)(fixed >> 32) + carry);
     rest = ldexp(rest - whole, bits);
   }
 }
 
-kernel void add_terms(TALLY_PARAMETERS) {
-  FOR_TERMS(add_fixed(tally_of(tallies, capacity, hashed, weight, false), value, bits));
+kernel void fill_tallies(TALLY_PARAMETERS) {
+  FOR_ADDENDS(add_fixed(tally_of(tallies, capacity, hashed, weight, false), value, bits));
 }
 
 kernel void add_tallies(TALLY_PARAMETERS) {

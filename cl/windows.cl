@@ -1,4 +1,6 @@
-// Sliding windows: where a convolution's taps land, and pooling. Pixels are counted across all images.
+// Sliding windows: where a convolution's taps land, and pooling. A tap is one position within a window.
+// Pixels are counted across all the job's images. `Slide` is one axis of a window, as in
+// engine/ir/geometry.hpp.
 
 typedef struct {
   int input, output, taps, stride, dilation, before, after;
@@ -13,16 +15,16 @@ typedef struct {
 } Pixel;
 
 INLINE Pixel locate(int pixel, int height, int width) {
-  const int line = pixel / width;
-  const int image = line / height;
-  const Pixel place = {image, line - image * height, pixel - line * width};
+  const int image_row = pixel / width;
+  const int image = image_row / height;
+  const Pixel place = {image, image_row - image * height, pixel - image_row * width};
   return place;
 }
 
-// Where a tap lands, which may be on the padding.
+// Returns the input position on which a tap lands. It is out of range on the padding.
 INLINE int place_of(Slide s, int output, int tap) { return output * s.stride + tap * s.dilation - s.before; }
 
-// These four return -1 where there is no such place.
+// The next four functions return -1 where there is no such position.
 
 INLINE int input_at(Slide s, int output, int tap) {
   const int input = place_of(s, output, tap);
@@ -35,28 +37,27 @@ INLINE int output_at(Slide s, int input, int tap) {
   return start >= 0 && output * s.stride == start && output < s.output ? output : -1;
 }
 
-INLINE int input_pixel(Window w, int output, int tap) {
-  const Pixel p = locate(output, w.down.output, w.across.output);
-  const int line = tap / w.across.taps;
-  const int y = input_at(w.down, p.y, line);
-  const int x = input_at(w.across, p.x, tap - line * w.across.taps);
-  return (y | x) < 0 ? -1 : (p.image * w.down.input + y) * w.across.input + x;
-}
+// `input_pixel` returns the input pixel on which a tap of an output pixel lands. `output_pixel` is its
+// inverse.
+#define DEFINE_PIXEL(to, from)                                             \
+  INLINE int to##_pixel(Window w, int pixel, int tap) {                    \
+    const Pixel p = locate(pixel, w.down.from, w.across.from);             \
+    const int tap_row = tap / w.across.taps;                               \
+    const int y = to##_at(w.down, p.y, tap_row);                           \
+    const int x = to##_at(w.across, p.x, tap - tap_row * w.across.taps);   \
+    return (y | x) < 0 ? -1 : (p.image * w.down.to + y) * w.across.to + x; \
+  }
 
-INLINE int output_pixel(Window w, int input, int tap) {
-  const Pixel p = locate(input, w.down.input, w.across.input);
-  const int line = tap / w.across.taps;
-  const int y = output_at(w.down, p.y, line);
-  const int x = output_at(w.across, p.x, tap - line * w.across.taps);
-  return (y | x) < 0 ? -1 : (p.image * w.down.output + y) * w.across.output + x;
-}
+DEFINE_PIXEL(input, output)
+DEFINE_PIXEL(output, input)
 
-// How many taps of a window lie before `end`, a place in the padded input.
+// Returns how many taps of a window lie before `end`, a position in the padded input.
 INLINE int taps_before(Slide s, int output, int end) {
   return min(s.taps, CEIL_DIV(max(end - output * s.stride, 0), s.dilation));
 }
 
-// Without padding these two are constants, and the loops over the taps unroll.
+// These two bound the taps that land on the input. Without padding they are constants, so loops over the taps
+// unroll.
 INLINE int first_tap(Slide s, int output) { return s.before == 0 ? 0 : taps_before(s, output, s.before); }
 INLINE int end_tap(Slide s, int output) {
   return place_of(s, s.output - 1, s.taps - 1) < s.input ? s.taps
@@ -72,21 +73,22 @@ INLINE real pool_divisor(Window w, int y, int x, bool count_padding) {
   return counted_taps(w.down, y, count_padding) * counted_taps(w.across, x, count_padding);
 }
 
-// A max pool keeps each window's first winning tap. Padding is never visited, so it never wins.
+// A max or an average pool. With `keep_winners` it also stores the first tap that has each window's maximum.
+// Padding is never visited, so it never wins.
 INLINE void pool(Window w, int images, int channels, bool is_max, bool rectify, bool count_padding,
                  TILE const real* x, TILE real* y, TILE real* winners, bool keep_winners) {
-  FOR_LINE_VECTORS (images* w.down.output* w.across.output, channels) {
-    const Pixel p = locate(line, w.down.output, w.across.output);
+  FOR_RUN_VECTORS (output, images * w.down.output * w.across.output, channels) {
+    const Pixel p = locate(output, w.down.output, w.across.output);
     vec result = (vec)(-INFINITY);
-    // A compensated addition takes long, so it gets the plain sum of several taps at a time.
+    // A compensated addition is slow, so it takes the plain sum of 16 taps at a time.
     Sum total = NO_SUM;
     vec part = ZERO;
     int taps = 0;
     vec winner = (vec)(first_tap(w.down, p.y) * w.across.taps + first_tap(w.across, p.x));
     for (int down = first_tap(w.down, p.y); down < end_tap(w.down, p.y); ++down) {
-      const int input_line = (p.image * w.down.input + place_of(w.down, p.y, down)) * w.across.input;
+      const int row_start = (p.image * w.down.input + place_of(w.down, p.y, down)) * w.across.input;
       for (int across = first_tap(w.across, p.x); across < end_tap(w.across, p.x); ++across) {
-        const vec value = load_tile(x + (input_line + place_of(w.across, p.x, across)) * channels + i, count);
+        const vec value = load_tile(x + (row_start + place_of(w.across, p.x, across)) * channels + i, count);
         part += value;
         if (++taps % 16 == 0) {
           add_to(&total, part);
@@ -98,32 +100,33 @@ INLINE void pool(Window w, int images, int channels, bool is_max, bool rectify, 
       }
     }
     if (!is_max) result = (total.sum + part) / pool_divisor(w, p.y, p.x, count_padding);
-    store_tile(rectify ? relu(result) : result, y + line * channels + i, count);
-    if (keep_winners) store_tile(winner, winners + line * channels + i, count);
+    store_tile(rectify ? relu(result) : result, y + output * channels + i, count);
+    if (keep_winners) store_tile(winner, winners + output * channels + i, count);
   }
 }
 
-// Each window's value at its winning tap, which is how a tangent passes through a max pool.
+// Stores each window's value at its winning tap, which is how a tangent passes through a max pool.
 INLINE void pool_pick(Window w, int images, int channels, TILE const real* x, TILE const real* winners,
                       TILE real* y) {
-  FOR_LINE_VECTORS (images* w.down.output* w.across.output, channels) {
-    const vec winner = load_tile(winners + line * channels + i, count);
+  FOR_RUN_VECTORS (output, images * w.down.output * w.across.output, channels) {
+    const vec winner = load_tile(winners + output * channels + i, count);
     vec picked = ZERO;
     for (int tap = 0; tap < w.down.taps * w.across.taps; ++tap) {
-      const int pixel = input_pixel(w, line, tap);
+      const int pixel = input_pixel(w, output, tap);
       if (pixel >= 0) picked = winner == (vec)(tap) ? load_tile(x + pixel * channels + i, count) : picked;
     }
-    store_tile(picked, y + line * channels + i, count);
+    store_tile(picked, y + output * channels + i, count);
   }
 }
 
-// The windows that reach over an input position, and the tap of one that lands on it, or -1.
+// These two bound the windows that span an input position.
 INLINE int first_window(Slide s, int input) {
   return CEIL_DIV(max(input + s.before - (s.taps - 1) * s.dilation, 0), s.stride);
 }
 
 INLINE int end_window(Slide s, int input) { return min(s.output, (input + s.before) / s.stride + 1); }
 
+// Returns the tap of a window that lands on an input position, or -1.
 INLINE int tap_on(Slide s, int input, int output) {
   const int distance = input + s.before - output * s.stride;
   const int tap = distance / s.dilation;
@@ -133,8 +136,8 @@ INLINE int tap_on(Slide s, int input, int output) {
 // Each input gathers from the windows over it, so overlapping windows need no atomics.
 INLINE void pool_backward(Window w, int images, int channels, bool is_max, bool count_padding,
                           TILE const real* dy, TILE const real* winners, TILE real* dx) {
-  FOR_LINE_VECTORS (images* w.down.input* w.across.input, channels) {
-    const Pixel p = locate(line, w.down.input, w.across.input);
+  FOR_RUN_VECTORS (input, images * w.down.input * w.across.input, channels) {
+    const Pixel p = locate(input, w.down.input, w.across.input);
     vec sum = ZERO;
     for (int y = first_window(w.down, p.y); y < end_window(w.down, p.y); ++y) {
       for (int x = first_window(w.across, p.x); x < end_window(w.across, p.x); ++x) {
@@ -150,11 +153,12 @@ INLINE void pool_backward(Window w, int images, int channels, bool is_max, bool 
         }
       }
     }
-    store_tile(sum, dx + line * channels + i, count);
+    store_tile(sum, dx + input * channels + i, count);
   }
 }
 
-// A channel of a pixel, which is 0 on the padding.
+// These two read one channel of a pixel, or a vector of channels. A negative pixel is padding, and reads as
+// 0.
 INLINE real pixel_value(TILE const real* x, int pixel, int channels, int channel) {
   return pixel < 0 ? 0 : x[pixel * channels + channel];
 }

@@ -8,7 +8,7 @@
 namespace flatnet::opencl {
 namespace {
 
-/// A step that multiplies or sums, as one of `block_product.cl`, `block_sums.cl` and `depthwise.cl`.
+/// Instantiates `block_product.cl`, `block_sums.cl` or `depthwise.cl` for one step.
 class BlockForm {
  public:
   BlockForm(const Plan& plan, const Step& step, std::string name)
@@ -55,44 +55,44 @@ class BlockForm {
                      step_.gradient_range().start)}};
   }
 
-  /// Which blocks and terms a group takes, and what becomes of their sums.
+  /// Returns the macros that say which blocks and which k a group takes, and what becomes of the sums.
   [[nodiscard]] Macros loop_macros(const Block& block) const {
     const bool fused = plan_.path() == Path::fused;
     const bool gradient = step_.adds_to_gradient();
-    const bool sliced = gradient && !fused;
-    const std::string terms = gradient ? for_all_rows(size_.depth) : std::to_string(size_.depth);
+    const bool chunked = gradient && !fused;
+    const std::string depth = gradient ? for_all_rows(size_.depth) : std::to_string(size_.depth);
     const ProductSize in_tile = product_size(step_, plan_.tile_rows());
     std::string slots;
     for (std::size_t k = 0; !gradient && k < step_.slots().size(); ++k)
       slots += k < step_.in.size() ? fmt::format(", x{}", k) : fmt::format(", y{}", k - step_.in.size());
-    constexpr std::size_t plain_terms = 1024;
-    return {{"ROOM", "job->room"},
+    constexpr std::size_t plain_depth = 1024;
+    return {{"STAGING", "job->staging"},
             {"UNKNOWN_ZERO", "job->zero"},
             {"FIRST_BLOCK", fused ? "0" : "job->block"},
             {"BLOCK_STEP", fused ? "1" : "job->block_step"},
             {"ONE_BLOCK", flag(fused ? block.count(in_tile) == 1 : gradient)},
-            {"FIRST_TERM", sliced ? "job->first_term" : "0"},
-            {"END_TERM", sliced ? "job->end_term" : terms},
-            {"LONG_SUM", flag(sliced || (gradient && in_tile.depth > plain_terms))},
+            {"FIRST_K", chunked ? "job->first_k" : "0"},
+            {"END_K", chunked ? "job->end_k" : depth},
+            {"LONG_SUM", flag(chunked || (gradient && in_tile.depth > plain_depth))},
             {"FINISH_PARAMETERS", "const Job* job" + (gradient ? "" : slot_parameters(plan_, step_))},
             {"FINISH(sums, group, row, column)",
              step_.place.first_register != none
-                 ? "HOLD(sums)"
-                 : fmt::format("OWN(_finish)(sums, group, row, column, job{})", slots)}};
+                 ? "KEEP_IN_REGISTERS(sums)"
+                 : fmt::format("NAMED(_finish)(sums, group, row, column, job{})", slots)}};
   }
 
   [[nodiscard]] Macros sum_macros() const {
     const std::string pitch = std::to_string(size_.columns + step_.in.back().padding);
     const std::string deltas =
         fmt::format("load_row(x{0} + (k) * {1} + (column), {1}, count)", step_.in.size() - 1, pitch);
-    return {{"TERM(row, k, column, count)",
+    return {{"SUMMAND(row, k, column, count)",
              step_.product() == nullptr ? deltas
                                         : fmt::format("pixel_vector(x0, {}, COLUMNS, column, count) * {}",
                                                       pixel_of("k", "row"), deltas)}};
   }
 
-  /// The value that a pixel's window has at a place, which counts through the taps and then a group's
-  /// channels.
+  /// Returns the expression for one element of a pixel's window. `place` counts as [tap][channel of the
+  /// group].
   [[nodiscard]] std::string window_value(const char* pixel, const char* place) const {
     const Geometry& g = contract().geometry;
     const std::size_t channels = contract().role == Role::transposed ? g.filters : g.channels;
@@ -104,10 +104,10 @@ class BlockForm {
 
   [[nodiscard]] std::string right_value() const {
     const Geometry& g = contract().geometry;
-    const std::string cell = fmt::format("(k) * {} + group * COLUMNS + (column)", g.filters);
+    const std::string index = fmt::format("(k) * {} + group * COLUMNS + (column)", g.filters);
     switch (contract().role) {
-      case Role::forward: return fmt::format("job->weights[{} + {}]", contract().weights, cell);
-      case Role::gradient: return fmt::format("x1[{}]", cell);
+      case Role::forward: return fmt::format("job->weights[{} + {}]", contract().weights, index);
+      case Role::gradient: return fmt::format("x1[{}]", index);
       case Role::transposed: break;
     }
     if (g.is_dense())
@@ -142,7 +142,7 @@ Macros block_macros(const Block& block) {
           {"TILE_VECTORS", std::to_string(block.tile.vectors)},
           {"DOWN", std::to_string(block.down)},
           {"ACROSS", std::to_string(block.across)},
-          {"WAYS", std::to_string(block.split_k)},
+          {"SPLIT_K", std::to_string(block.split_k)},
           {"SLAB", std::to_string(block.slab)},
           {"LEFT_ALONG_DEPTH", flag(block.left == Staging::along_depth)},
           {"RIGHT_ALONG_DEPTH", flag(block.right == Staging::along_depth)}};

@@ -1,3 +1,4 @@
+// Prints a GPU's products and sums, by choosing the macros of cl/block_product.cl and its relatives.
 #pragma once
 
 #include <string>
@@ -7,11 +8,11 @@
 
 namespace flatnet::opencl {
 
-/// What `block_finish.cl` and `block_product.cl` need to know of a block's shape and its slabs.
+/// Returns the macros that describe a block's shape and its slabs.
 Macros block_macros(const Block& block);
 
-/// Prints a GPU's function for a product, or for a sum into the gradient. One whose sums are held also gets
-/// `name`_finish, which stores them.
+/// Prints a GPU's function for a product, or for a sum into the gradient. If the step keeps its sums in
+/// registers, the kernel stores them later by calling `<name>_finish`.
 void append_block_step(Source& source, const Plan& plan, const Step& step, const std::string& name);
 
 }  // namespace flatnet::opencl

@@ -10,7 +10,7 @@
 namespace flatnet::opencl {
 namespace {
 
-/// Fewer repeated calls are not worth a program that is harder to read.
+/// A loop that saves fewer calls than this is not worth a program that is harder to read.
 constexpr std::size_t least_repeats = 4;
 
 template <class Number>
@@ -26,24 +26,24 @@ std::string written_out(const Call& call) {
 
 struct Repeat {
   std::size_t period = 1;
-  std::size_t turns = 1;
+  std::size_t iterations = 1;
 };
 
-/// Of the sequences that the calls start with, the one whose repeats save the most.
+/// Returns the repeating sequence at the start of `calls` whose loop would save the most calls.
 Repeat longest_repeat(std::span<const Call> calls) {
   constexpr std::size_t longest_period = 32;
   Repeat best;
   for (std::size_t period = 1; period <= std::min(longest_period, calls.size() / 2); ++period) {
     std::size_t end = period;
     while (end < calls.size() && calls[end].pattern == calls[end - period].pattern) ++end;
-    if ((end / period - 1) * period > (best.turns - 1) * best.period) best = {period, end / period};
+    if ((end / period - 1) * period > (best.iterations - 1) * best.period) best = {period, end / period};
   }
   return best;
 }
 
 }  // namespace
 
-std::string call_list(Source& source, const std::string& table, const std::vector<Call>& calls,
+std::string call_list(Source& source, const std::string& name, const std::vector<Call>& calls,
                       const std::string& indent) {
   std::vector<Call> cases;
   std::string rows;
@@ -60,9 +60,9 @@ std::string call_list(Source& source, const std::string& table, const std::vecto
     for (const Call& call : calls) text += line(written_out(call));
     return text;
   }
-  source.append(fmt::format("\nconstant int {}[][{}] = {{{}\n}};\n", table, width, rows));
+  source.append(fmt::format("\nconstant int {}[][{}] = {{{}\n}};\n", name, width, rows));
   text = line("ROLLED") + line(fmt::format("for (int call = 0; call < {}; ++call) {{", calls.size())) +
-         line(fmt::format("  constant int* at = {}[call];", table));
+         line(fmt::format("  constant int* at = {}[call];", name));
   for (std::size_t index = 0; index < cases.size(); ++index) {
     const std::string call = filled(cases[index], [](std::size_t k) { return fmt::format("at[{}]", 1 + k); });
     text += line(fmt::format("  {}if (at[0] == {}) {}", index == 0 ? "" : "else ", index, call));
@@ -70,34 +70,35 @@ std::string call_list(Source& source, const std::string& table, const std::vecto
   return text + line("}");
 }
 
-std::string periodic_calls(Source& source, const std::string& table, const std::vector<Call>& calls,
+std::string periodic_calls(Source& source, const std::string& name, const std::vector<Call>& calls,
                            const std::string& indent) {
   std::string text;
   for (std::size_t start = 0; start < calls.size();) {
-    const auto [period, turns] = longest_repeat(std::span(calls).subspan(start));
-    if (turns == 1) {
+    const auto [period, iterations] = longest_repeat(std::span(calls).subspan(start));
+    if (iterations == 1) {
       text += indent + written_out(calls[start++]) + "\n";
       continue;
     }
-    const std::string name = fmt::format("{}_{}", table, start);
+    const std::string array = fmt::format("{}_{}", name, start);
     text += fmt::format(
-        "{0}ROLLED\n{0}for (int turn = 0; turn < {1}; ++turn) {{\n{0}  constant int* at = {2}[turn];\n",
-        indent, turns, name);
+        "{0}ROLLED\n{0}for (int iteration = 0; iteration < {1}; ++iteration) {{\n{0}  constant int* at = "
+        "{2}[iteration];\n",
+        indent, iterations, array);
     std::size_t width = 0;
     for (const Call& call : std::span(calls).subspan(start, period)) {
       text += fmt::format("{}  {}\n", indent,
                           filled(call, [&](std::size_t k) { return fmt::format("at[{}]", width + k); }));
       width += call.numbers.size();
     }
-    text += fmt::format("{0}  END_OF_TURN;\n{0}}}\n", indent);
+    text += fmt::format("{0}  ITERATION_BARRIER;\n{0}}}\n", indent);
     std::string rows;
-    for (std::size_t turn = 0; turn < turns; ++turn) {
+    for (std::size_t iteration = 0; iteration < iterations; ++iteration) {
       rows += "\n    {";
       for (const std::size_t end = start + period; start < end; ++start)
         rows += fmt::format("{}, ", fmt::join(calls[start].numbers, ", "));
       rows += "},";
     }
-    source.append(fmt::format("\nconstant int {}[][{}] = {{{}\n}};\n", name, width, rows));
+    source.append(fmt::format("\nconstant int {}[][{}] = {{{}\n}};\n", array, width, rows));
   }
   return text;
 }

@@ -94,8 +94,8 @@ cl_int ask_clblast(cl_device_id device, DType type, ClblastParameters& parameter
     const clblast::StatusCode status = clblast::RetrieveParameters(device, kernel, precision, values);
     if (status != clblast::StatusCode::kSuccess) return static_cast<cl_int>(status);
   }
-  // Before 1.6.3 it swaps the sides of this variant's grid. Part of the result is then never computed, and
-  // other memory is overwritten.
+  // Before 1.6.3, CLBlast swaps the sides of the grid for its GEMMK = 1 kernel. Part of the result is then
+  // never computed, and other memory is overwritten.
   constexpr bool swaps_sides =
       std::tuple(CLBLAST_VERSION_MAJOR, CLBLAST_VERSION_MINOR, CLBLAST_VERSION_PATCH) < std::tuple(1, 6, 3);
   parameters = {values["XGEMM_MIN_INDIRECT_SIZE"],

@@ -29,7 +29,8 @@ struct UnitRates {
   double float64;
 };
 
-/// OpenCL does not tell these, and each vendor means something else by a compute unit.
+/// Estimates the rates from the vendor. OpenCL does not report them, and each vendor means something else by
+/// a compute unit.
 UnitRates unit_rates(const device& own) {
   constexpr cl_uint intel = 0x8086;
   constexpr cl_uint amd = 0x1002;
@@ -71,14 +72,14 @@ DeviceInfo describe(cl_device_id handle, std::string id) {
                   .work_group_size = std::min(own.max_work_group_size(), group_widths.at(0)),
                   .vector_bytes = sizeof(float) * own.get_info<cl_uint>(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT),
                   .float64 = own.supports_extension("cl_khr_fp64"),
-                  // Khronos's sub-groups need OpenCL C 2.0.
+                  // Only Intel's extension serves, since Khronos's sub-groups need OpenCL C 2.0.
                   .sub_groups = own.supports_extension("cl_intel_subgroups")};
   // A driver for the processor reports the whole machine's memory.
   if (info.kind == DeviceKind::cpu) {
     info.memory_bytes = std::min(info.memory_bytes, cgroup_limits().memory_bytes);
     info.buffer_bytes = std::min(info.buffer_bytes, info.memory_bytes);
   }
-  // A simulator gets a GPU's schedules, whose loops are short.
+  // As a simulator the device gets a GPU's schedules, whose loops are short.
   if (cuts_loops(info)) info.kind = DeviceKind::simulator;
   info.shared_memory =
       info.kind == DeviceKind::cpu ||

@@ -1,3 +1,4 @@
+// Asks a driver about a device. Both functions throw Boost.Compute's error if the driver does not answer.
 #pragma once
 
 #include <CL/cl.h>
@@ -6,7 +7,6 @@
 
 #include "flatnet/device.hpp"
 
-/// What a driver says of a device. Both throw Boost.Compute's error if it does not answer.
 namespace flatnet::opencl {
 
 bool is_usable(cl_device_id handle);

@@ -1,8 +1,9 @@
+// Prints the fused path's `run_tile`, which calls every step on one tile, and the kernel around it.
 #include <fmt/format.h>
 
 #include "device/backend.hpp"
-#include "opencl/kernels.hpp"
 #include "opencl/step_code.hpp"
+#include "opencl/step_functions.hpp"
 
 namespace flatnet::opencl {
 namespace {
@@ -19,17 +20,17 @@ class FusedKernel {
       calls += fmt::format("  for (job->direction = 0; job->direction < {}; ++job->direction) {{\n{}  }}\n",
                            plan_.directions,
                            calls_of(repeated, plan_.steps.size(), "    ") +
-                               (plan_.is_gpu_style() ? "    END_OF_TURN;\n" : ""));
+                               (plan_.is_gpu_style() ? "    ITERATION_BARRIER;\n" : ""));
     }
     source_.append(fmt::format("\nINLINE void run_tile(Job* job, TILE real* tile{}) {{\n{}}}\n",
-                               plan_.is_gpu_style() ? ", global real* spills, vec* held" : "", calls));
+                               plan_.is_gpu_style() ? ", global real* spills, vec* kept_sums" : "", calls));
     Macros macros{
-        {"TILE_ROWS", std::to_string(plan_.tile_rows())},
+        {"FUSED_ROWS", std::to_string(plan_.tile_rows())},
         {"TILE_ELEMENTS", std::to_string(plan_.tile().elements)},
         {"MEMBER_STRIDE", std::to_string(plan_.has_gradient() ? plan_.member_gradient_stride() : 0)},
         {"GRADIENT_STRIDE", std::to_string(plan_.has_gradient() ? plan_.gradient_stride() : 0)}};
     if (plan_.is_gpu_style()) return append_for_groups(macros);
-    extend(macros, {{"ROW_STEP", plan_.rows_in_lanes() ? "TILE_ROWS" : "1"},
+    extend(macros, {{"ROW_STEP", plan_.rows_in_lanes() ? "FUSED_ROWS" : "1"},
                     {"PACKED_VECTORS", std::to_string(functions_.packed_vectors())}});
     source_.instantiate("fused.cl", macros);
   }
@@ -56,11 +57,11 @@ class FusedKernel {
       call.numbers.push_back(plan_.slots[use.slot].offset);
       if (step.place.by_row) call.numbers.push_back(plan_.slots[use.slot].one_row ? 0 : use.width);
     }
-    if (takes_spare_room(plan_, step))
+    if (takes_spare_slot(plan_, step))
       call.pattern += fmt::format(", tile + {}", plan_.as<CpuTile>()->slots_end);
-    // Registers have no addresses, so this cannot be a number in a table.
+    // Registers have no addresses, so this offset must be a literal, and not one of the call's numbers.
     if (step.place.first_register != none)
-      call.pattern += fmt::format(", held + {}", step.place.first_register);
+      call.pattern += fmt::format(", kept_sums + {}", step.place.first_register);
     call.pattern += "); }}";
     return call;
   }
@@ -76,19 +77,19 @@ class FusedKernel {
     std::string text;
     while (start < end) {
       const bool by_row = plan_.steps[start].place.by_row;
-      const std::string table = fmt::format("steps_from{}", start);
+      const std::string array = fmt::format("steps_from{}", start);
       std::vector<Call> calls;
       for (; start < end && plan_.steps[start].place.by_row == by_row; ++start)
         calls.push_back(call_of(start));
       if (!by_row) {
-        text += plan_.is_gpu_style() ? periodic_calls(source_, table, calls, indent)
-                                     : call_list(source_, table, calls, indent);
+        text += plan_.is_gpu_style() ? periodic_calls(source_, array, calls, indent)
+                                     : call_list(source_, array, calls, indent);
         continue;
       }
       text += fmt::format(
           "{0}for (int row = 0; row < job->rows; ++row) {{\n{0}  const Job image = one_row(job, "
           "row);\n{1}{0}}}\n",
-          indent, call_list(source_, table, calls, indent + "  "));
+          indent, call_list(source_, array, calls, indent + "  "));
     }
     return text;
   }
@@ -99,13 +100,14 @@ class FusedKernel {
       const Placement& place = plan_.steps[index].place;
       if (place.first_register == none || place.adds_again) continue;
       stores += fmt::format(
-          "  {{ const Job own = for_layer(job, {}, 0); {}_finish(held + {}, 0, 0, 0, &own); }}\n",
+          "  {{ const Job own = for_layer(job, {}, 0); {}_finish(kept_sums + {}, 0, 0, 0, &own); }}\n",
           functions_.calls()[index].first_weight, functions_.name_for(index), place.first_register);
     }
-    source_.append(fmt::format("\nINLINE void store_held(const Job* job, vec* held) {{\n{}}}\n", stores));
-    extend(macros, {{"ROOM_ELEMENTS", std::to_string(staging_elements(plan_, 0, plan_.steps.size()))},
+    source_.append(
+        fmt::format("\nINLINE void store_kept_sums(const Job* job, vec* kept_sums) {{\n{}}}\n", stores));
+    extend(macros, {{"STAGING_ELEMENTS", std::to_string(staging_elements(plan_, 0, plan_.steps.size()))},
                     {"SPILL_ELEMENTS", std::to_string(plan_.as<GpuTile>()->spill_elements)},
-                    {"HELD_VECTORS", std::to_string(plan_.as<GpuTile>()->gradient_registers)},
+                    {"KEPT_VECTORS", std::to_string(plan_.as<GpuTile>()->gradient_registers)},
                     {"OVERWRITES", flag(plan_.overwrites_gradient())},
                     {"TAKES_STEPS", flag(plan_.takes_steps())}});
     if (!plan_.takes_steps()) return source_.instantiate("fused_group.cl", macros);

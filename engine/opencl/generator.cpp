@@ -1,6 +1,6 @@
 #include "opencl/generator.hpp"
 
-#include "opencl/kernels.hpp"
+#include "opencl/step_functions.hpp"
 
 namespace flatnet::opencl {
 

@@ -1,3 +1,5 @@
+// Turns a plan into the text of one OpenCL program: the library in cl/, a function for each distinct step,
+// and the kernels that call those functions.
 #pragma once
 
 #include <string>
@@ -9,25 +11,26 @@
 namespace flatnet::opencl {
 
 /// How a step is called. Steps that differ only in where their weights are share a function, and launches of
-/// such steps a kernel.
+/// such steps share a kernel.
 struct StepCall {
-  std::size_t function = none;  ///< The first step that has this one.
+  std::size_t function = none;  ///< The index of the first step that has the same function.
   std::size_t first_weight = 0;
   std::size_t packed_offset = 0;
-  std::string kernel{};  ///< Of the layered launch that starts here. `merge_kernel` follows a GPU's gradient.
+  std::string kernel{};  ///< The kernel of the layered launch that starts at this step, if one does.
 };
 
 struct NetworkSource {
   std::string text;
-  std::size_t packed_vectors = 0;  ///< The size of what the kernel `pack_weights` fills.
+  std::size_t packed_vectors = 0;  ///< The size of the buffer that the kernel `pack_weights` fills.
   std::vector<StepCall> calls;
 };
 
-/// A fused plan gives the kernel `fused`.
+/// A fused plan gives one kernel, called `fused`. A layered plan's kernels are named in `calls`.
 NetworkSource generate(const Plan& plan);
+/// Returns the name of the kernel that adds up the chunks of a GPU's gradient kernel.
 inline std::string merge_kernel(const std::string& kernel) { return kernel + "_merge"; }
 
-/// The start of any network's program: the types, and the steps that need no generated code.
+/// Returns the start of any network's program: the types, and the steps that need no generated code.
 Source network_library(const Plan& plan, Team team);
 
 }  // namespace flatnet::opencl

@@ -1,3 +1,4 @@
+// The host's side of cl/interpreter.cl: builds that program, uploads a network's arrays, and launches it.
 #include <algorithm>
 #include <map>
 
@@ -12,14 +13,14 @@
 namespace flatnet::opencl {
 namespace {
 
-/// The columns of the attribute table, in order.
+/// The macros that number a layer's attributes, in the order of `attributes_of`.
 constexpr std::array<std::string_view, 9> attribute_names{"KIND",           "FIRST_SOURCE", "SOURCE_COUNT",
                                                           "HAS_BIAS",       "FORMULA",      "CHANNELS",
                                                           "SOFTMAX_LENGTH", "SOFTMAX_STEP", "THRESHOLD"};
 
 struct ActivationPrograms {
   expr::Program forward;
-  expr::Program backward;  ///< Of x, y and the delta.
+  expr::Program backward;  ///< Gives x's delta from x, y and y's delta.
 
   bool operator==(const ActivationPrograms&) const = default;
 };
@@ -34,7 +35,7 @@ class Formulas {
 
   [[nodiscard]] const std::vector<ActivationPrograms>& programs() const { return programs_; }
 
-  /// Each layer's place among the programs.
+  /// Returns the index in `programs` of each layer's activation, and adds any that is new.
   std::vector<std::size_t> of_layers(const FlatNetwork& network) {
     const std::vector<expr::Sign> signs = activation_input_signs(network);
     std::vector<std::size_t> places(network.layers.size());
@@ -81,8 +82,9 @@ std::array<std::size_t, attribute_names.size()> attributes_of(const Layer& layer
           layer.kind == LayerKind::dropout ? random::dropout_threshold(layer.rate) : 0};
 }
 
-/// The arrays of `TABLE_PARAMETERS` for networks one after another, each with an entry more than its layers.
-struct Tables {
+/// The arrays of `NETWORK_PARAMETERS`, for several networks one after another. Each network takes one entry
+/// more than it has layers.
+struct NetworkArrays {
   std::array<std::vector<std::uint32_t>, 4> counts_and_indexes;
   std::vector<std::uint32_t> attributes;
   std::vector<std::uint32_t> sources;
@@ -121,15 +123,15 @@ class InterpreterPipeline final : public Pipeline {
   InterpreterPipeline(const Plan& plan, Backend& backend, Runtime& runtime)
       : plan_(plan), backend_(backend), runtime_(runtime), program_(runtime.build(interpreter_source(plan))) {
     Formulas formulas(networks_of(plan));
-    Tables tables;
-    for (const FlatNetwork& network : networks_of(plan)) tables.append(network, formulas.of_layers(network));
-    for (const auto& array : tables.counts_and_indexes) tables_.push_back(upload(array));
-    tables_.push_back(upload(tables.attributes));
-    tables_.push_back(upload(tables.sources));
+    NetworkArrays arrays;
+    for (const FlatNetwork& network : networks_of(plan)) arrays.append(network, formulas.of_layers(network));
+    for (const auto& array : arrays.counts_and_indexes) arrays_.push_back(upload(array));
+    arrays_.push_back(upload(arrays.attributes));
+    arrays_.push_back(upload(arrays.sources));
     with_real(plan.type(), [&]<class T>(T) {
-      tables_.push_back(upload(std::vector<T>(tables.numbers.begin(), tables.numbers.end())));
+      arrays_.push_back(upload(std::vector<T>(arrays.numbers.begin(), arrays.numbers.end())));
     });
-    directory_ = upload(tables.directory);
+    directory_ = upload(arrays.directory);
   }
 
   void load_weights(const Matrix& weights) override { weights_ = weights; }
@@ -139,7 +141,7 @@ class InterpreterPipeline final : public Pipeline {
     const std::size_t all_rows = job.rows * job.members.count;
     workspace.slots.resize(1);
     Arguments arguments = job_arguments(job, weights_, {});
-    for (const Matrix& table : tables_) arguments.buffer(table);
+    for (const Matrix& uploaded : arrays_) arguments.buffer(uploaded);
     arguments.ints(network.layers.size());
     arguments.buffer(
         workspace.slots[0].matrix(backend_, plan_.type(), all_rows, plan_.interpreter_row_elements()));
@@ -149,7 +151,7 @@ class InterpreterPipeline final : public Pipeline {
       add_members(arguments, job.members).buffer(directory_);
       arguments.ints(plan_.goal.as<task::MixedOutputs>() != nullptr, plan_.interpreter_row_elements(),
                      plan_.goal.purpose() == Purpose::layer_values);
-      runtime_.launch(*program_, "table_evaluate", arguments, rows);
+      runtime_.launch(*program_, "interpret_forward", arguments, rows);
       return;
     }
     const std::size_t output = network.layers.size() - 1;
@@ -160,19 +162,19 @@ class InterpreterPipeline final : public Pipeline {
     with_loss.ints(plan_.goal.loss_kind())
         .real(plan_.type(), plan_.goal.target_loss()->settings.huber_delta)
         .ints(scaled ? network.weight_index[output] : none, plan_.goal.target_loss()->weighted);
-    runtime_.launch(*program_, "table_backpropagate", with_loss, rows);
-    runtime_.launch(*program_, "table_gradient", arguments,
+    runtime_.launch(*program_, "interpret_backward", with_loss, rows);
+    runtime_.launch(*program_, "interpret_gradient", arguments,
                     Grid::covering(plan_.tuning, ceil_div(plan_.weight_count(), plan_.tuning.lanes), work));
   }
 
  private:
   template <class T>
   Matrix upload(const std::vector<T>& values) {
-    // To a copy, only the size of an element matters.
+    // Integers travel as floats, since a copy depends only on the size of an element.
     const DType type = sizeof(T) == 4 ? DType::f32 : DType::f64;
-    const Matrix table = memory_.emplace_back().matrix(backend_, type, 1, values.size());
-    copy(host_matrix(values.data(), type, table.extent()), table);
-    return table;
+    const Matrix uploaded = memory_.emplace_back().matrix(backend_, type, 1, values.size());
+    copy(host_matrix(values.data(), type, uploaded.extent()), uploaded);
+    return uploaded;
   }
 
   const Plan& plan_;
@@ -180,7 +182,7 @@ class InterpreterPipeline final : public Pipeline {
   Runtime& runtime_;
   std::shared_ptr<Program> program_;
   std::vector<Buffer> memory_;
-  std::vector<Matrix> tables_;
+  std::vector<Matrix> arrays_;
   Matrix directory_;
   Matrix weights_;
 };
@@ -211,10 +213,10 @@ std::string interpreter_source(const Plan& plan) {
     macros.emplace_back("KIND_" + name, std::to_string(i));
   }
   const auto code = [](Loss loss) { return std::to_string(static_cast<int>(loss)); };
-  macros.insert(macros.end(), {{"LOSS_MEAN_SQUARED", code(Loss::mean_squared)},
-                               {"LOSS_HUBER", code(Loss::huber)},
-                               {"LOSS_CROSS_ENTROPY", code(Loss::cross_entropy)},
-                               {"LOSS_BINARY_CROSS_ENTROPY", code(Loss::binary_cross_entropy)}});
+  extend(macros, {{"LOSS_MEAN_SQUARED", code(Loss::mean_squared)},
+                  {"LOSS_HUBER", code(Loss::huber)},
+                  {"LOSS_CROSS_ENTROPY", code(Loss::cross_entropy)},
+                  {"LOSS_BINARY_CROSS_ENTROPY", code(Loss::binary_cross_entropy)}});
   source.define(macros);
   for (const std::string_view file : {"interpreter_layers.cl", "interpreter_losses.cl", "interpreter.cl"})
     source.include(file);

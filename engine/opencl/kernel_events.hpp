@@ -1,3 +1,5 @@
+// Watches the events of a queue's kernels for failures. A driver may report a kernel's failure nowhere else,
+// and still let its buffers be read.
 #pragma once
 
 #include <CL/cl.h>
@@ -6,8 +8,6 @@
 
 namespace flatnet::opencl {
 
-/// The events of a queue's kernels. A driver may report a kernel's failure nowhere else, and go on to read
-/// its buffers.
 class KernelEvents {
  public:
   KernelEvents() = default;
@@ -17,15 +17,15 @@ class KernelEvents {
     for (cl_event event : pending_) clReleaseEvent(event);
   }
 
-  /// Takes the event over.
+  /// Takes ownership of the event.
   void add(cl_event event) {
     pending_.push_back(event);
-    // A caller's queue may never be waited for through flatnet.
+    // This releases finished events, since flatnet may never be asked to wait for a caller's queue.
     if (pending_.size() % 256 == 0) status();
   }
 
-  /// The error of the first kernel that has failed. It lasts, since any thread's results may have come from
-  /// that kernel.
+  /// Returns the error of the first kernel that has failed, or `CL_SUCCESS`. The error is never cleared,
+  /// since any thread's results may have come from that kernel.
   cl_int status() {
     for (; !pending_.empty(); pending_.pop_front()) {
       cl_int state = CL_COMPLETE;

@@ -1,3 +1,4 @@
+// What one launch of a kernel is given: its arguments and its grid.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +11,6 @@
 #include "device/matrix.hpp"
 #include "schedule/tuning.hpp"
 
-/// What one launch of a kernel is given.
 namespace flatnet::opencl {
 
 /// A kernel's arguments, in order.
@@ -22,7 +22,7 @@ class Arguments {
   };
 
   Arguments& buffer(const Matrix& matrix) { return add(matrix.memory); }
-  /// The buffer, the offset and the stride.
+  /// Adds the buffer, the offset and the stride, as `MATRIX_PARAMETERS` declares them.
   Arguments& matrix(const Matrix& matrix) { return buffer(matrix).longs(matrix.offset, matrix.stride); }
   Arguments& real(DType type, double value) {
     return type == DType::f32 ? add(static_cast<float>(value)) : add(value);
@@ -49,18 +49,18 @@ class Arguments {
   std::vector<Value> values_;
 };
 
-/// Kernels loop over their work, so a grid may have any number of groups. They may be smaller than asked,
-/// too, unless the kernel is a `GROUP_KERNEL`.
+/// Kernels loop over their work, so a grid may have any number of groups. The runtime may also shrink the
+/// groups, which only a `GROUP_KERNEL` cannot take.
 struct Grid {
   std::size_t groups = 1;
   std::size_t group_size = 1;
-  std::size_t slices = 1;  ///< The second dimension.
-  static constexpr std::size_t most_slices = 32768;
+  std::size_t height = 1;  ///< The size of the second axis.
+  static constexpr std::size_t most_height = 32768;
 
-  /// For `items` independent pieces that touch `values` values in all.
-  static Grid covering(const Tuning& tuning, std::size_t items, std::size_t values) {
-    if (tuning.style == Style::cpu) return {std::clamp<std::size_t>(items, 1, tuning.cpu_groups(values))};
-    return {std::clamp<std::size_t>(ceil_div(items, tuning.group_size), 1, 8 * tuning.groups),
+  /// Returns a grid for `tasks` independent pieces of work, which touch `values` values in all.
+  static Grid covering(const Tuning& tuning, std::size_t tasks, std::size_t values) {
+    if (tuning.style == Style::cpu) return {std::clamp<std::size_t>(tasks, 1, tuning.cpu_groups(values))};
+    return {std::clamp<std::size_t>(ceil_div(tasks, tuning.group_size), 1, 8 * tuning.groups),
             tuning.group_size};
   }
 };

@@ -1,15 +1,15 @@
-// Each kernel takes the job, then some numbers for each of its steps or shares, and then all its steps' slots
-// in order.
+// Prints the layered path's kernels, one for each distinct launch. A kernel takes the job, then a few numbers
+// for each of its steps or gradient shares, and then all its steps' slots in order.
 #include <fmt/format.h>
 
-#include "opencl/kernels.hpp"
+#include "opencl/step_functions.hpp"
 #include "schedule/blocks.hpp"
 #include "schedule/group_launches.hpp"
 
 namespace flatnet::opencl {
 namespace {
 
-/// The text of one launch's kernels, with KERNEL for their name.
+/// Gives the text of one launch's kernels. Their name is the macro KERNEL, so equal launches have equal text.
 class LaunchKernel {
  public:
   LaunchKernel(const Plan& plan, const StepFunctions& functions, std::size_t launch)
@@ -21,7 +21,8 @@ class LaunchKernel {
   }
 
  private:
-  /// Calls a step on the next slots, from the row that `first` names.
+  /// Returns a call of a step on the kernel's next slots. `first` is the expression for its first row, if
+  /// any.
   std::string call(std::size_t index, std::string_view first = "") {
     std::string slots;
     for (const SlotUse use : plan_.steps[index].slots())
@@ -31,24 +32,24 @@ class LaunchKernel {
   }
 
   [[nodiscard]] std::string kernel(const std::string& numbers, const std::string& body) const {
-    const std::string room =
-        fmt::format("  local vec room[{}];\n", staging_elements(plan_, launch_, end_) / Block::lanes);
+    const std::string staging =
+        fmt::format("  local vec staging[{}];\n", staging_elements(plan_, launch_, end_) / Block::lanes);
     return fmt::format(
         "\n{}kernel void KERNEL(JOB_PARAMETERS{}{}) {{\n{}  Job job = JOB_FROM_PARAMETERS;\n{}}}\n",
         plan_.is_gpu_style() ? "GROUP_KERNEL\n" : "", numbers, repeated(slots_, ", global real* slot{}"),
-        plan_.is_gpu_style() ? room : "", body);
+        plan_.is_gpu_style() ? staging : "", body);
   }
 
   std::string for_cpu() {
-    const bool sliced = plan_.steps[launch_].place.slices > 1;
+    const bool chunked = plan_.steps[launch_].place.slices > 1;
     std::string body = "  Job own = for_layer(&job, first_weight, packed_offset);\n";
-    if (sliced) body += fmt::format("  const int first = take_slice(&own, {});\n", plan_.gradient_stride());
-    body += fmt::format("  {}\n", call(launch_, sliced ? "first" : ""));
+    if (chunked) body += fmt::format("  const int first = take_chunk(&own, {});\n", plan_.gradient_stride());
+    body += fmt::format("  {}\n", call(launch_, chunked ? "first" : ""));
     return kernel(", int first_weight, int packed_offset", body);
   }
 
   std::string for_rows() {
-    std::string body = "  take_tile(&job, room);\n";
+    std::string body = "  take_tile(&job, staging);\n";
     for (std::size_t index = launch_; index < end_; ++index) {
       if (index > launch_) body += "  barrier(CLK_GLOBAL_MEM_FENCE);\n";
       body += fmt::format("  {{ const Job own = for_layer(&job, weights{}, 0); {} }}\n", index - launch_,
@@ -65,24 +66,24 @@ class LaunchKernel {
       const GradientShare& share = shares[k];
       for (std::size_t index = share.steps.start; index < share.steps.start + share.steps.count; ++index) {
         body += fmt::format(
-            "  {{\n    const Share share = {{first{0}, {1}, slices{0}, weights{0}, {2}, scratch + "
+            "  {{\n    const Share share = {{first{0}, {1}, chunks{0}, weights{0}, {2}, scratch + "
             "offset{0}}};\n"
-            "    const Job own = {3}(take_share(&job, room, share, {4}));\n    {5}\n  }}\n",
+            "    const Job own = {3}(take_share(&job, staging, share, {4}));\n    {5}\n  }}\n",
             k, share.blocks, share.weights.count, index > share.steps.start ? "adding_again" : "",
             product_size(plan_.steps[index], 1).depth, call(index));
       }
       choices +=
-          fmt::format("  if (get_group_id(1) == {0}) own = (int4)(weights{0}, {1}, slices{0}, offset{0});\n",
+          fmt::format("  if (get_group_id(1) == {0}) own = (int4)(weights{0}, {1}, chunks{0}, offset{0});\n",
                       k, share.weights.count);
     }
     const std::string numbers =
         ", global real* scratch" +
-        repeated(shares.size(), ", int weights{0}, int first{0}, int slices{0}, int offset{0}");
+        repeated(shares.size(), ", int weights{0}, int first{0}, int chunks{0}, int offset{0}");
     return kernel(numbers, body) + fmt::format(R"(
-kernel void PASTE(KERNEL, _merge)(global real* gradient, long gradient_offset, int ways{}) {{
-  local vec room[ITEMS];
+kernel void PASTE(KERNEL, _merge)(global real* gradient, long gradient_offset, int splits{}) {{
+  local vec staging[ITEMS];
   int4 own = 0;
-{}  merge_slices(scratch + own.w, own.y, own.z, own.z > 1 ? own.y : 0, ways, false, room, gradient + gradient_offset + own.x);
+{}  merge_chunks(scratch + own.w, own.y, own.z, own.z > 1 ? own.y : 0, splits, false, staging, gradient + gradient_offset + own.x);
 }}
 )",
                                                numbers, choices);
@@ -100,7 +101,7 @@ kernel void PASTE(KERNEL, _merge)(global real* gradient, long gradient_offset, i
 void append_layered_kernels(const Plan& plan, StepFunctions& functions, std::vector<StepCall>& calls) {
   Source& source = functions.source();
   if (plan.is_gpu_style() && plan.has_gradient()) {
-    source.instantiate("merge.cl", {{"NAME", "merge_slices"},
+    source.instantiate("merge.cl", {{"NAME", "merge_chunks"},
                                     {"PARAMETERS", "global real* gradient"},
                                     {"MERGED(sum, i, count)", "add_merged(sum, gradient + (i), count)"}});
   }

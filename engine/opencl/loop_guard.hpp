@@ -1,3 +1,6 @@
+// Detects kernels whose loops were cut short. Mesa's software rasteriser, llvmpipe, allows all the loops of a
+// kernel 65535 iterations together. After that, every loop silently ends at its first iteration. A kernel can
+// therefore tell by trying one more loop as it ends.
 #pragma once
 
 #include <string>
@@ -5,14 +8,12 @@
 
 #include "flatnet/device.hpp"
 
-/// Mesa's software rasteriser, llvmpipe, gives all the loops of a kernel 65535 turns together. After those,
-/// every loop silently ends at its first turn. So a kernel can tell, by trying one more loop as it ends.
 namespace flatnet::opencl {
 
 bool cuts_loops(const DeviceInfo& device);
 
-/// Gives each kernel a last parameter, a buffer of one `int` that holds `loops_whole`. A kernel that ran out
-/// of turns changes it.
+/// Returns the source with one more parameter for each kernel: a buffer of one `int`, which must hold
+/// `loops_whole`. A kernel that ran out of iterations changes that value.
 std::string with_loop_guards(std::string_view source);
 inline constexpr int loops_whole = 2;
 

@@ -1,3 +1,4 @@
+// The entry to the OpenCL back end for the rest of the engine.
 #pragma once
 
 #include <memory>
@@ -9,11 +10,11 @@ namespace flatnet::opencl {
 
 class Runtime;
 
-/// One for each usable device. The first call loads the drivers.
+/// Returns a back end for each usable device. The first call loads the drivers.
 const std::vector<std::shared_ptr<Backend>>& backends();
-/// The one for a caller's `cl_command_queue`. It lives as long as it is held.
+/// Returns a back end on a caller's `cl_command_queue`. Unlike those above, it is freed with its last owner.
 std::shared_ptr<Backend> backend_for(void* queue);
-/// Throws for the host.
+/// Returns an OpenCL back end's runtime. It throws for the host.
 Runtime& runtime_behind(Backend& backend);
 
 }  // namespace flatnet::opencl

@@ -1,10 +1,11 @@
-#include "opencl/operations.hpp"
-
+// The element-wise operators, the reductions and the optimiser step on an OpenCL device.
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "core/basics.hpp"
+#include "opencl/backend.hpp"
+#include "opencl/source.hpp"
 #include "schedule/group_launches.hpp"
 
 namespace flatnet::opencl {
@@ -16,15 +17,15 @@ constexpr std::array<std::string_view, 8> reduction_names{"SUM", "MEAN",   "PROD
 
 }  // namespace
 
-Tuning Operations::tuning(DType type) const { return tuning_for(backend_.info(), type); }
-
-void Operations::map(const expr::Program& program, std::span<const Matrix> inputs,
-                     std::span<const double> scalars, const Matrix& out) {
+void OpenClBackend::map(const expr::Program& program, std::span<const Matrix> inputs,
+                        std::span<const double> scalars, const Matrix& out) {
+  for (const Matrix& input : inputs) check_readable(input);
+  check_writable(out);
   const Tuning tuned = tuning(out.type);
   Source source(out.type, tuned, Team::grid, "long");
   // A spare input after the others keeps the commas right when there are none.
   source.function("formula", program, inputs.size() + 1, scalars.size());
-  source.instantiate("cells.cl",
+  source.instantiate("elementwise.cl",
                      {{"PARAMETERS", repeated(inputs.size(), " OPERAND_PARAMETERS(x{})") +
                                          repeated(scalars.size(), ", real s{}")},
                       {"FORMULA", fmt::format("formula({}ZERO{})", repeated(inputs.size(), "OPERAND(x{}), "),
@@ -40,11 +41,11 @@ void Operations::map(const expr::Program& program, std::span<const Matrix> input
     arguments.ints((flat ? input.size() : input.columns) > 1);
   }
   for (const double scalar : scalars) arguments.real(out.type, scalar);
-  runtime_.launch(*runtime_.build(source.text()), "map_cells", arguments,
-                  Grid::covering(tuned, extent.rows * ceil_div(extent.columns, tuned.lanes), out.size()));
+  runtime_->launch(*runtime_->build(source.text()), "map_elements", arguments,
+                   Grid::covering(tuned, extent.rows * ceil_div(extent.columns, tuned.lanes), out.size()));
 }
 
-std::shared_ptr<Program> Operations::update_program(const Update& update) {
+std::shared_ptr<Program> OpenClBackend::update_program(const Update& update) {
   const DType type = update.state.type;
   const std::scoped_lock lock(rules_mutex_);
   for (const BuiltRule& built : rules_) {
@@ -65,22 +66,22 @@ std::shared_ptr<Program> Operations::update_program(const Update& update) {
                      {{"BLOCK", std::to_string(LookupSums::block)},
                       {"SCALAR_PARAMETERS", repeated(scalars, ", real s{}")},
                       {"SCALARS", repeated(scalars, "s{}, ")}});
-  rules_.push_back({*update.rule, type, static_cast<bool>(update.marks), runtime_.build(source.text())});
+  rules_.push_back({*update.rule, type, static_cast<bool>(update.marks), runtime_->build(source.text())});
   return rules_.back().program;
 }
 
-void Operations::update_marked(const Update& update) {
+void OpenClBackend::update_marked(const Update& update) {
   const DType type = update.state.type;
   const std::size_t blocks = update.gradients.columns / LookupSums::block;
   Arguments arguments;
   arguments.matrix(update.state).buffer(update.gradients).buffer(update.marks).ints(blocks);
   for (const double scalar : update.scalars) arguments.real(type, scalar);
-  runtime_.launch(*update_program(update), "update_marked", arguments,
-                  Grid::covering(tuning(type), blocks, update.gradients.columns));
-  backend_.zero(update.marks.column_range(0, ceil_div(blocks, 64)));
+  runtime_->launch(*update_program(update), "update_marked", arguments,
+                   Grid::covering(tuning(type), blocks, update.gradients.columns));
+  zero(update.marks.column_range(0, ceil_div(blocks, 64)));
 }
 
-void Operations::update(const Update& update) {
+void OpenClBackend::update(const Update& update) {
   if (update.marks) return update_marked(update);
   const DType type = update.state.type;
   const Tuning tuned = tuning(type);
@@ -91,11 +92,12 @@ void Operations::update(const Update& update) {
       .matrix(update.gradients)
       .ints(update.gradients.rows, count, update.clears, merge.split);
   for (const double scalar : update.scalars) arguments.real(type, scalar);
-  runtime_.launch(*update_program(update), "update", arguments,
-                  {tuned.style == Style::gpu ? merge.groups : tuned.cpu_groups(count), tuned.group_size});
+  runtime_->launch(*update_program(update), "update", arguments,
+                   {tuned.style == Style::gpu ? merge.groups : tuned.cpu_groups(count), tuned.group_size});
 }
 
-void Operations::reduce(const Reduction& reduction, const Matrix& x, const Matrix& out) {
+void OpenClBackend::reduce(const Reduction& reduction, const Matrix& x, const Matrix& out) {
+  for (const Matrix& input : {x, reduction.factor}) check_readable(input);
   const Tuning tuned = tuning(x.type);
   Source source(x.type, tuned, Team::grid, "long");
   for (std::size_t i = 0; i < reduction_names.size(); ++i)
@@ -103,13 +105,14 @@ void Operations::reduce(const Reduction& reduction, const Matrix& x, const Matri
   source.instantiate(
       "reduce.cl",
       {{"KIND", fmt::format("KIND_{}", reduction_names.at(static_cast<std::size_t>(reduction.kind)))}});
-  const std::shared_ptr<Program> program = runtime_.build(source.text());
+  const std::shared_ptr<Program> program = runtime_->build(source.text());
 
   const bool whole = reduction.per == Per::all;
   const bool along_rows = whole ? x.columns >= x.rows : reduction.per == Per::row;
-  std::size_t lines = along_rows ? x.rows : x.columns;
+  std::size_t slices = along_rows ? x.rows : x.columns;
   const std::size_t length = along_rows ? x.columns : x.rows;
-  // Down a column each step is a new cache line, so a part is short enough for its neighbours to reuse pages.
+  // Down a column, each step reads a new cache line. A part is therefore short, so that the neighbouring
+  // columns find its pages still cached.
   const std::size_t steps = along_rows && tuned.style == Style::cpu ? 512 : 64;
   std::size_t parts = ceil_div(length, steps * (along_rows ? tuned.lanes : 1));
   const std::size_t count = whole ? x.size() : length;
@@ -120,11 +123,11 @@ void Operations::reduce(const Reduction& reduction, const Matrix& x, const Matri
   Matrix partials;
   std::size_t round = 0;
   const auto add_output = [&](Arguments& arguments) {
-    if (whole) parts *= std::exchange(lines, 1);
+    if (whole) parts *= std::exchange(slices, 1);
     constexpr std::size_t words_in_partial = 3;
     partials = parts == 1
                    ? Matrix{}
-                   : scratch_.at(round++ % 2).matrix(backend_, DType::i64, lines * parts, words_in_partial);
+                   : scratch_.at(round++ % 2).matrix(*this, DType::i64, slices * parts, words_in_partial);
     arguments.buffer(partials)
         .buffer(out)
         .longs(out.offset)
@@ -136,17 +139,17 @@ void Operations::reduce(const Reduction& reduction, const Matrix& x, const Matri
   first.matrix(x).longs(x.rows, x.columns).buffer(reduction.factor).longs(reduction.factor.offset);
   first.ints(static_cast<bool>(reduction.factor), whole).longs(parts).ints(steps);
   const Grid grid =
-      Grid::covering(tuned, parts * (along_rows ? lines : ceil_div(lines, tuned.lanes)), x.size());
+      Grid::covering(tuned, parts * (along_rows ? slices : ceil_div(slices, tuned.lanes)), x.size());
   add_output(first);
-  runtime_.launch(*program, along_rows ? "reduce_rows" : "reduce_columns", first, grid);
+  runtime_->launch(*program, along_rows ? "reduce_rows" : "reduce_columns", first, grid);
   while (parts > 1) {
     constexpr std::size_t run = 64;
     Arguments merge;
-    merge.buffer(partials).longs(lines, parts).ints(run);
+    merge.buffer(partials).longs(slices, parts).ints(run);
     parts = ceil_div(parts, run);
     add_output(merge);
-    runtime_.launch(*program, "merge_parts", merge,
-                    Grid::covering(tuned, lines * parts, lines * parts * run));
+    runtime_->launch(*program, "merge_parts", merge,
+                     Grid::covering(tuned, slices * parts, slices * parts * run));
   }
 }
 

@@ -1,10 +1,10 @@
-// A GPU's copy engines read only pinned memory, and work beside its kernels only from queues of their own.
-#include "opencl/pinned_stream.hpp"
-
+// Streams the host's rows through a GPU, so that copies overlap with kernels. A GPU's copy engines read only
+// pinned memory, and run beside its kernels only from queues of their own.
 #include <CL/cl.h>
 
 #include <array>
 
+#include "opencl/backend.hpp"
 #include "opencl/process.hpp"
 
 namespace flatnet::opencl {
@@ -41,21 +41,21 @@ class PinnedStream final : public Stream {
   ~PinnedStream() override {
     if (is_inherited()) return;
     clFinish(downloads_.get());
-    for (Turn& turn : turns_) {
-      for (Port& port : turn.ports) unpin(port);
+    for (BufferSet& buffers : sets_) {
+      for (Port& port : buffers.ports) unpin(port);
     }
     clFinish(uploads_.get());
   }
 
   void begin(std::span<Matrix* const> read, std::span<Matrix* const> written) override {
-    now_ = (now_ + 1) % turns_.size();
-    Turn& turn = turns_[now_];
-    deliver(turn);
-    turn.ports.resize(read.size() + written.size());
-    for (std::size_t k = 0; k < turn.ports.size(); ++k) {
+    now_ = (now_ + 1) % sets_.size();
+    BufferSet& buffers = sets_[now_];
+    deliver(buffers);
+    buffers.ports.resize(read.size() + written.size());
+    for (std::size_t k = 0; k < buffers.ports.size(); ++k) {
       Matrix& rows = k < read.size() ? *read[k] : *written[k - read.size()];
       if (!rows || !rows.backend->is_host()) continue;
-      Port& port = turn.ports[k];
+      Port& port = buffers.ports[k];
       pin(port, rows);
       if (k < read.size()) {
         copy(rows, port.on_host);
@@ -68,15 +68,15 @@ class PinnedStream final : public Stream {
   }
 
   void end() override {
-    Turn& turn = turns_[now_];
-    turn.done = queued("marking the queue", nullptr, [](cl_command_queue queue, cl_event* event) {
+    BufferSet& buffers = sets_[now_];
+    buffers.done = queued("marking the queue", nullptr, [](cl_command_queue queue, cl_event* event) {
       return clEnqueueMarkerWithWaitList(queue, 0, nullptr, event);
     });
-    for (const Port& port : turn.ports) {
+    for (const Port& port : buffers.ports) {
       if (!port.destination) continue;
-      turn.done =
+      buffers.done =
           queued("reading results", downloads_.get(),
-                 [&, after = turn.done.get()](cl_command_queue queue, cl_event* event) {
+                 [&, after = buffers.done.get()](cl_command_queue queue, cl_event* event) {
                    return clEnqueueReadBuffer(queue, static_cast<cl_mem>(port.on_device.memory), CL_FALSE, 0,
                                               bytes_of(port.on_host), port.mapped, 1, &after, event);
                  });
@@ -84,15 +84,15 @@ class PinnedStream final : public Stream {
   }
 
   void drain() override {
-    for (Turn& turn : turns_) {
-      if (std::ranges::any_of(turn.ports,
+    for (BufferSet& buffers : sets_) {
+      if (std::ranges::any_of(buffers.ports,
                               [](const Port& port) { return static_cast<bool>(port.destination); }))
-        deliver(turn);
+        deliver(buffers);
     }
   }
 
  private:
-  /// The way of one matrix: a pinned buffer that stays mapped, and a buffer on the device.
+  /// The buffers that one matrix passes through: a pinned one that stays mapped, and one on the device.
   struct Port {
     Memory pinned;
     void* mapped = nullptr;
@@ -100,19 +100,19 @@ class PinnedStream final : public Stream {
     Buffer device_memory;
     Matrix on_host;
     Matrix on_device;
-    Matrix destination;  ///< Of a result that is still on its way.
+    Matrix destination;  ///< Where a result goes that has not been delivered yet.
   };
 
-  /// What one launch uses, until `done`.
-  struct Turn {
+  /// The buffers of one launch. They are in use until the event `done`.
+  struct BufferSet {
     std::vector<Port> ports;
     Event done;
   };
 
   static std::size_t bytes_of(const Matrix& matrix) { return matrix.size() * size_of(matrix.type); }
 
-  /// Queues a command, on the kernels' queue if none is given. It flushes, since another queue will wait for
-  /// the event.
+  /// Queues a command and returns its event. A null `given` means the kernels' queue. It flushes, since
+  /// another queue will wait for the event.
   template <class Command>
   Event queued(std::string_view action, cl_command_queue given, const Command& command) {
     Event owner;
@@ -162,16 +162,16 @@ class PinnedStream final : public Stream {
     });
   }
 
-  /// Waits for a turn, and copies its results to their places.
-  void deliver(Turn& turn) {
-    if (!turn.done) return;
-    // Other threads may use the device meanwhile.
-    cl_event event = turn.done.get();
+  /// Waits for the launch that uses these buffers, and copies its results to their destinations.
+  void deliver(BufferSet& buffers) {
+    if (!buffers.done) return;
+    // It waits outside the runtime's lock, so that other threads can use the device meanwhile.
+    cl_event event = buffers.done.get();
     const cl_int status = clWaitForEvents(1, &event);
     runtime_.check_kernels();
     runtime_.use("waiting for results", [&](Runtime::Handles) { return status; });
-    turn.done.reset();
-    for (Port& port : turn.ports) {
+    buffers.done.reset();
+    for (Port& port : buffers.ports) {
       if (port.destination) copy(port.on_host, std::exchange(port.destination, {}));
     }
   }
@@ -180,15 +180,15 @@ class PinnedStream final : public Stream {
   Runtime& runtime_;
   Queue uploads_;
   Queue downloads_;
-  /// One is being filled while the device works on the next and the third is read.
-  std::array<Turn, 3> turns_;
+  /// The host fills one set while the device computes on another, and the third's results are read back.
+  std::array<BufferSet, 3> sets_;
   std::size_t now_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Stream> pinned_stream(Backend& backend, Runtime& runtime) {
-  return std::make_unique<PinnedStream>(backend, runtime);
+std::unique_ptr<Stream> OpenClBackend::stream() {
+  return info().shared_memory ? nullptr : std::make_unique<PinnedStream>(*this, *runtime_);
 }
 
 }  // namespace flatnet::opencl

@@ -1,9 +1,10 @@
+// Builds a plan's generated program and launches its kernels, on the fused path and on the layered path.
 #include "opencl/pipelines.hpp"
 
 #include <algorithm>
 
+#include "opencl/backend.hpp"
 #include "opencl/generator.hpp"
-#include "opencl/scatter.hpp"
 #include "schedule/group_launches.hpp"
 #include "schedule/launch_list.hpp"
 
@@ -30,8 +31,8 @@ class GeneratedProgram {
   void load_weights(const Matrix& weights) {
     weights_ = weights;
     Grid grid = Grid::covering(plan_.tuning, vectors_, vectors_ * plan_.tuning.lanes);
-    for (std::size_t first = 0; vectors_ > 0 && first < weights.rows; first += grid.slices) {
-      grid.slices = std::min(Grid::most_slices, weights.rows - first);
+    for (std::size_t first = 0; vectors_ > 0 && first < weights.rows; first += grid.height) {
+      grid.height = std::min(Grid::most_height, weights.rows - first);
       launch("pack_weights", Arguments().matrix(weights).buffer(packed_).longs(first), grid);
     }
   }
@@ -46,7 +47,7 @@ class GeneratedProgram {
  private:
   const Plan& plan_;
   Runtime& runtime_;
-  std::size_t vectors_ = 0;  ///< Of each member.
+  std::size_t vectors_ = 0;  ///< The size of each member's packed weights.
   std::vector<StepCall> calls_;
   Buffer packed_memory_;
   Matrix packed_;
@@ -169,12 +170,17 @@ Arguments& add_members(Arguments& arguments, const Members& members) {
   return arguments.ints(members.first, members.count).longs(members.data_step, members.result_step);
 }
 
-std::unique_ptr<Pipeline> fused_pipeline(const Plan& plan, Backend& backend, Runtime& runtime) {
-  return std::make_unique<FusedPipeline>(plan, backend, runtime);
+std::unique_ptr<Pipeline> OpenClBackend::compile(const Plan& plan) {
+  if (plan.path() == Path::table) return interpreter_pipeline(plan, *this, *runtime_);
+  return std::make_unique<FusedPipeline>(plan, *this, *runtime_);
 }
 
-std::unique_ptr<StepRunner> layered_steps(const Plan& plan, Backend& backend, Runtime& runtime) {
-  return std::make_unique<LayeredSteps>(plan, backend, runtime);
+std::unique_ptr<StepRunner> OpenClBackend::compile_steps(const Plan& plan) {
+  return std::make_unique<LayeredSteps>(plan, *this, *runtime_);
+}
+
+std::string OpenClBackend::source(const Plan& plan) const {
+  return plan.path() == Path::table ? interpreter_source(plan) : generate(plan).text;
 }
 
 }  // namespace flatnet::opencl

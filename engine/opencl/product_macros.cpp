@@ -33,16 +33,15 @@ ProductForm::ProductForm(const Step& step, const Plan& plan)
       groups_(geometry_.is_depthwise() ? 1 : geometry_.groups),
       columns_((role_ == Role::transposed ? geometry_.channels : geometry_.filters) / groups_),
       depth_(role_ == Role::transposed ? geometry_.group_filters() : geometry_.group_channels()),
-      tile_(tuning_.register_tile(role_ == Role::gradient ? geometry_.fan_in() : 0, columns_)) {
-  if (geometry_.is_depthwise())
-    tile_ = tuning_.register_tile(role_ == Role::gradient ? geometry_.fan_in() : 0, 1);
-  // Rows that share a tap share the work of finding it.
+      tile_(tuning_.register_tile(role_ == Role::gradient ? geometry_.fan_in() : 0,
+                                  geometry_.is_depthwise() ? 1 : columns_)) {
+  // If all of a register tile's rows belong to one tap, they share the work of finding its pixel.
   const bool sliding_gradient = role_ == Role::gradient && !geometry_.is_dense();
   if (sliding_gradient && depth_ % 4 == 0 && depth_ % tile_.rows != 0) tile_.rows = 4;
   whole_tiles_ = role_ == Role::gradient ? geometry_.fan_in() % tile_.rows == 0
                                          : plan.path() == Path::fused && geometry_.is_dense() &&
                                                plan.tile_rows() % tile_.rows == 0;
-  // One vector leaves registers for twice the sums, and whole tiles need no address for each row.
+  // A tile that is one vector wide has registers for twice the rows, if it needs no address for each row.
   const std::size_t height = role_ == Role::gradient ? geometry_.fan_in() : plan.tile_rows();
   if (whole_tiles_ && geometry_.is_dense() && tile_.vectors == 1 && 2 * tile_.rows <= tuning_.accumulators &&
       height % (2 * tile_.rows) == 0)
@@ -73,75 +72,76 @@ Macros ProductForm::pixel_macros() const {
       {"SEGMENTS", std::to_string(geometry_.taps())},
       {"LEFT_START(row)", fmt::format("({} * {} + group * DEPTH)", geometry_.is_dense() ? "(row)" : pixel,
                                       ahead ? geometry_.channels : geometry_.filters)},
-      {"TERM(k)", "(segment * DEPTH + (k))"}};
+      {"PACKED_K(k)", "(segment * DEPTH + (k))"}};
 }
 
-// The sum runs over the job's rows: as the depth of a dense layer, or as a segment for each output pixel.
+// A gradient's K dimension is the job's rows. A dense layer takes them as DEPTH, and a convolution as one
+// segment for each output pixel.
 Macros ProductForm::gradient_macros() const {
   const bool dense = geometry_.is_dense();
   const std::string pixels = fmt::format("(job->rows * {})", geometry_.output().pixels());
-  const std::string in_pass = fmt::format("min({} - DONE, 1024)", pixels);
+  const std::string in_pass = fmt::format("min({} - PASS_START, 1024)", pixels);
   const std::string tap = fmt::format("({} / {})", depth_ % tile_.rows == 0 ? "first_row" : "(row)", depth_);
   const std::string sliding =
-      fmt::format("(input_pixel(WINDOW, DONE + segment, {0}) * {1} + (group - {0}) * {2} + (row))", tap,
+      fmt::format("(input_pixel(WINDOW, PASS_START + segment, {0}) * {1} + (group - {0}) * {2} + (row))", tap,
                   geometry_.channels, depth_);
-  const std::string cell = fmt::format("job->gradient + {} + (row) * {} + group * COLUMNS + (column)",
-                                       product_.contract.weights, geometry_.filters);
+  const std::string address = fmt::format("job->gradient + {} + (row) * {} + group * COLUMNS + (column)",
+                                          product_.contract.weights, geometry_.filters);
   return {{"ROWS", std::to_string(geometry_.fan_in())},
           {"PASSES", fmt::format("CEIL_DIV({}, 1024)", pixels)},
-          {"DONE", "(pass * 1024)"},
+          {"PASS_START", "(pass * 1024)"},
           {"SEGMENTS", dense ? "1" : in_pass},
           {"DEPTH", dense ? in_pass : "1"},
-          {"LEFT_START(row)", dense ? "(DONE * LEFT_STEP + (row))" : sliding},
+          {"LEFT_START(row)", dense ? "(PASS_START * LEFT_STEP + (row))" : sliding},
           {"LEFT_STEP", std::to_string(geometry_.channels)},
-          {"RIGHT(k, v)", fmt::format("LOAD(x1 + (DONE + segment) * {0} + group * COLUMNS + min(first_column "
-                                      "+ (v) * LANES, {1}) + (k) * {0})",
-                                      geometry_.filters, (columns_ - 1) / tuning_.lanes * tuning_.lanes)},
+          {"RIGHT(k, v)",
+           fmt::format("LOAD(x1 + (PASS_START + segment) * {0} + group * COLUMNS + min(first_column "
+                       "+ (v) * LANES, {1}) + (k) * {0})",
+                       geometry_.filters, (columns_ - 1) / tuning_.lanes * tuning_.lanes)},
           {"EPILOGUE(sum, row, column, count)",
-           fmt::format("store_global(load_global({0}, count) + (sum), {0}, count)", cell)}};
+           fmt::format("store_global(load_global({0}, count) + (sum), {0}, count)", address)}};
 }
 
-// Each tap across is written out, for each tile at an edge.
-bool ProductForm::goes_by_lines() const {
+// Each register tile at an image's edge gets its own code for every tap across, so the window must be narrow.
+bool ProductForm::goes_by_image_rows() const {
   const Slide& across = geometry_.across;
   return role_ == Role::forward && !geometry_.is_dense() && plan_.path() == Path::fused &&
          across.output >= 4 && std::max({across.taps, across.before, across.after}) <= 8;
 }
 
-void ProductForm::append_by_lines(Source& source, const std::string& name, const Macros& shared) const {
+void ProductForm::append_by_image_rows(Source& source, const std::string& name, const Macros& shared) const {
   const Geometry& g = geometry_;
-  const std::size_t line = g.across.input * g.channels;
+  const std::size_t input_pitch = g.across.input * g.channels;
   std::string calls;
   for (const TileRun run : tile_runs(g.across.output, tuning_.accumulators, tile_.vectors, &g.across)) {
     const std::string function = fmt::format("{}_from{}", name, run.first_row);
     Macros macros = shared;
-    macros.insert(
-        macros.end(),
-        {{"SIGNATURE", fmt::format("INLINE void {}(const Job* job, int top, int lines{})", function,
-                                   slot_parameters(plan_, step_))},
-         {"ROWS", std::to_string(run.tiles * run.rows)},
-         {"TILE_ROWS", std::to_string(run.rows)},
-         {"WHOLE_TILES", "1"},
-         {"SEGMENTS", "lines"},
-         {"TAPS", std::to_string(g.across.taps)},
-         {"TAP_STEP", std::to_string(g.across.dilation * g.channels)},
-         {"ON_INPUT(i, tap)",
-          run.inside ? "1" : fmt::format("(input_at(WINDOW.across, {} + (i), tap) >= 0)", run.first_row)},
-         {"LEFT_START(row)",
-          fmt::format("(segment * {} + place_of(WINDOW.across, {} + (row), 0) * {} + group * DEPTH)",
-                      g.down.dilation * line, run.first_row, g.channels)},
-         {"TERM(k)", "(((top + segment) * TAPS + tap) * DEPTH + (k))"}});
+    extend(macros,
+           {{"SIGNATURE", fmt::format("INLINE void {}(const Job* job, int top, int tap_rows{})", function,
+                                      slot_parameters(plan_, step_))},
+            {"ROWS", std::to_string(run.tiles * run.rows)},
+            {"TILE_ROWS", std::to_string(run.rows)},
+            {"WHOLE_TILES", "1"},
+            {"SEGMENTS", "tap_rows"},
+            {"TAPS", std::to_string(g.across.taps)},
+            {"TAP_STEP", std::to_string(g.across.dilation * g.channels)},
+            {"ON_INPUT(i, tap)",
+             run.inside ? "1" : fmt::format("(input_at(WINDOW.across, {} + (i), tap) >= 0)", run.first_row)},
+            {"LEFT_START(row)",
+             fmt::format("(segment * {} + place_of(WINDOW.across, {} + (row), 0) * {} + group * DEPTH)",
+                         g.down.dilation * input_pitch, run.first_row, g.channels)},
+            {"PACKED_K(k)", "(((top + segment) * TAPS + tap) * DEPTH + (k))"}});
     source.product(macros);
-    calls += fmt::format("{}(job, top, lines, x", function);
+    calls += fmt::format("{}(job, top, tap_rows, x", function);
     for (std::size_t k = 0; k < step_.out.size(); ++k)
       calls += fmt::format(", y{} + result + {}", k, run.first_row * g.filters);
     calls += "); ";
   }
-  source.instantiate("lines.cl", {{"SIGNATURE", signature(plan_, step_, name)},
-                                  {"WINDOW", window_literal(g)},
-                                  {"INPUT_LINE", std::to_string(line)},
-                                  {"RESULT_LINE", std::to_string(g.across.output * g.filters)},
-                                  {"TILES", calls}});
+  source.instantiate("image_rows.cl", {{"SIGNATURE", signature(plan_, step_, name)},
+                                       {"WINDOW", window_literal(g)},
+                                       {"INPUT_PITCH", std::to_string(input_pitch)},
+                                       {"RESULT_PITCH", std::to_string(g.across.output * g.filters)},
+                                       {"TILES", calls}});
 }
 
 void ProductForm::append(Source& source, const std::string& name) const {
@@ -150,24 +150,25 @@ void ProductForm::append(Source& source, const std::string& name) const {
   Macros all{{"GROUPS", std::to_string(groups_)},
              {"COLUMNS", std::to_string(columns_)},
              {"TILE_VECTORS", std::to_string(tile_.vectors)},
-             {"DEPTHWISE", geometry_.is_depthwise() ? "1" : "0"},
+             {"DEPTHWISE", flag(geometry_.is_depthwise())},
              {"LEFT", "x0"},
              {"EPILOGUE_LOOP", unrolled ? "UNROLL" : "ROLLED"}};
   if (!geometry_.is_dense()) extend(all, {{"WINDOW", window_literal(geometry_)}});
   if (role_ != Role::gradient) {
-    extend(all,
-           {{"DEPTH", std::to_string(depth_)},
-            {"LEFT_STEP", "1"},
-            {"RIGHT(k, v)",
-             fmt::format("(job->packed + packed_index(group, panel, TERM(k), panels, {}, TILE_VECTORS))[v]",
-                         geometry_.taps() * depth_)}});
+    extend(
+        all,
+        {{"DEPTH", std::to_string(depth_)},
+         {"LEFT_STEP", "1"},
+         {"RIGHT(k, v)",
+          fmt::format("(job->packed + packed_index(group, panel, PACKED_K(k), panels, {}, TILE_VECTORS))[v]",
+                      geometry_.taps() * depth_)}});
     extend(all, pixel_epilogue_macros(source, step_, name, product_size(step_, 1)));
   }
-  if (goes_by_lines()) return append_by_lines(source, name, all);
+  if (goes_by_image_rows()) return append_by_image_rows(source, name, all);
   extend(all, {{"SIGNATURE", signature(plan_, step_, name)},
                {"TILE_ROWS", std::to_string(tile_.rows)},
-               {"WHOLE_TILES", whole_tiles_ ? "1" : "0"},
-               {"PADDED", geometry_.is_dense() ? "0" : "1"}});
+               {"WHOLE_TILES", flag(whole_tiles_)},
+               {"PADDED", flag(!geometry_.is_dense())}});
   extend(all, role_ == Role::gradient ? gradient_macros() : pixel_macros());
   source.product(all);
 }

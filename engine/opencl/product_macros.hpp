@@ -1,3 +1,4 @@
+// Prints a CPU's dense layers and convolutions, by choosing the macros of cl/product.cl.
 #pragma once
 
 #include <string>
@@ -8,23 +9,23 @@
 
 namespace flatnet::opencl {
 
-/// A step of a dense layer or a convolution on a CPU, as the matrix product in `product.cl`.
+/// One product step, for slots that are [row][unit].
 class ProductForm {
  public:
   ProductForm(const Step& step, const Plan& plan);
 
-  /// The size of its packed weights; 0 for a gradient, which has none.
+  /// Returns the size of the step's packed weights. A gradient reads no weights, and has 0.
   [[nodiscard]] std::size_t packed_vectors() const;
   [[nodiscard]] Call pack_call(std::size_t first_weight, std::size_t packed_offset) const;
-  /// Prints its epilogue and its function.
+  /// Prints the step's epilogue and its function.
   void append(Source& source, const std::string& name) const;
 
  private:
   using Role = ir::Contract::Role;
 
   [[nodiscard]] std::size_t panels() const;
-  [[nodiscard]] bool goes_by_lines() const;
-  void append_by_lines(Source& source, const std::string& name, const Macros& shared) const;
+  [[nodiscard]] bool goes_by_image_rows() const;
+  void append_by_image_rows(Source& source, const std::string& name, const Macros& shared) const;
   [[nodiscard]] Macros pixel_macros() const;
   [[nodiscard]] Macros gradient_macros() const;
 
@@ -33,7 +34,7 @@ class ProductForm {
   const FusedProduct& product_;
   Role role_;
   const Geometry& geometry_;
-  Tuning tuning_;
+  const Tuning& tuning_;
   std::size_t groups_;  ///< A depthwise convolution counts as one, with its channels in the lanes.
   std::size_t columns_;
   std::size_t depth_;  ///< Of one tap.
@@ -41,10 +42,13 @@ class ProductForm {
   bool whole_tiles_ = false;
 };
 
+/// Prints a product step for a tile that has a row in each lane. It is defined in rows_in_lanes.cpp.
+void append_lane_product(Source& source, const Plan& plan, const Step& step, const std::string& name);
+
 /// Whether a formula is short enough to be worth unrolling over a register tile.
 bool is_light(const expr::Program& program);
 
-/// An OpenCL expression of the type `Window`.
+/// Returns an OpenCL C expression of the type `Window` in cl/windows.cl.
 std::string window_literal(const Geometry& geometry);
 
 }  // namespace flatnet::opencl

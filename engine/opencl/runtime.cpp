@@ -1,4 +1,4 @@
-// Boost.Compute is slow to compile, so only this file and device_info.cpp include it.
+// The runtime, through Boost.Compute. That is slow to compile, so only this file and device_info.cpp use it.
 #include "opencl/runtime.hpp"
 
 #include <algorithm>
@@ -98,7 +98,7 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
   }
 
   std::shared_ptr<void> borrow(void* memory, std::size_t bytes, bool written) override {
-    // A smaller copy takes less time than making a buffer does.
+    // Below this size, a copy is faster than making a buffer.
     constexpr std::size_t least_bytes = std::size_t{1} << 17;
     if (bytes < least_bytes) return nullptr;
     std::shared_ptr<void> loan;
@@ -159,7 +159,7 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
         kernel.object.set_arg(index++, value.size, value.bytes.data());
       if (guarded_) kernel.object.set_arg(index, fresh_loop_guard());
       const std::array<std::size_t, 2> local{std::min(grid.group_size, kernel.largest_group), 1};
-      const std::array<std::size_t, 2> global{grid.groups * local[0], grid.slices};
+      const std::array<std::size_t, 2> global{grid.groups * local[0], grid.height};
       cl_event event = nullptr;
       check(clEnqueueNDRangeKernel(queue_, kernel.object, 2, nullptr, global.data(), local.data(), 0, nullptr,
                                    &event));
@@ -246,7 +246,8 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
           info_.id);
     }
     const std::scoped_lock lock(mutex_);
-    // A driver's compiler overflows as it pleases, and its threads inherit this one's traps.
+    // A driver's compiler may raise floating-point exceptions, and the driver's threads inherit this thread's
+    // traps. So the traps are off during every call.
     const DefaultFloats floats;
     try {
       if (queue_.get() == nullptr) {
@@ -277,8 +278,8 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
     kernels_.add(event);
     ++launches_;
     note_queued();
-    // Some drivers start nothing until they are told. The kernel is queued whatever this answers, and a later
-    // wait reports.
+    // Some drivers start nothing before a flush. Its status is ignored: the kernel is queued in any case, and
+    // a later wait reports a failure.
     if (info_.kind != DeviceKind::cpu) clFlush(queue_);
   }
 
@@ -289,9 +290,9 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
     ++queued_;
   }
 
-  // Without a bound, a fast loop would queue commands until memory ran out. But a queue that the caller
-  // shares may be held up by an event that the caller has yet to trigger. This comes before a command, so
-  // that a call that throws has queued nothing.
+  // Waits if many commands are queued, since a fast loop would otherwise queue them until memory ran out. It
+  // never waits on a shared queue, which may be blocked by an event that the caller has yet to trigger. Call
+  // it before queuing a command, so that a call that throws has queued nothing.
   void keep_queue_short() {
     if (queued_ >= 1024 && !shared_) wait();
   }

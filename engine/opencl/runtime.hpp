@@ -1,3 +1,4 @@
+// A thin layer over the OpenCL driver: buffers, programs, launches and events, with flatnet's errors.
 #pragma once
 
 #include <cstddef>
@@ -14,11 +15,12 @@ namespace flatnet::opencl {
 /// A built program with its kernel objects.
 class Program;
 
-/// What matters of the parameters that CLBlast has for a device and a type.
+/// The two facts that flatnet needs from CLBlast's tuning parameters for a device and a type.
 struct ClblastParameters {
-  std::size_t large_side = 0;  ///< Products of at least this size cubed go to its large kernel.
+  std::size_t large_side = 0;  ///< CLBlast takes its large kernel from a product of this size cubed.
   bool large_kernel_is_wrong = false;
 
+  /// Whether CLBlast would compute this product correctly.
   [[nodiscard]] bool suit(const Gemm& gemm) const {
     return !large_kernel_is_wrong || saturating_product({gemm.c.rows, gemm.c.columns, gemm.depth()}) <
                                          saturating_product({large_side, large_side, large_side});
@@ -28,10 +30,10 @@ struct ClblastParameters {
 /// One OpenCL device with its context, its queue and its programs. Any thread may call it.
 class Runtime {
  public:
-  /// Every usable device, in the loader's order. These are never destroyed: releasing a context while the
-  /// process exits crashes several drivers.
+  /// Returns every usable device, in the loader's order. These runtimes are never destroyed: releasing a
+  /// context while the process exits crashes several drivers.
   static const std::vector<std::shared_ptr<Runtime>>& all();
-  /// The runtime that has this `cl_command_queue`, which is made if there is none.
+  /// Returns the runtime of this `cl_command_queue`, and makes one if there is none.
   static std::shared_ptr<Runtime> on_queue(void* queue);
   virtual ~Runtime() = default;
 
@@ -48,7 +50,7 @@ class Runtime {
   /// Builds each distinct source once.
   virtual std::shared_ptr<Program> build(const std::string& source) = 0;
   virtual void launch(Program& program, const std::string& kernel, const Arguments& arguments, Grid grid) = 0;
-  /// Throws `GroupTooLarge` unless the kernel allows so many work-items in a group.
+  /// Throws `GroupTooLarge` unless the kernel allows groups of `items` work-items.
   virtual void check_groups(Program& program, const std::string& kernel, std::size_t items) = 0;
   virtual ClblastParameters clblast_parameters(DType type) = 0;
   virtual void clblast_gemm(const Gemm& gemm) = 0;
@@ -57,12 +59,14 @@ class Runtime {
     void* context;
     void* queue;
   };
+  /// Gives the context and the queue to the caller, who may from then on queue commands too.
   virtual Handles handles() = 0;
-  /// Both of these take or give `cl_event`s.
+  /// Makes later commands wait for these `cl_event`s.
   virtual void wait_for(std::span<void* const> events) = 0;
+  /// Returns a `cl_event` that completes when everything queued so far has.
   virtual std::shared_ptr<void> mark() = 0;
-  /// Runs OpenCL calls on the context and the queue, which give a status, without giving those away as
-  /// `handles` does.
+  /// Runs `calls` under the runtime's lock, and throws if the OpenCL status that it returns is an error.
+  /// Unlike `handles`, this does not count as sharing the queue.
   virtual void use(std::string_view action, const std::function<int(Handles)>& calls) = 0;
   /// Throws if a kernel has failed. A result that the host has waited for can be trusted only after this.
   virtual void check_kernels() = 0;

@@ -1,30 +1,30 @@
-#include "opencl/scatter.hpp"
-
+// Builds and launches cl/scatter.cl, which adds a launch's rows to the gradient of the lookup weights.
 #include <fmt/format.h>
 
 #include <bit>
 
 #include "core/limits.hpp"
-#include "opencl/library_calls.hpp"
-#include "opencl/source.hpp"
+#include "opencl/backend.hpp"
+#include "opencl/pipelines.hpp"
+#include "opencl/step_printer.hpp"
 #include "schedule/thresholds.hpp"
 
 namespace flatnet::opencl {
 namespace {
 
 std::string scatter_source(const Plan& plan, const Scatter& scatter) {
-  const ir::Lookup& table = scatter.lookup;
+  const ir::Lookup& lookup = scatter.lookup;
   Source source(plan.type(), plan.tuning, Team::grid, "int");
   source.include("sparse_rows.cl");
-  source.instantiate("scatter.cl", {{"FEATURES", std::to_string(table.features)},
-                                    {"BAGS", std::to_string(table.bags)},
-                                    {"TERMS", std::to_string(table.bag_size)},
-                                    {"PARTS", std::to_string(table.parts.size())},
-                                    {"STARTS", part_starts(table)},
-                                    {"INDEX_LINE", std::to_string(scatter.indexes.line)},
-                                    {"FACTOR_LINE", std::to_string(scatter.factors.line)},
-                                    {"DELTA_LINE", std::to_string(scatter.deltas.line)},
-                                    {"BY_CELL", flag(scatter.deltas.by_element)},
+  source.instantiate("scatter.cl", {{"FEATURES", std::to_string(lookup.features)},
+                                    {"BAGS", std::to_string(lookup.bags)},
+                                    {"BAG_SIZE", std::to_string(lookup.bag_size)},
+                                    {"PARTS", std::to_string(lookup.parts.size())},
+                                    {"STARTS", part_starts(lookup)},
+                                    {"INDEXES_AT", std::to_string(scatter.indexes.line)},
+                                    {"FACTORS_AT", std::to_string(scatter.factors.line)},
+                                    {"DELTAS_AT", std::to_string(scatter.deltas.line)},
+                                    {"DELTAS_BY_ELEMENT", flag(scatter.deltas.by_element)},
                                     {"BLOCK", std::to_string(LookupSums::block)}});
   return source.text();
 }
@@ -33,27 +33,27 @@ class DeviceScatter final : public ScatterRunner {
  public:
   DeviceScatter(const Plan& plan, const Scatter& scatter, Backend& backend, Runtime& runtime)
       : plan_(plan),
-        table_(scatter.lookup),
+        lookup_(scatter.lookup),
         backend_(backend),
         runtime_(runtime),
         program_(runtime.build(scatter_source(plan, scatter))) {}
 
   void run(const Job& job, Workspace& workspace) override {
-    const std::size_t terms =
-        table_.bags * (table_.reads_sparse_rows() ? job.inputs.non_zeros->longest_row : table_.bag_size);
-    if (terms == 0) return;
-    if (plan_.is_gpu_style()) return in_fixed_point(job, terms, workspace);
+    const std::size_t row_indexes =
+        lookup_.bags * (lookup_.reads_sparse_rows() ? job.inputs.non_zeros->longest_row : lookup_.bag_size);
+    if (row_indexes == 0) return;
+    if (plan_.is_gpu_style()) return in_fixed_point(job, row_indexes, workspace);
     const std::size_t groups =
-        std::min(plan_.tuning.units, plan_.tuning.cpu_groups(4 * job.rows * terms * table_.features));
-    const std::size_t slices = ceil_div(groups, table_.parts.size());
-    runtime_.launch(*program_, "scatter_by_owner", arguments(job, {0, job.rows}).ints(slices), {groups});
+        std::min(plan_.tuning.units, plan_.tuning.cpu_groups(4 * job.rows * row_indexes * lookup_.features));
+    const std::size_t owners = ceil_div(groups, lookup_.parts.size());
+    runtime_.launch(*program_, "scatter_by_owner", arguments(job, {0, job.rows}).ints(owners), {groups});
   }
 
  private:
   [[nodiscard]] Arguments arguments(const Job& job, Range rows) const {
     Arguments all;
     all.buffer(job.lookups->gradient)
-        .ints(job.lookups->first_weight + table_.weights)
+        .ints(job.lookups->first_weight + lookup_.weights)
         .buffer(job.lookups->marks);
     all.buffer(job.scatter_operands)
         .ints(job.scatter_operands.stride)
@@ -62,12 +62,13 @@ class DeviceScatter final : public ScatterRunner {
     return add_sparse_rows(all, job.inputs).ints(rows.start, rows.count);
   }
 
-  void in_fixed_point(const Job& job, std::size_t row_terms, Workspace& workspace) const {
+  /// A GPU's scatter. It takes as many rows at a time as there is scratch for their tallies.
+  void in_fixed_point(const Job& job, std::size_t row_indexes, Workspace& workspace) const {
     const std::size_t tally_words = plan_.type() == DType::f64 ? 3 : 2;
     const std::size_t most_tallies = std::min(thresholds::gpu_scratch_bytes / 2, plan_.device.buffer_bytes) /
                                      sizeof(std::int64_t) / tally_words;
-    const std::size_t weights = table_.entries() * table_.features;
-    const std::size_t row_tallies = 2 * row_terms * table_.features;
+    const std::size_t weights = lookup_.entries() * lookup_.features;
+    const std::size_t row_tallies = 2 * row_indexes * lookup_.features;
     const std::size_t most_rows = std::max<std::size_t>(
         1, (weights <= most_tallies ? limits::launch_values : most_tallies) / row_tallies);
     for (std::size_t first = 0; first < job.rows; first += most_rows) {
@@ -77,16 +78,17 @@ class DeviceScatter final : public ScatterRunner {
       backend_.zero(tallies);
       Arguments all = arguments(job, rows);
       all.buffer(tallies).ints(capacity, capacity < weights,
-                               62 - std::bit_width(rows.count * row_terms / table_.parts.size()));
-      const std::size_t items = rows.count * table_.features * (table_.reads_sparse_rows() ? 1 : row_terms);
-      for (const char* const kernel : {"find_scales", "add_terms"})
-        runtime_.launch(*program_, kernel, all, Grid::covering(plan_.tuning, items, items));
+                               62 - std::bit_width(rows.count * row_indexes / lookup_.parts.size()));
+      const std::size_t tasks =
+          rows.count * lookup_.features * (lookup_.reads_sparse_rows() ? 1 : row_indexes);
+      for (const char* const kernel : {"find_scales", "fill_tallies"})
+        runtime_.launch(*program_, kernel, all, Grid::covering(plan_.tuning, tasks, tasks));
       runtime_.launch(*program_, "add_tallies", all, Grid::covering(plan_.tuning, capacity, capacity));
     }
   }
 
   const Plan& plan_;
-  const ir::Lookup& table_;
+  const ir::Lookup& lookup_;
   Backend& backend_;
   Runtime& runtime_;
   std::shared_ptr<Program> program_;
@@ -100,9 +102,8 @@ Arguments& add_sparse_rows(Arguments& arguments, const Matrix& rows) {
   return arguments.buffer(spans).longs(spans.offset).buffer(non_zeros.columns).buffer(non_zeros.values);
 }
 
-std::unique_ptr<ScatterRunner> scatter_runner(const Plan& plan, const Scatter& scatter, Backend& backend,
-                                              Runtime& runtime) {
-  return std::make_unique<DeviceScatter>(plan, scatter, backend, runtime);
+std::unique_ptr<ScatterRunner> OpenClBackend::compile_scatter(const Plan& plan, const Scatter& scatter) {
+  return std::make_unique<DeviceScatter>(plan, scatter, *this, *runtime_);
 }
 
 }  // namespace flatnet::opencl

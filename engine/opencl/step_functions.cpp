@@ -6,10 +6,8 @@
 
 #include "core/basics.hpp"
 #include "expr/literal.hpp"
-#include "opencl/block_macros.hpp"
 #include "opencl/product_macros.hpp"
-#include "opencl/rows_in_lanes.hpp"
-#include "opencl/step_code.hpp"
+#include "opencl/step_printer.hpp"
 
 namespace flatnet::opencl {
 namespace {
@@ -39,7 +37,7 @@ Team team_of(const Plan& plan) {
   return plan.tuning.style == Style::cpu ? Team::item : Team::group;
 }
 
-/// Counts the step's weights from its first, and gives where that is in the flat array.
+/// Makes the step's weight indexes relative to its first weight, and returns that weight's flat index.
 std::size_t rebase_weights(Step& step) {
   std::vector<std::size_t*> places;
   if (auto* const product = std::get_if<FusedProduct>(&step.operation)) {
@@ -94,35 +92,12 @@ StepCall StepFunctions::add_step(std::size_t index) {
     if (form.packed_vectors() > 0) pack_calls_.push_back(form.pack_call(call.first_weight, packed_vectors_));
     packed_vectors_ += form.packed_vectors();
   }
+  // Steps whose text is equal but for the name share one function.
   Source nameless(plan_.type());
-  print(nameless, step, "");
+  append_step(nameless, plan_, step, "");
   call.function = functions_.try_emplace(nameless.text(), index).first->second;
-  if (call.function == index) print(source_, step, name_of(index));
+  if (call.function == index) append_step(source_, plan_, step, name_of(index));
   return call;
-}
-
-void StepFunctions::print(Source& source, const Step& step, const std::string& name) const {
-  if (plan_.is_gpu_style() && (step.product() != nullptr || step.adds_to_gradient()))
-    return append_block_step(source, plan_, step, name);
-  const auto define = [&](const std::string& call) {
-    source.append(fmt::format("\n{} {{\n  {};\n}}\n", signature(plan_, step, name), call));
-  };
-  std::visit(Overloaded{[&](const FusedMap&) { append_map(source, plan_, step, name); },
-                        [&](const FusedProduct&) {
-                          if (plan_.rows_in_lanes()) return append_lane_product(source, plan_, step, name);
-                          ProductForm(step, plan_).append(source, name);
-                        },
-                        [](const Transfer&) {},
-                        [&](const auto& each) {
-                          if constexpr (requires { library_.call(each, step, name); }) {
-                            const auto [arrays, call] = library_.call(each, step, name);
-                            source.append(arrays);
-                            define(call);
-                          } else {
-                            define(library_.call(each, step));
-                          }
-                        }},
-             step.operation);
 }
 
 void StepFunctions::add_packing_kernel() {

@@ -9,7 +9,7 @@ namespace {
 using expr::Op;
 using Register = Formula::Register;
 
-/// Gives each node of a program a register, and frees that after the node's last reader.
+/// Gives each node of a program a register, and frees the register after the node's last reader.
 class Assembler {
  public:
   Assembler(const FusedMap& map, Formula& formula)
@@ -61,7 +61,8 @@ class Assembler {
     for (const expr::Id id : results_) ++readers_[id];
     for (std::size_t output = 0; output < results_.size(); ++output) {
       const expr::Id id = results_[output];
-      // A sum's factors must last until its end, and so an input among them would hold up the other results.
+      // A sum that multiplies its own factors reads them last of all. If one were an input, no other result
+      // could go straight to its output.
       const auto can_wait = [&](expr::Id each) {
         return results_.size() == 1 || nodes_[each].op != Op::input;
       };
@@ -122,7 +123,7 @@ class Assembler {
   Formula& formula_;
   std::vector<std::size_t> readers_;
   std::vector<std::size_t> last_use_;
-  std::vector<bool> in_sum_;  ///< The products that their sum works out.
+  std::vector<bool> in_sum_;  ///< Marks the products that their sum computes itself.
   std::vector<Register> place_;
   std::vector<Register> free_;
   std::size_t last_read_ = 0;  ///< The last node that reads a slot.

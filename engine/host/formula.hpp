@@ -1,3 +1,4 @@
+// Compiles a formula for the portable kernels, which apply one operation at a time to a block of elements.
 #pragma once
 
 #include <array>
@@ -9,7 +10,8 @@
 
 namespace flatnet::host {
 
-/// A program as passes over blocks of cells. Its registers are the inputs, the outputs, and then scratch.
+/// A program for a register machine whose registers are blocks of elements. The first registers are the
+/// inputs, the next are the outputs, and the rest are scratch.
 struct Formula {
   using Register = std::uint32_t;
 
@@ -26,7 +28,7 @@ struct Formula {
   struct Reduced {
     ir::Reduction::Kind kind;
     Register from;
-    std::optional<Register> factor;  ///< A sum of products takes no pass to multiply.
+    std::optional<Register> factor;  ///< If set, it sums from * factor, which saves a pass.
     std::size_t output;
   };
 
@@ -37,11 +39,11 @@ struct Formula {
   std::size_t inputs = 0;
   std::size_t outputs = 0;
   std::size_t registers = 0;
-  bool is_one_pass = false;  ///< It then needs no scratch, and takes any number of cells at once.
+  bool is_one_pass = false;  ///< A single operation needs no scratch, so it need not work in blocks.
   std::vector<Uniform> uniforms;
   std::vector<Instruction> instructions;
   std::vector<Reduced> reductions;
-  std::vector<Instruction> late_copies;  ///< Of results that had to wait, since they may overwrite inputs.
+  std::vector<Instruction> late_copies;  ///< Copy results to outputs that may overlap the inputs.
 };
 
 }  // namespace flatnet::host

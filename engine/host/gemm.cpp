@@ -1,3 +1,4 @@
+// Large matrix products and transposes, cut into blocks for the caches and shared among the threads.
 #include <atomic>
 
 #include "core/basics.hpp"
@@ -9,7 +10,8 @@
 namespace flatnet::host {
 namespace {
 
-// A packed block of b stays in the second-level cache while bands of a pass over it.
+// A packed block of b stays in the second-level cache while it is multiplied by one band of a's rows after
+// another.
 constexpr std::size_t block_depth = 512;
 constexpr std::size_t block_row_bytes = 1024;
 constexpr std::size_t band_rows = 24;
@@ -77,8 +79,8 @@ void gemm(const Gemm& gemm, const LayerEpilogue& epilogue) {
   const std::size_t columns = gemm.c.columns;
   const std::size_t panel = vector_sizes(gemm.c.type).panel;
   const std::size_t threads = threads_for(saturating_product({rows, columns, gemm.depth()}) / 16);
-  // Pieces that split the columns pack different parts of b, so that comes first. Spare pieces let a faster
-  // core take more, where each is tall enough to repay packing its block.
+  // The columns are split first, since pieces with different columns pack different parts of b. With more
+  // pieces than threads a faster core can take more, but each must be tall enough to repay packing its block.
   const std::size_t blocks = ceil_div(columns * size_of(gemm.c.type), block_row_bytes);
   std::size_t across = blocks;
   std::size_t down = std::clamp<std::size_t>(rows / 384, 1, ceil_div(8 * threads, blocks));

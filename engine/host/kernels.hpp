@@ -1,3 +1,15 @@
+// The host's portable SIMD kernels. Each runs on the calling thread, in the best instruction set that the
+// processor has. A kernel for a step works on a tile of rows, which has one of two layouts:
+//
+//     units in the lanes: [row][unit]        a row in each lane: [unit][row]
+//     r0u0 r0u1 r0u2 r0u3 ...                r0u0 r1u0 r2u0 r3u0 ...
+//     r1u0 r1u1 r1u2 r1u3 ...                r0u1 r1u1 r2u1 r3u1 ...
+//
+// With units in the lanes, a vector holds neighbouring units of one row, and the weights are packed and
+// padded to whole vectors. That suits wide layers and images. With a row in each lane, a vector holds one
+// unit of neighbouring rows, and each weight is broadcast from the flat array. No lane is then wasted on a
+// narrow layer, but loads, stores and gradients must transpose. Both are [outer][unit][inner]: see
+// `StepRows`.
 #pragma once
 
 #include <array>
@@ -10,11 +22,10 @@
 #include "host/sum_order.hpp"
 #include "schedule/step.hpp"
 
-/// The SIMD kernels. Each runs on the calling thread, in the best instruction set that the processor has.
 namespace flatnet::host {
 
-/// A kernel's arguments for either element type. A `std::variant` would pass through memory, and stall each
-/// call until the last kernel's stores were done.
+/// Points to a kernel's arguments, for either element type. A `std::variant` would be passed through memory,
+/// which stalls each call until the previous kernel's stores are done.
 template <template <class> class Arguments>
 struct Typed {
   const Arguments<float>* of_float = nullptr;
@@ -40,11 +51,12 @@ struct VectorSizes {
 
 VectorSizes vector_sizes(DType type);
 
-/// The formulas that the portable product applies by itself. The others take a pass of their own.
+/// The epilogues that `multiply` can apply by itself. Any other needs a separate pass over the sums.
 enum class Epilogue : std::uint8_t { none, relu, relu_backward, other };
 
-/// c = epilogue(alpha * (bias + a * b) + beta * c). The sum runs over segments, each `depth` long, so that a
-/// convolution reads its windows in place: a's element is a[row's offset + segment + k * a_depth_step].
+/// c = epilogue(alpha * (bias + a * b) + beta * c). The K dimension is made of segments, each `depth` long,
+/// so that a convolution can read its windows in place. An element of a is a[row's offset + segment's offset
+/// + k * a_depth_step].
 template <class T>
 struct Product {
   std::size_t rows = 0;
@@ -64,13 +76,13 @@ struct Product {
   const T* row_bias = nullptr;  ///< In place of `bias`, one for each row.
   T alpha = 1;
   T beta = 0;
-  Epilogue epilogue = Epilogue::none;  ///< `relu_backward` reads y where `c` has its values.
-  const T* y = nullptr;
+  Epilogue epilogue = Epilogue::none;
+  const T* y = nullptr;  ///< For `relu_backward`: the ReLU's outputs, laid out as c.
 };
 
 void multiply(Typed<Product> product);
 
-/// Copies a matrix into panels of [depth][panel], the last padded with zeros to whole vectors.
+/// `pack` copies a matrix into panels of [depth][panel], and pads the last with zeros to whole vectors.
 template <class T>
 struct Packing {
   const T* source = nullptr;
@@ -95,36 +107,38 @@ struct Transposition {
 
 void transpose(Typed<Transposition> transposition);
 
-// simd/cells.cpp
+// simd/formula.cpp
 
+/// A formula, with the arrays that `evaluate` applies it to.
 template <class T>
-struct Cells {
+struct FormulaCall {
   struct Input {
-    enum class Access : std::uint8_t { cell, single, line, channel };
+    /// What the input has one value for: each element, all of them, each slice of `axis`, or each channel.
+    enum class Access : std::uint8_t { element, single, slice, channel };
     const T* data;
     Access access;
-    std::size_t channels;  ///< Their values follow one another, each for `channel_run` cells.
+    std::size_t channels;  ///< With `Access::channel`, how many there are.
   };
   const Formula* formula = nullptr;
   std::span<const Input> inputs{};
   std::span<const double> scalars{};
   T* const* outputs = nullptr;  ///< Each may be one of the inputs.
-  ir::AxisView axis{};          ///< One line of all the cells, unless some are broadcast or reduced.
-  bool stream = false;          ///< The output is too large for any cache, so writes go around them.
-  std::size_t channel_run = 1;  ///< 1, or whole vectors.
-  ir::AxisView row_axis{};      ///< Those of one row, which decide the `SumOrder`.
+  ir::AxisView axis{};          ///< A single slice, unless something is broadcast or reduced.
+  bool stream = false;          ///< The output is too large for any cache, so stores bypass the caches.
+  std::size_t channel_run = 1;  ///< The consecutive elements that share a channel: 1, or whole vectors.
+  ir::AxisView row_axis{};      ///< The view of a single row, which decides the `SumOrder`.
 };
 
-void evaluate(Typed<Cells> cells);
+void evaluate(Typed<FormulaCall> call);
 
 // simd/adam.cpp
 
 /// Does all of an `Update` by Adam's rule for these weights, in one pass.
 void run_adam(const Update& update, Range part);
-/// The same for some blocks of tables, where it leaves a weight alone if its gradient is 0.
+/// Like `run_adam`, for some blocks of lookup weights. It leaves a weight alone if its gradient is 0.
 void run_adam_on_blocks(const Update& update, std::span<const std::uint32_t> blocks);
 
-/// Some rows of a step's slots.
+/// The arguments of a step's kernel: some rows of the step's slots, in either layout.
 template <class T>
 struct StepRows {
   const Step* step = nullptr;
@@ -134,16 +148,16 @@ struct StepRows {
   const T* weights = nullptr;
   T* gradient = nullptr;
   const Job* job = nullptr;
-  std::size_t first = 0;               ///< The first row's place in the job.
-  std::span<const Range> taps_down{};  ///< Of a pool: `Slide::taps_on_input` for each position.
+  std::size_t first = 0;               ///< The first row's index in the job.
+  std::span<const Range> taps_down{};  ///< For a pool, `Slide::taps_on_input` of each position.
   std::span<const Range> taps_across{};
-  /// With a row in each lane: the rows that a slot has room for, in whole vectors. The lanes past the last
-  /// row hold any values, and reach no result. With units in the lanes it is 0.
+  /// With a row in each lane, the capacity of a slot in rows, which is whole vectors. The lanes past the last
+  /// row hold arbitrary values, which reach no result. With units in the lanes it is 0.
   std::size_t tile_lanes = 0;
-  T* spare = nullptr;      ///< With a row in each lane: room for one more slot, padded to whole vectors.
-  bool may_share = false;  ///< It is its job's only tile, so a long step may use other threads.
+  T* spare = nullptr;      ///< With a row in each lane, scratch for one more slot of whole vectors.
+  bool may_share = false;  ///< This is the job's only tile, so a long step may use other threads.
 
-  /// Where a product leaves sums that are still to go through its epilogue.
+  /// Returns the slot in which a product leaves sums that are still to go through its epilogue.
   [[nodiscard]] T* sums() const { return out[step->out.size() - 1]; }
   /// In the order of `ir::Scalar::Name`.
   [[nodiscard]] std::array<T, 2> scalars() const {
@@ -152,18 +166,15 @@ struct StepRows {
   /// In either layout a slot is [outer()][width][inner()].
   [[nodiscard]] std::size_t outer() const { return tile_lanes == 0 ? rows : 1; }
   [[nodiscard]] std::size_t inner() const { return tile_lanes == 0 ? 1 : tile_lanes; }
-  /// From one row of a slot of this width to the next. Its cells lie `inner()` apart.
+  /// Returns the distance between two rows of a slot of this width. A row's elements lie `inner()` apart.
   [[nodiscard]] std::size_t row_step(std::size_t width) const { return tile_lanes == 0 ? width : 1; }
-  /// With those of the spare lanes.
+  /// Returns the number of rows, counting the lanes past the last row too.
   [[nodiscard]] std::size_t all_rows() const { return outer() * inner(); }
 };
 
-// simd/units_in_lanes.cpp
+// simd/dropout.cpp
 
-namespace units_in_lanes {
-void accumulate(Typed<StepRows> rows);
 void draw_mask(Typed<StepRows> rows);
-}  // namespace units_in_lanes
 
 // simd/rows_in_lanes.cpp
 
@@ -172,7 +183,6 @@ void load_data(Typed<StepRows> rows);
 void store_data(Typed<StepRows> rows);
 void add_to_gradient(Typed<StepRows> rows);
 void accumulate(Typed<StepRows> rows);
-void draw_mask(Typed<StepRows> rows);
 }  // namespace rows_in_lanes
 
 // simd/lookups.cpp
@@ -182,15 +192,15 @@ void run_lookup(Typed<StepRows> rows);
 
 // simd/scatter.cpp
 
-/// Adds all that a job has for some entries, which lie in one part of the table, and marks their blocks. With
-/// deltas that are stored by cell, they must be the whole part.
+/// Adds a job's contributions to the gradient of some entries in one part of a lookup, and marks their
+/// blocks. If the deltas are stored by element, `entries` must be the whole part.
 void scatter_into(const Scatter& scatter, const Job& job, std::size_t part, Range entries);
 
 // simd/images.cpp
 
 void run_pool_step(Typed<StepRows> rows);
 
-/// A filter's gradient is summed over so many pixels at a time, which keeps its rounding error small.
+/// A filter's gradient is summed over this many pixels at a time, which keeps its rounding error small.
 inline constexpr std::size_t pixels_in_sum = 1024;
 
 /// One image of a convolution in which each channel has one filter of its own.
@@ -198,11 +208,11 @@ template <class T>
 struct Depthwise {
   ir::Contract::Role role = ir::Contract::Role::forward;
   std::size_t channels = 0;
-  std::span<const std::uint32_t> windows{};  ///< Offsets in the padded image, as are `taps` from a window.
-  std::span<const std::uint32_t> taps{};
-  const T* a = nullptr;  ///< The padded image; dy for the backward pass.
-  const T* b = nullptr;  ///< The weights; dy for the gradient.
-  T* c = nullptr;        ///< y, the padded dx, or the gradient. The last two are added to.
+  std::span<const std::uint32_t> windows{};  ///< Where each window starts in the padded image.
+  std::span<const std::uint32_t> taps{};     ///< Each tap's offset from its window's start.
+  const T* a = nullptr;                      ///< The padded image; dy for the backward pass.
+  const T* b = nullptr;                      ///< The weights; dy for the gradient.
+  T* c = nullptr;  ///< y, the padded dx, or the gradient. The last two are added to.
   const T* bias = nullptr;
 };
 
@@ -210,8 +220,8 @@ void run_depthwise(Typed<Depthwise> depthwise);
 
 // simd/reduce.cpp
 
-/// What a reduction knows of some values. A sum is a + b; an extreme is a, at position b; a variance has the
-/// mean origin + a and the sum of squared deviations b.
+/// The partial result of a reduction over `count` values. A sum is a + b. A minimum or maximum is a, at
+/// position b. A variance has the mean origin + a, and the sum of squared deviations b.
 struct Partial {
   double a = 0;
   double b = 0;
@@ -233,5 +243,7 @@ struct ReducedBlock {
 };
 
 void reduce_block(Typed<ReducedBlock> block);
+/// Runs an `ir::Accumulate` with units in the lanes.
+void accumulate(Typed<StepRows> rows);
 
 }  // namespace flatnet::host

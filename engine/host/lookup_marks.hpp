@@ -1,3 +1,4 @@
+// Marks the blocks of the lookup weights' gradient that may hold sums, so that an update can skip the rest.
 #pragma once
 
 #include <algorithm>
@@ -9,8 +10,7 @@
 
 namespace flatnet::host {
 
-/// The blocks of a table's gradient that may hold sums. Each has a byte, and so has each group of 64, so
-/// finding a few among millions is quick.
+/// Each block has a byte, and so has each group of 64 blocks, so finding a few among millions is quick.
 class LookupMarks {
  public:
   static constexpr std::size_t group_blocks = 64;
@@ -21,7 +21,7 @@ class LookupMarks {
         of_groups_(marks + groups_ * group_blocks) {}
   LookupMarks(const Matrix& marks, std::size_t weights) : LookupMarks(marks.row<std::uint8_t>(), weights) {}
 
-  /// The blocks of some weights. Threads may mark at the same time.
+  /// Marks the blocks that hold these weights. Several threads may mark at the same time.
   void mark(std::size_t first, std::size_t count) const {
     for (std::size_t block = first / LookupSums::block; block * LookupSums::block < first + count; ++block)
       mark_block(block);
@@ -46,7 +46,8 @@ class LookupMarks {
     }
   }
 
-  /// Lists a group's marked blocks, for all of which there must be room, and clears them. Returns how many.
+  /// Lists a group's marked blocks, clears their marks, and returns their number. `list` must have space for
+  /// `group_blocks` numbers.
   std::size_t take_blocks(std::size_t group, std::uint32_t* list) const {
     std::size_t count = 0;
     for (std::size_t block = group * group_blocks; block < (group + 1) * group_blocks; ++block) {

@@ -1,4 +1,4 @@
-// Spreads the training of tables over threads.
+// Spreads the training of lookup weights over the threads: the scatter into their gradient, and their update.
 #include <algorithm>
 #include <atomic>
 
@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::size_t listed_blocks = 512;
 
-/// A formula takes whole arrays, so the blocks are brought together and put back.
+/// A formula takes contiguous arrays, so the blocks are gathered into scratch and then copied back.
 template <class T>
 void apply_formula(const Update& update, const Formula& formula, std::span<const std::uint32_t> blocks) {
   constexpr std::size_t block = LookupSums::block;
@@ -21,15 +21,15 @@ void apply_formula(const Update& update, const Formula& formula, std::span<const
   const std::array arrays{update.state.row<T>(0), update.state.row<T>(1), update.state.row<T>(2),
                           update.gradients.row<T>()};
   std::array<T*, 4> staged{};
-  std::array<typename Cells<T>::Input, 4> inputs{};
+  std::array<typename FormulaCall<T>::Input, 4> inputs{};
   for (std::size_t a = 0; a < arrays.size(); ++a) {
     staged[a] = staging + a * count;
-    inputs[a] = {staged[a], Cells<T>::Input::Access::cell, 0};
+    inputs[a] = {staged[a], FormulaCall<T>::Input::Access::element, 0};
     for (std::size_t k = 0; k < blocks.size(); ++k)
       std::copy_n(arrays[a] + blocks[k] * block, block, staged[a] + k * block);
   }
-  const Cells<T> cells{&formula, inputs, update.scalars, staged.data(), {1, count}};
-  evaluate(&cells);
+  const FormulaCall<T> call{&formula, inputs, update.scalars, staged.data(), {1, count}};
+  evaluate(&call);
   std::fill_n(staged[Update::gradient], count, T{0});
   for (std::size_t a = 0; a < arrays.size(); ++a) {
     for (std::size_t k = 0; k < blocks.size(); ++k)
@@ -37,29 +37,28 @@ void apply_formula(const Update& update, const Formula& formula, std::span<const
   }
 }
 
-void share_scatter(const Scatter& scatter, const Job& job) {
-  const ir::Lookup& lookup = scatter.lookup;
-  const std::size_t terms =
-      job.rows * lookup.bags *
-      (lookup.reads_sparse_rows() ? job.inputs.non_zeros->longest_row : lookup.bag_size);
-  const std::size_t threads = threads_for(terms * (4 + lookup.features / 2));
-  const std::size_t slices = scatter.deltas.by_element ? 1 : ceil_div(threads, lookup.parts.size());
-  const std::size_t tasks = lookup.parts.size() * slices;
-  // The last levels of a grid take longest, so they go first. A thread's first task is the same in every
-  // step.
-  std::atomic<std::size_t> claimed = threads;
-  in_parallel(std::min(threads, tasks), [&](Share share) {
-    for (std::size_t task = share.index; task < tasks; task = claimed++) {
-      const std::size_t part = lookup.parts.size() - 1 - task / slices;
-      scatter_into(scatter, job, part, Share{task % slices, slices}.of(lookup.parts[part].count));
-    }
-  });
-}
-
 class ThreadedScatter final : public ScatterRunner {
  public:
   explicit ThreadedScatter(const Scatter& scatter) : scatter_(scatter) {}
-  void run(const Job& job, Workspace& /*workspace*/) override { share_scatter(scatter_, job); }
+
+  void run(const Job& job, Workspace& /*workspace*/) override {
+    const ir::Lookup& lookup = scatter_.lookup;
+    const std::size_t contributions =
+        job.rows * lookup.bags *
+        (lookup.reads_sparse_rows() ? job.inputs.non_zeros->longest_row : lookup.bag_size);
+    const std::size_t threads = threads_for(contributions * (4 + lookup.features / 2));
+    const std::size_t splits = scatter_.deltas.by_element ? 1 : ceil_div(threads, lookup.parts.size());
+    const std::size_t tasks = lookup.parts.size() * splits;
+    // The last levels of a grid take longest, so they go first. A thread's first task is the same in every
+    // step.
+    std::atomic<std::size_t> claimed = threads;
+    in_parallel(std::min(threads, tasks), [&](Share share) {
+      for (std::size_t task = share.index; task < tasks; task = claimed++) {
+        const std::size_t part = lookup.parts.size() - 1 - task / splits;
+        scatter_into(scatter_, job, part, Share{task % splits, splits}.of(lookup.parts[part].count));
+      }
+    });
+  }
 
  private:
   const Scatter& scatter_;

@@ -1,3 +1,4 @@
+// Applies an element-wise formula to tensors, and an optimiser's rule to the weights, on several threads.
 #include <algorithm>
 
 #include "core/basics.hpp"
@@ -38,8 +39,8 @@ class Mapper {
   }
 
  private:
-  using Inputs = std::array<typename Cells<T>::Input, limits::map_operands>;
-  using Access = typename Cells<T>::Input::Access;
+  using Inputs = std::array<typename FormulaCall<T>::Input, limits::map_operands>;
+  using Access = typename FormulaCall<T>::Input::Access;
 
   [[nodiscard]] bool is_dense(const Matrix& input) const {
     return input.extent() == out_.extent() && input.contiguous();
@@ -49,9 +50,9 @@ class Mapper {
   }
 
   void evaluate_into(T* out, const Inputs& inputs, std::size_t count, bool stream) const {
-    const Cells<T> cells{&formula_, std::span(inputs).first(inputs_.size()), scalars_, &out, {1, count},
-                         stream};
-    evaluate(&cells);
+    const FormulaCall<T> call{&formula_, std::span(inputs).first(inputs_.size()), scalars_, &out, {1, count},
+                              stream};
+    evaluate(&call);
   }
 
   /// A span may run past its row's end when every matrix is contiguous.
@@ -60,8 +61,8 @@ class Mapper {
     bool in_place = false;
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       const bool repeated = inputs_[i].size() == 1 || inputs_[i].columns != out_.columns;
-      inputs[i] = {row_of(inputs_[i], row) + (repeated ? 0 : start), repeated ? Access::single : Access::cell,
-                   0};
+      inputs[i] = {row_of(inputs_[i], row) + (repeated ? 0 : start),
+                   repeated ? Access::single : Access::element, 0};
       in_place |= inputs_[i].row<T>() == out_.row<T>();
     }
     const bool stream = !in_place && out_.size() * sizeof(T) > larger_than_cache && count >= staged_values;
@@ -81,7 +82,7 @@ class Mapper {
         T* const gathered = staging + (i + 1) * staged_values;
         const bool usable = input.size() == 1 || is_dense(input);
         inputs[i] = {usable ? row_of(input, first) : gathered,
-                     input.size() == 1 ? Access::single : Access::cell, 0};
+                     input.size() == 1 ? Access::single : Access::element, 0};
         // A repeated row is the same in every band.
         if (usable || (input.rows == 1 && first != rows.start)) continue;
         for (std::size_t row = 0; row < count; ++row) {
@@ -116,11 +117,11 @@ void update_share(const Update& update, const Formula& formula, Range part) {
     const std::array outputs{update.state.row<T>(0) + start, update.state.row<T>(1) + start,
                              update.state.row<T>(2) + start};
     const auto whole = [](const T* data) {
-      return typename Cells<T>::Input{data, Cells<T>::Input::Access::cell, 0};
+      return typename FormulaCall<T>::Input{data, FormulaCall<T>::Input::Access::element, 0};
     };
     const std::array inputs{whole(outputs[0]), whole(outputs[1]), whole(outputs[2]), whole(gradient)};
-    const Cells<T> cells{&formula, inputs, update.scalars, outputs.data(), {1, count}};
-    evaluate(&cells);
+    const FormulaCall<T> call{&formula, inputs, update.scalars, outputs.data(), {1, count}};
+    evaluate(&call);
     std::fill_n(gradient, count, T{0});
   }
 }

@@ -1,10 +1,10 @@
+// The steps that only move values, for either layout of a tile.
 #pragma once
 
 #include <algorithm>
 
 #include "host/kernels.hpp"
 
-/// The steps that only move values, for either layout of a tile.
 namespace flatnet::host {
 
 template <class T>
@@ -75,25 +75,25 @@ template <class T>
 void run_constant(const ir::Constant& constant, const StepRows<T>& rows) {
   const std::size_t width = rows.step->out[0].width;
   T* const to = rows.out[0];
-  for (std::size_t cell = 0; cell < width; ++cell)
-    std::fill_n(to + cell * rows.inner(), rows.inner(),
-                constant.values.empty() ? static_cast<T>(cell) : static_cast<T>(constant.values[cell]));
+  for (std::size_t element = 0; element < width; ++element)
+    std::fill_n(to + element * rows.inner(), rows.inner(),
+                constant.values.empty() ? static_cast<T>(element) : static_cast<T>(constant.values[element]));
   copy_runs(to, 0, to + width, width, rows.outer() - 1, width);
 }
 
 template <class T>
 void run_scatter_operand(const ScatterOperand& operand, const StepRows<T>& rows) {
-  const Matrix& lines = rows.job->scatter_operands;
+  const Matrix& operands = rows.job->scatter_operands;
   const std::size_t width = rows.step->in[0].width;
   const bool in_lanes = rows.tile_lanes != 0;
-  const Extent held = in_lanes ? Extent{width, rows.rows} : Extent{rows.rows, width};
+  const Extent extent = in_lanes ? Extent{width, rows.rows} : Extent{rows.rows, width};
   const std::size_t from_stride = in_lanes ? rows.tile_lanes : width;
-  const std::size_t to_stride = operand.by_element ? lines.stride : width;
-  T* const to = lines.row<T>(operand.line) + rows.first * (operand.by_element ? 1 : width);
+  const std::size_t to_stride = operand.by_element ? operands.stride : width;
+  T* const to = operands.row<T>(operand.line) + rows.first * (operand.by_element ? 1 : width);
   if (operand.by_element == in_lanes)
-    return copy_runs(rows.in[0], from_stride, to, to_stride, held.rows, held.columns);
-  const Transposition<T> turned{rows.in[0], held.rows, held.columns, from_stride, to, to_stride};
-  transpose(&turned);
+    return copy_runs(rows.in[0], from_stride, to, to_stride, extent.rows, extent.columns);
+  const Transposition<T> transposition{rows.in[0], extent.rows, extent.columns, from_stride, to, to_stride};
+  transpose(&transposition);
 }
 
 template <class T>
@@ -122,14 +122,14 @@ void run_gather(const ir::Gather& gather, const StepRows<T>& rows) {
   const std::size_t inner = gather.from.inner * rows.inner();
   T* to = rows.out[0];
   for (std::size_t outer = 0; outer < rows.outer() * gather.from.outer; ++outer) {
-    const T* const line = rows.in[0] + outer * gather.from.length * inner;
+    const T* const slices = rows.in[0] + outer * gather.from.length * inner;
     for (std::size_t place = 0; place < gather.length(); ++place, to += inner) {
       const std::size_t start = gather.starts[place];
       const std::size_t end = gather.starts[place + 1];
       if (start == end) std::fill_n(to, inner, T{0});
-      if (start < end) copy_runs(line + gather.sources[start] * inner, 0, to, 0, 1, inner);
+      if (start < end) copy_runs(slices + gather.sources[start] * inner, 0, to, 0, 1, inner);
       for (std::size_t k = start + 1; k < end; ++k)
-        std::transform(to, to + inner, line + gather.sources[k] * inner, to, std::plus());
+        std::transform(to, to + inner, slices + gather.sources[k] * inner, to, std::plus());
     }
   }
 }

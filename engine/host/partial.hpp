@@ -1,3 +1,4 @@
+// Merges the partial results of a tensor's reduction.
 #pragma once
 
 #include <cmath>
@@ -6,38 +7,39 @@
 
 namespace flatnet::host {
 
-/// Whether `other` is the better extreme. NaN beats any number, and the first position wins a tie.
-inline bool beats(const Partial& other, const Partial& held, bool largest) {
-  if (std::isnan(other.a) != std::isnan(held.a)) return std::isnan(other.a);
-  if (other.a == held.a || std::isnan(other.a)) return other.b < held.b;
-  return (other.a > held.a) == largest;
+/// Whether `other` is a better minimum or maximum than `total`. NaN beats any number, and the first position
+/// wins a tie.
+inline bool beats(const Partial& other, const Partial& total, bool largest) {
+  if (std::isnan(other.a) != std::isnan(total.a)) return std::isnan(other.a);
+  if (other.a == total.a || std::isnan(other.a)) return other.b < total.b;
+  return (other.a > total.a) == largest;
 }
 
-inline void merge(Reduction::Kind kind, Partial& held, const Partial& other) {
+inline void merge(Reduction::Kind kind, Partial& total, const Partial& other) {
   using Kind = Reduction::Kind;
-  const std::size_t count = held.count + other.count;
-  if (held.count == 0) {
-    held = other;
+  const std::size_t count = total.count + other.count;
+  if (total.count == 0) {
+    total = other;
     return;
   }
   if (kind == Kind::sum || kind == Kind::mean) {
     // Knuth's two-sum keeps what the addition rounds away.
-    const double sum = held.a + other.a;
-    const double taken = sum - held.a;
-    held.b += other.b + ((held.a - (sum - taken)) + (other.a - taken));
-    held.a = sum;
+    const double sum = total.a + other.a;
+    const double taken = sum - total.a;
+    total.b += other.b + ((total.a - (sum - taken)) + (other.a - taken));
+    total.a = sum;
   } else if (kind == Kind::product) {
-    held.a *= other.a;
+    total.a *= other.a;
   } else if (kind == Kind::variance) {
     // Chan's rule for the union of two samples.
-    const double gap = (other.origin - held.origin) + (other.a - held.a);
+    const double gap = (other.origin - total.origin) + (other.a - total.a);
     const double share = static_cast<double>(other.count) / static_cast<double>(count);
-    held.b += other.b + gap * gap * share * static_cast<double>(held.count);
-    held.a += gap * share;
-  } else if (beats(other, held, kind == Kind::max || kind == Kind::argmax)) {
-    held = other;
+    total.b += other.b + gap * gap * share * static_cast<double>(total.count);
+    total.a += gap * share;
+  } else if (beats(other, total, kind == Kind::max || kind == Kind::argmax)) {
+    total = other;
   }
-  held.count = count;
+  total.count = count;
 }
 
 }  // namespace flatnet::host

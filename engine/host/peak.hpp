@@ -1,10 +1,12 @@
+// Measures the host's peak arithmetic rate, against which the benchmarks state their results.
 #pragma once
 
 #include "flatnet/types.hpp"
 
 namespace flatnet::host {
 
-/// Floating-point operations a second that all threads reach on multiply-adds alone, over a few milliseconds.
+/// Returns the floating-point operations a second that all threads reach on multiply-adds alone. It takes a
+/// few milliseconds.
 double measure_fma_peak(DType type);
 
 }  // namespace flatnet::host

@@ -1,3 +1,4 @@
+// Shares a plan's work among the threads, for the fused path and for the layered path.
 #include <atomic>
 
 #include "core/basics.hpp"
@@ -24,7 +25,8 @@ class FusedPipeline final : public Pipeline {
     }
     const std::size_t fitting = plan_.device.buffer_bytes / sizeof(T) / tiles_.scratch_elements();
     const std::size_t threads = threads_up_to(std::min(fitting, job.rows * job.members.count / group_rows));
-    // A gradient is cut as it was planned, so that its bits do not depend on the threads of the moment.
+    // A gradient's rows are cut as the plan says, so that its bits do not depend on how many threads are
+    // free.
     const Partition cut =
         plan_.partition(job.rows, job.members.count, plan_.has_gradient() ? plan_.tile().groups : threads);
     const std::size_t groups = std::min(cut.groups, threads);
@@ -57,7 +59,8 @@ class FusedPipeline final : public Pipeline {
   }
 
  private:
-  /// Takes ever smaller ranges, in multiples of `step`, until the threads have had all of `total`.
+  /// Claims ever smaller ranges, in multiples of `step`, and runs `work` on each until all of `total` is
+  /// claimed.
   template <class Work>
   static void claim(std::atomic<std::size_t>& unclaimed, std::size_t total, std::size_t threads,
                     std::size_t step, const Work& work) {
@@ -73,7 +76,8 @@ class FusedPipeline final : public Pipeline {
   Tiles<T> tiles_;
 };
 
-/// The threads share each step: its rows, or its weights where there is one gradient or few rows.
+/// The threads share each step by rows. They share it by weights if it adds to the one gradient, or has few
+/// rows.
 template <class T>
 class LayeredSteps final : public StepRunner {
  public:

@@ -1,14 +1,14 @@
 #include "host/product_step.hpp"
 
 #include <algorithm>
-
 #include <atomic>
+
 #include "core/basics.hpp"
 
 namespace flatnet::host {
 namespace {
 
-/// Of `Step::row_work`: a few microseconds, which repay handing some lines of one image to another core.
+/// The least `Step::row_work` that repays handing part of one image to another core: a few microseconds.
 constexpr std::size_t work_of_a_share = 50000;
 
 }  // namespace
@@ -22,11 +22,11 @@ ProductStep<T>::ProductStep(const FusedProduct& product, Epilogue epilogue, jit:
       depthwise_(geometry_.is_depthwise()),
       applies_epilogue_(epilogue == Epilogue::none || (epilogue != Epilogue::other && !depthwise_)),
       epilogue_(applies_epilogue_ ? epilogue : Epilogue::none),
-      line_(geometry_.across.padded() * geometry_.channels) {
+      padded_row_(geometry_.across.padded() * geometry_.channels) {
   const Slide& down = geometry_.down;
   const Slide& across = geometry_.across;
   const auto offset = [&](std::size_t y, std::size_t x) {
-    return static_cast<std::uint32_t>(y * line_ + x * geometry_.channels);
+    return static_cast<std::uint32_t>(y * padded_row_ + x * geometry_.channels);
   };
   const std::size_t joined_taps = geometry_.groups == 1 && across.dilation == 1 ? across.taps : 1;
   segment_length_ = joined_taps * geometry_.group_channels();
@@ -35,7 +35,7 @@ ProductStep<T>::ProductStep(const FusedProduct& product, Epilogue epilogue, jit:
       segments_.push_back(offset(y * down.dilation, x * across.dilation));
   }
   for (std::size_t y = 0; y < down.output; ++y) {
-    window_lines_.push_back(offset(y * down.stride, 0));
+    window_rows_.push_back(offset(y * down.stride, 0));
     for (std::size_t x = 0; x < across.output; ++x)
       windows_.push_back(offset(y * down.stride, x * across.stride));
   }
@@ -45,29 +45,30 @@ ProductStep<T>::ProductStep(const FusedProduct& product, Epilogue epilogue, jit:
     }
     return;
   }
-  // Forward has a matrix for each group; backward a transposed one for each group and segment.
-  const bool ahead = contract_.role == ir::Contract::Role::forward;
-  packed_matrix_ = ahead ? geometry_.fan_in() * round_up(geometry_.group_filters(), sizes_.lanes)
-                         : geometry_.group_filters() * round_up(segment_length_, sizes_.lanes);
+  // The forward pass packs a matrix for each group. The backward pass packs a transposed one for each group
+  // and segment.
+  const bool is_forward = contract_.role == ir::Contract::Role::forward;
+  packed_matrix_ = is_forward ? geometry_.fan_in() * round_up(geometry_.group_filters(), sizes_.lanes)
+                              : geometry_.group_filters() * round_up(segment_length_, sizes_.lanes);
   if (!depthwise_)
-    packed_ = memory_.get<T>(packed_matrix_ * geometry_.groups * (ahead ? 1 : segments_.size()));
+    packed_ = memory_.get<T>(packed_matrix_ * geometry_.groups * (is_forward ? 1 : segments_.size()));
   if (module == nullptr || module->is_full() || geometry_.is_dense()) return;
-  if (ahead) convolution_ = jit::Convolution::add_to(*module, product, packed_);
-  if ((convolution_ || !ahead) && jit::Winograd<T>::suits(product)) winograd_.emplace(*module, product);
+  if (is_forward) convolution_ = jit::Convolution::add_to(*module, product, packed_);
+  if ((convolution_ || !is_forward) && jit::Winograd<T>::suits(product)) winograd_.emplace(*module, product);
 }
 
 template <class T>
 void ProductStep<T>::pack_weights(const T* weights, Share share) {
   if (packed_ == nullptr) return;
   if (winograd_) winograd_->pack_weights(weights, share);
-  const bool ahead = contract_.role == ir::Contract::Role::forward;
+  const bool is_forward = contract_.role == ir::Contract::Role::forward;
   const std::size_t filters = geometry_.filters;
-  const std::size_t per_group = ahead ? 1 : segments_.size();
-  const Range columns = share.of(ahead ? geometry_.group_filters() : segment_length_, sizes_.panel);
-  Packing<T> packing{.depth = ahead ? geometry_.fan_in() : geometry_.group_filters(),
+  const std::size_t per_group = is_forward ? 1 : segments_.size();
+  const Range columns = share.of(is_forward ? geometry_.group_filters() : segment_length_, sizes_.panel);
+  Packing<T> packing{.depth = is_forward ? geometry_.fan_in() : geometry_.group_filters(),
                      .columns = columns.count,
-                     .depth_step = ahead ? filters : 1,
-                     .column_step = ahead ? 1 : filters};
+                     .depth_step = is_forward ? filters : 1,
+                     .column_step = is_forward ? 1 : filters};
   for (std::size_t matrix = 0; matrix < geometry_.groups * per_group; ++matrix) {
     packing.source = weights + contract_.weights + matrix / per_group * geometry_.group_filters() +
                      matrix % per_group * segment_length_ * filters + columns.start * packing.column_step;
@@ -105,9 +106,9 @@ void ProductStep<T>::dense(const StepRows<T>& rows, Share share) const {
     }
     return;
   }
-  const bool ahead = contract_.role == ir::Contract::Role::forward;
-  const std::size_t depth = ahead ? inputs : units;
-  const std::size_t columns = ahead ? units : inputs;
+  const bool is_forward = contract_.role == ir::Contract::Role::forward;
+  const std::size_t depth = is_forward ? inputs : units;
+  const std::size_t columns = is_forward ? units : inputs;
   const Range part = share.of(columns, sizes_.panel);
   constexpr std::size_t band = 96;
   for (std::size_t first = 0; first < rows.rows; first += band) {
@@ -194,12 +195,12 @@ void ProductStep<T>::gradient(const StepRows<T>& rows, const T* padded, const T*
     run_depthwise(&image);
     return;
   }
-  // A pass takes whole lines of output pixels, or part of one long line.
+  // A pass takes whole image rows of the output, or part of one long image row.
   const std::size_t width = geometry_.across.output;
   const std::size_t step = geometry_.across.stride * geometry_.channels;
   for (std::size_t pixel = 0; pixel < windows_.size();) {
-    const std::size_t lines =
-        std::clamp<std::size_t>(pixels_in_sum / width, 1, window_lines_.size() - pixel / width);
+    const std::size_t image_rows =
+        std::clamp<std::size_t>(pixels_in_sum / width, 1, window_rows_.size() - pixel / width);
     const std::size_t depth = std::min(pixels_in_sum, width - pixel % width);
     for (std::size_t group = 0; group < geometry_.groups; ++group) {
       const Product<T> product{.rows = part.count,
@@ -208,7 +209,7 @@ void ProductStep<T>::gradient(const StepRows<T>& rows, const T* padded, const T*
                                .a = padded + pixel % width * step + group * geometry_.group_channels(),
                                .a_depth_step = step,
                                .a_rows = fan_in_.data() + part.start,
-                               .segments = std::span(window_lines_).subspan(pixel / width, lines),
+                               .segments = std::span(window_rows_).subspan(pixel / width, image_rows),
                                .b = dy + pixel * geometry_.filters + group * geometry_.group_filters(),
                                .b_stride = geometry_.filters,
                                .c = sums + group * geometry_.group_filters(),
@@ -216,7 +217,7 @@ void ProductStep<T>::gradient(const StepRows<T>& rows, const T* padded, const T*
                                .beta = 1};
       multiply(&product);
     }
-    pixel += lines * depth;
+    pixel += image_rows * depth;
   }
 }
 
@@ -224,8 +225,8 @@ template <class T>
 void ProductStep<T>::run_generated(const StepRows<T>& rows) const {
   const Step& step = *rows.step;
   const std::size_t threads = rows.may_share ? threads_up_to(step.row_work() / work_of_a_share) : 1;
-  // A single row must find the scratch ready, however rarely it needs that.
-  if (!convolution_) thread_scratch(ScratchUse::staging).get<T>(geometry_.down.padded() * line_);
+  // The fallback below is rare, but a `RowEvaluator` may not allocate, so its first run reserves the scratch.
+  if (!convolution_) thread_scratch(ScratchUse::staging).get<T>(geometry_.down.padded() * padded_row_);
   std::array<T*, most_operands> places;
   const std::span results(places.data(), step.out.size());
   for (std::size_t row = 0; row < rows.rows; ++row) {
@@ -242,7 +243,7 @@ void ProductStep<T>::run_generated(const StepRows<T>& rows) const {
       in_parallel(threads, [&](Share share) { convolution_->run<T>(image, results, rows.weights, share); });
       continue;
     }
-    // Only the transpose has no plain code of its own, and it has no epilogue.
+    // Winograd's method failed on a transpose, which has no other generated code and no epilogue.
     StepRows<T> one = rows;
     one.in = &image;
     one.out = results.data();
@@ -265,28 +266,29 @@ template <class T>
 void ProductStep<T>::run_padded(const StepRows<T>& rows, Share share) const {
   const std::size_t input_size = geometry_.input().size();
   const std::size_t output_size = geometry_.output().size();
-  const std::size_t input_line = geometry_.across.input * geometry_.channels;
-  const std::size_t padded_size = geometry_.down.padded() * line_;
+  const std::size_t input_row = geometry_.across.input * geometry_.channels;
+  const std::size_t padded_size = geometry_.down.padded() * padded_row_;
   T* const padded = thread_scratch(ScratchUse::staging).get<T>(padded_size);
-  T* const interior = padded + geometry_.down.before * line_ + geometry_.across.before * geometry_.channels;
-  const auto copy_image = [&](const T* from, std::size_t from_line, T* to, std::size_t to_line) {
+  T* const interior =
+      padded + geometry_.down.before * padded_row_ + geometry_.across.before * geometry_.channels;
+  const auto copy_image = [&](const T* from, std::size_t from_stride, T* to, std::size_t to_stride) {
     for (std::size_t y = 0; y < geometry_.down.input; ++y)
-      std::copy_n(from + y * from_line, input_line, to + y * to_line);
+      std::copy_n(from + y * from_stride, input_row, to + y * to_stride);
   };
-  // The border is what lies before, between and after the lines of the image.
+  // The border is what lies before, between and after the image rows.
   std::fill(padded, interior, T{0});
   for (std::size_t y = 0; y < geometry_.down.input; ++y) {
-    std::fill(interior + y * line_ + input_line,
-              y + 1 < geometry_.down.input ? interior + (y + 1) * line_ : padded + padded_size, T{0});
+    std::fill(interior + y * padded_row_ + input_row,
+              y + 1 < geometry_.down.input ? interior + (y + 1) * padded_row_ : padded + padded_size, T{0});
   }
   for (std::size_t image = 0; image < rows.rows; ++image) {
     if (contract_.role == ir::Contract::Role::transposed) {
       std::fill_n(padded, padded_size, T{0});
       backward(rows, rows.in[0] + image * output_size, padded);
-      copy_image(interior, line_, rows.sums() + image * input_size, input_line);
+      copy_image(interior, padded_row_, rows.sums() + image * input_size, input_row);
       continue;
     }
-    copy_image(rows.in[0] + image * input_size, input_line, interior, line_);
+    copy_image(rows.in[0] + image * input_size, input_row, interior, padded_row_);
     if (contract_.role == ir::Contract::Role::forward) {
       forward(rows, padded, rows.sums() + image * output_size);
     } else {

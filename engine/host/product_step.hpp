@@ -1,3 +1,4 @@
+// Runs a dense layer or a convolution with units in the lanes: forward, transposed, or for the gradient.
 #pragma once
 
 #include <cstdint>
@@ -11,12 +12,12 @@
 
 namespace flatnet::host {
 
-/// One direction of a dense layer or a convolution. Without generated code, a convolution copies each image
-/// into a zero border, and the matrix tile then reads its windows in place, through tables of offsets.
+/// Owns the step's packed weights, and chooses its kernel. A convolution without generated code copies each
+/// image into a border of zeros, and `multiply` then reads the windows in place, through lists of offsets.
 template <class T>
 class ProductStep {
  public:
-  /// `module` may be null.
+  /// A convolution adds its generated code to `module`, unless that is null.
   ProductStep(const FusedProduct& product, Epilogue epilogue, jit::Module* module);
 
   void drop_generated_code() {
@@ -25,7 +26,7 @@ class ProductStep {
   }
   /// Repacks a share of the weights.
   void pack_weights(const T* weights, Share share);
-  /// Gives true if it has applied the epilogue. Otherwise the sums, with their bias, are in the step's last
+  /// Returns true if it has applied the epilogue. Otherwise the sums, with their bias, are in the step's last
   /// slot. `share` picks part of the weights: columns of a dense layer's forward or backward pass, or rows of
   /// a gradient.
   [[nodiscard]] bool run(const StepRows<T>& rows, Share share) const;
@@ -45,15 +46,15 @@ class ProductStep {
   const Geometry& geometry_;
   VectorSizes sizes_;
   bool depthwise_;
-  bool applies_epilogue_;  ///< In the portable kernels.
+  bool applies_epilogue_;  ///< Whether the portable kernels apply the epilogue themselves.
   Epilogue epilogue_;
-  std::size_t line_;                     ///< Values in a line of the padded image.
-  std::size_t segment_length_;           ///< Weights of a filter whose inputs lie side by side.
-  std::vector<std::uint32_t> segments_;  ///< Where each such run starts, from its window's start.
-  std::vector<std::uint32_t> windows_;   ///< Where each output pixel's window starts.
-  std::vector<std::uint32_t> window_lines_;
-  std::vector<std::uint32_t> fan_in_;  ///< Where each weight's input lies, from its window's start.
-  std::size_t packed_matrix_ = 0;      ///< Values in each packed matrix.
+  std::size_t padded_row_;      ///< The values in one image row of the padded image.
+  std::size_t segment_length_;  ///< A segment is a run of a filter's weights whose inputs are adjacent.
+  std::vector<std::uint32_t> segments_;     ///< Where each segment starts, from its window's start.
+  std::vector<std::uint32_t> windows_;      ///< Where each output pixel's window starts.
+  std::vector<std::uint32_t> window_rows_;  ///< Where each image row's first window starts.
+  std::vector<std::uint32_t> fan_in_;       ///< Where each weight's input lies, from its window's start.
+  std::size_t packed_matrix_ = 0;           ///< Values in each packed matrix.
   Scratch memory_;
   T* packed_ = nullptr;
   std::optional<jit::Convolution> convolution_;

@@ -1,3 +1,4 @@
+// Reduces a tensor, or each of its rows or columns, on several threads.
 #include <cmath>
 #include <utility>
 #include <vector>
@@ -24,8 +25,9 @@ double value_of(const Reduction& reduction, const Partial& total) {
   return reduction.root ? std::sqrt(variance) : variance;
 }
 
-/// Cuts the lines (rows or columns) into bundles and their length into parts. The cuts depend on the extent
-/// alone and are merged in order, so the result does not depend on the threads.
+/// A slice is a row or a column. A task takes a bundle of slices, and a part of their length. The cuts depend
+/// only on the matrix's extent and the parts are merged in order, so the result does not depend on the
+/// threads.
 template <class T>
 class Reducer {
  public:
@@ -34,25 +36,25 @@ class Reducer {
         x_(x),
         out_(out),
         along_rows_(reduction.per == Per::all ? x.columns >= x.rows : reduction.per == Per::row),
-        lines_(along_rows_ ? x.rows : x.columns),
+        slices_(along_rows_ ? x.rows : x.columns),
         length_(along_rows_ ? x.columns : x.rows),
         piece_(along_rows_ ? 16384 : 1024),
         bundle_(along_rows_ ? std::max<std::size_t>(1, 1024 / length_) : 4096),
-        bundles_(ceil_div(lines_, bundle_)),
+        bundles_(ceil_div(slices_, bundle_)),
         parts_(std::min(ceil_div(length_, piece_), ceil_div(64, bundles_))) {}
 
   void run() {
-    if (parts_ > 1 || reduction_.per == Per::all) partials_.resize(lines_ * parts_);
+    if (parts_ > 1 || reduction_.per == Per::all) partials_.resize(slices_ * parts_);
     in_parallel(threads_for(x_.size()), [&](Share share) {
       const Range tasks = share.of(bundles_ * parts_);
       for (std::size_t task = tasks.start; task < tasks.start + tasks.count; ++task)
         run_task(task / parts_, task % parts_);
     });
     Partial total;
-    for (std::size_t line = 0; line < partials_.size() / parts_; ++line) {
+    for (std::size_t slice = 0; slice < partials_.size() / parts_; ++slice) {
       for (std::size_t part = 0; part < parts_; ++part)
-        merge(reduction_.kind, total, partials_[part * lines_ + line]);
-      if (reduction_.per != Per::all) write(line, std::exchange(total, {}));
+        merge(reduction_.kind, total, partials_[part * slices_ + slice]);
+      if (reduction_.per != Per::all) write(slice, std::exchange(total, {}));
     }
     if (reduction_.per == Per::all) write(0, total);
   }
@@ -60,7 +62,7 @@ class Reducer {
  private:
   void run_task(std::size_t bundle, std::size_t part) {
     const std::size_t first = bundle * bundle_;
-    const std::size_t count = std::min(bundle_, lines_ - first);
+    const std::size_t count = std::min(bundle_, slices_ - first);
     const Range span = Share{part, parts_}.of(length_, piece_);
     auto* const totals = thread_scratch(ScratchUse::staging).get<Partial>(2 * count);
     Partial* const pieces = totals + count;
@@ -86,21 +88,21 @@ class Reducer {
       if (partials_.empty()) {
         write(first + i, totals[i]);
       } else {
-        partials_[part * lines_ + first + i] = totals[i];
+        partials_[part * slices_ + first + i] = totals[i];
       }
     }
   }
 
-  [[nodiscard]] double position(std::size_t line, std::size_t along) const {
+  [[nodiscard]] double position(std::size_t slice, std::size_t along) const {
     if (reduction_.per != Per::all) return static_cast<double>(along);
-    return static_cast<double>(along_rows_ ? line * x_.columns + along : along * x_.columns + line);
+    return static_cast<double>(along_rows_ ? slice * x_.columns + along : along * x_.columns + slice);
   }
 
-  void write(std::size_t line, const Partial& total) const {
+  void write(std::size_t slice, const Partial& total) const {
     if (reduction_.gives_position()) {
-      out_.row<std::int64_t>()[line] = static_cast<std::int64_t>(total.b);
+      out_.row<std::int64_t>()[slice] = static_cast<std::int64_t>(total.b);
     } else {
-      out_.row<T>()[line] = static_cast<T>(value_of(reduction_, total));
+      out_.row<T>()[slice] = static_cast<T>(value_of(reduction_, total));
     }
   }
 
@@ -108,7 +110,7 @@ class Reducer {
   Matrix x_;
   Matrix out_;
   bool along_rows_;
-  std::size_t lines_;
+  std::size_t slices_;
   std::size_t length_;
   std::size_t piece_;  ///< The most values that share a variance's origin.
   std::size_t bundle_;

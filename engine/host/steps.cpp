@@ -28,7 +28,7 @@ Epilogue epilogue_of(const expr::Program& program) {
   return gates ? Epilogue::relu_backward : Epilogue::other;
 }
 
-/// The cell-wise work that may take a pass of its own.
+/// Returns the step's map, or its product's epilogue as a map if that may need a separate pass over the sums.
 std::optional<FusedMap> pass_of(const Step& step) {
   if (const auto* map = step.as<FusedMap>()) return *map;
   if (step.product() == nullptr || step.adds_to_gradient()) return std::nullopt;
@@ -44,19 +44,19 @@ std::optional<FusedMap> pass_of(const Step& step) {
                   .reductions = std::vector<std::optional<ir::Reduction::Kind>>(results)};
 }
 
-/// With a row in each lane, the weights are the left side, straight from the flat array.
+/// With a row in each lane, the left operand is the weights, read from the flat array.
 template <class T>
 void multiply_lanes(const StepRows<T>& rows, Epilogue epilogue) {
   const Step& step = *rows.step;
   const FusedProduct& fused = *step.product();
-  const bool ahead = fused.contract.role == ir::Contract::Role::forward;
+  const bool is_forward = fused.contract.role == ir::Contract::Role::forward;
   const std::size_t units = fused.contract.geometry.filters;
   const Product<T> product{.rows = step.out[0].width,
                            .columns = rows.tile_lanes,
                            .depth = step.in[0].width,
                            .a = rows.weights + fused.contract.weights,
-                           .a_row_step = ahead ? 1 : units,
-                           .a_depth_step = ahead ? units : 1,
+                           .a_row_step = is_forward ? 1 : units,
+                           .a_depth_step = is_forward ? units : 1,
                            .b = rows.in[0],
                            .b_stride = rows.tile_lanes,
                            .c = rows.sums(),
@@ -67,38 +67,38 @@ void multiply_lanes(const StepRows<T>& rows, Epilogue epilogue) {
   multiply(&product);
 }
 
-// These two stay out of line, or every step would pay for their large stack frames.
+// These two are not inlined, or every step would pay for their large stack frames.
 
 template <class T>
 [[gnu::noinline]] void run_map(const FusedMap& map, const Formula& formula, const StepRows<T>& rows) {
-  using Access = typename Cells<T>::Input::Access;
-  std::array<typename Cells<T>::Input, 2 * most_operands> inputs;
+  using Access = typename FormulaCall<T>::Input::Access;
+  std::array<typename FormulaCall<T>::Input, 2 * most_operands> inputs;
   std::size_t count = 0;
   for (; count < map.broadcast.size(); ++count)
-    inputs[count] = {rows.in[count], map.broadcast[count] ? Access::line : Access::cell, 0};
+    inputs[count] = {rows.in[count], map.broadcast[count] ? Access::slice : Access::element, 0};
   for (const Range weights : map.parameters)
     inputs[count++] = {rows.weights + weights.start, weights.count == 1 ? Access::single : Access::channel,
                        weights.count};
   const std::array scalars{rows.job->loss_scale, rows.job->report_scale};
   ir::AxisView axis{rows.outer() * map.axis.outer, map.axis.length, map.axis.inner * rows.inner()};
   if (axis.length == 1) axis = {1, axis.size()};
-  const Cells<T> cells{&formula, std::span(inputs).first(count), scalars, rows.out, axis, false, rows.inner(),
-                       map.axis};
-  evaluate(&cells);
+  const FormulaCall<T> call{
+      &formula, std::span(inputs).first(count), scalars, rows.out, axis, false, rows.inner(), map.axis};
+  evaluate(&call);
 }
 
 template <class T>
 [[gnu::noinline]] void run_epilogue(const Formula& formula, const StepRows<T>& rows) {
   const Step& step = *rows.step;
-  std::array<typename Cells<T>::Input, most_operands> inputs;
+  std::array<typename FormulaCall<T>::Input, most_operands> inputs;
   for (std::size_t k = 0; k < step.in.size(); ++k)
-    inputs[k] = {k == 0 ? rows.sums() : rows.in[k], Cells<T>::Input::Access::cell, 0};
-  const Cells<T> cells{&formula,
-                       std::span(inputs).first(step.in.size()),
-                       {},
-                       rows.out,
-                       {1, rows.outer() * step.out[0].width * rows.inner()}};
-  evaluate(&cells);
+    inputs[k] = {k == 0 ? rows.sums() : rows.in[k], FormulaCall<T>::Input::Access::element, 0};
+  const FormulaCall<T> call{&formula,
+                            std::span(inputs).first(step.in.size()),
+                            {},
+                            rows.out,
+                            {1, rows.outer() * step.out[0].width * rows.inner()}};
+  evaluate(&call);
 }
 
 }  // namespace
@@ -124,7 +124,7 @@ auto Steps<T>::generate_passes() const -> std::unique_ptr<Passes> {
   jit::Module& module = passes->module.emplace(*target_);
   for (std::size_t index = 0; index < plan_.steps.size(); ++index) {
     const std::optional<FusedMap> map = pass_of(plan_.steps[index]);
-    if (map && is_own(plan_.steps[index])) passes->of_steps[index] = jit::CellPass::add_to(module, *map);
+    if (map && is_own(plan_.steps[index])) passes->of_steps[index] = jit::MapPass::add_to(module, *map);
   }
   if (!module.seal()) passes->of_steps.assign(plan_.steps.size(), {});
   return passes;
@@ -132,8 +132,7 @@ auto Steps<T>::generate_passes() const -> std::unique_ptr<Passes> {
 
 template <class T>
 bool Steps<T>::run_pass(std::size_t index, const StepRows<T>& rows, const T* first_input) const {
-  const std::optional<jit::CellPass>& pass =
-      passes_.get([this] { return generate_passes(); }).of_steps[index];
+  const std::optional<jit::MapPass>& pass = passes_.get([this] { return generate_passes(); }).of_steps[index];
   if (pass) pass->run(rows, first_input);
   return pass.has_value();
 }
@@ -181,7 +180,7 @@ void Steps<T>::run_product(std::size_t index, const StepRows<T>& rows, Share sha
     if (prepared.epilogue == Epilogue::other) run_epilogue(prepared.formula, rows);
     return;
   }
-  // Without a product of its own, the caller has multiplied in blocks.
+  // A blocked product has no `ProductStep`: the caller has already multiplied, and only the epilogue is left.
   if (prepared.product && prepared.product->run(rows, share)) return;
   if (!run_pass(index, rows, rows.sums())) run_epilogue(prepared.formula, rows);
 }
@@ -193,33 +192,29 @@ void Steps<T>::run(std::size_t index, StepRows<T>& rows, Share share) const {
   rows.step = &plan_.steps[index];
   if (!in_lanes) rows.weights = weights_;
   std::visit(
-      Overloaded{[&](const ir::Load& each) { run_load(each, rows); },
-                 [&](const ir::Store& each) { run_store(each, rows); },
-                 [&](const ir::Transpose& each) { run_transpose(each, rows); },
-                 [&](const ir::Piece& each) { run_copy(each, rows); },
-                 [&](const ir::Gather& each) { run_gather(each, rows); },
-                 [&](const ir::Constant& each) { run_constant(each, rows); },
-                 [&](const ScatterOperand& each) { run_scatter_operand(each, rows); },
-                 [&](const ir::Corners&) { run_corners(&rows); },
-                 [&](const ir::Lookup&) { run_lookup(&rows); },
-                 [&](const ir::Mask&) {
-                   in_lanes ? rows_in_lanes::draw_mask(&rows) : units_in_lanes::draw_mask(&rows);
-                 },
-                 [&](const ir::Accumulate&) {
-                   in_lanes ? rows_in_lanes::accumulate(&rows) : units_in_lanes::accumulate(&rows);
-                 },
-                 [&](const FusedMap& each) {
-                   if (in_lanes || !run_pass(index, rows, each.broadcast.empty() ? nullptr : rows.in[0]))
-                     run_map(each, prepared.formula, rows);
-                 },
-                 [&](const FusedProduct&) { run_product(index, rows, share); },
-                 [&](const FusedPool&) {
-                   rows.taps_down = prepared.taps_down;
-                   rows.taps_across = prepared.taps_across;
-                   run_pool_step(&rows);
-                 },
-                 // The pipeline makes transfers itself.
-                 [](const Transfer&) {}},
+      Overloaded{
+          [&](const ir::Load& each) { run_load(each, rows); },
+          [&](const ir::Store& each) { run_store(each, rows); },
+          [&](const ir::Transpose& each) { run_transpose(each, rows); },
+          [&](const ir::Piece& each) { run_copy(each, rows); },
+          [&](const ir::Gather& each) { run_gather(each, rows); },
+          [&](const ir::Constant& each) { run_constant(each, rows); },
+          [&](const ScatterOperand& each) { run_scatter_operand(each, rows); },
+          [&](const ir::Corners&) { run_corners(&rows); }, [&](const ir::Lookup&) { run_lookup(&rows); },
+          [&](const ir::Mask&) { draw_mask(&rows); },
+          [&](const ir::Accumulate&) { in_lanes ? rows_in_lanes::accumulate(&rows) : accumulate(&rows); },
+          [&](const FusedMap& each) {
+            if (in_lanes || !run_pass(index, rows, each.broadcast.empty() ? nullptr : rows.in[0]))
+              run_map(each, prepared.formula, rows);
+          },
+          [&](const FusedProduct&) { run_product(index, rows, share); },
+          [&](const FusedPool&) {
+            rows.taps_down = prepared.taps_down;
+            rows.taps_across = prepared.taps_across;
+            run_pool_step(&rows);
+          },
+          // The pipeline makes transfers itself.
+          [](const Transfer&) {}},
       rows.step->operation);
 }
 

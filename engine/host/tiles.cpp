@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstring>
 #include <utility>
+
 #include "core/basics.hpp"
 
 namespace flatnet::host {
@@ -47,7 +48,7 @@ auto Tiles<T>::generate_row() const -> std::unique_ptr<RowCode> {
 
 template <class T>
 auto Tiles<T>::generate_lanes(std::size_t tile_lanes) const -> std::unique_ptr<LaneCode> {
-  // This bounds what a very deep network adds to a module that is nearly full.
+  // Short runs bound how far one kernel can overfill the module.
   constexpr std::size_t longest_run = 32;
   const std::span steps(plan_.steps);
   auto code = std::make_unique<LaneCode>();
@@ -68,7 +69,7 @@ auto Tiles<T>::generate_lanes(std::size_t tile_lanes) const -> std::unique_ptr<L
   return code;
 }
 
-/// The widest tile in which these rows leave no vector empty.
+/// Returns the lanes of the widest tile in which these rows leave no vector empty.
 template <class T>
 std::size_t Tiles<T>::lanes_for(std::size_t rows) const {
   std::size_t lanes = widest_tile_;
@@ -139,7 +140,7 @@ void Tiles<T>::run_by_units(std::size_t start, std::size_t end, StepRows<T>& row
   rows.rows = whole.count;
 }
 
-// A narrow tile takes so little time that its slots' addresses are worth keeping for the next.
+// A narrow tile takes so little time that its slots' addresses are worth keeping for the next tile.
 template <class T>
 void Tiles<T>::set_lanes(StepRows<T>& rows, std::size_t lanes, T* scratch) const {
   if (std::exchange(rows.tile_lanes, lanes) == lanes) return;
@@ -150,15 +151,18 @@ void Tiles<T>::set_lanes(StepRows<T>& rows, std::size_t lanes, T* scratch) const
 template <class T>
 void Tiles<T>::run_in_lanes(std::size_t start, std::size_t end, StepRows<T>& rows, T* scratch) const {
   const std::array<T, 2> scalars = rows.scalars();
-  const jit::TileArguments table{
-      {scratch},       {rows.weights},       {scalars.data()},
-      {rows.gradient}, {.turns = rows.rows}, {row_masks_.data() + widest_tile_ - rows.rows}};
+  const jit::TileArguments arguments{{scratch},
+                                     {rows.weights},
+                                     {scalars.data()},
+                                     {rows.gradient},
+                                     {.iterations = rows.rows},
+                                     {row_masks_.data() + widest_tile_ - rows.rows}};
   const auto width =
       static_cast<std::size_t>(std::countr_zero(rows.tile_lanes) - std::countr_zero(sizes_.lanes));
   const LaneCode& code = lane_code_[width].get([&] { return generate_lanes(rows.tile_lanes); });
   for (std::size_t index = start; index < end; ++index) {
     if (const auto& run = code.runs[index]; run.kernel != none) {
-      code.module->call(run.kernel, &table.scratch);
+      code.module->call(run.kernel, &arguments.scratch);
       index = run.end - 1;
       continue;
     }

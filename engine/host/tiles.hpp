@@ -1,13 +1,14 @@
+// Takes rows through all the steps of a fused plan, a tile at a time, on the calling thread.
 #pragma once
 
 #include <bit>
+
 #include "core/lazy.hpp"
 #include "host/jit/tile_code.hpp"
 #include "host/steps.hpp"
 
 namespace flatnet::host {
 
-/// Takes rows through all the steps of a fused plan, a tile at a time, on the calling thread.
 template <class T>
 class Tiles {
  public:
@@ -20,31 +21,31 @@ class Tiles {
   /// Runs some rows of the job's first member, and adds to this copy of the gradient. See
   /// `StepRows::may_share`.
   void run(const Job& job, Range rows, std::size_t copy, T* scratch, bool may_share = false) const;
-  /// A row by a kernel of its own. It gives false if the plan has none.
+  /// Runs one row through the plan's single-row kernel. Returns false if the plan has none.
   bool run_row(const T* inputs, T* outputs, T* derivatives, T* scratch) const {
     const RowCode& code = row_code();
     if (code.kernel == none) return false;
-    const jit::TileArguments table{.scratch = {scratch},
-                                   .weights = {weights_.row<T>()},
-                                   .inputs = {inputs},
-                                   .outputs = {outputs},
-                                   .derivatives = {derivatives}};
-    code.module->call(code.kernel, &table.scratch);
+    const jit::TileArguments arguments{.scratch = {scratch},
+                                       .weights = {weights_.row<T>()},
+                                       .inputs = {inputs},
+                                       .outputs = {outputs},
+                                       .derivatives = {derivatives}};
+    code.module->call(code.kernel, &arguments.scratch);
     return true;
   }
-  /// Leaves nothing for the first single row to allocate or to generate. It stores no derivative.
+  /// Generates the code and allocates the scratch that a single row needs, so that the first real row need
+  /// not. It may run the job's row, but stores no derivative.
   void rehearse(const Job& job, T* scratch) const;
 
  private:
-  // Generating code takes longer than a small job does, so each kind of tile gets its own when it first
-  // comes.
+  // Generating code takes longer than a small job does, so each kind of tile gets its code on first use.
 
   struct RowCode {
     std::unique_ptr<jit::Module> module;
     std::size_t kernel = none;
   };
   struct LaneCode {
-    /// Neighbouring steps that have one kernel.
+    /// Consecutive steps that share one kernel.
     struct Run {
       std::size_t end = 0;
       std::size_t kernel = none;
@@ -67,7 +68,7 @@ class Tiles {
   const Plan& plan_;
   VectorSizes sizes_;
   std::size_t widest_tile_;
-  bool by_units_;  ///< Whether it can also run a tile row by row, which suits a job of very few.
+  bool by_units_;  ///< Whether units in the lanes are available, as a job of very few rows prefers.
   Steps<T> steps_;
   std::size_t first_repeated_;
   std::size_t scratch_elements_;
@@ -76,14 +77,14 @@ class Tiles {
   Lazy<RowCode> row_code_;
   std::array<Lazy<LaneCode>, std::bit_width(lane_tile_vectors)> lane_code_;  ///< For 1, 2 and 4 vectors.
 
-  // With a row in each lane, the scratch holds the slots, the spare room, and the addresses that the steps
-  // use.
-  std::vector<std::size_t> first_units_;  ///< Of each slot, and then of the spare room.
-  std::vector<T> row_masks_;              ///< The widest tile's lanes with all bits, and as many with none.
+  // With a row in each lane, the scratch holds the slots, then the spare slot, then the slots' addresses for
+  // each step. The plan's offsets are not used: the slots here close up when a tile has fewer lanes.
+  std::vector<std::size_t> first_units_;  ///< The units before each slot, and before the spare one.
+  std::vector<T> row_masks_;              ///< All bits set for `widest_tile_` lanes, then as many zeros.
   std::size_t addresses_start_ = 0;
-  /// For each step in turn, where its inputs and then its results start.
+  /// For each step in order, the first unit of each of its inputs and then of each of its results.
   std::vector<std::size_t> units_of_uses_;
-  std::vector<std::size_t> first_uses_;  ///< Two places in those for each step.
+  std::vector<std::size_t> first_uses_;  ///< Where each step's inputs and results start in that list.
 };
 
 }  // namespace flatnet::host

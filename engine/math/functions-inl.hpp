@@ -1,9 +1,10 @@
-// Every operation of a formula but `pow`, in a few kinds of vector arithmetic. The host's portable kernels
-// compile it for their vectors. The host's generated code and OpenCL get it by running it on a `Traced`.
+// Every operation of a formula but `pow`, written in a few kinds of vector arithmetic. The host's portable
+// kernels compile it for their vectors. The host's generated code and OpenCL run it on a `Traced`. Each
+// function keeps NaN, and reaches its limits at infinity. `tools/fit_functions.py` makes the coefficients.
 //
-// It has no guard and no namespace: Highway needs a copy inside that of each instruction set. The includer
-// provides <array>, <limits>, <numbers> and "expr/graph.hpp". A type V has the operations that `Traced` has.
-// Each function keeps NaN and reaches its limits at infinity. `tools/fit_functions.py` makes the fits.
+// The file has no guard and no namespace, since Highway needs a copy in each instruction set's namespace. The
+// includer provides <array>, <limits>, <numbers> and "expr/graph.hpp". A type V has the operations of
+// `Traced`.
 
 inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
@@ -29,55 +30,55 @@ template <class V, std::size_t count>
 struct Format {
   int mantissa_bits;
   double bias;
-  /// A sum with this is rounded to a whole number, which then stands in the sum's lowest bits.
+  /// Adding this to a number rounds the number to an integer, which then stands in the sum's lowest bits.
   double rounder;
   double smallest_normal;
 };
 
 template <class V>
 [[gnu::always_inline]] inline Format format_of(const V& x) {
-  return is_wide(x) ? Format{52, 1023, 0x1.8p52, 0x1p-1022} : Format{23, 127, 0x1.8p23, 0x1p-126};
+  return is_f64(x) ? Format{52, 1023, 0x1.8p52, 0x1p-1022} : Format{23, 127, 0x1.8p23, 0x1p-126};
 }
 
 // Exponentials
 
 // NOLINTBEGIN(modernize-use-std-numbers)
-/// Sums of parts. All but the last are short, so that their multiples are exact even without a fused
-/// multiply-add.
-inline constexpr std::array narrow_ln2{0.693359375, -2.12194440e-4};
-inline constexpr std::array wide_ln2{0.69314718036912382, 1.9082149292705877e-10};
-inline constexpr std::array narrow_pi{3.140625, 9.67502593994140625e-4, 1.509957990978376e-7};
-inline constexpr std::array wide_pi{3.1415926534682512, 1.2154201012607932e-10, 4.0445324975919013e-21};
+/// Each constant is the sum of its parts (Cody and Waite's method). All parts but the last have few bits, so
+/// that their multiples are exact even without a fused multiply-add.
+inline constexpr std::array ln2_f32{0.693359375, -2.12194440e-4};
+inline constexpr std::array ln2_f64{0.69314718036912382, 1.9082149292705877e-10};
+inline constexpr std::array pi_f32{3.140625, 9.67502593994140625e-4, 1.509957990978376e-7};
+inline constexpr std::array pi_f64{3.1415926534682512, 1.2154201012607932e-10, 4.0445324975919013e-21};
 // NOLINTEND(modernize-use-std-numbers)
 
 /// e^x = 2^n * (1 + rest * growth), where `rest` is at most half of ln 2.
 template <class V>
 struct Exponential {
   V n;
-  V biased;  ///< Has n, as the exponent of a float stores it, in its lowest bits.
+  V biased;  ///< Its lowest bits hold n plus the bias of a float's exponent.
   V rest;
   V growth;
 
   [[gnu::always_inline]] explicit Exponential(V x) : n(x), biased(x), rest(x), growth(x) {
-    constexpr std::array narrow{0.00139464316, 0.00836657769, 0.0416662823, 0.16666543, 0.5, 1.0};
-    constexpr std::array wide{2.0924464973088401e-09,
-                              2.5109033588238419e-08,
-                              2.7557242657117627e-07,
-                              2.7557244212204095e-06,
-                              2.4801587360736937e-05,
-                              0.00019841269886130322,
-                              0.0013888888888866691,
-                              0.0083333333333216273,
-                              0.041666666666666699,
-                              0.16666666666666677,
-                              0.5,
-                              1.0};
+    constexpr std::array for_f32{0.00139464316, 0.00836657769, 0.0416662823, 0.16666543, 0.5, 1.0};
+    constexpr std::array for_f64{2.0924464973088401e-09,
+                                 2.5109033588238419e-08,
+                                 2.7557242657117627e-07,
+                                 2.7557244212204095e-06,
+                                 2.4801587360736937e-05,
+                                 0.00019841269886130322,
+                                 0.0013888888888866691,
+                                 0.0083333333333216273,
+                                 0.041666666666666699,
+                                 0.16666666666666677,
+                                 0.5,
+                                 1.0};
     const Format format = format_of(x);
     biased = mul_add(x, std::numbers::log2e, format.rounder + format.bias);
     n = biased - (format.rounder + format.bias);
-    const std::array ln2 = is_wide(x) ? wide_ln2 : narrow_ln2;
+    const std::array ln2 = is_f64(x) ? ln2_f64 : ln2_f32;
     rest = mul_add(n, -ln2[1], mul_add(n, -ln2[0], x));
-    growth = is_wide(x) ? polynomial(rest, wide) : polynomial(rest, narrow);
+    growth = is_f64(x) ? polynomial(rest, for_f64) : polynomial(rest, for_f32);
   }
 
   [[nodiscard, gnu::always_inline]] V mantissa() const { return mul_add(rest, growth, 1.0); }
@@ -88,19 +89,20 @@ template <class V>
   return shift_left(biased, format_of(biased).mantissa_bits);
 }
 
-/// Just wide enough that e^x reaches 0 and infinity.
+/// Clamps x to a range that is just wide enough for e^x to reach 0 and infinity.
 template <class V>
 [[gnu::always_inline]] inline V exponent_range(V x) {
-  return is_wide(x) ? within(x, -746, 710) : within(x, -105, 89);
+  return is_f64(x) ? within(x, -746, 710) : within(x, -105, 89);
 }
 
-/// Just wide enough that 2^n reaches them. It spares some steps where a subnormal e^x may be 0.
+/// Clamps x so that 2^n itself just reaches 0 and infinity. That saves steps where a subnormal e^x may become
+/// 0.
 template <class V>
 [[gnu::always_inline]] inline V power_range(V x) {
-  return is_wide(x) ? within(x, -709, 709.6) : within(x, -88, 88.5);
+  return is_f64(x) ? within(x, -709, 709.6) : within(x, -88, 88.5);
 }
 
-/// Near both ends of the range 2^n is no normal number, so it is applied in two halves.
+/// Near both ends of the range 2^n is not a normal number, so it is applied in two halves.
 template <class V>
 [[gnu::always_inline]] inline V exp(V x) {
   const Exponential<V> e(exponent_range(x));
@@ -109,13 +111,14 @@ template <class V>
   return e.mantissa() * power_of_two(half) * power_of_two(e.biased - (half - origin));
 }
 
+/// Like `exp`, but faster, and with 0 in place of the smallest results.
 template <class V>
 [[gnu::always_inline]] inline V flushed_exp(V x) {
   const Exponential<V> e(power_range(x));
   return e.mantissa() * power_of_two(e.biased);
 }
 
-/// It works out half the result, since 2^n overflows a little before e^x does.
+/// Computes half of the result first, since 2^n overflows a little before e^x does.
 template <class V>
 [[gnu::always_inline]] inline V expm1(V x) {
   const Exponential<V> e(exponent_range(x));
@@ -150,14 +153,14 @@ template <class V>
 /// With 2x = n ln 2 + 2 rest, and tanh(rest) = odd / even, the rule for a sum of angles needs just one
 /// division.
 template <class V>
-[[gnu::always_inline]] inline V wide_tanh(V x) {
+[[gnu::always_inline]] inline V tanh_f64(V x) {
   constexpr std::array above{0.0010574000535699605, 0.11109908703296525, 1.0};
   constexpr std::array below{0.015868206844476214, 0.4444324203662906, 1.0};
   const double origin = format_of(x).rounder + format_of(x).bias - 1;
   const V size = at_most(magnitude(x), 24.0);
   const V biased = mul_add(size, 2 * std::numbers::log2e, origin);
   const V n = biased - origin;
-  const V rest = mul_add(n, -wide_ln2[1] / 2, mul_add(n, -wide_ln2[0] / 2, size));
+  const V rest = mul_add(n, -ln2_f64[1] / 2, mul_add(n, -ln2_f64[0] / 2, size));
   const V odd = rest * polynomial(rest * rest, above);
   const V even = polynomial(rest * rest, below);
   const V growth = power_of_two(biased) - 0.5;
@@ -166,7 +169,7 @@ template <class V>
 
 template <class V>
 [[gnu::always_inline]] inline V tanh(V x) {
-  if (is_wide(x)) return wide_tanh(x);
+  if (is_f64(x)) return tanh_f64(x);
   constexpr std::array above{1.33545838e-08, 2.06090286e-05, 0.0034955849, 0.133810228, 1.0};
   constexpr std::array below{7.77652724e-07, 0.000328562954, 0.0258769698, 0.467143383, 1.0};
   const V near = within(x, -10, 10);
@@ -174,7 +177,7 @@ template <class V>
   return within(near * polynomial(square, above) / polynomial(square, below), -1, 1);
 }
 
-// Both of these square e^(|x| / 2), since e^x overflows before they do.
+// sinh and cosh square e^(|x| / 2), since e^x overflows before they do.
 
 template <class V>
 [[gnu::always_inline]] inline V sinh(V x) {
@@ -192,17 +195,18 @@ template <class V>
 
 // Logarithms
 
-/// ln((1 + s) / (1 - s)), for an s of at most a third.
+/// Returns ln((1 + s) / (1 - s)), for an s of at most a third.
 template <class V>
 [[gnu::always_inline]] inline V twice_atanh(V s) {
-  constexpr std::array narrow{0.140122389, 0.139995682, 0.200108497, 0.333332066};
-  constexpr std::array wide{0.085092198524359272, 0.041700802156666425, 0.06053038236948647,
-                            0.066504871475005195, 0.076932799568204202, 0.090908719615499997,
-                            0.11111111984925351,  0.14285714273925415,  0.20000000000078638,
-                            0.33333333333333154};
+  constexpr std::array for_f32{0.140122389, 0.139995682, 0.200108497, 0.333332066};
+  constexpr std::array for_f64{0.085092198524359272, 0.041700802156666425, 0.06053038236948647,
+                               0.066504871475005195, 0.076932799568204202, 0.090908719615499997,
+                               0.11111111984925351,  0.14285714273925415,  0.20000000000078638,
+                               0.33333333333333154};
   const V square = s * s;
   const V twice = s + s;
-  return mul_add(twice * square, is_wide(s) ? polynomial(square, wide) : polynomial(square, narrow), twice);
+  return mul_add(twice * square, is_f64(s) ? polynomial(square, for_f64) : polynomial(square, for_f32),
+                 twice);
 }
 
 /// ln x = n ln 2 + rest, where n is whole and `rest` is at most half of ln 2.
@@ -224,7 +228,7 @@ struct Logarithm {
     rest = twice_atanh((mantissa - 1.0) / (mantissa + 1.0));
   }
 
-  /// `y` if x is positive and finite, and otherwise what a logarithm to any base gives.
+  /// Returns `y` if x is positive and finite, and otherwise what a logarithm to any base gives.
   [[nodiscard, gnu::always_inline]] V with_limits(V y) const {
     const V outside = choose(x == 0.0, -infinity, std::numeric_limits<double>::quiet_NaN());
     return choose(x <= 0.0, outside, choose(x < infinity, y, x));
@@ -243,8 +247,8 @@ template <class V>
   return parts.with_limits(mul_add(parts.rest, std::numbers::log2e, parts.n));
 }
 
-/// The logarithm of 2 is a sum of two parts, and multiples of the first are exact. The other errors are then
-/// too small to move the result at a power of ten off its whole number.
+/// log10(2) is split into two parts, and multiples of the first are exact. The other errors are then so small
+/// that a power of ten gives an exact integer.
 template <class V>
 [[gnu::always_inline]] inline V log10(V x) {
   constexpr std::array of_two{77.0 / 256, 2.48745663981195214e-4};
@@ -268,49 +272,50 @@ template <class V>
 
 // Angles
 
-/// Up to this size, an angle less a multiple of pi is exact enough. The C library takes larger ones.
+/// Up to this size, subtracting a multiple of pi from an angle is accurate enough. The C library takes larger
+/// angles.
 template <class V>
 [[gnu::always_inline]] inline double largest_angle(const V& x) {
-  return is_wide(x) ? 1e6 : 6000;
+  return is_f64(x) ? 1e6 : 6000;
 }
 
-/// sin(x - turns * pi), negated if the lowest bit of `parity` is set.
+/// Returns sin(x - multiple * pi), negated if the lowest bit of `parity` is set.
 template <class V>
-[[gnu::always_inline]] inline V sine_past(V x, V turns, V parity) {
-  constexpr std::array narrow{2.60878101e-06, -0.000198110498, 0.00833308739, -0.166666604};
-  constexpr std::array wide{2.7221760605260621e-15,  -7.6430904776064392e-13, 1.6058943673398974e-10,
-                            -2.5052106955298474e-08, 2.75573192120812e-06,    -0.00019841269841215005,
-                            0.0083333333333332118,   -0.16666666666666666};
-  const std::array pi = is_wide(x) ? wide_pi : narrow_pi;
-  const V rest = mul_add(turns, -pi[2], mul_add(turns, -pi[1], mul_add(turns, -pi[0], x)));
+[[gnu::always_inline]] inline V reduced_sine(V x, V multiple, V parity) {
+  constexpr std::array for_f32{2.60878101e-06, -0.000198110498, 0.00833308739, -0.166666604};
+  constexpr std::array for_f64{2.7221760605260621e-15,  -7.6430904776064392e-13, 1.6058943673398974e-10,
+                               -2.5052106955298474e-08, 2.75573192120812e-06,    -0.00019841269841215005,
+                               0.0083333333333332118,   -0.16666666666666666};
+  const std::array pi = is_f64(x) ? pi_f64 : pi_f32;
+  const V rest = mul_add(multiple, -pi[2], mul_add(multiple, -pi[1], mul_add(multiple, -pi[0], x)));
   const V square = rest * rest;
   const V y =
-      mul_add(rest * square, is_wide(x) ? polynomial(square, wide) : polynomial(square, narrow), rest);
-  return bit_xor(within(y, -1, 1), shift_left(parity, is_wide(x) ? 63 : 31));
+      mul_add(rest * square, is_f64(x) ? polynomial(square, for_f64) : polynomial(square, for_f32), rest);
+  return bit_xor(within(y, -1, 1), shift_left(parity, is_f64(x) ? 63 : 31));
 }
 
 template <class V>
 [[gnu::always_inline]] inline V sin(V x) {
   const double rounder = format_of(x).rounder;
   const V parity = mul_add(x, std::numbers::inv_pi, rounder);
-  return library_beyond(largest_angle(x), expr::Op::sin, x, sine_past(x, parity - rounder, parity));
+  return library_beyond(largest_angle(x), expr::Op::sin, x, reduced_sine(x, parity - rounder, parity));
 }
 
 template <class V>
 [[gnu::always_inline]] inline V cos(V x) {
   const double rounder = format_of(x).rounder;
   const V parity = mul_add(x, std::numbers::inv_pi, 0.5) + rounder;
-  return library_beyond(largest_angle(x), expr::Op::cos, x, sine_past(x, parity - rounder - 0.5, parity));
+  return library_beyond(largest_angle(x), expr::Op::cos, x, reduced_sine(x, parity - rounder - 0.5, parity));
 }
 
-/// It takes the angle from the nearest multiple of 45 degrees.
+/// Finds the angle's distance from the nearest multiple of 45 degrees, where a short polynomial is enough.
 template <class V>
 [[gnu::always_inline]] inline V atan(V x) {
-  constexpr std::array narrow{0.0805989481, -0.138797295, 0.199779157, -0.33332955};
-  constexpr std::array wide{-0.017919595720866755, 0.038075897359086466,  -0.050397511934606225,
-                            0.058479882244405736,  -0.066631175734488915, 0.07692061392818926,
-                            -0.090908978228830345, 0.11111110785672172,   -0.14285714280239339,
-                            0.19999999999953993,   -0.33333333333333198};
+  constexpr std::array for_f32{0.0805989481, -0.138797295, 0.199779157, -0.33332955};
+  constexpr std::array for_f64{-0.017919595720866755, 0.038075897359086466,  -0.050397511934606225,
+                               0.058479882244405736,  -0.066631175734488915, 0.07692061392818926,
+                               -0.090908978228830345, 0.11111110785672172,   -0.14285714280239339,
+                               0.19999999999953993,   -0.33333333333333198};
   const V size = magnitude(x);
   const auto steep = std::numbers::sqrt2 + 1 < size;
   const auto middling = std::numbers::sqrt2 - 1 < size;
@@ -319,16 +324,16 @@ template <class V>
   const V nearest = choose(steep, std::numbers::pi / 2, choose(middling, std::numbers::pi / 4, 0.0));
   const V square = rest * rest;
   const V angle =
-      mul_add(rest * square, is_wide(x) ? polynomial(square, wide) : polynomial(square, narrow), rest);
+      mul_add(rest * square, is_f64(x) ? polynomial(square, for_f64) : polynomial(square, for_f32), rest);
   return bit_xor(nearest + angle, sign_bit(x));
 }
 
 // The normal distribution
 
-/// Φ(x) for an x from -1000 to 0. In float32 it is the inverse eighth power of a polynomial.
+/// Returns Φ(x) for an x from -1000 to 0. In float32 it is a polynomial to the power of -8.
 template <class V>
 [[gnu::always_inline]] inline V lower_tail(V x) {
-  if (is_wide(x)) {
+  if (is_f64(x)) {
     constexpr std::array above{
         1.5990502700820164e-05, 0.00037614965065341005, 0.004130125876757873, 0.027304169050571325,
         0.11740787807328779,    0.33072409499977617,    0.57375682827537156,  0.5};
@@ -344,7 +349,7 @@ template <class V>
   return 1.0 / power;
 }
 
-/// -|x|, but no further out than where the tail is 0.
+/// Returns -|x|, clamped to the range of `lower_tail`.
 template <class V>
 [[gnu::always_inline]] inline V mirrored(V x) {
   return at_least(bit_or(x, -0.0), -1000.0);
@@ -361,14 +366,14 @@ template <class V>
                                  0.110394665,     -0.636238313,   0.797923532,   1.00000063};
   constexpr double peak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
   const V left = mirrored(x);
-  const V slope = is_wide(x) ? mul_add(left * peak, flushed_exp(left * left * -0.5), lower_tail(left))
-                             : lower_tail(left) * polynomial(left, over_tail);
+  const V slope = is_f64(x) ? mul_add(left * peak, flushed_exp(left * left * -0.5), lower_tail(left))
+                            : lower_tail(left) * polynomial(left, over_tail);
   return choose(x <= 0.0, slope, 1.0 - slope);
 }
 
 template <class V>
 [[gnu::always_inline]] inline V erf(V x) {
-  if (is_wide(x)) {
+  if (is_f64(x)) {
     constexpr std::array near_zero{1.4726894796464883e-06, -1.4845952093944885e-05, 0.00012053339297521406,
                                    -0.0008548297841845711, 0.0052239773740532704,   -0.026866170632953483,
                                    0.11283791670925558,    -0.37612638903183476,    1.1283791670955126};
@@ -396,7 +401,7 @@ template <class V>
   return choose(a == a, at_most(b, a), a);  // NOLINT(misc-redundant-expression)
 }
 
-/// A leaf gives its first operand.
+/// Applies an operation to as many of the operands as it takes. An operation without operands returns `a`.
 template <expr::Op op, class V>
 [[gnu::always_inline]] inline V apply(V a, V b, V c) {
   using expr::Op;

@@ -47,8 +47,8 @@ Id Trace::add(Instruction instruction) {
   return next;
 }
 
-Id Traced::id(Trace& trace, std::size_t place) const {
-  return trace_ == nullptr ? trace.constant(number_) : ids_[size_ == 1 ? 0 : place];
+Id Traced::id(Trace& trace, std::size_t index) const {
+  return trace_ == nullptr ? trace.constant(number_) : ids_[size_ == 1 ? 0 : index];
 }
 
 Traced Traced::apply(Code code, std::initializer_list<const Traced*> operands, std::uint64_t detail) {
@@ -69,8 +69,8 @@ bool is_traceable(const expr::Program& program) {
 }
 
 Traced trace_operation(expr::Op op, In a, In b, In c) {
-  static constexpr auto table = operations(std::make_index_sequence<expr::op_count>());
-  return table.at(static_cast<std::size_t>(op))(a, b, c);
+  static constexpr auto all = operations(std::make_index_sequence<expr::op_count>());
+  return all.at(static_cast<std::size_t>(op))(a, b, c);
 }
 
 std::vector<Traced> trace_program(Trace& trace, const expr::Program& program, std::span<const Traced> inputs,

@@ -1,3 +1,5 @@
+// Records vector arithmetic as a list of instructions, which OpenCL prints and the host assembles. Arithmetic
+// on a `Traced` computes nothing: it appends instructions to a `Trace`.
 #pragma once
 
 #include <array>
@@ -11,12 +13,12 @@
 #include "expr/graph.hpp"
 #include "flatnet/types.hpp"
 
-/// Records vector arithmetic as a list of instructions, for a back end to print or to assemble.
 namespace flatnet::math {
 
+/// What an instruction does. Its operands are called a, b, c and d here.
 enum class Code : std::uint8_t {
   constant,  ///< Its detail has the bits of a double.
-  foreign,   ///< The back end's own, such as an argument or a load. The back end gives its detail a meaning.
+  foreign,   ///< Defined by the back end, such as an argument or a load. So is its detail.
   add,
   subtract,
   multiply,
@@ -32,17 +34,16 @@ enum class Code : std::uint8_t {
   bit_xor,
   add_bits,
   subtract_bits,
-  shift_left,  ///< By its detail.
+  shift_left,  ///< The detail of a shift is its number of bits.
   shift_right,
-  choose,  ///< Its third operand where the first two compare as its detail says, and otherwise its fourth.
-  /// Its second operand. But where the first is larger in size than the third, it is the C library's function
-  /// of the first. Its detail is that function's `expr::Op`.
+  choose,  ///< a compared with b ? c : d. The detail is the `Comparison`.
+  /// |a| > c ? f(a) : b, where f is the C library's function for the `expr::Op` in the detail.
   library_beyond,
 };
 
 enum class Comparison : std::uint8_t { less, less_equal, equal, not_equal };
 
-/// An instruction's place in its trace, which also names its result.
+/// An instruction's index in its trace, which also names its result.
 using Id = std::uint32_t;
 
 struct Instruction {
@@ -60,10 +61,11 @@ class Trace {
  public:
   explicit Trace(DType type) : type_(type) {}
 
-  /// An instruction that is there already is not added again, unless it is foreign.
+  /// Appends the instruction and returns its index. If an equal one is there already, and is not foreign, it
+  /// returns that one's index instead.
   Id add(Instruction instruction);
   Id constant(double value) { return add({.detail = std::bit_cast<std::uint64_t>(value)}); }
-  /// Later instructions share no result with those so far.
+  /// Keeps later instructions from reusing earlier results, as is needed once a variable has changed.
   void forget() { known_.clear(); }
 
   [[nodiscard]] DType type() const { return type_; }
@@ -78,8 +80,8 @@ class Trace {
   std::pmr::map<Instruction, Id> known_{&memory_};
 };
 
-/// A number, or some vectors in a trace. An operation visits each of the vectors before the next one begins,
-/// so that a processor has independent work while it waits for a result.
+/// A constant, or up to eight vectors in a trace. An operation is recorded for each of the vectors before the
+/// next operation begins, so that a processor has independent work while it waits for a result.
 class Traced {
  public:
   struct Condition;
@@ -91,13 +93,14 @@ class Traced {
   }
   Traced(Trace& trace, Id id) : trace_(&trace), ids_{id}, size_(1) {}
 
-  /// At least one operand is in a trace. A number, or a single vector, is repeated to match the others.
+  /// Records an operation. At least one operand must be in a trace. A constant, or a single vector, is
+  /// repeated to match the other operands.
   static Traced apply(Code code, std::initializer_list<const Traced*> operands, std::uint64_t detail = 0);
-  /// Its vector at this place.
-  Id id(Trace& trace, std::size_t place = 0) const;
+  /// Returns the vector of this index. A constant is added to `trace` first.
+  Id id(Trace& trace, std::size_t index = 0) const;
   [[nodiscard]] std::size_t size() const { return size_; }
 
-  friend bool is_wide(const Traced& x) { return x.trace_->type() == DType::f64; }
+  friend bool is_f64(const Traced& x) { return x.trace_->type() == DType::f64; }
 
  private:
   Trace* trace_ = nullptr;
@@ -151,7 +154,7 @@ constexpr bool is_traceable(expr::Op op) { return op != expr::Op::power; }
 bool is_traceable(const expr::Program& program);
 
 Traced trace_operation(expr::Op op, In a, In b = {}, In c = {});
-/// A program's outputs.
+/// Records a whole program, and returns its outputs.
 std::vector<Traced> trace_program(Trace& trace, const expr::Program& program, std::span<const Traced> inputs,
                                   std::span<const Traced> scalars = {});
 

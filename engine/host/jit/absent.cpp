@@ -1,4 +1,4 @@
-// No code is generated for this processor, so nothing makes a module.
+// Stands in for the assembler on processors other than x86-64. With no target, nothing makes a module.
 #include "host/jit/module.hpp"
 
 #include "core/fail.hpp"

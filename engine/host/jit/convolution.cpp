@@ -5,18 +5,18 @@
 namespace flatnet::host::jit {
 namespace {
 
-/// The table of a call. The image and the results are given from the first line that it works on.
-enum LineArgument : std::uint8_t { line_count, line_weights, line_image, first_line_result };
+/// The indexes of a kernel's arguments. The image and the results point at the first image row that it uses.
+enum BandArgument : std::uint8_t { band_rows, band_weights, band_image, first_band_result };
 
-/// Each tap across is written out, for each band and for each tile at an edge.
+/// Limits the bands times the taps across, since each band's code has those taps unrolled.
 constexpr std::size_t most_written_taps = 64;
 
 std::size_t add_band(Module& module, const FusedProduct& fused, const void* packed, Range taps) {
   const Geometry& g = fused.contract.geometry;
   const bool depthwise = g.is_depthwise();
-  const std::size_t line = g.across.input * g.channels;
+  const std::size_t image_row_size = g.across.input * g.channels;
   Kernel kernel(module.target());
-  Address weights = kernel.argument(line_weights);
+  Address weights = kernel.argument(band_weights);
   weights.padded = true;
   Product product{.rows = g.across.output,
                   .columns = depthwise ? g.filters : g.group_filters(),
@@ -24,21 +24,21 @@ std::size_t add_band(Module& module, const FusedProduct& fused, const void* pack
                   .left_row_step = g.across.stride * g.channels,
                   .depthwise = depthwise,
                   .across = &g.across,
-                  .lines = taps.count,
-                  .left_tap_step = g.across.dilation * g.channels,
-                  .left_line_step = g.down.dilation * line,
+                  .taps_down = taps.count,
+                  .left_across_step = g.across.dilation * g.channels,
+                  .left_down_step = g.down.dilation * image_row_size,
                   .right_step = g.filters,
-                  .packed_terms = depthwise ? 0 : g.fan_in(),
-                  .first_term = taps.start * g.across.taps * g.group_channels(),
+                  .packed_depth = depthwise ? 0 : g.fan_in(),
+                  .first_k = taps.start * g.across.taps * g.group_channels(),
                   .epilogue = &fused.epilogue,
                   .result_row_step = g.filters,
-                  .repeats = {line_count, g.down.stride * line, g.across.output * g.filters}};
-  Walks by_group{{kernel.argument(line_image) - g.across.before * g.channels, g.group_channels()},
-                 {depthwise ? weights + fused.contract.weights : kernel.fixed(packed),
-                  g.fan_in() * round_up(g.group_filters(), module.target().lanes)},
-                 {fused.bias == none ? Address{} : weights + fused.bias, g.group_filters()}};
+                  .image_rows = {band_rows, g.down.stride * image_row_size, g.across.output * g.filters}};
+  Cursors by_group{{kernel.argument(band_image) - g.across.before * g.channels, g.group_channels()},
+                   {depthwise ? weights + fused.contract.weights : kernel.fixed(packed),
+                    g.fan_in() * round_up(g.group_filters(), module.target().lanes)},
+                   {fused.bias == none ? Address{} : weights + fused.bias, g.group_filters()}};
   for (std::size_t k = 0; k < fused.epilogue.outputs.size(); ++k)
-    by_group.push_back({kernel.argument(first_line_result + k), g.group_filters()});
+    by_group.push_back({kernel.argument(first_band_result + k), g.group_filters()});
   kernel.repeat(depthwise ? 1 : g.groups, by_group, [&](const Addresses& at) {
     product.left = at[0];
     product.right = at[1];
@@ -54,11 +54,11 @@ std::size_t add_band(Module& module, const FusedProduct& fused, const void* pack
 std::optional<Convolution> Convolution::add_to(Module& module, const FusedProduct& product,
                                                const void* packed) {
   const Geometry& g = product.contract.geometry;
-  const std::vector<Range> runs = runs_of(g.down.output, [&](std::size_t line) {
-    const Range taps = g.down.taps_on_input(line);
+  const std::vector<Range> runs = runs_of(g.down.output, [&](std::size_t y) {
+    const Range taps = g.down.taps_on_input(y);
     return std::pair(taps.start, taps.count);
   });
-  // Far steps would not fit an instruction.
+  // Larger strides could give offsets that do not fit an instruction.
   const bool is_plain = std::max({g.across.before, g.across.after, g.across.stride, g.across.dilation,
                                   g.down.stride, g.down.dilation}) <= 32;
   if (!is_plain || runs.size() * g.across.taps > most_written_taps || !math::is_traceable(product.epilogue))
@@ -66,10 +66,10 @@ std::optional<Convolution> Convolution::add_to(Module& module, const FusedProduc
   Convolution convolution;
   convolution.module_ = &module;
   convolution.geometry_ = &g;
-  for (const Range lines : runs) {
+  for (const Range image_rows : runs) {
     if (module.is_full()) return std::nullopt;
     convolution.bands_.push_back(
-        {lines, add_band(module, product, packed, g.down.taps_on_input(lines.start))});
+        {image_rows, add_band(module, product, packed, g.down.taps_on_input(image_rows.start))});
   }
   return convolution;
 }
@@ -78,20 +78,20 @@ template <class T>
 void Convolution::run(const T* image, std::span<T* const> results, const T* weights, Share share) const {
   const Geometry& g = *geometry_;
   const Range own = share.of(g.down.output);
-  std::array<Argument, first_line_result + most_operands> table;
-  table[line_weights].pointer = weights;
+  std::array<Argument, first_band_result + most_operands> arguments;
+  arguments[band_weights].pointer = weights;
   for (const Band& band : bands_) {
-    const std::size_t first = std::max(own.start, band.lines.start);
-    const std::size_t end = std::min(own.start + own.count, band.lines.start + band.lines.count);
+    const std::size_t first = std::max(own.start, band.image_rows.start);
+    const std::size_t end = std::min(own.start + own.count, band.image_rows.start + band.image_rows.count);
     if (first >= end) continue;
     const Range taps = g.down.taps_on_input(first);
     const std::size_t top =
         taps.count == 0 ? 0 : first * g.down.stride + taps.start * g.down.dilation - g.down.before;
-    table[line_count].turns = end - first;
-    table[line_image].pointer = image + top * g.across.input * g.channels;
+    arguments[band_rows].iterations = end - first;
+    arguments[band_image].pointer = image + top * g.across.input * g.channels;
     for (std::size_t k = 0; k < results.size(); ++k)
-      table[first_line_result + k].pointer = results[k] + first * g.across.output * g.filters;
-    module_->call(band.place, table.data());
+      arguments[first_band_result + k].pointer = results[k] + first * g.across.output * g.filters;
+    module_->call(band.entry, arguments.data());
   }
 }
 

@@ -1,3 +1,5 @@
+// Generated code for a convolution's forward pass and its epilogue, by the direct method. The code leaves out
+// the taps that land on the padding, so it reads an image in place and needs no padded copy.
 #pragma once
 
 #include <optional>
@@ -9,23 +11,22 @@
 
 namespace flatnet::host::jit {
 
-/// A convolution's forward pass with its epilogue. It reads an image where that lies, since its code leaves
-/// out the taps on the padding.
 class Convolution {
  public:
-  /// `packed` has a matrix for each group, unless the convolution is depthwise. It gives
-  /// nothing for a window whose code would be too long.
+  /// Adds the convolution's kernels to the module. Returns nothing if the portable kernels must run it, as
+  /// when its code would be too long. `packed` has a matrix for each group, unless the convolution is
+  /// depthwise.
   static std::optional<Convolution> add_to(Module& module, const FusedProduct& product, const void* packed);
 
-  /// A share of the lines of one image.
+  /// Computes a share of the image rows of one image's results.
   template <class T>
   void run(const T* image, std::span<T* const> results, const T* weights, Share share) const;
 
  private:
-  /// Neighbouring lines of the result whose windows have the same taps on the image.
+  /// Consecutive image rows of the result whose windows have the same taps on the image. They share a kernel.
   struct Band {
-    Range lines;
-    std::size_t place;
+    Range image_rows;
+    std::size_t entry;
   };
 
   const Module* module_ = nullptr;
@@ -33,7 +34,7 @@ class Convolution {
   std::vector<Band> bands_;
 };
 
-/// Cuts `count` things into runs of neighbours with an equal key.
+/// Cuts the indexes below `count` into runs of neighbours that have the same `key(index)`.
 template <class Key>
 std::vector<Range> runs_of(std::size_t count, const Key& key) {
   std::vector<Range> runs;

@@ -8,15 +8,16 @@ namespace {
 
 class GradientWriter {
  public:
-  GradientWriter(Kernel& kernel, const GradientPlaces& places, std::size_t tile_lanes)
+  GradientWriter(Kernel& kernel, const GradientAddresses& places, std::size_t tile_lanes)
       : kernel_(kernel), places_(places), lanes_(kernel.target().lanes), tile_lanes_(tile_lanes) {}
 
-  void channel_sums(Address cells, std::size_t width, Range weights) {
+  /// Adds each channel's sum over all rows and pixels to its weight's gradient, as for a bias.
+  void channel_sums(Address values, std::size_t width, Range weights) {
     kernel_.repeat(
-        width / weights.count, {{cells, weights.count * tile_lanes_}}, [&](const Addresses& pixel) {
-          const Walks by_channel{{pixel[0], tile_lanes_}, {places_.gradient + weights.start, 1}};
-          kernel_.cut(weights.count, lanes_, by_channel, [&](const Addresses& at, std::size_t count) {
-            const std::vector<Id> masks = row_of(places_.row_mask);
+        width / weights.count, {{values, weights.count * tile_lanes_}}, [&](const Addresses& pixel) {
+          const Cursors by_channel{{pixel[0], tile_lanes_}, {places_.gradient + weights.start, 1}};
+          kernel_.for_chunks(weights.count, lanes_, by_channel, [&](const Addresses& at, std::size_t count) {
+            const std::vector<Id> masks = load_unit(places_.row_mask);
             add_to(at[1], count, lane_sums(count, [&](std::size_t unit) {
                      return sum_of(masked(at[0] + unit * tile_lanes_, masks));
                    }));
@@ -24,6 +25,8 @@ class GradientWriter {
         });
   }
 
+  /// Adds x times the transposed deltas to the gradient. The deltas are transposed first, so that the product
+  /// has units in its lanes and the rows as its K dimension.
   void dense(Address x, Address deltas, const ir::Contract& contract) {
     const std::size_t inputs = contract.geometry.channels;
     const std::size_t units = contract.geometry.filters;
@@ -36,30 +39,31 @@ class GradientWriter {
     const std::size_t stride = round_up(transposed, lanes_);
     transpose(deltas, transposed, stride);
     expr::Graph graph;
-    const std::vector<expr::Id> terms = graph.inputs(2);
-    const expr::Program addition = graph.program({graph.apply(expr::Op::add, terms[0], terms[1])});
+    const std::vector<expr::Id> operands = graph.inputs(2);
+    const expr::Program addition = graph.program({graph.apply(expr::Op::add, operands[0], operands[1])});
     write_product(kernel_, {.rows = inputs,
                             .columns = transposed,
-                            .depth_entry = places_.rows_entry,
+                            .depth_argument = places_.rows_argument,
                             .left = x,
                             .left_row_step = tile_lanes_,
                             .right = places_.spare,
                             .right_step = stride,
                             .epilogue = &addition,
-                            .others = {{sums, units}},
+                            .extra_inputs = {{sums, units}},
                             .results = {sums},
                             .result_row_step = units});
   }
 
  private:
-  std::vector<Id> row_of(Address unit) {
+  /// Loads the vectors that hold one unit of all the tile's rows.
+  std::vector<Id> load_unit(Address unit) {
     std::vector<Id> vectors;
     for (std::size_t row = 0; row < tile_lanes_; row += lanes_) vectors.push_back(kernel_.load(unit + row));
     return vectors;
   }
 
   math::Traced masked(Address unit, const std::vector<Id>& masks) {
-    return bit_and(kernel_.traced(masks), kernel_.traced(row_of(unit)));
+    return bit_and(kernel_.traced(masks), kernel_.traced(load_unit(unit)));
   }
 
   math::Traced vector_of(const math::Traced& vectors, std::size_t index) {
@@ -72,28 +76,31 @@ class GradientWriter {
     return sum;
   }
 
-  /// A vector whose lane k has the sum of the lanes of `term(k)`. A tree of pairs takes three operations for
-  /// each.
-  template <class Term>
-  math::Traced lane_sums(std::size_t count, const Term& term, std::size_t first = 0, std::size_t span = 0) {
+  /// Returns a vector whose lane k is the sum of the lanes of `vector(k)`, for each k below `count`. It
+  /// merges the vectors in pairs, which takes three instructions for each vector.
+  template <class MakeVector>
+  math::Traced lane_sums(std::size_t count, const MakeVector& vector, std::size_t first = 0,
+                         std::size_t span = 0) {
     if (span == 0) span = lanes_;
-    if (span == 1) return term(first);
-    const Id a = lane_sums(count, term, first, span / 2).id(kernel_.trace());
-    const Id b =
-        first + span / 2 < count ? lane_sums(count, term, first + span / 2, span / 2).id(kernel_.trace()) : a;
+    if (span == 1) return vector(first);
+    const Id a = lane_sums(count, vector, first, span / 2).id(kernel_.trace());
+    const Id b = first + span / 2 < count
+                     ? lane_sums(count, vector, first + span / 2, span / 2).id(kernel_.trace())
+                     : a;
     const auto [even, odd] = kernel_.deinterleave(a, b, span);
     return kernel_.traced(even) + kernel_.traced(odd);
   }
 
-  void add_to(Address sums, std::size_t count, const math::Traced& terms) {
-    kernel_.store((terms + kernel_.traced(kernel_.load(sums, count))).id(kernel_.trace()), sums, count);
+  void add_to(Address sums, std::size_t count, const math::Traced& addend) {
+    kernel_.store((addend + kernel_.traced(kernel_.load(sums, count))).id(kernel_.trace()), sums, count);
   }
 
-  /// Units that would not fill a vector. Each of their weights sums its own lanes.
-  void last_units(Address x, std::size_t inputs, Address deltas, std::size_t units, Walk sums) {
-    kernel_.cut(
+  /// Adds the gradient of the last few units, which would not fill a vector if they were transposed. Each of
+  /// their weights is summed across the lanes instead.
+  void last_units(Address x, std::size_t inputs, Address deltas, std::size_t units, Cursor sums) {
+    kernel_.for_chunks(
         inputs, lanes_ / units, {{x, tile_lanes_}, sums}, [&](const Addresses& at, std::size_t count) {
-          const std::vector<Id> masks = row_of(places_.row_mask);
+          const std::vector<Id> masks = load_unit(places_.row_mask);
           std::vector<math::Traced> by_unit(units);
           for (std::size_t unit = 0; unit < units; ++unit)
             by_unit[unit] = masked(deltas + unit * tile_lanes_, masks);
@@ -115,37 +122,38 @@ class GradientWriter {
         });
   }
 
-  /// From [unit][row] to [row][unit] in the spare room, a square at a time.
+  /// Transposes [unit][row] into [row][unit] in the spare slot, one square of lanes by lanes at a time.
   void transpose(Address from, std::size_t units, std::size_t stride) {
-    kernel_.cut(units, lanes_, {{from, tile_lanes_}, {places_.spare, 1}},
-                [&](const Addresses& first, std::size_t count) {
-                  kernel_.repeat(tile_lanes_ / lanes_, {{first[0], lanes_}, {first[1], lanes_ * stride}},
-                                 [&](const Addresses& at) {
-                                   std::vector<Id> square(lanes_, kernel_.trace().constant(0));
-                                   for (std::size_t unit = 0; unit < count; ++unit)
-                                     square[unit] = kernel_.load(at[0] + unit * tile_lanes_);
-                                   for (std::size_t half = 1; half < lanes_; half *= 2) {
-                                     for (std::size_t k = 0; k < lanes_; ++k) {
-                                       if ((k & half) == 0)
-                                         std::tie(square[k], square[k + half]) =
-                                             kernel_.deinterleave(square[k], square[k + half], 2 * half);
-                                     }
-                                   }
-                                   for (std::size_t row = 0; row < lanes_; ++row)
-                                     kernel_.store(square[row], at[1] + row * stride);
-                                 });
-                });
+    kernel_.for_chunks(units, lanes_, {{from, tile_lanes_}, {places_.spare, 1}},
+                       [&](const Addresses& first, std::size_t count) {
+                         kernel_.repeat(
+                             tile_lanes_ / lanes_, {{first[0], lanes_}, {first[1], lanes_ * stride}},
+                             [&](const Addresses& at) {
+                               std::vector<Id> square(lanes_, kernel_.trace().constant(0));
+                               for (std::size_t unit = 0; unit < count; ++unit)
+                                 square[unit] = kernel_.load(at[0] + unit * tile_lanes_);
+                               for (std::size_t half = 1; half < lanes_; half *= 2) {
+                                 for (std::size_t k = 0; k < lanes_; ++k) {
+                                   if ((k & half) == 0)
+                                     std::tie(square[k], square[k + half]) =
+                                         kernel_.deinterleave(square[k], square[k + half], 2 * half);
+                                 }
+                               }
+                               for (std::size_t row = 0; row < lanes_; ++row)
+                                 kernel_.store(square[row], at[1] + row * stride);
+                             });
+                       });
   }
 
   Kernel& kernel_;
-  const GradientPlaces& places_;
+  const GradientAddresses& places_;
   std::size_t lanes_;
   std::size_t tile_lanes_;
 };
 
 }  // namespace
 
-void write_gradient(Kernel& kernel, const Step& step, const Addresses& slots, const GradientPlaces& places,
+void write_gradient(Kernel& kernel, const Step& step, const Addresses& slots, const GradientAddresses& places,
                     std::size_t tile_lanes) {
   GradientWriter writer(kernel, places, tile_lanes);
   if (step.product() != nullptr) return writer.dense(slots[0], slots[1], step.product()->contract);

@@ -35,24 +35,25 @@ void Kernel::assign(Id variable, Id value) {
   trace_.forget();
 }
 
-void Kernel::loop(Loop loop, const Walks& walks, const Body& body) {
-  Addresses at(walks.size());
-  std::ranges::transform(walks, at.begin(), &Walk::start);
-  if (loop.entry == none && loop.turns <= 1) {
-    if (loop.turns == 1) body(at);
+void Kernel::loop(Loop loop, const Cursors& cursors, const Body& body) {
+  Addresses at(cursors.size());
+  std::ranges::transform(cursors, at.begin(), &Cursor::start);
+  if (loop.argument == none && loop.iterations <= 1) {
+    if (loop.iterations == 1) body(at);
     return;
   }
-  // Addresses that move together share a cursor.
-  for (std::size_t k = 0; k < walks.size(); ++k) {
-    const Walk& walk = walks[k];
-    if (walk.step == 0 || walk.start.pointer == none) continue;
-    auto cursor = std::ranges::find_if(loop.cursors, [&](std::size_t each) {
-      return pointers_[each].walk.start.pointer == walk.start.pointer &&
-             pointers_[each].walk.step == walk.step;
+  // Cursors with the same base pointer and the same step share one induction variable.
+  for (std::size_t k = 0; k < cursors.size(); ++k) {
+    const Cursor& cursor = cursors[k];
+    if (cursor.step == 0 || cursor.start.pointer == none) continue;
+    auto induction = std::ranges::find_if(loop.inductions, [&](std::size_t each) {
+      return pointers_[each].cursor.start.pointer == cursor.start.pointer &&
+             pointers_[each].cursor.step == cursor.step;
     });
-    if (cursor == loop.cursors.end())
-      cursor = loop.cursors.insert(cursor, add_pointer({.walk = walk}).pointer);
-    at[k] = {*cursor, walk.start.offset - pointers_[*cursor].walk.start.offset, walk.start.padded};
+    if (induction == loop.inductions.end())
+      induction = loop.inductions.insert(induction, add_pointer({.cursor = cursor}).pointer);
+    at[k] = {*induction, cursor.start.offset - pointers_[*induction].cursor.start.offset,
+             cursor.start.padded};
   }
   const std::size_t index = loops_.size();
   loops_.push_back(std::move(loop));
@@ -63,12 +64,12 @@ void Kernel::loop(Loop loop, const Walks& walks, const Body& body) {
   trace_.forget();
 }
 
-void Kernel::cut(std::size_t total, std::size_t chunk, const Walks& walks, const Chunk& body) {
-  Walks whole = walks;
+void Kernel::for_chunks(std::size_t total, std::size_t chunk, const Cursors& cursors, const Chunk& body) {
+  Cursors whole = cursors;
   Addresses rest;
-  for (Walk& walk : whole) {
-    rest.push_back(walk.start + total / chunk * chunk * walk.step);
-    walk.step *= chunk;
+  for (Cursor& cursor : whole) {
+    rest.push_back(cursor.start + total / chunk * chunk * cursor.step);
+    cursor.step *= chunk;
   }
   repeat(total / chunk, whole, [&](const Addresses& at) { body(at, chunk); });
   if (total % chunk != 0) body(rest, total % chunk);

@@ -1,3 +1,4 @@
+// A module assembles recorded kernels into executable memory, and calls them.
 #pragma once
 
 #include <memory>
@@ -7,16 +8,16 @@
 
 namespace flatnet::host::jit {
 
-/// An entry of the table that a kernel is called with.
+/// A kernel is called with an array of these.
 union Argument {
   const void* pointer;
-  std::size_t turns;
+  std::size_t iterations;
 };
 
-/// Nothing below AVX2 and off x86-64, where the portable kernels do all the work.
+/// Returns nothing unless the processor has AVX2 or AVX-512. The portable kernels then do all the work.
 std::optional<Target> host_target(DType type);
 
-/// Some kernels as machine code. Its memory is never writable and executable at once.
+/// A module's memory is never writable and executable at once: add all the kernels, seal it, then call them.
 class Module {
  public:
   explicit Module(const Target& target);
@@ -24,20 +25,20 @@ class Module {
   Module& operator=(const Module&) = delete;
   ~Module();
 
-  /// Gives the kernel's place in the module.
+  /// Assembles the kernel, and returns its entry point as an offset for `call`.
   std::size_t add(const Kernel& kernel);
-  /// Code beyond this would no longer stay in the caches, so the caller should add no more.
+  /// Whether the caller should stop adding kernels, because more code would not stay in the caches.
   [[nodiscard]] bool is_full() const;
-  /// Ends the adding. It gives false if the process may not make memory executable, as under SELinux or
-  /// systemd's MemoryDenyWriteExecute, and no kernel may then be called.
+  /// Makes the code executable. Returns false if the process may not do that, as under SELinux or systemd's
+  /// MemoryDenyWriteExecute. No kernel may then be called.
   [[nodiscard]] bool seal();
 
   // UBSan looks for a function's type just before its entry, where generated code may have no memory at all.
 #ifdef __clang__
   [[clang::no_sanitize("function")]]
 #endif
-  void call(std::size_t place, const Argument* arguments) const {
-    reinterpret_cast<void (*)(const Argument*)>(start_ + place)(arguments);
+  void call(std::size_t entry, const Argument* arguments) const {
+    reinterpret_cast<void (*)(const Argument*)>(start_ + entry)(arguments);
   }
   [[nodiscard]] const Target& target() const { return target_; }
 

@@ -1,56 +1,61 @@
+// Records a matrix product into a kernel, with its bias and its epilogue. The sums stay in registers from the
+// bias to the last store. Dense layers, convolutions and gradients all use this one product.
 #pragma once
 
 #include "host/jit/maps.hpp"
 
 namespace flatnet::host::jit {
 
-/// results[row][column] = epilogue(bias + the sum of left[row][term] * right[term][column]). The columns lie
-/// in the lanes. A term is one of `depth`, for each tap of `across`, for each of `lines`. So it is a dense
-/// layer, or one line of a convolution's pixels, whose taps on the padding are left out.
+/// results[row][column] = epilogue(bias + the sum over k of left[row][k] * right[k][column]).
+///
+/// A vector holds neighbouring columns. For a dense layer, k runs over `depth`. For a convolution, the rows
+/// are the pixels of one image row, and k runs over [tap down][tap across][depth]. The taps that land on the
+/// padding are left out. All steps are in elements.
 struct Product {
   std::size_t rows = 1;
   std::size_t columns = 0;
   std::size_t depth = 0;
-  std::size_t depth_entry = none;  ///< If there is one, the table has the depth here.
-  /// A narrow row may be summed in several parts, which is sooner done but rounds otherwise than a batch
-  /// does.
+  std::size_t depth_argument = none;  ///< If set, this argument of the kernel gives the depth.
+  /// Allows a narrow product to split K into independent sums. That is faster, but rounds differently from
+  /// the same row in a batch.
   bool any_order = false;
 
   Address left{};
   std::size_t left_row_step = 0;
   std::size_t left_depth_step = 1;
-  bool depthwise = false;  ///< Each column has its own values on the left, side by side.
+  bool depthwise = false;  ///< Each column reads its own channel of `left`, so k has no channels.
 
-  const Slide* across = nullptr;
-  std::size_t lines = 1;
-  std::size_t left_tap_step = 0;
-  std::size_t left_line_step = 0;
+  const Slide* across = nullptr;  ///< A convolution's horizontal axis. Null for a dense layer.
+  std::size_t taps_down = 1;
+  std::size_t left_across_step = 0;
+  std::size_t left_down_step = 0;
 
   Address right{};
-  std::size_t right_step = 0;    ///< From one term to the next, unless it is packed.
-  std::size_t packed_terms = 0;  ///< If above 0, it is in panels of so many terms.
-  std::size_t first_term = 0;
+  std::size_t right_step = 0;    ///< From one k to the next, unless `right` is packed.
+  std::size_t packed_depth = 0;  ///< If above 0, `right` is packed in panels of this depth.
+  std::size_t first_k = 0;       ///< The row of `right` at which the sum starts.
 
   Address bias{};
   bool bias_by_row = false;
 
   const expr::Program* epilogue = nullptr;  ///< Without one, the sums are the one result.
-  Walks others{};  ///< The epilogue's further inputs, with their steps from row to row.
+  Cursors extra_inputs{};  ///< The epilogue's further inputs, with their steps from row to row.
   Addresses results{};
   std::size_t result_row_step = 0;
-  bool adds =
-      false;  ///< The last result holds the sums of earlier terms, which are added before the epilogue.
+  /// The last result holds the sums of an earlier pass, which are added before the epilogue.
+  bool accumulates = false;
 
-  /// A convolution's lines, which each panel of its weights serves in turn. The table has their count.
-  struct Repeats {
-    std::size_t entry = none;
+  /// Repeats the product for several image rows of a convolution. That loop is inside the one over the
+  /// panels, so a panel of the weights stays in the cache.
+  struct ImageRows {
+    std::size_t argument = none;  ///< The argument of the kernel that gives their number.
     std::size_t left_step = 0;
     std::size_t result_step = 0;
-  } repeats{};
+  } image_rows{};
 };
 
 void write_product(Kernel& kernel, const Product& product);
-/// The same for a dense layer, whose terms are cut into the passes of `terms_in_pass`.
+/// Like `write_product`, but cuts a long K dimension into the passes that `sum_order.hpp` prescribes.
 void write_dense_product(Kernel& kernel, const Product& product);
 
 }  // namespace flatnet::host::jit

@@ -1,8 +1,8 @@
 #include "host/jit/registers.hpp"
 
 #include <algorithm>
-
 #include <utility>
+
 #include "core/fail.hpp"
 
 namespace flatnet::host::jit {
@@ -18,10 +18,10 @@ Registers::Registers(const Kernel& kernel, Mover& mover)
 
 void Registers::find_needed() {
   using enum Effect::Kind;
-  constexpr std::array acting{store, assign, add_product, begin_loop, end_loop};
+  constexpr std::array side_effects{store, assign, add_product, begin_loop, end_loop};
   for (auto id = static_cast<Id>(values_.size()); id-- > 0;) {
     const Effect* const effect = kernel_.effect(id);
-    if (effect != nullptr && std::ranges::count(acting, effect->kind) > 0) values_[id].needed = true;
+    if (effect != nullptr && std::ranges::count(side_effects, effect->kind) > 0) values_[id].needed = true;
     if (!values_[id].needed) continue;
     for (const Id operand : kernel_.instructions()[id].reads()) {
       values_[operand].needed = true;
@@ -30,6 +30,7 @@ void Registers::find_needed() {
   }
 }
 
+// `find_needed` has left each value's number of readers in `uses_end`. This turns the counts into ranges.
 void Registers::find_uses() {
   std::uint32_t total = 0;
   for (Value& value : values_) {
@@ -43,31 +44,31 @@ void Registers::find_uses() {
   }
 }
 
-std::size_t Registers::wait_for(Id value) const {
+std::size_t Registers::next_use_distance(Id value) const {
   for (std::size_t use = values_[value].next_use; use < values_[value].uses_end; ++use) {
-    if (uses_[use] > now_) return uses_[use] - now_;
+    if (uses_[use] > current_) return uses_[use] - current_;
   }
   return none;
 }
 
-bool Registers::is_spent(Id value) const {
-  return values_[value].place != no_register && !values_[value].pinned && wait_for(value) == none;
+bool Registers::is_last_use(Id value) const {
+  return values_[value].reg != no_register && !values_[value].pinned && next_use_distance(value) == none;
 }
 
 void Registers::release_if_done(Id value) {
   Value& own = values_[value];
-  while (own.next_use < own.uses_end && uses_[own.next_use] <= now_) ++own.next_use;
+  while (own.next_use < own.uses_end && uses_[own.next_use] <= current_) ++own.next_use;
   if (own.pinned || own.next_use < own.uses_end) return;
-  if (own.place != no_register && owners_[own.place] == value) owners_[own.place] = none;
+  if (own.reg != no_register && owners_[own.reg] == value) owners_[own.reg] = none;
   if (own.home == Home::spilled) free_slots_.push_back(own.slot);
-  own.place = no_register;
+  own.reg = no_register;
   own.home = Home::nowhere;
 }
 
 void Registers::end() {
-  for (const Id operand : kernel_.instructions()[now_].reads()) release_if_done(operand);
-  living_.push_back(now_);
-  held_ = 0;
+  for (const Id operand : kernel_.instructions()[current_].reads()) release_if_done(operand);
+  live_.push_back(current_);
+  reserved_ = 0;
 }
 
 void Registers::evict(Id value) {
@@ -77,104 +78,104 @@ void Registers::evict(Id value) {
     own.home = Home::spilled;
     own.slot = free_slots_.back();
     free_slots_.pop_back();
-    mover_.spill(own.place, own.slot);
+    mover_.spill(own.reg, own.slot);
   }
-  owners_[std::exchange(own.place, no_register)] = none;
+  owners_[std::exchange(own.reg, no_register)] = none;
 }
 
 int Registers::temporary() {
   std::size_t best = none;
   std::size_t longest = 0;
-  for (std::size_t place = 0; place < owners_.size() && longest != none; ++place) {
-    const std::size_t owner = owners_[place];
-    if ((held_ >> place & 1) != 0 || (owner != none && values_[owner].pinned)) continue;
-    const std::size_t wait = owner == none ? none : 1 + uses_[values_[owner].next_use] - now_;
-    if (wait <= longest) continue;
-    longest = wait;
-    best = place;
+  for (std::size_t reg = 0; reg < owners_.size() && longest != none; ++reg) {
+    const std::size_t owner = owners_[reg];
+    if ((reserved_ >> reg & 1) != 0 || (owner != none && values_[owner].pinned)) continue;
+    const std::size_t distance = owner == none ? none : 1 + uses_[values_[owner].next_use] - current_;
+    if (distance <= longest) continue;
+    longest = distance;
+    best = reg;
   }
   if (best == none) fail("a generated loop keeps more values than there are registers");
   if (owners_[best] != none) evict(static_cast<Id>(owners_[best]));
-  held_ |= 1U << best;
+  reserved_ |= 1U << best;
   return static_cast<int>(best);
 }
 
 int Registers::hold(Id value) {
-  if (values_[value].place == no_register) {
-    const int place = temporary();
-    mover_.fetch(place, value);
-    owners_[place] = value;
-    values_[value].place = place;
+  if (values_[value].reg == no_register) {
+    const int reg = temporary();
+    mover_.fetch(reg, value);
+    owners_[reg] = value;
+    values_[value].reg = reg;
   }
-  held_ |= 1U << values_[value].place;
-  return values_[value].place;
+  reserved_ |= 1U << values_[value].reg;
+  return values_[value].reg;
 }
 
 int Registers::change(Id variable) {
-  const int place = hold(variable);
+  const int reg = hold(variable);
   if (std::exchange(values_[variable].home, Home::nowhere) == Home::spilled)
     free_slots_.push_back(values_[variable].slot);
-  return place;
+  return reg;
 }
 
-int Registers::result(int place) {
-  owners_[place] = now_;
-  return values_[now_].place = place;
+int Registers::result(int reg) {
+  owners_[reg] = current_;
+  return values_[current_].reg = reg;
 }
 
 int Registers::result() {
-  for (const Id operand : kernel_.instructions()[now_].reads()) {
-    if (is_spent(operand)) return result(values_[operand].place);
+  for (const Id operand : kernel_.instructions()[current_].reads()) {
+    if (is_last_use(operand)) return result(values_[operand].reg);
   }
   return result(temporary());
 }
 
 void Registers::defer() {
-  values_[now_].home = Home::source;
-  const Effect* const effect = kernel_.effect(now_);
-  if (effect != nullptr && effect->address.pointer != none) deferred_.push_back(now_);
+  values_[current_].home = Home::source;
+  const Effect* const effect = kernel_.effect(current_);
+  if (effect != nullptr && effect->address.pointer != none) deferred_.push_back(current_);
 }
 
-void Registers::settle() {
+void Registers::make_deferred_loads() {
   for (const Id value : std::exchange(deferred_, {})) {
     if (values_[value].home != Home::source) continue;
     hold(value);
     values_[value].home = Home::nowhere;
-    held_ = 0;
+    reserved_ = 0;
   }
 }
 
 std::size_t Registers::loop_length() const {
-  const std::size_t loop = kernel_.effect(now_)->count;
-  for (Id id = now_;; ++id) {
+  const std::size_t loop = kernel_.effect(current_)->count;
+  for (Id id = current_;; ++id) {
     const Effect* const effect = kernel_.effect(id);
     if (effect != nullptr && effect->kind == Effect::Kind::end_loop && effect->count == loop)
-      return id - now_;
+      return id - current_;
   }
 }
 
 void Registers::enter_loop() {
-  std::erase_if(living_, [&](Id value) { return values_[value].pinned || wait_for(value) == none; });
-  // A computed value that the loop does not read waits in the frame, and leaves its register to the others.
+  std::erase_if(live_, [&](Id value) { return values_[value].pinned || next_use_distance(value) == none; });
+  // A computed value that the loop does not read is spilled, which leaves its register to the loop.
   const std::size_t length = loop_length();
-  const auto sits_out = [&](Id value) {
-    return values_[value].home != Home::source && wait_for(value) > length;
+  const auto is_unused_in_loop = [&](Id value) {
+    return values_[value].home != Home::source && next_use_distance(value) > length;
   };
-  for (const Id value : living_) {
-    if (sits_out(value) && values_[value].place != no_register) evict(value);
+  for (const Id value : live_) {
+    if (is_unused_in_loop(value) && values_[value].reg != no_register) evict(value);
   }
-  for (const Id value : living_) {
-    if (sits_out(value)) continue;
+  for (const Id value : live_) {
+    if (is_unused_in_loop(value)) continue;
     change(value);
     values_[value].pinned = true;
   }
-  pinned_.push_back(std::exchange(living_, {}));
+  pinned_.push_back(std::exchange(live_, {}));
 }
 
 void Registers::leave_loop() {
-  living_ = std::move(pinned_.back());
+  live_ = std::move(pinned_.back());
   pinned_.pop_back();
-  for (const Id value : living_) {
+  for (const Id value : live_) {
     values_[value].pinned = false;
     release_if_done(value);
   }

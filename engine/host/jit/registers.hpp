@@ -1,3 +1,5 @@
+// Allocates the vector registers in one pass, while a kernel's instructions are assembled in order. When no
+// register is free, it evicts the value whose next use is furthest away (Belady's rule).
 #pragma once
 
 #include <cstdint>
@@ -10,17 +12,16 @@ namespace flatnet::host::jit {
 /// Where a value can be read when it has no register.
 enum class Home : std::uint8_t {
   nowhere,
-  source,  ///< It is a constant, or a load that has not been made yet.
-  spilled,
+  source,   ///< The value is a constant, or a load that has not been made yet.
+  spilled,  ///< The value is in a slot of the stack frame.
 };
 
-/// Hands out the vector registers while a kernel's instructions are assembled in order. When they run out, it
-/// takes the one whose value is needed last.
+/// The assembler brackets each instruction with `begin` and `end`, and asks for its registers in between.
 class Registers {
  public:
   static constexpr int no_register = -1;
 
-  /// The moves that it needs of the assembler.
+  /// The assembler implements this, to move values into and out of registers.
   class Mover {
    public:
     virtual ~Mover() = default;
@@ -30,34 +31,37 @@ class Registers {
 
   Registers(const Kernel& kernel, Mover& mover);
 
-  /// Whether anything depends on the instruction.
+  /// Whether the instruction must be assembled: it has a side effect, or a needed one reads its result.
   [[nodiscard]] bool is_needed(Id id) const { return values_[id].needed; }
-  [[nodiscard]] int register_of(Id value) const { return values_[value].place; }
+  [[nodiscard]] int register_of(Id value) const { return values_[value].reg; }
   [[nodiscard]] Home home(Id value) const { return values_[value].home; }
   [[nodiscard]] std::size_t slot(Id value) const { return values_[value].slot; }
   [[nodiscard]] std::size_t slots() const { return slots_; }
-  /// The instructions until the value is read again after this one.
-  [[nodiscard]] std::size_t wait_for(Id value) const;
-  /// Whether the instruction at hand may write over the value's register.
-  [[nodiscard]] bool is_spent(Id value) const;
+  /// Returns how many instructions later the value is next read, or `none` if it is not read again.
+  [[nodiscard]] std::size_t next_use_distance(Id value) const;
+  /// Whether the value is in a register that the current instruction may overwrite.
+  [[nodiscard]] bool is_last_use(Id value) const;
 
-  void begin(Id instruction) { now_ = instruction; }
+  void begin(Id instruction) { current_ = instruction; }
   void end();
 
-  // The registers that these give last until the instruction's end.
+  // Each of these returns a register that is not evicted before the instruction's end.
+
+  /// Brings the value into a register.
   int hold(Id value);
-  /// As `hold`, and any copy in memory no longer counts.
+  /// Like `hold`, for a variable that is about to be written. Its copy in memory becomes stale.
   int change(Id variable);
   int temporary();
-  /// For the result: this register, or that of an operand that is spent, or else a free one.
-  int result(int place);
+  /// Puts the instruction's result in the given register.
+  int result(int reg);
+  /// Puts the result in the register of an operand that is not read again, or else in a free one.
   int result();
 
-  /// The result stays at its source until it is needed.
+  /// Leaves the current load or constant in memory until an instruction needs it.
   void defer();
-  /// Makes the loads that were deferred, since a store may change their source.
-  void settle();
-  /// Each turn of a loop must find the values from before it in the same registers.
+  /// Must precede a store, which may overwrite what a deferred load is still to read.
+  void make_deferred_loads();
+  /// Pins the values that the loop reads, since every iteration must find them in the same registers.
   void enter_loop();
   void leave_loop();
 
@@ -65,10 +69,11 @@ class Registers {
   struct Value {
     bool needed = false;
     bool pinned = false;
-    int place = no_register;
+    int reg = no_register;
     Home home = Home::nowhere;
     std::size_t slot = 0;
-    std::uint32_t next_use = 0;  ///< A place in `uses_`, as is the next.
+    /// The value's remaining readers are `uses_[next_use]` up to `uses_end`.
+    std::uint32_t next_use = 0;
     std::uint32_t uses_end = 0;
   };
 
@@ -77,21 +82,21 @@ class Registers {
   void release_if_done(Id value);
   /// Frees a value's register, and spills the value unless it is in memory already.
   void evict(Id value);
-  /// The instructions up to the end of the loop that begins now.
+  /// Returns the number of instructions in the loop that begins at the current one.
   [[nodiscard]] std::size_t loop_length() const;
 
   const Kernel& kernel_;
   Mover& mover_;
   std::vector<Value> values_;
   std::vector<Id> uses_;
-  std::vector<std::size_t> owners_;
-  std::uint32_t held_ = 0;  ///< A bit for each register.
-  std::vector<Id> living_;  ///< Among them, all that are still to be read.
+  std::vector<std::size_t> owners_;  ///< The value in each register, or `none`.
+  std::uint32_t reserved_ = 0;       ///< A bit for each register that the current instruction uses.
+  std::vector<Id> live_;             ///< The unpinned values that may still be read, and some dead ones.
   std::vector<Id> deferred_;
-  std::vector<std::vector<Id>> pinned_;
+  std::vector<std::vector<Id>> pinned_;  ///< For each open loop, the values that it has pinned.
   std::vector<std::size_t> free_slots_;
   std::size_t slots_ = 0;
-  Id now_ = 0;
+  Id current_ = 0;
 };
 
 }  // namespace flatnet::host::jit

@@ -12,11 +12,12 @@ namespace {
 /// step.
 constexpr std::size_t most_row_instructions = 20000;
 
-/// As many as a register tile of the widest panel has rows.
+/// The directions of a Jacobian that are computed at once. The widest register tile has this many rows.
 constexpr std::size_t directions_together = 6;
 
-constexpr std::size_t entry_at(std::size_t offset) { return offset / sizeof(Argument); }
+constexpr std::size_t argument_at(std::size_t offset) { return offset / sizeof(Argument); }
 
+/// Returns where each slot starts in the scratch for a single row, and then the size of them all.
 std::vector<std::size_t> row_offsets(const Plan& plan) {
   std::vector<std::size_t> offsets{0};
   for (const Slot& slot : plan.slots)
@@ -24,14 +25,15 @@ std::vector<std::size_t> row_offsets(const Plan& plan) {
   return offsets;
 }
 
-void write_copy(Kernel& kernel, Walk from, Walk to, std::size_t runs, std::size_t length) {
+void write_copy(Kernel& kernel, Cursor from, Cursor to, std::size_t runs, std::size_t length) {
   const std::size_t lanes = kernel.target().lanes;
   kernel.repeat(runs, {from, to}, [&](const Addresses& run) {
-    kernel.cut(length, 8 * lanes, {{run[0], 1}, {run[1], 1}}, [&](const Addresses& at, std::size_t count) {
-      for (std::size_t i = 0; i < count; i += lanes)
-        kernel.store(length == 1 ? kernel.broadcast(at[0]) : kernel.load(at[0] + i, count - i), at[1] + i,
-                     count - i);
-    });
+    kernel.for_chunks(
+        length, 8 * lanes, {{run[0], 1}, {run[1], 1}}, [&](const Addresses& at, std::size_t count) {
+          for (std::size_t i = 0; i < count; i += lanes)
+            kernel.store(length == 1 ? kernel.broadcast(at[0]) : kernel.load(at[0] + i, count - i), at[1] + i,
+                         count - i);
+        });
   });
 }
 
@@ -41,35 +43,35 @@ class StepWriter {
   StepWriter(Kernel& kernel, std::size_t inner)
       : kernel_(kernel),
         inner_(inner),
-        scratch_(kernel.argument(entry_at(offsetof(TileArguments, scratch)))),
-        weights_(kernel.argument(entry_at(offsetof(TileArguments, weights)))),
-        scalars_(kernel.argument(entry_at(offsetof(TileArguments, scalars)))) {
+        scratch_(kernel.argument(argument_at(offsetof(TileArguments, scratch)))),
+        weights_(kernel.argument(argument_at(offsetof(TileArguments, weights)))),
+        scalars_(kernel.argument(argument_at(offsetof(TileArguments, scalars)))) {
     scratch_.padded = weights_.padded = true;
   }
 
   [[nodiscard]] Address scratch() const { return scratch_; }
 
   template <class Place>
-  [[nodiscard]] Places places_of(const Step& step, const Place& place) const {
-    Places places{.weights = weights_, .scalars = scalars_};
+  [[nodiscard]] StepAddresses addresses_of(const Step& step, const Place& place) const {
+    StepAddresses places{.weights = weights_, .scalars = scalars_};
     for (const SlotUse use : step.in) places.in.push_back(place(use));
     for (const SlotUse use : step.out) places.out.push_back(place(use));
     return places;
   }
 
-  void write(const Step& step, const Places& places) {
+  void write(const Step& step, const StepAddresses& places) {
     if (const auto* map = step.as<FusedMap>()) return write_map(kernel_, *map, places, inner_);
     if (step.product() != nullptr) return write_dense_product(kernel_, in_lanes(step, places));
     const auto& piece = std::get<ir::Piece>(step.operation);
     Address to = places.out[0] + piece.to.offset * inner_;
-    // Another piece may lie just behind this one.
+    // Another piece may follow this one in the slot, and a whole vector would overwrite it.
     to.padded = piece.length == step.out[0].width;
     write_copy(kernel_, {places.in[0] + piece.from.offset * inner_, piece.from.stride * inner_},
                {to, piece.to.stride * inner_}, piece.runs, piece.length * inner_);
   }
 
-  /// What a dense layer's product has in either layout.
-  [[nodiscard]] Product dense(const Step& step, const Places& places) const {
+  /// Returns the parts of a dense layer's product that are the same in both layouts.
+  [[nodiscard]] Product dense(const Step& step, const StepAddresses& places) const {
     const FusedProduct& fused = *step.product();
     return {.depth = step.in[0].width,
             .bias = fused.bias == none ? Address{} : weights_ + fused.bias,
@@ -78,19 +80,20 @@ class StepWriter {
   }
 
  private:
-  /// The weights are the left side, straight from the flat array.
-  [[nodiscard]] Product in_lanes(const Step& step, const Places& places) const {
+  /// Returns the product for a row in each lane. Its left operand is the weights, read from the flat array.
+  [[nodiscard]] Product in_lanes(const Step& step, const StepAddresses& places) const {
     const ir::Contract& contract = step.product()->contract;
-    const bool ahead = contract.role == ir::Contract::Role::forward;
+    const bool is_forward = contract.role == ir::Contract::Role::forward;
     Product product = dense(step, places);
     product.rows = step.out[0].width;
     product.columns = product.right_step = product.result_row_step = inner_;
     product.left = weights_ + contract.weights;
-    product.left_row_step = ahead ? 1 : contract.geometry.filters;
-    product.left_depth_step = ahead ? contract.geometry.filters : 1;
+    product.left_row_step = is_forward ? 1 : contract.geometry.filters;
+    product.left_depth_step = is_forward ? contract.geometry.filters : 1;
     product.right = places.in[0];
     product.bias_by_row = true;
-    for (const Address other : std::span(places.in).subspan(1)) product.others.push_back({other, inner_});
+    for (const Address other : std::span(places.in).subspan(1))
+      product.extra_inputs.push_back({other, inner_});
     return product;
   }
 
@@ -101,8 +104,8 @@ class StepWriter {
   Address scalars_;
 };
 
-/// A plan for one row. Some directions of a Jacobian go through each step together, as the rows of its
-/// products, so that they share the loads of the weights. Each has a copy of the slots.
+/// Writes a whole plan for one row. Several directions of a Jacobian go through each step together, as the
+/// rows of its products, so that they share the loads of the weights. Each direction has a copy of the slots.
 class RowWriter {
  public:
   RowWriter(const Target& target, const Plan& plan, std::span<const void* const> packed)
@@ -112,18 +115,19 @@ class RowWriter {
         packed_(packed),
         offsets_(row_offsets(plan)),
         repeated_(plan.slots.size()),
-        inputs_(kernel_.argument(entry_at(offsetof(TileArguments, inputs)))),
-        outputs_(kernel_.argument(entry_at(offsetof(TileArguments, outputs)))),
-        derivatives_(kernel_.argument(entry_at(offsetof(TileArguments, derivatives)))) {}
+        inputs_(kernel_.argument(argument_at(offsetof(TileArguments, inputs)))),
+        outputs_(kernel_.argument(argument_at(offsetof(TileArguments, outputs)))),
+        derivatives_(kernel_.argument(argument_at(offsetof(TileArguments, derivatives)))) {}
 
-  /// Null if the code would be too long.
+  /// Returns null if the code would be too long.
   const Kernel* run() {
     const std::size_t repeated = plan_.first_repeated();
     std::size_t done = 0;
     for (std::size_t first = 0; first < plan_.directions; first += directions_together) {
       const Range directions{first, std::min(directions_together, plan_.directions - first)};
       for (std::size_t next = repeated; done < repeated || next < plan_.steps.size();) {
-        // A row mostly waits for its own results, so the derivatives fill that time as soon as they can.
+        // One row's forward pass is bound by latency, so each derivative step is placed as early as it can
+        // go.
         const bool differentiates =
             next < plan_.steps.size() && is_ready(plan_.steps[next], {done, repeated - done});
         differentiates ? write(next++, directions) : write(done++, Range{0, 1});
@@ -134,9 +138,9 @@ class RowWriter {
   }
 
  private:
-  /// Whether a repeated step can go before these others.
+  /// Whether a repeated step may run before `others`, the forward steps that have not been written yet.
   [[nodiscard]] bool is_ready(const Step& step, Range others) const {
-    // The caller's Jacobian may lie over inputs that the others have yet to read.
+    // The caller's Jacobian may overlap inputs that those steps have yet to read.
     if (step.as<ir::Store>()) return others.count == 0;
     const auto is_awaited = [&](SlotUse use) {
       return !repeated_[use.slot] && std::ranges::count(step.in, use.slot, &SlotUse::slot) > 0;
@@ -146,8 +150,9 @@ class RowWriter {
         [&](const Step& other) { return std::ranges::any_of(other.out, is_awaited); });
   }
 
-  /// From one copy of a slot to the next. The first is for the steps that are not repeated.
-  [[nodiscard]] std::size_t step_of(const Step& step, SlotUse use) const {
+  /// Returns the distance between two directions' copies of a slot, or 0 if they all share the forward
+  /// pass's.
+  [[nodiscard]] std::size_t copy_stride(const Step& step, SlotUse use) const {
     return step.place.repeated && repeated_[use.slot] ? offsets_.back() : 0;
   }
 
@@ -159,8 +164,8 @@ class RowWriter {
       if (step.place.repeated) repeated_[use.slot] = true;
     }
     const auto places_for = [&](std::size_t copy) {
-      Places places = steps_.places_of(step, [&](SlotUse use) {
-        return steps_.scratch() + offsets_[use.slot] + (1 + copy) * step_of(step, use);
+      StepAddresses places = steps_.addresses_of(step, [&](SlotUse use) {
+        return steps_.scratch() + offsets_[use.slot] + (1 + copy) * copy_stride(step, use);
       });
       for (std::size_t k = 0; k < step.in.size(); ++k) {
         if (step.in[k].slot == in_place) places.in[k] = inputs_;
@@ -173,23 +178,23 @@ class RowWriter {
       write(index, places_for(copy), directions.start + copy);
   }
 
-  Product product_of(std::size_t index, const Places& places, std::size_t rows) {
+  Product product_of(std::size_t index, const StepAddresses& places, std::size_t rows) {
     const Step& step = plan_.steps[index];
     Product product = steps_.dense(step, places);
     product.rows = rows;
     product.columns = step.out[0].width;
     product.any_order = plan_.goal.has_single_rows();
     product.left = places.in[0];
-    product.left_row_step = step_of(step, step.in[0]);
+    product.left_row_step = copy_stride(step, step.in[0]);
     product.right = kernel_.fixed(packed_[index]);
-    product.packed_terms = product.depth;
+    product.packed_depth = product.depth;
     product.result_row_step = offsets_.back();
     for (std::size_t k = 1; k < step.in.size(); ++k)
-      product.others.push_back({places.in[k], step_of(step, step.in[k])});
+      product.extra_inputs.push_back({places.in[k], copy_stride(step, step.in[k])});
     return product;
   }
 
-  void write(std::size_t index, const Places& places, std::size_t direction) {
+  void write(std::size_t index, const StepAddresses& places, std::size_t direction) {
     const Step& step = plan_.steps[index];
     if (const auto* load = step.as<ir::Load>()) {
       if (load->port == ir::Load::Port::direction)
@@ -206,14 +211,15 @@ class RowWriter {
     const Address to =
         store->port == ir::Store::Port::outputs ? outputs_ : derivatives_ + direction * store->to.offset;
     if (store->to.stride == 1) return write_copy(kernel_, {places.in[0]}, {to}, 1, width);
-    kernel_.cut(width, 8, {{places.in[0], 1}, {to, store->to.stride}},
-                [&](const Addresses& at, std::size_t count) {
-                  for (std::size_t i = 0; i < count; ++i)
-                    kernel_.store(kernel_.broadcast(at[0] + i), at[1] + i * store->to.stride, 1);
-                });
+    kernel_.for_chunks(width, 8, {{places.in[0], 1}, {to, store->to.stride}},
+                       [&](const Addresses& at, std::size_t count) {
+                         for (std::size_t i = 0; i < count; ++i)
+                           kernel_.store(kernel_.broadcast(at[0] + i), at[1] + i * store->to.stride, 1);
+                       });
   }
 
-  /// The caller's outputs may be its inputs, so those must not be read once anything has been stored.
+  /// Whether steps may read the caller's inputs directly, in place of a copy. The outputs may overlap the
+  /// inputs, so no such read may follow a store.
   [[nodiscard]] bool can_read_in_place(std::size_t load) const {
     const std::size_t slot = plan_.steps[load].out[0].slot;
     bool stored = false;
@@ -236,7 +242,7 @@ class RowWriter {
   StepWriter steps_;
   const Plan& plan_;
   std::span<const void* const> packed_;
-  std::vector<std::size_t> offsets_;  ///< Of each slot, and then of the next copy.
+  std::vector<std::size_t> offsets_;  ///< See `row_offsets`.
   std::vector<bool> repeated_;        ///< For each slot, whether a repeated step has written it.
   Address inputs_;
   Address outputs_;
@@ -249,10 +255,10 @@ class RowWriter {
 std::optional<Target> target_for(const Plan& plan) {
   constexpr std::size_t most = std::size_t{1} << 26;
   const std::size_t tile = plan.path() == Path::fused ? plan.tile().elements : 0;
-  const bool is_near =
+  const bool fits_offsets =
       plan.weight_count() <= most && tile <= most / (1 + directions_together) &&
       std::ranges::all_of(plan.steps, [](const Step& step) { return step.widest_row() <= most / 16; });
-  return is_near ? host_target(plan.type()) : std::nullopt;
+  return fits_offsets ? host_target(plan.type()) : std::nullopt;
 }
 
 bool can_write_step(const Step& step, std::size_t inner) {
@@ -267,11 +273,12 @@ std::size_t add_lane_steps(Module& module, std::span<const Step> steps,
   Kernel kernel(module.target());
   StepWriter writer(kernel, tile_lanes);
   const auto place = [&](SlotUse use) { return writer.scratch() + first_units[use.slot] * tile_lanes; };
-  const GradientPlaces sums{
-      kernel.argument(entry_at(offsetof(TileArguments, gradient))), place({first_units.size() - 1}),
-      kernel.argument(entry_at(offsetof(TileArguments, row_mask))), entry_at(offsetof(TileArguments, rows))};
+  const GradientAddresses sums{kernel.argument(argument_at(offsetof(TileArguments, gradient))),
+                               place({first_units.size() - 1}),
+                               kernel.argument(argument_at(offsetof(TileArguments, row_mask))),
+                               argument_at(offsetof(TileArguments, rows))};
   for (const Step& step : steps) {
-    const Places places = writer.places_of(step, place);
+    const StepAddresses places = writer.addresses_of(step, place);
     step.adds_to_gradient() ? write_gradient(kernel, step, places.in, sums, tile_lanes)
                             : writer.write(step, places);
   }

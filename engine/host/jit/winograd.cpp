@@ -11,10 +11,10 @@ namespace {
 
 using math::Traced;
 
-/// The table of a call, which works on one line of blocks. The image is given from that line's first on it.
+/// The indexes of a kernel's arguments. The image points at the first image row that the row of blocks reads.
 enum BlockArgument : std::uint8_t { block_scratch, block_weights, block_image, first_block_result };
 
-/// The values of a transformed block, and the side of their square.
+/// A transformed block has 4x4 values.
 constexpr std::size_t block_values = 16;
 constexpr std::size_t block_side = 4;
 
@@ -29,27 +29,29 @@ Geometry as_forward(const ir::Contract& contract) {
   return g;
 }
 
-/// What a block has along one axis: its inputs that are no padding, and its results.
-struct Reach {
+/// The part of a block that lies on the image, along one axis: its inputs that are not padding, and how many
+/// results it has. Blocks with equal extents share their code.
+struct BlockExtent {
   std::size_t first_input;
   std::size_t inputs_end;
   std::size_t results;
 
-  Reach(const Slide& slide, std::size_t block)
+  BlockExtent(const Slide& slide, std::size_t block)
       : first_input(slide.before - std::min(slide.before, 2 * block)),
         inputs_end(std::min(block_side, slide.before + slide.input - 2 * block)),
         results(std::min<std::size_t>(2, slide.output - 2 * block)) {}
 
   [[nodiscard]] bool has(std::size_t input) const { return input >= first_input && input < inputs_end; }
-  bool operator==(const Reach&) const = default;
+  bool operator==(const BlockExtent&) const = default;
 };
 
 std::vector<Range> runs_of_blocks(const Slide& slide) {
-  return runs_of(ceil_div(slide.output, 2), [&](std::size_t block) { return Reach(slide, block); });
+  return runs_of(ceil_div(slide.output, 2), [&](std::size_t block) { return BlockExtent(slide, block); });
 }
 
-/// The scratch has a vector for the check, and then a matrix of [block][channel] and one of [block][filter]
-/// for each of a block's values. A gap keeps those out of one another's sets in the cache.
+/// The layout of the scratch. First comes a vector that is NaN if a sum was not finite. Then come 16 matrices
+/// of transformed inputs, [block][channel], and 16 of sums, [block][filter]. A gap after each matrix keeps
+/// them out of one another's sets in the cache.
 struct BlockLayout {
   std::size_t blocks;
   std::size_t channels;
@@ -66,9 +68,10 @@ struct BlockLayout {
   [[nodiscard]] std::size_t size() const { return sums_start() + block_values * sums_step(); }
 };
 
-class BlockLineWriter {
+/// Writes the kernel for one row of blocks.
+class BlockRowWriter {
  public:
-  BlockLineWriter(const Target& target, const FusedProduct& fused, const Geometry& geometry, Reach down)
+  BlockRowWriter(const Target& target, const FusedProduct& fused, const Geometry& geometry, BlockExtent down)
       : kernel_(target),
         fused_(fused),
         g_(geometry),
@@ -83,13 +86,14 @@ class BlockLineWriter {
     const Address sums = scratch_ + layout_.sums_start();
     const Address image = kernel_.argument(block_image) -
                           (down_.first_input * g_.across.input + g_.across.before) * g_.channels;
-    for_vectors(
-        g_.channels, {{image, 2 * g_.channels}, {inputs, layout_.channels}},
-        [&](const Addresses& at, Reach across, std::size_t count) { transform_inputs(at, across, count); });
+    for_vectors(g_.channels, {{image, 2 * g_.channels}, {inputs, layout_.channels}},
+                [&](const Addresses& at, BlockExtent across, std::size_t count) {
+                  transform_inputs(at, across, count);
+                });
 
-    const Walks by_value{{inputs, layout_.inputs_step()},
-                         {kernel_.fixed(packed), g_.channels * layout_.filters},
-                         {sums, layout_.sums_step()}};
+    const Cursors by_value{{inputs, layout_.inputs_step()},
+                           {kernel_.fixed(packed), g_.channels * layout_.filters},
+                           {sums, layout_.sums_step()}};
     kernel_.repeat(block_values, by_value, [&](const Addresses& at) {
       write_product(kernel_, {.rows = layout_.blocks,
                               .columns = g_.filters,
@@ -97,17 +101,17 @@ class BlockLineWriter {
                               .left = at[0],
                               .left_row_step = layout_.channels,
                               .right = at[1],
-                              .packed_terms = g_.channels,
+                              .packed_depth = g_.channels,
                               .results = {at[2]},
                               .result_row_step = layout_.filters});
     });
 
-    Walks by_block{{sums, layout_.filters},
-                   {fused_.bias == none ? Address{} : kernel_.argument(block_weights) + fused_.bias}};
+    Cursors by_block{{sums, layout_.filters},
+                     {fused_.bias == none ? Address{} : kernel_.argument(block_weights) + fused_.bias}};
     for (std::size_t k = 0; k < fused_.epilogue.outputs.size(); ++k)
       by_block.push_back({kernel_.argument(first_block_result + k), 2 * g_.filters});
     const Id check = kernel_.variable(kernel_.trace().constant(0));
-    for_vectors(g_.filters, by_block, [&](const Addresses& at, Reach across, std::size_t count) {
+    for_vectors(g_.filters, by_block, [&](const Addresses& at, BlockExtent across, std::size_t count) {
       transform_sums(at, across, count, check);
     });
     kernel_.store(check, scratch_);
@@ -117,55 +121,59 @@ class BlockLineWriter {
  private:
   /// Visits each vector of channels or filters of each block.
   template <class Visit>
-  void for_vectors(std::size_t length, const Walks& by_block, const Visit& visit) {
+  void for_vectors(std::size_t length, const Cursors& by_block, const Visit& visit) {
     for (const Range blocks : runs_of_blocks(g_.across)) {
-      Walks walks = by_block;
-      for (Walk& walk : walks) walk.start = walk.start + blocks.start * walk.step;
-      kernel_.repeat(blocks.count, walks, [&](const Addresses& block) {
-        Walks by_lane;
+      Cursors cursors = by_block;
+      for (Cursor& cursor : cursors) cursor.start = cursor.start + blocks.start * cursor.step;
+      kernel_.repeat(blocks.count, cursors, [&](const Addresses& block) {
+        Cursors by_lane;
         for (const Address each : block) by_lane.push_back({each, 1});
-        kernel_.cut(length, kernel_.target().lanes, by_lane, [&](const Addresses& at, std::size_t count) {
-          visit(at, Reach(g_.across, blocks.start), count);
-        });
+        kernel_.for_chunks(length, kernel_.target().lanes, by_lane,
+                           [&](const Addresses& at, std::size_t count) {
+                             visit(at, BlockExtent(g_.across, blocks.start), count);
+                           });
       });
     }
   }
 
-  void transform_inputs(const Addresses& at, Reach across, std::size_t count) {
+  /// Computes B' d B for one vector of channels of one block.
+  void transform_inputs(const Addresses& at, BlockExtent across, std::size_t count) {
     const auto transformed = [](const std::array<Traced, block_side>& d) {
       return std::array{d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]};
     };
-    std::array<std::array<Traced, block_side>, block_side> lines;
+    std::array<std::array<Traced, block_side>, block_side> rows;
     for (std::size_t y = 0; y < block_side; ++y) {
       for (std::size_t x = 0; x < block_side; ++x) {
         const Address pixel = at[0] + (y * g_.across.input + x) * g_.channels;
-        lines[y][x] = kernel_.traced(down_.has(y) && across.has(x) ? kernel_.load(pixel, count)
-                                                                   : kernel_.trace().constant(0));
+        rows[y][x] = kernel_.traced(down_.has(y) && across.has(x) ? kernel_.load(pixel, count)
+                                                                  : kernel_.trace().constant(0));
       }
-      lines[y] = transformed(lines[y]);
+      rows[y] = transformed(rows[y]);
     }
     for (std::size_t x = 0; x < block_side; ++x) {
-      const std::array column = transformed({lines[0][x], lines[1][x], lines[2][x], lines[3][x]});
+      const std::array column = transformed({rows[0][x], rows[1][x], rows[2][x], rows[3][x]});
       for (std::size_t y = 0; y < block_side; ++y)
         kernel_.store(column[y].id(kernel_.trace()), at[1] + (y * block_side + x) * layout_.inputs_step());
     }
   }
 
-  void transform_sums(const Addresses& at, Reach across, std::size_t count, Id check) {
+  /// Computes A' m A from the sums m of one vector of filters of one block, and applies the bias and the
+  /// epilogue.
+  void transform_sums(const Addresses& at, BlockExtent across, std::size_t count, Id check) {
     const auto transformed = [](const std::array<Traced, block_side>& m) {
       return std::array{m[0] + m[1] + m[2], m[1] - m[2] - m[3]};
     };
-    std::array<std::array<Traced, 2>, block_side> lines;
+    std::array<std::array<Traced, 2>, block_side> rows;
     for (std::size_t y = 0; y < block_side; ++y) {
-      std::array<Traced, block_side> line;
+      std::array<Traced, block_side> row;
       for (std::size_t x = 0; x < block_side; ++x)
-        line[x] = kernel_.traced(kernel_.load(at[0] + (y * block_side + x) * layout_.sums_step()));
-      lines[y] = transformed(line);
+        row[x] = kernel_.traced(kernel_.load(at[0] + (y * block_side + x) * layout_.sums_step()));
+      rows[y] = transformed(row);
     }
     std::vector<Id> sums;
     Traced total = kernel_.traced(kernel_.trace().constant(0));
     for (std::size_t x = 0; x < across.results; ++x) {
-      const std::array column = transformed({lines[0][x], lines[1][x], lines[2][x], lines[3][x]});
+      const std::array column = transformed({rows[0][x], rows[1][x], rows[2][x], rows[3][x]});
       for (const Traced& sum : std::span(column).first(down_.results)) {
         sums.push_back(sum.id(kernel_.trace()));
         total = total + sum;
@@ -188,7 +196,7 @@ class BlockLineWriter {
   const FusedProduct& fused_;
   const Geometry& g_;
   BlockLayout layout_;
-  Reach down_;
+  BlockExtent down_;
   Address scratch_;
 };
 
@@ -201,8 +209,8 @@ bool Winograd<T>::suits(const FusedProduct& product) {
     return slide.taps == 3 && slide.stride == 1 && slide.dilation == 1 &&
            std::max(slide.before, slide.after) <= 2;
   };
-  // Each line of blocks reads all the weights, which must stay in the second-level cache and serve several
-  // blocks.
+  // Each row of blocks reads all the weights, so they must fit the second-level cache, and the row must have
+  // several blocks to repay reading them.
   return product.contract.role != ir::Contract::Role::gradient && g.groups == 1 && is_plain(g.down) &&
          is_plain(g.across) && std::min(g.channels, g.filters) >= 16 && g.channels * g.filters <= 16384 &&
          g.across.output >= 8 && g.down.output >= 4 && math::is_traceable(product.epilogue);
@@ -216,9 +224,9 @@ Winograd<T>::Winograd(Module& module, const FusedProduct& product)
   scratch_elements_ = layout.size();
   packed_ = memory_.get<T>(packed);
   std::fill_n(packed_, packed, T{0});
-  for (const Range lines : runs_of_blocks(geometry_.down)) {
-    BlockLineWriter writer(module.target(), product, geometry_, Reach(geometry_.down, lines.start));
-    places_.insert(places_.end(), lines.count, module.add(writer.run(packed_)));
+  for (const Range block_rows : runs_of_blocks(geometry_.down)) {
+    BlockRowWriter writer(module.target(), product, geometry_, BlockExtent(geometry_.down, block_rows.start));
+    entries_.insert(entries_.end(), block_rows.count, module.add(writer.run(packed_)));
   }
 }
 
@@ -227,7 +235,7 @@ void Winograd<T>::pack_weights(const T* weights, Share share) {
   const auto [channels, filters] = std::pair(geometry_.channels, geometry_.filters);
   const Target& target = module_.target();
   const std::size_t padded = round_up(filters, target.lanes);
-  const bool ahead = contract_.role == ir::Contract::Role::forward;
+  const bool is_forward = contract_.role == ir::Contract::Role::forward;
   const auto transformed = [](T a, T b, T c) {
     return std::array<T, block_side>{a, (a + c + b) / 2, (a + c - b) / 2, c};
   };
@@ -236,17 +244,17 @@ void Winograd<T>::pack_weights(const T* weights, Share share) {
     for (std::size_t start = 0; start < filters; start += target.panel) {
       const std::size_t width = std::min(target.panel, padded - start);
       for (std::size_t filter = start; filter < std::min(filters, start + width); ++filter) {
-        // The transpose has the window turned round.
-        const T* const own_weights =
-            weights + contract_.weights + (ahead ? channel * filters + filter : filter * channels + channel);
+        // The transposed convolution has its window rotated by 180 degrees.
+        const T* const own_weights = weights + contract_.weights +
+                                     (is_forward ? channel * filters + filter : filter * channels + channel);
         const auto tap = [&](std::size_t index) {
-          return own_weights[(ahead ? index : 8 - index) * channels * filters];
+          return own_weights[(is_forward ? index : 8 - index) * channels * filters];
         };
-        const std::array lines{transformed(tap(0), tap(1), tap(2)), transformed(tap(3), tap(4), tap(5)),
-                               transformed(tap(6), tap(7), tap(8))};
+        const std::array rows{transformed(tap(0), tap(1), tap(2)), transformed(tap(3), tap(4), tap(5)),
+                              transformed(tap(6), tap(7), tap(8))};
         T* const to = packed_ + start * channels + channel * width + (filter - start);
         for (std::size_t x = 0; x < block_side; ++x) {
-          const std::array column = transformed(lines[0][x], lines[1][x], lines[2][x]);
+          const std::array column = transformed(rows[0][x], rows[1][x], rows[2][x]);
           for (std::size_t y = 0; y < block_side; ++y)
             to[(y * block_side + x) * channels * padded] = column[y];
         }
@@ -259,17 +267,17 @@ template <class T>
 bool Winograd<T>::run(const T* image, std::span<T* const> results, const T* weights, Share share) const {
   const Geometry& g = geometry_;
   T* const scratch = thread_scratch(ScratchUse::panels).get<T>(scratch_elements_);
-  std::array<Argument, first_block_result + most_operands> table;
-  table[block_scratch].pointer = scratch;
-  table[block_weights].pointer = weights;
-  const Range own = share.of(places_.size());
+  std::array<Argument, first_block_result + most_operands> arguments;
+  arguments[block_scratch].pointer = scratch;
+  arguments[block_weights].pointer = weights;
+  const Range own = share.of(entries_.size());
   bool finite = true;
-  for (std::size_t line = own.start; line < own.start + own.count; ++line) {
-    const std::size_t top = 2 * line - std::min(2 * line, g.down.before);
-    table[block_image].pointer = image + top * g.across.input * g.channels;
+  for (std::size_t block_row = own.start; block_row < own.start + own.count; ++block_row) {
+    const std::size_t top = 2 * block_row - std::min(2 * block_row, g.down.before);
+    arguments[block_image].pointer = image + top * g.across.input * g.channels;
     for (std::size_t k = 0; k < results.size(); ++k)
-      table[first_block_result + k].pointer = results[k] + 2 * line * g.across.output * g.filters;
-    module_.call(places_[line], table.data());
+      arguments[first_block_result + k].pointer = results[k] + 2 * block_row * g.across.output * g.filters;
+    module_.call(entries_[block_row], arguments.data());
     finite = finite && std::none_of(scratch, scratch + module_.target().lanes,
                                     [](T check) { return std::isnan(check); });
   }

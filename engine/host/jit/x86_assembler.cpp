@@ -13,15 +13,16 @@ using math::Code;
 using Xbyak::Operand;
 using Xbyak::Xmm;
 
-/// An instruction's form for the kernel's element type.
-#define TYPED(name, ...) (wide_ ? code_.name##pd(__VA_ARGS__) : code_.name##ps(__VA_ARGS__))
+/// Writes the packed-double or the packed-single form of an instruction, as the kernel's type demands.
+#define TYPED(name, ...) (is_f64_ ? code_.name##pd(__VA_ARGS__) : code_.name##ps(__VA_ARGS__))
 
 /// The frame's first vectors pass the operands of a call to the C library. The rest hold spilled values.
 constexpr std::size_t frame_vector = 64;
 constexpr std::size_t call_vectors = 3;
 
+/// Generated code calls this with the operands of `Code::library_beyond`: x, the results and the limit.
 template <class T>
-void mend_lanes(T* vectors, std::size_t lanes, expr::Op function) {
+void apply_library_function(T* vectors, std::size_t lanes, expr::Op function) {
   constexpr std::size_t apart = frame_vector / sizeof(T);
   for (std::size_t lane = 0; lane < lanes; ++lane) {
     if (std::abs(vectors[lane]) > vectors[2 * apart + lane])
@@ -36,12 +37,12 @@ class KernelAssembler final : Registers::Mover {
       : code_(code),
         kernel_(kernel),
         target_(kernel.target()),
-        wide_(target_.type == DType::f64),
+        is_f64_(target_.type == DType::f64),
         avx512_(target_.vector_bytes() == 64),
         registers_(kernel, *this),
         pointers_(code, kernel) {}
 
-  /// Gives the offset of the kernel's entry.
+  /// Returns the offset of the kernel's entry point.
   std::size_t run() {
     pointers_.enter();
     for (Id id = 0; id < kernel_.instructions().size(); ++id) {
@@ -51,20 +52,21 @@ class KernelAssembler final : Registers::Mover {
       registers_.end();
     }
     pointers_.leave((call_vectors + registers_.slots()) * frame_vector);
-    for (Detour& detour : detours_) write(detour);
+    for (SlowPath& slow_path : slow_paths_) write(slow_path);
     return pointers_.finish_entry();
   }
 
  private:
-  /// The rare way through `Code::library_beyond`, which stands after the kernel's end.
-  struct Detour {
+  /// The call into the C library for one `Code::library_beyond`. It is rare, so its code follows the
+  /// kernel's.
+  struct SlowPath {
     std::array<Xmm, call_vectors> operands;
     std::uint64_t function;
     Xbyak::Label start{};
     Xbyak::Label back{};
   };
 
-  Xmm held(Id value) { return code_.vector(registers_.hold(value)); }
+  Xmm in_register(Id value) { return code_.vector(registers_.hold(value)); }
   Xmm temporary() { return code_.vector(registers_.temporary()); }
   Xmm result() { return code_.vector(registers_.result()); }
   [[nodiscard]] bool is_in_register(Id value) const {
@@ -86,14 +88,15 @@ class KernelAssembler final : Registers::Mover {
     return code_.constant(bytes);
   }
 
-  /// All bits but the sign's, or with `count`, all bits of the first so many lanes.
+  /// Returns a constant whose first `count` lanes have all bits set. Without `count`, each lane has all bits
+  /// but the sign's.
   Xbyak::Address mask_of(std::size_t count = none) {
     const auto bits = [&]<class Bits>(Bits all) {
       return constant_of([&](std::size_t lane) -> Bits {
         return count == none ? all >> 1 : lane < count ? all : 0;
       });
     };
-    return wide_ ? bits(~std::uint64_t{0}) : bits(~std::uint32_t{0});
+    return is_f64_ ? bits(~std::uint64_t{0}) : bits(~std::uint32_t{0});
   }
 
   Xbyak::Address home_of(Id value) {
@@ -112,26 +115,28 @@ class KernelAssembler final : Registers::Mover {
 
   void fetch(int to, Id value) override {
     const Xmm place = code_.vector(to);
-    if (is_in_register(value)) return code_.vmovaps(place, held(value));
+    if (is_in_register(value)) return code_.vmovaps(place, in_register(value));
     if (!is_broadcast(value)) return code_.vmovups(place, home_of(value));
-    wide_ ? code_.vbroadcastsd(static_cast<const Xbyak::Ymm&>(place), home_of(value))
-          : code_.vbroadcastss(place, home_of(value));
+    is_f64_ ? code_.vbroadcastsd(static_cast<const Xbyak::Ymm&>(place), home_of(value))
+            : code_.vbroadcastss(place, home_of(value));
   }
 
   void spill(int from, std::size_t slot) override {
     code_.vmovups(ptr[rsp + (call_vectors + slot) * frame_vector], code_.vector(from));
   }
 
-  /// An instruction's last operand may stay in memory. That pays unless the value is soon needed again.
+  /// Whether to use the value as a memory operand, which x86 allows for an instruction's last one. That saves
+  /// a register, and pays unless the value is soon needed again.
   [[nodiscard]] bool stays_in_memory(Id value) const {
-    return !is_in_register(value) && registers_.wait_for(value) > 16 && (avx512_ || !is_broadcast(value));
+    return !is_in_register(value) && registers_.next_use_distance(value) > 16 &&
+           (avx512_ || !is_broadcast(value));
   }
 
   void hold_unless_in_memory(Id value) {
     if (!stays_in_memory(value)) registers_.hold(value);
   }
 
-  /// Follows `hold_unless_in_memory`.
+  /// Calls `use` with the value's register or memory operand. `hold_unless_in_memory` must come first.
   template <class Use>
   void with_last(Id value, const Use& use) {
     if (is_in_register(value)) return use(code_.vector(registers_.register_of(value)));
@@ -139,10 +144,10 @@ class KernelAssembler final : Registers::Mover {
     use(home_of(value));
   }
 
-  /// The result starts as this value.
+  /// Returns the result's register, with a copy of this value in it.
   Xmm result_from(Id value) {
-    if (registers_.is_spent(value)) return code_.vector(registers_.result(registers_.hold(value)));
-    if (!stays_in_memory(value) && registers_.wait_for(value) != none) registers_.hold(value);
+    if (registers_.is_last_use(value)) return code_.vector(registers_.result(registers_.hold(value)));
+    if (!stays_in_memory(value) && registers_.next_use_distance(value) != none) registers_.hold(value);
     const int place = registers_.temporary();
     fetch(place, value);
     return code_.vector(registers_.result(place));
@@ -151,30 +156,30 @@ class KernelAssembler final : Registers::Mover {
   template <class Write>
   void binary(Id a, Id b, bool commutes, const Write& write) {
     if (commutes && stays_in_memory(a)) std::swap(a, b);
-    const Xmm first = held(a);
+    const Xmm first = in_register(a);
     hold_unless_in_memory(b);
     const Xmm to = result();
     with_last(b, [&](const Operand& second) { write(to, first, second); });
   }
 
-  /// `sum` gives the register that is added to, once the factors have theirs.
+  /// Adds a * b to the register that `sum()` returns. `sum` is called once the factors have their registers.
   template <class Sum>
   void add_product(Id a, Id b, const Sum& sum) {
     if (stays_in_memory(a)) std::swap(a, b);
-    const Xmm first = held(a);
+    const Xmm first = in_register(a);
     hold_unless_in_memory(b);
     const Xmm to = sum();
     with_last(b, [&](const Operand& second) { TYPED(vfmadd231, to, first, second); });
   }
 
-  // The instruction writes over one of its operands, and a spent one spares a copy.
+  // A fused multiply-add overwrites one of its operands. Choosing one that is not read again saves a copy.
   void mul_add(Id a, Id b, Id c) {
-    if (!registers_.is_spent(a)) std::swap(a, b);
-    if (!registers_.is_spent(a) || registers_.is_spent(c))
+    if (!registers_.is_last_use(a)) std::swap(a, b);
+    if (!registers_.is_last_use(a) || registers_.is_last_use(c))
       return add_product(a, b, [&] { return result_from(c); });
-    const Xmm to = held(a);
+    const Xmm to = in_register(a);
     const bool factor_last = stays_in_memory(b);
-    const Xmm other = held(factor_last ? c : b);
+    const Xmm other = in_register(factor_last ? c : b);
     hold_unless_in_memory(factor_last ? b : c);
     registers_.result(to.getIdx());
     with_last(factor_last ? b : c, [&](const Operand& last) {
@@ -189,10 +194,10 @@ class KernelAssembler final : Registers::Mover {
     const std::uint8_t predicate = predicates.at(instruction.detail);
     const math::Instruction& otherwise = kernel_.instructions()[no];
     const bool or_zero = otherwise.code == Code::constant && otherwise.detail == 0;
-    const Xmm first = held(a);
+    const Xmm first = in_register(a);
     hold_unless_in_memory(b);
-    const Xmm chosen = held(yes);
-    const Xmm rest = or_zero ? chosen : held(no);
+    const Xmm chosen = in_register(yes);
+    const Xmm rest = or_zero ? chosen : in_register(no);
     const Xmm mask = avx512_ ? first : temporary();
     with_last(b, [&](const Operand& second) {
       avx512_ ? TYPED(vcmp, k1, first, second, predicate) : TYPED(vcmp, mask, first, second, predicate);
@@ -203,29 +208,29 @@ class KernelAssembler final : Registers::Mover {
   }
 
   void library_beyond(const math::Instruction& instruction) {
-    const Xmm x = held(instruction.operands[0]);
-    const Xmm limit = held(instruction.operands[2]);
+    const Xmm x = in_register(instruction.operands[0]);
+    const Xmm limit = in_register(instruction.operands[2]);
     const Xmm size = temporary();
-    Detour& detour =
-        detours_.emplace_back(Detour{{x, result_from(instruction.operands[1]), limit}, instruction.detail});
+    SlowPath& slow_path = slow_paths_.emplace_back(
+        SlowPath{{x, result_from(instruction.operands[1]), limit}, instruction.detail});
     TYPED(vand, size, x, mask_of());
     constexpr std::uint8_t greater = 0x1e;
     avx512_ ? TYPED(vcmp, k1, size, limit, greater) : TYPED(vcmp, size, size, limit, greater);
     avx512_ ? code_.kortestw(k1, k1) : TYPED(vtest, size, size);
-    code_.jnz(detour.start, X86Code::T_NEAR);
-    code_.L(detour.back);
+    code_.jnz(slow_path.start, X86Code::T_NEAR);
+    code_.L(slow_path.back);
     pointers_.forget_rax();
     masked_lanes_ = 0;
   }
 
-  void write(Detour& detour) {
-    code_.L(detour.start);
+  void write(SlowPath& slow_path) {
+    code_.L(slow_path.start);
     for (std::size_t k = 0; k < call_vectors; ++k)
-      code_.vmovups(ptr[rsp + k * frame_vector], detour.operands.at(k));
-    code_.mov(eax, detour.function);
+      code_.vmovups(ptr[rsp + k * frame_vector], slow_path.operands.at(k));
+    code_.mov(eax, slow_path.function);
     code_.call_library();
-    code_.vmovups(detour.operands[1], ptr[rsp + frame_vector]);
-    code_.jmp(detour.back, X86Code::T_NEAR);
+    code_.vmovups(slow_path.operands[1], ptr[rsp + frame_vector]);
+    code_.jmp(slow_path.back, X86Code::T_NEAR);
   }
 
   void mask_lanes(std::size_t count) {
@@ -243,8 +248,8 @@ class KernelAssembler final : Registers::Mover {
   }
 
   void store(Id value, Address to, std::size_t count) {
-    registers_.settle();
-    const Xmm from = held(value);
+    registers_.make_deferred_loads();
+    const Xmm from = in_register(value);
     if (count == target_.lanes) return code_.vmovups(ptr[pointers_.resolve(to)], from);
     if (avx512_ && count > 1) {
       mask_lanes(count);
@@ -271,15 +276,15 @@ class KernelAssembler final : Registers::Mover {
     binary(a, b, false, [&](const Xmm& to, const Xmm& x, const Operand& y) {
       const std::uint8_t order = odd ? 0xdd : 0x88;
       if (span * size_of(target_.type) <= 16)
-        return wide_ ? code_.vshufpd(to, x, y, odd ? 0xff : 0) : code_.vshufps(to, x, y, order);
+        return is_f64_ ? code_.vshufpd(to, x, y, odd ? 0xff : 0) : code_.vshufps(to, x, y, order);
       const auto& whole = static_cast<const Xbyak::Ymm&>(x);
       const auto& parts = static_cast<const Xbyak::Ymm&>(to);
       if (!avx512_) return code_.vperm2f128(parts, whole, y, odd ? 0x31 : 0x20);
-      wide_ ? code_.vshuff64x2(parts, whole, y, order) : code_.vshuff32x4(parts, whole, y, order);
+      is_f64_ ? code_.vshuff64x2(parts, whole, y, order) : code_.vshuff32x4(parts, whole, y, order);
     });
   }
 
-  void perform(const Effect& effect, const std::array<Id, 4>& operands) {
+  void assemble_effect(const Effect& effect, const std::array<Id, 4>& operands) {
     const Id a = operands[0];
     switch (effect.kind) {
       case Effect::Kind::load:
@@ -309,32 +314,32 @@ class KernelAssembler final : Registers::Mover {
     const auto [a, b, c, d] = instruction.operands;
     const auto count = static_cast<std::uint8_t>(instruction.detail);
     const auto unary = [&](const auto& write) {
-      const Xmm from = held(instruction.operands[0]);
+      const Xmm from = in_register(instruction.operands[0]);
       write(result(), from);
     };
 #define BINARY(call) [&](const Xmm& to, const Xmm& x, const Operand& y) { call; }
 #define UNARY(call) [&](const Xmm& to, const Xmm& x) { call; }
     switch (instruction.code) {
       case Code::constant: return registers_.defer();
-      case Code::foreign: return perform(*kernel_.effect(id), instruction.operands);
+      case Code::foreign: return assemble_effect(*kernel_.effect(id), instruction.operands);
       case Code::add: return binary(a, b, true, BINARY(TYPED(vadd, to, x, y)));
       case Code::subtract: return binary(a, b, false, BINARY(TYPED(vsub, to, x, y)));
       case Code::multiply: return binary(a, b, true, BINARY(TYPED(vmul, to, x, y)));
       case Code::divide: return binary(a, b, false, BINARY(TYPED(vdiv, to, x, y)));
-      // These two give their last operand where either is NaN.
+      // vmin and vmax return their last operand where either is NaN.
       case Code::at_most: return binary(b, a, false, BINARY(TYPED(vmin, to, x, y)));
       case Code::at_least: return binary(b, a, false, BINARY(TYPED(vmax, to, x, y)));
       case Code::bit_and: return binary(a, b, true, BINARY(TYPED(vand, to, x, y)));
       case Code::bit_or: return binary(a, b, true, BINARY(TYPED(vor, to, x, y)));
       case Code::bit_xor: return binary(a, b, true, BINARY(TYPED(vxor, to, x, y)));
       case Code::add_bits:
-        return binary(a, b, true, BINARY(wide_ ? code_.vpaddq(to, x, y) : code_.vpaddd(to, x, y)));
+        return binary(a, b, true, BINARY(is_f64_ ? code_.vpaddq(to, x, y) : code_.vpaddd(to, x, y)));
       case Code::subtract_bits:
-        return binary(a, b, false, BINARY(wide_ ? code_.vpsubq(to, x, y) : code_.vpsubd(to, x, y)));
+        return binary(a, b, false, BINARY(is_f64_ ? code_.vpsubq(to, x, y) : code_.vpsubd(to, x, y)));
       case Code::shift_left:
-        return unary(UNARY(wide_ ? code_.vpsllq(to, x, count) : code_.vpslld(to, x, count)));
+        return unary(UNARY(is_f64_ ? code_.vpsllq(to, x, count) : code_.vpslld(to, x, count)));
       case Code::shift_right:
-        return unary(UNARY(wide_ ? code_.vpsrlq(to, x, count) : code_.vpsrld(to, x, count)));
+        return unary(UNARY(is_f64_ ? code_.vpsrlq(to, x, count) : code_.vpsrld(to, x, count)));
       case Code::square_root: return unary(UNARY(TYPED(vsqrt, to, x)));
       case Code::magnitude: return unary(UNARY(TYPED(vand, to, x, mask_of())));
       case Code::round_down:
@@ -350,11 +355,11 @@ class KernelAssembler final : Registers::Mover {
   X86Code& code_;
   const Kernel& kernel_;
   Target target_;
-  bool wide_;
+  bool is_f64_;
   bool avx512_;
   Registers registers_;
   X86Pointers pointers_;
-  std::deque<Detour> detours_;
+  std::deque<SlowPath> slow_paths_;
   std::size_t masked_lanes_ = 0;
 };
 
@@ -393,7 +398,8 @@ void X86Code::write_library_call() {
   lea(rdi, ptr[rsp + size + 8]);
   mov(esi, target_.lanes);
   mov(edx, eax);
-  with_real(target_.type, [&]<class T>(T) { mov(rax, reinterpret_cast<std::uint64_t>(&mend_lanes<T>)); });
+  with_real(target_.type,
+            [&]<class T>(T) { mov(rax, reinterpret_cast<std::uint64_t>(&apply_library_function<T>)); });
   vzeroupper();
   call(rax);
   for (std::size_t k = 0; k < target_.registers(); ++k)

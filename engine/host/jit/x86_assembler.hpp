@@ -1,3 +1,4 @@
+// Assembles recorded kernels as AVX2 or AVX-512 instructions, through Xbyak.
 #pragma once
 
 #include <xbyak/xbyak.h>
@@ -9,21 +10,22 @@
 
 namespace flatnet::host::jit {
 
-/// Turns kernels into AVX2 or AVX-512, one after another, and ends with what they all share.
+/// The machine code of a module: its kernels one after another, and then what they share.
 class X86Code : public Xbyak::CodeGenerator {
  public:
   explicit X86Code(const Target& target);
 
-  /// Gives the offset of its entry.
+  /// Appends the kernel, and returns the offset of its entry point.
   std::size_t assemble(const Kernel& kernel);
+  /// Appends the shared constants and the call into the C library, and makes the code executable.
   void finish();
 
   [[nodiscard]] const Xbyak::Xmm& vector(int number) const { return vectors_[number]; }
-  /// A constant vector with these bytes.
+  /// Returns the address of a constant vector with these bytes.
   Xbyak::Address constant(const std::string& bytes);
-  /// Calls the C library for some lanes, and keeps every register but rax and the masks. It takes the
-  /// function in eax, and at rsp three vectors that are 64 bytes apart: the operands of
-  /// `Code::library_beyond`.
+  /// Writes a call that applies a C library function to some lanes, and preserves every register but rax and
+  /// the masks. The call takes the function's `expr::Op` in eax. At rsp, 64 bytes apart, it takes the three
+  /// operands of `Code::library_beyond`, and leaves its result in the second.
   void call_library();
 
  private:

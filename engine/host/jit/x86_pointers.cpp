@@ -10,12 +10,12 @@ namespace {
 
 using namespace Xbyak::util;  // NOLINT(google-build-using-namespace): the registers' names.
 
-/// Those from `first_saved` on belong to the caller.
+/// The registers from `first_saved` on are callee-saved.
 constexpr std::array general{rcx, rdx, rsi, r8, r9, r10, r11, rbx, r12, r13, r14, r15};
 constexpr std::size_t first_saved = 7;
 
-/// Below rbp, a place keeps the caller's register, or else its own value.
-Xbyak::Address room_of(std::size_t place) { return qword[rbp - 8 * (place + 1 - first_saved)]; }
+/// Returns a location's slot in the frame. For a callee-saved register, the slot keeps the caller's value.
+Xbyak::Address frame_slot(std::size_t location) { return qword[rbp - 8 * (location + 1 - first_saved)]; }
 
 /// Writes `endbr64`, on which an indirect call must land where the processor tracks branches (Intel CET).
 /// Elsewhere it does nothing. Older versions of Xbyak have no name for it.
@@ -28,9 +28,9 @@ void mark_call_target(Xbyak::CodeGenerator& code) {
 X86Pointers::X86Pointers(Xbyak::CodeGenerator& code, const Kernel& kernel)
     : code_(code),
       kernel_(kernel),
-      places_(kernel.pointers().size(), none),
+      locations_(kernel.pointers().size(), none),
       counters_(kernel.loops().size()) {
-  // For each open loop, the places that the loops inside it take.
+  // For each open loop, the number of locations that the loops inside it take.
   std::vector<std::size_t> taken{0};
   for (Id id = 0; id < kernel.instructions().size(); ++id) {
     const Effect* const effect = kernel.effect(id);
@@ -38,22 +38,23 @@ X86Pointers::X86Pointers(Xbyak::CodeGenerator& code, const Kernel& kernel)
     if (effect == nullptr || effect->kind != Effect::Kind::end_loop) continue;
     std::size_t next = taken.back();
     taken.pop_back();
-    for (const std::size_t cursor : kernel.loops()[effect->count].cursors) places_[cursor] = next++;
+    for (const std::size_t induction : kernel.loops()[effect->count].inductions)
+      locations_[induction] = next++;
     counters_[effect->count] = next++;
     taken.back() = std::max(taken.back(), next);
   }
-  place_count_ = taken[0];
-  for (std::size_t pointer = 0; pointer < places_.size() && has_register(place_count_); ++pointer) {
-    if (places_[pointer] == none) places_[pointer] = place_count_++;
+  location_count_ = taken[0];
+  for (std::size_t pointer = 0; pointer < locations_.size() && has_register(location_count_); ++pointer) {
+    if (locations_[pointer] == none) locations_[pointer] = location_count_++;
   }
 }
 
-bool X86Pointers::has_register(std::size_t place) const { return place < general.size(); }
+bool X86Pointers::has_register(std::size_t location) const { return location < general.size(); }
 
 template <class Use>
-void X86Pointers::with_place(std::size_t place, const Use& use) {
-  if (has_register(place)) return use(general.at(place));
-  use(room_of(place));
+void X86Pointers::with_location(std::size_t location, const Use& use) {
+  if (has_register(location)) return use(general.at(location));
+  use(frame_slot(location));
 }
 
 std::int32_t X86Pointers::bytes(std::ptrdiff_t elements) const {
@@ -64,16 +65,17 @@ std::int32_t X86Pointers::bytes(std::ptrdiff_t elements) const {
 
 void X86Pointers::fetch(const Xbyak::Reg64& to, std::size_t pointer) {
   const Pointer& own = kernel_.pointers()[pointer];
-  if (own.entry != none) return code_.mov(to, qword[rdi + 8 * own.entry]);
+  if (own.argument != none) return code_.mov(to, qword[rdi + 8 * own.argument]);
   if (own.fixed != nullptr) return code_.mov(to, reinterpret_cast<std::uint64_t>(own.fixed));
-  code_.mov(to, room_of(places_[pointer]));
+  code_.mov(to, frame_slot(locations_[pointer]));
 }
 
 Xbyak::RegExp X86Pointers::resolve(Address address) {
-  const std::size_t place = places_[address.pointer];
-  if (!has_register(place) && std::exchange(in_rax_, address.pointer) != address.pointer)
+  const std::size_t location = locations_[address.pointer];
+  if (!has_register(location) && std::exchange(in_rax_, address.pointer) != address.pointer)
     fetch(rax, address.pointer);
-  return (has_register(place) ? general.at(place) : rax) + static_cast<std::size_t>(bytes(address.offset));
+  return (has_register(location) ? general.at(location) : rax) +
+         static_cast<std::size_t>(bytes(address.offset));
 }
 
 void X86Pointers::enter() {
@@ -82,23 +84,23 @@ void X86Pointers::enter() {
   code_.L(prologue_);
   code_.push(rbp);
   code_.mov(rbp, rsp);
-  // The size is filled in at the end. This one takes all four bytes.
+  // `leave` fills in the frame's size. This placeholder is large so as to get a four-byte immediate.
   code_.sub(rsp, 0x10000);
   frame_size_at_ = code_.getSize() - 4;
   code_.and_(rsp, -64);
-  for (std::size_t place = first_saved; place < place_count_ && has_register(place); ++place)
-    code_.mov(room_of(place), general.at(place));
-  for (std::size_t pointer = 0; pointer < places_.size(); ++pointer) {
-    const bool is_cursor = kernel_.pointers()[pointer].walk.step != 0;
-    if (!is_cursor && has_register(places_[pointer])) fetch(general.at(places_[pointer]), pointer);
+  for (std::size_t location = first_saved; location < location_count_ && has_register(location); ++location)
+    code_.mov(frame_slot(location), general.at(location));
+  for (std::size_t pointer = 0; pointer < locations_.size(); ++pointer) {
+    const bool is_induction = kernel_.pointers()[pointer].cursor.step != 0;
+    if (!is_induction && has_register(locations_[pointer])) fetch(general.at(locations_[pointer]), pointer);
   }
 }
 
 void X86Pointers::leave(std::size_t vector_bytes) {
-  frame_size_ = vector_bytes + 8 * place_count_;
+  frame_size_ = vector_bytes + 8 * location_count_;
   code_.rewrite(frame_size_at_, frame_size_, 4);
-  for (std::size_t place = first_saved; place < place_count_ && has_register(place); ++place)
-    code_.mov(general.at(place), room_of(place));
+  for (std::size_t location = first_saved; location < location_count_ && has_register(location); ++location)
+    code_.mov(general.at(location), frame_slot(location));
   code_.vzeroupper();
   code_.leave();
   code_.ret();
@@ -124,32 +126,32 @@ std::size_t X86Pointers::finish_entry() {
 
 void X86Pointers::begin_loop(std::size_t index) {
   const Loop& loop = kernel_.loops()[index];
-  for (const std::size_t cursor : loop.cursors) {
-    const std::size_t place = places_[cursor];
-    code_.lea(has_register(place) ? general.at(place) : rax,
-              ptr[resolve(kernel_.pointers()[cursor].walk.start)]);
-    if (!has_register(place)) code_.mov(room_of(place), rax);
+  for (const std::size_t induction : loop.inductions) {
+    const std::size_t location = locations_[induction];
+    code_.lea(has_register(location) ? general.at(location) : rax,
+              ptr[resolve(kernel_.pointers()[induction].cursor.start)]);
+    if (!has_register(location)) code_.mov(frame_slot(location), rax);
     forget_rax();
   }
   OpenLoop& labels = open_.emplace_back();
-  if (loop.entry != none) {
-    code_.mov(rax, qword[rdi + 8 * loop.entry]);
+  if (loop.argument != none) {
+    code_.mov(rax, qword[rdi + 8 * loop.argument]);
     code_.test(rax, rax);
     code_.jz(labels.past, Xbyak::CodeGenerator::T_NEAR);
   }
-  with_place(counters_[index], [&](const Xbyak::Operand& counter) {
-    loop.entry != none ? code_.mov(counter, rax) : code_.mov(counter, loop.turns);
+  with_location(counters_[index], [&](const Xbyak::Operand& counter) {
+    loop.argument != none ? code_.mov(counter, rax) : code_.mov(counter, loop.iterations);
   });
   code_.L(labels.top);
   forget_rax();
 }
 
 void X86Pointers::end_loop(std::size_t index) {
-  for (const std::size_t cursor : kernel_.loops()[index].cursors) {
-    const std::int32_t step = bytes(static_cast<std::ptrdiff_t>(kernel_.pointers()[cursor].walk.step));
-    with_place(places_[cursor], [&](const Xbyak::Operand& place) { code_.add(place, step); });
+  for (const std::size_t induction : kernel_.loops()[index].inductions) {
+    const std::int32_t step = bytes(static_cast<std::ptrdiff_t>(kernel_.pointers()[induction].cursor.step));
+    with_location(locations_[induction], [&](const Xbyak::Operand& location) { code_.add(location, step); });
   }
-  with_place(counters_[index], [&](const Xbyak::Operand& counter) { code_.sub(counter, 1); });
+  with_location(counters_[index], [&](const Xbyak::Operand& counter) { code_.sub(counter, 1); });
   code_.jnz(open_.back().top, Xbyak::CodeGenerator::T_NEAR);
   code_.L(open_.back().past);
   open_.pop_back();

@@ -1,3 +1,4 @@
+// Adam's update in one pass over the weights. The other optimisers run as formulas.
 #include "core/basics.hpp"
 #include "host/kernels.hpp"
 #include "host/prefetch.hpp"
@@ -25,7 +26,7 @@ class AdamStep {
         means_(update.state.row<T>(1)),
         squares_(update.state.row<T>(2)) {}
 
-  /// Of up to a vector's worth of the `count` weights from `i` on.
+  /// Updates up to a vector's worth of the `count` weights from `i` on, whose gradient is `g`.
   template <bool skips_zeros>
   HWY_INLINE void apply(Vector<T> g, std::size_t i, std::size_t count) const {
     const auto replace = [&](Vector<T> old, Vector<T> fresh, T* array) HWY_ATTR {
@@ -95,29 +96,18 @@ void adam_on_blocks(const Update& update, std::span<const std::uint32_t> blocks)
   }
 }
 
-}  // namespace
-
-void run_adam(const Update& update, Range part) {
+void update_range(const Update& update, Range part) {
   with_real(update.state.type, [&]<class T>(T) HWY_ATTR { adam<T>(update, part); });
 }
 
-void run_adam_on_blocks(const Update& update, std::span<const std::uint32_t> blocks) {
+void update_blocks(const Update& update, std::span<const std::uint32_t> blocks) {
   with_real(update.state.type, [&]<class T>(T) HWY_ATTR { adam_on_blocks<T>(update, blocks); });
 }
 
+}  // namespace
 }  // namespace flatnet::host::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace flatnet::host {
-
-HWY_EXPORT(run_adam);
-HWY_EXPORT(run_adam_on_blocks);
-
-void run_adam(const Update& update, Range part) { HWY_DYNAMIC_DISPATCH(run_adam)(update, part); }
-void run_adam_on_blocks(const Update& update, std::span<const std::uint32_t> blocks) {
-  HWY_DYNAMIC_DISPATCH(run_adam_on_blocks)(update, blocks);
-}
-
-}  // namespace flatnet::host
-#endif
+FLATNET_DISPATCH(void run_adam(const Update& update, Range part), update_range, update, part)
+FLATNET_DISPATCH(void run_adam_on_blocks(const Update& update, std::span<const std::uint32_t> blocks),
+                 update_blocks, update, blocks)

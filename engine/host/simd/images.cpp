@@ -1,3 +1,5 @@
+// Pools and depthwise convolutions. An image is stored pixel by pixel, and a vector holds neighbouring
+// channels.
 #include <limits>
 #include <utility>
 
@@ -19,7 +21,7 @@ using Role = ir::Pool::Role;
 struct PoolWindow {
   Range down;
   Range across;
-  std::size_t start;  ///< The offset of the first of them.
+  std::size_t start;  ///< The offset of the first of these taps.
   std::size_t down_step;
   std::size_t across_step;
   std::size_t taps_across;
@@ -37,14 +39,16 @@ struct PoolWindow {
   }
 };
 
-/// Copies of a step's pointers, which can stay in registers. The winners are null if it has none.
+/// Copies of a step's pointers, which can stay in registers. The second input or output is a max pool's
+/// winning taps, and is null if the step has none.
 template <class T>
 struct PoolSlots {
   std::array<const T*, 2> in;
   std::array<T*, 2> out;
 };
 
-/// One vector of channels of one window. `wide` is the pool's input side and `narrow` its output side.
+/// Pools one vector of channels of one window. `wide` is an offset on the pool's input side, and `narrow` is
+/// one on its output side. `left` channels remain.
 template <Role kind, class T>
 HWY_INLINE void pool_vector(const PoolSlots<T>& s, const PoolWindow& window, std::size_t wide,
                             std::size_t narrow, std::size_t left, T divisor, bool rectify) {
@@ -97,8 +101,8 @@ HWY_INLINE void pool_vector(const PoolSlots<T>& s, const PoolWindow& window, std
   }
 }
 
-/// A window of 2 taps across that never leaves the image gives its `height`, so that its loops unroll. Any
-/// other gives 0.
+/// `height` is the taps down of a window that is 2 taps across and never leaves the image, so that its loops
+/// unroll. For any other window it is 0.
 template <Role kind, std::size_t height, class T>
 void pool_images(const StepRows<T> s) {
   constexpr bool backward = kind == Role::pick_transposed || kind == Role::average_transposed;
@@ -125,7 +129,7 @@ void pool_images(const StepRows<T> s) {
         std::size_t divisor = window.down.count * window.across.count;
         if (average && pool.count_padding) divisor = down.taps_with_padding(y) * across.taps_with_padding(x);
         std::size_t channel = 0;
-        // Whole vectors apart, so that their loads need no masks.
+        // Whole vectors have a loop of their own, so that their loads need no masks.
         for (; channel + lanes<T> <= channels; channel += lanes<T>) {
           pool_vector<kind>(slots, window, image * image_size + channel, narrow + channel, lanes<T>,
                             static_cast<T>(divisor), rectify);
@@ -196,26 +200,8 @@ void depthwise(const Depthwise<T> d) {
 }
 
 }  // namespace
-
-void run_pool_step(Typed<StepRows> rows) {
-  rows.pass_to([](const auto* arguments) HWY_ATTR { run_pool(*arguments); });
-}
-
-void run_depthwise(Typed<Depthwise> image) {
-  image.pass_to([](const auto* arguments) HWY_ATTR { depthwise(*arguments); });
-}
-
 }  // namespace flatnet::host::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace flatnet::host {
-
-HWY_EXPORT(run_pool_step);
-HWY_EXPORT(run_depthwise);
-
-void run_pool_step(Typed<StepRows> rows) { HWY_DYNAMIC_DISPATCH(run_pool_step)(rows); }
-void run_depthwise(Typed<Depthwise> depthwise) { HWY_DYNAMIC_DISPATCH(run_depthwise)(depthwise); }
-
-}  // namespace flatnet::host
-#endif
+FLATNET_KERNEL(run_pool_step, StepRows, run_pool)
+FLATNET_KERNEL(run_depthwise, Depthwise, depthwise)

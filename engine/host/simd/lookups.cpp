@@ -1,4 +1,4 @@
-// Reading tables, for either layout of a tile.
+// Finds the corners of a hash grid's cells, and reads lookup weights, for either layout of a tile.
 #include <bit>
 #include <cstring>
 #include <limits>
@@ -15,11 +15,12 @@ HWY_BEFORE_NAMESPACE();
 namespace flatnet::host::HWY_NAMESPACE {
 namespace {
 
-/// So many rows' cells or entries are worked out together, by plain loops that the compiler vectorises.
+/// The corners of this many rows are computed together, by plain loops that the compiler vectorises.
 constexpr std::size_t rows_together = 16;
 using Numbers = std::array<std::uint32_t, rows_together>;
 
-/// The rows are `cell_step` and `entry_step` apart, and the corners `corner_step`.
+/// Writes the entry of each corner of each row's cell in one level. Rows lie `cell_step` apart in `cells` and
+/// `entry_step` apart in `entries`. `whole` says that there are `rows_together` rows, and both steps are 1.
 template <std::size_t axes, bool whole, class T>
 HWY_INLINE void level_corners(const ir::Corners::Level level, const std::array<const T*, axes>& cells,
                               std::size_t cell_step, std::size_t rows, T* entries, std::size_t entry_step,
@@ -46,9 +47,9 @@ HWY_INLINE void level_corners(const ir::Corners::Level level, const std::array<c
       std::uint32_t sum = 0;
       std::uint32_t hash = 0;
       for (std::size_t axis = 0; axis < axes; ++axis) {
-        const std::uint32_t term = near[axis][r] + ((corner >> axis & 1U) != 0 ? level.strides[axis] : 0);
-        sum += term;
-        hash ^= term;
+        const std::uint32_t scaled = near[axis][r] + ((corner >> axis & 1U) != 0 ? level.strides[axis] : 0);
+        sum += scaled;
+        hash ^= scaled;
       }
       index[r] = (level.hashed ? hash : sum) & mask;
       largest = std::max(largest, index[r]);
@@ -60,7 +61,7 @@ HWY_INLINE void level_corners(const ir::Corners::Level level, const std::array<c
   }
 }
 
-template <std::size_t axes, class T>
+template <std::size_t axes = ir::Corners::most_axes, class T>
 void grid_corners(const StepRows<T>& s) {
   if constexpr (axes > 1) {
     if (s.step->in.size() < axes) return grid_corners<axes - 1>(s);
@@ -93,12 +94,13 @@ HWY_INLINE bool is_entry(T index, Range part) {
   return index >= 0 && index < static_cast<T>(part.count);
 }
 
-constexpr std::size_t terms_together = 4;
+constexpr std::size_t references_together = 4;
 
-/// Some terms of one bag of a tile's rows, whose indexes and factors lie `step` apart.
+/// Some of the references of one bag, for all of a tile's rows. A reference is an entry's index with a
+/// factor. Consecutive references lie `step` apart.
 template <class T>
-struct LaneTerms {
-  const T* table;
+struct LaneReferences {
+  const T* weights;
   std::size_t features;
   std::size_t entries;
   const T* indexes;
@@ -107,30 +109,31 @@ struct LaneTerms {
   std::size_t step;
 };
 
-/// Adds them to `width` neighbouring features. Plain moves fetch each row's features together, which is
-/// faster than a gathering instruction for each. They all start before any is awaited, since many will miss
-/// the nearer caches.
+/// Adds the entries, times their factors, to the sums of `width` neighbouring features. Plain moves
+/// fetch each row's features together, which is faster than a gather instruction for each feature. Many will
+/// miss the nearer caches, so they all start before any result is used.
 template <std::size_t width, class T>
-HWY_INLINE void add_terms(const LaneTerms<T> terms, std::size_t tile_lanes, bool are_first, T* sums) {
-  constexpr std::size_t most = terms_together * lane_tile_vectors * lanes<T>;
+HWY_INLINE void add_references(const LaneReferences<T> references, std::size_t tile_lanes, bool are_first,
+                               T* sums) {
+  constexpr std::size_t most = references_together * lane_tile_vectors * lanes<T>;
   const Tag<T> tag;
   const hn::Rebind<std::int32_t, Tag<T>> whole;
-  const auto step = hn::Set(whole, static_cast<std::int32_t>(terms.features));
+  const auto step = hn::Set(whole, static_cast<std::int32_t>(references.features));
   HWY_ALIGN std::array<std::int32_t, most> starts;
   HWY_ALIGN std::array<T, most> factors;
-  for (std::size_t term = 0; term < terms.count; ++term) {
+  for (std::size_t reference = 0; reference < references.count; ++reference) {
     for (std::size_t r = 0; r < tile_lanes; r += lanes<T>) {
-      const Vector<T> index = hn::LoadU(tag, terms.indexes + term * terms.step + r);
+      const Vector<T> index = hn::LoadU(tag, references.indexes + reference * references.step + r);
       const auto inside =
-          hn::And(hn::Ge(index, splat(T{0})), hn::Lt(index, splat(static_cast<T>(terms.entries))));
-      const std::size_t at = term * tile_lanes + r;
+          hn::And(hn::Ge(index, splat(T{0})), hn::Lt(index, splat(static_cast<T>(references.entries))));
+      const std::size_t at = reference * tile_lanes + r;
       if constexpr (std::is_same_v<T, float>) {
         hn::StoreU(hn::Mul(hn::ConvertTo(whole, hn::IfThenElseZero(inside, index)), step), whole,
                    &starts[at]);
       } else {
         hn::StoreU(hn::Mul(hn::DemoteTo(whole, hn::IfThenElseZero(inside, index)), step), whole, &starts[at]);
       }
-      hn::StoreU(hn::IfThenElse(inside, hn::LoadU(tag, terms.factors + term * terms.step + r),
+      hn::StoreU(hn::IfThenElse(inside, hn::LoadU(tag, references.factors + reference * references.step + r),
                                 splat(not_a_number<T>)),
                  tag, &factors[at]);
     }
@@ -138,16 +141,16 @@ HWY_INLINE void add_terms(const LaneTerms<T> terms, std::size_t tile_lanes, bool
   HWY_ALIGN std::array<T, most * width> fetched;
   // Otherwise g++ loads the starts as a vector, and takes longer to pick them out of it.
   const volatile std::int32_t* const each_start = starts.data();
-  for (std::size_t at = 0; at < terms.count * tile_lanes; at += lanes<T>) {
+  for (std::size_t at = 0; at < references.count * tile_lanes; at += lanes<T>) {
 #pragma GCC unroll 16
     for (std::size_t i = 0; i < lanes<T>; ++i)
-      std::memcpy(&fetched[(at + i) * width], terms.table + each_start[at + i], width * sizeof(T));
+      std::memcpy(&fetched[(at + i) * width], references.weights + each_start[at + i], width * sizeof(T));
   }
   for (std::size_t r = 0; r < tile_lanes; r += lanes<T>) {
     std::array<Vector<T>, width> own;
     for (std::size_t f = 0; f < width; ++f)
       own[f] = are_first ? splat(T{0}) : hn::LoadU(tag, sums + f * tile_lanes + r);
-    for (std::size_t at = r; at < terms.count * tile_lanes; at += tile_lanes) {
+    for (std::size_t at = r; at < references.count * tile_lanes; at += tile_lanes) {
       std::array<Vector<T>, width> values;
       for (std::size_t f = 0; f < width; ++f) values[f] = hn::LoadU(tag, &fetched[at * width + f * lanes<T>]);
       deinterleave<width, T>(values);
@@ -164,18 +167,18 @@ void gather_in_lanes(const ir::Lookup& lookup, const StepRows<T>& s, std::size_t
   for (; first + width <= lookup.features; first += width) {
     for (std::size_t bag = 0; bag < lookup.bags; ++bag) {
       const Range part = lookup.part_of(bag);
-      const T* const table = s.weights + lookup.weights + part.start * lookup.features + first;
-      for (std::size_t term = 0; term < lookup.bag_size; term += terms_together) {
-        const std::size_t at = (term * lookup.bags + bag) * s.tile_lanes;
-        const LaneTerms<T> terms{table,
-                                 lookup.features,
-                                 part.count,
-                                 s.in[0] + at,
-                                 s.in[1] + at,
-                                 std::min(terms_together, lookup.bag_size - term),
-                                 lookup.bags * s.tile_lanes};
-        add_terms<width>(terms, s.tile_lanes, term == 0,
-                         s.out[0] + (bag * lookup.features + first) * s.tile_lanes);
+      const T* const weights = s.weights + lookup.weights + part.start * lookup.features + first;
+      for (std::size_t reference = 0; reference < lookup.bag_size; reference += references_together) {
+        const std::size_t at = (reference * lookup.bags + bag) * s.tile_lanes;
+        const LaneReferences<T> references{weights,
+                                           lookup.features,
+                                           part.count,
+                                           s.in[0] + at,
+                                           s.in[1] + at,
+                                           std::min(references_together, lookup.bag_size - reference),
+                                           lookup.bags * s.tile_lanes};
+        add_references<width>(references, s.tile_lanes, reference == 0,
+                              s.out[0] + (bag * lookup.features + first) * s.tile_lanes);
       }
     }
   }
@@ -188,13 +191,13 @@ void gather_by_units(const ir::Lookup& lookup, const StepRows<T>& s) {
   for (std::size_t row = 0; row < s.rows; ++row) {
     for (std::size_t bag = 0; bag < lookup.bags; ++bag) {
       const Range part = lookup.part_of(bag);
-      const T* const table = s.weights + lookup.weights + part.start * features;
+      const T* const weights = s.weights + lookup.weights + part.start * features;
       for (std::size_t f = 0; f < features; f += lanes<T>) {
         Vector<T> sum = splat(T{0});
-        for (std::size_t term = 0; term < lookup.bag_size; ++term) {
-          const std::size_t at = (row * lookup.bag_size + term) * lookup.bags + bag;
+        for (std::size_t reference = 0; reference < lookup.bag_size; ++reference) {
+          const std::size_t at = (row * lookup.bag_size + reference) * lookup.bags + bag;
           const bool inside = is_entry(s.in[0][at], part);
-          const T* const entry = table + static_cast<std::ptrdiff_t>(inside ? s.in[0][at] : 0) * features;
+          const T* const entry = weights + static_cast<std::ptrdiff_t>(inside ? s.in[0][at] : 0) * features;
           sum = hn::MulAdd(splat(inside ? s.in[1][at] : not_a_number<T>), load(entry + f, features - f), sum);
         }
         store(sum, s.out[0] + (row * lookup.bags + bag) * features + f, features - f);
@@ -209,14 +212,14 @@ void entry_products(const ir::Lookup& lookup, const StepRows<T>& s) {
   const std::size_t inner = s.inner();
   const std::size_t index_step = s.row_step(lookup.bag_size * lookup.bags);
   const std::size_t delta_step = s.row_step(lookup.bags * features);
-  for (std::size_t cell = 0; cell < lookup.bag_size * lookup.bags; ++cell) {
-    const std::size_t bag = cell % lookup.bags;
+  for (std::size_t reference = 0; reference < lookup.bag_size * lookup.bags; ++reference) {
+    const std::size_t bag = reference % lookup.bags;
     const Range part = lookup.part_of(bag);
-    const T* const table = s.weights + lookup.weights + part.start * features;
+    const T* const weights = s.weights + lookup.weights + part.start * features;
     for (std::size_t row = 0; row < s.all_rows(); ++row) {
-      const std::size_t at = cell * inner + row * index_step;
+      const std::size_t at = reference * inner + row * index_step;
       const bool inside = is_entry(s.in[0][at], part);
-      const T* const entry = table + static_cast<std::ptrdiff_t>(inside ? s.in[0][at] : 0) * features;
+      const T* const entry = weights + static_cast<std::ptrdiff_t>(inside ? s.in[0][at] : 0) * features;
       const T* const deltas = s.in[1] + bag * features * inner + row * delta_step;
       T sum = inside ? 0 : not_a_number<T>;
       for (std::size_t f = 0; f < features; ++f) sum += entry[f] * deltas[f * inner];
@@ -225,12 +228,13 @@ void entry_products(const ir::Lookup& lookup, const StepRows<T>& s) {
   }
 }
 
-/// So many vectors of a sparse row's product with the table, of which the last may be partly filled.
+/// Computes up to `vectors` vectors of a sparse row's product with the lookup weights. The last may be
+/// partial.
 template <std::size_t vectors, class T>
-HWY_INLINE void sparse_sums(const SparseRow<T>& row, const T* table, std::size_t features, std::size_t count,
-                            T* to) {
+HWY_INLINE void sparse_sums(const SparseRow<T>& row, const T* weights, std::size_t features,
+                            std::size_t count, T* to) {
   if constexpr (vectors > 1) {
-    if (count <= (vectors - 1) * lanes<T>) return sparse_sums<vectors - 1>(row, table, features, count, to);
+    if (count <= (vectors - 1) * lanes<T>) return sparse_sums<vectors - 1>(row, weights, features, count, to);
   }
   // A long sum is added up in pieces, which keeps its rounding error small.
   constexpr std::size_t piece = 256;
@@ -241,7 +245,7 @@ HWY_INLINE void sparse_sums(const SparseRow<T>& row, const T* table, std::size_t
     std::array<Vector<T>, vectors> sums;
     for (Vector<T>& sum : sums) sum = splat(T{0});
     for (const std::size_t end = std::min(row.count, k + piece); k < end; ++k) {
-      const T* const entry = table + static_cast<std::size_t>(row.columns[k]) * features;
+      const T* const entry = weights + static_cast<std::size_t>(row.columns[k]) * features;
       for (std::size_t v = 0; v < vectors; ++v)
         sums[v] = hn::MulAdd(splat(row.values[k]), load(entry + v * lanes<T>, left(v)), sums[v]);
     }
@@ -281,26 +285,8 @@ void look_up(const StepRows<T>& s) {
 }
 
 }  // namespace
-
-void run_corners(Typed<StepRows> rows) {
-  rows.pass_to([](const auto* arguments) HWY_ATTR { grid_corners<ir::Corners::most_axes>(*arguments); });
-}
-
-void run_lookup(Typed<StepRows> rows) {
-  rows.pass_to([](const auto* arguments) HWY_ATTR { look_up(*arguments); });
-}
-
 }  // namespace flatnet::host::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace flatnet::host {
-
-HWY_EXPORT(run_corners);
-HWY_EXPORT(run_lookup);
-
-void run_corners(Typed<StepRows> rows) { HWY_DYNAMIC_DISPATCH(run_corners)(rows); }
-void run_lookup(Typed<StepRows> rows) { HWY_DYNAMIC_DISPATCH(run_lookup)(rows); }
-
-}  // namespace flatnet::host
-#endif
+FLATNET_KERNEL(run_corners, StepRows, grid_corners)
+FLATNET_KERNEL(run_lookup, StepRows, look_up)

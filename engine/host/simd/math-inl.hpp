@@ -24,7 +24,7 @@ HWY_INLINE V constant(double value) {
   return hn::Set(hn::DFromV<V>(), static_cast<Lane<V>>(value));
 }
 
-/// The C library's function of each lane, for inputs that are rare or hard.
+/// Applies a scalar function to each lane. It is for inputs that are rare or hard.
 template <class V, class Function>
 HWY_NOINLINE V by_lane(V a, V b, Function function) {
   const hn::DFromV<V> tag;
@@ -62,7 +62,7 @@ struct Real {
   }
 
 #define FLATNET_FRIEND friend HWY_INLINE HWY_ATTR
-  FLATNET_FRIEND bool is_wide(const Real& /*x*/) { return sizeof(T) == 8; }
+  FLATNET_FRIEND bool is_f64(const Real& /*x*/) { return sizeof(T) == 8; }
   FLATNET_FRIEND Real operator+(Real a, Real b) { return hn::Add(a.v, b.v); }
   FLATNET_FRIEND Real operator-(Real a, Real b) { return hn::Sub(a.v, b.v); }
   FLATNET_FRIEND Real operator*(Real a, Real b) { return hn::Mul(a.v, b.v); }
@@ -97,15 +97,15 @@ struct Real {
 
 #include "math/functions-inl.hpp"
 
-/// 2^n for a whole n from -126 to 127.
+/// Returns 2^n for an integer n from -126 to 127.
 template <class V>
 HWY_INLINE V two_to_the(V n) {
   const hn::RebindToSigned<hn::DFromV<V>> integers;
   return hn::BitCast(hn::DFromV<V>(), hn::ShiftLeft<23>(hn::Add(hn::NearestInt(n), hn::Set(integers, 127))));
 }
 
-/// base^exponent for a normal, positive float32 base. The logarithm is carried as a sum of two floats, since
-/// the exponent magnifies its error; that needs exact products, so a fused multiply-add.
+/// Returns base^exponent for a normal, positive float32 base. The exponent magnifies the logarithm's error,
+/// so the logarithm is carried as a sum of two floats. That needs the exact products of a fused multiply-add.
 template <class V>
 HWY_INLINE V positive_power(V base, V exponent) {
   const hn::DFromV<V> tag;
@@ -145,8 +145,8 @@ HWY_INLINE V positive_power(V base, V exponent) {
   return hn::Mul(hn::Mul(mantissa, two_to_the(half)), two_to_the(hn::Sub(whole, half)));
 }
 
-/// The C library takes the lanes that `positive_power` cannot, and only those, since the two round
-/// differently.
+/// The C library takes only the lanes that `positive_power` cannot. The two round differently, and a lane's
+/// result must not depend on its neighbours.
 template <class V>
 HWY_INLINE V power(V base, V exponent) {
   const auto library = [](Lane<V> a, Lane<V> b) { return std::pow(a, b); };

@@ -1,3 +1,4 @@
+// Measures the peak rate of multiply-adds, with a loop that touches no memory.
 #include "host/peak.hpp"
 
 #include <chrono>
@@ -14,7 +15,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace flatnet::host::HWY_NAMESPACE {
 
-/// Returns the operations done.
+/// Returns the number of floating-point operations that it has done.
 double multiply_add(DType type, std::size_t rounds) {
   return with_real(type, [&]<class T>(T) HWY_ATTR {
     // More independent chains than any processor's pipes times their latency.

@@ -1,3 +1,4 @@
+// The portable matrix product, in register tiles over panels of columns, with its packing and transposing.
 #include "core/basics.hpp"
 #include "host/kernels.hpp"
 
@@ -11,7 +12,7 @@ HWY_BEFORE_NAMESPACE();
 namespace flatnet::host::HWY_NAMESPACE {
 namespace {
 
-/// One register tile. `p` describes a single panel of columns, whose `b_stride` is set.
+/// Computes one register tile. `p` describes a single panel of columns, and its `b_stride` is not 0.
 template <std::size_t height, std::size_t vectors, class T>
 HWY_INLINE void tile(const Product<T>& p, std::size_t first_row) {
   const Tag<T> tag;
@@ -34,7 +35,7 @@ HWY_INLINE void tile(const Product<T>& p, std::size_t first_row) {
   }
 
   if (p.beta != 0 && p.c_rows == nullptr) {
-    // What is added to may be far away, and has the whole sum's time to arrive.
+    // The old c may not be in the cache, and has the whole sum's time to arrive.
 #pragma GCC unroll 24
     for (std::size_t j = 0; j < height * vectors; ++j)
       __builtin_prefetch(p.c + (first_row + j / vectors) * p.c_row_step + j % vectors * lanes<T>, 1);
@@ -117,7 +118,8 @@ void multiply_panel(const Product<T>& panel) {
       return;
     }
   }
-  // Eight rows' addresses crowd the registers, so only a single vector, which needs the chains, gets so many.
+  // Eight rows' addresses crowd the registers. Only a panel of one vector gets that many, since it would
+  // otherwise have too few independent sums.
   constexpr std::size_t height = vectors == 1 ? 8 : 6;
   std::size_t row = tiles<height, vectors>(panel, 0);
   if (row + 4 <= panel.rows) row = tiles<4, vectors>(panel, row);
@@ -128,7 +130,7 @@ void multiply_panel(const Product<T>& panel) {
 template <class T>
 void multiply_all(const Product<T>& whole) {
   static constexpr std::array<std::uint32_t, 1> one_segment{0};
-  const std::size_t pass_depth = whole.segments.empty() ? terms_in_pass(whole.depth) : whole.depth;
+  const std::size_t pass_depth = whole.segments.empty() ? pass_depth_for(whole.depth) : whole.depth;
   Product<T> panel = whole;
   if (whole.segments.empty()) panel.segments = one_segment;
   for (std::size_t column = 0; column < whole.columns; column += panel_width<T>) {
@@ -179,7 +181,8 @@ HWY_INLINE void transpose_square(const T* from, std::size_t from_stride, T* to, 
 #endif
 }
 
-/// The planes of an image with 2 to 4 channels become pixels. It gives how many columns it has done.
+/// A fast path for 2 to 4 rows, such as an image's planes that become pixels. Returns the columns that it has
+/// done.
 template <class T>
 std::size_t interleave(const Transposition<T>& t) {
   if (t.rows < 2 || t.rows > 4 || t.to_stride != t.rows) return 0;
@@ -241,40 +244,16 @@ void pack_all(const Packing<T> p) {
   }
 }
 
-}  // namespace
-
-VectorSizes vector_sizes(DType type) {
+VectorSizes target_sizes(DType type) {
   const std::size_t count = type == DType::f32 ? lanes<float> : lanes<double>;
   return {count, panel_vectors * count, hwy::TargetName(HWY_TARGET)};
 }
 
-void multiply(Typed<Product> product) {
-  product.pass_to([](const auto* arguments) HWY_ATTR { multiply_all(*arguments); });
-}
-
-void pack(Typed<Packing> packing) {
-  packing.pass_to([](const auto* arguments) HWY_ATTR { pack_all(*arguments); });
-}
-
-void transpose(Typed<Transposition> transposition) {
-  transposition.pass_to([](const auto* arguments) HWY_ATTR { transpose_all(*arguments); });
-}
-
+}  // namespace
 }  // namespace flatnet::host::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace flatnet::host {
-
-HWY_EXPORT(vector_sizes);
-HWY_EXPORT(multiply);
-HWY_EXPORT(pack);
-HWY_EXPORT(transpose);
-
-VectorSizes vector_sizes(DType type) { return HWY_DYNAMIC_DISPATCH(vector_sizes)(type); }
-void multiply(Typed<Product> product) { HWY_DYNAMIC_DISPATCH(multiply)(product); }
-void pack(Typed<Packing> packing) { HWY_DYNAMIC_DISPATCH(pack)(packing); }
-void transpose(Typed<Transposition> transposition) { HWY_DYNAMIC_DISPATCH(transpose)(transposition); }
-
-}  // namespace flatnet::host
-#endif
+FLATNET_DISPATCH(VectorSizes vector_sizes(DType type), target_sizes, type)
+FLATNET_KERNEL(multiply, Product, multiply_all)
+FLATNET_KERNEL(pack, Packing, pack_all)
+FLATNET_KERNEL(transpose, Transposition, transpose_all)

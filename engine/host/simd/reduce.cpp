@@ -1,3 +1,4 @@
+// Reduces the rows or the columns of a block of a tensor, and sums a slot's channels into the gradient.
 #include "core/basics.hpp"
 #include "host/kernels.hpp"
 #include "host/memory.hpp"
@@ -13,7 +14,7 @@ HWY_BEFORE_NAMESPACE();
 namespace flatnet::host::HWY_NAMESPACE {
 namespace {
 
-// Every reduction works in float64 lanes: memory bounds it either way.
+// A tensor is reduced in float64 lanes, which costs nothing since memory is the limit either way.
 using Wide = Vector<double>;
 using Kind = Reduction::Kind;
 constexpr std::size_t width = lanes<double>;
@@ -31,7 +32,7 @@ struct Lanes {
   Wide a;
   Wide b;
 
-  /// A value that changes nothing, given one of the values.
+  /// Returns a value that leaves the reduction unchanged. `origin` is one of the values being reduced.
   static HWY_INLINE Wide neutral(Wide origin) {
     if (kind == Kind::sum) return splat(0.0);
     return kind == Kind::product ? splat(1.0) : origin;
@@ -126,7 +127,7 @@ Partial reduce_row(const T* x, const T* factor, std::size_t count) {
 template <Kind kind, class T>
 void reduce_columns(const ReducedBlock<T> block) {
   using State = Lanes<kind, T>;
-  // So many rows stream side by side, for each visit to the running values.
+  // This many rows are read side by side for each load and store of the running values.
   constexpr std::size_t streams = 4;
   const std::size_t padded = round_up(block.columns, width);
   auto* const a = thread_scratch(ScratchUse::registers).get<double>(2 * padded);
@@ -180,21 +181,32 @@ void reduce(const ReducedBlock<T>& block) {
   }
 }
 
-}  // namespace
-
-void reduce_block(Typed<ReducedBlock> block) {
-  block.pass_to([](const auto* arguments) HWY_ATTR { reduce(*arguments); });
+template <class T>
+void channel_sums(const StepRows<T>& s) {
+  // Summing in blocks keeps the rounding error small.
+  constexpr std::size_t block = 256;
+  const auto [start, channels] = std::get<ir::Accumulate>(s.step->operation).weights;
+  const std::size_t pixels = s.rows * s.step->in[0].width / channels;
+  const T* const x = s.in[0];
+  T* const gradient = s.gradient + start;
+  for (std::size_t first = 0; first < pixels; first += block) {
+    const std::size_t end = std::min(pixels, first + block);
+    for (std::size_t channel = 0; channel < channels; channel += lanes<T>) {
+      const std::size_t left = channels - channel;
+      Vector<T> even = splat(T{0});
+      Vector<T> odd = even;
+      for (std::size_t pixel = first; pixel < end; pixel += 2) {
+        even = hn::Add(even, load(x + pixel * channels + channel, left));
+        if (pixel + 1 < end) odd = hn::Add(odd, load(x + (pixel + 1) * channels + channel, left));
+      }
+      store(hn::Add(load(gradient + channel, left), hn::Add(even, odd)), gradient + channel, left);
+    }
+  }
 }
 
+}  // namespace
 }  // namespace flatnet::host::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace flatnet::host {
-
-HWY_EXPORT(reduce_block);
-
-void reduce_block(Typed<ReducedBlock> block) { HWY_DYNAMIC_DISPATCH(reduce_block)(block); }
-
-}  // namespace flatnet::host
-#endif
+FLATNET_KERNEL(reduce_block, ReducedBlock, reduce)
+FLATNET_KERNEL(accumulate, StepRows, channel_sums)

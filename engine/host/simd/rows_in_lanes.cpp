@@ -1,7 +1,6 @@
-// With a row in each lane, a product multiplies whole vectors of rows by one weight at a time, straight from
-// the flat array. Only loads, stores and the gradient have to transpose.
+// The kernels that must transpose when a tile has a row in each lane: its loads, its stores and its
+// gradients.
 #include "core/basics.hpp"
-#include "core/random.hpp"
 #include "host/kernels.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -24,7 +23,8 @@ HWY_NOINLINE void transpose_lanes(const T* from, std::size_t from_stride, T* to,
   for (std::size_t i = 0; i < lanes<T>; ++i, to += to_stride) hn::StoreU(block[i], Tag<T>(), to);
 }
 
-/// Loads a whole tile of consecutive rows whose width is a power of two, up to a vector.
+/// Loads a whole tile of consecutive rows whose width is a power of two, up to a vector. Returns false, and
+/// loads nothing, for any other width.
 template <std::size_t width, class T>
 bool load_narrow_rows(const T* from, std::size_t columns, T* to, std::size_t tile_lanes) {
   if constexpr (width > 1) {
@@ -131,20 +131,20 @@ void store_rows(const T* from, std::size_t width, const StepRows<T>& s, T* to, s
   }
 }
 
-/// Adds to `count` places, `step` apart, the sums over the rows of a's units, or of their products with
-/// the one unit at b.
+/// Sums each of a's first `count` units over the rows, and adds the sums to `to`, `step` apart. If
+/// `weighted`, each unit is first multiplied by the one unit at b.
 template <bool weighted, class T>
 void add_row_sums(const StepRows<T>& s, const T* a, const T* b, std::size_t count, T* to, std::size_t step) {
   const std::size_t tile_lanes = s.tile_lanes;
   const std::size_t rows = s.rows;
-  const auto term = [&](std::size_t unit, std::size_t row) HWY_ATTR {
+  const auto addend = [&](std::size_t unit, std::size_t row) HWY_ATTR {
     const Vector<T> value = hn::LoadU(Tag<T>(), a + unit * tile_lanes + row);
     return weighted ? hn::Mul(value, hn::LoadU(Tag<T>(), b + row)) : value;
   };
   for (std::size_t unit = 0; unit < count; ++unit) {
     Vector<T> sum = splat(T{0});
     for (std::size_t row = 0; row < rows; row += lanes<T>)
-      sum = hn::Add(sum, first_lanes(term(unit, row), rows - row, T{0}));
+      sum = hn::Add(sum, first_lanes(addend(unit, row), rows - row, T{0}));
     to[unit * step] += sum_of_lanes(sum);
   }
 }
@@ -195,66 +195,11 @@ void store_results(const StepRows<T>& s) {
              rows.stride, to.stride);
 }
 
-// Plain loops, which the compiler vectorises for each instruction set.
-template <class T>
-void dropout_mask(const StepRows<T>& s) {
-  const auto [layer, rate, pixels, channels] = std::get<ir::Mask>(s.step->operation);
-  const std::size_t tile_lanes = s.tile_lanes;
-  const std::uint32_t threshold = random::dropout_threshold(rate);
-  const auto gain = static_cast<T>(1 / (1 - rate));
-  const std::uint32_t layer_key = random::mix(s.job->dropout_key, static_cast<std::uint32_t>(layer));
-  std::array<std::uint32_t, lane_tile_vectors * lanes<T>> keys;
-  for (std::size_t row = 0; row < keys.size(); ++row)
-    keys[row] = random::mix(layer_key, s.job->place(s.first + std::min(row, s.rows - 1)));
-  for (std::size_t i = 0; i < pixels * channels; ++i) {
-    const auto unit = static_cast<std::uint32_t>(i % channels * pixels + i / channels);
-    T* const y = s.out[0] + i * tile_lanes;
-    for (std::size_t row = 0; row < tile_lanes; ++row)
-      y[row] = random::mix(keys[row], unit) >= threshold ? gain : T{0};
-  }
-}
-
 }  // namespace
-
-void rows_load_data(Typed<StepRows> rows) {
-  rows.pass_to([](const auto* arguments) HWY_ATTR { load_rows(*arguments); });
-}
-
-void rows_store_data(Typed<StepRows> rows) {
-  rows.pass_to([](const auto* arguments) HWY_ATTR { store_results(*arguments); });
-}
-
-void rows_add_to_gradient(Typed<StepRows> rows) {
-  rows.pass_to([](const auto* arguments) HWY_ATTR { gradient(*arguments); });
-}
-
-void rows_accumulate(Typed<StepRows> rows) {
-  rows.pass_to([](const auto* arguments) HWY_ATTR { channel_sums(*arguments); });
-}
-
-void rows_draw_mask(Typed<StepRows> rows) {
-  rows.pass_to([](const auto* arguments) HWY_ATTR { dropout_mask(*arguments); });
-}
-
 }  // namespace flatnet::host::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace flatnet::host {
-
-HWY_EXPORT(rows_load_data);
-HWY_EXPORT(rows_store_data);
-HWY_EXPORT(rows_add_to_gradient);
-HWY_EXPORT(rows_accumulate);
-HWY_EXPORT(rows_draw_mask);
-
-void rows_in_lanes::load_data(Typed<StepRows> rows) { HWY_DYNAMIC_DISPATCH(rows_load_data)(rows); }
-void rows_in_lanes::store_data(Typed<StepRows> rows) { HWY_DYNAMIC_DISPATCH(rows_store_data)(rows); }
-void rows_in_lanes::add_to_gradient(Typed<StepRows> rows) {
-  HWY_DYNAMIC_DISPATCH(rows_add_to_gradient)(rows);
-}
-void rows_in_lanes::accumulate(Typed<StepRows> rows) { HWY_DYNAMIC_DISPATCH(rows_accumulate)(rows); }
-void rows_in_lanes::draw_mask(Typed<StepRows> rows) { HWY_DYNAMIC_DISPATCH(rows_draw_mask)(rows); }
-
-}  // namespace flatnet::host
-#endif
+FLATNET_KERNEL(rows_in_lanes::load_data, StepRows, load_rows)
+FLATNET_KERNEL(rows_in_lanes::store_data, StepRows, store_results)
+FLATNET_KERNEL(rows_in_lanes::add_to_gradient, StepRows, gradient)
+FLATNET_KERNEL(rows_in_lanes::accumulate, StepRows, channel_sums)

@@ -1,5 +1,6 @@
-// Adding to a table's gradient. Each entry has one owner, who takes its terms in the order in which they
-// come.
+// Adds to the gradient of lookup weights. A reference is an entry's index with a factor, and adds that factor
+// times some deltas to the entry. One thread owns each entry and takes its references in a fixed order, so
+// the sums do not depend on the threads.
 #include <bit>
 
 #include "host/kernels.hpp"
@@ -17,7 +18,7 @@ HWY_BEFORE_NAMESPACE();
 namespace flatnet::host::HWY_NAMESPACE {
 namespace {
 
-/// Some entries of one part of a table, in the gradient.
+/// The gradient of the entries that one thread owns, which lie in one part of a lookup.
 template <class T>
 class OwnEntries {
  public:
@@ -27,16 +28,16 @@ class OwnEntries {
                       (lookup.parts[part].start + entries.start) * features_),
         sums_(job.lookups->gradient.row<T>() + first_weight_),
         marks_(job.lookups->marks, job.lookups->gradient.columns) {
-    const std::size_t terms = job.rows * lookup.bags / lookup.parts.size() * lookup.bag_size;
-    // With this many terms nearly every block gets one.
-    all_marked_ =
-        terms * LookupSums::block >= 3 * lookup.parts[part].count * std::min(features_, LookupSums::block);
+    const std::size_t references = job.rows * lookup.bags / lookup.parts.size() * lookup.bag_size;
+    // With this many references nearly every block gets one, so all are marked at once.
+    all_marked_ = references * LookupSums::block >=
+                  3 * lookup.parts[part].count * std::min(features_, LookupSums::block);
     if (all_marked_) marks_.mark(first_weight_, entries.count * features_);
   }
 
   [[nodiscard]] T* sums() const { return sums_; }
 
-  /// Of the entries that start at these places among the `sums`.
+  /// Marks the blocks of the entries that start at these offsets in `sums`.
   void mark(std::span<const std::uint32_t> starts) const {
     if (all_marked_) return;
     const OwnEntries own = *this;
@@ -51,10 +52,11 @@ class OwnEntries {
   bool all_marked_ = false;
 };
 
-constexpr std::size_t listed_terms = 256;
+constexpr std::size_t listed_references = 256;
 
-/// A whole part whose entries have `width` features. The products are worked out in vectors, which leaves one
-/// short addition for each term. A term without an entry adds 0 to another.
+/// Adds one bag's references to a whole part, whose entries have at most `width` features. The products are
+/// computed in vectors, which leaves one short addition for each reference. A reference with an invalid index
+/// adds 0 to a valid entry.
 template <std::size_t width, class T>
 void add_narrow_bag(const Scatter& scatter, const Job& job, const OwnEntries<T>& own, std::size_t bag) {
   const ir::Lookup& lookup = scatter.lookup;
@@ -62,18 +64,19 @@ void add_narrow_bag(const Scatter& scatter, const Job& job, const OwnEntries<T>&
     if (lookup.features < width) return add_narrow_bag<width - 1>(scatter, job, own, bag);
   }
   const hn::CappedTag<T, std::bit_ceil(width)> entry;
-  const Matrix& lines = job.scatter_operands;
+  const Matrix& operands = job.scatter_operands;
   const auto limit = static_cast<T>(lookup.part_of(bag).count);
   T* const sums = own.sums();
-  std::array<std::uint32_t, listed_terms> starts;
-  std::array<T, listed_terms * width> products;
-  // A row's terms often lie side by side in the table, so a few rows go through them all.
-  for (std::size_t first = 0; first < job.rows; first += listed_terms) {
-    const std::size_t count = std::min(listed_terms, job.rows - first);
-    const T* const deltas = lines.row<T>(scatter.deltas.line + bag * width) + first;
-    for (std::size_t cell = bag; cell < lookup.bag_size * lookup.bags; cell += lookup.bags) {
-      const T* const indexes = lines.row<T>(scatter.indexes.line + cell) + first;
-      const T* const factors = lines.row<T>(scatter.factors.line + cell) + first;
+  std::array<std::uint32_t, listed_references> starts;
+  std::array<T, listed_references * width> products;
+  // A row's references are often neighbouring entries, so a few rows at a time go through all their
+  // references.
+  for (std::size_t first = 0; first < job.rows; first += listed_references) {
+    const std::size_t count = std::min(listed_references, job.rows - first);
+    const T* const deltas = operands.row<T>(scatter.deltas.line + bag * width) + first;
+    for (std::size_t reference = bag; reference < lookup.bag_size * lookup.bags; reference += lookup.bags) {
+      const T* const indexes = operands.row<T>(scatter.indexes.line + reference) + first;
+      const T* const factors = operands.row<T>(scatter.factors.line + reference) + first;
       std::size_t outside = 0;
       for (std::size_t row = 0; row < count; ++row) {
         const T above = indexes[row] > 0 ? indexes[row] : 0;
@@ -81,7 +84,7 @@ void add_narrow_bag(const Scatter& scatter, const Job& job, const OwnEntries<T>&
         outside += index != indexes[row] ? 1 : 0;
         starts[row] = static_cast<std::uint32_t>(static_cast<std::int32_t>(index)) * std::uint32_t{width};
         for (std::size_t f = 0; f < width; ++f)
-          products[row * width + f] = factors[row] * deltas[f * lines.stride + row];
+          products[row * width + f] = factors[row] * deltas[f * operands.stride + row];
       }
       for (std::size_t row = 0; outside > 0 && row < count; ++row) {
         if (const auto found = starts[row] / width; static_cast<T>(found) != indexes[row])
@@ -101,24 +104,24 @@ void add_narrow_bag(const Scatter& scatter, const Job& job, const OwnEntries<T>&
   }
 }
 
-/// Terms whose deltas are stored row by row. They wait in a short list, so that their entries can be fetched
-/// meanwhile.
+/// Adds references whose deltas are stored row by row. The references wait in a short list, so that their
+/// entries can be prefetched.
 template <class T>
-class WideTerms {
+class WideReferences {
  public:
-  WideTerms(const Scatter& scatter, const Job& job, const OwnEntries<T>& own, Range entries)
+  WideReferences(const Scatter& scatter, const Job& job, const OwnEntries<T>& own, Range entries)
       : own_(own),
         entries_(entries),
         features_(scatter.lookup.features),
         all_deltas_(job.scatter_operands.row<T>(scatter.deltas.line)) {}
 
-  /// Whose a term is cannot be foreseen, so no branch depends on that.
+  /// Lists the reference if this thread owns its entry. That is unpredictable, so no branch depends on it.
   HWY_INLINE void take(std::size_t entry, T factor, std::size_t deltas) {
     starts_[count_] = static_cast<std::uint32_t>((entry - entries_.start) * features_);
     factors_[count_] = factor;
     deltas_[count_] = all_deltas_ + deltas;
     count_ += entry - entries_.start < entries_.count ? 1 : 0;
-    if (count_ == listed_terms) add();
+    if (count_ == listed_references) add();
   }
 
   HWY_NOINLINE void add() {
@@ -145,13 +148,13 @@ class WideTerms {
   std::size_t features_;
   const T* all_deltas_;
   std::size_t count_ = 0;
-  std::array<std::uint32_t, listed_terms> starts_;
-  std::array<T, listed_terms> factors_;
-  std::array<const T*, listed_terms> deltas_;
+  std::array<std::uint32_t, listed_references> starts_;
+  std::array<T, listed_references> factors_;
+  std::array<const T*, listed_references> deltas_;
 };
 
 template <class T>
-void add_own_terms(const Scatter& scatter, const Job& job, std::size_t part, Range entries) {
+void add_own_references(const Scatter& scatter, const Job& job, std::size_t part, Range entries) {
   const ir::Lookup& lookup = scatter.lookup;
   const OwnEntries<T> own(lookup, job, part, entries);
   const std::size_t end = lookup.parts.size() == 1 ? lookup.bags : part + 1;
@@ -160,45 +163,35 @@ void add_own_terms(const Scatter& scatter, const Job& job, std::size_t part, Ran
       add_narrow_bag<thresholds::narrow_features>(scatter, job, own, bag);
     return;
   }
-  WideTerms<T> terms(scatter, job, own, entries);
+  WideReferences<T> references(scatter, job, own, entries);
   for (std::size_t row = 0; lookup.reads_sparse_rows() && row < job.rows; ++row) {
     const SparseRow<T> sparse(job.inputs, job.data_row(row));
     for (std::size_t k = 0; k < sparse.count; ++k)
-      terms.take(static_cast<std::size_t>(sparse.columns[k]), sparse.values[k], row * lookup.features);
+      references.take(static_cast<std::size_t>(sparse.columns[k]), sparse.values[k], row * lookup.features);
   }
   const auto limit = static_cast<T>(lookup.parts[part].count);
   for (std::size_t bag = part; bag < end; ++bag) {
-    for (std::size_t cell = bag; cell < lookup.bag_size * lookup.bags; cell += lookup.bags) {
-      const T* const indexes = job.scatter_operands.row<T>(scatter.indexes.line + cell);
-      const T* const factors = job.scatter_operands.row<T>(scatter.factors.line + cell);
+    for (std::size_t reference = bag; reference < lookup.bag_size * lookup.bags; reference += lookup.bags) {
+      const T* const indexes = job.scatter_operands.row<T>(scatter.indexes.line + reference);
+      const T* const factors = job.scatter_operands.row<T>(scatter.factors.line + reference);
       for (std::size_t row = 0; row < job.rows; ++row) {
         if (indexes[row] >= 0 && indexes[row] < limit)
-          terms.take(static_cast<std::size_t>(indexes[row]), factors[row],
-                     (row * lookup.bags + bag) * lookup.features);
+          references.take(static_cast<std::size_t>(indexes[row]), factors[row],
+                          (row * lookup.bags + bag) * lookup.features);
       }
     }
   }
-  terms.add();
+  references.add();
+}
+
+void scatter_part(const Scatter& scatter, const Job& job, std::size_t part, Range entries) {
+  with_real(job.scatter_operands.type,
+            [&]<class T>(T) HWY_ATTR { add_own_references<T>(scatter, job, part, entries); });
 }
 
 }  // namespace
-
-void scatter_into(const Scatter& scatter, const Job& job, std::size_t part, Range entries) {
-  with_real(job.scatter_operands.type,
-            [&]<class T>(T) HWY_ATTR { add_own_terms<T>(scatter, job, part, entries); });
-}
-
 }  // namespace flatnet::host::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace flatnet::host {
-
-HWY_EXPORT(scatter_into);
-
-void scatter_into(const Scatter& scatter, const Job& job, std::size_t part, Range entries) {
-  HWY_DYNAMIC_DISPATCH(scatter_into)(scatter, job, part, entries);
-}
-
-}  // namespace flatnet::host
-#endif
+FLATNET_DISPATCH(void scatter_into(const Scatter& scatter, const Job& job, std::size_t part, Range entries),
+                 scatter_part, scatter, job, part, entries)

@@ -1,4 +1,5 @@
-// Highway compiles this once for each instruction set, hence the toggled guard.
+// Vector types and small helpers for all the portable kernels, and the macros that export a kernel. Highway
+// compiles each file of this folder once for each instruction set, hence the toggled guard.
 #if defined(FLATNET_VECTOR_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef FLATNET_VECTOR_INL
 #undef FLATNET_VECTOR_INL
@@ -81,12 +82,12 @@ HWY_INLINE void store(Vector<T> values, T* to, std::size_t count) {
   store(Tag<T>(), values, to, count);
 }
 
-/// Asks for the memory a page on, into the second-level cache. The address need not be valid.
+/// Prefetches the memory one page further on into the second-level cache. The address need not be valid.
 HWY_INLINE void prefetch_ahead(const void* address) {
   __builtin_prefetch(static_cast<const char*>(address) + 4096, 0, 2);
 }
 
-/// `values` in the first `count` lanes and `rest` in the others.
+/// Returns `values` in the first `count` lanes and `rest` in the others.
 template <class T>
 HWY_INLINE Vector<T> first_lanes(Vector<T> values, std::size_t count, T rest) {
   if (HWY_LIKELY(count >= lanes<T>)) return values;
@@ -118,14 +119,14 @@ HWY_INLINE void deinterleave([[maybe_unused]] std::array<Vector<T>, count>& vect
 #endif
 }
 
-/// Kahan's sum, whose error does not grow with the number of terms.
+/// Kahan's sum, whose error does not grow with the number of values.
 template <class T>
 struct CompensatedSum {
   Vector<T> sum;
   Vector<T> excess;
 
-  HWY_INLINE void add(Vector<T> term) {
-    const Vector<T> corrected = hn::Sub(term, excess);
+  HWY_INLINE void add(Vector<T> value) {
+    const Vector<T> corrected = hn::Sub(value, excess);
     const Vector<T> next = hn::Add(sum, corrected);
     excess = hn::IfThenElseZero(hn::IsFinite(next), hn::Sub(hn::Sub(next, sum), corrected));
     sum = next;
@@ -149,11 +150,7 @@ HWY_INLINE V gate(V y, V delta) {
   return hn::IfThenElseZero(hn::Gt(y, hn::Zero(hn::DFromV<V>())), delta);
 }
 
-template <class V>
-HWY_INLINE V smaller(V a, V b) {
-  return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b);
-}
-
+/// Equals `math::larger`, but takes one blend in place of two. It is the inner loop of a max pool.
 template <class V>
 HWY_INLINE V larger(V a, V b) {
   return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b);
@@ -161,5 +158,30 @@ HWY_INLINE V larger(V a, V b) {
 
 }  // namespace flatnet::host::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
+
+// FLATNET_DISPATCH defines the function that `signature` declares in `flatnet::host`. That function passes
+// the remaining arguments to the copy of `function` for the best instruction set. Both macros stand at the
+// end of a file, outside its namespaces.
+#undef FLATNET_DISPATCH
+#if HWY_ONCE
+#define FLATNET_DISPATCH(signature, function, ...)                  \
+  namespace flatnet::host {                                         \
+  HWY_EXPORT(function);                                             \
+  signature { return HWY_DYNAMIC_DISPATCH(function)(__VA_ARGS__); } \
+  }
+#else
+#define FLATNET_DISPATCH(signature, function, ...)
+#endif
+
+// Defines `void name(Typed<Arguments>)`, which calls the template `function` for the arguments' element type.
+// NOLINTBEGIN(bugprone-macro-parentheses): the parameters are names.
+#define FLATNET_KERNEL(name, Arguments, function)                                \
+  namespace flatnet::host::HWY_NAMESPACE {                                       \
+  static HWY_ATTR void function##_typed(Typed<Arguments> typed) {                \
+    typed.pass_to([](const auto* arguments) HWY_ATTR { function(*arguments); }); \
+  }                                                                              \
+  }                                                                              \
+  FLATNET_DISPATCH(void name(Typed<Arguments> typed), function##_typed, typed)
+// NOLINTEND(bugprone-macro-parentheses)
 
 #endif

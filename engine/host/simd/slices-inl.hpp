@@ -1,9 +1,9 @@
-// Broadcasts into a block of cells, and reductions out of one.
-#if defined(FLATNET_LINES_INL) == defined(HWY_TARGET_TOGGLE)
-#ifdef FLATNET_LINES_INL
-#undef FLATNET_LINES_INL
+// Broadcasts into a block of elements, and reductions out of one, along the slices of an `ir::AxisView`.
+#if defined(FLATNET_SLICES_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef FLATNET_SLICES_INL
+#undef FLATNET_SLICES_INL
 #else
-#define FLATNET_LINES_INL
+#define FLATNET_SLICES_INL
 #endif
 
 #include <limits>
@@ -16,31 +16,32 @@
 HWY_BEFORE_NAMESPACE();
 namespace flatnet::host::HWY_NAMESPACE {
 
-/// Where a block's cells are.
+/// Where the elements of one of a formula's registers are.
 template <class T>
 struct Operand {
   T* data;
-  /// Of each index: 0 repeats one vector, and a power of two less 1 repeats so many cells.
+  /// Is ANDed with each index. So 0 repeats one vector, and 2^n - 1 repeats 2^n elements.
   std::size_t mask;
-  /// Cells past the last that may be touched. A partial vector is slow to store and then to load.
+  /// How many elements past the last may be touched. A partial vector is slow to store and then to load.
   std::size_t slack;
 
-  /// The vector at `cell`, where `left` cells remain.
-  [[nodiscard]] HWY_INLINE Vector<T> at(std::size_t cell, std::size_t left) const {
-    return load(data + (cell & mask), left >= lanes<T> ? lanes<T> : left + slack);
+  /// Returns the vector at `element`, from which `left` elements remain.
+  [[nodiscard]] HWY_INLINE Vector<T> at(std::size_t element, std::size_t left) const {
+    return load(data + (element & mask), left >= lanes<T> ? lanes<T> : left + slack);
   }
 };
 
-/// What is reduced: some cells, or their products with others.
+/// What is reduced: some elements, or their products with `factors` if that is not null.
 template <class T>
-struct Terms {
-  Operand<T> cells;
+struct Reduced {
+  Operand<T> elements;
   const Operand<T>* factors;
 };
 
-/// Some whole runs of cells, or part of one. A run is a line if `lines.inner` is 1. Otherwise it has one cell
-/// of each of `inner` lines, and `length` runs in a row make up those lines.
-struct CellBlock {
+/// A block of elements: some whole runs, or part of one. A run is contiguous. If `axis.inner` is 1, a run is
+/// a slice. Otherwise it has one element of each of `inner` slices, and `length` consecutive runs make up
+/// those slices.
+struct ElementBlock {
   ir::AxisView axis;
   std::size_t first_run;
   std::size_t runs;
@@ -50,10 +51,11 @@ struct CellBlock {
   [[nodiscard]] std::size_t size() const { return runs * columns; }
 };
 
-// The two spreads write whole vectors, in order, so up to a vector past the block's end.
+// The two broadcasts write whole vectors in order, so they write up to a vector past the block's end.
 
+/// Fills a block with the one value that each of its slices has.
 template <class T>
-void spread_lines(const T* values, const CellBlock& block, T* to) {
+void broadcast_slices(const T* values, const ElementBlock& block, T* to) {
   const std::size_t columns = block.columns;
   if (block.axis.inner == 1) {
     for (std::size_t run = 0; run < block.runs; ++run, to += columns) {
@@ -69,10 +71,11 @@ void spread_lines(const T* values, const CellBlock& block, T* to) {
   }
 }
 
-/// The cells from `start` on, where each channel's value fills `run` of them in turn.
+/// Fills `to` with the `count` elements from `start` on, in which each channel's value is repeated `run`
+/// times.
 template <class T>
-void spread_channels(const T* values, std::size_t channels, std::size_t run, std::size_t start,
-                     std::size_t count, T* to) {
+void broadcast_channels(const T* values, std::size_t channels, std::size_t run, std::size_t start,
+                        std::size_t count, T* to) {
   std::size_t channel = start == 0 ? 0 : start / run % channels;
   if (run > 1) {
     for (std::size_t done = 0; done < count;
@@ -99,7 +102,7 @@ HWY_INLINE V combined(V a, V b) {
   return is_max ? larger(a, b) : hn::Add(a, b);
 }
 
-/// Folds a piece of some lines into their results. A sum's rounding error is carried in `excess`.
+/// Folds the totals of one piece of some slices into their results. `excess` carries a sum's rounding error.
 template <bool is_max, class T>
 HWY_INLINE void fold_in(Vector<T> part, bool first, T* results, T* excess, std::size_t count) {
   CompensatedSum<T> total{part, splat(T{0})};
@@ -112,21 +115,23 @@ HWY_INLINE void fold_in(Vector<T> part, bool first, T* results, T* excess, std::
   hn::StoreU(total.excess, Tag<T>(), excess);
 }
 
-/// Where some lines are reduced to. The two kinds of scratch last until the lines are complete.
+/// Where some slices are reduced to. `excess` and `partials` are scratch that lasts until the slices are
+/// complete.
 template <class T>
-struct LineTotals {
+struct SliceTotals {
   SumOrder order;
   T* results;
-  T* excess;    ///< A block.
-  T* partials;  ///< With `partials_room` values.
+  T* excess;    ///< One block long.
+  T* partials;  ///< `partials_capacity` long.
 };
 
-/// A block's columns have one partial sum each, but a tile's rows have one for each lane.
+/// The most partial sums of one reduction: one for each of a block's columns, or a vector's worth for each of
+/// a tile's rows.
 template <class T>
-inline constexpr std::size_t partials_room =
+inline constexpr std::size_t partials_capacity =
     std::max(block_bytes / sizeof(T), lane_tile_vectors* lanes<T>* lanes<T>);
 
-/// Gives every lane what `merge_pairwise` makes of the lanes.
+/// Reduces the lanes in the order of `merge_pairwise`, and returns the result in every lane.
 template <bool is_max, class T>
 HWY_INLINE Vector<T> merged_lanes(Vector<T> values) {
 #if HWY_TARGET != HWY_SCALAR
@@ -138,9 +143,9 @@ HWY_INLINE Vector<T> merged_lanes(Vector<T> values) {
   return values;
 }
 
-/// For lines whose cells lie side by side. The block has whole lines, or one piece of a line.
-template <bool is_max, class T, class Term>
-HWY_INLINE void reduce_along(const Term at, const CellBlock block, const LineTotals<T> to) {
+/// Reduces slices whose elements lie side by side. The block has whole slices, or one piece of a slice.
+template <bool is_max, class T, class Read>
+HWY_INLINE void reduce_along(const Read at, const ElementBlock block, const SliceTotals<T> to) {
   constexpr T neutral = is_max ? -std::numeric_limits<T>::infinity() : -T{0};
   const std::size_t columns = block.columns;
   for (std::size_t run = 0; run < block.runs; ++run) {
@@ -157,28 +162,29 @@ HWY_INLINE void reduce_along(const Term at, const CellBlock block, const LineTot
   }
 }
 
-/// For a line in each lane. A block may end anywhere in a piece, so the partial sums wait in memory.
-template <bool is_max, class T, class Term>
-HWY_INLINE void reduce_across(const Term at, const CellBlock block, const LineTotals<T> to) {
+/// Reduces with a slice in each lane. A block may end anywhere in a piece, so the partial sums are kept in
+/// memory.
+template <bool is_max, class T, class Read>
+HWY_INLINE void reduce_across(const Read at, const ElementBlock block, const SliceTotals<T> to) {
   const std::size_t columns = block.columns;
   const std::size_t length = block.axis.length;
   const std::size_t partials = to.order.partials;
   const auto partial = [&](std::size_t k) { return to.partials + k * round_up(columns, lanes<T>); };
-  const auto add_to = [](T* sums, Vector<T> terms) HWY_ATTR {
-    hn::StoreU(combined<is_max>(hn::LoadU(Tag<T>(), sums), terms), Tag<T>(), sums);
+  const auto add_to = [](T* sums, Vector<T> values) HWY_ATTR {
+    hn::StoreU(combined<is_max>(hn::LoadU(Tag<T>(), sums), values), Tag<T>(), sums);
   };
   for (std::size_t run = 0, height = 0; run < block.runs; run += height) {
     const std::size_t outer = block.axis.outer == 1 ? 0 : (block.first_run + run) / length;
-    const std::size_t in_line = block.first_run + run - outer * length;
-    const std::size_t in_piece = in_line & (to.order.piece - 1);
-    const std::size_t piece = std::min(to.order.piece, length - (in_line - in_piece));
+    const std::size_t in_slice = block.first_run + run - outer * length;
+    const std::size_t in_piece = in_slice & (to.order.piece - 1);
+    const std::size_t piece = std::min(to.order.piece, length - (in_slice - in_piece));
     height = std::min(piece - in_piece, block.runs - run);
     for (std::size_t first = 0; first < std::min(partials, height); ++first) {
       T* const own = partial((in_piece + first) & (partials - 1));
       const std::size_t start = (run + first) * columns;
       const bool goes_on = in_piece + first >= partials;
       if (goes_on && first + partials >= height) {
-        // Long lines of a wide tile spend most of their time here, with one term for each partial sum.
+        // Long slices of a wide tile spend most of their time here, with one element for each partial sum.
         for (std::size_t i = 0; i < columns; i += lanes<T>) add_to(own + i, at(start + i));
         continue;
       }
@@ -197,30 +203,32 @@ HWY_INLINE void reduce_across(const Term at, const CellBlock block, const LineTo
     });
     T* const results = to.results + outer * block.axis.inner + block.first_column;
     for (std::size_t i = 0; i < columns; i += lanes<T>)
-      fold_in<is_max>(hn::LoadU(Tag<T>(), partial(0) + i), in_line == in_piece, results + i, to.excess + i,
+      fold_in<is_max>(hn::LoadU(Tag<T>(), partial(0) + i), in_slice == in_piece, results + i, to.excess + i,
                       columns - i);
   }
 }
 
 template <bool is_max, bool multiplies, class T>
-void reduce_lines_as(const Operand<T> a, const Operand<T> b, const CellBlock& block,
-                     const LineTotals<T>& to) {
+void reduce_slices_as(const Operand<T> a, const Operand<T> b, const ElementBlock& block,
+                      const SliceTotals<T>& to) {
   const std::size_t size = block.size();
-  const auto at = [=](std::size_t cell) HWY_ATTR {
-    return multiplies ? hn::Mul(a.at(cell, size - cell), b.at(cell, size - cell)) : a.at(cell, size - cell);
+  const auto at = [=](std::size_t element) HWY_ATTR {
+    return multiplies ? hn::Mul(a.at(element, size - element), b.at(element, size - element))
+                      : a.at(element, size - element);
   };
   block.axis.inner == 1 ? reduce_along<is_max>(at, block, to) : reduce_across<is_max>(at, block, to);
 }
 
 template <class T>
-HWY_INLINE void reduce_lines(ir::Reduction::Kind kind, Terms<T> terms, const CellBlock& block,
-                             const LineTotals<T>& to) {
+HWY_INLINE void reduce_slices(ir::Reduction::Kind kind, Reduced<T> values, const ElementBlock& block,
+                              const SliceTotals<T>& to) {
   switch (kind) {
     case ir::Reduction::Kind::sum:
-      if (terms.factors != nullptr)
-        return reduce_lines_as<false, true>(terms.cells, *terms.factors, block, to);
-      return reduce_lines_as<false, false>(terms.cells, terms.cells, block, to);
-    case ir::Reduction::Kind::max: return reduce_lines_as<true, false>(terms.cells, terms.cells, block, to);
+      if (values.factors != nullptr)
+        return reduce_slices_as<false, true>(values.elements, *values.factors, block, to);
+      return reduce_slices_as<false, false>(values.elements, values.elements, block, to);
+    case ir::Reduction::Kind::max:
+      return reduce_slices_as<true, false>(values.elements, values.elements, block, to);
   }
 }
 

@@ -1,9 +1,14 @@
 // What the generators do only for some sizes: spills, edges, Winograd's transforms and shared functions.
 #include <fmt/format.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 
+#include <cerrno>
 #include <cmath>
+#include <fstream>
 #include <numeric>
 
 #include "host/jit/tile_code.hpp"
@@ -57,6 +62,39 @@ NetworkBuilder equal_layers(std::size_t count) {
   NetworkBuilder builder = Network::input(5).dense(12);
   for (std::size_t layer = 0; layer < count; ++layer) builder.dense(12, "tanh").scale_shift();
   return builder.dense(2);
+}
+
+/// Makes `mmap` and `mprotect` refuse PROT_EXEC, for good, on this thread and on the threads that it starts.
+bool forbid_executable_memory() {
+  auto filter = std::to_array<sock_filter>({
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mmap, 1, 0),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mprotect, 0, 3),
+      // Both calls take the protection as their third argument.
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args[2])),
+      BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, PROT_EXEC, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  });
+  const sock_fprog program{filter.size(), filter.data()};
+  return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+}
+
+bool refuses_executable_memory() {
+  void* const page = mmap(nullptr, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return page != MAP_FAILED && mprotect(page, 1, PROT_READ | PROT_EXEC) != 0 &&
+         mmap(nullptr, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED;
+}
+
+/// Returns the lines of /proc/self/maps that describe executable memory.
+std::string executable_mappings() {
+  std::ifstream maps("/proc/self/maps");
+  std::string found;
+  for (std::string line; std::getline(maps, line);) {
+    if (line.at(line.find(' ') + 3) == 'x') found += line;
+  }
+  return found;
 }
 
 }  // namespace
@@ -207,20 +245,28 @@ TEST_CASE("the host computes in a process that may not generate code") {
   const Problem dense = make_problem(Network::input(4).dense(20, "gelu").layer_norm().dense(3),
                                      Loss::mean_squared, DType::f32, 40, random);
   const Problem image = wide_convolution(1, DType::f32);
-  const auto is_right = [](const Problem& problem, std::ptrdiff_t rows) {
+  // Whether the outputs are right, and the run has added executable memory if and only if it `generates`.
+  const auto is_right = [](const Problem& problem, std::ptrdiff_t rows, bool generates) {
     const Values inputs(
         problem.inputs.begin(),
         problem.inputs.begin() + rows * static_cast<std::ptrdiff_t>(problem.network.inputs()));
-    return std::ranges::equal(run(Evaluator(problem.network, Device::host()), inputs),
-                              oracle::outputs(problem.network.flat(), inputs),
-                              [](double a, double b) { return std::abs(a - b) < 1e-4; });
+    const std::string before = executable_mappings();
+    const Evaluator evaluator(problem.network, Device::host());
+    return std::ranges::equal(run(evaluator, inputs), oracle::outputs(problem.network.flat(), inputs),
+                              [](double a, double b) { return std::abs(a - b) < 1e-4; }) &&
+           (executable_mappings() != before) == generates;
   };
-  CHECK(status_of_child(forked([&] {
-          // PR_SET_MDWE, which Linux has from 6.3 on. An older one still runs the networks, with generated
-          // code.
-          prctl(65, 1, 0, 0, 0);
-          return is_right(dense, 1) && is_right(dense, 3) && is_right(dense, 40) && is_right(image, 1);
-        })) == 0);
+  const auto all_are_right = [&](bool generates) {
+    return is_right(dense, 1, generates) && is_right(dense, 3, generates) && is_right(dense, 40, generates) &&
+           is_right(image, 1, generates);
+  };
+  // Left alone, each of these runs generates code, so each has a fallback to take.
+  const bool has_generator = host::jit::host_target(DType::f32).has_value();
+  CHECK(status_of_child(forked([&] { return all_are_right(has_generator); })) == 0);
+  if (!has_generator) return;
+  REQUIRE(status_of_child(forked([] { return forbid_executable_memory() && refuses_executable_memory(); })) ==
+          0);
+  CHECK(status_of_child(forked([&] { return forbid_executable_memory() && all_are_right(false); })) == 0);
 }
 
 TEST_CASE("equal layers share their functions and match the oracle on OpenCL" * doctest::test_suite("long")) {

@@ -84,15 +84,14 @@ void CsvRows::find_decimals(std::vector<char>& marks) {
   for (std::size_t column = 0; column < marks.size(); ++column)
     decimals_.push_back(marks[column] != 0 ? Decimal{marks[column]} : own_decimal(column));
   const bool points = std::ranges::count(decimals_, '.', &Decimal::mark) > 0;
-  const bool commas = std::ranges::count(decimals_, ',', &Decimal::mark) > 0;
-  has_commas_ = commas;
+  has_commas_ = std::ranges::count(decimals_, ',', &Decimal::mark) > 0;
   const bool semicolons = layout_->delimiter == ';';
   for (std::size_t column = 0; column < marks.size(); ++column) {
     Decimal& own = decimals_[column];
     if (own.doubtful_row) {
       const bool has_comma = text(*own.doubtful_row, column).find(',') != std::string_view::npos;
-      const bool takes_comma = commas && !points && (has_comma || semicolons);
-      const bool takes_point = !commas && (has_comma ? points && !semicolons : points || !semicolons);
+      const bool takes_comma = has_commas_ && !points && (has_comma || semicolons);
+      const bool takes_point = !has_commas_ && (has_comma ? points && !semicolons : points || !semicolons);
       if (takes_comma || takes_point)
         own = {takes_comma ? ',' : '.', {}, takes_point && !points ? own.doubtful_row : std::nullopt};
     }

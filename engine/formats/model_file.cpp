@@ -28,117 +28,147 @@ using nlohmann::json;
 
 constexpr std::string_view format_version = "4";
 
-template <class Choice>
-Choice choice(std::span<const std::string_view> known, const json& entry, const char* key) {
-  return names::find<Choice>(known, entry.at(key).get<std::string>(), key);
+using Choices = std::span<const std::string_view>;
+
+// Each stored field is listed once, in a `visit_` function below. That function saves the fields if it is
+// given a `FieldWriter`, and loads them if it is given a `FieldReader`.
+
+struct FieldWriter {
+  json& entry;
+
+  void value(const char* key, const auto& field) const { entry[key] = field; }
+  /// A field that older files lack. Loading such a file leaves the field's default.
+  void optional(const char* key, const auto& field) const { value(key, field); }
+  /// Several counts in one JSON array.
+  void counts(const char* key, auto... fields) const { entry[key] = json::array({fields...}); }
+  /// An enumerator, which is stored by its name.
+  void choice(const char* key, Choices known, auto field) const { entry[key] = names::of(known, field); }
+};
+
+struct FieldReader {
+  const json& entry;
+
+  void value(const char* key, auto& field) const { entry.at(key).get_to(field); }
+  void value(const char* key, std::size_t& field) const { field = count_in(entry.at(key)); }
+  void value(const char* key, std::vector<std::size_t>& field) const {
+    for (const json& each : entry.at(key)) field.push_back(count_in(each));
+  }
+  void optional(const char* key, auto& field) const {
+    if (entry.contains(key)) value(key, field);
+  }
+  void counts(const char* key, auto&... fields) const {
+    for (std::size_t index = 0; std::size_t* field : {&fields...})
+      *field = count_in(entry.at(key).at(index++));
+  }
+  template <class Choice>
+  void choice(const char* key, Choices known, Choice& field) const {
+    field = names::find<Choice>(known, entry.at(key).get<std::string>(), key);
+  }
+};
+
+void visit_attribute(const auto& fields, Attribute attribute, auto& layer) {
+  auto& window = layer.window;
+  auto& padding = window.padding;
+  switch (attribute) {
+    case Attribute::units: fields.value("units", layer.units); return fields.value("bias", layer.bias);
+    case Attribute::activation:
+      fields.value("parameters", layer.activation.parameters);
+      return fields.value("activation", layer.activation.text);
+    case Attribute::window:
+      fields.counts("padding", padding.top, padding.left, padding.bottom, padding.right);
+      fields.choice("padding_mode", names::padding_modes, padding.mode);
+      fields.counts("size", window.size.height, window.size.width);
+      fields.counts("stride", window.stride.height, window.stride.width);
+      fields.counts("dilation", window.dilation.height, window.dilation.width);
+      return fields.value("ceil", window.ceil);
+    case Attribute::groups: return fields.value("groups", layer.groups);
+    case Attribute::count_padding: return fields.value("count_padding", layer.count_padding);
+    case Attribute::shape:
+      return fields.counts("shape", layer.shape.channels, layer.shape.height, layer.shape.width);
+    case Attribute::axis: return fields.choice("axis", names::axes, layer.axis);
+    case Attribute::rate: return fields.value("rate", layer.rate);
+    case Attribute::epsilon: return fields.value("epsilon", layer.epsilon);
+    case Attribute::formula:
+      fields.value("parameters", layer.formula.parameters);
+      fields.value("formula", layer.formula.text);
+      return fields.value("names", layer.names);
+    case Attribute::places: return fields.value("places", layer.places);
+    case Attribute::reduce: return fields.choice("reduce", names::reductions, layer.reduce);
+    case Attribute::grid:
+      fields.value("levels", layer.grid.levels);
+      fields.value("features", layer.grid.features);
+      fields.value("table", layer.grid.table);
+      fields.value("base", layer.grid.base);
+      fields.value("growth", layer.grid.growth);
+      return fields.value("smooth", layer.grid.smooth);
+    case Attribute::entries: return fields.value("entries", layer.entries);
+    case Attribute::features: return fields.value("features", layer.features);
+    case Attribute::scale: return fields.value("scale", layer.scale);
+  }
 }
 
-json describe_attribute(const Layer& layer, Attribute attribute) {
-  const Window& w = layer.window;
-  switch (attribute) {
-    case Attribute::units: return {{"units", layer.units}, {"bias", layer.bias}};
-    case Attribute::activation:
-      return {{"activation", layer.activation.text}, {"parameters", layer.activation.parameters}};
-    case Attribute::window:
-      return {{"size", {w.size.height, w.size.width}},
-              {"stride", {w.stride.height, w.stride.width}},
-              {"dilation", {w.dilation.height, w.dilation.width}},
-              {"padding", {w.padding.top, w.padding.left, w.padding.bottom, w.padding.right}},
-              {"padding_mode", names::of(names::padding_modes, w.padding.mode)},
-              {"ceil", w.ceil}};
-    case Attribute::groups: return {{"groups", layer.groups}};
-    case Attribute::count_padding: return {{"count_padding", layer.count_padding}};
-    case Attribute::shape: return {{"shape", {layer.shape.channels, layer.shape.height, layer.shape.width}}};
-    case Attribute::axis: return {{"axis", names::of(names::axes, layer.axis)}};
-    case Attribute::rate: return {{"rate", layer.rate}};
-    case Attribute::epsilon: return {{"epsilon", layer.epsilon}};
-    case Attribute::formula:
-      return {
-          {"formula", layer.formula.text}, {"parameters", layer.formula.parameters}, {"names", layer.names}};
-    case Attribute::places: return {{"places", layer.places}};
-    case Attribute::reduce: return {{"reduce", names::of(names::reductions, layer.reduce)}};
-    case Attribute::grid:
-      return {{"levels", layer.grid.levels}, {"features", layer.grid.features},
-              {"table", layer.grid.table},   {"base", layer.grid.base},
-              {"growth", layer.grid.growth}, {"smooth", layer.grid.smooth}};
-    case Attribute::entries: return {{"entries", layer.entries}};
-    case Attribute::features: return {{"features", layer.features}};
-    case Attribute::scale: return {{"scale", layer.scale}};
-  }
-  return {};
+/// The fields that a checkpoint of any version has.
+void visit_training(const auto& fields, TrainOptions& options, TrainerState& state) {
+  fields.value("batch", options.batch);
+  fields.choice("loss", names::losses, options.loss);
+  fields.value("huber_delta", options.huber_delta);
+  fields.choice("rate_decay", names::rate_decays, options.rate_decay);
+  fields.value("shuffle", options.shuffle);
+  fields.value("seed", options.seed);
+  names::for_each_setting(options.optimizer,
+                          [&](const char* name, auto& value) { fields.value(name, value); });
+  fields.value("steps", state.steps);
+  fields.value("epochs", state.epochs);
+  fields.value("planned_epochs", state.planned_epochs);
+  fields.value("last_loss", state.last_loss);
+}
+
+/// The fields that checkpoints have had since version 2, or a later version if they are optional.
+void visit_progress(const auto& fields, TrainOptions& options, TrainerState& state) {
+  fields.value("clip_norm", options.clip_norm);
+  fields.optional("loss_formula", options.loss_formula);
+  fields.value("class_weights", options.class_weights);
+  fields.value("validation_share", options.validation_share);
+  fields.value("patience", options.patience);
+  fields.value("epoch_steps", state.place.steps);
+  fields.value("epoch_rows", state.place.rows);
+  fields.optional("epoch_loss_unit", state.place.loss_unit);
+  fields.optional("epoch_term_sums", state.place.term_sums);
+  fields.optional("unknowns", options.unknowns);
+  fields.optional("warmup_steps", options.warmup_steps);
+  fields.optional("decay_epochs", options.decay_epochs);
+  fields.optional("decay_factor", options.decay_factor);
+  fields.optional("decay_start", state.decay_start);
+  fields.optional("threads", state.threads);
+  fields.optional("ranks", state.ranks);
+  fields.optional("unknown_scales", state.unknown_scales);
+  fields.optional("data_fingerprint", state.data_fingerprint);
+  fields.optional("patience_start", state.patience_start);
+  fields.value("best_epoch", state.best_epoch);
+  fields.value("best_loss", state.best_loss);
 }
 
 json describe_layer(const Layer& layer) {
   json entry{{"kind", to_string(layer.kind)}, {"sources", layer.sources}};
   for (const Attribute attribute : type_of(layer.kind).attributes)
-    entry.update(describe_attribute(layer, attribute));
+    visit_attribute(FieldWriter{entry}, attribute, layer);
   if (layer.frozen) entry["frozen"] = true;
   if (layer.tied != 0) entry["tied"] = layer.tied;
   return entry;
 }
 
+Layer read_layer(const json& entry) {
+  const FieldReader fields{entry};
+  Layer layer{.kind = layer_kind_named(entry.at("kind").get<std::string>())};
+  fields.value("sources", layer.sources);
+  for (const Attribute attribute : type_of(layer.kind).attributes) visit_attribute(fields, attribute, layer);
+  fields.optional("frozen", layer.frozen);
+  fields.optional("tied", layer.tied);
+  return layer;
+}
+
 Shape read_shape(const json& sides) {
   return {count_in(sides.at(0)), count_in(sides.at(1)), count_in(sides.at(2))};
-}
-
-Window read_window(const json& entry) {
-  const auto pair = [&](const char* key) {
-    return Pair(count_in(entry.at(key).at(0)), count_in(entry.at(key).at(1)));
-  };
-  const json& pads = entry.at("padding");
-  const Padding padding{count_in(pads.at(0)), count_in(pads.at(1)), count_in(pads.at(2)),
-                        count_in(pads.at(3)),
-                        choice<Padding::Mode>(names::padding_modes, entry, "padding_mode")};
-  return {pair("size"), pair("stride"), padding, pair("dilation"), entry.at("ceil").get<bool>()};
-}
-
-std::vector<std::size_t> read_counts(const json& list) {
-  std::vector<std::size_t> counts;
-  for (const json& each : list) counts.push_back(count_in(each));
-  return counts;
-}
-
-void read_attribute(const json& entry, Attribute attribute, Layer& layer) {
-  const auto formula = [&](const char* key) {
-    return Activation(entry.at(key).get<std::string>(), entry.at("parameters").get<Activation::Parameters>());
-  };
-  switch (attribute) {
-    case Attribute::units:
-      layer.units = count_in(entry.at("units"));
-      entry.at("bias").get_to(layer.bias);
-      break;
-    case Attribute::activation: layer.activation = formula("activation"); break;
-    case Attribute::window: layer.window = read_window(entry); break;
-    case Attribute::groups: layer.groups = count_in(entry.at("groups")); break;
-    case Attribute::count_padding: entry.at("count_padding").get_to(layer.count_padding); break;
-    case Attribute::shape: layer.shape = read_shape(entry.at("shape")); break;
-    case Attribute::axis: layer.axis = choice<Axis>(names::axes, entry, "axis"); break;
-    case Attribute::rate: entry.at("rate").get_to(layer.rate); break;
-    case Attribute::epsilon: entry.at("epsilon").get_to(layer.epsilon); break;
-    case Attribute::formula:
-      layer.formula = formula("formula");
-      entry.at("names").get_to(layer.names);
-      break;
-    case Attribute::places: layer.places = read_counts(entry.at("places")); break;
-    case Attribute::reduce: layer.reduce = choice<Reduce>(names::reductions, entry, "reduce"); break;
-    case Attribute::grid:
-      layer.grid = {count_in(entry.at("levels")),     count_in(entry.at("features")),
-                    count_in(entry.at("table")),      entry.at("base").get<double>(),
-                    entry.at("growth").get<double>(), entry.at("smooth").get<bool>()};
-      break;
-    case Attribute::entries: layer.entries = count_in(entry.at("entries")); break;
-    case Attribute::features: layer.features = count_in(entry.at("features")); break;
-    case Attribute::scale: entry.at("scale").get_to(layer.scale); break;
-  }
-}
-
-Layer read_layer(const json& entry) {
-  Layer layer{.kind = layer_kind_named(entry.at("kind").get<std::string>()),
-              .sources = read_counts(entry.at("sources"))};
-  for (const Attribute attribute : type_of(layer.kind).attributes) read_attribute(entry, attribute, layer);
-  layer.frozen = entry.value("frozen", false);
-  layer.tied = count_in(entry.value("tied", json(0U)));
-  return layer;
 }
 
 json describe_reading(const Reading& reading) {
@@ -153,13 +183,15 @@ json describe_reading(const Reading& reading) {
 }
 
 Reading read_reading(const json& entry) {
-  Reading reading{choice<Reading::Kind>(names::readings, entry, "kind"),
-                  entry.at("fill").get<double>(),
-                  entry.value("time", 0.0),
-                  entry.value("codes", std::vector<std::string>()),
-                  entry.value("unit", ""),
-                  entry.value("format", "")};
-  reading.decimal_comma = entry.value("decimal_comma", false);
+  const FieldReader fields{entry};
+  Reading reading;
+  fields.choice("kind", names::readings, reading.kind);
+  fields.value("fill", reading.fill);
+  fields.optional("time", reading.time);
+  fields.optional("codes", reading.codes);
+  fields.optional("unit", reading.unit);
+  fields.optional("format", reading.format);
+  fields.optional("decimal_comma", reading.decimal_comma);
   if (entry.contains("range")) {
     entry.at("range").get_to(reading.range.emplace());
     entry.at("limits").get_to(reading.limits);
@@ -225,35 +257,15 @@ Network network_of(Archive& archive) {
   return network;
 }
 
-/// What the format's later versions add to a checkpoint.
-void add_progress(const TrainOptions& options, TrainerState& state, json& training, Archive& archive) {
+/// Stores what checkpoints have gained since version 1.
+void add_progress(TrainOptions& options, TrainerState& state, json& training, Archive& archive) {
   json history = json::array();
   for (const EpochRecord& record : state.history) {
     history.push_back({record.epoch, record.loss, record.validation_loss, record.validation_accuracy});
     for (const double loss : record.term_losses) history.back().push_back(loss);
   }
-  training.update({{"clip_norm", options.clip_norm},
-                   {"loss_formula", options.loss_formula},
-                   {"class_weights", options.class_weights},
-                   {"validation_share", options.validation_share},
-                   {"patience", options.patience},
-                   {"epoch_steps", state.place.steps},
-                   {"epoch_rows", state.place.rows},
-                   {"epoch_loss_sum", state.place.loss_sum},
-                   {"epoch_loss_unit", state.place.loss_unit},
-                   {"decay_start", state.decay_start},
-                   {"unknowns", options.unknowns},
-                   {"warmup_steps", options.warmup_steps},
-                   {"decay_epochs", options.decay_epochs},
-                   {"decay_factor", options.decay_factor},
-                   {"epoch_term_sums", state.place.term_sums},
-                   {"threads", state.threads},
-                   {"ranks", state.ranks},
-                   {"unknown_scales", state.unknown_scales},
-                   {"data_fingerprint", state.data_fingerprint},
-                   {"patience_start", state.patience_start},
-                   {"best_epoch", state.best_epoch},
-                   {"best_loss", state.best_loss}});
+  visit_progress(FieldWriter{training}, options, state);
+  training["epoch_loss_sum"] = state.place.loss_sum;
   archive.metadata["history"] = history.dump();
   archive.arrays["row_losses"] = std::move(state.place.row_losses);
   archive.arrays["latest_weights"] = std::move(state.latest_weights);
@@ -267,30 +279,11 @@ void add_progress(const TrainOptions& options, TrainerState& state, json& traini
 double figure(const json& value) { return value.is_null() ? unmeasured : value.get<double>(); }
 
 void read_progress(const json& training, Archive& archive, Checkpoint& point) {
-  training.at("clip_norm").get_to(point.options.clip_norm);
-  point.options.loss_formula = training.value("loss_formula", "");
-  training.at("class_weights").get_to(point.options.class_weights);
-  training.at("validation_share").get_to(point.options.validation_share);
-  point.options.patience = count_in(training.at("patience"));
   TrainerState& state = point.state;
-  state.place = {count_in(training.at("epoch_steps")), count_in(training.at("epoch_rows")),
-                 figure(training.at("epoch_loss_sum")), std::move(archive.arrays["row_losses"]),
-                 training.value("epoch_loss_unit", 1.0)};
-  state.place.term_sums = training.value("epoch_term_sums", state.place.term_sums);
+  visit_progress(FieldReader{training}, point.options, state);
+  state.place.loss_sum = figure(training.at("epoch_loss_sum"));
+  state.place.row_losses = std::move(archive.arrays["row_losses"]);
   state.curvature = std::move(archive.arrays[Archive::always_float64]);
-  TrainOptions& options = point.options;
-  options.unknowns = training.value("unknowns", options.unknowns);
-  options.warmup_steps = count_in(training.value("warmup_steps", json(options.warmup_steps)));
-  options.decay_epochs = count_in(training.value("decay_epochs", json(options.decay_epochs)));
-  options.decay_factor = training.value("decay_factor", options.decay_factor);
-  state.decay_start = count_in(training.value("decay_start", json(0U)));
-  state.threads = count_in(training.value("threads", json(0U)));
-  state.ranks = count_in(training.value("ranks", json(1U)));
-  state.unknown_scales = training.value("unknown_scales", state.unknown_scales);
-  state.data_fingerprint = count_in(training.value("data_fingerprint", json(0U)));
-  state.patience_start = count_in(training.value("patience_start", json(0U)));
-  state.best_epoch = count_in(training.at("best_epoch"));
-  training.at("best_loss").get_to(state.best_loss);
   state.gradient = std::move(archive.arrays["gradient"]);
   state.latest_weights = std::move(archive.arrays["latest_weights"]);
   for (const json& record : parse_json(archive.metadata["history"])) {
@@ -384,18 +377,8 @@ void save_checkpoint(const Trainer& trainer, const std::filesystem::path& path, 
   Archive archive = archive_of(trainer.network(), path);
   TrainOptions options = trainer.options();
   TrainerState state = trainer.state();
-  json training{{"optimizer", names::of(names::optimizers, options.optimizer.index())},
-                {"batch", options.batch},
-                {"loss", names::of(names::losses, options.loss)},
-                {"huber_delta", options.huber_delta},
-                {"rate_decay", names::of(names::rate_decays, options.rate_decay)},
-                {"shuffle", options.shuffle},
-                {"seed", options.seed},
-                {"steps", state.steps},
-                {"epochs", state.epochs},
-                {"planned_epochs", state.planned_epochs},
-                {"last_loss", state.last_loss}};
-  names::for_each_setting(options.optimizer, [&](const char* name, auto value) { training[name] = value; });
+  json training{{"optimizer", names::of(names::optimizers, options.optimizer.index())}};
+  visit_training(FieldWriter{training}, options, state);
   add_progress(options, state, training, archive);
   archive.metadata["training"] = training.dump();
   archive.metadata["notes"] = json(notes).dump();
@@ -409,25 +392,9 @@ Checkpoint load_checkpoint(const std::filesystem::path& path) {
     if (!archive.metadata.contains("training"))
       fail("it is a model, not a checkpoint: it holds no training state");
     const json training = parse_json(archive.metadata["training"]);
-    TrainOptions options{names::optimizer(training.at("optimizer").get<std::string>()),
-                         count_in(training.at("batch")),
-                         choice<Loss>(names::losses, training, "loss"),
-                         training.at("huber_delta").get<double>(),
-                         choice<RateDecay>(names::rate_decays, training, "rate_decay"),
-                         training.at("shuffle").get<bool>(),
-                         count_in(training.at("seed"))};
-    names::for_each_setting(options.optimizer, [&]<class T>(const char* name, T& value) {
-      if constexpr (std::is_same_v<T, std::size_t>) {
-        value = count_in(training.at(name));
-      } else {
-        training.at(name).get_to(value);
-      }
-    });
-    Checkpoint point{std::move(network),
-                     options,
-                     {count_in(training.at("steps")), count_in(training.at("epochs")),
-                      count_in(training.at("planned_epochs")), training.at("last_loss").get<double>(),
-                      std::move(archive.arrays["moments"])}};
+    Checkpoint point{std::move(network), {names::optimizer(training.at("optimizer").get<std::string>())}, {}};
+    visit_training(FieldReader{training}, point.options, point.state);
+    point.state.moments = std::move(archive.arrays["moments"]);
     if (archive.metadata["version"] != "1") read_progress(training, archive, point);
     // Up to version 3, a trainer accepted options that had no effect.
     reset_idle_options(point.options);

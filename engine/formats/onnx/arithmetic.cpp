@@ -111,7 +111,7 @@ Rows Composer::scale(Rows x, const Dims& dims, const std::vector<Affine>& affine
 }
 
 Rows Composer::constants(const Rows& like, const Dims& dims, const std::vector<double>& values) {
-  if (std::ranges::count(values, values[0]) == std::ssize(values)) return filled(like, values[0]);
+  if (is_uniform(values)) return filled(like, values[0]);
   const auto frozen = [&](double (*stored)(double)) {
     std::vector<Affine> shifts(budget_.spend(values.size()));
     std::ranges::transform(values, shifts.begin(), [&](double value) { return Affine{1, stored(value)}; });

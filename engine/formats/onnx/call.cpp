@@ -1,9 +1,7 @@
 #include "formats/onnx/call.hpp"
 
 #include <algorithm>
-#include <cmath>
 
-#include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "formats/onnx/whole_numbers.hpp"
 
@@ -18,20 +16,17 @@ const Value& Call::value(std::size_t input) const {
   if (found == context.values.end())
     fail("it reads {}, which no earlier node gives in a form that flatnet has", quote(node.inputs[input]));
   if (const auto* failure = std::get_if<Failure>(&found->second)) throw Error(failure->message);
-  const auto* shared = std::get_if<Shared>(&found->second);
-  if (shared != nullptr && (*shared)->type == Type::other)
+  if (const Constant* known = constant_in(found->second); known != nullptr && known->type == Type::other)
     fail("{} has an element type that flatnet lacks, such as float8", quote(node.inputs[input]));
   return found->second;
 }
 
-bool Call::is_constant(std::size_t input) const { return std::holds_alternative<Shared>(value(input)); }
-
 bool Call::has_rows(std::size_t input) const {
-  return !is_constant(input) || std::get<Shared>(value(input))->per_row;
+  return !is_constant(input) || constant_or_null(input)->per_row;
 }
 
 Element Call::element_of(std::size_t input) const {
-  if (is_constant(input)) return {std::get<Shared>(value(input))->type, std::get<Shared>(value(input))->code};
+  if (const Constant* known = constant_or_null(input)) return {known->type, known->code};
   return context.elements.at(node.inputs[input]);
 }
 
@@ -47,7 +42,7 @@ void Call::drop_axes(const Dims& axes) {
 }
 
 Dims Call::dims(std::size_t input) const {
-  if (is_constant(input)) return std::get<Shared>(value(input))->dims;
+  if (is_constant(input)) return constant_or_null(input)->dims;
   const auto* padded = std::get_if<Padded>(&value(input));
   if (padded == nullptr) return rows(input).dims;
   Dims result = padded->inner.dims;
@@ -86,9 +81,8 @@ Shared Call::for_one_row(const Shared& constant) const {
 }
 
 const Constant& Call::constant(std::size_t input) const {
-  if (!is_constant(input) || std::get<Shared>(value(input))->per_row)
-    fail("its input {} must be a constant", quote(node.inputs[input]));
-  return *std::get<Shared>(value(input));
+  if (has_rows(input)) fail("its input {} must be a constant", quote(node.inputs[input]));
+  return *constant_or_null(input);
 }
 
 const Constant& Call::weights(std::size_t input) const {
@@ -230,6 +224,12 @@ LayerOrigin origin_as(const Constant& constant, bool shifts) {
                 : LayerOrigin{.factors = constant.origin};
 }
 
+std::vector<Affine> affines_of(const Constant& constant, Affine (*affine)(long double)) {
+  std::vector<Affine> affines(constant.values.size());
+  std::ranges::transform(constant.values, affines.begin(), affine);
+  return affines;
+}
+
 Rows scale_and_shift(const Call& call, const Rows& x, const Constant* factors, const Constant* shifts,
                      bool fixed) {
   Rows result = x;
@@ -239,10 +239,7 @@ Rows scale_and_shift(const Call& call, const Rows& x, const Constant* factors, c
     call.check_broadcast(x, each->dims);
     if (broadcast_dims(x.dims, each->dims) != x.dims)
       fail("the shape {} does not fit {}", dims_text(each->dims), dims_text(x.dims));
-    std::vector<Affine> affines;
-    affines.reserve(each->values.size());
-    for (const double value : each->values) affines.push_back(shifting ? Affine{1, value} : Affine{value, 0});
-    result = call.composer.scale(result, each->dims, affines,
+    result = call.composer.scale(result, each->dims, affines_of(*each, shifting ? plus : times),
                                  {.folds = true, .fixed = fixed, .origin = origin_as(*each, shifting)});
   }
   return result;

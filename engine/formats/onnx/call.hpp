@@ -33,7 +33,7 @@ struct Element {
   std::int64_t code = 0;  ///< ONNX's, for whole numbers.
 
   static Element of(std::int64_t code) { return {type_of(code), code}; }
-  static Element index() { return of(7); }
+  static Element index() { return of(int64_code); }
   /// Constants in float16 or bfloat16 are held as float32, and keep their code.
   [[nodiscard]] bool is_half() const { return code == 10 || code == 16; }
 };
@@ -55,6 +55,12 @@ struct Exactness {
 
 using Shared = std::shared_ptr<const Constant>;
 using Value = std::variant<Shared, Rows, Padded, Label, Failure>;
+
+/// Returns null if the value is not a constant.
+inline const Constant* constant_in(const Value& value) {
+  const auto* shared = std::get_if<Shared>(&value);
+  return shared != nullptr ? shared->get() : nullptr;
+}
 
 /// What the nodes of one import share.
 struct Context {
@@ -82,6 +88,11 @@ struct Context {
   std::map<std::string, Lineage, std::less<>> lineages{};  ///< Of the constants that come from parameters.
   FileParameters file_parameters{};
   std::size_t parameter_places = 0;  ///< The count of `ParameterUse::place`s so far.
+
+  /// Returns the node that has computed a value, or null for an input or an initialiser.
+  [[nodiscard]] const Node* producer_of(const std::string& name) const {
+    return producers.contains(name) ? producers.at(name) : nullptr;
+  }
 };
 
 /// One node at work: checked access to its inputs and attributes.
@@ -100,7 +111,11 @@ struct Call {
 
   [[nodiscard]] bool has(std::size_t input) const;
   [[nodiscard]] const Value& value(std::size_t input) const;
-  [[nodiscard]] bool is_constant(std::size_t input) const;
+  /// Returns any kind of constant, even one that has a copy for each row, or null for a computed input.
+  [[nodiscard]] const Constant* constant_or_null(std::size_t input) const {
+    return constant_in(value(input));
+  }
+  [[nodiscard]] bool is_constant(std::size_t input) const { return constant_or_null(input) != nullptr; }
   /// Whether it has a part for each row: it is computed, or a constant that is repeated for each.
   [[nodiscard]] bool has_rows(std::size_t input) const;
   [[nodiscard]] Element element_of(std::size_t input) const;
@@ -153,6 +168,10 @@ Shared share(Constant constant);
 Rows pad(Composer& composer, const Padded& padded);
 /// Of a layer whose factors, or else whose shifts, are this constant.
 LayerOrigin origin_as(const Constant& constant, bool shifts);
+/// Returns the affine map that `affine` makes of each of a constant's values.
+std::vector<Affine> affines_of(const Constant& constant, Affine (*affine)(long double));
+inline Affine times(long double factor) { return {factor, 0}; }
+inline Affine plus(long double shift) { return {1, shift}; }
 /// x * factors + shifts, as weights of the layer that gives x. Either may be null.
 Rows scale_and_shift(const Call& call, const Rows& x, const Constant* factors, const Constant* shifts,
                      bool fixed = false);

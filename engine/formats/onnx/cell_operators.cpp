@@ -89,11 +89,6 @@ std::vector<Rule> rules() {
   };
 }
 
-const Constant* constant_in(const Value& value) {
-  const auto* shared = std::get_if<Shared>(&value);
-  return shared != nullptr ? shared->get() : nullptr;
-}
-
 bool tests(const std::string& op) { return is_comparison(op) || op == "IsNaN" || op == "IsInf"; }
 
 double evaluate(const Call& call, const Rule& rule, const std::array<double, 3>& cells) {
@@ -167,11 +162,8 @@ std::optional<Rows> as_formula(const Call& call, const Rule& rule, const Operand
   for (std::size_t i = 0; i < operands.size(); ++i) {
     if (const Constant* each = constant_in(operands[i])) {
       // A list of equal numbers is still a weight for each channel, unless it only stands in for one number.
-      const bool one =
-          each->values.size() == 1 ||
-          (!each->values.empty() && (each->per_row || rule.op == "Where" || is_comparison(rule.op)) &&
-           std::ranges::count(each->values, each->values[0]) == std::ssize(each->values));
-      if (!one) return std::nullopt;
+      const bool stands_for_one = each->per_row || rule.op == "Where" || is_comparison(rule.op);
+      if (each->values.size() != 1 && !(stands_for_one && is_uniform(each->values))) return std::nullopt;
       names[operand_names[i]] = call.composer.number(each->values[0], each->type);
       continue;
     }
@@ -188,13 +180,6 @@ std::optional<Rows> as_formula(const Call& call, const Rule& rule, const Operand
     if (auto* x = std::get_if<Rows>(&operand)) *x = call.composer.settle(*x);
   }
   return std::get<Rows>(apply(call, rule, settled));
-}
-
-std::vector<Affine> affines_of(const Constant& constant, const std::function<Affine(long double)>& affine) {
-  std::vector<Affine> affines;
-  affines.reserve(constant.values.size());
-  for (const double value : constant.values) affines.push_back(affine(value));
-  return affines;
 }
 
 bool lacks_bias(const Call& call, const Rows& x) {
@@ -222,17 +207,16 @@ std::optional<Rows> with_list(const Call& call, const std::string& op, const Row
   if (!std::ranges::all_of(list.values, is_weight) || stays_exact(call, op, x)) return std::nullopt;
   Composer& composer = call.composer;
   const bool fixed = call.node.inputs.size() != 2 || call.is_fixed(leads ? 0 : 1);
-  const auto scale = [&](const Rows& rows, const std::function<Affine(long double)>& affine,
-                         bool folds = false) {
+  const auto scale = [&](const Rows& rows, Affine (*affine)(long double), bool folds = false) {
     call.budget.spend(list.values.size());
     const LayerOrigin origin = op == "Add" || op == "Mul" ? origin_as(list, op == "Add") : LayerOrigin();
     return composer.scale(rows, list.dims, affines_of(list, affine), {folds, fixed, origin});
   };
-  const auto times = [](long double c) { return Affine{c, 0}; };
-  if (op == "Add") return scale(x, [](long double c) { return Affine{1, c}; }, lacks_bias(call, x));
-  if (op == "Sub") return scale(x, [&](long double c) { return leads ? Affine{-1, c} : Affine{1, -c}; });
+  if (op == "Add") return scale(x, plus, lacks_bias(call, x));
+  if (op == "Sub" && leads) return scale(x, [](long double c) { return Affine{-1, c}; });
+  if (op == "Sub") return scale(x, [](long double c) { return plus(-c); });
   if (op == "Mul") return scale(x, times);
-  if (op == "Div" && !leads) return scale(x, [](long double c) { return Affine{1 / c, 0}; });
+  if (op == "Div" && !leads) return scale(x, [](long double c) { return times(1 / c); });
   if (op == "PRelu" && !leads)
     return composer.combine(
         "a + b", {composer.map(x, "relu(x)"), scale(composer.map(x, "x > 0 ? 0 : x"), times, true)});
@@ -286,13 +270,11 @@ Value apply(const Call& call, const Rule& rule, Operands operands) {
   return call.composer.broadcast(as_layer(call, rule, operands, x), dims);
 }
 
-Value operand(const Call& call, std::size_t input) {
+Value operand(Call& call, std::size_t input) {
   if (call.is_constant(input)) return call.value(input);
   Rows x = call.rows(input);
   // Broadcasting gives an operand of fewer axes more in front of its rows.
-  const std::size_t own = call.context.rows_axes.contains(call.node.inputs[input])
-                              ? call.context.rows_axes.at(call.node.inputs[input])
-                              : 0;
+  const std::size_t own = call.rows_axis_of(input);
   if (own == call.rows_axis) return x;
   if (own > call.rows_axis || x.dims[own] != 1) mixes_rows();
   return call.composer.reshape(x, with_rank(x.dims, x.rank() + call.rows_axis - own));

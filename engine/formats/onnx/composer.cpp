@@ -20,6 +20,14 @@ Shape around(const Rows& x, std::size_t axis) {
   return {count(std::span(stored).first(place)), stored[place], count(std::span(stored).subspan(place + 1))};
 }
 
+/// Returns a storage order for `x` that has `axis` outermost, and that at most one rotation reaches.
+Dims order_starting_with(const Rows& x, std::size_t axis) {
+  Dims order = x.order;
+  const auto place = std::ranges::find(order, axis);
+  std::rotate(order.begin(), place, x.dims[axis] == 1 ? place + 1 : order.end());
+  return order;
+}
+
 }  // namespace
 
 Dims Rows::long_axes(const Dims& axes) const {
@@ -127,12 +135,7 @@ Rows Composer::arrange_in_slices(const Rows& x, const Dims& order) {
   return arrange(result, order);
 }
 
-Rows Composer::to_front(const Rows& x, std::size_t axis) {
-  Dims order = x.order;
-  const auto place = std::ranges::find(order, axis);
-  std::rotate(order.begin(), place, x.dims[axis] == 1 ? place + 1 : order.end());
-  return arrange(x, order);
-}
+Rows Composer::to_front(const Rows& x, std::size_t axis) { return arrange(x, order_starting_with(x, axis)); }
 
 Rows Composer::reshape(Rows x, const Dims& dims) {
   if (dims == x.dims) return x;
@@ -189,11 +192,8 @@ Rows Composer::concat(const std::vector<Rows>& parts, std::size_t axis) {
   if (parts.size() == 1) return parts[0];
   const Rows& longest =
       *std::ranges::max_element(parts, {}, [&](const Rows& part) { return part.dims[axis]; });
-  Rows result = longest;
-  const auto place = std::ranges::find(result.order, axis);
-  std::rotate(result.order.begin(), place, longest.dims[axis] == 1 ? place + 1 : result.order.end());
+  Rows result{0, longest.dims, order_starting_with(longest, axis)};
   result.dims[axis] = 0;
-  result.formula = 0;
   Layer layer{.kind = LayerKind::concat};
   for (const Rows& part : parts) {
     layer.sources.push_back(settle(arrange(part, result.order)).layer);

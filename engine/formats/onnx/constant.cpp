@@ -1,5 +1,7 @@
 #include "formats/onnx/constant.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -101,10 +103,10 @@ std::vector<double> transposed_matrix(std::vector<double> matrix, std::size_t ro
 
 Type type_of(std::int64_t code) {
   switch (code) {
-    case 1: return Type::f32;
+    case float32_code: return Type::f32;
     case 8: return Type::text;
     case 9: return Type::boolean;
-    case 11: return Type::f64;
+    case float64_code: return Type::f64;
     default: return (code >= 2 && code <= 7) || code == 12 || code == 13 ? Type::integer : Type::other;
   }
 }
@@ -134,6 +136,15 @@ Constant list(std::vector<double> values, Type type) { return {type, {values.siz
 
 Constant text(std::string value) { return {Type::text, {}, {0}, {std::move(value)}}; }
 
+Constant reshaped(Constant source, Dims dims) {
+  source.dims = std::move(dims);
+  return source;
+}
+
+bool is_uniform(const std::vector<double>& values) {
+  return !values.empty() && std::ranges::count(values, values[0]) == std::ssize(values);
+}
+
 std::size_t Budget::spend(std::size_t values) {
   if (values > left_) fail("working out the model's constants takes far more values than its files hold");
   left_ -= values;
@@ -151,11 +162,7 @@ std::size_t count(std::span<const std::size_t> dims) {
   return std::ranges::count(dims, 0U) > 0 ? 0 : size;
 }
 
-std::string dims_text(const Dims& dims) {
-  std::string sizes;
-  for (const std::size_t dim : dims) sizes += fmt::format("{}{}", sizes.empty() ? "" : ", ", dim);
-  return fmt::format("[{}]", sizes);
-}
+std::string dims_text(const Dims& dims) { return fmt::format("[{}]", fmt::join(dims, ", ")); }
 
 Dims in_order(std::size_t size) {
   Dims indices(size);

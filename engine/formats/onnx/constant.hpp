@@ -15,6 +15,9 @@ using Integers = std::vector<std::int64_t>;
 
 enum class Type : std::uint8_t { f32, f64, integer, boolean, text, other };
 
+/// Some of ONNX's codes for element types.
+inline constexpr std::int64_t float32_code = 1, int64_code = 7, float64_code = 11;
+
 /// From ONNX's code for an element type.
 Type type_of(std::int64_t code);
 
@@ -41,6 +44,10 @@ struct Constant {
 Constant scalar(double value, Type type);
 Constant list(std::vector<double> values, Type type = Type::integer);
 Constant text(std::string value);
+/// Returns the same values with other dims, which the caller has checked.
+Constant reshaped(Constant source, Dims dims);
+/// Whether there are values, and all of them are equal. NaN equals nothing.
+bool is_uniform(const std::vector<double>& values);
 
 /// Bounds the memory and the time of an import by the size of its files.
 class Budget {

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <map>
 
-#include "core/fail.hpp"
 #include "core/pages.hpp"
 #include "network/layers.hpp"
 #include "network/origin.hpp"

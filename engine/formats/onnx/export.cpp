@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 
 #include "core/fail.hpp"
 #include "expr/activation.hpp"
@@ -51,11 +50,15 @@ class Exporter {
   }
 
  private:
-  /// An import of the file then leaves the current layer's constants as they are, too.
+  /// The layer whose weights the current layer uses: itself, unless it is tied to another.
+  [[nodiscard]] std::size_t owner() const {
+    return network_.layers[index_].tied != 0 ? network_.layers[index_].tied : index_;
+  }
+
+  /// Marks the initialisers of a layer that training leaves alone, so that an import freezes the layer again.
   void mark_if_frozen() {
-    const std::size_t owner = network_.layers[index_].tied != 0 ? network_.layers[index_].tied : index_;
-    if (is_trained(network_.layers[owner]) ||
-        network_.weight_index[owner + 1] == network_.weight_index[owner])
+    if (is_trained(network_.layers[owner()]) ||
+        network_.weight_index[owner() + 1] == network_.weight_index[owner()])
       return;
     const std::string prefix = fmt::format("layer{}/", index_);
     for (auto own = model_.initializers.lower_bound(prefix);
@@ -76,8 +79,8 @@ class Exporter {
 
   /// Some of the current layer's weights.
   [[nodiscard]] Constant weights(std::size_t start, Dims dims) const {
-    const std::size_t owner = network_.layers[index_].tied != 0 ? network_.layers[index_].tied : index_;
-    const auto part = std::span(network_.weights).subspan(network_.weight_index[owner] + start, count(dims));
+    const auto part =
+        std::span(network_.weights).subspan(network_.weight_index[owner()] + start, count(dims));
     return {real_, std::move(dims), {part.begin(), part.end()}};
   }
 
@@ -103,53 +106,38 @@ class Exporter {
   Name write(const Layer& layer, const Names& sources) {
     using enum LayerKind;
     const Name& x = sources[0];
-    const auto same_values = [&] { return reshaped(x, dims_of(source_shape()), dims_of(output())); };
-    const Attributes along{{"axis", integer(1 + static_cast<std::size_t>(layer.axis))}};
+    const LayerKind kind = layer.kind;
+    if (kind == dense) return write_dense(layer, x);
+    if (kind == convolution) return write_filters(layer, x);
+    if (kind == max_pool || kind == average_pool) return write_pool(layer, x);
+    if (kind == add) return chain("Add", sources);
+    if (kind == multiply) return chain("Mul", sources);
+    if (kind == concat) return writer_.node("Concat", sources, {{"axis", integer(1)}});
+    if (kind == formula) return write_formula_layer(layer, sources);
+    if (kind == scaling) return per_channel("Mul", per_channel("Sub", x, 0), 1);
+    if (kind == scale_shift) return per_channel("Add", per_channel("Mul", x, 0), 1);
+    if (kind == layer_norm) return write_layer_norm(layer.epsilon, x);
+    if (kind == rotate) return from_image(writer_.transpose(as_image(x), {0, 2, 3, 1}));
+    if (kind == flatten || kind == reshape || kind == activation || kind == dropout)
+      return reshaped(x, dims_of(source_shape()), dims_of(output()));
+
+    const std::size_t axis = 1 + static_cast<std::size_t>(layer.axis);
+    const Attributes along{{"axis", integer(axis)}};
     const auto on_axis = [&](const char* op, Names operands, const Attributes& attributes) {
       const bool has_axis = layer.axis == Axis::channels;
       operands.insert(operands.begin(), has_axis ? x : as_image(x));
-      return has_axis ? writer_.node(op, operands, attributes)
-                      : from_image(writer_.node(op, operands, attributes));
+      const Name result = writer_.node(op, operands, attributes);
+      return has_axis ? result : from_image(result);
     };
-    const std::map<LayerKind, std::function<Name()>> writers{
-        {dense, [&] { return write_dense(layer, x); }},
-        {convolution, [&] { return write_filters(layer, x); }},
-        {max_pool,
-         [&] {
-           return from_image(write_max_pool(writer_, geometry_of(layer, source_shape()), as_image(x)));
-         }},
-        {average_pool,
-         [&] {
-           return from_image(write_average_pool(writer_, geometry_of(layer, source_shape()),
-                                                layer.count_padding, as_image(x)));
-         }},
-        {add, [&] { return chain("Add", sources); }},
-        {multiply, [&] { return chain("Mul", sources); }},
-        {concat, [&] { return writer_.node("Concat", sources, {{"axis", integer(1)}}); }},
-        {softmax, [&] { return on_axis("Softmax", {}, along); }},
-        {log_softmax, [&] { return on_axis("LogSoftmax", {}, along); }},
-        {select, [&] { return on_axis("Gather", {writer_.integers(layer.places)}, along); }},
-        {reduce,
-         [&] {
-           const Dims axes{1 + static_cast<std::size_t>(layer.axis)};
-           // In this operator set, only the sum takes its axes as an input.
-           if (layer.reduce == Reduce::sum) return on_axis("ReduceSum", {writer_.integers(axes)}, {});
-           return on_axis(reduction_operator(layer.reduce), {}, {{"axes", integer_list(axes)}});
-         }},
-        {formula, [&] { return write_formula_layer(layer, sources); }},
-        {scaling, [&] { return per_channel("Mul", per_channel("Sub", x, 0), 1); }},
-        {scale_shift, [&] { return per_channel("Add", per_channel("Mul", x, 0), 1); }},
-        {layer_norm, [&] { return write_layer_norm(layer.epsilon, x); }},
-        {rotate,
-         [&] {
-           return from_image(
-               writer_.node("Transpose", {as_image(x)}, {{"perm", integer_list({0, 2, 3, 1})}}));
-         }},
-        {flatten, same_values},
-        {reshape, same_values},
-        {activation, same_values},
-        {dropout, same_values}};
-    if (const auto found = writers.find(layer.kind); found != writers.end()) return found->second();
+    if (kind == softmax) return on_axis("Softmax", {}, along);
+    if (kind == log_softmax) return on_axis("LogSoftmax", {}, along);
+    if (kind == select) return on_axis("Gather", {writer_.integers(layer.places)}, along);
+    // In operator set 17, only the sum takes its axes as an input.
+    if (kind == reduce && layer.reduce == Reduce::sum)
+      return on_axis("ReduceSum", {writer_.integers({axis})}, {});
+    if (kind == reduce)
+      return on_axis(reduction_operator(layer.reduce), {}, {{"axes", integer_list({axis})}});
+
     Names flat = sources;
     for (std::size_t k = 0; k < flat.size(); ++k)
       flat[k] = reshaped(flat[k], dims_of(source_shape(k)), {source_shape(k).size()});
@@ -188,6 +176,12 @@ class Exporter {
     Names operands{as_image(x), writer_.constant(transpose(filters, {3, 2, 0, 1}, budget))};
     if (layer.bias) operands.push_back(writer_.constant(weights(filters.values.size(), {layer.units})));
     return from_image(write_convolution(writer_, geometry, operands));
+  }
+
+  Name write_pool(const Layer& layer, const Name& x) {
+    const Geometry geometry = geometry_of(layer, source_shape());
+    if (layer.kind == LayerKind::max_pool) return from_image(write_max_pool(writer_, geometry, as_image(x)));
+    return from_image(write_average_pool(writer_, geometry, layer.count_padding, as_image(x)));
   }
 
   Name write_layer_norm(double epsilon, const Name& x) {

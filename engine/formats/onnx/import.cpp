@@ -33,6 +33,12 @@ std::string objection_to(const Node& node, const Operators& operators) {
   return operators.contains(node.op) ? "" : "flatnet does not have this operator";
 }
 
+std::string quoted_names(const std::vector<Port>& ports) {
+  std::string names;
+  for (const Port& port : ports) names += (names.empty() ? "" : ", ") + quote(port.name);
+  return names;
+}
+
 /// Names the outputs that need no such node.
 std::string other_outputs(const Model& model, const Operators& operators) {
   std::set<std::string_view> blocked;
@@ -41,11 +47,10 @@ std::string other_outputs(const Model& model, const Operators& operators) {
     if (!objection_to(node, operators).empty() || std::ranges::any_of(node.inputs, is_blocked))
       blocked.insert(node.outputs.begin(), node.outputs.end());
   }
-  std::string names;
-  for (const Port& output : model.outputs) {
-    if (!blocked.contains(output.name)) names += (names.empty() ? "" : ", ") + quote(output.name);
-  }
-  return names.empty() ? "" : "; `outputs` can choose among those that do not need it: " + names;
+  std::vector<Port> usable = model.outputs;
+  std::erase_if(usable, [&](const Port& output) { return blocked.contains(output.name); });
+  return usable.empty() ? ""
+                        : "; `outputs` can choose among those that do not need it: " + quoted_names(usable);
 }
 
 std::vector<Port> chosen_outputs(const std::vector<Port>& all, const std::vector<std::string>& names) {
@@ -53,11 +58,7 @@ std::vector<Port> chosen_outputs(const std::vector<Port>& all, const std::vector
   for (const std::string& name : names) {
     const auto found = std::ranges::find(all, name, &Port::name);
     if (std::ranges::count(names, name) > 1) fail("`outputs` has {} twice", quote(name));
-    if (found == all.end()) {
-      std::string known;
-      for (const Port& port : all) known += (known.empty() ? "" : ", ") + quote(port.name);
-      fail("it has no output {}; its outputs are {}", quote(name), known);
-    }
+    if (found == all.end()) fail("it has no output {}; its outputs are {}", quote(name), quoted_names(all));
     chosen.push_back(*found);
   }
   return names.empty() ? all : chosen;
@@ -183,8 +184,7 @@ std::vector<flatnet::Port> bind_inputs(Context& context) {
 }
 
 Element element_of_result(const Call& call, const Value& result, std::size_t output) {
-  if (const auto* const constant = std::get_if<Shared>(&result))
-    return {(*constant)->type, (*constant)->code};
+  if (const Constant* const constant = constant_in(result)) return {constant->type, constant->code};
   if (call.passes_on) return call.element_of(*call.passes_on + output);
   if (output > 0 && call.later_element) return *call.later_element;
   return call.element ? *call.element : call.element_of(0);
@@ -212,7 +212,7 @@ void bind_result(Call& call, std::size_t output) {
   if (!is_new) fail("it gives {}, which exists already", quote(name));
   context.producers[name] = &call.node;
   context.elements[name] = element;
-  const auto* const constant = std::get_if<Shared>(&place->second);
+  const Constant* const constant = constant_in(place->second);
   if (call.rows_axis != 0 && constant == nullptr && !call.one_row()) context.rows_axes[name] = call.rows_axis;
   if (call.passes_on) {
     const std::string& source = call.node.inputs[*call.passes_on + output];
@@ -221,10 +221,10 @@ void bind_result(Call& call, std::size_t output) {
     return;
   }
   context.exactness[name] = exactness_of_result(call, name);
-  if (constant != nullptr) follow_lineage(call, name, **constant);
+  if (constant != nullptr) follow_lineage(call, name, *constant);
 }
 
-void run(Call& call, const Operators& operators) {
+void import_node(Call& call, const Operators& operators) {
   Context& context = call.context;
   const Node& node = call.node;
   if (const std::string objection = objection_to(node, operators); !objection.empty()) throw Error(objection);
@@ -241,10 +241,10 @@ void run(Call& call, const Operators& operators) {
   }
 }
 
-void run(Context& context, const Node& node, const Operators& operators) {
+void import_or_decline(Context& context, const Node& node, const Operators& operators) {
   try {
     Call call{context, node};
-    run(call, operators);
+    import_node(call, operators);
   } catch (const Error& error) {
     if (!node.in_branch) decline(node, error.what());
     for (const std::string& name : node.outputs)
@@ -252,14 +252,6 @@ void run(Context& context, const Node& node, const Operators& operators) {
                              Failure{fmt::format("{} in its branch: {}", printable(node.op.substr(0, 64)),
                                                  quote(error.what()))});
   }
-}
-
-std::vector<std::string> tensor_names(const Model& model) {
-  std::vector<std::string> names;
-  for (const auto& [name, tensor] : model.initializers) {
-    if (tensor.type != Type::integer && !tensor.dims.empty()) names.push_back(name);
-  }
-  return names;
 }
 
 /// A tensor that is also read elsewhere, as for its norm, cannot go back: the import has fixed that other
@@ -309,7 +301,7 @@ Network import_network(std::string bytes, const WeightFolder& folder,
   const Operators operators = all_operators();
   const std::vector<const Node*> nodes = needed_nodes(model, outputs, operators);
   for (Port& input : model.inputs) fix_open_width(input, model, nodes);
-  Origin origin{.tensors = tensor_names(model)};
+  Origin origin{.tensors = model.weight_names()};
   Context context{
       model, budget, {input_shape(model), precision_of(model, nodes), budget}, batch_of(model.inputs[0])};
 
@@ -325,7 +317,7 @@ Network import_network(std::string bytes, const WeightFolder& folder,
     context.values[name] = share(std::move(constant));
   }
   origin.inputs = bind_inputs(context);
-  for (const Node* node : nodes) run(context, *node, operators);
+  for (const Node* node : nodes) import_or_decline(context, *node, operators);
   const Rows output = outputs_side_by_side(context, origin.outputs);
   context.values.clear();
   Network network = context.composer.finish(output, std::move(origin), context.file_parameters);

@@ -129,11 +129,8 @@ Value gather_at_coordinates(Call& call) {
     if (call.has_rows(0))
       return composer.reshape(composer.take(composer.reshape(call.rows(0), {count(data)}), 0, at.cells),
                               dims);
-    Constant all = call.weights(0);
-    all.dims = {all.values.size()};
-    Constant result = take(all, 0, at.cells, call.budget);
-    result.dims = dims;
-    return share(std::move(result));
+    const Constant all = reshaped(call.weights(0), {call.weights(0).values.size()});
+    return share(reshaped(take(all, 0, at.cells, call.budget), dims));
   }
   const Rows indices = call.as_rows(1);
   if (shared >= indices.rank() || shared + indices.dims.back() > data.size())
@@ -144,8 +141,7 @@ Value gather_at_coordinates(Call& call) {
   const Dims dims = joined({indices.dims.begin(), indices.dims.end() - 1}, rest);
   const Rows places = flat_places(call, indices, named);
   if (shared == 0 && !call.has_rows(0)) {
-    Constant table = call.weights(0);
-    table.dims = {count(named), count(rest)};
+    Constant table = reshaped(call.weights(0), {count(named), count(rest)});
     return composer.reshape(look_up(call, std::move(table), places, call.is_fixed(0)), dims);
   }
   if (shared == 0 && !call.one_row()) mixes_rows();

@@ -7,18 +7,17 @@
 namespace flatnet::onnx {
 namespace {
 
-void name_classes(const Call& call, const Constant* labels) {
-  if (labels == nullptr) return;
-  call.budget.spend(8 * labels->values.size());
-  call.context.classes = labels->texts;
-  if (!labels->texts.empty()) return;
-  for (const double label : labels->values) call.context.classes.push_back(fmt::format("{}", label));
+void name_classes(const Call& call, const Constant& labels) {
+  call.budget.spend(8 * labels.values.size());
+  call.context.classes = labels.texts;
+  if (!labels.texts.empty()) return;
+  for (const double label : labels.values) call.context.classes.push_back(fmt::format("{}", label));
 }
 
 void name_classes(const Call& call) {
   for (const char* name : {"classlabels_strings", "classlabels_int64s", "classlabels_ints"}) {
     const Constant* labels = call.attribute(name);
-    if (labels != nullptr && !labels->values.empty()) name_classes(call, labels);
+    if (labels != nullptr && !labels->values.empty()) name_classes(call, *labels);
   }
 }
 
@@ -50,7 +49,7 @@ Value labels_at(const Call& call, const Constant& labels, const Rows& places) {
   const auto is_exact = [](double value) { return std::abs(value) <= 0x1p24; };
   if (labels.type == Type::text ||
       (labels.type == Type::integer && !std::ranges::all_of(labels.values, is_exact))) {
-    name_classes(call, &labels);
+    name_classes(call, labels);
     return Label{places};
   }
   return look_up(call, list(labels.values, labels.type), places, true);
@@ -60,7 +59,7 @@ Value extract(Call& call) {
   if (call.has_rows(1)) {
     if (call.constant(0).dims.size() != 1 || count(call.dims(1)) != 1)
       fail("it takes several computed places in a row");
-    name_classes(call, &call.constant(0));
+    name_classes(call, call.constant(0));
     // The operator puts all the rows' places into one row of its result.
     call.rows_axis = call.one_row() ? 0 : 1;
     const Value labels = labels_at(call, call.constant(0), call.composer.reshape(call.rows(1), {1, 1}));

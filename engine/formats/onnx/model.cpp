@@ -262,6 +262,14 @@ void write_function(const Function& function, std::int64_t opset, ::onnx::Functi
 
 }  // namespace
 
+std::vector<std::string> Model::weight_names() const {
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : initializers) {
+    if (tensor.type != Type::integer && !tensor.dims.empty()) names.push_back(name);
+  }
+  return names;
+}
+
 Model parse_model(std::string bytes, const WeightFolder& folder, Budget& budget) {
   ::onnx::ModelProto proto;
   if (bytes.size() > INT_MAX || !proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ||

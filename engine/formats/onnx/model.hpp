@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <filesystem>
 #include <map>
 #include <set>
 #include <string>
@@ -66,6 +65,9 @@ struct Model {
   std::set<std::string> parameters{};       ///< The tensors that it says are.
   std::map<std::string, Lineage> folded{};  ///< The initialisers that it has worked out from parameters.
   bool keeps_equal_tensors = false;  ///< The exporter is known not to merge tensors that are only equal.
+
+  /// Returns the names of the initialisers that may be weights: those that are neither integers nor scalars.
+  [[nodiscard]] std::vector<std::string> weight_names() const;
 };
 
 /// The model's own functions are written out in its nodes. So are the branches of an If, whose inputs are

@@ -1,6 +1,5 @@
 // Which of a graph's outputs a network gives. None is left out unless the others tell it.
 #include <algorithm>
-#include <set>
 
 #include "core/fail.hpp"
 #include "formats/onnx/whole_numbers.hpp"
@@ -8,22 +7,16 @@
 namespace flatnet::onnx {
 namespace {
 
-const Node* producer_of(const Context& context, const std::string& name) {
-  const auto found = context.producers.find(name);
-  return found == context.producers.end() ? nullptr : found->second;
-}
-
 /// Whether the node's result ranks the classes as its first input does. A sigmoid rounds large scores alike.
 bool keeps_ranking(const Node& node) {
-  const std::set<std::string_view> always{"Cast",    "Flatten", "Identity", "LogSoftmax", "Normalizer",
-                                          "Reshape", "Softmax", "Squeeze",  "Unsqueeze",  "ZipMap"};
-  return always.contains(node.op);
+  return is_among(node.op, {"Cast", "Flatten", "Identity", "LogSoftmax", "Normalizer", "Reshape", "Softmax",
+                            "Squeeze", "Unsqueeze", "ZipMap"});
 }
 
 /// The earliest value that a later one is only another form of.
 std::string behind(const Context& context, std::string name) {
-  for (const Node* node = producer_of(context, name); node != nullptr && keeps_ranking(*node);
-       node = producer_of(context, name))
+  for (const Node* node = context.producer_of(name); node != nullptr && keeps_ranking(*node);
+       node = context.producer_of(name))
     name = node->inputs[0];
   return name;
 }
@@ -31,12 +24,12 @@ std::string behind(const Context& context, std::string name) {
 /// The scores, if the output is a classifier's label that goes by the largest of them.
 std::optional<std::string> scores_of_label(const Context& context, const std::string& output) {
   const std::string label = behind(context, output);
-  const Node* const node = producer_of(context, label);
+  const Node* const node = context.producer_of(label);
   if (node == nullptr) return std::nullopt;
   if (node->op == "LinearClassifier" && label == node->outputs[0] && node->outputs.size() > 1)
     return node->outputs[1];
   if (node->op != "ArrayFeatureExtractor") return std::nullopt;
-  const Node* const chooser = producer_of(context, behind(context, node->inputs[1]));
+  const Node* const chooser = context.producer_of(behind(context, node->inputs[1]));
   if (chooser == nullptr || chooser->op != "ArgMax") return std::nullopt;
   const auto last = chooser->attributes.find("select_last_index");
   if (last != chooser->attributes.end() && last->second.values != std::vector<double>{0}) return std::nullopt;
@@ -69,11 +62,8 @@ Rows rows_of_output(Context& context, const Port& output, flatnet::Port& port) {
   if (call.rows_axis_of(0) != 0) mixes_rows();
   const Element element = call.element_of(0);
   const auto* const label = std::get_if<Label>(&value);
-  port = {output.name,
-          {},
-          label != nullptr || output.type == Type::other ? 0
-          : output.code != 0                             ? output.code
-                                                         : element.code};
+  const std::int64_t code = output.code != 0 ? output.code : element.code;
+  port = {output.name, {}, label != nullptr || output.type == Type::other ? 0 : code};
   const Shared constant = call.is_constant(0) ? call.for_one_row(std::get<Shared>(value)) : nullptr;
   if (constant) {
     constant->require_known();
@@ -101,11 +91,9 @@ Rows outputs_side_by_side(Context& context, std::vector<flatnet::Port>& ports) {
   const bool has_classes =
       outputs.size() == 1 && std::holds_alternative<Label>(output_value(context, outputs[0].name));
   // The names of the classes and the largest score tell the label.
-  if (outputs.size() == 2) {
-    for (std::size_t label = 0; label < 2 && outputs.size() == 2; ++label) {
-      if (scores_of_label(context, outputs[label].name) == behind(context, outputs[1 - label].name))
-        outputs = {outputs[1 - label]};
-    }
+  for (std::size_t label = 0; label < 2 && outputs.size() == 2; ++label) {
+    if (scores_of_label(context, outputs[label].name) == behind(context, outputs[1 - label].name))
+      outputs = {outputs[1 - label]};
   }
   const bool are_scores = outputs.size() == 1 && !scores_of_label(context, outputs[0].name);
   if (!has_classes && !are_scores) context.classes.clear();
@@ -115,7 +103,7 @@ Rows outputs_side_by_side(Context& context, std::vector<flatnet::Port>& ports) {
     try {
       parts.push_back(rows_of_output(context, output, ports.emplace_back()));
     } catch (const Error& error) {
-      if (const Node* const node = producer_of(context, output.name)) decline(*node, error.what());
+      if (const Node* const node = context.producer_of(output.name)) decline(*node, error.what());
       fail("its output {}: {}", quote(output.name), error.what());
     }
   }

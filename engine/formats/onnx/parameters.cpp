@@ -21,7 +21,7 @@ bool steers(const Call& call, std::size_t input, std::size_t size) {
   if (other != nullptr && std::ranges::any_of(own->tensors, is_in_other)) return false;
   if (call.node.op == "Add" || call.node.op == "Sub") return true;
   const auto has_zero = [&](std::size_t which) {
-    return std::ranges::count(std::get<Shared>(call.value(which))->values, 0.0) > 0;
+    return std::ranges::count(call.constant_or_null(which)->values, 0.0) > 0;
   };
   // Most files do not tell a mask from a parameter, so of two tensors either may be the mask.
   const bool masks = has_zero(1 - input) || (other != nullptr && other->size == size && has_zero(input));
@@ -41,7 +41,7 @@ bool takes_each_once(const Call& call, const Constant& result) {
     return true;
   }
   if (op.starts_with("Gather")) {
-    const std::vector<double>& places = std::get<Shared>(call.value(1))->values;
+    const std::vector<double>& places = call.constant_or_null(1)->values;
     if (std::set(places.begin(), places.end()).size() < places.size()) return false;
   }
   const Lineage* const source = lineage_of(call, 0);
@@ -60,8 +60,7 @@ void start_lineage(Context& context, const std::string& name, const Constant& te
   } else if (context.parameters.contains(name) && (tensor.type == Type::f32 || tensor.type == Type::f64) &&
              (is_declared || !tensor.dims.empty())) {
     context.lineages[name] = {{name}};
-    if (!is_declared && !model.keeps_equal_tensors && !tensor.values.empty() &&
-        std::ranges::count(tensor.values, tensor.values[0]) == std::ssize(tensor.values))
+    if (!is_declared && !model.keeps_equal_tensors && is_uniform(tensor.values))
       context.file_parameters.maybe_merged.insert(name);
   } else {
     return;

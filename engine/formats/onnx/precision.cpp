@@ -1,6 +1,5 @@
 // The one precision in which a network computes all the types of its graph.
 #include <algorithm>
-#include <cmath>
 
 #include "formats/onnx/whole_numbers.hpp"
 

@@ -102,9 +102,7 @@ class Contraction {
 
   [[nodiscard]] Value reshaped(const Value& value, const Dims& dims) const {
     if (const auto* x = std::get_if<Rows>(&value)) return call_.composer.reshape(*x, dims);
-    Constant result = *std::get<Shared>(value);
-    result.dims = dims;
-    return share(std::move(result));
+    return share(onnx::reshaped(*std::get<Shared>(value), dims));
   }
 
   /// With these axes in this order. Those that it lacks are 1 long.
@@ -159,8 +157,8 @@ class Contraction {
     Dims dims = sides(x, kept);
     const Dims unit_dims = sides(weights, units);
     dims.push_back(count(sides(x, inputs)));
-    Constant matrix = *std::get<Shared>(arranged(weights, inputs + units));
-    matrix.dims = {dims.back(), count(unit_dims)};
+    Constant matrix =
+        onnx::reshaped(*constant_in(arranged(weights, inputs + units)), {dims.back(), count(unit_dims)});
     call_.rows_axis = kept.find(rows_letter_);
     const Rows result = multiply(call_, std::get<Rows>(reshaped(arranged(x, kept + inputs), dims)),
                                  kept.size(), std::move(matrix), weights.input);
@@ -189,12 +187,8 @@ class Contraction {
       return result;
     }
     const Constant& factors = *std::get<Shared>(b);
-    if (const auto* x = std::get_if<Rows>(&a)) {
-      std::vector<Affine> affines(factors.values.size());
-      std::ranges::transform(factors.values, affines.begin(),
-                             [](double factor) { return Affine{factor, 0}; });
-      return composer.scale(*x, factors.dims, affines, {.folds = true, .fixed = fixed});
-    }
+    if (const auto* x = std::get_if<Rows>(&a))
+      return composer.scale(*x, factors.dims, affines_of(factors, times), {.folds = true, .fixed = fixed});
     const Dims dims = broadcast_dims(std::get<Shared>(a)->dims, factors.dims);
     Constant result = broadcast(*std::get<Shared>(a), dims, call_.budget);
     const std::vector<std::uint32_t> places = broadcast_places(factors.dims, dims, call_.budget);

@@ -145,9 +145,7 @@ class Restorer {
 
   /// The ones and zeros that the exporter gives a norm without weights may be merged with a real tensor too.
   [[nodiscard]] bool is_filler(const Node& node, const std::string& input) const {
-    const std::vector<double>& values = model_.initializers.at(input).values;
-    return node.op.ends_with("Normalization") && !values.empty() &&
-           std::ranges::count(values, values[0]) == std::ssize(values);
+    return node.op.ends_with("Normalization") && is_uniform(model_.initializers.at(input).values);
   }
 
   void copy(const std::string& from, const std::string& to) {

@@ -192,11 +192,10 @@ Value normalize(const Call& call, std::int64_t axis, const std::string& norm) {
 /// The node that gave an input of `reader`, if it has this operator.
 std::optional<Call> behind(const std::optional<Call>& reader, std::size_t input, std::string_view op) {
   if (!reader || !reader->has(input)) return std::nullopt;
-  const auto found = reader->context.producers.find(reader->node.inputs[input]);
-  if (found == reader->context.producers.end() || found->second->op != op ||
-      reader->context.rows_axes.contains(found->second->inputs[0]))
+  const Node* const node = reader->context.producer_of(reader->node.inputs[input]);
+  if (node == nullptr || node->op != op || reader->context.rows_axes.contains(node->inputs[0]))
     return std::nullopt;
-  return Call{reader->context, *found->second};
+  return Call{reader->context, *node};
 }
 
 bool is_number(const Call& call, std::size_t input) {

@@ -16,9 +16,7 @@ Value with_dims(const Call& call, const Value& value, const Dims& dims) {
   const Constant& source = *std::get<Shared>(value);
   if (count(dims) != call.budget.spend(source.values.size()))
     fail("the shape {} cannot become {}", dims_text(source.dims), dims_text(dims));
-  Constant result = source;
-  result.dims = dims;
-  return share(std::move(result));
+  return share(reshaped(source, dims));
 }
 
 Value first_input(const Call& call) { return call.is_constant(0) ? call.value(0) : call.rows(0); }
@@ -182,8 +180,7 @@ Value permute(Call& call) {
 
 Value select(const Call& call, const Value& value, std::size_t axis, const Dims& indices) {
   if (is_rows_axis(call, axis)) mixes_rows();
-  if (const auto* shared = std::get_if<Shared>(&value))
-    return share(take(**shared, axis, indices, call.budget));
+  if (const Constant* known = constant_in(value)) return share(take(*known, axis, indices, call.budget));
   call.context.sliced = true;
   return call.composer.take(std::get<Rows>(value), axis, indices);
 }
@@ -289,8 +286,7 @@ Value concatenate_inputs(Call& call) {
   std::vector<const Constant*> constants;
   std::vector<Rows> parts;
   for (std::size_t input = 0; input < call.node.inputs.size(); ++input) {
-    computed ? parts.push_back(call.as_rows(input))
-             : constants.push_back(std::get<Shared>(call.value(input)).get());
+    computed ? parts.push_back(call.as_rows(input)) : constants.push_back(call.constant_or_null(input));
     const Dims own = computed ? parts.back().dims : call.dims(input);
     if (own.size() == dims.size()) dims[axis] = own[axis];
     if (own != dims) fail("the shapes {} and {} do not join", dims_text(first), dims_text(own));
@@ -412,8 +408,7 @@ std::size_t copied_from(const std::string& mode, std::int64_t at, std::int64_t s
 
 Value add_border(Call& call) {
   const std::string mode = call.text("mode", "constant");
-  if (mode != "constant" && mode != "edge" && mode != "reflect" && mode != "wrap")
-    fail("its mode {} is unknown", quote(mode));
+  if (!is_among(mode, {"constant", "edge", "reflect", "wrap"})) fail("its mode {} is unknown", quote(mode));
   const std::size_t rank = call.dims(0).size();
   const Dims axes = call.has(3) ? axes_in(call.integers(3, ""), rank) : in_order(rank);
   const Integers pads = call.integers(1, "pads");

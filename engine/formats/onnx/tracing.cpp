@@ -7,19 +7,16 @@
 namespace flatnet::onnx {
 
 void trace_values(Context& context, const std::vector<const Node*>& nodes) {
-  using Kinds = std::set<std::string_view>;
-  const Kinds tests{"And", "Equal", "Greater", "GreaterOrEqual", "IsNaN", "Less", "LessOrEqual",
-                    "Not", "Or",    "Xor"};
-  const Kinds steps{"ArgMax",  "ArgMin",       "Binarizer",      "Ceil",          "Floor",
-                    "Imputer", "LabelEncoder", "OneHot",         "OneHotEncoder", "Round",
-                    "Shrink",  "Sign",         "ThresholdedRelu"};
-  const Kinds products{"Conv", "Einsum", "Gemm", "LinearClassifier", "LinearRegressor", "MatMul"};
+  const std::set<std::string_view> step_functions{
+      "And",    "ArgMax",          "ArgMin",  "Binarizer",      "Ceil",
+      "Equal",  "Floor",           "Greater", "GreaterOrEqual", "Imputer",
+      "IsNaN",  "LabelEncoder",    "Less",    "LessOrEqual",    "Not",
+      "OneHot", "OneHotEncoder",   "Or",      "Round",          "Shrink",
+      "Sign",   "ThresholdedRelu", "Xor"};
 
   // Where all the weights are nodes, nothing tells them from other constants.
+  const bool nodes_hold_weights = context.model.weight_names().empty();
   const auto& tensors = context.model.initializers;
-  const bool tells = std::ranges::any_of(tensors, [](const auto& entry) {
-    return entry.second.type != Type::integer && !entry.second.dims.empty();
-  });
   for (const auto& [name, tensor] : tensors) {
     if (!context.model.buffers.contains(name)) context.parameters.insert(name);
   }
@@ -30,13 +27,14 @@ void trace_values(Context& context, const std::vector<const Node*>& nodes) {
              (tensor == tensors.end() || tensor->second.type != Type::integer);
     };
     const auto sources = std::span(node->inputs).first(inputs_with_values(*node));
-    if (node->op == "Constant" ? !tells : std::ranges::any_of(sources, is_parameter))
+    if (node->op == "Constant" ? nodes_hold_weights : std::ranges::any_of(sources, is_parameter))
       context.parameters.insert(node->outputs.begin(), node->outputs.end());
   }
 
   for (const Port& output : context.model.outputs) context.before_outputs.insert(output.name);
   for (const Node* node : std::views::reverse(nodes)) {
-    if (products.contains(node->op)) continue;
+    if (is_among(node->op, {"Conv", "Einsum", "Gemm", "LinearClassifier", "LinearRegressor", "MatMul"}))
+      continue;
     const auto pass_back = [&](auto& values, bool starts) {
       if (starts ||
           std::ranges::any_of(node->outputs, [&](const std::string& name) { return values.contains(name); }))
@@ -46,7 +44,7 @@ void trace_values(Context& context, const std::vector<const Node*>& nodes) {
     const bool truncates = to == Type::integer || to == Type::boolean;
     // The type that it casts to is not known yet.
     if (node->op == "CastLike" && !node->inputs.empty()) context.before_steps.insert(node->inputs[0]);
-    pass_back(context.before_steps, tests.contains(node->op) || steps.contains(node->op) || truncates);
+    pass_back(context.before_steps, step_functions.contains(node->op) || truncates);
     // A division tells 0 from -0, which a scaler does not keep apart.
     const std::size_t divisor = node->op == "Div" ? 1 : 0;
     if ((node->op == "Div" || node->op == "Reciprocal") && divisor < node->inputs.size())

@@ -236,8 +236,8 @@ Value exact_result(const Call& call, Value result, Element element) {
 
 Exactness exactness_of_result(const Call& call, const std::string& name) {
   const Value& value = call.context.values.at(name);
-  if (const auto* const constant = std::get_if<Shared>(&value))
-    return exactness_of(**constant, call.composer.precision());
+  if (const Constant* const known = constant_in(value))
+    return exactness_of(*known, call.composer.precision());
   if (std::holds_alternative<Label>(value)) return {};
   const std::string& op = call.node.op;
   const Element element = call.context.elements.at(name);

@@ -59,21 +59,21 @@ Name erf(Writer& w, const Names& x) {
   return w.node("Mul", {within, w.node("Sum", terms)});
 }
 
-constexpr std::string_view hyperbolic_sine = "(expm1(x) - expm1(-x)) / 2";
-constexpr std::string_view hyperbolic_cosine = "(exp(x) + exp(-x)) / 2";
+Name hyperbolic_sine(Writer& w, const Names& x) {
+  return write_formula(w, expr::compile("(expm1(x) - expm1(-x)) / 2"), x);
+}
 
-template <const std::string_view& formula>
-Name by_parts(Writer& w, const Names& x) {
-  return write_formula(w, expr::compile(std::string(formula)), x);
+Name hyperbolic_cosine(Writer& w, const Names& x) {
+  return write_formula(w, expr::compile("(exp(x) + exp(-x)) / 2"), x);
 }
 
 // The tangent of what float32's angle lacks is as good as that remainder itself.
 Name arctangent(Writer& w, const Names& x) {
-  const Name narrow = w.node("Atan", {w.node("Cast", x, {{"to", integer(1)}})});
+  const Name narrow = w.node("Atan", {w.cast(x[0], float32_code)});
   const std::array<std::string, 2> names{"x", "a"};
   const expr::Program mended = expr::compile(
       "abs(x) > 1e18 ? sign(x) * pi / 2 : a + (x * cos(a) - sin(a)) / (cos(a) + x * sin(a))", names);
-  return write_formula(w, mended, {x[0], w.node("Cast", {narrow}, {{"to", integer(11)}})});
+  return write_formula(w, mended, {x[0], w.cast(narrow, float64_code)});
 }
 
 std::string operator_for(Op op) {
@@ -101,8 +101,8 @@ Writer::Body spelling_of(Op op, bool wide) {
   if (op == Op::softplus) return softplus;
   if (op == Op::cos) return cosine;
   if (op == Op::atan) return arctangent;
-  if (op == Op::sinh) return by_parts<hyperbolic_sine>;
-  if (op == Op::cosh) return by_parts<hyperbolic_cosine>;
+  if (op == Op::sinh) return hyperbolic_sine;
+  if (op == Op::cosh) return hyperbolic_cosine;
   return op == Op::erf ? erf : Writer::Body();
 }
 
@@ -135,7 +135,7 @@ Name write_formula(Writer& writer, const expr::Program& program, const Names& in
   Names names;
   const auto real = [&](expr::Id id) {
     if (!traits(program.nodes[id].op).gives_truth) return names[id];
-    return writer.node("Cast", {names[id]}, {{"to", integer(writer.wide() ? 11 : 1)}});
+    return writer.cast(names[id], writer.real_code());
   };
   const auto truth = [&](expr::Id id) {
     if (traits(program.nodes[id].op).gives_truth) return names[id];

@@ -38,11 +38,6 @@ class PrimitiveWriter {
     const auto own = std::span(network_.weights).subspan(start, count(dims));
     return writer_.reals(std::move(dims), {own.begin(), own.end()});
   }
-  // These are the codes of int64, double and float.
-  Name as_integers(const Name& x) { return writer_.node("Cast", {x}, {{"to", integer(7)}}); }
-  Name as_reals(const Name& x) {
-    return writer_.node("Cast", {x}, {{"to", integer(writer_.wide() ? 11 : 1)}});
-  }
   Name choose(const Name& condition, const Name& a, const Name& b) {
     return writer_.node("Where", {condition, a, b});
   }
@@ -78,8 +73,7 @@ class PrimitiveWriter {
   }
 
   Name write(const ir::Transpose& swap) {
-    return flat(
-        writer_.node("Transpose", {seen_as({swap.outer, swap.length})}, {{"perm", integer_list({0, 2, 1})}}));
+    return flat(writer_.transpose(seen_as({swap.outer, swap.length}), {0, 2, 1}));
   }
 
   // A layer's own copies leave no cell out, and its own gathers have one source for each place.
@@ -128,8 +122,8 @@ class PrimitiveWriter {
     Name bit_sums;
     for (std::size_t axis = 0; axis < operands_.size(); ++axis) {
       const Name above = choose(apply("Greater", operands_[axis], low), operands_[axis], low);
-      const Name cell =
-          writer_.reshape(as_integers(choose(apply("Less", above, high), above, high)), {1, levels, 1});
+      const Name cell = writer_.reshape(
+          writer_.cast(choose(apply("Less", above, high), above, high), int64_code), {1, levels, 1});
       Constant further{Type::integer, {std::size_t{1} << operands_.size(), 1, 1}, {}};
       for (std::size_t corner = 0; corner < further.dims[0]; ++corner)
         further.values.push_back(static_cast<double>(corner >> axis & 1));
@@ -144,7 +138,8 @@ class PrimitiveWriter {
     const Name is_hashed =
         apply("Equal", of_levels([](const auto& level) { return level.hashed; }), writer_.integers({1}));
     const Name index = choose(is_hashed, hash, apply("Mod", sum, wrap));
-    return flat(as_reals(apply("Mod", index, of_levels([](const auto& level) { return level.entries; }))));
+    const Name entries = of_levels([](const auto& level) { return level.entries; });
+    return flat(writer_.cast(apply("Mod", index, entries), writer_.real_code()));
   }
 
   Name write(const ir::Lookup& table) {
@@ -158,9 +153,9 @@ class PrimitiveWriter {
     const Name indexes = seen_as({table.bag_size, table.bags});
     const Name inside = apply("And", apply("GreaterOrEqual", indexes, zero),
                               apply("Less", indexes, writer_.reals({counts.size()}, counts)));
-    const Name entries =
-        apply("Gather", weights(table.weights, {table.entries(), table.features}),
-              apply("Add", as_integers(choose(inside, indexes, zero)), writer_.integers(starts)));
+    const Name entries = apply(
+        "Gather", weights(table.weights, {table.entries(), table.features}),
+        apply("Add", writer_.cast(choose(inside, indexes, zero), int64_code), writer_.integers(starts)));
     const Name factors = choose(inside, writer_.reshape(operands_[1], {table.bag_size, table.bags}),
                                 writer_.number(std::nan("")));
     return flat(

@@ -51,10 +51,6 @@ Name gather_windows(Writer& w, const Geometry& geometry, Name x, double padding)
   return x;
 }
 
-Name transposed(Writer& w, const Name& x, const Dims& axes) {
-  return w.node("Transpose", {x}, {{"perm", integer_list(axes)}});
-}
-
 }  // namespace
 
 Name write_convolution(Writer& writer, const Geometry& geometry, const Names& operands) {
@@ -63,7 +59,7 @@ Name write_convolution(Writer& writer, const Geometry& geometry, const Names& op
   if (!writer.wide()) return writer.node("Conv", operands, attributes);
   return writer.function("Conv", operands, attributes, [&](Writer& w, const Names& in) {
     const Shape out = geometry.output();
-    const Name windows = transposed(w, gather_windows(w, geometry, in[0], 0), {0, 1, 3, 5, 2, 4});
+    const Name windows = w.transpose(gather_windows(w, geometry, in[0], 0), {0, 1, 3, 5, 2, 4});
     const Name columns = w.reshape(windows, {geometry.groups, geometry.fan_in(), out.pixels()});
     const Name filters = w.node(
         "Reshape", {in[1], w.integers({geometry.groups, geometry.group_filters(), geometry.fan_in()})});

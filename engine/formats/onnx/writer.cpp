@@ -4,8 +4,6 @@
 
 namespace flatnet::onnx {
 
-Constant integer_list(const Dims& values) { return list({values.begin(), values.end()}); }
-
 Name Writer::fresh(const std::string& kind) { return fmt::format("{}{}_{}", prefix_, kind, names_++); }
 
 Name Writer::node(const std::string& op, Names inputs, Attributes attributes) {

@@ -12,6 +12,9 @@ namespace flatnet::onnx {
 using Name = std::string;
 using Names = std::vector<Name>;
 
+inline Constant integer_list(const Dims& values) { return list({values.begin(), values.end()}); }
+inline Constant integer(std::size_t value) { return scalar(static_cast<double>(value), Type::integer); }
+
 /// Appends nodes to a model's graph, or to one of its functions. Each call returns the name of its result.
 class Writer {
  public:
@@ -20,6 +23,7 @@ class Writer {
   Writer(Model& model, std::vector<Node>& nodes, Type real) : model_(model), nodes_(nodes), real_(real) {}
 
   [[nodiscard]] bool wide() const { return real_ == Type::f64; }
+  [[nodiscard]] std::int64_t real_code() const { return wide() ? float64_code : float32_code; }
   /// Later names start with this.
   void begin(std::string prefix) { prefix_ = std::move(prefix); }
 
@@ -29,7 +33,11 @@ class Writer {
     return constant({real_, std::move(dims), std::move(values)});
   }
   Name number(double value) { return reals({}, {value}); }
-  Name integers(const Dims& values) { return constant(list({values.begin(), values.end()})); }
+  Name integers(const Dims& values) { return constant(integer_list(values)); }
+  Name cast(const Name& x, std::int64_t code) { return node("Cast", {x}, {{"to", integer(code)}}); }
+  Name transpose(const Name& x, const Dims& axes) {
+    return node("Transpose", {x}, {{"perm", integer_list(axes)}});
+  }
   /// `dims` are those after the rows' axis.
   Name reshape(const Name& x, Dims dims);
   /// An operator that runtimes lack in this form, as a function that `body` spells out in simpler ones.
@@ -44,9 +52,6 @@ class Writer {
   std::string prefix_;
   std::size_t names_ = 0;
 };
-
-Constant integer_list(const Dims& values);
-inline Constant integer(std::size_t value) { return scalar(static_cast<double>(value), Type::integer); }
 
 /// Gives an export the inputs, the outputs and the names of weights that the network was imported with.
 void restore_names(Model& model, const Network& network);

@@ -48,7 +48,8 @@ class Shifter {
 
   [[nodiscard]] Tensor unshifted() const { return dense_.defined() ? dense_ : sparse_rows(all_, {0, 0}, 0); }
 
-  /// The result is valid until the next call.
+  /// Gives each row the `inputs` of the row `shift` places further on. The result is valid until the next
+  /// call.
   [[nodiscard]] Shifted shifted(Range inputs, std::size_t shift) {
     if (dense_.defined()) {
       shift_dense(inputs, shift);
@@ -113,7 +114,7 @@ class Shifter {
   Tensor dense_;
 };
 
-/// How many rows, times permutations, each column can have in some seconds.
+/// Returns how many rows, times permutations, each column can have if the whole is to take some seconds.
 std::size_t affordable_pairs(const Network& network, const SampledRows& rows, bool is_sparse,
                              std::size_t columns) {
   // These are in floating-point operations, of which a core does many while it copies or scores one value.

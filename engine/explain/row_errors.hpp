@@ -20,12 +20,12 @@ struct RowError {
 
 class RowErrors {
  public:
-  /// The outputs and targets of all the rows, on the host.
+  /// Takes the outputs and targets of all the rows, which must be on the host.
   RowErrors(const Network& network, const Tensor& outputs, const Tensor& targets);
 
   [[nodiscard]] bool has_numbers() const { return !variances_.empty(); }
   [[nodiscard]] bool has_classes() const { return !classes_.empty(); }
-  /// Adds to `sum` how much worse it is if these rows have these outputs.
+  /// Adds to `sum` the rise in these rows' errors if they have these outputs in place of their own.
   void add_change(std::span<const std::size_t> rows, const Tensor& outputs, RowError& sum) const;
 
  private:

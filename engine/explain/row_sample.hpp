@@ -10,7 +10,7 @@
 namespace flatnet::explain {
 
 struct SampledRow {
-  std::vector<std::int32_t> columns;  ///< Of the values, if the rows are sparse.
+  std::vector<std::int32_t> columns;  ///< The column of each value, if the rows are sparse.
   std::vector<double> values;
   std::vector<double> targets;
 };
@@ -23,10 +23,10 @@ class RowSample {
   /// A row's `outputs` count towards its size, since they will be held beside it.
   RowSample(std::uint64_t seed, std::size_t outputs) : seed_(seed), outputs_(outputs) {}
 
-  /// Both are on the host. The inputs must be sparse in every call, or in none.
+  /// Both tensors must be on the host. The inputs must be sparse in every call, or in none.
   void add(const Tensor& inputs, const Tensor& targets);
   [[nodiscard]] bool is_sparse() const { return is_sparse_; }
-  /// In random order, so that any number of them from the front is a random sample too.
+  /// Returns the rows in random order, so that any number of them from the front is a random sample too.
   [[nodiscard]] std::vector<const SampledRow*> rows() const;
 
  private:

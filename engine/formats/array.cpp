@@ -81,7 +81,7 @@ ArrayReader::ArrayReader(FileReader file, ArrayFormat format)
   }
 }
 
-/// `bytes` are all that follow the header.
+/// Throws unless `bytes`, the size of all that follows the header, suits the header.
 void ArrayReader::check_size(std::size_t bytes) const {
   if (!layout_.rows) {
     if (bytes % row_bytes() != 0)
@@ -119,7 +119,7 @@ Tensor ArrayReader::next(std::size_t most) {
   return values;
 }
 
-// There the first index runs fastest, so each column is a run of its own in the file.
+// In Fortran order the first index runs fastest, so each column is contiguous in the file.
 Tensor ArrayReader::next_in_fortran_order(std::size_t rows) {
   const std::size_t element = layout_.element_bytes;
   const std::size_t columns = shape_.size();

@@ -1,3 +1,4 @@
+// Reads binary arrays in the IDX, NumPy and Encog formats, a block of rows at a time.
 #pragma once
 
 #include <cstdint>
@@ -24,12 +25,12 @@ struct ArrayLayout {
   std::size_t ideals = 0;  ///< In Encog's rows, the columns between the inputs and the significance.
 };
 
-/// Each takes its header from the file.
+/// Each of these reads a header, and leaves the file at the first value.
 ArrayLayout read_idx_header(FileReader& file);
 ArrayLayout read_npy_header(FileReader& file);
 ArrayLayout read_egb_header(FileReader& file);
 
-/// The format of a file that is an array, told from its first bytes.
+/// Returns the format that the file's first bytes show, or nothing if it is not a binary array.
 std::optional<ArrayFormat> array_format(FileReader& file);
 
 /// Reads an array with a row for each entry of its first dimension.
@@ -38,9 +39,9 @@ class ArrayReader {
   ArrayReader(FileReader file, ArrayFormat format);
 
   [[nodiscard]] const ArrayLayout& layout() const { return layout_; }
-  /// Of a row. Its last two dimensions are the height and width, if it has two.
+  /// Returns the shape of a row. If a row has two or more dimensions, the last two are its height and width.
   [[nodiscard]] Shape shape() const { return shape_; }
-  /// The next rows: `most` of them, unless the file ends first. They are float32 if that loses nothing.
+  /// Returns the next `most` rows, or fewer if the file ends first. They are float32 if that loses nothing.
   Tensor next(std::size_t most);
 
  private:

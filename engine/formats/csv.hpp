@@ -1,3 +1,4 @@
+// Reads a CSV file a block of rows at a time, and works out the decimal mark of each column.
 #pragma once
 
 #include <memory>
@@ -12,7 +13,7 @@
 
 namespace flatnet {
 
-/// Consecutive rows of a table, as text. They do not depend on their reader.
+/// Consecutive rows of a CSV file, as text. They stay valid without their reader.
 class CsvRows {
  public:
   [[nodiscard]] std::size_t rows() const { return records_.size(); }
@@ -20,35 +21,39 @@ class CsvRows {
     return records_.field(row, layout_->first_column + column);
   }
   [[nodiscard]] std::size_t bytes() const { return records_.bytes(); }
-  /// With a decimal point, if the column is in doubt.
+  /// Returns the cell's number, if it has one. A column that is in doubt is read with a decimal point.
   [[nodiscard]] std::optional<double> number(std::size_t row, std::size_t column) const;
   [[nodiscard]] bool has_decimal_comma(std::size_t column) const { return decimals_[column].mark == ','; }
   /// Whether the column's numbers could have either decimal mark. `check_decimal` then throws.
   [[nodiscard]] bool is_in_doubt(std::size_t column) const {
     return decimals_[column].doubtful_row.has_value();
   }
-  /// If a comma is `expected`, it also throws where nothing but the delimiter speaks for a point.
+  /// Throws if the column is in doubt. If a decimal comma is `expected`, it also throws if only the delimiter
+  /// suggests a point.
   void check_decimal(std::size_t column, bool expected = false) const;
-  /// The same as `has_decimal_comma`, but a column without any mark follows the others.
+  /// Whether some column has a decimal comma, and this one has no decimal point.
   [[nodiscard]] bool suggests_decimal_comma(std::size_t column) const {
     return decimals_[column].mark != '.' && has_commas_;
   }
-  /// A copy of these rows.
+  /// Returns a copy of the listed rows.
   [[nodiscard]] CsvRows only(std::span<const std::int64_t> rows) const;
-  /// The cell's place and text, to start a message with.
+  /// Returns the cell's file, line, column and text, to start a message with.
   [[nodiscard]] std::string describe(std::size_t row, std::size_t column) const;
 
  private:
   friend class CsvReader;
 
   struct Decimal {
-    char mark = 0;                              ///< 0 while no cell has had one.
-    std::optional<std::size_t> doubtful_row{};  ///< Of a number that reads both ways, if nothing settles it.
-    std::optional<std::size_t> guessed_row{};   ///< Of such a number, if only the delimiter does.
+    char mark = 0;  ///< 0 while no cell has had one.
+    /// A row with a number such as 1,234, if nothing settles its meaning.
+    std::optional<std::size_t> doubtful_row{};
+    /// A row with such a number, if only the delimiter settles its meaning.
+    std::optional<std::size_t> guessed_row{};
   };
 
+  /// Returns what the column's own cells show of its mark.
   [[nodiscard]] Decimal own_decimal(std::size_t column) const;
-  /// Settles the columns that `marks` leaves open, there too.
+  /// Finds the mark of each column whose entry in `marks` is 0, and records it there for later blocks.
   void find_decimals(std::vector<char>& marks);
 
   std::shared_ptr<const CsvLayout> layout_;
@@ -57,15 +62,15 @@ class CsvRows {
   bool has_commas_ = false;
 };
 
-/// A CSV file as people save it: any common delimiter and decimal mark, with or without a header or a title.
+/// Reads CSV as people save it: any common delimiter and decimal mark, with or without a header or a title.
 class CsvReader {
  public:
   explicit CsvReader(FileReader file, const CsvOptions& options = {});
 
   [[nodiscard]] const CsvLayout& layout() const { return *layout_; }
-  /// The next rows: `most` of them, unless the file ends first.
+  /// Returns the next `most` rows, or fewer if the file ends first.
   CsvRows next(std::size_t most);
-  /// Of the lines so far.
+  /// Returns the lines so far that could have been read in another way.
   [[nodiscard]] DoubtfulLines doubtful() const;
 
  private:

@@ -10,10 +10,10 @@
 namespace flatnet {
 namespace {
 
-/// With fewer rows below it, that a first row stands out says little.
+/// The rows that are needed below a first row before it means much that the first row stands out.
 constexpr std::size_t enough_rows = 8;
 
-/// A first row, with a look at the cells below each of its own.
+/// Compares each cell of a first row with the cells below it.
 class FirstRow {
  public:
   FirstRow(const Records& records, std::size_t record, std::size_t width, const CsvOptions& options)
@@ -46,12 +46,12 @@ class FirstRow {
     return !options_.known_names.empty() && std::ranges::all_of(options_.known_names, is_present);
   }
 
-  /// How the first row's words stand to their columns.
+  /// Counts of the first row's cells that hold words.
   struct Words {
     std::size_t all = 0;
     std::size_t above_numbers = 0;
-    std::size_t values = 0;  ///< They come again below, or the model knows them.
-    std::size_t odd = 0;     ///< They never do, in a column whose other cells do.
+    std::size_t values = 0;  ///< Words that come again below, or that the model knows as values.
+    std::size_t odd = 0;     ///< Words that do not come again, in a column whose other values repeat.
   };
 
   [[nodiscard]] Words words() const {
@@ -88,7 +88,7 @@ class FirstRow {
     return 2 * words <= rows;
   }
 
-  /// `counted` is how many cells at its start count from 0.
+  /// `counted` is how many of the row's leading cells are 0, 1, 2...
   [[nodiscard]] std::optional<bool> is_header_by_words(std::size_t counted) const {
     const Words found = words();
     if (found.all == 0) return false;
@@ -96,7 +96,7 @@ class FirstRow {
     const std::size_t numbers = count_fields(records_, record_, is_number);
     if (numbers > 0) {
       const bool stands_out = found.above_numbers > 0 || (found.odd > 0 && found.values == 0);
-      // pandas' numbered columns, and then some with names.
+      // These are pandas' numbered columns, followed by some with names.
       if (stands_out && numbers == counted && counted >= 2 && rows_ >= enough_rows) return true;
       const bool fractions = count_fields(records_, record_, [](std::string_view cell) {
                                return is_number(cell) && cell.find_first_of(".,") != std::string_view::npos;
@@ -111,7 +111,8 @@ class FirstRow {
     return std::nullopt;
   }
 
-  /// From the first row down. Empty unless all are numbers.
+  /// Returns the differences between successive cells of a column, from the first row down. It is empty
+  /// unless all are numbers.
   [[nodiscard]] std::vector<double> steps(std::size_t column) const {
     std::vector<double> found;
     auto previous = static_cast<double>(column);
@@ -125,7 +126,7 @@ class FirstRow {
     return found;
   }
 
-  /// The first row is 0,1,2..., as pandas names columns by default.
+  /// Decides for a first row of 0,1,2..., which is how pandas names columns by default.
   [[nodiscard]] std::optional<bool> is_header_by_style() const {
     if (rows_ == 0) return false;
     // A function tabulated from x = 0 may start so too.

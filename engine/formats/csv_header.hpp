@@ -1,3 +1,4 @@
+// Guesses whether the first row of a CSV file is a header.
 #pragma once
 
 #include "formats/csv_layout.hpp"
@@ -15,7 +16,8 @@ std::size_t count_fields(const Records& records, std::size_t record, const Test&
   return count;
 }
 
-/// Whether a record names the columns of those below it. Empty if it could as well be one of them.
+/// Whether a record names the columns of the records below it. It is empty if the record could as well be
+/// data.
 std::optional<bool> is_header(const Records& records, std::size_t record, std::size_t width,
                               const CsvOptions& options);
 

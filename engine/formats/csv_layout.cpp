@@ -29,8 +29,8 @@ bool has_number(const Records& records, std::size_t record) {
   return false;
 }
 
-/// The commonest width near the top, among the records that hold a number if any does. A tie goes to the
-/// first.
+/// Returns the commonest number of fields near the top, among the records that hold a number if any does. A
+/// tie goes to the width that gets there first.
 std::size_t usual_width(const Records& records, const std::string& file) {
   std::map<std::size_t, std::size_t> votes{{0, 0}};
   std::size_t best = 0;
@@ -44,6 +44,7 @@ std::size_t usual_width(const Records& records, const std::string& file) {
   return best;
 }
 
+/// Whether commas split all the first lines into the same number of fields, and into more than one.
 bool is_even_with_commas(std::string_view text) {
   const Records sample(text, ',', voting_records);
   std::size_t record = 0;
@@ -51,7 +52,7 @@ bool is_even_with_commas(std::string_view text) {
   return sample.size() > 0 && record == sample.size() && sample.width(0) > 1;
 }
 
-/// A comma comes late, since it may be a decimal mark among other delimiters.
+/// The comma is tried late, since it may be a decimal mark in a file with another delimiter.
 char find_delimiter(std::string_view text, const std::string& file) {
   // R's write.table quotes the names, and puts a space between them.
   const std::string_view top = text.substr(0, text.find('\n'));
@@ -64,7 +65,7 @@ char find_delimiter(std::string_view text, const std::string& file) {
     const std::size_t width = usual_width(sample, file);
     if (width < 2 || (candidate != ',' && sample.width(0) == 1 && is_even_with_commas(text))) continue;
     const std::size_t last = sample.size() - 1;
-    // Any of them may also be padding or part of a text, so one with numbers around it comes first.
+    // A candidate may also be padding or part of a text, so one with numbers around it is preferred.
     const std::size_t needed = candidate == ' ' ? std::max<std::size_t>(2, sample.width(last) - 1) : 1;
     if (candidate == ',' || count_fields(sample, last, is_number) >= needed) return candidate;
     if (candidate != ' ' && !between_words) between_words = candidate;
@@ -76,7 +77,7 @@ bool fits(const Records& records, std::size_t record, std::size_t width) {
   return records.width(record) >= width && records.used_width(record) <= width;
 }
 
-/// The first record below any titles.
+/// Returns the first record below any titles.
 std::size_t below_titles(const Records& records, std::size_t width) {
   const auto is_title = [&](std::size_t record) {
     const bool lone = filled_fields(records, record) == 1 && !records.field(record, 0).empty();
@@ -90,7 +91,7 @@ std::size_t below_titles(const Records& records, std::size_t width) {
   return first;
 }
 
-/// pandas and R write the rows' numbers or names as a first column without a name of its own.
+/// Whether the first column only numbers or names the rows. pandas and R write such a column without a name.
 bool is_index(const Records& records, std::size_t first) {
   bool whole = true;
   bool words = true;
@@ -104,7 +105,8 @@ bool is_index(const Records& records, std::size_t first) {
   return whole || (words && distinct.size() == records.size() - first);
 }
 
-/// R's write.table gives the rows' names no field in the header.
+/// Whether the record above `first` is a header that is one field short. R's write.table gives the rows'
+/// names no field there.
 bool follows_short_header(const Records& records, std::size_t first, std::size_t width, std::string_view top,
                           const CsvOptions& options) {
   if (first == 0 || records.width(first - 1) + 1 != width || options.format.header == false) return false;
@@ -145,7 +147,7 @@ bool is_header_in_comment(const Records& comment, const Records& records, std::s
          is_header(records, 0, width, options) == false;
 }
 
-/// Looks at the rows, which start at the record `first`.
+/// Fills in what `rules` says of the rows' contents. The rows start at the record `first`.
 void survey_rows(const Records& records, std::size_t first, RowRules& rules) {
   std::ptrdiff_t words_ahead = 0;
   for (std::size_t record = first; record < records.size(); ++record) {
@@ -191,7 +193,7 @@ CsvLayout find_layout(std::string_view top, const std::string& file, const CsvOp
   layout.file = file;
   layout.delimiter = options.format.delimiter ? *options.format.delimiter : find_delimiter(top, file);
   const Records records(top, layout.delimiter, sampled_records);
-  // Further down, the top may merely end within a quoted field.
+  // A bad quote further down may only mean that `top` ends within a quoted field.
   if (records.bad_line() != 0 && records.size() < 3)
     fail("{}, line {}: a quote is misplaced or never closed", file, records.bad_line());
   if (records.size() == 0) fail("{} is empty", file);

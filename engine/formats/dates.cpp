@@ -17,7 +17,7 @@ constexpr double seconds_in_day = 86400;
 constexpr std::size_t longest_time = 64;
 constexpr std::size_t nowhere = std::string_view::npos;
 
-/// The place of the first name that starts with the word, or -1.
+/// Returns the index of the first name that starts with the word, or -1.
 int abbreviates(std::string_view word, std::initializer_list<std::string_view> names) {
   const auto* found = std::ranges::find_if(names, [&](auto name) { return name.starts_with(word); });
   return word.empty() || found == names.end() ? -1 : static_cast<int>(found - names.begin());
@@ -31,7 +31,7 @@ std::optional<double> days_of(int year, int month, int day) {
                    : std::nullopt;
 }
 
-/// The numbers and words of a date in lower case.
+/// The numbers and words in the text of a date, which must be in lower case.
 struct DateFields {
   /// For each field, its count of digits; or b for a month's name, W for week, Q for quarter, ? for a word.
   std::string shape;
@@ -73,7 +73,8 @@ struct DateFields {
     add(word.size() >= 3 && month >= 0 ? 'b' : word == "w" ? 'W' : word == "q" ? 'Q' : '?', month + 1);
   }
 
-  /// The days since 1970, if the fields fit an order. Its letters are strftime's, with q for the quarter.
+  /// Returns the days since 1970, if the fields fit an order. The order's letters are like strftime's, with w
+  /// for the week and q for the quarter.
   [[nodiscard]] std::optional<double> days(std::string_view order) const {
     const auto fits = [](char role, char kind) {
       return role == kind || (role == 'Y'   ? kind == '4'
@@ -139,12 +140,13 @@ double take_time_of_day(std::string_view& text, bool& has_zone) {
   return seconds / seconds_in_day;
 }
 
-/// The seconds of a span such as 2 days 03:04:05, 26:30:00, 1h 30m or PT1H30M; or NaN.
+/// Returns the seconds of a span such as 2 days 03:04:05, 26:30:00, 1h 30m or PT1H30M, or NaN.
 double span_seconds(std::string_view text) {
   constexpr std::array<double, 11> units{60, 60, 1, 1, 1e-3, 3600, 3600, 86400, 604800, 2629746, 31556952};
   const double sign = consume(text, "-") ? -1 : 1;
   const bool is_iso = consume(text, "p");
-  // A lone 5 m is an amount. pandas writes 5 days, though.
+  // A span needs two parts, since a lone 5 m is an amount. One is enough in ISO's form, and in pandas' 5
+  // days.
   int lacking_parts = is_iso || text.find("day") != nowhere ? 1 : 2;
   bool m_is_month = is_iso;
   for (double seconds = 0;;) {
@@ -169,7 +171,7 @@ double span_seconds(std::string_view text) {
   }
 }
 
-/// Where the time of day starts in a text, or the text's end.
+/// Returns where the time of day starts in a text, or the text's length if it has none.
 std::size_t clock_start(std::string_view text) {
   for (std::size_t at = 1; at + 1 < text.size(); ++at) {
     if (text[at] == 't' && is_digit(text[at - 1]) && is_digit(text[at + 1])) return at;

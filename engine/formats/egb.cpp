@@ -1,4 +1,5 @@
-// Encog's binary data file. A row is its inputs, its ideals and its significance.
+// Reads the header of Encog's binary data file. A row holds its inputs, its ideals (Encog's word for targets)
+// and its significance.
 #include <array>
 #include <cmath>
 #include <cstring>

@@ -18,7 +18,7 @@ constexpr double unbounded = std::numeric_limits<double>::infinity();
 struct Function {
   std::string_view name;
   Activation activation;
-  double bound = 1;  ///< On the size of its results.
+  double bound = 1;  ///< No result has a larger magnitude.
   std::vector<std::pair<std::string, double>> parameters{};
 };
 
@@ -132,8 +132,8 @@ void add_bias_neuron(NetworkBuilder& builder, double value, const std::string& n
   builder.from(name).concat(name + " bias");
 }
 
-/// Whether no sum can reach Encog's cap on an exponential, and some sum always keeps the total above its
-/// floor.
+/// Whether Encog's softmax equals the usual one for all inputs within `bound`: no sum can reach its cap on an
+/// exponential, and some sum always keeps the total above its floor.
 bool softmax_is_plain(std::span<const double> matrix, std::size_t units, double bound) {
   std::vector<double> reach(units);
   for (std::size_t i = 0; i < matrix.size(); ++i) reach[i % units] += std::abs(matrix[i]) * bound;
@@ -149,7 +149,7 @@ void add_bounded_softmax(NetworkBuilder& builder, const std::string& name) {
   builder.flatten().multiply(name).softmax();
 }
 
-/// Why training must leave this matrix as it is, or nothing. Encog counts its matrices from the output on.
+/// Returns why training must not change this matrix, or "". Encog counts its matrices from the output back.
 std::string reason_to_freeze(const EncogText& text, std::size_t matrix, std::span<const double> weights) {
   if (matrix < text.counts("beginTraining", 1)[0] || matrix >= text.counts("endTraining", 1)[0])
     return "the file leaves it out of training";

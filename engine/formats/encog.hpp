@@ -1,3 +1,4 @@
+// Imports the `.eg` files in which Encog 3 saves a network.
 #pragma once
 
 #include <string_view>
@@ -6,10 +7,10 @@
 
 namespace flatnet {
 
-/// Whether Encog wrote this, in any version and for any kind of model.
+/// Whether Encog wrote these bytes, in any version and for any kind of model.
 bool is_encog(std::string_view bytes);
 
-/// A feed-forward `BasicNetwork`, in float64. Its weights are the file's, input layer first.
+/// Imports a feed-forward `BasicNetwork`, in float64. Its weights are the file's, input layer first.
 Network import_encog(std::string_view bytes);
 
 }  // namespace flatnet

@@ -36,7 +36,7 @@ std::string_view start_of(std::string_view bytes) {
   return bare(bytes.starts_with("\xEF\xBB\xBF") ? bytes.substr(3) : bytes);
 }
 
-/// A list may run over several lines.
+/// Calls `visit` with each entry of a list, which may run over several lines.
 template <class Visit>
 void for_each_entry(std::string_view list, const Visit& visit) {
   for (std::string_view line; !(line = next_line(list)).empty();) {
@@ -44,7 +44,7 @@ void for_each_entry(std::string_view list, const Visit& visit) {
   }
 }
 
-/// The lines between `##double#<length>` and `##end`.
+/// Takes the lines between `##double#<length>` and `##end` off the front of the text.
 std::string_view large_array(std::string_view& text, std::string_view key) {
   const bool starts = next_line(text).starts_with("##double#");
   const std::size_t end = text.find("##end");

@@ -1,3 +1,4 @@
+// Splits the text of an Encog `.eg` file into its keys and lists.
 #pragma once
 
 #include <map>
@@ -30,7 +31,7 @@ class EncogText {
   std::vector<Fields> activations_;
 };
 
-/// NaN and `?` are NaN. `where` is for the message.
+/// Parses a number, and reads `?` as NaN. `where` is for the message.
 double encog_number(std::string_view text, std::string_view where);
 
 }  // namespace flatnet

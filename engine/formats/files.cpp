@@ -1,3 +1,5 @@
+// `load` and `save` for networks. Loading picks the format by a file's first bytes, and saving by its
+// extension.
 #include "flatnet/files.hpp"
 
 #include <algorithm>
@@ -20,13 +22,14 @@
 namespace flatnet {
 namespace {
 
-/// The first field is the version. A safetensors file may start with that byte too, in its header's length.
+/// An ONNX file starts with the tag of its version field. A safetensors file may start with that byte too, in
+/// its header's length.
 bool is_onnx(std::string_view bytes) {
   return bytes.starts_with('\x08') &&
          (bytes.size() <= 8 || bytes.substr(5, 4) != std::string_view("\0\0\0{", 4));
 }
 
-/// Puts the file's name in any error.
+/// Returns the result of `work`, and puts the file's name in any error.
 template <class Work>
 auto naming(const char* action, const std::filesystem::path& path, const Work& work) {
   try {
@@ -36,7 +39,7 @@ auto naming(const char* action, const std::filesystem::path& path, const Work& w
   }
 }
 
-/// The file's name as a C identifier.
+/// Returns the file's name as a C identifier.
 std::string identifier_of(const std::filesystem::path& path) {
   std::string name = path.stem().string().substr(0, 60);
   for (char& letter : name) {
@@ -53,7 +56,7 @@ std::string raw_weights(const Network& network) {
   });
 }
 
-/// The file's content, if its extension names a format other than flatnet's own.
+/// Returns the bytes to save, if the extension names a format other than flatnet's own.
 std::optional<std::string> exported(const Network& network, const std::filesystem::path& path) {
   const auto is = [&](std::string_view extension) {
     return equal_ignoring_case(path.extension().string(), extension);

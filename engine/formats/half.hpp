@@ -1,3 +1,4 @@
+// The 16-bit floats that files may hold, with their conversions to float.
 #pragma once
 
 #include <bit>
@@ -6,7 +7,7 @@
 
 namespace flatnet {
 
-/// A float16 as files store it.
+/// A float16.
 struct Half {
   std::uint16_t bits;
 
@@ -19,7 +20,7 @@ struct Half {
   }
 };
 
-/// The same for a bfloat16.
+/// A bfloat16.
 struct BrainHalf {
   std::uint16_t bits;
 

@@ -1,4 +1,4 @@
-// A training history as a CSV log and as an SVG chart.
+// Saves a training history as a CSV log or as an SVG chart.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -28,7 +28,7 @@ bool has(History history, const Figure& figure) {
   return std::ranges::any_of(history, [&](const EpochRecord& each) { return std::isfinite(figure(each)); });
 }
 
-/// One for each term that any epoch had.
+/// Returns a figure for the loss of each term that any epoch had.
 std::vector<Figure> term_figures(History history) {
   std::vector<Figure> figures;
   for (const EpochRecord& record : history) {
@@ -47,7 +47,7 @@ void write_text(const std::string& text, const std::filesystem::path& path) {
   file.commit();
 }
 
-/// Places values between two coordinates.
+/// An axis of the chart, which maps values from `low` to `high` to coordinates from `start` to `end`.
 struct Scale {
   double low;
   double high;
@@ -60,7 +60,7 @@ struct Scale {
     return std::lerp(start, end, (bent(value) - bent(low)) / (bent(high) - bent(low)));
   }
 
-  /// A few round values within it, at least `finest` apart.
+  /// Returns a few round values on the axis, at least `finest` apart.
   [[nodiscard]] std::vector<double> ticks(double finest) const {
     std::vector<double> found;
     if (logarithmic) {
@@ -83,7 +83,7 @@ struct Scale {
   }
 };
 
-/// Logarithmic if the losses span more than a factor of 10.
+/// Returns the vertical axis. It is logarithmic if the losses span more than a factor of 10.
 Scale loss_scale(History history) {
   double low = HUGE_VAL;
   double high = -HUGE_VAL;
@@ -140,7 +140,7 @@ std::string curve(History history, const Figure& figure, const Scale& x, const S
     const History part = history.subspan(first, std::min(run, history.size() - first));
     const auto [lowest, highest] = std::ranges::minmax_element(part, {}, figure);
     add(*std::min(lowest, highest));
-    // A line needs two points, even if they are one.
+    // A polyline needs two points, even if they coincide.
     if (lowest != highest || history.size() == 1) add(*std::max(lowest, highest));
   }
   return fmt::format(

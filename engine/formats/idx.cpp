@@ -1,4 +1,4 @@
-// The IDX format of MNIST and its kin.
+// Reads the header of an IDX file, the format of MNIST.
 #include <map>
 
 #include "core/fail.hpp"

@@ -1,3 +1,4 @@
+// Parses the JSON in files that may be damaged.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -8,8 +9,8 @@
 
 namespace flatnet {
 
-/// Refuses nesting deeper than flatnet writes, since copying such a value could overflow the stack. The
-/// library's own hook for such checks takes quadratic time on a list of objects.
+/// Parses JSON, but refuses nesting deeper than flatnet writes, since copying such a value could overflow the
+/// stack. The JSON library's own hook for such checks takes quadratic time on a list of objects.
 inline nlohmann::json parse_json(std::string_view text, std::size_t most_values = Range::to_end) {
   std::ptrdiff_t depth = 0;
   std::size_t values = 1;
@@ -26,7 +27,7 @@ inline nlohmann::json parse_json(std::string_view text, std::size_t most_values 
   return nlohmann::json::parse(text);
 }
 
-/// The library would silently wrap a negative number and cut a fraction.
+/// Returns a count, or throws. The JSON library would silently wrap a negative number and cut a fraction.
 inline std::size_t count_in(const nlohmann::json& value) {
   if (!value.is_number_unsigned()) fail("it has {} where a count belongs", quote(value.dump()));
   return value.get<std::size_t>();

@@ -275,7 +275,7 @@ void add_progress(TrainOptions& options, TrainerState& state, json& training, Ar
   if (!state.curvature.empty()) archive.arrays[Archive::always_float64] = std::move(state.curvature);
 }
 
-/// JSON has null for a number that is not finite.
+/// Reads a number that was stored as null if it was not finite.
 double figure(const json& value) { return value.is_null() ? unmeasured : value.get<double>(); }
 
 void read_progress(const json& training, Archive& archive, Checkpoint& point) {

@@ -1,3 +1,5 @@
+// flatnet's own format for models and checkpoints: a safetensors file whose metadata describes the layers in
+// JSON.
 #pragma once
 
 #include <filesystem>
@@ -8,7 +10,7 @@
 
 namespace flatnet {
 
-/// flatnet's own format. `bytes` are the content of `path`, which only errors mention.
+/// `model_bytes` and `read_model` work in memory, and use `path` only in messages.
 void write_model(const Network& network, const std::filesystem::path& path);
 std::string model_bytes(const Network& network, const std::filesystem::path& path);
 Network read_model(const std::filesystem::path& path, std::string bytes);

@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::size_t longest_header = 65536;
 
-/// What follows a key in the header, which is a Python dictionary.
+/// Returns what follows a key in the header, which is a Python dictionary.
 std::string_view value_of(std::string_view header, std::string_view key) {
   std::size_t at = header.find(key);
   if (at != std::string_view::npos) at = header.find(':', at);
@@ -34,7 +34,7 @@ void read_element_type(std::string_view value, ArrayLayout& layout, const std::s
   layout.element_bytes = static_cast<std::size_t>(type[2] - '0');
 }
 
-/// Empty if it is no tuple of counts.
+/// Parses a tuple of counts, or returns nothing.
 std::optional<std::vector<std::size_t>> read_sides(std::string_view value) {
   if (!value.starts_with('(') || value.find(')') == std::string_view::npos) return std::nullopt;
   std::vector<std::size_t> sides;
@@ -86,7 +86,7 @@ NpyWriter::NpyWriter(const std::filesystem::path& path, DType type, std::size_t 
   file_.write(header());
 }
 
-// Always 128 bytes, so that the last one can take the place of the first.
+// The header is always 128 bytes long, so that `commit` can overwrite it once the number of rows is known.
 std::string NpyWriter::header() const {
   const std::string description =
       fmt::format("{{'descr': '<f{}', 'fortran_order': False, 'shape': ({}, {}), }}", size_of(type_),

@@ -1,3 +1,4 @@
+// Writes NumPy's .npy format. npy.cpp also reads that format's header, for `ArrayReader`.
 #pragma once
 
 #include <filesystem>
@@ -7,7 +8,7 @@
 
 namespace flatnet {
 
-/// Writes a matrix in NumPy's format, some rows at a time. The file appears only on `commit`.
+/// Writes a matrix some rows at a time. The file appears only on `commit`.
 class NpyWriter {
  public:
   NpyWriter(const std::filesystem::path& path, DType type, std::size_t columns);

@@ -39,7 +39,8 @@ Records Records::only(std::span<const std::int64_t> records) const {
   return some;
 }
 
-// A spreadsheet writes #### for a number that is too wide for its column.
+// A line that starts with ####, followed by a delimiter, is no comment: a spreadsheet writes that for a
+// number too wide for its column.
 bool RecordParser::starts_like_comment(std::string_view line) const {
   if (!line.starts_with('#') && !line.starts_with('%')) return false;
   const std::size_t after = std::min(line.find_first_not_of(line[0]), line.size());
@@ -107,7 +108,7 @@ bool RecordParser::parse(std::string_view line, Records& records) {
   return true;
 }
 
-// A line at a time, to know where each record starts.
+// This takes a line at a time, so that it knows the line on which each record starts.
 std::size_t RecordParser::feed(std::string_view lines, Records& records, std::size_t most) {
   std::size_t start = 0;
   std::size_t line_feed = lines.find('\n');

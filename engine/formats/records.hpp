@@ -1,3 +1,4 @@
+// Splits delimited text into records and fields, and tells rows from comments and blank lines.
 #pragma once
 
 #include <cstdint>
@@ -23,13 +24,13 @@ struct LineCount {
 /// The lines among a table's rows that could have been read in another way.
 struct DoubtfulLines {
   LineCount empty_kept, empty_left_out;
-  LineCount empty_between;  ///< Those left out that have cells, such as `,,`, and a row below them.
+  LineCount empty_between;  ///< Empty rows left out that have delimiters, such as `,,`, and a row below them.
   LineCount comments_kept, comments_left_out;
 };
 
 /// What a parser must know of a table to tell its rows from comments and blank lines.
 struct RowRules {
-  std::size_t first_line = SIZE_MAX;  ///< Nothing above it is a row.
+  std::size_t first_line = SIZE_MAX;  ///< No line above this one is a row.
   std::size_t width = 0;              ///< The fields in most records.
   bool starts_with_text = false;      ///< Most cells of the first column are words.
   bool has_numbers = false;
@@ -48,21 +49,21 @@ class Records {
     return text_.size() + sizeof(std::uint32_t) * (ends_.size() + 3 * size());
   }
   [[nodiscard]] std::size_t width(std::size_t record) const { return starts_[record + 1] - starts_[record]; }
-  /// Without the empty fields at its end.
+  /// Returns the record's width without the empty fields at its end.
   [[nodiscard]] std::size_t used_width(std::size_t record) const;
-  /// Empty past the record's end.
+  /// Returns "" for a column past the record's end.
   [[nodiscard]] std::string_view field(std::size_t record, std::size_t column) const {
     if (column >= width(record)) return {};
     const std::size_t index = starts_[record] + column;
     return {text_.data() + ends_[index], ends_[index + 1] - ends_[index]};
   }
   [[nodiscard]] std::size_t line(std::size_t record) const { return lines_[record]; }
-  /// The line on which a record with misplaced quotes starts, which ended the reading; otherwise 0.
+  /// Returns the first line of the record whose misplaced quotes ended the reading, or 0.
   [[nodiscard]] std::size_t bad_line() const { return bad_line_; }
   /// The text and the line of the last comment above the first record.
   [[nodiscard]] const std::string& top_comment() const { return top_comment_; }
   [[nodiscard]] std::size_t top_comment_line() const { return top_comment_line_; }
-  /// A copy of these records.
+  /// Returns a copy of the listed records.
   [[nodiscard]] Records only(std::span<const std::int64_t> records) const;
 
  private:
@@ -85,9 +86,9 @@ class RecordParser {
  public:
   explicit RecordParser(char delimiter, const RowRules& rules = {}) : delimiter_(delimiter), rules_(rules) {}
 
-  /// Adds to `records` from whole lines until it has `most`, and returns the bytes that it took.
+  /// Parses whole lines until `records` has `most` records, and returns how many bytes it has consumed.
   std::size_t feed(std::string_view lines, Records& records, std::size_t most);
-  /// At the end of the text.
+  /// Call this at the end of the text. It reports a quote that is still open.
   void finish(Records& records) const;
   [[nodiscard]] const DoubtfulLines& doubtful() const { return doubtful_; }
   /// The empty rows and lines since the last record, which at the end of the text are passed over.
@@ -96,7 +97,7 @@ class RecordParser {
  private:
   void end_record(Records& records);
   void add_empty_row(Records& records, std::size_t line);
-  /// False at a misplaced quote.
+  /// Returns false at a misplaced quote.
   bool parse(std::string_view line, Records& records);
   [[nodiscard]] bool starts_like_comment(std::string_view line) const;
   /// Whether a line that starts like a comment is a row all the same.

@@ -48,7 +48,7 @@ std::vector<double> read_array(const json& entry, std::span<char> data, DType ty
   return with_real(type, [&]<class T>(T) { return drain_as_doubles<T>(data.subspan(start, end - start)); });
 }
 
-/// The header with its length, and the data.
+/// Returns the header, with its length in front, and the data.
 std::pair<std::string, std::string> serialize(const Archive& archive, const std::filesystem::path& path) {
   json header;
   std::string data;

@@ -1,3 +1,4 @@
+// The safetensors container in which models and checkpoints are stored.
 #pragma once
 
 #include <filesystem>
@@ -11,7 +12,7 @@ namespace flatnet {
 
 /// A safetensors file of one-dimensional arrays of one type. Its metadata also holds a checksum of the rest.
 struct Archive {
-  /// The one array that does not have `type`.
+  /// The name of the one array that is float64 whatever `type` is.
   static constexpr const char* always_float64 = "curvature";
 
   std::map<std::string, std::string> metadata;
@@ -20,7 +21,7 @@ struct Archive {
 };
 
 void write_archive(const Archive& archive, const std::filesystem::path& path);
-/// The content of such a file. Only errors mention `path`.
+/// Returns the bytes that `write_archive` would write. `path` is only for messages.
 std::string archive_bytes(const Archive& archive, const std::filesystem::path& path);
 /// Throws an error that gives the cause, but not the file's name.
 Archive parse_archive(std::string content);

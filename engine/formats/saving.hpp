@@ -1,3 +1,4 @@
+// Checks that can be made of a model's file name before there is a trained model to save.
 #pragma once
 
 #include <filesystem>
@@ -6,7 +7,7 @@
 
 namespace flatnet {
 
-/// Whether its extension is that of a programming language.
+/// Whether the path's extension is that of a programming language.
 bool names_source_code(const std::filesystem::path& path);
 
 /// Throws as `save` would if the format that the name picks cannot hold this network. It writes nothing.

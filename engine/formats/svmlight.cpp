@@ -31,6 +31,7 @@ const char* end_of_line(std::string_view text) {
   return std::ranges::find_if(text, [](char letter) { return letter == '\n' || letter == '\r'; });
 }
 
+/// Returns the length of the byte order mark that the text starts with, or 0.
 std::size_t mark_bytes(std::string_view text) { return text.starts_with("\xef\xbb\xbf") ? 3 : 0; }
 
 }  // namespace

@@ -14,7 +14,7 @@ struct Segment {
   double length = HUGE_VAL;
 };
 
-/// With every input scaled to [-1, 1].
+/// Returns the distance between two points, with every input scaled to [-1, 1].
 double distance(const PointSurvey& survey, const Row& a, const Row& b) {
   double squares = 0;
   for (std::size_t input = 0; input < survey.lowest.size(); ++input)
@@ -22,7 +22,7 @@ double distance(const PointSurvey& survey, const Row& a, const Row& b) {
   return std::sqrt(squares);
 }
 
-/// The shortest segments that connect all of a sample's points, by Prim's method.
+/// Returns the minimum spanning tree of a sample's points, by Prim's method.
 std::vector<Segment> spanning_tree(const PointSurvey& survey, const TermSample& term) {
   std::vector<Segment> open;
   open.reserve(term.rows.size());
@@ -47,8 +47,9 @@ struct Mesh {
   std::map<const Row*, double> reaches;
 };
 
-/// It is empty unless the term has a derivative and enough points to stand for a domain. A segment that is
-/// far longer than usual and than those beside it may cross a hole in the domain, and is left out.
+/// Returns an empty mesh unless the term has a derivative and enough points to stand for a domain. A segment
+/// that is far longer than the median and than those beside it may cross a hole in the domain, and is left
+/// out.
 Mesh mesh_of(const PointSurvey& survey, const TermSample& term) {
   constexpr std::size_t fewest_segments = 4;
   const auto is_derivative = [](const RowFormulas::Leaf& leaf) { return !leaf.by.empty(); };
@@ -68,7 +69,8 @@ Mesh mesh_of(const PointSurvey& survey, const TermSample& term) {
   return mesh;
 }
 
-/// Only the first `shared_columns` are interpolated, since the segment may end at another term's point.
+/// Appends evenly spaced points inside a segment. Only the first `shared_columns` are interpolated, since the
+/// segment may end at another term's point.
 void add_points(const Segment& segment, std::size_t points, std::size_t shared_columns,
                 std::vector<double>& values) {
   for (std::size_t point = 1; point <= points; ++point) {
@@ -93,7 +95,7 @@ std::vector<double> further_points(const PointSurvey& survey, const TermSample& 
 }
 
 std::vector<std::vector<double>> points_in_gaps(const PointSurvey& survey) {
-  // With a prime for its parts, a segment's points are none of those that `further_points` has added.
+  // 12 points cut a segment into 13 parts. That is a prime, so they rarely meet those of `further_points`.
   constexpr std::size_t points = 12;
   std::vector<Mesh> meshes;
   std::size_t most = 0;

@@ -1,18 +1,19 @@
+// A network can meet an equation at every point and still jump between two of them. These functions make new
+// points on the segments that join neighbouring ones, as rows that are laid out like those of the term's
+// sample.
 #pragma once
 
 #include "solve/point_survey.hpp"
 
 namespace flatnet::equations {
 
-// A network can meet an equation at every point and still jump between two of them. These give new points on
-// the lines that join neighbouring ones, as rows that are laid out as the term's sample is.
-
-/// To train on besides the term's own, if those are few. They are only for an equation of one input without
-/// further columns, since it surely holds between its points.
+/// Returns points to train on besides the term's own, if those are few. Only an equation of one input without
+/// further columns gets any, since only that surely holds between its points.
 std::vector<double> further_points(const PointSurvey& survey, const TermSample& term);
 
-/// For each term, to check a solution at. They also lie between the conditions' points and their nearest.
-/// With several inputs, only a term with nearly the most points is taken to fill the domain, and gets any.
+/// Returns, for each term, points at which to check a solution. Some lie between a condition's point and the
+/// nearest point of an equation. With several inputs, only a term with at least half as many points as the
+/// largest is taken to fill the domain, and gets any.
 std::vector<std::vector<double>> points_in_gaps(const PointSurvey& survey);
 
 }  // namespace flatnet::equations

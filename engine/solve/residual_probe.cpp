@@ -16,7 +16,7 @@ constexpr int widest_exponent = 120;
 /// The share by which a spread is widened to find a residual's slope.
 constexpr double stretch = 1e-3;
 
-/// Of those that are finite, or 0 if none is.
+/// Returns the root mean square of the values that are finite, or 0 if none is.
 template <class Value>
 double root_mean_square(std::size_t count, const Value& value_at) {
   double length = 0;
@@ -30,7 +30,7 @@ double root_mean_square(std::size_t count, const Value& value_at) {
   return finite == 0 ? 0 : length / std::sqrt(finite);
 }
 
-/// A root between two places where the function has opposite signs, unless a pole lies there instead.
+/// Returns a root between two places where the function has opposite signs, unless a pole lies there instead.
 template <class Function>
 std::optional<double> bisect(const Function& function, double near, double far) {
   const double at_near = function(near);
@@ -43,7 +43,8 @@ std::optional<double> bisect(const Function& function, double near, double far) 
   return std::abs(function(far)) <= std::abs(at_near) + std::abs(at_far) ? std::optional(far) : std::nullopt;
 }
 
-/// The smallest root from 0 up, or else the smallest below 0. Most physical quantities are positive.
+/// Returns the smallest root from 0 up, or else the negative root nearest to 0. Most physical quantities are
+/// positive.
 template <class Function>
 std::optional<double> first_root(const Function& function) {
   if (function(0) == 0) return 0;

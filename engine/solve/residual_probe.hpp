@@ -1,3 +1,4 @@
+// Evaluates a residual for a guess at the solution's sizes, before there is a trained network.
 #pragma once
 
 #include <optional>
@@ -16,35 +17,37 @@ struct Guess {
   std::vector<double> unknowns;
 };
 
-/// One residual at the sampled points, worked out for a `Guess` in place of a network.
+/// One residual at the sampled points, evaluated for a `Guess` in place of a network.
 class ResidualProbe {
  public:
   ResidualProbe(const PointSurvey& survey, const TermSample& term, std::size_t residual);
 
-  /// Those that it reads, with or without a derivative.
+  /// The outputs that the residual reads, with or without a derivative.
   [[nodiscard]] const std::vector<std::size_t>& outputs() const { return outputs_; }
-  /// Those that it reads without a derivative.
+  /// The outputs that the residual reads without a derivative.
   [[nodiscard]] const std::vector<std::size_t>& plain_outputs() const { return plain_outputs_; }
   [[nodiscard]] const std::vector<std::size_t>& unknowns() const { return unknowns_; }
   [[nodiscard]] bool has_derivatives() const { return has_derivatives_; }
 
-  /// Root mean squares over the points at which there is a value: of the residual, and of its change.
+  /// These return the root mean square of the residual, and of its change, over the points at which that is
+  /// finite.
   [[nodiscard]] double size(const Guess& guess) const;
   [[nodiscard]] double change(const Guess& from, const Guess& to) const;
-  /// For each of the first `points`, the residual's slopes times the guess's spreads. The slopes are not
-  /// taken at the centres, where a force such as gravity may be singular. `variation` is their root mean
-  /// square.
+  /// Returns how much the residual can vary at each of the first `points`: its slopes times the guess's
+  /// spreads. The slopes are not taken at the centres, where a force such as gravity may be singular.
   [[nodiscard]] std::vector<double> local_sizes(const Guess& guess, std::size_t points) const;
+  /// Returns the root mean square of `local_sizes` over all the points.
   [[nodiscard]] double variation(const Guess& guess) const;
-  /// For each point, the constant value of this output that makes the residual 0, if there is one.
+  /// Returns the constant value of this output that makes the residual 0, for each point that has one.
   [[nodiscard]] std::vector<double> roots(Guess guess, std::size_t output) const;
-  /// The spread at which this output changes the residual by as much as all else in it amounts to.
+  /// Returns the spread at which this output changes the residual by as much as the rest of the residual
+  /// amounts to.
   [[nodiscard]] std::optional<double> balancing_spread(Guess guess, std::size_t output) const;
-  /// The residual's derivative by an unknown, if the residual is linear in that unknown.
+  /// Returns a probe of the residual's derivative by an unknown, if the residual is linear in that unknown.
   [[nodiscard]] std::optional<ResidualProbe> linear_slope(std::size_t unknown) const;
 
  private:
-  /// The leaf that is `stretched` has a slightly wider spread.
+  /// Returns the residual at one point. The leaf that is `stretched` gets a slightly wider spread.
   [[nodiscard]] double value(const Guess& guess, std::size_t row,
                              std::optional<std::size_t> stretched = {}) const;
 

@@ -23,7 +23,7 @@ Probes probes_of(const PointSurvey& survey) {
   return probes;
 }
 
-/// Whether it says what value its output has, as a boundary value or a measurement does.
+/// Whether the residual says what value its output has, as a boundary value or a measurement does.
 bool gives_values(const ResidualProbe& probe) {
   return probe.outputs().size() == 1 && !probe.has_derivatives() && probe.unknowns().empty();
 }
@@ -59,7 +59,8 @@ void forget_rounding(Guess& guess) {
   }
 }
 
-/// A source or a flux can drive an output far outside the values that its conditions name.
+/// Widens each output's spread to what the equations in that output alone need. A source or a flux can drive
+/// an output far outside the values that its conditions name.
 void spread_by_own_equations(const Probes& probes, Guess& guess) {
   const std::vector<double> measured = guess.spreads;
   for (const ResidualProbe& probe : probes) {
@@ -97,13 +98,14 @@ void spread_by_shared_equations(const Probes& probes, Guess& guess) {
 
 /// What the residuals that are linear in an unknown tell of it.
 struct Balance {
-  /// At which its part of a residual is as large as the parts without such an unknown. It is the geometric
-  /// mean over the residuals, and 0 if none tells.
+  /// The value at which the unknown's part of a residual is as large as the parts without a linear unknown.
+  /// It is the geometric mean over the residuals, or 0 if none gives a value.
   double value = 0;
   std::size_t residuals = 0;
-  double most = 0;  ///< The largest at which it would balance a residual with the other unknowns in it.
-  /// Whether some residual reaches the outputs only through such unknowns, as a beam's does through its
-  /// stiffness. It cannot be met while they are near 0.
+  /// The largest value at which it would balance a residual, with the other unknowns left in.
+  double most = 0;
+  /// Whether some residual depends on the outputs only through linear unknowns, as a beam's does through its
+  /// stiffness. Such a residual cannot be met while they are near 0.
   bool is_needed = false;
 };
 
@@ -200,9 +202,9 @@ void measure_outputs(const PointSurvey& survey, const Network& solution, Guess& 
   for (std::size_t output = 0; output < solution.outputs(); ++output) {
     double low = HUGE_VAL;
     double high = -HUGE_VAL;
-    for (std::size_t cell = output; cell < values.size(); cell += solution.outputs()) {
-      low = std::min(low, values[cell]);
-      high = std::max(high, values[cell]);
+    for (std::size_t element = output; element < values.size(); element += solution.outputs()) {
+      low = std::min(low, values[element]);
+      high = std::max(high, values[element]);
     }
     guess.centres[output] = std::midpoint(low, high);
     guess.spreads[output] = std::max((high - low) / 2, least_share * guess.spreads[output]);

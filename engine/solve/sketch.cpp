@@ -13,7 +13,8 @@
 namespace flatnet::equations {
 namespace {
 
-/// Frozen slow waves in random directions, and a trained sum of them that starts at the guess's centres.
+/// Returns a network of frozen slow waves in random directions, and a trained sum of them that starts at the
+/// guess's centres.
 Network sum_of_waves(const PointSurvey& survey, const Labels& names, const Guess& guess) {
   const std::size_t inputs = names.inputs.size();
   const std::size_t waves = inputs == 1 ? 24 : 64;

@@ -1,3 +1,4 @@
+// The library's `solve`, which trains a network to satisfy equations at given points.
 #include "flatnet/solve.hpp"
 
 #include "core/float_environment.hpp"

@@ -19,7 +19,8 @@ using table::Job;
 
 constexpr const char* sizes_note = "residual_sizes";
 
-/// Without a survey and a guess, it has no scaling.
+/// Returns a new network for the solution. It scales its inputs only if given a survey, and its outputs only
+/// if given a guess.
 Network new_solution(const Job& job, const Labels& names, const PointSurvey* survey, const Guess* guess) {
   NetworkBuilder builder = Network::input(names.inputs.size());
   const std::string usual = fmt::format("20:tanh,20:tanh,20:tanh,{}", names.targets.size());

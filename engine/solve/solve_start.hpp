@@ -1,23 +1,24 @@
+// The steps that prepare a run of `solve`. The library's call shares them with the program, which adds files,
+// checkpoints and ranks.
 #pragma once
 
 #include "solve/point_survey.hpp"
 #include "table/model/train_start.hpp"
 
-// The steps of `solve`, for the library's call and for the program, which adds files, checkpoints and ranks.
 namespace flatnet::equations {
 
-/// A network with the right names and unknowns, with which the points can be read. It is `from` if there is
-/// one.
+/// Returns a network with the right names and unknowns, with which the points can be read. It is `from` if
+/// that is given.
 Network outline(const table::Job& job, const std::vector<std::string>& inputs,
                 const std::vector<std::string>& outputs, std::optional<Network> from);
 
-/// The scaled network, the options and the epochs of a new run. The checkpoint's notes get the residuals'
-/// sizes.
+/// Returns the scaled network, the options and the epochs of a new run. The checkpoint's notes get the
+/// residuals' sizes.
 table::TrainStart solve_start(const table::Job& job, Network outline, bool is_new, const PointSurvey& survey);
 
 /// Whether the run of these notes scales its residuals. Only such a run trains on `further_points`.
 bool is_scaled(const Notes& notes);
-/// The terms with each residual divided by its size, if the notes have any.
+/// Returns the terms with each residual divided by its size, if the notes hold sizes.
 std::vector<Term> scaled_terms(std::vector<Term> terms, const Notes& notes);
 
 }  // namespace flatnet::equations

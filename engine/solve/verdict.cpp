@@ -11,7 +11,7 @@
 namespace flatnet::equations {
 namespace {
 
-/// The residual that is furthest past what it is allowed.
+/// Finds the residual that is furthest past its tolerance.
 class WorstResidual {
  public:
   WorstResidual(const PointSurvey& survey, const Network& solution, const Sizes& sizes)
@@ -20,8 +20,8 @@ class WorstResidual {
         sizes_(sizes),
         whole_sizes_(residual_sizes(survey, sizes)) {}
 
-  /// At the points of this sample of a term. A residual may be off by the share `allowed` of its size.
-  /// Returns the largest such share.
+  /// Checks a term's residuals at the points of this sample. Each may be off by the share `allowed` of its
+  /// size. Returns the largest share by which one is off.
   double consider(const TermSample& term, std::size_t place, double allowed) {
     const std::size_t points = term.rows.size();
     const std::vector<double> values =
@@ -50,7 +50,7 @@ class WorstResidual {
     return largest;
   }
 
-  /// Which it is and how large, or nothing if all are as allowed.
+  /// Says which residual is the worst and how large it is. It is empty if all are within their tolerance.
   [[nodiscard]] const std::string& text() const { return text_; }
 
  private:

@@ -1,3 +1,4 @@
+// Judges whether a trained network really solves the equations.
 #pragma once
 
 #include "flatnet/trainer.hpp"
@@ -5,11 +6,12 @@
 
 namespace flatnet::equations {
 
-/// Whether its residuals are small enough for its outputs to have about the right sizes.
+/// Whether the solution's residuals are small enough for its outputs to have about the right sizes.
 bool is_rough_solution(const PointSurvey& survey, const Network& solution);
 
-/// Says which residual is still large beside the sizes that the solution really has, at its points or between
-/// them. It is empty if none is. A run that ended by itself with such a residual becomes `Stop::stuck`.
+/// Returns a warning that names a residual which is still large for the solution's sizes, at its points or
+/// between them, or "" if none is. It also corrects `last`: a run that ended by itself with such a residual
+/// becomes `Stop::stuck`.
 std::string judge(const PointSurvey& survey, const Network& solution, Progress& last);
 
 }  // namespace flatnet::equations

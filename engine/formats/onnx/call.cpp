@@ -25,9 +25,9 @@ bool Call::has_rows(std::size_t input) const {
   return !is_constant(input) || constant_or_null(input)->per_row;
 }
 
-Element Call::element_of(std::size_t input) const {
+ElementType Call::type_of_input(std::size_t input) const {
   if (const Constant* known = constant_or_null(input)) return {known->type, known->code};
-  return context.elements.at(node.inputs[input]);
+  return context.element_types.at(node.inputs[input]);
 }
 
 std::size_t Call::rows_axis_of(std::size_t input) {
@@ -52,7 +52,7 @@ Dims Call::dims(std::size_t input) const {
 }
 
 Rows Call::rows(std::size_t input) const {
-  if (const auto* padded = std::get_if<Padded>(&value(input))) return pad(composer, *padded);
+  if (const auto* padded = std::get_if<Padded>(&value(input))) return pad(builder, *padded);
   if (const auto* x = std::get_if<Rows>(&value(input))) return *x;
   if (is_constant(input) && has_rows(input)) return as_rows(input);
   if (is_constant(input))
@@ -64,10 +64,10 @@ Rows Call::as_rows(std::size_t input) const {
   if (!is_constant(input)) return rows(input);
   const Shared each = for_one_row(std::get<Shared>(value(input)));
   each->require_known();
-  require_exact(composer, *each);
+  require_exact(builder, *each);
   if (each->values.empty() || (!one_row() && !each->per_row))
     fail("its constant {} has no values for each row", quote(node.inputs[input]));
-  return composer.constant_rows(each->dims, each->values);
+  return builder.constant_rows(each->dims, each->values);
 }
 
 Shared Call::for_one_row(const Shared& constant) const {
@@ -139,7 +139,8 @@ std::string Call::text(std::string_view name, const char* fallback) const {
   return found != nullptr ? found->texts[0] : fallback;
 }
 
-// A file for one row may use its first axis for something else, and then that is longer than 1.
+// A file with a batch size of 1 may use its first axis for something else, and that axis is then longer than
+// 1.
 void Call::keep_rows_apart(const Rows& x, std::size_t axis) const {
   if (axis == rows_axis && (!one_row() || x.dims[0] == 1)) mixes_rows();
 }
@@ -177,18 +178,18 @@ Dims axes_in(const Integers& axes, std::size_t rank) {
 
 Shared share(Constant constant) { return std::make_shared<Constant>(std::move(constant)); }
 
-Rows pad(Composer& composer, const Padded& padded) {
+Rows pad(LayerBuilder& builder, const Padded& padded) {
   Rows x = padded.inner;
   for (std::size_t axis = 0; axis < x.rank(); ++axis) {
     const auto border = [&](std::size_t size) {
       Dims dims = x.dims;
       dims[axis] = size;
-      return composer.broadcast(composer.filled(composer.take(x, axis, {0}), padded.value), dims);
+      return builder.broadcast(builder.filled(builder.take(x, axis, {0}), padded.value), dims);
     };
     std::vector<Rows> parts{x};
     if (padded.before[axis] > 0) parts.insert(parts.begin(), border(padded.before[axis]));
     if (padded.after[axis] > 0) parts.push_back(border(padded.after[axis]));
-    x = composer.concat(parts, axis);
+    x = builder.concat(parts, axis);
   }
   return x;
 }
@@ -211,11 +212,11 @@ std::size_t inputs_with_values(const Node& node) {
   return std::min<std::size_t>(all, node.op == "CastLike" ? 1 : node.op == "BatchNormalization" ? 3 : all);
 }
 
-Element cast_target(const Node& node) {
+ElementType cast_target(const Node& node) {
   const auto to = node.attributes.find("to");
   const bool casts = node.op == "Cast" && to != node.attributes.end() && to->second.type == Type::integer &&
                      to->second.values.size() == 1;
-  return casts ? Element::of(to->second.integer(0)) : Element{Type::other};
+  return casts ? ElementType::of(to->second.integer(0)) : ElementType{Type::other};
 }
 
 LayerOrigin origin_as(const Constant& constant, bool shifts) {
@@ -239,8 +240,8 @@ Rows scale_and_shift(const Call& call, const Rows& x, const Constant* factors, c
     call.check_broadcast(x, each->dims);
     if (broadcast_dims(x.dims, each->dims) != x.dims)
       fail("the shape {} does not fit {}", dims_text(each->dims), dims_text(x.dims));
-    result = call.composer.scale(result, each->dims, affines_of(*each, shifting ? plus : times),
-                                 {.folds = true, .fixed = fixed, .origin = origin_as(*each, shifting)});
+    result = call.builder.scale(result, each->dims, affines_of(*each, shifting ? plus : times),
+                                {.folds = true, .fixed = fixed, .origin = origin_as(*each, shifting)});
   }
   return result;
 }

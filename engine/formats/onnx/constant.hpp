@@ -1,3 +1,4 @@
+// Constant tensors, and the operations with which an import folds nodes whose inputs are all constant.
 #pragma once
 
 #include <cstddef>
@@ -18,7 +19,7 @@ enum class Type : std::uint8_t { f32, f64, integer, boolean, text, other };
 /// Some of ONNX's codes for element types.
 inline constexpr std::int64_t float32_code = 1, int64_code = 7, float64_code = 11;
 
-/// From ONNX's code for an element type.
+/// Returns the type that one of ONNX's codes stands for.
 Type type_of(std::int64_t code);
 
 /// A tensor that is known before any row is: a weight, an attribute or a piece of shape arithmetic.
@@ -26,16 +27,16 @@ struct Constant {
   Type type = Type::integer;
   Dims dims{};
   std::vector<double> values{};
-  std::vector<std::string> texts{};  ///< Of strings, and of integers that a double cannot hold.
-  std::vector<bool> by_rows{};   ///< Empty, or whether each value is to be multiplied by the count of rows.
-  bool per_row = false;          ///< The first axis stands for one that has a copy for each row.
-  std::int64_t code = 0;         ///< ONNX's for its type, if it is as the file or a cast gave it.
-  std::vector<bool> plus_row{};  ///< Empty, or whether each value is to have the number of its row added.
-  TensorOrigin origin{};         ///< While it is still one of the file's tensors, perhaps transposed.
+  std::vector<std::string> texts{};  ///< The text of strings, and of integers that a double cannot hold.
+  std::vector<bool> by_rows{};       ///< Empty, or whether each value is to be multiplied by the batch size.
+  bool per_row = false;              ///< The constant is repeated for each row, along its first axis.
+  std::int64_t code = 0;             ///< ONNX's code for the type, if the file or a cast gave one.
+  std::vector<bool> plus_row{};      ///< Empty, or whether each value is to have its row's index added.
+  TensorOrigin origin{};  ///< Set while this is still one of the file's tensors, perhaps transposed.
 
   [[nodiscard]] bool numbers_rows(std::size_t index) const { return !plus_row.empty() && plus_row[index]; }
   [[nodiscard]] bool counts_rows(std::size_t index) const { return !by_rows.empty() && by_rows[index]; }
-  /// Throws if a value depends on the count of rows.
+  /// Throws if the values are strings, or depend on the batch size or on a row's index.
   void require_known() const;
   [[nodiscard]] std::int64_t integer(std::size_t index) const;
   [[nodiscard]] Integers integers() const;
@@ -52,7 +53,7 @@ bool is_uniform(const std::vector<double>& values);
 /// Bounds the memory and the time of an import by the size of its files.
 class Budget {
  public:
-  /// For each value that a file holds.
+  /// Allows more work for values that have been read from a file.
   void earn(std::size_t values) { left_ += 8 * values; }
   /// Returns `values`, or throws if too few are left.
   std::size_t spend(std::size_t values);
@@ -61,23 +62,25 @@ class Budget {
   std::size_t left_ = std::size_t{1} << 24;
 };
 
-/// The count of values. Throws if it or the rank is past the limit.
+/// Returns the number of elements. Throws if that or the rank is past its limit.
 std::size_t count(std::span<const std::size_t> dims);
 std::string dims_text(const Dims& dims);
+/// Returns 0, 1, ..., size - 1.
 Dims in_order(std::size_t size);
-/// With leading axes of 1.
+/// Adds leading axes of length 1 until the dims have at least this rank.
 Dims with_rank(Dims dims, std::size_t rank);
+/// Returns the lengths of these axes, in their order.
 Dims permuted(const Dims& dims, const Dims& axes);
 Dims broadcast_dims(const Dims& a, const Dims& b);
 
-/// For each place in `to`, the place in `from` that broadcasts to it.
+/// Returns, for each element of the shape `to`, the index of the element of `from` that is broadcast to it.
 std::vector<std::uint32_t> broadcast_places(const Dims& from, const Dims& to, Budget& budget);
 Constant broadcast(const Constant& source, const Dims& dims, Budget& budget);
 Constant transpose(Constant source, const Dims& axes, Budget& budget);
 Constant take(const Constant& source, std::size_t axis, const Dims& indices, Budget& budget);
-/// The axes stay, with a length of 1.
+/// The reduced axes stay, with a length of 1.
 Constant reduce(const Constant& source, const Dims& axes, Reduce how, Budget& budget);
-/// The parts differ only along `axis`.
+/// The parts' dims must differ only along `axis`.
 Constant concat(const std::vector<const Constant*>& parts, std::size_t axis, Budget& budget);
 
 }  // namespace flatnet::onnx

@@ -1,3 +1,5 @@
+// Exports a network as an ONNX graph, one layer after another. The `write_` files have the larger parts:
+// formulas, sliding windows, layers without an operator, and the names that an imported network came with.
 #include <algorithm>
 
 #include "core/fail.hpp"
@@ -12,7 +14,8 @@ namespace {
 
 Dims image_dims(Shape shape) { return {shape.channels, shape.height, shape.width}; }
 
-/// A layer of one pixel is a matrix, and any other has four axes.
+/// Returns a layer's dims without the batch axis: its channels if it has one pixel, and otherwise an image's
+/// three axes.
 Dims dims_of(Shape shape) { return shape.pixels() == 1 ? Dims{shape.channels} : image_dims(shape); }
 
 const char* reduction_operator(Reduce how) {
@@ -77,7 +80,7 @@ class Exporter {
   }
   [[nodiscard]] Shape output() const { return network_.layer_shapes[index_]; }
 
-  /// Some of the current layer's weights.
+  /// Returns a part of the current layer's weights.
   [[nodiscard]] Constant weights(std::size_t start, Dims dims) const {
     const auto part =
         std::span(network_.weights).subspan(network_.weight_index[owner()] + start, count(dims));
@@ -90,6 +93,8 @@ class Exporter {
   Name as_image(const Name& x) { return reshaped(x, dims_of(source_shape()), image_dims(source_shape())); }
   Name from_image(const Name& x) { return reshaped(x, image_dims(output()), dims_of(output())); }
 
+  /// Applies `op` to x and a weight for each channel, from the first or the second `half` of the layer's
+  /// weights.
   Name per_channel(const char* op, const Name& x, std::size_t half) {
     const std::size_t channels = output().channels;
     const Dims dims = output().pixels() == 1 ? Dims{channels} : Dims{channels, 1, 1};
@@ -102,7 +107,7 @@ class Exporter {
     return result;
   }
 
-  /// The layers that ONNX has operators for are written with those. Any other follows from its primitives.
+  /// Writes a layer with ONNX's own operators for it, or else from the primitives of its graph.
   Name write(const Layer& layer, const Names& sources) {
     using enum LayerKind;
     const Name& x = sources[0];
@@ -150,7 +155,7 @@ class Exporter {
       sources[k] = reshaped(sources[k], dims_of(source_shape(k)), image_dims(source_shape(k)));
     expr::Program program = expr::compile(layer.formula, layer.names);
     Name result = write_formula(writer_, program, sources);
-    // A source that the formula ignores still has a say in the shape.
+    // A source that the formula ignores must still take part in broadcasting.
     const std::vector<std::size_t> read = program.drop_unread_inputs();
     for (std::size_t k = 0; k < sources.size(); ++k) {
       if (std::ranges::count(read, k) == 0)
@@ -186,8 +191,8 @@ class Exporter {
 
   Name write_layer_norm(double epsilon, const Name& x) {
     const std::size_t channels = output().channels;
-    // The operator holds epsilon in float32.
-    if (!writer_.wide() && output().pixels() == 1) {
+    // LayerNormalization holds epsilon in float32, so float64 needs the steps written out. So does an image.
+    if (!writer_.is_float64() && output().pixels() == 1) {
       return writer_.node(
           "LayerNormalization",
           {x, writer_.constant(weights(0, {channels})), writer_.constant(weights(channels, {channels}))},

@@ -1,3 +1,4 @@
+// Reads the files beside an ONNX model that hold its larger weights.
 #pragma once
 
 #include <cstddef>
@@ -9,12 +10,12 @@
 
 namespace flatnet::onnx {
 
-/// The files beside a model that hold its larger weights.
 class ExternalData {
  public:
   explicit ExternalData(WeightFolder folder) : folder_(std::move(folder)) {}
 
-  /// `entries` are a tensor's location, offset and length; `size` is the bytes that its shape needs.
+  /// Returns a tensor's bytes. `entries` hold its location, offset and length, and its shape needs `size`
+  /// bytes.
   std::string read(const std::map<std::string, std::string>& entries, std::size_t size);
 
  private:

@@ -1,3 +1,16 @@
+// Imports an ONNX graph as a network. An import flows through this folder in five steps:
+// 1. Parse. `model.cpp` reads the file into a plain `Model`, with the help of `external.cpp` (weight files),
+//    `inlining.cpp` (functions and branches) and `pytorch.cpp` (tensors that an exporter has merged).
+// 2. Survey. This file drops the nodes that no output needs, `precision.cpp` chooses float32 or float64, and
+//    `tracing.cpp` finds the constants that may be trained.
+// 3. Translate. This file hands each node, as a `Call`, to its operator in one of the `_operators.cpp` files,
+//    `products.cpp` or `reductions.cpp`. The operator folds constant inputs (`constant.cpp`), or adds pending
+//    layers through the `LayerBuilder`. Around each call, `whole_numbers.cpp` keeps integers exact and
+//    `parameters.cpp` records which of the file's parameters each layer holds.
+// 4. Join. `outputs.cpp` puts the graph's outputs side by side in one row.
+// 5. Simplify. `simplify.cpp` folds the pending layers together, `weight_origins.cpp` follows the file's
+//    tensors through those folds, and `freezing.cpp` freezes the layers that cannot be trained safely.
+// A network computes each row of a batch by itself, so a node that mixes rows is declined with an error.
 #include <algorithm>
 #include <numeric>
 #include <set>
@@ -15,13 +28,13 @@ constexpr std::size_t most_nodes = 64 * limits::layers;
 
 Operators all_operators() {
   Operators operators;
-  for (const auto add : {add_cell_operators, add_shape_operators, add_layer_operators, add_products,
+  for (const auto add : {add_elementwise_operators, add_shape_operators, add_layer_operators, add_products,
                          add_index_operators, add_reductions, add_ml_operators})
     add(operators);
   return operators;
 }
 
-/// Why flatnet cannot run a node, whatever its inputs are; or nothing.
+/// Returns why flatnet cannot run a node, whatever its inputs are. It is empty if there is no objection.
 std::string objection_to(const Node& node, const Operators& operators) {
   const std::string& domain = node.domain;
   if (!domain.empty() && domain != "ai.onnx" && domain != "ai.onnx.ml" && domain != own_domain)
@@ -39,7 +52,8 @@ std::string quoted_names(const std::vector<Port>& ports) {
   return names;
 }
 
-/// Names the outputs that need no such node.
+/// Returns the end of a message, which lists the outputs that need no unsupported node. It is empty if all
+/// need one.
 std::string other_outputs(const Model& model, const Operators& operators) {
   std::set<std::string_view> blocked;
   for (const Node& node : model.nodes) {
@@ -64,8 +78,8 @@ std::vector<Port> chosen_outputs(const std::vector<Port>& all, const std::vector
   return names.empty() ? all : chosen;
 }
 
-/// Keeps the outputs with these names, and gives the nodes that they need, in order. An unknown operator is
-/// named before any lesser fault.
+/// Returns, in order, the nodes that the named outputs need, and removes the other outputs from the model. It
+/// throws at an unsupported operator, so that the user hears of that before any lesser fault.
 std::vector<const Node*> needed_nodes(Model& model, const std::vector<std::string>& names,
                                       const Operators& operators) {
   if (model.nodes.size() > most_nodes)
@@ -91,7 +105,7 @@ std::vector<const Node*> needed_nodes(Model& model, const std::vector<std::strin
   return nodes;
 }
 
-/// The columns that a node's weights are made for, or 0.
+/// Returns the number of input columns that a node's weights are made for, or 0 if they do not tell.
 std::size_t width_needed(const Model& model, const Node& node) {
   const auto length = [&](const char* name) {
     return node.attributes.contains(name) ? node.attributes.at(name).values.size() : 0;
@@ -110,7 +124,7 @@ std::size_t width_needed(const Model& model, const Node& node) {
   return weights->second.dims[length("transB") == 1 && node.attributes.at("transB").values[0] != 0 ? 1 : 0];
 }
 
-/// A table of any width has the one that its first weights need.
+/// If an input matrix has a dynamic width, gives it the width that the first weights applied to it need.
 void fix_open_width(Port& input, const Model& model, const std::vector<const Node*>& nodes) {
   if (input.dims.size() != 2 || input.dims[1] != Port::any_size) return;
   const std::set<std::string_view> keep_width{"Add",      "Cast",    "Clip", "Div", "Flatten",
@@ -127,7 +141,8 @@ void fix_open_width(Port& input, const Model& model, const std::vector<const Nod
   }
 }
 
-/// The rows that an input's shape is for. A list of fixed length is a single row.
+/// Returns the batch size in an input's shape, or 0 if it is dynamic. A vector of fixed length is a single
+/// row.
 std::size_t batch_of(const Port& input) {
   if (input.dims.empty()) fail("its input {} has no shape", quote(input.name));
   if (input.dims[0] == Port::any_size) return 0;
@@ -144,7 +159,7 @@ Dims row_dims(const Port& input) {
   return dims;
 }
 
-/// Several inputs lie side by side in a row.
+/// Returns the shape of the network's input. Several inputs of the graph lie side by side in one row.
 Shape input_shape(const Model& model) {
   if (model.inputs.empty()) fail("it has no input");
   std::size_t size = 0;
@@ -157,9 +172,10 @@ Shape input_shape(const Model& model) {
   return {dims[1], size / dims[1] / dims.back(), dims.back()};
 }
 
+/// Makes each input of the graph a value that nodes can read: its part of the network's input row.
 std::vector<flatnet::Port> bind_inputs(Context& context) {
   std::vector<flatnet::Port> ports;
-  const Rows row = stored_in_order(0, {context.composer[0].shape.size()});
+  const Rows row = stored_in_order(0, {context.builder[0].shape.size()});
   std::size_t start = 0;
   for (const Port& input : context.model.inputs) {
     if (input.type == Type::text || input.type == Type::other)
@@ -169,12 +185,12 @@ std::vector<flatnet::Port> bind_inputs(Context& context) {
     if (context.model.inputs.size() > 1) {
       Dims places(context.budget.spend(count(dims)));
       std::iota(places.begin(), places.end(), start);
-      part = context.composer.take(row, 0, places);
+      part = context.builder.take(row, 0, places);
     }
     if (input.type == Type::f32) part = as_float32_holds(context, input.name, part);
-    context.values[input.name] = context.composer.reshape(part, dims);
+    context.values[input.name] = context.builder.reshape(part, dims);
     context.exactness[input.name] = exactness_of_input({input.type, input.code});
-    context.elements[input.name] = {input.type, input.code};
+    context.element_types[input.name] = {input.type, input.code};
     const Dims each = dims[0] == 1 ? dims : with_rank(dims, dims.size() + 1);
     ports.push_back({input.name, {each.begin(), each.end()}, input.code, count(dims)});
     ports.back().dims[0] = Port::any_size;
@@ -183,21 +199,23 @@ std::vector<flatnet::Port> bind_inputs(Context& context) {
   return ports;
 }
 
-Element element_of_result(const Call& call, const Value& result, std::size_t output) {
+ElementType type_of_result(const Call& call, const Value& result, std::size_t output) {
   if (const Constant* const constant = constant_in(result)) return {constant->type, constant->code};
-  if (call.passes_on) return call.element_of(*call.passes_on + output);
-  if (output > 0 && call.later_element) return *call.later_element;
-  return call.element ? *call.element : call.element_of(0);
+  if (call.passes_on) return call.type_of_input(*call.passes_on + output);
+  if (output > 0 && call.later_type) return *call.later_type;
+  return call.result_type ? *call.result_type : call.type_of_input(0);
 }
 
-/// flatnet computes every type in the network's precision. This makes up for that where the result shows it.
+/// Returns a node's first result as its ONNX type would hold it. flatnet computes every type in the network's
+/// one precision, so float32 may need rounding, and integers may need wrapping or a check that they are
+/// exact.
 Value as_its_type_holds(const Call& call, Value result) {
   const std::string& op = call.node.op;
-  const Element element = element_of_result(call, result, 0);
+  const ElementType element = type_of_result(call, result, 0);
   if (element.is_half() && !only_moves(op) && !is_among(op, {"Concat", "Constant", "ConstantOfShape", "If"}))
     fail("it computes in float16 or bfloat16, which flatnet lacks");
   const bool rounds = is_among(op, {"Add", "Div", "Mul", "Reciprocal", "Sqrt", "Sub"}) ||
-                      (op.starts_with("Cast") && call.element_of(0).type != Type::f32);
+                      (op.starts_with("Cast") && call.type_of_input(0).type != Type::f32);
   if (const auto* const x = std::get_if<Rows>(&result); x != nullptr && element.type == Type::f32 && rounds)
     return as_float32_holds(call.context, call.node.outputs[0], *x);
   return exact_result(call, std::move(result), element);
@@ -207,28 +225,28 @@ Value as_its_type_holds(const Call& call, Value result) {
 void bind_result(Call& call, std::size_t output) {
   Context& context = call.context;
   const std::string& name = call.node.outputs[output];
-  const Element element = element_of_result(call, call.more_outputs[output], output);
+  const ElementType element = type_of_result(call, call.more_outputs[output], output);
   const auto [place, is_new] = context.values.emplace(name, std::move(call.more_outputs[output]));
   if (!is_new) fail("it gives {}, which exists already", quote(name));
   context.producers[name] = &call.node;
-  context.elements[name] = element;
+  context.element_types[name] = element;
   const Constant* const constant = constant_in(place->second);
   if (call.rows_axis != 0 && constant == nullptr && !call.one_row()) context.rows_axes[name] = call.rows_axis;
   if (call.passes_on) {
     const std::string& source = call.node.inputs[*call.passes_on + output];
     context.exactness[name] = context.exactness.at(source);
-    if (context.lineages.contains(source)) context.lineages[name] = context.lineages.at(source);
+    if (context.provenances.contains(source)) context.provenances[name] = context.provenances.at(source);
     return;
   }
   context.exactness[name] = exactness_of_result(call, name);
-  if (constant != nullptr) follow_lineage(call, name, *constant);
+  if (constant != nullptr) follow_provenance(call, name, *constant);
 }
 
 void import_node(Call& call, const Operators& operators) {
   Context& context = call.context;
   const Node& node = call.node;
   if (const std::string objection = objection_to(node, operators); !objection.empty()) throw Error(objection);
-  const std::size_t first_layer = call.composer.size();
+  const std::size_t first_layer = call.builder.size();
   check_whole_operands(call);
   Value first = operators.at(node.op)(call);
   for (std::size_t input = 0; input < node.inputs.size(); ++input) {
@@ -241,6 +259,7 @@ void import_node(Call& call, const Operators& operators) {
   }
 }
 
+/// The failure of a node in a branch of an If is only recorded, since that branch may never be taken.
 void import_or_decline(Context& context, const Node& node, const Operators& operators) {
   try {
     Call call{context, node};
@@ -254,8 +273,9 @@ void import_or_decline(Context& context, const Node& node, const Operators& oper
   }
 }
 
-/// A tensor that is also read elsewhere, as for its norm, cannot go back: the import has fixed that other
-/// use.
+/// Removes from the network's origin each tensor that some node reads other than as a layer's weights, as to
+/// take its norm. The import has made a constant of that other use, so trained values could not go back into
+/// the file.
 void forget_tensors_read_elsewhere(Network& network, const std::vector<const Node*>& nodes) {
   std::map<std::string_view, std::ptrdiff_t> other_readers;
   for (const Node* node : nodes) {
@@ -312,15 +332,15 @@ Network import_network(std::string bytes, const WeightFolder& folder,
   trace_values(context, nodes);
   context.file_parameters.declared = model.parameters;
   for (auto& [name, constant] : model.initializers) {
-    start_lineage(context, name, constant);
-    context.exactness[name] = exactness_of(constant, context.composer.precision());
+    start_provenance(context, name, constant);
+    context.exactness[name] = exactness_of(constant, context.builder.precision());
     context.values[name] = share(std::move(constant));
   }
   origin.inputs = bind_inputs(context);
   for (const Node* node : nodes) import_or_decline(context, *node, operators);
   const Rows output = outputs_side_by_side(context, origin.outputs);
   context.values.clear();
-  Network network = context.composer.finish(output, std::move(origin), context.file_parameters);
+  Network network = context.builder.finish(output, std::move(origin), context.file_parameters);
   forget_tensors_read_elsewhere(network, nodes);
   network.set_labels(labels_of(context, network, !outputs.empty() && has_several));
   if (model.metadata.contains(unknowns_key))

@@ -1,4 +1,4 @@
-// The operators that take or put values at places that a tensor lists.
+// The operators that gather or scatter values at indices which a tensor lists, and OneHot.
 #include <algorithm>
 #include <cmath>
 
@@ -13,16 +13,18 @@ Dims joined(Dims first, std::span<const std::size_t> second) {
   return first;
 }
 
-Rows from_the_start(Composer& composer, const Rows& places, std::size_t size) {
-  return composer.map(places, "x < 0 ? x + c : x", static_cast<double>(size));
+/// Turns negative indices, which count from the end, into ordinary ones.
+Rows from_the_start(LayerBuilder& builder, const Rows& places, std::size_t size) {
+  return builder.map(places, "x < 0 ? x + c : x", static_cast<double>(size));
 }
 
-/// Of `data` along an axis, in which `places` is 1 long; the others broadcast. A place outside it gives NaN.
+/// Returns the elements of `data` at computed indices along an axis. `places` is 1 long in that axis, and the
+/// other axes are broadcast. An index out of range gives NaN.
 Rows pick(const Call& call, const Rows& data, const Rows& places, std::size_t axis) {
   const std::string formula = fmt::format("a == b ? c : a >= 0 && a < {} ? 0 : 0 / 0", data.dims[axis]);
-  const Rows chosen = call.composer.combine(formula, {from_the_start(call.composer, places, data.dims[axis]),
-                                                      places_along(call, data.dims, axis), data});
-  return call.composer.reduce(chosen, {axis}, Reduce::sum);
+  const Rows chosen = call.builder.combine(formula, {from_the_start(call.builder, places, data.dims[axis]),
+                                                     places_along(call, data.dims, axis), data});
+  return call.builder.reduce(chosen, {axis}, Reduce::sum);
 }
 
 Dims with_axis(Dims dims, std::size_t axis, std::size_t size) {
@@ -31,33 +33,34 @@ Dims with_axis(Dims dims, std::size_t axis, std::size_t size) {
 }
 
 Value gather_elements(Call& call) {
-  Composer& composer = call.composer;
+  LayerBuilder& builder = call.builder;
   const Dims shape = call.dims(1);
   if (shape.size() != call.dims(0).size()) fail("its data and its indices differ in their axes");
   const std::size_t axis = index_in(call.integer("axis", 0), shape.size());
   const bool is_lookup = !call.has_rows(0) && axis == 0;
-  if (is_lookup) require_exact(composer, call.weights(0));
-  Rows data = is_lookup ? composer.constant_rows(call.dims(0), call.weights(0).values) : call.as_rows(0);
+  if (is_lookup) require_exact(builder, call.weights(0));
+  Rows data = is_lookup ? builder.constant_rows(call.dims(0), call.weights(0).values) : call.as_rows(0);
   const Rows places = call.as_rows(1);
   if (!call.one_row() && !is_lookup && (axis == 0 || data.dims[0] != places.dims[0])) mixes_rows();
   for (std::size_t other = 0; other < shape.size(); ++other) {
     if (other == axis) continue;
     if (places.dims[other] > data.dims[other]) fail("its indices {} do not fit its data", dims_text(shape));
-    data = composer.take(data, other, in_order(places.dims[other]));
+    data = builder.take(data, other, in_order(places.dims[other]));
   }
-  const Rows picked = pick(call, composer.reshape(data, with_axis(data.dims, axis, 1)),
-                           composer.reshape(places, with_axis(places.dims, axis + 1, 1)), axis + 1);
-  return composer.reshape(picked, places.dims);
+  const Rows picked = pick(call, builder.reshape(data, with_axis(data.dims, axis, 1)),
+                           builder.reshape(places, with_axis(places.dims, axis + 1, 1)), axis + 1);
+  return builder.reshape(picked, places.dims);
 }
 
 /// The constant coordinates of GatherND or ScatterND, for one row.
 struct Coordinates {
-  Dims shape;          ///< Without the last axis, which lists a place's coordinates.
-  std::size_t length;  ///< Of that axis.
-  Dims cells{};        ///< Of the data, in order, that all the places stand for.
+  Dims shape;          ///< The shape of the indices without their last axis, which lists coordinates.
+  std::size_t length;  ///< The length of that last axis.
+  Dims elements{};     ///< The flat indices of the data's elements that the coordinates select, in order.
 };
 
-/// With a fixed count of rows, coordinates that start with each row's number are a plain constant.
+/// With a fixed batch size, coordinates that start with each row's index are a plain constant. This returns
+/// one row's part of such a constant, and any other unchanged.
 Constant numbered_by_rows(const Call& call, const Constant& all) {
   const std::size_t rows = call.context.batch;
   if (all.dims.size() < 2 || all.dims[0] != rows || all.per_row) return all;
@@ -73,7 +76,7 @@ Constant numbered_by_rows(const Call& call, const Constant& all) {
   return first;
 }
 
-/// It moves the call's axis of rows to where the values at these places have it.
+/// Reads the node's constant coordinates, and sets `call.rows_axis` to the batch axis of the selected values.
 Coordinates coordinates_in(Call& call, const Dims& data) {
   if (!call.is_constant(1)) fail("its indices must be constants");
   Constant indices = *std::get<Shared>(call.value(1));
@@ -98,28 +101,28 @@ Coordinates coordinates_in(Call& call, const Dims& data) {
         mixes_rows();
       place = place * data[axis] + index_in(indices.integer(start + axis), data[axis], "index");
     }
-    for (std::size_t cell = 0, cells = call.budget.spend(inner); cell < cells; ++cell)
-      result.cells.push_back(place * inner + cell);
+    for (std::size_t element = 0, elements = call.budget.spend(inner); element < elements; ++element)
+      result.elements.push_back(place * inner + element);
   }
   if (holds_rows && !names_rows) call.rows_axis += result.shape.size() - length;
   return result;
 }
 
-/// One place among the first axes of `dims`, from computed coordinates along the last axis of x.
+/// Returns flat indices into the first axes of `dims`, from computed coordinates along the last axis of x.
 Rows flat_places(const Call& call, const Rows& x, std::span<const std::size_t> dims) {
-  Composer& composer = call.composer;
+  LayerBuilder& builder = call.builder;
   const std::size_t last = x.rank() - 1;
   if (x.dims[last] == 1) return x;
-  Rows places = composer.filled(composer.take(x, last, {0}), 0);
+  Rows places = builder.filled(builder.take(x, last, {0}), 0);
   for (std::size_t axis = 0; axis < x.dims[last]; ++axis) {
-    places = composer.combine(fmt::format("b >= 0 && b < {0} ? a * {0} + b : 0 / 0", dims[axis]),
-                              {places, from_the_start(composer, composer.take(x, last, {axis}), dims[axis])});
+    places = builder.combine(fmt::format("b >= 0 && b < {0} ? a * {0} + b : 0 / 0", dims[axis]),
+                             {places, from_the_start(builder, builder.take(x, last, {axis}), dims[axis])});
   }
   return places;
 }
 
 Value gather_at_coordinates(Call& call) {
-  Composer& composer = call.composer;
+  LayerBuilder& builder = call.builder;
   const Dims data = call.dims(0);
   const auto shared = static_cast<std::size_t>(call.integer("batch_dims", 0));
   if (shared == 0 && call.is_constant(1)) {
@@ -127,10 +130,10 @@ Value gather_at_coordinates(Call& call) {
     const Coordinates at = coordinates_in(call, data);
     const Dims dims = joined(at.shape, std::span(data).subspan(at.length));
     if (call.has_rows(0))
-      return composer.reshape(composer.take(composer.reshape(call.rows(0), {count(data)}), 0, at.cells),
-                              dims);
+      return builder.reshape(builder.take(builder.reshape(call.rows(0), {count(data)}), 0, at.elements),
+                             dims);
     const Constant all = reshaped(call.weights(0), {call.weights(0).values.size()});
-    return share(reshaped(take(all, 0, at.cells, call.budget), dims));
+    return share(reshaped(take(all, 0, at.elements, call.budget), dims));
   }
   const Rows indices = call.as_rows(1);
   if (shared >= indices.rank() || shared + indices.dims.back() > data.size())
@@ -141,22 +144,22 @@ Value gather_at_coordinates(Call& call) {
   const Dims dims = joined({indices.dims.begin(), indices.dims.end() - 1}, rest);
   const Rows places = flat_places(call, indices, named);
   if (shared == 0 && !call.has_rows(0)) {
-    Constant table = reshaped(call.weights(0), {count(named), count(rest)});
-    return composer.reshape(look_up(call, std::move(table), places, call.is_fixed(0)), dims);
+    Constant lookup = reshaped(call.weights(0), {count(named), count(rest)});
+    return builder.reshape(look_up(call, std::move(lookup), places, call.is_fixed(0)), dims);
   }
   if (shared == 0 && !call.one_row()) mixes_rows();
   const Rows values = call.as_rows(0);
   if (!std::ranges::equal(std::span(values.dims).first(shared), std::span(indices.dims).first(shared)))
     fail("its indices {} do not fit its data", dims_text(indices.dims));
   const std::size_t outer = count(std::span(values.dims).first(shared));
-  return composer.reshape(pick(call, composer.reshape(values, {outer, 1, count(named), count(rest)}),
-                               composer.reshape(places, {outer, count(places.dims) / outer, 1, 1}), 2),
-                          dims);
+  return builder.reshape(pick(call, builder.reshape(values, {outer, 1, count(named), count(rest)}),
+                              builder.reshape(places, {outer, count(places.dims) / outer, 1, 1}), 2),
+                         dims);
 }
 
 Value scatter_at_coordinates(Call& call) {
   if (call.text("reduction", "none") != "none") fail("it has a reduction");
-  Composer& composer = call.composer;
+  LayerBuilder& builder = call.builder;
   const Rows data = call.as_rows(0);
   call.follow_rows();
   const Coordinates at = coordinates_in(call, data.dims);
@@ -166,20 +169,20 @@ Value scatter_at_coordinates(Call& call) {
     fail("its updates {} do not fit its indices", dims_text(updates.dims));
   call.follow_rows();
   Dims places = in_order(call.budget.spend(count(data.dims)));
-  for (std::size_t i = 0; i < at.cells.size(); ++i) places[at.cells[i]] = places.size() + i;
-  const Rows both = composer.concat(
-      {composer.reshape(data, {places.size()}), composer.reshape(updates, {at.cells.size()})}, 0);
-  return composer.reshape(composer.take(both, 0, places), data.dims);
+  for (std::size_t i = 0; i < at.elements.size(); ++i) places[at.elements[i]] = places.size() + i;
+  const Rows both = builder.concat(
+      {builder.reshape(data, {places.size()}), builder.reshape(updates, {at.elements.size()})}, 0);
+  return builder.reshape(builder.take(both, 0, places), data.dims);
 }
 
 Value scatter_elements(Call& call) {
   if (call.text("reduction", "none") != "none") fail("it has a reduction");
-  Composer& composer = call.composer;
+  LayerBuilder& builder = call.builder;
   Rows result = call.as_rows(0);
   const Rows updates = call.as_rows(2);
   const std::size_t axis = index_in(call.integer("axis", 0), result.rank());
   call.keep_rows_apart(result, axis);
-  const Rows places = from_the_start(composer, call.as_rows(1), result.dims[axis]);
+  const Rows places = from_the_start(builder, call.as_rows(1), result.dims[axis]);
   Dims dims = result.dims;
   if (updates.rank() == dims.size()) dims[axis] = updates.dims[axis];
   if (updates.dims != dims || places.dims != dims)
@@ -187,16 +190,16 @@ Value scatter_elements(Call& call) {
   const Rows all = places_along(call, result.dims, axis);
   const std::string formula = fmt::format("a >= 0 && a < {} ? a == b : 0 / 0", result.dims[axis]);
   for (std::size_t update = 0; update < dims[axis]; ++update) {
-    const Rows is_named = composer.combine(formula, {composer.take(places, axis, {update}), all});
-    result = composer.combine("a == 1 ? b : a == 0 ? c : a",
-                              {is_named, composer.take(updates, axis, {update}), result});
+    const Rows is_named = builder.combine(formula, {builder.take(places, axis, {update}), all});
+    result = builder.combine("a == 1 ? b : a == 0 ? c : a",
+                             {is_named, builder.take(updates, axis, {update}), result});
   }
   return result;
 }
 
 Value one_hot(Call& call) {
-  Composer& composer = call.composer;
-  call.element = call.element_of(2);
+  LayerBuilder& builder = call.builder;
+  call.result_type = call.type_of_input(2);
   const std::vector<double>& values = call.weights(2).values;
   const double depth = std::trunc(call.real(1, "", 0));
   if (values.size() != 2 || !std::isfinite(values[0] + values[1]) || !(depth >= 1) || depth > 0x1p24)
@@ -205,38 +208,38 @@ Value one_hot(Call& call) {
   Rows places = call.rows(0);
   const std::size_t axis = index_in(call.integer("axis", -1), places.rank() + 1);
   if (axis == 0 && !call.one_row()) mixes_rows();
-  if (call.element_of(0).type != Type::integer) places = composer.map(places, truncated);
-  places = composer.reshape(from_the_start(composer, places, size), with_axis(places.dims, axis, 1));
+  if (call.type_of_input(0).type != Type::integer) places = builder.map(places, truncated);
+  places = builder.reshape(from_the_start(builder, places, size), with_axis(places.dims, axis, 1));
   Dims dims = places.dims;
   dims[axis] = size;
-  return composer.combine(fmt::format("a == b ? {} : {}", values[1], values[0]),
-                          {places, places_along(call, dims, axis)});
+  return builder.combine(fmt::format("a == b ? {} : {}", values[1], values[0]),
+                         {places, places_along(call, dims, axis)});
 }
 
 }  // namespace
 
-Rows look_up(const Call& call, Constant table, const Rows& places, bool fixed) {
-  table.require_known();
-  if (table.values.empty() || table.dims.empty()) fail("its table has no entries");
-  Composer& composer = call.composer;
-  const std::size_t entries = table.dims[0];
-  const bool is_whole = table.type == Type::integer || table.type == Type::boolean;
-  require_exact(composer, table);
+Rows look_up(const Call& call, Constant lookup, const Rows& places, bool fixed) {
+  lookup.require_known();
+  if (lookup.values.empty() || lookup.dims.empty()) fail("its table has no entries");
+  LayerBuilder& builder = call.builder;
+  const std::size_t entries = lookup.dims[0];
+  const bool is_whole = lookup.type == Type::integer || lookup.type == Type::boolean;
+  require_exact(builder, lookup);
   const Layer layer{
       .kind = LayerKind::embedding,
-      .sources = {composer.layer_of(from_the_start(composer, places, entries), {count(places.dims)})},
+      .sources = {builder.layer_of(from_the_start(builder, places, entries), {count(places.dims)})},
       .frozen = fixed || is_whole,
       .entries = entries,
-      .features = table.values.size() / entries};
-  const Dims dims = joined(places.dims, std::span(table.dims).subspan(1));
+      .features = lookup.values.size() / entries};
+  const Dims dims = joined(places.dims, std::span(lookup.dims).subspan(1));
   return stored_in_order(
-      composer.append(
-          {.layer = layer, .weights = std::move(table.values), .origin = {.factors = table.origin}}),
+      builder.append(
+          {.layer = layer, .weights = std::move(lookup.values), .origin = {.factors = lookup.origin}}),
       dims);
 }
 
 Value gather_at_computed_places(Call& call) {
-  Composer& composer = call.composer;
+  LayerBuilder& builder = call.builder;
   const Dims data = call.dims(0);
   const std::size_t axis = index_in(call.integer("axis", 0), data.size());
   const Rows places = call.rows(1);
@@ -245,9 +248,9 @@ Value gather_at_computed_places(Call& call) {
   if (call.has_rows(0)) {
     if (!call.one_row()) mixes_rows();
     const Rows picked =
-        pick(call, composer.reshape(call.rows(0), {count(before), 1, data[axis], count(after)}),
-             composer.reshape(places, {1, count(places.dims), 1, 1}), 2);
-    return composer.reshape(picked, joined(joined({before.begin(), before.end()}, places.dims), after));
+        pick(call, builder.reshape(call.rows(0), {count(before), 1, data[axis], count(after)}),
+             builder.reshape(places, {1, count(places.dims), 1, 1}), 2);
+    return builder.reshape(picked, joined(joined({before.begin(), before.end()}, places.dims), after));
   }
   call.follow_rows(1);
   if (axis == 0) return look_up(call, call.take_constant(0), places, call.is_fixed(0));

@@ -15,7 +15,7 @@ using ::onnx::NodeProto;
 
 /// What names mean inside a function or a branch.
 struct Scope {
-  const Scope* outer = nullptr;  ///< Of a branch, which sees the values around it.
+  const Scope* outer = nullptr;  ///< Set for a branch, which sees the values around it.
   std::string prefix{};
   std::map<std::string, std::string> values{};
   std::map<std::string, AttributeProto> arguments{};

@@ -1,3 +1,4 @@
+// Flattens an ONNX graph into one list of nodes, and reads protobuf fields that an older ONNX library lacks.
 #pragma once
 
 #include <onnx/onnx_pb.h>
@@ -11,8 +12,8 @@
 
 namespace flatnet::onnx {
 
-/// The messages in a field that the ONNX library may be too old for. `accessor` is valid only if it knows the
-/// field, and otherwise protobuf has kept the field by its number.
+/// Returns the messages in a field that may be newer than the ONNX library. `accessor` can be called only if
+/// the library knows the field. If it does not, protobuf has kept the field under its `number`.
 template <class Message, class Parent, class Accessor>
 std::vector<Message> newer_fields(const Parent& parent, int number, const Accessor& accessor) {
   std::vector<Message> found;
@@ -27,7 +28,7 @@ std::vector<Message> newer_fields(const Parent& parent, int number, const Access
   return found;
 }
 
-/// The version of the standard operators that a model or a function imports, if it does.
+/// Returns the version of the standard operator set that a model or a function imports, or `otherwise`.
 template <class Proto>
 std::int64_t opset_in(const Proto& proto, std::int64_t otherwise) {
   std::int64_t version = 0;
@@ -39,7 +40,7 @@ std::int64_t opset_in(const Proto& proto, std::int64_t otherwise) {
 
 using TakeNode = std::function<void(const ::onnx::NodeProto&, bool in_branch, std::int64_t opset)>;
 
-/// Gives the graph's nodes in order, with the model's functions and the branches of each If written out.
+/// Calls `take` with each node in order, with the model's functions and the branches of each If inlined.
 void inline_nodes(const ::onnx::ModelProto& model, Budget& budget, const TakeNode& take);
 
 }  // namespace flatnet::onnx

@@ -1,3 +1,4 @@
+// The operators that match one of flatnet's layers: convolutions, pools, softmax and batch normalisation.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -45,7 +46,8 @@ Window window_of(const Call& call, const Integers& kernel) {
   return window;
 }
 
-/// Adds an explicit border to the layer's own padding, if that gives the same values.
+/// Adds the border of an earlier Pad node to the layer's own padding, if that gives the same values. Returns
+/// whether it did.
 bool absorb(const Call& call, const Padded& border, Layer& layer) {
   Layer merged = layer;
   Padding& padding = merged.window.padding;
@@ -53,7 +55,7 @@ bool absorb(const Call& call, const Padded& border, Layer& layer) {
   if (padding.mode != Padding::Mode::given) return false;
   if (layer.kind == LayerKind::max_pool) {
     const bool never_wins = border.value == -std::numeric_limits<double>::infinity() ||
-                            (border.value <= 0 && call.composer.is_formula(border.inner, "relu(x)"));
+                            (border.value <= 0 && call.builder.is_formula(border.inner, "relu(x)"));
     if (!never_wins) return false;
   } else if (border.value != 0 || (is_pool(layer.kind) && !layer.count_padding && padding != Padding())) {
     return false;
@@ -73,12 +75,13 @@ bool absorb(const Call& call, const Padded& border, Layer& layer) {
   return true;
 }
 
-Rows slide(const Call& call, DraftLayer next) {
+/// Adds a convolution or a pool that reads the node's first input.
+Rows slide(const Call& call, PendingLayer next) {
   const auto* border = std::get_if<Padded>(&call.value(0));
   const Rows x = border != nullptr && absorb(call, *border, next.layer) ? border->inner : call.rows(0);
-  next.layer.sources = {call.composer.layer_of(x, image_shape(x.dims))};
-  const std::size_t layer = call.composer.append(std::move(next));
-  const Shape shape = call.composer[layer].shape;
+  next.layer.sources = {call.builder.layer_of(x, image_shape(x.dims))};
+  const std::size_t layer = call.builder.append(std::move(next));
+  const Shape shape = call.builder[layer].shape;
   return stored_in_order(layer, x.rank() == 4 ? Dims{1, shape.channels, shape.height, shape.width}
                                               : Dims{1, shape.channels, shape.width});
 }
@@ -93,18 +96,18 @@ Value convolution(Call& call) {
     fail("its filters {} in {} group(s) do not fit {} channels", dims_text(filters.dims), groups,
          input.channels);
   }
-  // Exporters give a layer that has no bias a constant one of zeros, which must not be trained with the
+  // Exporters give a layer without a bias a constant bias of zeros, which must not be trained with the
   // filters.
   const bool has_fixed_bias = call.has(2) && call.is_fixed(2) && !call.is_fixed(1);
   const bool has_bias = call.has(2) && !has_fixed_bias;
   if (call.has(2) && call.weights(2).values.size() != filters.dims[0])
     fail("it has {} biases for {} filters", call.weights(2).values.size(), filters.dims[0]);
-  DraftLayer next{{.kind = LayerKind::convolution,
-                   .units = filters.dims[0],
-                   .bias = has_bias,
-                   .window = window_of(call, {filters.dims.begin() + 2, filters.dims.end()}),
-                   .groups = static_cast<std::size_t>(groups),
-                   .frozen = call.is_fixed(1)}};
+  PendingLayer next{{.kind = LayerKind::convolution,
+                     .units = filters.dims[0],
+                     .bias = has_bias,
+                     .window = window_of(call, {filters.dims.begin() + 2, filters.dims.end()}),
+                     .groups = static_cast<std::size_t>(groups),
+                     .frozen = call.is_fixed(1)}};
   const Dims axes = filters.dims.size() == 4 ? Dims{2, 3, 1, 0} : Dims{2, 1, 0};
   Constant stored = transpose(call.take_constant(1), axes, call.budget);
   next.weights = std::move(stored.values);
@@ -133,12 +136,12 @@ Value softmax(Call& call, LayerKind kind) {
   call.follow_rows();
   const std::size_t axis = index_in(call.integer("axis", flattens ? 1 : -1), x.rank());
   call.keep_rows_apart(x, axis);
-  if (!flattens) return call.composer.softmax(x, axis, kind);
+  if (!flattens) return call.builder.softmax(x, axis, kind);
   if (axis < call.rows_axis) mixes_rows();
   Dims dims = x.dims;
   dims[axis] = count(std::span(x.dims).subspan(axis));
   dims.resize(axis + 1);
-  return call.composer.reshape(call.composer.softmax(call.composer.reshape(x, dims), axis, kind), x.dims);
+  return call.builder.reshape(call.builder.softmax(call.builder.reshape(x, dims), axis, kind), x.dims);
 }
 
 Value batch_norm(Call& call) {
@@ -168,7 +171,7 @@ Value batch_norm(Call& call) {
   }
   Dims dims(x.rank(), 1);
   dims[1] = affines.size();
-  return call.composer.scale(x, dims, affines, {true, call.is_fixed(1), origin});
+  return call.builder.scale(x, dims, affines, {true, call.is_fixed(1), origin});
 }
 
 }  // namespace

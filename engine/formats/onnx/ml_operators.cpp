@@ -1,3 +1,5 @@
+// The operators of the domain ai.onnx.ml, in which scikit-learn's scalers, encoders and linear models are
+// exported.
 #include <algorithm>
 #include <cmath>
 
@@ -21,7 +23,7 @@ void name_classes(const Call& call) {
   }
 }
 
-Rows table(const Call& call) {
+Rows table_input(const Call& call) {
   Rows x = call.rows(0);
   call.keep_rows_apart(x, index_in(-1, x.rank()));
   if (x.rank() > 2) fail("its input must be a table");
@@ -29,8 +31,8 @@ Rows table(const Call& call) {
 }
 
 Value scaler(Call& call) {
-  call.element = Element();
-  const Rows x = table(call);
+  call.result_type = ElementType();
+  const Rows x = table_input(call);
   const auto column = [&](const char* name, std::size_t index, double fallback) {
     const Constant* given = call.attribute(name);
     if (given == nullptr) return fallback;
@@ -41,10 +43,10 @@ Value scaler(Call& call) {
   std::vector<Affine> affines(call.budget.spend(x.dims.back()));
   for (std::size_t i = 0; i < affines.size(); ++i)
     affines[i] = Affine{column("scale", i, 1), 0}.after({1, -column("offset", i, 0)});
-  return call.composer.scale(x, {affines.size()}, affines, {.fixed = true});
+  return call.builder.scale(x, {affines.size()}, affines, {.fixed = true});
 }
 
-/// The labels at computed places, as numbers if the network can hold those.
+/// Returns the labels at computed indices, as numbers if the network can hold those exactly.
 Value labels_at(const Call& call, const Constant& labels, const Rows& places) {
   const auto is_exact = [](double value) { return std::abs(value) <= 0x1p24; };
   if (labels.type == Type::text ||
@@ -62,15 +64,15 @@ Value extract(Call& call) {
     name_classes(call, call.constant(0));
     // The operator puts all the rows' places into one row of its result.
     call.rows_axis = call.one_row() ? 0 : 1;
-    const Value labels = labels_at(call, call.constant(0), call.composer.reshape(call.rows(1), {1, 1}));
+    const Value labels = labels_at(call, call.constant(0), call.builder.reshape(call.rows(1), {1, 1}));
     if (std::holds_alternative<Label>(labels)) call.rows_axis = 0;
     return labels;
   }
-  const Rows x = table(call);
+  const Rows x = table_input(call);
   Dims columns;
   for (const std::int64_t index : call.integers(1, ""))
     columns.push_back(index_in(index, x.dims.back(), "column"));
-  return call.composer.take(x, x.rank() - 1, columns);
+  return call.builder.take(x, x.rank() - 1, columns);
 }
 
 /// Whether the second half is the first, negated.
@@ -82,27 +84,29 @@ bool opposed(const Constant* given) {
 }
 
 Rows linear_scores(Call& call) {
-  call.element = Element();
-  Rows x = table(call);
+  call.result_type = ElementType();
+  Rows x = table_input(call);
   const std::size_t axis = x.rank() - 1;
   const Constant* given = call.attribute("coefficients");
   if (given == nullptr || given->values.size() % x.dims[axis] != 0)
     fail("its coefficients do not fit its input");
   const Constant matrix{Type::f32, {given->values.size() / x.dims[axis], x.dims[axis]}, given->values};
-  x = call.composer.product(x, axis, transpose(matrix, {1, 0}, call.budget).values);
+  x = call.builder.product(x, axis, transpose(matrix, {1, 0}, call.budget).values);
   return scale_and_shift(call, x, nullptr, call.attribute("intercepts"));
 }
 
-/// A sigmoid rounds large scores to 1 and very small ones to 0, and the class is told by the largest
-/// probability. So the others are kept a few units in the last place below the best.
+/// Adjusts scores so that the best class still has the largest probability after a sigmoid, which rounds
+/// large scores to 1 and very small ones to 0. The others stay a few units in the last place below the best.
 Rows keep_best_apart(const Call& call, const Rows& x) {
-  const Rows peak = call.composer.reduce(x, {x.rank() - 1}, Reduce::max);
-  const bool wide = call.composer.precision() == DType::f64;
-  return call.composer.combine(fmt::format("a == b ? (a < {0} ? {1} : a) : a > 0 ? -log(exp(-a) + {2}) : a",
-                                           wide ? -745 : -104, wide ? -700 : -85, wide ? 0x1p-50 : 0x1p-21),
-                               {x, peak});
+  const Rows peak = call.builder.reduce(x, {x.rank() - 1}, Reduce::max);
+  const bool is_float64 = call.builder.precision() == DType::f64;
+  return call.builder.combine(
+      fmt::format("a == b ? (a < {0} ? {1} : a) : a > 0 ? -log(exp(-a) + {2}) : a", is_float64 ? -745 : -104,
+                  is_float64 ? -700 : -85, is_float64 ? 0x1p-50 : 0x1p-21),
+      {x, peak});
 }
 
+/// Applies the node's `post_transform` to its scores.
 Rows transformed(const Call& call, Rows x) {
   const std::size_t axis = x.rank() - 1;
   const Constant* given = call.attribute("coefficients");
@@ -111,12 +115,12 @@ Rows transformed(const Call& call, Rows x) {
   if (transform == "LOGISTIC" && x.dims[axis] == 2 && opposed(given) &&
       opposed(call.attribute("intercepts"))) {
     // The same probabilities as a softmax, which trains with cross-entropy.
-    x = call.composer.scale(x, {}, {{0.5, 0}}, {.folds = true, .fixed = true});
-    return call.composer.softmax(x, axis, LayerKind::softmax);
+    x = call.builder.scale(x, {}, {{0.5, 0}}, {.folds = true, .fixed = true});
+    return call.builder.softmax(x, axis, LayerKind::softmax);
   }
   if (x.dims[axis] > 1 && transform == "LOGISTIC")
-    return call.composer.map(call.node.op == "LinearClassifier" ? keep_best_apart(call, x) : x, "sigmoid(x)");
-  if (x.dims[axis] > 1 && transform == "SOFTMAX") return call.composer.softmax(x, axis, LayerKind::softmax);
+    return call.builder.map(call.node.op == "LinearClassifier" ? keep_best_apart(call, x) : x, "sigmoid(x)");
+  if (x.dims[axis] > 1 && transform == "SOFTMAX") return call.builder.softmax(x, axis, LayerKind::softmax);
   fail("its post_transform {} of {} score(s) is not supported", quote(transform), x.dims[axis]);
 }
 
@@ -133,53 +137,54 @@ Value linear_classifier(Call& call) {
   if (scores.dims.back() == 1) fail("it has one score for two classes");
   name_classes(call);
   call.more_outputs = {transformed(call, scores)};
-  call.element = Element::index();
-  call.later_element = Element();
-  Rows best = call.composer.reshape(place_of_extreme(call, scores, scores.rank() - 1, Reduce::max),
-                                    {count(scores.dims) / scores.dims.back()});
+  call.result_type = ElementType::index();
+  call.later_type = ElementType();
+  Rows best = call.builder.reshape(place_of_extreme(call, scores, scores.rank() - 1, Reduce::max),
+                                   {count(scores.dims) / scores.dims.back()});
   if (call.context.classes.empty()) return best;
   return labels_at(call, first_attribute(call, {"classlabels_strings", "classlabels_ints"}), best);
 }
 
 Value imputer(Call& call) {
-  const Rows x = table(call);
+  const Rows x = table_input(call);
   const Constant& fills = first_attribute(call, {"imputed_value_floats", "imputed_value_int64s"});
   if (fills.values.size() != 1 && fills.values.size() != x.dims.back())
     fail("it has {} values for {} columns", fills.values.size(), x.dims.back());
   const double gap =
       call.real(fills.type == Type::integer ? "replaced_value_int64" : "replaced_value_float", 0);
-  const Rows fill = call.composer.constants(x, {fills.values.size()}, fills.values);
-  if (std::isnan(gap)) return call.composer.combine("a != a ? b : a", {x, fill});
-  return call.composer.combine("c ? b : a", {x, fill, call.composer.map(x, "x == c", gap)});
+  const Rows fill = call.builder.constants(x, {fills.values.size()}, fills.values);
+  if (std::isnan(gap)) return call.builder.combine("a != a ? b : a", {x, fill});
+  return call.builder.combine("c ? b : a", {x, fill, call.builder.map(x, "x == c", gap)});
 }
 
-/// 1 where a cell is the key at that place of a new last axis.
+/// Returns a tensor with a new last axis that has an element for each key: 1 if x equals the key, and
+/// otherwise 0.
 Rows matches(const Call& call, const Rows& x, const Constant& keys) {
   keys.require_known();
-  const bool is_narrow = call.composer.precision() == DType::f32;
-  if (is_narrow && std::ranges::any_of(keys.values, [](double key) {
+  const bool is_float32 = call.builder.precision() == DType::f32;
+  if (is_float32 && std::ranges::any_of(keys.values, [](double key) {
         return std::isfinite(key) && static_cast<float>(key) != key;
       }))
     fail("it has keys that float32 cannot hold");
   Dims dims = x.dims;
   dims.push_back(1);
-  const Rows own = call.composer.constant_rows({keys.values.size()}, keys.values);
-  return call.composer.combine("a == b || a != a && b != b", {call.composer.reshape(x, dims), own});
+  const Rows own = call.builder.constant_rows({keys.values.size()}, keys.values);
+  return call.builder.combine("a == b || a != a && b != b", {call.builder.reshape(x, dims), own});
 }
 
 Value one_hot_encoder(Call& call) {
-  call.element = Element();
+  call.result_type = ElementType();
   Rows x = call.rows(0);
-  if (call.element_of(0).type != Type::integer) x = call.composer.map(x, truncated);
+  if (call.type_of_input(0).type != Type::integer) x = call.builder.map(x, truncated);
   Rows hot = matches(call, x, first_attribute(call, {"cats_int64s", "cats_strings"}));
   if (call.integer("zeros", 1) != 0) return hot;
-  // A category that it does not know is then an error.
-  return call.composer.combine("b > 0 ? a : 0 / 0",
-                               {hot, call.composer.reduce(hot, {hot.rank() - 1}, Reduce::max)});
+  // With zeros = 0, an unknown category is an error, which shows as NaN.
+  return call.builder.combine("b > 0 ? a : 0 / 0",
+                              {hot, call.builder.reduce(hot, {hot.rank() - 1}, Reduce::max)});
 }
 
 Value label_encoder(Call& call) {
-  Composer& composer = call.composer;
+  LayerBuilder& builder = call.builder;
   const Constant& keys = first_attribute(call, {"keys_int64s", "keys_floats", "keys_tensor", "keys_strings"});
   const Constant& values =
       first_attribute(call, {"values_int64s", "values_floats", "values_tensor", "values_strings"});
@@ -187,18 +192,19 @@ Value label_encoder(Call& call) {
   if (keys.values.size() != values.values.size())
     fail("it has {} keys for {} values", keys.values.size(), values.values.size());
   const bool is_whole = values.type == Type::integer;
-  call.element = is_whole && values.code == 0 ? Element::index() : Element{values.type, values.code};
+  call.result_type =
+      is_whole && values.code == 0 ? ElementType::index() : ElementType{values.type, values.code};
   const double otherwise =
       call.real("default_tensor", call.real(is_whole ? "default_int64" : "default_float", is_whole ? -1 : 0));
   const Rows x = call.rows(0);
   const Rows hot = matches(call, x, keys);
   // Of equal keys, the last counts.
-  const Rows place = composer.reduce(
-      composer.combine("a ? b : -1", {hot, places_along(call, hot.dims, x.rank())}), {x.rank()}, Reduce::max);
-  const Rows found = composer.reshape(place, x.dims);
-  return composer.combine("a < 0 ? c : b",
-                          {found, look_up(call, list(values.values, values.type), found, true),
-                           composer.filled(found, otherwise)});
+  const Rows place = builder.reduce(
+      builder.combine("a ? b : -1", {hot, places_along(call, hot.dims, x.rank())}), {x.rank()}, Reduce::max);
+  const Rows found = builder.reshape(place, x.dims);
+  return builder.combine("a < 0 ? c : b",
+                         {found, look_up(call, list(values.values, values.type), found, true),
+                          builder.filled(found, otherwise)});
 }
 
 }  // namespace

@@ -22,10 +22,11 @@ using ::onnx::AttributeProto;
 using ::onnx::TensorProto;
 
 constexpr const char* own_producer = "flatnet";
-/// An export writes this as the description of each initialiser that training leaves as it is.
+/// An export writes this as the doc string of each initialiser that must not be trained.
 constexpr const char* frozen_mark = "flatnet: frozen";
 
-/// The entry with this end to its key, in a message's metadata. `field` is the number of that list.
+/// Returns the value of the metadata entry whose key ends in `key`, or "". `field` is the protobuf field
+/// number of the message's metadata.
 template <class Message>
 std::string noted(const Message& message, int field, std::string_view key) {
   const auto metadata = [](const auto& known) -> decltype(known.metadata_props()) {
@@ -54,6 +55,7 @@ Constant strings(const Range& range) {
   return result;
 }
 
+/// Converts protobuf's tensors and nodes.
 class Reader {
  public:
   Reader(const WeightFolder& folder, Budget& budget) : external_(folder), budget_(budget) {}
@@ -121,7 +123,8 @@ class Reader {
     }
   }
 
-  /// They can only be cast to a wider type, which holds them exactly.
+  /// Reads 16-bit floats as float32. That is exact, and a graph may only move them or cast them to a wider
+  /// type.
   template <class T>
   Constant halves(TensorProto& proto, std::size_t size) {
     Constant result = stored<std::uint16_t>(proto, proto.int32_data(), size);
@@ -131,6 +134,7 @@ class Reader {
     return result;
   }
 
+  /// Reads values that are stored in the typed `field`, as raw bytes, or in an external file.
   template <class T, class Field>
   Constant stored(TensorProto& proto, const Field& field, std::size_t size) {
     const Type type = type_of(proto.data_type());

@@ -1,3 +1,4 @@
+// An ONNX file as plain data, so that only `model.cpp` and `inlining.cpp` need protobuf.
 #pragma once
 
 #include <algorithm>
@@ -11,16 +12,17 @@
 #include "formats/onnx/onnx.hpp"
 #include "formats/onnx/parameters.hpp"
 
-/// An ONNX file as plain data, so that only `model.cpp` and `inlining.cpp` need protobuf.
 namespace flatnet::onnx {
 
 /// The keys in the metadata that hold a network's labels and its unknowns.
 inline constexpr const char* labels_key = "flatnet.labels";
 inline constexpr const char* unknowns_key = "flatnet.unknowns";
-/// The domain of the functions that an export defines. Each computes the operator that its name starts with.
+/// The domain of the functions that an export defines. A function's name starts with the standard operator
+/// that it computes, as in Conv_0.
 inline constexpr const char* own_domain = "flatnet";
 
-/// A number, a string or a list of them. The one named "value" is a tensor, as in Constant.
+/// Each attribute is a number, a string or a list of them. The one named "value" is a tensor, as in a
+/// Constant node.
 using Attributes = std::map<std::string, Constant, std::less<>>;
 
 struct Node {
@@ -30,22 +32,23 @@ struct Node {
   Attributes attributes{};
   std::string name{};
   std::string domain{};
-  bool in_branch = false;  ///< Of an If, so that its failure counts only if that branch is taken.
-  std::int64_t opset = 0;  ///< The version of its operator, which is its function's if it comes from one.
-  std::string
-      traced_call{};  ///< The line of PyTorch's traced program that it comes from, if the file has that.
+  bool in_branch = false;  ///< It is in a branch of an If, and its failure counts only if that is taken.
+  std::int64_t opset = 0;  ///< The version of the operator set: that of its function, if it comes from one.
+  /// The line of PyTorch's traced program that the node comes from, if the file records it.
+  std::string traced_call{};
 };
 
 inline bool is_among(std::string_view name, std::initializer_list<std::string_view> names) {
   return std::ranges::find(names, name) != names.end();
 }
 
+/// An input or an output of the graph.
 struct Port {
   static constexpr std::int64_t any_size = -1;
   std::string name;
   Type type = Type::f32;
   Integers dims{};
-  std::int64_t code = 0;  ///< ONNX's for its type. If it is 0, `type` decides.
+  std::int64_t code = 0;  ///< ONNX's code for the element type. If it is 0, `type` decides.
 };
 
 struct Function {
@@ -59,19 +62,20 @@ struct Model {
   std::vector<Port> outputs{};
   std::map<std::string, Constant> initializers{};
   std::vector<Node> nodes{};
-  std::vector<Function> functions{};  ///< Those of an export.
+  std::vector<Function> functions{};  ///< Only an export has any, since an import inlines them.
   std::map<std::string, std::string> metadata{};
-  std::set<std::string> buffers{};          ///< The initialisers that the exporter says are no parameters.
-  std::set<std::string> parameters{};       ///< The tensors that it says are.
-  std::map<std::string, Lineage> folded{};  ///< The initialisers that it has worked out from parameters.
+  std::set<std::string> buffers{};     ///< The initialisers that the exporter marks as not trained.
+  std::set<std::string> parameters{};  ///< The tensors that the exporter marks as trained.
+  /// The initialisers that the exporter has computed from parameters.
+  std::map<std::string, Provenance> folded{};
   bool keeps_equal_tensors = false;  ///< The exporter is known not to merge tensors that are only equal.
 
   /// Returns the names of the initialisers that may be weights: those that are neither integers nor scalars.
   [[nodiscard]] std::vector<std::string> weight_names() const;
 };
 
-/// The model's own functions are written out in its nodes. So are the branches of an If, whose inputs are
-/// then its condition, the results of the first branch and those of the second.
+/// Parses a file, and inlines its functions and the branches of each If. The inputs of an If node are then
+/// its condition, the results of the first branch and those of the second.
 Model parse_model(std::string bytes, const WeightFolder& folder, Budget& budget);
 std::string serialize(const Model& model);
 

@@ -1,3 +1,5 @@
+// ONNX import and export, as the rest of the engine sees them. `import.cpp` and `export.cpp` tell how each
+// works.
 #pragma once
 
 #include <filesystem>
@@ -8,9 +10,10 @@
 
 namespace flatnet {
 
-/// External weights are read from here, and from nowhere else. A model that comes from memory has none.
+/// The only folder from which external weights may be read. A model that is loaded from memory has none.
 using WeightFolder = std::optional<std::filesystem::path>;
 
+/// `outputs` names the graph's outputs that the network is to compute. If it is empty, all are computed.
 Network import_onnx(std::string bytes, const WeightFolder& folder,
                     const std::vector<std::string>& outputs = {});
 std::string export_onnx(const Network& network);

@@ -1,4 +1,5 @@
-// Which of a graph's outputs a network gives. None is left out unless the others tell it.
+// Joins a graph's outputs into the network's one output row. The only output that may be left out is a
+// classifier's label that follows from its scores.
 #include <algorithm>
 
 #include "core/fail.hpp"
@@ -7,33 +8,34 @@
 namespace flatnet::onnx {
 namespace {
 
-/// Whether the node's result ranks the classes as its first input does. A sigmoid rounds large scores alike.
+/// Whether the node's result ranks the classes as its first input does. Sigmoid does not, since it rounds all
+/// large scores to 1.
 bool keeps_ranking(const Node& node) {
   return is_among(node.op, {"Cast", "Flatten", "Identity", "LogSoftmax", "Normalizer", "Reshape", "Softmax",
                             "Squeeze", "Unsqueeze", "ZipMap"});
 }
 
-/// The earliest value that a later one is only another form of.
-std::string behind(const Context& context, std::string name) {
+/// Follows a value back through the nodes that keep its ranking, and returns the name of the earliest.
+std::string ranking_source(const Context& context, std::string name) {
   for (const Node* node = context.producer_of(name); node != nullptr && keeps_ranking(*node);
        node = context.producer_of(name))
     name = node->inputs[0];
   return name;
 }
 
-/// The scores, if the output is a classifier's label that goes by the largest of them.
+/// Returns the name of the scores, if the output is a classifier's label that the largest of them decides.
 std::optional<std::string> scores_of_label(const Context& context, const std::string& output) {
-  const std::string label = behind(context, output);
+  const std::string label = ranking_source(context, output);
   const Node* const node = context.producer_of(label);
   if (node == nullptr) return std::nullopt;
   if (node->op == "LinearClassifier" && label == node->outputs[0] && node->outputs.size() > 1)
     return node->outputs[1];
   if (node->op != "ArrayFeatureExtractor") return std::nullopt;
-  const Node* const chooser = context.producer_of(behind(context, node->inputs[1]));
+  const Node* const chooser = context.producer_of(ranking_source(context, node->inputs[1]));
   if (chooser == nullptr || chooser->op != "ArgMax") return std::nullopt;
   const auto last = chooser->attributes.find("select_last_index");
   if (last != chooser->attributes.end() && last->second.values != std::vector<double>{0}) return std::nullopt;
-  return behind(context, chooser->inputs[0]);
+  return ranking_source(context, chooser->inputs[0]);
 }
 
 Value& output_value(Context& context, const std::string& name) {
@@ -46,13 +48,13 @@ Value& output_value(Context& context, const std::string& name) {
   fail("no node gives its output {}", quote(name));
 }
 
-/// A label that is the only output has a column for each class, which is 1 in its rows.
+/// Returns a label as a one-hot row, with a column for each class. It must be the only output.
 Rows as_columns(Call& call, const Label& label) {
   if (call.context.model.outputs.size() > 1)
     fail("flatnet cannot give labels of text beside these other outputs; `outputs` chooses some");
   const Dims classes{1, call.context.classes.size()};
-  return call.composer.combine("a == a ? a == b : a",
-                               {call.composer.reshape(label.place, {1, 1}), places_along(call, classes, 1)});
+  return call.builder.combine("a == a ? a == b : a",
+                              {call.builder.reshape(label.place, {1, 1}), places_along(call, classes, 1)});
 }
 
 Rows rows_of_output(Context& context, const Port& output, flatnet::Port& port) {
@@ -60,28 +62,28 @@ Rows rows_of_output(Context& context, const Port& output, flatnet::Port& port) {
   Call call{context, reader};
   const Value& value = call.value(0);
   if (call.rows_axis_of(0) != 0) mixes_rows();
-  const Element element = call.element_of(0);
+  const ElementType element = call.type_of_input(0);
   const auto* const label = std::get_if<Label>(&value);
   const std::int64_t code = output.code != 0 ? output.code : element.code;
   port = {output.name, {}, label != nullptr || output.type == Type::other ? 0 : code};
   const Shared constant = call.is_constant(0) ? call.for_one_row(std::get<Shared>(value)) : nullptr;
   if (constant) {
     constant->require_known();
-    require_exact(call.composer, *constant);
+    require_exact(call.builder, *constant);
   }
   Rows x = label != nullptr ? as_columns(call, *label)
-           : constant       ? call.composer.constant_rows(constant->dims, constant->values)
+           : constant       ? call.builder.constant_rows(constant->dims, constant->values)
                             : call.rows(0);
   if (context.exactness.at(output.name).size == Exactness::Size::rounded && !constant)
-    x = exact_or_nan(call.composer, x);
-  // A constant is given in each row, and so is the result of a graph without an axis of rows.
+    x = exact_or_nan(call.builder, x);
+  // A constant, or the result of a graph without a batch axis, gets such an axis here.
   const bool has_rows = constant ? constant->per_row : !call.one_row();
   if (!has_rows && (x.dims.empty() || x.dims[0] != 1))
-    x = call.composer.reshape(x, with_rank(x.dims, x.rank() + 1));
+    x = call.builder.reshape(x, with_rank(x.dims, x.rank() + 1));
   port.dims.assign(x.dims.begin(), x.dims.end());
   port.dims[0] = Port::any_size;
   port.size = count(x.dims);
-  return call.composer.reshape(x, {port.size});
+  return call.builder.reshape(x, {port.size});
 }
 
 }  // namespace
@@ -90,9 +92,9 @@ Rows outputs_side_by_side(Context& context, std::vector<flatnet::Port>& ports) {
   std::vector<Port> outputs = context.model.outputs;
   const bool has_classes =
       outputs.size() == 1 && std::holds_alternative<Label>(output_value(context, outputs[0].name));
-  // The names of the classes and the largest score tell the label.
+  // The label follows from the names of the classes and the largest score, so only the scores are kept.
   for (std::size_t label = 0; label < 2 && outputs.size() == 2; ++label) {
-    if (scores_of_label(context, outputs[label].name) == behind(context, outputs[1 - label].name))
+    if (scores_of_label(context, outputs[label].name) == ranking_source(context, outputs[1 - label].name))
       outputs = {outputs[1 - label]};
   }
   const bool are_scores = outputs.size() == 1 && !scores_of_label(context, outputs[0].name);
@@ -108,7 +110,7 @@ Rows outputs_side_by_side(Context& context, std::vector<flatnet::Port>& ports) {
     }
   }
   if (parts.empty()) fail("it has no output");
-  return context.composer.concat(parts, 0);
+  return context.builder.concat(parts, 0);
 }
 
 }  // namespace flatnet::onnx

@@ -1,5 +1,6 @@
-// Training changes a layer's weights freely. That is what the file means only if they are its parameters,
-// each in one place. These types follow the parameters from the file's tensors into the layers.
+// Training changes a layer's weights freely. That matches the file's model only if the weights are the file's
+// parameters, each used in one place. These types follow the parameters from the file's tensors into the
+// layers.
 #pragma once
 
 #include <cstdint>
@@ -8,10 +9,10 @@
 
 namespace flatnet::onnx {
 
-/// The parameters that a constant is worked out from.
-struct Lineage {
+/// The parameters that a constant is computed from.
+struct Provenance {
   std::set<std::string> tensors{};
-  /// It cannot take any values that training likes: it is softplus(W), say, or W times a mask.
+  /// The constant cannot take arbitrary values: it is softplus(W), say, or W times a mask.
   bool constrained = false;
   std::size_t size = 0;  ///< The constant's count of values.
 };
@@ -26,7 +27,7 @@ struct ParameterUse {
   };
 
   std::string tensor;
-  std::size_t place = 0;  ///< A number for each input of a node. One node may make several layers.
+  std::size_t place = 0;  ///< Identifies an input of a node. One node may make several layers.
   Kind kind = Kind::direct;
 };
 
@@ -35,8 +36,9 @@ struct FileParameters {
   std::set<std::string> declared{};  ///< The exporter says that these were trained.
   /// Tensors of one value throughout, as before any training. The exporter may have merged several into one.
   std::set<std::string> maybe_merged{};
-  std::set<std::string> read{};           ///< By any node that computes rows.
-  std::set<std::string> read_as_fixed{};  ///< By such a node that has no weights to train.
+  std::set<std::string> read{};  ///< The parameters that some node with a computed result reads.
+  /// The parameters that such a node reads without making trained weights of them.
+  std::set<std::string> read_as_fixed{};
 };
 
 }  // namespace flatnet::onnx

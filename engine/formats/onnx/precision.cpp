@@ -1,4 +1,4 @@
-// The one precision in which a network computes all the types of its graph.
+// Chooses the one precision in which a network computes all the types of its graph.
 #include <algorithm>
 
 #include "formats/onnx/whole_numbers.hpp"
@@ -8,13 +8,14 @@ namespace {
 
 using NameSet = std::set<std::string_view>;
 
-/// Whether it has a whole number that float64 holds and float32 may not.
+/// Whether the constant has an integer that float64 holds exactly and float32 may not.
 bool needs_more_digits(const Constant& constant) {
   const double bound = exactness_of(constant, DType::f32).bound;
   return bound >= exact_limit(DType::f32) && bound < exact_limit(DType::f64);
 }
 
-/// Whether the node computes with such a constant. A limit or the end of a slice is rarely reached.
+/// Whether the node computes with one of the `large_constants`. A limit or the end of a slice does not count,
+/// since it is rarely reached.
 bool has_large_constant(const Node& node, const NameSet& large_constants) {
   if (is_encoder(node.op))
     return std::ranges::any_of(node.attributes,
@@ -25,15 +26,15 @@ bool has_large_constant(const Node& node, const NameSet& large_constants) {
                              [&](const std::string& name) { return large_constants.contains(name); });
 }
 
-/// Follows the inputs of 32 or 64 bits, such as ids and times, for as long as they may be large. Returns
-/// whether this node needs their last digits for a result that may be small.
+/// Whether this node needs the last digits of a large integer, such as an id or a time, for a result that may
+/// be small. `large` names the values that may be large, and gains this node's results if they may be too.
 bool needs_last_digits(const Node& node, NameSet& large) {
   const auto is_large = [&](const std::string& name) { return large.contains(name); };
   const auto operands = std::ranges::count_if(node.inputs, is_large);
   if (operands == 0) return false;
   if (node.op == "Mod" || node.op == "Div" || (operands > 1 && (node.op == "Sub" || is_comparison(node.op))))
     return true;
-  const Element to = cast_target(node);
+  const ElementType to = cast_target(node);
   if (to.type == Type::integer && range_of(to.code) < exact_limit(DType::f32)) return true;
   if (to.type == Type::integer || (only_moves(node.op) && is_large(node.inputs[0])) ||
       is_among(node.op, {"Abs", "Add", "Concat", "Max", "Mul", "Neg", "ReduceSum", "Sub", "Where"}))
@@ -70,14 +71,14 @@ DType precision_of(const Model& model, const std::vector<const Node*>& nodes) {
 }
 
 Rows as_float32_holds(Context& context, const std::string& name, const Rows& x) {
-  Composer& composer = context.composer;
-  if (composer.precision() == DType::f32 || !context.before_steps.contains(name) ||
-      composer.follows_product(x.layer))
+  LayerBuilder& builder = context.builder;
+  if (builder.precision() == DType::f32 || !context.before_steps.contains(name) ||
+      builder.follows_product(x.layer))
     return x;
   // Veltkamp's splitting keeps the first 24 bits. The first test leaves x alone if the user turns the network
   // into float32, and the second gives infinity past float32's range.
-  return composer.map(
-      composer.settle(x),
+  return builder.map(
+      builder.materialize(x),
       "x * c + x - x == x * c + x ? x : abs(x / 2^64) >= 2^64 ? x / 0 : x * c + x - (x * c + x - x)", 0x1p29);
 }
 

@@ -1,4 +1,5 @@
-// MatMul, Gemm and Einsum. A product with one matrix of weights is a layer, and any other is a sum of cells.
+// MatMul, Gemm and Einsum. A product with one matrix of weights becomes a dense layer or a convolution. Any
+// other becomes an element-wise product and a sum.
 #include <algorithm>
 
 #include "core/fail.hpp"
@@ -7,22 +8,22 @@
 namespace flatnet::onnx {
 namespace {
 
-/// `matrix` is [input][unit], and comes from the node's input `weights`.
+/// Multiplies x along an axis by a matrix of [input][unit], which comes from the node's input number
+/// `weights`.
 Rows multiply(const Call& call, const Rows& x, std::size_t axis, Constant matrix, std::size_t weights) {
   if (axis == call.rows_axis && !call.one_row()) mixes_rows();
   if (matrix.dims[0] != x.dims[axis])
     fail("its weights {} do not fit {} inputs", dims_text(matrix.dims), x.dims[axis]);
   const std::string& name = call.node.inputs[weights];
-  const auto earlier = call.context.products.find(name);
-  if (call.context.sliced && earlier != call.context.products.end() &&
-      call.composer.depends(x.layer, earlier->second))
+  const auto earlier = call.context.matrix_layers.find(name);
+  if (call.context.sliced && earlier != call.context.matrix_layers.end() &&
+      call.builder.depends(x.layer, earlier->second))
     fail(
         "it is a step of an unrolled recurrent network (LSTM, GRU or RNN), and flatnet runs feed-forward "
         "ones");
-  Rows result =
-      call.composer.product(x, axis, std::move(matrix.values),
-                            {.fixed = call.is_fixed(weights), .origin = {.factors = matrix.origin}});
-  call.context.products[name] = result.layer;
+  Rows result = call.builder.product(x, axis, std::move(matrix.values),
+                                     {.fixed = call.is_fixed(weights), .origin = {.factors = matrix.origin}});
+  call.context.matrix_layers[name] = result.layer;
   return result;
 }
 
@@ -46,6 +47,7 @@ struct Factor {
   [[nodiscard]] bool has(char letter) const { return letters.find(letter) != std::string::npos; }
 };
 
+/// Evaluates an Einsum by multiplying its operands from left to right.
 class Contraction {
  public:
   explicit Contraction(Call& call) : call_(call) {}
@@ -101,11 +103,11 @@ class Contraction {
   }
 
   [[nodiscard]] Value reshaped(const Value& value, const Dims& dims) const {
-    if (const auto* x = std::get_if<Rows>(&value)) return call_.composer.reshape(*x, dims);
+    if (const auto* x = std::get_if<Rows>(&value)) return call_.builder.reshape(*x, dims);
     return share(onnx::reshaped(*std::get<Shared>(value), dims));
   }
 
-  /// With these axes in this order. Those that it lacks are 1 long.
+  /// Returns the factor with these axes in this order. An axis that it lacks gets a length of 1.
   [[nodiscard]] Value arranged(const Factor& factor, const std::string& letters) const {
     Dims axes;
     Dims dims;
@@ -117,7 +119,7 @@ class Contraction {
     return reshaped(share(transpose(*std::get<Shared>(factor.value), axes, call_.budget)), dims);
   }
 
-  /// Over the letters that are not needed.
+  /// Sums the factor over the letters that are not `needed`.
   [[nodiscard]] Factor summed(const Factor& factor, const std::string& needed) const {
     Factor result{{}, "", factor.input};
     Dims axes;
@@ -134,12 +136,12 @@ class Contraction {
     result.value =
         reshaped(factor.is_constant()
                      ? Value(share(reduce(*std::get<Shared>(factor.value), axes, Reduce::sum, call_.budget)))
-                     : call_.composer.reduce(std::get<Rows>(factor.value), axes, Reduce::sum),
+                     : call_.builder.reduce(std::get<Rows>(factor.value), axes, Reduce::sum),
                  dims);
     return result;
   }
 
-  /// One layer, if all the letters that x shares with the weights are summed, and no others.
+  /// Returns the product as one layer, if every letter that x shares with the weights is summed over.
   std::optional<Factor> as_layer(const Factor& x, const Factor& weights, const std::string& needed) {
     std::string kept;
     std::string inputs;
@@ -167,28 +169,29 @@ class Contraction {
     return Factor{reshaped(result, dims), kept + units};
   }
 
-  /// Weights that come from a softmax of such a product, and go into another, are those of attention.
+  /// Throws if x depends on a softmax of a product of two computed tensors. A second such product with x is
+  /// then attention.
   void check_is_no_attention(const Rows& x) const {
     for (const std::size_t scores : call_.context.pair_products) {
       for (std::size_t layer = scores + 1; layer <= x.layer; ++layer) {
-        if (call_.composer[layer].layer.kind == LayerKind::softmax && call_.composer.depends(layer, scores) &&
-            call_.composer.depends(x.layer, layer))
+        if (call_.builder[layer].layer.kind == LayerKind::softmax && call_.builder.depends(layer, scores) &&
+            call_.builder.depends(x.layer, layer))
           fail("it weighs values by attention, which flatnet does not run");
       }
     }
   }
 
-  Value cell_product(const Value& a, const Value& b, bool fixed) {
-    Composer& composer = call_.composer;
+  Value elementwise_product(const Value& a, const Value& b, bool fixed) {
+    LayerBuilder& builder = call_.builder;
     if (const auto* other = std::get_if<Rows>(&b)) {
       for (const Rows* x : {&std::get<Rows>(a), other}) check_is_no_attention(*x);
-      Rows result = composer.combine("a * b", {std::get<Rows>(a), *other});
+      Rows result = builder.combine("a * b", {std::get<Rows>(a), *other});
       call_.context.pair_products.push_back(result.layer);
       return result;
     }
     const Constant& factors = *std::get<Shared>(b);
     if (const auto* x = std::get_if<Rows>(&a))
-      return composer.scale(*x, factors.dims, affines_of(factors, times), {.folds = true, .fixed = fixed});
+      return builder.scale(*x, factors.dims, affines_of(factors, times), {.folds = true, .fixed = fixed});
     const Dims dims = broadcast_dims(std::get<Shared>(a)->dims, factors.dims);
     Constant result = broadcast(*std::get<Shared>(a), dims, call_.budget);
     const std::vector<std::uint32_t> places = broadcast_places(factors.dims, dims, call_.budget);
@@ -203,7 +206,8 @@ class Contraction {
     std::string letters = a.letters;
     for (const char letter : b.letters) letters += a.has(letter) ? "" : std::string(1, letter);
     return summed(
-        {cell_product(arranged(a, letters), arranged(b, letters), call_.is_fixed(b.input)), letters}, needed);
+        {elementwise_product(arranged(a, letters), arranged(b, letters), call_.is_fixed(b.input)), letters},
+        needed);
   }
 
   Call& call_;
@@ -211,7 +215,7 @@ class Contraction {
   std::size_t rows_share_ = 1;
 };
 
-/// Letters that no equation has, for the last `axes` of those that broadcast.
+/// Returns letters for the last `axes` broadcast axes. They are control characters, which no equation has.
 std::string broadcast_letters(std::size_t axes) {
   std::string letters;
   for (std::size_t axis = axes; axis > 0; --axis) letters += static_cast<char>(axis);
@@ -263,13 +267,14 @@ Value matmul(Call& call) {
       outer(std::max(left, right)) + (left == 1 ? "" : "m") + (right == 1 ? "" : "n"));
 }
 
-/// Without its bias.
+/// Returns the result of a Gemm without its bias.
 Value gemm_product(Call& call) {
-  const std::array turned{call.integer("transA", 0) != 0, call.integer("transB", 0) != 0};
+  const std::array is_transposed{call.integer("transA", 0) != 0, call.integer("transB", 0) != 0};
   const double alpha = call.real("alpha", 1);
   if (call.has_rows(0) == call.has_rows(1)) {
-    const Value result = Contraction(call).run({turned[0] ? "km" : "mk", turned[1] ? "nk" : "kn"}, "mn");
-    if (const auto* x = std::get_if<Rows>(&result)) return call.composer.map(*x, "c * x", alpha);
+    const Value result =
+        Contraction(call).run({is_transposed[0] ? "km" : "mk", is_transposed[1] ? "nk" : "kn"}, "mn");
+    if (const auto* x = std::get_if<Rows>(&result)) return call.builder.map(*x, "c * x", alpha);
     Constant scaled = *std::get<Shared>(result);
     for (double& value : scaled.values) value *= alpha;
     return share(std::move(scaled));
@@ -279,14 +284,14 @@ Value gemm_product(Call& call) {
   Rows x = call.rows(1 - weights);
   // MATLAB's exporter leaves an image's axes to be flattened here.
   if (x.rank() > 2 && weights == 1 && call.rows_axis == 0)
-    x = call.composer.reshape(x, {x.dims[0], count(x.dims) / x.dims[0]});
+    x = call.builder.reshape(x, {x.dims[0], count(x.dims) / x.dims[0]});
   if (x.rank() != 2 || call.dims(weights).size() != 2) fail("its operands must be matrices");
-  if (turned[1 - weights]) {
+  if (is_transposed[1 - weights]) {
     if (!call.one_row() && x.dims[call.rows_axis] != 1) mixes_rows();
     x = transpose(x, {1, 0});
     call.rows_axis = call.one_row() ? 0 : 1 - call.rows_axis;
   }
-  Constant matrix = matrix_of(call, weights, turned[weights] == (weights == 1));
+  Constant matrix = matrix_of(call, weights, is_transposed[weights] == (weights == 1));
   for (double& weight : matrix.values) weight *= alpha;
   if (alpha != 1) matrix.origin = {};
   return multiply(call, x, weights, std::move(matrix), weights);
@@ -303,7 +308,7 @@ Value gemm(Call& call) {
     if (!call.one_row() && (other.rank() != 2 || call.rows_axis_of(2) != call.rows_axis ||
                             other.dims[call.rows_axis] != x.dims[call.rows_axis]))
       mixes_rows();
-    return call.composer.combine("a + b", {x, call.composer.map(other, "c * x", beta)});
+    return call.builder.combine("a + b", {x, call.builder.map(other, "c * x", beta)});
   }
   Constant bias = call.weights(2);
   for (double& each : bias.values) each *= beta;

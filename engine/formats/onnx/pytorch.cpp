@@ -9,7 +9,7 @@ namespace {
 
 using Texts = std::vector<std::string>;
 
-/// The pieces of a text that start after `opening` and end before one of `closings`.
+/// Returns the pieces of a text that start after `opening` and end before one of `closings`.
 Texts pieces_of(std::string_view text, char opening, std::string_view closings) {
   Texts pieces;
   for (std::size_t at = text.find(opening); at != std::string_view::npos;) {
@@ -22,7 +22,8 @@ Texts pieces_of(std::string_view text, char opening, std::string_view closings) 
 
 std::string_view last_part(std::string_view name) { return name.substr(name.rfind('.') + 1); }
 
-/// The exporter names a value after its operation, as in permute_2, and one of its own steps val_3.
+/// Whether a value's name shows that it only rearranges another. The exporter names a value after its
+/// operation, as in permute_2, and names the results of its own steps like val_3.
 bool names_a_move(const std::string& name) {
   return is_among(name.substr(0, name.find_last_not_of("_0123456789") + 1),
                   {"_to_copy", "_unsafe_view", "clone", "getitem", "numpy_t", "permute", "reshape", "select",
@@ -50,22 +51,23 @@ class Restorer {
     if (!model_.initializers.contains(name) || tensors_.empty() || of_module_.contains(name)) return;
     // Whole numbers come from a parameter's shape, and not from its values.
     if (model_.initializers.at(name).type == Type::integer) return;
-    Lineage lineage{.constrained = !names_a_move(name)};
+    Provenance provenance{.constrained = !names_a_move(name)};
     for (const std::string& source : pieces_of(list, '\'', "'")) {
       if (model_.parameters.contains(source)) {
-        lineage.tensors.insert(source);
+        provenance.tensors.insert(source);
       } else if (!names_a_move(source)) {
-        lineage.constrained = true;
+        provenance.constrained = true;
       }
     }
-    if (lineage.tensors.empty()) {
+    if (provenance.tensors.empty()) {
       model_.buffers.insert(name);
     } else {
-      model_.folded[name] = std::move(lineage);
+      model_.folded[name] = std::move(provenance);
     }
   }
 
-  /// The newer exporter points all the readers at one of the equal tensors, but each still names its own.
+  /// Gives a node back its own tensors. The newer exporter points all the readers of equal tensors at one of
+  /// them, but each node's traced call still names its own.
   void undo_merges(Node& node) {
     Texts arguments = pieces_of(node.traced_call, '%', " ,)]");
     if (arguments.size() < 2) return;
@@ -106,6 +108,7 @@ class Restorer {
   }
 
   /// The older exporter stores equal tensors once, and gives each of the others its name by an Identity node.
+  /// If this is such a node, this replaces it by a copy of the tensor and returns true.
   bool undo_renaming(const Node& node, bool by_pytorch) {
     if (node.op != "Identity" || node.inputs.size() != 1 || node.outputs.size() != 1 || node.in_branch ||
         !model_.initializers.contains(node.inputs[0]) || model_.initializers.contains(node.outputs[0]))
@@ -119,11 +122,11 @@ class Restorer {
     return true;
   }
 
-  /// The older exporter's names are all that tells its tensors apart.
+  /// Finds the parameters by their names, which are all that the older exporter leaves to go by.
   void read_names() {
     for (const auto& [name, tensor] : model_.initializers) {
       if (names_parameter(name)) model_.parameters.insert(name);
-      // A plain linear layer keeps its weights' names.
+      // A plain linear layer keeps its weights' names, so weights with this name were computed from others.
       if (name.starts_with("onnx::Gemm_")) model_.folded[name] = {{name}, true};
     }
   }
@@ -133,7 +136,7 @@ class Restorer {
     return name.ends_with("weight") || name.ends_with("bias");
   }
 
-  /// The module's tensor that an initialiser is, or is another form of.
+  /// Returns the name of the module's tensor that an initialiser is, or was computed from.
   [[nodiscard]] const std::string& tensor_in(const std::string& name) const {
     const auto folded = model_.folded.find(name);
     return folded == model_.folded.end() ? name : *folded->second.tensors.begin();
@@ -143,7 +146,8 @@ class Restorer {
     return name == argument || (folded != model_.folded.end() && folded->second.tensors.contains(argument));
   }
 
-  /// The ones and zeros that the exporter gives a norm without weights may be merged with a real tensor too.
+  /// Whether an input may be the ones or zeros that the exporter gives a normalisation without weights. They
+  /// may have been merged with a real tensor.
   [[nodiscard]] bool is_filler(const Node& node, const std::string& input) const {
     return node.op.ends_with("Normalization") && is_uniform(model_.initializers.at(input).values);
   }
@@ -155,7 +159,7 @@ class Restorer {
     model_.initializers.emplace(to, std::move(tensor));
   }
 
-  /// Makes a node's input a copy of what it was, which stands for the module's tensor `own`.
+  /// Points a node's input at a copy of its tensor, which stands for the module's tensor `own`.
   void split_off(std::string& input, const std::string& own) {
     const bool is_same_form = !model_.folded.contains(input);
     const std::string name = is_same_form ? own : fmt::format("{}/{}", input, own);
@@ -173,9 +177,8 @@ class Restorer {
 
   Model& model_;
   Budget& budget_;
-  std::set<std::string> of_module_;  ///< Its parameters and buffers.
-  std::map<std::string, std::string>
-      tensors_;  ///< The module's name for each of the traced calls' arguments.
+  std::set<std::string> of_module_;             ///< The names of the module's parameters and buffers.
+  std::map<std::string, std::string> tensors_;  ///< The module's name for each argument of the traced calls.
 };
 
 }  // namespace

@@ -11,7 +11,7 @@ struct ExporterNotes {
   std::string producer{};
   /// A line for each of the module's tensors, such as: b_mean: BUFFER target='mean'.
   std::string signature{};
-  /// For an initialiser that was worked out in advance, the values behind it, such as: ['l.weight', 'mask'].
+  /// For each initialiser that was computed in advance, its sources, such as: ['l.weight', 'mask'].
   std::map<std::string, std::string> folded_from{};
 };
 

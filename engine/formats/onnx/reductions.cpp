@@ -1,3 +1,5 @@
+// The operators that reduce along axes, such as ReduceSum and ArgMax, and the normalisations that are built
+// on them.
 #include <algorithm>
 #include <cmath>
 
@@ -7,7 +9,7 @@
 namespace flatnet::onnx {
 namespace {
 
-/// A reduction between two formulas in x.
+/// A reduction, with a formula in x that is applied before it and one that is applied after.
 struct Reduction {
   Reduce how;
   const char* before = "x";
@@ -37,10 +39,11 @@ Dims reduced_dims(const Dims& dims, const Dims& axes, bool keep) {
 
 Rows reduce(const Call& call, const Rows& x, const Dims& axes, const Reduction& how) {
   for (const std::size_t axis : axes) call.keep_rows_apart(x, axis);
-  return call.composer.map(call.composer.reduce(call.composer.map(x, how.before), axes, how.how), how.after);
+  return call.builder.map(call.builder.reduce(call.builder.map(x, how.before), axes, how.how), how.after);
 }
 
-/// Products are shape arithmetic, and norms come from weight normalisation.
+/// Folds ReduceProd or ReduceL2 of a constant. Shape arithmetic has the first, and weight normalisation the
+/// second.
 Value reduce_constant(const Call& call) {
   const bool product = call.node.op == "ReduceProd";
   const Constant& source = product ? call.constant(0) : call.weights(0);
@@ -64,22 +67,23 @@ Value reduce_constant(const Call& call) {
 Rows finish_reduction(Call& call, const Rows& reduced, const Dims& axes) {
   const bool keeps = call.integer("keepdims", 1) != 0;
   if (!keeps) call.drop_axes(axes);
-  return call.composer.reshape(reduced, reduced_dims(reduced.dims, axes, keeps));
+  return call.builder.reshape(reduced, reduced_dims(reduced.dims, axes, keeps));
 }
 
-/// Large terms may cancel, after a partial sum has been rounded. None is above the sum of the magnitudes.
+/// Returns a sum of integers, or NaN if a partial sum may have been rounded. Large values may cancel, so it
+/// checks the sum of the magnitudes, which no partial sum exceeds.
 Rows exact_sum(const Call& call, const Rows& sum, const Dims& axes) {
   const Rows x = call.rows(0);
   const double bound = call.context.exactness.at(call.node.inputs[0]).bound;
   if (bound * static_cast<double>(count(permuted(x.dims, axes))) < exact_limit(DType::f32)) return sum;
   const Rows magnitudes = reduce(call, x, axes, {Reduce::sum, "abs(x)"});
-  return call.composer.combine("b == b ? a : b", {sum, exact_or_nan(call.composer, magnitudes)});
+  return call.builder.combine("b == b ? a : b", {sum, exact_or_nan(call.builder, magnitudes)});
 }
 
 Value run_reduction(Call& call, const Reduction& how) {
   const Dims axes = reduced_axes(call);
   call.follow_rows();
-  const bool is_whole = call.element_of(0).type == Type::integer;
+  const bool is_whole = call.type_of_input(0).type == Type::integer;
   if (call.has_rows(0)) {
     const Rows result = reduce(call, call.rows(0), axes, how);
     return finish_reduction(
@@ -93,10 +97,10 @@ Value run_reduction(Call& call, const Reduction& how) {
   return share(std::move(result));
 }
 
-/// Multiplies the halves of each axis, until one place is left.
+/// Multiplies the two halves of each axis together, until one element is left.
 Value reduce_product(Call& call) {
   if (!call.has_rows(0)) return reduce_constant(call);
-  Composer& composer = call.composer;
+  LayerBuilder& builder = call.builder;
   call.follow_rows();
   Rows x = call.rows(0);
   const Dims axes = reduced_axes(call);
@@ -107,9 +111,8 @@ Value reduce_product(Call& call) {
       Dims later = in_order(call.budget.spend(half));
       for (std::size_t& place : later) place += half;
       const Rows pairs =
-          composer.combine("a * b", {composer.take(x, axis, in_order(half)), composer.take(x, axis, later)});
-      x = x.dims[axis] == 2 * half ? pairs
-                                   : composer.concat({pairs, composer.take(x, axis, {2 * half})}, axis);
+          builder.combine("a * b", {builder.take(x, axis, in_order(half)), builder.take(x, axis, later)});
+      x = x.dims[axis] == 2 * half ? pairs : builder.concat({pairs, builder.take(x, axis, {2 * half})}, axis);
     }
   }
   return finish_reduction(call, x, axes);
@@ -117,7 +120,7 @@ Value reduce_product(Call& call) {
 
 Value place_of(Call& call, Reduce which) {
   call.follow_rows();
-  call.element = Element::index();
+  call.result_type = ElementType::index();
   const Rows x = call.rows(0);
   const std::size_t axis = index_in(call.integer("axis", 0), x.rank());
   call.keep_rows_apart(x, axis);
@@ -129,12 +132,12 @@ Value log_sum_exp(Call& call) {
   call.follow_rows();
   const Rows x = call.rows(0);
   const Dims axes = reduced_axes(call);
-  // Subtracting the peak keeps the exponentials finite. An infinite one would make them NaN, so it counts as
-  // 0.
+  // Subtracting the maximum keeps the exponentials finite. An infinite maximum would make them NaN, so it
+  // counts as 0.
   const Rows peak = reduce(call, x, axes, {Reduce::max, "x", "x - x == 0 ? x : 0"});
   const Rows rest =
-      reduce(call, call.composer.combine("a - b", {x, peak}), axes, {Reduce::sum, "exp(x)", "log(x)"});
-  return finish_reduction(call, call.composer.combine("a + b", {peak, rest}), axes);
+      reduce(call, call.builder.combine("a - b", {x, peak}), axes, {Reduce::sum, "exp(x)", "log(x)"});
+  return finish_reduction(call, call.builder.combine("a + b", {peak, rest}), axes);
 }
 
 Value layer_norm(Call& call) {
@@ -144,9 +147,9 @@ Value layer_norm(Call& call) {
   const double epsilon = call.real("epsilon", 1e-5F);
   if (call.node.op == "RMSNormalization") {
     const Rows square = reduce(call, x, axes, {Reduce::mean, "x * x"});
-    x = call.composer.combine("a / b", {x, call.composer.map(square, "sqrt(x + c)", epsilon)});
+    x = call.builder.combine("a / b", {x, call.builder.map(square, "sqrt(x + c)", epsilon)});
   } else {
-    x = call.composer.standardize(x, axes, epsilon);
+    x = call.builder.standardize(x, axes, epsilon);
   }
   return scale_and_shift(call, x, &call.weights(1), call.has(2) ? &call.weights(2) : nullptr,
                          call.is_fixed(1));
@@ -158,12 +161,12 @@ Value group_norm(Call& call) {
   const auto groups =
       static_cast<std::size_t>(call.integer("num_groups", static_cast<std::int64_t>(x.dims[1])));
   if (groups == 0 || x.dims[1] % groups != 0) fail("{} groups do not divide {} channels", groups, x.dims[1]);
-  const Rows grouped = call.composer.reshape(x, {x.dims[0], groups, count(x.dims) / x.dims[0] / groups});
-  const Rows standard = call.composer.standardize(grouped, {2}, call.real("epsilon", 1e-5F));
+  const Rows grouped = call.builder.reshape(x, {x.dims[0], groups, count(x.dims) / x.dims[0] / groups});
+  const Rows standard = call.builder.standardize(grouped, {2}, call.real("epsilon", 1e-5F));
   Constant factors = call.weights(1);
   Constant shifts = call.weights(2);
   for (Constant* each : {&factors, &shifts}) {
-    // Before operator set 21, there was one for each group.
+    // Before operator set 21, there was one factor and one shift for each group.
     if (each->dims == Dims{groups} && groups != x.dims[1]) {
       Dims places = in_order(x.dims[1]);
       for (std::size_t& place : places) place /= x.dims[1] / groups;
@@ -172,25 +175,26 @@ Value group_norm(Call& call) {
     each->dims = Dims(x.rank() - 1, 1);
     each->dims[0] = each->values.size();
   }
-  return scale_and_shift(call, call.composer.reshape(standard, x.dims), &factors, &shifts, call.is_fixed(1));
+  return scale_and_shift(call, call.builder.reshape(standard, x.dims), &factors, &shifts, call.is_fixed(1));
 }
 
 /// Divides by a norm, unless that is 0.
 Value normalize(const Call& call, std::int64_t axis, const std::string& norm) {
   if (norm != "L1" && norm != "L2") fail("its norm {} is not supported", quote(norm));
   Rows x = call.rows(0);
-  const DraftLayer& last = call.composer[x.layer];
+  const PendingLayer& last = call.builder[x.layer];
   const bool sums_to_one = x.formula == 0 && last.layer.kind == LayerKind::softmax &&
                            last.layer.axis == Axis::channels && last.shape.channels == count(x.dims) &&
                            x.dims[index_in(axis, x.rank())] == count(x.dims);
   if (norm == "L1" && sums_to_one) return x;
   const Reduction size{Reduce::sum, norm == "L1" ? "abs(x)" : "x * x",
                        norm == "L1" ? "x == 0 ? 1 : x" : "x == 0 ? 1 : sqrt(x)"};
-  return call.composer.combine("a / b", {x, reduce(call, x, {index_in(axis, x.rank())}, size)});
+  return call.builder.combine("a / b", {x, reduce(call, x, {index_in(axis, x.rank())}, size)});
 }
 
-/// The node that gave an input of `reader`, if it has this operator.
-std::optional<Call> behind(const std::optional<Call>& reader, std::size_t input, std::string_view op) {
+/// Returns the node that computed an input of `reader`, if its operator is `op`.
+std::optional<Call> producing_call(const std::optional<Call>& reader, std::size_t input,
+                                   std::string_view op) {
   if (!reader || !reader->has(input)) return std::nullopt;
   const Node* const node = reader->context.producer_of(reader->node.inputs[input]);
   if (node == nullptr || node->op != op || reader->context.rows_axes.contains(node->inputs[0]))
@@ -208,24 +212,24 @@ Rows places_along(const Call& call, const Dims& dims, std::size_t axis) {
   Dims own(dims.size(), 1);
   own[axis] = call.budget.spend(dims[axis]);
   const Dims places = in_order(dims[axis]);
-  return call.composer.constant_rows(own, {places.begin(), places.end()});
+  return call.builder.constant_rows(own, {places.begin(), places.end()});
 }
 
 Rows place_of_extreme(const Call& call, const Rows& x, std::size_t axis, Reduce which, bool last) {
-  Composer& composer = call.composer;
+  LayerBuilder& builder = call.builder;
   const std::string formula = fmt::format("a == b || a != a ? c : {}", last ? 0 : x.dims[axis]);
   const Rows places =
-      composer.combine(formula, {x, composer.reduce(x, {axis}, which), places_along(call, x.dims, axis)});
-  return composer.reduce(places, {axis}, last ? Reduce::max : Reduce::min);
+      builder.combine(formula, {x, builder.reduce(x, {axis}, which), places_along(call, x.dims, axis)});
+  return builder.reduce(places, {axis}, last ? Reduce::max : Reduce::min);
 }
 
 std::optional<Rows> written_out_layer_norm(const Call& call) {
-  const auto centred = behind(call, 0, "Sub");
-  const auto average = behind(centred, 1, "ReduceMean");
-  const auto padded = behind(behind(call, 1, "Sqrt"), 0, "Add");
-  const auto variance = behind(padded, 0, "ReduceMean");
-  const auto power = behind(variance, 0, "Pow");
-  const auto square = power ? power : behind(variance, 0, "Mul");
+  const auto centred = producing_call(call, 0, "Sub");
+  const auto average = producing_call(centred, 1, "ReduceMean");
+  const auto padded = producing_call(producing_call(call, 1, "Sqrt"), 0, "Add");
+  const auto variance = producing_call(padded, 0, "ReduceMean");
+  const auto power = producing_call(variance, 0, "Pow");
+  const auto square = power ? power : producing_call(variance, 0, "Mul");
   if (!centred || !average || !padded || !variance || !square) return std::nullopt;
   const std::string& deviations = call.node.inputs[0];
   const bool squares =
@@ -236,7 +240,7 @@ std::optional<Rows> written_out_layer_norm(const Call& call) {
       variance->integer("keepdims", 1) == 0 || call.dims(1).size() != centred->dims(0).size()) {
     return std::nullopt;
   }
-  return call.composer.standardize(centred->rows(0), reduced_axes(*average), padded->real(1, "", 0));
+  return call.builder.standardize(centred->rows(0), reduced_axes(*average), padded->real(1, "", 0));
 }
 
 void add_reductions(Operators& operators) {
@@ -266,7 +270,7 @@ void add_reductions(Operators& operators) {
     return normalize(call, call.integer("axis", -1), fmt::format("L{}", call.integer("p", 2)));
   };
   operators["Normalizer"] = [](Call& call) {
-    call.element = Element();
+    call.result_type = ElementType();
     return normalize(call, -1, call.text("norm", "MAX"));
   };
 }

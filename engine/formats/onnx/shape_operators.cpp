@@ -1,3 +1,5 @@
+// The operators that make constants, read shapes, and reshape, slice, join or pad tensors. Much of the code
+// follows the batch axis, and declines a node that would mix rows.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -12,7 +14,7 @@ namespace {
 bool is_label(const Call& call) { return std::holds_alternative<Label>(call.value(0)); }
 
 Value with_dims(const Call& call, const Value& value, const Dims& dims) {
-  if (const auto* x = std::get_if<Rows>(&value)) return call.composer.reshape(*x, dims);
+  if (const auto* x = std::get_if<Rows>(&value)) return call.builder.reshape(*x, dims);
   const Constant& source = *std::get<Shared>(value);
   if (count(dims) != call.budget.spend(source.values.size()))
     fail("the shape {} cannot become {}", dims_text(source.dims), dims_text(dims));
@@ -21,7 +23,7 @@ Value with_dims(const Call& call, const Value& value, const Dims& dims) {
 
 Value first_input(const Call& call) { return call.is_constant(0) ? call.value(0) : call.rows(0); }
 
-/// Whether the first input has an axis that must stay that of the rows.
+/// Whether the first input has a batch axis that must be kept.
 bool holds_rows(const Call& call) { return call.has_rows(0) && !call.one_row(); }
 bool is_rows_axis(const Call& call, std::size_t axis) { return axis == call.rows_axis && holds_rows(call); }
 
@@ -51,7 +53,7 @@ Value shape(Call& call) {
   return share(take(whole, 0, axes, call.budget));
 }
 
-/// One row's share of an entry in a shape, which is that of the rows' axis if `of_rows`.
+/// Returns an entry of a shape. If `of_rows`, it is the batch axis, and is divided by the batch size.
 std::size_t size_in(const Call& call, const Constant& shape, std::size_t axis, bool of_rows) {
   if (shape.integer(axis) < 0) fail("it has the size {}", shape.integer(axis));
   const auto size = static_cast<std::size_t>(shape.integer(axis));
@@ -62,14 +64,14 @@ std::size_t size_in(const Call& call, const Constant& shape, std::size_t axis, b
   return size / batch;
 }
 
-/// The axis that the rows have in a new shape.
+/// Returns the batch axis of the new shape in a Reshape.
 std::size_t rows_axis_in(const Call& call, const Constant& wanted) {
   const std::size_t size = wanted.values.size();
   for (std::size_t axis = 0; axis < size; ++axis) {
     if (wanted.counts_rows(axis)) return axis;
   }
   if (call.rows_axis < size && wanted.values[call.rows_axis] == 0) return call.rows_axis;
-  // What comes before them keeps its size.
+  // The axes before the batch axis keep their number of elements.
   double left = static_cast<double>(count(std::span<const std::size_t>(call.dims(0)).first(call.rows_axis)));
   std::size_t axis = 0;
   for (; axis + 1 < size && wanted.values[axis] > 0 && (left > 1 || wanted.values[axis] == 1); ++axis)
@@ -156,7 +158,7 @@ Value unsqueeze(Call& call) {
   const auto* padded = std::get_if<Padded>(&call.value(0));
   if (call.rows_axis > 0) return with_dims(call, call.rows(0), widened(dims, 1));
   if (padded == nullptr) return with_dims(call, first_input(call), widened(dims, 1));
-  return Padded{call.composer.reshape(padded->inner, widened(padded->inner.dims, 1)),
+  return Padded{call.builder.reshape(padded->inner, widened(padded->inner.dims, 1)),
                 widened(padded->before, 0), widened(padded->after, 0), padded->value};
 }
 
@@ -182,7 +184,7 @@ Value select(const Call& call, const Value& value, std::size_t axis, const Dims&
   if (is_rows_axis(call, axis)) mixes_rows();
   if (const Constant* known = constant_in(value)) return share(take(*known, axis, indices, call.budget));
   call.context.sliced = true;
-  return call.composer.take(std::get<Rows>(value), axis, indices);
+  return call.builder.take(std::get<Rows>(value), axis, indices);
 }
 
 Value gather(Call& call) {
@@ -259,16 +261,17 @@ Value split(Call& call) {
   return first;
 }
 
-/// scikit-learn's [1 - p, p] is the softmax of [-z / 2, z / 2], which trains with cross-entropy.
+/// Recognises scikit-learn's [1 - p, p] with p = sigmoid(z). It returns the equal softmax of [-z / 2, z / 2],
+/// which trains with cross-entropy.
 std::optional<Rows> two_classes(const Call& call, const std::vector<Rows>& parts, std::size_t axis) {
-  if (parts.size() != 2 || count(parts[0].dims) != 1 || !parts[0].has_cells_of(parts[1]) ||
-      !call.composer.is_formula(parts[0], "1 - sigmoid(x)") ||
-      !call.composer.is_formula(parts[1], "sigmoid(x)")) {
+  if (parts.size() != 2 || count(parts[0].dims) != 1 || !parts[0].has_elements_of(parts[1]) ||
+      !call.builder.is_formula(parts[0], "1 - sigmoid(x)") ||
+      !call.builder.is_formula(parts[1], "sigmoid(x)")) {
     return std::nullopt;
   }
   const Rows logit = stored_in_order(parts[0].layer, parts[0].dims);
-  return call.composer.softmax(call.composer.product(logit, axis, {-0.5, 0.5}, {.folds = true}), axis,
-                               LayerKind::softmax);
+  return call.builder.softmax(call.builder.product(logit, axis, {-0.5, 0.5}, {.folds = true}), axis,
+                              LayerKind::softmax);
 }
 
 Value concatenate_inputs(Call& call) {
@@ -293,17 +296,17 @@ Value concatenate_inputs(Call& call) {
   }
   if (parts.empty() && per_row && axis == 0) mixes_rows();
   if (parts.empty()) return share(concat(constants, axis, call.budget));
-  // A file for one row may stack its results, and the row is then their second axis.
+  // A file with a batch size of 1 may stack its results, and the batch axis is then their second.
   const bool stacks = dims.size() > 2 && axis == 0 && first[1] == 1;
   if (!call.one_row() || (dims.size() > 1 && !stacks)) call.keep_rows_apart(parts[0], axis);
   const std::vector<Port>& ports = call.context.model.inputs;
   if (axis == 1 && dims.size() == 2 && std::ranges::equal(call.node.inputs, ports, {}, {}, &Port::name))
-    return stored_in_order(0, {1, call.composer[0].shape.size()});
+    return stored_in_order(0, {1, call.builder[0].shape.size()});
   if (const auto probabilities = two_classes(call, parts, axis)) return *probabilities;
-  return call.composer.concat(parts, axis);
+  return call.builder.concat(parts, axis);
 }
 
-/// A constant at the shape that an input gives, whose first size may be the count of rows.
+/// Broadcasts a constant to a shape whose first entry may be the batch size.
 Value stretch(const Call& call, const Constant& source, const Constant& shape) {
   const bool counted = !shape.values.empty() && shape.counts_rows(0) && shape.values[0] == 1;
   const bool per_row = counted || source.per_row;
@@ -332,7 +335,7 @@ Value expand(Call& call) {
   dims = broadcast_dims(x.dims, dims);
   if (holds_rows(call) && (dims.size() != x.rank() || dims[0] != x.dims[0])) mixes_rows();
   if (count(dims) == 0) fail("its result has no values");
-  return call.composer.broadcast(x, dims);
+  return call.builder.broadcast(x, dims);
 }
 
 Value tile(Call& call) {
@@ -398,7 +401,7 @@ Value choose_branch(Call& call) {
   return call.value(first);
 }
 
-/// The place inside an axis that a mode other than "constant" copies to `at`.
+/// Returns the index inside an axis whose value a padding mode other than "constant" copies to `at`.
 std::size_t copied_from(const std::string& mode, std::int64_t at, std::int64_t size) {
   if (mode == "edge" || size == 1) return static_cast<std::size_t>(std::clamp<std::int64_t>(at, 0, size - 1));
   const std::int64_t period = mode == "wrap" ? size : 2 * size - 2;
@@ -429,10 +432,12 @@ Value add_border(Call& call) {
     if (!fills && std::min(before, after) < 0 && std::max(before, after) > 0)
       fail("it both crops and copies");
     Dims indices;
-    const auto copied = [&](std::int64_t cells) { return fills ? std::min<std::int64_t>(cells, 0) : cells; };
+    const auto copied = [&](std::int64_t amount) {
+      return fills ? std::min<std::int64_t>(amount, 0) : amount;
+    };
     for (std::int64_t at = -copied(before); at < size + copied(after); ++at)
       indices.push_back(at >= 0 && at < size ? static_cast<std::size_t>(at) : copied_from(mode, at, size));
-    result.inner = call.composer.take(result.inner, axes[i], indices);
+    result.inner = call.builder.take(result.inner, axes[i], indices);
     result.before[axes[i]] += fills && before > 0 ? static_cast<std::size_t>(before) : 0;
     result.after[axes[i]] += fills && after > 0 ? static_cast<std::size_t>(after) : 0;
   }

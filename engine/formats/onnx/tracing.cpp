@@ -1,4 +1,5 @@
-// What follows from the graph as a whole, before any node is run.
+// Passes over the whole graph before any node is imported. They find the constants that training may change,
+// and the values whose rounding matters.
 #include <algorithm>
 #include <ranges>
 
@@ -14,21 +15,22 @@ void trace_values(Context& context, const std::vector<const Node*>& nodes) {
       "OneHot", "OneHotEncoder",   "Or",      "Round",          "Shrink",
       "Sign",   "ThresholdedRelu", "Xor"};
 
-  // Where all the weights are nodes, nothing tells them from other constants.
+  // If all the weights are Constant nodes, nothing tells them from other constants, so all count as
+  // trainable.
   const bool nodes_hold_weights = context.model.weight_names().empty();
   const auto& tensors = context.model.initializers;
   for (const auto& [name, tensor] : tensors) {
-    if (!context.model.buffers.contains(name)) context.parameters.insert(name);
+    if (!context.model.buffers.contains(name)) context.trainable.insert(name);
   }
   for (const Node* node : nodes) {
     const auto is_parameter = [&](const std::string& name) {
       const auto tensor = tensors.find(name);
-      return context.parameters.contains(name) &&
+      return context.trainable.contains(name) &&
              (tensor == tensors.end() || tensor->second.type != Type::integer);
     };
     const auto sources = std::span(node->inputs).first(inputs_with_values(*node));
     if (node->op == "Constant" ? nodes_hold_weights : std::ranges::any_of(sources, is_parameter))
-      context.parameters.insert(node->outputs.begin(), node->outputs.end());
+      context.trainable.insert(node->outputs.begin(), node->outputs.end());
   }
 
   for (const Port& output : context.model.outputs) context.before_outputs.insert(output.name);
@@ -42,7 +44,7 @@ void trace_values(Context& context, const std::vector<const Node*>& nodes) {
     };
     const Type to = cast_target(*node).type;
     const bool truncates = to == Type::integer || to == Type::boolean;
-    // The type that it casts to is not known yet.
+    // The type that CastLike gives is not known yet, and may be an integer.
     if (node->op == "CastLike" && !node->inputs.empty()) context.before_steps.insert(node->inputs[0]);
     pass_back(context.before_steps, step_functions.contains(node->op) || truncates);
     // A division tells 0 from -0, which a scaler does not keep apart.

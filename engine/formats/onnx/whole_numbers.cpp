@@ -17,7 +17,7 @@ constexpr double always_exact = 0x1p24;
 bool is_unsigned(std::int64_t code) { return code == 2 || code == 4 || code == 12 || code == uint64_code; }
 bool is_cast(const std::string& op) { return op == "Cast" || op == "CastLike"; }
 
-/// The value that a type gives to the lowest of these bits.
+/// Returns the value of these bits after they are cut to the width of an integer type.
 double wrapped(std::uint64_t bits, std::int64_t code) {
   const int unused = 64 - std::ilogb(range_of(code));
   return is_unsigned(code) ? static_cast<double>(bits << unused >> unused)
@@ -31,14 +31,14 @@ void require_exact_double(double whole) {
     fail("it computes with the whole number {}, which is too large to be exact", whole);
 }
 
-/// The operators whose results are checked, since they may be larger than their operands.
+/// Whether an operator's result may be larger than its operands, and so must be checked.
 bool grows(const std::string& op) {
   return is_among(op, {"Abs", "Add", "Div", "Mod", "Mul", "Neg", "ReduceL1", "ReduceProd", "ReduceSum",
                        "ReduceSumSquare", "Sub", "Sum"});
 }
 
 /// Whether the node gives an ordinary number for a NaN.
-bool hides_nan(const Call& call, Element result) {
+bool hides_nan(const Call& call, ElementType result) {
   return (is_cast(call.node.op) && result.type == Type::boolean) || is_comparison(call.node.op) ||
          is_among(call.node.op, {"And", "ArgMax", "ArgMin", "Binarizer", "Imputer", "IsInf", "IsNaN",
                                  "LabelEncoder", "LinearClassifier", "Not", "OneHot", "OneHotEncoder", "Or",
@@ -50,7 +50,8 @@ Exactness of_operand(const Call& call, std::size_t input) {
   return found == call.context.exactness.end() ? Exactness() : found->second;
 }
 
-/// The inputs whose values may reach the result unchanged, and the tables that encoders have as attributes.
+/// Returns the exactness of the inputs whose values may reach the result unchanged, and of an encoder's
+/// attributes.
 std::vector<Exactness> data_operands(const Call& call) {
   const std::string& op = call.node.op;
   std::vector<Exactness> operands{of_operand(call, op == "OneHot" ? 2 : 0)};
@@ -60,20 +61,20 @@ std::vector<Exactness> data_operands(const Call& call) {
       operands.push_back(of_operand(call, input));
   }
   if (is_encoder(op)) {
-    for (const auto& [name, table] : call.node.attributes)
-      operands.push_back(exactness_of(table, call.composer.precision()));
+    for (const auto& [name, attribute] : call.node.attributes)
+      operands.push_back(exactness_of(attribute, call.builder.precision()));
   }
   return operands;
 }
 
-std::set<std::string> doubts_of_inputs(const Call& call) {
-  std::set<std::string> doubts;
+std::set<std::string> nan_sources_of_inputs(const Call& call) {
+  std::set<std::string> nan_sources;
   for (std::size_t input = 0; input < (is_cast(call.node.op) ? 1 : call.node.inputs.size()); ++input)
-    doubts.merge(of_operand(call, input).doubts);
-  return doubts;
+    nan_sources.merge(of_operand(call, input).nan_sources);
+  return nan_sources;
 }
 
-/// The most that arithmetic can give before it wraps round.
+/// Returns a bound on the magnitude of the node's result, before it wraps round.
 double bound_of_arithmetic(const Call& call) {
   const std::string& op = call.node.op;
   const double a = of_operand(call, 0).bound;
@@ -86,25 +87,26 @@ double bound_of_arithmetic(const Call& call) {
   return is_cast(op) || op == "Abs" || op == "Neg" ? a : HUGE_VAL;
 }
 
-/// The result in the rows where no operand is in doubt, and NaN in the others.
-Rows nan_in_doubtful_rows(const Call& call, Rows result) {
-  std::vector<Rows> doubts;
-  doubts.reserve(call.checked.size());
-  for (const auto& [input, operand] : call.checked) doubts.push_back(std::get<Rows>(operand));
-  for (const std::string& name : doubts_of_inputs(call)) {
+/// Returns the result, with NaN in each row in which an operand depends on an integer that was not exact.
+Rows nan_in_inexact_rows(const Call& call, Rows result) {
+  std::vector<Rows> nan_sources;
+  nan_sources.reserve(call.checked.size());
+  for (const auto& [input, operand] : call.checked) nan_sources.push_back(std::get<Rows>(operand));
+  for (const std::string& name : nan_sources_of_inputs(call)) {
     const Node reader{"Identity", {name}};
-    doubts.push_back(Call{call.context, reader}.rows(0));
+    nan_sources.push_back(Call{call.context, reader}.rows(0));
   }
-  if (call.node.op.starts_with("Arg") && of_operand(call, 0).follows_look_up) doubts.push_back(call.rows(0));
-  Composer& composer = call.composer;
-  for (const Rows& x : doubts) {
-    const Rows total = composer.reshape(composer.reduce(x, in_order(x.rank()), Reduce::sum), {});
-    result = composer.combine("b == b ? a : b", {result, total});
+  if (call.node.op.starts_with("Arg") && of_operand(call, 0).follows_look_up)
+    nan_sources.push_back(call.rows(0));
+  LayerBuilder& builder = call.builder;
+  for (const Rows& x : nan_sources) {
+    const Rows total = builder.reshape(builder.reduce(x, in_order(x.rank()), Reduce::sum), {});
+    result = builder.combine("b == b ? a : b", {result, total});
   }
   return result;
 }
 
-/// A sum or a product of many whole constants, which was worked out in doubles.
+/// Checks and wraps a sum or a product of many integer constants, which was computed in doubles.
 Value exact_total(const Call& call, const Constant& total) {
   // No value on the way is larger than the product of the operands' sums of magnitudes.
   double most = 1;
@@ -131,59 +133,60 @@ double range_of(std::int64_t code) {
   return code == 6 || code == 12 ? 0x1p32 : 0x1p64;
 }
 
-void require_exact(const Composer& composer, const Constant& constant) {
-  const double exact = composer.precision() == DType::f32 ? 0x1p24 : 0x1p53 - 1;
+void require_exact(const LayerBuilder& builder, const Constant& constant) {
+  const double exact = builder.precision() == DType::f32 ? 0x1p24 : 0x1p53 - 1;
   for (const double value : constant.values) {
     if (constant.type == Type::integer && std::abs(value) > exact)
       fail("it has the whole number {}, which is too large for {} to be exact", value,
-           to_string(composer.precision()));
+           to_string(builder.precision()));
   }
 }
 
-bool keeps_values(Element from, Element to) {
+bool keeps_values(ElementType from, ElementType to) {
   return from.code == to.code ||
          (range_of(to.code) == 0x1p64 && !is_unsigned(to.code) && from.code != uint64_code);
 }
 
-double cast_to_whole(double value, Element from, Element to) {
+double cast_to_whole(double value, ElementType from, ElementType to) {
   // The end of a slice is often the largest int64, and need not be exact.
   if (keeps_values(from, to)) return std::abs(value) < 1 ? 0 : std::trunc(value);
   require_exact_double(value);
   return wrapped(bits_of(value), to.code);
 }
 
-void require_exact_operands(const std::string& op, const std::array<double, 3>& cells) {
+void require_exact_operands(const std::string& op, const std::array<double, 3>& operands) {
   // Rounding keeps the order of numbers that it does not make equal.
   if (is_among(op, {"Abs", "Max", "Min", "Neg", "Relu", "Sign", "Where"}) ||
-      (is_comparison(op) && cells[0] != cells[1]))
+      (is_comparison(op) && operands[0] != operands[1]))
     return;
-  for (const double cell : cells) require_exact_double(cell);
+  for (const double operand : operands) require_exact_double(operand);
 }
 
-double fold_whole(const std::string& op, const std::array<double, 3>& cells, double real, std::int64_t code) {
-  if (op == "Add") return wrapped(bits_of(cells[0]) + bits_of(cells[1]), code);
-  if (op == "Sub") return wrapped(bits_of(cells[0]) - bits_of(cells[1]), code);
-  if (op == "Mul") return wrapped(bits_of(cells[0]) * bits_of(cells[1]), code);
+double fold_whole(const std::string& op, const std::array<double, 3>& operands, double real,
+                  std::int64_t code) {
+  if (op == "Add") return wrapped(bits_of(operands[0]) + bits_of(operands[1]), code);
+  if (op == "Sub") return wrapped(bits_of(operands[0]) - bits_of(operands[1]), code);
+  if (op == "Mul") return wrapped(bits_of(operands[0]) * bits_of(operands[1]), code);
   if (!std::isfinite(real)) fail("its result is {}, which is no whole number", real);
   if (op == "Pow") require_exact_double(real);
   return std::abs(real) < 0x1p53 ? wrapped(bits_of(real), code) : real;
 }
 
-Rows exact_or_nan(Composer& composer, const Rows& x) {
-  if (composer.precision() == DType::f32)
-    return composer.map(x, "x == 0 ? 0 : abs(x) < c ? x : 0 / 0", exact_limit(DType::f32));
+Rows exact_or_nan(LayerBuilder& builder, const Rows& x) {
+  if (builder.precision() == DType::f32)
+    return builder.map(x, "x == 0 ? 0 : abs(x) < c ? x : 0 / 0", exact_limit(DType::f32));
   // The user may turn the network into float32, so this asks the arithmetic itself whether it can still
   // add 1.
-  return composer.map(x, "x == 0 ? 0 : abs(abs(x) + 1 - abs(x) - 1) < 0.5 ? x : 0 / 0");
+  return builder.map(x, "x == 0 ? 0 : abs(abs(x) + 1 - abs(x) - 1) < 0.5 ? x : 0 / 0");
 }
 
-Rows keep_whole(Composer& composer, const Rows& x, Element element) {
+Rows keep_whole(LayerBuilder& builder, const Rows& x, ElementType element) {
   const double range = range_of(element.code);
   const bool is_signed = !is_unsigned(element.code);
-  const auto checked = [&](const Rows& rows) { return exact_or_nan(composer, composer.settle(rows)); };
-  if (range > 2 * exact_limit(composer.precision()) && is_signed) return checked(x);
-  return checked(composer.map(composer.settle(checked(x)),
-                              is_signed ? "x - c * floor(x / c + 0.5)" : "x - c * floor(x / c)", range));
+  const auto checked = [&](const Rows& rows) { return exact_or_nan(builder, builder.materialize(rows)); };
+  if (range > 2 * exact_limit(builder.precision()) && is_signed) return checked(x);
+  return checked(builder.map(builder.materialize(checked(x)),
+                             is_signed ? "x - c * floor(x / c + 0.5)" : "x - c * floor(x / c)", range));
 }
 
 Exactness exactness_of(const Constant& constant, DType precision) {
@@ -194,7 +197,7 @@ Exactness exactness_of(const Constant& constant, DType precision) {
   return result;
 }
 
-Exactness exactness_of_input(Element element) {
+Exactness exactness_of_input(ElementType element) {
   if (element.type != Type::integer) return {};
   const double range = range_of(element.code);
   return {range, range < always_exact ? Size::small : Size::rounded};
@@ -204,18 +207,18 @@ void check_whole_operands(Call& call) {
   const std::string& op = call.node.op;
   // A product that is small has small factors, so checking its result is enough.
   const bool cancels = is_among(op, {"Add", "Div", "Mod", "Sub"});
-  // Only two rounded numbers can be taken for each other.
+  // A comparison can only go wrong if both of its numbers may have been rounded.
   const bool confuses = is_among(op, {"ArgMax", "ArgMin"}) ||
                         ((is_comparison(op) || is_encoder(op)) &&
                          std::ranges::count(data_operands(call), Size::rounded, &Exactness::size) > 1);
   for (std::size_t input = 0; input < call.node.inputs.size() && (cancels || confuses); ++input) {
     const Size size = of_operand(call, input).size;
     if ((cancels ? size != Size::small : size == Size::rounded) && !call.is_constant(input))
-      call.checked[input] = exact_or_nan(call.composer, call.rows(input));
+      call.checked[input] = exact_or_nan(call.builder, call.rows(input));
   }
 }
 
-Value exact_result(const Call& call, Value result, Element element) {
+Value exact_result(const Call& call, Value result, ElementType element) {
   const std::string& op = call.node.op;
   const bool is_whole = element.type == Type::integer;
   if (const auto* const constant = std::get_if<Shared>(&result)) {
@@ -229,21 +232,20 @@ Value exact_result(const Call& call, Value result, Element element) {
   if (is_whole && is_among(op, {"Einsum", "Erf", "Gemm", "MatMul", "Mean", "PRelu", "Pow", "ReduceL2",
                                 "ReduceLogSumExp", "ReduceMean", "Shrink"}))
     fail("it computes with whole numbers");
-  if (is_whole && grows(op)) *x = keep_whole(call.composer, *x, element);
-  if (hides_nan(call, element)) *x = nan_in_doubtful_rows(call, *x);
+  if (is_whole && grows(op)) *x = keep_whole(call.builder, *x, element);
+  if (hides_nan(call, element)) *x = nan_in_inexact_rows(call, *x);
   return result;
 }
 
 Exactness exactness_of_result(const Call& call, const std::string& name) {
   const Value& value = call.context.values.at(name);
-  if (const Constant* const known = constant_in(value))
-    return exactness_of(*known, call.composer.precision());
+  if (const Constant* const known = constant_in(value)) return exactness_of(*known, call.builder.precision());
   if (std::holds_alternative<Label>(value)) return {};
   const std::string& op = call.node.op;
-  const Element element = call.context.elements.at(name);
-  Exactness result{.doubts = doubts_of_inputs(call)};
-  bool is_in_doubt = !result.doubts.empty() || !call.checked.empty();
-  const Element from = is_cast(op) ? call.element_of(0) : element;
+  const ElementType element = call.context.element_types.at(name);
+  Exactness result{.nan_sources = nan_sources_of_inputs(call)};
+  bool may_be_nan = !result.nan_sources.empty() || !call.checked.empty();
+  const ElementType from = is_cast(op) ? call.type_of_input(0) : element;
   const double range = range_of(element.code);
   if (element.type != Type::integer || from.type == Type::boolean) {
     // Reals need no bound, and truth values have the default one.
@@ -252,7 +254,7 @@ Exactness exactness_of_result(const Call& call, const std::string& name) {
   } else if (grows(op) || !keeps_values(from, element)) {
     result.bound = bound_of_arithmetic(call);
     if (is_unsigned(element.code)) result.bound = std::max(result.bound, range);
-    is_in_doubt = is_in_doubt || result.bound >= always_exact;
+    may_be_nan = may_be_nan || result.bound >= always_exact;
     result.bound = std::min(range, result.bound);
   } else if (is_among(op, {"ArgMax", "ArgMin", "LinearClassifier"})) {
     result.bound = op == "LinearClassifier" ? always_exact : static_cast<double>(count(call.dims(0)));
@@ -265,11 +267,12 @@ Exactness exactness_of_result(const Call& call, const std::string& name) {
   result.follows_look_up = op.starts_with("Gather") && !call.is_constant(1);
   for (std::size_t input = 0; input < call.node.inputs.size(); ++input)
     result.follows_look_up = result.follows_look_up || of_operand(call, input).follows_look_up;
-  is_in_doubt = is_in_doubt || (result.follows_look_up && element.type == Type::integer);
-  // Among whole numbers a NaN is always a doubt, so the result stands for all the doubts before it.
-  const bool shows_doubts =
+  may_be_nan = may_be_nan || (result.follows_look_up && element.type == Type::integer);
+  // Among integers, any NaN means that a value was not exact. So this result can stand for all the sources
+  // before it.
+  const bool is_nan_source =
       element.type == Type::integer || element.type == Type::boolean || !call.checked.empty();
-  if (shows_doubts && is_in_doubt) result.doubts = {name};
+  if (is_nan_source && may_be_nan) result.nan_sources = {name};
   return result;
 }
 

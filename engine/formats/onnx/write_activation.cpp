@@ -1,3 +1,4 @@
+// Exports activations and other formulas as ONNX nodes.
 #include <cmath>
 #include <numbers>
 
@@ -10,7 +11,7 @@ namespace {
 
 using expr::Op;
 
-// exp(x) - 1 would lose the digits of a small x.
+// This is tanh(x / 2) * (exp(x) + 1), since exp(x) - 1 would lose the digits of a small x.
 Name expm1(Writer& w, const Names& x) {
   const Name half = w.node("Tanh", {w.node("Mul", {x[0], w.number(0.5)})});
   return w.node("Mul", {half, w.node("Add", {w.node("Exp", x), w.number(1)})});
@@ -21,8 +22,8 @@ Name log1p(Writer& w, const Names& x) {
   const Name one = w.number(1);
   const Name sum = w.node("Add", {x[0], one});
   const Name log = w.node("Log", {sum});
-  const Name mended = w.node("Mul", {log, w.node("Div", {x[0], w.node("Sub", {sum, one})})});
-  const Name small = w.node("Where", {w.node("Equal", {sum, one}), x[0], mended});
+  const Name corrected = w.node("Mul", {log, w.node("Div", {x[0], w.node("Sub", {sum, one})})});
+  const Name small = w.node("Where", {w.node("Equal", {sum, one}), x[0], corrected});
   return w.node("Where", {w.node("Greater", {x[0], one}), log, small});
 }
 
@@ -67,13 +68,14 @@ Name hyperbolic_cosine(Writer& w, const Names& x) {
   return write_formula(w, expr::compile("(exp(x) + exp(-x)) / 2"), x);
 }
 
-// The tangent of what float32's angle lacks is as good as that remainder itself.
+// Corrects the float32 angle a by the tangent of its error. That error is so small that it equals its
+// tangent.
 Name arctangent(Writer& w, const Names& x) {
   const Name narrow = w.node("Atan", {w.cast(x[0], float32_code)});
   const std::array<std::string, 2> names{"x", "a"};
-  const expr::Program mended = expr::compile(
+  const expr::Program corrected = expr::compile(
       "abs(x) > 1e18 ? sign(x) * pi / 2 : a + (x * cos(a) - sin(a)) / (cos(a) + x * sin(a))", names);
-  return write_formula(w, mended, {x[0], w.cast(narrow, float64_code)});
+  return write_formula(w, corrected, {x[0], w.cast(narrow, float64_code)});
 }
 
 std::string operator_for(Op op) {
@@ -92,11 +94,12 @@ std::string operator_for(Op op) {
   return names.at(op);
 }
 
-/// ONNX has no such operator, or ONNX Runtime has it only in float32.
-Writer::Body spelling_of(Op op, bool wide) {
+/// Returns a function that writes `op` in simpler operators, if ONNX lacks it or ONNX Runtime has it only in
+/// float32. Otherwise the result is empty.
+Writer::Body decomposition_of(Op op, bool is_float64) {
   if (op == Op::expm1) return expm1;
   if (op == Op::log1p) return log1p;
-  if (!wide) return {};
+  if (!is_float64) return {};
   if (op == Op::sigmoid) return sigmoid;
   if (op == Op::softplus) return softplus;
   if (op == Op::cos) return cosine;
@@ -106,7 +109,8 @@ Writer::Body spelling_of(Op op, bool wide) {
   return op == Op::erf ? erf : Writer::Body();
 }
 
-/// The built-ins that ONNX has as one operator. Their parameter is a float32 attribute.
+/// Writes an activation as one Selu, LeakyRelu or Elu node, or returns "" if it is none of them. Their
+/// parameter is a float32 attribute.
 Name as_operator(Writer& writer, const expr::Program& program, const Name& x) {
   if (program == expr::compile("selu")) return writer.node("Selu", {x});
   for (const auto& [op, name] : {std::pair{"LeakyRelu", "leaky_relu"}, std::pair{"Elu", "elu"}}) {
@@ -127,7 +131,7 @@ Name as_operator(Writer& writer, const expr::Program& program, const Name& x) {
 
 Name write_activation(Writer& writer, const Activation& activation, const Name& x) {
   const expr::Program program = expr::compile(activation);
-  if (Name whole = writer.wide() ? "" : as_operator(writer, program, x); !whole.empty()) return whole;
+  if (Name whole = writer.is_float64() ? "" : as_operator(writer, program, x); !whole.empty()) return whole;
   return write_formula(writer, program, {x});
 }
 
@@ -159,9 +163,9 @@ Name write_formula(Writer& writer, const expr::Program& program, const Names& in
     } else if (node.op == Op::log2 || node.op == Op::log10) {
       names.push_back(
           write_formula(writer, expr::logarithm_by_parts(node.op == Op::log2 ? 2 : 10), operands));
-    } else if (const Writer::Body body = spelling_of(node.op, writer.wide())) {
-      names.push_back(writer.wide() ? writer.function(operator_for(node.op), operands, {}, body)
-                                    : body(writer, operands));
+    } else if (const Writer::Body body = decomposition_of(node.op, writer.is_float64())) {
+      names.push_back(writer.is_float64() ? writer.function(operator_for(node.op), operands, {}, body)
+                                          : body(writer, operands));
     } else {
       names.push_back(writer.node(operator_for(node.op), operands));
       if (node.op == Op::not_equal) names.back() = writer.node("Not", {names.back()});

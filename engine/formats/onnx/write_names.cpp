@@ -1,3 +1,4 @@
+// Gives an export the inputs, the outputs and the names of weights that the network was imported with.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -15,7 +16,7 @@ void rename(Model& model, const Name& from, const Name& to) {
   }
 }
 
-/// Writes the nodes between an export's one input or output, and the ports of an origin.
+/// Writes the nodes between an export's one input or output and the imported file's inputs or outputs.
 class PortWriter {
  public:
   explicit PortWriter(Model& model) : model_(model), real_(model.inputs[0].type) {}
@@ -72,7 +73,7 @@ class PortWriter {
     nodes_.clear();
     writer_.begin(prefix);
   }
-  /// Reals follow the network's precision.
+  /// Returns the code of a port's element type. Reals take the network's precision.
   [[nodiscard]] std::int64_t code_of(const flatnet::Port& port) const {
     const Type type = type_of(port.element);
     return type == Type::integer || type == Type::boolean ? port.element : writer_.real_code();
@@ -90,7 +91,8 @@ class PortWriter {
   Writer writer_{model_, nodes_, real_};
 };
 
-/// Replaces the constants of a layer, and of those tied to it, that hold this tensor's values.
+/// Finds the constants that hold this tensor's values, in a layer and in those tied to it, and replaces them
+/// by one initialiser with the tensor's name and shape.
 void name_tensor(Model& model, const FlatNetwork& network, std::size_t layer, const TensorOrigin& origin,
                  const NamedWeights& tensor) {
   const Constant own{model.inputs[0].type, tensor.dims, tensor.values};
@@ -128,7 +130,7 @@ void name_tensor(Model& model, const FlatNetwork& network, std::size_t layer, co
 void restore_names(Model& model, const Network& network) {
   const Origin& origin = network.origin();
   if (origin.inputs.empty()) return;
-  // The file that it came from may be an export too, whose names must not meet the new ones.
+  // The imported file may itself be an export, whose generated names could clash with the new ones.
   const auto is_made_up = [](const std::string& name) {
     return name.starts_with("layer") && name.find('/') != std::string::npos;
   };

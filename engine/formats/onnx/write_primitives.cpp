@@ -1,3 +1,4 @@
+// Exports a layer that ONNX has no operator for, by translating each primitive of the layer's graph.
 #include <algorithm>
 #include <cmath>
 
@@ -8,13 +9,13 @@
 namespace flatnet::onnx {
 namespace {
 
-/// Writes nodes whose values are [rows][cells], or [1][cells] where all rows are alike.
+/// Writes nodes whose values are [rows][elements], or [1][elements] where all rows are alike.
 class PrimitiveWriter {
  public:
   PrimitiveWriter(Writer& writer, const FlatNetwork& network, const ir::Graph& graph, Names sources)
       : writer_(writer), network_(network), graph_(graph), names_(std::move(sources)) {}
 
-  /// It is empty if a node has no form in ONNX.
+  /// Writes the nodes up to `result`, and returns its name. That is empty if a primitive has no form in ONNX.
   Name up_to(ir::Value result) {
     while (names_.size() <= result) {
       node_ = &graph_[names_.size()];
@@ -76,7 +77,8 @@ class PrimitiveWriter {
     return flat(writer_.transpose(seen_as({swap.outer, swap.length}), {0, 2, 1}));
   }
 
-  // A layer's own copies leave no cell out, and its own gathers have one source for each place.
+  // The next two rely on what layers make: a copy that fills every element, and a gather with one source for
+  // each.
 
   Name write(const ir::Copy& copy) {
     Dims places(node_->width);
@@ -142,24 +144,24 @@ class PrimitiveWriter {
     return flat(writer_.cast(apply("Mod", index, entries), writer_.real_code()));
   }
 
-  Name write(const ir::Lookup& table) {
+  Name write(const ir::Lookup& lookup) {
     Dims starts;
     std::vector<double> counts;
-    for (const Range part : table.parts) {
+    for (const Range part : lookup.parts) {
       starts.push_back(part.start);
       counts.push_back(static_cast<double>(part.count));
     }
     const Name zero = writer_.number(0);
-    const Name indexes = seen_as({table.bag_size, table.bags});
+    const Name indexes = seen_as({lookup.bag_size, lookup.bags});
     const Name inside = apply("And", apply("GreaterOrEqual", indexes, zero),
                               apply("Less", indexes, writer_.reals({counts.size()}, counts)));
     const Name entries = apply(
-        "Gather", weights(table.weights, {table.entries(), table.features}),
+        "Gather", weights(lookup.weights, {lookup.entries(), lookup.features}),
         apply("Add", writer_.cast(choose(inside, indexes, zero), int64_code), writer_.integers(starts)));
-    const Name factors = choose(inside, writer_.reshape(operands_[1], {table.bag_size, table.bags}),
+    const Name factors = choose(inside, writer_.reshape(operands_[1], {lookup.bag_size, lookup.bags}),
                                 writer_.number(std::nan("")));
     return flat(
-        sum_along(apply("Mul", entries, writer_.reshape(factors, {table.bag_size, table.bags, 1})), 1));
+        sum_along(apply("Mul", entries, writer_.reshape(factors, {lookup.bag_size, lookup.bags, 1})), 1));
   }
 
   Writer& writer_;

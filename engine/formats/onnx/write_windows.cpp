@@ -1,3 +1,5 @@
+// Exports convolutions and pools. Where ONNX Runtime lacks the form that is needed, they become functions
+// that gather each window.
 #include <algorithm>
 #include <limits>
 
@@ -6,7 +8,7 @@
 namespace flatnet::onnx {
 namespace {
 
-/// The padding after the input that gives the same windows without a ceil mode.
+/// Returns the padding after the input that gives the same windows without a ceil mode.
 std::size_t trailing(const Slide& slide) {
   const std::size_t needed = slide.padded() - slide.before - slide.input;
   const std::size_t reach = (slide.taps - 1) * slide.dilation + 1;
@@ -29,14 +31,14 @@ Attributes window_attributes(const Geometry& geometry, bool ceil) {
   return attributes;
 }
 
-/// ONNX Runtime refuses a pool with more padding.
+/// Whether all the padding is smaller than the window. ONNX Runtime refuses a pool with more.
 bool has_modest_padding(const Geometry& geometry) {
   return std::ranges::all_of(std::array{geometry.down, geometry.across}, [](const Slide& slide) {
     return std::max(slide.before, trailing(slide)) < slide.taps;
   });
 }
 
-/// As [row][channel][output row][window row][output column][window column].
+/// Returns every window's values, as [row][channel][output row][window row][output column][window column].
 Name gather_windows(Writer& w, const Geometry& geometry, Name x, double padding) {
   x = w.node("Pad", {x, w.integers({0, 0, 0, 0, 0, 0, 1, 1}), w.number(padding)});
   for (const auto& [slide, axis] : {std::pair{geometry.across, 3U}, std::pair{geometry.down, 2U}}) {
@@ -56,7 +58,7 @@ Name gather_windows(Writer& w, const Geometry& geometry, Name x, double padding)
 Name write_convolution(Writer& writer, const Geometry& geometry, const Names& operands) {
   Attributes attributes = window_attributes(geometry, false);
   attributes["group"] = integer(geometry.groups);
-  if (!writer.wide()) return writer.node("Conv", operands, attributes);
+  if (!writer.is_float64()) return writer.node("Conv", operands, attributes);
   return writer.function("Conv", operands, attributes, [&](Writer& w, const Names& in) {
     const Shape out = geometry.output();
     const Name windows = w.transpose(gather_windows(w, geometry, in[0], 0), {0, 1, 3, 5, 2, 4});
@@ -80,11 +82,12 @@ Name write_max_pool(Writer& writer, const Geometry& geometry, const Name& x) {
 Name write_average_pool(Writer& writer, const Geometry& geometry, bool count_padding, const Name& x) {
   const Slide& down = geometry.down;
   const Slide& across = geometry.across;
-  // An overhang is not counted, so it cannot be written as padding that is.
+  // In ceil mode a window may hang over the padding. That part is not counted, so it cannot be written as
+  // more padding.
   const bool overhangs = count_padding && (trailing(down) > down.after || trailing(across) > across.after);
   Attributes attributes = window_attributes(geometry, overhangs);
   attributes["count_include_pad"] = integer(count_padding ? 1 : 0);
-  if (!writer.wide() && !overhangs && !attributes.contains("dilations") && has_modest_padding(geometry))
+  if (!writer.is_float64() && !overhangs && !attributes.contains("dilations") && has_modest_padding(geometry))
     return writer.node("AveragePool", {x}, attributes);
   return writer.function("AveragePool", {x}, attributes, [&](Writer& w, const Names& in) {
     const auto taps = [&](const Slide& slide, std::size_t at) {

@@ -1,3 +1,4 @@
+// What the exporter's files share: a writer of nodes, and the functions that write each family of layers.
 #pragma once
 
 #include <functional>
@@ -22,9 +23,9 @@ class Writer {
 
   Writer(Model& model, std::vector<Node>& nodes, Type real) : model_(model), nodes_(nodes), real_(real) {}
 
-  [[nodiscard]] bool wide() const { return real_ == Type::f64; }
-  [[nodiscard]] std::int64_t real_code() const { return wide() ? float64_code : float32_code; }
-  /// Later names start with this.
+  [[nodiscard]] bool is_float64() const { return real_ == Type::f64; }
+  [[nodiscard]] std::int64_t real_code() const { return is_float64() ? float64_code : float32_code; }
+  /// Sets the prefix of the names that are made from now on.
   void begin(std::string prefix) { prefix_ = std::move(prefix); }
 
   Name node(const std::string& op, Names inputs, Attributes attributes = {});
@@ -38,9 +39,10 @@ class Writer {
   Name transpose(const Name& x, const Dims& axes) {
     return node("Transpose", {x}, {{"perm", integer_list(axes)}});
   }
-  /// `dims` are those after the rows' axis.
+  /// `dims` are those after the batch axis.
   Name reshape(const Name& x, Dims dims);
-  /// An operator that runtimes lack in this form, as a function that `body` spells out in simpler ones.
+  /// Writes an operator that runtimes lack in this form, as a function that `body` builds from simpler
+  /// operators.
   Name function(const std::string& op, Names inputs, Attributes attributes, const Body& body);
 
  private:
@@ -53,13 +55,13 @@ class Writer {
   std::size_t names_ = 0;
 };
 
-/// Gives an export the inputs, the outputs and the names of weights that the network was imported with.
+/// Does nothing unless the network was imported from ONNX.
 void restore_names(Model& model, const Network& network);
 
 Name write_activation(Writer& writer, const Activation& activation, const Name& x);
 Name write_formula(Writer& writer, const expr::Program& program, const Names& inputs);
 
-/// Writes a layer from its primitives. Its sources and its result are [rows][cells], in the user's order.
+/// Writes a layer from its primitives. Its sources and its result are [rows][elements], in the user's order.
 Name write_primitives(Writer& writer, const FlatNetwork& network, std::size_t layer, const Names& sources);
 
 /// `operands` are an image, filters as [filter][channel][row][column], and perhaps biases.

@@ -4,6 +4,7 @@
 #include "formats/file.hpp"
 #include "formats/safetensors.hpp"
 #include "support/networks.hpp"
+#include "support/shell.hpp"
 
 using namespace support;
 

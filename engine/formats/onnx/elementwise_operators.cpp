@@ -1,3 +1,6 @@
+// The element-wise operators: activations, arithmetic, comparisons and casts. Each is a formula, which is
+// folded if its operands are constant, and otherwise becomes an activation, a scaler or a layer of several
+// operands.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -12,7 +15,7 @@ namespace {
 using Parameters = std::vector<std::pair<std::string, double>>;
 using Operands = std::vector<Value>;
 
-/// A formula in the operands a, b and c, and in attributes.
+/// An operator as a formula in its operands a, b and c and in its attributes, whose `defaults` are listed.
 struct Rule {
   std::string op;
   std::string formula;
@@ -89,33 +92,35 @@ std::vector<Rule> rules() {
   };
 }
 
+/// Whether the operator gives truth values from numbers.
 bool tests(const std::string& op) { return is_comparison(op) || op == "IsNaN" || op == "IsInf"; }
 
-double evaluate(const Call& call, const Rule& rule, const std::array<double, 3>& cells) {
-  if (rule.op == "Add") return cells[0] + cells[1];
-  if (rule.op == "Sub") return cells[0] - cells[1];
-  if (rule.op == "Mul") return cells[0] * cells[1];
-  if (rule.op == "Div") return cells[0] / cells[1];
+double evaluate(const Call& call, const Rule& rule, const std::array<double, 3>& values) {
+  if (rule.op == "Add") return values[0] + values[1];
+  if (rule.op == "Sub") return values[0] - values[1];
+  if (rule.op == "Mul") return values[0] * values[1];
+  if (rule.op == "Div") return values[0] / values[1];
   call.budget.spend(rule.formula.size() * 4);
   expr::Graph graph;
   expr::Names names;
-  for (std::size_t i = 0; i < rule.operands; ++i) names[operand_names[i]] = graph.constant(cells[i]);
+  for (std::size_t i = 0; i < rule.operands; ++i) names[operand_names[i]] = graph.constant(values[i]);
   for (const auto& [name, value] : rule.defaults) names[name] = graph.constant(call.real(name, value));
   return graph[expr::parse(graph, rule.formula, names)].value;
 }
 
-/// Whether the result is a multiple of the count of rows, given which operands are.
-bool counts_rows(const Rule& rule, const std::array<double, 3>& cells, const std::array<bool, 3>& by_rows) {
+/// Whether the result is a multiple of the batch size, given which operands are.
+bool counts_rows(const Rule& rule, const std::array<double, 3>& values, const std::array<bool, 3>& by_rows) {
   const auto [a, b, c] = by_rows;
   if (!a && !b && !c) return false;
-  if (rule.op == "Where" && !a) return cells[0] != 0 ? b : c;
+  if (rule.op == "Where" && !a) return values[0] != 0 ? b : c;
   if (rule.op == "Mul" && a != b) return true;
-  if (rule.op == "Div" && a && std::fmod(cells[0], cells[1]) == 0) return !b;
+  if (rule.op == "Div" && a && std::fmod(values[0], values[1]) == 0) return !b;
   if (rule.op == "Abs") return true;
-  if (rule.op == "Equal" && (a == b || cells[0] * cells[1] < 0)) return false;
+  if (rule.op == "Equal" && (a == b || values[0] * values[1] < 0)) return false;
   fail("it computes with the count of rows");
 }
 
+/// Computes an operator whose operands are all constants.
 Value fold(const Call& call, const Rule& rule, const Operands& operands) {
   const Constant& like = *constant_in(operands[rule.op == "Where" ? 1 : 0]);
   Constant result = tests(rule.op) ? Constant{Type::boolean} : Constant{.type = like.type, .code = like.code};
@@ -129,15 +134,15 @@ Value fold(const Call& call, const Rule& rule, const Operands& operands) {
     places.push_back(broadcast_places(each.dims, result.dims, call.budget));
   }
   for (std::size_t place = 0; place < places[0].size(); ++place) {
-    std::array<double, 3> cells{};
+    std::array<double, 3> values{};
     std::array<bool, 3> by_rows{};
     for (std::size_t i = 0; i < operands.size(); ++i) {
-      cells[i] = constant_in(operands[i])->values[places[i][place]];
+      values[i] = constant_in(operands[i])->values[places[i][place]];
       by_rows[i] = constant_in(operands[i])->counts_rows(places[i][place]);
     }
-    if (like.type == Type::integer) require_exact_operands(rule.op, cells);
-    double value = evaluate(call, rule, cells);
-    if (result.type == Type::integer) value = fold_whole(rule.op, cells, value, result.code);
+    if (like.type == Type::integer) require_exact_operands(rule.op, values);
+    double value = evaluate(call, rule, values);
+    if (result.type == Type::integer) value = fold_whole(rule.op, values, value, result.code);
     for (std::size_t i = 0; i < operands.size(); ++i) {
       if (!constant_in(operands[i])->numbers_rows(places[i][place])) continue;
       if (rule.op != "Add" || result.numbers_rows(place)) fail("it computes with the numbers of the rows");
@@ -145,7 +150,7 @@ Value fold(const Call& call, const Rule& rule, const Operands& operands) {
       result.plus_row[place] = true;
     }
     result.values.push_back(result.type == Type::f32 ? static_cast<float>(value) : value);
-    if (counts_rows(rule, cells, by_rows)) {
+    if (counts_rows(rule, values, by_rows)) {
       result.by_rows.resize(places[0].size());
       result.by_rows[place] = true;
     }
@@ -155,35 +160,36 @@ Value fold(const Call& call, const Rule& rule, const Operands& operands) {
 
 Value apply(const Call& call, const Rule& rule, Operands operands);
 
-/// One activation, if the operands are single numbers and formulas of the same cells.
+/// Returns the result as one activation, if each operand is a single number or a formula of the same layer's
+/// elements.
 std::optional<Rows> as_formula(const Call& call, const Rule& rule, const Operands& operands) {
-  const Rows* cells = nullptr;
+  const Rows* shared = nullptr;
   expr::Names names;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     if (const Constant* each = constant_in(operands[i])) {
       // A list of equal numbers is still a weight for each channel, unless it only stands in for one number.
       const bool stands_for_one = each->per_row || rule.op == "Where" || is_comparison(rule.op);
       if (each->values.size() != 1 && !(stands_for_one && is_uniform(each->values))) return std::nullopt;
-      names[operand_names[i]] = call.composer.number(each->values[0], each->type);
+      names[operand_names[i]] = call.builder.number(each->values[0], each->type);
       continue;
     }
     const Rows& x = std::get<Rows>(operands[i]);
-    if (cells != nullptr && !cells->has_cells_of(x)) return std::nullopt;
-    cells = &x;
+    if (shared != nullptr && !shared->has_elements_of(x)) return std::nullopt;
+    shared = &x;
     names[operand_names[i]] = x.formula;
   }
   for (const auto& [name, value] : rule.defaults)
-    names[name] = call.composer.number(call.real(name, value), Type::f32);
-  if (auto result = call.composer.try_formula(*cells, rule.formula, names)) return result;
-  Operands settled = operands;
-  for (Value& operand : settled) {
-    if (auto* x = std::get_if<Rows>(&operand)) *x = call.composer.settle(*x);
+    names[name] = call.builder.number(call.real(name, value), Type::f32);
+  if (auto result = call.builder.try_formula(*shared, rule.formula, names)) return result;
+  Operands materialized = operands;
+  for (Value& operand : materialized) {
+    if (auto* x = std::get_if<Rows>(&operand)) *x = call.builder.materialize(*x);
   }
-  return std::get<Rows>(apply(call, rule, settled));
+  return std::get<Rows>(apply(call, rule, materialized));
 }
 
 bool lacks_bias(const Call& call, const Rows& x) {
-  const Layer& layer = call.composer[x.layer].layer;
+  const Layer& layer = call.builder[x.layer].layer;
   return x.formula == 0 && has_matrix(layer.kind) && !layer.bias;
 }
 
@@ -192,25 +198,26 @@ bool lacks_bias(const Call& call, const Rows& x) {
 /// quotient that is an output.
 bool stays_exact(const Call& call, const std::string& op, const Rows& x) {
   const std::string& result = call.node.outputs[0];
-  if (call.element_of(0).type == Type::integer) return true;
-  const bool rounded = call.composer.follows_product(x.layer);
+  if (call.type_of_input(0).type == Type::integer) return true;
+  const bool rounded = call.builder.follows_product(x.layer);
   if (call.context.before_steps.contains(result)) return op == "Div" || !rounded;
   return op == "Div" && !rounded && call.context.before_outputs.contains(result);
 }
 
-/// Arithmetic with a list of constants that become weights. The list comes first if `leads`.
+/// Returns arithmetic with a list of constants as a scaler that has them as weights, if it can be one. The
+/// list is the first operand if `leads`.
 std::optional<Rows> with_list(const Call& call, const std::string& op, const Rows& x, const Constant& list,
                               bool leads) {
   const auto is_weight = [&](double c) {
     return std::isfinite(c) && (op != "Div" || std::isnormal(static_cast<float>(1 / c)));
   };
   if (!std::ranges::all_of(list.values, is_weight) || stays_exact(call, op, x)) return std::nullopt;
-  Composer& composer = call.composer;
+  LayerBuilder& builder = call.builder;
   const bool fixed = call.node.inputs.size() != 2 || call.is_fixed(leads ? 0 : 1);
   const auto scale = [&](const Rows& rows, Affine (*affine)(long double), bool folds = false) {
     call.budget.spend(list.values.size());
     const LayerOrigin origin = op == "Add" || op == "Mul" ? origin_as(list, op == "Add") : LayerOrigin();
-    return composer.scale(rows, list.dims, affines_of(list, affine), {folds, fixed, origin});
+    return builder.scale(rows, list.dims, affines_of(list, affine), {folds, fixed, origin});
   };
   if (op == "Add") return scale(x, plus, lacks_bias(call, x));
   if (op == "Sub" && leads) return scale(x, [](long double c) { return Affine{-1, c}; });
@@ -218,20 +225,20 @@ std::optional<Rows> with_list(const Call& call, const std::string& op, const Row
   if (op == "Mul") return scale(x, times);
   if (op == "Div" && !leads) return scale(x, [](long double c) { return times(1 / c); });
   if (op == "PRelu" && !leads)
-    return composer.combine(
-        "a + b", {composer.map(x, "relu(x)"), scale(composer.map(x, "x > 0 ? 0 : x"), times, true)});
+    return builder.combine("a + b",
+                           {builder.map(x, "relu(x)"), scale(builder.map(x, "x > 0 ? 0 : x"), times, true)});
   return std::nullopt;
 }
 
-/// As a layer of several operands, however constant some of them are.
+/// Returns the result as a layer of several operands. Constants among them become frozen layers.
 Rows as_layer(const Call& call, const Rule& rule, const Operands& operands, const Rows& like) {
   std::vector<Rows> all;
   for (const Value& operand : operands) {
     const Constant* const list = constant_in(operand);
     all.push_back(list == nullptr ? std::get<Rows>(operand)
-                                  : call.composer.constants(like, list->dims, list->values));
+                                  : call.builder.constants(like, list->dims, list->values));
   }
-  return call.composer.combine(rule.formula, std::move(all));
+  return call.builder.combine(rule.formula, std::move(all));
 }
 
 Value apply(const Call& call, const Rule& rule, Operands operands) {
@@ -248,7 +255,7 @@ Value apply(const Call& call, const Rule& rule, Operands operands) {
     if (each != nullptr) {
       each->require_known();
       // A limit that is never reached may be rounded.
-      if (rule.op != "Max" && rule.op != "Min") require_exact(call.composer, *each);
+      if (rule.op != "Max" && rule.op != "Min") require_exact(call.builder, *each);
       call.check_broadcast(x, own);
       if (each->per_row && (own.size() != x.rank() || x.dims[0] != 1 || call.rows_axis != 0)) mixes_rows();
     } else if (!call.one_row() && (own.size() != x.rank() || own[call.rows_axis] != x.dims[call.rows_axis])) {
@@ -261,23 +268,23 @@ Value apply(const Call& call, const Rule& rule, Operands operands) {
       rule.operands == 2 ? constant_in(operands[varying == operands.begin() ? 1 : 0]) : nullptr;
   const bool bias = rule.op == "Add" && list != nullptr && !list->dims.empty() && lacks_bias(call, x);
   if (const auto result = bias ? std::nullopt : as_formula(call, rule, operands)) {
-    if (stays_exact(call, rule.op, x)) call.composer.keep_exact(*result);
-    return call.composer.broadcast(*result, dims);
+    if (stays_exact(call, rule.op, x)) call.builder.keep_exact(*result);
+    return call.builder.broadcast(*result, dims);
   }
   if (list != nullptr) {
     if (const auto result = with_list(call, rule.op, x, *list, varying != operands.begin())) return *result;
   }
-  return call.composer.broadcast(as_layer(call, rule, operands, x), dims);
+  return call.builder.broadcast(as_layer(call, rule, operands, x), dims);
 }
 
 Value operand(Call& call, std::size_t input) {
   if (call.is_constant(input)) return call.value(input);
   Rows x = call.rows(input);
-  // Broadcasting gives an operand of fewer axes more in front of its rows.
+  // Broadcasting adds leading axes to an operand of lower rank, which moves its batch axis.
   const std::size_t own = call.rows_axis_of(input);
   if (own == call.rows_axis) return x;
   if (own > call.rows_axis || x.dims[own] != 1) mixes_rows();
-  return call.composer.reshape(x, with_rank(x.dims, x.rank() + call.rows_axis - own));
+  return call.builder.reshape(x, with_rank(x.dims, x.rank() + call.rows_axis - own));
 }
 
 void follow_all_rows(Call& call) {
@@ -287,9 +294,9 @@ void follow_all_rows(Call& call) {
 
 Value apply_rule(Call& call, Rule rule) {
   follow_all_rows(call);
-  if (tests(rule.op)) call.element = {Type::boolean};
-  if (rule.op == "Where") call.element = call.element_of(1);
-  if (rule.op == "Div" && call.element_of(0).type == Type::integer) {
+  if (tests(rule.op)) call.result_type = {Type::boolean};
+  if (rule.op == "Where") call.result_type = call.type_of_input(1);
+  if (rule.op == "Div" && call.type_of_input(0).type == Type::integer) {
     rule.formula = "a / b < 0 ? -floor(-a / b) : floor(a / b)";
   } else if (rule.op == "Div" && call.rows_axis == 0) {
     if (const auto normalised = written_out_layer_norm(call)) return *normalised;
@@ -308,6 +315,7 @@ Value apply_rule(Call& call, Rule rule) {
   return apply(call, rule, std::move(operands));
 }
 
+/// Applies a binary rule to any number of inputs, from left to right.
 Value chain(Call& call, const Rule& rule) {
   follow_all_rows(call);
   Value result = operand(call, 0);
@@ -332,11 +340,11 @@ Value clip(Call& call, const Rule& max, const Rule& min) {
   return result;
 }
 
-Value cast(Call& call, Element to) {
+Value cast(Call& call, ElementType to) {
   const auto [type, code] = to;
   const Value& value = call.value(0);
   call.follow_rows();
-  call.element = to;
+  call.result_type = to;
   if (std::holds_alternative<Label>(value) && (type == Type::text || type == Type::integer)) return value;
   if (type == Type::other || type == Type::text || to.is_half())
     fail("it casts to a type that flatnet lacks, such as float16");
@@ -355,18 +363,18 @@ Value cast(Call& call, Element to) {
     if (type == Type::boolean) result.require_known();
     return share(std::move(result));
   }
-  const Element from = call.element_of(0);
+  const ElementType from = call.type_of_input(0);
   if (type == Type::boolean)
-    return from.type == Type::boolean ? value : call.composer.map(call.rows(0), "x != 0");
+    return from.type == Type::boolean ? value : call.builder.map(call.rows(0), "x != 0");
   if (type != Type::integer || from.type == Type::boolean) return value;
   if (from.type == Type::integer)
-    return keeps_values(from, to) ? value : keep_whole(call.composer, call.rows(0), to);
-  const Rows whole = call.composer.map(call.rows(0), truncated);
-  return range_of(code) < exact_limit(DType::f32) ? keep_whole(call.composer, whole, to) : whole;
+    return keeps_values(from, to) ? value : keep_whole(call.builder, call.rows(0), to);
+  const Rows whole = call.builder.map(call.rows(0), truncated);
+  return range_of(code) < exact_limit(DType::f32) ? keep_whole(call.builder, whole, to) : whole;
 }
 
 Value remainder(Call& call) {
-  if (call.element_of(0).type != Type::integer) fail("it is not on whole numbers");
+  if (call.type_of_input(0).type != Type::integer) fail("it is not on whole numbers");
   // Both take the quotient towards 0, so that no value on the way is larger than the operands.
   const char* const like_c = "sign(a) * (abs(a) - abs(b) * floor(abs(a / b)))";
   const char* const like_python = "a - b * (floor(a / b) + (a / b < 0)) + b * (a / b < 0)";
@@ -375,7 +383,7 @@ Value remainder(Call& call) {
 
 }  // namespace
 
-void add_cell_operators(Operators& operators) {
+void add_elementwise_operators(Operators& operators) {
   for (const Rule& rule : rules()) operators[rule.op] = [rule](Call& call) { return apply_rule(call, rule); };
   const Rule max{"Max", "max(a, b)", 2};
   const Rule min{"Min", "min(a, b)", 2};
@@ -394,10 +402,10 @@ void add_cell_operators(Operators& operators) {
         call, {"Gelu", exact ? "gelu(a)" : "0.5 * a * (1 + tanh(sqrt(2 / pi) * (a + 0.044715 * a^3)))"});
   };
   operators["Mod"] = remainder;
-  operators["Cast"] = [](Call& call) { return cast(call, Element::of(call.integer("to", 0))); };
+  operators["Cast"] = [](Call& call) { return cast(call, ElementType::of(call.integer("to", 0))); };
   operators["CastLike"] = [](Call& call) {
     call.rows_axis_of(1);
-    return cast(call, call.element_of(1));
+    return cast(call, call.type_of_input(1));
   };
 }
 

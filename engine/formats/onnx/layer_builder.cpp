@@ -1,4 +1,4 @@
-#include "formats/onnx/composer.hpp"
+#include "formats/onnx/layer_builder.hpp"
 
 #include <algorithm>
 
@@ -13,7 +13,7 @@ std::size_t place_of(const Dims& axes, std::size_t axis) {
   return static_cast<std::size_t>(std::ranges::find(axes, axis) - axes.begin());
 }
 
-/// The values stored outside an axis, along it and inside it.
+/// Returns the storage of `x` as [outer][length][inner] around an axis.
 Shape around(const Rows& x, std::size_t axis) {
   const Dims stored = permuted(x.dims, x.order);
   const std::size_t place = place_of(x.order, axis);
@@ -36,7 +36,7 @@ Dims Rows::long_axes(const Dims& axes) const {
   return result;
 }
 
-bool Rows::has_cells_of(const Rows& other) const {
+bool Rows::has_elements_of(const Rows& other) const {
   return layer == other.layer && dims == other.dims && long_axes(order) == long_axes(other.order);
 }
 
@@ -49,19 +49,19 @@ Rows transpose(const Rows& x, const Dims& axes) {
   return result;
 }
 
-Composer::Composer(Shape input, DType precision, Budget& budget)
-    : draft_{{.shape = input}}, precision_(precision), budget_(budget) {
+LayerBuilder::LayerBuilder(Shape input, DType precision, Budget& budget)
+    : layers_{{.shape = input}}, precision_(precision), budget_(budget) {
   check_shape(input);
   graph_.input(0);
 }
 
-std::size_t Composer::append(DraftLayer next) {
-  if (draft_.size() > 8 * limits::layers) fail("a network has at most {} layers", limits::layers);
+std::size_t LayerBuilder::append(PendingLayer next) {
+  if (layers_.size() > 8 * limits::layers) fail("a network has at most {} layers", limits::layers);
   budget_.spend(next.weights.size() + 4 * next.affines.size() + next.layer.places.size());
   Layer alone = next.layer;
   std::vector<Shape> shapes;
   for (std::size_t& source : alone.sources) {
-    shapes.push_back(draft_[source].shape);
+    shapes.push_back(layers_[source].shape);
     source = shapes.size() - 1;
   }
   try {
@@ -74,37 +74,37 @@ std::size_t Composer::append(DraftLayer next) {
   follows_product_.push_back(
       has_matrix(next.layer.kind) ||
       std::ranges::any_of(next.layer.sources, [&](std::size_t source) { return follows_product(source); }));
-  draft_.push_back(std::move(next));
-  return draft_.size() - 1;
+  layers_.push_back(std::move(next));
+  return layers_.size() - 1;
 }
 
-bool Composer::depends(std::size_t layer, std::size_t on) const {
-  std::vector<bool> needed(draft_.size());
+bool LayerBuilder::depends(std::size_t layer, std::size_t on) const {
+  std::vector<bool> needed(layers_.size());
   needed[layer] = true;
   for (; layer > on; --layer) {
-    for (const std::size_t source : draft_[layer].layer.sources)
+    for (const std::size_t source : layers_[layer].layer.sources)
       needed[source] = needed[source] || needed[layer];
   }
   return needed[on];
 }
 
-Network Composer::finish(const Rows& output, Origin origin, const FileParameters& parameters) {
-  const std::size_t last = settle(arrange(output, in_order(output.rank()))).layer;
-  return onnx::finish(std::move(draft_), last, precision_, std::move(origin), parameters);
+Network LayerBuilder::finish(const Rows& output, Origin origin, const FileParameters& parameters) {
+  const std::size_t last = materialize(arrange(output, in_order(output.rank()))).layer;
+  return simplify(std::move(layers_), last, precision_, std::move(origin), parameters);
 }
 
-std::size_t Composer::reshaped(std::size_t layer, Shape shape) {
-  if (draft_[layer].shape == shape) return layer;
+std::size_t LayerBuilder::reshaped(std::size_t layer, Shape shape) {
+  if (layers_[layer].shape == shape) return layer;
   Layer next{.kind = LayerKind::reshape, .sources = {layer}};
   next.shape = shape;
   return append({next});
 }
 
-std::size_t Composer::layer_of(const Rows& x, Shape shape) {
-  return reshaped(settle(arrange(x, in_order(x.rank()))).layer, shape);
+std::size_t LayerBuilder::layer_of(const Rows& x, Shape shape) {
+  return reshaped(materialize(arrange(x, in_order(x.rank()))).layer, shape);
 }
 
-Rows Composer::arrange(Rows x, const Dims& order) {
+Rows LayerBuilder::arrange(Rows x, const Dims& order) {
   Dims stored = x.long_axes(x.order);
   const Dims wanted = x.long_axes(order);
   if (stored == wanted) return {x.layer, x.dims, order, x.formula};
@@ -112,16 +112,16 @@ Rows Composer::arrange(Rows x, const Dims& order) {
   const std::size_t moved = place_of(stored, wanted[0]);
   std::ranges::rotate(stored, stored.begin() + static_cast<std::ptrdiff_t>(moved));
   if (stored != wanted) return arrange_in_slices(x, order);
-  x = settle(x);
+  x = materialize(x);
   x.order = order;
   const std::size_t outer = count(std::span(sizes).first(moved));
-  if (draft_[x.layer].shape.channels != outer) x.layer = reshaped(x.layer, {outer, 1, count(sizes) / outer});
+  if (layers_[x.layer].shape.channels != outer) x.layer = reshaped(x.layer, {outer, 1, count(sizes) / outer});
   x.layer = append({{.kind = LayerKind::rotate, .sources = {x.layer}}});
   return x;
 }
 
 // A rotation only moves leading axes to the end. Other orders are put together from slices of fewer axes.
-Rows Composer::arrange_in_slices(const Rows& x, const Dims& order) {
+Rows LayerBuilder::arrange_in_slices(const Rows& x, const Dims& order) {
   const std::size_t axis =
       std::ranges::min(x.long_axes(order), {}, [&](std::size_t each) { return x.dims[each]; });
   Rows result{0, x.dims, order};
@@ -135,9 +135,11 @@ Rows Composer::arrange_in_slices(const Rows& x, const Dims& order) {
   return arrange(result, order);
 }
 
-Rows Composer::to_front(const Rows& x, std::size_t axis) { return arrange(x, order_starting_with(x, axis)); }
+Rows LayerBuilder::to_front(const Rows& x, std::size_t axis) {
+  return arrange(x, order_starting_with(x, axis));
+}
 
-Rows Composer::reshape(Rows x, const Dims& dims) {
+Rows LayerBuilder::reshape(Rows x, const Dims& dims) {
   if (dims == x.dims) return x;
   if (count(dims) != count(x.dims)) fail("a row of {} cannot become {}", dims_text(x.dims), dims_text(dims));
   Rows result{x.layer, dims, in_order(dims.size()), x.formula};
@@ -153,9 +155,9 @@ Rows Composer::reshape(Rows x, const Dims& dims) {
   return {x.layer, dims, result.order, x.formula};
 }
 
-Rows Composer::along(Rows x, std::size_t axis, Layer layer) {
-  x = settle(x);
-  const Shape has = draft_[x.layer].shape;
+Rows LayerBuilder::along(Rows x, std::size_t axis, Layer layer) {
+  x = materialize(x);
+  const Shape has = layers_[x.layer].shape;
   const Shape wanted = around(x, axis);
   if (wanted.channels == 1) {
     if (wanted.height != has.channels) x.layer = reshaped(x.layer, {wanted.height, 1, wanted.width});
@@ -167,20 +169,20 @@ Rows Composer::along(Rows x, std::size_t axis, Layer layer) {
   }
   layer.sources = {x.layer};
   x.layer = append({layer});
-  x.dims[axis] = side_of(draft_[x.layer].shape, layer.axis);
+  x.dims[axis] = side_of(layers_[x.layer].shape, layer.axis);
   return x;
 }
 
-Rows Composer::softmax(Rows x, std::size_t axis, LayerKind kind) {
+Rows LayerBuilder::softmax(Rows x, std::size_t axis, LayerKind kind) {
   return along(std::move(x), axis, {.kind = kind});
 }
 
-Rows Composer::take(const Rows& x, std::size_t axis, const Dims& indices) {
+Rows LayerBuilder::take(const Rows& x, std::size_t axis, const Dims& indices) {
   if (indices.size() == x.dims[axis] && indices == in_order(budget_.spend(indices.size()))) return x;
   return along(x, axis, {.kind = LayerKind::select, .places = indices});
 }
 
-Rows Composer::broadcast(Rows x, const Dims& dims) {
+Rows LayerBuilder::broadcast(Rows x, const Dims& dims) {
   x = reshape(x, with_rank(x.dims, dims.size()));
   for (const std::size_t axis : Dims(x.order)) {
     if (x.dims[axis] != dims[axis]) x = take(x, axis, Dims(budget_.spend(dims[axis])));
@@ -188,7 +190,7 @@ Rows Composer::broadcast(Rows x, const Dims& dims) {
   return x;
 }
 
-Rows Composer::concat(const std::vector<Rows>& parts, std::size_t axis) {
+Rows LayerBuilder::concat(const std::vector<Rows>& parts, std::size_t axis) {
   if (parts.size() == 1) return parts[0];
   const Rows& longest =
       *std::ranges::max_element(parts, {}, [&](const Rows& part) { return part.dims[axis]; });
@@ -196,32 +198,32 @@ Rows Composer::concat(const std::vector<Rows>& parts, std::size_t axis) {
   result.dims[axis] = 0;
   Layer layer{.kind = LayerKind::concat};
   for (const Rows& part : parts) {
-    layer.sources.push_back(settle(arrange(part, result.order)).layer);
+    layer.sources.push_back(materialize(arrange(part, result.order)).layer);
     result.dims[axis] += part.dims[axis];
   }
-  const Shape first = draft_[layer.sources[0]].shape;
+  const Shape first = layers_[layer.sources[0]].shape;
   const bool alike = std::ranges::all_of(layer.sources, [&](std::size_t source) {
-    return draft_[source].shape.height == first.height && draft_[source].shape.width == first.width;
+    return layers_[source].shape.height == first.height && layers_[source].shape.width == first.width;
   });
   for (std::size_t& source : layer.sources) {
-    if (!alike) source = reshaped(source, {draft_[source].shape.size()});
+    if (!alike) source = reshaped(source, {layers_[source].shape.size()});
   }
   result.layer = append({layer});
   return result;
 }
 
-Rows Composer::reduce(Rows x, const Dims& axes, Reduce how) {
+Rows LayerBuilder::reduce(Rows x, const Dims& axes, Reduce how) {
   const Dims reduced = x.long_axes(axes);
   Dims kept = x.dims;
   for (const std::size_t axis : reduced) kept[axis] = 1;
   const Dims stored = x.long_axes(x.order);
-  const Shape shape = draft_[x.layer].shape;
+  const Shape shape = layers_[x.layer].shape;
   const bool global = !reduced.empty() && count(kept) == shape.channels &&
                       std::ranges::is_permutation(reduced, std::span(stored).last(reduced.size()));
   if (global && (how == Reduce::mean || how == Reduce::max)) {
     const LayerKind pool = how == Reduce::mean ? LayerKind::average_pool : LayerKind::max_pool;
     const Window whole{.size = {shape.height, shape.width}};
-    return {append({{.kind = pool, .sources = {settle(x).layer}, .window = whole}}), kept, x.order};
+    return {append({{.kind = pool, .sources = {materialize(x).layer}, .window = whole}}), kept, x.order};
   }
   for (const std::size_t axis : reduced) x = along(x, axis, {.kind = LayerKind::reduce, .reduce = how});
   return x;

@@ -3,15 +3,16 @@
 #include <map>
 
 #include "core/fail.hpp"
-#include "formats/onnx/draft.hpp"
+#include "formats/onnx/pending_layers.hpp"
 #include "network/layers.hpp"
 
 namespace flatnet::onnx {
 namespace {
 
+/// For each tensor, the `ParameterUse::place`s at which it becomes weights.
 using Places = std::map<std::string, std::set<std::size_t>>;
 
-/// Why training cannot treat a use as free weights; or nothing.
+/// Returns why training cannot treat a use as free weights, or "" if it can.
 std::string obstacle_in(const ParameterUse& use, const Places& places, const FileParameters& parameters) {
   using enum ParameterUse::Kind;
   const std::string name = quote(use.tensor);
@@ -25,45 +26,46 @@ std::string obstacle_in(const ParameterUse& use, const Places& places, const Fil
   return {};
 }
 
-/// A norm or a list of factors has both a factor and a shift for each channel, whatever the file has.
-bool has_added_weights(const DraftLayer& each) {
+/// Whether the layer trains both a factor and a shift for each channel, where the file has only one of the
+/// two.
+bool has_added_weights(const PendingLayer& each) {
   const auto is_elsewhere = [&](const ParameterUse& use) { return use.place != each.uses[0].place; };
   return !each.affines.empty() && !each.uses.empty() && std::ranges::none_of(each.uses, is_elsewhere);
 }
 
 }  // namespace
 
-void note_uses_folded(DraftLayer& layer, const DraftLayer& map, bool is_absorbed) {
+void note_uses_folded(PendingLayer& layer, const PendingLayer& map, bool is_absorbed) {
   for (ParameterUse use : map.uses) {
     if (is_absorbed) use.kind = ParameterUse::Kind::absorbed;
     layer.uses.push_back(std::move(use));
   }
 }
 
-std::vector<std::string> freeze_what_cannot_train(Draft& draft, const FileParameters& parameters) {
+std::vector<std::string> freeze_what_cannot_train(PendingLayers& layers, const FileParameters& parameters) {
   Places places;
-  for (const DraftLayer& each : draft) {
+  for (const PendingLayer& each : layers) {
     for (const ParameterUse& use : each.uses) {
       std::set<std::size_t>& own = places[use.tensor];
       if (use.kind != ParameterUse::Kind::absorbed) own.insert(use.place);
     }
   }
   std::vector<std::string> notes;
-  for (std::size_t index = 0; index < draft.size(); ++index) {
-    Layer& layer = draft[index].layer;
+  for (std::size_t index = 0; index < layers.size(); ++index) {
+    Layer& layer = layers[index].layer;
     // The file's norm has no factors or shifts to train.
-    if (layer.kind == LayerKind::layer_norm && layer.tied == 0 && draft[index].uses.empty())
+    if (layer.kind == LayerKind::layer_norm && layer.tied == 0 && layers[index].uses.empty())
       layer.frozen = true;
-    for (const ParameterUse& use : draft[index].uses) {
+    for (const ParameterUse& use : layers[index].uses) {
       const std::string obstacle = obstacle_in(use, places, parameters);
       if (obstacle.empty() || !is_trained(layer)) continue;
       layer.frozen = true;
       notes.push_back(
           fmt::format("the import froze layer {} to keep the file's structure: {}", index, obstacle));
     }
-    if (is_trained(layer) && has_added_weights(draft[index]))
+    if (is_trained(layer) && has_added_weights(layers[index]))
       notes.push_back(fmt::format("layer {} trains both factors and shifts, where the file has only {}",
-                                  index, quote(draft[index].uses[0].tensor)));
+                                  index, quote(layers[index].uses[0].tensor)));
   }
   for (const std::string& tensor : parameters.read) {
     const auto found = places.find(tensor);

@@ -1,3 +1,4 @@
+// Builds tensor operations, such as a transpose, a broadcast or a product, out of flatnet's layers.
 #pragma once
 
 #include <map>
@@ -7,22 +8,24 @@
 #include <set>
 #include "expr/parse.hpp"
 #include "formats/onnx/constant.hpp"
-#include "formats/onnx/draft.hpp"
+#include "formats/onnx/pending_layers.hpp"
 
 namespace flatnet::onnx {
 
-/// One row's share of a computed tensor. Reshapes, transposes and cell-wise nodes cost no layer until another
-/// kind of node needs the result.
+/// A computed tensor, as one row of the batch sees it. It is a lazy view of a layer's values: reshapes,
+/// transposes and element-wise nodes add no layer until another kind of node needs the result.
 struct Rows {
   std::size_t layer = 0;
   Dims dims{};
-  Dims order{};          ///< The axes as the layer stores them, outermost first.
-  expr::Id formula = 0;  ///< Still to be applied to the layer's values. 0 is x.
+  Dims order{};  ///< The axes as the layer stores them, outermost first.
+  /// An element-wise formula that is yet to be applied to the layer's values. 0 is x itself.
+  expr::Id formula = 0;
 
   [[nodiscard]] std::size_t rank() const { return dims.size(); }
-  /// The axes of `axes` that are longer than 1, and whose order therefore matters.
+  /// Returns those of `axes` that are longer than 1, and whose order therefore matters.
   [[nodiscard]] Dims long_axes(const Dims& axes) const;
-  [[nodiscard]] bool has_cells_of(const Rows& other) const;
+  /// Whether both view the same layer in the same way, whatever their formulas are.
+  [[nodiscard]] bool has_elements_of(const Rows& other) const;
 };
 
 Rows stored_in_order(std::size_t layer, const Dims& dims);
@@ -30,65 +33,70 @@ Rows transpose(const Rows& x, const Dims& axes);
 
 /// What is known of the constants that become a layer's weights.
 struct WeightRole {
-  bool folds = false;  ///< As in `DraftLayer`.
+  bool folds = false;  ///< As in `PendingLayer`.
   bool fixed = false;
   LayerOrigin origin{};
 };
 
-/// Builds tensor operations from flatnet's layers.
-class Composer {
+class LayerBuilder {
  public:
-  Composer(Shape input, DType precision, Budget& budget);
+  LayerBuilder(Shape input, DType precision, Budget& budget);
 
-  std::size_t append(DraftLayer next);
-  [[nodiscard]] const DraftLayer& operator[](std::size_t layer) const { return draft_[layer]; }
-  [[nodiscard]] std::size_t size() const { return draft_.size(); }
-  void add_use(std::size_t layer, ParameterUse use) { draft_[layer].uses.push_back(std::move(use)); }
+  /// Adds a layer, and returns its index.
+  std::size_t append(PendingLayer next);
+  [[nodiscard]] const PendingLayer& operator[](std::size_t layer) const { return layers_[layer]; }
+  [[nodiscard]] std::size_t size() const { return layers_.size(); }
+  void add_use(std::size_t layer, ParameterUse use) { layers_[layer].uses.push_back(std::move(use)); }
+  /// Whether `layer` reads the layer `on`, directly or not.
   [[nodiscard]] bool depends(std::size_t layer, std::size_t on) const;
+  /// Whether the layer is a dense layer or a convolution, or depends on one.
   [[nodiscard]] bool follows_product(std::size_t layer) const { return follows_product_[layer]; }
   [[nodiscard]] DType precision() const { return precision_; }
   Network finish(const Rows& output, Origin origin, const FileParameters& parameters);
 
-  /// A layer of this shape that holds the values of `x` in order.
+  /// Returns a layer of this shape that holds the values of `x` in row-major order.
   std::size_t layer_of(const Rows& x, Shape shape);
-  /// With no formula left to apply.
-  Rows settle(Rows x);
+  /// Returns `x` with no formula left to apply, which may add an activation layer.
+  Rows materialize(Rows x);
 
-  // Moving values, in composer.cpp.
+  // Moving values, in layer_builder.cpp.
+  /// Returns the same tensor, with its axes stored in this order.
   Rows arrange(Rows x, const Dims& order);
   Rows reshape(Rows x, const Dims& dims);
   Rows take(const Rows& x, std::size_t axis, const Dims& indices);
   Rows broadcast(Rows x, const Dims& dims);
   Rows concat(const std::vector<Rows>& parts, std::size_t axis);
-  /// The axes stay, with a length of 1.
+  /// The reduced axes stay, with a length of 1.
   Rows reduce(Rows x, const Dims& axes, Reduce how);
   Rows softmax(Rows x, std::size_t axis, LayerKind kind);
 
   // Computing, in arithmetic.cpp.
   expr::Id number(double value, Type type);
-  /// `formula` over `names`, on the cells of `x`. Nothing if it is too long for one activation.
+  /// Returns `x` with another formula, whose variables are `names`. It is empty if the formula is too long
+  /// for one activation.
   std::optional<Rows> try_formula(Rows x, std::string_view formula, const expr::Names& names);
-  /// `formula` is in x, and in c if that is given.
+  /// Applies a formula in the variables x and c to each element.
   Rows map(const Rows& x, std::string_view formula, double c = 0);
   [[nodiscard]] bool is_formula(const Rows& x, std::string_view formula);
   Rows filled(const Rows& like, double value);
-  /// Applies an affine map to each cell. `dims` is the shape of `affines`, which broadcasts.
+  /// Applies an affine map to each element. `affines` has the shape `dims`, and is broadcast.
   Rows scale(Rows x, const Dims& dims, const std::vector<Affine>& affines, WeightRole role = {});
-  /// A frozen value for each cell, with dims that broadcast with those of `like`.
+  /// Returns constant values as a computed tensor, broadcast with `like`. They are not trained.
   Rows constants(const Rows& like, const Dims& dims, const std::vector<double>& values);
-  /// The same, of exactly these dims.
+  /// Returns constant values as a computed tensor of exactly these dims.
   Rows constant_rows(const Dims& dims, const std::vector<double>& values);
-  /// A formula in a, b and c, which are the operands in order and are broadcast.
+  /// Applies an element-wise formula to operands that are broadcast. It calls them a, b and c, in order.
   Rows combine(std::string_view formula, std::vector<Rows> operands);
   /// Keeps x's formula, and any that is built on it, from becoming a scaler.
   void keep_exact(const Rows& x) { exact_.insert(x.formula); }
   /// Multiplies along `axis` by a matrix that is stored as [input][unit].
   Rows product(Rows x, std::size_t axis, std::vector<double> matrix, WeightRole role = {});
-  /// To mean 0 and variance 1 over `axes`.
+  /// Normalises to mean 0 and variance 1 over `axes`.
   Rows standardize(const Rows& x, const Dims& axes, double epsilon);
 
  private:
-  struct Tree {
+  /// The size of a formula when it is printed, so that a shared part counts each time.
+  struct TreeSize {
     std::size_t nodes = 1;
     std::size_t depth = 0;
   };
@@ -99,17 +107,19 @@ class Composer {
   Rows arrange_in_slices(const Rows& x, const Dims& order);
   Rows to_front(const Rows& x, std::size_t axis);
 
-  Tree tree(expr::Id id);
+  TreeSize tree_size(expr::Id id);
+  /// Returns the formula as an affine map, if it is one and may be rearranged.
   [[nodiscard]] std::optional<Affine> affine_of(expr::Id id) const;
 
-  Draft draft_;
+  PendingLayers layers_;
   std::vector<bool> follows_product_{false};
   DType precision_;
   Budget& budget_;
   expr::Graph graph_;
-  std::vector<Tree> trees_;
+  std::vector<TreeSize> tree_sizes_;
   std::set<expr::Id> exact_;
-  std::map<std::pair<std::size_t, expr::Id>, std::size_t> settled_;
+  /// The activation layer that has been made for each pair of a source layer and a formula.
+  std::map<std::pair<std::size_t, expr::Id>, std::size_t> materialized_;
 };
 
 }  // namespace flatnet::onnx

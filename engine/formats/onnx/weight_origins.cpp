@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "formats/onnx/draft.hpp"
+#include "formats/onnx/pending_layers.hpp"
 #include "network/layers.hpp"
 #include "network/origin.hpp"
 
@@ -18,10 +18,10 @@ bool ends_with_bias(const std::string& name) { return name == "bias" || name.end
 
 }  // namespace
 
-void note_fold_after(DraftLayer& layer, const DraftLayer& map) {
+void note_fold_after(PendingLayer& layer, const PendingLayer& map) {
   LayerOrigin& own = layer.origin;
   if (!has_matrix(layer.layer.kind) && own.factors.name.empty() && !map.origin.factors.name.empty()) {
-    // The layer so far only prepares the inputs for the named factors.
+    // The layer has no named factors, so it only prepares the inputs for those of `map`.
     own = map.origin;
     own.input_factors.resize(layer.affines.size(), 1);
     own.input_shifts.resize(layer.affines.size(), 0);
@@ -38,7 +38,7 @@ void note_fold_after(DraftLayer& layer, const DraftLayer& map) {
   own.offsets = map.origin.offsets;
 }
 
-void note_fold_before(DraftLayer& matrix, const DraftLayer& map) {
+void note_fold_before(PendingLayer& matrix, const PendingLayer& map) {
   if (matrix.layer.groups > 1) {
     matrix.origin = {};
     return;
@@ -52,7 +52,7 @@ void note_fold_before(DraftLayer& matrix, const DraftLayer& map) {
   }
 }
 
-LayerOrigin finished_origin(const DraftLayer& layer, Shape input, std::span<const double> weights) {
+LayerOrigin finished_origin(const PendingLayer& layer, Shape input, std::span<const double> weights) {
   LayerOrigin origin = layer.origin;
   const std::vector<double> shifts = own_shifts(layer.layer, input, weights, origin);
   if (shifts.size() != origin.offsets.size()) origin.shifts = {};

@@ -1,4 +1,7 @@
-#include "formats/onnx/draft.hpp"
+// Turns the pending layers into a network. It drops unused layers, folds biases, normalisations and
+// activations into their neighbours, and ties the layers that share weights. A *scaler* is a layer that
+// applies an affine map to each channel.
+#include "formats/onnx/pending_layers.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -11,19 +14,20 @@
 namespace flatnet::onnx {
 namespace {
 
-/// One number in a file becomes a weight for each channel, so its growth needs a bound.
+/// The most channels for which one number in a file may become a scaler, which has weights for each channel.
 constexpr std::size_t widest_scaler = std::size_t{1} << 20;
 
-bool is_linear_matrix(const DraftLayer& each) {
+bool is_linear_matrix(const PendingLayer& each) {
   return has_matrix(each.layer.kind) && each.layer.activation == Activation();
 }
 
-/// With a larger shift, x * factor + shift cancels digits that (x - centre) * factor keeps.
-bool is_well_centred(const DraftLayer& each) {
+/// Whether the shifts are small. With large ones, x * factor + shift cancels digits that (x - centre) *
+/// factor keeps.
+bool is_well_centred(const PendingLayer& each) {
   return std::ranges::all_of(each.affines, [](const Affine& affine) { return std::abs(affine.shift) <= 16; });
 }
 
-void give_bias(DraftLayer& matrix) {
+void give_bias(PendingLayer& matrix) {
   if (matrix.layer.bias) return;
   const std::size_t size = matrix.weights.size() + matrix.layer.units;
   std::vector<double> weights;
@@ -38,20 +42,22 @@ bool shifts(const std::vector<Affine>& affines) {
   return std::ranges::any_of(affines, [](const Affine& affine) { return affine.shift != 0; });
 }
 
-/// Whether the layer could learn all that it does with the map folded in, if it did not have the map.
-bool absorbs(const DraftLayer& layer, const DraftLayer& map) {
+/// Whether `layer` alone could learn every function that it can compute together with `map`.
+bool absorbs(const PendingLayer& layer, const PendingLayer& map) {
   const bool masks =
       std::ranges::any_of(map.affines, [](const Affine& affine) { return affine.factor == 0; });
   return !masks && (!has_matrix(layer.layer.kind) || layer.layer.bias || !shifts(map.affines));
 }
 
-/// Whether training the two as one layer changes no more than the file allows.
-bool trains_alike(const DraftLayer& layer, const DraftLayer& map) {
+/// Whether `map` can be folded into `layer` without training anything that the file keeps fixed, or the
+/// reverse.
+bool trains_alike(const PendingLayer& layer, const PendingLayer& map) {
   if (!map.layer.frozen || layer.layer.frozen) return map.layer.frozen == layer.layer.frozen;
   return absorbs(layer, map);
 }
 
-void fold_after(DraftLayer& matrix, const DraftLayer& map) {
+/// Folds a scaler into the matrix before it.
+void fold_after(PendingLayer& matrix, const PendingLayer& map) {
   const std::vector<Affine>& affines = map.affines;
   const bool is_bias = !matrix.layer.bias && !map.layer.frozen && !map.origin.shifts.name.empty();
   note_uses_folded(matrix, map, absorbs(matrix, map) && !is_bias);
@@ -65,8 +71,9 @@ void fold_after(DraftLayer& matrix, const DraftLayer& map) {
   }
 }
 
-/// Not for a padded convolution, whose zeros would have to be shifted too.
-void fold_before(DraftLayer& matrix, const DraftLayer& scale) {
+/// Folds a scaler into the matrix after it. That must not be a padded convolution, whose zeros would have to
+/// be shifted too.
+void fold_before(PendingLayer& matrix, const PendingLayer& scale) {
   const Geometry geometry = geometry_of(matrix.layer, scale.shape);
   note_uses_folded(matrix, scale, absorbs(matrix, scale));
   if (shifts(scale.affines)) give_bias(matrix);
@@ -87,63 +94,65 @@ void fold_before(DraftLayer& matrix, const DraftLayer& scale) {
   }
 }
 
-class Finisher {
+class Simplifier {
  public:
-  Finisher(Draft draft, std::size_t output, DType precision)
-      : draft_(std::move(draft)), output_(output), precision_(precision) {}
+  Simplifier(PendingLayers layers, std::size_t output, DType precision)
+      : layers_(std::move(layers)), output_(output), precision_(precision) {}
 
   Network run(Origin origin, const FileParameters& parameters) {
     prune();
-    for (const DraftLayer& each : draft_) ++uses_[each.origin.factors.name];
-    rewrite(&Finisher::skip_reshapes);
-    rewrite(&Finisher::reshape_input);
-    rewrite(&Finisher::find_scalers);
-    rewrite(&Finisher::fold_into_source);
+    for (const PendingLayer& each : layers_) ++uses_[each.origin.factors.name];
+    rewrite(&Simplifier::skip_reshapes);
+    rewrite(&Simplifier::reshape_input);
+    rewrite(&Simplifier::find_scalers);
+    rewrite(&Simplifier::fold_into_source);
     centre_scalers();
-    rewrite(&Finisher::fold_source);
-    if (draft_.size() == 1) draft_.push_back({{.kind = LayerKind::activation, .sources = {0}}});
-    tie_twins(parameters);
-    origin.notes = freeze_what_cannot_train(draft_, parameters);
+    rewrite(&Simplifier::fold_source);
+    if (layers_.size() == 1) layers_.push_back({{.kind = LayerKind::activation, .sources = {0}}});
+    tie_shared_weights(parameters);
+    origin.notes = freeze_what_cannot_train(layers_, parameters);
     return network(std::move(origin));
   }
 
  private:
-  [[nodiscard]] LayerKind kind(std::size_t index) const { return draft_[index].layer.kind; }
-  [[nodiscard]] std::size_t source(std::size_t index) const { return draft_[index].layer.sources[0]; }
+  [[nodiscard]] LayerKind kind(std::size_t index) const { return layers_[index].layer.kind; }
+  [[nodiscard]] std::size_t source(std::size_t index) const { return layers_[index].layer.sources[0]; }
   [[nodiscard]] bool owns_source(std::size_t index) const { return readers_[source(index)] == 1; }
 
-  /// Such a layer takes in only its bias, so that its uses stay alike.
-  [[nodiscard]] bool is_used_again(const DraftLayer& each) const {
+  /// Whether another layer has the same tensor as its factors. Only a bias is folded into such a layer, so
+  /// that the two can still be tied.
+  [[nodiscard]] bool is_used_again(const PendingLayer& each) const {
     const std::string& name = each.origin.factors.name;
     return !name.empty() && uses_.at(name) > 1;
   }
 
   /// Drops the layers that the output does not need, and counts the readers of the rest.
   void prune() {
-    std::vector<std::size_t> readers(draft_.size());
+    std::vector<std::size_t> readers(layers_.size());
     readers[output_] = 1;
     for (std::size_t index = output_; index > 0; --index) {
-      for (const std::size_t each : draft_[index].layer.sources) readers[each] += readers[index] > 0 ? 1 : 0;
+      for (const std::size_t each : layers_[index].layer.sources) readers[each] += readers[index] > 0 ? 1 : 0;
     }
-    std::vector<std::size_t> renamed(draft_.size());
-    Draft kept;
+    std::vector<std::size_t> renamed(layers_.size());
+    PendingLayers kept;
     readers_.clear();
     for (std::size_t index = 0; index <= output_; ++index) {
       if (readers[index] == 0) continue;
       renamed[index] = kept.size();
-      kept.push_back(std::move(draft_[index]));
+      kept.push_back(std::move(layers_[index]));
       for (std::size_t& each : kept.back().layer.sources) each = renamed[each];
       readers_.push_back(readers[index]);
     }
-    draft_ = std::move(kept);
-    output_ = draft_.size() - 1;
+    layers_ = std::move(kept);
+    output_ = layers_.size() - 1;
   }
 
-  /// A rule returns true if the layer's source now gives its values.
-  void rewrite(bool (Finisher::*rule)(std::size_t)) {
-    std::vector<std::size_t> stands_for(draft_.size());
-    for (std::size_t index = 1; index < draft_.size(); ++index) {
-      for (std::size_t& each : draft_[index].layer.sources) each = stands_for[each];
+  /// Applies a rule to each layer. The rule returns true if the layer's source now computes the same values,
+  /// and the layer is then removed.
+  void rewrite(bool (Simplifier::*rule)(std::size_t)) {
+    std::vector<std::size_t> stands_for(layers_.size());
+    for (std::size_t index = 1; index < layers_.size(); ++index) {
+      for (std::size_t& each : layers_[index].layer.sources) each = stands_for[each];
       stands_for[index] = (this->*rule)(index) ? source(index) : index;
       if (stands_for[index] != index) readers_[source(index)] += readers_[index] - 1;
     }
@@ -154,19 +163,20 @@ class Finisher {
   bool skip_reshapes(std::size_t index) {
     const bool reshape = kind(index) == LayerKind::reshape;
     if ((reshape || kind(index) == LayerKind::dense) && kind(source(index)) == LayerKind::reshape)
-      draft_[index].layer.sources[0] = source(source(index));
-    return reshape && (index == output_ || draft_[index].shape == draft_[source(index)].shape);
+      layers_[index].layer.sources[0] = source(source(index));
+    return reshape && (index == output_ || layers_[index].shape == layers_[source(index)].shape);
   }
 
   bool reshape_input(std::size_t index) {
     if (index != 1 || kind(index) != LayerKind::reshape || !owns_source(index)) return false;
-    draft_[0].shape = draft_[index].shape;
+    layers_[0].shape = layers_[index].shape;
     return true;
   }
 
-  /// An activation that is an affine map joins the scalers, where it is one or touches one.
+  /// Turns an activation that is an affine map into a scaler, if it is at the input, at the output or beside
+  /// a scaler.
   bool find_scalers(std::size_t index) {
-    const auto convert = [&](DraftLayer& each) {
+    const auto convert = [&](PendingLayer& each) {
       if (each.layer.kind != LayerKind::activation || each.affines.empty() ||
           each.shape.channels > widest_scaler)
         return;
@@ -175,23 +185,24 @@ class Finisher {
     };
     if ((source(index) == 0 && owns_source(index)) || index == output_ ||
         (kind(source(index)) == LayerKind::scale_shift && owns_source(index))) {
-      convert(draft_[index]);
+      convert(layers_[index]);
     }
-    if (kind(index) == LayerKind::scale_shift && owns_source(index)) convert(draft_[source(index)]);
+    if (kind(index) == LayerKind::scale_shift && owns_source(index)) convert(layers_[source(index)]);
     return false;
   }
 
+  /// Whether this layer and all after it only scale the network's outputs.
   [[nodiscard]] bool scales_output(std::size_t index) const {
     for (; index <= output_; ++index) {
-      if (kind(index) != LayerKind::scale_shift || draft_[index].folds) return false;
+      if (kind(index) != LayerKind::scale_shift || layers_[index].folds) return false;
     }
     return true;
   }
 
   bool fold_into_source(std::size_t index) {
     if (!owns_source(index)) return false;
-    DraftLayer& own = draft_[index];
-    DraftLayer& before = draft_[source(index)];
+    PendingLayer& own = layers_[index];
+    PendingLayer& before = layers_[source(index)];
     if (kind(index) == LayerKind::activation && is_linear_matrix(before)) {
       before.layer.activation = own.layer.activation;
       return true;
@@ -231,21 +242,22 @@ class Finisher {
     return true;
   }
 
-  /// Where the map crosses 0, in the network's precision, or 0 if it does not.
+  /// Returns the x at which the map is 0, rounded to the network's precision, or 0 if there is no such x.
   [[nodiscard]] double centre(const Affine& affine) const {
     const long double exact = -affine.shift / affine.factor;
     const double rounded = precision_ == DType::f32 ? static_cast<float>(exact) : static_cast<double>(exact);
     return std::isfinite(rounded) && rounded != 0 ? rounded : 0;
   }
 
-  /// Makes a scaler subtract first. What rounding its centre leaves over goes into a layer after it.
+  /// Splits a scaler so that it subtracts its centre first, if it scales the data or the outputs or has large
+  /// shifts. The rest of the map, which may be only the centre's rounding error, goes into a second layer.
   void centre_scalers() {
-    Draft result;
-    std::vector<std::size_t> renamed(draft_.size());
+    PendingLayers result;
+    std::vector<std::size_t> renamed(layers_.size());
     // These layers still hold the data: some of its columns, or a function of each.
-    std::vector<bool> is_data(draft_.size(), true);
-    for (std::size_t index = 0; index < draft_.size(); ++index) {
-      DraftLayer each = std::move(draft_[index]);
+    std::vector<bool> is_data(layers_.size(), true);
+    for (std::size_t index = 0; index < layers_.size(); ++index) {
+      PendingLayer each = std::move(layers_[index]);
       const LayerKind own = each.layer.kind;
       const bool of_data =
           std::ranges::all_of(each.layer.sources, [&](std::size_t read) { return is_data[read]; });
@@ -274,14 +286,14 @@ class Finisher {
       }
       renamed[index] = result.size() - 1;
     }
-    draft_ = std::move(result);
-    output_ = draft_.size() - 1;
+    layers_ = std::move(result);
+    output_ = layers_.size() - 1;
     prune();
   }
 
   /// Returns a layer that subtracts the centres, and leaves in `rest` what remains to be done.
-  DraftLayer split_off_centre(DraftLayer& rest, bool frozen) const {
-    DraftLayer first = rest;
+  PendingLayer split_off_centre(PendingLayer& rest, bool frozen) const {
+    PendingLayer first = rest;
     first.origin = {};
     first.uses.clear();
     first.layer.frozen = true;
@@ -301,34 +313,35 @@ class Finisher {
     return first;
   }
 
+  /// Folds a scaler into the matrix that reads it. It returns false, since the matrix stays.
   bool fold_source(std::size_t index) {
-    const DraftLayer& before = draft_[source(index)];
-    // What is left of a scaler is not worth a layer.
+    const PendingLayer& before = layers_[source(index)];
+    // The rest of a scaler that `centre_scalers` has split is not worth a layer.
     const bool ends_scaler = before.layer.frozen && kind(before.layer.sources[0]) == LayerKind::scaling;
     if (!has_matrix(kind(index)) || before.layer.kind != LayerKind::scale_shift || !owns_source(index) ||
-        !is_well_centred(before) || (!trains_alike(draft_[index], before) && !ends_scaler) ||
-        is_used_again(draft_[index]) || is_used_again(before)) {
+        !is_well_centred(before) || (!trains_alike(layers_[index], before) && !ends_scaler) ||
+        is_used_again(layers_[index]) || is_used_again(before)) {
       return false;
     }
-    const Geometry geometry = geometry_of(draft_[index].layer, before.shape);
+    const Geometry geometry = geometry_of(layers_[index].layer, before.shape);
     if (geometry.down.padded() > geometry.down.input || geometry.across.padded() > geometry.across.input)
       return false;
-    fold_before(draft_[index], before);
-    draft_[index].layer.sources = before.layer.sources;
+    fold_before(layers_[index], before);
+    layers_[index].layer.sources = before.layer.sources;
     return false;
   }
 
-  /// Layers that come from one tensor of the file, and have come out alike, keep one set of weights.
-  void tie_twins(const FileParameters& parameters) {
+  /// Ties the layers that come from one tensor of the file, if their weights are still equal after the folds.
+  void tie_shared_weights(const FileParameters& parameters) {
     std::vector<Shape> shapes;
     std::map<std::string, std::size_t> owners;
-    for (DraftLayer& each : draft_) {
+    for (PendingLayer& each : layers_) {
       shapes.push_back(each.shape);
       const bool may_be_merged = parameters.maybe_merged.contains(each.origin.factors.name) &&
                                  each.weights.size() + each.affines.size() > 1;
       if (!is_used_again(each) || may_be_merged) continue;
       const auto [place, is_new] = owners.try_emplace(each.origin.factors.name, shapes.size() - 1);
-      const DraftLayer& owner = draft_[place->second];
+      const PendingLayer& owner = layers_[place->second];
       if (is_new || owner.origin != each.origin || owner.weights != each.weights ||
           owner.affines != each.affines || !can_share_weights(owner.layer, each.layer, shapes))
         continue;
@@ -338,12 +351,12 @@ class Finisher {
   }
 
   Network network(Origin origin) {
-    std::vector<Layer> layers;
+    std::vector<Layer> finished;
     std::vector<double> weights;
     std::size_t most = 0;
-    for (const DraftLayer& each : draft_) most += each.weights.size() + 2 * each.affines.size();
+    for (const PendingLayer& each : layers_) most += each.weights.size() + 2 * each.affines.size();
     weights.reserve(most);
-    for (DraftLayer& each : draft_) {
+    for (PendingLayer& each : layers_) {
       const std::size_t start = weights.size();
       drain_into(weights, std::move(each.weights));
       if (each.layer.kind == LayerKind::scaling) {
@@ -356,29 +369,30 @@ class Finisher {
       }
       if (weights.size() > start && !(each.origin.factors.name + each.origin.shifts.name).empty()) {
         origin.layers.push_back(
-            finished_origin(each, draft_[each.layer.sources[0]].shape, std::span(weights).subspan(start)));
-        origin.layers.back().layer = layers.size();
+            finished_origin(each, layers_[each.layer.sources[0]].shape, std::span(weights).subspan(start)));
+        origin.layers.back().layer = finished.size();
       }
-      layers.push_back(std::move(each.layer));
+      finished.push_back(std::move(each.layer));
     }
-    Network result(draft_[0].shape, std::move(layers), std::move(weights), precision_);
+    Network result(layers_[0].shape, std::move(finished), std::move(weights), precision_);
     require_finite_weights(result.flat());
     result.set_origin(std::move(origin));
     return result;
   }
 
-  Draft draft_;
+  PendingLayers layers_;
   std::size_t output_;
   DType precision_;
   std::vector<std::size_t> readers_;
-  std::map<std::string, std::size_t> uses_;  ///< Of each of the file's tensors, as a layer's factors.
+  /// How many layers have each of the file's tensors as their factors.
+  std::map<std::string, std::size_t> uses_;
 };
 
 }  // namespace
 
-Network finish(Draft draft, std::size_t output, DType precision, Origin origin,
-               const FileParameters& parameters) {
-  return Finisher(std::move(draft), output, precision).run(std::move(origin), parameters);
+Network simplify(PendingLayers layers, std::size_t output, DType precision, Origin origin,
+                 const FileParameters& parameters) {
+  return Simplifier(std::move(layers), output, precision).run(std::move(origin), parameters);
 }
 
 }  // namespace flatnet::onnx

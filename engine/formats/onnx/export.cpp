@@ -1,5 +1,6 @@
+// Exports a network as an ONNX graph, one layer after another. The `write_` files have the larger parts:
+// formulas, sliding windows, layers without an operator, and the names that an imported network came with.
 #include <algorithm>
-#include <cmath>
 
 #include "core/fail.hpp"
 #include "expr/activation.hpp"
@@ -13,7 +14,8 @@ namespace {
 
 Dims image_dims(Shape shape) { return {shape.channels, shape.height, shape.width}; }
 
-/// A layer of one pixel is a matrix, and any other has four axes.
+/// Returns a layer's dims without the batch axis: its channels if it has one pixel, and otherwise an image's
+/// three axes.
 Dims dims_of(Shape shape) { return shape.pixels() == 1 ? Dims{shape.channels} : image_dims(shape); }
 
 const char* reduction_operator(Reduce how) {
@@ -51,11 +53,15 @@ class Exporter {
   }
 
  private:
-  /// An import of the file then leaves the current layer's constants as they are, too.
+  /// The layer whose weights the current layer uses: itself, unless it is tied to another.
+  [[nodiscard]] std::size_t owner() const {
+    return network_.layers[index_].tied != 0 ? network_.layers[index_].tied : index_;
+  }
+
+  /// Marks the initialisers of a layer that training leaves alone, so that an import freezes the layer again.
   void mark_if_frozen() {
-    const std::size_t owner = network_.layers[index_].tied != 0 ? network_.layers[index_].tied : index_;
-    if (is_trained(network_.layers[owner]) ||
-        network_.weight_index[owner + 1] == network_.weight_index[owner])
+    if (is_trained(network_.layers[owner()]) ||
+        network_.weight_index[owner() + 1] == network_.weight_index[owner()])
       return;
     const std::string prefix = fmt::format("layer{}/", index_);
     for (auto own = model_.initializers.lower_bound(prefix);
@@ -74,10 +80,10 @@ class Exporter {
   }
   [[nodiscard]] Shape output() const { return network_.layer_shapes[index_]; }
 
-  /// Some of the current layer's weights.
+  /// Returns a part of the current layer's weights.
   [[nodiscard]] Constant weights(std::size_t start, Dims dims) const {
-    const std::size_t owner = network_.layers[index_].tied != 0 ? network_.layers[index_].tied : index_;
-    const auto part = std::span(network_.weights).subspan(network_.weight_index[owner] + start, count(dims));
+    const auto part =
+        std::span(network_.weights).subspan(network_.weight_index[owner()] + start, count(dims));
     return {real_, std::move(dims), {part.begin(), part.end()}};
   }
 
@@ -87,6 +93,8 @@ class Exporter {
   Name as_image(const Name& x) { return reshaped(x, dims_of(source_shape()), image_dims(source_shape())); }
   Name from_image(const Name& x) { return reshaped(x, image_dims(output()), dims_of(output())); }
 
+  /// Applies `op` to x and a weight for each channel, from the first or the second `half` of the layer's
+  /// weights.
   Name per_channel(const char* op, const Name& x, std::size_t half) {
     const std::size_t channels = output().channels;
     const Dims dims = output().pixels() == 1 ? Dims{channels} : Dims{channels, 1, 1};
@@ -99,57 +107,42 @@ class Exporter {
     return result;
   }
 
-  /// The layers that ONNX has operators for are written with those. Any other follows from its primitives.
+  /// Writes a layer with ONNX's own operators for it, or else from the primitives of its graph.
   Name write(const Layer& layer, const Names& sources) {
     using enum LayerKind;
     const Name& x = sources[0];
-    const auto same_values = [&] { return reshaped(x, dims_of(source_shape()), dims_of(output())); };
-    const Attributes along{{"axis", integer(1 + static_cast<std::size_t>(layer.axis))}};
+    const LayerKind kind = layer.kind;
+    if (kind == dense) return write_dense(layer, x);
+    if (kind == convolution) return write_filters(layer, x);
+    if (kind == max_pool || kind == average_pool) return write_pool(layer, x);
+    if (kind == add) return chain("Add", sources);
+    if (kind == multiply) return chain("Mul", sources);
+    if (kind == concat) return writer_.node("Concat", sources, {{"axis", integer(1)}});
+    if (kind == formula) return write_formula_layer(layer, sources);
+    if (kind == scaling) return per_channel("Mul", per_channel("Sub", x, 0), 1);
+    if (kind == scale_shift) return per_channel("Add", per_channel("Mul", x, 0), 1);
+    if (kind == layer_norm) return write_layer_norm(layer.epsilon, x);
+    if (kind == rotate) return from_image(writer_.transpose(as_image(x), {0, 2, 3, 1}));
+    if (kind == flatten || kind == reshape || kind == activation || kind == dropout)
+      return reshaped(x, dims_of(source_shape()), dims_of(output()));
+
+    const std::size_t axis = 1 + static_cast<std::size_t>(layer.axis);
+    const Attributes along{{"axis", integer(axis)}};
     const auto on_axis = [&](const char* op, Names operands, const Attributes& attributes) {
       const bool has_axis = layer.axis == Axis::channels;
       operands.insert(operands.begin(), has_axis ? x : as_image(x));
-      return has_axis ? writer_.node(op, operands, attributes)
-                      : from_image(writer_.node(op, operands, attributes));
+      const Name result = writer_.node(op, operands, attributes);
+      return has_axis ? result : from_image(result);
     };
-    const std::map<LayerKind, std::function<Name()>> writers{
-        {dense, [&] { return write_dense(layer, x); }},
-        {convolution, [&] { return write_filters(layer, x); }},
-        {max_pool,
-         [&] {
-           return from_image(write_max_pool(writer_, geometry_of(layer, source_shape()), as_image(x)));
-         }},
-        {average_pool,
-         [&] {
-           return from_image(write_average_pool(writer_, geometry_of(layer, source_shape()),
-                                                layer.count_padding, as_image(x)));
-         }},
-        {add, [&] { return chain("Add", sources); }},
-        {multiply, [&] { return chain("Mul", sources); }},
-        {concat, [&] { return writer_.node("Concat", sources, {{"axis", integer(1)}}); }},
-        {softmax, [&] { return on_axis("Softmax", {}, along); }},
-        {log_softmax, [&] { return on_axis("LogSoftmax", {}, along); }},
-        {select, [&] { return on_axis("Gather", {writer_.integers(layer.places)}, along); }},
-        {reduce,
-         [&] {
-           const Dims axes{1 + static_cast<std::size_t>(layer.axis)};
-           // In this operator set, only the sum takes its axes as an input.
-           if (layer.reduce == Reduce::sum) return on_axis("ReduceSum", {writer_.integers(axes)}, {});
-           return on_axis(reduction_operator(layer.reduce), {}, {{"axes", integer_list(axes)}});
-         }},
-        {formula, [&] { return write_formula_layer(layer, sources); }},
-        {scaling, [&] { return per_channel("Mul", per_channel("Sub", x, 0), 1); }},
-        {scale_shift, [&] { return per_channel("Add", per_channel("Mul", x, 0), 1); }},
-        {layer_norm, [&] { return write_layer_norm(layer.epsilon, x); }},
-        {rotate,
-         [&] {
-           return from_image(
-               writer_.node("Transpose", {as_image(x)}, {{"perm", integer_list({0, 2, 3, 1})}}));
-         }},
-        {flatten, same_values},
-        {reshape, same_values},
-        {activation, same_values},
-        {dropout, same_values}};
-    if (const auto found = writers.find(layer.kind); found != writers.end()) return found->second();
+    if (kind == softmax) return on_axis("Softmax", {}, along);
+    if (kind == log_softmax) return on_axis("LogSoftmax", {}, along);
+    if (kind == select) return on_axis("Gather", {writer_.integers(layer.places)}, along);
+    // In operator set 17, only the sum takes its axes as an input.
+    if (kind == reduce && layer.reduce == Reduce::sum)
+      return on_axis("ReduceSum", {writer_.integers({axis})}, {});
+    if (kind == reduce)
+      return on_axis(reduction_operator(layer.reduce), {}, {{"axes", integer_list({axis})}});
+
     Names flat = sources;
     for (std::size_t k = 0; k < flat.size(); ++k)
       flat[k] = reshaped(flat[k], dims_of(source_shape(k)), {source_shape(k).size()});
@@ -162,7 +155,7 @@ class Exporter {
       sources[k] = reshaped(sources[k], dims_of(source_shape(k)), image_dims(source_shape(k)));
     expr::Program program = expr::compile(layer.formula, layer.names);
     Name result = write_formula(writer_, program, sources);
-    // A source that the formula ignores still has a say in the shape.
+    // A source that the formula ignores must still take part in broadcasting.
     const std::vector<std::size_t> read = program.drop_unread_inputs();
     for (std::size_t k = 0; k < sources.size(); ++k) {
       if (std::ranges::count(read, k) == 0)
@@ -190,10 +183,16 @@ class Exporter {
     return from_image(write_convolution(writer_, geometry, operands));
   }
 
+  Name write_pool(const Layer& layer, const Name& x) {
+    const Geometry geometry = geometry_of(layer, source_shape());
+    if (layer.kind == LayerKind::max_pool) return from_image(write_max_pool(writer_, geometry, as_image(x)));
+    return from_image(write_average_pool(writer_, geometry, layer.count_padding, as_image(x)));
+  }
+
   Name write_layer_norm(double epsilon, const Name& x) {
     const std::size_t channels = output().channels;
-    // The operator holds epsilon in float32.
-    if (!writer_.wide() && output().pixels() == 1) {
+    // LayerNormalization holds epsilon in float32, so float64 needs the steps written out. So does an image.
+    if (!writer_.is_float64() && output().pixels() == 1) {
       return writer_.node(
           "LayerNormalization",
           {x, writer_.constant(weights(0, {channels})), writer_.constant(weights(channels, {channels}))},

@@ -1,3 +1,4 @@
+// Trains a model on a raw table, in a file or in memory, and makes that model's inputs from new rows.
 #pragma once
 
 #include <cstdint>
@@ -20,14 +21,14 @@ class Table {
   enum class Type : std::uint8_t {
     unknown,
     text,      ///< Among categories or classes, only an empty text is a gap, and NA is a value.
-    category,  ///< The same, and it holds categories or classes even if they are numbers.
+    category,  ///< Like `text`, and the cells are categories or classes even if they are numbers.
   };
 
   struct Column {
     std::string name;
     std::vector<double> numbers{};
     std::vector<std::string> texts{};
-    std::vector<std::int32_t> places{};  ///< Of each row's text, in a column of text.
+    std::vector<std::int32_t> places{};  ///< In a column of text, each row's index into `texts`.
     Type type = Type::unknown;
   };
 
@@ -54,7 +55,7 @@ class Table {
   std::size_t rows_ = 0;
 };
 
-/// What a file may leave open.
+/// How a file of text is written. What is not given is guessed.
 struct FileFormat {
   std::optional<bool> header{};
   std::optional<char> delimiter{};
@@ -69,7 +70,18 @@ struct FileFormat {
 /// Takes a line that says what was done to a column or to some rows.
 using NoteCallback = std::function<void(const std::string&)>;
 
-/// The options of `flatnet train`, under the same names and with the same defaults.
+/// Marks fields of `TableSettings::training` as the caller's choice, even if they hold their default values.
+struct GivenOptions {
+  bool optimizer = false;
+  bool batch = false;
+  bool rate_decay = false;
+  bool validation_share = false;  ///< A given share of 0 skips the trial for a held-out score.
+  // These two only serve to refuse an option that would have no effect.
+  bool huber_delta = false;
+  bool step_decay = false;  ///< `decay_epochs` or `decay_factor`.
+};
+
+/// The options of `flatnet train`, with the same defaults.
 struct TableSettings {
   // Lists of names, numbers from 1 and ranges, with commas between.
   std::string target{};  ///< By default the last column.
@@ -89,37 +101,36 @@ struct TableSettings {
   std::optional<DType> precision{};
   bool no_scaling = false;
   std::string start = "auto";
-  std::uint64_t seed = 1;
 
   std::optional<std::size_t> epochs{};
-  std::optional<std::size_t> batch{};
-  std::string optimizer{};
-  std::map<std::string, double> optimizer_settings{};  ///< By the names of its fields, such as "rate".
-  std::string loss = "auto";
-  std::string loss_formula{};
-  std::optional<double> huber_delta{};
+  /// The trainer's options, whose `seed` also makes the starting weights. The optimiser, each of its
+  /// settings, `batch`, `rate_decay` and `validation_share` are chosen to suit the data if they are left at
+  /// their defaults. To insist on a default, mark it in `given`, or name it in `optimizer_settings`.
+  TrainOptions training{};
+  GivenOptions given{};
+  /// Settings for the optimiser, whether it is given or chosen, by the names of its fields, such as "rate".
+  std::map<std::string, double> optimizer_settings{};
+  /// "balanced", or weights by the classes' names, as in "spam=5,ham=1".
   std::string class_weights{};
-  std::string rate_decay{};  ///< By default "cosine", for an optimiser that follows a rate.
-  std::optional<std::size_t> decay_epochs{};
-  std::optional<double> decay_factor{};
-  std::size_t warmup_steps = 0;
-  double clip = 0;
-  std::optional<double> validation_share{};  ///< 0 also saves the trial that gives a held-out score.
-  std::size_t patience = 0;
+
   std::string validation{};                 ///< A file of rows to validate on, in place of a share.
   const Table* validation_table = nullptr;  ///< Or such rows in memory.
-  /// A column. The trial holds out whole groups of its values, or if they are dates the latest rows.
+  /// A column by which the trial holds rows out: all the rows of a value together, or for dates the latest
+  /// rows.
   std::string split_by{};
 };
 
-/// How well the targets are told in rows that had no part in the scaling, the categories or the weights.
+/// How well the model predicts rows that had no part in its scaling, its categories or its weights.
 struct HeldOutScore {
   std::size_t rows = 0;
-  bool is_accuracy = false;  ///< Or else R².
+  bool is_accuracy = false;  ///< If false, `score` and `baseline` are R².
   double score = 0;
-  double baseline = 0;      ///< Of always answering the training rows' mean, or their commonest class.
-  double auc = unmeasured;  ///< For classes. Unlike the accuracy, it tells how well a rare one is found.
-  std::string caveat{};  ///< Says what rows that were drawn at random do not cover, if the table suggests it.
+  /// The score of always answering the training rows' mean, or their commonest class.
+  double baseline = 0;
+  /// The area under the ROC curve, for classes. Unlike the accuracy, it tells how well a rare class is found.
+  double auc = unmeasured;
+  /// Says what a score on random rows does not cover, such as later dates, if the table has such a column.
+  std::string caveat{};
 };
 
 struct TableModel {
@@ -127,28 +138,29 @@ struct TableModel {
   std::optional<HeldOutScore> held_out;
 };
 
-/// All that `flatnet train` does, with the same result. `fit` gives the callbacks and the interrupt.
-/// An interrupt gives the model as it then is, or `InterruptedError` if training had not begun.
+/// Does all that `flatnet train` does, with the same result. `fit` gives the callbacks and the interrupt. An
+/// interrupt returns the model as it then is, or throws `InterruptedError` if training had not begun.
 TableModel train(const Table& table, const TableSettings& settings = {}, const Device& device = {},
                  const FitOptions& fit = {});
 TableModel train(const std::filesystem::path& file, const TableSettings& settings = {},
                  const Device& device = {}, const FitOptions& fit = {});
 
-/// Makes a model's inputs of raw cells, as `flatnet predict` does. Threads may share it.
+/// Makes a model's inputs from raw cells, as `flatnet predict` does. Threads may share it.
 class TableEncoder {
  public:
   explicit TableEncoder(const Network& network);
 
-  /// A row of inputs for each row, on the host. Columns are found by name, and others are passed over. If the
-  /// model has no names, they are taken in order. `on_note` hears of gaps, of new categories and of rows
-  /// far outside the training range.
+  /// Returns a row of inputs for each row, on the host. Columns are found by name, and others are ignored. If
+  /// the model has no names, the columns are taken in order. `on_note` hears of gaps, of new categories and
+  /// of rows far outside the training range.
   [[nodiscard]] Tensor encode(const Table& table, const NoteCallback& on_note = {}) const;
-  /// One row, from each column's name and text.
+  /// Encodes one row, from each column's name and text.
   [[nodiscard]] Tensor encode(const std::map<std::string, std::string>& row,
                               const NoteCallback& on_note = {}) const;
-  /// The places among the model's classes of the labels in a table of one column.
+  /// Returns the class number of each label in a table of one column.
   [[nodiscard]] std::vector<std::size_t> class_numbers(const Table& labels) const;
-  /// The names of the columns that it reads, in the model's order. Empty if it has none.
+  /// Returns the names of the columns that the model reads, in its order. The list is empty if it has no
+  /// names.
   [[nodiscard]] const std::vector<std::string>& columns() const;
 
  private:

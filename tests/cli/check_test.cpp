@@ -1,3 +1,4 @@
+// `flatnet check`, with sound and with faulty drivers.
 #include "support/faults.hpp"
 #include "support/shell.hpp"
 

@@ -1,3 +1,4 @@
+// The program's commands from end to end: their results, reports and errors.
 #include <cmath>
 
 #include "support/networks.hpp"

@@ -1,3 +1,4 @@
+// `flatnet bench` times a network on random rows, and compares its speed with the CPU's peak.
 #include <algorithm>
 #include <chrono>
 #include <functional>
@@ -18,21 +19,20 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 struct Timing {
-  std::vector<double> seconds;  ///< Of each warm run, in order of length.
+  std::vector<double> seconds;  ///< The time of each run after the warm-up, in ascending order.
   double peak = 0;
 };
 
-/// Alternates bursts of runs with the peak, since neighbours on a shared machine can slow either.
+/// Alternates bursts of runs with measurements of the peak, since other work on a shared machine can slow
+/// either.
 Timing time_runs(const std::function<void()>& run, const DeviceShares& devices, DType type, Ranks* ranks) {
   constexpr std::size_t rounds = 9;
   constexpr std::chrono::milliseconds burst(120);
-  const auto count_of = [&](DeviceKind kind) {
-    return static_cast<std::size_t>(
-        std::ranges::count(devices.devices(), kind, [](const Device& device) { return device.info().kind; }));
+  const auto is_cpu = [](const Device& device) {
+    return device.info().kind == DeviceKind::host || device.info().kind == DeviceKind::cpu;
   };
   const auto on_any_rank = [&](bool holds) { return ranks == nullptr ? holds : ranks->any(holds); };
-  const bool on_cpu =
-      !on_any_rank(count_of(DeviceKind::host) + count_of(DeviceKind::cpu) < devices.devices().size());
+  const bool on_cpu = !on_any_rank(!std::ranges::all_of(devices.devices(), is_cpu));
   Timing timing;
   run();
   const Clock::time_point start = Clock::now();
@@ -86,7 +86,7 @@ std::size_t own_rows(const Options& options) {
 void time_training(const Options& options, const Network& network) {
   const DType type = network.precision();
   Trainer trainer(network,
-                  {.batch = std::min(options.batch.value_or(128), options.rows),
+                  {.batch = std::min(options.training.batch, options.rows),
                    .loss = Loss::mean_squared,
                    .schedule = options.schedule,
                    .ranks = options.ranks,

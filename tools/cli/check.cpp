@@ -1,4 +1,5 @@
-// `flatnet check`. Only its children compute or touch a driver.
+// `flatnet check` compares each device's results with the host's. Only child processes compute or touch a
+// driver, so a driver that crashes or hangs can be reported.
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
@@ -68,7 +69,7 @@ class Checker {
   }
 
  private:
-  /// With a driver's file, the child loads no other driver.
+  /// Runs `work` in a child process. If `file` names a driver's .icd file, the child loads no other driver.
   ChildOutcome in_child(const std::string& file, const std::function<void(const SendLine&)>& work) const {
     const auto with_driver = [&](const SendLine& send) {
       if (!file.empty()) setenv("OCL_ICD_VENDORS", file.c_str(), 1);
@@ -91,7 +92,7 @@ class Checker {
     }
   }
 
-  /// False if the devices could not even be listed.
+  /// Lists the devices in a child, and checks each. Returns false if they could not even be listed.
   bool check_listed(const std::string& file) {
     const ChildOutcome listing = in_child(file, [&](const SendLine& send) { list_devices(send); });
     if (listing.end != ChildOutcome::End::finished) {
@@ -115,7 +116,7 @@ class Checker {
       return trial_row(trial.name, "skipped", "only for OpenCL");
     if (is_large && device.info().kind == DeviceKind::simulator)
       return trial_row(trial.name, "skipped", "too large for a simulator");
-    // A named device is obeyed.
+    // If the user has named the device and asked for float64, its lack is a failure.
     const bool optional =
         options_.device == "auto" || (trial.kind != Trial::Kind::users && !options_.precision);
     if (trial.type == DType::f64 && !device.info().float64 && optional)

@@ -16,7 +16,8 @@ namespace {
 /// A prime, which leaves every tile and vector a remainder.
 constexpr std::size_t trial_rows = 67;
 
-/// Exact in float32, so that both precisions get the same numbers.
+/// Returns random rows from `low` to 1. They are exact in float32, so that both precisions get the same
+/// numbers.
 Tensor drawn_rows(Extent extent, std::uint64_t seed, double low = -1) {
   std::vector<float> values(extent.size());
   const std::uint64_t key = random::key(seed, random::Stream::order, 0);
@@ -25,7 +26,7 @@ Tensor drawn_rows(Extent extent, std::uint64_t seed, double low = -1) {
   return Tensor::from(values, extent);
 }
 
-/// Inputs in the range that the network's scaling layer expects.
+/// Returns random data, with inputs in the range that the network's scaling layer expects.
 Dataset drawn_data(const Network& network, std::uint64_t seed) {
   const FlatNetwork& flat = network.flat();
   const std::size_t rows = std::clamp<std::size_t>((1U << 22) / flat.layer_index.back(), 1, trial_rows);
@@ -204,21 +205,18 @@ TrialDifferences measure_trial(const Trial& trial, const Device& device) {
   if (std::ranges::none_of(expected.outputs[0], [](double value) { return std::isfinite(value); }))
     fail("no output is finite for random inputs, so there is nothing to compare");
   // Now and then rounding puts a value on the other side of a kink such as ReLU's, and a gradient jumps. That
-  // spoils one set of rows, where a faulty driver spoils them all.
-  const auto differences_on = [&](const Device& each) -> TrialDifferences {
-    const TrialResults got = trial.run(each, trial.type, trial.schedule);
+  // spoils one set of rows, while a faulty driver spoils them all. So a user's model is judged by the median.
+  const auto differences_of = [&](const TrialResults& got) -> TrialDifferences {
     return {difference_over(got.outputs, expected.outputs, false),
             difference_over(got.gradients, expected.gradients, trial.kind == Trial::Kind::users)};
   };
-  TrialDifferences differences = differences_on(device);
+  TrialDifferences differences = differences_of(trial.run(device, trial.type, trial.schedule));
   // 256 units in the last place.
   differences.limit = trial.type == DType::f32 ? 0x1p-16 : 0x1p-45;
   if (trial.kind != Trial::Kind::users) return differences;
   // How much a model magnifies rounding shows in the host's own float32.
-  const TrialResults rounded = trial.run(Device::host(), DType::f32, {});
-  const double in_float32 = std::max(difference_over(rounded.outputs, expected.outputs, false),
-                                     difference_over(rounded.gradients, expected.gradients, true))
-                                .value_or(0);
+  const TrialDifferences rounding = differences_of(trial.run(Device::host(), DType::f32, {}));
+  const double in_float32 = std::max(rounding.outputs, rounding.gradients).value_or(0);
   differences.limit *= std::clamp(16 * in_float32 / 0x1p-16, 4.0, 512.0);
   return differences;
 }

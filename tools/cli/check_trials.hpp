@@ -1,3 +1,5 @@
+// The pieces of work that `flatnet check` gives to each device, and the comparison with the host's results in
+// float64.
 #pragma once
 
 #include <functional>
@@ -16,11 +18,10 @@ struct TrialResults {
   Arrays gradients{};
 };
 
-/// A piece of work that `check` gives to each device, and to the host in float64.
 struct Trial {
   enum class Kind : std::uint8_t {
     small,
-    large,  ///< Too much for a simulator, and nothing new for the host.
+    large,  ///< Too much work for a simulator.
     users,  ///< A user's model, whose rounding errors are not known ahead.
   };
 
@@ -31,7 +32,8 @@ struct Trial {
   Kind kind = Kind::small;
 };
 
-/// Between them, every family of kernels. Without a type, all in float32 and two in float64.
+/// Returns trials that together cover every family of kernels. Without a `type` they use float32, and two
+/// more use float64.
 std::vector<Trial> built_in_trials(std::optional<DType> type);
 Trial model_trial(const Network& network);
 

@@ -1,3 +1,5 @@
+// The program's commands, and the options that the command line gives them. The folder `arguments` declares
+// which command offers which option.
 #pragma once
 
 #include <cstddef>
@@ -6,9 +8,9 @@
 #include <string>
 #include <vector>
 
+#include "device/tensor_bytes.hpp"
 #include "flatnet/flatnet.hpp"
-#include "table/read/bytes.hpp"
-#include "table/read/job.hpp"
+#include "table/model/load_model.hpp"
 
 namespace flatnet::cli {
 
@@ -22,7 +24,7 @@ struct TermOption {
 };
 
 /// What the command line said. A command reads the fields that it offers.
-struct Options : Job {
+struct Options : RunSettings {
   std::string device = "auto";
   Schedule schedule;
   bool json = false;
@@ -47,10 +49,13 @@ struct Options : Job {
   bool train = false;
   std::size_t rows = 4096;
   std::size_t timeout = 300;  ///< In seconds.
+
+  /// Whether the predictions go to a file, and not to standard output.
+  [[nodiscard]] bool writes_file() const { return !output.empty() && output != "-"; }
 };
 
 void devices(const Options& options);
-/// On a table, or for `solve` on terms.
+/// Trains on a table, or for `solve` on terms.
 void train(const Options& options);
 void evaluate(const Options& options);
 void predict(const Options& options);

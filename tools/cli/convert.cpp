@@ -1,3 +1,4 @@
+// `flatnet convert` writes a model in another format or precision.
 #include "commands.hpp"
 #include "outputs.hpp"
 

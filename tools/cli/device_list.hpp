@@ -1,3 +1,4 @@
+// Parses the text of `--device`, as in opencl:0=3,host=1. It opens no device, so the fuzzer can call it.
 #pragma once
 
 #include <string>
@@ -10,7 +11,6 @@ struct DeviceList {
   std::vector<double> shares;  ///< Empty if none is given.
 };
 
-/// `--device`, as in opencl:0=3,host=1.
 DeviceList listed_devices(const std::string& text);
 
 }  // namespace flatnet::cli

@@ -7,7 +7,7 @@
 namespace flatnet::cli {
 namespace {
 
-/// The ranks of a machine take the listed devices in turn.
+/// Keeps only this rank's devices. The ranks of one machine take the listed devices round-robin.
 void keep_own(DeviceList& list, const Ranks& ranks) {
   if (ranks.local_size() == 1) return;
   if (!list.shares.empty())

@@ -1,14 +1,15 @@
+// Opens the devices that `--device` names.
 #pragma once
 
 #include "commands.hpp"
 
 namespace flatnet::cli {
 
-/// The devices that `--device` lists, with their shares. A rank gets its part of the machine's.
+/// Returns the listed devices with their shares. A rank gets only its own part of the machine's devices.
 DeviceShares devices_of(const Options& options);
-/// For work that takes one device.
+/// Returns the device for work that takes only one. Throws if several are listed.
 Device device_of(const Options& options);
-/// An evaluator on those devices.
+/// Returns an evaluator on these devices. Among ranks, it resolves `auto` at once.
 Evaluator evaluator_for(Network network, const DeviceShares& devices, const Options& options);
 
 }  // namespace flatnet::cli

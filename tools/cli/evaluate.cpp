@@ -1,3 +1,4 @@
+// `flatnet evaluate` writes the values of formulas in a model's outputs and derivatives, at a file's points.
 #include "core/fail.hpp"
 #include "device_option.hpp"
 #include "interrupt.hpp"
@@ -8,13 +9,12 @@
 namespace flatnet::cli {
 
 void evaluate(const Options& options) {
-  const bool to_file = !options.output.empty() && options.output != "-";
-  if (to_file) check_output(Output::predictions, options.output, {options.data, options.model});
+  if (options.writes_file()) check_output(Output::predictions, options.output, {options.data, options.model});
   const Network network = load_model(options.model, options);
   const Evaluator evaluator(network, device_of(options), options.schedule);
   PointFile file(options.data, options, network, options.formulas, {});
-  // The writer must get to remove its unfinished file.
-  if (to_file) catch_interrupts(true);
+  // Interrupts are caught, so that the writer can remove its unfinished file.
+  if (options.writes_file()) catch_interrupts(true);
   const PredictionFormat format(options, network);
   PredictionWriter writer(options, format);
   for (Tensor block = file.next(); block.defined(); block = file.next()) {

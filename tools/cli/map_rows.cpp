@@ -10,7 +10,7 @@ Range part_of(std::size_t rows, std::size_t rank, std::size_t ranks) {
   return {start, rows * (rank + 1) / ranks - start};
 }
 
-/// False at the end of the rows.
+/// Maps one block among the ranks. Returns false at the end of the rows.
 bool map_block(const RowMap& map, const Network& network, Ranks& ranks, std::string& result) {
   const Tensor block = ranks.rank() == 0 ? map.next().dense() : Tensor();
   if (!ranks.any(block.defined())) return false;

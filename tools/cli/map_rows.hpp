@@ -1,3 +1,4 @@
+// Streams blocks of rows through a network. Under `mpirun`, each block is split into a part for each rank.
 #pragma once
 
 #include <functional>
@@ -6,13 +7,12 @@
 
 namespace flatnet::cli {
 
-/// A stream of rows through a network. Under `mpirun`, each block is cut into a part for each rank.
 struct RowMap {
-  /// On the leader: the next block of inputs, or no tensor at the end.
+  /// On the leader: returns the next block of inputs, or no tensor at the end.
   std::function<Tensor()> next;
   /// On every rank: appends the result for some rows.
   std::function<void(const Tensor& inputs, std::string& result)> work;
-  /// On the leader, in the rows' order: the result for these rows of the latest block.
+  /// On the leader, in the rows' order: takes the result for these rows of the latest block.
   std::function<void(std::string_view result, Range rows)> take;
 };
 

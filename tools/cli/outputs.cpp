@@ -31,7 +31,7 @@ const OutputKind& kind_of(Output output) {
   return kinds.at(static_cast<std::size_t>(output));
 }
 
-/// Any other extension, such as .txt or .v2, leads no program to expect a format.
+/// The extensions that promise a format. Any other, such as .txt or .v2, leads no program to expect one.
 constexpr auto promising_extensions = std::to_array<std::string_view>(
     {".7z",   ".arrow", ".bz2",  ".csv",  ".egb",    ".feather", ".flatnet", ".gguf",    ".gif",
      ".gz",   ".h5",    ".hdf5", ".html", ".jpeg",   ".jpg",     ".json",    ".jsonl",   ".keras",

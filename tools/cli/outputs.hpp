@@ -1,3 +1,4 @@
+// Checks the files that a command is to write, before it does any work.
 #pragma once
 
 #include "commands.hpp"

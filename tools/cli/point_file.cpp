@@ -9,7 +9,7 @@ PointFile::PointFile(const std::string& path, const Options& options, const Netw
                      const std::vector<std::string>& formulas, const Unknowns& trained)
     : file_(path, {options.format}, false),
       type_(network.precision()),
-      columns_(file_.all_but(options.ignore.empty() ? Columns{} : file_.listed(options.ignore, "--ignore"))) {
+      columns_(file_.all_but(file_.listed(options.ignore, "--ignore"))) {
   const std::vector<std::string> header =
       file_.has_header() ? file_.names_of(columns_) : std::vector<std::string>{};
   try {

@@ -1,3 +1,5 @@
+// Reads the points at which formulas are evaluated: the columns of the network's inputs, and then any others
+// that the formulas name. A file without a header holds just the inputs.
 #pragma once
 
 #include "commands.hpp"
@@ -5,15 +7,13 @@
 
 namespace flatnet::cli {
 
-/// Reads the columns of a file that formulas need: the network's inputs, and then any others. A file without
-/// a header holds just the inputs.
 class PointFile {
  public:
   PointFile(const std::string& path, const Options& options, const Network& network,
             const std::vector<std::string>& formulas, const Unknowns& trained);
 
   [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
-  /// The next block of rows, or no tensor at the end.
+  /// Returns the next block of rows, or no tensor at the end.
   Tensor next();
 
  private:

@@ -1,3 +1,4 @@
+// `flatnet predict` writes a model's outputs for each row of a file.
 #include "core/fail.hpp"
 #include "device_option.hpp"
 #include "interrupt.hpp"
@@ -5,15 +6,14 @@
 #include "map_rows.hpp"
 #include "outputs.hpp"
 #include "predictions.hpp"
-#include "table/encode/encoding.hpp"
+#include "table/encode/dataset_encoder.hpp"
 
 namespace flatnet::cli {
 
 void predict(const Options& options) {
   const DeviceShares devices = devices_of(options);
-  const bool to_file = !options.output.empty() && options.output != "-";
-  if (!to_file) note_if_alone_among_several(options);
-  if (to_file && leads(options))
+  if (!options.writes_file()) note_if_alone_among_several(options);
+  if (options.writes_file() && leads(options))
     check_output(Output::predictions, options.output, {options.data, options.model});
   const Evaluator evaluator = evaluator_for(shared_model(options), devices, options);
   const Network& network = evaluator.outline();
@@ -22,9 +22,9 @@ void predict(const Options& options) {
   map.work = [&](const Tensor& inputs, std::string& result) {
     format.append(options.jacobian ? evaluator.jacobian(inputs) : evaluator.run(inputs), result);
   };
-  // The writer must get to remove its unfinished file.
+  // Interrupts are caught, so that the writer can remove its unfinished file.
   const auto stop_in_good_order = [&] {
-    if (!to_file) return;
+    if (!options.writes_file()) return;
     const std::atomic<bool>& interrupted = catch_interrupts(true);
     if (options.ranks) options.ranks->give_up_when(&interrupted);
   };
@@ -34,7 +34,7 @@ void predict(const Options& options) {
   }
 
   Samples samples(options, network, Use::predict);
-  Encoding encoding(samples, network, options.strict);
+  DatasetEncoder encoder(samples, network, options.strict);
   const Columns kept = samples.data().listed(options.keep, "--keep");
   stop_in_good_order();
   PredictionWriter writer(options, format, samples.data().names_of(kept));
@@ -43,14 +43,14 @@ void predict(const Options& options) {
     block.reset();
     block = samples.next(network.inputs() + format.width());
     if (caught_signal() != 0) fail<InterruptedError>("interrupted; nothing was written");
-    return block ? encoding.inputs(*block, false) : Tensor();
+    return block ? encoder.inputs(*block, false) : Tensor();
   };
   map.take = [&](std::string_view result, Range rows) {
     writer.write(kept.empty() || !block ? result : format.after_cells(result, block->data, rows, kept));
   };
   map_rows(map, network, options.ranks.get());
   writer.commit();
-  encoding.note_surprises(options.on_note);
+  encoder.note_surprises(options.on_note);
 }
 
 }  // namespace flatnet::cli

@@ -10,14 +10,12 @@
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "dataset/classes.hpp"
-#include "device/matrix.hpp"
 #include "formats/numbers.hpp"
-#include "job.hpp"
 
 namespace flatnet::cli {
 namespace {
 
-/// A CSV field that stays text: an apostrophe keeps a spreadsheet from running it as a formula.
+/// Returns the text as a CSV field. An apostrophe keeps a spreadsheet from running it as a formula.
 std::string text_field(std::string text) {
   const std::optional<double> number = parse_number(text, '.');
   const bool risky = trimmed(text).find_first_of("=+-@") == 0 || text.find_first_of("\t\r\n") == 0;
@@ -28,18 +26,13 @@ std::string text_field(std::string text) {
   return quoted + '"';
 }
 
-/// A classifier's rows start with the class that it chooses.
+/// Returns the names of the result's columns. A classifier's rows start with the class that it chooses.
 std::vector<std::string> result_names(const Network& network) {
   const Labels& labels = network.labels();
   std::vector<std::string> names = network.output_names();
   if (!labels.classes.empty())
     names.insert(names.begin(), labels.targets.empty() ? "class" : labels.targets[0]);
   return names;
-}
-
-std::string header_line(std::vector<std::string> names, char delimiter) {
-  std::ranges::transform(names, names.begin(), text_field);
-  return fmt::format("{}\n", fmt::join(names, std::string(1, delimiter)));
 }
 
 }  // namespace
@@ -59,7 +52,7 @@ PredictionFormat::PredictionFormat(const Options& options, const Network& networ
   for (const std::string& label : network.labels().classes) class_fields_.push_back(text_field(label));
 }
 
-// The shortest digits that read back to the same numbers.
+// Each number gets the fewest digits that read back as the same number.
 void PredictionFormat::append(const Tensor& outputs, std::string& bytes) const {
   if (is_array_) {
     bytes += bytes_of(outputs);
@@ -68,14 +61,14 @@ void PredictionFormat::append(const Tensor& outputs, std::string& bytes) const {
   const std::vector<std::int64_t> chosen =
       class_fields_.empty() ? std::vector<std::int64_t>{} : chosen_classes(outputs);
   with_real(outputs.type(), [&]<class T>(T) {
-    const Matrix matrix = outputs.matrix();
+    const std::vector<T> values = outputs.to_vector<T>();
     std::array<char, 32> digits{};
-    for (std::size_t row = 0; row < matrix.rows; ++row) {
+    for (std::size_t row = 0; row < outputs.rows(); ++row) {
       if (!chosen.empty()) {
         if (chosen[row] >= 0) bytes += class_fields_[static_cast<std::size_t>(chosen[row])];
         bytes += delimiter_;
       }
-      for (const T value : std::span(matrix.row<T>(row), matrix.columns)) {
+      for (const T value : std::span(values).subspan(row * outputs.columns(), outputs.columns())) {
         char* end = fmt::format_to(digits.data(), FMT_COMPILE("{}"), value);
         *end++ = delimiter_;
         bytes.append(digits.data(), static_cast<std::size_t>(end - digits.data()));
@@ -107,7 +100,8 @@ std::string PredictionFormat::after_cells(std::string_view lines, const Block& b
 std::string PredictionFormat::header(std::vector<std::string> kept) const {
   if (names_.empty()) return "";
   kept.insert(kept.end(), names_.begin(), names_.end());
-  return header_line(std::move(kept), delimiter_);
+  std::ranges::transform(kept, kept.begin(), text_field);
+  return fmt::format("{}\n", fmt::join(kept, std::string(1, delimiter_)));
 }
 
 PredictionWriter::PredictionWriter(const Options& options, const PredictionFormat& format,
@@ -117,7 +111,7 @@ PredictionWriter::PredictionWriter(const Options& options, const PredictionForma
     array_.emplace(options.output, format.type(), format.width());
     return;
   }
-  if (!options.output.empty() && options.output != "-") file_.emplace(options.output);
+  if (options.writes_file()) file_.emplace(options.output);
   header_ = format.header(std::move(kept));
 }
 

@@ -1,3 +1,4 @@
+// Formats and writes the results of `predict` and `evaluate`, as CSV, TSV or .npy.
 #pragma once
 
 #include "commands.hpp"
@@ -13,12 +14,13 @@ class PredictionFormat {
 
   [[nodiscard]] bool is_array() const { return is_array_; }
   [[nodiscard]] DType type() const { return type_; }
-  /// The numbers in a row.
+  /// Returns the count of numbers in a row.
   [[nodiscard]] std::size_t width() const { return width_; }
-  /// With the names of any columns that come before the outputs.
+  /// Returns the header line, or an empty text if there is none. `kept` names the columns that come before
+  /// the outputs.
   [[nodiscard]] std::string header(std::vector<std::string> kept) const;
   void append(const Tensor& outputs, std::string& bytes) const;
-  /// Puts some cells of each row before the line that `append` has made for it.
+  /// Returns the `lines` that `append` has made, each after its row's cells in `columns`.
   [[nodiscard]] std::string after_cells(std::string_view lines, const Block& block, Range rows,
                                         const Columns& columns) const;
 
@@ -38,7 +40,7 @@ class PredictionWriter {
                    std::vector<std::string> kept = {});
 
   void write(std::string_view bytes);
-  /// Only now does the file appear.
+  /// Finishes the file, which does not appear under its name before this call.
   void commit();
 
  private:
@@ -47,7 +49,7 @@ class PredictionWriter {
   const PredictionFormat& format_;
   std::optional<NpyWriter> array_;
   std::optional<FileWriter> file_;
-  std::string header_;  ///< Until it is written, with the first rows.
+  std::string header_;  ///< It waits here to be written with the first rows.
 };
 
 }  // namespace flatnet::cli

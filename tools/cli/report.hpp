@@ -1,3 +1,4 @@
+// Prints a command's report, and words the engine's messages for the command line.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
@@ -5,7 +6,8 @@
 
 namespace flatnet::cli {
 
-/// The engine writes a setting's name as `log_scale`, which here is --log-scale.
+/// Returns the text with each setting's name, such as `log_scale`, replaced by its option, such as
+/// --log-scale.
 std::string with_flags(std::string text);
 
 /// Prints a report as JSON, or for people as a line for each field.

@@ -1,4 +1,4 @@
-// The commands that describe: devices and inspect.
+// The commands that only describe: `flatnet devices` and `flatnet inspect`.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -18,7 +18,7 @@ namespace {
 
 using nlohmann::ordered_json;
 
-void print_names(const char* title, const std::vector<std::string>& names) {
+void print_names(const std::string& title, const std::vector<std::string>& names) {
   constexpr std::size_t most = 12;
   if (names.empty()) return;
   const auto shown = std::span(names).first(std::min(most, names.size()));
@@ -33,7 +33,7 @@ void print_inputs(const Labels& labels) {
     const bool is_plain = feature.kind == Reading::Kind::number && feature.inputs == 1;
     for (std::size_t i = 0; feature.categories.empty() && !is_plain && i < feature.inputs; ++i)
       parts.emplace_back(names::of(names::readings, labels.readings[feature.first_input + i].kind));
-    print_names(("  " + printable(feature.name)).c_str(), parts);
+    print_names("  " + printable(feature.name), parts);
   }
 }
 
@@ -123,9 +123,7 @@ void inspect(const Options& options) {
     if (options.source) report["source"] = engine.source();
   };
   if (options.train) {
-    ask(Trainer(network,
-                {.batch = options.batch.value_or(TrainOptions().batch), .schedule = options.schedule},
-                device));
+    ask(Trainer(network, {.batch = options.training.batch, .schedule = options.schedule}, device));
   } else if (options.plan || options.source) {
     ask(Evaluator(network, device, options.schedule));
   }

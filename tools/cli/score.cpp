@@ -1,3 +1,4 @@
+// `flatnet score` measures a model's error or accuracy on a file, and each column's importance.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,7 +9,7 @@
 #include "job.hpp"
 #include "map_rows.hpp"
 #include "report.hpp"
-#include "table/encode/encoding.hpp"
+#include "table/encode/dataset_encoder.hpp"
 #include "table/model/scores.hpp"
 #include "table/read/spelling.hpp"
 
@@ -52,14 +53,14 @@ void print_confusion(const Scores& scores) {
   fmt::print("\n");
 }
 
-/// The columns are named as in the file, since the model may have no names.
+/// Returns the importance as JSON. The columns are named as in the file, since the model may have no names.
 nlohmann::ordered_json importance_report(const Importance& importance, const Samples& samples) {
   const SvmlightRows* const svmlight = samples.data().svmlight();
   nlohmann::ordered_json report{{"rows", importance.rows}, {"permutations", importance.permutations}};
   for (const ColumnImportance& own : importance.columns) {
     nlohmann::ordered_json entry{
         {"column", svmlight != nullptr ? fmt::format("index {}", own.column + svmlight->first_index())
-                                       : samples.data().names_of({samples.input_columns()[own.column]})[0]}};
+                                       : samples.data().name_of(samples.input_columns()[own.column])}};
     if (own.r2_fall) entry["r2_fall"] = *own.r2_fall;
     if (own.log_loss_rise) entry["log_loss_rise"] = *own.log_loss_rise;
     if (own.accuracy_fall) entry["accuracy_fall"] = *own.accuracy_fall;
@@ -116,15 +117,15 @@ void score(const Options& options) {
   if (!leads(options)) return map_rows(map, network, options.ranks.get());
 
   Samples samples(options, network, Use::score);
-  Encoding encoding(samples, network, options.strict);
-  Scores scores(network, encoding.classes());
-  PermutationImportance importance(evaluator, options.seed);
+  DatasetEncoder encoder(samples, network, options.strict);
+  Scores scores(network, encoder.classes());
+  PermutationImportance importance(evaluator, options.training.seed);
   Tensor targets;
   map.next = [&]() -> Tensor {
     const std::optional<SampleBlock> block = samples.next(network.inputs() + 2 * network.outputs());
     if (!block) return {};
-    targets = encoding.targets(*block);
-    Tensor inputs = encoding.inputs(*block, true);
+    targets = encoder.targets(*block);
+    Tensor inputs = encoder.inputs(*block, true);
     if (options.importance) importance.add(inputs, targets);
     return inputs;
   };
@@ -132,7 +133,7 @@ void score(const Options& options) {
     scores.add(tensor_over(outputs, network.outputs(), network.precision()), targets.view(rows));
   };
   map_rows(map, network, options.ranks.get());
-  encoding.note_surprises(options.on_note);
+  encoder.note_surprises(options.on_note);
   print_scores(
       scores,
       options.importance ? importance_report(importance.measure(), samples) : nlohmann::ordered_json(),

@@ -1,3 +1,4 @@
+// Prepares a run of `train` or `solve` on every rank.
 #pragma once
 
 #include "commands.hpp"

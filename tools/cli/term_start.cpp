@@ -20,8 +20,8 @@ void add_to_checksum(uLong& checksum, std::string_view bytes) {
   checksum = crc32_z(checksum, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 
-Term deal_term(const TermOption& term, const Checkpoint& point, const Options& options,
-               equations::PointSurvey& survey, uLong& checksum) {
+Term distribute_term(const TermOption& term, const Checkpoint& point, const Options& options,
+                     equations::PointSurvey& survey, uLong& checksum) {
   const Unknowns unknowns = merged_unknowns(point.options.unknowns, point.network);
   PointFile file(term.file, options, point.network, term.residuals, unknowns);
   RowDistributor distributor(options.ranks.get());
@@ -29,13 +29,13 @@ Term deal_term(const TermOption& term, const Checkpoint& point, const Options& o
   for (Tensor block = file.next(); block.defined(); block = file.next()) {
     survey.add(place, {term.residuals, {block, file.names()}, term.weight}, point.network, unknowns);
     add_to_checksum(checksum, bytes_of(block));
-    distributor.deal({block, {}});
+    distributor.distribute({block, {}});
   }
   if (survey.terms.size() == place) fail("{} has no points", printable(term.file));
   if (options.resume.empty() ? !options.no_scaling : equations::is_scaled(point.notes)) {
     const std::vector<double> further = equations::further_points(survey, survey.terms[place]);
     if (!further.empty())
-      distributor.deal({Tensor::from(further, {further.size(), 1}).to(point.network.precision()), {}});
+      distributor.distribute({Tensor::from(further, {further.size(), 1}).to(point.network.precision()), {}});
   }
   add_to_checksum(checksum, fmt::format("{} {}", fmt::join(term.residuals, ";"), term.weight));
   const Tensor own = distributor.finish(false).inputs;
@@ -49,7 +49,7 @@ TrainStart without_terms(const Options& options) {
   std::optional<Network> from;
   if (!options.from.empty()) from = load_model(options.from, options);
   return {{equations::outline(options, options.inputs, options.outputs, from),
-           {.unknowns = options.unknowns},
+           {.unknowns = options.training.unknowns},
            {}},
           {}};
 }
@@ -63,7 +63,7 @@ TrainStart term_start(const Options& options) {
   std::vector<Term> terms;
   terms.reserve(options.terms.size());
   for (const TermOption& term : options.terms)
-    terms.push_back(deal_term(term, start.point, options, *survey, checksum));
+    terms.push_back(distribute_term(term, start.point, options, *survey, checksum));
   if (options.resume.empty())
     start = equations::solve_start(options, std::move(start.point.network), options.from.empty(), *survey);
   keep_to_same_rows(start.point, fmt::format("{:08x}", checksum), options);

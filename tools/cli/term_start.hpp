@@ -1,3 +1,4 @@
+// Prepares a run of `flatnet solve` from the terms' files of points.
 #pragma once
 
 #include "commands.hpp"
@@ -5,8 +6,8 @@
 
 namespace flatnet::cli {
 
-/// The start of `solve`. The leader reads the terms' points, surveys them and deals them out, while the
-/// others receive theirs.
+/// The leader calls `term_start`, which reads the terms' points, surveys them and distributes them. Meanwhile
+/// each other rank calls `receive_terms`.
 TrainStart term_start(const Options& options);
 std::vector<Term> receive_terms(const Options& options);
 

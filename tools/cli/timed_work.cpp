@@ -4,8 +4,8 @@
 #include "core/fail.hpp"
 #include "core/random.hpp"
 #include "device/matrix.hpp"
+#include "formats/layer_spec.hpp"
 #include "job.hpp"
-#include "table/columns/layer_spec.hpp"
 
 namespace flatnet::cli {
 

@@ -1,3 +1,5 @@
+// `flatnet train` and `flatnet solve`. They run the trainer, keep the checkpoint and the log up to date, and
+// save and report on the model.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -34,7 +36,7 @@ class Recorder {
   Recorder(const Options& options, const Trainer& trainer, const Notes& notes)
       : options_(options), trainer_(trainer), notes_(notes) {}
 
-  /// Unless epochs are so short that the files would take over a tenth of the time.
+  /// Writes the files, unless epochs are so short that this would take over a tenth of the time.
   void after_epoch() {
     if (options_.checkpoint.empty() && options_.log.empty() && options_.curve.empty()) return;
     const Clock::time_point start = Clock::now();
@@ -50,7 +52,7 @@ class Recorder {
     write_history(last);
   }
 
-  /// A pipe cannot be rewritten, so it gets only the `last` of them.
+  /// Writes the log and the curve. A pipe cannot be rewritten, so it gets only their `last` version.
   void write_history(bool last) const {
     const auto wanted = [&](const std::string& path) {
       return leads(options_) && !path.empty() && (last || !std::filesystem::is_other(path));
@@ -68,7 +70,8 @@ class Recorder {
   Clock::time_point due_;
 };
 
-/// A resumed run keeps its checkpoint up to date, or a second interrupt would lose all since the first.
+/// Returns the options with `--checkpoint` set to the file of `--resume`, unless it is given. Otherwise a
+/// second interrupt would lose all the work since the first.
 Options with_checkpoint(Options options) {
   options.may_write_checkpoint = true;
   if (options.resume.empty() || !options.checkpoint.empty()) return options;
@@ -86,7 +89,8 @@ Options with_checkpoint(Options options) {
   return options;
 }
 
-/// Processes of one launcher that form no job each train alone, and must not overwrite one another's work.
+/// Claims the output files. Processes that one launcher started, but that form no MPI job, each train alone
+/// and must not overwrite one another's work.
 std::deque<OutputClaim> claim_outputs(const Options& options) {
   std::deque<OutputClaim> claims;
   const std::optional<Siblings> siblings = options.ranks ? std::nullopt : launchers_siblings();
@@ -102,7 +106,8 @@ std::deque<OutputClaim> claim_outputs(const Options& options) {
   return claims;
 }
 
-/// Says where a resumed run cannot promise the bytes of an unbroken one, or pays for them with idle threads.
+/// Tells the user if a resumed run may round differently from an unbroken one, or leaves threads idle in
+/// order not to.
 void explain_resumption(const TrainerState& state, const Options& options) {
   const std::size_t ranks = options.ranks ? options.ranks->size() : 1;
   if (options.resume.empty() || options.all_threads) return;

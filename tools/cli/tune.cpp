@@ -1,3 +1,4 @@
+// `flatnet tune` times a network under several schedules on a device, and remembers the fastest.
 #include <algorithm>
 #include <chrono>
 #include <cmath>
@@ -18,10 +19,10 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// Less than this is noise.
+/// A smaller speed-up than this is noise.
 constexpr double worthwhile = 1.03;
 
-/// The default comes first, in a form that no earlier tuning replaces.
+/// Returns the schedules to try. The default comes first, in a form that no earlier tuning replaces.
 std::vector<Schedule> schedules_for(const DeviceInfo& device) {
   std::vector<Schedule> all{{.launch_rows = Range::to_end},
                             {.path = Path::layered, .products = Products::generated}};
@@ -32,14 +33,15 @@ std::vector<Schedule> schedules_for(const DeviceInfo& device) {
     return all;
   }
   all.push_back({.path = Path::layered, .products = Products::clblast});
-  for (const std::size_t items : {64, 128, 256}) {
+  for (const std::size_t work_items : {64, 128, 256}) {
     for (const std::size_t depth : {16, 32}) {
-      all.push_back({.path = Path::layered, .group_size = items, .slab_depth = depth});
+      all.push_back({.path = Path::layered, .group_size = work_items, .slab_depth = depth});
       for (const std::size_t held : {0, 1})
-        all.push_back({.path = Path::fused, .group_size = items, .slab_depth = depth, .held_values = held});
+        all.push_back(
+            {.path = Path::fused, .group_size = work_items, .slab_depth = depth, .held_values = held});
     }
     for (const std::size_t rows : {16, 32, 64, 128})
-      all.push_back({.path = Path::fused, .tile_rows = rows, .group_size = items});
+      all.push_back({.path = Path::fused, .tile_rows = rows, .group_size = work_items});
   }
   return all;
 }
@@ -63,7 +65,7 @@ class Search {
       : network_(network),
         purpose_(purpose),
         device_(device),
-        batch_(std::min(options.batch.value_or(128), options.rows)),
+        batch_(std::min(options.training.batch, options.rows)),
         data_{random_rows({options.rows, network.inputs()}, network.precision(), device),
               random_rows({options.rows, network.outputs()}, network.precision(), device)} {
     std::set<std::string> seen;
@@ -78,7 +80,8 @@ class Search {
     }
   }
 
-  /// The candidates take turns, so that whatever else the machine does slows them alike.
+  /// Times the candidates and remembers the best. Their runs alternate, so that whatever else the machine
+  /// does slows them alike.
   nlohmann::ordered_json run() {
     for (const Clock::time_point end = Clock::now() + std::chrono::seconds(1);
          Clock::now() < end || candidates_[0].seconds.size() < 7;) {
@@ -137,7 +140,7 @@ class Search {
     });
   }
 
-  /// Its speed over the default's, as the median of the rounds.
+  /// Returns the candidate's speed-up over the default, as the median of the rounds.
   [[nodiscard]] double gain(const Candidate& candidate) const {
     std::vector<double> ratios(candidate.seconds.size());
     std::ranges::transform(candidates_[0].seconds, candidate.seconds, ratios.begin(), std::divides());
@@ -164,7 +167,7 @@ void tune(const Options& options) {
   for (const Purpose purpose : {Purpose::outputs, Purpose::training}) {
     const bool training = purpose == Purpose::training;
     if (training && !trainable) continue;
-    const std::size_t rows = training ? std::min(options.batch.value_or(128), options.rows) : options.rows;
+    const std::size_t rows = training ? std::min(options.training.batch, options.rows) : options.rows;
     const Device device =
         named.is_auto() ? choose_device(network.flat(), {}, {rows, Usage::many_calls, training, options.rows})
                         : named;

@@ -16,12 +16,12 @@ Labels column_names(const Samples& samples) {
   Labels labels;
   if (named) labels.inputs = data.names_of(samples.input_columns());
   if (data.has_header() ? has_others : named) labels.columns = data.names_of(data.all_but({}));
-  // Positions in a separate file mean nothing in the data's own.
+  // A target's position in a labels file would later be mistaken for a position in the data.
   if (&file == &data ? named : file.has_header()) labels.targets = file.names_of(samples.target_columns());
   return labels;
 }
 
-void name_columns(Network& network, const Samples& samples, const Job& options) {
+void name_columns(Network& network, const Samples& samples, const RunSettings& options) {
   Labels labels = network.labels();
   const bool would_lose_names = !samples.data().has_header() && !are_positions(labels.inputs);
   const bool has_names = !labels.inputs.empty() || !labels.targets.empty();

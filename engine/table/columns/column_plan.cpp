@@ -8,27 +8,27 @@
 #include "network/features.hpp"
 #include "table/columns/column_names.hpp"
 #include "table/columns/input_labels.hpp"
+#include "table/columns/problems.hpp"
 #include "table/columns/targets.hpp"
-#include "table/read/problems.hpp"
 #include "table/read/spelling.hpp"
 
 namespace flatnet::table {
 namespace {
 
-void run_surveys(AllRows& rows, std::vector<Survey>& inputs, std::vector<Survey>& targets) {
+void run_surveys(AllRows& rows, std::span<Survey> inputs, std::span<Survey> targets = {}) {
   if (inputs.empty() && targets.empty()) return;
   rows.for_each([&](const SampleBlock& block) {
     for (Survey& survey : inputs) survey.add(block.data);
     for (Survey& survey : targets) survey.add(block.targets());
   });
-  for (auto* surveys : {&inputs, &targets}) {
-    for (Survey& survey : *surveys) survey.values.sort();
-  }
+  for (Survey& survey : inputs) survey.values.sort();
+  for (Survey& survey : targets) survey.values.sort();
 }
 
-/// A survey that has seen no rows yet, and reads them as this one does.
+/// Returns an empty survey that reads cells as `survey` does. It is one of `columns` surveys that share the
+/// memory.
 Survey fresh_like(const Survey& survey, bool wants_labels, std::size_t columns) {
-  return {survey.column, wants_labels, Sample(columns), survey.format, survey.numbers_are_dates};
+  return {survey.column, wants_labels, Reservoir(columns), survey.format, survey.numbers_are_dates};
 }
 
 void note_constants(const Labels& labels, const NoteCallback& on_note) {
@@ -43,7 +43,7 @@ void note_constants(const Labels& labels, const NoteCallback& on_note) {
 
 }  // namespace
 
-void ColumnPlan::list_inputs(const Samples& samples, const Job& options) {
+void ColumnPlan::list_inputs(const Samples& samples, const RunSettings& options) {
   const DataFile& data = samples.data();
   std::map<std::size_t, Role> declared;
   logarithms_ = data.listed(options.log_scale, "`log_scale`");
@@ -51,7 +51,7 @@ void ColumnPlan::list_inputs(const Samples& samples, const Job& options) {
   for (const std::size_t column : logarithms_) declared[column] = Role::logarithm;
   for (const std::size_t column : data.listed(options.categorical, "`categorical`")) {
     if (!declared.emplace(column, Role::category).second)
-      fail<UsageError>("{} cannot be both `categorical` and a number", quote(data.names_of({column})[0]));
+      fail<UsageError>("{} cannot be both `categorical` and a number", quote(data.name_of(column)));
   }
   const Columns& targets = samples.target_columns();
   const auto log_targets =
@@ -63,17 +63,17 @@ void ColumnPlan::list_inputs(const Samples& samples, const Job& options) {
     fail<UsageError>("`log_scale` takes all of the targets, or none");
   if (declared.empty() && (!data.has_cells() || !options.input_shape.empty())) return;
   for (const std::size_t column : samples.input_columns()) {
-    InputColumn& input = inputs_.emplace_back(InputColumn{column, data.names_of({column})[0]});
+    InputColumn& input = inputs_.emplace_back(InputColumn{column, data.name_of(column)});
     if (declared.contains(column)) input.declared = declared.at(column);
   }
 }
 
-ColumnPlan::ColumnPlan(Samples& samples, AllRows& rows, const Job& options,
+ColumnPlan::ColumnPlan(Samples& samples, AllRows& rows, const RunSettings& options,
                        const std::vector<LayerSpec>& layers, const Network* trunk) {
   const DataFile& data = samples.data();
   const bool is_free = data.has_cells() && options.input_shape.empty() && trunk == nullptr;
-  // A lone input is what the targets are a function of, whatever it looks like.
-  leeway_ = {is_free && !options.strict, is_free && samples.input_columns().size() > 1, options.on_note};
+  // A lone input is never taken for an id, since the targets have nothing else to depend on.
+  policy_ = {is_free && !options.strict, is_free && samples.input_columns().size() > 1, options.on_note};
   check_date_format(options.format.date_format);
   list_inputs(samples, options);
   const bool trunk_reads = trunk != nullptr && !trunk->labels().readings.empty();
@@ -83,27 +83,27 @@ ColumnPlan::ColumnPlan(Samples& samples, AllRows& rows, const Job& options,
     for (const std::size_t column : own) {
       if (!std::ranges::binary_search(samples.input_columns(), column))
         fail("{} is one of the model's inputs, so it cannot be a target or be left out",
-             quote(data.names_of({column})[0]));
+             quote(data.name_of(column)));
     }
     samples.set_inputs(own);
   }
   for (const InputColumn& input : inputs_) {
     const bool may_be_labels =
-        input.declared == Role::category || (!leeway_.mends && data.has_cells()) || names_ids(input.name);
-    surveys_.push_back({input.column, may_be_labels, Sample(inputs_.size()), options.format.date_format});
+        input.declared == Role::category || (!policy_.repairs && data.has_cells()) || names_ids(input.name);
+    surveys_.push_back({input.column, may_be_labels, Reservoir(inputs_.size()), options.format.date_format});
   }
   std::vector<Survey> targets;
   const Columns& target_columns = samples.target_columns();
   if (target_columns.size() == 1 || samples.target_file().has_cells() || has_log_targets_) {
     for (const std::size_t column : target_columns)
-      targets.push_back({column, target_columns.size() == 1, Sample(target_columns.size())});
+      targets.push_back({column, target_columns.size() == 1, Reservoir(target_columns.size())});
   }
   run_surveys(rows, surveys_, targets);
   settle_surveys(rows);
 
   Problems problems;
   for (std::size_t i = 0; i < inputs_.size(); ++i)
-    problems.collect([&] { inputs_[i].role = role_of(inputs_[i], surveys_[i], leeway_); });
+    problems.collect([&] { inputs_[i].role = role_of(inputs_[i], surveys_[i], policy_); });
   std::vector<std::string> classes;
   problems.collect([&] {
     classes = target_classes_of(samples, targets, options, layers, {!options.strict, false, options.on_note});
@@ -130,11 +130,10 @@ void ColumnPlan::settle_surveys(AllRows& rows) {
     std::optional<Role>& declared = inputs_[i].declared;
     if (!declared && surveys_[i].type == Table::Type::category) declared = Role::category;
     surveys_[i].numbers_fit_dates &= !declared;
-    if (leeway_.mends && declared != Role::category && surveys_[i].settle())
+    if (policy_.repairs && declared != Role::category && surveys_[i].settle())
       again.push_back(fresh_like(surveys_[i], false, inputs_.size()));
   }
-  std::vector<Survey> none;
-  run_surveys(rows, again, none);
+  run_surveys(rows, again);
   for (Survey& survey : again)
     *std::ranges::find(surveys_, survey.column, &Survey::column) = std::move(survey);
 }
@@ -147,24 +146,23 @@ Labels ColumnPlan::labels(std::size_t most_one_hot, AllRows* rows) const {
   Labels labels = names_;
   if (inputs_.empty()) return labels;
   std::vector<Survey> own;
-  // A model that mends nothing could not read a category that only the other rows have.
-  if (rows != nullptr && leeway_.mends) {
+  // A model that repairs nothing refuses new categories, so it must get the categories of all the rows.
+  if (rows != nullptr && policy_.repairs) {
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       if (inputs_[i].role != Role::left_out)
         own.push_back(fresh_like(surveys_[i], inputs_[i].role == Role::category, inputs_.size()));
     }
-    std::vector<Survey> none;
-    run_surveys(*rows, own, none);
+    run_surveys(*rows, own);
   }
-  const NoteCallback on_note = rows == nullptr ? leeway_.on_note : nullptr;
+  const NoteCallback on_note = rows == nullptr ? policy_.on_note : nullptr;
   labels.inputs.clear();
   for (std::size_t i = 0, next = 0; i < inputs_.size(); ++i) {
     if (inputs_[i].role != Role::left_out)
       add_inputs(labels, inputs_[i], own.empty() ? surveys_[i] : own[next++],
-                 leeway_.mends ? most_one_hot : most_labels, on_note);
+                 policy_.repairs ? most_one_hot : most_labels, on_note);
   }
   if (std::ranges::all_of(labels.categories, &std::string::empty)) labels.categories.clear();
-  if (!leeway_.mends) labels.readings.clear();
+  if (!policy_.repairs) labels.readings.clear();
   note_constants(labels, on_note);
   return labels;
 }

@@ -1,7 +1,8 @@
+// Decides from a column's survey whether it holds numbers, dates or categories, or is to be left out.
 #pragma once
 
 #include "table/columns/survey.hpp"
-#include "table/read/job.hpp"
+#include "table/read/note.hpp"
 
 namespace flatnet::table {
 
@@ -15,21 +16,21 @@ struct InputColumn {
   Role role = Role::number;
 };
 
-/// What may be done about a table's columns.
-struct Leeway {
-  bool mends;    ///< Gaps, dates, amounts and ids are dealt with, and not refused.
-  bool guesses;  ///< A column of numbers may be an id or a code.
+/// How freely a table's columns may be interpreted.
+struct ColumnPolicy {
+  bool repairs;  ///< Gaps, dates, amounts and ids are dealt with, not refused.
+  bool guesses;  ///< A column of numbers may be taken for ids or codes.
   NoteCallback on_note;
 };
 
-/// Throws at a column that cannot be used, and says why one is left out.
-Role role_of(const InputColumn& input, const Survey& survey, const Leeway& leeway);
+/// Returns the column's role. Throws if the column cannot be used, and tells the user why if it is left out.
+Role role_of(const InputColumn& input, const Survey& survey, const ColumnPolicy& policy);
 
 /// Throws unless the column holds numbers that can be read as they are, or with their `logarithm` taken.
-void check_numbers(const std::string& name, const Survey& survey, bool logarithm, const Leeway& leeway);
-/// Points to `log_scale` if the numbers span several decades.
-void note_decades(const std::string& name, const Survey& survey, const Leeway& leeway);
-/// Whether a few values include some such as 3.1 and 3.10, which are one number but two codes.
+void check_numbers(const std::string& name, const Survey& survey, bool logarithm, const ColumnPolicy& policy);
+/// Suggests `log_scale` to the user if the numbers span several decades.
+void note_decades(const std::string& name, const Survey& survey, const ColumnPolicy& policy);
+/// Whether a column of few values has a pair such as 3.1 and 3.10, which are one number but two codes.
 bool has_twin_codes(const Survey& survey);
 
 }  // namespace flatnet::table

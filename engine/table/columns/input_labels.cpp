@@ -20,9 +20,10 @@ void add(Labels& labels, const InputColumn& input, Reading reading, std::string 
   labels.readings.push_back(std::move(reading));
 }
 
-/// The value above which a new one lies far outside these, which are distinct and in order.
+/// Returns the limit above which a new value counts as far outside `values`. Those must be distinct and
+/// sorted.
 double upper_limit(std::vector<double> values) {
-  // Up to three outliers, such as 999999, are set aside if a gulf parts them from the rest.
+  // Up to three outliers, such as 999999, are set aside if they lie far above the rest.
   const std::size_t kept = std::max(std::max<std::size_t>(values.size(), 5) - 3, 3 * values.size() / 4);
   for (std::size_t top = kept; top < values.size(); ++top) {
     const double rest = values[top - 1] - values[std::min<std::size_t>(3, top / 4)];
@@ -37,7 +38,7 @@ double upper_limit(std::vector<double> values) {
   return middle + factor * reach;
 }
 
-/// Keeps the column's range in the reading, with limits that new rows of the same kind rarely pass.
+/// Stores the column's range in the reading, with limits that new rows of the same kind rarely pass.
 void set_range(Reading& reading, const Survey& survey) {
   if (!std::isfinite(survey.lowest) || !std::isfinite(survey.highest)) return;
   reading.range = {survey.lowest, survey.highest};
@@ -56,9 +57,9 @@ void set_range(Reading& reading, const Survey& survey) {
   }
 }
 
-/// Whether the dates go round the period, and do not all fall at one place in it.
+/// Whether the dates cover a whole period (in days), and do not all fall at one phase of it.
 bool shows_cycle(const Survey& survey, double period) {
-  // A mark such as 9999-12-31 is no sign of a long record.
+  // The quantiles keep a placeholder such as 9999-12-31 from making the span look long.
   const double span = std::min(survey.highest - survey.lowest,
                                2 * (survey.values.quantile(0.9) - survey.values.quantile(0.1)));
   if (period > 1 && span < std::max(0.95 * period, 14.0)) return false;
@@ -95,7 +96,7 @@ void add_categories(Labels& labels, const InputColumn& input, const Survey& surv
   const bool is_text = survey.type != Table::Type::unknown && std::ranges::any_of(tallies, looks_missing);
   const std::string format = is_text ? "text" : "";
   const bool has_word = is_text || std::ranges::count(tallies, missing_category, &Tally::label) > 0;
-  // Last, whichever way the file writes a gap, so that the ways give one model.
+  // The category for gaps comes last, so that the model is the same however the file writes a gap.
   for (const std::string_view gap_label : {missing_category, std::string_view()}) {
     const auto found = std::ranges::find(tallies, gap_label, &Tally::label);
     if (found == tallies.end()) continue;
@@ -113,7 +114,8 @@ void add_categories(Labels& labels, const InputColumn& input, const Survey& surv
           std::move(each.label));
     return;
   }
-  // The rare ones train the code that new categories will get.
+  // Categories that occur only once share the code that new categories will get, so that this code is trained
+  // too.
   const std::size_t rare = std::erase_if(tallies, [](const Tally& each) { return each.count < 2; });
   note(on_note, "{}: {} categories get an embedding each, and {} that occur once share another",
        quote(input.name), tallies.size(), rare);

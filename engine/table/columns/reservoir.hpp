@@ -1,3 +1,4 @@
+// Keeps a bounded, repeatable random sample of a stream of numbers (reservoir sampling), for quantiles.
 #pragma once
 
 #include <algorithm>
@@ -8,28 +9,28 @@
 
 namespace flatnet::table {
 
-/// A bounded, repeatable sample of a stream of numbers.
-class Sample {
+class Reservoir {
  public:
-  /// One of so many, which share a fixed amount of memory.
-  explicit Sample(std::size_t among = 1) : most_(std::clamp<std::size_t>((1 << 20) / among, 32, 4096)) {}
+  /// `sharers` is the number of reservoirs that share a fixed amount of memory.
+  explicit Reservoir(std::size_t sharers = 1)
+      : most_(std::clamp<std::size_t>((1 << 20) / sharers, 32, 4096)) {}
 
   void add(double value) {
     if (++seen_ <= most_) return values_.push_back(value);
     const std::size_t place = random::draw(0, seen_) % seen_;
     if (place < most_) values_[place] = value;
   }
-  /// The calls below need this first.
+  /// Call this after the last `add`, and before the calls below.
   void sort() { std::ranges::sort(values_); }
 
   [[nodiscard]] const std::vector<double>& values() const { return values_; }
-  /// 0 if there are no values.
+  /// Returns 0 if there are no values.
   [[nodiscard]] double quantile(double share) const {
     if (values_.empty()) return 0;
     return values_[std::min(values_.size() - 1,
                             static_cast<std::size_t>(share * static_cast<double>(values_.size())))];
   }
-  /// Of the values that differ from it, from the nearest on.
+  /// Returns the distances from `centre` of the values that differ from it, in ascending order.
   [[nodiscard]] std::vector<double> distances_from(double centre) const {
     std::vector<double> distances;
     for (const double value : values_) {

@@ -9,6 +9,7 @@
 namespace flatnet::table {
 namespace {
 
+/// Whether the text has four digits in a row.
 bool has_full_year(std::string_view date) {
   return !std::ranges::search_n(date, 4, true, {}, is_digit).empty();
 }

@@ -1,3 +1,5 @@
+// A survey records what one pass over a column shows: the kinds of its cells, their range, their units and
+// the forms of their dates.
 #pragma once
 
 #include <cmath>
@@ -10,42 +12,41 @@ namespace flatnet::table {
 
 inline constexpr std::size_t most_labels = 65536;
 
-/// The cells of one kind in a column.
+/// Counts the cells of one kind in a column.
 struct Cells {
   std::size_t count = 0;
-  std::string first{};  ///< As `Block::describe` has it.
+  std::string first{};  ///< The first such cell, from `Block::describe`.
 
   void add(const Block& block, std::size_t row, std::size_t column) {
     if (count++ == 0) first = block.describe(row, column);
   }
 };
 
-/// What one pass shows of a column.
 struct Survey {
   std::size_t column;
-  bool wants_labels;     ///< Otherwise a column of numbers or dates is tallied only while it has few values.
-  Sample values;         ///< The numbers, and the dates in days.
-  std::string format{};  ///< For `read_times`.
-  bool numbers_are_dates = false;  ///< As 20240131 may be.
+  /// If this is false, a column of numbers or dates is tallied only while it has few values.
+  bool wants_labels;
+  Reservoir values;                ///< The numbers, and the dates in days.
+  std::string format{};            ///< The format of the dates, for `read_times`.
+  bool numbers_are_dates = false;  ///< A number such as 20240131 is read as a date.
 
   // Each cell is one of these five.
   Cells gaps{};
   Cells numbers{};
-  Cells dates{};     ///< Times of day too, and spans until `format` says that they are spans.
+  Cells dates{};     ///< Includes times of day, and time spans until `format` says that they are spans.
   Cells measures{};  ///< Numbers with a unit word.
   Cells words{};
 
   Cells empty{};
   Cells amounts{};
   Cells not_positive{};
-  Cells bare{};  ///< Numbers other than 0 that have no unit. Only the first is sure to count.
+  Cells bare{};  ///< Numbers other than 0 that have no unit. The count may stop after the first.
   Cells zoned{};
-  Cells doubtful{};  ///< Dates that can be read in several ways.
-  Cells
-      earliest_years{};  ///< Dates whose year of two digits is read as one of the first five that it can be.
-  Cells latest_years{};  ///< And as one of the last five.
+  Cells doubtful{};        ///< Dates that have several possible readings.
+  Cells earliest_years{};  ///< Dates with a year of two digits that is read as 1950 to 1954.
+  Cells latest_years{};    ///< The same for 2045 to 2049.
   std::string unit{};
-  std::string other_unit{};  ///< The first amount with another.
+  std::string other_unit{};  ///< The first cell whose unit differs from `unit`.
   Table::Type type = Table::Type::unknown;
   double lowest = HUGE_VAL;
   double highest = -HUGE_VAL;
@@ -54,7 +55,7 @@ struct Survey {
   bool is_whole = true;
   bool decimal_comma = false;
   Tallies tallies{};
-  std::string fault{};  ///< The message about a cell that cannot be read in any way.
+  std::string fault{};  ///< The error message for a cell that cannot be read at all.
 
   void add(const Block& block);
   [[nodiscard]] std::size_t texts() const { return words.count + dates.count + measures.count; }

@@ -6,15 +6,14 @@
 #include <utility>
 
 #include "formats/numbers.hpp"
-#include "table/read/job.hpp"
+#include "table/read/note.hpp"
 #include "table/read/spelling.hpp"
 
 namespace flatnet::table {
 
 std::vector<std::string> labels_of(const std::vector<Tally>& tallies) {
-  std::vector<std::string> labels;
-  labels.reserve(tallies.size());
-  for (const Tally& each : tallies) labels.push_back(each.label);
+  std::vector<std::string> labels(tallies.size());
+  std::ranges::transform(tallies, labels.begin(), &Tally::label);
   return labels;
 }
 

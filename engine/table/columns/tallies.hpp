@@ -1,3 +1,4 @@
+// Counts how often each distinct value occurs in a column.
 #pragma once
 
 #include <unordered_map>
@@ -6,7 +7,7 @@
 
 namespace flatnet::table {
 
-/// A distinct value of a column.
+/// A distinct value of a column, and the number of cells that have it.
 struct Tally {
   std::string label;
   std::size_t count;
@@ -14,24 +15,24 @@ struct Tally {
 
 std::vector<std::string> labels_of(const std::vector<Tally>& tallies);
 
-/// Makes one label, in the commonest spelling, of words that share a `label_key`, and says so. Those that
-/// differ in case stay apart if both are common. `setting` is the one that keeps them all apart.
+/// Merges words that share a `label_key` into their commonest spelling, and tells the user. Words that differ
+/// only in case stay apart if both are common. `setting` names the setting that would keep them all apart.
 void merge_spellings(std::vector<Tally>& tallies, const char* setting, const NoteCallback& on_note);
 
-/// A map in which a `string_view` finds a text.
+/// Lets a map with string keys be searched with a `string_view`.
 struct TextHash : std::hash<std::string_view> {
   using is_transparent = void;
 };
 template <class Value>
 using ByText = std::unordered_map<std::string, Value, TextHash, std::equal_to<>>;
 
-/// Counts the labels of a column.
 class Tallies {
  public:
-  /// Gives up for good once there are more than `most`.
+  /// Counts a block's cells. Once there are more than `most` distinct values, it stops for good, and
+  /// `is_complete` is false.
   void add(const Block& block, std::size_t column, std::size_t most);
   [[nodiscard]] bool is_complete() const { return is_complete_; }
-  /// Numbers in their order, then words in theirs.
+  /// Returns the numbers in ascending order, and then the words in alphabetical order.
   [[nodiscard]] std::vector<Tally> sorted() const;
 
  private:

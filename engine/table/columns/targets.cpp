@@ -15,7 +15,8 @@ bool has_word(const std::vector<std::string>& words, std::initializer_list<std::
   return std::ranges::find_first_of(words, wanted) != words.end();
 }
 
-/// For three to ten whole numbers, which may as well be counts or grades.
+/// Guesses whether three to ten different whole numbers are classes, rather than counts or grades. Throws if
+/// it cannot tell.
 bool few_numbers_are_classes(const std::string& name, const std::vector<Tally>& tallies, std::size_t rows,
                              const NoteCallback& on_note) {
   const std::vector<std::string> words = words_in(name);
@@ -36,7 +37,7 @@ bool few_numbers_are_classes(const std::string& name, const std::vector<Tally>& 
          quote(name));
     return false;
   }
-  // So few rows say nothing by being uneven.
+  // Among so few rows, uneven counts may be chance.
   if (is_even || rows < 30) return true;
   fail(
       "the target {} holds {} different whole numbers from {} to {}, which could be classes or quantities; "
@@ -44,12 +45,12 @@ bool few_numbers_are_classes(const std::string& name, const std::vector<Tally>& 
       quote(name), tallies.size(), tallies.front().label, tallies.back().label);
 }
 
-/// What the user said or implied comes before any guess.
-bool holds_classes(const Samples& samples, const Survey& survey, const Job& options,
+/// Whether the one target column holds classes. What the settings say or imply comes before any guess.
+bool holds_classes(const Samples& samples, const Survey& survey, const RunSettings& options,
                    const std::vector<LayerSpec>& layers) {
   if (!options.task.empty()) return options.task == "classify";
   const std::string last = layers.empty() ? "" : layers.back().activation;
-  if (last == "softmax" || options.loss == "cross-entropy") return true;
+  if (last == "softmax" || options.training.loss == Loss::cross_entropy) return true;
   if (survey.type == Table::Type::category) return true;
   const DataFile& file = samples.target_file();
   const bool has_words = survey.texts() > 0;
@@ -79,7 +80,9 @@ bool holds_classes(const Samples& samples, const Survey& survey, const Job& opti
   if (last == "sigmoid" && layers.back().head == "1") return whole && labels.size() == 2;
   if (!layers.empty())
     return whole && layers.back().head == std::to_string(labels.size()) && labels.size() > 1;
-  if (options.loss == "mse" || options.loss == "huber" || !options.loss_formula.empty()) return false;
+  if (options.training.loss == Loss::mean_squared || options.training.loss == Loss::huber ||
+      !options.training.loss_formula.empty())
+    return false;
   if (has_twin_codes(survey)) return true;
   if (!whole || labels.size() < 2) return false;
   if (file.is(ArrayFormat::idx) && file.array()->kind != 'f' && file.columns() == 1) return true;
@@ -89,10 +92,10 @@ bool holds_classes(const Samples& samples, const Survey& survey, const Job& opti
   if (has_images && labels == numbered_classes(labels.size())) return true;
   if (labels.size() > most_guessed_classes) return false;
   return labels.size() == 2 || has_images || file.svmlight() != nullptr ||
-         few_numbers_are_classes(file.names_of({survey.column})[0], tallies, rows, options.on_note);
+         few_numbers_are_classes(file.name_of(survey.column), tallies, rows, options.on_note);
 }
 
-std::vector<std::string> classes_in(const DataFile& file, const Survey& survey, const Job& options) {
+std::vector<std::string> classes_in(const DataFile& file, const Survey& survey, const RunSettings& options) {
   std::vector<Tally> tallies = survey.tallies.sorted();
   if (survey.type == Table::Type::unknown ? std::ranges::any_of(tallies, means_missing, &Tally::label)
                                           : survey.empty.count > 0)
@@ -101,7 +104,7 @@ std::vector<std::string> classes_in(const DataFile& file, const Survey& survey, 
     merge_spellings(tallies, "`task` classify", options.on_note);
   if (tallies.size() < 2 || tallies.size() > most_labels || !survey.tallies.is_complete()) {
     fail("the target {} in {} holds {}, but there must be 2 to {}; `target` picks another column",
-         quote(file.names_of({survey.column})[0]), file.name(),
+         quote(file.name_of(survey.column)), file.name(),
          tallies.size() < 2 ? "only one class" : "too many classes", most_labels);
   }
   return labels_of(tallies);
@@ -110,8 +113,8 @@ std::vector<std::string> classes_in(const DataFile& file, const Survey& survey, 
 }  // namespace
 
 std::vector<std::string> target_classes_of(const Samples& samples, const std::vector<Survey>& surveys,
-                                           const Job& options, const std::vector<LayerSpec>& layers,
-                                           const Leeway& leeway) {
+                                           const RunSettings& options, const std::vector<LayerSpec>& layers,
+                                           const ColumnPolicy& policy) {
   const DataFile& file = samples.target_file();
   const Columns& targets = samples.target_columns();
   if (targets.size() != 1 && options.task == "classify")
@@ -129,13 +132,13 @@ std::vector<std::string> target_classes_of(const Samples& samples, const std::ve
     if (targets.size() == 1 && !is_quantity && holds_classes(samples, survey, options, layers))
       return classes_in(file, survey, options);
     if (survey.gaps.count > 0) fail("{} {}", survey.gaps.first, missing_value);
-    // Spreadsheets often end so, and one such row would outweigh all the others.
+    // Spreadsheets often end with a row of totals, which would outweigh all the other rows.
     if (file.has_cells() && survey.values.distinct() >= 10 && survey.last == survey.highest &&
         std::abs(survey.sum - 2 * survey.last) < 1e-6 * survey.last)
       fail("the last row of {} has the sum of all the others as its target; remove that line of totals",
            file.name());
-    check_numbers(file.names_of({survey.column})[0], survey, logarithm, leeway);
-    if (!logarithm && options.labels.empty()) note_decades(file.names_of({survey.column})[0], survey, leeway);
+    check_numbers(file.name_of(survey.column), survey, logarithm, policy);
+    if (!logarithm && options.labels.empty()) note_decades(file.name_of(survey.column), survey, policy);
   }
   if (options.task.empty() && lists_target(options.categorical, "`categorical`"))
     fail<UsageError>("`categorical` is for inputs; for a target that holds classes, give `task` classify");

@@ -8,7 +8,7 @@
 
 #include "core/basics.hpp"
 #include "formats/numbers.hpp"
-#include "table/read/job.hpp"
+#include "table/read/note.hpp"
 
 namespace flatnet::table {
 
@@ -18,24 +18,24 @@ InputEncoder::InputEncoder(const Labels& labels, std::size_t inputs, DType type)
     const bool is_one_hot = feature.kind == Reading::Kind::category;
     non_zeros_ += is_one_hot ? 1 : feature.inputs;
     has_only_numbers_ &= feature.kind == Reading::Kind::number && feature.inputs == 1;
-    const Reading none;
-    const Reading& own = readings_.empty() ? none : readings_[feature.first_input];
+    const Reading plain;
+    const Reading& own = readings_.empty() ? plain : readings_[feature.first_input];
     const double most = feature.kind == Reading::Kind::number && own.unit.empty() ? 1e37 : NAN;
     plain_limits_.push_back({-most, most});
     if (own.range)
       plain_limits_.back() = {std::max({-most, (*own.range)[0], own.limits[0]}),
                               std::min({most, (*own.range)[1], own.limits[1]})};
-    categories_.push_back(is_one_hot || feature.kind == Reading::Kind::code
-                              ? std::make_unique<LabelIndex>(
-                                    std::move(feature.categories),
-                                    !readings_.empty() && readings_[feature.first_input].format == "text")
-                              : nullptr);
+    categories_.push_back(
+        is_one_hot || feature.kind == Reading::Kind::code
+            ? std::make_unique<LabelIndex>(std::move(feature.categories), own.format == "text")
+            : nullptr);
   }
 }
 
 InputEncoder::InputEncoder(const Network& network)
     : InputEncoder(network.labels(), network.inputs(), network.precision()) {
-  // A hash grid knows nothing beyond its edge. Up to the first dense layer, its places are those of inputs.
+  // A hash grid cannot extrapolate, so any value outside the training range counts as far. Before the first
+  // dense layer, a grid's places are those of the network's inputs.
   for (const Layer& layer : network.flat().layers) {
     if (layer.kind == LayerKind::dense) break;
     for (std::size_t input = 0; layer.kind == LayerKind::hash_grid && input < readings_.size(); ++input) {
@@ -46,7 +46,7 @@ InputEncoder::InputEncoder(const Network& network)
 }
 
 bool InputEncoder::suits_sparse_rows(std::size_t rows) const {
-  // Expanding them again takes some time, which a small table need not spend.
+  // Expanding sparse rows again takes some time, so a small table stays dense.
   constexpr std::size_t many_values = std::size_t{1} << 23;
   return is_worth_keeping_sparse({1, inputs_}, non_zeros_) ||
          (rows * inputs_ > many_values && 2 * non_zeros_ + 4 < inputs_);
@@ -67,7 +67,7 @@ void InputEncoder::check_unit(const Place& place, std::size_t feature, double nu
   const auto& [block, row, source, finite] = place;
   const std::size_t column = source.columns[feature];
   const std::string_view unit = unit_of(block.text(row, column).value_or(""));
-  if (!unit.empty() && !mends(source)) block.reject(row, column, "is not a plain number");
+  if (!unit.empty() && !repairs(source)) block.reject(row, column, "is not a plain number");
   if (readings_.empty()) return;
   const Reading& reading = readings_[features_[feature].first_input];
   if (fits_unit(unit, reading.unit)) return;
@@ -114,7 +114,7 @@ bool InputEncoder::is_far(std::size_t feature, double value) const {
   if (readings_.empty()) return false;
   const Reading& reading = readings_[features_[feature].first_input];
   if (!reading.range || (value >= reading.limits[0] && value <= reading.limits[1])) return false;
-  // A trip through float32 may take a value just past a limit.
+  // Rounding to float32 may have taken a value just past a limit.
   const auto is_near = [&](double end) { return value == static_cast<float>(end); };
   return reading.kind != Reading::Kind::constant && std::ranges::none_of(reading.limits, is_near);
 }
@@ -125,7 +125,7 @@ std::optional<double> InputEncoder::value(const Place& place, std::size_t featur
   const std::size_t column = source.columns[feature];
   const bool is_date = own.kind == Reading::Kind::days;
   const std::optional<double> number = block.amount(row, column, expects_comma(feature));
-  const bool may_be_time = is_date || (mends(source) && !block.number(row, column));
+  const bool may_be_time = is_date || (repairs(source) && !block.number(row, column));
   std::optional<double> found = may_be_time ? time(place, feature) : std::nullopt;
   if (!found && !is_date && number && fits_float32(*number)) {
     check_unit(place, feature, *number);
@@ -135,7 +135,7 @@ std::optional<double> InputEncoder::value(const Place& place, std::size_t featur
     block.reject(row, column, "is not above 0, but the model takes its logarithm");
   if (found) return found;
   const bool is_gap = number ? std::isnan(*number) : means_no_number(block.text(row, column).value_or(""));
-  if (is_gap && mends(source)) {
+  if (is_gap && repairs(source)) {
     source.surprises[feature].gaps +=
         readings_[own.first_input + own.inputs - 1].kind == Reading::Kind::gap ? 0 : 1;
     return std::nullopt;
@@ -152,7 +152,7 @@ void InputEncoder::encode_category(const Place& place, std::size_t feature, cons
   const Feature& own = features_[feature];
   const std::size_t column = source.columns[feature];
   const LabelIndex& index = *categories_[feature];
-  const std::optional<std::size_t> found = mends(source)
+  const std::optional<std::size_t> found = repairs(source)
                                                ? index.find(block, row, column, true)
                                                : index.at(block, row, column, "categories for this column");
   if (found && own.kind == Reading::Kind::category) return put(own.first_input + *found, 1);
@@ -217,8 +217,8 @@ void InputEncoder::encode_row(const Place& place, const Put& put) const {
 
 Tensor InputEncoder::dense(const Block& block, Source& source, bool finite) const {
   if (has_only_numbers_ && block.is_array()) {
-    Tensor numbers = block.numbers(source.columns, type_, finite && !mends(source));
-    if (!mends(source) || numbers.is_sparse()) return numbers;
+    Tensor numbers = block.numbers(source.columns, type_, finite && !repairs(source));
+    if (!repairs(source) || numbers.is_sparse()) return numbers;
     // Only an array with a gap or an unusual value needs a look at each cell.
     const std::vector<double> low = ops::min(numbers, Per::column).to_vector<double>();
     const std::vector<double> high = ops::max(numbers, Per::column).to_vector<double>();
@@ -249,7 +249,7 @@ Tensor InputEncoder::sparse(const Block& block, Source& source) const {
     std::vector<T> values;
     for (std::size_t row = 0; row < block.rows(); ++row) {
       encode_row({block, row, source, true}, [&](std::size_t input, double value) {
-        // A checksum tells 0 from -0.
+        // -0 is stored, so that the rows have the same checksum as dense ones.
         if (value == 0 && !std::signbit(value)) return;
         columns.push_back(static_cast<std::int32_t>(input));
         values.push_back(static_cast<T>(value));

@@ -5,13 +5,14 @@
 #include <limits>
 
 #include "core/basics.hpp"
+#include "device/sparse_rows.hpp"
 #include "flatnet/ops.hpp"
 
 namespace flatnet::table {
 namespace {
 
-/// A mark such as 999999 or 9999-12-31 is this many times as far from the median as the values before it.
-/// A long tail has no such gap.
+/// An outlier, such as the placeholder 999999 or 9999-12-31, is more than this many times as far from the
+/// median as the next nearer value. A long tail has no such gap.
 constexpr double outlier_gap = 50;
 
 struct BlockMoments {
@@ -21,7 +22,7 @@ struct BlockMoments {
   std::vector<double> highest{};
 };
 
-/// A reduction over each channel.
+/// Returns the result of a reduction for each channel.
 template <class Reduce>
 std::vector<double> by_channel(const Tensor& values, Shape shape, const Reduce& reduce) {
   if (shape.pixels() == 1) return reduce(values, Per::column).template to_vector<double>();
@@ -70,12 +71,12 @@ BlockMoments measure(const Tensor& values, Shape shape) {
 
 }  // namespace
 
-Moments::Moments(AllRows& rows, const Values& values_of, Shape shape, bool with_samples)
+Moments::Moments(AllRows& rows, const Values& values_of, Shape shape, bool with_reservoirs)
     : mean(shape.channels),
       spread(shape.channels),
       lowest(shape.channels, HUGE_VAL),
       highest(shape.channels, -HUGE_VAL),
-      samples(with_samples ? shape.channels : 0, Sample(shape.channels + 1)) {
+      reservoirs(with_reservoirs ? shape.channels : 0, Reservoir(shape.channels + 1)) {
   if (shape.channels == 0) return;
   std::size_t count = 0;
   rows.for_each([&](const SampleBlock& block) {
@@ -84,7 +85,7 @@ Moments::Moments(AllRows& rows, const Values& values_of, Shape shape, bool with_
     with_real(values.type(), [&]<class T>(T) {
       const Matrix matrix = values.matrix();
       for (std::size_t row = 0; row < matrix.rows; ++row) {
-        for (std::size_t i = 0; i < samples.size(); ++i) samples[i].add(matrix.row<T>(row)[i]);
+        for (std::size_t i = 0; i < reservoirs.size(); ++i) reservoirs[i].add(matrix.row<T>(row)[i]);
       }
     });
     count += block.rows();
@@ -97,33 +98,34 @@ Moments::Moments(AllRows& rows, const Values& values_of, Shape shape, bool with_
       highest[i] = std::max(highest[i], own.highest[i]);
     }
   });
-  for (std::size_t i = 0; i < samples.size(); ++i) {
-    samples[i].sort();
+  for (std::size_t i = 0; i < reservoirs.size(); ++i) {
+    reservoirs[i].sort();
     leave_out_outliers(i);
   }
   for (std::size_t i = 0; i < mean.size(); ++i) {
     constant &= spread[i] == 0;
-    // Within such a spread, float32 has only a few hundred values. Timestamps are like this.
+    // Within so small a spread around the mean, float32 has only a few hundred values. Timestamps are like
+    // this.
     needs_float64 |= spread[i] > 0 && spread[i] < std::abs(mean[i]) * 0x1p-15;
     if (spread[i] == 0) {
       spread[i] = 1;
       continue;
     }
-    // Near the ends of float32's range, a factor or a small error would leave it.
+    // Near the ends of float32's range, a scaling factor or a small error would overflow or underflow.
     needs_float64 |= spread[i] < 1e-30 || spread[i] > 1e30;
     if (spread[i] < std::numeric_limits<float>::min()) below_float32 = i * shape.pixels();
   }
 }
 
 void Moments::leave_out_outliers(std::size_t channel) {
-  const double median = samples[channel].quantile(0.5);
-  std::vector<double> distances = samples[channel].distances_from(median);
+  const double median = reservoirs[channel].quantile(0.5);
+  std::vector<double> distances = reservoirs[channel].distances_from(median);
   distances.push_back(std::max(highest[channel] - median, median - lowest[channel]));
   const auto tail = distances.end() - std::min(std::ssize(distances), 3 + std::ssize(distances) / 20);
   const auto last = std::adjacent_find(tail, distances.end(),
                                        [](double near, double far) { return far > outlier_gap * near; });
   if (last == distances.end()) return;
-  std::vector<double> usual = samples[channel].values();
+  std::vector<double> usual = reservoirs[channel].values();
   std::erase_if(usual, [&](double value) { return std::abs(value - median) > *last; });
   const BlockMoments own = measure(Tensor::over(usual, {usual.size(), 1}), {1});
   mean[channel] = own.mean[0];
@@ -132,10 +134,10 @@ void Moments::leave_out_outliers(std::size_t channel) {
 }
 
 std::optional<double> Moments::lone_outlier(std::size_t channel) const {
-  const double median = samples[channel].quantile(0.5);
+  const double median = reservoirs[channel].quantile(0.5);
   const double value =
       highest[channel] - median > median - lowest[channel] ? highest[channel] : lowest[channel];
-  std::vector<double> distances = samples[channel].distances_from(median);
+  std::vector<double> distances = reservoirs[channel].distances_from(median);
   const std::size_t copies = std::erase(distances, std::abs(value - median));
   // Among a few other values, such a gap may be chance.
   if (distances.size() < 19 * std::max<std::size_t>(copies, 1)) return std::nullopt;
@@ -148,20 +150,19 @@ Moments Moments::among(std::size_t channels, const std::vector<std::size_t>& pla
   all.spread.assign(channels, 1);
   all.lowest = all.mean;
   all.highest = all.spread;
-  all.samples.assign(samples.empty() ? 0 : channels, Sample());
+  all.reservoirs.assign(reservoirs.empty() ? 0 : channels, Reservoir());
   for (std::size_t i = 0; i < places.size(); ++i) {
     all.mean[places[i]] = mean[i];
     all.spread[places[i]] = spread[i];
     all.lowest[places[i]] = lowest[i];
     all.highest[places[i]] = highest[i];
-    if (!samples.empty()) all.samples[places[i]] = samples[i];
+    if (!reservoirs.empty()) all.reservoirs[places[i]] = reservoirs[i];
   }
   return all;
 }
 
 void Moments::repeat(std::size_t channels) {
-  for (auto* figures : {&mean, &spread, &lowest, &highest})
-    *figures = std::vector(channels, figures->front());
+  for (auto* values : {&mean, &spread, &lowest, &highest}) *values = std::vector(channels, values->front());
 }
 
 Scaling Moments::to_standard() const {
@@ -172,12 +173,12 @@ Scaling Moments::to_standard() const {
 
 Scaling Moments::to_quartiles() const {
   Scaling scaling = to_standard();
-  for (std::size_t i = 0; i < samples.size(); ++i) {
-    const double between = samples[i].quantile(0.75) - samples[i].quantile(0.25);
-    scaling.subtract[i] = samples[i].quantile(0.5);
-    if (samples[i].values().empty() || lowest[i] == highest[i]) continue;
+  for (std::size_t i = 0; i < reservoirs.size(); ++i) {
+    const double between = reservoirs[i].quantile(0.75) - reservoirs[i].quantile(0.25);
+    scaling.subtract[i] = reservoirs[i].quantile(0.5);
+    if (reservoirs[i].values().empty() || lowest[i] == highest[i]) continue;
     // A column that is mostly one value has nothing between its quartiles, so its other values give the size.
-    const std::vector<double> others = samples[i].distances_from(scaling.subtract[i]);
+    const std::vector<double> others = reservoirs[i].distances_from(scaling.subtract[i]);
     const double usual = others.empty() ? highest[i] - lowest[i] : others[others.size() * 9 / 10];
     scaling.multiply[i] = between > 1e-3 * spread[i] ? 1 / between : 2 / usual;
   }
@@ -188,6 +189,40 @@ Scaling Moments::from_standard() const {
   Scaling scaling{mean, spread};
   for (std::size_t i = 0; i < mean.size(); ++i) scaling.subtract[i] = -mean[i] / spread[i];
   return scaling;
+}
+
+Moments sparse_moments(AllRows& rows, const Columns& columns) {
+  std::vector<double> sums(columns.size());
+  std::vector<double> counts(columns.size());
+  rows.for_each([&](const SampleBlock& block) {
+    const Tensor values = block.data.numbers(columns, DType::f64, true);
+    for (std::size_t row = 0; row < values.rows(); ++row) {
+      const SparseRow<double> own(values.stored(), row);
+      for (std::size_t k = 0; k < own.count; ++k) {
+        const auto column = static_cast<std::size_t>(own.columns[k]);
+        sums[column] += std::abs(own.values[k]);
+        counts[column] += own.values[k] != 0 ? 1 : 0;
+      }
+    }
+  });
+  const auto count = static_cast<double>(rows.count());
+  std::vector<double> sizes(columns.size());
+  bool has_small = false;
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    sizes[i] = sums[i] / std::max(counts[i], 1.0);
+    has_small |= sizes[i] < 1e-4 && counts[i] > count / 2;
+  }
+  // Counts and tf-idf stay within these bounds, even where a rare word has an extreme value.
+  const bool has_large = std::ranges::max(sums) > 100 * count;
+  Moments moments(rows, {}, {0});
+  if (!has_large && !has_small && std::ranges::max(sizes) >= 1e-3) return moments;
+  moments = moments.among(sizes.size(), {});
+  moments.highest = sizes;
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    if (sizes[i] > 0) moments.spread[i] = sizes[i];
+    moments.needs_float64 |= moments.spread[i] < 1e-30 || moments.spread[i] > 1e30;
+  }
+  return moments;
 }
 
 }  // namespace flatnet::table

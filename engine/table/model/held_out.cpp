@@ -4,12 +4,12 @@
 
 namespace flatnet::table {
 
-HeldOutRows read_held_out(AllRows& rows, std::vector<bool> marks, const Network& network, Encoding& encoding,
-                          std::vector<double> baseline) {
+HeldOutRows read_held_out(AllRows& rows, std::vector<bool> mask, const Network& network,
+                          DatasetEncoder& encoder, std::vector<double> baseline) {
   const std::size_t most =
       std::max<std::size_t>(1000, (std::size_t{1} << 22) / std::min<std::size_t>(network.inputs(), 4096));
-  AllRows some(rows, thinned(std::move(marks), std::min<std::size_t>(most, 100'000)));
-  return {read_rows(some, encoding, nullptr, false).own, std::move(baseline), encoding.classes()};
+  AllRows some(rows, thinned(std::move(mask), std::min<std::size_t>(most, 100'000)));
+  return {read_rows(some, encoder, nullptr, false).own, std::move(baseline), encoder.classes()};
 }
 
 void HeldOutScorer::add(const Network& network, const HeldOutRows& held) {

@@ -1,3 +1,4 @@
+// Scores trained networks on rows that they did not learn from.
 #pragma once
 
 #include "table/model/scores.hpp"
@@ -8,16 +9,17 @@ namespace flatnet::table {
 /// Rows that a network does not learn from.
 struct HeldOutRows {
   Dataset rows{};
-  std::vector<double>
-      baseline{};  ///< The outputs that are best without any input: the means of the targets in training.
+  /// The best outputs that ignore the inputs: the means of the targets in training.
+  std::vector<double> baseline{};
   std::vector<std::string> classes{};
 };
 
-/// Of the marked rows, or a sample of them if they are many.
-HeldOutRows read_held_out(AllRows& rows, std::vector<bool> marks, const Network& network, Encoding& encoding,
-                          std::vector<double> baseline);
+/// Reads the rows that `mask` selects, or a sample of them if they are many.
+HeldOutRows read_held_out(AllRows& rows, std::vector<bool> mask, const Network& network,
+                          DatasetEncoder& encoder, std::vector<double> baseline);
 
-/// Scores networks beside the baseline, each on its own held-out rows.
+/// Adds up the score of one or more networks, each on its own held-out rows, and the baseline's score on the
+/// same rows.
 class HeldOutScorer {
  public:
   HeldOutScorer(const Network& network, const HeldOutRows& like)

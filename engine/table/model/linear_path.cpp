@@ -16,7 +16,7 @@ std::size_t path_layer(const Network& network) {
   return layer;
 }
 
-Ridge ridge_of_path(const Network& network, const NetworkFactory::Figures& figures, Dataset data,
+Ridge ridge_of_path(const Network& network, const NetworkFactory::Statistics& statistics, Dataset data,
                     std::span<const double> class_weights, std::size_t most_values) {
   const std::vector<bool> kept = thinned(std::vector(data.inputs.rows(), true),
                                          std::max<std::size_t>(2000, most_values / network.inputs()));
@@ -36,23 +36,23 @@ Ridge ridge_of_path(const Network& network, const NetworkFactory::Figures& figur
   if (inputs.columns() > network.inputs())
     ops::scale(0, inputs.view({}, {0, inputs.columns() + codes - network.inputs()}));
   Tensor targets = one_hot_rows(data.targets, network.outputs()).to(DType::f64);
-  if (figures.targets) {
+  if (statistics.targets) {
     const auto row_of = [](const std::vector<double>& values) {
       return Tensor::from(values, {1, values.size()});
     };
-    targets = ops::map(figures.has_log_targets ? "(log(t) - mean) / spread" : "(t - mean) / spread",
+    targets = ops::map(statistics.has_log_targets ? "(log(t) - mean) / spread" : "(t - mean) / spread",
                        {{"t", targets},
-                        {"mean", row_of(figures.targets->mean)},
-                        {"spread", row_of(figures.targets->spread)}});
+                        {"mean", row_of(statistics.targets->mean)},
+                        {"spread", row_of(statistics.targets->spread)}});
   }
-  return {inputs, targets, row_weights(data, class_weights, network.outputs()), !figures.targets};
+  return {inputs, targets, row_weights(data, class_weights, network.outputs()), !statistics.targets};
 }
 
 }  // namespace
 
-LinearPath::LinearPath(const Network& network, const NetworkFactory::Figures& figures, Dataset data,
+LinearPath::LinearPath(const Network& network, const NetworkFactory::Statistics& statistics, Dataset data,
                        std::span<const double> class_weights, std::size_t most_values)
-    : ridge_(ridge_of_path(network, figures, std::move(data), class_weights, most_values)) {}
+    : ridge_(ridge_of_path(network, statistics, std::move(data), class_weights, most_values)) {}
 
 void LinearPath::fit(Network& network, double penalty) {
   const std::size_t layer = path_layer(network);

@@ -1,3 +1,5 @@
+// A recipe's network may have a linear path: a dense layer from the scaled inputs straight to the outputs.
+// This solves that layer by ridge regression, as if the network had no other layers.
 #pragma once
 
 #include "optimize/ridge.hpp"
@@ -5,14 +7,14 @@
 
 namespace flatnet::table {
 
-/// Solves the linear path of a recipe's network, as if the network had no other layers.
 class LinearPath {
  public:
-  /// Of many rows it takes a sample with about so many values.
-  LinearPath(const Network& network, const NetworkFactory::Figures& figures, Dataset data,
+  /// If there are many rows, it takes a sample with about `most_values` values.
+  LinearPath(const Network& network, const NetworkFactory::Statistics& statistics, Dataset data,
              std::span<const double> class_weights, std::size_t most_values);
 
-  /// Gives a network with the same inputs its path's weights. They are frozen if it has hidden layers.
+  /// Sets the path's weights in a network that has the same inputs. They are frozen if the network also has
+  /// hidden layers.
   void fit(Network& network, double penalty);
 
  private:

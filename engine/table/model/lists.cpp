@@ -5,12 +5,11 @@
 
 #include <algorithm>
 #include <cmath>
-
 #include <ranges>
+
 #include "core/fail.hpp"
 #include "formats/numbers.hpp"
 #include "formats/records.hpp"
-#include "table/read/job.hpp"
 #include "table/read/spelling.hpp"
 
 namespace flatnet::table {

@@ -11,7 +11,7 @@
 #include "table/columns/input_labels.hpp"
 #include "table/columns/targets.hpp"
 #include "table/encode/input_encoder.hpp"
-#include "table/encode/sparse_moments.hpp"
+#include "table/model/load_model.hpp"
 #include "table/read/spelling.hpp"
 
 namespace flatnet::table {
@@ -25,15 +25,16 @@ std::string default_body(Shape input) {
   return input.size() > 256 ? "256:relu,128:relu," : "64:relu,64:relu,";
 }
 
-std::string default_head(const Labels& labels, std::size_t targets, const Job& options) {
+std::string default_head(const Labels& labels, std::size_t targets, const RunSettings& options) {
   const std::size_t outputs = labels.classes.empty() ? targets : labels.classes.size();
-  if (options.loss == "binary-cross-entropy")
+  if (options.training.loss == Loss::binary_cross_entropy)
     return fmt::format("{}:sigmoid", labels.classes.size() == 2 ? 1 : outputs);
-  return fmt::format("{}{}", outputs,
-                     !labels.classes.empty() || options.loss == "cross-entropy" ? ":softmax" : "");
+  return fmt::format(
+      "{}{}", outputs,
+      !labels.classes.empty() || options.training.loss == Loss::cross_entropy ? ":softmax" : "");
 }
 
-Shape input_shape(const Samples& samples, const Labels& labels, const Job& options) {
+Shape input_shape(const Samples& samples, const Labels& labels, const RunSettings& options) {
   const std::size_t inputs = labels.inputs.empty() ? samples.input_columns().size() : labels.inputs.size();
   if (options.input_shape.empty())
     return samples.data().shape().pixels() > 1 ? samples.data().shape() : Shape{inputs};
@@ -51,28 +52,30 @@ Shape input_shape(const Samples& samples, const Labels& labels, const Job& optio
   return shape;
 }
 
-/// Keras and most image libraries store height x width x channels.
-bool has_channels_last(const Samples& samples, const Job& options) {
+/// Whether the images seem to be stored as height x width x channels, as Keras and most image libraries store
+/// them.
+bool has_channels_last(const Samples& samples, const RunSettings& options) {
   const Shape shape = samples.data().shape();
   return samples.data().is(ArrayFormat::npy) && options.input_shape.empty() && shape.width <= 4 &&
          std::min(shape.channels, shape.height) > 4;
 }
 
-bool leaves_layers_open(const Samples& samples, const Job& options, std::size_t rows) {
+bool leaves_layers_open(const Samples& samples, const RunSettings& options, std::size_t rows) {
   const DataFile& data = samples.data();
-  return options.layers.empty() && options.optimizer.empty() && options.input_shape.empty() &&
+  return options.layers.empty() && !options.given.optimizer && options.input_shape.empty() &&
          options.start == "auto" && !options.no_scaling && data.shape().pixels() == 1 && !data.is_sparse() &&
          suits_recipe({rows, samples.input_columns().size()});
 }
 
 void check_precision_holds(const Moments& moments, const DataFile& file, const Columns& columns,
-                           const Job& options) {
+                           const RunSettings& options) {
   if (!moments.below_float32 || options.precision != DType::f32) return;
   fail("the values of {} in {} are too small for float32; use `precision` f64",
-       quote(file.names_of({columns[*moments.below_float32]})[0]), file.name());
+       quote(file.name_of(columns[*moments.below_float32])), file.name());
 }
 
-/// The square of one such error would outweigh all the other rows, and only the user knows if it is real.
+/// Throws at a target far beyond all the others. Its squared error would outweigh all the other rows, and
+/// only the user knows whether it is real.
 void check_for_lone_outliers(AllRows& rows, const Moments::Values& values_of, const Moments& targets,
                              const DataFile& file, const Columns& columns) {
   std::optional<Moments> sampled;
@@ -83,17 +86,17 @@ void check_for_lone_outliers(AllRows& rows, const Moments::Values& values_of, co
       fail(
           "the target {} in {} has the value {}, far beyond all its others; if that marks a gap, empty its "
           "cells, and if it is real, give `loss` mse or `log_scale`",
-          quote(file.names_of({columns[i]})[0]), file.name(), *value);
+          quote(file.name_of(columns[i])), file.name(), *value);
     }
   }
 }
 
-/// Whether the numbers that have this logarithm come near the ends of float32's range.
+/// Whether a channel, of which these are the logarithms' moments, comes near the ends of float32's range.
 bool leaves_float32(const Moments& logarithms, std::size_t place) {
   return logarithms.lowest[place] < -70 || logarithms.highest[place] > 70;
 }
 
-/// Layers that are kept must get the inputs that they have learnt from.
+/// Throws unless the layers that are kept get the same inputs that they have learnt from.
 void check_same_inputs(const Network& trunk, const Labels& labels, Shape input, const DataFile& file) {
   const Labels& own = trunk.labels();
   if (input.size() != trunk.inputs() || file.has_other_images_than(trunk.flat().layer_shapes[0]))
@@ -130,7 +133,7 @@ std::vector<std::string> id_like_columns(const Labels& labels, std::size_t rows,
   return ids;
 }
 
-/// None if no code is used.
+/// Returns the embedding layer for the inputs that hold codes, or no layer if no code is used.
 template <class IsUnused>
 std::vector<LayerSpec> embedding_of_codes(const Labels& labels, const IsUnused& is_unused) {
   std::vector<std::size_t> places;
@@ -145,7 +148,7 @@ std::vector<LayerSpec> embedding_of_codes(const Labels& labels, const IsUnused& 
 
 }  // namespace
 
-NetworkFactory::NetworkFactory(Samples& samples, AllRows& rows, const Job& options)
+NetworkFactory::NetworkFactory(Samples& samples, AllRows& rows, const RunSettings& options)
     : samples_(samples),
       options_(options),
       layers_(options.layers.empty() ? std::vector<LayerSpec>{} : split_layers(options.layers)),
@@ -164,8 +167,7 @@ NetworkFactory::NetworkFactory(Samples& samples, AllRows& rows, const Job& optio
       options.labels.empty() && rows.count() > 1 && !file.is(ArrayFormat::egb)) {
     fail("the last column of {} is the target by default, but it is constant; give `target`", file.name());
   }
-  if (has_log_targets() &&
-      (!ends_linear() || options.no_scaling || options.loss != "auto" || !options.loss_formula.empty()))
+  if (has_log_targets() && (!ends_linear() || options.no_scaling || !options.has_automatic_loss()))
     fail<UsageError>(
         "a target in `log_scale` needs scaling and a linear last layer, and has a loss of its own");
 }
@@ -185,13 +187,13 @@ std::vector<std::size_t> NetworkFactory::log_inputs(const Labels& labels) const 
   return places;
 }
 
-NetworkFactory::Figures NetworkFactory::measure_inputs(AllRows& rows, Labels labels) const {
+NetworkFactory::Statistics NetworkFactory::measure_inputs(AllRows& rows, Labels labels) const {
   const Shape shape = input_shape(samples_, labels, options_);
   if (samples_.data().is_sparse()) {
     const Moments moments = sparse_moments(rows, samples_.input_columns());
     return {std::move(labels), moments, moments.needs_float64};
   }
-  // The other inputs stay as they are, so that a rare category is not huge.
+  // Only numbers and dates are scaled. Scaling a one-hot input would make a rare category huge.
   Labels scaled;
   InputEncoder::Source source{{}, options_.strict};
   std::vector<std::size_t> places;
@@ -230,16 +232,16 @@ NetworkFactory::Figures NetworkFactory::measure_inputs(AllRows& rows, Labels lab
   return {std::move(labels), are_all ? moments : moments.among(shape.size(), places), needs_float64};
 }
 
-NetworkFactory::Figures NetworkFactory::measure(AllRows& rows, bool are_all) const {
+NetworkFactory::Statistics NetworkFactory::measure(AllRows& rows, bool are_all) const {
   constexpr std::size_t most_one_hot = 1000;
-  Figures figures = measure_inputs(
+  Statistics statistics = measure_inputs(
       rows, columns_.labels(takes_recipe_ ? Recipe::most_one_hot : most_one_hot, are_all ? nullptr : &rows));
-  figures.needs_float64 |= trunk_ && trunk_->precision() == DType::f64;
-  const Shape output = body(figures, std::nullopt).shape();
+  statistics.needs_float64 |= trunk_ && trunk_->precision() == DType::f64;
+  const Shape output = body(statistics, std::nullopt).shape();
   const DataFile& file = samples_.target_file();
-  if (!figures.labels.classes.empty()) {
-    fit_classes(figures.labels.classes, output.size(), file.name());
-    return figures;
+  if (!statistics.labels.classes.empty()) {
+    fit_classes(statistics.labels.classes, output.size(), file.name());
+    return statistics;
   }
   const Columns& columns = samples_.target_columns();
   if (output.size() != columns.size())
@@ -250,24 +252,25 @@ NetworkFactory::Figures NetworkFactory::measure(AllRows& rows, bool are_all) con
     if (has_log_targets()) values = ops::map("log(x)", {{"x", values}});
     return values;
   };
-  figures.has_log_targets = has_log_targets();
-  const Moments& targets = figures.targets.emplace(rows, values_of, output);
+  statistics.has_log_targets = has_log_targets();
+  const Moments& targets = statistics.targets.emplace(rows, values_of, output);
   check_precision_holds(targets, file, columns, options_);
-  if (are_all && takes_recipe_ && !has_log_targets() && options_.loss == "auto" &&
-      options_.loss_formula.empty() && options_.row_weights.empty())
+  if (are_all && takes_recipe_ && !has_log_targets() && options_.has_automatic_loss() &&
+      options_.row_weights.empty())
     check_for_lone_outliers(rows, values_of, targets, file, columns);
   for (std::size_t place = 0; place < targets.spread.size(); ++place) {
     if (targets.spread[place] < 1e-150 || targets.spread[place] > 1e150)
       fail("a target in {} varies by {:.1g}, whose square is beyond float64; give it in another unit",
            file.name(), targets.spread[place]);
-    figures.needs_float64 |= targets.needs_float64 || (has_log_targets() && leaves_float32(targets, place));
+    statistics.needs_float64 |=
+        targets.needs_float64 || (has_log_targets() && leaves_float32(targets, place));
   }
-  return figures;
+  return statistics;
 }
 
-NetworkBuilder NetworkFactory::body(const Figures& figures, const std::optional<Recipe>& recipe) const {
-  const Labels& labels = figures.labels;
-  const Moments& moments = figures.inputs;
+NetworkBuilder NetworkFactory::body(const Statistics& statistics, const std::optional<Recipe>& recipe) const {
+  const Labels& labels = statistics.labels;
+  const Moments& moments = statistics.inputs;
   const Shape input = input_shape(samples_, labels, options_);
   if (trunk_) {
     check_same_inputs(*trunk_, labels, input, samples_.data());
@@ -288,14 +291,16 @@ NetworkBuilder NetworkFactory::body(const Figures& figures, const std::optional<
   if (scales) {
     Scaling scaling = suited_to_encodings(recipe ? moments.to_quartiles() : moments.to_standard(), input,
                                           layers, labels.inputs, moments.lowest, moments.highest);
-    // Training cannot tell what another value of a constant would do.
+    // A constant input is multiplied by 0, since training cannot tell what another value would do. So is an
+    // unused input.
     for (std::size_t i = 0; i < scaling.multiply.size(); ++i) {
       if (moments.lowest[i] == moments.highest[i] || is_unused(i)) scaling.multiply[i] = 0;
     }
     builder.scaling(scaling);
   }
   if (has_channels_last(samples_, options_)) builder.rotate().rotate();
-  // The lower limit keeps a far outlier from swamping training, and the higher one anything from overflowing.
+  // The scaled inputs are clamped. A limit of 30 keeps a far outlier from swamping training, and a limit of
+  // 1e6 only prevents overflow.
   const bool is_limited = scales && (recipe || moments.has_outliers) && !starts_with_encoding(layers_);
   append_layers(builder, is_limited ? embedding : layers, labels.inputs);
   if (is_limited) {
@@ -308,10 +313,10 @@ NetworkBuilder NetworkFactory::body(const Figures& figures, const std::optional<
     append_layers(builder, split_layers(default_body(builder.shape()) + head));
     return builder;
   }
-  std::vector<Sample> plain;
-  for (std::size_t i = 0; i < moments.samples.size(); ++i) {
+  std::vector<Reservoir> plain;
+  for (std::size_t i = 0; i < moments.reservoirs.size(); ++i) {
     if (embedding.empty() || !is_code(labels, i))
-      plain.push_back(is_unused(i) ? Sample() : moments.samples[i]);
+      plain.push_back(is_unused(i) ? Reservoir() : moments.reservoirs[i]);
   }
   const LayerSpec last = split_layers(head)[0];
   recipe->append_to(builder, plain, std::stoul(last.head));
@@ -319,16 +324,16 @@ NetworkBuilder NetworkFactory::body(const Figures& figures, const std::optional<
   return builder;
 }
 
-Network NetworkFactory::network(const Figures& figures, const std::optional<Recipe>& recipe) const {
-  NetworkBuilder builder = body(figures, recipe);
+Network NetworkFactory::network(const Statistics& statistics, const std::optional<Recipe>& recipe) const {
+  NetworkBuilder builder = body(statistics, recipe);
   // Any other last activation has a range of its own, which the user chose for the targets as they are.
-  if (figures.targets && !options_.no_scaling && ends_linear())
-    builder.scaling(figures.targets->from_standard());
+  if (statistics.targets && !options_.no_scaling && ends_linear())
+    builder.scaling(statistics.targets->from_standard());
   if (has_log_targets()) builder.activation("exp(x)");
   Network network =
-      builder.build({options_.precision.value_or(figures.needs_float64 ? DType::f64 : DType::f32),
-                     options_.seed, names::find<Start>(names::starts, options_.start, "start")});
-  network.set_labels(figures.labels);
+      builder.build({options_.precision.value_or(statistics.needs_float64 ? DType::f64 : DType::f32),
+                     options_.training.seed, names::find<Start>(names::starts, options_.start, "start")});
+  network.set_labels(statistics.labels);
   return network;
 }
 

@@ -32,7 +32,7 @@ std::size_t Recipe::epochs(std::size_t rows) const {
       {fewest_epochs, ceil_div(fewest_steps, steps), std::min(usual_epochs, enough_steps / steps)});
 }
 
-void Recipe::append_to(NetworkBuilder& builder, const std::vector<Sample>& inputs,
+void Recipe::append_to(NetworkBuilder& builder, const std::vector<Reservoir>& inputs,
                        std::size_t outputs) const {
   builder.name("scaled");
   if (activation == nullptr) {
@@ -40,13 +40,13 @@ void Recipe::append_to(NetworkBuilder& builder, const std::vector<Sample>& input
     return;
   }
   constexpr std::size_t most_with_waves = 32;
-  // The inputs that no embedding took end the row.
+  // The inputs that no embedding took are at the end of the row.
   std::vector<std::size_t> continuous;
   for (std::size_t input = 0; input < inputs.size(); ++input) {
     if (inputs[input].distinct() > 8) continuous.push_back(builder.shape().size() - inputs.size() + input);
   }
   const std::size_t width = builder.shape().size() > 256 ? 128 : 64;
-  // An outlier cannot get past 3.
+  // This squashes an outlier into the range from -3 to 3.
   builder.activation("x / sqrt(1 + x * x / 9)");
   if (octaves > 0 && !continuous.empty() && continuous.size() <= most_with_waves) {
     builder.name("squashed").select(continuous).activation("x / 2");

@@ -1,3 +1,5 @@
+// Computes the area under a ROC curve in bounded memory. It is exact until that memory is full, and then
+// within about 1e-4.
 #pragma once
 
 #include <algorithm>
@@ -6,15 +8,15 @@
 
 namespace flatnet::table {
 
-/// The area under a ROC curve, in bounded memory. It is exact until that is full, and then within about 1e-4.
 class RocArea {
  public:
-  /// One of so many, which share the memory.
-  explicit RocArea(std::size_t among) : most_(std::max<std::size_t>((1 << 18) / among, 2 * merged_points)) {}
+  /// `sharers` is the number of curves that share the memory.
+  explicit RocArea(std::size_t sharers)
+      : most_(std::max<std::size_t>((1 << 18) / sharers, 2 * merged_points)) {}
 
-  /// A score of NaN is passed over.
+  /// A score of NaN is ignored.
   void add(double score, bool is_positive);
-  /// Nothing unless there are rows of both kinds.
+  /// Returns nothing unless there are both positive and negative rows.
   [[nodiscard]] std::optional<double> area() const;
 
  private:
@@ -26,7 +28,7 @@ class RocArea {
     double negatives;
   };
 
-  /// Sorts the points, and merges those that have one score, or fewer than `least` rows together.
+  /// Sorts the points, and merges neighbours that have the same score, or at most `least` rows together.
   static void merge(std::vector<Point>& points, double least);
 
   std::size_t most_;

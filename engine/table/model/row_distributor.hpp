@@ -1,39 +1,45 @@
+// Sends the rows that the leader reads to the ranks, round-robin, and collects this rank's shard. Without
+// ranks, it collects all the blocks into one data set.
 #pragma once
 
 #include <array>
 #include <cstdlib>
+#include <string>
 
 #include "device/matrix.hpp"
-#include "table/read/job.hpp"
+#include "flatnet/ranks.hpp"
+#include "flatnet/tensor.hpp"
 
 namespace flatnet::table {
 
-/// The count of its non-zeros as int64, their columns and their values.
+/// Returns a sparse row as bytes: the count of its non-zeros as int64, then their columns, and then their
+/// values.
 std::string bytes_of_sparse_row(const Tensor& rows, std::size_t row);
 
-/// Deals the leader's rows to the ranks in turn, and collects this rank's. Without ranks it keeps them all.
 class RowDistributor {
  public:
   explicit RowDistributor(Ranks* ranks) : ranks_(ranks) {}
 
-  /// On the leader. `finish` gives no data set if no rows were dealt.
-  void deal(const Dataset& rows);
+  /// The leader calls `distribute` for each block, and then `finish` for its own shard. The shard has no
+  /// tensors if there was no block.
+  void distribute(const Dataset& rows);
   Dataset finish(bool with_weights);
-  /// On the others, in place of those calls.
+  /// Each other rank calls this in place of those two.
   Dataset receive();
 
  private:
   /// Bytes from `realloc`, which grows a large block without holding it twice.
-  struct Growing {
+  struct GrowingBytes {
     std::unique_ptr<void, void (*)(void*)> memory{nullptr, std::free};
     std::size_t size = 0;
 
     void append(std::string_view bytes);
   };
-  struct Kept {
-    std::array<Growing, 3> parts;  ///< Of sparse inputs, the first has each row's start and end.
-    Growing columns;
-    Growing values;
+  struct Shard {
+    /// The inputs, targets and weights. For sparse inputs, the first has each row's start and end.
+    std::array<GrowingBytes, 3> parts;
+    GrowingBytes columns;
+    GrowingBytes values;
     NonZeros non_zeros;
   };
   struct Part {
@@ -42,7 +48,7 @@ class RowDistributor {
     bool sparse = false;
   };
   /// Starts each message. The inputs, targets and weights of its rows follow.
-  struct Notice {
+  struct Header {
     std::array<Part, 3> parts{};
     std::size_t rows = 0;
     bool last = false;
@@ -54,10 +60,10 @@ class RowDistributor {
   Dataset collected();
 
   Ranks* ranks_;
-  Notice notice_;
-  std::size_t dealt_ = 0;
-  std::size_t kept_ = 0;
-  std::shared_ptr<Kept> own_ = std::make_shared<Kept>();
+  Header header_;
+  std::size_t distributed_ = 0;
+  std::size_t shard_rows_ = 0;
+  std::shared_ptr<Shard> shard_ = std::make_shared<Shard>();
 };
 
 }  // namespace flatnet::table

@@ -11,7 +11,7 @@
 namespace flatnet::table {
 namespace {
 
-/// The numbers below `count`, in the order of `rank` and otherwise shuffled.
+/// Returns the numbers below `count`, sorted by `rank` and shuffled where that is equal.
 template <class Rank>
 std::vector<std::size_t> shuffled_by(std::size_t count, std::uint64_t seed, const Rank& rank) {
   const std::uint64_t key = random::key(seed, random::Stream::order, Range::to_end - 1);
@@ -35,16 +35,16 @@ std::optional<double> time_of(const Block& block, std::size_t row, std::size_t c
 }  // namespace
 
 std::vector<bool> RowSplit::held(std::size_t part) const {
-  std::vector<bool> marks(part_of.size());
-  for (std::size_t row = 0; row < marks.size(); ++row) marks[row] = part_of[row] == part;
-  return marks;
+  std::vector<bool> mask(part_of.size());
+  for (std::size_t row = 0; row < mask.size(); ++row) mask[row] = part_of[row] == part;
+  return mask;
 }
 
 std::vector<bool> RowSplit::training(std::size_t part) const {
-  std::vector<bool> marks(part_of.size());
-  for (std::size_t row = 0; row < marks.size(); ++row)
-    marks[row] = is_in_time ? part_of[row] > part : part_of[row] != part;
-  return marks;
+  std::vector<bool> mask(part_of.size());
+  for (std::size_t row = 0; row < mask.size(); ++row)
+    mask[row] = is_in_time ? part_of[row] > part : part_of[row] != part;
+  return mask;
 }
 
 RowSplit split_at_random(const std::vector<float>& classes, std::uint64_t seed) {
@@ -56,15 +56,15 @@ RowSplit split_at_random(const std::vector<float>& classes, std::uint64_t seed) 
   return split;
 }
 
-RowSplit split_by_column(const Samples& samples, AllRows& rows, const Labels& labels, const Job& options) {
+RowSplit split_by_column(const Samples& samples, AllRows& rows, const Labels& labels,
+                         const RunSettings& options) {
   struct Group {
     std::optional<double> time;
     std::size_t rows = 0;
     std::size_t part = 0;
   };
   const std::size_t column = samples.data().listed(options.split_by, "`split_by`").at(0);
-  const auto input =
-      std::ranges::find(labels.inputs, samples.data().names_of({column})[0]) - labels.inputs.begin();
+  const auto input = std::ranges::find(labels.inputs, samples.data().name_of(column)) - labels.inputs.begin();
   const std::string& format = input < std::ssize(labels.readings)
                                   ? labels.readings[static_cast<std::size_t>(input)].format
                                   : options.format.date_format;
@@ -82,7 +82,8 @@ RowSplit split_by_column(const Samples& samples, AllRows& rows, const Labels& la
   });
   if (groups.size() < 2)
     fail("`split_by` needs a column with at least two values, so that some can be held out");
-  // The latest come first, and rows without a date last. Groups are dealt from the largest down.
+  // In time, the latest groups come first, and rows without a date last. Otherwise the largest come first,
+  // and each goes to the part that is then smallest.
   const auto rank = [&](std::size_t each) {
     return split.is_in_time ? -groups[each].time.value_or(-HUGE_VAL)
                             : -static_cast<double>(groups[each].rows);
@@ -90,7 +91,7 @@ RowSplit split_by_column(const Samples& samples, AllRows& rows, const Labels& la
   std::array<std::size_t, RowSplit::most_parts> sizes{};
   std::size_t part = 0;
   std::size_t left = groups.size();
-  for (const std::size_t each : shuffled_by(groups.size(), options.seed, rank)) {
+  for (const std::size_t each : shuffled_by(groups.size(), options.training.seed, rank)) {
     const bool is_full = sizes.at(part) * sizes.size() >= split.part_of.size() || (--left == 0 && part == 0);
     part = split.is_in_time ? std::min(part + (is_full ? 1 : 0), sizes.size() - 1)
                             : static_cast<std::size_t>(std::ranges::min_element(sizes) - sizes.begin());

@@ -1,3 +1,4 @@
+// Adds up how far a network's outputs are from their targets, a block at a time.
 #pragma once
 
 #include <map>
@@ -11,13 +12,12 @@
 
 namespace flatnet::table {
 
-/// Adds up how far a network's outputs are from their targets, a block at a time.
 class Scores {
  public:
-  /// `classes` are those of a target column that holds any.
+  /// `classes` are the classes in the target column, or empty if it holds none.
   Scores(const Network& network, std::vector<std::string> classes);
 
-  /// Both are on the host. Classes may be one column of numbers.
+  /// Both tensors are on the host. Targets that are classes may be one column of class numbers.
   void add(const Tensor& outputs, const Tensor& targets);
 
   [[nodiscard]] std::size_t rows() const { return rows_; }
@@ -26,20 +26,21 @@ class Scores {
   [[nodiscard]] bool has_numbers() const { return classes_.empty() || classes_guessed_; }
   [[nodiscard]] double r2() const;
 
-  /// The calls below need some.
+  /// The calls below apply only if there are classes.
   [[nodiscard]] const std::vector<std::string>& classes() const { return classes_; }
   [[nodiscard]] double accuracy() const;
-  /// The rows with NaN among their outputs.
+  /// Counts the rows with NaN among their outputs.
   [[nodiscard]] std::size_t unclassified() const;
   [[nodiscard]] std::size_t confusion(std::size_t actual, std::size_t predicted) const;
-  /// For each class, the share of its rows that were given it. NaN if it has none.
+  /// Returns, for each class, the share of its rows that were classified correctly. It is NaN for a class
+  /// without rows.
   [[nodiscard]] std::vector<double> recall() const;
-  /// The mean over the classes of the area under the ROC curve, each against all the others. NaN unless two
-  /// classes have rows, and above 100 classes.
+  /// Returns the area under the ROC curve of each class against all the others, averaged over the classes. It
+  /// is NaN if fewer than two classes have rows, or if there are more than 100 classes.
   [[nodiscard]] double auc() const;
 
  private:
-  /// Of one output. The targets' spread is kept in Welford's way.
+  /// The sums for one output. The targets' variance is updated by Welford's method.
   struct Errors {
     double squares = 0;
     double target_mean = 0;
@@ -54,7 +55,7 @@ class Scores {
   std::size_t rows_ = 0;
   std::vector<Errors> errors_;
   std::map<std::pair<std::int64_t, std::int64_t>, std::size_t> confusion_;
-  std::vector<RocArea> curves_;  ///< Of the last classes. Two classes need only one.
+  std::vector<RocArea> curves_;  ///< One for each class. Of two classes, only the second needs a curve.
 };
 
 }  // namespace flatnet::table

@@ -4,8 +4,8 @@
 #include <zlib.h>
 
 #include "dataset/classes.hpp"
+#include "device/tensor_bytes.hpp"
 #include "table/model/row_distributor.hpp"
-#include "table/read/bytes.hpp"
 
 namespace flatnet::table {
 namespace {
@@ -19,7 +19,7 @@ std::vector<double> target_means(const Tensor& targets, std::size_t outputs) {
   return shares;
 }
 
-void note_targets(TrainRows& all, const Tensor& targets, std::size_t outputs) {
+void add_target_statistics(TrainRows& all, const Tensor& targets, std::size_t outputs) {
   all.count += targets.rows();
   const std::vector<double> means = target_means(targets, outputs);
   const double share = static_cast<double>(targets.rows()) / static_cast<double>(all.count);
@@ -31,62 +31,64 @@ void note_targets(TrainRows& all, const Tensor& targets, std::size_t outputs) {
   all.highest_target = std::max(all.highest_target, numbers ? 1 : ops::max(targets).item());
 }
 
-/// A checkpoint's checksum is of categories and classes as rows of 0 and 1.
-void note_checksums(TrainRows& all, const Dataset& block, const Encoding& encoding) {
+/// The checksum that checkpoints store covers categories and classes as one-hot rows, however they are held
+/// in memory.
+void add_to_checksums(TrainRows& all, const Dataset& block, const DatasetEncoder& encoder) {
   const auto add = [&](std::size_t part, std::string_view bytes) {
     TrainRows::Checksum& own = all.checksums.at(part);
     if (!bytes.empty())
       own.crc = crc32_z(own.crc, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
     own.bytes += bytes.size();
   };
-  const bool expands = !block.inputs.is_sparse() || encoding.encoder().has_categories();
+  const bool expands = !block.inputs.is_sparse() || encoder.input_encoder().has_categories();
   const std::size_t most =
-      1 + (std::size_t{1} << 18) / ((expands ? block.inputs.columns() : 0) + encoding.outputs());
+      1 + (std::size_t{1} << 18) / ((expands ? block.inputs.columns() : 0) + encoder.outputs());
   for (std::size_t first = 0; first < block.inputs.rows(); first += most) {
     const Range rows{first, std::min(most, block.inputs.rows() - first)};
     if (expands) add(0, bytes_of(block.inputs.view(rows).dense()));
     for (std::size_t row = first; !expands && row < first + rows.count; ++row)
       add(0, bytes_of_sparse_row(block.inputs, row));
-    add(1, bytes_of(one_hot_rows(block.targets.view(rows), encoding.outputs())));
+    add(1, bytes_of(one_hot_rows(block.targets.view(rows), encoder.outputs())));
   }
   add(2, bytes_of(block.weights));
 }
 
 }  // namespace
 
-TrainRows read_targets(AllRows& rows, const Encoding& encoding) {
+TrainRows read_targets(AllRows& rows, const DatasetEncoder& encoder) {
   TrainRows all;
-  rows.for_each(
-      [&](const SampleBlock& block) { note_targets(all, encoding.targets(block), encoding.outputs()); });
+  rows.for_each([&](const SampleBlock& block) {
+    add_target_statistics(all, encoder.targets(block), encoder.outputs());
+  });
   return all;
 }
 
-std::vector<float> row_classes(AllRows& rows, const Encoding& encoding) {
+std::vector<float> row_classes(AllRows& rows, const DatasetEncoder& encoder) {
   std::vector<float> classes;
   rows.for_each([&](const SampleBlock& block) {
-    for (const std::int64_t number : target_classes(encoding.targets(block), encoding.outputs()))
+    for (const std::int64_t number : target_classes(encoder.targets(block), encoder.outputs()))
       classes.push_back(static_cast<float>(number));
   });
   return classes;
 }
 
-TrainRows read_rows(AllRows& rows, Encoding& encoding, Ranks* ranks, bool with_checksums) {
+TrainRows read_rows(AllRows& rows, DatasetEncoder& encoder, Ranks* ranks, bool with_checksums) {
   TrainRows all;
   RowDistributor distributor(ranks);
   double lightest = HUGE_VAL;
   double heaviest = 0;
   const bool sparse =
-      encoding.encoder().has_categories() && encoding.encoder().suits_sparse_rows(rows.count());
+      encoder.input_encoder().has_categories() && encoder.input_encoder().suits_sparse_rows(rows.count());
   const bool collects = ranks != nullptr || !rows.is_one_block();
   rows.for_each([&](const SampleBlock& samples) {
-    all.own = encoding.dataset(samples, sparse);
-    note_targets(all, all.own.targets, encoding.outputs());
-    if (with_checksums) note_checksums(all, all.own, encoding);
+    all.own = encoder.dataset(samples, sparse);
+    add_target_statistics(all, all.own.targets, encoder.outputs());
+    if (with_checksums) add_to_checksums(all, all.own, encoder);
     if (all.own.weights.defined()) {
       lightest = std::min(lightest, ops::min(all.own.weights).item());
       heaviest = std::max(heaviest, ops::max(all.own.weights).item());
     }
-    if (collects) distributor.deal(all.own);
+    if (collects) distributor.distribute(all.own);
   });
   // Weights that are all 0 stay, for the trainer to refuse.
   const bool weighted = lightest == 0 || lightest < heaviest;

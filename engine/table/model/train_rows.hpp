@@ -1,9 +1,10 @@
+// Reads the rows to train on into tensors, with their count, their targets' statistics and their checksum.
 #pragma once
 
 #include <array>
 #include <cmath>
 
-#include "table/encode/encoding.hpp"
+#include "table/encode/dataset_encoder.hpp"
 #include "table/read/all_rows.hpp"
 
 namespace flatnet::table {
@@ -15,7 +16,7 @@ struct TrainRows {
     std::size_t bytes = 0;
   };
 
-  Dataset own;  ///< It has weights only if they differ.
+  Dataset own;  ///< It has weights only if they differ from row to row.
   std::size_t count = 0;
   std::vector<double> target_means{};
   double lowest_target = HUGE_VAL;
@@ -23,14 +24,16 @@ struct TrainRows {
   std::array<Checksum, 3> checksums{};  ///< Of the inputs, the targets and the weights, if asked for.
 };
 
-/// On the leader. With `ranks`, the others take their rows from a `RowDistributor`.
-TrainRows read_rows(AllRows& rows, Encoding& encoding, Ranks* ranks, bool with_checksums);
-/// Only the count and what is seen of the targets.
-TrainRows read_targets(AllRows& rows, const Encoding& encoding);
-/// The class that each row's targets stand for.
-std::vector<float> row_classes(AllRows& rows, const Encoding& encoding);
+/// Reads all the rows. With `ranks`, only the leader calls it, and the other ranks take their rows from a
+/// `RowDistributor`.
+TrainRows read_rows(AllRows& rows, DatasetEncoder& encoder, Ranks* ranks, bool with_checksums);
+/// Reads only the count and the targets' statistics.
+TrainRows read_targets(AllRows& rows, const DatasetEncoder& encoder);
+/// Returns the class that each row's targets stand for.
+std::vector<float> row_classes(AllRows& rows, const DatasetEncoder& encoder);
 
-/// The CRC-32 of both parts' tensors in turn, which does not depend on the ranks.
+/// Returns the CRC-32 of the training tensors followed by the validation tensors. It does not depend on the
+/// number of ranks.
 std::string checksum(const TrainRows& training, const TrainRows& validation);
 
 }  // namespace flatnet::table

@@ -9,13 +9,14 @@
 #include "optimize/minimizer.hpp"
 #include "optimize/option_use.hpp"
 #include "optimize/update_rule.hpp"
-#include "table/encode/encoding.hpp"
 #include "table/model/lists.hpp"
 
 namespace flatnet::table {
 namespace {
 
-Optimizer optimizer_from(const std::string& name, const Job& options, const Network& network,
+/// Returns the named optimiser. A setting comes from the caller, or else from the recipe, or else from the
+/// rules below.
+Optimizer optimizer_from(std::string_view name, const RunSettings& options, const Network& network,
                          const std::optional<Recipe>& recipe) {
   Optimizer optimizer = names::optimizer(name);
   auto unused = options.optimizer_settings;
@@ -39,34 +40,33 @@ Optimizer optimizer_from(const std::string& name, const Job& options, const Netw
   return optimizer;
 }
 
-/// What tables and terms have in common.
-TrainOptions step_options(const std::string& usual_optimizer, const Job& options, const Network& network,
-                          std::size_t rows, const std::optional<Recipe>& recipe = {}) {
-  TrainOptions chosen;
-  const std::string& name = options.optimizer.empty() ? usual_optimizer : options.optimizer;
+/// Chooses the options that tables and terms have in common: the optimiser, the rate decay and the batch
+/// size.
+TrainOptions step_options(std::string_view usual_optimizer, const RunSettings& options,
+                          const Network& network, std::size_t rows,
+                          const std::optional<Recipe>& recipe = {}) {
+  TrainOptions chosen = options.training;
+  const std::string_view name =
+      options.given.optimizer ? names::of(names::optimizers, chosen.optimizer.index()) : usual_optimizer;
   chosen.optimizer = optimizer_from(name, options, network, recipe);
-  chosen.clip_norm = options.clip;
-  chosen.warmup_steps = options.warmup_steps;
-  if (follows_rate(chosen.optimizer)) chosen.rate_decay = RateDecay::cosine;
-  if (!options.rate_decay.empty())
-    chosen.rate_decay = names::find<RateDecay>(names::rate_decays, options.rate_decay, "rate decay");
-  chosen.decay_epochs = options.decay_epochs.value_or(chosen.decay_epochs);
-  chosen.decay_factor = options.decay_factor.value_or(chosen.decay_factor);
+  if (!options.given.rate_decay && follows_rate(chosen.optimizer)) chosen.rate_decay = RateDecay::cosine;
   chosen.validation_share = options.held_share();
-  // The seed has made the starting weights in any case.
-  if (uses_seed(chosen)) chosen.seed = options.seed;
+  // The seed has made the starting weights, so it must not be refused as having no effect.
+  if (!uses_seed(chosen)) chosen.seed = TrainOptions().seed;
   // The rules that see only the gradient's sign are misled by a mini-batch's noise.
   const bool by_sign = name.ends_with("prop+") || name == "manhattan";
   const std::size_t usual_batch = recipe ? Recipe::batch(rows) : rows < 8192 ? 32 : 128;
-  chosen.batch = options.batch.value_or(by_sign || is_minimizer(chosen.optimizer) ? full_batch : usual_batch);
-  // A trainer takes its default batch for none, but here it is known that the caller gave it.
+  if (!options.given.batch)
+    chosen.batch = by_sign || is_minimizer(chosen.optimizer) ? full_batch : usual_batch;
+  // A `Trainer` would let its default batch size pass as not given, but here it is known that the caller gave
+  // it.
   if (is_minimizer(chosen.optimizer) && chosen.batch != full_batch)
     fail<UsageError>("`batch` would have no effect: {} chooses its own steps, on all the rows", name);
   check_options_apply(chosen);
   return chosen;
 }
 
-/// Every class counts as much in all.
+/// Returns class weights with which every class has the same total weight.
 std::vector<double> balanced_weights(const TrainRows& data) {
   std::vector<double> weights = data.target_means;
   if (weights.size() == 1) weights = {1 - weights[0], weights[0]};
@@ -74,9 +74,9 @@ std::vector<double> balanced_weights(const TrainRows& data) {
   return weights;
 }
 
-std::vector<double> class_weights(const Job& options, const Network& network, Loss loss,
+std::vector<double> class_weights(const RunSettings& options, const Network& network, Loss loss,
                                   const TrainRows& data, std::vector<std::string> classes) {
-  if (options.class_weights.empty()) return {};
+  if (options.class_weights.empty()) return options.training.class_weights;
   if (classes.empty()) classes = network.labels().classes;
   if (classes.empty()) {
     const Ending ending = ending_of(seen_by_loss(network.flat(), loss));
@@ -89,7 +89,7 @@ std::vector<double> class_weights(const Job& options, const Network& network, Lo
                                              : listed_weights(options.class_weights, classes);
 }
 
-/// Whether it ends as `log_scale` makes a network end.
+/// Whether the network ends with the layers that `log_scale` gives its targets.
 bool learns_logarithms(const FlatNetwork& network) {
   const Layer& last = network.layers.back();
   return last.kind == LayerKind::activation && last.activation.text == "exp(x)" &&
@@ -104,20 +104,18 @@ std::size_t default_epochs(std::size_t rows, std::size_t batch) {
 
 }  // namespace
 
-Network with_frozen_layers(Network network, const Job& options) {
+Network with_frozen_layers(Network network, const RunSettings& options) {
   for (const std::string& line : network.origin().notes) note(options.on_note, "{}", line);
   if (options.freeze) network.set_frozen(listed_layers(*options.freeze, network.flat().layers.size()));
   return network;
 }
 
-TrainSettings train_settings(const Job& options, const Network& network, const TrainRows& data,
+TrainSettings train_settings(const RunSettings& options, const Network& network, const TrainRows& data,
                              const std::vector<std::string>& classes, const std::optional<Recipe>& recipe) {
   const std::size_t rows = data.count;
   const bool decays = recipe || options.optimizer_settings.contains("decay");
   TrainOptions chosen = step_options(decays ? "adamw" : "adam", options, network, rows, recipe);
-  chosen.loss = names::find<Loss>(names::losses, options.loss, "loss");
-  chosen.loss_formula = options.loss_formula;
-  if (chosen.loss == Loss::automatic && chosen.loss_formula.empty() && learns_logarithms(network.flat())) {
+  if (options.has_automatic_loss() && learns_logarithms(network.flat())) {
     if (data.lowest_target <= 0)
       fail("the model learns its targets' logarithms, but one of them is {}", data.lowest_target);
     chosen.loss_formula = "(log(y) - log(t)) ^ 2";
@@ -126,17 +124,15 @@ TrainSettings train_settings(const Job& options, const Network& network, const T
   // Columns of numbers stay numbers, even if they happen to be one-hot.
   if (chosen.loss == Loss::automatic && classes.empty() && ending_of(network) == Ending::linear)
     chosen.loss = resolve_loss(network.flat(), chosen.loss);
-  chosen.huber_delta = options.huber_delta.value_or(chosen.huber_delta);
   chosen.class_weights = class_weights(options, network, chosen.loss, data, classes);
-  chosen.patience = options.patience;
   const std::size_t epochs =
       options.epochs.value_or(recipe ? recipe->epochs(rows) : default_epochs(rows, chosen.batch));
-  if (recipe && options.warmup_steps == 0 && follows_rate(chosen.optimizer))
+  if (recipe && chosen.warmup_steps == 0 && follows_rate(chosen.optimizer))
     chosen.warmup_steps = std::min<std::size_t>(epochs * ceil_div(rows, chosen.batch) / 20, 500);
   return {chosen, epochs};
 }
 
-TrainSettings term_settings(const Job& options, const Network& network, std::size_t rows) {
+TrainSettings term_settings(const RunSettings& options, const Network& network, std::size_t rows) {
   // Beyond this, the full matrix costs more than a gradient.
   constexpr std::size_t most_for_full_matrix = 5000;
   constexpr std::size_t usual_epochs = 2000;

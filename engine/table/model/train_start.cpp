@@ -12,6 +12,7 @@
 #include "network/features.hpp"
 #include "table/columns/column_names.hpp"
 #include "table/model/linear_path.hpp"
+#include "table/model/load_model.hpp"
 #include "table/model/row_distributor.hpp"
 #include "table/model/train_settings.hpp"
 #include "table/model/trial.hpp"
@@ -20,19 +21,20 @@
 namespace flatnet::table {
 namespace {
 
-/// The notes in a checkpoint.
+/// The keys of a checkpoint's notes. A resumed run takes the `remembered` settings from there, unless they
+/// are given again.
 constexpr const char* data_checksum = "data_checksum";
 constexpr std::string_view companion = "companion_";
-constexpr std::array<std::pair<const char*, std::string Job::*>, 3> remembered{
-    {{"row_weights", &Job::row_weights},
-     {"validation", &Job::validation},
-     {"validation_labels", &Job::validation_labels}}};
+constexpr std::array<std::pair<const char*, std::string RunSettings::*>, 3> remembered{
+    {{"row_weights", &RunSettings::row_weights},
+     {"validation", &RunSettings::validation},
+     {"validation_labels", &RunSettings::validation_labels}}};
 
-TrainRows read_for(const Job& options, AllRows& rows, Encoding& encoding) {
-  return read_rows(rows, encoding, options.ranks.get(), options.may_write_checkpoint);
+TrainRows read_for(const RunSettings& options, AllRows& rows, DatasetEncoder& encoder) {
+  return read_rows(rows, encoder, options.ranks.get(), options.may_write_checkpoint);
 }
 
-void read_validation(Job options, const Samples& training, TrainStart& start) {
+void read_validation(RunSettings options, const Samples& training, TrainStart& start) {
   const Network& network = start.point.network;
   if (!options.has_validation_rows()) {
     start.validation = {RowDistributor(options.ranks.get()).finish(false)};
@@ -54,11 +56,11 @@ void read_validation(Job options, const Samples& training, TrainStart& start) {
   }
   Samples samples(options, network, Use::validate);
   AllRows rows(samples);
-  Encoding encoding(samples, network, options.strict);
-  start.validation = read_for(options, rows, encoding);
-  encoding.note_surprises(options.on_note);
+  DatasetEncoder encoder(samples, network, options.strict);
+  start.validation = read_for(options, rows, encoder);
+  encoder.note_surprises(options.on_note);
   start.held_out =
-      read_held_out(rows, std::vector(rows.count(), true), network, encoding, start.data.target_means);
+      read_held_out(rows, std::vector(rows.count(), true), network, encoder, start.data.target_means);
 }
 
 void check_targets(const Checkpoint& point, const TrainRows& data) {
@@ -70,50 +72,50 @@ void check_targets(const Checkpoint& point, const TrainRows& data) {
     fail("the last layer stands for values from 0 to 1, but the targets run from {} to {}", low, high);
 }
 
-/// The rows that the trainer will validate on; none without a share.
-std::vector<bool> validation_rows(const Job& options, const Samples& samples, AllRows& rows,
+/// Returns a mask of the rows that the trainer will validate on. It is empty without a validation share.
+std::vector<bool> validation_rows(const RunSettings& options, const Samples& samples, AllRows& rows,
                                   const Network& network) {
   if (options.held_share() == 0) return {};
-  const Encoding encoding(samples, network, options.strict);
+  const DatasetEncoder encoder(samples, network, options.strict);
   const TrainOptions chosen =
-      train_settings(options, network, read_targets(rows, encoding), encoding.classes(), std::nullopt)
-          .options;
-  return held_rows(splits_by_class(network.flat(), chosen) ? row_classes(rows, encoding)
-                                                           : std::vector<float>(rows.count()),
-                   chosen.validation_share, chosen.seed);
+      train_settings(options, network, read_targets(rows, encoder), encoder.classes(), std::nullopt).options;
+  return held_rows(
+      splits_by_class(network.flat(), chosen) ? row_classes(rows, encoder) : std::vector<float>(rows.count()),
+      chosen.validation_share, chosen.seed);
 }
 
-std::vector<bool> flipped(std::vector<bool> marks) {
-  marks.flip();
-  return marks;
+std::vector<bool> flipped(std::vector<bool> mask) {
+  mask.flip();
+  return mask;
 }
 
-TrainStart fresh(const Job& options, const Samples& samples, AllRows& rows, Network network,
+TrainStart fresh(const RunSettings& options, const Samples& samples, AllRows& rows, Network network,
                  const std::vector<bool>& held, const std::optional<Recipe>& recipe) {
   network = with_frozen_layers(std::move(network), options);
-  Encoding encoding(samples, network, options.strict);
-  const TrainRows data = read_for(options, rows, encoding);
-  if (!options.from.empty()) encoding.note_surprises(options.on_note);
-  // A single output that names classes decides at 0.5, so a logit gets its sigmoid for good.
-  if (options.loss == "binary-cross-entropy" && network.outputs() == 1 && !network.labels().classes.empty() &&
-      ending_of(network) == Ending::linear) {
+  DatasetEncoder encoder(samples, network, options.strict);
+  const TrainRows data = read_for(options, rows, encoder);
+  if (!options.from.empty()) encoder.note_surprises(options.on_note);
+  // A single output chooses between two classes at 0.5, so a network that gives a logit gets a permanent
+  // sigmoid.
+  if (options.training.loss == Loss::binary_cross_entropy && network.outputs() == 1 &&
+      !network.labels().classes.empty() && ending_of(network) == Ending::linear) {
     network = with_sigmoid(network);
   }
-  const TrainSettings settings = train_settings(options, network, data, encoding.classes(), recipe);
+  const TrainSettings settings = train_settings(options, network, data, encoder.classes(), recipe);
   TrainStart start{{std::move(network), settings.options, {}}, data, {}, settings.epochs};
   read_validation(options, samples, start);
   if (held.empty()) return start;
   AllRows training(rows, flipped(held));
   start.held_out =
-      read_held_out(rows, held, start.point.network, encoding, read_targets(training, encoding).target_means);
+      read_held_out(rows, held, start.point.network, encoder, read_targets(training, encoder).target_means);
   return start;
 }
 
-/// Says what the trial has chosen, solves the network's linear path, and trains its companions. A checkpoint
-/// must keep those, so they are returned as notes.
+/// Tells the user which columns the trial has dropped, solves the network's linear path, and trains its
+/// companions. A checkpoint must keep the companions, so they are returned as notes.
 Notes follow_trial(Network& network, const Recipe& recipe, std::span<const Recipe> companions,
-                   const NetworkFactory& factory, const NetworkFactory::Figures& figures,
-                   const Samples& samples, AllRows& rows, const Job& options) {
+                   const NetworkFactory& factory, const NetworkFactory::Statistics& statistics,
+                   const Samples& samples, AllRows& rows, const RunSettings& options) {
   for (const Feature& feature : features_of(network.labels(), network.inputs())) {
     if (factory.is_unused(recipe, feature.name, feature.kind))
       note(options.on_note, "{} will have no effect, since the trial did better without it",
@@ -123,20 +125,21 @@ Notes follow_trial(Network& network, const Recipe& recipe, std::span<const Recip
   constexpr std::size_t most_values = 1 << 22;
   AllRows some(rows, thinned(std::vector(rows.count(), true),
                              std::max(Recipe::most_rows_for_ensemble, most_values / network.inputs())));
-  Encoding encoding(samples, network, false);
-  const TrainRows data = read_rows(some, encoding, nullptr, false);
+  DatasetEncoder encoder(samples, network, false);
+  const TrainRows data = read_rows(some, encoder, nullptr, false);
   const auto solve_path = [&](Network& member, const Recipe& own) {
-    TrainSettings settings = train_settings(options, member, data, encoding.classes(), own);
+    TrainSettings settings = train_settings(options, member, data, encoder.classes(), own);
     if (own.penalty)
-      LinearPath(member, figures, data.own, settings.options.class_weights, most_values)
+      LinearPath(member, statistics, data.own, settings.options.class_weights, most_values)
           .fit(member, *own.penalty);
     settings.options.validation_share = 0;
+    settings.options.schedule = {};
     return settings;
   };
   solve_path(network, recipe);
   Notes notes;
   for (const Recipe& own : companions) {
-    Network member = factory.network(figures, own);
+    Network member = factory.network(statistics, own);
     const TrainSettings settings = solve_path(member, own);
     Trainer trainer(member, settings.options, Device::host(), {.moments = {}, .threads = 1});
     trainer.fit(data.own, {.epochs = settings.epochs, .interrupt = options.interrupt});
@@ -161,7 +164,7 @@ std::string caveat_of_random_rows(const NetworkFactory& factory) {
       fmt::join(untried, " or "));
 }
 
-TrainStart from_scratch(const Job& options) {
+TrainStart from_scratch(const RunSettings& options) {
   Samples samples(options);
   AllRows rows(samples);
   const NetworkFactory factory(samples, rows, options);
@@ -170,11 +173,12 @@ TrainStart from_scratch(const Job& options) {
       validation_rows(options, samples, rows, factory.network(factory.of_all_rows(), std::nullopt));
   std::optional<AllRows> training;
   if (!held.empty()) training.emplace(rows, flipped(held));
-  const TrialResult trial = run_trial(factory, samples, training ? *training : rows, options);
-  const NetworkFactory::Figures figures = training ? factory.measure(*training) : factory.of_all_rows();
-  Network network = factory.network(figures, trial.recipe);
+  AllRows& training_rows = training ? *training : rows;
+  const TrialResult trial = run_trial(factory, samples, training_rows, options);
+  const NetworkFactory::Statistics statistics = training ? factory.measure(*training) : factory.of_all_rows();
+  Network network = factory.network(statistics, trial.recipe);
   const Notes companions = trial.recipe ? follow_trial(network, *trial.recipe, trial.companions, factory,
-                                                       figures, samples, training ? *training : rows, options)
+                                                       statistics, samples, training_rows, options)
                                         : Notes{};
   training.reset();
   TrainStart start = fresh(options, samples, rows, std::move(network), held, trial.recipe);
@@ -185,7 +189,7 @@ TrainStart from_scratch(const Job& options) {
   return start;
 }
 
-TrainStart from_model(const Job& options) {
+TrainStart from_model(const RunSettings& options) {
   Network network = load_model(options.from, options);
   Samples samples(options, network, Use::train);
   AllRows rows(samples);
@@ -206,10 +210,11 @@ void take_off_added_layer(Checkpoint& point) {
   point.network = std::move(logits);
 }
 
-TrainStart from_checkpoint(Job& options) {
+TrainStart from_checkpoint(RunSettings& options) {
   TrainStart start = resumed_start(options);
   Checkpoint& point = start.point;
-  if (options.validation_share > 0 && options.validation_share != point.options.validation_share) {
+  if (const double share = options.training.validation_share;
+      share > 0 && share != point.options.validation_share) {
     fail<UsageError>("the checkpoint has a validation share of {}, which `resume` keeps",
                      point.options.validation_share);
   }
@@ -218,21 +223,21 @@ TrainStart from_checkpoint(Job& options) {
   }
   Samples samples(options, point.network, Use::train);
   AllRows rows(samples);
-  Encoding encoding(samples, point.network, options.strict);
-  start.data = read_for(options, rows, encoding);
+  DatasetEncoder encoder(samples, point.network, options.strict);
+  start.data = read_for(options, rows, encoder);
   read_validation(options, samples, start);
   return start;
 }
 
 }  // namespace
 
-TrainStart resumed_start(const Job& options) {
+TrainStart resumed_start(const RunSettings& options) {
   Checkpoint point = load_checkpoint(options.resume);
   take_off_added_layer(point);
   if (options.all_threads) point.state.threads = 0;
   if (options.precision && options.precision != point.network.precision()) {
     point.network.set_precision(*options.precision);
-    // The rows are summed as they are held, which is in the network's precision.
+    // The checksum covers the rows in the network's precision, so the old one no longer applies.
     point.notes.erase(data_checksum);
   }
   const std::size_t epochs = options.epochs.value_or(point.state.planned_epochs);
@@ -242,14 +247,14 @@ TrainStart resumed_start(const Job& options) {
   return {std::move(point), {}, {}, epochs};
 }
 
-void keep_to_same_rows(Checkpoint& point, const std::string& checksum, const Job& options) {
+void keep_to_same_rows(Checkpoint& point, const std::string& checksum, const RunSettings& options) {
   if (point.notes.emplace(data_checksum, checksum).first->second == checksum) return;
   fail("the rows differ from those that {} was trained on; to go on with other data, give it to `from`",
        printable(options.resume));
 }
 
-TrainStart train_start(const Job& options) {
-  Job all = options;
+TrainStart train_start(const RunSettings& options) {
+  RunSettings all = options;
   TrainStart start = !options.resume.empty()                       ? from_checkpoint(all)
                      : options.from.empty() || options.keep_layers ? from_scratch(options)
                                                                    : from_model(options);
@@ -272,7 +277,7 @@ Network finished_model(const Network& trained, const Notes& notes) {
 }
 
 std::optional<HeldOutScore> held_out_score(const TrainStart& start, const Network& trained,
-                                           const Job& options) {
+                                           const RunSettings& options) {
   std::optional<HeldOutScore> score = start.trial_score;
   if (start.held_out.rows.inputs.defined()) {
     HeldOutScorer scorer(trained, start.held_out);

@@ -21,15 +21,15 @@ namespace flatnet::table {
 namespace {
 
 constexpr std::size_t parts = RowSplit::most_parts;
-/// Fewer are too noisy to go by, so a small table has several of its parts held out in turn.
+/// A score on fewer rows is too noisy, so a small table has several of its parts held out, one at a time.
 constexpr std::size_t wanted_held_rows = 1000;
 constexpr std::size_t fewest_rows = 20;
-/// The fewest to which a table is cut down, to save time.
+/// To save time a table is sampled, but never down to fewer rows than this.
 constexpr std::size_t smallest_sample = 2000;
-/// In floating-point operations, for all the attempts.
+/// The usual budget for all the attempts, in floating-point operations.
 constexpr double usual_work = 2e11;
 
-/// Roughly, with the cost of a step apart from its products.
+/// Estimates an epoch's floating-point operations. A step's overhead is counted as operations too.
 double epoch_work(const Network& network, const TrainOptions& options, std::size_t rows) {
   const auto weights = static_cast<double>(network.flat().weights.size());
   const double products = (product_flops(network.flat(), true) + 2000) * static_cast<double>(rows);
@@ -41,7 +41,7 @@ double epoch_work(const Network& network, const TrainOptions& options, std::size
 }
 
 struct Fold {
-  NetworkFactory::Figures figures;
+  NetworkFactory::Statistics statistics;
   TrainRows training{};
   HeldOutRows held{};
 };
@@ -50,10 +50,10 @@ Fold fold_of(const NetworkFactory& factory, const Samples& samples, AllRows& row
              std::size_t part) {
   AllRows training(rows, split.training(part));
   Fold fold{factory.measure(training)};
-  const Network network = factory.network(fold.figures, std::nullopt);
-  Encoding encoding(samples, network, false);
-  fold.training = read_rows(training, encoding, nullptr, false);
-  fold.held = read_held_out(rows, split.held(part), network, encoding, fold.training.target_means);
+  const Network network = factory.network(fold.statistics, std::nullopt);
+  DatasetEncoder encoder(samples, network, false);
+  fold.training = read_rows(training, encoder, nullptr, false);
+  fold.held = read_held_out(rows, split.held(part), network, encoder, fold.training.target_means);
   return fold;
 }
 
@@ -84,8 +84,8 @@ struct Attempt {
   }
 };
 
-/// Small steps share threads badly, so each attempt gets one. That also keeps the choice from depending on
-/// their number.
+/// Runs the attempts in parallel. Small steps share threads badly, so each attempt gets one thread. That also
+/// keeps the choice from depending on the number of threads.
 void run_all(std::vector<Attempt>& attempts, const std::atomic<bool>* interrupt) {
   std::atomic<std::size_t> next = 0;
   if (attempts.size() == 1) attempts[next++].run(0, interrupt);
@@ -98,14 +98,15 @@ void run_all(std::vector<Attempt>& attempts, const std::atomic<bool>* interrupt)
   }
 }
 
-/// What fits the time.
+/// The size of a trial that fits the budget.
 struct Effort {
   std::size_t rows;
   std::size_t folds;
   double share_of_epochs = 1;
 };
 
-/// `work(rows)` is that of all the candidates' runs on so many rows.
+/// Returns the largest trial that fits the budget, or nothing if none does. `work(rows)` gives the operations
+/// of all the candidates' runs on that many rows.
 template <class Work>
 std::optional<Effort> effort_for(std::size_t rows, std::size_t inputs, bool may_shorten,
                                  std::size_t held_rows, const Work& work) {
@@ -133,10 +134,11 @@ struct Entry {
   std::vector<Network> networks{};
 };
 
-/// Tries recipes on the same folds. If the user has chosen the layers, any recipe stands for those.
+/// Tries recipes on the same folds. If the user has chosen the layers, those are trained whatever the recipe.
 class Contest {
  public:
-  Contest(const NetworkFactory& factory, const Job& options, std::vector<Fold> folds, double share_of_epochs)
+  Contest(const NetworkFactory& factory, const RunSettings& options, std::vector<Fold> folds,
+          double share_of_epochs)
       : factory_(factory), options_(options), folds_(std::move(folds)), share_of_epochs_(share_of_epochs) {}
 
   std::vector<Entry> run(const std::vector<Recipe>& recipes) {
@@ -170,8 +172,8 @@ class Contest {
     return best;
   }
 
-  /// A network that does worse than a constant has learnt the noise by heart. That does not hold for classes,
-  /// where being too sure has such a loss as well.
+  /// Returns the loss of a constant answer, since a network that does worse has overfitted. For classes there
+  /// is no such limit, because a useful but overconfident network can do worse too.
   double highest_useful_loss(Recipe linear) {
     if (!folds_[0].held.classes.empty()) return HUGE_VAL;
     linear.activation = nullptr;
@@ -191,7 +193,7 @@ class Contest {
 
  private:
   Attempt attempt(const Fold& fold, const std::optional<Recipe>& recipe) {
-    Network network = with_frozen_layers(factory_.network(fold.figures, recipe), options_);
+    Network network = with_frozen_layers(factory_.network(fold.statistics, recipe), options_);
     TrainSettings settings = train_settings(options_, network, fold.training, fold.held.classes, recipe);
     const auto shortened = [&](std::size_t count) { return static_cast<double>(count) * share_of_epochs_; };
     settings.epochs = static_cast<std::size_t>(std::ceil(shortened(settings.epochs)));
@@ -201,22 +203,24 @@ class Contest {
       // A path that has been solved before starts from that solution.
       const std::pair key(&fold, recipe->activation == nullptr);
       paths_
-          .try_emplace(key, network, fold.figures, fold.training.own, settings.options.class_weights, 1 << 19)
+          .try_emplace(key, network, fold.statistics, fold.training.own, settings.options.class_weights,
+                       1 << 19)
           .first->second.fit(network, *recipe->penalty);
     }
     return {fold, std::move(network), std::move(settings)};
   }
 
   const NetworkFactory& factory_;
-  const Job& options_;
+  const RunSettings& options_;
   std::vector<Fold> folds_;
   double share_of_epochs_;
   std::map<std::pair<const Fold*, bool>, LinearPath> paths_;
 };
 
-/// The recipes for the model, with the best first. It asks one question at a time, since trying every
-/// combination would take too long.
-std::vector<Entry> choose_recipes(Contest& contest, const NetworkFactory& factory, const Job& options,
+/// Returns the recipes for the model, with the one for the real run first. Trying every combination would
+/// take too long, so it decides one thing at a time: whether to use ids, which hidden layers, and whether to
+/// add a linear path.
+std::vector<Entry> choose_recipes(Contest& contest, const NetworkFactory& factory, const RunSettings& options,
                                   std::size_t rows) {
   std::vector<Recipe> candidates{recipes()[0]};
   if (!factory.id_columns().empty()) candidates.emplace_back(recipes()[0]).uses_ids = false;
@@ -232,12 +236,15 @@ std::vector<Entry> choose_recipes(Contest& contest, const NetworkFactory& factor
   candidates.assign(recipes().begin() + 1, recipes().end());
   for (Recipe& recipe : candidates) recipe.uses_ids = cautious.uses_ids;
   add();
-  // A linear model is solved for the usual losses, and it would shift the numbers of the layers to freeze.
-  const bool is_usual = options.loss == "auto" && options.loss_formula.empty() && !options.freeze;
-  // A linear model alone has no use for the options of training, and an ensemble would multiply their cost.
-  const bool is_open = is_usual && !options.epochs && !options.batch && options.optimizer_settings.empty() &&
-                       options.rate_decay.empty() && options.warmup_steps == 0 && options.clip == 0 &&
-                       options.patience == 0;
+  // A linear path can only be solved for the usual losses, and it would shift the numbers of the layers to
+  // freeze.
+  const bool is_usual = options.has_automatic_loss() && !options.freeze;
+  // If the user has set options of training, the model must be one network: a linear model alone would ignore
+  // them, and an ensemble would multiply their cost.
+  const TrainOptions& training = options.training;
+  const bool is_open = is_usual && !options.epochs && !options.given.batch && !options.given.rate_decay &&
+                       options.optimizer_settings.empty() && training.warmup_steps == 0 &&
+                       training.clip_norm == 0 && training.patience == 0 && training.shuffle;
   if (is_usual) {
     Entry linear = contest.best_linear_model(cautious);
     candidates = {entries[0].recipe};
@@ -252,7 +259,7 @@ std::vector<Entry> choose_recipes(Contest& contest, const NetworkFactory& factor
   const double worst =
       most == 1 ? best : std::min(best + std::abs(best), contest.highest_useful_loss(cautious));
   while (entries.size() > most || (entries.size() > 1 && entries.back().loss > worst)) entries.pop_back();
-  // The run itself trains the first, so that is a network if there is any.
+  // The real run trains the first entry, so a linear model, which needs no training, goes last.
   const auto linear =
       std::ranges::find_if(entries, [](const Entry& entry) { return entry.recipe.activation == nullptr; });
   if (linear != entries.end()) std::rotate(linear, linear + 1, entries.end());
@@ -262,32 +269,33 @@ std::vector<Entry> choose_recipes(Contest& contest, const NetworkFactory& factor
 }  // namespace
 
 TrialResult run_trial(const NetworkFactory& factory, const Samples& samples, AllRows& rows,
-                      const Job& given) {
+                      const RunSettings& asked) {
   std::vector<std::optional<Recipe>> candidates{std::nullopt};
   if (factory.takes_recipe()) candidates.assign(recipes().begin(), recipes().end());
-  const bool validates = given.held_share() > 0 || given.has_validation_rows();
+  const bool validates = asked.held_share() > 0 || asked.has_validation_rows();
   const bool wants_score =
-      !given.split_by.empty() || (!validates && !given.validation_share && samples.data().has_cells() &&
-                                  given.input_shape.empty() && given.from.empty());
-  const bool is_possible = rows.count() >= fewest_rows && given.epochs != 0;
-  if (!is_possible && !given.split_by.empty())
+      !asked.split_by.empty() || (!validates && !asked.given.validation_share && samples.data().has_cells() &&
+                                  asked.input_shape.empty() && asked.from.empty());
+  const bool is_possible = rows.count() >= fewest_rows && asked.epochs != 0;
+  if (!is_possible && !asked.split_by.empty())
     fail<UsageError>("`split_by` needs a trial, and so some epochs and at least {} rows", fewest_rows);
   if (!is_possible || !(wants_score || factory.takes_recipe())) return {candidates[0]};
 
-  Job options = given;
-  options.validation_share = 0;
-  options.patience = 0;
+  RunSettings options = asked;
+  options.training.validation_share = 0;
+  options.training.patience = 0;
+  options.training.schedule = {};
   std::vector<Network> networks;
   networks.reserve(candidates.size());
   for (const std::optional<Recipe>& recipe : candidates)
     networks.push_back(factory.network(factory.of_all_rows(), recipe));
-  const Encoding encoding(samples, networks[0], false);
+  const DatasetEncoder encoder(samples, networks[0], false);
   const auto work = [&](std::size_t count) {
-    const TrainRows outline{.own = {}, .count = count, .target_means = std::vector(encoding.outputs(), 0.5)};
+    const TrainRows outline{.own = {}, .count = count, .target_means = std::vector(encoder.outputs(), 0.5)};
     double sum = 0;
     for (std::size_t i = 0; i < candidates.size(); ++i) {
       const TrainSettings run =
-          train_settings(options, networks[i], outline, encoding.classes(), candidates[i]);
+          train_settings(options, networks[i], outline, encoder.classes(), candidates[i]);
       sum += epoch_work(networks[i], run.options, count) * static_cast<double>(run.epochs);
     }
     return sum;
@@ -296,7 +304,7 @@ TrialResult run_trial(const NetworkFactory& factory, const Samples& samples, All
   // one another more than rows do, so more of them are held out.
   const std::optional<Effort> effort =
       effort_for(rows.count(), networks[0].inputs(), factory.takes_recipe(),
-                 given.split_by.empty() ? wanted_held_rows : 10 * wanted_held_rows, work);
+                 asked.split_by.empty() ? wanted_held_rows : 10 * wanted_held_rows, work);
   if (!effort) {
     if (wants_score)
       note(options.on_note,
@@ -305,18 +313,18 @@ TrialResult run_trial(const NetworkFactory& factory, const Samples& samples, All
   }
 
   AllRows sample(rows, thinned(std::vector(rows.count(), true), effort->rows));
-  const RowSplit split = !given.split_by.empty()
+  const RowSplit split = !asked.split_by.empty()
                              ? split_by_column(samples, sample, networks[0].labels(), options)
-                             : split_at_random(encoding.classes().empty() ? std::vector<float>(sample.count())
-                                                                          : row_classes(sample, encoding),
-                                               options.seed);
+                             : split_at_random(encoder.classes().empty() ? std::vector<float>(sample.count())
+                                                                         : row_classes(sample, encoder),
+                                               options.training.seed);
   std::vector<Fold> folds;
   folds.reserve(effort->folds);
   for (std::size_t part = 0; part < std::min(effort->folds, split.parts); ++part)
     folds.push_back(fold_of(factory, samples, sample, split, part));
   Contest contest(factory, options, std::move(folds), effort->share_of_epochs);
   const std::vector<Entry> chosen = factory.takes_recipe()
-                                        ? choose_recipes(contest, factory, given, rows.count())
+                                        ? choose_recipes(contest, factory, asked, rows.count())
                                         : contest.run({recipes()[0]});
   TrialResult result;
   if (factory.takes_recipe()) result.recipe = chosen[0].recipe;

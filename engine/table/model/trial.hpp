@@ -1,3 +1,5 @@
+// The trial cross-validates on the host, in bounded time, before the real run. That tells which recipe suits
+// the table, and how good the model will be.
 #pragma once
 
 #include "table/model/network_factory.hpp"
@@ -5,13 +7,15 @@
 namespace flatnet::table {
 
 struct TrialResult {
-  std::optional<Recipe> recipe{};  ///< The best, if the factory takes one.
+  std::optional<Recipe> recipe{};  ///< The best recipe, if the factory takes one.
   std::optional<HeldOutScore> score{};
-  std::vector<Recipe> companions{};  ///< Whose networks the model is to average with the first.
+  /// The recipes of further networks, which the model averages with the best recipe's network.
+  std::vector<Recipe> companions{};
 };
 
-/// Trains as the job will, on the host and in bounded time, but with a fifth of the rows held out. That tells
-/// how good the model will be, and which recipe suits the table.
-TrialResult run_trial(const NetworkFactory& factory, const Samples& samples, AllRows& rows, const Job& given);
+/// Trains as the run will, but with a fifth of the rows held out at a time. It is skipped if neither a score
+/// nor a recipe is wanted, or if it would take too long.
+TrialResult run_trial(const NetworkFactory& factory, const Samples& samples, AllRows& rows,
+                      const RunSettings& asked);
 
 }  // namespace flatnet::table

@@ -18,13 +18,13 @@ AllRows::AllRows(Samples& samples) : name_(samples.data().name()) {
   };
 }
 
-AllRows::AllRows(AllRows& all, std::vector<bool> marks) : name_(all.name_) {
-  read_ = [&all, marks = std::move(marks)](const Take& take) {
+AllRows::AllRows(AllRows& all, std::vector<bool> mask) : name_(all.name_) {
+  read_ = [&all, mask = std::move(mask)](const Take& take) {
     std::size_t first = 0;
     all.for_each([&](const SampleBlock& block) {
       std::vector<std::int64_t> rows;
-      for (std::size_t row = 0; row < block.rows() && first < marks.size(); ++row) {
-        if (marks[first++]) rows.push_back(static_cast<std::int64_t>(row));
+      for (std::size_t row = 0; row < block.rows() && first < mask.size(); ++row) {
+        if (mask[first++]) rows.push_back(static_cast<std::int64_t>(row));
       }
       if (!rows.empty()) take(rows.size() == block.rows() ? block : block.only(rows));
     });
@@ -57,15 +57,15 @@ std::size_t AllRows::count() {
   return count_.value_or(0);
 }
 
-std::vector<bool> thinned(std::vector<bool> marks, std::size_t most) {
-  auto left = static_cast<std::size_t>(std::ranges::count(marks, true));
-  // A fixed stride could fall in with a pattern in the rows.
-  for (std::size_t row = 0; row < marks.size(); ++row) {
-    if (!marks[row]) continue;
-    marks[row] = random::draw(0, row) % left-- < most;
-    most -= marks[row] ? 1 : 0;
+std::vector<bool> thinned(std::vector<bool> mask, std::size_t most) {
+  auto left = static_cast<std::size_t>(std::ranges::count(mask, true));
+  // The choice is random, since a fixed stride could coincide with a pattern in the rows.
+  for (std::size_t row = 0; row < mask.size(); ++row) {
+    if (!mask[row]) continue;
+    mask[row] = random::draw(0, row) % left-- < most;
+    most -= mask[row] ? 1 : 0;
   }
-  return marks;
+  return mask;
 }
 
 }  // namespace flatnet::table

@@ -1,3 +1,5 @@
+// Makes several passes over the rows to train or validate on. An array or a small table stays in memory, and
+// a larger table is read again for each pass, a block at a time.
 #pragma once
 
 #include <functional>
@@ -6,19 +8,17 @@
 
 namespace flatnet::table {
 
-/// All the rows to train or validate on, to be gone through several times. It keeps an array, or a small
-/// table. Otherwise it reads the files again, a block at a time.
 class AllRows {
  public:
   using Take = std::function<void(const SampleBlock&)>;
 
   explicit AllRows(Samples& samples);
-  /// The rows of `all` that are marked. `all` must outlive them.
-  AllRows(AllRows& all, std::vector<bool> marks);
+  /// Selects the rows of `all` whose entry in `mask` is true. `all` must outlive the selection.
+  AllRows(AllRows& all, std::vector<bool> mask);
   AllRows(const AllRows&) = delete;
   AllRows& operator=(const AllRows&) = delete;
 
-  /// No block is empty.
+  /// Makes one pass, and calls `take` with each block. No block is empty.
   void for_each(const Take& take);
   [[nodiscard]] std::size_t count();
   [[nodiscard]] bool is_one_block() const { return kept_.size() == 1; }
@@ -30,7 +30,7 @@ class AllRows {
   std::optional<std::size_t> count_;
 };
 
-/// Unmarks rows at random, until at most so many are left.
-std::vector<bool> thinned(std::vector<bool> marks, std::size_t most);
+/// Returns the mask with rows cleared at random, until at most `most` are left. The choice is repeatable.
+std::vector<bool> thinned(std::vector<bool> mask, std::size_t most);
 
 }  // namespace flatnet::table

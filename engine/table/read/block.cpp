@@ -151,7 +151,7 @@ std::string Block::describe(std::size_t row, std::size_t column) const {
 }
 
 void Block::reject(std::size_t row, std::size_t column, const std::string& cause) const {
-  // Whatever else seems wrong with such a cell may come from its encoding.
+  // If the cell is not UTF-8, its encoding is the likely cause of whatever else seems wrong.
   fail("{} {}", describe(row, column),
        is_utf8(std::string(text(row, column).value_or("")))
            ? cause

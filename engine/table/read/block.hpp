@@ -1,3 +1,4 @@
+// A block gives one view of some rows' cells, whether they come from a text file, an array or a `Table`.
 #pragma once
 
 #include <charconv>
@@ -16,24 +17,25 @@ namespace flatnet::table {
 
 using Columns = std::vector<std::size_t>;
 
-/// Whether inputs with so many non-zeros are wide and mostly 0.
+/// Whether the inputs are wide and mostly 0, so that sparse rows suit them.
 inline bool is_worth_keeping_sparse(Extent inputs, std::size_t non_zeros) {
   return inputs.columns > 256 && 8 * non_zeros < inputs.size();
 }
 
-/// Some rows of a file of text, of an array, or of a `Table`, which must outlive them.
+/// A block of a `Table` refers to that table, which must outlive the block.
 class Block {
  public:
   explicit Block(CsvRows rows) : lines_(std::make_shared<CsvRows>(std::move(rows))) {}
-  /// `decimal` is the mark in the frame's text.
+  /// `decimal` is the decimal mark in the frame's text.
   Block(const Table& frame, Range rows, char decimal = '.');
-  /// `first_row` is the place of `values` in the file, for messages.
+  /// `first_row` is the row of the file at which `values` start, for messages.
   Block(Tensor values, std::string file, std::size_t first_row)
       : values_(std::move(values)),
         matrix_(values_.matrix()),
         file_(std::move(file)),
         first_row_(first_row) {}
-  /// The columns of `sparse` come before those of `values`, and can only be taken all together.
+  /// The columns of `sparse` come before those of `values`. `numbers` can only give the sparse columns all
+  /// together.
   Block(Tensor sparse, Tensor values, std::string file, std::size_t first_row)
       : Block(std::move(values), std::move(file), first_row) {
     sparse_ = std::move(sparse);
@@ -43,29 +45,30 @@ class Block {
     return lines_ ? lines_->rows() : frame_ != nullptr ? frame_rows_.size() : values_.rows();
   }
   [[nodiscard]] bool is_array() const { return values_.defined(); }
-  /// The memory that it holds, apart from any non-zeros.
+  /// Returns the memory that the block holds, not counting sparse columns.
   [[nodiscard]] std::size_t bytes() const;
-  /// The element type that loses nothing.
+  /// Returns the element type that holds every cell without rounding.
   [[nodiscard]] DType exact_type() const { return is_array() ? values_.type() : DType::f64; }
   [[nodiscard]] Block only(std::span<const std::int64_t> rows) const;
 
   [[nodiscard]] Table::Type type(std::size_t column) const {
     return frame_ != nullptr ? frame_->columns()[column].type : Table::Type::unknown;
   }
-  /// Nothing for a cell that is held as a number.
+  /// Returns a cell's text, or nothing if the cell is stored as a number.
   [[nodiscard]] std::optional<std::string_view> text(std::size_t row, std::size_t column) const {
     if (lines_) return lines_->text(row, column);
     if (frame_ == nullptr || frame_->columns()[column].places.empty()) return std::nullopt;
     const Table::Column& own = frame_->columns()[column];
     return own.texts[static_cast<std::size_t>(own.places[frame_rows_[row]])];
   }
-  /// Call `check_decimal` before relying on it.
+  /// Returns a cell's number, if it has one. Call `check_decimal` before relying on the result.
   [[nodiscard]] std::optional<double> number(std::size_t row, std::size_t column) const;
-  /// The same, but it also reads a number with a unit word, such as 12 km.
-  /// If a decimal comma is `expected`, a frame's text is read with one where it can be.
+  /// Like `number`, but it also reads a number with a unit word, such as 12 km. If a decimal comma is
+  /// `expected`, a frame's text is read with one where that is possible.
   [[nodiscard]] std::optional<double> amount(std::size_t row, std::size_t column,
                                              bool expected = false) const;
-  /// The same, but quicker, for a number that is held as one or written as C++ writes it. Otherwise NaN.
+  /// The fast path of `number`, for a cell that is stored as a number or written as C++ writes one. Returns
+  /// NaN for any other cell.
   [[nodiscard]] double plain_number(std::size_t row, std::size_t column) const {
     if (frame_ != nullptr) {
       const Table::Column& own = frame_->columns()[column];
@@ -86,17 +89,20 @@ class Block {
   [[nodiscard]] bool suggests_decimal_comma(std::size_t column) const {
     return lines_ ? lines_->suggests_decimal_comma(column) : frame_decimal_ == ',';
   }
-  /// Throws at a cell that is no number of the type, or, if `finite`, is NaN or infinite.
+  /// Returns a cell's number. Throws if it has none, if it overflows `type`, or if it is NaN or infinite
+  /// although it must be `finite`.
   [[nodiscard]] double checked_number(std::size_t row, std::size_t column, DType type, bool finite) const;
-  /// The same for whole columns.
+  /// Returns whole columns as a tensor, with the checks of `checked_number`.
   [[nodiscard]] Tensor numbers(const Columns& columns, DType type, bool finite) const;
-  /// A cell as a class or a category. It is empty for an empty cell, and for one that is held as NaN.
+  /// Returns a cell as the name of a class or a category. The name is empty for an empty cell and for a
+  /// stored NaN.
   [[nodiscard]] std::string label(std::size_t row, std::size_t column) const;
 
-  /// The ways to read a cell as a date, a time of day or a span. It may be held as a number, as 20240131.
+  /// Returns each possible reading of a cell as a date, a time of day or a time span. The cell may be stored
+  /// as a number, such as 20240131.
   [[nodiscard]] std::vector<Time> times(std::size_t row, std::size_t column, const std::string& format) const;
 
-  /// The cell's place and content, to start a message with.
+  /// Returns the cell's place and content, as the start of a message.
   [[nodiscard]] std::string describe(std::size_t row, std::size_t column) const;
   [[noreturn]] void reject(std::size_t row, std::size_t column, const std::string& cause) const;
 
@@ -114,7 +120,7 @@ class Block {
   std::size_t first_row_ = 0;
 };
 
-/// False for NaN too.
+/// Whether the value is safely within float32's range. It is false for NaN.
 inline bool fits_float32(double value) { return std::abs(value) < 1e38; }
 
 inline constexpr const char* missing_value = "is a missing value; fill it in or remove the row";

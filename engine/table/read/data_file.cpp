@@ -11,12 +11,13 @@
 #include "core/fail.hpp"
 #include "formats/numbers.hpp"
 #include "network/features.hpp"
-#include "table/read/job.hpp"
+#include "table/read/note.hpp"
 #include "table/read/spelling.hpp"
 
 namespace flatnet::table {
 namespace {
 
+/// Whether `marked` is `name` after a leading "# " or "% ".
 bool is_marked(std::string_view marked, std::string_view name) {
   return (marked.starts_with("# ") || marked.starts_with("% ")) && folded(marked.substr(2)) == folded(name);
 }
@@ -78,7 +79,7 @@ DataFile::DataFile(const std::string& path, const CsvOptions& options, bool whol
     shape_ = {svmlight_.emplace(file, svmlight).columns()};
     return;
   }
-  const CsvLayout& layout = table_.emplace(std::move(file), options).layout();
+  const CsvLayout& layout = csv_.emplace(std::move(file), options).layout();
   shape_ = {layout.names.size()};
   if (layout.has_header) header_ = layout.names;
 }
@@ -135,8 +136,7 @@ bool DataFile::has_columns(const std::vector<std::string>& names) const {
 std::vector<std::string> DataFile::names_of(const Columns& columns) const {
   std::vector<std::string> names;
   names.reserve(columns.size());
-  for (const std::size_t column : columns)
-    names.push_back(has_header() ? header_[column] : position_name(column));
+  for (const std::size_t column : columns) names.push_back(name_of(column));
   return names;
 }
 
@@ -158,7 +158,7 @@ Block DataFile::next(std::size_t most) {
   // NOLINTBEGIN(bugprone-unchecked-optional-access): it is one of the four.
   Block block = frame_ != nullptr ? Block(*frame_, {rows_read_, most}, frame_decimal_)
                 : array_          ? Block(array_->next(most), name_, rows_read_)
-                : table_          ? Block(table_->next(most))
+                : csv_            ? Block(csv_->next(most))
                                   : svmlight_->block({rows_read_, most});
   // NOLINTEND(bugprone-unchecked-optional-access)
   rows_read_ += block.rows();
@@ -169,15 +169,15 @@ void DataFile::note_skipped_rows(const NoteCallback& on_note) const {
   if (svmlight_ && svmlight_->dropped() > 0)
     note(on_note, "{}: left out {} value(s) whose indexes are outside those of the training file", name_,
          svmlight_->dropped());
-  if (!table_) return;
-  if (table_->layout().units_line != 0)
-    note(on_note, "{}: line {} is taken for units, and not for a row", name_, table_->layout().units_line);
+  if (!csv_) return;
+  if (csv_->layout().units_line != 0)
+    note(on_note, "{}: line {} is taken for units, and not for a row", name_, csv_->layout().units_line);
   const auto tell = [&](const LineCount& lines, const char* verb, const char* what, const char* advice) {
     if (lines.count > 0)
       note(on_note, "{}: {} {} {}, the first on line {}{}", name_, verb, lines.count, what, lines.first_line,
            advice);
   };
-  const DoubtfulLines lines = table_->doubtful();
+  const DoubtfulLines lines = csv_->doubtful();
   const char* const empty = "row(s) in which every cell is empty";
   tell(lines.empty_left_out, "left out", empty, "");
   tell(lines.empty_kept, "answered", empty, "; `skip_empty_rows` leaves them out");

@@ -1,3 +1,5 @@
+// Reads a text table, an array, an svmlight file or a `Table` a block at a time, and finds its columns by
+// name or by number.
 #pragma once
 
 #include <optional>
@@ -10,61 +12,64 @@
 
 namespace flatnet::table {
 
-/// The places of `names` in a header, in any case unless two columns differ only by it. Throws if some are
-/// missing from what `whose` names, or not unique.
+/// Returns the places of `names` in a header. Upper and lower case match, unless two columns differ only in
+/// that. Throws if a name is missing or ambiguous; `whose` names the data in the message.
 Columns find_columns(const std::vector<std::string>& names, const std::vector<std::string>& header,
                      const std::string& whose);
 
-/// A table, an array or an svmlight file, read a block at a time, with its columns by name or number.
 class DataFile {
  public:
-  /// If it is to be read `whole`, a file that is too large is refused at once.
+  /// If the file is to be read `whole`, one that is too large for memory is refused at once.
   DataFile(const std::string& path, const CsvOptions& options, bool whole,
            const SvmlightOptions& svmlight = {});
   explicit DataFile(const Table& frame, char decimal = '.');
 
   [[nodiscard]] const std::string& name() const { return name_; }
-  [[nodiscard]] const CsvLayout* table() const { return table_ ? &table_->layout() : nullptr; }
-  /// Whether it is text or a `Table`, whose cells need not be numbers.
-  [[nodiscard]] bool has_cells() const { return table_ || (frame_ != nullptr && !is_sparse()); }
+  [[nodiscard]] const CsvLayout* csv() const { return csv_ ? &csv_->layout() : nullptr; }
+  /// Whether the data is text or a dense `Table`, whose cells need not be numbers.
+  [[nodiscard]] bool has_cells() const { return csv_ || (frame_ != nullptr && !is_sparse()); }
   [[nodiscard]] const ArrayLayout* array() const { return array_ ? &array_->layout() : nullptr; }
   [[nodiscard]] const SvmlightRows* svmlight() const { return svmlight_ ? &*svmlight_ : nullptr; }
   [[nodiscard]] bool is_sparse() const {
     return sparse_rows_.inputs.defined() || (svmlight_ && svmlight_->stays_sparse());
   }
   [[nodiscard]] bool is(ArrayFormat format) const { return array_ && array_->layout().format == format; }
-  /// An array's images; flat for a table.
+  /// Returns the shape of one row: an image for an array of images, and otherwise flat.
   [[nodiscard]] Shape shape() const { return shape_; }
-  /// Whether both are images, with sides that differ or come in another order.
+  /// Whether the file and `shape` both hold images, but with sides that differ or come in another order.
   [[nodiscard]] bool has_other_images_than(Shape shape) const;
   [[nodiscard]] std::size_t columns() const { return shape_.size(); }
   [[nodiscard]] bool has_header() const { return !header_.empty(); }
-  /// For a file without a header of its own.
+  /// Names the columns of a file that has no header of its own.
   void set_header(std::vector<std::string> names) { header_ = std::move(names); }
 
-  /// Every column but these.
+  /// Returns every column that is not in `left_out`.
   [[nodiscard]] Columns all_but(const Columns& left_out) const;
-  /// The columns in a list of names, numbers from 1 and ranges. `option` is its name for messages.
+  /// Returns the columns in a list of names, numbers from 1 and ranges. `option` names the list in messages.
   [[nodiscard]] Columns listed(const std::string& list, const char* option) const;
-  /// The columns with these names. Throws if one is missing or not unique.
+  /// Returns the columns with these names. Throws if one is missing or not unique.
   [[nodiscard]] Columns named(const std::vector<std::string>& names) const;
   [[nodiscard]] bool has_columns(const std::vector<std::string>& names) const;
+  [[nodiscard]] std::string name_of(std::size_t column) const {
+    return has_header() ? header_[column] : position_name(column);
+  }
   [[nodiscard]] std::vector<std::string> names_of(const Columns& columns) const;
 
-  /// The next rows: `most` of them, unless the file ends first.
+  /// Returns the next `most` rows, or fewer if the file ends first.
   Block next(std::size_t most);
   [[nodiscard]] std::size_t rows_read() const { return rows_read_; }
-  /// Says what was left out, and how any doubtful lines were read.
+  /// Tells the user which lines and values were left out, and how any doubtful lines were read.
   void note_skipped_rows(const NoteCallback& on_note) const;
 
  private:
   std::string name_;
   const Table* frame_ = nullptr;
   char frame_decimal_ = '.';
-  std::optional<CsvReader> table_;
+  std::optional<CsvReader> csv_;
   std::optional<ArrayReader> array_;
   std::optional<SvmlightRows> svmlight_;
-  Dataset sparse_rows_;  ///< Of a `Table` with sparse inputs. The targets are all its other columns.
+  /// The rows of a `Table` with sparse inputs. Its `targets` hold all the other columns.
+  Dataset sparse_rows_;
   Shape shape_;
   std::vector<std::string> header_;
   std::size_t rows_read_ = 0;

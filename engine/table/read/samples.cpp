@@ -4,12 +4,12 @@
 #include <cmath>
 #include <set>
 #include <utility>
-#include "ranks/interrupt.hpp"
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "formats/numbers.hpp"
 #include "network/features.hpp"
+#include "ranks/interrupt.hpp"
 #include "table/read/spelling.hpp"
 
 namespace flatnet::table {
@@ -22,33 +22,35 @@ Columns joined(Columns first, const Columns& second) {
 
 bool needs_all(Use use) { return use == Use::train || use == Use::validate; }
 
-/// One process holds its rows in memory, but ranks share them.
-std::size_t longest_pipe(const Job& options) { return options.ranks ? Range::to_end : largest_file; }
+/// Returns the most bytes to take from a pipe. A single process holds all the rows in memory, but ranks split
+/// them up.
+std::size_t longest_pipe(const RunSettings& options) { return options.ranks ? Range::to_end : largest_file; }
 
 std::size_t block_rows(std::size_t width) {
   constexpr std::size_t values_in_block = std::size_t{1} << 19;
   return std::clamp<std::size_t>(values_in_block / width, width > values_in_block ? 1 : 32, 32768);
 }
 
-CsvOptions table_options(const Job& options, const Labels& known, Use use) {
-  CsvOptions table{options.format};
-  // A row without a cell teaches nothing, but it may hold a place among predictions or labels.
-  table.format.skip_empty_rows |= use != Use::predict && options.labels.empty();
-  table.answers_rows = use == Use::predict;
-  table.fills_gaps = !known.readings.empty() && !options.strict;
-  table.key = folded;
-  table.known_names = input_names(known);
-  table.known_values = known.categories;
-  table.known_values.insert(table.known_values.end(), known.classes.begin(), known.classes.end());
+CsvOptions csv_options(const RunSettings& options, const Labels& known, Use use) {
+  CsvOptions csv{options.format};
+  // An empty row teaches nothing, but it must stay if rows are paired with predictions or labels.
+  csv.format.skip_empty_rows |= use != Use::predict && options.labels.empty();
+  csv.answers_rows = use == Use::predict;
+  csv.fills_gaps = !known.readings.empty() && !options.strict;
+  csv.key = folded;
+  csv.known_names = input_names(known);
+  csv.known_values = known.categories;
+  csv.known_values.insert(csv.known_values.end(), known.classes.begin(), known.classes.end());
   // A name that is also a value, such as a column "spam" that holds spam and ham, is no sign of a row.
   std::set<std::string> names{""};
   for (const std::string& name : known.targets) names.insert(folded(name));
-  std::erase_if(table.known_values, [&](const std::string& value) { return names.contains(folded(value)); });
-  return table;
+  std::erase_if(csv.known_values, [&](const std::string& value) { return names.contains(folded(value)); });
+  return csv;
 }
 
-/// Whether the first of one label too many could be a name: the only one of its kind, or pandas' 0.
-class NameTest {
+/// If there is one label more than there are rows, this tests whether the first label could be a header. It
+/// must occur only once, and be a word or the 0 that pandas writes for a column without a name.
+class HeaderTest {
  public:
   void add(const Block& labels) {
     for (std::size_t row = 0; row < labels.rows(); ++row) {
@@ -66,23 +68,23 @@ class NameTest {
 
 }  // namespace
 
-Samples::Samples(const Job& options)
+Samples::Samples(const RunSettings& options)
     : options_(options),
       svmlight_{options.first_index},
       use_(Use::train),
-      data_source_(options.data, needs_all(use_), longest_pipe(options)),
-      label_source_(options.labels, needs_all(use_), longest_pipe(options)),
+      data_source_(options.data, true, longest_pipe(options)),
+      label_source_(options.labels, true, longest_pipe(options)),
       data_(open_data()) {
   inputs_ = data_.all_but(choose_targets(nullptr));
   if (inputs_.empty()) {
     fail("{} has no column left to be an input{}", data_.name(),
-         data_.columns() == 1 && data_.table() != nullptr ? "; if it has several, give `delimiter`" : "");
+         data_.columns() == 1 && data_.csv() != nullptr ? "; if it has several, give `delimiter`" : "");
   }
   // The model will find its columns by these names, so they must be unique.
   if (data_.has_header()) inputs_ = data_.named(data_.names_of(inputs_));
 }
 
-Samples::Samples(const Job& options, const Network& network, Use use)
+Samples::Samples(const RunSettings& options, const Network& network, Use use)
     : options_(options),
       known_(network.labels()),
       svmlight_(SvmlightOptions::for_model(network, options.first_index)),
@@ -102,7 +104,7 @@ Samples::Samples(const Job& options, const Network& network, Use use)
     targets_ = target_file().named(known_.targets);
   }
   match_inputs(network);
-  check_inputs_are_spared();
+  check_no_input_is_listed();
 }
 
 bool Samples::is_read_in_passes() const { return needs_all(use_) && (options_.ranks || data_.has_cells()); }
@@ -111,11 +113,11 @@ DataFile Samples::open_data() const {
   if (options_.frame != nullptr) return DataFile(*options_.frame, options_.format.decimal.value_or('.'));
   if (options_.data == "-" && options_.labels == "-")
     fail<UsageError>("the data and the labels cannot both come from standard input");
-  return {data_source_.rewound(), table_options(options_, known_, use_), needs_all(use_) && !options_.ranks,
+  return {data_source_.rewound(), csv_options(options_, known_, use_), needs_all(use_) && !options_.ranks,
           svmlight_};
 }
 
-/// Also chooses the weights, and returns the columns of the data that are not inputs.
+/// Chooses the columns of the targets and of the row weights. Returns the data's columns that are not inputs.
 Columns Samples::choose_targets(const Network* network) {
   const bool unweighted_validation = use_ == Use::validate && data_.has_header() &&
                                      !is_number(options_.row_weights) &&
@@ -124,8 +126,7 @@ Columns Samples::choose_targets(const Network* network) {
   if (weights_.size() > 1) fail<UsageError>("`row_weights` takes one column, not {}", weights_.size());
   Columns left_out = joined(data_.listed(options_.ignore, "`ignore`"), weights_);
   // pandas gives its index this name when it reads a file back, and may then write it as a column.
-  if (data_.has_header() && data_.columns() > 2 && data_.names_of({0})[0] == "Unnamed: 0")
-    left_out.push_back(0);
+  if (data_.has_header() && data_.columns() > 2 && data_.name_of(0) == "Unnamed: 0") left_out.push_back(0);
   Columns ideals;
   if (data_.is(ArrayFormat::egb)) {
     const std::size_t significance = data_.columns() - 1;
@@ -178,7 +179,8 @@ Columns Samples::default_targets(const Network& network, const Columns& left_out
   return {usable.begin() + static_cast<std::ptrdiff_t>(inputs), usable.end()};
 }
 
-// Positions name the columns of a file laid out as the training data was, not those of the inputs alone.
+// A model that was trained without a header names its inputs by their positions in the training file. Returns
+// whether this file has that layout, rather than holding the inputs alone.
 bool Samples::is_laid_out_as_trained(const std::vector<std::string>& names) const {
   if (data_.has_header() || data_.svmlight() != nullptr || data_.shape().pixels() > 1 || names.empty() ||
       !are_positions(names))
@@ -215,38 +217,38 @@ void Samples::match_inputs(const Network& network) {
   }
 }
 
-void Samples::check_inputs_are_spared() const {
+void Samples::check_no_input_is_listed() const {
   const std::set<std::size_t> inputs(inputs_.begin(), inputs_.end());
   const auto check = [&](const std::string& list, const char* option,
                          const std::vector<std::string>& allowed) {
     for (const std::size_t column : data_.listed(list, option)) {
-      const std::string name = data_.names_of({column})[0];
+      const std::string name = data_.name_of(column);
       if (inputs.contains(column) && std::ranges::count(allowed, name) == 0)
         fail("{} lists {}, which is one of the model's inputs", option, quote(name));
     }
   };
-  // The numbers of ignored columns are those in the training file.
+  // In a validation run, `ignore` numbers the columns of the training file, so it is not checked here.
   if (use_ != Use::validate) check(options_.ignore, "`ignore`", {});
   // An autoencoder's targets are its inputs.
   if (!labels_) check(options_.target, "`target`", known_.targets);
 }
 
 void Samples::open_labels(std::optional<bool> header) {
-  const CsvLayout* const beside = data_.table();
-  CsvOptions table{options_.format};
-  table.format.header = header;
+  const CsvLayout* const beside = data_.csv();
+  CsvOptions csv{options_.format};
+  csv.format.header = header;
   // Beside data with semicolons, a comma is a decimal mark.
-  if (beside != nullptr && beside->delimiter == ';') table.format.delimiter = ';';
-  if (options_.format.header == true && beside == nullptr) table.format.header = true;
+  if (beside != nullptr && beside->delimiter == ';') csv.format.delimiter = ';';
+  if (options_.format.header == true && beside == nullptr) csv.format.header = true;
   const bool numbered_by_pandas = beside != nullptr && beside->has_header && beside->names[0] == "0";
-  table.header_if_unsure = options_.format.header.value_or(numbered_by_pandas);
-  table.key = folded;
-  table.known_names = known_.targets;
-  table.known_values = known_.classes;
-  std::erase_if(table.known_names,
+  csv.header_if_unsure = options_.format.header.value_or(numbered_by_pandas);
+  csv.key = folded;
+  csv.known_names = known_.targets;
+  csv.known_values = known_.classes;
+  std::erase_if(csv.known_names,
                 [&](const std::string& name) { return std::ranges::count(known_.classes, name) > 0; });
   label_header_ = header;
-  const DataFile& file = labels_.emplace(label_source_.rewound(), table, needs_all(use_) && !options_.ranks);
+  const DataFile& file = labels_.emplace(label_source_.rewound(), csv, needs_all(use_) && !options_.ranks);
   targets_ = options_.target.empty() ? file.all_but({}) : file.listed(options_.target, "`target`");
   // A label file may hold other columns too, such as an id.
   if (options_.target.empty() && targets_.size() > 1 && file.has_header() && !are_positions(known_.targets))
@@ -255,7 +257,7 @@ void Samples::open_labels(std::optional<bool> header) {
 
 std::optional<SampleBlock> Samples::next(std::size_t values) {
   std::size_t width = std::max(values, data_.columns() + (labels_ ? labels_->columns() : 0));
-  // Sparse rows are expanded only to be sent to other ranks for evaluation.
+  // A sparse row counts as 64 values, unless it will be expanded to be sent to other ranks for evaluation.
   if (data_.is_sparse() && (needs_all(use_) || !options_.ranks)) width -= data_.columns() - 64;
   // A block that is to be evaluated has a part for each rank.
   const std::size_t parts =
@@ -309,9 +311,9 @@ void Samples::set_inputs(Columns inputs) {
   inputs_ = std::move(inputs);
 }
 
-// A header above words looks like one more of them, but for the count.
+// A header above labels that are words looks like one more label. Only the count of the rows gives it away.
 bool Samples::labels_may_hide_header() const {
-  return labels_ && labels_->table() != nullptr && !labels_->has_header() && options_.labels != "-";
+  return labels_ && labels_->csv() != nullptr && !labels_->has_header() && options_.labels != "-";
 }
 
 SampleBlock Samples::all() {
@@ -319,7 +321,7 @@ SampleBlock Samples::all() {
   if (labels_) {
     const Block& labels = block.labels.emplace(labels_->next(Range::to_end));
     if (labels_may_hide_header() && labels.rows() == block.rows() + 1) {
-      NameTest test;
+      HeaderTest test;
       test.add(labels);
       if (test.passes() || options_.format.header == true) {
         open_labels(true);
@@ -334,7 +336,7 @@ SampleBlock Samples::all() {
 
 void Samples::find_label_header() {
   if (!labels_ || !labels_may_hide_header()) return;
-  NameTest test;
+  HeaderTest test;
   for (;;) {
     const Block block = labels_->next(block_rows(labels_->columns()));
     if (block.rows() == 0) break;

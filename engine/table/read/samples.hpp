@@ -1,12 +1,14 @@
+// Reads a data file in step with any labels file, and decides which columns are inputs, targets and row
+// weights.
 #pragma once
 
 #include "table/read/data_file.hpp"
-#include "table/read/job.hpp"
 #include "table/read/rereadable.hpp"
+#include "table/read/run_settings.hpp"
 
 namespace flatnet::table {
 
-/// The same rows of the data and of any labels file.
+/// Some rows of the data, and the same rows of any labels file.
 struct SampleBlock {
   Block data;
   std::optional<Block> labels{};
@@ -18,36 +20,39 @@ struct SampleBlock {
   }
 };
 
-/// What the rows are read for. The first two stream them, and the others need them all.
+/// What the rows are read for. Predicting and scoring stream the rows, while training and validating need
+/// them all.
 enum class Use : std::uint8_t { predict, score, train, validate };
 
-/// The data and any labels file, with the columns that serve as inputs, targets and row weights.
 class Samples {
  public:
-  /// For a new network: by default the last column is the target and the others are inputs.
-  explicit Samples(const Job& options);
-  /// For an existing one: columns are matched by name where both have names, and otherwise by position.
-  Samples(const Job& options, const Network& network, Use use);
+  /// Opens the files for a new network. By default the last column is the target and the others are inputs.
+  explicit Samples(const RunSettings& options);
+  /// Opens the files for an existing network. Columns are matched by name if both the file and the network
+  /// have names, and otherwise by position.
+  Samples(const RunSettings& options, const Network& network, Use use);
 
   [[nodiscard]] const DataFile& data() const { return data_; }
   [[nodiscard]] const DataFile& target_file() const { return labels_ ? *labels_ : data_; }
   [[nodiscard]] const Columns& input_columns() const { return inputs_; }
   [[nodiscard]] const Columns& target_columns() const { return targets_; }
   void set_inputs(Columns inputs);
-  /// One column or none.
+  /// Holds one column, or none if the rows have no weights.
   [[nodiscard]] const Columns& weight_columns() const { return weights_; }
 
-  /// The next rows, of which a row costs the caller `values` numbers; none at the end. Blocks have a bounded
-  /// size, which keeps memory flat. Rows without a target are left out, unless the job is strict.
+  /// Returns the next block, or nothing at the end. The caller needs memory for `values` numbers per row, and
+  /// the block's size keeps that memory bounded. Rows without a target are left out, unless the settings are
+  /// `strict`.
   std::optional<SampleBlock> next(std::size_t values);
-  /// Every row. Call it once, in place of `next`.
+  /// Returns every row as one block. Call it once, in place of `next`.
   SampleBlock all();
 
-  /// Whether all the rows are needed, but may not be held at once. Only then do the two calls below work.
+  /// Whether all the rows are needed, but might not fit in memory at once. The two calls below work only
+  /// then.
   [[nodiscard]] bool is_read_in_passes() const;
-  /// Does what `all` does about a header above the labels.
+  /// Finds out whether the labels file's first line is a header, as `all` does. Call `rewind` afterwards.
   void find_label_header();
-  /// Makes `next` start again.
+  /// Makes `next` start again from the first row.
   void rewind();
 
  private:
@@ -55,7 +60,7 @@ class Samples {
   [[nodiscard]] Columns default_targets(const Network& network, const Columns& left_out) const;
   [[nodiscard]] bool is_laid_out_as_trained(const std::vector<std::string>& names) const;
   void match_inputs(const Network& network);
-  void check_inputs_are_spared() const;
+  void check_no_input_is_listed() const;
   [[nodiscard]] DataFile open_data() const;
   [[nodiscard]] bool labels_may_hide_header() const;
   void open_labels(std::optional<bool> header);
@@ -63,7 +68,7 @@ class Samples {
   void leave_out_rows_without_target(SampleBlock& block);
   void finish();
 
-  Job options_;
+  RunSettings options_;
   Labels known_;
   SvmlightOptions svmlight_;
   Use use_;

@@ -17,7 +17,7 @@ const std::uint8_t* units_of(std::string_view text) {
   return reinterpret_cast<const std::uint8_t*>(text.data());
 }
 
-/// Takes over a result of libunistring.
+/// Copies a result of libunistring into a string, and frees it.
 std::string taken(std::uint8_t* units, std::size_t size) {
   const std::unique_ptr<void, void (*)(void*)> owner(units, std::free);
   if (!owner) throw std::bad_alloc();
@@ -36,7 +36,7 @@ std::string spelled(std::string_view text, std::optional<double> number) {
   if (!number || !std::isfinite(*number)) return composed(text);
   if (equal_ignoring_case(text, "true") || equal_ignoring_case(text, "false")) return lower_case(text);
   if (!unit_of(text).empty() || text.starts_with('(') || text.ends_with('-')) return std::string(text);
-  // Past this, two whole numbers can be one double.
+  // Above 2^53, two different whole numbers can round to the same double.
   if (std::abs(*number) > 0x1p53 && !text.empty()) return std::string(text);
   // Numbers have a point or a sign beside their exponent, and codes such as 1E2 do not.
   if (text.find('E') != std::string_view::npos && text.find_first_of(".,+-") == std::string_view::npos)

@@ -1,3 +1,4 @@
+// Decides when two texts are the same name or the same label.
 #pragma once
 
 #include <optional>
@@ -5,28 +6,27 @@
 #include <string_view>
 #include <vector>
 
-// When two texts are one name or one label.
 namespace flatnet::table {
 
-/// A label's one spelling, so that 1.0 and 1 are one. So are true and TRUE, and é as one character and as
-/// two.
+/// Returns a label's canonical spelling, which is the same for 1.0 and 1, for true and TRUE, and for é as one
+/// character and as two. `number` is the text's value, if it has one.
 std::string spelled(std::string_view text, std::optional<double> number);
-/// For text from a model or a setting, in which numbers have a decimal point.
+/// The same for text from a model or a setting, in which numbers have a decimal point.
 std::string spelled(std::string_view text);
 
-/// What names have in common if they differ only in case or in Unicode's form.
+/// Returns a key that is equal for names that differ only in case or in their Unicode normal form.
 std::string folded(std::string_view text);
-/// The same for labels, in which a last full stop and a number's extra zeros do not count, and a single
-/// letter's case does.
+/// Returns such a key for a label. It also ignores a last full stop and a number's extra zeros, but it keeps
+/// the case of a single letter.
 std::string label_key(std::string_view label);
 
-/// The lower-case words of a name such as order_id or CustomerID.
+/// Returns the lower-case words of a name such as order_id or CustomerID.
 std::vector<std::string> words_in(std::string_view name);
 
 /// Whether a column's name says that it tells people or things apart, as order_id and patient_no do.
 bool names_ids(std::string_view name);
 
-/// The characters in UTF-8 text.
+/// Counts the characters in UTF-8 text.
 std::size_t letters_in(std::string_view text);
 
 }  // namespace flatnet::table

@@ -129,7 +129,12 @@ TEST_CASE("a table that is read in many blocks gives the rows of one that is rea
     const Dataset whole{TableEncoder(network).encode(table),
                         tensor(table.columns()[2].numbers, {70'000, 1}, DType::f32)};
     double loss = 0;
-    train(table, {.ignore = ignored, .layers = "1", .epochs = 1, .batch = full_batch, .validation_share = 0},
+    train(table,
+          {.ignore = ignored,
+           .layers = "1",
+           .epochs = 1,
+           .training = {.batch = full_batch},
+           .given = {.validation_share = true}},
           Device::host(), {.on_epoch = [&](const Progress& progress) { loss = progress.loss; }});
     check_each({loss}, {Evaluator(network).evaluate(whole).mse}, 1e-4);
   }
@@ -247,11 +252,13 @@ TEST_CASE("thousands of categories in a table get an embedding, which a model fi
   table.add_numbers("y",
                     column_of(9000, [&](int row) { return effect(row % 1500) + effect(row % 1201) + 0.5; }));
   const Folder folder;
-  const Network trained =
-      train(table,
-            {.layers = "1", .epochs = 60, .optimizer_settings = {{"rate", 0.01}}, .validation_share = 0},
-            Device::host())
-          .network;
+  const Network trained = train(table,
+                                {.layers = "1",
+                                 .epochs = 60,
+                                 .given = {.validation_share = true},
+                                 .optimizer_settings = {{"rate", 0.01}}},
+                                Device::host())
+                              .network;
   save(trained, folder / "model");
   const Network network = load(folder / "model");
   CHECK(network.labels() == trained.labels());
@@ -318,9 +325,10 @@ TEST_CASE("the rows of a table that a run validates on have no part in its scali
       .add_numbers("w", column_of(20, [](int row) { return row * row + 0.5; }));
   table = with_target(table);
   double validation_loss = 0;
-  const TableModel model = train(
-      table, {.categorical = "row", .layers = "1", .epochs = 2, .validation_share = 0.25}, Device::host(),
-      {.on_epoch = [&](const Progress& progress) { validation_loss = progress.validation_loss; }});
+  const TableModel model =
+      train(table, {.categorical = "row", .layers = "1", .epochs = 2, .training = {.validation_share = 0.25}},
+            Device::host(),
+            {.on_epoch = [&](const Progress& progress) { validation_loss = progress.validation_loss; }});
   const Texts& known = model.network.labels().categories;
   REQUIRE(known.size() == 16);
   const Values outputs = values(Evaluator(model.network).run(TableEncoder(model.network).encode(table)));

@@ -1,3 +1,4 @@
+// The trial that comes before training on a table: its linear models, its splits and its scores.
 #include <fmt/format.h>
 #include <cmath>
 
@@ -148,4 +149,23 @@ TEST_CASE("a checkpoint keeps all of an ensemble") {
         2 * load_checkpoint(shell / "state").network.flat().weights.size());
   shell.flatnet("train rows.csv --resume state -o resumed");
   CHECK(shell.read("resumed") == shell.read("model"));
+}
+
+TEST_CASE("a table's training option counts as given if it differs from its default, or is marked") {
+  const Table table = Table().add_numbers("x", {1, 2, 3, 4}).add_numbers("y", {0.5, 1.5, 2.25, 4.5});
+  const auto weights = [&](TableSettings settings) {
+    settings.layers = "1";
+    settings.epochs = 3;
+    return train(table, settings, Device::host()).network.flat().weights;
+  };
+  const Values chosen = weights({});
+  CHECK(weights({.training = {.rate_decay = RateDecay::cosine}}) == chosen);
+  CHECK(weights({.given = {.rate_decay = true}}) != chosen);
+  CHECK(weights({.training = {.batch = 2}}) != chosen);
+  CHECK(weights({.training = {.optimizer = Sgd{}}}) != chosen);
+  const Values faster = weights({.training = {.optimizer = Adam{.rate = 0.5}}});
+  CHECK(faster != chosen);
+  CHECK(faster == weights({.optimizer_settings = {{"rate", 0.5}}}));
+  check_error([&] { weights({.given = {.huber_delta = true}}); }, {"`huber_delta` needs"});
+  check_error([&] { weights({.training = {.unknowns = {{"k", 1}}}}); }, {"`unknowns`"});
 }

@@ -64,7 +64,7 @@ class Settings:
 
 
 def _listed(entries: Any) -> str | None:
-    """As the program takes a list."""
+    """Returns the entries as the program takes a list: as one line, with commas between."""
     if entries is None or isinstance(entries, str):
         return entries
     if isinstance(entries, Mapping):
@@ -85,7 +85,7 @@ def _source(data: Data | Path) -> _native.Table | Path:
 
 
 def _notes_on_index(data: object) -> list[str]:
-    """A pandas index that has a name or holds dates is more than the numbers of the rows."""
+    """Returns a note that a pandas index is left out, if it has a name or holds dates."""
     index = getattr(data, "index", None)
     names = [repr(name) for name in getattr(index, "names", []) if name is not None]
     if not names and not hasattr(index, "dayofweek"):

@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <nanobind/stl/pair.h>
 #include "core/names.hpp"
 
 namespace flatnet::python {
@@ -35,7 +35,7 @@ void read(nb::handle options, const char* name, std::optional<T>& value) {
   if (!options.attr(name).is_none()) read(options, name, value.emplace());
 }
 
-/// `known` is in the order of the enumeration.
+/// Reads a choice by its name. `known` is in the order of the enumeration.
 template <class Choice, std::size_t count>
 void read(nb::handle options, const char* name, Choice& value,
           const std::array<std::string_view, count>& known) {
@@ -93,57 +93,64 @@ TrainOptions train_options_of(nb::handle options) {
 }
 
 TableSettings table_settings_of(nb::handle settings) {
-  using Self = TableSettings;
-  Self result;
-  // What is None keeps the engine's default.
+  TableSettings result;
+  TrainOptions& training = result.training;
+  // Reads a setting unless it is None, which keeps the engine's default. Returns whether it did.
   const auto given = [&](const char* name, auto& value) {
-    if (!settings.attr(name).is_none()) read(settings, name, value);
+    if (settings.attr(name).is_none()) return false;
+    read(settings, name, value);
+    return true;
   };
-  for (const auto& [name, field] : std::initializer_list<std::pair<const char*, std::string Self::*>>{
-           {"target", &Self::target},
-           {"ignore", &Self::ignore},
-           {"categorical", &Self::categorical},
-           {"numeric", &Self::numeric},
-           {"log_scale", &Self::log_scale},
-           {"row_weights", &Self::row_weights},
-           {"split_by", &Self::split_by},
-           {"task", &Self::task},
-           {"layers", &Self::layers},
-           {"input_shape", &Self::input_shape},
-           {"start", &Self::start},
-           {"optimizer", &Self::optimizer},
-           {"loss", &Self::loss},
-           {"loss_formula", &Self::loss_formula},
-           {"class_weights", &Self::class_weights},
-           {"rate_decay", &Self::rate_decay}})
-    given(name, result.*field);
+  std::string optimizer;
+  std::string loss = "auto";
+  std::string rate_decay;
+  for (const auto& [name, text] : {std::pair{"target", &result.target},
+                                   {"ignore", &result.ignore},
+                                   {"categorical", &result.categorical},
+                                   {"numeric", &result.numeric},
+                                   {"log_scale", &result.log_scale},
+                                   {"row_weights", &result.row_weights},
+                                   {"split_by", &result.split_by},
+                                   {"task", &result.task},
+                                   {"layers", &result.layers},
+                                   {"input_shape", &result.input_shape},
+                                   {"start", &result.start},
+                                   {"optimizer", &optimizer},
+                                   {"loss", &loss},
+                                   {"loss_formula", &training.loss_formula},
+                                   {"class_weights", &result.class_weights},
+                                   {"rate_decay", &rate_decay}})
+    given(name, *text);
+  result.given.optimizer = !optimizer.empty();
+  if (result.given.optimizer) training.optimizer = names::optimizer(optimizer);
+  result.given.rate_decay = !rate_decay.empty();
+  if (result.given.rate_decay)
+    training.rate_decay = names::find<RateDecay>(names::rate_decays, rate_decay, "rate decay");
+  training.loss = names::find<Loss>(names::losses, loss, "loss");
   given("strict", result.strict);
   given("no_scaling", result.no_scaling);
-  given("seed", result.seed);
+  given("seed", training.seed);
   given("epochs", result.epochs);
-  given("huber_delta", result.huber_delta);
-  given("decay_epochs", result.decay_epochs);
-  given("decay_factor", result.decay_factor);
-  given("warmup", result.warmup_steps);
-  given("clip", result.clip);
-  // Validation rows are a share, a file or a table, which the settings keep alive.
+  result.given.huber_delta = given("huber_delta", training.huber_delta);
+  result.given.step_decay = given("decay_epochs", training.decay_epochs);
+  result.given.step_decay |= given("decay_factor", training.decay_factor);
+  given("warmup", training.warmup_steps);
+  given("clip", training.clip_norm);
+  // `validation` is a table, a file or a share. The Python settings keep a table alive.
   const nb::object validation = settings.attr("validation");
   if (nb::isinstance<Table>(validation)) {
     result.validation_table = nb::cast<const Table*>(validation);
   } else if (nb::isinstance<nb::str>(validation)) {
     given("validation", result.validation);
   } else {
-    given("validation", result.validation_share);
+    result.given.validation_share = given("validation", training.validation_share);
   }
-  given("patience", result.patience);
+  given("patience", training.patience);
   given("header", result.format.header);
   given("encoding", result.format.encoding);
   given("date_format", result.format.date_format);
-  if (settings.attr("batch").equal(nb::str("full"))) {
-    result.batch = full_batch;
-  } else {
-    given("batch", result.batch);
-  }
+  if (settings.attr("batch").equal(nb::str("full"))) training.batch = full_batch;
+  result.given.batch = training.batch == full_batch || given("batch", training.batch);
   if (!settings.attr("precision").is_none())
     read(settings, "precision", result.precision.emplace(), std::to_array<std::string_view>({"f32", "f64"}));
   for (const auto& [name, key] : {std::pair{"rate", "rate"},
@@ -154,10 +161,10 @@ TableSettings table_settings_of(nb::handle settings) {
   }
   for (const auto& [name, mark] :
        {std::pair{"delimiter", &result.format.delimiter}, {"decimal", &result.format.decimal}}) {
-    std::optional<std::string> text;
-    given(name, text);
-    if (text && text->size() != 1) reject(settings, name, "one character");
-    if (text) *mark = text->front();
+    std::string text;
+    if (!given(name, text)) continue;
+    if (text.size() != 1) reject(settings, name, "one character");
+    *mark = text.front();
   }
   return result;
 }

@@ -1,3 +1,4 @@
+// Converts the Python package's dataclasses of options into the engine's structs.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -5,7 +6,6 @@
 #include "flatnet/table.hpp"
 #include "flatnet/trainer.hpp"
 
-/// The package's dataclasses as the engine's structs.
 namespace flatnet::python {
 
 Schedule schedule_of(nanobind::handle schedule);

@@ -26,7 +26,7 @@ using Texts = std::vector<std::string>;
 template <class T>
 using Vector = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
-/// A NumPy array that keeps a contiguous host tensor alive.
+/// Returns a NumPy array over a contiguous host tensor, which the array keeps alive.
 nb::object array_over(const Tensor& tensor) {
   const nb::capsule owner(new Tensor(tensor), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
   return with_real(tensor.type(), [&]<class T>(T) {

@@ -1,10 +1,10 @@
+// Binds tables, their encoder and `train` for Python.
 #pragma once
 
 #include <nanobind/nanobind.h>
 
 namespace flatnet::python {
 
-/// Binds tables, their encoder and `train`.
 void bind_tables(nanobind::module_& module);
 
 }  // namespace flatnet::python

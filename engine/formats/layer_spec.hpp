@@ -1,3 +1,4 @@
+// Parses the short text form of layers, such as `conv32x3:relu,maxpool2,10:softmax`, and of an input's shape.
 #pragma once
 
 #include <span>
@@ -6,7 +7,7 @@
 
 #include "flatnet/network.hpp"
 
-namespace flatnet::table {
+namespace flatnet {
 
 /// One entry of `layers`: `conv32x3:relu` has the head `conv32x3` and the activation `relu`.
 struct LayerSpec {
@@ -14,18 +15,20 @@ struct LayerSpec {
   std::string activation;
 };
 
+/// Splits the text at the commas outside brackets.
 std::vector<LayerSpec> split_layers(const std::string& text);
-/// `names` are those of the builder's present values, if they have any.
+/// Appends the layers to the builder. `names` are the names of its present values, by which `inputs=` may
+/// list them.
 void append_layers(NetworkBuilder& builder, const std::vector<LayerSpec>& layers,
                    const std::vector<std::string>& names = {});
 bool starts_with_encoding(const std::vector<LayerSpec>& layers);
-/// Changes the scaling of the inputs that the first layers encode. An embedding needs its numbers as they
-/// are, and the other encodings need [0, 1].
+/// Returns the scaling, changed for the inputs that the first layers encode. An embedding needs its numbers
+/// as they are, and the other encodings need [0, 1]. `lowest` and `highest` give each channel's range.
 Scaling suited_to_encodings(Scaling scaling, Shape input, const std::vector<LayerSpec>& layers,
                             const std::vector<std::string>& names, std::span<const double> lowest,
                             std::span<const double> highest);
 
-/// `N`, `HxW` or `CxHxW`.
+/// Parses `N`, `HxW` or `CxHxW`.
 Shape parse_shape(const std::string& text);
 
-}  // namespace flatnet::table
+}  // namespace flatnet

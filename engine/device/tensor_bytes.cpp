@@ -1,9 +1,9 @@
-#include "table/read/bytes.hpp"
+#include "device/tensor_bytes.hpp"
 
 #include "core/basics.hpp"
 #include "device/matrix.hpp"
 
-namespace flatnet::table {
+namespace flatnet {
 
 std::string_view bytes_of(const Tensor& tensor) {
   if (!tensor.defined()) return {};
@@ -18,4 +18,4 @@ Tensor tensor_over(std::string_view bytes, std::size_t columns, DType type) {
   return {Device::host(), std::shared_ptr<void>(std::shared_ptr<void>(), matrix.memory), matrix};
 }
 
-}  // namespace flatnet::table
+}  // namespace flatnet

@@ -1,13 +1,14 @@
+// Views a contiguous host tensor as bytes, and bytes as a tensor, for checksums and messages between ranks.
+// Neither call copies or owns the memory.
 #pragma once
 
 #include <string_view>
 
 #include "flatnet/tensor.hpp"
 
-namespace flatnet::table {
+namespace flatnet {
 
-/// The values of a contiguous host tensor, and a tensor over such bytes.
 std::string_view bytes_of(const Tensor& tensor);
 Tensor tensor_over(std::string_view bytes, std::size_t columns, DType type);
 
-}  // namespace flatnet::table
+}  // namespace flatnet

@@ -1,3 +1,4 @@
+// Collects the errors in a file's columns, so that one run reports them all.
 #pragma once
 
 #include <fmt/format.h>
@@ -10,7 +11,6 @@
 
 namespace flatnet::table {
 
-/// Collects what is wrong with a file, so that one run reports it all.
 class Problems {
  public:
   template <class Check>

@@ -1,3 +1,4 @@
+// Turns blocks of samples into a network's inputs, targets and row weights, as tensors on the host.
 #pragma once
 
 #include "table/encode/input_encoder.hpp"
@@ -5,21 +6,20 @@
 
 namespace flatnet::table {
 
-/// Turns blocks of samples into a network's tensors, on the host.
-class Encoding {
+class DatasetEncoder {
  public:
-  Encoding(const Samples& samples, const Network& network, bool strict);
+  DatasetEncoder(const Samples& samples, const Network& network, bool strict);
 
-  /// If the targets are one column of classes: the network's, or their numbers if it has no names for them.
+  /// Empty unless the targets are one column of classes. See `classes_of`.
   [[nodiscard]] const std::vector<std::string>& classes() const { return classes_.labels(); }
   [[nodiscard]] std::size_t outputs() const { return outputs_; }
-  [[nodiscard]] const InputEncoder& encoder() const { return encoder_; }
+  [[nodiscard]] const InputEncoder& input_encoder() const { return encoder_; }
   Tensor inputs(const SampleBlock& block, bool finite) { return encoder_.dense(block.data, source_, finite); }
-  /// Classes are one column of numbers.
+  /// Classes become one column of class numbers.
   [[nodiscard]] Tensor targets(const SampleBlock& rows) const;
-  /// All finite.
+  /// Throws at a value that is not finite.
   Dataset dataset(const SampleBlock& block, bool sparse);
-  /// Of all the inputs so far.
+  /// Tells the user of the surprises in all the inputs so far.
   void note_surprises(const NoteCallback& on_note) const { encoder_.note_surprises(source_, on_note); }
 
  private:

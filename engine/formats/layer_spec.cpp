@@ -1,4 +1,4 @@
-#include "table/columns/layer_spec.hpp"
+#include "formats/layer_spec.hpp"
 
 #include <charconv>
 #include <map>
@@ -7,12 +7,11 @@
 #include "core/fail.hpp"
 #include "formats/numbers.hpp"
 #include "layers/layer_type.hpp"
-#include "table/read/job.hpp"
 
-namespace flatnet::table {
+namespace flatnet {
 namespace {
 
-std::vector<std::string_view> pieces(std::string_view text, char between) {
+std::vector<std::string_view> split_trimmed(std::string_view text, char between) {
   std::vector<std::string_view> all;
   for (std::size_t start = 0, end = 0; start <= text.size(); start = end + 1) {
     end = std::min(text.find(between, start), text.size());
@@ -21,9 +20,9 @@ std::vector<std::string_view> pieces(std::string_view text, char between) {
   return all;
 }
 
-class Reader {
+class SpecReader {
  public:
-  explicit Reader(std::string_view text) : rest_(text) {}
+  explicit SpecReader(std::string_view text) : rest_(text) {}
 
   bool accept(std::string_view word) {
     if (!rest_.starts_with(word)) return false;
@@ -51,13 +50,13 @@ class Reader {
         ":activation");
   }
 
-  /// The rest, as in `(levels=12, smooth)`.
+  /// Parses the settings in brackets that end a layer, as in `(levels=12, smooth)`.
   std::map<std::string, std::string> settings() {
     std::map<std::string, std::string> all;
     if (!accept("(")) return all;
     if (!rest_.ends_with(')')) reject();
     rest_.remove_suffix(1);
-    for (const std::string_view entry : pieces(std::exchange(rest_, {}), ',')) {
+    for (const std::string_view entry : split_trimmed(std::exchange(rest_, {}), ',')) {
       const std::size_t sign = std::min(entry.find('='), entry.size());
       const std::string_view key = trimmed(entry.substr(0, sign));
       if (!entry.empty() && !all.emplace(key, trimmed(entry.substr(std::min(sign + 1, entry.size())))).second)
@@ -70,9 +69,9 @@ class Reader {
   std::string_view rest_;
 };
 
-/// A size, then any of sS (stride), dD (dilation), pP (padding), gG (groups) and `ceil`. An input of height 1
-/// is a signal, and its window slides along the width alone.
-Window read_window(Reader& reader, Shape input, Padding padding, std::size_t* groups) {
+/// Parses a size, and then any of sS (stride), dD (dilation), pP (padding), gG (groups) and `ceil`. An input
+/// of height 1 is a signal, and its window slides along the width alone.
+Window parse_window(SpecReader& reader, Shape input, Padding padding, std::size_t* groups) {
   const bool signal = input.height == 1;
   const auto both = [&] {
     const std::size_t value = reader.number();
@@ -98,12 +97,12 @@ Window read_window(Reader& reader, Shape input, Padding padding, std::size_t* gr
   }
 }
 
-/// False if the head is none of the layers that lack an activation of their own.
-bool append_plain(NetworkBuilder& builder, Reader& reader) {
+/// Appends a layer of a kind that has no activation of its own. Returns false if the text names no such kind.
+bool append_plain_layer(NetworkBuilder& builder, SpecReader& reader) {
   if (reader.accept("maxpool")) {
-    builder.max_pool(read_window(reader, builder.shape(), {}, nullptr));
+    builder.max_pool(parse_window(reader, builder.shape(), {}, nullptr));
   } else if (reader.accept("avgpool")) {
-    builder.average_pool(read_window(reader, builder.shape(), {}, nullptr));
+    builder.average_pool(parse_window(reader, builder.shape(), {}, nullptr));
   } else if (reader.accept("globalmaxpool")) {
     builder.global_max_pool();
   } else if (reader.accept("globalavgpool")) {
@@ -124,21 +123,21 @@ bool append_plain(NetworkBuilder& builder, Reader& reader) {
   return true;
 }
 
-/// Reads the encodings, and follows the values that pass them by, so that `inputs=` counts as the first layer
-/// does.
-class Encodings {
+/// Parses the encoding layers. Each one moves the values that it does not encode, so the parser tracks those.
+/// That lets `inputs=` number the network's own inputs in all the encodings that lead the list.
+class EncodingParser {
  public:
-  Encodings(std::size_t width, const std::vector<std::string>& names)
-      : names_(names), taken_(width, LayerKind::input) {}
+  EncodingParser(std::size_t width, const std::vector<std::string>& names)
+      : names_(names), encoded_by_(width, LayerKind::input) {}
 
-  /// False if the head is none of them.
-  bool append(NetworkBuilder& builder, Reader& reader) {
+  /// Returns false if the text names no encoding.
+  bool append(NetworkBuilder& builder, SpecReader& reader) {
     Layer layer;
     if (reader.accept("hashgrid")) {
       layer.kind = LayerKind::hash_grid;
     } else if (reader.accept("embedding")) {
       layer = {.kind = LayerKind::embedding, .entries = reader.number()};
-      if (!reader.accept("x")) Reader::reject();
+      if (!reader.accept("x")) SpecReader::reject();
     } else if (reader.accept("frequencies")) {
       layer.kind = LayerKind::frequencies;
     } else if (reader.accept("fourier")) {
@@ -153,15 +152,15 @@ class Encodings {
     const std::vector<std::size_t> inputs = encoded_places(layer, {width});
     for (std::size_t& place : layer.places) place = place_of(place, width);
     builder.append(layer);
-    for (std::size_t input = 0; are_leading_ && layer.places.empty() && input < taken_.size(); ++input) {
-      if (taken_[input] == LayerKind::input) taken_[input] = layer.kind;
+    for (std::size_t input = 0; are_leading_ && layer.places.empty() && input < encoded_by_.size(); ++input) {
+      if (encoded_by_[input] == LayerKind::input) encoded_by_[input] = layer.kind;
     }
-    for (std::size_t k = 0; are_leading_ && k < layer.places.size(); ++k) taken_[inputs[k]] = layer.kind;
+    for (std::size_t k = 0; are_leading_ && k < layer.places.size(); ++k) encoded_by_[inputs[k]] = layer.kind;
     return true;
   }
 
   void end_leading() { are_leading_ = false; }
-  [[nodiscard]] const std::vector<LayerKind>& taken() const { return taken_; }
+  [[nodiscard]] const std::vector<LayerKind>& encoded_by() const { return encoded_by_; }
 
  private:
   void set(Layer& layer, const std::string& key, const std::string& text, std::size_t width) const {
@@ -176,7 +175,7 @@ class Encodings {
     };
     constexpr LayerKind grid = LayerKind::hash_grid;
     if (key == "inputs") {
-      layer.places = listed_inputs(text, are_leading_ ? taken_.size() : width);
+      layer.places = listed_inputs(text, are_leading_ ? encoded_by_.size() : width);
     } else if (key == "smooth" && text.empty() && layer.kind == grid) {
       layer.grid.smooth = true;
     } else if (!take("levels", grid, layer.grid.levels) && !take("features", grid, layer.grid.features) &&
@@ -191,7 +190,7 @@ class Encodings {
 
   [[nodiscard]] std::vector<std::size_t> listed_inputs(std::string_view list, std::size_t count) const {
     std::vector<std::size_t> inputs;
-    for (const std::string_view entry : pieces(list, '+')) {
+    for (const std::string_view entry : split_trimmed(list, '+')) {
       const std::size_t before = inputs.size();
       for (std::size_t input = 0; are_leading_ && input < std::min(count, names_.size()); ++input) {
         if (names_[input] == entry) inputs.push_back(input);
@@ -199,7 +198,7 @@ class Encodings {
       if (inputs.size() > before + 1)
         fail("{} holds categories, which have an input each, not one number", quote(entry));
       if (inputs.size() > before) continue;
-      const std::vector<std::string_view> ends = pieces(entry, '-');
+      const std::vector<std::string_view> ends = split_trimmed(entry, '-');
       const std::size_t first = plain_number<std::size_t>(ends.front()).value_or(0);
       const std::size_t last = plain_number<std::size_t>(ends.back()).value_or(0);
       if (ends.size() > 2 || first < 1 || last < first || last > count || inputs.size() > count)
@@ -210,37 +209,38 @@ class Encodings {
     return inputs;
   }
 
-  /// The inputs that no encoding has taken yet end the row.
+  /// Returns where an input now is. The inputs that no encoding has taken yet are at the end of the row.
   [[nodiscard]] std::size_t place_of(std::size_t input, std::size_t width) const {
     if (!are_leading_) return input;
-    if (taken_[input] != LayerKind::input) fail("an earlier layer has encoded input {} already", input + 1);
-    return width -
-           static_cast<std::size_t>(std::ranges::count(std::span(taken_).subspan(input), LayerKind::input));
+    if (encoded_by_[input] != LayerKind::input)
+      fail("an earlier layer has encoded input {} already", input + 1);
+    return width - static_cast<std::size_t>(
+                       std::ranges::count(std::span(encoded_by_).subspan(input), LayerKind::input));
   }
 
   const std::vector<std::string>& names_;
-  std::vector<LayerKind> taken_;
+  std::vector<LayerKind> encoded_by_;
   bool are_leading_ = true;
 };
 
-void append_layer(NetworkBuilder& builder, const LayerSpec& layer, Encodings& encodings) {
-  Reader reader(layer.head);
+void append_layer_spec(NetworkBuilder& builder, const LayerSpec& layer, EncodingParser& encodings) {
+  SpecReader reader(layer.head);
   const Activation activation = layer.activation.empty() ? Activation() : Activation(layer.activation);
   const bool slides = layer.head.starts_with("conv") ||
                       layer.head.substr(0, layer.head.find('(')).find("pool") != std::string::npos;
   if (slides && builder.shape().pixels() == 1) {
     fail("its input is flat, not an image; for images stored as table rows, give `input_shape`");
   }
-  if (encodings.append(builder, reader) || append_plain(builder, reader)) {
+  if (encodings.append(builder, reader) || append_plain_layer(builder, reader)) {
     if (!layer.activation.empty()) {
       builder.activation(activation);
       encodings.end_leading();
     }
   } else if (reader.accept("conv")) {
     const std::size_t filters = reader.number();
-    if (!reader.accept("x")) Reader::reject();
+    if (!reader.accept("x")) SpecReader::reject();
     std::size_t groups = 1;
-    const Window window = read_window(reader, builder.shape(), Padding::same(), &groups);
+    const Window window = parse_window(reader, builder.shape(), Padding::same(), &groups);
     builder.convolution(filters, window, activation, groups);
   } else {
     builder.dense(reader.number(), activation);
@@ -253,19 +253,19 @@ bool is_encoding(const LayerSpec& layer) {
                              [&](const char* word) { return layer.head.starts_with(word); });
 }
 
-/// Returns, for each of the builder's first values, the kind of encoding that takes it, or
-/// `LayerKind::input`.
-std::vector<LayerKind> append_all(NetworkBuilder& builder, const std::vector<LayerSpec>& layers,
-                                  const std::vector<std::string>& names) {
-  Encodings encodings(builder.shape().size(), names);
+/// Appends the layers. Returns, for each of the builder's first values, the kind of encoding that takes it,
+/// or `LayerKind::input`.
+std::vector<LayerKind> append_layer_specs(NetworkBuilder& builder, const std::vector<LayerSpec>& layers,
+                                          const std::vector<std::string>& names) {
+  EncodingParser encodings(builder.shape().size(), names);
   for (std::size_t index = 0; index < layers.size(); ++index) {
     try {
-      append_layer(builder, layers[index], encodings);
+      append_layer_spec(builder, layers[index], encodings);
     } catch (const Error& error) {
       fail<UsageError>("`layers`, entry {} ({}): {}", index + 1, quote(layers[index].head), error.what());
     }
   }
-  return encodings.taken();
+  return encodings.encoded_by();
 }
 
 }  // namespace
@@ -292,7 +292,7 @@ std::vector<LayerSpec> split_layers(const std::string& text) {
 
 void append_layers(NetworkBuilder& builder, const std::vector<LayerSpec>& layers,
                    const std::vector<std::string>& names) {
-  append_all(builder, layers, names);
+  append_layer_specs(builder, layers, names);
 }
 
 bool starts_with_encoding(const std::vector<LayerSpec>& layers) {
@@ -302,9 +302,9 @@ bool starts_with_encoding(const std::vector<LayerSpec>& layers) {
 Scaling suited_to_encodings(Scaling scaling, Shape input, const std::vector<LayerSpec>& layers,
                             const std::vector<std::string>& names, std::span<const double> lowest,
                             std::span<const double> highest) {
-  NetworkBuilder trial = Network::input(input);
+  NetworkBuilder scratch = Network::input(input);
   const std::vector<LayerKind> encodings =
-      append_all(trial, {layers.begin(), std::ranges::find_if_not(layers, is_encoding)}, names);
+      append_layer_specs(scratch, {layers.begin(), std::ranges::find_if_not(layers, is_encoding)}, names);
   for (std::size_t place = 0; place < encodings.size(); ++place) {
     if (encodings[place] == LayerKind::input) continue;
     const std::size_t i = place / input.pixels();
@@ -319,7 +319,7 @@ Scaling suited_to_encodings(Scaling scaling, Shape input, const std::vector<Laye
 Shape parse_shape(const std::string& text) {
   std::vector<std::size_t> sides;
   try {
-    Reader reader(text);
+    SpecReader reader(text);
     do {
       sides.push_back(reader.number());
     } while (reader.accept("x") || reader.accept(","));
@@ -333,4 +333,4 @@ Shape parse_shape(const std::string& text) {
   return {sides.size() == 3 ? sides[0] : 1, sides[sides.size() - 2], sides.back()};
 }
 
-}  // namespace flatnet::table
+}  // namespace flatnet

@@ -1,10 +1,10 @@
-#include "table/encode/encoding.hpp"
+#include "table/encode/dataset_encoder.hpp"
 
 #include "core/fail.hpp"
 
 namespace flatnet::table {
 
-Encoding::Encoding(const Samples& samples, const Network& network, bool strict)
+DatasetEncoder::DatasetEncoder(const Samples& samples, const Network& network, bool strict)
     : type_(network.precision()),
       outputs_(network.outputs()),
       encoder_(network),
@@ -18,7 +18,7 @@ Encoding::Encoding(const Samples& samples, const Network& network, bool strict)
   }
 }
 
-Tensor Encoding::targets(const SampleBlock& rows) const {
+Tensor DatasetEncoder::targets(const SampleBlock& rows) const {
   const Block& block = rows.targets();
   if (classes().empty()) return block.numbers(target_columns_, type_, true);
   std::vector<double> numbers(block.rows());
@@ -27,7 +27,7 @@ Tensor Encoding::targets(const SampleBlock& rows) const {
   return Tensor::from(numbers, {numbers.size(), 1}).to(type_);
 }
 
-Tensor Encoding::weights(const Block& block) const {
+Tensor DatasetEncoder::weights(const Block& block) const {
   if (weight_columns_.empty()) return {};
   Tensor weights = block.numbers(weight_columns_, DType::f64, true);
   if (ops::min(weights).item() < 0)
@@ -36,7 +36,7 @@ Tensor Encoding::weights(const Block& block) const {
   return weights;
 }
 
-Dataset Encoding::dataset(const SampleBlock& block, bool sparse) {
+Dataset DatasetEncoder::dataset(const SampleBlock& block, bool sparse) {
   return {sparse ? encoder_.sparse(block.data, source_) : inputs(block, true), targets(block),
           weights(block.data)};
 }

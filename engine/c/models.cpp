@@ -1,7 +1,7 @@
 #include "c/calls.hpp"
 #include "core/float_environment.hpp"
 #include "flatnet/files.hpp"
-#include "table/columns/layer_spec.hpp"
+#include "formats/layer_spec.hpp"
 
 namespace flatnet::c {
 namespace {
@@ -60,7 +60,7 @@ int flatnet_create(size_t inputs, const char* layers, int type, uint64_t seed, f
     const DefaultFloats floats;
     return new flatnet_model(from_arguments([&] {
                                NetworkBuilder builder = Network::input(inputs);
-                               table::append_layers(builder, table::split_layers(given(layers, "layers")));
+                               append_layers(builder, split_layers(given(layers, "layers")));
                                return builder.build({type_of(type, "model"), seed});
                              }),
                              {});

@@ -13,9 +13,10 @@ namespace {
 
 void refuse_table_settings(const TableSettings& settings) {
   const TableSettings usual;
-  const auto refuse = [&](const char* name, auto field) {
-    if (settings.*field != usual.*field) fail<UsageError>("`{}` is for tables, not for equations", name);
+  const auto refuse_if = [](const char* name, bool is_given) {
+    if (is_given) fail<UsageError>("`{}` is for tables, not for equations", name);
   };
+  const auto refuse = [&](const char* name, auto field) { refuse_if(name, settings.*field != usual.*field); };
   using Self = TableSettings;
   refuse("target", &Self::target);
   refuse("ignore", &Self::ignore);
@@ -27,15 +28,15 @@ void refuse_table_settings(const TableSettings& settings) {
   refuse("strict", &Self::strict);
   refuse("format", &Self::format);
   refuse("input_shape", &Self::input_shape);
-  refuse("loss", &Self::loss);
-  refuse("loss_formula", &Self::loss_formula);
-  refuse("huber_delta", &Self::huber_delta);
+  refuse_if("loss", settings.training.loss != Loss::automatic);
+  refuse_if("loss_formula", !settings.training.loss_formula.empty());
+  refuse_if("huber_delta", settings.given.huber_delta);
   refuse("class_weights", &Self::class_weights);
-  refuse("validation", &Self::validation_share);
+  refuse_if("validation", settings.given.validation_share);
   refuse("validation", &Self::validation);
   refuse("validation", &Self::validation_table);
   refuse("split_by", &Self::split_by);
-  refuse("patience", &Self::patience);
+  refuse_if("patience", settings.training.patience > 0);
 }
 
 }  // namespace
@@ -43,18 +44,19 @@ void refuse_table_settings(const TableSettings& settings) {
 Solution solve(const Equations& given, const TableSettings& settings, const Device& device,
                const FitOptions& fit) {
   const DefaultVectorFloats floats;
-  refuse_table_settings(settings);
+  table::RunSettings job{settings};
+  table::mark_changed_as_given(job);
+  refuse_table_settings(job);
   std::vector<Term> terms = given.terms;
   if (terms.empty() || terms.size() > limits::terms)
     fail("solve: there are {} terms; there must be 1 to {}", terms.size(), limits::terms);
-  table::Job job{settings};
   job.solves = true;
-  job.unknowns = given.unknowns;
+  std::ranges::copy(given.unknowns, std::back_inserter(job.training.unknowns));
   job.from = given.from ? "the model" : "";
   table::check_all_apply(job);
   Network outline = equations::outline(job, given.inputs, given.outputs, given.from);
   if (settings.precision) outline.set_precision(*settings.precision);
-  const Unknowns unknowns = merged_unknowns(job.unknowns, outline);
+  const Unknowns unknowns = merged_unknowns(job.training.unknowns, outline);
   equations::PointSurvey survey(outline.inputs());
   for (std::size_t place = 0; place < terms.size(); ++place) {
     survey.add(place, terms[place], outline, unknowns);

@@ -6,32 +6,33 @@
 
 #include "core/names.hpp"
 #include "formats/json.hpp"
+#include "formats/layer_spec.hpp"
 #include "network/endings.hpp"
 #include "solve/sketch.hpp"
-#include "table/columns/layer_spec.hpp"
 #include "table/model/train_settings.hpp"
 #include "train/unknowns.hpp"
 
 namespace flatnet::equations {
 namespace {
 
-using table::Job;
+using table::RunSettings;
 
 constexpr const char* sizes_note = "residual_sizes";
 
 /// Without a survey and a guess, it has no scaling.
-Network new_solution(const Job& job, const Labels& names, const PointSurvey* survey, const Guess* guess) {
+Network new_solution(const RunSettings& job, const Labels& names, const PointSurvey* survey,
+                     const Guess* guess) {
   NetworkBuilder builder = Network::input(names.inputs.size());
   const std::string usual = fmt::format("20:tanh,20:tanh,20:tanh,{}", names.targets.size());
-  const std::vector<table::LayerSpec> layers = table::split_layers(job.layers.empty() ? usual : job.layers);
+  const std::vector<LayerSpec> layers = split_layers(job.layers.empty() ? usual : job.layers);
   if (survey != nullptr)
-    builder.scaling(table::suited_to_encodings(survey->scaling(), builder.shape(), layers, names.inputs,
-                                               survey->lowest, survey->highest));
-  table::append_layers(builder, layers, names.inputs);
+    builder.scaling(suited_to_encodings(survey->scaling(), builder.shape(), layers, names.inputs,
+                                        survey->lowest, survey->highest));
+  append_layers(builder, layers, names.inputs);
   if (builder.shape().size() != names.targets.size())
     fail<UsageError>("the last layer has {} outputs, but `outputs` names {}", builder.shape().size(),
                      names.targets.size());
-  const BuildOptions build{job.precision.value_or(DType::f64), job.seed,
+  const BuildOptions build{job.precision.value_or(DType::f64), job.training.seed,
                            names::find<Start>(names::starts, job.start, "start")};
   if (guess != nullptr) {
     // An activation at the end is there to keep the outputs positive or bounded, which a shift would undo.
@@ -50,7 +51,7 @@ Network new_solution(const Job& job, const Labels& names, const PointSurvey* sur
 
 }  // namespace
 
-Network outline(const Job& job, const std::vector<std::string>& inputs,
+Network outline(const RunSettings& job, const std::vector<std::string>& inputs,
                 const std::vector<std::string>& outputs, std::optional<Network> from) {
   if (!from) {
     if (inputs.empty() || outputs.empty())
@@ -64,11 +65,12 @@ Network outline(const Job& job, const std::vector<std::string>& inputs,
   return std::move(*from);
 }
 
-table::TrainStart solve_start(const Job& job, Network outline, bool is_new, const PointSurvey& survey) {
-  const Unknowns unknowns = merged_unknowns(job.unknowns, outline);
+table::TrainStart solve_start(const RunSettings& job, Network outline, bool is_new,
+                              const PointSurvey& survey) {
+  const Unknowns unknowns = merged_unknowns(job.training.unknowns, outline);
   table::TrainStart start{{std::move(outline), {}, {}}, {}};
   Checkpoint& point = start.point;
-  Unknowns given = job.unknowns;
+  Unknowns given = job.training.unknowns;
   for (std::size_t k = 0; k < given.size(); ++k) {
     if (unknowns[k] != given[k])
       table::note(job.on_note, "{} goes on from the model's {:g}, not from {:g}", given[k].first,

@@ -8,12 +8,13 @@ namespace flatnet::equations {
 
 /// A network with the right names and unknowns, with which the points can be read. It is `from` if there is
 /// one.
-Network outline(const table::Job& job, const std::vector<std::string>& inputs,
+Network outline(const table::RunSettings& job, const std::vector<std::string>& inputs,
                 const std::vector<std::string>& outputs, std::optional<Network> from);
 
 /// The scaled network, the options and the epochs of a new run. The checkpoint's notes get the residuals'
 /// sizes.
-table::TrainStart solve_start(const table::Job& job, Network outline, bool is_new, const PointSurvey& survey);
+table::TrainStart solve_start(const table::RunSettings& job, Network outline, bool is_new,
+                              const PointSurvey& survey);
 
 /// Whether the run of these notes scales its residuals. Only such a run trains on `further_points`.
 bool is_scaled(const Notes& notes);

@@ -13,7 +13,7 @@ find_package(ZLIB REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS
   "${root}/engine/expr/*.cpp" "${root}/engine/formats/*.cpp" "${root}/engine/network/*.cpp")
 list(FILTER sources EXCLUDE REGEX "/(absent|export|files|history|write[a-z_]*)[.]cpp$")
-foreach(source IN ITEMS read/block read/data_file read/spelling read/svmlight_rows columns/layer_spec columns/survey
+foreach(source IN ITEMS read/block read/data_file read/spelling read/svmlight_rows columns/survey
                         columns/tallies model/lists)
   list(APPEND sources "${root}/engine/table/${source}.cpp")
 endforeach()

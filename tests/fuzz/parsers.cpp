@@ -15,11 +15,11 @@
 #include "formats/dates.hpp"
 #include "formats/encog.hpp"
 #include "formats/json.hpp"
+#include "formats/layer_spec.hpp"
 #include "formats/model_file.hpp"
 #include "formats/onnx/onnx.hpp"
 #include "network/layers.hpp"
 #include "network/row_formulas.hpp"
-#include "table/columns/layer_spec.hpp"
 #include "table/columns/survey.hpp"
 #include "table/model/lists.hpp"
 #include "table/read/data_file.hpp"
@@ -152,7 +152,7 @@ void data(std::string_view input) {
         file.all_but(file.is_sparse() ? table::Columns{file.columns() - 1} : table::Columns{});
     or_refuse(
         [&] { require(block.numbers(all, DType::f32, option(6)).size() == block.rows() * all.size()); });
-    table::Survey survey{file.columns() - 1, true, table::Sample()};
+    table::Survey survey{file.columns() - 1, true, table::Reservoir()};
     survey.add(block);
     require(survey.rows() == block.rows() && (!survey.fault.empty() || !survey.tallies.sorted().empty()));
     survey.settle();
@@ -173,8 +173,8 @@ void cell(std::string_view input) {
 /// `--layers` and `--input-shape`, a line each.
 void layers(std::string_view input) {
   const std::size_t end = std::min(input.find('\n'), input.size());
-  NetworkBuilder builder = Network::input(table::parse_shape(std::string(input.substr(0, end))));
-  table::append_layers(builder, table::split_layers(std::string(input.substr(end))));
+  NetworkBuilder builder = Network::input(parse_shape(std::string(input.substr(0, end))));
+  append_layers(builder, split_layers(std::string(input.substr(end))));
   require(builder.shape().size() > 0);
 }
 

@@ -106,7 +106,7 @@ Works through_cpp_alone(Arrays& a) {
   TableSettings settings;
   settings.layers = "32:relu,1";
   settings.epochs = 1;
-  settings.validation_share = 0;
+  settings.given.validation_share = true;
   return {{"formula", [=] { std::ignore = evaluator.evaluate({"d(u0,x0) + d(u1,x1)"}, {x}); }},
           {"term", [=] { trainer->fit({Term{{"d(u0,x0) + d(u1,x1)"}, {x}}}, {.epochs = 1}); }},
           {"population", [=] { population->run(x); }},

@@ -144,7 +144,7 @@ TEST_CASE("solve finds outputs that lie far from every value that the terms name
 }
 
 TEST_CASE("solve refuses what is for tables") {
-  check_error([] { solve({decay_terms(1), {"t"}, {"u"}, {{"k", 1}}}, {.patience = 3}); },
+  check_error([] { solve({decay_terms(1), {"t"}, {"u"}, {{"k", 1}}}, {.training = {.patience = 3}}); },
               {"`patience`", "tables"});
 }
 

@@ -12,7 +12,14 @@ if(Protobuf_FOUND)
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/engine/mpi/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/engine/mpi/[^/]*$|/core/platform/[^/]*/[^/]*$")
+# Each operating system implements the headers of core/platform in a folder of its own.
+string(TOLOWER "core/platform/${CMAKE_SYSTEM_NAME}" platform_folder)
+file(GLOB platform_sources CONFIGURE_DEPENDS "${platform_folder}/*.cpp")
+if(NOT platform_sources)
+  message(FATAL_ERROR "flatnet has not been ported to ${CMAKE_SYSTEM_NAME}: there is no engine/${platform_folder}")
+endif()
+list(APPEND sources ${platform_sources})
 if(ONNX_FOUND)
   list(FILTER sources EXCLUDE REGEX "/formats/onnx/absent[.]cpp$")
 else()
@@ -56,7 +63,7 @@ target_compile_options(flatnet PRIVATE -Werror=switch-enum)
 target_link_libraries(flatnet PRIVATE
   Boost::headers clblast OpenCL::OpenCL fmt::fmt hwy::hwy nlohmann_json::nlohmann_json Threads::Threads
   Iconv::Iconv ZLIB::ZLIB "${UNISTRING_LIBRARY}" ${CMAKE_DL_LIBS})
-# Its workers outlive a `dlclose`.
+# The library is never unloaded, since its worker threads outlive a `dlclose`.
 target_link_options(flatnet PRIVATE LINKER:-z,nodelete)
 # Highway includes each of its files again for every instruction set, and Boost.Compute's names stay in its own files.
 flatnet_group_by_folder(flatnet APART "/host/simd/|/opencl/(runtime|device_info)[.]cpp$|^kernel_files")

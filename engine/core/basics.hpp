@@ -1,3 +1,4 @@
+// Small helpers that the whole engine uses: arithmetic on sizes, element types, and sizes as text.
 #pragma once
 
 #include <fmt/format.h>
@@ -13,7 +14,7 @@
 
 namespace flatnet {
 
-/// No index: no value, slot, layer or place in the weights.
+/// An index that refers to nothing: no value, slot, layer or weight.
 inline constexpr std::size_t none = std::numeric_limits<std::size_t>::max();
 
 /// Joins a function for each alternative of a variant, so that `std::visit` does not compile if one is
@@ -31,7 +32,7 @@ constexpr std::size_t ceil_div(std::size_t value, std::size_t divisor) {
 
 constexpr std::size_t round_up(std::size_t value, std::size_t step) { return ceil_div(value, step) * step; }
 
-/// The product, or the largest size if it overflows, so that a comparison with a limit is safe.
+/// Returns the product, or the largest size if it overflows, so that a comparison with a limit is safe.
 constexpr std::size_t saturating_product(std::initializer_list<std::size_t> factors) {
   std::size_t product = 1;
   for (const std::size_t factor : factors) {
@@ -47,7 +48,7 @@ inline constexpr DType dtype_of = std::is_same_v<T, float>    ? DType::f32
                                   : std::is_same_v<T, double> ? DType::f64
                                                               : DType::i64;
 
-/// Calls `function` with a float or a double, for its type.
+/// Calls `function` with a float or a double, as `type` says. Only the argument's type matters.
 template <class Function>
 decltype(auto) with_real(DType type, const Function& function) {
   if (type == DType::f32) return function(float{});

@@ -1,6 +1,11 @@
 #include "core/fail.hpp"
 
+#include <cerrno>
+#include <system_error>
+
 namespace flatnet {
+
+std::string last_error() { return std::generic_category().message(errno); }
 
 std::string printable(std::string_view text) {
   std::string result;

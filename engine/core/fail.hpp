@@ -1,3 +1,4 @@
+// Throws errors with formatted messages, and makes a user's text safe to show in them.
 #pragma once
 
 #include <fmt/format.h>
@@ -15,10 +16,13 @@ template <class Kind = Error, class... Args>
   throw Kind(fmt::format(format, std::forward<Args>(args)...));
 }
 
-/// A user's text for a message: in quotes, cut short, and without control characters.
+/// Returns the message for the current value of `errno`.
+std::string last_error();
+
+/// Returns a user's text in quotes, cut to about 80 bytes, and with its control characters escaped.
 std::string quote(std::string_view text);
 
-/// A user's text without the control characters that a terminal would obey.
+/// Returns a user's text with its control characters escaped, since a terminal would obey them.
 std::string printable(std::string_view text);
 
 }  // namespace flatnet

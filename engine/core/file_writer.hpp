@@ -1,22 +1,18 @@
+// Saves a file atomically: a reader finds the old file or the whole new one, even after a crash.
 #pragma once
 
-#include <cstdio>
 #include <filesystem>
-#include <string>
 #include <string_view>
+
+#include "core/platform/files.hpp"
 
 namespace flatnet {
 
-/// What `errno` stands for.
-std::string last_error();
-
-/// Writes under a temporary name, and takes the place of `path` only on `commit`. What a killed process
-/// leaves is removed by the next writer in that folder. Like `fopen`, it refuses a write-protected file.
+/// Writes to a temporary file, which replaces `path` only on `commit`. The next writer in that folder removes
+/// what a killed process has left. Like `fopen`, it refuses a write-protected file.
 class FileWriter {
  public:
   explicit FileWriter(const std::filesystem::path& path);
-  FileWriter(const FileWriter&) = delete;
-  FileWriter& operator=(const FileWriter&) = delete;
   ~FileWriter();
 
   void write(std::string_view bytes);
@@ -25,13 +21,12 @@ class FileWriter {
   void commit();
 
  private:
-  void open_temporary();
-  [[noreturn]] void reject() const;
+  [[noreturn]] void reject(const std::string& cause) const;
 
   std::filesystem::path path_;
   std::filesystem::path temporary_;  ///< Empty for a pipe or a device, which is written in place.
   std::filesystem::perms permissions_ = std::filesystem::perms::unknown;  ///< Of the file to be replaced.
-  std::FILE* file_ = nullptr;
+  platform::File file_;
 };
 
 }  // namespace flatnet

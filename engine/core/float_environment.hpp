@@ -1,3 +1,6 @@
+// Guards that give flatnet the default floating-point environment. Each public call that computes holds one.
+// The kernels compute both sides of a choice and let the unused one overflow, and they count on rounding to
+// nearest and on subnormal numbers. A caller may have asked for traps, another rounding or flushing to zero.
 #pragma once
 
 #include <cfenv>
@@ -6,9 +9,6 @@
 #include <xmmintrin.h>
 #endif
 
-/// The kernels compute both sides of a choice and let the unused one overflow, and they count on rounding to
-/// nearest and on subnormal numbers. A caller may have asked for traps, another rounding or flushing to zero.
-/// So each public call that computes holds one of these guards.
 namespace flatnet {
 
 /// Gives this thread the default floating-point environment while it lives, and then the caller's again, with
@@ -41,8 +41,8 @@ class DefaultFloats {
 };
 
 #ifdef __x86_64__
-/// The same for a call that may take under a microsecond. It leaves out the x87 unit, whose state is slow to
-/// save and matters only to `long double` and to other people's libraries.
+/// A cheaper `DefaultFloats`, for a call that may take under a microsecond. It leaves out the x87 unit, whose
+/// state is slow to save and matters only to `long double` and to other people's libraries.
 class DefaultVectorFloats {
  public:
   DefaultVectorFloats() {

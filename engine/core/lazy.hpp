@@ -1,3 +1,4 @@
+// An object that is made when it is first needed, without a lock.
 #pragma once
 
 #include <atomic>
@@ -5,8 +6,8 @@
 
 namespace flatnet {
 
-/// An object that is made when it is first needed. It takes no lock, which a forked child could find taken.
-/// Threads that come together may each make one, and all then use the first.
+/// With a lock, a forked child could wait for ever on a thread that it does not have. So threads that arrive
+/// together may each make an object, and all of them then use the one that was stored first.
 template <class T>
 class Lazy {
  public:
@@ -15,7 +16,7 @@ class Lazy {
   Lazy& operator=(const Lazy&) = delete;
   ~Lazy() { delete object_.load(); }
 
-  /// `make` gives a `std::unique_ptr<T>`.
+  /// Returns the object. If there is none yet, it calls `make`, which returns a `std::unique_ptr<T>`.
   template <class Make>
   const T& get(const Make& make) const {
     T* known = object_.load(std::memory_order_acquire);

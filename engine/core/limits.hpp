@@ -1,17 +1,17 @@
+// The largest sizes that flatnet accepts. They also keep the kernels' indexes within 32 bits.
 #pragma once
 
 #include <cstddef>
 
-/// Input past these is refused. They also keep the kernels' indexes within 32 bits.
 namespace flatnet::limits {
 
 inline constexpr std::size_t layers = 1024;
 inline constexpr std::size_t layer_values = std::size_t{1} << 26;
 inline constexpr std::size_t network_values = std::size_t{1} << 28;
 inline constexpr std::size_t weights = std::size_t{1} << 28;
-/// Of an embedding, or of one level of a grid. Float32 counts exactly up to here.
+/// The entries of an embedding, or of one level of a grid. Float32 counts exactly up to here.
 inline constexpr std::size_t lookup_entries = std::size_t{1} << 24;
-/// Of a grid, and the frequencies of one input.
+/// The levels of a grid, and the frequencies of one input.
 inline constexpr std::size_t levels = 32;
 inline constexpr std::size_t non_zeros = (std::size_t{1} << 31) - 1024;
 inline constexpr std::size_t threads = 1024;
@@ -21,11 +21,11 @@ inline constexpr std::size_t window_taps = std::size_t{1} << 24;
 inline constexpr std::size_t formula_length = 4096;
 inline constexpr std::size_t formula_depth = 64;
 inline constexpr std::size_t derivative_order = 4;
-/// In one term or one evaluation, with all that they are derived from.
+/// The derivatives in one term or one evaluation, counting those that they are derived from.
 inline constexpr std::size_t derivatives = 1024;
 inline constexpr std::size_t residuals = 4096;
 inline constexpr std::size_t terms = 256;
-/// Of an optimiser that holds a full matrix, which then takes 2 GiB.
+/// The weights for an optimiser that holds a full matrix. At this limit the matrix takes 2 GiB.
 inline constexpr std::size_t matrix_weights = 16384;
 /// The epochs before its latest `fit` that a trainer is sure to remember.
 inline constexpr std::ptrdiff_t history = 100000;

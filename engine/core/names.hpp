@@ -1,3 +1,4 @@
+// The names that files and the command line give to choices. Each list is in the order of its enumeration.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +9,6 @@
 #include "core/fail.hpp"
 #include "flatnet/optimizer.hpp"
 
-/// The names that files and the command line give to choices, each in the order of its enumeration.
 namespace flatnet::names {
 
 inline constexpr std::array<std::string_view, 9> optimizers{
@@ -37,7 +37,7 @@ std::string_view of(std::span<const std::string_view> names, Choice choice) {
   return names[static_cast<std::size_t>(choice)];
 }
 
-/// With its default settings.
+/// Returns the optimiser of that name, with its default settings.
 inline Optimizer optimizer(std::string_view name) {
   const std::array<Optimizer, optimizers.size()> defaults{
       Adam{}, AdamW{}, Sgd{}, Rprop{}, IRprop{}, Manhattan{}, Lbfgs{}, Bfgs{}, LevenbergMarquardt{}};

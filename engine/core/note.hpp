@@ -1,3 +1,4 @@
+// Prints notes for the user on standard error.
 #pragma once
 
 #include <fmt/format.h>
@@ -7,7 +8,7 @@
 
 namespace flatnet {
 
-/// Writes to standard error. Unlike `fmt::print`, it lets the work go on when nobody can read that.
+/// Unlike `fmt::print`, this does not throw when the write fails, so the work goes on.
 template <class... Args>
 void print_note(fmt::format_string<Args...> format, Args&&... args) {
   std::fputs(fmt::format(format, std::forward<Args>(args)...).c_str(), stderr);

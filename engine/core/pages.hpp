@@ -1,30 +1,21 @@
+// Converts large arrays without holding them twice. Weights pass through several forms between a file and a
+// kernel, and these calls give the old form's memory back to the system as the new form grows.
 #pragma once
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cstdint>
 #include <cstring>
 #include <span>
 #include <vector>
 
-#include "core/basics.hpp"
+#include "core/platform/memory.hpp"
 
-/// Weights pass through several forms between a file and a kernel. These calls give the old form's memory
-/// back as the new one grows, so that a large model is never held twice.
 namespace flatnet {
 
 /// Gives the memory of these values back to the system, if that is worth a call. They must not be read again.
 template <class T>
 void release_pages(std::span<T> values) {
   constexpr std::size_t least_bytes = std::size_t{1} << 18;
-  if (values.size_bytes() < least_bytes) return;
-  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  const auto address = reinterpret_cast<std::uintptr_t>(values.data());
-  const std::span<std::byte> whole =
-      std::as_writable_bytes(values).subspan(round_up(address, page) - address);
-  madvise(whole.data(), whole.size() / page * page, MADV_DONTNEED);
+  if (values.size_bytes() >= least_bytes) platform::discard_pages(std::as_writable_bytes(values));
 }
 
 /// Calls `use` with one part of the values after another, and releases each.
@@ -39,12 +30,12 @@ void drain(std::span<T> values, const Use& use) {
   }
 }
 
-/// `to` should have the room reserved, which takes no memory until it is filled.
+/// Appends `from` to `to`. Reserve the capacity of `to` first: that takes no memory until it is filled.
 inline void drain_into(std::vector<double>& to, std::vector<double> from) {
   drain(std::span(from), [&](std::span<double> part) { to.insert(to.end(), part.begin(), part.end()); });
 }
 
-/// The numbers that `bytes` hold as `Stored`, aligned or not.
+/// Returns the numbers of type `Stored` in `bytes`, which need not be aligned, and releases the bytes.
 template <class Stored>
 std::vector<double> drain_as_doubles(std::span<char> bytes) {
   std::vector<double> values;

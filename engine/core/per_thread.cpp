@@ -5,29 +5,29 @@
 namespace flatnet {
 namespace {
 
-/// The numbers are a list that only grows. It has no lock, which a forked child could find taken.
-struct ThreadSeat {
+/// One thread number, in a list that only grows. The list has no lock, so it is safe across a fork.
+struct ThreadSlot {
   mutable std::atomic<bool> taken = false;
-  Lazy<ThreadSeat> next;
+  Lazy<ThreadSlot> next;
 };
 
 thread_local std::size_t own_thread_number = 0;
 
 [[gnu::noinline]] std::size_t take_thread_number() {
   // Threads may outlive the static objects, so the list is never freed.
-  static const auto* const first = new ThreadSeat;
-  const ThreadSeat* seat = first;
-  for (own_thread_number = 1; seat->taken.exchange(true); ++own_thread_number)
-    seat = &seat->next.get([] { return std::make_unique<ThreadSeat>(); });
+  static const auto* const first = new ThreadSlot;
+  const ThreadSlot* slot = first;
+  for (own_thread_number = 1; slot->taken.exchange(true); ++own_thread_number)
+    slot = &slot->next.get([] { return std::make_unique<ThreadSlot>(); });
   struct Release {
-    const ThreadSeat* seat;
+    const ThreadSlot* slot;
     ~Release() {
       own_thread_number = 0;
-      seat->taken = false;
+      slot->taken = false;
     }
   };
   // A thread that asks again while it ends keeps its second number for good.
-  thread_local const Release release{seat};
+  thread_local const Release release{slot};
   return own_thread_number;
 }
 

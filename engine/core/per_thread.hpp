@@ -1,3 +1,4 @@
+// An object for each thread, found without a lock.
 #pragma once
 
 #include <array>
@@ -9,16 +10,16 @@
 
 namespace flatnet {
 
-/// A small number, from 1, that no other living thread has. It is free again when the thread ends.
+/// Returns a small number, from 1, that no other living thread has. The number is free again when the thread
+/// ends.
 std::size_t thread_number();
 
-/// An object for each thread that asks for one, found without a lock. A new thread may inherit that of one
-/// which has ended. They all end with this, where a `thread_local` would keep its object until the thread
-/// ends.
+/// Unlike a `thread_local`, this destroys every thread's object when it is destroyed itself. A new thread may
+/// inherit the object of a thread that has ended.
 template <class T>
 class PerThread {
  public:
-  /// Empty until the thread fills it.
+  /// Returns the calling thread's pointer, which is null until the thread sets it.
   std::unique_ptr<T>& mine() const {
     const std::size_t number = thread_number();
     const std::size_t first = std::bit_floor(number);
@@ -33,7 +34,7 @@ class PerThread {
     mutable std::vector<std::unique_ptr<T>> objects;
   };
 
-  /// Each is twice as long as the one before, so that none ever moves.
+  /// Each segment is twice as long as the one before. Growing adds a segment, so no pointer ever moves.
   std::array<Lazy<Segment>, 32> segments_;
 };
 

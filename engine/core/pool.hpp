@@ -1,3 +1,4 @@
+// Lends each concurrent caller an object of its own, and keeps returned objects for later callers.
 #pragma once
 
 #include <memory>
@@ -6,7 +7,6 @@
 
 namespace flatnet {
 
-/// Lends each caller an object of its own, and keeps it warm for the next.
 template <class T>
 class Pool {
  public:

@@ -1,11 +1,12 @@
+// Counter-based random numbers. A draw depends only on a key and a counter, so any device can make the
+// draws in any order.
 #pragma once
 
 #include <cstdint>
 
-/// Counter-based randomness: a draw depends only on what it is for, so any device can make it in any order.
 namespace flatnet::random {
 
-/// The SplitMix64 output function of `counter` steps from `key`.
+/// Returns output number `counter` of a SplitMix64 generator whose seed is `key`.
 constexpr std::uint64_t draw(std::uint64_t key, std::uint64_t counter) {
   std::uint64_t bits = key + (counter + 1) * 0x9e3779b97f4a7c15U;
   bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9U;
@@ -20,12 +21,13 @@ constexpr std::uint64_t key(std::uint64_t seed, Stream stream, std::uint64_t cou
   return draw(draw(seed, static_cast<std::uint64_t>(stream)), counter);
 }
 
-/// In [0, 1).
+/// Returns a number in [0, 1).
 constexpr double uniform(std::uint64_t key, std::uint64_t counter) {
   return static_cast<double>(draw(key, counter) >> 11) * 0x1p-53;
 }
 
-/// MurmurHash3's finaliser, for dropout, where 32 bits vectorise. `cl/job.cl` has the same function.
+/// MurmurHash3's finaliser. Dropout uses it because 32 bits vectorise well. `cl/job.cl` has the same
+/// function.
 constexpr std::uint32_t mix(std::uint32_t key, std::uint32_t counter) {
   std::uint32_t bits = key ^ (counter * 0x9e3779b9U);
   bits = (bits ^ (bits >> 16)) * 0x85ebca6bU;

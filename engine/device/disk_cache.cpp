@@ -1,7 +1,5 @@
 #include "device/disk_cache.hpp"
 
-#include <sys/stat.h>
-#include <unistd.h>
 #include <zlib.h>
 
 #include <algorithm>
@@ -18,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::uintmax_t room = std::uintmax_t{256} << 20;
+constexpr std::uintmax_t capacity = std::uintmax_t{256} << 20;
 
 fs::path shelf_folder(Shelf shelf) {
   return folder() / (shelf == Shelf::programs ? "programs" : "schedules");
@@ -28,20 +26,14 @@ fs::path path_of(Shelf shelf, std::string_view key) {
   return shelf_folder(shelf) / fmt::format("{:016x}.entry", std::hash<std::string_view>()(key));
 }
 
-/// Its length does not depend on the content.
+/// Returns the bytes that stand before an entry's content. Their length does not depend on the content.
 std::string heading(std::string_view key, std::string_view content) {
   const uLong checksum = crc32_z(0, reinterpret_cast<const Bytef*>(content.data()), content.size());
   return fmt::format("flatnet cache 1 {:08x} {:016x} {:016x}\n{}", checksum, key.size(), content.size(), key);
 }
 
-/// A CPU runs a program's bytes as they are, so nobody else may have been able to write them.
-bool is_own(const fs::path& path) {
-  struct stat status{};
-  return lstat(path.c_str(), &status) == 0 && status.st_uid == geteuid() && !S_ISLNK(status.st_mode) &&
-         (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
-}
-
-void make_room(const fs::path& shelf) {
+/// Removes the least recently used entries until the rest fit the capacity.
+void evict(const fs::path& shelf) {
   std::vector<std::tuple<fs::file_time_type, std::uintmax_t, fs::path>> entries;
   std::error_code gone;
   for (const fs::directory_entry& entry : fs::directory_iterator(shelf)) {
@@ -53,7 +45,7 @@ void make_room(const fs::path& shelf) {
   std::uintmax_t total = 0;
   for (const auto& [time, size, path] : entries) {
     total += size;
-    if (total > room) fs::remove(path, gone);
+    if (total > capacity) fs::remove(path, gone);
   }
 }
 
@@ -61,12 +53,8 @@ void make_room(const fs::path& shelf) {
 
 fs::path folder() {
   if (const char* given = std::getenv("FLATNET_CACHE_DIR")) return given;
-  for (const auto& [variable, below] :
-       {std::pair("XDG_CACHE_HOME", "flatnet"), std::pair("HOME", ".cache/flatnet")}) {
-    const char* base = std::getenv(variable);
-    if (base != nullptr && *base == '/') return fs::path(base) / below;
-  }
-  return {};
+  const fs::path caches = platform::user_cache_folder();
+  return caches.empty() ? caches : caches / "flatnet";
 }
 
 std::optional<std::string> read(Shelf shelf, std::string_view key) {
@@ -74,7 +62,8 @@ std::optional<std::string> read(Shelf shelf, std::string_view key) {
   const fs::path path = path_of(shelf, key);
   std::error_code failure;
   const std::uintmax_t size = fs::file_size(path, failure);
-  if (failure || size > room || !is_own(shelf_folder(shelf))) return std::nullopt;
+  // A CPU runs a program's bytes as they are, so nobody else may have been able to write them.
+  if (failure || size > capacity || !platform::is_private(shelf_folder(shelf))) return std::nullopt;
   std::string bytes(size, '\0');
   std::ifstream(path, std::ios::binary).read(bytes.data(), static_cast<std::streamsize>(size));
   std::string content = bytes.substr(std::min(bytes.size(), heading(key, {}).size()));
@@ -88,14 +77,14 @@ void write(Shelf shelf, std::string_view key, std::string_view content) {
   const fs::path place = shelf_folder(shelf);
   try {
     fs::create_directories(folder());
-    mkdir(place.c_str(), S_IRWXU);
-    if (!is_own(place))
+    platform::create_private_folder(place);
+    if (!platform::is_private(place))
       fail("cannot use {}: it must be a folder that only you can write", printable(place.string()));
     FileWriter file(path_of(shelf, key));
     file.write(heading(key, content));
     file.write(content);
     file.commit();
-    if (shelf == Shelf::programs) make_room(place);
+    if (shelf == Shelf::programs) evict(place);
   } catch (const fs::filesystem_error& error) {
     fail("cannot use {}: {}", printable(place.string()), error.code().message());
   }

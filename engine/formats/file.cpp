@@ -1,14 +1,8 @@
 #include "formats/file.hpp"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
 #include <zlib.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <memory>
-#include <system_error>
 #include <utility>
 
 #include "core/basics.hpp"
@@ -17,32 +11,29 @@
 namespace flatnet {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr std::size_t piece = std::size_t{1} << 18;
 /// Real data does not pack this tightly; a file that is made to exhaust memory does.
 constexpr std::size_t largest_gzip_ratio = 500;
 constexpr std::size_t unpacked_freely = std::size_t{32} << 20;
 
-std::string too_large() { return fmt::format("it is past the limit of {}", bytes_text(largest_file)); }
+std::string too_large(std::size_t most) {
+  return fmt::format("it is past the limit of {}", bytes_text(most));
+}
 
 }  // namespace
 
-FileReader::FileReader(const fs::path& path)
+FileReader::FileReader(const std::filesystem::path& path)
     : name_(path == "-" ? "standard input" : printable(path.string())),
-      descriptor_(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC)),
-      file_(gzdopen(descriptor_, "rb"), gzclose),
-      spool_(nullptr, std::fclose) {
+      descriptor_(platform::open_to_read(path)),
+      file_(gzdopen(descriptor_, "rb"), gzclose) {
   if (!file_) reject(last_error());
-  struct stat status{};
-  const bool whole_file =
-      fstat(descriptor_, &status) == 0 && S_ISREG(status.st_mode) && lseek(descriptor_, 0, SEEK_CUR) == 0;
-  if (whole_file && gzdirect(file_.get()) != 0) size_ = static_cast<std::size_t>(status.st_size);
+  size_ = platform::size_if_unread(descriptor_);
+  if (size_ && gzdirect(file_.get()) == 0) size_.reset();
 }
 
 void FileReader::fill() {
   const std::size_t held = buffer_.size();
-  if (held > largest_file) reject(too_large());
+  if (held > largest_file) reject(too_large(largest_file));
   buffer_.resize(held + piece);
   const int count = gzread(file_.get(), buffer_.data() + held, piece);
   int status = Z_OK;
@@ -56,7 +47,7 @@ void FileReader::fill() {
   if (unpacked_ > unpacked_freely)
     reject(fmt::format("it unpacks to over {} times its size; if that is right, unpack it first",
                        largest_gzip_ratio));
-  // Unpacking is far quicker than parsing, so a suspect is unpacked until it is cleared or refused.
+  // Unpacking is far quicker than parsing, so a suspect file is unpacked on until it passes or is refused.
   if (!ended_) fill();
 }
 
@@ -71,35 +62,36 @@ std::string_view FileReader::peek(std::size_t count) {
 
 std::optional<std::size_t> FileReader::bytes_left() const {
   if (!size_) return std::nullopt;
-  return *size_ - std::min(*size_, unpacked_ - (buffer_.size() - start_));
+  return *size_ - std::min(*size_, position());
 }
 
 void FileReader::check_fits() const {
-  if (size_ > largest_file) reject(too_large());
+  if (size_ > largest_file) reject(too_large(largest_file));
+}
+
+bool FileReader::copy_to(const platform::File& copy, std::size_t most) {
+  for (std::string_view bytes; !(bytes = peek(1)).empty(); skip(bytes.size())) {
+    if (unpacked_ > most) reject(too_large(most));
+    if (std::fwrite(bytes.data(), 1, bytes.size(), copy.get()) != bytes.size()) return false;
+  }
+  return std::fflush(copy.get()) == 0;
 }
 
 std::size_t FileReader::make_seekable() {
+  const std::size_t first = position();
   if (const std::optional<std::size_t> left = bytes_left()) {
-    origin_ = unpacked_ - (buffer_.size() - start_);
+    origin_ = first;
     return *left;
   }
   spool_.reset(std::tmpfile());
-  if (!spool_) reject("it needs a temporary file: " + last_error());
-  descriptor_ = fileno(spool_.get());
-  std::size_t total = 0;
-  for (std::string_view bytes; !(bytes = peek(1)).empty(); total += bytes.size()) {
-    if (std::fwrite(bytes.data(), 1, bytes.size(), spool_.get()) != bytes.size() ||
-        std::fflush(spool_.get()) != 0)
-      reject("it needs a temporary file: " + last_error());
-    skip(bytes.size());
-  }
-  return total;
+  if (!spool_ || !copy_to(spool_, Range::to_end)) reject("it needs a temporary file: " + last_error());
+  descriptor_ = platform::descriptor_of(spool_);
+  return position() - first;
 }
 
 void FileReader::read_at(std::size_t offset, std::span<char> bytes) const {
   while (!bytes.empty()) {
-    const ssize_t count =
-        pread(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(origin_ + offset));
+    const std::ptrdiff_t count = platform::read_at(descriptor_, origin_ + offset, bytes);
     if (count <= 0) reject(count == 0 ? "it is cut short" : last_error());
     offset += static_cast<std::size_t>(count);
     bytes = bytes.subspan(static_cast<std::size_t>(count));
@@ -108,7 +100,7 @@ void FileReader::read_at(std::size_t offset, std::span<char> bytes) const {
 
 void FileReader::reject(const std::string& cause) const { fail("cannot read {}: {}", name_, cause); }
 
-std::string read_file(const fs::path& path) {
+std::string read_file(const std::filesystem::path& path) {
   FileReader reader(path);
   reader.check_fits();
   reader.peek(Range::to_end);

@@ -34,14 +34,14 @@ std::string_view TextReader::peek(std::size_t bytes) {
        converted_.size() - start_ < bytes && !(raw = file_.peek(longest_letter)).empty();) {
     converted_.erase(0, std::exchange(start_, 0));
     std::size_t unread = raw.size();
-    std::size_t room = longest_letter * raw.size();
-    converted_.resize(converted_.size() + room);
+    std::size_t capacity = longest_letter * raw.size();
+    converted_.resize(converted_.size() + capacity);
     char* in = const_cast<char*>(raw.data());
-    char* out = converted_.data() + converted_.size() - room;
-    iconv(converter_.get(), &in, &unread, &out, &room);
+    char* out = converted_.data() + converted_.size() - capacity;
+    iconv(converter_.get(), &in, &unread, &out, &capacity);
     if (unread == raw.size())
       fail("{} is not {} text throughout, or is cut short", file_.name(), printable(encoding_));
-    converted_.resize(converted_.size() - room);
+    converted_.resize(converted_.size() - capacity);
     file_.skip(raw.size() - unread);
   }
   return std::string_view(converted_).substr(start_);
@@ -51,7 +51,7 @@ std::string_view TextReader::peek_lines(std::size_t bytes) {
   for (;; bytes *= 2) {
     std::string_view text = peek(bytes);
     if (text.size() < bytes) return text;
-    // It may be the first half of a line's end.
+    // A last CR may be the first half of a CR LF.
     if (text.ends_with('\r')) text.remove_suffix(1);
     const std::size_t last = text.find_last_of("\r\n");
     if (last != std::string_view::npos) return text.substr(0, last + 1);

@@ -1,3 +1,4 @@
+// Reads a text file in whole lines, and converts them to UTF-8.
 #pragma once
 
 #include <memory>
@@ -8,17 +9,18 @@
 
 namespace flatnet {
 
-/// The most that one row of a table may take.
+/// The most bytes that one row of a table may take.
 inline constexpr std::size_t longest_row = std::size_t{32} << 20;
 
-/// A file's lines as UTF-8, without a byte order mark. Without an `encoding`, the file is UTF-8, or UTF-16
-/// with such a mark.
+/// Without an `encoding`, the file is UTF-8, or UTF-16 if it starts with that byte order mark. The mark is
+/// never part of the lines.
 class TextReader {
  public:
   explicit TextReader(FileReader file, std::string encoding = "");
 
   [[nodiscard]] const FileReader& file() const { return file_; }
-  /// The whole lines within about the next `bytes` or more; empty only at the end. Valid until the next call.
+  /// Returns the next whole lines, about `bytes` of them or more. The result is empty only at the end of the
+  /// file, and is valid until the next call.
   std::string_view peek_lines(std::size_t bytes);
   void skip(std::size_t bytes);
 

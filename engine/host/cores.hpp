@@ -1,23 +1,25 @@
+// Finds how many threads the host may use, and on which cores.
 #pragma once
 
 #include <cstddef>
 
-#include "core/core_set.hpp"
+#include "core/platform/threads.hpp"
 
 namespace flatnet::host {
 
-/// What the system and the user allow the calling thread's work, before any passing limit.
+/// What the system and the user allow the calling thread's work, before any `ThreadLimit`.
 struct Cores {
-  CoreSet allowed{};
+  platform::CoreSet allowed{};
   std::size_t threads = 1;
 };
 
-/// At most a few milliseconds old, and otherwise as `cores_now`.
+/// Returns what `cores_now` gave this thread at most a few milliseconds ago, which saves a system call.
 const Cores& recent_cores();
-/// From the thread's affinity and the cgroup's quota, unless a number of threads has been chosen.
+/// Returns the thread's affinity. The number of threads follows from that and from the process's quota,
+/// unless a number has been chosen.
 const Cores& cores_now();
 
-/// The number that `OMP_NUM_THREADS` gave as the library was loaded, or that was chosen since; 0 for none.
+/// Returns the number from `choose_threads`, or else from `OMP_NUM_THREADS` as the library was loaded, or 0.
 std::size_t chosen_threads();
 void choose_threads(std::size_t threads);
 

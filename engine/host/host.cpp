@@ -1,14 +1,14 @@
 #include "host/host.hpp"
 
 #include <hwy/targets.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <cstring>
 
 #include "core/basics.hpp"
-#include "core/cgroup.hpp"
 #include "core/float_environment.hpp"
+#include "core/platform/memory.hpp"
+#include "core/platform/process.hpp"
 #include "host/cores.hpp"
 #include "host/kernels.hpp"
 #include "host/memory.hpp"
@@ -20,9 +20,9 @@ namespace {
 std::atomic<std::uint64_t> allocations{0};
 
 #ifdef __x86_64__
-/// A kernel or a hypervisor may turn off XSAVE, and AVX is then an illegal instruction although the processor
-/// lists it. Highway 1.0 overlooks that. Its `DisableTargets` would not last, since the next call of
-/// `SupportedTargets` from anywhere in the process dispatches to all the targets again.
+/// An operating system or a hypervisor may turn off XSAVE, and AVX is then an illegal instruction although
+/// the processor lists it. Highway 1.0 overlooks that. Its `DisableTargets` would not last, since the next
+/// call of `SupportedTargets` from anywhere in the process dispatches to all the targets again.
 [[gnu::constructor]] void avoid_unusable_avx() {
   __builtin_cpu_init();
   if (__builtin_cpu_supports("avx")) return;
@@ -88,7 +88,7 @@ class HostBackend : public Backend {
 
 DeviceInfo machine_info() {
   const DefaultFloats floats;
-  const auto memory = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  const std::size_t memory = platform::physical_memory();
   const VectorSizes sizes = vector_sizes(DType::f32);
   return {.id = "host",
           .name = "host processor",
@@ -103,10 +103,10 @@ class WholeHost final : public HostBackend {
  public:
   WholeHost() : HostBackend(machine_info()) {}
 
-  // Callers keep the reference, so each distinct description stays.
+  // Callers keep the reference, so no description is ever changed or freed.
   [[nodiscard]] const DeviceInfo& current_info() const override {
     const std::size_t threads = cores_now().threads;
-    const std::size_t memory = std::min(info().memory_bytes, cgroup_limits().memory_bytes);
+    const std::size_t memory = std::min(info().memory_bytes, platform::process_limits().memory_bytes);
     for (const Description* known = latest_; known != nullptr; known = known->earlier) {
       if (known->info.compute_units == threads && known->info.memory_bytes == memory) return known->info;
     }
@@ -123,7 +123,7 @@ class WholeHost final : public HostBackend {
     const Description* earlier;
   };
 
-  /// A list without a lock, which a forked child could find taken.
+  /// The head of a list. The list has no lock, so it is safe across a fork.
   mutable std::atomic<const Description*> latest_ = nullptr;
 };
 

@@ -1,3 +1,4 @@
+// The host's back end: the `Backend` that computes on this process's own processor and memory.
 #pragma once
 
 #include <memory>

@@ -1,39 +1,31 @@
 #include "host/memory.hpp"
 
-#include <sys/mman.h>
-
-#include <cstdlib>
 #include <utility>
 
 #include "core/basics.hpp"
-#include "core/cgroup.hpp"
 #include "core/fail.hpp"
+#include "core/platform/memory.hpp"
+#include "core/platform/process.hpp"
 
 namespace flatnet::host {
 namespace {
 
-// A plain pointer outlives its owner, so a static object's destructor can still compute on the main thread.
+// A plain pointer stays usable after the thread's other `thread_local` objects are destroyed. So a static
+// object's destructor can still compute on the main thread.
 thread_local ScratchSet* thread_set = nullptr;
 
 }  // namespace
 
 std::shared_ptr<void> allocate_aligned(std::size_t bytes) {
-  // The system would grant it, and kill the process once it was filled.
-  if (const std::size_t limit = cgroup_limits().memory_bytes; bytes > limit) {
+  // The system would grant more than the limit, and then kill the process as it filled the memory.
+  if (const std::size_t limit = platform::process_limits().memory_bytes; bytes > limit) {
     fail<ResourceError>("cannot allocate {} on the host, where this process's cgroup allows {}",
                         bytes_text(bytes), bytes_text(limit));
   }
   constexpr std::size_t vector = 64;
-  constexpr std::size_t huge_page = std::size_t{2} << 20;
-  const std::size_t alignment = bytes >= huge_page ? huge_page : vector;
-  const std::size_t padded = round_up(bytes + vector, alignment);
-  void* const memory = std::aligned_alloc(alignment, padded);
-  if (memory == nullptr) fail<ResourceError>("cannot allocate {} on the host", bytes_text(bytes));
-#ifdef MADV_HUGEPAGE
-  // Streaming through small pages stalls the prefetcher every 4 KiB.
-  if (alignment == huge_page) madvise(memory, padded, MADV_HUGEPAGE);
-#endif
-  return {memory, std::free};
+  std::shared_ptr<void> memory = platform::allocate(bytes + vector, vector);
+  if (!memory) fail<ResourceError>("cannot allocate {} on the host", bytes_text(bytes));
+  return memory;
 }
 
 Scratch& thread_scratch(ScratchUse use) {

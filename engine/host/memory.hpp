@@ -1,3 +1,4 @@
+// The host's aligned memory, and the scratch that each thread's kernels work in.
 #pragma once
 
 #include <array>
@@ -7,7 +8,7 @@
 
 namespace flatnet::host {
 
-/// Aligned for any vector, with a vector's room past the end that kernels may read.
+/// Returns memory that is aligned for any vector. Kernels may read one vector past its end.
 std::shared_ptr<void> allocate_aligned(std::size_t bytes);
 
 /// Aligned memory that grows to the largest size asked of it. Growing loses its contents.
@@ -27,10 +28,10 @@ class Scratch {
   std::size_t bytes_ = 0;
 };
 
-/// Kernels that call one another use different ones.
+/// Selects one of a thread's scratch buffers. A kernel must not use the same one as a kernel that it calls.
 enum class ScratchUse : std::uint8_t { registers, staging, panels };
 
-/// The calling thread's own scratch.
+/// Returns the calling thread's own scratch.
 Scratch& thread_scratch(ScratchUse use);
 
 using ScratchSet = std::array<Scratch, 3>;

@@ -1,23 +1,22 @@
 // The threads that help callers with their shares. Three rules make them good neighbours on a busy machine.
 // A caller never waits for a worker that has not started, but takes that share back. A worker without work
 // gives way to any other thread, and soon sleeps. And a job wakes only as many workers as it has shares for.
-#include <pthread.h>
-#include <semaphore.h>
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <csignal>
 #include <deque>
 #include <exception>
 #include <mutex>
-#include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include <hwy/cache_control.h>
 #include "core/float_environment.hpp"
-#include "core/no_cancellation.hpp"
+#include "core/platform/process.hpp"
+#include "core/platform/signals.hpp"
+#include "core/platform/threads.hpp"
 #include "host/cores.hpp"
 #include "host/threads.hpp"
 
@@ -30,36 +29,23 @@ using namespace std::chrono_literals;
 constexpr auto longest_spin = 5us;
 /// Waking a sleeper takes tens of microseconds. For this long a thread stays awake, if no other wants its
 /// core.
-constexpr auto longest_watch = 200us;
+constexpr auto longest_poll = 200us;
 
-/// False if `is_ready` did not come true soon.
+/// Polls `is_ready`, and returns false if it has not come true within `longest_poll`.
 template <class Condition>
-bool watch_for(const Condition& is_ready) {
+bool spin_until(const Condition& is_ready) {
   using Clock = std::chrono::steady_clock;
   if (is_ready()) return true;
   const Clock::time_point start = Clock::now();
-  for (Clock::duration waited{}; waited < longest_watch; waited = Clock::now() - start) {
-    if (waited > longest_spin) sched_yield();
-    for (int turn = 0; turn < 8; ++turn) {
+  for (Clock::duration waited{}; waited < longest_poll; waited = Clock::now() - start) {
+    if (waited > longest_spin) std::this_thread::yield();
+    for (int look = 0; look < 8; ++look) {
       if (is_ready()) return true;
       hwy::Pause();
     }
   }
   return false;
 }
-
-class Semaphore {
- public:
-  Semaphore() { sem_init(&count_, 0, 0); }
-  void post() { sem_post(&count_); }
-  void wait() {
-    // A signal's handler cuts the wait short.
-    while (sem_wait(&count_) != 0) continue;
-  }
-
- private:
-  sem_t count_{};
-};
 
 class Worker;
 
@@ -68,8 +54,8 @@ struct Task {
   ShareFunction work;
   std::size_t shares;
   const Cores& cores;
-  std::size_t vacancies;   ///< How many more workers it may have.
-  Worker* crew = nullptr;  ///< The first of a list.
+  std::size_t vacancies;   ///< How many more workers the task may have.
+  Worker* crew = nullptr;  ///< The first of the workers that the task has, in a linked list.
   std::atomic<std::size_t> unclaimed = 1;
   std::atomic<bool> failed = false;
   std::exception_ptr failure{};
@@ -88,24 +74,10 @@ struct Task {
   }
 };
 
-/// A thread that starts here never runs the program's signal handlers, nor takes a signal from its `sigwait`.
-template <class Function>
-void start_without_signals(const Function& function) {
-  struct Mask {
-    sigset_t callers{};
-    ~Mask() { pthread_sigmask(SIG_SETMASK, &callers, nullptr); }
-  } mask;
-  sigset_t blocked{};
-  sigfillset(&blocked);
-  for (const int fault : {SIGBUS, SIGFPE, SIGILL, SIGSEGV}) sigdelset(&blocked, fault);
-  pthread_sigmask(SIG_SETMASK, &blocked, &mask.callers);
-  std::thread(function).detach();
-}
-
 class Worker {
  public:
   Worker() {
-    start_without_signals([this] { serve(); });
+    platform::start_without_signals([this] { serve(); });
   }
 
   void offer(Task& task, std::size_t share) {
@@ -114,14 +86,14 @@ class Worker {
     if (mailbox_.state.exchange(State::offered) == State::asleep) offered_.post();
   }
 
-  /// Runs its share on the calling thread, if it has not begun.
+  /// Runs the offered share on the calling thread, if the worker has not begun it.
   void take_back() {
     if (mailbox_.state == State::offered && change(State::offered, State::idle))
       mailbox_.task->run_from(mailbox_.share);
   }
 
   void await() {
-    if (!watch_for([&] { return mailbox_.state != State::running; }) &&
+    if (!spin_until([&] { return mailbox_.state != State::running; }) &&
         change(State::running, State::awaited))
       finished_.wait();
   }
@@ -143,15 +115,15 @@ class Worker {
   bool change(State from, State to) { return mailbox_.state.compare_exchange_strong(from, to); }
 
   [[noreturn]] void serve() {
-    pthread_setname_np(pthread_self(), "flatnet");
+    platform::rename_thread("flatnet");
     const DefaultFloats floats;
-    CoreSet own;
+    platform::CoreSet own;
     for (;;) {
-      if (!watch_for([&] { return mailbox_.state == State::offered; }) && change(State::idle, State::asleep))
+      if (!spin_until([&] { return mailbox_.state == State::offered; }) && change(State::idle, State::asleep))
         offered_.wait();
       if (!change(State::offered, State::running)) continue;
-      // It runs where its caller may, not where the thread that started it did.
-      if (const CoreSet& allowed = mailbox_.task->cores.allowed; own != allowed) {
+      // A worker runs on its current caller's cores, and not on those of the thread that started it.
+      if (const platform::CoreSet& allowed = mailbox_.task->cores.allowed; own != allowed) {
         own = allowed;
         own.bind();
       }
@@ -161,8 +133,8 @@ class Worker {
   }
 
   Mailbox mailbox_;
-  Semaphore offered_;
-  Semaphore finished_;
+  platform::Semaphore offered_;
+  platform::Semaphore finished_;
 };
 
 /// All callers share the workers, so that together they have no more threads at work than there are cores.
@@ -195,7 +167,8 @@ class WorkerPool {
   }
 
  private:
-  // Hired in order, a worker gets the same share in every step, and finds its data in its cache.
+  /// Offers shares of the task to free workers. They are hired in order, so a worker gets the same share in
+  /// every training step, and finds its data in its cache.
   void staff(Task& task) {
     for (std::size_t index = 0; task.vacancies > 0 && at_work_ < task.cores.threads; ++index) {
       if (index == workers_.size() && !grow()) return;
@@ -211,7 +184,8 @@ class WorkerPool {
     }
   }
 
-  /// False if the system allows no more threads. The callers then do the work themselves.
+  /// Adds a worker, or returns false if the system allows no more threads. The callers then do the work
+  /// themselves.
   bool grow() try {
     workers_.emplace_back();
     return true;
@@ -223,14 +197,14 @@ class WorkerPool {
   [[maybe_unused]] const WorkerPool* inherited_;
   std::mutex mutex_;
   std::deque<Worker> workers_;
-  std::vector<Task*> open_;  ///< Those that would still take a worker who comes free.
+  std::vector<Task*> open_;  ///< The tasks that would still take a worker that comes free.
   std::size_t at_work_ = 0;  ///< Callers and hired workers.
 };
 
 /// A pool is never destroyed, since static objects may compute at exit. A forked child has none of its
 /// parent's threads, so it starts with a new one.
 WorkerPool* pool = [] {
-  pthread_atfork(nullptr, nullptr, [] { pool = new WorkerPool(pool); });
+  platform::on_fork([] { pool = new WorkerPool(pool); });
   return new WorkerPool;
 }();
 
@@ -238,7 +212,7 @@ WorkerPool* pool = [] {
 
 void run_shares(std::size_t shares, ShareFunction work) {
   // The workers use this stack, and waiting for them is a cancellation point.
-  const NoCancellation whole;
+  const platform::NoCancellation whole;
   const std::size_t threads = std::min(shares, thread_count());
   // A copy, since the workers read it while this thread may look at its cores again.
   const Cores cores = threads > 1 ? recent_cores() : Cores{};

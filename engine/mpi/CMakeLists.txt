@@ -1,4 +1,4 @@
-add_library(flatnet_mpi SHARED cores.cpp mpi.cpp)
+add_library(flatnet_mpi SHARED mpi.cpp)
 add_library(flatnet::mpi ALIAS flatnet_mpi)
 flatnet_shared_library(flatnet_mpi)
 set_target_properties(flatnet_mpi PROPERTIES

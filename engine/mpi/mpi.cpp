@@ -1,20 +1,23 @@
+// Implements `Ranks` over MPI, in a library of its own so that the engine does not need MPI.
+// MPI's default handler ends the job at any error of its own, so no status is checked here.
 #include "flatnet/mpi.hpp"
 
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
-#include <cstdlib>
 #include <thread>
+#include <vector>
 
-#include "mpi/cores.hpp"
+#include "core/platform/process.hpp"
+#include "host/cores.hpp"
+#include "host/threads.hpp"
 
-// MPI's default handler ends the job at any error of its own, so no status is looked at here.
 namespace flatnet::mpi {
 namespace {
 
 using namespace std::chrono_literals;
 
-/// MPI counts in an int.
+/// Calls `transfer(start, count)` for one piece of the values after another, since MPI's counts are ints.
 template <class T, class Transfer>
 void in_pieces(std::span<T> values, const Transfer& transfer) {
   constexpr std::size_t piece = std::size_t{1} << 27;
@@ -45,14 +48,14 @@ Ranks::Place place_in(MPI_Comm all) {
 
 class MpiRanks final : public Ranks {
  public:
-  /// `crowded` says that some ranks share a core. All must give the same value.
+  /// `crowded` says that some ranks share a core. All ranks must give the same value.
   MpiRanks(MPI_Comm communicator, bool ends_mpi, bool crowded)
       : Ranks(place_in(communicator)), ends_mpi_(ends_mpi), crowded_(crowded) {
     MPI_Comm_dup(communicator, &own_);
     MPI_Comm_set_errhandler(own_, MPI_ERRORS_ARE_FATAL);
   }
 
-  // Ending MPI waits for the others. A rank that leaves without it makes `mpirun` end the job.
+  // `MPI_Finalize` waits for the other ranks, so a rank that has failed skips it. `mpirun` then ends the job.
   ~MpiRanks() override {
     int ended = 0;
     MPI_Finalized(&ended);
@@ -62,7 +65,7 @@ class MpiRanks final : public Ranks {
   }
 
  private:
-  // Long waits come at the few values that open an exchange.
+  // An exchange opens with a sum of a few doubles, so that is where a rank may wait long for the others.
   void add(std::span<double> values) override { all_reduce(values, MPI_DOUBLE, values.size() <= 64); }
   void add(std::span<float> values) override { all_reduce(values, MPI_FLOAT, false); }
 
@@ -112,15 +115,16 @@ class MpiRanks final : public Ranks {
     return bytes;
   }
 
-  /// `MPI_Wait` would spin for as long as another rank reads a file, and could not be given up.
+  /// Waits for `request_`. `MPI_Wait` would spin for as long as another rank reads a file, and could not be
+  /// interrupted.
   void wait() {
     using Clock = std::chrono::steady_clock;
     const Clock::time_point start = Clock::now();
-    Clock::time_point last_hope = start;
+    Clock::time_point last_wanted = start;
     for (int done = 0; MPI_Test(&request_, &done, MPI_STATUS_IGNORE), done == 0;) {
       const Clock::time_point now = Clock::now();
-      if (!giving_up()) last_hope = now;
-      if (now > last_hope + 200ms) throw Error("the job was stopped while this rank waited for the others");
+      if (!giving_up()) last_wanted = now;
+      if (now > last_wanted + 200ms) throw Error("the job was stopped while this rank waited for the others");
       // On a busy machine a yield would lose the core for a whole time slice, but a sleeper gets it back.
       if (now > start + (crowded_ ? 10us : 500us))
         std::this_thread::sleep_for(20us + std::min<Clock::duration>((now - start) / 100, 1ms));
@@ -132,6 +136,38 @@ class MpiRanks final : public Ranks {
   bool ends_mpi_;
   bool crowded_;
 };
+
+/// Gives this rank its share of threads and cores, among the machine's ranks that have the same affinity
+/// mask. Returns false if those ranks outnumber their cores.
+bool share_out_cores(MPI_Comm machine) {
+  int rank = 0;
+  int size = 0;
+  MPI_Comm_rank(machine, &rank);
+  MPI_Comm_size(machine, &size);
+  const platform::CoreSet allowed = platform::CoreSet::of_this_thread();
+  std::vector<platform::CoreSet> all(static_cast<std::size_t>(size));
+  MPI_Allgather(&allowed, sizeof allowed, MPI_BYTE, all.data(), sizeof allowed, MPI_BYTE, machine);
+  const host::Share share{static_cast<std::size_t>(std::count(all.begin(), all.begin() + rank, allowed)),
+                          static_cast<std::size_t>(std::ranges::count(all, allowed))};
+  const std::vector<std::size_t> cores = allowed.members();
+
+  const std::size_t usable = std::min(cores.size(), platform::process_limits().cores);
+  const bool are_enough = usable >= share.count;
+  // Every step waits for the slowest rank, so a core that is left over would help none.
+  const std::size_t threads = std::max<std::size_t>(1, usable / share.count);
+  // PoCL counts all the machine's cores, whatever the process may use. The variable's name depends on
+  // PoCL's version.
+  for (const char* name : {"POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"})
+    platform::set_variable(name, std::to_string(threads));
+  if (host::chosen_threads() != 0) return are_enough;
+  host::choose_threads(threads);
+  if (cores.size() < share.count) return are_enough;
+  const Range own = share.of(cores.size());
+  platform::CoreSet part;
+  for (std::size_t i = own.start; i < own.start + own.count; ++i) part.add(cores[i]);
+  part.bind();
+  return are_enough;
+}
 
 bool has_started() {
   int started = 0;
@@ -151,7 +187,7 @@ std::shared_ptr<Ranks> world() {
   if (starts) {
     // With more ranks than physical cores, Open MPI yields at every poll. On a busy machine each yield loses
     // a time slice, which makes a step hundreds of times slower. `MpiRanks::wait` sleeps instead.
-    setenv("OMPI_MCA_mpi_yield_when_idle", "0", 0);
+    platform::set_variable("OMPI_MCA_mpi_yield_when_idle", "0");
     int granted = 0;
     MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted);
   }

@@ -6,7 +6,7 @@
 #include <flatnet/mpi.hpp>
 #include <vector>
 
-#include "core/core_set.hpp"
+#include "core/platform/threads.hpp"
 
 namespace {
 
@@ -21,8 +21,8 @@ extern "C" int sched_yield() noexcept {
 
 int main() {
   using namespace flatnet;
-  CoreSet one;
-  one.add(CoreSet::of_this_thread().members().at(0));
+  platform::CoreSet one;
+  one.add(platform::CoreSet::of_this_thread().members().at(0));
   one.bind();
   const std::shared_ptr<Ranks> ranks = mpi::world();
   yields = 0;

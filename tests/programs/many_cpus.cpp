@@ -8,7 +8,7 @@
 #include <cstdio>
 #include <thread>
 
-#include "core/cgroup.hpp"
+#include "core/platform/process.hpp"
 #include "host/cores.hpp"
 #include "host/threads.hpp"
 
@@ -48,5 +48,7 @@ int main() {
     for (++arrived; arrived < threads;) std::this_thread::yield();
   });
   std::printf("%zu threads, %zu workers bound\n", threads, workers_bound.load());
-  return threads == std::min(allowed.size(), cgroup_limits().cores) && workers_bound == threads - 1 ? 0 : 1;
+  return threads == std::min(allowed.size(), platform::process_limits().cores) && workers_bound == threads - 1
+             ? 0
+             : 1;
 }

@@ -49,7 +49,7 @@ int main() {
   const RowEvaluator evaluator(network);
   std::atomic<int> while_preparing = 0;
   std::atomic<int> while_running = 0;
-  for (int turn = 0; turn < 3; ++turn) {
+  for (int round = 0; round < 3; ++round) {
     requests = 0;
     RowEvaluator::Workspace workspace = evaluator.workspace();
     while_preparing += requests;
@@ -60,7 +60,7 @@ int main() {
       requests = 0;
       evaluator.run(inputs, outputs, workspace);
       evaluator.run(inputs, outputs, workspace, jacobian);
-      // It sends a wide convolution another way.
+      // A NaN sends a wide convolution to another kernel.
       inputs[5] = NAN;
       evaluator.run(inputs, outputs, workspace, jacobian);
       while_running += requests;

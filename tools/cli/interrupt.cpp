@@ -2,6 +2,8 @@
 
 #include <csignal>
 
+#include "core/platform/signals.hpp"
+
 namespace flatnet::cli {
 namespace {
 
@@ -11,13 +13,11 @@ std::atomic<int> caught = 0;
 }  // namespace
 
 const std::atomic<bool>& catch_interrupts(bool cut_reads) {
-  struct sigaction action{};
-  action.sa_handler = [](int signal) {
+  const auto note = [](int signal) {
     caught = signal;
     interrupt_seen = true;
   };
-  action.sa_flags = cut_reads ? 0 : SA_RESTART;
-  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+  for (const int signal : {SIGINT, SIGTERM}) platform::handle_signal(signal, note, cut_reads);
   return interrupt_seen;
 }
 

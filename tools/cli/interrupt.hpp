@@ -1,3 +1,4 @@
+// Lets a command stop cleanly at Ctrl-C or SIGTERM.
 #pragma once
 
 #include <atomic>
@@ -8,7 +9,7 @@ namespace flatnet::cli {
 /// that waits for input fail.
 const std::atomic<bool>& catch_interrupts(bool cut_reads);
 
-/// The signal that was caught, or 0. The exit status is then 128 and its number.
+/// Returns the signal that was caught, or 0. After a signal, the exit status is 128 plus its number.
 int caught_signal();
 
 }  // namespace flatnet::cli

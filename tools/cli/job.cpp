@@ -1,35 +1,30 @@
 #include "job.hpp"
 
-#include <dlfcn.h>
-#include <unistd.h>
-
-#include <array>
 #include <cstdlib>
 #include <future>
 #include <thread>
 
 #include "core/fail.hpp"
 #include "core/note.hpp"
+#include "core/platform/files.hpp"
+#include "core/platform/process.hpp"
 #include "formats/file.hpp"
 #include "launch.hpp"
 
 namespace flatnet::cli {
 namespace {
 
-/// Runs the two at the same time, each with the path of one end of a pipe, and returns what `read` does. So
-/// the calls that save and load files need no file.
+/// Runs `write` and `read` at the same time, each with the path of one end of a pipe, and returns the result
+/// of `read`. So the calls that save and load files need no file.
 template <class Write, class Read>
 auto through_pipe(const Write& write, const Read& read) {
-  struct End {
-    int descriptor;
-    ~End() { close(descriptor); }
-    [[nodiscard]] std::string path() const { return fmt::format("/dev/fd/{}", descriptor); }
-  };
-  std::array<int, 2> ends{};
-  if (pipe(ends.data()) != 0) fail("cannot open a pipe to pass the model to the other ranks");
-  auto result = std::async(std::launch::async, [&] { return read(End{ends[0]}.path()); });
+  // Each end is closed as soon as its side is done, even by an exception, or the other side would hang.
+  const auto use_and_close = [](const auto& use, platform::File end) { return use(platform::path_of(end)); };
+  std::array<platform::File, 2> ends = platform::open_pipe();
+  if (!ends[0]) fail("cannot open a pipe to pass the model to the other ranks");
+  auto result = std::async(std::launch::async, [&] { return use_and_close(read, std::move(ends[0])); });
   try {
-    write(End{ends[1]}.path());
+    use_and_close(write, std::move(ends[1]));
   } catch (const Error& error) {
     fail("cannot pass the model to the other ranks: {}", error.what());
   }
@@ -55,15 +50,16 @@ auto receive_saved(Ranks& ranks, const Load& load_from) {
 }
 
 std::shared_ptr<Ranks> start_mpi() {
-  void* const library = dlopen(FLATNET_MPI_LIBRARY, RTLD_NOW | RTLD_GLOBAL);
-  void* const entry = library == nullptr ? nullptr : dlsym(library, "flatnet_mpi_world");
-  if (entry == nullptr) fail("cannot run under mpirun without flatnet's MPI part: {}", dlerror());
+  std::string cause;
+  void* const entry = platform::load_symbol(FLATNET_MPI_LIBRARY, "flatnet_mpi_world", cause);
+  if (entry == nullptr) fail("cannot run under mpirun without flatnet's MPI part: {}", cause);
   std::shared_ptr<Ranks> ranks;
   reinterpret_cast<void (*)(std::shared_ptr<Ranks>*)>(entry)(&ranks);
   return ranks;
 }
 
-/// A wrapper may have kept the command from some ranks, and MPI would wait for those for ever.
+/// Starts MPI, or ends the process after a minute. A wrapper may not have run the command on every rank, and
+/// MPI would wait for the missing ranks for ever.
 std::shared_ptr<Ranks> start_mpi_in_time() {
   constexpr std::chrono::seconds patience(60);
   std::promise<void> started;
@@ -75,7 +71,7 @@ std::shared_ptr<Ranks> start_mpi_in_time() {
         patience.count());
     std::_Exit(1);
   });
-  // Its end wakes the watchdog, also after an exception.
+  // Destroying the promise wakes the watchdog, also after an exception.
   const std::promise<void> until_return = std::move(started);
   return start_mpi();
 }
@@ -90,7 +86,7 @@ bool is_for_every_rank(std::string_view command) {
 std::shared_ptr<Ranks> join_job(std::span<char* const> words) {
   const Launch launch = launch_of(words);
   const bool is_shared = words.size() > 1 && is_for_every_rank(words[1]);
-  // Ranks that all have another command join only so that one of them runs it.
+  // For a command whose work is not shared, the ranks join only so that just one of them runs it.
   if (launch == Launch::alone || (launch != Launch::direct && !is_shared) || !claim_rank()) return nullptr;
   return launch == Launch::wrapped ? start_mpi_in_time() : start_mpi();
 }
@@ -111,9 +107,11 @@ void check_same_command(Ranks& ranks, std::span<char* const> words) {
   };
   if (differs(own)) refuse("command lines");
   const bool reads_standard_input = std::ranges::count(words, std::string_view("-")) > 0;
-  if (ranks.rank() > 0 && reads_standard_input && std::filesystem::is_regular_file("/dev/stdin"))
+  if (ranks.rank() > 0 && reads_standard_input &&
+      std::filesystem::is_regular_file(platform::standard_input_path()))
     refuse("standard inputs");
-  // Another machine may simply lack the first one's folder. But ranks that chose their own mean other files.
+  // Folders may differ just because a machine lacks the leader's. But if a wrapper has changed the folder,
+  // the same relative paths mean different files.
   std::error_code gone;
   if (ranks.any(has_changed_folder()) && differs(std::filesystem::current_path(gone)))
     refuse("working folders");

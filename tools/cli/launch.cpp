@@ -1,13 +1,13 @@
 #include "launch.hpp"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
+
+#include "core/platform/files.hpp"
+#include "core/platform/process.hpp"
 
 namespace flatnet::cli {
 namespace {
@@ -21,31 +21,8 @@ int number_in(const char* name) { return std::atoi(std::string(variable(name)).c
 
 bool counts_several(const char* name) { return number_in(name) > 1; }
 
-std::string process_file(pid_t process, const char* name) {
-  std::ifstream file(fmt::format("/proc/{}/{}", process, name));
-  std::string text;
-  for (std::string line; std::getline(file, line);) text += line + '\n';
-  return text;
-}
-
-pid_t parent_of(pid_t process) {
-  const std::string status = process_file(process, "status");
-  const std::size_t field = status.find("\nPPid:");
-  return field == std::string::npos ? 0 : std::atoi(&status[field + std::size("PPid:")]);
-}
-
-/// Whether a program with MPI of its own stands between the launcher and this process. That one is the rank.
-bool has_mpi_ancestor() {
-  for (pid_t process = getppid();
-       process_file(process, "environ").find("OMPI_COMM_WORLD_RANK=") != std::string::npos;
-       process = parent_of(process)) {
-    if (process_file(process, "maps").find("/libmpi") != std::string::npos) return true;
-  }
-  return false;
-}
-
-/// What `mpirun` was told to run before this command, if its command line ends in this command. A wrapper may
-/// have added options at the end.
+/// Returns what `mpirun` was told to run before this command, if its command line ends in this command. A
+/// wrapper may have added options at the end.
 std::optional<std::string> wrapper_of(std::span<char* const> words) {
   // Open MPI 5 gives the command's folder too.
   std::string given = fmt::format("{} ", std::filesystem::path(variable("OMPI_COMMAND")).filename().string());
@@ -60,8 +37,8 @@ std::optional<std::string> wrapper_of(std::span<char* const> words) {
   return wrapper;
 }
 
-/// As in `sh -c 'cd somewhere && flatnet ...'`, where each rank may do something else, and unlike a wrapper
-/// that passes its arguments on.
+/// Returns whether the wrapper is a script, as in `sh -c 'cd somewhere && flatnet ...'`, where each rank may
+/// do something different. A wrapper that passes its arguments on with `$@` is not a script.
 bool is_script(const std::string& wrapper) {
   return wrapper.find_first_of(";&|(\n") != std::string::npos && wrapper.find("$@") == std::string::npos;
 }
@@ -69,20 +46,21 @@ bool is_script(const std::string& wrapper) {
 }  // namespace
 
 Launch launch_of(std::span<char* const> words) {
-  if (!counts_several("OMPI_COMM_WORLD_SIZE") || has_mpi_ancestor()) return Launch::alone;
+  if (!counts_several("OMPI_COMM_WORLD_SIZE")) return Launch::alone;
+  // If a program with MPI of its own stands between the launcher and this process, that program is the rank.
+  if (platform::ancestor_has_loaded("libmpi", "OMPI_COMM_WORLD_RANK")) return Launch::alone;
   if (variable("FLATNET_JOIN") == "1") return Launch::asked;
   const std::optional<std::string> wrapper = wrapper_of(words);
   if (!wrapper || is_script(*wrapper) || counts_several("OMPI_NUM_APP_CTX")) return Launch::alone;
   return wrapper->empty() ? Launch::direct : Launch::wrapped;
 }
 
-// `mpirun` removes this folder when the job ends.
+// The claim is a file in a folder that `mpirun` removes when the job ends.
 bool claim_rank() {
   if (variable("PMIX_SERVER_TMPDIR").empty()) return true;
   const std::string mark = fmt::format("{}/flatnet.{}.{}", variable("PMIX_SERVER_TMPDIR"),
                                        variable("PMIX_NAMESPACE"), variable("OMPI_COMM_WORLD_RANK"));
-  const int file = open(mark.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0600);
-  return file < 0 ? errno != EEXIST : close(file) == 0;
+  return platform::File(std::fopen(mark.c_str(), "wx")) || errno != EEXIST;
 }
 
 bool has_changed_folder() {
@@ -93,13 +71,13 @@ bool has_changed_folder() {
 
 std::optional<Siblings> launchers_siblings() {
   const auto sign = [](const char* name) { return fmt::format("{}={}", name, number_in(name)); };
-  // Those of Open MPI, MPICH and Intel MPI, MVAPICH, Slurm, Cray's PALS, Flux, LSF and torchrun.
+  // The variables of Open MPI, MPICH and Intel MPI, MVAPICH, Slurm, Cray's PALS, Flux, LSF and torchrun.
   for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS",
                            "PALS_LOCAL_SIZE", "FLUX_JOB_SIZE", "JSM_NAMESPACE_SIZE", "WORLD_SIZE"}) {
     if (counts_several(name)) return Siblings{sign(name), true};
   }
   if (counts_several("SLURM_NTASKS")) return Siblings{sign("SLURM_NTASKS"), number_in("SLURM_PROCID") > 0};
-  // PMIx gives no size, and Open MPI's own is left out on purpose for separate jobs.
+  // PMIx gives no size. Under Open MPI, a user who wants separate jobs has unset the size on purpose.
   if (!variable("PMIX_RANK").empty() && variable("OMPI_COMM_WORLD_RANK").empty())
     return Siblings{sign("PMIX_RANK"), variable("PMIX_RANK") != "0"};
   return std::nullopt;

@@ -1,18 +1,17 @@
 #include "progress_display.hpp"
 
-#include <sys/ioctl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include "core/basics.hpp"
 #include "core/note.hpp"
+#include "core/platform/files.hpp"
 
 namespace flatnet::cli {
 
-ProgressDisplay::ProgressDisplay(bool quiet) : quiet_(quiet), terminal_(isatty(STDERR_FILENO) != 0) {}
+ProgressDisplay::ProgressDisplay(bool quiet)
+    : quiet_(quiet), terminal_(platform::terminal_width().has_value()) {}
 
 ProgressDisplay::~ProgressDisplay() {
   if (drawn_) std::fputc('\n', stderr);
@@ -37,17 +36,15 @@ void ProgressDisplay::show(const Progress& progress, bool last) {
   const std::string status = fmt::format("epoch {}/{}  loss {:.5g}{}  {:.1f} s", progress.epoch,
                                          progress.epochs, progress.loss, validation, progress.seconds);
   // A line that wraps cannot be redrawn.
-  winsize window{};
-  const std::size_t room =
-      (ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0 ? window.ws_col : 80) - 1;
+  const std::size_t columns = platform::terminal_width().value_or(80) - 1;
   const std::size_t text = validation.empty() ? 44 : 66;
-  const std::size_t width = std::clamp(room, text + 10, text + 30) - text;
+  const std::size_t width = std::clamp(columns, text + 10, text + 30) - text;
   const double done =
       (static_cast<double>(progress.epoch - 1) + progress.fraction) / static_cast<double>(progress.epochs);
   const std::string line = fmt::format(
       "[{:<{}}] {}", std::string(static_cast<std::size_t>(done * static_cast<double>(width)), '#'), width,
       status);
-  print_note("\r{}\x1b[K", line.substr(0, room));
+  print_note("\r{}\x1b[K", line.substr(0, columns));
   drawn_ = true;
   drawn_at_ = progress.seconds;
 }

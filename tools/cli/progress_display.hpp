@@ -1,10 +1,11 @@
+// Shows a training's progress: on a terminal as a bar that redraws itself, and elsewhere as a line for each
+// of about twenty epochs.
 #pragma once
 
 #include "flatnet/trainer.hpp"
 
 namespace flatnet::cli {
 
-/// A bar that redraws itself on a terminal; elsewhere, a line for each of about twenty epochs.
 class ProgressDisplay {
  public:
   explicit ProgressDisplay(bool quiet);

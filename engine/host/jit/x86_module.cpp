@@ -1,3 +1,4 @@
+// `Module` for x86-64. Xbyak allocates the pages of code and makes them executable, on any system.
 #include "host/jit/module.hpp"
 
 #include "core/fail.hpp"

@@ -1,4 +1,4 @@
-#include "core/cgroup.hpp"
+#include "core/platform/linux/cgroup.hpp"
 
 #include <locale>
 
@@ -17,7 +17,7 @@ std::pair<std::size_t, std::size_t> limits_under(
     std::filesystem::create_directories((folder / name).parent_path());
     folder.write(name, content + "\n");
   }
-  const CgroupLimits limits = read_cgroup_limits(folder / "membership", folder.path());
+  const platform::ProcessLimits limits = platform::read_cgroup_limits(folder / "membership", folder.path());
   return {limits.cores, limits.memory_bytes};
 }
 
@@ -31,7 +31,7 @@ struct SpacedThousands : std::numpunct<char> {
 
 TEST_CASE("the tightest limit among a cgroup and its ancestors holds") {
   using Limits = std::pair<std::size_t, std::size_t>;
-  constexpr std::size_t none = CgroupLimits::unlimited;
+  constexpr std::size_t none = platform::ProcessLimits::unlimited;
   CHECK(limits_under("0::/jobs/mine\n", {{"jobs/cpu.max", "250000 100000"},
                                          {"jobs/memory.max", "max"},
                                          {"jobs/mine/cpu.max", "max 100000"},

@@ -4,6 +4,7 @@
 #include <csignal>
 #include <optional>
 
+#include "core/platform/signals.hpp"
 #include "flatnet/error.hpp"
 #include "gil.hpp"
 
@@ -11,27 +12,23 @@ namespace flatnet::python {
 namespace {
 
 namespace nb = nanobind;
-using SignalAction = struct sigaction;
 
 /// Sets a flag at Ctrl-C, and then tells Python. Python's handlers run only between steps, which a full batch
 /// can make long.
 class SigintRelay {
  public:
   SigintRelay() {
-    sigaction(SIGINT, nullptr, &python_action);
-    SignalAction own = python_action;
-    own.sa_handler = relay;
     caught = false;
-    sigaction(SIGINT, &own, nullptr);
+    pythons_handler_ = platform::swap_signal_handler(SIGINT, relay);
   }
   SigintRelay(const SigintRelay&) = delete;
   SigintRelay& operator=(const SigintRelay&) = delete;
   ~SigintRelay() {
     // A callback may have installed a handler of its own.
-    if (PyOS_getsig(SIGINT) == relay) sigaction(SIGINT, &python_action, nullptr);
+    if (PyOS_getsig(SIGINT) == relay) platform::swap_signal_handler(SIGINT, pythons_handler_);
   }
 
-  /// Not inside another fit's callback.
+  /// Returns false inside another fit's callback, where a relay is in place already.
   static bool is_free() { return PyOS_getsig(SIGINT) != relay; }
 
   static inline std::atomic<bool> caught = false;
@@ -42,7 +39,7 @@ class SigintRelay {
     PyErr_SetInterruptEx(signal);
   }
 
-  static inline SignalAction python_action{};
+  platform::SignalHandler pythons_handler_;
 };
 
 }  // namespace

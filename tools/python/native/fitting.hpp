@@ -1,3 +1,4 @@
+// Runs a fit, or other long work, without the GIL but with Python callbacks and Ctrl-C.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -15,11 +16,11 @@ struct FitHooks {
   bool sigint_raises;  ///< Whether this is the main thread, with Python's own handler of Ctrl-C.
 };
 
-/// Calls `fit` without the GIL. An exception from a callback or a signal handler interrupts it, so that it
-/// keeps its place, and is then thrown.
+/// Calls `fit` without the GIL. An exception from a callback or a signal handler interrupts the fit, which
+/// can be continued later, and is then thrown.
 Progress fit_with_hooks(const std::function<Progress(const FitOptions&)>& fit, FitOptions options,
                         const FitHooks& hooks);
-/// The same for work that has no callbacks. Ctrl-C sets the flag that it gets, if `sigint_raises`.
+/// Calls `work` without the GIL. If `sigint_raises`, Ctrl-C sets the flag that `work` is given.
 void interruptibly(const std::function<void(const std::atomic<bool>*)>& work, bool sigint_raises);
 
 }  // namespace flatnet::python

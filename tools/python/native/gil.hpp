@@ -1,7 +1,10 @@
+// Releases Python's global interpreter lock (GIL) while the engine works.
 #pragma once
 
 #include <Python.h>
-#include <unistd.h>
+
+#include <chrono>
+#include <thread>
 
 namespace flatnet::python {
 
@@ -26,9 +29,10 @@ class Unlocked {
   }
 
  private:
-  // An exiting interpreter ends its daemon threads by unwinding them, which aborts in C++ frames.
+  // An exiting interpreter ends its daemon threads by unwinding them, which aborts in C++ frames. So such a
+  // thread catches the unwinding, and sleeps until the process is gone.
   [[noreturn]] static void sleep_for_ever() {
-    for (;;) pause();
+    for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
   }
 
   void lock() {

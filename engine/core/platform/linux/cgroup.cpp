@@ -1,4 +1,4 @@
-#include "core/cgroup.hpp"
+#include "core/platform/linux/cgroup.hpp"
 
 #include <algorithm>
 #include <array>
@@ -8,15 +8,15 @@
 #include <string>
 
 #include "core/basics.hpp"
-#include "core/coarse_clock.hpp"
 #include "core/float_environment.hpp"
-#include "core/no_cancellation.hpp"
+#include "core/platform/threads.hpp"
+#include "core/platform/time.hpp"
 
-namespace flatnet {
+namespace flatnet::platform {
 namespace {
 
-/// The first two numbers in a file. 0 stands for one that is missing, and for no limit, which the kernel
-/// writes as `max` or -1.
+/// Returns the first two numbers in a file. 0 stands for one that is missing, and for no limit, which the
+/// kernel writes as `max` or -1.
 std::array<std::size_t, 2> numbers_in(const std::filesystem::path& path) {
   std::array<std::size_t, 2> numbers{};
   std::ifstream file(path);
@@ -27,7 +27,8 @@ std::array<std::size_t, 2> numbers_in(const std::filesystem::path& path) {
   return numbers;
 }
 
-void tighten(CgroupLimits& limits, const std::filesystem::path& group) {
+/// Lowers the limits to those of one group.
+void tighten(ProcessLimits& limits, const std::filesystem::path& group) {
   const auto limit_in = [&](const char* name) { return numbers_in(group / name)[0]; };
   const auto allow_time = [&](std::size_t quota, std::size_t period) {
     if (quota > 0 && period > 0) limits.cores = std::min(limits.cores, ceil_div(quota, period));
@@ -42,9 +43,9 @@ void tighten(CgroupLimits& limits, const std::filesystem::path& group) {
 
 }  // namespace
 
-CgroupLimits read_cgroup_limits(const std::filesystem::path& membership,
-                                const std::filesystem::path& mounts) {
-  CgroupLimits limits;
+ProcessLimits read_cgroup_limits(const std::filesystem::path& membership,
+                                 const std::filesystem::path& mounts) {
+  ProcessLimits limits;
   std::ifstream file(membership);
   // A line is `id:controllers:path`. Version 2 has one hierarchy, which names no controller.
   for (std::string id, controllers, path;
@@ -61,16 +62,16 @@ CgroupLimits read_cgroup_limits(const std::filesystem::path& membership,
   return limits;
 }
 
-// It takes no lock, since a forked child would inherit one that another thread held.
-CgroupLimits cgroup_limits() {
+// There is no lock, since a forked child would wait for ever on one that another thread held.
+ProcessLimits process_limits() {
   static std::atomic<std::size_t> cores;
   static std::atomic<std::size_t> memory_bytes;
   static std::atomic<std::chrono::nanoseconds> due;
   if (const std::chrono::nanoseconds now = coarse_time(); now >= due.load()) {
     const DefaultVectorFloats floats;
-    // Calls that otherwise never block come here, and reading a file is a cancellation point.
+    // Reading a file is a cancellation point, which the callers that never block do not expect.
     const NoCancellation whole;
-    const CgroupLimits limits = read_cgroup_limits("/proc/self/cgroup", "/sys/fs/cgroup");
+    const ProcessLimits limits = read_cgroup_limits("/proc/self/cgroup", "/sys/fs/cgroup");
     cores = limits.cores;
     memory_bytes = limits.memory_bytes;
     due = now + std::chrono::seconds(1);
@@ -78,4 +79,4 @@ CgroupLimits cgroup_limits() {
   return {cores, memory_bytes};
 }
 
-}  // namespace flatnet
+}  // namespace flatnet::platform

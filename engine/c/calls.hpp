@@ -5,7 +5,7 @@
 
 #include "core/fail.hpp"
 #include "core/lazy.hpp"
-#include "core/no_cancellation.hpp"
+#include "core/platform/threads.hpp"
 #include "flatnet/evaluator.hpp"
 #include "flatnet/flatnet.h"
 #include "flatnet/row_evaluator.hpp"
@@ -48,8 +48,8 @@ int bare_status_of(const char* function, const Work& work) {
 /// calls can be cancelled, and a call has either all of its effects or none.
 template <class Work>
 int status_of(const char* function, const Work& work) {
-  pthread_testcancel();
-  const NoCancellation whole;
+  platform::exit_if_cancelled();
+  const platform::NoCancellation whole;
   return bare_status_of(function, work);
 }
 

@@ -8,7 +8,7 @@ namespace {
 
 const RowEvaluator& row_evaluator(const flatnet_model* model) {
   return given(model, "model")->rows.get([&] {
-    const NoCancellation whole;
+    const flatnet::platform::NoCancellation whole;
     return std::make_unique<RowEvaluator>(model->batches.network());
   });
 }
@@ -90,7 +90,7 @@ int flatnet_save(const flatnet_model* model, const char* path) {
 }
 
 void flatnet_free(flatnet_model* model) {
-  const NoCancellation whole;
+  const flatnet::platform::NoCancellation whole;
   delete model;
 }
 

@@ -104,7 +104,7 @@ int flatnet_trainer_model(flatnet_trainer* trainer, flatnet_model** model) {
 }
 
 void flatnet_trainer_free(flatnet_trainer* trainer) {
-  const NoCancellation whole;
+  const flatnet::platform::NoCancellation whole;
   delete trainer;
 }
 

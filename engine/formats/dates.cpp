@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
-#include <clocale>
 #include <cmath>
-#include <ctime>
 
 #include "core/fail.hpp"
+#include "core/platform/time.hpp"
 #include "formats/numbers.hpp"
 
 namespace flatnet {
@@ -181,16 +180,14 @@ std::size_t clock_start(std::string_view text) {
 }
 
 std::optional<Time> read_pattern(const std::string& text, const std::string& pattern) {
-  // A stored model must read the same names of months in every process.
-  static const locale_t english = newlocale(LC_ALL_MASK, "C", nullptr);
   std::tm fields{};
   fields.tm_mday = 1;
   fields.tm_year = 72;  // A leap year, for a pattern without one.
-  if (strptime_l(text.c_str(), pattern.c_str(), &fields, english) != text.c_str() + text.size())
-    return std::nullopt;
+  const std::optional<long> zone = platform::parse_time(text, pattern, fields);
+  if (!zone) return std::nullopt;
   const std::optional<double> days = days_of(1900 + fields.tm_year, fields.tm_mon + 1, fields.tm_mday);
   const auto seconds =
-      static_cast<double>(3600 * fields.tm_hour + 60 * fields.tm_min + fields.tm_sec - fields.tm_gmtoff);
+      static_cast<double>(3600 * fields.tm_hour + 60 * fields.tm_min + fields.tm_sec - *zone);
   if (!days) return std::nullopt;
   return Time{*days + seconds / seconds_in_day, pattern, pattern.find("%z") != nowhere};
 }

@@ -7,7 +7,7 @@
 #include <boost/compute/platform.hpp>
 
 #include <CL/cl_ext.h>
-#include "core/cgroup.hpp"
+#include "core/platform/process.hpp"
 #include "opencl/loop_guard.hpp"
 
 namespace flatnet::opencl {
@@ -75,7 +75,7 @@ DeviceInfo describe(cl_device_id handle, std::string id) {
                   .sub_groups = own.supports_extension("cl_intel_subgroups")};
   // A driver for the processor reports the whole machine's memory.
   if (info.kind == DeviceKind::cpu) {
-    info.memory_bytes = std::min(info.memory_bytes, cgroup_limits().memory_bytes);
+    info.memory_bytes = std::min(info.memory_bytes, platform::process_limits().memory_bytes);
     info.buffer_bytes = std::min(info.buffer_bytes, info.memory_bytes);
   }
   // A simulator gets a GPU's schedules, whose loops are short.

@@ -16,14 +16,13 @@
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "core/float_environment.hpp"
+#include "core/platform/signals.hpp"
 #include "device/disk_cache.hpp"
 #include "opencl/commands.hpp"
 #include "opencl/device_info.hpp"
-#include "opencl/driver_threads.hpp"
 #include "opencl/kernel_events.hpp"
 #include "opencl/loop_guard.hpp"
 #include "opencl/process.hpp"
-#include "opencl/signals.hpp"
 
 namespace flatnet::opencl {
 
@@ -185,7 +184,7 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
 
   void clblast_gemm(const Gemm& gemm) override {
     locked("CLBlast's gemm", [&] {
-      std::optional<KeptSignals> while_it_builds;
+      std::optional<platform::KeptSignals> while_it_builds;
       if (!std::exchange(used_clblast_, true)) while_it_builds.emplace();
       keep_queue_short();
       std::size_t bytes = 0;
@@ -250,7 +249,7 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
     const DefaultFloats floats;
     try {
       if (queue_.get() == nullptr) {
-        const KeptSignals signals(true);
+        const platform::KeptSignals signals(true);
         context_ = compute::context(device_);
         queue_ = compute::command_queue(context_, device_);
       }
@@ -314,7 +313,7 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
   }
 
   compute::program compile(const std::string& source) {
-    const KeptSignals signals;
+    const platform::KeptSignals signals;
     const bool exact = (device_.get_info<cl_device_fp_config>(CL_DEVICE_SINGLE_FP_CONFIG) &
                         CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
     const std::string options =
@@ -386,7 +385,7 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
 std::vector<std::shared_ptr<Runtime>> discover() {
   note_started();
   const DefaultFloats floats;
-  const KeptSignals signals(true);
+  const platform::KeptSignals signals(true);
   const DriverThreads threads;
   std::vector<std::shared_ptr<Runtime>> runtimes;
   for (const compute::platform& platform : compute::system::platforms()) {

@@ -7,8 +7,7 @@ set_target_properties(flatnet_cli PROPERTIES OUTPUT_NAME flatnet INSTALL_RPATH "
 target_include_directories(flatnet_cli PRIVATE "${PROJECT_SOURCE_DIR}/engine")
 target_compile_definitions(flatnet_cli PRIVATE FLATNET_VERSION="${PROJECT_VERSION}"
   FLATNET_MPI_LIBRARY="libflatnet_mpi.so.${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}")
-target_link_libraries(flatnet_cli PRIVATE flatnet::flatnet CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB
-  ${CMAKE_DL_LIBS})
+target_link_libraries(flatnet_cli PRIVATE flatnet::flatnet CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)
 flatnet_group_by_folder(flatnet_cli APART "/main[.]cpp$")
 if(NOT FLATNET_SANITIZE)
   # It only declares the options, which CLI11 makes slow to optimise.

@@ -4,15 +4,18 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "check_child.hpp"
 #include "check_trials.hpp"
 #include "commands.hpp"
 #include "core/fail.hpp"
+#include "core/platform/process.hpp"
 #include "device_option.hpp"
 #include "report.hpp"
 
 namespace flatnet::cli {
 namespace {
+
+using platform::ChildOutcome;
+using platform::SendLine;
 
 using nlohmann::ordered_json;
 
@@ -71,11 +74,11 @@ class Checker {
   /// With a driver's file, the child loads no other driver.
   ChildOutcome in_child(const std::string& file, const std::function<void(const SendLine&)>& work) const {
     const auto with_driver = [&](const SendLine& send) {
-      if (!file.empty()) setenv("OCL_ICD_VENDORS", file.c_str(), 1);
+      if (!file.empty()) platform::set_variable("OCL_ICD_VENDORS", file, true);
       work(send);
     };
-    return run_in_child(with_driver,
-                        std::chrono::seconds(std::min<std::size_t>(options_.timeout, INT32_MAX)));
+    return platform::run_in_child(with_driver,
+                                  std::chrono::seconds(std::min<std::size_t>(options_.timeout, INT32_MAX)));
   }
 
   void list_devices(const SendLine& send) const {

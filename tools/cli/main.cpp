@@ -1,17 +1,13 @@
-#include <sched.h>
-#include <unistd.h>
-
 #include <CLI/CLI.hpp>
 #include <cmath>
-#include <csignal>
 #include <cstdio>
 #include <sstream>
-#include <utility>
 
 #include "commands.hpp"
-#include "core/cgroup.hpp"
 #include "core/names.hpp"
 #include "core/note.hpp"
+#include "core/platform/process.hpp"
+#include "core/platform/signals.hpp"
 #include "formats/numbers.hpp"
 #include "host/cores.hpp"
 #include "interrupt.hpp"
@@ -380,18 +376,17 @@ void fit_pocl_threads() {
   constexpr std::array names{"POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"};
   if (std::ranges::any_of(names, [](const char* name) { return std::getenv(name) != nullptr; })) return;
   const std::size_t allowed = host::cores_now().allowed.count();
-  const std::size_t cores = std::min(allowed, cgroup_limits().cores);
-  if (std::cmp_equal(cores, sysconf(_SC_NPROCESSORS_ONLN))) return;
-  for (const char* name : names) setenv(name, std::to_string(cores).c_str(), 0);
+  const std::size_t cores = std::min(allowed, platform::process_limits().cores);
+  if (cores == platform::online_cores()) return;
+  for (const char* name : names) platform::set_variable(name, std::to_string(cores));
 }
 
 int run(int argc, char** argv, const std::shared_ptr<Ranks>& ranks) {
   if (ranks) check_same_command(*ranks, {argv, static_cast<std::size_t>(argc)});
   fit_pocl_threads();
   // Otherwise PoCL compiles each kernel again for its grid, and a cached binary spares only half the work.
-  setenv("POCL_WORK_GROUP_SPECIALIZATION", "0", 0);
-  // A write past `ulimit -f` then fails as it does on a full disk.
-  std::signal(SIGXFSZ, SIG_IGN);
+  platform::set_variable("POCL_WORK_GROUP_SPECIALIZATION", "0");
+  platform::survive_file_size_limit();
   Options options;
   options.ranks = ranks;
   options.on_note = [](const std::string& line) { print_note("{}\n", with_flags(line)); };

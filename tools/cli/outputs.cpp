@@ -56,7 +56,7 @@ void check_output(Output output, const std::string& path, const std::vector<std:
   for (const std::string& input : inputs) {
     std::error_code absent;
     if (fs::is_regular_file(path, absent) &&
-        fs::equivalent(path, input == "-" ? "/dev/stdin" : input, absent))
+        fs::equivalent(path, input == "-" ? platform::standard_input_path() : input, absent))
       fail<UsageError>("writing {} would replace an input; choose another name", printable(path));
   }
   check_name(kind_of(output), path);

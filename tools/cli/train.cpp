@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <csignal>
 #include <deque>
 #include <nlohmann/json.hpp>
 
@@ -12,12 +11,13 @@
 #include "core/fail.hpp"
 #include "core/names.hpp"
 #include "core/note.hpp"
+#include "core/platform/files.hpp"
+#include "core/platform/signals.hpp"
 #include "device_option.hpp"
 #include "formats/saving.hpp"
 #include "interrupt.hpp"
 #include "job.hpp"
 #include "launch.hpp"
-#include "output_claim.hpp"
 #include "outputs.hpp"
 #include "progress_display.hpp"
 #include "report.hpp"
@@ -87,8 +87,8 @@ Options with_checkpoint(Options options) {
 }
 
 /// Processes of one launcher that form no job each train alone, and must not overwrite one another's work.
-std::deque<OutputClaim> claim_outputs(const Options& options) {
-  std::deque<OutputClaim> claims;
+std::deque<platform::OutputClaim> claim_outputs(const Options& options) {
+  std::deque<platform::OutputClaim> claims;
   const std::optional<Siblings> siblings = options.ranks ? std::nullopt : launchers_siblings();
   if (!siblings) return claims;
   for (const std::string& path : {options.output, options.checkpoint, options.log, options.curve}) {
@@ -213,7 +213,7 @@ std::string keep_interrupted_run(const Trainer& trainer, const Notes& notes, con
 void train_and_save(const Options& options) {
   const Device device = device_of(options);
   if (leads(options)) check_train_outputs(options);
-  const std::deque<OutputClaim> claims = claim_outputs(options);
+  const std::deque<platform::OutputClaim> claims = claim_outputs(options);
   TrainStart start = shared_start(options);
   if (leads(options)) check_format_holds(start.point.network, options.output);
   if (!options.quiet && leads(options)) announce(start);
@@ -244,7 +244,7 @@ void train_and_save(const Options& options) {
 
 void train(const Options& options) {
   // The model is still wanted when the reader of the progress has gone.
-  std::signal(SIGPIPE, SIG_IGN);
+  platform::survive_closed_pipes();
   check_all_apply(options);
   train_and_save(with_checkpoint(options));
 }

@@ -16,6 +16,7 @@
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "core/names.hpp"
+#include "core/platform/process.hpp"
 #include "fitting.hpp"
 #include "flatnet/evaluator.hpp"
 #include "flatnet/files.hpp"
@@ -90,7 +91,7 @@ class Held {
   Held(const Held&) = delete;
   Held& operator=(const Held&) = delete;
   ~Held() {
-    if (process_ != getpid() && opencl::is_inherited()) std::ignore = object_.release();
+    if (process_ != platform::process_id() && opencl::is_inherited()) std::ignore = object_.release();
   }
 
   T* operator->() const { return object_.get(); }
@@ -98,7 +99,7 @@ class Held {
 
  private:
   std::unique_ptr<T> object_;
-  pid_t process_ = getpid();
+  int process_ = platform::process_id();
 };
 
 void set_python_error(const char* kind, const Error& error) {

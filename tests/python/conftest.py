@@ -1,3 +1,5 @@
+"""The fixtures that the Python tests share."""
+
 import os
 import re
 import signal

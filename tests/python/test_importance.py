@@ -1,3 +1,5 @@
+"""Permutation importance."""
+
 import flatnet
 import numpy as np
 import pandas as pd

@@ -1,3 +1,5 @@
+"""Building, loading and evaluating models."""
+
 import copy
 import pickle
 import sys

@@ -1,3 +1,5 @@
+"""How the names in formulas find the columns of points."""
+
 import flatnet
 import pytest
 from numpy.testing import assert_array_equal

@@ -1,3 +1,5 @@
+"""The scikit-learn estimators."""
+
 import flatnet
 import numpy as np
 import pandas as pd

@@ -1,3 +1,5 @@
+"""Equations through `flatnet.solve`."""
+
 import os
 import signal
 

@@ -1,3 +1,5 @@
+"""Scoring Spark's data frames."""
+
 import datetime
 import gzip
 import os

@@ -1,3 +1,5 @@
+"""Training on tables with `flatnet.train`."""
+
 import flatnet
 import numpy as np
 import pandas as pd

@@ -1,3 +1,5 @@
+"""Training on terms, and evaluating formulas."""
+
 import pickle
 import warnings
 

@@ -1,3 +1,5 @@
+"""Trainers and populations."""
+
 import dataclasses
 import itertools
 import pickle

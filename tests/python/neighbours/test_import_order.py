@@ -1,3 +1,5 @@
+"""Importing flatnet before and after other native packages."""
+
 import subprocess
 import sys
 

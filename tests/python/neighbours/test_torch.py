@@ -1,3 +1,5 @@
+"""Working with PyTorch."""
+
 import copy
 import io
 

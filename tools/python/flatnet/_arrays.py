@@ -29,7 +29,7 @@ def count(value: SupportsIndex, role: str, least: int = 0) -> int:
 
 
 def plain(values: object, role: str) -> Array:
-    """An array of any type, with no copy if it is one already."""
+    """Returns the values as an array of any type. An array is not copied."""
     if np.ma.is_masked(values):
         raise InputError(f"{role}: some values are masked; fill them in or remove their rows")
     try:
@@ -39,7 +39,7 @@ def plain(values: object, role: str) -> Array:
 
 
 def numeric(values: object, role: str) -> Array:
-    """Refuses what NumPy would make a number of silently: None, text, dates and complex numbers."""
+    """Returns an array of real numbers. Refuses None, text, dates and complex numbers, which NumPy casts."""
     array = plain(values, role)
     if array.dtype.kind == "O":
         for value in array.flat:
@@ -56,7 +56,7 @@ def too_large(role: str, dtype: DType) -> InputError:
 
 
 def converted(array: Array, dtype: DType, role: str) -> Array:
-    """Contiguous, aligned and of that type, with no copy if it is so already."""
+    """Returns the array contiguous, aligned and of that type. It is copied only if necessary."""
     if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
         return array
     try:
@@ -77,7 +77,7 @@ def check_row_shape(given: tuple[int, ...], shape: Shape, role: str) -> None:
 
 
 def rows(values: object, shape: Shape, role: str) -> Array:
-    """Numbers whose first axis counts rows of that shape. `matrix` converts them."""
+    """Returns the values as an array whose first axis counts rows of that shape. `matrix` converts it."""
     array = numeric(values, role)
     if array.ndim == 0 or (array.ndim == 1 and math.prod(shape) != 1):
         raise InputError(

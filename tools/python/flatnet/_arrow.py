@@ -76,7 +76,7 @@ def _vector_rows(column: Any, name: str, model: Model) -> Rows:
 
 
 def input_rows(columns: Sequence[tuple[str, Any]], model: Model) -> Rows:
-    """From one named column of arrays or vectors, or from one of scalars for each feature."""
+    """Returns a model's inputs from one column of arrays or vectors, or from a column for each feature."""
     name, first = columns[0]
     if not pa.types.is_nested(first.type):
         for own_name, column in () if model.labels.readings else columns:

@@ -69,7 +69,7 @@ class Builder:
 
     @property
     def shape(self) -> Shape:
-        """Of the current layer."""
+        """The current layer's shape, as (channels, height, width)."""
         channels, height, width = self._builder.shape()
         return channels, height, width
 
@@ -206,7 +206,7 @@ class Builder:
         return self
 
     def embedding(self, entries: int, features: int, *, inputs: Places = None) -> Self:
-        """Looks whole numbers from 0 up in one table. Any other number gives NaN."""
+        """Looks each input up among the entries, by its number from 0. Any other value gives NaN."""
         self._builder.embedding(
             count(entries, "the entries"), count(features, "the features"), _encoded(inputs)
         )
@@ -218,7 +218,7 @@ class Builder:
         return self
 
     def fourier(self, frequencies: int, scale: float = 1, *, inputs: Places = None) -> Self:
-        """So many sines of 2 pi x B, and then the cosines. B is frozen: normal, with the spread `scale`."""
+        """The sines of 2 pi x B, then the cosines. B is a frozen normal matrix with the spread `scale`."""
         self._builder.fourier(count(frequencies, "the frequencies"), scale, _encoded(inputs))
         return self
 
@@ -251,7 +251,7 @@ class Builder:
         return self
 
     def formula(self, formula: str) -> Self:
-        """A cell-wise formula in the names of layers, such as "x * (1 - x) * u".
+        """An element-wise formula in the names of layers, such as "x * (1 - x) * u".
 
         Unless a layer has that name, x is the current layer. A side of 1 is repeated to fit the other layers.
         """

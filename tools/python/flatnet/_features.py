@@ -38,7 +38,7 @@ class Labels:
 
 
 def updated_labels(old: Labels, changes: Labels, outputs: int) -> Labels:
-    """The fields that `changes` was given, and the others as in `old`."""
+    """Returns `old` with those fields replaced that were given to `changes`."""
     given = {field: names for field, names in vars(changes).items() if not isinstance(names, _NotGiven)}
     if any(isinstance(names, str | Set | Mapping) for names in given.values()):
         raise InputError("each field of Labels is a list of names in order, not one text, a set or a dict")
@@ -65,7 +65,7 @@ class Feature(NamedTuple):
 
 
 def are_names(names: Sequence[str]) -> bool:
-    """A model that learnt from a table without a header has only positions."""
+    """Whether these are real names. A model that learnt from a table without a header has only positions."""
     return not _native.are_positions(names)
 
 
@@ -86,13 +86,13 @@ def keys_of(table: Any) -> list[object]:
 
 
 def header_of(values: object) -> list[str]:
-    """Empty for an array, and for a table whose columns have only numbers."""
+    """Returns the column names. An array has none, nor has a table whose columns are only numbered."""
     keys = keys_of(values) if is_table(values) else []
     return [str(key) for key in keys] if any(isinstance(key, str) for key in keys) else []
 
 
 def table_columns(table: Any, names: Sequence[str] = ()) -> list[tuple[str, object]]:
-    """Of a data frame or a dict: those with these names, or all of them if they are no names."""
+    """Returns the named columns of a data frame or a dict, or all its columns if either side has no names."""
     keys = keys_of(table)
     header = [str(key) for key in keys]
     # pandas numbers columns by default, and a model may have learnt those numbers as names.
@@ -102,7 +102,7 @@ def table_columns(table: Any, names: Sequence[str] = ()) -> list[tuple[str, obje
 
 
 def _text(value: object) -> str:
-    """Empty for a missing value. A time span is its seconds."""
+    """Returns a cell as text. A missing value is empty, and a time span is its number of seconds."""
     if isinstance(value, str | bytes):
         return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
     if isinstance(value, np.timedelta64):
@@ -117,7 +117,7 @@ def _add_as_texts(table: _native.Table, name: str, values: Array, zone: str = ""
 
 
 def _exact_values(column: Any, role: str) -> Array:
-    """NumPy makes floats of whole numbers with a gap among them, and so would merge 64-bit codes."""
+    """Returns a column as an array. NumPy alone would round 64-bit codes to floats if they have a gap."""
     # A pandas Series is slow to say that it lacks an attribute, and NumPy asks for several.
     is_series = hasattr(type(column), "iloc") and column.ndim == 1
     if hasattr(column, "to_pylist"):
@@ -175,7 +175,7 @@ def native_table(columns: Iterable[tuple[str, object]]) -> _native.Table:
 
 
 class Encoder:
-    """Makes a model's inputs of columns, and its class numbers of labels."""
+    """Turns columns into a model's inputs, and labels into its class numbers."""
 
     def __init__(self, network: _native.Network) -> None:
         self._native = _native.TableEncoder(network)
@@ -188,7 +188,7 @@ class Encoder:
             raise InputError(f"the model takes {len(self.features)} columns, but {columns} were given")
 
     def encode(self, columns: Sequence[tuple[str, object]]) -> Array:
-        """From a column for each feature, in their order."""
+        """Returns the inputs, given a column for each feature in the features' order."""
         self.check_count(len(columns))
         table = _native.Table()
         with as_input_errors():

@@ -27,7 +27,7 @@ Path: TypeAlias = str | os.PathLike[str]
 # An array, a SciPy sparse matrix, a data frame or a dict of columns.
 Data: TypeAlias = object
 
-# Some tens of microseconds. A call of less work keeps the GIL, and has its array checked in C++.
+# This work takes some tens of microseconds. A smaller call keeps the GIL, and has its array checked in C++.
 _SMALL_CALL_WORK = 4e6
 
 
@@ -36,24 +36,18 @@ class Derivatives(NamedTuple):
     derivatives: Array
 
 
-class _HeldOutScore(NamedTuple):
+class HeldOutScore(NamedTuple):
+    """A model's score on rows that had no part in training. `measure` is "accuracy" or "r2"."""
+
     rows: int
     measure: str
     score: float
     baseline: float
-    """Of always answering the training rows' mean, or their commonest class."""
-
-
-class HeldOutScore(_HeldOutScore):
-    """On rows that had no part in training. `measure` is "accuracy" or "r2".
-
-    The two attributes below are not part of the tuple.
-    """
-
+    """The score of always answering the training rows' mean, or their commonest class."""
     auc: float = math.nan
-    """For classes. Unlike the accuracy, it tells how well a rare one is found."""
+    """The area under the ROC curve. Unlike the accuracy, it shows how well a rare class is found."""
     caveat: str = ""
-    """What rows that were drawn at random do not cover, such as later dates."""
+    """A warning of what a random split does not test, such as later dates."""
 
 
 class ColumnImportance(NamedTuple):
@@ -77,7 +71,7 @@ class Model:
     """A network from `load`, a `Builder` or a `Trainer`. It never changes, so threads may share it."""
 
     held_out: HeldOutScore | None = None
-    """As `train` has measured it. Files do not keep it."""
+    """The score that `train` measured on held-out rows. Files do not keep it."""
     notes: tuple[str, ...] = ()
     """What `train` has said about the table. Files do not keep them."""
     progress: "Progress | None" = None
@@ -181,11 +175,11 @@ class Model:
 
     @property
     def unknowns(self) -> dict[str, float]:
-        """Those that training has found."""
+        """The unknowns that training has found, by name."""
         return dict(self._network.unknowns())
 
     def with_unknowns(self, unknowns: Mapping[str, float]) -> "Model":
-        """With these in place of its own, as to start one again from another value."""
+        """Returns a model with these unknowns in place of its own, for instance to restart one of them."""
         return Model(self._network.with_unknowns(_terms.unknown_list(unknowns)))
 
     def with_dtype(self, dtype: DTypeLike) -> "Model":
@@ -347,7 +341,7 @@ class Model:
         return Encoder(self._network)
 
     def _named_after(self, x: Data, y: Data) -> "Model":
-        """With the names of the tables' columns, where it has none, so that later tables are read by name."""
+        """Returns the model with missing names taken from these tables, to read later ones by name."""
         labels = self.labels
         inputs, targets = _features.header_of(x), _features.header_of(y)
         if inputs and len(inputs) == len(self._encoder.features) and not _features.are_names(labels.inputs):
@@ -372,7 +366,7 @@ class Model:
         return self._encoder.encode(_features.table_columns(x, self._encoder.names))
 
     def _target_rows(self, y: Data) -> Array:
-        """A single column holds classes if the model has several outputs or names its classes."""
+        """Returns the targets. One column holds classes if the model has several outputs or class names."""
         role = "the targets"
         if _sparse.is_scipy(y):
             raise InputError(f"{role}: only the inputs may be sparse; give classes as one column")

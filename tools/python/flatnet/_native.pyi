@@ -1,3 +1,5 @@
+"""The types of the extension module, which is built from tools/python/native."""
+
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, overload

@@ -18,7 +18,7 @@ from ._training import Callback, Progress
 
 
 class Prediction(NamedTuple):
-    """Over the members, for each row and output. The spread is the standard deviation, divided by n."""
+    """The members' mean and standard deviation (with divisor n), for each row and output."""
 
     mean: Array
     spread: Array
@@ -175,7 +175,7 @@ class Population:
             return _training.progress_of(self._usable().fit(data, options, epochs, relays))
 
     def _blocks(self, values: Data, own_rows: bool, read_rows: Callable[[Data], Array], role: str) -> Array:
-        """One block of rows for all members, or one for each."""
+        """Returns the rows with a first axis for blocks: one block for all members, or one for each."""
         if not own_rows:
             return read_rows(values)[np.newaxis]
         array = _arrays.plain(values, role)

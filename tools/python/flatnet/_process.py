@@ -30,7 +30,7 @@ os.register_at_fork(after_in_child=_note_fork)
 
 
 def fork_checked(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """For calls that may take a lock, which would stay taken in the child of another thread's fork."""
+    """Makes a call raise in a child that was forked during another thread's call, whose locks stay taken."""
 
     @functools.wraps(function)
     def checked(*args: _P.args, **kwargs: _P.kwargs) -> _R:

@@ -51,7 +51,7 @@ class PointReader:
         self._columns: dict[object, tuple[list[str], list[object]]] = {}
 
     def _find_columns(self, formulas: list[str], keys: list[object]) -> tuple[list[str], list[object]]:
-        """The names that the formulas need, and their keys. This can take longer than a gradient."""
+        """Returns the names that the formulas read, and their keys. The search is slow, so it is cached."""
         question = (tuple(formulas), tuple(keys))
         if (found := self._columns.get(question)) is None:
             header = [str(key) for key in keys]

@@ -22,7 +22,9 @@ from ._terms import PointReader, Term
 _LONG_CALL_WORK = 2e9
 
 
-class _Progress(NamedTuple):
+class Progress(NamedTuple):
+    """What `fit` gives its callbacks, and returns. A figure that was not measured is NaN."""
+
     epoch: int
     epochs: int
     fraction: float
@@ -31,11 +33,6 @@ class _Progress(NamedTuple):
     validation_loss: float
     validation_accuracy: float
     best_epoch: int
-
-
-class Progress(_Progress):
-    """A figure that was not measured is NaN. The attributes below are not part of the tuple."""
-
     term_losses: tuple[float, ...] = ()
     """Each term's part of the loss, before its weight."""
     converged: bool = False
@@ -44,27 +41,23 @@ class Progress(_Progress):
 
 
 def progress_of(native: _native.Progress) -> Progress:
-    progress = Progress(*native.fields())
-    progress.term_losses, progress.converged = tuple(native.term_losses), native.converged
-    progress.stop = native.stop()
-    return progress
+    return Progress(*native.fields(), tuple(native.term_losses), native.converged, native.stop())
 
 
-class _EpochRecord(NamedTuple):
+class EpochRecord(NamedTuple):
+    """The figures of a finished epoch, as in `Progress`."""
+
     epoch: int
     loss: float
     validation_loss: float
     validation_accuracy: float
-
-
-class EpochRecord(_EpochRecord):
     term_losses: tuple[float, ...] = ()
 
 
 class Gradient(NamedTuple):
     loss: float
     gradient: Array
-    """By each of `Model.weights`, and then by each unknown."""
+    """The loss's derivative by each of `Model.weights`, and then by each unknown."""
 
 
 # Returning False stops the training.
@@ -189,7 +182,7 @@ class Trainer:
     def gradient(
         self, x: Data | Sequence[Term], y: Data = None, *, weights: ArrayLike | None = None
     ) -> Gradient:
-        """Over all the rows, which are given as to `fit`. It changes no weight."""
+        """Returns the loss and its gradient over all the rows, given as to `fit`. It changes no weight."""
         model = self._first_model
         with self._lock:
             if y is not None:
@@ -247,7 +240,7 @@ class Trainer:
     @property
     @fork_checked
     def model(self) -> Model:
-        """With the weights as they are now, or with `patience` those of the best epoch."""
+        """The model with its present weights, or with `patience` those of the best epoch."""
         with self._lock:
             model = self._model or Model(self._usable().network())
             if not self._is_fitting:
@@ -258,16 +251,12 @@ class Trainer:
     @fork_checked
     def history(self) -> list[EpochRecord]:
         with self._lock:
-            history = []
-            for fields in self._trainer.history():
-                history.append(EpochRecord(*fields[:4]))
-                history[-1].term_losses = tuple(fields[4])
-            return history
+            return [EpochRecord(*fields[:4], tuple(fields[4])) for fields in self._trainer.history()]
 
     @property
     @fork_checked
     def device(self) -> str:
-        """With "auto", the choice is made at the first `fit`."""
+        """The device's id. With "auto", the choice is made at the first `fit`."""
         with self._lock:
             return self._trainer.device()
 

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -34,38 +35,25 @@ def _counted_rows(weights: Array) -> Array:
     return np.flatnonzero(weights)
 
 
+# scikit-learn finds the parameters in the signature of `__init__`, which a dataclass writes out in full.
+@dataclass(kw_only=True, eq=False, repr=False)
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     """The parameters are options of `flatnet.train`, and None keeps a default. `model_` is the result.
 
     `hidden_layers` is as `layers` there, such as "64:relu,64:relu", without the output layer.
     """
 
-    def __init__(
-        self,
-        *,
-        hidden_layers: str | None = None,
-        epochs: int | None = None,
-        batch: int | None = None,
-        optimizer: str | None = None,
-        rate: float | None = None,
-        weight_decay: float | None = None,
-        validation: float | None = None,
-        patience: int | None = None,
-        precision: str | None = None,
-        device: str = "auto",
-        random_state: int | np.random.RandomState | None = 1,
-    ) -> None:
-        self.hidden_layers = hidden_layers
-        self.epochs = epochs
-        self.batch = batch
-        self.optimizer = optimizer
-        self.rate = rate
-        self.weight_decay = weight_decay
-        self.validation = validation
-        self.patience = patience
-        self.precision = precision
-        self.device = device
-        self.random_state = random_state
+    hidden_layers: str | None = None
+    epochs: int | None = None
+    batch: int | None = None
+    optimizer: str | None = None
+    rate: float | None = None
+    weight_decay: float | None = None
+    validation: float | None = None
+    patience: int | None = None
+    precision: str | None = None
+    device: str = "auto"
+    random_state: int | np.random.RandomState | None = 1
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -181,40 +169,11 @@ class FlatnetRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return outputs.reshape(len(outputs), *self._target_shape)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class FlatnetClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     __doc__ = _Estimator.__doc__
 
-    # scikit-learn finds the parameters in this signature, so it must list them all.
-    def __init__(
-        self,
-        *,
-        hidden_layers: str | None = None,
-        epochs: int | None = None,
-        batch: int | None = None,
-        optimizer: str | None = None,
-        rate: float | None = None,
-        weight_decay: float | None = None,
-        validation: float | None = None,
-        patience: int | None = None,
-        precision: str | None = None,
-        device: str = "auto",
-        random_state: int | np.random.RandomState | None = 1,
-        class_weight: dict[Any, float] | str | None = None,
-    ) -> None:
-        super().__init__(
-            hidden_layers=hidden_layers,
-            epochs=epochs,
-            batch=batch,
-            optimizer=optimizer,
-            rate=rate,
-            weight_decay=weight_decay,
-            validation=validation,
-            patience=patience,
-            precision=precision,
-            device=device,
-            random_state=random_state,
-        )
-        self.class_weight = class_weight
+    class_weight: dict[Any, float] | str | None = None
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         labels = validate_data(self, y=y)

@@ -114,7 +114,7 @@ class Module(torch.nn.Module):  # type: ignore[misc]
 
     @property
     def model(self) -> Model:
-        """With the weights as they are now."""
+        """The flatnet model with the module's present weights."""
         return Model(self._current().function.network(_array(self.weights)[None]))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:

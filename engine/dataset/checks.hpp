@@ -1,28 +1,29 @@
+// Checks of the rows that a caller gives to an evaluator, a trainer or a population. Each throws an error
+// whose message starts with `operation`, the name of the public call.
 #pragma once
 
-#include "core/basics.hpp"
-#include "core/fail.hpp"
 #include "flatnet/network.hpp"
-#include "flatnet/tensor.hpp"
+#include "ranks/shard.hpp"
 
 namespace flatnet {
 
-inline void check_inputs(const char* operation, const Network& network, const Tensor& inputs) {
-  if (!inputs.defined() || inputs.columns() != network.inputs()) {
-    fail("{}: the inputs are {}, but the network takes rows of {}", operation,
-         inputs.defined() ? to_string(inputs.extent()) : "missing", network.inputs());
-  }
-}
+/// Returns a tensor's extent for a message, or "missing" if the tensor is undefined.
+std::string extent_text(const Tensor& tensor);
 
-/// `role` says what the tensor is: targets or outputs.
-inline void check_outputs(const char* operation, const char* role, const Network& network,
-                          const Tensor& inputs, const Tensor& outputs) {
-  const Extent needed{inputs.rows(), network.outputs()};
-  if (!outputs.defined() || outputs.extent() != needed) {
-    fail("{}: the {} are {}, but {} inputs need {}", operation, role,
-         outputs.defined() ? to_string(outputs.extent()) : "missing", to_string(inputs.extent()),
-         to_string(needed));
-  }
-}
+void check_inputs(const char* operation, const Network& network, const Tensor& inputs);
+/// Checks a tensor that must have the outputs' extent. `role` names the tensor in the message.
+void check_outputs(const char* operation, const char* role, const Network& network, const Tensor& inputs,
+                   const Tensor& outputs);
+/// Checks the extent and the type of a tensor that the caller gave to receive a result.
+void check_result(const char* operation, const char* role, const Tensor& result, Extent needed, DType type);
+/// Checks the extents of the inputs, the targets and the row weights, but not their values.
+void check_data(const char* operation, const Network& network, const Dataset& data);
+
+/// If the targets are one column of class numbers, checks that each number stands for an output.
+void check_class_numbers(const char* operation, const Network& network, const Tensor& targets,
+                         const Shard& shard);
+/// Checks that each input which goes straight to an embedding is the number of one of its entries.
+void check_embedded_numbers(const char* operation, const Network& network, const Tensor& inputs,
+                            const Shard& shard);
 
 }  // namespace flatnet

@@ -1,3 +1,5 @@
+// A classifier's targets come in two forms: one column of class numbers, or a column for each output. These
+// functions tell the forms apart and convert between them.
 #pragma once
 
 #include <cmath>
@@ -17,22 +19,22 @@ inline bool holds_class_numbers(const Tensor& targets, std::size_t outputs) {
   return outputs > 1 && targets.columns() == 1;
 }
 
-/// The class that each row of outputs, or of targets, stands for; -1 for a row with NaN. A single output
-/// stands for class 1 when it is above `threshold`.
+/// Returns the class that each row of outputs or targets stands for, or -1 for a row with NaN. A single
+/// output stands for class 1 when it is above `threshold`.
 inline std::vector<std::int64_t> chosen_classes(const Tensor& outputs, double threshold = 0.5) {
   const Tensor values = outputs.to(Device::host()).to(outputs.type() == DType::f32 ? DType::f32 : DType::f64);
   const Matrix matrix = values.matrix();
   std::vector<std::int64_t> chosen(matrix.rows);
   with_real(matrix.type, [&]<class T>(T) {
     for (std::size_t row = 0; row < matrix.rows; ++row) {
-      const T* const cells = matrix.row<T>(row);
-      T peak = cells[0];
+      const T* const own = matrix.row<T>(row);
+      T peak = own[0];
       std::int64_t best = matrix.columns == 1 && peak > threshold ? 1 : 0;
       bool has_nan = std::isnan(peak);
       for (std::size_t i = 1; i < matrix.columns; ++i) {
-        has_nan |= std::isnan(cells[i]);
-        best = cells[i] > peak ? static_cast<std::int64_t>(i) : best;
-        peak = cells[i] > peak ? cells[i] : peak;
+        has_nan |= std::isnan(own[i]);
+        best = own[i] > peak ? static_cast<std::int64_t>(i) : best;
+        peak = own[i] > peak ? own[i] : peak;
       }
       chosen[row] = has_nan ? -1 : best;
     }
@@ -40,7 +42,7 @@ inline std::vector<std::int64_t> chosen_classes(const Tensor& outputs, double th
   return chosen;
 }
 
-/// Targets in either form, with a column for each output.
+/// Returns the targets with a column for each output, by expanding any class numbers.
 inline Tensor one_hot_rows(const Tensor& targets, std::size_t outputs) {
   if (!holds_class_numbers(targets, outputs)) return targets;
   std::vector<double> places(outputs);
@@ -49,7 +51,7 @@ inline Tensor one_hot_rows(const Tensor& targets, std::size_t outputs) {
   return ops::map("place == number", {{"place", row}, {"number", targets}});
 }
 
-/// Of targets in either form.
+/// Returns each row's class, from targets in either form.
 inline std::vector<std::int64_t> target_classes(const Tensor& targets, std::size_t outputs) {
   if (!holds_class_numbers(targets, outputs)) return chosen_classes(targets);
   const std::vector<double> numbers = targets.to_vector<double>();

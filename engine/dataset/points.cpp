@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/fail.hpp"
 #include "dataset/checks.hpp"
 #include "network/features.hpp"
 

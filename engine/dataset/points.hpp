@@ -1,3 +1,4 @@
+// Binds the names in formulas to a network and to the columns of some points.
 #pragma once
 
 #include "flatnet/terms.hpp"
@@ -5,11 +6,11 @@
 
 namespace flatnet {
 
-/// Formulas with the rows that they are worked out on.
+/// Compiled formulas, with the rows at which they are evaluated.
 struct BoundFormulas {
   std::shared_ptr<const RowFormulas> formulas;
-  /// The network's inputs, and as targets the further columns that the formulas read. Without any, an input
-  /// stands in.
+  /// The inputs are the network's. The targets are the further columns that the formulas read, or the first
+  /// input as a placeholder if they read none.
   Dataset rows;
 };
 

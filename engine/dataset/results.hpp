@@ -1,13 +1,13 @@
+// Decides where a call's results go, and keeps them from overwriting its inputs.
 #pragma once
 
 #include "core/basics.hpp"
-#include "core/fail.hpp"
 #include "device/backend.hpp"
 #include "flatnet/tensor.hpp"
 
 namespace flatnet {
 
-/// Of a sparse tensor, at most.
+/// Returns the bytes that a tensor's values take. For a sparse tensor it is an upper bound.
 inline std::size_t stored_bytes(const Tensor& tensor) {
   const NonZeros* const sparse = tensor.stored().non_zeros;
   if (sparse == nullptr) return tensor.size() * size_of(tensor.type());
@@ -15,7 +15,8 @@ inline std::size_t stored_bytes(const Tensor& tensor) {
          sparse->values.size() * (sizeof(std::int32_t) + size_of(tensor.type()));
 }
 
-/// A result goes where its inputs are, if a buffer there can hold it.
+/// Allocates a result with a row for each input row. It is on the inputs' device if it fits a buffer there,
+/// and otherwise on the host.
 inline Tensor result_beside(const Tensor& inputs, std::size_t columns) {
   const std::size_t bytes = saturating_product({inputs.rows(), columns, size_of(inputs.type())});
   const bool fits = bytes <= inputs.stored().backend->info().buffer_bytes;
@@ -23,19 +24,7 @@ inline Tensor result_beside(const Tensor& inputs, std::size_t columns) {
                                fits ? inputs.device() : Device::host());
 }
 
-/// Of a tensor that the caller gave for a result.
-inline void check_result(const char* operation, const char* role, const Tensor& result, Extent needed,
-                         DType type) {
-  if (!result.defined() || result.extent() != needed) {
-    fail("{}: the {} are {}, but the inputs need {}", operation, role,
-         result.defined() ? to_string(result.extent()) : "missing", to_string(needed));
-  }
-  if (result.type() != type)
-    fail("{}: the {} are {}, but the network is {}", operation, role, to_string(result.type()),
-         to_string(type));
-}
-
-/// `source`, or a copy if writing `result` could change it.
+/// Returns `source`, or a copy of it if writing to `result` could change it.
 inline Tensor apart_from(const Tensor& source, const Tensor& result) {
   return overlap(source.stored(), result.matrix()) ? source.clone() : source;
 }

@@ -14,7 +14,8 @@ namespace {
 
 bool is_weight(double value) { return std::isfinite(value) && value >= 0; }
 
-/// A row with soft targets gets its classes' weights in the same shares.
+/// Multiplies each row's weight by its class's. With soft targets, the classes' weights are mixed in the
+/// targets' proportions.
 void apply_class_weights(const Tensor& targets, std::span<const double> classes, std::span<double> weights) {
   const Tensor on_host = targets.to(Device::host());
   with_real(on_host.type(), [&]<class T>(T) {

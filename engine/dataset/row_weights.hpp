@@ -1,3 +1,4 @@
+// How much each row counts in the loss, from the rows' own weights and the classes' weights.
 #pragma once
 
 #include <span>
@@ -11,12 +12,13 @@ namespace flatnet {
 void check_shares(const char* who_needs, const Tensor& targets, const Shard& shard);
 void check_class_weights(std::span<const double> class_weights, std::size_t outputs);
 
-/// Each row's own weight times its class's, scaled to a mean of 1 over all the ranks. Empty if there are
-/// neither.
+/// Returns each row's own weight times its class's weight, scaled to a mean of 1 over all the ranks. The
+/// result is empty if neither kind of weight is given.
 std::vector<double> row_weights(const Dataset& data, std::span<const double> class_weights,
                                 std::size_t outputs, const Shard& shard = {});
 
-/// The targets on the host with the weights as one more column, as a weighted plan reads them.
+/// Returns the targets on the host with the weights as a last column, which is how a weighted plan reads
+/// them.
 Tensor beside(const Tensor& targets, std::span<const double> weights, DType type);
 
 }  // namespace flatnet

@@ -25,7 +25,8 @@ Dataset rows_where(const Dataset& own, const Shard& shard, const std::vector<boo
   return {rows_of(own.inputs, rows), rows_of(own.targets, rows), rows_of(own.weights, rows)};
 }
 
-/// Of all the ranks' rows. They are floats since the ranks can sum those.
+/// Returns the class of each row of every rank. The classes are floats because the ranks exchange them as a
+/// sum.
 std::vector<float> all_classes(const Dataset& own, const Shard& shard, std::size_t class_outputs) {
   std::vector<float> classes(shard.all_rows(own.inputs.rows()));
   if (class_outputs == 0) return classes;
@@ -42,14 +43,14 @@ std::vector<bool> held_rows(const std::vector<float>& classes, double share, std
   const std::size_t rows = classes.size();
   if (rows > most_shared_rows)
     fail("{} rows are past the limit of {} for a validation share", rows, most_shared_rows);
-  // The order of an epoch that never comes. No two rows draw the same.
+  // This is the shuffling key of an epoch that never comes. No two rows draw the same number from it.
   const std::uint64_t key = random::key(seed, random::Stream::order, Range::to_end);
   std::vector<std::uint32_t> order(rows);
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](std::uint32_t row) { return random::draw(key, row); });
 
-  // The rows count as sorted by class and then by their draws. Each class needs only its first place for
-  // that.
+  // Think of the rows as sorted by class, and within a class by their draws. `due` marks evenly spaced places
+  // in that order. Each class needs only its first place to find its rows' marks.
   std::map<float, Range> runs;
   for (const float each : classes) ++runs.try_emplace(each, Range{0, 0}).first->second.count;
   std::vector<bool> due(rows);

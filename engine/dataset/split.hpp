@@ -1,3 +1,4 @@
+// Splits a data set into training rows and validation rows.
 #pragma once
 
 #include <cstdint>
@@ -13,13 +14,14 @@ struct Split {
   Shard validation_shard{};
 };
 
-/// Holds a seeded share of the rows out, and copies both parts to the host in their own order. If
-/// `class_outputs` is the network's outputs and not 0, it takes that share of each class, but never a class's
-/// only row.
+/// Holds out a random share of the rows. Both parts are copied to the host, and keep the rows' order. For a
+/// stratified split, `class_outputs` is the network's number of outputs, and otherwise it is 0. A stratified
+/// split takes the share from each class, but never takes a class's only row.
 Split split(const Dataset& data, double share, std::uint64_t seed, std::size_t class_outputs,
             const Shard& shard = {});
 
-/// The rows that `split` holds out, given each row's class or all 0.
+/// Returns which rows `split` holds out. `classes` has each row's class, or all zeros if there are no
+/// classes.
 std::vector<bool> held_rows(const std::vector<float>& classes, double share, std::uint64_t seed);
 
 }  // namespace flatnet

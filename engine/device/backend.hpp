@@ -1,3 +1,5 @@
+// The interface that the host and OpenCL both implement: a device's memory, its tensor operations, and the
+// compiling of plans.
 #pragma once
 
 #include <memory>
@@ -36,10 +38,12 @@ struct Gemm {
   [[nodiscard]] std::size_t depth() const { return transpose_a ? a.rows : a.columns; }
 };
 
-/// The bare product of a dense step on the layered path. It writes the step's last slot.
+/// Returns the product of a dense step on the layered path, without its epilogue. It writes to the step's
+/// last slot, or to the gradient.
 Gemm as_gemm(const Step& step, const StepSlots& slots, const Job& job, const Matrix& weights);
 
-/// A built kernel allows fewer work-items in a group than its device does. Planning again for so many helps.
+/// Thrown if a built kernel allows fewer work-items in a group than its device does. The remedy is to plan
+/// again for the number that is allowed.
 class GroupTooLarge : public ResourceError {
  public:
   GroupTooLarge(const std::string& message, std::size_t allowed) : ResourceError(message), items(allowed) {}
@@ -61,7 +65,7 @@ auto in_allowed_groups(DeviceInfo device, const Build& build) {
 
 /// One optimiser step. The gradient copies are summed in a fixed order.
 struct Update {
-  /// The rule's inputs. It gives the first three anew.
+  /// The rule's inputs. Its results are new values for the first three.
   enum Input : std::uint8_t { weight, first_moment, second_moment, gradient };
 
   const expr::Program* rule = nullptr;
@@ -69,23 +73,23 @@ struct Update {
   Matrix state;          ///< Three rows: the weights and the two moments.
   Matrix gradients;      ///< A row for each copy.
   bool is_adam = false;  ///< The rule is Adam's, which the host has compiled in.
-  bool clears = true;    ///< Without it, the copies may be left as they are.
+  bool clears = true;    ///< If false, the copies need not be cleared.
   /// If present, only the blocks that these `LookupSums::marks` name are updated, and the marks are cleared.
-  /// There is one copy, and the rule leaves a weight alone where that is 0.
+  /// There must be one copy, and the rule must leave a weight alone if its gradient is 0.
   Matrix marks{};
 };
 
-/// A device's memory and kernels. Arguments are valid and not empty: callers have checked them.
+/// Callers have checked the arguments, so they are valid and not empty.
 class Backend {
  public:
   explicit Backend(DeviceInfo info) : info_(std::move(info)) {}
   virtual ~Backend() = default;
 
   [[nodiscard]] const DeviceInfo& info() const { return info_; }
-  /// With the cores and the memory that the process may use just now. It takes a system call.
+  /// Returns the info with the cores and the memory that the process may use now. This takes a system call.
   [[nodiscard]] virtual const DeviceInfo& current_info() const { return info_; }
   [[nodiscard]] bool is_host() const { return info_.kind == DeviceKind::host; }
-  /// Handles with different limits to one device share its memory.
+  /// Two back ends for one device share its memory, even if they have different limits.
   [[nodiscard]] bool shares_memory_with(const Backend& other) const {
     return this == &other || info_.id == other.info_.id;
   }
@@ -95,14 +99,14 @@ class Backend {
 
   /// Throws `ResourceError` past the device's buffer limit.
   std::shared_ptr<void> allocate(std::size_t bytes);
-  /// A contiguous matrix of the host's as this device's memory, or null if it is better copied. Results still
-  /// need their `copy` back, which then moves nothing. Releasing it waits for the device.
+  /// Returns device memory that aliases a contiguous host matrix, or null if copying is better. A result must
+  /// still be copied back with `copy`, which then moves no data. Releasing the memory waits for the device.
   virtual std::shared_ptr<void> borrow(const Matrix& /*on_host*/, bool /*written*/) { return nullptr; }
-  /// Null if the device has no memory of its own to stream to.
+  /// Returns null if the device has no memory of its own to stream to.
   virtual std::unique_ptr<Stream> stream() { return nullptr; }
-  /// Each matrix is here or on the host. The host's memory is free again when this returns.
+  /// Each matrix is on this device or on the host. The host's memory may be reused as soon as this returns.
   virtual void copy(const Matrix& from, const Matrix& to) = 0;
-  /// Of a contiguous matrix.
+  /// The matrix must be contiguous.
   virtual void zero(const Matrix& matrix) = 0;
 
   /// An input of one row or one column is repeated to fit `out`.
@@ -115,11 +119,12 @@ class Backend {
   virtual void transpose(const Matrix& from, const Matrix& to, bool lower_only) = 0;
   virtual void update(const Update& update) = 0;
 
-  /// For the fused and table-driven paths.
+  /// Compiles a plan for the fused path or for the interpreter.
   virtual std::unique_ptr<Pipeline> compile(const Plan& plan) = 0;
-  /// For the layered path.
+  /// Compiles a plan for the layered path.
   virtual std::unique_ptr<StepRunner> compile_steps(const Plan& plan) = 0;
-  /// It adds to a job's `tables` from its `scatter_operands`. The sums have the same bits in every run.
+  /// Compiles a scatter, which adds a job's `scatter_operands` to its `lookups`. The sums have the same bits
+  /// in every run.
   virtual std::unique_ptr<ScatterRunner> compile_scatter(const Plan& plan, const Scatter& scatter) = 0;
   [[nodiscard]] virtual std::string source(const Plan& plan) const = 0;
 

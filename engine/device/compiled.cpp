@@ -1,8 +1,9 @@
 #include "device/compiled.hpp"
 
 #include <algorithm>
-
 #include <array>
+#include <bit>
+
 #include "device/tuned.hpp"
 #include "schedule/thresholds.hpp"
 
@@ -12,6 +13,16 @@ DeviceInfo device_to_plan_for(const Backend& backend, const Goal& goal) {
   DeviceInfo device = backend.current_info();
   if (goal.threads != 0 && has_threads(device)) device.compute_units = goal.threads;
   return device;
+}
+
+std::size_t prompt_launch_rows(const Plan& plan) {
+  // A slow core does this much in a quarter of a second.
+  constexpr double flops_for_unit = 4e9;
+  constexpr std::size_t fewest_for_unit = 8;
+  const double for_unit = flops_for_unit / plan.flops_per_row / static_cast<double>(plan.goal.members);
+  return std::min(plan.launch_rows,
+                  plan.device.compute_units *
+                      std::bit_floor(std::max(fewest_for_unit, static_cast<std::size_t>(for_unit))));
 }
 
 Compiled::Compiled(const FlatNetwork& network, const Goal& goal, const Device& device,
@@ -55,7 +66,7 @@ std::size_t Compiled::streamed_rows(const Job& job) const {
     row_bytes += rows->columns * size_of(rows->type);
   }
   if (job.rows * row_bytes < thresholds::least_streamed_bytes) return 0;
-  // The launches of a gradient are the trainer's to cut, since they decide its bits.
+  // A gradient's job is not split further, because the split would change its bits.
   const std::size_t wanted =
       job.gradient ? job.rows
                    : std::max(thresholds::streamed_bytes / row_bytes, thresholds::typical_gpu_rows);
@@ -79,7 +90,8 @@ void Compiled::stream_rows(const Job& job, std::size_t launch_rows, Workspace& w
 }
 
 void Compiled::copy_rows(const Job& job, Workspace& workspace) const {
-  // A job whose outputs come back waits for the device anyway. Two buffers must not share the host's memory.
+  // Lending the host's memory waits for the device, but so does any job whose outputs come back. The inputs
+  // and the outputs must not overlap, because two buffers may not share host memory.
   const bool lends = is_elsewhere(job.outputs) && !job.targets && !overlap(job.inputs, job.outputs);
   std::vector<std::shared_ptr<void>> loans;
   const auto stand_in = [&](const Matrix& rows, Buffer& buffer, bool written) {

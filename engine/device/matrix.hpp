@@ -1,9 +1,11 @@
+// `Matrix` is the engine's view of rows on any device. Unlike a `Tensor`, it does not own its memory.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "flatnet/types.hpp"
@@ -15,8 +17,8 @@ class Backend;
 /// What is known of an OpenCL buffer that the caller made.
 struct CallersBuffer {
   const void* whole = nullptr;  ///< The buffer that it is part of, or null if it lies in the host's memory.
-  std::uintptr_t start = 0;     ///< Its first byte in that.
-  bool readable = true;         ///< By kernels. Copies may read and write any buffer.
+  std::uintptr_t start = 0;     ///< The offset of its first byte in `whole`, or its address on the host.
+  bool readable = true;         ///< These two restrict only kernels, and not copies.
   bool writable = true;
 };
 
@@ -32,7 +34,8 @@ struct Matrix {
   std::size_t stride = 0;
   std::size_t offset = 0;
   const CallersBuffer* callers = nullptr;
-  /// Of sparse rows. The matrix itself then has, as two int64, where each row starts and ends among these.
+  /// Set only for sparse rows. The matrix itself then has two int64 for each row, which say where the row
+  /// starts and ends among the non-zeros.
   const NonZeros* non_zeros = nullptr;
 
   explicit operator bool() const { return backend != nullptr; }
@@ -60,9 +63,9 @@ struct Matrix {
   }
 };
 
-/// What sparse rows hold, as two contiguous rows on their back end.
+/// The non-zeros of sparse rows, as two contiguous vectors on the rows' back end.
 struct NonZeros {
-  Matrix columns;  ///< They are int32, and go by the type of that size, float32.
+  Matrix columns;  ///< They are int32, but are labelled float32, which has the same size.
   Matrix values;
   std::size_t longest_row = 0;
 };
@@ -82,6 +85,9 @@ class Buffer {
 /// A matrix over the caller's own contiguous memory.
 Matrix host_matrix(const void* values, DType type, Extent extent);
 
+/// Returns a view of the bytes of a contiguous matrix on the host.
+std::string_view byte_view(const Matrix& matrix);
+
 /// Copies between matrices of one extent and type on any two back ends.
 void copy(const Matrix& from, const Matrix& to);
 /// Copies the rows that `rows` lists, in that order.
@@ -96,7 +102,8 @@ void check_writable(const Matrix& matrix);
 
 /// Whether two matrices may share an element.
 bool overlap(const Matrix& a, const Matrix& b);
-/// Whether they are the very same elements, so that a cell-wise pass may read one and write the other.
+/// Whether two matrices are the very same elements, so that an element-wise pass may read one and write the
+/// other.
 bool same_view(const Matrix& a, const Matrix& b);
 
 }  // namespace flatnet

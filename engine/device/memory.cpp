@@ -1,3 +1,4 @@
+// Allocates and copies the matrices of matrix.hpp, and finds out whether two of them overlap.
 #include <algorithm>
 
 #include "core/basics.hpp"
@@ -33,6 +34,11 @@ Matrix host_matrix(const void* values, DType type, Extent extent) {
           extent.rows,
           extent.columns,
           extent.columns};
+}
+
+std::string_view byte_view(const Matrix& matrix) {
+  const std::size_t element = size_of(matrix.type);
+  return {static_cast<const char*>(matrix.memory) + matrix.offset * element, matrix.size() * element};
 }
 
 void copy(const Matrix& from, const Matrix& to) {

@@ -9,7 +9,7 @@
 namespace flatnet {
 namespace {
 
-/// Runs a plan a step at a time, each on the side where it is placed.
+/// Runs a plan one step at a time, each on the device or on the host as the plan has placed it.
 class LayeredPipeline final : public Pipeline {
  public:
   LayeredPipeline(const Plan& plan, Backend& device, Backend& host)
@@ -95,7 +95,7 @@ class ScatteringPipeline final : public Pipeline {
   void load_weights(const Matrix& weights) override { steps_->load_weights(weights); }
 
   void run(const Job& given, Workspace& workspace) override {
-    // Lines that lie a power of two apart would all compete for the same few places in a cache.
+    // Rows that lie a power of two apart would all compete for the same few sets of a cache.
     constexpr std::size_t cache_line = 16;
     const std::size_t apart = given.rows % (2 * cache_line) == 0 ? given.rows + cache_line : given.rows;
     const bool fits = plan_.scatter_width * apart * size_of(plan_.type()) <= plan_.device.buffer_bytes;

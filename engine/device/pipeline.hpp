@@ -1,11 +1,12 @@
+// A job is one launch's rows and results, and a pipeline is a compiled plan that runs jobs. The back ends
+// implement the interfaces here.
 #pragma once
 
 #include <cstdint>
 #include <memory>
-#include <string>
+#include <span>
 #include <vector>
 
-#include <span>
 #include "device/matrix.hpp"
 #include "device/sparse_rows.hpp"
 #include "device/stream.hpp"
@@ -13,7 +14,7 @@
 
 namespace flatnet {
 
-/// The members of a population that a job covers. Its rows are those of the first.
+/// The members of a population that a job covers. The job's matrices describe the rows of the first of them.
 struct Members {
   std::size_t first = 0;
   std::size_t count = 1;
@@ -34,16 +35,16 @@ struct OwnSteps {
   Matrix dropout_keys{};  ///< One for each step, as int64.
 };
 
-/// The gradient of a network's tables.
+/// The gradient of the lookup weights, with marks on the blocks that a step has touched.
 struct LookupSums {
-  /// The weights that share a mark.
+  /// The number of neighbouring weights that share a mark.
   static constexpr std::size_t block = 16;
 
   Matrix gradient{};             ///< One row, laid out as the weights are. It is 0 outside the marked blocks.
-  Matrix marks{};                ///< As the back end keeps them. All zeros means none.
-  std::size_t first_weight = 0;  ///< Of the member at hand.
+  Matrix marks{};                ///< Their layout is the back end's. All zeros means no marks.
+  std::size_t first_weight = 0;  ///< Where the present member's weights start.
 
-  /// The int64 that `marks` must have: a byte for each block, and one for each 64 of those.
+  /// Returns how many int64 `marks` needs: a byte for each block, and a byte for each group of 64 blocks.
   static constexpr std::size_t mark_words(std::size_t weights) {
     return 8 * mark_groups(weights) + ceil_div(mark_groups(weights), 8);
   }
@@ -62,43 +63,45 @@ struct Job {
   double loss_scale = 1;
   double report_scale = 1;  ///< Multiplies the targets' units in the second row of `losses`.
   std::uint32_t dropout_key = 0;
-  std::size_t position = 0;  ///< Of its first row in the batch.
+  std::size_t position = 0;  ///< The place of the job's first row in the batch.
   Matrix derivatives{};
-  std::size_t direction = 0;  ///< Of a Jacobian: the pipeline's to set.
+  std::size_t direction = 0;  ///< The direction of a Jacobian's pass. The pipeline sets it.
   Members members{};
   Matrix places{};  ///< If present, each row's place in the batch, as int64, and `position` is not used.
-  /// The gradient's copies that hold sums. The others hold zeros, unless the plan `overwrites_gradient`.
+  /// How many of the gradient's copies hold sums. The others hold zeros, unless the plan
+  /// `overwrites_gradient`.
   std::size_t filled_copies = 0;
   OwnSteps steps{};
   const LookupSums* lookups = nullptr;
-  Matrix scatter_operands{};  ///< A line for each of their cells, with room for all the rows: the pipeline's
-                              ///< to set.
+  /// Set by the pipeline. It has a row for each element of the operands, and a column for each row of the
+  /// job.
+  Matrix scatter_operands{};
 
-  /// Of a row in the batch, for dropout on the host.
+  /// Returns a row's place in the batch, which decides its dropout mask. It works only on the host.
   [[nodiscard]] std::uint32_t place(std::size_t row) const {
     return static_cast<std::uint32_t>(places ? static_cast<std::size_t>(places.row<std::int64_t>()[row])
                                              : position + row);
   }
-  /// The row of `inputs` and `targets` for one of its own, on the host.
+  /// Returns the row of `inputs` and `targets` that a row of the job reads. It works only on the host.
   [[nodiscard]] std::size_t data_row(std::size_t row) const {
     return order ? static_cast<std::size_t>(order.row<std::int64_t>()[row]) : row;
   }
   [[nodiscard]] const Matrix& rows_for(const ir::Load& load) const {
     return load.port == ir::Load::Port::inputs ? inputs : targets;
   }
-  /// The job of some of its rows, or of its members.
+  /// These two return the same job for only some of its rows, or of its members.
   [[nodiscard]] Job of_rows(Range part) const;
   [[nodiscard]] Job of_members(Range part) const;
 };
 
-/// The scratch of one call at a time.
+/// The scratch of a pipeline's run. Only one call at a time may use it.
 struct Workspace {
   std::vector<Buffer> slots;
   Buffer inputs;  ///< These four pass rows to and from a device that does not hold them.
   Buffer targets;
   Buffer outputs;
   Buffer derivatives;
-  std::unique_ptr<Stream> stream;  ///< In their place, for many rows.
+  std::unique_ptr<Stream> stream;  ///< Replaces those four for a job of many rows.
   std::unique_ptr<SparseRows> sparse_inputs;
   Buffer scatter_operands;
   Buffer scatter_sums;
@@ -112,7 +115,8 @@ struct Workspace {
 class Pipeline {
  public:
   virtual ~Pipeline() = default;
-  /// Must follow every change of the weights, which the caller keeps alive. They have a row for each member.
+  /// Must be called after every change of the weights. They have a row for each member, and the caller keeps
+  /// them alive.
   virtual void load_weights(const Matrix& weights) = 0;
   virtual void run(const Job& job, Workspace& workspace) = 0;
 };
@@ -124,7 +128,7 @@ struct StepSlots {
   std::span<const Matrix> out;
 };
 
-/// One side's steps of a layered plan, compiled.
+/// The steps of a layered plan that one back end runs, compiled.
 class StepRunner {
  public:
   virtual ~StepRunner() = default;

@@ -1,3 +1,4 @@
+// Stores sparse rows on any back end, and reads them on the host.
 #pragma once
 
 #include "device/matrix.hpp"
@@ -11,10 +12,10 @@ class SparseRows {
   SparseRows(const SparseRows&) = delete;
   SparseRows& operator=(const SparseRows&) = delete;
 
-  /// Makes room for rows that the caller fills in. The result is as `Matrix::non_zeros` describes it.
+  /// Allocates rows for the caller to fill in. `Matrix::non_zeros` describes the result's layout.
   Matrix allocate(Backend& backend, DType type, std::size_t rows, std::size_t non_zeros,
                   std::size_t longest_row);
-  /// A copy of just these rows and their non-zeros.
+  /// Returns a copy of these rows, with only their own non-zeros, on this back end and in this type.
   Matrix copy_of(const Matrix& rows, Backend& backend, DType type);
 
  private:
@@ -34,7 +35,7 @@ struct SparseRow {
     count = static_cast<std::size_t>(span[1] - span[0]);
   }
 
-  /// Adds it to a dense row. A column may come more than once.
+  /// Adds this row to a dense row. A column may appear more than once.
   void add_to(T* dense) const {
     for (std::size_t k = 0; k < count; ++k) dense[columns[k]] += values[k];
   }

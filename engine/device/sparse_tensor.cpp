@@ -1,3 +1,4 @@
+// The parts of `Tensor` that make, check, copy and expand sparse rows.
 #include <algorithm>
 
 #include "core/basics.hpp"

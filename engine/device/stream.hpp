@@ -1,3 +1,4 @@
+// Moves a launch's rows to a device, and its results back, while the device works on another launch.
 #pragma once
 
 #include <span>
@@ -6,8 +7,7 @@
 
 namespace flatnet {
 
-/// Passes the host's rows to a device and its results back, while the device works on the launch before. One
-/// thread at a time may use it.
+/// Only one thread at a time may use a stream.
 class Stream {
  public:
   virtual ~Stream() = default;

@@ -1,3 +1,4 @@
+// `Tensor`: its construction, views, copies and conversions. The arithmetic is in engine/ops.
 #include "flatnet/tensor.hpp"
 
 #include <algorithm>

@@ -1,18 +1,18 @@
+// Keeps the schedules that `flatnet tune` found in the disk cache. Each is for one device, one network's
+// layers, and either evaluating or training.
 #pragma once
 
 #include <optional>
 
 #include "schedule/plan.hpp"
 
-/// The schedules that `flatnet tune` found, for one device, one network's layers, and evaluating or training.
 namespace flatnet::tuned {
 
-/// No schedule forgets the one that was found.
+/// Stores a schedule. Without one, it erases the schedule that was stored.
 void remember(const FlatNetwork& network, Purpose purpose, const DeviceInfo& device,
               const std::optional<Schedule>& schedule);
 
-/// As `make_plan`, but a schedule that leaves everything open stands for the one that was found, if there is
-/// one.
+/// Plans as `make_plan` does. If the given schedule is the default, a stored one takes its place.
 Plan plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& device, const Schedule& schedule);
 
 }  // namespace flatnet::tuned

@@ -1,3 +1,4 @@
+// Implements flatnet/opencl.hpp, which lets flatnet work on a caller's own OpenCL queue, buffers and events.
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "flatnet/opencl.hpp"
@@ -50,12 +51,12 @@ Tensor tensor(const Device& device, Handle<cl_mem> buffer, Extent extent, const 
     fail("opencl::tensor: it needs a buffer, not an image");
   const std::size_t stride = placement.stride != 0 ? placement.stride : extent.columns;
   if (stride < extent.columns) fail("opencl::tensor: rows of {} cannot lie {} apart", extent.columns, stride);
-  const std::size_t room = buffer_info<std::size_t>(buffer.raw, CL_MEM_SIZE) / size_of(placement.type);
+  const std::size_t capacity = buffer_info<std::size_t>(buffer.raw, CL_MEM_SIZE) / size_of(placement.type);
   const std::size_t last_row = saturating_product({std::max<std::size_t>(extent.rows, 1) - 1, stride});
-  if (std::max({placement.offset, last_row, extent.columns}) > room ||
-      placement.offset + last_row + extent.columns > room) {
+  if (std::max({placement.offset, last_row, extent.columns}) > capacity ||
+      placement.offset + last_row + extent.columns > capacity) {
     fail("opencl::tensor: a {} {} tensor from element {} does not fit a buffer of {} elements",
-         to_string(extent), to_string(placement.type), placement.offset, room);
+         to_string(extent), to_string(placement.type), placement.offset, capacity);
   }
   const auto described = std::make_shared<const CallersBuffer>(describe_buffer(buffer.raw));
   clRetainMemObject(buffer.raw);
@@ -100,8 +101,8 @@ void wait_for(const Device& device, const Events& events) {
 Event mark(const Device& device) { return Event(runtime_of(device).mark()); }
 
 Event run(const Evaluator& evaluator, const Tensor& inputs, const Tensor& outputs, const Events& events) {
-  // Anything else would pass through the host, and block on events that the caller may not have triggered
-  // yet.
+  // A tensor on another device or of another type would pass through the host. That would block on events
+  // which the caller may not have triggered yet.
   const Device device = evaluator.device(inputs);
   for (const Tensor& part : {inputs, outputs}) {
     if (!part.matrix().backend->shares_memory_with(*device.backend()) ||
@@ -110,7 +111,8 @@ Event run(const Evaluator& evaluator, const Tensor& inputs, const Tensor& output
            part.device().info().id, to_string(evaluator.outline().precision()), device.info().id);
     }
   }
-  // An empty run uploads the weights, which blocks, if this device is new to the evaluator.
+  // If the evaluator is new to this device, uploading its weights blocks. An empty run does that before the
+  // queue starts to wait for the events.
   evaluator.run(inputs.view({0, 0}), outputs.view({0, 0}));
   wait_for(device, events);
   evaluator.run(inputs, outputs);

@@ -12,6 +12,7 @@
 #include "optimize/option_use.hpp"
 #include "schedule/step.hpp"
 #include "schedule/thresholds.hpp"
+#include "schedule/tuning.hpp"
 
 namespace flatnet {
 namespace {
@@ -27,7 +28,7 @@ constexpr double gpu_share_of_peak = 0.35;
 /// Two multiply-add pipes at 3 GHz, at the share of that peak which the host's kernels reach.
 constexpr double lane_flops = 4 * 3e9 * 0.7;
 /// The sums that keep one of a GPU's lanes busy.
-constexpr double cells_for_lane = 16;
+constexpr double elements_for_lane = 16;
 constexpr double gpu_lane_flops = 2 * 1.7e9;
 
 double real(std::size_t count) { return static_cast<double>(count); }
@@ -42,15 +43,15 @@ double gpu_seconds(const DeviceInfo& gpu, const Work& work) {
   if (peak == 0 || work.largest_buffer > real(gpu.buffer_bytes) ||
       work.scratch_bytes > real(gpu.memory_bytes))
     return std::numeric_limits<double>::infinity();
-  const double filled = std::min(1.0, work.cells / (cells_for_lane * gpu.peak_flops / gpu_lane_flops));
+  const double filled = std::min(1.0, work.elements / (elements_for_lane * gpu.peak_flops / gpu_lane_flops));
   const double computing = work.launches * launch_seconds + work.flops / (gpu_share_of_peak * filled * peak);
   const double moving = gpu.shared_memory ? 0 : work.bytes / transfer_rate;
   return start_seconds + work.first_bytes / transfer_rate + work.calls * std::max(computing, moving);
 }
 
-/// A driver tells that a GPU is busy only when it is asked for a context, and that it is full only when
-/// memory is touched.
-bool has_room(Backend& gpu, const Work& work) {
+/// Whether the GPU can take the work now. This allocates and touches the memory, because a driver reports a
+/// busy GPU only when asked for a context, and a full one only when memory is touched.
+bool has_free_memory(Backend& gpu, const Work& work) {
   const DeviceInfo& info = gpu.info();
   // A larger data set stays on the host.
   const double data = work.data_bytes <= real(info.memory_bytes / 2) ? work.data_bytes : 0;
@@ -68,6 +69,13 @@ bool has_room(Backend& gpu, const Work& work) {
   }
 }
 
+/// Whether only an OpenCL device can follow the schedule.
+bool needs_opencl(const Schedule& schedule) {
+  return schedule.path == Path::table || schedule.style != Style::automatic ||
+         schedule.products == Products::clblast || schedule.group_size != 0 || schedule.slab_depth != 0 ||
+         schedule.held_values != 0;
+}
+
 }  // namespace
 
 Work::Work(const FlatNetwork& network, const Usage& usage) : type(network.precision), calls(usage.calls) {
@@ -80,7 +88,7 @@ Work::Work(const FlatNetwork& network, const Usage& usage) : type(network.precis
                            element;
   const std::size_t widest = std::ranges::max(std::span(network.layer_counts).subspan(usage.sparse ? 1 : 0));
   flops = passes * rows * weight_flops(network, usage.sparse);
-  cells = rows * real(widest);
+  elements = rows * real(widest);
   launches = widest <= thresholds::fused_gpu_units ? passes : passes * real(network.layers.size());
   bytes = usage.data_rows == 0 ? rows * row_bytes : 0;
   data_bytes = real(usage.data_rows) * row_bytes;
@@ -139,7 +147,7 @@ Device choose_device(const FlatNetwork& network, const Schedule& schedule, const
   std::vector<DeviceInfo> devices;
   for (const auto& backend : opencl::backends()) devices.push_back(backend->info());
   for (const std::size_t gpu : faster_gpus(host, devices, work)) {
-    if (has_room(*opencl::backends()[gpu], work)) return Device(opencl::backends()[gpu]);
+    if (has_free_memory(*opencl::backends()[gpu], work)) return Device(opencl::backends()[gpu]);
   }
   return Device::host();
 }
@@ -149,6 +157,35 @@ std::size_t rows_kept_on_host(const FlatNetwork& network, const Schedule& schedu
   DeviceInfo one_core = Device::host().backend()->info();
   one_core.compute_units = 1;
   return static_cast<std::size_t>(start_seconds / std::max(1e-12, host_seconds(one_core, Work(network, {}))));
+}
+
+void check_schedule_applies(const Schedule& schedule, std::span<const Device> devices) {
+  if (schedule == Schedule{}) return;
+  bool opencl = false;
+  bool gpu_style = false;
+  bool cpu_style = false;
+  for (const Device& given : devices) {
+    // Unless the schedule needs OpenCL, `auto` may well choose the host.
+    const Device device =
+        !given.is_auto() ? given : Device::named(needs_opencl(schedule) ? "opencl" : "host");
+    opencl |= device.info().kind != DeviceKind::host;
+    (style_for(device.info(), schedule) == Style::gpu ? gpu_style : cpu_style) = true;
+  }
+  const char* const on_host = "it is for OpenCL devices, not for the host";
+  refuse_if(!opencl && schedule.style == Style::gpu, "style", on_host);
+  refuse_if(!opencl && schedule.products == Products::clblast, "products", on_host);
+  const char* const for_groups = "it is for an OpenCL device with `style` gpu";
+  refuse_if(!gpu_style && schedule.group_size != 0, "group_size", for_groups);
+  refuse_if(!gpu_style && schedule.slab_depth != 0, "slab_depth", for_groups);
+  refuse_if(!gpu_style && schedule.held_values != 0, "held_values", for_groups);
+  refuse_if(!cpu_style && schedule.lanes == Lanes::rows, "lanes", "it is for the host, or for `style` cpu");
+  const bool may_fuse =
+      schedule.path == Path::fused || (schedule.path == Path::automatic && schedule.host_layers.empty() &&
+                                       schedule.products != Products::clblast);
+  refuse_if(!may_fuse && schedule.lanes == Lanes::rows, "lanes", "it is for the fused path");
+  refuse_if(!may_fuse && schedule.tile_rows != 0, "tile_rows", "it is for the fused path");
+  refuse_if(schedule.lanes == Lanes::rows && schedule.tile_rows != 0, "tile_rows",
+            "with a row in each lane, the vectors' width decides the tile");
 }
 
 }  // namespace flatnet

@@ -1,3 +1,4 @@
+// `DeviceShares`: splits the rows of a call among several devices, in given proportions.
 #include <algorithm>
 #include <cmath>
 

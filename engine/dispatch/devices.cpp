@@ -1,3 +1,4 @@
+// `Device`: lists the host and the OpenCL devices, and finds the back end for a device's name.
 #include <algorithm>
 #include <array>
 
@@ -24,7 +25,7 @@ std::string available() {
   return text;
 }
 
-/// Null if no OpenCL device matches.
+/// Returns the best OpenCL device that matches, or null if none does.
 template <class Matches>
 std::shared_ptr<Backend> best_backend(const Matches& matches) {
   std::shared_ptr<Backend> best;

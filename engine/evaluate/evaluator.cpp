@@ -1,3 +1,5 @@
+// `Evaluator`: computes outputs, derivatives and formulas for many rows. It compiles a plan for each purpose
+// and device when that is first needed, and may split the rows among several devices.
 #include "flatnet/evaluator.hpp"
 
 #include <algorithm>
@@ -8,6 +10,7 @@
 #include <mutex>
 #include <optional>
 
+#include "core/fail.hpp"
 #include "core/float_environment.hpp"
 #include "core/pages.hpp"
 #include "core/pool.hpp"
@@ -20,12 +23,11 @@
 #include "dispatch/choice.hpp"
 #include "evaluate/strided_blocks.hpp"
 #include "flatnet/ops.hpp"
-#include "optimize/option_use.hpp"
-#include "train/training_checks.hpp"
 
 namespace flatnet {
 namespace {
 
+/// Returns the weights as one row of this type. The doubles' memory is released while they are converted.
 Tensor in_own_precision(std::vector<double> weights, DType type) {
   Tensor row = Tensor::uninitialized({1, weights.size()}, type);
   with_real(type, [&]<class T>(T) {
@@ -37,7 +39,7 @@ Tensor in_own_precision(std::vector<double> weights, DType type) {
   return row;
 }
 
-/// In float64 on the host.
+/// Returns each output's squared error, computed in float64 on the host.
 Tensor wide_squared_errors(const Tensor& outputs, const Tensor& targets) {
   const auto widened = [](const Tensor& values) { return values.to(Device::host()).to(DType::f64); };
   return ops::map("(y - t) ^ 2", {{"y", widened(outputs)}, {"t", widened(targets)}});
@@ -60,7 +62,7 @@ double weighted_squared_error(const Tensor& outputs, const Tensor& targets, cons
 
 }  // namespace
 
-/// A compiled network with its weights on its device. The host uses the evaluator's own.
+/// A compiled network with its weights on its device. On the host it reads the evaluator's own weights.
 struct Resident {
   Compiled compiled;
   Buffer uploaded;
@@ -97,7 +99,8 @@ class Evaluator::Engine {
 
   [[nodiscard]] const Network& outline() const { return network_; }
 
-  /// The weights as doubles are larger than all the rest, so they are made again only for a caller who asks.
+  /// Returns the network with its weights. As doubles they take more memory than all the rest, so they are
+  /// rebuilt only when a caller asks.
   const Network& network() {
     const std::scoped_lock lock(mutex_);
     if (!whole_) {
@@ -152,7 +155,7 @@ class Evaluator::Engine {
     return values;
   }
 
-  /// A Jacobian, or with `vectors` its product.
+  /// Computes the Jacobian or, if `vectors` is defined, the vector-Jacobian product.
   Derivatives differentiate(const char* operation, Tensor inputs, Tensor vectors, Derivatives into) {
     const DefaultVectorFloats floats;
     const DType type = network_.precision();
@@ -212,7 +215,8 @@ class Evaluator::Engine {
   }
 
  private:
-  /// Only the latest formulas stay compiled, since a caller may try any number.
+  /// Returns the formulas compiled for the device. Only the latest are cached, since a caller may try any
+  /// number of them.
   std::shared_ptr<Resident> resident(const std::shared_ptr<const RowFormulas>& formulas,
                                      const Device& device) {
     constexpr std::size_t most_kept = 16;
@@ -254,15 +258,15 @@ class Evaluator::Engine {
     for (std::future<void>& other : others) other.get();
   }
 
-  /// Where fewer than `usual_rows_` go. A small call then spends no time on choosing, and never waits for the
-  /// lock that another's build holds.
+  /// The plan for calls of fewer than `usual_rows_` rows. Such a small call spends no time on choosing a
+  /// device, and never waits for the lock while another thread compiles.
   Resident* usual_ = nullptr;
   std::size_t usual_rows_ = 0;
   Network network_;  ///< Without its weights.
   Tensor weights_;
   std::optional<Network> whole_;
   DeviceShares shares_;
-  Device device_;  ///< The first of them.
+  Device device_;  ///< The first of the shares' devices.
   Schedule schedule_;
   std::mutex mutex_;
   std::map<std::tuple<Purpose, bool, const Backend*>, Resident> residents_;

@@ -1,3 +1,5 @@
+// `RowEvaluator`: evaluates one row on the calling thread. Once a workspace exists, a call takes no lock and
+// allocates nothing.
 #include "flatnet/row_evaluator.hpp"
 
 #include <tuple>
@@ -42,7 +44,8 @@ class RowEvaluator::Engine {
     });
   }
 
-  /// Sizes all the scratch. The kernels size theirs when they first run, so they run here, for one direction.
+  /// Returns a workspace with all its scratch allocated. A kernel sizes its scratch when it first runs, so
+  /// each is run here once.
   [[nodiscard]] std::unique_ptr<Workspace::Memory> new_memory() const {
     auto made = std::make_unique<Workspace::Memory>();
     Workspace::Memory& memory = *made;
@@ -133,7 +136,7 @@ class RowEvaluator::Engine {
     tiles.run(memory.job, {0, 1}, 0, scratch);
   }
 
-  /// For the outputs alone, and with the Jacobian.
+  /// The code for the outputs alone, and the code for the outputs with the Jacobian.
   template <class T>
   using Pair = std::array<std::unique_ptr<host::Tiles<T>>, 2>;
 

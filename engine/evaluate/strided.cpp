@@ -17,7 +17,7 @@ std::string sides_text(const Sides& shape) {
                        : fmt::format("{} rows of {}x{}", shape[0], shape[1], shape[2]);
 }
 
-/// An axis of one element may have any stride.
+/// Whether the axis has a stride of so many elements. An axis of length 1 may have any stride.
 bool steps_by(const Strided& array, std::size_t axis, std::size_t elements) {
   return array.shape[axis] <= 1 || std::cmp_equal(array.strides[axis], elements * size_of(array.type));
 }
@@ -39,7 +39,8 @@ Strided some_rows(Strided array, std::size_t first, std::size_t count) {
   return array;
 }
 
-/// The transpose of a column-major array, which vector instructions can then turn. Otherwise it is empty.
+/// Returns a matrix with a row for each column of a column-major array, which vector instructions can
+/// transpose. For any other array the matrix is empty.
 Matrix columns_of(Strided array, DType type) {
   if (array.shape[2] != 1 || array.shape[0] == 1 || array.shape[1] == 1) return {};
   std::swap(array.shape[0], array.shape[1]);
@@ -49,8 +50,8 @@ Matrix columns_of(Strided array, DType type) {
 
 /// A field of a packed structure may lie at any address, so the values move as bytes.
 template <class From, class To>
-void convert_line(const char* from, std::ptrdiff_t from_step, char* to, std::ptrdiff_t to_step,
-                  std::ptrdiff_t count) {
+void convert_slice(const char* from, std::ptrdiff_t from_step, char* to, std::ptrdiff_t to_step,
+                   std::ptrdiff_t count) {
   const auto with_steps = [&](auto read, auto written) {
     for (std::ptrdiff_t i = 0; i < count; ++i) {
       From value{};
@@ -66,7 +67,8 @@ void convert_line(const char* from, std::ptrdiff_t from_step, char* to, std::ptr
   with_steps(from_step, to_step);
 }
 
-/// The loops follow the order of `callers`, which is one of the two. The other is in the cache.
+/// Copies and converts. `callers` is whichever of the two arrays is the caller's. The loops follow its
+/// layout, because the other array is in the cache.
 void convert(const Strided& from, const Strided& to, const Strided& callers) {
   Sides shape = callers.shape;
   std::array<std::size_t, 3> axes{0, 1, 2};
@@ -87,11 +89,11 @@ void convert(const Strided& from, const Strided& to, const Strided& callers) {
     with_real(to.type, [&]<class To>(To) {
       for (std::ptrdiff_t i = 0; std::cmp_less(i, shape[outer]); ++i) {
         for (std::ptrdiff_t j = 0; std::cmp_less(j, shape[middle]); ++j) {
-          const auto line = [&](const Strided& array) {
+          const auto slice = [&](const Strided& array) {
             return static_cast<char*>(array.data) + i * array.strides[outer] + j * array.strides[middle];
           };
-          convert_line<From, To>(line(from), from.strides[inner], line(to), to.strides[inner],
-                                 static_cast<std::ptrdiff_t>(shape[inner]));
+          convert_slice<From, To>(slice(from), from.strides[inner], slice(to), to.strides[inner],
+                                  static_cast<std::ptrdiff_t>(shape[inner]));
         }
       }
     });
@@ -140,7 +142,7 @@ void StridedRows::check(std::size_t input_count, std::size_t output_count) const
   if (!jacobian.defined()) return;
   check_result("Jacobians", jacobian, {inputs.rows(), output_count, input_count});
   if (!may_overlap(outputs, jacobian)) return;
-  // Otherwise they may be two fields of one structure.
+  // The address ranges overlap, but the arrays may still be separate fields of one array of structures.
   Matrix values = matrix_over(outputs, outputs.type);
   Matrix slopes = matrix_over(jacobian, outputs.type);
   for (Matrix* matrix : {&values, &slopes})

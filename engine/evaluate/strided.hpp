@@ -1,3 +1,5 @@
+// Converts between a caller's strided arrays and the engine's layout, which is row after row in the network's
+// precision.
 #pragma once
 
 #include <functional>
@@ -7,7 +9,6 @@
 #include "flatnet/strided.hpp"
 #include "flatnet/tensor.hpp"
 
-/// Between a caller's layout and the engine's, which is row after row in the network's precision.
 namespace flatnet {
 
 /// What one evaluation reads and writes. The Jacobian may be left out.
@@ -16,31 +17,32 @@ struct StridedRows {
   Strided outputs;
   Strided jacobian;
 
-  /// Throws unless they suit a network of so many inputs and outputs.
+  /// Throws unless the arrays suit a network with these numbers of inputs and outputs.
   void check(std::size_t input_count, std::size_t output_count) const;
 };
 
-/// Throws unless it has this shape and addresses to go with it. `role` says what it is.
+/// Throws unless the array has this shape, a real type and plausible addresses. `role` names it in the
+/// message.
 void check_array(const char* role, const Strided& array, const std::array<std::size_t, 3>& shape);
-/// Besides, each cell of a result needs a place of its own.
+/// Checks as `check_array` does, and also that no two elements share memory.
 void check_result(const char* role, const Strided& array, const std::array<std::size_t, 3>& shape);
 
-/// The same memory as a matrix of this type, if it is one. Otherwise the matrix is empty.
+/// Returns a matrix over the array's own memory, or an empty matrix if the layout or the type is another.
 Matrix matrix_over(const Strided& array, DType type);
-/// Whether the stretches of memory that they span have a byte in common.
+/// Whether the address ranges that the two arrays span overlap.
 bool may_overlap(const Strided& a, const Strided& b);
-/// The same for contiguous values, in the little time that a single row allows.
+/// The same test for contiguous values. It is quick enough for a call with one row.
 template <class T>
 bool may_overlap(std::span<const T> a, std::span<const T> b) {
   const std::less<const T*> before;
   return before(a.data(), b.data() + b.size()) && before(b.data(), a.data() + a.size());
 }
 
-/// These convert as many rows as the contiguous matrix has, from the row `first` of the array.
+/// These two convert between a contiguous matrix and as many rows of the array, starting at row `first`.
 void read_rows(const Strided& from, std::size_t first, const Matrix& to);
 void write_rows(const Matrix& from, const Strided& to, std::size_t first);
 
-/// A host tensor over the same memory where that can be, and otherwise a copy.
+/// Returns a host tensor over the array's own memory if its layout allows, and otherwise a copy.
 Tensor tensor_of(const Strided& array, DType type);
 
 }  // namespace flatnet

@@ -1,3 +1,5 @@
+// Evaluates arrays that are not in the engine's layout, by converting a block of rows at a time. On the host,
+// a block stays in the cache of the thread that converts it.
 #pragma once
 
 #include <algorithm>
@@ -10,11 +12,9 @@
 
 namespace flatnet {
 
-/// Evaluates arrays that are not in the engine's layout, by converting a block of rows at a time. On the host
-/// a block stays in the cache of the thread that converts it.
 class StridedBlocks {
  public:
-  /// `run_block` takes a `Job`, on any thread.
+  /// Calls `run_block` with a `Job` for each block, possibly from several threads at once.
   template <class Run>
   void run(StridedRows arrays, DType type, bool on_host, const Run& run_block) {
     const std::size_t rows = arrays.inputs.rows();
@@ -54,7 +54,7 @@ class StridedBlocks {
 
  private:
   static constexpr std::size_t cached_bytes = std::size_t{96} << 10;
-  /// Fewer would not repay reading a wide network's weights.
+  /// A block of fewer rows would not repay reading a wide network's weights.
   static constexpr std::size_t fewest_rows = 128;
   static constexpr std::size_t largest_block_bytes = std::size_t{32} << 20;
 

@@ -1,3 +1,4 @@
+// The minimisers' searches along one direction.
 #include <algorithm>
 #include <cmath>
 
@@ -6,7 +7,7 @@
 namespace flatnet::optimize {
 namespace {
 
-/// The share of the promised fall that a step must make.
+/// A step must gain this share of what the first slope predicts (Armijo's condition).
 constexpr double least_fall = 1e-4;
 constexpr int most_trials = 30;
 
@@ -16,7 +17,7 @@ struct Trial {
   double slope;
 };
 
-/// The minimum of the cubic through two trials. It keeps away from both, so that the bracket shrinks.
+/// Returns the minimum of the cubic through two trials. It stays away from both, so that the bracket shrinks.
 double between(const Trial& low, const Trial& high) {
   const double span = high.length - low.length;
   const double bend = low.slope + high.slope - 3 * (high.loss - low.loss) / span;

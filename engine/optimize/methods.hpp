@@ -1,3 +1,4 @@
+// The steps and line searches behind minimizer.hpp. Only this folder uses them.
 #pragma once
 
 #include <numeric>
@@ -10,28 +11,30 @@ namespace flatnet::optimize {
 
 using Vector = std::vector<double>;
 
-/// Its sums have one order on every processor, so all ranks take the same branches.
+/// Returns the dot product. It sums in the same order on every processor, so all ranks take the same
+/// branches.
 double dot(std::span<const double> a, std::span<const double> b);
-/// a + factor * b.
+/// Returns a + factor * b.
 Vector moved(Vector a, double factor, std::span<const double> b);
 
-/// A point along a direction, so many times that direction away.
+/// The point that a line search has reached, at `length` times its direction from the start.
 struct Move {
   Point point;
   double length = 0;
 };
 
-/// Finds a point that meets the strong Wolfe conditions, or else any that is lower. `most_slope` is the share
-/// of the first slope that it may leave.
+/// Returns a point that meets the strong Wolfe conditions, or failing that the best lower point that it
+/// tried. The slope there may be at most `most_slope` times the first slope.
 std::optional<Move> search_line(Objective& objective, const Point& from, const Vector& direction,
                                 double first_length, double most_slope);
 
-/// A weight that must grow by many decades, as for data in extreme units, has a slope that looks flat. This
-/// tries a very long step in each such weight, of up to some hundred, and takes one that gains what its slope
-/// promises.
+/// Tries a very long step in single weights, and takes the first step that gains what its slope predicts. A
+/// weight that must grow by many orders of magnitude, as for data in extreme units, has a slope that looks
+/// flat. It tries at most 128 weights, and returns whether it has moved.
 bool take_far_step(Objective& objective, Point& point);
 
-// These are as `improve`, and return whether they have moved.
+// Each of these takes one step of its method, and returns whether it has moved. The last argument is the
+// `memory` of `improve`.
 bool take_step(const Lbfgs& settings, Objective& objective, Point& point, Vector& pairs);
 bool take_step(const Bfgs& settings, Objective& objective, Point& point, Vector& inverse);
 bool take_step(const LevenbergMarquardt& settings, Objective& objective, Point& point, Vector& damping);

@@ -54,7 +54,7 @@ void check_minimizer(const Optimizer& optimizer, std::size_t weights, const std:
 
 namespace {
 
-/// A weight above 1 counts in units of its own size.
+/// Returns the largest slope. The slope by a weight above 1 is taken relative to that weight's size.
 double steepest_slope(const Point& point) {
   double steepest = 0;
   for (std::size_t i = 0; i < point.weights.size(); ++i)
@@ -85,8 +85,8 @@ bool is_minimum(const Point& point, double fall, DType precision) {
   for (std::size_t i = 0; i < point.weights.size(); ++i)
     rounding += epsilon * std::abs(point.gradient[i] * point.weights[i]);
   const double loss = std::abs(point.loss);
-  // The cube root is Dennis and Schnabel's bound for a relative gradient. A loss that has fallen far is
-  // curved as it was at the start, so a gain that its rounding hides can have a steeper slope.
+  // The cube root is Dennis and Schnabel's bound for a relative gradient. A loss that has fallen far is still
+  // as curved as at the start, so it may have a steeper slope where rounding already hides every gain.
   const bool small_gradient = steepest <= loss * std::max(std::cbrt(epsilon), 10 * std::sqrt(epsilon * fall));
   return small_gradient || fall * std::cbrt(epsilon * epsilon) >= 1 || loss <= 100 * rounding;
 }

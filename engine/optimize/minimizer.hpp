@@ -1,3 +1,5 @@
+// The minimisers are L-BFGS, BFGS and Levenberg-Marquardt. Unlike the other optimisers they see the whole
+// loss, and try points until one is better. They work in float64 on the host.
 #pragma once
 
 #include <vector>
@@ -5,8 +7,6 @@
 #include "flatnet/optimizer.hpp"
 #include "flatnet/tensor.hpp"
 
-/// The optimisers that see the whole loss, and try points until one is better. They work in float64 on the
-/// host.
 namespace flatnet {
 
 template <class Settings>
@@ -27,17 +27,19 @@ struct Point {
 class Objective {
  public:
   virtual ~Objective() = default;
-  /// The result has the weights as the network's precision holds them.
+  /// Returns the loss and its gradient at these weights. The point has them rounded to the network's
+  /// precision.
   virtual Point at(std::vector<double> weights) = 0;
-  /// Gauss and Newton's approximation of the Hessian. Only its upper triangle need be set.
+  /// Returns the Gauss-Newton approximation of the Hessian. Only its upper triangle need be set.
   virtual Tensor curvature(const Point& point) = 0;
-  /// Gives every rank the values of the first, since other processors round a matrix product otherwise.
+  /// Gives every rank the values of rank 0, because different processors round a matrix product differently.
   virtual void agree(std::vector<double>& values) = 0;
-  /// Long work may then be cut short, since the next of the calls above will throw.
+  /// If this is true, long work may stop early, because the next of the calls above will throw.
   [[nodiscard]] virtual bool is_interrupted() const = 0;
 };
 
-/// Throws unless the optimiser has room for so many weights, and `memory` is empty or suits them.
+/// Throws if the optimiser would need too much memory for so many weights, or if `memory` is neither empty
+/// nor of the size that they need.
 void check_minimizer(const Optimizer& optimizer, std::size_t weights, const std::vector<double>& memory);
 
 enum class Outcome : std::uint8_t {
@@ -46,7 +48,8 @@ enum class Outcome : std::uint8_t {
   no_step  ///< No step that it tried has lowered the loss.
 };
 
-/// Moves to a point of lower loss if it can, and updates what it remembers.
+/// Moves to a point of lower loss if it can. `memory` is what the method has learnt of the loss's curvature,
+/// and is updated.
 Outcome improve(const Optimizer& optimizer, Objective& objective, Point& point, std::vector<double>& memory);
 
 /// Whether the gradient or the loss is small enough for rounding to explain that no step helps. Every part of

@@ -1,11 +1,8 @@
 #include "optimize/option_use.hpp"
 
-#include <algorithm>
-
 #include "core/fail.hpp"
 #include "core/names.hpp"
 #include "optimize/minimizer.hpp"
-#include "schedule/tuning.hpp"
 
 namespace flatnet {
 namespace {
@@ -37,10 +34,6 @@ void for_each_idle_option(const TrainOptions& options, const Visit& visit) {
   if (!options.ranks) visit("sharding", &Self::sharding, "it needs `ranks`");
 }
 
-void refuse_if(bool is_given, std::string_view name, std::string_view reason) {
-  if (is_given) fail<UsageError>("`{}` would have no effect: {}", name, reason);
-}
-
 void refuse_data_set_options(const TrainOptions& options, std::string_view reason) {
   refuse_if(!options.class_weights.empty(), "class_weights", reason);
   refuse_if(options.patience > 0, "patience", reason);
@@ -48,6 +41,10 @@ void refuse_data_set_options(const TrainOptions& options, std::string_view reaso
 }
 
 }  // namespace
+
+void refuse_if(bool is_given, std::string_view name, std::string_view reason) {
+  if (is_given) fail<UsageError>("`{}` would have no effect: {}", name, reason);
+}
 
 bool follows_rate(const Optimizer& optimizer) {
   return !is_minimizer(optimizer) && !std::holds_alternative<Rprop>(optimizer) &&
@@ -88,41 +85,6 @@ void check_options_suit_step(const TrainOptions& options, const StepOptions& ste
   refuse_data_set_options(options, own_loss);
   refuse_if(options.loss != Loss::automatic && options.loss != Loss::mean_squared,
             options.loss == Loss::formula ? "loss_formula" : "loss", own_loss);
-}
-
-bool needs_opencl(const Schedule& schedule) {
-  return schedule.path == Path::table || schedule.style != Style::automatic ||
-         schedule.products == Products::clblast || schedule.group_size != 0 || schedule.slab_depth != 0 ||
-         schedule.held_values != 0;
-}
-
-void check_schedule_applies(const Schedule& schedule, std::span<const Device> devices) {
-  if (schedule == Schedule{}) return;
-  bool opencl = false;
-  bool gpu_style = false;
-  bool cpu_style = false;
-  for (const Device& given : devices) {
-    // Unless the schedule needs OpenCL, `auto` may well choose the host.
-    const Device device =
-        !given.is_auto() ? given : Device::named(needs_opencl(schedule) ? "opencl" : "host");
-    opencl |= device.info().kind != DeviceKind::host;
-    (style_for(device.info(), schedule) == Style::gpu ? gpu_style : cpu_style) = true;
-  }
-  const char* const on_host = "it is for OpenCL devices, not for the host";
-  refuse_if(!opencl && schedule.style == Style::gpu, "style", on_host);
-  refuse_if(!opencl && schedule.products == Products::clblast, "products", on_host);
-  const char* const for_groups = "it is for an OpenCL device with `style` gpu";
-  refuse_if(!gpu_style && schedule.group_size != 0, "group_size", for_groups);
-  refuse_if(!gpu_style && schedule.slab_depth != 0, "slab_depth", for_groups);
-  refuse_if(!gpu_style && schedule.held_values != 0, "held_values", for_groups);
-  refuse_if(!cpu_style && schedule.lanes == Lanes::rows, "lanes", "it is for the host, or for `style` cpu");
-  const bool may_fuse =
-      schedule.path == Path::fused || (schedule.path == Path::automatic && schedule.host_layers.empty() &&
-                                       schedule.products != Products::clblast);
-  refuse_if(!may_fuse && schedule.lanes == Lanes::rows, "lanes", "it is for the fused path");
-  refuse_if(!may_fuse && schedule.tile_rows != 0, "tile_rows", "it is for the fused path");
-  refuse_if(schedule.lanes == Lanes::rows && schedule.tile_rows != 0, "tile_rows",
-            "with a row in each lane, the vectors' width decides the tile");
 }
 
 }  // namespace flatnet

@@ -1,4 +1,5 @@
-// Both methods learn the inverse Hessian H from each step s and the change y of the gradient along it.
+// BFGS and L-BFGS. Both learn the inverse Hessian H from each step s, and from the change y of the gradient g
+// along that step.
 #include <algorithm>
 #include <cmath>
 
@@ -8,8 +9,8 @@
 namespace flatnet::optimize {
 namespace {
 
-/// The share of the slope that a line search may leave. A full matrix makes each step dear, so it is worth
-/// another gradient to get more from it.
+/// The share of the first slope that may remain after a line search. A full matrix makes each step costly, so
+/// BFGS searches more closely.
 constexpr double loose_search = 0.9;
 constexpr double close_search = 0.1;
 
@@ -22,8 +23,8 @@ struct Secant {
 
 Vector scaled(double factor, const Vector& vector) { return moved(Vector(vector.size()), factor, vector); }
 
-/// Steps along -H g. If that gains nothing it tries -g, and then forgets H. `learn` gets only a step along
-/// which the loss curves up.
+/// Steps along -H g. If that gains nothing, it steps along -g and forgets H. It calls `learn` only for a step
+/// along which the loss curves upwards. Returns whether it has moved.
 template <class Apply, class Learn>
 bool descend(Objective& objective, Point& point, Vector& memory, double most_slope,
              const Apply& apply_inverse, const Learn& learn) {

@@ -57,9 +57,9 @@ double Ridge::row_loss(std::span<double> outputs, std::span<const double> target
 Point Ridge::at(std::vector<double> weights) {
   Point point{std::move(weights)};
   const Tensor slopes = ops::gemm(features_, Tensor::over(point.weights, {features_.columns(), outputs_}));
-  const Matrix cells = slopes.matrix();
-  for (std::size_t row = 0; row < cells.rows; ++row) {
-    const std::span own(cells.row<double>(row), outputs_);
+  const Matrix matrix = slopes.matrix();
+  for (std::size_t row = 0; row < matrix.rows; ++row) {
+    const std::span own(matrix.row<double>(row), outputs_);
     point.loss += row_weights_[row] * row_loss(own, std::span(targets_).subspan(row * outputs_, outputs_));
     for (double& slope : own) slope *= row_weights_[row];
   }

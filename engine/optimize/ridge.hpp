@@ -1,19 +1,19 @@
+// A linear model with a penalty on its squared weights: ridge regression, or for classes logistic regression.
+// The penalty is on the weights of standardised inputs, so it does not depend on their units.
 #pragma once
 
 #include "optimize/minimizer.hpp"
 
 namespace flatnet {
 
-/// A linear model with a penalty on its squared weights: ridge regression, or for classes logistic
-/// regression. The penalty is on the weights of standardised inputs, so it does not depend on their units.
 class Ridge final : private Objective {
  public:
   /// Both tensors are float64 on the host. For classes, a row of targets has their probabilities.
   /// `row_weights` is empty or has a mean of 1.
   Ridge(const Tensor& inputs, const Tensor& targets, std::vector<double> row_weights, bool classes);
 
-  /// The matrix and the biases of a dense layer. The penalty is relative to the sum of the rows' losses. Each
-  /// call starts from the last result, so falling penalties are solved soonest.
+  /// Returns the matrix and the biases of a dense layer. The penalty is relative to the sum of the rows'
+  /// losses. Each call starts from the last result, so a falling series of penalties is solved fastest.
   std::vector<Tensor> solve(double penalty);
 
  private:

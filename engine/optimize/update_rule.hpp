@@ -1,3 +1,5 @@
+// The optimisers that update each weight by itself, such as Adam and SGD, and gradient clipping. Each is an
+// element-wise formula, so every device can run it.
 #pragma once
 
 #include <array>
@@ -11,16 +13,17 @@ namespace flatnet {
 
 using RuleScalars = std::array<double, rule_scalars>;
 
-/// An optimiser as one formula for all devices, over the inputs of `Update`.
+/// The formula's inputs are those that `Update::Input` lists.
 class UpdateRule {
  public:
   /// Throws if a setting is out of range.
   explicit UpdateRule(const Optimizer& optimizer);
 
   [[nodiscard]] const expr::Program& program() const { return program_; }
-  /// The same, but it leaves a weight and its moments alone where the gradient is 0.
+  /// Returns the formula for lookup weights, which leaves a weight and its moments alone if its gradient is
+  /// 0.
   [[nodiscard]] const expr::Program& lookup_program() const { return lookup_program_; }
-  /// The formula's scalars for a step, counted from 1, at this share of the full rate.
+  /// Returns the formula's scalars for a step, counted from 1, at this share of the full learning rate.
   [[nodiscard]] RuleScalars scalars(std::uint64_t step, double rate_share, bool loss_rose) const;
   [[nodiscard]] bool is_adam() const {
     return std::holds_alternative<Adam>(optimizer_) || std::holds_alternative<AdamW>(optimizer_);
@@ -38,9 +41,10 @@ struct ClipRule {
   explicit ClipRule(double longest);
 
   double norm;
-  /// Over the inputs of `Update`: the gradient, its square, and a shrunk square that cannot overflow.
+  /// From the inputs of `Update`, it gives the gradient, its square, and a scaled-down square that cannot
+  /// overflow.
   expr::Program squares;
-  /// The clipped gradient, from the gradient, the sums of those two squares, and `norm` as a scalar.
+  /// It gives the clipped gradient from the gradient, the sums of those two squares, and `norm` as a scalar.
   expr::Program clipped;
 };
 

@@ -1,3 +1,5 @@
+// `Ranks`: the exchanges among the processes that train together, on top of a transport such as MPI. An error
+// on one rank reaches the others in their next exchange, so that none waits for ever.
 #include "flatnet/ranks.hpp"
 
 #include <algorithm>

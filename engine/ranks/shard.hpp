@@ -1,3 +1,5 @@
+// A shard says where one rank's rows lie among the rows of all the ranks. Without ranks, it is the whole data
+// set.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +11,6 @@
 
 namespace flatnet {
 
-/// Where one rank's rows lie among those of all the ranks. Without ranks, its rows are all there are.
 class Shard {
  public:
   Shard() = default;
@@ -18,9 +19,9 @@ class Shard {
 
   [[nodiscard]] bool is_whole() const { return ranks_ == nullptr; }
   [[nodiscard]] std::size_t all_rows(std::size_t own_rows) const { return is_whole() ? own_rows : rows_; }
-  /// It rises with the row.
+  /// Returns the index of one of this rank's rows among all the rows. A later row has a larger index.
   [[nodiscard]] std::size_t place(std::size_t row) const { return is_whole() ? row : places_[row]; }
-  /// The shard of the rows that remain where `marks`, one for each of all the rows, equals `wanted`.
+  /// Returns the shard of the rows whose mark equals `wanted`. `marks` covers the rows of all the ranks.
   [[nodiscard]] Shard where(const std::vector<bool>& marks, bool wanted) const;
 
   template <class T>
@@ -37,7 +38,7 @@ class Shard {
   std::vector<std::uint32_t> places_;
 };
 
-/// Of all the ranks together, and of data that is split for validation.
+/// The limit on the rows of all the ranks together, and on the rows of data that is split for validation.
 inline constexpr std::size_t most_shared_rows = UINT32_MAX;
 
 }  // namespace flatnet

@@ -11,7 +11,7 @@
 namespace flatnet {
 namespace {
 
-// Fisher and Yates's shuffle, spelled out since std::shuffle differs among libraries.
+// The Fisher-Yates shuffle. std::shuffle would give another order with each standard library.
 template <class T>
 void shuffle(std::vector<T>& order, std::uint64_t key) {
   for (std::size_t i = order.size(); i > 1; --i)

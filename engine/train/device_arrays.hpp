@@ -1,3 +1,4 @@
+// The device memory of a trainer's weights, gradient and losses.
 #pragma once
 
 #include <vector>
@@ -7,7 +8,7 @@
 
 namespace flatnet {
 
-/// Sums a row of any device over the ranks, through the host. The two matrices may be the same.
+/// Sums one row over the ranks. A row on a device passes through the host. `own` and `sum` may be the same.
 inline void sum_over_ranks(Ranks& ranks, const Matrix& own, const Matrix& sum, Buffer& scratch) {
   const Matrix on_host =
       own.backend->is_host() ? own : scratch.matrix(*Device::host().backend(), own.type, 1, own.columns);
@@ -16,7 +17,7 @@ inline void sum_over_ranks(Ranks& ranks, const Matrix& own, const Matrix& sum, B
   if (!same_view(on_host, sum)) copy(on_host, sum);
 }
 
-/// Matrices on a plan's device, in its precision, that live as long as this does.
+/// Allocates matrices on a plan's device and in its precision. They live as long as this object.
 class DeviceArrays {
  public:
   explicit DeviceArrays(const Compiled& compiled) : compiled_(compiled), sums_(zeros(1, 2)) {}
@@ -30,7 +31,7 @@ class DeviceArrays {
     return matrix;
   }
 
-  /// Of one or two rows. The result holds until the next call.
+  /// Returns the sum of each of one or two rows. The next call overwrites the result.
   Matrix row_sums(const Matrix& values) {
     const Matrix sums = sums_.column_range(0, values.rows);
     backend().reduce({.per = Per::row}, values, sums);

@@ -17,15 +17,9 @@ constexpr std::size_t rows_in_sum = 65536;
 
 }  // namespace
 
-double loss_terms(const Plan& plan, std::size_t rows) {
+double loss_divisor(const Plan& plan, std::size_t rows) {
   const bool by_row = plan.goal.loss_kind() == Loss::cross_entropy || plan.goal.formulas();
   return static_cast<double>(rows) * (by_row ? 1 : plan.network.layer_counts.back());
-}
-
-auto DeviceTrainer::make_pass(const FlatNetwork& network, const Goal& goal, const Device& device,
-                              const Schedule& schedule) -> std::unique_ptr<Pass> {
-  // NOLINTNEXTLINE(modernize-make-unique): it cannot be moved.
-  return std::unique_ptr<Pass>(new Pass{{network, goal, device, schedule}});
 }
 
 DeviceTrainer::DeviceTrainer(const FlatNetwork& network, std::span<const Goal> goals,
@@ -33,7 +27,8 @@ DeviceTrainer::DeviceTrainer(const FlatNetwork& network, std::span<const Goal> g
                              std::span<const double> weights, std::span<const double> moments)
     : training_([&] {
         std::vector<std::unique_ptr<Pass>> passes;
-        for (const Goal& goal : goals) passes.push_back(make_pass(network, goal, device, options.schedule));
+        for (const Goal& goal : goals)
+          passes.push_back(std::make_unique<Pass>(network, goal, device, options.schedule));
         return passes;
       }()),
       jacobians_(goals.size()),
@@ -53,16 +48,16 @@ DeviceTrainer::DeviceTrainer(const FlatNetwork& network, std::span<const Goal> g
 }
 
 void DeviceTrainer::run(Pass& pass, const Job& job) {
-  if (pass.version != state_.version()) pass.compiled.load_weights(state_.device_weights());
+  if (pass.version != state_.version()) pass.load_weights(state_.device_weights());
   pass.version = state_.version();
-  pass.compiled.run(job, pass.workspace);
+  pass.run(job, pass.workspace);
 }
 
 bool DeviceTrainer::may_launch(const Pass& pass, std::size_t rows, Interrupt interrupt) {
   if (!interrupt.is_watched()) return true;
   // Launches that wait in a device's queue cannot be stopped, so the queue is kept short.
-  if (queued_rows_ >= prompt_launch_rows(pass.compiled.plan())) {
-    pass.compiled.backend().finish();
+  if (queued_rows_ >= prompt_launch_rows(pass.plan())) {
+    pass.backend().finish();
     queued_rows_ = 0;
   }
   queued_rows_ += rows;
@@ -72,10 +67,10 @@ bool DeviceTrainer::may_launch(const Pass& pass, std::size_t rows, Interrupt int
 template <class JobOf>
 bool DeviceTrainer::add_gradient(Pass& pass, std::size_t rows, std::size_t most, Interrupt interrupt,
                                  const JobOf& job_of) {
-  const Plan& plan = pass.compiled.plan();
+  const Plan& plan = pass.plan();
   most = std::min({most, prompt_launch_rows(plan), rows_in_sum});
-  if (torn_) discard_step();
-  torn_ = true;
+  if (incomplete_) discard_step();
+  incomplete_ = true;
   std::size_t set_aside = 0;
   for (std::size_t done = 0; done < rows; done += most) {
     if (done - set_aside >= rows_in_sum) {
@@ -90,7 +85,7 @@ bool DeviceTrainer::add_gradient(Pass& pass, std::size_t rows, std::size_t most,
     run(pass, job);
   }
   if (set_aside > 0) gradient_.take_back();
-  torn_ = false;
+  incomplete_ = false;
   return true;
 }
 
@@ -102,7 +97,7 @@ bool DeviceTrainer::accumulate(std::size_t part, Feed& feed, Range rows, std::ui
                       [&](Range some) {
                         Job job = feed.batches.job({own.start + some.start, some.count});
                         losses_[part].prepare(job, job.rows * members);
-                        job.loss_scale = feed.weight / loss_terms(rows.count);
+                        job.loss_scale = feed.weight / loss_divisor(rows.count);
                         job.dropout_key = dropout_key;
                         job.members = {0, members, 0, job.rows};
                         return job;
@@ -115,7 +110,7 @@ void DeviceTrainer::begin_step(std::size_t part, std::size_t own_rows) {
 
 void DeviceTrainer::abandon_step() {
   gradient_.clear();
-  torn_ = false;
+  incomplete_ = false;
   for (LossLog& log : losses_) log.rewind();
 }
 
@@ -123,7 +118,7 @@ void DeviceTrainer::differentiate(std::size_t part, const Job& job) {
   if (!jacobians_[part]) {
     Goal goal = compiled(part).plan().goal;
     goal.task = task::WeightJacobian{TrainingLoss(goal.as<task::Training>()->loss)};
-    jacobians_[part] = make_pass(layers_, goal, compiled().device(), schedule_);
+    jacobians_[part] = std::make_unique<Pass>(layers_, goal, compiled().device(), schedule_);
   }
   run(*jacobians_[part], job);
 }
@@ -137,18 +132,18 @@ std::size_t DeviceTrainer::steps_in_launch(const Batches& batches, std::size_t r
   const double flops = std::max(thresholds::one_group_flops, plan.flops_per_row * static_cast<double>(rows)) *
                        static_cast<double>(ceil_div(plan.goal.members, plan.tuning.units));
   const auto in_time = static_cast<std::size_t>(thresholds::launch_flops / flops);
-  return std::min(std::max<std::size_t>(1, in_time), losses_[0].room_for(rows * plan.goal.members));
+  return std::min(std::max<std::size_t>(1, in_time), losses_[0].capacity_for(rows * plan.goal.members));
 }
 
 void DeviceTrainer::take_steps(Batches& batches, Range rows, std::span<const std::int64_t> dropout_keys,
                                std::span<const double> scalars) {
   const std::size_t count = dropout_keys.size();
   const Plan& plan = compiled().plan();
-  if (torn_) discard_step();
-  torn_ = true;
+  if (incomplete_) discard_step();
+  incomplete_ = true;
   Job job = batches.job(rows);
   losses_[0].prepare(job, count * rows.count * plan.goal.members);
-  job.loss_scale = 1 / loss_terms(rows.count);
+  job.loss_scale = 1 / loss_divisor(rows.count);
   job.members = {0, plan.goal.members, 0, count * rows.count};
   job.steps = {count, state_.hand_over(),
                step_scalars_.matrix(compiled().backend(), plan.type(), count, rule_scalars),
@@ -159,20 +154,20 @@ void DeviceTrainer::take_steps(Batches& batches, Range rows, std::span<const std
   run(*training_[0], job);
   gradient_.hand_over();
   gradient_.note_stale();
-  torn_ = false;
+  incomplete_ = false;
 }
 
 DeviceTrainer::Pass& DeviceTrainer::pass_for(std::unique_ptr<Pass>& pass, const Task& task) {
   const Goal& first = compiled().plan().goal;
   const Goal goal{.task = task, .unknowns = first.unknowns, .sparse = first.sparse, .threads = first.threads};
-  if (!pass) pass = make_pass(layers_, goal, compiled().device(), schedule_);
-  gradient_.reserve(pass->compiled.plan().gradient_copies);
+  if (!pass) pass = std::make_unique<Pass>(layers_, goal, compiled().device(), schedule_);
+  gradient_.reserve(pass->plan().gradient_copies);
   return *pass;
 }
 
 void DeviceTrainer::forward(const Job& job, Interrupt interrupt) {
   Pass& pass = pass_for(forward_, task::Outputs{compiled().plan().goal.drops_units()});
-  const std::size_t most = interrupt.is_watched() ? prompt_launch_rows(pass.compiled.plan()) : job.rows;
+  const std::size_t most = interrupt.is_watched() ? prompt_launch_rows(pass.plan()) : job.rows;
   for (std::size_t done = 0; done < job.rows && may_launch(pass, most, interrupt); done += most)
     run(pass, job.of_rows({done, std::min(most, job.rows - done)}));
 }
@@ -186,32 +181,33 @@ void DeviceTrainer::backward(const Job& job, Interrupt interrupt) {
 
 void DeviceTrainer::update(const UpdateRule& rule, std::span<const double> scalars) {
   // The other ranks may step although this one's gradient was cut short.
-  if (torn_) discard_step();
-  torn_ = true;
+  if (incomplete_) discard_step();
+  incomplete_ = true;
   if (ranks_ != nullptr) gradient_.sum_over(*ranks_);
   if (clip_) gradient_.clip(*clip_);
   state_.update(rule, scalars, gradient_.hand_over(), gradient_.lookups());
   if (compiled().plan().overwrites_gradient()) gradient_.note_stale();
-  torn_ = false;
+  incomplete_ = false;
 }
 
 std::vector<double> DeviceTrainer::take_gradient() {
-  torn_ = true;
+  incomplete_ = true;
   if (ranks_ != nullptr) gradient_.sum_over(*ranks_);
-  std::vector<double> sum = gradient_.take();
-  torn_ = false;
+  std::vector<double> sum = gradient_.sum();
+  gradient_.clear();
+  incomplete_ = false;
   return sum;
 }
 
 LossSums DeviceTrainer::take_losses(std::size_t part) {
-  // If this fails, the caller never gets to the gradient that goes with them.
-  const bool was_torn = std::exchange(torn_, true);
+  // If taking the losses throws, the gradient that goes with them must not be used either.
+  const bool was_incomplete = std::exchange(incomplete_, true);
   const LossSums sums = losses_[part].take();
-  torn_ = was_torn;
+  incomplete_ = was_incomplete;
   return sums;
 }
 
-// By work, not by a clock, so that the sums' rounding is the same in every run.
+// The interval follows from the work and not from a clock, so that the sums round alike in every run.
 std::size_t DeviceTrainer::steps_between_checks(std::size_t batch) const {
   constexpr double flops_between_checks = 4e10;
   const Plan& plan = compiled().plan();
@@ -242,8 +238,8 @@ void DeviceTrainer::roll_back() {
 }
 
 void DeviceTrainer::discard_step() {
-  if (torn_ || !gradient_.empty()) gradient_.clear();
-  torn_ = false;
+  if (incomplete_ || !gradient_.empty()) gradient_.clear();
+  incomplete_ = false;
   for (LossLog& log : losses_) log.clear();
 }
 

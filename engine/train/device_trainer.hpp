@@ -1,58 +1,59 @@
+// Runs the passes of training on one device: gradients, updates and losses. It owns the weights and the
+// optimiser's moments there, but knows nothing of schedules, validation or callbacks.
 #pragma once
 
 #include <deque>
 #include <optional>
 
 #include "ranks/interrupt.hpp"
-#include "train/feed.hpp"
+#include "train/batches.hpp"
 #include "train/gradient_sums.hpp"
 #include "train/loss_log.hpp"
 #include "train/weight_state.hpp"
 
 namespace flatnet {
 
-/// What a loss summed over so many rows is divided by.
-double loss_terms(const Plan& plan, std::size_t rows);
+/// Returns the divisor that turns a loss summed over `rows` rows into a mean.
+double loss_divisor(const Plan& plan, std::size_t rows);
 
-/// Runs the passes of training on a device, and keeps its weights, gradient and losses in step.
 class DeviceTrainer {
  public:
-  /// Each part of the loss has a goal. With several members, `weights` has each one's in turn.
+  /// `goals` has a goal for each part of the loss. A population's `weights` come one member after another.
   DeviceTrainer(const FlatNetwork& network, std::span<const Goal> goals, const TrainOptions& options,
                 const Device& device, std::span<const double> weights, std::span<const double> moments);
 
-  [[nodiscard]] const Compiled& compiled(std::size_t part = 0) const { return training_[part]->compiled; }
+  [[nodiscard]] const Compiled& compiled(std::size_t part = 0) const { return *training_[part]; }
   [[nodiscard]] std::size_t parts() const { return training_.size(); }
   WeightState& state() { return state_; }
-  [[nodiscard]] double loss_terms(std::size_t rows) const {
-    return flatnet::loss_terms(compiled().plan(), rows);
+  [[nodiscard]] double loss_divisor(std::size_t rows) const {
+    return flatnet::loss_divisor(compiled().plan(), rows);
   }
 
-  /// Adds this rank's share of the gradient of these rows' mean loss, times the feed's weight. Gives up
-  /// between launches, with false, once the interrupt is set.
+  /// Adds this rank's share of the gradient of these rows' mean loss, times the feed's weight. Returns false
+  /// if the interrupt stopped it between two launches.
   bool accumulate(std::size_t part, Feed& feed, Range rows, std::uint32_t dropout_key, Interrupt interrupt);
-  /// Notes the losses that a part has before a step of so many of its rows. `abandon_step` goes back to them,
-  /// and clears the gradient.
+  /// Marks a part's losses before a step in which this rank has `own_rows` rows. `abandon_step` forgets the
+  /// losses after the mark, and clears the gradient.
   void begin_step(std::size_t part, std::size_t own_rows);
   void abandon_step();
   /// Stores the derivatives of a part's residuals by the trainable weights.
   void differentiate(std::size_t part, const Job& job);
-  /// How many whole steps of so many rows the next launch could take by itself. It is 0 if they need launches
-  /// of their own.
+  /// Returns how many whole steps of `rows` rows, updates included, the next launch could take. Returns 0 if
+  /// the gradient and the update need separate launches.
   [[nodiscard]] std::size_t steps_in_launch(const Batches& batches, std::size_t rows) const;
-  /// Takes a step for each key, with that row of `scalars`. `rows` are those of the first.
+  /// Takes a step for each dropout key in one launch. `scalars` has the update rule's scalars for each step,
+  /// and `rows` are the first step's rows.
   void take_steps(Batches& batches, Range rows, std::span<const std::int64_t> dropout_keys,
                   std::span<const double> scalars);
-  /// For the caller's own loss: the outputs, and the gradient from their deltas, which are the
-  /// job's targets. They have dropout if the first goal is training.
-  /// Both give up between launches once the interrupt is set.
+  /// The passes for a loss that the caller computes. `backward` takes the outputs' deltas as the job's
+  /// targets. Both apply dropout if the first goal does, and stop between launches once the interrupt is set.
   void forward(const Job& job, Interrupt interrupt = {});
   void backward(const Job& job, Interrupt interrupt = {});
-  [[nodiscard]] bool has_gradient() const { return !gradient_.empty() && !torn_; }
-  /// Whatever gradient there is will be cleared before it can be used.
-  void disown_gradient() { torn_ = torn_ || !gradient_.empty(); }
+  [[nodiscard]] bool has_gradient() const { return !gradient_.empty() && !incomplete_; }
+  /// Marks the present gradient as unusable, so that it is cleared before the next pass or update.
+  void disown_gradient() { incomplete_ = incomplete_ || !gradient_.empty(); }
 
-  /// Both of these sum the gradient over any ranks, and clear it. The first clips it, if the options say so.
+  /// Both of these sum the gradient over the ranks, use it and clear it. Only `update` clips it.
   void update(const UpdateRule& rule, std::span<const double> scalars);
   std::vector<double> take_gradient();
   /// These copy this rank's own gradient to the host and back, so that other work can come between.
@@ -60,12 +61,12 @@ class DeviceTrainer {
   void restore_gradient(std::span<const double> gradient) { gradient_.restore(gradient); }
 
   LossSums take_losses(std::size_t part);
-  /// The losses since the epoch began, as `begin_epoch` takes them back.
+  /// Returns the losses since the epoch began, in the form from which `begin_epoch` restores them.
   [[nodiscard]] EpochPlace place();
-  /// How often to look at the loss.
+  /// Returns how many steps to take between two looks at the loss, each of which waits for the device.
   [[nodiscard]] std::size_t steps_between_checks(std::size_t batch) const;
 
-  /// It also copies the state aside.
+  /// Restores the losses of an interrupted epoch, and copies the weights aside for `roll_back`.
   void begin_epoch(const EpochPlace& place);
   void roll_back();
   /// Forgets a step that an exception cut short.
@@ -73,19 +74,18 @@ class DeviceTrainer {
 
  private:
   /// A plan, and the version of the weights that it has loaded.
-  struct Pass {
-    Compiled compiled;
-    Workspace workspace{};
+  struct Pass : Compiled {
+    using Compiled::Compiled;
+    Workspace workspace;
     std::uint64_t version = 0;
   };
 
-  static std::unique_ptr<Pass> make_pass(const FlatNetwork& network, const Goal& goal, const Device& device,
-                                         const Schedule& schedule);
   Pass& pass_for(std::unique_ptr<Pass>& pass, const Task& task);
   void run(Pass& pass, const Job& job);
-  /// Whether a launch of so many rows may still begin.
+  /// Returns false if the interrupt is set. It may first wait for the launches that are queued.
   bool may_launch(const Pass& pass, std::size_t rows, Interrupt interrupt);
-  /// Runs the jobs that `job_of` makes of parts of so many rows. Returns false if it is interrupted.
+  /// Splits the rows into ranges of at most `most`, and runs the job that `job_of` makes for each range.
+  /// Returns false if it is interrupted.
   template <class JobOf>
   bool add_gradient(Pass& pass, std::size_t rows, std::size_t most, Interrupt interrupt, const JobOf& job_of);
 
@@ -103,8 +103,8 @@ class DeviceTrainer {
   std::deque<LossLog> losses_;
   Buffer step_keys_;
   Buffer step_scalars_;
-  std::size_t queued_rows_ = 0;  ///< Since `may_launch` last waited for the device.
-  bool torn_ = false;            ///< An exception left part of a gradient, which must not be used.
+  std::size_t queued_rows_ = 0;  ///< Rows launched since `may_launch` last waited.
+  bool incomplete_ = false;      ///< The gradient was cut short, and must not be used.
 };
 
 }  // namespace flatnet

@@ -34,9 +34,9 @@ Gradient whole_gradient(DeviceTrainer& device, std::span<Feed> feeds, std::uint3
   double loss = 0;
   for (std::size_t part = 0; part < feeds.size(); ++part) {
     const LossSums sums = device.take_losses(part);
-    const double terms = device.loss_terms(feeds[part].batches.rows());
-    loss += feeds[part].weight * sums.trained / terms;
-    reported.push_back(sums.reported / terms);
+    const double divisor = device.loss_divisor(feeds[part].batches.rows());
+    loss += feeds[part].weight * sums.trained / divisor;
+    reported.push_back(sums.reported / divisor);
   }
   return {loss, device.take_gradient()};
 }
@@ -98,7 +98,7 @@ Tensor FullBatch::curvature(const Point& point) {
       job.derivatives = jacobian.matrix().reshaped(job.rows, residuals * count);
       device_.differentiate(part, job);
       add_upper_product(jacobian.reshape({job.rows * residuals, count}).to(DType::f64),
-                        2 * feeds_[part].weight / device_.loss_terms(batches.rows()), sums, interrupt_);
+                        2 * feeds_[part].weight / device_.loss_divisor(batches.rows()), sums, interrupt_);
     }
   }
   interrupt_.throw_if_set();

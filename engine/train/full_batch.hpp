@@ -1,3 +1,4 @@
+// The loss over all the rows as a function of the trainable weights, which is what a minimiser works on.
 #pragma once
 
 #include "optimize/minimizer.hpp"
@@ -5,14 +6,13 @@
 
 namespace flatnet {
 
-/// The loss over all the feeds' rows, as a function of the trainable weights. It leaves the device with the
-/// weights that it last tried.
+/// Each call leaves the device with the weights that it has tried.
 class FullBatch final : public Objective {
  public:
   /// Its calls throw `InterruptedError` on every rank, once the interrupt is set on any.
   FullBatch(DeviceTrainer& device, std::span<Feed> feeds, Ranks* ranks, Interrupt interrupt);
 
-  /// At the weights that the device had when this was made.
+  /// Returns the point at the weights that the device had when this object was made.
   Point first_point() { return at(trainable_of(weights_)); }
   void move_to(const std::vector<double>& trainable);
 
@@ -29,11 +29,12 @@ class FullBatch final : public Objective {
   Ranks* ranks_;
   Interrupt interrupt_;
   std::vector<Range> trainable_;
-  std::vector<double> weights_;  ///< All of them.
+  std::vector<double> weights_;  ///< The frozen weights too.
   Tensor jacobian_;
 };
 
-/// The gradient of that loss by all the weights, with the reported loss of each part in `reported`.
+/// Returns the loss over all the feeds' rows, with its gradient by every weight. Appends each part's mean
+/// loss, in the targets' units, to `reported`.
 Gradient whole_gradient(DeviceTrainer& device, std::span<Feed> feeds, std::uint32_t dropout_key,
                         std::vector<double>& reported, Interrupt interrupt);
 

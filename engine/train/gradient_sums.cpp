@@ -1,7 +1,8 @@
 #include "train/gradient_sums.hpp"
-#include "network/layers.hpp"
 
 #include <array>
+
+#include "network/layers.hpp"
 
 namespace flatnet {
 
@@ -93,12 +94,6 @@ std::vector<double> GradientSums::sum() const {
     }
   }
   return sum;
-}
-
-std::vector<double> GradientSums::take() {
-  std::vector<double> taken = sum();
-  clear();
-  return taken;
 }
 
 void GradientSums::restore(std::span<const double> sum) {

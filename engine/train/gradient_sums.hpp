@@ -1,3 +1,5 @@
+// The gradient while a step adds it up. Each part of the rows adds to a copy of its own, so that no sum needs
+// an atomic. The gradient of a frozen weight stays 0.
 #pragma once
 
 #include <algorithm>
@@ -10,47 +12,47 @@
 
 namespace flatnet {
 
-/// A gradient while it is added up, as a copy for each part of the rows. A frozen weight's stays 0.
 class GradientSums {
  public:
   explicit GradientSums(DeviceArrays& arrays);
 
-  /// For a plan that needs more copies.
+  /// Makes sure that there are at least so many copies, and keeps their sums.
   void reserve(std::size_t copies);
   /// Gives a job of this plan the copies that it adds to.
   void prepare(Job& job, const Plan& plan);
-  /// Null if no table is trained. The calls below cover it too, but for `hand_over`.
+  /// Returns null if no lookup weights are trained. The calls below, except `hand_over`, act on their
+  /// gradient too.
   LookupGradient* lookups() { return lookups_ ? &*lookups_ : nullptr; }
   [[nodiscard]] bool empty() const { return used_ == 0; }
 
-  /// Moves the copies' sum aside, where it starts a total or adds to one. In one running sum, the last rows
-  /// of a huge batch would be lost in the rounding.
+  /// Adds the copies to a separate total, and clears them. The `first` call starts that total. Without it,
+  /// rounding would lose the last rows of a huge batch in one running sum.
   void set_aside(bool first);
-  /// Makes the total that was set aside, with the copies, the gradient.
+  /// Adds the total that was set aside back to the gradient.
   void take_back();
 
   void sum_over(Ranks& ranks);
   void clip(const ClipRule& rule);
-  /// The copies that are in use, for a caller who clears them.
+  /// Returns the copies that are in use, and counts them as empty. The caller must clear them or call
+  /// `note_stale`.
   Matrix hand_over() { return copies_.row_range(0, std::exchange(used_, 0)); }
-  /// For a caller who has left sums in copies that are no longer in use.
+  /// Notes that the copies which were handed over still hold their sums.
   void note_stale() { stale_ = true; }
-  /// Their sum for one network, on the host. `take` also clears them.
+  /// Returns the sum of the copies on the host. It is not for a population.
   [[nodiscard]] std::vector<double> sum() const;
-  std::vector<double> take();
-  /// Puts such a sum back, while the copies are clear.
+  /// Replaces the gradient with one that `sum` has returned.
   void restore(std::span<const double> sum);
   void clear();
 
  private:
-  /// For a caller who puts sums in the first `count` copies.
+  /// Counts the first `count` copies as in use, and returns all the copies.
   Matrix use(std::size_t count) {
     used_ = std::max(used_, count);
     return copies_;
   }
   void clear_stale();
   void move_copies_aside(bool first);
-  /// From the first trainable weight to the last.
+  /// Returns the columns from the first trainable weight to the last.
   [[nodiscard]] Matrix trained(const Matrix& all) const {
     return all.column_range(trained_.start, trained_.count);
   }
@@ -59,7 +61,7 @@ class GradientSums {
   Range trained_;
   Matrix copies_;
   Matrix aside_;    ///< Three rows, as an `Update` has for its state.
-  Matrix squares_;  ///< Their two sums, for clipping.
+  Matrix squares_;  ///< The two sums of squares that clipping needs.
   std::optional<LookupGradient> lookups_;
   Buffer on_host_;
   std::size_t used_ = 0;

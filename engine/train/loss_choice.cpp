@@ -14,7 +14,7 @@ namespace {
 
 using TargetRow = std::span<const double>;
 
-/// The blocks grow, so that targets of another kind are found out at their first row.
+/// The first block is one row, because targets of another kind usually fail there already.
 bool holds_for_every_row(const Tensor& targets, bool (*holds)(TargetRow)) {
   const std::size_t width = targets.columns();
   const std::size_t most = 1 + (std::size_t{1} << 20) / width;
@@ -64,8 +64,7 @@ void check_still_classes(const char* operation, const Network& network, const Te
     return;
   fail(
       "{}: the first targets were classes, so the outputs are being trained as logits, but these targets are "
-      "no "
-      "classes; name the loss in the trainer's options",
+      "no classes; name the loss in the trainer's options",
       operation);
 }
 

@@ -1,17 +1,16 @@
+// Chooses the loss from the targets, for a network whose last layer does not show that it classifies.
 #pragma once
 
 #include "flatnet/ranks.hpp"
 #include "flatnet/trainer.hpp"
 
-/// Where the network's last layer does not say that it classifies, the targets may. Every rank makes these
-/// calls with its own targets.
 namespace flatnet {
 
-/// Cross-entropy for logits with classes as their targets, its binary form for a sigmoid with named classes,
-/// and otherwise `Loss::automatic`.
+/// Returns cross-entropy for linear outputs whose targets are classes, binary cross-entropy for a sigmoid
+/// with named classes, and otherwise `Loss::automatic`. Every rank must call this, with its own targets.
 Loss loss_for_targets(const Network& network, const Tensor& targets, Ranks* ranks);
 
-/// Throws unless logits that have begun to learn classes can go on with these targets.
+/// Throws unless the targets are classes, for outputs that have begun to be trained as logits.
 void check_still_classes(const char* operation, const Network& network, const Tensor& targets);
 
 }  // namespace flatnet

@@ -26,36 +26,36 @@ LossLog::LossLog(DeviceArrays& arrays, Ranks* ranks, double report_scale, bool i
       report_scale_(report_scale),
       on_host_(in_float64 && arrays.plan().type() == DType::f32) {
   const Plan& plan = arrays.plan();
-  const std::size_t room = plan.device.buffer_bytes / size_of(plan.type()) / 2;
+  const std::size_t largest = plan.device.buffer_bytes / size_of(plan.type()) / 2;
   const std::size_t wanted = std::clamp<std::size_t>(256 * plan.goal.members, 1 << 16, 1 << 22);
-  rows_ = arrays.zeros(2, std::max(plan.goal.members, std::min(room, wanted)));
+  rows_ = arrays.zeros(2, std::max(plan.goal.members, std::min(largest, wanted)));
 }
 
 void LossLog::prepare(Job& job, std::size_t count) {
-  if (held_ + count > capacity()) drain();
-  job.losses = rows_.column_range(held_, count);
+  if (pending_ + count > capacity()) drain();
+  job.losses = rows_.column_range(pending_, count);
   job.report_scale = report_scale_;
-  held_ += count;
+  pending_ += count;
 }
 
 void LossLog::mark(std::size_t count) {
-  // A later drain would mix the losses that are held now with those that may be forgotten.
-  if (held_ + count > capacity()) drain();
-  marked_held_ = held_;
+  // A later drain would mix the losses before the mark with those that `rewind` may have to forget.
+  if (pending_ + count > capacity()) drain();
+  marked_pending_ = pending_;
   marked_drained_ = drained_;
 }
 
 void LossLog::rewind() {
-  held_ = marked_held_;
+  pending_ = marked_pending_;
   drained_ = marked_drained_;
 }
 
 void LossLog::drain() {
-  if (held_ == 0) return;
-  const Matrix held = rows_.column_range(0, std::exchange(held_, 0));
-  std::vector<double> sums = download(on_host_ ? held : arrays_.row_sums(held));
+  if (pending_ == 0) return;
+  const Matrix pending = rows_.column_range(0, std::exchange(pending_, 0));
+  std::vector<double> sums = download(on_host_ ? pending : arrays_.row_sums(pending));
   if (on_host_) {
-    const auto middle = sums.begin() + static_cast<std::ptrdiff_t>(held.columns);
+    const auto middle = sums.begin() + static_cast<std::ptrdiff_t>(pending.columns);
     sums = {std::reduce(sums.begin(), middle), std::reduce(middle, sums.end())};
   }
   const auto members = static_cast<double>(arrays_.plan().goal.members);
@@ -78,26 +78,26 @@ EpochPlace LossLog::place() {
     return {.loss_sum = sum};
   }
   return {.loss_sum = drained_.reported,
-          .row_losses = download(rows_.row_range(1, 1).column_range(0, held_)),
+          .row_losses = download(rows_.row_range(1, 1).column_range(0, pending_)),
           .loss_unit = unit()};
 }
 
 void LossLog::begin_epoch(const EpochPlace& place) {
   drained_ = {0, place.loss_sum};
-  held_ = place.row_losses.size();
-  if (held_ > capacity() || place.loss_unit != unit()) {
+  pending_ = place.row_losses.size();
+  if (pending_ > capacity() || place.loss_unit != unit()) {
     drained_.reported += std::reduce(place.row_losses.begin(), place.row_losses.end()) * place.loss_unit;
-    held_ = 0;
+    pending_ = 0;
   }
   // The place holds the losses of all the ranks, which must count once.
   if (ranks_ != nullptr && ranks_->rank() > 0) clear();
   // The trained losses are only watched for NaN, so the reported ones may stand for them.
-  for (std::size_t row = 0; row < rows_.rows && held_ > 0; ++row)
-    upload(place.row_losses, rows_.row_range(row, 1).column_range(0, held_));
+  for (std::size_t row = 0; row < rows_.rows && pending_ > 0; ++row)
+    upload(place.row_losses, rows_.row_range(row, 1).column_range(0, pending_));
 }
 
 void LossLog::clear() {
-  held_ = 0;
+  pending_ = 0;
   drained_ = {};
 }
 

@@ -1,15 +1,17 @@
 #include "train/loss_parts.hpp"
 
+#include <bit>
 #include <cmath>
 
 #include "core/fail.hpp"
 #include "core/limits.hpp"
+#include "core/random.hpp"
+#include "dataset/checks.hpp"
 #include "dataset/classes.hpp"
 #include "dataset/points.hpp"
 #include "dataset/row_weights.hpp"
 #include "dataset/split.hpp"
-#include "train/loss_choice.hpp"
-#include "train/training_checks.hpp"
+#include "device/sparse_rows.hpp"
 #include "train/unknowns.hpp"
 #include "train/validator.hpp"
 
@@ -41,7 +43,57 @@ BoundFormulas bind_term(const Network& network, const Term& term, const Unknowns
   return bound;
 }
 
+/// The ranks add up their shares as doubles, which must stay exact.
+constexpr std::uint64_t fingerprint_modulus = std::uint64_t{1} << 36;
+
+template <class T>
+std::uint64_t hash_of_row(const Matrix& rows, std::size_t row) {
+  std::uint64_t sum = 0;
+  const auto add = [&](std::size_t column, double value) {
+    sum += random::draw(std::bit_cast<std::uint64_t>(value), column);
+  };
+  if (rows.non_zeros == nullptr) {
+    for (std::size_t column = 0; column < rows.columns; ++column) add(column, rows.row<T>(row)[column]);
+    return sum;
+  }
+  const SparseRow<T> sparse(rows, row);
+  for (std::size_t k = 0; k < sparse.count; ++k)
+    add(static_cast<std::size_t>(sparse.columns[k]), sparse.values[k]);
+  return sum;
+}
+
+std::uint64_t hash_of_rows(const Tensor& tensor, const Shard& shard) {
+  std::uint64_t sum = 0;
+  if (tensor.defined()) {
+    const Tensor values = tensor.to(Device::host()).to(tensor.type() == DType::f32 ? DType::f32 : DType::f64);
+    const Matrix rows = values.stored();
+    with_real(values.type(), [&]<class T>(T) {
+      for (std::size_t row = 0; row < rows.rows; ++row)
+        sum += random::draw(hash_of_row<T>(rows, row), shard.place(row));
+    });
+  }
+  return static_cast<std::uint64_t>(shard.sum(static_cast<double>(sum % fingerprint_modulus))) %
+         fingerprint_modulus;
+}
+
 }  // namespace
+
+std::uint64_t LossParts::fingerprint() const {
+  std::uint64_t hash = 0;
+  const auto add = [&](const Dataset& data, const Shard& shard) {
+    for (const Tensor* each : {&data.inputs, &data.targets, &data.weights})
+      hash = random::draw(hash, hash_of_rows(*each, shard));
+  };
+  for (const LossPart& part : training) add(part.rows, part.shard);
+  add(validation, validation_shard);
+  return 1 + hash % fingerprint_modulus;
+}
+
+std::size_t LossParts::epoch_rows() const {
+  std::size_t rows = 0;
+  for (const LossPart& part : training) rows = std::max(rows, part.shard.all_rows(part.rows.inputs.rows()));
+  return rows;
+}
 
 LossParts loss_parts(const char* operation, const Network& network, const TrainOptions& options,
                      const Dataset& data) {

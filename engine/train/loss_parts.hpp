@@ -1,3 +1,5 @@
+// What one call of `fit` or `gradient` works on. The loss is a weighted sum of parts: either one data set, or
+// several terms with their points.
 #pragma once
 
 #include "network/row_formulas.hpp"
@@ -13,14 +15,19 @@ struct LossPart {
   std::shared_ptr<const RowFormulas> residuals{};
 };
 
-/// What one call trains on, checked.
 struct LossParts {
   std::vector<LossPart> training;
   Dataset validation{};
   Shard validation_shard{};
+
+  /// Returns the rows of the longest part, over all the ranks. An epoch is one pass over that part.
+  [[nodiscard]] std::size_t epoch_rows() const;
+  /// Returns a hash of all the rows, which is never 0. Every rank must call this, but the hash does not
+  /// depend on the number of ranks.
+  [[nodiscard]] std::uint64_t fingerprint() const;
 };
 
-/// With ranks, every rank makes these calls. The first leaves all its rows for training.
+/// These three check their arguments, and every rank must call them. Only `with_validation` holds rows out.
 LossParts loss_parts(const char* operation, const Network& network, const TrainOptions& options,
                      const Dataset& data);
 LossParts with_validation(const Network& network, const TrainOptions& options, const Dataset& data,

@@ -12,7 +12,7 @@ namespace {
 
 using Indexes = std::vector<std::size_t>;
 
-/// The networks of each shape.
+/// Returns the indexes of the networks, in a group for each shape.
 std::vector<Indexes> sort_by_shape(const std::vector<Network>& networks) {
   std::vector<Indexes> groups;
   std::map<std::vector<std::uint32_t>, Indexes> groups_by_counts;
@@ -33,7 +33,7 @@ std::vector<Indexes> sort_by_shape(const std::vector<Network>& networks) {
   return groups;
 }
 
-/// These networks' weights one after another, cut into so many rows.
+/// Returns these networks' weights one after another, as a tensor of `rows` rows.
 Tensor joined_weights(const std::vector<Network>& networks, const Indexes& which, std::size_t rows) {
   std::vector<double> all;
   for (const std::size_t index : which)

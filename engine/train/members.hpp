@@ -1,3 +1,4 @@
+// The members of a population, compiled to be evaluated together, with their weights on the device.
 #pragma once
 
 #include <list>
@@ -10,7 +11,6 @@
 
 namespace flatnet {
 
-/// Networks compiled to run together, with their weights on the device.
 class CompiledMembers {
  public:
   CompiledMembers(const std::vector<Network>& networks, const Device& device, const Schedule& schedule);
@@ -20,7 +20,7 @@ class CompiledMembers {
   [[nodiscard]] bool have_one_shape() const {
     return families_.size() == 1 && !families_.front().compiled.plan().goal.as<task::MixedOutputs>();
   }
-  /// For one shape only: a row for each member.
+  /// Returns a row of weights for each member. The members must have one shape.
   [[nodiscard]] const Tensor& weights() const { return families_.front().weights; }
   void set_weights(const Tensor& weights);
 
@@ -43,7 +43,7 @@ class CompiledMembers {
   };
 
   std::list<Family> families_;
-  std::vector<Place> places_;  ///< Of each member, if there are several families.
+  std::vector<Place> places_;  ///< Each member's family, and its index in that family.
   Pool<Workspace> workspaces_;
 };
 

@@ -1,16 +1,18 @@
+// `NetworkFunction`: a network's forward and backward passes for weights that the caller owns, as the PyTorch
+// module does.
 #include "flatnet/network_function.hpp"
 
 #include <algorithm>
 #include <array>
 #include <optional>
 
+#include "core/fail.hpp"
 #include "core/float_environment.hpp"
 #include "core/random.hpp"
 #include "dataset/checks.hpp"
 #include "dataset/results.hpp"
-#include "dispatch/choice.hpp"
 #include "network/layers.hpp"
-#include "train/device_trainer.hpp"
+#include "train/own_loss.hpp"
 
 namespace flatnet {
 
@@ -50,30 +52,17 @@ class NetworkFunction::Engine {
 
   void pull_back(const Tensor& weights, const Tensor& inputs, const Tensor& output_gradient,
                  const Tensor& weight_gradient, const Tensor& input_gradient, Seed seed) {
-    const DType type = network_.precision();
-    check_inputs("pull_back", network_, inputs);
-    check_outputs("pull_back", "outputs' gradients", network_, inputs, output_gradient);
-    check_result("pull_back", "weights' gradients", weight_gradient, {1, count_}, type);
-    Tensor rows = inputs.dense().to(type);
-    Tensor deltas = output_gradient.to(type);
-    if (input_gradient.defined()) {
-      check_result("pull_back", "inputs' gradients", input_gradient, rows.extent(), type);
-      rows = apart_from(rows, input_gradient);
-      deltas = apart_from(deltas, input_gradient);
-    }
-    DeviceTrainer& passes = with_weights(weights, rows.rows(), seed);
-    passes.backward({.rows = rows.rows(),
-                     .inputs = rows.matrix(),
-                     .targets = deltas.matrix(),
-                     .dropout_key = key_of(seed),
-                     .derivatives = input_gradient.defined() ? input_gradient.matrix() : Matrix{}});
+    const own_loss::BackwardRows rows("pull_back", network_, inputs.dense(), output_gradient, input_gradient);
+    check_result("pull_back", "weights' gradients", weight_gradient, {1, count_}, network_.precision());
+    DeviceTrainer& passes = with_weights(weights, inputs.rows(), seed);
+    passes.backward(rows.job(key_of(seed)));
     weight_gradient.copy_from(trainable_part(passes.take_gradient()));
   }
 
  private:
   struct Passes {
     std::optional<DeviceTrainer> trainer;
-    std::string loaded;  ///< The bytes of the weights that the trainer has.
+    std::string loaded;  ///< The bytes of the weights that the trainer has loaded.
   };
 
   static std::uint32_t key_of(Seed seed) {
@@ -108,12 +97,11 @@ class NetworkFunction::Engine {
     return all;
   }
 
-  /// Weights that have not changed stay packed. `auto` is resolved by the first call's rows.
+  /// Returns the device's trainer with these weights, which are loaded only if they have changed. The rows of
+  /// the first call decide which device `auto` means.
   DeviceTrainer& with_weights(const Tensor& weights, std::size_t rows, Seed seed) {
     check(weights);
-    const std::string_view bytes(
-        static_cast<const char*>(weights.matrix().memory) + weights.matrix().offset * size_of(weights.type()),
-        count_ * size_of(weights.type()));
+    const std::string_view bytes = byte_view(weights.matrix());
     const bool drops = seed && has_dropout_;
     auto& [trainer, loaded] = passes_.at(drops ? 1 : 0);
     if (!trainer) {

@@ -1,7 +1,9 @@
+// `Population`: evaluates, scores and trains many networks at once.
 #include "flatnet/population.hpp"
 
 #include <algorithm>
 
+#include "core/fail.hpp"
 #include "core/float_environment.hpp"
 #include "core/limits.hpp"
 #include "dataset/checks.hpp"
@@ -10,11 +12,9 @@
 #include "dataset/row_weights.hpp"
 #include "dispatch/choice.hpp"
 #include "flatnet/ops.hpp"
-#include "optimize/option_use.hpp"
-#include "train/callbacks.hpp"
+#include "optimize/minimizer.hpp"
+#include "train/fitter.hpp"
 #include "train/members.hpp"
-#include "train/training_checks.hpp"
-#include "train/training_loop.hpp"
 
 namespace flatnet {
 namespace {
@@ -45,12 +45,13 @@ std::size_t checked_size(const std::vector<Network>& members) {
 
 void check_weights(const Tensor& weights, Extent needed) {
   if (!weights.defined() || weights.extent() != needed) {
-    fail("the population's weights are {}, but a row for each member makes {}",
-         weights.defined() ? to_string(weights.extent()) : "missing", to_string(needed));
+    fail("the population's weights are {}, but a row for each member makes {}", extent_text(weights),
+         to_string(needed));
   }
 }
 
-/// The weights must go somewhere before the first rows are seen, so `auto` reckons with a typical number.
+/// Returns the device for a population. The weights go there before any rows are seen, so `auto` assumes a
+/// typical number of rows.
 Device resolve(const Device& device, const Network& shape, const Schedule& schedule, std::size_t members) {
   check_schedule_applies(schedule, {&device, 1});
   return device.is_auto() ? choose_device(shape.flat(), schedule,
@@ -58,18 +59,18 @@ Device resolve(const Device& device, const Network& shape, const Schedule& sched
                           : device;
 }
 
-/// Each row's weight for each of its outputs, with a mean of 1 in each member's block. It is undefined if the
-/// rows have no weights. `extent` has a row for each block.
-Tensor cell_weights(const Dataset& data, Extent extent, DType type) {
+/// Returns each row's weight, repeated for each output and scaled to a mean of 1 within each member's block.
+/// `extent` has a row for each block. The result is undefined if the rows have no weights.
+Tensor element_weights(const Dataset& data, Extent extent, DType type) {
   if (!data.weights.defined()) return {};
   const std::size_t rows = data.inputs.rows() / extent.rows;
-  std::vector<double> cells;
+  std::vector<double> elements;
   for (std::size_t block = 0; block < extent.rows; ++block) {
     const Range own{block * rows, rows};
     for (const double weight : row_weights({data.inputs.view(own), {}, data.weights.view(own)}, {}, 1))
-      cells.insert(cells.end(), extent.columns / rows, weight);
+      elements.insert(elements.end(), extent.columns / rows, weight);
   }
-  return Tensor::from(cells, extent).to(type);
+  return Tensor::from(elements, extent).to(type);
 }
 
 }  // namespace
@@ -94,7 +95,7 @@ class Population::Engine {
   [[nodiscard]] std::size_t outputs() const { return networks[0].outputs(); }
   [[nodiscard]] Tensor fetched(const Tensor& tensor) const { return tensor.dense().to(type()).to(device); }
 
-  /// How many rows each member gets.
+  /// Checks the inputs, and returns how many rows each member gets.
   [[nodiscard]] std::size_t rows_each(const char* operation, const Tensor& inputs, Rows rows) const {
     check_inputs(operation, networks[0], inputs);
     if (rows == Rows::shared) return inputs.rows();
@@ -111,14 +112,14 @@ class Population::Engine {
                   .members = {0, size, rows == Rows::own ? inputs.rows() / size : 0, part.count}});
   }
 
-  /// Calls `use` with a row of outputs for each member, and their place among all of a member's outputs.
-  /// Parts keep the scratch from growing with the rows.
+  /// Evaluates the rows in parts, so that the scratch does not grow with them. Calls `use` with each part's
+  /// outputs, as one row for each member, and with their range among all of a member's outputs.
   template <class Use>
   void for_each_part(const Tensor& inputs, Rows rows, std::size_t count, const Use& use) {
-    const std::size_t room =
+    const std::size_t capacity =
         std::min<std::size_t>(32 << 20, device.backend()->info().buffer_bytes) / size_of(type());
     const std::size_t most =
-        std::clamp<std::size_t>(room / size / outputs(), 1, std::max<std::size_t>(count, 1));
+        std::clamp<std::size_t>(capacity / size / outputs(), 1, std::max<std::size_t>(count, 1));
     const Tensor scratch = Tensor::uninitialized({size * most, outputs()}, type(), device);
     for (std::size_t first = 0; first < count; first += most) {
       const Range part{first, std::min(most, count - first)};
@@ -143,10 +144,10 @@ class Population::Engine {
     if (own.schedule == Schedule{}) own.schedule = own_schedule;
     // As in a trainer, the loss that the first targets chose stands.
     if (goes_on && own.loss == Loss::automatic && own.loss_formula.empty()) own.loss = last_fit->chosen_loss;
-    TrainingLoop training(networks[0], own, device, goes_on ? last_fit->state : TrainerState{},
-                          compiled.weights());
+    TrainingRun training(networks[0], own, goes_on ? last_fit->state : TrainerState{}, compiled.weights());
+    PlanKeeper plans(training, device);
     const auto keep_weights = [&] {
-      compiled.set_weights(Tensor::from(training.weights(), compiled.weights().extent()));
+      compiled.set_weights(Tensor::from(plans.weights(), compiled.weights().extent()));
     };
     // A callback may look at the population, as it may at a trainer.
     FitOptions relayed = fit;
@@ -159,15 +160,14 @@ class Population::Engine {
     const auto keep_all = [&] {
       keep_weights();
       const bool chose = options.loss == Loss::automatic && options.loss_formula.empty();
-      last_fit = {options.optimizer.index(), chose ? training.options().loss : Loss::automatic,
-                  training.state()};
+      last_fit = {options.optimizer.index(), chose ? training.options.loss : Loss::automatic, plans.state()};
       last_fit->state.history.clear();
       last_fit->state.latest_weights.clear();
       last_fit->state.threads = 0;
     };
     Progress progress;
     try {
-      progress = training.fit(data, relayed);
+      progress = Fitter(training, plans).fit(data, relayed);
     } catch (...) {
       keep_all();
       throw;
@@ -181,7 +181,8 @@ class Population::Engine {
   }
 
   std::size_t size;
-  /// All the members, or one for their shape. With one shape, the weights are stale.
+  /// All the members, or one network that gives their shape. If they have one shape, only `compiled` has
+  /// their present weights.
   std::vector<Network> networks;
   Device device;
   Schedule own_schedule;  ///< `fit` follows it too, unless its options have another.
@@ -189,7 +190,7 @@ class Population::Engine {
 
   /// What the next `fit` goes on from.
   struct LastFit {
-    std::size_t optimizer;  ///< Its kind.
+    std::size_t optimizer;  ///< The index in the variant `Optimizer`.
     Loss chosen_loss;
     TrainerState state;
   };
@@ -232,17 +233,18 @@ Tensor Population::score(const Dataset& data, Rows rows, const std::string& form
   check_data("score", engine_->networks[0], data);
   check_class_numbers("score", engine_->networks[0], data.targets, Shard());
   if (count == 0) fail("score: the data has no rows");
-  const std::size_t terms = count * engine_->outputs();
+  const std::size_t per_member = count * engine_->outputs();
   Tensor targets = one_hot_rows(engine_->fetched(data.targets), engine_->outputs());
-  targets = (targets.contiguous() ? targets : targets.clone()).reshape({targets.size() / terms, terms});
-  const Tensor weights = cell_weights(data, targets.extent(), engine_->type());
+  targets =
+      (targets.contiguous() ? targets : targets.clone()).reshape({targets.size() / per_member, per_member});
+  const Tensor weights = element_weights(data, targets.extent(), engine_->type());
   const Tensor scores = Tensor::zeros({size(), 1}, engine_->type(), device());
   engine_->for_each_part(engine_->fetched(data.inputs), rows, count, [&](const Tensor& outputs, Range place) {
-    const Tensor cells = ops::map(formula, {{"y", outputs}, {"t", targets.view({}, place)}}, outputs);
+    const Tensor losses = ops::map(formula, {{"y", outputs}, {"t", targets.view({}, place)}}, outputs);
     if (weights.defined())
-      ops::map("w == 0 ? 0 : w * cell", {{"cell", cells}, {"w", weights.view({}, place).to(device())}},
-               cells);
-    ops::sum_columns(cells, {1 / static_cast<double>(terms), 1}, scores);
+      ops::map("w == 0 ? 0 : w * loss", {{"loss", losses}, {"w", weights.view({}, place).to(device())}},
+               losses);
+    ops::sum_columns(losses, {1 / static_cast<double>(per_member), 1}, scores);
   });
   return scores.to(data.inputs.device());
 }
@@ -250,8 +252,8 @@ Tensor Population::score(const Dataset& data, Rows rows, const std::string& form
 Prediction Population::predict(const Tensor& inputs) const {
   const DefaultVectorFloats floats;
   const Extent extent{engine_->rows_each("predict", inputs, Rows::shared), engine_->outputs()};
-  const auto line = [&] { return Tensor::uninitialized({1, extent.size()}, engine_->type(), device()); };
-  const Prediction all{line(), line()};
+  const auto flat_row = [&] { return Tensor::uninitialized({1, extent.size()}, engine_->type(), device()); };
+  const Prediction all{flat_row(), flat_row()};
   engine_->for_each_part(
       engine_->fetched(inputs), Rows::shared, extent.rows, [&](const Tensor& outputs, Range place) {
         // `ops::mean` would add up a single column in another order, which would change a lone row's bits.

@@ -10,7 +10,7 @@ namespace flatnet {
 
 StateCopy::StateCopy(DeviceArrays& arrays, std::size_t columns)
     : values_(arrays.zeros(3, columns)), dense_(arrays.plan().dense_trainable()) {
-  // Smaller tables are copied sooner than their changes are tracked.
+  // For fewer lookup weights, copying them all is faster than tracking their changes.
   constexpr std::size_t fewest_tracked_weights = 65536;
   const Plan& plan = arrays.plan();
   if (arrays.backend().is_host() && plan.goal.members == 1 &&

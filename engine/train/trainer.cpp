@@ -1,3 +1,5 @@
+// `Trainer`: sets the floating-point environment for each public call, and hands the call to the part that
+// does it. training_run.hpp names the parts.
 #include "flatnet/trainer.hpp"
 
 #include <fmt/format.h>
@@ -8,78 +10,83 @@
 #include "core/float_environment.hpp"
 #include "core/names.hpp"
 #include "core/note.hpp"
-#include "train/callbacks.hpp"
-#include "train/training_loop.hpp"
+#include "train/fitter.hpp"
+#include "train/own_loss.hpp"
 
 namespace flatnet {
 
-class Trainer::Engine : public TrainingLoop {
+class Trainer::Engine {
  public:
-  using TrainingLoop::TrainingLoop;
+  Engine(TrainingRun start, const Device& device) : run(std::move(start)), plans(run, device) {}
+
+  TrainingRun run;
+  PlanKeeper plans;
+  Fitter fitter{run, plans};
 };
 
 Trainer::Trainer(Network network, const TrainOptions& options, const Device& device, TrainerState state) {
   const DefaultVectorFloats floats;
-  engine_ = std::make_unique<Engine>(std::move(network), options, device, std::move(state));
+  engine_ = std::make_unique<Engine>(TrainingRun(std::move(network), options, std::move(state)), device);
 }
 Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer& Trainer::operator=(Trainer&&) noexcept = default;
 Trainer::~Trainer() = default;
 
 Progress Trainer::fit(const Dataset& data, const FitOptions& options) {
-  return fit_in_default_floats(options, [&](const FitOptions& own) { return engine_->fit(data, own); });
+  return fit_in_default_floats(options,
+                               [&](const FitOptions& own) { return engine_->fitter.fit(data, own); });
 }
 Gradient Trainer::gradient(const Dataset& data, const std::atomic<bool>* interrupt) {
   const DefaultVectorFloats floats;
-  return engine_->gradient(data, interrupt);
+  return engine_->fitter.gradient(data, interrupt);
 }
 Progress Trainer::fit(const std::vector<Term>& terms, const FitOptions& options) {
-  return fit_in_default_floats(options, [&](const FitOptions& own) { return engine_->fit(terms, own); });
+  return fit_in_default_floats(options,
+                               [&](const FitOptions& own) { return engine_->fitter.fit(terms, own); });
 }
 Gradient Trainer::gradient(const std::vector<Term>& terms, const std::atomic<bool>* interrupt) {
   const DefaultVectorFloats floats;
-  return engine_->gradient(terms, interrupt);
+  return engine_->fitter.gradient(terms, interrupt);
 }
-Unknowns Trainer::unknowns() const {
-  const DefaultVectorFloats floats;
-  return engine_->unknowns();
-}
+Unknowns Trainer::unknowns() const { return network().unknowns(); }
 Tensor Trainer::forward(const Tensor& inputs, const Tensor& out, const std::atomic<bool>* interrupt) {
   const DefaultVectorFloats floats;
-  return engine_->forward(inputs, out, Interrupt(interrupt));
+  return own_loss::forward(engine_->run, engine_->plans, inputs, out, Interrupt(interrupt));
 }
 void Trainer::backward(const Tensor& inputs, const Tensor& output_gradient, const Tensor& input_gradient,
                        const std::atomic<bool>* interrupt) {
   const DefaultVectorFloats floats;
-  engine_->backward(inputs, output_gradient, input_gradient, Interrupt(interrupt));
+  const own_loss::BackwardRows rows("backward", engine_->run.network, inputs, output_gradient,
+                                    input_gradient);
+  own_loss::backward(engine_->run, engine_->plans, rows, Interrupt(interrupt));
 }
 void Trainer::step(const StepOptions& options) {
   const DefaultVectorFloats floats;
-  engine_->step(options);
+  together(engine_->run.options, [&] { own_loss::step(engine_->run, engine_->plans, options); });
 }
 Network Trainer::network() const {
   const DefaultVectorFloats floats;
-  return engine_->network();
+  return engine_->plans.network();
 }
 TrainerState Trainer::state() const {
   const DefaultVectorFloats floats;
-  return engine_->state();
+  return engine_->plans.state();
 }
-const std::vector<EpochRecord>& Trainer::history() const { return engine_->history(); }
-const TrainOptions& Trainer::options() const { return engine_->options(); }
+const std::vector<EpochRecord>& Trainer::history() const { return engine_->run.state.history; }
+const TrainOptions& Trainer::options() const { return engine_->run.options; }
 Device Trainer::device() const {
   const DefaultVectorFloats floats;
-  return engine_->device();
+  return engine_->plans.device();
 }
 std::string Trainer::plan() const {
   const DefaultVectorFloats floats;
-  return describe(engine_->plan());
+  return describe(engine_->plans.plan());
 }
 std::string Trainer::source() const {
   const DefaultVectorFloats floats;
-  return device().backend()->source(engine_->plan());
+  return device().backend()->source(engine_->plans.plan());
 }
-void Trainer::set_labels(Labels labels) { engine_->set_labels(std::move(labels)); }
+void Trainer::set_labels(Labels labels) { engine_->run.network.set_labels(std::move(labels)); }
 
 void print_progress(const Progress& progress) {
   std::string validation;

@@ -6,10 +6,9 @@
 #include <cmath>
 #include <map>
 
+#include "core/fail.hpp"
 #include "core/limits.hpp"
 #include "core/names.hpp"
-#include "dataset/checks.hpp"
-#include "dataset/classes.hpp"
 #include "dataset/row_weights.hpp"
 #include "expr/activation.hpp"
 #include "layers/losses.hpp"
@@ -21,24 +20,6 @@
 #include "train/unknowns.hpp"
 
 namespace flatnet {
-namespace {
-
-struct BadCell {
-  std::size_t row;
-  double value;
-};
-
-/// The first of a column that is no whole number below `end`.
-std::optional<BadCell> first_outside(const Tensor& column, std::size_t end) {
-  const std::vector<double> values = column.to_vector<double>();
-  const auto bad = std::ranges::find_if_not(values, [&](double value) {
-    return value >= 0 && value < static_cast<double>(end) && value == std::floor(value);
-  });
-  return bad == values.end() ? std::nullopt
-                             : std::optional<BadCell>({static_cast<std::size_t>(bad - values.begin()), *bad});
-}
-
-}  // namespace
 
 void check_options(const Network& network, const TrainOptions& options) {
   resolve_loss(network.flat(), options.loss);
@@ -62,11 +43,11 @@ void check_options(const Network& network, const TrainOptions& options) {
   if (trainable_weights(network.flat(), options.unknowns.size()).empty())
     fail("the network has no weights to train");
   if (!is_minimizer(options.optimizer)) return;
-  const auto trains_table = [](const Layer& layer) {
+  const auto trains_lookup = [](const Layer& layer) {
     return type_of(layer.kind).is_lookup && is_trained(layer);
   };
   if (std::holds_alternative<LevenbergMarquardt>(options.optimizer) &&
-      std::ranges::any_of(network.flat().layers, trains_table))
+      std::ranges::any_of(network.flat().layers, trains_lookup))
     fail("Levenberg-Marquardt cannot train a hash grid or an embedding; freeze it, or use BFGS or L-BFGS");
   const auto drops = [](const Layer& layer) { return layer.kind == LayerKind::dropout && layer.rate > 0; };
   if (std::ranges::any_of(network.flat().layers, drops))
@@ -89,51 +70,10 @@ void check_state(const TrainerState& state, std::size_t weights, std::size_t unk
   }
 }
 
-void check_data(const char* operation, const Network& network, const Dataset& data) {
-  check_inputs(operation, network, data.inputs);
-  if (data.targets.is_sparse()) fail("{}: only the inputs may be sparse, not the targets", operation);
-  if (data.targets.extent() != Extent{data.inputs.rows(), 1} || !data.targets.defined())
-    check_outputs(operation, "targets", network, data.inputs, data.targets);
-  const Extent column{data.inputs.rows(), 1};
-  if (data.weights.defined() && data.weights.extent() != column) {
-    fail("{}: the row weights are {}, but they must be {}", operation, to_string(data.weights.extent()),
-         to_string(column));
-  }
-}
-
-void check_class_numbers(const char* operation, const Network& network, const Tensor& targets,
-                         const Shard& shard) {
-  if (!holds_class_numbers(targets, network.outputs())) return;
-  if (const auto bad = first_outside(targets, network.outputs())) {
-    fail(
-        "{}: the network has {} outputs, so one column of targets must hold classes from 0 to {}, but row {} "
-        "has {}",
-        operation, network.outputs(), network.outputs() - 1, shard.place(bad->row), bad->value);
-  }
-  if (network.outputs() > limits::lookup_entries)
-    fail("{}: class numbers serve for at most {} outputs", operation, limits::lookup_entries);
-}
-
-void check_embedded_numbers(const char* operation, const Network& network, const Tensor& inputs,
-                            const Shard& shard) {
-  const FlatNetwork& flat = network.flat();
-  for (std::size_t index = 1; !inputs.is_sparse() && index < flat.layers.size(); ++index) {
-    const Layer& layer = flat.layers[index];
-    if (layer.kind != LayerKind::embedding) continue;
-    for (const std::size_t place : encoded_places(layer, flat.layer_shapes[layer.sources[0]])) {
-      const std::size_t input = input_behind(flat, layer.sources[0], place);
-      if (const auto bad =
-              input == none ? std::nullopt : first_outside(inputs.view({}, {input, 1}), layer.entries)) {
-        fail("{}: layer {} looks input {} up, so that must be a whole number from 0 to {}, but row {} has {}",
-             operation, index, input, layer.entries - 1, shard.place(bad->row), bad->value);
-      }
-    }
-  }
-}
-
-void check_ranks_agree(const char* operation, const Network& network, std::size_t members,
-                       const TrainOptions& options, const TrainerState& state, const FitOptions& fit,
+void check_ranks_agree(const char* operation, const TrainingRun& run, const FitOptions& fit,
                        std::span<const Term> terms) {
+  const Network& network = run.network;
+  const TrainOptions& options = run.options;
   if (!options.ranks) return;
   std::string formulas = fmt::format("{}", fmt::join(network.labels().inputs, " "));
   if (terms.empty()) formulas.clear();
@@ -155,7 +95,7 @@ void check_ranks_agree(const char* operation, const Network& network, std::size_
   }
   const std::map<std::string, std::string> own{
       {"networks", layers},
-      {"numbers of members", std::to_string(members)},
+      {"numbers of members", std::to_string(run.members)},
       {"batches",
        fmt::format("{} {} {}", options.batch, options.shuffle, options.sharding == Sharding::in_turn)},
       {"seeds", std::to_string(options.seed)},
@@ -165,8 +105,8 @@ void check_ranks_agree(const char* operation, const Network& network, std::size_
                              options.loss_formula, fmt::join(options.class_weights, " "))},
       {"validation",
        fmt::format("{} {} {}", options.validation_share, options.patience, fit.validation.inputs.defined())},
-      {"epochs", fmt::format("{} {} {} {} {}", fit.epochs, state.epochs, state.steps, state.place.steps,
-                             state.best_epoch)},
+      {"epochs", fmt::format("{} {} {} {} {}", fit.epochs, run.state.epochs, run.state.steps,
+                             run.state.place.steps, run.state.best_epoch)},
       {"interrupt flags", fmt::format("{}", fit.interrupt != nullptr)}};
   std::string first;
   for (const auto& entry : own) first += entry.second + '\0';

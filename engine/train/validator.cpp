@@ -87,7 +87,7 @@ Validator::Result Validator::measure(const Matrix& weights, const Shard& shard, 
   }
   interrupt.throw_if_set();
   const auto rows = static_cast<double>(shard.all_rows(all.rows));
-  loss = shard.sum(loss) / (report_scale_ * report_scale_) / loss_terms(plan, 1);
+  loss = shard.sum(loss) / (report_scale_ * report_scale_) / loss_divisor(plan, 1);
   if (!has_classes_) return {loss / rows, unmeasured};
   return {loss / rows, shard.sum(right) / rows};
 }

@@ -1,3 +1,4 @@
+// Measures a network's loss and accuracy on held-out rows during training, without dropout.
 #pragma once
 
 #include <vector>
@@ -11,12 +12,11 @@ namespace flatnet {
 /// Whether this loss gives each row one class.
 bool has_classes(const FlatNetwork& network, Loss loss);
 
-/// Whether a validation share is taken of each class.
+/// Whether the validation rows are drawn from each class separately.
 inline bool splits_by_class(const FlatNetwork& network, const TrainOptions& options) {
   return has_classes(network, options.loss) || !options.class_weights.empty();
 }
 
-/// Measures a network in training on held-out rows, without dropout.
 class Validator {
  public:
   struct Result {
@@ -27,13 +27,14 @@ class Validator {
   Validator(const FlatNetwork& network, const TrainOptions& options, const Device& device,
             const Dataset& like);
 
-  /// Whether the data has the same form as `like` had.
+  /// Whether the data has the same form as the constructor's `like`, so that the plan can run it.
   [[nodiscard]] bool suits(const Dataset& data) const;
 
   /// `row_weights` is empty or has a mean of 1.
   void attach(const Dataset& data, std::vector<double> row_weights);
   void detach() { rows_ = {}; }
-  /// `weights` are on this device. It throws `InterruptedError` once the interrupt is set.
+  /// Returns the mean loss and the accuracy for `weights`, which must be on the validator's device. Throws
+  /// `InterruptedError` once the interrupt is set.
   Result measure(const Matrix& weights, const Shard& shard = {}, Interrupt interrupt = {});
 
  private:

@@ -1,3 +1,4 @@
+// The weights and the optimiser's moments on a device, with the copies that a divergence goes back to.
 #pragma once
 
 #include <span>
@@ -10,16 +11,15 @@
 
 namespace flatnet {
 
-/// The weights and their moments on a device, with the copies that a divergence goes back to.
 class WeightState {
  public:
-  /// With several members, `weights` has each one's in turn.
+  /// A population's `weights` come one member after another.
   WeightState(DeviceArrays& arrays, Ranks* ranks, std::span<const double> weights,
               std::span<const double> moments);
 
-  /// It changes whenever the weights do.
+  /// Returns a number that changes whenever the weights do.
   [[nodiscard]] std::uint64_t version() const { return version_; }
-  /// A row for each member.
+  /// Returns a row of weights for each member.
   [[nodiscard]] Matrix device_weights() const { return by_member(state_); }
   [[nodiscard]] std::vector<double> weights() const { return download(device_weights()); }
   [[nodiscard]] std::vector<double> moments() const { return download(state_.row_range(1, 2)); }
@@ -29,19 +29,21 @@ class WeightState {
     upload(weights, device_weights());
   }
 
-  /// Changes the trainable weights by the sum of the gradient's rows. It clears those, unless the plan
-  /// overwrites them.
+  /// Updates the trainable weights from the sum of the gradient's copies. It clears the copies, unless the
+  /// plan overwrites them.
   void update(const UpdateRule& rule, std::span<const double> scalars, const Matrix& gradients,
               LookupGradient* lookups);
-  /// For a launch that updates the weights itself.
+  /// Returns the state to a launch that will update the weights itself.
   Matrix hand_over() {
     note_change();
     return state_;
   }
 
-  /// On every rank. A rank whose weights differ, as on another kind of device, gets the state of rank 0.
+  /// Whether the weights are finite on every rank. If the ranks' weights have drifted apart, as on different
+  /// kinds of device, all ranks also get the state of rank 0.
   [[nodiscard]] bool weights_are_finite();
-  /// `weights_are_finite` compares only their sums, which the same weights in another order share.
+  /// Gives every rank the state of rank 0. A run starts with this, because `weights_are_finite` compares only
+  /// sums, and would miss the same weights in another order.
   void copy_from_first_rank();
 
   /// Copies the state aside. `keep` makes that copy the one that `roll_back` returns to.
@@ -54,13 +56,13 @@ class WeightState {
  private:
   [[nodiscard]] Matrix by_member(const Matrix& state) const;
   [[nodiscard]] Matrix padded_state() const { return state_.reshaped(state_.rows, state_.stride); }
-  /// For a change that may reach any weight.
+  /// Notes a change that may reach any weight.
   void note_change();
   void restore_frozen();
 
   DeviceArrays& arrays_;
   Ranks* ranks_;
-  std::vector<Range> trainable_;  ///< Without the tables.
+  std::vector<Range> trainable_;  ///< Without the lookup weights.
   Matrix state_;                  ///< Three rows: the weights and their two moments.
   StateCopy aside_;
   StateCopy kept_;

@@ -1,18 +1,19 @@
-// The calls behind the package. Its Python files check and convert the arguments, and take the locks.
+// The extension module `flatnet._native`, with its evaluators, trainers and populations. The package's Python
+// files check and convert the arguments, and take the locks.
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <concepts>
 #include <cstring>
-
-#include <nanobind/stl/pair.h>
-#include <nanobind/stl/variant.h>
 #include <ranges>
+
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "core/names.hpp"
@@ -39,16 +40,17 @@ using Text = const std::string&;
 using Path = const std::filesystem::path&;
 using Input = nb::ndarray<nb::ro, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 using Output = nb::ndarray<nb::ndim<2>, nb::c_contig, nb::device::cpu>;
-/// A model's inputs. The tensor is sparse.
+/// A model's inputs: either a sparse tensor or a dense array.
 using InputRows = std::variant<Tensor, Input>;
 using Data = std::tuple<InputRows, Input, std::optional<Input>>;
 using Texts = std::vector<std::string>;
-/// The residuals, the points with their names, and the weight.
+/// Each term has its residuals, its points, the points' names and its weight.
 using Terms = std::vector<std::tuple<Texts, Input, Texts, double>>;
 using Flag = const std::atomic<bool>*;
 using Hooks = std::tuple<nb::object, nb::object, bool>;
 
-/// Over the array's own memory. The engine never writes to its inputs, so they may be read-only.
+/// Returns a tensor over the array's own memory. The engine never writes to its inputs, so they may be
+/// read-only.
 template <class Array>
 Tensor over(const Array& array) {
   void* const values = const_cast<void*>(static_cast<const void*>(array.data()));
@@ -63,23 +65,24 @@ Tensor over(const InputRows& rows) {
   return rows.index() == 0 ? std::get<Tensor>(rows) : over(std::get<Input>(rows));
 }
 
-Dataset dataset(const Data& data) {
+Dataset over(const Data& data) {
   const auto& [inputs, targets, weights] = data;
   return {over(inputs), over(targets), weights ? over(*weights) : Tensor()};
 }
 
-std::vector<Term> terms_of(const Terms& given) {
+std::vector<Term> over(const Terms& given) {
   std::vector<Term> terms;
   for (const auto& [residuals, points, names, weight] : given)
     terms.push_back({residuals, {over(points), names}, weight});
   return terms;
 }
 
-auto fields_of(Gradient gradient) { return std::pair(gradient.loss, array_of(std::move(gradient.weights))); }
+FitHooks hooks_of(const Hooks& hooks) { return {std::get<0>(hooks), std::get<1>(hooks), std::get<2>(hooks)}; }
 
 Rows rows_of(bool own) { return own ? Rows::own : Rows::shared; }
 
-/// Holds what may own OpenCL objects. A forked child must not release its parent's.
+/// Holds an object that may own OpenCL resources. A forked child leaks it, because it must not release its
+/// parent's resources.
 template <class T>
 class Held {
  public:
@@ -217,6 +220,13 @@ void bind_importance(nb::module_& module) {
           without_gil);
 }
 
+template <class Given>
+auto gradient_of(Held<Trainer>& trainer, const Given& given, bool stoppable) {
+  Gradient gradient;
+  interruptibly([&](Flag flag) { gradient = trainer->gradient(over(given), flag); }, stoppable);
+  return std::pair(gradient.loss, array_of(std::move(gradient.weights)));
+}
+
 void bind_trainer(nb::module_& module) {
   nb::class_<Progress>(module, "Progress")
       .def("fields",
@@ -246,32 +256,19 @@ void bind_trainer(nb::module_& module) {
           "fit",
           [](Self& self, const Data& data, const std::optional<Data>& validation, std::size_t epochs,
              const Hooks& hooks) {
-            const auto& [on_epoch, on_progress, sigint_raises] = hooks;
             return fit_with_hooks(
-                [&](const FitOptions& options) { return self->fit(dataset(data), options); },
-                {.epochs = epochs, .validation = validation ? dataset(*validation) : Dataset{}},
-                {on_epoch, on_progress, sigint_raises});
+                [&](const FitOptions& options) { return self->fit(over(data), options); },
+                {.epochs = epochs, .validation = validation ? over(*validation) : Dataset{}},
+                hooks_of(hooks));
           },
           nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
       .def("fit_terms",
            [](Self& self, const Terms& terms, std::size_t epochs, const Hooks& hooks) {
-             const auto& [on_epoch, on_progress, sigint_raises] = hooks;
-             return fit_with_hooks(
-                 [&](const FitOptions& options) { return self->fit(terms_of(terms), options); },
-                 {.epochs = epochs}, {on_epoch, on_progress, sigint_raises});
+             return fit_with_hooks([&](const FitOptions& options) { return self->fit(over(terms), options); },
+                                   {.epochs = epochs}, hooks_of(hooks));
            })
-      .def("gradient",
-           [](Self& self, const Data& data, bool stoppable) {
-             Gradient gradient;
-             interruptibly([&](Flag flag) { gradient = self->gradient(dataset(data), flag); }, stoppable);
-             return fields_of(std::move(gradient));
-           })
-      .def("term_gradient",
-           [](Self& self, const Terms& terms, bool stoppable) {
-             Gradient gradient;
-             interruptibly([&](Flag flag) { gradient = self->gradient(terms_of(terms), flag); }, stoppable);
-             return fields_of(std::move(gradient));
-           })
+      .def("gradient", gradient_of<Data>)
+      .def("term_gradient", gradient_of<Terms>)
       .def("forward",
            [](Self& self, const InputRows& inputs, const Output& out, bool stoppable) {
              interruptibly([&](Flag flag) { self->forward(over(inputs), over(out), flag); }, stoppable);
@@ -322,14 +319,12 @@ void solve_terms(const Terms& terms, const Texts& inputs, const Texts& outputs, 
   const auto hand_over = [&] {
     if (solution) results.append(std::tuple(solution->network, solution->progress, solution->warning, lines));
   };
-  const auto& [on_epoch, on_progress, sigint_raises] = hooks;
   const auto run = [&](const FitOptions& fit) {
-    solution =
-        solve({terms_of(terms), inputs, outputs, unknowns, from}, settings, Device::named(device), fit);
+    solution = solve({over(terms), inputs, outputs, unknowns, from}, settings, Device::named(device), fit);
     return solution->progress;
   };
   try {
-    fit_with_hooks(run, {}, {on_epoch, on_progress, sigint_raises});
+    fit_with_hooks(run, {}, hooks_of(hooks));
   } catch (const nb::python_error&) {
     hand_over();
     throw;
@@ -386,7 +381,7 @@ void bind_population(nb::module_& module) {
       .def(
           "score",
           [](Self& self, const Data& data, bool own, Text formula, const Output& out) {
-            over(out).copy_from(self->score(dataset(data), rows_of(own), formula));
+            over(out).copy_from(self->score(over(data), rows_of(own), formula));
           },
           without_gil)
       .def(
@@ -399,11 +394,10 @@ void bind_population(nb::module_& module) {
           without_gil)
       .def("fit",
            [](Self& self, const Data& data, nb::handle options, std::size_t epochs, const Hooks& hooks) {
-             const auto& [on_epoch, on_progress, sigint_raises] = hooks;
              const TrainOptions settings = train_options_of(options);
              return fit_with_hooks(
-                 [&](const FitOptions& fit) { return self->fit(dataset(data), settings, fit); },
-                 {.epochs = epochs}, {on_epoch, on_progress, sigint_raises});
+                 [&](const FitOptions& fit) { return self->fit(over(data), settings, fit); },
+                 {.epochs = epochs}, hooks_of(hooks));
            })
       .def(
           "weights", [](Self& self, const Output& out) { over(out).copy_from(self->weights()); }, without_gil)

@@ -3,10 +3,10 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <nanobind/stl/pair.h>
 #include "core/names.hpp"
 #include "flatnet/files.hpp"
 #include "formats/model_file.hpp"
@@ -32,7 +32,7 @@ DType type_of(bool float64) { return float64 ? DType::f64 : DType::f32; }
 Start start_of(Text name) { return names::find<Start>(names::starts, name, "start"); }
 Axis axis_of(Text name) { return names::find<Axis>(names::axes, name, "axis"); }
 
-/// Roughly the operations that one row takes.
+/// Estimates the operations that one row takes.
 double row_work(const Network& network, bool sparse) {
   const FlatNetwork& flat = network.flat();
   const bool looks_up = sparse && takes_non_zeros(flat, 1);

@@ -1,10 +1,11 @@
+// The Python bindings of networks, their builder and their files.
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
 
 #include <array>
 
-#include <nanobind/ndarray.h>
 #include "flatnet/network.hpp"
 
 namespace flatnet::python {
@@ -14,13 +15,12 @@ using Names = std::array<std::vector<std::string>, 6>;
 
 Labels labels_of(const Names& names);
 
-/// A NumPy array that has a copy of the values.
+/// Returns a NumPy array with a copy of the values.
 inline auto array_of(std::vector<double> values) {
   using Array = nanobind::ndarray<nanobind::numpy, double>;
   return nanobind::cast(Array(values.data(), {values.size()}), nanobind::rv_policy::copy);
 }
 
-/// Binds networks, their builder and their files.
 void bind_networks(nanobind::module_& module);
 
 }  // namespace flatnet::python

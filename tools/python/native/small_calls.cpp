@@ -18,7 +18,7 @@ namespace nb = nanobind;
 template <class T>
 constexpr int numpy_type = dtype_of<T> == DType::f32 ? NPY_FLOAT32 : NPY_FLOAT64;
 
-/// Python has the error for a value that float32 cannot hold.
+/// Whether float32 can hold every value. If not, the slower path in Python decides whether that is an error.
 bool fits_float32(const Strided& wide) {
   bool fits = true;
   for (std::ptrdiff_t row = 0; std::cmp_less(row, wide.rows()); ++row) {
@@ -83,7 +83,7 @@ class SmallCall {
     return array;
   }
 
-  /// Flat ones, sequences of [channel][place], or images.
+  /// Whether the array is few enough rows of the network's shape: flat, as [channel][place], or as images.
   [[nodiscard]] bool has_rows(PyArrayObject* array) const {
     const std::span sides(PyArray_DIMS(array), static_cast<std::size_t>(PyArray_NDIM(array)));
     if (sides.empty() || static_cast<std::size_t>(sides[0]) > most_rows_) return false;

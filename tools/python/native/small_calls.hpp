@@ -1,3 +1,4 @@
+// The fast path of `Model.predict` and `Model.jacobian`, for a few rows of a small network.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -8,9 +9,9 @@ namespace flatnet::python {
 
 void start_numpy();
 
-/// A function from an array of up to `most_rows` rows to a new array of their outputs, or to a pair with
-/// their Jacobians. It gives None unless the array plainly holds floats or doubles, and the caller then takes
-/// the way that checks and converts.
+/// Returns a function that takes an array of up to `most_rows` rows. It returns their outputs, or with
+/// `jacobian` a pair of the outputs and the Jacobians. For anything but a plain array of floats or doubles it
+/// returns None, and the caller falls back on the path that checks and converts.
 nanobind::object small_calls(const Evaluator& evaluator, std::size_t most_rows, bool jacobian);
 
 }  // namespace flatnet::python

@@ -6,11 +6,7 @@
 namespace flatnet::table {
 
 std::string_view bytes_of(const Tensor& tensor) {
-  if (!tensor.defined()) return {};
-  return with_real(tensor.type(), [&]<class T>(T) {
-    return std::string_view(reinterpret_cast<const char*>(tensor.matrix().row<T>()),
-                            tensor.size() * sizeof(T));
-  });
+  return tensor.defined() ? byte_view(tensor.matrix()) : std::string_view();
 }
 
 Tensor tensor_over(std::string_view bytes, std::size_t columns, DType type) {

@@ -145,8 +145,7 @@ def train(
     model.notes = tuple(notes)
     if score is not None:
         count, is_accuracy, own, baseline, auc, caveat = score
-        model.held_out = HeldOutScore(count, "accuracy" if is_accuracy else "r2", own, baseline)
-        model.held_out.auc, model.held_out.caveat = auc, caveat
+        model.held_out = HeldOutScore(count, "accuracy" if is_accuracy else "r2", own, baseline, auc, caveat)
         figures = f"{model.held_out.measure} is {own:.4f}; baseline {baseline:.4f}"
         notes.append(f"on {count} held-out rows, {figures}" + ("" if np.isnan(auc) else f"; AUC {auc:.4f}"))
         notes += [caveat] if caveat else []

@@ -8,30 +8,6 @@
 #include "flatnet/trainer.hpp"
 #include "optimize/minimizer.hpp"
 
-namespace flatnet::c {
-namespace {
-
-TrainOptions train_options(const flatnet_train_options& given) {
-  TrainOptions options;
-  if (given.optimizer != nullptr) options.optimizer = names::optimizer(given.optimizer);
-  if (given.loss != nullptr) options.loss = names::find<Loss>(names::losses, given.loss, "loss");
-  bool has_rate = false;
-  names::for_each_setting(options.optimizer, [&]<class T>(std::string_view name, T& value) {
-    has_rate |= name == "rate";
-    if (name == "rate" && given.rate != 0) value = static_cast<T>(given.rate);
-  });
-  if (!has_rate && given.rate != 0) fail("the optimiser {} has no rate", given.optimizer);
-  if (is_minimizer(options.optimizer)) options.batch = full_batch;
-  if (static_cast<std::ptrdiff_t>(given.batch) < 0)
-    fail("`batch` is {}", static_cast<std::ptrdiff_t>(given.batch));
-  if (given.batch != 0) options.batch = given.batch;
-  if (given.seed != 0) options.seed = given.seed;
-  return options;
-}
-
-}  // namespace
-}  // namespace flatnet::c
-
 struct flatnet_trainer {  // NOLINT(readability-identifier-naming)
   flatnet::Trainer trainer;
   flatnet::Device device;
@@ -65,8 +41,26 @@ struct flatnet_trainer {  // NOLINT(readability-identifier-naming)
 namespace flatnet::c {
 namespace {
 
+TrainOptions train_options(const flatnet_train_options& given) {
+  TrainOptions options;
+  if (given.optimizer != nullptr) options.optimizer = names::optimizer(given.optimizer);
+  if (given.loss != nullptr) options.loss = names::find<Loss>(names::losses, given.loss, "loss");
+  bool has_rate = false;
+  names::for_each_setting(options.optimizer, [&]<class T>(std::string_view name, T& value) {
+    has_rate |= name == "rate";
+    if (name == "rate" && given.rate != 0) value = static_cast<T>(given.rate);
+  });
+  if (!has_rate && given.rate != 0) fail("the optimiser {} has no rate", given.optimizer);
+  if (is_minimizer(options.optimizer)) options.batch = full_batch;
+  if (static_cast<std::ptrdiff_t>(given.batch) < 0)
+    fail("`batch` is {}", static_cast<std::ptrdiff_t>(given.batch));
+  if (given.batch != 0) options.batch = given.batch;
+  if (given.seed != 0) options.seed = given.seed;
+  return options;
+}
+
 template <class Work>
-int in_turn(const char* function, flatnet_trainer* trainer, const Work& work) {
+int with_lock(const char* function, flatnet_trainer* trainer, const Work& work) {
   return status_of(function, [&] {
     const std::scoped_lock lock(given(trainer, "trainer")->mutex);
     const DefaultVectorFloats floats;
@@ -110,7 +104,7 @@ void flatnet_trainer_free(flatnet_trainer* trainer) {
 
 int flatnet_fit(flatnet_trainer* trainer, const flatnet_array* inputs, const flatnet_array* targets,
                 size_t epochs, double* loss) {
-  return in_turn(__func__, trainer, [&] {
+  return with_lock(__func__, trainer, [&] {
     // A negative count would train for ever.
     if (epochs > std::numeric_limits<std::uint32_t>::max())
       fail<UsageError>("`epochs` is {}", static_cast<std::ptrdiff_t>(epochs));
@@ -124,7 +118,7 @@ int flatnet_fit(flatnet_trainer* trainer, const flatnet_array* inputs, const fla
 }
 
 int flatnet_forward(flatnet_trainer* trainer, const flatnet_array* inputs, const flatnet_array* outputs) {
-  return in_turn(__func__, trainer, [&] {
+  return with_lock(__func__, trainer, [&] {
     const Tensor rows = trainer->read_inputs(inputs);
     trainer->write("outputs", strided_of(outputs, "outputs"), {rows.rows(), trainer->outputs},
                    [&](const Tensor& result) { trainer->trainer.forward(rows, result); });
@@ -133,7 +127,7 @@ int flatnet_forward(flatnet_trainer* trainer, const flatnet_array* inputs, const
 
 int flatnet_backward(flatnet_trainer* trainer, const flatnet_array* inputs,
                      const flatnet_array* output_gradient, const flatnet_array* input_gradient) {
-  return in_turn(__func__, trainer, [&] {
+  return with_lock(__func__, trainer, [&] {
     const Tensor rows = trainer->read_inputs(inputs);
     const Tensor deltas = trainer->read("output gradients", strided_of(output_gradient, "output_gradient"),
                                         {rows.rows(), trainer->outputs});
@@ -144,5 +138,5 @@ int flatnet_backward(flatnet_trainer* trainer, const flatnet_array* inputs,
 }
 
 int flatnet_step(flatnet_trainer* trainer) {
-  return in_turn(__func__, trainer, [&] { trainer->trainer.step(); });
+  return with_lock(__func__, trainer, [&] { trainer->trainer.step(); });
 }

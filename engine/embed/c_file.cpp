@@ -6,7 +6,7 @@
 namespace flatnet {
 namespace {
 
-std::string weight_table(const Network& network, std::string_view name, const embed::Parts& parts) {
+std::string weight_array(const Network& network, std::string_view name, const embed::Parts& parts) {
   require_finite_weights(network.flat());
   const std::vector<double>& weights = network.flat().weights;
   if (weights.empty()) return "";
@@ -21,23 +21,23 @@ std::string weight_table(const Network& network, std::string_view name, const em
 std::string c_file(const Network& network, std::string_view name, bool is_header) {
   const DefaultVectorFloats floats;
   const embed::Parts parts(network, name);
-  const std::string table = weight_table(network, name, parts);
+  const std::string array = weight_array(network, name, parts);
   std::string functions;
   bool uses_math = false;
   for (const embed::Function* function : {&parts.run, &parts.jacobian}) {
-    const embed::CodeText body = embed::row_code(function->plan, embed::Dialect::c);
+    const codegen::CodeText body = embed::row_code(function->plan, codegen::Dialect::c);
     uses_math |= body.uses_math();
     const std::string head = fmt::format("void {}_{}({})", name, function->name, function->parameters);
     functions += fmt::format("\n/* One row{}, in {} of stack. */\n",
                              function == &parts.run ? "" : " with its Jacobian, as [output][input]",
                              bytes_text(function->bytes()));
     functions += is_header ? fmt::format("static inline {} {{\n", head) : fmt::format("{0};\n{0} {{\n", head);
-    if (!table.empty())
+    if (!array.empty())
       functions += fmt::format("  const {}* const weights = {}_flat_weights;\n", parts.real, name);
     functions += body.text() + "}\n";
   }
   const std::string text =
-      fmt::format("{}{}{}{}", uses_math ? "#include <math.h>\n\n" : "", parts.sizes, table, functions);
+      fmt::format("{}{}{}{}", uses_math ? "#include <math.h>\n\n" : "", parts.sizes, array, functions);
   const std::string_view title = "/* A network from flatnet, in C99. */\n";
   if (is_header)
     return fmt::format("{0}#ifndef {1}_NETWORK_H\n#define {1}_NETWORK_H\n\n{2}\n#endif\n", title,

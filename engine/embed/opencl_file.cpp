@@ -1,11 +1,10 @@
 #include <array>
 
+#include "codegen/opencl_library.hpp"
 #include "core/float_environment.hpp"
 #include "core/limits.hpp"
 #include "embed/parts.hpp"
 #include "flatnet/embed.hpp"
-#include "opencl/functions.hpp"
-#include "opencl/source.hpp"
 
 namespace flatnet {
 namespace {
@@ -47,8 +46,8 @@ std::string section(const Network& network, std::string_view name, const embed::
   std::string helpers = fmt::format(
       "#define LANES {0}\n#define FLOAT64 {1:d}\ntypedef {2} real;\ntypedef {2}{3} vec;\n\n{4}\n{5}",
       several ? embedded_rows : 1, network.precision() == DType::f64, parts.real,
-      several ? std::to_string(embedded_rows) : "", opencl::kernel_file("functions.cl"),
-      opencl::kernel_file("embedded.cl"));
+      several ? std::to_string(embedded_rows) : "", codegen::kernel_file("functions.cl"),
+      codegen::kernel_file("embedded.cl"));
   std::set<expr::Op> defined;
   std::string functions;
   for (const embed::Function* function : {&parts.run, &parts.jacobian}) {
@@ -74,10 +73,10 @@ std::string section(const Network& network, std::string_view name, const embed::
           is_jacobian ? fmt::format(", jacobian + r * {}", network.inputs() * network.outputs()) : "");
       continue;
     }
-    const embed::CodeText body =
-        embed::row_code(function->plan, several ? embed::Dialect::opencl_lanes : embed::Dialect::opencl);
+    const codegen::CodeText body =
+        embed::row_code(function->plan, several ? codegen::Dialect::opencl_lanes : codegen::Dialect::opencl);
     for (const expr::Op op : body.functions()) {
-      if (defined.insert(op).second) helpers += opencl::function_text(op, network.precision());
+      if (defined.insert(op).second) helpers += codegen::function_text(op, network.precision());
     }
     functions += own(body.text()) + "}\n";
   }

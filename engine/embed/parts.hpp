@@ -1,14 +1,18 @@
 #pragma once
 
-#include <algorithm>
 #include <string>
 
+#include "codegen/code_text.hpp"
 #include "core/fail.hpp"
-#include "embed/row_code.hpp"
 #include "expr/parse.hpp"
 #include "flatnet/network.hpp"
+#include "schedule/plan.hpp"
 
 namespace flatnet::embed {
+
+/// Returns the body of a function that runs a plan on one row, or on a row in each lane. The body reads
+/// `inputs` and `weights`, and writes `outputs`. With a plan for a Jacobian, it fills `jacobian` too.
+codegen::CodeText row_code(const Plan& plan, codegen::Dialect dialect);
 
 /// One of the two things that embedded code computes.
 struct Function {

@@ -1,11 +1,9 @@
-#include "embed/row_code.hpp"
-
 #include <fmt/ranges.h>
 
 #include <utility>
 
 #include "core/fail.hpp"
-#include "embed/formula_code.hpp"
+#include "embed/parts.hpp"
 #include "network/layers.hpp"
 
 namespace flatnet::embed {
@@ -19,11 +17,11 @@ struct ProductSide {
   std::size_t weight_step;
 };
 
-class StepWriter : public CodeText {
+class StepWriter : public codegen::CodeText {
  public:
-  StepWriter(const Plan& plan, Dialect dialect) : CodeText(dialect, plan.type()), plan_(plan) {
+  StepWriter(const Plan& plan, codegen::Dialect dialect) : CodeText(dialect, plan.type()), plan_(plan) {
     for (std::size_t slot = 0; slot < plan_.slots.size(); ++slot)
-      line("{} v{}[{}];", cell(), slot, plan_.slots[slot].width);
+      line("{} v{}[{}];", element(), slot, plan_.slots[slot].width);
     std::size_t layer = none;
     for (std::size_t at = 0; at < plan_.steps.size(); ++at) {
       const Step& step = plan_.steps[at];
@@ -82,34 +80,34 @@ class StepWriter : public CodeText {
   /// Opens a loop for work that differs from row to row. `own_cell` is then a cell of the row at hand, and
   /// `own_place` a place in the caller's array.
   void loop_over_rows() {
-    if (in_lanes()) open("for (int r = 0; r < LANES; ++r)");
+    if (uses_vectors()) open("for (int r = 0; r < LANES; ++r)");
   }
 
-  [[nodiscard]] std::string own_cell(const std::string& slot, const std::string& place) const {
-    return in_lanes() ? fmt::format("((real*){})[({}) * LANES + r]", slot, place)
-                      : fmt::format("{}[{}]", slot, place);
+  [[nodiscard]] std::string own_element(const std::string& slot, const std::string& place) const {
+    return uses_vectors() ? fmt::format("((real*){})[({}) * LANES + r]", slot, place)
+                          : fmt::format("{}[{}]", slot, place);
   }
 
-  [[nodiscard]] std::string own_place(std::string_view array, std::size_t width,
-                                      const std::string& place) const {
-    return in_lanes() ? fmt::format("{}[r * {} + {}]", array, width, place)
-                      : fmt::format("{}[{}]", array, place);
+  [[nodiscard]] std::string in_array(std::string_view array, std::size_t width,
+                                     const std::string& place) const {
+    return uses_vectors() ? fmt::format("{}[r * {} + {}]", array, width, place)
+                          : fmt::format("{}[{}]", array, place);
   }
 
   void load(const ir::Load& load, std::size_t width) {
     if (load.port == ir::Load::Port::direction)
-      return copy(shared("i == direction ? 1 : 0"), y_ + "[i]", width);
+      return copy(splat("i == direction ? 1 : 0"), y_ + "[i]", width);
     loop_over_rows();
-    copy(own_place("inputs", width, "i"), own_cell(y_, "i"), width);
+    copy(in_array("inputs", width, "i"), own_element(y_, "i"), width);
   }
 
   void store(const ir::Store& store, std::size_t width) {
     loop_over_rows();
-    copy(own_cell(x_, "i"),
+    copy(own_element(x_, "i"),
          store.port == ir::Store::Port::outputs
-             ? own_place("outputs", width, "i")
-             : own_place("jacobian", width * plan_.directions,
-                         fmt::format("direction * {} + i * {}", store.to.offset, store.to.stride)),
+             ? in_array("outputs", width, "i")
+             : in_array("jacobian", width * plan_.directions,
+                        fmt::format("direction * {} + i * {}", store.to.offset, store.to.stride)),
          width);
   }
 
@@ -122,7 +120,7 @@ class StepWriter : public CodeText {
       if (outer * inner > 1) place = fmt::format("(k / {0} * {1} + i) * {0} + k % {0}", inner, length);
     }
     for (std::size_t k = 0; k < fused.reductions.size(); ++k) {
-      if (fused.reductions[k]) line("{} total{} = 0;", cell(), k);
+      if (fused.reductions[k]) line("{} total{} = 0;", element(), k);
     }
     loop("i", length > 1 ? length : outer);
     std::vector<std::string> inputs;
@@ -131,7 +129,7 @@ class StepWriter : public CodeText {
       inputs.push_back(fmt::format("{}[{}]", slot, broadcast ? "k" : place));
     }
     for (const auto [start, channels] : fused.parameters)
-      inputs.push_back(shared(
+      inputs.push_back(splat(
           fmt::format("weights[{} + {}]", start,
                       channels == fused.axis.size() ? place : fmt::format("({}) % {}", place, channels))));
     const std::vector<std::string> values = write_formulas(*this, fused.program, inputs);
@@ -183,7 +181,7 @@ class StepWriter : public CodeText {
 
   void add_product(const ProductSide& to, const ProductSide& from, const std::string& weights) {
     const bool sums_inside = to.weight_step != 1;
-    if (in_lanes() || (is_opencl() && !sums_inside)) {
+    if (uses_vectors() || (is_opencl() && !sums_inside)) {
       return line("add_product({} + {}, {}, {} + {}, {}, weights + {}, {}, {});", to.slot, to.start, to.count,
                   from.slot, from.start, from.count, weights, to.weight_step, from.weight_step);
     }
@@ -221,7 +219,7 @@ class StepWriter : public CodeText {
     const std::string y = name_of(step.out[0]);
     const std::string wide = fmt::format("[(row * {} + column) * {} + i]", g.across.input, g.channels);
     const std::string narrow = fmt::format("[pixel * {} + i]", g.channels);
-    const std::string tap = shared(fmt::format("({})tap", real()));
+    const std::string tap = splat(fmt::format("({})tap", real()));
     const std::string has_won =
         step.in.size() > 1 ? fmt::format("{}{} == {}", name_of(step.in[1]), narrow, tap) : "";
     if (role == pick_transposed || role == average_transposed) copy("0", y + "[i]", g.input().size());
@@ -246,9 +244,9 @@ class StepWriter : public CodeText {
   /// The first of equal values wins, and so does the first NaN.
   void max_pool(const Step& step, const FusedPool& fused, const std::string& wide, const std::string& narrow,
                 const std::string& tap) {
-    line("{} best = 0, winner = -1;", cell());
+    line("{} best = 0, winner = -1;", element());
     loop_over_taps(fused.pool.geometry);
-    line("const {} value = {}{};", cell(), x_, wide);
+    line("const {} value = {}{};", element(), x_, wide);
     line("winner = winner < 0 || value > best || (value != value && best == best) ? {} : winner;", tap);
     line("best = winner == {} ? value : best;", tap);
     close();
@@ -289,33 +287,33 @@ class StepWriter : public CodeText {
         line(
             "index {0}= (unsigned {1})(({1})({2} > -{3} ? {2} < {3} ? {2} : {3} : -{3}) + (k >> {4} & 1)) * "
             "{5}U;",
-            own.hashed ? '^' : '+', index(), own_cell(name_of(step.in[axis]), std::to_string(level)),
+            own.hashed ? '^' : '+', index(), own_element(name_of(step.in[axis]), std::to_string(level)),
             farthest, axis, own.strides.at(axis));
       }
       line("{} = ({})((index & 0xffffffffU) % {}U);",
-           own_cell(y_, fmt::format("k * {} + {}", grid.levels.size(), level)), real(), own.entries);
+           own_element(y_, fmt::format("k * {} + {}", grid.levels.size(), level)), real(), own.entries);
       close();
     }
   }
 
-  void look_up(const Step& step, const ir::Lookup& table) {
+  void look_up(const Step& step, const ir::Lookup& lookup) {
     copy("0", y_ + "[i]", step.out[0].width);
     open();
     std::string starts;
-    for (const Range part : table.parts) starts += fmt::format("{}, ", part.start);
-    line("const {} starts[] = {{{}{}}};", index(), starts, table.entries());
-    loop("k", table.bag_size * table.bags);
-    line("const {} bag = k % {}, part = {};", index(), table.bags, table.parts.size() > 1 ? "bag" : "0");
+    for (const Range part : lookup.parts) starts += fmt::format("{}, ", part.start);
+    line("const {} starts[] = {{{}{}}};", index(), starts, lookup.entries());
+    loop("k", lookup.bag_size * lookup.bags);
+    line("const {} bag = k % {}, part = {};", index(), lookup.bags, lookup.parts.size() > 1 ? "bag" : "0");
     loop_over_rows();
-    line("const int inside = {0} >= 0 && {0} < ({1})(starts[part + 1] - starts[part]);", own_cell(x_, "k"),
+    line("const int inside = {0} >= 0 && {0} < ({1})(starts[part + 1] - starts[part]);", own_element(x_, "k"),
          real());
-    line("const {0} entry = starts[part] + (inside ? ({0}){1} : 0);", index(), own_cell(x_, "k"));
-    loop("i", table.features);
+    line("const {0} entry = starts[part] + (inside ? ({0}){1} : 0);", index(), own_element(x_, "k"));
+    loop("i", lookup.features);
     std::string read = "k";
-    std::string written = fmt::format("bag * {} + i", table.features);
-    if (table.role == ir::Lookup::Role::products) std::swap(read, written);
-    line("{} += (inside ? {} : {}) * weights[{} + entry * {} + i];", own_cell(y_, written),
-         own_cell(name_of(step.in[1]), read), number(std::nan("")), table.weights, table.features);
+    std::string written = fmt::format("bag * {} + i", lookup.features);
+    if (lookup.role == ir::Lookup::Role::products) std::swap(read, written);
+    line("{} += (inside ? {} : {}) * weights[{} + entry * {} + i];", own_element(y_, written),
+         own_element(name_of(step.in[1]), read), number(std::nan("")), lookup.weights, lookup.features);
   }
 
   const Plan& plan_;
@@ -325,6 +323,6 @@ class StepWriter : public CodeText {
 
 }  // namespace
 
-CodeText row_code(const Plan& plan, Dialect dialect) { return StepWriter(plan, dialect); }
+codegen::CodeText row_code(const Plan& plan, codegen::Dialect dialect) { return StepWriter(plan, dialect); }
 
 }  // namespace flatnet::embed

@@ -8,7 +8,7 @@ namespace flatnet::expr {
 
 std::span<const BuiltIn> built_ins() {
   // Never destroyed, so that a user's static object may still parse a formula at exit.
-  static const auto& table = *new std::vector<BuiltIn>{
+  static const auto& list = *new std::vector<BuiltIn>{
       {"linear", "x"},
       {"sigmoid", "sigmoid(x)"},
       {"tanh", "tanh(x)"},
@@ -26,18 +26,18 @@ std::span<const BuiltIn> built_ins() {
        "abs(slope * x) > 1e18 ? sign(slope * x) : slope * x / (1 + abs(slope * x))",
        {{"slope", 1}}},
   };
-  return table;
+  return list;
 }
 
 const BuiltIn* find_function(std::string_view name) {
-  static const auto& table =
+  static const auto& list =
       *new std::vector<BuiltIn>{{"tan", "sin(x) / cos(x)"},
                                 // With `abs` and `sign` in place of the choice, its slope at 0 would be 0.
                                 {"asinh",
                                  "(x < 0 ? -1 : 1) * (abs(x) > 1e18 ? log(abs(x)) + log(2) : log1p((x < 0 ? "
                                  "-x : x) + x * x / (1 + sqrt(1 + x * x))))"}};
-  const auto found = std::ranges::find(table, name, &BuiltIn::name);
-  return found == table.end() ? find_built_in(name) : &*found;
+  const auto found = std::ranges::find(list, name, &BuiltIn::name);
+  return found == list.end() ? find_built_in(name) : &*found;
 }
 
 // With n the nearest whole exponent, the result is n + log(x / base^n) / log(base), whose second part is 0 at
@@ -52,9 +52,8 @@ Program logarithm_by_parts(double base) {
 }
 
 const BuiltIn* find_built_in(std::string_view name) {
-  const auto table = built_ins();
-  const auto found = std::ranges::find(table, name, &BuiltIn::name);
-  return found == table.end() ? nullptr : &*found;
+  const auto found = std::ranges::find(built_ins(), name, &BuiltIn::name);
+  return found == built_ins().end() ? nullptr : &*found;
 }
 
 }  // namespace flatnet::expr

@@ -15,6 +15,12 @@ constexpr double tail_end = 1000;
 
 double normal_below(double x) { return std::erfc(-x / std::numbers::sqrt2) / 2; }
 
+/// Returns the node with each operand replaced by its entry in `new_ids`.
+Node renumbered(Node node, const std::vector<Id>& new_ids) {
+  for (Id& operand : std::span(node.operands).first(arity(node.op))) operand = new_ids[operand];
+  return node;
+}
+
 }  // namespace
 
 double evaluate(Op op, double a, double b, double c) {
@@ -87,6 +93,14 @@ std::vector<std::size_t> Program::drop_unread_inputs() {
   return read;
 }
 
+std::vector<std::size_t> Program::reader_counts() const {
+  std::vector<std::size_t> counts(nodes.size());
+  for (const Node& node : nodes) {
+    for (const Id operand : node.reads()) ++counts[operand];
+  }
+  return counts;
+}
+
 bool Program::reads_input(std::size_t index) const {
   return std::ranges::any_of(nodes,
                              [&](const Node& node) { return node.op == Op::input && node.index == index; });
@@ -108,7 +122,7 @@ bool Graph::is_constant(Id id, double value) const {
 Id Graph::apply(Op op, Id a, Id b, Id c) {
   const Node node{.op = op, .operands = {a, b, c}};
   const auto known = [&](Id id) { return nodes_[id].op == Op::constant; };
-  if (std::ranges::all_of(std::span(node.operands).first(arity(op)), known)) {
+  if (std::ranges::all_of(node.reads(), known)) {
     return constant(evaluate(op, nodes_[a].value, nodes_[b].value, nodes_[c].value));
   }
   if (op == Op::multiply && is_constant(a, 1)) return b;
@@ -124,9 +138,8 @@ Id Graph::apply(Op op, Id a, Id b, Id c) {
 std::vector<Id> Graph::call(const Program& program, std::span<const Id> inputs) {
   std::vector<Id> ids;
   ids.reserve(program.nodes.size());
-  for (Node node : program.nodes) {
-    for (Id& operand : std::span(node.operands).first(arity(node.op))) operand = ids[operand];
-    const auto [a, b, c] = node.operands;
+  for (const Node& node : program.nodes) {
+    const auto [a, b, c] = renumbered(node, ids).operands;
     ids.push_back(node.op == Op::input  ? inputs[node.index]
                   : arity(node.op) == 0 ? intern(node)
                                         : apply(node.op, a, b, c));
@@ -144,11 +157,8 @@ std::vector<Id> Graph::inputs(std::size_t count) {
 
 Id Graph::substitute(Id root, Id original, Id replacement) {
   std::vector<Id> renamed(root + 1);
-  for (Id id = 0; id <= root; ++id) {
-    Node node = nodes_[id];
-    for (Id& operand : std::span(node.operands).first(arity(node.op))) operand = renamed[operand];
-    renamed[id] = id == original ? replacement : intern(node);
-  }
+  for (Id id = 0; id <= root; ++id)
+    renamed[id] = id == original ? replacement : intern(renumbered(nodes_[id], renamed));
   return renamed[root];
 }
 
@@ -157,17 +167,14 @@ Program Graph::program(std::vector<Id> outputs) const {
   for (const Id output : outputs) needed[output] = true;
   for (std::size_t id = nodes_.size(); id-- > 0;) {
     if (!needed[id]) continue;
-    for (const Id operand : std::span(nodes_[id].operands).first(arity(nodes_[id].op)))
-      needed[operand] = true;
+    for (const Id operand : nodes_[id].reads()) needed[operand] = true;
   }
   Program result;
   std::vector<Id> renamed(nodes_.size());
   for (std::size_t id = 0; id < nodes_.size(); ++id) {
     if (!needed[id]) continue;
-    Node node = nodes_[id];
-    for (Id& operand : std::span(node.operands).first(arity(node.op))) operand = renamed[operand];
     renamed[id] = static_cast<Id>(result.nodes.size());
-    result.nodes.push_back(node);
+    result.nodes.push_back(renumbered(nodes_[id], renamed));
   }
   for (Id& output : outputs) output = renamed[output];
   result.outputs = std::move(outputs);

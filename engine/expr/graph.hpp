@@ -122,6 +122,14 @@ constexpr std::optional<OpTraits> traits_of(Op op) {
 constexpr OpTraits traits(Op op) { return traits_of(op).value_or(OpTraits{}); }
 constexpr std::size_t arity(Op op) { return traits(op).arity; }
 
+/// Returns the name of a function, for printing. Unlike `OpTraits::function`, it names those that no formula
+/// can call too. An operator has no name.
+constexpr std::string_view name_of(Op op) {
+  if (op == Op::gelu_slope) return "gelu_slope";
+  if (op == Op::silu_slope) return "silu_slope";
+  return op == Op::gate ? "gate" : traits(op).function;
+}
+
 inline constexpr std::size_t op_count = [] {
   std::size_t count = 0;
   while (traits_of(static_cast<Op>(count))) ++count;
@@ -139,6 +147,8 @@ struct Node {
   double value = 0;       ///< Of a constant.
   std::size_t index = 0;  ///< Of an input or a scalar.
 
+  /// Returns the operands that its operation uses.
+  [[nodiscard]] std::span<const Id> reads() const { return std::span(operands).first(arity(op)); }
   bool operator==(const Node&) const = default;
 };
 
@@ -152,6 +162,8 @@ struct Program {
   [[nodiscard]] std::size_t input_count() const;
   /// Numbers the inputs that it reads from 0 on, in order, and returns their old numbers.
   std::vector<std::size_t> drop_unread_inputs();
+  /// Returns how often each node is an operand of another node.
+  [[nodiscard]] std::vector<std::size_t> reader_counts() const;
   [[nodiscard]] bool is_identity() const { return nodes.size() == 1 && nodes[0].op == Op::input; }
   /// Whether it is exactly this function of an input.
   [[nodiscard]] bool is(Op op) const { return nodes.size() == 2 && nodes[1].op == op; }

@@ -26,10 +26,13 @@ std::string number(double value) {
   return std::isinf(value) ? fmt::format("({} / 0)", value < 0 ? -1 : 1) : fmt::format("{}", value);
 }
 
-std::string text_of(const Graph& graph, Id id, int needed) {
-  const Node node = graph[id];
+/// Returns a node's text, in brackets if it binds less tightly than `needed`. A node that has an entry in
+/// `names` is written as that name.
+std::string text_of(const Program& program, const std::vector<std::string>& names, Id id, int needed) {
+  if (!names[id].empty()) return names[id];
+  const Node& node = program.nodes[id];
   const auto part = [&](std::size_t operand, int binding) {
-    return text_of(graph, node.operands[operand], binding);
+    return text_of(program, names, node.operands[operand], binding);
   };
   const auto bound = [&](int binding, const std::string& text) {
     return binding < needed ? fmt::format("({})", text) : text;
@@ -39,7 +42,7 @@ std::string text_of(const Graph& graph, Id id, int needed) {
   if (node.op == Op::negate) return fmt::format("-{}", part(0, unary));
   if (node.op == Op::select)
     return bound(choice, fmt::format("{} ? {} : {}", part(0, either), part(1, either), part(2, choice)));
-  const std::string_view name = traits(node.op).function;
+  const std::string_view name = name_of(node.op);
   if (arity(node.op) == 1) return fmt::format("{}({})", name, part(0, choice));
   if (!name.empty()) return fmt::format("{}({}, {})", name, part(0, choice), part(1, choice));
   const std::string_view symbol = traits(node.op).symbol;
@@ -126,7 +129,23 @@ class Matcher {
 
 }  // namespace
 
-std::string print(const Graph& graph, Id root) { return text_of(graph, root, choice); }
+std::string print(const Graph& graph, Id root) {
+  const Program program = graph.program({root});
+  return text_of(program, std::vector<std::string>(program.nodes.size()), program.outputs[0], choice);
+}
+
+std::string print(const Program& program, const std::vector<std::string>& inputs) {
+  const std::vector<std::size_t> readers = program.reader_counts();
+  std::vector<std::string> names(program.nodes.size());
+  std::string text;
+  for (Id id = 0; id < names.size(); ++id) {
+    if (program.nodes[id].op == Op::input) names[id] = inputs[program.nodes[id].index];
+    if (arity(program.nodes[id].op) == 0 || readers[id] < 2) continue;
+    text += fmt::format("t{} = {}; ", id, text_of(program, names, id, choice));
+    names[id] = fmt::format("t{}", id);
+  }
+  return text + text_of(program, names, program.outputs[0], choice);
+}
 
 Activation to_activation(const Graph& graph, Id root, bool float32) {
   Matcher matcher(graph, float32);

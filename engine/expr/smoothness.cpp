@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/basics.hpp"
 #include "core/random.hpp"
 
 namespace flatnet::expr {
@@ -34,8 +35,7 @@ std::vector<bool> dependents_of(const Program& program, std::size_t input) {
   depends.reserve(program.nodes.size());
   for (const Node& node : program.nodes) {
     depends.push_back((node.op == Op::input && node.index == input) ||
-                      std::ranges::any_of(std::span(node.operands).first(arity(node.op)),
-                                          [&](Id operand) { return depends[operand]; }));
+                      std::ranges::any_of(node.reads(), [&](Id operand) { return depends[operand]; }));
   }
   return depends;
 }
@@ -67,12 +67,10 @@ class Section {
 
   /// The lowest derivative that jumps at any switch, or else their count. Nothing if no switch has values
   /// beside it.
-  std::optional<std::size_t> lowest_jump() {
-    std::optional<std::size_t> lowest;
-    for (const auto& [low, high] : intervals_with_switch()) {
-      if (const auto order = jump_at(switch_between(low, high)))
-        lowest = std::min(*order, lowest.value_or(*order));
-    }
+  std::size_t lowest_jump() {
+    std::size_t lowest = none;
+    for (const auto& [low, high] : intervals_with_switch())
+      lowest = std::min(lowest, jump_at(switch_between(low, high)));
     return lowest;
   }
 
@@ -185,7 +183,7 @@ class Section {
     return {at(x - distance), at(x + distance)};
   }
 
-  std::optional<std::size_t> jump_at(double x) {
+  std::size_t jump_at(double x) {
     // A gap that float32's rounding would hide is no jump. Imported formulas have their constants rounded so.
     constexpr double rounding = 0x1p-22;
     // The distances are short even beside a large x, so that a slope cannot hide a jump, but float64 must
@@ -195,7 +193,7 @@ class Section {
     const Sides near = around(x, std::max(1e-7 * scale, 1e-13 * std::abs(x)));
     const Sides nearest = around(x, std::max(1e-10 * scale, 1e-15 * std::abs(x)));
     const std::size_t count = nearest.left.size();
-    if (!std::isfinite(nearest.left[0]) && !std::isfinite(nearest.right[0])) return std::nullopt;
+    if (!std::isfinite(nearest.left[0]) && !std::isfinite(nearest.right[0])) return none;
     // The size that the lower derivatives give to this one. The value does not count, as its origin is
     // arbitrary.
     double inherited = 0;
@@ -254,20 +252,17 @@ class BreakFinder {
     Break found{id, graph.program({ids[0], ids[1]}).drop_unread_inputs(), order_};
     if (never_switches(graph, node.op, ids[0], ids[1])) return found;
 
-    std::optional<std::size_t> lowest;
-    for (const std::size_t input : found.inputs) {
-      if (const auto order = along(graph, ids, node.op, input))
-        lowest = std::min(*order, lowest.value_or(*order));
-    }
-    if (!lowest && !is_kink(node.op) && !is_step(node.op)) return found;
-    if (!lowest) {
+    std::size_t lowest = none;
+    for (const std::size_t input : found.inputs) lowest = std::min(lowest, along(graph, ids, node.op, input));
+    if (lowest == none && !is_kink(node.op) && !is_step(node.op)) return found;
+    if (lowest == none) {
       // The switch may lie in a narrow range that the search missed. An operand that moves freely is sure to
       // reach it.
       const Id operand = ids[graph[ids[0]].op == Op::constant ? 1 : 0];
       for (Id& each : ids) each = graph.substitute(each, operand, graph.input(count));
       lowest = along(graph, ids, node.op, count);
     }
-    found.order = lowest.value_or(is_kink(node.op) ? 1 : 0);
+    found.order = lowest != none ? lowest : is_kink(node.op) ? 1 : 0;
     return found;
   }
 
@@ -280,21 +275,19 @@ class BreakFinder {
   }
 
   /// The lowest order that jumps as one input moves. `ids` are the switch's two operands and the formula.
-  std::optional<std::size_t> along(Graph& graph, std::vector<Id> ids, Op op, std::size_t input) {
+  std::size_t along(Graph& graph, std::vector<Id> ids, Op op, std::size_t input) {
     while (ids.size() < 2 + order_ && work_ <= most_work) {
       // Adding a node to a graph takes far longer than working one out.
       work_ += std::size_t{64} * ids.back();
       ids.push_back(differentiate(graph, ids.back(), graph.input(input), {}));
     }
-    if (work_ > most_work) return std::nullopt;
+    if (work_ > most_work) return none;
     const Program program = graph.program(ids);
     const auto is_input = [](const Node& node) { return node.op == Op::input; };
     const std::uint64_t trials = std::ranges::count_if(program.nodes, is_input) == 1 ? 1 : 32;
-    std::optional<std::size_t> lowest;
-    for (std::uint64_t trial = 0; trial < trials && lowest != 0; ++trial) {
-      if (const auto order = Section(program, op, input, trial, work_).lowest_jump())
-        lowest = std::min(*order, lowest.value_or(*order));
-    }
+    std::size_t lowest = none;
+    for (std::uint64_t trial = 0; trial < trials && lowest != 0; ++trial)
+      lowest = std::min(lowest, Section(program, op, input, trial, work_).lowest_jump());
     return lowest;
   }
 

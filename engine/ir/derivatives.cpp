@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 #include <set>
+
 #include "core/fail.hpp"
-#include "ir/row_gradient.hpp"
 
 // In these rules, `none` stands for a derivative that is 0 everywhere.
 namespace flatnet::ir {
@@ -104,10 +104,7 @@ Value tangent_of(Graph& graph, Value y, const std::vector<Value>& tangents) {
   const Value first = tangents[0];
   return std::visit(
       Overloaded{
-          [](const Load&) { return none; }, [](const Scalar&) { return none; },
-          [](const Parameter&) { return none; }, [](const Mask&) { return none; },
-          [](const Store&) { return none; }, [](const Accumulate&) { return none; },
-          [](const Constant&) { return none; }, [](const Corners&) { return none; },
+          [](const Terminal auto&) { return none; }, [](const Corners&) { return none; },
           [&](const Map&) {
             Value total = none;
             for (std::size_t k = 0; k < tangents.size(); ++k)
@@ -147,10 +144,7 @@ Value tangent_of(Graph& graph, Value y, const std::vector<Value>& tangents) {
 Value cotangent_of(Graph& graph, Value y, std::size_t k, Value cotangent) {
   const std::size_t width = graph.width(graph[y].operands[k]);
   return std::visit(
-      Overloaded{[](const Load&) { return none; }, [](const Scalar&) { return none; },
-                 [](const Parameter&) { return none; }, [](const Mask&) { return none; },
-                 [](const Store&) { return none; }, [](const Accumulate&) { return none; },
-                 [](const Constant&) { return none; }, [](const Corners&) { return none; },
+      Overloaded{[](const Terminal auto&) { return none; }, [](const Corners&) { return none; },
                  [&](const Map&) { return times_slope(graph, y, k, cotangent); },
                  [&](const Broadcast& each) { return graph.sum(cotangent, each.axis); },
                  [&](const Reduction& each) {

@@ -34,4 +34,8 @@ struct By {
 /// Differentiates the sum of y * `cotangent`. Returns its derivative by `by.value`, if there is one.
 Value vjp(Graph& graph, Value y, Value cotangent, By by);
 
+/// Returns what one row adds to the gradient of a `Contract`'s weights. `x` is the product's operand, and
+/// `delta` is the cotangent of its result.
+Value row_gradient(Graph& graph, const Geometry& geometry, Value x, Value delta);
+
 }  // namespace flatnet::ir

@@ -18,9 +18,9 @@ Sign Graph::sign_of(const Node& node) const {
   std::vector<Sign> signs(node.operands.size());
   std::ranges::transform(node.operands, signs.begin(), [&](Value each) { return nodes_[each].sign; });
   if (const auto* map = node.as<Map>()) {
-    expr::Graph cells;
-    const expr::Id result = cells.call(map->program, cells.inputs(signs.size()))[0];
-    return expr::signs_up_to(cells, result, signs).back();
+    expr::Graph expression;
+    const expr::Id result = expression.call(map->program, expression.inputs(signs.size()))[0];
+    return expr::signs_up_to(expression, result, signs).back();
   }
   const bool keeps_signs = node.as<Broadcast>() || node.as<Reduction>() || node.as<Transpose>() ||
                            node.as<Copy>() || node.as<Gather>() || node.as<Pool>() || node.as<Mask>();
@@ -35,13 +35,13 @@ Value Graph::add(Primitive primitive, std::vector<Value> operands, std::size_t w
 
 // A map holds each operand once, and only those that it reads, so it keeps no other value alive.
 Value Graph::map(const expr::Program& program, const std::vector<Value>& operands, bool guarded) {
-  expr::Graph cells;
+  expr::Graph expression;
   std::vector<expr::Id> inputs;
   inputs.reserve(operands.size());
   for (const Value operand : operands)
     inputs.push_back(
-        cells.input(static_cast<std::size_t>(std::ranges::find(operands, operand) - operands.begin())));
-  expr::Program lean = cells.program(cells.call(program, inputs));
+        expression.input(static_cast<std::size_t>(std::ranges::find(operands, operand) - operands.begin())));
+  expr::Program lean = expression.program(expression.call(program, inputs));
   std::vector<Value> read = lean.drop_unread_inputs();
   for (Value& each : read) each = operands[each];
   if (lean.is_identity()) return read[0];
@@ -49,25 +49,25 @@ Value Graph::map(const expr::Program& program, const std::vector<Value>& operand
 }
 
 Value Graph::map(std::string_view formula, const Operands& operands, const Numbers& numbers) {
-  expr::Graph cells;
+  expr::Graph expression;
   expr::Names names;
   std::vector<Value> values;
   for (const auto& [name, value] : operands) {
-    names[name] = cells.input(values.size());
+    names[name] = expression.input(values.size());
     values.push_back(value);
   }
-  for (const auto& [name, number] : numbers) names[name] = cells.constant(number);
-  return map(cells.program({expr::parse(cells, formula, names)}), values);
+  for (const auto& [name, number] : numbers) names[name] = expression.constant(number);
+  return map(expression.program({expr::parse(expression, formula, names)}), values);
 }
 
 Value Graph::constant(double number, std::size_t width) {
-  expr::Graph cells;
-  return add(Map{cells.program({cells.constant(number)})}, {}, width);
+  expr::Graph expression;
+  return add(Map{expression.program({expression.constant(number)})}, {}, width);
 }
 
 Value Graph::detach(Value x) {
-  expr::Graph cells;
-  return add(Map{cells.program({cells.input(0)}), false}, {x}, width(x));
+  expr::Graph expression;
+  return add(Map{expression.program({expression.input(0)}), false}, {x}, width(x));
 }
 
 Value Graph::broadcast(Value x, AxisView axis) {

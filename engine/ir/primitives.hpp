@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <variant>
@@ -193,5 +194,11 @@ struct Lookup {
 
 using Primitive = std::variant<Load, Scalar, Parameter, Constant, Mask, Store, Accumulate, Map, Broadcast,
                                Reduction, Transpose, Copy, Gather, Contract, Pool, Corners, Lookup>;
+
+/// The primitives that have no operand or no result, so that no derivative passes through them.
+template <class Kind>
+concept Terminal = std::same_as<Kind, Load> || std::same_as<Kind, Scalar> || std::same_as<Kind, Parameter> ||
+                   std::same_as<Kind, Constant> || std::same_as<Kind, Mask> || std::same_as<Kind, Store> ||
+                   std::same_as<Kind, Accumulate>;
 
 }  // namespace flatnet::ir

@@ -1,6 +1,5 @@
-#include "ir/row_gradient.hpp"
-
 #include "core/fail.hpp"
+#include "ir/derivatives.hpp"
 
 namespace flatnet::ir {
 namespace {
@@ -32,15 +31,15 @@ Gather windows_of(const Geometry& g) {
 }  // namespace
 
 Value row_gradient(Graph& graph, const Geometry& geometry, Value x, Value delta) {
-  constexpr std::size_t most_terms = std::size_t{1} << 22;
+  constexpr std::size_t most_products = std::size_t{1} << 22;
   const std::size_t pixels = geometry.output().pixels();
   const std::size_t weights = geometry.fan_in() * geometry.filters;
-  if (saturating_product({pixels, weights}) > most_terms)
+  if (saturating_product({pixels, weights}) > most_products)
     fail<ResourceError>("a layer of {} weights on {} pixels is too large for a derivative by each weight",
                         weights, pixels);
-  const std::size_t cells = pixels * geometry.fan_in() * geometry.groups;
-  const Value windows = geometry.is_dense() ? x : graph.add(windows_of(geometry), {x}, cells);
-  const Value inputs = graph.broadcast(windows, {cells, geometry.group_filters(), 1});
+  const std::size_t elements = pixels * geometry.fan_in() * geometry.groups;
+  const Value windows = geometry.is_dense() ? x : graph.add(windows_of(geometry), {x}, elements);
+  const Value inputs = graph.broadcast(windows, {elements, geometry.group_filters(), 1});
   const Value deltas = graph.broadcast(delta, {pixels, geometry.fan_in(), geometry.filters});
   return graph.sum(graph.map("a * b", {{"a", inputs}, {"b", deltas}}), {1, pixels, weights});
 }

@@ -67,9 +67,9 @@ void start_uniform(const LayerStart& start, double bound) {
 
 /// The sines and cosines of so many whole turns. Dropping the whole ones is exact, which 2π times a large
 /// number is not.
-std::vector<ir::Value> sine_and_cosine(ir::Graph& graph, ir::Value turns) {
+std::vector<ir::Value> sine_and_cosine(ir::Graph& graph, ir::Value cycles) {
   const ir::Value angle =
-      graph.map("(t - floor(t + 0.5)) * circle", {{"t", turns}}, {{"circle", 2 * std::numbers::pi}});
+      graph.map("(t - floor(t + 0.5)) * circle", {{"t", cycles}}, {{"circle", 2 * std::numbers::pi}});
   return {graph.map("sin(a)", {{"a", angle}}), graph.map("cos(a)", {{"a", angle}})};
 }
 
@@ -196,8 +196,9 @@ ir::Value octave_features(LayerContext& own, ir::Value x) {
   std::vector<double> rates(count);
   for (std::size_t k = 0; k < count; ++k) rates[k] = std::ldexp(0.5, static_cast<int>(k));
   const ir::Value each = graph.broadcast(graph.add(ir::Constant{rates}, {}, count), {1, inputs, count});
-  const ir::Value turns = graph.map("x * rate", {{"x", graph.broadcast(x, {inputs, count})}, {"rate", each}});
-  return graph.concat(sine_and_cosine(graph, turns), inputs * count);
+  const ir::Value cycles =
+      graph.map("x * rate", {{"x", graph.broadcast(x, {inputs, count})}, {"rate", each}});
+  return graph.concat(sine_and_cosine(graph, cycles), inputs * count);
 }
 
 Shape fourier_shape(const Layer& layer, std::span<const Shape> sources) {

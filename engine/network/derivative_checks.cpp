@@ -51,17 +51,17 @@ NonZeros of_operation(expr::Op op, NonZeros a, NonZeros b, NonZeros c) {
 }
 
 /// What is known of one cell of a value, for one derivative.
-struct CellFacts {
+struct ElementFacts {
   NonZeros non_zeros = only_value;
   StepSet depends = 0;       ///< The steps whose variables the cell depends on.
   ir::Value culprit = none;  ///< The first node before it with a break that the derivative cannot pass.
   std::size_t order = 0;     ///< Of that break.
 
   /// Takes in a term of a sum.
-  void add(const CellFacts& term) {
-    non_zeros |= term.non_zeros;
-    depends |= term.depends;
-    blame(term.culprit, term.order);
+  void add(const ElementFacts& summand) {
+    non_zeros |= summand.non_zeros;
+    depends |= summand.depends;
+    blame(summand.culprit, summand.order);
   }
   /// Notes a break at a node, if more steps than its order cross it.
   void cross(ir::Value node, std::size_t break_order, StepSet crossing) {
@@ -76,12 +76,12 @@ struct CellFacts {
 
 /// The facts of a value's cells. One entry stands for all of them, as after a dense layer.
 struct RowFacts {
-  std::vector<CellFacts> cells{CellFacts{}};
+  std::vector<ElementFacts> elements{ElementFacts{}};
 
-  const CellFacts& operator[](std::size_t cell) const { return cells[cells.size() == 1 ? 0 : cell]; }
-  [[nodiscard]] CellFacts sum() const {
-    CellFacts all;
-    for (const CellFacts& cell : cells) all.add(cell);
+  const ElementFacts& operator[](std::size_t at) const { return elements[elements.size() == 1 ? 0 : at]; }
+  [[nodiscard]] ElementFacts sum() const {
+    ElementFacts all;
+    for (const ElementFacts& each : elements) all.add(each);
     return all;
   }
 };
@@ -108,10 +108,10 @@ class DerivativeTracer {
 
   /// The facts of the outputs, for the derivative by these inputs.
   const RowFacts& trace(const std::vector<std::size_t>& by) {
-    facts_[x_].cells.assign(graph_.width(x_), {});
+    facts_[x_].elements.assign(graph_.width(x_), {});
     for (std::size_t step = 0; step < by.size(); ++step) {
-      facts_[x_].cells[by[step]].depends |= 1U << step;
-      facts_[x_].cells[by[step]].non_zeros |= 1U << (1U << step);
+      facts_[x_].elements[by[step]].depends |= 1U << step;
+      facts_[x_].elements[by[step]].non_zeros |= 1U << (1U << step);
     }
     for (ir::Value value = x_ + 1; value < facts_.size(); ++value) facts_[value] = facts_of(value);
     return facts_.back();
@@ -135,22 +135,22 @@ class DerivativeTracer {
       open.insert(graph_[value].operands.begin(), graph_[value].operands.end());
     }
     MapChain chain;
-    expr::Graph cells;
+    expr::Graph expression;
     std::map<ir::Value, expr::Id> ids;
     std::vector<expr::Id> results{0};
     for (const ir::Value map : maps) {
       std::vector<expr::Id> operands;
       for (const ir::Value operand : graph_[map].operands) {
         if (!ids.contains(operand)) {
-          ids[operand] = cells.input(chain.inputs.size());
+          ids[operand] = expression.input(chain.inputs.size());
           chain.inputs.push_back(operand);
         }
         operands.push_back(ids[operand]);
       }
-      results.push_back(ids[map] = cells.call(graph_[map].as<ir::Map>()->program, operands)[0]);
+      results.push_back(ids[map] = expression.call(graph_[map].as<ir::Map>()->program, operands)[0]);
     }
     results[0] = results.back();
-    const expr::Program program = cells.program(results);
+    const expr::Program program = expression.program(results);
     for (const expr::Break& each : breaks_of(program)) {
       // The nodes of each map end with its result.
       auto owner = maps.begin();
@@ -167,18 +167,18 @@ class DerivativeTracer {
     return examined_.emplace_back(program, expr::breaks_below(program, order_)).second;
   }
 
-  [[nodiscard]] CellFacts map_cell(ir::Value value, std::size_t cell) const {
+  [[nodiscard]] ElementFacts map_element(ir::Value value, std::size_t at) const {
     const ir::Node& node = graph_[value];
     const auto& map = std::get<ir::Map>(node.primitive);
-    CellFacts result;
+    ElementFacts result;
     for (const ir::Value input : is_plain_map(value) ? chains_[value].inputs : node.operands)
-      result.add(facts_[input][cell]);
+      result.add(facts_[input][at]);
     // What is detached cancels in the end, as a softmax's peak does, or is an index.
     if (!map.differentiable) return {.depends = result.depends};
     for (const auto& [owner, each] : chains_[value].breaks) {
       StepSet crossing = 0;
       for (const std::size_t input : each.inputs)
-        crossing |= facts_[chains_[value].inputs[input]][cell].depends;
+        crossing |= facts_[chains_[value].inputs[input]][at].depends;
       result.cross(owner, each.order, crossing);
     }
     std::vector<NonZeros> non_zeros;
@@ -186,7 +186,7 @@ class DerivativeTracer {
       const auto of = [&](std::size_t k) {
         return k < arity(each.op) ? non_zeros[each.operands.at(k)] : only_value;
       };
-      non_zeros.push_back(each.op == expr::Op::input ? facts_[node.operands[each.index]][cell].non_zeros
+      non_zeros.push_back(each.op == expr::Op::input ? facts_[node.operands[each.index]][at].non_zeros
                                                      : of_operation(each.op, of(0), of(1), of(2)));
     }
     result.non_zeros = non_zeros[map.program.outputs[0]];
@@ -197,92 +197,88 @@ class DerivativeTracer {
     const ir::Node& node = graph_[value];
     if (node.operands.empty()) return {};
     const RowFacts& first = facts_[node.operands[0]];
-    const auto is_uniform = [&](ir::Value each) { return facts_[each].cells.size() == 1; };
+    const auto is_uniform = [&](ir::Value each) { return facts_[each].elements.size() == 1; };
     const bool uniform = !node.as<ir::Copy>() && std::ranges::all_of(node.operands, is_uniform) &&
                          std::ranges::all_of(chains_[value].inputs, is_uniform);
-    const auto each_cell = [&](const auto& facts_at) {
-      RowFacts row{std::vector<CellFacts>(uniform ? 1 : node.width)};
-      for (std::size_t cell = 0; cell < row.cells.size(); ++cell) row.cells[cell] = facts_at(cell);
+    const auto each_element = [&](const auto& facts_at) {
+      RowFacts row{std::vector<ElementFacts>(uniform ? 1 : node.width)};
+      for (std::size_t at = 0; at < row.elements.size(); ++at) row.elements[at] = facts_at(at);
       return row;
     };
     // The cell at some place of the line that has this number.
-    const auto on_line = [&](ir::AxisView axis, std::size_t line, std::size_t place) {
-      return first[(line / axis.inner * axis.length + place) * axis.inner + line % axis.inner];
+    const auto in_slice = [&](ir::AxisView axis, std::size_t slice, std::size_t place) {
+      return first[(slice / axis.inner * axis.length + place) * axis.inner + slice % axis.inner];
     };
-    const auto line_of = [](std::size_t cell, std::size_t length, std::size_t inner) {
-      return cell / inner / length * inner + cell % inner;
+    const auto slice_of = [](std::size_t at, std::size_t length, std::size_t inner) {
+      return at / inner / length * inner + at % inner;
     };
-    const auto all_cells = [](const CellFacts& facts) { return RowFacts{{facts}}; };
+    const auto all_elements = [](const ElementFacts& facts) { return RowFacts{{facts}}; };
     return std::visit(
         Overloaded{
             [&](const ir::Map&) {
-              return each_cell([&](std::size_t cell) { return map_cell(value, cell); });
+              return each_element([&](std::size_t at) { return map_element(value, at); });
             },
             [&](const ir::Broadcast& each) {
-              return each_cell(
-                  [&](std::size_t cell) { return first[line_of(cell, each.axis.length, each.axis.inner)]; });
+              return each_element(
+                  [&](std::size_t at) { return first[slice_of(at, each.axis.length, each.axis.inner)]; });
             },
             [&](const ir::Reduction& each) {
-              return each_cell([&](std::size_t line) {
-                CellFacts all;
+              return each_element([&](std::size_t slice) {
+                ElementFacts all;
                 for (std::size_t place = 0; place < each.axis.length; ++place)
-                  all.add(on_line(each.axis, line, place));
+                  all.add(in_slice(each.axis, slice, place));
                 if (each.kind == ir::Reduction::Kind::max) all.cross(value, 1, all.depends);
                 return all;
               });
             },
             [&](const ir::Transpose& each) {
-              return each_cell([&](std::size_t cell) {
-                return first[cell % each.outer * each.length + cell / each.outer];
-              });
+              return each_element(
+                  [&](std::size_t at) { return first[at % each.outer * each.length + at / each.outer]; });
             },
             [&](const ir::Gather& each) {
-              return each_cell([&](std::size_t cell) {
-                const std::size_t place = cell / each.from.inner % each.length();
-                CellFacts all;
+              return each_element([&](std::size_t at) {
+                const std::size_t place = at / each.from.inner % each.length();
+                ElementFacts all;
                 for (std::size_t k = each.starts[place]; k < each.starts[place + 1]; ++k)
-                  all.add(on_line(each.from, line_of(cell, each.length(), each.from.inner), each.sources[k]));
+                  all.add(in_slice(each.from, slice_of(at, each.length(), each.from.inner), each.sources[k]));
                 return all;
               });
             },
             [&](const ir::Copy& each) { return copied(node, each); },
-            [&](const ir::Contract&) { return all_cells(first.sum()); },
+            [&](const ir::Contract&) { return all_elements(first.sum()); },
             [&](const ir::Pool& each) {
-              CellFacts all = first.sum();
+              ElementFacts all = first.sum();
               if (each.role == ir::Pool::Role::max && each.geometry.taps() > 1)
                 all.cross(value, 1, all.depends);
-              return all_cells(all);
+              return all_elements(all);
             },
             [&](const ir::Corners&) {
               // A linear blend of the corners has kinks. Smoothstep has a continuous slope.
               const bool smooth = network_.layers[graph_.parts()[node.part].layer].grid.smooth;
-              CellFacts all;
+              ElementFacts all;
               for (const ir::Value axis : node.operands)
                 all.cross(value, smooth ? 2 : 1, facts_[axis].sum().depends);
-              return all_cells(all);
+              return all_elements(all);
             },
             [&](const ir::Lookup&) {
               // An embedding jumps with its indexes. A grid's corners have no dependence to pass on.
-              CellFacts all = first.sum();
+              ElementFacts all = first.sum();
               all.cross(value, 0, all.depends);
               all.add(facts_[node.operands[1]].sum());
-              return all_cells(all);
+              return all_elements(all);
             },
-            [](const ir::Load&) { return RowFacts{}; }, [](const ir::Scalar&) { return RowFacts{}; },
-            [](const ir::Parameter&) { return RowFacts{}; }, [](const ir::Constant&) { return RowFacts{}; },
-            [](const ir::Mask&) { return RowFacts{}; }, [](const ir::Store&) { return RowFacts{}; },
-            [](const ir::Accumulate&) { return RowFacts{}; }},
+            [](const ir::Terminal auto&) { return RowFacts{}; }},
         node.primitive);
   }
 
   [[nodiscard]] RowFacts copied(const ir::Node& node, const ir::Copy& copy) const {
-    RowFacts row{std::vector<CellFacts>(node.width)};
+    RowFacts row{std::vector<ElementFacts>(node.width)};
     for (std::size_t k = 0; k < copy.pieces.size(); ++k) {
       const auto& [runs, length, from, to] = copy.pieces[k];
       for (std::size_t run = 0; run < runs; ++run) {
-        for (std::size_t cell = 0; cell < length; ++cell)
-          row.cells[to.offset + run * to.stride + cell] =
-              facts_[node.operands[k]][from.offset + run * from.stride + cell];
+        for (std::size_t at = 0; at < length; ++at)
+          row.elements[to.offset + run * to.stride + at] =
+              facts_[node.operands[k]][from.offset + run * from.stride + at];
       }
     }
     return row;
@@ -337,7 +333,7 @@ void check_derivatives(const ir::Graph& graph, const FlatNetwork& network, const
   for (const RowFormulas::Leaf& leaf : formulas.leaves) {
     if (leaf.by.empty()) continue;
     if (!traced.contains(leaf.by)) traced[leaf.by] = tracer.trace(leaf.by);
-    const CellFacts& facts = traced[leaf.by][leaf.index];
+    const ElementFacts& facts = traced[leaf.by][leaf.index];
     const StepSet all_steps = (1U << leaf.by.size()) - 1;
     const bool is_zero = (facts.non_zeros >> all_steps & 1U) == 0;
     if (facts.culprit != none)

@@ -26,7 +26,7 @@ std::set<Order> carried_for(const RowFormulas& formulas, std::size_t steps_left_
   return carried;
 }
 
-ir::Value cell_of(ir::Graph& graph, ir::Value row, std::size_t place) {
+ir::Value element_of(ir::Graph& graph, ir::Value row, std::size_t place) {
   return graph.slice(row, {1, graph.width(row)}, {place, 1});
 }
 
@@ -65,7 +65,7 @@ class OutputDerivatives {
     if (row == none ||
         (graph_[row].as<ir::Map>() && graph_[row].as<ir::Map>()->program.nodes == std::vector{expr::Node{}}))
       refuse_zero_derivative(leaf);
-    return cell_of(graph_, row, in_reverse ? leaf.by.back() : leaf.index);
+    return element_of(graph_, row, in_reverse ? leaf.by.back() : leaf.index);
   }
 
  private:
@@ -98,7 +98,7 @@ std::vector<bool> guarded_nodes(const expr::Program& program) {
   for (std::size_t id = guarded.size(); id-- > 0;) {
     const expr::Node& node = program.nodes[id];
     if (!guarded[id] && node.op != select && node.op != min && node.op != max && node.op != relu) continue;
-    for (const expr::Id operand : std::span(node.operands).first(arity(node.op))) guarded[operand] = true;
+    for (const expr::Id operand : node.reads()) guarded[operand] = true;
   }
   return guarded;
 }
@@ -107,32 +107,29 @@ std::vector<bool> guarded_nodes(const expr::Program& program) {
 ir::Value formula_value(ir::Graph& graph, const expr::Program& program,
                         const std::vector<ir::Value>& leaves) {
   constexpr std::size_t most_leaves = 8;
-  const auto reads = [](const expr::Node& node) { return node.op == expr::Op::input; };
-  if (const auto count = static_cast<std::size_t>(std::ranges::count_if(program.nodes, reads));
-      count <= most_leaves) {
-    expr::Program lean = program;
-    std::vector<ir::Value> operands = lean.drop_unread_inputs();
-    for (ir::Value& operand : operands) operand = leaves[operand];
-    return count == 0 ? graph.constant(lean.nodes.back().value, 1) : graph.map(lean, operands);
+  expr::Program lean = program;
+  if (std::vector<ir::Value> read = lean.drop_unread_inputs(); read.size() <= most_leaves) {
+    for (ir::Value& each : read) each = leaves[each];
+    return read.empty() ? graph.constant(lean.nodes.back().value, 1) : graph.map(lean, read);
   }
   const std::vector<bool> guarded = guarded_nodes(program);
   std::vector<ir::Value> values;
   for (const expr::Node& node : program.nodes) {
     if (arity(node.op) == 0) {
-      values.push_back(reads(node) ? leaves[node.index] : none);
+      values.push_back(node.op == expr::Op::input ? leaves[node.index] : none);
       continue;
     }
-    expr::Graph cells;
+    expr::Graph expression;
     std::array<expr::Id, 3> ids{};
     std::vector<ir::Value> operands;
     for (std::size_t k = 0; k < arity(node.op); ++k) {
       const expr::Id operand = node.operands.at(k);
-      ids.at(k) = values[operand] == none ? cells.constant(program.nodes[operand].value)
-                                          : cells.input(operands.size());
+      ids.at(k) = values[operand] == none ? expression.constant(program.nodes[operand].value)
+                                          : expression.input(operands.size());
       if (values[operand] != none) operands.push_back(values[operand]);
     }
-    values.push_back(graph.map(cells.program({cells.apply(node.op, ids[0], ids[1], ids[2])}), operands,
-                               guarded[values.size()]));
+    values.push_back(graph.map(expression.program({expression.apply(node.op, ids[0], ids[1], ids[2])}),
+                               operands, guarded[values.size()]));
   }
   return values[program.outputs[0]];
 }
@@ -147,8 +144,8 @@ std::vector<ir::Value> formula_values(ir::Graph& graph, const RowFormulas& formu
                                 : graph.add(ir::Load{ir::Load::Port::targets}, {}, formulas.columns.size());
   const auto value_of = [&](const RowFormulas::Leaf& leaf) {
     switch (leaf.kind) {
-      case Kind::input: return cell_of(graph, x, leaf.index);
-      case Kind::column: return cell_of(graph, columns, leaf.index);
+      case Kind::input: return element_of(graph, x, leaf.index);
+      case Kind::column: return element_of(graph, columns, leaf.index);
       case Kind::unknown: return graph.add(ir::Parameter{{first_unknown + leaf.index, 1}}, {}, 1);
       case Kind::output: break;
     }
@@ -156,10 +153,10 @@ std::vector<ir::Value> formula_values(ir::Graph& graph, const RowFormulas& formu
   };
   std::vector<ir::Value> leaves(formulas.leaves.size());
   std::ranges::transform(formulas.leaves, leaves.begin(), value_of);
-  expr::Graph cells;
+  expr::Graph expression;
   std::vector<ir::Value> values;
-  for (const expr::Id result : cells.call(formulas.program, cells.inputs(leaves.size())))
-    values.push_back(formula_value(graph, cells.program({result}), leaves));
+  for (const expr::Id result : expression.call(formulas.program, expression.inputs(leaves.size())))
+    values.push_back(formula_value(graph, expression.program({result}), leaves));
   return values;
 }
 

@@ -134,8 +134,7 @@ std::vector<Range> trainable_weights(const FlatNetwork& network, std::size_t unk
     ranges.back().count += own.count;
   };
   for (std::size_t index = 0; index < network.layers.size(); ++index) {
-    if (is_trained(network.layers[index]))
-      add({network.weight_index[index], network.weight_index[index + 1] - network.weight_index[index]});
+    if (is_trained(network.layers[index])) add(weights_of(network, index));
   }
   add({network.weight_index.back(), unknowns});
   return ranges;
@@ -145,11 +144,10 @@ std::vector<Range> lookup_weights(const FlatNetwork& network, bool sparse_rows) 
   std::vector<Range> lookups;
   for (std::size_t index = 1; index < network.layers.size(); ++index) {
     const Layer& layer = network.layers[index];
-    const std::size_t start = network.weight_index[index];
     if (layer.tied != 0) continue;
-    if (type_of(layer.kind).is_lookup) lookups.push_back({start, network.weight_index[index + 1] - start});
+    if (type_of(layer.kind).is_lookup) lookups.push_back(weights_of(network, index));
     if (sparse_rows && takes_non_zeros(network, index))
-      lookups.push_back({start, network.layer_counts[0] * layer.units});
+      lookups.push_back({network.weight_index[index], network.layer_counts[0] * layer.units});
   }
   return lookups;
 }
@@ -197,13 +195,13 @@ double product_flops(const FlatNetwork& network, bool training) {
 // A weight is used once for each pixel of its layer. A value from a table takes about as long as a product
 // with so many terms.
 double weight_flops(const FlatNetwork& network, bool sparse_rows) {
-  constexpr std::size_t looked_up_terms = 64;
+  constexpr std::size_t lookup_depth = 64;
   double flops = 0;
   for (std::size_t layer = 1; layer < network.layers.size(); ++layer) {
     const Layer& own = network.layers[layer];
     const bool looks_up = type_of(own.kind).is_lookup || (sparse_rows && takes_non_zeros(network, layer));
     const std::size_t weights =
-        looks_up ? looked_up_terms * network.layer_counts[layer]
+        looks_up ? lookup_depth * network.layer_counts[layer]
                  : type_of(own.kind).weight_count(own, network.layer_shapes[own.sources[0]]);
     flops += 2 * static_cast<double>(weights * network.layer_shapes[layer].pixels());
   }

@@ -17,6 +17,11 @@ FlatNetwork flatten(Shape input, std::vector<Layer> layers, DType precision);
 /// passes by, or `none`.
 std::size_t input_behind(const FlatNetwork& network, std::size_t layer, std::size_t place);
 
+/// Returns where a layer's own weights lie among the flat weights. A tied layer has none.
+inline Range weights_of(const FlatNetwork& network, std::size_t layer) {
+  return {network.weight_index[layer], network.weight_index[layer + 1] - network.weight_index[layer]};
+}
+
 void check_layer_number(const FlatNetwork& network, std::size_t layer);
 
 /// For files, which must not hold a network that has diverged.

@@ -1,14 +1,15 @@
 #include "flatnet/network.hpp"
 
-#include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "core/names.hpp"
 #include "expr/activation.hpp"
+#include "network/endings.hpp"
 #include "network/features.hpp"
 #include "network/layers.hpp"
+#include "network/origin.hpp"
 #include "network/precision.hpp"
 #include "network/row_formulas.hpp"
 
@@ -95,16 +96,41 @@ void Network::set_labels(Labels labels) {
 
 void Network::set_frozen(const std::vector<std::size_t>& layers) {
   for (const std::size_t layer : layers) check_layer_number(flat_, layer);
-  for (std::size_t index = 0; index < flat_.layers.size(); ++index) {
-    const bool has_weights = flat_.weight_index[index + 1] > flat_.weight_index[index];
-    flat_.layers[index].frozen = has_weights && std::ranges::count(layers, index) > 0;
-  }
+  for (std::size_t index = 0; index < flat_.layers.size(); ++index)
+    flat_.layers[index].frozen = weights_of(flat_, index).count > 0 && std::ranges::count(layers, index) > 0;
 }
 
 void Network::set_unknowns(Unknowns unknowns) {
   check_unknowns(unknowns);
   check_unknowns_fit(unknowns, flat_.precision);
   unknowns_ = std::move(unknowns);
+}
+
+std::vector<std::string> Network::input_names() const {
+  std::vector<std::string> all = labels_.inputs;
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    if (!labels_.categories.empty() && !labels_.categories[i].empty()) {
+      all[i] += "=" + labels_.categories[i];
+    } else if (!labels_.readings.empty() && !holds_number(labels_.readings[i].kind)) {
+      all[i] += fmt::format(":{}", names::of(names::readings, labels_.readings[i].kind));
+    }
+  }
+  while (all.size() < inputs()) all.push_back(fmt::format("input_{}", all.size() + 1));
+  return all;
+}
+
+std::vector<std::string> Network::output_names() const {
+  std::vector<std::string> all;
+  if (labels_.classes.empty()) {
+    all = labels_.targets.empty() ? imported_output_names(*this) : labels_.targets;
+  } else {
+    const Ending ending = ending_of(*this);
+    std::string prefix = ending == Ending::log_softmax ? "log_p_" : "score_";
+    if (ending == Ending::softmax || ending == Ending::sigmoid) prefix = "p_";
+    for (const std::string& label : std::span(labels_.classes).last(outputs())) all.push_back(prefix + label);
+  }
+  while (all.size() < outputs()) all.push_back(fmt::format("output_{}", all.size() + 1));
+  return all;
 }
 
 std::string Network::summary() const {
@@ -117,11 +143,8 @@ std::string Network::summary() const {
   line("layer", "kind", "reads", "shape", "weights", "");
   for (std::size_t index = 0; index < flat_.layers.size(); ++index) {
     const Layer& layer = flat_.layers[index];
-    std::string reads;
-    for (const std::size_t source : layer.sources)
-      reads += fmt::format("{}{}", reads.empty() ? "" : ",", source);
-    line(index, to_string(layer.kind), reads, to_string(flat_.layer_shapes[index]),
-         flat_.weight_index[index + 1] - flat_.weight_index[index], details(flat_, layer));
+    line(index, to_string(layer.kind), fmt::format("{}", fmt::join(layer.sources, ",")),
+         to_string(flat_.layer_shapes[index]), weights_of(flat_, index).count, details(flat_, layer));
   }
   for (const std::string& note : origin_.notes) text += fmt::format("note: {}\n", printable(note));
   for (const auto& [name, value] : unknowns_) text += fmt::format("{} = {}\n", name, value);

@@ -31,16 +31,12 @@ NetworkGraph::NetworkGraph(ir::Graph& graph, const FlatNetwork& network, const O
   }
   if (options.moves_relus) move_relus_after_pools(network, activations);
   for (std::size_t index = 0; index < values_.size(); ++index) {
-    const LayerType& type = type_of(network.layers[index].kind);
+    const Layer& layer = network.layers[index];
+    const LayerType& type = type_of(layer.kind);
     graph.begin_part(index == 0 ? none : index, std::string(index == 0 ? "load" : type.name));
-    LayerContext context{
-        graph,
-        network,
-        values_,
-        index,
-        is_trained(network.layers[network.layers[index].tied != 0 ? network.layers[index].tied : index]),
-        options.drops,
-        options.reads_non_zeros && takes_non_zeros(network, index)};
+    const bool trainable = is_trained(layer.tied != 0 ? network.layers[layer.tied] : layer);
+    const bool looks_up = options.reads_non_zeros && takes_non_zeros(network, index);
+    LayerContext context{graph, network, values_, index, trainable, options.drops, looks_up};
     values_[index] = type.graph(context);
     if (activations[index] == Activation()) continue;
     graph.begin_part(index, expr::describe(activations[index]));

@@ -118,7 +118,7 @@ void Network::set_origin(Origin origin) {
     fail("the ports of its origin do not fit the network");
   for (const LayerOrigin& each : origin.layers) {
     check_layer_number(flat_, each.layer);
-    const bool has_weights = flat_.weight_index[each.layer + 1] > flat_.weight_index[each.layer];
+    const bool has_weights = weights_of(flat_, each.layer).count > 0;
     const Parts parts =
         has_weights ? parts_of(flat_.layers[each.layer], input_of(flat_, each.layer)) : Parts{};
     if (!has_weights || !fits(each.factors, parts.factors) || !fits(each.shifts, parts.shifts))
@@ -133,7 +133,7 @@ std::vector<NamedWeights> Network::named_weights() const {
   std::vector<NamedWeights> all;
   for (std::size_t index = 1; index < flat_.layers.size(); ++index) {
     const Layer& layer = flat_.layers[index];
-    if (flat_.weight_index[index + 1] == flat_.weight_index[index]) continue;
+    if (weights_of(flat_, index).count == 0) continue;
     const auto found = std::ranges::find(origin_.layers, index, &LayerOrigin::layer);
     const LayerOrigin own = found == origin_.layers.end() ? LayerOrigin{index} : *found;
     bool is_whole = !own.factors.name.empty() &&

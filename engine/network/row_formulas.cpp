@@ -29,9 +29,7 @@ class RowScope final : public expr::Scope {
         meanings_.emplace(names[index], Leaf{kind, index, {}, names[index]});
     };
     name_all(labels.inputs, Leaf::Kind::input);
-    name_all(labels.classes.empty()                       ? labels.targets
-             : labels.classes.size() == network.outputs() ? labels.classes
-                                                          : labels.targets,
+    name_all(labels.classes.size() == network.outputs() ? labels.classes : labels.targets,
              Leaf::Kind::output);
     for (const std::string& name : columns) {
       if (std::ranges::count(labels.inputs, name) == 0)

@@ -5,7 +5,7 @@
 
 #include "core/random.hpp"
 #include "expr/activation.hpp"
-#include "layers/layer_type.hpp"
+#include "network/layers.hpp"
 
 namespace flatnet {
 namespace {
@@ -71,8 +71,8 @@ std::vector<double> initial_weights(const FlatNetwork& network, std::uint64_t se
     const Layer& layer = network.layers[index];
     if (layer.tied != 0) continue;
     const Shape input = network.layer_shapes[layer.sources[0]];
-    const std::span own = std::span(weights).subspan(
-        network.weight_index[index], network.weight_index[index + 1] - network.weight_index[index]);
+    const std::span own =
+        std::span(weights).subspan(network.weight_index[index], weights_of(network, index).count);
     const std::uint64_t key = random::key(seed, random::Stream::weights, index);
     type_of(layer.kind).start({layer, input, key, own});
     if (!has_matrix(layer.kind)) continue;

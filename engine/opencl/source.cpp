@@ -4,66 +4,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include "expr/literal.hpp"
-#include "opencl/functions.hpp"
+
+#include "codegen/code_text.hpp"
+#include "codegen/opencl_library.hpp"
 
 namespace flatnet::opencl {
-namespace {
-
-using expr::Op;
-
-std::string operation(Op op, const std::string& a, const std::string& b, const std::string& c) {
-  const auto infix = [&] { return fmt::format("{} {} {}", a, traits(op).symbol, b); };
-  const auto truth = [](const std::string& condition) { return condition + " ? ONE : ZERO"; };
-  switch (op) {
-    case Op::negate: return "-" + a;
-    case Op::abs: return fmt::format("fabs({})", a);
-    case Op::add:
-    case Op::subtract:
-    case Op::multiply:
-    case Op::divide: return infix();
-    case Op::power: return fmt::format("power({}, {})", a, b);
-    case Op::min: return fmt::format("smaller({}, {})", a, b);
-    case Op::max: return fmt::format("larger({}, {})", a, b);
-    case Op::less:
-    case Op::less_equal:
-    case Op::equal:
-    case Op::not_equal: return truth(infix());
-    case Op::logical_and: return truth(fmt::format("{} != ZERO && {} != ZERO", a, b));
-    case Op::logical_or: return truth(fmt::format("{} != ZERO || {} != ZERO", a, b));
-    case Op::gate: return fmt::format("{} > ZERO ? {} : ZERO", a, b);
-    case Op::select: return fmt::format("{} != ZERO ? {} : {}", a, b, c);
-    case Op::floor:
-    case Op::sqrt:
-    case Op::relu: return fmt::format("{}({})", traits(op).function, a);
-    case Op::sign:
-    case Op::exp:
-    case Op::expm1:
-    case Op::log:
-    case Op::log1p:
-    case Op::log2:
-    case Op::log10:
-    case Op::sin:
-    case Op::cos:
-    case Op::atan:
-    case Op::sinh:
-    case Op::cosh:
-    case Op::tanh:
-    case Op::sigmoid:
-    case Op::softplus:
-    case Op::erf:
-    case Op::gelu:
-    case Op::gelu_slope:
-    case Op::silu:
-    case Op::silu_slope: return fmt::format("{}({})", function_name(op), a);
-    case Op::constant:
-    case Op::input:
-    case Op::scalar: break;
-  }
-  return a;
-}
-
-}  // namespace
 
 std::string repeated(std::size_t count, std::string_view pattern) {
   std::string text;
@@ -77,10 +22,10 @@ Source::Source(DType type, const Tuning& tuning, Team team, std::string_view ind
                      type == DType::f64 ? "double" : "float", tuning.lanes, index_type));
   const std::string scope = team == Team::group ? "local" : "global";
   define({{"LANES", std::to_string(tuning.lanes)},
-          {"CPU_STYLE", tuning.style == Style::cpu ? "1" : "0"},
-          {"FLOAT64", type == DType::f64 ? "1" : "0"},
+          {"CPU_STYLE", flag(tuning.style == Style::cpu)},
+          {"FLOAT64", flag(type == DType::f64)},
           {"TILE", scope},
-          {"TEAM_OF_ONE", team == Team::item ? "1" : "0"},
+          {"TEAM_OF_ONE", flag(team == Team::item)},
           {"TEAM_OF_GRID", flag(team == Team::grid)},
           {"TEAM_RANK", team == Team::item ? "0" : "get_" + scope + "_id(0)"},
           {"TEAM_SIZE", team == Team::item ? "1" : "get_" + scope + "_size(0)"}});
@@ -94,7 +39,7 @@ Source::Source(DType type, const Tuning& tuning, Team team, std::string_view ind
 
 void Source::include(std::string_view file) {
   append("\n");
-  append(kernel_file(file));
+  append(codegen::kernel_file(file));
 }
 
 void Source::define(const Macros& macros) {
@@ -104,7 +49,7 @@ void Source::define(const Macros& macros) {
 void Source::instantiate(std::initializer_list<std::string_view> files, const Macros& macros) {
   append("\n");
   define(macros);
-  for (const std::string_view file : files) append(kernel_file(file));
+  for (const std::string_view file : files) append(codegen::kernel_file(file));
   for (const auto& [name, replacement] : macros)
     append(fmt::format("#undef {}\n", name.substr(0, name.find('('))));
 }
@@ -132,39 +77,25 @@ void Source::rule(const expr::Program& program, std::size_t scalars) {
                                        repeated(scalars, ", (vec)(scalars[{}])"))}});
 }
 
-void Source::require(Op op) {
-  if (required_.insert(op).second) append(function_text(op, type_));
+void Source::require(expr::Op op) {
+  if (required_.insert(op).second) append(codegen::function_text(op, type_));
 }
 
 void Source::function(std::string_view name, const expr::Program& program, std::size_t inputs,
                       std::size_t scalars) {
-  for (const expr::Node& node : program.nodes) {
-    if (has_function(node.op)) require(node.op);
-  }
-  const bool single = program.outputs.size() == 1;
-  std::vector<std::string> parameters;
-  if (!single) parameters.emplace_back("vec* results");
-  for (std::size_t i = 0; i < inputs; ++i) parameters.push_back(fmt::format("vec x{}", i));
-  for (std::size_t i = 0; i < scalars; ++i) parameters.push_back(fmt::format("vec s{}", i));
-  append(fmt::format("\nINLINE {} {}({}) {{\n", single ? "vec" : "void", name, fmt::join(parameters, ", ")));
-  std::vector<std::string> names(program.nodes.size());
-  for (std::size_t id = 0; id < program.nodes.size(); ++id) {
-    const expr::Node& node = program.nodes[id];
-    if (node.op == Op::constant) {
-      names[id] = fmt::format("(vec)({})", expr::literal(node.value, type_));
-    } else if (arity(node.op) == 0) {
-      names[id] = fmt::format("{}{}", node.op == Op::input ? 'x' : 's', node.index);
-    } else {
-      const auto [a, b, c] = node.operands;
-      append(fmt::format("  const vec t{} = {};\n", id, operation(node.op, names[a], names[b], names[c])));
-      names[id] = fmt::format("t{}", id);
-    }
-  }
-  for (std::size_t i = 0; i < program.outputs.size(); ++i) {
-    append(fmt::format("  {} {};\n", single ? "return" : fmt::format("results[{}] =", i),
-                       names[program.outputs[i]]));
-  }
-  append("}\n");
+  std::vector<std::string> names(inputs + scalars);
+  for (std::size_t i = 0; i < names.size(); ++i) names[i] = fmt::format("x{}", i);
+  codegen::CodeText body(codegen::Dialect::kernel, type_);
+  const std::vector<std::string> results =
+      write_formulas(body, program, names, {names.end() - static_cast<std::ptrdiff_t>(scalars), names.end()});
+  const bool single = results.size() == 1;
+  for (std::size_t i = 0; i < results.size(); ++i)
+    body.line("{} {};", single ? "return" : fmt::format("results[{}] =", i), results[i]);
+  for (const expr::Op op : body.functions()) require(op);
+  for (std::string& parameter : names) parameter.insert(0, "vec ");
+  if (!single) names.insert(names.begin(), "vec* results");
+  append(fmt::format("\nINLINE {} {}({}) {{\n{}}}\n", single ? "vec" : "void", name, fmt::join(names, ", "),
+                     body.text()));
 }
 
 }  // namespace flatnet::opencl

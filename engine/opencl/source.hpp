@@ -1,18 +1,15 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include <set>
 #include "expr/graph.hpp"
 #include "schedule/tuning.hpp"
 
 namespace flatnet::opencl {
-
-/// The text of a file in `cl/`, embedded at build time.
-std::string_view kernel_file(std::string_view file);
 
 /// Names, with any parameter lists, and their replacements.
 using Macros = std::vector<std::pair<std::string, std::string>>;

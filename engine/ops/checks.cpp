@@ -36,10 +36,10 @@ Tensor Call::row(const Tensor& vector, std::size_t length, const Tensor& beside)
   return row(vector);
 }
 
-Tensor Call::result(const Tensor& out, Extent extent, DType type, bool either_way) const {
+Tensor Call::result(const Tensor& out, Extent extent, DType type, bool row_or_column) const {
   if (!out.defined()) return Tensor::uninitialized(extent, type, device());
   const bool fits =
-      out.extent() == extent || (either_way && out.extent() == Extent{extent.columns, extent.rows});
+      out.extent() == extent || (row_or_column && out.extent() == Extent{extent.columns, extent.rows});
   if (!fits) reject("the result is {}, but out is {}", to_string(extent), to_string(out.extent()));
   if (out.type() != type) reject("the result is {}, but out is {}", to_string(type), to_string(out.type()));
   if (!out.matrix().backend->shares_memory_with(backend())) {

@@ -34,7 +34,7 @@ class Call {
   [[nodiscard]] Tensor row(const Tensor& vector) const;
 
   /// `out`, checked, or a new tensor. A vector result takes a row or a column alike.
-  [[nodiscard]] Tensor result(const Tensor& out, Extent extent, DType type, bool either_way = false) const;
+  [[nodiscard]] Tensor result(const Tensor& out, Extent extent, DType type, bool row_or_column = false) const;
   [[nodiscard]] Tensor result(const Tensor& out, Extent extent) const { return result(out, extent, type()); }
   /// Throws if `beta` would read a result that was not given.
   void check_beta(double beta, const Tensor& out) const;

@@ -12,19 +12,19 @@ namespace {
 Extent common_extent(const Call& call, const std::vector<Tensor>& tensors) {
   Extent extent = tensors[0].extent();
   for (const Tensor& tensor : tensors) {
-    const auto side = [&](std::size_t held, std::size_t own) {
-      if (held != own && held != 1 && own != 1) {
+    const auto side = [&](std::size_t common, std::size_t own) {
+      if (common != own && common != 1 && own != 1) {
         call.reject("the shapes {} and {} do not match", to_string(extent), to_string(tensor.extent()));
       }
-      return held == 1 ? own : held;
+      return common == 1 ? own : common;
     };
     extent = {side(extent.rows, tensor.rows()), side(extent.columns, tensor.columns())};
   }
   return extent;
 }
 
-Tensor cellwise(std::string_view name, std::string_view formula, const std::vector<Named>& operands,
-                const Tensor& out) {
+Tensor elementwise(std::string_view name, std::string_view formula, const std::vector<Named>& operands,
+                   const Tensor& out) {
   std::vector<Tensor> tensors;
   for (const Named& operand : operands) {
     if (!operand.value.is_number) tensors.push_back(operand.value.tensor);
@@ -36,7 +36,7 @@ Tensor cellwise(std::string_view name, std::string_view formula, const std::vect
 
 Tensor binary(std::string_view name, std::string_view formula, const Operand& a, const Operand& b,
               const Tensor& out) {
-  return cellwise(name, formula, {{"a", a}, {"b", b}}, out);
+  return elementwise(name, formula, {{"a", a}, {"b", b}}, out);
 }
 
 }  // namespace
@@ -73,7 +73,7 @@ Tensor map(const std::string& formula, const std::vector<Named>& operands, const
     if (std::ranges::count(operands, operand.name, &Named::name) > 1)
       fail("map: two operands are named {}", quote(operand.name));
   }
-  return cellwise("map", formula, operands, out);
+  return elementwise("map", formula, operands, out);
 }
 
 Tensor add(const Operand& a, const Operand& b, const Tensor& out) {
@@ -133,15 +133,15 @@ Tensor compare_and_set(const Operand& a, const Operand& b, const Outcomes& outco
     fail("compare_and_set: the tolerance is {}; it must be at least 0", outcomes.tolerance);
   }
   // Equal infinities differ by NaN, hence a == b. If nothing holds, a or b is NaN, and so is the result.
-  return cellwise("compare_and_set",
-                  "abs(a - b) <= tolerance || a == b ? same : a < b ? below : a > b ? above : a - b",
-                  {{"a", a},
-                   {"b", b},
-                   {"tolerance", outcomes.tolerance},
-                   {"same", outcomes.equal},
-                   {"below", outcomes.below},
-                   {"above", outcomes.above}},
-                  out);
+  return elementwise("compare_and_set",
+                     "abs(a - b) <= tolerance || a == b ? same : a < b ? below : a > b ? above : a - b",
+                     {{"a", a},
+                      {"b", b},
+                      {"tolerance", outcomes.tolerance},
+                      {"same", outcomes.equal},
+                      {"below", outcomes.below},
+                      {"above", outcomes.above}},
+                     out);
 }
 
 }  // namespace flatnet::ops

@@ -51,32 +51,27 @@ struct Operator {
   }
 };
 
-/// The operators used last. A call takes one out, so no two threads share one.
-class Cache {
- public:
-  template <class Use>
-  static void with(const Call& call, Shape input, const Layer& layer, Purpose purpose, const Use& use) {
-    // Never destroyed, so that no buffer is released after the drivers shut down.
-    static Cache& cache = *new Cache;
-    const Key key{input, layer, purpose, call.type(), &call.backend()};
-    std::list<Operator> own;
-    {
-      const std::scoped_lock lock(cache.mutex_);
-      const auto found = std::ranges::find(cache.idle_, key, &Operator::key);
-      if (found != cache.idle_.end()) own.splice(own.begin(), cache.idle_, found);
-    }
-    if (own.empty()) own.emplace_back(key, call.device());
-    use(own.front());
-    const std::scoped_lock lock(cache.mutex_);
-    cache.idle_.splice(cache.idle_.begin(), own);
-    if (cache.idle_.size() > capacity) cache.idle_.pop_back();
+/// Calls `use` with a compiled operator, from a cache of those used last. Each caller has its own cache. The
+/// operator is taken out of the cache meanwhile, so no two threads share one.
+template <class Use>
+void with_operator(const Call& call, Shape input, const Layer& layer, Purpose purpose, const Use& use) {
+  constexpr std::size_t capacity = 32;
+  // Never destroyed, so that no buffer is released after the drivers shut down.
+  static auto& idle = *new std::list<Operator>;
+  static auto& mutex = *new std::mutex;
+  const Key key{input, layer, purpose, call.type(), &call.backend()};
+  std::list<Operator> own;
+  {
+    const std::scoped_lock lock(mutex);
+    const auto found = std::ranges::find(idle, key, &Operator::key);
+    if (found != idle.end()) own.splice(own.begin(), idle, found);
   }
-
- private:
-  static constexpr std::size_t capacity = 32;
-  std::mutex mutex_;
-  std::list<Operator> idle_;
-};
+  if (own.empty()) own.emplace_back(key, call.device());
+  use(own.front());
+  const std::scoped_lock lock(mutex);
+  idle.splice(idle.begin(), own);
+  if (idle.size() > capacity) idle.pop_back();
+}
 
 Layer layer_of(const Convolution& c, bool bias) {
   return {.kind = LayerKind::convolution,
@@ -161,7 +156,7 @@ Tensor convolve(const Convolution& convolution, const Tensor& images, const Tens
   const Tensor biases = bias.defined() ? call.row(bias, geometry.filters, filters) : bias;
   Tensor result = call.result(out, {images.rows(), geometry.output().size()});
   call.write_apart(result, [&](const Matrix& outputs) {
-    Cache::with(call, convolution.input, layer, Purpose::outputs, [&](Operator& op) {
+    with_operator(call, convolution.input, layer, Purpose::outputs, [&](Operator& op) {
       load_filters(geometry, filters, op);
       if (biases.defined()) op.weights.view({}, {filters.size(), geometry.filters}).copy_from(biases);
       op.run(images, {}, outputs);
@@ -179,7 +174,7 @@ Tensor convolve_backward_data(const Convolution& convolution, const Tensor& grad
   check_filters(call, geometry, filters);
   Tensor result = call.result(out, {gradient.rows(), convolution.input.size()});
   call.write_apart(result, [&](const Matrix& outputs) {
-    Cache::with(call, convolution.input, layer, Purpose::input_gradient, [&](Operator& op) {
+    with_operator(call, convolution.input, layer, Purpose::input_gradient, [&](Operator& op) {
       load_filters(geometry, filters, op);
       op.run({}, gradient, outputs);
     });
@@ -195,7 +190,7 @@ Tensor convolve_backward_filter(const Convolution& convolution, const Tensor& im
   check_images(call, "image", images, images.rows(), convolution.input);
   check_images(call, "gradient", gradient, images.rows(), geometry.output());
   Tensor result = call.result(out, filter_extent(geometry));
-  Cache::with(call, convolution.input, layer, Purpose::weight_gradient, [&](Operator& op) {
+  with_operator(call, convolution.input, layer, Purpose::weight_gradient, [&](Operator& op) {
     op.run(images, gradient, {});
     sum(op.gradients, Per::column, op.weights);
     swap_leading_axes(op.weights, op.transposed, geometry.taps(), geometry.group_channels(),
@@ -226,8 +221,8 @@ Tensor pool(const Pooling& pooling, const Tensor& images, const Tensor& out) {
   check_images(call, "image", images, images.rows(), pooling.input);
   Tensor result = call.result(out, {images.rows(), geometry.output().size()});
   call.write_apart(result, [&](const Matrix& outputs) {
-    Cache::with(call, pooling.input, layer_of(pooling), Purpose::outputs,
-                [&](Operator& op) { op.run(images, {}, outputs); });
+    with_operator(call, pooling.input, layer_of(pooling), Purpose::outputs,
+                  [&](Operator& op) { op.run(images, {}, outputs); });
   });
   return result;
 }
@@ -240,8 +235,8 @@ Tensor pool_backward(const Pooling& pooling, const Tensor& images, const Tensor&
   check_images(call, "gradient", gradient, images.rows(), geometry.output());
   Tensor result = call.result(out, images.extent());
   call.write_apart(result, [&](const Matrix& outputs) {
-    Cache::with(call, pooling.input, layer_of(pooling), Purpose::input_gradient,
-                [&](Operator& op) { op.run(images, gradient, outputs); });
+    with_operator(call, pooling.input, layer_of(pooling), Purpose::input_gradient,
+                  [&](Operator& op) { op.run(images, gradient, outputs); });
   });
   return result;
 }

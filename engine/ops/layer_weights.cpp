@@ -15,7 +15,7 @@ std::vector<Extent> weight_extents(const FlatNetwork& network, std::size_t index
   check_layer_number(network, index);
   const Layer& layer = network.layers[index];
   if (layer.tied != 0) fail("layer {} uses the weights of layer {}", index, layer.tied);
-  const std::size_t count = network.weight_index[index + 1] - network.weight_index[index];
+  const std::size_t count = weights_of(network, index).count;
   if (const std::size_t features = encoding_features(layer); features > 0 && count > 0)
     return {{count / features, features}};
   const std::size_t channels = network.layer_shapes[index].channels;

@@ -1,6 +1,8 @@
 #include <algorithm>
 
 #include "core/basics.hpp"
+#include "ir/print.hpp"
+#include "network/endings.hpp"
 #include "network/layers.hpp"
 #include "schedule/launch_list.hpp"
 #include "schedule/plan.hpp"
@@ -19,7 +21,7 @@ std::size_t scratch_in_use(const Plan& plan) {
   return elements;
 }
 
-std::string launch_table(const Plan& plan) {
+std::string launches_text(const Plan& plan) {
   const std::size_t rows =
       std::min(plan.launch_rows, plan.goal.batch != 0 ? plan.goal.batch : thresholds::typical_gpu_rows);
   std::string text = fmt::format("\n{:>7}  {:>10}  launches for {} rows\n", "groups", "bytes", rows);
@@ -66,7 +68,12 @@ std::string describe(const Plan& plan) {
     text += fmt::format("{:>5}  {:<10}  {:>10}  {}\n", stage.layer == none ? "" : std::to_string(stage.layer),
                         stage.on_host ? "host" : plan.device.id, bytes_text(stage.bytes_per_row), stage.name);
   }
-  return plan.is_for_host() || plan.path() == Path::table ? text : text + launch_table(plan);
+  return plan.is_for_host() || plan.path() == Path::table ? text : text + launches_text(plan);
+}
+
+std::string describe_graph(const FlatNetwork& network, const Goal& goal, const Schedule& schedule) {
+  const Goal resolved = with_resolved_loss(goal, network);
+  return ir::to_string(graph_for(seen_by_loss(network, resolved.loss_kind()), resolved, schedule.fuse));
 }
 
 }  // namespace flatnet

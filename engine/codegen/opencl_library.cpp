@@ -1,11 +1,11 @@
-#include "opencl/functions.hpp"
+#include "codegen/opencl_library.hpp"
 
 #include <fmt/format.h>
 
 #include "expr/literal.hpp"
 #include "math/trace.hpp"
 
-namespace flatnet::opencl {
+namespace flatnet::codegen {
 namespace {
 
 /// With the operands first, and then the instruction's detail.
@@ -46,16 +46,11 @@ std::string detail_of(const math::Instruction& instruction) {
 
 }  // namespace
 
-std::string function_name(expr::Op op) {
-  if (op == expr::Op::gelu_slope) return "gelu_slope_of";
-  return op == expr::Op::silu_slope ? "silu_slope_of" : fmt::format("{}_of", traits(op).function);
-}
-
 std::string function_text(expr::Op op, DType type) {
   math::Trace trace(type);
   const math::Id result =
       trace_operation(op, math::Traced(trace, trace.add({math::Code::foreign}))).id(trace);
-  std::string text = fmt::format("\nINLINE vec {}(vec x) {{\n", function_name(op));
+  std::string text = fmt::format("\nINLINE vec {}_of(vec x) {{\n", name_of(op));
   std::vector<std::string> names;
   for (const math::Instruction& instruction : trace.instructions()) {
     if (instruction.arity == 0) {
@@ -73,4 +68,4 @@ std::string function_text(expr::Op op, DType type) {
   return text + fmt::format("  return {};\n}}\n", names[result]);
 }
 
-}  // namespace flatnet::opencl
+}  // namespace flatnet::codegen

@@ -3,19 +3,19 @@
 #include <fmt/format.h>
 
 #include <cmath>
-#include <cstdint>
 #include <set>
 #include <string>
 
 #include "expr/graph.hpp"
 #include "expr/literal.hpp"
 
-namespace flatnet::embed {
+namespace flatnet::codegen {
 
 enum class Dialect : std::uint8_t {
   c,
   opencl,        ///< It calls `cl/embedded.cl` and flatnet's own functions.
   opencl_lanes,  ///< Besides, each value is a `vec` with a row in each lane.
+  kernel,        ///< The OpenCL back end's own programs, on vectors. They have cl/common.cl.
 };
 
 /// The body of a function, in the part of C that OpenCL C and C++ share. Nothing that a user wrote goes in:
@@ -24,11 +24,14 @@ class CodeText {
  public:
   CodeText(Dialect dialect, DType type) : dialect_(dialect), type_(type) {}
 
+  [[nodiscard]] Dialect dialect() const { return dialect_; }
   [[nodiscard]] bool is_opencl() const { return dialect_ != Dialect::c; }
-  [[nodiscard]] bool in_lanes() const { return dialect_ == Dialect::opencl_lanes; }
+  [[nodiscard]] bool uses_vectors() const {
+    return dialect_ == Dialect::opencl_lanes || dialect_ == Dialect::kernel;
+  }
   [[nodiscard]] std::string_view real() const { return type_ == DType::f32 ? "float" : "double"; }
   /// The type of a row's cell.
-  [[nodiscard]] std::string_view cell() const { return in_lanes() ? "vec" : real(); }
+  [[nodiscard]] std::string_view element() const { return uses_vectors() ? "vec" : real(); }
   /// A microcontroller's int may have only 16 bits.
   [[nodiscard]] std::string_view index() const { return dialect_ == Dialect::c ? "long" : "int"; }
 
@@ -73,8 +76,8 @@ class CodeText {
   }
 
   /// One number for all the rows, as a cell.
-  [[nodiscard]] std::string shared(const std::string& value) const {
-    return in_lanes() ? fmt::format("((vec)({}))", value) : value;
+  [[nodiscard]] std::string splat(const std::string& value) const {
+    return uses_vectors() ? fmt::format("((vec)({}))", value) : value;
   }
 
   void require(expr::Op function) { functions_.insert(function); }
@@ -93,4 +96,10 @@ class CodeText {
   std::set<expr::Op> functions_;
 };
 
-}  // namespace flatnet::embed
+/// Writes the statements that compute a program from the named inputs and scalars, and returns an expression
+/// for each output. In the embedded dialects, the caller may store an output over one of the inputs.
+std::vector<std::string> write_formulas(CodeText& code, const expr::Program& program,
+                                        const std::vector<std::string>& inputs,
+                                        const std::vector<std::string>& scalars = {});
+
+}  // namespace flatnet::codegen

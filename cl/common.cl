@@ -40,7 +40,8 @@ typedef vec loose_vec __attribute__((aligned(sizeof(real))));
     if (i < (count))
 #endif
 
-// Access to up to a vector's worth of `count` values that lie `step` apart, and to no memory beyond them.
+// Defines loads and stores of `count` elements that lie `step` apart, but of at most one vector. They touch
+// no memory beyond those elements.
 #define DEFINE_ACCESS(name, space)                                                                    \
   INLINE vec gather_##name(space const real* from, idx step, idx count) {                             \
     if (step == 1 && count >= LANES) return LOAD(from);                                               \
@@ -64,8 +65,8 @@ typedef vec loose_vec __attribute__((aligned(sizeof(real))));
 DEFINE_ACCESS(global, global)
 DEFINE_ACCESS(tile, TILE)
 
-// The same for a slot, at a multiple of LANES from the start of a row. If a GPU's rows are whole vectors,
-// with their padding, it moves each in one instruction.
+// These two load and store a vector of a slot, at a multiple of LANES from the start of a row. If the rows'
+// `pitch` is a whole number of vectors, a GPU moves the vector in one instruction.
 #define IS_ALIGNED(pitch) (!CPU_STYLE && (pitch) % LANES == 0)
 INLINE vec load_row(TILE const real* from, idx pitch, idx count) {
   return IS_ALIGNED(pitch) ? *(TILE const vec*)from : load_tile(from, count);
@@ -78,13 +79,14 @@ INLINE void store_row(vec values, TILE real* to, idx pitch, idx count) {
   }
 }
 
-// How many of a line's values the vector at `i` holds. For a constant length it is one of two constants.
+// Returns how many lanes of the vector at `i` lie within `length` elements. If `length` is a constant, the
+// result is one of two constants.
 INLINE idx lanes_at(idx i, idx length) {
   if (length <= LANES) return length;
   return length % LANES == 0 || i + LANES <= length ? LANES : length % LANES;
 }
 
-// `values` in the first `count` lanes and `rest` in the others.
+// Returns `values` in the first `count` lanes, and `rest` in the others.
 INLINE vec first_lanes(vec values, idx count, vec rest) {
   if (count >= LANES) return values;
   real lane[LANES];
@@ -107,7 +109,7 @@ INLINE real sum_of_lanes(vec values) {
 #endif
 }
 
-// Comparing and selecting keeps NaN, where min and max differ among drivers.
+// These two pass a NaN on. The drivers' own min and max differ in what they do with one.
 INLINE vec smaller(vec a, vec b) { return a < b || a != a ? a : b; }
 INLINE vec larger(vec a, vec b) { return a > b || a != a ? a : b; }
 INLINE real largest_lane(vec values) {
@@ -120,7 +122,7 @@ INLINE real largest_lane(vec values) {
 }
 INLINE vec relu(vec x) { return x < ZERO ? ZERO : x; }
 
-// Kahan's sum, whose error does not grow with the number of terms.
+// A compensated (Kahan) sum, whose error does not grow with the number of values added.
 typedef struct {
   vec sum, excess;
 } Sum;

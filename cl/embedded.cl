@@ -1,13 +1,15 @@
-// For an embedded network. Each value is a `vec` with a row in each of its LANES lanes.
+// The matrix product for a network that is exported as OpenCL C. Each value is a `vec` with a row in each of
+// its LANES lanes.
 
-// PoCL copies an inlined function's arrays for every work-item of a group, which could overflow its stack.
+// Keeps a function from being inlined on a CPU. PoCL copies an inlined function's arrays for every work-item
+// of a group, which could overflow its stack.
 #if defined(__x86_64__) || defined(__aarch64__)
 #define OWN_FRAME __attribute__((noinline, unused))
 #else
 #define OWN_FRAME __attribute__((unused))
 #endif
 
-// The bytes of the sums that stay in registers: eight vectors on a processor.
+// The size of the sums that are kept in registers at a time. On a CPU that is eight vectors.
 #if defined(__AVX512F__)
 #define SUM_BYTES 512
 #elif defined(__x86_64__) || LANES > 1
@@ -31,7 +33,7 @@ INLINE void add_units(vec* y, int units, const vec* x, int depth, global const r
   for (int i = 0; i < units; ++i) y[i] = sums[i];
 }
 
-// Adds to each of y's units its product with x.
+// Adds x W to y, for UNITS_TOGETHER units at a time. x has `depth` elements, and y has `units`.
 INLINE void add_product(vec* y, int units, const vec* x, int depth, global const real* weights, int unit_step,
                         int depth_step) {
   const int whole = units / UNITS_TOGETHER * UNITS_TOGETHER;

@@ -1,4 +1,4 @@
-// What the generated mathematical functions need. These come before it:
+// The macros and helpers that the generated functions, such as `exp_of`, need. The generator defines:
 //   real, vec  the element, and a vector of LANES elements, which may be just one
 //   FLOAT64    1 if `real` is double
 
@@ -44,8 +44,8 @@
 #define ANY(condition) any(condition)
 #endif
 
-// In PoCL's vector sin and cos a huge lane corrupts its neighbours, and in its double pow so does a 0, an
-// infinity or a NaN. Its scalar functions are right.
+// Applies a scalar function to each lane. In PoCL's vector sin and cos, a huge lane corrupts its neighbours,
+// and in its double pow so does a 0, an infinity or a NaN. Its scalar functions are right.
 #define RETURN_BY_LANE(expression, first, second)    \
   real a[LANES], b[LANES];                           \
   STORE(first, a);                                   \
@@ -53,7 +53,8 @@
   for (int i = 0; i < LANES; ++i) a[i] = expression; \
   return LOAD(a)
 
-// The generated sine and cosine leave huge angles to the driver. That is rare, so it stays out of line.
+// The generated sine and cosine leave angles beyond `limit` to the driver's function. Such angles are rare,
+// so that call is not inlined.
 #define DEFINE_BEYOND(function, by_lane, beyond)                                                \
   static __attribute__((noinline)) vec by_lane(vec x) { RETURN_BY_LANE(function(a[i]), x, x); } \
   INLINE vec beyond(vec x, vec otherwise, vec limit) {                                          \

@@ -8,7 +8,7 @@
 namespace flatnet::c {
 namespace {
 
-/// Keeping a message must not need memory, whose lack may be the failure.
+/// A fixed buffer, since the failure to report may be that memory has run out.
 thread_local std::array<char, 2048> last_message{};
 
 template <class T>

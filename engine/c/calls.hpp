@@ -1,3 +1,4 @@
+// What the functions of the C interface share: the model's handle, and turning exceptions into statuses.
 #pragma once
 
 #include <string>
@@ -10,7 +11,6 @@
 #include "flatnet/flatnet.h"
 #include "flatnet/row_evaluator.hpp"
 
-/// What the functions of the C interface share.
 struct flatnet_model {  // NOLINT(readability-identifier-naming)
   flatnet_model(flatnet::Network network, const flatnet::Device& chosen)
       : inputs(network.inputs()),
@@ -29,11 +29,11 @@ struct flatnet_model {  // NOLINT(readability-identifier-naming)
 
 namespace flatnet::c {
 
-/// Keeps the message of the exception that is being handled, and gives its status.
+/// Stores the message of the exception that is being handled, and returns its status.
 int failure(const char* function);
 
-/// Turns an exception of `work` into a status. The work must not reach a cancellation point, which suits the
-/// calls for one row: they would notice the cost of `status_of`.
+/// Runs `work`, and turns any exception into a status. The work must not reach a thread cancellation point.
+/// It is for the calls on one row, where the cost of `status_of` would show.
 template <class Work>
 int bare_status_of(const char* function, const Work& work) {
   try {
@@ -44,8 +44,8 @@ int bare_status_of(const char* function, const Work& work) {
   }
 }
 
-/// Runs a call's work and gives its status. A cancelled thread ends before the work starts, so that a loop of
-/// calls can be cancelled, and a call has either all of its effects or none.
+/// Runs a call's work and returns its status. A cancelled thread ends before the work starts and never during
+/// it. So a loop of calls can be cancelled, and a call has either all of its effects or none.
 template <class Work>
 int status_of(const char* function, const Work& work) {
   pthread_testcancel();
@@ -54,12 +54,13 @@ int status_of(const char* function, const Work& work) {
 }
 
 template <class T>
+/// Returns the pointer, or throws if it is null.
 T* given(T* pointer, const char* name) {
   if (pointer == nullptr) fail<UsageError>("`{}` is a null pointer", name);
   return pointer;
 }
 
-/// For work in which only an argument can be at fault.
+/// Runs work in which only an argument can be at fault, so that any error becomes a `UsageError`.
 template <class Work>
 auto from_arguments(const Work& work) {
   try {

@@ -1,3 +1,4 @@
+// The C interface for creating, loading, saving and evaluating models.
 #include "c/calls.hpp"
 #include "core/float_environment.hpp"
 #include "flatnet/files.hpp"

@@ -1,3 +1,4 @@
+// The C interface for training.
 #include <cmath>
 #include <mutex>
 
@@ -27,7 +28,7 @@ struct flatnet_trainer {  // NOLINT(readability-identifier-naming)
     return read("inputs", rows, {rows.rows(), inputs});
   }
 
-  /// `fill` takes the tensor for the result.
+  /// Calls `fill` with a new tensor, and copies that tensor into the caller's array.
   template <class Fill>
   void write(const char* role, const flatnet::Strided& array, flatnet::Extent extent,
              const Fill& fill) const {
@@ -105,7 +106,7 @@ void flatnet_trainer_free(flatnet_trainer* trainer) {
 int flatnet_fit(flatnet_trainer* trainer, const flatnet_array* inputs, const flatnet_array* targets,
                 size_t epochs, double* loss) {
   return with_lock(__func__, trainer, [&] {
-    // A negative count would train for ever.
+    // A negative count arrives as a huge one, which would train for ever.
     if (epochs > std::numeric_limits<std::uint32_t>::max())
       fail<UsageError>("`epochs` is {}", static_cast<std::ptrdiff_t>(epochs));
     const Tensor rows = trainer->read_inputs(inputs);

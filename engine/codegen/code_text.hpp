@@ -1,3 +1,5 @@
+// Builds the body of a function in C or OpenCL C, and prints formulas into it. The embedded code and the
+// OpenCL back end both use it.
 #pragma once
 
 #include <fmt/format.h>
@@ -12,14 +14,14 @@
 namespace flatnet::codegen {
 
 enum class Dialect : std::uint8_t {
-  c,
-  opencl,        ///< It calls `cl/embedded.cl` and flatnet's own functions.
-  opencl_lanes,  ///< Besides, each value is a `vec` with a row in each lane.
+  c,             ///< Embedded C99, on scalars. It calls the C library.
+  opencl,        ///< Embedded OpenCL C, on scalars. It calls flatnet's own functions.
+  opencl_lanes,  ///< The same, but each value is a `vec` with a row in each lane.
   kernel,        ///< The OpenCL back end's own programs, on vectors. They have cl/common.cl.
 };
 
-/// The body of a function, in the part of C that OpenCL C and C++ share. Nothing that a user wrote goes in:
-/// only numbers and printed trees.
+/// The body of a function, in the subset of C that OpenCL C and C++ share. No text that a user wrote goes in:
+/// only numbers, and formulas printed from their parsed form.
 class CodeText {
  public:
   CodeText(Dialect dialect, DType type) : dialect_(dialect), type_(type) {}
@@ -30,9 +32,9 @@ class CodeText {
     return dialect_ == Dialect::opencl_lanes || dialect_ == Dialect::kernel;
   }
   [[nodiscard]] std::string_view real() const { return type_ == DType::f32 ? "float" : "double"; }
-  /// The type of a row's cell.
+  /// Returns the type of one element of a row.
   [[nodiscard]] std::string_view element() const { return uses_vectors() ? "vec" : real(); }
-  /// A microcontroller's int may have only 16 bits.
+  /// Returns the type of an index. C gets `long`, since a microcontroller's `int` may have only 16 bits.
   [[nodiscard]] std::string_view index() const { return dialect_ == Dialect::c ? "long" : "int"; }
 
   template <class... Args>
@@ -62,7 +64,7 @@ class CodeText {
     while (depth_ > depth) close();
   }
 
-  /// Of a function that C's library and OpenCL have under one name.
+  /// Returns a call of a function that C's library and OpenCL both have. C's float version ends in f.
   std::string call(std::string_view function, const std::string& arguments) {
     uses_math_ = true;
     return fmt::format("{}{}({})", function, dialect_ == Dialect::c && type_ == DType::f32 ? "f" : "",
@@ -75,7 +77,7 @@ class CodeText {
     return std::signbit(value) ? fmt::format("({})", digits) : digits;
   }
 
-  /// One number for all the rows, as a cell.
+  /// Returns a scalar expression as an element. With vectors, it is repeated in every lane.
   [[nodiscard]] std::string splat(const std::string& value) const {
     return uses_vectors() ? fmt::format("((vec)({}))", value) : value;
   }
@@ -84,7 +86,7 @@ class CodeText {
 
   [[nodiscard]] const std::string& text() const { return text_; }
   [[nodiscard]] bool uses_math() const { return uses_math_; }
-  /// Those of flatnet's own that it calls.
+  /// Returns the operations whose definitions, from `function_text`, must come before this code.
   [[nodiscard]] const std::set<expr::Op>& functions() const { return functions_; }
 
  private:

@@ -8,7 +8,7 @@
 namespace flatnet::codegen {
 namespace {
 
-/// With the operands first, and then the instruction's detail.
+/// Returns an instruction's format string. {0} to {3} are its operands, and {4} is its detail.
 std::string_view pattern_of(math::Code code) {
   switch (code) {
     using enum math::Code;

@@ -1,3 +1,4 @@
+// Exports a network as a C99 header or source file that contains its weights.
 #include "core/float_environment.hpp"
 #include "embed/parts.hpp"
 #include "flatnet/embed.hpp"

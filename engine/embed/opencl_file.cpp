@@ -1,3 +1,4 @@
+// Exports a network as OpenCL C functions that the user's own kernel can call.
 #include <array>
 
 #include "codegen/opencl_library.hpp"
@@ -10,11 +11,11 @@ namespace flatnet {
 namespace {
 
 constexpr std::size_t embedded_rows = 16;
-/// With more, the lanes would take too much of a CPU driver's stack.
+/// A function with more scratch runs its rows one by one. Vectors would overflow a CPU driver's stack.
 constexpr std::size_t most_values_in_lanes = limits::embedded_values / 4;
 
-/// Starts each name that the kernel files and the generated code define with the network's, so that they can
-/// share a program with other networks and with the user's own names.
+/// Prefixes every name that the cl/ files and the generated code define with the network's name. The code can
+/// then share a program with other networks and with the user's own names.
 std::string with_own_names(std::string_view text, std::string_view name, std::string_view capitals) {
   constexpr std::string_view capital_letters = "ABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
   const std::string letters = fmt::format("{}abcdefghijklmnopqrstuvwxyz", capital_letters);
@@ -38,7 +39,7 @@ std::string with_own_names(std::string_view text, std::string_view name, std::st
   return result;
 }
 
-/// The functions for one row, or those for several, with all that they call.
+/// Returns the exported functions for one row, or for several, with the helpers that they call.
 std::string section(const Network& network, std::string_view name, const embed::Parts& parts, bool several) {
   const std::string prefix = fmt::format("{}_{}", name, several ? "lanes" : "one");
   const std::string capitals = fmt::format("{}_{}", parts.capitals, several ? "LANES" : "ONE");
@@ -88,7 +89,7 @@ std::string section(const Network& network, std::string_view name, const embed::
 std::string to_opencl_c(const Network& network, std::string_view name) {
   const DefaultVectorFloats floats;
   const embed::Parts parts(network, name);
-  // Past its stack, a CPU driver crashes without a word.
+  // A CPU driver crashes without a message when its stack overflows.
   if (parts.run.values > limits::embedded_values) {
     fail("a row of this network needs {} values of private memory; a function for a kernel may use {}",
          parts.run.values, limits::embedded_values);

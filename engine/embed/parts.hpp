@@ -1,3 +1,4 @@
+// What the export as C (c_file.cpp) and the export as OpenCL C (opencl_file.cpp) have in common.
 #pragma once
 
 #include <string>
@@ -14,17 +15,17 @@ namespace flatnet::embed {
 /// `inputs` and `weights`, and writes `outputs`. With a plan for a Jacobian, it fills `jacobian` too.
 codegen::CodeText row_code(const Plan& plan, codegen::Dialect dialect);
 
-/// One of the two things that embedded code computes.
+/// One of the two exported functions: `run` or `jacobian`.
 struct Function {
   std::string_view name;
-  std::string parameters;  ///< But for the weights.
+  std::string parameters;  ///< Its parameter list, without the weights.
   Plan plan;
-  std::size_t values = 0;  ///< That it keeps for a row.
+  std::size_t values = 0;  ///< The elements of scratch that it needs for one row.
 
   [[nodiscard]] std::size_t bytes() const { return values * size_of(plan.type()); }
 };
 
-/// What the files of both languages are made of.
+/// The names, the size macros and the two planned functions that an exported file is made of.
 struct Parts {
   std::string capitals;
   std::string_view real;

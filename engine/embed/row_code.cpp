@@ -1,3 +1,4 @@
+// Prints the steps of a one-row plan as plain loops over arrays, in C or OpenCL C.
 #include <fmt/ranges.h>
 
 #include <utility>
@@ -9,7 +10,7 @@
 namespace flatnet::embed {
 namespace {
 
-/// Some cells of a slot, and the step between their weights.
+/// The input or the output of a product: a range of a slot, and the stride of its elements' weights.
 struct ProductSide {
   std::string slot;
   std::string start;
@@ -66,7 +67,7 @@ class StepWriter : public codegen::CodeText {
                           [&](const ScatterOperand&) { only_in_training(); },
                           [&](const ir::Mask&) { only_in_training(); },
                           [&](const ir::Accumulate&) { only_in_training(); },
-                          // An embedded network has no other side.
+                          // Embedded code runs in one place, so there is nothing to transfer.
                           [](const Transfer&) {}},
                step.operation);
   }
@@ -77,8 +78,9 @@ class StepWriter : public codegen::CodeText {
     close();
   }
 
-  /// Opens a loop for work that differs from row to row. `own_cell` is then a cell of the row at hand, and
-  /// `own_place` a place in the caller's array.
+  /// With vectors, opens a loop over the lanes, for work that differs from row to row. Inside it,
+  /// `own_element` addresses the current row in a slot, and `in_array` addresses that row in one of the
+  /// caller's arrays.
   void loop_over_rows() {
     if (uses_vectors()) open("for (int r = 0; r < LANES; ++r)");
   }
@@ -111,7 +113,7 @@ class StepWriter : public codegen::CodeText {
          width);
   }
 
-  /// `first` stands for the step's first slot.
+  /// Writes a fused map. It reads its first input from the array named `first`.
   void map(const Step& step, const FusedMap& fused, const std::string& first) {
     const auto [outer, length, inner] = fused.axis;
     std::string place = "i";
@@ -197,8 +199,8 @@ class StepWriter : public codegen::CodeText {
                      : fmt::format("k * {} + i", from.weight_step));
   }
 
-  /// Opens a loop over the taps of `pixel` that land on the input, at `row` and `column`. It may count them
-  /// in `taps`.
+  /// Opens a loop over the taps of `pixel`'s window that land on the input, at `row` and `column`. With
+  /// `counts`, the loop also counts them in `taps`.
   void loop_over_taps(const Geometry& g, bool counts = false, bool count_padding = false) {
     loop("tap", g.taps());
     line("const long row = pixel / {} * {} + tap / {} * {} - {};", g.across.output, g.down.stride,
@@ -241,7 +243,7 @@ class StepWriter : public codegen::CodeText {
     if (role == average) line("{}{} /= taps;", y, narrow);
   }
 
-  /// The first of equal values wins, and so does the first NaN.
+  /// Of equal values the first wins. A NaN beats every number, and the first NaN wins.
   void max_pool(const Step& step, const FusedPool& fused, const std::string& wide, const std::string& narrow,
                 const std::string& tap) {
     line("{} best = 0, winner = -1;", element());
@@ -274,7 +276,7 @@ class StepWriter : public codegen::CodeText {
       line("{}[{}] = {};", y_, i, number(constant.values[i]));
   }
 
-  /// An unsigned long has at least the 32 bits that count, and a mask drops any others.
+  /// An index wraps at 32 bits. C's `unsigned long` may have more, so the code masks it.
   void corners(const Step& step, const ir::Corners& grid) {
     const std::size_t axes = step.in.size();
     const std::string farthest = number(ir::Corners::farthest_cell);
@@ -317,7 +319,7 @@ class StepWriter : public codegen::CodeText {
   }
 
   const Plan& plan_;
-  std::string x_;  ///< The slots that the step at hand reads first and writes last.
+  std::string x_;  ///< The names of the current step's first input and last output.
   std::string y_;
 };
 

@@ -1,3 +1,4 @@
+// Compiles the text of an activation, or of a formula layer, into a program.
 #pragma once
 
 #include "expr/graph.hpp"
@@ -5,13 +6,14 @@
 
 namespace flatnet::expr {
 
-/// Its result from x, which is the program's input 0.
+/// Returns the activation as a program whose input 0 is x. Throws if its text or a parameter is wrong.
 Program compile(const Activation& activation);
 
-/// A formula in `names`, which are the program's inputs in order. It may leave some unread.
+/// Compiles a formula whose variables are `names`. They are the program's inputs, in order, although the
+/// program need not read them all.
 Program compile(const Activation& formula, std::span<const std::string> names);
 
-/// For people: the text, with any parameters.
+/// Returns the text with any parameters, for messages and summaries.
 std::string describe(const Activation& activation);
 
 }  // namespace flatnet::expr

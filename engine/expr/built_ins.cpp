@@ -41,7 +41,7 @@ const BuiltIn* find_function(std::string_view name) {
 }
 
 // With n the nearest whole exponent, the result is n + log(x / base^n) / log(base), whose second part is 0 at
-// a whole power. That serves wherever base^n and its reciprocal are both finite.
+// a whole power. Where base^n or its reciprocal is not finite, the plain quotient is used instead.
 Program logarithm_by_parts(double base) {
   Graph graph;
   Names names{{"x", graph.input(0)}, {"base", graph.constant(base)}};

@@ -1,3 +1,4 @@
+// The built-in activations and functions that are defined as formulas.
 #pragma once
 
 #include <span>
@@ -20,13 +21,13 @@ struct BuiltIn {
 
 std::span<const BuiltIn> built_ins();
 
-/// Null if there is none of that name.
+/// Returns the built-in activation of that name, or null.
 const BuiltIn* find_built_in(std::string_view name);
-/// The same among all that a formula may call and that is itself a formula.
+/// Like `find_built_in`, but it also finds the functions that are no activations, such as `tan`.
 const BuiltIn* find_function(std::string_view name);
 
-/// The logarithm to a base, for a file format that has only the natural one. It is exact at whole powers if
-/// the reader's `pow` is.
+/// Returns a program for the logarithm to a base, for a file format that has only the natural logarithm. It
+/// is exact at whole powers of the base if the reader's `pow` is.
 Program logarithm_by_parts(double base);
 
 }  // namespace flatnet::expr

@@ -1,3 +1,4 @@
+// Symbolic differentiation of formulas, with one rule for each operation.
 #include <numbers>
 
 #include "expr/graph.hpp"
@@ -13,7 +14,7 @@ class Rules {
   Rules(Graph& graph, std::vector<Sign> signs)
       : graph_(graph), signs_(std::move(signs)), zero_(graph.constant(0)), one_(graph.constant(1)) {}
 
-  /// The slope of node `y`, given those of its operands.
+  /// Returns the slope of node `y`, given the slopes of its operands.
   Id slope(Id y, Id da, Id db, Id dc) {
     const Node node = graph_[y];
     const Id a = node.operands[0];
@@ -106,7 +107,8 @@ class Rules {
     return graph_.apply(Op::select, y, times(y, graph_.apply(Op::log, a)), zero_);
   }
 
-  // The factor moves inside a choice with a flat branch: sqrt(relu(x)) has slope 0 below 0, not infinity * 0.
+  // Returns `factor` * `inner`. If `inner` is a choice with a branch of 0, the factor moves into the
+  // branches. So sqrt(relu(x)) has the slope 0 below 0, and not infinity * 0.
   Id chain(Id factor, Id inner) {
     if (graph_.is_constant(inner, 0) || graph_.is_constant(factor, 0)) return zero_;
     const Node node = graph_[inner];

@@ -118,7 +118,7 @@ bool Graph::is_constant(Id id, double value) const {
   return nodes_[id].op == Op::constant && nodes_[id].value == value;
 }
 
-// Only rules that hold for NaN and infinity too: 0 * x stays.
+// It simplifies only by rules that hold for NaN and infinity too. So 0 * x is left as it is.
 Id Graph::apply(Op op, Id a, Id b, Id c) {
   const Node node{.op = op, .operands = {a, b, c}};
   const auto known = [&](Id id) { return nodes_[id].op == Op::constant; };

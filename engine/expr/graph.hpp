@@ -1,3 +1,5 @@
+// Element-wise formulas, such as activations and optimisers' rules, as graphs of scalar operations. A `Graph`
+// builds and simplifies them, and a `Program` is the finished form that back ends compile.
 #pragma once
 
 #include <array>
@@ -14,8 +16,8 @@ namespace flatnet::expr {
 
 enum class Op : std::uint8_t {
   constant,
-  input,   ///< Differs from cell to cell.
-  scalar,  ///< The same for all cells, given at run time.
+  input,   ///< It differs from element to element.
+  scalar,  ///< It is the same for all elements, and is given at run time.
   negate,
   abs,
   sign,
@@ -37,7 +39,7 @@ enum class Op : std::uint8_t {
   softplus,
   erf,
   gelu,
-  gelu_slope,  ///< It and `silu_slope` share most of their value's work. No formula can name them.
+  gelu_slope,  ///< The two slopes share most of their function's work. No formula can name them.
   silu,
   silu_slope,
   relu,
@@ -60,13 +62,13 @@ enum class Op : std::uint8_t {
 
 struct OpTraits {
   std::size_t arity = 0;
-  std::string_view function{};  ///< How a formula calls it, if it is no operator.
-  std::string_view symbol{};    ///< Of an infix operator.
+  std::string_view function{};  ///< The name by which a formula calls it, if it has one.
+  std::string_view symbol{};    ///< Its symbol, if it is an infix operator.
   bool gives_truth = false;     ///< Its result is 0 or 1.
   bool costly = false;          ///< It takes many instructions, so its result is worth keeping.
 };
 
-/// Nothing past the last operation.
+/// Returns an operation's traits, or nothing for a number past the last operation.
 constexpr std::optional<OpTraits> traits_of(Op op) {
   const auto costly = [](std::size_t arity, std::string_view name) {
     return OpTraits{arity, name, "", false, true};
@@ -136,7 +138,7 @@ inline constexpr std::size_t op_count = [] {
   return count;
 }();
 
-/// By the C library, in float64.
+/// Computes one operation in float64, with the C library's functions.
 double evaluate(Op op, double a, double b = 0, double c = 0);
 
 using Id = std::uint32_t;
@@ -152,15 +154,15 @@ struct Node {
   bool operator==(const Node&) const = default;
 };
 
-/// Just the nodes that the outputs need, each after its operands.
+/// A finished formula. It has only the nodes that its outputs need, each after its operands.
 struct Program {
   std::vector<Node> nodes;
   std::vector<Id> outputs;
 
   [[nodiscard]] bool reads_input(std::size_t index) const;
-  /// One more than the highest input that it reads.
+  /// Returns one more than the highest index of an input that the program reads.
   [[nodiscard]] std::size_t input_count() const;
-  /// Numbers the inputs that it reads from 0 on, in order, and returns their old numbers.
+  /// Renumbers the inputs that the program reads from 0 on, in order, and returns their old numbers.
   std::vector<std::size_t> drop_unread_inputs();
   /// Returns how often each node is an operand of another node.
   [[nodiscard]] std::vector<std::size_t> reader_counts() const;
@@ -178,12 +180,12 @@ class Graph {
   Id scalar(std::size_t index) { return intern({.op = Op::scalar, .index = index}); }
   Id apply(Op op, Id a, Id b = 0, Id c = 0);
 
-  /// A program's outputs for these inputs.
+  /// Inlines a program with these nodes as its inputs, and returns its outputs.
   std::vector<Id> call(const Program& program, std::span<const Id> inputs);
-  /// The inputs from 0 on.
+  /// Returns the nodes of the first `count` inputs.
   std::vector<Id> inputs(std::size_t count);
 
-  /// `root` with `replacement` wherever it had `original`.
+  /// Returns the expression `root` with the node `original` replaced throughout.
   Id substitute(Id root, Id original, Id replacement);
 
   [[nodiscard]] Node operator[](Id id) const { return nodes_[id]; }
@@ -197,21 +199,22 @@ class Graph {
   std::map<std::tuple<Op, std::array<Id, 3>, std::uint64_t, std::size_t>, Id> known_;
 };
 
-/// What is known of a value whatever the inputs.
+/// What is known of a value's sign, whatever numbers come in at run time.
 enum class Sign : bool { any, never_negative };
 
-/// Of each node up to `root`, given those of the inputs.
+/// Returns the sign of each node up to `root`, given the signs of the inputs.
 std::vector<Sign> signs_up_to(const Graph& graph, Id root, std::span<const Sign> inputs);
 
-/// The derivative of `root` by the node `variable`.
+/// Adds the derivative of `root` by the node `variable` to the graph, and returns it.
 Id differentiate(Graph& graph, Id root, Id variable, std::span<const Sign> inputs);
 
-/// How a change of one input of a program changes its result. Both programs take the program's inputs, then
-/// its result, which they read where that spares work, and then the change.
+/// The derivative of a program by one of its inputs. Both programs here take the original inputs, then the
+/// original result, and then the change of that input. They read the result where that saves work, as in
+/// tanh' = 1 - y * y.
 struct ChainRule {
   Program slope;
   Program product;  ///< The change times the slope.
-  /// On one side of a choice the slope is 0, and there `product` is 0 even for an infinite change.
+  /// The slope is 0 in one branch of a choice. There `product` is 0, even for an infinite change.
   bool has_flat_side = false;
 };
 

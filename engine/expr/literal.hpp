@@ -1,13 +1,13 @@
+// Prints a number as a literal that C and OpenCL C both accept.
 #pragma once
 
 #include <string>
 
 #include "flatnet/types.hpp"
 
-/// What C and OpenCL C write alike.
 namespace flatnet::expr {
 
-/// A number in the element type, whatever the locale.
+/// Returns the shortest literal that gives this value in the element type, whatever the locale.
 std::string literal(double value, DType type);
 
 }  // namespace flatnet::expr

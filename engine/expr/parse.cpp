@@ -23,7 +23,7 @@ struct Operator {
   bool swapped = false;
 };
 
-// A symbol comes before any that it starts with.
+// A symbol comes before its own prefixes, so that "<=" is tried before "<".
 constexpr std::array<Operator, 12> operators{{{"||", 1, Op::logical_or},
                                               {"&&", 2, Op::logical_and},
                                               {"==", 3, Op::equal},
@@ -129,7 +129,7 @@ class Parser {
     return graph_.constant(value);
   }
 
-  /// Gives a scope's error the place of the word that caused it.
+  /// Calls `ask`, and reports any error of the scope at the position `start`.
   template <class Ask>
   std::invoke_result_t<Ask> in_scope(std::size_t start, const Ask& ask) {
     try {
@@ -140,7 +140,7 @@ class Parser {
     }
   }
 
-  /// `(value, x, y)`.
+  /// Parses the arguments of `d(value, x, y)`.
   Id derivative() {
     Id result = choice();
     expect(",");
@@ -173,7 +173,7 @@ class Parser {
     return Parser(graph_, built_in->formula, built_in_arguments(*built_in)).whole();
   }
 
-  /// `(value, 0.2)`, `(value, slope=0.2)`, or `(slope=0.2)` for a function of x.
+  /// Parses `(value, 0.2)` or `(value, slope=0.2)`. In `(slope=0.2)`, the value is x.
   Names built_in_arguments(const BuiltIn& built_in) {
     Names given;
     std::size_t unnamed = 0;
@@ -216,7 +216,7 @@ class Parser {
     return ahead.substr(0, length);
   }
 
-  /// The unread text, after skipping spaces.
+  /// Skips spaces, and returns the text that is still unread.
   std::string_view rest() {
     position_ = std::min(text_.find_first_not_of(" \t\r\n", position_), text_.size());
     return text_.substr(position_);
@@ -232,7 +232,7 @@ class Parser {
     if (!accept(symbol)) reject(fmt::format("expected '{}'", symbol));
   }
 
-  // A bracket passes through both `choice` and `unary`.
+  // Limits the recursion. Each bracket counts twice, since it passes through both `choice` and `unary`.
   void descend() {
     if (++depth_ > 2 * limits::formula_depth + 2)
       reject(fmt::format("nested more than {} deep", limits::formula_depth));

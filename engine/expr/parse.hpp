@@ -1,3 +1,4 @@
+// Parses the text of a formula into an expression graph.
 #pragma once
 
 #include <map>
@@ -10,13 +11,14 @@ namespace flatnet::expr {
 
 using Names = std::map<std::string, Id, std::less<>>;
 
-/// Further names, which are looked up as a formula uses them, and the function `d`. Both may throw.
+/// Supplies names that are not known in advance, and the derivative `d(value, variable)`. `find` and
+/// `differentiate` may throw, and the parser then adds the position to the message.
 class Scope {
  public:
   virtual ~Scope() = default;
   virtual std::optional<Id> find(std::string_view name) = 0;
   virtual Id differentiate(Id value, std::string_view variable) = 0;
-  /// For the error about a name that it lacks.
+  /// Lists the names that it has, for the message about an unknown name.
   [[nodiscard]] virtual std::string known() const = 0;
 };
 

@@ -51,7 +51,8 @@ std::string text_of(const Program& program, const std::vector<std::string>& name
                                     part(1, binding + 1)));
 }
 
-/// How other programs write a built-in, or what its own formula becomes when a factor of 1 drops out.
+/// Another formula for a built-in: one that other programs export, or the built-in's own after a factor of 1
+/// has been simplified away.
 struct Spelling {
   std::string_view name;
   std::string_view formula;

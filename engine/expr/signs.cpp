@@ -1,3 +1,4 @@
+// Finds the nodes of a formula that are never negative. The derivative of a root at 0 depends on this.
 #include <cmath>
 
 #include "expr/graph.hpp"
@@ -23,7 +24,8 @@ bool is_never_negative(const Graph& graph, const Node& node, const std::vector<S
     case Op::not_equal:
     case Op::logical_and:
     case Op::logical_or: return true;
-    // The root of a value of any sign does not count: its 0 is the edge of its domain, and no minimum within.
+    // The root of an operand of unknown sign is not marked. Its 0 is the edge of its domain and not a
+    // minimum, which is what the derivative rules take the mark to mean.
     case Op::sqrt:
     case Op::sign:
     case Op::floor:

@@ -1,7 +1,6 @@
-// Finds where a formula is not smooth. Its operations cannot tell: ELU and asinh have a choice, and a spline
-// has many. So this moves one input at a time until an operation switches sides, and compares the derivatives
-// just before and after that point. Where it finds no such point, it assumes the worst that the operation can
-// do.
+// A formula's operations do not show whether it is smooth: ELU and asinh have a choice, and a spline has
+// many. So this file moves one input at a time until an operation switches to another piece, and compares the
+// derivatives on both sides. Where it finds no such point, it assumes the worst that the operation can do.
 #include "expr/smoothness.hpp"
 
 #include <algorithm>
@@ -22,7 +21,7 @@ bool is_step(Op op) {
   return op == Op::sign || op == Op::floor || op == Op::less || op == Op::less_equal || op == Op::gate;
 }
 
-/// A number that differs between an operation's pieces.
+/// Returns a number that tells which piece of an operation applies to these operands.
 double side_of(Op op, double a, double b) {
   if (op == Op::floor || op == Op::less_equal) return evaluate(op, a, b);
   return op == Op::less || op == Op::min || op == Op::max ? evaluate(Op::less, a, b)
@@ -40,7 +39,7 @@ std::vector<bool> dependents_of(const Program& program, std::size_t input) {
   return depends;
 }
 
-/// Where a switch is looked for, in rising order: 0, and sizes from 1e-12 to 1e18 with either sign.
+/// Returns the points at which to look for a switch, in rising order: 0, and ±1e-12 to ±1e18.
 std::vector<double> search_points() {
   std::vector<double> points{0};
   for (int step = -24; step <= 36; ++step)
@@ -49,8 +48,8 @@ std::vector<double> search_points() {
   return points;
 }
 
-/// A formula along one of its inputs, while the others keep random values. The program's outputs are the two
-/// operands that decide an operation's side, and then the formula and its derivatives by that input.
+/// A formula as a function of one input, while the others keep random values. The program's outputs are the
+/// two operands that decide the operation's piece, then the formula, and then its derivatives by that input.
 class Section {
  public:
   Section(const Program& program, Op op, std::size_t input, std::uint64_t trial, std::size_t& work)
@@ -65,8 +64,8 @@ class Section {
     }
   }
 
-  /// The lowest derivative that jumps at any switch, or else their count. Nothing if no switch has values
-  /// beside it.
+  /// Returns the lowest order of derivative that jumps at any switch, or the number of orders if none jumps.
+  /// Returns `none` if it finds no switch with finite values beside it.
   std::size_t lowest_jump() {
     std::size_t lowest = none;
     for (const auto& [low, high] : intervals_with_switch())
@@ -75,8 +74,8 @@ class Section {
   }
 
  private:
-  /// A switch that does not move takes a side at random, since random inputs might never reach one of its
-  /// sides.
+  /// Returns the value of a node that does not depend on the moving input. A switch among those nodes takes a
+  /// side at random, since random inputs might never reach one of its sides.
   [[nodiscard]] double fixed_value(const Node& node, std::uint64_t key) const {
     const bool heads = random::uniform(key, 0) < 0.5;
     const double a = values_[node.operands[0]];
@@ -90,7 +89,7 @@ class Section {
     return evaluate(node.op, a, b, values_[node.operands[2]]);
   }
 
-  /// Works out the nodes up to `last`.
+  /// Sets the input to x, and recomputes the nodes up to `last`.
   void move_to(double x, Id last) {
     for (const Id id : moving_) {
       if (id > last) break;
@@ -108,8 +107,8 @@ class Section {
     return std::isnan(a) ? a : std::isnan(b) ? b : side_of(op_, a, b);
   }
 
-  /// Where the operation comes closest to switching, if it does not switch there. A narrow range such as
-  /// abs(x - 3) < 1e-6 lies there, between two of the points.
+  /// Returns the point at which the operation comes closest to switching, or one where it does switch. This
+  /// finds a narrow range, such as abs(x - 3) < 1e-6, that lies between two of the `points`.
   double closest_approach(const std::vector<double>& points) {
     const auto margin = [&](double x) {
       const double side = side_at(x);
@@ -194,8 +193,8 @@ class Section {
     const Sides nearest = around(x, std::max(1e-10 * scale, 1e-15 * std::abs(x)));
     const std::size_t count = nearest.left.size();
     if (!std::isfinite(nearest.left[0]) && !std::isfinite(nearest.right[0])) return none;
-    // The size that the lower derivatives give to this one. The value does not count, as its origin is
-    // arbitrary.
+    // The scale that the lower derivatives suggest for the current one. The formula's value does not count,
+    // since adding a constant would change it.
     double inherited = 0;
     for (std::size_t k = 0; k < count; ++k) {
       const bool diverges = !std::isfinite(nearest.gap(k)) ||
@@ -203,7 +202,7 @@ class Section {
       // A value that diverges marks the edge of the formula's domain, which no solution crosses.
       if (diverges) return k == 0 ? count : k;
       const double size = nearest.size(k) + inherited;
-      // A gap that closes is small beside what the two sides still changed on their way to it.
+      // If the two sides meet, their gap is small compared with how much they changed on the approach.
       const double allowed = std::max(nearest.change_from(near, k) / 2, nearest.change_from(far, k) * 1e-6);
       if (nearest.gap(k) > std::max(rounding * size, allowed)) return k;
       if (k > 0) inherited = size / std::max(std::abs(x), 1.0);
@@ -238,7 +237,7 @@ class BreakFinder {
   }
 
  private:
-  /// Nodes that may be worked out for one formula. It takes about a second, and only a huge formula needs it.
+  /// The most node evaluations for one formula. They take about a second, and only a huge formula needs them.
   static constexpr std::size_t most_work = std::size_t{1} << 26;
 
   Break examine(Id id) {
@@ -274,10 +273,11 @@ class BreakFinder {
     return is_huge(a) || is_huge(b);
   }
 
-  /// The lowest order that jumps as one input moves. `ids` are the switch's two operands and the formula.
+  /// Returns the lowest order that jumps as one input moves, or `none` if that could not be found out. `ids`
+  /// are the switch's two operands and the formula.
   std::size_t along(Graph& graph, std::vector<Id> ids, Op op, std::size_t input) {
     while (ids.size() < 2 + order_ && work_ <= most_work) {
-      // Adding a node to a graph takes far longer than working one out.
+      // Adding a node to a graph takes far longer than evaluating one.
       work_ += std::size_t{64} * ids.back();
       ids.push_back(differentiate(graph, ids.back(), graph.input(input), {}));
     }

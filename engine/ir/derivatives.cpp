@@ -10,7 +10,7 @@
 namespace flatnet::ir {
 namespace {
 
-/// Whether two copies fill different cells.
+/// Whether two copies are sure to fill different elements.
 bool lie_apart(const Copy& a, const Copy& b) {
   return std::ranges::all_of(a.pieces, [&](const Piece& first) {
     return std::ranges::all_of(b.pieces, [&](const Piece& second) {
@@ -23,7 +23,8 @@ bool lie_apart(const Copy& a, const Copy& b) {
 
 Value sum_of(Graph& graph, Value a, Value b) {
   if (a == none || b == none) return std::min(a, b);
-  // The cotangents of many slices would otherwise each be a whole row, mostly of zeros.
+  // Two copies into different elements become one copy. Otherwise, the cotangent of each of many pieces of a
+  // row would be a whole row, mostly of zeros.
   const auto* const first = graph[a].as<Copy>();
   const auto* const second = graph[b].as<Copy>();
   if (first == nullptr || second == nullptr || !lie_apart(*first, *second))
@@ -35,7 +36,8 @@ Value sum_of(Graph& graph, Value a, Value b) {
   return graph.add(std::move(both), std::move(operands), graph.width(a));
 }
 
-/// A change times the slope of the map y by one operand. Both directions need just this.
+/// Returns `change` times the slope of the map y by one of its operands. Forward and reverse mode both use
+/// it.
 Value times_slope(Graph& graph, Value y, std::size_t operand, Value change) {
   const Map& map = std::get<Map>(graph[y].primitive);
   if (change == none || !map.differentiable) return none;
@@ -48,8 +50,8 @@ Value times_slope(Graph& graph, Value y, std::size_t operand, Value change) {
   if (map.guarded)
     return graph.map("change == 0 ? 0 : product",
                      {{"change", change}, {"product", graph.map(rule.product, inputs)}});
-  // As a node of its own, a slope can be computed beside its value and share its work, and all of a
-  // Jacobian's directions share it. It then stays alive in place of the operand.
+  // A slope that is a node of its own can be computed beside its value and share that work, and all the
+  // directions of a Jacobian can reuse it. The slope then stays in memory in place of the operand.
   const bool costly =
       std::ranges::any_of(rule.slope.nodes, [](const expr::Node& node) { return traits(node.op).costly; });
   const bool worth_keeping = costly || (signs.size() == 1 && rule.slope.reads_input(0));
@@ -57,7 +59,7 @@ Value times_slope(Graph& graph, Value y, std::size_t operand, Value change) {
   return graph.map("change * slope", {{"change", change}, {"slope", graph.map(rule.slope, inputs)}});
 }
 
-/// Each cell's share of its line's maximum y. Equal cells share it equally.
+/// Returns each element's share of the derivative of its slice's maximum y. Tied elements share it equally.
 Value shares_of_max(Graph& graph, Value y, AxisView axis) {
   const Value wins =
       graph.map("x == peak", {{"x", graph[y].operands[0]}, {"peak", graph.broadcast(y, axis)}});
@@ -80,7 +82,7 @@ Gather transposed(const Gather& gather) {
   return result;
 }
 
-/// Takes a change through the pool y, or back through it.
+/// Returns a tangent taken forward through the pool y, or with `back` a cotangent taken backward.
 Value through_pool(Graph& graph, Value y, Value change, bool back) {
   using enum Pool::Role;
   const Node& node = graph[y];
@@ -98,7 +100,7 @@ Value through_pool(Graph& graph, Value y, Value change, bool back) {
   return graph.add(pool, operands, graph.width(back ? node.operands[0] : y));
 }
 
-/// The tangent of y, from those of its operands, of which at least one is not `none`.
+/// Returns the tangent of y from its operands' tangents, of which at least one is not `none`.
 Value tangent_of(Graph& graph, Value y, const std::vector<Value>& tangents) {
   const Node& node = graph[y];
   const Value first = tangents[0];
@@ -140,7 +142,7 @@ Value tangent_of(Graph& graph, Value y, const std::vector<Value>& tangents) {
       node.primitive);
 }
 
-/// The part of operand k's cotangent that comes from the cotangent of y.
+/// Returns what the cotangent of y adds to the cotangent of y's operand k.
 Value cotangent_of(Graph& graph, Value y, std::size_t k, Value cotangent) {
   const std::size_t width = graph.width(graph[y].operands[k]);
   return std::visit(

@@ -1,17 +1,18 @@
+// Differentiates a graph in forward mode (`jvp`) and in reverse mode (`vjp`). Both only add primitives to the
+// graph, so either can differentiate the result of either, to any order.
 #pragma once
 
 #include "ir/graph.hpp"
 
-/// Both transforms only add primitives to the graph, so either applies to the result of either.
 namespace flatnet::ir {
 
-/// The change of values when x changes by `tangent`. Each is worked out once, so the derivatives of
-/// derivatives share those of lower orders.
+/// Forward mode: gives the tangent of any value, which is its change when x changes by `tangent`. Each
+/// tangent is built once, so higher derivatives share the nodes of lower ones.
 class Tangents {
  public:
   Tangents(Graph& graph, Value x, Value tangent) : graph_(graph), x_(x), known_{{x, tangent}} {}
 
-  /// It is `none` if it is 0 everywhere, as is that of `none`.
+  /// Returns the tangent of y, or `none` if that is 0 everywhere. y may itself be `none`.
   Value of(Value y);
 
  private:
@@ -20,18 +21,20 @@ class Tangents {
   std::map<Value, Value> known_;
 };
 
-/// The change of y when x changes by `tangent`.
+/// Returns the change of y when x changes by `tangent`. Unlike `Tangents::of`, it never returns `none`.
 Value jvp(Graph& graph, Value y, Value x, Value tangent);
 
 /// What a reverse pass differentiates by.
 struct By {
   Value value = none;
-  bool weights = false;  ///< It adds to the gradient of every trainable weight that y depends on.
-  /// If given, it gets each row's own part of that gradient instead, by the place of the first weight.
+  bool weights = false;  ///< Whether to add to the gradient of every trainable weight that y depends on.
+  /// If given, that gradient is not summed over the rows. This map gets a value for each range of weights
+  /// instead, under the index of the range's first weight.
   std::map<std::size_t, Value>* each_row = nullptr;
 };
 
-/// Differentiates the sum of y * `cotangent`. Returns its derivative by `by.value`, if there is one.
+/// Reverse mode: differentiates the sum of y * `cotangent`. Returns the derivative by `by.value`, or `none`
+/// if no value is given.
 Value vjp(Graph& graph, Value y, Value cotangent, By by);
 
 /// Returns what one row adds to the gradient of a `Contract`'s weights. `x` is the product's operand, and

@@ -39,8 +39,8 @@ Slide resolve(Slide slide, const Window& window, const char* axis) {
   return slide;
 }
 
-/// Whether any window holds only padding. Between the first and the last, one can only do so by starting
-/// before the input and stepping over it.
+/// Whether any window holds only padding. Apart from the first and the last window, that can only happen to a
+/// window that starts before the input and, by its dilation, steps over all of it.
 bool misses_input(const Slide& slide) {
   const auto misses = [&](std::size_t position) { return slide.taps_on_input(position).count == 0; };
   const std::size_t suspects = slide.dilation > slide.input ? ceil_div(slide.before, slide.stride) : 0;

@@ -1,3 +1,4 @@
+// The sizes of a convolution or a pool: how its window slides over the input, and what output that gives.
 #pragma once
 
 #include <cstddef>
@@ -7,7 +8,8 @@
 
 namespace flatnet {
 
-/// A window's movement along one axis, with defaults and "same" padding worked out.
+/// How a window slides along one axis, with the defaults and "same" padding worked out. `taps` is the
+/// window's size, and `before` and `after` are the padding.
 struct Slide {
   std::size_t input = 1;
   std::size_t output = 1;
@@ -17,11 +19,11 @@ struct Slide {
   std::size_t before = 0;
   std::size_t after = 0;
 
-  /// The length that holds the leading padding, the input and every window.
+  /// Returns the length that covers the leading padding, the input and every window.
   [[nodiscard]] std::size_t padded() const;
-  /// The taps of window `position` that land on the input.
+  /// Returns the taps of the window at output `position` that land on the input.
   [[nodiscard]] Range taps_on_input(std::size_t position) const;
-  /// How many land on the input or its padding.
+  /// Returns how many of that window's taps land on the input or on its padding.
   [[nodiscard]] std::size_t taps_with_padding(std::size_t position) const;
 };
 
@@ -45,7 +47,7 @@ struct Geometry {
   [[nodiscard]] bool is_dense() const { return groups == 1 && down.padded() == 1 && across.padded() == 1; }
 };
 
-/// These throw if the geometry is impossible.
+/// These three throw if the geometry or the shape is impossible or too large.
 Geometry convolution_geometry(Shape input, std::size_t filters, const Window& window, std::size_t groups);
 Geometry pool_geometry(Shape input, const Window& window);
 void check_shape(Shape shape);

@@ -1,3 +1,4 @@
+// A graph of primitives, with the calls that layers, losses and derivatives build it by.
 #pragma once
 
 #include <algorithm>
@@ -13,10 +14,10 @@
 
 namespace flatnet::ir {
 
-/// The number of the node that gives it.
+/// A value is named by the index of the node that computes it.
 using Value = std::size_t;
 
-/// Where nodes came from, such as a layer's bias. Their derivatives belong to the same part.
+/// Says where some nodes came from, such as a layer's bias. Their derivatives belong to the same part.
 struct Part {
   std::size_t layer = none;
   std::string name;
@@ -25,7 +26,8 @@ struct Part {
 struct Node {
   Primitive primitive;
   std::vector<Value> operands;
-  std::size_t width = 0;  ///< Cells in a row. A node with none is there for its effect.
+  /// The elements in a row. It is 0 for a node that only has an effect, such as a store.
+  std::size_t width = 0;
   std::size_t part = 0;
   expr::Sign sign = expr::Sign::any;
 
@@ -35,7 +37,8 @@ struct Node {
   }
 };
 
-/// Nodes, each after its operands. A call that would change nothing returns its operand.
+/// A list of nodes, in which each comes after its operands. A call that would change nothing, such as a sum
+/// along an axis of length 1, adds no node and returns its operand.
 class Graph {
  public:
   using Operands = std::vector<std::pair<std::string, Value>>;
@@ -48,29 +51,33 @@ class Graph {
   [[nodiscard]] bool has_effects() const { return std::ranges::count(nodes_, 0U, &Node::width) > 0; }
   [[nodiscard]] const std::vector<Part>& parts() const { return parts_; }
 
-  /// The nodes that follow belong to this part.
+  /// Starts a new part, to which the nodes that are added next belong.
   void begin_part(std::size_t layer, std::string name);
-  /// Returns the part that was current.
+  /// Makes an earlier part current again, and returns the part that was current.
   std::size_t resume_part(std::size_t part) { return std::exchange(part_, part); }
 
   Value add(Primitive primitive, std::vector<Value> operands = {}, std::size_t width = 0);
 
-  /// The operands are the program's inputs in order, and have one width. For `guarded`, see `Map`.
+  /// Adds an element-wise formula. The operands are the program's inputs, in order, and have equal widths.
+  /// For `guarded`, see `Map`.
   Value map(const expr::Program& program, const std::vector<Value>& operands, bool guarded = false);
+  /// The same from text, as in `map("x * x + c", {{"x", x}}, {{"c", 0.5}})`.
   Value map(std::string_view formula, const Operands& operands, const Numbers& numbers = {});
   Value constant(double number, std::size_t width);
-  /// The same numbers, through which no derivative passes.
+  /// Returns a copy of x through which no derivative passes.
   Value detach(Value x);
 
   Value broadcast(Value x, AxisView axis);
   Value reduce(Reduction::Kind kind, Value x, AxisView axis);
   Value sum(Value x, AxisView axis) { return reduce(Reduction::Kind::sum, x, axis); }
   Value transpose(Value x, std::size_t outer, std::size_t length);
-  /// Some neighbouring places of each line, or any of them.
+  /// These two keep some positions along an axis: a range of them, or any list.
   Value slice(Value x, AxisView axis, Range places);
   Value select(Value x, AxisView axis, const std::vector<std::size_t>& places);
-  /// Each row is `runs` stretches, and each stretch has its share of every operand in turn.
+  /// Concatenates the operands. Each is cut into `runs` equal runs, and the result has the first run of every
+  /// operand, then the second, and so on. With a run for each pixel, this joins images along their channels.
   Value concat(const std::vector<Value>& operands, std::size_t runs);
+  /// Returns the winning taps of a max pool. Every call for one pool gives the same node.
   Value winners(Value max_pool);
 
  private:

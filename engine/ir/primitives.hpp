@@ -1,3 +1,7 @@
+// The primitives: the few operations that every layer, loss and derivative is built from. A network becomes a
+// graph of them (graph.hpp), derivatives.hpp differentiates that graph, and the back ends run what the
+// planner makes of it. So a new layer needs no kernel and no derivative of its own.
+// `flatnet inspect MODEL --graph` prints a model's graph.
 #pragma once
 
 #include <array>
@@ -10,98 +14,114 @@
 #include "expr/graph.hpp"
 #include "ir/geometry.hpp"
 
-/// The few operations that every layer, loss and derivative is made of. A value is one row of numbers, and
-/// all rows are treated alike. Images are stored pixel by pixel, with each pixel's channels together.
+/// A graph describes the work on one row of a batch, so it has no batch axis. Each node's value is a flat row
+/// of elements, and a primitive that needs a shape carries it as an attribute. An image is stored pixel by
+/// pixel, with each pixel's channels together.
+///
+/// Weights are not operands: a primitive names a range of the network's one flat array of weights. The "job"
+/// is what one call gives the back end: its inputs and targets, and the places for its results. A "delta" is
+/// the derivative of the loss by a value. A "role" picks between an operation and the forms that its
+/// derivatives take, so that differentiating a primitive needs no new primitive.
 namespace flatnet::ir {
 
-/// A row seen as [outer][length][inner]. A line is the `length` cells that share an outer and an inner index.
+/// Views a row as [outer][length][inner], in order to work along the middle axis. A slice is the `length`
+/// elements that share an outer and an inner index. For example, an image of 10 pixels with 3 channels is
+/// {10, 3, 1} along its channels, which gives 10 slices, and {1, 10, 3} along its pixels, which gives 3.
 struct AxisView {
   std::size_t outer = 1;
   std::size_t length = 1;
   std::size_t inner = 1;
 
   [[nodiscard]] std::size_t size() const { return outer * length * inner; }
+  /// Returns the number of slices.
   [[nodiscard]] std::size_t count() const { return outer * inner; }
   auto operator<=>(const AxisView&) const = default;
 };
 
-/// Where each of some runs of cells starts.
+/// Places evenly spaced runs of elements in a row: run k starts at `offset + k * stride`.
 struct Runs {
   std::size_t stride = 0;
   std::size_t offset = 0;
 };
 
-/// Rows from the job. A Jacobian's direction is a row of zeros with a single 1.
+/// Reads a row of the job's inputs or targets. A Jacobian is computed in one pass for each direction, and
+/// `direction` is the one-hot row that says which pass this is.
 struct Load {
   enum class Port : std::uint8_t { inputs, targets, direction };
   Port port = Port::inputs;
 };
 
-/// One of the job's numbers, in every cell.
+/// Fills a row with a number that the job gives at run time. `loss_scale` is the factor that turns the sum of
+/// the losses into their mean, and starts the backward pass. `report_scale` multiplies the targets' units in
+/// the loss that is reported.
 struct Scalar {
   enum class Name : std::uint8_t { loss_scale, report_scale };
   Name name = Name::loss_scale;
 };
 
-/// Some of the flat weights, repeated to fill the row.
+/// Reads a range of the weights, and repeats it to fill the row. This is how one bias for each channel covers
+/// all the pixels of an image.
 struct Parameter {
   Range weights;
   bool trainable = true;
 };
 
-/// The same numbers in every row. Without any, each cell holds its own place, counted from 0.
+/// Gives the same numbers in every row. With no `values`, it gives 0, 1, 2 and so on.
 struct Constant {
   std::vector<double> values{};
 };
 
-/// Random factors for dropout: 0 at this rate, and otherwise 1 / (1 - rate).
+/// Gives dropout's random factors: 0 with the probability `rate`, and otherwise 1 / (1 - rate).
 struct Mask {
-  std::size_t layer = 0;
+  std::size_t layer = 0;  ///< Part of the random numbers' key, so that each dropout layer has its own mask.
   double rate = 0;
   std::size_t pixels = 1;
   std::size_t channels = 1;
 };
 
-/// Hands its operand to the job. The losses are two operands: as trained on, and in the targets' units.
+/// Writes its operand to one of the job's results, and has no value itself. `losses` takes two operands: the
+/// row's loss as it is trained on, and the same loss in the targets' units.
 struct Store {
   enum class Port : std::uint8_t { outputs, derivatives, losses };
   Port port = Port::outputs;
-  Runs to{1, 0};  ///< Of derivatives: the step between a row's cells, and the offset for each direction.
+  Runs to{1, 0};  ///< For `derivatives`: element i of direction d goes to `d * offset + i * stride`.
 };
 
-/// Sums its operand over all rows into the gradient of some weights. It is the transpose of `Parameter`.
+/// Adds its operand, summed over all rows, to the gradient of a range of weights. It is the derivative of
+/// `Parameter` in reverse mode, and has no value itself.
 struct Accumulate {
   Range weights;
 };
 
-/// A formula of its operands' cells.
+/// Computes an element-wise formula, such as an activation. Operand k is the program's input k, and every
+/// operand has the width of the result.
 struct Map {
   expr::Program program;
-  bool differentiable = true;
-  /// A later map chooses whether to use its result. Where that map does not, the change that comes back is 0,
-  /// and stays 0 even if the slope here is infinite or NaN.
+  bool differentiable = true;  ///< If false, the map is detached: its derivative counts as 0.
+  /// A later map chooses whether to use this map's result. Where it does not, the delta that comes back is 0,
+  /// and a guarded map keeps it 0 even if its own slope is infinite or NaN.
   bool guarded = false;
 };
 
-/// Gives each cell of a line the operand's one value for that line.
+/// Repeats each element of its operand along an axis, so that the element fills one slice of the result.
 struct Broadcast {
   AxisView axis;
 };
 
-/// One value for each line of its operand. A NaN reaches the result.
+/// Reduces each slice of its operand to one element. A slice that contains NaN gives NaN.
 struct Reduction {
   enum class Kind : std::uint8_t { sum, max };
   Kind kind = Kind::sum;
   AxisView axis;
 };
 
-/// [outer][length] becomes [length][outer].
+/// Reorders a row from [outer][length] to [length][outer].
 struct Transpose {
   std::size_t outer = 1;
   std::size_t length = 1;
 };
 
-/// `runs` stretches of `length` cells.
+/// The part of a `Copy` that comes from one operand: `runs` runs of `length` consecutive elements each.
 struct Piece {
   std::size_t runs = 1;
   std::size_t length = 0;
@@ -109,27 +129,31 @@ struct Piece {
   Runs to{};
 };
 
-/// Takes one piece from each operand. The cells that no piece covers are 0.
+/// Copies piece k from operand k into the result. It serves to cut rows and to concatenate them. The elements
+/// that no piece covers are 0.
 struct Copy {
   std::vector<Piece> pieces;
 };
 
-/// Place j of a result's line is the sum of the places `sources[starts[j]]` up to `sources[starts[j + 1]]` of
-/// the operand's line.
+/// Selects elements along an axis, by a fixed list. Element j of a result's slice is the sum of the elements
+/// `sources[k]` of the operand's slice, for k from `starts[j]` up to, but not including, `starts[j + 1]`. A
+/// plain selection has one source for each element. Its derivative needs the sums.
 struct Gather {
   AxisView from;
   std::vector<std::uint32_t> starts;
   std::vector<std::uint32_t> sources;
 
+  /// Returns the length of the result's slices.
   [[nodiscard]] std::size_t length() const { return starts.size() - 1; }
 };
 
-/// A dense product or a convolution with the weights W.
+/// A matrix product or a convolution with the weights W, without a bias. Below, x is the layer's input and dy
+/// is the delta of its output.
 struct Contract {
   enum class Role : std::uint8_t {
-    forward,     ///< x W
-    transposed,  ///< dy Wᵀ
-    gradient,    ///< Adds xᵀ dy to the gradient of W.
+    forward,     ///< From x, it gives x W.
+    transposed,  ///< From dy, it gives dy Wᵀ, which is the delta of x.
+    gradient,    ///< From x and dy, it adds xᵀ dy to the gradient of W. It has no value.
   };
   Role role = Role::forward;
   Geometry geometry;
@@ -139,30 +163,31 @@ struct Contract {
   [[nodiscard]] Range weight_range() const { return {weights, geometry.fan_in() * geometry.filters}; }
 };
 
+/// Pools each channel of an image over a sliding window. A "tap" is one position within the window.
 struct Pool {
   enum class Role : std::uint8_t {
-    max,
-    winners,  ///< Of the max pool that is its operand: each window's first winning tap.
-    pick,     ///< From values and winners, the value at each window's winning tap.
-    pick_transposed,
-    average,
-    average_transposed,
+    max,                 ///< Gives the largest value in each window.
+    winners,             ///< From a max pool, it gives the number of each window's first winning tap.
+    pick,                ///< From an image and the winners, it gives the value at each winning tap.
+    pick_transposed,     ///< From deltas and the winners, it adds each delta to its winning tap.
+    average,             ///< Gives the mean of each window.
+    average_transposed,  ///< Shares each delta equally among the taps of its window.
   };
   Role role = Role::max;
   Geometry geometry;
-  bool count_padding = false;
+  bool count_padding = false;  ///< Whether the taps that land on padding count in an average's divisor.
 };
 
-/// The entries at the corners of a cell in each level of a grid, as [corner][level]. There is an operand for
-/// each axis, with each level's cell along it. Bit a of a corner's number says that it lies one further along
-/// axis a.
+/// For a hash grid: finds the corners of the grid cell around a point in each level, and gives the indexes of
+/// their entries as [corner][level]. Operand a holds, for each level, the cell's integer coordinate along
+/// axis a. Bit a of a corner's number is 1 if the corner lies on the cell's far side along axis a.
 struct Corners {
-  /// A cell beyond this on either side is taken for the last, and NaN for the first.
+  /// A coordinate is clamped to plus or minus this limit. NaN counts as the lowest coordinate.
   static constexpr double farthest_cell = 0x1p30;
   static constexpr std::size_t most_axes = 4;
 
-  /// An entry is the sum, or the XOR, of the coordinates times their strides, in 32 bits and modulo
-  /// `entries`.
+  /// A corner's index is the sum of its coordinates times their strides, or their XOR if the level is
+  /// `hashed`. The index is computed in 32 bits, and then taken modulo `entries`.
   struct Level {
     std::array<std::uint32_t, most_axes> strides{};
     std::uint32_t entries = 0;
@@ -171,20 +196,24 @@ struct Corners {
   std::vector<Level> levels;
 };
 
-/// Weighted sums of a table's entries. Indexes and factors are [term][bag], and sums are [bag][feature]. An
-/// index outside the bag's part of the table gives NaN, and adds nothing to the gradient.
+/// Weighted sums of entries that are chosen by index, like PyTorch's EmbeddingBag. An entry is `features`
+/// consecutive weights. Each of a row's `bags` bags sums `bag_size` entries, each times its own factor. An
+/// embedding has a bag of one entry for each input, and a hash grid has a bag of corners for each level.
+///
+/// Indexes and factors are [member of the bag][bag], and sums are [bag][feature]. An index counts from the
+/// start of its bag's part. One outside that part gives NaN, and adds nothing to the gradient.
 struct Lookup {
   enum class Role : std::uint8_t {
-    gather,    ///< From indexes and factors, the sums.
-    products,  ///< From indexes and the sums' deltas, the factors' deltas.
-    scatter,   ///< From indexes, factors and the sums' deltas, it adds to the gradient of the table.
+    gather,    ///< From indexes and factors, it gives the sums.
+    products,  ///< From indexes and the sums' deltas, it gives the factors' deltas.
+    scatter,   ///< From indexes, factors and the sums' deltas, it adds to the entries' gradient.
   };
   Role role = Role::gather;
-  std::size_t weights = 0;  ///< Where the table starts in the flat array, as [entry][feature].
+  std::size_t weights = 0;  ///< Where the entries start in the flat array, as [entry][feature].
   std::size_t features = 1;
-  std::vector<Range> parts;  ///< The entries of each bag, or one part for all.
+  std::vector<Range> parts;  ///< The entries that each bag may read, or one range that all bags share.
   std::size_t bags = 1;
-  std::size_t bag_size = 1;  ///< With 0, the job's sparse rows take the place of the indexes and the factors.
+  std::size_t bag_size = 1;  ///< With 0, the job's sparse rows supply the indexes and the factors.
   bool trainable = true;
 
   [[nodiscard]] bool reads_sparse_rows() const { return bag_size == 0; }
@@ -192,6 +221,8 @@ struct Lookup {
   [[nodiscard]] std::size_t entries() const { return parts.back().start + parts.back().count; }
 };
 
+/// Code that visits a primitive has a function for each alternative, so a new one does not compile until it
+/// is differentiated, printed and planned.
 using Primitive = std::variant<Load, Scalar, Parameter, Constant, Mask, Store, Accumulate, Map, Broadcast,
                                Reduction, Transpose, Copy, Gather, Contract, Pool, Corners, Lookup>;
 

@@ -10,7 +10,8 @@ namespace flatnet::ir {
 ///     %1 = contract[forward, 3 -> 64, weights 0..192](%0) : 64  # layer 1, dense
 ///     %4 = map[tanh(%3)] : 64                                   # layer 1, tanh
 ///
-/// A map's operands stand in its formula. A range leaves out its end, and a long list is cut short.
+/// A map's operands stand in its formula. A range leaves out its end, and a long list is cut short. An
+/// `AxisView` is outer x length x inner, and `Runs` are "offset step stride".
 std::string to_string(const Graph& graph);
 
 }  // namespace flatnet::ir

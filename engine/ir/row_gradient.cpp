@@ -1,11 +1,12 @@
+// The gradient of a product's weights for each row by itself, as the Jacobian by the weights needs it.
 #include "core/fail.hpp"
 #include "ir/derivatives.hpp"
 
 namespace flatnet::ir {
 namespace {
 
-/// Takes each output pixel's window, as [pixel][tap][channel of the group][group]. The padding has no source,
-/// and gives 0.
+/// Returns a gather of each output pixel's window (im2col), as [pixel][tap][channel of the group][group]. A
+/// tap on the padding has no source, and so gives 0.
 Gather windows_of(const Geometry& g) {
   Gather gather{{1, g.input().size(), 1}, {0}, {}};
   const auto place = [](const Slide& slide, std::size_t output, std::size_t tap) {
@@ -13,7 +14,7 @@ Gather windows_of(const Geometry& g) {
   };
   for (std::size_t pixel = 0; pixel < g.output().pixels(); ++pixel) {
     for (std::size_t tap = 0; tap < g.taps(); ++tap) {
-      // A place before the input wraps round to a huge one.
+      // A position before the input wraps round to a huge number, and so fails the test below.
       const std::size_t y = place(g.down, pixel / g.across.output, tap / g.across.taps);
       const std::size_t x = place(g.across, pixel % g.across.output, tap % g.across.taps);
       for (std::size_t k = 0; k < g.channels; ++k) {

@@ -1,4 +1,4 @@
-// The layers that compute each cell from the same cell of their sources.
+// The layers that compute each element from the same element of their sources.
 #include <cmath>
 
 #include "core/fail.hpp"
@@ -42,7 +42,7 @@ Shape formula_shape(const Layer& layer, std::span<const Shape> sources) {
   return whole;
 }
 
-/// Repeats interleaved values along their sides of 1. Neighbouring axes are repeated as one.
+/// Broadcasts an interleaved value along its axes of length 1. Neighbouring axes share one broadcast.
 ir::Value repeated(ir::Graph& graph, ir::Value x, Shape from, Shape to) {
   std::size_t inner = 1;
   std::size_t copies = 1;

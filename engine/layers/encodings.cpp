@@ -48,7 +48,7 @@ Shape encoded_shape(const Layer& layer, Shape input, std::size_t features) {
   return {std::min(features, none - passing) + passing};
 }
 
-/// `features` takes the values that are to be encoded.
+/// Builds an encoding layer. `features` encodes the chosen values, and the others follow unchanged.
 template <ir::Value (*features)(LayerContext&, ir::Value)>
 Layouts encoding_graph(LayerContext& own) {
   const Shape input = own.source_shape();
@@ -65,8 +65,8 @@ void start_uniform(const LayerStart& start, double bound) {
     start.weights[i] = bound * (2 * random::uniform(start.key, i) - 1);
 }
 
-/// The sines and cosines of so many whole turns. Dropping the whole ones is exact, which 2π times a large
-/// number is not.
+/// Returns the sines and cosines of 2π times `cycles`. It first drops the whole cycles, which is exact,
+/// whereas 2π times a large number would lose digits.
 std::vector<ir::Value> sine_and_cosine(ir::Graph& graph, ir::Value cycles) {
   const ir::Value angle =
       graph.map("(t - floor(t + 0.5)) * circle", {{"t", cycles}}, {{"circle", 2 * std::numbers::pi}});
@@ -81,7 +81,8 @@ struct GridLevels {
   std::vector<Range> parts;
 };
 
-// The powers come from products, which every machine rounds alike, since they decide the number of weights.
+// The powers of `growth` decide the number of weights. So they come from repeated products, which every
+// machine rounds alike, and not from `pow`.
 GridLevels levels_of(const HashGrid& grid, std::size_t axes) {
   constexpr std::array<std::uint32_t, ir::Corners::most_axes> primes{1, 2654435761U, 805459861U, 3674653429U};
   GridLevels all;
@@ -182,7 +183,7 @@ ir::Value embedded_features(LayerContext& own, ir::Value x) {
   return graph.add(lookup, {indexes, graph.constant(1, lookup.bags)}, lookup.bags * lookup.features);
 }
 
-// Waves
+// Sine and cosine features
 
 Shape frequencies_shape(const Layer& layer, std::span<const Shape> sources) {
   check_count("frequencies", layer.features, limits::levels);

@@ -1,3 +1,4 @@
+// What a layer's `graph` function works with: the graph, the earlier layers' values and its own weights.
 #pragma once
 
 #include <vector>
@@ -7,8 +8,8 @@
 
 namespace flatnet {
 
-/// A layer's values in the user's order, and with the channels of each pixel together. One is enough: the
-/// other is made when it is first asked for.
+/// A layer's values in two layouts. `planar` is the user's order, channel by channel. `interleaved` has the
+/// channels of each pixel together. A layer sets one, and the other is made when it is first asked for.
 struct Layouts {
   ir::Value planar = none;
   ir::Value interleaved = none;
@@ -30,7 +31,7 @@ struct LayerContext {
   std::vector<Layouts>& earlier;
   std::size_t index;
   bool trainable;
-  bool drops;             ///< Dropout is at work.
+  bool drops;             ///< Whether dropout layers drop values.
   bool looks_up = false;  ///< It is a dense layer that reads the non-zeros of the job's sparse rows.
   const Layer& layer = network.layers[index];
   Shape shape = network.layer_shapes[index];
@@ -47,7 +48,8 @@ struct LayerContext {
   [[nodiscard]] std::size_t weights_start() const {
     return network.weight_index[layer.tied != 0 ? layer.tied : index];
   }
-  /// A weight for each channel of the result, from this place among the layer's own.
+  /// Returns one weight for each channel, repeated for every pixel. `start` counts within the layer's
+  /// weights.
   ir::Value per_channel(std::size_t start) {
     return graph.add(ir::Parameter{{weights_start() + start, shape.channels}, trainable}, {}, shape.size());
   }

@@ -1,3 +1,4 @@
+// Describes each kind of layer in one `LayerType`: its name, attributes, shape, weights and graph.
 #pragma once
 
 #include <algorithm>
@@ -30,10 +31,12 @@ enum class Attribute : std::uint8_t {
   scale
 };
 
-/// What becomes of probabilities or logits in a layer, which decides the losses that suit a network.
+/// What a layer does to probabilities or logits, which decides the losses that suit a network. It only
+/// `moves` them, or `pools` them into fewer, or gives values that may serve as logits (`linear`), or none of
+/// these.
 enum class Effect : std::uint8_t { moves, pools, linear, other };
 
-/// A layer's weights, which are still 0, and the key of any random numbers for them.
+/// What is needed to initialise a layer: its weights, which are still 0, and a key for random numbers.
 struct LayerStart {
   const Layer& layer;
   Shape input;
@@ -49,17 +52,17 @@ struct LayerType {
   Effect effect = Effect::linear;
   std::size_t least_sources = 1;
   std::size_t most_sources = 1;
-  /// From the shapes of its sources. Throws if the layer is impossible.
+  /// Returns the layer's shape from the shapes of its sources. Throws if the layer is impossible.
   Shape (*shape)(const Layer&, std::span<const Shape>) = [](const Layer&, std::span<const Shape> sources) {
     return sources[0];
   };
   std::size_t (*weight_count)(const Layer&, Shape input) = [](const Layer&, Shape) { return std::size_t{0}; };
-  /// Sets the starting weights that are not 0. Those of a matrix depend on its neighbours, and are in
-  /// `network/starts.cpp`.
+  /// Sets the starting weights that are not 0. Those of a dense or convolution layer depend on the
+  /// neighbouring layers, so `network/starts.cpp` sets them.
   void (*start)(const LayerStart&) = [](const LayerStart&) {};
   bool trainable = true;
   bool is_lookup = false;  ///< A row reads only a few of its weights.
-  /// Adds its nodes, up to any activation.
+  /// Adds the layer's nodes, without any activation, and returns its values.
   Layouts (*graph)(LayerContext&) = nullptr;
 
   [[nodiscard]] bool has(Attribute attribute) const { return std::ranges::count(attributes, attribute) > 0; }
@@ -68,13 +71,13 @@ struct LayerType {
 /// Each is defined in the file of its family.
 namespace layer_types {
 LayerType dense(), convolution(), max_pool(), average_pool();           // windows.cpp
-LayerType activation(), add(), multiply(), formula(), dropout();        // cell_wise.cpp
+LayerType activation(), add(), multiply(), formula(), dropout();        // elementwise.cpp
 LayerType scaling(), scale_shift(), layer_norm(), rms_norm();           // normalization.cpp
 LayerType softmax(), log_softmax(), reduce();                           // reductions.cpp
 LayerType input(), flatten(), reshape(), rotate(), concat(), select();  // movement.cpp
 LayerType hash_grid(), embedding(), frequencies(), fourier();           // encodings.cpp
 
-/// It has no name past the last kind.
+/// Returns the type of a kind. For a number past the last kind, the type's name is empty.
 inline LayerType make(LayerKind kind) {
   switch (kind) {
     case LayerKind::input: return input();
@@ -108,7 +111,7 @@ inline LayerType make(LayerKind kind) {
 }
 }  // namespace layer_types
 
-/// In the order of `LayerKind`.
+/// Returns every type, in the order of `LayerKind`.
 const std::vector<LayerType>& all_layer_types();
 const LayerType& type_of(LayerKind kind);
 /// Throws if there is none of that name.
@@ -124,24 +127,24 @@ inline bool is_softmax(LayerKind kind) {
   return kind == LayerKind::softmax || kind == LayerKind::log_softmax;
 }
 
-/// Of a dense layer, a convolution or a pool.
+/// Returns the geometry of a dense layer, a convolution or a pool.
 Geometry geometry_of(const Layer& layer, Shape input);
 
-/// The columns of an encoding's matrix of weights. It is 0 for other layers.
+/// Returns the number of columns in an encoding's matrix of weights, or 0 for any other layer.
 inline std::size_t encoding_features(const Layer& layer) {
   if (layer.kind == LayerKind::hash_grid) return layer.grid.features;
   return type_of(layer.kind).has(Attribute::features) ? layer.features : 0;
 }
-/// The places that an encoding takes, and those that pass it by.
+/// These return the positions of the input that an encoding encodes, and those that it passes on unchanged.
 std::vector<std::size_t> encoded_places(const Layer& layer, Shape input);
 std::vector<std::size_t> passing_places(const Layer& layer, Shape input);
 
-/// The length of an axis, to read or to set.
+/// Returns a reference to a shape's length along an axis.
 std::size_t& side_of(Shape& shape, Axis axis);
-/// The lines along an axis of interleaved values.
+/// Returns the view of an interleaved row whose slices run along this axis.
 ir::AxisView view_along(Shape shape, Axis axis);
 
-/// The logarithm of the softmax of each line, which cannot underflow.
+/// Returns the log-softmax of each slice. It stays finite where the softmax itself would underflow to 0.
 ir::Value log_softmax(ir::Graph& graph, ir::Value x, ir::AxisView axis);
 
 }  // namespace flatnet

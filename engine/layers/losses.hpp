@@ -1,3 +1,4 @@
+// The loss functions, as graphs of primitives. Their gradients come from differentiating those graphs.
 #pragma once
 
 #include <optional>
@@ -14,7 +15,8 @@ struct OutputScaling {
   ir::Value unit;
 };
 
-/// Each row's sum of losses: as trained on, and in the targets' units times the job's `report_scale`.
+/// Each row's loss, summed over its outputs. `trained` is what training minimises, before any output scaling.
+/// `reported` is in the targets' units, which are first multiplied by the job's `report_scale`.
 struct RowLosses {
   ir::Value trained;
   ir::Value reported;
@@ -26,11 +28,12 @@ struct LossSettings {
   std::string formula{};
 };
 
-/// Under a cross-entropy the predictions are logits, from which the loss cannot overflow.
+/// Adds a loss to the graph. A cross-entropy takes logits as its predictions, so that it cannot overflow.
 RowLosses loss_graph(ir::Graph& graph, const LossSettings& loss, ir::Value predictions, ir::Value targets,
                      const std::optional<OutputScaling>& scaling);
 
-/// A user's loss of one cell, from the output y and the target t. Throws if it is no such formula.
+/// Compiles a user's loss of one element, in the output y and the target t. Throws if the formula is wrong,
+/// or does not depend on y.
 expr::Program compile_loss(const std::string& formula);
 
 }  // namespace flatnet

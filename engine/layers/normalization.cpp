@@ -26,8 +26,8 @@ Shape normalized_shape(const Layer& layer, std::span<const Shape> sources) {
   return sources[0];
 }
 
-/// Divides a row by the root of its mean square. The root and its inverse are nodes of their own, since one
-/// slope for both would be a cube, which underflows for a row of large values.
+/// Divides a row by the root of its mean square. The root and its reciprocal are separate nodes. As one node,
+/// their slope would have the root's cube in its denominator, and would underflow for a row of large values.
 ir::Value to_unit_spread(ir::Graph& graph, ir::Value x, double epsilon) {
   const ir::AxisView row{1, graph.width(x)};
   const ir::Value squares = graph.sum(graph.map("x * x", {{"x", x}}), row);
@@ -41,7 +41,7 @@ Layouts layer_norm_graph(LayerContext& own) {
   ir::Graph& graph = own.graph;
   const ir::AxisView row{1, own.shape.size()};
   const ir::Value x = own.interleaved();
-  // Measured from the first value, a badly centred row loses no digits.
+  // The first value is subtracted first, so that a row with a large mean loses no digits.
   const ir::Value origin = graph.detach(graph.slice(x, row, {0, 1}));
   const ir::Value near = graph.map("x - origin", {{"x", x}, {"origin", graph.broadcast(origin, row)}});
   const ir::Value mean =

@@ -5,8 +5,8 @@
 namespace flatnet {
 namespace {
 
-/// Each line less its peak, so that no exponential overflows. The peak cancels in a softmax, so it needs no
-/// derivative.
+/// Subtracts each slice's maximum from the slice, so that no exponential overflows. The maximum cancels in a
+/// softmax, so it needs no derivative.
 ir::Value below_peak(ir::Graph& graph, ir::Value x, ir::AxisView axis) {
   const ir::Value peak = graph.detach(graph.reduce(ir::Reduction::Kind::max, x, axis));
   return graph.map("x - peak", {{"x", x}, {"peak", graph.broadcast(peak, axis)}});

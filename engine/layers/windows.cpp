@@ -18,7 +18,7 @@ Shape window_shape(const Layer& layer, std::span<const Shape> sources) {
   return geometry_of(layer, sources[0]).output();
 }
 
-/// The matrix as a table, with an entry for each input.
+/// Returns a dense layer as a lookup with an entry for each input, which reads the job's sparse rows.
 ir::Lookup as_lookup(const ir::Contract& dense) {
   return {.weights = dense.weights,
           .features = dense.geometry.filters,

@@ -1,3 +1,4 @@
+// `NetworkBuilder`, which checks each layer as it is appended, and draws the starting weights at the end.
 #include <algorithm>
 #include <cmath>
 

@@ -1,6 +1,6 @@
-// A derivative is taken piece by piece, so that of a jump lacks its spike. A loss on such a derivative can be
-// small for a solution that is far off. This follows each derivative from the inputs to the outputs, cell by
-// cell, so that only the layers on its way count.
+// A derivative is taken piece by piece, so it misses the infinite spike at a jump. A loss on such a
+// derivative can be small for a solution that is far off. This file follows each derivative from the inputs
+// to the outputs, element by element, so that only the layers that it passes through count.
 #include "network/derivative_checks.hpp"
 
 #include <algorithm>
@@ -14,7 +14,7 @@
 namespace flatnet {
 namespace {
 
-/// A derivative such as d(u,x,x,t) has one step for each variable. A bit stands for each step.
+/// A derivative such as d(u,x,x,t) takes one step for each variable. This is a set of those steps, as bits.
 using StepSet = unsigned;
 /// Bit s says that the derivative by the steps in the set s may differ from 0. Bit 0 is the value, and is
 /// always set.
@@ -22,7 +22,7 @@ using NonZeros = unsigned;
 constexpr StepSet step_sets = 1U << limits::derivative_order;
 constexpr NonZeros only_value = 1;
 
-/// By the product rule.
+/// Returns the derivatives of a product that may differ from 0, by the product rule.
 NonZeros of_product(NonZeros a, NonZeros b) {
   NonZeros result = 0;
   for (StepSet first = 0; first < step_sets; ++first) {
@@ -34,7 +34,7 @@ NonZeros of_product(NonZeros a, NonZeros b) {
   return result;
 }
 
-/// A curved function has the derivatives of every power of its operand.
+/// The same for a nonlinear function, which has the derivatives of every power of its operand.
 NonZeros of_curve(NonZeros a) {
   const NonZeros square = of_product(a, a);
   return square == a ? a : of_curve(square);
@@ -50,14 +50,14 @@ NonZeros of_operation(expr::Op op, NonZeros a, NonZeros b, NonZeros c) {
   return op == divide ? of_product(a, of_curve(b)) : of_curve(a | b);
 }
 
-/// What is known of one cell of a value, for one derivative.
+/// What is known of one element of a value, for one derivative.
 struct ElementFacts {
   NonZeros non_zeros = only_value;
-  StepSet depends = 0;       ///< The steps whose variables the cell depends on.
-  ir::Value culprit = none;  ///< The first node before it with a break that the derivative cannot pass.
-  std::size_t order = 0;     ///< Of that break.
+  StepSet depends = 0;       ///< The steps whose variables the element depends on.
+  ir::Value culprit = none;  ///< The earliest node on its path with a break that the derivative cannot pass.
+  std::size_t order = 0;     ///< The order of that break.
 
-  /// Takes in a term of a sum.
+  /// Merges in the facts of a value that is added to this element.
   void add(const ElementFacts& summand) {
     non_zeros |= summand.non_zeros;
     depends |= summand.depends;
@@ -74,7 +74,7 @@ struct ElementFacts {
   }
 };
 
-/// The facts of a value's cells. One entry stands for all of them, as after a dense layer.
+/// The facts of a value's elements. A single entry stands for all of them, as after a dense layer.
 struct RowFacts {
   std::vector<ElementFacts> elements{ElementFacts{}};
 
@@ -106,7 +106,7 @@ class DerivativeTracer {
     }
   }
 
-  /// The facts of the outputs, for the derivative by these inputs.
+  /// Returns the facts of the outputs, for the derivative by these inputs.
   const RowFacts& trace(const std::vector<std::size_t>& by) {
     facts_[x_].elements.assign(graph_.width(x_), {});
     for (std::size_t step = 0; step < by.size(); ++step) {
@@ -118,8 +118,8 @@ class DerivativeTracer {
   }
 
  private:
-  /// A grid's own maps jump from cell to cell, and its corners jump with them. So the grid is judged as a
-  /// whole.
+  /// Whether a node is a map whose breaks count. A hash grid's maps jump from one grid cell to the next, but
+  /// its corners jump with them. So a grid is judged as a whole, at its `ir::Corners`.
   [[nodiscard]] bool is_plain_map(ir::Value value) const {
     const auto* const map = graph_[value].as<ir::Map>();
     return map != nullptr && map->differentiable && !grid_parts_.contains(graph_[value].part);
@@ -160,7 +160,7 @@ class DerivativeTracer {
     return chain;
   }
 
-  /// Most layers of a network share one formula.
+  /// Returns a formula's breaks. They are cached, since most layers of a network share one formula.
   const std::vector<expr::Break>& breaks_of(const expr::Program& program) {
     const auto known = std::ranges::find(examined_, program, &Examined::first);
     if (known != examined_.end()) return known->second;
@@ -173,7 +173,8 @@ class DerivativeTracer {
     ElementFacts result;
     for (const ir::Value input : is_plain_map(value) ? chains_[value].inputs : node.operands)
       result.add(facts_[input][at]);
-    // What is detached cancels in the end, as a softmax's peak does, or is an index.
+    // A detached value has no break: it either cancels in the end, as a softmax's maximum does, or is an
+    // index.
     if (!map.differentiable) return {.depends = result.depends};
     for (const auto& [owner, each] : chains_[value].breaks) {
       StepSet crossing = 0;
@@ -205,7 +206,7 @@ class DerivativeTracer {
       for (std::size_t at = 0; at < row.elements.size(); ++at) row.elements[at] = facts_at(at);
       return row;
     };
-    // The cell at some place of the line that has this number.
+    // Returns the first operand's element at a position within one slice.
     const auto in_slice = [&](ir::AxisView axis, std::size_t slice, std::size_t place) {
       return first[(slice / axis.inner * axis.length + place) * axis.inner + slice % axis.inner];
     };
@@ -289,7 +290,7 @@ class DerivativeTracer {
   const ir::Graph& graph_;
   const FlatNetwork& network_;
   ir::Value x_;
-  std::size_t order_;  ///< The highest of any derivative.
+  std::size_t order_;  ///< The highest order of any derivative.
   std::set<std::size_t> grid_parts_;
   std::vector<Examined> examined_;
   std::vector<MapChain> chains_;
@@ -307,7 +308,8 @@ class DerivativeTracer {
       leaf.text, part.layer, part.name, breaks.at(order), is_zero ? " and is 0 everywhere else" : "");
 }
 
-/// A second derivative is the derivative of a first, in which a kink has become a jump.
+/// Throws if `d` differentiates across a jump. This covers kinks too: a second derivative differentiates the
+/// first, in which a kink has become a jump.
 void check_continuous(const RowFormulas::Differentiated& part) {
   for (const expr::Break& each : expr::breaks_below(part.value, 1)) {
     if (std::ranges::none_of(each.inputs, [&](std::size_t input) { return part.varies[input]; })) continue;

@@ -1,3 +1,4 @@
+// Refuses residual formulas whose derivatives would mislead training, such as d(u, x, x) through a ReLU.
 #pragma once
 
 #include "ir/graph.hpp"
@@ -5,8 +6,8 @@
 
 namespace flatnet {
 
-/// Throws if a derivative in the formulas would mislead: if it is 0 everywhere, or passes through a jump or a
-/// kink that it cannot see. The graph has the network's layers, from the inputs x to the outputs y.
+/// Throws if a derivative in the formulas is 0 everywhere, or passes through a jump or a kink that it cannot
+/// see. The graph holds the network's layers, from the inputs x to the outputs y.
 void check_derivatives(const ir::Graph& graph, const FlatNetwork& network, const RowFormulas& formulas,
                        ir::Value x, ir::Value y);
 

@@ -1,3 +1,4 @@
+// What a network's last layers give, such as logits or probabilities, and which losses suit that.
 #pragma once
 
 #include "flatnet/network.hpp"
@@ -10,18 +11,18 @@ enum class Ending : std::uint8_t { linear, sigmoid, softmax, log_softmax, other 
 Ending ending_of(const FlatNetwork& network);
 inline Ending ending_of(const Network& network) { return ending_of(network.flat()); }
 
-/// The loss that `automatic` stands for, whatever the targets. Throws if the network's end does not suit the
-/// loss.
+/// Returns the loss, or for `automatic` the one that suits the network's last layer. The targets play no
+/// part. Throws if the network's ending does not suit the loss.
 Loss resolve_loss(const FlatNetwork& network, Loss loss);
-/// The network as a resolved loss sees it, without its weights. Under a cross-entropy, logits get their
-/// softmax or sigmoid.
+/// Returns the network, without its weights, as a resolved loss needs it. Under a cross-entropy, a network
+/// that ends in logits gets a softmax or a sigmoid appended.
 FlatNetwork seen_by_loss(const FlatNetwork& network, Loss loss);
 
-/// With a sigmoid after its outputs.
+/// Returns the network with a sigmoid after its outputs.
 Network with_sigmoid(const Network& network);
 
-/// A single output stands for the second class above 0.5, but a logit does so above 0. So a linear one gets a
-/// sigmoid along with its first class names.
+/// Returns the network with these labels. A single output means the second class above 0.5, whereas a logit
+/// does so above 0. So a single linear output gets a sigmoid when it first gets class names.
 Network with_labels(Network network, Labels labels);
 
 }  // namespace flatnet

@@ -20,7 +20,7 @@ Network ensemble_of(std::span<const Network> members) {
   const FlatNetwork& first = members[0].flat();
   std::vector<Layer> layers{first.layers[0]};
   std::vector<double> weights;
-  // Appends the layers from `begin` up to `end`. They go on reading one another, or the input.
+  // Appends the layers from `begin` up to `end`, and renumbers their sources. Source 0 stays the input.
   const auto append = [&](const FlatNetwork& from, std::size_t begin, std::size_t end) {
     const std::size_t shift = layers.size() - begin;
     for (std::size_t index = begin; index < end; ++index) {

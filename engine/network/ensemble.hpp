@@ -1,3 +1,4 @@
+// Merges several trained networks into one that averages them.
 #pragma once
 
 #include <span>
@@ -6,9 +7,9 @@
 
 namespace flatnet {
 
-/// One network that runs these side by side and averages them. They must end alike after their last dense
-/// layer or sum, as in a softmax or a scaling. The mean is taken before that end, so classifiers average
-/// their logits.
+/// Returns one network that runs the members side by side and averages them. The members must have the same
+/// ending, such as a softmax or a scaling, after their last dense or add layer. The mean is taken before that
+/// ending, so classifiers average their logits.
 Network ensemble_of(std::span<const Network> members);
 
 }  // namespace flatnet

@@ -1,3 +1,5 @@
+// Groups a network's inputs by the columns of the data table that they come from. One column may give several
+// inputs, such as one for each category.
 #pragma once
 
 #include <string>
@@ -11,24 +13,24 @@ inline bool holds_number(Reading::Kind kind) {
   return kind == Reading::Kind::number || kind == Reading::Kind::positive || kind == Reading::Kind::constant;
 }
 
-/// The consecutive inputs that a network makes of one column.
+/// One column, and the consecutive inputs that are made from it.
 struct Feature {
   std::string name;
   std::size_t first_input;
-  Reading::Kind kind;  ///< Of the first.
+  Reading::Kind kind;  ///< The kind of its first input.
   std::size_t inputs = 1;
-  std::vector<std::string> categories{};  ///< With an input each, or with a code each.
+  std::vector<std::string> categories{};  ///< Each has an input of its own, or a code.
 };
 
 std::vector<Feature> features_of(const Labels& labels, std::size_t inputs);
-/// One for each feature.
+/// Returns the name of each feature's column.
 std::vector<std::string> input_names(const Labels& labels);
-/// Whether each column is a number for one input.
+/// Whether every column is a number that goes to one input.
 bool takes_plain_numbers(const Labels& labels);
 /// Throws unless the readings fit the other labels and each other.
 void check_readings(const Labels& labels);
 
-/// Whether a model's columns came from a table without a header.
+/// Whether the names are all like `column 3`, as those of a table without a header are.
 bool are_positions(const std::vector<std::string>& names);
 
 }  // namespace flatnet

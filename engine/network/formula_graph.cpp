@@ -12,11 +12,12 @@ namespace flatnet {
 namespace {
 
 using Kind = RowFormulas::Leaf::Kind;
-/// The inputs by which something is differentiated, in rising order. Each derivative is taken from the one
-/// without its last.
+/// The inputs by which a value is differentiated, in rising order. Each derivative is built from the one that
+/// lacks its last input.
 using Order = std::vector<std::size_t>;
 
-/// What forward passes must carry to give the leaves, or all but the last step of each.
+/// Returns the derivatives that forward mode must carry through the network to give the formulas' leaves.
+/// With `steps_left_out` of 1, each leaf's last step is left to reverse mode.
 std::set<Order> carried_for(const RowFormulas& formulas, std::size_t steps_left_out) {
   std::set<Order> carried{{}};
   for (const RowFormulas::Leaf& leaf : formulas.leaves) {
@@ -30,9 +31,9 @@ ir::Value element_of(ir::Graph& graph, ir::Value row, std::size_t place) {
   return graph.slice(row, {1, graph.width(row)}, {place, 1});
 }
 
-/// The derivatives of a network's outputs by its inputs. Forward, each costs a pass. In reverse, one pass for
-/// an output gives its derivatives by all the inputs, and only those of lower orders are carried forward,
-/// through both.
+/// Builds the derivatives of a network's outputs by its inputs, in whichever mode takes fewer passes. In
+/// forward mode, each derivative costs a pass. In reverse mode, one pass gives an output's derivatives by all
+/// the inputs, and higher orders are forward derivatives of that pass.
 class OutputDerivatives {
  public:
   OutputDerivatives(ir::Graph& graph, const RowFormulas& formulas, ir::Value x, ir::Value y)
@@ -51,7 +52,8 @@ class OutputDerivatives {
     }
     if (const std::size_t passes = carried.size() * (1 + gradients_.size()); passes > limits::derivatives)
       fail("the formulas need {} passes through the network; the limit is {}", passes, limits::derivatives);
-    // All the derivatives go through a layer before any goes on, so that its cell-wise work is one step.
+    // All the derivatives pass one layer before any goes on, so that the layer's element-wise work fuses into
+    // one step.
     for (ir::Value value = x + 1, end = graph.size(); value < end; ++value) {
       for (const Order& order : carried) forward(value, order);
     }
@@ -87,7 +89,7 @@ class OutputDerivatives {
   ir::Graph& graph_;
   ir::Value x_;
   ir::Value y_;
-  std::map<std::size_t, ir::Value> gradients_;  ///< In reverse, by output.
+  std::map<std::size_t, ir::Value> gradients_;  ///< Each output's gradient, if reverse mode is used.
   std::map<std::size_t, ir::Tangents> directions_;
 };
 
@@ -103,7 +105,8 @@ std::vector<bool> guarded_nodes(const expr::Program& program) {
   return guarded;
 }
 
-/// A step reads only so many slots, so a formula of many values becomes a map for each of its operations.
+/// Adds one formula. A step can read only a few slots, so a formula of many leaves becomes one map for each
+/// of its operations.
 ir::Value formula_value(ir::Graph& graph, const expr::Program& program,
                         const std::vector<ir::Value>& leaves) {
   constexpr std::size_t most_leaves = 8;

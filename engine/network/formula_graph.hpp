@@ -1,3 +1,4 @@
+// Adds row formulas to a network's graph, with the derivatives of the outputs that they name.
 #pragma once
 
 #include "ir/graph.hpp"
@@ -5,9 +6,9 @@
 
 namespace flatnet {
 
-/// A value of one cell for each formula, from a network's inputs x and outputs y. The further columns are the
-/// job's targets, and the unknowns are the weights from `first_unknown` on. Throws if a derivative is 0
-/// everywhere.
+/// Returns a value of one element for each formula. x and y are the network's inputs and outputs. The
+/// formulas' further columns are read from the job's targets, and their unknowns are the weights from
+/// `first_unknown` on. Throws if a derivative is 0 everywhere.
 std::vector<ir::Value> formula_values(ir::Graph& graph, const RowFormulas& formulas, ir::Value x, ir::Value y,
                                       std::size_t first_unknown);
 

@@ -192,8 +192,8 @@ double product_flops(const FlatNetwork& network, bool training) {
   return flops;
 }
 
-// A weight is used once for each pixel of its layer. A value from a table takes about as long as a product
-// with so many terms.
+// A weight is used once for each pixel of its layer. Looking an element up takes about as long as a dot
+// product of `lookup_depth` elements.
 double weight_flops(const FlatNetwork& network, bool sparse_rows) {
   constexpr std::size_t lookup_depth = 64;
   double flops = 0;

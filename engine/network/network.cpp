@@ -1,3 +1,4 @@
+// `Network`: its setters and their checks, the names of its inputs and outputs, and its summary.
 #include "flatnet/network.hpp"
 
 #include <fmt/ranges.h>

@@ -6,7 +6,7 @@
 namespace flatnet {
 namespace {
 
-// ReLU commutes with max, and has fewer values to work on afterwards.
+// A ReLU gives the same result after a max pool as before it, and has fewer elements to work on there.
 void move_relus_after_pools(const FlatNetwork& network, std::vector<Activation>& activations) {
   std::vector<std::size_t> readers(network.layers.size());
   for (const Layer& layer : network.layers) {

@@ -1,3 +1,4 @@
+// Translates a network's layers into a graph of primitives.
 #pragma once
 
 #include <vector>
@@ -7,14 +8,15 @@
 
 namespace flatnet {
 
-/// Adds a network's layers to a graph, and finds their values in it.
+/// Adds the layers to a graph when it is constructed, and then gives each layer's values in either layout.
 class NetworkGraph {
  public:
   struct Options {
     std::size_t last = 0;  ///< The layers after it are left out.
     bool activate_last = true;
-    bool drops = false;  ///< Dropout is at work.
-    /// Only the last layer's values are needed, so a ReLU may follow its max pool.
+    bool drops = false;  ///< Whether dropout layers drop values.
+    /// A ReLU may move behind the max pool that reads it. This changes the values of inner layers, so it is
+    /// for goals that need only the last layer's.
     bool moves_relus = false;
     bool reads_non_zeros = false;  ///< The inputs are sparse rows, which a dense layer need not expand.
   };
@@ -34,7 +36,7 @@ class NetworkGraph {
   std::vector<Layouts> values_;
 };
 
-/// What is known of the sign of the values that each layer's activation is given.
+/// Returns the sign of each activation layer's input, and `any` for the other layers.
 std::vector<expr::Sign> activation_input_signs(const FlatNetwork& network);
 
 }  // namespace flatnet

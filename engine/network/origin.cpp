@@ -15,7 +15,7 @@ namespace {
 struct Parts {
   std::size_t factors;
   std::size_t shifts;
-  std::size_t units;  ///< The factors for one input.
+  std::size_t units;  ///< The number of factors for each input.
 };
 
 Parts parts_of(const Layer& layer, Shape input) {

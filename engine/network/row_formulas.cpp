@@ -18,7 +18,7 @@ namespace {
 
 using Leaf = RowFormulas::Leaf;
 
-/// Gives each name that the formulas use a leaf.
+/// Resolves the names in the formulas, and gives each name that is used a leaf.
 class RowScope final : public expr::Scope {
  public:
   RowScope(const Network& network, const std::vector<std::string>& columns, const Unknowns& trained)
@@ -51,7 +51,7 @@ class RowScope final : public expr::Scope {
         std::ranges::find(network_.unknowns(), name, &Unknowns::value_type::first)->second);
   }
 
-  // By the chain rule, over the leaves that the value depends on.
+  // Applies the chain rule over the leaves that the value depends on.
   expr::Id differentiate(expr::Id value, std::string_view variable) override {
     const Leaf* const by = only_meaning(variable);
     if (by == nullptr || by->kind != Leaf::Kind::input)
@@ -144,9 +144,9 @@ class RowScope final : public expr::Scope {
   std::multimap<std::string, Leaf, std::less<>> meanings_;  ///< An unknown without an index is a constant.
   expr::Graph graph_;
   std::vector<Leaf> leaves_;
-  std::map<std::string, std::size_t> places_;  ///< Of the leaves, by their text.
+  std::map<std::string, std::size_t> places_;  ///< Each leaf's index, by its text.
   std::size_t nodes_ = 0;
-  std::string_view formula_;  ///< The one that is being parsed.
+  std::string_view formula_;  ///< The formula that is being parsed.
   std::vector<RowFormulas::Differentiated> differentiated_;
 };
 

@@ -1,3 +1,4 @@
+// Compiles the formulas that users write about a network's rows, such as the residual `d(u, x, x) - f`.
 #pragma once
 
 #include <string>
@@ -8,9 +9,10 @@
 
 namespace flatnet {
 
-/// Formulas in a network's inputs and outputs, the outputs' derivatives, a row's further columns, and
-/// unknowns.
+/// Compiled formulas. They may read a network's inputs and outputs, the outputs' derivatives, a row's further
+/// columns, and unknowns.
 struct RowFormulas {
+  /// One value that the formulas read. `index` counts among the values of its kind.
   struct Leaf {
     enum class Kind : std::uint8_t { input, output, column, unknown };
     Kind kind = Kind::input;
@@ -31,27 +33,27 @@ struct RowFormulas {
     bool operator==(const Differentiated&) const = default;
   };
 
-  expr::Program program;  ///< With an input for each leaf, and an output for each formula.
+  expr::Program program;  ///< It has an input for each leaf, and an output for each formula.
   std::vector<Leaf> leaves;
-  std::vector<std::string> columns;  ///< The further ones that it reads.
-  /// Left for `check_derivatives`, which runs once for a plan, where formulas are compiled for every call.
+  std::vector<std::string> columns;  ///< The columns that the formulas read besides the network's inputs.
+  /// `check_derivatives` examines these. It runs once for a plan, whereas formulas are compiled on every
+  /// call.
   std::vector<Differentiated> differentiated{};
 
   bool operator==(const RowFormulas&) const = default;
 };
 
-/// `columns` names all that the rows have. The network's own unknowns are constants, unless they are among
-/// those `trained`.
+/// Compiles the formulas, or throws. `columns` names all the columns of the rows. The network's own unknowns
+/// become constants, unless they are among those `trained`.
 RowFormulas compile_formulas(const Network& network, const std::vector<std::string>& formulas,
                              const std::vector<std::string>& columns, const Unknowns& trained);
 
-/// Those of the `columns` that the formulas need: the network's inputs, and then the further ones. None if
-/// there are no `columns`. Throws unless each is there once, in the same case.
+/// Returns the columns that the formulas need: the network's inputs, and then the further ones. With no
+/// `columns`, the list is empty. Throws unless each name is in `columns` exactly once.
 std::vector<std::string> columns_read(const Network& network, const std::vector<std::string>& formulas,
                                       const std::vector<std::string>& columns, const Unknowns& trained);
 
-/// The place of each wanted name among the points' `columns`. Names keep their case, as in formulas: T is not
-/// t.
+/// Returns the index of each wanted name among `columns`. Case matters, as in formulas: T is not t.
 std::vector<std::size_t> point_columns(const std::vector<std::string>& wanted,
                                        const std::vector<std::string>& columns);
 

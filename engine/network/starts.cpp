@@ -10,13 +10,13 @@
 namespace flatnet {
 namespace {
 
-/// A matrix and its biases are uniform within these.
+/// A layer's matrix and its biases are drawn uniformly from minus to plus these bounds.
 struct Bounds {
   double matrix = 0;
   double bias = 0;
 };
 
-/// The ω of an activation sin(ω x), or 0 for any other.
+/// Returns the ω of an activation sin(ω x), or 0 for any other activation.
 double frequency_of(const Layer& layer) {
   if (!has_activation(layer.kind)) return 0;
   const expr::Program program = expr::compile(layer.activation);
@@ -45,8 +45,8 @@ Bounds bounds_of(const FlatNetwork& network, std::size_t index, const Geometry& 
   const Layer& layer = network.layers[index];
   const auto fan_in = static_cast<double>(geometry.fan_in());
   const auto fan_out = static_cast<double>(geometry.taps() * geometry.group_filters());
-  // SIREN's start keeps each sine's argument near a standard normal, and lets only the first span several
-  // periods. A linear layer after a sine starts as one more of them.
+  // SIREN's initialisation keeps each sine's argument near a standard normal, and lets only the first layer
+  // span several periods. A linear layer that follows a sine is initialised like a sine layer.
   const double frequency =
       frequency_of(layer.activation == Activation() ? network.layers[layer.sources[0]] : layer);
   if (start == Start::automatic && frequency > 0)

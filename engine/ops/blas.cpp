@@ -1,3 +1,4 @@
+// The BLAS-like operations of flatnet/ops.hpp. Most of them are a formula or a reduction underneath.
 #include "ops/checks.hpp"
 
 namespace flatnet::ops {
@@ -14,7 +15,7 @@ Tensor blend_into(const std::string& term, std::vector<Named> operands, Blend bl
   return fill("alpha * " + term + " + beta * old", operands, out);
 }
 
-/// A sum along rows or columns, each term weighed by `factor` if there is one, blended into a vector.
+/// Sums along rows or columns, and blends the sums into `out`. With a `factor`, the sums are weighted by it.
 Tensor blended_sum(const Call& call, const Tensor& matrix, Per per, const Tensor& factor, Blend blend,
                    const Tensor& out) {
   call.check_beta(blend.beta, out);
@@ -46,7 +47,8 @@ Tensor gemm(const Tensor& a, const Tensor& b, const GemmOptions& options, const 
   return result;
 }
 
-// Memory bounds these two, so they are reductions: as fast, and accurate on long vectors.
+// Memory bandwidth limits `gemv` and `dot`. As reductions they are as fast as a matrix product would be, and
+// more accurate on long vectors.
 
 Tensor gemv(const Tensor& a, const Tensor& x, const GemvOptions& options, const Tensor& out) {
   const Call call("gemv", {a, x});

@@ -1,3 +1,5 @@
+// What the tensor operations share: the checks of their arguments, and the two calls that most of them end
+// in.
 #pragma once
 
 #include <functional>
@@ -12,8 +14,8 @@
 
 namespace flatnet::ops {
 
-/// The checks that every operation makes, with its name for their messages. It lives as long as the
-/// operation.
+/// Checks the arguments of one operation, and puts its name in the messages. It also sets the floating-point
+/// state, so it must live until the operation ends.
 class Call {
  public:
   /// Throws unless the inputs exist, hold real numbers, and share a device and a type.
@@ -28,18 +30,21 @@ class Call {
     fail("{}: {}", name_, fmt::format(format, std::forward<Args>(args)...));
   }
 
-  /// A vector of `length` values as one contiguous row. `beside` is the tensor that needs that length.
+  /// Returns a vector as one contiguous row, or throws unless it has `length` elements. `beside` is the
+  /// tensor that needs that length, for the message.
   [[nodiscard]] Tensor row(const Tensor& vector, std::size_t length, const Tensor& beside) const;
-  /// Any vector as one contiguous row.
+  /// The same for a vector of any length.
   [[nodiscard]] Tensor row(const Tensor& vector) const;
 
-  /// `out`, checked, or a new tensor. A vector result takes a row or a column alike.
+  /// Returns `out` after checking it, or a new tensor if there is no `out`. With `row_or_column`, `out` may
+  /// also have the transposed extent.
   [[nodiscard]] Tensor result(const Tensor& out, Extent extent, DType type, bool row_or_column = false) const;
   [[nodiscard]] Tensor result(const Tensor& out, Extent extent) const { return result(out, extent, type()); }
   /// Throws if `beta` would read a result that was not given.
   void check_beta(double beta, const Tensor& out) const;
 
-  /// Calls `write` with the result, or, if that overlaps an input, with a copy that then replaces it.
+  /// Calls `write` on the result's matrix. If that overlaps an input or cannot be read back, `write` gets a
+  /// copy, which then replaces the result.
   void write_apart(const Tensor& result, const std::function<void(const Matrix&)>& write) const;
 
  private:
@@ -51,7 +56,7 @@ class Call {
 /// Runs a formula over all of `out`, repeating the operands to fit it.
 Tensor fill(std::string_view formula, const std::vector<Named>& operands, const Tensor& out);
 
-/// A reduction into `out`, or into a new tensor, for any extent.
+/// Runs a reduction into `out`, or into a new tensor. x may be empty.
 Tensor reduce(const Call& call, Reduction reduction, const Tensor& x, const Tensor& out);
 
 }  // namespace flatnet::ops

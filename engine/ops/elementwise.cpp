@@ -1,3 +1,4 @@
+// The element-wise operations of flatnet/ops.hpp. Each is a formula that the back end compiles.
 #include <algorithm>
 #include <cmath>
 
@@ -8,7 +9,7 @@
 namespace flatnet::ops {
 namespace {
 
-/// The extent that all operands are repeated to.
+/// Returns the extent that all the operands are broadcast to.
 Extent common_extent(const Call& call, const std::vector<Tensor>& tensors) {
   Extent extent = tensors[0].extent();
   for (const Tensor& tensor : tensors) {

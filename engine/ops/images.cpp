@@ -1,4 +1,5 @@
-// Each operator is a network of one layer, so it shares the planner and every kernel with the layers.
+// The convolutions and pools of flatnet/image_ops.hpp. Each runs as a network of one layer, so it shares the
+// planner and every kernel with the layers.
 #include <algorithm>
 #include <list>
 #include <mutex>
@@ -107,7 +108,7 @@ void check_images(const Call& call, const char* role, const Tensor& images, std:
 
 Extent filter_extent(const Geometry& geometry) { return {geometry.filters, geometry.fan_in()}; }
 
-/// The first values of a flat row, as a matrix.
+/// Returns the first elements of a flat row, viewed as a matrix.
 Tensor leading(const Tensor& flat, Extent extent) {
   return flat.view({0, 1}, {0, extent.size()}).reshape(extent);
 }

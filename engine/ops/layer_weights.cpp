@@ -1,4 +1,4 @@
-// One layer's weights as tensors.
+// `Network::layer_weights` and `set_layer_weights`. They are here because they need tensors.
 #include <algorithm>
 
 #include "core/basics.hpp"

@@ -1,3 +1,4 @@
+// The reductions of flatnet/ops.hpp, such as sums, means and argmax.
 #include <cmath>
 
 #include "ops/checks.hpp"
@@ -7,7 +8,7 @@ namespace {
 
 using Kind = Reduction::Kind;
 
-/// The result of reducing nothing: the identity where there is one.
+/// Fills `out` with the result for no elements: the identity if there is one, -1 for a position, or NaN.
 void fill_empty(Kind kind, const Tensor& out) {
   if (out.type() == DType::i64) {
     const std::vector<std::int64_t> nowhere(out.size(), -1);

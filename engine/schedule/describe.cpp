@@ -1,3 +1,4 @@
+// Describes plans and their graphs as text, for `flatnet inspect` and the `plan()` calls.
 #include <algorithm>
 
 #include "core/basics.hpp"

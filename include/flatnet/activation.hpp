@@ -1,3 +1,4 @@
+// An activation function, given by name or as a formula.
 #pragma once
 
 #include <map>

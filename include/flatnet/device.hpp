@@ -1,3 +1,4 @@
+// The devices that flatnet computes on: the host's own CPU code, and any OpenCL device.
 #pragma once
 
 #include <cstddef>
@@ -24,7 +25,7 @@ struct DeviceInfo {
   std::size_t buffer_bytes = 0;     ///< The largest single buffer.
   std::size_t local_bytes = 0;      ///< A work-group's own memory.
   std::size_t work_group_size = 1;  ///< The most work-items in a group.
-  std::size_t vector_bytes = 16;    ///< Of a native vector.
+  std::size_t vector_bytes = 16;    ///< The size of a native vector.
   bool float64 = true;
   bool shared_memory = false;  ///< It works in the host's memory, as a CPU or an integrated GPU does.
   bool sub_groups = false;     ///< Neighbouring work-items can exchange values without local memory.

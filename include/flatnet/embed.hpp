@@ -1,3 +1,4 @@
+// Exports a network as C or OpenCL C that needs nothing of flatnet.
 #pragma once
 
 #include <string>
@@ -5,17 +6,16 @@
 
 #include "flatnet/network.hpp"
 
-/// A network as source code that needs nothing of flatnet. `name` is a C identifier of up to 64 characters.
-/// It starts every name in the code, so that several networks can share a program: `name_run`,
-/// `name_jacobian`, and the sizes `NAME_INPUTS`, `NAME_OUTPUTS` and `NAME_WEIGHTS`. T is the network's
-/// `float` or `double`. `name_jacobian` takes the arguments of `name_run`, and then a `T*` for each output's
-/// derivative by each input, as [output][input].
+/// `name` is a C identifier of up to 64 characters. It starts every name in the code, so that several
+/// networks can share a program: `name_run`, `name_jacobian`, and the sizes `NAME_INPUTS`, `NAME_OUTPUTS` and
+/// `NAME_WEIGHTS`. T is the network's `float` or `double`. `name_jacobian` takes the arguments of `name_run`,
+/// and then a `T*` for each output's derivative by each input, as [output][input].
 namespace flatnet {
 
-/// OpenCL C for `void name_run(global const T* weights, const T* inputs, T* outputs)`, which a kernel calls
-/// for one row in private memory. `weights` is a buffer of `network.flat().weights`, as T. `name_run_rows`
-/// and `name_jacobian_rows` take `NAME_ROWS` rows, one after another. Throws if a row needs more than 16,384
-/// values of that memory, and leaves the Jacobian out if that does.
+/// Returns OpenCL C for `void name_run(global const T* weights, const T* inputs, T* outputs)`, which a kernel
+/// calls for one row in private memory. `weights` is a buffer of `network.flat().weights`, as T.
+/// `name_run_rows` and `name_jacobian_rows` take `NAME_ROWS` rows, one after another. Throws if a row needs
+/// more than 16,384 values of private memory. If only the Jacobian needs more, it is left out.
 std::string to_opencl_c(const Network& network, std::string_view name);
 
 /// A C99 header that holds the weights and `void name_run(const T* inputs, T* outputs)`, for one row. Throws

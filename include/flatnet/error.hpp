@@ -1,3 +1,4 @@
+// The exceptions that flatnet throws. All derive from `Error`.
 #pragma once
 
 #include <stdexcept>

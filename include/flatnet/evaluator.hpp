@@ -1,3 +1,5 @@
+// Runs a network on batches of rows, for its outputs or their derivatives. For one row at a time, see
+// row_evaluator.hpp.
 #pragma once
 
 #include <memory>
@@ -15,16 +17,17 @@
 namespace flatnet {
 
 struct EvaluateOptions {
-  Range rows{};               ///< Of the data set.
+  Range rows{};               ///< The rows of the data set to evaluate.
   bool layer_values = false;  ///< Whether to keep every layer's values.
 };
 
-/// The tensors are where the inputs are, or on the host if one is too large for a buffer there.
+/// The result of `evaluate`. Its tensors are on the inputs' device, or on the host if one is too large for a
+/// buffer there.
 struct Evaluation {
   Tensor outputs;       ///< With `layer_values`, a view of its last columns.
   Tensor layer_values;  ///< If asked for: every layer's values for each row, placed by `layer_index`.
   Tensor row_errors;    ///< If the data has targets: each row's sum of squared errors.
-  double mse = 0;       ///< Their sum over rows x outputs. NaN without targets or without rows.
+  double mse = 0;       ///< The mean squared error over rows and outputs. NaN without targets or rows.
 };
 
 /// The outputs of some rows, and a row of derivatives for each.
@@ -40,7 +43,7 @@ class DeviceShares {
   explicit DeviceShares(std::vector<Device> devices, std::vector<double> shares = {});
 
   [[nodiscard]] const std::vector<Device>& devices() const { return devices_; }
-  /// The part of so many rows that goes to one of the devices.
+  /// Returns the range of a batch of `rows` rows that goes to one of the devices.
   [[nodiscard]] Range rows_of(std::size_t device, std::size_t rows) const;
 
  private:
@@ -58,22 +61,23 @@ class Evaluator {
   explicit Evaluator(Network network, const Device& device = {}, const Schedule& schedule = {});
   Evaluator(Network network, const DeviceShares& devices, const Schedule& schedule = {});
 
-  /// Whole rows of inputs to exactly as many rows of outputs, which may overlap them. Both are converted
-  /// if the network has the other precision.
+  /// Evaluates whole rows of inputs into exactly as many rows of outputs, which may overlap the inputs. Both
+  /// are converted if the network has the other precision.
   void run(std::span<const float> inputs, std::span<float> outputs) const;
   void run(std::span<const double> inputs, std::span<double> outputs) const;
-  /// Arrays of any layout and of either precision, with the Jacobians too if there is an array for them. The
-  /// results may overlap the inputs.
+  /// Evaluates arrays of any layout and of either precision. It computes the Jacobians too if there is an
+  /// array for them. The results may overlap the inputs.
   void run_strided(const Strided& inputs, const Strided& outputs, const Strided& jacobian = {}) const;
   /// Tensors on the evaluator's device are used in place; others are streamed through it. They may overlap.
   void run(const Tensor& inputs, const Tensor& outputs) const;
-  /// New tensors, here and below, are placed as in `Evaluation`.
+  /// Returns the outputs in a new tensor. Here and below, new tensors are placed as in `Evaluation`.
   [[nodiscard]] Tensor run(const Tensor& inputs) const;
 
-  /// With targets it waits, for `mse`, which row weights make a weighted mean.
+  /// Evaluates a data set. With targets, it waits for the device to compute `mse`, which is a weighted mean
+  /// if the rows have weights.
   [[nodiscard]] Evaluation evaluate(const Dataset& data, const EvaluateOptions& options = {}) const;
-  /// A column for each formula. They are written as a `Term`'s residuals are, and may use the network's
-  /// unknowns.
+  /// Returns a column for each formula. The formulas are written like a `Term`'s residuals, and may use the
+  /// network's unknowns.
   [[nodiscard]] Tensor evaluate(const std::vector<std::string>& formulas, const Points& points) const;
   /// For each row, the derivative of every output by every input, as [output][input].
   [[nodiscard]] Tensor jacobian(const Tensor& inputs) const;
@@ -83,13 +87,15 @@ class Evaluator {
   // NOLINTNEXTLINE(*-nodiscard)
   Derivatives run_with_vjp(const Tensor& inputs, const Tensor& vectors, Derivatives into = {}) const;
 
-  /// The first call makes a copy of the weights, which `outline` spares: its `flat().weights` is empty.
+  /// Both return the network. The first call of `network` copies the weights. `outline` avoids that copy, so
+  /// its `flat().weights` is empty.
   [[nodiscard]] const Network& network() const;
   [[nodiscard]] const Network& outline() const;
-  /// The device that evaluates so many rows from the host, or these inputs; the first of several.
+  /// Returns the device that would evaluate that many rows from the host, or these inputs. Of several
+  /// devices, it returns the first.
   [[nodiscard]] Device device(std::size_t rows) const;
   [[nodiscard]] Device device(const Tensor& inputs) const;
-  /// The stages, fusions, placement and memory for large work, for people.
+  /// Describes the stages, fusions, placement and memory that a large batch gets, as text for people.
   [[nodiscard]] std::string plan() const;
   /// The OpenCL C behind that plan; empty on the host.
   [[nodiscard]] std::string source() const;

@@ -1,3 +1,4 @@
+// Saves and loads models, checkpoints and training logs, and reads svmlight data.
 #pragma once
 
 #include <filesystem>
@@ -11,17 +12,17 @@
 
 namespace flatnet {
 
-/// The extensions `.onnx`, `.cl`, `.c`, `.h` and `.weights` choose those formats; any other gives flatnet's
-/// own. It writes a temporary file and renames it, so a failure leaves an existing file as it was. It refuses
-/// `.eg` and other source code's extensions, and to store a weight that is not finite.
+/// Saves a network. The extensions `.onnx`, `.cl`, `.c`, `.h` and `.weights` choose those formats, and any
+/// other gives flatnet's own. It writes a temporary file and renames it, so a failure leaves an existing file
+/// as it was. It refuses `.eg`, the extensions of other source code, and a weight that is not finite.
 void save(const Network& network, const std::filesystem::path& path);
 /// Reads a flatnet, ONNX or Encog model, or the network in a checkpoint, whatever the file's name. Throws if
 /// the file is damaged, or holds what flatnet cannot run.
 Network load(const std::filesystem::path& path);
 
 struct LoadOptions {
-  /// Those to keep of an ONNX graph's outputs, in this order; by default all. What only the others need is
-  /// never looked at.
+  /// The outputs of an ONNX graph to keep, in this order. By default, all are kept. Nodes that only the other
+  /// outputs need are never looked at.
   std::vector<std::string> outputs{};
 };
 
@@ -45,7 +46,8 @@ struct Checkpoint {
   Notes notes{};
 };
 
-/// As safe as `save`. It may be called from a callback of `fit`.
+/// Saves a trainer, and replaces the file as safely as `save` does. It may be called from a callback of
+/// `fit`.
 void save_checkpoint(const Trainer& trainer, const std::filesystem::path& path, const Notes& notes = {});
 /// Throws if the file is only a model.
 Checkpoint load_checkpoint(const std::filesystem::path& path);

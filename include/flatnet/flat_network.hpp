@@ -1,3 +1,4 @@
+// A network as plain data: its layers, their shapes, and one flat array of all the weights.
 #pragma once
 
 #include <cstddef>
@@ -16,7 +17,7 @@ enum class LayerKind : std::uint8_t {
   input,
   dense,  ///< [input][unit], then the biases.
   activation,
-  add,     ///< The cell-wise sum of layers of one shape.
+  add,     ///< The element-wise sum of layers of one shape.
   concat,  ///< Joins along the channels.
   softmax,
   scaling,      ///< Frozen: what to subtract from each channel, then what to multiply by.
@@ -27,11 +28,11 @@ enum class LayerKind : std::uint8_t {
   convolution,  ///< [window row][window column][channel of the group][filter], then the biases.
   max_pool,
   average_pool,
-  multiply,  ///< The cell-wise product of layers of one shape.
+  multiply,  ///< The element-wise product of layers of one shape.
   reshape,   ///< The same values in the same order, as `Layer::shape`.
   rotate,    ///< Channels x height x width becomes height x width x channels.
   log_softmax,
-  formula,      ///< A cell-wise formula of several layers, whose sides of 1 are repeated to fit the others.
+  formula,      ///< An element-wise formula of several layers, whose axes of length 1 are broadcast.
   select,       ///< Some places along an axis, in any order.
   reduce,       ///< One value for all the places along an axis.
   rms_norm,     ///< Divides the whole row by the root of its mean square. It has a factor for each channel.
@@ -68,19 +69,19 @@ struct Layer {
   Activation activation{};  ///< Of a dense, convolution or activation layer. Softmax is a kind instead.
   Window window{};
   std::size_t groups = 1;      ///< Of a convolution. It divides both the channels and the filters.
-  bool count_padding = false;  ///< In the divisor of an average pool.
+  bool count_padding = false;  ///< Whether padding counts in the divisor of an average pool.
   Axis axis = Axis::channels;
   double rate = 0;                    ///< The share of values that dropout zeroes.
   double epsilon = 1e-5;              ///< What a normalisation adds before it takes the root.
   Shape shape{};                      ///< The result of `reshape`.
   Activation formula{};               ///< Of a formula layer: its text and any parameters.
   std::vector<std::string> names{};   ///< What the formula calls each source.
-  std::vector<std::size_t> places{};  ///< Those that `select` or an encoding takes, counted from 0.
+  std::vector<std::size_t> places{};  ///< The positions that `select` or an encoding takes, counted from 0.
   Reduce reduce = Reduce::sum;
   bool frozen = false;  ///< Training leaves its weights as they are.
   HashGrid grid{};
   std::size_t entries = 0;   ///< Of an embedding.
-  std::size_t features = 0;  ///< Of an embedding's entry, or the number of frequencies.
+  std::size_t features = 0;  ///< The size of an embedding's entry, or the number of frequencies.
   double scale = 1;          ///< The standard deviation with which Fourier frequencies are drawn.
   /// An earlier layer whose weights this one uses, in place of its own; or 0. Both must be alike but for
   /// their sources and activations.

@@ -27,13 +27,13 @@ enum {
 const char* flatnet_last_error(void);
 const char* flatnet_version(void);
 
-/* Models. One never changes. */
+/* Models. A model never changes once it is made. */
 
 typedef struct flatnet_model flatnet_model;
 
 enum { FLATNET_F32 = 32, FLATNET_F64 = 64 };
 
-/* An untrained one. The layers are written as for `flatnet train`, such as "64:relu,64:relu,3". */
+/* An untrained model. The layers are written as for `flatnet train`, such as "64:relu,64:relu,3". */
 int flatnet_create(size_t inputs, const char* layers, int type, uint64_t seed, flatnet_model** model);
 /* A flatnet, ONNX or Encog model, on the device "auto". The bytes are copied. */
 int flatnet_load(const char* path, flatnet_model** model);
@@ -77,7 +77,7 @@ typedef struct flatnet_array {
   ptrdiff_t strides[3]; /* In bytes, of either sign. */
 } flatnet_array;
 
-/* They describe values that lie row after row. */
+/* These two describe values that lie row after row. */
 flatnet_array flatnet_rows_f32(const float* values, size_t rows, size_t columns);
 flatnet_array flatnet_rows_f64(const double* values, size_t rows, size_t columns);
 
@@ -87,7 +87,8 @@ int flatnet_predict_arrays(const flatnet_model* model, const flatnet_array* inpu
 int flatnet_row_arrays(const flatnet_model* model, const flatnet_array* inputs, const flatnet_array* outputs,
                        const flatnet_array* jacobian);
 
-/* Training. A trainer has its own copy of the weights, on its model's device. Its calls take turns. */
+/* Training. A trainer has its own copy of the weights, on its model's device. Calls on one trainer run
+ * one at a time. */
 
 typedef struct flatnet_trainer flatnet_trainer;
 

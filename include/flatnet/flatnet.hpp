@@ -1,7 +1,7 @@
+// The whole API, except `opencl.hpp` and `mpi.hpp`, which need those libraries' headers. Failures are thrown
+// as `flatnet::Error`.
 #pragma once
 
-// The whole API, but for `opencl.hpp` and `mpi.hpp`, which need those libraries' headers. Failures are thrown
-// as `flatnet::Error`.
 #include "flatnet/device.hpp"
 #include "flatnet/embed.hpp"
 #include "flatnet/error.hpp"

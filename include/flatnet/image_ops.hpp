@@ -1,3 +1,5 @@
+// Convolution and pooling of tensors. A row is one image, channel by channel (NCHW). `gradient` is the
+// derivative of a loss by the operation's output, with a row for each image. `ops.hpp`'s rules hold too.
 #pragma once
 
 #include <cstddef>
@@ -6,8 +8,6 @@
 #include "flatnet/tensor.hpp"
 #include "flatnet/window.hpp"
 
-/// Convolution and pooling of tensors. A row is one image, channel by channel (NCHW). `gradient` is the
-/// derivative of a loss by the operation's output, with a row for each image. `ops.hpp`'s rules hold too.
 namespace flatnet::ops {
 
 /// A cross-correlation with zero padding. The filters are a tensor with a row for each, laid out
@@ -18,7 +18,7 @@ struct Convolution {
   Window window{};
   std::size_t groups = 1;  ///< It divides both the channels and the filters.
 
-  /// Of one image. Throws if the window does not fit.
+  /// Returns the shape of one output image. Throws if the window does not fit.
   [[nodiscard]] Shape output() const;
 };
 
@@ -45,7 +45,7 @@ struct Pooling {
   Window window{};
   CountPadding count_padding = CountPadding::no;
 
-  /// One value for each channel.
+  /// Returns the pooling of a whole image into one value for each channel.
   static Pooling global(Shape input, Kind kind) {
     return {input, kind, {.size = {input.height, input.width}}};
   }
@@ -53,7 +53,7 @@ struct Pooling {
 };
 
 Tensor pool(const Pooling& pooling, const Tensor& images, const Tensor& out = {});
-/// The gradient of the images. Of equal maxima, the first gets it.
+/// Returns the gradient of the images. Of equal maxima in a window, the first gets the gradient.
 Tensor pool_backward(const Pooling& pooling, const Tensor& images, const Tensor& gradient,
                      const Tensor& out = {});
 

@@ -1,3 +1,4 @@
+// Permutation importance: how much a model relies on each of its columns.
 #pragma once
 
 #include <cstdint>
@@ -21,8 +22,9 @@ struct ColumnImportance {
 
 struct Importance {
   std::vector<ColumnImportance> columns;  ///< The most important first, by log loss or else by R².
-  std::size_t rows = 0;                   ///< How many were used.
-  std::size_t permutations = 0;           ///< Of each column. With `rows` - 1 of them, the figures are exact.
+  std::size_t rows = 0;                   ///< The number of rows that were used.
+  /// For each column. With `rows` - 1 permutations, the figures are exact.
+  std::size_t permutations = 0;
 };
 
 /// Measures the permutation importance of each column that a model reads. The inputs that come from one

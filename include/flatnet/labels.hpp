@@ -1,3 +1,4 @@
+// The names of a network's inputs, outputs and classes, and how its inputs are read from a table's columns.
 #pragma once
 
 #include <array>
@@ -26,7 +27,7 @@ struct Reading {
   double fill = 0;  ///< The value for a missing cell, and for a category that is not known.
   double time = 0;
   std::vector<std::string> codes{};
-  std::string unit{};  ///< What amounts had in training, such as $ or km; or UTC for times that had zones.
+  std::string unit{};  ///< The unit seen in training, such as $ or km, or UTC for times with zones.
   /// How training read cells that could mean several things: an order such as m/d/y or a pattern for dates,
   /// `clock` for times of day, h:m:s or h:m for time spans, and `text` for categories among which NA is no
   /// gap.
@@ -34,7 +35,7 @@ struct Reading {
   /// The lowest and the highest value of the column in training, with dates as days since 1970.
   std::optional<std::array<double, 2>> range{};
   std::array<double, 2> limits{};  ///< Beyond these, a value counts as far outside the `range`.
-  bool decimal_comma = false;      ///< Whether the training table wrote its numbers with one.
+  bool decimal_comma = false;      ///< Whether the training table wrote 1.5 as 1,5.
 
   bool operator==(const Reading&) const = default;
 };
@@ -47,7 +48,7 @@ struct Labels {
   /// For each input, the text in its column for which it is 1 and otherwise 0; empty if it takes a number.
   /// The inputs that come from one column share its name.
   std::vector<std::string> categories{};
-  /// The header of the table that it learnt from, or `column 1` and so on, for files that lack one.
+  /// The header of the training table. Without a header, the names are `column 1` and so on.
   std::vector<std::string> columns{};
   /// One for each input. Without them, a missing cell or an unknown category is an error.
   std::vector<Reading> readings{};

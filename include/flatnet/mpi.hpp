@@ -1,3 +1,5 @@
+// `Ranks` over MPI. Link to `flatnet::mpi`. Every rank must make these calls. A failure within MPI ends the
+// job, and throws nothing.
 #pragma once
 
 #include <mpi.h>
@@ -6,13 +8,11 @@
 
 #include "flatnet/ranks.hpp"
 
-/// `Ranks` over MPI. Link to `flatnet::mpi`. Every rank must make these calls. A failure within MPI ends the
-/// job, and throws nothing.
 namespace flatnet::mpi {
 
-/// All the ranks of the job. It starts MPI unless the program has, and then ends it with the last copy of the
-/// result, after which MPI cannot start again. It also divides a machine's cores among its ranks, so call it
-/// before anything else of flatnet.
+/// Returns all the ranks of the job. If the program has not started MPI, this call starts it, and the last
+/// copy of the result ends it. MPI cannot start again after that. The call also divides a machine's cores
+/// among its ranks, so make it before any other call of flatnet.
 std::shared_ptr<Ranks> world();
 
 /// The ranks of the program's own communicator, which it duplicates. MPI must have started. It leaves the

@@ -1,3 +1,4 @@
+// `Network`, a model's layers with their weights, and `NetworkBuilder`, which makes one layer by layer.
 #pragma once
 
 #include <cstddef>
@@ -22,8 +23,8 @@ struct Scaling {
 
 enum class Bias : bool { no, yes };
 
-/// How a dense or convolution layer's weights start: uniform with that variance, and with biases of 0.
-/// `automatic` goes by the activation.
+/// How a dense or convolution layer's weights are initialised: uniformly, with the variance of the named
+/// method, and with biases of 0. `automatic` chooses by the activation.
 enum class Start : std::uint8_t { automatic, glorot, he, lecun, zeros };
 
 /// Named numbers that formulas may use beside a network's outputs.
@@ -64,18 +65,19 @@ class Network {
   void set_precision(DType precision);            ///< `f32` rounds the weights.
   void set_labels(Labels labels);                 ///< Throws if a list has the wrong length.
 
-  /// Training then changes all but these layers, which are numbered as in `summary`. Model files keep that.
+  /// Freezes exactly these layers, numbered as in `summary`, so that training leaves them as they are. Model
+  /// files remember which layers are frozen.
   void set_frozen(const std::vector<std::size_t>& layers);
-  /// Copies, in float64 on the host. A dense or convolution layer has a matrix with a column for each unit,
-  /// and then any biases as a row. An encoding has one matrix. Other layers have a row for each kind of
-  /// weight that a channel has.
+  /// Returns copies of a layer's weights, in float64 on the host. A dense or convolution layer has a matrix
+  /// with a column for each unit, and then any biases as a row. An encoding has one matrix. Other layers have
+  /// a row for each kind of weight that a channel has.
   [[nodiscard]] std::vector<Tensor> layer_weights(std::size_t layer) const;
   void set_layer_weights(std::size_t layer, const std::vector<Tensor>& weights);
-  /// A builder that has the layers up to this one, with their weights, as for a new head. The inputs keep
-  /// their labels.
+  /// Returns a builder with the layers up to this one and their weights, as for adding a new head. The inputs
+  /// keep their labels.
   [[nodiscard]] NetworkBuilder up_to(std::size_t layer) const;
 
-  /// Those that training has found. Model files keep them.
+  /// Returns the unknowns that training has found. Model files keep them.
   [[nodiscard]] const Unknowns& unknowns() const { return unknowns_; }
   void set_unknowns(Unknowns unknowns);  ///< Throws unless the names are distinct and the values finite.
 
@@ -130,7 +132,7 @@ class NetworkBuilder {
   }
   /// A trained factor and shift for each channel.
   NetworkBuilder& scale_shift();
-  /// A frozen layer. At the very end, training minimises the loss in the units before it.
+  /// Appends a frozen scaling. If it is the last layer, training minimises the loss of the unscaled outputs.
   NetworkBuilder& scaling(const Scaling& scaling);
   /// Takes these places along an axis, counted from 0, in any order and as often as they are named.
   NetworkBuilder& select(const std::vector<std::size_t>& places, Axis axis = Axis::channels);
@@ -142,7 +144,8 @@ class NetworkBuilder {
 
   /// Of 1 to 4 coordinates in [0, 1]. It gives [level][feature].
   NetworkBuilder& hash_grid(const HashGrid& grid = {}, const std::vector<std::size_t>& places = {});
-  /// Looks whole numbers from 0 up in one table, and gives [place][feature]. Any other number gives NaN.
+  /// Looks up an entry for each whole number from 0, and gives [place][feature]. All the places share the
+  /// same entries. Any other number gives NaN.
   NetworkBuilder& embedding(std::size_t entries, std::size_t features,
                             const std::vector<std::size_t>& places = {});
   /// The sine and the cosine of 2^k π x for each k below `count`, as [place][k][sine, cosine].
@@ -160,13 +163,13 @@ class NetworkBuilder {
   NetworkBuilder& name(const std::string& name);
   /// Makes a named layer the current one, to start a branch.
   NetworkBuilder& from(const std::string& name);
-  /// These two work cell by cell, on the current layer and a named one of the same shape.
+  /// These two work element by element, on the current layer and a named one of the same shape.
   NetworkBuilder& add(const std::string& name);
   NetworkBuilder& multiply(const std::string& name);
   /// The current layer's channels, then the named layer's.
   NetworkBuilder& concat(const std::string& name);
-  /// A cell-wise formula in the names of layers, such as `"x * (1 - x) * u"`. Unless a layer has that name,
-  /// `x` is the current layer. A side of 1 is repeated to fit the other layers.
+  /// An element-wise formula in the names of layers, such as `"x * (1 - x) * u"`. Unless a layer has that
+  /// name, `x` is the current layer. An axis of length 1 is broadcast to fit the other layers.
   NetworkBuilder& formula(const Activation& formula);
 
   /// The shape of the current layer.

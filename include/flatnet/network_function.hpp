@@ -1,3 +1,4 @@
+// A network as a differentiable function, for an optimiser or a framework that keeps the weights itself.
 #pragma once
 
 #include <cstdint>
@@ -11,10 +12,9 @@
 
 namespace flatnet {
 
-/// A network as a function of its inputs and its trainable weights, for an optimiser or a framework that
-/// keeps the weights itself. `weights` is one row on the host, in the flat order but
-/// without the frozen ones. Every tensor has the network's precision, and a wrong size throws. For one thread
-/// at a time.
+/// A function of a network's inputs and its trainable weights. `weights` is one row on the host, in the flat
+/// order but without the frozen ones. Every tensor has the network's precision, and a wrong size throws. It
+/// is for one thread at a time.
 class NetworkFunction {
  public:
   explicit NetworkFunction(Network network, const Device& device = {});
@@ -22,9 +22,9 @@ class NetworkFunction {
   NetworkFunction& operator=(NetworkFunction&&) noexcept;
   ~NetworkFunction();
 
-  /// Those of the network that it was made from.
+  /// Returns the trainable weights of the network that it was made from.
   [[nodiscard]] Tensor first_weights() const;
-  /// That network with these weights.
+  /// Returns that network with these weights.
   [[nodiscard]] Network network(const Tensor& weights) const;
 
   /// Whether a dropout seed makes any difference.
@@ -34,8 +34,8 @@ class NetworkFunction {
   /// step a new seed, and its `pull_back` the same one.
   void run(const Tensor& weights, const Tensor& inputs, const Tensor& outputs,
            std::optional<std::uint64_t> dropout_seed = {});
-  /// From a loss's derivative by each output, its derivatives by the weights, and by the inputs if there is a
-  /// tensor for them.
+  /// The backward pass. From a loss's derivative by each output, it computes the derivatives by the weights,
+  /// and those by the inputs if there is a tensor for them.
   void pull_back(const Tensor& weights, const Tensor& inputs, const Tensor& output_gradient,
                  const Tensor& weight_gradient, const Tensor& input_gradient = {},
                  std::optional<std::uint64_t> dropout_seed = {});

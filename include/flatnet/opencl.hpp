@@ -1,3 +1,6 @@
+// Runs flatnet inside the caller's own OpenCL: on one queue and the same buffers, with no copy through the
+// host. A program that includes this links OpenCL itself. flatnet retains every object that it is given for
+// as long as it needs it.
 #pragma once
 
 #include <CL/cl.h>
@@ -8,9 +11,6 @@
 
 #include "flatnet/evaluator.hpp"
 
-/// flatnet inside the caller's own OpenCL: one queue and the same buffers, with no copy through the host. A
-/// program that includes this links OpenCL itself. flatnet retains every object that it is given for as long
-/// as it needs it.
 namespace flatnet::opencl {
 
 /// An OpenCL object, or a wrapper whose `get()` gives one, as Boost.Compute's and the Khronos C++ bindings'
@@ -56,8 +56,8 @@ struct Placement {
 /// A tensor over a buffer of the device's context, with no copy. Throws if it does not fit the buffer.
 Tensor tensor(const Device& device, Handle<cl_mem> buffer, Extent extent, const Placement& placement = {});
 
-/// These are not retained for the caller, and stay valid while the device, or the tensor, lives. The first
-/// three throw for the host.
+/// These return the OpenCL objects behind a device or a tensor. They are not retained for the caller, and
+/// stay valid while the device or the tensor lives. The first three throw for the host.
 cl_context context_of(const Device& device);
 cl_command_queue queue_of(const Device& device);
 cl_mem buffer_of(const Tensor& tensor);

@@ -1,3 +1,4 @@
+// Operations on tensors: BLAS, element-wise operators and reductions.
 #pragma once
 
 #include <cstddef>
@@ -41,7 +42,7 @@ struct GemvOptions {
 Tensor gemm(const Tensor& a, const Tensor& b, const GemmOptions& options = {}, const Tensor& out = {});
 /// A matrix times a vector. A new result is a column if x is one, and otherwise a row.
 Tensor gemv(const Tensor& a, const Tensor& x, const GemvOptions& options = {}, const Tensor& out = {});
-/// A row for each value of x, and a column for each of y.
+/// The outer product, with a row for each value of x and a column for each value of y.
 Tensor outer(const Tensor& x, const Tensor& y, Blend blend = {}, const Tensor& out = {});
 Tensor dot(const Tensor& x, const Tensor& y, const Tensor& out = {});
 /// y += alpha * x.
@@ -61,8 +62,8 @@ Tensor repeat_columns(const Tensor& vector, std::size_t count, const Tensor& out
 /// Copies the upper triangle of a square matrix into its lower one, in place.
 Tensor mirror_upper(const Tensor& matrix);
 
-// Cell-wise operators. An operand of one row or one column is repeated to fit the others.
-// Comparisons and logic give 0 or 1. `minimum` and `maximum` keep NaN.
+// Element-wise operators. An operand of one row or one column is repeated to fit the others. Comparisons and
+// logic give 0 or 1. `minimum` and `maximum` keep NaN.
 
 /// A tensor or a number.
 struct Operand {
@@ -105,8 +106,9 @@ struct Named {
   Operand value;
 };
 
-/// Runs a formula in one pass: `map("(x - mean) / spread", {{"x", x}, {"mean", m}, {"spread", 2.0}})`.
-/// It takes up to 16 operands. On OpenCL a new formula costs a build, and a new number as an operand none.
+/// Runs a formula in one pass: `map("(x - mean) / spread", {{"x", x}, {"mean", m}, {"spread", 2.0}})`. It
+/// takes up to 16 operands. On OpenCL, each new formula builds a program, but a new value of a number operand
+/// does not.
 Tensor map(const std::string& formula, const std::vector<Named>& operands, const Tensor& out = {});
 
 // Reductions. The result is 1 x 1, rows x 1 or 1 x columns. A NaN among the values makes it NaN.

@@ -1,3 +1,4 @@
+// The optimisers that a `Trainer` can use, each with its settings.
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,4 @@
+// What an imported network remembers of its ONNX file, so that trained weights can go back under their names.
 #pragma once
 
 #include <cstdint>
@@ -20,7 +21,7 @@ struct Port {
 struct TensorOrigin {
   std::string name{};  ///< Empty if there is none.
   std::vector<std::size_t> dims{};
-  std::vector<std::size_t> axes{};  ///< In the layer's order, if that is another.
+  std::vector<std::size_t> axes{};  ///< The order in which the layer stores the axes, if it differs.
 
   bool operator==(const TensorOrigin&) const = default;
 };
@@ -48,7 +49,7 @@ struct Origin {
   std::vector<Port> outputs{};
   std::vector<LayerOrigin> layers{};
   std::vector<std::string> tensors{};  ///< The names of all the file's weights, used or not.
-  /// Where training cannot follow the file, in a sentence each. `Network::summary` shows them too.
+  /// A sentence for each place where training cannot follow the file. `Network::summary` shows them too.
   std::vector<std::string> notes{};
 
   bool operator==(const Origin&) const = default;

@@ -1,3 +1,4 @@
+// Evaluates and trains many small networks together, as ensembles and evolutionary searches need.
 #pragma once
 
 #include <cstddef>
@@ -12,10 +13,11 @@
 
 namespace flatnet {
 
-/// Whether all members get the same rows, or the rows are an equal block for each member in turn.
+/// With `shared`, all members get the same rows. With `own`, the rows are one equal block for each member.
 enum class Rows : bool { shared, own };
 
-/// Over the members, for each row and output. The spread is a standard deviation that divides by n.
+/// The mean and spread over the members, for each row and output. The spread is a standard deviation that
+/// divides by n.
 struct Prediction {
   Tensor mean;
   Tensor spread;
@@ -35,8 +37,8 @@ class Population {
   Population& operator=(Population&&) noexcept;
   ~Population();
 
-  /// Each member's rows of outputs in turn, in `out` if it is given. On OpenCL it only queues the work, if
-  /// the tensors are all on the device.
+  /// Returns the first member's rows of outputs, then the second's, and so on, in `out` if it is given. On
+  /// OpenCL it only queues the work, if the tensors are all on the device.
   // NOLINTNEXTLINE(*-nodiscard)
   Tensor run(const Tensor& inputs, Rows rows = Rows::shared, const Tensor& out = {}) const;
   /// A row for each member: the mean over its rows and outputs of a formula in the output y and the target t.

@@ -1,3 +1,4 @@
+// The interface through which several processes train one network together. mpi.hpp implements it.
 #pragma once
 
 #include <atomic>
@@ -40,15 +41,15 @@ class Ranks {
   [[nodiscard]] std::size_t size() const { return place_.size; }
   [[nodiscard]] std::size_t local_rank() const { return place_.local_rank; }
   [[nodiscard]] std::size_t local_size() const { return place_.local_size; }
-  /// Deals the machine's OpenCL devices of this one's make to its ranks in turn, and gives this rank's. The
-  /// host and `auto` come back unchanged.
+  /// Returns this rank's device. The machine's OpenCL devices of the same make as `device` go to its ranks
+  /// round-robin. The host and `auto` come back unchanged.
   [[nodiscard]] Device own(const Device& device) const;
 
   /// Replaces each value by its sum over the ranks, which give equally many.
   void sum(std::span<float> values);
   void sum(std::span<double> values);
   void barrier() { sum(std::span<double>()); }
-  /// Whether it holds on any rank.
+  /// Returns whether `holds` is true on any rank.
   bool any(bool holds);
   /// Every rank's value.
   std::vector<double> from_each(double value);

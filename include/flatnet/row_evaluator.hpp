@@ -1,3 +1,4 @@
+// Runs a network on one row at a time with low latency, as in a control loop or a simulation.
 #pragma once
 
 #include <memory>
@@ -31,8 +32,8 @@ class RowEvaluator {
 
   /// This allocates, so call it ahead of the loop.
   [[nodiscard]] Workspace workspace() const;
-  /// One row of inputs to one of outputs, which may overlap. With room for a `jacobian`, it also gives each
-  /// output's derivative by each input, as [output][input]. The element type is the network's. A
+  /// Evaluates one row of inputs into one row of outputs, which may overlap. If `jacobian` is not empty, it
+  /// gets each output's derivative by each input, as [output][input]. The element type is the network's. A
   /// wrong type, size or workspace throws.
   void run(std::span<const float> inputs, std::span<float> outputs, Workspace& workspace,
            std::span<float> jacobian = {}) const;

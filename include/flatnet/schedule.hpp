@@ -1,3 +1,5 @@
+// Settings that force how a network's work is laid out on a device. They affect speed, and most programs
+// leave them at their defaults.
 #pragma once
 
 #include <cstddef>
@@ -11,7 +13,7 @@ enum class Path : std::uint8_t {
   automatic,
   fused,    ///< A tile of rows goes through every layer in one launch.
   layered,  ///< A launch for each step, for wide layers and images.
-  table,    ///< OpenCL only: one program reads the count and index arrays, whatever the widths.
+  table,    ///< OpenCL only: one program interprets the network's arrays, whatever the widths.
 };
 
 /// Which kind of processor the OpenCL kernels are laid out for. Either runs on any OpenCL device.
@@ -24,9 +26,9 @@ enum class Products : std::uint8_t { automatic, generated, clblast };
 /// rows.
 enum class Lanes : std::uint8_t { automatic, units, rows };
 
-/// How work is laid out on a device. `automatic` and 0 are chosen from the device and the network. All
-/// schedules give the same numbers within rounding. One that is left wholly at its defaults gives way to what
-/// `flatnet tune` has found.
+/// A field that is `automatic` or 0 is chosen from the device and the network. All schedules give the same
+/// numbers within rounding. If every field is at its default, a schedule that `flatnet tune` has found is
+/// used instead.
 struct Schedule {
   Path path = Path::automatic;
   Style style = Style::automatic;
@@ -37,7 +39,8 @@ struct Schedule {
   std::vector<std::size_t> host_layers{};  ///< Layers to run on the host. Implies the layered path.
   Lanes lanes = Lanes::automatic;
   std::size_t group_size = 0;  ///< The most work-items in a group of the GPU style.
-  std::size_t slab_depth = 0;  ///< The most terms of a product that such a group stages at a time.
+  /// How much of a product's K dimension such a group stages at a time, at most.
+  std::size_t slab_depth = 0;
   /// The most values of the gradient that each of its work-items keeps in registers. 1 keeps none.
   std::size_t held_values = 0;
 

@@ -1,3 +1,4 @@
+// Solves differential equations by training a network on their residuals, as `flatnet solve` does.
 #pragma once
 
 #include <optional>
@@ -15,7 +16,7 @@ struct Equations {
   std::vector<std::string> inputs{};
   std::vector<std::string> outputs{};
   Unknowns unknowns{};            ///< With their first values.
-  std::optional<Network> from{};  ///< To go on from, in place of a new network.
+  std::optional<Network> from{};  ///< A network to continue from, in place of a new one.
 };
 
 struct Solution {
@@ -26,9 +27,9 @@ struct Solution {
   std::string warning{};  ///< If a residual is still large, this says which.
 };
 
-/// All that `flatnet solve` does, with the same result. It works out the sizes of the outputs, the unknowns
-/// and the residuals, and scales them. It takes the settings for the layers and the optimiser, and refuses
-/// those that are for tables. `fit` gives the callbacks and the interrupt.
+/// Does all that `flatnet solve` does, with the same result. It estimates the magnitudes of the outputs, the
+/// unknowns and the residuals, and scales them. It uses the settings for the layers and the optimiser, and
+/// refuses those that are for tables. `fit` gives the callbacks and the interrupt.
 Solution solve(const Equations& given, const TableSettings& settings = {}, const Device& device = {},
                const FitOptions& fit = {});
 

@@ -1,3 +1,4 @@
+// Describes an array in the caller's own memory, so that flatnet can read or write it in any layout.
 #pragma once
 
 #include <array>

@@ -1,3 +1,4 @@
+// `Tensor`, a dense or sparse matrix on a device, and `Dataset`, the tensors that training reads.
 #pragma once
 
 #include <cstddef>
@@ -69,7 +70,7 @@ class Tensor {
   /// A view of a contiguous tensor with another extent of the same size.
   [[nodiscard]] Tensor reshape(Extent extent) const;
 
-  /// This tensor if it is there, or of that type, already; otherwise a copy.
+  /// Returns this tensor if it is already on that device, or of that type. Otherwise it returns a copy.
   [[nodiscard]] Tensor to(const Device& device) const;
   [[nodiscard]] Tensor to(DType type) const;
   /// A contiguous copy on the same device.

@@ -1,3 +1,4 @@
+// Losses that are written as residual formulas over points, as for physics-informed networks.
 #pragma once
 
 #include <string>

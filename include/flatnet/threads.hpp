@@ -1,3 +1,4 @@
+// Queries and limits the number of threads that work on the host uses.
 #pragma once
 
 #include <cstddef>
@@ -7,10 +8,10 @@ namespace flatnet {
 /// How many threads, itself included, this thread's next call on the host may use.
 std::size_t thread_count();
 
-/// While it lives, this thread's work on the host uses at most so many threads. The results do not change.
+/// While it lives, this thread's work on the host uses at most `most` threads. The results do not change.
 class ThreadLimit {
  public:
-  /// Throws if `most` is 0. Within another limit it can only be the lower of the two.
+  /// Throws if `most` is 0. Within another limit, the lower of the two applies.
   explicit ThreadLimit(std::size_t most);
   ThreadLimit(const ThreadLimit&) = delete;
   ThreadLimit& operator=(const ThreadLimit&) = delete;

@@ -1,3 +1,4 @@
+// `Trainer`, which fits a network to data or to terms, with its options, its progress and its saved state.
 #pragma once
 
 #include <atomic>
@@ -19,9 +20,9 @@
 
 namespace flatnet {
 
-/// `cosine` falls from the optimiser's rate towards 0 at the last epoch that `fit` is asked for. A `fit` that
-/// reaches past that epoch starts from the full rate again. `step` multiplies the rate by `decay_factor`
-/// every `decay_epochs`.
+/// How the learning rate changes. With `cosine`, it falls from the optimiser's rate towards 0 at the last
+/// epoch that `fit` is asked for. A later `fit` that goes past that epoch restarts at the full rate. With
+/// `step`, the rate is multiplied by `decay_factor` every `decay_epochs`.
 enum class RateDecay : std::uint8_t { constant, cosine, step };
 
 /// As `TrainOptions::batch`: all the rows in every step.
@@ -32,7 +33,7 @@ class Ranks;
 /// How the ranks' rows make up one data set.
 enum class Sharding : std::uint8_t {
   in_runs,  ///< Those of rank 0, then those of rank 1, and so on. A rank may have any number.
-  in_turn,  ///< Row i is with rank i % size.
+  in_turn,  ///< Row i belongs to rank i % size.
 };
 
 /// An option that differs from its default is either used or refused with a `UsageError`.
@@ -47,17 +48,18 @@ struct TrainOptions {
   Schedule schedule{};
   double clip_norm = 0;                 ///< If above 0, a longer gradient is scaled down to this length.
   std::vector<double> class_weights{};  ///< One for each output, or two for a single output.
-  double validation_share = 0;          ///< Of the rows, which `fit` then validates on and does not train on.
+  /// The share of the rows that `fit` validates on, and does not train on.
+  double validation_share = 0;
   std::size_t patience = 0;    ///< If above 0, stop after so many epochs without a lower validation loss.
-  std::string loss_formula{};  ///< One cell's loss, from the output y and the target t, in their own units.
-  /// If given, every rank makes the same calls with its own shard of the rows, and `batch` is theirs
-  /// together.
+  std::string loss_formula{};  ///< The loss of one output y and its target t, in their own units.
+  /// If given, every rank makes the same calls with its own shard of the rows. `batch` then counts the rows
+  /// of all ranks together.
   std::shared_ptr<Ranks> ranks{};
   Sharding sharding = Sharding::in_runs;
   /// Numbers that terms use by name, and that are trained along with the weights. A first value also tells
   /// the unknown's size. The network's own unknowns are trained too, from the values that it has.
   Unknowns unknowns{};
-  std::size_t warmup_steps = 0;  ///< The rate rises evenly over so many of the trainer's first steps.
+  std::size_t warmup_steps = 0;  ///< The learning rate rises linearly over this many first steps.
   std::size_t decay_epochs = 10;
   double decay_factor = 0.1;
 };
@@ -67,10 +69,10 @@ inline constexpr double unmeasured = std::numeric_limits<double>::quiet_NaN();
 
 /// Why `fit` has ended.
 enum class Stop : std::uint8_t {
-  running,      ///< It has not, as a callback usually sees.
-  epochs,       ///< It has run all those that it was asked for.
+  running,      ///< It has not ended. Callbacks usually see this.
+  epochs,       ///< It has run all the epochs that it was asked for.
   converged,    ///< The gradient or the loss is small.
-  stalled,      ///< No step lowers the loss, although neither of those is small.
+  stalled,      ///< No step lowers the loss, although neither the gradient nor the loss is small.
   stuck,        ///< Only from `solve`: it can get no further, and a residual is still large.
   patience,     ///< The validation loss has not fallen for `patience` epochs.
   callback,     ///< A callback returned false.
@@ -128,7 +130,7 @@ class Callback {
 struct FitOptions {
   std::size_t epochs = 10;  ///< On top of those done.
   Callback on_epoch{};
-  Callback on_progress{};  ///< Called within long epochs. An epoch that it stops starts again.
+  Callback on_progress{};  ///< Called within long epochs. If it stops one, that epoch starts again next time.
   Dataset validation{};    ///< Rows to measure after each epoch, in place of a `validation_share`.
   /// Once this is true, `fit` drops the step that is under way, keeps its place and returns. A signal
   /// handler may set it.
@@ -141,10 +143,10 @@ void print_progress(const Progress& progress);
 /// The place within an epoch at which `fit` was interrupted.
 struct EpochPlace {
   std::size_t steps = 0;
-  std::size_t rows = 0;              ///< Of the data. With other data the epoch starts again.
-  double loss_sum = 0;               ///< Of the rows so far, but for `row_losses`.
+  std::size_t rows = 0;              ///< The rows in the data. With other data the epoch starts again.
+  double loss_sum = 0;               ///< The summed loss of the rows so far, except those in `row_losses`.
   std::vector<double> row_losses{};  ///< Not summed yet, since an earlier sum would round differently.
-  double loss_unit = 1;              ///< Of `row_losses`, which the network's precision must hold.
+  double loss_unit = 1;              ///< The unit of `row_losses`, so that they fit the network's precision.
   std::vector<double> term_sums{};   ///< With terms, each one's `loss_sum`.
 };
 
@@ -162,15 +164,16 @@ struct TrainerState {
   double best_loss = 0;                  ///< Its validation loss.
   std::vector<double> latest_weights{};  ///< Where training goes on from, if there is a best epoch.
   std::size_t decay_start = 0;           ///< The epochs that were done when the rate began to fall.
-  /// The threads that each rank's steps were cut for. With as many `ranks`, a resumed trainer cuts them
-  /// alike, and so gives the same bits on any number of threads. 0 cuts them for the threads that it has.
+  /// The order of a gradient's sums depends on the number of threads that each rank's steps were split for,
+  /// which is kept here. With the same number of `ranks`, a resumed trainer splits its steps alike, and so
+  /// gives the same bits on any number of threads. With 0, it splits them for the threads that it has.
   std::size_t threads = 0;
   std::size_t ranks = 1;
   std::vector<double> curvature{};  ///< What `Lbfgs`, `Bfgs` or `LevenbergMarquardt` has learnt of the loss.
   /// The optimiser works on each unknown divided by its entry here, and so do `moments` and
   /// `latest_weights`. If this is empty, a new trainer takes the sizes of the first values.
   std::vector<double> unknown_scales{};
-  /// Of the latest `fit`'s rows, if `place` or `best_loss` depends on them. 0 stands for none.
+  /// A fingerprint of the latest `fit`'s rows, if `place` or `best_loss` depends on them. Otherwise it is 0.
   std::uint64_t data_fingerprint = 0;
   std::size_t patience_start = 0;  ///< The epochs that were done when those rows first came.
   std::vector<double> gradient{};  ///< What `backward` has added on this rank since the last `step`.
@@ -183,7 +186,7 @@ struct Gradient {
 };
 
 struct StepOptions {
-  double rate_share = 1;     ///< Of the optimiser's rate, for a schedule of the caller's own.
+  double rate_share = 1;     ///< A factor on the learning rate, for a schedule of the caller's own.
   double loss = unmeasured;  ///< Only iRPROP+ needs it.
 };
 
@@ -227,14 +230,16 @@ class Trainer {
 
   /// A copy, read from the device. With `patience`, it has the weights of the best epoch so far.
   [[nodiscard]] Network network() const;
-  /// As they are now: those of the options, and then the network's others. `network()` has them too.
+  /// Returns the unknowns' current values: those of the options, and then the network's others. `network()`
+  /// has them too.
   [[nodiscard]] Unknowns unknowns() const;
   [[nodiscard]] TrainerState state() const;
   /// Every epoch of the latest `fit`, and at least the 100,000 before those.
   [[nodiscard]] const std::vector<EpochRecord>& history() const;
-  /// With the loss that the first targets chose, if they did, and with the network's own unknowns.
+  /// Returns the options in effect. They include the network's own unknowns, and the loss that the first
+  /// targets chose, if they chose one.
   [[nodiscard]] const TrainOptions& options() const;
-  /// For `network()` and checkpoints. Throws if a list has the wrong length.
+  /// Sets the labels that `network()` and checkpoints get. Throws if a list has the wrong length.
   void set_labels(Labels labels);
   /// With `auto`, the choice is made when the trainer first sees data.
   [[nodiscard]] Device device() const;

@@ -1,3 +1,4 @@
+// The small types that the whole API uses: element types, shapes, ranges and kinds of loss.
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,4 @@
+// The window of a convolution or a pool: its size, stride, padding and dilation.
 #pragma once
 
 #include <cstddef>
@@ -35,7 +36,7 @@ struct Padding {
 /// How a filter or a pool slides over an image.
 struct Window {
   Pair size = 1;
-  Pair stride = 0;  ///< 0 is 1 for a convolution, and the window's size for a pool.
+  Pair stride = 0;  ///< 0 means 1 for a convolution, and the window's size for a pool.
   Padding padding{};
   Pair dilation = 1;  ///< The distance between a window's taps.
   bool ceil = false;  ///< Keeps a last window that overhangs the padding, if it starts before the image ends.

@@ -6,9 +6,9 @@ foreach(kernel IN LISTS kernels)
   string(APPEND entries "  if (file == \"${kernel}\") return R\"flatnet_cl(${text})flatnet_cl\";\n")
 endforeach()
 file(WRITE "${OUTPUT}" "#include \"core/fail.hpp\"
-#include \"opencl/source.hpp\"
+#include \"codegen/opencl_library.hpp\"
 
-std::string_view flatnet::opencl::kernel_file(std::string_view file) {
+std::string_view flatnet::codegen::kernel_file(std::string_view file) {
 ${entries}  fail(\"there is no kernel file {}\", file);
 }
 ")

@@ -1,14 +1,14 @@
 #include "opencl/loop_guard.hpp"
 
+#include "codegen/opencl_library.hpp"
 #include "core/fail.hpp"
-#include "opencl/source.hpp"
 
 namespace flatnet::opencl {
 
 bool cuts_loops(const DeviceInfo& device) { return device.name.find("llvmpipe") != std::string::npos; }
 
 std::string with_loop_guards(std::string_view source) {
-  std::string guarded(kernel_file("loop_guard.cl"));
+  std::string guarded(codegen::kernel_file("loop_guard.cl"));
   const auto take = [&](std::size_t count) {
     guarded += source.substr(0, count);
     source.remove_prefix(count);

@@ -175,5 +175,7 @@ bool can_interpret(const FlatNetwork& network);
 /// Describe a plan for people: its schedule in one line, or the whole plan with its stages and launches.
 std::string path_text(const Plan& plan);
 std::string describe(const Plan& plan);
+/// Prints the graph that `make_plan` starts from, before it drops unused nodes and fuses the others.
+std::string describe_graph(const FlatNetwork& network, const Goal& goal, const Schedule& schedule = {});
 
 }  // namespace flatnet

@@ -192,6 +192,8 @@ TEST_CASE("the program reads gzipped IDX, shows its source and times a model") {
   CHECK(shell.report("score model images.gz --labels labels")["accuracy"] == 1);
   CHECK(shell.report("inspect model")["classes"] == json{"0", "1", "2"});
   CHECK(has(shell.flatnet("inspect model --source"), "#define ACTIVATION(x)"));
+  CHECK(has(shell.flatnet("inspect model --graph"), "store[outputs]"));
+  CHECK(has(shell.report("inspect model --graph --train")["graph"], "contract[gradient"));
   CHECK(shell.report("bench model --rows 64 --train --batch 32")["rows_per_second"] > 0);
   shell.write("cut.gz", shell.read("images.gz").substr(0, 25));
   shell.refuses("predict model cut.gz", 1, "cut short");

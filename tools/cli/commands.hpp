@@ -43,6 +43,7 @@ struct Options : Job {
   bool importance = false;
   bool forget = false;
   bool plan = false;
+  bool graph = false;
   bool source = false;
   bool train = false;
   std::size_t rows = 4096;

@@ -336,8 +336,9 @@ void add_commands(CLI::App& app, Options& options) {
   add_model(inspecting)->required();
   inspecting.add_flag("--plan", options.plan, "Show the stages, fusions, placement, memory and launches");
   add_batch(inspecting, options);
+  inspecting.add_flag("--graph", options.graph, "Show the graph of primitives that the plan is made from");
   inspecting.add_flag("--source", options.source, "Show the generated OpenCL C");
-  inspecting.add_flag("--train", options.train, "With --plan or --source: those for training");
+  inspecting.add_flag("--train", options.train, "With --plan, --graph or --source: those for training");
 
   CLI::App& timing = command("bench", "Time a network on random rows", bench);
   CLI::App& tuning =

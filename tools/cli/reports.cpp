@@ -12,6 +12,7 @@
 #include "network/features.hpp"
 #include "network/layers.hpp"
 #include "report.hpp"
+#include "schedule/plan.hpp"
 
 namespace flatnet::cli {
 namespace {
@@ -109,8 +110,8 @@ void devices(const Options& options) {
 }
 
 void inspect(const Options& options) {
-  if (options.train && !options.plan && !options.source)
-    fail<UsageError>("--train requires --plan or --source");
+  if (options.train && !options.plan && !options.graph && !options.source)
+    fail<UsageError>("--train requires --plan, --graph or --source");
   const Network network = load_model(options.model, options);
   Device device = devices_of(options).devices()[0];
   if (options.source && device.is_auto()) device = Device::named("opencl");
@@ -129,6 +130,12 @@ void inspect(const Options& options) {
   } else if (options.plan || options.source) {
     ask(Evaluator(network, device, options.schedule));
   }
+  if (options.graph) {
+    const Goal goal{task_for(options.train ? Purpose::training : Purpose::outputs)};
+    const std::string graph = describe_graph(network.flat(), goal, options.schedule);
+    report["graph"] = graph;
+    plan += (plan.empty() ? "" : "\n") + graph;
+  }
 
   if (options.json) {
     print_report(report, true);
@@ -141,7 +148,7 @@ void inspect(const Options& options) {
     print_inputs(network.labels());
     print_names("targets", network.labels().targets);
     print_names("classes", network.labels().classes);
-    if (options.plan) fmt::print("\n{}", plan);
+    if (!plan.empty()) fmt::print("\n{}", plan);
   }
 }
 

@@ -1,3 +1,4 @@
+// The C interface for training.
 #include <cmath>
 #include <mutex>
 
@@ -7,6 +8,36 @@
 #include "evaluate/strided.hpp"
 #include "flatnet/trainer.hpp"
 #include "optimize/minimizer.hpp"
+
+struct flatnet_trainer {  // NOLINT(readability-identifier-naming)
+  flatnet::Trainer trainer;
+  flatnet::Device device;
+  flatnet::DType type;
+  std::size_t inputs;
+  std::size_t outputs;
+  std::mutex mutex{};
+
+  [[nodiscard]] flatnet::Tensor read(const char* role, const flatnet::Strided& array,
+                                     flatnet::Extent extent) const {
+    flatnet::check_array(role, array, {extent.rows, extent.columns, 1});
+    return flatnet::tensor_of(array, type);
+  }
+
+  [[nodiscard]] flatnet::Tensor read_inputs(const flatnet_array* array) const {
+    const flatnet::Strided rows = flatnet::c::strided_of(array, "inputs");
+    return read("inputs", rows, {rows.rows(), inputs});
+  }
+
+  /// Calls `fill` with a new tensor, and copies that tensor into the caller's array.
+  template <class Fill>
+  void write(const char* role, const flatnet::Strided& array, flatnet::Extent extent,
+             const Fill& fill) const {
+    flatnet::check_result(role, array, {extent.rows, extent.columns, 1});
+    const flatnet::Tensor result = flatnet::Tensor::uninitialized(extent, type);
+    fill(result);
+    flatnet::write_rows(result.matrix(), array, 0);
+  }
+};
 
 namespace flatnet::c {
 namespace {
@@ -29,44 +60,8 @@ TrainOptions train_options(const flatnet_train_options& given) {
   return options;
 }
 
-}  // namespace
-}  // namespace flatnet::c
-
-struct flatnet_trainer {  // NOLINT(readability-identifier-naming)
-  flatnet::Trainer trainer;
-  flatnet::Device device;
-  flatnet::DType type;
-  std::size_t inputs;
-  std::size_t outputs;
-  std::mutex mutex{};
-
-  [[nodiscard]] flatnet::Tensor read(const char* role, const flatnet::Strided& array,
-                                     flatnet::Extent extent) const {
-    flatnet::check_array(role, array, {extent.rows, extent.columns, 1});
-    return flatnet::tensor_of(array, type);
-  }
-
-  [[nodiscard]] flatnet::Tensor read_inputs(const flatnet_array* array) const {
-    const flatnet::Strided rows = flatnet::c::strided_of(array, "inputs");
-    return read("inputs", rows, {rows.rows(), inputs});
-  }
-
-  /// `fill` takes the tensor for the result.
-  template <class Fill>
-  void write(const char* role, const flatnet::Strided& array, flatnet::Extent extent,
-             const Fill& fill) const {
-    flatnet::check_result(role, array, {extent.rows, extent.columns, 1});
-    const flatnet::Tensor result = flatnet::Tensor::uninitialized(extent, type);
-    fill(result);
-    flatnet::write_rows(result.matrix(), array, 0);
-  }
-};
-
-namespace flatnet::c {
-namespace {
-
 template <class Work>
-int in_turn(const char* function, flatnet_trainer* trainer, const Work& work) {
+int with_lock(const char* function, flatnet_trainer* trainer, const Work& work) {
   return status_of(function, [&] {
     const std::scoped_lock lock(given(trainer, "trainer")->mutex);
     const DefaultVectorFloats floats;
@@ -110,8 +105,8 @@ void flatnet_trainer_free(flatnet_trainer* trainer) {
 
 int flatnet_fit(flatnet_trainer* trainer, const flatnet_array* inputs, const flatnet_array* targets,
                 size_t epochs, double* loss) {
-  return in_turn(__func__, trainer, [&] {
-    // A negative count would train for ever.
+  return with_lock(__func__, trainer, [&] {
+    // A negative count arrives as a huge one, which would train for ever.
     if (epochs > std::numeric_limits<std::uint32_t>::max())
       fail<UsageError>("`epochs` is {}", static_cast<std::ptrdiff_t>(epochs));
     const Tensor rows = trainer->read_inputs(inputs);
@@ -124,7 +119,7 @@ int flatnet_fit(flatnet_trainer* trainer, const flatnet_array* inputs, const fla
 }
 
 int flatnet_forward(flatnet_trainer* trainer, const flatnet_array* inputs, const flatnet_array* outputs) {
-  return in_turn(__func__, trainer, [&] {
+  return with_lock(__func__, trainer, [&] {
     const Tensor rows = trainer->read_inputs(inputs);
     trainer->write("outputs", strided_of(outputs, "outputs"), {rows.rows(), trainer->outputs},
                    [&](const Tensor& result) { trainer->trainer.forward(rows, result); });
@@ -133,7 +128,7 @@ int flatnet_forward(flatnet_trainer* trainer, const flatnet_array* inputs, const
 
 int flatnet_backward(flatnet_trainer* trainer, const flatnet_array* inputs,
                      const flatnet_array* output_gradient, const flatnet_array* input_gradient) {
-  return in_turn(__func__, trainer, [&] {
+  return with_lock(__func__, trainer, [&] {
     const Tensor rows = trainer->read_inputs(inputs);
     const Tensor deltas = trainer->read("output gradients", strided_of(output_gradient, "output_gradient"),
                                         {rows.rows(), trainer->outputs});
@@ -144,5 +139,5 @@ int flatnet_backward(flatnet_trainer* trainer, const flatnet_array* inputs,
 }
 
 int flatnet_step(flatnet_trainer* trainer) {
-  return in_turn(__func__, trainer, [&] { trainer->trainer.step(); });
+  return with_lock(__func__, trainer, [&] { trainer->trainer.step(); });
 }

@@ -105,7 +105,7 @@ struct Workspace {
   std::unique_ptr<SparseRows> sparse_inputs;
   Buffer scatter_operands;
   Buffer scatter_sums;
-  Buffer gradient_slices;
+  Buffer gradient_chunks;
   Buffer host_gradient;
   Buffer host_places;
   std::vector<Matrix> step_slots;

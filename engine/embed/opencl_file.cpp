@@ -1,21 +1,21 @@
+// Exports a network as OpenCL C functions that the user's own kernel can call.
 #include <array>
 
+#include "codegen/opencl_library.hpp"
 #include "core/float_environment.hpp"
 #include "core/limits.hpp"
 #include "embed/parts.hpp"
 #include "flatnet/embed.hpp"
-#include "opencl/functions.hpp"
-#include "opencl/source.hpp"
 
 namespace flatnet {
 namespace {
 
 constexpr std::size_t embedded_rows = 16;
-/// With more, the lanes would take too much of a CPU driver's stack.
+/// A function with more scratch runs its rows one by one. Vectors would overflow a CPU driver's stack.
 constexpr std::size_t most_values_in_lanes = limits::embedded_values / 4;
 
-/// Starts each name that the kernel files and the generated code define with the network's, so that they can
-/// share a program with other networks and with the user's own names.
+/// Prefixes every name that the cl/ files and the generated code define with the network's name. The code can
+/// then share a program with other networks and with the user's own names.
 std::string with_own_names(std::string_view text, std::string_view name, std::string_view capitals) {
   constexpr std::string_view capital_letters = "ABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789";
   const std::string letters = fmt::format("{}abcdefghijklmnopqrstuvwxyz", capital_letters);
@@ -39,7 +39,7 @@ std::string with_own_names(std::string_view text, std::string_view name, std::st
   return result;
 }
 
-/// The functions for one row, or those for several, with all that they call.
+/// Returns the exported functions for one row, or for several, with the helpers that they call.
 std::string section(const Network& network, std::string_view name, const embed::Parts& parts, bool several) {
   const std::string prefix = fmt::format("{}_{}", name, several ? "lanes" : "one");
   const std::string capitals = fmt::format("{}_{}", parts.capitals, several ? "LANES" : "ONE");
@@ -47,8 +47,8 @@ std::string section(const Network& network, std::string_view name, const embed::
   std::string helpers = fmt::format(
       "#define LANES {0}\n#define FLOAT64 {1:d}\ntypedef {2} real;\ntypedef {2}{3} vec;\n\n{4}\n{5}",
       several ? embedded_rows : 1, network.precision() == DType::f64, parts.real,
-      several ? std::to_string(embedded_rows) : "", opencl::kernel_file("functions.cl"),
-      opencl::kernel_file("embedded.cl"));
+      several ? std::to_string(embedded_rows) : "", codegen::kernel_file("functions.cl"),
+      codegen::kernel_file("embedded.cl"));
   std::set<expr::Op> defined;
   std::string functions;
   for (const embed::Function* function : {&parts.run, &parts.jacobian}) {
@@ -74,10 +74,10 @@ std::string section(const Network& network, std::string_view name, const embed::
           is_jacobian ? fmt::format(", jacobian + r * {}", network.inputs() * network.outputs()) : "");
       continue;
     }
-    const embed::CodeText body =
-        embed::row_code(function->plan, several ? embed::Dialect::opencl_lanes : embed::Dialect::opencl);
+    const codegen::CodeText body =
+        embed::row_code(function->plan, several ? codegen::Dialect::opencl_lanes : codegen::Dialect::opencl);
     for (const expr::Op op : body.functions()) {
-      if (defined.insert(op).second) helpers += opencl::function_text(op, network.precision());
+      if (defined.insert(op).second) helpers += codegen::function_text(op, network.precision());
     }
     functions += own(body.text()) + "}\n";
   }
@@ -89,7 +89,7 @@ std::string section(const Network& network, std::string_view name, const embed::
 std::string to_opencl_c(const Network& network, std::string_view name) {
   const DefaultVectorFloats floats;
   const embed::Parts parts(network, name);
-  // Past its stack, a CPU driver crashes without a word.
+  // A CPU driver crashes without a message when its stack overflows.
   if (parts.run.values > limits::embedded_values) {
     fail("a row of this network needs {} values of private memory; a function for a kernel may use {}",
          parts.run.values, limits::embedded_values);

@@ -1,12 +1,12 @@
-// Finds where a formula is not smooth. Its operations cannot tell: ELU and asinh have a choice, and a spline
-// has many. So this moves one input at a time until an operation switches sides, and compares the derivatives
-// just before and after that point. Where it finds no such point, it assumes the worst that the operation can
-// do.
+// A formula's operations do not show whether it is smooth: ELU and asinh have a choice, and a spline has
+// many. So this file moves one input at a time until an operation switches to another piece, and compares the
+// derivatives on both sides. Where it finds no such point, it assumes the worst that the operation can do.
 #include "expr/smoothness.hpp"
 
 #include <algorithm>
 #include <cmath>
 
+#include "core/basics.hpp"
 #include "core/random.hpp"
 
 namespace flatnet::expr {
@@ -21,7 +21,7 @@ bool is_step(Op op) {
   return op == Op::sign || op == Op::floor || op == Op::less || op == Op::less_equal || op == Op::gate;
 }
 
-/// A number that differs between an operation's pieces.
+/// Returns a number that tells which piece of an operation applies to these operands.
 double side_of(Op op, double a, double b) {
   if (op == Op::floor || op == Op::less_equal) return evaluate(op, a, b);
   return op == Op::less || op == Op::min || op == Op::max ? evaluate(Op::less, a, b)
@@ -34,13 +34,12 @@ std::vector<bool> dependents_of(const Program& program, std::size_t input) {
   depends.reserve(program.nodes.size());
   for (const Node& node : program.nodes) {
     depends.push_back((node.op == Op::input && node.index == input) ||
-                      std::ranges::any_of(std::span(node.operands).first(arity(node.op)),
-                                          [&](Id operand) { return depends[operand]; }));
+                      std::ranges::any_of(node.reads(), [&](Id operand) { return depends[operand]; }));
   }
   return depends;
 }
 
-/// Where a switch is looked for, in rising order: 0, and sizes from 1e-12 to 1e18 with either sign.
+/// Returns the points at which to look for a switch, in rising order: 0, and ±1e-12 to ±1e18.
 std::vector<double> search_points() {
   std::vector<double> points{0};
   for (int step = -24; step <= 36; ++step)
@@ -49,8 +48,8 @@ std::vector<double> search_points() {
   return points;
 }
 
-/// A formula along one of its inputs, while the others keep random values. The program's outputs are the two
-/// operands that decide an operation's side, and then the formula and its derivatives by that input.
+/// A formula as a function of one input, while the others keep random values. The program's outputs are the
+/// two operands that decide the operation's piece, then the formula, and then its derivatives by that input.
 class Section {
  public:
   Section(const Program& program, Op op, std::size_t input, std::uint64_t trial, std::size_t& work)
@@ -65,20 +64,18 @@ class Section {
     }
   }
 
-  /// The lowest derivative that jumps at any switch, or else their count. Nothing if no switch has values
-  /// beside it.
-  std::optional<std::size_t> lowest_jump() {
-    std::optional<std::size_t> lowest;
-    for (const auto& [low, high] : intervals_with_switch()) {
-      if (const auto order = jump_at(switch_between(low, high)))
-        lowest = std::min(*order, lowest.value_or(*order));
-    }
+  /// Returns the lowest order of derivative that jumps at any switch, or the number of orders if none jumps.
+  /// Returns `none` if it finds no switch with finite values beside it.
+  std::size_t lowest_jump() {
+    std::size_t lowest = none;
+    for (const auto& [low, high] : intervals_with_switch())
+      lowest = std::min(lowest, jump_at(switch_between(low, high)));
     return lowest;
   }
 
  private:
-  /// A switch that does not move takes a side at random, since random inputs might never reach one of its
-  /// sides.
+  /// Returns the value of a node that does not depend on the moving input. A switch among those nodes takes a
+  /// side at random, since random inputs might never reach one of its sides.
   [[nodiscard]] double fixed_value(const Node& node, std::uint64_t key) const {
     const bool heads = random::uniform(key, 0) < 0.5;
     const double a = values_[node.operands[0]];
@@ -92,7 +89,7 @@ class Section {
     return evaluate(node.op, a, b, values_[node.operands[2]]);
   }
 
-  /// Works out the nodes up to `last`.
+  /// Sets the input to x, and recomputes the nodes up to `last`.
   void move_to(double x, Id last) {
     for (const Id id : moving_) {
       if (id > last) break;
@@ -110,8 +107,8 @@ class Section {
     return std::isnan(a) ? a : std::isnan(b) ? b : side_of(op_, a, b);
   }
 
-  /// Where the operation comes closest to switching, if it does not switch there. A narrow range such as
-  /// abs(x - 3) < 1e-6 lies there, between two of the points.
+  /// Returns the point at which the operation comes closest to switching, or one where it does switch. This
+  /// finds a narrow range, such as abs(x - 3) < 1e-6, that lies between two of the `points`.
   double closest_approach(const std::vector<double>& points) {
     const auto margin = [&](double x) {
       const double side = side_at(x);
@@ -185,7 +182,7 @@ class Section {
     return {at(x - distance), at(x + distance)};
   }
 
-  std::optional<std::size_t> jump_at(double x) {
+  std::size_t jump_at(double x) {
     // A gap that float32's rounding would hide is no jump. Imported formulas have their constants rounded so.
     constexpr double rounding = 0x1p-22;
     // The distances are short even beside a large x, so that a slope cannot hide a jump, but float64 must
@@ -195,9 +192,9 @@ class Section {
     const Sides near = around(x, std::max(1e-7 * scale, 1e-13 * std::abs(x)));
     const Sides nearest = around(x, std::max(1e-10 * scale, 1e-15 * std::abs(x)));
     const std::size_t count = nearest.left.size();
-    if (!std::isfinite(nearest.left[0]) && !std::isfinite(nearest.right[0])) return std::nullopt;
-    // The size that the lower derivatives give to this one. The value does not count, as its origin is
-    // arbitrary.
+    if (!std::isfinite(nearest.left[0]) && !std::isfinite(nearest.right[0])) return none;
+    // The scale that the lower derivatives suggest for the current one. The formula's value does not count,
+    // since adding a constant would change it.
     double inherited = 0;
     for (std::size_t k = 0; k < count; ++k) {
       const bool diverges = !std::isfinite(nearest.gap(k)) ||
@@ -205,7 +202,7 @@ class Section {
       // A value that diverges marks the edge of the formula's domain, which no solution crosses.
       if (diverges) return k == 0 ? count : k;
       const double size = nearest.size(k) + inherited;
-      // A gap that closes is small beside what the two sides still changed on their way to it.
+      // If the two sides meet, their gap is small compared with how much they changed on the approach.
       const double allowed = std::max(nearest.change_from(near, k) / 2, nearest.change_from(far, k) * 1e-6);
       if (nearest.gap(k) > std::max(rounding * size, allowed)) return k;
       if (k > 0) inherited = size / std::max(std::abs(x), 1.0);
@@ -240,7 +237,7 @@ class BreakFinder {
   }
 
  private:
-  /// Nodes that may be worked out for one formula. It takes about a second, and only a huge formula needs it.
+  /// The most node evaluations for one formula. They take about a second, and only a huge formula needs them.
   static constexpr std::size_t most_work = std::size_t{1} << 26;
 
   Break examine(Id id) {
@@ -254,20 +251,17 @@ class BreakFinder {
     Break found{id, graph.program({ids[0], ids[1]}).drop_unread_inputs(), order_};
     if (never_switches(graph, node.op, ids[0], ids[1])) return found;
 
-    std::optional<std::size_t> lowest;
-    for (const std::size_t input : found.inputs) {
-      if (const auto order = along(graph, ids, node.op, input))
-        lowest = std::min(*order, lowest.value_or(*order));
-    }
-    if (!lowest && !is_kink(node.op) && !is_step(node.op)) return found;
-    if (!lowest) {
+    std::size_t lowest = none;
+    for (const std::size_t input : found.inputs) lowest = std::min(lowest, along(graph, ids, node.op, input));
+    if (lowest == none && !is_kink(node.op) && !is_step(node.op)) return found;
+    if (lowest == none) {
       // The switch may lie in a narrow range that the search missed. An operand that moves freely is sure to
       // reach it.
       const Id operand = ids[graph[ids[0]].op == Op::constant ? 1 : 0];
       for (Id& each : ids) each = graph.substitute(each, operand, graph.input(count));
       lowest = along(graph, ids, node.op, count);
     }
-    found.order = lowest.value_or(is_kink(node.op) ? 1 : 0);
+    found.order = lowest != none ? lowest : is_kink(node.op) ? 1 : 0;
     return found;
   }
 
@@ -279,22 +273,21 @@ class BreakFinder {
     return is_huge(a) || is_huge(b);
   }
 
-  /// The lowest order that jumps as one input moves. `ids` are the switch's two operands and the formula.
-  std::optional<std::size_t> along(Graph& graph, std::vector<Id> ids, Op op, std::size_t input) {
+  /// Returns the lowest order that jumps as one input moves, or `none` if that could not be found out. `ids`
+  /// are the switch's two operands and the formula.
+  std::size_t along(Graph& graph, std::vector<Id> ids, Op op, std::size_t input) {
     while (ids.size() < 2 + order_ && work_ <= most_work) {
-      // Adding a node to a graph takes far longer than working one out.
+      // Adding a node to a graph takes far longer than evaluating one.
       work_ += std::size_t{64} * ids.back();
       ids.push_back(differentiate(graph, ids.back(), graph.input(input), {}));
     }
-    if (work_ > most_work) return std::nullopt;
+    if (work_ > most_work) return none;
     const Program program = graph.program(ids);
     const auto is_input = [](const Node& node) { return node.op == Op::input; };
     const std::uint64_t trials = std::ranges::count_if(program.nodes, is_input) == 1 ? 1 : 32;
-    std::optional<std::size_t> lowest;
-    for (std::uint64_t trial = 0; trial < trials && lowest != 0; ++trial) {
-      if (const auto order = Section(program, op, input, trial, work_).lowest_jump())
-        lowest = std::min(*order, lowest.value_or(*order));
-    }
+    std::size_t lowest = none;
+    for (std::uint64_t trial = 0; trial < trials && lowest != 0; ++trial)
+      lowest = std::min(lowest, Section(program, op, input, trial, work_).lowest_jump());
     return lowest;
   }
 

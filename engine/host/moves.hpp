@@ -89,7 +89,7 @@ void run_scatter_operand(const ScatterOperand& operand, const StepRows<T>& rows)
   const Extent extent = in_lanes ? Extent{width, rows.rows} : Extent{rows.rows, width};
   const std::size_t from_stride = in_lanes ? rows.tile_lanes : width;
   const std::size_t to_stride = operand.by_element ? operands.stride : width;
-  T* const to = operands.row<T>(operand.line) + rows.first * (operand.by_element ? 1 : width);
+  T* const to = operands.row<T>(operand.first_row) + rows.first * (operand.by_element ? 1 : width);
   if (operand.by_element == in_lanes)
     return copy_runs(rows.in[0], from_stride, to, to_stride, extent.rows, extent.columns);
   const Transposition<T> transposition{rows.in[0], extent.rows, extent.columns, from_stride, to, to_stride};

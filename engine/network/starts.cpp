@@ -5,18 +5,18 @@
 
 #include "core/random.hpp"
 #include "expr/activation.hpp"
-#include "layers/layer_type.hpp"
+#include "network/layers.hpp"
 
 namespace flatnet {
 namespace {
 
-/// A matrix and its biases are uniform within these.
+/// A layer's matrix and its biases are drawn uniformly from minus to plus these bounds.
 struct Bounds {
   double matrix = 0;
   double bias = 0;
 };
 
-/// The ω of an activation sin(ω x), or 0 for any other.
+/// Returns the ω of an activation sin(ω x), or 0 for any other activation.
 double frequency_of(const Layer& layer) {
   if (!has_activation(layer.kind)) return 0;
   const expr::Program program = expr::compile(layer.activation);
@@ -45,8 +45,8 @@ Bounds bounds_of(const FlatNetwork& network, std::size_t index, const Geometry& 
   const Layer& layer = network.layers[index];
   const auto fan_in = static_cast<double>(geometry.fan_in());
   const auto fan_out = static_cast<double>(geometry.taps() * geometry.group_filters());
-  // SIREN's start keeps each sine's argument near a standard normal, and lets only the first span several
-  // periods. A linear layer after a sine starts as one more of them.
+  // SIREN's initialisation keeps each sine's argument near a standard normal, and lets only the first layer
+  // span several periods. A linear layer that follows a sine is initialised like a sine layer.
   const double frequency =
       frequency_of(layer.activation == Activation() ? network.layers[layer.sources[0]] : layer);
   if (start == Start::automatic && frequency > 0)
@@ -71,8 +71,8 @@ std::vector<double> initial_weights(const FlatNetwork& network, std::uint64_t se
     const Layer& layer = network.layers[index];
     if (layer.tied != 0) continue;
     const Shape input = network.layer_shapes[layer.sources[0]];
-    const std::span own = std::span(weights).subspan(
-        network.weight_index[index], network.weight_index[index + 1] - network.weight_index[index]);
+    const std::span own =
+        std::span(weights).subspan(network.weight_index[index], weights_of(network, index).count);
     const std::uint64_t key = random::key(seed, random::Stream::weights, index);
     type_of(layer.kind).start({layer, input, key, own});
     if (!has_matrix(layer.kind)) continue;

@@ -190,7 +190,7 @@ class InterpreterPipeline final : public Pipeline {
 }  // namespace
 
 std::string interpreter_source(const Plan& plan) {
-  Source source = network_library(plan, Team::item);
+  Source source = network_library(plan, Team::work_item);
   for (const expr::Op op : {expr::Op::sigmoid, expr::Op::softplus}) source.require(op);
   const Formulas formulas(networks_of(plan));
   std::string forward;

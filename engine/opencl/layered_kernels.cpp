@@ -41,7 +41,7 @@ class LaunchKernel {
   }
 
   std::string for_cpu() {
-    const bool chunked = plan_.steps[launch_].place.slices > 1;
+    const bool chunked = plan_.steps[launch_].place.chunks > 1;
     std::string body = "  Job own = for_layer(&job, first_weight, packed_offset);\n";
     if (chunked) body += fmt::format("  const int first = take_chunk(&own, {});\n", plan_.gradient_stride());
     body += fmt::format("  {}\n", call(launch_, chunked ? "first" : ""));

@@ -104,7 +104,7 @@ class LayeredSteps final : public StepRunner {
     if (!plan_.is_gpu_style()) {
       arguments.ints(program_.call(index).first_weight, program_.call(index).packed_offset);
       return launch(index, arguments, slots,
-                    {cpu_groups(plan_, step, job.rows), 1, std::min(step.place.slices, job.rows)});
+                    {cpu_groups(plan_, step, job.rows), 1, std::min(step.place.chunks, job.rows)});
     }
     for (std::size_t each = index; each < plan_.end_of_launch(index); ++each)
       arguments.ints(program_.call(each).first_weight);
@@ -123,7 +123,7 @@ class LayeredSteps final : public StepRunner {
     const std::vector<GradientShare> shares = gradient_shares(plan_, index, job.rows);
     const Merge merge = merge_of(plan_.tuning, shares);
     const Matrix scratch =
-        workspace.gradient_slices.matrix(backend_, plan_.type(), 1, scratch_elements(shares));
+        workspace.gradient_chunks.matrix(backend_, plan_.type(), 1, scratch_elements(shares));
     Arguments adding = program_.arguments(job).buffer(scratch);
     Arguments merging =
         Arguments().buffer(job.gradient).longs(job.gradient.offset).ints(merge.split).buffer(scratch);
@@ -131,8 +131,8 @@ class LayeredSteps final : public StepRunner {
     std::size_t offset = 0;
     for (const GradientShare& share : shares) {
       for (Arguments* arguments : {&adding, &merging})
-        arguments->ints(share.weights.start, groups, share.slices, offset);
-      groups += share.blocks * share.slices;
+        arguments->ints(share.weights.start, groups, share.chunks, offset);
+      groups += share.blocks * share.chunks;
       offset += share.scratch_elements();
     }
     launch(index, adding, slots, {groups, plan_.tuning.group_size});

@@ -21,9 +21,9 @@ std::string scatter_source(const Plan& plan, const Scatter& scatter) {
                                     {"BAG_SIZE", std::to_string(lookup.bag_size)},
                                     {"PARTS", std::to_string(lookup.parts.size())},
                                     {"STARTS", part_starts(lookup)},
-                                    {"INDEXES_AT", std::to_string(scatter.indexes.line)},
-                                    {"FACTORS_AT", std::to_string(scatter.factors.line)},
-                                    {"DELTAS_AT", std::to_string(scatter.deltas.line)},
+                                    {"INDEXES_AT", std::to_string(scatter.indexes.first_row)},
+                                    {"FACTORS_AT", std::to_string(scatter.factors.first_row)},
+                                    {"DELTAS_AT", std::to_string(scatter.deltas.first_row)},
                                     {"DELTAS_BY_ELEMENT", flag(scatter.deltas.by_element)},
                                     {"BLOCK", std::to_string(LookupSums::block)}});
   return source.text();

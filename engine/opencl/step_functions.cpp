@@ -34,7 +34,7 @@ bool looks_up(const Plan& plan) {
 
 Team team_of(const Plan& plan) {
   if (plan.path() == Path::layered) return Team::grid;
-  return plan.tuning.style == Style::cpu ? Team::item : Team::group;
+  return plan.tuning.style == Style::cpu ? Team::work_item : Team::group;
 }
 
 /// Makes the step's weight indexes relative to its first weight, and returns that weight's flat index.

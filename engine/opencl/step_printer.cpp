@@ -130,7 +130,7 @@ struct StepPrinter {
   }
 
   void operator()(const ScatterOperand& operand) const {
-    call("leave_for_scatter(job, x0, {}, {}, {})", step.in[0].width, operand.line, operand.by_element);
+    call("leave_for_scatter(job, x0, {}, {}, {})", step.in[0].width, operand.first_row, operand.by_element);
   }
 
   void operator()(const ir::Gather& gather) const {

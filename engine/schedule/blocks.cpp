@@ -147,7 +147,7 @@ Block block_of(const Plan& plan, const Step& step) {
     const std::size_t rows = in_place ? thresholds::most_tile_rows : 64;
     return shape(gradient ? BlockLimits{{lanes, 1}, rows, 128, true} : BlockLimits{{8, 1}, rows, 128});
   }
-  // A gradient gets most of its groups from slices of the rows.
+  // A gradient gets most of its groups from chunks of the rows.
   if (gradient) return filling(std::span(lone_limits).subspan(1, 2), size, tuning.units / 4 + 1, shape);
   return filling(lone_limits, size, tuning.units, shape);
 }

@@ -1,6 +1,9 @@
+// Describes plans and their graphs as text, for `flatnet inspect` and the `plan()` calls.
 #include <algorithm>
 
 #include "core/basics.hpp"
+#include "ir/print.hpp"
+#include "network/endings.hpp"
 #include "network/layers.hpp"
 #include "schedule/launch_list.hpp"
 #include "schedule/plan.hpp"
@@ -67,6 +70,11 @@ std::string describe(const Plan& plan) {
                         stage.on_host ? "host" : plan.device.id, bytes_text(stage.bytes_per_row), stage.name);
   }
   return plan.is_for_host() || plan.path() == Path::table ? text : text + launches_text(plan);
+}
+
+std::string describe_graph(const FlatNetwork& network, const Goal& goal, const Schedule& schedule) {
+  const Goal resolved = with_resolved_loss(goal, network);
+  return ir::to_string(graph_for(seen_by_loss(network, resolved.loss_kind()), resolved, schedule.fuse));
 }
 
 }  // namespace flatnet

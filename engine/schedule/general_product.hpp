@@ -11,10 +11,10 @@ ProductSize largest_piece(const DeviceInfo& device, ProductSize size);
 /// Whether CLBlast is asked for, or is the better choice.
 bool uses_clblast(const DeviceInfo& device, Products products, const ProductSize& size);
 
-/// On a GPU each group computes one block, over one of `slices` parts of the K dimension.
+/// On a GPU each group computes one block, over one of `chunks` parts of the K dimension.
 struct ProductPlan {
   Block block;
-  std::size_t slices = 1;
+  std::size_t chunks = 1;
 };
 
 ProductPlan plan_product(const DeviceInfo& device, DType type, const ProductSize& size, bool transpose_a,

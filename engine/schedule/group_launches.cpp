@@ -38,17 +38,17 @@ bool can_share_launch(std::span<const Step> steps) {
   return steps.size() <= thresholds::launch_steps && can_chain(steps);
 }
 
-/// Halves the slices of the largest share until all the scratch is in proportion to the gradient and the
+/// Halves the chunks of the largest share until all the scratch is in proportion to the gradient and the
 /// rows.
 void limit_scratch(std::vector<GradientShare>& shares, const Plan& plan, std::size_t rows) {
   const std::size_t worth = std::max(
-      thresholds::free_slice_values,
+      thresholds::free_chunk_values,
       plan.dense_weight_count() * std::max<std::size_t>(2, rows / thresholds::small_batch_part_rows / 2));
   const std::size_t most =
       std::min({rows < thresholds::large_batch_rows ? worth : none, buffer_elements(plan),
                 thresholds::gradient_copy_bytes / size_of(plan.type())});
   while (scratch_elements(shares) > most)
-    std::ranges::max_element(shares, {}, &GradientShare::scratch_elements)->slices /= 2;
+    std::ranges::max_element(shares, {}, &GradientShare::scratch_elements)->chunks /= 2;
 }
 
 }  // namespace
@@ -121,8 +121,8 @@ std::vector<GradientShare> gradient_shares(const Plan& plan, std::size_t launch,
   }
   const double work_each = work / static_cast<double>(2 * plan.tuning.units);
   for (std::size_t k = 0; k < shares.size(); ++k)
-    shares[k].slices =
-        std::min(shares[k].slices, static_cast<std::size_t>(std::ceil(block_work[k] / work_each)));
+    shares[k].chunks =
+        std::min(shares[k].chunks, static_cast<std::size_t>(std::ceil(block_work[k] / work_each)));
   limit_scratch(shares, plan, rows);
   return shares;
 }
@@ -142,7 +142,7 @@ Merge merge_of(const Tuning& tuning, std::size_t copies, std::size_t count) {
 
 Merge merge_of(const Tuning& tuning, const std::vector<GradientShare>& shares) {
   const GradientShare& largest = *std::ranges::max_element(shares, {}, &GradientShare::scratch_elements);
-  return largest.slices > 1 ? merge_of(tuning, largest.slices, largest.weights.count) : Merge{1, 0};
+  return largest.chunks > 1 ? merge_of(tuning, largest.chunks, largest.weights.count) : Merge{1, 0};
 }
 
 }  // namespace flatnet

@@ -18,15 +18,15 @@ struct Spread {
 Spread spread_of(const Plan& plan, std::size_t launch, std::size_t rows);
 
 /// Neighbouring steps of a gradient launch that add to the same weights. The sum over the rows is split into
-/// `slices` (split-K), and a group computes one slice of one block. With several slices, each has its own
+/// `chunks` (split-K), and a group computes one chunk of one block. With several chunks, each has its own
 /// sums in scratch, which a second launch merges.
 struct GradientShare {
   Range steps;
   Range weights;
   std::size_t blocks = 1;
-  std::size_t slices = 1;
+  std::size_t chunks = 1;
 
-  [[nodiscard]] std::size_t scratch_elements() const { return slices > 1 ? slices * weights.count : 0; }
+  [[nodiscard]] std::size_t scratch_elements() const { return chunks > 1 ? chunks * weights.count : 0; }
 };
 
 std::vector<GradientShare> gradient_shares(const Plan& plan, std::size_t launch, std::size_t rows);
@@ -40,8 +40,8 @@ struct Merge {
 };
 
 Merge merge_of(const Tuning& tuning, std::size_t copies, std::size_t count);
-/// Returns the merge of a gradient launch's slices. `groups` counts for each share, and is 0 if no share has
-/// slices.
+/// Returns the merge of a gradient launch's chunks. `groups` counts for each share, and is 0 if no share has
+/// chunks.
 Merge merge_of(const Tuning& tuning, const std::vector<GradientShare>& shares);
 
 }  // namespace flatnet

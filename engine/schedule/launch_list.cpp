@@ -82,9 +82,9 @@ class LaunchList {
       const Spread spread = spread_of(plan_, first, rows_);
       launch.groups = spread.groups * spread.tiles;
     } else {
-      const std::size_t slices = std::min(steps[0].place.slices, rows_);
-      launch.groups = steps[0].is_generated() ? cpu_groups(plan_, steps[0], rows_) * slices : 0;
-      add_gradient_bytes(launch, 2 * slices * steps[0].gradient_range().count * element_);
+      const std::size_t chunks = std::min(steps[0].place.chunks, rows_);
+      launch.groups = steps[0].is_generated() ? cpu_groups(plan_, steps[0], rows_) * chunks : 0;
+      add_gradient_bytes(launch, 2 * chunks * steps[0].gradient_range().count * element_);
     }
     launches_.push_back(launch);
   }
@@ -93,10 +93,10 @@ class LaunchList {
     Launch merge{"merge of the gradients' slices", merge_of(plan_.tuning, shares).groups * shares.size()};
     for (const GradientShare& share : shares) {
       const std::size_t bytes = share.weights.count * element_;
-      const bool sliced = share.slices > 1;
-      launch.groups += share.blocks * share.slices;
-      add_gradient_bytes(launch, share.slices * (2 * share.steps.count - (sliced ? 1 : 0)) * bytes);
-      if (sliced) add_gradient_bytes(merge, (share.slices + 2) * bytes);
+      const bool chunked = share.chunks > 1;
+      launch.groups += share.blocks * share.chunks;
+      add_gradient_bytes(launch, share.chunks * (2 * share.steps.count - (chunked ? 1 : 0)) * bytes);
+      if (chunked) add_gradient_bytes(merge, (share.chunks + 2) * bytes);
     }
     launches_.push_back(launch);
     if (merge.groups > 0) launches_.push_back(merge);

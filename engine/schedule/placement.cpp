@@ -97,10 +97,10 @@ void arrange_layered_steps(Plan& plan) {
     if (step.adds_to_gradient() && !plan.is_for_host() && !plan.is_gpu_style() && step.is_generated()) {
       const std::size_t tiles =
           ceil_div(step.gradient_range().count, plan.tuning.accumulators * plan.tuning.lanes);
-      step.place.slices = std::min({ceil_div(plan.tuning.groups, tiles), affordable_gradient_copies(plan),
-                                    thresholds::gradient_slices});
+      step.place.chunks = std::min({ceil_div(plan.tuning.groups, tiles), affordable_gradient_copies(plan),
+                                    thresholds::gradient_chunks});
     }
-    if (plan.has_gradient()) plan.gradient_copies = std::max(plan.gradient_copies, step.place.slices);
+    if (plan.has_gradient()) plan.gradient_copies = std::max(plan.gradient_copies, step.place.chunks);
   }
 }
 

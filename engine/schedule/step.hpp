@@ -59,7 +59,7 @@ struct Transfer {};
 /// Saves a value for a `Scatter`, in the job's `scatter_operands`. That matrix has a column for each of the
 /// launch's rows, and the value takes as many of its rows as the value has elements.
 struct ScatterOperand {
-  std::size_t line = 0;
+  std::size_t first_row = 0;
   bool by_element = true;  ///< The value is saved as [element][row], or else as [row][element].
 };
 
@@ -91,7 +91,7 @@ struct Placement {
   bool repeated = false;  ///< It runs once for each direction of a Jacobian.
   bool on_host = false;
   bool by_row = false;  ///< In a fused tile, a run of such steps takes each row through all of them in turn.
-  std::size_t slices = 1;  ///< On a CPU's layered path, the gradient copies over which it spreads its rows.
+  std::size_t chunks = 1;  ///< On a CPU's layered path, the gradient copies over which it spreads its rows.
 
   // Only the GPU style uses the rest.
   bool joins = false;                 ///< On the layered path, it shares the launch of the step before.

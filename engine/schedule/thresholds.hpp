@@ -80,7 +80,7 @@ inline constexpr double lane_padded_share = 0.05;
 
 /// Gradient copies are worth memory only up to a point: each is read and cleared at every step.
 inline constexpr std::size_t gradient_copy_bytes = 64 * mebibyte;
-inline constexpr std::size_t gradient_slices = 128;
+inline constexpr std::size_t gradient_chunks = 128;
 /// With spare parts a faster core takes more of them. Each part has a gradient copy, which must then be
 /// small.
 inline constexpr std::size_t parts_per_group = 4;
@@ -124,7 +124,7 @@ inline constexpr std::size_t chained_width = 16384;
 inline constexpr std::size_t launch_steps = 32;
 inline constexpr std::size_t launch_slots = 56;
 inline constexpr std::size_t launch_gradient_steps = 16;
-/// Slices of a gradient up to this many values in all take less time than the launch that merges them.
-inline constexpr std::size_t free_slice_values = 128 * kibibyte;
+/// Chunks of a gradient up to this many values in all take less time than the launch that merges them.
+inline constexpr std::size_t free_chunk_values = 128 * kibibyte;
 
 }  // namespace flatnet::thresholds

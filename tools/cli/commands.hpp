@@ -45,6 +45,7 @@ struct Options : RunSettings {
   bool importance = false;
   bool forget = false;
   bool plan = false;
+  bool graph = false;
   bool source = false;
   bool train = false;
   std::size_t rows = 4096;

@@ -73,10 +73,10 @@ void add_narrow_bag(const Scatter& scatter, const Job& job, const OwnEntries<T>&
   // references.
   for (std::size_t first = 0; first < job.rows; first += listed_references) {
     const std::size_t count = std::min(listed_references, job.rows - first);
-    const T* const deltas = operands.row<T>(scatter.deltas.line + bag * width) + first;
+    const T* const deltas = operands.row<T>(scatter.deltas.first_row + bag * width) + first;
     for (std::size_t reference = bag; reference < lookup.bag_size * lookup.bags; reference += lookup.bags) {
-      const T* const indexes = operands.row<T>(scatter.indexes.line + reference) + first;
-      const T* const factors = operands.row<T>(scatter.factors.line + reference) + first;
+      const T* const indexes = operands.row<T>(scatter.indexes.first_row + reference) + first;
+      const T* const factors = operands.row<T>(scatter.factors.first_row + reference) + first;
       std::size_t outside = 0;
       for (std::size_t row = 0; row < count; ++row) {
         const T above = indexes[row] > 0 ? indexes[row] : 0;
@@ -113,7 +113,7 @@ class WideReferences {
       : own_(own),
         entries_(entries),
         features_(scatter.lookup.features),
-        all_deltas_(job.scatter_operands.row<T>(scatter.deltas.line)) {}
+        all_deltas_(job.scatter_operands.row<T>(scatter.deltas.first_row)) {}
 
   /// Lists the reference if this thread owns its entry. That is unpredictable, so no branch depends on it.
   HWY_INLINE void take(std::size_t entry, T factor, std::size_t deltas) {
@@ -172,8 +172,8 @@ void add_own_references(const Scatter& scatter, const Job& job, std::size_t part
   const auto limit = static_cast<T>(lookup.parts[part].count);
   for (std::size_t bag = part; bag < end; ++bag) {
     for (std::size_t reference = bag; reference < lookup.bag_size * lookup.bags; reference += lookup.bags) {
-      const T* const indexes = job.scatter_operands.row<T>(scatter.indexes.line + reference);
-      const T* const factors = job.scatter_operands.row<T>(scatter.factors.line + reference);
+      const T* const indexes = job.scatter_operands.row<T>(scatter.indexes.first_row + reference);
+      const T* const factors = job.scatter_operands.row<T>(scatter.factors.first_row + reference);
       for (std::size_t row = 0; row < job.rows; ++row) {
         if (indexes[row] >= 0 && indexes[row] < limit)
           references.take(static_cast<std::size_t>(indexes[row]), factors[row],

@@ -140,7 +140,7 @@ TEST_CASE("a GPU's heavy launches have a group for each compute unit") {
     CHECK(gram.depth == 1'000'000);
     CHECK(!uses_clblast(device, Products::automatic, gram));
     const ProductPlan product = plan_product(device, DType::f32, gram, true, false);
-    CHECK(product.block.count(gram) * product.slices >= device.compute_units);
+    CHECK(product.block.count(gram) * product.chunks >= device.compute_units);
   });
 }
 

@@ -41,8 +41,9 @@ void add_convert_options(CLI::App& app, Options& options) {
 void add_inspect_options(CLI::App& app, Options& options) {
   app.add_flag("--plan", options.plan, "Show the stages, fusions, placement, memory and launches");
   add_batch(app, options);
+  app.add_flag("--graph", options.graph, "Show the graph of primitives that the plan is made from");
   app.add_flag("--source", options.source, "Show the generated OpenCL C");
-  app.add_flag("--train", options.train, "With --plan or --source: those for training");
+  app.add_flag("--train", options.train, "With --plan, --graph or --source: those for training");
 }
 
 }  // namespace

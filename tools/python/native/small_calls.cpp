@@ -19,7 +19,7 @@ template <class T>
 constexpr int numpy_type = dtype_of<T> == DType::f32 ? NPY_FLOAT32 : NPY_FLOAT64;
 
 /// Whether float32 can hold every value. If not, the slower path in Python decides whether that is an error.
-bool fits_float32(const Strided& wide) {
+bool all_fit_float32(const Strided& wide) {
   bool fits = true;
   for (std::ptrdiff_t row = 0; std::cmp_less(row, wide.rows()); ++row) {
     const char* const first = static_cast<const char*>(wide.data) + row * wide.strides[0];
@@ -61,7 +61,7 @@ class SmallCall {
       return Strided::over(static_cast<const Given*>(PyArray_DATA(array)), rows, shape_.size());
     });
     if (!is_plain) inputs.strides = {PyArray_STRIDE(array, 0), PyArray_STRIDE(array, 1)};
-    if (is_wide && dtype_of<T> == DType::f32 && !fits_float32(inputs)) return nb::none();
+    if (is_wide && dtype_of<T> == DType::f32 && !all_fit_float32(inputs)) return nb::none();
     Strided slopes;
     if (jacobian_) {
       T* values = nullptr;

@@ -1,35 +1,40 @@
+// Builds the body of a function in C or OpenCL C, and prints formulas into it. The embedded code and the
+// OpenCL back end both use it.
 #pragma once
 
 #include <fmt/format.h>
 
 #include <cmath>
-#include <cstdint>
 #include <set>
 #include <string>
 
 #include "expr/graph.hpp"
 #include "expr/literal.hpp"
 
-namespace flatnet::embed {
+namespace flatnet::codegen {
 
 enum class Dialect : std::uint8_t {
-  c,
-  opencl,        ///< It calls `cl/embedded.cl` and flatnet's own functions.
-  opencl_lanes,  ///< Besides, each value is a `vec` with a row in each lane.
+  c,             ///< Embedded C99, on scalars. It calls the C library.
+  opencl,        ///< Embedded OpenCL C, on scalars. It calls flatnet's own functions.
+  opencl_lanes,  ///< The same, but each value is a `vec` with a row in each lane.
+  kernel,        ///< The OpenCL back end's own programs, on vectors. They have cl/common.cl.
 };
 
-/// The body of a function, in the part of C that OpenCL C and C++ share. Nothing that a user wrote goes in:
-/// only numbers and printed trees.
+/// The body of a function, in the subset of C that OpenCL C and C++ share. No text that a user wrote goes in:
+/// only numbers, and formulas printed from their parsed form.
 class CodeText {
  public:
   CodeText(Dialect dialect, DType type) : dialect_(dialect), type_(type) {}
 
+  [[nodiscard]] Dialect dialect() const { return dialect_; }
   [[nodiscard]] bool is_opencl() const { return dialect_ != Dialect::c; }
-  [[nodiscard]] bool in_lanes() const { return dialect_ == Dialect::opencl_lanes; }
+  [[nodiscard]] bool uses_vectors() const {
+    return dialect_ == Dialect::opencl_lanes || dialect_ == Dialect::kernel;
+  }
   [[nodiscard]] std::string_view real() const { return type_ == DType::f32 ? "float" : "double"; }
-  /// The type of a row's cell.
-  [[nodiscard]] std::string_view cell() const { return in_lanes() ? "vec" : real(); }
-  /// A microcontroller's int may have only 16 bits.
+  /// Returns the type of one element of a row.
+  [[nodiscard]] std::string_view element() const { return uses_vectors() ? "vec" : real(); }
+  /// Returns the type of an index. C gets `long`, since a microcontroller's `int` may have only 16 bits.
   [[nodiscard]] std::string_view index() const { return dialect_ == Dialect::c ? "long" : "int"; }
 
   template <class... Args>
@@ -59,7 +64,7 @@ class CodeText {
     while (depth_ > depth) close();
   }
 
-  /// Of a function that C's library and OpenCL have under one name.
+  /// Returns a call of a function that C's library and OpenCL both have. C's float version ends in f.
   std::string call(std::string_view function, const std::string& arguments) {
     uses_math_ = true;
     return fmt::format("{}{}({})", function, dialect_ == Dialect::c && type_ == DType::f32 ? "f" : "",
@@ -72,16 +77,16 @@ class CodeText {
     return std::signbit(value) ? fmt::format("({})", digits) : digits;
   }
 
-  /// One number for all the rows, as a cell.
-  [[nodiscard]] std::string shared(const std::string& value) const {
-    return in_lanes() ? fmt::format("((vec)({}))", value) : value;
+  /// Returns a scalar expression as an element. With vectors, it is repeated in every lane.
+  [[nodiscard]] std::string splat(const std::string& value) const {
+    return uses_vectors() ? fmt::format("((vec)({}))", value) : value;
   }
 
   void require(expr::Op function) { functions_.insert(function); }
 
   [[nodiscard]] const std::string& text() const { return text_; }
   [[nodiscard]] bool uses_math() const { return uses_math_; }
-  /// Those of flatnet's own that it calls.
+  /// Returns the operations whose definitions, from `function_text`, must come before this code.
   [[nodiscard]] const std::set<expr::Op>& functions() const { return functions_; }
 
  private:
@@ -93,4 +98,10 @@ class CodeText {
   std::set<expr::Op> functions_;
 };
 
-}  // namespace flatnet::embed
+/// Writes the statements that compute a program from the named inputs and scalars, and returns an expression
+/// for each output. In the embedded dialects, the caller may store an output over one of the inputs.
+std::vector<std::string> write_formulas(CodeText& code, const expr::Program& program,
+                                        const std::vector<std::string>& inputs,
+                                        const std::vector<std::string>& scalars = {});
+
+}  // namespace flatnet::codegen

@@ -41,32 +41,28 @@ add_custom_command(
   DEPENDS ${kernels} "${PROJECT_SOURCE_DIR}/cmake/embed.cmake"
   VERBATIM)
 
-# Shared, so that a user's project needs none of the libraries below to build.
-add_library(flatnet SHARED ${sources} kernel_files.cpp)
-add_library(flatnet::flatnet ALIAS flatnet)
-flatnet_shared_library(flatnet)
-set_target_properties(flatnet PROPERTIES VISIBILITY_INLINES_HIDDEN ON)
-target_compile_features(flatnet PUBLIC cxx_std_20)
-target_include_directories(flatnet
-  PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>"
-  PRIVATE .)
+# The tests link these objects themselves, since they also reach what the library hides.
+add_library(flatnet_objects OBJECT ${sources} kernel_files.cpp)
+set_target_properties(flatnet_objects PROPERTIES
+  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+target_include_directories(flatnet_objects PUBLIC "${PROJECT_SOURCE_DIR}/include" .)
 if(XBYAK_INCLUDE_DIR)
-  target_include_directories(flatnet SYSTEM PRIVATE "${XBYAK_INCLUDE_DIR}")
+  target_include_directories(flatnet_objects SYSTEM PRIVATE "${XBYAK_INCLUDE_DIR}")
 endif()
-target_compile_definitions(flatnet PRIVATE
+target_compile_definitions(flatnet_objects PRIVATE
   CL_TARGET_OPENCL_VERSION=120 BOOST_COMPUTE_THREAD_SAFE BOOST_COMPUTE_HAVE_THREAD_LOCAL
   "${FLATNET_HIGHWAY_DEFINITIONS}" FLATNET_VERSION="${PROJECT_VERSION}")
 # The kernels ask for a fused multiply-add where they want one, and compensated sums must not get one.
-target_compile_options(flatnet PRIVATE -ffp-contract=off -fno-semantic-interposition)
+target_compile_options(flatnet_objects PRIVATE -ffp-contract=off -fno-semantic-interposition)
 # A switch must name every kind, so that a new one cannot be taken for another.
-target_compile_options(flatnet PRIVATE -Werror=switch-enum)
-target_link_libraries(flatnet PRIVATE
+target_compile_options(flatnet_objects PRIVATE -Werror=switch-enum)
+target_link_libraries(flatnet_objects PRIVATE
   Boost::headers clblast OpenCL::OpenCL fmt::fmt hwy::hwy nlohmann_json::nlohmann_json Threads::Threads
   Iconv::Iconv ZLIB::ZLIB "${UNISTRING_LIBRARY}" ${CMAKE_DL_LIBS})
 # The library is never unloaded, since its worker threads outlive a `dlclose`.
-target_link_options(flatnet PRIVATE LINKER:-z,nodelete)
+target_link_options(flatnet_objects PRIVATE LINKER:-z,nodelete)
 # Highway includes each of its files again for every instruction set, and Boost.Compute's names stay in its own files.
-flatnet_group_by_folder(flatnet APART "/host/simd/|/opencl/(runtime|device_info)[.]cpp$|^kernel_files")
+flatnet_group_by_folder(flatnet_objects APART "/host/simd/|/opencl/(runtime|device_info)[.]cpp$|^kernel_files")
 list(FILTER sources INCLUDE REGEX "/host/simd/")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64" AND hwy_VERSION VERSION_LESS 1.0.4)
   # This Highway marks its NEON code as needing AES, and g++ then cannot inline it into std::array. No kernel uses AES.
@@ -76,13 +72,24 @@ if(FLATNET_SANITIZE STREQUAL "address")
   # UBSan's checks of pointers keep every vector in memory, which takes minutes to compile. ASan checks the accesses.
   set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS
     "-Og;-fno-sanitize=null,alignment,object-size,pointer-overflow,vptr")
-  flatnet_optimize_group(flatnet host -Og)
+  flatnet_optimize_group(flatnet_objects host -Og)
 elseif(NOT FLATNET_SANITIZE)
   # Translating a graph takes milliseconds, and optimising the code that does it takes minutes.
-  flatnet_optimize_group(flatnet onnx -O1)
+  flatnet_optimize_group(flatnet_objects onnx -O1)
 endif()
 if(ONNX_FOUND)
-  target_link_libraries(flatnet PRIVATE
+  target_link_libraries(flatnet_objects PRIVATE
     $<IF:$<TARGET_EXISTS:ONNX::onnx_proto>,ONNX::onnx_proto,onnx_proto> protobuf::libprotobuf)
 endif()
+
+# Shared, so that a user's project needs none of the libraries above to build.
+add_library(flatnet SHARED)
+add_library(flatnet::flatnet ALIAS flatnet)
+flatnet_shared_library(flatnet)
+target_compile_features(flatnet PUBLIC cxx_std_20)
+target_include_directories(flatnet
+  PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+target_link_libraries(flatnet PRIVATE $<BUILD_INTERFACE:flatnet_objects>)
+# Its workers outlive a `dlclose`.
+target_link_options(flatnet PRIVATE LINKER:-z,nodelete)
 set(FLATNET_HAS_ONNX "${ONNX_FOUND}" PARENT_SCOPE)

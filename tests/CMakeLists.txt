@@ -11,7 +11,7 @@ if(NOT TARGET flatnet::mpi)
 endif()
 list(JOIN FLATNET_MPIRUN " " mpirun)
 add_executable(flatnet_tests ${sources})
-target_include_directories(flatnet_tests PRIVATE . "${PROJECT_SOURCE_DIR}/engine")
+target_include_directories(flatnet_tests PRIVATE .)
 target_compile_definitions(flatnet_tests PRIVATE
   "${FLATNET_HIGHWAY_DEFINITIONS}"
   CL_TARGET_OPENCL_VERSION=120
@@ -25,7 +25,7 @@ target_compile_definitions(flatnet_tests PRIVATE
 target_compile_options(flatnet_tests PRIVATE -O0)
 flatnet_optimize_group(flatnet_tests support -Og)
 target_link_libraries(flatnet_tests PRIVATE
-  flatnet::flatnet doctest::doctest fmt::fmt hwy::hwy nlohmann_json::nlohmann_json OpenCL::OpenCL Threads::Threads
+  flatnet_objects doctest::doctest fmt::fmt hwy::hwy nlohmann_json::nlohmann_json OpenCL::OpenCL Threads::Threads
   ${CMAKE_DL_LIBS})
 if(NOT FLATNET_SANITIZE STREQUAL "thread")
   add_dependencies(flatnet_tests flatnet_cli)
@@ -78,6 +78,9 @@ if(FLATNET_HAS_ONNX)
     ENVIRONMENT "FC=${fortran_compiler}")
 endif()
 
+# tests/fuzz takes from this whatever it does not compile itself.
+add_library(flatnet_archive STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:flatnet_objects>)
+
 add_executable(static_engine programs/static_engine.cpp)
 target_link_libraries(static_engine PRIVATE flatnet::flatnet)
 add_test(NAME "a program with a static engine exits cleanly"
@@ -94,8 +97,7 @@ add_test(NAME "one row takes no allocation and no lock" COMMAND quiet_rows)
 set_tests_properties("one row takes no allocation and no lock" PROPERTIES LABELS unsanitized)
 
 add_executable(many_cpus programs/many_cpus.cpp)
-target_include_directories(many_cpus PRIVATE "${PROJECT_SOURCE_DIR}/engine")
-target_link_libraries(many_cpus PRIVATE flatnet::flatnet)
+target_link_libraries(many_cpus PRIVATE flatnet_objects)
 add_test(NAME "a machine may have over 1,024 CPUs" COMMAND many_cpus)
 
 add_test(NAME "the library exports only its own symbols" COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/exports"

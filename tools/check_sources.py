@@ -1,4 +1,4 @@
-"""Checks that each source file says what it is for, and that the engine's folders include each other in order.
+"""Checks that each source file says what it is for, and that folders include each other in order.
 
 The order is that of the table of folders in docs/architecture.md, so the page cannot fall behind the code.
 Usage: check_sources.py FILE...

@@ -17,12 +17,12 @@ template <class Kind = Error, class... Args>
 }
 
 /// Returns the message for the current value of `errno`.
-std::string last_error();
+FLATNET_INTERNAL std::string last_error();
 
 /// Returns a user's text in quotes, cut to about 80 bytes, and with its control characters escaped.
-std::string quote(std::string_view text);
+FLATNET_INTERNAL std::string quote(std::string_view text);
 
 /// Returns a user's text with its control characters escaped, since a terminal would obey them.
-std::string printable(std::string_view text);
+FLATNET_INTERNAL std::string printable(std::string_view text);
 
 }  // namespace flatnet

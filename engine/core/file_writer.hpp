@@ -5,12 +5,13 @@
 #include <string_view>
 
 #include "core/platform/files.hpp"
+#include "flatnet/export.h"
 
 namespace flatnet {
 
 /// Writes to a temporary file, which replaces `path` only on `commit`. The next writer in that folder removes
 /// what a killed process has left. Like `fopen`, it refuses a write-protected file.
-class FileWriter {
+class FLATNET_INTERNAL FileWriter {
  public:
   explicit FileWriter(const std::filesystem::path& path);
   ~FileWriter();

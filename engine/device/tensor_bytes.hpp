@@ -8,7 +8,7 @@
 
 namespace flatnet {
 
-std::string_view bytes_of(const Tensor& tensor);
-Tensor tensor_over(std::string_view bytes, std::size_t columns, DType type);
+FLATNET_INTERNAL std::string_view bytes_of(const Tensor& tensor);
+FLATNET_INTERNAL Tensor tensor_over(std::string_view bytes, std::size_t columns, DType type);
 
 }  // namespace flatnet

@@ -52,7 +52,8 @@ bool may_repay_gpu(const DeviceInfo& host, const Work& work);
 bool is_better(const DeviceInfo& a, const DeviceInfo& b);
 
 /// Returns the device that `auto` stands for. It passes over a GPU that is busy or full.
-Device choose_device(const FlatNetwork& network, const Schedule& schedule, const Usage& usage);
+FLATNET_INTERNAL Device choose_device(const FlatNetwork& network, const Schedule& schedule,
+                                      const Usage& usage);
 
 /// Returns a number of rows below which `auto` always evaluates on the host. It starts no driver.
 std::size_t rows_kept_on_host(const FlatNetwork& network, const Schedule& schedule);

@@ -46,6 +46,6 @@ struct CsvLayout {
 CsvLayout find_layout(std::string_view top, const std::string& file, const CsvOptions& options);
 
 /// Returns the name of a column that has none, from its index.
-std::string position_name(std::size_t column);
+FLATNET_INTERNAL std::string position_name(std::size_t column);
 
 }  // namespace flatnet

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "core/file_writer.hpp"
+#include "flatnet/export.h"
 
 struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib's name.
 
@@ -63,6 +64,6 @@ class FileReader {
 };
 
 /// Returns a whole file, gzipped or not.
-std::string read_file(const std::filesystem::path& path);
+FLATNET_INTERNAL std::string read_file(const std::filesystem::path& path);
 
 }  // namespace flatnet

@@ -16,11 +16,11 @@ struct LayerSpec {
 };
 
 /// Splits the text at the commas outside brackets.
-std::vector<LayerSpec> split_layers(const std::string& text);
+FLATNET_INTERNAL std::vector<LayerSpec> split_layers(const std::string& text);
 /// Appends the layers to the builder. `names` are the names of its present values, by which `inputs=` may
 /// list them.
-void append_layers(NetworkBuilder& builder, const std::vector<LayerSpec>& layers,
-                   const std::vector<std::string>& names = {});
+FLATNET_INTERNAL void append_layers(NetworkBuilder& builder, const std::vector<LayerSpec>& layers,
+                                    const std::vector<std::string>& names = {});
 bool starts_with_encoding(const std::vector<LayerSpec>& layers);
 /// Returns the scaling, changed for the inputs that the first layers encode. An embedding needs its numbers
 /// as they are, and the other encodings need [0, 1]. `lowest` and `highest` give each channel's range.
@@ -29,6 +29,6 @@ Scaling suited_to_encodings(Scaling scaling, Shape input, const std::vector<Laye
                             std::span<const double> highest);
 
 /// Parses `N`, `HxW` or `CxHxW`.
-Shape parse_shape(const std::string& text);
+FLATNET_INTERNAL Shape parse_shape(const std::string& text);
 
 }  // namespace flatnet

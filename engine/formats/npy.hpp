@@ -9,7 +9,7 @@
 namespace flatnet {
 
 /// Writes a matrix some rows at a time. The file appears only on `commit`.
-class NpyWriter {
+class FLATNET_INTERNAL NpyWriter {
  public:
   NpyWriter(const std::filesystem::path& path, DType type, std::size_t columns);
 

@@ -7,13 +7,14 @@
 #include <string_view>
 
 #include "core/plain_number.hpp"
+#include "flatnet/export.h"
 
 namespace flatnet {
 
 /// Parses a number, given the decimal mark ('.' or ','). The other mark, a space or an apostrophe may group
 /// thousands. It also reads `true`, `false`, `nan` and `inf`, a negative number in brackets, and amounts such
 /// as $5, 13.5% or 12 km, whose unit it drops.
-std::optional<double> parse_number(std::string_view text, char decimal);
+FLATNET_INTERNAL std::optional<double> parse_number(std::string_view text, char decimal);
 
 /// Returns the currency or per cent sign in a text, or else the word after its number, or "".
 std::string_view unit_of(std::string_view text);
@@ -33,7 +34,7 @@ bool means_missing(std::string_view text);
 bool means_no_number(std::string_view text);
 
 /// Returns the text without the spaces around it, non-breaking ones included.
-std::string_view trimmed(std::string_view text);
+FLATNET_INTERNAL std::string_view trimmed(std::string_view text);
 
 inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
 /// These take something from the front of a text. Any character outside ASCII counts as a letter.
@@ -43,6 +44,6 @@ std::string_view take_letters(std::string_view& text, std::size_t most = std::st
 
 /// These two know only the case of ASCII letters, whatever the locale.
 bool equal_ignoring_case(std::string_view a, std::string_view b);
-std::string lower_case(std::string_view text);
+FLATNET_INTERNAL std::string lower_case(std::string_view text);
 
 }  // namespace flatnet

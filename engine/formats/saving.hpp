@@ -8,9 +8,9 @@
 namespace flatnet {
 
 /// Whether the path's extension is that of a programming language.
-bool names_source_code(const std::filesystem::path& path);
+FLATNET_INTERNAL bool names_source_code(const std::filesystem::path& path);
 
 /// Throws as `save` would if the format that the name picks cannot hold this network. It writes nothing.
-void check_format_holds(const Network& network, const std::filesystem::path& path);
+FLATNET_INTERNAL void check_format_holds(const Network& network, const std::filesystem::path& path);
 
 }  // namespace flatnet

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "core/platform/threads.hpp"
+#include "flatnet/export.h"
 
 namespace flatnet::host {
 
@@ -17,10 +18,10 @@ struct Cores {
 const Cores& recent_cores();
 /// Returns the thread's affinity. The number of threads follows from that and from the process's quota,
 /// unless a number has been chosen.
-const Cores& cores_now();
+FLATNET_INTERNAL const Cores& cores_now();
 
 /// Returns the number from `choose_threads`, or else from `OMP_NUM_THREADS` as the library was loaded, or 0.
-std::size_t chosen_threads();
-void choose_threads(std::size_t threads);
+FLATNET_INTERNAL std::size_t chosen_threads();
+FLATNET_INTERNAL void choose_threads(std::size_t threads);
 
 }  // namespace flatnet::host

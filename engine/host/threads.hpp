@@ -38,7 +38,7 @@ struct ShareFunction {
   void operator()(Share share) const { call(object, share); }
 };
 
-void run_shares(std::size_t shares, ShareFunction work);
+FLATNET_INTERNAL void run_shares(std::size_t shares, ShareFunction work);
 
 /// Calls `work` once for each share, on this thread and on any workers that are free. One thread may get
 /// several shares, so no share may wait for another.

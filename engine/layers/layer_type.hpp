@@ -113,9 +113,9 @@ inline LayerType make(LayerKind kind) {
 
 /// Returns every type, in the order of `LayerKind`.
 const std::vector<LayerType>& all_layer_types();
-const LayerType& type_of(LayerKind kind);
+FLATNET_INTERNAL const LayerType& type_of(LayerKind kind);
 /// Throws if there is none of that name.
-LayerKind layer_kind_named(std::string_view name);
+FLATNET_INTERNAL LayerKind layer_kind_named(std::string_view name);
 
 inline std::string_view to_string(LayerKind kind) { return type_of(kind).name; }
 inline bool has_matrix(LayerKind kind) { return type_of(kind).has(Attribute::units); }

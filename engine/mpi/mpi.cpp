@@ -207,4 +207,6 @@ std::shared_ptr<Ranks> ranks_of(MPI_Comm communicator) {
 }  // namespace flatnet::mpi
 
 /// For the `flatnet` program, which loads this library only under `mpirun`.
-extern "C" void flatnet_mpi_world(std::shared_ptr<flatnet::Ranks>* ranks) { *ranks = flatnet::mpi::world(); }
+extern "C" FLATNET_INTERNAL void flatnet_mpi_world(std::shared_ptr<flatnet::Ranks>* ranks) {
+  *ranks = flatnet::mpi::world();
+}

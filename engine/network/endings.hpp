@@ -23,6 +23,6 @@ Network with_sigmoid(const Network& network);
 
 /// Returns the network with these labels. A single output means the second class above 0.5, whereas a logit
 /// does so above 0. So a single linear output gets a sigmoid when it first gets class names.
-Network with_labels(Network network, Labels labels);
+FLATNET_INTERNAL Network with_labels(Network network, Labels labels);
 
 }  // namespace flatnet

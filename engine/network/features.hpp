@@ -22,15 +22,15 @@ struct Feature {
   std::vector<std::string> categories{};  ///< Each has an input of its own, or a code.
 };
 
-std::vector<Feature> features_of(const Labels& labels, std::size_t inputs);
+FLATNET_INTERNAL std::vector<Feature> features_of(const Labels& labels, std::size_t inputs);
 /// Returns the name of each feature's column.
-std::vector<std::string> input_names(const Labels& labels);
+FLATNET_INTERNAL std::vector<std::string> input_names(const Labels& labels);
 /// Whether every column is a number that goes to one input.
 bool takes_plain_numbers(const Labels& labels);
 /// Throws unless the readings fit the other labels and each other.
 void check_readings(const Labels& labels);
 
 /// Whether the names are all like `column 3`, as those of a table without a header are.
-bool are_positions(const std::vector<std::string>& names);
+FLATNET_INTERNAL bool are_positions(const std::vector<std::string>& names);
 
 }  // namespace flatnet

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "flatnet/export.h"
 #include "layers/layer_type.hpp"
 
 namespace flatnet {
@@ -36,7 +37,7 @@ bool has_output_scaling(const FlatNetwork& network);
 
 /// Returns the weights that training changes, in rising order, with adjacent ranges merged. The `unknowns`
 /// are further trainable numbers that follow the network's weights.
-std::vector<Range> trainable_weights(const FlatNetwork& network, std::size_t unknowns = 0);
+FLATNET_INTERNAL std::vector<Range> trainable_weights(const FlatNetwork& network, std::size_t unknowns = 0);
 /// Whether a layer can read sparse inputs by their non-zeros, with its matrix as lookup weights.
 inline bool takes_non_zeros(const FlatNetwork& network, std::size_t index) {
   const Layer& layer = network.layers[index];
@@ -49,9 +50,9 @@ std::size_t total_count(std::span<const Range> ranges);
 
 /// Returns the floating-point operations of the matrix products for one row: two for each multiply-add.
 /// Training adds the weight gradients, and the input gradients of all but the first product.
-double product_flops(const FlatNetwork& network, bool training);
+FLATNET_INTERNAL double product_flops(const FlatNetwork& network, bool training);
 
 /// Returns a rougher count for one row, over all layers: two operations for each use of a weight.
-double weight_flops(const FlatNetwork& network, bool sparse_rows = false);
+FLATNET_INTERNAL double weight_flops(const FlatNetwork& network, bool sparse_rows = false);
 
 }  // namespace flatnet

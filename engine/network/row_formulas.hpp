@@ -50,12 +50,14 @@ RowFormulas compile_formulas(const Network& network, const std::vector<std::stri
 
 /// Returns the columns that the formulas need: the network's inputs, and then the further ones. With no
 /// `columns`, the list is empty. Throws unless each name is in `columns` exactly once.
-std::vector<std::string> columns_read(const Network& network, const std::vector<std::string>& formulas,
-                                      const std::vector<std::string>& columns, const Unknowns& trained);
+FLATNET_INTERNAL std::vector<std::string> columns_read(const Network& network,
+                                                       const std::vector<std::string>& formulas,
+                                                       const std::vector<std::string>& columns,
+                                                       const Unknowns& trained);
 
 /// Returns the index of each wanted name among `columns`. Case matters, as in formulas: T is not t.
-std::vector<std::size_t> point_columns(const std::vector<std::string>& wanted,
-                                       const std::vector<std::string>& columns);
+FLATNET_INTERNAL std::vector<std::size_t> point_columns(const std::vector<std::string>& wanted,
+                                                        const std::vector<std::string>& columns);
 
 void check_unknowns(const Unknowns& unknowns);
 

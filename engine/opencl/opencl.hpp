@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "device/backend.hpp"
+#include "flatnet/export.h"
 
 namespace flatnet::opencl {
 
@@ -15,6 +16,6 @@ const std::vector<std::shared_ptr<Backend>>& backends();
 /// Returns a back end on a caller's `cl_command_queue`. Unlike those above, it is freed with its last owner.
 std::shared_ptr<Backend> backend_for(void* queue);
 /// Returns an OpenCL back end's runtime. It throws for the host.
-Runtime& runtime_behind(Backend& backend);
+FLATNET_INTERNAL Runtime& runtime_behind(Backend& backend);
 
 }  // namespace flatnet::opencl

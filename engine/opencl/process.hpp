@@ -6,6 +6,8 @@
 #include <memory>
 #include <string>
 
+#include "flatnet/export.h"
+
 namespace flatnet::opencl {
 
 class Runtime;
@@ -13,7 +15,7 @@ class Runtime;
 /// Starts watching for forks. Call this before the first call into a driver.
 void note_started();
 /// Returns whether OpenCL started before this process was forked. A call into a driver would then hang.
-bool is_inherited();
+FLATNET_INTERNAL bool is_inherited();
 
 /// Makes this thread wait for flatnet's own queues as it ends. The main thread does so before any static
 /// object is destroyed, so no driver is still compiling or running while its libraries shut down.

@@ -109,7 +109,7 @@ using Task = std::variant<task::Outputs, task::Formulas, task::MixedOutputs, tas
                           task::Jacobian, task::WeightJacobian>;
 
 /// Returns the first task that has this purpose, with its default settings.
-Task task_for(Purpose purpose);
+FLATNET_INTERNAL Task task_for(Purpose purpose);
 
 /// A task, with the facts about the rows and the weights that apply to any task.
 struct Goal {

@@ -162,8 +162,8 @@ struct Plan {
 inline constexpr std::size_t slot_slack = 16;
 
 /// Throws if the device cannot run the network, or cannot take a path that the schedule forces.
-Plan make_plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& device,
-               const Schedule& schedule);
+FLATNET_INTERNAL Plan make_plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& device,
+                                const Schedule& schedule);
 
 /// Estimates the floating-point operations that a step spends on one row.
 double step_flops(const Step& step);
@@ -173,9 +173,10 @@ bool is_interpreted(LayerKind kind);
 bool can_interpret(const FlatNetwork& network);
 
 /// Describe a plan for people: its schedule in one line, or the whole plan with its stages and launches.
-std::string path_text(const Plan& plan);
+FLATNET_INTERNAL std::string path_text(const Plan& plan);
 std::string describe(const Plan& plan);
 /// Prints the graph that `make_plan` starts from, before it drops unused nodes and fuses the others.
-std::string describe_graph(const FlatNetwork& network, const Goal& goal, const Schedule& schedule = {});
+FLATNET_INTERNAL std::string describe_graph(const FlatNetwork& network, const Goal& goal,
+                                            const Schedule& schedule = {});
 
 }  // namespace flatnet

@@ -3,13 +3,14 @@
 // sample.
 #pragma once
 
+#include "flatnet/export.h"
 #include "solve/point_survey.hpp"
 
 namespace flatnet::equations {
 
 /// Returns points to train on besides the term's own, if those are few. Only an equation of one input without
 /// further columns gets any, since only that surely holds between its points.
-std::vector<double> further_points(const PointSurvey& survey, const TermSample& term);
+FLATNET_INTERNAL std::vector<double> further_points(const PointSurvey& survey, const TermSample& term);
 
 /// Returns, for each term, points at which to check a solution. Some lie between a condition's point and the
 /// nearest point of an equation. With several inputs, only a term with at least half as many points as the

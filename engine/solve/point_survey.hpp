@@ -28,7 +28,7 @@ struct TermSample {
 };
 
 /// What is known of the terms' points, gathered a block at a time.
-struct PointSurvey {
+struct FLATNET_INTERNAL PointSurvey {
   explicit PointSurvey(std::size_t inputs);
 
   /// Adds points to the term with this index, which is the latest term or the next. Throws if its formulas do

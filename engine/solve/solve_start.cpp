@@ -21,7 +21,8 @@ constexpr const char* sizes_note = "residual_sizes";
 
 /// Returns a new network for the solution. It scales its inputs only if given a survey, and its outputs only
 /// if given a guess.
-Network new_solution(const RunSettings& job, const Labels& names, const PointSurvey* survey, const Guess* guess) {
+Network new_solution(const RunSettings& job, const Labels& names, const PointSurvey* survey,
+                     const Guess* guess) {
   NetworkBuilder builder = Network::input(names.inputs.size());
   const std::string usual = fmt::format("20:tanh,20:tanh,20:tanh,{}", names.targets.size());
   const std::vector<LayerSpec> layers = split_layers(job.layers.empty() ? usual : job.layers);

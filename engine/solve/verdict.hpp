@@ -12,6 +12,6 @@ bool is_rough_solution(const PointSurvey& survey, const Network& solution);
 /// Returns a warning that names a residual which is still large for the solution's sizes, at its points or
 /// between them, or "" if none is. It also corrects `last`: a run that ended by itself with such a residual
 /// becomes `Stop::stuck`.
-std::string judge(const PointSurvey& survey, const Network& solution, Progress& last);
+FLATNET_INTERNAL std::string judge(const PointSurvey& survey, const Network& solution, Progress& last);
 
 }  // namespace flatnet::equations

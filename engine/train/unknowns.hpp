@@ -5,12 +5,13 @@
 
 #include <span>
 
+#include "flatnet/export.h"
 #include "train/loss_parts.hpp"
 
 namespace flatnet {
 
 /// Returns the given unknowns, followed by the network's others. The network's values take precedence.
-Unknowns merged_unknowns(Unknowns given, const Network& network);
+FLATNET_INTERNAL Unknowns merged_unknowns(Unknowns given, const Network& network);
 /// Returns a power of two near `size`, so that scaling by it is exact. For 0 it returns 1.
 double unknown_scale(double size);
 

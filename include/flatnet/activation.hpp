@@ -5,11 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "flatnet/export.h"
+
 namespace flatnet {
 
 /// A built-in's name (`"relu"`, `"leaky_relu(slope=0.2)"`) or a formula in `x` (`"x * sigmoid(1.7 * x)"`).
 /// It is only text: the layer that takes it parses it, and throws if it is wrong.
-struct Activation {
+struct FLATNET_API Activation {
   using Parameters = std::map<std::string, double, std::less<>>;
 
   std::string text = "linear";

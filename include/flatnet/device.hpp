@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "flatnet/export.h"
+
 namespace flatnet {
 
 class Backend;
@@ -49,7 +51,7 @@ struct DeviceCounters {
 
 /// A handle to the host, to an OpenCL device, or to the choice between them (`auto`, the default).
 /// Copies share the device and its one queue. Any number of threads may use it at once.
-class Device {
+class FLATNET_API Device {
  public:
   Device() = default;
   explicit Device(std::shared_ptr<Backend> backend) : backend_(std::move(backend)) {}
@@ -77,6 +79,6 @@ class Device {
   std::shared_ptr<Backend> backend_;
 };
 
-std::string_view to_string(DeviceKind kind);
+FLATNET_API std::string_view to_string(DeviceKind kind);
 
 }  // namespace flatnet

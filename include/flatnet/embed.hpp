@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "flatnet/export.h"
 #include "flatnet/network.hpp"
 
 /// `name` is a C identifier of up to 64 characters. It starts every name in the code, so that several
@@ -16,12 +17,12 @@ namespace flatnet {
 /// calls for one row in private memory. `weights` is a buffer of `network.flat().weights`, as T.
 /// `name_run_rows` and `name_jacobian_rows` take `NAME_ROWS` rows, one after another. Throws if a row needs
 /// more than 16,384 values of private memory. If only the Jacobian needs more, it is left out.
-std::string to_opencl_c(const Network& network, std::string_view name);
+FLATNET_API std::string to_opencl_c(const Network& network, std::string_view name);
 
 /// A C99 header that holds the weights and `void name_run(const T* inputs, T* outputs)`, for one row. Throws
 /// if a weight is not finite.
-std::string to_c_header(const Network& network, std::string_view name);
+FLATNET_API std::string to_c_header(const Network& network, std::string_view name);
 /// The same as a source file, whose functions Fortran or any other language can link.
-std::string to_c_source(const Network& network, std::string_view name);
+FLATNET_API std::string to_c_source(const Network& network, std::string_view name);
 
 }  // namespace flatnet

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "flatnet/device.hpp"
+#include "flatnet/export.h"
 #include "flatnet/network.hpp"
 #include "flatnet/schedule.hpp"
 #include "flatnet/strided.hpp"
@@ -37,7 +38,7 @@ struct Derivatives {
 };
 
 /// Devices that evaluate at the same time, each its share of the rows.
-class DeviceShares {
+class FLATNET_API DeviceShares {
  public:
   /// Only the shares' ratios matter. Without any, they are equal. `auto` cannot be one of several.
   explicit DeviceShares(std::vector<Device> devices, std::vector<double> shares = {});
@@ -55,7 +56,7 @@ class DeviceShares {
 /// copies share all that it has compiled. Inputs are rows x `network().inputs()`, of either precision; a
 /// tensor for a result has the network's. A wrong size throws. A result on the host is complete when the call
 /// returns. Work on tensors of an OpenCL device may only be queued, and reading a tensor waits for it.
-class Evaluator {
+class FLATNET_API Evaluator {
  public:
   /// Compiles for the outputs now. Derivatives, and a GPU that `auto` picks, are compiled at first use.
   explicit Evaluator(Network network, const Device& device = {}, const Schedule& schedule = {});

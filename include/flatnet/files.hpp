@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "flatnet/export.h"
 #include "flatnet/network.hpp"
 #include "flatnet/trainer.hpp"
 
@@ -15,10 +16,10 @@ namespace flatnet {
 /// Saves a network. The extensions `.onnx`, `.cl`, `.c`, `.h` and `.weights` choose those formats, and any
 /// other gives flatnet's own. It writes a temporary file and renames it, so a failure leaves an existing file
 /// as it was. It refuses `.eg`, the extensions of other source code, and a weight that is not finite.
-void save(const Network& network, const std::filesystem::path& path);
+FLATNET_API void save(const Network& network, const std::filesystem::path& path);
 /// Reads a flatnet, ONNX or Encog model, or the network in a checkpoint, whatever the file's name. Throws if
 /// the file is damaged, or holds what flatnet cannot run.
-Network load(const std::filesystem::path& path);
+FLATNET_API Network load(const std::filesystem::path& path);
 
 struct LoadOptions {
   /// The outputs of an ONNX graph to keep, in this order. By default, all are kept. Nodes that only the other
@@ -26,14 +27,15 @@ struct LoadOptions {
   std::vector<std::string> outputs{};
 };
 
-Network load(const std::filesystem::path& path, const LoadOptions& options);
+FLATNET_API Network load(const std::filesystem::path& path, const LoadOptions& options);
 /// The same from a file's content, which is not gzipped. An ONNX model must hold all its weights itself.
-Network load_bytes(std::string_view bytes, const LoadOptions& options = {});
+FLATNET_API Network load_bytes(std::string_view bytes, const LoadOptions& options = {});
 
 /// Reads a file in the format of svmlight and LIBSVM, gzipped or not, as sparse float64 inputs and one column
 /// of labels. `first_index` is what the file calls its first column, 0 or 1. With a `width` of 0, the largest
 /// index decides.
-Dataset load_svmlight(const std::filesystem::path& path, std::size_t first_index = 1, std::size_t width = 0);
+FLATNET_API Dataset load_svmlight(const std::filesystem::path& path, std::size_t first_index = 1,
+                                  std::size_t width = 0);
 
 /// Any UTF-8 text that a program wants back when it resumes, such as where its data came from.
 using Notes = std::map<std::string, std::string>;
@@ -48,13 +50,14 @@ struct Checkpoint {
 
 /// Saves a trainer, and replaces the file as safely as `save` does. It may be called from a callback of
 /// `fit`.
-void save_checkpoint(const Trainer& trainer, const std::filesystem::path& path, const Notes& notes = {});
+FLATNET_API void save_checkpoint(const Trainer& trainer, const std::filesystem::path& path,
+                                 const Notes& notes = {});
 /// Throws if the file is only a model.
-Checkpoint load_checkpoint(const std::filesystem::path& path);
+FLATNET_API Checkpoint load_checkpoint(const std::filesystem::path& path);
 
 /// A trainer's `history()` as CSV, with a line for each epoch.
-void save_log(std::span<const EpochRecord> history, const std::filesystem::path& path);
+FLATNET_API void save_log(std::span<const EpochRecord> history, const std::filesystem::path& path);
 /// The same losses as a chart in SVG. Both calls replace a file as safely as `save`.
-void save_loss_curve(std::span<const EpochRecord> history, const std::filesystem::path& path);
+FLATNET_API void save_loss_curve(std::span<const EpochRecord> history, const std::filesystem::path& path);
 
 }  // namespace flatnet

@@ -11,6 +11,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "flatnet/export.h"
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -24,8 +26,8 @@ enum {
 };
 
 /* The message of this thread's latest failure, or "". It lasts until the thread's next failure. */
-const char* flatnet_last_error(void);
-const char* flatnet_version(void);
+FLATNET_API const char* flatnet_last_error(void);
+FLATNET_API const char* flatnet_version(void);
 
 /* Models. A model never changes once it is made. */
 
@@ -34,39 +36,44 @@ typedef struct flatnet_model flatnet_model;
 enum { FLATNET_F32 = 32, FLATNET_F64 = 64 };
 
 /* An untrained model. The layers are written as for `flatnet train`, such as "64:relu,64:relu,3". */
-int flatnet_create(size_t inputs, const char* layers, int type, uint64_t seed, flatnet_model** model);
+FLATNET_API int flatnet_create(size_t inputs, const char* layers, int type, uint64_t seed,
+                               flatnet_model** model);
 /* A flatnet, ONNX or Encog model, on the device "auto". The bytes are copied. */
-int flatnet_load(const char* path, flatnet_model** model);
-int flatnet_load_bytes(const void* bytes, size_t size, flatnet_model** model);
+FLATNET_API int flatnet_load(const char* path, flatnet_model** model);
+FLATNET_API int flatnet_load_bytes(const void* bytes, size_t size, flatnet_model** model);
 /* A copy that runs batches on "auto", "host", "gpu", "opencl" or a device such as "opencl:0". */
-int flatnet_on_device(const flatnet_model* model, const char* device, flatnet_model** copy);
+FLATNET_API int flatnet_on_device(const flatnet_model* model, const char* device, flatnet_model** copy);
 /* The extension chooses the format, as for `flatnet convert`. */
-int flatnet_save(const flatnet_model* model, const char* path);
+FLATNET_API int flatnet_save(const flatnet_model* model, const char* path);
 /* NULL is allowed. */
-void flatnet_free(flatnet_model* model);
+FLATNET_API void flatnet_free(flatnet_model* model);
 
 /* The values in a row. Either pointer may be NULL. */
-int flatnet_sizes(const flatnet_model* model, size_t* inputs, size_t* outputs);
+FLATNET_API int flatnet_sizes(const flatnet_model* model, size_t* inputs, size_t* outputs);
 /* FLATNET_F32 or FLATNET_F64. */
-int flatnet_precision(const flatnet_model* model, int* type);
+FLATNET_API int flatnet_precision(const flatnet_model* model, int* type);
 /* UTF-8 text that lasts as long as the model. The index counts from 0. */
-int flatnet_input_name(const flatnet_model* model, size_t index, const char** name);
-int flatnet_output_name(const flatnet_model* model, size_t index, const char** name);
+FLATNET_API int flatnet_input_name(const flatnet_model* model, size_t index, const char** name);
+FLATNET_API int flatnet_output_name(const flatnet_model* model, size_t index, const char** name);
 
 /* Evaluation. Results may overlap the inputs. A Jacobian is stored as [output][input]. */
 
 /* Row after row, on the model's device or the host's threads. */
-int flatnet_predict_f32(const flatnet_model* model, const float* inputs, size_t rows, float* outputs);
-int flatnet_predict_f64(const flatnet_model* model, const double* inputs, size_t rows, double* outputs);
-int flatnet_jacobian_f32(const flatnet_model* model, const float* inputs, size_t rows, float* outputs,
-                         float* jacobian);
-int flatnet_jacobian_f64(const flatnet_model* model, const double* inputs, size_t rows, double* outputs,
-                         double* jacobian);
+FLATNET_API int flatnet_predict_f32(const flatnet_model* model, const float* inputs, size_t rows,
+                                    float* outputs);
+FLATNET_API int flatnet_predict_f64(const flatnet_model* model, const double* inputs, size_t rows,
+                                    double* outputs);
+FLATNET_API int flatnet_jacobian_f32(const flatnet_model* model, const float* inputs, size_t rows,
+                                     float* outputs, float* jacobian);
+FLATNET_API int flatnet_jacobian_f64(const flatnet_model* model, const double* inputs, size_t rows,
+                                     double* outputs, double* jacobian);
 
 /* One row on the calling thread, with no lock or allocation after that thread's first call of each kind.
  * `jacobian` may be NULL. */
-int flatnet_row_f32(const flatnet_model* model, const float* inputs, float* outputs, float* jacobian);
-int flatnet_row_f64(const flatnet_model* model, const double* inputs, double* outputs, double* jacobian);
+FLATNET_API int flatnet_row_f32(const flatnet_model* model, const float* inputs, float* outputs,
+                                float* jacobian);
+FLATNET_API int flatnet_row_f64(const flatnet_model* model, const double* inputs, double* outputs,
+                                double* jacobian);
 
 /* Numbers in any layout. The axes are the rows, the values of a row, and for a Jacobian the inputs. Other
  * arrays leave the third size 0. */
@@ -78,14 +85,14 @@ typedef struct flatnet_array {
 } flatnet_array;
 
 /* These two describe values that lie row after row. */
-flatnet_array flatnet_rows_f32(const float* values, size_t rows, size_t columns);
-flatnet_array flatnet_rows_f64(const double* values, size_t rows, size_t columns);
+FLATNET_API flatnet_array flatnet_rows_f32(const float* values, size_t rows, size_t columns);
+FLATNET_API flatnet_array flatnet_rows_f64(const double* values, size_t rows, size_t columns);
 
 /* A batch, and one row on the calling thread. They check every size. `jacobian` may be NULL. */
-int flatnet_predict_arrays(const flatnet_model* model, const flatnet_array* inputs,
-                           const flatnet_array* outputs, const flatnet_array* jacobian);
-int flatnet_row_arrays(const flatnet_model* model, const flatnet_array* inputs, const flatnet_array* outputs,
-                       const flatnet_array* jacobian);
+FLATNET_API int flatnet_predict_arrays(const flatnet_model* model, const flatnet_array* inputs,
+                                       const flatnet_array* outputs, const flatnet_array* jacobian);
+FLATNET_API int flatnet_row_arrays(const flatnet_model* model, const flatnet_array* inputs,
+                                   const flatnet_array* outputs, const flatnet_array* jacobian);
 
 /* Training. A trainer has its own copy of the weights, on its model's device. Calls on one trainer run
  * one at a time. */
@@ -102,24 +109,25 @@ typedef struct flatnet_train_options {
 } flatnet_train_options;
 
 /* `options` may be NULL. */
-int flatnet_trainer_new(const flatnet_model* model, const flatnet_train_options* options,
-                        flatnet_trainer** trainer);
+FLATNET_API int flatnet_trainer_new(const flatnet_model* model, const flatnet_train_options* options,
+                                    flatnet_trainer** trainer);
 /* A new model with the weights as they are now. Unlike `flatnet_step`, it checks that they are finite. */
-int flatnet_trainer_model(flatnet_trainer* trainer, flatnet_model** model);
-void flatnet_trainer_free(flatnet_trainer* trainer);
+FLATNET_API int flatnet_trainer_model(flatnet_trainer* trainer, flatnet_model** model);
+FLATNET_API void flatnet_trainer_free(flatnet_trainer* trainer);
 
 /* More epochs on these rows. With no more rows than a batch, an epoch is one step. For several outputs, one
  * column of targets holds each row's class, from 0. `loss`, which may be NULL, gets the last epoch's mean. */
-int flatnet_fit(flatnet_trainer* trainer, const flatnet_array* inputs, const flatnet_array* targets,
-                size_t epochs, double* loss);
+FLATNET_API int flatnet_fit(flatnet_trainer* trainer, const flatnet_array* inputs,
+                            const flatnet_array* targets, size_t epochs, double* loss);
 
 /* With a loss of your own, a step is these three calls. `flatnet_backward` takes the loss's derivative by
  * each output, and adds the rows' gradients up. It gives the derivative by each input unless `input_gradient`
  * is NULL. */
-int flatnet_forward(flatnet_trainer* trainer, const flatnet_array* inputs, const flatnet_array* outputs);
-int flatnet_backward(flatnet_trainer* trainer, const flatnet_array* inputs,
-                     const flatnet_array* output_gradient, const flatnet_array* input_gradient);
-int flatnet_step(flatnet_trainer* trainer);
+FLATNET_API int flatnet_forward(flatnet_trainer* trainer, const flatnet_array* inputs,
+                                const flatnet_array* outputs);
+FLATNET_API int flatnet_backward(flatnet_trainer* trainer, const flatnet_array* inputs,
+                                 const flatnet_array* output_gradient, const flatnet_array* input_gradient);
+FLATNET_API int flatnet_step(flatnet_trainer* trainer);
 
 #ifdef __cplusplus
 }

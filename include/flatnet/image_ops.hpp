@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "flatnet/export.h"
 #include "flatnet/tensor.hpp"
 #include "flatnet/window.hpp"
 
@@ -12,7 +13,7 @@ namespace flatnet::ops {
 
 /// A cross-correlation with zero padding. The filters are a tensor with a row for each, laid out
 /// [channel of the group][window row][window column].
-struct Convolution {
+struct FLATNET_API Convolution {
   Shape input;
   std::size_t filters = 1;
   Window window{};
@@ -23,22 +24,22 @@ struct Convolution {
 };
 
 /// `bias` is a vector with a value for each filter, or no tensor.
-Tensor convolve(const Convolution& convolution, const Tensor& images, const Tensor& filters,
-                const Tensor& bias = {}, const Tensor& out = {});
+FLATNET_API Tensor convolve(const Convolution& convolution, const Tensor& images, const Tensor& filters,
+                            const Tensor& bias = {}, const Tensor& out = {});
 /// The gradient of the images.
-Tensor convolve_backward_data(const Convolution& convolution, const Tensor& gradient, const Tensor& filters,
-                              const Tensor& out = {});
+FLATNET_API Tensor convolve_backward_data(const Convolution& convolution, const Tensor& gradient,
+                                          const Tensor& filters, const Tensor& out = {});
 /// The gradient of the filters, in their layout, summed over the images.
-Tensor convolve_backward_filter(const Convolution& convolution, const Tensor& images, const Tensor& gradient,
-                                const Tensor& out = {});
+FLATNET_API Tensor convolve_backward_filter(const Convolution& convolution, const Tensor& images,
+                                            const Tensor& gradient, const Tensor& out = {});
 
 /// Adds one value to each channel of images of this shape.
-Tensor bias_add(Shape shape, const Tensor& images, const Tensor& bias, const Tensor& out = {});
+FLATNET_API Tensor bias_add(Shape shape, const Tensor& images, const Tensor& bias, const Tensor& out = {});
 /// The gradient of such a bias, and so of a convolution's, as one row.
-Tensor bias_backward(Shape shape, const Tensor& gradient, const Tensor& out = {});
+FLATNET_API Tensor bias_backward(Shape shape, const Tensor& gradient, const Tensor& out = {});
 
 /// Pools each channel by itself. In a max pool padding never wins, and NaN does.
-struct Pooling {
+struct FLATNET_API Pooling {
   enum class Kind : std::uint8_t { max, average };
   Shape input;
   Kind kind = Kind::max;
@@ -52,9 +53,9 @@ struct Pooling {
   [[nodiscard]] Shape output() const;
 };
 
-Tensor pool(const Pooling& pooling, const Tensor& images, const Tensor& out = {});
+FLATNET_API Tensor pool(const Pooling& pooling, const Tensor& images, const Tensor& out = {});
 /// Returns the gradient of the images. Of equal maxima in a window, the first gets the gradient.
-Tensor pool_backward(const Pooling& pooling, const Tensor& images, const Tensor& gradient,
-                     const Tensor& out = {});
+FLATNET_API Tensor pool_backward(const Pooling& pooling, const Tensor& images, const Tensor& gradient,
+                                 const Tensor& out = {});
 
 }  // namespace flatnet::ops

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "flatnet/evaluator.hpp"
+#include "flatnet/export.h"
 
 namespace flatnet {
 
@@ -30,7 +31,7 @@ struct Importance {
 /// Measures the permutation importance of each column that a model reads. The inputs that come from one
 /// column, such as its categories, move together. Memory and time are bounded, since it keeps a random sample
 /// of the rows. The sample depends on the seed, but not on how the rows are cut into calls of `add`.
-class PermutationImportance {
+class FLATNET_API PermutationImportance {
  public:
   explicit PermutationImportance(const Evaluator& evaluator, std::uint64_t seed = 1);
   PermutationImportance(PermutationImportance&&) noexcept;

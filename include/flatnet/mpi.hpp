@@ -6,6 +6,7 @@
 
 #include <memory>
 
+#include "flatnet/export.h"
 #include "flatnet/ranks.hpp"
 
 namespace flatnet::mpi {
@@ -13,10 +14,10 @@ namespace flatnet::mpi {
 /// Returns all the ranks of the job. If the program has not started MPI, this call starts it, and the last
 /// copy of the result ends it. MPI cannot start again after that. The call also divides a machine's cores
 /// among its ranks, so make it before any other call of flatnet.
-std::shared_ptr<Ranks> world();
+FLATNET_API std::shared_ptr<Ranks> world();
 
 /// The ranks of the program's own communicator, which it duplicates. MPI must have started. It leaves the
 /// cores as they are.
-std::shared_ptr<Ranks> ranks_of(MPI_Comm communicator);
+FLATNET_API std::shared_ptr<Ranks> ranks_of(MPI_Comm communicator);
 
 }  // namespace flatnet::mpi

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <utility>
+#include "flatnet/export.h"
 #include "flatnet/flat_network.hpp"
 #include "flatnet/labels.hpp"
 #include "flatnet/origin.hpp"
@@ -40,7 +41,7 @@ class NetworkBuilder;
 
 /// A checked `FlatNetwork` with its labels. It is a plain value in host memory. Evaluators and trainers keep
 /// their own copy, which later changes do not reach.
-class Network {
+class FLATNET_API Network {
  public:
   /// Starts a network of flat rows, or of images.
   static NetworkBuilder input(std::size_t width);
@@ -102,7 +103,7 @@ class Network {
 };
 
 /// Each call appends a layer that reads the current one, and throws if that layer is impossible.
-class NetworkBuilder {
+class FLATNET_API NetworkBuilder {
  public:
   explicit NetworkBuilder(Shape input);
 

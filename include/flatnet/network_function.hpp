@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "flatnet/device.hpp"
+#include "flatnet/export.h"
 #include "flatnet/network.hpp"
 #include "flatnet/tensor.hpp"
 
@@ -15,7 +16,7 @@ namespace flatnet {
 /// A function of a network's inputs and its trainable weights. `weights` is one row on the host, in the flat
 /// order but without the frozen ones. Every tensor has the network's precision, and a wrong size throws. It
 /// is for one thread at a time.
-class NetworkFunction {
+class FLATNET_API NetworkFunction {
  public:
   explicit NetworkFunction(Network network, const Device& device = {});
   NetworkFunction(NetworkFunction&&) noexcept;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "flatnet/evaluator.hpp"
+#include "flatnet/export.h"
 
 namespace flatnet::opencl {
 
@@ -30,7 +31,7 @@ struct Handle {
 using Events = std::vector<Handle<cl_event>>;
 
 /// Holds a reference to an event. Retain `get()` to keep the event longer.
-class Event {
+class FLATNET_API Event {
  public:
   explicit Event(std::shared_ptr<void> event) : event_(std::move(event)) {}
 
@@ -44,7 +45,7 @@ class Event {
 
 /// The device whose work goes to this queue, in its context. On an out-of-order queue flatnet orders its own
 /// commands, and events order them with the caller's. The caller must finish the queue before it exits.
-Device adopt(Handle<cl_command_queue> queue);
+FLATNET_API Device adopt(Handle<cl_command_queue> queue);
 
 /// Where a matrix lies in a buffer, in elements. A stride of 0 is the number of columns.
 struct Placement {
@@ -54,22 +55,24 @@ struct Placement {
 };
 
 /// A tensor over a buffer of the device's context, with no copy. Throws if it does not fit the buffer.
-Tensor tensor(const Device& device, Handle<cl_mem> buffer, Extent extent, const Placement& placement = {});
+FLATNET_API Tensor tensor(const Device& device, Handle<cl_mem> buffer, Extent extent,
+                          const Placement& placement = {});
 
 /// These return the OpenCL objects behind a device or a tensor. They are not retained for the caller, and
 /// stay valid while the device or the tensor lives. The first three throw for the host.
-cl_context context_of(const Device& device);
-cl_command_queue queue_of(const Device& device);
-cl_mem buffer_of(const Tensor& tensor);
-Placement placement_of(const Tensor& tensor);
+FLATNET_API cl_context context_of(const Device& device);
+FLATNET_API cl_command_queue queue_of(const Device& device);
+FLATNET_API cl_mem buffer_of(const Tensor& tensor);
+FLATNET_API Placement placement_of(const Tensor& tensor);
 
 /// Makes all work that is queued on the device from now on wait for these events. The host does not wait.
-void wait_for(const Device& device, const Events& events);
+FLATNET_API void wait_for(const Device& device, const Events& events);
 /// An event that completes with all the work queued on the device so far.
-Event mark(const Device& device);
+FLATNET_API Event mark(const Device& device);
 
 /// Queues an evaluation after `events`, and gives the event of its end. It throws unless the tensors are on
 /// the evaluator's device and in its network's precision.
-Event run(const Evaluator& evaluator, const Tensor& inputs, const Tensor& outputs, const Events& events = {});
+FLATNET_API Event run(const Evaluator& evaluator, const Tensor& inputs, const Tensor& outputs,
+                      const Events& events = {});
 
 }  // namespace flatnet::opencl

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "flatnet/export.h"
 #include "flatnet/schedule.hpp"
 #include "flatnet/tensor.hpp"
 
@@ -39,28 +40,30 @@ struct GemvOptions {
 };
 
 /// The matrix product.
-Tensor gemm(const Tensor& a, const Tensor& b, const GemmOptions& options = {}, const Tensor& out = {});
+FLATNET_API Tensor gemm(const Tensor& a, const Tensor& b, const GemmOptions& options = {},
+                        const Tensor& out = {});
 /// A matrix times a vector. A new result is a column if x is one, and otherwise a row.
-Tensor gemv(const Tensor& a, const Tensor& x, const GemvOptions& options = {}, const Tensor& out = {});
+FLATNET_API Tensor gemv(const Tensor& a, const Tensor& x, const GemvOptions& options = {},
+                        const Tensor& out = {});
 /// The outer product, with a row for each value of x and a column for each value of y.
-Tensor outer(const Tensor& x, const Tensor& y, Blend blend = {}, const Tensor& out = {});
-Tensor dot(const Tensor& x, const Tensor& y, const Tensor& out = {});
+FLATNET_API Tensor outer(const Tensor& x, const Tensor& y, Blend blend = {}, const Tensor& out = {});
+FLATNET_API Tensor dot(const Tensor& x, const Tensor& y, const Tensor& out = {});
 /// y += alpha * x.
-Tensor axpy(double alpha, const Tensor& x, const Tensor& y);
+FLATNET_API Tensor axpy(double alpha, const Tensor& x, const Tensor& y);
 /// x *= alpha.
-Tensor scale(double alpha, const Tensor& x);
-Tensor transpose(const Tensor& a, const Tensor& out = {});
+FLATNET_API Tensor scale(double alpha, const Tensor& x);
+FLATNET_API Tensor transpose(const Tensor& a, const Tensor& out = {});
 /// Every row (or column) of `matrix` becomes alpha * vector + beta * itself.
-Tensor add_to_rows(const Tensor& vector, const Tensor& matrix, Blend blend = {.beta = 1});
-Tensor add_to_columns(const Tensor& vector, const Tensor& matrix, Blend blend = {.beta = 1});
+FLATNET_API Tensor add_to_rows(const Tensor& vector, const Tensor& matrix, Blend blend = {.beta = 1});
+FLATNET_API Tensor add_to_columns(const Tensor& vector, const Tensor& matrix, Blend blend = {.beta = 1});
 /// Adds the rows together into one row, or the columns into one column.
-Tensor sum_rows(const Tensor& matrix, Blend blend = {}, const Tensor& out = {});
-Tensor sum_columns(const Tensor& matrix, Blend blend = {}, const Tensor& out = {});
+FLATNET_API Tensor sum_rows(const Tensor& matrix, Blend blend = {}, const Tensor& out = {});
+FLATNET_API Tensor sum_columns(const Tensor& matrix, Blend blend = {}, const Tensor& out = {});
 /// A matrix of `count` rows (or columns), each equal to the vector.
-Tensor repeat_rows(const Tensor& vector, std::size_t count, const Tensor& out = {});
-Tensor repeat_columns(const Tensor& vector, std::size_t count, const Tensor& out = {});
+FLATNET_API Tensor repeat_rows(const Tensor& vector, std::size_t count, const Tensor& out = {});
+FLATNET_API Tensor repeat_columns(const Tensor& vector, std::size_t count, const Tensor& out = {});
 /// Copies the upper triangle of a square matrix into its lower one, in place.
-Tensor mirror_upper(const Tensor& matrix);
+FLATNET_API Tensor mirror_upper(const Tensor& matrix);
 
 // Element-wise operators. An operand of one row or one column is repeated to fit the others. Comparisons and
 // logic give 0 or 1. `minimum` and `maximum` keep NaN.
@@ -75,21 +78,21 @@ struct Operand {
   Operand(double value) : number(value), is_number(true) {}
 };
 
-Tensor add(const Operand& a, const Operand& b, const Tensor& out = {});
-Tensor subtract(const Operand& a, const Operand& b, const Tensor& out = {});
-Tensor multiply(const Operand& a, const Operand& b, const Tensor& out = {});
-Tensor divide(const Operand& a, const Operand& b, const Tensor& out = {});
-Tensor power(const Operand& a, const Operand& b, const Tensor& out = {});
-Tensor less(const Operand& a, const Operand& b, const Tensor& out = {});
-Tensor less_equal(const Operand& a, const Operand& b, const Tensor& out = {});
-Tensor greater(const Operand& a, const Operand& b, const Tensor& out = {});
-Tensor greater_equal(const Operand& a, const Operand& b, const Tensor& out = {});
-Tensor equal(const Operand& a, const Operand& b, const Tensor& out = {});
-Tensor not_equal(const Operand& a, const Operand& b, const Tensor& out = {});
-Tensor minimum(const Operand& a, const Operand& b, const Tensor& out = {});
-Tensor maximum(const Operand& a, const Operand& b, const Tensor& out = {});
-Tensor logical_and(const Operand& a, const Operand& b, const Tensor& out = {});
-Tensor logical_or(const Operand& a, const Operand& b, const Tensor& out = {});
+FLATNET_API Tensor add(const Operand& a, const Operand& b, const Tensor& out = {});
+FLATNET_API Tensor subtract(const Operand& a, const Operand& b, const Tensor& out = {});
+FLATNET_API Tensor multiply(const Operand& a, const Operand& b, const Tensor& out = {});
+FLATNET_API Tensor divide(const Operand& a, const Operand& b, const Tensor& out = {});
+FLATNET_API Tensor power(const Operand& a, const Operand& b, const Tensor& out = {});
+FLATNET_API Tensor less(const Operand& a, const Operand& b, const Tensor& out = {});
+FLATNET_API Tensor less_equal(const Operand& a, const Operand& b, const Tensor& out = {});
+FLATNET_API Tensor greater(const Operand& a, const Operand& b, const Tensor& out = {});
+FLATNET_API Tensor greater_equal(const Operand& a, const Operand& b, const Tensor& out = {});
+FLATNET_API Tensor equal(const Operand& a, const Operand& b, const Tensor& out = {});
+FLATNET_API Tensor not_equal(const Operand& a, const Operand& b, const Tensor& out = {});
+FLATNET_API Tensor minimum(const Operand& a, const Operand& b, const Tensor& out = {});
+FLATNET_API Tensor maximum(const Operand& a, const Operand& b, const Tensor& out = {});
+FLATNET_API Tensor logical_and(const Operand& a, const Operand& b, const Tensor& out = {});
+FLATNET_API Tensor logical_or(const Operand& a, const Operand& b, const Tensor& out = {});
 
 /// What `compare_and_set` writes when a is within `tolerance` of b, below it and above it.
 struct Outcomes {
@@ -99,7 +102,8 @@ struct Outcomes {
   double above = 1;
 };
 
-Tensor compare_and_set(const Operand& a, const Operand& b, const Outcomes& outcomes, const Tensor& out = {});
+FLATNET_API Tensor compare_and_set(const Operand& a, const Operand& b, const Outcomes& outcomes,
+                                   const Tensor& out = {});
 
 struct Named {
   std::string name;
@@ -109,24 +113,26 @@ struct Named {
 /// Runs a formula in one pass: `map("(x - mean) / spread", {{"x", x}, {"mean", m}, {"spread", 2.0}})`. It
 /// takes up to 16 operands. On OpenCL, each new formula builds a program, but a new value of a number operand
 /// does not.
-Tensor map(const std::string& formula, const std::vector<Named>& operands, const Tensor& out = {});
+FLATNET_API Tensor map(const std::string& formula, const std::vector<Named>& operands,
+                       const Tensor& out = {});
 
 // Reductions. The result is 1 x 1, rows x 1 or 1 x columns. A NaN among the values makes it NaN.
 
 /// Whether a variance divides by n - 1 or by n.
 enum class Form : bool { sample, population };
 
-Tensor sum(const Tensor& x, Per per = Per::all, const Tensor& out = {});
-Tensor product(const Tensor& x, Per per = Per::all, const Tensor& out = {});
-Tensor min(const Tensor& x, Per per = Per::all, const Tensor& out = {});
-Tensor max(const Tensor& x, Per per = Per::all, const Tensor& out = {});
-Tensor mean(const Tensor& x, Per per = Per::all, const Tensor& out = {});
-Tensor variance(const Tensor& x, Per per = Per::all, Form form = Form::sample, const Tensor& out = {});
-Tensor standard_deviation(const Tensor& x, Per per = Per::all, Form form = Form::sample,
-                          const Tensor& out = {});
+FLATNET_API Tensor sum(const Tensor& x, Per per = Per::all, const Tensor& out = {});
+FLATNET_API Tensor product(const Tensor& x, Per per = Per::all, const Tensor& out = {});
+FLATNET_API Tensor min(const Tensor& x, Per per = Per::all, const Tensor& out = {});
+FLATNET_API Tensor max(const Tensor& x, Per per = Per::all, const Tensor& out = {});
+FLATNET_API Tensor mean(const Tensor& x, Per per = Per::all, const Tensor& out = {});
+FLATNET_API Tensor variance(const Tensor& x, Per per = Per::all, Form form = Form::sample,
+                            const Tensor& out = {});
+FLATNET_API Tensor standard_deviation(const Tensor& x, Per per = Per::all, Form form = Form::sample,
+                                      const Tensor& out = {});
 /// The position, as `DType::i64`, of the first extreme or the first NaN. `Per::all` counts row by row.
 /// Of no values, it is -1.
-Tensor argmin(const Tensor& x, Per per = Per::all, const Tensor& out = {});
-Tensor argmax(const Tensor& x, Per per = Per::all, const Tensor& out = {});
+FLATNET_API Tensor argmin(const Tensor& x, Per per = Per::all, const Tensor& out = {});
+FLATNET_API Tensor argmax(const Tensor& x, Per per = Per::all, const Tensor& out = {});
 
 }  // namespace flatnet::ops

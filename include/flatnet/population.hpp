@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "flatnet/export.h"
 #include "flatnet/network.hpp"
 #include "flatnet/schedule.hpp"
 #include "flatnet/tensor.hpp"
@@ -26,7 +27,7 @@ struct Prediction {
 /// Many networks that run together, with their weights on one device. They may differ in shape, but not in
 /// their inputs, outputs or precision. Any number of threads may make `const` calls at once. Results are
 /// where the inputs are.
-class Population {
+class FLATNET_API Population {
  public:
   /// Both copy the weights. `auto` chooses its device here, once.
   explicit Population(std::vector<Network> members, const Device& device = {}, const Schedule& schedule = {});

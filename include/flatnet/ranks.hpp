@@ -11,11 +11,12 @@
 
 #include "flatnet/device.hpp"
 #include "flatnet/error.hpp"
+#include "flatnet/export.h"
 
 namespace flatnet {
 
 /// Another rank has failed. The message is that rank's.
-class RankError : public Error {
+class FLATNET_API RankError : public Error {
  public:
   using Error::Error;
 };
@@ -23,7 +24,7 @@ class RankError : public Error {
 /// The processes of one job, as `flatnet/mpi.hpp` gives them. All must make the same exchanges in the same
 /// order, from one thread at a time. An exchange waits for the others, and throws `RankError` if one has
 /// failed. A rank that cannot go on calls `fail` in place of its next exchange.
-class Ranks {
+class FLATNET_API Ranks {
  public:
   struct Place {
     std::size_t rank = 0;

@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 
+#include "flatnet/export.h"
 #include "flatnet/network.hpp"
 #include "flatnet/strided.hpp"
 
@@ -12,7 +13,7 @@ namespace flatnet {
 /// Evaluates its own copy of a network, one row at a time on the calling thread. With a workspace, `run`
 /// makes no allocation, lock or system call. Any number of threads may call it at once, each with its own
 /// workspace.
-class RowEvaluator {
+class FLATNET_API RowEvaluator {
  public:
   /// The scratch of one call at a time. It belongs to the evaluator that made it, and to that one's copies.
   class Workspace {

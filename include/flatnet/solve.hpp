@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "flatnet/export.h"
 #include "flatnet/table.hpp"
 #include "flatnet/trainer.hpp"
 
@@ -30,7 +31,7 @@ struct Solution {
 /// Does all that `flatnet solve` does, with the same result. It estimates the magnitudes of the outputs, the
 /// unknowns and the residuals, and scales them. It uses the settings for the layers and the optimiser, and
 /// refuses those that are for tables. `fit` gives the callbacks and the interrupt.
-Solution solve(const Equations& given, const TableSettings& settings = {}, const Device& device = {},
-               const FitOptions& fit = {});
+FLATNET_API Solution solve(const Equations& given, const TableSettings& settings = {},
+                           const Device& device = {}, const FitOptions& fit = {});
 
 }  // namespace flatnet

@@ -10,12 +10,13 @@
 #include <string>
 #include <vector>
 
+#include "flatnet/export.h"
 #include "flatnet/trainer.hpp"
 
 namespace flatnet {
 
 /// Named columns of equal length, in memory.
-class Table {
+class FLATNET_API Table {
  public:
   /// What a data frame knows of a column, and a CSV file does not.
   enum class Type : std::uint8_t {
@@ -140,13 +141,13 @@ struct TableModel {
 
 /// Does all that `flatnet train` does, with the same result. `fit` gives the callbacks and the interrupt. An
 /// interrupt returns the model as it then is, or throws `InterruptedError` if training had not begun.
-TableModel train(const Table& table, const TableSettings& settings = {}, const Device& device = {},
-                 const FitOptions& fit = {});
-TableModel train(const std::filesystem::path& file, const TableSettings& settings = {},
-                 const Device& device = {}, const FitOptions& fit = {});
+FLATNET_API TableModel train(const Table& table, const TableSettings& settings = {},
+                             const Device& device = {}, const FitOptions& fit = {});
+FLATNET_API TableModel train(const std::filesystem::path& file, const TableSettings& settings = {},
+                             const Device& device = {}, const FitOptions& fit = {});
 
 /// Makes a model's inputs from raw cells, as `flatnet predict` does. Threads may share it.
-class TableEncoder {
+class FLATNET_API TableEncoder {
  public:
   explicit TableEncoder(const Network& network);
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "flatnet/device.hpp"
+#include "flatnet/export.h"
 #include "flatnet/types.hpp"
 
 namespace flatnet {
@@ -29,7 +30,7 @@ struct Csr {
 /// A handle to a row-major matrix on one device. Copies and views share the values and keep them alive; `to`
 /// and `clone` copy them. `const` does not protect the values, and nothing locks them. A copy to or from the
 /// host waits for the device's queue. A tensor too large for a buffer there throws `ResourceError`.
-class Tensor {
+class FLATNET_API Tensor {
  public:
   /// No tensor at all: as an `out` argument, it asks for a new one.
   Tensor() = default;

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "flatnet/device.hpp"
+#include "flatnet/export.h"
 #include "flatnet/network.hpp"
 #include "flatnet/optimizer.hpp"
 #include "flatnet/schedule.hpp"
@@ -138,7 +139,7 @@ struct FitOptions {
 };
 
 /// Writes one line to standard error.
-void print_progress(const Progress& progress);
+FLATNET_API void print_progress(const Progress& progress);
 
 /// The place within an epoch at which `fit` was interrupted.
 struct EpochPlace {
@@ -192,7 +193,7 @@ struct StepOptions {
 
 /// Trains its own copy of a network, which `network()` gives back. Weights and optimiser state stay on the
 /// device. For one thread at a time.
-class Trainer {
+class FLATNET_API Trainer {
  public:
   /// Throws if an option is out of range or does not suit the network. `state` resumes an earlier trainer.
   explicit Trainer(Network network, const TrainOptions& options = {}, const Device& device = {},

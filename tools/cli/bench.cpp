@@ -5,11 +5,9 @@
 #include <nlohmann/json.hpp>
 
 #include "commands.hpp"
-#include "core/basics.hpp"
 #include "device_option.hpp"
-#include "host/peak.hpp"
+#include "internal.hpp"
 #include "job.hpp"
-#include "network/layers.hpp"
 #include "report.hpp"
 #include "timed_work.hpp"
 

@@ -7,9 +7,8 @@
 
 #include "check_trials.hpp"
 #include "commands.hpp"
-#include "core/fail.hpp"
-#include "core/platform/process.hpp"
 #include "device_option.hpp"
+#include "internal.hpp"
 #include "report.hpp"
 
 namespace flatnet::cli {

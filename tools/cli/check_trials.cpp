@@ -4,11 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "core/fail.hpp"
-#include "core/random.hpp"
-#include "network/layers.hpp"
-#include "opencl/opencl.hpp"
-#include "opencl/runtime.hpp"
+#include "internal.hpp"
 
 namespace flatnet::cli {
 namespace {

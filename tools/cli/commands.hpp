@@ -8,9 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "device/tensor_bytes.hpp"
 #include "flatnet/flatnet.hpp"
-#include "table/model/load_model.hpp"
+#include "internal.hpp"
 
 namespace flatnet::cli {
 

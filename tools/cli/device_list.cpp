@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "core/fail.hpp"
-#include "formats/numbers.hpp"
+#include "internal.hpp"
 
 namespace flatnet::cli {
 

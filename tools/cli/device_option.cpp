@@ -1,8 +1,7 @@
 #include "device_option.hpp"
 
-#include "core/fail.hpp"
 #include "device_list.hpp"
-#include "dispatch/choice.hpp"
+#include "internal.hpp"
 
 namespace flatnet::cli {
 namespace {

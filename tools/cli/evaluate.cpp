@@ -1,6 +1,6 @@
 // `flatnet evaluate` writes the values of formulas in a model's outputs and derivatives, at a file's points.
-#include "core/fail.hpp"
 #include "device_option.hpp"
+#include "internal.hpp"
 #include "interrupt.hpp"
 #include "outputs.hpp"
 #include "point_file.hpp"

@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-#include "core/platform/signals.hpp"
+#include "internal.hpp"
 
 namespace flatnet::cli {
 namespace {

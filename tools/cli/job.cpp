@@ -4,11 +4,7 @@
 #include <future>
 #include <thread>
 
-#include "core/fail.hpp"
-#include "core/note.hpp"
-#include "core/platform/files.hpp"
-#include "core/platform/process.hpp"
-#include "formats/file.hpp"
+#include "internal.hpp"
 #include "launch.hpp"
 
 namespace flatnet::cli {

@@ -6,8 +6,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "core/platform/files.hpp"
-#include "core/platform/process.hpp"
+#include "internal.hpp"
 
 namespace flatnet::cli {
 namespace {

@@ -4,10 +4,7 @@
 #include <cstdio>
 
 #include "arguments/command_line.hpp"
-#include "core/note.hpp"
-#include "core/platform/process.hpp"
-#include "core/platform/signals.hpp"
-#include "host/cores.hpp"
+#include "internal.hpp"
 #include "interrupt.hpp"
 #include "job.hpp"
 #include "report.hpp"

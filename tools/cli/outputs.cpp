@@ -3,10 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "core/fail.hpp"
-#include "formats/file.hpp"
-#include "formats/numbers.hpp"
-#include "formats/saving.hpp"
+#include "internal.hpp"
 
 namespace flatnet::cli {
 namespace {

@@ -1,7 +1,6 @@
 #include "point_file.hpp"
 
-#include "core/fail.hpp"
-#include "network/row_formulas.hpp"
+#include "internal.hpp"
 
 namespace flatnet::cli {
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "commands.hpp"
-#include "table/read/data_file.hpp"
+#include "internal.hpp"
 
 namespace flatnet::cli {
 

@@ -1,12 +1,11 @@
 // `flatnet predict` writes a model's outputs for each row of a file.
-#include "core/fail.hpp"
 #include "device_option.hpp"
+#include "internal.hpp"
 #include "interrupt.hpp"
 #include "job.hpp"
 #include "map_rows.hpp"
 #include "outputs.hpp"
 #include "predictions.hpp"
-#include "table/encode/dataset_encoder.hpp"
 
 namespace flatnet::cli {
 

@@ -7,10 +7,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/basics.hpp"
-#include "core/fail.hpp"
-#include "dataset/classes.hpp"
-#include "formats/numbers.hpp"
+#include "internal.hpp"
 
 namespace flatnet::cli {
 namespace {

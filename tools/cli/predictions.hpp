@@ -2,8 +2,7 @@
 #pragma once
 
 #include "commands.hpp"
-#include "formats/npy.hpp"
-#include "table/read/block.hpp"
+#include "internal.hpp"
 
 namespace flatnet::cli {
 

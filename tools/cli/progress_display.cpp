@@ -4,9 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "core/basics.hpp"
-#include "core/note.hpp"
-#include "core/platform/files.hpp"
+#include "internal.hpp"
 
 namespace flatnet::cli {
 

@@ -5,14 +5,9 @@
 #include <nlohmann/json.hpp>
 
 #include "commands.hpp"
-#include "core/basics.hpp"
-#include "core/fail.hpp"
-#include "core/names.hpp"
 #include "device_option.hpp"
-#include "network/features.hpp"
-#include "network/layers.hpp"
+#include "internal.hpp"
 #include "report.hpp"
-#include "schedule/plan.hpp"
 
 namespace flatnet::cli {
 namespace {

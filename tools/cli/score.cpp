@@ -6,12 +6,10 @@
 #include <nlohmann/json.hpp>
 
 #include "device_option.hpp"
+#include "internal.hpp"
 #include "job.hpp"
 #include "map_rows.hpp"
 #include "report.hpp"
-#include "table/encode/dataset_encoder.hpp"
-#include "table/model/scores.hpp"
-#include "table/read/spelling.hpp"
 
 namespace flatnet::cli {
 namespace {

@@ -1,8 +1,8 @@
 #include "shared_start.hpp"
 
+#include "internal.hpp"
 #include "job.hpp"
 #include "outputs.hpp"
-#include "table/model/row_distributor.hpp"
 #include "term_start.hpp"
 
 namespace flatnet::cli {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "commands.hpp"
-#include "table/model/train_start.hpp"
+#include "internal.hpp"
 
 namespace flatnet::cli {
 

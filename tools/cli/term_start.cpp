@@ -6,12 +6,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/fail.hpp"
+#include "internal.hpp"
 #include "job.hpp"
 #include "point_file.hpp"
-#include "solve/gaps.hpp"
-#include "table/model/row_distributor.hpp"
-#include "train/unknowns.hpp"
 
 namespace flatnet::cli {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "commands.hpp"
-#include "solve/solve_start.hpp"
+#include "internal.hpp"
 
 namespace flatnet::cli {
 

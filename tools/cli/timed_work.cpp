@@ -1,10 +1,6 @@
 #include "timed_work.hpp"
 
-#include "core/basics.hpp"
-#include "core/fail.hpp"
-#include "core/random.hpp"
-#include "device/matrix.hpp"
-#include "formats/layer_spec.hpp"
+#include "internal.hpp"
 #include "job.hpp"
 
 namespace flatnet::cli {

@@ -9,14 +9,8 @@
 #include <deque>
 #include <nlohmann/json.hpp>
 
-#include "core/basics.hpp"
-#include "core/fail.hpp"
-#include "core/names.hpp"
-#include "core/note.hpp"
-#include "core/platform/files.hpp"
-#include "core/platform/signals.hpp"
 #include "device_option.hpp"
-#include "formats/saving.hpp"
+#include "internal.hpp"
 #include "interrupt.hpp"
 #include "job.hpp"
 #include "launch.hpp"
@@ -24,8 +18,6 @@
 #include "progress_display.hpp"
 #include "report.hpp"
 #include "shared_start.hpp"
-#include "solve/solve_start.hpp"
-#include "solve/verdict.hpp"
 
 namespace flatnet::cli {
 namespace {

@@ -5,12 +5,8 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "core/basics.hpp"
-#include "core/fail.hpp"
-#include "device/tuned.hpp"
 #include "device_option.hpp"
-#include "dispatch/choice.hpp"
-#include "network/layers.hpp"
+#include "internal.hpp"
 #include "report.hpp"
 #include "timed_work.hpp"
 

@@ -10,6 +10,8 @@
 #include <span>
 #include <string>
 
+#include "flatnet/export.h"
+
 namespace flatnet::platform {
 
 struct CloseFile {
@@ -43,18 +45,18 @@ void create_private_folder(const std::filesystem::path& path);
 bool is_private(const std::filesystem::path& path);
 
 /// Returns the reading end and the writing end of a new pipe.
-std::array<File, 2> open_pipe();
+FLATNET_INTERNAL std::array<File, 2> open_pipe();
 /// Returns a path by which this process can open a pipe or a nameless file again.
-std::string path_of(const File& file);
-const char* standard_input_path();
+FLATNET_INTERNAL std::string path_of(const File& file);
+FLATNET_INTERNAL const char* standard_input_path();
 bool make_standard_input(const File& file);
 /// Moves the system's position in the file to the start. `std::rewind` may move only that of its own buffer.
 void seek_to_start(const File& file);
 /// Returns the width of the terminal in characters, or nothing if standard error is not a terminal.
-std::optional<std::size_t> terminal_width();
+FLATNET_INTERNAL std::optional<std::size_t> terminal_width();
 
 /// Tells other processes that this one is going to write `output`, by a lock on a hidden file beside it.
-class OutputClaim {
+class FLATNET_INTERNAL OutputClaim {
  public:
   explicit OutputClaim(const std::filesystem::path& output);
   ~OutputClaim();

@@ -4,19 +4,21 @@
 #include <functional>
 #include <memory>
 
+#include "flatnet/export.h"
+
 namespace flatnet::platform {
 
 using SignalHandler = void (*)(int signal);
 
 /// Installs a handler. With `cut_reads`, the signal also makes a read that is waiting for input fail.
-void handle_signal(int signal, SignalHandler handler, bool cut_reads);
+FLATNET_INTERNAL void handle_signal(int signal, SignalHandler handler, bool cut_reads);
 /// Replaces a signal's handler, keeps its other settings, and returns the old handler.
-SignalHandler swap_signal_handler(int signal, SignalHandler handler);
+FLATNET_INTERNAL SignalHandler swap_signal_handler(int signal, SignalHandler handler);
 
 /// From now on a write to a pipe that has no reader fails, where it would have ended the process.
-void survive_closed_pipes();
+FLATNET_INTERNAL void survive_closed_pipes();
 /// From now on a write past `ulimit -f` fails as on a full disk, where it would have ended the process.
-void survive_file_size_limit();
+FLATNET_INTERNAL void survive_file_size_limit();
 
 /// Starts a detached thread that never runs the program's signal handlers or takes a signal that the program
 /// waits for. Throws if the system allows no more threads.

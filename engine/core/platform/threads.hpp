@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "flatnet/export.h"
+
 namespace flatnet::platform {
 
 /// The system's number for a thread of this process.
@@ -19,10 +21,10 @@ std::string rename_thread(const char* name);
 std::vector<ThreadId> other_threads_named(const char* name);
 
 /// Returns the number of the machine's CPUs that are online, whether or not this process may use them.
-std::size_t online_cores();
+FLATNET_INTERNAL std::size_t online_cores();
 
 /// An affinity mask: a set of CPUs. It has a fixed size, so it can be copied as bytes and never allocates.
-class CoreSet {
+class FLATNET_INTERNAL CoreSet {
  public:
   /// Returns the CPUs that the calling thread may run on. The set is empty if the system does not say.
   static CoreSet of_this_thread();

@@ -1,12 +1,13 @@
 // Turns blocks of samples into a network's inputs, targets and row weights, as tensors on the host.
 #pragma once
 
+#include "flatnet/export.h"
 #include "table/encode/input_encoder.hpp"
 #include "table/read/samples.hpp"
 
 namespace flatnet::table {
 
-class DatasetEncoder {
+class FLATNET_INTERNAL DatasetEncoder {
  public:
   DatasetEncoder(const Samples& samples, const Network& network, bool strict);
 

@@ -2,6 +2,7 @@
 // looks categories up and fills gaps.
 #pragma once
 
+#include "flatnet/export.h"
 #include "network/features.hpp"
 #include "table/columns/label_index.hpp"
 
@@ -20,7 +21,7 @@ struct Surprises {
 };
 
 /// Threads may share an encoder, since all that changes is in a `Source`.
-class InputEncoder {
+class FLATNET_INTERNAL InputEncoder {
  public:
   /// The columns to read from one file, and what has been found in them so far.
   struct Source {

@@ -16,7 +16,7 @@ namespace flatnet::table {
 /// values.
 std::string bytes_of_sparse_row(const Tensor& rows, std::size_t row);
 
-class RowDistributor {
+class FLATNET_INTERNAL RowDistributor {
  public:
   explicit RowDistributor(Ranks* ranks) : ranks_(ranks) {}
 

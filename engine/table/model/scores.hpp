@@ -12,7 +12,7 @@
 
 namespace flatnet::table {
 
-class Scores {
+class FLATNET_INTERNAL Scores {
  public:
   /// `classes` are the classes in the target column, or empty if it holds none.
   Scores(const Network& network, std::vector<std::string> classes);

@@ -25,18 +25,19 @@ struct TrainStart {
 };
 
 /// Returns the checkpoint that `resume` names, and the epoch at which the run is to end. It reads no rows.
-TrainStart resumed_start(const RunSettings& options);
+FLATNET_INTERNAL TrainStart resumed_start(const RunSettings& options);
 /// Throws if the checkpoint was trained on rows with another checksum. A checkpoint without a checksum gets
 /// this one.
-void keep_to_same_rows(Checkpoint& point, const std::string& checksum, const RunSettings& options);
+FLATNET_INTERNAL void keep_to_same_rows(Checkpoint& point, const std::string& checksum,
+                                        const RunSettings& options);
 
 /// Among ranks only the leader calls this, and it sends the others their rows.
-TrainStart train_start(const RunSettings& options);
+FLATNET_INTERNAL TrainStart train_start(const RunSettings& options);
 /// Returns the ensemble of the trained network and any companions in `notes`. See `TrialResult`.
-Network finished_model(const Network& trained, const Notes& notes);
+FLATNET_INTERNAL Network finished_model(const Network& trained, const Notes& notes);
 /// Returns the score on the validation rows, or else the trial's score. It tells the user if the model is no
 /// better than the baseline.
-std::optional<HeldOutScore> held_out_score(const TrainStart& start, const Network& trained,
-                                           const RunSettings& options);
+FLATNET_INTERNAL std::optional<HeldOutScore> held_out_score(const TrainStart& start, const Network& trained,
+                                                            const RunSettings& options);
 
 }  // namespace flatnet::table

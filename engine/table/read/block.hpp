@@ -23,7 +23,7 @@ inline bool is_worth_keeping_sparse(Extent inputs, std::size_t non_zeros) {
 }
 
 /// A block of a `Table` refers to that table, which must outlive the block.
-class Block {
+class FLATNET_INTERNAL Block {
  public:
   explicit Block(CsvRows rows) : lines_(std::make_shared<CsvRows>(std::move(rows))) {}
   /// `decimal` is the decimal mark in the frame's text.

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "flatnet/export.h"
 #include "formats/array.hpp"
 #include "table/read/block.hpp"
 #include "table/read/svmlight_rows.hpp"
@@ -14,10 +15,10 @@ namespace flatnet::table {
 
 /// Returns the places of `names` in a header. Upper and lower case match, unless two columns differ only in
 /// that. Throws if a name is missing or ambiguous; `whose` names the data in the message.
-Columns find_columns(const std::vector<std::string>& names, const std::vector<std::string>& header,
-                     const std::string& whose);
+FLATNET_INTERNAL Columns find_columns(const std::vector<std::string>& names,
+                                      const std::vector<std::string>& header, const std::string& whose);
 
-class DataFile {
+class FLATNET_INTERNAL DataFile {
  public:
   /// If the file is to be read `whole`, one that is too large for memory is refused at once.
   DataFile(const std::string& path, const CsvOptions& options, bool whole,

@@ -55,6 +55,6 @@ struct RunSettings : TableSettings {
 /// settings to `optimizer_settings`. After this call, those two members alone tell what the caller chose.
 void mark_changed_as_given(TableSettings& settings);
 /// Throws at a setting that is out of range or would have no effect.
-void check_all_apply(const RunSettings& options);
+FLATNET_INTERNAL void check_all_apply(const RunSettings& options);
 
 }  // namespace flatnet::table

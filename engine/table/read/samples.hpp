@@ -2,6 +2,7 @@
 // weights.
 #pragma once
 
+#include "flatnet/export.h"
 #include "table/read/data_file.hpp"
 #include "table/read/rereadable.hpp"
 #include "table/read/run_settings.hpp"
@@ -24,7 +25,7 @@ struct SampleBlock {
 /// them all.
 enum class Use : std::uint8_t { predict, score, train, validate };
 
-class Samples {
+class FLATNET_INTERNAL Samples {
  public:
   /// Opens the files for a new network. By default the last column is the target and the others are inputs.
   explicit Samples(const RunSettings& options);

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "flatnet/export.h"
+
 namespace flatnet::table {
 
 /// Returns a label's canonical spelling, which is the same for 1.0 and 1, for true and TRUE, and for é as one
@@ -15,7 +17,7 @@ std::string spelled(std::string_view text, std::optional<double> number);
 std::string spelled(std::string_view text);
 
 /// Returns a key that is equal for names that differ only in case or in their Unicode normal form.
-std::string folded(std::string_view text);
+FLATNET_INTERNAL std::string folded(std::string_view text);
 /// Returns such a key for a label. It also ignores a last full stop and a number's extra zeros, but it keeps
 /// the case of a single letter.
 std::string label_key(std::string_view label);
@@ -27,6 +29,6 @@ std::vector<std::string> words_in(std::string_view name);
 bool names_ids(std::string_view name);
 
 /// Counts the characters in UTF-8 text.
-std::size_t letters_in(std::string_view text);
+FLATNET_INTERNAL std::size_t letters_in(std::string_view text);
 
 }  // namespace flatnet::table

@@ -1,6 +1,6 @@
 #include "arguments/shared_options.hpp"
 
-#include "core/plain_number.hpp"
+#include "internal.hpp"
 
 namespace flatnet::cli {
 

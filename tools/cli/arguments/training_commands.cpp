@@ -2,8 +2,7 @@
 #include <cmath>
 
 #include "arguments/shared_options.hpp"
-#include "core/names.hpp"
-#include "core/plain_number.hpp"
+#include "internal.hpp"
 
 namespace flatnet::cli {
 namespace {

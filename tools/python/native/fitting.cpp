@@ -4,9 +4,9 @@
 #include <csignal>
 #include <optional>
 
-#include "core/platform/signals.hpp"
 #include "flatnet/error.hpp"
 #include "gil.hpp"
+#include "internal.hpp"
 
 namespace flatnet::python {
 namespace {

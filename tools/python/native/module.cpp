@@ -14,10 +14,6 @@
 #include <cstring>
 #include <ranges>
 
-#include "core/basics.hpp"
-#include "core/fail.hpp"
-#include "core/names.hpp"
-#include "core/platform/process.hpp"
 #include "fitting.hpp"
 #include "flatnet/evaluator.hpp"
 #include "flatnet/files.hpp"
@@ -27,8 +23,8 @@
 #include "flatnet/solve.hpp"
 #include "flatnet/threads.hpp"
 #include "gil.hpp"
+#include "internal.hpp"
 #include "networks.hpp"
-#include "opencl/process.hpp"
 #include "options.hpp"
 #include "small_calls.hpp"
 #include "tables.hpp"

@@ -7,14 +7,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "core/names.hpp"
 #include "flatnet/files.hpp"
-#include "formats/model_file.hpp"
 #include "gil.hpp"
-#include "layers/layer_type.hpp"
-#include "network/endings.hpp"
-#include "network/layers.hpp"
-#include "network/row_formulas.hpp"
+#include "internal.hpp"
 
 namespace flatnet::python {
 namespace {

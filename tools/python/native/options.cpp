@@ -6,7 +6,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "core/names.hpp"
+#include "internal.hpp"
 
 namespace flatnet::python {
 namespace {

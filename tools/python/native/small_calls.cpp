@@ -8,7 +8,7 @@
 #include <array>
 #include <cmath>
 
-#include "core/basics.hpp"
+#include "internal.hpp"
 
 namespace flatnet::python {
 namespace {

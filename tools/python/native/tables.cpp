@@ -8,14 +8,11 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "core/basics.hpp"
 #include "fitting.hpp"
 #include "gil.hpp"
-#include "network/features.hpp"
+#include "internal.hpp"
 #include "networks.hpp"
 #include "options.hpp"
-#include "table/read/data_file.hpp"
-#include "table/read/spelling.hpp"
 
 namespace flatnet::python {
 namespace {

@@ -22,19 +22,19 @@ def fit(
         for x, y in zip(points, values, strict=True)
     ]
     shares, denominator = [mp.one] * len(points), [mp.one]
-    for turn in range(40):
+    for iteration in range(40):
         scales = [
             mp.sqrt(s) * w / mp.polyval(denominator, x)
             for x, w, s in zip(points, weights, shares, strict=True)
         ]
-        left = mp.matrix([[scale * term for term in row] for scale, row in zip(scales, rows, strict=True)])
+        left = mp.matrix([[scale * each for each in row] for scale, row in zip(scales, rows, strict=True)])
         found = list(mp.qr_solve(left, [scale * y for scale, y in zip(scales, values, strict=True)])[0])
         numerator, denominator = found[: above + 1], [*found[above + 1 :], mp.one]
         errors = [
             abs(w * (mp.polyval(numerator, x) / mp.polyval(denominator, x) - y))
             for x, y, w in zip(points, values, weights, strict=True)
         ]
-        if turn > 3:
+        if iteration > 3:
             shares = [
                 share * error / max(errors) + 1e-12 for share, error in zip(shares, errors, strict=True)
             ]

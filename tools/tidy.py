@@ -48,16 +48,10 @@ def units_of(build: Path, wanted: set[Path]) -> list[Unit]:
     units = [unit for unit in built_units(build) if wanted.intersection(unit.sources)]
     # The build leaves out a few: the Python binding, the fuzzers, and what stands in for a missing library.
     others = sorted(wanted.difference(*(unit.sources for unit in units)))
-    flags = [
-        "-std=c++20",
-        "-Iinclude",
-        "-Iengine",
-        "-Itools",
-        "-Itools/cli",
-        "-DCL_TARGET_OPENCL_VERSION=120",
-    ]
-    flags += ['-DFLATNET_VERSION=""', "-isystem", sysconfig.get_path("include")]
-    flags += ["-isystem", nanobind.include_dir(), "-isystem", numpy.get_include()]
+    flags = ["-std=c++20", "-Iinclude", "-Iengine", "-Itools", "-Itools/cli"]
+    flags += ["-DCL_TARGET_OPENCL_VERSION=120", '-DFLATNET_VERSION=""']
+    for folder in (sysconfig.get_path("include"), nanobind.include_dir(), numpy.get_include()):
+        flags += ["-isystem", folder]
     return units + [Unit([source], ["-Iinclude"] if source.suffix == ".c" else flags) for source in others]
 
 

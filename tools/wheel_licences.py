@@ -101,15 +101,11 @@ def components_of(wheel: Path, build: Path, packages: Path) -> list[Component]:
     owners = debian_owners([str(header) for header in headers])
     unowned = headers - owners.keys()
     # An interpreter that is not Debian's, such as conda's.
-    if of_python := {
-        path for path in unowned if path.is_relative_to(Path(sysconfig.get_path("include")).resolve())
-    }:
+    include = Path(sysconfig.get_path("include")).resolve()
+    if of_python := {path for path in unowned if path.is_relative_to(include)}:
         licence = Path(sysconfig.get_path("stdlib"), "LICENSE.txt")
-        components.append(
-            Component(
-                "python", f"{platform.python_version()}; python.org", {licence.name: licence.read_bytes()}
-            )
-        )
+        source = f"{platform.python_version()}; python.org"
+        components.append(Component("python", source, {licence.name: licence.read_bytes()}))
     if unowned - of_python:
         sys.exit(f"no package has {min(unowned - of_python)}, so its licence is not known")
     debian = {*owners.values(), *map(owner_of_bundled, wheel.glob("flatnet.libs/*"))}

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-CELL_WISE: dict[str, Callable[[Any], Any]] = {
+ELEMENTWISE: dict[str, Callable[[Any], Any]] = {
     "ELU": jax.nn.elu,
     "Mish": jax.nn.mish,
     "ReLU": jax.nn.relu,
@@ -60,7 +60,7 @@ def apply(module: Any, weights: Any, x: Any) -> Any:
             return x.mean(tuple(range(1, x.ndim - 1)))
         case "GELU":
             return jax.nn.gelu(x, approximate=module.approximate == "tanh")
-    return CELL_WISE[kind](x)
+    return ELEMENTWISE[kind](x)
 
 
 def translated(module: Any) -> tuple[Callable[[Any, Any], Any], Any]:

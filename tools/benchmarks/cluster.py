@@ -6,47 +6,32 @@ import subprocess
 from statistics import median
 
 from report import Report
-from timing import Flatnet
+from timing import Timer
 
-NETWORK = ("--input-shape", "64", "--layers", "128:relu,128:relu,128:relu,128:relu,16")
+BENCH = "bench --input-shape 64 --layers 128:relu,128:relu,128:relu,128:relu,16 --train --rows 16384"
 MPIRUN = (
-    "mpirun",
-    "--allow-run-as-root",
-    "-n",
-    "2",
-    "--bind-to",
-    "core",
-    "--mca",
-    "btl",
-    "self,vader",
-    "--mca",
-    "pml",
-    "ob1",
-    "--mca",
-    "oob_tcp_if_include",
-    "lo",
+    "mpirun --allow-run-as-root -n 2 --bind-to core "
+    "--mca btl self,vader --mca pml ob1 --mca oob_tcp_if_include lo"
 )
 
 
-def rows_a_second(flatnet: Flatnet, launcher: tuple[str, ...], batch: int) -> tuple[float, float]:
+def rows_a_second(timer: Timer, launcher: str, batch: int) -> tuple[float, float]:
     """The median and the best of one command's runs."""
-    work = ("--train", "--rows", "16384", "--batch", str(batch), "--device", "host", "--json")
-    command = (*launcher, str(flatnet.program), "bench", *NETWORK, *work)
+    arguments = f"{BENCH} --batch {batch} --device host --json"
+    command = [*launcher.split(), str(timer.program), *arguments.split()]
     fields = json.loads(subprocess.check_output(command, env=dict(os.environ, OMP_NUM_THREADS="1")))
     return fields["rows_per_second"], fields["best_rows_per_second"]
 
 
-def compare(flatnet: Flatnet, report: Report) -> None:
-    report.begin("Ranks", ())
+def compare(timer: Timer, report: Report) -> None:
+    report.begin("Ranks")
     report.table(
         "Training 64-128-128-128-128-16",
         "Rows a second, and two ranks' speed over twice one's, as medians of alternating commands.",
         ["Batch", "Commands", "One core", "Two one-core ranks", "Efficiency", "Of the best runs"],
     )
     for batch, rounds in ((4096, 7), (256, 3)):
-        pairs = [
-            [rows_a_second(flatnet, launcher, batch) for launcher in ((), MPIRUN)] for _ in range(rounds)
-        ]
+        pairs = [[rows_a_second(timer, launcher, batch) for launcher in ("", MPIRUN)] for _ in range(rounds)]
         speeds = (median(pair[side][0] for pair in pairs) for side in (0, 1))
         efficiency = median(two[0] / one[0] / 2 for one, two in pairs)
         best = max(two[1] for _, two in pairs) / max(one[1] for one, _ in pairs) / 2

@@ -8,14 +8,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.optimize
 import torch
 from problems import Columns, Part, Problem
-from timing import Contestant, fastest, peer
+from scipy.optimize import line_search
+from timing import Contestant, fastest_setting, peer
 
 Layers = list[tuple[Any, Any]]
 # From the layers and the rows, a function that gives all the outputs' derivatives by some inputs.
 Method = Callable[[Layers, Any], Callable[[tuple[int, ...]], Any]]
+# Takes the numbers, and returns the loss and its gradient.
+Gradient = Callable[[Any], Any]
 
 
 def layers_of(problem: Problem, numbers: Any) -> Layers:
@@ -76,11 +78,9 @@ def in_reverse(layers: Layers, x: Any) -> Any:
 
 def part_loss(problem: Problem, part: Part, module: Any, derivative: Any, named: Columns) -> Any:
     def d(name: str, *by: str) -> Any:
-        return (
-            derivative(problem.outputs.index(name), tuple(map(problem.inputs.index, by)))
-            if name in problem.outputs
-            else named[name]
-        )
+        if name not in problem.outputs:
+            return named[name]
+        return derivative(problem.outputs.index(name), tuple(map(problem.inputs.index, by)))
 
     return sum((residual**2).mean() for residual in part.residuals(d, module))
 
@@ -92,16 +92,11 @@ def unknowns_of(problem: Problem, numbers: Any) -> Columns:
 def jax_loss(problem: Problem, part: Part, method: Method, numbers: Any, points: Columns) -> Any:
     rows = jnp.stack([points[name] for name in problem.inputs], 1)
     derivative = cache(method(layers_of(problem, numbers), rows))
-    return part_loss(
-        problem,
-        part,
-        jnp,
-        lambda output, by: derivative(by)[:, output],
-        points | unknowns_of(problem, numbers),
-    )
+    named = points | unknowns_of(problem, numbers)
+    return part_loss(problem, part, jnp, lambda output, by: derivative(by)[:, output], named)
 
 
-def jax_gradient(problem: Problem, method: Method, dtype: str, pieces: int) -> Callable[[Any], Any]:
+def jax_gradient(problem: Problem, method: Method, dtype: str, pieces: int) -> Gradient:
     """The first part is cut into so many pieces, which may keep it in the caches."""
     first, *others = (
         {name: jnp.asarray(column, dtype) for name, column in part.points.items()} for part in problem.parts
@@ -118,15 +113,13 @@ def jax_gradient(problem: Problem, method: Method, dtype: str, pieces: int) -> C
     return lambda numbers: jax.block_until_ready(compiled(numbers, first, others))
 
 
-def best_jax_gradient(
-    problem: Problem, method: Method, numbers: Any
-) -> tuple[Callable[[Any], Any], Contestant]:
+def best_jax_gradient(problem: Problem, method: Method, numbers: Any) -> tuple[Gradient, Contestant]:
+    """Returns `jax_gradient` with its fastest number of pieces, and a contestant that calls it."""
     start = jnp.asarray(numbers)
-    functions = {str(pieces): jax_gradient(problem, method, numbers.dtype, pieces) for pieces in (1, 4, 20)}
-    name, best = fastest(
-        {name: peer(partial(function, start), lambda found: found[1]) for name, function in functions.items()}
-    )
-    return functions[name], best
+    functions = {pieces: jax_gradient(problem, method, numbers.dtype, pieces) for pieces in (1, 4, 20)}
+    runs = {pieces: peer(partial(functions[pieces], start), lambda found: found[1]) for pieces in functions}
+    best = fastest_setting(runs)
+    return functions[best], runs[best]
 
 
 def torch_gradient(problem: Problem, start: Any) -> Contestant:
@@ -171,7 +164,7 @@ def self_scaled_broyden(inverse: Any, s: Any, y: Any, gradient: Any, length: Any
     return inverse, -inverse @ gradient
 
 
-def jax_bfgs(function: Callable[[Any], Any], numbers: Any) -> Iterator[Any]:
+def jax_bfgs(function: Gradient, numbers: Any) -> Iterator[Any]:
     """Yields the numbers once all is compiled, and then after each step."""
 
     @cache
@@ -179,6 +172,7 @@ def jax_bfgs(function: Callable[[Any], Any], numbers: Any) -> Iterator[Any]:
         loss, gradient = function(np.frombuffer(point))
         return float(loss), np.asarray(gradient)
 
+    loss_at, gradient_at = (lambda x: at(x.tobytes())[0]), (lambda x: at(x.tobytes())[1])
     loss, gradient = at(numbers.tobytes())
     jax.block_until_ready(self_scaled_broyden(jnp.eye(len(numbers)), numbers, numbers, gradient, 1.0))
     inverse = None
@@ -186,15 +180,7 @@ def jax_bfgs(function: Callable[[Any], Any], numbers: Any) -> Iterator[Any]:
         yield numbers
         if inverse is None:
             direction = -gradient * min(1 / np.linalg.norm(gradient), 2 * loss / (gradient @ gradient))
-        searched = (
-            lambda x: at(x.tobytes())[0],
-            lambda x: at(x.tobytes())[1],
-            numbers,
-            direction,
-            gradient,
-            loss,
-        )
-        length = scipy.optimize.line_search(*searched, maxiter=40)[0]
+        length = line_search(loss_at, gradient_at, numbers, direction, gradient, loss, maxiter=40)[0]
         if length is None:
             # As in flatnet, a direction that fails starts the matrix afresh.
             inverse = None
@@ -225,10 +211,6 @@ def jax_adam_epoch(problem: Problem, numbers: Any, batch: int) -> Contestant:
         return (weights - change, mean, square, count + 1), loss
 
     scan = jax.jit(partial(jax.lax.scan, step))
-    start = (
-        jnp.asarray(numbers),
-        jnp.zeros_like(numbers),
-        jnp.zeros_like(numbers),
-        jnp.ones((), numbers.dtype),
-    )
+    zeros = jnp.zeros_like(numbers)
+    start = jnp.asarray(numbers), zeros, zeros.copy(), jnp.ones((), numbers.dtype)
     return peer(lambda: jax.block_until_ready(scan(start, batches))[1], np.mean)

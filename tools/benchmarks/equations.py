@@ -14,12 +14,19 @@ import problems
 from flatnet import Trainer, TrainOptions
 from problems import Problem
 from report import Report, times_ahead
-from timing import Flatnet, alternate, check_agreement, lead, peer, wait_for_quiet
+from timing import (
+    Timer,
+    check_and_time,
+    lead,
+    peer,
+    seconds_of,
+    wait_for_quiet,
+)
 
 ERRORS = (1e-2, 1e-3, 1e-4)
 STEPS_BETWEEN_CHECKS = 50
 # The seconds of each run of steps, and the model after it.
-Trail = Iterator[tuple[float, flatnet.Model]]
+Trajectory = Iterator[tuple[float, flatnet.Model]]
 
 
 def start_of(problem: Problem, dtype: str) -> Any:
@@ -35,25 +42,20 @@ def race_gradients(report: Report, problem: Problem, dtype: str) -> Any:
     for name, method in (("nested", peers.nested_jvp), ("by hand", peers.by_hand)):
         functions[name], runs[name] = peers.best_jax_gradient(problem, method, start)
     runs["PyTorch"] = peers.torch_gradient(problem, start)
-    check_agreement(problem.title, runs, 1e-4 if dtype == "float32" else 1e-11)
-    times = alternate(runs, rounds=7, repeats=10)
+    times = check_and_time(problem.title, runs, 1e-4 if dtype == "float32" else 1e-11, rounds=7, repeats=10)
     leads = [times_ahead(lead(times, "flatnet", [name])) for name in list(runs)[1:]]
-    report.row(problem.title, dtype, 1e3 * float(np.median(times["flatnet"])), *leads)
+    report.row(problem.title, dtype, 1e3 * np.median(times["flatnet"]), *leads)
     return functions[min(functions, key=lambda name: np.median(times[name]))]
 
 
-def own_trail(problem: Problem, seed: int) -> Trail:
-    trainer = Trainer(
-        problem.model("float64", seed), TrainOptions(optimizer=flatnet.BFGS(), unknowns=problem.unknowns)
-    )
-    terms = problem.terms()
+def own_trajectory(problem: Problem, seed: int) -> Trajectory:
+    options = TrainOptions(optimizer=flatnet.BFGS(), unknowns=problem.unknowns)
+    trainer, terms = Trainer(problem.model("float64", seed), options), problem.terms()
     for _ in range(problem.steps // STEPS_BETWEEN_CHECKS):
-        began = time.perf_counter()
-        trainer.fit(terms, epochs=STEPS_BETWEEN_CHECKS)
-        yield time.perf_counter() - began, trainer.model
+        yield seconds_of(trainer.fit, terms, epochs=STEPS_BETWEEN_CHECKS), trainer.model
 
 
-def jax_trail(problem: Problem, function: Any) -> Trail:
+def jax_trajectory(problem: Problem, function: Any) -> Trajectory:
     model = problem.model("float64")
     steps = peers.jax_bfgs(function, start_of(problem, "float64"))
     numbers = next(steps)
@@ -63,26 +65,26 @@ def jax_trail(problem: Problem, function: Any) -> Trail:
         yield time.perf_counter() - began, model.with_weights(numbers[: len(model.weights)])
 
 
-def follow(problem: Problem, trail: Trail) -> list[float]:
+def follow(problem: Problem, trajectory: Trajectory) -> list[float]:
     """The seconds to each error and to the end, the last error, and that of any unknown."""
     wait_for_quiet()
-    seconds, models = zip(*trail, strict=True)
+    seconds, models = zip(*trajectory, strict=True)
     clock, errors = np.cumsum(seconds), np.array([problem.error(model) for model in models])
     reached = [np.min(clock[errors <= error], initial=np.inf) for error in ERRORS]
     return [*reached, clock[-1], errors[-1], abs(models[-1].unknowns.get("C", np.nan) - 1)]
 
 
 def race_solutions(report: Report, problem: Problem, function: Any) -> None:
-    own = np.median([follow(problem, own_trail(problem, seed)) for seed in (1, 2, 3)], axis=0)
+    own = np.median([follow(problem, own_trajectory(problem, seed)) for seed in (1, 2, 3)], axis=0)
     for title, engine, figures in (
         (f"{problem.title}, {problem.steps:,} steps", "flatnet", own),
-        ("", "JAX", follow(problem, jax_trail(problem, function))),
+        ("", "JAX", follow(problem, jax_trajectory(problem, function))),
     ):
         report.row(title, engine, *(float(figure) if np.isfinite(figure) else "" for figure in figures))
 
 
 def draw_burgers(report: Report, problem: Problem) -> None:
-    model = list(own_trail(problem, 1))[-1][1]
+    model = list(own_trajectory(problem, 1))[-1][1]
     x, t = np.meshgrid(np.linspace(-1, 1, 401), np.linspace(0, 1, 101))
     found = model.evaluate("u", {"x": x.ravel(), "t": t.ravel()}).reshape(x.shape)
     fields = {"u": found, "Its error": found - problems.cole_hopf(x, t)["u"]}
@@ -96,14 +98,9 @@ def race_forces(report: Report, dtype: str, batch: int) -> None:
         "flatnet": peer(lambda: trainer.fit(terms, epochs=1).loss),
         "JAX": peers.jax_adam_epoch(problem, start_of(problem, dtype), batch),
     }
-    check_agreement(problem.title, runs, 1e-3)
-    times = alternate(runs, rounds=7, repeats=4)
-    report.row(
-        dtype,
-        batch,
-        1e6 * float(np.median(times["flatnet"])) * batch / 16384,
-        times_ahead(lead(times, "flatnet", ["JAX"])),
-    )
+    times = check_and_time(problem.title, runs, 1e-3, rounds=7, repeats=4)
+    microseconds = 1e6 * np.median(times["flatnet"]) * batch / 16384
+    report.row(dtype, batch, microseconds, times_ahead(lead(times, "flatnet", ["JAX"])))
 
 
 def race_optimizers(report: Report, seconds: float) -> None:
@@ -137,7 +134,7 @@ def race_optimizers(report: Report, seconds: float) -> None:
         report.row(f"`{type(optimizer).__name__}`", found, times_ahead(adam / found))
 
 
-def compare(_: Flatnet, report: Report) -> None:
+def compare(_: Timer, report: Report) -> None:
     report.begin("Equations and forces", ("jax", "torch"))
     equations = [make(np.random.default_rng(0)) for make in problems.EQUATIONS]
     with jax.enable_x64():
@@ -146,23 +143,16 @@ def compare(_: Flatnet, report: Report) -> None:
             "Leads over jitted JAX with nested `jvp`, JAX with the derivatives carried by hand, and PyTorch.",
             ["Problem", "Type", "flatnet, ms", "Nested", "By hand", "PyTorch"],
         )
-        functions = [
-            [race_gradients(report, problem, dtype) for dtype in ("float32", "float64")][1]
-            for problem in equations
-        ]
+        functions = []
+        for problem in equations:
+            race_gradients(report, problem, "float32")
+            functions.append(race_gradients(report, problem, "float64"))
         report.table(
             "Seconds to an error",
             "Self-scaled Broyden in float64. Errors are relative L2 on fresh points, and an empty cell was "
             "not reached. flatnet's figures are medians of three seeds. JAX has the first seed, its faster "
             "gradient and SciPy's line search, and its compiling is not timed.",
-            [
-                "Problem",
-                "Engine",
-                *(f"To {error:.0e}" for error in ERRORS),
-                "All steps",
-                "Last error",
-                "Error of C",
-            ],
+            ["Problem", "Engine", *(f"To {e:.0e}" for e in ERRORS), "All steps", "Last error", "Error of C"],
         )
         for problem, function in zip(equations, functions, strict=True):
             race_solutions(report, problem, function)

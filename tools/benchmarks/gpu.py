@@ -12,7 +12,13 @@ import torch
 import with_torch
 from dense import RATE, Dense
 from report import Report, times_ahead
-from timing import Contestant, Flatnet, alternate, check_agreement, lead, peer
+from timing import (
+    Contestant,
+    Timer,
+    check_and_time,
+    lead,
+    peer,
+)
 
 NETWORKS = (
     "8-16-16-1-tanh",
@@ -23,6 +29,7 @@ NETWORKS = (
 )
 BATCHES = (32, 128, 1024, 8192, 65536)
 DEVICE = os.environ.get("FLATNET_DEVICE", "gpu")
+DEVICES = (DEVICE, "host")
 CUDA = torch.cuda.is_available()
 ROWS = 262144 if CUDA else 65536
 PLACE = "cuda" if CUDA else "cpu"
@@ -54,14 +61,8 @@ def torch_training(model: Any, inputs: Any, targets: Any, batch: int) -> Contest
     optimizer = torch.optim.Adam(model.parameters(), RATE, fused=True, capturable=CUDA)
 
     def epoch() -> Any:
-        losses = []
-        for x, t in zip(inputs.split(batch), targets.split(batch), strict=True):
-            optimizer.zero_grad()
-            loss: Any = torch.nn.functional.mse_loss(model(x), t)
-            loss.backward()
-            optimizer.step()
-            losses.append(loss.detach())
-        return torch.stack(losses).mean()
+        batches = zip(inputs.split(batch), targets.split(batch), strict=True)
+        return torch.stack(with_torch.take_steps(model, optimizer, batches)).mean()
 
     def reset() -> None:
         for weight, first in zip(model.parameters(), start, strict=True):
@@ -75,19 +76,17 @@ def torch_training(model: Any, inputs: Any, targets: Any, batch: int) -> Contest
 def race(
     report: Report, title: str, batch: int, rows: int, runs: dict[str, Contestant], tolerance: float
 ) -> None:
-    check_agreement(title, runs, tolerance)
-    times = alternate(runs, rounds=5, repeats=10)
-    speeds = (rows / float(np.median(seconds)) / 1e6 for seconds in times.values())
-    report.row(
-        title, batch, *speeds, *(times_ahead(lead(times, DEVICE, [name])) for name in ("host", "torch"))
-    )
+    times = check_and_time(title, runs, tolerance, rounds=5, repeats=10)
+    speeds = (rows / np.median(seconds) / 1e6 for seconds in times.values())
+    leads = (times_ahead(lead(times, DEVICE, [name])) for name in ("host", "torch"))
+    report.row(title, batch, *speeds, *leads)
 
 
-def compare_one(flatnet: Flatnet, report: Report, network: Dense, work: str, batch: int, data: Any) -> None:
+def compare_one(timer: Timer, report: Report, network: Dense, work: str, batch: int, data: Any) -> None:
     rows = min(ROWS, 32 * batch) if work == "train" else batch
     model = with_torch.module(network).to(PLACE)
     inputs, targets = (torch.from_numpy(each[:rows].astype(np.float32)).to(PLACE) for each in data)
-    runs = {device: flatnet.case(device, work, network.name, rows, batch) for device in (DEVICE, "host")}
+    runs = timer.cases(DEVICES, work, network.name, rows, batch)
     if work == "train":
         runs["torch"] = torch_training(model, inputs, targets, batch)
     else:
@@ -95,31 +94,25 @@ def compare_one(flatnet: Flatnet, report: Report, network: Dense, work: str, bat
     race(report, network.title, batch, rows, runs, 2e-3 if work == "train" else 1e-5)
 
 
-def compare_others(flatnet: Flatnet, report: Report) -> None:
-    def own(*parts: object) -> dict[str, Contestant]:
-        return {device: flatnet.case(device, *parts) for device in (DEVICE, "host")}
-
+def compare_others(timer: Timer, report: Report) -> None:
     network = Dense("32-64-64-64-16-relu")
     inputs = network.normal(4 * ROWS, 32)
-    flatnet.provide(weights=network.flat(), inputs=inputs)
+    timer.provide(weights=network.flat(), inputs=inputs)
     model, pinned = with_torch.module(network).to(PLACE), torch.from_numpy(inputs)
     pinned = pinned.pin_memory() if CUDA else pinned
     rival = peer(torch.no_grad()(lambda: model(pinned.to(PLACE, non_blocking=True)).cpu()))
-    runs = own("stream", network.name, len(inputs)) | {"torch": rival}
+    runs = timer.cases(DEVICES, "stream", network.name, len(inputs)) | {"torch": rival}
     race(report, f"{network.title}, from the host and back", len(inputs), len(inputs), runs, 1e-5)
 
     members = [Dense("8-16-16-1-tanh", seed) for seed in range(4096)]
-    flatnet.provide(weights=[member.flat() for member in members], inputs=inputs[:1, :8])
+    timer.provide(weights=[member.flat() for member in members], inputs=inputs[:1, :8])
     row = torch.from_numpy(inputs[:1, :8]).to(PLACE).expand(len(members), 1, 8)
-    layers = [
-        [
-            torch.from_numpy(np.stack([np.atleast_2d(member.layers[k][part]) for member in members])).to(
-                PLACE
-            )
-            for part in (0, 1)
-        ]
-        for k in range(3)
-    ]
+
+    def stacked(layer: int, part: int) -> Any:
+        arrays = [np.atleast_2d(member.layers[layer][part]) for member in members]
+        return torch.from_numpy(np.stack(arrays)).to(PLACE)
+
+    layers = [(stacked(layer, 0), stacked(layer, 1)) for layer in range(3)]
 
     def all_members() -> Any:
         x = row
@@ -127,17 +120,17 @@ def compare_others(flatnet: Flatnet, report: Report) -> None:
             x = torch.baddbmm(biases, x.tanh() if k else x, matrices)
         return x
 
-    runs = own("population", members[0].name, 1) | {"torch": replayed(all_members)}
+    runs = timer.cases(DEVICES, "population", members[0].name, 1) | {"torch": replayed(all_members)}
     race(report, f"4,096 networks of {members[0].title}", 1, len(members), runs, 1e-5)
 
     tall = network.normal(4 * ROWS, 64)
-    flatnet.provide(weights=Dense("64-1-linear").flat(), inputs=tall)
+    timer.provide(weights=Dense("64-1-linear").flat(), inputs=tall)
     x = torch.from_numpy(tall).to(PLACE)
-    runs = own("gram", "64-1-linear", len(tall)) | {"torch": replayed(lambda: x.T @ x)}
+    runs = timer.cases(DEVICES, "gram", "64-1-linear", len(tall)) | {"torch": replayed(lambda: x.T @ x)}
     race(report, "XᵀX of 64 columns", len(tall), len(tall), runs, 1e-4)
 
 
-def compare(flatnet: Flatnet, report: Report) -> None:
+def compare(timer: Timer, report: Report) -> None:
     torch.backends.cuda.matmul.allow_tf32 = False
     report.begin("GPU", ("torch",), DEVICE)
     rival = "PyTorch, CUDA graph" if CUDA else "PyTorch, host"
@@ -146,10 +139,10 @@ def compare(flatnet: Flatnet, report: Report) -> None:
         report.table(title, "Millions of rows a second, with the rows already on each device.", columns)
         for network in map(Dense, NETWORKS):
             data = network.data(ROWS)
-            flatnet.provide(weights=network.flat(), inputs=data[0], targets=data[1])
+            timer.provide(weights=network.flat(), inputs=data[0], targets=data[1])
             for batch in BATCHES:
-                compare_one(flatnet, report, network, work, batch, data)
+                compare_one(timer, report, network, work, batch, data)
     report.table(
         "Other work", "Millions of rows a second. A population's row counts once for each member.", columns
     )
-    compare_others(flatnet, report)
+    compare_others(timer, report)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import with_onnxruntime
 from report import Report, times_ahead
-from timing import Flatnet, alternate, check_agreement, lead, peer
+from timing import Timer, check_and_time, lead, peer
 from torch import nn
 
 IMAGES = 2048
@@ -30,25 +30,20 @@ def flat_weights(model: Any) -> Any:
     )
 
 
-def exported(model: Any, images: Any, path: Path) -> Any:
-    torch.onnx.export(
-        nn.Sequential(model, nn.Softmax(1)),
-        (images[:BATCH],),
-        path,
-        input_names=["x"],
-        dynamic_axes={"x": {0: "rows"}},
-        dynamo=False,
-    )
+def export(model: Any, images: Any, path: Path) -> Path:
+    """Writes the model as ONNX, with the softmax that flatnet's network ends in."""
+    options = {"input_names": ["x"], "dynamic_axes": {"x": {0: "rows"}}}
+    torch.onnx.export(nn.Sequential(model, nn.Softmax(1)), (images[:BATCH],), path, dynamo=False, **options)
     return path
 
 
-def compare(flatnet: Flatnet, report: Report) -> None:
+def compare(timer: Timer, report: Report) -> None:
     torch.manual_seed(1)
     model = network()
     images = torch.randn(IMAGES, 1, 28, 28)
     classes = torch.randint(10, (IMAGES,))
-    flatnet.provide(weights=flat_weights(model), inputs=images, targets=np.eye(10)[classes.numpy()])
-    path = exported(model, images, flatnet.folder / "model.onnx")
+    timer.provide(weights=flat_weights(model), inputs=images, targets=np.eye(10)[classes.numpy()])
+    path = export(model, images, timer.folder / "model.onnx")
     evaluating = with_onnxruntime.evaluating(path, images.numpy(), (8, 32, 128))
 
     model = model.to(memory_format=torch.channels_last)
@@ -75,9 +70,8 @@ def compare(flatnet: Flatnet, report: Report) -> None:
         ("evaluate", "ONNX Runtime", evaluating, 1e-5),
         ("train", "PyTorch", peer(train), 2e-3),
     ):
-        own = {device: flatnet.case(device, work, "images", IMAGES, BATCH) for device in ("auto", "opencl")}
-        check_agreement(work, own | {name: rival}, tolerance)
-        times = alternate(own | {name: rival}, rounds=11, repeats=3)
+        own = timer.cases(("auto", "opencl"), work, "images", IMAGES, BATCH)
+        times = check_and_time(work, own | {name: rival}, tolerance, rounds=11, repeats=3)
         speeds = [f"{IMAGES / np.median(seconds):,.0f}" for seconds in times.values()]
         leads = (times_ahead(lead(times, device, [name])) for device in own)
         report.row(work, *speeds[:2], f"{name}: {speeds[2]}", *leads)

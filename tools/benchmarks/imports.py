@@ -3,10 +3,18 @@
 from pathlib import Path
 from typing import Any
 
-import flatnet as engine
+import flatnet
 import numpy as np
 from report import Report, times_ahead
-from timing import THREADS, Contestant, Flatnet, alternate, check_agreement, fastest, lead, peer
+from timing import (
+    THREADS,
+    Contestant,
+    Timer,
+    check_and_time,
+    fastest,
+    lead,
+    peer,
+)
 from with_onnxruntime import session_of
 
 FIXTURES = Path(__file__).parents[2] / "tests/fixtures/onnx"
@@ -40,21 +48,20 @@ def with_onnxruntime(path: Path, parts: list[Any], threads: int) -> Contestant:
 
 
 def race(path: Path, own_parts: list[Any], peer_parts: list[list[Any]]) -> dict[str, Any]:
-    model = engine.load(path)
+    model = flatnet.load(path)
     variants = {
-        f"{len(parts)} on {threads}": with_onnxruntime(path, parts, threads)
+        (len(parts), threads): with_onnxruntime(path, parts, threads)
         for parts in peer_parts
         for threads in {1, THREADS}
     }
     runs = {
         "flatnet": peer(lambda: [model.predict(part) for part in own_parts], np.vstack),
-        "ONNX Runtime": fastest(variants)[1],
+        "ONNX Runtime": fastest(variants),
     }
-    check_agreement(path.parent.name, runs, 1e-4)
-    return alternate(runs, rounds=7, repeats=5)
+    return check_and_time(path.parent.name, runs, 1e-4, rounds=7, repeats=5)
 
 
-def compare(flatnet: Flatnet, report: Report) -> None:
+def compare(timer: Timer, report: Report) -> None:
     report.begin("Imported policies and pipelines", ("onnxruntime",))
     report.table(
         "From Python",
@@ -72,6 +79,6 @@ def compare(flatnet: Flatnet, report: Report) -> None:
             (race(path, singles, [singles]), CALLS),
             (race(path, [rows], [np.split(rows, parts) for parts in (1, 16, 64)]), 1),
         ):
-            cells += [f"{1e6 * float(np.median(each)) / calls:.2f}" for each in times.values()]
+            cells += [f"{1e6 * np.median(each) / calls:.2f}" for each in times.values()]
             cells.append(times_ahead(lead(times, "flatnet", ["ONNX Runtime"])))
         report.row(name, *cells)

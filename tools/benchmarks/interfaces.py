@@ -1,7 +1,7 @@
 """The same work through each interface that users call."""
 
-import subprocess
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import flatnet
@@ -15,7 +15,7 @@ from dense import Dense
 from flatnet.sklearn import FlatnetRegressor
 from flatnet.torch import Module
 from report import Report, times_ahead
-from timing import Contestant, Flatnet, alternate, check_agreement, lead, peer, repeatedly
+from timing import Contestant, Timer, alternate, check_agreement, check_and_time, lead, peer, repeatedly
 
 LANGUAGES = {"C++": "c++", "C": "c", "Fortran": "fortran"}
 WORKS = {
@@ -33,7 +33,7 @@ WORKS = {
 SIZES = (("5-24-24-2-tanh", 12, 300), ("40-96-96-7-relu", 200_000, 1))
 
 
-def provide(timer: Flatnet, network: Dense, rows: int) -> tuple[flatnet.Model, Any, Any]:
+def provide(timer: Timer, network: Dense, rows: int) -> tuple[flatnet.Model, Any, Any]:
     builder = flatnet.Builder(network.widths[0])
     for units in network.widths[1:-1]:
         builder.dense(units, network.activation)
@@ -46,7 +46,7 @@ def provide(timer: Flatnet, network: Dense, rows: int) -> tuple[flatnet.Model, A
     return model, inputs, targets
 
 
-def in_python(timer: Flatnet, model: flatnet.Model, x: Any, targets: Any) -> dict[str, Callable[[], Any]]:
+def in_python(timer: Timer, model: flatnet.Model, x: Any, targets: Any) -> dict[str, Callable[[], Any]]:
     trainer = flatnet.Trainer(model, flatnet.TrainOptions(batch=256))
     wide, tall = x.astype(np.float64), np.asfortranarray(x)
     rows = list(x[:, None])
@@ -69,13 +69,9 @@ def in_python(timer: Flatnet, model: flatnet.Model, x: Any, targets: Any) -> dic
     }
 
 
-def in_program(timer: Flatnet, x: Any, targets: Any) -> dict[str, Contestant]:
-    for name, values in {
-        "x": x,
-        "wide": x.astype(np.float64),
-        "tall": np.asfortranarray(x),
-        "targets": targets,
-    }.items():
+def in_program(timer: Timer, x: Any, targets: Any) -> dict[str, Contestant]:
+    arrays = {"x": x, "wide": x.astype(np.float64), "tall": np.asfortranarray(x), "targets": targets}
+    for name, values in arrays.items():
         np.save(timer.folder / name, values)
 
     lines = {
@@ -88,17 +84,16 @@ def in_program(timer: Flatnet, x: Any, targets: Any) -> dict[str, Contestant]:
     return {work: command(timer, line) for work, line in lines.items()}
 
 
-def command(timer: Flatnet, words: str) -> Contestant:
-    line = [str(timer.program.resolve()), *words.split()]
-    return peer(lambda: subprocess.run(line, cwd=timer.folder, check=True, capture_output=True))
+def command(timer: Timer, words: str) -> Contestant:
+    return peer(partial(timer.run_program, *words.split()))
 
 
 def microseconds(times: Any, calls: int = 1) -> str:
-    value = float(np.median(times)) / calls * 1e6
+    value = np.median(times) / calls * 1e6
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def side_by_side(timer: Flatnet, report: Report, name: str, rows: int, calls: int) -> None:
+def side_by_side(timer: Timer, report: Report, name: str, rows: int, calls: int) -> None:
     network = Dense(name)
     model, inputs, targets = provide(timer, network, rows)
     report.table(
@@ -110,23 +105,21 @@ def side_by_side(timer: Flatnet, report: Report, name: str, rows: int, calls: in
     program = in_program(timer, inputs, targets)
     for work, title in WORKS.items():
         count = min(rows, 2000) if work.endswith("by-row") else rows
-        turns = max(1, calls // 30) if work == "load" else calls
+        timed_calls = max(1, calls // 30) if work == "load" else calls
         timer.ask("forget", "all")
-        runs = {name: timer.case("auto", word, work, count, turns) for name, word in LANGUAGES.items()}
-        runs["Python"] = repeatedly(in_python(timer, model, inputs[:count], targets[:count])[work], (), turns)
+        runs = {name: timer.case("auto", word, work, count, timed_calls) for name, word in LANGUAGES.items()}
+        function = in_python(timer, model, inputs[:count], targets[:count])[work]
+        runs["Python"] = repeatedly(function, (), timed_calls)
         if work not in ("fit", "own-step"):
             check_agreement(title, runs, 1e-6)
         times = alternate(runs | ({"Program": program[work]} if work in program else {}), rounds=7, repeats=4)
-        cells = [microseconds(times[name], turns) for name in runs]
-        report.row(
-            title + ("" if count == rows else f", {count:,} rows"),
-            *cells,
-            microseconds(times["Program"]) if work in program else "",
-        )
+        cells = [microseconds(times[name], timed_calls) for name in runs]
+        cells.append(microseconds(times["Program"]) if work in program else "")
+        report.row(title if count == rows else f"{title}, {count:,} rows", *cells)
     without_c(timer, report, model, inputs, calls)
 
 
-def without_c(timer: Flatnet, report: Report, model: flatnet.Model, x: Any, calls: int) -> None:
+def without_c(timer: Timer, report: Report, model: flatnet.Model, x: Any, calls: int) -> None:
     """More rows for the same table. The tests compare these answers."""
     formula = "d(u0,x0)+d(u1,x1)"
     frame = pd.DataFrame(x.astype(np.float64), columns=model.labels.inputs)
@@ -160,27 +153,25 @@ def without_c(timer: Flatnet, report: Report, model: flatnet.Model, x: Any, call
         ),
     }
     for work, (title, function, words) in works.items():
-        turns = max(1, calls // 30) if work == "train" else calls
+        timed_calls = max(1, calls // 30) if work == "train" else calls
         timer.ask("forget", "all")
         runs = {
-            "C++": timer.case("auto", "c++-alone", work, len(x), turns),
-            "Python": repeatedly(function, (), turns),
+            "C++": timer.case("auto", "c++-alone", work, len(x), timed_calls),
+            "Python": repeatedly(function, (), timed_calls),
         }
         times = alternate(runs | ({"Program": command(timer, words)} if words else {}), rounds=5, repeats=3)
         program = microseconds(times["Program"]) if words else ""
-        report.row(
-            title, microseconds(times["C++"], turns), "", "", microseconds(times["Python"], turns), program
-        )
+        cpp, python = (microseconds(times[name], timed_calls) for name in runs)
+        report.row(title, cpp, "", "", python, program)
 
 
-def beside_libtorch(timer: Flatnet, report: Report) -> None:
+def beside_libtorch(timer: Timer, report: Report) -> None:
     network = Dense("32-64-64-64-16-relu")
     _, inputs, _ = provide(timer, network, 1024)
     runs = {name: timer.case("auto", word, "by-row", len(inputs), 4) for name, word in LANGUAGES.items()}
     script = "TorchScript, through libtorch"
     runs[script] = with_libtorch.row_by_row(timer.folder, network, inputs)
-    check_agreement("one row", runs, 1e-5)
-    times = alternate(runs, rounds=31, repeats=8)
+    times = check_and_time("one row", runs, 1e-5, rounds=31, repeats=8)
     times[script] *= 4
     report.table(
         f"One row of {network.title}",
@@ -192,7 +183,7 @@ def beside_libtorch(timer: Flatnet, report: Report) -> None:
         report.row(name, microseconds(seconds, 4 * len(inputs)), lead(times, "C++", [name]), ahead)
 
 
-def in_kernels(timer: Flatnet, report: Report) -> None:
+def in_kernels(timer: Timer, report: Report) -> None:
     report.table(
         "Inside a user's kernel",
         "The embedded OpenCL functions' time on 65,536 rows, over an `Evaluator`'s on the same device.",
@@ -210,23 +201,18 @@ def in_kernels(timer: Flatnet, report: Report) -> None:
         runs = {
             work: timer.case("opencl", work, name, 65536) for work in ("evaluate", "kernel-rows", "kernel")
         }
-        check_agreement(name, runs, 1e-5)
-        times = alternate(runs, rounds=9, repeats=4)
-        report.row(
-            network.title,
-            microseconds(times["evaluate"]),
-            *(lead(times, "evaluate", [work]) for work in list(runs)[1:]),
-        )
+        times = check_and_time(name, runs, 1e-5, rounds=9, repeats=4)
+        ratios = (lead(times, "evaluate", [work]) for work in ("kernel-rows", "kernel"))
+        report.row(network.title, microseconds(times["evaluate"]), *ratios)
 
 
-def wrappers(timer: Flatnet, report: Report, name: str, rows: int, calls: int) -> None:
+def wrappers(timer: Timer, report: Report, name: str, rows: int, calls: int) -> None:
     network = Dense(name)
     model, inputs, targets = provide(timer, network, rows)
 
     def race(title: str, own: Callable[[], Any], other: str, function: Callable[[], Any]) -> None:
         runs = {"own": repeatedly(own, (), calls), other: repeatedly(function, (), calls)}
-        check_agreement(title, runs, 1e-4)
-        times = alternate(runs, rounds=7, repeats=4)
+        times = check_and_time(title, runs, 1e-4, rounds=7, repeats=4)
         cells = microseconds(times["own"], calls), other, microseconds(times[other], calls)
         report.row(title, f"{network.title}, {rows:,} rows", *cells)
 
@@ -234,19 +220,17 @@ def wrappers(timer: Flatnet, report: Report, name: str, rows: int, calls: int) -
         x = torch.from_numpy(inputs).requires_grad_()
 
         # The outputs are compared, since rounding can tip a ReLU's slope.
-        def both_ways() -> Any:
+        def forward_and_backward() -> Any:
             outputs = module(x)
             torch.autograd.grad(outputs, [x, *module.parameters()], torch.from_numpy(targets))
             return outputs.detach()
 
-        return both_ways
+        return forward_and_backward
 
     twin = with_torch.module(network)
     race("`Module`, forward and backward", gradient_of(Module(model)), "`torch.nn`", gradient_of(twin))
-    regressor = FlatnetRegressor(
-        hidden_layers=",".join(f"{units}:relu" for units in network.widths[1:-1]),
-        epochs=1,
-    )
+    hidden_layers = ",".join(f"{units}:relu" for units in network.widths[1:-1])
+    regressor = FlatnetRegressor(hidden_layers=hidden_layers, epochs=1)
     regressor.fit(inputs, targets)
     race(
         "`FlatnetRegressor.predict`",
@@ -256,7 +240,7 @@ def wrappers(timer: Flatnet, report: Report, name: str, rows: int, calls: int) -
     )
 
 
-def compare(timer: Flatnet, report: Report) -> None:
+def compare(timer: Timer, report: Report) -> None:
     report.begin("C++, C, Fortran, Python and the program", ("torch", "scikit-learn"))
     beside_libtorch(timer, report)
     in_kernels(timer, report)

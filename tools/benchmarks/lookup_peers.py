@@ -18,14 +18,14 @@ PRIMES = (1, 2654435761, 805459861)
 class JaxGrid:
     """A model's grid and dense layers. The levels are `joined` in one gather, or each has its own."""
 
-    def __init__(self, model: flatnet.Model, levels: int, table: int, joined: bool) -> None:
+    def __init__(self, model: flatnet.Model, levels: int, most_entries: int, joined: bool) -> None:
         self._joined = joined
         self._scales = [16 * 1.5**level - 1 for level in range(levels)]
         self._sides = [math.ceil(scale) + 1 for scale in self._scales]
-        self._entries = [min(-(-(side**model.inputs) // 8) * 8, table) for side in self._sides]
+        self._entries = [min(-(-(side**model.inputs) // 8) * 8, most_entries) for side in self._sides]
         entries = model.layer_weights(1)[0]
-        tables = [entries] if joined else np.split(entries, np.cumsum(self._entries)[:-1])
-        weights = (tables, [model.layer_weights(layer) for layer in (2, 3, 4)])
+        arrays = [entries] if joined else np.split(entries, np.cumsum(self._entries)[:-1])
+        weights = (arrays, [model.layer_weights(layer) for layer in (2, 3, 4)])
         self._state = [
             jax.tree.map(lambda part, k=k: jnp.array(part * k, jnp.float32), weights) for k in (1, 0, 0)
         ]
@@ -44,24 +44,23 @@ class JaxGrid:
         for axis in range(x.shape[1]):
             far = (np.arange(2 ** x.shape[1], dtype=np.uint32) >> axis) & 1
             place = cell[:, axis, None].astype(jnp.uint32) + far
-            index = (
-                index ^ place * np.uint32(PRIMES[axis])
-                if is_hashed
-                else index + place * self._sides[level] ** axis
-            )
+            if is_hashed:
+                index = index ^ place * np.uint32(PRIMES[axis])
+            else:
+                index = index + place * self._sides[level] ** axis
             rest = (position - cell)[:, axis, None]
             share = share * jnp.where(far, rest, 1 - rest)
         return index % self._entries[level], share
 
     def _outputs(self, weights: Any, x: Any) -> Any:
-        tables, layers = weights
+        arrays, layers = weights
         indexes, shares = zip(*(self._corners(x, level) for level in range(len(self._scales))), strict=True)
         if self._joined:
             starts = np.cumsum([0, *self._entries[:-1]], dtype=np.uint32)
             indexes, shares = (jnp.stack(indexes, axis=1) + starts[:, None],), (jnp.stack(shares, axis=1),)
         sums = (
-            (table.at[index].get(mode="promise_in_bounds") * share[..., None]).sum(-2).reshape(len(x), -1)
-            for table, index, share in zip(tables, indexes, shares, strict=True)
+            (array.at[index].get(mode="promise_in_bounds") * share[..., None]).sum(-2).reshape(len(x), -1)
+            for array, index, share in zip(arrays, indexes, shares, strict=True)
         )
         values = jnp.concatenate(list(sums), axis=1)
         for matrix, bias in layers[:-1]:
@@ -90,10 +89,8 @@ class JaxGrid:
         jax.block_until_ready(self._state)
 
     def _batches(self, x: Any, y: Any, batch: int) -> list[tuple[Any, Any]]:
-        return [
-            (jnp.array(x[rows]), jnp.array(y[rows]))
-            for rows in self._random.permutation(len(x)).reshape(-1, batch)
-        ]
+        order = self._random.permutation(len(x)).reshape(-1, batch)
+        return [(jnp.array(x[rows]), jnp.array(y[rows])) for rows in order]
 
     def epoch(self, x: Any, y: Any, batch: int, rate: float) -> None:
         self._take_steps(self._batches(x, y, batch), rate)
@@ -116,30 +113,22 @@ def torch_epochs(x: Any, y: Any, units: int, batch: int) -> dict[str, Contestant
     batches = []
     for first in range(0, len(y), batch):
         rows = x[first : first + batch]
-        batches.append(
-            [
-                torch.from_numpy(part)
-                for part in (rows.indices, rows.indptr[:-1], rows.data, y[first : first + batch])
-            ]
-        )
+        parts = rows.indices, rows.indptr[:-1], rows.data, y[first : first + batch]
+        batches.append([torch.from_numpy(part) for part in parts])
 
     def contestant(sparse: bool) -> Contestant:
         bag = torch.nn.EmbeddingBag(x.shape[1], units, mode="sum", sparse=sparse)
         bias, head = torch.nn.Parameter(torch.zeros(units)), torch.nn.Linear(units, 2)
-        rules = [
-            torch.optim.SparseAdam(bag.parameters())
-            if sparse
-            else torch.optim.Adam(bag.parameters(), fused=True),
-            torch.optim.Adam([bias, *head.parameters()], fused=True),
-        ]
+        for_bag = torch.optim.SparseAdam if sparse else partial(torch.optim.Adam, fused=True)
+        optimizers = [for_bag(bag.parameters()), torch.optim.Adam([bias, *head.parameters()], fused=True)]
 
         def epoch() -> None:
             for columns, offsets, values, classes in batches:
                 logits = head(torch.relu(bag(columns, offsets, values) + bias))
                 torch.nn.functional.cross_entropy(logits, classes).backward()
-                for rule in rules:
-                    rule.step()
-                    rule.zero_grad()
+                for optimizer in optimizers:
+                    optimizer.step()
+                    optimizer.zero_grad()
 
         return peer(epoch)
 

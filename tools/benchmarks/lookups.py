@@ -10,11 +10,20 @@ import scipy.sparse
 from flatnet import Trainer, TrainOptions
 from report import Report, times_ahead
 from sklearn.datasets import load_sample_image
-from timing import Flatnet, alternate, check_agreement, fastest, lead, peer
+from timing import (
+    Timer,
+    alternate,
+    check_agreement,
+    fastest,
+    lead,
+    peer,
+    repeatedly,
+)
 
 BATCH = 16384
 LEVELS = 12
 EPOCHS = 20
+DEVICES = ("host", "opencl")
 GRID_ADAM = flatnet.Adam(rate=0.01, beta2=0.99, epsilon=1e-15)
 
 
@@ -25,49 +34,34 @@ def photograph() -> tuple[Any, Any]:
     return (np.stack([across, down], axis=1) + 0.5) / image.shape[1], image.reshape(-1, 3)
 
 
-def grid_model(table: int, seed: int = 1, axes: int = 2) -> flatnet.Model:
-    return (
-        flatnet.Builder(axes)
-        .hash_grid(LEVELS, 2, table)
-        .dense(64, "relu")
-        .dense(64, "relu")
-        .dense(3)
-        .build(seed=seed)
-    )
+def grid_model(entries: int, seed: int = 1, axes: int = 2) -> flatnet.Model:
+    grid = flatnet.Builder(axes).hash_grid(LEVELS, 2, entries)
+    return grid.dense(64, "relu").dense(64, "relu").dense(3).build(seed=seed)
 
 
-def grid_trainer(model: flatnet.Model, device: str = "host", seed: int = 1) -> Trainer:
-    return Trainer(model, TrainOptions(optimizer=GRID_ADAM, batch=BATCH, seed=seed), device=device)
+def grid_trainer(model: flatnet.Model, device: str = "host") -> Trainer:
+    return Trainer(model, TrainOptions(optimizer=GRID_ADAM, batch=BATCH, seed=1), device=device)
 
 
-def race_grid(report: Report, table: int, x: Any, y: Any) -> None:
-    model = grid_model(table, axes=x.shape[1])
-    grids = {
-        name: peers.JaxGrid(model, LEVELS, table, joined)
-        for name, joined in (("joined", True), ("apart", False))
-    }
+def race_grid(report: Report, entries: int, x: Any, y: Any) -> None:
+    model = grid_model(entries, axes=x.shape[1])
+    grids = {joined: peers.JaxGrid(model, LEVELS, entries, joined) for joined in (True, False)}
     rows = x[np.random.default_rng(1).permutation(len(x))[:BATCH]]
-    evaluating = {device: peer(partial(model.predict, rows, device=device)) for device in ("host", "opencl")}
-    evaluating["JAX"] = fastest({name: grid.evaluating(rows) for name, grid in grids.items()})[1]
+    evaluating = {device: peer(partial(model.predict, rows, device=device)) for device in DEVICES}
+    evaluating["JAX"] = fastest({joined: grid.evaluating(rows) for joined, grid in grids.items()})
     check_agreement("the grid", evaluating, 1e-3)
-    trainers = {device: grid_trainer(model, device) for device in ("host", "opencl")}
-    training = {device: peer(lambda t=trainer: t.fit(x, y, epochs=1)) for device, trainer in trainers.items()}  # type: ignore[misc]
+    training = {device: peer(partial(grid_trainer(model, device).fit, x, y, epochs=1)) for device in DEVICES}
     for run in training.values():
         run.seconds()
-    training["JAX"] = fastest({name: grid.training(x, y, BATCH) for name, grid in grids.items()})[1]
+    training["JAX"] = fastest({joined: grid.training(x, y, BATCH) for joined, grid in grids.items()})
     for work, runs, steps in (("evaluate", evaluating, 1), ("train", training, len(x) // BATCH)):
         times = alternate(runs, rounds=7, repeats=10)
-        leads = (times_ahead(lead(times, device, ["JAX"])) for device in ("host", "opencl"))
-        report.row(
-            x.shape[1],
-            table,
-            work,
-            *(1e3 * float(np.median(times[name])) / steps for name in ("host", "JAX")),
-            *leads,
-        )
+        leads = (times_ahead(lead(times, device, ["JAX"])) for device in DEVICES)
+        milliseconds = (1e3 * np.median(times[name]) / steps for name in ("host", "JAX"))
+        report.row(x.shape[1], entries, work, *milliseconds, *leads)
 
 
-def compare_tables(report: Report, x: Any, y: Any) -> None:
+def compare_sizes(report: Report, x: Any, y: Any) -> None:
     report.table(
         "The table's size",
         "Milliseconds for a step, and the ratio of the larger table's to the smaller's.",
@@ -75,20 +69,12 @@ def compare_tables(report: Report, x: Any, y: Any) -> None:
     )
     order = np.random.default_rng(1).permutation(len(x))
     for rows in (len(x), BATCH):
-        own_x, own_y = x[order[:rows]], y[order[:rows]]
-        calls = len(x) // rows
-
-        def fit(trainer: Trainer, own_x: Any = own_x, own_y: Any = own_y, calls: int = calls) -> None:
-            for _ in range(calls):
-                trainer.fit(own_x, own_y, epochs=1)
-
-        trainers = {
-            name: grid_trainer(grid_model(table)) for name, table in (("small", 2**15), ("large", 2**19))
-        }
-        times = alternate(
-            {name: peer(partial(fit, trainer)) for name, trainer in trainers.items()}, rounds=9, repeats=3
-        )
-        each = (1e3 * float(np.median(times[name])) * BATCH / len(x) for name in trainers)
+        data, runs = (x[order[:rows]], y[order[:rows]]), {}
+        for name, entries in (("small", 2**15), ("large", 2**19)):
+            fit = partial(grid_trainer(grid_model(entries)).fit, epochs=1)
+            runs[name] = repeatedly(fit, data, calls=len(x) // rows)
+        times = alternate(runs, rounds=9, repeats=3)
+        each = (1e3 * np.median(times[name]) * BATCH / len(x) for name in runs)
         report.row(rows // BATCH, *each, lead(times, "small", ["large"]))
 
 
@@ -133,19 +119,14 @@ def race_sparse(report: Report, x: Any, y: Any, units: int, batch: int) -> None:
         "flatnet": peer(lambda: trainer.fit(x, y, epochs=1)),
         "scikit-learn": peers.sklearn_epoch(few_x, few_y, units, batch),
     }
-    runs["PyTorch"] = fastest(peers.torch_epochs(few_x, few_y, units, batch))[1]
+    runs["PyTorch"] = fastest(peers.torch_epochs(few_x, few_y, units, batch))
     times = alternate(runs, rounds=5, repeats=1)
-    seconds = [float(np.median(times[name])) * (1 if name == "flatnet" else share) for name in runs]
-    report.row(
-        f"{x.shape[0]} × {x.shape[1]}",
-        units,
-        batch,
-        *seconds,
-        times_ahead(share * lead(times, "flatnet", list(runs)[1:])),
-    )
+    seconds = [np.median(times[name]) * (1 if name == "flatnet" else share) for name in runs]
+    ahead = times_ahead(share * lead(times, "flatnet", ["scikit-learn", "PyTorch"]))
+    report.row(f"{x.shape[0]} × {x.shape[1]}", units, batch, *seconds, ahead)
 
 
-def compare(programs: Flatnet, report: Report) -> None:
+def compare(timer: Timer, report: Report) -> None:
     report.begin("Look-ups", ["jax", "scikit-learn", "torch"])
     x, y = photograph()
     report.table(
@@ -156,7 +137,7 @@ def compare(programs: Flatnet, report: Report) -> None:
     )
     race_grid(report, 2**15, x, y)
     race_grid(report, 2**17, np.random.default_rng(3).random((4 * BATCH, 3), np.float32), y[: 4 * BATCH])
-    compare_tables(report, x, y)
+    compare_sizes(report, x, y)
     compare_quality(report, x, y)
     report.table(
         "Sparse rows",

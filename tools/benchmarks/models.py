@@ -63,11 +63,11 @@ class Model(NamedTuple):
 
 
 def perceptron(
-    widths: tuple[int, ...], name: str, activation: Callable[[], Any], wide: bool = False
+    widths: tuple[int, ...], name: str, activation: Callable[[], Any], float64: bool = False
 ) -> Model:
     parts = [part for pair in pairwise(widths) for part in (nn.Linear(*pair), activation())]
     module = nn.Sequential(*parts[:-1])
-    return Model(f"{'-'.join(map(str, widths))} {name}", widths[:1], module.double() if wide else module)
+    return Model(f"{'-'.join(map(str, widths))} {name}", widths[:1], module.double() if float64 else module)
 
 
 def relu() -> Any:
@@ -81,9 +81,8 @@ def residual() -> Model:
 
 
 def classifier(title: str, shape: tuple[int, ...], *layers: Any) -> Model:
-    return Model(
-        title, shape, nn.Sequential(*layers, relu(), Average(), nn.Linear(layers[-1].out_channels, 10))
-    )
+    head = relu(), Average(), nn.Linear(layers[-1].out_channels, 10)
+    return Model(title, shape, nn.Sequential(*layers, *head))
 
 
 def separable(channels: int, filters: int) -> list[Any]:
@@ -101,7 +100,7 @@ def common() -> list[Model]:
         perceptron((48, 128, 64, 12), "ELU", nn.ELU),
         perceptron((10, 48, 48, 1), "x + sin(x)²", Snake),
         residual(),
-        perceptron((9, 40, 40, 40, 9), "tanh, float64", nn.Tanh, wide=True),
+        perceptron((9, 40, 40, 40, 9), "tanh, float64", nn.Tanh, float64=True),
         classifier(
             "4×128: 16 filters of 5, pool, 32 of 5",
             (4, 128),
@@ -128,5 +127,5 @@ def others() -> list[Model]:
         perceptron((13, 50, 50, 7), "Mish", nn.Mish),
         perceptron((5, 96, 24, 96, 2), "GELU by tanh", lambda: nn.GELU("tanh")),
         perceptron((27, 36, 36, 36, 11), "softplus", nn.Softplus),
-        perceptron((7, 28, 28, 4), "SiLU, float64", nn.SiLU, wide=True),
+        perceptron((7, 28, 28, 4), "SiLU, float64", nn.SiLU, float64=True),
     ]

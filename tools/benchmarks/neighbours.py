@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from statistics import median
 
 import numpy as np
 from report import Report
-from timing import THREADS, Flatnet
+from timing import THREADS, Timer
 
 ROUNDS = 5
 # Rows, inputs and options. The steps take from ten microseconds to a millisecond.
@@ -58,23 +57,18 @@ def one_round(command: Sequence[str]) -> tuple[float, float, float, float]:
     return alone, single / alone, together / alone, crowded
 
 
-def measure(program: Path) -> Iterator[tuple[str, list[float]]]:
-    with tempfile.TemporaryDirectory() as folder:
-        data = Path(folder, "rows.npy")
-        for name, (rows, inputs, options) in TRAININGS.items():
-            write_rows(data, rows, inputs)
-            command = [str(program), "train", str(data), *options.split(), "--quiet", "-o", os.devnull]
-            rounds = [one_round(command) for _ in range(ROUNDS)]
-            yield name, [median(figures) for figures in zip(*rounds, strict=True)]
-
-
-def compare(flatnet: Flatnet, report: Report) -> None:
-    report.begin("Neighbours", ())
+def compare(timer: Timer, report: Report) -> None:
+    report.begin("Neighbours")
     report.table(
         "Whole runs of `flatnet train`",
         f"Medians of {ROUNDS} rounds. The ratios are of times: to a run alone on {THREADS} threads, and in "
         "the last column to a run on one thread beside the same busy loop.",
         ["Training", "Seconds alone", "One thread", "Two runs at once", "Beside a busy loop"],
     )
-    for name, (alone, *ratios) in measure(flatnet.program):
+    data = timer.folder / "rows.npy"
+    for name, (rows, inputs, options) in TRAININGS.items():
+        write_rows(data, rows, inputs)
+        command = [str(timer.program), "train", str(data), *options.split(), "--quiet", "-o", os.devnull]
+        rounds = [one_round(command) for _ in range(ROUNDS)]
+        alone, *ratios = map(median, zip(*rounds, strict=True))
         report.row(name, alone, *(f"{ratio:.2f}×" for ratio in ratios))

@@ -9,7 +9,13 @@ import with_onnxruntime
 import with_torch
 from dense import Dense
 from report import Report, times_ahead
-from timing import Contestant, Flatnet, alternate, check_agreement, lead
+from timing import (
+    Contestant,
+    Timer,
+    alternate,
+    check_agreement,
+    lead,
+)
 
 HEADLINE = (
     "8-16-16-1-tanh",
@@ -22,14 +28,14 @@ ODD = ("12-20-20-2-tanh", "30-72-72-1-relu", "50-100-100-100-2-relu")
 WORKS = {"Evaluating": 0, "Training at batch 128": 128, "Training at batch 4096": 4096}
 
 
-def peers_for(flatnet: Flatnet, network: Dense, batch: int) -> tuple[int, dict[str, Contestant]]:
+def peers_for(timer: Timer, network: Dense, batch: int) -> tuple[int, dict[str, Contestant]]:
     """About 20 ms of work for the fastest, in whole batches, and at least two of them."""
     most = {0: 64, 128: 4, 4096: 16}[batch]
     rows = 4096 * int(np.clip(8e9 / network.flops(batch > 0) / 4096, 2 if batch == 4096 else 1, most))
     if batch == 128 and network.flops(True) > 5e6:
         rows = 1024
     inputs, targets = network.data(rows)
-    flatnet.provide(weights=network.flat(), inputs=inputs, targets=targets)
+    timer.provide(weights=network.flat(), inputs=inputs, targets=targets)
     module = with_torch.module(network)
     if batch > 0:
         return rows, {
@@ -44,23 +50,23 @@ def peers_for(flatnet: Flatnet, network: Dense, batch: int) -> tuple[int, dict[s
     }
 
 
-def compare_one(flatnet: Flatnet, report: Report, network: Dense, batch: int) -> float:
-    rows, peers = peers_for(flatnet, network, batch)
+def compare_one(timer: Timer, report: Report, network: Dense, batch: int) -> float:
+    rows, peers = peers_for(timer, network, batch)
     work = "train" if batch else "evaluate"
-    own = {device: flatnet.case(device, work, network.name, rows, batch) for device in ("auto", "opencl")}
+    own = timer.cases(("auto", "opencl"), work, network.name, rows, batch)
     check_agreement(f"{work} {network.name}", own | peers, 2e-3 if batch else 1e-5)
-    times = alternate({"peak": flatnet.case("host", "peak")} | own | peers, rounds=9, repeats=8)
+    times = alternate({"peak": timer.case("host", "peak")} | own | peers, rounds=9, repeats=8)
     shares = [network.flops(batch > 0) * rows / times[device].min() * times["peak"].min() for device in own]
     report.row(
         network.title,
-        *(rows / float(np.median(times[name])) / 1e6 for name in own | peers),
+        *(rows / np.median(times[name]) / 1e6 for name in own | peers),
         *(times_ahead(lead(times, device, peers)) for device in own),
         ", ".join(f"{share:.0%}" for share in shares),
     )
     return lead(times, "auto", peers)
 
 
-def compare(flatnet: Flatnet, report: Report) -> None:
+def compare(timer: Timer, report: Report) -> None:
     report.begin("Dense networks", ("onnxruntime", "jax", "torch"))
     report.line(f"\n![flatnet's lead over the fastest peer]({report.path.stem}.svg)")
     networks = [Dense(name) for name in (*HEADLINE, *ODD)]
@@ -72,7 +78,7 @@ def compare(flatnet: Flatnet, report: Report) -> None:
             "Millions of rows a second, and the lead over the fastest peer.",
             ["Network", "`auto`", "OpenCL", *peers, "Lead", "OpenCL's lead", "Shares of the peak"],
         )
-        leads[title] = [compare_one(flatnet, report, network, batch) for network in networks]
+        leads[title] = [compare_one(timer, report, network, batch) for network in networks]
         mean = geometric_mean(leads[title][: len(HEADLINE)])
         report.line(f"\nThe geometric mean of the first five leads is {mean:.2f}×.")
     chart.draw([network.title for network in networks], leads, report.path.with_suffix(".svg"))

@@ -75,18 +75,9 @@ def poisson(random: Any) -> Problem:
 
     box = {"x": (0.0, 1.0), "y": (0.0, 1.0)}
     edge, fresh = edges(random, 200, **box), within(random, 5000, **box)
-    inside = Part(
-        ["d(u,x,x) + d(u,y,y) + 2*pi^2*sin(pi*x)*sin(pi*y)"], residuals, within(random, 1000, **box)
-    )
-    return Problem(
-        "Poisson",
-        ["x", "y"],
-        ["u"],
-        [20, 20],
-        [inside, known(edge, truth(**edge))],
-        1500,
-        fresh | truth(**fresh),
-    )
+    formula = "d(u,x,x) + d(u,y,y) + 2*pi^2*sin(pi*x)*sin(pi*y)"
+    parts = [Part([formula], residuals, within(random, 1000, **box)), known(edge, truth(**edge))]
+    return Problem("Poisson", ["x", "y"], ["u"], [20, 20], parts, 1500, fresh | truth(**fresh))
 
 
 def inverse(random: Any) -> Problem:
@@ -98,13 +89,10 @@ def inverse(random: Any) -> Problem:
 
     box = {"x": (-1.0, 1.0), "t": (0.0, 1.0)}
     seen, fresh = joined(edges(random, 80, **box), within(random, 10, **box)), within(random, 5000, **box)
-    inside = Part(
-        ["d(u,t) - C*d(u,x,x) - (pi^2 - 1)*exp(-t)*sin(pi*x)"], residuals, within(random, 500, **box)
-    )
-    parts = [inside, known(seen, truth(**seen))]
-    return Problem(
-        "Inverse heat", ["x", "t"], ["u"], [20, 20], parts, 1500, fresh | truth(**fresh), {"C": 2.0}
-    )
+    formula = "d(u,t) - C*d(u,x,x) - (pi^2 - 1)*exp(-t)*sin(pi*x)"
+    parts = [Part([formula], residuals, within(random, 500, **box)), known(seen, truth(**seen))]
+    fresh |= truth(**fresh)
+    return Problem("Inverse heat", ["x", "t"], ["u"], [20, 20], parts, 1500, fresh, unknowns={"C": 2.0})
 
 
 def kovasznay(random: Any) -> Problem:
@@ -128,13 +116,10 @@ def kovasznay(random: Any) -> Problem:
     formulas = [f"u*d({w},x) + v*d({w},y) + d(p,{z}) - (d({w},x,x) + d({w},y,y))/20" for w, z in ("ux", "vy")]
     box = {"x": (-0.5, 1.0), "y": (-0.5, 1.5)}
     edge, fresh = edges(random, 500, **box), within(random, 5000, **box)
-    parts = [
-        Part([*formulas, "d(u,x) + d(v,y)"], residuals, within(random, 2600, **box)),
-        known(edge, truth(**edge)),
-    ]
-    return Problem(
-        "Kovasznay", ["x", "y"], ["u", "v", "p"], [24, 24, 24], parts, 2000, fresh | truth(**fresh)
-    )
+    inside = Part([*formulas, "d(u,x) + d(v,y)"], residuals, within(random, 2600, **box))
+    parts = [inside, known(edge, truth(**edge))]
+    fresh |= truth(**fresh)
+    return Problem("Kovasznay", ["x", "y"], ["u", "v", "p"], [24, 24, 24], parts, 2000, fresh)
 
 
 VISCOSITY = 0.01 / pi
@@ -152,18 +137,13 @@ def burgers(random: Any) -> Problem:
     def residuals(d: Lookup, _: Any) -> list[Any]:
         return [d("u", "t") + d("u") * d("u", "x") - VISCOSITY * d("u", "x", "x")]
 
-    points = joined(
-        within(random, 8000, x=(-1, 1), t=(0, 1)), within(random, 2000, x=(-0.05, 0.05), t=(0, 1))
-    )
-    ends = (within(random, 100, x=(end, end), t=(0, 1)) for end in (-1, 1))
-    edge, fresh = (
-        joined(within(random, 256, x=(-1, 1), t=(0, 0)), *ends),
-        within(random, 20000, x=(-1, 1), t=(0, 1)),
-    )
-    parts = [
-        Part(["d(u,t) + u*d(u,x) - 0.01/pi*d(u,x,x)"], residuals, points),
-        known(edge, cole_hopf(**edge)),
-    ]
+    everywhere = within(random, 8000, x=(-1, 1), t=(0, 1))
+    points = joined(everywhere, within(random, 2000, x=(-0.05, 0.05), t=(0, 1)))  # More of them at the shock.
+    start = within(random, 256, x=(-1, 1), t=(0, 0))
+    edge = joined(start, *(within(random, 100, x=(end, end), t=(0, 1)) for end in (-1, 1)))
+    fresh = within(random, 20000, x=(-1, 1), t=(0, 1))
+    inside = Part(["d(u,t) + u*d(u,x) - 0.01/pi*d(u,x,x)"], residuals, points)
+    parts = [inside, known(edge, cole_hopf(**edge))]
     return Problem("Burgers", ["x", "t"], ["u"], [20, 20, 20], parts, 3000, fresh | cole_hopf(**fresh))
 
 
@@ -171,11 +151,8 @@ def forces(random: Any) -> Problem:
     """Energies and forces of 12 coordinates."""
     names = [f"q{i}" for i in range(12)]
     places = within(random, 16384, **dict.fromkeys(names, (-1.0, 1.0)))
-    columns = (
-        places
-        | {f"f{name}": np.sin(q) for name, q in places.items()}
-        | {"energy": np.cos([*places.values()]).sum(0)}
-    )
+    columns = places | {f"f{name}": np.sin(q) for name, q in places.items()}
+    columns["energy"] = np.cos([*places.values()]).sum(0)
 
     def residuals(d: Lookup, _: Any) -> list[Any]:
         return [d("E") - d("energy"), *(d("E", name) + d(f"f{name}") for name in names)]

@@ -2,11 +2,11 @@
 
 import datetime
 import platform
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from timing import THREADS, Flatnet, alternate
+from timing import THREADS, Timer, alternate
 
 
 def processor() -> str:
@@ -19,26 +19,23 @@ def processor() -> str:
 class Report:
     """Prints each line as it comes, and writes the page at the end."""
 
-    def __init__(self, flatnet: Flatnet, path: Path) -> None:
+    def __init__(self, timer: Timer, path: Path) -> None:
         self.path = path
-        self._flatnet = flatnet
+        self._timer = timer
         self._lines: list[str] = []
 
-    def begin(self, title: str, packages: Iterable[str], device: str = "opencl") -> None:
-        probes = {name: self._flatnet.case("host", name) for name in ("peak", "read")}
+    def begin(self, title: str, packages: Sequence[str] = (), device: str = "opencl") -> None:
+        probes = {name: self._timer.case("host", name) for name in ("peak", "read")}
         times = alternate(probes, rounds=7, repeats=5)
         self.line(f"# {title}\n")
         arguments = self.path.stem.replace("-", " --")
         self.line(f"`tools/bench {arguments}` wrote this page on {datetime.date.today()}.")
         self.line("[Performance](../performance.md) has the method.\n")
-        self.line(
-            f"- Host: {THREADS} cores of {processor()}; {self._flatnet.ask('name', 'host').split(', ')[-1]}"
-        )
-        self.line(
-            f"- Its best multiply-add peak is {1e-9 / times['peak'].min():.0f} GFLOP/s, "
-            f"and it reads {2**26 / 1e9 / times['read'].min():.0f} GB/s."
-        )
-        self.line(f"- OpenCL: {self._flatnet.ask('name', device)}")
+        host = self._timer.ask("name", "host").split(", ")[-1]
+        self.line(f"- Host: {THREADS} cores of {processor()}; {host}")
+        peak, bandwidth = 1e-9 / times["peak"].min(), 2**26 / 1e9 / times["read"].min()
+        self.line(f"- Its best multiply-add peak is {peak:.0f} GFLOP/s, and it reads {bandwidth:.0f} GB/s.")
+        self.line(f"- OpenCL: {self._timer.ask('name', device)}")
         if packages:
             self.line("- Peers: " + ", ".join(f"{name} {version(name)}" for name in packages))
 
@@ -52,11 +49,8 @@ class Report:
         self.line("|---" * len(columns) + "|")
 
     def row(self, *cells: object) -> None:
-        self.line(
-            "| "
-            + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)
-            + " |"
-        )
+        texts = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)
+        self.line(f"| {' | '.join(texts)} |")
 
     def write(self) -> None:
         self.path.write_text("\n".join(self._lines) + "\n")

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from report import Report
-from timing import Flatnet
+from timing import Timer
 
 SUITES = (
     "workloads",
@@ -40,11 +40,11 @@ def main() -> None:
 
     arguments.into.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
-        flatnet = Flatnet(arguments.programs, Path(folder))
+        timer = Timer(arguments.programs, Path(folder))
         for suite in arguments.suites or SUITES:
-            report = Report(flatnet, arguments.into / f"{suite}{arguments.suffix}.md")
+            report = Report(timer, arguments.into / f"{suite}{arguments.suffix}.md")
             # A suite imports its own peers, so only those need be installed.
-            importlib.import_module(suite).compare(flatnet, report)
+            importlib.import_module(suite).compare(timer, report)
             report.write()
 
 

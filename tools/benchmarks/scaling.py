@@ -1,21 +1,18 @@
 """How flatnet's time grows with the rows, and how soon a new process starts evaluating."""
 
-import os
 import shutil
-import subprocess
-import time
 from statistics import median
 
 import numpy as np
 import with_onnxruntime
 from dense import Dense
 from report import Report
-from timing import Flatnet, alternate
+from timing import Timer, alternate, seconds_of
 
 SIZES = {"8-16-16-1-tanh": 262144, "32-64-64-64-16-relu": 131072, "784-256-128-10-relu": 16384}
 
 
-def growth(flatnet: Flatnet, report: Report) -> None:
+def growth(timer: Timer, report: Report) -> None:
     report.table(
         "Ten times the rows",
         "The time for a row, over that with a tenth as many. Training is at batch 4096.",
@@ -24,43 +21,35 @@ def growth(flatnet: Flatnet, report: Report) -> None:
     for name, rows in SIZES.items():
         network = Dense(name)
         inputs, targets = network.data(10 * rows)
-        flatnet.provide(weights=network.flat(), inputs=inputs, targets=targets)
+        timer.provide(weights=network.flat(), inputs=inputs, targets=targets)
         ratios = []
         for work in ("evaluate", "train"):
             for device in ("auto", "opencl"):
-                cases = {
-                    str(scale): flatnet.case(device, work, name, scale * rows, 4096) for scale in (1, 10)
-                }
+                cases = {scale: timer.case(device, work, name, scale * rows, 4096) for scale in (1, 10)}
                 times = alternate(cases, rounds=5, repeats=2)
-                ratios.append(f"{np.median(times['10'] / times['1']) / 10:.2f}")
+                ratios.append(f"{np.median(times[10] / times[1]) / 10:.2f}")
         report.row(network.title, f"{10 * rows:,}", *ratios)
 
 
-def process_seconds(flatnet: Flatnet, emptied: tuple[str, ...], *arguments: object) -> float:
+def process_seconds(timer: Timer, emptied: tuple[str, ...], *arguments: object) -> float:
     """Of a whole `flatnet` process on OpenCL, with some of the caches "own" and "drivers" emptied."""
     for folder in emptied:
-        shutil.rmtree(flatnet.folder / folder, ignore_errors=True)
-    caches = {
-        "FLATNET_CACHE_DIR": str(flatnet.folder / "own"),
-        "POCL_CACHE_DIR": str(flatnet.folder / "drivers"),
-    }
-    command = [str(each) for each in (flatnet.program, *arguments, "--device", "opencl")]
-    start = time.perf_counter()
-    subprocess.run(command, check=True, capture_output=True, env=dict(os.environ) | caches)
-    return time.perf_counter() - start
+        shutil.rmtree(timer.folder / folder, ignore_errors=True)
+    caches = {"FLATNET_CACHE_DIR": str(timer.folder / "own"), "POCL_CACHE_DIR": str(timer.folder / "drivers")}
+    return seconds_of(timer.run_program, *arguments, "--device", "opencl", **caches)
 
 
-def prediction(flatnet: Flatnet, network: Dense) -> tuple[object, ...]:
+def prediction(timer: Timer, network: Dense) -> tuple[object, ...]:
     """The arguments that evaluate one row."""
-    model, row = flatnet.folder / "model.onnx", flatnet.folder / "row.npy"
+    model, row = timer.folder / "model.onnx", timer.folder / "row.npy"
     model.write_bytes(with_onnxruntime.serialized(network))
     np.save(row, network.normal(1, network.widths[0]))
     return "predict", model, row
 
 
-def start_up(flatnet: Flatnet, report: Report) -> None:
+def start_up(timer: Timer, report: Report) -> None:
     network = Dense("32-64-64-64-16-relu")
-    arguments = prediction(flatnet, network)
+    arguments = prediction(timer, network)
     report.table(
         "Starting on OpenCL",
         f"A whole `flatnet predict` process for one row of {network.title}, as the median of five.",
@@ -71,30 +60,30 @@ def start_up(flatnet: Flatnet, report: Report) -> None:
         ("flatnet's alone", ("drivers",)),
         ("Both flatnet's and the driver's", ()),
     ):
-        report.row(title, median(process_seconds(flatnet, emptied, *arguments) for _ in range(5)))
+        report.row(title, median(process_seconds(timer, emptied, *arguments) for _ in range(5)))
 
 
-def depth(flatnet: Flatnet, report: Report) -> None:
+def depth(timer: Timer, report: Report) -> None:
     report.table(
         "Building a deep network on OpenCL",
         "Seconds for a whole process with no caches, as the median of three. A layer has 64 tanh units.",
         ["Hidden layers", "Predicting one row", "Training on 256 rows"],
     )
-    table, trained = flatnet.folder / "table.npy", flatnet.folder / "trained.flatnet"
+    table, trained = timer.folder / "table.npy", timer.folder / "trained.flatnet"
     for count in (3, 40):
         network = Dense(f"8-{'64-' * count}1-tanh")
-        predicting = prediction(flatnet, network)
+        predicting = prediction(timer, network)
         np.save(table, np.hstack(network.data(256)))
         training = ("train", table, "--layers", f"{'64:tanh,' * count}1", "--epochs", 1, "-o", trained)
         medians = (
-            median(process_seconds(flatnet, ("own", "drivers"), *arguments) for _ in range(3))
+            median(process_seconds(timer, ("own", "drivers"), *arguments) for _ in range(3))
             for arguments in (predicting, training)
         )
         report.row(count, *medians)
 
 
-def compare(flatnet: Flatnet, report: Report) -> None:
-    report.begin("Growth and start-up", ())
-    growth(flatnet, report)
-    start_up(flatnet, report)
-    depth(flatnet, report)
+def compare(timer: Timer, report: Report) -> None:
+    report.begin("Growth and start-up")
+    growth(timer, report)
+    start_up(timer, report)
+    depth(timer, report)

@@ -2,8 +2,6 @@
 
 import csv
 import json
-import subprocess
-import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,7 +16,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from timing import Flatnet
+from timing import Timer
 
 SPLITS = 10
 # scikit-learn's default, which often stops early, and enough to converge. The better mean counts.
@@ -53,20 +51,15 @@ def write_table(path: Path, inputs: Any, targets: Any) -> None:
     with path.open("w", newline="") as file:
         writer = csv.writer(file)
         writer.writerow([*(f"x{column}" for column in range(inputs.shape[1])), "target"])
-        writer.writerows(
-            [*row, target] for row, target in zip(inputs.tolist(), targets.tolist(), strict=True)
-        )
+        for row, target in zip(inputs.tolist(), targets.tolist(), strict=True):
+            writer.writerow([*row, target])
 
 
-def flatnet_score(program: Path, split: Sequence[Any], classes: bool) -> float:
-    with tempfile.TemporaryDirectory() as name:
-        train, test, model = (Path(name) / file for file in ("train.csv", "test.csv", "model"))
-        write_table(train, split[0], split[2])
-        write_table(test, split[1], split[3])
-        subprocess.run(
-            [program, "train", train, "--target", "target", "-o", model], check=True, capture_output=True
-        )
-        report = json.loads(subprocess.check_output([program, "score", model, test, "--json"]))
+def flatnet_score(timer: Timer, split: Sequence[Any], classes: bool) -> float:
+    write_table(timer.folder / "train.csv", split[0], split[2])
+    write_table(timer.folder / "test.csv", split[1], split[3])
+    timer.run_program("train", "train.csv", "--target", "target", "-o", "model")
+    report = json.loads(timer.run_program("score", "model", "test.csv", "--json"))
     return float(report["accuracy" if classes else "r2"])
 
 
@@ -95,7 +88,7 @@ def peer_points(table: Table) -> float:
     )
 
 
-def compare(flatnet: Flatnet, report: Report) -> None:
+def compare(timer: Timer, report: Report) -> None:
     warnings.simplefilter("ignore", ConvergenceWarning)
     report.begin("Small tables", ("scikit-learn",))
     report.table(
@@ -104,6 +97,6 @@ def compare(flatnet: Flatnet, report: Report) -> None:
         ["Table", "flatnet", "scikit-learn", "Difference"],
     )
     for name, table in TABLES.items():
-        own = 100 * mean(flatnet_score(flatnet.program, split, table.classes) for split in splits_of(table))
+        own = 100 * mean(flatnet_score(timer, split, table.classes) for split in splits_of(table))
         rival = peer_points(table)
         report.row(name, f"{own:.1f}", f"{rival:.1f}", f"{own - rival:+.1f}")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from report import Report, times_ahead
-from timing import Flatnet, alternate, check_agreement, lead, peer
+from timing import Timer, alternate, check_agreement, lead, peer
 
 SIDE = 4096
 GEMM_SIDE = 1024
@@ -46,7 +46,7 @@ REDUCTIONS = {
 }
 
 
-def cellwise(a: Any, b: Any, out: Any) -> Iterator[tuple[str, Peers]]:
+def elementwise(a: Any, b: Any, out: Any) -> Iterator[tuple[str, Peers]]:
     row, column = b[:1].copy(), b[:, :1].copy()
     flags = out > 0
     forms = {
@@ -97,27 +97,18 @@ def reductions(a: Any) -> Iterator[tuple[str, Peers]]:
             by_numpy = partial(getattr(np, numpy_name), a, axis=axis, keepdims=True, **sample)
             out = by_numpy()
             tensor = torch.from_numpy(a.reshape(1, -1) if axis is None else a)
-            by_torch = partial(
-                getattr(torch, torch_name), tensor, dim=1 if axis is None else axis, keepdim=True
-            )
-            yield (
-                f"{name}/{per}",
-                {"numpy": partial(by_numpy, out=out), "torch": partial(by_torch, out=torch.from_numpy(out))},
-            )
+            options = {"dim": 1 if axis is None else axis, "keepdim": True, "out": torch.from_numpy(out)}
+            by_torch = partial(getattr(torch, torch_name), tensor, **options)
+            yield f"{name}/{per}", {"numpy": partial(by_numpy, out=out), "torch": by_torch}
 
 
-def compare_gemm(flatnet: Flatnet, report: Report, a: Any, b: Any) -> None:
+def compare_gemm(timer: Timer, report: Report, a: Any, b: Any) -> None:
     x, y, out = (each[:GEMM_SIDE, :GEMM_SIDE].copy() for each in (a, b, a))
-    runs = {
-        "host gemm": flatnet.case("host", "gemm"),
-        "opencl gemm": flatnet.case("opencl", "gemm"),
-        "numpy gemm": peer(partial(np.matmul, x, y, out=out)),
-        "torch gemm": peer(
-            partial(torch.mm, torch.from_numpy(x), torch.from_numpy(y), out=torch.from_numpy(out))
-        ),
-    }
+    runs = timer.cases(("host", "opencl"), "gemm")
+    runs["numpy"] = peer(partial(np.matmul, x, y, out=out))
+    runs["torch"] = peer(partial(torch.mm, *map(torch.from_numpy, (x, y)), out=torch.from_numpy(out)))
     check_agreement("gemm", runs, 1e-5)
-    times = alternate(runs | {"peak": flatnet.case("host", "peak")}, rounds=9, repeats=10)
+    times = alternate(runs | {"peak": timer.case("host", "peak")}, rounds=9, repeats=10)
     peak = 1 / times.pop("peak").min()
     report.table(
         "Matrix product, 1024³",
@@ -126,45 +117,45 @@ def compare_gemm(flatnet: Flatnet, report: Report, a: Any, b: Any) -> None:
     )
     for name, seconds in times.items():
         rate = 2 * GEMM_SIDE**3 / seconds.min()
-        report.row(name.split()[0], f"{rate / 1e9:.0f}", f"{rate / peak:.0%}")
+        report.row(name, f"{rate / 1e9:.0f}", f"{rate / peak:.0%}")
 
 
-def compare_one(flatnet: Flatnet, report: Report, name: str, peers: Peers) -> None:
-    runs = {device: flatnet.case(device, name) for device in ("host", "opencl")}
+def compare_one(timer: Timer, report: Report, name: str, peers: Peers) -> None:
+    runs = timer.cases(("host", "opencl"), name)
     runs |= {library: peer(function) for library, function in peers.items()}
     # In float32, a product of 16 million terms is right to a few digits at best.
     check_agreement(name, runs, 0.1 if name == "product/all" else 1e-3)
     reduces = name.split("/")[0] in REDUCTIONS
     rounds = 9 if reduces or name.startswith("map") else 3
-    times = alternate(runs | ({"read": flatnet.case("host", "read")} if reduces else {}), rounds, 3)
+    times = alternate(runs | ({"read": timer.case("host", "read")} if reduces else {}), rounds, 3)
     if reduces:
         last = ", ".join(f"{lead(times, each, ['read']):.0%}" for each in ("host", "opencl"))
     else:
         to_bool = [each for each in peers if each.endswith("to bool")]
         last = times_ahead(lead(times, "host", to_bool)) if to_bool else ""
-    milliseconds = (float(np.median(times[each])) * 1e3 for each in ENGINES)
+    milliseconds = (np.median(times[each]) * 1e3 for each in ENGINES)
     report.row(name, *milliseconds, times_ahead(lead(times, "host", ["numpy", "torch"])), last)
 
 
-def compare(flatnet: Flatnet, report: Report) -> None:
+def compare(timer: Timer, report: Report) -> None:
     # Near 1, so that even the product of all of them stays clear of the slow subnormal numbers.
     random = np.random.default_rng(1)
     a, b, c = (
         np.exp(random.normal(0, scale, (SIDE, SIDE))).astype(np.float32) for scale in (0.002, 0.1, 0.1)
     )
-    flatnet.provide(a=a, b=b, c=c)
+    timer.provide(a=a, b=b, c=c)
     out = a.copy()
 
     report.begin("Tensor operations", ("numpy", "torch"))
     columns = ["Case", "Host", "OpenCL", "NumPy", "PyTorch", "Host's lead"]
     report.table("Reductions of 4096 × 4096", "Milliseconds.", [*columns, "Shares of the read bandwidth"])
     for name, peers in reductions(a):
-        compare_one(flatnet, report, name, peers)
+        compare_one(timer, report, name, peers)
     report.table(
         "Cell-wise operators on 4096 × 4096",
         "Milliseconds to write float32 into a matrix that exists. Booleans take a quarter of the bytes.",
         [*columns, "Lead if the peers write booleans"],
     )
-    for name, peers in (*cellwise(a, b, out), *composite(a, b, c, out)):
-        compare_one(flatnet, report, name, peers)
-    compare_gemm(flatnet, report, a, b)
+    for name, peers in (*elementwise(a, b, out), *composite(a, b, c, out)):
+        compare_one(timer, report, name, peers)
+    compare_gemm(timer, report, a, b)

@@ -3,14 +3,15 @@
 import os
 import subprocess
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 THREADS = len(os.sched_getaffinity(0))
 COMPARED_VALUES = 1 << 22
+Setting = TypeVar("Setting")
 
 
 class Contestant(NamedTuple):
@@ -20,18 +21,14 @@ class Contestant(NamedTuple):
     """Does the work once, and gives its values."""
 
 
-class Flatnet:
+class Timer:
     """The flatnet_timer program, which reads its data from a folder."""
 
     def __init__(self, programs: Path, folder: Path) -> None:
-        self.program = programs / "flatnet"
+        self.program = (programs / "flatnet").resolve()
         self.folder = folder
-        self._process = subprocess.Popen(
-            [programs / "flatnet_timer", folder],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
+        command = [programs / "flatnet_timer", folder]
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def ask(self, *words: object) -> str:
         assert self._process.stdin and self._process.stdout
@@ -57,16 +54,26 @@ class Flatnet:
 
         return Contestant(seconds, result)
 
+    def cases(self, devices: Iterable[str], *parts: object) -> dict[str, Contestant]:
+        """Returns the same case on each device, by the device's name."""
+        return {device: self.case(device, *parts) for device in devices}
+
+    def run_program(self, *arguments: object, **variables: str) -> bytes:
+        """Runs the `flatnet` program in the folder, with more environment variables. Returns its output."""
+        command, env = [str(word) for word in (self.program, *arguments)], os.environ | variables
+        return subprocess.run(command, cwd=self.folder, env=env, check=True, capture_output=True).stdout
+
+
+def seconds_of(function: Callable[..., Any], *arguments: Any, **named: Any) -> float:
+    """Calls the function once, and returns the seconds that the call took."""
+    start = time.perf_counter()
+    function(*arguments, **named)
+    return time.perf_counter() - start
+
 
 def peer(function: Callable[[], Any], values: Callable[[Any], Any] = np.asarray) -> Contestant:
     """`values` turns what the function gives into an array, and is not timed."""
-
-    def seconds() -> float:
-        start = time.perf_counter()
-        function()
-        return time.perf_counter() - start
-
-    return Contestant(seconds, lambda: values(function()))
+    return Contestant(lambda: seconds_of(function), lambda: values(function()))
 
 
 def repeatedly(function: Callable[..., Any], arguments: tuple[Any, ...], calls: int) -> Contestant:
@@ -88,18 +95,22 @@ def wait_for_quiet() -> None:
     raise SystemExit("a peer's threads never went idle")
 
 
-def fastest(variants: Mapping[str, Contestant]) -> tuple[str, Contestant]:
-    """A peer's best case: the quickest of its settings, each after a warm-up."""
+def fastest_setting(variants: Mapping[Setting, Contestant]) -> Setting:
+    """Times a peer with each of its settings, after a warm-up, and returns the quickest setting."""
     for variant in variants.values():
         variant.seconds()
     times = alternate(variants, rounds=2, repeats=2)
-    best = min(variants, key=lambda name: times[name].min())
-    return best, variants[best]
+    return min(variants, key=lambda setting: times[setting].min())
 
 
-def alternate(runs: Mapping[str, Contestant], rounds: int, repeats: int) -> dict[str, Any]:
+def fastest(variants: Mapping[Any, Contestant]) -> Contestant:
+    """Returns a peer's best case: the variant with the quickest setting."""
+    return variants[fastest_setting(variants)]
+
+
+def alternate(runs: Mapping[Any, Contestant], rounds: int, repeats: int) -> dict[Any, Any]:
     """Each one's best time in every round. Neighbours on a shared machine can slow any one round."""
-    times: dict[str, list[float]] = {name: [] for name in runs}
+    times: dict[Any, list[float]] = {name: [] for name in runs}
     for _ in range(rounds):
         for name, run in runs.items():
             wait_for_quiet()
@@ -110,7 +121,7 @@ def alternate(runs: Mapping[str, Contestant], rounds: int, repeats: int) -> dict
     return {name: np.array(each) for name, each in times.items()}
 
 
-def lead(times: Mapping[str, Any], own: str, peers: Any) -> float:
+def lead(times: Mapping[str, Any], own: str, peers: Iterable[str]) -> float:
     """Over the fastest peer: the median over the rounds, within which both saw much the same machine."""
     return min(float(np.median(times[name] / times[own])) for name in peers)
 
@@ -122,3 +133,11 @@ def check_agreement(case: str, runs: Mapping[str, Contestant], tolerance: float)
         error = np.abs(values[: len(expected)] - expected).max()
         if not error <= tolerance * np.abs(expected).max():
             raise SystemExit(f"{case}: {name} differs from {first} by {error}")
+
+
+def check_and_time(
+    case: str, runs: Mapping[str, Contestant], tolerance: float, rounds: int, repeats: int
+) -> dict[str, Any]:
+    """Checks that the contestants agree, which also warms them up, and returns their times in each round."""
+    check_agreement(case, runs, tolerance)
+    return alternate(runs, rounds, repeats)

@@ -23,7 +23,7 @@ def at_best_chunk(
         compiled = jax.jit(lambda shared, parts: jax.lax.map(partial(function, shared), parts))
         return peer(lambda: compiled(shared, parts).block_until_ready())
 
-    return fastest({str(chunk): in_chunks(chunk) for chunk in chunks})[1]
+    return fastest({chunk: in_chunks(chunk) for chunk in chunks})
 
 
 def evaluating(module: Any, inputs: Any, chunks: tuple[int, ...]) -> Contestant:

@@ -3,6 +3,7 @@
 import ctypes
 import subprocess
 import warnings
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -34,18 +35,9 @@ extern "C" void all(void* script, float* x, float* y, int rows, int inputs, int 
 def row_by_row(folder: Path, network: Dense, inputs: Any) -> Contestant:
     home = Path(torch.__file__).parent
     (folder / "script.cpp").write_text(LOOP)
-    command = [
-        "c++",
-        "-std=c++20",
-        "-O2",
-        "-shared",
-        "-fPIC",
-        f"-I{home}/include",
-        "script.cpp",
-        "-o",
-        "script.so",
-    ]
-    subprocess.run([*command, f"-L{home}/lib", "-ltorch_cpu", "-lc10"], cwd=folder, check=True)
+    command = ["c++", "-std=c++20", "-O2", "-shared", "-fPIC", f"-I{home}/include", "script.cpp"]
+    command += ["-o", "script.so", f"-L{home}/lib", "-ltorch_cpu", "-lc10"]
+    subprocess.run(command, cwd=folder, check=True)
     library = ctypes.CDLL(str(folder / "script.so"))
     library.open_script.restype = ctypes.c_void_p
     outputs = np.empty((len(inputs), network.widths[-1]), np.float32)
@@ -64,15 +56,6 @@ def row_by_row(folder: Path, network: Dense, inputs: Any) -> Contestant:
 
     warnings.filterwarnings("ignore", "`torch.jit.*deprecated")
     traced = trace(with_torch.module(network).eval(), torch.from_numpy(inputs[:1]))
-    scripts = {
-        "traced": traced,
-        "frozen": freeze(traced),
-        "optimised": optimize_for_inference(traced),
-    }
-    return fastest(
-        {
-            f"{name} {threads}": contestant(script, threads)
-            for name, script in scripts.items()
-            for threads in {1, THREADS}
-        }
-    )[1]
+    scripts = {"traced": traced, "frozen": freeze(traced), "optimised": optimize_for_inference(traced)}
+    settings = product(scripts, {1, THREADS})
+    return fastest({(name, threads): contestant(scripts[name], threads) for name, threads in settings})

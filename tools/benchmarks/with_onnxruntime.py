@@ -21,9 +21,8 @@ def serialized(network: Dense) -> Any:
         for name, width in (("x", network.widths[0]), (value, network.widths[-1]))
     )
     graph = helper.make_graph(nodes, "dense", [x], [y], tensors)
-    return helper.make_model(
-        graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]
-    ).SerializeToString()
+    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    return model.SerializeToString()
 
 
 def session_of(model: Any, threads: int = THREADS) -> Any:
@@ -40,7 +39,7 @@ def in_chunks(session: Any, inputs: Any, chunk: int) -> Contestant:
 
 def evaluating(model: Any, inputs: Any, chunks: tuple[int, ...]) -> Contestant:
     session = session_of(model)
-    return fastest({str(chunk): in_chunks(session, inputs, chunk) for chunk in (*chunks, len(inputs))})[1]
+    return fastest({chunk: in_chunks(session, inputs, chunk) for chunk in (*chunks, len(inputs))})
 
 
 def calling(model: Any, inputs: Any, calls: int) -> Contestant:
@@ -48,7 +47,7 @@ def calling(model: Any, inputs: Any, calls: int) -> Contestant:
         session = session_of(model, threads)
         return repeatedly(session.run, ([session.get_outputs()[0].name], {"x": inputs}), calls)
 
-    return fastest({str(threads): on(threads) for threads in {1, THREADS}})[1]
+    return fastest({threads: on(threads) for threads in {1, THREADS}})
 
 
 def row_by_row(network: Dense, inputs: Any) -> Contestant:

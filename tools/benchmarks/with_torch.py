@@ -1,6 +1,6 @@
 """PyTorch as a contestant."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ def at_best_chunk(function: Callable[[Any], Any], inputs: Any, chunks: tuple[int
         parts = inputs.split(chunk)
         return peer(torch.no_grad()(lambda: [function(part) for part in parts]), np.concatenate)
 
-    return fastest({str(chunk): in_chunks(chunk) for chunk in chunks})[1]
+    return fastest({chunk: in_chunks(chunk) for chunk in chunks})
 
 
 def evaluating(model: Any, inputs: Any, chunks: tuple[int, ...]) -> Contestant:
@@ -46,21 +46,22 @@ def calling(model: Any, inputs: Any, calls: int) -> Contestant:
     return Contestant(*map(torch.inference_mode(), run))
 
 
+def take_steps(model: Any, optimizer: Any, batches: Iterable[tuple[Any, ...]]) -> list[Any]:
+    """Takes a step on the mean squared error of each batch, and returns the batches' losses."""
+    losses = []
+    for x, t in batches:
+        optimizer.zero_grad()
+        loss: Any = nn.functional.mse_loss(model(x), t)
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.detach())
+    return losses
+
+
 def training(model: Any, inputs: Any, targets: Any, batch: int) -> Contestant:
     batches = list(zip(*(laid_out(model, each).split(batch) for each in (inputs, targets)), strict=True))
     optimizer = torch.optim.Adam(model.parameters(), RATE, fused=True)
-
-    def epoch() -> Any:
-        losses = []
-        for x, t in batches:
-            optimizer.zero_grad()
-            loss: Any = nn.functional.mse_loss(model(x), t)
-            loss.backward()
-            optimizer.step()
-            losses.append(loss.detach())
-        return losses
-
-    return peer(epoch, np.mean)
+    return peer(lambda: take_steps(model, optimizer, batches), np.mean)
 
 
 def differentiating(model: Any, inputs: Any) -> Contestant:

@@ -17,17 +17,20 @@ import with_torch
 from dense import RATE
 from models import Model
 from report import Report, times_ahead
-from timing import Contestant, Flatnet, alternate, check_agreement, lead, peer, repeatedly
+from timing import (
+    Contestant,
+    Timer,
+    check_and_time,
+    lead,
+    peer,
+    repeatedly,
+)
 
 COLUMNS = ("Many rows", "64 rows", "One row", "Train 32", "Train 4096")
 OPENCL_COLUMNS = ("Many rows", "Train 4096")
 # The rows of one timing, and the contestants.
 Race = tuple[int, dict[str, Contestant]]
 Rows = list[list[Any]]
-
-
-def devices_for(column: str) -> tuple[str, ...]:
-    return ("auto", "opencl") if column in OPENCL_COLUMNS else ("auto",)
 
 
 def many_rows(model: Model, path: Path, devices: tuple[str, ...]) -> Race:
@@ -73,7 +76,7 @@ def training(model: Model, path: Path, devices: tuple[str, ...], batch: int) -> 
 
 def measure(model: Model, path: Path, column: str) -> tuple[dict[str, float], str]:
     """Each device's lead, and a row's time on `auto` beside the fastest peer's."""
-    devices = devices_for(column)
+    devices = ("auto", "opencl") if column in OPENCL_COLUMNS else ("auto",)
     races: dict[str, Callable[[], Race]] = {
         "Many rows": lambda: many_rows(model, path, devices),
         "64 rows": lambda: few_rows(model, path, 64),
@@ -83,11 +86,16 @@ def measure(model: Model, path: Path, column: str) -> tuple[dict[str, float], st
     }
     with jax.enable_x64(model.data(1)[0].dtype == np.float64):
         rows, runs = races[column]()
-        check_agreement(f"{column} of {model.title}", runs, 2e-3 if column.startswith("Train") else 1e-5)
-        times = alternate(runs, rounds=7, repeats=5)
+        times = check_and_time(
+            f"{column} of {model.title}",
+            runs,
+            2e-3 if column.startswith("Train") else 1e-5,
+            rounds=7,
+            repeats=5,
+        )
     peers = [name for name in runs if name not in devices]
     fastest = min(peers, key=lambda name: lead(times, "auto", [name]))
-    own, theirs = (float(np.median(times[name])) / rows * 1e6 for name in ("auto", fastest))
+    own, theirs = (np.median(times[name]) / rows * 1e6 for name in ("auto", fastest))
     return {each: lead(times, each, peers) for each in devices}, f"{own:.3g}; {fastest} {theirs:.3g}"
 
 
@@ -109,14 +117,12 @@ def table_of_leads(report: Report, folder: Path, title: str, group: list[Model])
     return leads, times
 
 
-def compare(timer: Flatnet, report: Report) -> None:
+def compare(timer: Timer, report: Report) -> None:
     report.begin("Networks as people use them", ("onnxruntime", "jax", "torch"))
     common = models.common()
     leads, times = table_of_leads(report, timer.folder, "Eleven common networks", common)
-    drawn = {
-        column: [row[COLUMNS.index(column)] for row in leads]
-        for column in ("Many rows", "One row", "Train 32")
-    }
+    charted = ("Many rows", "One row", "Train 32")
+    drawn = {column: [row[COLUMNS.index(column)] for row in leads] for column in charted}
     chart.draw([model.title for model in common], drawn, report.path.with_suffix(".svg"))
     report.line(f"\n![flatnet's lead over the fastest peer]({report.path.stem}.svg)")
     times += table_of_leads(report, timer.folder, "Other widths and formulas", models.others())[1]

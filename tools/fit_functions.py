@@ -12,7 +12,11 @@ mp.dps = 50
 def fit(
     name: str, wanted: Function, weight: Function, span: tuple[Any, Any], degrees: tuple[int, int]
 ) -> Any:
-    """Minimises the largest weighted error of a ratio of polynomials, by Lawson's method."""
+    """Prints a ratio of polynomials that approximates `wanted` over `span`, and returns its numerator.
+
+    Lawson's method minimises the largest error, weighted by `weight`. `degrees` are those of the numerator
+    and the denominator.
+    """
     above, below = degrees
     middle, reach = (span[0] + span[1]) / 2, (span[1] - span[0]) / 2
     points = [middle + reach * mp.cospi((k + 0.5) / 100) for k in range(100)]
@@ -45,16 +49,17 @@ def fit(
 
 
 def tail(x: Any) -> Any:
+    """Returns the upper tail of the standard normal distribution."""
     return mp.ncdf(-x)
 
 
 def odd_part(function: Function) -> Function:
-    """f(x) / x, as a function of x²."""
+    """Returns f(x) / x, as a function of x²."""
     return lambda square: function(mp.sqrt(square)) / mp.sqrt(square)
 
 
 def past_first_term(function: Function) -> Function:
-    """(f(x) - x) / x³, as a function of x²."""
+    """Returns (f(x) - x) / x³, as a function of x²."""
     return lambda square: (odd_part(function)(square) - 1) / square
 
 

@@ -19,7 +19,7 @@ from pathlib import Path
 import nanobind
 import numpy
 
-# The SIMD files are the same text for every instruction set, so one is enough.
+# The SIMD files are the same text for every instruction set, so checking one set is enough.
 COMMON_FLAGS = ["-DHWY_COMPILE_ONLY_STATIC", "-Wno-ignored-optimization-argument"]
 
 
@@ -30,7 +30,7 @@ class Unit:
 
 
 def flags_of(command: str) -> list[str]:
-    """Those between the compiler's name and `-o OBJECT -c SOURCE`."""
+    """Returns a compile command's flags, which lie between the compiler and `-o OBJECT -c SOURCE`."""
     return shlex.split(command)[1:-4]
 
 
@@ -46,7 +46,7 @@ def built_units(build: Path) -> list[Unit]:
 
 def units_of(build: Path, wanted: set[Path]) -> list[Unit]:
     units = [unit for unit in built_units(build) if wanted.intersection(unit.sources)]
-    # The build leaves out a few: the Python binding, the fuzzers, and what stands in for a missing library.
+    # The build leaves out the Python binding, the fuzzers, and the stand-ins for missing libraries.
     others = sorted(wanted.difference(*(unit.sources for unit in units)))
     flags = ["-std=c++20", "-Iinclude", "-Iengine", "-Itools", "-Itools/cli"]
     flags += ["-DCL_TARGET_OPENCL_VERSION=120", '-DFLATNET_VERSION=""']
@@ -56,6 +56,7 @@ def units_of(build: Path, wanted: set[Path]) -> list[Unit]:
 
 
 def check(unit: Unit, joined: Path) -> bool:
+    """Returns whether the unit passes. Prints any findings with the original files' names and lines."""
     texts = [source.read_text() for source in unit.sources]
     places = [
         f"{source}:{line + 1}"

@@ -28,7 +28,7 @@ class Component(NamedTuple):
     source: str
     """Its version, and where to get its source."""
     texts: dict[str, bytes]
-    """By the names that they get in the wheel."""
+    """Its licences and notices, by the file names that they get in the wheel."""
 
 
 def output_of(*command: str | Path) -> str:
@@ -36,7 +36,7 @@ def output_of(*command: str | Path) -> str:
 
 
 def headers_read(build: Path) -> set[Path]:
-    """Those from outside the project, whose folder holds the build folder."""
+    """Returns the headers that the compiler read from outside the project, which is `build`'s parent."""
     ninja = re.findall(r"^CMAKE_MAKE_PROGRAM:\w+=(.*)", (build / "CMakeCache.txt").read_text(), re.M)[0]
     names = set(re.findall(r"^ +(\S.*)", output_of(ninja, "-C", build, "-t", "deps"), re.M))
     if not names:
@@ -46,7 +46,7 @@ def headers_read(build: Path) -> set[Path]:
 
 
 def debian_owners(patterns: list[str]) -> dict[Path, str]:
-    """The installed files that match, each with its package."""
+    """Returns the installed files that match the patterns, each with its Debian package."""
     found = subprocess.run(["dpkg-query", "--search", *patterns], capture_output=True, text=True).stdout
     return {
         Path(path): package for package, path in re.findall(r"^([^\s,]+)\S*?(?:, .*)?: (/.*)", found, re.M)
@@ -54,7 +54,7 @@ def debian_owners(patterns: list[str]) -> dict[Path, str]:
 
 
 def owner_of_bundled(library: Path) -> str:
-    """auditwheel adds the start of the original file's SHA-256 to a library's name."""
+    """Returns a bundled library's Debian package. auditwheel put part of the file's SHA-256 in its name."""
     stem, digest, suffix = re.findall(r"(.*)-([0-9a-f]{8})(\..*)", library.name)[0]
     for original, package in debian_owners([f"*/{stem}{suffix}"]).items():
         if hashlib.sha256(original.read_bytes()).hexdigest().startswith(digest):
@@ -75,7 +75,7 @@ def debian_component(package: str) -> Component:
 
 
 def pip_components(packages: Path, headers: set[Path]) -> tuple[list[Component], set[Path]]:
-    """Those that have some of the headers, and the headers that are left."""
+    """Returns the pip packages that own some of the headers, and the headers that none of them owns."""
     components = []
     for package in metadata.distributions(path=[str(packages)]):
         files = {str(file): Path(file.locate()).resolve() for file in package.files or ()}
@@ -100,7 +100,7 @@ def components_of(wheel: Path, build: Path, packages: Path) -> list[Component]:
     components, headers = pip_components(packages, headers_read(build))
     owners = debian_owners([str(header) for header in headers])
     unowned = headers - owners.keys()
-    # An interpreter that is not Debian's, such as conda's.
+    # No package owns the headers of a Python that is not Debian's, such as conda's.
     include = Path(sysconfig.get_path("include")).resolve()
     if of_python := {path for path in unowned if path.is_relative_to(include)}:
         licence = Path(sysconfig.get_path("stdlib"), "LICENSE.txt")

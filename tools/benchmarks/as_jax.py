@@ -21,7 +21,7 @@ ELEMENTWISE: dict[str, Callable[[Any], Any]] = {
 
 
 def weights_of(module: Any) -> Any:
-    """A list for each container, and for each layer its weights with the outputs last."""
+    """Returns a list for a container, and for a layer a tuple of arrays with the outputs' axis last."""
     if children := list(module.children()):
         return [weights_of(child) for child in children]
     arrays = [each.detach().numpy() for each in module.parameters()]
@@ -64,4 +64,5 @@ def apply(module: Any, weights: Any, x: Any) -> Any:
 
 
 def translated(module: Any) -> tuple[Callable[[Any, Any], Any], Any]:
+    """Returns a function of the weights and the inputs, and the module's weights in its layout."""
     return partial(apply, module), weights_of(module)

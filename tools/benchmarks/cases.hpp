@@ -1,3 +1,4 @@
+// The cases that flatnet_timer can time. A case is prepared once, from files in a folder, and run many times.
 #pragma once
 
 #include <filesystem>
@@ -9,23 +10,26 @@
 
 namespace flatnet::timer {
 
-/// Does the work once and gives its result.
+/// Does the work once and returns its result.
 using Case = std::function<Tensor()>;
 using Cases = std::map<std::string, Case>;
 
-/// A file of raw floats, in rows of so many.
+/// Reads a file of raw floats as a tensor with `columns` columns.
 Tensor read_floats(const std::filesystem::path& path, std::size_t columns,
                    const Device& device = Device::host());
 
+/// Returns every tensor operation by its name in tensors.py. The folder has the matrices a, b and c.
 Cases tensor_cases(const std::filesystem::path& folder, const Device& device);
-/// Reads 64 MiB on all cores.
+/// Returns a case that reads 64 MiB on all cores, to measure the memory's bandwidth.
 Case read_case();
-/// `name` is WORK:NETWORK:ROWS:BATCH. The folder has the network's weights, inputs and targets.
+/// Returns the case named WORK:NETWORK:ROWS, with :BATCH for training. The folder has the network's weights,
+/// inputs and targets. A name that starts with a language goes to `interface_case`.
 Case network_case(const std::string& name, const std::filesystem::path& folder, const Device& device);
-/// `parts` are LANGUAGE, WORK, ROWS and CALLS. The folder has model.flatnet, and its inputs and targets.
+/// Returns a case that calls flatnet from C++, C or Fortran. `parts` are LANGUAGE, WORK, ROWS and CALLS. The
+/// folder has model.flatnet, and its inputs and targets.
 Case interface_case(const std::vector<std::string>& parts, const std::filesystem::path& folder);
-/// The network's embedded OpenCL function in a kernel, for one row or several at a time. The rows are a
-/// multiple of 256.
+/// Returns a case that calls the network's embedded OpenCL function from a user's kernel. A work-item takes
+/// one row, or `several`. The number of rows must be a multiple of 256.
 Case kernel_case(const Network& network, const Tensor& inputs, const Tensor& outputs, bool several);
 
 }  // namespace flatnet::timer

@@ -1,4 +1,4 @@
-"""The chart of flatnet's leads, and the picture of a solution."""
+"""Draws the charts of flatnet's leads, and the picture of an equation's solution."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 
 def draw(networks: Sequence[str], leads: Mapping[str, Sequence[float]], path: Path) -> None:
+    """Draws a panel for each kind of work, with a bar for each network."""
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "flatnet", "font.size": 9})
     figure = Figure(figsize=(10, 0.8 + 0.3 * len(networks)), layout="constrained")
     for axes, (title, ratios) in zip(figure.subplots(1, len(leads), sharey=True), leads.items(), strict=True):

@@ -1,4 +1,4 @@
-"""Two one-core MPI ranks on this machine, beside one."""
+"""Compares training on two one-core MPI ranks on one machine with training on one core."""
 
 import json
 import os
@@ -16,7 +16,7 @@ MPIRUN = (
 
 
 def rows_a_second(timer: Timer, launcher: str, batch: int) -> tuple[float, float]:
-    """The median and the best of one command's runs."""
+    """Returns the median and the best speed that one `flatnet bench` command reports."""
     arguments = f"{BENCH} --batch {batch} --device host --json"
     command = [*launcher.split(), str(timer.program), *arguments.split()]
     fields = json.loads(subprocess.check_output(command, env=dict(os.environ, OMP_NUM_THREADS="1")))

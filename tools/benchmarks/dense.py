@@ -25,15 +25,16 @@ class Dense:
         return self._random.standard_normal(shape, np.float32)
 
     def flat(self) -> Any:
+        """Returns the weights in flatnet's order: each layer's matrix, and then its biases."""
         return np.concatenate([part.ravel() for layer in self.layers for part in layer])
 
     def flops(self, training: bool) -> int:
-        """For a row. Training leaves out the first layer's input gradient."""
+        """Returns the operations for one row. Training needs no gradient for the first layer's inputs."""
         sizes = [2 * matrix.size for matrix, _ in self.layers]
         return int(3 * sum(sizes) - sizes[0] if training else sum(sizes))
 
     def data(self, rows: int) -> tuple[Any, Any]:
-        """Targets that can be learnt, so that an epoch's loss shows whether the updates were made."""
+        """Returns inputs and targets. The targets can be learnt, so the loss shows a missing update."""
         inputs = self.normal(rows, self.widths[0])
         mixing = self.normal(self.widths[0], self.widths[-1]) / np.float32(self.widths[0] ** 0.5)
         return inputs, 1 + np.tanh(inputs @ mixing)

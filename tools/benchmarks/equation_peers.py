@@ -1,4 +1,7 @@
-"""JAX and PyTorch on losses that hold derivatives. `numbers` are the flat weights, and then the unknowns."""
+"""JAX and PyTorch on losses that contain derivatives.
+
+Throughout, `numbers` is one vector of all that is learnt: the network's weights, and then the unknowns.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -14,7 +17,8 @@ from scipy.optimize import line_search
 from timing import Contestant, fastest_setting, peer
 
 Layers = list[tuple[Any, Any]]
-# From the layers and the rows, a function that gives all the outputs' derivatives by some inputs.
+# A method of differentiating. Given the layers and the rows, it returns a function from a tuple of input
+# indices to all the outputs' derivatives by those inputs. The empty tuple gives the outputs themselves.
 Method = Callable[[Layers, Any], Callable[[tuple[int, ...]], Any]]
 # Takes the numbers, and returns the loss and its gradient.
 Gradient = Callable[[Any], Any]
@@ -30,12 +34,15 @@ def layers_of(problem: Problem, numbers: Any) -> Layers:
 
 
 def outputs(module: Any, layers: Layers, x: Any) -> Any:
+    """Evaluates the network. `module` is jax.numpy or torch."""
     for matrix, bias in layers[:-1]:
         x = module.tanh(x @ matrix + bias)
     return x @ layers[-1][0] + layers[-1][1]
 
 
 def nested_jvp(layers: Layers, x: Any) -> Any:
+    """The Method that nests one `jax.jvp` for each order of derivative."""
+
     def along(function: Any, column: int, x: Any) -> Any:
         return jax.jvp(function, (x,), (jnp.zeros_like(x).at[:, column].set(1),))[1]
 
@@ -49,7 +56,7 @@ def nested_jvp(layers: Layers, x: Any) -> Any:
 
 
 def by_hand(layers: Layers, x: Any) -> Any:
-    """Carries first and second derivatives through tanh layers."""
+    """The Method that carries first and second derivatives through tanh layers by explicit formulas."""
 
     @cache
     def before(layer: int, by: tuple[int, ...]) -> Any:
@@ -70,13 +77,15 @@ def by_hand(layers: Layers, x: Any) -> Any:
 
 
 def in_reverse(layers: Layers, x: Any) -> Any:
-    """First derivatives of one output."""
+    """The Method that uses reverse mode. It serves only first derivatives of a network with one output."""
     y, pull_back = jax.vjp(partial(outputs, jnp, layers), x)
     (slopes,) = pull_back(jnp.ones_like(y))
     return lambda by: slopes[:, by[0], None] if by else y
 
 
 def part_loss(problem: Problem, part: Part, module: Any, derivative: Any, named: Columns) -> Any:
+    """Returns the sum of a part's mean squared residuals. `named` holds the columns and the unknowns."""
+
     def d(name: str, *by: str) -> Any:
         if name not in problem.outputs:
             return named[name]
@@ -97,7 +106,7 @@ def jax_loss(problem: Problem, part: Part, method: Method, numbers: Any, points:
 
 
 def jax_gradient(problem: Problem, method: Method, dtype: str, pieces: int) -> Gradient:
-    """The first part is cut into so many pieces, which may keep it in the caches."""
+    """Returns the jitted gradient. The first part's points are cut into `pieces`, to fit the caches."""
     first, *others = (
         {name: jnp.asarray(column, dtype) for name, column in part.points.items()} for part in problem.parts
     )
@@ -147,7 +156,7 @@ def torch_gradient(problem: Problem, start: Any) -> Contestant:
 
 @partial(jax.jit, donate_argnums=0)
 def self_scaled_broyden(inverse: Any, s: Any, y: Any, gradient: Any, length: Any) -> tuple[Any, Any]:
-    """The new inverse Hessian and the next direction."""
+    """Returns the updated inverse Hessian and the next direction."""
     hy = inverse @ y
     yhy, sy = y @ hy, s @ y
     h, b = yhy / sy, -length * (s @ (gradient - y)) / sy
@@ -165,7 +174,7 @@ def self_scaled_broyden(inverse: Any, s: Any, y: Any, gradient: Any, length: Any
 
 
 def jax_bfgs(function: Gradient, numbers: Any) -> Iterator[Any]:
-    """Yields the numbers once all is compiled, and then after each step."""
+    """Minimises a loss. Yields the numbers once everything is compiled, and then after each step."""
 
     @cache
     def at(point: bytes) -> tuple[float, Any]:
@@ -182,7 +191,7 @@ def jax_bfgs(function: Gradient, numbers: Any) -> Iterator[Any]:
             direction = -gradient * min(1 / np.linalg.norm(gradient), 2 * loss / (gradient @ gradient))
         length = line_search(loss_at, gradient_at, numbers, direction, gradient, loss, maxiter=40)[0]
         if length is None:
-            # As in flatnet, a direction that fails starts the matrix afresh.
+            # As in flatnet, a failed line search resets the inverse Hessian.
             inverse = None
             continue
         s, old = length * direction, gradient
@@ -197,7 +206,7 @@ def jax_bfgs(function: Gradient, numbers: Any) -> Iterator[Any]:
 
 
 def jax_adam_epoch(problem: Problem, numbers: Any, batch: int) -> Contestant:
-    """One jitted scan over the batches. It gives their mean loss."""
+    """One epoch of Adam, as one jitted scan over the batches. Its result is their mean loss."""
     (part,) = problem.parts
     batches = {
         name: jnp.asarray(column, numbers.dtype).reshape(-1, batch) for name, column in part.points.items()

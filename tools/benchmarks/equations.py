@@ -14,27 +14,21 @@ import problems
 from flatnet import Trainer, TrainOptions
 from problems import Problem
 from report import Report, times_ahead
-from timing import (
-    Timer,
-    check_and_time,
-    lead,
-    peer,
-    seconds_of,
-    wait_for_quiet,
-)
+from timing import Timer, check_and_time, lead, peer, seconds_of, wait_for_quiet
 
 ERRORS = (1e-2, 1e-3, 1e-4)
 STEPS_BETWEEN_CHECKS = 50
-# The seconds of each run of steps, and the model after it.
+# For each STEPS_BETWEEN_CHECKS steps of a training, the seconds that they took and the model after them.
 Trajectory = Iterator[tuple[float, flatnet.Model]]
 
 
 def start_of(problem: Problem, dtype: str) -> Any:
+    """Returns the starting weights followed by the unknowns, as the peers take them."""
     return np.append(problem.model(dtype).weights, [*problem.unknowns.values()]).astype(dtype)
 
 
 def race_gradients(report: Report, problem: Problem, dtype: str) -> Any:
-    """Returns JAX's fastest function."""
+    """Writes a row of the table of gradients, and returns JAX's fastest gradient function."""
     trainer = Trainer(problem.model(dtype), TrainOptions(unknowns=problem.unknowns))
     terms, start = problem.terms(), start_of(problem, dtype)
     runs = {"flatnet": peer(lambda: trainer.gradient(terms).gradient)}
@@ -66,7 +60,11 @@ def jax_trajectory(problem: Problem, function: Any) -> Trajectory:
 
 
 def follow(problem: Problem, trajectory: Trajectory) -> list[float]:
-    """The seconds to each error and to the end, the last error, and that of any unknown."""
+    """Runs a training, and returns the figures for its row of the table.
+
+    They are the seconds to reach each of ERRORS, the seconds for all steps, the last error, and the error of
+    the unknown C, which is NaN where the problem has none.
+    """
     wait_for_quiet()
     seconds, models = zip(*trajectory, strict=True)
     clock, errors = np.cumsum(seconds), np.array([problem.error(model) for model in models])
@@ -104,6 +102,7 @@ def race_forces(report: Report, dtype: str, batch: int) -> None:
 
 
 def race_optimizers(report: Report, seconds: float) -> None:
+    """Writes the error that each optimiser reaches on a smooth function in the given time."""
     x, fresh = np.random.default_rng(0).uniform(-1, 1, (2, 2000, 2))
 
     def smooth(rows: Any) -> Any:
@@ -116,7 +115,7 @@ def race_optimizers(report: Report, seconds: float) -> None:
         trial.fit(x, smooth(x), epochs=1)
         last = trial.fit(x, smooth(x), epochs=10**6, on_epoch=lambda progress: progress.seconds < 0.1)
         trainer = Trainer(model, options)
-        # A schedule must know its end. The other optimisers are stopped on time.
+        # Cosine decay needs its number of epochs, which the trial estimates. Other runs stop by the clock.
         if options.rate_decay == "cosine":
             trainer.fit(x, smooth(x), epochs=round(last.epoch * seconds / last.seconds))
         else:

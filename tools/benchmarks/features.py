@@ -7,17 +7,13 @@ import with_onnxruntime
 import with_torch
 from dense import Dense
 from report import Report, times_ahead
-from timing import (
-    Contestant,
-    Timer,
-    check_and_time,
-    lead,
-)
+from timing import Contestant, Timer, check_and_time, lead
 
 
 def race(
     report: Report, title: str, rows: int, own: dict[str, Contestant], peers: dict[str, Contestant]
 ) -> None:
+    """Writes a row of the table for each contestant."""
     times = check_and_time(title, own | peers, 1e-5, rounds=11, repeats=8)
     for name, seconds in times.items():
         median = np.median(seconds)

@@ -1,6 +1,6 @@
-"""A GPU beside PyTorch with CUDA graphs, and the batch from which it beats the host.
+"""Compares a GPU with PyTorch's CUDA graphs, and shows from which batch size the GPU beats the host.
 
-FLATNET_DEVICE picks another OpenCL device than the best GPU. Without CUDA, PyTorch runs on the host.
+FLATNET_DEVICE names an OpenCL device to use in place of the best GPU. Without CUDA, PyTorch runs on the host.
 """
 
 import os
@@ -12,13 +12,7 @@ import torch
 import with_torch
 from dense import RATE, Dense
 from report import Report, times_ahead
-from timing import (
-    Contestant,
-    Timer,
-    check_and_time,
-    lead,
-    peer,
-)
+from timing import Contestant, Timer, check_and_time, lead, peer
 
 NETWORKS = (
     "8-16-16-1-tanh",
@@ -36,7 +30,7 @@ PLACE = "cuda" if CUDA else "cpu"
 
 
 def replayed(work: Callable[[], Any], reset: Callable[[], None] = lambda: None) -> Contestant:
-    """Captures the work as one CUDA graph. `reset` undoes the run that a capture needs beforehand."""
+    """Captures the work as one CUDA graph. `reset` undoes the warm-up run that a capture needs."""
     if not CUDA:
         return peer(work)
     cuda: Any = torch.cuda

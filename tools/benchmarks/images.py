@@ -23,7 +23,11 @@ def network() -> Any:
 
 
 def flat_weights(model: Any) -> Any:
-    """flatnet's layouts: [row][column][channel][filter] and [input][unit], each followed by its biases."""
+    """Returns the weights in flatnet's order.
+
+    A convolution's are [row][column][channel][filter] and a dense layer's [input][unit]. Each layer's biases
+    follow its weights.
+    """
     axes = {4: (2, 3, 1, 0), 2: (1, 0), 1: (0,)}
     return np.concatenate(
         [each.detach().numpy().transpose(axes[each.ndim]).ravel() for each in model.parameters()]

@@ -6,15 +6,7 @@ from typing import Any
 import flatnet
 import numpy as np
 from report import Report, times_ahead
-from timing import (
-    THREADS,
-    Contestant,
-    Timer,
-    check_and_time,
-    fastest,
-    lead,
-    peer,
-)
+from timing import THREADS, Contestant, Timer, check_and_time, fastest, lead, peer
 from with_onnxruntime import session_of
 
 FIXTURES = Path(__file__).parents[2] / "tests/fixtures/onnx"
@@ -30,6 +22,7 @@ CALLS = 500
 
 
 def with_onnxruntime(path: Path, parts: list[Any], threads: int) -> Contestant:
+    """Evaluates each part in one call, with its columns divided among the model's inputs beforehand."""
     session = session_of(str(path), threads)
     ports = session.get_inputs()
     ends = np.cumsum([port.shape[1] for port in ports])[:-1]
@@ -48,6 +41,7 @@ def with_onnxruntime(path: Path, parts: list[Any], threads: int) -> Contestant:
 
 
 def race(path: Path, own_parts: list[Any], peer_parts: list[list[Any]]) -> dict[str, Any]:
+    """Returns both engines' times. ONNX Runtime gets the fastest of the partitions in `peer_parts`."""
     model = flatnet.load(path)
     variants = {
         (len(parts), threads): with_onnxruntime(path, parts, threads)

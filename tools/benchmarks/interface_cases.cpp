@@ -1,8 +1,8 @@
-// The same work through C++, C and Fortran.
+// The cases that do the same work through the C++, C and Fortran interfaces, for interfaces.py.
 #include "cases.hpp"
 #include "flatnet/flatnet.h"
 
-// Weak, since a build may have no Fortran compiler.
+// fortran_cases.f90 defines these. They are weak, since a build may have no Fortran compiler.
 extern "C" {
 [[gnu::weak]] void fortran_load(const char* path, int length, int batch);
 [[gnu::weak]] void fortran_by_row(const float* x, float* y, int rows);
@@ -84,8 +84,8 @@ Works through_cpp(Arrays& a) {
            }}};
 }
 
-/// The features that C and Fortran lack. The model's inputs are x0, x1 and so on, and its outputs u0, u1 and
-/// so on.
+/// Returns the works for the features that C and Fortran lack. The model's inputs are x0, x1 and so on, and
+/// its outputs u0, u1 and so on.
 Works through_cpp_alone(Arrays& a) {
   const Network network = load(a.file);
   const Evaluator evaluator(network);
@@ -96,10 +96,10 @@ Works through_cpp_alone(Arrays& a) {
   std::vector<std::int32_t> columns;
   std::vector<float> non_zeros;
   const auto table = std::make_shared<Table>();
-  for (std::size_t cell = 0; cell < a.x.size(); ++cell) {
-    if (a.x[cell] > 1)
-      columns.push_back(static_cast<std::int32_t>(cell % a.inputs)), non_zeros.push_back(a.x[cell]);
-    if ((cell + 1) % a.inputs == 0) offsets.push_back(static_cast<std::int64_t>(columns.size()));
+  for (std::size_t element = 0; element < a.x.size(); ++element) {
+    if (a.x[element] > 1)
+      columns.push_back(static_cast<std::int32_t>(element % a.inputs)), non_zeros.push_back(a.x[element]);
+    if ((element + 1) % a.inputs == 0) offsets.push_back(static_cast<std::int64_t>(columns.size()));
   }
   for (std::size_t column = 0; column < a.inputs; ++column)
     table->add_numbers(network.labels().inputs[column], x.view({}, {column, 1}).to_vector<double>());
@@ -164,7 +164,7 @@ Works through_c(Arrays& a) {
            }}};
 }
 
-/// The module holds one model, so only the latest of these cases may run.
+/// The Fortran module holds one model, so only the most recently prepared Fortran case may run.
 Works through_fortran(Arrays& a) {
   if (fortran_load == nullptr) throw Error("this build has no Fortran");
   const auto open = [&a](int batch) {

@@ -29,11 +29,12 @@ WORKS = {
     "fit": "An epoch at batch 256",
     "own-step": "A step with the caller's loss",
 }
-# A network, the rows of a call, and the calls that are timed together.
+# Each size is a network, the rows in a call, and the number of calls that are timed together.
 SIZES = (("5-24-24-2-tanh", 12, 300), ("40-96-96-7-relu", 200_000, 1))
 
 
 def provide(timer: Timer, network: Dense, rows: int) -> tuple[flatnet.Model, Any, Any]:
+    """Saves the network and its data for the timer. Returns the model, the inputs and the targets."""
     builder = flatnet.Builder(network.widths[0])
     for units in network.widths[1:-1]:
         builder.dense(units, network.activation)
@@ -120,7 +121,7 @@ def side_by_side(timer: Timer, report: Report, name: str, rows: int, calls: int)
 
 
 def without_c(timer: Timer, report: Report, model: flatnet.Model, x: Any, calls: int) -> None:
-    """More rows for the same table. The tests compare these answers."""
+    """Adds rows for the features that C and Fortran lack. Only the tests check that their answers agree."""
     formula = "d(u0,x0)+d(u1,x1)"
     frame = pd.DataFrame(x.astype(np.float64), columns=model.labels.inputs)
     frame.to_csv(timer.folder / "table.csv", index=False, float_format="%.7g")
@@ -207,6 +208,7 @@ def in_kernels(timer: Timer, report: Report) -> None:
 
 
 def wrappers(timer: Timer, report: Report, name: str, rows: int, calls: int) -> None:
+    """Times the PyTorch module beside `torch.nn`, and the scikit-learn regressor beside its own model."""
     network = Dense(name)
     model, inputs, targets = provide(timer, network, rows)
 
@@ -219,7 +221,7 @@ def wrappers(timer: Timer, report: Report, name: str, rows: int, calls: int) -> 
     def gradient_of(module: Any) -> Callable[[], Any]:
         x = torch.from_numpy(inputs).requires_grad_()
 
-        # The outputs are compared, since rounding can tip a ReLU's slope.
+        # The outputs are compared and not the gradients, since rounding near 0 can flip a ReLU's slope.
         def forward_and_backward() -> Any:
             outputs = module(x)
             torch.autograd.grad(outputs, [x, *module.parameters()], torch.from_numpy(targets))

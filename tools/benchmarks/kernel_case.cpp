@@ -1,3 +1,4 @@
+// The case that runs a network's exported OpenCL C inside a kernel, as a user's own program would.
 #include <fmt/format.h>
 
 #include "cases.hpp"
@@ -31,10 +32,10 @@ kernel void call(global const float* weights, global const float* from, global f
       cl_mem buffer = opencl::buffer_of(argument);
       clSetKernelArg(kernel.get(), index++, sizeof(cl_mem), static_cast<const void*>(&buffer));
     }
-    const std::size_t items = inputs.rows() / (several ? 16 : 1);
+    const std::size_t work_items = inputs.rows() / (several ? 16 : 1);
     const std::size_t group = several ? 16 : 64;
-    if (clEnqueueNDRangeKernel(opencl::queue_of(device), kernel.get(), 1, nullptr, &items, &group, 0, nullptr,
-                               nullptr) != CL_SUCCESS)
+    if (clEnqueueNDRangeKernel(opencl::queue_of(device), kernel.get(), 1, nullptr, &work_items, &group, 0,
+                               nullptr, nullptr) != CL_SUCCESS)
       throw Error("the kernel did not start");
     return Tensor(outputs);
   };

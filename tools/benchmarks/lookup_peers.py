@@ -16,7 +16,7 @@ PRIMES = (1, 2654435761, 805459861)
 
 
 class JaxGrid:
-    """A model's grid and dense layers. The levels are `joined` in one gather, or each has its own."""
+    """A model's hash grid and dense layers in JAX. If `joined`, one gather reads all the levels."""
 
     def __init__(self, model: flatnet.Model, levels: int, most_entries: int, joined: bool) -> None:
         self._joined = joined
@@ -35,7 +35,7 @@ class JaxGrid:
         self._step = jax.jit(self._adam, donate_argnums=0)
 
     def _corners(self, x: Any, level: int) -> tuple[Any, Any]:
-        """Each one's entry and share, as (rows, corners)."""
+        """Returns the entry and the interpolation weight of each corner of each row's cell."""
         position = self._scales[level] * x + 0.5
         cell = jnp.floor(position)
         is_hashed = self._sides[level] ** x.shape[1] > self._entries[level]
@@ -68,6 +68,7 @@ class JaxGrid:
         return values @ layers[-1][0] + layers[-1][1]
 
     def _adam(self, state: Any, x: Any, y: Any, step_size: Any) -> Any:
+        """Takes a step of Adam. A grid's value whose gradient is 0 keeps its weight and its moments."""
         weights, means, squares = state
         gradient = jax.grad(lambda own: jnp.mean((self._outputs(own, x) - y) ** 2))(weights)
         means = jax.tree.map(lambda m, g: m + 0.1 * (g - m), means, gradient)
@@ -110,6 +111,7 @@ def sklearn_epoch(x: Any, y: Any, units: int, batch: int) -> Contestant:
 
 
 def torch_epochs(x: Any, y: Any, units: int, batch: int) -> dict[str, Contestant]:
+    """Returns an epoch of Adam with a sparse gradient for the first layer, and one with a dense gradient."""
     batches = []
     for first in range(0, len(y), batch):
         rows = x[first : first + batch]

@@ -10,15 +10,7 @@ import scipy.sparse
 from flatnet import Trainer, TrainOptions
 from report import Report, times_ahead
 from sklearn.datasets import load_sample_image
-from timing import (
-    Timer,
-    alternate,
-    check_agreement,
-    fastest,
-    lead,
-    peer,
-    repeatedly,
-)
+from timing import Timer, alternate, check_agreement, fastest, lead, peer, repeatedly
 
 BATCH = 16384
 LEVELS = 12
@@ -28,7 +20,7 @@ GRID_ADAM = flatnet.Adam(rate=0.01, beta2=0.99, epsilon=1e-15)
 
 
 def photograph() -> tuple[Any, Any]:
-    """The places and colours of whole batches of pixels."""
+    """Returns the coordinates and the colours of a photograph's pixels, cropped to whole batches."""
     image = load_sample_image("china.jpg")[:384].astype(np.float32) / 255
     down, across = np.indices(image.shape[:2], np.float32).reshape(2, -1)
     return (np.stack([across, down], axis=1) + 0.5) / image.shape[1], image.reshape(-1, 3)
@@ -40,7 +32,7 @@ def grid_model(entries: int, seed: int = 1, axes: int = 2) -> flatnet.Model:
 
 
 def grid_trainer(model: flatnet.Model, device: str = "host") -> Trainer:
-    return Trainer(model, TrainOptions(optimizer=GRID_ADAM, batch=BATCH, seed=1), device=device)
+    return Trainer(model, TrainOptions(optimizer=GRID_ADAM, batch=BATCH), device=device)
 
 
 def race_grid(report: Report, entries: int, x: Any, y: Any) -> None:
@@ -100,6 +92,7 @@ def compare_quality(report: Report, x: Any, y: Any) -> None:
 
 
 def sparse_rows(rows: int, columns: int, each: int) -> tuple[Any, Any]:
+    """Returns random rows with up to `each` non-zeros, and a class for each row."""
     random = np.random.default_rng(2)
     places = np.sort(random.integers(columns, size=(rows, each), dtype=np.int32))
     x = scipy.sparse.csr_matrix(
@@ -112,7 +105,7 @@ def sparse_rows(rows: int, columns: int, each: int) -> tuple[Any, Any]:
 def race_sparse(report: Report, x: Any, y: Any, units: int, batch: int) -> None:
     model = flatnet.Builder(x.shape[1]).dense(units, "relu").dense(2, "softmax").build()
     trainer = Trainer(model, TrainOptions(batch=batch), device="host")
-    # An epoch of a peer takes too long to repeat, and all its steps are alike.
+    # A peer's whole epoch takes too long to repeat. Its steps are all alike, so a tenth of them are timed.
     share = 10
     few_x, few_y = x[: len(y) // share], y[: len(y) // share]
     runs = {

@@ -27,7 +27,7 @@ class Residual(nn.Sequential):  # type: ignore[misc]
 
 
 class Average(nn.Module):  # type: ignore[misc]
-    """Of each channel, over all pixels."""
+    """Averages each channel over all its pixels."""
 
     def forward(self, x: Any) -> Any:
         pool = nn.functional.adaptive_avg_pool1d if x.ndim == 3 else nn.functional.adaptive_avg_pool2d
@@ -37,7 +37,7 @@ class Average(nn.Module):  # type: ignore[misc]
 class Model(NamedTuple):
     title: str
     shape: tuple[int, ...]
-    """Of a row."""
+    """The shape of one row of inputs."""
     module: Any
 
     @property
@@ -45,7 +45,7 @@ class Model(NamedTuple):
         return len(self.shape) == 1
 
     def data(self, rows: int) -> tuple[Any, Any]:
-        """Targets that can be learnt, so that an epoch's loss shows whether the updates were made."""
+        """Returns inputs and targets. The targets can be learnt, so the loss shows a missing update."""
         random = np.random.default_rng(1)
         dtype = next(self.module.parameters()).detach().numpy().dtype
         inputs = random.standard_normal((rows, *self.shape), dtype)
@@ -56,7 +56,7 @@ class Model(NamedTuple):
     def export(self, path: Path) -> Path:
         rows = (torch.from_numpy(self.data(2)[0]),)
         with warnings.catch_warnings(action="ignore"):
-            # From this set on, GELU and layer norm are single operators, which ONNX Runtime runs fastest.
+            # From opset 20 on, GELU and layer norm are single operators, which ONNX Runtime runs fastest.
             options = {"opset_version": 20, "input_names": ["x"], "dynamic_axes": {"x": {0: "rows"}}}
             torch.onnx.export(self.module, rows, path, dynamo=False, **options)
         return path
@@ -86,6 +86,7 @@ def classifier(title: str, shape: tuple[int, ...], *layers: Any) -> Model:
 
 
 def separable(channels: int, filters: int) -> list[Any]:
+    """Returns a depthwise convolution of stride 2 and a 1×1 convolution, each after a ReLU."""
     depthwise = nn.Conv2d(channels, channels, 3, stride=2, padding=1, groups=channels)
     return [relu(), depthwise, relu(), nn.Conv2d(channels, filters, 1)]
 
@@ -121,7 +122,7 @@ def common() -> list[Model]:
 
 
 def others() -> list[Model]:
-    """Other widths and formulas, which show whether the compiler was tuned or only the shapes."""
+    """Returns other widths and activations, to show whether flatnet is fast only on the common ones."""
     torch.manual_seed(2)
     return [
         perceptron((13, 50, 50, 7), "Mish", nn.Mish),

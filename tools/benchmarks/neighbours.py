@@ -1,4 +1,4 @@
-"""`flatnet train` on a machine that it has to share."""
+"""Times `flatnet train` on a machine that it shares with another training or with a busy loop."""
 
 import os
 import subprocess
@@ -14,7 +14,7 @@ from report import Report
 from timing import THREADS, Timer
 
 ROUNDS = 5
-# Rows, inputs and options. The steps take from ten microseconds to a millisecond.
+# Each training's rows, inputs and options. Their steps take from ten microseconds to a millisecond.
 TRAININGS = {
     "Defaults, 5,000 rows of 20": (5000, 20, ""),
     "Defaults, 30,000 rows of 100": (30_000, 100, "--epochs 40"),
@@ -29,7 +29,10 @@ def write_rows(path: Path, rows: int, inputs: int) -> None:
 
 
 def seconds_for(command: Sequence[str], copies: int, threads: int | None = None) -> float:
-    """Until the last of so many processes has ended. Each has a session, as in a terminal of its own."""
+    """Starts copies of a command together, and returns the seconds until the last has ended.
+
+    Each copy gets its own session, as it would in a terminal of its own.
+    """
     environment = os.environ | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
     start = time.perf_counter()
     runs = [
@@ -51,6 +54,7 @@ def busy_neighbour() -> Iterator[None]:
 
 
 def one_round(command: Sequence[str]) -> tuple[float, float, float, float]:
+    """Returns the seconds of a run alone, and the three ratios of the table."""
     alone, single, together = seconds_for(command, 1), seconds_for(command, 1, 1), seconds_for(command, 2)
     with busy_neighbour():
         crowded = seconds_for(command, 1) / seconds_for(command, 1, 1)

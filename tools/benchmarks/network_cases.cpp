@@ -1,3 +1,4 @@
+// The cases that evaluate, differentiate and train a network through the C++ API.
 #include <sstream>
 
 #include "cases.hpp"
@@ -12,7 +13,7 @@ std::vector<std::string> split(const std::string& text, char separator) {
   return parts;
 }
 
-/// `images`, or widths and the hidden activation, as in 8-16-1-tanh.
+/// Builds the network of images.py, which is named `images`, or a dense one with a name like 8-16-1-tanh.
 Network network_named(const std::string& name) {
   if (name == "images") {
     const Window same{.size = 3, .padding = Padding::same()};
@@ -27,7 +28,7 @@ Network network_named(const std::string& name) {
   return builder.build();
 }
 
-/// It gives the outputs, or the Jacobians.
+/// Returns a case that evaluates one row at a time. Its result is the outputs, or the Jacobians.
 Case row_by_row(const Network& network, const Tensor& inputs, bool jacobians) {
   const RowEvaluator evaluator(network);
   const auto workspace = std::make_shared<RowEvaluator::Workspace>(evaluator.workspace());

@@ -9,13 +9,7 @@ import with_onnxruntime
 import with_torch
 from dense import Dense
 from report import Report, times_ahead
-from timing import (
-    Contestant,
-    Timer,
-    alternate,
-    check_agreement,
-    lead,
-)
+from timing import Contestant, Timer, alternate, check_agreement, lead
 
 HEADLINE = (
     "8-16-16-1-tanh",
@@ -29,7 +23,10 @@ WORKS = {"Evaluating": 0, "Training at batch 128": 128, "Training at batch 4096"
 
 
 def peers_for(timer: Timer, network: Dense, batch: int) -> tuple[int, dict[str, Contestant]]:
-    """About 20 ms of work for the fastest, in whole batches, and at least two of them."""
+    """Gives flatnet its data, and returns the number of rows and the peers. Batch 0 means evaluating.
+
+    The rows are about 20 ms of work for the fastest engine, and make at least two whole batches.
+    """
     most = {0: 64, 128: 4, 4096: 16}[batch]
     rows = 4096 * int(np.clip(8e9 / network.flops(batch > 0) / 4096, 2 if batch == 4096 else 1, most))
     if batch == 128 and network.flops(True) > 5e6:
@@ -51,6 +48,7 @@ def peers_for(timer: Timer, network: Dense, batch: int) -> tuple[int, dict[str, 
 
 
 def compare_one(timer: Timer, report: Report, network: Dense, batch: int) -> float:
+    """Writes the network's row of the table, and returns the lead of the device `auto`."""
     rows, peers = peers_for(timer, network, batch)
     work = "train" if batch else "evaluate"
     own = timer.cases(("auto", "opencl"), work, network.name, rows, batch)

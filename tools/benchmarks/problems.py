@@ -1,4 +1,7 @@
-"""Differential equations with known solutions. A residual is a formula, and for the peers a function."""
+"""Differential equations with known solutions.
+
+Each residual is written twice: as a formula for flatnet, and as a Python function for the peers.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -13,9 +16,11 @@ Lookup = Callable[..., Any]
 
 
 class Part(NamedTuple):
+    """One term of a loss: some residuals, and the points at which they should be 0."""
+
     formulas: list[str]
     residuals: Callable[[Lookup, Any], list[Any]]
-    """Its second argument is the peer's module of functions."""
+    """Takes a Lookup and the peer's module, jax.numpy or torch, and returns the formulas' values."""
     points: Columns
 
 
@@ -27,7 +32,7 @@ class Problem(NamedTuple):
     parts: list[Part]
     steps: int
     fresh: Columns
-    """Points to judge by, with the true outputs."""
+    """Points that training does not see, with the true outputs."""
     unknowns: Mapping[str, float] = {}
 
     def model(self, dtype: str, seed: int = 1) -> flatnet.Model:
@@ -41,19 +46,21 @@ class Problem(NamedTuple):
         return [flatnet.Term(part.formulas, part.points) for part in self.parts]
 
     def error(self, model: flatnet.Model) -> float:
-        """Relative, in the L2 norm."""
+        """Returns the model's relative L2 error on the fresh points."""
         truth = np.stack([self.fresh[name] for name in self.outputs], 1)
         found = model.predict({name: self.fresh[name] for name in self.inputs})
         return float(np.linalg.norm(found - truth) / np.linalg.norm(truth))
 
 
 def known(points: Columns, values: Columns) -> Part:
+    """Returns the part that asks the outputs to have these values at these points."""
     formulas = [f"{name} - known_{name}" for name in values]
     columns = points | {f"known_{name}": column for name, column in values.items()}
     return Part(formulas, lambda d, _: [d(name) - d(f"known_{name}") for name in values], columns)
 
 
 def within(random: Any, count: int, **ranges: tuple[float, float]) -> Columns:
+    """Returns uniformly random points in a box, with a column for each coordinate."""
     return {name: random.uniform(*ends, count) for name, ends in ranges.items()}
 
 
@@ -62,6 +69,7 @@ def joined(*parts: Columns) -> Columns:
 
 
 def edges(random: Any, count: int, **ranges: tuple[float, float]) -> Columns:
+    """Returns random points on a box's sides, equally many on each."""
     sides = [ranges | {name: (end, end)} for name, ends in ranges.items() for end in ends]
     return joined(*(within(random, count // len(sides), **side) for side in sides))
 
@@ -126,7 +134,7 @@ VISCOSITY = 0.01 / pi
 
 
 def cole_hopf(x: Any, t: Any) -> Columns:
-    """The solution of Burgers' equation."""
+    """Returns the exact solution of Burgers' equation, by the Cole-Hopf transformation."""
     nodes, weights = np.polynomial.hermite.hermgauss(100)
     back = x[..., None] - np.sqrt(4 * VISCOSITY * t[..., None]) * nodes
     heat = weights * np.exp(-np.cos(pi * back) / (2 * pi * VISCOSITY))
@@ -148,7 +156,7 @@ def burgers(random: Any) -> Problem:
 
 
 def forces(random: Any) -> Problem:
-    """Energies and forces of 12 coordinates."""
+    """Returns the problem of fitting an energy of 12 coordinates together with its forces."""
     names = [f"q{i}" for i in range(12)]
     places = within(random, 16384, **dict.fromkeys(names, (-1.0, 1.0)))
     columns = places | {f"f{name}": np.sin(q) for name, q in places.items()}

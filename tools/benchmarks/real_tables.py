@@ -38,7 +38,7 @@ class Table(NamedTuple):
         return frame[frame[self.target].notna()].reset_index(drop=True)
 
 
-# This list was fixed before any of its tables was run. None of them may ever guide a choice of the defaults.
+# This list was fixed before any of its tables was run. Never use them to choose flatnet's defaults.
 TABLES = [
     Table("modeldata", "oils", "class", "tiny", "accuracy"),
     Table("MASS", "cpus", "perf", "tiny", without=("name", "estperf")),
@@ -64,7 +64,7 @@ TABLES = [
 
 
 def split(frame: Any, table: Table, seed: int) -> tuple[Any, Any]:
-    """A quarter is held out: the latest rows, whole groups, or rows at random."""
+    """Returns the training rows and the held-out quarter: the latest rows, whole groups, or random rows."""
     if table.kind == "dated":
         times = pd.to_datetime(frame[table.split_by], utc=True)
         is_late = times > times.quantile(0.75)
@@ -90,7 +90,7 @@ def run_flatnet(timer: Timer, frame: Any, table: Table, seed: int) -> tuple[floa
 
 
 def for_peers(frame: Any, table: Table) -> Any:
-    """The peers get dates as numbers, up to 255 categories in a column, and no column of groups."""
+    """Returns the peers' inputs: dates as numbers, and no column of groups or of over 255 categories."""
     inputs = frame.drop(columns=[table.target, *([table.split_by] if table.kind == "grouped" else [])])
     for name in list(inputs):
         if pd.api.types.is_numeric_dtype(inputs[name]):
@@ -105,6 +105,7 @@ def for_peers(frame: Any, table: Table) -> Any:
 
 
 def peers(table: Table) -> list[Any]:
+    """Returns the boosted trees and the linear model."""
     numbers = make_pipeline(SimpleImputer(strategy="median", add_indicator=True), StandardScaler())
     categories = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
     columns = make_column_transformer(
@@ -119,6 +120,7 @@ def peers(table: Table) -> list[Any]:
 
 
 def run_peer(peer: Any, frame: Any, table: Table, seed: int) -> tuple[float, float]:
+    """Returns a peer's score, and the seconds that its `fit` took."""
     inputs, targets = for_peers(frame, table), frame[table.target]
     train, test = split(frame, table, seed)
     with warnings.catch_warnings(action="ignore"):

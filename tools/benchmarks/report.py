@@ -25,6 +25,7 @@ class Report:
         self._lines: list[str] = []
 
     def begin(self, title: str, packages: Sequence[str] = (), device: str = "opencl") -> None:
+        """Writes the title, the machine with its measured peaks, and the versions of the peers' packages."""
         probes = {name: self._timer.case("host", name) for name in ("peak", "read")}
         times = alternate(probes, rounds=7, repeats=5)
         self.line(f"# {title}\n")
@@ -44,6 +45,7 @@ class Report:
         self._lines.append(text)
 
     def table(self, title: str, about: str, columns: Sequence[str]) -> None:
+        """Starts a section with a table, to which `row` adds rows."""
         self.line(f"\n## {title}\n\n{about}\n")
         self.row(*columns)
         self.line("|---" * len(columns) + "|")
@@ -57,5 +59,5 @@ class Report:
 
 
 def times_ahead(ratio: float) -> str:
-    """A loss stands out."""
+    """Formats a lead, in bold where flatnet is the slower."""
     return f"{ratio:.2f}×" if ratio >= 1 else f"**{ratio:.2f}×**"

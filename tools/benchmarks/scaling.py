@@ -32,7 +32,7 @@ def growth(timer: Timer, report: Report) -> None:
 
 
 def process_seconds(timer: Timer, emptied: tuple[str, ...], *arguments: object) -> float:
-    """Of a whole `flatnet` process on OpenCL, with some of the caches "own" and "drivers" emptied."""
+    """Times a `flatnet` process on OpenCL, after emptying the named caches: "own", "drivers" or both."""
     for folder in emptied:
         shutil.rmtree(timer.folder / folder, ignore_errors=True)
     caches = {"FLATNET_CACHE_DIR": str(timer.folder / "own"), "POCL_CACHE_DIR": str(timer.folder / "drivers")}
@@ -40,7 +40,7 @@ def process_seconds(timer: Timer, emptied: tuple[str, ...], *arguments: object) 
 
 
 def prediction(timer: Timer, network: Dense) -> tuple[object, ...]:
-    """The arguments that evaluate one row."""
+    """Writes the network and one row to files, and returns the program's arguments to evaluate that row."""
     model, row = timer.folder / "model.onnx", timer.folder / "row.npy"
     model.write_bytes(with_onnxruntime.serialized(network))
     np.save(row, network.normal(1, network.widths[0]))

@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 from timing import Timer
 
 SPLITS = 10
-# scikit-learn's default, which often stops early, and enough to converge. The better mean counts.
+# scikit-learn's default of 200 epochs often stops too early, so it also gets 2000. Its better score counts.
 PEER_EPOCHS = (200, 2000)
 
 

@@ -1,3 +1,4 @@
+// The cases that time tensor operations, and the one that measures the memory's read bandwidth.
 #include <cstring>
 
 #include "cases.hpp"
@@ -10,7 +11,7 @@ namespace {
 constexpr std::size_t side = 4096;
 constexpr std::size_t gemm_side = 1024;
 
-void add_cellwise(Cases& cases, const Tensor& a, const Tensor& b, const Tensor& c) {
+void add_elementwise(Cases& cases, const Tensor& a, const Tensor& b, const Tensor& c) {
   const Tensor out = a.clone();
   const Tensor row = b.view({0, 1}).clone();
   const Tensor column = b.view({}, {0, 1}).clone();
@@ -76,7 +77,7 @@ Cases tensor_cases(const std::filesystem::path& folder, const Device& device) {
   const Tensor a = read("a");
   const Tensor b = read("b");
   Cases cases;
-  add_cellwise(cases, a, b, read("c"));
+  add_elementwise(cases, a, b, read("c"));
   add_reductions(cases, a);
   const auto corner = [](const Tensor& x) { return x.view({0, gemm_side}, {0, gemm_side}).clone(); };
   cases["gemm"] = [x = corner(a), y = corner(b), out = corner(a)] { return ops::gemm(x, y, {}, out); };
@@ -84,8 +85,7 @@ Cases tensor_cases(const std::filesystem::path& folder, const Device& device) {
 }
 
 Case read_case() {
-  // The C library's search for a byte that is not there is a pure, vectorised read, and none of flatnet's
-  // code.
+  // Searching for a byte that is not there makes memchr a pure vectorised read, with none of flatnet's code.
   return [zeros = Tensor::zeros({side, side}), found = Tensor::zeros({1, 1})] {
     host::in_parallel(thread_count(), [&](host::Share share) {
       const Range rows = share.of(side);

@@ -69,6 +69,8 @@ def elementwise(a: Any, b: Any, out: Any) -> Iterator[tuple[str, Peers]]:
 
 
 def composite(a: Any, b: Any, c: Any, out: Any) -> Iterator[tuple[str, Peers]]:
+    """Yields the work that is one call in flatnet and several in the peers."""
+
     def mapped(library: Any, a: Any, b: Any, c: Any, out: Any) -> Any:
         library.subtract(a, b, out=out)
         library.multiply(out, c, out=out)
@@ -123,7 +125,7 @@ def compare_gemm(timer: Timer, report: Report, a: Any, b: Any) -> None:
 def compare_one(timer: Timer, report: Report, name: str, peers: Peers) -> None:
     runs = timer.cases(("host", "opencl"), name)
     runs |= {library: peer(function) for library, function in peers.items()}
-    # In float32, a product of 16 million terms is right to a few digits at best.
+    # In float32, a product of 16 million factors is right to a few digits at best.
     check_agreement(name, runs, 0.1 if name == "product/all" else 1e-3)
     reduces = name.split("/")[0] in REDUCTIONS
     rounds = 9 if reduces or name.startswith("map") else 3
@@ -138,7 +140,7 @@ def compare_one(timer: Timer, report: Report, name: str, peers: Peers) -> None:
 
 
 def compare(timer: Timer, report: Report) -> None:
-    # Near 1, so that even the product of all of them stays clear of the slow subnormal numbers.
+    # The values are near 1, so that even the product of all of `a` avoids the slow subnormal numbers.
     random = np.random.default_rng(1)
     a, b, c = (
         np.exp(random.normal(0, scale, (SIDE, SIDE))).astype(np.float32) for scale in (0.002, 0.1, 0.1)

@@ -1,8 +1,8 @@
-// flatnet's side of the benchmarks. It answers each line of its input:
-//   DEVICE CASE   runs the case once, and gives the seconds taken
-//   save VALUES   writes the first rows of the latest result, about so many doubles, to the file `result`
-//   forget all    drops the cases, since the files have changed
-//   host peak     gives the seconds that one operation takes at the multiply-add peak
+// flatnet's side of the benchmarks, which timing.py drives. It answers each line of its input:
+//   DEVICE CASE   runs the case once, and prints the seconds taken
+//   save VALUES   writes the latest result's first rows, at most VALUES doubles, to the file `result`
+//   forget all    drops the prepared cases, since their files have changed
+//   host peak     prints the seconds that one operation takes at the multiply-add peak
 //   name DEVICE   describes the device
 #include <chrono>
 #include <fstream>

@@ -15,14 +15,19 @@ Setting = TypeVar("Setting")
 
 
 class Contestant(NamedTuple):
+    """One engine, set up to do one piece of work."""
+
     seconds: Callable[[], float]
-    """Does the work once."""
+    """Does the work once, and returns the seconds taken."""
     result: Callable[[], Any]
-    """Does the work once, and gives its values."""
+    """Does the work once, and returns its values."""
 
 
 class Timer:
-    """The flatnet_timer program, which reads its data from a folder."""
+    """Runs flatnet's side of the benchmarks in a flatnet_timer process. timer.cpp lists its requests.
+
+    The process reads its data from `folder`, where the suites also keep their own temporary files.
+    """
 
     def __init__(self, programs: Path, folder: Path) -> None:
         self.program = (programs / "flatnet").resolve()
@@ -31,6 +36,7 @@ class Timer:
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def ask(self, *words: object) -> str:
+        """Sends one request, and returns the answer."""
         assert self._process.stdin and self._process.stdout
         print(*words, file=self._process.stdin, flush=True)
         answer: str = self._process.stdout.readline()
@@ -39,11 +45,14 @@ class Timer:
         return answer.strip()
 
     def provide(self, **arrays: Any) -> None:
+        """Writes each array to a file of its name, as float32, and drops the cases made from older files."""
         self.ask("forget", "all")
         for name, array in arrays.items():
             np.asarray(array, np.float32).tofile(self.folder / name)
 
     def case(self, device: str, *parts: object) -> Contestant:
+        """Returns the case that `parts` name, such as "train", a network, the rows and the batch size."""
+
         def seconds() -> float:
             return float(self.ask(device, ":".join(map(str, parts))))
 
@@ -60,7 +69,8 @@ class Timer:
 
     def run_program(self, *arguments: object, **variables: str) -> bytes:
         """Runs the `flatnet` program in the folder, with more environment variables. Returns its output."""
-        command, env = [str(word) for word in (self.program, *arguments)], os.environ | variables
+        command = [str(word) for word in (self.program, *arguments)]
+        env = os.environ | variables if variables else None
         return subprocess.run(command, cwd=self.folder, env=env, check=True, capture_output=True).stdout
 
 
@@ -72,11 +82,13 @@ def seconds_of(function: Callable[..., Any], *arguments: Any, **named: Any) -> f
 
 
 def peer(function: Callable[[], Any], values: Callable[[Any], Any] = np.asarray) -> Contestant:
-    """`values` turns what the function gives into an array, and is not timed."""
+    """Makes a contestant of a function. `values`, which is not timed, turns its result into an array."""
     return Contestant(lambda: seconds_of(function), lambda: values(function()))
 
 
 def repeatedly(function: Callable[..., Any], arguments: tuple[Any, ...], calls: int) -> Contestant:
+    """Makes a contestant that calls the function `calls` times, for work too brief to time once."""
+
     def last() -> Any:
         for _ in range(calls):
             result = function(*arguments)
@@ -86,7 +98,7 @@ def repeatedly(function: Callable[..., Any], arguments: tuple[Any, ...], calls: 
 
 
 def wait_for_quiet() -> None:
-    """An engine's idle threads spin for a while, and would slow the next contestant."""
+    """Waits for the peers' idle threads to stop spinning, since they would slow the next contestant."""
     for _ in range(100):
         used = time.process_time()
         time.sleep(0.01)
@@ -109,7 +121,11 @@ def fastest(variants: Mapping[Any, Contestant]) -> Contestant:
 
 
 def alternate(runs: Mapping[Any, Contestant], rounds: int, repeats: int) -> dict[Any, Any]:
-    """Each one's best time in every round. Neighbours on a shared machine can slow any one round."""
+    """Returns each contestant's seconds, as an array with its best time in each round.
+
+    The contestants alternate, since other programs on the machine can slow any one round. In a round, each
+    runs `repeats` times, or fewer if it has used 0.12 seconds.
+    """
     times: dict[Any, list[float]] = {name: [] for name in runs}
     for _ in range(rounds):
         for name, run in runs.items():
@@ -122,12 +138,19 @@ def alternate(runs: Mapping[Any, Contestant], rounds: int, repeats: int) -> dict
 
 
 def lead(times: Mapping[str, Any], own: str, peers: Iterable[str]) -> float:
-    """Over the fastest peer: the median over the rounds, within which both saw much the same machine."""
+    """Returns how many times faster `own` is than the fastest of the peers.
+
+    The ratio is taken within each round, where both saw much the same machine. The lead is its median.
+    """
     return min(float(np.median(times[name] / times[own])) for name in peers)
 
 
 def check_agreement(case: str, runs: Mapping[str, Contestant], tolerance: float) -> None:
-    """Every value, up to four million, is within this share of the largest. flatnet comes first."""
+    """Exits unless all the contestants give the same values as the first, which is flatnet.
+
+    The tolerance is relative to the largest value. Of a result of flatnet_timer's, only the first
+    COMPARED_VALUES values are compared.
+    """
     (first, expected), *others = ((name, np.ravel(run.result())) for name, run in runs.items())
     for name, values in others:
         error = np.abs(values[: len(expected)] - expected).max()

@@ -1,4 +1,4 @@
-"""A network's own C header as a contestant, compiled for this machine with every liberty."""
+"""A network's exported C header as a contestant, compiled with -Ofast -march=native."""
 
 import ctypes
 import subprocess

@@ -15,7 +15,7 @@ from timing import Contestant, fastest, peer, repeatedly
 def at_best_chunk(
     function: Callable[..., Any], shared: Any, many: Any, chunks: tuple[int, ...]
 ) -> Contestant:
-    """Maps function(shared, part) over parts of the first axis of `many`."""
+    """Maps function(shared, chunk) over chunks of the first axis of `many`, at the fastest chunk size."""
     shared = jax.device_put(shared)
 
     def in_chunks(chunk: int) -> Contestant:
@@ -31,7 +31,7 @@ def evaluating(module: Any, inputs: Any, chunks: tuple[int, ...]) -> Contestant:
 
 
 def calling(module: Any, inputs: Any, calls: int) -> Contestant:
-    """The weights are constants of the compiled function, which makes a call cheapest."""
+    """Calls the network repeatedly. Its weights are compiled in as constants, which makes a call cheapest."""
     apply, weights = translated(module)
     compiled = jax.jit(partial(apply, weights))
     return repeatedly(lambda x: np.asarray(compiled(x)), (channels_last(inputs),), calls)
@@ -44,7 +44,7 @@ def differentiating(module: Any, inputs: Any) -> Contestant:
 
 
 def populating(module: Any, members: list[Dense], inputs: Any) -> Contestant:
-    """The module has the members' shape."""
+    """Evaluates every member on the same inputs. `module` gives the members' layers, not their weights."""
     apply, weights = translated(module)
     arrays = jax.tree.map(lambda *parts: np.stack(parts), *(member.layers for member in members))
     stacked = jax.tree.unflatten(jax.tree.structure(weights), jax.tree.leaves(arrays))
@@ -53,6 +53,7 @@ def populating(module: Any, members: list[Dense], inputs: Any) -> Contestant:
 
 
 def training(module: Any, inputs: Any, targets: Any, batch: int) -> Contestant:
+    """One epoch of Adam on the mean squared error, as one jitted scan over the batches."""
     apply, weights = translated(module)
 
     def loss(layers: Any, x: Any, t: Any) -> Any:

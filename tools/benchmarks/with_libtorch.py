@@ -13,7 +13,7 @@ import with_torch
 from dense import Dense
 from timing import THREADS, Contestant, fastest, peer
 
-# PyTorch no longer exports these, though libtorch still runs their results.
+# torch.jit no longer exports these functions, though libtorch still runs the scripts that they make.
 from torch.jit._freeze import freeze, optimize_for_inference
 from torch.jit._trace import trace
 
@@ -33,6 +33,7 @@ extern "C" void all(void* script, float* x, float* y, int rows, int inputs, int 
 
 
 def row_by_row(folder: Path, network: Dense, inputs: Any) -> Contestant:
+    """Compiles LOOP, and returns it with the fastest form of the script and number of threads."""
     home = Path(torch.__file__).parent
     (folder / "script.cpp").write_text(LOOP)
     command = ["c++", "-std=c++20", "-O2", "-shared", "-fPIC", f"-I{home}/include", "script.cpp"]

@@ -10,6 +10,7 @@ from timing import THREADS, Contestant, fastest, peer, repeatedly
 
 
 def serialized(network: Dense) -> Any:
+    """Returns the network as the bytes of an ONNX file."""
     nodes, tensors, value = [], [], "x"
     for index, (matrix, bias) in enumerate(network.layers):
         if index > 0:

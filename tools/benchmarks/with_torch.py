@@ -22,7 +22,7 @@ def module(network: Dense) -> Any:
 
 
 def laid_out(model: Any, rows: Any) -> Any:
-    """Images run fastest with their channels last."""
+    """Returns the rows as a tensor. For images, puts it and the model channels-last, which runs fastest."""
     if rows.ndim < 4:
         return torch.from_numpy(rows)
     model.to(memory_format=torch.channels_last)

@@ -1,5 +1,6 @@
-// Preloaded by `tools/bench --avx2`, it hides AVX-512 from everything in the process. Most peers have no
-// setting for that. The kernel makes CPUID fault, and the handler answers in its place.
+// A library that `tools/bench --avx2` preloads to hide AVX-512 from the whole process, since most peers have
+// no setting for that. It asks Linux to make CPUID fault, and its signal handler answers in the processor's
+// place.
 #include <asm/prctl.h>
 #include <cpuid.h>
 #include <dlfcn.h>
@@ -60,7 +61,7 @@ void answer_cpuid(int /*signal*/, siginfo_t* fault, void* context) {
 
 }  // namespace
 
-/// Compilers and runtimes install crash handlers, which would take a CPUID for a crash.
+/// Ignores other handlers for SIGSEGV. Compilers and runtimes install them, and would take CPUID for a crash.
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): the C library's names are reserved.
 extern "C" int sigaction(int signal, const struct sigaction* action, struct sigaction* old) noexcept {
   return real_sigaction(signal, signal == SIGSEGV ? nullptr : action, old);

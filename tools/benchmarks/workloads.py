@@ -17,18 +17,11 @@ import with_torch
 from dense import RATE
 from models import Model
 from report import Report, times_ahead
-from timing import (
-    Contestant,
-    Timer,
-    check_and_time,
-    lead,
-    peer,
-    repeatedly,
-)
+from timing import Contestant, Timer, check_and_time, lead, peer, repeatedly
 
 COLUMNS = ("Many rows", "64 rows", "One row", "Train 32", "Train 4096")
 OPENCL_COLUMNS = ("Many rows", "Train 4096")
-# The rows of one timing, and the contestants.
+# The number of rows that one timed run handles, and the contestants.
 Race = tuple[int, dict[str, Contestant]]
 Rows = list[list[Any]]
 
@@ -49,7 +42,7 @@ def many_rows(model: Model, path: Path, devices: tuple[str, ...]) -> Race:
 
 
 def few_rows(model: Model, path: Path, rows: int) -> Race:
-    """Each call takes a NumPy array and gives one, as a simulation's or a policy's loop would."""
+    """Each call takes a NumPy array and returns one, as in the loop of a simulation or a policy."""
     inputs, _ = model.data(rows)
     calls = 500 if model.is_dense else max(2, 100 // rows)
     return rows * calls, {
@@ -75,7 +68,7 @@ def training(model: Model, path: Path, devices: tuple[str, ...], batch: int) -> 
 
 
 def measure(model: Model, path: Path, column: str) -> tuple[dict[str, float], str]:
-    """Each device's lead, and a row's time on `auto` beside the fastest peer's."""
+    """Returns each device's lead, and a text with the microseconds a row of `auto` and the fastest peer."""
     devices = ("auto", "opencl") if column in OPENCL_COLUMNS else ("auto",)
     races: dict[str, Callable[[], Race]] = {
         "Many rows": lambda: many_rows(model, path, devices),
@@ -86,13 +79,8 @@ def measure(model: Model, path: Path, column: str) -> tuple[dict[str, float], st
     }
     with jax.enable_x64(model.data(1)[0].dtype == np.float64):
         rows, runs = races[column]()
-        times = check_and_time(
-            f"{column} of {model.title}",
-            runs,
-            2e-3 if column.startswith("Train") else 1e-5,
-            rounds=7,
-            repeats=5,
-        )
+        tolerance = 2e-3 if column.startswith("Train") else 1e-5
+        times = check_and_time(f"{column} of {model.title}", runs, tolerance, rounds=7, repeats=5)
     peers = [name for name in runs if name not in devices]
     fastest = min(peers, key=lambda name: lead(times, "auto", [name]))
     own, theirs = (np.median(times[name]) / rows * 1e6 for name in ("auto", fastest))
@@ -100,7 +88,7 @@ def measure(model: Model, path: Path, column: str) -> tuple[dict[str, float], st
 
 
 def table_of_leads(report: Report, folder: Path, title: str, group: list[Model]) -> tuple[Rows, Rows]:
-    """Gives the leads, and the rows of the table of times."""
+    """Writes a table of leads. Returns those leads, and the rows for the table of times."""
     places = [(column, "auto") for column in COLUMNS] + [(column, "opencl") for column in OPENCL_COLUMNS]
     headings = [column if device == "auto" else f"OpenCL: {column.lower()}" for column, device in places]
     report.table(title, "The lead over the fastest peer.", ["Network", *headings])

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-CELL_WISE: dict[str, Callable[[Any], Any]] = {
+ELEMENTWISE: dict[str, Callable[[Any], Any]] = {
     "ELU": jax.nn.elu,
     "Mish": jax.nn.mish,
     "ReLU": jax.nn.relu,
@@ -21,7 +21,7 @@ CELL_WISE: dict[str, Callable[[Any], Any]] = {
 
 
 def weights_of(module: Any) -> Any:
-    """A list for each container, and for each layer its weights with the outputs last."""
+    """Returns a list for a container, and for a layer a tuple of arrays with the outputs' axis last."""
     if children := list(module.children()):
         return [weights_of(child) for child in children]
     arrays = [each.detach().numpy() for each in module.parameters()]
@@ -60,8 +60,9 @@ def apply(module: Any, weights: Any, x: Any) -> Any:
             return x.mean(tuple(range(1, x.ndim - 1)))
         case "GELU":
             return jax.nn.gelu(x, approximate=module.approximate == "tanh")
-    return CELL_WISE[kind](x)
+    return ELEMENTWISE[kind](x)
 
 
 def translated(module: Any) -> tuple[Callable[[Any, Any], Any], Any]:
+    """Returns a function of the weights and the inputs, and the module's weights in its layout."""
     return partial(apply, module), weights_of(module)

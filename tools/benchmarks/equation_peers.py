@@ -1,4 +1,7 @@
-"""JAX and PyTorch on losses that hold derivatives. `numbers` are the flat weights, and then the unknowns."""
+"""JAX and PyTorch on losses that contain derivatives.
+
+Throughout, `numbers` is one vector of all that is learnt: the network's weights, and then the unknowns.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -8,14 +11,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.optimize
 import torch
 from problems import Columns, Part, Problem
-from timing import Contestant, fastest, peer
+from scipy.optimize import line_search
+from timing import Contestant, fastest_setting, peer
 
 Layers = list[tuple[Any, Any]]
-# From the layers and the rows, a function that gives all the outputs' derivatives by some inputs.
+# A method of differentiating. Given the layers and the rows, it returns a function from a tuple of input
+# indices to all the outputs' derivatives by those inputs. The empty tuple gives the outputs themselves.
 Method = Callable[[Layers, Any], Callable[[tuple[int, ...]], Any]]
+# Takes the numbers, and returns the loss and its gradient.
+Gradient = Callable[[Any], Any]
 
 
 def layers_of(problem: Problem, numbers: Any) -> Layers:
@@ -28,12 +34,15 @@ def layers_of(problem: Problem, numbers: Any) -> Layers:
 
 
 def outputs(module: Any, layers: Layers, x: Any) -> Any:
+    """Evaluates the network. `module` is jax.numpy or torch."""
     for matrix, bias in layers[:-1]:
         x = module.tanh(x @ matrix + bias)
     return x @ layers[-1][0] + layers[-1][1]
 
 
 def nested_jvp(layers: Layers, x: Any) -> Any:
+    """The Method that nests one `jax.jvp` for each order of derivative."""
+
     def along(function: Any, column: int, x: Any) -> Any:
         return jax.jvp(function, (x,), (jnp.zeros_like(x).at[:, column].set(1),))[1]
 
@@ -47,7 +56,7 @@ def nested_jvp(layers: Layers, x: Any) -> Any:
 
 
 def by_hand(layers: Layers, x: Any) -> Any:
-    """Carries first and second derivatives through tanh layers."""
+    """The Method that carries first and second derivatives through tanh layers by explicit formulas."""
 
     @cache
     def before(layer: int, by: tuple[int, ...]) -> Any:
@@ -68,19 +77,19 @@ def by_hand(layers: Layers, x: Any) -> Any:
 
 
 def in_reverse(layers: Layers, x: Any) -> Any:
-    """First derivatives of one output."""
+    """The Method that uses reverse mode. It serves only first derivatives of a network with one output."""
     y, pull_back = jax.vjp(partial(outputs, jnp, layers), x)
     (slopes,) = pull_back(jnp.ones_like(y))
     return lambda by: slopes[:, by[0], None] if by else y
 
 
 def part_loss(problem: Problem, part: Part, module: Any, derivative: Any, named: Columns) -> Any:
+    """Returns the sum of a part's mean squared residuals. `named` holds the columns and the unknowns."""
+
     def d(name: str, *by: str) -> Any:
-        return (
-            derivative(problem.outputs.index(name), tuple(map(problem.inputs.index, by)))
-            if name in problem.outputs
-            else named[name]
-        )
+        if name not in problem.outputs:
+            return named[name]
+        return derivative(problem.outputs.index(name), tuple(map(problem.inputs.index, by)))
 
     return sum((residual**2).mean() for residual in part.residuals(d, module))
 
@@ -92,17 +101,12 @@ def unknowns_of(problem: Problem, numbers: Any) -> Columns:
 def jax_loss(problem: Problem, part: Part, method: Method, numbers: Any, points: Columns) -> Any:
     rows = jnp.stack([points[name] for name in problem.inputs], 1)
     derivative = cache(method(layers_of(problem, numbers), rows))
-    return part_loss(
-        problem,
-        part,
-        jnp,
-        lambda output, by: derivative(by)[:, output],
-        points | unknowns_of(problem, numbers),
-    )
+    named = points | unknowns_of(problem, numbers)
+    return part_loss(problem, part, jnp, lambda output, by: derivative(by)[:, output], named)
 
 
-def jax_gradient(problem: Problem, method: Method, dtype: str, pieces: int) -> Callable[[Any], Any]:
-    """The first part is cut into so many pieces, which may keep it in the caches."""
+def jax_gradient(problem: Problem, method: Method, dtype: str, pieces: int) -> Gradient:
+    """Returns the jitted gradient. The first part's points are cut into `pieces`, to fit the caches."""
     first, *others = (
         {name: jnp.asarray(column, dtype) for name, column in part.points.items()} for part in problem.parts
     )
@@ -118,15 +122,13 @@ def jax_gradient(problem: Problem, method: Method, dtype: str, pieces: int) -> C
     return lambda numbers: jax.block_until_ready(compiled(numbers, first, others))
 
 
-def best_jax_gradient(
-    problem: Problem, method: Method, numbers: Any
-) -> tuple[Callable[[Any], Any], Contestant]:
+def best_jax_gradient(problem: Problem, method: Method, numbers: Any) -> tuple[Gradient, Contestant]:
+    """Returns `jax_gradient` with its fastest number of pieces, and a contestant that calls it."""
     start = jnp.asarray(numbers)
-    functions = {str(pieces): jax_gradient(problem, method, numbers.dtype, pieces) for pieces in (1, 4, 20)}
-    name, best = fastest(
-        {name: peer(partial(function, start), lambda found: found[1]) for name, function in functions.items()}
-    )
-    return functions[name], best
+    functions = {pieces: jax_gradient(problem, method, numbers.dtype, pieces) for pieces in (1, 4, 20)}
+    runs = {pieces: peer(partial(functions[pieces], start), lambda found: found[1]) for pieces in functions}
+    best = fastest_setting(runs)
+    return functions[best], runs[best]
 
 
 def torch_gradient(problem: Problem, start: Any) -> Contestant:
@@ -154,7 +156,7 @@ def torch_gradient(problem: Problem, start: Any) -> Contestant:
 
 @partial(jax.jit, donate_argnums=0)
 def self_scaled_broyden(inverse: Any, s: Any, y: Any, gradient: Any, length: Any) -> tuple[Any, Any]:
-    """The new inverse Hessian and the next direction."""
+    """Returns the updated inverse Hessian and the next direction."""
     hy = inverse @ y
     yhy, sy = y @ hy, s @ y
     h, b = yhy / sy, -length * (s @ (gradient - y)) / sy
@@ -171,14 +173,15 @@ def self_scaled_broyden(inverse: Any, s: Any, y: Any, gradient: Any, length: Any
     return inverse, -inverse @ gradient
 
 
-def jax_bfgs(function: Callable[[Any], Any], numbers: Any) -> Iterator[Any]:
-    """Yields the numbers once all is compiled, and then after each step."""
+def jax_bfgs(function: Gradient, numbers: Any) -> Iterator[Any]:
+    """Minimises a loss. Yields the numbers once everything is compiled, and then after each step."""
 
     @cache
     def at(point: bytes) -> tuple[float, Any]:
         loss, gradient = function(np.frombuffer(point))
         return float(loss), np.asarray(gradient)
 
+    loss_at, gradient_at = (lambda x: at(x.tobytes())[0]), (lambda x: at(x.tobytes())[1])
     loss, gradient = at(numbers.tobytes())
     jax.block_until_ready(self_scaled_broyden(jnp.eye(len(numbers)), numbers, numbers, gradient, 1.0))
     inverse = None
@@ -186,17 +189,9 @@ def jax_bfgs(function: Callable[[Any], Any], numbers: Any) -> Iterator[Any]:
         yield numbers
         if inverse is None:
             direction = -gradient * min(1 / np.linalg.norm(gradient), 2 * loss / (gradient @ gradient))
-        searched = (
-            lambda x: at(x.tobytes())[0],
-            lambda x: at(x.tobytes())[1],
-            numbers,
-            direction,
-            gradient,
-            loss,
-        )
-        length = scipy.optimize.line_search(*searched, maxiter=40)[0]
+        length = line_search(loss_at, gradient_at, numbers, direction, gradient, loss, maxiter=40)[0]
         if length is None:
-            # As in flatnet, a direction that fails starts the matrix afresh.
+            # As in flatnet, a failed line search resets the inverse Hessian.
             inverse = None
             continue
         s, old = length * direction, gradient
@@ -211,7 +206,7 @@ def jax_bfgs(function: Callable[[Any], Any], numbers: Any) -> Iterator[Any]:
 
 
 def jax_adam_epoch(problem: Problem, numbers: Any, batch: int) -> Contestant:
-    """One jitted scan over the batches. It gives their mean loss."""
+    """One epoch of Adam, as one jitted scan over the batches. Its result is their mean loss."""
     (part,) = problem.parts
     batches = {
         name: jnp.asarray(column, numbers.dtype).reshape(-1, batch) for name, column in part.points.items()
@@ -225,10 +220,6 @@ def jax_adam_epoch(problem: Problem, numbers: Any, batch: int) -> Contestant:
         return (weights - change, mean, square, count + 1), loss
 
     scan = jax.jit(partial(jax.lax.scan, step))
-    start = (
-        jnp.asarray(numbers),
-        jnp.zeros_like(numbers),
-        jnp.zeros_like(numbers),
-        jnp.ones((), numbers.dtype),
-    )
+    zeros = jnp.zeros_like(numbers)
+    start = jnp.asarray(numbers), zeros, zeros.copy(), jnp.ones((), numbers.dtype)
     return peer(lambda: jax.block_until_ready(scan(start, batches))[1], np.mean)

@@ -1,9 +1,8 @@
-"""`flatnet train` on a machine that it has to share."""
+"""Times `flatnet train` on a machine that it shares with another training or with a busy loop."""
 
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,10 +11,10 @@ from statistics import median
 
 import numpy as np
 from report import Report
-from timing import THREADS, Flatnet
+from timing import THREADS, Timer
 
 ROUNDS = 5
-# Rows, inputs and options. The steps take from ten microseconds to a millisecond.
+# Each training's rows, inputs and options. Their steps take from ten microseconds to a millisecond.
 TRAININGS = {
     "Defaults, 5,000 rows of 20": (5000, 20, ""),
     "Defaults, 30,000 rows of 100": (30_000, 100, "--epochs 40"),
@@ -30,7 +29,10 @@ def write_rows(path: Path, rows: int, inputs: int) -> None:
 
 
 def seconds_for(command: Sequence[str], copies: int, threads: int | None = None) -> float:
-    """Until the last of so many processes has ended. Each has a session, as in a terminal of its own."""
+    """Starts copies of a command together, and returns the seconds until the last has ended.
+
+    Each copy gets its own session, as it would in a terminal of its own.
+    """
     environment = os.environ | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
     start = time.perf_counter()
     runs = [
@@ -52,29 +54,25 @@ def busy_neighbour() -> Iterator[None]:
 
 
 def one_round(command: Sequence[str]) -> tuple[float, float, float, float]:
+    """Returns the seconds of a run alone, and the three ratios of the table."""
     alone, single, together = seconds_for(command, 1), seconds_for(command, 1, 1), seconds_for(command, 2)
     with busy_neighbour():
         crowded = seconds_for(command, 1) / seconds_for(command, 1, 1)
     return alone, single / alone, together / alone, crowded
 
 
-def measure(program: Path) -> Iterator[tuple[str, list[float]]]:
-    with tempfile.TemporaryDirectory() as folder:
-        data = Path(folder, "rows.npy")
-        for name, (rows, inputs, options) in TRAININGS.items():
-            write_rows(data, rows, inputs)
-            command = [str(program), "train", str(data), *options.split(), "--quiet", "-o", os.devnull]
-            rounds = [one_round(command) for _ in range(ROUNDS)]
-            yield name, [median(figures) for figures in zip(*rounds, strict=True)]
-
-
-def compare(flatnet: Flatnet, report: Report) -> None:
-    report.begin("Neighbours", ())
+def compare(timer: Timer, report: Report) -> None:
+    report.begin("Neighbours")
     report.table(
         "Whole runs of `flatnet train`",
         f"Medians of {ROUNDS} rounds. The ratios are of times: to a run alone on {THREADS} threads, and in "
         "the last column to a run on one thread beside the same busy loop.",
         ["Training", "Seconds alone", "One thread", "Two runs at once", "Beside a busy loop"],
     )
-    for name, (alone, *ratios) in measure(flatnet.program):
+    data = timer.folder / "rows.npy"
+    for name, (rows, inputs, options) in TRAININGS.items():
+        write_rows(data, rows, inputs)
+        command = [str(timer.program), "train", str(data), *options.split(), "--quiet", "-o", os.devnull]
+        rounds = [one_round(command) for _ in range(ROUNDS)]
+        alone, *ratios = map(median, zip(*rounds, strict=True))
         report.row(name, alone, *(f"{ratio:.2f}×" for ratio in ratios))

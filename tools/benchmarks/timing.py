@@ -3,37 +3,40 @@
 import os
 import subprocess
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 THREADS = len(os.sched_getaffinity(0))
 COMPARED_VALUES = 1 << 22
+Setting = TypeVar("Setting")
 
 
 class Contestant(NamedTuple):
+    """One engine, set up to do one piece of work."""
+
     seconds: Callable[[], float]
-    """Does the work once."""
+    """Does the work once, and returns the seconds taken."""
     result: Callable[[], Any]
-    """Does the work once, and gives its values."""
+    """Does the work once, and returns its values."""
 
 
-class Flatnet:
-    """The flatnet_timer program, which reads its data from a folder."""
+class Timer:
+    """Runs flatnet's side of the benchmarks in a flatnet_timer process. timer.cpp lists its requests.
+
+    The process reads its data from `folder`, where the suites also keep their own temporary files.
+    """
 
     def __init__(self, programs: Path, folder: Path) -> None:
-        self.program = programs / "flatnet"
+        self.program = (programs / "flatnet").resolve()
         self.folder = folder
-        self._process = subprocess.Popen(
-            [programs / "flatnet_timer", folder],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
+        command = [programs / "flatnet_timer", folder]
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def ask(self, *words: object) -> str:
+        """Sends one request, and returns the answer."""
         assert self._process.stdin and self._process.stdout
         print(*words, file=self._process.stdin, flush=True)
         answer: str = self._process.stdout.readline()
@@ -42,11 +45,14 @@ class Flatnet:
         return answer.strip()
 
     def provide(self, **arrays: Any) -> None:
+        """Writes each array to a file of its name, as float32, and drops the cases made from older files."""
         self.ask("forget", "all")
         for name, array in arrays.items():
             np.asarray(array, np.float32).tofile(self.folder / name)
 
     def case(self, device: str, *parts: object) -> Contestant:
+        """Returns the case that `parts` name, such as "train", a network, the rows and the batch size."""
+
         def seconds() -> float:
             return float(self.ask(device, ":".join(map(str, parts))))
 
@@ -57,19 +63,32 @@ class Flatnet:
 
         return Contestant(seconds, result)
 
+    def cases(self, devices: Iterable[str], *parts: object) -> dict[str, Contestant]:
+        """Returns the same case on each device, by the device's name."""
+        return {device: self.case(device, *parts) for device in devices}
+
+    def run_program(self, *arguments: object, **variables: str) -> bytes:
+        """Runs the `flatnet` program in the folder, with more environment variables. Returns its output."""
+        command = [str(word) for word in (self.program, *arguments)]
+        env = os.environ | variables if variables else None
+        return subprocess.run(command, cwd=self.folder, env=env, check=True, capture_output=True).stdout
+
+
+def seconds_of(function: Callable[..., Any], *arguments: Any, **named: Any) -> float:
+    """Calls the function once, and returns the seconds that the call took."""
+    start = time.perf_counter()
+    function(*arguments, **named)
+    return time.perf_counter() - start
+
 
 def peer(function: Callable[[], Any], values: Callable[[Any], Any] = np.asarray) -> Contestant:
-    """`values` turns what the function gives into an array, and is not timed."""
-
-    def seconds() -> float:
-        start = time.perf_counter()
-        function()
-        return time.perf_counter() - start
-
-    return Contestant(seconds, lambda: values(function()))
+    """Makes a contestant of a function. `values`, which is not timed, turns its result into an array."""
+    return Contestant(lambda: seconds_of(function), lambda: values(function()))
 
 
 def repeatedly(function: Callable[..., Any], arguments: tuple[Any, ...], calls: int) -> Contestant:
+    """Makes a contestant that calls the function `calls` times, for work too brief to time once."""
+
     def last() -> Any:
         for _ in range(calls):
             result = function(*arguments)
@@ -79,7 +98,7 @@ def repeatedly(function: Callable[..., Any], arguments: tuple[Any, ...], calls: 
 
 
 def wait_for_quiet() -> None:
-    """An engine's idle threads spin for a while, and would slow the next contestant."""
+    """Waits for the peers' idle threads to stop spinning, since they would slow the next contestant."""
     for _ in range(100):
         used = time.process_time()
         time.sleep(0.01)
@@ -88,18 +107,26 @@ def wait_for_quiet() -> None:
     raise SystemExit("a peer's threads never went idle")
 
 
-def fastest(variants: Mapping[str, Contestant]) -> tuple[str, Contestant]:
-    """A peer's best case: the quickest of its settings, each after a warm-up."""
+def fastest_setting(variants: Mapping[Setting, Contestant]) -> Setting:
+    """Times a peer with each of its settings, after a warm-up, and returns the quickest setting."""
     for variant in variants.values():
         variant.seconds()
     times = alternate(variants, rounds=2, repeats=2)
-    best = min(variants, key=lambda name: times[name].min())
-    return best, variants[best]
+    return min(variants, key=lambda setting: times[setting].min())
 
 
-def alternate(runs: Mapping[str, Contestant], rounds: int, repeats: int) -> dict[str, Any]:
-    """Each one's best time in every round. Neighbours on a shared machine can slow any one round."""
-    times: dict[str, list[float]] = {name: [] for name in runs}
+def fastest(variants: Mapping[Any, Contestant]) -> Contestant:
+    """Returns a peer's best case: the variant with the quickest setting."""
+    return variants[fastest_setting(variants)]
+
+
+def alternate(runs: Mapping[Any, Contestant], rounds: int, repeats: int) -> dict[Any, Any]:
+    """Returns each contestant's seconds, as an array with its best time in each round.
+
+    The contestants alternate, since other programs on the machine can slow any one round. In a round, each
+    runs `repeats` times, or fewer if it has used 0.12 seconds.
+    """
+    times: dict[Any, list[float]] = {name: [] for name in runs}
     for _ in range(rounds):
         for name, run in runs.items():
             wait_for_quiet()
@@ -110,15 +137,30 @@ def alternate(runs: Mapping[str, Contestant], rounds: int, repeats: int) -> dict
     return {name: np.array(each) for name, each in times.items()}
 
 
-def lead(times: Mapping[str, Any], own: str, peers: Any) -> float:
-    """Over the fastest peer: the median over the rounds, within which both saw much the same machine."""
+def lead(times: Mapping[str, Any], own: str, peers: Iterable[str]) -> float:
+    """Returns how many times faster `own` is than the fastest of the peers.
+
+    The ratio is taken within each round, where both saw much the same machine. The lead is its median.
+    """
     return min(float(np.median(times[name] / times[own])) for name in peers)
 
 
 def check_agreement(case: str, runs: Mapping[str, Contestant], tolerance: float) -> None:
-    """Every value, up to four million, is within this share of the largest. flatnet comes first."""
+    """Exits unless all the contestants give the same values as the first, which is flatnet.
+
+    The tolerance is relative to the largest value. Of a result of flatnet_timer's, only the first
+    COMPARED_VALUES values are compared.
+    """
     (first, expected), *others = ((name, np.ravel(run.result())) for name, run in runs.items())
     for name, values in others:
         error = np.abs(values[: len(expected)] - expected).max()
         if not error <= tolerance * np.abs(expected).max():
             raise SystemExit(f"{case}: {name} differs from {first} by {error}")
+
+
+def check_and_time(
+    case: str, runs: Mapping[str, Contestant], tolerance: float, rounds: int, repeats: int
+) -> dict[str, Any]:
+    """Checks that the contestants agree, which also warms them up, and returns their times in each round."""
+    check_agreement(case, runs, tolerance)
+    return alternate(runs, rounds, repeats)

@@ -8,7 +8,6 @@
 #include "core/fail.hpp"
 #include "formats/csv_header.hpp"
 #include "formats/dates.hpp"
-#include "formats/numbers.hpp"
 #include "formats/safetensors.hpp"
 
 namespace flatnet {

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <cstdlib>
 #include <limits>
-#include <utility>
 #include <vector>
 
 #include "core/fail.hpp"

@@ -1,7 +1,5 @@
 #include "host/steps.hpp"
 
-#include <algorithm>
-
 #include "host/jit/tile_code.hpp"
 #include "host/moves.hpp"
 

@@ -1,6 +1,5 @@
 #include "host/tiles.hpp"
 
-#include <bit>
 #include <cstring>
 #include <utility>
 

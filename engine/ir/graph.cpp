@@ -1,6 +1,5 @@
 #include "ir/graph.hpp"
 
-#include <algorithm>
 #include <numeric>
 
 #include "expr/parse.hpp"

@@ -1,5 +1,4 @@
 // Builds and launches cl/scatter.cl, which adds a launch's rows to the gradient of the lookup weights.
-#include <fmt/format.h>
 
 #include <bit>
 

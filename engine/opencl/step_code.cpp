@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include "schedule/blocks.hpp"
 
 namespace flatnet::opencl {
 namespace {

@@ -1,7 +1,6 @@
 // The steps and line searches behind minimizer.hpp. Only this folder uses them.
 #pragma once
 
-#include <numeric>
 #include <optional>
 #include <span>
 

@@ -2,7 +2,6 @@
 // gradient. Local memory is scarce, so a value takes over another's place wherever it can.
 #include <algorithm>
 #include <map>
-#include <numeric>
 
 #include "network/layers.hpp"
 #include "schedule/blocks.hpp"

@@ -1,6 +1,5 @@
 #include "schedule/tuning.hpp"
 
-#include <algorithm>
 #include <limits>
 
 #include <bit>

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/basics.hpp"
 #include "core/random.hpp"
 #include "dataset/results.hpp"
 #include "host/host.hpp"

@@ -154,7 +154,7 @@ def compare(timer: Timer, report: Report) -> None:
     for name, peers in reductions(a):
         compare_one(timer, report, name, peers)
     report.table(
-        "Cell-wise operators on 4096 × 4096",
+        "Element-wise operators on 4096 × 4096",
         "Milliseconds to write float32 into a matrix that exists. Booleans take a quarter of the bytes.",
         [*columns, "Lead if the peers write booleans"],
     )

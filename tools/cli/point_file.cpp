@@ -1,7 +1,5 @@
 #include "point_file.hpp"
 
-#include "internal.hpp"
-
 namespace flatnet::cli {
 
 PointFile::PointFile(const std::string& path, const Options& options, const Network& network,

@@ -7,8 +7,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "internal.hpp"
-
 namespace flatnet::cli {
 namespace {
 

@@ -1,6 +1,5 @@
 #include "shared_start.hpp"
 
-#include "internal.hpp"
 #include "job.hpp"
 #include "outputs.hpp"
 #include "term_start.hpp"

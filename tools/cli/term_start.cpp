@@ -6,7 +6,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "internal.hpp"
 #include "job.hpp"
 #include "point_file.hpp"
 

@@ -1,9 +1,7 @@
 #include "formats/onnx/inlining.hpp"
 
-#include <algorithm>
 #include <map>
 
-#include "core/fail.hpp"
 #include "formats/onnx/model.hpp"
 
 namespace flatnet::onnx {

@@ -8,7 +8,6 @@
 // the inputs, sums over the channels in 16 matrix products, and transforms the sums back.
 #pragma once
 
-#include <memory>
 #include <vector>
 
 #include "host/jit/module.hpp"

@@ -1,7 +1,6 @@
 // Evaluates a `Formula` without generated code. It applies one operation at a time to a block of elements
 // that fits the first-level cache.
 #include <bit>
-#include <cstring>
 
 #include "core/limits.hpp"
 #include "host/kernels.hpp"

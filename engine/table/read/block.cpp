@@ -1,7 +1,6 @@
 #include "table/read/block.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
 #include "core/basics.hpp"

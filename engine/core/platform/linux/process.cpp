@@ -10,7 +10,6 @@
 
 #include <climits>
 #include <csignal>
-#include <cstring>
 #include <fstream>
 #include <sstream>
 

@@ -36,9 +36,10 @@ file(MAKE_DIRECTORY "${locales}")
 add_test(NAME "a comma locale is made" COMMAND localedef -i de_DE -f UTF-8 "${locales}/de_DE.UTF-8")
 set_tests_properties("a comma locale is made" PROPERTIES FIXTURES_SETUP locale)
 set(test_properties ENVIRONMENT "LOCPATH=${locales}" FIXTURES_REQUIRED locale)
-doctest_discover_tests(flatnet_tests TEST_SPEC --test-suite-exclude=long PROPERTIES ${test_properties})
+doctest_discover_tests(flatnet_tests TEST_SPEC * --test-suite-exclude=long PROPERTIES ${test_properties})
 # A test that is too long for CI says so with `doctest::test_suite("long")`. tools/test leaves those out.
-doctest_discover_tests(flatnet_tests TEST_SPEC --test-suite=long TEST_LIST long_tests PROPERTIES ${test_properties} LABELS long)
+doctest_discover_tests(flatnet_tests TEST_SPEC * --test-suite=long TEST_LIST long_tests
+  PROPERTIES ${test_properties} LABELS long)
 set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${CMAKE_CURRENT_SOURCE_DIR}/order.cmake")
 
 add_subdirectory(drivers)

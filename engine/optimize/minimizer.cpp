@@ -2,6 +2,7 @@
 #include <array>
 #include <cfloat>
 #include <cmath>
+#include <numeric>
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"

@@ -80,7 +80,7 @@ struct Product {
   const T* y = nullptr;  ///< For `relu_backward`: the ReLU's outputs, laid out as c.
 };
 
-void multiply(Typed<Product> product);
+void multiply(Typed<Product> typed);
 
 /// `pack` copies a matrix into panels of [depth][panel], and pads the last with zeros to whole vectors.
 template <class T>
@@ -93,7 +93,7 @@ struct Packing {
   T* packed = nullptr;
 };
 
-void pack(Typed<Packing> packing);
+void pack(Typed<Packing> typed);
 
 template <class T>
 struct Transposition {
@@ -105,7 +105,7 @@ struct Transposition {
   std::size_t to_stride = 0;
 };
 
-void transpose(Typed<Transposition> transposition);
+void transpose(Typed<Transposition> typed);
 
 // simd/formula.cpp
 
@@ -129,7 +129,7 @@ struct FormulaCall {
   ir::AxisView row_axis{};      ///< The view of a single row, which decides the `SumOrder`.
 };
 
-void evaluate(Typed<FormulaCall> call);
+void evaluate(Typed<FormulaCall> typed);
 
 // simd/adam.cpp
 
@@ -174,21 +174,21 @@ struct StepRows {
 
 // simd/dropout.cpp
 
-void draw_mask(Typed<StepRows> rows);
+void draw_mask(Typed<StepRows> typed);
 
 // simd/rows_in_lanes.cpp
 
 namespace rows_in_lanes {
-void load_data(Typed<StepRows> rows);
-void store_data(Typed<StepRows> rows);
-void add_to_gradient(Typed<StepRows> rows);
-void accumulate(Typed<StepRows> rows);
+void load_data(Typed<StepRows> typed);
+void store_data(Typed<StepRows> typed);
+void add_to_gradient(Typed<StepRows> typed);
+void accumulate(Typed<StepRows> typed);
 }  // namespace rows_in_lanes
 
 // simd/lookups.cpp
 
-void run_corners(Typed<StepRows> rows);
-void run_lookup(Typed<StepRows> rows);
+void run_corners(Typed<StepRows> typed);
+void run_lookup(Typed<StepRows> typed);
 
 // simd/scatter.cpp
 
@@ -198,7 +198,7 @@ void scatter_into(const Scatter& scatter, const Job& job, std::size_t part, Rang
 
 // simd/images.cpp
 
-void run_pool_step(Typed<StepRows> rows);
+void run_pool_step(Typed<StepRows> typed);
 
 /// A filter's gradient is summed over this many pixels at a time, which keeps its rounding error small.
 inline constexpr std::size_t pixels_in_sum = 1024;
@@ -216,7 +216,7 @@ struct Depthwise {
   const T* bias = nullptr;
 };
 
-void run_depthwise(Typed<Depthwise> depthwise);
+void run_depthwise(Typed<Depthwise> typed);
 
 // simd/reduce.cpp
 
@@ -242,8 +242,8 @@ struct ReducedBlock {
   Partial* partials = nullptr;
 };
 
-void reduce_block(Typed<ReducedBlock> block);
+void reduce_block(Typed<ReducedBlock> typed);
 /// Runs an `ir::Accumulate` with units in the lanes.
-void accumulate(Typed<StepRows> rows);
+void accumulate(Typed<StepRows> typed);
 
 }  // namespace flatnet::host

@@ -25,7 +25,7 @@ std::string text_of(AxisView axis) { return fmt::format("{}x{}x{}", axis.outer, 
 std::string text_of(double number) { return fmt::format("{}", number); }
 
 std::string text_of(const Geometry& g) {
-  const std::string shapes = fmt::format("{} -> {}", to_string(g.input()), to_string(g.output()));
+  std::string shapes = fmt::format("{} -> {}", to_string(g.input()), to_string(g.output()));
   if (g.is_dense()) return shapes;
   return fmt::format("{}, window {}x{}, stride {}x{}, dilation {}x{}, padding {}+{} x {}+{}, groups {}",
                      shapes, g.down.taps, g.across.taps, g.down.stride, g.across.stride, g.down.dilation,

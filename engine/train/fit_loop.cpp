@@ -27,7 +27,7 @@ class FitLoop {
     }
     progress.best_epoch = state_.best_epoch;
     if (is_minimizer(run_.options.optimizer))
-      whole_loss_.emplace(trainer_, feeds_, run_.options.ranks.get(), interrupt_);
+      whole_loss_ = std::make_unique<FullBatch>(trainer_, feeds_, run_.options.ranks.get(), interrupt_);
     while (progress.stop == Stop::running && state_.epochs < state_.planned_epochs &&
            !log_.out_of_patience()) {
       progress = next_epoch();

@@ -271,8 +271,8 @@ class FitLoop {
   std::size_t rows_ = parts_.epoch_rows();
   std::size_t batch_ = std::min(run_.options.batch, rows_);
   std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
-  std::optional<FullBatch> whole_loss_;  ///< Only for a minimiser.
-  Point point_;                          ///< Where the minimiser stands. It is empty before its first epoch.
+  std::unique_ptr<FullBatch> whole_loss_;  ///< Only for a minimiser.
+  Point point_;  ///< Where the minimiser stands. It is empty before its first epoch.
 };
 
 }  // namespace

@@ -9,8 +9,9 @@
 //    |        |  k ->  |   +---+---+---+---+  work-item. A tile is TILE_ROWS x TILE_VECTORS vectors of sums,
 //    |        |        |   | 4 | 5 | 6 | 7 |  and its vectors interleave with its neighbours'.
 //    +--------+--------+   +---+---+---+---+
-//    |a|b|a|b|  Split-K: SPLIT_K work-items (a and b) have the same tile, and take LANES values of k each
-//               in rotation. Their sums are added up at the end of the block.
+//
+// Split-K: SPLIT_K work-items have the same register tile, and take LANES values of k each in rotation. Their
+// sums are added up at the end of the block. group.cl defines OWN_SPLIT and the other macros of a group.
 //
 // Besides the block's shape above, it expects:
 //   NAME, SIGNATURE              the function's name, and its head
@@ -28,7 +29,7 @@
 //   START(row, column, count)    the vector that a sum starts at
 //   FINISH(sums, group, row, column)     keeps the sums, or calls NAMED(_finish) with FINISH_PARAMETERS
 //   EPILOGUE(sum, row, column, count)    finishes and stores `count` elements of the result
-//   STAGING, UNKNOWN_ZERO        the group's spare local memory, and the 0 that `for_layer` explains
+//   STAGING, UNKNOWN_ZERO        the group's spare local memory, and the 0 of `for_layer` in job.cl
 
 // Adds the products for `count` values of k, at most LANES, so that either layout of `left` is read in whole
 // vectors. `rows` and `columns` are the extent of this work-item's tile.

@@ -46,7 +46,7 @@ Solution solve(const Equations& given, const TableSettings& settings, const Devi
                const FitOptions& fit) {
   const DefaultVectorFloats floats;
   table::RunSettings job{settings};
-  table::mark_changed_as_given(job);
+  table::mark_changed_as_given(job, fit);
   refuse_table_settings(job);
   std::vector<Term> terms = given.terms;
   if (terms.empty() || terms.size() > limits::terms)

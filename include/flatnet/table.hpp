@@ -74,6 +74,8 @@ using NoteCallback = std::function<void(const std::string&)>;
 /// Marks fields of `TableSettings::training` as the caller's choice, even if they hold their default values.
 struct GivenOptions {
   bool optimizer = false;
+  bool optimizer_kind =
+      false;  ///< Takes only the kind of optimiser, and chooses its settings to suit the data.
   bool batch = false;
   bool rate_decay = false;
   bool validation_share = false;  ///< A given share of 0 skips the trial for a held-out score.
@@ -104,9 +106,9 @@ struct TableSettings {
   std::string start = "auto";
 
   std::optional<std::size_t> epochs{};
-  /// The trainer's options, whose `seed` also makes the starting weights. The optimiser, each of its
-  /// settings, `batch`, `rate_decay` and `validation_share` are chosen to suit the data if they are left at
-  /// their defaults. To insist on a default, mark it in `given`, or name it in `optimizer_settings`.
+  /// The trainer's options, whose `seed` also makes the starting weights. The optimiser, `batch`,
+  /// `rate_decay` and `validation_share` are chosen to suit the data if they are left at their defaults. To
+  /// insist on a default, such as Adam at its default rate, mark it in `given`.
   TrainOptions training{};
   GivenOptions given{};
   /// Settings for the optimiser, whether it is given or chosen, by the names of its fields, such as "rate".

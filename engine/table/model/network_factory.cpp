@@ -62,7 +62,7 @@ bool has_channels_last(const Samples& samples, const RunSettings& options) {
 
 bool leaves_layers_open(const Samples& samples, const RunSettings& options, std::size_t rows) {
   const DataFile& data = samples.data();
-  return options.layers.empty() && !options.given.optimizer && options.input_shape.empty() &&
+  return options.layers.empty() && !options.given.optimizer_kind && options.input_shape.empty() &&
          options.start == "auto" && !options.no_scaling && data.shape().pixels() == 1 && !data.is_sparse() &&
          suits_recipe({rows, samples.input_columns().size()});
 }

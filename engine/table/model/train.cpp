@@ -8,7 +8,7 @@ namespace {
 TableModel train_on_source(table::RunSettings options, const Device& device, FitOptions fit) {
   const DefaultVectorFloats floats;
   options.interrupt = fit.interrupt;
-  table::mark_changed_as_given(options);
+  table::mark_changed_as_given(options, fit);
   table::check_all_apply(options);
   table::TrainStart start = table::train_start(options);
   Trainer trainer(std::move(start.point.network), start.point.options, device);

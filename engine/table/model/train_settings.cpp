@@ -47,7 +47,7 @@ TrainOptions step_options(std::string_view usual_optimizer, const RunSettings& o
                           const std::optional<Recipe>& recipe = {}) {
   TrainOptions chosen = options.training;
   const std::string_view name =
-      options.given.optimizer ? names::of(names::optimizers, chosen.optimizer.index()) : usual_optimizer;
+      options.given.optimizer_kind ? names::of(names::optimizers, chosen.optimizer.index()) : usual_optimizer;
   chosen.optimizer = optimizer_from(name, options, network, recipe);
   if (!options.given.rate_decay && follows_rate(chosen.optimizer)) chosen.rate_decay = RateDecay::cosine;
   chosen.validation_share = options.held_share();

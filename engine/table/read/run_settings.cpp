@@ -4,31 +4,35 @@
 
 namespace flatnet::table {
 
-void mark_changed_as_given(TableSettings& settings) {
+void mark_changed_as_given(TableSettings& settings, const FitOptions& fit) {
+  if (fit.epochs != FitOptions().epochs && settings.epochs.value_or(fit.epochs) != fit.epochs)
+    fail<UsageError>("the settings and the `FitOptions` give different `epochs`");
+  if (fit.epochs != FitOptions().epochs) settings.epochs = fit.epochs;
   const TrainOptions defaults;
   const TrainOptions& own = settings.training;
   GivenOptions& given = settings.given;
-  given.optimizer |= own.optimizer.index() != defaults.optimizer.index();
   given.batch |= own.batch != defaults.batch;
   given.rate_decay |= own.rate_decay != defaults.rate_decay;
   given.validation_share |= own.validation_share != defaults.validation_share;
   given.huber_delta |= own.huber_delta != defaults.huber_delta;
   given.step_decay |= own.decay_epochs != defaults.decay_epochs || own.decay_factor != defaults.decay_factor;
-  std::map<std::string, double> unchanged;
-  Optimizer plain = names::optimizer(names::of(names::optimizers, own.optimizer.index()));
-  names::for_each_setting(plain,
-                          [&](const char* key, auto value) { unchanged[key] = static_cast<double>(value); });
-  names::for_each_setting(settings.training.optimizer, [&](const char* key, auto value) {
-    if (static_cast<double>(value) == unchanged.at(key)) return;
-    settings.optimizer_settings.emplace(key, value);
-    given.optimizer = true;
-  });
+  const auto settings_of = [](Optimizer optimizer) {
+    std::map<std::string, double> all;
+    names::for_each_setting(optimizer,
+                            [&](const char* key, auto value) { all[key] = static_cast<double>(value); });
+    return std::pair(optimizer.index(), all);
+  };
+  given.optimizer |= !given.optimizer_kind && settings_of(own.optimizer) != settings_of(defaults.optimizer);
+  given.optimizer_kind |= given.optimizer;
+  if (given.optimizer) settings.optimizer_settings.merge(settings_of(own.optimizer).second);
 }
 
 void check_all_apply(const RunSettings& options) {
   const TrainOptions& training = options.training;
-  if (training.ranks || (!training.unknowns.empty() && !options.solves))
-    fail<UsageError>("`ranks` is for a `Trainer`, and `unknowns` is for equations");
+  if (training.ranks) fail<UsageError>("`ranks` is for a `Trainer`");
+  if (!training.unknowns.empty() && !options.solves) fail<UsageError>("`unknowns` is for equations");
+  if (!training.loss_formula.empty() && training.loss != Loss::automatic && training.loss != Loss::formula)
+    fail<UsageError>("`loss_formula` excludes `loss` {}", names::of(names::losses, training.loss));
   if (!training.class_weights.empty() && !options.class_weights.empty())
     fail<UsageError>("give `class_weights` as numbers or as text, not as both");
   if (options.given.huber_delta && training.loss != Loss::huber)

@@ -53,7 +53,7 @@ struct RunSettings : TableSettings {
 
 /// Marks each field of `training` that differs from its default in `given`, and adds the optimiser's changed
 /// settings to `optimizer_settings`. After this call, those two members alone tell what the caller chose.
-void mark_changed_as_given(TableSettings& settings);
+void mark_changed_as_given(TableSettings& settings, const FitOptions& fit);
 /// Throws at a setting that is out of range or would have no effect.
 FLATNET_INTERNAL void check_all_apply(const RunSettings& options);
 

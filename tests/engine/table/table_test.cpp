@@ -369,3 +369,21 @@ TEST_CASE("the area under a ROC curve is the share of pairs that are in order") 
           (rows < 1000 ? 1e-12 : 1e-4));
   }
 }
+
+TEST_CASE("no setting of a table's training is overridden or passed over") {
+  Table line;
+  line.add_numbers("x", {1, 2, 3, 4, 5, 6, 7, 9})
+      .add_numbers("y", {1.5, 4.1, 5.7, 8.2, 9.9, 12.3, 13.8, 18.1});
+  const auto weights = [&](TableSettings settings, const FitOptions& fit = {.epochs = 3}) {
+    settings.layers = "1";
+    return train(line, settings, Device::host(), fit).network.flat().weights;
+  };
+  // Left to itself, so small a network would get the rate 0.01.
+  const Values slow = weights({.optimizer_settings = {{"rate", 1e-3}}});
+  CHECK(weights({.training = {.optimizer = Adam{.rate = 1e-3}}, .given = {.optimizer = true}}) == slow);
+  CHECK(weights({}) != slow);
+  CHECK(weights({.epochs = 3}, {}) == weights({}));
+  check_error([&] { weights({.epochs = 4}); }, {"different `epochs`"});
+  check_error([&] { weights({.training = {.loss = Loss::huber, .loss_formula = "abs(y - t)"}}); },
+              {"`loss_formula` excludes"});
+}

@@ -70,7 +70,7 @@ void add_run_options(CLI::App& app, Options& options) {
   app.add_option("--curve", options.curve, "Draw the losses here, as SVG");
   const auto store_optimizer = [&](const std::string& name) {
     options.training.optimizer = names::optimizer(name);
-    options.given.optimizer = true;
+    options.given.optimizer_kind = true;
   };
   const auto setting = [&](const std::string& name, const std::string& key, const std::string& help) {
     return app.add_option_function<double>(

@@ -121,8 +121,8 @@ TableSettings table_settings_of(nb::handle settings) {
                                    {"class_weights", &result.class_weights},
                                    {"rate_decay", &rate_decay}})
     given(name, *text);
-  result.given.optimizer = !optimizer.empty();
-  if (result.given.optimizer) training.optimizer = names::optimizer(optimizer);
+  result.given.optimizer_kind = !optimizer.empty();
+  if (result.given.optimizer_kind) training.optimizer = names::optimizer(optimizer);
   result.given.rate_decay = !rate_decay.empty();
   if (result.given.rate_decay)
     training.rate_decay = names::find<RateDecay>(names::rate_decays, rate_decay, "rate decay");

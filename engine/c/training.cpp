@@ -44,14 +44,14 @@ namespace {
 
 TrainOptions train_options(const flatnet_train_options& given) {
   TrainOptions options;
-  if (given.optimizer_kind != nullptr) options.optimizer = names::optimizer(given.optimizer_kind);
+  if (given.optimizer != nullptr) options.optimizer = names::optimizer(given.optimizer);
   if (given.loss != nullptr) options.loss = names::find<Loss>(names::losses, given.loss, "loss");
   bool has_rate = false;
   names::for_each_setting(options.optimizer, [&]<class T>(std::string_view name, T& value) {
     has_rate |= name == "rate";
     if (name == "rate" && given.rate != 0) value = static_cast<T>(given.rate);
   });
-  if (!has_rate && given.rate != 0) fail("the optimiser {} has no rate", given.optimizer_kind);
+  if (!has_rate && given.rate != 0) fail("the optimiser {} has no rate", given.optimizer);
   if (is_minimizer(options.optimizer)) options.batch = full_batch;
   if (static_cast<std::ptrdiff_t>(given.batch) < 0)
     fail("`batch` is {}", static_cast<std::ptrdiff_t>(given.batch));

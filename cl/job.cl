@@ -20,6 +20,7 @@ typedef struct {
   real loss_scale, report_scale;
   uint dropout_key, position;
   int direction;  // Of a Jacobian.
+  int time;       // In a loop, the step of the sequence.
   int first;      // The step works on `rows` rows, from this row of the launch.
   int rows;
 #if !CPU_STYLE
@@ -36,7 +37,7 @@ typedef struct {
       MATRIX_PARAMETERS(const, inputs), MATRIX_PARAMETERS(const, targets), MATRIX_PARAMETERS(, outputs),    \
       MATRIX_PARAMETERS(, derivatives), MATRIX_PARAMETERS(, losses), global const long *order,              \
       long order_offset, global const long *places, long places_offset, real loss_scale, real report_scale, \
-      uint dropout_key, uint position, int direction, int rows, global real *scatter_operands,              \
+      uint dropout_key, uint position, int direction, int time, int rows, global real *scatter_operands,    \
       int scatter_stride, SPARSE_PARAMETERS
 
 // A negative `order_offset` means that the rows come in their own order, and a negative `places_offset` that
@@ -67,6 +68,7 @@ typedef struct {
    dropout_key,                      \
    position,                         \
    direction,                        \
+   time,                             \
    0,                                \
    rows}
 

@@ -63,6 +63,7 @@ constexpr std::string_view to_string(DType type) {
 inline std::string to_string(Extent extent) { return fmt::format("{}x{}", extent.rows, extent.columns); }
 
 inline std::string to_string(Shape shape) {
+  if (shape.steps > 0) return fmt::format("{} steps of {}", shape.steps, to_string(shape.step()));
   if (shape.height == 1 && shape.width == 1) return fmt::format("{}", shape.channels);
   return fmt::format("{}x{}x{}", shape.channels, shape.height, shape.width);
 }

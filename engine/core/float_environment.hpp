@@ -45,8 +45,10 @@ class DefaultFloats {
 /// state is slow to save and matters only to `long double` and to other people's libraries.
 class DefaultVectorFloats {
  public:
-  DefaultVectorFloats() {
-    if ((callers_ & ~flags) != standard) _mm_setcsr(standard);
+  /// With `flushes`, subnormal operands and results count as 0.
+  explicit DefaultVectorFloats(bool flushes = false) {
+    const unsigned wanted = standard | (flushes ? flush : 0);
+    if ((callers_ & ~flags) != wanted) _mm_setcsr(wanted);
   }
   DefaultVectorFloats(const DefaultVectorFloats&) = delete;
   DefaultVectorFloats& operator=(const DefaultVectorFloats&) = delete;
@@ -57,11 +59,20 @@ class DefaultVectorFloats {
  private:
   static constexpr unsigned flags = _MM_EXCEPT_MASK;
   static constexpr unsigned standard = _MM_MASK_MASK;
+  static constexpr unsigned flush = 0x8040;  // Flush to zero, and denormals are zero.
 
   unsigned callers_ = _mm_getcsr();
 };
 #else
-using DefaultVectorFloats = DefaultFloats;
+class DefaultVectorFloats : DefaultFloats {
+ public:
+  explicit DefaultVectorFloats([[maybe_unused]] bool flushes = false) {
+#ifdef __aarch64__
+    // Bit 24 of the control register flushes to zero. The base class restores the caller's value.
+    if (flushes) asm volatile("msr fpcr, %0" : : "r"(1UL << 24));
+#endif
+  }
+};
 #endif
 
 }  // namespace flatnet

@@ -103,7 +103,7 @@ class Backend {
   /// still be copied back with `copy`, which then moves no data. Releasing the memory waits for the device.
   virtual std::shared_ptr<void> borrow(const Matrix& /*on_host*/, bool /*written*/) { return nullptr; }
   /// Returns null if the device has no memory of its own to stream to.
-  virtual std::unique_ptr<Stream> stream() { return nullptr; }
+  virtual std::unique_ptr<CopyQueue> stream() { return nullptr; }
   /// Each matrix is on this device or on the host. The host's memory may be reused as soon as this returns.
   virtual void copy(const Matrix& from, const Matrix& to) = 0;
   /// The matrix must be contiguous.

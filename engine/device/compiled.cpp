@@ -77,7 +77,7 @@ std::size_t Compiled::streamed_rows(const Job& job) const {
 
 void Compiled::stream_rows(const Job& job, std::size_t launch_rows, Workspace& workspace) const {
   // After a failure the stream is dropped, so that it writes no results later.
-  std::unique_ptr<Stream> stream = std::move(workspace.stream);
+  std::unique_ptr<CopyQueue> stream = std::move(workspace.stream);
   for (std::size_t first = 0; first < job.rows; first += launch_rows) {
     Job launch = job.of_rows({first, std::min(launch_rows, job.rows - first)});
     stream->begin(std::array{&launch.inputs, &launch.targets},

@@ -29,9 +29,14 @@ class LayeredPipeline final : public Pipeline {
   void run(const Job& job, Workspace& workspace) override {
     workspace.slots.resize(plan_.slots.size());
     const std::size_t first_repeated = plan_.first_repeated();
-    run_steps(0, first_repeated, job, workspace);
-    for (Job pass = job; pass.direction < plan_.directions; ++pass.direction)
-      run_steps(first_repeated, plan_.steps.size(), pass, workspace);
+    Job pass = job;
+    const auto run_once = [&](std::size_t start, std::size_t end, std::size_t time) {
+      pass.time = time;
+      if (time == 0 || !plan_.launch_has_loop(start)) run_steps(start, end, pass, workspace);
+    };
+    plan_.for_each_iteration(0, first_repeated, run_once);
+    for (; pass.direction < plan_.directions; ++pass.direction)
+      plan_.for_each_iteration(first_repeated, plan_.steps.size(), run_once);
   }
 
  private:

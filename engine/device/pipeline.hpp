@@ -7,9 +7,9 @@
 #include <span>
 #include <vector>
 
+#include "device/copy_queue.hpp"
 #include "device/matrix.hpp"
 #include "device/sparse_rows.hpp"
-#include "device/stream.hpp"
 #include "schedule/plan.hpp"
 
 namespace flatnet {
@@ -66,6 +66,7 @@ struct Job {
   std::size_t position = 0;  ///< The place of the job's first row in the batch.
   Matrix derivatives{};
   std::size_t direction = 0;  ///< The direction of a Jacobian's pass. The pipeline sets it.
+  std::size_t time = 0;       ///< In a loop, the step of the sequence. The pipeline sets it.
   Members members{};
   Matrix places{};  ///< If present, each row's place in the batch, as int64, and `position` is not used.
   /// How many of the gradient's copies hold sums. The others hold zeros, unless the plan
@@ -101,7 +102,7 @@ struct Workspace {
   Buffer targets;
   Buffer outputs;
   Buffer derivatives;
-  std::unique_ptr<Stream> stream;  ///< Replaces those four for a job of many rows.
+  std::unique_ptr<CopyQueue> stream;  ///< Replaces those four for a job of many rows.
   std::unique_ptr<SparseRows> sparse_inputs;
   Buffer scatter_operands;
   Buffer scatter_sums;

@@ -26,7 +26,11 @@ class StepWriter : public codegen::CodeText {
     std::size_t layer = none;
     for (std::size_t at = 0; at < plan_.steps.size(); ++at) {
       const Step& step = plan_.steps[at];
-      if (at == plan_.first_repeated()) loop("direction", plan_.directions);
+      if (at == 0 || !step.place.is_in_section_of(plan_.steps[at - 1].place)) {
+        close_to(at > plan_.first_repeated() ? 2 : 1);
+        if (at == plan_.first_repeated()) loop("direction", plan_.directions);
+        if (step.place.loop.steps > 0) loop("iteration", step.place.loop.steps);
+      }
       const std::size_t own = plan_.stages[step.place.stage].layer;
       if (std::exchange(layer, own) != own && layer != none)
         line("/* layer {}: {} */", layer, to_string(plan_.network.layers[layer].kind));
@@ -42,6 +46,13 @@ class StepWriter : public codegen::CodeText {
  private:
   static std::string name_of(SlotUse use) { return fmt::format("v{}", use.slot); }
 
+  /// Returns element i of run k, at the loop's present step.
+  static std::string in_run(const std::string& slot, ir::Runs runs, const Loop& loop) {
+    const std::string time = loop.backward ? fmt::format("({} - iteration)", loop.steps - 1) : "iteration";
+    return fmt::format("{}[k * {} + {}{} + i]", slot, runs.stride, runs.offset,
+                       runs.per_step > 0 ? fmt::format(" + {} * {}", time, runs.per_step) : "");
+  }
+
   void write(const Step& step) {
     const auto only_in_training = [] { fail("a step of training cannot be embedded"); };
     std::visit(Overloaded{[&](const ir::Load& each) { load(each, step.out[0].width); },
@@ -56,8 +67,7 @@ class StepWriter : public codegen::CodeText {
                           },
                           [&](const ir::Piece& each) {
                             loop("k", each.runs);
-                            copy(fmt::format("{}[k * {} + {} + i]", x_, each.from.stride, each.from.offset),
-                                 fmt::format("{}[k * {} + {} + i]", y_, each.to.stride, each.to.offset),
+                            copy(in_run(x_, each.from, step.place.loop), in_run(y_, each.to, step.place.loop),
                                  each.length);
                           },
                           [&](const ir::Gather& each) { gather(each); },

@@ -8,17 +8,14 @@
 #include "core/fail.hpp"
 #include "core/float_environment.hpp"
 #include "core/per_thread.hpp"
+#include "evaluate/row_program.hpp"
 #include "evaluate/strided.hpp"
-#include "host/host.hpp"
-#include "host/tiles.hpp"
 
 namespace flatnet {
 
 struct RowEvaluator::Workspace::Memory {
   std::shared_ptr<const Engine> owner;
-  host::Scratch tile;
-  host::ScratchSet kernels;
-  Job job;
+  RowScratch scratch;
   std::array<host::Scratch, 3> converted;  ///< The inputs, the outputs and the Jacobian.
 };
 
@@ -26,41 +23,23 @@ class RowEvaluator::Engine {
  public:
   explicit Engine(const Network& network)
       : type_(network.precision()), inputs_(network.inputs()), outputs_(network.outputs()) {
-    const Schedule one_row{.path = Path::fused, .tile_rows = 1, .lanes = Lanes::units};
     with_real(type_, [&]<class T>(T) {
-      const std::vector<double>& values = network.flat().weights;
-      T* const weights = weights_.get<T>(values.size());
-      std::ranges::transform(values, weights, [](double value) { return static_cast<T>(value); });
-      for (const std::size_t which : {0, 1}) {
-        plans_.at(which) = make_plan(
-            network.flat(),
-            {which == 0 ? Task(task::Outputs{.single_rows = true}) : task::Jacobian{.single_rows = true}},
-            host::backend()->info(), one_row);
-        auto& tiles = std::get<Pair<T>>(tiles_).at(which) =
-            std::make_unique<host::Tiles<T>>(plans_.at(which));
-        tiles->load_weights(host_matrix(weights, type_, {1, values.size()}));
-        scratch_elements_ = std::max(scratch_elements_, tiles->scratch_elements());
-      }
+      T* const weights = weights_as<T>(network.flat(), weights_);
+      Pair<T>& programs = std::get<Pair<T>>(programs_);
+      programs[0] =
+          std::make_unique<RowProgram<T>>(network.flat(), task::Outputs{.single_rows = true}, weights);
+      programs[1] =
+          std::make_unique<RowProgram<T>>(network.flat(), task::Jacobian{.single_rows = true}, weights);
     });
   }
 
-  /// Returns a workspace with all its scratch allocated. A kernel sizes its scratch when it first runs, so
-  /// each is run here once.
+  /// Returns a workspace with all its scratch allocated.
   [[nodiscard]] std::unique_ptr<Workspace::Memory> new_memory() const {
-    auto made = std::make_unique<Workspace::Memory>();
-    Workspace::Memory& memory = *made;
+    auto memory = std::make_unique<Workspace::Memory>();
     with_real(type_, [&]<class T>(T) {
-      std::vector<T> zeros(std::max(inputs_, outputs_));
-      const auto row = [&](std::size_t width) { return host_matrix(zeros.data(), type_, {1, width}); };
-      memory.job = {.rows = 1,
-                    .inputs = row(inputs_),
-                    .outputs = row(outputs_),
-                    .derivatives = row(inputs_ * outputs_)};
-      const host::ScratchLoan loan(memory.kernels);
-      for (const auto& tiles : std::get<Pair<T>>(tiles_))
-        tiles->rehearse(memory.job, memory.tile.get<T>(scratch_elements_));
+      for (const auto& program : std::get<Pair<T>>(programs_)) program->prepare(memory->scratch);
     });
-    return made;
+    return memory;
   }
 
   template <class T>
@@ -126,27 +105,18 @@ class RowEvaluator::Engine {
 
   template <class T>
   void run(const T* inputs, T* outputs, T* jacobian, Workspace::Memory& memory) const {
-    const host::Tiles<T>& tiles = *std::get<Pair<T>>(tiles_)[jacobian == nullptr ? 0 : 1];
-    T* const scratch = memory.tile.get<T>(scratch_elements_);
-    if (tiles.run_row(inputs, outputs, jacobian, scratch)) return;
-    memory.job.inputs.memory = const_cast<T*>(inputs);
-    memory.job.outputs.memory = outputs;
-    memory.job.derivatives.memory = jacobian;
-    const host::ScratchLoan loan(memory.kernels);
-    tiles.run(memory.job, {0, 1}, 0, scratch);
+    std::get<Pair<T>>(programs_)[jacobian == nullptr ? 0 : 1]->run(inputs, outputs, jacobian, memory.scratch);
   }
 
   /// The code for the outputs alone, and the code for the outputs with the Jacobian.
   template <class T>
-  using Pair = std::array<std::unique_ptr<host::Tiles<T>>, 2>;
+  using Pair = std::array<std::unique_ptr<RowProgram<T>>, 2>;
 
   DType type_;
   std::size_t inputs_;
   std::size_t outputs_;
-  std::size_t scratch_elements_ = 0;
   host::Scratch weights_;
-  std::array<Plan, 2> plans_;
-  std::tuple<Pair<float>, Pair<double>> tiles_;
+  std::tuple<Pair<float>, Pair<double>> programs_;
   PerThread<Workspace::Memory> by_thread_;
 };
 

@@ -104,6 +104,9 @@ void visit_attribute(const auto& fields, Attribute attribute, auto& layer) {
     case Attribute::entries: return fields.value("entries", layer.entries);
     case Attribute::features: return fields.value("features", layer.features);
     case Attribute::scale: return fields.value("scale", layer.scale);
+    case Attribute::steps: return fields.value("steps", layer.steps);
+    case Attribute::next: return fields.value("next", layer.next);
+    case Attribute::reverse: return fields.value("reverse", layer.reverse);
   }
 }
 
@@ -168,7 +171,8 @@ Layer read_layer(const json& entry) {
 }
 
 Shape read_shape(const json& sides) {
-  return {count_in(sides.at(0)), count_in(sides.at(1)), count_in(sides.at(2))};
+  return {count_in(sides.at(0)), count_in(sides.at(1)), count_in(sides.at(2)),
+          sides.size() > 3 ? count_in(sides.at(3)) : 0};
 }
 
 json describe_reading(const Reading& reading) {
@@ -218,9 +222,11 @@ Archive archive_of(const Network& network, const std::filesystem::path& path) {
   json layers = json::array();
   for (const Layer& layer : flat.layers) layers.push_back(describe_layer(layer));
   const Shape input = flat.layer_shapes[0];
+  json sides{input.channels, input.height, input.width};
+  if (input.steps > 0) sides.push_back(input.steps);
   Archive archive{{{"format", "flatnet"},
                    {"version", std::string(format_version)},
-                   {"input", json{input.channels, input.height, input.width}.dump()},
+                   {"input", sides.dump()},
                    {"layers", layers.dump()},
                    {"labels", labels_to_json(labels)}},
                   {{"weights", flat.weights}},

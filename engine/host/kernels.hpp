@@ -155,6 +155,7 @@ struct StepRows {
   /// row hold arbitrary values, which reach no result. With units in the lanes it is 0.
   std::size_t tile_lanes = 0;
   T* spare = nullptr;      ///< With a row in each lane, scratch for one more slot of whole vectors.
+  std::size_t time = 0;    ///< In a loop, the step of the sequence.
   bool may_share = false;  ///< This is the job's only tile, so a long step may use other threads.
 
   /// Returns the slot in which a product leaves sums that are still to go through its epilogue.

@@ -99,9 +99,10 @@ void run_scatter_operand(const ScatterOperand& operand, const StepRows<T>& rows)
 template <class T>
 void run_copy(const ir::Piece& piece, const StepRows<T>& rows) {
   const std::size_t inner = rows.inner();
-  copy_runs(rows.in[0] + piece.from.offset * inner, piece.from.stride * inner,
-            rows.out[0] + piece.to.offset * inner, piece.to.stride * inner, rows.outer() * piece.runs,
-            piece.length * inner);
+  copy_runs(rows.in[0] + (piece.from.offset + rows.time * piece.from.per_step) * inner,
+            piece.from.stride * inner,
+            rows.out[0] + (piece.to.offset + rows.time * piece.to.per_step) * inner, piece.to.stride * inner,
+            rows.outer() * piece.runs, piece.length * inner);
 }
 
 template <class T>

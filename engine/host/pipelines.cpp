@@ -103,7 +103,11 @@ class LayeredSteps final : public StepRunner {
     in_parallel(threads, [&](Share share) {
       const Range own = by_weights ? Range{0, job.rows} : share.of(job.rows);
       if (own.count == 0) return;
-      StepRows<T> rows{.rows = own.count, .gradient = job.gradient.row<T>(), .job = &job, .first = own.start};
+      StepRows<T> rows{.rows = own.count,
+                       .gradient = job.gradient.row<T>(),
+                       .job = &job,
+                       .first = own.start,
+                       .time = job.time};
       SlotPointers<T> pointers;
       std::size_t next = 0;
       pointers.point(step, rows, [&](SlotUse use) {

@@ -57,9 +57,10 @@ auto Tiles<T>::generate_lanes(std::size_t tile_lanes) const -> std::unique_ptr<L
   jit::Module& module = *code->module;
   for (std::size_t start = 0, end = 0; !module.is_full() && start < steps.size();
        start = std::max(end, start + 1)) {
-    const std::size_t limit =
-        std::min(start + longest_run, start < first_repeated_ ? first_repeated_ : steps.size());
-    for (end = start; end < limit && jit::can_write_step(steps[end], tile_lanes);) ++end;
+    const std::size_t limit = std::min(start + longest_run, steps.size());
+    for (end = start; end < limit && steps[end].place.is_in_section_of(steps[start].place) &&
+                      jit::can_write_step(steps[end], tile_lanes);)
+      ++end;
     if (end > start)
       code->runs[start] = {
           end, jit::add_lane_steps(module, steps.subspan(start, end - start), first_units_, tile_lanes)};
@@ -94,17 +95,21 @@ void Tiles<T>::run(const Job& job, Range rows, std::size_t copy, T* scratch, boo
                    .may_share = may_share};
   if (job.gradient)
     tile.gradient = job.gradient.row<T>(copy) + job.members.first * plan_.member_gradient_stride();
+  const auto run_once = [&](std::size_t start, std::size_t end, std::size_t time) {
+    tile.time = time;
+    (this->*run_steps)(start, end, tile, scratch);
+  };
   for (std::size_t done = 0; done < rows.count; done += tile.rows) {
     const std::size_t left = rows.count - done;
     if (in_lanes) set_lanes(tile, lanes_for(left), scratch);
     tile.rows = std::min(left, in_lanes ? tile.tile_lanes : plan_.tile_rows());
     tile.first = rows.start + done;
     tile.job = &job;
-    (this->*run_steps)(0, first_repeated_, tile, scratch);
+    plan_.for_each_iteration(0, first_repeated_, run_once);
     if (first_repeated_ == plan_.steps.size()) continue;
     for (Job pass = job; pass.direction < plan_.directions; ++pass.direction) {
       tile.job = &pass;
-      (this->*run_steps)(first_repeated_, plan_.steps.size(), tile, scratch);
+      plan_.for_each_iteration(first_repeated_, plan_.steps.size(), run_once);
     }
   }
 }

@@ -138,8 +138,27 @@ Value tangent_of(Graph& graph, Value y, const std::vector<Value>& tangents) {
           [&](const Lookup& each) {
             return tangents[1] == none ? none : graph.add(each, {node.operands[0], tangents[1]}, node.width);
           },
+          [&](const Scan& each) { return graph.add(each, {first}, node.width); },
           [&](const Pool&) { return first == none ? none : through_pool(graph, y, first, false); }},
       node.primitive);
+}
+
+Scan::Order opposite(Scan::Order order) {
+  return order == Scan::Order::forward ? Scan::Order::backward : Scan::Order::forward;
+}
+
+/// Returns the cotangent of a scan's operand. Cotangents pass through the steps in the opposite order, so the
+/// first step of a `previous` is their last.
+Value back_through_scan(Graph& graph, const Scan& scan, Value cotangent) {
+  switch (scan.role) {
+    case Scan::Role::each_step: return graph.all_steps(cotangent, scan.steps);
+    case Scan::Role::all_steps: return graph.each_step(cotangent, scan.steps);
+    case Scan::Role::previous: return graph.last(cotangent, scan.steps, opposite(scan.order));
+    case Scan::Role::last:
+      return graph.previous(cotangent, graph.width(cotangent), scan.steps, opposite(scan.order));
+    case Scan::Role::carry: break;
+  }
+  return none;
 }
 
 /// Returns what the cotangent of y adds to the cotangent of y's operand k.
@@ -177,6 +196,7 @@ Value cotangent_of(Graph& graph, Value y, std::size_t k, Value cotangent) {
                        each.role == Lookup::Role::gather ? Lookup::Role::products : Lookup::Role::gather;
                    return k == 0 ? none : graph.add(back, {graph[y].operands[0], cotangent}, width);
                  },
+                 [&](const Scan& each) { return back_through_scan(graph, each, cotangent); },
                  [&](const Pool&) { return k == 0 ? through_pool(graph, y, cotangent, true) : none; }},
       graph[y].primitive);
 }
@@ -193,6 +213,11 @@ void add_scatter(Graph& graph, const Node& node, Value cotangent) {
   operands.push_back(cotangent);
   if (std::exchange(scatter.role, Lookup::Role::scatter) == Lookup::Role::products)
     std::swap(operands[1], operands[2]);
+  // A scatter runs after all the steps. It takes each step's bags as further bags.
+  if (const std::size_t steps = graph[cotangent].steps; steps > 0) {
+    scatter.bags *= steps;
+    for (Value& operand : operands) operand = graph.all_steps(operand, steps);
+  }
   graph.add(std::move(scatter), std::move(operands));
 }
 
@@ -200,7 +225,7 @@ void add_to_gradient(Graph& graph, const Node& node, Value cotangent,
                      std::map<std::size_t, Value>* each_row) {
   const auto keep = [&](std::size_t first_weight, Value part) {
     Value& total = each_row->try_emplace(first_weight, none).first->second;
-    total = sum_of(graph, total, part);
+    total = sum_of(graph, total, graph.sum_over_steps(part));
   };
   if (const auto* parameter = node.as<Parameter>()) {
     const auto [start, count] = parameter->weights;
@@ -230,16 +255,32 @@ Value Tangents::of(Value y) {
   for (std::vector<Value> next{y}; !next.empty();) {
     const Value value = next.back();
     next.pop_back();
-    if (is_open(value) && open.insert(value).second)
-      std::ranges::copy(graph_[value].operands, std::back_inserter(next));
+    if (!is_open(value) || !open.insert(value).second) continue;
+    std::ranges::copy(graph_[value].operands, std::back_inserter(next));
+    next.push_back(graph_[value].next());
+  }
+  // A recurrence may change through a node that comes later, whose tangent is not known yet.
+  std::vector<bool> varies;
+  if (std::ranges::any_of(open, [&](Value value) { return graph_[value].next() != none; })) {
+    varies.resize(graph_.size());
+    varies[x_] = true;
+    varies = graph_.depending_on(std::move(varies));
   }
   for (const Value value : open) {
     std::vector<Value> incoming = graph_[value].operands;
     for (Value& each : incoming) each = known(each);
     const std::size_t resumed = graph_.resume_part(graph_[value].part);
     const bool changes = std::ranges::count(incoming, none) < std::ssize(incoming);
-    known_[value] = changes ? tangent_of(graph_, value, incoming) : none;
+    if (const Node& node = graph_[value]; node.next() != none && varies[value]) {
+      known_[value] =
+          graph_.previous(changes ? incoming[0] : none, node.width, node.steps, node.as<Scan>()->order);
+    } else {
+      known_[value] = changes ? tangent_of(graph_, value, incoming) : none;
+    }
     graph_.resume_part(resumed);
+  }
+  for (const Value value : open) {
+    if (known_[value] != none) graph_.feed_back(known_[value], known(graph_[value].next()));
   }
   return known(y);
 }
@@ -250,17 +291,30 @@ Value jvp(Graph& graph, Value y, Value x, Value tangent) {
 }
 
 Value vjp(Graph& graph, Value y, Value cotangent, By by) {
-  std::vector<bool> varies(y + 1);
-  for (Value value = 0; value <= y; ++value) {
-    varies[value] = value == by.value || (by.weights && has_trainable_weights(graph[value])) ||
-                    std::ranges::any_of(graph[value].operands, [&](Value each) { return varies[each]; });
-  }
-  std::vector<Value> cotangents(graph.size(), none);
+  const std::size_t size = graph.size();
+  std::vector<bool> varies(size);
+  for (Value value = 0; value < size; ++value)
+    varies[value] = value == by.value || (by.weights && has_trainable_weights(graph[value]));
+  varies = graph.depending_on(std::move(varies));
+  std::vector<Value> cotangents(size, none);
   cotangents[y] = cotangent;
-  for (Value value = y + 1; value-- > 0;) {
+  // Each recurrence gets one in the opposite order, which hands the cotangent of a `previous` node to the
+  // step before.
+  const std::vector<bool> needed = graph.needed_by({y});
+  std::map<Value, Value> handed_back;
+  for (Value value = 0; value < size; ++value) {
+    const Node& node = graph[value];
+    if (!needed[value] || node.next() == none || !varies[node.next()]) continue;
+    const std::size_t resumed = graph.resume_part(node.part);
+    handed_back[value] = graph.previous(none, node.width, node.steps, opposite(node.as<Scan>()->order));
+    cotangents[node.next()] = sum_of(graph, cotangents[node.next()], handed_back[value]);
+    graph.resume_part(resumed);
+  }
+  for (Value value = size; value-- > 0;) {
     const Node& node = graph[value];
     if (cotangents[value] == none) continue;
     const std::size_t resumed = graph.resume_part(node.part);
+    if (handed_back.contains(value)) graph.feed_back(handed_back[value], cotangents[value]);
     if (by.weights && has_trainable_weights(node))
       add_to_gradient(graph, node, cotangents[value], by.each_row);
     for (std::size_t k = 0; k < node.operands.size(); ++k) {

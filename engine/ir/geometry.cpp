@@ -88,7 +88,8 @@ std::size_t Slide::taps_with_padding(std::size_t position) const {
 }
 
 void check_shape(Shape shape) {
-  const std::size_t size = saturating_product({shape.channels, shape.height, shape.width});
+  const std::size_t size =
+      saturating_product({shape.channels, shape.height, shape.width, std::max<std::size_t>(1, shape.steps)});
   if (size == 0) fail("the shape {} has no values", to_string(shape));
   if (size > limits::layer_values)
     fail("the shape {} has more than {} values", to_string(shape), limits::layer_values);

@@ -29,6 +29,9 @@ Sign Graph::sign_of(const Node& node) const {
 Value Graph::add(Primitive primitive, std::vector<Value> operands, std::size_t width) {
   Node& node = nodes_.emplace_back(Node{std::move(primitive), std::move(operands), width, part_});
   node.sign = sign_of(node);
+  for (const Value operand : node.operands) node.steps = std::max(node.steps, nodes_[operand].steps);
+  if (const auto* scan = node.as<Scan>())
+    node.steps = scan->role == Scan::Role::all_steps || scan->role == Scan::Role::last ? 0 : scan->steps;
   return nodes_.size() - 1;
 }
 

@@ -30,6 +30,10 @@ struct Node {
   std::size_t width = 0;
   std::size_t part = 0;
   expr::Sign sign = expr::Sign::any;
+  std::size_t steps = 0;  ///< If above 0, the node has a value at each of so many steps. See `Scan`.
+
+  /// Returns the later node that a `Scan::Role::previous` reads, or `none`.
+  [[nodiscard]] Value next() const { return as<Scan>() != nullptr ? as<Scan>()->next : none; }
 
   template <class Kind>
   [[nodiscard]] const Kind* as() const {
@@ -79,6 +83,22 @@ class Graph {
   Value concat(const std::vector<Value>& operands, std::size_t runs);
   /// Returns the winning taps of a max pool. Every call for one pool gives the same node.
   Value winners(Value max_pool);
+
+  /// These four add a `Scan`. `start` may be `none`, for zeros.
+  Value each_step(Value x, std::size_t steps);
+  Value all_steps(Value x, std::size_t steps);
+  Value previous(Value start, std::size_t width, std::size_t steps, Scan::Order order);
+  Value last(Value x, std::size_t steps, Scan::Order order);
+  /// Closes a recurrence, by telling a `previous` node what it reads.
+  void feed_back(Value previous, Value next);
+  /// Returns a value that has no steps, repeated at each step. Any other value is returned as it is.
+  Value at_each_step(Value x, std::size_t steps);
+  Value sum_over_steps(Value x);
+
+  /// Returns for each node whether one of `roots` depends on it, at any step.
+  [[nodiscard]] std::vector<bool> needed_by(std::vector<Value> roots) const;
+  /// Returns for each node whether it depends on one of `sources`, at any step. A source counts itself.
+  [[nodiscard]] std::vector<bool> depending_on(std::vector<bool> sources) const;
 
  private:
   [[nodiscard]] expr::Sign sign_of(const Node& node) const;

@@ -11,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/basics.hpp"
 #include "expr/graph.hpp"
 #include "ir/geometry.hpp"
 
@@ -42,6 +43,7 @@ struct AxisView {
 struct Runs {
   std::size_t stride = 0;
   std::size_t offset = 0;
+  std::size_t per_step = 0;  ///< In a loop over a sequence, what each step adds to `offset`.
 };
 
 /// Reads a row of the job's inputs or targets. A Jacobian is computed in one pass for each direction, and
@@ -221,10 +223,30 @@ struct Lookup {
   [[nodiscard]] std::size_t entries() const { return parts.back().start + parts.back().count; }
 };
 
+/// The primitive of time. Any node may have a value at each step of a sequence, and computes it from its
+/// operands' values at the same step. A scan enters such a sequence, leaves it, or looks one step back. The
+/// body of a recurrence is thus an ordinary part of the graph, which schedule/loops.cpp puts into a loop.
+struct Scan {
+  enum class Role : std::uint8_t {
+    each_step,  ///< From a row of [step][element], the elements of each step.
+    all_steps,  ///< The reverse: the row of its operand's values at all the steps.
+    previous,   ///< The value of `next` one step earlier. At the first step it is its operand, or else 0.
+    last,       ///< Its operand's value at the last step.
+    carry,      ///< Only in a planned loop: overwrites operand 1, a `previous` value, with operand 0.
+  };
+  /// Which steps count as earlier. A plain sum over the steps may take them in `any` order.
+  enum class Order : std::uint8_t { forward, backward, any };
+  Role role = Role::each_step;
+  std::size_t steps = 1;
+  Order order = Order::any;
+  /// The only edge of a graph that leads to a later node. Without it, `previous` is 0 after the first step.
+  std::size_t next = none;
+};
+
 /// Code that visits a primitive has a function for each alternative, so a new one does not compile until it
 /// is differentiated, printed and planned.
 using Primitive = std::variant<Load, Scalar, Parameter, Constant, Mask, Store, Accumulate, Map, Broadcast,
-                               Reduction, Transpose, Copy, Gather, Contract, Pool, Corners, Lookup>;
+                               Reduction, Transpose, Copy, Gather, Contract, Pool, Corners, Lookup, Scan>;
 
 /// The primitives that have no operand or no result, so that no derivative passes through them.
 template <class Kind>

@@ -86,6 +86,11 @@ std::string primitive_text(const Primitive& primitive, const std::vector<std::st
             named(p.role, {"max", "winners", "pick", "pick_transposed", "average", "average_transposed"});
         return tagged("pool", {role, text_of(p.geometry), p.count_padding ? "counts padding" : ""});
       },
+      [](const Scan& p) {
+        return tagged("scan", {named(p.role, {"each_step", "all_steps", "previous", "last", "carry"}),
+                               fmt::format("{} steps", p.steps), named(p.order, {"forward", "backward", ""}),
+                               p.next == none ? "" : fmt::format("of %{}", p.next)});
+      },
       [](const Corners& p) { return tagged("corners", {text_of(p.levels)}); },
       [](const Lookup& p) {
         return fmt::format("lookup[{}, {} bags of {}, entries {}, {}]",
@@ -107,6 +112,7 @@ std::string to_string(const Graph& graph) {
     std::string line = fmt::format("%{} = {}", value, primitive_text(node.primitive, operands));
     if (!operands.empty() && !node.as<Map>()) line += fmt::format("({})", fmt::join(operands, ", "));
     line += fmt::format(" : {}", node.width);
+    if (node.steps > 0) line += " a step";
     if (!graph.parts().empty()) {
       const auto& [layer, name] = graph.parts()[node.part];
       line = fmt::format("{:<64}  # {}{}", line, layer == none ? "" : fmt::format("layer {}, ", layer), name);

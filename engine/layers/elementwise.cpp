@@ -73,9 +73,12 @@ Shape dropout_shape(const Layer& layer, std::span<const Shape> sources) {
 Layouts dropout_graph(LayerContext& own) {
   if (!own.drops) return own.earlier[own.layer.sources[0]];
   const ir::Value x = own.interleaved();
-  const ir::Mask mask{own.index, own.layer.rate, own.shape.pixels(), own.shape.channels};
-  return {.interleaved =
-              own.graph.map("x * mask", {{"x", x}, {"mask", own.graph.add(mask, {}, own.shape.size())}})};
+  const ir::Mask mask{own.index, own.layer.rate, std::max<std::size_t>(1, own.steps()) * own.shape.pixels(),
+                      own.shape.channels};
+  const ir::Value factors = own.graph.add(mask, {}, mask.pixels * mask.channels);
+  return {.interleaved = own.graph.map(
+              "x * mask",
+              {{"x", x}, {"mask", own.steps() > 0 ? own.graph.each_step(factors, own.steps()) : factors}})};
 }
 
 }  // namespace

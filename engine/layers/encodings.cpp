@@ -12,13 +12,13 @@ namespace flatnet {
 
 std::vector<std::size_t> encoded_places(const Layer& layer, Shape input) {
   if (!layer.places.empty()) return layer.places;
-  std::vector<std::size_t> all(input.size());
+  std::vector<std::size_t> all(input.step().size());
   std::iota(all.begin(), all.end(), 0);
   return all;
 }
 
 std::vector<std::size_t> passing_places(const Layer& layer, Shape input) {
-  std::vector<bool> taken(input.size(), layer.places.empty());
+  std::vector<bool> taken(input.step().size(), layer.places.empty());
   for (const std::size_t place : layer.places) taken[place] = true;
   std::vector<std::size_t> others;
   for (std::size_t place = 0; place < taken.size(); ++place) {
@@ -31,7 +31,7 @@ namespace layer_types {
 namespace {
 
 std::size_t encoded_count(const Layer& layer, Shape input) {
-  return layer.places.empty() ? input.size() : layer.places.size();
+  return layer.places.empty() ? input.step().size() : layer.places.size();
 }
 
 void check_count(const char* what, std::size_t count, std::size_t most) {

@@ -34,16 +34,27 @@ struct LayerContext {
   bool drops;             ///< Whether dropout layers drop values.
   bool looks_up = false;  ///< It is a dense layer that reads the non-zeros of the job's sparse rows.
   const Layer& layer = network.layers[index];
-  Shape shape = network.layer_shapes[index];
+  Shape shape =
+      network.layer_shapes[index].step();  ///< Here and below, shapes and values are those of one step.
 
+  [[nodiscard]] std::size_t steps() const { return network.layer_shapes[index].steps; }
+  [[nodiscard]] std::size_t steps_of_source() const { return network.layer_shapes[layer.sources[0]].steps; }
   [[nodiscard]] Shape source_shape(std::size_t source = 0) const {
-    return network.layer_shapes[layer.sources[source]];
+    return network.layer_shapes[layer.sources[source]].step();
   }
   ir::Value planar(std::size_t source = 0) {
-    return earlier[layer.sources[source]].as_planar(graph, source_shape(source));
+    return as_needed(earlier[layer.sources[source]].as_planar(graph, source_shape(source)));
   }
   ir::Value interleaved(std::size_t source = 0) {
-    return earlier[layer.sources[source]].as_interleaved(graph, source_shape(source));
+    return as_needed(earlier[layer.sources[source]].as_interleaved(graph, source_shape(source)));
+  }
+  /// Where a layer joins a sequence with a source that has no steps, each step gets that source's values.
+  ir::Value as_needed(ir::Value value) {
+    return steps() > 0 && reads_sequence() ? graph.at_each_step(value, steps()) : value;
+  }
+  [[nodiscard]] bool reads_sequence() const {
+    return std::ranges::any_of(layer.sources,
+                               [&](std::size_t source) { return network.layer_shapes[source].steps > 0; });
   }
   [[nodiscard]] std::size_t weights_start() const {
     return network.weight_index[layer.tied != 0 ? layer.tied : index];

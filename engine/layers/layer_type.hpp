@@ -28,7 +28,10 @@ enum class Attribute : std::uint8_t {
   grid,
   entries,
   features,
-  scale
+  scale,
+  steps,
+  next,
+  reverse
 };
 
 /// What a layer does to probabilities or logits, which decides the losses that suit a network. It only
@@ -61,6 +64,8 @@ struct LayerType {
   /// neighbouring layers, so `network/starts.cpp` sets them.
   void (*start)(const LayerStart&) = [](const LayerStart&) {};
   bool trainable = true;
+  /// It works across the steps of a sequence. Any other kind sees the shapes and the values of one step.
+  bool crosses_steps = false;
   bool is_lookup = false;  ///< A row reads only a few of its weights.
   /// Adds the layer's nodes, without any activation, and returns its values.
   Layouts (*graph)(LayerContext&) = nullptr;
@@ -76,6 +81,7 @@ LayerType scaling(), scale_shift(), layer_norm(), rms_norm();           // norma
 LayerType softmax(), log_softmax(), reduce();                           // reductions.cpp
 LayerType input(), flatten(), reshape(), rotate(), concat(), select();  // movement.cpp
 LayerType hash_grid(), embedding(), frequencies(), fourier();           // encodings.cpp
+LayerType state(), delay(), last_step(), join_steps(), split_steps();   // sequences.cpp
 
 /// Returns the type of a kind. For a number past the last kind, the type's name is empty.
 inline LayerType make(LayerKind kind) {
@@ -106,6 +112,11 @@ inline LayerType make(LayerKind kind) {
     case LayerKind::embedding: return embedding();
     case LayerKind::frequencies: return frequencies();
     case LayerKind::fourier: return fourier();
+    case LayerKind::state: return state();
+    case LayerKind::delay: return delay();
+    case LayerKind::last_step: return last_step();
+    case LayerKind::join_steps: return join_steps();
+    case LayerKind::split_steps: return split_steps();
   }
   return {};
 }

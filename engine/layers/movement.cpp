@@ -10,6 +10,7 @@ Layouts in_same_order(LayerContext& own) { return {.planar = own.planar()}; }
 
 Shape given_shape(const Layer& layer, std::span<const Shape> sources) {
   check_shape(layer.shape);
+  if (layer.shape.steps > 0) fail("only LayerKind::split_steps makes a sequence");
   if (layer.shape.size() != sources[0].size())
     fail("cannot reshape {} to {}", to_string(sources[0]), to_string(layer.shape));
   return layer.shape;
@@ -50,7 +51,9 @@ Layouts select_graph(LayerContext& own) {
 
 LayerType input() {
   return {.name = "input", .least_sources = 0, .most_sources = 0, .graph = [](LayerContext& own) {
-            return Layouts{.planar = own.graph.add(ir::Load{ir::Load::Port::inputs}, {}, own.shape.size())};
+            const ir::Value row =
+                own.graph.add(ir::Load{ir::Load::Port::inputs}, {}, own.network.layer_counts[0]);
+            return Layouts{.planar = own.steps() > 0 ? own.graph.each_step(row, own.steps()) : row};
           }};
 }
 

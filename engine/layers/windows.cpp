@@ -5,7 +5,7 @@
 namespace flatnet {
 
 Geometry geometry_of(const Layer& layer, Shape input) {
-  if (layer.kind == LayerKind::dense) return {.channels = input.size(), .filters = layer.units};
+  if (layer.kind == LayerKind::dense) return {.channels = input.step().size(), .filters = layer.units};
   if (is_pool(layer.kind)) return pool_geometry(input, layer.window);
   return convolution_geometry(input, layer.units, layer.window, layer.groups);
 }

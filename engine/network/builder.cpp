@@ -92,10 +92,16 @@ NetworkBuilder& NetworkBuilder::global_average_pool() {
   return average_pool({.size = {shape().height, shape().width}});
 }
 
-NetworkBuilder& NetworkBuilder::flatten() { return append({.kind = LayerKind::flatten}); }
+NetworkBuilder& NetworkBuilder::flatten() {
+  if (shape().steps > 0) append({.kind = LayerKind::join_steps});
+  return append({.kind = LayerKind::flatten});
+}
 
 NetworkBuilder& NetworkBuilder::reshape(Shape shape) {
-  return append({.kind = LayerKind::reshape, .shape = shape});
+  check_shape(shape);
+  if (shapes_[current_].steps > 0) append({.kind = LayerKind::join_steps});
+  if (shape.steps > 0) append({.kind = LayerKind::split_steps, .steps = shape.steps});
+  return append({.kind = LayerKind::reshape, .shape = shape.step()});
 }
 
 NetworkBuilder& NetworkBuilder::rotate() { return append({.kind = LayerKind::rotate}); }
@@ -129,8 +135,12 @@ NetworkBuilder& NetworkBuilder::select(const std::vector<std::size_t>& places, A
   return append({.kind = LayerKind::select, .axis = axis, .places = places});
 }
 
-NetworkBuilder& NetworkBuilder::reduce(Reduce how, Axis axis) {
-  return append({.kind = LayerKind::reduce, .axis = axis, .reduce = how});
+NetworkBuilder& NetworkBuilder::reduce(Reduce how, std::optional<Axis> axis) {
+  const Shape whole = shape();
+  const bool over_steps = whole.steps > 0 && !axis;
+  if (over_steps) append({.kind = LayerKind::join_steps});
+  append({.kind = LayerKind::reduce, .axis = axis.value_or(Axis::channels), .reduce = how});
+  return over_steps ? reshape(whole.step()) : *this;
 }
 
 NetworkBuilder& NetworkBuilder::hash_grid(const HashGrid& grid, const std::vector<std::size_t>& places) {
@@ -214,6 +224,8 @@ Network NetworkBuilder::build(const BuildOptions& options) const {
   if (current_ + 1 != layers_.size())
     fail("layer {} ({}) leads nowhere: `from` went back to layer {}, and no layer followed",
          layers_.size() - 1, to_string(layers_.back().kind), current_);
+  if (std::ranges::count(layers_, current_, &Layer::next) > 0 && current_ > 0)
+    return NetworkBuilder(*this).append({.kind = LayerKind::reshape, .shape = shape().step()}).build(options);
   const FlatNetwork flat = flatnet::flatten(shapes_[0], layers_, options.precision);
   std::vector<Start> starts(layers_.size(), options.start);
   for (const auto& [layer, start] : starts_) starts[layer] = start;
@@ -229,6 +241,8 @@ NetworkBuilder Network::up_to(std::size_t layer) const {
   check_layer_number(flat_, layer);
   NetworkBuilder builder(flat_.layer_shapes[0]);
   for (std::size_t index = 1; index <= layer; ++index) {
+    if (flat_.layers[index].next > layer)
+      fail("layer {} lies within a recurrence, which ends at layer {}", layer, flat_.layers[index].next);
     builder.push(flat_.layers[index]);
     builder.given_weights_[index].assign(flat_.weights.begin() + flat_.weight_index[index],
                                          flat_.weights.begin() + flat_.weight_index[index + 1]);

@@ -268,6 +268,9 @@ class DerivativeTracer {
               all.add(facts_[node.operands[1]].sum());
               return all_elements(all);
             },
+            [](const ir::Scan&) -> RowFacts {
+              fail("a formula cannot differentiate through a sequence; use a Jacobian");
+            },
             [](const ir::Terminal auto&) { return RowFacts{}; }},
         node.primitive);
   }

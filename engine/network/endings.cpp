@@ -56,7 +56,7 @@ Ending ending_of(const FlatNetwork& network) {
 
 Loss resolve_loss(const FlatNetwork& network, Loss loss) {
   const Layer& last = network.layers.back();
-  const bool is_flat = network.layer_shapes.back().pixels() == 1;
+  const bool is_flat = network.layer_shapes.back() == Shape{network.layer_counts.back()};
   const bool softmax = is_softmax(last.kind) && last.axis == Axis::channels && is_flat;
   if (loss == Loss::automatic) loss = softmax ? Loss::cross_entropy : Loss::mean_squared;
   if (loss == Loss::cross_entropy && !softmax && (!is_flat || ending_of(network) != Ending::linear)) {

@@ -32,7 +32,18 @@ Shape output_shape(const Layer& layer, std::span<const Shape> earlier) {
   }
   std::vector<Shape> sources(layer.sources.size());
   std::ranges::transform(layer.sources, sources.begin(), [&](std::size_t source) { return earlier[source]; });
-  return type_of(layer.kind).shape(layer, sources);
+  if (type_of(layer.kind).crosses_steps) return type_of(layer.kind).shape(layer, sources);
+  const std::size_t steps = std::ranges::max(sources, {}, &Shape::steps).steps;
+  if (steps > 0 && layer.kind == LayerKind::hash_grid)
+    fail("a hash grid cannot be applied to each step of a sequence");
+  for (Shape& source : sources) {
+    if (source.steps != 0 && source.steps != steps)
+      fail("cannot join sequences of {} and {} steps", source.steps, steps);
+    source = source.step();
+  }
+  Shape shape = type_of(layer.kind).shape(layer, sources);
+  shape.steps = steps;
+  return shape;
 }
 
 void append_layer(FlatNetwork& network, const Layer& layer) {
@@ -57,10 +68,25 @@ void append_layer(FlatNetwork& network, const Layer& layer) {
   network.weight_index.push_back(network.weight_index.back() + static_cast<std::uint32_t>(weights));
 }
 
+/// A loss may leave out the last layer's activation, which must therefore be no part of a recurrence.
+void check_recurrences(const std::vector<Layer>& layers, std::span<const Shape> shapes) {
+  for (std::size_t index = 0; index < layers.size(); ++index) {
+    const std::size_t next = layers[index].next;
+    if (layers[index].kind != LayerKind::state) continue;
+    if (next <= index || next + 1 >= layers.size())
+      fail("layer {} (state) remembers layer {}, which must come after it and before the last layer", index,
+           next);
+    if (shapes[next] != shapes[index])
+      fail("layer {} (state) is {}, but remembers layer {}, which is {}", index, to_string(shapes[index]),
+           next, to_string(shapes[next]));
+  }
+}
+
 void check_topology(const std::vector<Layer>& layers) {
   std::vector<bool> read(layers.size());
   for (const Layer& layer : layers) {
     for (const std::size_t source : layer.sources) read[source] = true;
+    if (layer.kind == LayerKind::state) read[layer.next] = true;
   }
   for (std::size_t index = 0; index + 1 < layers.size(); ++index) {
     if (!read[index])
@@ -93,6 +119,7 @@ FlatNetwork flatten(Shape input, std::vector<Layer> layers, DType precision) {
   const auto inputs = static_cast<std::uint32_t>(input.size());
   FlatNetwork network{precision, {}, {input}, {inputs}, {0}, {0, inputs}, {0, 0}, {}};
   for (const Layer& layer : std::span(layers).subspan(1)) append_layer(network, layer);
+  check_recurrences(layers, network.layer_shapes);
   check_topology(layers);
   network.layers = std::move(layers);
   for (std::size_t index = 0; index < network.layers.size(); ++index) {
@@ -122,7 +149,8 @@ void require_finite_weights(const FlatNetwork& network) {
 }
 
 bool has_output_scaling(const FlatNetwork& network) {
-  return network.layers.size() > 2 && network.layers.back().kind == LayerKind::scaling;
+  return network.layers.size() > 2 && network.layers.back().kind == LayerKind::scaling &&
+         (network.layer_shapes.back().steps == 0 || network.layer_shapes.back().pixels() == 1);
 }
 
 std::vector<Range> trainable_weights(const FlatNetwork& network, std::size_t unknowns) {
@@ -159,6 +187,7 @@ std::size_t total_count(std::span<const Range> ranges) {
 }
 
 std::size_t input_behind(const FlatNetwork& network, std::size_t layer, std::size_t place) {
+  if (network.layer_shapes[layer].steps > 0) return none;
   for (; layer > 0; layer = network.layers[layer].sources[0]) {
     const Layer& own = network.layers[layer];
     const Shape source = network.layer_shapes[own.sources[0]];
@@ -186,7 +215,9 @@ double product_flops(const FlatNetwork& network, bool training) {
     if (!has_matrix(layer.kind)) continue;
     const Geometry geometry = geometry_of(layer, network.layer_shapes[layer.sources[0]]);
     const double passes = flops == 0 ? 2 : 3;
-    flops += (training ? passes : 1) * 2 * static_cast<double>(geometry.output().size()) *
+    flops += (training ? passes : 1) * 2 *
+             static_cast<double>(geometry.output().size() *
+                                 std::max<std::size_t>(1, network.layer_shapes[layer.sources[0]].steps)) *
              static_cast<double>(geometry.fan_in());
   }
   return flops;
@@ -199,11 +230,12 @@ double weight_flops(const FlatNetwork& network, bool sparse_rows) {
   double flops = 0;
   for (std::size_t layer = 1; layer < network.layers.size(); ++layer) {
     const Layer& own = network.layers[layer];
+    const Shape shape = network.layer_shapes[layer];
     const bool looks_up = type_of(own.kind).is_lookup || (sparse_rows && takes_non_zeros(network, layer));
     const std::size_t weights =
-        looks_up ? lookup_depth * network.layer_counts[layer]
+        looks_up ? lookup_depth * shape.step().size()
                  : type_of(own.kind).weight_count(own, network.layer_shapes[own.sources[0]]);
-    flops += 2 * static_cast<double>(weights * network.layer_shapes[layer].pixels());
+    flops += 2 * static_cast<double>(weights * (shape.size() / shape.channels));
   }
   return flops;
 }

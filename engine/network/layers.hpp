@@ -25,6 +25,10 @@ inline Range weights_of(const FlatNetwork& network, std::size_t layer) {
   return {network.weight_index[layer], network.weight_index[layer + 1] - network.weight_index[layer]};
 }
 
+inline bool has_sequences(const FlatNetwork& network) {
+  return std::ranges::any_of(network.layer_shapes, [](Shape shape) { return shape.steps > 0; });
+}
+
 void check_layer_number(const FlatNetwork& network, std::size_t layer);
 
 /// Whether the layer `user` is enough like `owner` to be tied to its weights.
@@ -42,7 +46,7 @@ FLATNET_INTERNAL std::vector<Range> trainable_weights(const FlatNetwork& network
 inline bool takes_non_zeros(const FlatNetwork& network, std::size_t index) {
   const Layer& layer = network.layers[index];
   if (layer.tied != 0 || std::ranges::count(network.layers, index, &Layer::tied) > 0) return false;
-  return layer.kind == LayerKind::dense && layer.sources[0] == 0;
+  return layer.kind == LayerKind::dense && layer.sources[0] == 0 && network.layer_shapes[0].steps == 0;
 }
 /// Returns the lookup weights, of which a row reads only a few, in rising order.
 std::vector<Range> lookup_weights(const FlatNetwork& network, bool sparse_rows);

@@ -48,6 +48,10 @@ std::string details(const FlatNetwork& network, const Layer& layer) {
   if (layer.kind == LayerKind::embedding) note(fmt::format("{}x{}", layer.entries, layer.features));
   if (encoding_features(layer) > 0 && !layer.places.empty())
     note(fmt::format("of {} value(s)", layer.places.size()));
+  if (layer.kind == LayerKind::state)
+    note(fmt::format("layer {} one step {}", layer.next, layer.reverse ? "later" : "earlier"));
+  if (layer.kind == LayerKind::delay) note(fmt::format("{} step(s)", layer.steps));
+  if (layer.kind == LayerKind::last_step && layer.reverse) note("the first");
   if (layer.tied != 0) note(fmt::format("the weights of layer {}", layer.tied));
   if (!is_trained(layer)) note("frozen");
   return text;
@@ -56,6 +60,11 @@ std::string details(const FlatNetwork& network, const Layer& layer) {
 }  // namespace
 
 NetworkBuilder Network::input(std::size_t width) { return NetworkBuilder({width}); }
+
+NetworkBuilder Network::sequence(std::size_t steps, std::size_t values) {
+  if (steps == 0) fail("a sequence needs at least 1 step");
+  return NetworkBuilder({.channels = values, .steps = steps});
+}
 
 NetworkBuilder Network::input(Shape shape) { return NetworkBuilder(shape); }
 
@@ -136,10 +145,11 @@ std::vector<std::string> Network::output_names() const {
 
 std::string Network::summary() const {
   std::string text;
+  const std::size_t shape_width = has_sequences(flat_) ? 17 : 10;
   const auto line = [&](const auto& index, std::string_view kind, const std::string& reads,
                         const std::string& shape, const auto& weights, const std::string& notes) {
-    text += fmt::format("{:>5}  {:<12}  {:<7}  {:<10}  {:>9}{}\n", index, kind, reads, shape, weights,
-                        notes.empty() ? "" : "  " + notes);
+    text += fmt::format("{:>5}  {:<12}  {:<7}  {:<{}}  {:>9}{}\n", index, kind, reads, shape, shape_width,
+                        weights, notes.empty() ? "" : "  " + notes);
   };
   line("layer", "kind", "reads", "shape", "weights", "");
   for (std::size_t index = 0; index < flat_.layers.size(); ++index) {

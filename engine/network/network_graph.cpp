@@ -11,6 +11,7 @@ void move_relus_after_pools(const FlatNetwork& network, std::vector<Activation>&
   std::vector<std::size_t> readers(network.layers.size());
   for (const Layer& layer : network.layers) {
     for (const std::size_t source : layer.sources) ++readers[source];
+    if (layer.kind == LayerKind::state) ++readers[layer.next];
   }
   for (std::size_t index = 1; index < activations.size(); ++index) {
     const std::size_t source = network.layers[index].sources[0];
@@ -24,10 +25,13 @@ void move_relus_after_pools(const FlatNetwork& network, std::vector<Activation>&
 }  // namespace
 
 NetworkGraph::NetworkGraph(ir::Graph& graph, const FlatNetwork& network, const Options& options)
-    : graph_(graph), network_(network), values_(options.last + 1) {
+    : graph_(graph),
+      network_(network),
+      values_(has_sequences(network) ? network.layers.size() : options.last + 1) {
   std::vector<Activation> activations(values_.size());
-  for (std::size_t index = 1; index < options.last + (options.activate_last ? 1 : 0); ++index) {
-    if (has_activation(network.layers[index].kind)) activations[index] = network.layers[index].activation;
+  for (std::size_t index = 1; index < values_.size(); ++index) {
+    if (has_activation(network.layers[index].kind) && (options.activate_last || index != options.last))
+      activations[index] = network.layers[index].activation;
   }
   if (options.moves_relus) move_relus_after_pools(network, activations);
   for (std::size_t index = 0; index < values_.size(); ++index) {
@@ -40,7 +44,14 @@ NetworkGraph::NetworkGraph(ir::Graph& graph, const FlatNetwork& network, const O
     values_[index] = type.graph(context);
     if (activations[index] == Activation()) continue;
     graph.begin_part(index, expr::describe(activations[index]));
-    values_[index] = {.interleaved = graph.map(expr::compile(activations[index]), {interleaved(index)})};
+    values_[index] = {.interleaved = graph.map(expr::compile(activations[index]),
+                                               {values_[index].as_interleaved(graph, context.shape)})};
+  }
+  for (std::size_t index = 0; index < values_.size(); ++index) {
+    const Layer& layer = network.layers[index];
+    if (layer.kind == LayerKind::state)
+      graph.feed_back(values_[index].planar,
+                      values_[layer.next].as_planar(graph, network.layer_shapes[index]));
   }
 }
 

@@ -23,11 +23,15 @@ class NetworkGraph {
 
   NetworkGraph(ir::Graph& graph, const FlatNetwork& network, const Options& options);
 
+  /// These two return a layer's whole row. That of a sequence is in the user's order either way.
   ir::Value planar(std::size_t layer) {
-    return values_[layer].as_planar(graph_, network_.layer_shapes[layer]);
+    const Shape shape = network_.layer_shapes[layer];
+    const ir::Value value = values_[layer].as_planar(graph_, shape);
+    return shape.steps > 0 ? graph_.all_steps(value, shape.steps) : value;
   }
   ir::Value interleaved(std::size_t layer) {
-    return values_[layer].as_interleaved(graph_, network_.layer_shapes[layer]);
+    const Shape shape = network_.layer_shapes[layer];
+    return shape.steps > 0 ? planar(layer) : values_[layer].as_interleaved(graph_, shape);
   }
 
  private:

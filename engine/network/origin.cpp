@@ -27,7 +27,7 @@ Parts parts_of(const Layer& layer, Shape input) {
 }
 
 Shape input_of(const FlatNetwork& network, std::size_t layer) {
-  return network.layer_shapes[network.layers[layer].sources[0]];
+  return network.layer_shapes[network.layers[layer].sources[0]].step();
 }
 
 bool fits(const TensorOrigin& tensor, std::size_t count) {

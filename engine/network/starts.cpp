@@ -70,7 +70,7 @@ std::vector<double> initial_weights(const FlatNetwork& network, std::uint64_t se
   for (std::size_t index = 1; index < network.layers.size(); ++index) {
     const Layer& layer = network.layers[index];
     if (layer.tied != 0) continue;
-    const Shape input = network.layer_shapes[layer.sources[0]];
+    const Shape input = network.layer_shapes[layer.sources[0]].step();
     const std::span own =
         std::span(weights).subspan(network.weight_index[index], weights_of(network, index).count);
     const std::uint64_t key = random::key(seed, random::Stream::weights, index);

@@ -26,7 +26,7 @@ class OpenClBackend final : public Backend {
     return runtime_->borrow(static_cast<std::byte*>(on_host.memory) + on_host.offset * element,
                             on_host.size() * element, written);
   }
-  std::unique_ptr<Stream> stream() override;
+  std::unique_ptr<CopyQueue> stream() override;
   void copy(const Matrix& from, const Matrix& to) override { runtime_->copy(from, to); }
   void zero(const Matrix& matrix) override { runtime_->zero(matrix); }
 

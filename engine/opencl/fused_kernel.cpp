@@ -15,11 +15,11 @@ class FusedKernel {
 
   void append() {
     const std::size_t repeated = plan_.first_repeated();
-    std::string calls = calls_of(0, repeated, "  ");
+    std::string calls = sections_of(0, repeated, "  ");
     if (repeated < plan_.steps.size()) {
       calls += fmt::format("  for (job->direction = 0; job->direction < {}; ++job->direction) {{\n{}  }}\n",
                            plan_.directions,
-                           calls_of(repeated, plan_.steps.size(), "    ") +
+                           sections_of(repeated, plan_.steps.size(), "    ") +
                                (plan_.is_gpu_style() ? "    ITERATION_BARRIER;\n" : ""));
     }
     source_.append(fmt::format("\nINLINE void run_tile(Job* job, TILE real* tile{}) {{\n{}}}\n",
@@ -90,6 +90,18 @@ class FusedKernel {
           "{0}for (int row = 0; row < job->rows; ++row) {{\n{0}  const Job image = one_row(job, "
           "row);\n{1}{0}}}\n",
           indent, call_list(source_, array, calls, indent + "  "));
+    }
+    return text;
+  }
+
+  std::string sections_of(std::size_t start, std::size_t end, const std::string& indent) {
+    std::string text;
+    for (const auto [first, count] : plan_.sections) {
+      if (first < start || first >= end) continue;
+      const Loop& loop = plan_.steps[first].place.loop;
+      text += loop.steps == 0 ? calls_of(first, first + count, indent)
+                              : fmt::format("{0}{1} {{\n{2}{0}}}\n", indent, loop_head(loop, "job->time"),
+                                            calls_of(first, first + count, indent + "  "));
     }
     return text;
   }

@@ -2,6 +2,7 @@
 // for each of its steps or gradient shares, and then all its steps' slots in order.
 #include <fmt/format.h>
 
+#include "opencl/step_code.hpp"
 #include "opencl/step_functions.hpp"
 #include "schedule/blocks.hpp"
 #include "schedule/group_launches.hpp"
@@ -49,13 +50,16 @@ class LaunchKernel {
   }
 
   std::string for_rows() {
-    std::string body = "  take_tile(&job, staging);\n";
+    std::string body;
     for (std::size_t index = launch_; index < end_; ++index) {
       if (index > launch_) body += "  barrier(CLK_GLOBAL_MEM_FENCE);\n";
       body += fmt::format("  {{ const Job own = for_layer(&job, weights{}, 0); {} }}\n", index - launch_,
                           call(index, "job.first"));
     }
-    return kernel(repeated(end_ - launch_, ", int weights{}"), body);
+    if (plan_.launch_has_loop(launch_))
+      body = fmt::format("  {} {{\n{}  barrier(CLK_GLOBAL_MEM_FENCE | CLK_LOCAL_MEM_FENCE);\n  }}\n",
+                         loop_head(plan_.steps[launch_].place.loop, "job.time"), body);
+    return kernel(repeated(end_ - launch_, ", int weights{}"), "  take_tile(&job, staging);\n" + body);
   }
 
   std::string for_gradients() {

@@ -21,7 +21,7 @@ using Queue = std::unique_ptr<std::remove_pointer_t<cl_command_queue>,
 using Memory = std::unique_ptr<std::remove_pointer_t<cl_mem>, Releaser<cl_mem, clReleaseMemObject>>;
 using Event = std::unique_ptr<std::remove_pointer_t<cl_event>, Releaser<cl_event, clReleaseEvent>>;
 
-class PinnedStream final : public Stream {
+class PinnedStream final : public CopyQueue {
  public:
   PinnedStream(Backend& backend, Runtime& runtime) : backend_(backend), runtime_(runtime) {
     for (Queue* queue : {&uploads_, &downloads_}) {
@@ -187,7 +187,7 @@ class PinnedStream final : public Stream {
 
 }  // namespace
 
-std::unique_ptr<Stream> OpenClBackend::stream() {
+std::unique_ptr<CopyQueue> OpenClBackend::stream() {
   return info().shared_memory ? nullptr : std::make_unique<PinnedStream>(*this, *runtime_);
 }
 

@@ -161,7 +161,7 @@ Arguments job_arguments(const Job& job, const Matrix& weights, const Matrix& pac
       .longs(job.places ? job.places.offset : none)
       .real(weights.type, job.loss_scale)
       .real(weights.type, job.report_scale);
-  arguments.ints(job.dropout_key, job.position, job.direction, job.rows);
+  arguments.ints(job.dropout_key, job.position, job.direction, job.time, job.rows);
   return add_sparse_rows(arguments.buffer(job.scatter_operands).ints(job.scatter_operands.stride),
                          job.inputs);
 }

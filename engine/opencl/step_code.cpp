@@ -130,6 +130,11 @@ class MapForm {
 
 }  // namespace
 
+std::string loop_head(const Loop& loop, std::string_view time) {
+  return loop.backward ? fmt::format("ROLLED for ({0} = {1}; {0} >= 0; --{0})", time, loop.steps - 1)
+                       : fmt::format("ROLLED for ({0} = 0; {0} < {1}; ++{0})", time, loop.steps);
+}
+
 bool takes_spare_slot(const Plan& plan, const Step& step) {
   return plan.rows_in_lanes() && step.product() != nullptr && step.adds_to_gradient();
 }

@@ -9,6 +9,9 @@
 
 namespace flatnet::opencl {
 
+/// Returns the head of a loop in which the variable `time` goes through the steps of a sequence.
+std::string loop_head(const Loop& loop, std::string_view time);
+
 /// Whether a step also takes the tile's spare slot, as a product's gradient does with a row in each lane.
 bool takes_spare_slot(const Plan& plan, const Step& step);
 std::string slot_parameters(const Plan& plan, const Step& step);

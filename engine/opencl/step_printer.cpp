@@ -102,9 +102,13 @@ struct StepPrinter {
     const auto stride = [&](ir::Runs runs, SlotUse use) {
       return use.padding > 0 ? use.pitch() : runs.stride * inner();
     };
-    call("copy_columns(x0 + {}, {}, y0 + {}, {}, {} * {}, {})", piece.from.offset * inner(),
-         stride(piece.from, step.in[0]), piece.to.offset * inner(), stride(piece.to, step.out[0]), outer(),
-         piece.runs, piece.length * inner());
+    const auto offset = [&](ir::Runs runs) {
+      return fmt::format("{}{}", runs.offset * inner(),
+                         runs.per_step > 0 ? fmt::format(" + job->time * {}", runs.per_step * inner()) : "");
+    };
+    call("copy_columns(x0 + {}, {}, y0 + {}, {}, {} * {}, {})", offset(piece.from),
+         stride(piece.from, step.in[0]), offset(piece.to), stride(piece.to, step.out[0]), outer(), piece.runs,
+         piece.length * inner());
   }
 
   void operator()(const ir::Transpose& shape) const {

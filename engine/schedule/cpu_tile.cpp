@@ -52,8 +52,10 @@ bool puts_rows_in_lanes(const Plan& plan, const Schedule& schedule) {
     return false;
   const std::size_t widest =
       plan.has_gradient() && host ? thresholds::lane_units_in_host_training : thresholds::lane_units;
-  return plan.network.layer_index.back() <= thresholds::lane_network_values &&
-         std::ranges::none_of(plan.steps, [&](const Step& step) {
+  // A loop works on one step of its sequences at a time.
+  std::size_t values = 0;
+  for (const Shape shape : plan.network.layer_shapes) values += shape.step().size();
+  return values <= thresholds::lane_network_values && std::ranges::none_of(plan.steps, [&](const Step& step) {
            return step.product() != nullptr && step.product()->contract.geometry.filters > widest;
          });
 }

@@ -6,6 +6,7 @@
 
 #include "expr/parse.hpp"
 #include "schedule/elementwise_group.hpp"
+#include "schedule/loops.hpp"
 #include "schedule/passes.hpp"
 #include "schedule/thresholds.hpp"
 
@@ -20,27 +21,25 @@ class Fusion {
       : plan_(plan),
         schedule_(schedule),
         on_one_device_(on_one_device),
-        graph_(live_part_of(graph)),
+        looped_(in_order(live_part_of(graph))),
+        graph_(looped_.graph),
         readers_(graph_.size()),
         needed_(graph_.size()),
         step_of_(graph_.size(), none) {}
 
   void run() {
     find_stages();
-    std::vector<bool> repeated(graph_.size());
     for (Value value = 0; value < graph_.size(); ++value) {
       const ir::Node& node = graph_[value];
       plan_.slots.push_back({node.width});
-      repeated[value] = is_for_each_direction(node);
       for (const Value operand : node.operands) {
-        repeated[value] = repeated[value] || repeated[operand];
         if (!has_role(node, ir::Pool::Role::winners)) ++readers_[operand];
       }
     }
     for (const bool pass : {false, true}) {
       for (Value value = 0; value < graph_.size(); ++value) {
-        here_ = {stage_of_[graph_[value].part], pass};
-        if (repeated[value] == pass) place(value);
+        here_ = {stage_of_[graph_[value].part], pass, looped_.loops[value]};
+        if (looped_.repeated[value] == pass) place(value);
       }
     }
     for (PendingStep& pending : pending_) {
@@ -60,11 +59,11 @@ class Fusion {
   /// Returns the graph without the nodes that no store or gradient needs, and without the identity maps that
   /// only stop derivatives.
   static ir::Graph live_part_of(const ir::Graph& graph) {
-    std::vector<bool> live(graph.size());
-    for (Value value = graph.size(); value-- > 0;) {
-      live[value] = live[value] || graph.width(value) == 0;
-      for (const Value operand : graph[value].operands) live[operand] = live[operand] || live[value];
+    std::vector<Value> effects;
+    for (Value value = 0; value < graph.size(); ++value) {
+      if (graph.width(value) == 0) effects.push_back(value);
     }
+    const std::vector<bool> live = graph.needed_by(effects);
     ir::Graph lean;
     for (const ir::Part& part : graph.parts()) lean.begin_part(part.layer, part.name);
     std::vector<Value> renamed(graph.size());
@@ -77,7 +76,25 @@ class Fusion {
       renamed[value] =
           passes ? node.operands[0] : lean.add(std::move(node.primitive), node.operands, node.width);
     }
+    for (Value value = 0; value < graph.size(); ++value) {
+      if (live[value] && graph[value].next() != none)
+        lean.feed_back(renamed[value], renamed[graph[value].next()]);
+    }
     return lean;
+  }
+
+  /// A GPU computes one large product far sooner than many small ones, and so does any layered path.
+  [[nodiscard]] LoopedGraph in_order(ir::Graph graph) const {
+    std::vector<bool> repeated(graph.size());
+    bool has_steps = false;
+    for (Value value = 0; value < graph.size(); ++value) {
+      repeated[value] = is_for_each_direction(graph[value]);
+      has_steps = has_steps || graph[value].steps > 0;
+    }
+    repeated = graph.depending_on(std::move(repeated));
+    if (has_steps) return form_loops(graph, repeated, plan_.path() != Path::fused);
+    std::vector<Loop> loops(graph.size());
+    return {std::move(graph), std::move(loops), std::move(repeated)};
   }
 
   static bool has_role(const ir::Node& node, ir::Pool::Role role) {
@@ -150,6 +167,7 @@ class Fusion {
             [&](const ir::Gather& each) { as_it_is(each); },
             [&](const ir::Copy& each) { place_copy(value, each); },
             [&](const ir::Contract& each) { place_product(value, each); },
+            [&](const ir::Scan& each) { place_scan(value, each); },
             [&](const ir::Pool& each) { place_pool(value, each); },
             [&](const ir::Reduction& each) { place_elementwise(value, node.operands, each.axis); },
             [&](const ir::Map& each) {
@@ -188,6 +206,19 @@ class Fusion {
     }
     for (std::size_t k = 0; k < copy.pieces.size(); ++k)
       append(copy.pieces[k], {graph_[value].operands[k]}, value);
+  }
+
+  void place_scan(Value value, const ir::Scan& scan) {
+    const std::vector<Value>& operands = graph_[value].operands;
+    const std::size_t from = graph_.width(operands[0]);
+    const std::size_t to = graph_.width(value);
+    if (scan.role == ir::Scan::Role::each_step) {
+      append(ir::Piece{1, to, {from, 0, to}, {to}}, operands, value);
+    } else if (scan.role == ir::Scan::Role::all_steps) {
+      append(ir::Piece{1, from, {from}, {to, 0, from}}, operands, value);
+    } else {
+      append(ir::Piece{1, from, {from}, {from}}, {operands[0]}, value).step.out = {{operands[1], from}};
+    }
   }
 
   /// Adds the step that saves a scatter's operand, unless there is one already. That step belongs to the
@@ -237,7 +268,8 @@ class Fusion {
   /// host.
   [[nodiscard]] bool may_join(const Step& step) const {
     const bool one_place = schedule_.fuse && on_one_device_;
-    return step.place.repeated == here_.repeated && (one_place || step.place.stage == here_.stage);
+    return step.place.repeated == here_.repeated && step.place.loop.section == here_.loop.section &&
+           (one_place || step.place.stage == here_.stage);
   }
 
   /// Returns the step that computes a map's first operand, if nothing else reads that operand and the map may
@@ -344,7 +376,8 @@ class Fusion {
   Plan& plan_;
   const Schedule& schedule_;
   bool on_one_device_;
-  ir::Graph graph_;
+  LoopedGraph looped_;
+  const ir::Graph& graph_;
   std::vector<std::size_t> stage_of_;  ///< For each part.
   std::vector<std::size_t> readers_;
   std::vector<bool> needed_;  ///< Whether another step reads the value.

@@ -123,8 +123,9 @@ RowLosses add_losses(ir::Graph& graph, const FlatNetwork& network, const Goal& g
   const ir::AxisView row = target_row(network, loss);
   const ir::Value loaded = load_targets(graph, row.length);
   const ir::Value given = graph.slice(loaded, row, {0, loss.classes ? 1 : shape.size()});
-  const ir::Value targets = graph.transpose(loss.classes ? one_hot(graph, given, shape.size()) : given,
-                                            shape.channels, shape.pixels());
+  const ir::Value planar = loss.classes ? one_hot(graph, given, shape.size()) : given;
+  const ir::Value targets =
+      shape.steps > 0 ? planar : graph.transpose(planar, shape.channels, shape.pixels());
   const ir::Value weight = loss.weighted ? graph.slice(loaded, row, {row.length - 1, 1}) : none;
   const auto scaling_weights = [&](std::size_t start) {
     return graph.add(ir::Parameter{{network.weight_index[output] + start, shape.channels}, false}, {},

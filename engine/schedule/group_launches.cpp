@@ -14,7 +14,9 @@
 namespace flatnet {
 namespace {
 
-bool is_device_gradient(const Step& step) { return step.is_generated() && step.adds_to_gradient(); }
+bool is_device_gradient(const Step& step) {
+  return step.is_generated() && step.adds_to_gradient() && step.place.loop.steps == 0;
+}
 
 /// Whether one group can take some rows through all these steps and still leave the device enough groups.
 bool can_chain(std::span<const Step> steps) {
@@ -24,8 +26,8 @@ bool can_chain(std::span<const Step> steps) {
     const bool is_narrow = step.product() == nullptr ||
                            (!step.slides() && product_size(step, 1).columns <= thresholds::fused_gpu_units);
     return step.is_generated() && !step.adds_to_gradient() && is_narrow &&
-           step.place.repeated == steps[0].place.repeated &&
-           step.widest_row() <= (multiplies ? thresholds::chained_product_width : thresholds::chained_width);
+           step.place.is_in_section_of(steps[0].place) &&
+           step.row_width() <= (multiplies ? thresholds::chained_product_width : thresholds::chained_width);
   });
 }
 
@@ -80,9 +82,9 @@ Spread spread_of(const Plan& plan, std::size_t launch, std::size_t rows) {
     constexpr std::size_t most_tiles = 32768;
     std::size_t tile_rows = thresholds::most_tile_rows;
     for (const Step& step : std::span(plan.steps).subspan(launch, plan.end_of_launch(launch) - launch)) {
-      tile_rows = std::min(tile_rows, step.product() != nullptr
-                                          ? plan.tile_rows()
-                                          : ceil_div(16 * tuning.group_size, step.widest_row()));
+      tile_rows =
+          std::min(tile_rows, step.product() != nullptr ? plan.tile_rows()
+                                                        : ceil_div(16 * tuning.group_size, step.row_width()));
     }
     const std::size_t filling = std::min(tuning.units, ceil_div(rows, thresholds::large_batch_part_rows));
     return {1, std::min(most_tiles, std::max(filling, ceil_div(rows, tile_rows)))};
@@ -92,7 +94,7 @@ Spread spread_of(const Plan& plan, std::size_t launch, std::size_t rows) {
   const auto* const map = first.as<FusedMap>();
   const std::size_t items = map != nullptr && map->reduces()
                                 ? reduction_items(*map) * reduction_split(plan, first)
-                                : ceil_div(first.widest_row(), tuning.lanes);
+                                : ceil_div(first.row_width(), tuning.lanes);
   return {std::min(ceil_div(rows * items, tuning.group_size), 8 * tuning.groups)};
 }
 

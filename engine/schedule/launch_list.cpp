@@ -70,6 +70,9 @@ class LaunchList {
   void add_layered(std::size_t first) {
     const std::span steps = std::span(plan_.steps).subspan(first, plan_.end_of_launch(first) - first);
     Launch launch{name_of(steps)};
+    if (const std::size_t length = steps[0].place.loop.steps; length > 0)
+      launch.name +=
+          fmt::format(", {} {} steps", plan_.launch_has_loop(first) ? "looping over" : "at each of", length);
     for (const Step& step : steps) {
       launch.flops += step_flops(step) * static_cast<double>(rows_);
       launch.bytes += (weights_read(step) + rows_ * port_width(step)) * element_;

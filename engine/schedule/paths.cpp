@@ -48,10 +48,19 @@ Plan placed(Plan plan, const ir::Graph& graph, const Schedule& schedule, bool on
   return plan;
 }
 
+void find_sections(Plan& plan) {
+  for (std::size_t index = 0; index < plan.steps.size(); ++index) {
+    if (index == 0 || !plan.steps[index].place.is_in_section_of(plan.steps[index - 1].place))
+      plan.sections.push_back({index, 0});
+    ++plan.sections.back().count;
+  }
+}
+
 bool uses_host(const Plan& plan) { return std::ranges::any_of(plan.stages, &Stage::on_host); }
 
 bool fits_fused(Plan& plan, const Schedule& schedule) {
-  if (uses_host(plan)) return false;
+  // A sequence would not fit in local memory.
+  if (uses_host(plan) || (plan.is_gpu_style() && plan.has_loops())) return false;
   if (plan.is_gpu_style()) return fit_gpu_tile(plan, schedule);
   run_images_by_row(plan);
   share_slots(plan);
@@ -132,8 +141,9 @@ bool is_interpreted(LayerKind kind) {
 }
 
 bool can_interpret(const FlatNetwork& network) {
-  return std::ranges::all_of(
-      network.layers, [](const Layer& layer) { return is_interpreted(layer.kind) && layer.tied == 0; });
+  return !has_sequences(network) && std::ranges::all_of(network.layers, [](const Layer& layer) {
+    return is_interpreted(layer.kind) && layer.tied == 0;
+  });
 }
 
 Plan make_plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& device,
@@ -155,6 +165,7 @@ Plan make_plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& d
     if (load != nullptr && load->port == ir::Load::Port::direction) base.directions = graph.width(value);
   }
   Plan plan = choose_path(base, graph, schedule);
+  find_sections(plan);
   size_launches(plan, schedule);
   plan.unfollowed = unfollowed_part(plan, schedule);
   return plan;

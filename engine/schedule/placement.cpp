@@ -32,7 +32,8 @@ void place_stages(Plan& plan, const Schedule& schedule) {
   for (const Step& step : plan.steps) {
     Stage& stage = plan.stages[step.place.stage];
     for (const SlotUse use : step.slots()) values[step.place.stage].insert(use.slot);
-    plan.flops_per_row += step_flops(step) * static_cast<double>(step.place.repeated ? plan.directions : 1);
+    plan.flops_per_row += step_flops(step) * static_cast<double>((step.place.repeated ? plan.directions : 1) *
+                                                                 step.place.loop.iterations());
     if (step.slides() && step_flops(step) > launch_flops(plan)) stage.on_host = true;
     if (const auto* gather = step.as<ir::Gather>(); gather != nullptr && !plan.is_for_host()) {
       const std::size_t own = gather->starts.size() + gather->sources.size();
@@ -56,6 +57,10 @@ void place_stages(Plan& plan, const Schedule& schedule) {
     }
     stage.on_host |= !fits || std::ranges::count(schedule.host_layers, stage.layer) > 0;
   }
+  if (plan.has_loops() && std::ranges::any_of(plan.stages, &Stage::on_host))
+    fail<ResourceError>(
+        "a network with a sequence must run wholly on {}, but some of its layers need the host",
+        plan.device.id);
   // The sparse rows are on the device.
   for (const Step& step : plan.steps) {
     if (step.as<ir::Lookup>() && step.as<ir::Lookup>()->reads_sparse_rows())

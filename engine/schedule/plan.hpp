@@ -91,6 +91,8 @@ struct Plan {
   std::vector<Stage> stages;
   std::vector<Step> steps;
   std::vector<Slot> slots;
+  std::vector<Range>
+      sections;  ///< The steps of each loop, and those between. The repeated steps start a section.
   /// The weights that `ir::Lookup` reads. A batch touches few of them, so they have one gradient of their own
   /// and are left out of the gradient's copies. The other weights are called dense.
   std::vector<Range> lookups;
@@ -143,6 +145,25 @@ struct Plan {
   [[nodiscard]] std::size_t end_of_run(std::size_t step) const;
   /// Returns the end of the steps that share the layered launch which starts at `step`.
   [[nodiscard]] std::size_t end_of_launch(std::size_t step) const;
+  [[nodiscard]] bool has_loops() const {
+    return std::ranges::any_of(steps, [](const Step& step) { return step.place.loop.steps > 0; });
+  }
+  /// Whether the layered launch that starts at `step` holds a whole loop, and so runs all its iterations.
+  [[nodiscard]] bool launch_has_loop(std::size_t step) const {
+    return steps[step].place.chained && steps[step].place.loop.steps > 0 &&
+           std::ranges::any_of(sections, [&](Range own) {
+             return own.start == step && own.start + own.count == end_of_launch(step);
+           });
+  }
+  /// Calls `run(first, end, time)` for each iteration of each section from the step `start` up to `end`.
+  template <class Run>
+  void for_each_iteration(std::size_t start, std::size_t end, const Run& run) const {
+    for (const auto [first, count] : sections) {
+      const Loop loop = steps[first].place.loop;
+      for (std::size_t k = 0; first >= start && first < end && k < loop.iterations(); ++k)
+        run(first, std::min(end, first + count), loop.time_of(k));
+    }
+  }
   /// Returns the first step that runs once for each direction, or the number of steps if none does.
   [[nodiscard]] std::size_t first_repeated() const;
   /// Splits a fused launch of so many rows and members among at most `most_groups` groups.

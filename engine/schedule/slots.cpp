@@ -16,14 +16,15 @@ class SlotPool {
   /// With `exact`, a slot only ever holds values of one width.
   explicit SlotPool(bool exact) : exact_(exact) {}
 
-  std::size_t take(const Slot& wanted) {
+  /// With `unused`, the slot is a new one.
+  std::size_t take(const Slot& wanted, bool unused) {
     const auto waste = [&](std::size_t slot) {
       if (slots_[slot].on_host != wanted.on_host || slots_[slot].one_row != wanted.one_row) return none;
       if (exact_ && slots_[slot].width != wanted.width) return none;
       return std::max(slots_[slot].width, wanted.width) - std::min(slots_[slot].width, wanted.width);
     };
     const auto best = std::ranges::min_element(free_, {}, waste);
-    if (best == free_.end() || waste(*best) == none) {
+    if (unused || best == free_.end() || waste(*best) == none) {
       slots_.push_back(wanted);
       return slots_.size() - 1;
     }
@@ -52,7 +53,7 @@ std::vector<std::size_t> values_of(const Step& step) {
 }  // namespace
 
 void run_images_by_row(Plan& plan) {
-  if (std::ranges::none_of(plan.steps, &Step::slides)) return;
+  if (std::ranges::none_of(plan.steps, &Step::slides) || plan.has_loops()) return;
   // A dense layer needs many rows at once to repay reading its weights.
   for (Step& step : plan.steps)
     step.place.by_row =
@@ -80,6 +81,16 @@ std::vector<std::size_t> last_uses(const Plan& plan) {
       if (last_use[value] >= first_repeated) last_use[value] = none;
     }
   }
+  // A value that a loop takes from outside must last through every iteration.
+  std::vector<std::size_t> made_in(plan.slots.size(), none);
+  for (std::size_t index = 0; index < plan.steps.size(); ++index) {
+    const Loop& loop = plan.steps[index].place.loop;
+    for (const std::size_t value : values_of(plan.steps[index])) {
+      if (made_in[value] == none) made_in[value] = loop.section;
+      if (loop.steps > 0 && made_in[value] != loop.section && last_use[value] == index)
+        last_use[value] = none;
+    }
+  }
   return last_use;
 }
 
@@ -103,7 +114,9 @@ void share_slots(Plan& plan) {
     }
     const std::vector<std::size_t> values = values_of(step);
     for (const std::size_t value : values) {
-      if (slot_of[value] == none) slot_of[value] = pool.take(plan.slots[value]);
+      // A loop fills a sequence over all its iterations, so no earlier step of the loop may share that slot.
+      const bool fills = step.is_timed() && step.as<ir::Piece>()->to.per_step > 0;
+      if (slot_of[value] == none) slot_of[value] = pool.take(plan.slots[value], fills);
     }
     for (const std::size_t value : values) {
       if (last_use[value] != index) continue;

@@ -85,10 +85,24 @@ struct SlotUse {
   [[nodiscard]] std::size_t pitch() const { return width + padding; }
 };
 
+/// A plan's steps form sections, of which each runs either once or in a loop over a sequence.
+struct Loop {
+  std::size_t section = 0;
+  std::size_t steps = 0;  ///< The sequence's, or 0 outside a loop.
+  bool backward = false;
+
+  [[nodiscard]] std::size_t iterations() const { return std::max<std::size_t>(1, steps); }
+  /// Returns the step of the sequence that an iteration works on.
+  [[nodiscard]] std::size_t time_of(std::size_t iteration) const {
+    return backward ? steps - 1 - iteration : iteration;
+  }
+};
+
 /// Where and when a step runs.
 struct Placement {
   std::size_t stage = 0;
   bool repeated = false;  ///< It runs once for each direction of a Jacobian.
+  Loop loop{};
   bool on_host = false;
   bool by_row = false;  ///< In a fused tile, a run of such steps takes each row through all of them in turn.
   std::size_t chunks = 1;  ///< On a CPU's layered path, the gradient copies over which it spreads its rows.
@@ -99,6 +113,11 @@ struct Placement {
   bool waits = true;                  ///< In a tile, it needs a barrier before it.
   bool adds_again = false;            ///< An earlier step adds to the gradient of the same weights.
   std::size_t first_register = none;  ///< Where its sums start among `GpuTile::gradient_registers`.
+
+  [[nodiscard]] bool is_in_section_of(const Placement& other) const {
+    return repeated == other.repeated &&
+           (loop.section == other.loop.section || loop.steps + other.loop.steps == 0);
+  }
 };
 
 struct Step {
@@ -126,6 +145,10 @@ struct Step {
   [[nodiscard]] bool is_generated() const {
     return !place.on_host && !uses(FusedProduct::Method::clblast) && as<Transfer>() == nullptr;
   }
+  /// Whether it copies one step out of a sequence or into one, and so depends on the time.
+  [[nodiscard]] bool is_timed() const {
+    return as<ir::Piece>() && as<ir::Piece>()->from.per_step + as<ir::Piece>()->to.per_step > 0;
+  }
   /// Whether it slides a window over an image, as a convolution or a pool does.
   [[nodiscard]] bool slides() const {
     return as<FusedPool>() != nullptr || (product() != nullptr && !product()->contract.geometry.is_dense());
@@ -143,12 +166,14 @@ struct Step {
     }
     return widest;
   }
+  /// Returns the most values of a row that it touches in one slot.
+  [[nodiscard]] std::size_t row_width() const { return is_timed() ? as<ir::Piece>()->length : widest_row(); }
   /// Estimates a row's work, in units of the time that touching one value takes.
   [[nodiscard]] std::size_t row_work() const {
     if (const auto* lookup = as<ir::Lookup>())
       return lookup->bags * (lookup->reads_sparse_rows() ? typical_non_zeros : lookup->bag_size) *
              (4 + lookup->features / 4);
-    if (product() == nullptr) return widest_row();
+    if (product() == nullptr) return row_width();
     const Geometry& geometry = product()->contract.geometry;
     return geometry.output().size() * geometry.fan_in() / 8;
   }

@@ -47,7 +47,8 @@ Loss loss_for_targets(const Network& network, const Tensor& targets, Ranks* rank
   const FlatNetwork& flat = network.flat();
   const bool numbers = holds_class_numbers(targets, network.outputs());
   const Ending ending = ending_of(flat);
-  if (ending == Ending::linear && network.outputs() > 1 && flat.layer_shapes.back().pixels() == 1 &&
+  if (ending == Ending::linear && network.outputs() > 1 &&
+      flat.layer_shapes.back() == Shape{network.outputs()} &&
       on_every_rank(numbers || holds_for_every_row(targets, is_one_hot))) {
     return Loss::cross_entropy;
   }

@@ -40,6 +40,12 @@ enum class LayerKind : std::uint8_t {
   embedding,    ///< [entry][feature].
   frequencies,  ///< The sine and cosine of 2^k π x.
   fourier,      ///< Frozen: [input][frequency].
+  // These five work across the steps of a sequence. All the others work on each step by itself.
+  state,      ///< The layer `next`, one step earlier. It starts at its source, or at 0 if that is a sequence.
+  delay,      ///< Its source, `steps` steps earlier, or 0 before the sequence began.
+  last_step,  ///< Its source at the last step, or with `reverse` at the first.
+  join_steps,   ///< The same values as no sequence, but with a channel for each step.
+  split_steps,  ///< The same values as a sequence of `steps` flat steps.
 };
 
 /// A multi-resolution hash grid, as tiny-cuda-nn defines it. Level l has the scale `base` * `growth`^l - 1.
@@ -86,6 +92,10 @@ struct Layer {
   /// An earlier layer whose weights this one uses, in place of its own; or 0. Both must be alike but for
   /// their sources and activations.
   std::size_t tied = 0;
+  /// How far a delay looks back, or the length of the sequence that a layer makes of a source without steps.
+  std::size_t steps = 0;
+  std::size_t next = 0;  ///< The later layer that a state remembers. Its steps have the state's `shape`.
+  bool reverse = false;  ///< The steps are taken from the last to the first.
 
   bool operator==(const Layer&) const = default;
 };

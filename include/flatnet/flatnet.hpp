@@ -16,6 +16,7 @@
 #include "flatnet/ranks.hpp"
 #include "flatnet/row_evaluator.hpp"
 #include "flatnet/solve.hpp"
+#include "flatnet/stream.hpp"
 #include "flatnet/table.hpp"
 #include "flatnet/tensor.hpp"
 #include "flatnet/terms.hpp"

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,18 @@ struct BuildOptions {
   Start start = Start::automatic;  ///< For the layers that have none of their own.
 };
 
+/// How a recurrent layer goes through its sequence.
+struct Recurrence {
+  bool reverse = false;  ///< From the last step to the first. The outputs keep the order of the inputs.
+  bool bidirectional =
+      false;  ///< Both ways, each with its own weights. A step has the forward outputs first.
+  /// Names the layer, itself no sequence, whose values are the first state. By default the state starts at 0.
+  /// An LSTM's state is h and then c. With two directions, the forward state comes first.
+  std::string start{};
+  /// Only where the current layer is no sequence: the steps to take. Each step then gets that layer's values.
+  std::size_t steps = 0;
+};
+
 class NetworkBuilder;
 
 /// A checked `FlatNetwork` with its labels. It is a plain value in host memory. Evaluators and trainers keep
@@ -46,6 +59,8 @@ class FLATNET_API Network {
   /// Starts a network of flat rows, or of images.
   static NetworkBuilder input(std::size_t width);
   static NetworkBuilder input(Shape shape);
+  /// Starts a network whose rows are [step][value].
+  static NetworkBuilder sequence(std::size_t steps, std::size_t values);
 
   /// `layers` starts with the input layer, and `weights` is as in `flat()`. Throws if they disagree.
   Network(Shape input, std::vector<Layer> layers, std::vector<double> weights, DType precision);
@@ -137,8 +152,8 @@ class FLATNET_API NetworkBuilder {
   NetworkBuilder& scaling(const Scaling& scaling);
   /// Takes these places along an axis, counted from 0, in any order and as often as they are named.
   NetworkBuilder& select(const std::vector<std::size_t>& places, Axis axis = Axis::channels);
-  /// The axis stays, with a length of 1.
-  NetworkBuilder& reduce(Reduce how, Axis axis = Axis::channels);
+  /// The axis stays, with a length of 1. Without an axis it reduces a sequence's steps, or else the channels.
+  NetworkBuilder& reduce(Reduce how, std::optional<Axis> axis = {});
 
   // These four encode the values at `places`, or without any the whole row. The other values follow the
   // features, unchanged and in order.
@@ -153,6 +168,30 @@ class FLATNET_API NetworkBuilder {
   NetworkBuilder& frequencies(std::size_t count, const std::vector<std::size_t>& places = {});
   /// `count` sines of 2π x B and then the cosines. B is frozen, and normal with this standard deviation.
   NetworkBuilder& fourier(std::size_t count, double scale = 1, const std::vector<std::size_t>& places = {});
+
+  // On a sequence the layers above work on each step, but `flatten`, `reshape` and `reduce` take in the whole
+  // of it. The recurrent layers compute what PyTorch's do. Each appends a few ordinary layers, with a dense
+  // layer for each gate that reads [the step's values, h].
+
+  /// The gates are in the order input, forget, candidate, output.
+  NetworkBuilder& lstm(std::size_t units, const Recurrence& how = {});
+  /// The dense layers are the reset gate, the update gate, and the candidate's parts from the values and from
+  /// h.
+  NetworkBuilder& gru(std::size_t units, const Recurrence& how = {});
+  NetworkBuilder& rnn(std::size_t units, const Activation& activation = "tanh", const Recurrence& how = {});
+  /// Copies in the layers and the weights of a cell, which maps [a step's values, state] to [the step's
+  /// outputs, next state]. If the cell gives only the next state, that is the output too. If the cell reads
+  /// only the state, it starts at the current layer, and is rolled out for `how.steps`.
+  NetworkBuilder& scan(const Network& cell, std::size_t state, const Recurrence& how = {});
+  /// Each step's outputs depend on `size` steps, `dilation` apart, that end at this step. The weights are
+  /// [tap][value][filter], with the earliest tap first.
+  NetworkBuilder& causal_convolution(std::size_t filters, std::size_t size, const Activation& activation = {},
+                                     std::size_t dilation = 1, Bias bias = Bias::yes);
+  /// The values of so many steps earlier, or 0 before the sequence began.
+  NetworkBuilder& delay(std::size_t steps = 1);
+  /// These two take one step of a sequence. A reversed recurrence ends at the first.
+  NetworkBuilder& last();
+  NetworkBuilder& first();
 
   /// Any layer. It reads the current one, and then its own `sources`.
   NetworkBuilder& append(Layer layer);
@@ -180,6 +219,7 @@ class FLATNET_API NetworkBuilder {
 
  private:
   friend class Network;
+  friend class CellWriter;
 
   NetworkBuilder& push(Layer layer);
   NetworkBuilder& append_activated(Layer layer, const Activation& activation);

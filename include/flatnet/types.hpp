@@ -10,14 +10,18 @@ namespace flatnet {
 /// An element type. `i64` holds only the positions that `argmin` and `argmax` return.
 enum class DType : std::uint8_t { f32, f64, i64 };
 
-/// The values of one row, stored channel by channel. A flat row has only channels; a signal has height 1.
+/// The values of one row, stored channel by channel. A flat row has only channels; a signal has height 1. A
+/// sequence is one such set of values for each of its steps, in turn.
 struct Shape {
   std::size_t channels = 0;
   std::size_t height = 1;
   std::size_t width = 1;
+  std::size_t steps = 0;  ///< 0 unless it is a sequence.
 
+  /// The shape of one step. That of anything but a sequence is the shape itself.
+  [[nodiscard]] Shape step() const { return {channels, height, width}; }
   [[nodiscard]] std::size_t pixels() const { return height * width; }
-  [[nodiscard]] std::size_t size() const { return channels * pixels(); }
+  [[nodiscard]] std::size_t size() const { return channels * pixels() * (steps > 0 ? steps : 1); }
   bool operator==(const Shape&) const = default;
 };
 

@@ -66,6 +66,19 @@ int main() {
       while_running += requests;
     }).join();
   }
+  // A stream keeps the same promise, from its first call on a thread that has never used flatnet.
+  const Network causal = Network::sequence(8, 1).causal_convolution(4, 3, "tanh", 5).lstm(6).dense(1).build();
+  Stream stream(causal, {.flush_denormals = true});
+  Stream successor(causal);
+  std::thread([&] {
+    std::vector<double> samples(64, 0.5);
+    requests = 0;
+    stream.run(samples, samples);
+    successor.take_state(stream);
+    successor.run(samples, samples);
+    stream.reset();
+    while_running += requests;
+  }).join();
   std::printf("%d requests while preparing, %d while running\n", while_preparing.load(),
               while_running.load());
   return while_preparing > 0 && while_running == 0 ? 0 : 1;

@@ -184,6 +184,12 @@ class Pass {
       case LayerKind::embedding:
       case LayerKind::frequencies:
       case LayerKind::fourier: return encode(x, layer);
+      // sequences.cpp unrolls these first.
+      case LayerKind::state:
+      case LayerKind::delay:
+      case LayerKind::last_step:
+      case LayerKind::join_steps:
+      case LayerKind::split_steps:
       case LayerKind::input: break;
     }
     return layers[0];

@@ -59,6 +59,21 @@ const std::map<std::string, Function>& activations() {
 }
 
 std::pair<double, Arguments> formula(const std::string& text, const Arguments& at) {
+  const auto of = [&](const char* name) { return at.at(name); };
+  if (text == "f * c + i * g")
+    return {of("f") * of("c") + of("i") * of("g"),
+            {{"f", of("c")}, {"c", of("f")}, {"i", of("g")}, {"g", of("i")}}};
+  if (text == "o * tanh(c)")
+    return {of("o") * std::tanh(of("c")),
+            {{"o", std::tanh(of("c"))}, {"c", of("o") / square(std::cosh(of("c")))}}};
+  if (text == "tanh(a + r * b)") {
+    const double sum = of("a") + of("r") * of("b");
+    const double slope = 1 / square(std::cosh(sum));
+    return {std::tanh(sum), {{"a", slope}, {"r", slope * of("b")}, {"b", slope * of("r")}}};
+  }
+  if (text == "n + z * (h - n)")
+    return {(1 - of("z")) * of("n") + of("z") * of("h"),
+            {{"n", 1 - of("z")}, {"z", of("h") - of("n")}, {"h", of("z")}}};
   const double x = at.at("x");
   const double u = at.at("u");
   if (text == "x * (1 - x) * u") return {x * (1 - x) * u, {{"x", (1 - 2 * x) * u}, {"u", x * (1 - x)}}};

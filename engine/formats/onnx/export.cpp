@@ -34,6 +34,7 @@ class Exporter {
       : network_(network), real_(network.precision == DType::f32 ? Type::f32 : Type::f64) {}
 
   Model run() {
+    if (has_sequences(network_)) fail("a network with a sequence cannot be written as ONNX");
     Names values{"input"};
     for (index_ = 1; index_ < network_.layers.size(); ++index_) {
       const Layer& layer = network_.layers[index_];

@@ -264,7 +264,7 @@ std::optional<Target> target_for(const Plan& plan) {
 bool can_write_step(const Step& step, std::size_t inner) {
   if (const auto* map = step.as<FusedMap>()) return can_write_map(*map, inner);
   if (step.adds_to_gradient()) return inner > 1;
-  if (step.product() == nullptr) return step.as<ir::Piece>() != nullptr;
+  if (step.product() == nullptr) return step.as<ir::Piece>() != nullptr && !step.is_timed();
   return !step.slides() && math::is_traceable(step.product()->epilogue);
 }
 
@@ -291,7 +291,8 @@ std::size_t row_scratch_elements(const Plan& plan) {
     return can_write_step(step, 1) || step.as<ir::Load>() || step.as<ir::Store>();
   };
   if ((purpose != Purpose::outputs && purpose != Purpose::jacobian) || plan.goal.members > 1 ||
-      plan.target_width > 0 || plan.goal.sparse || !std::ranges::all_of(plan.steps, can_write))
+      plan.target_width > 0 || plan.has_loops() || plan.goal.sparse ||
+      !std::ranges::all_of(plan.steps, can_write))
     return 0;
   const std::size_t copies =
       purpose == Purpose::jacobian ? std::min(plan.directions, directions_together) : 0;

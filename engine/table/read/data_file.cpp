@@ -143,10 +143,11 @@ std::vector<std::string> DataFile::names_of(const Columns& columns) const {
 bool DataFile::has_other_images_than(Shape shape) const {
   const auto sides = [](Shape each) {
     std::vector<std::size_t> longer{each.channels, each.height, each.width};
+    if (each.steps > 0) longer.insert(longer.begin(), each.steps);
     std::erase(longer, 1);
     return longer;
   };
-  return shape.pixels() > 1 && shape_.pixels() > 1 && sides(shape_) != sides(shape);
+  return (shape.pixels() > 1 || shape.steps > 0) && shape_.pixels() > 1 && sides(shape_) != sides(shape);
 }
 
 Block DataFile::next(std::size_t most) {

@@ -5,7 +5,7 @@
 #include "core/basics.hpp"
 #include "flatnet/opencl.hpp"
 #include "support/lookups.hpp"
-#include "support/networks.hpp"
+#include "support/sequences.hpp"
 
 using namespace support;
 
@@ -198,6 +198,28 @@ TEST_CASE("emitted C compiles as C99 and as C++ without a warning, and matches t
                     tolerance(network.precision()));
     });
   }
+}
+
+TEST_CASE("emitted C loops over a sequence in both directions, and matches the oracle") {
+  Random random(1);
+  const NetworkBuilder builder =
+      Network::sequence(5, 2).causal_convolution(3, 2, "tanh", 2).gru(3, {.bidirectional = true}).dense(1);
+  const Problem problem = make_problem(builder, Loss::mean_squared, DType::f64, 1, random);
+  const Folder folder;
+  save(problem.network, folder / "net.c");
+  REQUIRE(std::system(
+              fmt::format(
+                  "cd '{}' && cc -std=c99 -Wall -Wextra -Wshadow -Werror -shared -fPIC net.c -o net.so -lm",
+                  folder.path().string())
+                  .c_str()) == 0);
+  const std::shared_ptr<void> library(dlopen((folder / "net.so").c_str(), RTLD_NOW), dlclose);
+  Values outputs(5);
+  Values slopes(50);
+  reinterpret_cast<void (*)(const double*, double*, double*)>(dlsym(library.get(), "net_jacobian"))(
+      problem.inputs.data(), outputs.data(), slopes.data());
+  const FlatNetwork plain = unrolled_network(problem.network).flat();
+  check_close(outputs, oracle::outputs(plain, problem.inputs), tolerance(DType::f64));
+  check_close(slopes, oracle::jacobian(plain, problem.inputs), tolerance(DType::f64));
 }
 
 TEST_CASE("a file's name becomes the function's, and raw weights go beside it") {

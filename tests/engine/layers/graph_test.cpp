@@ -154,6 +154,12 @@ class GraphMaker {
       case LayerKind::fourier: builder_.fourier(side, 0.2, places()); break;
       // Random values are no whole numbers.
       case LayerKind::embedding:
+      // These need a sequence. sequence_test.cpp has random networks of those.
+      case LayerKind::state:
+      case LayerKind::delay:
+      case LayerKind::last_step:
+      case LayerKind::join_steps:
+      case LayerKind::split_steps:
       case LayerKind::input:
       case LayerKind::activation: builder_.activation(activation());
     }
@@ -161,7 +167,8 @@ class GraphMaker {
 
   /// Keeps the layer if it fits the current shape, and is small enough for the oracle.
   void try_layer() {
-    const auto any = static_cast<LayerKind>(random_.between(1, all_layer_types().size() - 1));
+    const auto any =
+        static_cast<LayerKind>(random_.between(1, static_cast<std::size_t>(LayerKind::state) - 1));
     const LayerKind kind =
         random_.chance(0.8) ? any : random_.pick<LayerKind>({LayerKind::dense, LayerKind::convolution});
     if (in_table_ && !is_interpreted(kind)) return;

@@ -31,6 +31,7 @@ from ._options import (
 from ._population import Population, Prediction
 from ._process import Device, devices, thread_limit
 from ._solve import solve
+from ._stream import Stream
 from ._tables import train
 from ._terms import Term
 from ._training import EpochRecord, Gradient, Progress, Trainer
@@ -67,6 +68,7 @@ __all__ = [
     "ResourceError",
     "Rprop",
     "Schedule",
+    "Stream",
     "TableWarning",
     "Term",
     "TrainOptions",

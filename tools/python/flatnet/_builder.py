@@ -1,7 +1,7 @@
 """Builds a model layer by layer."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal, Self, TypeAlias
+from typing import Literal, Self, TypeAlias, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -56,6 +56,23 @@ def _window(size: Sides, stride: Sides, padding: Padding, dilation: Sides, ceil:
     )
 
 
+class Recurrence(TypedDict, total=False):
+    """How a recurrent layer goes through its sequence."""
+
+    reverse: bool
+    bidirectional: bool
+    start: str
+    """Names the layer whose values are the first state, in place of zeros."""
+    steps: int
+    """The steps to take, if the current layer is no sequence."""
+
+
+def _recurrence(
+    *, reverse: bool = False, bidirectional: bool = False, start: str = "", steps: int = 0
+) -> _native.Recurrence:
+    return _native.Recurrence(reverse, bidirectional, start, count(steps, "the number of steps"))
+
+
 class Builder:
     """Each call appends a layer that reads the current one, and returns this builder.
 
@@ -66,6 +83,15 @@ class Builder:
         """`shape` is the number of inputs, or (channels, height, width)."""
         self._builder = _native.Builder(_shape(shape))
         self._dtype: DTypeLike = np.float32
+
+    @classmethod
+    def sequence(cls, steps: int, values: int) -> Self:
+        """Starts a model whose arrays are [rows, steps, values]."""
+        builder = cls(1)
+        builder._builder = _native.Builder.sequence(
+            count(steps, "the number of steps"), count(values, "the number of values")
+        )
+        return builder
 
     @property
     def shape(self) -> Shape:
@@ -181,8 +207,8 @@ class Builder:
         self._builder.select([count(place, "a place") for place in places], axis)
         return self
 
-    def reduce(self, how: Literal["sum", "mean", "max", "min"], axis: Axis = "channels") -> Self:
-        """The axis stays, with a length of 1."""
+    def reduce(self, how: Literal["sum", "mean", "max", "min"], axis: Axis | None = None) -> Self:
+        """The axis stays, with a length of 1. By default it is a sequence's steps, or else the channels."""
         self._builder.reduce(how, axis)
         return self
 
@@ -225,6 +251,44 @@ class Builder:
     def start(self, how: Start) -> Self:
         """Chooses the starting weights of the latest dense or convolution layer."""
         self._builder.start(how)
+        return self
+
+    def lstm(self, units: int, **how: Unpack[Recurrence]) -> Self:
+        self._builder.lstm(count(units, "the number of units"), _recurrence(**how))
+        return self
+
+    def gru(self, units: int, **how: Unpack[Recurrence]) -> Self:
+        self._builder.gru(count(units, "the number of units"), _recurrence(**how))
+        return self
+
+    def rnn(self, units: int, activation: str = "tanh", **how: Unpack[Recurrence]) -> Self:
+        self._builder.rnn(count(units, "the number of units"), activation, _recurrence(**how))
+        return self
+
+    def scan(self, cell: Model, state: int, **how: Unpack[Recurrence]) -> Self:
+        """`cell` maps [a step's values, state] to [the step's outputs, next state]. It is copied."""
+        self._builder.scan(cell._network, count(state, "the size of the state"), _recurrence(**how))
+        if cell.dtype == np.float64:
+            self._dtype = cell.dtype
+        return self
+
+    def causal_convolution(
+        self, filters: int, size: int, activation: str = "linear", *, dilation: int = 1, bias: bool = True
+    ) -> Self:
+        filters, size = count(filters, "the number of filters"), count(size, "the size")
+        self._builder.causal_convolution(filters, size, activation, count(dilation, "the dilation"), bias)
+        return self
+
+    def delay(self, steps: int = 1) -> Self:
+        self._builder.delay(count(steps, "the number of steps"))
+        return self
+
+    def last(self) -> Self:
+        self._builder.last()
+        return self
+
+    def first(self) -> Self:
+        self._builder.first()
         return self
 
     def name(self, name: str) -> Self:

@@ -18,6 +18,7 @@ from ._features import Encoder, Labels
 from ._options import AUTOMATIC, Schedule, checked_schedule
 from ._process import fork_checked, usable_device
 from ._sparse import Rows
+from ._stream import Stream
 
 if TYPE_CHECKING:
     from ._builder import Builder
@@ -163,6 +164,12 @@ class Model:
     def with_frozen(self, layers: Iterable[int]) -> "Model":
         """Training then changes all but these layers, which are numbered as in `summary`."""
         return Model(self._network.with_frozen([_arrays.count(layer, "a layer") for layer in layers]))
+
+    def stream(
+        self, count: int | None = None, *, device: str = "host", flush_denormals: bool = False
+    ) -> Stream:
+        """A stream that carries this model's state from call to call, or `count` of them side by side."""
+        return Stream(self._network, self.dtype, count, device, flush_denormals)
 
     def up_to(self, layer: int) -> "Builder":
         """A builder that has the layers up to this one, with their weights, as for a new head."""

@@ -2,11 +2,13 @@
 
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "flatnet/files.hpp"
+#include "flatnet/stream.hpp"
 #include "gil.hpp"
 #include "internal.hpp"
 
@@ -21,7 +23,10 @@ using Sides = std::array<size_t, 3>;
 constexpr const char* in_memory = "the model's bytes";
 
 Shape shape_of(const Sides& sides) { return {sides[0], sides[1], sides[2]}; }
-Sides sides_of(Shape shape) { return {shape.channels, shape.height, shape.width}; }
+Sides sides_of(Shape shape) {
+  const Shape seen = as_array(shape);
+  return {seen.channels, seen.height, seen.width};
+}
 DType type_of(bool float64) { return float64 ? DType::f64 : DType::f32; }
 Start start_of(Text name) { return names::find<Start>(names::starts, name, "start"); }
 Axis axis_of(Text name) { return names::find<Axis>(names::axes, name, "axis"); }
@@ -148,6 +153,11 @@ void bind_builder(nb::module_& module) {
             Window{{size[0], size[1]}, {stride[0], stride[1]}, padding, {dilation[0], dilation[1]}, ceil};
       });
 
+  nb::class_<Recurrence>(module, "Recurrence")
+      .def("__init__", [](Recurrence* self, bool reverse, bool bidirectional, Text start, size_t steps) {
+        new (self) Recurrence{reverse, bidirectional, start, steps};
+      });
+
   using Builder = NetworkBuilder;
   constexpr auto itself = nb::rv_policy::none;
   nb::class_<Builder>(module, "Builder")
@@ -175,10 +185,13 @@ void bind_builder(nb::module_& module) {
            })
       .def("select", [](Builder& self, const std::vector<size_t>& places,
                         Text axis) { self.select(places, axis_of(axis)); })
-      .def("reduce",
-           [](Builder& self, Text how, Text axis) {
-             self.reduce(names::find<Reduce>(names::reductions, how, "reduction"), axis_of(axis));
-           })
+      .def(
+          "reduce",
+          [](Builder& self, Text how, const std::optional<std::string>& axis) {
+            self.reduce(names::find<Reduce>(names::reductions, how, "reduction"),
+                        axis ? std::optional(axis_of(*axis)) : std::nullopt);
+          },
+          nb::arg(), nb::arg().none())
       .def("hash_grid",
            [](Builder& self, size_t levels, size_t features, size_t table, double base, double growth,
               bool smooth, const std::vector<size_t>& places) {
@@ -192,6 +205,19 @@ void bind_builder(nb::module_& module) {
       .def("scaling", [](Builder& self, const std::vector<double>& subtract,
                          const std::vector<double>& multiply) { self.scaling({subtract, multiply}); })
       .def("start", [](Builder& self, Text start) { self.start(start_of(start)); })
+      .def_static("sequence", &Network::sequence)
+      .def("lstm", &Builder::lstm, itself)
+      .def("gru", &Builder::gru, itself)
+      .def("rnn", [](Builder& self, size_t units, Text activation,
+                     const Recurrence& how) { self.rnn(units, activation, how); })
+      .def("scan", &Builder::scan, itself)
+      .def("causal_convolution",
+           [](Builder& self, size_t filters, size_t size, Text activation, size_t dilation, bool bias) {
+             self.causal_convolution(filters, size, activation, dilation, static_cast<Bias>(bias));
+           })
+      .def("delay", &Builder::delay, itself)
+      .def("last", &Builder::last, itself)
+      .def("first", &Builder::first, itself)
       .def("name", &Builder::name, itself)
       .def("branch", &Builder::from, itself)
       .def("add", &Builder::add, itself)
@@ -201,6 +227,28 @@ void bind_builder(nb::module_& module) {
       .def("build", [](const Builder& self, bool float64, std::uint64_t seed, Text start) {
         return self.build({type_of(float64), seed, start_of(start)});
       });
+}
+
+template <class T>
+void run_stream(Stream& self, const nb::ndarray<const T, nb::c_contig, nb::device::cpu>& inputs,
+                const nb::ndarray<T, nb::c_contig, nb::device::cpu>& outputs) {
+  const Unlocked others_run;
+  self.run(std::span(inputs.data(), inputs.size()), std::span(outputs.data(), outputs.size()));
+}
+
+void bind_stream(nb::module_& module) {
+  nb::class_<Stream>(module, "Stream")
+      .def("__init__",
+           [](Stream* self, const Network& network, size_t count, Text device, bool flushes) {
+             new (self) Stream(network, {count, Device::named(device), flushes});
+           })
+      .def("run", run_stream<float>)
+      .def("run", run_stream<double>)
+      .def("reset", [](Stream& self, size_t stream) { self.reset(stream); })
+      .def("state", &Stream::state)
+      .def("set_state", [](Stream& self, const std::vector<double>& state) { self.set_state(state); })
+      .def("sizes",
+           [](const Stream& self) { return std::array{self.inputs(), self.outputs(), self.state_size()}; });
 }
 
 }  // namespace
@@ -214,6 +262,7 @@ Labels labels_of(const Names& names) {
 void bind_networks(nb::module_& module) {
   bind_network(module);
   bind_builder(module);
+  bind_stream(module);
 }
 
 }  // namespace flatnet::python

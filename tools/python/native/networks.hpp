@@ -10,6 +10,12 @@
 
 namespace flatnet::python {
 
+/// Python sees a sequence as a signal with a channel for each step, so that its arrays are [rows, steps,
+/// values].
+inline Shape as_array(Shape shape) {
+  return shape.steps > 0 ? Shape{shape.steps, 1, shape.step().size()} : shape;
+}
+
 /// The fields of `Labels`, in order. Each reading is JSON.
 using Names = std::array<std::vector<std::string>, 6>;
 

@@ -9,6 +9,7 @@
 #include <cmath>
 
 #include "internal.hpp"
+#include "networks.hpp"
 
 namespace flatnet::python {
 namespace {
@@ -37,7 +38,7 @@ class SmallCall {
       : evaluator_(evaluator),
         most_rows_(most_rows),
         jacobian_(jacobian),
-        shape_(evaluator.outline().flat().layer_shapes.front()),
+        shape_(as_array(evaluator.outline().flat().layer_shapes.front())),
         outputs_(evaluator.outline().outputs()) {}
 
   nb::object operator()(nb::handle given) const {

@@ -8,9 +8,9 @@
 namespace flatnet {
 
 /// Only one thread at a time may use a stream.
-class Stream {
+class CopyQueue {
  public:
-  virtual ~Stream() = default;
+  virtual ~CopyQueue() = default;
 
   /// Replaces each matrix that is on the host with one on the device, for the commands that are queued until
   /// `end`. The rows that are `read` have been copied when it returns.

@@ -1,0 +1,77 @@
+#include "network/step_network.hpp"
+
+#include <numeric>
+
+#include "core/fail.hpp"
+#include "network/layers.hpp"
+
+namespace flatnet {
+namespace {
+
+bool remembers(const Layer& layer) {
+  return layer.kind == LayerKind::state || layer.kind == LayerKind::delay;
+}
+
+/// After `last_step` a stream gives what the window would give if it ended at the present step.
+void check_causal(const FlatNetwork& network, std::size_t index) {
+  const Layer& layer = network.layers[index];
+  const auto is_plain = [&](std::size_t source) { return network.layer_shapes[source].steps == 0; };
+  const char* reason = nullptr;
+  if (network.layer_shapes[index].steps > 0 && std::ranges::any_of(layer.sources, is_plain))
+    reason = "it brings the end of the sequence back to its earlier steps";
+  if (layer.kind == LayerKind::join_steps) reason = "it needs the whole sequence";
+  if (type_of(layer.kind).has(Attribute::reverse) && layer.reverse)
+    reason = "it goes through the sequence backwards";
+  if (reason != nullptr) fail("layer {} ({}) cannot be streamed: {}", index, to_string(layer.kind), reason);
+}
+
+}  // namespace
+
+StepNetwork step_network(const Network& network) {
+  const FlatNetwork& flat = network.flat();
+  if (flat.layer_shapes[0].steps == 0) return {network};
+  std::vector<Memory> memories;
+  std::vector<Layer> layers(1);
+  std::size_t taken = 0;
+  const auto add = [&](Layer layer) {
+    layers.push_back(std::move(layer));
+    return layers.size() - 1;
+  };
+  const auto take_inputs = [&](Shape shape) {
+    Layer select{.kind = LayerKind::select, .sources = {0}, .places = std::vector<std::size_t>(shape.size())};
+    std::iota(select.places.begin(), select.places.end(), std::exchange(taken, taken + shape.size()));
+    const std::size_t values = add(std::move(select));
+    return shape.pixels() == 1 ? values
+                               : add({.kind = LayerKind::reshape, .sources = {values}, .shape = shape});
+  };
+  std::vector<std::size_t> numbers(flat.layers.size());
+  for (std::size_t index = 1; index < flat.layers.size(); ++index) {
+    check_causal(flat, index);
+    const Layer& layer = flat.layers[index];
+    if (!remembers(layer)) continue;
+    numbers[index] = take_inputs(flat.layer_shapes[index].step());
+    memories.push_back(
+        {flat.layer_shapes[index].step().size(), layer.kind == LayerKind::delay ? layer.steps : 1});
+  }
+  const std::size_t memory_width = taken;
+  numbers[0] = take_inputs(flat.layer_shapes[0].step());
+  for (std::size_t index = 1; index < flat.layers.size(); ++index) {
+    Layer layer = flat.layers[index];
+    if (remembers(layer)) continue;
+    for (std::size_t& source : layer.sources) source = numbers[source];
+    if (layer.tied != 0) layer.tied = numbers[layer.tied];
+    numbers[index] = layer.kind == LayerKind::last_step ? layer.sources[0] : add(std::move(layer));
+  }
+  Layer results{.kind = LayerKind::concat};
+  const auto give = [&](std::size_t index) {
+    results.sources.push_back(add({.kind = LayerKind::flatten, .sources = {numbers[index]}}));
+  };
+  for (const Layer& layer : flat.layers) {
+    if (remembers(layer)) give(layer.kind == LayerKind::state ? layer.next : layer.sources[0]);
+  }
+  give(flat.layers.size() - 1);
+  if (results.sources.size() > 1) add(std::move(results));
+  return {{{taken}, std::move(layers), flat.weights, flat.precision}, std::move(memories), memory_width};
+}
+
+}  // namespace flatnet

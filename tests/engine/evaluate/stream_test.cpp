@@ -1,0 +1,108 @@
+#include "support/sequences.hpp"
+
+using namespace support;
+
+namespace {
+
+/// Runs [stream][step][value] in blocks of random lengths.
+Values in_random_blocks(Stream& stream, const Values& inputs, Random& random) {
+  const std::size_t steps = inputs.size() / stream.count() / stream.inputs();
+  Values outputs(stream.count() * steps * stream.outputs());
+  for (std::size_t done = 0, length = 0; done < steps; done += length) {
+    length = random.between(0, std::min<std::size_t>(4, steps - done));
+    Values from;
+    for (std::size_t k = 0; k < stream.count(); ++k)
+      std::ranges::copy(
+          std::span(inputs).subspan((k * steps + done) * stream.inputs(), length * stream.inputs()),
+          std::back_inserter(from));
+    Values to(stream.count() * length * stream.outputs());
+    stream.run(from, to);
+    for (std::size_t k = 0, size = length * stream.outputs(); k < stream.count(); ++k)
+      std::ranges::copy(std::span(to).subspan(k * size, size),
+                        &outputs[(k * steps + done) * stream.outputs()]);
+  }
+  return outputs;
+}
+
+void check_stream(unsigned seed, std::size_t count, const Device& device) {
+  Random random(seed);
+  const DType type = seed % 2 == 0 ? DType::f32 : DType::f64;
+  const Problem problem =
+      make_problem(random_sequence(random, 13, true), Loss::mean_squared, type, count, random);
+  INFO(problem.network.summary());
+  Stream stream(problem.network, {count, device});
+  const Values all = in_random_blocks(stream, problem.inputs, random);
+  // A network that ends in its last step gives that step's outputs alone.
+  Values found;
+  for (std::size_t k = 1; k <= count; ++k)
+    std::ranges::copy(std::span(all).first(k * all.size() / count).last(problem.network.outputs()),
+                      std::back_inserter(found));
+  check_close(found, oracle::outputs(unrolled_network(problem.network).flat(), problem.inputs),
+              tolerance(type));
+}
+
+Network echo(std::uint64_t seed = 1) {
+  return Network::sequence(8, 1).causal_convolution(3, 2, "tanh", 3).lstm(4).dense(1).build({.seed = seed});
+}
+
+Values outputs_of(Stream& stream, const Values& inputs) {
+  Values outputs(inputs.size());
+  stream.run(inputs, outputs);
+  return outputs;
+}
+
+}  // namespace
+
+TEST_CASE("streams in random blocks give the oracle's windows on the host") {
+  for (unsigned seed = 0; seed < 40; ++seed) check_stream(seed, seed % 3 == 0 ? 5 : 1, Device::host());
+}
+
+TEST_CASE("streams run side by side on OpenCL") { check_stream(2, 7, opencl_devices()[0]); }
+
+TEST_CASE("a stream's state can be read, set, reset and taken over") {
+  Random random(1);
+  const Values first = random.reals(5);
+  const Values second = random.reals(7);
+  Stream stream(echo());
+  const Values start = outputs_of(stream, first);
+  // The delay's three steps come first, and are the last three inputs.
+  const Values state = stream.state();
+  REQUIRE(state.size() == 3 + 4 + 4);
+  check_equal({state[0], state[1], state[2]}, {first[2], first[3], first[4]});
+  Stream given(echo());
+  given.set_state(state);
+  Stream taker(echo());
+  taker.take_state(stream);
+  const Values expected = outputs_of(stream, second);
+  check_equal(outputs_of(given, second), expected);
+  check_equal(outputs_of(taker, second), expected);
+  stream.reset();
+  check_equal(outputs_of(stream, first), start);
+
+  Stream two(echo(), {.count = 2});
+  outputs_of(two, random.reals(10));
+  Values kept = two.state();
+  two.reset(1);
+  std::fill(kept.begin() + 11, kept.end(), 0);
+  check_equal(two.state(), kept);
+  check_error([&] { two.take_state(stream); }, {"differ"});
+}
+
+TEST_CASE("a stream flushes denormals only when asked") {
+  const Network halving = Network::sequence(1, 1).activation("x / 4").build();
+  std::array outputs{1.0F};
+  const std::array inputs{std::numeric_limits<float>::min()};
+  Stream(halving).run(inputs, outputs);
+  CHECK(outputs[0] == inputs[0] / 4);
+  Stream(halving, {.flush_denormals = true}).run(inputs, outputs);
+  CHECK(outputs[0] == 0);
+}
+
+TEST_CASE("a layer that cannot stream is named") {
+  check_error([] { Stream(Network::sequence(4, 2).dense(3).gru(3, {.reverse = true}).build()); },
+              {"layer 2 (state)", "backwards"});
+  check_error([] { Stream(Network::sequence(4, 2).flatten().dense(1).build()); },
+              {"layer 1 (join_steps)", "whole sequence"});
+  check_error([] { Stream(Network::sequence(4, 2).last().add("input").build()); },
+              {"layer 2 (add)", "earlier steps"});
+}

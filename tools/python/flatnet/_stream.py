@@ -1,0 +1,59 @@
+"""Runs a causal model on steps as they come."""
+
+import threading
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _arrays, _native
+from ._arrays import Array, DType
+from ._errors import InputError
+from ._process import usable_device
+
+
+class Stream:
+    """What `Model.stream` returns. With a `count`, every array has a first axis for the streams."""
+
+    def __init__(
+        self, network: _native.Network, dtype: DType, count: int | None, device: str, flush_denormals: bool
+    ) -> None:
+        self._streams = () if count is None else (_arrays.count(count, "the number of streams"),)
+        self._count = self._streams[0] if self._streams else 1
+        self._native = _native.Stream(network, self._count, usable_device(device), flush_denormals)
+        self._inputs, self._outputs, self._state_size = self._native.sizes()
+        self._dtype = dtype
+        # The engine runs without the GIL, and a stream is for one thread at a time.
+        self._lock = threading.Lock()
+
+    def run(self, x: ArrayLike) -> Array:
+        """Takes [steps, values], with any number of steps, and returns [steps, outputs]."""
+        steps = _arrays.converted(_arrays.numeric(x, "the inputs"), self._dtype, "the inputs")
+        if steps.ndim < 2 or steps.shape != (*self._streams, steps.shape[-2], self._inputs):
+            needed = ", ".join(map(str, (*self._streams, "steps", self._inputs)))
+            raise InputError(f"the inputs: the shape is {steps.shape}, but ({needed}) is needed")
+        outputs = np.empty((*steps.shape[:-1], self._outputs), self._dtype)
+        with self._lock:
+            self._native.run(steps, outputs)
+        return outputs
+
+    def reset(self, streams: Iterable[int] | None = None) -> None:
+        """Goes back to the start of a sequence, in all the streams or in those that are named."""
+        with self._lock:
+            for stream in range(self._count) if streams is None else streams:
+                self._native.reset(_arrays.count(stream, "a stream"))
+
+    @property
+    def state(self) -> Array:
+        """A copy. Assign to it to set the state."""
+        with self._lock:
+            return np.array(self._native.state(), self._dtype).reshape(*self._streams, self._state_size)
+
+    @state.setter
+    def state(self, state: ArrayLike) -> None:
+        values = _arrays.converted(_arrays.numeric(state, "the state"), self._dtype, "the state")
+        needed = (*self._streams, self._state_size)
+        if values.shape != needed:
+            raise InputError(f"the state: the shape is {values.shape}, but {needed} is needed")
+        with self._lock:
+            self._native.set_state(values.ravel().tolist())

@@ -59,6 +59,10 @@ void check_result(const char* operation, const char* role, const Tensor& result,
 void check_data(const char* operation, const Network& network, const Dataset& data) {
   check_inputs(operation, network, data.inputs);
   if (data.targets.is_sparse()) fail("{}: only the inputs may be sparse, not the targets", operation);
+  // Such a column would pass for class numbers, with a class for each value of the whole sequence.
+  if (const Shape shape = network.flat().layer_shapes.back(); shape.steps > 1 && data.targets.columns() == 1)
+    fail("{}: there is one target for each row, but the network gives {}; end it in `last` or `reduce`",
+         operation, to_string(shape));
   if (data.targets.extent() != Extent{data.inputs.rows(), 1} || !data.targets.defined())
     check_outputs(operation, "targets", network, data.inputs, data.targets);
   const Extent column{data.inputs.rows(), 1};

@@ -170,6 +170,9 @@ TEST_CASE("a model file keeps a network of sequences") {
 
 TEST_CASE("an impossible sequence is refused with its cause") {
   check_error([] { Network::input(4).lstm(3); }, {"lstm", "needs a sequence"});
+  const Dataset one_target{tensor({0, 1, 2, 3}, {1, 4}), tensor({1}, {1, 1})};
+  check_error([&] { Trainer(Network::sequence(4, 1).gru(3).dense(1).build()).fit(one_target); },
+              {"one target for each row", "4 steps of 1"});
   check_error([] { Network::input(4).last(); }, {"last_step", "needs a sequence"});
   check_error([] { Network::sequence(4, 2).gru(3, {.start = "input"}); },
               {"gru", "starts at 3 values", "'input'"});

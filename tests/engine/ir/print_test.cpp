@@ -44,7 +44,7 @@ TEST_CASE("a printed graph names every primitive") {
                             .dense(2, "gelu")
                             .build();
   const Network grid = Network::input(2).hash_grid({.levels = 2, .table = 256}).dense(1).build();
-  std::string text;
+  std::string text = describe_graph(Network::sequence(3, 1).rnn(2).build().flat(), {});
   for (const Purpose purpose : {Purpose::training, Purpose::jacobian})
     text +=
         describe_graph(image.flat(), {task_for(purpose)}) + describe_graph(grid.flat(), {task_for(purpose)});
@@ -55,14 +55,28 @@ TEST_CASE("a printed graph names every primitive") {
     primitives.insert(text.substr(name, text.find('[', name) - name));
   }
   CHECK(primitives.size() == std::variant_size_v<ir::Primitive>);
-  for (
-      const std::string part :
-      {"load[targets]", "load[direction]", "scalar[loss_scale]", "mask[rate 0.25, 4x3]", "store[losses]",
-       "store[derivatives, 2 step 1]", "reduction[sum, 1x3x1]", "gate(", "gelu_slope(", "contract[transposed",
-       "contract[gradient, 2x6x6 -> 3x6x6, window 3x3, stride 1x1, dilation 1x1, padding 1+1 x 1+1, groups 1",
-       "pool[max", "pool[winners", "pool[pick_transposed", "pool[average_transposed", "counts padding",
-       "corners[{256 entries, 256 entries hashed}]", "lookup[products",
-       "lookup[scatter, 2 bags of 4, entries {0..256, 256..512}, weights 0..1024]"}) {
+  for (const std::string part :
+       {"load[targets]",
+        "load[direction]",
+        "scalar[loss_scale]",
+        "mask[rate 0.25, 4x3]",
+        "store[losses]",
+        "store[derivatives, 2 step 1]",
+        "reduction[sum, 1x3x1]",
+        "gate(",
+        "gelu_slope(",
+        "contract[transposed",
+        "contract[gradient, 2x6x6 -> 3x6x6, window 3x3, stride 1x1, dilation 1x1, padding 1+1 x 1+1, groups "
+        "1",
+        "pool[max",
+        "pool[winners",
+        "pool[pick_transposed",
+        "pool[average_transposed",
+        "counts padding",
+        "corners[{256 entries, 256 entries hashed}]",
+        "lookup[products",
+        "scan[previous, 3 steps, forward, of %",
+        "lookup[scatter, 2 bags of 4, entries {0..256, 256..512}, weights 0..1024]"}) {
     CAPTURE(part);
     CHECK(text.find(part) != std::string::npos);
   }

@@ -25,7 +25,7 @@ class RowEvaluator::Engine {
       : type_(network.precision()), inputs_(network.inputs()), outputs_(network.outputs()) {
     with_real(type_, [&]<class T>(T) {
       T* const weights = weights_as<T>(network.flat(), weights_);
-      Pair<T>& programs = std::get<Pair<T>>(programs_);
+      auto& programs = std::get<Pair<T>>(programs_);
       programs[0] =
           std::make_unique<RowProgram<T>>(network.flat(), task::Outputs{.single_rows = true}, weights);
       programs[1] =

@@ -235,7 +235,7 @@ double weight_flops(const FlatNetwork& network, bool sparse_rows) {
     const std::size_t weights =
         looks_up ? lookup_depth * shape.step().size()
                  : type_of(own.kind).weight_count(own, network.layer_shapes[own.sources[0]]);
-    flops += 2 * static_cast<double>(weights * (shape.size() / shape.channels));
+    flops += 2 * static_cast<double>(weights * shape.pixels() * std::max<std::size_t>(1, shape.steps));
   }
   return flops;
 }

@@ -67,9 +67,7 @@ class LoopFormer {
   LoopedGraph run() {
     for (const std::vector<Value>& component : components_of(graph_)) assign(component);
     for (const ir::Part& part : graph_.parts()) result_.graph.begin_part(part.layer, part.name);
-    for (std::size_t section = 0; section < sections_.size(); ++section) {
-      for (const Value value : sections_[section].nodes) note_imports(value);
-    }
+    for (Value value = 0; value < graph_.size(); ++value) note_imports(value);
     for (std::size_t section = 0; section < sections_.size(); ++section) write(section);
     return std::move(result_);
   }

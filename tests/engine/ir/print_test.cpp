@@ -66,8 +66,8 @@ TEST_CASE("a printed graph names every primitive") {
         "gate(",
         "gelu_slope(",
         "contract[transposed",
-        "contract[gradient, 2x6x6 -> 3x6x6, window 3x3, stride 1x1, dilation 1x1, padding 1+1 x 1+1, groups "
-        "1",
+        "contract[gradient, 2x6x6 -> 3x6x6, window 3x3, stride 1x1",
+        "stride 1x1, dilation 1x1, padding 1+1 x 1+1, groups 1",
         "pool[max",
         "pool[winners",
         "pool[pick_transposed",

@@ -25,6 +25,9 @@ struct LoadOptions {
   /// The outputs of an ONNX graph to keep, in this order. By default, all are kept. Nodes that only the other
   /// outputs need are never looked at.
   std::vector<std::string> outputs{};
+  std::map<std::string, std::string> state{};
+  std::map<std::string, std::vector<std::size_t>> shapes{};
+  std::map<std::string, std::vector<double>> constants{};
 };
 
 FLATNET_API Network load(const std::filesystem::path& path, const LoadOptions& options);

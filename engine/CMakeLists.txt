@@ -92,4 +92,6 @@ target_include_directories(flatnet
 target_link_libraries(flatnet PRIVATE $<BUILD_INTERFACE:flatnet_objects>)
 # Its workers outlive a `dlclose`.
 target_link_options(flatnet PRIVATE LINKER:-z,nodelete)
+# Otherwise the loader would look for each function of another library at its first call, which may be a real-time one.
+target_link_options(flatnet PRIVATE LINKER:-z,now)
 set(FLATNET_HAS_ONNX "${ONNX_FOUND}" PARENT_SCOPE)

@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "core/platform/memory.hpp"
 #include "core/platform/process.hpp"
+#include "core/platform/threads.hpp"
 
 namespace flatnet::host {
 namespace {
@@ -13,6 +14,12 @@ namespace {
 // A plain pointer stays usable after the thread's other `thread_local` objects are destroyed. So a static
 // object's destructor can still compute on the main thread.
 thread_local ScratchSet* thread_set = nullptr;
+
+/// The set that a `ScratchLoan` has lent to this thread. Real-time calls use it, so it is no `thread_local`.
+const platform::ThreadPointer& lent_set() {
+  static const platform::ThreadPointer pointer;
+  return pointer;
+}
 
 }  // namespace
 
@@ -29,6 +36,8 @@ std::shared_ptr<void> allocate_aligned(std::size_t bytes) {
 }
 
 Scratch& thread_scratch(ScratchUse use) {
+  if (void* const lent = lent_set().get())
+    return (*static_cast<ScratchSet*>(lent))[static_cast<std::size_t>(use)];
   struct Owner {
     ~Owner() { delete std::exchange(thread_set, nullptr); }
   };
@@ -39,8 +48,10 @@ Scratch& thread_scratch(ScratchUse use) {
   return (*thread_set)[static_cast<std::size_t>(use)];
 }
 
-ScratchLoan::ScratchLoan(ScratchSet& set) : own_(std::exchange(thread_set, &set)) {}
+ScratchLoan::ScratchLoan(ScratchSet& set) : own_(static_cast<ScratchSet*>(lent_set().get())) {
+  lent_set().set(&set);
+}
 
-ScratchLoan::~ScratchLoan() { thread_set = own_; }
+ScratchLoan::~ScratchLoan() { lent_set().set(own_); }
 
 }  // namespace flatnet::host

@@ -57,6 +57,19 @@ class Semaphore {
   std::array<std::uint64_t, 4> native_{};  ///< Storage for the system's semaphore.
 };
 
+/// A pointer that each thread has its own value of, at first null. In a library that was opened while the
+/// program ran, a thread's first use of a `thread_local` allocates. Using this does not, if it is among the
+/// first 32 such pointers of the process. It lasts until the process ends.
+class ThreadPointer {
+ public:
+  ThreadPointer();
+  [[nodiscard]] void* get() const;
+  void set(void* value) const;
+
+ private:
+  std::uint64_t key_ = 0;
+};
+
 /// Ends the calling thread if another thread has cancelled it.
 void exit_if_cancelled();
 

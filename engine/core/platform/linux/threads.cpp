@@ -85,6 +85,18 @@ void Semaphore::wait() {
   while (sem_wait(as_native<sem_t>(native_)) != 0) continue;
 }
 
+ThreadPointer::ThreadPointer() {
+  pthread_key_t key{};
+  if (pthread_key_create(&key, nullptr) != 0) throw std::bad_alloc();
+  key_ = key;
+}
+
+void* ThreadPointer::get() const { return pthread_getspecific(static_cast<pthread_key_t>(key_)); }
+
+void ThreadPointer::set(void* value) const {
+  if (pthread_setspecific(static_cast<pthread_key_t>(key_), value) != 0) throw std::bad_alloc();
+}
+
 void exit_if_cancelled() { pthread_testcancel(); }
 
 NoCancellation::NoCancellation() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &callers_state_); }

@@ -183,6 +183,11 @@ class Stream::Engine {
 Stream::Stream(const Network& network, const StreamOptions& options) {
   const DefaultVectorFloats floats;
   engine_ = std::make_unique<Engine>(step_network(network), options);
+  if (count() > 1 || !(options.device.is_auto() || options.device.info().kind == DeviceKind::host)) return;
+  // A step now touches the scratch and the code, so that the first real one meets no page fault.
+  std::vector<float> discarded(outputs());
+  run(std::vector<float>(inputs()), discarded);
+  reset();
 }
 
 Stream::Stream(Stream&&) noexcept = default;

@@ -11,7 +11,6 @@
 
 #include "core/fail.hpp"
 #include "core/float_environment.hpp"
-#include "core/pages.hpp"
 #include "core/pool.hpp"
 #include "dataset/checks.hpp"
 #include "dataset/classes.hpp"
@@ -20,23 +19,12 @@
 #include "dataset/row_weights.hpp"
 #include "device/compiled.hpp"
 #include "dispatch/choice.hpp"
+#include "evaluate/stored_network.hpp"
 #include "evaluate/strided_blocks.hpp"
 #include "flatnet/ops.hpp"
 
 namespace flatnet {
 namespace {
-
-/// Returns the weights as one row of this type. The doubles' memory is released while they are converted.
-Tensor in_own_precision(std::vector<double> weights, DType type) {
-  Tensor row = Tensor::uninitialized({1, weights.size()}, type);
-  with_real(type, [&]<class T>(T) {
-    T* next = row.matrix().row<T>();
-    drain(std::span(weights), [&](std::span<double> part) {
-      next = std::ranges::transform(part, next, [](double weight) { return static_cast<T>(weight); }).out;
-    });
-  });
-  return row;
-}
 
 /// Returns each output's squared error, computed in float64 on the host.
 Tensor wide_squared_errors(const Tensor& outputs, const Tensor& targets) {
@@ -83,9 +71,8 @@ struct Resident {
 
 class Evaluator::Engine {
  public:
-  Engine(Network network, DeviceShares shares, Schedule schedule)
-      : network_(std::move(network)),
-        weights_(in_own_precision(network_.take_weights(), network_.precision())),
+  Engine(std::shared_ptr<const StoredNetwork> stored, DeviceShares shares, Schedule schedule)
+      : stored_(std::move(stored)),
         shares_(std::move(shares)),
         device_(shares_.devices()[0]),
         schedule_(std::move(schedule)) {
@@ -102,11 +89,7 @@ class Evaluator::Engine {
   /// rebuilt only when a caller asks.
   const Network& network() {
     const std::scoped_lock lock(mutex_);
-    if (!whole_) {
-      Network whole = network_;
-      whole.set_weights(weights_.to_vector<double>());
-      whole_ = std::move(whole);
-    }
+    if (!whole_) whole_ = stored_->whole();
     return *whole_;
   }
 
@@ -261,8 +244,9 @@ class Evaluator::Engine {
   /// device, and never waits for the lock while another thread compiles.
   Resident* usual_ = nullptr;
   std::size_t usual_rows_ = 0;
-  Network network_;  ///< Without its weights.
-  Tensor weights_;
+  std::shared_ptr<const StoredNetwork> stored_;
+  const Network& network_ = stored_->outline();
+  const Tensor& weights_ = stored_->weights();
   std::optional<Network> whole_;
   DeviceShares shares_;
   Device device_;  ///< The first of the shares' devices.
@@ -276,7 +260,11 @@ class Evaluator::Engine {
 Evaluator::Evaluator(Network network, const Device& device, const Schedule& schedule)
     : Evaluator(std::move(network), DeviceShares({device}), schedule) {}
 
-Evaluator::Evaluator(Network network, const DeviceShares& devices, const Schedule& schedule) {
+Evaluator::Evaluator(Network network, const DeviceShares& devices, const Schedule& schedule)
+    : Evaluator(std::make_shared<StoredNetwork>(std::move(network)), devices, schedule) {}
+
+Evaluator::Evaluator(std::shared_ptr<const StoredNetwork> network, const DeviceShares& devices,
+                     const Schedule& schedule) {
   const DefaultVectorFloats floats;
   engine_ = std::make_shared<Engine>(std::move(network), devices, schedule);
 }

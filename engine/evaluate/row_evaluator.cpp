@@ -8,7 +8,9 @@
 #include "core/fail.hpp"
 #include "core/float_environment.hpp"
 #include "core/per_thread.hpp"
+#include "core/platform/threads.hpp"
 #include "evaluate/row_program.hpp"
+#include "evaluate/stored_network.hpp"
 #include "evaluate/strided.hpp"
 
 namespace flatnet {
@@ -16,28 +18,25 @@ namespace flatnet {
 struct RowEvaluator::Workspace::Memory {
   std::shared_ptr<const Engine> owner;
   RowScratch scratch;
+  std::array<bool, 2> is_prepared{};       ///< Whether the scratch suits each of the programs.
   std::array<host::Scratch, 3> converted;  ///< The inputs, the outputs and the Jacobian.
 };
 
 class RowEvaluator::Engine {
  public:
-  explicit Engine(const Network& network)
-      : type_(network.precision()), inputs_(network.inputs()), outputs_(network.outputs()) {
-    with_real(type_, [&]<class T>(T) {
-      T* const weights = weights_as<T>(network.flat(), weights_);
-      auto& programs = std::get<Pair<T>>(programs_);
-      programs[0] =
-          std::make_unique<RowProgram<T>>(network.flat(), task::Outputs{.single_rows = true}, weights);
-      programs[1] =
-          std::make_unique<RowProgram<T>>(network.flat(), task::Jacobian{.single_rows = true}, weights);
-    });
+  explicit Engine(std::shared_ptr<const StoredNetwork> network)
+      : network_(std::move(network)),
+        type_(network_->outline().precision()),
+        inputs_(network_->outline().inputs()),
+        outputs_(network_->outline().outputs()) {
+    with_real(type_, [&]<class T>(T) { program<T>(outputs_only); });
   }
 
   /// Returns a workspace with all its scratch allocated.
   [[nodiscard]] std::unique_ptr<Workspace::Memory> new_memory() const {
     auto memory = std::make_unique<Workspace::Memory>();
     with_real(type_, [&]<class T>(T) {
-      for (const auto& program : std::get<Pair<T>>(programs_)) program->prepare(memory->scratch);
+      for (const std::size_t kind : {outputs_only, with_derivatives}) prepare<T>(kind, *memory);
     });
     return memory;
   }
@@ -84,6 +83,30 @@ class RowEvaluator::Engine {
   }
 
  private:
+  // The two kinds of program.
+  static constexpr std::size_t outputs_only = 0;
+  static constexpr std::size_t with_derivatives = 1;
+
+  /// Returns a program, which it compiles when first asked. The Jacobian's program packs the weights twice
+  /// more, and many callers never need it.
+  template <class T>
+  const RowProgram<T>& program(std::size_t kind) const {
+    return std::get<Pair<T>>(programs_)[kind].get([&] {
+      const Task task = kind == outputs_only ? Task(task::Outputs{.single_rows = true})
+                                             : Task(task::Jacobian{.single_rows = true});
+      return std::make_unique<RowProgram<T>>(network_->outline().flat(), task,
+                                             network_->weights().matrix().row<T>());
+    });
+  }
+
+  template <class T>
+  [[gnu::noinline]] void prepare(std::size_t kind, Workspace::Memory& memory) const {
+    // A call for one row is no cancellation point, but compiling may read files and wait for workers.
+    const platform::NoCancellation whole;
+    program<T>(kind).prepare(memory.scratch);
+    memory.is_prepared[kind] = true;
+  }
+
   void check_sizes(std::size_t inputs, std::size_t outputs, std::size_t jacobian) const {
     if (inputs != inputs_ || outputs != outputs_)
       fail("run: a row has {} inputs and {} outputs, not {} and {}", inputs_, outputs_, inputs, outputs);
@@ -93,7 +116,7 @@ class RowEvaluator::Engine {
 
   [[nodiscard]] Workspace::Memory& own_memory() const {
     std::unique_ptr<Workspace::Memory>& memory = by_thread_.mine();
-    if (!memory) memory = new_memory();
+    if (!memory) memory = std::make_unique<Workspace::Memory>();
     return *memory;
   }
 
@@ -105,17 +128,18 @@ class RowEvaluator::Engine {
 
   template <class T>
   void run(const T* inputs, T* outputs, T* jacobian, Workspace::Memory& memory) const {
-    std::get<Pair<T>>(programs_)[jacobian == nullptr ? 0 : 1]->run(inputs, outputs, jacobian, memory.scratch);
+    const std::size_t kind = jacobian == nullptr ? outputs_only : with_derivatives;
+    if (!memory.is_prepared[kind]) prepare<T>(kind, memory);
+    program<T>(kind).run(inputs, outputs, jacobian, memory.scratch);
   }
 
-  /// The code for the outputs alone, and the code for the outputs with the Jacobian.
   template <class T>
-  using Pair = std::array<std::unique_ptr<RowProgram<T>>, 2>;
+  using Pair = std::array<Lazy<RowProgram<T>>, 2>;
 
+  std::shared_ptr<const StoredNetwork> network_;
   DType type_;
   std::size_t inputs_;
   std::size_t outputs_;
-  host::Scratch weights_;
   std::tuple<Pair<float>, Pair<double>> programs_;
   PerThread<Workspace::Memory> by_thread_;
 };
@@ -125,9 +149,11 @@ RowEvaluator::Workspace::Workspace(Workspace&&) noexcept = default;
 RowEvaluator::Workspace& RowEvaluator::Workspace::operator=(Workspace&&) noexcept = default;
 RowEvaluator::Workspace::~Workspace() = default;
 
-RowEvaluator::RowEvaluator(const Network& network) {
+RowEvaluator::RowEvaluator(const Network& network) : RowEvaluator(std::make_shared<StoredNetwork>(network)) {}
+
+RowEvaluator::RowEvaluator(std::shared_ptr<const StoredNetwork> network) {
   const DefaultVectorFloats floats;
-  engine_ = std::make_shared<Engine>(network);
+  engine_ = std::make_shared<Engine>(std::move(network));
 }
 
 RowEvaluator::Workspace RowEvaluator::workspace() const {

@@ -17,6 +17,8 @@
 
 namespace flatnet {
 
+class StoredNetwork;
+
 struct EvaluateOptions {
   Range rows{};               ///< The rows of the data set to evaluate.
   bool layer_values = false;  ///< Whether to keep every layer's values.
@@ -61,6 +63,9 @@ class FLATNET_API Evaluator {
   /// Compiles for the outputs now. Derivatives, and a GPU that `auto` picks, are compiled at first use.
   explicit Evaluator(Network network, const Device& device = {}, const Schedule& schedule = {});
   Evaluator(Network network, const DeviceShares& devices, const Schedule& schedule = {});
+  /// For the engine's own use: it shares the weights, and makes no copy.
+  Evaluator(std::shared_ptr<const StoredNetwork> network, const DeviceShares& devices,
+            const Schedule& schedule);
 
   /// Evaluates whole rows of inputs into exactly as many rows of outputs, which may overlap the inputs. Both
   /// are converted if the network has the other precision.

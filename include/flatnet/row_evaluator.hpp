@@ -10,6 +10,8 @@
 
 namespace flatnet {
 
+class StoredNetwork;
+
 /// Evaluates its own copy of a network, one row at a time on the calling thread. With a workspace, `run`
 /// makes no allocation, lock or system call. Any number of threads may call it at once, each with its own
 /// workspace.
@@ -30,8 +32,10 @@ class FLATNET_API RowEvaluator {
   };
 
   explicit RowEvaluator(const Network& network);
+  /// For the engine's own use: it shares the weights, and makes no copy.
+  explicit RowEvaluator(std::shared_ptr<const StoredNetwork> network);
 
-  /// This allocates, so call it ahead of the loop.
+  /// This allocates, and the first call compiles the Jacobian, so call it ahead of the loop.
   [[nodiscard]] Workspace workspace() const;
   /// Evaluates one row of inputs into one row of outputs, which may overlap. If `jacobian` is not empty, it
   /// gets each output's derivative by each input, as [output][input]. The element type is the network's. A
@@ -42,7 +46,7 @@ class FLATNET_API RowEvaluator {
            std::span<double> jacobian = {}) const;
 
   /// The same with a workspace that it keeps for the calling thread, and in either precision. A thread's
-  /// first call of each kind allocates.
+  /// first call of each kind allocates, and the first call with a Jacobian compiles that.
   void run(std::span<const float> inputs, std::span<float> outputs, std::span<float> jacobian = {}) const;
   void run(std::span<const double> inputs, std::span<double> outputs, std::span<double> jacobian = {}) const;
   /// Likewise for arrays of one row in any layout.

@@ -8,7 +8,7 @@ module flatnet
   use, intrinsic :: iso_fortran_env, only: error_unit
   implicit none
   private
-  public :: flatnet_model, flatnet_trainer, flatnet_last_error
+  public :: flatnet_model, flatnet_load_options, flatnet_stream, flatnet_trainer, flatnet_last_error
 
   integer, parameter, public :: flatnet_ok = 0, flatnet_failed = 1, flatnet_bad_argument = 2, flatnet_too_large = 3, &
                                 flatnet_diverged = 4
@@ -19,12 +19,33 @@ module flatnet
   type :: flatnet_model
     private
     type(c_ptr) :: handle = c_null_ptr
-    integer :: input_count = 0, output_count = 0
+    integer :: input_count = 0, output_count = 0, input_step_count = 0, output_step_count = 0
   contains
     procedure :: create, load, load_bytes, save => save_model, free => free_model
-    procedure :: inputs => count_inputs, outputs => count_outputs, input_name, output_name
+    procedure :: inputs => count_inputs, outputs => count_outputs, input_steps, output_steps, input_name, output_name
     procedure, private :: row_f32, row_f64, batch_f32, batch_f64
     generic :: predict => row_f32, row_f64, batch_f32, batch_f64
+  end type
+
+  ! Options for loading an ONNX file. They start empty, and each call adds one.
+  type :: flatnet_load_options
+    private
+    type(c_ptr) :: handle = c_null_ptr
+  contains
+    procedure :: output => add_output, state => add_state, shape => add_shape, constant => add_constant, free => free_options
+  end type
+
+  ! A stream is for one thread at a time. With a count of 1 on the host, only `start`, `get_state` and `free` allocate, lock or
+  ! call the system.
+  type :: flatnet_stream
+    private
+    type(c_ptr) :: handle = c_null_ptr
+    integer :: stream_count = 0, input_count = 0, output_count = 0, state_count = 0
+  contains
+    procedure :: start => start_stream, reset, get_state, set_state, take_state, free => free_stream
+    procedure :: count => count_streams, inputs => step_inputs, outputs => step_outputs, state_size
+    procedure, private :: step_f32, step_f64, steps_f32, steps_f64, streams_f32, streams_f64
+    generic :: run => step_f32, step_f64, steps_f32, steps_f64, streams_f32, streams_f64
   end type
 
   type :: flatnet_trainer
@@ -43,6 +64,12 @@ module flatnet
     integer(c_int) :: type
     integer(c_size_t) :: shape(3)
     integer(c_intptr_t) :: strides(3)
+  end type
+
+  type, bind(c) :: stream_options
+    integer(c_size_t) :: count
+    type(c_ptr) :: device
+    integer(c_int) :: flush_denormals
   end type
 
   type, bind(c) :: train_options
@@ -69,16 +96,46 @@ module flatnet
       integer(c_int64_t), value :: seed
       type(c_ptr), intent(out) :: model
     end function
-    integer(c_int) function c_load(path, model) bind(c, name="flatnet_load")
+    integer(c_int) function c_load_with(path, options, model) bind(c, name="flatnet_load_with")
       import
       character(kind=c_char), intent(in) :: path(*)
+      type(c_ptr), value :: options
       type(c_ptr), intent(out) :: model
     end function
-    integer(c_int) function c_load_bytes(bytes, size, model) bind(c, name="flatnet_load_bytes")
+    integer(c_int) function c_load_bytes_with(bytes, size, options, model) bind(c, name="flatnet_load_bytes_with")
       import
       character(kind=c_char), intent(in) :: bytes(*)
       integer(c_size_t), value :: size
+      type(c_ptr), value :: options
       type(c_ptr), intent(out) :: model
+    end function
+    integer(c_int) function c_load_options_new(options) bind(c, name="flatnet_load_options_new")
+      import
+      type(c_ptr), intent(out) :: options
+    end function
+    integer(c_int) function c_load_options_output(options, output) bind(c, name="flatnet_load_options_output")
+      import
+      type(c_ptr), value :: options
+      character(kind=c_char), intent(in) :: output(*)
+    end function
+    integer(c_int) function c_load_options_state(options, input, output) bind(c, name="flatnet_load_options_state")
+      import
+      type(c_ptr), value :: options
+      character(kind=c_char), intent(in) :: input(*), output(*)
+    end function
+    integer(c_int) function c_load_options_shape(options, input, sizes, count) bind(c, name="flatnet_load_options_shape")
+      import
+      type(c_ptr), value :: options
+      character(kind=c_char), intent(in) :: input(*)
+      integer(c_size_t), intent(in) :: sizes(*)
+      integer(c_size_t), value :: count
+    end function
+    integer(c_int) function c_load_options_constant(options, input, values, count) bind(c, name="flatnet_load_options_constant")
+      import
+      type(c_ptr), value :: options
+      character(kind=c_char), intent(in) :: input(*)
+      real(c_double), intent(in) :: values(*)
+      integer(c_size_t), value :: count
     end function
     integer(c_int) function c_on_device(model, device, copy) bind(c, name="flatnet_on_device")
       import
@@ -95,6 +152,62 @@ module flatnet
       import
       type(c_ptr), value :: model
       integer(c_size_t), intent(out) :: inputs, outputs
+    end function
+    integer(c_int) function c_steps(model, input_steps, output_steps) bind(c, name="flatnet_steps")
+      import
+      type(c_ptr), value :: model
+      integer(c_size_t), intent(out) :: input_steps, output_steps
+    end function
+    integer(c_int) function c_stream_new(model, options, stream) bind(c, name="flatnet_stream_new")
+      import
+      type(c_ptr), value :: model
+      type(stream_options), intent(in) :: options
+      type(c_ptr), intent(out) :: stream
+    end function
+    integer(c_int) function c_stream_sizes(stream, count, inputs, outputs, state) bind(c, name="flatnet_stream_sizes")
+      import
+      type(c_ptr), value :: stream
+      integer(c_size_t), intent(out) :: count, inputs, outputs, state
+    end function
+    integer(c_int) function c_stream_f32(stream, inputs, steps, outputs) bind(c, name="flatnet_stream_f32")
+      import
+      type(c_ptr), value :: stream, inputs, outputs
+      integer(c_size_t), value :: steps
+    end function
+    integer(c_int) function c_stream_f64(stream, inputs, steps, outputs) bind(c, name="flatnet_stream_f64")
+      import
+      type(c_ptr), value :: stream, inputs, outputs
+      integer(c_size_t), value :: steps
+    end function
+    integer(c_int) function c_stream_arrays(stream, inputs, outputs) bind(c, name="flatnet_stream_arrays")
+      import
+      type(c_ptr), value :: stream
+      type(array), intent(in) :: inputs, outputs
+    end function
+    integer(c_int) function c_stream_reset(stream) bind(c, name="flatnet_stream_reset")
+      import
+      type(c_ptr), value :: stream
+    end function
+    integer(c_int) function c_stream_reset_one(stream, index) bind(c, name="flatnet_stream_reset_one")
+      import
+      type(c_ptr), value :: stream
+      integer(c_size_t), value :: index
+    end function
+    integer(c_int) function c_stream_get_state(stream, state, size) bind(c, name="flatnet_stream_get_state")
+      import
+      type(c_ptr), value :: stream
+      real(c_double), intent(out) :: state(*)
+      integer(c_size_t), value :: size
+    end function
+    integer(c_int) function c_stream_set_state(stream, state, size) bind(c, name="flatnet_stream_set_state")
+      import
+      type(c_ptr), value :: stream
+      real(c_double), intent(in) :: state(*)
+      integer(c_size_t), value :: size
+    end function
+    integer(c_int) function c_stream_take_state(stream, other) bind(c, name="flatnet_stream_take_state")
+      import
+      type(c_ptr), value :: stream, other
     end function
     integer(c_int) function c_trainer_new(model, options, trainer) bind(c, name="flatnet_trainer_new")
       import
@@ -162,6 +275,14 @@ module flatnet
       import
       type(c_ptr), value :: handle
     end subroutine
+    subroutine c_load_options_free(handle) bind(c, name="flatnet_load_options_free")
+      import
+      type(c_ptr), value :: handle
+    end subroutine
+    subroutine c_stream_free(handle) bind(c, name="flatnet_stream_free")
+      import
+      type(c_ptr), value :: handle
+    end subroutine
     subroutine c_trainer_free(handle) bind(c, name="flatnet_trainer_free")
       import
       type(c_ptr), value :: handle
@@ -201,27 +322,85 @@ contains
   end subroutine
 
   ! The same for a flatnet, ONNX or Encog model.
-  recursive subroutine load(model, path, device, stat)
+  recursive subroutine load(model, path, device, stat, options)
     class(flatnet_model), intent(inout) :: model
     character(*), intent(in) :: path
     character(*), intent(in), optional :: device
     integer, intent(out), optional :: stat
+    type(flatnet_load_options), intent(in), optional :: options
     type(c_ptr) :: handle
     integer(c_int) :: status
-    status = c_load(trim(path)//c_null_char, handle)
+    status = c_load_with(trim(path)//c_null_char, handle_of(options), handle)
     call adopt(model, handle, status, device, stat)
   end subroutine
 
   ! The same from a file's content, as one rank may have read and sent it.
-  recursive subroutine load_bytes(model, bytes, device, stat)
+  recursive subroutine load_bytes(model, bytes, device, stat, options)
     class(flatnet_model), intent(inout) :: model
     character(*), intent(in) :: bytes
     character(*), intent(in), optional :: device
     integer, intent(out), optional :: stat
+    type(flatnet_load_options), intent(in), optional :: options
     type(c_ptr) :: handle
     integer(c_int) :: status
-    status = c_load_bytes(bytes, len(bytes, c_size_t), handle)
+    status = c_load_bytes_with(bytes, len(bytes, c_size_t), handle_of(options), handle)
     call adopt(model, handle, status, device, stat)
+  end subroutine
+
+  ! Keeps this output of the graph, after any that were named before.
+  recursive subroutine add_output(options, output, stat)
+    class(flatnet_load_options), intent(inout) :: options
+    character(*), intent(in) :: output
+    integer, intent(out), optional :: stat
+    integer(c_int) :: status
+    call make_options(options, status)
+    if (status == flatnet_ok) &
+      status = c_load_options_output(options%handle, trim(output)//c_null_char)
+    call check(status, stat)
+  end subroutine
+
+  ! Feeds an output back to an input, so that a call of the graph is one step of a stream.
+  recursive subroutine add_state(options, input, output, stat)
+    class(flatnet_load_options), intent(inout) :: options
+    character(*), intent(in) :: input, output
+    integer, intent(out), optional :: stat
+    integer(c_int) :: status
+    call make_options(options, status)
+    if (status == flatnet_ok) &
+      status = c_load_options_state(options%handle, trim(input)//c_null_char, trim(output)//c_null_char)
+    call check(status, stat)
+  end subroutine
+
+  ! Fixes an input's sizes, without the rows. They are in the file's order, with the last changing fastest.
+  recursive subroutine add_shape(options, input, sizes, stat)
+    class(flatnet_load_options), intent(inout) :: options
+    character(*), intent(in) :: input
+    integer, intent(in) :: sizes(:)
+    integer, intent(out), optional :: stat
+    integer(c_int) :: status
+    call make_options(options, status)
+    if (status == flatnet_ok) &
+      status = c_load_options_shape(options%handle, trim(input)//c_null_char, int(sizes, c_size_t), size(sizes, kind=c_size_t))
+    call check(status, stat)
+  end subroutine
+
+  ! Fixes an input's values.
+  recursive subroutine add_constant(options, input, values, stat)
+    class(flatnet_load_options), intent(inout) :: options
+    character(*), intent(in) :: input
+    real(c_double), intent(in) :: values(:)
+    integer, intent(out), optional :: stat
+    integer(c_int) :: status
+    call make_options(options, status)
+    if (status == flatnet_ok) &
+      status = c_load_options_constant(options%handle, trim(input)//c_null_char, values, size(values, kind=c_size_t))
+    call check(status, stat)
+  end subroutine
+
+  recursive subroutine free_options(options)
+    class(flatnet_load_options), intent(inout) :: options
+    call c_load_options_free(options%handle)
+    options%handle = c_null_ptr
   end subroutine
 
   recursive subroutine save_model(model, path, stat)
@@ -237,6 +416,8 @@ contains
     model%handle = c_null_ptr
     model%input_count = 0
     model%output_count = 0
+    model%input_step_count = 0
+    model%output_step_count = 0
   end subroutine
 
   pure recursive integer function count_inputs(model)
@@ -247,6 +428,17 @@ contains
   pure recursive integer function count_outputs(model)
     class(flatnet_model), intent(in) :: model
     count_outputs = model%output_count
+  end function
+
+  ! The steps in a row of inputs, or 0 if it is no sequence. The values of a step lie together.
+  pure recursive integer function input_steps(model)
+    class(flatnet_model), intent(in) :: model
+    input_steps = model%input_step_count
+  end function
+
+  pure recursive integer function output_steps(model)
+    class(flatnet_model), intent(in) :: model
+    output_steps = model%output_step_count
   end function
 
   ! The index counts from 1.
@@ -357,6 +549,169 @@ contains
                                 merge(c_loc(slopes), c_null_ptr, present(jacobian))), stat)
   end subroutine
 
+  ! Makes `count` streams of a model, by default one, in place of any that it held. The names and the defaults are those of
+  ! flatnet_stream_options in C. All compiling and allocating happens here.
+  recursive subroutine start_stream(stream, model, count, device, flush_denormals, stat)
+    class(flatnet_stream), intent(inout) :: stream
+    type(flatnet_model), intent(in) :: model
+    integer, intent(in), optional :: count
+    character(*), intent(in), optional :: device
+    logical, intent(in), optional :: flush_denormals
+    integer, intent(out), optional :: stat
+    character(kind=c_char), allocatable, target :: device_name(:)
+    type(stream_options) :: options
+    type(c_ptr) :: handle
+    integer(c_size_t) :: streams, inputs, outputs, state
+    integer(c_int) :: status
+    options = stream_options(0, c_null_ptr, 0)
+    options%count = given(count, 1)
+    if (present(device)) then
+      call to_c_text(device, device_name)
+      options%device = c_loc(device_name)
+    end if
+    if (present(flush_denormals)) options%flush_denormals = merge(1, 0, flush_denormals)
+    status = c_stream_new(model%handle, options, handle)
+    if (status == flatnet_ok) status = c_stream_sizes(handle, streams, inputs, outputs, state)
+    call check(status, stat)
+    if (status /= flatnet_ok) return
+    call stream%free()
+    stream%handle = handle
+    stream%stream_count = int(streams)
+    stream%input_count = int(inputs)
+    stream%output_count = int(outputs)
+    stream%state_count = int(state)
+  end subroutine
+
+  ! One step of a single stream.
+  recursive subroutine step_f32(stream, x, y, stat)
+    class(flatnet_stream), intent(inout) :: stream
+    real(c_float), intent(in), target :: x(:)
+    real(c_float), intent(out), target :: y(:)
+    integer, intent(out), optional :: stat
+    ! A step takes so little time that describing its arrays would show.
+    if (is_one_step(stream, size(x), size(y)) .and. is_contiguous(x) .and. is_contiguous(y)) then
+      call check(c_stream_f32(stream%handle, c_loc(x(1)), 1_c_size_t, c_loc(y(1))), stat)
+    else
+      call check(c_stream_arrays(stream%handle, view(x), view(y)), stat)
+    end if
+  end subroutine
+
+  ! One step of a single stream.
+  recursive subroutine step_f64(stream, x, y, stat)
+    class(flatnet_stream), intent(inout) :: stream
+    real(c_double), intent(in), target :: x(:)
+    real(c_double), intent(out), target :: y(:)
+    integer, intent(out), optional :: stat
+    ! A step takes so little time that describing its arrays would show.
+    if (is_one_step(stream, size(x), size(y)) .and. is_contiguous(x) .and. is_contiguous(y)) then
+      call check(c_stream_f64(stream%handle, c_loc(x(1)), 1_c_size_t, c_loc(y(1))), stat)
+    else
+      call check(c_stream_arrays(stream%handle, view(x), view(y)), stat)
+    end if
+  end subroutine
+
+  ! The arrays are (values, steps), for a single stream.
+  recursive subroutine steps_f32(stream, x, y, stat)
+    class(flatnet_stream), intent(inout) :: stream
+    real(c_float), intent(in), target :: x(:, :)
+    real(c_float), intent(out), target :: y(:, :)
+    integer, intent(out), optional :: stat
+    call check(c_stream_arrays(stream%handle, view(x), view(y)), stat)
+  end subroutine
+
+  ! The arrays are (values, steps), for a single stream.
+  recursive subroutine steps_f64(stream, x, y, stat)
+    class(flatnet_stream), intent(inout) :: stream
+    real(c_double), intent(in), target :: x(:, :)
+    real(c_double), intent(out), target :: y(:, :)
+    integer, intent(out), optional :: stat
+    call check(c_stream_arrays(stream%handle, view(x), view(y)), stat)
+  end subroutine
+
+  ! The arrays are (values, steps, streams).
+  recursive subroutine streams_f32(stream, x, y, stat)
+    class(flatnet_stream), intent(inout) :: stream
+    real(c_float), intent(in), target :: x(:, :, :)
+    real(c_float), intent(out), target :: y(:, :, :)
+    integer, intent(out), optional :: stat
+    call check(c_stream_arrays(stream%handle, steps_first(view(x, .true.)), steps_first(view(y, .true.))), stat)
+  end subroutine
+
+  ! The arrays are (values, steps, streams).
+  recursive subroutine streams_f64(stream, x, y, stat)
+    class(flatnet_stream), intent(inout) :: stream
+    real(c_double), intent(in), target :: x(:, :, :)
+    real(c_double), intent(out), target :: y(:, :, :)
+    integer, intent(out), optional :: stat
+    call check(c_stream_arrays(stream%handle, steps_first(view(x, .true.)), steps_first(view(y, .true.))), stat)
+  end subroutine
+
+  ! Goes back to the start of a sequence, in all the streams or in one. The index counts from 1.
+  recursive subroutine reset(stream, index, stat)
+    class(flatnet_stream), intent(inout) :: stream
+    integer, intent(in), optional :: index
+    integer, intent(out), optional :: stat
+    if (present(index)) then
+      call check(c_stream_reset_one(stream%handle, int(index - 1, c_size_t)), stat)
+    else
+      call check(c_stream_reset(stream%handle), stat)
+    end if
+  end subroutine
+
+  ! The array has each stream's state_size() values in turn.
+  recursive subroutine get_state(stream, state, stat)
+    class(flatnet_stream), intent(in) :: stream
+    real(c_double), intent(out) :: state(:)
+    integer, intent(out), optional :: stat
+    call check(c_stream_get_state(stream%handle, state, size(state, kind=c_size_t)), stat)
+  end subroutine
+
+  ! The compiler copies a state that is not contiguous, and may allocate for that.
+  recursive subroutine set_state(stream, state, stat)
+    class(flatnet_stream), intent(inout) :: stream
+    real(c_double), intent(in) :: state(:)
+    integer, intent(out), optional :: stat
+    call check(c_stream_set_state(stream%handle, state, size(state, kind=c_size_t)), stat)
+  end subroutine
+
+  ! Copies the state of a stream with the same count, precision, states and delays.
+  recursive subroutine take_state(stream, other, stat)
+    class(flatnet_stream), intent(inout) :: stream
+    type(flatnet_stream), intent(in) :: other
+    integer, intent(out), optional :: stat
+    call check(c_stream_take_state(stream%handle, other%handle), stat)
+  end subroutine
+
+  recursive subroutine free_stream(stream)
+    class(flatnet_stream), intent(inout) :: stream
+    call c_stream_free(stream%handle)
+    stream%handle = c_null_ptr
+    stream%stream_count = 0
+    stream%input_count = 0
+    stream%output_count = 0
+    stream%state_count = 0
+  end subroutine
+
+  pure recursive integer function count_streams(stream)
+    class(flatnet_stream), intent(in) :: stream
+    count_streams = stream%stream_count
+  end function
+
+  pure recursive integer function step_inputs(stream)
+    class(flatnet_stream), intent(in) :: stream
+    step_inputs = stream%input_count
+  end function
+
+  pure recursive integer function step_outputs(stream)
+    class(flatnet_stream), intent(in) :: stream
+    step_outputs = stream%output_count
+  end function
+
+  pure recursive integer function state_size(stream)
+    class(flatnet_stream), intent(in) :: stream
+    state_size = stream%state_count
+  end function
+
   ! Trains a copy of the model. The names and the defaults are those of flatnet_train_options in C.
   recursive subroutine start(trainer, model, optimizer, loss, rate, batch, seed, stat)
     class(flatnet_trainer), intent(inout) :: trainer
@@ -370,11 +725,11 @@ contains
     type(c_ptr) :: handle
     options = train_options(c_null_ptr, c_null_ptr, 0, 0, 0)
     if (present(optimizer)) then
-      allocate (optimizer_name, source=transfer(trim(optimizer)//c_null_char, [c_null_char]))
+      call to_c_text(optimizer, optimizer_name)
       options%optimizer = c_loc(optimizer_name)
     end if
     if (present(loss)) then
-      allocate (loss_name, source=transfer(trim(loss)//c_null_char, [c_null_char]))
+      call to_c_text(loss, loss_name)
       options%loss = c_loc(loss_name)
     end if
     if (present(rate)) options%rate = rate
@@ -493,6 +848,26 @@ contains
     if (present(number)) given = number
   end function
 
+  recursive type(c_ptr) function handle_of(options)
+    type(flatnet_load_options), intent(in), optional :: options
+    handle_of = c_null_ptr
+    if (present(options)) handle_of = options%handle
+  end function
+
+  ! Gives the options a handle, unless they have one.
+  recursive subroutine make_options(options, status)
+    class(flatnet_load_options), intent(inout) :: options
+    integer(c_int), intent(out) :: status
+    status = flatnet_ok
+    if (.not. c_associated(options%handle)) status = c_load_options_new(options%handle)
+  end subroutine
+
+  pure recursive logical function is_one_step(stream, inputs, outputs)
+    class(flatnet_stream), intent(in) :: stream
+    integer, intent(in) :: inputs, outputs
+    is_one_step = stream%stream_count == 1 .and. inputs == stream%input_count .and. outputs == stream%output_count
+  end function
+
   recursive subroutine check(status, stat)
     integer(c_int), intent(in) :: status
     integer, intent(out), optional :: stat
@@ -507,6 +882,12 @@ contains
     write (error_unit, "(a)") flatnet_last_error()
     flush (error_unit)
     error stop 1
+  end subroutine
+
+  recursive subroutine to_c_text(text, letters)
+    character(*), intent(in) :: text
+    character(kind=c_char), allocatable, intent(out) :: letters(:)
+    allocate (letters, source=transfer(trim(text)//c_null_char, [c_null_char]))
   end subroutine
 
   recursive subroutine copy_text(address, text)
@@ -527,25 +908,36 @@ contains
     character(*), intent(in), optional :: device
     integer, intent(out), optional :: stat
     type(c_ptr) :: moved
-    integer(c_size_t) :: inputs, outputs
+    integer(c_size_t) :: inputs, outputs, steps_in, steps_out
     if (status == flatnet_ok .and. present(device)) then
       status = c_on_device(handle, trim(device)//c_null_char, moved)
       call c_free(handle)
       handle = moved
     end if
     if (status == flatnet_ok) status = c_sizes(handle, inputs, outputs)
+    if (status == flatnet_ok) status = c_steps(handle, steps_in, steps_out)
     call check(status, stat)
     if (status /= flatnet_ok) return
     call model%free()
     model%handle = handle
     model%input_count = int(inputs)
     model%output_count = int(outputs)
+    model%input_step_count = int(steps_in)
+    model%output_step_count = int(steps_out)
   end subroutine
 
   ! A matrix as the Jacobian of a batch of one row.
   pure recursive type(array) function as_one_row(matrix)
     type(array), intent(in) :: matrix
     as_one_row = array(matrix%data, matrix%type, [1_c_size_t, matrix%shape(1:2)], [0_c_intptr_t, matrix%strides(1:2)])
+  end function
+
+  ! Swaps the first two axes of (values, steps, streams), for the order that C has.
+  pure recursive type(array) function steps_first(block)
+    type(array), intent(in) :: block
+    steps_first = block
+    steps_first%shape(1:2) = block%shape(2:1:-1)
+    steps_first%strides(1:2) = block%strides(2:1:-1)
   end function
 
   ! `cells` has the address of the first element, and then of its neighbour along each axis.

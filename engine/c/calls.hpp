@@ -1,30 +1,40 @@
 // What the functions of the C interface share: the model's handle, and turning exceptions into statuses.
 #pragma once
 
+#include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "core/fail.hpp"
 #include "core/lazy.hpp"
 #include "core/platform/threads.hpp"
+#include "evaluate/stored_network.hpp"
 #include "flatnet/evaluator.hpp"
 #include "flatnet/flatnet.h"
 #include "flatnet/row_evaluator.hpp"
 
+/// Each way of evaluating packs the weights for its own kernels, and few programs use more than one way. So a
+/// model holds only the plain weights until it is used.
 struct flatnet_model {  // NOLINT(readability-identifier-naming)
-  flatnet_model(flatnet::Network network, const flatnet::Device& chosen)
-      : inputs(network.inputs()),
-        outputs(network.outputs()),
-        device(chosen),
-        batches(std::move(network), chosen) {}
+  flatnet_model(std::shared_ptr<const flatnet::StoredNetwork> stored, const flatnet::Device& chosen);
+  explicit flatnet_model(flatnet::Network whole, const flatnet::Device& chosen = {})
+      : flatnet_model(std::make_shared<flatnet::StoredNetwork>(std::move(whole)), chosen) {}
 
+  const flatnet::Evaluator& batches() const;
+
+  std::shared_ptr<const flatnet::StoredNetwork> network;
   std::size_t inputs;
   std::size_t outputs;
   flatnet::Device device;
-  flatnet::Evaluator batches;
   flatnet::Lazy<flatnet::RowEvaluator> rows;
   flatnet::Lazy<std::vector<std::string>> input_names;
   flatnet::Lazy<std::vector<std::string>> output_names;
+
+ private:
+  mutable std::mutex mutex_;
+  mutable std::optional<flatnet::Evaluator> first_batches_;
+  flatnet::Lazy<flatnet::Evaluator> batches_;
 };
 
 namespace flatnet::c {
@@ -78,6 +88,15 @@ int make_handle(const char* function, Handle** handle, const char* name, const M
     given(handle, name);
     *handle = make();
   });
+}
+
+/// Stores a number, unless the caller has passed null because it does not want that one.
+inline void give(std::size_t* place, std::size_t number) {
+  if (place != nullptr) *place = number;
+}
+
+inline bool runs_on_host(const Device& device) {
+  return device.is_auto() || device.info().kind == DeviceKind::host;
 }
 
 DType type_of(int type, const char* name);

@@ -1,4 +1,4 @@
-// The C interface for creating, loading, saving and evaluating models.
+// The C interface for creating, saving and evaluating models.
 #include "c/calls.hpp"
 #include "core/float_environment.hpp"
 #include "flatnet/files.hpp"
@@ -10,7 +10,7 @@ namespace {
 const RowEvaluator& row_evaluator(const flatnet_model* model) {
   return given(model, "model")->rows.get([&] {
     const flatnet::platform::NoCancellation whole;
-    return std::make_unique<RowEvaluator>(model->batches.network());
+    return std::make_unique<RowEvaluator>(model->network);
   });
 }
 
@@ -18,7 +18,7 @@ template <class T>
 void predict(const flatnet_model* model, const T* inputs, std::size_t rows, T* outputs, T* jacobian,
              bool wants_jacobian) {
   given(model, "model");
-  model->batches.run_strided(
+  model->batches().run_strided(
       Strided::over(inputs, rows, model->inputs), Strided::over(outputs, rows, model->outputs),
       wants_jacobian ? Strided::over(jacobian, rows, model->outputs, model->inputs) : Strided{});
 }
@@ -40,7 +40,7 @@ void run_arrays(const Evaluate& evaluator, const flatnet_array* inputs, const fl
 
 void find_name(const flatnet_model* model, bool of_input, std::size_t index, const char** name) {
   *given(name, "name") = nullptr;
-  const Network& network = given(model, "model")->batches.outline();
+  const Network& network = given(model, "model")->network->outline();
   const std::vector<std::string>& names = (of_input ? model->input_names : model->output_names).get([&] {
     return std::make_unique<std::vector<std::string>>(of_input ? network.input_names()
                                                                : network.output_names());
@@ -56,38 +56,44 @@ void find_name(const flatnet_model* model, bool of_input, std::size_t index, con
 using namespace flatnet;     // NOLINT(google-build-using-namespace)
 using namespace flatnet::c;  // NOLINT(google-build-using-namespace)
 
+flatnet_model::flatnet_model(std::shared_ptr<const StoredNetwork> stored, const Device& chosen)
+    : network(std::move(stored)),
+      inputs(network->outline().inputs()),
+      outputs(network->outline().outputs()),
+      device(chosen) {
+  // An OpenCL device may refuse the network, and the caller should hear of that now.
+  if (!runs_on_host(device)) batches();
+}
+
+const Evaluator& flatnet_model::batches() const {
+  return batches_.get([&] {
+    // Threads that arrive together share one evaluator, so that they do not each pack the weights.
+    const std::scoped_lock lock(mutex_);
+    if (!first_batches_) first_batches_.emplace(network, DeviceShares({device}), Schedule{});
+    return std::make_unique<Evaluator>(*first_batches_);
+  });
+}
+
 int flatnet_create(size_t inputs, const char* layers, int type, uint64_t seed, flatnet_model** model) {
   return make_handle(__func__, model, "model", [&] {
     const DefaultFloats floats;
     return new flatnet_model(from_arguments([&] {
-                               NetworkBuilder builder = Network::input(inputs);
-                               append_layers(builder, split_layers(given(layers, "layers")));
-                               return builder.build({type_of(type, "model"), seed});
-                             }),
-                             {});
-  });
-}
-
-int flatnet_load(const char* path, flatnet_model** model) {
-  return make_handle(__func__, model, "model",
-                     [&] { return new flatnet_model(load(given(path, "path")), {}); });
-}
-
-int flatnet_load_bytes(const void* bytes, size_t size, flatnet_model** model) {
-  return make_handle(__func__, model, "model", [&] {
-    return new flatnet_model(load_bytes({static_cast<const char*>(given(bytes, "bytes")), size}), {});
+      NetworkBuilder builder = Network::input(inputs);
+      append_layers(builder, split_layers(given(layers, "layers")));
+      return builder.build({type_of(type, "model"), seed});
+    }));
   });
 }
 
 int flatnet_on_device(const flatnet_model* model, const char* device, flatnet_model** copy) {
   return make_handle(__func__, copy, "copy", [&] {
-    return new flatnet_model(given(model, "model")->batches.network(),
+    return new flatnet_model(given(model, "model")->network,
                              from_arguments([&] { return Device::named(given(device, "device")); }));
   });
 }
 
 int flatnet_save(const flatnet_model* model, const char* path) {
-  return status_of(__func__, [&] { save(given(model, "model")->batches.network(), given(path, "path")); });
+  return status_of(__func__, [&] { save(given(model, "model")->network->whole(), given(path, "path")); });
 }
 
 void flatnet_free(flatnet_model* model) {
@@ -97,16 +103,23 @@ void flatnet_free(flatnet_model* model) {
 
 int flatnet_sizes(const flatnet_model* model, size_t* inputs, size_t* outputs) {
   return status_of(__func__, [&] {
-    given(model, "model");
-    if (inputs != nullptr) *inputs = model->inputs;
-    if (outputs != nullptr) *outputs = model->outputs;
+    give(inputs, given(model, "model")->inputs);
+    give(outputs, model->outputs);
+  });
+}
+
+int flatnet_steps(const flatnet_model* model, size_t* input_steps, size_t* output_steps) {
+  return status_of(__func__, [&] {
+    const std::vector<Shape>& shapes = given(model, "model")->network->outline().flat().layer_shapes;
+    give(input_steps, shapes.front().steps);
+    give(output_steps, shapes.back().steps);
   });
 }
 
 int flatnet_precision(const flatnet_model* model, int* type) {
   return status_of(__func__, [&] {
     *given(type, "type") =
-        given(model, "model")->batches.outline().precision() == DType::f32 ? FLATNET_F32 : FLATNET_F64;
+        given(model, "model")->network->outline().precision() == DType::f32 ? FLATNET_F32 : FLATNET_F64;
   });
 }
 
@@ -146,7 +159,8 @@ int flatnet_row_f64(const flatnet_model* model, const double* inputs, double* ou
 
 int flatnet_predict_arrays(const flatnet_model* model, const flatnet_array* inputs,
                            const flatnet_array* outputs, const flatnet_array* jacobian) {
-  return status_of(__func__, [&] { run_arrays(given(model, "model")->batches, inputs, outputs, jacobian); });
+  return status_of(__func__,
+                   [&] { run_arrays(given(model, "model")->batches(), inputs, outputs, jacobian); });
 }
 
 int flatnet_row_arrays(const flatnet_model* model, const flatnet_array* inputs, const flatnet_array* outputs,

@@ -78,13 +78,14 @@ using namespace flatnet::c;  // NOLINT(google-build-using-namespace)
 int flatnet_trainer_new(const flatnet_model* model, const flatnet_train_options* options,
                         flatnet_trainer** trainer) {
   return make_handle(__func__, trainer, "trainer", [&] {
-    const Network& network = given(model, "model")->batches.network();
+    Network network = given(model, "model")->network->whole();
+    const DType type = network.precision();
     const DefaultVectorFloats floats;
     Trainer made = from_arguments([&] {
-      return Trainer(network, options == nullptr ? TrainOptions{} : train_options(*options), model->device);
+      return Trainer(std::move(network), options == nullptr ? TrainOptions{} : train_options(*options),
+                     model->device);
     });
-    return new flatnet_trainer{std::move(made), model->device, network.precision(), model->inputs,
-                               model->outputs};
+    return new flatnet_trainer{std::move(made), model->device, type, model->inputs, model->outputs};
   });
 }
 

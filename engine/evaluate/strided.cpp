@@ -108,15 +108,13 @@ void check_array(const char* role, const Strided& array, const Sides& shape) {
   if (array.shape != shape)
     fail<UsageError>("the {} are {}, but {} are needed", role, sides_text(array.shape), sides_text(shape));
   if (array.data == nullptr && array.rows() > 0) fail<UsageError>("the {} are a null pointer", role);
-  // No memory is that large. A negative count in C ends up here.
-  constexpr std::size_t most_bytes = std::size_t{1} << 48;
   std::size_t bytes = saturating_product({shape[0], shape[1], shape[2], size_of(array.type)});
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     const auto stride = static_cast<std::size_t>(array.strides[axis]);
     if (shape[axis] > 1)
       bytes = std::max(bytes, saturating_product({shape[axis], std::min(stride, -stride)}));
   }
-  if (bytes > most_bytes)
+  if (bytes > most_array_bytes)
     fail<UsageError>("the {}, as {}, would reach past any memory", role, sides_text(shape));
 }
 

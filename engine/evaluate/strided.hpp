@@ -11,6 +11,9 @@
 
 namespace flatnet {
 
+/// No memory is larger. A negative count in C makes an array that is.
+inline constexpr std::size_t most_array_bytes = std::size_t{1} << 48;
+
 /// What one evaluation reads and writes. The Jacobian may be left out.
 struct StridedRows {
   Strided inputs;

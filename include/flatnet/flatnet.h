@@ -2,8 +2,8 @@
  *
  * A call returns FLATNET_OK, which is 0, or the kind of its failure, and `flatnet_last_error` then gives the
  * message. No exception leaves it. A call that makes a handle sets it to NULL if it fails. Any number of
- * threads may use a handle at once, until one frees it. The f32 and the f64 calls both suit any model, which
- * computes in its own precision. */
+ * threads may use a handle at once, until one frees it; only a stream and load options are for one thread at
+ * a time. The f32 and the f64 calls both suit any model, which computes in its own precision. */
 #ifndef FLATNET_FLATNET_H
 #define FLATNET_FLATNET_H
 
@@ -41,6 +41,31 @@ FLATNET_API int flatnet_create(size_t inputs, const char* layers, int type, uint
 /* A flatnet, ONNX or Encog model, on the device "auto". The bytes are copied. */
 FLATNET_API int flatnet_load(const char* path, flatnet_model** model);
 FLATNET_API int flatnet_load_bytes(const void* bytes, size_t size, flatnet_model** model);
+
+/* Options for loading an ONNX file. Each call copies its arguments, and refuses a name that it already has.
+ */
+typedef struct flatnet_load_options flatnet_load_options;
+
+FLATNET_API int flatnet_load_options_new(flatnet_load_options** options);
+/* Keeps this output of the graph, after any that were named before. By default all are kept. */
+FLATNET_API int flatnet_load_options_output(flatnet_load_options* options, const char* output);
+/* Feeds an output back to an input, so that a call of the graph is one step of a stream. */
+FLATNET_API int flatnet_load_options_state(flatnet_load_options* options, const char* input,
+                                           const char* output);
+/* Fixes an input's sizes, without the rows. */
+FLATNET_API int flatnet_load_options_shape(flatnet_load_options* options, const char* input,
+                                           const size_t* sizes, size_t count);
+/* Fixes an input's values. */
+FLATNET_API int flatnet_load_options_constant(flatnet_load_options* options, const char* input,
+                                              const double* values, size_t count);
+/* NULL is allowed. */
+FLATNET_API void flatnet_load_options_free(flatnet_load_options* options);
+/* `options` may be NULL. */
+FLATNET_API int flatnet_load_with(const char* path, const flatnet_load_options* options,
+                                  flatnet_model** model);
+FLATNET_API int flatnet_load_bytes_with(const void* bytes, size_t size, const flatnet_load_options* options,
+                                        flatnet_model** model);
+
 /* A copy that runs batches on "auto", "host", "gpu", "opencl" or a device such as "opencl:0". */
 FLATNET_API int flatnet_on_device(const flatnet_model* model, const char* device, flatnet_model** copy);
 /* The extension chooses the format, as for `flatnet convert`. */
@@ -50,6 +75,9 @@ FLATNET_API void flatnet_free(flatnet_model* model);
 
 /* The values in a row. Either pointer may be NULL. */
 FLATNET_API int flatnet_sizes(const flatnet_model* model, size_t* inputs, size_t* outputs);
+/* The steps in a row of inputs and in a row of outputs, or 0 for a row that is no sequence. A sequence is
+ * stored as [step][value]. Either pointer may be NULL. */
+FLATNET_API int flatnet_steps(const flatnet_model* model, size_t* input_steps, size_t* output_steps);
 /* FLATNET_F32 or FLATNET_F64. */
 FLATNET_API int flatnet_precision(const flatnet_model* model, int* type);
 /* UTF-8 text that lasts as long as the model. The index counts from 0. */
@@ -69,7 +97,7 @@ FLATNET_API int flatnet_jacobian_f64(const flatnet_model* model, const double* i
                                      double* outputs, double* jacobian);
 
 /* One row on the calling thread, with no lock or allocation after that thread's first call of each kind.
- * `jacobian` may be NULL. */
+ * `jacobian` may be NULL. A model's first row compiles, so real-time code should use a stream. */
 FLATNET_API int flatnet_row_f32(const flatnet_model* model, const float* inputs, float* outputs,
                                 float* jacobian);
 FLATNET_API int flatnet_row_f64(const flatnet_model* model, const double* inputs, double* outputs,
@@ -93,6 +121,52 @@ FLATNET_API int flatnet_predict_arrays(const flatnet_model* model, const flatnet
                                        const flatnet_array* outputs, const flatnet_array* jacobian);
 FLATNET_API int flatnet_row_arrays(const flatnet_model* model, const flatnet_array* inputs,
                                    const flatnet_array* outputs, const flatnet_array* jacobian);
+
+/* Streams. A stream runs a causal model on steps as they come, and keeps its state between calls. For a model
+ * without a sequence, each row is a step. A stream does not need its model once it is made.
+ *
+ * With a count of 1 on the host it is safe in real time. From the first call on, and on any thread, no call
+ * below allocates, locks or calls the system unless it fails. The exceptions are `flatnet_stream_new`,
+ * `flatnet_stream_free` and `flatnet_stream_get_state`. */
+
+typedef struct flatnet_stream flatnet_stream;
+
+/* A field that is 0 or NULL has its default. */
+typedef struct flatnet_stream_options {
+  size_t count;        /* 1. The independent streams that run side by side. */
+  const char* device;  /* The model's own. "auto" takes the host. */
+  int flush_denormals; /* No. Treats numbers below about 1e-38 as 0, and needs a count of 1 on the host. */
+} flatnet_stream_options;
+
+/* All compiling and allocating happens here. `options` may be NULL. */
+FLATNET_API int flatnet_stream_new(const flatnet_model* model, const flatnet_stream_options* options,
+                                   flatnet_stream** stream);
+/* NULL is allowed. */
+FLATNET_API void flatnet_stream_free(flatnet_stream* stream);
+/* The count, and one stream's values in a step of inputs, in a step of outputs and in its state. Any of the
+ * four pointers may be NULL. */
+FLATNET_API int flatnet_stream_sizes(const flatnet_stream* stream, size_t* count, size_t* inputs,
+                                     size_t* outputs, size_t* state);
+
+/* Both arrays are [stream][step][value]. They may be one array if a step has as many outputs as inputs, and
+ * otherwise must not overlap. */
+FLATNET_API int flatnet_stream_f32(flatnet_stream* stream, const float* inputs, size_t steps, float* outputs);
+FLATNET_API int flatnet_stream_f64(flatnet_stream* stream, const double* inputs, size_t steps,
+                                   double* outputs);
+/* The same for any layout, whose axes are the steps, the values and the streams. It checks every size. The
+ * arrays may also be fields of one array of structures, with a structure for each step. */
+FLATNET_API int flatnet_stream_arrays(flatnet_stream* stream, const flatnet_array* inputs,
+                                      const flatnet_array* outputs);
+
+/* These go back to the start of a sequence, in all the streams or in one. The index counts from 0. */
+FLATNET_API int flatnet_stream_reset(flatnet_stream* stream);
+FLATNET_API int flatnet_stream_reset_one(flatnet_stream* stream, size_t index);
+/* The state is [stream][value], and `size` is the number of all those values. */
+FLATNET_API int flatnet_stream_get_state(const flatnet_stream* stream, double* state, size_t size);
+FLATNET_API int flatnet_stream_set_state(flatnet_stream* stream, const double* state, size_t size);
+/* Copies the state of another stream with the same count, precision, states and delays. New weights can so
+ * take over without a jump. */
+FLATNET_API int flatnet_stream_take_state(flatnet_stream* stream, const flatnet_stream* other);
 
 /* Training. A trainer has its own copy of the weights, on its model's device. Calls on one trainer run
  * one at a time. */

@@ -51,5 +51,19 @@ int main(void) {
   flatnet_trainer_free(trainer);
   flatnet_free(trained);
   flatnet_free(model);
+
+  flatnet_stream* one = NULL;
+  flatnet_stream* three = NULL;
+  const flatnet_stream_options side_by_side = {.count = 3};
+  expect(flatnet_load("causal.flatnet", &model) == FLATNET_OK);
+  expect(flatnet_stream_new(model, NULL, &one) == FLATNET_OK);
+  expect(flatnet_stream_new(model, &side_by_side, &three) == FLATNET_OK);
+  flatnet_free(model);
+  expect(flatnet_stream_f32(one, x, ROWS, y) == FLATNET_OK);
+  fwrite(y, sizeof y, 1, file);
+  expect(flatnet_stream_f32(three, x, 12, y) == FLATNET_OK);
+  fwrite(y, sizeof(float), 72, file);
+  flatnet_stream_free(one);
+  flatnet_stream_free(three);
   return fclose(file);
 }

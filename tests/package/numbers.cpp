@@ -1,5 +1,6 @@
 // Makes a model, and writes the numbers that the programs in C and in Fortran must match: a batch's outputs,
-// its Jacobians, the same for its first row alone, and the outputs after some training.
+// its Jacobians, the same for its first row alone, the outputs after some training, and the outputs of
+// streams.
 #include <flatnet/flatnet.hpp>
 #include <fstream>
 #include <vector>
@@ -30,4 +31,15 @@ int main() {
   Trainer trainer(network, {.optimizer = Adam{.rate = 0.01}, .batch = 8});
   trainer.fit({inputs, inputs.view({}, {0, 2})}, {.epochs = 3});
   write(Evaluator(trainer.network(), Device::named("opencl")).run(inputs).to_vector<float>());
+
+  const Network causal =
+      Network::sequence(5, 3).causal_convolution(4, 2, "tanh", 3).lstm(6).dense(2).last().build();
+  save(causal, "causal.flatnet");
+  std::vector<float> played(2 * rows);
+  Stream(causal).run(x, played);
+  write(played);
+  // Three streams of 12 steps.
+  played.resize(2 * (rows - 1));
+  Stream(causal, {.count = 3}).run(std::span(x).first(3 * (rows - 1)), played);
+  write(played);
 }

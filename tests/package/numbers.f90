@@ -65,9 +65,73 @@ program numbers
   write (file) y
   call trainer%free()
   call other%free()
+  call check_streams()
+  call check_options()
   call net%free()
 
 contains
+
+  subroutine check_streams()
+    type(flatnet_stream) :: stream, successor, three
+    real(real32) :: blocks(2, 12, 3), again(2, 12, 3)
+    real(real64) :: state(21)
+
+    call stream%run(x, y, stat=status)
+    call expect(status == flatnet_bad_argument .and. index(flatnet_last_error(), "null") > 0, "no stream")
+    call net%load("causal.flatnet")
+    call expect(net%inputs() == 15 .and. net%input_steps() == 5 .and. net%output_steps() == 0, "steps")
+    call stream%start(net)
+    call successor%start(net, device="host", flush_denormals=.true.)
+    call expect(all([stream%count(), stream%inputs(), stream%outputs(), stream%state_size()] == [1, 3, 2, 21]), "a step's sizes")
+    call stream%run(x, y)
+    write (file) y
+    call three%start(net, count=3)
+    call three%run(reshape(x, [3, 12, 3]), blocks)
+    write (file) blocks
+
+    call stream%reset()
+    call stream%run(field(6:2:-2, 1::2), field(8:9, 2*rows:1:-2), stat=status)
+    call expect(status == flatnet_bad_argument .and. index(flatnet_last_error(), "overlap") > 0, "sections that may overlap")
+    call stream%run(field(6:2:-2, 1::2), field(8:9, 1::2))
+    call expect(maxval(abs(field(8:9, 1::2) - y)) < 1e-6, "sections of a stream")
+    call stream%reset()
+    call stream%run(x(:, :10), y(:, :10))
+    call stream%get_state(state)
+    call successor%take_state(stream)
+    call successor%run(x(:, 11), one)
+    call expect(maxval(abs(one - y(:, 11))) < 1e-6, "taking a state")
+    call successor%set_state(state)
+    call successor%run(tall_x(11, :), tall_y(1, :))
+    call expect(same(tall_y(1, :), one), "setting a state")
+    call three%reset(2)
+    call three%run(reshape(x, [3, 12, 3]), again)
+    call expect(all((maxval(abs(again(:, 1, :) - blocks(:, 1, :)), 1) > 0) .eqv. [.true., .false., .true.]), "resetting one")
+
+    call three%run(x(:, 1), one, stat=status)
+    call expect(status == flatnet_bad_argument .and. index(flatnet_last_error(), "1 of 3 for 3") > 0, "one stream of three")
+    call stream%run(x, y(:, 2:), stat=status)
+    call expect(status == flatnet_bad_argument .and. index(flatnet_last_error(), "36 step(s)") > 0, "too few steps")
+    call stream%set_state(state(2:), stat=status)
+    call expect(status == flatnet_bad_argument, "a short state")
+    call stream%free()
+    call successor%free()
+    call three%free()
+  end subroutine
+
+  subroutine check_options()
+    type(flatnet_load_options) :: options
+
+    call options%state("h", "next_h")
+    call options%shape("x", [2, 3])
+    call options%constant("rate", [16000.0_real64])
+    call options%constant("rate  ", [8000.0_real64], stat=status)
+    call expect(status == flatnet_bad_argument .and. index(flatnet_last_error(), "rate") > 0, "an option twice")
+    call options%free()
+    call options%output("y")
+    call net%load("net.flatnet", options=options, stat=status)
+    call expect(status /= flatnet_ok .and. index(flatnet_last_error(), "ONNX") > 0, "options for another kind of file")
+    call options%free()
+  end subroutine
 
   logical function same(wide, narrow)
     real(real64), intent(in) :: wide(:)

@@ -1,9 +1,13 @@
+#include <malloc.h>
+
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <thread>
 
 #include "core/basics.hpp"
 #include "flatnet/flatnet.h"
+#include "flatnet/stream.hpp"
 #include "support/networks.hpp"
 
 using namespace support;
@@ -126,7 +130,229 @@ void check_layouts(const char* device, unsigned turns) {
   }
 }
 
+using CStream = std::shared_ptr<flatnet_stream>;
+
+/// The model is freed before the stream is used.
+CStream c_stream(const Network& network, const flatnet_stream_options& options = {}) {
+  flatnet_stream* stream = nullptr;
+  REQUIRE(flatnet_stream_new(c_model(network).get(), &options, &stream) == FLATNET_OK);
+  return {stream, flatnet_stream_free};
+}
+
+/// A step has 3 inputs and 2 outputs, and the state has 21 values.
+Network c_causal_network(const BuildOptions& options = {}) {
+  return Network::sequence(5, 3).causal_convolution(4, 2, "tanh", 3).lstm(6).dense(2).build(options);
+}
+
+/// Returns values that are exact in either precision.
+Values c_samples(std::size_t count, Random& random) {
+  Values samples(count);
+  for (double& sample : samples) sample = random.pick<double>({-1, -0.375, 0, 0.25, 0.5, 1.125});
+  return samples;
+}
+
 }  // namespace
+
+TEST_CASE("C's streams give the bits of C++, and carry the same state") {
+  Random random(11);
+  for (const auto& [type, count, device] : {std::tuple{DType::f32, 1UL, "auto"},
+                                            {DType::f64, 1UL, "host"},
+                                            {DType::f32, 3UL, "host"},
+                                            {DType::f32, 2UL, "opencl"}}) {
+    INFO(count, " on ", std::string(device));
+    const Network network = c_causal_network({.precision = type});
+    Stream twin(network, {.count = count, .device = Device::named(device)});
+    CStream stream = c_stream(network, {count, device, 0});
+    std::array<std::size_t, 4> sizes{};
+    REQUIRE(flatnet_stream_sizes(stream.get(), sizes.data(), &sizes[1], &sizes[2], &sizes[3]) == FLATNET_OK);
+    CHECK(sizes == std::array<std::size_t, 4>{count, 3, 2, 21});
+    const auto check_block = [&, streams = count]<class T>(int (*call)(flatnet_stream*, const T*, size_t, T*),
+                                                           std::size_t steps) {
+      const Values samples = c_samples(streams * steps * 3, random);
+      const std::vector<T> x(samples.begin(), samples.end());
+      std::vector<T> y(streams * steps * 2);
+      std::vector<T> expected(y.size());
+      twin.run(x, expected);
+      REQUIRE(call(stream.get(), x.data(), steps, y.data()) == FLATNET_OK);
+      CHECK(y == expected);
+    };
+    for (const std::size_t steps : {1, 0, 9}) check_block(flatnet_stream_f32, steps);
+    twin.reset(count - 1);
+    REQUIRE(flatnet_stream_reset_one(stream.get(), count - 1) == FLATNET_OK);
+    check_block(flatnet_stream_f64, 7);
+
+    Values state(count * 21);
+    REQUIRE(flatnet_stream_get_state(stream.get(), state.data(), state.size()) == FLATNET_OK);
+    CHECK(state == twin.state());
+    const CStream earlier = std::exchange(stream, c_stream(network, {count, device, 0}));
+    REQUIRE(flatnet_stream_take_state(stream.get(), earlier.get()) == FLATNET_OK);
+    check_block(flatnet_stream_f32, 4);
+    twin.set_state(state);
+    REQUIRE(flatnet_stream_set_state(stream.get(), state.data(), state.size()) == FLATNET_OK);
+    check_block(flatnet_stream_f64, 4);
+    twin.reset();
+    REQUIRE(flatnet_stream_reset(stream.get()) == FLATNET_OK);
+    check_block(flatnet_stream_f32, 4);
+  }
+}
+
+TEST_CASE("C's streams take arrays of any layout") {
+  Random random(12);
+  const Network network = c_causal_network();
+  for (const std::size_t count : {1, 3}) {
+    Stream twin(network, {.count = count});
+    const CStream stream = c_stream(network, {count, nullptr, 0});
+    // Turns [stream][step][value] into [step][value][stream].
+    const auto streams_last = [&](const Values& values) {
+      Values turned(values.size());
+      const std::size_t each = values.size() / count;
+      for (std::size_t i = 0; i < values.size(); ++i) turned[i % each * count + i / each] = values[i];
+      return turned;
+    };
+    for (unsigned turn = 0; turn < 40; ++turn) {
+      const auto steps = random.pick<std::size_t>({1, 2, 7, 150});
+      const Values samples = c_samples(count * steps * 3, random);
+      Values expected(count * steps * 2);
+      twin.run(samples, expected);
+      OddArray x(random, {steps, 3, count}, streams_last(samples));
+      OddArray y(random, {steps, 2, count});
+      REQUIRE(flatnet_stream_arrays(stream.get(), x.get(), y.get()) == FLATNET_OK);
+      check_each(y.take(), streams_last(expected), 0, tolerance(DType::f32));
+      check_equal(x.take(), streams_last(samples));
+    }
+  }
+}
+
+TEST_CASE("C's streams may write over their inputs, but not over those of later steps") {
+  const CStream stream = c_stream(Network::sequence(4, 1).delay(1).build());
+  std::vector<float> stereo(402);
+  std::iota(stereo.begin(), stereo.end(), 1.0F);
+  const auto channel = [&](std::size_t first) {
+    return flatnet_array{&stereo[first], FLATNET_F32, {200, 1}, {8}};
+  };
+  const flatnet_array left = channel(0);
+  const flatnet_array right = channel(1);
+  const flatnet_array later = channel(2);
+  check_status(flatnet_stream_arrays(stream.get(), &left, &later), FLATNET_BAD_ARGUMENT, "later steps");
+  check_status(flatnet_stream_f32(stream.get(), stereo.data(), 9, &stereo[1]), FLATNET_BAD_ARGUMENT,
+               "overlap");
+  REQUIRE(flatnet_stream_arrays(stream.get(), &left, &right) == FLATNET_OK);
+  REQUIRE(flatnet_stream_arrays(stream.get(), &left, &left) == FLATNET_OK);
+  CHECK(std::pair(stereo[0], stereo[1]) == std::pair(399.0F, 0.0F));
+  for (std::size_t i = 2; i < 400; ++i) CHECK(stereo[i] == static_cast<float>(i - 1 - i % 2));
+}
+
+TEST_CASE("C's streams flush denormals only if asked") {
+  for (const int flushes : {0, 1}) {
+    const CStream stream = c_stream(Network::input(1).activation("x / 2").build(), {0, nullptr, flushes});
+    float value = 0x1p-126F;
+    REQUIRE(flatnet_stream_f32(stream.get(), &value, 1, &value) == FLATNET_OK);
+    CHECK(value == (flushes == 0 ? 0x1p-127F : 0));
+  }
+}
+
+TEST_CASE("C's streams report null pointers and wrong sizes") {
+  const auto refused = [](int status, const char* cause) {
+    check_status(status, FLATNET_BAD_ARGUMENT, cause);
+  };
+  const CModel model = c_model(c_causal_network());
+  const CStream owned = c_stream(c_causal_network());
+  flatnet_stream* const stream = owned.get();
+  flatnet_stream* made = stream;
+  refused(flatnet_stream_new(nullptr, nullptr, &made), "`model` is a null");
+  CHECK(made == nullptr);
+  refused(flatnet_stream_new(model.get(), nullptr, nullptr), "`stream` is a null");
+  for (const auto& [options, cause] :
+       {std::pair{flatnet_stream_options{SIZE_MAX, nullptr, 0}, "`count` is -1"},
+        {{1, "abacus", 0}, "abacus"},
+        {{2, nullptr, 1}, "flush"}})
+    refused(flatnet_stream_new(model.get(), &options, &made), cause);
+  const CModel backwards = c_model(Network::sequence(4, 1).rnn(2, "tanh", {.reverse = true}).build());
+  check_status(flatnet_stream_new(backwards.get(), nullptr, &made), FLATNET_FAILED, "cannot be streamed");
+
+  Values x(21);
+  Values y(21);
+  refused(flatnet_stream_f64(nullptr, x.data(), 1, y.data()), "flatnet_stream_f64: `stream` is a null");
+  refused(flatnet_stream_f64(stream, nullptr, 1, y.data()), "`inputs` is a null");
+  refused(flatnet_stream_f64(stream, x.data(), 1, nullptr), "`outputs` is a null");
+  refused(flatnet_stream_f64(stream, x.data(), SIZE_MAX, y.data()), "`steps` is -1");
+  const flatnet_array from = flatnet_rows_f64(x.data(), 4, 3);
+  const flatnet_array to = flatnet_rows_f64(y.data(), 3, 2);
+  refused(flatnet_stream_arrays(stream, &from, &to), "3 step(s) of 2 value(s) for 1 stream(s), but 4 of 2");
+  refused(flatnet_stream_arrays(stream, &to, &to), "the inputs are");
+  refused(flatnet_stream_arrays(stream, &from, nullptr), "`outputs` is a null");
+  refused(flatnet_stream_reset(nullptr), "`stream` is a null");
+  refused(flatnet_stream_reset_one(stream, 1), "no stream 1");
+  refused(flatnet_stream_sizes(nullptr, nullptr, nullptr, nullptr, nullptr), "`stream` is a null");
+  refused(flatnet_stream_get_state(stream, x.data(), 20), "21 values, not 20");
+  refused(flatnet_stream_set_state(stream, nullptr, 21), "`state` is a null");
+  refused(flatnet_stream_take_state(stream, nullptr), "`other` is a null");
+  refused(flatnet_stream_take_state(stream, c_stream(line_network()).get()), "differ");
+  flatnet_stream_free(nullptr);
+}
+
+// A sanitizer has an allocator of its own.
+TEST_CASE("a C model holds its weights once, and packs them once more for its rows" *
+          doctest::skip(FLATNET_SANITIZED)) {
+  const Network network = perceptron({48, 256, 128, 64, 12}, "tanh").build();
+  const auto in_weights = [&] {
+    const struct mallinfo2 heap = mallinfo2();
+    return static_cast<double>(heap.uordblks + heap.hblkhd) /
+           static_cast<double>(sizeof(float) * network.flat().weights.size());
+  };
+  std::vector<float> row(48);
+  const double before = in_weights();
+  const CModel model = c_model(network);
+  CHECK(in_weights() - before > 0.9);
+  CHECK(in_weights() - before < 1.5);
+  REQUIRE(flatnet_row_f32(model.get(), row.data(), row.data(), nullptr) == FLATNET_OK);
+  CHECK(in_weights() - before < 2.9);
+}
+
+TEST_CASE("C tells a model's steps") {
+  const auto steps_of = [](const NetworkBuilder& builder) {
+    std::pair<std::size_t, std::size_t> steps{9, 9};
+    REQUIRE(flatnet_steps(c_model(builder.build()).get(), &steps.first, &steps.second) == FLATNET_OK);
+    return steps;
+  };
+  CHECK(steps_of(Network::input(3).dense(2)) == std::pair(0UL, 0UL));
+  CHECK(steps_of(Network::sequence(5, 3).gru(2)) == std::pair(5UL, 5UL));
+  CHECK(steps_of(Network::sequence(5, 3).gru(2).last()) == std::pair(5UL, 0UL));
+  check_status(flatnet_steps(nullptr, nullptr, nullptr), FLATNET_BAD_ARGUMENT, "`model` is a null");
+}
+
+TEST_CASE("C's load options reach the loader, and refuse a name twice") {
+  const auto refused = [](int status, const char* cause) {
+    check_status(status, FLATNET_BAD_ARGUMENT, cause);
+  };
+  flatnet_load_options* options = nullptr;
+  REQUIRE(flatnet_load_options_new(&options) == FLATNET_OK);
+  const std::shared_ptr<flatnet_load_options> owned(options, flatnet_load_options_free);
+  const Folder folder;
+  save(line_network(), folder / "line.flatnet");
+  const std::string bytes = folder.read("line.flatnet");
+  flatnet_model* model = nullptr;
+  REQUIRE(flatnet_load_with((folder / "line.flatnet").c_str(), options, &model) == FLATNET_OK);
+  flatnet_free(model);
+  REQUIRE(flatnet_load_options_output(options, "y") == FLATNET_OK);
+  CHECK(flatnet_load_with((folder / "line.flatnet").c_str(), options, &model) != FLATNET_OK);
+  check_status(flatnet_load_bytes_with(bytes.data(), bytes.size(), options, &model), FLATNET_BAD_ARGUMENT,
+               "ONNX");
+
+  const std::size_t size = 576;
+  const double rate = 16000;
+  REQUIRE(flatnet_load_options_state(options, "h", "next_h") == FLATNET_OK);
+  REQUIRE(flatnet_load_options_shape(options, "x", &size, 1) == FLATNET_OK);
+  REQUIRE(flatnet_load_options_constant(options, "rate", &rate, 1) == FLATNET_OK);
+  refused(flatnet_load_options_output(options, "y"), "already");
+  refused(flatnet_load_options_state(options, "h", "other"), "already");
+  refused(flatnet_load_options_shape(options, "x", nullptr, 0), "already");
+  refused(flatnet_load_options_constant(options, "rate", &rate, 1), "already");
+  refused(flatnet_load_options_state(options, "c", nullptr), "`output` is a null");
+  refused(flatnet_load_options_shape(options, "z", nullptr, 1), "`sizes` is a null");
+  refused(flatnet_load_options_constant(options, "z", &rate, SIZE_MAX), "`count` is -1");
+  refused(flatnet_load_options_output(nullptr, "y"), "`options` is a null");
+}
 
 TEST_CASE("C takes arrays of any layout on the host") { check_layouts("host", 48); }
 

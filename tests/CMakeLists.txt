@@ -91,11 +91,7 @@ add_executable(forking_program programs/forking_program.cpp)
 target_link_libraries(forking_program PRIVATE flatnet::flatnet)
 add_test(NAME "a forked child is refused its parent's OpenCL, and exits" COMMAND forking_program)
 
-add_executable(quiet_rows programs/quiet_rows.cpp)
-target_link_libraries(quiet_rows PRIVATE flatnet::flatnet ${CMAKE_DL_LIBS})
-add_test(NAME "one row takes no allocation and no lock" COMMAND quiet_rows)
-# It replaces malloc, as a sanitizer does.
-set_tests_properties("one row takes no allocation and no lock" PROPERTIES LABELS unsanitized)
+add_subdirectory(programs/real_time)
 
 add_executable(many_cpus programs/many_cpus.cpp)
 target_link_libraries(many_cpus PRIVATE flatnet_objects)

@@ -13,7 +13,7 @@ enum { MOST_STEPS = 67, MOST_INPUTS = 1024 * MOST_STEPS, MOST_OUTPUTS = 8 * MOST
   apply(flatnet_load) apply(flatnet_free) apply(flatnet_stream_new) apply(flatnet_stream_free)     \
       apply(flatnet_stream_sizes) apply(flatnet_stream_f32) apply(flatnet_stream_f64)              \
           apply(flatnet_stream_arrays) apply(flatnet_stream_reset) apply(flatnet_stream_reset_one) \
-              apply(flatnet_stream_take_state)
+              apply(flatnet_stream_take_state) apply(flatnet_stream_set_state)
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define DECLARE(name) __typeof__(name)* name;
 #define FIND(name) calls.name = __extension__(__typeof__(name)*) dlsym(library, #name);
@@ -50,7 +50,9 @@ int play_streams(void) {
   const size_t blocks[] = {1, 2, 7, 64, MOST_STEPS};
   size_t inputs = 0;
   size_t outputs = 0;
-  int status = calls.flatnet_stream_sizes(first, NULL, &inputs, &outputs, NULL);
+  size_t state = 0;
+  int status = calls.flatnet_stream_sizes(first, NULL, &inputs, &outputs, &state);
+  status |= state > MOST_INPUTS || calls.flatnet_stream_set_state(second, wide, state);
   for (int block = 0; block < 5; ++block) {
     const size_t steps = blocks[block];
     /* These have the steps as their fastest axis, and differ in their types. */

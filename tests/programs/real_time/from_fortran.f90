@@ -8,7 +8,7 @@ module from_fortran
 
   type(flatnet_stream) :: first, second
   real(c_float), allocatable :: narrow_x(:, :), narrow_y(:, :)
-  real(c_double), allocatable :: wide_x(:, :, :), wide_y(:, :, :)
+  real(c_double), allocatable :: wide_x(:, :, :), wide_y(:, :, :), state(:)
 
 contains
 
@@ -20,7 +20,8 @@ contains
     call first%start(model, flush_denormals=.true.)
     call second%start(model)
     call model%free()
-    if (allocated(narrow_x)) deallocate (narrow_x, narrow_y, wide_x, wide_y)
+    if (allocated(narrow_x)) deallocate (narrow_x, narrow_y, wide_x, wide_y, state)
+    allocate (state(first%state_size()), source=0.25_c_double)
     allocate (narrow_x(first%inputs(), 67), narrow_y(first%outputs(), 67), source=0.5_c_float)
     allocate (wide_x(2*first%inputs(), 67, 1), wide_y(first%outputs(), 67, 1), source=0.5_c_double)
   end subroutine
@@ -40,6 +41,7 @@ contains
       call first%reset()
     end do
     call second%reset(1)
+    call second%set_state(state)
     play_streams = 0
   end function
 

@@ -79,9 +79,12 @@ std::optional<std::string> exported(const Network& network, const std::filesyste
 Network network_in(std::string bytes, const std::filesystem::path& path, const WeightFolder& folder,
                    const LoadOptions& options) {
   if (is_onnx(bytes))
-    return naming("load", path, [&] { return import_onnx(std::move(bytes), folder, options.outputs); });
+    return naming("load", path, [&] { return import_onnx(std::move(bytes), folder, options); });
   if (!options.outputs.empty())
     fail<UsageError>("`outputs` chooses among those of an ONNX graph, which {} is not",
+                     printable(path.string()));
+  if (!options.state.empty() || !options.shapes.empty() || !options.constants.empty())
+    fail<UsageError>("`state`, `shapes` and `constants` name inputs of an ONNX graph, which {} is not",
                      printable(path.string()));
   if (is_encog(bytes)) return naming("load", path, [&] { return import_encog(bytes); });
   if (bytes.starts_with("PK\3\4")) {

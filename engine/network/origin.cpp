@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "core/basics.hpp"
@@ -30,13 +31,17 @@ Shape input_of(const FlatNetwork& network, std::size_t layer) {
   return network.layer_shapes[network.layers[layer].sources[0]].step();
 }
 
+std::size_t size_of(const std::vector<std::size_t>& dims) {
+  std::size_t size = 1;
+  for (const std::size_t side : dims) size = saturating_product({size, side});
+  return size;
+}
+
 bool fits(const TensorOrigin& tensor, std::size_t count) {
   if (tensor.name.empty()) return true;
   std::vector<std::size_t> axes(tensor.dims.size());
   std::iota(axes.begin(), axes.end(), 0);
-  std::size_t size = 1;
-  for (const std::size_t side : tensor.dims) size = saturating_product({size, side});
-  return size == count && axes.size() <= 16 &&
+  return size_of(tensor.dims) == count && axes.size() <= 16 &&
          (tensor.axes.empty() || std::ranges::is_permutation(tensor.axes, axes));
 }
 
@@ -51,6 +56,43 @@ bool fits(const std::vector<Port>& ports, std::size_t count) {
     count -= port.size;
   }
   return ports.empty() || count == 0;
+}
+
+bool fits(const TensorBlock& block, const Parts& parts) {
+  const std::size_t values = saturating_product({block.columns, parts.units});
+  const std::size_t weights = parts.factors + parts.shifts;
+  return values <= weights && block.row <= (weights - values) / parts.units &&
+         size_of(block.dims) >= values && block.start <= size_of(block.dims) - values &&
+         (block.offsets.empty() || block.offsets.size() == values);
+}
+
+/// Puts together the tensors of recurrent operators from the layers of their gates. It leaves out a tensor of
+/// which the network lacks a block, as when no output needs one of two directions.
+std::vector<NamedWeights> tensors_of_gates(const FlatNetwork& network, const Origin& origin) {
+  std::map<std::string, std::vector<std::pair<std::size_t, const TensorBlock*>>> blocks;
+  for (const LayerOrigin& layer : origin.layers) {
+    for (const TensorBlock& block : layer.blocks) blocks[block.name].emplace_back(layer.layer, &block);
+  }
+  std::vector<NamedWeights> tensors;
+  for (const auto& [name, parts] : blocks) {
+    NamedWeights tensor{name, parts[0].second->dims, {}};
+    const auto units_of = [&](std::size_t layer) { return parts_of(network.layers[layer], input_of(network, layer)).units; };
+    std::size_t held = 0;
+    for (const auto& [layer, block] : parts) held += block->dims == tensor.dims ? block->columns * units_of(layer) : 0;
+    if (held < size_of(tensor.dims)) continue;
+    tensor.values.resize(size_of(tensor.dims), NAN);
+    for (const auto& [layer, block] : parts) {
+      const std::size_t units = units_of(layer);
+      for (std::size_t i = 0; i < block->columns * units && block->dims == tensor.dims; ++i) {
+        const double weight =
+            network.weights[network.weight_index[layer] + (block->row + i % block->columns) * units + i / block->columns];
+        tensor.values[block->start + i] = block->offsets.empty() ? weight : weight / 2 + block->offsets[i];
+      }
+    }
+    if (std::ranges::all_of(tensor.values, [](double value) { return std::isfinite(value); }))
+      tensors.push_back(std::move(tensor));
+  }
+  return tensors;
 }
 
 NamedWeights in_file_order(const TensorOrigin& tensor, const std::vector<double>& stored) {
@@ -121,7 +163,8 @@ void Network::set_origin(Origin origin) {
     const bool has_weights = weights_of(flat_, each.layer).count > 0;
     const Parts parts =
         has_weights ? parts_of(flat_.layers[each.layer], input_of(flat_, each.layer)) : Parts{};
-    if (!has_weights || !fits(each.factors, parts.factors) || !fits(each.shifts, parts.shifts))
+    if (!has_weights || !fits(each.factors, parts.factors) || !fits(each.shifts, parts.shifts) ||
+ !std::ranges::all_of(each.blocks, [&](const TensorBlock& block) { return fits(block, parts); }))
       fail("the tensors of its origin do not fit layer {}", each.layer);
   }
   origin_ = std::move(origin);
@@ -130,7 +173,7 @@ void Network::set_origin(Origin origin) {
 std::vector<NamedWeights> Network::named_weights() const {
   if (origin_.inputs.empty())
     fail("the network has no names for its weights, since it was not imported from ONNX");
-  std::vector<NamedWeights> all;
+  std::vector<NamedWeights> all = tensors_of_gates(flat_, origin_);
   for (std::size_t index = 1; index < flat_.layers.size(); ++index) {
     const Layer& layer = flat_.layers[index];
     if (weights_of(flat_, index).count == 0) continue;
@@ -138,6 +181,11 @@ std::vector<NamedWeights> Network::named_weights() const {
     const LayerOrigin own = found == origin_.layers.end() ? LayerOrigin{index} : *found;
     bool is_whole = !own.factors.name.empty() &&
                     (!own.shifts.name.empty() || parts_of(layer, input_of(flat_, index)).shifts == 0);
+    if (!own.blocks.empty()) {
+      is_whole = std::ranges::all_of(own.blocks, [&](const TensorBlock& block) {
+        return std::ranges::count(all, block.name, &NamedWeights::name) > 0;
+      });
+    }
     for (NamedWeights& tensor : tensors_of(flat_, own)) {
       const auto twin = std::ranges::find(all, tensor.name, &NamedWeights::name);
       const bool is_usable =

@@ -25,6 +25,13 @@ struct LoadOptions {
   /// The outputs of an ONNX graph to keep, in this order. By default, all are kept. Nodes that only the other
   /// outputs need are never looked at.
   std::vector<std::string> outputs{};
+  /// For each input of an ONNX graph that is a state, the output that gives its next value. A call of the
+  /// graph is then one step of a `Stream`, which keeps these states and starts them at 0.
+  std::map<std::string, std::string> state{};
+  /// The shapes of inputs that have open sizes, without the axis of the rows.
+  std::map<std::string, std::vector<std::size_t>> shapes{};
+  /// Values for inputs, which the network then lacks. One number stands for all of an input's values.
+  std::map<std::string, std::vector<double>> constants{};
 };
 
 FLATNET_API Network load(const std::filesystem::path& path, const LoadOptions& options);

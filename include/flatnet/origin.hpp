@@ -26,6 +26,20 @@ struct TensorOrigin {
   bool operator==(const TensorOrigin&) const = default;
 };
 
+/// A block of a recurrent operator's tensor, which has a line of `columns` values for each unit of one gate.
+/// The gate's dense layer holds the block transposed, from its row `row` on. Its biases count as its last row.
+struct TensorBlock {
+  std::string name{};
+  std::vector<std::size_t> dims{};  ///< Those of the whole tensor.
+  std::size_t start = 0;            ///< Where the block starts among the tensor's values.
+  std::size_t columns = 1;
+  std::size_t row = 0;
+  /// Empty, unless the layer's bias is the sum of two tensors. The block is then half of it, plus these.
+  std::vector<double> offsets{};
+
+  bool operator==(const TensorBlock&) const = default;
+};
+
 /// How a layer's weights follow from a file's factors M and shifts t, once its neighbours are folded in. It
 /// computes
 ///     (x * input_factors + input_shifts) M * gains + t * shift_gains + offsets,
@@ -39,6 +53,7 @@ struct LayerOrigin {
   std::vector<double> gains{};
   std::vector<double> shift_gains{};
   std::vector<double> offsets{};
+  std::vector<TensorBlock> blocks{};  ///< A gate of a recurrent cell has these in place of all the above.
 
   bool operator==(const LayerOrigin&) const = default;
 };

@@ -13,7 +13,7 @@ namespace {
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the real import consumes the bytes.
 Network import_onnx(std::string /*bytes*/, const WeightFolder& /*folder*/,
-                    const std::vector<std::string>& /*outputs*/) {
+                    const LoadOptions& /*options*/) {
   absent();
 }
 

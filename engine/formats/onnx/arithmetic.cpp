@@ -46,7 +46,7 @@ bool LayerBuilder::is_formula(const Rows& x, std::string_view formula) {
 }
 
 Rows LayerBuilder::filled(const Rows& like, double value) {
-  return {like.layer, like.dims, like.order, graph_.constant(value)};
+  return {like.layer, like.dims, like.order, graph_.constant(value), like.time};
 }
 
 std::optional<Affine> LayerBuilder::affine_of(expr::Id id) const {
@@ -81,12 +81,14 @@ Rows LayerBuilder::materialize(Rows x) {
     if (const auto affine = affine_of(x.formula)) next.affines = {*affine};
     place->second = append(std::move(next));
   }
-  return {place->second, std::move(x.dims), std::move(x.order)};
+  return {place->second, std::move(x.dims), std::move(x.order), 0, x.time};
 }
 
 Rows LayerBuilder::scale(Rows x, const Dims& dims, const std::vector<Affine>& affines, WeightRole role) {
   x = materialize(broadcast(x, broadcast_dims(x.dims, dims)));
   const Rows weights = stored_in_order(0, with_rank(dims, x.rank()));
+  if (x.is_sequence() && weights.dims[x.time] == 1) return scale(x.step(), dims, affines, std::move(role)).at_steps_of(x);
+  x = joined(x);
   // Weights that vary along one axis get that axis as their channels, so that training keeps one copy of
   // each. A scaler of the input is not moved, so that it stays the first layer.
   if (const Dims varying = weights.long_axes(weights.order); varying.size() == 1 && x.layer != 0)
@@ -134,13 +136,20 @@ Rows LayerBuilder::constants(const Rows& like, const Dims& dims, const std::vect
 
 Rows LayerBuilder::constant_rows(const Dims& dims, const std::vector<double>& values) {
   if (values.empty()) fail("a constant has no values");
-  const Rows first = take(stored_in_order(0, {layers_[0].shape.size()}), 0, {0});
+  // A constant must read some layer. Inside a loop, one of the loop's own keeps the network causal.
+  const std::size_t source = is_in_loop() ? loop_layer_ : 0;
+  Rows first = take(stored_in_order(source, {layers_[source].shape.size()}), 0, {0});
+  if (!is_in_loop() && layers_[0].steps > 0) first = at_end(first, false);
   return broadcast(constants(reshape(first, {}), dims, values), dims);
 }
 
 Rows LayerBuilder::combine(std::string_view formula, std::vector<Rows> operands) {
   Dims dims;
   for (const Rows& each : operands) dims = broadcast_dims(dims, each.dims);
+  if (std::ranges::any_of(operands, &Rows::is_sequence)) {
+    for (Rows& each : operands) each = reshape(each, with_rank(each.dims, dims.size()));
+    if (const auto sequence = to_steps(operands, none)) return combine(formula, operands).at_steps_of(*sequence);
+  }
   const Rows largest = std::ranges::max(operands, {}, [](const Rows& each) { return count(each.dims); });
   Rows result{0, dims, reshape(largest, with_rank(largest.dims, dims.size())).order};
   for (Rows& each : operands)
@@ -168,15 +177,17 @@ Rows LayerBuilder::combine(std::string_view formula, std::vector<Rows> operands)
     const auto side = [&](std::size_t which) { return count(permuted(each.dims, sides[which])); };
     layer.sources.push_back(
         reshaped(each.layer, repeats ? Shape{side(0), side(1), side(2)} : layers_[operands[0].layer].shape));
-    if (layer.kind == LayerKind::formula) layer.names.emplace_back(1, "abc"[layer.names.size()]);
+    if (layer.kind == LayerKind::formula) layer.names.emplace_back(1, "abcd"[layer.names.size()]);
   }
   if (layer.kind == LayerKind::formula) layer.formula = std::string(formula);
   result.layer = append({layer});
   return result;
 }
 
-Rows LayerBuilder::product(Rows x, std::size_t axis, std::vector<double> matrix, WeightRole role) {
-  x = materialize(to_front(x, axis));
+Rows LayerBuilder::product(Rows x, std::size_t axis, std::vector<double> matrix, WeightRole role, const std::vector<double>& biases) {
+  if (x.is_sequence() && axis != x.time)
+    return product(x.step(), axis, std::move(matrix), std::move(role), biases).at_steps_of(x);
+  x = materialize(to_front(joined(x), axis));
   const std::size_t inputs = x.dims[axis];
   const std::size_t places = count(x.dims) / inputs;
   x.dims[axis] = matrix.size() / inputs;
@@ -185,14 +196,18 @@ Rows LayerBuilder::product(Rows x, std::size_t axis, std::vector<double> matrix,
   const Layer layer{.kind = places > 1 ? LayerKind::convolution : LayerKind::dense,
                     .sources = {x.layer},
                     .units = x.dims[axis],
-                    .bias = false,
+                    .bias = !biases.empty(),
                     .frozen = role.fixed};
+  matrix.insert(matrix.end(), biases.begin(), biases.end());
   x.layer = append(
-      {.layer = layer, .weights = std::move(matrix), .folds = role.folds, .origin = std::move(role.origin)});
+      {.layer = layer, .weights = std::move(matrix), .folds = role.folds, .origin = std::move(role.origin), .gate = std::move(role.gate)});
   return x;
 }
 
 Rows LayerBuilder::standardize(const Rows& x, const Dims& axes, double epsilon) {
+  if (x.is_sequence())
+    return std::ranges::count(axes, x.time) > 0 ? standardize(joined(x), axes, epsilon)
+                                                : standardize(x.step(), axes, epsilon).at_steps_of(x);
   if (count(permuted(x.dims, axes)) == count(x.dims) && epsilon > 0) {
     Rows result = materialize(x);
     const std::size_t channels = budget_.spend(layers_[x.layer].shape.channels);

@@ -32,8 +32,7 @@ ElementType Call::type_of_input(std::size_t input) const {
 
 std::size_t Call::rows_axis_of(std::size_t input) {
   followed.insert(input);
-  const auto found = has(input) ? context.rows_axes.find(node.inputs[input]) : context.rows_axes.end();
-  return found == context.rows_axes.end() ? 0 : found->second;
+  return has(input) ? context.rows_place_of(node.inputs[input]).axis : 0;
 }
 
 void Call::drop_axes(const Dims& axes) {
@@ -62,7 +61,7 @@ Rows Call::rows(std::size_t input) const {
 
 Rows Call::as_rows(std::size_t input) const {
   if (!is_constant(input)) return rows(input);
-  const Shared each = for_one_row(std::get<Shared>(value(input)));
+  const Shared each = for_one_row(std::get<Shared>(value(input)), rows_axis);
   each->require_known();
   require_exact(builder, *each);
   if (each->values.empty() || (!one_row() && !each->per_row))
@@ -70,12 +69,11 @@ Rows Call::as_rows(std::size_t input) const {
   return builder.constant_rows(each->dims, each->values);
 }
 
-Shared Call::for_one_row(const Shared& constant) const {
-  const std::vector<double>& values = constant->values;
-  if (context.batch < 2 || constant->dims.empty() || constant->dims[0] != context.batch) return constant;
-  const auto row = static_cast<std::ptrdiff_t>(budget.spend(values.size()) / context.batch);
-  if (!std::equal(values.begin() + row, values.end(), values.begin())) return constant;
-  Constant first = take(*constant, 0, {0}, budget);
+Shared Call::for_one_row(const Shared& constant, std::size_t axis) const {
+  const Dims& dims = constant->dims;
+  if (context.batch < 2 || constant->per_row || axis >= dims.size() || dims[axis] != context.batch) return constant;
+  Constant first = take(*constant, axis, {0}, budget);
+  if (broadcast(first, dims, budget).values != constant->values) return constant;
   first.per_row = true;
   return share(std::move(first));
 }
@@ -152,6 +150,12 @@ void Call::check_broadcast(const Rows& x, const Dims& dims) const {
     fail("it has a different constant for each row");
 }
 
+std::string quoted_names(const std::vector<Port>& ports) {
+  std::string names;
+  for (const Port& port : ports) names += (names.empty() ? "" : ", ") + quote(port.name);
+  return names;
+}
+
 void decline(const Node& node, std::string_view cause) {
   const std::string& name = node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
   fail("{} node {}: {}", printable(node.op.substr(0, 64)), quote(name), cause);
@@ -208,7 +212,8 @@ bool only_moves(std::string_view op) {
 
 std::size_t inputs_with_values(const Node& node) {
   const std::size_t all = node.inputs.size();
-  if (node.op == "Shape") return 0;
+  if (node.op == "Shape" || node.op == "Size") return 0;
+  if (is_recurrent(node.op)) return std::min<std::size_t>(all, 4);
   return std::min<std::size_t>(all, node.op == "CastLike" ? 1 : node.op == "BatchNormalization" ? 3 : all);
 }
 

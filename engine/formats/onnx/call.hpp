@@ -65,6 +65,16 @@ inline const Constant* constant_in(const Value& value) {
   return shared != nullptr ? shared->get() : nullptr;
 }
 
+/// Where the rows of a batch lie in a tensor. The axis may hold more than the rows: it is [outer][rows][inner],
+/// and is outer * inner long in `Rows::dims`. A state of [layers, rows, D] has {1, 1}. Attention's
+/// [T, rows * H, D] has the same, with an inner length of H, and its [T * rows, D] has {0, T}.
+struct RowsPlace {
+  std::size_t axis = 0;
+  std::size_t outer = 1;
+
+  bool operator==(const RowsPlace&) const = default;
+};
+
 /// What the nodes of one import share.
 struct Context {
   const Model& model;
@@ -77,7 +87,6 @@ struct Context {
   std::map<std::string, const Node*, std::less<>> producers{};
   std::map<std::string, std::size_t> readers{};  ///< How many inputs of nodes name each value.
   std::vector<std::string> classes{};
-  std::map<std::string, std::size_t> matrix_layers{};  ///< The layer that each matrix was last used for.
   /// The values that reach a step function, such as a floor or a comparison, without passing a matrix
   /// product. A change in their rounding could change the result by a whole step.
   std::set<std::string, std::less<>> before_steps{};
@@ -85,16 +94,22 @@ struct Context {
   std::set<std::string, std::less<>> before_outputs{};
   std::set<std::string, std::less<>> trainable{};  ///< The constants that training may change.
   std::map<std::string, ElementType, std::less<>> element_types{};
-  /// The batch axis of each value for which it is not the first. It is then 1 long in `Rows::dims`.
-  std::map<std::string, std::size_t, std::less<>> rows_axes{};
+  /// The place of the rows in each value that does not start with them.
+  std::map<std::string, RowsPlace, std::less<>> rows_places{};
   std::vector<std::size_t> pair_products{};  ///< The layers that multiply two computed tensors.
-  bool sliced = false;                       ///< Whether a computed tensor has been taken apart.
   std::map<std::string, Exactness, std::less<>> exactness{};
   /// For each constant that is computed from parameters, which those are.
   std::map<std::string, Provenance, std::less<>> provenances{};
   FileParameters file_parameters{};
   std::size_t parameter_places = 0;  ///< The count of `ParameterUse::place`s so far.
 
+  [[nodiscard]] RowsPlace rows_place_of(const std::string& name) const {
+    return rows_places.contains(name) ? rows_places.at(name) : RowsPlace();
+  }
+  void set_rows_place(const std::string& name, RowsPlace place) {
+    rows_places.erase(name);
+    if (place != RowsPlace() && batch != 1) rows_places[name] = place;
+  }
   /// Returns the node that has computed a value, or null for an input or an initialiser.
   [[nodiscard]] const Node* producer_of(const std::string& name) const {
     return producers.contains(name) ? producers.at(name) : nullptr;
@@ -112,6 +127,8 @@ struct Call {
   std::optional<ElementType> result_type{};  ///< Set if the results' type is not that of the first input.
   /// The batch axis of the operands. An operator that moves it leaves that of its results here.
   std::size_t rows_axis = 0;
+  std::size_t rows_outer = 1;  ///< As in `RowsPlace`. All operands have the same, and only a reshape changes it.
+  std::optional<std::size_t> later_rows_axis{};  ///< Set if the results after the first have another batch axis.
   std::set<std::size_t> followed{};         ///< The inputs for which the operator has called `rows_axis_of`.
   std::optional<ElementType> later_type{};  ///< Set if the results after the first have another type.
   std::optional<std::size_t> passes_on{};  ///< Set if the results are the inputs from this one on, unchanged.
@@ -166,11 +183,12 @@ struct Call {
   void keep_rows_apart(const Rows& x, std::size_t axis) const;
   /// Returns one row's part of a constant, if the batch size is fixed and each row's part is the same.
   /// Otherwise it returns the constant itself.
-  [[nodiscard]] Shared for_one_row(const Shared& constant) const;
+  [[nodiscard]] Shared for_one_row(const Shared& constant, std::size_t axis = 0) const;
   /// Throws if broadcasting `x` with a constant of this shape would treat rows differently.
   void check_broadcast(const Rows& x, const Dims& dims) const;
 };
 
+std::string quoted_names(const std::vector<Port>& ports);
 /// Throws an error that names the node.
 [[noreturn]] void decline(const Node& node, std::string_view cause);
 [[noreturn]] void mixes_rows();
@@ -198,6 +216,14 @@ void add_reductions(Operators& operators);
 void add_products(Operators& operators);
 void add_index_operators(Operators& operators);
 void add_ml_operators(Operators& operators);
+void add_recurrent_operators(Operators& operators);
+
+/// Imports a node, and gives its results their names. An error names the node.
+void import_or_decline(Context& context, const Node& node, const Operators& operators);
+/// Does the same for a Scan or a Loop.
+void import_loop(Context& context, const Node& node, const Operators& operators);
+
+inline bool is_recurrent(std::string_view op) { return is_among(op, {"GRU", "LSTM", "RNN"}); }
 
 bool is_comparison(std::string_view op);
 /// Whether the operator looks its input up among keys that it has as attributes.

@@ -175,6 +175,12 @@ Dims with_rank(Dims dims, std::size_t rank) {
   return dims;
 }
 
+Dims with_rows_first(Dims dims, std::size_t axis) {
+  const auto place = dims.begin() + static_cast<std::ptrdiff_t>(axis);
+  if (axis > 0) std::rotate(dims.begin(), place, place + 1);
+  return dims;
+}
+
 Dims permuted(const Dims& dims, const Dims& axes) {
   Dims result;
   for (const std::size_t axis : axes) result.push_back(dims[axis]);

@@ -29,7 +29,7 @@ struct Constant {
   std::vector<double> values{};
   std::vector<std::string> texts{};  ///< The text of strings, and of integers that a double cannot hold.
   std::vector<bool> by_rows{};       ///< Empty, or whether each value is to be multiplied by the batch size.
-  bool per_row = false;              ///< The constant is repeated for each row, along its first axis.
+  bool per_row = false;              ///< The constant is repeated for each row, along the batch axis.
   std::int64_t code = 0;             ///< ONNX's code for the type, if the file or a cast gave one.
   std::vector<bool> plus_row{};      ///< Empty, or whether each value is to have its row's index added.
   TensorOrigin origin{};  ///< Set while this is still one of the file's tensors, perhaps transposed.
@@ -69,6 +69,8 @@ std::string dims_text(const Dims& dims);
 Dims in_order(std::size_t size);
 /// Adds leading axes of length 1 until the dims have at least this rank.
 Dims with_rank(Dims dims, std::size_t rank);
+/// Moves the batch axis of one row's dims to the front. If it is 1 long, no value changes its place.
+Dims with_rows_first(Dims dims, std::size_t axis);
 /// Returns the lengths of these axes, in their order.
 Dims permuted(const Dims& dims, const Dims& axes);
 Dims broadcast_dims(const Dims& a, const Dims& b);

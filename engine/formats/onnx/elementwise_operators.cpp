@@ -247,9 +247,8 @@ Value apply(const Call& call, const Rule& rule, Operands operands) {
   const Rows x = std::get<Rows>(*varying);
   Dims dims;
   for (Value& operand : operands) {
-    if (constant_in(operand) != nullptr && constant_in(operand)->dims.size() == x.rank() &&
-        call.rows_axis == 0)
-      operand = call.for_one_row(std::get<Shared>(operand));
+    if (constant_in(operand) != nullptr && constant_in(operand)->dims.size() == x.rank())
+      operand = call.for_one_row(std::get<Shared>(operand), call.rows_axis);
     const Constant* each = constant_in(operand);
     const Dims& own = each != nullptr ? each->dims : std::get<Rows>(operand).dims;
     if (each != nullptr) {
@@ -257,7 +256,7 @@ Value apply(const Call& call, const Rule& rule, Operands operands) {
       // A limit that is never reached may be rounded.
       if (rule.op != "Max" && rule.op != "Min") require_exact(call.builder, *each);
       call.check_broadcast(x, own);
-      if (each->per_row && (own.size() != x.rank() || x.dims[0] != 1 || call.rows_axis != 0)) mixes_rows();
+      if (each->per_row && (own.size() != x.rank() || x.dims[call.rows_axis] != 1)) mixes_rows();
     } else if (!call.one_row() && (own.size() != x.rank() || own[call.rows_axis] != x.dims[call.rows_axis])) {
       mixes_rows();
     }
@@ -278,12 +277,12 @@ Value apply(const Call& call, const Rule& rule, Operands operands) {
 }
 
 Value operand(Call& call, std::size_t input) {
-  if (call.is_constant(input)) return call.value(input);
+  if (call.is_constant(input) && (call.rows_axis == 0 || !call.has_rows(input))) return call.value(input);
   Rows x = call.rows(input);
   // Broadcasting adds leading axes to an operand of lower rank, which moves its batch axis.
   const std::size_t own = call.rows_axis_of(input);
   if (own == call.rows_axis) return x;
-  if (own > call.rows_axis || x.dims[own] != 1) mixes_rows();
+  if (own > call.rows_axis) mixes_rows();
   return call.builder.reshape(x, with_rank(x.dims, x.rank() + call.rows_axis - own));
 }
 

@@ -2,8 +2,6 @@
 
 #include <map>
 
-#include "formats/onnx/model.hpp"
-
 namespace flatnet::onnx {
 namespace {
 
@@ -34,8 +32,8 @@ struct Scope {
 
 class Inliner {
  public:
-  Inliner(const ::onnx::ModelProto& model, Budget& budget, const TakeNode& take)
-      : budget_(budget), take_(take) {
+  Inliner(const ::onnx::ModelProto& model, Budget& budget, const ReadNode& read)
+      : budget_(budget), read_(read) {
     for (const FunctionProto& function : model.functions()) {
       // Overloads may be newer than the library, so a name with several is left as an unknown operator.
       const auto [place, is_new] = functions_.try_emplace({function.domain(), function.name()}, &function);
@@ -46,7 +44,8 @@ class Inliner {
   void add(const NodeProto& written, Scope& scope) {
     const auto function = functions_.find({written.domain(), written.op_type()});
     const bool calls = function != functions_.end() && function->second != nullptr;
-    if (scope.depth == 0 && !calls && written.op_type() != "If") return take_(written, false, scope.opset);
+    const bool loops = written.op_type() == "Loop" || written.op_type() == "Scan";
+    if (scope.depth == 0 && !calls && !loops && written.op_type() != "If") return take(written, false, scope.opset);
     if (scope.depth > 32) fail("its functions or branches are nested more than 32 deep");
     budget_.spend(256 + written.ByteSizeLong() / 4);
     NodeProto node = written;
@@ -62,10 +61,65 @@ class Inliner {
     }
     if (calls) return add_call(node, *function->second, scope);
     if (node.op_type() == "If") add_branches(node, scope);
-    take_(node, scope.in_branch, scope.opset);
+    take(node, scope.in_branch, scope.opset);
+    if (loops) add_body(node, scope);
   }
 
+  std::vector<Node> finish() { return std::move(nodes_); }
+
  private:
+  void take(const NodeProto& node, bool in_branch, std::int64_t opset) {
+    nodes_.push_back(read_(node));
+    nodes_.back().in_branch = in_branch;
+    nodes_.back().opset = opset;
+  }
+
+  /// Adds a subgraph's initialisers, as Constant nodes, and then its nodes.
+  void add_graph(const ::onnx::GraphProto& graph, Scope& scope) {
+    for (const ::onnx::TensorProto& tensor : graph.initializer()) {
+      NodeProto constant;
+      constant.set_op_type("Constant");
+      constant.add_output(scope.define(tensor.name()));
+      AttributeProto& value = *constant.add_attribute();
+      value.set_name("value");
+      value.set_type(AttributeProto::TENSOR);
+      *value.mutable_t() = tensor;
+      take(constant, scope.in_branch, scope.opset);
+    }
+    for (const NodeProto& node : graph.node()) add(node, scope);
+  }
+
+  /// Gives the latest node its body. The nodes of the body that are the same at each step move before the loop.
+  void add_body(const NodeProto& proto, const Scope& around) {
+    const auto graph = std::find_if(proto.attribute().begin(), proto.attribute().end(),
+                                    [](const AttributeProto& each) { return each.name() == "body"; });
+    if (graph == proto.attribute().end()) return;
+    Node loop = std::move(nodes_.back());
+    nodes_.pop_back();
+    Scope scope{.outer = &around, .prefix = new_prefix("body"), .in_branch = around.in_branch,
+                .depth = around.depth + 1, .opset = around.opset};
+    Body body{.own_inputs = loop.inputs.size()};
+    for (const auto& input : graph->g().input()) body.inputs.push_back(scope.define(input.name()));
+    std::vector<Node> before = std::exchange(nodes_, {});
+    add_graph(graph->g(), scope);
+    for (const auto& output : graph->g().output()) body.outputs.push_back(scope.read(output.name()));
+    std::set<std::string> inside(body.inputs.begin(), body.inputs.end());
+    inside.erase("");
+    std::set<std::string> read(body.outputs.begin(), body.outputs.end());
+    for (Node& node : std::exchange(nodes_, std::move(before))) {
+      const bool varies = std::ranges::any_of(node.inputs, [&](const std::string& name) { return inside.contains(name); });
+      if (varies) inside.insert(node.outputs.begin(), node.outputs.end());
+      inside.erase("");
+      if (varies) read.insert(node.inputs.begin(), node.inputs.end());
+      (varies ? body.nodes : nodes_).push_back(std::move(node));
+    }
+    for (const std::string& name : read) {
+      if (!name.empty() && !inside.contains(name)) loop.inputs.push_back(name);
+    }
+    loop.body = std::make_shared<Body>(std::move(body));
+    nodes_.push_back(std::move(loop));
+  }
+
   std::string new_prefix(const std::string& name) {
     return fmt::format("{}#{}/", name.substr(0, 64), ++scopes_);
   }
@@ -91,7 +145,7 @@ class Inliner {
       result.set_op_type("Identity");
       result.add_input(scope.read(function.output(i)));
       result.add_output(call.output(i));
-      take_(result, caller.in_branch, scope.opset);
+      take(result, caller.in_branch, scope.opset);
     }
   }
 
@@ -105,34 +159,26 @@ class Inliner {
                   .in_branch = true,
                   .depth = around.depth + 1,
                   .opset = around.opset};
-      for (const ::onnx::TensorProto& tensor : branch->g().initializer()) {
-        NodeProto constant;
-        constant.set_op_type("Constant");
-        constant.add_output(scope.define(tensor.name()));
-        AttributeProto& value = *constant.add_attribute();
-        value.set_name("value");
-        value.set_type(AttributeProto::TENSOR);
-        *value.mutable_t() = tensor;
-        take_(constant, true, scope.opset);
-      }
-      for (const NodeProto& node : branch->g().node()) add(node, scope);
+      add_graph(branch->g(), scope);
       for (const auto& output : branch->g().output()) choice.add_input(scope.read(output.name()));
     }
     choice.clear_attribute();
   }
 
   Budget& budget_;
-  const TakeNode& take_;
+  const ReadNode& read_;
+  std::vector<Node> nodes_;
   std::map<std::pair<std::string, std::string>, const FunctionProto*> functions_;
   std::size_t scopes_ = 0;
 };
 
 }  // namespace
 
-void inline_nodes(const ::onnx::ModelProto& model, Budget& budget, const TakeNode& take) {
-  Inliner inliner(model, budget, take);
+std::vector<Node> inline_nodes(const ::onnx::ModelProto& model, Budget& budget, const ReadNode& read) {
+  Inliner inliner(model, budget, read);
   Scope top{.opset = opset_in(model, 0)};
   for (const NodeProto& node : model.graph().node()) inliner.add(node, top);
+  return inliner.finish();
 }
 
 }  // namespace flatnet::onnx

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "core/fail.hpp"
-#include "formats/onnx/constant.hpp"
+#include "formats/onnx/model.hpp"
 
 namespace flatnet::onnx {
 
@@ -38,9 +38,9 @@ std::int64_t opset_in(const Proto& proto, std::int64_t otherwise) {
   return version > 0 ? version : otherwise;
 }
 
-using TakeNode = std::function<void(const ::onnx::NodeProto&, bool in_branch, std::int64_t opset)>;
+using ReadNode = std::function<Node(const ::onnx::NodeProto&)>;
 
-/// Calls `take` with each node in order, with the model's functions and the branches of each If inlined.
-void inline_nodes(const ::onnx::ModelProto& model, Budget& budget, const TakeNode& take);
+/// Returns the nodes in order, with the model's functions and the branches of each If inlined.
+std::vector<Node> inline_nodes(const ::onnx::ModelProto& model, Budget& budget, const ReadNode& read);
 
 }  // namespace flatnet::onnx

@@ -37,7 +37,7 @@ Dims Rows::long_axes(const Dims& axes) const {
 }
 
 bool Rows::has_elements_of(const Rows& other) const {
-  return layer == other.layer && dims == other.dims && long_axes(order) == long_axes(other.order);
+  return layer == other.layer && dims == other.dims && time == other.time && long_axes(order) == long_axes(other.order);
 }
 
 Rows stored_in_order(std::size_t layer, const Dims& dims) { return {layer, dims, in_order(dims.size())}; }
@@ -46,11 +46,12 @@ Rows transpose(const Rows& x, const Dims& axes) {
   Rows result = x;
   result.dims = permuted(x.dims, axes);
   for (std::size_t& axis : result.order) axis = place_of(axes, axis);
+  if (x.is_sequence()) result.time = place_of(axes, x.time);
   return result;
 }
 
 LayerBuilder::LayerBuilder(Shape input, DType precision, Budget& budget)
-    : layers_{{.shape = input}}, precision_(precision), budget_(budget) {
+    : layers_{{.shape = input.step(), .steps = input.steps}}, precision_(precision), budget_(budget) {
   check_shape(input);
   graph_.input(0);
 }
@@ -61,11 +62,13 @@ std::size_t LayerBuilder::append(PendingLayer next) {
   Layer alone = next.layer;
   std::vector<Shape> shapes;
   for (std::size_t& source : alone.sources) {
-    shapes.push_back(layers_[source].shape);
+    shapes.push_back(layers_[source].whole_shape());
     source = shapes.size() - 1;
   }
   try {
-    next.shape = infer_shape(alone, shapes);
+    const Shape shape = infer_shape(alone, shapes);
+    next.shape = shape.step();
+    next.steps = shape.steps;
   } catch (const Error& error) {
     // The layer's number would mean nothing to the reader, who is told the node.
     const std::string_view message = error.what();
@@ -101,10 +104,11 @@ std::size_t LayerBuilder::reshaped(std::size_t layer, Shape shape) {
 }
 
 std::size_t LayerBuilder::layer_of(const Rows& x, Shape shape) {
-  return reshaped(materialize(arrange(x, in_order(x.rank()))).layer, shape);
+  return reshaped(materialize(arrange(joined(x), in_order(x.rank()))).layer, shape);
 }
 
 Rows LayerBuilder::arrange(Rows x, const Dims& order) {
+  if (x.is_sequence()) return arrange(x.step(), order).at_steps_of(x);
   Dims stored = x.long_axes(x.order);
   const Dims wanted = x.long_axes(order);
   if (stored == wanted) return {x.layer, x.dims, order, x.formula};
@@ -142,6 +146,7 @@ Rows LayerBuilder::to_front(const Rows& x, std::size_t axis) {
 Rows LayerBuilder::reshape(Rows x, const Dims& dims) {
   if (dims == x.dims) return x;
   if (count(dims) != count(x.dims)) fail("a row of {} cannot become {}", dims_text(x.dims), dims_text(dims));
+  if (x.is_sequence()) return reshape_sequence(x, dims);
   Rows result{x.layer, dims, in_order(dims.size()), x.formula};
   const Dims before = x.long_axes(in_order(x.rank()));
   const Dims after = result.long_axes(result.order);
@@ -156,7 +161,8 @@ Rows LayerBuilder::reshape(Rows x, const Dims& dims) {
 }
 
 Rows LayerBuilder::along(Rows x, std::size_t axis, Layer layer) {
-  x = materialize(x);
+  if (x.is_sequence() && axis != x.time) return along(x.step(), axis, std::move(layer)).at_steps_of(x);
+  x = materialize(joined(x));
   const Shape has = layers_[x.layer].shape;
   const Shape wanted = around(x, axis);
   if (wanted.channels == 1) {
@@ -179,6 +185,8 @@ Rows LayerBuilder::softmax(Rows x, std::size_t axis, LayerKind kind) {
 
 Rows LayerBuilder::take(const Rows& x, std::size_t axis, const Dims& indices) {
   if (indices.size() == x.dims[axis] && indices == in_order(budget_.spend(indices.size()))) return x;
+  if (axis == x.time && indices.size() == 1 && (indices[0] == 0 || indices[0] + 1 == x.dims[axis]))
+    return at_end(x.step(), indices[0] == 0);
   return along(x, axis, {.kind = LayerKind::select, .places = indices});
 }
 
@@ -190,8 +198,9 @@ Rows LayerBuilder::broadcast(Rows x, const Dims& dims) {
   return x;
 }
 
-Rows LayerBuilder::concat(const std::vector<Rows>& parts, std::size_t axis) {
+Rows LayerBuilder::concat(std::vector<Rows> parts, std::size_t axis) {
   if (parts.size() == 1) return parts[0];
+  if (const auto sequence = to_steps(parts, axis)) return concat(parts, axis).at_steps_of(*sequence);
   const Rows& longest =
       *std::ranges::max_element(parts, {}, [&](const Rows& part) { return part.dims[axis]; });
   Rows result{0, longest.dims, order_starting_with(longest, axis)};
@@ -213,6 +222,8 @@ Rows LayerBuilder::concat(const std::vector<Rows>& parts, std::size_t axis) {
 }
 
 Rows LayerBuilder::reduce(Rows x, const Dims& axes, Reduce how) {
+  if (x.is_sequence() && std::ranges::count(axes, x.time) == 0) return reduce(x.step(), axes, how).at_steps_of(x);
+  x = joined(x);
   const Dims reduced = x.long_axes(axes);
   Dims kept = x.dims;
   for (const std::size_t axis : reduced) kept[axis] = 1;

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include <set>
+#include "core/basics.hpp"
 #include "expr/parse.hpp"
 #include "formats/onnx/constant.hpp"
 #include "formats/onnx/pending_layers.hpp"
@@ -20,7 +21,15 @@ struct Rows {
   Dims order{};  ///< The axes as the layer stores them, outermost first.
   /// An element-wise formula that is yet to be applied to the layer's values. 0 is x itself.
   expr::Id formula = 0;
+  /// The axis whose places are the layer's steps, if any. The layer stores it outermost, whatever `order`
+  /// says. Inside a loop no tensor has such an axis, since each is the value of one step.
+  std::size_t time = none;
 
+  [[nodiscard]] bool is_sequence() const { return time != none; }
+  /// Returns one step of a sequence: the same tensor, but 1 long in its `time` axis.
+  [[nodiscard]] Rows step() const;
+  /// Returns the sequence that has this tensor at each step of `like`. It undoes `step`.
+  [[nodiscard]] Rows at_steps_of(const Rows& like) const;
   [[nodiscard]] std::size_t rank() const { return dims.size(); }
   /// Returns those of `axes` that are longer than 1, and whose order therefore matters.
   [[nodiscard]] Dims long_axes(const Dims& axes) const;
@@ -36,6 +45,7 @@ struct WeightRole {
   bool folds = false;  ///< As in `PendingLayer`.
   bool fixed = false;
   LayerOrigin origin{};
+  std::string gate{};  ///< As in `PendingLayer`.
 };
 
 class LayerBuilder {
@@ -65,10 +75,27 @@ class LayerBuilder {
   Rows reshape(Rows x, const Dims& dims);
   Rows take(const Rows& x, std::size_t axis, const Dims& indices);
   Rows broadcast(Rows x, const Dims& dims);
-  Rows concat(const std::vector<Rows>& parts, std::size_t axis);
+  Rows concat(std::vector<Rows> parts, std::size_t axis);
   /// The reduced axes stay, with a length of 1.
   Rows reduce(Rows x, const Dims& axes, Reduce how);
   Rows softmax(Rows x, std::size_t axis, LayerKind kind);
+
+  // Sequences and loops, in steps.cpp.
+  /// Returns the same tensor as no sequence. An operation across the steps needs that.
+  Rows joined(Rows x);
+  /// Returns the same tensor as a sequence along this axis, which is longer than 1.
+  Rows as_sequence(Rows x, std::size_t axis);
+  /// Returns the value of one step at the loop's last step, or else at its first.
+  Rows at_end(Rows step, bool first);
+  /// Adds a state that starts at `start`, which is no sequence. `remember` must then be called for it.
+  Rows state_from(const Rows& start, std::size_t steps, bool reverse);
+  /// Adds a state that starts at 0, in the loop that computes the value `step`.
+  Rows zero_state(const Rows& step, const Dims& dims, bool reverse);
+  void remember(const Rows& state, const Rows& next);
+  /// Whether the nodes now being imported are the body of a loop, or the one step of a stream.
+  [[nodiscard]] bool is_in_loop() const { return loop_layer_ != none; }
+  /// Starts the body of the loop that computes this layer. `none` ends it.
+  void set_loop(std::size_t layer) { loop_layer_ = layer; }
 
   // Computing, in arithmetic.cpp.
   expr::Id number(double value, Type type);
@@ -85,12 +112,13 @@ class LayerBuilder {
   Rows constants(const Rows& like, const Dims& dims, const std::vector<double>& values);
   /// Returns constant values as a computed tensor of exactly these dims.
   Rows constant_rows(const Dims& dims, const std::vector<double>& values);
-  /// Applies an element-wise formula to operands that are broadcast. It calls them a, b and c, in order.
+  /// Applies an element-wise formula to operands that are broadcast. It calls them a, b, c and d.
   Rows combine(std::string_view formula, std::vector<Rows> operands);
   /// Keeps x's formula, and any that is built on it, from becoming a scaler.
   void keep_exact(const Rows& x) { exact_.insert(x.formula); }
-  /// Multiplies along `axis` by a matrix that is stored as [input][unit].
-  Rows product(Rows x, std::size_t axis, std::vector<double> matrix, WeightRole role = {});
+  /// Multiplies along `axis` by a matrix that is stored as [input][unit], and adds any `biases`.
+  Rows product(Rows x, std::size_t axis, std::vector<double> matrix, WeightRole role = {},
+               const std::vector<double>& biases = {});
   /// Normalises to mean 0 and variance 1 over `axes`.
   Rows standardize(const Rows& x, const Dims& axes, double epsilon);
 
@@ -106,6 +134,10 @@ class LayerBuilder {
   Rows along(Rows x, std::size_t axis, Layer layer);
   Rows arrange_in_slices(const Rows& x, const Dims& order);
   Rows to_front(const Rows& x, std::size_t axis);
+  Rows reshape_sequence(const Rows& x, const Dims& dims);
+  /// If these operands of one rank can be taken a step at a time, replaces each by its step, and returns one
+  /// that was a sequence. Otherwise it joins the steps of all.
+  std::optional<Rows> to_steps(std::vector<Rows>& operands, std::size_t across);
 
   TreeSize tree_size(expr::Id id);
   /// Returns the formula as an affine map, if it is one and may be rearranged.
@@ -113,6 +145,9 @@ class LayerBuilder {
 
   PendingLayers layers_;
   std::vector<bool> follows_product_{false};
+  std::size_t loop_layer_ = none;
+  /// The layer that joins the steps of each sequence, once there is one.
+  std::map<std::size_t, std::size_t> joined_;
   DType precision_;
   Budget& budget_;
   expr::Graph graph_;

@@ -296,11 +296,7 @@ Model parse_model(std::string bytes, const WeightFolder& folder, Budget& budget)
     if (!model.initializers.contains(input.name())) model.inputs.push_back(read_port(input));
   }
   for (const auto& output : graph.output()) model.outputs.push_back(read_port(output));
-  inline_nodes(proto, budget, [&](const ::onnx::NodeProto& node, bool in_branch, std::int64_t opset) {
-    model.nodes.push_back(reader.node(node));
-    model.nodes.back().in_branch = in_branch;
-    model.nodes.back().opset = opset;
-  });
+  model.nodes = inline_nodes(proto, budget, [&](const ::onnx::NodeProto& node) { return reader.node(node); });
   restore_module_tensors(model, notes, budget);
   return model;
 }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <memory>
 #include <set>
 #include <string>
 #include <string_view>
@@ -25,6 +26,8 @@ inline constexpr const char* own_domain = "flatnet";
 /// Constant node.
 using Attributes = std::map<std::string, Constant, std::less<>>;
 
+struct Body;
+
 struct Node {
   std::string op;
   std::vector<std::string> inputs{};  ///< An empty name is an optional input that is left out.
@@ -36,6 +39,16 @@ struct Node {
   std::int64_t opset = 0;  ///< The version of the operator set: that of its function, if it comes from one.
   /// The line of PyTorch's traced program that the node comes from, if the file records it.
   std::string traced_call{};
+  std::shared_ptr<const Body> body{};  ///< Set for a Scan or a Loop.
+};
+
+/// The graph that a Scan or a Loop repeats. Its names differ from all others in the model. The values that it
+/// reads from outside are also inputs of its node, where they follow the operator's own.
+struct Body {
+  std::vector<std::string> inputs{};
+  std::vector<std::string> outputs{};
+  std::vector<Node> nodes{};
+  std::size_t own_inputs = 0;  ///< The count of the node's inputs that the file gives it.
 };
 
 inline bool is_among(std::string_view name, std::initializer_list<std::string_view> names) {

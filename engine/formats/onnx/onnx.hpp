@@ -6,16 +6,14 @@
 #include <optional>
 #include <string>
 
-#include "flatnet/network.hpp"
+#include "flatnet/files.hpp"
 
 namespace flatnet {
 
 /// The only folder from which external weights may be read. A model that is loaded from memory has none.
 using WeightFolder = std::optional<std::filesystem::path>;
 
-/// `outputs` names the graph's outputs that the network is to compute. If it is empty, all are computed.
-Network import_onnx(std::string bytes, const WeightFolder& folder,
-                    const std::vector<std::string>& outputs = {});
+Network import_onnx(std::string bytes, const WeightFolder& folder, const LoadOptions& options = {});
 std::string export_onnx(const Network& network);
 
 }  // namespace flatnet

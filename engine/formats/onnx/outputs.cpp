@@ -61,7 +61,8 @@ Rows rows_of_output(Context& context, const Port& output, flatnet::Port& port) {
   const Node reader{"Identity", {output.name}};
   Call call{context, reader};
   const Value& value = call.value(0);
-  if (call.rows_axis_of(0) != 0) mixes_rows();
+  const RowsPlace rows = context.rows_place_of(output.name);
+  if (rows.outer != 1) mixes_rows();
   const ElementType element = call.type_of_input(0);
   const auto* const label = std::get_if<Label>(&value);
   const std::int64_t code = output.code != 0 ? output.code : element.code;
@@ -76,6 +77,8 @@ Rows rows_of_output(Context& context, const Port& output, flatnet::Port& port) {
                             : call.rows(0);
   if (context.exactness.at(output.name).size == Exactness::Size::rounded && !constant)
     x = exact_or_nan(call.builder, x);
+  if (rows.axis != 0 && x.dims[rows.axis] != 1) mixes_rows();
+  x = call.builder.reshape(x, with_rows_first(x.dims, rows.axis));
   // A constant, or the result of a graph without a batch axis, gets such an axis here.
   const bool has_rows = constant ? constant->per_row : !call.one_row();
   if (!has_rows && (x.dims.empty() || x.dims[0] != 1))
@@ -83,7 +86,10 @@ Rows rows_of_output(Context& context, const Port& output, flatnet::Port& port) {
   port.dims.assign(x.dims.begin(), x.dims.end());
   port.dims[0] = Port::any_size;
   port.size = count(x.dims);
-  return call.builder.reshape(x, {port.size});
+  // The only output stays a sequence, if its steps lie one after the other in the row.
+  const bool is_alone = context.model.outputs.size() == 1;
+  if (is_alone && x.is_sequence() && count(std::span(x.dims).first(x.time)) == 1) return x;
+  return call.builder.reshape(call.builder.joined(x), {port.size});
 }
 
 }  // namespace

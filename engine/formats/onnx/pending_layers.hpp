@@ -32,8 +32,12 @@ struct PendingLayer {
   bool folds = false;
   /// Until `finished_origin` is called, `origin.offsets` holds the file's own shifts.
   LayerOrigin origin{};
-  Shape shape{};
+  Shape shape{};  ///< That of one step, if the layer is a sequence.
   std::vector<ParameterUse> uses{};
+  std::size_t steps = 0;  ///< 0 unless the layer is a sequence.
+  std::string gate{};     ///< Names a gate of a recurrent operator. Layers of the same gate are tied.
+
+  [[nodiscard]] Shape whole_shape() const { return {shape.channels, shape.height, shape.width, steps}; }
 };
 
 using PendingLayers = std::vector<PendingLayer>;

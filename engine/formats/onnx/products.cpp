@@ -14,17 +14,8 @@ Rows multiply(const Call& call, const Rows& x, std::size_t axis, Constant matrix
   if (axis == call.rows_axis && !call.one_row()) mixes_rows();
   if (matrix.dims[0] != x.dims[axis])
     fail("its weights {} do not fit {} inputs", dims_text(matrix.dims), x.dims[axis]);
-  const std::string& name = call.node.inputs[weights];
-  const auto earlier = call.context.matrix_layers.find(name);
-  if (call.context.sliced && earlier != call.context.matrix_layers.end() &&
-      call.builder.depends(x.layer, earlier->second))
-    fail(
-        "it is a step of an unrolled recurrent network (LSTM, GRU or RNN), and flatnet runs feed-forward "
-        "ones");
-  Rows result = call.builder.product(x, axis, std::move(matrix.values),
-                                     {.fixed = call.is_fixed(weights), .origin = {.factors = matrix.origin}});
-  call.context.matrix_layers[name] = result.layer;
-  return result;
+  return call.builder.product(x, axis, std::move(matrix.values),
+                              {.fixed = call.is_fixed(weights), .origin = {.factors = matrix.origin}});
 }
 
 Constant matrix_of(const Call& call, std::size_t input, bool transposed) {
@@ -94,7 +85,7 @@ class Contraction {
 
   void check_rows_stay_apart(const std::vector<Factor>& factors, const std::string& result) const {
     const std::size_t axis = result.find(rows_letter_);
-    if (axis == std::string::npos || (axis > 0 && rows_share_ != 1)) mixes_rows();
+    if (axis == std::string::npos) mixes_rows();
     for (const Factor& factor : factors) {
       if (factor.is_constant() && factor.has(rows_letter_) &&
           factor.dims()[factor.letters.find(rows_letter_)] != 1)
@@ -287,7 +278,6 @@ Value gemm_product(Call& call) {
     x = call.builder.reshape(x, {x.dims[0], count(x.dims) / x.dims[0]});
   if (x.rank() != 2 || call.dims(weights).size() != 2) fail("its operands must be matrices");
   if (is_transposed[1 - weights]) {
-    if (!call.one_row() && x.dims[call.rows_axis] != 1) mixes_rows();
     x = transpose(x, {1, 0});
     call.rows_axis = call.one_row() ? 0 : 1 - call.rows_axis;
   }

@@ -183,6 +183,23 @@ class Restorer {
 
 }  // namespace
 
+std::string module_layer_name(const Node& node, const std::string& kind) {
+  const std::size_t own = node.name.rfind("/" + node.op);
+  if (own == std::string::npos || !node.name.starts_with('/')) return {};
+  std::string path;
+  std::string previous;
+  for (std::size_t start = 1; start < own;) {
+    const std::size_t end = node.name.find('/', start);
+    const std::string part = node.name.substr(start, end - start);
+    // A container's member repeats the container's name, as in /layers/layers.0.
+    path += (part.starts_with(previous + ".") ? part.substr(previous.size() + 1) : part) + ".";
+    previous = part;
+    start = end + 1;
+  }
+  const std::string number = node.name.substr(own + 1 + node.op.size());
+  return fmt::format("{}{}_l{}", path, kind, number.empty() ? "0" : number.substr(1));
+}
+
 void restore_module_tensors(Model& model, const ExporterNotes& notes, Budget& budget) {
   Restorer restorer(model, budget);
   restorer.read_signature(notes.signature);

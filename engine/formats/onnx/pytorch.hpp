@@ -19,4 +19,8 @@ struct ExporterNotes {
 /// tensors.
 void restore_module_tensors(Model& model, const ExporterNotes& notes, Budget& budget);
 
+/// Returns the module's name for a `kind` of tensor, such as weight_ih, of a recurrent node of the older
+/// exporter, or "". That exporter keeps only the node's name: /rnn/LSTM_1 has rnn.weight_ih_l1.
+std::string module_layer_name(const Node& node, const std::string& kind);
+
 }  // namespace flatnet::onnx

@@ -143,7 +143,8 @@ Value log_sum_exp(Call& call) {
 Value layer_norm(Call& call) {
   Rows x = call.rows(0);
   const Dims axes = axes_from(index_in(call.integer("axis", -1), x.rank()), x.rank());
-  call.keep_rows_apart(x, axes[0]);
+  call.follow_rows();
+  for (const std::size_t axis : axes) call.keep_rows_apart(x, axis);
   const double epsilon = call.real("epsilon", 1e-5F);
   if (call.node.op == "RMSNormalization") {
     const Rows square = reduce(call, x, axes, {Reduce::mean, "x * x"});
@@ -197,7 +198,7 @@ std::optional<Call> producing_call(const std::optional<Call>& reader, std::size_
                                    std::string_view op) {
   if (!reader || !reader->has(input)) return std::nullopt;
   const Node* const node = reader->context.producer_of(reader->node.inputs[input]);
-  if (node == nullptr || node->op != op || reader->context.rows_axes.contains(node->inputs[0]))
+  if (node == nullptr || node->op != op || reader->context.rows_places.contains(node->inputs[0]))
     return std::nullopt;
   return Call{reader->context, *node};
 }

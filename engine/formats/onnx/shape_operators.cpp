@@ -53,6 +53,16 @@ Value shape(Call& call) {
   return share(take(whole, 0, axes, call.budget));
 }
 
+Value size(Call& call) {
+  Constant result = scalar(static_cast<double>(count(call.dims(0))), Type::integer);
+  call.rows_axis_of(0);
+  if (holds_rows(call)) {
+    result.values[0] *= static_cast<double>(std::max<std::size_t>(call.context.batch, 1));
+    result.by_rows = {call.context.batch == 0};
+  }
+  return share(std::move(result));
+}
+
 /// Returns an entry of a shape. If `of_rows`, it is the batch axis, and is divided by the batch size.
 std::size_t size_in(const Call& call, const Constant& shape, std::size_t axis, bool of_rows) {
   if (shape.integer(axis) < 0) fail("it has the size {}", shape.integer(axis));
@@ -64,6 +74,10 @@ std::size_t size_in(const Call& call, const Constant& shape, std::size_t axis, b
   return size / batch;
 }
 
+std::size_t elements_before_rows(const Call& call) {
+  return count(std::span<const std::size_t>(call.dims(0)).first(call.rows_axis)) * call.rows_outer;
+}
+
 /// Returns the batch axis of the new shape in a Reshape.
 std::size_t rows_axis_in(const Call& call, const Constant& wanted) {
   const std::size_t size = wanted.values.size();
@@ -71,12 +85,22 @@ std::size_t rows_axis_in(const Call& call, const Constant& wanted) {
     if (wanted.counts_rows(axis)) return axis;
   }
   if (call.rows_axis < size && wanted.values[call.rows_axis] == 0) return call.rows_axis;
-  // The axes before the batch axis keep their number of elements.
-  double left = static_cast<double>(count(std::span<const std::size_t>(call.dims(0)).first(call.rows_axis)));
+  // The batch axis is the first that reaches past the elements before the rows, or else the open one.
+  double left = static_cast<double>(elements_before_rows(call));
   std::size_t axis = 0;
-  for (; axis + 1 < size && wanted.values[axis] > 0 && (left > 1 || wanted.values[axis] == 1); ++axis)
+  for (; axis + 1 < size && wanted.values[axis] > 0 && wanted.values[axis] <= left; ++axis)
     left /= wanted.values[axis];
-  return axis;
+  // With an open batch size no fixed size can hold the rows, and the open one may come before them.
+  const auto open = std::ranges::find(wanted.values, -1.0);
+  return call.context.batch == 0 && open != wanted.values.end() ? static_cast<std::size_t>(open - wanted.values.begin()) : axis;
+}
+
+/// Finds the rows in the result of a reshape, whose `rows_axis` is set. They keep the elements before them.
+void place_rows(Call& call, const Dims& dims, std::size_t elements_before) {
+  const std::size_t outside = count(std::span(dims).first(call.rows_axis));
+  if (outside == 0 || elements_before % outside != 0) mixes_rows();
+  call.rows_outer = elements_before / outside;
+  if (call.rows_outer == 0 || dims[call.rows_axis] % call.rows_outer != 0) mixes_rows();
 }
 
 Value reshape(Call& call) {
@@ -86,7 +110,7 @@ Value reshape(Call& call) {
   Dims dims(call.budget.spend(wanted.values.size()), 1);
   if (holds_rows(call) && dims.empty()) mixes_rows();
   call.follow_rows();
-  const std::size_t outer = count(std::span(before).first(call.rows_axis));
+  const std::size_t outer = elements_before_rows(call);
   const std::size_t rows_before = call.rows_axis;
   if (holds_rows(call)) call.rows_axis = rows_axis_in(call, wanted);
   std::optional<std::size_t> open;
@@ -104,10 +128,8 @@ Value reshape(Call& call) {
     if (holds_rows(call) && count(before) % count(dims) != 0) mixes_rows();
     dims[*open] = count(before) / count(dims);
   }
-  if (count(std::span(dims).first(call.rows_axis)) != outer ||
-      (call.rows_axis > 0 && dims[call.rows_axis] != 1))
-    mixes_rows();
-  return with_dims(call, call.rows_axis > 0 ? call.rows(0) : first_input(call), dims);
+  if (holds_rows(call)) place_rows(call, dims, outer);
+  return with_dims(call, call.rows_axis > 0 || outer > 1 ? call.rows(0) : first_input(call), dims);
 }
 
 Value flatten(Call& call) {
@@ -115,8 +137,12 @@ Value flatten(Call& call) {
   const std::int64_t given = call.integer("axis", 1);
   const std::size_t axis = given == std::ssize(dims) ? dims.size() : index_in(given, dims.size());
   if (axis == 0 && holds_rows(call)) mixes_rows();
-  return with_dims(call, first_input(call),
-                   {count(std::span(dims).first(axis)), count(std::span(dims).subspan(axis))});
+  const Dims flat{count(std::span(dims).first(axis)), count(std::span(dims).subspan(axis))};
+  call.follow_rows();
+  const std::size_t outer = elements_before_rows(call);
+  call.rows_axis = call.rows_axis < axis || !holds_rows(call) ? 0 : 1;
+  if (holds_rows(call)) place_rows(call, flat, outer);
+  return with_dims(call, outer > 1 ? call.rows(0) : first_input(call), flat);
 }
 
 Value squeeze(Call& call) {
@@ -148,9 +174,7 @@ Value unsqueeze(Call& call) {
   Dims axes = axes_in(given, dims.size() + given.size());
   std::ranges::sort(axes);
   call.follow_rows();
-  const std::size_t rows_before = call.rows_axis;
   for (const std::size_t axis : axes) call.rows_axis += holds_rows(call) && axis <= call.rows_axis ? 1 : 0;
-  if (call.rows_axis > 0 && dims[rows_before] != 1) mixes_rows();
   const auto widened = [&](Dims sizes, std::size_t size) {
     for (const std::size_t axis : axes) sizes.insert(sizes.begin() + static_cast<std::ptrdiff_t>(axis), size);
     return sizes;
@@ -172,7 +196,6 @@ Value permute(Call& call) {
   const std::size_t rows_before = call.rows_axis_of(0);
   if (holds_rows(call))
     call.rows_axis = static_cast<std::size_t>(std::ranges::find(axes, rows_before) - axes.begin());
-  if (call.rows_axis > 0 && call.dims(0)[rows_before] != 1) mixes_rows();
   if (const auto* padded = std::get_if<Padded>(&call.value(0))) {
     return Padded{transpose(padded->inner, axes), permuted(padded->before, axes),
                   permuted(padded->after, axes), padded->value};
@@ -183,7 +206,6 @@ Value permute(Call& call) {
 Value select(const Call& call, const Value& value, std::size_t axis, const Dims& indices) {
   if (is_rows_axis(call, axis)) mixes_rows();
   if (const Constant* known = constant_in(value)) return share(take(*known, axis, indices, call.budget));
-  call.context.sliced = true;
   return call.builder.take(std::get<Rows>(value), axis, indices);
 }
 
@@ -277,11 +299,12 @@ std::optional<Rows> two_classes(const Call& call, const std::vector<Rows>& parts
 Value concatenate_inputs(Call& call) {
   bool computed = false;
   bool per_row = false;
-  call.follow_rows();
   for (std::size_t input = 0; input < call.node.inputs.size(); ++input) {
     computed = computed || !call.is_constant(input) || call.has_rows(input) != call.has_rows(0);
-    per_row = per_row || call.has_rows(input);
-    if (call.rows_axis_of(input) != call.rows_axis) mixes_rows();
+    if (!call.has_rows(input)) continue;
+    if (per_row && call.rows_axis_of(input) != call.rows_axis) mixes_rows();
+    call.follow_rows(input);
+    per_row = true;
   }
   const Dims first = computed ? call.as_rows(0).dims : call.dims(0);
   const std::size_t axis = index_in(call.integer("axis", 1), first.size());
@@ -294,46 +317,54 @@ Value concatenate_inputs(Call& call) {
     if (own.size() == dims.size()) dims[axis] = own[axis];
     if (own != dims) fail("the shapes {} and {} do not join", dims_text(first), dims_text(own));
   }
-  if (parts.empty() && per_row && axis == 0) mixes_rows();
+  if (parts.empty() && per_row && axis == call.rows_axis) mixes_rows();
   if (parts.empty()) return share(concat(constants, axis, call.budget));
   // A file with a batch size of 1 may stack its results, and the batch axis is then their second.
   const bool stacks = dims.size() > 2 && axis == 0 && first[1] == 1;
   if (!call.one_row() || (dims.size() > 1 && !stacks)) call.keep_rows_apart(parts[0], axis);
   const std::vector<Port>& ports = call.context.model.inputs;
-  if (axis == 1 && dims.size() == 2 && std::ranges::equal(call.node.inputs, ports, {}, {}, &Port::name))
+  if (axis == 1 && dims.size() == 2 && ports.size() > 1 && dims[0] == 1 && std::ranges::equal(call.node.inputs, ports, {}, {}, &Port::name))
     return stored_in_order(0, {1, call.builder[0].shape.size()});
   if (const auto probabilities = two_classes(call, parts, axis)) return *probabilities;
   return call.builder.concat(parts, axis);
 }
 
-/// Broadcasts a constant to a shape whose first entry may be the batch size.
-Value stretch(const Call& call, const Constant& source, const Constant& shape) {
-  const bool counted = !shape.values.empty() && shape.counts_rows(0) && shape.values[0] == 1;
-  const bool per_row = counted || source.per_row;
+/// Broadcasts a constant to a shape, of which one entry may be the batch size.
+Value stretch(Call& call, const Constant& source, const Constant& shape) {
+  const std::size_t rank = std::max(source.dims.size(), shape.values.size());
+  const auto counted = static_cast<std::size_t>(std::ranges::find(shape.by_rows, true) - shape.by_rows.begin());
+  const bool counts = counted < shape.by_rows.size();
   Dims dims;
   for (std::size_t axis = 0; axis < shape.values.size(); ++axis)
-    dims.push_back(size_in(call, shape, axis, axis == 0 && counted));
+    dims.push_back(size_in(call, shape, axis, counts && axis == counted));
   const Dims whole = broadcast_dims(source.dims, dims);
-  if ((counted && whole.size() != dims.size()) || (source.per_row && whole.size() != source.dims.size()) ||
-      (per_row && whole[0] != 1))
-    mixes_rows();
+  if (source.per_row) call.rows_axis += rank - source.dims.size();
+  if (counts && source.per_row && call.rows_axis != counted + rank - dims.size()) mixes_rows();
+  if (counts) call.rows_axis = counted + rank - dims.size();
+  // One value may be repeated several times for each row, as for the heads of attention.
+  const bool is_one = source.values.size() == 1 && counts && !source.per_row;
+  if ((counts || source.per_row) && whole[call.rows_axis] != 1 && (!is_one || call.rows_axis == 0)) mixes_rows();
   Constant result = broadcast(source, whole, call.budget);
-  result.per_row = per_row;
+  result.per_row = counts || source.per_row;
+  if (!result.plus_row.empty() && call.rows_axis != 0) mixes_rows();
   return share(std::move(result));
 }
 
 Value expand(Call& call) {
   const Constant& shape = call.constant(1);
+  call.follow_rows();
   if (call.is_constant(0)) return stretch(call, *std::get<Shared>(call.value(0)), shape);
   const Rows x = call.rows(0);
+  const std::size_t rank = std::max(x.rank(), shape.values.size());
+  if (holds_rows(call)) call.rows_axis += rank - x.rank();
   Dims dims;
   for (std::size_t axis = 0; axis < shape.values.size(); ++axis) {
-    const bool of_rows = axis == 0 && holds_rows(call) && shape.values.size() == x.rank() &&
-                         (shape.counts_rows(0) || shape.values[0] != 1);
+    const bool of_rows = is_rows_axis(call, axis + rank - shape.values.size()) &&
+                         (shape.counts_rows(axis) || shape.values[axis] != 1);
     dims.push_back(size_in(call, shape, axis, of_rows));
   }
   dims = broadcast_dims(x.dims, dims);
-  if (holds_rows(call) && (dims.size() != x.rank() || dims[0] != x.dims[0])) mixes_rows();
+  if (holds_rows(call) && dims[call.rows_axis] != with_rank(x.dims, rank)[call.rows_axis]) mixes_rows();
   if (count(dims) == 0) fail("its result has no values");
   return call.builder.broadcast(x, dims);
 }
@@ -387,15 +418,13 @@ Value identity(Call& call) {
 }
 
 Value choose_branch(Call& call) {
-  if (call.has_rows(0)) fail("its condition depends on the model's input");
+  if (call.has_rows(0)) fail("its condition depends on the model's input; `constants` (--constant) can fix that input");
   const std::size_t results = call.node.outputs.size();
   if (call.node.inputs.size() != 1 + 2 * results) fail("its branches do not fit its outputs");
   const std::size_t first = call.real(0, "", 0) != 0 ? 1 : 1 + results;
   for (std::size_t input = 1; input < call.node.inputs.size(); ++input) call.rows_axis_of(input);
-  call.follow_rows(first);
   call.passes_on = first;
   for (std::size_t input = first + 1; input < first + results; ++input) {
-    if (call.rows_axis_of(input) != call.rows_axis) mixes_rows();
     call.more_outputs.push_back(call.value(input));
   }
   return call.value(first);
@@ -449,6 +478,7 @@ Value add_border(Call& call) {
 void add_shape_operators(Operators& operators) {
   operators.insert({{"Constant", constant},
                     {"Shape", shape},
+{"Size", size},
                     {"Reshape", reshape},
                     {"Flatten", flatten},
                     {"Squeeze", squeeze},

@@ -101,7 +101,7 @@ class Simplifier {
 
   Network run(Origin origin, const FileParameters& parameters) {
     prune();
-    for (const PendingLayer& each : layers_) ++uses_[each.origin.factors.name];
+    for (const PendingLayer& each : layers_) ++uses_[name_of_weights(each)];
     rewrite(&Simplifier::skip_reshapes);
     rewrite(&Simplifier::reshape_input);
     rewrite(&Simplifier::find_scalers);
@@ -109,6 +109,7 @@ class Simplifier {
     centre_scalers();
     rewrite(&Simplifier::fold_source);
     if (layers_.size() == 1) layers_.push_back({{.kind = LayerKind::activation, .sources = {0}}});
+    order_recurrences();
     tie_shared_weights(parameters);
     origin.notes = freeze_what_cannot_train(layers_, parameters);
     return network(std::move(origin));
@@ -119,24 +120,53 @@ class Simplifier {
   [[nodiscard]] std::size_t source(std::size_t index) const { return layers_[index].layer.sources[0]; }
   [[nodiscard]] bool owns_source(std::size_t index) const { return readers_[source(index)] == 1; }
 
+  static const std::string& name_of_weights(const PendingLayer& each) {
+    return each.gate.empty() ? each.origin.factors.name : each.gate;
+  }
+
   /// Whether another layer has the same tensor as its factors. Only a bias is folded into such a layer, so
   /// that the two can still be tied.
   [[nodiscard]] bool is_used_again(const PendingLayer& each) const {
-    const std::string& name = each.origin.factors.name;
+    const std::string& name = name_of_weights(each);
     return !name.empty() && uses_.at(name) > 1;
   }
 
-  /// Drops the layers that the output does not need, and counts the readers of the rest.
+  /// Returns a layer that only passes on the values of another.
+  [[nodiscard]] PendingLayer copy_of(std::size_t index) const {
+    return {.layer = {.kind = LayerKind::flatten, .sources = {index}},
+            .shape = {layers_[index].shape.size()},
+            .steps = layers_[index].steps};
+  }
+
+  /// Makes the states remember the layers that now stand for those which they remembered.
+  void rename_remembered(const std::vector<std::size_t>& renamed) {
+    for (PendingLayer& each : layers_) each.layer.next = renamed[each.layer.next];
+  }
+
+  /// Drops the layers that the output does not need, and counts the readers of the rest. The output is then
+  /// the last layer, and no state remembers it.
   void prune() {
     std::vector<std::size_t> readers(layers_.size());
-    readers[output_] = 1;
-    for (std::size_t index = output_; index > 0; --index) {
-      for (const std::size_t each : layers_[index].layer.sources) readers[each] += readers[index] > 0 ? 1 : 0;
+    std::vector<std::size_t> waiting{output_};
+    bool is_last = true;
+    while (!waiting.empty()) {
+      const std::size_t index = waiting.back();
+      waiting.pop_back();
+      if (readers[index]++ > 0) continue;
+      const Layer& layer = layers_[index].layer;
+      waiting.insert(waiting.end(), layer.sources.begin(), layer.sources.end());
+      if (layer.kind != LayerKind::state) continue;
+      waiting.push_back(layer.next);
+      is_last = is_last && std::max(index, layer.next) < output_;
+    }
+    if (!is_last) {
+      layers_.push_back(copy_of(output_));
+      readers.push_back(1);
     }
     std::vector<std::size_t> renamed(layers_.size());
     PendingLayers kept;
     readers_.clear();
-    for (std::size_t index = 0; index <= output_; ++index) {
+    for (std::size_t index = 0; index < layers_.size(); ++index) {
       if (readers[index] == 0) continue;
       renamed[index] = kept.size();
       kept.push_back(std::move(layers_[index]));
@@ -144,7 +174,18 @@ class Simplifier {
       readers_.push_back(readers[index]);
     }
     layers_ = std::move(kept);
+    rename_remembered(renamed);
     output_ = layers_.size() - 1;
+  }
+
+  /// A state must remember a later layer, so one that remembers an earlier layer or itself gets a copy.
+  void order_recurrences() {
+    for (std::size_t index = 0; index <= output_; ++index) {
+      if (kind(index) != LayerKind::state || layers_[index].layer.next > index) continue;
+      layers_.push_back(copy_of(layers_[index].layer.next));
+      layers_[index].layer.next = layers_.size() - 1;
+    }
+    prune();
   }
 
   /// Applies a rule to each layer. The rule returns true if the layer's source now computes the same values,
@@ -156,6 +197,7 @@ class Simplifier {
       stands_for[index] = (this->*rule)(index) ? source(index) : index;
       if (stands_for[index] != index) readers_[source(index)] += readers_[index] - 1;
     }
+    rename_remembered(stands_for);
     output_ = stands_for[output_];
     prune();
   }
@@ -227,7 +269,7 @@ class Simplifier {
     if (kind(index) != LayerKind::scale_shift) return false;
     const bool is_bias = own.origin.factors.name.empty() && !own.origin.shifts.name.empty() &&
                          before.origin.shifts.name.empty();
-    if (is_used_again(before) && !is_bias) return false;
+    if ((is_used_again(before) && !is_bias) || !before.gate.empty()) return false;
     if (before.layer.kind == LayerKind::scale_shift || before.layer.kind == LayerKind::layer_norm) {
       if (!trains_alike(before, own) && !trains_alike(own, before)) return false;
       before.layer.frozen &= own.layer.frozen;
@@ -287,6 +329,7 @@ class Simplifier {
       renamed[index] = result.size() - 1;
     }
     layers_ = std::move(result);
+    rename_remembered(renamed);
     output_ = layers_.size() - 1;
     prune();
   }
@@ -320,7 +363,7 @@ class Simplifier {
     const bool ends_scaler = before.layer.frozen && kind(before.layer.sources[0]) == LayerKind::scaling;
     if (!has_matrix(kind(index)) || before.layer.kind != LayerKind::scale_shift || !owns_source(index) ||
         !is_well_centred(before) || (!trains_alike(layers_[index], before) && !ends_scaler) ||
-        is_used_again(layers_[index]) || is_used_again(before)) {
+        is_used_again(layers_[index]) || is_used_again(before) || !layers_[index].gate.empty()) {
       return false;
     }
     const Geometry geometry = geometry_of(layers_[index].layer, before.shape);
@@ -340,12 +383,12 @@ class Simplifier {
       const bool may_be_merged = parameters.maybe_merged.contains(each.origin.factors.name) &&
                                  each.weights.size() + each.affines.size() > 1;
       if (!is_used_again(each) || may_be_merged) continue;
-      const auto [place, is_new] = owners.try_emplace(each.origin.factors.name, shapes.size() - 1);
+      const auto [place, is_new] = owners.try_emplace(name_of_weights(each), shapes.size() - 1);
       const PendingLayer& owner = layers_[place->second];
       if (is_new || owner.origin != each.origin || owner.weights != each.weights ||
           owner.affines != each.affines || !can_share_weights(owner.layer, each.layer, shapes))
         continue;
-      each = {.layer = each.layer, .shape = each.shape};
+      each = {.layer = each.layer, .shape = each.shape, .steps = each.steps};
       each.layer.tied = place->second;
     }
   }
@@ -367,14 +410,15 @@ class Simplifier {
         for (const Affine& affine : each.affines) weights.push_back(static_cast<double>(affine.factor));
         for (const Affine& affine : each.affines) weights.push_back(static_cast<double>(affine.shift));
       }
-      if (weights.size() > start && !(each.origin.factors.name + each.origin.shifts.name).empty()) {
+      const bool is_named = !(each.origin.factors.name + each.origin.shifts.name).empty() || !each.origin.blocks.empty();
+      if (weights.size() > start && is_named) {
         origin.layers.push_back(
             finished_origin(each, layers_[each.layer.sources[0]].shape, std::span(weights).subspan(start)));
         origin.layers.back().layer = finished.size();
       }
       finished.push_back(std::move(each.layer));
     }
-    Network result(layers_[0].shape, std::move(finished), std::move(weights), precision_);
+    Network result(layers_[0].whole_shape(), std::move(finished), std::move(weights), precision_);
     require_finite_weights(result.flat());
     result.set_origin(std::move(origin));
     return result;

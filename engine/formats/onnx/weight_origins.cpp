@@ -54,6 +54,7 @@ void note_fold_before(PendingLayer& matrix, const PendingLayer& map) {
 
 LayerOrigin finished_origin(const PendingLayer& layer, Shape input, std::span<const double> weights) {
   LayerOrigin origin = layer.origin;
+  if (!origin.blocks.empty()) return origin;
   const std::vector<double> shifts = own_shifts(layer.layer, input, weights, origin);
   if (shifts.size() != origin.offsets.size()) origin.shifts = {};
   if (origin.shifts.name.empty()) origin.offsets = origin.shift_gains = {};

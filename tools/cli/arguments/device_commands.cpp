@@ -28,7 +28,7 @@ void add_device_commands(CLI::App& app, Options& options) {
   add_count(checking, "--timeout", options.timeout, 1, "Seconds after which a silent device counts as hung");
 
   for (CLI::App* each : {&timing, &tuning, &checking}) {
-    add_onnx_outputs(*each, options);
+    add_onnx_options(*each, options);
     if (each == &timing) add_device_options(*each, options);
     add_json_flag(*each, options);
   }

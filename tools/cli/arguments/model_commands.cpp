@@ -53,7 +53,7 @@ void add_model_commands(CLI::App& app, Options& options) {
     CLI::App& command = add_command(app, name, help, run, options);
     add_model(command, options)->required();
     add_own_options(command, options);
-    add_onnx_outputs(command, options);
+    add_onnx_options(command, options);
     if (run != convert) add_device_options(command, options);
     if (run == score || run == inspect) add_json_flag(command, options);
   };

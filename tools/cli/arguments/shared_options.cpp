@@ -26,10 +26,43 @@ CLI::Option* add_classes(CLI::App& app, Options& options) {
                         "Names for the model's classes, in the order of its outputs");
 }
 
-CLI::Option* add_onnx_outputs(CLI::App& app, Options& options) {
-  return app.add_option("--outputs", options.loading.outputs, "Those to keep of an ONNX model's outputs")
-      ->delimiter(',')
-      ->allow_extra_args(false);
+std::vector<CLI::Option*> add_onnx_options(CLI::App& app, Options& options) {
+  // Each of these options is NAME=ITEM,ITEM..., and may be given once for each name.
+  const auto add = [&](const std::string& option, const char* form, const char* help, auto& map, auto read) {
+    const auto store = [=, &map](const std::vector<std::string>& texts) {
+      for (const std::string& text : texts) {
+        const std::size_t equals = text.find('=');
+        if (equals == std::string::npos) fail<UsageError>("{} needs {}, not {}", option, form, quote(text));
+        if (!map.emplace(text.substr(0, equals), read(text.substr(equals + 1))).second)
+          fail<UsageError>("{} has {} twice", option, quote(text.substr(0, equals)));
+      }
+    };
+    return app.add_option_function<std::vector<std::string>>(option, store, help)
+        ->type_name(form)
+        ->allow_extra_args(false);
+  };
+  const auto sizes = [](const std::string& text) {
+    std::vector<std::size_t> all;
+    for (const std::string& item : CLI::detail::split(text, ',')) all.push_back(whole_number("--shape", item, 1));
+    return all;
+  };
+  const auto numbers = [](const std::string& text) {
+    std::vector<double> all;
+    for (const std::string& item : CLI::detail::split(text, ',')) {
+      const auto value = plain_number<double>(item);
+      if (!value) fail<UsageError>("--constant needs numbers, not {}", quote(item));
+      all.push_back(*value);
+    }
+    return all;
+  };
+  LoadOptions& loading = options.loading;
+  return {app.add_option("--outputs", loading.outputs, "Those to keep of an ONNX model's outputs")
+              ->delimiter(',')
+              ->allow_extra_args(false),
+          add("--state", "IN=OUT", "Feed an ONNX model's output back to an input at each step", loading.state,
+              [](const std::string& name) { return name; }),
+          add("--shape", "IN=N,...", "The shape of an ONNX input with open sizes, without the rows", loading.shapes, sizes),
+          add("--constant", "IN=X,...", "A fixed value for an ONNX model's input", loading.constants, numbers)};
 }
 
 void add_json_flag(CLI::App& app, Options& options) {

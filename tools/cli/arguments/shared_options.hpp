@@ -46,7 +46,7 @@ CLI::Option* add_choice(CLI::App& app, const std::string& name, Target& target,
 
 CLI::Option* add_model(CLI::App& app, Options& options);
 CLI::Option* add_classes(CLI::App& app, Options& options);
-CLI::Option* add_onnx_outputs(CLI::App& app, Options& options);
+std::vector<CLI::Option*> add_onnx_options(CLI::App& app, Options& options);
 CLI::Option* add_batch(CLI::App& app, Options& options);
 void add_json_flag(CLI::App& app, Options& options);
 void add_precision(CLI::App& app, Options& options);

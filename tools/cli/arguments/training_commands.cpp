@@ -189,7 +189,7 @@ void add_training_commands(CLI::App& app, Options& options) {
   add_data_options(training, options, true);
   add_train_options(training, options);
   add_classes(training, options)->needs("--from");
-  add_onnx_outputs(training, options)->needs("--from");
+  for (CLI::Option* each : add_onnx_options(training, options)) each->needs("--from");
   add_device_options(training, options);
   add_json_flag(training, options);
 

@@ -395,13 +395,18 @@ class Model:
 
 
 @fork_checked
-def load(path: Path, *, outputs: str | Sequence[str] = ()) -> Model:
+def load(path: Path, *, outputs: str | Sequence[str] = (), state: Mapping[str, str] | None = None, shapes: Mapping[str, Sequence[int]] | None = None, constants: Mapping[str, ArrayLike] | None = None) -> Model:
     """Reads a flatnet, ONNX or Encog model, or the network in a checkpoint.
 
     `outputs` are those to keep of an ONNX graph's, in this order.
+    `state` names, for each input that is a state, the output that gives its next value; `Model.stream` keeps them.
+    `shapes` fixes the open sizes of inputs, without the rows, and `constants` fixes the values of inputs.
     It warns where training cannot follow an ONNX file.
     """
-    network = _native.load(path, [outputs] if isinstance(outputs, str) else list(outputs))
+    sizes = {name: [_arrays.count(size, "a size") for size in shape] for name, shape in (shapes or {}).items()}
+    values = {name: np.asarray(own, np.float64).ravel().tolist() for name, own in (constants or {}).items()}
+    chosen = [outputs] if isinstance(outputs, str) else list(outputs)
+    network = _native.load(path, chosen, dict(state or {}), sizes, values)
     for note in network.import_notes():
         warnings.warn(note, stacklevel=2)
     return Model(network)

@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -134,8 +135,10 @@ void bind_network(nb::module_& module) {
       });
   module.def(
       "load",
-      [](const std::filesystem::path& path, const std::vector<std::string>& outputs) {
-        return load(path, {outputs});
+      [](const std::filesystem::path& path, const std::vector<std::string>& outputs,
+         const decltype(LoadOptions::state)& state, const decltype(LoadOptions::shapes)& shapes,
+         const decltype(LoadOptions::constants)& constants) {
+        return load(path, {outputs, state, shapes, constants});
       },
       nb::call_guard<Unlocked>());
   module.def("from_bytes",

@@ -1,0 +1,101 @@
+// The part of `LayerBuilder` that makes sequences and states. A tensor stays a sequence for as long as the
+// operations on it take each step by itself, so that the network can be run as a stream.
+#include <algorithm>
+
+#include "formats/onnx/layer_builder.hpp"
+
+namespace flatnet::onnx {
+namespace {
+
+Dims with_axis_first(Dims order, std::size_t axis) {
+  const auto place = std::ranges::find(order, axis);
+  std::rotate(order.begin(), place, place + 1);
+  return order;
+}
+
+}  // namespace
+
+Rows Rows::step() const {
+  Rows result = *this;
+  if (is_sequence()) result.dims[std::exchange(result.time, none)] = 1;
+  return result;
+}
+
+Rows Rows::at_steps_of(const Rows& like) const {
+  Rows result = *this;
+  result.time = like.time;
+  if (like.is_sequence()) result.dims[like.time] = like.dims[like.time];
+  return result;
+}
+
+Rows LayerBuilder::joined(Rows x) {
+  if (!x.is_sequence()) return x;
+  x = materialize(x);
+  if (!joined_.contains(x.layer)) {
+    const std::size_t whole = append({{.kind = LayerKind::join_steps, .sources = {x.layer}}});
+    joined_[x.layer] = whole;
+  }
+  return {joined_.at(x.layer), x.dims, with_axis_first(x.order, x.time)};
+}
+
+Rows LayerBuilder::as_sequence(Rows x, std::size_t axis) {
+  if (x.time == axis) return x;
+  x = joined(x);
+  x = materialize(arrange(x, with_axis_first(x.order, axis)));
+  x.layer = append({{.kind = LayerKind::split_steps, .sources = {x.layer}, .steps = x.dims[axis]}});
+  x.time = axis;
+  return x;
+}
+
+Rows LayerBuilder::at_end(Rows step, bool first) {
+  step = materialize(step);
+  step.layer = append({{.kind = LayerKind::last_step, .sources = {step.layer}, .reverse = first}});
+  return step;
+}
+
+Rows LayerBuilder::state_from(const Rows& start, std::size_t steps, bool reverse) {
+  const Shape shape{count(start.dims)};
+  const std::size_t source = layer_of(start, shape);
+  return stored_in_order(
+      append({{.kind = LayerKind::state, .sources = {source}, .shape = shape, .steps = steps, .reverse = reverse}}),
+      start.dims);
+}
+
+Rows LayerBuilder::zero_state(const Rows& step, const Dims& dims, bool reverse) {
+  return stored_in_order(append({{.kind = LayerKind::state,
+                                  .sources = {step.layer},
+                                  .shape = {count(dims)},
+                                  .steps = layers_[step.layer].steps,
+                                  .reverse = reverse}}),
+                         dims);
+}
+
+void LayerBuilder::remember(const Rows& state, const Rows& next) {
+  const std::size_t layer = layer_of(next, {count(next.dims)});
+  layers_[state.layer].layer.next = layer;
+}
+
+// The steps stay apart if some axis has their number, and as many elements before it as the time axis has.
+Rows LayerBuilder::reshape_sequence(const Rows& x, const Dims& dims) {
+  const std::size_t outer = count(std::span(x.dims).first(x.time));
+  for (std::size_t axis = 0; axis < dims.size(); ++axis) {
+    if (dims[axis] != x.dims[x.time] || count(std::span(dims).first(axis)) != outer) continue;
+    const Rows whole{.dims = dims, .time = axis};
+    return reshape(x.step(), whole.step().dims).at_steps_of(whole);
+  }
+  return reshape(joined(x), dims);
+}
+
+std::optional<Rows> LayerBuilder::to_steps(std::vector<Rows>& operands, std::size_t across) {
+  const auto found = std::ranges::find_if(operands, &Rows::is_sequence);
+  if (found == operands.end()) return std::nullopt;
+  Rows sequence = *found;
+  const bool are_alike = sequence.time != across && std::ranges::all_of(operands, [&](const Rows& each) {
+    return each.is_sequence() ? each.time == sequence.time : each.dims[sequence.time] == 1;
+  });
+  for (Rows& each : operands) each = are_alike ? each.step() : joined(each);
+  if (!are_alike) return std::nullopt;
+  return sequence;
+}
+
+}  // namespace flatnet::onnx

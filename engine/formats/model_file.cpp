@@ -18,8 +18,8 @@ namespace flatnet {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Port, name, dims, element, size)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorOrigin, name, dims, axes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorBlock, name, dims, start, columns, row, offsets)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LayerOrigin, layer, factors, shifts, input_factors, input_shifts, gains,
-                                   shift_gains, offsets, blocks)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LayerOrigin, layer, factors, shifts, input_factors,
+                                                input_shifts, gains, shift_gains, offsets, blocks)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Origin, inputs, outputs, layers, tensors, notes)
 // NOLINTEND
 

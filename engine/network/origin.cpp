@@ -76,17 +76,23 @@ std::vector<NamedWeights> tensors_of_gates(const FlatNetwork& network, const Ori
   std::vector<NamedWeights> tensors;
   for (const auto& [name, parts] : blocks) {
     NamedWeights tensor{name, parts[0].second->dims, {}};
-    const auto units_of = [&](std::size_t layer) { return parts_of(network.layers[layer], input_of(network, layer)).units; };
+    const auto units_of = [&](std::size_t layer) {
+      return parts_of(network.layers[layer], input_of(network, layer)).units;
+    };
     std::size_t held = 0;
-    for (const auto& [layer, block] : parts) held += block->dims == tensor.dims ? block->columns * units_of(layer) : 0;
+    for (const auto& [layer, block] : parts)
+      held += block->dims == tensor.dims ? block->columns * units_of(layer) : 0;
     if (held < size_of(tensor.dims)) continue;
     tensor.values.resize(size_of(tensor.dims), NAN);
     for (const auto& [layer, block] : parts) {
       const std::size_t units = units_of(layer);
       for (std::size_t i = 0; i < block->columns * units && block->dims == tensor.dims; ++i) {
-        const double weight =
-            network.weights[network.weight_index[layer] + (block->row + i % block->columns) * units + i / block->columns];
-        tensor.values[block->start + i] = block->offsets.empty() ? weight : weight / 2 + block->offsets[i];
+        const double weight = network.weights[network.weight_index[layer] +
+                                              (block->row + i % block->columns) * units + i / block->columns];
+        const double value = block->offsets.empty() ? weight : weight / 2 + block->offsets[i];
+        // Two layers that hold one block must agree, or the tensor is left out.
+        double& place = tensor.values[block->start + i];
+        place = std::isnan(place) || place == value ? value : HUGE_VAL;
       }
     }
     if (std::ranges::all_of(tensor.values, [](double value) { return std::isfinite(value); }))
@@ -164,7 +170,7 @@ void Network::set_origin(Origin origin) {
     const Parts parts =
         has_weights ? parts_of(flat_.layers[each.layer], input_of(flat_, each.layer)) : Parts{};
     if (!has_weights || !fits(each.factors, parts.factors) || !fits(each.shifts, parts.shifts) ||
- !std::ranges::all_of(each.blocks, [&](const TensorBlock& block) { return fits(block, parts); }))
+        !std::ranges::all_of(each.blocks, [&](const TensorBlock& block) { return fits(block, parts); }))
       fail("the tensors of its origin do not fit layer {}", each.layer);
   }
   origin_ = std::move(origin);

@@ -27,7 +27,8 @@ struct TensorOrigin {
 };
 
 /// A block of a recurrent operator's tensor, which has a line of `columns` values for each unit of one gate.
-/// The gate's dense layer holds the block transposed, from its row `row` on. Its biases count as its last row.
+/// The gate's dense layer holds the block transposed, from its row `row` on. Its biases count as its last
+/// row.
 struct TensorBlock {
   std::string name{};
   std::vector<std::size_t> dims{};  ///< Those of the whole tensor.

@@ -12,8 +12,7 @@ namespace {
 }  // namespace
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the real import consumes the bytes.
-Network import_onnx(std::string /*bytes*/, const WeightFolder& /*folder*/,
-                    const LoadOptions& /*options*/) {
+Network import_onnx(std::string /*bytes*/, const WeightFolder& /*folder*/, const LoadOptions& /*options*/) {
   absent();
 }
 

@@ -87,7 +87,8 @@ Rows LayerBuilder::materialize(Rows x) {
 Rows LayerBuilder::scale(Rows x, const Dims& dims, const std::vector<Affine>& affines, WeightRole role) {
   x = materialize(broadcast(x, broadcast_dims(x.dims, dims)));
   const Rows weights = stored_in_order(0, with_rank(dims, x.rank()));
-  if (x.is_sequence() && weights.dims[x.time] == 1) return scale(x.step(), dims, affines, std::move(role)).at_steps_of(x);
+  if (x.is_sequence() && weights.dims[x.time] == 1)
+    return scale(x.step(), dims, affines, std::move(role)).at_steps_of(x);
   x = joined(x);
   // Weights that vary along one axis get that axis as their channels, so that training keeps one copy of
   // each. A scaler of the input is not moved, so that it stays the first layer.
@@ -148,7 +149,8 @@ Rows LayerBuilder::combine(std::string_view formula, std::vector<Rows> operands)
   for (const Rows& each : operands) dims = broadcast_dims(dims, each.dims);
   if (std::ranges::any_of(operands, &Rows::is_sequence)) {
     for (Rows& each : operands) each = reshape(each, with_rank(each.dims, dims.size()));
-    if (const auto sequence = to_steps(operands, none)) return combine(formula, operands).at_steps_of(*sequence);
+    if (const auto sequence = to_steps(operands, none))
+      return combine(formula, operands).at_steps_of(*sequence);
   }
   const Rows largest = std::ranges::max(operands, {}, [](const Rows& each) { return count(each.dims); });
   Rows result{0, dims, reshape(largest, with_rank(largest.dims, dims.size())).order};
@@ -184,7 +186,8 @@ Rows LayerBuilder::combine(std::string_view formula, std::vector<Rows> operands)
   return result;
 }
 
-Rows LayerBuilder::product(Rows x, std::size_t axis, std::vector<double> matrix, WeightRole role, const std::vector<double>& biases) {
+Rows LayerBuilder::product(Rows x, std::size_t axis, std::vector<double> matrix, WeightRole role,
+                           const std::vector<double>& biases) {
   if (x.is_sequence() && axis != x.time)
     return product(x.step(), axis, std::move(matrix), std::move(role), biases).at_steps_of(x);
   x = materialize(to_front(joined(x), axis));
@@ -199,8 +202,11 @@ Rows LayerBuilder::product(Rows x, std::size_t axis, std::vector<double> matrix,
                     .bias = !biases.empty(),
                     .frozen = role.fixed};
   matrix.insert(matrix.end(), biases.begin(), biases.end());
-  x.layer = append(
-      {.layer = layer, .weights = std::move(matrix), .folds = role.folds, .origin = std::move(role.origin), .gate = std::move(role.gate)});
+  x.layer = append({.layer = layer,
+                    .weights = std::move(matrix),
+                    .folds = role.folds,
+                    .origin = std::move(role.origin),
+                    .gate = std::move(role.gate)});
   return x;
 }
 

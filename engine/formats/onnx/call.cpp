@@ -71,7 +71,8 @@ Rows Call::as_rows(std::size_t input) const {
 
 Shared Call::for_one_row(const Shared& constant, std::size_t axis) const {
   const Dims& dims = constant->dims;
-  if (context.batch < 2 || constant->per_row || axis >= dims.size() || dims[axis] != context.batch) return constant;
+  if (context.batch < 2 || constant->per_row || axis >= dims.size() || dims[axis] != context.batch)
+    return constant;
   Constant first = take(*constant, axis, {0}, budget);
   if (broadcast(first, dims, budget).values != constant->values) return constant;
   first.per_row = true;

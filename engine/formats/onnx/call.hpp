@@ -65,9 +65,9 @@ inline const Constant* constant_in(const Value& value) {
   return shared != nullptr ? shared->get() : nullptr;
 }
 
-/// Where the rows of a batch lie in a tensor. The axis may hold more than the rows: it is [outer][rows][inner],
-/// and is outer * inner long in `Rows::dims`. A state of [layers, rows, D] has {1, 1}. Attention's
-/// [T, rows * H, D] has the same, with an inner length of H, and its [T * rows, D] has {0, T}.
+/// Where the rows of a batch lie in a tensor. The axis may hold more than the rows: it is
+/// [outer][rows][inner], and is outer * inner long in `Rows::dims`. A state of [layers, rows, D] has {1, 1}.
+/// Attention's [T, rows * H, D] has the same, with an inner length of H, and its [T * rows, D] has {0, T}.
 struct RowsPlace {
   std::size_t axis = 0;
   std::size_t outer = 1;
@@ -127,8 +127,10 @@ struct Call {
   std::optional<ElementType> result_type{};  ///< Set if the results' type is not that of the first input.
   /// The batch axis of the operands. An operator that moves it leaves that of its results here.
   std::size_t rows_axis = 0;
-  std::size_t rows_outer = 1;  ///< As in `RowsPlace`. All operands have the same, and only a reshape changes it.
-  std::optional<std::size_t> later_rows_axis{};  ///< Set if the results after the first have another batch axis.
+  std::size_t rows_outer =
+      1;  ///< As in `RowsPlace`. All operands have the same, and only a reshape changes it.
+  std::optional<std::size_t>
+      later_rows_axis{};                    ///< Set if the results after the first have another batch axis.
   std::set<std::size_t> followed{};         ///< The inputs for which the operator has called `rows_axis_of`.
   std::optional<ElementType> later_type{};  ///< Set if the results after the first have another type.
   std::optional<std::size_t> passes_on{};  ///< Set if the results are the inputs from this one on, unchanged.
@@ -222,8 +224,6 @@ void add_recurrent_operators(Operators& operators);
 void import_or_decline(Context& context, const Node& node, const Operators& operators);
 /// Does the same for a Scan or a Loop.
 void import_loop(Context& context, const Node& node, const Operators& operators);
-
-inline bool is_recurrent(std::string_view op) { return is_among(op, {"GRU", "LSTM", "RNN"}); }
 
 bool is_comparison(std::string_view op);
 /// Whether the operator looks its input up among keys that it has as attributes.

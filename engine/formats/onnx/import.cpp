@@ -2,11 +2,12 @@
 // 1. Parse. `model.cpp` reads the file into a plain `Model`, with the help of `external.cpp` (weight files),
 //    `inlining.cpp` (functions and branches) and `pytorch.cpp` (tensors that an exporter has merged).
 // 2. Survey. This file drops the nodes that no output needs, `precision.cpp` chooses float32 or float64,
-//    `inputs.cpp` finds each input's rows and steps, and `tracing.cpp` finds the constants that may be trained.
+//    `inputs.cpp` finds each input's rows and steps, and `tracing.cpp` finds the constants that may be
+//    trained.
 // 3. Translate. This file hands each node, as a `Call`, to its operator in one of the `_operators.cpp` files,
-//    `products.cpp`, `reductions.cpp` or `loops.cpp`. The operator folds constant inputs (`constant.cpp`), or adds pending
-//    layers through the `LayerBuilder`. Around each call, `whole_numbers.cpp` keeps integers exact and
-//    `parameters.cpp` records which of the file's parameters each layer holds.
+//    `products.cpp`, `reductions.cpp` or `loops.cpp`. The operator folds constant inputs (`constant.cpp`), or
+//    adds pending layers through the `LayerBuilder`. Around each call, `whole_numbers.cpp` keeps integers
+//    exact and `parameters.cpp` records which of the file's parameters each layer holds.
 // 4. Join. `outputs.cpp` puts the graph's outputs side by side in one row.
 // 5. Simplify. `simplify.cpp` folds the pending layers together, `weight_origins.cpp` follows the file's
 //    tensors through those folds, and `freezing.cpp` freezes the layers that cannot be trained safely.
@@ -88,8 +89,7 @@ std::vector<const Node*> needed_nodes(Model& model, const LoadOptions& options, 
   for (const Port& output : outputs) needed.insert(output.name);
   std::vector<const Node*> nodes;
   for (std::size_t index = model.nodes.size(); index-- > 0;) {
-    Node& node = model.nodes[index];
-    if (node.domain == own_domain) node.op = node.op.substr(0, node.op.find('_'));
+    const Node& node = model.nodes[index];
     const auto wanted = [&](const std::string& name) { return !name.empty() && needed.contains(name); };
     if (std::ranges::none_of(node.outputs, wanted)) continue;
     needed.insert(node.inputs.begin(), node.inputs.end());
@@ -137,7 +137,8 @@ void bind_result(Call& call, std::size_t output) {
   context.element_types[name] = element;
   const Constant* const constant = constant_in(place->second);
   if (constant == nullptr || constant->per_row)
-    context.set_rows_place(name, {output > 0 ? call.later_rows_axis.value_or(call.rows_axis) : call.rows_axis, call.rows_outer});
+    context.set_rows_place(
+        name, {output > 0 ? call.later_rows_axis.value_or(call.rows_axis) : call.rows_axis, call.rows_outer});
   if (call.passes_on) {
     const std::string& source = call.node.inputs[*call.passes_on + output];
     context.set_rows_place(name, context.rows_place_of(source));

@@ -226,17 +226,17 @@ Rows look_up(const Call& call, Constant lookup, const Rows& places, bool fixed) 
   const bool is_whole = lookup.type == Type::integer || lookup.type == Type::boolean;
   require_exact(builder, lookup);
   const Rows step = places.step();
-  const Layer layer{
-      .kind = LayerKind::embedding,
-      .sources = {builder.layer_of(from_the_start(builder, step, entries), {count(step.dims)})},
-      .frozen = fixed || is_whole,
-      .entries = entries,
-      .features = lookup.values.size() / entries};
+  const Layer layer{.kind = LayerKind::embedding,
+                    .sources = {builder.layer_of(from_the_start(builder, step, entries), {count(step.dims)})},
+                    .frozen = fixed || is_whole,
+                    .entries = entries,
+                    .features = lookup.values.size() / entries};
   const Dims dims = joined(step.dims, std::span(lookup.dims).subspan(1));
   return stored_in_order(
-      builder.append(
-          {.layer = layer, .weights = std::move(lookup.values), .origin = {.factors = lookup.origin}}),
-      dims).at_steps_of(places);
+             builder.append(
+                 {.layer = layer, .weights = std::move(lookup.values), .origin = {.factors = lookup.origin}}),
+             dims)
+      .at_steps_of(places);
 }
 
 Value gather_at_computed_places(Call& call) {

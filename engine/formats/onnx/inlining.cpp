@@ -45,7 +45,8 @@ class Inliner {
     const auto function = functions_.find({written.domain(), written.op_type()});
     const bool calls = function != functions_.end() && function->second != nullptr;
     const bool loops = written.op_type() == "Loop" || written.op_type() == "Scan";
-    if (scope.depth == 0 && !calls && !loops && written.op_type() != "If") return take(written, false, scope.opset);
+    if (scope.depth == 0 && !calls && !loops && written.op_type() != "If")
+      return take(written, false, scope.opset);
     if (scope.depth > 32) fail("its functions or branches are nested more than 32 deep");
     budget_.spend(256 + written.ByteSizeLong() / 4);
     NodeProto node = written;
@@ -72,6 +73,7 @@ class Inliner {
     nodes_.push_back(read_(node));
     nodes_.back().in_branch = in_branch;
     nodes_.back().opset = opset;
+    if (node.domain() == own_domain) nodes_.back().op = node.op_type().substr(0, node.op_type().find('_'));
   }
 
   /// Adds a subgraph's initialisers, as Constant nodes, and then its nodes.
@@ -89,25 +91,43 @@ class Inliner {
     for (const NodeProto& node : graph.node()) add(node, scope);
   }
 
-  /// Gives the latest node its body. The nodes of the body that are the same at each step move before the loop.
+  /// Gives the latest node its body. The nodes of the body that are the same at each step move before the
+  /// loop.
   void add_body(const NodeProto& proto, const Scope& around) {
     const auto graph = std::find_if(proto.attribute().begin(), proto.attribute().end(),
                                     [](const AttributeProto& each) { return each.name() == "body"; });
     if (graph == proto.attribute().end()) return;
     Node loop = std::move(nodes_.back());
     nodes_.pop_back();
-    Scope scope{.outer = &around, .prefix = new_prefix("body"), .in_branch = around.in_branch,
-                .depth = around.depth + 1, .opset = around.opset};
+    Scope scope{.outer = &around,
+                .prefix = new_prefix("body"),
+                .in_branch = around.in_branch,
+                .depth = around.depth + 1,
+                .opset = around.opset};
     Body body{.own_inputs = loop.inputs.size()};
     for (const auto& input : graph->g().input()) body.inputs.push_back(scope.define(input.name()));
+    // tf2onnx passes a Loop's weights in as carried values that never change. The body may read those from
+    // outside.
+    std::set<std::size_t> unchanged;
+    const auto carried = std::min(
+        {body.inputs.size(), body.own_inputs, static_cast<std::size_t>(graph->g().output_size()) + 1});
+    for (std::size_t i = 2; i < carried && loop.op == "Loop"; ++i) {
+      const std::string& name = graph->g().input(static_cast<int>(i)).name();
+      if (graph->g().output(static_cast<int>(i) - 1).name() != name) continue;
+      scope.values[name] = loop.inputs[i];
+      unchanged.insert(i);
+    }
     std::vector<Node> before = std::exchange(nodes_, {});
     add_graph(graph->g(), scope);
     for (const auto& output : graph->g().output()) body.outputs.push_back(scope.read(output.name()));
+    for (const std::size_t i : unchanged) body.outputs[i - 1] = body.inputs[i];
     std::set<std::string> inside(body.inputs.begin(), body.inputs.end());
     inside.erase("");
     std::set<std::string> read(body.outputs.begin(), body.outputs.end());
     for (Node& node : std::exchange(nodes_, std::move(before))) {
-      const bool varies = std::ranges::any_of(node.inputs, [&](const std::string& name) { return inside.contains(name); });
+      if (node.outputs.empty()) continue;
+      const bool varies =
+          std::ranges::any_of(node.inputs, [&](const std::string& name) { return inside.contains(name); });
       if (varies) inside.insert(node.outputs.begin(), node.outputs.end());
       inside.erase("");
       if (varies) read.insert(node.inputs.begin(), node.inputs.end());

@@ -23,7 +23,8 @@ class AxisFollower {
   }
 
   void follow(const Node& node) {
-    if (node.op == "Constant" && !node.attributes.empty()) constants_[node.outputs[0]] = &node.attributes.begin()->second;
+    if (node.op == "Constant" && !node.attributes.empty())
+      constants_[node.outputs[0]] = &node.attributes.begin()->second;
     if (is_recurrent(node.op)) {
       const std::size_t rows = first_number(node, "layout") != 0 ? 0 : 1;
       note(node, 0, rows, 1 - rows);
@@ -48,18 +49,24 @@ class AxisFollower {
   }
 
   [[nodiscard]] const Trail* trail_of(const Node& node, std::size_t input) const {
-    const bool has = input < node.inputs.size() && !node.inputs[input].empty() && trails_.contains(node.inputs[input]);
+    const bool has =
+        input < node.inputs.size() && !node.inputs[input].empty() && trails_.contains(node.inputs[input]);
     return has ? &trails_.at(node.inputs[input]) : nullptr;
   }
-  [[nodiscard]] const Constant* constant_of(const Node& node, std::size_t input, const char* attribute = "") const {
+  [[nodiscard]] const Constant* constant_of(const Node& node, std::size_t input,
+                                            const char* attribute = "") const {
     if (node.attributes.contains(attribute)) return &node.attributes.at(attribute);
-    return input < node.inputs.size() && constants_.contains(node.inputs[input]) ? constants_.at(node.inputs[input]) : nullptr;
+    return input < node.inputs.size() && constants_.contains(node.inputs[input])
+               ? constants_.at(node.inputs[input])
+               : nullptr;
   }
 
   void note(const Node& node, std::size_t input, std::size_t rows, std::size_t time) {
     const Trail* const trail = trail_of(node, input);
     if (trail == nullptr) return;
-    const auto source = [&](std::size_t axis) { return axis < trail->axes.size() ? trail->axes[axis] : none; };
+    const auto source = [&](std::size_t axis) {
+      return axis < trail->axes.size() ? trail->axes[axis] : none;
+    };
     found.try_emplace(trail->input, InputAxes{source(rows), source(time)});
   }
 
@@ -84,7 +91,8 @@ class AxisFollower {
 
   [[nodiscard]] std::optional<Trail> trail_after(const Node& node) const {
     const std::string& op = node.op;
-    if (is_among(op, {"Einsum", "Flatten", "If", "Shape", "Size"}) || op.starts_with("Arg")) return std::nullopt;
+    if (is_among(op, {"Einsum", "Flatten", "If", "Shape", "Size"}) || op.starts_with("Arg"))
+      return std::nullopt;
     std::size_t input = 0;
     while (input < node.inputs.size() && trail_of(node, input) == nullptr) ++input;
     if (input == node.inputs.size()) return std::nullopt;
@@ -106,7 +114,8 @@ class AxisFollower {
       std::ranges::sort(places);
       for (const std::size_t place : places) axes.insert(at(std::min(place, axes.size())), none);
     } else if (op == "Squeeze" || op.starts_with("Reduce")) {
-      const bool keeps = op != "Squeeze" && (!node.attributes.contains("keepdims") || first_number(node, "keepdims") != 0);
+      const bool keeps =
+          op != "Squeeze" && (!node.attributes.contains("keepdims") || first_number(node, "keepdims") != 0);
       const Dims places = listed(axes.size());
       for (std::size_t axis = axes.size(); axis-- > 0 && !keeps;) {
         if (std::ranges::count(places, axis) > 0) axes.erase(at(axis));

@@ -45,7 +45,6 @@ void fix_open_width(Port& input, const Model& model, const std::vector<const Nod
   }
 }
 
-
 std::size_t first_axis_of_size(const Port& port, std::int64_t size) {
   const auto found = std::ranges::find(port.dims, size);
   return found == port.dims.end() ? none : static_cast<std::size_t>(found - port.dims.begin());
@@ -78,7 +77,8 @@ void name_input(Context& context, const Port& port, Value value, std::size_t row
 
 }  // namespace
 
-Inputs::Inputs(Model& model, const std::vector<const Node*>& nodes, const LoadOptions& options) : options_(options) {
+Inputs::Inputs(Model& model, const std::vector<const Node*>& nodes, const LoadOptions& options)
+    : options_(options) {
   const auto check_names = [&](const char* option, const auto& map) {
     for (const auto& [name, value] : map) {
       if (std::ranges::count(model.inputs, name, &Port::name) == 0)
@@ -90,7 +90,8 @@ Inputs::Inputs(Model& model, const std::vector<const Node*>& nodes, const LoadOp
   check_names("state", options.state);
   check_names("shapes", options.shapes);
   check_names("constants", options.constants);
-  is_recurrent_ = std::ranges::any_of(nodes, [](const Node* node) { return is_recurrent(node->op) || node->body; });
+  is_recurrent_ =
+      std::ranges::any_of(nodes, [](const Node* node) { return is_recurrent(node->op) || node->body; });
   std::map<std::string, InputAxes> axes;
   if (is_recurrent_) axes = guess_input_axes(model, nodes);
   for (Port& port : model.inputs) {
@@ -101,7 +102,8 @@ Inputs::Inputs(Model& model, const std::vector<const Node*>& nodes, const LoadOp
     if (!options.shapes.contains(port.name)) fix_open_width(port, model, nodes);
     (options.state.contains(port.name) ? states_ : row_).push_back({port, axes[port.name]});
   }
-  if (row_.empty()) fail("it has no input{}", model.inputs.empty() ? "" : " besides its states and constants");
+  if (row_.empty())
+    fail("it has no input{}", model.inputs.empty() ? "" : " besides its states and constants");
   model.inputs.clear();
   for (Input& input : row_) {
     find_rows(input, model.inputs.empty());
@@ -116,13 +118,18 @@ void Inputs::find_rows(Input& input, bool leads) {
   std::size_t& axis = input.axes.rows;
   const auto given = options_.shapes.find(port.name);
   if (port.dims.empty() && given == options_.shapes.end())
-    fail("its input {} has no shape; give it a value with `constants` (--constant), or a shape with `shapes` (--shape)",
-         quote(port.name));
-  const auto size_of = [&](std::size_t own) { return own < port.dims.size() ? port.dims[own] : Port::any_size; };
+    fail(
+        "its input {} has no shape; give it a value with `constants` (--constant), or a shape with `shapes` "
+        "(--shape)",
+        quote(port.name));
+  const auto size_of = [&](std::size_t own) {
+    return own < port.dims.size() ? port.dims[own] : Port::any_size;
+  };
   const bool is_fixed = !port.dims.empty() && first_axis_of_size(port, Port::any_size) == none;
   // A fixed vector is a single row, and so is a tensor that starts with 1, or that a loop takes apart with no
   // axis left for rows.
-  const bool is_one_row = is_fixed && (port.dims.size() == 1 || port.dims[0] == 1 || (axis == none && input.axes.time == 0));
+  const bool is_one_row =
+      is_fixed && (port.dims.size() == 1 || port.dims[0] == 1 || (axis == none && input.axes.time == 0));
   if (leads) {
     if (axis == none || is_one_row) axis = 0;
     batch_ = is_one_row ? 1 : size_of(axis) == Port::any_size ? 0 : static_cast<std::size_t>(size_of(axis));
@@ -137,7 +144,8 @@ void Inputs::find_rows(Input& input, bool leads) {
   input.dims.assign(port.dims.begin(), port.dims.end());
   if (batch_ != 1) input.dims[axis] = 1;
   if (std::ranges::count(input.dims, static_cast<std::size_t>(Port::any_size)) > 0)
-    fail("its input {} has an open size besides that of the rows; fix it with `shapes` (--shape)", quote(port.name));
+    fail("its input {} has an open size besides that of the rows; fix it with `shapes` (--shape)",
+         quote(port.name));
   count(input.dims);
 }
 
@@ -163,7 +171,8 @@ void Inputs::bind_constant(Context& context, const Port& port) const {
   const std::vector<double>& values = options_.constants.at(port.name);
   Constant constant{.type = port.type, .values = values, .code = port.code};
   const std::size_t open = first_axis_of_size(port, Port::any_size);
-  for (const std::int64_t size : port.dims) constant.dims.push_back(size == Port::any_size ? 1 : static_cast<std::size_t>(size));
+  for (const std::int64_t size : port.dims)
+    constant.dims.push_back(size == Port::any_size ? 1 : static_cast<std::size_t>(size));
   // An open size is that of the rows, unless the count of values shows otherwise.
   const std::size_t size = count(constant.dims);
   if (open != none && values.size() > size) constant.dims[open] = values.size() / size;
@@ -173,7 +182,8 @@ void Inputs::bind_constant(Context& context, const Port& port) const {
   constant.per_row = open != none && constant.dims[open] == 1 && batch_ != 1;
   for (double& value : constant.values) {
     if (port.type == Type::f32) value = static_cast<float>(value);
-    if ((port.type == Type::integer && cast_to_whole(value, {Type::f64, float64_code}, {port.type, port.code}) != value) ||
+    if ((port.type == Type::integer &&
+         cast_to_whole(value, {Type::f64, float64_code}, {port.type, port.code}) != value) ||
         (port.type == Type::boolean && value != 0 && value != 1))
       fail("`constants` has {} for its input {}, whose type cannot hold that", value, quote(port.name));
   }
@@ -202,8 +212,10 @@ std::vector<flatnet::Port> Inputs::bind(Context& context) {
     }
     if (input.port.type == Type::f32) part = as_float32_holds(context, input.port.name, part);
     const Rows whole{.dims = dims, .time = is_window() ? input.axes.time : none};
-    name_input(context, input.port, builder.reshape(part, whole.step().dims).at_steps_of(whole), input.axes.rows);
-    const Dims each = dims[input.axes.rows] == 1 ? with_rows_first(dims, input.axes.rows) : with_rank(dims, dims.size() + 1);
+    name_input(context, input.port, builder.reshape(part, whole.step().dims).at_steps_of(whole),
+               input.axes.rows);
+    const Dims each = dims[input.axes.rows] == 1 ? with_rows_first(dims, input.axes.rows)
+                                                 : with_rank(dims, dims.size() + 1);
     ports.push_back({input.port.name, {each.begin(), each.end()}, input.port.code, count(dims)});
     ports.back().dims[0] = Port::any_size;
     start += count(dims);
@@ -219,8 +231,10 @@ void Inputs::feed_states_back(Context& context) const {
     call.follow_rows();
     const Rows next = call.as_rows(0);
     if (next.dims != input.dims || context.rows_place_of(name) != context.rows_place_of(input.port.name))
-      fail("`state` feeds its output {} of {} back to its input {} of {}, which differ in their shapes or rows",
-           quote(name), dims_text(next.dims), quote(input.port.name), dims_text(input.dims));
+      fail(
+          "`state` feeds its output {} of {} back to its input {} of {}, which differ in their shapes or "
+          "rows",
+          quote(name), dims_text(next.dims), quote(input.port.name), dims_text(input.dims));
     context.builder.remember(input.state, next);
   }
 }

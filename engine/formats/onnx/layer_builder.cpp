@@ -37,7 +37,8 @@ Dims Rows::long_axes(const Dims& axes) const {
 }
 
 bool Rows::has_elements_of(const Rows& other) const {
-  return layer == other.layer && dims == other.dims && time == other.time && long_axes(order) == long_axes(other.order);
+  return layer == other.layer && dims == other.dims && time == other.time &&
+         long_axes(order) == long_axes(other.order);
 }
 
 Rows stored_in_order(std::size_t layer, const Dims& dims) { return {layer, dims, in_order(dims.size())}; }
@@ -222,7 +223,8 @@ Rows LayerBuilder::concat(std::vector<Rows> parts, std::size_t axis) {
 }
 
 Rows LayerBuilder::reduce(Rows x, const Dims& axes, Reduce how) {
-  if (x.is_sequence() && std::ranges::count(axes, x.time) == 0) return reduce(x.step(), axes, how).at_steps_of(x);
+  if (x.is_sequence() && std::ranges::count(axes, x.time) == 0)
+    return reduce(x.step(), axes, how).at_steps_of(x);
   x = joined(x);
   const Dims reduced = x.long_axes(axes);
   Dims kept = x.dims;

@@ -1,6 +1,6 @@
-// Scan, and Loop with a count that is known at import. Both become a loop of the network, with a state for each
-// carried value. The counters and conditions, which depend only on constants, are worked out here for every
-// step beforehand. A body that cannot be a loop, as inside another loop, is unrolled.
+// Scan, and Loop with a count that is known at import. Both become a loop of the network, with a state for
+// each carried value. The counters and conditions, which depend only on constants, are worked out here for
+// every step beforehand. A body that cannot be a loop, as inside another loop, is unrolled.
 #include <algorithm>
 
 #include "core/fail.hpp"
@@ -17,7 +17,9 @@ struct Binding {
   std::optional<Provenance> provenance{};
   std::optional<Exactness> exactness{};  ///< If it is not known, it follows from the value or the type.
 
-  [[nodiscard]] bool is_known() const { return constant_in(value) != nullptr && !constant_in(value)->per_row; }
+  [[nodiscard]] bool is_known() const {
+    return constant_in(value) != nullptr && !constant_in(value)->per_row;
+  }
   [[nodiscard]] Binding holding(Value other) const { return {std::move(other), type, rows}; }
 };
 
@@ -29,8 +31,13 @@ Binding constant_binding(Constant constant) {
 class LoopNode {
  public:
   LoopNode(Context& context, const Node& node, const Operators& operators)
-      : context_(context), builder_(context.builder), call_{context, node}, node_(node), body_(*node.body),
-        operators_(operators), is_scan_(node.op == "Scan") {}
+      : context_(context),
+        builder_(context.builder),
+        call_{context, node},
+        node_(node),
+        body_(*node.body),
+        operators_(operators),
+        is_scan_(node.op == "Scan") {}
 
   void run() {
     read_signature();
@@ -41,7 +48,8 @@ class LoopNode {
     if (results.empty()) results = unrolled();
     for (std::size_t i = 0; i < node_.outputs.size(); ++i) {
       if (node_.outputs[i].empty()) continue;
-      if (context_.values.contains(node_.outputs[i])) fail("it gives {}, which exists already", quote(node_.outputs[i]));
+      if (context_.values.contains(node_.outputs[i]))
+        fail("it gives {}, which exists already", quote(node_.outputs[i]));
       bind(node_.outputs[i], results[i + (is_scan_ ? 0 : 2)]);
       context_.producers[node_.outputs[i]] = &node_;
     }
@@ -62,10 +70,15 @@ class LoopNode {
   };
   using Bindings = std::map<std::string, Binding>;
 
+  static const Constant* constant_named(const Bindings& known, const std::string& name) {
+    return known.contains(name) ? constant_in(known.at(name).value) : nullptr;
+  }
+
   [[nodiscard]] Binding binding_of(const std::string& name) const {
     const Node reader{"Identity", {name}};
     const Call call{context_, reader};
-    Binding result{call.is_constant(0) ? call.value(0) : call.rows(0), call.type_of_input(0), context_.rows_place_of(name)};
+    Binding result{call.is_constant(0) ? call.value(0) : call.rows(0), call.type_of_input(0),
+                   context_.rows_place_of(name)};
     if (context_.provenances.contains(name)) result.provenance = context_.provenances.at(name);
     result.exactness = context_.exactness.at(name);
     // These are names of single steps, whose values are gone when the step is over.
@@ -78,7 +91,7 @@ class LoopNode {
     context_.values[name] = binding.value;
     context_.element_types[name] = binding.type;
     context_.set_rows_place(name, binding.rows);
-    context_.exactness[name] = binding.exactness ? *binding.exactness
+    context_.exactness[name] = binding.exactness  ? *binding.exactness
                                : known != nullptr ? exactness_of(*known, builder_.precision())
                                                   : exactness_of_input(binding.type);
     context_.provenances.erase(name);
@@ -88,7 +101,8 @@ class LoopNode {
   /// Returns a value as a computed tensor, which a constant can be if it is the same for each row.
   Rows rows_of(const Binding& binding) {
     const Node reader{"Identity", {node_.op + " constant"}};
-    Call call{.context = context_, .node = reader, .rows_axis = binding.rows.axis, .checked = {{0, binding.value}}};
+    Call call{
+        .context = context_, .node = reader, .rows_axis = binding.rows.axis, .checked = {{0, binding.value}}};
     return call.as_rows(0);
   }
 
@@ -108,17 +122,20 @@ class LoopNode {
     const std::size_t scanned = is_scan_ ? static_cast<std::size_t>(call_.integer("num_scan_inputs", 0)) : 0;
     const std::size_t unnamed = is_scan_ ? 0 : 1;
     if (scanned > own || (is_scan_ ? scanned == 0 : own < 2) || body_.inputs.size() != own ||
-        body_.outputs.size() + unnamed < own - scanned || node_.outputs.size() + unnamed > body_.outputs.size())
+        body_.outputs.size() + unnamed < own - scanned ||
+        node_.outputs.size() + unnamed > body_.outputs.size())
       fail("its body does not fit its inputs and outputs");
     if (!is_scan_) carried_.push_back({body_.inputs[0], "", constant_binding(scalar(0, Type::integer))});
     for (std::size_t i = unnamed; i < own - scanned; ++i) {
       const bool is_left_out = !is_scan_ && i == 1 && !call_.has(1);
-      carried_.push_back({body_.inputs[i], body_.outputs[i - unnamed],
-                          is_left_out ? constant_binding(scalar(1, Type::boolean)) : binding_of(node_.inputs[i])});
+      carried_.push_back(
+          {body_.inputs[i], body_.outputs[i - unnamed],
+           is_left_out ? constant_binding(scalar(1, Type::boolean)) : binding_of(node_.inputs[i])});
     }
     const auto read = [&](const std::string& side, std::size_t index, const std::string& name) {
       const auto entry = [&](const Integers& all) { return index < all.size() ? all[index] : 0; };
-      return Scanned{name, entry(call_.integers("scan_" + side + "_axes")), entry(call_.integers("scan_" + side + "_directions")) != 0};
+      return Scanned{name, entry(call_.integers("scan_" + side + "_axes")),
+                     entry(call_.integers("scan_" + side + "_directions")) != 0};
     };
     for (std::size_t i = own - scanned; i < own; ++i) {
       Scanned& input = inputs_.emplace_back(read("input", inputs_.size(), body_.inputs[i]));
@@ -166,23 +183,27 @@ class LoopNode {
   }
 
   [[nodiscard]] Binding next_of(const Carried& each, std::size_t step) const {
-    return each.output.empty() ? constant_binding(scalar(static_cast<double>(step + 1), Type::integer)) : binding_of(each.output);
+    return each.output.empty() ? constant_binding(scalar(static_cast<double>(step + 1), Type::integer))
+                               : binding_of(each.output);
   }
 
   /// Runs the known nodes for every step, and so also finds a Loop's number of steps.
   void work_out_known_values() {
     // Without a first condition, a Loop ignores the one that its body gives.
     const bool has_condition = !is_scan_ && call_.has(1);
-    if ((has_condition && !known_.contains(carried_[1].input)) || (!is_scan_ && (call_.has(0) ? call_.has_rows(0) : !has_condition)))
-      fail("its count of steps is not known at import; `constants` (--constant) can fix an input that it depends on");
+    if ((has_condition && !known_.contains(carried_[1].input)) ||
+        (!is_scan_ && (call_.has(0) ? call_.has_rows(0) : !has_condition)))
+      fail(
+          "its count of steps is not known at import; `constants` (--constant) can fix an input that it "
+          "depends on");
     const double most = is_scan_ ? static_cast<double>(steps_) : call_.real(0, "", HUGE_VAL);
     for (const Carried& each : carried_) ends_.push_back(each.start);
     const auto goes_on = [&] {
-      const std::vector<double>& values = constant_in(ends_[1].value)->values;
-      return !values.empty() && values[0] != 0;
+      const Constant* const condition = constant_in(ends_[1].value);
+      if (condition == nullptr || condition->values.size() != 1) fail("its condition is not one known value");
+      return condition->values[0] != 0;
     };
     for (steps_ = 0; static_cast<double>(steps_) < most && (!has_condition || goes_on()); ++steps_) {
-      context_.budget.spend(16 * (1 + carried_.size()));
       Bindings& known = known_at_.emplace_back();
       for (std::size_t i = 0; i < carried_.size(); ++i) {
         if (known_.contains(carried_[i].input)) bind(carried_[i].input, known[carried_[i].input] = ends_[i]);
@@ -191,12 +212,15 @@ class LoopNode {
         if (!is_known(node)) continue;
         import_again(node);
         for (const std::string& name : node.outputs) {
-          if (!name.empty() && !node.in_branch) known[name] = binding_of(name);
+          const auto found = context_.values.find(name);
+          if (found != context_.values.end() && !std::holds_alternative<Failure>(found->second))
+            known[name] = binding_of(name);
         }
       }
       for (std::size_t i = 0; i < carried_.size(); ++i) {
         if (known_.contains(carried_[i].input)) ends_[i] = next_of(carried_[i], steps_);
       }
+      context_.budget.spend(16 + carried_.size() + 64 * known.size());
     }
     if (steps_ == 0 && !outputs_.empty()) fail("it takes no steps, so its results have no values");
   }
@@ -204,7 +228,8 @@ class LoopNode {
   /// Returns the axis of a scanned tensor, which must not be that of its rows.
   [[nodiscard]] std::size_t axis_of(const Scanned& input) const {
     const Constant* const known = constant_in(input.whole.value);
-    const std::size_t axis = index_in(input.axis, (known != nullptr ? known->dims : std::get<Rows>(input.whole.value).dims).size());
+    const std::size_t axis = index_in(
+        input.axis, (known != nullptr ? known->dims : std::get<Rows>(input.whole.value).dims).size());
     if (!input.whole.is_known() && !call_.one_row() && axis == input.whole.rows.axis) mixes_rows();
     return axis;
   }
@@ -214,7 +239,8 @@ class LoopNode {
     const Constant* const known = constant_in(part);
     Dims dims = known != nullptr ? known->dims : std::get<Rows>(part).dims;
     dims.erase(dims.begin() + static_cast<std::ptrdiff_t>(axis));
-    Binding result = input.whole.holding(known != nullptr ? Value(share(reshaped(*known, dims))) : builder_.reshape(std::get<Rows>(part), dims));
+    Binding result = input.whole.holding(known != nullptr ? Value(share(reshaped(*known, dims)))
+                                                          : builder_.reshape(std::get<Rows>(part), dims));
     result.rows.axis -= axis < result.rows.axis ? 1 : 0;
     return result;
   }
@@ -225,7 +251,8 @@ class LoopNode {
     Dims dims = known != nullptr ? known->dims : std::get<Rows>(step.value).dims;
     const std::size_t axis = index_in(output.axis, dims.size() + 1);
     dims.insert(dims.begin() + static_cast<std::ptrdiff_t>(axis), 1);
-    step = step.holding(step.is_known() ? Value(share(reshaped(*known, dims))) : builder_.reshape(rows_of(step), dims));
+    step = step.holding(step.is_known() ? Value(share(reshaped(*known, dims)))
+                                        : builder_.reshape(rows_of(step), dims));
     if (!step.is_known() && axis <= step.rows.axis) ++step.rows.axis;
     return axis;
   }
@@ -246,15 +273,18 @@ class LoopNode {
       if (!are_known) step.value = rows_of(step);
       axis = add_axis(output, step);
       are_known ? constants.push_back(constant_in(step.value)) : parts.push_back(std::get<Rows>(step.value));
-      if ((are_known ? constants.back()->dims != constants[0]->dims : parts.back().dims != parts[0].dims) || step.rows != steps[0].rows)
+      if ((are_known ? constants.back()->dims != constants[0]->dims : parts.back().dims != parts[0].dims) ||
+          step.rows != steps[0].rows)
         fail("its output {} changes its shape from step to step", quote(output.name));
     }
-    return steps[0].holding(are_known ? Value(share(concat(constants, axis, context_.budget))) : builder_.concat(parts, axis));
+    return steps[0].holding(are_known ? Value(share(concat(constants, axis, context_.budget)))
+                                      : builder_.concat(parts, axis));
   }
 
   /// Returns the last carried values and then the scanned outputs, as `as_loop` does.
   std::vector<Binding> unrolled() {
     std::vector<Binding> values;
+    values.reserve(carried_.size() + outputs_.size());
     for (const Carried& each : carried_) values.push_back(each.start);
     std::vector<std::vector<Binding>> outputs(outputs_.size());
     for (std::size_t step = 0; step < steps_; ++step) {
@@ -263,14 +293,18 @@ class LoopNode {
         const std::size_t axis = axis_of(input);
         const Dims place{input.backwards ? steps_ - 1 - step : step};
         const Constant* const known = constant_in(input.whole.value);
-        bind(input.name, without_axis(input, known != nullptr ? Value(share(take(*known, axis, place, context_.budget)))
-                                                              : builder_.take(std::get<Rows>(input.whole.value), axis, place), axis));
+        bind(input.name,
+             without_axis(input,
+                          known != nullptr ? Value(share(take(*known, axis, place, context_.budget)))
+                                           : builder_.take(std::get<Rows>(input.whole.value), axis, place),
+                          axis));
       }
       for (const Node& node : body_.nodes) import_again(node);
       for (std::size_t i = 0; i < carried_.size(); ++i) values[i] = next_of(carried_[i], step);
       for (std::size_t i = 0; i < outputs_.size(); ++i) outputs[i].push_back(binding_of(outputs_[i].name));
     }
-    for (std::size_t i = 0; i < outputs_.size(); ++i) values.push_back(stacked(outputs_[i], std::move(outputs[i])));
+    for (std::size_t i = 0; i < outputs_.size(); ++i)
+      values.push_back(stacked(outputs_[i], std::move(outputs[i])));
     return values;
   }
 
@@ -280,7 +314,8 @@ class LoopNode {
     std::map<std::string, Value> sequences;
     for (const std::string& name : std::span(node_.inputs).subspan(body_.own_inputs)) {
       const auto found = context_.values.find(name);
-      if (found != context_.values.end() && constant_in(found->second) == nullptr) sequences[name] = found->second;
+      if (found != context_.values.end() && constant_in(found->second) == nullptr)
+        sequences[name] = found->second;
     }
     std::vector<Binding> results;
     try {
@@ -320,8 +355,9 @@ class LoopNode {
     std::set<std::string> read;
     for (const Node& node : body_.nodes) {
       if (is_known(node)) continue;
-      const bool gathers = node.op == "Gather" && node.inputs.size() == 2 && outside.contains(node.inputs[0]) &&
-                           known_at_[0].contains(node.inputs[1]) && node.outputs.size() == 1 && !reverse;
+      const bool gathers = node.op == "Gather" && node.inputs.size() == 2 &&
+                           outside.contains(node.inputs[0]) && known_at_[0].contains(node.inputs[1]) &&
+                           node.outputs.size() == 1 && !reverse;
       if (!gathers) {
         nodes.push_back(&node);
         read.insert(node.inputs.begin(), node.inputs.end());
@@ -331,9 +367,10 @@ class LoopNode {
       const Scanned input{node.outputs[0], gather.integer("axis", 0), false, binding_of(node.inputs[0])};
       Dims order;
       for (const Bindings& known : known_at_) {
-        const Constant& index = *constant_in(known.at(node.inputs[1]).value);
-        if (index.values.size() != 1 || index.dims.size() > 1) fail("it gathers several places");
-        order.push_back(index_in(index.integers()[0], gather.dims(0)[axis_of(input)], "index"));
+        const Constant* const index = constant_named(known, node.inputs[1]);
+        if (index == nullptr || index->values.size() != 1 || index->dims.size() > 1)
+          fail("it gathers several places");
+        order.push_back(index_in(index->integers()[0], gather.dims(0)[axis_of(input)], "index"));
       }
       bind_steps(input, order);
       if (constant_in(known_at_[0].at(node.inputs[1]).value)->dims.empty()) continue;
@@ -344,8 +381,9 @@ class LoopNode {
     for (const auto& [name, first] : known_at_[0]) {
       const Constant* const value = constant_in(first.value);
       const auto is_same = [&, &name = name](const Bindings& known) {
-        const Constant* const own = constant_in(known.at(name).value);
-        return own != nullptr && value != nullptr && own->values == value->values && own->dims == value->dims && own->by_rows == value->by_rows;
+        const Constant* const own = constant_named(known, name);
+        return own != nullptr && value != nullptr && own->values == value->values &&
+               own->dims == value->dims && own->by_rows == value->by_rows;
       };
       if (!read.contains(name) || std::ranges::all_of(known_at_, is_same)) continue;
       bind_steps({name, 0, false, stacked({name}, known_steps(name))}, places(reverse));
@@ -355,7 +393,9 @@ class LoopNode {
 
   [[nodiscard]] std::vector<Binding> known_steps(const std::string& name) const {
     std::vector<Binding> steps;
-    for (const Bindings& known : known_at_) steps.push_back(known.contains(name) ? known.at(name) : binding_of(name));
+    steps.reserve(steps_);
+    for (const Bindings& known : known_at_)
+      steps.push_back(known.contains(name) ? known.at(name) : binding_of(name));
     return steps;
   }
 
@@ -363,22 +403,26 @@ class LoopNode {
   Binding result_of_step(const std::string& name) {
     Binding result = binding_of(name);
     const Rows x = builder_.materialize(rows_of(result));
-    if (builder_[x.layer].steps != steps_ || result.type.type == Type::integer) fail("it is no loop of reals");
+    if (builder_[x.layer].steps != steps_ || result.type.type == Type::integer)
+      fail("it is no loop of reals");
     return result.holding(x);
   }
 
   std::vector<Binding> as_loop(const std::map<std::string, Value>& outside) {
     const bool reverse = is_scan_ && inputs_[0].backwards;
     const std::vector<const Node*> nodes = bind_step_values(outside, reverse);
-    for (const auto& [name, value] : outside) context_.values[name] = builder_.joined(std::get<Rows>(binding_of(name).value));
+    for (const auto& [name, value] : outside)
+      context_.values[name] = builder_.joined(std::get<Rows>(binding_of(name).value));
     std::map<std::size_t, Rows> states;
     for (std::size_t i = 0; i < carried_.size(); ++i) {
       const Binding& start = carried_[i].start;
       if (known_.contains(carried_[i].input)) continue;
       const Rows first = rows_of(start);
       const Constant* const known = constant_in(start.value);
-      const bool is_zero = some_step_ && known != nullptr && is_uniform(known->values) && known->values[0] == 0;
-      states[i] = is_zero ? builder_.zero_state(*some_step_, first.dims, reverse) : builder_.state_from(first, steps_, reverse);
+      const bool is_zero =
+          some_step_ && known != nullptr && is_uniform(known->values) && known->values[0] == 0;
+      states[i] = is_zero ? builder_.zero_state(*some_step_, first.dims, reverse)
+                          : builder_.state_from(first, steps_, reverse);
       bind(carried_[i].input, start.holding(states[i]));
     }
     if (!some_step_ && states.empty()) fail("it computes nothing at its steps");
@@ -388,7 +432,8 @@ class LoopNode {
     for (const auto& [i, state] : states) {
       const Binding next = result_of_step(carried_[i].output);
       const Rows& x = std::get<Rows>(next.value);
-      if (x.dims != state.dims || next.rows != carried_[i].start.rows) fail("a carried value changes its shape");
+      if (x.dims != state.dims || next.rows != carried_[i].start.rows)
+        fail("a carried value changes its shape");
       builder_.remember(state, x);
       results[i] = next.holding(builder_.at_end(x, reverse));
     }

@@ -55,6 +55,8 @@ inline bool is_among(std::string_view name, std::initializer_list<std::string_vi
   return std::ranges::find(names, name) != names.end();
 }
 
+inline bool is_recurrent(std::string_view op) { return is_among(op, {"GRU", "LSTM", "RNN"}); }
+
 /// An input or an output of the graph.
 struct Port {
   static constexpr std::int64_t any_size = -1;

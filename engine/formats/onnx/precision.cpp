@@ -61,7 +61,8 @@ DType precision_of(const Model& model, const std::vector<const Node*>& nodes) {
         needs_more_digits(node->attributes.begin()->second))
       large_constants.insert(node->outputs.begin(), node->outputs.end());
     const auto is_computed = [&](const std::string& name) { return computed.contains(name); };
-    if (node->op == "Shape" || node->op == "Size" || std::ranges::none_of(node->inputs, is_computed)) continue;
+    if (node->op == "Shape" || node->op == "Size" || std::ranges::none_of(node->inputs, is_computed))
+      continue;
     computed.insert(node->outputs.begin(), node->outputs.end());
     if (cast_target(*node).type == Type::f64 || has_large_constant(*node, large_constants) ||
         needs_last_digits(*node, large))

@@ -258,11 +258,23 @@ Value matmul(Call& call) {
       outer(std::max(left, right)) + (left == 1 ? "" : "m") + (right == 1 ? "" : "n"));
 }
 
+/// Whether a Gemm multiplies an unrolled cell's first state, which is a plain constant of zeros if the batch
+/// size is fixed. Folding that product would freeze the weights that the later steps share with it.
+bool reads_first_state(const Call& call) {
+  const Constant* const first = call.constant_or_null(0);
+  const std::string& weights = call.node.inputs[1];
+  return first != nullptr && first->dims.size() == 2 && first->dims[0] == call.context.batch &&
+         is_uniform(first->values) && first->values[0] == 0 && call.integer("transA", 0) == 0 &&
+         call.context.provenances.contains(weights) && call.context.readers.at(weights) > 1;
+}
+
 /// Returns the result of a Gemm without its bias.
 Value gemm_product(Call& call) {
   const std::array is_transposed{call.integer("transA", 0) != 0, call.integer("transB", 0) != 0};
   const double alpha = call.real("alpha", 1);
-  if (call.has_rows(0) == call.has_rows(1)) {
+  const bool right_has_rows = call.has_rows(1);
+  const bool left_has_rows = call.has_rows(0) || (!right_has_rows && reads_first_state(call));
+  if (left_has_rows == right_has_rows) {
     const Value result =
         Contraction(call).run({is_transposed[0] ? "km" : "mk", is_transposed[1] ? "nk" : "kn"}, "mn");
     if (const auto* x = std::get_if<Rows>(&result)) return call.builder.map(*x, "c * x", alpha);
@@ -270,9 +282,9 @@ Value gemm_product(Call& call) {
     for (double& value : scaled.values) value *= alpha;
     return share(std::move(scaled));
   }
-  const std::size_t weights = call.has_rows(0) ? 1 : 0;
+  const std::size_t weights = left_has_rows ? 1 : 0;
   call.follow_rows(1 - weights);
-  Rows x = call.rows(1 - weights);
+  Rows x = call.as_rows(1 - weights);
   // MATLAB's exporter leaves an image's axes to be flattened here.
   if (x.rank() > 2 && weights == 1 && call.rows_axis == 0)
     x = call.builder.reshape(x, {x.dims[0], count(x.dims) / x.dims[0]});

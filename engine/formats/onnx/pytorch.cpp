@@ -107,6 +107,20 @@ class Restorer {
     }
   }
 
+  /// The newer exporter reorders the gates of a recurrent layer's tensors in advance, with indices that it
+  /// may have merged with any equal constant. A tensor that is itself an argument of the call was only moved.
+  void free_gates(const Node& node) {
+    std::set<std::string> arguments;
+    for (const std::string& argument : pieces_of(node.traced_call, '%', " ,)]")) {
+      if (tensors_.contains(argument)) arguments.insert(tensors_.at(argument));
+    }
+    for (auto& [name, provenance] : model_.folded) {
+      budget_.spend(1);
+      if (name.starts_with("val_") && std::ranges::includes(arguments, provenance.tensors))
+        provenance.constrained = false;
+    }
+  }
+
   /// The older exporter stores equal tensors once, and gives each of the others its name by an Identity node.
   /// If this is such a node, this replaces it by a copy of the tensor and returns true.
   bool undo_renaming(const Node& node, bool by_pytorch) {
@@ -207,6 +221,7 @@ void restore_module_tensors(Model& model, const ExporterNotes& notes, Budget& bu
   const bool by_pytorch = notes.producer == "pytorch";
   std::vector<Node> kept;
   for (Node& node : model.nodes) {
+    if (is_recurrent(node.op)) restorer.free_gates(node);
     if (!notes.signature.empty()) restorer.undo_merges(node);
     if (!restorer.undo_renaming(node, by_pytorch)) kept.push_back(std::move(node));
   }

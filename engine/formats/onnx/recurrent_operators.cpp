@@ -1,6 +1,6 @@
 // LSTM, GRU and RNN. Each becomes the layers that `network/cells.cpp` gives the builder's cell, with a dense
-// layer for each gate over the step's values and h. Loops do not nest, so inside a loop or a stream's step the
-// cell is repeated with tied weights.
+// layer for each gate over the step's values and h. Loops do not nest, so inside a loop or a stream's step
+// the cell is repeated with tied weights.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -13,7 +13,16 @@ namespace flatnet::onnx {
 namespace {
 
 /// The operators' inputs.
-enum CellInput : std::uint8_t { cell_x, cell_w, cell_r, cell_b, cell_lengths, cell_h, cell_c, cell_peepholes };
+enum CellInput : std::uint8_t {
+  cell_x,
+  cell_w,
+  cell_r,
+  cell_b,
+  cell_lengths,
+  cell_h,
+  cell_c,
+  cell_peepholes
+};
 
 /// Returns the formula of each activation, for both directions, with {0} for its operand.
 std::vector<std::string> cell_activations(const Call& call, std::size_t directions) {
@@ -21,20 +30,23 @@ std::vector<std::string> cell_activations(const Call& call, std::size_t directio
     const char* formula;
     std::vector<double> defaults{};  ///< Those of alpha and beta, as far as it has them. NaN stands for none.
   };
-  const std::map<std::string, Known> known{{"affine", {"({1}) * ({0}) + ({2})", {1, 0}}},
-                                           {"elu", {"elu({0}, {1})", {1}}},
-                                           {"hardsigmoid", {"min(max(({1}) * ({0}) + ({2}), 0), 1)", {0.2F, 0.5}}},
-                                           {"leakyrelu", {"leaky_relu({0}, {1})", {0.01F}}},
-                                           {"relu", {"relu({0})"}},
-                                           {"scaledtanh", {"({1}) * tanh(({2}) * ({0}))", {NAN, NAN}}},
-                                           {"sigmoid", {"sigmoid({0})"}},
-                                           {"softplus", {"softplus({0})"}},
-                                           {"softsign", {"(({0}) / (1 + abs({0})))"}},
-                                           {"tanh", {"tanh({0})"}},
-                                           {"thresholdedrelu", {"(({0}) > ({1}) ? ({0}) : 0)", {1}}}};
+  const std::map<std::string, Known> known{
+      {"affine", {"({1}) * ({0}) + ({2})", {1, 0}}},
+      {"elu", {"elu({0}, {1})", {1}}},
+      {"hardsigmoid", {"min(max(({1}) * ({0}) + ({2}), 0), 1)", {0.2F, 0.5}}},
+      {"leakyrelu", {"leaky_relu({0}, {1})", {0.01F}}},
+      {"relu", {"relu({0})"}},
+      {"scaledtanh", {"({1}) * tanh(({2}) * ({0}))", {NAN, NAN}}},
+      {"sigmoid", {"sigmoid({0})"}},
+      {"softplus", {"softplus({0})"}},
+      {"softsign", {"(({0}) / (1 + abs({0})))"}},
+      {"tanh", {"tanh({0})"}},
+      {"thresholdedrelu", {"(({0}) > ({1}) ? ({0}) : 0)", {1}}}};
   using Words = std::vector<std::string>;
   const std::string& op = call.node.op;
-  Words names = op == "LSTM" ? Words{"Sigmoid", "Tanh", "Tanh"} : op == "GRU" ? Words{"Sigmoid", "Tanh"} : Words{"Tanh"};
+  Words names = op == "LSTM"  ? Words{"Sigmoid", "Tanh", "Tanh"}
+                : op == "GRU" ? Words{"Sigmoid", "Tanh"}
+                              : Words{"Tanh"};
   const std::size_t needed = names.size() * directions;
   while (names.size() < needed) names.push_back(std::string(names[names.size() - needed / 2]));
   if (const Constant* given = call.attribute("activations")) names = given->texts;
@@ -49,10 +61,12 @@ std::vector<std::string> cell_activations(const Call& call, std::size_t directio
     std::array<double, 2> values{};
     for (std::size_t i = 0; i < found->second.defaults.size(); ++i) {
       const Constant* const given = call.attribute(i == 0 ? "activation_alpha" : "activation_beta");
-      values[i] = given != nullptr && taken[i] < given->values.size() ? given->values[taken[i]++] : found->second.defaults[i];
+      values[i] = given != nullptr && taken[i] < given->values.size() ? given->values[taken[i]++]
+                                                                      : found->second.defaults[i];
       if (!std::isfinite(values[i])) fail("its activation {} needs an alpha and a beta", quote(name));
     }
-    formulas.push_back("(" + fmt::format(fmt::runtime(found->second.formula), "{0}", values[0], values[1]) + ")");
+    formulas.push_back("(" + fmt::format(fmt::runtime(found->second.formula), "{0}", values[0], values[1]) +
+                       ")");
   }
   return formulas;
 }
@@ -61,12 +75,19 @@ std::vector<std::string> cell_activations(const Call& call, std::size_t directio
 class RecurrentNode {
  public:
   explicit RecurrentNode(Call& call)
-      : call_(call), builder_(call.builder), op_(call.node.op), gates_(op_ == "LSTM" ? 4 : op_ == "GRU" ? 3 : 1),
-        batch_axis_(call.integer("layout", 0) != 0 ? 0 : 1), clip_(call.real("clip", HUGE_VAL)) {}
+      : call_(call),
+        builder_(call.builder),
+        op_(call.node.op),
+        gates_(op_ == "LSTM"  ? 4
+               : op_ == "GRU" ? 3
+                              : 1),
+        batch_axis_(call.integer("layout", 0) != 0 ? 0 : 1),
+        clip_(call.real("clip", HUGE_VAL)) {}
 
   Value run() {
     const std::string direction = call_.text("direction", "forward");
-    if (!is_among(direction, {"forward", "reverse", "bidirectional"})) fail("its direction {} is unknown", quote(direction));
+    if (!is_among(direction, {"forward", "reverse", "bidirectional"}))
+      fail("its direction {} is unknown", quote(direction));
     directions_ = direction == "bidirectional" ? 2 : 1;
     const Rows x = read_inputs();
     std::vector<Rows> sequences;
@@ -76,11 +97,13 @@ class RecurrentNode {
       States states;
       const Rows y = is_unrolled_ ? unroll(x, reverse, states) : loop(x, reverse, states);
       sequences.push_back(builder_.reshape(y, {steps_, 1, units_, batch_}));
-      for (std::size_t i = 0; i < states.size(); ++i) ends[i].push_back(builder_.reshape(states[i], {1, units_, batch_}));
+      for (std::size_t i = 0; i < states.size(); ++i)
+        ends[i].push_back(builder_.reshape(states[i], {1, units_, batch_}));
     }
     for (const std::vector<Rows>& parts : ends) {
       if (!parts.empty())
-        call_.more_outputs.emplace_back(transpose(builder_.concat(parts, 0), batch_axis_ == 1 ? Dims{0, 2, 1} : Dims{2, 0, 1}));
+        call_.more_outputs.emplace_back(
+            transpose(builder_.concat(parts, 0), batch_axis_ == 1 ? Dims{0, 2, 1} : Dims{2, 0, 1}));
     }
     call_.later_rows_axis = batch_axis_;
     call_.rows_axis = 2 * batch_axis_;
@@ -93,7 +116,8 @@ class RecurrentNode {
 
   /// Checks the inputs, and returns X as [steps, values, batch].
   Rows read_inputs() {
-    if (call_.dims(cell_x).size() != 3) fail("its input {} is not of three axes", dims_text(call_.dims(cell_x)));
+    if (call_.dims(cell_x).size() != 3)
+      fail("its input {} is not of three axes", dims_text(call_.dims(cell_x)));
     Rows x = transpose(rows_along(cell_x, batch_axis_), batch_axis_ == 1 ? Dims{0, 2, 1} : Dims{1, 2, 0});
     steps_ = x.dims[0];
     values_ = x.dims[1];
@@ -104,7 +128,8 @@ class RecurrentNode {
       if (call_.has(input) && call_.weights(input).dims != dims)
         fail("its weights {} should be {}", dims_text(call_.dims(input)), dims_text(dims));
     };
-    if (units_ == 0 || !std::cmp_equal(call_.integer("hidden_size", static_cast<std::int64_t>(units_)), units_))
+    if (units_ == 0 ||
+        !std::cmp_equal(call_.integer("hidden_size", static_cast<std::int64_t>(units_)), units_))
       fail("its hidden_size does not fit its weights {}", dims_text(r));
     if (!(clip_ > 0)) fail("its clip is {}, and must be above 0", clip_);
     if (call_.node.inputs.size() > (op_ == "LSTM" ? 8U : 6U)) fail("it has too many inputs");
@@ -117,7 +142,8 @@ class RecurrentNode {
     has_bias_ = call_.has(cell_b) && !(call_.is_fixed(cell_b) && is_zero(cell_b));
     for (const CellInput input : {cell_w, cell_r, cell_b}) find_module_tensors(input);
     for (const CellInput input : {cell_h, cell_c, cell_peepholes}) {
-      if (const Provenance* own = provenance(input)) call_.context.file_parameters.read.insert(own->tensors.begin(), own->tensors.end());
+      if (const Provenance* own = provenance(input))
+        call_.context.file_parameters.read.insert(own->tensors.begin(), own->tensors.end());
     }
     read_lengths();
     return is_unrolled_ ? x : builder_.materialize(builder_.as_sequence(x, 0));
@@ -131,12 +157,15 @@ class RecurrentNode {
 
   [[nodiscard]] bool is_all(CellInput input, double value) const {
     const Constant* const known = call_.constant_or_null(input);
-    return known != nullptr && std::ranges::count(known->by_rows, true) + std::ranges::count(known->plus_row, true) == 0 && is_uniform(known->values) && known->values[0] == value;
+    return known != nullptr &&
+           std::ranges::count(known->by_rows, true) + std::ranges::count(known->plus_row, true) == 0 &&
+           is_uniform(known->values) && known->values[0] == value;
   }
   [[nodiscard]] bool is_zero(CellInput input) const { return !call_.has(input) || is_all(input, 0); }
   [[nodiscard]] Provenance* provenance(CellInput input) const {
     auto& all = call_.context.provenances;
-    return call_.has(input) && all.contains(call_.node.inputs[input]) ? &all.at(call_.node.inputs[input]) : nullptr;
+    return call_.has(input) && all.contains(call_.node.inputs[input]) ? &all.at(call_.node.inputs[input])
+                                                                      : nullptr;
   }
 
   /// Makes a mask of [steps, 1, batch] that is 1 within each sequence's length, unless all are whole.
@@ -159,7 +188,9 @@ class RecurrentNode {
     if (is_zero(input)) return std::nullopt;
     const Rows all = rows_along(input, batch_axis_);
     if (all.dims[batch_axis_] != batch_) fail("its first state {} does not fit its input", dims_text(dims));
-    return transpose(builder_.reshape(builder_.joined(builder_.take(all, 1 - batch_axis_, {direction_})), {batch_, units_}), {1, 0});
+    return transpose(builder_.reshape(builder_.joined(builder_.take(all, 1 - batch_axis_, {direction_})),
+                                      {batch_, units_}),
+                     {1, 0});
   }
 
   [[nodiscard]] std::vector<CellInput> state_inputs() const {
@@ -172,7 +203,8 @@ class RecurrentNode {
     const Rows values = as_step(x.step());
     for (const CellInput input : state_inputs()) {
       const std::optional<Rows> first = start(input);
-      states.push_back(first ? builder_.state_from(*first, steps_, reverse) : builder_.zero_state(values, {units_, batch_}, reverse));
+      states.push_back(first ? builder_.state_from(*first, steps_, reverse)
+                             : builder_.zero_state(values, {units_, batch_}, reverse));
     }
     const States before = states;
     const Rows y = step(values, mask_ ? std::optional(as_step(mask_->step())) : std::nullopt, states);
@@ -208,7 +240,8 @@ class RecurrentNode {
              : op_ == "GRU" ? States{gru(x, before[0], both)}
                             : States{builder_.materialize(builder_.map(gate(both, 0), activated(0, "x")))};
     if (!mask) return states[0];
-    for (std::size_t i = 0; i < states.size(); ++i) states[i] = builder_.combine("a ? b : c", {*mask, states[i], before[i]});
+    for (std::size_t i = 0; i < states.size(); ++i)
+      states[i] = builder_.combine("a ? b : c", {*mask, states[i], before[i]});
     return builder_.combine("a ? b : 0", {*mask, states[0]});
   }
 
@@ -225,7 +258,8 @@ class RecurrentNode {
     const auto sigmoid_gate = [&](std::size_t which, const Rows& cell) {
       const Rows sum = gate(both, which);
       if (is_zero(cell_peepholes)) return builder_.map(sum, activated(0, "x"));
-      const auto own = std::span(call_.weights(cell_peepholes).values).subspan((direction_ * 3 + which) * units_, units_);
+      const auto own =
+          std::span(call_.weights(cell_peepholes).values).subspan((direction_ * 3 + which) * units_, units_);
       const Rows peephole = builder_.constants(cell, {units_, 1}, {own.begin(), own.end()});
       return builder_.combine(activated(0, "a + b * c"), {sum, peephole, cell});
     };
@@ -233,7 +267,8 @@ class RecurrentNode {
     const Rows f = call_.integer("input_forget", 0) != 0 ? builder_.map(i, "1 - x") : sigmoid_gate(2, c);
     const Rows g = builder_.map(gate(both, 3), activated(1, "x"));
     // With a peephole, the output gate sees the new c, and so must come after it.
-    const std::optional<Rows> early = is_zero(cell_peepholes) ? std::optional(sigmoid_gate(1, c)) : std::nullopt;
+    const std::optional<Rows> early =
+        is_zero(cell_peepholes) ? std::optional(sigmoid_gate(1, c)) : std::nullopt;
     const Rows next_c = builder_.combine("a * b + c * d", {f, c, i, g});
     const Rows o = early ? *early : sigmoid_gate(1, next_c);
     return {builder_.combine("a * (" + activated(2, "b", false) + ")", {o, next_c}), next_c};
@@ -244,26 +279,32 @@ class RecurrentNode {
     const Rows r = builder_.map(gate(both, 1), activated(0, "x"));
     const Rows z = builder_.map(gate(both, 0), activated(0, "x"));
     const Rows n = call_.integer("linear_before_reset", 0) != 0
-                       ? builder_.combine(activated(1, "a + b * c"), {gate(x, 2, Reads::values), r, gate(h, 2, Reads::state)})
-                       : builder_.map(gate(builder_.concat({x, builder_.combine("a * b", {r, h})}, 0), 2), activated(1, "x"));
+                       ? builder_.combine(activated(1, "a + b * c"),
+                                          {gate(x, 2, Reads::values), r, gate(h, 2, Reads::state)})
+                       : builder_.map(gate(builder_.concat({x, builder_.combine("a * b", {r, h})}, 0), 2),
+                                      activated(1, "x"));
     return builder_.combine("a + b * (c - a)", {n, z, h});
   }
 
   /// Adds the dense layer of a gate, which `reads` the step's values, h or both, and returns its sums.
   Rows gate(const Rows& source, std::size_t which, Reads reads = Reads::both) {
     WeightRole role{.fixed = call_.is_fixed(cell_w) || call_.is_fixed(cell_r),
-                    .gate = fmt::format("{}/{}/{}/{}", call_.node.inputs[cell_r], direction_, which, static_cast<int>(reads))};
+                    .gate = fmt::format("{}/{}/{}/{}", call_.node.inputs[cell_r], direction_, which,
+                                        static_cast<int>(reads))};
     std::vector<double> matrix;
     std::vector<double> biases(has_bias_ ? units_ : 0);
     std::vector<TensorBlock>& blocks = role.origin.blocks;
     std::vector<std::pair<std::size_t, std::size_t>> bias_parts;
-    for (std::size_t half = reads == Reads::state ? 1 : 0; half < (reads == Reads::values ? 1U : 2U); ++half) {
+    for (std::size_t half = reads == Reads::state ? 1 : 0; half < (reads == Reads::values ? 1U : 2U);
+         ++half) {
       const CellInput input = half == 0 ? cell_w : cell_r;
       const std::size_t columns = half == 0 ? values_ : units_;
       const std::size_t first = (direction_ * gates_ + which) * units_ * columns;
-      blocks.push_back(block_of(input, 0, which, {.start = first, .columns = columns, .row = matrix.size() / units_}));
+      blocks.push_back(
+          block_of(input, 0, which, {.start = first, .columns = columns, .row = matrix.size() / units_}));
       const std::vector<double>& all = call_.weights(input).values;
-      for (std::size_t i = 0; i < columns * units_; ++i) matrix.push_back(all[first + i % units_ * columns + i / units_]);
+      for (std::size_t i = 0; i < columns * units_; ++i)
+        matrix.push_back(all[first + i % units_ * columns + i / units_]);
       if (has_bias_) bias_parts.emplace_back(half, ((direction_ * 2 + half) * gates_ + which) * units_);
     }
     for (const auto& [half, first] : bias_parts) {
@@ -282,11 +323,14 @@ class RecurrentNode {
 
   /// Returns where PyTorch has one of ONNX's gates.
   [[nodiscard]] std::size_t pytorch_gate(std::size_t which) const {
-    return op_ == "LSTM" ? std::array{0U, 3U, 1U, 2U}[which] : op_ == "GRU" ? std::array{1U, 0U, 2U}[which] : 0U;
+    return op_ == "LSTM"  ? std::array{0U, 3U, 1U, 2U}[which]
+           : op_ == "GRU" ? std::array{1U, 0U, 2U}[which]
+                          : 0U;
   }
 
   /// Names a block of an input after PyTorch's tensor, if that is known, and otherwise after the file's.
-  [[nodiscard]] TensorBlock block_of(CellInput input, std::size_t half, std::size_t which, TensorBlock block) const {
+  [[nodiscard]] TensorBlock block_of(CellInput input, std::size_t half, std::size_t which,
+                                     TensorBlock block) const {
     if (const std::vector<std::string>& names = module_tensors_[input]; !names.empty()) {
       block.name = names[direction_ * (names.size() / directions_) + half];
       block.dims = input == cell_b ? Dims{gates_ * units_} : Dims{gates_ * units_, block.columns};
@@ -302,17 +346,20 @@ class RecurrentNode {
   void find_module_tensors(CellInput input) {
     Provenance* const own = provenance(input);
     if (own == nullptr) return;
-    const std::vector<std::string> kinds = input == cell_b ? std::vector<std::string>{"bias_ih", "bias_hh"}
-                                                           : std::vector<std::string>{input == cell_w ? "weight_ih" : "weight_hh"};
+    const std::vector<std::string> kinds =
+        input == cell_b ? std::vector<std::string>{"bias_ih", "bias_hh"}
+                        : std::vector<std::string>{input == cell_w ? "weight_ih" : "weight_hh"};
     std::vector<std::string> names;
     for (std::size_t direction = 0; direction < directions_; ++direction) {
       for (const std::string& kind : kinds) {
         const auto found = std::ranges::find_if(own->tensors, [&](const std::string& name) {
-          return name.substr(name.rfind('.') + 1).starts_with(kind) && name.ends_with("_reverse") == (direction == 1);
+          return name.substr(name.rfind('.') + 1).starts_with(kind) &&
+                 name.ends_with("_reverse") == (direction == 1);
         });
         if (found != own->tensors.end() && holds_tensor(input, names.size(), kinds.size(), *found)) {
           names.push_back(*found);
-        } else if (call_.node.inputs[input].starts_with("onnx::" + op_) && !module_layer_name(call_.node, kind).empty()) {
+        } else if (call_.node.inputs[input].starts_with("onnx::" + op_) &&
+                   !module_layer_name(call_.node, kind).empty()) {
           names.push_back(module_layer_name(call_.node, kind) + (direction == 1 ? "_reverse" : ""));
         } else {
           return;
@@ -321,13 +368,15 @@ class RecurrentNode {
     }
     if (own->tensors.size() > names.size()) return;
     module_tensors_[input] = std::move(names);
-    // Slices of one tensor that are joined again look like copies, but here each value is known to occur once.
+    // Slices of one tensor that are joined again look like copies, but here each value is known to occur
+    // once.
     own->constrained = false;
   }
 
   /// Whether a part of an input is a module's tensor with its gates reordered. If the exporter has left the
   /// tensor out of the file, its notes must say that it only moved the values.
-  [[nodiscard]] bool holds_tensor(CellInput input, std::size_t part, std::size_t halves, const std::string& name) const {
+  [[nodiscard]] bool holds_tensor(CellInput input, std::size_t part, std::size_t halves,
+                                  const std::string& name) const {
     const auto found = call_.context.values.find(name);
     if (found == call_.context.values.end()) return !provenance(input)->constrained;
     const Constant* const tensor = constant_in(found->second);
@@ -368,7 +417,8 @@ Value reverse_sequence(Call& call) {
   const Rows x = call.rows(0);
   const std::size_t axis = index_in(call.integer("time_axis", 0), x.rank());
   const Constant* const lengths = call.constant_or_null(1);
-  if (lengths == nullptr || !is_uniform(lengths->values) || lengths->counts_rows(0) || !std::cmp_equal(lengths->integer(0), x.dims[axis]))
+  if (lengths == nullptr || !is_uniform(lengths->values) || lengths->counts_rows(0) ||
+      !std::cmp_equal(lengths->integer(0), x.dims[axis]))
     fail("its lengths must be constants that cover all the steps");
   if (!call.one_row()) call.keep_rows_apart(x, axis);
   Dims places = in_order(call.budget.spend(x.dims[axis]));
@@ -379,7 +429,8 @@ Value reverse_sequence(Call& call) {
 }  // namespace
 
 void add_recurrent_operators(Operators& operators) {
-  for (const char* op : {"GRU", "LSTM", "RNN"}) operators[op] = [](Call& call) { return RecurrentNode(call).run(); };
+  for (const char* op : {"GRU", "LSTM", "RNN"})
+    operators[op] = [](Call& call) { return RecurrentNode(call).run(); };
   operators["ReverseSequence"] = reverse_sequence;
 }
 

@@ -92,7 +92,9 @@ std::size_t rows_axis_in(const Call& call, const Constant& wanted) {
     left /= wanted.values[axis];
   // With an open batch size no fixed size can hold the rows, and the open one may come before them.
   const auto open = std::ranges::find(wanted.values, -1.0);
-  return call.context.batch == 0 && open != wanted.values.end() ? static_cast<std::size_t>(open - wanted.values.begin()) : axis;
+  return call.context.batch == 0 && open != wanted.values.end()
+             ? static_cast<std::size_t>(open - wanted.values.begin())
+             : axis;
 }
 
 /// Finds the rows in the result of a reshape, whose `rows_axis` is set. They keep the elements before them.
@@ -180,7 +182,8 @@ Value unsqueeze(Call& call) {
     return sizes;
   };
   const auto* padded = std::get_if<Padded>(&call.value(0));
-  if (call.rows_axis > 0) return with_dims(call, call.rows(0), widened(dims, 1));
+  const bool is_plain_constant = call.is_constant(0) && call.constant_or_null(0)->plus_row.empty();
+  if (call.rows_axis > 0 && !is_plain_constant) return with_dims(call, call.rows(0), widened(dims, 1));
   if (padded == nullptr) return with_dims(call, first_input(call), widened(dims, 1));
   return Padded{call.builder.reshape(padded->inner, widened(padded->inner.dims, 1)),
                 widened(padded->before, 0), widened(padded->after, 0), padded->value};
@@ -323,7 +326,8 @@ Value concatenate_inputs(Call& call) {
   const bool stacks = dims.size() > 2 && axis == 0 && first[1] == 1;
   if (!call.one_row() || (dims.size() > 1 && !stacks)) call.keep_rows_apart(parts[0], axis);
   const std::vector<Port>& ports = call.context.model.inputs;
-  if (axis == 1 && dims.size() == 2 && ports.size() > 1 && dims[0] == 1 && std::ranges::equal(call.node.inputs, ports, {}, {}, &Port::name))
+  if (axis == 1 && dims.size() == 2 && ports.size() > 1 && dims[0] == 1 &&
+      std::ranges::equal(call.node.inputs, ports, {}, {}, &Port::name))
     return stored_in_order(0, {1, call.builder[0].shape.size()});
   if (const auto probabilities = two_classes(call, parts, axis)) return *probabilities;
   return call.builder.concat(parts, axis);
@@ -332,7 +336,8 @@ Value concatenate_inputs(Call& call) {
 /// Broadcasts a constant to a shape, of which one entry may be the batch size.
 Value stretch(Call& call, const Constant& source, const Constant& shape) {
   const std::size_t rank = std::max(source.dims.size(), shape.values.size());
-  const auto counted = static_cast<std::size_t>(std::ranges::find(shape.by_rows, true) - shape.by_rows.begin());
+  const auto counted =
+      static_cast<std::size_t>(std::ranges::find(shape.by_rows, true) - shape.by_rows.begin());
   const bool counts = counted < shape.by_rows.size();
   Dims dims;
   for (std::size_t axis = 0; axis < shape.values.size(); ++axis)
@@ -343,7 +348,8 @@ Value stretch(Call& call, const Constant& source, const Constant& shape) {
   if (counts) call.rows_axis = counted + rank - dims.size();
   // One value may be repeated several times for each row, as for the heads of attention.
   const bool is_one = source.values.size() == 1 && counts && !source.per_row;
-  if ((counts || source.per_row) && whole[call.rows_axis] != 1 && (!is_one || call.rows_axis == 0)) mixes_rows();
+  if ((counts || source.per_row) && whole[call.rows_axis] != 1 && (!is_one || call.rows_axis == 0))
+    mixes_rows();
   Constant result = broadcast(source, whole, call.budget);
   result.per_row = counts || source.per_row;
   if (!result.plus_row.empty() && call.rows_axis != 0) mixes_rows();
@@ -418,7 +424,8 @@ Value identity(Call& call) {
 }
 
 Value choose_branch(Call& call) {
-  if (call.has_rows(0)) fail("its condition depends on the model's input; `constants` (--constant) can fix that input");
+  if (call.has_rows(0))
+    fail("its condition depends on the model's input; `constants` (--constant) can fix that input");
   const std::size_t results = call.node.outputs.size();
   if (call.node.inputs.size() != 1 + 2 * results) fail("its branches do not fit its outputs");
   const std::size_t first = call.real(0, "", 0) != 0 ? 1 : 1 + results;
@@ -478,7 +485,7 @@ Value add_border(Call& call) {
 void add_shape_operators(Operators& operators) {
   operators.insert({{"Constant", constant},
                     {"Shape", shape},
-{"Size", size},
+                    {"Size", size},
                     {"Reshape", reshape},
                     {"Flatten", flatten},
                     {"Squeeze", squeeze},

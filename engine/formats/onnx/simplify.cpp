@@ -108,8 +108,8 @@ class Simplifier {
     rewrite(&Simplifier::fold_into_source);
     centre_scalers();
     rewrite(&Simplifier::fold_source);
-    if (layers_.size() == 1) layers_.push_back({{.kind = LayerKind::activation, .sources = {0}}});
     order_recurrences();
+    if (layers_.size() == 1) layers_.push_back({{.kind = LayerKind::activation, .sources = {0}}});
     tie_shared_weights(parameters);
     origin.notes = freeze_what_cannot_train(layers_, parameters);
     return network(std::move(origin));
@@ -410,7 +410,8 @@ class Simplifier {
         for (const Affine& affine : each.affines) weights.push_back(static_cast<double>(affine.factor));
         for (const Affine& affine : each.affines) weights.push_back(static_cast<double>(affine.shift));
       }
-      const bool is_named = !(each.origin.factors.name + each.origin.shifts.name).empty() || !each.origin.blocks.empty();
+      const bool is_named =
+          !(each.origin.factors.name + each.origin.shifts.name).empty() || !each.origin.blocks.empty();
       if (weights.size() > start && is_named) {
         origin.layers.push_back(
             finished_origin(each, layers_[each.layer.sources[0]].shape, std::span(weights).subspan(start)));

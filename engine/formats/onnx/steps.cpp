@@ -56,9 +56,12 @@ Rows LayerBuilder::at_end(Rows step, bool first) {
 Rows LayerBuilder::state_from(const Rows& start, std::size_t steps, bool reverse) {
   const Shape shape{count(start.dims)};
   const std::size_t source = layer_of(start, shape);
-  return stored_in_order(
-      append({{.kind = LayerKind::state, .sources = {source}, .shape = shape, .steps = steps, .reverse = reverse}}),
-      start.dims);
+  return stored_in_order(append({{.kind = LayerKind::state,
+                                  .sources = {source},
+                                  .shape = shape,
+                                  .steps = steps,
+                                  .reverse = reverse}}),
+                         start.dims);
 }
 
 Rows LayerBuilder::zero_state(const Rows& step, const Dims& dims, bool reverse) {
@@ -90,9 +93,10 @@ std::optional<Rows> LayerBuilder::to_steps(std::vector<Rows>& operands, std::siz
   const auto found = std::ranges::find_if(operands, &Rows::is_sequence);
   if (found == operands.end()) return std::nullopt;
   Rows sequence = *found;
-  const bool are_alike = sequence.time != across && std::ranges::all_of(operands, [&](const Rows& each) {
-    return each.is_sequence() ? each.time == sequence.time : each.dims[sequence.time] == 1;
-  });
+  const bool are_alike =
+      sequence.time != across && std::ranges::all_of(operands, [&](const Rows& each) {
+        return each.is_sequence() ? each.time == sequence.time : each.dims[sequence.time] == 1;
+      });
   for (Rows& each : operands) each = are_alike ? each.step() : joined(each);
   if (!are_alike) return std::nullopt;
   return sequence;

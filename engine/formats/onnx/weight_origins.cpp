@@ -14,7 +14,13 @@ void multiply_by_factors(std::vector<double>& gains, const std::vector<Affine>& 
   for (std::size_t c = 0; c < gains.size(); ++c) gains[c] *= static_cast<double>(affines[c].factor);
 }
 
-bool ends_with_bias(const std::string& name) { return name == "bias" || name.ends_with(".bias"); }
+/// Returns PyTorch's name for the weights that go with a bias, as weight_ih_l0 does with bias_ih_l0, or "".
+std::string weights_beside(std::string bias) {
+  const std::size_t start = bias.rfind('.') + 1;
+  const std::string own = bias.substr(start);
+  if (own != "bias" && !own.starts_with("bias_ih") && !own.starts_with("bias_hh")) return {};
+  return bias.replace(start, 4, "weight");
+}
 
 }  // namespace
 
@@ -71,11 +77,9 @@ LayerOrigin finished_origin(const PendingLayer& layer, Shape input, std::span<co
   // PyTorch's exporters transpose the weights of a linear layer on more than two axes, and rename them.
   TensorOrigin& matrix = origin.factors;
   const bool is_renamed = matrix.name.starts_with("onnx::MatMul_") || matrix.name.starts_with("val_");
-  if (is_renamed && matrix.dims.size() == 2 && matrix.axes.empty() && ends_with_bias(origin.shifts.name) &&
-      origin.gains.empty())
-    matrix = {origin.shifts.name.substr(0, origin.shifts.name.size() - 4) + "weight",
-              {matrix.dims[1], matrix.dims[0]},
-              {1, 0}};
+  if (is_renamed && matrix.dims.size() == 2 && matrix.axes.empty() &&
+      !weights_beside(origin.shifts.name).empty() && origin.gains.empty())
+    matrix = {weights_beside(origin.shifts.name), {matrix.dims[1], matrix.dims[0]}, {1, 0}};
   return origin;
 }
 

@@ -43,7 +43,8 @@ std::vector<CLI::Option*> add_onnx_options(CLI::App& app, Options& options) {
   };
   const auto sizes = [](const std::string& text) {
     std::vector<std::size_t> all;
-    for (const std::string& item : CLI::detail::split(text, ',')) all.push_back(whole_number("--shape", item, 1));
+    for (const std::string& item : CLI::detail::split(text, ','))
+      all.push_back(whole_number("--shape", item, 1));
     return all;
   };
   const auto numbers = [](const std::string& text) {
@@ -56,13 +57,15 @@ std::vector<CLI::Option*> add_onnx_options(CLI::App& app, Options& options) {
     return all;
   };
   LoadOptions& loading = options.loading;
-  return {app.add_option("--outputs", loading.outputs, "Those to keep of an ONNX model's outputs")
-              ->delimiter(',')
-              ->allow_extra_args(false),
-          add("--state", "IN=OUT", "Feed an ONNX model's output back to an input at each step", loading.state,
-              [](const std::string& name) { return name; }),
-          add("--shape", "IN=N,...", "The shape of an ONNX input with open sizes, without the rows", loading.shapes, sizes),
-          add("--constant", "IN=X,...", "A fixed value for an ONNX model's input", loading.constants, numbers)};
+  return {
+      app.add_option("--outputs", loading.outputs, "Those to keep of an ONNX model's outputs")
+          ->delimiter(',')
+          ->allow_extra_args(false),
+      add("--state", "IN=OUT", "Feed an ONNX model's output back to an input at each step", loading.state,
+          [](const std::string& name) { return name; }),
+      add("--shape", "IN=N,...", "The shape of an ONNX input with open sizes, without the rows",
+          loading.shapes, sizes),
+      add("--constant", "IN=X,...", "A fixed value for an ONNX model's input", loading.constants, numbers)};
 }
 
 void add_json_flag(CLI::App& app, Options& options) {

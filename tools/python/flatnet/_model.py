@@ -395,7 +395,14 @@ class Model:
 
 
 @fork_checked
-def load(path: Path, *, outputs: str | Sequence[str] = (), state: Mapping[str, str] | None = None, shapes: Mapping[str, Sequence[int]] | None = None, constants: Mapping[str, ArrayLike] | None = None) -> Model:
+def load(
+    path: Path,
+    *,
+    outputs: str | Sequence[str] = (),
+    state: Mapping[str, str] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    constants: Mapping[str, ArrayLike] | None = None,
+) -> Model:
     """Reads a flatnet, ONNX or Encog model, or the network in a checkpoint.
 
     `outputs` are those to keep of an ONNX graph's, in this order.
@@ -403,7 +410,9 @@ def load(path: Path, *, outputs: str | Sequence[str] = (), state: Mapping[str, s
     `shapes` fixes the open sizes of inputs, without the rows, and `constants` fixes the values of inputs.
     It warns where training cannot follow an ONNX file.
     """
-    sizes = {name: [_arrays.count(size, "a size") for size in shape] for name, shape in (shapes or {}).items()}
+    sizes = {
+        name: [_arrays.count(size, "a size") for size in shape] for name, shape in (shapes or {}).items()
+    }
     values = {name: np.asarray(own, np.float64).ravel().tolist() for name, own in (constants or {}).items()}
     chosen = [outputs] if isinstance(outputs, str) else list(outputs)
     network = _native.load(path, chosen, dict(state or {}), sizes, values)

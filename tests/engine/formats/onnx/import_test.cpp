@@ -221,7 +221,9 @@ TEST_CASE("nodes that mix rows are declined by name") {
   for (const std::int64_t rows : {any, std::int64_t{4}}) {
     one_node({rows, 4}, "Softmax", {{"axis", whole(0)}}).check_declined({"Softmax node 'n0'", "mixes rows"});
     one_node({rows, 4}, "ReduceMean").check_declined({"ReduceMean node", "mixes rows"});
-    one_node({rows, 4}, "Transpose").check_declined({"Transpose node", "mixes rows"});
+    Graph interleaved = one_node({rows, 4}, "Transpose");
+    interleaved("Reshape", {"n0", interleaved.integers({-1})});
+    interleaved.check_declined({"Reshape node", "mixes rows"});
     one_node({rows, 4}, "Flatten", {{"axis", whole(0)}}).check_declined({"Flatten node", "mixes rows"});
     one_node({rows, 4}, "Reshape", {}, {-1, 8}).check_declined({"Reshape node", "mixes rows"});
     one_node({rows, 4}, "Reshape", {}, {1, -1}).check_declined({"Reshape node", "mixes rows"});
@@ -241,7 +243,6 @@ TEST_CASE("nodes that mix rows are declined by name") {
 }
 
 TEST_CASE("what flatnet cannot compute is declined with its cause") {
-  one_node({any, 4}, "LSTM").check_declined({"LSTM node", "recurrent"});
   one_node({any, 4}, "Det").check_declined({"Det node 'n0'"});
 
   one_node({any, 4}, "Cast", {{"to", whole(10)}}).check_declined({"Cast node", "float16"});
@@ -260,7 +261,7 @@ TEST_CASE("what flatnet cannot compute is declined with its cause") {
   halved.check_declined({"Pow node", "whole numbers"});
 }
 
-TEST_CASE("a layer that is used twice is imported, and an unrolled recurrent network is not") {
+TEST_CASE("a layer that is used twice is imported, as is an unrolled recurrent network") {
   Graph graph({any, 2});
   const std::string weight = graph.reals({1, 1}, {3});
   Graph twice = graph;
@@ -272,7 +273,7 @@ TEST_CASE("a layer that is used twice is imported, and an unrolled recurrent net
   };
   const std::string state = graph("Tanh", {graph("MatMul", {step(0), weight})});
   graph("MatMul", {graph("Add", {state, step(1)}), weight});
-  graph.check_declined({"MatMul node", "recurrent"});
+  check_equal(graph.outputs({0, 2}), {6});
 }
 
 TEST_CASE("a small file cannot make the import large") {

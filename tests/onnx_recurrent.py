@@ -1,6 +1,6 @@
 """Checks the import of recurrent ONNX graphs against ONNX Runtime.
 
-It runs seeded random graphs, ONNX's own node tests, and, if FOLDER is given, the public models in it as streams.
+It runs seeded random graphs and ONNX's own node tests. It also streams the public models in FOLDER.
 Usage: onnx_recurrent.py PROGRAM COUNT [FOLDER]
 """
 
@@ -321,9 +321,7 @@ def public_models(folder: Path) -> Iterator[str]:
         loop = f"{fed}={model.graph.output[1].name}"
         ours = predict(model, steps.reshape(500, -1), "--stream", "--state", loop, *options)
         error = np.abs(ours.reshape(500, -1) - expected).max()
-        print(
-            f"{name}: the error is {error:.1e}, for outputs from {np.min(expected):.2f} to {np.max(expected):.2f}"
-        )
+        print(f"{name}: the error is {error:.1e}, and the largest output {np.max(expected):.2f}")
         yield "right" if error <= 1e-4 else "wrong"
 
 

@@ -9,8 +9,11 @@
 namespace flatnet::cli {
 
 std::string with_flags(std::string text) {
-  const std::map<std::string, std::string> other_names{
-      {"--header", "--header or --no-header"}, {"--warmup-steps", "--warmup"}, {"--clip-norm", "--clip"}};
+  const std::map<std::string, std::string> other_names{{"--header", "--header or --no-header"},
+                                                       {"--warmup-steps", "--warmup"},
+                                                       {"--clip-norm", "--clip"},
+                                                       {"--shapes", "--shape"},
+                                                       {"--constants", "--constant"}};
   for (std::size_t start = text.find('`'); start != std::string::npos; start = text.find('`', start + 1)) {
     const std::size_t end = text.find_first_not_of("abcdefghijklmnopqrstuvwxyz_", start + 1);
     if (end == std::string::npos || end == start + 1 || text[end] != '`') continue;

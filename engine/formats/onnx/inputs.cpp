@@ -119,7 +119,7 @@ void Inputs::find_rows(Input& input, bool leads) {
   const auto given = options_.shapes.find(port.name);
   if (port.dims.empty() && given == options_.shapes.end())
     fail(
-        "its input {} has no shape; give it a value with `constants` (--constant), or a shape with `shapes` "
+        "its input {} has no shape; give it a value with `constants`, or a shape with `shapes` "
         "(--shape)",
         quote(port.name));
   const auto size_of = [&](std::size_t own) {
@@ -144,8 +144,7 @@ void Inputs::find_rows(Input& input, bool leads) {
   input.dims.assign(port.dims.begin(), port.dims.end());
   if (batch_ != 1) input.dims[axis] = 1;
   if (std::ranges::count(input.dims, static_cast<std::size_t>(Port::any_size)) > 0)
-    fail("its input {} has an open size besides that of the rows; fix it with `shapes` (--shape)",
-         quote(port.name));
+    fail("its input {} has an open size besides that of the rows; fix it with `shapes`", quote(port.name));
   count(input.dims);
 }
 

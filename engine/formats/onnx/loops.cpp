@@ -194,7 +194,7 @@ class LoopNode {
     if ((has_condition && !known_.contains(carried_[1].input)) ||
         (!is_scan_ && (call_.has(0) ? call_.has_rows(0) : !has_condition)))
       fail(
-          "its count of steps is not known at import; `constants` (--constant) can fix an input that it "
+          "its count of steps is not known at import; `constants` can fix an input that it "
           "depends on");
     const double most = is_scan_ ? static_cast<double>(steps_) : call_.real(0, "", HUGE_VAL);
     for (const Carried& each : carried_) ends_.push_back(each.start);

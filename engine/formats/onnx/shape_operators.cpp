@@ -424,8 +424,7 @@ Value identity(Call& call) {
 }
 
 Value choose_branch(Call& call) {
-  if (call.has_rows(0))
-    fail("its condition depends on the model's input; `constants` (--constant) can fix that input");
+  if (call.has_rows(0)) fail("its condition depends on the model's input; `constants` can fix that input");
   const std::size_t results = call.node.outputs.size();
   if (call.node.inputs.size() != 1 + 2 * results) fail("its branches do not fit its outputs");
   const std::size_t first = call.real(0, "", 0) != 0 ? 1 : 1 + results;

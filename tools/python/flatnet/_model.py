@@ -406,7 +406,7 @@ def load(
     """Reads a flatnet, ONNX or Encog model, or the network in a checkpoint.
 
     `outputs` are those to keep of an ONNX graph's, in this order.
-    `state` names, for each input that is a state, the output that gives its next value; `Model.stream` keeps them.
+    `state` names, for each input that is a state, the output that gives its next value in a stream.
     `shapes` fixes the open sizes of inputs, without the rows, and `constants` fixes the values of inputs.
     It warns where training cannot follow an ONNX file.
     """

@@ -123,14 +123,14 @@ TEST_CASE("a recurrent operator's trained weights go back into the file's tensor
 
 TEST_CASE("options fix the open sizes and the constants of an import, and errors name them") {
   const Graph open = on_windows("GRU", any);
-  open.check_declined({"'x'", "open size", "--shape"});
+  open.check_declined({"'x'", "open size", "`shapes`"});
   CHECK(imported(open, {.shapes = {{"x", {5, 2}}}}).flat().layer_shapes[0].steps == 5);
   check_error([&] { return imported(open, {.shapes = {{"x", {5, 3}}}}); }, {"`shapes`", "does not fit"});
   check_error([&] { return imported(open, {.shapes = {{"y", {5, 2}}}}); }, {"'y'", "its inputs are 'x'"});
   Graph scaled({any, 2});
   scaled.model.inputs.push_back({"gain"});
   scaled("Mul", {"x", "gain"});
-  scaled.check_declined({"'gain'", "--constant"});
+  scaled.check_declined({"'gain'", "`constants`"});
   check_equal(run(Evaluator(imported(scaled, {.constants = {{"gain", {3}}}}), Device::host()), {1, 2}),
               {3, 6});
   const Graph cell = with_explicit_state("GRU", 2);

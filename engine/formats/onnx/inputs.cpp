@@ -118,10 +118,8 @@ void Inputs::find_rows(Input& input, bool leads) {
   std::size_t& axis = input.axes.rows;
   const auto given = options_.shapes.find(port.name);
   if (port.dims.empty() && given == options_.shapes.end())
-    fail(
-        "its input {} has no shape; give it a value with `constants`, or a shape with `shapes` "
-        "(--shape)",
-        quote(port.name));
+    fail("its input {} has no shape; give it a value with `constants`, or a shape with `shapes`",
+         quote(port.name));
   const auto size_of = [&](std::size_t own) {
     return own < port.dims.size() ? port.dims[own] : Port::any_size;
   };

@@ -14,17 +14,8 @@ Rows multiply(const Call& call, const Rows& x, std::size_t axis, Constant matrix
   if (axis == call.rows_axis && !call.one_row()) mixes_rows();
   if (matrix.dims[0] != x.dims[axis])
     fail("its weights {} do not fit {} inputs", dims_text(matrix.dims), x.dims[axis]);
-  const std::string& name = call.node.inputs[weights];
-  const auto earlier = call.context.matrix_layers.find(name);
-  if (call.context.sliced && earlier != call.context.matrix_layers.end() &&
-      call.builder.depends(x.layer, earlier->second))
-    fail(
-        "it is a step of an unrolled recurrent network (LSTM, GRU or RNN), and flatnet runs feed-forward "
-        "ones");
-  Rows result = call.builder.product(x, axis, std::move(matrix.values),
-                                     {.fixed = call.is_fixed(weights), .origin = {.factors = matrix.origin}});
-  call.context.matrix_layers[name] = result.layer;
-  return result;
+  return call.builder.product(x, axis, std::move(matrix.values),
+                              {.fixed = call.is_fixed(weights), .origin = {.factors = matrix.origin}});
 }
 
 Constant matrix_of(const Call& call, std::size_t input, bool transposed) {
@@ -94,7 +85,7 @@ class Contraction {
 
   void check_rows_stay_apart(const std::vector<Factor>& factors, const std::string& result) const {
     const std::size_t axis = result.find(rows_letter_);
-    if (axis == std::string::npos || (axis > 0 && rows_share_ != 1)) mixes_rows();
+    if (axis == std::string::npos) mixes_rows();
     for (const Factor& factor : factors) {
       if (factor.is_constant() && factor.has(rows_letter_) &&
           factor.dims()[factor.letters.find(rows_letter_)] != 1)
@@ -267,11 +258,23 @@ Value matmul(Call& call) {
       outer(std::max(left, right)) + (left == 1 ? "" : "m") + (right == 1 ? "" : "n"));
 }
 
+/// Whether a Gemm multiplies an unrolled cell's first state, which is a plain constant of zeros if the batch
+/// size is fixed. Folding that product would freeze the weights that the later steps share with it.
+bool reads_first_state(const Call& call) {
+  const Constant* const first = call.constant_or_null(0);
+  const std::string& weights = call.node.inputs[1];
+  return first != nullptr && first->dims.size() == 2 && first->dims[0] == call.context.batch &&
+         is_uniform(first->values) && first->values[0] == 0 && call.integer("transA", 0) == 0 &&
+         call.context.provenances.contains(weights) && call.context.readers.at(weights) > 1;
+}
+
 /// Returns the result of a Gemm without its bias.
 Value gemm_product(Call& call) {
   const std::array is_transposed{call.integer("transA", 0) != 0, call.integer("transB", 0) != 0};
   const double alpha = call.real("alpha", 1);
-  if (call.has_rows(0) == call.has_rows(1)) {
+  const bool right_has_rows = call.has_rows(1);
+  const bool left_has_rows = call.has_rows(0) || (!right_has_rows && reads_first_state(call));
+  if (left_has_rows == right_has_rows) {
     const Value result =
         Contraction(call).run({is_transposed[0] ? "km" : "mk", is_transposed[1] ? "nk" : "kn"}, "mn");
     if (const auto* x = std::get_if<Rows>(&result)) return call.builder.map(*x, "c * x", alpha);
@@ -279,15 +282,14 @@ Value gemm_product(Call& call) {
     for (double& value : scaled.values) value *= alpha;
     return share(std::move(scaled));
   }
-  const std::size_t weights = call.has_rows(0) ? 1 : 0;
+  const std::size_t weights = left_has_rows ? 1 : 0;
   call.follow_rows(1 - weights);
-  Rows x = call.rows(1 - weights);
+  Rows x = call.as_rows(1 - weights);
   // MATLAB's exporter leaves an image's axes to be flattened here.
   if (x.rank() > 2 && weights == 1 && call.rows_axis == 0)
     x = call.builder.reshape(x, {x.dims[0], count(x.dims) / x.dims[0]});
   if (x.rank() != 2 || call.dims(weights).size() != 2) fail("its operands must be matrices");
   if (is_transposed[1 - weights]) {
-    if (!call.one_row() && x.dims[call.rows_axis] != 1) mixes_rows();
     x = transpose(x, {1, 0});
     call.rows_axis = call.one_row() ? 0 : 1 - call.rows_axis;
   }

@@ -107,6 +107,20 @@ class Restorer {
     }
   }
 
+  /// The newer exporter reorders the gates of a recurrent layer's tensors in advance, with indices that it
+  /// may have merged with any equal constant. A tensor that is itself an argument of the call was only moved.
+  void free_gates(const Node& node) {
+    std::set<std::string> arguments;
+    for (const std::string& argument : pieces_of(node.traced_call, '%', " ,)]")) {
+      if (tensors_.contains(argument)) arguments.insert(tensors_.at(argument));
+    }
+    for (auto& [name, provenance] : model_.folded) {
+      budget_.spend(1);
+      if (name.starts_with("val_") && std::ranges::includes(arguments, provenance.tensors))
+        provenance.constrained = false;
+    }
+  }
+
   /// The older exporter stores equal tensors once, and gives each of the others its name by an Identity node.
   /// If this is such a node, this replaces it by a copy of the tensor and returns true.
   bool undo_renaming(const Node& node, bool by_pytorch) {
@@ -183,6 +197,23 @@ class Restorer {
 
 }  // namespace
 
+std::string module_layer_name(const Node& node, const std::string& kind) {
+  const std::size_t own = node.name.rfind("/" + node.op);
+  if (own == std::string::npos || !node.name.starts_with('/')) return {};
+  std::string path;
+  std::string previous;
+  for (std::size_t start = 1; start < own;) {
+    const std::size_t end = node.name.find('/', start);
+    const std::string part = node.name.substr(start, end - start);
+    // A container's member repeats the container's name, as in /layers/layers.0.
+    path += (part.starts_with(previous + ".") ? part.substr(previous.size() + 1) : part) + ".";
+    previous = part;
+    start = end + 1;
+  }
+  const std::string number = node.name.substr(own + 1 + node.op.size());
+  return fmt::format("{}{}_l{}", path, kind, number.empty() ? "0" : number.substr(1));
+}
+
 void restore_module_tensors(Model& model, const ExporterNotes& notes, Budget& budget) {
   Restorer restorer(model, budget);
   restorer.read_signature(notes.signature);
@@ -190,6 +221,7 @@ void restore_module_tensors(Model& model, const ExporterNotes& notes, Budget& bu
   const bool by_pytorch = notes.producer == "pytorch";
   std::vector<Node> kept;
   for (Node& node : model.nodes) {
+    if (is_recurrent(node.op)) restorer.free_gates(node);
     if (!notes.signature.empty()) restorer.undo_merges(node);
     if (!restorer.undo_renaming(node, by_pytorch)) kept.push_back(std::move(node));
   }

@@ -2,6 +2,7 @@
 #include <array>
 
 #include "codegen/opencl_library.hpp"
+#include "core/fail.hpp"
 #include "core/float_environment.hpp"
 #include "core/limits.hpp"
 #include "embed/parts.hpp"
@@ -39,6 +40,33 @@ std::string with_own_names(std::string_view text, std::string_view name, std::st
   return result;
 }
 
+/// A stream's state is in global memory, so that it lasts from one launch to the next.
+std::string stream_functions(const embed::Parts& parts, const embed::Stepping& stepping,
+                             const std::string& advance) {
+  if (stepping.values() > limits::embedded_values) {
+    return fmt::format("\n/* A step function is left out, since it would need {} of private memory. */\n",
+                       bytes_text(stepping.bytes()));
+  }
+  const embed::StreamCode stream = embed::stream_code(parts, stepping, codegen::Dialect::opencl);
+  return fmt::format(R"({0}
+/* Starts a stream. */
+{1}_reset(global {2}_state* state) {{
+{3}}}
+
+/* A part of the step function: from [memories, inputs] to [memories, outputs]. */
+{1}_advance(global const {4}* weights, {5}) {{
+{6}}}
+
+/* One step of a stream takes {7} of private memory. */
+{1}_step(global const {4}* weights, global {2}_state* state, {5}) {{
+{8}}}
+)",
+                     stream.declarations,
+                     fmt::format("static {}_ONE_OWN_FRAME void {}", parts.capitals, parts.name), parts.name,
+                     stream.reset, parts.real, stepping.advance.parameters, advance,
+                     bytes_text(stepping.bytes()), stream.step);
+}
+
 /// Returns the exported functions for one row, or for several, with the helpers that they call.
 std::string section(const Network& network, std::string_view name, const embed::Parts& parts, bool several) {
   const std::string prefix = fmt::format("{}_{}", name, several ? "lanes" : "one");
@@ -51,36 +79,42 @@ std::string section(const Network& network, std::string_view name, const embed::
       codegen::kernel_file("embedded.cl"));
   std::set<expr::Op> defined;
   std::string functions;
-  for (const embed::Function* function : {&parts.run, &parts.jacobian}) {
-    const bool is_jacobian = function == &parts.jacobian;
-    if (function->values > limits::embedded_values) {
+  const auto body_of = [&](const Plan& plan) {
+    const codegen::CodeText body =
+        embed::row_code(plan, several ? codegen::Dialect::opencl_lanes : codegen::Dialect::opencl);
+    for (const expr::Op op : body.functions()) {
+      if (defined.insert(op).second) helpers += codegen::function_text(op, network.precision());
+    }
+    return own(body.text());
+  };
+  for (const embed::Function& function : parts.row_functions) {
+    const bool is_jacobian = function.is_jacobian();
+    if (function.values > limits::embedded_values) {
       functions +=
-          fmt::format("\n/* A Jacobian is left out, since a row would need {} of private memory. */\n",
-                      bytes_text(function->bytes()));
+          fmt::format("\n/* A {} is left out, since a row would need {} of private memory. */\n",
+                      is_jacobian ? "Jacobian" : "function for a whole window", bytes_text(function.bytes()));
       continue;
     }
     // A driver compiles a static function only if it is called.
     functions += fmt::format(
         "\n/* A row{} takes {} of private memory. */\n{}{}_OWN_FRAME void {}_{}{}(global const {}* weights, "
         "{}) {{\n",
-        is_jacobian ? " with its Jacobian, as [output][input]," : "", bytes_text(function->bytes()),
-        several || is_jacobian ? "static " : "", capitals, name, function->name, several ? "_rows" : "",
-        parts.real, function->parameters);
-    if (several && function->values > most_values_in_lanes) {
+        is_jacobian ? " with its Jacobian, as [output][input]," : "", bytes_text(function.bytes()),
+        several || is_jacobian ? "static " : "", capitals, name, function.name, several ? "_rows" : "",
+        parts.real, function.parameters);
+    if (several && function.values > most_values_in_lanes) {
       functions += fmt::format(
           "  for (int r = 0; r < {0}_ROWS; ++r)\n    {1}_{2}(weights, inputs + r * {0}_INPUTS, outputs + r * "
           "{0}_OUTPUTS{3});\n}}\n",
-          parts.capitals, name, function->name,
+          parts.capitals, name, function.name,
           is_jacobian ? fmt::format(", jacobian + r * {}", network.inputs() * network.outputs()) : "");
       continue;
     }
-    const codegen::CodeText body =
-        embed::row_code(function->plan, several ? codegen::Dialect::opencl_lanes : codegen::Dialect::opencl);
-    for (const expr::Op op : body.functions()) {
-      if (defined.insert(op).second) helpers += codegen::function_text(op, network.precision());
-    }
-    functions += own(body.text()) + "}\n";
+    functions += body_of(function.plan) + "}\n";
   }
+  if (!several) functions += parts.why_no_step;
+  if (!several && parts.stepping)
+    functions += stream_functions(parts, *parts.stepping, body_of(parts.stepping->advance.plan));
   return own(helpers) + functions;
 }
 
@@ -90,9 +124,11 @@ std::string to_opencl_c(const Network& network, std::string_view name) {
   const DefaultVectorFloats floats;
   const embed::Parts parts(network, name);
   // A CPU driver crashes without a message when its stack overflows.
-  if (parts.run.values > limits::embedded_values) {
-    fail("a row of this network needs {} values of private memory; a function for a kernel may use {}",
-         parts.run.values, limits::embedded_values);
+  const std::size_t least = std::min(parts.row_functions.empty() ? none : parts.row_functions[0].values,
+                                     parts.stepping ? parts.stepping->values() : none);
+  if (least > limits::embedded_values) {
+    fail("a row of this network needs {} values of private memory; a function for a kernel may use {}", least,
+         limits::embedded_values);
   }
   return fmt::format(
       R"(/* A network from flatnet, in OpenCL C. */

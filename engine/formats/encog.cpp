@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <map>
+#include <numeric>
 #include <span>
 
 #include "core/fail.hpp"
+#include "core/float_environment.hpp"
 #include "formats/encog_text.hpp"
 #include "network/layers.hpp"
 
@@ -76,20 +79,54 @@ Function read_function(const EncogText::Fields& fields, std::string_view version
 struct Layout {
   std::vector<std::size_t> totals;
   std::vector<std::size_t> feeds;
-  std::vector<std::size_t> value_index;
-  std::vector<std::size_t> weight_index;
-  std::vector<double> values;
-  std::vector<double> weights;
+  std::vector<std::size_t> contexts;
+  std::vector<std::size_t> target_offsets;
+  std::vector<std::size_t> target_sizes;
+  std::vector<std::size_t> value_index{};
+  std::vector<std::size_t> weight_index{0};
+  std::vector<double> values{};  ///< Of all the neurons. A layer has its own, any bias, and then its context.
+  std::vector<double> weights{};
+
+  [[nodiscard]] bool has_bias(std::size_t layer) const {
+    return totals[layer] > feeds[layer] + contexts[layer];
+  }
+  [[nodiscard]] double bias(std::size_t layer) const {
+    // Encog takes a bias neuron's value from the saved outputs, and not from biasActivation.
+    return has_bias(layer) ? values[value_index[layer] + feeds[layer]] : 0;
+  }
+  [[nodiscard]] std::size_t first_context(std::size_t layer) const {
+    return value_index[layer] + totals[layer] - contexts[layer];
+  }
+  [[nodiscard]] std::size_t layer_of(std::size_t neuron) const {
+    return static_cast<std::size_t>(std::ranges::upper_bound(value_index, neuron) - value_index.begin()) - 1;
+  }
+
+  struct Copy {
+    std::size_t from;
+    std::size_t to;
+    std::size_t size;
+  };
+  /// Returns the copy into context neurons that is meant to remember this layer. Encog starts it one layer
+  /// nearer the output, so an Elman network remembers its outputs and only its first hidden neurons.
+  [[nodiscard]] Copy copy(std::size_t layer) const {
+    return {value_index[layer == 0 ? 0 : layer - 1], target_offsets[layer], target_sizes[layer]};
+  }
 };
 
-void refuse_recurrent(const EncogText& text, std::size_t layers) {
-  const std::string_view flag = text.word("hasContext");
-  bool recurrent = flag.starts_with('t') || flag.starts_with('T');
-  for (const char* key : {"layerContextCount", "contextTargetSize"})
-    recurrent = recurrent || std::ranges::max(text.counts(key, layers)) > 0;
-  if (recurrent) {
-    fail("it is a recurrent ({}) network with context neurons, and flatnet runs feed-forward ones",
-         text.counts("contextTargetSize", layers)[0] > 0 ? "Jordan" : "Elman");
+/// Checks that each copy into context neurons stays among one layer's, and reads neurons that exist.
+void check_copies(const Layout& layout) {
+  const std::size_t layers = layout.feeds.size();
+  for (std::size_t entry = 0; entry < layers; ++entry) {
+    const auto [from, to, size] = layout.copy(entry);
+    if (size == 0) continue;
+    const std::size_t target = layout.layer_of(to);
+    if (to < layout.first_context(target) || to + size > layout.value_index[target] + layout.totals[target] ||
+        from + size > layout.values.size() || (from < to + size && to < from + size)) {
+      fail(
+          "it is damaged: entry {} of its contextTargetOffset and contextTargetSize does not fit its context "
+          "neurons",
+          entry);
+    }
   }
 }
 
@@ -97,14 +134,17 @@ Layout read_layout(const EncogText& text) {
   const std::size_t layers = text.activations().size();
   if (layers < 2)
     fail("it is damaged or cut short: it has {} activation(s), and needs one for each layer", layers);
-  refuse_recurrent(text, layers);
-  Layout layout{text.counts("layerCounts", layers), text.counts("layerFeedCounts", layers), {}, {0}, {}, {}};
+  Layout layout{text.counts("layerCounts", layers), text.counts("layerFeedCounts", layers),
+                text.counts("layerContextCount", layers), text.counts("contextTargetOffset", layers),
+                text.counts("contextTargetSize", layers)};
   std::size_t values = 0;
   for (std::size_t layer = 0; layer < layers; ++layer) {
     const std::size_t feed = layout.feeds[layer];
-    if (feed == 0 || layout.totals[layer] - feed > 1) {
-      fail("it is damaged: layerCounts has {} for a layer whose layerFeedCounts is {}", layout.totals[layer],
-           feed);
+    if (feed == 0 || layout.totals[layer] - feed - layout.contexts[layer] > 1) {
+      fail(
+          "it is damaged: layerCounts has {} for a layer whose layerFeedCounts is {} and layerContextCount "
+          "{}",
+          layout.totals[layer], feed, layout.contexts[layer]);
     }
     layout.value_index.push_back(values);
     values += layout.totals[layer];
@@ -120,16 +160,8 @@ Layout read_layout(const EncogText& text) {
   check("outputCount", {layout.feeds.front()});
   layout.values = text.reals("output", values);
   layout.weights = text.reals("weights", layout.weight_index.back());
+  check_copies(layout);
   return layout;
-}
-
-/// Appends a neuron of constant value to the current layer, so that its weights stay the file's and train
-/// alike.
-void add_bias_neuron(NetworkBuilder& builder, double value, const std::string& name) {
-  const std::size_t width = builder.shape().size();
-  builder.name(name).reshape({1, 1, width}).global_max_pool();
-  builder.activation({"x < x ? x : bias", {{"bias", value}}}).name(name + " bias");
-  builder.from(name).concat(name + " bias");
 }
 
 /// Whether Encog's softmax equals the usual one for all inputs within `bound`: no sum can reach its cap on an
@@ -138,15 +170,6 @@ bool softmax_is_plain(std::span<const double> matrix, std::size_t units, double 
   std::vector<double> reach(units);
   for (std::size_t i = 0; i < matrix.size(); ++i) reach[i % units] += std::abs(matrix[i]) * bound;
   return bound != unbounded && std::ranges::max(reach) < 46 && std::ranges::min(reach) < 29;
-}
-
-/// Encog caps each exponential at 1e20, and gives equal shares if their total is below 1e-13.
-void add_bounded_softmax(NetworkBuilder& builder, const std::string& name) {
-  const std::size_t units = builder.shape().size();
-  builder.activation("min(x, log(1e20))").name(name).activation("exp(x)").reshape({1, 1, units});
-  builder.global_average_pool().activation({"units * x >= 1e-13", {{"units", static_cast<double>(units)}}});
-  builder.max_pool({.size = {1, units}, .stride = 1, .padding = {.left = units - 1, .right = units - 1}});
-  builder.flatten().multiply(name).softmax();
 }
 
 /// Returns why training must not change this matrix, or "". Encog counts its matrices from the output back.
@@ -159,50 +182,216 @@ std::string reason_to_freeze(const EncogText& text, std::size_t matrix, std::spa
   return has_disabled ? "training would bring back its disabled connections" : "";
 }
 
+/// Follows Encog through one row, and appends the layers that compute the same. Context neurons become
+/// states, and the network is then a sequence of one step.
+class EncogImporter {
+ public:
+  explicit EncogImporter(const EncogText& text) : text_(text), layout_(read_layout(text)) {
+    shapes_ = {{.channels = layout_.feeds.back(), .steps = std::ranges::max(layout_.contexts) > 0 ? 1U : 0U}};
+    check_shape(shapes_[0]);
+  }
+
+  Network run() {
+    for (std::size_t layer = layout_.feeds.size() - 1; layer-- > 0;) {
+      add_layer(layer);
+      copy_to_context(layer + 1);
+    }
+    copy_to_context(0);
+    // Closing one state may open another, whose context neurons only feed those of the first.
+    for (std::size_t closed = 0; closed < states_.size(); ++closed) close_state(states_[closed]);
+    if (!states_.empty()) {
+      add({.kind = LayerKind::flatten, .sources = {feeds_[0]}});
+      origin_.notes.emplace_back(
+          "the context neurons remember earlier rows only in a stream, and not in training");
+    }
+    Network network(shapes_[0], std::move(layers_), std::move(weights_), DType::f64);
+    require_finite_weights(network.flat());
+    network.set_origin(std::move(origin_));
+    return network;
+  }
+
+ private:
+  /// The layer that holds a neuron's value, and the place in it.
+  struct Source {
+    std::size_t layer;
+    std::size_t place;
+  };
+  struct State {
+    std::size_t layer;
+    std::size_t encog_layer;
+  };
+
+  std::size_t add(Layer layer) {
+    shapes_.push_back(infer_shape(layer, shapes_));
+    layers_.push_back(std::move(layer));
+    return layers_.size() - 1;
+  }
+  std::size_t activate(std::size_t source, Activation activation) {
+    return add({.kind = LayerKind::activation, .sources = {source}, .activation = std::move(activation)});
+  }
+  std::size_t join(std::vector<std::size_t> sources) {
+    return sources.size() == 1 ? sources[0] : add({.kind = LayerKind::concat, .sources = std::move(sources)});
+  }
+  /// Pools all of a flat layer into one value.
+  std::size_t pool_all(LayerKind kind, std::size_t source) {
+    const std::size_t width = shapes_[source].channels;
+    const std::size_t line = add({.kind = LayerKind::reshape, .sources = {source}, .shape = {1, 1, width}});
+    return add({.kind = kind, .sources = {line}, .window = {.size = {1, width}}});
+  }
+
+  /// Appends the layers that compute one of Encog's from the one before, whose number is 1 higher.
+  void add_layer(std::size_t layer) {
+    const std::size_t before = layer + 1;
+    const std::size_t units = layout_.feeds[layer];
+    const double bias = layout_.bias(before);
+    // A bias neuron of another value than 1 becomes an input, so that its weights stay the file's and train
+    // alike.
+    std::vector<std::size_t> parts{feeds_[before]};
+    if (layout_.has_bias(before) && bias != 1) parts.push_back(bias_neuron(before));
+    if (layout_.contexts[before] > 0) parts.push_back(present_context(before));
+
+    const std::size_t sources = layout_.totals[before];
+    std::vector<std::size_t> order(sources);
+    std::iota(order.begin(), order.end(), 0);
+    // A dense layer's biases come last, and Encog's come before the context.
+    if (const auto own = order.begin() + static_cast<std::ptrdiff_t>(layout_.feeds[before]); bias == 1)
+      std::rotate(own, own + 1, order.end());
+    const std::size_t first = weights_.size();
+    for (const std::size_t source : order) {
+      for (std::size_t unit = 0; unit < units; ++unit)
+        weights_.push_back(layout_.weights[layout_.weight_index[layer] + unit * sources + source]);
+    }
+    const std::span<const double> matrix = std::span(weights_).subspan(first);
+
+    const Function function = read_function(text_.activations()[layer], text_.program_version());
+    const bool is_softmax = function.name == "SoftMax";
+    const std::string reason = reason_to_freeze(text_, layer, matrix);
+    std::size_t result = add({.kind = LayerKind::dense,
+                              .sources = {join(std::move(parts))},
+                              .units = units,
+                              .bias = bias == 1,
+                              .activation = is_softmax ? Activation() : function.activation,
+                              .frozen = !reason.empty()});
+    if (!reason.empty()) origin_.notes.push_back(fmt::format("layer {} is frozen, since {}", result, reason));
+    if (is_softmax) {
+      const double bound = layout_.contexts[before] > 0 ? unbounded : std::max(bound_, std::abs(bias));
+      if (!softmax_is_plain(matrix, units, bound)) result = bound_softmax_sums(result);
+      result = add({.kind = LayerKind::softmax, .sources = {result}});
+    }
+    feeds_[layer] = result;
+    bound_ = function.bound;
+  }
+
+  /// Encog caps each exponential at 1e20, and gives equal shares if their total is below 1e-13.
+  std::size_t bound_softmax_sums(std::size_t sums) {
+    const std::size_t units = shapes_[sums].channels;
+    const std::size_t capped = activate(sums, "min(x, log(1e20))");
+    const std::size_t mean = pool_all(LayerKind::average_pool, activate(capped, "exp(x)"));
+    const std::size_t is_enough =
+        activate(mean, {"units * x >= 1e-13", {{"units", static_cast<double>(units)}}});
+    const Window to_all{.size = {1, units}, .stride = 1, .padding = {.left = units - 1, .right = units - 1}};
+    const std::size_t spread = add({.kind = LayerKind::max_pool, .sources = {is_enough}, .window = to_all});
+    return add({.kind = LayerKind::multiply,
+                .sources = {add({.kind = LayerKind::flatten, .sources = {spread}}), capped}});
+  }
+
+  // The next two append their layers when these are first needed, since every layer must lead somewhere.
+
+  std::size_t bias_neuron(std::size_t layer) {
+    if (biases_[layer] == none)
+      biases_[layer] = activate(pool_all(LayerKind::max_pool, feeds_[layer]),
+                                {"x < x ? x : bias", {{"bias", layout_.bias(layer)}}});
+    return biases_[layer];
+  }
+
+  /// Returns a layer's context as the row before has left it.
+  std::size_t earlier_context(std::size_t layer) {
+    if (contexts_[layer] != none) return contexts_[layer];
+    const std::size_t state =
+        add({.kind = LayerKind::state, .sources = {0}, .shape = {layout_.contexts[layer]}});
+    states_.push_back({state, layer});
+    return contexts_[layer] = plus_saved_context(state, layer, 1);
+  }
+
+  /// A stream's state starts at 0, and Encog's context at the values in the file. So the state holds the
+  /// difference from those, and this adds them with the given sign.
+  std::size_t plus_saved_context(std::size_t source, std::size_t layer, double sign) {
+    const auto saved =
+        std::span(layout_.values).subspan(layout_.first_context(layer), layout_.contexts[layer]);
+    if (std::ranges::all_of(saved, [](double value) { return value == 0; })) return source;
+    for (const double value : saved) weights_.push_back(-sign * value);
+    weights_.resize(weights_.size() + saved.size(), 1);
+    return add({.kind = LayerKind::scaling, .sources = {source}});
+  }
+
+  /// Returns the neuron whose value this one has now: itself, unless a copy has overwritten it in this row.
+  [[nodiscard]] std::size_t original_of(std::size_t neuron) const {
+    const auto found = copied_.find(neuron);
+    return found == copied_.end() ? neuron : found->second;
+  }
+
+  void copy_to_context(std::size_t entry) {
+    const auto [from, to, size] = layout_.copy(entry);
+    for (std::size_t i = 0; i < size; ++i) copied_[to + i] = original_of(from + i);
+  }
+
+  Source source_of(std::size_t neuron) {
+    const std::size_t layer = layout_.layer_of(neuron);
+    const std::size_t place = neuron - layout_.value_index[layer];
+    if (place < layout_.feeds[layer]) return {feeds_[layer], place};
+    if (neuron < layout_.first_context(layer)) return {bias_neuron(layer), 0};
+    return {earlier_context(layer), neuron - layout_.first_context(layer)};
+  }
+
+  /// Appends a layer that collects the values which a layer's context neurons have now.
+  std::size_t collect_context(std::size_t layer) {
+    std::vector<std::size_t> parts;
+    std::map<std::size_t, std::size_t> starts;
+    std::vector<std::size_t> places;
+    for (std::size_t i = 0, width = 0; i < layout_.contexts[layer]; ++i) {
+      const Source source = source_of(original_of(layout_.first_context(layer) + i));
+      if (starts.emplace(source.layer, width).second) {
+        parts.push_back(source.layer);
+        width += shapes_[source.layer].channels;
+      }
+      places.push_back(starts[source.layer] + source.place);
+    }
+    return add({.kind = LayerKind::select, .sources = {join(std::move(parts))}, .places = std::move(places)});
+  }
+
+  std::size_t present_context(std::size_t layer) {
+    const auto copied = copied_.lower_bound(layout_.first_context(layer));
+    const bool has_changed = copied != copied_.end() && layout_.layer_of(copied->first) == layer;
+    return has_changed ? collect_context(layer) : earlier_context(layer);
+  }
+
+  void close_state(State state) {
+    const std::size_t next = plus_saved_context(collect_context(state.encog_layer), state.encog_layer, -1);
+    layers_[state.layer].next = next;
+  }
+
+  const EncogText& text_;
+  Layout layout_;
+  std::vector<Layer> layers_{Layer()};
+  std::vector<Shape> shapes_;
+  std::vector<double> weights_;
+  Origin origin_;
+  double bound_ = unbounded;  ///< Of the magnitudes in the latest of Encog's layers.
+
+  // For each of Encog's layers, the layer that holds its ordinary neurons, its bias, and its earlier context.
+  std::vector<std::size_t> feeds_ = std::vector<std::size_t>(layout_.feeds.size());
+  std::vector<std::size_t> biases_ = std::vector(layout_.feeds.size(), none);
+  std::vector<std::size_t> contexts_ = std::vector(layout_.feeds.size(), none);
+  std::vector<State> states_;
+  std::map<std::size_t, std::size_t> copied_;  ///< The original of each neuron that this row has overwritten.
+};
+
 }  // namespace
 
 Network import_encog(std::string_view bytes) {
+  const DefaultVectorFloats floats;
   const EncogText text(bytes);
-  const Layout layout = read_layout(text);
-  NetworkBuilder builder = Network::input(layout.feeds.back());
-  std::vector<double> weights;
-  std::vector<std::string> reasons;
-  double bound = unbounded;
-  for (std::size_t layer = layout.feeds.size() - 1; layer-- > 0;) {
-    const std::size_t units = layout.feeds[layer];
-    const std::size_t sources = layout.totals[layer + 1];
-    const std::size_t first = weights.size();
-    for (std::size_t source = 0; source < sources; ++source) {
-      for (std::size_t unit = 0; unit < units; ++unit)
-        weights.push_back(layout.weights[layout.weight_index[layer] + unit * sources + source]);
-    }
-    reasons.push_back(reason_to_freeze(text, layer, std::span(weights).subspan(first)));
-    const bool biased = sources > layout.feeds[layer + 1];
-    // Encog takes a bias neuron's value from the saved outputs, and not from biasActivation.
-    const double bias = biased ? layout.values[layout.value_index[layer + 1] + sources - 1] : 0;
-    if (biased && bias != 1) add_bias_neuron(builder, bias, fmt::format("sources {}", layer));
-
-    const Function function = read_function(text.activations()[layer], text.program_version());
-    const bool bounded =
-        function.name == "SoftMax" &&
-        !softmax_is_plain(std::span(weights).subspan(first), units, std::max(bound, std::abs(bias)));
-    builder.dense(units, bounded ? Activation() : function.activation, bias == 1 ? Bias::yes : Bias::no);
-    if (bounded) add_bounded_softmax(builder, fmt::format("sums {}", layer));
-    bound = function.bound;
-  }
-  Network network = builder.build({.precision = DType::f64});
-  network.set_weights(std::move(weights));
-  require_finite_weights(network.flat());
-  std::vector<std::size_t> frozen;
-  Origin origin;
-  for (std::size_t index = 0, matrix = 0; index < network.flat().layers.size(); ++index) {
-    if (network.flat().layers[index].kind != LayerKind::dense || reasons[matrix++].empty()) continue;
-    frozen.push_back(index);
-    origin.notes.push_back(fmt::format("layer {} is frozen, since {}", index, reasons[matrix - 1]));
-  }
-  network.set_frozen(frozen);
-  network.set_origin(std::move(origin));
-  return network;
+  return EncogImporter(text).run();
 }
 
 }  // namespace flatnet

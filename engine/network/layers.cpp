@@ -8,6 +8,7 @@
 #include "core/float_environment.hpp"
 #include "core/limits.hpp"
 #include "expr/activation.hpp"
+#include "network/recurrences.hpp"
 
 namespace flatnet {
 namespace {
@@ -73,13 +74,14 @@ void check_recurrences(const std::vector<Layer>& layers, std::span<const Shape> 
   for (std::size_t index = 0; index < layers.size(); ++index) {
     const std::size_t next = layers[index].next;
     if (layers[index].kind != LayerKind::state) continue;
-    if (next <= index || next + 1 >= layers.size())
+    if (next <= index || next >= layers.size() - 1)
       fail("layer {} (state) remembers layer {}, which must come after it and before the last layer", index,
            next);
     if (shapes[next] != shapes[index])
       fail("layer {} (state) is {}, but remembers layer {}, which is {}", index, to_string(shapes[index]),
            next, to_string(shapes[next]));
   }
+  if (std::ranges::count(layers, LayerKind::state, &Layer::kind) > 0) group_recurrences(layers, shapes);
 }
 
 void check_topology(const std::vector<Layer>& layers) {

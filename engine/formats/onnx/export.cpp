@@ -1,216 +1,356 @@
-// Exports a network as an ONNX graph, one layer after another. The `write_` files have the larger parts:
-// formulas, sliding windows, layers without an operator, and the names that an imported network came with.
+// Exports a network as an ONNX graph, one layer or recurrence after another. A sequence is [rows, steps,
+// ...]. This file has what crosses the steps. The `write_` files have the other layers, the cells that ONNX
+// has operators for, formulas, sliding windows, and the names that an imported network came with.
 #include <algorithm>
 
 #include "core/fail.hpp"
-#include "expr/activation.hpp"
 #include "formats/model_file.hpp"
 #include "formats/onnx/onnx.hpp"
 #include "formats/onnx/writer.hpp"
-#include "network/layers.hpp"
+#include "network/recurrences.hpp"
+#include "network/streaming.hpp"
 
 namespace flatnet::onnx {
 namespace {
 
-Dims image_dims(Shape shape) { return {shape.channels, shape.height, shape.width}; }
+using Group = std::vector<std::size_t>;
 
-/// Returns a layer's dims without the batch axis: its channels if it has one pixel, and otherwise an image's
-/// three axes.
-Dims dims_of(Shape shape) { return shape.pixels() == 1 ? Dims{shape.channels} : image_dims(shape); }
-
-const char* reduction_operator(Reduce how) {
-  switch (how) {
-    case Reduce::sum: return "ReduceSum";
-    case Reduce::mean: return "ReduceMean";
-    case Reduce::max: return "ReduceMax";
-    case Reduce::min: return "ReduceMin";
+/// Returns a copy with the shapes of one step, or nothing if the network's shapes are those already.
+std::optional<FlatNetwork> with_shapes_of_one_step(const FlatNetwork& network) {
+  if (!has_sequences(network)) return {};
+  FlatNetwork copy = network;
+  for (std::size_t index = 0; index < copy.layers.size(); ++index) {
+    copy.layer_shapes[index].steps = 0;
+    copy.layer_counts[index] = static_cast<std::uint32_t>(copy.layer_shapes[index].size());
   }
-  return "";
+  return copy;
+}
+
+/// Removes the nodes and the initialisers that no output needs.
+void drop_unused(Model& model) {
+  std::set<Name> needed;
+  for (const Port& output : model.outputs) needed.insert(output.name);
+  const auto is_unused = [&](const Node& node) {
+    return std::ranges::none_of(node.outputs, [&](const Name& name) { return needed.contains(name); });
+  };
+  for (std::size_t at = model.nodes.size(); at-- > 0;) {
+    const Node& node = model.nodes[at];
+    if (is_unused(node)) continue;
+    needed.insert(node.inputs.begin(), node.inputs.end());
+    if (node.op != "Scan") continue;
+    for (const Node& inner : model.scan_bodies.at(node.name).nodes)
+      needed.insert(inner.inputs.begin(), inner.inputs.end());
+  }
+  std::erase_if(model.nodes, is_unused);
+  std::erase_if(model.initializers, [&](const auto& entry) { return !needed.contains(entry.first); });
 }
 
 class Exporter {
  public:
-  explicit Exporter(const FlatNetwork& network)
-      : network_(network), real_(network.precision == DType::f32 ? Type::f32 : Type::f64) {}
+  explicit Exporter(const Network& network)
+      : layers_(network.flat().layers),
+        shapes_(network.flat().layer_shapes),
+        copy_(with_shapes_of_one_step(network.flat())),
+        network_(copy_ ? *copy_ : network.flat()),
+        origin_(network.origin()),
+        exposes_memory_(has_state_and_no_window(network)) {
+    for (std::size_t index = 0; index < layers_.size(); ++index) {
+      for (const std::size_t used : layers_used_by(layers_[index], shapes_)) users_[used].push_back(index);
+    }
+  }
 
   Model run() {
-    if (has_sequences(network_)) fail("a network with a sequence cannot be written as ONNX");
-    Names values{"input"};
-    for (index_ = 1; index_ < network_.layers.size(); ++index_) {
-      const Layer& layer = network_.layers[index_];
-      writer_.begin(fmt::format("layer{}/", index_));
-      Names sources;
-      for (const std::size_t source : layer.sources) sources.push_back(values[source]);
-      const Name sums = write(layer, sources);
-      values.push_back(has_activation(layer.kind) ? write_activation(writer_, layer.activation, sums) : sums);
-      mark_if_frozen();
+    values_[0] = "input";
+    model_.inputs = {port("input", shapes_.front())};
+    model_.outputs = {port("output", shapes_.back())};
+    if (exposes_memory_) add_memory_inputs();
+    for (const Group& group : group_recurrences(layers_, shapes_)) {
+      if (group[0] == 0 || write_as_known_cell(group)) continue;
+      if (layers_[group[0]].kind == LayerKind::state && !exposes_memory_) {
+        write_scan(group);
+        continue;
+      }
+      for (const std::size_t index : group) values_[index] = write_whole(index);
     }
-    if (model_.nodes.empty() || model_.nodes.back().outputs[0] != values.back())
-      writer_.node("Identity", {values.back()});
+    if (exposes_memory_) add_memory_outputs();
+    if (model_.nodes.empty() || model_.nodes.back().outputs[0] != values_.back())
+      writer_.node("Identity", {values_.back()});
     model_.nodes.back().outputs[0] = "output";
-    model_.inputs = {port("input", network_.layer_shapes.front())};
-    model_.outputs = {port("output", network_.layer_shapes.back())};
+    // A cell's operator replaces layers before it, and nothing reads the source of a state that starts at 0.
+    if (copy_) drop_unused(model_);
     return std::move(model_);
   }
 
  private:
-  /// The layer whose weights the current layer uses: itself, unless it is tied to another.
-  [[nodiscard]] std::size_t owner() const {
-    return network_.layers[index_].tied != 0 ? network_.layers[index_].tied : index_;
+  [[nodiscard]] Port port(Name name, Shape shape) const {
+    Port result{std::move(name), writer_.real(), {Port::any_size}};
+    for (const std::size_t size : dims_of(shape)) result.dims.push_back(static_cast<std::int64_t>(size));
+    return result;
   }
 
+  static std::string prefix_of(std::size_t layer) { return fmt::format("layer{}/", layer); }
+
   /// Marks the initialisers of a layer that training leaves alone, so that an import freezes the layer again.
-  void mark_if_frozen() {
-    if (is_trained(network_.layers[owner()]) ||
-        network_.weight_index[owner() + 1] == network_.weight_index[owner()])
-      return;
-    const std::string prefix = fmt::format("layer{}/", index_);
+  void mark_if_frozen(std::size_t layer) {
+    if (!has_frozen_weights(network_, layer)) return;
+    const std::string prefix = prefix_of(layer);
     for (auto own = model_.initializers.lower_bound(prefix);
          own != model_.initializers.end() && own->first.starts_with(prefix); ++own)
       model_.buffers.insert(own->first);
   }
 
-  [[nodiscard]] Port port(const char* name, Shape shape) const {
-    Port result{name, real_, {Port::any_size}};
-    for (const std::size_t size : dims_of(shape)) result.dims.push_back(static_cast<std::int64_t>(size));
+  /// Writes a layer for all its steps at once.
+  Name write_whole(std::size_t index) {
+    const Layer& layer = layers_[index];
+    const std::size_t source = layer.sources[0];
+    const std::size_t steps = shapes_[index].steps;
+    writer_.begin(prefix_of(index));
+    if (layer.kind == LayerKind::state) return writer_.unsqueeze(given_[index], 1);
+    if (layer.kind == LayerKind::delay)
+      return exposes_memory_ ? oldest_of(given_[index], index) : delayed(index);
+    if (layer.kind == LayerKind::last_step) return end_of(source, layer.reverse);
+    if (layer.kind == LayerKind::join_steps || layer.kind == LayerKind::split_steps)
+      return writer_.reshape(values_[source], dims_of(shapes_[index]));
+    Names sources;
+    for (const std::size_t each : layer.sources) sources.push_back(at_each_step(each, steps));
+    Name result = write_layer(writer_, network_, index, std::move(sources), steps);
+    mark_if_frozen(index);
     return result;
   }
 
-  [[nodiscard]] Shape source_shape(std::size_t source = 0) const {
-    return network_.layer_shapes[network_.layers[index_].sources[source]];
+  /// Returns a layer's values. Where a sequence is wanted and the layer is none, they are repeated.
+  Name at_each_step(std::size_t layer, std::size_t steps) {
+    if (shapes_[layer].steps == steps) return values_[layer];
+    return repeated(values_[layer], dims_of(shapes_[layer]), steps);
   }
-  [[nodiscard]] Shape output() const { return network_.layer_shapes[index_]; }
-
-  /// Returns a part of the current layer's weights.
-  [[nodiscard]] Constant weights(std::size_t start, Dims dims) const {
-    const auto part =
-        std::span(network_.weights).subspan(network_.weight_index[owner()] + start, count(dims));
-    return {real_, std::move(dims), {part.begin(), part.end()}};
+  Name repeated(const Name& x, Dims dims, std::size_t steps) {
+    dims.insert(dims.begin(), {1, steps});
+    return writer_.node("Expand", {writer_.unsqueeze(x, 1), writer_.integers(dims)});
   }
 
-  Name reshaped(const Name& x, const Dims& from, const Dims& to) {
-    return from == to ? x : writer_.reshape(x, to);
-  }
-  Name as_image(const Name& x) { return reshaped(x, dims_of(source_shape()), image_dims(source_shape())); }
-  Name from_image(const Name& x) { return reshaped(x, image_dims(output()), dims_of(output())); }
-
-  /// Applies `op` to x and a weight for each channel, from the first or the second `half` of the layer's
-  /// weights.
-  Name per_channel(const char* op, const Name& x, std::size_t half) {
-    const std::size_t channels = output().channels;
-    const Dims dims = output().pixels() == 1 ? Dims{channels} : Dims{channels, 1, 1};
-    return writer_.node(op, {x, writer_.constant(weights(half * channels, dims))});
+  /// Returns a sequence's last step, or with `reverse` its first.
+  Name end_of(std::size_t layer, bool reverse) {
+    if (const auto known = ends_.find({layer, reverse}); known != ends_.end()) return known->second;
+    const Name step = writer_.constant(integer(reverse ? 0 : shapes_[layer].steps - 1));
+    return writer_.node("Gather", {values_[layer], step}, {{"axis", integer(1)}});
   }
 
-  Name chain(const char* op, const Names& sources) {
-    Name result = sources[0];
-    for (const Name& source : std::span(sources).subspan(1)) result = writer_.node(op, {result, source});
-    return result;
+  Name delayed(std::size_t delay) {
+    const std::size_t steps = shapes_[delay].steps;
+    Dims pads(2 * (1 + dims_of(shapes_[delay]).size()));
+    pads[1] = std::min(layers_[delay].steps, steps);
+    return writer_.slice(writer_.node("Pad", {values_[layers_[delay].sources[0]], writer_.integers(pads)}),
+                         {0, steps});
   }
 
-  /// Writes a layer with ONNX's own operators for it, or else from the primitives of its graph.
-  Name write(const Layer& layer, const Names& sources) {
-    using enum LayerKind;
-    const Name& x = sources[0];
-    const LayerKind kind = layer.kind;
-    if (kind == dense) return write_dense(layer, x);
-    if (kind == convolution) return write_filters(layer, x);
-    if (kind == max_pool || kind == average_pool) return write_pool(layer, x);
-    if (kind == add) return chain("Add", sources);
-    if (kind == multiply) return chain("Mul", sources);
-    if (kind == concat) return writer_.node("Concat", sources, {{"axis", integer(1)}});
-    if (kind == formula) return write_formula_layer(layer, sources);
-    if (kind == scaling) return per_channel("Mul", per_channel("Sub", x, 0), 1);
-    if (kind == scale_shift) return per_channel("Add", per_channel("Mul", x, 0), 1);
-    if (kind == layer_norm) return write_layer_norm(layer.epsilon, x);
-    if (kind == rotate) return from_image(writer_.transpose(as_image(x), {0, 2, 3, 1}));
-    if (kind == flatten || kind == reshape || kind == activation || kind == dropout)
-      return reshaped(x, dims_of(source_shape()), dims_of(output()));
+  // A memory is what a state or a delay carries from one step to the next. A state's memory is one step, and
+  // a delay's is a sequence of its source's latest steps, the oldest first.
 
-    const std::size_t axis = 1 + static_cast<std::size_t>(layer.axis);
-    const Attributes along{{"axis", integer(axis)}};
-    const auto on_axis = [&](const char* op, Names operands, const Attributes& attributes) {
-      const bool has_axis = layer.axis == Axis::channels;
-      operands.insert(operands.begin(), has_axis ? x : as_image(x));
-      const Name result = writer_.node(op, operands, attributes);
-      return has_axis ? result : from_image(result);
+  [[nodiscard]] Shape memory_shape(std::size_t index) const {
+    Shape shape = shapes_[index];
+    shape.steps = layers_[index].kind == LayerKind::delay ? layers_[index].steps : 0;
+    check_shape(shape);
+    return shape;
+  }
+  Name oldest_of(const Name& memory, std::size_t delay) {
+    return layers_[delay].steps == 1 ? memory : writer_.slice(memory, {0, 1});
+  }
+  /// Returns a delay's next memory. `newest` is a sequence of one step.
+  Name shifted(const Name& memory, std::size_t delay, const Name& newest) {
+    const std::size_t kept = layers_[delay].steps - 1;
+    if (kept == 0) return newest;
+    return writer_.node("Concat", {writer_.slice(memory, {1, kept}), newest}, {{"axis", integer(1)}});
+  }
+
+  /// Returns a memory's first value, or "" if that is 0.
+  Name start_of(std::size_t index) {
+    if (exposes_memory_) return given_[index];
+    const std::size_t source = layers_[index].sources[0];
+    if (shapes_[source].steps > 0) return {};
+    if (shapes_[source].pixels() == 1) return values_[source];
+    return writer_.reshape(values_[source], {shapes_[source].size()});
+  }
+  Name zeros(Shape shape) {
+    const Name rows = writer_.node("Shape", {values_[0]}, {{"end", integer(1)}});
+    const Name sizes =
+        writer_.node("Concat", {rows, writer_.integers(dims_of(shape))}, {{"axis", integer(0)}});
+    return writer_.node("ConstantOfShape", {sizes}, {{"value", list({0}, writer_.real())}});
+  }
+
+  /// Returns a name for a memory's input or output that none of an imported file's ports has.
+  [[nodiscard]] Name memory_port_name(std::string_view side, std::size_t number) const {
+    Name name = fmt::format("state_{}_{}", side, number);
+    const auto is_in = [&](const auto& ports) {
+      return std::ranges::count(ports, name, &flatnet::Port::name) > 0;
     };
-    if (kind == softmax) return on_axis("Softmax", {}, along);
-    if (kind == log_softmax) return on_axis("LogSoftmax", {}, along);
-    if (kind == select) return on_axis("Gather", {writer_.integers(layer.places)}, along);
-    // In operator set 17, only the sum takes its axes as an input.
-    if (kind == reduce && layer.reduce == Reduce::sum)
-      return on_axis("ReduceSum", {writer_.integers({axis})}, {});
-    if (kind == reduce)
-      return on_axis(reduction_operator(layer.reduce), {}, {{"axes", integer_list({axis})}});
-
-    Names flat = sources;
-    for (std::size_t k = 0; k < flat.size(); ++k)
-      flat[k] = reshaped(flat[k], dims_of(source_shape(k)), {source_shape(k).size()});
-    return reshaped(write_primitives(writer_, network_, index_, flat), {output().size()}, dims_of(output()));
+    while (is_in(origin_.inputs) || is_in(origin_.outputs)) name += '_';
+    return name;
   }
-
-  /// ONNX broadcasts as a formula does, once the operands have the same axes.
-  Name write_formula_layer(const Layer& layer, Names sources) {
-    for (std::size_t k = 0; output().pixels() > 1 && k < sources.size(); ++k)
-      sources[k] = reshaped(sources[k], dims_of(source_shape(k)), image_dims(source_shape(k)));
-    expr::Program program = expr::compile(layer.formula, layer.names);
-    Name result = write_formula(writer_, program, sources);
-    // A source that the formula ignores must still take part in broadcasting.
-    const std::vector<std::size_t> read = program.drop_unread_inputs();
-    for (std::size_t k = 0; k < sources.size(); ++k) {
-      if (std::ranges::count(read, k) == 0)
-        result = writer_.node("Where", {writer_.node("Less", {sources[k], sources[k]}), sources[k], result});
+  void add_memory_inputs() {
+    for (std::size_t index = 0; index < layers_.size(); ++index) {
+      if (!is_memory(layers_[index])) continue;
+      given_[index] = memory_port_name("in", model_.inputs.size() - 1);
+      model_.inputs.push_back(port(given_[index], memory_shape(index)));
     }
-    return result;
   }
-
-  Name write_dense(const Layer& layer, const Name& x) {
-    const std::size_t inputs = source_shape().size();
-    Names operands{reshaped(x, dims_of(source_shape()), {inputs}),
-                   writer_.constant(weights(0, {inputs, layer.units}))};
-    if (layer.bias) operands.push_back(writer_.constant(weights(inputs * layer.units, {layer.units})));
-    return writer_.node("Gemm", operands);
-  }
-
-  Name write_filters(const Layer& layer, const Name& x) {
-    const Geometry geometry = geometry_of(layer, source_shape());
-    const Constant filters =
-        weights(0, {geometry.down.taps, geometry.across.taps, geometry.group_channels(), layer.units});
-    Budget budget;
-    budget.earn(filters.values.size());
-    Names operands{as_image(x), writer_.constant(transpose(filters, {3, 2, 0, 1}, budget))};
-    if (layer.bias) operands.push_back(writer_.constant(weights(filters.values.size(), {layer.units})));
-    return from_image(write_convolution(writer_, geometry, operands));
-  }
-
-  Name write_pool(const Layer& layer, const Name& x) {
-    const Geometry geometry = geometry_of(layer, source_shape());
-    if (layer.kind == LayerKind::max_pool) return from_image(write_max_pool(writer_, geometry, as_image(x)));
-    return from_image(write_average_pool(writer_, geometry, layer.count_padding, as_image(x)));
-  }
-
-  Name write_layer_norm(double epsilon, const Name& x) {
-    const std::size_t channels = output().channels;
-    // LayerNormalization holds epsilon in float32, so float64 needs the steps written out. So does an image.
-    if (!writer_.is_float64() && output().pixels() == 1) {
-      return writer_.node(
-          "LayerNormalization",
-          {x, writer_.constant(weights(0, {channels})), writer_.constant(weights(channels, {channels}))},
-          {{"epsilon", scalar(epsilon, Type::f32)}});
+  void add_memory_outputs() {
+    for (std::size_t index = 0; index < layers_.size(); ++index) {
+      const Layer& layer = layers_[index];
+      if (!is_memory(layer)) continue;
+      writer_.begin(prefix_of(index));
+      writer_.node("Identity", {layer.kind == LayerKind::state
+                                    ? end_of(layer.next, false)
+                                    : shifted(given_[index], index, values_[layer.sources[0]])});
+      const Name name = model_.nodes.back().outputs[0] = memory_port_name("out", model_.outputs.size() - 1);
+      model_.outputs.push_back(port(name, memory_shape(index)));
     }
-    const Attributes axes{{"axes", integer_list(output().pixels() == 1 ? Dims{1} : Dims{1, 2, 3})}};
-    const Name centred = writer_.node("Sub", {x, writer_.node("ReduceMean", {x}, axes)});
-    const Name variance = writer_.node("ReduceMean", {writer_.node("Mul", {centred, centred})}, axes);
-    const Name spread = writer_.node("Sqrt", {writer_.node("Add", {variance, writer_.number(epsilon)})});
-    return per_channel("Add", per_channel("Mul", writer_.node("Div", {centred, spread}), 0), 1);
   }
 
-  const FlatNetwork& network_;
-  Type real_;
+  static bool holds(const Group& group, std::size_t layer) {
+    return std::ranges::binary_search(group, layer);
+  }
+
+  /// Writes a recurrence as an LSTM, GRU or RNN node, if it is such a cell and that node gives all that later
+  /// layers use of it. ONNX Runtime has these operators only in float32.
+  bool write_as_known_cell(const Group& group) {
+    const std::optional<KnownCell> cell =
+        writer_.is_float64() ? std::nullopt : find_known_cell(network_, group);
+    if (!cell) return false;
+    const Layer& h = layers_[cell->states[0]];
+    const std::size_t last_state = layers_[cell->states.back()].next;
+    for (const std::size_t member : group) {
+      for (const std::size_t user : users_[member]) {
+        const bool takes_end =
+            layers_[user].kind == LayerKind::last_step && layers_[user].reverse == h.reverse;
+        if (!holds(group, user) && member != h.next && !(member == last_state && takes_end)) return false;
+      }
+    }
+    // The last gate is in the recurrence, so no other nodes have this prefix.
+    writer_.begin(prefix_of(cell->gates.back()));
+    Names inputs;
+    Names starts;
+    for (const std::size_t input : cell->inputs) inputs.push_back(at_each_step(input, shapes_[h.next].steps));
+    for (const std::size_t state : cell->states) starts.push_back(start_of(state));
+    const Name x = inputs.size() == 1 ? inputs[0] : writer_.node("Concat", inputs, {{"axis", integer(2)}});
+    const Names results = write_known_cell(writer_, network_, *cell, x, starts);
+    mark_if_frozen(cell->gates.back());
+    values_[h.next] = results[0];
+    for (std::size_t k = 0; k < starts.size(); ++k)
+      ends_[{layers_[cell->states[k]].next, h.reverse}] = results[k + 1];
+    return true;
+  }
+
+  /// A Scan node while it is written.
+  struct ScanNode {
+    Group memories;
+    Group results;  ///< The layers whose values are needed after the loop.
+    Names operands;
+    ScanBody body;
+    std::map<std::size_t, Name> steps;  ///< Each sequence's value within the body.
+  };
+
+  /// Writes any recurrence as a Scan, whose state is the recurrence's memories.
+  void write_scan(const Group& group) {
+    ScanNode scan;
+    std::ranges::copy_if(group, std::back_inserter(scan.memories),
+                         [&](std::size_t member) { return is_memory(layers_[member]); });
+    std::ranges::copy_if(group, std::back_inserter(scan.results), [&](std::size_t member) {
+      return std::ranges::any_of(users_[member], [&](std::size_t user) { return !holds(group, user); });
+    });
+    // Such a recurrence only serves as the unread source of a state.
+    if (scan.results.empty()) return;
+    add_scan_operands(scan, group);
+    fill_body(scan, group);
+    const std::size_t inputs = scan.operands.size() - scan.memories.size();
+    const std::size_t outputs = scan.results.size();
+    Attributes attributes{{"num_scan_inputs", integer(inputs)},
+                          {"scan_input_axes", integer_list(Dims(inputs, 1))},
+                          {"scan_output_axes", integer_list(Dims(outputs, 1))}};
+    if (layers_[group[0]].reverse) {
+      attributes["scan_input_directions"] = integer_list(Dims(inputs, 1));
+      attributes["scan_output_directions"] = integer_list(Dims(outputs, 1));
+    }
+    const Names names = writer_.results("Scan", scan.operands, attributes, scan.body.outputs.size());
+    model_.scan_bodies[model_.nodes.back().name] = std::move(scan.body);
+    for (std::size_t k = 0; k < outputs; ++k) values_[scan.results[k]] = names[scan.memories.size() + k];
+  }
+
+  void add_scan_operands(ScanNode& scan, const Group& group) {
+    const std::string prefix = prefix_of(group[0]);
+    writer_.begin(prefix);
+    const auto add = [&](const Name& operand, Shape within) {
+      scan.operands.push_back(operand);
+      return scan.body.inputs
+          .emplace_back(port(fmt::format("{}step_{}", prefix, scan.body.inputs.size()), within))
+          .name;
+    };
+    for (const std::size_t memory : scan.memories) {
+      const Name start = start_of(memory);
+      given_[memory] = add(start.empty() ? zeros(memory_shape(memory)) : start, memory_shape(memory));
+    }
+    for (const std::size_t member : group) {
+      for (const std::size_t used : layers_used_by(layers_[member], shapes_)) {
+        if (shapes_[used].steps > 0 && !holds(group, used) && !scan.steps.contains(used))
+          scan.steps[used] = add(values_[used], shapes_[used].step());
+      }
+    }
+    // A Scan counts its steps by its inputs, so a roll-out gets one that the body ignores.
+    const Shape first = shapes_[group[0]];
+    if (scan.steps.empty()) add(repeated(scan.operands[0], dims_of(first.step()), first.steps), first.step());
+  }
+
+  /// The body's nodes are first written into the main graph, so that their weights become its initialisers.
+  void fill_body(ScanNode& scan, const Group& group) {
+    const std::ptrdiff_t first_node = std::ssize(model_.nodes);
+    const auto at_step = [&](std::size_t layer) {
+      return shapes_[layer].steps > 0 ? scan.steps.at(layer) : values_[layer];
+    };
+    for (const std::size_t member : group) {
+      const Layer& layer = layers_[member];
+      writer_.begin(prefix_of(member));
+      if (layer.kind == LayerKind::state) {
+        scan.steps[member] = given_[member];
+      } else if (layer.kind == LayerKind::delay) {
+        scan.steps[member] = writer_.squeeze(oldest_of(given_[member], member), 1);
+      } else {
+        Names sources(layer.sources.size());
+        std::ranges::transform(layer.sources, sources.begin(), at_step);
+        scan.steps[member] = write_layer(writer_, network_, member, std::move(sources), 0);
+        mark_if_frozen(member);
+      }
+    }
+    writer_.begin(prefix_of(group[0]));
+    // Each output of a graph needs a name of its own, which no input has.
+    const auto give = [&](const Name& value, Shape shape) {
+      scan.body.outputs.push_back(port(writer_.node("Identity", {value}), shape));
+    };
+    for (const std::size_t memory : scan.memories) {
+      const Layer& layer = layers_[memory];
+      give(layer.kind == LayerKind::state
+               ? at_step(layer.next)
+               : shifted(given_[memory], memory, writer_.unsqueeze(at_step(layer.sources[0]), 1)),
+           memory_shape(memory));
+    }
+    for (const std::size_t result : scan.results) give(at_step(result), shapes_[result].step());
+    scan.body.nodes.assign(model_.nodes.begin() + first_node, model_.nodes.end());
+    model_.nodes.erase(model_.nodes.begin() + first_node, model_.nodes.end());
+  }
+
+  std::span<const Layer> layers_;
+  std::span<const Shape> shapes_;
+  std::optional<FlatNetwork> copy_;
+  const FlatNetwork& network_;  ///< Its shapes are those of one step.
+  const Origin& origin_;
+  bool exposes_memory_;  ///< A call of the file is one step, with the memories as further inputs and outputs.
+  std::vector<Group> users_ = std::vector<Group>(layers_.size());
+  Names values_ = Names(layers_.size());
+  Names given_ =
+      Names(layers_.size());  ///< Each memory as a step finds it: an input of the file or of a Scan's body.
+  /// The ends of sequences that a cell's operator gives, by the layer and by whether the end is the first
+  /// step.
+  std::map<std::pair<std::size_t, bool>, Name> ends_;
   Model model_;
-  Writer writer_{model_, model_.nodes, real_};
-  std::size_t index_ = 0;
+  Writer writer_{model_, model_.nodes, network_.precision == DType::f32 ? Type::f32 : Type::f64};
 };
 
 }  // namespace
@@ -218,7 +358,7 @@ class Exporter {
 
 std::string flatnet::export_onnx(const Network& network) {
   require_finite_weights(network.flat());
-  onnx::Model model = onnx::Exporter(network.flat()).run();
+  onnx::Model model = onnx::Exporter(network).run();
   onnx::restore_names(model, network);
   try {
     if (network.labels() != Labels()) model.metadata[onnx::labels_key] = labels_to_json(network.labels());

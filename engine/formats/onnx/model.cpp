@@ -245,6 +245,17 @@ void write_port(const Port& port, ::onnx::ValueInfoProto& proto) {
   }
 }
 
+void write_scan_body(const ScanBody& body, ::onnx::NodeProto& scan) {
+  AttributeProto& attribute = *scan.add_attribute();
+  attribute.set_name("body");
+  attribute.set_type(AttributeProto::GRAPH);
+  ::onnx::GraphProto& graph = *attribute.mutable_g();
+  graph.set_name(scan.name() + "/body");
+  for (const Port& port : body.inputs) write_port(port, *graph.add_input());
+  for (const Port& port : body.outputs) write_port(port, *graph.add_output());
+  for (const Node& node : body.nodes) write_node(node, *graph.add_node());
+}
+
 template <class Proto>
 void import_own_domain(Proto& proto) {
   auto& own = *proto.add_opset_import();
@@ -329,6 +340,9 @@ std::string serialize(const Model& model) {
     write_tensor(constant, tensor);
   }
   for (const Node& node : model.nodes) write_node(node, *graph.add_node());
+  for (::onnx::NodeProto& node : *graph.mutable_node()) {
+    if (model.scan_bodies.contains(node.name())) write_scan_body(model.scan_bodies.at(node.name()), node);
+  }
   if (proto.ByteSizeLong() > INT_MAX) fail("an ONNX file holds at most 2 GiB");
   return proto.SerializeAsString();
 }

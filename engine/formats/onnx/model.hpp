@@ -56,6 +56,13 @@ struct Function {
   std::vector<Node> nodes{};
 };
 
+/// The graph that an exported Scan runs at each step. It may use the values and initialisers around it.
+struct ScanBody {
+  std::vector<Port> inputs{};
+  std::vector<Port> outputs{};
+  std::vector<Node> nodes{};
+};
+
 struct Model {
   std::int64_t opset = 17;
   std::vector<Port> inputs{};
@@ -69,6 +76,7 @@ struct Model {
   /// The initialisers that the exporter has computed from parameters.
   std::map<std::string, Provenance> folded{};
   bool keeps_equal_tensors = false;  ///< The exporter is known not to merge tensors that are only equal.
+  std::map<std::string, ScanBody> scan_bodies{};  ///< Of an export, by the name of the Scan node.
 
   /// Returns the names of the initialisers that may be weights: those that are neither integers nor scalars.
   [[nodiscard]] std::vector<std::string> weight_names() const;

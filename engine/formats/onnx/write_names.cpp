@@ -14,9 +14,12 @@ void rename(Model& model, const Name& from, const Name& to) {
     std::ranges::replace(node.inputs, from, to);
     std::ranges::replace(node.outputs, from, to);
   }
+  for (auto& [scan, body] : model.scan_bodies) {
+    for (Node& node : body.nodes) std::ranges::replace(node.inputs, from, to);
+  }
 }
 
-/// Writes the nodes between an export's one input or output and the imported file's inputs or outputs.
+/// Writes the nodes between an export's first input or output and the imported file's inputs or outputs.
 class PortWriter {
  public:
   explicit PortWriter(Model& model) : model_(model), real_(model.inputs[0].type) {}
@@ -25,15 +28,17 @@ class PortWriter {
     const Port whole = model_.inputs[0];
     Names parts;
     begin("inputs/");
-    model_.inputs.clear();
+    model_.inputs.erase(model_.inputs.begin());
     for (const flatnet::Port& port : ports) {
-      const Name reals = cast(port.name, code_of(port), writer_.real_code());
-      parts.push_back(ports.size() == 1 ? reals : reshape(reals, port.dims, flat_dims({port})));
-      model_.inputs.push_back({port.name, real_, port.dims, code_of(port)});
+      model_.inputs.insert(model_.inputs.begin() + std::ssize(parts),
+                           {port.name, real_, port.dims, code_of(port)});
+      const Name reals =
+          move_axis(cast(port.name, code_of(port), writer_.real_code()), port, rows_axis(port), 0);
+      parts.push_back(ports.size() == 1 ? reals : reshape(reals, rows_first(port), flat_dims({port})));
     }
     const Name all = ports.size() == 1 ? parts[0] : writer_.node("Concat", parts, {{"axis", integer(1)}});
     rename(model_, whole.name,
-           reshape(all, ports.size() == 1 ? ports[0].dims : flat_dims(ports), whole.dims));
+           reshape(all, ports.size() == 1 ? rows_first(ports[0]) : flat_dims(ports), whole.dims));
     model_.nodes.insert(model_.nodes.begin(), nodes_.begin(), nodes_.end());
   }
 
@@ -43,20 +48,19 @@ class PortWriter {
     Names results;
     for (std::size_t start = 0; const flatnet::Port& port : ports) {
       Name part = whole;
-      if (ports.size() > 1)
-        part = writer_.node("Slice", {reshape(whole, dims, flat_dims(ports)), writer_.integers({start}),
-                                      writer_.integers({start + port.size}), writer_.integers({1})});
-      part = reshape(part, ports.size() == 1 ? dims : flat_dims({port}), port.dims);
-      results.push_back(cast(part, writer_.real_code(), code_of(port)));
+      if (ports.size() > 1) part = writer_.slice(reshape(whole, dims, flat_dims(ports)), {start, port.size});
+      part = reshape(part, ports.size() == 1 ? dims : flat_dims({port}), rows_first(port));
+      results.push_back(cast(move_axis(part, port, 0, rows_axis(port)), writer_.real_code(), code_of(port)));
       start += port.size;
     }
     model_.nodes.insert(model_.nodes.end(), nodes_.begin(), nodes_.end());
-    model_.outputs.clear();
+    model_.outputs.erase(model_.outputs.begin());
     for (std::size_t i = 0; i < ports.size(); ++i) {
       // A graph may return one of its inputs, whose name is then taken.
       const bool is_taken = std::ranges::count(model_.inputs, ports[i].name, &Port::name) > 0;
       const Name name = ports[i].name + (is_taken ? "_output" : "");
-      model_.outputs.push_back({name, real_, ports[i].dims, code_of(ports[i])});
+      model_.outputs.insert(model_.outputs.begin() + static_cast<std::ptrdiff_t>(i),
+                            {name, real_, ports[i].dims, code_of(ports[i])});
       rename(model_, results[i], name);
     }
   }
@@ -67,6 +71,24 @@ class PortWriter {
     std::size_t size = 0;
     for (const flatnet::Port& port : ports) size += port.size;
     return {Port::any_size, static_cast<std::int64_t>(size)};
+  }
+
+  /// A file of sequences may have its rows on another axis than the first, as in [steps, rows, values].
+  static std::ptrdiff_t rows_axis(const flatnet::Port& port) {
+    const auto rows = std::ranges::find(port.dims, Port::any_size);
+    return rows == port.dims.end() ? 0 : rows - port.dims.begin();
+  }
+  static Integers rows_first(const flatnet::Port& port) {
+    Integers dims = port.dims;
+    if (std::erase(dims, Port::any_size) > 0) dims.insert(dims.begin(), Port::any_size);
+    return dims;
+  }
+  Name move_axis(const Name& x, const flatnet::Port& port, std::ptrdiff_t from, std::ptrdiff_t to) {
+    if (from == to) return x;
+    Dims axes = in_order(port.dims.size());
+    axes.erase(axes.begin() + from);
+    axes.insert(axes.begin() + to, static_cast<std::size_t>(from));
+    return writer_.transpose(x, axes);
   }
 
   void begin(const char* prefix) {

@@ -12,6 +12,13 @@ Name Writer::node(const std::string& op, Names inputs, Attributes attributes) {
   return name;
 }
 
+Names Writer::results(const std::string& op, Names inputs, Attributes attributes, std::size_t outputs) {
+  const Name first = node(op, std::move(inputs), std::move(attributes));
+  Names& names = nodes_.back().outputs;
+  while (names.size() < outputs) names.push_back(fmt::format("{}_{}", first, names.size()));
+  return names;
+}
+
 Name Writer::constant(Constant value) {
   // A function has no initialisers.
   if (&nodes_ != &model_.nodes) return node("Constant", {}, {{"value", std::move(value)}});

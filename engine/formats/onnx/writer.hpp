@@ -2,11 +2,13 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "expr/graph.hpp"
 #include "flatnet/network.hpp"
 #include "formats/onnx/model.hpp"
 #include "ir/geometry.hpp"
+#include "network/layers.hpp"
 
 namespace flatnet::onnx {
 
@@ -23,12 +25,15 @@ class Writer {
 
   Writer(Model& model, std::vector<Node>& nodes, Type real) : model_(model), nodes_(nodes), real_(real) {}
 
+  [[nodiscard]] Type real() const { return real_; }
   [[nodiscard]] bool is_float64() const { return real_ == Type::f64; }
   [[nodiscard]] std::int64_t real_code() const { return is_float64() ? float64_code : float32_code; }
   /// Sets the prefix of the names that are made from now on.
   void begin(std::string prefix) { prefix_ = std::move(prefix); }
 
   Name node(const std::string& op, Names inputs, Attributes attributes = {});
+  /// Writes a node with several results.
+  Names results(const std::string& op, Names inputs, Attributes attributes, std::size_t outputs);
   Name constant(Constant value);
   Name reals(Dims dims, std::vector<double> values) {
     return constant({real_, std::move(dims), std::move(values)});
@@ -38,6 +43,13 @@ class Writer {
   Name cast(const Name& x, std::int64_t code) { return node("Cast", {x}, {{"to", integer(code)}}); }
   Name transpose(const Name& x, const Dims& axes) {
     return node("Transpose", {x}, {{"perm", integer_list(axes)}});
+  }
+  Name squeeze(const Name& x, std::size_t axis) { return node("Squeeze", {x, integers({axis})}); }
+  Name unsqueeze(const Name& x, std::size_t axis) { return node("Unsqueeze", {x, integers({axis})}); }
+  /// Keeps a range of axis 1, which comes after the batch axis.
+  Name slice(const Name& x, Range places) {
+    return node("Slice",
+                {x, integers({places.start}), integers({places.start + places.count}), integers({1})});
   }
   /// `dims` are those after the batch axis.
   Name reshape(const Name& x, Dims dims);
@@ -55,7 +67,45 @@ class Writer {
   std::size_t names_ = 0;
 };
 
-/// Does nothing unless the network was imported from ONNX.
+/// Returns a layer's dims without the batch axis: the steps if it is a sequence, and then its channels if it
+/// has one pixel, or else an image's three axes.
+Dims dims_of(Shape shape);
+
+/// Returns the layer whose weights this one uses: itself, unless it is tied to another.
+inline std::size_t weight_owner(const FlatNetwork& network, std::size_t layer) {
+  return network.layers[layer].tied != 0 ? network.layers[layer].tied : layer;
+}
+inline std::span<const double> weights_used_by(const FlatNetwork& network, std::size_t layer) {
+  const Range own = weights_of(network, weight_owner(network, layer));
+  return std::span(network.weights).subspan(own.start, own.count);
+}
+inline bool has_frozen_weights(const FlatNetwork& network, std::size_t layer) {
+  return !is_trained(network.layers[weight_owner(network, layer)]) &&
+         !weights_used_by(network, layer).empty();
+}
+
+/// Writes a layer that does not cross steps, with its activation. The shapes in `network` are those of one
+/// step. If `steps` is above 0, all the sources and the result are sequences of that length.
+Name write_layer(Writer& writer, const FlatNetwork& network, std::size_t layer, Names sources,
+                 std::size_t steps);
+
+/// A recurrence that one of ONNX's operators LSTM, GRU and RNN computes. It lists layers by their numbers.
+struct KnownCell {
+  std::string op;
+  std::vector<std::size_t> inputs;  ///< A step's values are these layers side by side.
+  std::vector<std::size_t> states;  ///< h, and an LSTM's c.
+  std::vector<std::size_t> gates;   ///< The dense layers, in ONNX's order. A GRU's candidate is the last two.
+  Attributes attributes{};
+};
+/// Returns the cell that a recurrence's layers make up, if they are as the builder spells one out.
+std::optional<KnownCell> find_known_cell(const FlatNetwork& network, std::span<const std::size_t> recurrence);
+/// `x` is [rows, steps, values], and each start is [rows, units], or "" for zeros. Returns h at all the
+/// steps, and then each state's value after the last step taken.
+Names write_known_cell(Writer& writer, const FlatNetwork& network, const KnownCell& cell, const Name& x,
+                       const Names& starts);
+
+/// Does nothing unless the network was imported from ONNX. It replaces the model's first input and first
+/// output, and keeps any others.
 void restore_names(Model& model, const Network& network);
 
 Name write_activation(Writer& writer, const Activation& activation, const Name& x);

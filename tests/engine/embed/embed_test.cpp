@@ -5,7 +5,7 @@
 #include "core/basics.hpp"
 #include "flatnet/opencl.hpp"
 #include "support/lookups.hpp"
-#include "support/sequences.hpp"
+#include "support/sequence_kinds.hpp"
 
 using namespace support;
 
@@ -85,6 +85,36 @@ kernel void call{0}_{2:d}{3:d}(global const {1}* weights, global const {1}* x, g
                      several ? "_rows" : "", jacobian ? ", INLINE" : "");
 }
 
+std::shared_ptr<_cl_program> built(const std::string& source, const Device& device) {
+  const char* text = source.c_str();
+  std::shared_ptr<_cl_program> program(
+      clCreateProgramWithSource(opencl::context_of(device), 1, &text, nullptr, nullptr), clReleaseProgram);
+  REQUIRE(clBuildProgram(program.get(), 0, nullptr, "-cl-std=CL1.2", nullptr, nullptr) == CL_SUCCESS);
+  return program;
+}
+
+void launch(cl_program program, const std::string& name, const std::vector<Tensor>& arguments,
+            std::size_t items, const Device& device) {
+  const std::shared_ptr<_cl_kernel> kernel(clCreateKernel(program, name.c_str(), nullptr), clReleaseKernel);
+  for (cl_uint index = 0; const Tensor& argument : arguments) {
+    cl_mem buffer = opencl::buffer_of(argument);
+    clSetKernelArg(kernel.get(), index++, sizeof(cl_mem), static_cast<const void*>(&buffer));
+  }
+  const std::size_t group = 1;
+  REQUIRE(clEnqueueNDRangeKernel(opencl::queue_of(device), kernel.get(), 1, nullptr, &items, &group, 0,
+                                 nullptr, nullptr) == CL_SUCCESS);
+}
+
+/// Compiles a folder's C files into a library. It also checks that `all.c` is C++.
+std::shared_ptr<void> compiled(const Folder& folder) {
+  REQUIRE(std::system(fmt::format("cd '{0}' && cc -std=c99 {1} -O1 -shared -fPIC *.c -o all.so -lm && c++ "
+                                  "{1} -x c++ -fsyntax-only all.c",
+                                  folder.path().string(),
+                                  "-Wall -Wextra -Wpedantic -Wshadow -Wdouble-promotion -Werror")
+                          .c_str()) == 0);
+  return {dlopen((folder / "all.so").c_str(), RTLD_NOW), dlclose};
+}
+
 /// The last problem is the rare one.
 void check_in_kernels(bool several, bool jacobian) {
   std::vector<Problem> problems = problems_to_embed();
@@ -95,10 +125,7 @@ void check_in_kernels(bool several, bool jacobian) {
   for (std::size_t i = 0; i < problems.size(); ++i)
     source += to_opencl_c(problems[i].network, name_of(i)) +
               calling_kernel(i, problems[i].network.precision(), several, jacobian);
-  const char* text = source.c_str();
-  const std::shared_ptr<_cl_program> program(
-      clCreateProgramWithSource(opencl::context_of(device), 1, &text, nullptr, nullptr), clReleaseProgram);
-  REQUIRE(clBuildProgram(program.get(), 0, nullptr, "-cl-std=CL1.2", nullptr, nullptr) == CL_SUCCESS);
+  const auto program = built(source, device);
   for (std::size_t i = 0; i < problems.size(); ++i) {
     CAPTURE(i);
     const Network& network = problems[i].network;
@@ -107,20 +134,11 @@ void check_in_kernels(bool several, bool jacobian) {
     const Tensor y = Tensor::zeros({embedded_rows, network.outputs()}, flat.precision, device);
     const Tensor slopes =
         Tensor::zeros({embedded_rows, network.outputs() * network.inputs()}, flat.precision, device);
-    const std::shared_ptr<_cl_kernel> kernel(
-        clCreateKernel(program.get(), fmt::format("call{}_{:d}{:d}", i, several, jacobian).c_str(), nullptr),
-        clReleaseKernel);
     for (int turn = 0; turn < 2; ++turn) {
       const Tensor weights =
           flat.weights.empty() ? x : tensor(flat.weights, {1, flat.weights.size()}, flat.precision, device);
-      cl_uint index = 0;
-      for (const Tensor& argument : {weights, x, y, slopes}) {
-        cl_mem buffer = opencl::buffer_of(argument);
-        clSetKernelArg(kernel.get(), index++, sizeof(cl_mem), static_cast<const void*>(&buffer));
-      }
-      const std::array<std::size_t, 2> sizes{several ? 1 : embedded_rows, 1};
-      REQUIRE(clEnqueueNDRangeKernel(opencl::queue_of(device), kernel.get(), 1, nullptr, sizes.data(),
-                                     &sizes[1], 0, nullptr, nullptr) == CL_SUCCESS);
+      launch(program.get(), fmt::format("call{}_{:d}{:d}", i, several, jacobian), {weights, x, y, slopes},
+             several ? 1 : embedded_rows, device);
       check_close(values(y),
                   flat.weights.empty() ? problems[i].targets : oracle::outputs(flat, problems[i].inputs),
                   tolerance(flat.precision));
@@ -164,12 +182,7 @@ TEST_CASE("emitted C compiles as C99 and as C++ without a warning, and matches t
                     problems[i].network.precision() == DType::f32 ? "float" : "double");
   }
   folder.write("all.c", headers);
-  REQUIRE(std::system(fmt::format("cd '{0}' && cc -std=c99 {1} -O1 -shared -fPIC *.c -o all.so -lm && c++ "
-                                  "{1} -x c++ -fsyntax-only all.c",
-                                  folder.path().string(),
-                                  "-Wall -Wextra -Wpedantic -Wshadow -Wdouble-promotion -Werror")
-                          .c_str()) == 0);
-  const std::shared_ptr<void> library(dlopen((folder / "all.so").c_str(), RTLD_NOW), dlclose);
+  const auto library = compiled(folder);
   for (std::size_t i = 0; i < problems.size(); ++i) {
     CAPTURE(i);
     const Network& network = problems[i].network;
@@ -220,6 +233,110 @@ TEST_CASE("emitted C loops over a sequence in both directions, and matches the o
   const FlatNetwork plain = unrolled_network(problem.network).flat();
   check_close(outputs, oracle::outputs(plain, problem.inputs), tolerance(DType::f64));
   check_close(slopes, oracle::jacobian(plain, problem.inputs), tolerance(DType::f64));
+}
+
+TEST_CASE("emitted C runs two streams side by side, past the window, and matches the oracle") {
+  constexpr std::size_t steps = 11;
+  const auto builders = [](std::size_t window) {
+    std::vector<NetworkBuilder> all = causal_networks(window);
+    all.push_back(Network::sequence(window, 2).dense(3, "tanh"));
+    return all;
+  };
+  Random random(2);
+  const Folder folder;
+  std::vector<Problem> problems;
+  std::string headers;
+  for (std::size_t i = 0; i < builders(1).size(); ++i) {
+    const DType type = i < 2 ? DType::f32 : DType::f64;
+    problems.push_back(make_problem(builders(steps)[i], Loss::mean_squared, type, 2, random));
+    const std::size_t window = i == 1 || i == 2 ? 1 : 3;
+    const Network network = with_weights_of(problems[i].network, builders(window)[i]);
+    for (const char* extension : {".h", ".c"}) save(network, folder / (name_of(i) + extension));
+    CHECK((folder.read(name_of(i) + ".h").find("_run(") != std::string::npos) == (window > 1));
+    // The second round finds used states, with their rings partly turned.
+    headers += fmt::format(R"(#include "net{0}.h"
+void call{0}(const {1}* x, {1}* y) {{
+  net{0}_state states[2];
+  for (int turn = 0; turn < 2; ++turn) {{
+    for (int s = 0; s < 2; ++s) net{0}_reset(&states[s]);
+    for (int at = 0; at < 2 * {2}; ++at) {{
+      const int place = at % 2 * {2} + at / 2;
+      net{0}_step(&states[at % 2], x + place * NET{0}_STEP_INPUTS, y + place * NET{0}_STEP_OUTPUTS);
+    }}
+  }}
+}}
+)",
+                           i, type == DType::f32 ? "float" : "double", steps);
+  }
+  folder.write("all.c", headers);
+  const auto library = compiled(folder);
+  for (std::size_t i = 0; i < problems.size(); ++i) {
+    CAPTURE(i);
+    const Network& network = problems[i].network;
+    const Values expected = unrolled_outputs(problems[i]);
+    const auto function = [&](const std::string& name) { return dlsym(library.get(), name.c_str()); };
+    with_real(network.precision(), [&]<class T>(T) {
+      const std::vector<T> x(problems[i].inputs.begin(), problems[i].inputs.end());
+      std::vector<T> y(expected.size());
+      reinterpret_cast<void (*)(const T*, T*)>(function(fmt::format("call{}", i)))(x.data(), y.data());
+      check_close({y.begin(), y.end()}, expected, tolerance(network.precision()));
+      // A caller of the source file knows only the state's size.
+      std::vector<char> state(
+          static_cast<std::size_t>(reinterpret_cast<long (*)()>(function(name_of(i) + "_state_bytes"))()));
+      std::fill_n(y.begin(), network.outputs(), T{0});
+      for (std::size_t step = 0; step < steps; ++step)
+        reinterpret_cast<void (*)(void*, const T*, T*)>(function(name_of(i) + "_step"))(
+            state.data(), &x[step * network.inputs() / steps], &y[step * network.outputs() / steps]);
+      check_close({y.begin(), y.end()}, expected, tolerance(network.precision()));
+    });
+  }
+}
+
+TEST_CASE("emitted OpenCL streams keep their states between launches, and match the oracle") {
+  constexpr std::size_t steps = 8;
+  const Device device = opencl_devices()[0];
+  Random random(3);
+  const Problem problem = make_problem(causal_networks(steps)[0], Loss::mean_squared, DType::f32, 2, random);
+  // This window would not fit into private memory, but a step does.
+  const std::string source = to_opencl_c(with_weights_of(problem.network, causal_networks(20000)[0]), "net");
+  CHECK(source.find("a whole window is left out") != std::string::npos);
+  const auto program = built(source + R"(
+typedef char has_that_size[sizeof(net_state) == NET_STATE_BYTES ? 1 : -1];
+kernel void start(global net_state* states) { net_reset(states + get_global_id(0)); }
+kernel void take(global const float* weights, global net_state* states, global const float* x, global float* y) {
+  const size_t own = get_global_id(0);
+  float inputs[NET_STEP_INPUTS], outputs[NET_STEP_OUTPUTS];
+  for (int i = 0; i < NET_STEP_INPUTS; ++i) inputs[i] = x[own * NET_STEP_INPUTS + i];
+  net_step(weights, states + own, inputs, outputs);
+  for (int i = 0; i < NET_STEP_OUTPUTS; ++i) y[own * NET_STEP_OUTPUTS + i] = outputs[i];
+})",
+                             device);
+  const auto at_step = [](const Values& all, std::size_t step) {
+    const std::size_t width = all.size() / (2 * steps);
+    Values both;
+    for (const std::size_t place : {step, steps + step})
+      std::copy_n(&all[place * width], width, std::back_inserter(both));
+    return both;
+  };
+  const Values& all_weights = problem.network.flat().weights;
+  const Tensor weights = tensor(all_weights, {1, all_weights.size()}, DType::f32, device);
+  const Tensor states = tensor(Values(200, 7), {2, 100}, DType::f32, device);
+  const Tensor y = Tensor::zeros({2, 5}, DType::f32, device);
+  const Values expected = unrolled_outputs(problem);
+  launch(program.get(), "start", {states}, 2, device);
+  for (std::size_t step = 0; step < steps; ++step) {
+    const Tensor x = tensor(at_step(problem.inputs, step), {2, 2}, DType::f32, device);
+    launch(program.get(), "take", {weights, states, x, y}, 2, device);
+    check_close(values(y), at_step(expected, step), tolerance(DType::f32));
+  }
+}
+
+TEST_CASE("emitted code says why a network has no step function") {
+  const Network network = Network::sequence(4, 2).gru(3, {.reverse = true}).build();
+  for (const std::string& text : {to_c_header(network, "net"), to_opencl_c(network, "net")}) {
+    CHECK(text.find("no step function, since layer 1 (state) cannot be streamed") != std::string::npos);
+    CHECK(text.find("net_step") == std::string::npos);
+  }
 }
 
 TEST_CASE("a file's name becomes the function's, and raw weights go beside it") {

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 #include <numbers>
@@ -42,12 +43,100 @@ Values outputs(const std::string& text, const Values& inputs) {
   return run(Evaluator(from_text(text), Device::host()), inputs);
 }
 
+Values streamed(const Network& network, const Values& inputs) {
+  Values results(inputs.size() / network.inputs() * network.outputs());
+  Stream(network).run(inputs, results);
+  return results;
+}
+
+/// A network of tanh layers in Encog's own arrays, with biases, contexts and copies placed at random.
+struct RandomWiring {
+  using Counts = std::vector<std::size_t>;
+  Counts feeds, contexts, totals, offsets, sizes;
+  Counts starts{0};
+  Counts weight_starts{0};
+  Values neurons, weights;
+
+  explicit RandomWiring(Random& random) {
+    const std::size_t layers = random.between(2, 5);
+    for (std::size_t layer = 0; layer < layers; ++layer) {
+      feeds.push_back(random.between(1, 4));
+      contexts.push_back(random.between(0, 4));
+      totals.push_back(feeds.back() + random.between(0, 1) + contexts.back());
+      starts.push_back(starts.back() + totals.back());
+      if (layer > 0) weight_starts.push_back(weight_starts.back() + feeds[layer - 1] * totals[layer]);
+    }
+    neurons = random.reals(starts.back());
+    weights = random.reals(weight_starts.back());
+    starts.pop_back();
+    for (std::size_t layer = 0; layer < layers; ++layer) {
+      if (random.chance(0.5))
+        std::fill_n(neurons.data() + starts[layer] + feeds[layer], totals[layer] - feeds[layer], 1);
+      const std::size_t target = random.between(0, layers - 1);
+      const std::size_t size = random.between(0, contexts[target]);
+      const std::size_t from = starts[layer == 0 ? 0 : layer - 1];
+      const std::size_t to = starts[target] + totals[target] - random.between(size, contexts[target]);
+      offsets.push_back(to);
+      sizes.push_back(from + size <= to || (to + size <= from && from + size <= neurons.size()) ? size : 0);
+    }
+  }
+
+  [[nodiscard]] std::string file() const {
+    const auto list = [](const auto& all) { return fmt::format("{}", fmt::join(all, ",")); };
+    return fmt::format(
+        "encog,BasicNetwork,java,3.4.1,1,0\n[BASIC:NETWORK]\nbeginTraining=0\nconnectionLimit=0\n"
+        "contextTargetOffset={}\ncontextTargetSize={}\nendTraining=9\nhasContext=t\ninputCount={}"
+        "\nlayerCounts={}\n"
+        "layerFeedCounts={}\nlayerContextCount={}\nlayerIndex={}\noutput={}\noutputCount={}\nweightIndex={}\n"
+        "weights={}\n[BASIC:ACTIVATION]\n{}\n",
+        list(offsets), list(sizes), feeds.back(), list(totals), list(feeds), list(contexts), list(starts),
+        list(neurons), feeds[0], list(weight_starts), list(weights),
+        fmt::join(std::vector<std::string>(feeds.size(), "\"ActivationTANH\""), "\n"));
+  }
+
+  /// Computes the rows in turn on one array of neurons, as Encog does.
+  Values compute(const Values& inputs) {
+    Values results;
+    double* const v = neurons.data();
+    for (std::size_t at = 0; at < inputs.size(); at += feeds.back()) {
+      std::copy_n(&inputs[at], feeds.back(), v + starts.back());
+      for (std::size_t layer = feeds.size() - 1; layer-- > 0;) {
+        const double* weight = &weights[weight_starts[layer]];
+        for (std::size_t unit = 0; unit < feeds[layer]; ++unit) {
+          double sum = 0;
+          for (std::size_t i = 0; i < totals[layer + 1]; ++i) sum += *weight++ * v[starts[layer + 1] + i];
+          v[starts[layer] + unit] = std::tanh(sum);
+        }
+        std::copy_n(v + starts[layer], sizes[layer + 1], v + offsets[layer + 1]);
+      }
+      std::copy_n(v, sizes[0], v + offsets[0]);
+      results.insert(results.end(), v, v + feeds[0]);
+    }
+    return results;
+  }
+};
+
 }  // namespace
 
 TEST_CASE("files that Encog wrote give its outputs") {
   for (const fs::path& folder : folders_in(fs::path(FLATNET_FIXTURES) / "encog")) {
     INFO(folder.filename().string());
-    CHECK(case_error(load(folder / "model.eg"), folder, Device::host()) <= 1e-12);
+    const Network network = load(folder / "model.eg");
+    CHECK(worst_error(streamed(network, read_numbers(folder / "input.csv")),
+                      read_numbers(folder / "expected.csv")) <= 1e-12);
+    if (network.flat().layer_shapes[0].steps == 0)
+      CHECK(case_error(network, folder, Device::host()) <= 1e-12);
+  }
+}
+
+TEST_CASE("Encog's context neurons may be wired in any way, and start at their saved values") {
+  for (unsigned seed = 0; seed < 60; ++seed) {
+    Random random(seed);
+    RandomWiring wiring(random);
+    INFO(wiring.file());
+    const Network network = from_text(wiring.file());
+    const Values inputs = random.reals(6 * network.inputs());
+    check_close(streamed(network, inputs), wiring.compute(inputs), tolerance(DType::f64));
   }
 }
 
@@ -95,9 +184,9 @@ TEST_CASE("an Encog file that flatnet cannot run is declined with its cause") {
   const auto check = [](const std::string& text, const std::vector<std::string>& parts) {
     check_error([&] { from_text(text); }, parts);
   };
-  check(replaced(plain, "TargetSize=0,0", "TargetSize=0,1"), {"cannot load", "Elman"});
-  check(replaced(plain, "TargetSize=0,0", "TargetSize=2,0"), {"Jordan"});
-  check(replaced(plain, "hasContext=f", "hasContext=T"), {"recurrent"});
+  check(replaced(plain, "TargetSize=0,0", "TargetSize=0,1"), {"cannot load", "damaged", "contextTargetSize"});
+  check(replaced(plain, "TargetSize=0,0", "TargetSize=2,0"), {"damaged", "entry 0"});
+  check(replaced(plain, "ContextCount=0,0", "ContextCount=0,2"), {"damaged", "layerContextCount"});
   check(small_file("\"ActivationCompetitive\",1"), {"ActivationCompetitive"});
   check(small_file("\"com.example.ActivationOwn\""), {"ActivationOwn"});
   check(replaced(small_file("\"ActivationSIN\""), "3.4.1", "3.1.0"), {"ActivationSIN", "3.1.0"});

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "core/basics.hpp"
 #include "formats/file.hpp"
 #include "formats/safetensors.hpp"
 #include "support/networks.hpp"
@@ -130,6 +131,49 @@ TEST_CASE("files of format version 4 open whole") {
   Trainer trainer(point.network, point.options, Device::host(), point.state);
   trainer.step();
   check_equal(trainer.network().flat().weights, {0.5, 0.5});
+}
+
+TEST_CASE("a file of format version 4 with every layer of sequences opens whole") {
+  const Network stored = load(std::filesystem::path(FLATNET_FIXTURES) / "sequences_v4.flatnet");
+  using enum LayerKind;
+  for (const LayerKind kind : {state, delay, last_step, join_steps, split_steps})
+    CHECK(std::ranges::count(stored.flat().layers, kind, &Layer::kind) > 0);
+  // The oracle gave these numbers when the file was written.
+  check_each(run(Evaluator(stored), {1, -2, 0.5, 3, -1, 0, 2, 1}), {0.66145455, 0.77162762},
+             tolerance(DType::f32));
+}
+
+TEST_CASE("a model file with an impossible sequence is refused with its cause") {
+  const Folder folder;
+  // Layers 1 and 2 are the states h and c, which remember layers 9 and 8. Layers 10 to 13 follow the cell.
+  save(Network::sequence(4, 2).lstm(3).delay(2).reshape({.channels = 6, .steps = 2}).build(),
+       folder / "good");
+  const auto check = [&](std::size_t layer, const char* key, const nlohmann::json& value,
+                         const std::vector<std::string>& parts) {
+    Archive archive = parse_archive(folder.read("good"));
+    nlohmann::json layers = nlohmann::json::parse(archive.metadata["layers"]);
+    layers[layer][key] = value;
+    if (value.is_null()) layers[layer].erase(key);
+    archive.metadata["layers"] = layers.dump();
+    write_archive(archive, folder / "bad");
+    INFO(layers[layer].dump());
+    check_error([&] { load(folder / "bad"); }, parts);
+  };
+  for (const std::size_t next : {std::size_t{0}, std::size_t{1}, std::size_t{13}, std::size_t{1} << 40, none})
+    check(1, "next", next, {"layer 1 (state)", "must come after it"});
+  check(1, "next", 3, {"layer 1 (state)", "remembers layer 3"});
+  check(1, "next", -1, {"where a count belongs"});
+  check(1, "next", nullptr, {"damaged", "next"});
+  check(1, "steps", 5, {"layer 1 (state)", "5 steps"});
+  check(10, "steps", 0, {"layer 10 (delay)", "at least 1 step"});
+  check(10, "steps", 1.5, {"where a count belongs"});
+  for (const std::size_t steps : {std::size_t{0}, std::size_t{5}, none})
+    check(12, "steps", steps, {"layer 12 (split_steps)", "cannot split"});
+  check(2, "reverse", true, {"layers 1 (state) and 2 (state)", "opposite directions"});
+  check(2, "reverse", "yes", {"damaged"});
+  // The state would remember a sequence that is made of the cell's own results at all the steps.
+  save(Network::sequence(4, 2).lstm(3).reshape({.channels = 3, .steps = 4}).build(), folder / "good");
+  check(1, "next", 11, {"layer 10 (join_steps)", "recurrence of layer 1"});
 }
 
 TEST_CASE("a model file is laid out as safetensors") {

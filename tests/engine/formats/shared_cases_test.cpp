@@ -91,11 +91,13 @@ TEST_SUITE("shared" * doctest::skip()) {
 
   TEST_CASE("models that flatnet cannot run are declined by name") {
     const std::map<std::string, std::vector<std::string>> causes{
-        {"refuse_lstm", {"LSTM node"}}, {"refuse_attention", {"MatMul node", "attention"}},
-        {"refuse_elman", {"Elman"}},    {"refuse_elman_saved_state", {"Elman"}},
-        {"refuse_jordan", {"Jordan"}},  {"refuse_competitive", {"ActivationCompetitive"}}};
+        {"refuse_lstm", {"LSTM node"}},
+        {"refuse_attention", {"MatMul node", "attention"}},
+        {"refuse_competitive", {"ActivationCompetitive"}}};
     for (const auto& [format, file] : {std::pair{"onnx", "model.onnx"}, std::pair{"encog", "model.eg"}}) {
       for (const fs::path& folder : folders_in(shared() / "cases" / format, "refuse_")) {
+        // Networks with context neurons load, and are among the fixtures.
+        if (fs::exists(fs::path(FLATNET_FIXTURES) / format / folder.filename().string().substr(7))) continue;
         const fs::path path = folder / file;
         check_error([&] { load(path); }, causes.at(folder.filename()));
       }

@@ -6,7 +6,7 @@
 
 #include "support/cases.hpp"
 #include "support/lookups.hpp"
-#include "support/networks.hpp"
+#include "support/sequence_kinds.hpp"
 
 using namespace support;
 namespace fs = std::filesystem;
@@ -109,6 +109,96 @@ std::vector<Problem> formula_problems(DType type) {
   return problems;
 }
 
+std::vector<NetworkBuilder> sequence_networks(std::size_t steps) {
+  std::vector<NetworkBuilder> all = causal_networks(steps);
+  const auto start = [&] { return Network::sequence(steps, 3); };
+  const Network cell = perceptron({5, 4, 3}, "sigmoid").build();
+  for (Recurrence how : {Recurrence{}, {.reverse = true}, {.bidirectional = true}}) {
+    const std::size_t ways = how.bidirectional ? 2 : 1;
+    all.insert(all.end(),
+               {start().lstm(4, how).last(), start().gru(4, how).first(), start().rnn(2, "sigmoid", how),
+                start().rnn(2, "gelu", how), start().scan(cell, 2, how)});
+    how.start = "start";
+    const auto started = [&](std::size_t width) {
+      return start().last().dense(width * ways).name("start").from("input");
+    };
+    all.insert(all.end(), {started(4).lstm(2, how), started(2).gru(2, how), started(2).scan(cell, 2, how)});
+  }
+  // Roll-outs, and cells that get the same values at every step.
+  all.push_back(Network::input(3).scan(perceptron({3, 4, 3}, "tanh").build(), 3, {.steps = steps}));
+  all.push_back(
+      Network::input({3, 1, 2}).scan(perceptron({6, 8}).build(), 6, {.reverse = true, .steps = steps}));
+  all.push_back(Network::input({2, 2, 1}).gru(3, {.steps = steps}));
+  all.push_back(Network::input(3).scan(cell, 2, {.steps = steps}).last());
+  // A state whose next value does not depend on it.
+  all.push_back(start()
+                    .append({.kind = LayerKind::state, .shape = {2}, .next = 2, .reverse = true})
+                    .name("later")
+                    .from("input")
+                    .dense(2)
+                    .concat("later"));
+  // A later layer reads an LSTM's c, which is layer 8.
+  all.push_back(start().lstm(2).append({.kind = LayerKind::add, .sources = {8}}));
+  all.push_back(start()
+                    .first()
+                    .name("first")
+                    .from("input")
+                    .dense(3, {}, Bias::no)
+                    .layer_norm()
+                    .add("first")
+                    .rms_norm()
+                    .log_softmax());
+  all.push_back(start()
+                    .scaling({{1, 2, 3}, {2, 1, 3}})
+                    .select({2, 0})
+                    .frequencies(2)
+                    .name("x")
+                    .reduce(Reduce::sum, Axis::channels)
+                    .name("u")
+                    .formula("x * (1 - x) * u"));
+  all.push_back(start().delay(steps).concat("input").softmax(Axis::width).reduce(Reduce::max));
+  all.push_back(Network::input(Shape{2, 3, 3, steps})
+                    .name("x")
+                    .last()
+                    .global_max_pool()
+                    .name("u")
+                    .formula("x / (2 + sin(u))")
+                    .rotate());
+  return all;
+}
+
+std::vector<Problem> sequence_problems(DType type) {
+  std::vector<NetworkBuilder> builders = sequence_networks(5);
+  builders.push_back(every_sequence_kind(4));
+  // It cannot be streamed, so it has no state to expose.
+  builders.push_back(Network::sequence(1, 2).gru(3, {.bidirectional = true}));
+  Random random(4);
+  while (builders.size() < 70) builders.push_back(random_sequence(random, random.between(2, 6), false));
+  std::vector<Problem> problems;
+  problems.reserve(builders.size());
+  for (const NetworkBuilder& builder : builders)
+    problems.push_back(make_problem(builder, Loss::mean_squared, type, 3, random));
+  // An imported file may have the steps before the rows.
+  Problem& named = problems.emplace_back(
+      make_problem(Network::sequence(5, 2).rnn(3, "elu"), Loss::mean_squared, type, 3, random));
+  named.network.set_origin({{{"x", {5, -1, 2}, 1, 10}}, {{"y", {5, 1, -1, 3}, 1, 15}}});
+  return problems;
+}
+
+/// Counts the nodes of an operator, whose name is field 4 of a node.
+std::size_t nodes_in(const std::string& file, const std::string& op) {
+  const std::string field = fmt::format("\x22{:c}{}", op.size(), op);
+  std::size_t found = 0;
+  for (std::size_t at = file.find(field); at != std::string::npos; at = file.find(field, at + 1)) ++found;
+  return found;
+}
+
+std::string exported(const Network& network) {
+  const Folder folder;
+  save(network, folder / "model.onnx");
+  return folder.read("model.onnx");
+}
+
 Values on_host(const Network& network, const Values& inputs) {
   return run(Evaluator(network, Device::host()), inputs);
 }
@@ -176,6 +266,36 @@ TEST_CASE("an exported function that calls another imports their domain") {
   }
 }
 
+TEST_CASE("a cell is exported as ONNX's operator for it, and any other recurrence as a Scan") {
+  const NetworkBuilder builder =
+      Network::sequence(6, 2).lstm(3, {.bidirectional = true}).gru(3).rnn(3, "relu").rnn(3, "silu");
+  const auto counts = [](const Network& network) {
+    const std::string file = exported(network);
+    return std::vector{nodes_in(file, "LSTM"), nodes_in(file, "GRU"), nodes_in(file, "RNN"),
+                       nodes_in(file, "Scan")};
+  };
+  CHECK(counts(builder.build()) == std::vector<std::size_t>{2, 1, 1, 1});
+  CHECK(counts(builder.build({DType::f64})) == std::vector<std::size_t>{0, 0, 0, 5});
+  Network partly_frozen = builder.build();
+  partly_frozen.set_frozen({4});
+  CHECK(counts(partly_frozen) == std::vector<std::size_t>{1, 1, 1, 2});
+}
+
+TEST_CASE("an export does not grow with the steps") {
+  const std::vector<NetworkBuilder> shorter = sequence_networks(200);
+  const std::vector<NetworkBuilder> longer = sequence_networks(2000);
+  for (std::size_t i = 0; i < shorter.size(); ++i)
+    CHECK(exported(shorter[i].build()).size() == exported(longer[i].build()).size());
+}
+
+TEST_CASE("an export has inputs and outputs for a state only if there is no window") {
+  for (const std::size_t steps : {1U, 2U}) {
+    const std::string file = exported(Network::sequence(steps, 2).lstm(3).delay(4).build());
+    for (const char* name : {"state_in_0", "state_out_0", "state_in_2", "state_out_2"})
+      CHECK((file.find(name) != std::string::npos) == (steps == 1));
+  }
+}
+
 TEST_CASE("an export that fails leaves the old file") {
   const Folder folder;
   folder.write("model.onnx", "old");
@@ -191,6 +311,12 @@ TEST_CASE("exports are written for ONNX Runtime" * doctest::skip()) {
   const char* folder = std::getenv("FLATNET_EXPORTS");
   REQUIRE(folder != nullptr);
   std::size_t files = 0;
+  const auto write = [&](const Network& network, const Values& inputs, const Values& expected) {
+    const fs::path stem = fs::path(folder) / std::to_string(files++);
+    save(network, stem.string() + ".onnx");
+    std::ofstream(stem.string() + ".txt")
+        << fmt::format("{}\n{}\n{}", fmt::join(inputs, " "), fmt::join(expected, " "), network.summary());
+  };
   for (const DType type : {DType::f32, DType::f64}) {
     std::vector<Problem> lookups{
         encodings_problem(type, 20),
@@ -204,13 +330,22 @@ TEST_CASE("exports are written for ONNX Runtime" * doctest::skip()) {
       problem.inputs = read_numbers(source / "input.csv");
     }
     for (const auto& problems : {problems_for_the_oracle(type), formula_problems(type), lookups}) {
-      for (const Problem& problem : problems) {
-        const fs::path stem = fs::path(folder) / std::to_string(files++);
-        save(problem.network, stem.string() + ".onnx");
-        std::ofstream(stem.string() + ".txt") << fmt::format(
-            "{}\n{}\n{}", fmt::join(problem.inputs, " "),
-            fmt::join(on_host(problem.network, problem.inputs), " "), problem.network.summary());
-      }
+      for (const Problem& problem : problems)
+        write(problem.network, problem.inputs, on_host(problem.network, problem.inputs));
+    }
+    for (const Problem& problem : sequence_problems(type))
+      write(problem.network, problem.inputs, unrolled_outputs(problem));
+    // A file with states is called once for each step of two streams, and must give two windows' outputs.
+    Random random(5);
+    for (std::size_t i = 0; i < causal_networks(1).size(); ++i) {
+      const Problem window = make_problem(causal_networks(9)[i], Loss::mean_squared, type, 2, random);
+      Network network = with_weights_of(window.network, causal_networks(1)[i]);
+      write(network, window.inputs, unrolled_outputs(window));
+      const auto port = [](const char* name, std::size_t size) {
+        return Port{name, {-1, static_cast<std::int64_t>(size)}, 1, size};
+      };
+      network.set_origin({{port("state_in_1", network.inputs())}, {port("y", network.outputs())}});
+      write(network, window.inputs, unrolled_outputs(window));
     }
   }
 }

@@ -249,6 +249,7 @@ TEST_CASE("emitted C runs two streams side by side, past the window, and matches
   for (std::size_t i = 0; i < builders(1).size(); ++i) {
     const DType type = i < 2 ? DType::f32 : DType::f64;
     problems.push_back(make_problem(builders(steps)[i], Loss::mean_squared, type, 2, random));
+    // Two of them have no window. The second has a long delay in its recurrence, which only a stream can run.
     const std::size_t window = i == 1 || i == 2 ? 1 : 3;
     const Network network = with_weights_of(problems[i].network, builders(window)[i]);
     for (const char* extension : {".h", ".c"}) save(network, folder / (name_of(i) + extension));

@@ -137,8 +137,12 @@ std::vector<NetworkBuilder> sequence_networks(std::size_t steps) {
                     .from("input")
                     .dense(2)
                     .concat("later"));
-  // A later layer reads an LSTM's c, which is layer 8.
+  // A later layer reads an LSTM's c, which is layer 8, at every step or only at the last.
   all.push_back(start().lstm(2).append({.kind = LayerKind::add, .sources = {8}}));
+  FlatNetwork last_c = start().lstm(2).name("h").last().concat("h").build().flat();
+  last_c.layers[10].sources = {8};
+  all.push_back(Network(last_c.layer_shapes[0], last_c.layers, last_c.weights, DType::f32).up_to(11));
+  all.push_back(start().frequencies(1, {2}).gru(2));
   all.push_back(start()
                     .first()
                     .name("first")
@@ -151,7 +155,6 @@ std::vector<NetworkBuilder> sequence_networks(std::size_t steps) {
   all.push_back(start()
                     .scaling({{1, 2, 3}, {2, 1, 3}})
                     .select({2, 0})
-                    .frequencies(2)
                     .name("x")
                     .reduce(Reduce::sum, Axis::channels)
                     .name("u")
@@ -178,6 +181,9 @@ std::vector<Problem> sequence_problems(DType type) {
   problems.reserve(builders.size());
   for (const NetworkBuilder& builder : builders)
     problems.push_back(make_problem(builder, Loss::mean_squared, type, 3, random));
+  Problem& tokens = problems.emplace_back(
+      make_problem(Network::sequence(4, 1).embedding(5, 3).lstm(2), Loss::mean_squared, type, 3, random));
+  for (double& token : tokens.inputs) token = static_cast<double>(random.between(0, 4));
   // An imported file may have the steps before the rows.
   Problem& named = problems.emplace_back(
       make_problem(Network::sequence(5, 2).rnn(3, "elu"), Loss::mean_squared, type, 3, random));
@@ -336,6 +342,18 @@ TEST_CASE("exports are written for ONNX Runtime" * doctest::skip()) {
     for (const Problem& problem : sequence_problems(type))
       write(problem.network, problem.inputs, unrolled_outputs(problem));
     // A file with states is called once for each step of two streams, and must give two windows' outputs.
+    for (const char* name : {"elman_saved_state", "jordan"}) {
+      const fs::path source = fs::path(FLATNET_FIXTURES) / "encog" / name;
+      Network network = load(source / "model.eg");
+      network.set_precision(type);
+      const auto twice = [&](const char* file) {
+        const Values once = read_numbers(source / file);
+        Values both = once;
+        both.insert(both.end(), once.begin(), once.end());
+        return both;
+      };
+      write(network, twice("input.csv"), twice("expected.csv"));
+    }
     Random random(5);
     for (std::size_t i = 0; i < causal_networks(1).size(); ++i) {
       const Problem window = make_problem(causal_networks(9)[i], Loss::mean_squared, type, 2, random);

@@ -13,6 +13,7 @@
 #include "core/platform/signals.hpp"
 #include "core/random.hpp"
 #include "dataset/classes.hpp"
+#include "dataset/steps.hpp"
 #include "device/matrix.hpp"
 #include "device/tensor_bytes.hpp"
 #include "device/tuned.hpp"

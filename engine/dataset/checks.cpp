@@ -63,25 +63,49 @@ void check_data(const char* operation, const Network& network, const Dataset& da
   if (const Shape shape = network.flat().layer_shapes.back(); shape.steps > 1 && data.targets.columns() == 1)
     fail("{}: there is one target for each row, but the network gives {}; end it in `last` or `reduce`",
          operation, to_string(shape));
-  if (data.targets.extent() != Extent{data.inputs.rows(), 1} || !data.targets.defined())
+  const Extent each_step{data.inputs.rows(), OutputSteps(network).count};
+  if (data.targets.extent() != each_step || !data.targets.defined())
     check_outputs(operation, "targets", network, data.inputs, data.targets);
   const Extent column{data.inputs.rows(), 1};
-  if (data.weights.defined() && data.weights.extent() != column) {
-    fail("{}: the row weights are {}, but they must be {}", operation, to_string(data.weights.extent()),
-         to_string(column));
+  if (data.weights.defined() && data.weights.extent() != column && data.weights.extent() != each_step) {
+    fail("{}: the row weights are {}, but they must be {}{}", operation, to_string(data.weights.extent()),
+         to_string(column),
+         each_step == column ? "" : fmt::format(", or {} for a weight at each step", to_string(each_step)));
   }
+}
+
+Dataset with_padding_cleared(const Network& network, Dataset data) {
+  const std::size_t steps = network.flat().layer_shapes.back().steps;
+  if (steps == 0 || !data.weights.defined()) return data;
+  const std::vector<double> weights = weight_of_each_step(data.weights, steps);
+  if (std::ranges::count(weights, 0) == 0) return data;
+  const Tensor targets =
+      data.targets.to(Device::host()).to(data.targets.type() == DType::f32 ? DType::f32 : DType::f64);
+  const Tensor counts =
+      ops::map("w != 0", {{"w", Tensor::from(weights, {weights.size(), 1})}}).to(targets.type());
+  data.targets = ops::map("counts == 0 ? 0 : t", {{"t", by_step(targets, steps)}, {"counts", counts}})
+                     .reshape(targets.extent());
+  return data;
 }
 
 void check_class_numbers(const char* operation, const Network& network, const Tensor& targets,
                          const Shard& shard) {
-  if (!holds_class_numbers(targets, network.outputs())) return;
-  if (const auto bad = first_outside(targets, network.outputs())) {
+  const OutputSteps outputs(network);
+  if (!holds_class_numbers(targets, outputs)) return;
+  if (const auto bad = first_outside(targets, outputs.width)) {
+    if (outputs.count > 1) {
+      fail(
+          "{}: the network has {} outputs at each step, so one target for each step must be a class from 0 "
+          "to {}, but step {} of row {} has {}; give padding the weight 0",
+          operation, outputs.width, outputs.width - 1, bad->row % outputs.count,
+          shard.place(bad->row / outputs.count), bad->value);
+    }
     fail(
         "{}: the network has {} outputs, so one column of targets must hold classes from 0 to {}, but row {} "
         "has {}",
         operation, network.outputs(), network.outputs() - 1, shard.place(bad->row), bad->value);
   }
-  if (network.outputs() > limits::lookup_entries)
+  if (outputs.width > limits::lookup_entries)
     fail("{}: class numbers serve for at most {} outputs", operation, limits::lookup_entries);
 }
 

@@ -19,7 +19,10 @@ void check_result(const char* operation, const char* role, const Tensor& result,
 /// Checks the extents of the inputs, the targets and the row weights, but not their values.
 void check_data(const char* operation, const Network& network, const Dataset& data);
 
-/// If the targets are one column of class numbers, checks that each number stands for an output.
+/// Returns the data with 0 in place of the targets of each step of a sequence that has the weight 0. Padding
+/// may hold anything there, such as NaN or the class -100. The data must have passed `check_data`.
+Dataset with_padding_cleared(const Network& network, Dataset data);
+/// If the targets are class numbers, checks that each number stands for an output.
 void check_class_numbers(const char* operation, const Network& network, const Tensor& targets,
                          const Shard& shard);
 /// Checks that each input which goes straight to an embedding is the number of one of its entries.

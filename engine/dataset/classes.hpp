@@ -1,5 +1,5 @@
 // A classifier's targets come in two forms: one column of class numbers, or a column for each output. These
-// functions tell the forms apart and convert between them.
+// functions tell the forms apart and convert between them. A sequence has either form at each step.
 #pragma once
 
 #include <cmath>
@@ -8,15 +8,16 @@
 #include <vector>
 
 #include "core/basics.hpp"
+#include "dataset/steps.hpp"
 #include "device/matrix.hpp"
 #include "flatnet/ops.hpp"
 #include "flatnet/tensor.hpp"
 
 namespace flatnet {
 
-/// Whether targets are one column of classes, in place of a column for each output.
-inline bool holds_class_numbers(const Tensor& targets, std::size_t outputs) {
-  return outputs > 1 && targets.columns() == 1;
+/// Whether targets are one class for each step, in place of a column for each output.
+inline bool holds_class_numbers(const Tensor& targets, OutputSteps outputs) {
+  return outputs.width > 1 && targets.columns() == outputs.count;
 }
 
 /// Returns the class that each row of outputs or targets stands for, or -1 for a row with NaN. A single
@@ -43,17 +44,18 @@ inline std::vector<std::int64_t> chosen_classes(const Tensor& outputs, double th
 }
 
 /// Returns the targets with a column for each output, by expanding any class numbers.
-inline Tensor one_hot_rows(const Tensor& targets, std::size_t outputs) {
+inline Tensor one_hot_rows(const Tensor& targets, OutputSteps outputs) {
   if (!holds_class_numbers(targets, outputs)) return targets;
-  std::vector<double> places(outputs);
+  std::vector<double> places(outputs.width);
   std::iota(places.begin(), places.end(), 0);
-  const Tensor row = Tensor::from(places, {1, outputs}).to(targets.type()).to(targets.device());
-  return ops::map("place == number", {{"place", row}, {"number", targets}});
+  const Tensor row = Tensor::from(places, {1, outputs.width}).to(targets.type()).to(targets.device());
+  return ops::map("place == number", {{"place", row}, {"number", by_step(targets, outputs.count)}})
+      .reshape({targets.rows(), outputs.count * outputs.width});
 }
 
-/// Returns each row's class, from targets in either form.
-inline std::vector<std::int64_t> target_classes(const Tensor& targets, std::size_t outputs) {
-  if (!holds_class_numbers(targets, outputs)) return chosen_classes(targets);
+/// Returns the class of each step of each row, from targets in either form.
+inline std::vector<std::int64_t> target_classes(const Tensor& targets, OutputSteps outputs) {
+  if (!holds_class_numbers(targets, outputs)) return chosen_classes(by_step(targets, outputs.count));
   const std::vector<double> numbers = targets.to_vector<double>();
   return {numbers.begin(), numbers.end()};
 }

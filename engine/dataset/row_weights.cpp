@@ -49,15 +49,16 @@ void check_class_weights(std::span<const double> class_weights, std::size_t outp
 }
 
 std::vector<double> row_weights(const Dataset& data, std::span<const double> class_weights,
-                                std::size_t outputs, const Shard& shard) {
+                                OutputSteps outputs, const Shard& shard) {
   const bool given = shard.any(data.weights.defined());
   if (!given && class_weights.empty()) return {};
   if (given && !data.weights.defined() && data.inputs.rows() > 0) fail("only some ranks have row weights");
-  std::vector<double> weights =
-      data.weights.defined() ? data.weights.to_vector<double>() : std::vector<double>(data.inputs.rows(), 1);
+  std::vector<double> weights = data.weights.defined()
+                                    ? weight_of_each_step(data.weights, outputs.count)
+                                    : std::vector<double>(data.inputs.rows() * outputs.count, 1);
   if (const auto bad = std::ranges::find_if_not(weights, is_weight); bad != weights.end())
     fail("the weight of row {} is {}; it must be finite and at least 0",
-         shard.place(static_cast<std::size_t>(bad - weights.begin())), *bad);
+         shard.place(static_cast<std::size_t>(bad - weights.begin()) / outputs.count), *bad);
   if (!class_weights.empty() && holds_class_numbers(data.targets, outputs)) {
     const std::vector<std::int64_t> classes = target_classes(data.targets, outputs);
     for (std::size_t row = 0; row < weights.size(); ++row)
@@ -65,21 +66,22 @@ std::vector<double> row_weights(const Dataset& data, std::span<const double> cla
   } else if (!class_weights.empty()) {
     check_shares("class weights need", data.targets, shard);
     const bool positions = data.targets.type() == DType::i64;
-    apply_class_weights(positions ? data.targets.to(DType::f64) : data.targets, class_weights, weights);
+    apply_class_weights(by_step(positions ? data.targets.to(DType::f64) : data.targets, outputs.count),
+                        class_weights, weights);
   }
   const double largest = shard.max(weights.empty() ? 0 : std::ranges::max(weights));
   if (largest == 0) fail("every row has the weight 0");
   for (double& weight : weights) weight /= largest;
   const double mean = shard.sum(std::reduce(weights.begin(), weights.end())) /
-                      static_cast<double>(shard.all_rows(weights.size()));
+                      static_cast<double>(shard.all_rows(data.inputs.rows()) * outputs.count);
   for (double& weight : weights) weight /= mean;
   return weights;
 }
 
-Tensor beside(const Tensor& targets, std::span<const double> weights, DType type) {
-  const Tensor both = Tensor::uninitialized({targets.rows(), targets.columns() + 1}, type);
+Tensor beside(const Tensor& targets, std::span<const double> weights, std::size_t steps, DType type) {
+  const Tensor both = Tensor::uninitialized({targets.rows(), targets.columns() + steps}, type);
   both.view({}, {0, targets.columns()}).copy_from(targets.to(Device::host()).to(type));
-  upload(weights, both.matrix().column_range(targets.columns(), 1));
+  upload(weights, both.matrix().column_range(targets.columns(), steps));
   return both;
 }
 

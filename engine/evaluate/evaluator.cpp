@@ -52,10 +52,13 @@ double mean_squared_error(const Tensor& outputs, const Tensor& targets, const Te
   return ops::mean(wide_squared_errors(outputs, targets)).item();
 }
 
-double weighted_squared_error(const Tensor& outputs, const Tensor& targets, const Tensor& weights) {
-  const Tensor shares = Tensor::from(row_weights({outputs, {}, weights}, {}, 1), weights.extent());
+double weighted_squared_error(const Tensor& outputs, const Tensor& targets, const Tensor& weights,
+                              OutputSteps steps) {
+  const Tensor shares =
+      Tensor::from(row_weights({outputs, {}, weights}, {}, steps), {weights.rows() * steps.count, 1});
   return ops::mean(ops::map("w == 0 ? 0 : w * error",
-                            {{"error", wide_squared_errors(outputs, targets)}, {"w", shares}}))
+                            {{"error", by_step(wide_squared_errors(outputs, targets), steps.count)},
+                             {"w", shares}}))
       .item();
 }
 
@@ -312,7 +315,7 @@ Evaluation Evaluator::evaluate(const Dataset& data, const EvaluateOptions& optio
   check_inputs("evaluate", outline(), data.inputs);
   if (data.targets.defined()) {
     check_data("evaluate", outline(), data);
-    check_class_numbers("evaluate", outline(), data.targets, Shard());
+    check_class_numbers("evaluate", outline(), with_padding_cleared(outline(), data).targets, Shard());
   }
   const Tensor inputs = data.inputs.view(options.rows).to(outline().precision());
   const std::vector<std::uint32_t>& index = outline().flat().layer_index;
@@ -328,11 +331,12 @@ Evaluation Evaluator::evaluate(const Dataset& data, const EvaluateOptions& optio
   }
   if (data.targets.defined()) {
     const Tensor targets = one_hot_rows(
-        data.targets.view(options.rows).to(inputs.type()).to(result.outputs.device()), outline().outputs());
+        data.targets.view(options.rows).to(inputs.type()).to(result.outputs.device()), outline());
     result.row_errors = ops::sum(ops::map("(y - t) ^ 2", {{"y", result.outputs}, {"t", targets}}), Per::row);
-    result.mse = data.weights.defined() && inputs.rows() > 0
-                     ? weighted_squared_error(result.outputs, targets, data.weights.view(options.rows))
-                     : mean_squared_error(result.outputs, targets, result.row_errors);
+    result.mse =
+        data.weights.defined() && inputs.rows() > 0
+            ? weighted_squared_error(result.outputs, targets, data.weights.view(options.rows), outline())
+            : mean_squared_error(result.outputs, targets, result.row_errors);
   }
   return result;
 }

@@ -131,6 +131,10 @@ std::size_t affordable_pairs(const Network& network, const SampledRows& rows, bo
 }
 
 void check_targets(const Network& network, const Tensor& targets) {
+  if (has_state_but_no_window(network.flat()))
+    fail("importance: this model's rows are the steps of a stream, so they cannot be permuted one by one");
+  if (OutputSteps(network).count > 1)
+    fail("importance: the model gives a sequence, but this needs one result for each row");
   const std::size_t outputs = network.outputs();
   const bool are_classes = holds_class_numbers(targets, outputs);
   if (!are_classes && targets.columns() != outputs)

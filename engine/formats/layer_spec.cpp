@@ -46,8 +46,8 @@ class SpecReader {
   [[noreturn]] static void reject() {
     fail(
         "a layer is N, convFxK, maxpoolK, avgpoolK, globalmaxpool, globalavgpool, flatten, dropoutP, "
-        "layernorm, rmsnorm, scaleshift, hashgrid, embeddingNxF, frequenciesN or fourierN, with an optional "
-        ":activation");
+        "layernorm, rmsnorm, scaleshift, hashgrid, embeddingNxF, frequenciesN, fourierN, lstmN, gruN, rnnN, "
+        "causalFxK, delayN, last or first, with an optional :activation");
   }
 
   /// Parses the settings in brackets that end a layer, as in `(levels=12, smooth)`.
@@ -97,16 +97,28 @@ Window parse_window(SpecReader& reader, Shape input, Padding padding, std::size_
   }
 }
 
+Recurrence parse_recurrence(SpecReader& reader) {
+  Recurrence how;
+  for (const auto& [key, text] : reader.settings()) {
+    if ((key != "reverse" && key != "bidirectional") || !text.empty())
+      fail("it has no setting {}; a cell has reverse and bidirectional",
+           quote(text.empty() ? key : key + "=" + text));
+    (key == "reverse" ? how.reverse : how.bidirectional) = true;
+  }
+  return how;
+}
+
 /// Appends a layer of a kind that has no activation of its own. Returns false if the text names no such kind.
 bool append_plain_layer(NetworkBuilder& builder, SpecReader& reader) {
+  const bool pools_steps = builder.shape().steps > 0 && builder.shape().pixels() == 1;
   if (reader.accept("maxpool")) {
     builder.max_pool(parse_window(reader, builder.shape(), {}, nullptr));
   } else if (reader.accept("avgpool")) {
     builder.average_pool(parse_window(reader, builder.shape(), {}, nullptr));
   } else if (reader.accept("globalmaxpool")) {
-    builder.global_max_pool();
+    pools_steps ? builder.reduce(Reduce::max) : builder.global_max_pool();
   } else if (reader.accept("globalavgpool")) {
-    builder.global_average_pool();
+    pools_steps ? builder.reduce(Reduce::mean) : builder.global_average_pool();
   } else if (reader.accept("flatten")) {
     builder.flatten();
   } else if (reader.accept("dropout")) {
@@ -117,6 +129,18 @@ bool append_plain_layer(NetworkBuilder& builder, SpecReader& reader) {
     builder.rms_norm();
   } else if (reader.accept("scaleshift")) {
     builder.scale_shift();
+  } else if (reader.accept("lstm")) {
+    const std::size_t units = reader.number();
+    builder.lstm(units, parse_recurrence(reader));
+  } else if (reader.accept("gru")) {
+    const std::size_t units = reader.number();
+    builder.gru(units, parse_recurrence(reader));
+  } else if (reader.accept("delay")) {
+    builder.delay(reader.number());
+  } else if (reader.accept("last")) {
+    builder.last();
+  } else if (reader.accept("first")) {
+    builder.first();
   } else {
     return false;
   }
@@ -147,7 +171,7 @@ class EncodingParser {
       return false;
     }
     if (layer.kind != LayerKind::hash_grid) layer.features = reader.number();
-    const std::size_t width = builder.shape().size();
+    const std::size_t width = builder.shape().step().size();
     for (const auto& [key, text] : reader.settings()) set(layer, key, text, width);
     const std::vector<std::size_t> inputs = encoded_places(layer, {width});
     for (std::size_t& place : layer.places) place = place_of(place, width);
@@ -228,7 +252,9 @@ void append_layer_spec(NetworkBuilder& builder, const LayerSpec& layer, Encoding
   const Activation activation = layer.activation.empty() ? Activation() : Activation(layer.activation);
   const bool slides = layer.head.starts_with("conv") ||
                       layer.head.substr(0, layer.head.find('(')).find("pool") != std::string::npos;
-  if (slides && builder.shape().pixels() == 1) {
+  const bool has_steps = builder.shape().steps > 0;
+  if (slides && builder.shape().pixels() == 1 && !(has_steps && layer.head.starts_with("global"))) {
+    if (has_steps) fail("its input is a sequence, not an image; causalFxK is a convolution over the steps");
     fail("its input is flat, not an image; for images stored as table rows, give `input_shape`");
   }
   if (encodings.append(builder, reader) || append_plain_layer(builder, reader)) {
@@ -242,22 +268,33 @@ void append_layer_spec(NetworkBuilder& builder, const LayerSpec& layer, Encoding
     std::size_t groups = 1;
     const Window window = parse_window(reader, builder.shape(), Padding::same(), &groups);
     builder.convolution(filters, window, activation, groups);
+  } else if (reader.accept("rnn")) {
+    const std::size_t units = reader.number();
+    builder.rnn(units, layer.activation.empty() ? Activation("tanh") : activation, parse_recurrence(reader));
+  } else if (reader.accept("causal")) {
+    const std::size_t filters = reader.number();
+    if (!reader.accept("x")) SpecReader::reject();
+    const std::size_t size = reader.number();
+    builder.causal_convolution(filters, size, activation, reader.accept("d") ? reader.number() : 1);
   } else {
     builder.dense(reader.number(), activation);
   }
   reader.end();
 }
 
+bool is_one_of(const LayerSpec& layer, std::initializer_list<const char*> kinds) {
+  return std::ranges::any_of(kinds, [&](const char* word) { return layer.head.starts_with(word); });
+}
+
 bool is_encoding(const LayerSpec& layer) {
-  return std::ranges::any_of(std::array{"hashgrid", "embedding", "frequencies", "fourier"},
-                             [&](const char* word) { return layer.head.starts_with(word); });
+  return is_one_of(layer, {"hashgrid", "embedding", "frequencies", "fourier"});
 }
 
 /// Appends the layers. Returns, for each of the builder's first values, the kind of encoding that takes it,
 /// or `LayerKind::input`.
 std::vector<LayerKind> append_layer_specs(NetworkBuilder& builder, const std::vector<LayerSpec>& layers,
                                           const std::vector<std::string>& names) {
-  EncodingParser encodings(builder.shape().size(), names);
+  EncodingParser encodings(builder.shape().step().size(), names);
   for (std::size_t index = 0; index < layers.size(); ++index) {
     try {
       append_layer_spec(builder, layers[index], encodings);
@@ -293,6 +330,21 @@ std::vector<LayerSpec> split_layers(const std::string& text) {
 void append_layers(NetworkBuilder& builder, const std::vector<LayerSpec>& layers,
                    const std::vector<std::string>& names) {
   append_layer_specs(builder, layers, names);
+}
+
+bool reads_sequence(const std::vector<LayerSpec>& layers) {
+  return std::ranges::any_of(layers, [](const LayerSpec& layer) {
+    return is_one_of(layer, {"lstm", "gru", "rnn", "causal", "delay", "last", "first"});
+  });
+}
+
+LayerSpec output_layer(const std::vector<LayerSpec>& layers) {
+  if (layers.empty()) return {};
+  LayerSpec layer = layers.back();
+  if (layers.size() > 1 && layer.activation.empty() && is_one_of(layer, {"last", "first"}))
+    layer = layers[layers.size() - 2];
+  if (layer.activation.empty() && is_one_of(layer, {"lstm", "gru", "rnn"})) layer.activation = "tanh";
+  return layer;
 }
 
 bool starts_with_encoding(const std::vector<LayerSpec>& layers) {

@@ -21,6 +21,11 @@ FLATNET_INTERNAL std::vector<LayerSpec> split_layers(const std::string& text);
 /// list them.
 FLATNET_INTERNAL void append_layers(NetworkBuilder& builder, const std::vector<LayerSpec>& layers,
                                     const std::vector<std::string>& names = {});
+/// Whether one of the layers works across the steps of a sequence, so that the input must be one.
+bool reads_sequence(const std::vector<LayerSpec>& layers);
+/// Returns the layer that computes the outputs, which is the last but for a final `last` or `first`. A cell
+/// gets its own activation. The result is empty if there are no layers.
+LayerSpec output_layer(const std::vector<LayerSpec>& layers);
 bool starts_with_encoding(const std::vector<LayerSpec>& layers);
 /// Returns the scaling, changed for the inputs that the first layers encode. An embedding needs its numbers
 /// as they are, and the other encodings need [0, 1]. `lowest` and `highest` give each channel's range.

@@ -81,16 +81,17 @@ ArrayLayout read_npy_header(FileReader& file) {
   return layout;
 }
 
-NpyWriter::NpyWriter(const std::filesystem::path& path, DType type, std::size_t columns)
-    : file_(path), type_(type), extent_{0, columns} {
+NpyWriter::NpyWriter(const std::filesystem::path& path, DType type, std::size_t columns, std::size_t steps)
+    : file_(path), type_(type), extent_{0, columns}, steps_(steps) {
   file_.write(header());
 }
 
 // The header is always 128 bytes long, so that `commit` can overwrite it once the number of rows is known.
 std::string NpyWriter::header() const {
-  const std::string description =
-      fmt::format("{{'descr': '<f{}', 'fortran_order': False, 'shape': ({}, {}), }}", size_of(type_),
-                  extent_.rows, extent_.columns);
+  const std::string row =
+      steps_ == 0 ? std::to_string(extent_.columns) : fmt::format("{}, {}", steps_, extent_.columns / steps_);
+  const std::string description = fmt::format(
+      "{{'descr': '<f{}', 'fortran_order': False, 'shape': ({}, {}), }}", size_of(type_), extent_.rows, row);
   return std::string("\x93NUMPY\x01\x00\x76\x00", 10) + fmt::format("{:<117}\n", description);
 }
 

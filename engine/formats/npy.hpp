@@ -11,7 +11,8 @@ namespace flatnet {
 /// Writes a matrix some rows at a time. The file appears only on `commit`.
 class FLATNET_INTERNAL NpyWriter {
  public:
-  NpyWriter(const std::filesystem::path& path, DType type, std::size_t columns);
+  /// With `steps`, the array is [rows, steps, columns / steps].
+  NpyWriter(const std::filesystem::path& path, DType type, std::size_t columns, std::size_t steps = 0);
 
   void write(const Tensor& rows);
   void commit();
@@ -22,6 +23,7 @@ class FLATNET_INTERNAL NpyWriter {
   FileWriter file_;
   DType type_;
   Extent extent_;
+  std::size_t steps_;
 };
 
 }  // namespace flatnet

@@ -10,8 +10,9 @@ namespace flatnet {
 namespace {
 
 /// `knee` is Huber's delta in the units of y and t.
-ir::Value row_loss(ir::Graph& graph, const LossSettings& loss, ir::Value y, ir::Value t, ir::Value knee) {
-  const ir::AxisView row{1, graph.width(y)};
+ir::Value row_loss(ir::Graph& graph, const LossSettings& loss, ir::Value y, ir::Value t, ir::Value knee,
+                   std::size_t steps) {
+  const ir::AxisView row{steps, graph.width(y) / steps};
   const auto summed = [&](std::string_view formula, const ir::Graph::Operands& operands) {
     return graph.sum(graph.map(formula, operands), row);
   };
@@ -33,10 +34,10 @@ ir::Value row_loss(ir::Graph& graph, const LossSettings& loss, ir::Value y, ir::
 }  // namespace
 
 RowLosses loss_graph(ir::Graph& graph, const LossSettings& loss, ir::Value predictions, ir::Value targets,
-                     const std::optional<OutputScaling>& scaling) {
+                     const std::optional<OutputScaling>& scaling, std::size_t steps) {
   const ir::Value knee = graph.constant(loss.huber_delta, graph.width(targets));
   if (!scaling) {
-    const ir::Value losses = row_loss(graph, loss, predictions, targets, knee);
+    const ir::Value losses = row_loss(graph, loss, predictions, targets, knee, steps);
     return {losses, losses};
   }
   const ir::Graph::Operands all{
@@ -48,7 +49,7 @@ RowLosses loss_graph(ir::Graph& graph, const LossSettings& loss, ir::Value predi
       {"scale", graph.add(ir::Scalar{ir::Scalar::Name::report_scale}, {}, graph.width(targets))}};
   const auto loss_of = [&](const char* y, const char* t, const char* own_knee) {
     const std::array values{graph.map(y, all), graph.map(t, all), graph.map(own_knee, all)};
-    return row_loss(graph, loss, values[0], values[1], values[2]);
+    return row_loss(graph, loss, values[0], values[1], values[2], steps);
   };
   return {loss_of("y", "t / unit + origin", "knee / abs(unit)"),
           loss_of("(y - origin) * (unit * scale)", "t * scale", "knee * scale")};

@@ -29,8 +29,9 @@ struct LossSettings {
 };
 
 /// Adds a loss to the graph. A cross-entropy takes logits as its predictions, so that it cannot overflow.
+/// A row that consists of several `steps` gets a loss for each of them.
 RowLosses loss_graph(ir::Graph& graph, const LossSettings& loss, ir::Value predictions, ir::Value targets,
-                     const std::optional<OutputScaling>& scaling);
+                     const std::optional<OutputScaling>& scaling, std::size_t steps = 1);
 
 /// Compiles a user's loss of one element, in the output y and the target t. Throws if the formula is wrong,
 /// or does not depend on y.

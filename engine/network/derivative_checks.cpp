@@ -57,6 +57,8 @@ struct ElementFacts {
   ir::Value culprit = none;  ///< The earliest node on its path with a break that the derivative cannot pass.
   std::size_t order = 0;     ///< The order of that break.
 
+  bool operator==(const ElementFacts&) const = default;
+
   /// Merges in the facts of a value that is added to this element.
   void add(const ElementFacts& summand) {
     non_zeros |= summand.non_zeros;
@@ -97,24 +99,37 @@ class DerivativeTracer {
  public:
   DerivativeTracer(const ir::Graph& graph, const FlatNetwork& network, ir::Value x, ir::Value y,
                    std::size_t order)
-      : graph_(graph), network_(network), x_(x), order_(order), chains_(y + 1), facts_(y + 1) {
-    for (ir::Value value = 0; value <= y; ++value) {
+      : graph_(graph),
+        network_(network),
+        x_(x),
+        y_(y),
+        order_(order),
+        chains_(graph.size()),
+        facts_(graph.size()) {
+    for (ir::Value value = 0; value < graph.size(); ++value) {
       if (graph[value].as<ir::Corners>()) grid_parts_.insert(graph[value].part);
     }
-    for (ir::Value value = x + 1; value <= y; ++value) {
+    for (ir::Value value = x + 1; value < graph.size(); ++value) {
       if (is_plain_map(value)) chains_[value] = chain_to(value);
     }
   }
 
   /// Returns the facts of the outputs, for the derivative by these inputs.
   const RowFacts& trace(const std::vector<std::size_t>& by) {
+    facts_.assign(facts_.size(), {});
     facts_[x_].elements.assign(graph_.width(x_), {});
     for (std::size_t step = 0; step < by.size(); ++step) {
       facts_[x_].elements[by[step]].depends |= 1U << step;
       facts_[x_].elements[by[step]].non_zeros |= 1U << (1U << step);
     }
-    for (ir::Value value = x_ + 1; value < facts_.size(); ++value) facts_[value] = facts_of(value);
-    return facts_.back();
+    // A recurrence reads a later node, so the passes go on until they bring nothing new to it.
+    for (bool again = true; again;) {
+      for (ir::Value value = x_ + 1; value < facts_.size(); ++value) facts_[value] = facts_of(value);
+      again = false;
+      for (ir::Value value = x_ + 1; value < facts_.size(); ++value)
+        again |= graph_[value].next() != none && facts_of(value).elements != facts_[value].elements;
+    }
+    return facts_[y_];
   }
 
  private:
@@ -196,8 +211,8 @@ class DerivativeTracer {
 
   [[nodiscard]] RowFacts facts_of(ir::Value value) const {
     const ir::Node& node = graph_[value];
-    if (node.operands.empty()) return {};
-    const RowFacts& first = facts_[node.operands[0]];
+    if (node.operands.empty() && node.next() == none) return {};
+    const RowFacts& first = facts_[node.operands.empty() ? node.next() : node.operands[0]];
     const auto is_uniform = [&](ir::Value each) { return facts_[each].elements.size() == 1; };
     const bool uniform = !node.as<ir::Copy>() && std::ranges::all_of(node.operands, is_uniform) &&
                          std::ranges::all_of(chains_[value].inputs, is_uniform);
@@ -268,11 +283,25 @@ class DerivativeTracer {
               all.add(facts_[node.operands[1]].sum());
               return all_elements(all);
             },
-            [](const ir::Scan&) -> RowFacts {
-              fail("a formula cannot differentiate through a sequence; use a Jacobian");
-            },
+            [&](const ir::Scan& each) { return scanned(value, each); },
             [](const ir::Terminal auto&) { return RowFacts{}; }},
         node.primitive);
+  }
+
+  /// A node that has a value at each step gets one set of facts, which covers all its steps.
+  [[nodiscard]] RowFacts scanned(ir::Value value, const ir::Scan& scan) const {
+    const ir::Node& node = graph_[value];
+    // Starting from what the last pass found makes the facts only grow, so the passes come to an end.
+    RowFacts row = facts_[value];
+    row.elements.resize(node.width);
+    std::vector<ir::Value> sources = node.operands;
+    if (scan.next != none) sources.push_back(scan.next);
+    for (const ir::Value source : sources) {
+      const std::size_t width = graph_.width(source);
+      for (std::size_t at = 0; at < std::max(width, node.width); ++at)
+        row.elements[at % node.width].add(facts_[source][at % width]);
+    }
+    return row;
   }
 
   [[nodiscard]] RowFacts copied(const ir::Node& node, const ir::Copy& copy) const {
@@ -293,6 +322,7 @@ class DerivativeTracer {
   const ir::Graph& graph_;
   const FlatNetwork& network_;
   ir::Value x_;
+  ir::Value y_;
   std::size_t order_;  ///< The highest order of any derivative.
   std::set<std::size_t> grid_parts_;
   std::vector<Examined> examined_;

@@ -25,6 +25,18 @@ bool passes_values_on(LayerKind kind) {
   return type_of(kind).effect == Effect::moves || type_of(kind).effect == Effect::pools;
 }
 
+/// Returns the layers with a final `last` moved before the softmax that it reads. That changes no output, and
+/// lets a cross-entropy reach the logits.
+std::vector<Layer> with_softmax_last(std::vector<Layer> layers) {
+  const std::size_t before = layers.size() - 2;
+  if (layers.back().kind == LayerKind::last_step && layers.back().sources[0] == before &&
+      is_softmax(layers[before].kind) && std::ranges::count(layers, before, &Layer::next) == 0) {
+    std::swap(layers[before], layers.back());
+    std::swap(layers[before].sources, layers.back().sources);
+  }
+  return layers;
+}
+
 Ending own_ending(const Layer& layer) {
   if (is_softmax(layer.kind)) return layer.kind == LayerKind::softmax ? Ending::softmax : Ending::log_softmax;
   if (layer.kind == LayerKind::formula) {
@@ -55,8 +67,10 @@ Ending ending_of(const FlatNetwork& network) {
 }
 
 Loss resolve_loss(const FlatNetwork& network, Loss loss) {
-  const Layer& last = network.layers.back();
-  const bool is_flat = network.layer_shapes.back() == Shape{network.layer_counts.back()};
+  const Layer last = network.layers.back().kind == LayerKind::last_step
+                         ? with_softmax_last(network.layers).back()
+                         : network.layers.back();
+  const bool is_flat = network.layer_shapes.back().pixels() == 1;
   const bool softmax = is_softmax(last.kind) && last.axis == Axis::channels && is_flat;
   if (loss == Loss::automatic) loss = softmax ? Loss::cross_entropy : Loss::mean_squared;
   if (loss == Loss::cross_entropy && !softmax && (!is_flat || ending_of(network) != Ending::linear)) {
@@ -65,7 +79,7 @@ Loss resolve_loss(const FlatNetwork& network, Loss loss) {
         "of shape {}",
         to_string(last.kind), to_string(network.layer_shapes.back()));
   }
-  if (loss == Loss::cross_entropy && network.layer_counts.back() == 1)
+  if (loss == Loss::cross_entropy && network.layer_shapes.back().channels == 1)
     fail("a softmax of 1 output is always 1: use 2 outputs, or a sigmoid with binary cross-entropy");
   if (loss == Loss::binary_cross_entropy && own_ending(last) != Ending::sigmoid &&
       ending_of(network) != Ending::linear)
@@ -76,8 +90,9 @@ Loss resolve_loss(const FlatNetwork& network, Loss loss) {
 FlatNetwork seen_by_loss(const FlatNetwork& network, Loss loss) {
   const bool on_logits = (loss == Loss::cross_entropy || loss == Loss::binary_cross_entropy) &&
                          ending_of(network) == Ending::linear;
-  return flatten(network.layer_shapes[0],
-                 on_logits ? with_probabilities(network.layers, loss) : network.layers, network.precision);
+  std::vector<Layer> layers = on_logits ? with_probabilities(network.layers, loss) : network.layers;
+  if (loss == Loss::cross_entropy) layers = with_softmax_last(std::move(layers));
+  return flatten(network.layer_shapes[0], std::move(layers), network.precision);
 }
 
 Network with_sigmoid(const Network& network) {
@@ -96,8 +111,8 @@ Network with_labels(Network network, Labels labels) {
     if (name.empty()) fail("a class has an empty name");
     if (!seen.insert(name).second) fail("two classes have the name {}", quote(name));
   }
-  if (!labels.classes.empty() && network.labels().classes.empty() && network.outputs() == 1 &&
-      ending_of(network) == Ending::linear)
+  if (!labels.classes.empty() && network.labels().classes.empty() &&
+      network.flat().layer_shapes.back().step().size() == 1 && ending_of(network) == Ending::linear)
     network = with_sigmoid(network);
   network.set_labels(std::move(labels));
   return network;

@@ -96,7 +96,7 @@ void Network::set_labels(Labels labels) {
   };
   check(labels.inputs, inputs(), "input names");
   check(labels.targets, labels.classes.empty() ? outputs() : 1, "target names");
-  check(labels.classes, outputs() == 1 ? 2 : outputs(), "class names");
+  check(labels.classes, std::max<std::size_t>(2, flat_.layer_shapes.back().step().size()), "class names");
   check(labels.categories, inputs(), "categories");
   if (!labels.categories.empty() && labels.inputs.empty()) fail("categories need the names of their inputs");
   check(labels.readings, inputs(), "readings");
@@ -137,7 +137,11 @@ std::vector<std::string> Network::output_names() const {
     const Ending ending = ending_of(*this);
     std::string prefix = ending == Ending::log_softmax ? "log_p_" : "score_";
     if (ending == Ending::softmax || ending == Ending::sigmoid) prefix = "p_";
-    for (const std::string& label : std::span(labels_.classes).last(outputs())) all.push_back(prefix + label);
+    const Shape shape = flat_.layer_shapes.back();
+    for (std::size_t step = 1; all.size() < outputs(); ++step) {
+      for (const std::string& label : std::span(labels_.classes).last(shape.step().size()))
+        all.push_back(prefix + label + (shape.steps > 1 ? fmt::format("_step_{}", step) : ""));
+    }
   }
   while (all.size() < outputs()) all.push_back(fmt::format("output_{}", all.size() + 1));
   return all;

@@ -56,14 +56,22 @@ std::vector<ir::Value> add_formulas(ir::Graph& graph, const FlatNetwork& network
   return formula_values(graph, *goal.formulas(), layers.planar(0), y, network.weight_index.back());
 }
 
-/// Returns the shape of a row of the job's targets.
-ir::AxisView target_row(const FlatNetwork& network, const TargetLoss& loss) {
-  return {1, (loss.classes ? 1U : network.layer_counts.back()) + (loss.weighted ? 1U : 0U)};
+/// Returns the steps of the outputs, or 1 if they are no sequence.
+std::size_t target_steps(const FlatNetwork& network) {
+  return std::max<std::size_t>(1, network.layer_shapes.back().steps);
 }
 
-ir::Value one_hot(ir::Graph& graph, ir::Value number, std::size_t classes) {
-  const ir::Value places = graph.add(ir::Constant{}, {}, classes);
-  return graph.map("place == number", {{"place", places}, {"number", graph.broadcast(number, {1, classes})}});
+/// Returns the shape of a row of the job's targets.
+ir::AxisView target_row(const FlatNetwork& network, const TargetLoss& loss) {
+  const std::size_t steps = target_steps(network);
+  return {1, (loss.classes ? steps : network.layer_counts.back()) + (loss.weighted ? steps : 0U)};
+}
+
+ir::Value one_hot(ir::Graph& graph, ir::Value numbers, std::size_t classes) {
+  const std::size_t steps = graph.width(numbers);
+  const ir::Value places = graph.broadcast(graph.add(ir::Constant{}, {}, classes), {1, steps, classes});
+  return graph.map("place == number",
+                   {{"place", places}, {"number", graph.broadcast(numbers, {steps, classes})}});
 }
 
 /// Adds the values whose derivatives are those of the residuals. A target is a constant, so for a squared
@@ -77,8 +85,10 @@ ir::Value add_residuals(ir::Graph& graph, const FlatNetwork& network, const Goal
   const ir::Value y = layers.planar(options.last);
   if (!goal.target_loss()->weighted) return y;
   const ir::AxisView row = target_row(network, *goal.target_loss());
-  const ir::Value weight = graph.slice(load_targets(graph, row.length), row, {row.length - 1, 1});
-  return graph.map("y * sqrt(weight)", {{"y", y}, {"weight", graph.broadcast(weight, {1, graph.width(y)})}});
+  const std::size_t steps = target_steps(network);
+  const ir::Value weight = graph.slice(load_targets(graph, row.length), row, {row.length - steps, steps});
+  return graph.map("y * sqrt(weight)",
+                   {{"y", y}, {"weight", graph.broadcast(weight, {steps, graph.width(y) / steps})}});
 }
 
 void add_weight_jacobian(ir::Graph& graph, ir::Value residuals, const std::vector<Range>& trainable) {
@@ -119,26 +129,39 @@ RowLosses add_losses(ir::Graph& graph, const FlatNetwork& network, const Goal& g
   const TargetLoss& loss = *goal.target_loss();
   if (is_set(goal, &task::Validation::with_logits)) store_outputs(graph, layers.planar(options.last));
   const Shape shape = network.layer_shapes[options.last];
-  const ir::Value predictions = layers.interleaved(options.last);
+  const std::size_t steps = target_steps(network);
+  ir::Value predictions = layers.interleaved(options.last);
   const ir::AxisView row = target_row(network, loss);
   const ir::Value loaded = load_targets(graph, row.length);
-  const ir::Value given = graph.slice(loaded, row, {0, loss.classes ? 1 : shape.size()});
-  const ir::Value planar = loss.classes ? one_hot(graph, given, shape.size()) : given;
+  const ir::Value given = graph.slice(loaded, row, {0, loss.classes ? steps : shape.size()});
+  const ir::Value planar = loss.classes ? one_hot(graph, given, shape.step().size()) : given;
   const ir::Value targets =
       shape.steps > 0 ? planar : graph.transpose(planar, shape.channels, shape.pixels());
-  const ir::Value weight = loss.weighted ? graph.slice(loaded, row, {row.length - 1, 1}) : none;
+  const ir::Value weight = loss.weighted ? graph.slice(loaded, row, {row.length - steps, steps}) : none;
+  // A loss formula may have no value at the targets of padding. The two selections keep its NaN out of the
+  // gradient and the sum.
+  const bool skips_padding = loss.weighted && shape.steps > 0 && loss.settings.kind == Loss::formula;
+  if (skips_padding)
+    predictions =
+        graph.map("weight == 0 ? 0 : y",
+                  {{"y", predictions}, {"weight", graph.broadcast(weight, {steps, shape.step().size()})}});
   const auto scaling_weights = [&](std::size_t start) {
     return graph.add(ir::Parameter{{network.weight_index[output] + start, shape.channels}, false}, {},
                      shape.size());
   };
   std::optional<OutputScaling> scaling;
   if (scaled) scaling = {scaling_weights(0), scaling_weights(shape.channels)};
-  const RowLosses losses = loss_graph(graph, loss.settings, predictions, targets, scaling);
-  if (!loss.weighted) return losses;
-  const auto weighed = [&](ir::Value plain) {
-    return graph.map("loss * weight", {{"loss", plain}, {"weight", weight}});
+  const bool by_steps = loss.weighted || loss.settings.kind == Loss::cross_entropy;
+  const RowLosses losses =
+      loss_graph(graph, loss.settings, predictions, targets, scaling, by_steps ? steps : 1);
+  const auto of_row = [&](ir::Value each) {
+    if (loss.weighted)
+      each = graph.map(skips_padding ? "weight == 0 ? 0 : loss * weight" : "loss * weight",
+                       {{"loss", each}, {"weight", weight}});
+    return graph.sum(each, {1, graph.width(each)});
   };
-  return {weighed(losses.trained), weighed(losses.reported)};
+  const ir::Value trained = of_row(losses.trained);
+  return {trained, losses.reported == losses.trained ? trained : of_row(losses.reported)};
 }
 
 }  // namespace

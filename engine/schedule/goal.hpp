@@ -14,8 +14,9 @@ namespace flatnet {
 /// A loss that compares the network's outputs with the job's targets.
 struct TargetLoss {
   LossSettings settings{};
-  bool classes = false;   ///< A row of targets starts with a class number, not with a value for each output.
-  bool weighted = false;  ///< A row of targets ends in the row's weight.
+  bool classes = false;  ///< A row of targets has a class number for each step, not a value for each output.
+  bool weighted =
+      false;  ///< A row of targets ends in the row's weight, or in a weight for each of its steps.
 };
 
 /// What training minimises: a loss on targets, or the sum of the squares of some residual formulas.

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "dataset/steps.hpp"
 #include "network/endings.hpp"
 #include "network/layers.hpp"
 #include "optimize/minimizer.hpp"
@@ -18,8 +19,11 @@ constexpr std::size_t rows_in_sum = 65536;
 }  // namespace
 
 double loss_divisor(const Plan& plan, std::size_t rows) {
-  const bool by_row = plan.goal.loss_kind() == Loss::cross_entropy || plan.goal.formulas();
-  return static_cast<double>(rows) * (by_row ? 1 : plan.network.layer_counts.back());
+  if (plan.goal.formulas()) return static_cast<double>(rows);
+  const OutputSteps outputs(plan.network);
+  return static_cast<double>(rows) *
+         static_cast<double>(outputs.count *
+                             (plan.goal.loss_kind() == Loss::cross_entropy ? 1 : outputs.width));
 }
 
 DeviceTrainer::DeviceTrainer(const FlatNetwork& network, std::span<const Goal> goals,

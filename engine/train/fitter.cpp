@@ -41,9 +41,9 @@ void Fitter::choose_loss(const char* operation, const Dataset& data) {
   if (!chooses_loss_ || run_.busy) return;
   check_data(operation, run_.network, data);
   if (run_.state.steps == 0) {
-    run_.options.loss = loss_for_targets(run_.network, data.targets, run_.options.ranks.get());
+    run_.options.loss = loss_for_targets(run_.network, data, run_.options.ranks.get());
   } else if (run_.options.loss == Loss::cross_entropy) {
-    check_still_classes(operation, run_.network, data.targets);
+    check_still_classes(operation, run_.network, data);
   }
 }
 
@@ -55,12 +55,11 @@ LossParts Fitter::term_parts(const char* operation, const std::vector<Term>& ter
 void Fitter::attach(const char* operation, const LossParts& parts, std::size_t epochs) {
   const LossPart& first = parts.training[0];
   const std::vector<double> weights =
-      row_weights(first.rows, run_.options.class_weights, run_.network.outputs(), first.shard);
-  DataForm form{
-      .residuals = {},
-      .weighted = first.shard.any(!weights.empty()),
-      .classes = !first.residuals && holds_class_numbers(first.rows.targets, run_.network.outputs()),
-      .sparse = first.rows.inputs.is_sparse()};
+      row_weights(first.rows, run_.options.class_weights, run_.network, first.shard);
+  DataForm form{.residuals = {},
+                .weighted = first.shard.any(!weights.empty()),
+                .classes = !first.residuals && holds_class_numbers(first.rows.targets, run_.network),
+                .sparse = first.rows.inputs.is_sparse()};
   if (first.shard.any(form.sparse) != form.sparse) fail("{}: only some ranks have sparse rows", operation);
   for (const LossPart& part : parts.training) form.residuals.push_back(part.residuals);
   const std::size_t rows = parts.epoch_rows();
@@ -82,13 +81,14 @@ void Fitter::attach(const char* operation, const LossParts& parts, std::size_t e
   if (parts.validation.inputs.defined()) {
     plans_.prepare_validator(parts.validation);
     plans_.validator()->attach(parts.validation, row_weights(parts.validation, run_.options.class_weights,
-                                                             run_.network.outputs(), parts.validation_shard));
+                                                             run_.network, parts.validation_shard));
   }
   feeds_.resize(parts.training.size());
   for (std::size_t index = 0; index < feeds_.size(); ++index) {
     const LossPart& part = parts.training[index];
-    const Tensor targets =
-        form.weighted ? beside(part.rows.targets, weights, run_.network.precision()) : part.rows.targets;
+    const Tensor targets = form.weighted ? beside(part.rows.targets, weights, OutputSteps(run_.network).count,
+                                                  run_.network.precision())
+                                         : part.rows.targets;
     feeds_[index].batches.attach({part.rows.inputs, targets}, part.shard, trainer.compiled(index));
     feeds_[index].weight = part.weight;
   }

@@ -40,28 +40,36 @@ bool is_distribution(TargetRow row) {
   return has_only_shares(row) && std::abs(std::reduce(row.begin(), row.end()) - 1) < 1e-3;
 }
 
+/// Returns the targets with a row for each step. The padding of a sequence is left out, since it may hold
+/// anything.
+Tensor telling_targets(const Network& network, const Dataset& data) {
+  const std::size_t steps = network.flat().layer_shapes.back().steps;
+  return steps == 0 ? data.targets : counted_steps(data.targets, data.weights, steps);
+}
+
 }  // namespace
 
-Loss loss_for_targets(const Network& network, const Tensor& targets, Ranks* ranks) {
+Loss loss_for_targets(const Network& network, const Dataset& data, Ranks* ranks) {
   const auto on_every_rank = [&](bool holds) { return ranks == nullptr ? holds : !ranks->any(!holds); };
   const FlatNetwork& flat = network.flat();
-  const bool numbers = holds_class_numbers(targets, network.outputs());
+  const bool numbers = holds_class_numbers(data.targets, network);
   const Ending ending = ending_of(flat);
-  if (ending == Ending::linear && network.outputs() > 1 &&
-      flat.layer_shapes.back() == Shape{network.outputs()} &&
-      on_every_rank(numbers || holds_for_every_row(targets, is_one_hot))) {
+  if (ending == Ending::linear && flat.layer_shapes.back().channels > 1 &&
+      flat.layer_shapes.back().pixels() == 1 &&
+      on_every_rank(numbers || holds_for_every_row(telling_targets(network, data), is_one_hot))) {
     return Loss::cross_entropy;
   }
   if (ending == Ending::sigmoid && has_activation(flat.layers.back().kind) &&
       on_every_rank(!network.labels().classes.empty() &&
-                    (numbers || holds_for_every_row(targets, has_only_shares)))) {
+                    (numbers || holds_for_every_row(telling_targets(network, data), has_only_shares)))) {
     return Loss::binary_cross_entropy;
   }
   return Loss::automatic;
 }
 
-void check_still_classes(const char* operation, const Network& network, const Tensor& targets) {
-  if (holds_class_numbers(targets, network.outputs()) || holds_for_every_row(targets, is_distribution))
+void check_still_classes(const char* operation, const Network& network, const Dataset& data) {
+  if (holds_class_numbers(data.targets, network) ||
+      holds_for_every_row(telling_targets(network, data), is_distribution))
     return;
   fail(
       "{}: the first targets were classes, so the outputs are being trained as logits, but these targets are "

@@ -8,9 +8,9 @@ namespace flatnet {
 
 /// Returns cross-entropy for linear outputs whose targets are classes, binary cross-entropy for a sigmoid
 /// with named classes, and otherwise `Loss::automatic`. Every rank must call this, with its own targets.
-Loss loss_for_targets(const Network& network, const Tensor& targets, Ranks* ranks);
+Loss loss_for_targets(const Network& network, const Dataset& data, Ranks* ranks);
 
 /// Throws unless the targets are classes, for outputs that have begun to be trained as logits.
-void check_still_classes(const char* operation, const Network& network, const Tensor& targets);
+void check_still_classes(const char* operation, const Network& network, const Dataset& data);
 
 }  // namespace flatnet

@@ -18,17 +18,18 @@
 namespace flatnet {
 namespace {
 
-Shard shard_of(const char* operation, const Network& network, const TrainOptions& options,
-               const Dataset& data) {
-  check_data(operation, network, data);
+LossPart checked_part(const char* operation, const Network& network, const TrainOptions& options,
+                      const Dataset& given) {
+  check_data(operation, network, given);
+  const Dataset data = with_padding_cleared(network, given);
   Shard shard(options.ranks.get(), data.inputs.rows(), options.sharding);
   if (shard.all_rows(data.inputs.rows()) == 0) fail("{}: the data has no rows", operation);
   check_class_numbers(operation, network, data.targets, shard);
   check_embedded_numbers(operation, network, data.inputs, shard);
   // With labels such as -1 and 1 the loss would fall without end.
-  if (options.loss == Loss::binary_cross_entropy && !holds_class_numbers(data.targets, network.outputs()))
+  if (options.loss == Loss::binary_cross_entropy && !holds_class_numbers(data.targets, network))
     check_shares("binary cross-entropy needs", data.targets, shard);
-  return shard;
+  return {data, std::move(shard)};
 }
 
 BoundFormulas bind_term(const Network& network, const Term& term, const Unknowns& unknowns) {
@@ -97,7 +98,7 @@ std::size_t LossParts::epoch_rows() const {
 
 LossParts loss_parts(const char* operation, const Network& network, const TrainOptions& options,
                      const Dataset& data) {
-  return {{{data, shard_of(operation, network, options, data)}}};
+  return {{checked_part(operation, network, options, data)}};
 }
 
 LossParts with_validation(const Network& network, const TrainOptions& options, const Dataset& data,
@@ -105,12 +106,13 @@ LossParts with_validation(const Network& network, const TrainOptions& options, c
   LossParts all = loss_parts("fit", network, options, data);
   if (validation.inputs.defined()) {
     if (options.validation_share > 0) fail("fit: give validation data or a validation share, not both");
-    return {std::move(all.training), validation, shard_of("fit: validation", network, options, validation)};
+    LossPart held = checked_part("fit: validation", network, options, validation);
+    return {std::move(all.training), held.rows, std::move(held.shard)};
   }
   if (options.validation_share > 0) {
     const bool by_class = splits_by_class(network.flat(), options);
-    Split parts = split(data, options.validation_share, options.seed, by_class ? network.outputs() : 0,
-                        all.training[0].shard);
+    Split parts = split(all.training[0].rows, options.validation_share, options.seed,
+                        by_class ? network.outputs() : 0, all.training[0].shard);
     return {{{parts.training, std::move(parts.training_shard)}},
             parts.validation,
             std::move(parts.validation_shard)};

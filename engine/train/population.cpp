@@ -59,16 +59,16 @@ Device resolve(const Device& device, const Network& shape, const Schedule& sched
                           : device;
 }
 
-/// Returns each row's weight, repeated for each output and scaled to a mean of 1 within each member's block.
+/// Returns each step's weight, repeated for each output and scaled to a mean of 1 within each member's block.
 /// `extent` has a row for each block. The result is undefined if the rows have no weights.
-Tensor element_weights(const Dataset& data, Extent extent, DType type) {
+Tensor element_weights(const Dataset& data, OutputSteps outputs, Extent extent, DType type) {
   if (!data.weights.defined()) return {};
   const std::size_t rows = data.inputs.rows() / extent.rows;
   std::vector<double> elements;
   for (std::size_t block = 0; block < extent.rows; ++block) {
     const Range own{block * rows, rows};
-    for (const double weight : row_weights({data.inputs.view(own), {}, data.weights.view(own)}, {}, 1))
-      elements.insert(elements.end(), extent.columns / rows, weight);
+    for (const double weight : row_weights({data.inputs.view(own), {}, data.weights.view(own)}, {}, outputs))
+      elements.insert(elements.end(), outputs.width, weight);
   }
   return Tensor::from(elements, extent).to(type);
 }
@@ -231,13 +231,14 @@ Tensor Population::score(const Dataset& data, Rows rows, const std::string& form
   const DefaultVectorFloats floats;
   const std::size_t count = engine_->rows_each("score", data.inputs, rows);
   check_data("score", engine_->networks[0], data);
-  check_class_numbers("score", engine_->networks[0], data.targets, Shard());
+  const Tensor given = with_padding_cleared(engine_->networks[0], data).targets;
+  check_class_numbers("score", engine_->networks[0], given, Shard());
   if (count == 0) fail("score: the data has no rows");
   const std::size_t per_member = count * engine_->outputs();
-  Tensor targets = one_hot_rows(engine_->fetched(data.targets), engine_->outputs());
+  Tensor targets = one_hot_rows(engine_->fetched(given), engine_->networks[0]);
   targets =
       (targets.contiguous() ? targets : targets.clone()).reshape({targets.size() / per_member, per_member});
-  const Tensor weights = element_weights(data, targets.extent(), engine_->type());
+  const Tensor weights = element_weights(data, engine_->networks[0], targets.extent(), engine_->type());
   const Tensor scores = Tensor::zeros({size(), 1}, engine_->type(), device());
   engine_->for_each_part(engine_->fetched(data.inputs), rows, count, [&](const Tensor& outputs, Range place) {
     const Tensor losses = ops::map(formula, {{"y", outputs}, {"t", targets.view({}, place)}}, outputs);

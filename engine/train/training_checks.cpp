@@ -33,7 +33,7 @@ void check_options(const Network& network, const TrainOptions& options) {
     fail("the gradient's clipping norm is {}; it must be above 0, or 0 for none", options.clip_norm);
   if (std::isnan(options.validation_share) || options.validation_share < 0 || options.validation_share >= 1)
     fail("the validation share is {}; it must be at least 0 and below 1", options.validation_share);
-  check_class_weights(options.class_weights, network.outputs());
+  check_class_weights(options.class_weights, OutputSteps(network).width);
   if (options.decay_epochs == 0 || !std::isfinite(options.decay_factor) || options.decay_factor <= 0)
     fail("the rate is multiplied by {} every {} epochs; both must be above 0", options.decay_factor,
          options.decay_epochs);

@@ -9,12 +9,13 @@
 
 namespace flatnet {
 
-/// Whether this loss gives each row one class.
+/// Whether this loss gives each row, or each step of a sequence, one class.
 bool has_classes(const FlatNetwork& network, Loss loss);
 
 /// Whether the validation rows are drawn from each class separately.
 inline bool splits_by_class(const FlatNetwork& network, const TrainOptions& options) {
-  return has_classes(network, options.loss) || !options.class_weights.empty();
+  return network.layer_shapes.back().steps <= 1 &&
+         (has_classes(network, options.loss) || !options.class_weights.empty());
 }
 
 class Validator {
@@ -30,7 +31,7 @@ class Validator {
   /// Whether the data has the same form as the constructor's `like`, so that the plan can run it.
   [[nodiscard]] bool suits(const Dataset& data) const;
 
-  /// `row_weights` is empty or has a mean of 1.
+  /// `row_weights` is empty or has a mean of 1. A sequence has a weight for each step.
   void attach(const Dataset& data, std::vector<double> row_weights);
   void detach() { rows_ = {}; }
   /// Returns the mean loss and the accuracy for `weights`, which must be on the validator's device. Throws
@@ -44,6 +45,7 @@ class Validator {
     Tensor logits;  ///< On the host, if there are classes.
     std::vector<double> weights;
     std::vector<std::int64_t> classes;
+    std::vector<bool> counts;  ///< Whether each of those counts for the accuracy, which padding does not.
   };
 
   double report_scale_;

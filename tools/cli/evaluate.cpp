@@ -11,6 +11,8 @@ namespace flatnet::cli {
 void evaluate(const Options& options) {
   if (options.writes_file()) check_output(Output::predictions, options.output, {options.data, options.model});
   const Network network = load_model(options.model, options);
+  if (has_state_but_no_window(network.flat()))
+    fail("the model has a state, but evaluate takes each point by itself; predict streams the rows");
   const Evaluator evaluator(network, device_of(options), options.schedule);
   PointFile file(options.data, options, network, options.formulas, {});
   // Interrupts are caught, so that the writer can remove its unfinished file.

@@ -1,25 +1,27 @@
 // `flatnet predict` writes a model's outputs for each row of a file.
-#include "device_option.hpp"
 #include "internal.hpp"
 #include "interrupt.hpp"
 #include "job.hpp"
 #include "map_rows.hpp"
+#include "model_runner.hpp"
 #include "outputs.hpp"
 #include "predictions.hpp"
 
 namespace flatnet::cli {
 
-void predict(const Options& options) {
-  const DeviceShares devices = devices_of(options);
-  if (!options.writes_file()) note_if_alone_among_several(options);
-  if (options.writes_file() && leads(options))
-    check_output(Output::predictions, options.output, {options.data, options.model});
-  const Evaluator evaluator = evaluator_for(shared_model(options), devices, options);
-  const Network& network = evaluator.outline();
+void predict(const Options& given) {
+  if (!given.writes_file()) note_if_alone_among_several(given);
+  if (given.writes_file() && leads(given))
+    check_output(Output::predictions, given.output, {given.data, given.model});
+  ModelRunner model(given);
+  const Options& options = model.options();
+  const Evaluator* const jacobians = options.jacobian ? &model.evaluator("--jacobian") : nullptr;
+  if (options.stream && !leads(given)) return;
+  const Network& network = model.outline();
   const PredictionFormat format(options, network);
   RowMap map;
   map.work = [&](const Tensor& inputs, std::string& result) {
-    format.append(options.jacobian ? evaluator.jacobian(inputs) : evaluator.run(inputs), result);
+    format.append(jacobians != nullptr ? jacobians->jacobian(inputs) : model.run(inputs), result);
   };
   // Interrupts are caught, so that the writer can remove its unfinished file.
   const auto stop_in_good_order = [&] {

@@ -21,11 +21,12 @@ std::string text_field(std::string text) {
   return quoted + '"';
 }
 
-/// Returns the names of the result's columns. A classifier's rows start with the class that it chooses.
+/// Returns the names of the result's columns. A classifier's rows start with the class that it chooses,
+/// unless it chooses one at each step.
 std::vector<std::string> result_names(const Network& network) {
   const Labels& labels = network.labels();
   std::vector<std::string> names = network.output_names();
-  if (!labels.classes.empty())
+  if (!labels.classes.empty() && OutputSteps(network).count == 1)
     names.insert(names.begin(), labels.targets.empty() ? "class" : labels.targets[0]);
   return names;
 }
@@ -41,9 +42,10 @@ PredictionFormat::PredictionFormat(const Options& options, const Network& networ
   if (name.ends_with(".tsv")) delimiter_ = '\t';
   const bool of_formulas = !options.formulas.empty();
   if (of_formulas) width_ = options.formulas.size();
+  if (!of_formulas && !options.jacobian && !options.stream) steps_ = network.flat().layer_shapes.back().steps;
   if (options.raw || options.jacobian) return;
   names_ = of_formulas ? options.formulas : result_names(network);
-  if (of_formulas) return;
+  if (of_formulas || OutputSteps(network).count > 1) return;
   for (const std::string& label : network.labels().classes) class_fields_.push_back(text_field(label));
 }
 
@@ -103,7 +105,7 @@ PredictionWriter::PredictionWriter(const Options& options, const PredictionForma
                                    std::vector<std::string> kept)
     : format_(format) {
   if (format.is_array()) {
-    array_.emplace(options.output, format.type(), format.width());
+    array_.emplace(options.output, format.type(), format.width(), format.steps());
     return;
   }
   if (options.writes_file()) file_.emplace(options.output);

@@ -15,6 +15,8 @@ class PredictionFormat {
   [[nodiscard]] DType type() const { return type_; }
   /// Returns the count of numbers in a row.
   [[nodiscard]] std::size_t width() const { return width_; }
+  /// Returns the steps that an array's row is cut into, or 0 if it is flat.
+  [[nodiscard]] std::size_t steps() const { return steps_; }
   /// Returns the header line, or an empty text if there is none. `kept` names the columns that come before
   /// the outputs.
   [[nodiscard]] std::string header(std::vector<std::string> kept) const;
@@ -26,6 +28,7 @@ class PredictionFormat {
  private:
   DType type_;
   std::size_t width_;
+  std::size_t steps_ = 0;
   bool is_array_ = false;
   char delimiter_ = ',';
   std::vector<std::string> names_;

@@ -57,6 +57,8 @@ ordered_json describe_model(const Network& network) {
   return {{"precision", to_string(flat.precision)},
           {"inputs", network.inputs()},
           {"outputs", network.outputs()},
+          {"input_steps", flat.layer_shapes.front().steps},
+          {"output_steps", flat.layer_shapes.back().steps},
           {"weights", flat.weights.size()},
           {"layer_kinds", kinds},
           {"layer_counts", flat.layer_counts},

@@ -5,10 +5,10 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "device_option.hpp"
 #include "internal.hpp"
 #include "job.hpp"
 #include "map_rows.hpp"
+#include "model_runner.hpp"
 #include "report.hpp"
 
 namespace flatnet::cli {
@@ -90,6 +90,7 @@ void print_importance(const nlohmann::ordered_json& report) {
 void print_scores(const Scores& scores, const nlohmann::ordered_json& importance, bool as_json) {
   const std::size_t classes = scores.classes().size();
   nlohmann::ordered_json all{{"rows", scores.rows()}, {"mse", scores.mse()}};
+  if (scores.steps() > 0) all["steps"] = scores.steps();
   if (scores.has_numbers()) all.update({{"rmse", std::sqrt(scores.mse())}, {"r2", scores.r2()}});
   if (classes > 0) all.update({{"accuracy", scores.accuracy()}, {"auc", scores.auc()}});
   if (classes > 0 && scores.unclassified() > 0) all["unclassified"] = scores.unclassified();
@@ -106,36 +107,39 @@ void print_scores(const Scores& scores, const nlohmann::ordered_json& importance
 
 }  // namespace
 
-void score(const Options& options) {
-  const DeviceShares devices = devices_of(options);
-  const Evaluator evaluator = evaluator_for(shared_model(options), devices, options);
-  const Network& network = evaluator.outline();
+void score(const Options& given) {
+  ModelRunner model(given);
+  const Options& options = model.options();
+  std::optional<PermutationImportance> importance;
+  if (options.importance) importance.emplace(model.evaluator("--importance"), options.training.seed);
+  if (options.stream && !leads(given)) return;
+  const Network& network = model.outline();
   RowMap map;
-  map.work = [&](const Tensor& inputs, std::string& result) { result += bytes_of(evaluator.run(inputs)); };
+  map.work = [&](const Tensor& inputs, std::string& result) { result += bytes_of(model.run(inputs)); };
   if (!leads(options)) return map_rows(map, network, options.ranks.get());
 
   Samples samples(options, network, Use::score);
   DatasetEncoder encoder(samples, network, options.strict);
   Scores scores(network, encoder.classes());
-  PermutationImportance importance(evaluator, options.training.seed);
-  Tensor targets;
+  Dataset data;
   map.next = [&]() -> Tensor {
     const std::optional<SampleBlock> block = samples.next(network.inputs() + 2 * network.outputs());
     if (!block) return {};
-    targets = encoder.targets(*block);
-    Tensor inputs = encoder.inputs(*block, true);
-    if (options.importance) importance.add(inputs, targets);
-    return inputs;
+    data = encoder.dataset(*block, false);
+    if (importance) importance->add(data.inputs, data.targets);
+    return data.inputs;
   };
   map.take = [&](std::string_view outputs, Range rows) {
-    scores.add(tensor_over(outputs, network.outputs(), network.precision()), targets.view(rows));
+    // Every row is scored, even one of weight 0 in an Encog file. Only the steps of a sequence may be
+    // padding.
+    scores.add(tensor_over(outputs, network.outputs(), network.precision()), data.targets.view(rows),
+               encoder.outputs().count > 1 ? data.weights.view(rows) : Tensor());
   };
   map_rows(map, network, options.ranks.get());
   encoder.note_surprises(options.on_note);
-  print_scores(
-      scores,
-      options.importance ? importance_report(importance.measure(), samples) : nlohmann::ordered_json(),
-      options.json);
+  print_scores(scores,
+               importance ? importance_report(importance->measure(), samples) : nlohmann::ordered_json(),
+               options.json);
 }
 
 }  // namespace flatnet::cli

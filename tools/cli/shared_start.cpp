@@ -13,6 +13,7 @@ TrainStart from_files(Options options) {
   // A checkpoint names further files that the run reads.
   options.validation = start.point.notes["validation"];
   options.validation_labels = start.point.notes["validation_labels"];
+  options.step_weights = start.point.notes["step_weights"];
   if (!options.resume.empty()) check_train_outputs(options);
   return start;
 }

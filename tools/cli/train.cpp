@@ -126,12 +126,15 @@ void announce(const TrainStart& start) {
     return;
   }
   const Labels& labels = network.labels();
-  std::string task = labels.classes.empty() ? fmt::format("{} number(s)", network.outputs())
+  std::string task = labels.classes.empty() ? fmt::format("{} number(s)", OutputSteps(network).width)
                                             : fmt::format("{} classes", labels.classes.size());
+  if (OutputSteps(network).count > 1) task += " at each step";
   if (!labels.targets.empty()) task += " from " + quote(fmt::format("{}", fmt::join(labels.targets, ", ")));
   const std::size_t categories =
       labels.categories.size() - static_cast<std::size_t>(std::ranges::count(labels.categories, ""));
-  print_note("{} rows of {} inputs{}; learning {} with {} {} weights\n", start.data.count, network.inputs(),
+  const Shape input = network.flat().layer_shapes[0];
+  print_note("{} rows of {} inputs{}; learning {} with {} {} weights\n", start.data.count,
+             input.steps > 0 ? to_string(input) : std::to_string(input.size()),
              categories == 0 ? "" : fmt::format(", {} of them categories", categories), task,
              network.flat().weights.size(), to_string(network.precision()));
   if (start.epochs == 0 && start.trial_score)

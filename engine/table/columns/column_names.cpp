@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "dataset/steps.hpp"
 #include "network/features.hpp"
 #include "table/columns/label_index.hpp"
 
@@ -36,8 +37,7 @@ void name_columns(Network& network, const Samples& samples, const RunSettings& o
   Labels names = column_names(samples);
   // Names that repeat could not find their columns again.
   if (std::set(names.inputs.begin(), names.inputs.end()).size() < names.inputs.size()) return;
-  if (labels.classes.empty() && samples.target_columns().size() == 1 && network.outputs() > 1)
-    labels.classes = numbered_classes(network.outputs());
+  if (samples.target_columns().size() == OutputSteps(network).count) labels.classes = classes_of(network);
   if (!labels.classes.empty() && names.targets.size() > 1) names.targets.clear();
   if (labels.classes.empty() && names.targets.size() != network.outputs()) names.targets.clear();
   if (!names.inputs.empty()) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "dataset/steps.hpp"
 #include "formats/numbers.hpp"
 #include "table/columns/input_labels.hpp"
 #include "table/read/spelling.hpp"
@@ -17,7 +18,8 @@ std::vector<std::string> numbered_classes(std::size_t count) {
 
 std::vector<std::string> classes_of(const Network& network) {
   const std::vector<std::string>& names = network.labels().classes;
-  return names.empty() && network.outputs() > 1 ? numbered_classes(network.outputs()) : names;
+  const std::size_t outputs = OutputSteps(network).width;
+  return names.empty() && outputs > 1 ? numbered_classes(outputs) : names;
 }
 
 LabelIndex::LabelIndex(std::vector<std::string> labels, bool are_text) : labels_(std::move(labels)) {

@@ -49,7 +49,7 @@ bool few_numbers_are_classes(const std::string& name, const std::vector<Tally>& 
 bool holds_classes(const Samples& samples, const Survey& survey, const RunSettings& options,
                    const std::vector<LayerSpec>& layers) {
   if (!options.task.empty()) return options.task == "classify";
-  const std::string last = layers.empty() ? "" : layers.back().activation;
+  const auto [head, last] = output_layer(layers);
   if (last == "softmax" || options.training.loss == Loss::cross_entropy) return true;
   if (survey.type == Table::Type::category) return true;
   const DataFile& file = samples.target_file();
@@ -77,9 +77,8 @@ bool holds_classes(const Samples& samples, const Survey& survey, const RunSettin
            (2 * numbers <= labels.size() && (numbers < 2 || 10 * (rows - survey.numbers.count) >= rows));
   }
   const bool whole = survey.is_whole;
-  if (last == "sigmoid" && layers.back().head == "1") return whole && labels.size() == 2;
-  if (!layers.empty())
-    return whole && layers.back().head == std::to_string(labels.size()) && labels.size() > 1;
+  if (last == "sigmoid" && head == "1") return whole && labels.size() == 2;
+  if (!layers.empty()) return whole && head == std::to_string(labels.size()) && labels.size() > 1;
   if (options.training.loss == Loss::mean_squared || options.training.loss == Loss::huber ||
       !options.training.loss_formula.empty())
     return false;
@@ -117,7 +116,8 @@ std::vector<std::string> target_classes_of(const Samples& samples, const std::ve
                                            const ColumnPolicy& policy) {
   const DataFile& file = samples.target_file();
   const Columns& targets = samples.target_columns();
-  if (targets.size() != 1 && options.task == "classify")
+  // Whether several columns are the classes of a sequence's steps depends on the shape of the outputs.
+  if (targets.size() != 1 && options.task == "classify" && !reads_sequence(layers))
     fail<UsageError>("`task` classify needs one target column, not {}", targets.size());
   const auto lists_target = [&](const std::string& list, const char* setting) {
     const Columns listed = options.labels.empty() ? samples.data().listed(list, setting) : Columns();

@@ -1,33 +1,48 @@
 // Turns blocks of samples into a network's inputs, targets and row weights, as tensors on the host.
 #pragma once
 
+#include "dataset/steps.hpp"
 #include "flatnet/export.h"
 #include "table/encode/input_encoder.hpp"
 #include "table/read/samples.hpp"
 
 namespace flatnet::table {
 
+/// Throws unless the targets suit outputs that are a sequence, with a class or a value for each output at
+/// each step.
+void check_step_targets(const Samples& samples, Shape outputs);
+
 class FLATNET_INTERNAL DatasetEncoder {
  public:
   DatasetEncoder(const Samples& samples, const Network& network, bool strict);
 
-  /// Empty unless the targets are one column of classes. See `classes_of`.
+  /// Empty unless the targets are one class for each row or step. See `classes_of`.
   [[nodiscard]] const std::vector<std::string>& classes() const { return classes_.labels(); }
-  [[nodiscard]] std::size_t outputs() const { return outputs_; }
+  [[nodiscard]] OutputSteps outputs() const { return outputs_; }
   [[nodiscard]] const InputEncoder& input_encoder() const { return encoder_; }
   Tensor inputs(const SampleBlock& block, bool finite) { return encoder_.dense(block.data, source_, finite); }
-  /// Classes become one column of class numbers.
+  /// Classes become class numbers. The steps of a sequence that have the weight 0 get the target 0.
   [[nodiscard]] Tensor targets(const SampleBlock& rows) const;
+  /// Returns the rows' weights, if they have any. A sequence of targets always has a weight for each step,
+  /// which is
+  /// 0 where all the step's targets are NaN, unless the encoder is `strict`.
+  [[nodiscard]] Tensor weights(const SampleBlock& rows) const;
   /// Throws at a value that is not finite.
   Dataset dataset(const SampleBlock& block, bool sparse);
-  /// Tells the user of the surprises in all the inputs so far.
-  void note_surprises(const NoteCallback& on_note) const { encoder_.note_surprises(source_, on_note); }
+  /// Tells the user of the surprises in all the inputs so far, and of the steps that `dataset` found without
+  /// a target.
+  void note_surprises(const NoteCallback& on_note) const;
 
  private:
-  [[nodiscard]] Tensor weights(const Block& block) const;
+  /// Returns the weights that the user gave, if any.
+  [[nodiscard]] Tensor given_weights(const SampleBlock& rows) const;
+  /// Returns the steps, counted through all the rows, whose targets are all NaN.
+  [[nodiscard]] std::vector<std::size_t> steps_without_target(const Block& block) const;
+  [[nodiscard]] Tensor step_targets(const SampleBlock& rows) const;
 
   DType type_;
-  std::size_t outputs_;
+  OutputSteps outputs_;
+  std::size_t steps_without_target_ = 0;
   InputEncoder encoder_;
   InputEncoder::Source source_;
   Columns target_columns_;

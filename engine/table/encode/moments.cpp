@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "core/basics.hpp"
+#include "dataset/steps.hpp"
 #include "device/sparse_rows.hpp"
 #include "flatnet/ops.hpp"
 
@@ -80,16 +81,17 @@ Moments::Moments(AllRows& rows, const Values& values_of, Shape shape, bool with_
   if (shape.channels == 0) return;
   std::size_t count = 0;
   rows.for_each([&](const SampleBlock& block) {
-    const Tensor values = values_of(block);
-    const BlockMoments own = measure(values, shape);
+    const Tensor values = by_step(values_of(block), std::max<std::size_t>(1, shape.steps));
+    if (values.rows() == 0) return;
+    const BlockMoments own = measure(values, shape.step());
     with_real(values.type(), [&]<class T>(T) {
       const Matrix matrix = values.matrix();
       for (std::size_t row = 0; row < matrix.rows; ++row) {
         for (std::size_t i = 0; i < reservoirs.size(); ++i) reservoirs[i].add(matrix.row<T>(row)[i]);
       }
     });
-    count += block.rows();
-    const double share = static_cast<double>(block.rows()) / static_cast<double>(count);
+    count += values.rows();
+    const double share = static_cast<double>(values.rows()) / static_cast<double>(count);
     for (std::size_t i = 0; i < mean.size(); ++i) {
       const double within = std::hypot(std::sqrt(1 - share) * spread[i], std::sqrt(share) * own.spread[i]);
       spread[i] = std::hypot(within, std::sqrt(share * (1 - share)) * (own.mean[i] - mean[i]));

@@ -10,7 +10,7 @@
 namespace flatnet::table {
 
 /// The statistics of each channel. The spread is the standard deviation, but it is 1 for a constant channel,
-/// so that unseen values stay finite.
+/// so that unseen values stay finite. The steps of a sequence share their statistics.
 struct Moments {
   std::vector<double> mean;
   std::vector<double> spread;

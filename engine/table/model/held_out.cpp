@@ -14,24 +14,18 @@ HeldOutRows read_held_out(AllRows& rows, std::vector<bool> mask, const Network& 
 
 void HeldOutScorer::add(const Network& network, const HeldOutRows& held) {
   const Evaluator evaluator(network, Device::host());
-  const Tensor constant = Tensor::from(held.baseline, {1, network.outputs()}).to(network.precision());
-  Dataset data = held.rows;
-  if (data.weights.defined()) {
-    // The weight 0 marks a row as no part of the data.
-    std::vector<std::int64_t> counted;
-    const std::vector<double> weights = data.weights.to_vector<double>();
-    for (std::size_t row = 0; row < weights.size(); ++row) {
-      if (weights[row] > 0) counted.push_back(static_cast<std::int64_t>(row));
-    }
-    if (counted.empty()) return;
-    data = {data.inputs.with_rows(counted), data.targets.with_rows(counted)};
-  }
+  const OutputSteps outputs(network);
+  const Tensor constant = Tensor::from(held.baseline, {1, outputs.width}).to(network.precision());
+  const Dataset& data = held.rows;
   const std::size_t rows = data.inputs.rows();
   const std::size_t most = 1 + (std::size_t{1} << 18) / network.outputs();
   for (std::size_t first = 0; first < rows; first += most) {
     const Range part{first, std::min(most, rows - first)};
-    own_.add(evaluator.run(data.inputs.view(part)), data.targets.view(part));
-    baseline_.add(constant.with_rows(std::vector<std::int64_t>(part.count)), data.targets.view(part));
+    const Tensor weights = data.weights.defined() ? data.weights.view(part) : Tensor();
+    own_.add(evaluator.run(data.inputs.view(part)), data.targets.view(part), weights);
+    baseline_.add(constant.with_rows(std::vector<std::int64_t>(part.count * outputs.count))
+                      .reshape({part.count, network.outputs()}),
+                  data.targets.view(part), weights);
   }
 }
 

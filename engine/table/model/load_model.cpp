@@ -28,4 +28,22 @@ Network load_model(const std::string& path, const RunSettings& options) {
   return with_labels(std::move(network), std::move(labels));
 }
 
+Network with_one_step(const Network& network) {
+  const FlatNetwork& flat = network.flat();
+  Shape input = flat.layer_shapes[0];
+  if (input.steps <= 1) return network;
+  input.steps = 1;
+  std::vector<Layer> layers = flat.layers;
+  for (Layer& layer : layers) {
+    if (layer.kind == LayerKind::state) layer.steps = 1;
+  }
+  Network step(input, std::move(layers), flat.weights, flat.precision);
+  // The names of a window's columns say nothing of a step's.
+  Labels labels{.classes = network.labels().classes};
+  if (!labels.classes.empty() || step.outputs() == network.outputs())
+    labels.targets = network.labels().targets;
+  step.set_labels(std::move(labels));
+  return step;
+}
+
 }  // namespace flatnet::table

@@ -7,9 +7,12 @@
 
 #include "core/basics.hpp"
 #include "core/names.hpp"
+#include "network/endings.hpp"
 #include "network/features.hpp"
 #include "table/columns/input_labels.hpp"
+#include "table/columns/label_index.hpp"
 #include "table/columns/targets.hpp"
+#include "table/encode/dataset_encoder.hpp"
 #include "table/encode/input_encoder.hpp"
 #include "table/model/load_model.hpp"
 #include "table/read/spelling.hpp"
@@ -34,7 +37,7 @@ std::string default_head(const Labels& labels, std::size_t targets, const RunSet
       !labels.classes.empty() || options.training.loss == Loss::cross_entropy ? ":softmax" : "");
 }
 
-Shape input_shape(const Samples& samples, const Labels& labels, const RunSettings& options) {
+Shape stored_shape(const Samples& samples, const Labels& labels, const RunSettings& options) {
   const std::size_t inputs = labels.inputs.empty() ? samples.input_columns().size() : labels.inputs.size();
   if (options.input_shape.empty())
     return samples.data().shape().pixels() > 1 ? samples.data().shape() : Shape{inputs};
@@ -94,6 +97,19 @@ void check_for_lone_outliers(AllRows& rows, const Moments::Values& values_of, co
 /// Whether a channel, of which these are the logarithms' moments, comes near the ends of float32's range.
 bool leaves_float32(const Moments& logarithms, std::size_t place) {
   return logarithms.lowest[place] < -70 || logarithms.highest[place] > 70;
+}
+
+/// Throws if no precision can hold the spread of some target, and notes whether it takes float64.
+void check_spreads(const Moments& targets, NetworkFactory::Statistics& statistics, const DataFile& file,
+                   const Columns& columns, const RunSettings& options) {
+  check_precision_holds(targets, file, columns, options);
+  for (std::size_t place = 0; place < targets.spread.size(); ++place) {
+    if (targets.spread[place] < 1e-150 || targets.spread[place] > 1e150)
+      fail("a target in {} varies by {:.1g}, whose square is beyond float64; give it in another unit",
+           file.name(), targets.spread[place]);
+    statistics.needs_float64 |=
+        targets.needs_float64 || (statistics.has_log_targets && leaves_float32(targets, place));
+  }
 }
 
 /// Throws unless the layers that are kept get the same inputs that they have learnt from.
@@ -174,8 +190,50 @@ NetworkFactory::NetworkFactory(Samples& samples, AllRows& rows, const RunSetting
 
 bool NetworkFactory::ends_linear() const {
   const std::string last =
-      layers_.empty() ? split_layers(default_head({}, 1, options_))[0].activation : layers_.back().activation;
+      output_layer(layers_.empty() ? split_layers(default_head({}, 1, options_)) : layers_).activation;
   return last.empty() || last == "linear";
+}
+
+// A file cannot tell a sequence from an image of one channel, so the layers decide.
+Shape NetworkFactory::input_shape(const Labels& labels) const {
+  const Shape stored = stored_shape(samples_, labels, options_);
+  if (trunk_ || !reads_sequence(layers_)) return stored;
+  if (stored.channels != 1 || stored.pixels() == 1) {
+    fail(
+        "the layers need an array of [rows, steps, values], but a row of {} is {}; for windows stored as "
+        "flat rows, give `input_shape` STEPSxVALUES",
+        samples_.data().name(), to_string(stored));
+  }
+  if (!options_.log_scale.empty()) fail<UsageError>("`log_scale` is for tables, not for sequences");
+  return {.channels = stored.width, .steps = stored.height};
+}
+
+void NetworkFactory::measure_steps(AllRows& rows, const NetworkBuilder& layers,
+                                   Statistics& statistics) const {
+  const Network network = layers.build({.precision = DType::f64});
+  const DatasetEncoder encoder(samples_, network, options_.strict);
+  const OutputSteps outputs = encoder.outputs();
+  std::vector<std::string> classes = encoder.classes();
+  bool is_binary = true;
+  const auto values_of = [&](const SampleBlock& block) {
+    Tensor values = counted_steps(encoder.targets(block), encoder.weights(block), outputs.count);
+    is_binary = is_binary && std::ranges::all_of(values.to_vector<double>(),
+                                                 [](double value) { return value == 0 || value == 1; });
+    return values;
+  };
+  if (classes.empty()) statistics.targets.emplace(rows, values_of, Shape{outputs.width});
+  const bool wants_classes =
+      options_.task == "classify" || (options_.task.empty() && ending_of(network) == Ending::sigmoid);
+  if (outputs.width == 1 && is_binary && wants_classes) classes = numbered_classes(2);
+  if (options_.task == (classes.empty() ? "classify" : "regress")) {
+    fail<UsageError>(
+        "`task` {} does not suit {}: classes at each step are [rows, steps], and numbers [rows, steps, {}]",
+        options_.task, samples_.target_file().name(), outputs.width);
+  }
+  if (classes.empty()) return;
+  statistics.targets.reset();
+  statistics.labels.classes = std::move(classes);
+  statistics.labels.targets.clear();
 }
 
 std::vector<std::size_t> NetworkFactory::log_inputs(const Labels& labels) const {
@@ -188,7 +246,7 @@ std::vector<std::size_t> NetworkFactory::log_inputs(const Labels& labels) const 
 }
 
 NetworkFactory::Statistics NetworkFactory::measure_inputs(AllRows& rows, Labels labels) const {
-  const Shape shape = input_shape(samples_, labels, options_);
+  const Shape shape = input_shape(labels);
   if (samples_.data().is_sparse()) {
     const Moments moments = sparse_moments(rows, samples_.input_columns());
     return {std::move(labels), moments, moments.needs_float64};
@@ -237,8 +295,17 @@ NetworkFactory::Statistics NetworkFactory::measure(AllRows& rows, bool are_all) 
   Statistics statistics = measure_inputs(
       rows, columns_.labels(takes_recipe_ ? Recipe::most_one_hot : most_one_hot, are_all ? nullptr : &rows));
   statistics.needs_float64 |= trunk_ && trunk_->precision() == DType::f64;
-  const Shape output = body(statistics, std::nullopt).shape();
+  const NetworkBuilder layers = body(statistics, std::nullopt);
+  const Shape output = layers.shape();
   const DataFile& file = samples_.target_file();
+  if (output.steps > 1) {
+    measure_steps(rows, layers, statistics);
+    if (statistics.targets)
+      check_spreads(*statistics.targets, statistics, file, samples_.target_columns(), options_);
+    return statistics;
+  }
+  if (options_.task == "classify" && statistics.labels.classes.empty())
+    fail<UsageError>("`task` classify needs one target column, not {}", samples_.target_columns().size());
   if (!statistics.labels.classes.empty()) {
     fit_classes(statistics.labels.classes, output.size(), file.name());
     return statistics;
@@ -254,24 +321,17 @@ NetworkFactory::Statistics NetworkFactory::measure(AllRows& rows, bool are_all) 
   };
   statistics.has_log_targets = has_log_targets();
   const Moments& targets = statistics.targets.emplace(rows, values_of, output);
-  check_precision_holds(targets, file, columns, options_);
+  check_spreads(targets, statistics, file, columns, options_);
   if (are_all && takes_recipe_ && !has_log_targets() && options_.has_automatic_loss() &&
       options_.row_weights.empty())
     check_for_lone_outliers(rows, values_of, targets, file, columns);
-  for (std::size_t place = 0; place < targets.spread.size(); ++place) {
-    if (targets.spread[place] < 1e-150 || targets.spread[place] > 1e150)
-      fail("a target in {} varies by {:.1g}, whose square is beyond float64; give it in another unit",
-           file.name(), targets.spread[place]);
-    statistics.needs_float64 |=
-        targets.needs_float64 || (has_log_targets() && leaves_float32(targets, place));
-  }
   return statistics;
 }
 
 NetworkBuilder NetworkFactory::body(const Statistics& statistics, const std::optional<Recipe>& recipe) const {
   const Labels& labels = statistics.labels;
   const Moments& moments = statistics.inputs;
-  const Shape input = input_shape(samples_, labels, options_);
+  const Shape input = input_shape(labels);
   if (trunk_) {
     check_same_inputs(*trunk_, labels, input, samples_.data());
     NetworkBuilder builder = trunk_->up_to(options_.keep_layers.value_or(0));

@@ -42,6 +42,9 @@ class NetworkFactory {
   [[nodiscard]] std::vector<std::size_t> log_inputs(const Labels& labels) const;
   [[nodiscard]] NetworkBuilder body(const Statistics& statistics, const std::optional<Recipe>& recipe) const;
   [[nodiscard]] bool ends_linear() const;
+  [[nodiscard]] Shape input_shape(const Labels& labels) const;
+  /// Measures targets that are a sequence, or names their classes. `layers` are the network's so far.
+  void measure_steps(AllRows& rows, const NetworkBuilder& layers, Statistics& statistics) const;
 
   const Samples& samples_;
   const RunSettings& options_;

@@ -11,18 +11,26 @@
 namespace flatnet::table {
 
 Scores::Scores(const Network& network, std::vector<std::string> classes)
-    : ending_(ending_of(network)), classes_(std::move(classes)), errors_(network.outputs()) {
+    : ending_(ending_of(network)),
+      steps_in_row_(OutputSteps(network).count),
+      classes_(std::move(classes)),
+      errors_(OutputSteps(network).width) {
   if (classes_.empty()) classes_ = network.labels().classes;
   if (!classes_.empty()) return;
-  classes_guessed_ = ending_ == Ending::sigmoid && network.outputs() == 1;
+  classes_guessed_ = ending_ == Ending::sigmoid && errors_.size() == 1;
   if (classes_guessed_ || ending_ == Ending::softmax || ending_ == Ending::log_softmax) {
-    const bool named = network.outputs() > 1 && !network.labels().targets.empty();
-    classes_ =
-        named ? network.labels().targets : numbered_classes(std::max<std::size_t>(2, network.outputs()));
+    const bool named = errors_.size() > 1 && network.labels().targets.size() == errors_.size();
+    classes_ = named ? network.labels().targets : numbered_classes(std::max<std::size_t>(2, errors_.size()));
   }
 }
 
-void Scores::add(const Tensor& outputs, const Tensor& targets) {
+void Scores::add(const Tensor& outputs, const Tensor& targets, const Tensor& weights) {
+  sequences_ += outputs.rows();
+  const Tensor counted = counted_steps(outputs, weights, steps_in_row_);
+  if (counted.rows() > 0) add_rows(counted, counted_steps(targets, weights, steps_in_row_));
+}
+
+void Scores::add_rows(const Tensor& outputs, const Tensor& targets) {
   bool binary = true;
   with_real(outputs.type(), [&]<class T>(T) {
     const Matrix given = outputs.matrix();

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "dataset/steps.hpp"
 #include "flatnet/tensor.hpp"
 #include "network/endings.hpp"
 #include "table/model/roc_area.hpp"
@@ -16,10 +17,14 @@ class FLATNET_INTERNAL Scores {
   /// `classes` are the classes in the target column, or empty if it holds none.
   Scores(const Network& network, std::vector<std::string> classes);
 
-  /// Both tensors are on the host. Targets that are classes may be one column of class numbers.
-  void add(const Tensor& outputs, const Tensor& targets);
+  /// Both tensors are on the host. Targets that are classes may be one column of class numbers. Each step of
+  /// a sequence is scored as a row would be. Of any `weights`, only a 0 matters: it marks a row or a step as
+  /// no part of the data.
+  void add(const Tensor& outputs, const Tensor& targets, const Tensor& weights = {});
 
-  [[nodiscard]] std::size_t rows() const { return rows_; }
+  [[nodiscard]] std::size_t rows() const { return steps_in_row_ > 1 ? sequences_ : rows_; }
+  /// Returns the steps that were scored, or 0 if the outputs are no sequence.
+  [[nodiscard]] std::size_t steps() const { return steps_in_row_ > 1 ? rows_ : 0; }
   [[nodiscard]] double mse() const;
   /// Whether the targets may be quantities, for which R² is the mean over the outputs.
   [[nodiscard]] bool has_numbers() const { return classes_.empty() || classes_guessed_; }
@@ -46,9 +51,12 @@ class FLATNET_INTERNAL Scores {
     double target_squares = 0;
   };
 
+  void add_rows(const Tensor& outputs, const Tensor& targets);
   void add_to_curves(const Tensor& outputs, const std::vector<std::int64_t>& actual);
 
   Ending ending_;
+  std::size_t steps_in_row_;
+  std::size_t sequences_ = 0;
   std::vector<std::string> classes_;
   bool classes_guessed_ = false;  ///< One sigmoid stands for two classes while every target is 0 or 1.
   std::size_t rows_ = 0;

@@ -19,10 +19,15 @@ std::vector<double> target_means(const Tensor& targets, std::size_t outputs) {
   return shares;
 }
 
-void add_target_statistics(TrainRows& all, const Tensor& targets, std::size_t outputs) {
-  all.count += targets.rows();
+void add_target_statistics(TrainRows& all, const Dataset& rows, OutputSteps steps) {
+  all.count += rows.targets.rows();
+  const Tensor targets =
+      steps.count > 1 ? counted_steps(rows.targets, rows.weights, steps.count) : rows.targets;
+  if (targets.rows() == 0) return;
+  all.counted += targets.rows();
+  const std::size_t outputs = steps.width;
   const std::vector<double> means = target_means(targets, outputs);
-  const double share = static_cast<double>(targets.rows()) / static_cast<double>(all.count);
+  const double share = static_cast<double>(targets.rows()) / static_cast<double>(all.counted);
   all.target_means.resize(means.size());
   for (std::size_t i = 0; i < means.size(); ++i)
     all.target_means[i] = std::lerp(all.target_means[i], means[i], share);
@@ -41,8 +46,8 @@ void add_to_checksums(TrainRows& all, const Dataset& block, const DatasetEncoder
     own.bytes += bytes.size();
   };
   const bool expands = !block.inputs.is_sparse() || encoder.input_encoder().has_categories();
-  const std::size_t most =
-      1 + (std::size_t{1} << 18) / ((expands ? block.inputs.columns() : 0) + encoder.outputs());
+  const std::size_t most = 1 + (std::size_t{1} << 18) / ((expands ? block.inputs.columns() : 0) +
+                                                         encoder.outputs().count * encoder.outputs().width);
   for (std::size_t first = 0; first < block.inputs.rows(); first += most) {
     const Range rows{first, std::min(most, block.inputs.rows() - first)};
     if (expands) add(0, bytes_of(block.inputs.view(rows).dense()));
@@ -58,12 +63,14 @@ void add_to_checksums(TrainRows& all, const Dataset& block, const DatasetEncoder
 TrainRows read_targets(AllRows& rows, const DatasetEncoder& encoder) {
   TrainRows all;
   rows.for_each([&](const SampleBlock& block) {
-    add_target_statistics(all, encoder.targets(block), encoder.outputs());
+    add_target_statistics(all, {{}, encoder.targets(block), encoder.weights(block)}, encoder.outputs());
   });
   return all;
 }
 
 std::vector<float> row_classes(AllRows& rows, const DatasetEncoder& encoder) {
+  // A sequence of classes has no one class.
+  if (encoder.outputs().count > 1) return std::vector<float>(rows.count());
   std::vector<float> classes;
   rows.for_each([&](const SampleBlock& block) {
     for (const std::int64_t number : target_classes(encoder.targets(block), encoder.outputs()))
@@ -82,7 +89,7 @@ TrainRows read_rows(AllRows& rows, DatasetEncoder& encoder, Ranks* ranks, bool w
   const bool collects = ranks != nullptr || !rows.is_one_block();
   rows.for_each([&](const SampleBlock& samples) {
     all.own = encoder.dataset(samples, sparse);
-    add_target_statistics(all, all.own.targets, encoder.outputs());
+    add_target_statistics(all, all.own, encoder.outputs());
     if (with_checksums) add_to_checksums(all, all.own, encoder);
     if (all.own.weights.defined()) {
       lightest = std::min(lightest, ops::min(all.own.weights).item());

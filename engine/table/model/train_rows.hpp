@@ -18,6 +18,7 @@ struct TrainRows {
 
   Dataset own;  ///< It has weights only if they differ from row to row.
   std::size_t count = 0;
+  std::size_t counted = 0;  ///< The rows, or the steps that count, behind the targets' statistics.
   std::vector<double> target_means{};
   double lowest_target = HUGE_VAL;
   double highest_target = -HUGE_VAL;

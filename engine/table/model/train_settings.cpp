@@ -4,6 +4,7 @@
 
 #include "core/basics.hpp"
 #include "core/names.hpp"
+#include "dataset/steps.hpp"
 #include "network/endings.hpp"
 #include "network/layers.hpp"
 #include "optimize/minimizer.hpp"
@@ -81,9 +82,9 @@ std::vector<double> class_weights(const RunSettings& options, const Network& net
   if (classes.empty()) {
     const Ending ending = ending_of(seen_by_loss(network.flat(), loss));
     if (ending == Ending::linear || ending == Ending::other ||
-        (ending == Ending::sigmoid && network.outputs() > 1))
+        (ending == Ending::sigmoid && OutputSteps(network).width > 1))
       fail<UsageError>("`class_weights` needs targets that are classes; `task` classify makes them so");
-    classes = numbered_classes(std::max<std::size_t>(2, network.outputs()));
+    classes = numbered_classes(std::max<std::size_t>(2, OutputSteps(network).width));
   }
   return options.class_weights == "balanced" ? balanced_weights(data)
                                              : listed_weights(options.class_weights, classes);

@@ -25,8 +25,9 @@ namespace {
 /// are given again.
 constexpr const char* data_checksum = "data_checksum";
 constexpr std::string_view companion = "companion_";
-constexpr std::array<std::pair<const char*, std::string RunSettings::*>, 3> remembered{
+constexpr std::array<std::pair<const char*, std::string RunSettings::*>, 4> remembered{
     {{"row_weights", &RunSettings::row_weights},
+     {"step_weights", &RunSettings::step_weights},
      {"validation", &RunSettings::validation},
      {"validation_labels", &RunSettings::validation_labels}}};
 
@@ -42,6 +43,7 @@ void read_validation(RunSettings options, const Samples& training, TrainStart& s
   }
   if (options.labels.empty() != options.validation_labels.empty())
     fail<UsageError>("with a validation file, `labels` and `validation_labels` go together");
+  options.step_weights.clear();
   options.data = options.validation;
   options.frame = options.validation_table;
   options.labels = options.validation_labels;
@@ -91,13 +93,18 @@ std::vector<bool> flipped(std::vector<bool> mask) {
 
 TrainStart fresh(const RunSettings& options, const Samples& samples, AllRows& rows, Network network,
                  const std::vector<bool>& held, const std::optional<Recipe>& recipe) {
+  if (has_state_but_no_window(network.flat()))
+    fail(
+        "the model has a state but no window, so training would start every row from an empty state; train a "
+        "model with a window of several steps, and stream that");
   network = with_frozen_layers(std::move(network), options);
   DatasetEncoder encoder(samples, network, options.strict);
   const TrainRows data = read_for(options, rows, encoder);
-  if (!options.from.empty()) encoder.note_surprises(options.on_note);
+  if (data.counted == 0) fail("no step has both a target and a weight above 0");
+  if (!options.from.empty() || encoder.outputs().count > 1) encoder.note_surprises(options.on_note);
   // A single output chooses between two classes at 0.5, so a network that gives a logit gets a permanent
   // sigmoid.
-  if (options.training.loss == Loss::binary_cross_entropy && network.outputs() == 1 &&
+  if (options.training.loss == Loss::binary_cross_entropy && encoder.outputs().width == 1 &&
       !network.labels().classes.empty() && ending_of(network) == Ending::linear) {
     network = with_sigmoid(network);
   }

@@ -72,7 +72,7 @@ struct Attempt {
     network = trainer.network();
     const Dataset& held = fold.held.rows;
     Validator validator(network.flat(), trainer.options(), Device::host(), held);
-    validator.attach(held, row_weights(held, settings.options.class_weights, network.outputs()));
+    validator.attach(held, row_weights(held, settings.options.class_weights, network));
     const std::vector<double>& weights = network.flat().weights;
     const double measured =
         validator.measure(Tensor::from(weights, {1, weights.size()}).to(network.precision()).matrix()).loss;
@@ -291,7 +291,8 @@ TrialResult run_trial(const NetworkFactory& factory, const Samples& samples, All
     networks.push_back(factory.network(factory.of_all_rows(), recipe));
   const DatasetEncoder encoder(samples, networks[0], false);
   const auto work = [&](std::size_t count) {
-    const TrainRows outline{.own = {}, .count = count, .target_means = std::vector(encoder.outputs(), 0.5)};
+    const TrainRows outline{
+        .own = {}, .count = count, .target_means = std::vector(encoder.outputs().width, 0.5)};
     double sum = 0;
     for (std::size_t i = 0; i < candidates.size(); ++i) {
       const TrainSettings run =

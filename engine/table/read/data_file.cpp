@@ -97,7 +97,8 @@ Columns DataFile::all_but(const Columns& left_out) const {
 Columns DataFile::listed(const std::string& list, const char* option) const {
   if (list.empty()) return {};
   if (svmlight_) fail<UsageError>("{} picks columns, but {} is an svmlight file", option, name_);
-  if (shape_.pixels() > 1) fail<UsageError>("{} picks columns, but {} holds images", option, name_);
+  if (shape_.pixels() > 1)
+    fail<UsageError>("{} picks columns, but {} holds images or sequences", option, name_);
   const auto is_name = [&](std::string_view text) { return std::ranges::count(header_, text) > 0; };
   if (is_name(list)) return named({list});
   const Records entries(list, ',', 1);

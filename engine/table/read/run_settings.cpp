@@ -53,6 +53,8 @@ void check_all_apply(const RunSettings& options) {
     fail<UsageError>(
         "`split_by` is for a new network's trial, so it excludes `from`, `resume` and a random share for "
         "`validation` or `patience`; give those a file");
+  if (!options.step_weights.empty() && !options.row_weights.empty())
+    fail<UsageError>("give `row_weights` or `step_weights`, not both");
   const FileFormat& format = options.format;
   if (options.frame != nullptr && options.validation.empty() &&
       (format.delimiter || format.header || !format.encoding.empty()))

@@ -18,6 +18,8 @@ struct RunSettings : TableSettings {
   std::string data{};
   std::string labels{};
   std::string validation_labels{};
+  std::string step_weights{};  ///< A file with a weight for each step of each row's targets.
+  bool stream = false;         ///< The rows are the steps of one stream, so none of them may be left out.
   std::optional<std::size_t> first_index{};
   std::string keep{};  ///< The columns to write beside the predictions.
 

@@ -20,6 +20,12 @@ Columns joined(Columns first, const Columns& second) {
   return first;
 }
 
+/// Whether the other files had as many rows as the data.
+bool is_complete(const SampleBlock& block) {
+  return block.targets().rows() == block.rows() &&
+         (!block.step_weights || block.step_weights->rows() == block.rows());
+}
+
 bool needs_all(Use use) { return use == Use::train || use == Use::validate; }
 
 /// Returns the most bytes to take from a pipe. A single process holds all the rows in memory, but ranks split
@@ -34,7 +40,8 @@ std::size_t block_rows(std::size_t width) {
 CsvOptions csv_options(const RunSettings& options, const Labels& known, Use use) {
   CsvOptions csv{options.format};
   // An empty row teaches nothing, but it must stay if rows are paired with predictions or labels.
-  csv.format.skip_empty_rows |= use != Use::predict && options.labels.empty();
+  csv.format.skip_empty_rows |=
+      use != Use::predict && options.labels.empty() && options.step_weights.empty() && !options.stream;
   csv.answers_rows = use == Use::predict;
   csv.fills_gaps = !known.readings.empty() && !options.strict;
   csv.key = folded;
@@ -115,6 +122,12 @@ DataFile Samples::open_data() const {
     fail<UsageError>("the data and the labels cannot both come from standard input");
   return {data_source_.rewound(), csv_options(options_, known_, use_), needs_all(use_) && !options_.ranks,
           svmlight_};
+}
+
+std::optional<DataFile> Samples::open_step_weights() const {
+  if (options_.step_weights.empty()) return std::nullopt;
+  if (options_.step_weights == "-") fail<UsageError>("`step_weights` needs a file, not standard input");
+  return DataFile(weight_source_.rewound(), CsvOptions{options_.format}, !options_.ranks);
 }
 
 /// Chooses the columns of the targets and of the row weights. Returns the data's columns that are not inputs.
@@ -206,14 +219,19 @@ void Samples::match_inputs(const Network& network) {
     const Columns kept = data_.listed(options_.keep, "`keep`");
     std::erase_if(inputs_, [&](std::size_t column) { return std::ranges::count(kept, column) > 0; });
   }
+  const Shape expected = network.flat().layer_shapes[0];
+  if (inputs_.size() != needed && expected.steps > 1) {
+    fail("the model takes windows of {}, as an array of [rows, steps, values], but a row of {} is {}{}",
+         to_string(expected), data_.name(), to_string(data_.shape()),
+         needs_all(use_) || data_.shape().pixels() > 1 ? "" : "; `stream` takes the rows as steps");
+  }
   if (inputs_.size() != needed) {
     fail("the model takes {} inputs, but {} has {} columns for them{}", needed, data_.name(), inputs_.size(),
          inputs_.size() > needed && data_.shape().pixels() == 1 ? "; `ignore` leaves columns out" : "");
   }
-  const Shape expected = network.flat().layer_shapes[0];
   if (data_.has_other_images_than(expected)) {
-    fail("the model takes images of {}, but those in {} are {}", to_string(expected), data_.name(),
-         to_string(data_.shape()));
+    fail("the model takes {} of {}, but those in {} are {}", expected.steps > 0 ? "windows" : "images",
+         to_string(expected), data_.name(), to_string(data_.shape()));
   }
 }
 
@@ -267,17 +285,20 @@ std::optional<SampleBlock> Samples::next(std::size_t values) {
     Interrupt(options_.interrupt).throw_if_set();
     SampleBlock block{data_.next(rows)};
     if (labels_) block.labels = labels_->next(rows);
-    if (block.rows() == 0 || block.rows() != block.targets().rows()) break;
+    if (step_weights_) block.step_weights = step_weights_->next(rows);
+    if (block.rows() == 0 || !is_complete(block)) break;
     leave_out_rows_without_target(block);
     if (block.rows() > 0) return block;
   }
-  while (labels_ && data_.next(rows).rows() + labels_->next(rows).rows() > 0) continue;
+  const auto skip = [&](std::optional<DataFile>& file) { return file ? file->next(rows).rows() : 0; };
+  while ((labels_ || step_weights_) && data_.next(rows).rows() + skip(labels_) + skip(step_weights_) > 0)
+    continue;
   finish();
   return std::nullopt;
 }
 
 void Samples::leave_out_rows_without_target(SampleBlock& block) {
-  if (targets_.empty() || options_.strict || !target_file().has_cells()) return;
+  if (targets_.empty() || options_.strict || options_.stream || !target_file().has_cells()) return;
   const Block& cells = block.targets();
   // A dash or None is a gap only among numbers.
   const auto holds_numbers = [&](std::size_t column) {
@@ -329,7 +350,8 @@ SampleBlock Samples::all() {
       }
     }
   }
-  if (block.rows() == block.targets().rows()) leave_out_rows_without_target(block);
+  if (step_weights_) block.step_weights = step_weights_->next(Range::to_end);
+  if (is_complete(block)) leave_out_rows_without_target(block);
   finish();
   return block;
 }
@@ -354,6 +376,7 @@ void Samples::rewind() {
   DataFile fresh = open_data();
   if (data_.has_header()) fresh.set_header(data_.names_of(data_.all_but({})));
   data_ = std::move(fresh);
+  step_weights_ = open_step_weights();
   Columns targets = targets_;
   if (labels_) open_labels(label_header_);
   targets_ = std::move(targets);
@@ -369,6 +392,9 @@ void Samples::finish() {
       fail("{} has {} rows, but {} has {}", data_.name(), data_.rows_read(), labels_->name(),
            labels_->rows_read());
   }
+  if (step_weights_ && step_weights_->rows_read() != data_.rows_read())
+    fail("{} has {} rows, but {} has {}", data_.name(), data_.rows_read(), step_weights_->name(),
+         step_weights_->rows_read());
   if (use_ != Use::predict && data_.rows_read() == 0) fail("{} has no rows", data_.name());
   if (without_target_ == 0) return;
   if (without_target_ == data_.rows_read())

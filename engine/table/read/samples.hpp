@@ -9,15 +9,19 @@
 
 namespace flatnet::table {
 
-/// Some rows of the data, and the same rows of any labels file.
+/// Some rows of the data, and the same rows of any files of labels and of step weights.
 struct SampleBlock {
   Block data;
   std::optional<Block> labels{};
+  std::optional<Block> step_weights{};
 
   [[nodiscard]] std::size_t rows() const { return data.rows(); }
   [[nodiscard]] const Block& targets() const { return labels ? *labels : data; }
   [[nodiscard]] SampleBlock only(std::span<const std::int64_t> rows) const {
-    return {data.only(rows), labels ? std::optional(labels->only(rows)) : std::nullopt};
+    const auto of = [&](const std::optional<Block>& all) {
+      return all ? std::optional(all->only(rows)) : std::nullopt;
+    };
+    return {data.only(rows), of(labels), of(step_weights)};
   }
 };
 
@@ -40,6 +44,9 @@ class FLATNET_INTERNAL Samples {
   void set_inputs(Columns inputs);
   /// Holds one column, or none if the rows have no weights.
   [[nodiscard]] const Columns& weight_columns() const { return weights_; }
+
+  /// Returns the file of `step_weights`, or null.
+  [[nodiscard]] const DataFile* step_weights() const { return step_weights_ ? &*step_weights_ : nullptr; }
 
   /// Returns the next block, or nothing at the end. The caller needs memory for `values` numbers per row, and
   /// the block's size keeps that memory bounded. Rows without a target are left out, unless the settings are
@@ -65,6 +72,7 @@ class FLATNET_INTERNAL Samples {
   [[nodiscard]] DataFile open_data() const;
   [[nodiscard]] bool labels_may_hide_header() const;
   void open_labels(std::optional<bool> header);
+  [[nodiscard]] std::optional<DataFile> open_step_weights() const;
   [[nodiscard]] bool matches_by_name(const std::vector<std::string>& names) const;
   void leave_out_rows_without_target(SampleBlock& block);
   void finish();
@@ -77,6 +85,8 @@ class FLATNET_INTERNAL Samples {
   Rereadable label_source_;
   DataFile data_;
   std::optional<DataFile> labels_;
+  Rereadable weight_source_{options_.step_weights, true, largest_file};
+  std::optional<DataFile> step_weights_ = open_step_weights();
   Columns inputs_;
   Columns targets_;
   Columns weights_;

@@ -14,8 +14,15 @@ void add_evaluate_options(CLI::App& app, Options& options) {
   add_table_options(app, options);
 }
 
+void add_stream_flag(CLI::App& app, Options& options) {
+  app.add_flag(
+      "--stream", options.stream,
+      "Take the rows as the steps of one sequence; the default for a model with a state and no window");
+}
+
 void add_predict_options(CLI::App& app, Options& options) {
   add_data_options(app, options, false);
+  add_stream_flag(app, options);
   app.add_option("-o,--output", options.output, "The file to write, in place of standard output");
   app.add_flag("--raw", options.raw, "Only the output numbers");
   app.add_option("--keep", options.keep, "Columns to write before the outputs, such as an id");
@@ -25,6 +32,7 @@ void add_predict_options(CLI::App& app, Options& options) {
 
 void add_score_options(CLI::App& app, Options& options) {
   add_data_options(app, options, true);
+  add_stream_flag(app, options);
   app.add_flag("--importance", options.importance,
                "How much worse the score gets when each column is permuted");
   add_count(app, "--seed", options.training.seed, 0, "Seeds the sample and the permutations")

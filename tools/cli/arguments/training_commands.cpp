@@ -50,6 +50,8 @@ void add_training_aids(CLI::App& app, Options& options) {
   add_count(app, "--patience", options.training.patience, 1,
             "Stop after so many epochs without a lower validation loss, and keep the best weights");
   app.add_option("--row-weights", options.row_weights, "The column that says how much each row counts");
+  app.add_option("--step-weights", options.step_weights,
+                 "A file of [rows, steps] that says how much each step of a sequence counts");
   app.add_option("--class-weights", options.class_weights, "'balanced', or a list such as spam=5,ham=1");
 }
 
@@ -110,7 +112,8 @@ void add_run_options(CLI::App& app, Options& options) {
 
 void add_train_options(CLI::App& app, Options& options) {
   add_run_options(app, options);
-  app.add_option("--input-shape", options.input_shape, "For images stored as rows: HxW or CxHxW")
+  app.add_option("--input-shape", options.input_shape,
+                 "For images or windows stored as rows: HxW, CxHxW or STEPSxVALUES")
       ->excludes("--from");
   app.add_option("--categorical", options.categorical,
                  "Input columns to read as categories, whatever they hold")

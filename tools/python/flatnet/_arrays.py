@@ -88,6 +88,16 @@ def rows(values: object, shape: Shape, role: str) -> Array:
     return array
 
 
+def sequences(values: object, steps: int, width: int, role: str) -> Array:
+    """Like `rows`, for [rows, steps, values]. A row may be flat, but it may not have other axes."""
+    array = numeric(values, role)
+    row = array.shape[1:]
+    is_flat = array.ndim in (1, 2) and math.prod(row) == steps * width
+    if not is_flat and (row[:1] != (steps,) or math.prod(row[1:]) != width):
+        raise InputError(f"{role}: the shape is {array.shape}, but (rows, {steps}, {width}) is needed")
+    return array
+
+
 def matrix(array: Array, dtype: DType, role: str) -> Array:
     return converted(array, dtype, role).reshape(len(array), math.prod(array.shape[1:]))
 

@@ -1,7 +1,10 @@
 """Builds a model layer by layer."""
 
-from collections.abc import Iterable, Sequence
-from typing import Literal, Self, TypeAlias, TypedDict, Unpack
+import copy
+import functools
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, Self, TypeAlias, TypedDict, TypeVar, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -73,8 +76,44 @@ def _recurrence(
     return _native.Recurrence(reverse, bidirectional, start, count(steps, "the number of steps"))
 
 
+_Class = TypeVar("_Class", bound=type)
+
+
+def _entangled() -> InputError:
+    return InputError(
+        "one builder got two sets of layers before the first was built, which may mean one model or two; "
+        "for two, begin each with start.copy(), and for one, write builder = builder.dense(...) throughout"
+    )
+
+
+def _reusable(append: Callable[..., "Builder"]) -> Callable[..., "Builder"]:
+    """Lets a call that changes its builder work on a copy instead, if that builder is reusable."""
+
+    @functools.wraps(append)
+    def call(builder: "Builder", /, *args: Any, **options: Any) -> "Builder":
+        if not builder._is_reusable:
+            return append(builder, *args, **options)
+        result = append(builder.copy(), *args, **options)
+        builder._continue_with(result)
+        return result
+
+    return call
+
+
+def _with_reusable_calls(cls: _Class) -> _Class:
+    """Applies `_reusable` to every call that appends, so that a new one cannot be forgotten."""
+    for name, member in list(vars(cls).items()):
+        if callable(member) and not name.startswith("_") and name not in ("build", "copy"):
+            setattr(cls, name, _reusable(member))
+    return cls
+
+
+@_with_reusable_calls
 class Builder:
-    """Each call appends a layer that reads the current one, and returns this builder.
+    """Each call appends a layer that reads the current one, and returns the builder to go on with.
+
+    A builder from `sequence` can start several models: `start.lstm(8).build()` leaves `start` as it was.
+    A call whose result is dropped, such as the statement `start.dense(8)`, stays in it as in any builder.
 
     An activation is a built-in's name, such as "relu" or "leaky_relu(slope=0.2)", or a formula in x.
     """
@@ -83,6 +122,16 @@ class Builder:
         """`shape` is the number of inputs, or (channels, height, width)."""
         self._builder = _native.Builder(_shape(shape))
         self._dtype: DTypeLike = np.float32
+        # A reusable builder cannot know yet whether its latest call was a statement or the start of a model.
+        # So it keeps its own layers, and that call's result beside them. Building from the result cuts the
+        # link. Another call on the builder takes the result's layers over.
+        self._is_reusable = False
+        self._result: Builder | None = None
+        self._source: weakref.ref[Builder] | None = None
+        self._is_taken_over = False
+        # The results that were taken over on the way to these layers. One that is still held may have
+        # been meant as a model of its own.
+        self._statements: tuple[weakref.ref[Builder], ...] = ()
 
     @classmethod
     def sequence(cls, steps: int, values: int) -> Self:
@@ -91,12 +140,44 @@ class Builder:
         builder._builder = _native.Builder.sequence(
             count(steps, "the number of steps"), count(values, "the number of values")
         )
+        builder._is_reusable = True
         return builder
+
+    def copy(self) -> Self:
+        """A builder with the same layers, which goes on by itself."""
+        other, latest = copy.copy(self), self._chain()[-1]
+        other._builder, other._dtype = latest._builder.copy(), latest._dtype
+        other._statements = latest._statements
+        other._result = other._source = None
+        return other
+
+    def _chain(self) -> "list[Builder]":
+        """Returns this builder, the result of its latest call, the result of that one's, and so on."""
+        if self._is_taken_over:
+            raise _entangled()
+        chain = [self]
+        while (result := chain[-1]._result) is not None:
+            chain.append(result)
+        return chain
+
+    def _continue_with(self, result: "Builder") -> None:
+        if taken := self._chain()[1:]:
+            self._builder, self._dtype = taken[-1]._builder, taken[-1]._dtype
+            self._statements = result._statements = (*result._statements, *map(weakref.ref, taken))
+        for earlier in taken:
+            earlier._is_taken_over = True
+        self._result, result._source = result, weakref.ref(self)
+
+    def _leave_sources(self) -> None:
+        builder = self
+        while builder._source is not None and (source := builder._source()) is not None:
+            builder._source = source._result = None
+            builder = source
 
     @property
     def shape(self) -> Shape:
         """The current layer's shape, as (channels, height, width)."""
-        channels, height, width = self._builder.shape()
+        channels, height, width = self._chain()[-1]._builder.shape()
         return channels, height, width
 
     def dense(self, units: int, activation: str = "linear", *, bias: bool = True) -> Self:
@@ -325,5 +406,9 @@ class Builder:
     @fork_checked
     def build(self, *, dtype: DTypeLike | None = None, seed: int = 1, start: Start = "auto") -> Model:
         """By default in float32, or after `Model.up_to` in that model's type."""
-        dtype = self._dtype if dtype is None else dtype
-        return Model(self._builder.build(is_float64(dtype), count(seed, "the seed"), start))
+        latest = self._chain()[-1]
+        if any(statement() is not None for statement in latest._statements):
+            raise _entangled()
+        self._leave_sources()
+        dtype = latest._dtype if dtype is None else dtype
+        return Model(latest._builder.build(is_float64(dtype), count(seed, "the seed"), start))

@@ -89,6 +89,10 @@ class Model:
         self.output_shape: Shape = (channels, height, width)
         self.inputs = math.prod(self.input_shape)
         self.outputs = math.prod(self.output_shape)
+        self._input_steps, self._output_steps = network.steps()
+        self._step_outputs = self.outputs // max(1, self._output_steps)
+        self._output_row = (self._output_steps, self._step_outputs) if self._output_steps else (self.outputs,)
+        self._is_for_streams = network.has_state_but_no_window()
         self.dtype: DType = np.dtype(np.float64 if network.is_float64() else np.float32)
         self.labels = Labels(*map(tuple, network.labels()))
         self._row_work = network.row_work(False)
@@ -225,7 +229,7 @@ class Model:
         return self._evaluator(device, schedule).plan()
 
     def predict(self, x: Data, *, device: str = "auto", schedule: Schedule = AUTOMATIC) -> Array:
-        """A row of outputs for each row of `x`."""
+        """A row of outputs for each row of `x`. A sequence comes back as (rows, steps, values)."""
         if type(device) is str and schedule is AUTOMATIC and not _process.forked_mid_call:
             small_call = self._small_calls.get(device)
             if small_call is not None and (outputs := small_call(x)) is not None:
@@ -240,10 +244,10 @@ class Model:
         outputs = np.empty((len(rows), self.outputs), self.dtype)
         for part, inputs in self._parts(rows, passes=1):
             evaluator.run(inputs, outputs[part])
-        return outputs
+        return self._shaped(outputs)
 
     def classify(self, x: Data, *, device: str = "auto", schedule: Schedule = AUTOMATIC) -> Array:
-        """The name of each row's class, or None where an output is NaN."""
+        """The name of each row's class, or each step's, or None where an output is NaN."""
         if not self.labels.classes:
             raise InputError("the model has no class names; give them with with_labels(Labels(classes=...))")
         return self._classes_of(self.predict(x, device=device, schedule=schedule))
@@ -278,7 +282,7 @@ class Model:
         derivatives = np.empty((len(rows), self.outputs * self.inputs), self.dtype)
         for part, inputs in self._parts(rows, passes=1 + self.outputs):
             evaluator.jacobian(inputs, outputs[part], derivatives[part])
-        return Derivatives(outputs, derivatives.reshape(len(rows), self.outputs, self.inputs))
+        return Derivatives(self._shaped(outputs), derivatives.reshape(len(rows), self.outputs, self.inputs))
 
     @fork_checked
     def vjp(
@@ -287,14 +291,14 @@ class Model:
         """The outputs, and each row of `vectors` times that row's Jacobian, as (rows, inputs)."""
         evaluator = self._evaluator(device, schedule)
         rows = self._input_rows(x)
-        factors = _arrays.rows(vectors, self.output_shape, "the vectors")
+        factors = self._output_rows(vectors, "the vectors")
         _arrays.check_same_rows(len(rows), len(factors), "the vectors")
         outputs = np.empty((len(rows), self.outputs), self.dtype)
         derivatives = np.empty((len(rows), self.inputs), self.dtype)
         for part, inputs in self._parts(rows, passes=2):
             own = _arrays.matrix(factors[part], self.dtype, "the vectors")
             evaluator.vjp(inputs, own, outputs[part], derivatives[part])
-        return Derivatives(outputs, derivatives)
+        return Derivatives(self._shaped(outputs), derivatives)
 
     @fork_checked
     def evaluate(
@@ -325,7 +329,12 @@ class Model:
         self, calls: dict[str, Any], device: str, schedule: Schedule, jacobian: bool
     ) -> None:
         most_rows = int(_SMALL_CALL_WORK / self._row_work / (1 + jacobian * self.outputs))
-        if most_rows and schedule is AUTOMATIC and device in {"auto", "host"} - calls.keys():
+        if (
+            most_rows
+            and not self._is_for_streams
+            and schedule is AUTOMATIC
+            and device in {"auto", "host"} - calls.keys()
+        ):
             calls[device] = self._evaluator(device, schedule).for_small_calls(most_rows, jacobian)
 
     def _parts(self, rows: Rows, passes: int) -> Iterator[tuple[slice, Rows]]:
@@ -363,16 +372,33 @@ class Model:
     def _dense_rows(self, x: Data) -> Array:
         return _sparse.expanded(self._input_rows(x), self.inputs, self.dtype)
 
+    def _shaped(self, outputs: Array) -> Array:
+        """Cuts the last axis into steps, if the model gives a sequence."""
+        return outputs.reshape(*outputs.shape[:-1], *self._output_row)
+
+    def _output_rows(self, values: object, role: str) -> Array:
+        if self._output_steps:
+            return _arrays.sequences(values, self._output_steps, self._step_outputs, role)
+        return _arrays.rows(values, self.output_shape, role)
+
     def _input_rows(self, x: Data) -> Rows:
+        is_array = not (isinstance(x, _native.SparseRows) or _sparse.is_scipy(x) or _features.is_table(x))
+        if self._is_for_streams and not (is_array and _arrays.plain(x, "the inputs").ndim > 2):
+            raise InputError(
+                "the inputs: the model has a state, so its rows are steps for model.stream().run; "
+                f"to start every row from an empty state, give (rows, 1, {self.inputs})"
+            )
+        if is_array and self._input_steps:
+            return _arrays.sequences(x, self._input_steps, self.inputs // self._input_steps, "the inputs")
+        if is_array:
+            return _arrays.rows(x, self.input_shape, "the inputs")
         if isinstance(x, _native.SparseRows):
             return x
         if _sparse.is_scipy(x):
             return _sparse.from_scipy(x, self.input_shape, self.dtype)
-        if not _features.is_table(x):
-            return _arrays.rows(x, self.input_shape, "the inputs")
         return self._encoder.encode(_features.table_columns(x, self._encoder.names))
 
-    def _target_rows(self, y: Data) -> Array:
+    def _target_rows(self, y: Data, weights: Array | None = None) -> Array:
         """Returns the targets. One column holds classes if the model has several outputs or class names."""
         role = "the targets"
         if _sparse.is_scipy(y):
@@ -382,15 +408,35 @@ class Model:
             y = np.stack([_arrays.plain(values, role) for _, values in columns], axis=1)
         values = _arrays.plain(y, role)
         classes = self.labels.classes
+        if self._output_steps:
+            return self._step_targets(values, weights)
         is_column = values.ndim > 0 and values.shape[1:] in ((), (1,))
         if not is_column or (self.outputs == 1 and not classes):
             return _arrays.rows(values, self.output_shape, role)
         return self._encoder.class_numbers(values.reshape(-1), role)
 
+    def _step_targets(self, values: Array, weights: Array | None) -> Array:
+        """Returns the targets of a sequence. A step of weight 0 need not have a class."""
+        role, steps = "the targets", self._output_steps
+        has_classes = values.shape[1:] in ((steps,), (steps, 1)) or (values.ndim == 1 and steps == 1)
+        if not has_classes or (self._step_outputs == 1 and not self.labels.classes):
+            return self._output_rows(values, role)
+        values = values.reshape(len(values), steps)
+        if not self.labels.classes:
+            return _arrays.numeric(values, role)
+        if weights is not None:
+            _arrays.check_same_rows(len(weights), len(values), role)
+        counts = np.broadcast_to(True if weights is None else weights != 0, values.shape)
+        numbers = np.zeros(values.shape)
+        numbers[counts] = self._encoder.class_numbers(values[counts], role).ravel()
+        return numbers
+
     def _classes_of(self, outputs: Array) -> Array:
-        chosen = outputs.argmax(axis=1) if self.outputs > 1 else (outputs[:, 0] > 0.5).astype(np.intp)
+        chosen = (
+            outputs.argmax(axis=-1) if self._step_outputs > 1 else (outputs[..., 0] > 0.5).astype(np.intp)
+        )
         names: Array = np.array(self.labels.classes, object)[chosen]
-        names[np.isnan(outputs).any(axis=1)] = None
+        names[np.isnan(outputs).any(axis=-1)] = None
         return names
 
 

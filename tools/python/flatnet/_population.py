@@ -110,7 +110,7 @@ class Population:
 
     @fork_checked
     def run(self, x: Data, *, own_rows: bool = False) -> Array:
-        """Each member's outputs, as (members, rows, outputs)."""
+        """Each member's outputs, as (members, rows, outputs), or (members, rows, steps, values)."""
         blocks = self._blocks(x, own_rows, self._first._dense_rows, "the inputs")
         outputs = np.empty((self._size, blocks.shape[1], self._first.outputs), self._first.dtype)
         with self._lock:
@@ -119,7 +119,7 @@ class Population:
                 inputs = self._matrix(blocks, part, "the inputs")
                 self._usable().run(inputs, own_rows, result.reshape(-1, self._first.outputs))
                 outputs[:, part] = result
-        return outputs
+        return self._first._shaped(outputs)
 
     @fork_checked
     def predict(self, x: Data) -> Prediction:
@@ -128,7 +128,7 @@ class Population:
         with self._lock:
             for part in self._parts(blocks):
                 self._usable().predict(self._matrix(blocks, part, "the inputs"), mean[part], spread[part])
-        return Prediction(mean, spread)
+        return Prediction(self._first._shaped(mean), self._first._shaped(spread))
 
     @fork_checked
     def score(self, x: Data, y: Data, formula: str = "(y - t) ^ 2", *, own_rows: bool = False) -> Array:

@@ -69,13 +69,22 @@ def dataset(
     model: Model, x: Data, y: Data, weights: ArrayLike | None = None
 ) -> tuple[Rows, Array, Array | None]:
     inputs = _sparse.matrix(model._input_rows(x), model.dtype)
-    targets = _arrays.matrix(model._target_rows(y), model.dtype, "the targets")
+    counts = None if weights is None else _weights(model, weights, len(inputs))
+    targets = _arrays.matrix(model._target_rows(y, counts), model.dtype, "the targets")
     _arrays.check_same_rows(len(inputs), len(targets), "the targets")
-    if weights is None:
-        return inputs, targets, None
-    column = _arrays.rows(weights, (1, 1, 1), "the row weights")
-    _arrays.check_same_rows(len(inputs), len(column), "the row weights")
-    return inputs, targets, _arrays.matrix(column, np.dtype(np.float64), "the row weights")
+    return inputs, targets, counts
+
+
+def _weights(model: Model, weights: ArrayLike, rows: int) -> Array:
+    """Returns one column of weights, or for a sequence perhaps a column for each step."""
+    role = "the row weights"
+    array = _arrays.numeric(weights, role)
+    if model._output_steps and math.prod(array.shape[1:]) != 1:
+        array = _arrays.sequences(array, model._output_steps, 1, role)
+    else:
+        array = _arrays.rows(array, (1, 1, 1), role)
+    _arrays.check_same_rows(rows, len(array), role)
+    return _arrays.matrix(array, np.dtype(np.float64), role)
 
 
 def _relay(callback: Callback | None) -> _Relay:
@@ -209,15 +218,13 @@ class Trainer:
         outputs = np.empty((len(inputs), self._first_model.outputs), self._first_model.dtype)
         with self._lock:
             self._usable().forward(inputs, outputs, self._is_stoppable(len(inputs)))
-        return outputs
+        return self._first_model._shaped(outputs)
 
     @fork_checked
     def backward(self, x: Data, output_gradient: ArrayLike, *, input_gradient: bool = False) -> Array | None:
         """Adds the rows' sum to the gradient. If asked, it returns the loss's derivative by each input."""
         inputs, role, model = self._inputs(x), "the output gradient", self._first_model
-        by_outputs = _arrays.matrix(
-            _arrays.rows(output_gradient, model.output_shape, role), model.dtype, role
-        )
+        by_outputs = _arrays.matrix(model._output_rows(output_gradient, role), model.dtype, role)
         _arrays.check_same_rows(len(inputs), len(by_outputs), "the output gradient's values")
         by_inputs = np.empty((len(inputs), model.inputs), model.dtype) if input_gradient else None
         with self._lock:

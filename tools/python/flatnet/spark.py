@@ -129,7 +129,7 @@ class _Scorer:
                 inputs = _arrow.input_rows([(name, rows.column(at)) for name, at in self.features], model)
                 with thread_limit(max(1, int(task.cpus()))):
                     outputs = model.predict(inputs, device=self.device)
-                added = [_arrow.output_lists(outputs)]
+                added = [_arrow.output_lists(outputs.reshape(len(outputs), model.outputs))]
                 if model.labels.classes:
                     added.append(pa.array(model._classes_of(outputs), pa.string()))
                 yield pa.RecordBatch.from_arrays(rows.columns + added, self.names)

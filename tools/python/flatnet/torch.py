@@ -128,12 +128,15 @@ class Module(torch.nn.Module):  # type: ignore[misc]
         if x.dtype != self.weights.dtype:
             raise InputError(f"the inputs are {x.dtype}, but the module is {self.weights.dtype}")
         is_flat = x.shape[-1:] == (model.inputs,) and (x.ndim <= 2 or model.input_shape[1:] == (1, 1))
-        if not is_flat:
+        if model._input_steps:
+            model._input_rows(np.broadcast_to(0.0, tuple(x.shape)))
+            is_flat = False
+        elif not is_flat:
             _arrays.check_row_shape(tuple(x.shape[1:]), model.input_shape, "the inputs")
         passes = self._current()
         drops = self.training and passes.has_dropout
         seed = int(torch.randint(2**63 - 1, (), device="cpu")) if drops else None
-        if is_flat and x.ndim == 2:
+        if is_flat and x.ndim == 2 and not model._output_steps:
             return _Function.apply(passes, self.weights, x, seed)
         outputs = _Function.apply(passes, self.weights, x.reshape(-1, model.inputs), seed)
-        return outputs.reshape(*(x.shape[:-1] if is_flat else x.shape[:1]), model.outputs)
+        return outputs.reshape(*(x.shape[:-1] if is_flat else x.shape[:1]), *model._output_row)

@@ -45,6 +45,12 @@ void bind_network(nb::module_& module) {
   nb::class_<Network>(module, "Network")
       .def("input_shape", [](const Network& self) { return sides_of(self.flat().layer_shapes.front()); })
       .def("output_shape", [](const Network& self) { return sides_of(self.flat().layer_shapes.back()); })
+      .def("steps",
+           [](const Network& self) {
+             return std::array{self.flat().layer_shapes.front().steps, self.flat().layer_shapes.back().steps};
+           })
+      .def("has_state_but_no_window",
+           [](const Network& self) { return has_state_but_no_window(self.flat()); })
       .def("is_float64", [](const Network& self) { return self.precision() == DType::f64; })
       .def("row_work", row_work)
       .def("summary", &Network::summary)
@@ -206,6 +212,7 @@ void bind_builder(nb::module_& module) {
                          const std::vector<double>& multiply) { self.scaling({subtract, multiply}); })
       .def("start", [](Builder& self, Text start) { self.start(start_of(start)); })
       .def_static("sequence", &Network::sequence)
+      .def("copy", [](const Builder& self) { return self; })
       .def("lstm", &Builder::lstm, itself)
       .def("gru", &Builder::gru, itself)
       .def("rnn", [](Builder& self, size_t units, Text activation,

@@ -39,7 +39,8 @@ class SmallCall {
         most_rows_(most_rows),
         jacobian_(jacobian),
         shape_(as_array(evaluator.outline().flat().layer_shapes.front())),
-        outputs_(evaluator.outline().outputs()) {}
+        outputs_(evaluator.outline().outputs()),
+        steps_(evaluator.outline().flat().layer_shapes.back().steps) {}
 
   nb::object operator()(nb::handle given) const {
     if (!PyArray_CheckExact(given.ptr())) return nb::none();
@@ -52,7 +53,8 @@ class SmallCall {
       return nb::none();
     const auto rows = static_cast<std::size_t>(PyArray_DIM(array, 0));
     T* outputs = nullptr;
-    nb::object result = new_array({rows, outputs_}, outputs);
+    nb::object result = steps_ > 0 ? new_array({rows, steps_, outputs_ / steps_}, outputs)
+                                   : new_array({rows, outputs_}, outputs);
     if (is_plain && PyArray_TYPE(array) == numpy_type<T> && !jacobian_) {
       evaluator_.run(std::span(static_cast<const T*>(PyArray_DATA(array)), rows * shape_.size()),
                      std::span(outputs, rows * outputs_));
@@ -100,6 +102,7 @@ class SmallCall {
   bool jacobian_;
   Shape shape_;
   std::size_t outputs_;
+  std::size_t steps_;  ///< Of the outputs.
 };
 
 }  // namespace

@@ -338,6 +338,12 @@ bool reads_sequence(const std::vector<LayerSpec>& layers) {
   });
 }
 
+Shape as_read_by(const std::vector<LayerSpec>& layers, Shape stored) {
+  if (!reads_sequence(layers) || stored.channels != 1 || stored.pixels() == 1 || stored.height == 0)
+    return stored;
+  return {.channels = stored.width, .steps = stored.height};
+}
+
 LayerSpec output_layer(const std::vector<LayerSpec>& layers) {
   if (layers.empty()) return {};
   LayerSpec layer = layers.back();

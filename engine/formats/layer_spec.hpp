@@ -23,6 +23,9 @@ FLATNET_INTERNAL void append_layers(NetworkBuilder& builder, const std::vector<L
                                     const std::vector<std::string>& names = {});
 /// Whether one of the layers works across the steps of a sequence, so that the input must be one.
 bool reads_sequence(const std::vector<LayerSpec>& layers);
+/// Returns the shape of the input. An array cannot tell a sequence from an image of one channel, so that is
+/// [steps, values] if the layers read a sequence.
+FLATNET_INTERNAL Shape as_read_by(const std::vector<LayerSpec>& layers, Shape stored);
 /// Returns the layer that computes the outputs, which is the last but for a final `last` or `first`. A cell
 /// gets its own activation. The result is empty if there are no layers.
 LayerSpec output_layer(const std::vector<LayerSpec>& layers);

@@ -34,6 +34,8 @@ Shape output_shape(const Layer& layer, std::span<const Shape> earlier) {
   std::ranges::transform(layer.sources, sources.begin(), [&](std::size_t source) { return earlier[source]; });
   if (type_of(layer.kind).crosses_steps) return type_of(layer.kind).shape(layer, sources);
   const std::size_t steps = std::ranges::max(sources, {}, &Shape::steps).steps;
+  if (steps > 0 && layer.kind == LayerKind::hash_grid)
+    fail("a hash grid cannot be applied to each step of a sequence");
   for (Shape& source : sources) {
     if (source.steps != 0 && source.steps != steps)
       fail("cannot join sequences of {} and {} steps", source.steps, steps);

@@ -173,8 +173,9 @@ void cell(std::string_view input) {
 /// `--layers` and `--input-shape`, a line each.
 void layers(std::string_view input) {
   const std::size_t end = std::min(input.find('\n'), input.size());
-  NetworkBuilder builder = Network::input(parse_shape(std::string(input.substr(0, end))));
-  append_layers(builder, split_layers(std::string(input.substr(end))));
+  const std::vector<LayerSpec> specs = split_layers(std::string(input.substr(end)));
+  NetworkBuilder builder = Network::input(as_read_by(specs, parse_shape(std::string(input.substr(0, end)))));
+  append_layers(builder, specs);
   require(builder.shape().size() > 0);
 }
 

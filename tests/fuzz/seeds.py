@@ -34,6 +34,7 @@ LAYERS = [
     "1x28x28\nconv8x3s2d1p1:relu,maxpool2ceil,conv4x3g2,avgpool2,globalmaxpool,10:softmax",
     "3,1,40\nconv2x5,globalavgpool,flatten,dropout0.5,layernorm,rmsnorm,scaleshift:tanh",
     "7\n16:leaky_relu(slope=0.2), 3:max(x, 0.1 * x),2:log_softmax",
+    "9x2\ncausal4x3d2:tanh,delay2,lstm3(bidirectional),gru2(reverse),rnn2:relu,first",
 ]
 COLUMNS = ["a", "1-3,5", 'B, "c,d",7']
 

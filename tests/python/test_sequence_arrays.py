@@ -132,7 +132,6 @@ def test_the_program_trains_scores_and_streams_a_sequence(run, windows):
     assert report["held_out_rows"] == 24
     assert report["held_out_r2"] > 0.9
     x, y, model = np.load("x.npy"), delayed(windows), flatnet.load("m")
-    np.testing.assert_allclose(model.layer_weights(1)[0].ravel(), x.mean(axis=(0, 1)), atol=0.2)
     run("predict m x.npy -o p.npy")
     np.testing.assert_array_equal(np.load("p.npy"), model.predict(x), strict=True)
     score = json.loads(run("score m x.npy --labels y.npy --json"))
@@ -167,6 +166,15 @@ def test_the_program_learns_classes_of_rows_and_of_steps(run, windows):
         assert report["held_out_accuracy"] > 0.85, layers
 
 
+def test_windows_may_be_the_flat_rows_of_a_table(run, windows):
+    np.savetxt("flat.csv", np.hstack([windows.reshape(96, 10), windows[:, -1, :1]]), delimiter=",")
+    layers = "--input-shape 5x2 --layers gru3,last,1"
+    run(f"train flat.csv {layers} --epochs 1 -o m")
+    assert json.loads(run("inspect m --json"))["input_steps"] == 5
+    run("predict m flat.csv -o p.npy")
+    np.testing.assert_array_equal(np.load("p.npy"), flatnet.load("m").predict(windows), strict=True)
+
+
 def test_step_weights_count_and_survive_a_checkpoint(run, windows):
     y, weights = np.nan_to_num(delayed(windows), nan=1e9), np.tile([0, 1, 1, 2, 5], (96, 1))
     np.save("y.npy", y)
@@ -175,6 +183,8 @@ def test_step_weights_count_and_survive_a_checkpoint(run, windows):
     new_model = "--step-weights w.npy --layers gru3,1 --batch full --rate-decay constant"
     run(f"{data} {new_model} --epochs 2 --checkpoint c -o m")
     errors = (flatnet.load("m").predict(np.load("x.npy")) - y)[..., 0] ** 2
+    x, (subtract, multiply) = np.load("x.npy").astype(float), flatnet.load("m").layer_weights(1)
+    np.testing.assert_allclose([subtract[0], 1 / multiply], [x.mean((0, 1)), x.std((0, 1))], rtol=1e-5)
     resumed = json.loads(run(f"{data} --resume c --epochs 3 -o m"))
     assert resumed["loss"] == pytest.approx(np.average(errors, weights=weights), rel=1e-5)
 
@@ -207,7 +217,7 @@ def test_the_program_refuses_sequences_that_do_not_fit(refuses, windows):
     refuses("score m x.npy --labels swapped.npy", "[rows, 5, 3]")
     refuses("train x.npy --labels swapped.npy --layers gru2 -o n", "[rows, 5, 2]")
     refuses("train x.npy --labels one.npy --layers gru4,2:softmax -o n", "among the layers")
-    refuses("train x.npy --labels y.npy --layers gru4,1 --strict -o n", "missing value")
+    refuses("train x.npy --labels y.npy --layers gru4,1 --strict -o n", "not a finite number")
     refuses("train x.npy --labels y.npy --layers gru4,1 --step-weights swapped.npy -o n", "1 or 5")
     refuses("train x.npy --labels y.npy --layers gru4(both),1 -o n", "no setting")
     refuses("train steps.npy --layers gru4,last,1 -o n", "STEPSxVALUES")

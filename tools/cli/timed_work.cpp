@@ -8,8 +8,9 @@ namespace flatnet::cli {
 Network network_to_time(const Options& options) {
   if (!options.model.empty()) return shared_model(options);
   if (options.layers.empty()) fail<UsageError>("give a MODEL, or --layers with --input-shape");
-  NetworkBuilder builder = Network::input(parse_shape(options.input_shape));
-  append_layers(builder, split_layers(options.layers));
+  const std::vector<LayerSpec> layers = split_layers(options.layers);
+  NetworkBuilder builder = Network::input(as_read_by(layers, parse_shape(options.input_shape)));
+  append_layers(builder, layers);
   return builder.build({options.precision.value_or(DType::f32)});
 }
 

@@ -194,18 +194,18 @@ bool NetworkFactory::ends_linear() const {
   return last.empty() || last == "linear";
 }
 
-// A file cannot tell a sequence from an image of one channel, so the layers decide.
 Shape NetworkFactory::input_shape(const Labels& labels) const {
   const Shape stored = stored_shape(samples_, labels, options_);
   if (trunk_ || !reads_sequence(layers_)) return stored;
-  if (stored.channels != 1 || stored.pixels() == 1) {
+  const Shape sequence = as_read_by(layers_, stored);
+  if (sequence.steps == 0) {
     fail(
         "the layers need an array of [rows, steps, values], but a row of {} is {}; for windows stored as "
         "flat rows, give `input_shape` STEPSxVALUES",
         samples_.data().name(), to_string(stored));
   }
   if (!options_.log_scale.empty()) fail<UsageError>("`log_scale` is for tables, not for sequences");
-  return {.channels = stored.width, .steps = stored.height};
+  return sequence;
 }
 
 void NetworkFactory::measure_steps(AllRows& rows, const NetworkBuilder& layers,

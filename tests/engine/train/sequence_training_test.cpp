@@ -1,4 +1,4 @@
-// Targets, classes and weights at each step of a sequence, and terms and grids on sequences.
+// Targets, classes and weights at each step of a sequence, and terms on sequences.
 #include <cmath>
 #include <numeric>
 
@@ -207,12 +207,17 @@ TEST_CASE("bad classes and weights for steps are refused with their place") {
 }
 
 TEST_CASE("a term differentiates through the steps of a sequence") {
-  const Network network = Network::sequence(3, 1).lstm(3).dense(1).build({DType::f64});
+  const auto named = [](const NetworkBuilder& builder) {
+    Network all = builder.build({DType::f64});
+    all.set_labels({.inputs = {"a", "b", "c"}, .targets = {"u", "v", "w"}});
+    return all;
+  };
+  const Network network = named(Network::sequence(3, 1).lstm(3).dense(1));
   const Values x{0.3, -0.2, 0.5};
   const Points points{tensor(x, {1, 3}, DType::f64)};
   const FlatNetwork plain = unrolled_network(network).flat();
   const auto slope = [&](double change) { return oracle::jacobian(plain, {x[0], x[1] + change, x[2]})[6]; };
-  const std::vector<std::string> formulas{"d(output_3, input_1)", "d(output_3, input_1, input_2)"};
+  const std::vector<std::string> formulas{"d(w, a)", "d(w, a, b)"};
   check_each(values(Evaluator(network).evaluate(formulas, points)),
              {slope(0), (slope(1e-5) - slope(-1e-5)) / 2e-5}, 1e-6);
 
@@ -230,16 +235,6 @@ TEST_CASE("a term differentiates through the steps of a sequence") {
     check_each({found.weights[place]}, {(moved(1e-5) - moved(-1e-5)) / 2e-5}, 1e-6, 1e-9);
   }
   // This kink lies only on the way from one step to the next.
-  const Network kinked = Network::sequence(3, 1).activation("relu").delay().dense(2, "tanh").dense(1).build();
+  const Network kinked = named(Network::sequence(3, 1).rnn(2, "relu").delay().dense(2, "tanh").dense(1));
   check_error([&] { std::ignore = Evaluator(kinked).evaluate(formulas, points); }, {"has kinks"});
-}
-
-TEST_CASE("a hash grid encodes each of the steps") {
-  Random random(2);
-  Problem problem = make_problem(
-      Network::sequence(3, 2).hash_grid({.levels = 2, .features = 2, .table = 16, .base = 2}).rnn(3),
-      Loss::mean_squared, DType::f64, 9, random);
-  problem.inputs = random.reals(problem.inputs.size(), 0, 1);
-  check_sequence(problem, host_ways());
-  check_sequence(problem, {{opencl_devices()[0], {}, "OpenCL"}}, false);
 }

@@ -41,6 +41,8 @@ def predict(
 
     number = types.DoubleType() if model.dtype == np.float64 else types.FloatType()
     added = [types.StructField(output, types.ArrayType(number))]
+    if model.labels.classes and model._output_steps:
+        raise InputError("the model has a class at each step; clear its class names to get the outputs alone")
     if model.labels.classes:
         added.append(types.StructField(class_output, types.StringType()))
     for field in added:

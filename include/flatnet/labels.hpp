@@ -44,7 +44,7 @@ struct Reading {
 struct Labels {
   std::vector<std::string> inputs{};
   std::vector<std::string> targets{};  ///< One for each output, or the one column that holds the class.
-  std::vector<std::string> classes{};  ///< One for each output, or two for one output, cut at 0.5.
+  std::vector<std::string> classes{};  ///< One for each output of a step, or two for one, cut at 0.5.
   /// For each input, the text in its column for which it is 1 and otherwise 0; empty if it takes a number.
   /// The inputs that come from one column share its name.
   std::vector<std::string> categories{};

@@ -114,7 +114,9 @@ class FLATNET_API Tensor {
 struct Dataset {
   Tensor inputs;
   Tensor targets{};
-  /// If present, one column: how much each row counts in training. Only the ratios matter.
+  /// If present, one column: how much each row counts in training. Only the ratios matter. Where the
+  /// network gives a sequence, these and any class numbers may have a column for each step. The targets of a
+  /// step of weight 0 are ignored.
   Tensor weights{};
 
   [[nodiscard]] Dataset to(const Device& device) const {

@@ -44,12 +44,12 @@ struct Range {
 /// A reduction gives one value for the whole matrix, for each row or for each column.
 enum class Per : std::uint8_t { all, row, column };
 
-/// What training minimises: a mean over rows and outputs, or for `cross_entropy` over rows.
+/// What training minimises: a mean over rows and outputs, or for `cross_entropy` over rows and steps.
 enum class Loss : std::uint8_t {
   automatic,  ///< `cross_entropy` where the network allows it, otherwise `mean_squared`.
   mean_squared,
   huber,                 ///< Half the squared error up to `TrainOptions::huber_delta`, and linear beyond.
-  cross_entropy,         ///< Needs a network that ends in a softmax or log-softmax of a flat row.
+  cross_entropy,         ///< Needs a network that ends in a softmax or log-softmax of a flat row or step.
   binary_cross_entropy,  ///< Needs a network that ends in a sigmoid.
   formula,               ///< `TrainOptions::loss_formula`.
 };

@@ -41,6 +41,8 @@ def predict(
 
     number = types.DoubleType() if model.dtype == np.float64 else types.FloatType()
     added = [types.StructField(output, types.ArrayType(number))]
+    if model.labels.classes and model._output_steps:
+        raise InputError("the model has a class at each step; clear its class names to get the outputs alone")
     if model.labels.classes:
         added.append(types.StructField(class_output, types.StringType()))
     for field in added:
@@ -129,7 +131,7 @@ class _Scorer:
                 inputs = _arrow.input_rows([(name, rows.column(at)) for name, at in self.features], model)
                 with thread_limit(max(1, int(task.cpus()))):
                     outputs = model.predict(inputs, device=self.device)
-                added = [_arrow.output_lists(outputs)]
+                added = [_arrow.output_lists(outputs.reshape(len(outputs), model.outputs))]
                 if model.labels.classes:
                     added.append(pa.array(model._classes_of(outputs), pa.string()))
                 yield pa.RecordBatch.from_arrays(rows.columns + added, self.names)

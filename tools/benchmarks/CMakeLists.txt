@@ -1,5 +1,6 @@
 find_package(OpenCL REQUIRED)
-add_executable(flatnet_timer timer.cpp interface_cases.cpp kernel_case.cpp network_cases.cpp tensor_cases.cpp)
+add_executable(flatnet_timer timer.cpp interface_cases.cpp kernel_case.cpp network_cases.cpp stream_case.cpp
+  tensor_cases.cpp)
 target_include_directories(flatnet_timer PRIVATE "${PROJECT_SOURCE_DIR}/engine")
 target_compile_definitions(flatnet_timer PRIVATE CL_TARGET_OPENCL_VERSION=120)
 target_link_libraries(flatnet_timer PRIVATE flatnet::flatnet fmt::fmt OpenCL::OpenCL)

@@ -117,10 +117,6 @@ Works through_cpp_alone(Arrays& a) {
           {"train", [=] { train(*table, settings); }}};
 }
 
-void check(int status) {
-  if (status != FLATNET_OK) throw Error(flatnet_last_error());
-}
-
 Works through_c(Arrays& a) {
   const auto loaded = [&a] {
     flatnet_model* model = nullptr;
@@ -186,6 +182,10 @@ Works through_fortran(Arrays& a) {
 }
 
 }  // namespace
+
+void check(int status) {
+  if (status != FLATNET_OK) throw Error(flatnet_last_error());
+}
 
 Case interface_case(const std::vector<std::string>& parts, const std::filesystem::path& folder) {
   const std::string& work = parts.at(1);

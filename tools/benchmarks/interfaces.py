@@ -14,7 +14,7 @@ import with_torch
 from dense import Dense
 from flatnet.sklearn import FlatnetRegressor
 from flatnet.torch import Module
-from report import Report, times_ahead
+from report import Report, microseconds, times_ahead
 from timing import Contestant, Timer, alternate, check_agreement, check_and_time, lead, peer, repeatedly
 
 LANGUAGES = {"C++": "c++", "C": "c", "Fortran": "fortran"}
@@ -87,11 +87,6 @@ def in_program(timer: Timer, x: Any, targets: Any) -> dict[str, Contestant]:
 
 def command(timer: Timer, words: str) -> Contestant:
     return peer(partial(timer.run_program, *words.split()))
-
-
-def microseconds(times: Any, calls: int = 1) -> str:
-    value = np.median(times) / calls * 1e6
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def side_by_side(timer: Timer, report: Report, name: str, rows: int, calls: int) -> None:

@@ -52,6 +52,7 @@ Case network_case(const std::string& name, const std::filesystem::path& folder, 
   const std::vector<std::string> parts = split(name, ':');
   const std::string& work = parts.at(0);
   if (work.starts_with("c++") || work == "c" || work == "fortran") return interface_case(parts, folder);
+  if (work == "blocks") return stream_case(parts.at(1), std::stoul(parts.at(2)), folder);
   const Range rows{0, std::stoul(parts.at(2))};
   Network network = network_named(parts[1]);
   const Tensor weights = read_floats(folder / "weights", network.flat().weights.size());

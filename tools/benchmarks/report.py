@@ -5,7 +5,9 @@ import platform
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from timing import THREADS, Timer, alternate
 
 
@@ -33,7 +35,7 @@ class Report:
         self.line(f"`tools/bench {arguments}` wrote this page on {datetime.date.today()}.")
         self.line("[Performance](../performance.md) has the method.\n")
         host = self._timer.ask("name", "host").split(", ")[-1]
-        self.line(f"- Host: {THREADS} cores of {processor()}; {host}")
+        self.line(f"- Host: {THREADS} core{'s' * (THREADS > 1)} of {processor()}; {host}")
         peak, bandwidth = 1e-9 / times["peak"].min(), 2**26 / 1e9 / times["read"].min()
         self.line(f"- Its best multiply-add peak is {peak:.0f} GFLOP/s, and it reads {bandwidth:.0f} GB/s.")
         self.line(f"- OpenCL: {self._timer.ask('name', device)}")
@@ -56,6 +58,11 @@ class Report:
 
     def write(self) -> None:
         self.path.write_text("\n".join(self._lines) + "\n")
+
+
+def microseconds(times: Any, calls: int = 1) -> str:
+    value = np.median(times) / calls * 1e6
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def times_ahead(ratio: float) -> str:

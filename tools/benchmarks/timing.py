@@ -3,7 +3,7 @@
 import os
 import subprocess
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -95,6 +95,24 @@ def repeatedly(function: Callable[..., Any], arguments: tuple[Any, ...], calls: 
         return result
 
     return peer(last)
+
+
+def stepping(step: Callable[[Any], Any], reset: Callable[[], Any], blocks: Sequence[Any]) -> Contestant:
+    """Makes a contestant of a stream. It gives `step` each block in turn, after an untimed `reset`."""
+
+    def seconds() -> float:
+        reset()
+        start = time.perf_counter()
+        for block in blocks:
+            step(block)
+        return time.perf_counter() - start
+
+    def result() -> Any:
+        reset()
+        # A step may return the same array each time.
+        return np.array([np.asarray(step(block)).copy() for block in blocks])
+
+    return Contestant(seconds, result)
 
 
 def wait_for_quiet() -> None:

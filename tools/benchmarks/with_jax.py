@@ -53,8 +53,18 @@ def populating(module: Any, members: list[Dense], inputs: Any) -> Contestant:
 
 
 def training(module: Any, inputs: Any, targets: Any, batch: int) -> Contestant:
-    """One epoch of Adam on the mean squared error, as one jitted scan over the batches."""
-    apply, weights = translated(module)
+    batches = [
+        channels_last(each).reshape(-1, batch, *each.shape[2:], each.shape[1]) for each in (inputs, targets)
+    ]
+    return training_on(*translated(module), batches)
+
+
+def training_on(apply: Callable[[Any, Any], Any], weights: Any, batches: list[Any]) -> Contestant:
+    """One epoch of Adam on the mean squared error, as one jitted scan over the batches.
+
+    `batches` has the inputs and the targets, whose first axis counts the batches. The result is always that
+    of a first epoch, so that a variant can be timed before it is checked.
+    """
 
     def loss(layers: Any, x: Any, t: Any) -> Any:
         return jnp.mean((apply(layers, x) - t) ** 2)
@@ -70,15 +80,22 @@ def training(module: Any, inputs: Any, targets: Any, batch: int) -> Contestant:
         return (layers, means, squares, count + 1), value
 
     scan = jax.jit(partial(jax.lax.scan, step), donate_argnums=0)
-    batches = jax.device_put(
-        [channels_last(each).reshape(-1, batch, *each.shape[2:], each.shape[1]) for each in (inputs, targets)]
-    )
-    blocks = (jax.tree.map(make, weights) for make in (jnp.array, jnp.zeros_like, jnp.zeros_like))
-    state = (*blocks, jnp.ones((), inputs.dtype))
+    batches = jax.device_put(batches)
+
+    def first_state() -> Any:
+        blocks = (jax.tree.map(make, weights) for make in (jnp.array, jnp.zeros_like, jnp.zeros_like))
+        return (*blocks, jnp.ones((), batches[0].dtype))
+
+    state = first_state()
 
     def epoch() -> Any:
         nonlocal state
         state, losses = jax.block_until_ready(scan(state, batches))
         return losses
 
-    return peer(epoch, np.mean)
+    def first_loss() -> Any:
+        nonlocal state
+        state = first_state()
+        return np.mean(epoch())
+
+    return Contestant(peer(epoch).seconds, first_loss)

@@ -5,25 +5,15 @@ from typing import Any
 import numpy as np
 import onnxruntime
 from dense import Dense
-from onnx import TensorProto, helper, numpy_helper
+from onnx_graph import Graph
 from timing import THREADS, Contestant, fastest, peer, repeatedly
 
 
 def serialized(network: Dense) -> Any:
     """Returns the network as the bytes of an ONNX file."""
-    nodes, tensors, value = [], [], "x"
-    for index, (matrix, bias) in enumerate(network.layers):
-        if index > 0:
-            nodes.append(helper.make_node(network.activation.title(), [value], [value := f"a{index}"]))
-        tensors += [numpy_helper.from_array(matrix, f"w{index}"), numpy_helper.from_array(bias, f"b{index}")]
-        nodes.append(helper.make_node("Gemm", [value, f"w{index}", f"b{index}"], [value := f"y{index}"]))
-    x, y = (
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", width])
-        for name, width in (("x", network.widths[0]), (value, network.widths[-1]))
-    )
-    graph = helper.make_graph(nodes, "dense", [x], [y], tensors)
-    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
-    return model.SerializeToString()
+    graph = Graph()
+    y = graph.dense("x", network.layers, network.activation.title())
+    return graph.serialized({"x": ["rows", network.widths[0]]}, {y: ["rows", network.widths[-1]]})
 
 
 def session_of(model: Any, threads: int = THREADS) -> Any:

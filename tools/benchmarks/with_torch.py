@@ -60,6 +60,11 @@ def take_steps(model: Any, optimizer: Any, batches: Iterable[tuple[Any, ...]]) -
 
 def training(model: Any, inputs: Any, targets: Any, batch: int) -> Contestant:
     batches = list(zip(*(laid_out(model, each).split(batch) for each in (inputs, targets)), strict=True))
+    return training_on(model, batches)
+
+
+def training_on(model: Any, batches: list[tuple[Any, ...]]) -> Contestant:
+    """One epoch of Adam on the mean squared error. Each batch has inputs and targets."""
     optimizer = torch.optim.Adam(model.parameters(), RATE, fused=True)
     return peer(lambda: take_steps(model, optimizer, batches), np.mean)
 

@@ -189,7 +189,7 @@ def drawn_works(seed: int) -> list[Work]:
     random = np.random.default_rng(seed)
 
     def between(least: int, most: int) -> int:
-        return round(least * (most / least) ** random.random())
+        return round(float(least * (most / least) ** random.random()))
 
     def draw(name: str, kind: str, variety: str, cell: str) -> Work:
         units = between(8, 256)

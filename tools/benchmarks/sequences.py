@@ -20,6 +20,8 @@ from timing import Contestant, Timer, alternate, check_agreement, lead, peer, re
 ROOT = Path(__file__).parents[2]
 # Other projects' models are not in this repository. tests/shared_cases takes the same folder.
 MODELS = Path(os.environ.get("FLATNET_SHARED", ROOT.parent / "shared")) / "public/sequences"
+SILERO_FILES = ("silero_vad.onnx", "silero_vad_openvino_16k.onnx")
+AMPLIFIER_FILES = ("nam_a1_standard.nam", "nam_input.npy", "nam_last_outputs.npy")
 PEERS = {"ONNX Runtime": "sequences_onnxruntime", "JAX": "sequences_jax", "PyTorch": "sequences_torch"}
 DEVICES = {"Host": "host", "OpenCL": "opencl"}
 
@@ -58,6 +60,15 @@ def streamed(model: flatnet.Model, blocks: Sequence[Any]) -> Contestant:
 
 def blocks_of(work: Work) -> list[Any]:
     return [work.network.data(work.rows, work.steps)[0] for _ in range(STREAM_CALLS)]
+
+
+def vowels(samples: int) -> Any:
+    """Returns a voice-like sound at 16 kHz, which a voice detector takes for speech some of the time."""
+    seconds, harmonics = np.arange(samples) / 16000, np.arange(1, 30)[:, None]
+    phase = 2 * np.pi * 110 * seconds + 12 * np.sin(2 * np.pi * seconds)
+    formant = 700 + 400 * np.sin(2 * np.pi * 1.3 * seconds)
+    sound = np.sum(np.sin(harmonics * phase) / (1 + ((110 * harmonics - formant) / 150) ** 2), 0)
+    return (sound * np.sin(2 * np.pi * seconds) ** 2 / 10).astype(np.float32)
 
 
 def cells(times: Times, names: Iterable[str], calls: int) -> list[str]:
@@ -105,16 +116,15 @@ class Suite:
         check_agreement(name, runs, TOLERANCE)
         return alternate({**runs, **unchecked}, self.rounds, repeats=5)
 
-    def has(self, name: str, file: str) -> bool:
-        """Returns whether a case is chosen and has its file. The page names a file that is missing."""
+    def has(self, name: str, files: Iterable[str]) -> bool:
+        """Returns whether a case is chosen and has its files. The page names any that are missing."""
         if not self.is_chosen(name):
             return False
-        if not (MODELS / file).exists():
+        if missing := ", ".join(file for file in files if not (MODELS / file).exists()):
             self.report.line(
-                f"\nThe case `{name}` is left out: `$FLATNET_SHARED/public/sequences` lacks {file}."
+                f"\n`{name}` is left out, since `$FLATNET_SHARED/public/sequences` lacks {missing}."
             )
-            return False
-        return True
+        return not missing
 
     def measure(
         self, work: Work, peers: Iterable[str], devices: Iterable[str] = ("Host",)
@@ -142,7 +152,7 @@ class Suite:
         return self.race(work.name, runs, peak=self.timer.case("host", "peak")), calls
 
     def streams(self) -> None:
-        has_silero, works = self.has("silero", "silero_vad.onnx"), self.chosen(POLICIES)
+        has_silero, works = self.has("silero", SILERO_FILES), self.chosen(POLICIES)
         if not (has_silero or works):
             return
         about = "Microseconds for a call from Python, with the state carried over from the call before."
@@ -160,16 +170,11 @@ class Suite:
 
     def silero(self) -> Times:
         options: Any = {"state": {"state": "stateN"}, "shapes": {"input": [576]}, "constants": {"sr": 16000}}
-        model = flatnet.load(MODELS / "silero_vad.onnx", **options)
-        # A wavering hum is at times taken for speech, so the outputs are not all near 0.
-        seconds = np.arange(STREAM_CALLS * 576) / 16000
-        phase = 2 * np.pi * 140 * seconds + 12 * np.sin(2 * np.pi * 2 * seconds)
-        hum = (
-            np.sum([np.sin(k * phase) / k for k in range(1, 20)], 0) * np.sin(2 * np.pi * 1.5 * seconds) ** 2
-        )
-        blocks = (hum / 5).astype(np.float32).reshape(STREAM_CALLS, 1, 1, 576)
+        model = flatnet.load(MODELS / SILERO_FILES[0], **options)
+        blocks = vowels(STREAM_CALLS * 576).reshape(STREAM_CALLS, 1, 1, 576)
         runs = {"Host": streamed(model, list(blocks))}
-        return self.race("silero", runs | self.peers(["ONNX Runtime"], "silero", MODELS, list(blocks[:, 0])))
+        files = [MODELS / name for name in SILERO_FILES]
+        return self.race("silero", runs | self.peers(["ONNX Runtime"], "silero", *files, list(blocks[:, 0])))
 
     def windows(self) -> None:
         if not (works := self.chosen(WINDOWS)):
@@ -203,7 +208,7 @@ class Suite:
         return [self.timer.case("host", "blocks", language, block) for language in languages]
 
     def audio(self) -> None:
-        has_amplifier, works = self.has("audio-amplifier", "nam_a1_standard.nam"), self.chosen(AUDIO)
+        has_amplifier, works = self.has("audio-amplifier", AMPLIFIER_FILES), self.chosen(AUDIO)
         if not (has_amplifier or works):
             return
         self.report.table(
@@ -230,10 +235,9 @@ class Suite:
             runs = {"Host": own} | self.peers(["ONNX Runtime"], "streaming", work.network, blocks)
             row(work.name, work.network.title, runs, STREAM_CALLS * AUDIO_BLOCK, STREAM_CALLS * work.flops())
         if has_amplifier:
-            model = runpy.run_path(str(ROOT / "examples/amplifier.py"))["amplifier"](
-                MODELS / "nam_a1_standard.nam"
-            )
-            audio, expected = (np.load(MODELS / f"nam_{name}.npy") for name in ("input", "last_outputs"))
+            file, *arrays = (MODELS / name for name in AMPLIFIER_FILES)
+            model = runpy.run_path(str(ROOT / "examples/amplifier.py"))["amplifier"](file)
+            audio, expected = (np.load(path) for path in arrays)
             (own,) = self.compiled_streams(model, audio, AUDIO_BLOCK, "c++")
             ends = {
                 "Host": peer(lambda: own.result()[-expected.size :]),

@@ -1,6 +1,6 @@
 """ONNX Runtime on sequences. Every size is fixed, and the arrays are bound beforehand with IOBinding."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -145,15 +145,9 @@ def streaming(network: Network, blocks: Sequence[Any]) -> Contestant:
     return streaming_file(model, list(map(network.laid_out, blocks)), (steps * rows, network.outputs), states)
 
 
-def silero(folder: Path, chunks: Sequence[Any]) -> Contestant:
-    """Silero comes as a file with open sizes and as one with fixed sizes. This takes the faster."""
-    files: Mapping[str, list[Any]] = {
-        "silero_vad.onnx": [np.array(16000)],
-        "silero_vad_openvino_16k.onnx": [],
-    }
+def silero(with_open_sizes: Path, with_fixed_sizes: Path, chunks: Sequence[Any]) -> Contestant:
+    """Takes the faster of Silero's two files. Only the first has the sampling rate as an input."""
+    rates = {with_open_sizes: [np.array(16000)], with_fixed_sizes: []}
     return fastest(
-        {
-            name: streaming_file(folder / name, chunks, (1, 1), [(2, 1, 128)], rate)
-            for name, rate in files.items()
-        }
+        {file: streaming_file(file, chunks, (1, 1), [(2, 1, 128)], rate) for file, rate in rates.items()}
     )

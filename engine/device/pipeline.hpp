@@ -77,6 +77,7 @@ struct Job {
   /// Set by the pipeline. It has a row for each element of the operands, and a column for each row of the
   /// job.
   Matrix scatter_operands{};
+  void* past = nullptr;  ///< For a stream on the host, the earlier values that `ir::Delay` reads and adds to.
 
   /// Returns a row's place in the batch, which decides its dropout mask. It works only on the host.
   [[nodiscard]] std::uint32_t place(std::size_t row) const {

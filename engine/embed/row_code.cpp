@@ -77,6 +77,7 @@ class StepWriter : public codegen::CodeText {
                           [&](const ScatterOperand&) { only_in_training(); },
                           [&](const ir::Mask&) { only_in_training(); },
                           [&](const ir::Accumulate&) { only_in_training(); },
+                          [](const ir::Delay&) { fail("only the host's streams have delays across rows"); },
                           // Embedded code runs in one place, so there is nothing to transfer.
                           [](const Transfer&) {}},
                step.operation);

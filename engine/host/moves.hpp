@@ -106,6 +106,17 @@ void run_copy(const ir::Piece& piece, const StepRows<T>& rows) {
 }
 
 template <class T>
+void run_delay(const ir::Delay& delay, const StepRows<T>& rows) {
+  const std::size_t width = rows.step->out[0].width;
+  const std::size_t row_step = rows.row_step(width);
+  for (std::size_t element = 0; element < width; ++element) {
+    T* const line = static_cast<T*>(rows.job->past) + delay.present + element * delay.pitch + rows.first;
+    if (delay.remembers) copy_runs(rows.in[0] + element * rows.inner(), row_step, line, 1, rows.rows, 1);
+    copy_runs(line - delay.lag, 1, rows.out[0] + element * rows.inner(), row_step, rows.rows, 1);
+  }
+}
+
+template <class T>
 void run_transpose(const ir::Transpose& shape, const StepRows<T>& rows) {
   const auto [outer, length] = shape;
   const std::size_t inner = rows.inner();

@@ -195,6 +195,7 @@ void Steps<T>::run(std::size_t index, StepRows<T>& rows, Share share) const {
           [&](const ir::Store& each) { run_store(each, rows); },
           [&](const ir::Transpose& each) { run_transpose(each, rows); },
           [&](const ir::Piece& each) { run_copy(each, rows); },
+          [&](const ir::Delay& each) { run_delay(each, rows); },
           [&](const ir::Gather& each) { run_gather(each, rows); },
           [&](const ir::Constant& each) { run_constant(each, rows); },
           [&](const ScatterOperand& each) { run_scatter_operand(each, rows); },

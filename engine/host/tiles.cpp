@@ -6,6 +6,13 @@
 #include "core/basics.hpp"
 
 namespace flatnet::host {
+namespace {
+
+/// The steps of one kernel are limited, which bounds how far that kernel can overfill its module.
+constexpr std::size_t longest_run = 32;
+constexpr std::size_t longest_loop = 256;
+
+}  // namespace
 
 template <class T>
 Tiles<T>::Tiles(const Plan& plan)
@@ -47,23 +54,34 @@ auto Tiles<T>::generate_row() const -> std::unique_ptr<RowCode> {
 
 template <class T>
 auto Tiles<T>::generate_lanes(std::size_t tile_lanes) const -> std::unique_ptr<LaneCode> {
-  // Short runs bound how far one kernel can overfill the module.
-  constexpr std::size_t longest_run = 32;
   const std::span steps(plan_.steps);
   auto code = std::make_unique<LaneCode>();
   code->runs.resize(steps.size());
   if (!target_) return code;
   code->module = std::make_unique<jit::Module>(*target_);
   jit::Module& module = *code->module;
-  for (std::size_t start = 0, end = 0; !module.is_full() && start < steps.size();
-       start = std::max(end, start + 1)) {
-    const std::size_t limit = std::min(start + longest_run, steps.size());
-    for (end = start; end < limit && steps[end].place.is_in_section_of(steps[start].place) &&
-                      jit::can_write_step(steps[end], tile_lanes);)
-      ++end;
-    if (end > start)
-      code->runs[start] = {
-          end, jit::add_lane_steps(module, steps.subspan(start, end - start), first_units_, tile_lanes)};
+  const auto can_write = [&](const Step& step) { return jit::can_write_step(step, tile_lanes); };
+  const auto add_run = [&](std::size_t start, std::size_t end, bool whole_loop) {
+    if (end == start || module.is_full()) return;
+    code->runs[start] = {
+        end, jit::add_lane_steps(module, steps.subspan(start, end - start), whole_loop, first_units_, tile_lanes),
+        whole_loop};
+  };
+  for (const auto [first, count] : plan_.sections) {
+    if (steps[first].place.loop.steps > 0 && count <= longest_loop &&
+        std::ranges::all_of(steps.subspan(first, count), can_write)) {
+      add_run(first, first + count, true);
+      continue;
+    }
+    for (std::size_t start = first, end = 0; start < first + count; start = std::max(end, start + 1)) {
+      // A run ends after a step that computes, since a copy at its end could not be left unmade.
+      std::size_t computing = 0;
+      for (end = start; end < first + count && computing < longest_run && end - start < longest_loop &&
+                        can_write(steps[end]) && !steps[end].is_timed();
+           ++end)
+        computing += steps[end].is_plain_copy() || steps[end].template as<ir::Delay>() ? 0 : 1;
+      add_run(start, end, false);
+    }
   }
   if (!module.seal()) code->runs.assign(steps.size(), {});
   return code;
@@ -86,18 +104,19 @@ void Tiles<T>::load_weights(const Matrix& weights) {
 template <class T>
 void Tiles<T>::run(const Job& job, Range rows, std::size_t copy, T* scratch, bool may_share) const {
   if (job.rows == 1 && !job.order &&
-      run_row(job.inputs.row<T>(), job.outputs.row<T>(), job.derivatives.row<T>(), scratch))
+      run_row(job.inputs.row<T>(), job.outputs.row<T>(), job.derivatives.row<T>(), scratch, job.past))
     return;
   const bool in_lanes = plan_.rows_in_lanes() && (!by_units_ || job.rows > sizes_.lanes / 2);
-  const auto run_steps = in_lanes ? &Tiles::run_in_lanes : &Tiles::run_by_units;
+  const auto run_section = in_lanes ? &Tiles::run_in_lanes : &Tiles::run_by_units;
   StepRows<T> tile{.weights = weights_.row<T>(job.members.first),
                    .spare = scratch + first_units_.back() * widest_tile_,
                    .may_share = may_share};
   if (job.gradient)
     tile.gradient = job.gradient.row<T>(copy) + job.members.first * plan_.member_gradient_stride();
-  const auto run_once = [&](std::size_t start, std::size_t end, std::size_t time) {
-    tile.time = time;
-    (this->*run_steps)(start, end, tile, scratch);
+  const auto run_sections = [&](bool repeated) {
+    for (const Range section : plan_.sections) {
+      if ((section.start >= first_repeated_) == repeated) (this->*run_section)(section, tile, scratch);
+    }
   };
   for (std::size_t done = 0; done < rows.count; done += tile.rows) {
     const std::size_t left = rows.count - done;
@@ -105,11 +124,11 @@ void Tiles<T>::run(const Job& job, Range rows, std::size_t copy, T* scratch, boo
     tile.rows = std::min(left, in_lanes ? tile.tile_lanes : plan_.tile_rows());
     tile.first = rows.start + done;
     tile.job = &job;
-    plan_.for_each_iteration(0, first_repeated_, run_once);
+    run_sections(false);
     if (first_repeated_ == plan_.steps.size()) continue;
     for (Job pass = job; pass.direction < plan_.directions; ++pass.direction) {
       tile.job = &pass;
-      plan_.for_each_iteration(first_repeated_, plan_.steps.size(), run_once);
+      run_sections(true);
     }
   }
 }
@@ -119,11 +138,20 @@ void Tiles<T>::rehearse(const Job& job, T* scratch) const {
   if (row_code().kernel != none) return;
   // The kernels size their scratch as they run.
   StepRows<T> tile{.rows = 1, .job = &job};
-  run_by_units(0, plan_.steps.size() - (plan_.goal.purpose() == Purpose::jacobian ? 1 : 0), tile, scratch);
+  run_steps_by_units(0, plan_.steps.size() - (plan_.goal.purpose() == Purpose::jacobian ? 1 : 0), tile, scratch);
 }
 
 template <class T>
-void Tiles<T>::run_by_units(std::size_t start, std::size_t end, StepRows<T>& rows, T* scratch) const {
+void Tiles<T>::run_by_units(Range section, StepRows<T>& rows, T* scratch) const {
+  const Loop loop = plan_.steps[section.start].place.loop;
+  for (std::size_t iteration = 0; iteration < loop.iterations(); ++iteration) {
+    rows.time = loop.time_of(iteration);
+    run_steps_by_units(section.start, section.start + section.count, rows, scratch);
+  }
+}
+
+template <class T>
+void Tiles<T>::run_steps_by_units(std::size_t start, std::size_t end, StepRows<T>& rows, T* scratch) const {
   const Range whole{rows.first, rows.rows};
   SlotPointers<T> slots;
   for (std::size_t run_end = 0; start < end; start = run_end) {
@@ -153,10 +181,12 @@ void Tiles<T>::set_lanes(StepRows<T>& rows, std::size_t lanes, T* scratch) const
 }
 
 template <class T>
-void Tiles<T>::run_in_lanes(std::size_t start, std::size_t end, StepRows<T>& rows, T* scratch) const {
+void Tiles<T>::run_in_lanes(Range section, StepRows<T>& rows, T* scratch) const {
   const std::array<T, 2> scalars = rows.scalars();
+  const T* const past = static_cast<const T*>(rows.job->past);
   const jit::TileArguments arguments{{scratch},
                                      {rows.weights},
+                                     {past == nullptr ? nullptr : past + rows.first},
                                      {scalars.data()},
                                      {rows.gradient},
                                      {.iterations = rows.rows},
@@ -164,15 +194,20 @@ void Tiles<T>::run_in_lanes(std::size_t start, std::size_t end, StepRows<T>& row
   const auto width =
       static_cast<std::size_t>(std::countr_zero(rows.tile_lanes) - std::countr_zero(sizes_.lanes));
   const LaneCode& code = lane_code_[width].get([&] { return generate_lanes(rows.tile_lanes); });
-  for (std::size_t index = start; index < end; ++index) {
-    if (const auto& run = code.runs[index]; run.kernel != none) {
-      code.module->call(run.kernel, &arguments.scratch);
-      index = run.end - 1;
-      continue;
+  if (const auto& run = code.runs[section.start]; run.whole_loop) return code.module->call(run.kernel, &arguments.scratch);
+  const Loop loop = plan_.steps[section.start].place.loop;
+  for (std::size_t iteration = 0; iteration < loop.iterations(); ++iteration) {
+    rows.time = loop.time_of(iteration);
+    for (std::size_t index = section.start; index < section.start + section.count; ++index) {
+      if (const auto& run = code.runs[index]; run.kernel != none) {
+        code.module->call(run.kernel, &arguments.scratch);
+        index = run.end - 1;
+        continue;
+      }
+      rows.in = addresses(scratch) + first_uses_[2 * index];
+      rows.out = addresses(scratch) + first_uses_[2 * index + 1];
+      steps_.run(index, rows);
     }
-    rows.in = addresses(scratch) + first_uses_[2 * index];
-    rows.out = addresses(scratch) + first_uses_[2 * index + 1];
-    steps_.run(index, rows);
   }
 }
 

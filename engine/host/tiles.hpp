@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "core/lazy.hpp"
-#include "host/jit/tile_code.hpp"
+#include "host/jit/row_code.hpp"
 #include "host/steps.hpp"
 
 namespace flatnet::host {
@@ -22,11 +22,12 @@ class Tiles {
   /// `StepRows::may_share`.
   void run(const Job& job, Range rows, std::size_t copy, T* scratch, bool may_share = false) const;
   /// Runs one row through the plan's single-row kernel. Returns false if the plan has none.
-  bool run_row(const T* inputs, T* outputs, T* derivatives, T* scratch) const {
+  bool run_row(const T* inputs, T* outputs, T* derivatives, T* scratch, void* past = nullptr) const {
     const RowCode& code = row_code();
     if (code.kernel == none) return false;
     const jit::TileArguments arguments{.scratch = {scratch},
                                        .weights = {weights_.row<T>()},
+                                       .past = {past},
                                        .inputs = {inputs},
                                        .outputs = {outputs},
                                        .derivatives = {derivatives}};
@@ -49,6 +50,7 @@ class Tiles {
     struct Run {
       std::size_t end = 0;
       std::size_t kernel = none;
+      bool whole_loop = false;  ///< The kernel runs all the iterations of a loop.
     };
     std::unique_ptr<jit::Module> module;
     std::vector<Run> runs;  ///< For each step, the run that starts with it.
@@ -60,10 +62,12 @@ class Tiles {
   [[nodiscard]] std::unique_ptr<RowCode> generate_row() const;
   [[nodiscard]] std::unique_ptr<LaneCode> generate_lanes(std::size_t tile_lanes) const;
   [[nodiscard]] std::size_t lanes_for(std::size_t rows) const;
-  void run_by_units(std::size_t start, std::size_t end, StepRows<T>& rows, T* scratch) const;
+  void run_steps_by_units(std::size_t start, std::size_t end, StepRows<T>& rows, T* scratch) const;
   void set_lanes(StepRows<T>& rows, std::size_t lanes, T* scratch) const;
   [[nodiscard]] T** addresses(T* scratch) const { return reinterpret_cast<T**>(scratch + addresses_start_); }
-  void run_in_lanes(std::size_t start, std::size_t end, StepRows<T>& rows, T* scratch) const;
+  /// Both run all the iterations of one section of the plan.
+  void run_by_units(Range section, StepRows<T>& rows, T* scratch) const;
+  void run_in_lanes(Range section, StepRows<T>& rows, T* scratch) const;
 
   const Plan& plan_;
   VectorSizes sizes_;

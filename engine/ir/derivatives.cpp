@@ -201,6 +201,33 @@ Value cotangent_of(Graph& graph, Value y, std::size_t k, Value cotangent) {
       graph[y].primitive);
 }
 
+/// A cell's gate is a dense product of the step's values joined to the state. If only some of those parts vary,
+/// this hands each of them its cotangent, from its own rows of the matrix, and returns true.
+bool hand_to_varying_parts(Graph& graph, Value y, const std::vector<bool>& varies,
+                           std::vector<Value>& cotangents) {
+  const auto* const product = graph[y].as<Contract>();
+  if (product == nullptr || graph[y].steps == 0 || product->role != Contract::Role::forward ||
+      !product->geometry.is_dense())
+    return false;
+  const Node& joined = graph[graph[y].operands[0]];
+  if (!joined.as<Copy>() || std::ranges::all_of(joined.operands, [&](Value each) { return varies[each]; }))
+    return false;
+  const std::vector<Piece>& pieces = joined.as<Copy>()->pieces;
+  for (std::size_t k = 0; k < pieces.size(); ++k) {
+    if (pieces[k].runs != 1 || pieces[k].length != graph.width(joined.operands[k])) return false;
+  }
+  for (std::size_t k = 0; k < pieces.size(); ++k) {
+    const Value part = joined.operands[k];
+    if (!varies[part]) continue;
+    Contract back = *product;
+    back.role = Contract::Role::transposed;
+    back.weights += pieces[k].to.offset * back.geometry.filters;
+    back.geometry.channels = pieces[k].length;
+    cotangents[part] = sum_of(graph, cotangents[part], graph.add(back, {cotangents[y]}, pieces[k].length));
+  }
+  return true;
+}
+
 bool has_trainable_weights(const Node& node) {
   return (node.as<Parameter>() && node.as<Parameter>()->trainable) ||
          (node.as<Contract>() && node.as<Contract>()->trainable) ||
@@ -317,7 +344,9 @@ Value vjp(Graph& graph, Value y, Value cotangent, By by) {
     if (handed_back.contains(value)) graph.feed_back(handed_back[value], cotangents[value]);
     if (by.weights && has_trainable_weights(node))
       add_to_gradient(graph, node, cotangents[value], by.each_row);
-    for (std::size_t k = 0; k < node.operands.size(); ++k) {
+    // A part of a matrix can have no gradient of its own, so only the last pass, by the weights, takes parts.
+    const bool handed = by.weights && hand_to_varying_parts(graph, value, varies, cotangents);
+    for (std::size_t k = 0; !handed && k < node.operands.size(); ++k) {
       Value& total = cotangents[node.operands[k]];
       if (varies[node.operands[k]])
         total = sum_of(graph, total, cotangent_of(graph, value, k, cotangents[value]));

@@ -91,6 +91,7 @@ std::string primitive_text(const Primitive& primitive, const std::vector<std::st
                                fmt::format("{} steps", p.steps), named(p.order, {"forward", "backward", ""}),
                                p.next == none ? "" : fmt::format("of %{}", p.next)});
       },
+      [](const Delay& p) { return fmt::format("delay[{} rows]", p.lag); },
       [](const Corners& p) { return tagged("corners", {text_of(p.levels)}); },
       [](const Lookup& p) {
         return fmt::format("lookup[{}, {} bags of {}, entries {}, {}]",

@@ -1,6 +1,7 @@
 #include "network/network_graph.hpp"
 
 #include "expr/activation.hpp"
+#include "network/delay_lines.hpp"
 #include "network/layers.hpp"
 
 namespace flatnet {
@@ -34,6 +35,7 @@ NetworkGraph::NetworkGraph(ir::Graph& graph, const FlatNetwork& network, const O
       activations[index] = network.layers[index].activation;
   }
   if (options.moves_relus) move_relus_after_pools(network, activations);
+  const DelayLines lines = delay_lines(network);
   for (std::size_t index = 0; index < values_.size(); ++index) {
     const Layer& layer = network.layers[index];
     const LayerType& type = type_of(layer.kind);
@@ -41,7 +43,10 @@ NetworkGraph::NetworkGraph(ir::Graph& graph, const FlatNetwork& network, const O
     const bool trainable = is_trained(layer.tied != 0 ? network.layers[layer.tied] : layer);
     const bool looks_up = options.reads_non_zeros && takes_non_zeros(network, index);
     LayerContext context{graph, network, values_, index, trainable, options.drops, looks_up};
-    values_[index] = type.graph(context);
+    const bool delays_rows = layer.kind == LayerKind::delay && context.steps() == 0;
+    values_[index] =
+        delays_rows ? Layouts{.planar = graph.add(lines.of_layers[index], {context.planar()}, context.shape.size())}
+                    : type.graph(context);
     if (activations[index] == Activation()) continue;
     graph.begin_part(index, expr::describe(activations[index]));
     values_[index] = {.interleaved = graph.map(expr::compile(activations[index]),

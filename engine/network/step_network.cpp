@@ -13,7 +13,7 @@ bool remembers(const Layer& layer) {
 }
 
 /// After `last_step` a stream gives what the window would give if it ended at the present step.
-void check_causal(const FlatNetwork& network, std::size_t index) {
+void check_layer_is_causal(const FlatNetwork& network, std::size_t index) {
   const Layer& layer = network.layers[index];
   const auto is_plain = [&](std::size_t source) { return network.layer_shapes[source].steps == 0; };
   const char* reason = nullptr;
@@ -27,10 +27,22 @@ void check_causal(const FlatNetwork& network, std::size_t index) {
 
 }  // namespace
 
+std::vector<Memory> memories_of(const FlatNetwork& network) {
+  std::vector<Memory> memories;
+  for (std::size_t index = 1; network.layer_shapes[0].steps > 0 && index < network.layers.size(); ++index) {
+    check_layer_is_causal(network, index);
+    const Layer& layer = network.layers[index];
+    if (remembers(layer))
+      memories.push_back(
+          {network.layer_shapes[index].step().size(), layer.kind == LayerKind::delay ? layer.steps : 1});
+  }
+  return memories;
+}
+
 StepNetwork step_network(const Network& network) {
   const FlatNetwork& flat = network.flat();
   if (flat.layer_shapes[0].steps == 0) return {network};
-  std::vector<Memory> memories;
+  std::vector<Memory> memories = memories_of(flat);
   std::vector<Layer> layers(1);
   std::size_t taken = 0;
   const auto add = [&](Layer layer) {
@@ -46,12 +58,7 @@ StepNetwork step_network(const Network& network) {
   };
   std::vector<std::size_t> numbers(flat.layers.size());
   for (std::size_t index = 1; index < flat.layers.size(); ++index) {
-    check_causal(flat, index);
-    const Layer& layer = flat.layers[index];
-    if (!remembers(layer)) continue;
-    numbers[index] = take_inputs(flat.layer_shapes[index].step());
-    memories.push_back(
-        {flat.layer_shapes[index].step().size(), layer.kind == LayerKind::delay ? layer.steps : 1});
+    if (remembers(flat.layers[index])) numbers[index] = take_inputs(flat.layer_shapes[index].step());
   }
   const std::size_t memory_width = taken;
   numbers[0] = take_inputs(flat.layer_shapes[0].step());

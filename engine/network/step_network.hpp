@@ -11,6 +11,8 @@ namespace flatnet {
 struct Memory {
   std::size_t width = 0;
   std::size_t delay = 1;
+
+  bool operator==(const Memory&) const = default;
 };
 
 /// `network` has no sequence. Its inputs are the memories in turn and then a step's values, and its outputs
@@ -21,8 +23,9 @@ struct StepNetwork {
   std::size_t memory_width = 0;  ///< Of all the memories together.
 };
 
-/// Throws an error that names a layer if a step depends on later steps. A network whose input is no sequence
-/// is its own step.
+/// Both throw an error that names a layer if a step depends on later steps. A network whose input is no sequence
+/// is its own step, and remembers nothing.
+std::vector<Memory> memories_of(const FlatNetwork& network);
 StepNetwork step_network(const Network& network);
 
 }  // namespace flatnet

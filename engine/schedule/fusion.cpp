@@ -156,7 +156,7 @@ class Fusion {
             [](const ir::Scalar&) {}, [](const ir::Parameter&) {}, [](const ir::Broadcast&) {},
             [&](const ir::Load& each) { as_it_is(each); }, [&](const ir::Store& each) { as_it_is(each); },
             [&](const ir::Mask& each) { as_it_is(each); }, [&](const ir::Constant& each) { as_it_is(each); },
-            [&](const ir::Corners& each) { as_it_is(each); },
+            [&](const ir::Corners& each) { as_it_is(each); }, [&](const ir::Delay& each) { as_it_is(each); },
             [&](const ir::Accumulate& each) {
               as_it_is(ir::Accumulate{{plan_.place_in_copy(each.weights.start), each.weights.count}});
             },

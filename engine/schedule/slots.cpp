@@ -50,6 +50,25 @@ std::vector<std::size_t> values_of(const Step& step) {
   return values;
 }
 
+/// The host's generated code reads a copy's source in place of the copy, for as long as the source is not
+/// overwritten. So the source keeps its slot until the copy's last use. Returns, for each step, the values whose
+/// slots are kept until then.
+std::vector<std::vector<std::size_t>> keep_sources_of_copies(const Plan& plan,
+                                                             std::vector<std::size_t>& last_use) {
+  std::vector<std::vector<std::size_t>> kept(plan.steps.size());
+  if (!plan.is_for_host() || plan.path() != Path::fused || std::ranges::any_of(plan.steps, &Step::slides))
+    return kept;
+  for (std::size_t index = plan.steps.size(); index-- > 0;) {
+    const Step& step = plan.steps[index];
+    if (!step.is_plain_copy()) continue;
+    const std::size_t end = last_use[step.out[0].slot];
+    if (end == none || end <= last_use[step.in[0].slot]) continue;
+    last_use[step.in[0].slot] = end;
+    kept[end].push_back(step.in[0].slot);
+  }
+  return kept;
+}
+
 }  // namespace
 
 void run_images_by_row(Plan& plan) {
@@ -96,6 +115,10 @@ std::vector<std::size_t> last_uses(const Plan& plan) {
 
 void share_slots(Plan& plan) {
   std::vector<std::size_t> last_use = last_uses(plan);
+  for (std::size_t index = 0; index < plan.steps.size(); ++index) {
+    for (SlotUse& use : plan.steps[index].in) use.last = last_use[use.slot] == index;
+  }
+  const std::vector<std::vector<std::size_t>> kept = keep_sources_of_copies(plan, last_use);
   // The groups of a GPU's launch may be at different steps, so a row must have one place in a slot.
   SlotPool pool(plan.is_gpu_style());
   std::vector<std::size_t> slot_of(plan.slots.size(), none);
@@ -112,7 +135,8 @@ void share_slots(Plan& plan) {
       slot_of[result.slot] = slot_of[spent->slot];
       last_use[spent->slot] = none;
     }
-    const std::vector<std::size_t> values = values_of(step);
+    std::vector<std::size_t> values = values_of(step);
+    std::ranges::copy(kept[index], std::back_inserter(values));
     for (const std::size_t value : values) {
       // A loop fills a sequence over all its iterations, so no earlier step of the loop may share that slot.
       const bool fills = step.is_timed() && step.as<ir::Piece>()->to.per_step > 0;

@@ -74,13 +74,14 @@ struct Scatter {
 
 using Operation = std::variant<ir::Load, ir::Store, ir::Constant, ir::Mask, ir::Accumulate, ir::Transpose,
                                ir::Piece, ir::Gather, ir::Corners, ir::Lookup, FusedMap, FusedProduct,
-                               FusedPool, ScatterOperand, Transfer>;
+                               FusedPool, ir::Delay, ScatterOperand, Transfer>;
 
 /// A step's use of a slot. The step's rows may be narrower than the slot.
 struct SlotUse {
   std::size_t slot = none;
   std::size_t width = 0;
   std::size_t padding = 0;  ///< After each row, in a GPU's tile.
+  bool last = false;        ///< No later step reads this value, not even in a later iteration.
 
   [[nodiscard]] std::size_t pitch() const { return width + padding; }
 };
@@ -148,6 +149,11 @@ struct Step {
   /// Whether it copies one step out of a sequence or into one, and so depends on the time.
   [[nodiscard]] bool is_timed() const {
     return as<ir::Piece>() && as<ir::Piece>()->from.per_step + as<ir::Piece>()->to.per_step > 0;
+  }
+  /// Whether it copies one run of elements to a fixed place. The host's generated code skips such a copy where
+  /// it can, and reads the source in its place.
+  [[nodiscard]] bool is_plain_copy() const {
+    return as<ir::Piece>() && as<ir::Piece>()->runs == 1 && as<ir::Piece>()->to.per_step == 0;
   }
   /// Whether it slides a window over an image, as a convolution or a pool does.
   [[nodiscard]] bool slides() const {

@@ -25,6 +25,7 @@ class ProductWriter {
     Addresses at{p_.left, p_.right, p_.bias};
     for (const Cursor& other : p_.extra_inputs) at.push_back(other.start);
     at.insert(at.end(), p_.results.begin(), p_.results.end());
+    for (const Segment& segment : p_.segments) at.push_back(segment.start);
     const Cursors cursors = with_steps(at, p_.depthwise ? 1 : 0, std::max<std::size_t>(1, p_.packed_depth),
                                        p_.bias_by_row ? 0 : 1, 1);
     kernel_.for_chunks(p_.columns, width, cursors, [&](const Addresses& first, std::size_t columns) {
@@ -36,7 +37,8 @@ class ProductWriter {
   }
 
  private:
-  /// The order of a list of addresses. From `first_elementwise` on come the extra inputs, then the results.
+  /// The order of a list of addresses. From `first_elementwise` on come the extra inputs, the results, and
+  /// the segments.
   enum Operand : std::uint8_t { left, right, bias, first_elementwise };
 
   struct Tile {
@@ -47,11 +49,12 @@ class ProductWriter {
   };
 
   /// Pairs each of a list of addresses with its operand's step.
-  static Cursors with_steps(const Addresses& at, std::size_t by_left, std::size_t by_right,
-                            std::size_t by_bias, std::size_t by_elementwise) {
+  [[nodiscard]] Cursors with_steps(const Addresses& at, std::size_t by_left, std::size_t by_right,
+                                   std::size_t by_bias, std::size_t by_elementwise) const {
     Cursors cursors{{at[left], by_left}, {at[right], by_right}, {at[bias], by_bias}};
-    for (const Address each : std::span(at).subspan(first_elementwise))
-      cursors.push_back({each, by_elementwise});
+    const std::size_t by_segment = p_.bias_by_row ? by_right : by_left;
+    for (std::size_t k = first_elementwise; k < at.size(); ++k)
+      cursors.push_back({at[k], k + p_.segments.size() < at.size() ? by_elementwise : by_segment});
     return cursors;
   }
 
@@ -118,14 +121,15 @@ class ProductWriter {
   }
 
   /// Records the loop over `depth` for one tap.
-  void add_tap(const Cursors& cursors, const Tile& tile, std::size_t tap, const std::vector<Id>& sums) {
+  void add_tap(const Cursors& cursors, std::size_t depth, const Tile& tile, std::size_t tap,
+               const std::vector<Id>& sums) {
     if (p_.depth_argument != none)
       return kernel_.repeat_by_argument(p_.depth_argument, cursors,
                                         [&](const Addresses& at) { add_products(at, tile, tap, sums); });
     const std::size_t size = tile.rows * tile.vectors;
-    const std::size_t unrolled = ceil_div(unrolled_products, size);
-    const std::size_t chunk = p_.depth < 2 * unrolled ? p_.depth : unrolled;
-    kernel_.for_chunks(p_.depth, chunk, cursors, [&](Addresses at, std::size_t count) {
+    const std::size_t unrolled = round_up(ceil_div(unrolled_products, size), sums.size() / size);
+    const std::size_t chunk = depth < 2 * unrolled ? depth : unrolled;
+    kernel_.for_chunks(depth, chunk, cursors, [&](Addresses at, std::size_t count) {
       for (std::size_t k = 0; k < count; ++k) {
         add_products(at, tile, tap, std::span(sums).subspan(k * size % sums.size(), size));
         for (std::size_t side = 0; side < at.size(); ++side) at[side] = at[side] + cursors[side].step;
@@ -133,12 +137,7 @@ class ProductWriter {
     });
   }
 
-  void tile(const Addresses& at, const Tile& tile) {
-    std::vector<Id> sums = start_sums(at[bias], tile);
-    const std::size_t size = sums.size();
-    // Split-K: further sets of sums, which consecutive k take round-robin.
-    while (p_.any_order && sums.size() + size <= sums_in_flight && sums.size() / size < p_.depth / 4)
-      std::ranges::copy(start_sums({}, tile), std::back_inserter(sums));
+  void add_window(const Addresses& at, const Tile& tile, const std::vector<Id>& sums) {
     const Cursors by_k = cursors_along_k(at, tile);
     Cursors by_window_row = by_k;
     for (Cursor& cursor : by_window_row) cursor.step *= taps() * p_.depth;
@@ -149,9 +148,32 @@ class ProductWriter {
         for (std::size_t side = 0; side < cursors.size(); ++side)
           cursors[side].start =
               window_row[side] + tap * (side == 0 ? p_.left_across_step : p_.depth * cursors[side].step);
-        add_tap(cursors, tile, tap, sums);
+        add_tap(cursors, p_.depth, tile, tap, sums);
       }
     });
+  }
+
+  void add_segments(const Addresses& at, const Tile& tile, const std::vector<Id>& sums) {
+    Cursors cursors = cursors_along_k(at, tile);
+    const Address* start = &at[at.size() - p_.segments.size()];
+    for (const Segment& segment : p_.segments) {
+      if (!p_.bias_by_row) cursors[0] = {*start, segment.step};
+      for (std::size_t v = 0; p_.bias_by_row && v < tile.vectors; ++v)
+        cursors[1 + v] = {*start + v * lanes_, segment.step};
+      add_tap(cursors, segment.units, tile, 0, sums);
+      for (Cursor& cursor : cursors) cursor.start = cursor.start + segment.units * cursor.step;
+      ++start;
+    }
+  }
+
+  void tile(const Addresses& at, const Tile& tile) {
+    std::vector<Id> sums = start_sums(at[bias], tile);
+    const std::size_t size = sums.size();
+    // Split-K: further sets of sums, which consecutive k take round-robin.
+    while (p_.any_order && sums.size() < sums_in_flight && sums.size() / size < p_.depth / 4 &&
+           sums.size() + size <= target_.registers() * 3 / 4)
+      std::ranges::copy(start_sums({}, tile), std::back_inserter(sums));
+    p_.segments.empty() ? add_window(at, tile, sums) : add_segments(at, tile, sums);
     for (std::size_t k = sums.size(); k-- > size;) {
       // The splits are added up as a binary tree.
       Id& earlier = sums[(k / size - 1) / 2 * size + k % size];
@@ -206,6 +228,18 @@ class ProductWriter {
 
 }  // namespace
 
+std::vector<Segment> part_of(std::span<const Segment> segments, Range units) {
+  std::vector<Segment> part;
+  std::size_t first = 0;
+  for (const Segment& segment : segments) {
+    const std::size_t start = std::max(first, units.start);
+    const std::size_t end = std::min(first + segment.units, units.start + units.count);
+    if (start < end) part.push_back({segment.start + (start - first) * segment.step, segment.step, end - start});
+    first += segment.units;
+  }
+  return part;
+}
+
 void write_product(Kernel& kernel, const Product& product) { ProductWriter(kernel, product).run(); }
 
 void write_dense_product(Kernel& kernel, const Product& product) {
@@ -215,6 +249,7 @@ void write_dense_product(Kernel& kernel, const Product& product) {
     pass.depth = std::min(pass_depth, product.depth - first);
     pass.left = product.left + first * product.left_depth_step;
     pass.first_k = first;
+    pass.segments = part_of(product.segments, {first, pass.depth});
     pass.accumulates = first > 0;
     if (pass.accumulates) pass.bias = {};
     if (first + pass_depth < product.depth) {

@@ -6,6 +6,16 @@
 
 namespace flatnet::host::jit {
 
+/// Some neighbouring units of a value, which lie `step` elements apart.
+struct Segment {
+  Address start;
+  std::size_t step = 1;
+  std::size_t units = 0;
+};
+
+/// Returns the segments that hold a range of the units.
+std::vector<Segment> part_of(std::span<const Segment> segments, Range units);
+
 /// results[row][column] = epilogue(bias + the sum over k of left[row][k] * right[k][column]).
 ///
 /// A vector holds neighbouring columns. For a dense layer, k runs over `depth`. For a convolution, the rows
@@ -34,6 +44,10 @@ struct Product {
   std::size_t right_step = 0;    ///< From one k to the next, unless `right` is packed.
   std::size_t packed_depth = 0;  ///< If above 0, `right` is packed in panels of this depth.
   std::size_t first_k = 0;       ///< The row of `right` at which the sum starts.
+
+  /// If there are any, the operand that is not the weights lies in these segments, which cover `depth` in turn.
+  /// That operand is `right` if the biases go by row, and otherwise `left`.
+  std::vector<Segment> segments{};
 
   Address bias{};
   bool bias_by_row = false;

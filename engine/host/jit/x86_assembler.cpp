@@ -240,8 +240,18 @@ class KernelAssembler final : Registers::Mover {
     pointers_.forget_rax();
   }
 
+  /// So many values fill a shorter register. They then need no mask, which would make a load wait until an earlier
+  /// store had reached the cache.
+  [[nodiscard]] bool is_short_vector(std::size_t count) const {
+    return count * size_of(target_.type) == 16 || count * size_of(target_.type) == 32;
+  }
+  [[nodiscard]] Xmm shortened(const Xmm& vector, std::size_t count) const {
+    return count * size_of(target_.type) == 16 ? Xmm(vector.getIdx()) : Xmm(vector.getIdx(), Operand::YMM, 256);
+  }
+
   void load_part(Address from, std::size_t count) {
     const Xmm to = result();
+    if (is_short_vector(count)) return code_.vmovups(shortened(to, count), ptr[pointers_.resolve(from)]);
     avx512_ ? mask_lanes(count) : code_.vmovups(to, mask_of(count));
     const Xbyak::Address source = ptr[pointers_.resolve(from)];
     avx512_ ? TYPED(vmovu, to | k2 | T_z, source) : TYPED(vmaskmov, to, to, source);
@@ -251,6 +261,7 @@ class KernelAssembler final : Registers::Mover {
     registers_.make_deferred_loads();
     const Xmm from = in_register(value);
     if (count == target_.lanes) return code_.vmovups(ptr[pointers_.resolve(to)], from);
+    if (is_short_vector(count)) return code_.vmovups(ptr[pointers_.resolve(to)], shortened(from, count));
     if (avx512_ && count > 1) {
       mask_lanes(count);
       return TYPED(vmovu, ptr[pointers_.resolve(to)] | k2, from);

@@ -31,6 +31,7 @@
 #include "network/features.hpp"
 #include "network/layers.hpp"
 #include "network/row_formulas.hpp"
+#include "network/step_network.hpp"
 #include "opencl/opencl.hpp"
 #include "opencl/process.hpp"
 #include "opencl/runtime.hpp"

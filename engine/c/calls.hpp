@@ -22,6 +22,9 @@ struct flatnet_model {  // NOLINT(readability-identifier-naming)
       : flatnet_model(std::make_shared<flatnet::StoredNetwork>(std::move(whole)), chosen) {}
 
   const flatnet::Evaluator& batches() const;
+  /// Throws if the model is only meant for streams, since other calls would start each row from an empty
+  /// state.
+  void check_rows_are_independent() const;
 
   std::shared_ptr<const flatnet::StoredNetwork> network;
   std::size_t inputs;

@@ -3,6 +3,7 @@
 #include "core/float_environment.hpp"
 #include "flatnet/files.hpp"
 #include "formats/layer_spec.hpp"
+#include "network/step_network.hpp"
 
 namespace flatnet::c {
 namespace {
@@ -10,6 +11,7 @@ namespace {
 const RowEvaluator& row_evaluator(const flatnet_model* model) {
   return given(model, "model")->rows.get([&] {
     const flatnet::platform::NoCancellation whole;
+    model->check_rows_are_independent();
     return std::make_unique<RowEvaluator>(model->network);
   });
 }
@@ -62,11 +64,18 @@ flatnet_model::flatnet_model(std::shared_ptr<const StoredNetwork> stored, const 
       outputs(network->outline().outputs()),
       device(chosen) {
   // An OpenCL device may refuse the network, and the caller should hear of that now.
-  if (!runs_on_host(device)) batches();
+  if (!runs_on_host(device) && !has_state_but_no_window(network->outline().flat())) batches();
+}
+
+void flatnet_model::check_rows_are_independent() const {
+  if (has_state_but_no_window(network->outline().flat()))
+    fail<UsageError>(
+        "the model has a state and takes one step at a time, so it needs a stream; see flatnet_stream_new");
 }
 
 const Evaluator& flatnet_model::batches() const {
   return batches_.get([&] {
+    check_rows_are_independent();
     // Threads that arrive together share one evaluator, so that they do not each pack the weights.
     const std::scoped_lock lock(mutex_);
     if (!first_batches_) first_batches_.emplace(network, DeviceShares({device}), Schedule{});

@@ -78,7 +78,8 @@ using namespace flatnet::c;  // NOLINT(google-build-using-namespace)
 int flatnet_trainer_new(const flatnet_model* model, const flatnet_train_options* options,
                         flatnet_trainer** trainer) {
   return make_handle(__func__, trainer, "trainer", [&] {
-    Network network = given(model, "model")->network->whole();
+    given(model, "model")->check_rows_are_independent();
+    Network network = model->network->whole();
     const DType type = network.precision();
     const DefaultVectorFloats floats;
     Trainer made = from_arguments([&] {

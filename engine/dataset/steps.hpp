@@ -48,12 +48,4 @@ inline Tensor counted_steps(const Tensor& rows, const Tensor& weights, std::size
   return by_step(rows.to(Device::host()), steps).with_rows(counted);
 }
 
-/// Whether the network takes one step at a time and remembers the earlier ones, as an Elman network does. Its
-/// rows are meant as the steps of a stream, and an evaluator would start each of them from an empty state.
-inline bool has_state_but_no_window(const FlatNetwork& network) {
-  return network.layer_shapes[0].steps == 1 && std::ranges::any_of(network.layers, [](const Layer& layer) {
-           return layer.kind == LayerKind::state || layer.kind == LayerKind::delay;
-         });
-}
-
 }  // namespace flatnet

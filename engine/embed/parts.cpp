@@ -2,7 +2,7 @@
 
 #include "core/fail.hpp"
 #include "expr/parse.hpp"
-#include "network/streaming.hpp"
+#include "network/step_network.hpp"
 
 namespace flatnet::embed {
 namespace {
@@ -28,7 +28,7 @@ Parts::Parts(const Network& network, std::string_view given_name)
   sizes = fmt::format("#define {0}_INPUTS {1}\n#define {0}_OUTPUTS {2}\n#define {0}_WEIGHTS {3}\n", capitals,
                       network.inputs(), network.outputs(), network.flat().weights.size());
   const std::string arrays = fmt::format("const {0}* inputs, {0}* outputs", real);
-  if (!has_state_and_no_window(network)) {
+  if (!has_state_but_no_window(network.flat())) {
     row_functions.push_back(planned(network, "run", arrays, Purpose::outputs));
     row_functions.push_back(
         planned(network, "jacobian", fmt::format("{}, {}* jacobian", arrays, real), Purpose::jacobian));

@@ -1,5 +1,5 @@
-// Many streams side by side, as the rows of a batch of the network of one step. The state stays on the device, and
-// a call's inputs and outputs are copied in long pieces, so the steps in between only queue work.
+// Many streams side by side, as the rows of a batch of the network of one step. The state stays on the
+// device, and a call's inputs and outputs are copied in long pieces, so the steps in between only queue work.
 #include "core/basics.hpp"
 #include "evaluate/stream_engine.hpp"
 #include "flatnet/evaluator.hpp"
@@ -25,8 +25,12 @@ class BatchStream final : public StreamEngine {
     }
   }
 
-  void run(const float* inputs, float* outputs, std::size_t steps) override { run_steps(inputs, outputs, steps); }
-  void run(const double* inputs, double* outputs, std::size_t steps) override { run_steps(inputs, outputs, steps); }
+  void run(const float* inputs, float* outputs, std::size_t steps) override {
+    run_steps(inputs, outputs, steps);
+  }
+  void run(const double* inputs, double* outputs, std::size_t steps) override {
+    run_steps(inputs, outputs, steps);
+  }
 
   void reset(Range streams) override {
     const auto clear = [&](const Tensor& all) {
@@ -62,7 +66,9 @@ class BatchStream final : public StreamEngine {
     }
   };
 
-  [[nodiscard]] Tensor zeros(std::size_t columns) const { return Tensor::zeros({count_, columns}, type_, device_); }
+  [[nodiscard]] Tensor zeros(std::size_t columns) const {
+    return Tensor::zeros({count_, columns}, type_, device_);
+  }
 
   /// Calls `visit` with each part of the state, and with that part's place in the caller's array.
   template <class Visit>
@@ -74,7 +80,8 @@ class BatchStream final : public StreamEngine {
       visit(own, callers.view({}, {std::exchange(column, column + own.columns()), own.columns()}));
     };
     for (const Ring& ring : rings_) {
-      visit_next(ring.delay == 1 ? row_.view({}, ring.columns) : ring.steps(ring.oldest, ring.delay - ring.oldest));
+      visit_next(ring.delay == 1 ? row_.view({}, ring.columns)
+                                 : ring.steps(ring.oldest, ring.delay - ring.oldest));
       if (ring.oldest > 0) visit_next(ring.steps(0, ring.oldest));
     }
   }
@@ -85,7 +92,8 @@ class BatchStream final : public StreamEngine {
       if (ring.delay > 1) row_.view({}, ring.columns).copy_from(ring.steps(ring.oldest, 1));
     }
     row_.view({}, {memory_width_, inputs_}).copy_from(inputs);
-    evaluator_.run(row_.view({}, {0, memory_width_ + inputs_}), next_row_.view({}, {0, memory_width_ + outputs_}));
+    evaluator_.run(row_.view({}, {0, memory_width_ + inputs_}),
+                   next_row_.view({}, {0, memory_width_ + outputs_}));
     std::swap(row_, next_row_);
     outputs.copy_from(row_.view({}, {memory_width_, outputs_}));
     for (Ring& ring : rings_) {
@@ -97,9 +105,10 @@ class BatchStream final : public StreamEngine {
   template <class Given>
   void run_steps(const Given* from, Given* to, std::size_t steps) {
     if (steps == 0) return;
-    const Tensor all_inputs =
-        Tensor::over(std::span(const_cast<Given*>(from), count_ * steps * inputs_), {count_, steps * inputs_});
-    const Tensor all_outputs = Tensor::over(std::span(to, count_ * steps * outputs_), {count_, steps * outputs_});
+    const Tensor all_inputs = Tensor::over(std::span(const_cast<Given*>(from), count_ * steps * inputs_),
+                                           {count_, steps * inputs_});
+    const Tensor all_outputs =
+        Tensor::over(std::span(to, count_ * steps * outputs_), {count_, steps * outputs_});
     const bool in_place = device_.info().kind == DeviceKind::host && type_ == dtype_of<Given> && from != to;
     constexpr std::size_t piece_values = std::size_t{1} << 22;
     const std::size_t piece = std::max<std::size_t>(1, piece_values / (count_ * std::max(inputs_, outputs_)));

@@ -1,5 +1,5 @@
-// One stream on the host, of a network without a recurrence. It takes a block of steps through the network as the
-// rows of a tile. network/delay_lines.hpp explains how a step finds the earlier ones.
+// One stream on the host, of a network without a recurrence. It takes a block of steps through the network as
+// the rows of a tile. network/delay_lines.hpp explains how a step finds the earlier ones.
 #include "evaluate/row_program.hpp"
 #include "evaluate/stream_engine.hpp"
 #include "network/delay_lines.hpp"
@@ -17,12 +17,14 @@ class BlockStream final : public SingleStream<BlockStream<T>> {
         lines_(delay_lines(plan_.network)),
         inputs_(plan_.network.layer_counts.front()),
         outputs_(plan_.network.layer_counts.back()),
-        // The past is copied back to the start when it has slid this far, which costs one value for each step.
+        // The past is copied back to the start when it has slid this far, which costs one value for each
+        // step.
         slide_(round_up(lines_.size + 1, delay_line_block)),
         start_(memory_.get<T>(lines_.size + slide_ + delay_line_block)),
         tile_(tile_memory_.get<T>(tiles_.scratch_elements())),
         converted_(delay_line_block * (inputs_ + outputs_)) {
-    tiles_.load_weights(host_matrix(weights_as<T>(network, weights_), dtype_of<T>, {1, plan_.weight_count()}));
+    tiles_.load_weights(
+        host_matrix(weights_as<T>(network, weights_), dtype_of<T>, {1, plan_.weight_count()}));
     std::fill_n(start_, lines_.size + slide_ + delay_line_block, T{0});
     std::fill_n(tile_, tiles_.scratch_elements(), T{0});
     // Each width of tile gets its code and its scratch when it first runs, and a later call may not allocate.
@@ -58,7 +60,8 @@ class BlockStream final : public SingleStream<BlockStream<T>> {
       const ir::Delay& line = lines_.of_layers[layer];
       for (std::size_t age = 0; line.lag > 0 && age < plan_.network.layers[layer].steps; ++age) {
         T* const step = start_ + time_ + line.present - line.lag + age;
-        for (std::size_t unit = 0; unit < plan_.network.layer_counts[layer]; ++unit) visit(step[unit * line.pitch]);
+        for (std::size_t unit = 0; unit < plan_.network.layer_counts[layer]; ++unit)
+          visit(step[unit * line.pitch]);
       }
     }
   }

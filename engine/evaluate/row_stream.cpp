@@ -1,5 +1,5 @@
-// One stream on the host, which runs the network of one step again and again. One row holds the memories and then
-// a step's values. The step's results overwrite that row, so a state needs no copy.
+// One stream on the host, which runs the network of one step again and again. One row holds the memories and
+// then a step's values. The step's results overwrite that row, so a state needs no copy.
 #include "evaluate/row_program.hpp"
 #include "evaluate/stream_engine.hpp"
 

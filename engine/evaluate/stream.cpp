@@ -11,8 +11,8 @@
 namespace flatnet {
 namespace {
 
-/// Whether many steps at once are faster than one at a time. A recurrence forbids that, and an image or a whole
-/// window at each step is work enough by itself.
+/// Whether many steps at once are faster than one at a time. A recurrence forbids that, and an image or a
+/// whole window at each step is work enough by itself.
 bool suits_blocks(const FlatNetwork& network) {
   return (network.layer_shapes[0].steps > 0 || !has_sequences(network)) &&
          std::ranges::none_of(network.layers, [](const Layer& layer) {

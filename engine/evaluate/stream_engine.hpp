@@ -21,8 +21,8 @@ class StreamEngine {
   virtual void write_state(std::span<const double> state) = 0;
 };
 
-/// The base of the engines for one stream on the host. `Own` has `run_steps` for either precision, `clear`, and
-/// `visit_state`, which calls a function with each value of the state in the order that callers see.
+/// The base of the engines for one stream on the host. `Own` has `run_steps` for either precision, `clear`,
+/// and `visit_state`, which calls a function with each value of the state in the order that callers see.
 template <class Own>
 class SingleStream : public StreamEngine {
  public:

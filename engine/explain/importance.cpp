@@ -15,6 +15,7 @@
 #include "explain/row_sample.hpp"
 #include "network/features.hpp"
 #include "network/layers.hpp"
+#include "network/step_network.hpp"
 
 namespace flatnet {
 namespace explain {

@@ -64,7 +64,8 @@ auto Tiles<T>::generate_lanes(std::size_t tile_lanes) const -> std::unique_ptr<L
   const auto add_run = [&](std::size_t start, std::size_t end, bool whole_loop) {
     if (end == start || module.is_full()) return;
     code->runs[start] = {
-        end, jit::add_lane_steps(module, steps.subspan(start, end - start), whole_loop, first_units_, tile_lanes),
+        end,
+        jit::add_lane_steps(module, steps.subspan(start, end - start), whole_loop, first_units_, tile_lanes),
         whole_loop};
   };
   for (const auto [first, count] : plan_.sections) {
@@ -138,7 +139,8 @@ void Tiles<T>::rehearse(const Job& job, T* scratch) const {
   if (row_code().kernel != none) return;
   // The kernels size their scratch as they run.
   StepRows<T> tile{.rows = 1, .job = &job};
-  run_steps_by_units(0, plan_.steps.size() - (plan_.goal.purpose() == Purpose::jacobian ? 1 : 0), tile, scratch);
+  run_steps_by_units(0, plan_.steps.size() - (plan_.goal.purpose() == Purpose::jacobian ? 1 : 0), tile,
+                     scratch);
 }
 
 template <class T>
@@ -194,7 +196,8 @@ void Tiles<T>::run_in_lanes(Range section, StepRows<T>& rows, T* scratch) const 
   const auto width =
       static_cast<std::size_t>(std::countr_zero(rows.tile_lanes) - std::countr_zero(sizes_.lanes));
   const LaneCode& code = lane_code_[width].get([&] { return generate_lanes(rows.tile_lanes); });
-  if (const auto& run = code.runs[section.start]; run.whole_loop) return code.module->call(run.kernel, &arguments.scratch);
+  if (const auto& run = code.runs[section.start]; run.whole_loop)
+    return code.module->call(run.kernel, &arguments.scratch);
   const Loop loop = plan_.steps[section.start].place.loop;
   for (std::size_t iteration = 0; iteration < loop.iterations(); ++iteration) {
     rows.time = loop.time_of(iteration);

@@ -201,8 +201,8 @@ Value cotangent_of(Graph& graph, Value y, std::size_t k, Value cotangent) {
       graph[y].primitive);
 }
 
-/// A cell's gate is a dense product of the step's values joined to the state. If only some of those parts vary,
-/// this hands each of them its cotangent, from its own rows of the matrix, and returns true.
+/// A cell's gate is a dense product of the step's values joined to the state. If only some of those parts
+/// vary, this hands each of them its cotangent, from its own rows of the matrix, and returns true.
 bool hand_to_varying_parts(Graph& graph, Value y, const std::vector<bool>& varies,
                            std::vector<Value>& cotangents) {
   const auto* const product = graph[y].as<Contract>();

@@ -243,8 +243,8 @@ struct Scan {
   std::size_t next = none;
 };
 
-/// Gives the value that its operand had `lag` rows earlier. It is only for a stream on the host, whose rows are
-/// the steps in time. The earlier values are in the job's past, which network/delay_lines.hpp lays out.
+/// Gives the value that its operand had `lag` rows earlier. It is only for a stream on the host, whose rows
+/// are the steps in time. The earlier values are in the job's past, which network/delay_lines.hpp lays out.
 struct Delay {
   std::size_t present = 0;  ///< Where the first row's first element is in the past. The next row follows it.
   std::size_t pitch = 0;    ///< The distance between two elements of one row.
@@ -255,10 +255,12 @@ struct Delay {
 
 /// Code that visits a primitive has a function for each alternative, so a new one does not compile until it
 /// is differentiated, printed and planned.
-using Primitive = std::variant<Load, Scalar, Parameter, Constant, Mask, Store, Accumulate, Map, Broadcast,
-                               Reduction, Transpose, Copy, Gather, Contract, Pool, Corners, Lookup, Scan, Delay>;
+using Primitive =
+    std::variant<Load, Scalar, Parameter, Constant, Mask, Store, Accumulate, Map, Broadcast, Reduction,
+                 Transpose, Copy, Gather, Contract, Pool, Corners, Lookup, Scan, Delay>;
 
-/// The primitives that no derivative passes through. They have no operand or no result, or only serve streams.
+/// The primitives that no derivative passes through. They have no operand or no result, or only serve
+/// streams.
 template <class Kind>
 concept Terminal = std::same_as<Kind, Load> || std::same_as<Kind, Scalar> || std::same_as<Kind, Parameter> ||
                    std::same_as<Kind, Constant> || std::same_as<Kind, Mask> || std::same_as<Kind, Store> ||

@@ -32,7 +32,8 @@ DelayLines delay_lines(const FlatNetwork& network) {
 }
 
 FlatNetwork with_steps_as_rows(const FlatNetwork& network) {
-  if (network.layer_shapes[0].steps == 0) return flatten(network.layer_shapes[0], network.layers, network.precision);
+  if (network.layer_shapes[0].steps == 0)
+    return flatten(network.layer_shapes[0], network.layers, network.precision);
   // Only a sequence may be delayed, so the shapes are worked out with each such layer as a plain copy.
   std::vector<Layer> layers = network.layers;
   for (std::size_t index = 1; index < layers.size(); ++index) {

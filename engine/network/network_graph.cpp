@@ -45,8 +45,9 @@ NetworkGraph::NetworkGraph(ir::Graph& graph, const FlatNetwork& network, const O
     LayerContext context{graph, network, values_, index, trainable, options.drops, looks_up};
     const bool delays_rows = layer.kind == LayerKind::delay && context.steps() == 0;
     values_[index] =
-        delays_rows ? Layouts{.planar = graph.add(lines.of_layers[index], {context.planar()}, context.shape.size())}
-                    : type.graph(context);
+        delays_rows
+            ? Layouts{.planar = graph.add(lines.of_layers[index], {context.planar()}, context.shape.size())}
+            : type.graph(context);
     if (activations[index] == Activation()) continue;
     graph.begin_part(index, expr::describe(activations[index]));
     values_[index] = {.interleaved = graph.map(expr::compile(activations[index]),

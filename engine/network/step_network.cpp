@@ -8,31 +8,36 @@
 namespace flatnet {
 namespace {
 
-bool remembers(const Layer& layer) {
-  return layer.kind == LayerKind::state || layer.kind == LayerKind::delay;
-}
-
-/// After `last_step` a stream gives what the window would give if it ended at the present step.
-void check_layer_is_causal(const FlatNetwork& network, std::size_t index) {
+/// Returns why a layer cannot be streamed, or null if it can. After `last_step` a stream gives what the
+/// window would give if it ended at the present step.
+const char* obstacle_to_streaming(const FlatNetwork& network, std::size_t index) {
   const Layer& layer = network.layers[index];
   const auto is_plain = [&](std::size_t source) { return network.layer_shapes[source].steps == 0; };
-  const char* reason = nullptr;
-  if (network.layer_shapes[index].steps > 0 && std::ranges::any_of(layer.sources, is_plain))
-    reason = "it brings the end of the sequence back to its earlier steps";
-  if (layer.kind == LayerKind::join_steps) reason = "it needs the whole sequence";
   if (type_of(layer.kind).has(Attribute::reverse) && layer.reverse)
-    reason = "it goes through the sequence backwards";
-  if (reason != nullptr) fail("layer {} ({}) cannot be streamed: {}", index, to_string(layer.kind), reason);
+    return "it goes through the sequence backwards";
+  if (layer.kind == LayerKind::join_steps) return "it needs the whole sequence";
+  if (network.layer_shapes[index].steps > 0 && std::ranges::any_of(layer.sources, is_plain))
+    return "it brings the end of the sequence back to its earlier steps";
+  return nullptr;
 }
 
 }  // namespace
 
+bool has_state_but_no_window(const FlatNetwork& network) {
+  if (network.layer_shapes[0].steps != 1) return false;
+  for (std::size_t index = 1; index < network.layers.size(); ++index) {
+    if (obstacle_to_streaming(network, index) != nullptr) return false;
+  }
+  return std::ranges::any_of(network.layers, is_memory);
+}
+
 std::vector<Memory> memories_of(const FlatNetwork& network) {
   std::vector<Memory> memories;
   for (std::size_t index = 1; network.layer_shapes[0].steps > 0 && index < network.layers.size(); ++index) {
-    check_layer_is_causal(network, index);
     const Layer& layer = network.layers[index];
-    if (remembers(layer))
+    if (const char* reason = obstacle_to_streaming(network, index))
+      fail("layer {} ({}) cannot be streamed: {}", index, to_string(layer.kind), reason);
+    if (is_memory(layer))
       memories.push_back(
           {network.layer_shapes[index].step().size(), layer.kind == LayerKind::delay ? layer.steps : 1});
   }
@@ -58,13 +63,13 @@ StepNetwork step_network(const Network& network) {
   };
   std::vector<std::size_t> numbers(flat.layers.size());
   for (std::size_t index = 1; index < flat.layers.size(); ++index) {
-    if (remembers(flat.layers[index])) numbers[index] = take_inputs(flat.layer_shapes[index].step());
+    if (is_memory(flat.layers[index])) numbers[index] = take_inputs(flat.layer_shapes[index].step());
   }
   const std::size_t memory_width = taken;
   numbers[0] = take_inputs(flat.layer_shapes[0].step());
   for (std::size_t index = 1; index < flat.layers.size(); ++index) {
     Layer layer = flat.layers[index];
-    if (remembers(layer)) continue;
+    if (is_memory(layer)) continue;
     for (std::size_t& source : layer.sources) source = numbers[source];
     if (layer.tied != 0) layer.tied = numbers[layer.tied];
     numbers[index] = layer.kind == LayerKind::last_step ? layer.sources[0] : add(std::move(layer));
@@ -74,7 +79,7 @@ StepNetwork step_network(const Network& network) {
     results.sources.push_back(add({.kind = LayerKind::flatten, .sources = {numbers[index]}}));
   };
   for (const Layer& layer : flat.layers) {
-    if (remembers(layer)) give(layer.kind == LayerKind::state ? layer.next : layer.sources[0]);
+    if (is_memory(layer)) give(layer.kind == LayerKind::state ? layer.next : layer.sources[0]);
   }
   give(flat.layers.size() - 1);
   if (results.sources.size() > 1) add(std::move(results));

@@ -23,8 +23,17 @@ struct StepNetwork {
   std::size_t memory_width = 0;  ///< Of all the memories together.
 };
 
-/// Both throw an error that names a layer if a step depends on later steps. A network whose input is no sequence
-/// is its own step, and remembers nothing.
+inline bool is_memory(const Layer& layer) {
+  return layer.kind == LayerKind::state || layer.kind == LayerKind::delay;
+}
+
+/// Whether a causal network takes one step at a time and remembers the earlier ones, as an Elman network
+/// does. Its rows are meant as the steps of a stream, and an evaluator would start each of them from an empty
+/// state.
+FLATNET_INTERNAL bool has_state_but_no_window(const FlatNetwork& network);
+
+/// Both throw an error that names a layer if a step depends on later steps. A network whose input is no
+/// sequence is its own step, and remembers nothing.
 std::vector<Memory> memories_of(const FlatNetwork& network);
 StepNetwork step_network(const Network& network);
 

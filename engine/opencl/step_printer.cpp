@@ -46,7 +46,9 @@ struct StepPrinter {
   /// A transfer has no function of its own. The fused kernel calls `spill` or `restore` for it.
   void operator()(const Transfer& /*transfer*/) const {}
 
-  void operator()(const ir::Delay& /*delay*/) const { fail("only the host's streams have delays across rows"); }
+  void operator()(const ir::Delay& /*delay*/) const {
+    fail("only the host's streams have delays across rows");
+  }
 
   void operator()(const ir::Load& load) const {
     const SlotUse y = step.out[0];

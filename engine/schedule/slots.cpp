@@ -51,8 +51,8 @@ std::vector<std::size_t> values_of(const Step& step) {
 }
 
 /// The host's generated code reads a copy's source in place of the copy, for as long as the source is not
-/// overwritten. So the source keeps its slot until the copy's last use. Returns, for each step, the values whose
-/// slots are kept until then.
+/// overwritten. So the source keeps its slot until the copy's last use. Returns, for each step, the values
+/// whose slots are kept until then.
 std::vector<std::vector<std::size_t>> keep_sources_of_copies(const Plan& plan,
                                                              std::vector<std::size_t>& last_use) {
   std::vector<std::vector<std::size_t>> kept(plan.steps.size());

@@ -150,8 +150,8 @@ struct Step {
   [[nodiscard]] bool is_timed() const {
     return as<ir::Piece>() && as<ir::Piece>()->from.per_step + as<ir::Piece>()->to.per_step > 0;
   }
-  /// Whether it copies one run of elements to a fixed place. The host's generated code skips such a copy where
-  /// it can, and reads the source in its place.
+  /// Whether it copies one run of elements to a fixed place. The host's generated code skips such a copy
+  /// where it can, and reads the source in its place.
   [[nodiscard]] bool is_plain_copy() const {
     return as<ir::Piece>() && as<ir::Piece>()->runs == 1 && as<ir::Piece>()->to.per_step == 0;
   }

@@ -45,8 +45,8 @@ class FLATNET_API Stream {
   /// each with its oldest step first.
   [[nodiscard]] std::vector<double> state() const;
   void set_state(std::span<const double> state);
-  /// Copies the state of a stream whose network has the same states, delays and precision. New weights can so
-  /// take over without a jump.
+  /// Copies the state of a stream whose network has the same states and delays. New weights can so take over
+  /// without a jump.
   void take_state(const Stream& other);
 
   [[nodiscard]] std::size_t count() const;

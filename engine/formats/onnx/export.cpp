@@ -8,7 +8,7 @@
 #include "formats/onnx/onnx.hpp"
 #include "formats/onnx/writer.hpp"
 #include "network/recurrences.hpp"
-#include "network/streaming.hpp"
+#include "network/step_network.hpp"
 
 namespace flatnet::onnx {
 namespace {
@@ -53,7 +53,7 @@ class Exporter {
         copy_(with_shapes_of_one_step(network.flat())),
         network_(copy_ ? *copy_ : network.flat()),
         origin_(network.origin()),
-        exposes_memory_(has_state_and_no_window(network)) {
+        exposes_memory_(has_state_but_no_window(network.flat())) {
     for (std::size_t index = 0; index < layers_.size(); ++index) {
       for (const std::size_t used : layers_used_by(layers_[index], shapes_)) users_[used].push_back(index);
     }

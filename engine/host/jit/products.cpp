@@ -234,7 +234,8 @@ std::vector<Segment> part_of(std::span<const Segment> segments, Range units) {
   for (const Segment& segment : segments) {
     const std::size_t start = std::max(first, units.start);
     const std::size_t end = std::min(first + segment.units, units.start + units.count);
-    if (start < end) part.push_back({segment.start + (start - first) * segment.step, segment.step, end - start});
+    if (start < end)
+      part.push_back({segment.start + (start - first) * segment.step, segment.step, end - start});
     first += segment.units;
   }
   return part;

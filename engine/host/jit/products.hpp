@@ -45,8 +45,8 @@ struct Product {
   std::size_t packed_depth = 0;  ///< If above 0, `right` is packed in panels of this depth.
   std::size_t first_k = 0;       ///< The row of `right` at which the sum starts.
 
-  /// If there are any, the operand that is not the weights lies in these segments, which cover `depth` in turn.
-  /// That operand is `right` if the biases go by row, and otherwise `left`.
+  /// If there are any, the operand that is not the weights lies in these segments, which cover `depth` in
+  /// turn. That operand is `right` if the biases go by row, and otherwise `left`.
   std::vector<Segment> segments{};
 
   Address bias{};

@@ -111,7 +111,9 @@ class RowWriter {
     }
     for (const SlotUse use : step.out) repeated_[use.slot] = true;
     const auto places_for = [&](std::size_t copy) {
-      const auto place = [&](SlotUse use) { return steps_.views().own_place(use) + (1 + copy) * copy_stride(step, use); };
+      const auto place = [&](SlotUse use) {
+        return steps_.views().own_place(use) + (1 + copy) * copy_stride(step, use);
+      };
       StepAddresses places = steps_.no_slots();
       std::ranges::transform(step.in, std::back_inserter(places.in), place);
       std::ranges::transform(step.out, std::back_inserter(places.out), place);
@@ -163,7 +165,7 @@ class RowWriter {
   std::span<const void* const> packed_;
   std::vector<std::size_t> offsets_;  ///< See `row_offsets`.
   StepWriter steps_;
-  std::vector<bool> repeated_;        ///< For each slot, whether a repeated step has written it.
+  std::vector<bool> repeated_;  ///< For each slot, whether a repeated step has written it.
   Address inputs_;
   Address outputs_;
   Address derivatives_;

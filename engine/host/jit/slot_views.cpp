@@ -13,8 +13,9 @@ void write_copy(Kernel& kernel, Cursor from, Cursor to, std::size_t runs, std::s
       kernel.for_chunks(length, 8 * lanes, {{first[0] + run * from.step, 1}, {first[1] + run * to.step, 1}},
                         [&](const Addresses& at, std::size_t count) {
                           for (std::size_t i = 0; i < count; i += lanes)
-                            kernel.store(length == 1 ? kernel.broadcast(at[0]) : kernel.load(at[0] + i, count - i),
-                                         at[1] + i, count - i);
+                            kernel.store(
+                                length == 1 ? kernel.broadcast(at[0]) : kernel.load(at[0] + i, count - i),
+                                at[1] + i, count - i);
                         });
     }
   });
@@ -70,12 +71,14 @@ void SlotViews::note_copy(Segment from, std::size_t source, SlotUse to, std::siz
   const auto overlaps = [&](const auto& other) {
     return other.first < first + from.units && first < other.first + other.second.segment.units;
   };
-  if (views_[to.slot].size() == most_views || std::ranges::any_of(views_[to.slot], overlaps)) make_copies(to.slot);
+  if (views_[to.slot].size() == most_views || std::ranges::any_of(views_[to.slot], overlaps))
+    make_copies(to.slot);
   views_[to.slot][first] = {from, source};
 }
 
 void SlotViews::write(Segment from, Segment to) {
-  if (from.step == inner_ && to.step == inner_) return write_copy(kernel_, {from.start}, {to.start}, 1, from.units * inner_);
+  if (from.step == inner_ && to.step == inner_)
+    return write_copy(kernel_, {from.start}, {to.start}, 1, from.units * inner_);
   write_copy(kernel_, {from.start, from.step}, {to.start, to.step}, from.units, inner_);
 }
 

@@ -1,6 +1,7 @@
-// Leaves a kernel's copies unmade for as long as it can. A slice, a concatenation or one step of a sequence is
-// then only a note of where its units lie, and the step that reads it goes there. A copy is made after all if its
-// source is about to be overwritten, if its reader needs it in one piece, or if it outlives the kernel.
+// Leaves a kernel's copies unmade for as long as it can. A slice, a concatenation or one step of a sequence
+// is then only a note of where its units lie, and the step that reads it goes there. A copy is made after all
+// if its source is about to be overwritten, if its reader needs it in one piece, or if it outlives the
+// kernel.
 #pragma once
 
 #include <map>
@@ -46,7 +47,8 @@ class SlotViews {
   };
   using Views = std::map<std::size_t, View>;  ///< By their first unit.
 
-  /// Returns views that cover the value. Those of the units that the slot really holds have it as their source.
+  /// Returns views that cover the value. Those of the units that the slot really holds have it as their
+  /// source.
   [[nodiscard]] Views cover(SlotUse use) const;
   void write(Segment from, Segment to);
 

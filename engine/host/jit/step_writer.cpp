@@ -75,7 +75,8 @@ void StepWriter::write_piece(const Step& step, const ir::Piece& piece) {
   }
   views_.before_writing(to.slot);
   if (piece.to.per_step > 0) return views_.copy(from, {at_this_time(to, piece.to), inner_});
-  if (piece.from.per_step == 0) return views_.note_copy(from, {piece.from.offset, piece.length}, to, piece.to.offset);
+  if (piece.from.per_step == 0)
+    return views_.note_copy(from, {piece.from.offset, piece.length}, to, piece.to.offset);
   views_.note_copy({at_this_time(from, piece.from), inner_, piece.length}, from.slot, to, piece.to.offset);
 }
 
@@ -100,7 +101,8 @@ void StepWriter::loop(std::span<const Step> steps, const std::function<void()>& 
   const auto& loop = steps[0].place.loop;
   moving_scratch_.clear();
   for (const Step& step : steps) {
-    if (step.is_timed()) moving_scratch_[step.as<ir::Piece>()->from.per_step + step.as<ir::Piece>()->to.per_step];
+    if (step.is_timed())
+      moving_scratch_[step.as<ir::Piece>()->from.per_step + step.as<ir::Piece>()->to.per_step];
   }
   Cursors cursors;
   for (const auto& [width, unused] : moving_scratch_) {

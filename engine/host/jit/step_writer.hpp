@@ -1,5 +1,5 @@
-// Records a plan's steps into a kernel, where each slot is [unit][inner]. `inner` is 1 for a single row, and is the
-// tile's lanes for a tile that has a row in each lane.
+// Records a plan's steps into a kernel, where each slot is [unit][inner]. `inner` is 1 for a single row, and
+// is the tile's lanes for a tile that has a row in each lane.
 #pragma once
 
 #include "host/jit/slot_views.hpp"
@@ -20,8 +20,8 @@ class StepWriter {
   void write(const Step& step);
   /// Records a map or a copy between the given places, without any views.
   void write(const Step& step, const StepAddresses& places);
-  /// Returns the addresses of a step that is about to be recorded. Those of its first operand are left out unless
-  /// it is to be read in `one_piece`. `finish` must follow the step.
+  /// Returns the addresses of a step that is about to be recorded. Those of its first operand are left out
+  /// unless it is to be read in `one_piece`. `finish` must follow the step.
   StepAddresses prepare(const Step& step, bool one_piece = true);
   void finish(const Step& step);
   /// Returns the parts of a dense layer's product that are the same in both layouts.

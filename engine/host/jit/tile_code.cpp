@@ -21,7 +21,8 @@ void write_lane_product(Kernel& kernel, StepWriter& writer, const Step& step, st
   product.left_row_step = is_forward ? 1 : contract.geometry.filters;
   product.left_depth_step = is_forward ? contract.geometry.filters : 1;
   product.bias_by_row = true;
-  for (const Address other : std::span(places.in).subspan(1)) product.extra_inputs.push_back({other, tile_lanes});
+  for (const Address other : std::span(places.in).subspan(1))
+    product.extra_inputs.push_back({other, tile_lanes});
   write_dense_product(kernel, product);
 }
 
@@ -32,10 +33,11 @@ std::optional<Target> target_for(const Plan& plan) {
   const std::size_t tile = plan.path() == Path::fused ? plan.tile().elements : 0;
   const auto is_near = [](const Step& step) {
     const auto* const delay = step.as<ir::Delay>();
-    return step.widest_row() <= most / 16 && (delay == nullptr || delay->present + delay->pitch * step.widest_row() <= most);
+    return step.widest_row() <= most / 16 &&
+           (delay == nullptr || delay->present + delay->pitch * step.widest_row() <= most);
   };
-  const bool fits_offsets =
-      plan.weight_count() <= most && std::ranges::all_of(plan.steps, is_near) && tile <= most / (1 + directions_together);
+  const bool fits_offsets = plan.weight_count() <= most && std::ranges::all_of(plan.steps, is_near) &&
+                            tile <= most / (1 + directions_together);
   return fits_offsets ? host_target(plan.type()) : std::nullopt;
 }
 

@@ -1,5 +1,5 @@
-// Generates a kernel for consecutive steps of a tile that has a row in each lane. row_code.hpp does the same for a
-// single row.
+// Generates a kernel for consecutive steps of a tile that has a row in each lane. row_code.hpp does the same
+// for a single row.
 #pragma once
 
 #include <span>
@@ -28,8 +28,8 @@ struct TileArguments {
 /// Returns the host's target, or nothing if the plan's offsets might not fit an instruction's 32 bits.
 std::optional<Target> target_for(const Plan& plan);
 
-/// Whether the step can be part of a kernel, where a slot is [width][inner]. A step that depends on the time can only be
-/// part of a kernel that has its whole loop.
+/// Whether the step can be part of a kernel, where a slot is [width][inner]. A step that depends on the time
+/// can only be part of a kernel that has its whole loop.
 bool can_write_step(const Step& step, std::size_t inner);
 
 /// Adds a kernel for these steps of a tile that has a row in each lane, and returns its entry point. Slot s

@@ -240,13 +240,14 @@ class KernelAssembler final : Registers::Mover {
     pointers_.forget_rax();
   }
 
-  /// So many values fill a shorter register. They then need no mask, which would make a load wait until an earlier
-  /// store had reached the cache.
+  /// So many values fill a shorter register. They then need no mask, which would make a load wait until an
+  /// earlier store had reached the cache.
   [[nodiscard]] bool is_short_vector(std::size_t count) const {
     return count * size_of(target_.type) == 16 || count * size_of(target_.type) == 32;
   }
   [[nodiscard]] Xmm shortened(const Xmm& vector, std::size_t count) const {
-    return count * size_of(target_.type) == 16 ? Xmm(vector.getIdx()) : Xmm(vector.getIdx(), Operand::YMM, 256);
+    return count * size_of(target_.type) == 16 ? Xmm(vector.getIdx())
+                                               : Xmm(vector.getIdx(), Operand::YMM, 256);
   }
 
   void load_part(Address from, std::size_t count) {

@@ -10,6 +10,7 @@
 #include "network/endings.hpp"
 #include "network/ensemble.hpp"
 #include "network/features.hpp"
+#include "network/step_network.hpp"
 #include "table/columns/column_names.hpp"
 #include "table/model/linear_path.hpp"
 #include "table/model/load_model.hpp"

@@ -88,6 +88,32 @@ TEST_CASE("a stream's state can be read, set, reset and taken over") {
   check_error([&] { two.take_state(stream); }, {"differ"});
 }
 
+TEST_CASE("a convolution's stream gives its long window, in blocks of any length") {
+  constexpr std::size_t steps = 700;
+  for (const DType type : {DType::f32, DType::f64}) {
+    Random random(3);
+    NetworkBuilder builder = Network::sequence(steps, 2);
+    builder.causal_convolution(5, 3, "tanh", 2).name("skip").causal_convolution(5, 2, "tanh", 70).add("skip");
+    const Problem problem = make_problem(builder.delay(3).dense(2), Loss::mean_squared, type, 1, random);
+    const Values expected = run(Evaluator(problem.network, Device::host()), problem.inputs);
+    Stream stream(problem.network);
+    Stream other(problem.network);
+    Stream batch(problem.network, {.count = 1, .device = opencl_devices()[0]});
+    Values found(expected.size());
+    for (std::size_t done = 0, length = 0; done < steps; done += length) {
+      length =
+          std::min(random.between(0, 1) == 0 ? random.between(1, 9) : random.between(10, 150), steps - done);
+      stream.run(std::span(problem.inputs).subspan(2 * done, 2 * length),
+                 std::span(found).subspan(2 * done, 2 * length));
+      // Each engine keeps the past in its own way, so the state must survive a trip through another.
+      batch.take_state(stream);
+      other.set_state(batch.state());
+      std::swap(stream, other);
+    }
+    check_close(found, expected, tolerance(type));
+  }
+}
+
 TEST_CASE("a stream flushes denormals only when asked") {
   const Network halving = Network::sequence(1, 1).activation("x / 4").build();
   std::array outputs{1.0F};

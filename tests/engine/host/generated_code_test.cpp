@@ -11,7 +11,7 @@
 #include <fstream>
 #include <numeric>
 
-#include "host/jit/tile_code.hpp"
+#include "host/jit/row_code.hpp"
 #include "support/children.hpp"
 #include "support/networks.hpp"
 

@@ -47,7 +47,7 @@ Graph with_explicit_state(const std::string& op, std::int64_t steps) {
   return graph;
 }
 
-Network imported(const Graph& graph, const LoadOptions& options) {
+Network imported_graph(const Graph& graph, const LoadOptions& options) {
   return import_onnx(serialize(graph.model), "", options);
 }
 
@@ -94,10 +94,10 @@ TEST_CASE("an imported recurrent model streams, from windows or with its states 
   const Values expected = on_windows("GRU", 6).outputs(x);
   check_each(streamed(on_windows("GRU", 2).network(), x, 18), expected, 1e-5);
   const LoadOptions fed{.state = {{"h", "h_next"}}};
-  const Network one = imported(with_explicit_state("GRU", 1), fed);
+  const Network one = imported_graph(with_explicit_state("GRU", 1), fed);
   check_each(streamed(one, x, 18), expected, 1e-5);
   // Inside a stream's step the operator is unrolled, with one set of weights.
-  const Network three = imported(with_explicit_state("GRU", 3), fed);
+  const Network three = imported_graph(with_explicit_state("GRU", 3), fed);
   check_each(streamed(three, x, 18), expected, 1e-5);
   CHECK(three.flat().weights == one.flat().weights);
 }
@@ -124,16 +124,18 @@ TEST_CASE("a recurrent operator's trained weights go back into the file's tensor
 TEST_CASE("options fix the open sizes and the constants of an import, and errors name them") {
   const Graph open = on_windows("GRU", any);
   open.check_declined({"'x'", "open size", "`shapes`"});
-  CHECK(imported(open, {.shapes = {{"x", {5, 2}}}}).flat().layer_shapes[0].steps == 5);
-  check_error([&] { return imported(open, {.shapes = {{"x", {5, 3}}}}); }, {"`shapes`", "does not fit"});
-  check_error([&] { return imported(open, {.shapes = {{"y", {5, 2}}}}); }, {"'y'", "its inputs are 'x'"});
+  CHECK(imported_graph(open, {.shapes = {{"x", {5, 2}}}}).flat().layer_shapes[0].steps == 5);
+  check_error([&] { return imported_graph(open, {.shapes = {{"x", {5, 3}}}}); },
+              {"`shapes`", "does not fit"});
+  check_error([&] { return imported_graph(open, {.shapes = {{"y", {5, 2}}}}); },
+              {"'y'", "its inputs are 'x'"});
   Graph scaled({any, 2});
   scaled.model.inputs.push_back({"gain"});
   scaled("Mul", {"x", "gain"});
   scaled.check_declined({"'gain'", "`constants`"});
-  check_equal(run(Evaluator(imported(scaled, {.constants = {{"gain", {3}}}}), Device::host()), {1, 2}),
+  check_equal(run(Evaluator(imported_graph(scaled, {.constants = {{"gain", {3}}}}), Device::host()), {1, 2}),
               {3, 6});
   const Graph cell = with_explicit_state("GRU", 2);
-  check_error([&] { return imported(cell, {.state = {{"h", cell.model.outputs[0].name}}}); },
+  check_error([&] { return imported_graph(cell, {.state = {{"h", cell.model.outputs[0].name}}}); },
               {"differ in their shapes"});
 }

@@ -255,8 +255,10 @@ TEST_CASE("C refuses the rows of a model that is only for streams") {
   const CModel model = c_model(Network::sequence(1, 1).rnn(1).build());
   std::array<double, 2> values{};
   flatnet_trainer* trainer = nullptr;
-  check_status(flatnet_predict_f64(model.get(), values.data(), 2, values.data()), FLATNET_BAD_ARGUMENT, "needs a stream");
-  check_status(flatnet_row_f64(model.get(), values.data(), values.data(), nullptr), FLATNET_BAD_ARGUMENT, "needs a stream");
+  check_status(flatnet_predict_f64(model.get(), values.data(), 2, values.data()), FLATNET_BAD_ARGUMENT,
+               "needs a stream");
+  check_status(flatnet_row_f64(model.get(), values.data(), values.data(), nullptr), FLATNET_BAD_ARGUMENT,
+               "needs a stream");
   check_status(flatnet_trainer_new(model.get(), nullptr, &trainer), FLATNET_BAD_ARGUMENT, "needs a stream");
 }
 

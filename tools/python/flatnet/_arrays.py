@@ -20,6 +20,8 @@ Shape: TypeAlias = tuple[int, int, int]
 # Python looks for Ctrl-C between parts, so each should take well under a second.
 _WORK_IN_PART = 4e9 * (os.cpu_count() or 1)
 _VALUES_IN_PART = 1 << 22
+# This work takes some tens of microseconds. A smaller call keeps the GIL, and has its array checked in C++.
+SMALL_CALL_WORK = 4e6
 
 
 def count(value: SupportsIndex, role: str, least: int = 0) -> int:

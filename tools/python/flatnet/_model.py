@@ -28,9 +28,6 @@ Path: TypeAlias = str | os.PathLike[str]
 # An array, a SciPy sparse matrix, a data frame or a dict of columns.
 Data: TypeAlias = object
 
-# This work takes some tens of microseconds. A smaller call keeps the GIL, and has its array checked in C++.
-_SMALL_CALL_WORK = 4e6
-
 
 class Derivatives(NamedTuple):
     outputs: Array
@@ -328,7 +325,7 @@ class Model:
     def _offer_small_calls(
         self, calls: dict[str, Any], device: str, schedule: Schedule, jacobian: bool
     ) -> None:
-        most_rows = int(_SMALL_CALL_WORK / self._row_work / (1 + jacobian * self.outputs))
+        most_rows = int(_arrays.SMALL_CALL_WORK / self._row_work / (1 + jacobian * self.outputs))
         if (
             most_rows
             and not self._is_for_streams

@@ -9,12 +9,13 @@ from numpy.typing import ArrayLike
 from . import _arrays, _native
 from ._arrays import Array, DType
 from ._errors import InputError
-from ._process import usable_device
+from ._process import fork_checked, usable_device
 
 
 class Stream:
     """What `Model.stream` returns. With a `count`, every array has a first axis for the streams."""
 
+    @fork_checked
     def __init__(
         self, network: _native.Network, dtype: DType, count: int | None, device: str, flush_denormals: bool
     ) -> None:
@@ -25,16 +26,31 @@ class Stream:
         self._dtype = dtype
         # The engine runs without the GIL, and a stream is for one thread at a time.
         self._lock = threading.Lock()
+        self._step_work = self._count * network.row_work(False) / max(1, network.steps()[0])
+        self._small_call = None
+        if count is None and device in ("auto", "host"):
+            most_steps = int(_arrays.SMALL_CALL_WORK / self._step_work)
+            self._small_call = self._native.for_small_calls(dtype == np.float64, most_steps)
 
     def run(self, x: ArrayLike) -> Array:
         """Takes [steps, values], with any number of steps, and returns [steps, outputs]."""
+        with self._lock:
+            outputs: Array | None = self._small_call(x) if self._small_call else None
+            return self._run(x) if outputs is None else outputs
+
+    def _run(self, x: ArrayLike) -> Array:
         steps = _arrays.converted(_arrays.numeric(x, "the inputs"), self._dtype, "the inputs")
         if steps.ndim < 2 or steps.shape != (*self._streams, steps.shape[-2], self._inputs):
             needed = ", ".join(map(str, (*self._streams, "steps", self._inputs)))
             raise InputError(f"the inputs: the shape is {steps.shape}, but ({needed}) is needed")
         outputs = np.empty((*steps.shape[:-1], self._outputs), self._dtype)
-        with self._lock:
-            self._native.run(steps, outputs)
+        for part in _arrays.parts(steps.shape[-2], self._step_work, self._count * self._inputs):
+            # A part of several streams' steps is not in one piece, unless it is all of them.
+            own = outputs[..., part, :]
+            results = own if own.flags.c_contiguous else np.empty_like(own, order="C")
+            self._native.run(np.ascontiguousarray(steps[..., part, :]), results)
+            if results is not own:
+                own[...] = results
         return outputs
 
     def reset(self, streams: Iterable[int] | None = None) -> None:

@@ -12,6 +12,7 @@
 #include "flatnet/stream.hpp"
 #include "gil.hpp"
 #include "internal.hpp"
+#include "small_calls.hpp"
 
 namespace flatnet::python {
 namespace {
@@ -254,6 +255,10 @@ void bind_stream(nb::module_& module) {
            })
       .def("run", run_stream<float>)
       .def("run", run_stream<double>)
+      .def("for_small_calls",
+           [](Stream& self, bool float64, size_t most_steps) {
+             return small_steps(self, type_of(float64), most_steps);
+           })
       .def("reset", [](Stream& self, size_t stream) { self.reset(stream); })
       .def("state", &Stream::state)
       .def("set_state", [](Stream& self, const std::vector<double>& state) { self.set_state(state); })

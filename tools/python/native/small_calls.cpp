@@ -32,6 +32,17 @@ bool all_fit_float32(const Strided& wide) {
 }
 
 template <class T>
+nb::object new_array(std::initializer_list<std::size_t> shape, T*& values) {
+  std::array<npy_intp, 3> sides{};
+  std::ranges::copy(shape, sides.begin());
+  nb::object array =
+      nb::steal(PyArray_SimpleNew(static_cast<int>(shape.size()), sides.data(), numpy_type<T>));
+  if (!array.is_valid()) throw nb::python_error();
+  values = static_cast<T*>(PyArray_DATA(reinterpret_cast<PyArrayObject*>(array.ptr())));
+  return array;
+}
+
+template <class T>
 class SmallCall {
  public:
   SmallCall(const Evaluator& evaluator, std::size_t most_rows, bool jacobian)
@@ -76,16 +87,6 @@ class SmallCall {
   }
 
  private:
-  static nb::object new_array(std::initializer_list<std::size_t> shape, T*& values) {
-    std::array<npy_intp, 3> sides{};
-    std::ranges::copy(shape, sides.begin());
-    nb::object array =
-        nb::steal(PyArray_SimpleNew(static_cast<int>(shape.size()), sides.data(), numpy_type<T>));
-    if (!array.is_valid()) throw nb::python_error();
-    values = static_cast<T*>(PyArray_DATA(reinterpret_cast<PyArrayObject*>(array.ptr())));
-    return array;
-  }
-
   /// Whether the array is few enough rows of the network's shape: flat, as [channel][place], or as images.
   [[nodiscard]] bool has_rows(PyArrayObject* array) const {
     const std::span sides(PyArray_DIMS(array), static_cast<std::size_t>(PyArray_NDIM(array)));
@@ -105,6 +106,30 @@ class SmallCall {
   std::size_t steps_;  ///< Of the outputs.
 };
 
+template <class T>
+nb::object run_small_steps(Stream& stream, nb::handle given, std::size_t most_steps) {
+  if (!PyArray_CheckExact(given.ptr())) return nb::none();
+  auto* const array = reinterpret_cast<PyArrayObject*>(given.ptr());
+  if (!PyArray_ISCARRAY_RO(array) || PyArray_NDIM(array) != 2 ||
+      std::cmp_not_equal(PyArray_DIM(array, 1), stream.inputs()) ||
+      std::cmp_greater(PyArray_DIM(array, 0), most_steps))
+    return nb::none();
+  const auto steps = static_cast<std::size_t>(PyArray_DIM(array, 0));
+  std::span inputs(static_cast<const T*>(PyArray_DATA(array)), steps * stream.inputs());
+  std::vector<T> narrowed;
+  if (PyArray_TYPE(array) != numpy_type<T>) {
+    const auto* const wide = static_cast<const double*>(PyArray_DATA(array));
+    if (PyArray_TYPE(array) != NPY_FLOAT64 || !all_fit_float32(Strided::over(wide, steps, stream.inputs())))
+      return nb::none();
+    narrowed.assign(wide, wide + inputs.size());
+    inputs = narrowed;
+  }
+  T* outputs = nullptr;
+  nb::object result = new_array({steps, stream.outputs()}, outputs);
+  stream.run(inputs, std::span(outputs, steps * stream.outputs()));
+  return result;
+}
+
 }  // namespace
 
 void start_numpy() {
@@ -114,6 +139,13 @@ void start_numpy() {
 nb::object small_calls(const Evaluator& evaluator, std::size_t most_rows, bool jacobian) {
   return with_real(evaluator.outline().precision(), [&]<class T>(T) {
     return nb::cpp_function(SmallCall<T>(evaluator, most_rows, jacobian));
+  });
+}
+
+nb::object small_steps(Stream& stream, DType type, std::size_t most_steps) {
+  return with_real(type, [&]<class T>(T) {
+    return nb::cpp_function(
+        [&stream, most_steps](nb::handle given) { return run_small_steps<T>(stream, given, most_steps); });
   });
 }
 

@@ -22,6 +22,8 @@
 #include "evaluate/stored_network.hpp"
 #include "evaluate/strided_blocks.hpp"
 #include "flatnet/ops.hpp"
+#include "network/layers.hpp"
+#include "schedule/thresholds.hpp"
 
 namespace flatnet {
 namespace {
@@ -81,7 +83,7 @@ class Evaluator::Engine {
         schedule_(std::move(schedule)) {
     check_schedule_applies(schedule_, shares_.devices());
     for (const Device& device : devices_for(1)) resident(Purpose::outputs, device);
-    if (shares_.devices().size() > 1) return;
+    if (shares_.devices().size() > 1 || plans_for_few_rows_) return;
     usual_ = &resident(Purpose::outputs, device_for(1));
     usual_rows_ = device_.is_auto() ? rows_kept_on_host(network_.flat(), schedule_) : none;
   }
@@ -111,13 +113,15 @@ class Evaluator::Engine {
     return stays ? inputs.device() : device_for(inputs.rows(), inputs.is_sparse());
   }
 
-  Resident& resident(Purpose purpose, const Device& device, bool sparse = false) {
+  Resident& resident(Purpose purpose, const Device& device, bool sparse = false, std::size_t rows = none) {
     const std::scoped_lock lock(mutex_);
+    const bool few = plans_for_few_rows_ && rows <= thresholds::few_windows;
     const Task task =
         purpose == Purpose::input_gradient ? task::InputGradient{.with_outputs = true} : task_for(purpose);
     return residents_
-        .try_emplace({purpose, sparse, device.backend().get()}, network_.flat(), weights_.matrix(),
-                     Goal{.task = task, .sparse = sparse}, device, schedule_)
+        .try_emplace({purpose, sparse, few, device.backend().get()}, network_.flat(), weights_.matrix(),
+                     Goal{.task = task, .sparse = sparse, .batch = few ? thresholds::few_windows : 0}, device,
+                     schedule_)
         .first->second;
   }
 
@@ -218,7 +222,7 @@ class Evaluator::Engine {
 
   void run(Purpose purpose, const Device& first, const Job& job) {
     share_out(first, job, [&](const Device& device, const Job& part) {
-      resident(purpose, device, job.inputs.non_zeros != nullptr).run(part);
+      resident(purpose, device, job.inputs.non_zeros != nullptr, part.rows).run(part);
     });
   }
 
@@ -250,12 +254,15 @@ class Evaluator::Engine {
   std::shared_ptr<const StoredNetwork> stored_;
   const Network& network_ = stored_->outline();
   const Tensor& weights_ = stored_->weights();
+  /// A few windows without a recurrence get a plan of their own. See schedule/whole_sequences.hpp.
+  bool plans_for_few_rows_ = has_sequences(network_.flat()) &&
+                             std::ranges::count(network_.flat().layers, LayerKind::state, &Layer::kind) == 0;
   std::optional<Network> whole_;
   DeviceShares shares_;
   Device device_;  ///< The first of the shares' devices.
   Schedule schedule_;
   std::mutex mutex_;
-  std::map<std::tuple<Purpose, bool, const Backend*>, Resident> residents_;
+  std::map<std::tuple<Purpose, bool, bool, const Backend*>, Resident> residents_;
   std::vector<std::shared_ptr<Resident>> for_formulas_;
   StridedBlocks blocks_;
 };

@@ -6,13 +6,16 @@
 
 #include "core/basics.hpp"
 #include "ir/primitives.hpp"
+#include "schedule/thresholds.hpp"
 
 namespace flatnet::host {
 
 /// Returns the depth of one pass over a dense product's K dimension. The products are added in order of k,
 /// starting from the bias. A long K dimension is cut into equal passes, which keeps a panel of the weights in
 /// the second-level cache. Each later pass starts from 0, and is then added to the sum of the earlier ones.
-constexpr std::size_t pass_depth_for(std::size_t depth) { return ceil_div(depth, ceil_div(depth, 1024)); }
+constexpr std::size_t pass_depth_for(std::size_t depth) {
+  return ceil_div(depth, ceil_div(depth, thresholds::pass_depth));
+}
 
 /// The portable kernels take this many bytes of each value through a formula at a time. That is long enough
 /// to hide the cost of choosing an operation, and short enough for the first-level cache.

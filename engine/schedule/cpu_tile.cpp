@@ -50,8 +50,13 @@ bool puts_rows_in_lanes(const Plan& plan, const Schedule& schedule) {
       plan.dense_weight_count() > thresholds::lane_training_weights &&
       padded_share(plan) < thresholds::lane_padded_share)
     return false;
-  const std::size_t widest =
-      plan.has_gradient() && host ? thresholds::lane_units_in_host_training : thresholds::lane_units;
+  // The host generates a whole loop over time only in this layout. But a wide loop has little overhead to
+  // save, and a few rows would leave most of its lanes empty.
+  const bool host_loop = host && plan.has_loops();
+  const bool nearly_empty = host_loop && plan.goal.batch != 0 && 2 * plan.goal.batch <= plan.tuning.lanes;
+  const std::size_t widest = nearly_empty ? thresholds::lane_units_for_few_windows
+                             : host_loop || (host && plan.has_gradient()) ? thresholds::wide_lane_units
+                                                                          : thresholds::lane_units;
   // A loop works on one step of its sequences at a time.
   std::size_t values = 0;
   for (const Shape shape : plan.network.layer_shapes) values += shape.step().size();

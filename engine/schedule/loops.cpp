@@ -3,6 +3,7 @@
 #include <map>
 
 #include "core/fail.hpp"
+#include "schedule/whole_sequences.hpp"
 
 namespace flatnet {
 namespace {
@@ -10,8 +11,9 @@ namespace {
 using ir::Scan;
 using ir::Value;
 
-/// Returns the strongly connected components, each after those that it reads. The nodes of a recurrence are
-/// one component, and every other node is one by itself. This is Tarjan's algorithm, without recursion.
+}  // namespace
+
+// This is Tarjan's algorithm, without recursion.
 std::vector<std::vector<Value>> components_of(const ir::Graph& graph) {
   std::vector<std::vector<Value>> components;
   std::vector<std::size_t> lowest(graph.size(), none);
@@ -54,6 +56,8 @@ std::vector<std::vector<Value>> components_of(const ir::Graph& graph) {
   }
   return components;
 }
+
+namespace {
 
 class LoopFormer {
  public:
@@ -181,9 +185,7 @@ class LoopFormer {
                                                          {renamed_[operand]}, node.steps * width));
     }
     ir::Primitive primitive = node.primitive;
-    // The steps become the pixels of a convolution with a window of 1.
-    if (auto* contract = std::get_if<ir::Contract>(&primitive))
-      contract->geometry.across.input = contract->geometry.across.output = node.steps;
+    if (const auto* contract = node.as<ir::Contract>()) primitive = for_all_steps(*contract, node.steps);
     add(std::move(primitive), std::move(operands), 0);
   }
 

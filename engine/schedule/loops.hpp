@@ -15,6 +15,10 @@ struct LoopedGraph {
   std::vector<bool> repeated;  ///< For each node, whether it runs once for each direction of a Jacobian.
 };
 
+/// Returns the strongly connected components, each after those that it reads. The nodes of a recurrence are
+/// one component, and every other node is one by itself.
+std::vector<std::vector<ir::Value>> components_of(const ir::Graph& graph);
+
 /// `repeated` marks the nodes that depend on a Jacobian's direction. With `hoists_gradients`, a weight's
 /// gradient is one product over all the steps, after the loop. Otherwise it is added up at each step.
 LoopedGraph form_loops(const ir::Graph& graph, const std::vector<bool>& repeated, bool hoists_gradients);

@@ -16,6 +16,16 @@ inline constexpr std::size_t fused_nodes = 256;
 /// How many steps are searched for one that can take a map, from the first at which its operands exist.
 inline constexpr std::size_t fusion_reach = 4;
 
+// Sequences
+
+/// On a CPU, a batch of up to so many rows works on whole sequences if it has no recurrence. A longer batch
+/// fills the lanes with its rows, and a loop then keeps each step in the cache.
+inline constexpr std::size_t few_windows = 8;
+/// For fewer steps, a generated loop is faster even on one row.
+inline constexpr std::size_t whole_sequence_steps = 8;
+/// The longest K dimension that the host sums in one pass.
+inline constexpr std::size_t pass_depth = 1024;
+
 // Paths
 
 /// Each group of a CPU's fused path reads all the weights for every tile.
@@ -68,7 +78,9 @@ inline constexpr std::size_t by_row_width = 1024;
 /// The layout is chosen only up to so many values in a row of the whole network, and units in a layer.
 inline constexpr std::size_t lane_network_values = 4096;
 inline constexpr std::size_t lane_units = 128;
-inline constexpr std::size_t lane_units_in_host_training = 256;
+/// These replace `lane_units` on the host: in training or a loop over time, and in a loop with a short batch.
+inline constexpr std::size_t wide_lane_units = 256;
+inline constexpr std::size_t lane_units_for_few_windows = 80;
 /// With fewer rows for each group, packing the weights for the other layout would take much of a training
 /// step.
 inline constexpr std::size_t short_batch_rows = 512;

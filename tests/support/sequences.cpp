@@ -122,8 +122,9 @@ void check_sequence(const Problem& problem, const std::vector<Way>& ways, bool w
     const Evaluator evaluator(network, way.device, way.schedule);
     check_close(run(evaluator, problem.inputs), outputs, share);
     if (with_jacobian) check_close(values(evaluator.jacobian(problem.dataset().inputs)), jacobian, share);
-    const Gradient found =
-        Trainer(network, problem.options(way.schedule), way.device).gradient(problem.dataset());
+    TrainOptions options = problem.options(way.schedule);
+    options.batch = problem.rows();
+    const Gradient found = Trainer(network, options, way.device).gradient(problem.dataset());
     check_close({found.loss}, {expected.loss}, share);
     check_close(found.weights, gradient, share);
   }

@@ -73,6 +73,30 @@ TEST_CASE("an encoder with a roll-out matches the oracle on the host in every in
       [] { check_sequence(sequence_problem(encoder_and_decoder(4), DType::f32, 19), host_ways()); });
 }
 
+TEST_CASE("a few windows without a recurrence need no loop, and keep a long batch's bits") {
+  NetworkBuilder filters = Network::sequence(11, 6).causal_convolution(6, 3, "tanh").name("skip");
+  filters.causal_convolution(6, 2, "silu", 3).add("skip").layer_norm().dense(4);
+  NetworkBuilder images = Network::input({.channels = 2, .height = 1, .width = 3, .steps = 9});
+  images.scale_shift().softmax().dense(5, "tanh").delay(1).last();
+  for (const NetworkBuilder& ended : {filters, images}) {
+    const Problem few = sequence_problem(ended, DType::f32, 3);
+    check_sequence(few, host_ways());
+    check_sequence(few, {{opencl_devices()[0], {}, "CPU style"}, {posing_gpu(), {}, "GPU style"}}, false);
+    const auto loops = [&](std::size_t batch) {
+      return make_plan(few.network.flat(), {.batch = batch}, Device::host().info(), {}).has_loops();
+    };
+    CHECK_FALSE(loops(3));
+    CHECK(loops(64));
+    const Problem many = sequence_problem(ended, DType::f32, 40);
+    const Evaluator evaluator(many.network, Device::host());
+    Values together = run(evaluator, many.inputs);
+    together.resize(2 * many.network.outputs());
+    Values two_rows = many.inputs;
+    two_rows.resize(2 * many.network.inputs());
+    CHECK(run(evaluator, two_rows) == together);
+  }
+}
+
 TEST_CASE("a recurrent network matches the oracle on OpenCL") {
   const Problem problem = sequence_problem(Network::sequence(4, 3).gru(5).dense(2), DType::f32, 19);
   check_sequence(problem, {{opencl_devices()[0], {}, "CPU style"}, {posing_gpu(), {}, "GPU style"}}, false);

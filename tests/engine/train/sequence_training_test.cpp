@@ -9,12 +9,12 @@ using namespace support;
 
 namespace {
 
-constexpr std::size_t rows = 6;
-constexpr std::size_t steps = 4;
-constexpr std::size_t width = 3;
+constexpr std::size_t windows = 6;
+constexpr std::size_t window_steps = 4;
+constexpr std::size_t tags = 3;
 
 NetworkBuilder tagger(const Activation& ending = {}) {
-  return Network::sequence(steps, 2).gru(3).dense(width, ending);
+  return Network::sequence(window_steps, 2).gru(3).dense(tags, ending);
 }
 
 /// The loss of one step, from its outputs and its targets.
@@ -23,19 +23,19 @@ using StepLoss = std::function<double(std::span<const double> y, std::span<const
 /// Rows of different lengths. The padding has the weight 0, and no valid targets.
 struct Padded {
   Padded() {
-    for (std::size_t at = 0; at < rows * steps; ++at) {
-      const bool is_padding = at % steps > at / steps;
+    for (std::size_t at = 0; at < windows * window_steps; ++at) {
+      const bool is_padding = at % window_steps > at / window_steps;
       if (is_padding) weights[at] = 0;
-      numbers.push_back(is_padding ? -100 : static_cast<double>(random.between(0, width - 1)));
-      for (std::size_t k = 0; k < width; ++k)
+      numbers.push_back(is_padding ? -100 : static_cast<double>(random.between(0, tags - 1)));
+      for (std::size_t k = 0; k < tags; ++k)
         one_hot.push_back(is_padding ? support::nan : numbers.back() == static_cast<double>(k));
     }
   }
 
   [[nodiscard]] Dataset with(const Values& targets) const {
-    return {tensor(inputs, {rows, steps * 2}, DType::f64),
-            tensor(targets, {rows, targets.size() / rows}, DType::f64),
-            tensor(weights, {rows, steps}, DType::f64)};
+    return {tensor(inputs, {windows, window_steps * 2}, DType::f64),
+            tensor(targets, {windows, targets.size() / windows}, DType::f64),
+            tensor(weights, {windows, window_steps}, DType::f64)};
   }
 
   /// The weighted mean of the steps' losses, on the oracle's outputs.
@@ -48,8 +48,8 @@ struct Padded {
       if (weights[at] == 0) continue;
       const double weight =
           weights[at] * (class_weights.empty() ? 1 : class_weights[static_cast<std::size_t>(numbers[at])]);
-      sum += weight * of_step(std::span(outputs).subspan(at * width, width),
-                              std::span(one_hot).subspan(at * width, width));
+      sum += weight * of_step(std::span(outputs).subspan(at * tags, tags),
+                              std::span(one_hot).subspan(at * tags, tags));
       total += weight;
     }
     return sum / total;
@@ -78,15 +78,15 @@ struct Padded {
   }
 
   Random random{5};
-  Values inputs = random.reals(rows * steps * 2);
-  Values weights = random.reals(rows * steps, 0.5, 2);
+  Values inputs = random.reals(windows * window_steps * 2);
+  Values weights = random.reals(windows * window_steps, 0.5, 2);
   Values numbers;
   Values one_hot;
 };
 
 StepLoss mean_of(double (*loss)(double y, double t)) {
   return [loss](std::span<const double> y, std::span<const double> t) {
-    return std::transform_reduce(y.begin(), y.end(), t.begin(), 0.0, std::plus(), loss) / width;
+    return std::transform_reduce(y.begin(), y.end(), t.begin(), 0.0, std::plus(), loss) / tags;
   };
 }
 
@@ -158,7 +158,7 @@ TEST_CASE("ranks share padded steps, and hold the same rows out") {
     return Values{last.loss, last.validation_loss, last.validation_accuracy};
   };
   const auto on_rank = [&](const std::shared_ptr<Ranks>& ranks) {
-    const Range own = ranks->rank() == 0 ? Range{0, 2} : Range{2, rows - 2};
+    const Range own = ranks->rank() == 0 ? Range{0, 2} : Range{2, windows - 2};
     return fitted({all.inputs.view(own), all.targets.view(own), all.weights.view(own)}, ranks);
   };
   for (const Values& found : ThreadRanks::run(2, on_rank)) check_close(found, fitted(all, nullptr), 1e-12);
@@ -167,15 +167,16 @@ TEST_CASE("ranks share padded steps, and hold the same rows out") {
 TEST_CASE("every optimiser learns through time from weighted steps") {
   // Each target is the input of the step before, in a unit of its own. The first step is a warm-up.
   Random random(3);
-  const Values inputs = random.reals(std::size_t{32} * steps);
+  const Values inputs = random.reals(std::size_t{32} * window_steps);
   Values targets;
   Values weights;
   for (std::size_t at = 0; at < inputs.size(); ++at) {
-    targets.push_back(at % steps == 0 ? support::nan : 500 + 100 * inputs[at - 1]);
-    weights.push_back(static_cast<double>(at % steps));
+    targets.push_back(at % window_steps == 0 ? support::nan : 500 + 100 * inputs[at - 1]);
+    weights.push_back(static_cast<double>(at % window_steps));
   }
-  const Dataset data{tensor(inputs, {32, steps}), tensor(targets, {32, steps}), tensor(weights, {32, steps})};
-  const Network start = Network::sequence(steps, 1).rnn(4).dense(1).scaling({{-5}, {100}}).build();
+  const Dataset data{tensor(inputs, {32, window_steps}), tensor(targets, {32, window_steps}),
+                     tensor(weights, {32, window_steps})};
+  const Network start = Network::sequence(window_steps, 1).rnn(4).dense(1).scaling({{-5}, {100}}).build();
   for (const Optimizer& optimizer :
        std::vector<Optimizer>{Sgd{.rate = 0.1}, Adam{.rate = 0.02}, AdamW{.rate = 0.02}, Rprop{}, IRprop{},
                               Manhattan{.rate = 0.005}, Lbfgs{}, Bfgs{}, LevenbergMarquardt{}}) {
@@ -189,7 +190,7 @@ TEST_CASE("every optimiser learns through time from weighted steps") {
 
 TEST_CASE("a softmax before the last step is trained by cross-entropy") {
   const Padded data;
-  const Dataset classes{data.with(data.numbers).inputs, tensor({0, 1, 2, 2, 1, 0}, {rows, 1})};
+  const Dataset classes{data.with(data.numbers).inputs, tensor({0, 1, 2, 2, 1, 0}, {windows, 1})};
   const Gradient before = Trainer(tagger("softmax").last().build({DType::f64})).gradient(classes);
   const Gradient after = Trainer(tagger().last().softmax().build({DType::f64})).gradient(classes);
   check_close({before.loss}, {after.loss}, 1e-12);
@@ -202,7 +203,7 @@ TEST_CASE("bad classes and weights for steps are refused with their place") {
   Dataset narrow = data.with(data.numbers);
   narrow.weights = narrow.weights.view({}, {0, 2});
   check_error([&] { trainer.fit(narrow); }, {"row weights", "at each step"});
-  data.weights[steps + 3] = 1;
+  data.weights[window_steps + 3] = 1;
   check_error([&] { trainer.fit(data.with(data.numbers)); }, {"step 3 of row 1 has -100"});
 }
 

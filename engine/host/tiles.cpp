@@ -11,6 +11,9 @@ namespace {
 /// The steps of one kernel are limited, which bounds how far that kernel can overfill its module.
 constexpr std::size_t longest_run = 32;
 constexpr std::size_t longest_loop = 256;
+/// With no more weights than this, reading them again for each row costs less than a call for each step of a
+/// loop.
+constexpr std::size_t nearby_weight_bytes = std::size_t{64} << 10;
 
 }  // namespace
 
@@ -20,6 +23,8 @@ Tiles<T>::Tiles(const Plan& plan)
       sizes_(vector_sizes(plan.type())),
       widest_tile_(lane_tile_vectors * sizes_.lanes),
       by_units_(!plan.rows_in_lanes() || (!plan.has_gradient() && plan.goal.members == 1)),
+      most_single_rows_(
+          plan.has_loops() && plan.weight_count() * sizeof(T) <= nearby_weight_bytes ? sizes_.lanes / 2 : 1),
       steps_(plan, by_units_),
       first_repeated_(plan.first_repeated()),
       scratch_elements_(plan.tile().elements),
@@ -104,9 +109,12 @@ void Tiles<T>::load_weights(const Matrix& weights) {
 
 template <class T>
 void Tiles<T>::run(const Job& job, Range rows, std::size_t copy, T* scratch, bool may_share) const {
-  if (job.rows == 1 && !job.order &&
-      run_row(job.inputs.row<T>(), job.outputs.row<T>(), job.derivatives.row<T>(), scratch, job.past))
+  if (job.rows <= most_single_rows_ && !job.order && row_code().kernel != none) {
+    for (std::size_t row = rows.start; row < rows.start + rows.count; ++row)
+      run_row(job.inputs.row<T>(row), job.outputs.row<T>(row), job.derivatives.row<T>(row), scratch,
+              job.past);
     return;
+  }
   const bool in_lanes = plan_.rows_in_lanes() && (!by_units_ || job.rows > sizes_.lanes / 2);
   const auto run_section = in_lanes ? &Tiles::run_in_lanes : &Tiles::run_by_units;
   StepRows<T> tile{.weights = weights_.row<T>(job.members.first),

@@ -73,6 +73,7 @@ class Tiles {
   VectorSizes sizes_;
   std::size_t widest_tile_;
   bool by_units_;  ///< Whether units in the lanes are available, as a job of very few rows prefers.
+  std::size_t most_single_rows_;  ///< A job of up to so many rows takes each through the single-row kernel.
   Steps<T> steps_;
   std::size_t first_repeated_;
   std::size_t scratch_elements_;

@@ -115,7 +115,7 @@ bool fit_cpu_tile(Plan& plan, const Schedule& schedule) {
   if (tile.rows_in_lanes) {
     // A tile with a row in each lane has a fixed height, so it cannot shrink to fit.
     lay_out_tile(plan, tile, plan.tuning.lane_tile_rows());
-    tile.rows_in_lanes = tile.elements <= capacity;
+    tile.rows_in_lanes = tile.elements <= std::min(capacity, thresholds::lane_tile_values);
   }
   if (!tile.rows_in_lanes) {
     lay_out_tile(plan, tile, wanted_tile_rows(plan, schedule));

@@ -84,28 +84,21 @@ class Fusion {
     return lean;
   }
 
-  [[nodiscard]] bool prefers_whole_sequences(std::size_t steps) const {
-    if (plan_.is_gpu_style() || plan_.path() != Path::fused) return true;
-    const std::size_t rows = plan_.goal.has_single_rows() ? 1 : plan_.goal.batch;
-    return steps >= thresholds::whole_sequence_steps && rows > 0 && rows <= thresholds::few_windows &&
-           schedule_.lanes != Lanes::rows;
-  }
-
   /// A GPU computes one large product far sooner than many small ones, and so does any layered path.
   [[nodiscard]] LoopedGraph in_order(ir::Graph graph) const {
-    std::size_t steps = 0;
-    for (Value value = 0; value < graph.size(); ++value) steps = std::max(steps, graph[value].steps);
-    if (steps > 0 && prefers_whole_sequences(steps)) {
+    bool has_steps = false;
+    for (Value value = 0; value < graph.size(); ++value) has_steps = has_steps || graph[value].steps > 0;
+    if (has_steps && schedule_.lanes != Lanes::rows && prefers_whole_sequences(plan_, graph)) {
       if (const std::optional<ir::Graph> whole = on_whole_sequences(graph)) {
         graph = live_part_of(*whole);
-        steps = 0;
+        has_steps = false;
       }
     }
     std::vector<bool> repeated(graph.size());
     for (Value value = 0; value < graph.size(); ++value)
       repeated[value] = is_for_each_direction(graph[value]);
     repeated = graph.depending_on(std::move(repeated));
-    if (steps > 0) return form_loops(graph, repeated, plan_.path() != Path::fused);
+    if (has_steps) return form_loops(graph, repeated, plan_.path() != Path::fused);
     std::vector<Loop> loops(graph.size());
     return {std::move(graph), std::move(loops), std::move(repeated)};
   }

@@ -21,6 +21,10 @@ inline constexpr std::size_t fusion_reach = 4;
 /// On a CPU, a batch of up to so many rows works on whole sequences if it has no recurrence. A longer batch
 /// fills the lanes with its rows, and a loop then keeps each step in the cache.
 inline constexpr std::size_t few_windows = 8;
+/// Any batch does so if a loop would keep more values than this for a row, since a tile then overflows the
+/// cache.
+inline constexpr std::size_t looped_values = 8192;
+inline constexpr std::size_t looped_training_values = 2048;
 /// For fewer steps, a generated loop is faster even on one row.
 inline constexpr std::size_t whole_sequence_steps = 8;
 /// The longest K dimension that the host sums in one pass.
@@ -81,6 +85,8 @@ inline constexpr std::size_t lane_units = 128;
 /// These replace `lane_units` on the host: in training or a loop over time, and in a loop with a short batch.
 inline constexpr std::size_t wide_lane_units = 256;
 inline constexpr std::size_t lane_units_for_few_windows = 80;
+/// A very long window would make this layout's tile, which cannot shrink, larger than this.
+inline constexpr std::size_t lane_tile_values = 64 * mebibyte;
 /// With fewer rows for each group, packing the weights for the other layout would take much of a training
 /// step.
 inline constexpr std::size_t short_batch_rows = 512;

@@ -130,6 +130,24 @@ class SequenceWidener {
 
 }  // namespace
 
+bool prefers_whole_sequences(const Plan& plan, const ir::Graph& graph) {
+  if (plan.is_gpu_style() || plan.path() != Path::fused) return true;
+  std::size_t steps = 0;
+  std::size_t longest_kept = 0;
+  for (Value value = 0; value < graph.size(); ++value) {
+    const ir::Node& node = graph[value];
+    steps = std::max(steps, node.steps);
+    // A loop keeps the steps of what leaves it, and of every product's result if there is a backward pass.
+    if (node.as<ir::Scan>() || (plan.has_gradient() && node.as<ir::Contract>()))
+      longest_kept = std::max(longest_kept, node.as<ir::Scan>() ? node.width : node.steps * node.width);
+  }
+  const std::size_t rows = plan.goal.has_single_rows() ? 1 : plan.goal.batch;
+  const bool has_few_rows = rows > 0 && rows <= thresholds::few_windows;
+  return steps >= thresholds::whole_sequence_steps &&
+         (has_few_rows || longest_kept > (plan.has_gradient() ? thresholds::looped_training_values
+                                                              : thresholds::looped_values));
+}
+
 std::optional<ir::Graph> on_whole_sequences(const ir::Graph& graph) { return SequenceWidener(graph).run(); }
 
 ir::Contract for_all_steps(ir::Contract dense, std::size_t steps) {

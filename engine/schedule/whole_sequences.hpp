@@ -6,8 +6,13 @@
 #include <optional>
 
 #include "ir/graph.hpp"
+#include "schedule/plan.hpp"
 
 namespace flatnet {
+
+/// Whether this form is likely to be faster than a loop, which has a row in each lane and keeps a step in the
+/// cache.
+bool prefers_whole_sequences(const Plan& plan, const ir::Graph& graph);
 
 /// Returns the graph with a row of [step][element] in place of each sequence, and so without any `Scan`.
 /// Returns nothing if the graph has a recurrence, or a node such as a pool that has no form for all the

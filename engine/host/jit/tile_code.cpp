@@ -36,8 +36,9 @@ std::optional<Target> target_for(const Plan& plan) {
     return step.widest_row() <= most / 16 &&
            (delay == nullptr || delay->present + delay->pitch * step.widest_row() <= most);
   };
+  // A single row's Jacobian has a copy of the tile for each direction, but no code for a loop.
   const bool fits_offsets = plan.weight_count() <= most && std::ranges::all_of(plan.steps, is_near) &&
-                            tile <= most / (1 + directions_together);
+                            tile <= most / (plan.has_loops() ? 1 : 1 + directions_together);
   return fits_offsets ? host_target(plan.type()) : std::nullopt;
 }
 

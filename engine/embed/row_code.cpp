@@ -71,6 +71,7 @@ class StepWriter : public codegen::CodeText {
                                  each.length);
                           },
                           [&](const ir::Gather& each) { gather(each); },
+                          [&](const ir::MatMul& each) { matrices(step, each); },
                           [&](const ir::Constant& each) { constant(each, step.out[0].width); },
                           [&](const ir::Corners& each) { corners(step, each); },
                           [&](const ir::Lookup& each) { look_up(step, each); },
@@ -279,6 +280,20 @@ class StepWriter : public codegen::CodeText {
     loop("i", inner);
     line("{0}[k * {1} + i] += {2}[(k / {3} * {4} + places[j]) * {1} + i];", y_, inner, x_, gather.length(),
          length);
+  }
+
+  void matrices(const Step& step, const ir::MatMul& product) {
+    const auto at = [](SlotUse use, ir::MatMul::Strides strides, const char* row, const char* column) {
+      return fmt::format("{}[n * {} + {} * {} + {} * {}]", name_of(use), strides.batch, row, strides.row,
+                         column, strides.column);
+    };
+    copy("0", y_ + "[i]", step.out[0].width);
+    loop("n", product.batches);
+    loop("j", product.rows);
+    loop("k", product.depth);
+    loop("i", product.columns);
+    line("{} += {} * {};", at(step.out[0], product.result, "j", "i"), at(step.in[0], product.left, "j", "k"),
+         at(step.in[1], product.right, "k", "i"));
   }
 
   void constant(const ir::Constant& constant, std::size_t width) {

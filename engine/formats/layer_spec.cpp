@@ -47,7 +47,7 @@ class SpecReader {
     fail(
         "a layer is N, convFxK, maxpoolK, avgpoolK, globalmaxpool, globalavgpool, flatten, dropoutP, "
         "layernorm, rmsnorm, scaleshift, hashgrid, embeddingNxF, frequenciesN, fourierN, lstmN, gruN, rnnN, "
-        "causalFxK, delayN, last or first, with an optional :activation");
+        "causalFxK, attentionH, transformerHxN, delayN, last or first, with an optional :activation");
   }
 
   /// Parses the settings in brackets that end a layer, as in `(levels=12, smooth)`.
@@ -108,6 +108,16 @@ Recurrence parse_recurrence(SpecReader& reader) {
   return how;
 }
 
+Attention parse_attention(SpecReader& reader) {
+  Attention how;
+  for (const auto& [key, text] : reader.settings()) {
+    if (key != "causal" || !text.empty())
+      fail("it has no setting {}; attention has causal", quote(text.empty() ? key : key + "=" + text));
+    how.causal = true;
+  }
+  return how;
+}
+
 /// Appends a layer of a kind that has no activation of its own. Returns false if the text names no such kind.
 bool append_plain_layer(NetworkBuilder& builder, SpecReader& reader) {
   const bool pools_steps = builder.shape().steps > 0 && builder.shape().pixels() == 1;
@@ -135,6 +145,9 @@ bool append_plain_layer(NetworkBuilder& builder, SpecReader& reader) {
   } else if (reader.accept("gru")) {
     const std::size_t units = reader.number();
     builder.gru(units, parse_recurrence(reader));
+  } else if (reader.accept("attention")) {
+    const std::size_t heads = reader.number();
+    builder.attention(heads, parse_attention(reader));
   } else if (reader.accept("delay")) {
     builder.delay(reader.number());
   } else if (reader.accept("last")) {
@@ -268,6 +281,12 @@ void append_layer_spec(NetworkBuilder& builder, const LayerSpec& layer, Encoding
     std::size_t groups = 1;
     const Window window = parse_window(reader, builder.shape(), Padding::same(), &groups);
     builder.convolution(filters, window, activation, groups);
+  } else if (reader.accept("transformer")) {
+    const std::size_t heads = reader.number();
+    if (!reader.accept("x")) SpecReader::reject();
+    const std::size_t inside = reader.number();
+    builder.transformer(heads, inside, layer.activation.empty() ? "relu" : activation,
+                        parse_attention(reader));
   } else if (reader.accept("rnn")) {
     const std::size_t units = reader.number();
     builder.rnn(units, layer.activation.empty() ? Activation("tanh") : activation, parse_recurrence(reader));
@@ -334,7 +353,8 @@ void append_layers(NetworkBuilder& builder, const std::vector<LayerSpec>& layers
 
 bool reads_sequence(const std::vector<LayerSpec>& layers) {
   return std::ranges::any_of(layers, [](const LayerSpec& layer) {
-    return is_one_of(layer, {"lstm", "gru", "rnn", "causal", "delay", "last", "first"});
+    return is_one_of(layer,
+                     {"lstm", "gru", "rnn", "causal", "attention", "transformer", "delay", "last", "first"});
   });
 }
 

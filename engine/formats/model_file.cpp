@@ -108,6 +108,7 @@ void visit_attribute(const auto& fields, Attribute attribute, auto& layer) {
     case Attribute::steps: return fields.value("steps", layer.steps);
     case Attribute::next: return fields.value("next", layer.next);
     case Attribute::reverse: return fields.value("reverse", layer.reverse);
+    case Attribute::causal: return fields.value("causal", layer.causal);
   }
 }
 

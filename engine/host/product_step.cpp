@@ -86,14 +86,16 @@ template <class T>
 void ProductStep<T>::dense(const StepRows<T>& rows, Share share) const {
   const std::size_t inputs = geometry_.channels;
   const std::size_t units = geometry_.filters;
+  // Each pixel of a pointwise convolution is a row of the product.
+  const std::size_t count = rows.rows * windows_.size();
   if (contract_.role == ir::Contract::Role::gradient) {
     const Range part = share.of(inputs, 24);
     // Short passes keep the strided reads of x within the caches and the sums' rounding small.
     constexpr std::size_t pass = 128;
-    for (std::size_t first = 0; first < rows.rows; first += pass) {
+    for (std::size_t first = 0; first < count; first += pass) {
       const Product<T> product{.rows = part.count,
                                .columns = units,
-                               .depth = std::min(pass, rows.rows - first),
+                               .depth = std::min(pass, count - first),
                                .a = rows.in[0] + first * inputs + part.start,
                                .a_row_step = 1,
                                .a_depth_step = inputs,
@@ -111,9 +113,9 @@ void ProductStep<T>::dense(const StepRows<T>& rows, Share share) const {
   const std::size_t columns = is_forward ? units : inputs;
   const Range part = share.of(columns, sizes_.panel);
   constexpr std::size_t band = 96;
-  for (std::size_t first = 0; first < rows.rows; first += band) {
+  for (std::size_t first = 0; first < count; first += band) {
     const Product<T> product{
-        .rows = std::min(band, rows.rows - first),
+        .rows = std::min(band, count - first),
         .columns = part.count,
         .depth = depth,
         .a = rows.in[0] + first * depth,
@@ -258,7 +260,7 @@ bool ProductStep<T>::run(const StepRows<T>& rows, Share share) const {
     run_generated(rows);
     return true;
   }
-  geometry_.is_dense() ? dense(rows, share) : run_padded(rows, share);
+  geometry_.is_pointwise() ? dense(rows, share) : run_padded(rows, share);
   return applies_epilogue_;
 }
 

@@ -65,6 +65,26 @@ void multiply_lanes(const StepRows<T>& rows, Epilogue epilogue) {
   multiply(&product);
 }
 
+template <class T>
+void multiply_slots(const ir::MatMul& matrices, const StepRows<T>& rows) {
+  const Step& step = *rows.step;
+  Product<T> product{.rows = matrices.rows,
+                     .columns = matrices.columns,
+                     .depth = matrices.depth,
+                     .a_row_step = matrices.left.row,
+                     .a_depth_step = matrices.left.column,
+                     .b_stride = matrices.right.row,
+                     .c_row_step = matrices.result.row};
+  for (std::size_t row = 0; row < rows.rows; ++row) {
+    for (std::size_t batch = 0; batch < matrices.batches; ++batch) {
+      product.a = rows.in[0] + row * step.in[0].width + batch * matrices.left.batch;
+      product.b = rows.in[1] + row * step.in[1].width + batch * matrices.right.batch;
+      product.c = rows.out[0] + row * step.out[0].width + batch * matrices.result.batch;
+      multiply(&product);
+    }
+  }
+}
+
 // These two are not inlined, or every step would pay for their large stack frames.
 
 template <class T>
@@ -207,6 +227,7 @@ void Steps<T>::run(std::size_t index, StepRows<T>& rows, Share share) const {
               run_map(each, prepared.formula, rows);
           },
           [&](const FusedProduct&) { run_product(index, rows, share); },
+          [&](const ir::MatMul& each) { multiply_slots(each, rows); },
           [&](const FusedPool&) {
             rows.taps_down = prepared.taps_down;
             rows.taps_across = prepared.taps_across;

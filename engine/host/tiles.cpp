@@ -23,8 +23,10 @@ Tiles<T>::Tiles(const Plan& plan)
       sizes_(vector_sizes(plan.type())),
       widest_tile_(lane_tile_vectors * sizes_.lanes),
       by_units_(!plan.rows_in_lanes() || (!plan.has_gradient() && plan.goal.members == 1)),
-      most_single_rows_(
-          plan.has_loops() && plan.weight_count() * sizeof(T) <= nearby_weight_bytes ? sizes_.lanes / 2 : 1),
+      most_single_rows_(plan.has_cached_sequences() ? none
+                        : plan.has_loops() && plan.weight_count() * sizeof(T) <= nearby_weight_bytes
+                            ? sizes_.lanes / 2
+                            : 1),
       steps_(plan, by_units_),
       first_repeated_(plan.first_repeated()),
       scratch_elements_(plan.tile().elements),

@@ -135,6 +135,13 @@ Value tangent_of(Graph& graph, Value y, const std::vector<Value>& tangents) {
           },
           [&](const Gather& each) { return graph.add(each, {first}, node.width); },
           [&](const Contract& each) { return graph.add(each, {first}, node.width); },
+          [&](const MatMul& each) {
+            const Value by_left =
+                first == none ? none : graph.add(each, {first, node.operands[1]}, node.width);
+            return sum_of(
+                graph, by_left,
+                tangents[1] == none ? none : graph.add(each, {node.operands[0], tangents[1]}, node.width));
+          },
           [&](const Lookup& each) {
             return tangents[1] == none ? none : graph.add(each, {node.operands[0], tangents[1]}, node.width);
           },
@@ -159,6 +166,16 @@ Value back_through_scan(Graph& graph, const Scan& scan, Value cotangent) {
     case Scan::Role::carry: break;
   }
   return none;
+}
+
+/// For y = a b, the cotangent of a is dy bᵀ, and that of b is aᵀ dy.
+Value back_through_product(Graph& graph, const Node& node, std::size_t operand, Value cotangent) {
+  const auto [batches, rows, columns, depth, left, right, result] = std::get<MatMul>(node.primitive);
+  if (operand == 0)
+    return graph.matmul(cotangent, node.operands[1],
+                        {batches, rows, depth, columns, result, right.swapped(), left});
+  return graph.matmul(node.operands[0], cotangent,
+                      {batches, depth, columns, rows, left.swapped(), result, right});
 }
 
 /// Returns what the cotangent of y adds to the cotangent of y's operand k.
@@ -196,6 +213,7 @@ Value cotangent_of(Graph& graph, Value y, std::size_t k, Value cotangent) {
                        each.role == Lookup::Role::gather ? Lookup::Role::products : Lookup::Role::gather;
                    return k == 0 ? none : graph.add(back, {graph[y].operands[0], cotangent}, width);
                  },
+                 [&](const MatMul&) { return back_through_product(graph, graph[y], k, cotangent); },
                  [&](const Scan& each) { return back_through_scan(graph, each, cotangent); },
                  [&](const Pool&) { return k == 0 ? through_pool(graph, y, cotangent, true) : none; }},
       graph[y].primitive);

@@ -44,6 +44,13 @@ struct Geometry {
   [[nodiscard]] std::size_t fan_in() const { return taps() * group_channels(); }
   /// Whether each channel has one filter of its own.
   [[nodiscard]] bool is_depthwise() const { return groups > 1 && channels == groups && filters == groups; }
+  /// Whether it is a dense product of each pixel by itself. A dense layer is one too.
+  [[nodiscard]] bool is_pointwise() const {
+    const auto is_plain = [](const Slide& slide) {
+      return slide.taps == 1 && slide.before == 0 && slide.stride == 1 && slide.output == slide.input;
+    };
+    return is_dense() || (groups == 1 && is_plain(down) && is_plain(across));
+  }
   [[nodiscard]] bool is_dense() const { return groups == 1 && down.padded() == 1 && across.padded() == 1; }
 };
 

@@ -81,6 +81,9 @@ class Graph {
   /// Concatenates the operands. Each is cut into `runs` equal runs, and the result has the first run of every
   /// operand, then the second, and so on. With a run for each pixel, this joins images along their channels.
   Value concat(const std::vector<Value>& operands, std::size_t runs);
+  /// The strides may put the axes in any order, but must reach each element once. It adds any transposes that
+  /// the back ends need.
+  Value matmul(Value a, Value b, MatMul product);
   /// Returns the winning taps of a max pool. Every call for one pool gives the same node.
   Value winners(Value max_pool);
 

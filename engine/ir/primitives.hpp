@@ -165,6 +165,29 @@ struct Contract {
   [[nodiscard]] Range weight_range() const { return {weights, geometry.fan_in() * geometry.filters}; }
 };
 
+/// Multiplies the matrices in two computed values: y[n][i][j] is the sum over k of a[n][i][k] * b[n][k][j].
+/// Strides place the elements, so the heads of attention need not be moved apart. The operands' deltas are
+/// again such products. In a graph, the columns of b and of y lie side by side, which `Graph::matmul` sees
+/// to.
+struct MatMul {
+  struct Strides {
+    std::size_t batch = 0;
+    std::size_t row = 0;
+    std::size_t column = 0;
+
+    [[nodiscard]] Strides swapped() const { return {batch, column, row}; }
+  };
+  std::size_t batches = 1;
+  std::size_t rows = 1;
+  std::size_t columns = 1;
+  std::size_t depth = 1;
+  Strides left{};
+  Strides right{};
+  Strides result{};
+
+  [[nodiscard]] std::size_t products() const { return batches * rows * columns * depth; }
+};
+
 /// Pools each channel of an image over a sliding window. A "tap" is one position within the window.
 struct Pool {
   enum class Role : std::uint8_t {
@@ -257,7 +280,7 @@ struct Delay {
 /// is differentiated, printed and planned.
 using Primitive =
     std::variant<Load, Scalar, Parameter, Constant, Mask, Store, Accumulate, Map, Broadcast, Reduction,
-                 Transpose, Copy, Gather, Contract, Pool, Corners, Lookup, Scan, Delay>;
+                 Transpose, Copy, Gather, Contract, MatMul, Pool, Corners, Lookup, Scan, Delay>;
 
 /// The primitives that no derivative passes through. They have no operand or no result, or only serve
 /// streams.

@@ -81,6 +81,13 @@ std::string primitive_text(const Primitive& primitive, const std::vector<std::st
         return tagged("contract", {named(p.role, {"forward", "transposed", "gradient"}), text_of(p.geometry),
                                    weights_text(p.weight_range(), p.trainable)});
       },
+      [](const MatMul& p) {
+        const auto strides = [](MatMul::Strides each) {
+          return fmt::format("({} {} {})", each.batch, each.row, each.column);
+        };
+        return fmt::format("matmul[{} of {}x{}x{}, strides {} {} {}]", p.batches, p.rows, p.depth, p.columns,
+                           strides(p.left), strides(p.right), strides(p.result));
+      },
       [](const Pool& p) {
         const std::string role =
             named(p.role, {"max", "winners", "pick", "pick_transposed", "average", "average_transposed"});

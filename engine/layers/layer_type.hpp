@@ -31,7 +31,8 @@ enum class Attribute : std::uint8_t {
   scale,
   steps,
   next,
-  reverse
+  reverse,
+  causal
 };
 
 /// What a layer does to probabilities or logits, which decides the losses that suit a network. It only
@@ -82,6 +83,7 @@ LayerType softmax(), log_softmax(), reduce();                           // reduc
 LayerType input(), flatten(), reshape(), rotate(), concat(), select();  // movement.cpp
 LayerType hash_grid(), embedding(), frequencies(), fourier();           // encodings.cpp
 LayerType state(), delay(), last_step(), join_steps(), split_steps();   // sequences.cpp
+LayerType matmul(), attention();                                        // attention.cpp
 
 /// Returns the type of a kind. For a number past the last kind, the type's name is empty.
 inline LayerType make(LayerKind kind) {
@@ -112,6 +114,8 @@ inline LayerType make(LayerKind kind) {
     case LayerKind::embedding: return embedding();
     case LayerKind::frequencies: return frequencies();
     case LayerKind::fourier: return fourier();
+    case LayerKind::matmul: return matmul();
+    case LayerKind::attention: return attention();
     case LayerKind::state: return state();
     case LayerKind::delay: return delay();
     case LayerKind::last_step: return last_step();

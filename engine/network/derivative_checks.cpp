@@ -262,6 +262,13 @@ class DerivativeTracer {
             },
             [&](const ir::Copy& each) { return copied(node, each); },
             [&](const ir::Contract&) { return all_elements(first.sum()); },
+            [&](const ir::MatMul&) {
+              const ElementFacts right = facts_[node.operands[1]].sum();
+              ElementFacts all = first.sum();
+              all.add(right);
+              all.non_zeros = of_product(first.sum().non_zeros, right.non_zeros);
+              return all_elements(all);
+            },
             [&](const ir::Pool& each) {
               ElementFacts all = first.sum();
               if (each.role == ir::Pool::Role::max && each.geometry.taps() > 1)

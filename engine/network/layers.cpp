@@ -84,6 +84,17 @@ void check_recurrences(const std::vector<Layer>& layers, std::span<const Shape> 
   if (std::ranges::count(layers, LayerKind::state, &Layer::kind) > 0) group_recurrences(layers, shapes);
 }
 
+/// Returns the operations of a layer that multiplies computed values, or 0 for any other layer.
+double weightless_flops(const FlatNetwork& network, const Layer& layer) {
+  const auto size_of_source = [&](std::size_t k) {
+    return static_cast<double>(network.layer_counts[layer.sources[k]]);
+  };
+  if (layer.kind == LayerKind::matmul) return 2 * size_of_source(0) * static_cast<double>(layer.shape.width);
+  if (layer.kind != LayerKind::attention) return 0;
+  return 2 * static_cast<double>(network.layer_shapes[layer.sources[0]].steps) *
+         (size_of_source(1) + size_of_source(2));
+}
+
 void check_topology(const std::vector<Layer>& layers) {
   std::vector<bool> read(layers.size());
   for (const Layer& layer : layers) {
@@ -214,6 +225,7 @@ void check_layer_number(const FlatNetwork& network, std::size_t layer) {
 double product_flops(const FlatNetwork& network, bool training) {
   double flops = 0;
   for (const Layer& layer : network.layers) {
+    flops += (training ? 3 : 1) * weightless_flops(network, layer);
     if (!has_matrix(layer.kind)) continue;
     const Geometry geometry = geometry_of(layer, network.layer_shapes[layer.sources[0]]);
     const double passes = flops == 0 ? 2 : 3;
@@ -237,6 +249,7 @@ double weight_flops(const FlatNetwork& network, bool sparse_rows) {
     const std::size_t weights =
         looks_up ? lookup_depth * shape.step().size()
                  : type_of(own.kind).weight_count(own, network.layer_shapes[own.sources[0]]);
+    flops += weightless_flops(network, own);
     flops += 2 * static_cast<double>(weights * shape.pixels() * std::max<std::size_t>(1, shape.steps));
   }
   return flops;

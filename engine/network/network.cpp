@@ -52,6 +52,8 @@ std::string details(const FlatNetwork& network, const Layer& layer) {
     note(fmt::format("layer {} one step {}", layer.next, layer.reverse ? "later" : "earlier"));
   if (layer.kind == LayerKind::delay) note(fmt::format("{} step(s)", layer.steps));
   if (layer.kind == LayerKind::last_step && layer.reverse) note("the first");
+  if (layer.kind == LayerKind::attention)
+    note(fmt::format("{} head(s){}", layer.groups, layer.causal ? ", causal" : ""));
   if (layer.tied != 0) note(fmt::format("the weights of layer {}", layer.tied));
   if (!is_trained(layer)) note("frozen");
   return text;

@@ -16,6 +16,8 @@ const char* obstacle_to_streaming(const FlatNetwork& network, std::size_t index)
   if (type_of(layer.kind).has(Attribute::reverse) && layer.reverse)
     return "it goes through the sequence backwards";
   if (layer.kind == LayerKind::join_steps) return "it needs the whole sequence";
+  if (layer.kind == LayerKind::attention)
+    return layer.causal ? "it needs all the earlier steps" : "it needs the whole sequence";
   if (network.layer_shapes[index].steps > 0 && std::ranges::any_of(layer.sources, is_plain))
     return "it brings the end of the sequence back to its earlier steps";
   return nullptr;

@@ -20,6 +20,7 @@ std::string_view kind_name(const Step& step) {
                  [](const ir::Gather&) { return "gather"; }, [](const FusedMap&) { return "map"; },
                  [](const ir::Constant&) { return "constant"; }, [](const ir::Corners&) { return "corners"; },
                  [](const ir::Lookup&) { return "lookup"; }, [](const ir::Delay&) { return "delay"; },
+                 [](const ir::MatMul&) { return "matmul"; },
                  [](const ScatterOperand&) { return "for_scatter"; },
                  [&](const FusedProduct&) { return step.adds_to_gradient() ? "gradient" : "product"; },
                  [](const FusedPool&) { return "pool"; }, [](const Transfer&) { return "transfer"; }},

@@ -43,6 +43,28 @@ struct StepPrinter {
     ProductForm(step, plan).append(source, name);
   }
 
+  void operator()(const ir::MatMul& product) const {
+    const RegisterTile tile = plan.is_gpu_style() ? RegisterTile{std::min<std::size_t>(4, product.rows), 1}
+                                                  : plan.tuning.register_tile(product.rows, product.columns);
+    const auto matrix_row = [](const char* slot, SlotUse use, ir::MatMul::Strides strides) {
+      return fmt::format("{} + row * {} + (n) * {} + (i) * {}", slot, use.pitch(), strides.batch,
+                         strides.row);
+    };
+    source.instantiate(
+        "matmul.cl",
+        {{"SIGNATURE", signature(plan, step, name)},
+         {"BATCHES", std::to_string(product.batches)},
+         {"ROWS", std::to_string(product.rows)},
+         {"COLUMNS", std::to_string(product.columns)},
+         {"DEPTH", std::to_string(product.depth)},
+         {"TILE_ROWS", std::to_string(tile.rows)},
+         {"TILE_VECTORS", std::to_string(tile.vectors)},
+         {"LEFT(n, i, k)",
+          fmt::format("({} + (k) * {})", matrix_row("x0", step.in[0], product.left), product.left.column)},
+         {"RIGHT(n, i)", fmt::format("({})", matrix_row("x1", step.in[1], product.right))},
+         {"RESULT(n, i)", fmt::format("({})", matrix_row("y0", step.out[0], product.result))}});
+  }
+
   /// A transfer has no function of its own. The fused kernel calls `spill` or `restore` for it.
   void operator()(const Transfer& /*transfer*/) const {}
 

@@ -8,10 +8,11 @@
 namespace flatnet {
 namespace {
 
-/// No kernel for a row in each lane computes a convolution or a pool. On OpenCL those kernels also lack
-/// transposes, dropout and sums over pixels.
+/// No kernel for a row in each lane computes a convolution, a pool or a product of two values. On OpenCL
+/// those kernels also lack transposes, dropout and sums over pixels.
 bool runs_with_rows_in_lanes(const Step& step, bool on_host) {
-  if (step.slides() || on_host) return !step.slides();
+  if (step.slides() || step.as<ir::MatMul>()) return false;
+  if (on_host) return true;
   const auto* const sums = step.as<ir::Accumulate>();
   return !step.as<ir::Transpose>() && !step.as<ir::Mask>() &&
          (sums == nullptr || sums->weights.count == step.in[0].width);
@@ -119,7 +120,11 @@ bool fit_cpu_tile(Plan& plan, const Schedule& schedule) {
   }
   if (!tile.rows_in_lanes) {
     lay_out_tile(plan, tile, wanted_tile_rows(plan, schedule));
-    while (tile.rows > 1 && tile.elements > comfortable) lay_out_tile(plan, tile, tile.rows / 2);
+    const bool stays_in_cache = plan.has_cached_sequences() && schedule.tile_rows == 0;
+    const std::size_t most = stays_in_cache
+                                 ? std::min(capacity, thresholds::sequence_tile_bytes / size_of(plan.type()))
+                                 : comfortable;
+    while (tile.rows > 1 && tile.elements > most) lay_out_tile(plan, tile, tile.rows / 2);
   }
   if (tile.elements > capacity) return false;
   size_groups(plan, tile, schedule, capacity);

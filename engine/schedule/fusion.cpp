@@ -157,31 +157,36 @@ class Fusion {
     const ir::Node& node = graph_[value];
     const auto as_it_is = [&](const auto& primitive) { append(primitive, node.operands, value); };
     std::visit(
-        Overloaded{
-            // These three need no step, because each reader computes them.
-            [](const ir::Scalar&) {}, [](const ir::Parameter&) {}, [](const ir::Broadcast&) {},
-            [&](const ir::Load& each) { as_it_is(each); }, [&](const ir::Store& each) { as_it_is(each); },
-            [&](const ir::Mask& each) { as_it_is(each); }, [&](const ir::Constant& each) { as_it_is(each); },
-            [&](const ir::Corners& each) { as_it_is(each); }, [&](const ir::Delay& each) { as_it_is(each); },
-            [&](const ir::Accumulate& each) {
-              as_it_is(ir::Accumulate{{plan_.place_in_copy(each.weights.start), each.weights.count}});
-            },
-            [&](const ir::Lookup& each) {
-              each.role == ir::Lookup::Role::scatter ? place_scatter(value, each) : as_it_is(each);
-            },
-            [&](const ir::Transpose& each) { as_it_is(each); },
-            [&](const ir::Gather& each) { as_it_is(each); },
-            [&](const ir::Copy& each) { place_copy(value, each); },
-            [&](const ir::Contract& each) { place_product(value, each); },
-            [&](const ir::Scan& each) { place_scan(value, each); },
-            [&](const ir::Pool& each) { place_pool(value, each); },
-            [&](const ir::Reduction& each) { place_elementwise(value, node.operands, each.axis); },
-            [&](const ir::Map& each) {
-              if (ElementwiseGroup::is_uniform(graph_, value) || join_as_bias(value, each) ||
-                  join_as_relu(value, each))
-                return;
-              place_elementwise(value, node.operands, {node.width});
-            }},
+        Overloaded{// These three need no step, because each reader computes them.
+                   [](const ir::Scalar&) {},
+                   [](const ir::Parameter&) {},
+                   [](const ir::Broadcast&) {},
+                   [&](const ir::Load& each) { as_it_is(each); },
+                   [&](const ir::Store& each) { as_it_is(each); },
+                   [&](const ir::Mask& each) { as_it_is(each); },
+                   [&](const ir::Constant& each) { as_it_is(each); },
+                   [&](const ir::Corners& each) { as_it_is(each); },
+                   [&](const ir::Delay& each) { as_it_is(each); },
+                   [&](const ir::Accumulate& each) {
+                     as_it_is(ir::Accumulate{{plan_.place_in_copy(each.weights.start), each.weights.count}});
+                   },
+                   [&](const ir::Lookup& each) {
+                     each.role == ir::Lookup::Role::scatter ? place_scatter(value, each) : as_it_is(each);
+                   },
+                   [&](const ir::Transpose& each) { as_it_is(each); },
+                   [&](const ir::Gather& each) { as_it_is(each); },
+                   [&](const ir::MatMul& each) { as_it_is(each); },
+                   [&](const ir::Copy& each) { place_copy(value, each); },
+                   [&](const ir::Contract& each) { place_product(value, each); },
+                   [&](const ir::Scan& each) { place_scan(value, each); },
+                   [&](const ir::Pool& each) { place_pool(value, each); },
+                   [&](const ir::Reduction& each) { place_elementwise(value, node.operands, each.axis); },
+                   [&](const ir::Map& each) {
+                     if (ElementwiseGroup::is_uniform(graph_, value) || join_as_bias(value, each) ||
+                         join_as_relu(value, each))
+                       return;
+                     place_elementwise(value, node.operands, {node.width});
+                   }},
         node.primitive);
   }
 
@@ -324,7 +329,10 @@ class Fusion {
         !std::ranges::all_of(operands, is_plain))
       return false;
     // A CPU's convolutions read no other slot, and the transposed one adds to its results.
-    if (pending.step.slides() && !(plan_.is_gpu_style() && on_one_device_) &&
+    // But the host computes the transpose of a pointwise one as a dense product.
+    const bool is_like_dense = plan_.is_for_host() && pending.step.is_pointwise() &&
+                               product.contract.role == ir::Contract::Role::transposed;
+    if (pending.step.slides() && !is_like_dense && !(plan_.is_gpu_style() && on_one_device_) &&
         (product.contract.role != ir::Contract::Role::forward || !std::ranges::all_of(operands, is_own)))
       return false;
     // The host's portable kernels apply only a formula of the sum itself. A formula of that result would be a

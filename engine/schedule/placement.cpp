@@ -19,6 +19,7 @@ double step_flops(const Step& step) {
     const Geometry& geometry = pool->pool.geometry;
     return 2 * static_cast<double>(geometry.output().size()) * static_cast<double>(geometry.taps());
   }
+  if (const auto* matrices = step.as<ir::MatMul>()) return 2 * static_cast<double>(matrices->products());
   if (step.as<ir::Lookup>()) return 32 * static_cast<double>(step.row_work());
   const auto* const map = step.as<FusedMap>();
   const auto* const piece = step.as<ir::Piece>();

@@ -90,4 +90,11 @@ std::size_t Plan::interpreter_row_elements() const {
   return std::size_t{network.layer_index.back()} * (has_gradient() ? 4 : 1);
 }
 
+bool Plan::has_cached_sequences() const {
+  const auto suits = [](const Step& step) { return !step.slides() || step.is_pointwise(); };
+  return has_sequences(network) && !has_loops() && std::ranges::all_of(steps, suits) &&
+         std::ranges::any_of(steps, &Step::slides) &&
+         dense_weight_count() * size_of(type()) <= thresholds::cached_weight_bytes;
+}
+
 }  // namespace flatnet

@@ -148,6 +148,9 @@ struct Plan {
   [[nodiscard]] bool has_loops() const {
     return std::ranges::any_of(steps, [](const Step& step) { return step.place.loop.steps > 0; });
   }
+  /// Whether it works on whole sequences, with so few weights that reading them again for each window costs
+  /// little.
+  [[nodiscard]] bool has_cached_sequences() const;
   /// Whether the layered launch that starts at `step` holds a whole loop, and so runs all its iterations.
   [[nodiscard]] bool launch_has_loop(std::size_t step) const {
     return steps[step].place.chained && steps[step].place.loop.steps > 0 &&

@@ -72,7 +72,8 @@ std::vector<std::vector<std::size_t>> keep_sources_of_copies(const Plan& plan,
 }  // namespace
 
 void run_images_by_row(Plan& plan) {
-  if (std::ranges::none_of(plan.steps, &Step::slides) || plan.has_loops()) return;
+  if (std::ranges::none_of(plan.steps, &Step::slides) || plan.has_loops() || plan.has_cached_sequences())
+    return;
   // A dense layer needs many rows at once to repay reading its weights.
   for (Step& step : plan.steps)
     step.place.by_row =

@@ -73,8 +73,8 @@ struct Scatter {
 };
 
 using Operation = std::variant<ir::Load, ir::Store, ir::Constant, ir::Mask, ir::Accumulate, ir::Transpose,
-                               ir::Piece, ir::Gather, ir::Corners, ir::Lookup, FusedMap, FusedProduct,
-                               FusedPool, ir::Delay, ScatterOperand, Transfer>;
+                               ir::Piece, ir::Gather, ir::Corners, ir::Lookup, ir::MatMul, FusedMap,
+                               FusedProduct, FusedPool, ir::Delay, ScatterOperand, Transfer>;
 
 /// A step's use of a slot. The step's rows may be narrower than the slot.
 struct SlotUse {
@@ -159,6 +159,10 @@ struct Step {
   [[nodiscard]] bool slides() const {
     return as<FusedPool>() != nullptr || (product() != nullptr && !product()->contract.geometry.is_dense());
   }
+  /// Whether it applies one dense product to each pixel, or to each step of a whole sequence.
+  [[nodiscard]] bool is_pointwise() const {
+    return product() != nullptr && product()->contract.geometry.is_pointwise();
+  }
   /// The slots that it reads, then those that it writes.
   [[nodiscard]] std::vector<SlotUse> slots() const {
     std::vector<SlotUse> all = in;
@@ -179,6 +183,7 @@ struct Step {
     if (const auto* lookup = as<ir::Lookup>())
       return lookup->bags * (lookup->reads_sparse_rows() ? typical_non_zeros : lookup->bag_size) *
              (4 + lookup->features / 4);
+    if (const auto* matrices = as<ir::MatMul>()) return matrices->products() / 8;
     if (product() == nullptr) return row_width();
     const Geometry& geometry = product()->contract.geometry;
     return geometry.output().size() * geometry.fan_in() / 8;

@@ -74,6 +74,8 @@ inline constexpr std::size_t cpu_long_tile_rows = 96;
 inline constexpr std::size_t cached_weight_bytes = 256 * kibibyte;
 inline constexpr std::size_t most_tile_rows = 4096;
 inline constexpr std::size_t cpu_tile_bytes = 8 * mebibyte;
+/// A tile of whole sequences has many rows for its products even with one window, so it can be this small.
+inline constexpr std::size_t sequence_tile_bytes = 512 * kibibyte;
 /// A shorter row is not worth a call of its own for each step.
 inline constexpr std::size_t by_row_width = 1024;
 

@@ -32,6 +32,18 @@ ir::Gather transpose_at_all_steps(ir::Transpose transpose, std::size_t steps) {
   return gather;
 }
 
+/// Makes the steps further batches, which is possible if the batches are each array's outermost axis.
+bool widen_product(ir::MatMul& product, std::size_t steps) {
+  for (const auto& [strides, size] : {std::pair{&product.left, product.rows * product.depth},
+                                      {&product.right, product.depth * product.columns},
+                                      {&product.result, product.rows * product.columns}}) {
+    if (product.batches > 1 && strides->batch != size) return false;
+    strides->batch = size;
+  }
+  product.batches *= steps;
+  return true;
+}
+
 class SequenceWidener {
  public:
   explicit SequenceWidener(const ir::Graph& graph) : graph_(graph), renamed_(graph.size(), none) {
@@ -104,6 +116,11 @@ class SequenceWidener {
           std::max(contract->geometry.channels, contract->geometry.filters) > thresholds::pass_depth)
         return false;
       *contract = for_all_steps(*contract, steps);
+    } else if (auto* matrices = std::get_if<ir::MatMul>(&primitive)) {
+      return widen_product(*matrices, steps);
+    } else if (auto* lookup = std::get_if<ir::Lookup>(&primitive)) {
+      lookup->bags *= steps;
+      return lookup->bag_size == 1 && lookup->parts.size() == 1;
     } else if (auto* copy = std::get_if<ir::Copy>(&primitive)) {
       for (const Value* operand = node.operands.data(); ir::Piece & piece : copy->pieces) {
         const auto wide = at_all_steps(piece, steps, graph_.width(*operand++), node.width);
@@ -136,6 +153,8 @@ bool prefers_whole_sequences(const Plan& plan, const ir::Graph& graph) {
   std::size_t longest_kept = 0;
   for (Value value = 0; value < graph.size(); ++value) {
     const ir::Node& node = graph[value];
+    // Such a product cannot have a row in each lane.
+    if (node.as<ir::MatMul>()) return true;
     steps = std::max(steps, node.steps);
     // A loop keeps the steps of what leaves it, and of every product's result if there is a backward pass.
     if (node.as<ir::Scan>() || (plan.has_gradient() && node.as<ir::Contract>()))

@@ -40,12 +40,18 @@ enum class LayerKind : std::uint8_t {
   embedding,    ///< [entry][feature].
   frequencies,  ///< The sine and cosine of 2^k π x.
   fourier,      ///< Frozen: [input][frequency].
-  // These five work across the steps of a sequence. All the others work on each step by itself.
+  matmul,       ///< From [batch][row][k] and [batch][k][column], it gives `Layer::shape` as batches x rows x
+                ///< columns.
+  // These six work across the steps of a sequence. All the others work on each step by itself.
   state,      ///< The layer `next`, one step earlier. It starts at its source, or at 0 if that is a sequence.
   delay,      ///< Its source, `steps` steps earlier, or 0 before the sequence began.
   last_step,  ///< Its source at the last step, or with `reverse` at the first.
   join_steps,   ///< The same values as no sequence, but with a channel for each step.
   split_steps,  ///< The same values as a sequence of `steps` flat steps.
+  /// From sequences of queries, keys and values, with `groups` heads. The scores are multiplied by `scale`. A
+  /// fourth source is added to them, as [key], [query][key] or [head][query][key]. A query that sees no key
+  /// gives 0.
+  attention,
 };
 
 /// A multi-resolution hash grid, as tiny-cuda-nn defines it. Level l has the scale `base` * `growth`^l - 1.
@@ -96,6 +102,7 @@ struct Layer {
   std::size_t steps = 0;
   std::size_t next = 0;  ///< The later layer that a state remembers. Its steps have the state's `shape`.
   bool reverse = false;  ///< The steps are taken from the last to the first.
+  bool causal = false;   ///< In attention, query i sees only the keys up to i.
 
   bool operator==(const Layer&) const = default;
 };

@@ -50,6 +50,16 @@ struct Recurrence {
   std::size_t steps = 0;
 };
 
+/// What each step of a sequence attends to.
+struct Attention {
+  bool causal = false;  ///< A step sees only itself and the earlier steps.
+  /// Names a layer that has a value for each key, or for each query and key. A key is hidden where that value
+  /// is 0.
+  std::string mask{};
+  /// Names another sequence, which gives the keys and the values. By default the sequence attends to itself.
+  std::string context{};
+};
+
 class NetworkBuilder;
 
 /// A checked `FlatNetwork` with its labels. It is a plain value in host memory. Evaluators and trainers keep
@@ -193,6 +203,16 @@ class FLATNET_API NetworkBuilder {
   NetworkBuilder& last();
   NetworkBuilder& first();
 
+  /// Multi-head attention, as PyTorch's `MultiheadAttention` computes it. It appends dense layers for the
+  /// queries, the keys and the values, an `attention` layer, and a dense layer for the result, all as wide as
+  /// the current layer.
+  NetworkBuilder& attention(std::size_t heads, const Attention& how = {});
+  /// One layer of an encoder, as PyTorch's default `TransformerEncoderLayer` without dropout. It has
+  /// attention, and then a dense layer of `inside` units with one back to the width. Each of these two parts
+  /// is added to its own input, and followed by a layer norm.
+  NetworkBuilder& transformer(std::size_t heads, std::size_t inside, const Activation& activation = "relu",
+                              const Attention& how = {});
+
   /// Any layer. It reads the current one, and then its own `sources`.
   NetworkBuilder& append(Layer layer);
 
@@ -206,6 +226,8 @@ class FLATNET_API NetworkBuilder {
   /// These two work element by element, on the current layer and a named one of the same shape.
   NetworkBuilder& add(const std::string& name);
   NetworkBuilder& multiply(const std::string& name);
+  /// The matrix product with the named layer. Each channel of the two layers is a matrix of height x width.
+  NetworkBuilder& matmul(const std::string& name);
   /// The current layer's channels, then the named layer's.
   NetworkBuilder& concat(const std::string& name);
   /// An element-wise formula in the names of layers, such as `"x * (1 - x) * u"`. Unless a layer has that

@@ -184,15 +184,32 @@ class Pass {
       case LayerKind::embedding:
       case LayerKind::frequencies:
       case LayerKind::fourier: return encode(x, layer);
+      case LayerKind::matmul: return multiply_matrices(x, layers[layer.sources[1]], layer.shape);
       // sequences.cpp unrolls these first.
       case LayerKind::state:
       case LayerKind::delay:
       case LayerKind::last_step:
       case LayerKind::join_steps:
       case LayerKind::split_steps:
+      case LayerKind::attention:
       case LayerKind::input: break;
     }
     return layers[0];
+  }
+
+  Image multiply_matrices(const Image& a, const Image& b, flatnet::Shape shape) {
+    Image y = shaped(shape, {});
+    const long depth = a.size() / (y.channels * y.height);
+    for (long at = 0; at < y.size(); ++at) {
+      const long row = at / y.width;
+      Var sum = tape.leaf(0);
+      for (long k = 0; k < depth; ++k)
+        sum =
+            tape.add(sum, tape.multiply(a.values.at(row * depth + k),
+                                        b.values.at((row / y.height * depth + k) * y.width + at % y.width)));
+      y.values.push_back(sum);
+    }
+    return y;
   }
 
   Image encode(const Image& x, const Layer& layer) {

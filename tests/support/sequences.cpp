@@ -50,9 +50,10 @@ class Unrolled {
   std::size_t whole(std::size_t index) {
     const std::size_t steps = flat_.layer_shapes[index].steps;
     if (steps <= 1) return at(index, 0);
+    if (known_.contains({index, steps})) return known_[{index, steps}];
     Layer all{.kind = LayerKind::concat};
     for (std::size_t step = 0; step < steps; ++step) all.sources.push_back(flat_row(at(index, step)));
-    return add(all);
+    return known_[{index, steps}] = add(all);
   }
 
   std::size_t at(std::size_t index, std::size_t step) {
@@ -62,6 +63,39 @@ class Unrolled {
       known_[key] = made;
     }
     return known_[key];
+  }
+
+  /// One query's result, a head at a time, from a product for each key that it sees.
+  std::size_t attend(const Layer& layer, std::size_t query) {
+    const auto shape_of = [&](std::size_t k) { return flat_.layer_shapes[layer.sources[k]]; };
+    const auto formula = [&](const Activation& text, std::size_t a, std::size_t b) {
+      return add({.kind = LayerKind::formula, .sources = {a, b}, .formula = text, .names = {"a", "b"}});
+    };
+    const std::size_t keys = shape_of(1).steps;
+    const std::size_t seen = layer.causal ? std::min(keys, query + 1) : keys;
+    Layer heads{.kind = LayerKind::concat};
+    for (std::size_t head = 0; head < layer.groups; ++head) {
+      // Returns this head's values at the first steps, as [step][value].
+      const auto matrix = [&](std::size_t k, Range steps) {
+        const std::size_t depth = shape_of(k).channels / layer.groups;
+        Layer select{.kind = LayerKind::select, .sources = {flat_row(whole(layer.sources[k]))}};
+        for (std::size_t i = 0; i < steps.count * depth; ++i)
+          select.places.push_back((steps.start + i / depth) * shape_of(k).channels + head * depth +
+                                  i % depth);
+        return add({.kind = LayerKind::reshape, .sources = {add(select)}, .shape = {steps.count, depth, 1}});
+      };
+      const std::size_t products =
+          formula({"a * b * c", {{"c", layer.scale}}}, matrix(0, {query, 1}), matrix(1, {0, seen}));
+      std::size_t scores = add({.kind = LayerKind::reduce, .sources = {products}, .axis = Axis::height});
+      if (layer.sources.size() > 3)
+        scores = formula("a + b", scores,
+                         part(whole(layer.sources[3]),
+                              (head * shape_of(0).steps + query) * keys % shape_of(3).size(), {seen}));
+      const std::size_t shares = add({.kind = LayerKind::softmax, .sources = {scores}});
+      heads.sources.push_back(flat_row(
+          add({.kind = LayerKind::reduce, .sources = {formula("a * b", shares, matrix(2, {0, seen}))}})));
+    }
+    return layer.groups == 1 ? heads.sources[0] : add(heads);
   }
 
   std::size_t make(std::size_t index, std::size_t step) {
@@ -78,6 +112,7 @@ class Unrolled {
     if (layer.kind == LayerKind::delay)
       return step >= layer.steps ? at(source, step - layer.steps) : zeros(shape.step());
     if (layer.kind == LayerKind::last_step) return at(source, layer.reverse ? 0 : source_steps - 1);
+    if (layer.kind == LayerKind::attention) return attend(layer, step);
     if (layer.kind == LayerKind::join_steps) return part(whole(source), 0, shape);
     if (layer.kind == LayerKind::split_steps) return part(at(source, 0), step * shape.channels, shape.step());
     for (std::size_t& each : layer.sources) each = at(each, step);

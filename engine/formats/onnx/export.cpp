@@ -111,8 +111,11 @@ class Exporter {
     if (layer.kind == LayerKind::last_step) return end_of(source, layer.reverse);
     if (layer.kind == LayerKind::join_steps || layer.kind == LayerKind::split_steps)
       return writer_.reshape(values_[source], dims_of(shapes_[index]));
+    const bool attends = layer.kind == LayerKind::attention;
     Names sources;
-    for (const std::size_t each : layer.sources) sources.push_back(at_each_step(each, steps));
+    for (const std::size_t each : layer.sources)
+      sources.push_back(attends ? values_[each] : at_each_step(each, steps));
+    if (attends) return write_attention(writer_, network_, index, sources);
     Name result = write_layer(writer_, network_, index, std::move(sources), steps);
     mark_if_frozen(index);
     return result;

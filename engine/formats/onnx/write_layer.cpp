@@ -88,6 +88,7 @@ class LayerWriter {
     if (kind == multiply) return chain("Mul", sources);
     if (kind == concat) return writer_.node("Concat", sources, {{"axis", integer(channel_axis_)}});
     if (kind == formula) return write_formula_layer(layer, sources);
+    if (kind == matmul) return write_matmul(sources);
     if (kind == scaling) return per_channel("Mul", per_channel("Sub", x, 0), 1);
     if (kind == scale_shift) return per_channel("Add", per_channel("Mul", x, 0), 1);
     if (kind == layer_norm) return write_layer_norm(layer.epsilon, x);
@@ -131,6 +132,14 @@ class LayerWriter {
         result = writer_.node("Where", {writer_.node("Less", {sources[k], sources[k]}), sources[k], result});
     }
     return result;
+  }
+
+  Name write_matmul(const Names& sources) {
+    const Shape result = output();
+    const std::size_t depth = source_shape().size() / (result.channels * result.height);
+    return from_image(writer_.node(
+        "MatMul", {reshaped(sources[0], dims_of(source_shape(0)), {result.channels, result.height, depth}),
+                   reshaped(sources[1], dims_of(source_shape(1)), {result.channels, depth, result.width})}));
   }
 
   Name write_dense(const Layer& layer, const Name& x) {

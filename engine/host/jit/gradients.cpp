@@ -1,6 +1,6 @@
 #include "host/jit/gradients.hpp"
 
-#include "host/jit/products.hpp"
+#include "host/jit/slot_views.hpp"
 #include "schedule/tuning.hpp"
 
 namespace flatnet::host::jit {
@@ -37,7 +37,7 @@ class GradientWriter {
                  {sums + transposed, units});
     if (transposed == 0) return;
     const std::size_t stride = round_up(transposed, lanes_);
-    transpose(deltas, transposed, stride);
+    write_transpose(kernel_, {deltas, tile_lanes_}, {places_.spare, stride}, transposed, tile_lanes_);
     expr::Graph graph;
     const std::vector<expr::Id> operands = graph.inputs(2);
     const expr::Program addition = graph.program({graph.apply(expr::Op::add, operands[0], operands[1])});
@@ -120,29 +120,6 @@ class GradientWriter {
           for (std::size_t k = 0; k < count; ++k)
             add_to(at[1] + k * sums.step, units, kernel_.traced(kernel_.load(each + k * units, units)));
         });
-  }
-
-  /// Transposes [unit][row] into [row][unit] in the spare slot, one square of lanes by lanes at a time.
-  void transpose(Address from, std::size_t units, std::size_t stride) {
-    kernel_.for_chunks(units, lanes_, {{from, tile_lanes_}, {places_.spare, 1}},
-                       [&](const Addresses& first, std::size_t count) {
-                         kernel_.repeat(
-                             tile_lanes_ / lanes_, {{first[0], lanes_}, {first[1], lanes_ * stride}},
-                             [&](const Addresses& at) {
-                               std::vector<Id> square(lanes_, kernel_.trace().constant(0));
-                               for (std::size_t unit = 0; unit < count; ++unit)
-                                 square[unit] = kernel_.load(at[0] + unit * tile_lanes_);
-                               for (std::size_t half = 1; half < lanes_; half *= 2) {
-                                 for (std::size_t k = 0; k < lanes_; ++k) {
-                                   if ((k & half) == 0)
-                                     std::tie(square[k], square[k + half]) =
-                                         kernel_.deinterleave(square[k], square[k + half], 2 * half);
-                                 }
-                               }
-                               for (std::size_t row = 0; row < lanes_; ++row)
-                                 kernel_.store(square[row], at[1] + row * stride);
-                             });
-                       });
   }
 
   Kernel& kernel_;

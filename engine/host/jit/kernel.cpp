@@ -26,7 +26,7 @@ void Kernel::store(Id value, Address to, std::size_t count) {
 
 Id Kernel::first_lanes(Id value, std::size_t count, double rest) {
   if (count >= target_.lanes) return value;
-  const math::Traced numbers = traced(add({Effect::Kind::lane_numbers}));
+  const math::Traced numbers = traced(lane_numbers());
   return choose(numbers < static_cast<double>(count), traced(value), rest).id(trace_);
 }
 

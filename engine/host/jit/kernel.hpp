@@ -123,6 +123,8 @@ class Kernel {
     return {add({Effect::Kind::even_parts, {}, span}, {a, b}),
             add({Effect::Kind::odd_parts, {}, span}, {a, b})};
   }
+  /// Returns the vector 0, 1, 2 and so on.
+  Id lane_numbers() { return add({Effect::Kind::lane_numbers}); }
   /// Returns `value` in the first `count` lanes, and `rest` in the others.
   Id first_lanes(Id value, std::size_t count, double rest);
 

@@ -89,8 +89,18 @@ class RowWriter {
   void write_forward(std::size_t index) {
     const Step& step = plan_.steps[index];
     SlotViews& views = steps_.views();
-    if (step.product() != nullptr) {
+    if (step.slides()) {
+      write_pointwise(index);
+    } else if (step.product() != nullptr) {
       write_dense_product(kernel_, product_of(index, steps_.prepare(step, false), 1));
+    } else if (const auto* matrices = step.as<ir::MatMul>()) {
+      write_matrices(*matrices, steps_.prepare(step));
+    } else if (const auto* shape = step.as<ir::Transpose>()) {
+      const StepAddresses places = steps_.prepare(step);
+      write_transpose(kernel_, {places.in[0], shape->length}, {places.out[0], shape->outer}, shape->outer,
+                      shape->length);
+    } else if (step.as<ir::Constant>()) {
+      write_counting(steps_.prepare(step).out[0], step.out[0].width);
     } else if (step.as<ir::Load>()) {
       views.before_writing(step.out[0].slot);
       views.note_copy({inputs_, 1, step.out[0].width}, SlotViews::callers_inputs, step.out[0], 0);
@@ -102,6 +112,43 @@ class RowWriter {
       return steps_.write(step);
     }
     steps_.finish(step);
+  }
+
+  /// Each pixel, or each step of a whole sequence, is a row of the product.
+  void write_pointwise(std::size_t index) {
+    const Step& step = plan_.steps[index];
+    const Geometry& geometry = step.product()->contract.geometry;
+    Product product = product_of(index, steps_.prepare(step), geometry.output().pixels());
+    product.depth = product.packed_depth = product.left_row_step = geometry.channels;
+    product.columns = product.result_row_step = geometry.filters;
+    for (Address& result : product.results) result.padded = false;
+    write_product(kernel_, product);
+  }
+
+  void write_matrices(const ir::MatMul& matrices, StepAddresses places) {
+    places.out[0].padded = false;
+    const Cursors by_batch{{places.in[0], matrices.left.batch},
+                           {places.in[1], matrices.right.batch},
+                           {places.out[0], matrices.result.batch}};
+    kernel_.repeat(matrices.batches, by_batch, [&](const Addresses& at) {
+      write_dense_product(kernel_, {.rows = matrices.rows,
+                                    .columns = matrices.columns,
+                                    .depth = matrices.depth,
+                                    .left = at[0],
+                                    .left_row_step = matrices.left.row,
+                                    .left_depth_step = matrices.left.column,
+                                    .right = at[1],
+                                    .right_step = matrices.right.row,
+                                    .results = {at[2]},
+                                    .result_row_step = matrices.result.row});
+    });
+  }
+
+  /// Fills a slot with 0, 1, 2 and so on.
+  void write_counting(Address to, std::size_t width) {
+    const math::Traced first = kernel_.traced(kernel_.lane_numbers());
+    for (std::size_t i = 0; i < width; i += kernel_.target().lanes)
+      kernel_.store((first + static_cast<double>(i)).id(kernel_.trace()), to + i, width - i);
   }
 
   void write_repeated(std::size_t index, Range directions) {
@@ -175,8 +222,12 @@ class RowWriter {
 
 std::size_t row_scratch_elements(const Plan& plan) {
   const Purpose purpose = plan.goal.purpose();
-  const auto can_write = [](const Step& step) {
-    return can_write_step(step, 1) || step.as<ir::Load>() || step.as<ir::Store>();
+  const bool on_sequences = purpose == Purpose::outputs && plan.has_cached_sequences();
+  const auto can_write = [&](const Step& step) {
+    if (can_write_step(step, 1) || step.as<ir::Load>() || step.as<ir::Store>()) return true;
+    if (step.product() != nullptr) return on_sequences && math::is_traceable(step.product()->epilogue);
+    const bool counts = step.as<ir::Constant>() && step.as<ir::Constant>()->values.empty();
+    return on_sequences && (counts || step.as<ir::MatMul>() || step.as<ir::Transpose>());
   };
   if ((purpose != Purpose::outputs && purpose != Purpose::jacobian) || plan.goal.members > 1 ||
       plan.target_width > 0 || (plan.has_loops() && purpose == Purpose::jacobian) || plan.goal.sparse ||

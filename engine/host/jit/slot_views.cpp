@@ -21,6 +21,30 @@ void write_copy(Kernel& kernel, Cursor from, Cursor to, std::size_t runs, std::s
   });
 }
 
+// It takes one square of lanes by lanes at a time.
+void write_transpose(Kernel& kernel, Cursor from, Cursor to, std::size_t rows, std::size_t columns) {
+  const std::size_t lanes = kernel.target().lanes;
+  // A whole vector must not reach into the next row of the result.
+  to.start.padded = to.start.padded && to.step >= round_up(rows, lanes);
+  kernel.for_chunks(rows, lanes, {from, {to.start, 1}}, [&](const Addresses& first, std::size_t height) {
+    kernel.for_chunks(columns, lanes, {{first[0], 1}, {first[1], to.step}},
+                      [&](const Addresses& at, std::size_t width) {
+                        std::vector<Id> square(lanes, kernel.trace().constant(0));
+                        for (std::size_t row = 0; row < height; ++row)
+                          square[row] = kernel.load(at[0] + row * from.step, width);
+                        for (std::size_t half = 1; half < lanes; half *= 2) {
+                          for (std::size_t k = 0; k < lanes; ++k) {
+                            if ((k & half) == 0)
+                              std::tie(square[k], square[k + half]) =
+                                  kernel.deinterleave(square[k], square[k + half], 2 * half);
+                          }
+                        }
+                        for (std::size_t row = 0; row < width; ++row)
+                          kernel.store(square[row], at[1] + row * to.step, height);
+                      });
+  });
+}
+
 auto SlotViews::cover(SlotUse use) const -> Views {
   const auto found = views_.find(use.slot);
   Views all = found == views_.end() ? Views() : found->second;

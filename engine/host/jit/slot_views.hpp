@@ -60,5 +60,7 @@ class SlotViews {
 
 /// Records a copy of `runs` runs of `length` elements.
 void write_copy(Kernel& kernel, Cursor from, Cursor to, std::size_t runs, std::size_t length);
+/// Records the transpose of a matrix of `rows` by `columns`. The cursors step from row to row.
+void write_transpose(Kernel& kernel, Cursor from, Cursor to, std::size_t rows, std::size_t columns);
 
 }  // namespace flatnet::host::jit

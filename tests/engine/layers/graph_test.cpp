@@ -107,6 +107,15 @@ class GraphMaker {
     builder_.append(layer);
   }
 
+  /// Multiplies each channel's matrix by a square one that is selected from it.
+  void matmul() {
+    const std::size_t own = numbers_.back();
+    const Shape shape = builder_.shape();
+    builder_.select(std::vector<std::size_t>(shape.height, random_.between(0, shape.width - 1)), Axis::width);
+    builder_.append(
+        {.kind = LayerKind::matmul, .sources = {own}, .shape = {shape.channels, shape.height, shape.width}});
+  }
+
   void append(LayerKind kind) {
     const Shape shape = builder_.shape();
     const std::string current = std::to_string(named_ - 1);
@@ -152,6 +161,7 @@ class GraphMaker {
         break;
       case LayerKind::frequencies: builder_.frequencies(1 + side / 4, places()); break;
       case LayerKind::fourier: builder_.fourier(side, 0.2, places()); break;
+      case LayerKind::matmul: matmul(); break;
       // Random values are no whole numbers.
       case LayerKind::embedding:
       // These need a sequence. sequence_test.cpp has random networks of those.
@@ -160,6 +170,7 @@ class GraphMaker {
       case LayerKind::last_step:
       case LayerKind::join_steps:
       case LayerKind::split_steps:
+      case LayerKind::attention:
       case LayerKind::input:
       case LayerKind::activation: builder_.activation(activation());
     }

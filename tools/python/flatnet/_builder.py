@@ -360,6 +360,36 @@ class Builder:
         self._builder.causal_convolution(filters, size, activation, count(dilation, "the dilation"), bias)
         return self
 
+    def attention(
+        self, heads: int, *, causal: bool = False, mask: str | None = None, context: str | None = None
+    ) -> Self:
+        """Multi-head attention over the steps, as PyTorch's MultiheadAttention computes it.
+
+        `mask` names a layer that is 0 for each key to hide. `context` names another sequence to attend to.
+        """
+        self._builder.attention(count(heads, "the number of heads"), causal, mask or "", context or "")
+        return self
+
+    def transformer(
+        self,
+        heads: int,
+        inside: int,
+        activation: str = "relu",
+        *,
+        causal: bool = False,
+        mask: str | None = None,
+        context: str | None = None,
+    ) -> Self:
+        """One layer of an encoder, as PyTorch's default TransformerEncoderLayer without dropout."""
+        heads, inside = count(heads, "the number of heads"), count(inside, "the number of units")
+        self._builder.transformer(heads, inside, activation, causal, mask or "", context or "")
+        return self
+
+    def matmul(self, name: str) -> Self:
+        """The matrix product with the named layer. Each channel of the two is a matrix of height x width."""
+        self._builder.matmul(name)
+        return self
+
     def delay(self, steps: int = 1) -> Self:
         self._builder.delay(count(steps, "the number of steps"))
         return self

@@ -226,6 +226,12 @@ void bind_builder(nb::module_& module) {
            [](Builder& self, size_t filters, size_t size, Text activation, size_t dilation, bool bias) {
              self.causal_convolution(filters, size, activation, dilation, static_cast<Bias>(bias));
            })
+      .def("attention", [](Builder& self, size_t heads, bool causal, Text mask,
+                           Text context) { self.attention(heads, {causal, mask, context}); })
+      .def("transformer",
+           [](Builder& self, size_t heads, size_t inside, Text activation, bool causal, Text mask,
+              Text context) { self.transformer(heads, inside, activation, {causal, mask, context}); })
+      .def("matmul", &Builder::matmul, itself)
       .def("delay", &Builder::delay, itself)
       .def("last", &Builder::last, itself)
       .def("first", &Builder::first, itself)

@@ -9,7 +9,7 @@
 namespace flatnet::layer_types {
 namespace {
 
-Shape product_shape(const Layer& layer, std::span<const Shape> sources) {
+Shape matmul_shape(const Layer& layer, std::span<const Shape> sources) {
   check_shape(layer.shape);
   const auto [batches, rows, columns, steps] = layer.shape;
   const std::size_t depth = sources[0].size() / (batches * rows);
@@ -20,7 +20,7 @@ Shape product_shape(const Layer& layer, std::span<const Shape> sources) {
   return layer.shape;
 }
 
-Layouts product_graph(LayerContext& own) {
+Layouts matmul_graph(LayerContext& own) {
   ir::Graph& graph = own.graph;
   const auto [batches, rows, columns, steps] = own.shape;
   const ir::Value a = own.planar(0);
@@ -171,8 +171,8 @@ LayerType matmul() {
           .attributes = {Attribute::shape},
           .least_sources = 2,
           .most_sources = 2,
-          .shape = product_shape,
-          .graph = product_graph};
+          .shape = matmul_shape,
+          .graph = matmul_graph};
 }
 
 LayerType attention() {

@@ -4,6 +4,7 @@
 #include "core/fail.hpp"
 #include "core/float_environment.hpp"
 #include "flatnet/network.hpp"
+#include "network/layers.hpp"
 
 namespace flatnet {
 

@@ -76,19 +76,11 @@ class GradientWriter {
     return sum;
   }
 
-  /// Returns a vector whose lane k is the sum of the lanes of `vector(k)`, for each k below `count`. It
-  /// merges the vectors in pairs, which takes three instructions for each vector.
+  /// Returns a vector whose lane k is the sum of the lanes of `vector(k)`, for each k below `count`.
   template <class MakeVector>
-  math::Traced lane_sums(std::size_t count, const MakeVector& vector, std::size_t first = 0,
-                         std::size_t span = 0) {
-    if (span == 0) span = lanes_;
-    if (span == 1) return vector(first);
-    const Id a = lane_sums(count, vector, first, span / 2).id(kernel_.trace());
-    const Id b = first + span / 2 < count
-                     ? lane_sums(count, vector, first + span / 2, span / 2).id(kernel_.trace())
-                     : a;
-    const auto [even, odd] = kernel_.deinterleave(a, b, span);
-    return kernel_.traced(even) + kernel_.traced(odd);
+  math::Traced lane_sums(std::size_t count, const MakeVector& vector) {
+    return kernel_.traced(kernel_.reduce_lanes(
+        count, [&](std::size_t k) { return vector(k).id(kernel_.trace()); }, expr::Op::add));
   }
 
   void add_to(Address sums, std::size_t count, const math::Traced& addend) {

@@ -24,6 +24,17 @@ void Kernel::store(Id value, Address to, std::size_t count) {
   add({Effect::Kind::store, to, std::min(to.padded ? none : count, target_.lanes)}, {value});
 }
 
+Id Kernel::reduce_lanes(std::size_t count, const std::function<Id(std::size_t)>& vector, expr::Op op) {
+  const auto merged = [&](const auto& again, std::size_t first, std::size_t span) -> Id {
+    if (span == 1) return vector(first);
+    const Id a = again(again, first, span / 2);
+    const auto [even, odd] =
+        deinterleave(a, first + span / 2 < count ? again(again, first + span / 2, span / 2) : a, span);
+    return trace_operation(op, traced(even), traced(odd)).id(trace_);
+  };
+  return merged(merged, 0, target_.lanes);
+}
+
 Id Kernel::first_lanes(Id value, std::size_t count, double rest) {
   if (count >= target_.lanes) return value;
   const math::Traced numbers = traced(lane_numbers());

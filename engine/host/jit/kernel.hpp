@@ -123,6 +123,10 @@ class Kernel {
     return {add({Effect::Kind::even_parts, {}, span}, {a, b}),
             add({Effect::Kind::odd_parts, {}, span}, {a, b})};
   }
+  /// Returns a vector whose lane k reduces the lanes of `vector(k)`, for each k below `count`. It merges the
+  /// vectors in pairs, which takes three instructions for each, and pairs their lanes as `merge_pairwise`
+  /// does.
+  Id reduce_lanes(std::size_t count, const std::function<Id(std::size_t)>& vector, expr::Op op);
   /// Returns the vector 0, 1, 2 and so on.
   Id lane_numbers() { return add({Effect::Kind::lane_numbers}); }
   /// Returns `value` in the first `count` lanes, and `rest` in the others.

@@ -66,6 +66,8 @@ class MapWriter {
   }
 
   void run() {
+    if (is_along_slice() && totals_of(map_) == 1 && axis_.length <= in_flight_ * lanes_)
+      return short_slices();
     kernel_.repeat(axis_.outer, cursors(starts_, outer),
                    [&](const Addresses& at) { is_along_slice() ? along_slice(at) : across_slices(at); });
   }
@@ -96,6 +98,9 @@ class MapWriter {
   [[nodiscard]] bool is_max(std::size_t result) const {
     return map_.reductions[result] == ir::Reduction::Kind::max;
   }
+  [[nodiscard]] expr::Op operation_of(std::size_t result) const {
+    return is_max(result) ? expr::Op::max : expr::Op::add;
+  }
   [[nodiscard]] double neutral(std::size_t result) const {
     return is_max(result) ? -std::numeric_limits<double>::infinity() : -0.0;
   }
@@ -112,9 +117,7 @@ class MapWriter {
   }
 
   Id combined(std::size_t result, Id a, Id b) {
-    return trace_operation(is_max(result) ? expr::Op::max : expr::Op::add, kernel_.traced(a),
-                           kernel_.traced(b))
-        .id(kernel_.trace());
+    return trace_operation(operation_of(result), kernel_.traced(a), kernel_.traced(b)).id(kernel_.trace());
   }
 
   Totals start_totals(std::size_t vectors) {
@@ -173,6 +176,32 @@ class MapWriter {
     }
   }
 
+  /// Takes several slices together, so that they share the shuffles that reduce their lanes.
+  void short_slices() {
+    const auto result = static_cast<std::size_t>(
+        std::ranges::find_if(map_.reductions, [](auto kind) { return kind.has_value(); }) -
+        map_.reductions.begin());
+    std::vector<Position> positions;
+    for (std::size_t element = 0; element < axis_.length; element += lanes_)
+      positions.push_back({element, 0, axis_.length - element});
+    const std::size_t together = positions.size() > 4 ? 2 : std::min<std::size_t>(4, lanes_);
+    kernel_.for_chunks(axis_.outer, together, cursors(starts_, outer),
+                       [&](const Addresses& first, std::size_t count) {
+                         const auto total_of = [&](std::size_t slice) {
+                           Addresses at = first;
+                           for (std::size_t k = 0; k < at.size(); ++k)
+                             at[k] = at[k] + slice * steps_[k][outer];
+                           const Totals values = compute(at, positions);
+                           Id total = values[result][0];
+                           for (const Id value : std::span(values[result]).subspan(1))
+                             total = combined(result, total, value);
+                           return total;
+                         };
+                         kernel_.store(kernel_.reduce_lanes(count, total_of, operation_of(result)),
+                                       first[first_result_ + result], count);
+                       });
+  }
+
   void along_slice(const Addresses& slice) {
     const Totals totals = start_totals(1);
     kernel_.for_chunks(axis_.length, in_flight_ * lanes_, cursors(slice, length),
@@ -184,12 +213,8 @@ class MapWriter {
                        });
     for (std::size_t result = 0; result < totals.size(); ++result) {
       if (totals[result].empty()) continue;
-      // These shuffles pair the lanes as `merge_pairwise` does.
-      Id total = totals[result][0];
-      for (std::size_t span = 2; span <= lanes_; span *= 2) {
-        const auto [even, odd] = kernel_.deinterleave(total, total, span);
-        total = combined(result, even, odd);
-      }
+      const Id total =
+          kernel_.reduce_lanes(1, [&](std::size_t) { return totals[result][0]; }, operation_of(result));
       kernel_.store(total, slice[first_result_ + result], 1);
     }
   }

@@ -215,8 +215,11 @@ TEST_CASE("emitted C compiles as C99 and as C++ without a warning, and matches t
 
 TEST_CASE("emitted C loops over a sequence in both directions, and matches the oracle") {
   Random random(1);
-  const NetworkBuilder builder =
-      Network::sequence(5, 2).causal_convolution(3, 2, "tanh", 2).gru(3, {.bidirectional = true}).dense(1);
+  const NetworkBuilder builder = Network::sequence(5, 2)
+                                     .causal_convolution(3, 2, "tanh", 2)
+                                     .gru(3, {.bidirectional = true})
+                                     .attention(2, {.causal = true})
+                                     .dense(1);
   const Problem problem = make_problem(builder, Loss::mean_squared, DType::f64, 1, random);
   const Folder folder;
   save(problem.network, folder / "net.c");

@@ -175,6 +175,10 @@ std::vector<Problem> sequence_problems(DType type) {
   builders.push_back(every_sequence_kind(4));
   // It cannot be streamed, so it has no state to expose.
   builders.push_back(Network::sequence(1, 2).gru(3, {.bidirectional = true}));
+  builders.push_back(Network::sequence(4, 6).transformer(2, 5, "tanh", {.causal = true}));
+  builders.push_back(
+      Network::sequence(4, 3).select({0}).activation("x > -9").name("seen").from("input").dense(4).attention(
+          2, {.mask = "seen"}));
   Random random(4);
   while (builders.size() < 70) builders.push_back(random_sequence(random, random.between(2, 6), false));
   std::vector<Problem> problems;

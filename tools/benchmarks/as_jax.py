@@ -1,6 +1,6 @@
 """A PyTorch module as a JAX function of its weights. Images have their channels last, as suits XLA."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+# Functions of a module, its weights and its inputs, by the name of the module's class.
+Kinds = Mapping[str, Callable[[Any, Any, Any], Any]]
 ELEMENTWISE: dict[str, Callable[[Any], Any]] = {
     "ELU": jax.nn.elu,
     "Mish": jax.nn.mish,
@@ -22,7 +24,7 @@ ELEMENTWISE: dict[str, Callable[[Any], Any]] = {
 
 def weights_of(module: Any) -> Any:
     """Returns a list for a container, and for a layer a tuple of arrays with the outputs' axis last."""
-    if children := list(module.children()):
+    if (children := list(module.children())) and not list(module.parameters(recurse=False)):
         return [weights_of(child) for child in children]
     arrays = [each.detach().numpy() for each in module.parameters()]
     return tuple(np.transpose(each, (*range(2, each.ndim), 1, 0)[-each.ndim :]).copy() for each in arrays)
@@ -40,12 +42,17 @@ def convolve(layer: Any, filters: Any, x: Any) -> Any:
     )
 
 
-def apply(module: Any, weights: Any, x: Any) -> Any:
+def apply(module: Any, weights: Any, x: Any, kinds: Kinds | None = None) -> Any:
+    """`kinds` adds to the kinds of module that are known here, or replaces some."""
     match kind := type(module).__name__:
-        case "Sequential" | "Residual":
+        case _ if kinds and kind in kinds:
+            return kinds[kind](module, weights, x)
+        case "Sequential" | "Residual" | "Skip":
             y = x
             for child, own in zip(module, weights, strict=True):
-                y = apply(child, own, y)
+                y = apply(child, own, y, kinds)
+            if kind == "Skip":
+                return jnp.concatenate([x, y], -1)
             return x + y if kind == "Residual" else y
         case "Linear":
             return x @ weights[0] + weights[1]

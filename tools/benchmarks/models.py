@@ -53,13 +53,18 @@ class Model(NamedTuple):
         mixing = random.standard_normal((flat.shape[1], self.module[-1].out_features), dtype)
         return inputs, 1 + np.tanh(flat @ mixing / flat.shape[1] ** 0.5)
 
-    def export(self, path: Path) -> Path:
-        rows = (torch.from_numpy(self.data(2)[0]),)
-        with warnings.catch_warnings(action="ignore"):
-            # From opset 20 on, GELU and layer norm are single operators, which ONNX Runtime runs fastest.
-            options = {"opset_version": 20, "input_names": ["x"], "dynamic_axes": {"x": {0: "rows"}}}
-            torch.onnx.export(self.module, rows, path, dynamo=False, **options)
-        return path
+    def export(self, path: Path) -> Any:
+        return export(self.module, self.data(2)[0], path)
+
+
+def export(module: Any, inputs: Any, file: Any, has_open_rows: bool = True) -> Any:
+    """Writes the module as ONNX to a path or an open file, and returns that file."""
+    axes = {"x": {0: "rows"}} if has_open_rows else None
+    with warnings.catch_warnings(action="ignore"):
+        # From opset 20 on, GELU and layer norm are single operators, which ONNX Runtime runs fastest.
+        options = {"opset_version": 20, "input_names": ["x"], "dynamic_axes": axes}
+        torch.onnx.export(module, (torch.from_numpy(inputs),), file, dynamo=False, **options)
+    return file
 
 
 def perceptron(

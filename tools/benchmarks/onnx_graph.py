@@ -7,6 +7,8 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 Ports = Mapping[str, Sequence[int | str]]
+# The domain of the operators that only ONNX Runtime has.
+CONTRIBUTED = "com.microsoft"
 
 
 class Graph:
@@ -44,5 +46,8 @@ class Graph:
             for each in (inputs, outputs)
         )
         graph = helper.make_graph(self._nodes, "network", *ports, self._constants)
-        model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+        opsets = [helper.make_opsetid("", 17)]
+        if any(node.domain == CONTRIBUTED for node in self._nodes):
+            opsets.append(helper.make_opsetid(CONTRIBUTED, 1))
+        model = helper.make_model(graph, ir_version=8, opset_imports=opsets)
         return model.SerializeToString()

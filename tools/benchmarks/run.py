@@ -16,6 +16,7 @@ SUITES = (
     "networks",
     "features",
     "sequences",
+    "tokens",
     "interfaces",
     "equations",
     "lookups",
@@ -28,6 +29,7 @@ SUITES = (
     "tables",
     "real_tables",
 )
+ON_ONE_CORE = ("sequences", "tokens")
 # PoCL ignores a process's affinity, and OMP_NUM_THREADS would override it for flatnet and PyTorch.
 ONE_THREAD = {"POCL_MAX_PTHREAD_COUNT": "1", "POCL_CPU_MAX_CU_COUNT": "1", "OMP_NUM_THREADS": "1"}
 
@@ -54,9 +56,9 @@ def main() -> None:
     )
     parser.add_argument("--programs", type=Path, required=True, help="the folder of flatnet's programs")
     parser.add_argument("--suffix", default="", help="for the names of the pages")
-    group = parser.add_argument_group("for the suite sequences")
+    group = parser.add_argument_group("for the suite sequences or tokens")
     group.add_argument("--only", action="append", metavar="CASE", help="a name, or a pattern like 'train-*'")
-    group.add_argument("--without", action="append", choices=("peers", "opencl"))
+    group.add_argument("--without", action="append", choices=("peers", "opencl", "import"))
     group.add_argument("--seed", type=int, help="draws the other sizes")
     group.add_argument("--rounds", type=int, help="1 is enough to see that the answers agree")
     arguments = parser.parse_intermixed_args()
@@ -65,8 +67,10 @@ def main() -> None:
         for name in ("only", "without", "seed", "rounds")
         if (value := getattr(arguments, name)) is not None
     }
-    if options and arguments.suites != ["sequences"]:
-        parser.error(f"--{next(iter(options))} is for the suite sequences alone")
+    if options and arguments.suites not in ([suite] for suite in ON_ONE_CORE):
+        parser.error(f"--{next(iter(options))} is for one suite alone, sequences or tokens")
+    if "import" in options.get("without", ()) and arguments.suites != ["tokens"]:
+        parser.error("--without import is for the suite tokens")
     if options.get("rounds", 1) < 1 or options.get("seed", 0) < 0:
         parser.error("--rounds must be at least 1, and --seed at least 0")
     if unknown := set(arguments.suites) - {*SUITES, "gpu"}:
@@ -76,7 +80,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         timer = Timer(arguments.programs, Path(folder))
         for suite in arguments.suites or SUITES:
-            if suite == "sequences" and not is_on_one_core():
+            if suite in ON_ONE_CORE and not is_on_one_core():
                 shared = [f"--{name}={getattr(arguments, name)}" for name in ("into", "programs", "suffix")]
                 run_on_one_core(sys.argv[1:] if options else [suite, *shared])
                 continue

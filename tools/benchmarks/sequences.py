@@ -1,28 +1,24 @@
 """Streams, windows and training through time on one core, beside ONNX Runtime, JAX and PyTorch."""
 
-import importlib
 import os
 import runpy
 from collections.abc import Iterable, Mapping, Sequence
-from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
 from typing import Any
 
 import flatnet
 import numpy as np
-from dense import RATE
-from report import Report, microseconds, times_ahead
+from one_core import PEERS, TOLERANCE, Suite, Times, cells, lead_of, share_of_peak, trained
+from report import Report
 from sequence_networks import Layer, Network, Ode, Work, drawn_works
-from timing import Contestant, Timer, alternate, check_agreement, lead, peer, repeatedly, stepping
+from timing import Contestant, Timer, check_agreement, peer, repeatedly, stepping
 
 ROOT = Path(__file__).parents[2]
 # Other projects' models are not in this repository. tests/shared_cases takes the same folder.
 MODELS = Path(os.environ.get("FLATNET_SHARED", ROOT.parent / "shared")) / "public/sequences"
 SILERO_FILES = ("silero_vad.onnx", "silero_vad_openvino_16k.onnx")
 AMPLIFIER_FILES = ("nam_a1_standard.nam", "nam_input.npy", "nam_last_outputs.npy")
-PEERS = {"ONNX Runtime": "sequences_onnxruntime", "JAX": "sequences_jax", "PyTorch": "sequences_torch"}
 DEVICES = {"Host": "host", "OpenCL": "opencl"}
 
 POLICIES = (
@@ -44,9 +40,6 @@ AMPLIFIER_PRODUCTS = 13_320
 # A timed run is so many calls of a stream, or an epoch of so many batches.
 STREAM_CALLS = 200
 BATCHES = 4
-TOLERANCE = 1e-4
-
-Times = dict[str, Any]
 
 
 def streamed(model: flatnet.Model, blocks: Sequence[Any]) -> Contestant:
@@ -71,50 +64,15 @@ def vowels(samples: int) -> Any:
     return (sound * np.sin(2 * np.pi * seconds) ** 2 / 10).astype(np.float32)
 
 
-def cells(times: Times, names: Iterable[str], calls: int) -> list[str]:
-    return [microseconds(times[name], calls) if name in times else "" for name in names]
+class Sequences(Suite):
+    NAME, TITLE = "sequences", "Sequences and streams"
 
-
-def lead_of(times: Times, own: str) -> str:
-    peers = [name for name in PEERS if name in times]
-    return times_ahead(lead(times, own, peers)) if peers and own in times else ""
-
-
-def share_of_peak(times: Times, own: str, flops: int) -> str:
-    return f"{flops / times[own].min() * times['peak'].min():.0%}" if own in times else ""
-
-
-class Suite:
-    """Has a method for each table. A table is left out if none of its cases is chosen."""
-
-    def __init__(
-        self, timer: Timer, report: Report, only: Sequence[str], without: Sequence[str], rounds: int
-    ):
-        self.timer, self.report, self.rounds = timer, report, rounds
-        self._only, self._without = only, without
-        self.names: list[str] = []
-        """The names of all the cases that the tables have offered so far."""
-
-    def is_chosen(self, name: str) -> bool:
-        self.names.append(name)
-        return not self._only or any(fnmatch(name, pattern) for pattern in self._only)
-
-    def chosen(self, works: Iterable[Work]) -> list[Work]:
-        return [work for work in works if self.is_chosen(work.name)]
-
-    def peers(self, names: Iterable[str], function: str, *arguments: Any) -> dict[str, Contestant]:
-        """Calls the function of each peer that has it. Imports take seconds, so they wait until now."""
-        wanted = [] if "peers" in self._without else names
-        modules = {name: importlib.import_module(PEERS[name]) for name in wanted}
-        return {
-            name: getattr(module, function)(*arguments)
-            for name, module in modules.items()
-            if hasattr(module, function)
-        }
-
-    def race(self, name: str, runs: Mapping[str, Contestant], **unchecked: Contestant) -> Times:
-        check_agreement(name, runs, TOLERANCE)
-        return alternate({**runs, **unchecked}, self.rounds, repeats=5)
+    def tables(self) -> None:
+        self.streams()
+        self.windows()
+        self.audio()
+        self.other_sizes()
+        self.interfaces()
 
     def has(self, name: str, files: Iterable[str]) -> bool:
         """Returns whether a case is chosen and has its files. The page names any that are missing."""
@@ -141,13 +99,7 @@ class Suite:
         else:
             inputs, targets = network.data(BATCHES * work.rows, work.steps)
             calls, arguments = BATCHES, (inputs, targets, work.rows)
-            options = flatnet.TrainOptions(optimizer=flatnet.Adam(RATE), batch=work.rows, shuffle=False)
-
-            def training(device: str) -> Contestant:
-                trainer = flatnet.Trainer(model, options, device=device)
-                return peer(lambda: trainer.fit(inputs, targets.reshape(len(targets), -1), epochs=1).loss)
-
-            own = {name: training(DEVICES[name]) for name in devices}
+            own = {name: trained(model, DEVICES[name], *arguments) for name in devices}
         runs = own | self.peers(peers, work.kind, network, *arguments)
         return self.race(work.name, runs, peak=self.timer.case("host", "peak")), calls
 
@@ -194,7 +146,7 @@ class Suite:
             ],
         )
         for work in works:
-            times, calls = self.measure(work, PEERS, ["Host"] if "opencl" in self._without else DEVICES)
+            times, calls = self.measure(work, PEERS, ["Host"] if "opencl" in self.without else DEVICES)
             leads = [lead_of(times, name) for name in DEVICES]
             shares = [share_of_peak(times, name, calls * work.flops()) for name in DEVICES]
             self.report.row(f"`{work.name}`", work, *cells(times, [*DEVICES, *PEERS], calls), *leads, *shares)
@@ -247,13 +199,14 @@ class Suite:
             flops = 2 * AMPLIFIER_PRODUCTS * audio.size
             row("audio-amplifier", "Neural Amp Modeler's standard WaveNet", {"Host": own}, audio.size, flops)
 
-    def other_sizes(self, seed: int) -> None:
-        if not (works := self.chosen(drawn_works(seed))):
+    def other_sizes(self) -> None:
+        if not (works := self.chosen(drawn_works(self.seed))):
             return
-        peers, leads = ["ONNX Runtime", "PyTorch"], []
+        peers, races = ["ONNX Runtime", "PyTorch"], []
         self.report.table(
             "Other sizes",
-            f"Microseconds for a call or a batch, from Python. The sizes are drawn from `--seed {seed}`.",
+            "Microseconds for a call or a batch, from Python. "
+            f"The sizes are drawn from `--seed {self.seed}`.",
             ["Case", "Work", "Host", *peers, "Lead", "Share of the peak"],
         )
         for work in works:
@@ -262,10 +215,8 @@ class Suite:
             self.report.row(
                 f"`{work.name}`", work, *figures, share_of_peak(times, "Host", calls * work.flops())
             )
-            if present := times.keys() & peers:
-                leads.append(lead(times, "Host", present))
-        if leads:
-            self.report.line(f"\nThe geometric mean of the leads is {times_ahead(geometric_mean(leads))}.")
+            races.append(times)
+        self.report_mean_lead(races, "Host")
 
     def interfaces(self) -> None:
         works = self.chosen([POLICIES[0]._replace(name="call-step"), WINDOWS[0]._replace(name="call-window")])
@@ -300,22 +251,6 @@ class Suite:
             self.report.row(f"`{work.name}`", work, *cells(times, columns, calls))
 
 
-def compare(
-    timer: Timer,
-    report: Report,
-    only: Sequence[str] = (),
-    without: Sequence[str] = (),
-    seed: int = 1,
-    rounds: int = 9,
-) -> None:
+def compare(timer: Timer, report: Report, **options: Any) -> None:
     """run.py describes the options, and confines this suite's process to one core."""
-    report.begin("Sequences and streams", () if "peers" in without else ("onnxruntime", "jax", "torch"))
-    suite = Suite(timer, report, only, without, rounds)
-    suite.streams()
-    suite.windows()
-    suite.audio()
-    suite.other_sizes(seed)
-    suite.interfaces()
-    for pattern in only:
-        if not any(fnmatch(name, pattern) for name in suite.names):
-            raise SystemExit(f"no case matches {pattern}; the cases are {', '.join(suite.names)}")
+    Sequences(timer, report, **options).run()

@@ -15,9 +15,6 @@ UNROLLS = (1, 2, 4)
 # Hoisting the inputs' product out of the loop gives one large product, but its result may outgrow the cache.
 FORMS = [(is_hoisted, unroll) for is_hoisted in (True, False) for unroll in UNROLLS]
 
-# On one core, handing a call to another thread only adds to its time.
-jax.config.update("jax_cpu_enable_async_dispatch", False)
-
 
 def dense(layers: Any, activation: Any, x: Any) -> Any:
     for index, (matrix, bias) in enumerate(layers):

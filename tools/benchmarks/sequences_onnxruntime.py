@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 from onnx_graph import Graph
-from onnxruntime import OrtValue
 from sequence_networks import Layer, Network, Weights
 from timing import Contestant, fastest, peer, stepping
-from with_onnxruntime import session_of
+from with_onnxruntime import bound, session_of
 
 # The place among PyTorch's gates of each of ONNX's.
 GATE_ORDERS = {"lstm": [0, 3, 1, 2], "gru": [1, 0, 2], "rnn": [0]}
@@ -70,18 +69,6 @@ def recurrent(network: Network, rows: int, steps: int, has_state: bool = False) 
     results = {value: [rows if network.last else steps * rows, network.outputs]}
     results |= {f"next_{name}": shape for name, shape in states.items()}
     return graph.serialized({"x": [steps, rows, network.inputs]} | states, results)
-
-
-def bound(session: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
-    """Returns a binding through which the session reads and writes these arrays."""
-    binding = session.io_binding()
-    # ONNX Runtime keeps only the arrays' addresses.
-    binding.kept_alive = inputs, outputs
-    for port, array in zip(session.get_inputs(), inputs, strict=True):
-        binding.bind_ortvalue_input(port.name, OrtValue.ortvalue_from_numpy(array))
-    for port, array in zip(session.get_outputs(), outputs, strict=True):
-        binding.bind_ortvalue_output(port.name, OrtValue.ortvalue_from_numpy(array))
-    return binding
 
 
 def evaluating(network: Network, inputs: Any) -> Contestant:

@@ -86,7 +86,12 @@ def peer(function: Callable[[], Any], values: Callable[[Any], Any] = np.asarray)
     return Contestant(lambda: seconds_of(function), lambda: values(function()))
 
 
-def repeatedly(function: Callable[..., Any], arguments: tuple[Any, ...], calls: int) -> Contestant:
+def repeatedly(
+    function: Callable[..., Any],
+    arguments: tuple[Any, ...],
+    calls: int,
+    values: Callable[[Any], Any] = np.asarray,
+) -> Contestant:
     """Makes a contestant that calls the function `calls` times, for work too brief to time once."""
 
     def last() -> Any:
@@ -94,7 +99,7 @@ def repeatedly(function: Callable[..., Any], arguments: tuple[Any, ...], calls: 
             result = function(*arguments)
         return result
 
-    return peer(last)
+    return peer(last, values)
 
 
 def stepping(step: Callable[[Any], Any], reset: Callable[[], Any], blocks: Sequence[Any]) -> Contestant:
@@ -127,6 +132,8 @@ def wait_for_quiet() -> None:
 
 def fastest_setting(variants: Mapping[Setting, Contestant]) -> Setting:
     """Times a peer with each of its settings, after a warm-up, and returns the quickest setting."""
+    if len(variants) == 1:
+        return next(iter(variants))
     for variant in variants.values():
         variant.seconds()
     times = alternate(variants, rounds=2, repeats=2)

@@ -1,4 +1,4 @@
-"""JAX as a contestant. Whatever it does is one jitted call."""
+"""JAX as a contestant. Whatever it does is jitted, and by default in one call."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,7 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from as_jax import channels_last, translated
 from dense import RATE, Dense
-from timing import Contestant, fastest, peer, repeatedly
+from timing import THREADS, Contestant, fastest, peer, repeatedly
+
+# On one core, handing a call to another thread only adds to its time.
+if THREADS == 1:
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def at_best_chunk(
@@ -31,10 +35,13 @@ def evaluating(module: Any, inputs: Any, chunks: tuple[int, ...]) -> Contestant:
 
 
 def calling(module: Any, inputs: Any, calls: int) -> Contestant:
+    return calling_on(*translated(module), channels_last(inputs), calls)
+
+
+def calling_on(apply: Callable[[Any, Any], Any], weights: Any, inputs: Any, calls: int) -> Contestant:
     """Calls the network repeatedly. Its weights are compiled in as constants, which makes a call cheapest."""
-    apply, weights = translated(module)
     compiled = jax.jit(partial(apply, weights))
-    return repeatedly(lambda x: np.asarray(compiled(x)), (channels_last(inputs),), calls)
+    return repeatedly(lambda x: np.asarray(compiled(x)), (inputs,), calls)
 
 
 def differentiating(module: Any, inputs: Any) -> Contestant:
@@ -59,11 +66,14 @@ def training(module: Any, inputs: Any, targets: Any, batch: int) -> Contestant:
     return training_on(*translated(module), batches)
 
 
-def training_on(apply: Callable[[Any, Any], Any], weights: Any, batches: list[Any]) -> Contestant:
+def training_on(
+    apply: Callable[[Any, Any], Any], weights: Any, batches: list[Any], is_scanned: bool = True
+) -> Contestant:
     """One epoch of Adam on the mean squared error, as one jitted scan over the batches.
 
     `batches` has the inputs and the targets, whose first axis counts the batches. The result is always that
-    of a first epoch, so that a variant can be timed before it is checked.
+    of a first epoch, so that a variant can be timed before it is checked. Without `is_scanned`, each step is
+    a jitted call of its own.
     """
 
     def loss(layers: Any, x: Any, t: Any) -> Any:
@@ -81,6 +91,15 @@ def training_on(apply: Callable[[Any, Any], Any], weights: Any, batches: list[An
 
     scan = jax.jit(partial(jax.lax.scan, step), donate_argnums=0)
     batches = jax.device_put(batches)
+    one_step = jax.jit(step, donate_argnums=0)
+    apart = [] if is_scanned else list(zip(*batches, strict=True))
+
+    def step_by_step(state: Any) -> Any:
+        losses = []
+        for rows in apart:
+            state, value = one_step(state, rows)
+            losses.append(value)
+        return state, losses
 
     def first_state() -> Any:
         blocks = (jax.tree.map(make, weights) for make in (jnp.array, jnp.zeros_like, jnp.zeros_like))
@@ -90,7 +109,7 @@ def training_on(apply: Callable[[Any, Any], Any], weights: Any, batches: list[An
 
     def epoch() -> Any:
         nonlocal state
-        state, losses = jax.block_until_ready(scan(state, batches))
+        state, losses = jax.block_until_ready(scan(state, batches) if is_scanned else step_by_step(state))
         return losses
 
     def first_loss() -> Any:

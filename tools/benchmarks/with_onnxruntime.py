@@ -1,5 +1,6 @@
 """ONNX Runtime as a contestant."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,18 @@ def session_of(model: Any, threads: int = THREADS) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     return onnxruntime.InferenceSession(model, options)
+
+
+def bound(session: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
+    """Returns a binding through which the session reads and writes these arrays."""
+    binding = session.io_binding()
+    # ONNX Runtime keeps only the arrays' addresses.
+    binding.kept_alive = inputs, outputs
+    for port, array in zip(session.get_inputs(), inputs, strict=True):
+        binding.bind_ortvalue_input(port.name, onnxruntime.OrtValue.ortvalue_from_numpy(array))
+    for port, array in zip(session.get_outputs(), outputs, strict=True):
+        binding.bind_ortvalue_output(port.name, onnxruntime.OrtValue.ortvalue_from_numpy(array))
+    return binding
 
 
 def in_chunks(session: Any, inputs: Any, chunk: int) -> Contestant:

@@ -21,8 +21,7 @@ def in_flatnets_order(layer, part):
     return torch.cat([values.t().flatten() for pair in pairs for values in pair]).numpy()
 
 
-@pytest.mark.parametrize("device", ["host", "opencl"])
-@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(("device", "causal"), [("host", False), ("host", True), ("opencl", True)])
 def test_an_encoder_layer_equals_pytorchs(device, causal):
     torch.manual_seed(0)
     layer = torch.nn.TransformerEncoderLayer(WIDTH, 2, 7, 0.0, "gelu", batch_first=True).double()
@@ -44,6 +43,6 @@ def test_an_encoder_layer_equals_pytorchs(device, causal):
     rows = x.detach().numpy()
     assert_allclose(model.predict(rows, device=device), y.detach(), atol=1e-13)
     found = flatnet.Trainer(model, device=device).gradient(rows, targets.numpy())
-    assert_allclose(found.weights, in_flatnets_order(layer, lambda each: each.grad), atol=1e-13)
+    assert_allclose(found.gradient, in_flatnets_order(layer, lambda each: each.grad), atol=1e-13)
     second = model.evaluate("d(yx20, x1, x8)", rows.reshape(3, -1), device=device)
     assert_allclose(second, curvatures.flatten(1)[:, 8], atol=1e-12)

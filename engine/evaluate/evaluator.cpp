@@ -82,7 +82,9 @@ class Evaluator::Engine {
         device_(shares_.devices()[0]),
         schedule_(std::move(schedule)) {
     check_schedule_applies(schedule_, shares_.devices());
-    for (const Device& device : devices_for(1)) resident(Purpose::outputs, device);
+    for (const Device& device : devices_for(1))
+      plans_for_few_rows_ |= resident(Purpose::outputs, device).compiled.plan().has_loops();
+    plans_for_few_rows_ &= std::ranges::count(network_.flat().layers, LayerKind::state, &Layer::kind) == 0;
     if (shares_.devices().size() > 1 || plans_for_few_rows_) return;
     usual_ = &resident(Purpose::outputs, device_for(1));
     usual_rows_ = device_.is_auto() ? rows_kept_on_host(network_.flat(), schedule_) : none;
@@ -255,8 +257,7 @@ class Evaluator::Engine {
   const Network& network_ = stored_->outline();
   const Tensor& weights_ = stored_->weights();
   /// A few windows without a recurrence get a plan of their own. See schedule/whole_sequences.hpp.
-  bool plans_for_few_rows_ = has_sequences(network_.flat()) &&
-                             std::ranges::count(network_.flat().layers, LayerKind::state, &Layer::kind) == 0;
+  bool plans_for_few_rows_ = false;
   std::optional<Network> whole_;
   DeviceShares shares_;
   Device device_;  ///< The first of the shares' devices.

@@ -293,11 +293,12 @@ class LoopNode {
         const std::size_t axis = axis_of(input);
         const Dims place{input.backwards ? steps_ - 1 - step : step};
         const Constant* const known = constant_in(input.whole.value);
-        bind(input.name,
-             without_axis(input,
-                          known != nullptr ? Value(share(take(*known, axis, place, context_.budget)))
-                                           : builder_.take(std::get<Rows>(input.whole.value), axis, place),
-                          axis));
+        if (known != nullptr) {
+          bind(input.name, without_axis(input, share(take(*known, axis, place, context_.budget)), axis));
+        } else {
+          bind(input.name,
+               without_axis(input, builder_.take(std::get<Rows>(input.whole.value), axis, place), axis));
+        }
       }
       for (const Node& node : body_.nodes) import_again(node);
       for (std::size_t i = 0; i < carried_.size(); ++i) values[i] = next_of(carried_[i], step);

@@ -115,7 +115,16 @@ int flatnet_stream_reset(flatnet_stream* stream) {
 }
 
 int flatnet_stream_reset_one(flatnet_stream* stream, size_t index) {
-  return with_stream(__func__, stream, [&] { from_arguments([&] { stream->stream.reset(index); }); });
+  return with_stream(__func__, stream, [&] {
+    // Fortran counts from 1 and C from 0, so the message gives no index. A negative one arrives as a huge
+    // one.
+    const std::size_t count = stream->stream.count();
+    if (static_cast<std::ptrdiff_t>(index) < 0)
+      fail<UsageError>("`index` is {} before the first of {} stream(s)", 0 - index, count);
+    if (index >= count)
+      fail<UsageError>("`index` is {} past the last of {} stream(s)", index - count + 1, count);
+    stream->stream.reset(index);
+  });
 }
 
 int flatnet_stream_get_state(const flatnet_stream* stream, double* state, size_t size) {
@@ -128,7 +137,7 @@ int flatnet_stream_get_state(const flatnet_stream* stream, double* state, size_t
 int flatnet_stream_set_state(flatnet_stream* stream, const double* state, size_t size) {
   return with_stream(__func__, stream, [&] {
     check_state(stream->stream, state, size);
-    stream->stream.set_state({state, size});
+    from_arguments([&] { stream->stream.set_state({state, size}); });
   });
 }
 

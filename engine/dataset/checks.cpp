@@ -61,7 +61,7 @@ void check_data(const char* operation, const Network& network, const Dataset& da
   if (data.targets.is_sparse()) fail("{}: only the inputs may be sparse, not the targets", operation);
   // Such a column would pass for class numbers, with a class for each value of the whole sequence.
   if (const Shape shape = network.flat().layer_shapes.back(); shape.steps > 1 && data.targets.columns() == 1)
-    fail("{}: there is one target for each row, but the network gives {}; end it in `last` or `reduce`",
+    fail("{}: there is one target for each row, but the network gives {}; end it in last() or reduce()",
          operation, to_string(shape));
   const Extent each_step{data.inputs.rows(), OutputSteps(network).count};
   if (data.targets.extent() != each_step || !data.targets.defined())

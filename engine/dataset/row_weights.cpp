@@ -49,7 +49,7 @@ void check_class_weights(std::span<const double> class_weights, std::size_t outp
 }
 
 std::vector<double> row_weights(const Dataset& data, std::span<const double> class_weights,
-                                OutputSteps outputs, const Shard& shard) {
+                                OutputSteps outputs, const Shard& shard, const char* kind) {
   const bool given = shard.any(data.weights.defined());
   if (!given && class_weights.empty()) return {};
   if (given && !data.weights.defined() && data.inputs.rows() > 0) fail("only some ranks have row weights");
@@ -57,7 +57,7 @@ std::vector<double> row_weights(const Dataset& data, std::span<const double> cla
                                     ? weight_of_each_step(data.weights, outputs.count)
                                     : std::vector<double>(data.inputs.rows() * outputs.count, 1);
   if (const auto bad = std::ranges::find_if_not(weights, is_weight); bad != weights.end())
-    fail("the weight of row {} is {}; it must be finite and at least 0",
+    fail("the weight of {} {} is {}; it must be finite and at least 0", kind,
          shard.place(static_cast<std::size_t>(bad - weights.begin()) / outputs.count), *bad);
   if (!class_weights.empty() && holds_class_numbers(data.targets, outputs)) {
     const std::vector<std::int64_t> classes = target_classes(data.targets, outputs);
@@ -70,7 +70,7 @@ std::vector<double> row_weights(const Dataset& data, std::span<const double> cla
                         class_weights, weights);
   }
   const double largest = shard.max(weights.empty() ? 0 : std::ranges::max(weights));
-  if (largest == 0) fail("every row has the weight 0");
+  if (largest == 0) fail("every {} has the weight 0", kind);
   for (double& weight : weights) weight /= largest;
   const double mean = shard.sum(std::reduce(weights.begin(), weights.end())) /
                       static_cast<double>(shard.all_rows(data.inputs.rows()) * outputs.count);

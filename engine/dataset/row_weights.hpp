@@ -15,8 +15,9 @@ void check_class_weights(std::span<const double> class_weights, std::size_t outp
 
 /// Returns each row's own weight times its class's weight, scaled to a mean of 1 over all the ranks. The
 /// result is empty if neither kind of weight is given. A row of a sequence gets a weight for each step.
+/// `kind` is what messages call a row.
 std::vector<double> row_weights(const Dataset& data, std::span<const double> class_weights,
-                                OutputSteps outputs, const Shard& shard = {});
+                                OutputSteps outputs, const Shard& shard = {}, const char* kind = "row");
 
 /// Returns the targets on the host with the weights as their last columns, which is how a weighted plan reads
 /// them.

@@ -7,6 +7,7 @@
 #include "evaluate/stream_engine.hpp"
 #include "evaluate/strided.hpp"
 #include "network/layers.hpp"
+#include "network/precision.hpp"
 
 namespace flatnet {
 namespace {
@@ -25,7 +26,10 @@ bool suits_blocks(const FlatNetwork& network) {
 class Stream::Engine {
  public:
   Engine(const Network& network, const StreamOptions& options)
-      : count(options.count), memories(memories_of(network.flat())), flushes_(options.flush_denormals) {
+      : count(options.count),
+        memories(memories_of(network.flat())),
+        precision_(network.precision()),
+        flushes_(options.flush_denormals) {
     const FlatNetwork& flat = network.flat();
     const bool has_steps = flat.layer_shapes[0].steps > 0;
     inputs = has_steps ? flat.layer_shapes[0].step().size() : network.inputs();
@@ -69,7 +73,12 @@ class Stream::Engine {
     const DefaultVectorFloats floats;
     taken_.resize(count * state_size);
     other.steps->read_state(taken_);
-    steps->write_state(taken_);
+    set_state(taken_);
+  }
+
+  void set_state(std::span<const double> state) const {
+    check_state_fits(state, precision_);
+    steps->write_state(state);
   }
 
   std::size_t count;
@@ -80,6 +89,7 @@ class Stream::Engine {
   std::unique_ptr<StreamEngine> steps;
 
  private:
+  DType precision_;
   bool flushes_;
   std::vector<double> taken_;  ///< Another stream's state passes through here.
 };
@@ -115,7 +125,7 @@ void Stream::set_state(std::span<const double> state) {
     fail("set_state: {} stream(s) have {} values of state, but {} were given", count(),
          count() * state_size(), state.size());
   const DefaultVectorFloats floats;
-  engine_->steps->write_state(state);
+  engine_->set_state(state);
 }
 
 void Stream::take_state(const Stream& other) { engine_->take_state(*other.engine_); }

@@ -110,15 +110,14 @@ Recurrence parse_recurrence(SpecReader& reader) {
 
 /// Appends a layer of a kind that has no activation of its own. Returns false if the text names no such kind.
 bool append_plain_layer(NetworkBuilder& builder, SpecReader& reader) {
-  const bool pools_steps = builder.shape().steps > 0 && builder.shape().pixels() == 1;
   if (reader.accept("maxpool")) {
     builder.max_pool(parse_window(reader, builder.shape(), {}, nullptr));
   } else if (reader.accept("avgpool")) {
     builder.average_pool(parse_window(reader, builder.shape(), {}, nullptr));
   } else if (reader.accept("globalmaxpool")) {
-    pools_steps ? builder.reduce(Reduce::max) : builder.global_max_pool();
+    builder.global_max_pool();
   } else if (reader.accept("globalavgpool")) {
-    pools_steps ? builder.reduce(Reduce::mean) : builder.global_average_pool();
+    builder.global_average_pool();
   } else if (reader.accept("flatten")) {
     builder.flatten();
   } else if (reader.accept("dropout")) {

@@ -20,6 +20,9 @@ bool names_softmax(const Activation& activation) {
   return true;
 }
 
+/// A flat step has nothing to pool, so a global pool of such a sequence goes over its steps.
+bool pools_steps(Shape shape) { return shape.steps > 0 && shape.pixels() == 1; }
+
 }  // namespace
 
 NetworkBuilder::NetworkBuilder(Shape input) : layers_(1), shapes_{input}, names_{{"input", 0}} {
@@ -85,10 +88,12 @@ NetworkBuilder& NetworkBuilder::average_pool(const Window& window, CountPadding 
 }
 
 NetworkBuilder& NetworkBuilder::global_max_pool() {
+  if (pools_steps(shape())) return reduce(Reduce::max);
   return max_pool({.size = {shape().height, shape().width}});
 }
 
 NetworkBuilder& NetworkBuilder::global_average_pool() {
+  if (pools_steps(shape())) return reduce(Reduce::mean);
   return average_pool({.size = {shape().height, shape().width}});
 }
 

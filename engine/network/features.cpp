@@ -12,7 +12,7 @@ std::vector<Feature> features_of(const Labels& labels, std::size_t inputs) {
   using enum Reading::Kind;
   std::vector<Feature> features;
   for (std::size_t input = 0; input < inputs; ++input) {
-    const std::string name = labels.inputs.empty() ? "" : labels.inputs[input];
+    const std::string name = labels.inputs.size() == inputs ? labels.inputs[input] : "";
     const bool is_text = !labels.categories.empty() && !labels.categories[input].empty();
     const Reading::Kind kind = !labels.readings.empty() ? labels.readings[input].kind
                                : is_text                ? category
@@ -61,6 +61,19 @@ std::vector<std::string> input_names(const Labels& labels) {
   std::vector<std::string> names;
   for (const Feature& feature : features_of(labels, labels.inputs.size())) names.push_back(feature.name);
   return names;
+}
+
+Labels row_labels(const Network& network) {
+  Labels labels = network.labels();
+  if (labels.inputs.size() != network.inputs()) labels.inputs.clear();
+  if (labels.classes.empty() && labels.targets.size() != network.outputs()) labels.targets.clear();
+  return labels;
+}
+
+bool names_whole_window(const Network& network) {
+  const std::vector<std::string>& names = network.labels().inputs;
+  return network.flat().layer_shapes[0].steps > 1 && names.size() == network.inputs() &&
+         !are_positions(names);
 }
 
 bool are_positions(const std::vector<std::string>& names) {

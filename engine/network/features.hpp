@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "flatnet/labels.hpp"
+#include "flatnet/network.hpp"
 
 namespace flatnet {
 
@@ -29,6 +29,11 @@ FLATNET_INTERNAL std::vector<std::string> input_names(const Labels& labels);
 bool takes_plain_numbers(const Labels& labels);
 /// Throws unless the readings fit the other labels and each other.
 void check_readings(const Labels& labels);
+
+/// Returns the labels that go with a whole row. Names for the values of one step are left out.
+FLATNET_INTERNAL Labels row_labels(const Network& network);
+/// Whether the inputs have a name for each value of a whole window, which says nothing of a step's values.
+FLATNET_INTERNAL bool names_whole_window(const Network& network);
 
 /// Whether the names are all like `column 3`, as those of a table without a header are.
 FLATNET_INTERNAL bool are_positions(const std::vector<std::string>& names);

@@ -3,6 +3,8 @@
 
 #include <fmt/ranges.h>
 
+#include <set>
+
 #include "core/basics.hpp"
 #include "core/fail.hpp"
 #include "core/names.hpp"
@@ -57,6 +59,16 @@ std::string details(const FlatNetwork& network, const Layer& layer) {
   return text;
 }
 
+/// Returns a name for each value of a row, from names that may be those of one step.
+std::vector<std::string> for_each_step(const std::vector<std::string>& names, Shape shape) {
+  if (names.empty() || names.size() == shape.size()) return names;
+  std::vector<std::string> all;
+  for (std::size_t step = 1; step <= shape.steps; ++step) {
+    for (const std::string& name : names) all.push_back(fmt::format("{}_step_{}", name, step));
+  }
+  return all;
+}
+
 }  // namespace
 
 NetworkBuilder Network::input(std::size_t width) { return NetworkBuilder({width}); }
@@ -94,8 +106,20 @@ void Network::set_labels(Labels labels) {
     if (!names.empty() && names.size() != needed)
       fail("the network needs {} {}, not {}", needed, what, names.size());
   };
-  check(labels.inputs, inputs(), "input names");
-  check(labels.targets, labels.classes.empty() ? outputs() : 1, "target names");
+  const auto check_values = [&](const std::vector<std::string>& names, Shape shape, const char* what) {
+    if (shape.steps <= 1 || names.empty() || names.size() == shape.size())
+      return check(names, shape.size(), what);
+    if (names.size() != shape.step().size())
+      fail("the network needs {} {} for the values of a step, or {} for a whole window, not {}",
+           shape.step().size(), what, shape.size(), names.size());
+    if (std::set(names.begin(), names.end()).size() < names.size())
+      fail("the {} of a step must differ from each other", what);
+  };
+  check_values(labels.inputs, flat_.layer_shapes.front(), "input names");
+  check_values(labels.targets, labels.classes.empty() ? flat_.layer_shapes.back() : Shape{1}, "target names");
+  if (!labels.inputs.empty() && labels.inputs.size() != inputs() &&
+      !(labels.categories.empty() && labels.readings.empty()))
+    fail("categories and readings need a name for each input, not the names of a step");
   check(labels.classes, std::max<std::size_t>(2, flat_.layer_shapes.back().step().size()), "class names");
   check(labels.categories, inputs(), "categories");
   if (!labels.categories.empty() && labels.inputs.empty()) fail("categories need the names of their inputs");
@@ -117,7 +141,7 @@ void Network::set_unknowns(Unknowns unknowns) {
 }
 
 std::vector<std::string> Network::input_names() const {
-  std::vector<std::string> all = labels_.inputs;
+  std::vector<std::string> all = for_each_step(labels_.inputs, flat_.layer_shapes.front());
   for (std::size_t i = 0; i < all.size(); ++i) {
     if (!labels_.categories.empty() && !labels_.categories[i].empty()) {
       all[i] += "=" + labels_.categories[i];
@@ -132,7 +156,8 @@ std::vector<std::string> Network::input_names() const {
 std::vector<std::string> Network::output_names() const {
   std::vector<std::string> all;
   if (labels_.classes.empty()) {
-    all = labels_.targets.empty() ? imported_output_names(*this) : labels_.targets;
+    all = labels_.targets.empty() ? imported_output_names(*this)
+                                  : for_each_step(labels_.targets, flat_.layer_shapes.back());
   } else {
     const Ending ending = ending_of(*this);
     std::string prefix = ending == Ending::log_softmax ? "log_p_" : "score_";

@@ -21,6 +21,13 @@ void round_weights(std::span<double> weights, DType precision) {
   for (double& weight : weights) weight = static_cast<float>(weight);
 }
 
+void check_state_fits(std::span<const double> state, DType precision) {
+  if (precision != DType::f32) return;
+  const DefaultVectorFloats floats;
+  if (const auto large = std::ranges::find_if(state, overflows_float32); large != state.end())
+    fail("a value of the state is {}, which is too large for float32; use float64", *large);
+}
+
 void check_unknowns_fit(const Unknowns& unknowns, DType precision) {
   const DefaultVectorFloats floats;
   for (const auto& [name, value] : unknowns) {

@@ -154,11 +154,14 @@ class RowScope final : public expr::Scope {
 
 RowFormulas compile_formulas(const Network& network, const std::vector<std::string>& formulas,
                              const std::vector<std::string>& columns, const Unknowns& trained) {
-  if (network.labels().inputs.empty() ||
-      (network.labels().targets.empty() && network.labels().classes.empty()))
+  const Labels& labels = network.labels();
+  if (labels.inputs.empty() || (labels.targets.empty() && labels.classes.empty()))
     fail(
         "formulas need names for the model's inputs and outputs; give them as the labels' inputs and "
         "targets");
+  if (labels.inputs.size() != network.inputs() ||
+      (labels.classes.empty() && labels.targets.size() != network.outputs()))
+    fail("formulas need a name for each value of a whole window, but the model has the names of one step");
   if (formulas.empty() || formulas.size() > limits::residuals)
     fail("there are {} formulas; there must be 1 to {}", formulas.size(), limits::residuals);
   return RowScope(network, columns, trained).compile(formulas);

@@ -8,17 +8,21 @@
 namespace flatnet {
 namespace {
 
-/// Returns why a layer cannot be streamed, or null if it can. After `last_step` a stream gives what the
+/// Returns why a layer cannot be streamed, or nothing if it can. After `last_step` a stream gives what the
 /// window would give if it ended at the present step.
-const char* obstacle_to_streaming(const FlatNetwork& network, std::size_t index) {
+std::string obstacle_to_streaming(const FlatNetwork& network, std::size_t index) {
   const Layer& layer = network.layers[index];
   const auto is_plain = [&](std::size_t source) { return network.layer_shapes[source].steps == 0; };
+  if (layer.kind == LayerKind::last_step && layer.reverse)
+    return "it takes a window's first step, and a stream has no windows";
   if (type_of(layer.kind).has(Attribute::reverse) && layer.reverse)
     return "it goes through the sequence backwards";
   if (layer.kind == LayerKind::join_steps) return "it needs the whole sequence";
-  if (network.layer_shapes[index].steps > 0 && std::ranges::any_of(layer.sources, is_plain))
-    return "it brings the end of the sequence back to its earlier steps";
-  return nullptr;
+  const auto plain = std::ranges::find_if(layer.sources, is_plain);
+  if (network.layer_shapes[index].steps == 0 || plain == layer.sources.end()) return {};
+  if (layer.kind == LayerKind::state)
+    return fmt::format("it starts at layer {}, but a stream starts at 0, or at a state that you set", *plain);
+  return fmt::format("it hands layer {}, which belongs to the whole window, to its earlier steps", *plain);
 }
 
 }  // namespace
@@ -26,7 +30,7 @@ const char* obstacle_to_streaming(const FlatNetwork& network, std::size_t index)
 bool has_state_but_no_window(const FlatNetwork& network) {
   if (network.layer_shapes[0].steps != 1) return false;
   for (std::size_t index = 1; index < network.layers.size(); ++index) {
-    if (obstacle_to_streaming(network, index) != nullptr) return false;
+    if (!obstacle_to_streaming(network, index).empty()) return false;
   }
   return std::ranges::any_of(network.layers, is_memory);
 }
@@ -35,7 +39,7 @@ std::vector<Memory> memories_of(const FlatNetwork& network) {
   std::vector<Memory> memories;
   for (std::size_t index = 1; network.layer_shapes[0].steps > 0 && index < network.layers.size(); ++index) {
     const Layer& layer = network.layers[index];
-    if (const char* reason = obstacle_to_streaming(network, index))
+    if (const std::string reason = obstacle_to_streaming(network, index); !reason.empty())
       fail("layer {} ({}) cannot be streamed: {}", index, to_string(layer.kind), reason);
     if (is_memory(layer))
       memories.push_back(

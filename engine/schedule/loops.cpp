@@ -111,8 +111,11 @@ class LoopFormer {
       const ir::Node& node = graph_[value];
       const Scan::Order order = node.as<Scan>() ? node.as<Scan>()->order : Scan::Order::any;
       if (component.size() > 1 && (node.steps != wanted.steps || !agree(order, wanted.order)))
-        fail("layer {} is part of a recurrence that looks ahead, or over the whole sequence",
-             graph_.parts()[node.part].layer);
+        fail(
+            "layer {} is part of a recurrence that needs other steps than the one before, as a delay of more "
+            "than 1 "
+            "step does; keep older values in the state",
+            graph_.parts()[node.part].layer);
       if (order != Scan::Order::any) wanted.order = order;
       std::vector<Value> reads = node.operands;
       if (node.next() != none) reads.push_back(node.next());

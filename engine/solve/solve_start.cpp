@@ -8,6 +8,7 @@
 #include "formats/json.hpp"
 #include "formats/layer_spec.hpp"
 #include "network/endings.hpp"
+#include "network/step_network.hpp"
 #include "solve/sketch.hpp"
 #include "table/model/train_settings.hpp"
 #include "train/unknowns.hpp"
@@ -59,6 +60,8 @@ Network outline(const RunSettings& job, const std::vector<std::string>& inputs,
       fail<UsageError>("a new network needs the names of its `inputs` and `outputs`");
     return new_solution(job, {inputs, outputs}, nullptr, nullptr);
   }
+  if (has_state_but_no_window(from->flat()))
+    fail("the model has a state, but an equation takes each point by itself");
   Labels labels = from->labels();
   if (!inputs.empty()) labels.inputs = inputs;
   if (!outputs.empty()) labels.targets = outputs;

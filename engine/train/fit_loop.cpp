@@ -253,10 +253,12 @@ class FitLoop {
 
   [[noreturn]] void diverge(const std::string& what, const Progress& progress) {
     log_.roll_back();
+    const char* hint = has_terms() ? ", and for points at which a formula has no value" : "";
+    if (!has_terms() && run_.network.flat().layer_shapes.back().steps > 1)
+      hint = "; a step without a target needs the weight 0, and inputs of an ordinary size";
     fail<DivergedError>(
         "training stopped in epoch {}: {} became NaN or infinite; {}scale the data, or look for NaN in it{}",
-        progress.epoch, what, is_minimizer(run_.options.optimizer) ? "" : "lower the rate, ",
-        has_terms() ? ", and for points at which a formula has no value" : "");
+        progress.epoch, what, is_minimizer(run_.options.optimizer) ? "" : "lower the rate, ", hint);
   }
 
   TrainingRun& run_;

@@ -80,8 +80,9 @@ void Fitter::attach(const char* operation, const LossParts& parts, std::size_t e
   if (run_.options.ranks && run_.state.steps > 0) static_cast<void>(trainer.state().weights_are_finite());
   if (parts.validation.inputs.defined()) {
     plans_.prepare_validator(parts.validation);
-    plans_.validator()->attach(parts.validation, row_weights(parts.validation, run_.options.class_weights,
-                                                             run_.network, parts.validation_shard));
+    plans_.validator()->attach(parts.validation,
+                               row_weights(parts.validation, run_.options.class_weights, run_.network,
+                                           parts.validation_shard, "validation row"));
   }
   feeds_.resize(parts.training.size());
   for (std::size_t index = 0; index < feeds_.size(); ++index) {
@@ -101,6 +102,13 @@ Progress Fitter::fit(const Dataset& data, const FitOptions& fit) {
     if (std::holds_alternative<LevenbergMarquardt>(run_.options.optimizer) &&
         resolve_loss(run_.network.flat(), run_.options.loss) != Loss::mean_squared)
       fail("fit: Levenberg-Marquardt minimises only squared errors; use BFGS or L-BFGS for this loss");
+    if (data.weights.defined() && data.weights.columns() > 1 && fit.validation.inputs.defined() &&
+        fit.validation.inputs.rows() > 0 && !fit.validation.weights.defined()) {
+      fail(
+          "fit: the data has a weight for each step, so the validation data needs weights too, or its "
+          "padding "
+          "would count; give weights of 1 if every step is to count");
+    }
     return this->fit(with_validation(run_.network, run_.options, data, fit.validation), fit);
   });
 }

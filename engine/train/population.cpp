@@ -26,6 +26,22 @@ void check_size(std::size_t members, std::size_t weights) {
     fail("the population has {} weights in all; the limit is {}", weights, limits::weights);
 }
 
+/// Throws if two members' inputs, or their outputs, are sequences that are cut into steps differently.
+void check_same_windows(const std::vector<Network>& members, bool of_inputs) {
+  const auto shape_of = [&](const Network& member) {
+    return of_inputs ? member.flat().layer_shapes.front() : member.flat().layer_shapes.back();
+  };
+  std::size_t first = none;
+  for (std::size_t index = 0; index < members.size(); ++index) {
+    const Shape shape = shape_of(members[index]);
+    if (shape.steps == 0) continue;
+    first = std::min(first, index);
+    if (shape.steps != shape_of(members[first]).steps)
+      fail("member {} {} {}, but member {} {}", index, of_inputs ? "takes" : "gives", to_string(shape), first,
+           to_string(shape_of(members[first])));
+  }
+}
+
 std::size_t checked_size(const std::vector<Network>& members) {
   std::size_t weights = 0;
   for (std::size_t index = 0; index < members.size(); ++index) {
@@ -39,6 +55,8 @@ std::size_t checked_size(const std::vector<Network>& members) {
     }
     weights += members[index].flat().weights.size();
   }
+  check_same_windows(members, true);
+  check_same_windows(members, false);
   check_size(members.size(), weights);
   return members.size();
 }

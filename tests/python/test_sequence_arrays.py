@@ -5,6 +5,7 @@ import subprocess
 
 import flatnet
 import numpy as np
+import pandas as pd
 import pytest
 
 
@@ -52,6 +53,22 @@ def test_statements_stay_in_a_builder():
         assert builder.build(seed=seed).to_bytes() == expected.to_bytes()
     plain = flatnet.Builder(2)
     assert plain.dense(3).build().to_bytes() == plain.build().to_bytes()
+
+
+def test_a_chain_that_fails_or_is_only_looked_at_leaves_nothing_behind():
+    start, expected = new(), new().dense(1).build().to_bytes()
+    with pytest.raises(flatnet.Error):
+        start.gru(3).dense(2).dense(2, "nope(")
+    assert start.dense(1).build().to_bytes() == expected
+    assert start.gru(3).dense(4).shape == (5, 1, 4)
+    assert start.dense(1).build().to_bytes() == expected
+    start.gru(3).copy()
+    assert start.dense(1).build().to_bytes() == expected
+    # A chain that is still held may have been meant as a statement.
+    held = start.gru(3).dense(4)
+    assert held.shape == start.shape == (5, 1, 4)
+    with pytest.raises(flatnet.InputError, match=r"start\.copy\(\)"):
+        start.dense(1).build()
 
 
 def test_two_unfinished_models_from_one_start_need_copies():
@@ -102,6 +119,41 @@ def test_classes_at_each_step_may_be_numbers_or_names(windows):
         loss = flatnet.Trainer(own).gradient(windows, y, weights=counts).loss
         assert loss == pytest.approx(-np.log(chances[counts]).mean(), rel=1e-12)
     np.testing.assert_array_equal(named.classify(windows), names[model.predict(windows).argmax(axis=2)])
+
+
+def test_padding_never_counts_unnoticed(windows):
+    model, y = new().gru(4).dense(1).build(), delayed(windows)
+    counts = ~np.isnan(y[..., 0])
+    with pytest.raises(flatnet.Error, match="validation data needs weights"):
+        flatnet.Trainer(model).fit(windows, y, weights=counts, validation=(windows, np.nan_to_num(y)))
+    with pytest.raises(flatnet.Error, match="every validation row has the weight 0"):
+        flatnet.Trainer(model).fit(windows, y, weights=counts, validation=(windows, y, 0 * counts))
+    with pytest.raises(flatnet.DivergedError, match="without a target needs the weight 0"):
+        flatnet.Trainer(model).fit(windows, y)
+
+
+@pytest.mark.parametrize("values_in_part", [1 << 22, 500])
+def test_a_population_is_scored_with_weights(windows, monkeypatch, values_in_part):
+    monkeypatch.setattr(flatnet._arrays, "_VALUES_IN_PART", values_in_part)
+    members = [new().gru(3).dense(1).build(dtype=np.float64, seed=seed) for seed in (1, 2)]
+    population, y = flatnet.Population(members), delayed(windows)
+    weights = np.random.default_rng(2).random((2, 96, 5)) * (np.arange(5) > 0)
+    weights[0, :60] = 0
+    errors = [np.nan_to_num(member.predict(windows) - y)[..., 0] ** 2 for member in members]
+    expected = [np.average(own, weights=weights[0]) for own in errors]
+    np.testing.assert_allclose(population.score(windows, y, weights=weights[0]), expected, rtol=1e-12)
+    found = population.score([windows] * 2, [y] * 2, own_rows=True, weights=weights)
+    np.testing.assert_allclose(found, np.average(errors, (1, 2), weights), rtol=1e-12)
+    with pytest.raises(flatnet.InputError, match="weight 0"):
+        population.score(windows, y, weights=np.zeros(96))
+
+
+def test_a_population_has_one_window():
+    flat, long = flatnet.Builder(12).dense(6).build(), flatnet.Builder.sequence(6, 2).dense(1).build()
+    with pytest.raises(flatnet.Error, match="member 2 takes 3 steps of 4, but member 1 6 steps of 2"):
+        flatnet.Population([flat, long, flatnet.Builder.sequence(3, 4).dense(2).build()])
+    with pytest.raises(flatnet.Error, match="member 1 gives 3 steps"):
+        flatnet.Population([long, flatnet.Builder(12).dense(6).reshape(2, steps=3).build()])
 
 
 @pytest.fixture
@@ -189,6 +241,70 @@ def test_step_weights_count_and_survive_a_checkpoint(run, windows):
     assert resumed["loss"] == pytest.approx(np.average(errors, weights=weights), rel=1e-5)
 
 
+def test_a_validation_file_and_a_score_have_step_weights(run, refuses, windows):
+    counts = np.arange(5) <= np.arange(96)[:, None] % 5
+    classes = (windows[:, :, 0] > 0).astype(int)
+    np.save("y.npy", np.where(counts, classes, -100))
+    np.save("w.npy", counts.astype(float))
+    np.save("none.npy", np.zeros((96, 5)))
+    data = "train x.npy --labels y.npy --json -o m"
+    train = (
+        f"{data} --layers gru3,2:softmax --step-weights w.npy --validation x.npy --validation-labels y.npy"
+    )
+    refuses(train, "needs --validation-step-weights")
+    run(f"{train} --validation-step-weights w.npy --epochs 1 --checkpoint c")
+    report = json.loads(run(f"{data} --resume c --epochs 2"))
+    right = flatnet.load("m").predict(np.load("x.npy")).argmax(axis=2) == classes
+    score = json.loads(run("score m x.npy --labels y.npy --step-weights w.npy --json"))
+    assert score["steps"] == counts.sum()
+    for accuracy in (score["accuracy"], report["validation_accuracy"], report["held_out_accuracy"]):
+        assert accuracy == pytest.approx(right[counts].mean())
+    refuses("score m x.npy --labels y.npy --step-weights none.npy", "no step has")
+
+
+def test_a_stream_is_scored_on_the_steps_that_count(run, refuses, windows):
+    model = new().gru(3).dense(1).build()
+    model.save("m")
+    steps, y = windows[:4].reshape(20, 2), np.r_[[np.nan] * 5, np.arange(15.0)]
+    np.save("steps.npy", steps)
+    np.save("gaps.npy", y)
+    np.save("padded.npy", np.nan_to_num(y, nan=-999))
+    np.save("w.npy", np.isfinite(y).astype(float))
+    pd.DataFrame({"a": steps[:, 0], "b": steps[:, 1], "y": y}).to_csv("gaps.csv", index=False)
+    expected = np.nanmean((model.stream().run(steps)[:, 0] - y) ** 2)
+    for data in (
+        "gaps.csv",
+        "steps.npy --labels gaps.npy",
+        "steps.npy --labels padded.npy --step-weights w.npy",
+    ):
+        score = json.loads(run(f"score m {data} --stream --json"))
+        assert (score["rows"], score["mse"]) == (15, pytest.approx(expected))
+    refuses("score m gaps.csv --stream --strict", "missing value")
+
+
+def test_the_program_finds_a_steps_columns_by_name(run, refuses, windows):
+    columns = [f"{name}{step}" for step in range(5) for name in "ab"]
+    flat = pd.DataFrame(windows.reshape(96, 10), columns=columns).assign(y=windows[:, -1, 0])
+    flat.to_csv("flat.csv", index=False)
+    run("train flat.csv --input-shape 5x2 --layers gru3,last,1 --epochs 1 -o m")
+    steps = windows[0]
+    expected = flatnet.load("m").stream().run(steps)[:, 0]
+    swapped = pd.DataFrame({"y": expected, "b": steps[:, 1], "a": steps[:, 0]})
+    swapped.to_csv("swapped.csv", index=False)
+    refuses("predict m swapped.csv --stream --ignore y", "--step-names")
+    refuses("predict m swapped.csv --stream --step-names a", "a step has 2")
+    refuses("predict m swapped.csv --stream --step-names a,c", "'c'")
+    run("convert m named --step-names a,b")
+    flatnet.load("m").with_labels(flatnet.Labels(inputs=["a", "b"], targets=[])).save("inputs")
+    for model in ("m --step-names a,b", "named", "inputs"):
+        found = run(f"predict {model} swapped.csv --stream --raw")
+        np.testing.assert_array_equal(np.float32(found.split()), expected)
+        assert json.loads(run(f"score {model} swapped.csv --stream --json"))["mse"] == 0
+    assert run("predict named x.npy") == run("predict m x.npy")
+    run("train x.npy --labels y.npy --from named --keep-layers 1 --layers gru2,1 --epochs 1 -o head")
+    assert flatnet.load("head").labels.inputs == ("a", "b")
+
+
 def test_a_model_with_a_state_and_no_window_streams_or_is_refused(run, refuses, windows):
     model = flatnet.Builder.sequence(1, 2).rnn(3).dense(1).build()
     model.save("m")
@@ -204,6 +320,25 @@ def test_a_model_with_a_state_and_no_window_streams_or_is_refused(run, refuses, 
     refuses("evaluate m steps.csv output_1", "has a state")
     with pytest.raises(flatnet.InputError, match="stream"):
         model.predict(steps)
+    named = model.with_labels(flatnet.Labels(inputs=["a", "b"], targets=["u"]))
+    points = {"a": steps[:, 0], "b": steps[:, 1]}
+    stateless = flatnet.Builder.sequence(1, 2).dense(1).build()
+    calls = [
+        lambda: named.evaluate("u", points),
+        lambda: named.evaluate("u", steps),
+        lambda: named.jacobian(steps),
+        lambda: named.vjp(steps, expected),
+        lambda: named.importance(steps, expected),
+        lambda: flatnet.Trainer(named).fit(steps, expected),
+        lambda: flatnet.Trainer(named).fit([flatnet.Term("u - a", points)]),
+        lambda: flatnet.Trainer(named).gradient([flatnet.Term("u - a", points)]),
+        lambda: flatnet.Trainer(named).forward(steps),
+        lambda: flatnet.Population([stateless, model]).run(steps),
+        lambda: flatnet.solve([flatnet.Term("u - a", points)], from_model=named),
+    ]
+    for call in calls:
+        with pytest.raises(flatnet.Error, match="has a state"):
+            call()
 
 
 def test_the_program_refuses_sequences_that_do_not_fit(refuses, windows):
@@ -216,7 +351,8 @@ def test_the_program_refuses_sequences_that_do_not_fit(refuses, windows):
     refuses("predict m swapped.npy", "windows of 5 steps of 2")
     refuses("score m x.npy --labels swapped.npy", "[rows, 5, 3]")
     refuses("train x.npy --labels swapped.npy --layers gru2 -o n", "[rows, 5, 2]")
-    refuses("train x.npy --labels one.npy --layers gru4,2:softmax -o n", "among the layers")
+    refuses("train x.npy --labels swapped.npy --layers gru2 -o n", "has [2, 5]")
+    refuses("train x.npy --labels one.npy --layers gru4,2:softmax -o n", "put 'last' among the layers")
     refuses("train x.npy --labels y.npy --layers gru4,1 --strict -o n", "not a finite number")
     refuses("train x.npy --labels y.npy --layers gru4,1 --step-weights swapped.npy -o n", "1 or 5")
     refuses("train x.npy --labels y.npy --layers gru4(both),1 -o n", "no setting")

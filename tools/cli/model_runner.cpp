@@ -1,7 +1,6 @@
 #include "model_runner.hpp"
 
 #include "device_option.hpp"
-#include "internal.hpp"
 #include "job.hpp"
 
 namespace flatnet::cli {
@@ -20,6 +19,7 @@ ModelRunner::ModelRunner(const Options& options) : options_(options) {
     fail<UsageError>("--path, --style and --products do not apply to a stream");
   stream_.emplace(network, StreamOptions{.device = devices.devices()[0]});
   step_.emplace(with_one_step(network));
+  has_only_window_names_ = names_whole_window(network);
   options_.ranks = nullptr;
 }
 
@@ -29,6 +29,14 @@ const Evaluator& ModelRunner::evaluator(const char* option) const {
   if (!evaluator_)
     fail<UsageError>("{} needs independent rows, but these rows are the steps of a stream", option);
   return *evaluator_;
+}
+
+void ModelRunner::check_columns(const Samples& samples) const {
+  if (!has_only_window_names_ || !samples.data().has_header()) return;
+  fail(
+      "the model's input names are those of a whole window, so they do not tell which column of {} is which; "
+      "name a step's values with --step-names, in the model's order",
+      samples.data().name());
 }
 
 Tensor ModelRunner::run(const Tensor& inputs) {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "commands.hpp"
+#include "internal.hpp"
 
 namespace flatnet::cli {
 
@@ -21,6 +22,8 @@ class ModelRunner {
   [[nodiscard]] const Network& outline() const;
   /// Returns the evaluator. For a stream it throws, and says that `option` needs independent rows.
   [[nodiscard]] const Evaluator& evaluator(const char* option) const;
+  /// Throws if a stream's columns and the model both have names, but these cannot be matched.
+  void check_columns(const Samples& samples) const;
   /// Takes the next rows, which are on the host.
   Tensor run(const Tensor& inputs);
 
@@ -29,6 +32,7 @@ class ModelRunner {
   std::optional<Evaluator> evaluator_;
   std::optional<Stream> stream_;
   std::optional<Network> step_;
+  bool has_only_window_names_ = false;
 };
 
 }  // namespace flatnet::cli

@@ -70,6 +70,7 @@ void check_train_outputs(const Options& options) {
                                     options.validation,
                                     options.validation_labels,
                                     options.step_weights,
+                                    options.validation_step_weights,
                                     output == Output::model ? "" : options.from,
                                     output == Output::checkpoint ? "" : options.resume};
     for (const TermOption& term : options.terms) inputs.push_back(term.file);

@@ -35,6 +35,7 @@ void predict(const Options& given) {
   }
 
   Samples samples(options, network, Use::predict);
+  model.check_columns(samples);
   DatasetEncoder encoder(samples, network, options.strict);
   const Columns kept = samples.data().listed(options.keep, "--keep");
   stop_in_good_order();

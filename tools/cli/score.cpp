@@ -119,24 +119,32 @@ void score(const Options& given) {
   if (!leads(options)) return map_rows(map, network, options.ranks.get());
 
   Samples samples(options, network, Use::score);
+  model.check_columns(samples);
   DatasetEncoder encoder(samples, network, options.strict);
   Scores scores(network, encoder.classes());
   Dataset data;
+  // Every row is scored, even one of weight 0 in an Encog file. Only steps may be padding.
+  const bool has_padding = encoder.has_steps() || samples.step_weights() != nullptr;
+  bool has_other_weights = false;
   map.next = [&]() -> Tensor {
     const std::optional<SampleBlock> block = samples.next(network.inputs() + 2 * network.outputs());
     if (!block) return {};
     data = encoder.dataset(*block, false);
+    if (samples.step_weights() != nullptr)
+      has_other_weights |= std::ranges::any_of(data.weights.to_vector<double>(),
+                                               [](double weight) { return weight != 0 && weight != 1; });
     if (importance) importance->add(data.inputs, data.targets);
     return data.inputs;
   };
   map.take = [&](std::string_view outputs, Range rows) {
-    // Every row is scored, even one of weight 0 in an Encog file. Only the steps of a sequence may be
-    // padding.
     scores.add(tensor_over(outputs, network.outputs(), network.precision()), data.targets.view(rows),
-               encoder.outputs().count > 1 ? data.weights.view(rows) : Tensor());
+               has_padding ? data.weights.view(rows) : Tensor());
   };
   map_rows(map, network, options.ranks.get());
+  if (scores.rows() == 0 || (encoder.outputs().count > 1 && scores.steps() == 0))
+    fail("no step has both a target and a weight above 0");
   encoder.note_surprises(options.on_note);
+  if (has_other_weights) options.on_note("every step whose weight is above 0 counts the same in a score");
   print_scores(scores,
                importance ? importance_report(importance->measure(), samples) : nlohmann::ordered_json(),
                options.json);

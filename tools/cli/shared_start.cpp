@@ -14,6 +14,7 @@ TrainStart from_files(Options options) {
   options.validation = start.point.notes["validation"];
   options.validation_labels = start.point.notes["validation_labels"];
   options.step_weights = start.point.notes["step_weights"];
+  options.validation_step_weights = start.point.notes["validation_step_weights"];
   if (!options.resume.empty()) check_train_outputs(options);
   return start;
 }

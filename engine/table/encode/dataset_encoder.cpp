@@ -4,6 +4,7 @@
 #include <cmath>
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "formats/numbers.hpp"
 #include "table/read/note.hpp"
 
 namespace flatnet::table {
@@ -15,14 +16,15 @@ void check_step_targets(const Samples& samples, Shape outputs) {
   if (columns == each.size() && !file.has_other_images_than(each)) return;
   fail(
       "the network gives {}, so its targets are [rows, {}, {}], or [rows, {}] for classes, but a row of {} "
-      "has {}; for one target in each row, put `last` among the layers",
+      "has {}; for one target in each row, put 'last' among the layers",
       to_string(outputs), outputs.steps, outputs.step().size(), outputs.steps, file.name(),
-      file.shape().pixels() > 1 ? to_string(file.shape()) : std::to_string(columns));
+      file.shape().pixels() > 1 ? row_text(file.shape()) : std::to_string(columns));
 }
 
 DatasetEncoder::DatasetEncoder(const Samples& samples, const Network& network, bool strict)
     : type_(network.precision()),
       outputs_(network),
+      has_steps_(outputs_.count > 1 || samples.are_steps()),
       encoder_(network),
       source_{samples.input_columns(), strict},
       target_columns_(samples.target_columns()),
@@ -44,7 +46,7 @@ DatasetEncoder::DatasetEncoder(const Samples& samples, const Network& network, b
 }
 
 Tensor DatasetEncoder::targets(const SampleBlock& rows) const {
-  if (outputs_.count > 1) return step_targets(rows);
+  if (has_steps_) return step_targets(rows);
   const Block& block = rows.targets();
   if (classes().empty()) return block.numbers(target_columns_, type_, true);
   std::vector<double> numbers(block.rows());
@@ -57,8 +59,13 @@ Tensor DatasetEncoder::step_targets(const SampleBlock& rows) const {
   const Block& block = rows.targets();
   const std::vector<double> counts = weights(rows).to_vector<double>();
   const std::size_t columns = target_columns_.size();
-  std::vector<double> values(block.rows() * columns);
-  if (classes().empty()) values = block.numbers(target_columns_, DType::f64, false).to_vector<double>();
+  // Text is read cell by cell below, since a step that does not count need not hold numbers.
+  std::vector<double> values(block.rows() * columns, NAN);
+  if (classes().empty() && block.is_array()) {
+    values = block.numbers(target_columns_, DType::f64, false).to_vector<double>();
+  } else if (classes().empty()) {
+    for (const std::size_t column : target_columns_) block.check_decimal(column);
+  }
   for (std::size_t at = 0; at < values.size(); ++at) {
     const std::size_t column = target_columns_[at % columns];
     if (counts[at / (columns / outputs_.count)] == 0) {
@@ -74,21 +81,31 @@ Tensor DatasetEncoder::step_targets(const SampleBlock& rows) const {
 
 std::vector<std::size_t> DatasetEncoder::steps_without_target(const Block& block) const {
   std::vector<std::size_t> steps;
-  if (outputs_.count == 1 || source_.strict || !block.is_array()) return steps;
-  const std::vector<double> values =
-      block.numbers(target_columns_, block.exact_type(), false).to_vector<double>();
-  const std::size_t width = target_columns_.size() / outputs_.count;
-  for (std::size_t step = 0; step * width < values.size(); ++step) {
-    if (std::ranges::all_of(std::span(values).subspan(step * width, width),
-                            [](double value) { return std::isnan(value); }))
-      steps.push_back(step);
+  if (!has_steps_ || source_.strict) return steps;
+  const std::size_t columns = target_columns_.size();
+  std::vector<double> values;
+  if (block.is_array())
+    values = block.numbers(target_columns_, block.exact_type(), false).to_vector<double>();
+  const auto is_missing = [&](std::size_t at) {
+    if (block.is_array()) return std::isnan(values[at]);
+    const std::size_t column = target_columns_[at % columns];
+    const std::optional<std::string_view> text = block.text(at / columns, column);
+    if (!text) return std::isnan(block.plain_number(at / columns, column));
+    return classes().empty() ? means_no_number(*text)
+                             : means_missing(*text) && std::ranges::count(classes(), *text) == 0;
+  };
+  const std::size_t width = columns / outputs_.count;
+  for (std::size_t step = 0; step * width < block.rows() * columns; ++step) {
+    std::size_t missing = 0;
+    while (missing < width && is_missing(step * width + missing)) ++missing;
+    if (missing == width) steps.push_back(step);
   }
   return steps;
 }
 
 Tensor DatasetEncoder::weights(const SampleBlock& rows) const {
   Tensor given = given_weights(rows);
-  if (outputs_.count == 1) return given;
+  if (!has_steps_) return given;
   std::vector<double> all = given.defined() ? weight_of_each_step(given, outputs_.count)
                                             : std::vector<double>(rows.rows() * outputs_.count, 1);
   for (const std::size_t step : steps_without_target(rows.targets())) all[step] = 0;
@@ -115,7 +132,7 @@ Dataset DatasetEncoder::dataset(const SampleBlock& block, bool sparse) {
 void DatasetEncoder::note_surprises(const NoteCallback& on_note) const {
   encoder_.note_surprises(source_, on_note);
   if (steps_without_target_ > 0)
-    note(on_note, "{} step(s) have only NaN as their targets, and do not count", steps_without_target_);
+    note(on_note, "{} step(s) have no target, and do not count", steps_without_target_);
 }
 
 }  // namespace flatnet::table

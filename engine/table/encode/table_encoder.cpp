@@ -14,11 +14,12 @@ struct TableEncoder::Parts {
 };
 
 TableEncoder::TableEncoder(const Network& network)
-    : parts_(std::make_shared<Parts>(Parts{
-          table::InputEncoder(network),
-          are_positions(network.labels().inputs) ? std::vector<std::string>() : input_names(network.labels()),
-          features_of(network.labels(), network.inputs()).size(),
-          table::LabelIndex(table::classes_of(network))})) {}
+    : parts_(std::make_shared<Parts>(Parts{table::InputEncoder(network),
+                                           are_positions(network.labels().inputs)
+                                               ? std::vector<std::string>()
+                                               : input_names(row_labels(network)),
+                                           features_of(network.labels(), network.inputs()).size(),
+                                           table::LabelIndex(table::classes_of(network))})) {}
 
 const std::vector<std::string>& TableEncoder::columns() const { return parts_->columns; }
 

@@ -6,7 +6,7 @@
 
 namespace flatnet::table {
 
-/// Returns the model at `path`, with any precision, date format and class names that the settings give.
+/// Returns the model at `path`, with any precision, date format and names that the settings give.
 FLATNET_INTERNAL Network load_model(const std::string& path, const RunSettings& options);
 
 /// Returns the network for a window of one step, whose rows and labels are those of its stream. A `Stream`

@@ -114,7 +114,7 @@ void check_spreads(const Moments& targets, NetworkFactory::Statistics& statistic
 
 /// Throws unless the layers that are kept get the same inputs that they have learnt from.
 void check_same_inputs(const Network& trunk, const Labels& labels, Shape input, const DataFile& file) {
-  const Labels& own = trunk.labels();
+  const Labels own = row_labels(trunk);
   if (input.size() != trunk.inputs() || file.has_other_images_than(trunk.flat().layer_shapes[0]))
     fail("{} gives {} inputs, which do not fit the model's {}", file.name(), input.size(), trunk.inputs());
   if (!own.inputs.empty() && (own.inputs != labels.inputs || own.categories != labels.categories))
@@ -393,7 +393,11 @@ Network NetworkFactory::network(const Statistics& statistics, const std::optiona
   Network network =
       builder.build({options_.precision.value_or(statistics.needs_float64 ? DType::f64 : DType::f32),
                      options_.training.seed, names::find<Start>(names::starts, options_.start, "start")});
-  network.set_labels(statistics.labels);
+  Labels labels = statistics.labels;
+  // An array has no names, so the kept layers' names for a step's values stay.
+  if (trunk_ && labels.inputs.empty() && row_labels(*trunk_).inputs.empty())
+    labels.inputs = trunk_->labels().inputs;
+  network.set_labels(std::move(labels));
   return network;
 }
 

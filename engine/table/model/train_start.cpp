@@ -26,11 +26,12 @@ namespace {
 /// are given again.
 constexpr const char* data_checksum = "data_checksum";
 constexpr std::string_view companion = "companion_";
-constexpr std::array<std::pair<const char*, std::string RunSettings::*>, 4> remembered{
+constexpr std::array<std::pair<const char*, std::string RunSettings::*>, 5> remembered{
     {{"row_weights", &RunSettings::row_weights},
      {"step_weights", &RunSettings::step_weights},
      {"validation", &RunSettings::validation},
-     {"validation_labels", &RunSettings::validation_labels}}};
+     {"validation_labels", &RunSettings::validation_labels},
+     {"validation_step_weights", &RunSettings::validation_step_weights}}};
 
 TrainRows read_for(const RunSettings& options, AllRows& rows, DatasetEncoder& encoder) {
   return read_rows(rows, encoder, options.ranks.get(), options.may_write_checkpoint);
@@ -44,7 +45,13 @@ void read_validation(RunSettings options, const Samples& training, TrainStart& s
   }
   if (options.labels.empty() != options.validation_labels.empty())
     fail<UsageError>("with a validation file, `labels` and `validation_labels` go together");
-  options.step_weights.clear();
+  if (const DataFile* const weights = training.step_weights();
+      weights != nullptr && weights->columns() > 1 && options.validation_step_weights.empty()) {
+    fail<UsageError>(
+        "with `step_weights`, a validation file needs `validation_step_weights`, or its padding would count; "
+        "give weights of 1 if every step is to count");
+  }
+  options.step_weights = options.validation_step_weights;
   options.data = options.validation;
   options.frame = options.validation_table;
   options.labels = options.validation_labels;

@@ -48,12 +48,15 @@ void check_all_apply(const RunSettings& options) {
   }
   if (!options.validation_labels.empty() && options.validation.empty())
     fail<UsageError>("`validation_labels` needs a file for `validation`, not a share");
+  if (!options.validation_step_weights.empty() && options.validation.empty())
+    fail<UsageError>("`validation_step_weights` needs a file for `validation`, not a share");
   if (!options.split_by.empty() &&
       (options.held_share() > 0 || !options.from.empty() || !options.resume.empty()))
     fail<UsageError>(
         "`split_by` is for a new network's trial, so it excludes `from`, `resume` and a random share for "
         "`validation` or `patience`; give those a file");
-  if (!options.step_weights.empty() && !options.row_weights.empty())
+  if (!(options.step_weights.empty() && options.validation_step_weights.empty()) &&
+      !options.row_weights.empty())
     fail<UsageError>("give `row_weights` or `step_weights`, not both");
   const FileFormat& format = options.format;
   if (options.frame != nullptr && options.validation.empty() &&

@@ -19,12 +19,14 @@ struct RunSettings : TableSettings {
   std::string labels{};
   std::string validation_labels{};
   std::string step_weights{};  ///< A file with a weight for each step of each row's targets.
-  bool stream = false;         ///< The rows are the steps of one stream, so none of them may be left out.
+  std::string validation_step_weights{};
+  bool stream = false;  ///< The rows are the steps of one stream, so none of them may be left out.
   std::optional<std::size_t> first_index{};
   std::string keep{};  ///< The columns to write beside the predictions.
 
   std::string from{};
   std::string classes{};
+  std::string step_names{};  ///< For the values of one step of the model's inputs.
   LoadOptions loading{};
   std::optional<std::size_t> keep_layers{};
   std::optional<std::string> freeze{};

@@ -75,6 +75,12 @@ class HeaderTest {
 
 }  // namespace
 
+std::string row_text(Shape stored) {
+  if (stored.pixels() == 1) return std::to_string(stored.channels);
+  if (stored.channels == 1) return fmt::format("[{}, {}]", stored.height, stored.width);
+  return fmt::format("[{}, {}, {}]", stored.channels, stored.height, stored.width);
+}
+
 Samples::Samples(const RunSettings& options)
     : options_(options),
       svmlight_{options.first_index},
@@ -93,7 +99,7 @@ Samples::Samples(const RunSettings& options)
 
 Samples::Samples(const RunSettings& options, const Network& network, Use use)
     : options_(options),
-      known_(network.labels()),
+      known_(row_labels(network)),
       svmlight_(SvmlightOptions::for_model(network, options.first_index)),
       use_(use),
       data_source_(options.data, needs_all(use_), longest_pipe(options)),
@@ -189,6 +195,9 @@ Columns Samples::default_targets(const Network& network, const Columns& left_out
     fail("{} {} a header, unlike the training data, so say which columns are targets with `target`",
          data_.name(), data_.has_header() ? "has" : "lacks");
   }
+  // Inputs that are found by name need not come first.
+  if (const std::vector<std::string> names = input_names(known_); matches_by_name(names))
+    return data_.all_but(joined(left_out, data_.named(names)));
   return {usable.begin() + static_cast<std::ptrdiff_t>(inputs), usable.end()};
 }
 
@@ -222,7 +231,7 @@ void Samples::match_inputs(const Network& network) {
   const Shape expected = network.flat().layer_shapes[0];
   if (inputs_.size() != needed && expected.steps > 1) {
     fail("the model takes windows of {}, as an array of [rows, steps, values], but a row of {} is {}{}",
-         to_string(expected), data_.name(), to_string(data_.shape()),
+         to_string(expected), data_.name(), row_text(data_.shape()),
          needs_all(use_) || data_.shape().pixels() > 1 ? "" : "; `stream` takes the rows as steps");
   }
   if (inputs_.size() != needed) {
@@ -231,7 +240,8 @@ void Samples::match_inputs(const Network& network) {
   }
   if (data_.has_other_images_than(expected)) {
     fail("the model takes {} of {}, but those in {} are {}", expected.steps > 0 ? "windows" : "images",
-         to_string(expected), data_.name(), to_string(data_.shape()));
+         to_string(expected), data_.name(),
+         expected.steps > 0 ? row_text(data_.shape()) : to_string(data_.shape()));
   }
 }
 

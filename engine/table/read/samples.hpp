@@ -25,6 +25,9 @@ struct SampleBlock {
   }
 };
 
+/// Returns the shape of an array's row as its author would write it, such as [12, 2], or else its length.
+std::string row_text(Shape stored);
+
 /// What the rows are read for. Predicting and scoring stream the rows, while training and validating need
 /// them all.
 enum class Use : std::uint8_t { predict, score, train, validate };
@@ -45,6 +48,8 @@ class FLATNET_INTERNAL Samples {
   /// Holds one column, or none if the rows have no weights.
   [[nodiscard]] const Columns& weight_columns() const { return weights_; }
 
+  /// Whether the rows are the steps of one stream.
+  [[nodiscard]] bool are_steps() const { return options_.stream; }
   /// Returns the file of `step_weights`, or null.
   [[nodiscard]] const DataFile* step_weights() const { return step_weights_ ? &*step_weights_ : nullptr; }
 

@@ -293,7 +293,8 @@ TEST_CASE("C's streams report null pointers and wrong sizes") {
   refused(flatnet_stream_arrays(stream, &to, &to), "the inputs are");
   refused(flatnet_stream_arrays(stream, &from, nullptr), "`outputs` is a null");
   refused(flatnet_stream_reset(nullptr), "`stream` is a null");
-  refused(flatnet_stream_reset_one(stream, 1), "no stream 1");
+  refused(flatnet_stream_reset_one(stream, 1), "1 past the last of 1 stream");
+  refused(flatnet_stream_reset_one(stream, SIZE_MAX), "1 before the first of 1 stream");
   refused(flatnet_stream_sizes(nullptr, nullptr, nullptr, nullptr, nullptr), "`stream` is a null");
   refused(flatnet_stream_get_state(stream, x.data(), 20), "21 values, not 20");
   refused(flatnet_stream_set_state(stream, nullptr, 21), "`state` is a null");

@@ -131,4 +131,32 @@ TEST_CASE("a layer that cannot stream is named") {
               {"layer 1 (join_steps)", "whole sequence"});
   check_error([] { Stream(Network::sequence(4, 2).last().add("input").build()); },
               {"layer 2 (add)", "earlier steps"});
+  check_error([] { Stream(Network::sequence(4, 2).first().build()); }, {"layer 1 (last_step)", "first step"});
+  check_error(
+      [] {
+        Stream(Network::sequence(4, 2).last().name("h").from("input").rnn(2, "tanh", {.start = "h"}).build());
+      },
+      {"(state)", "starts at layer 1"});
+}
+
+TEST_CASE("a stream refuses a state that its precision cannot hold") {
+  const NetworkBuilder delay = Network::sequence(2, 1).delay();
+  Stream narrow(delay.build());
+  Stream wide(delay.build({DType::f64}));
+  const std::array huge{1e300};
+  narrow.set_state(std::array{2.0});
+  wide.set_state(huge);
+  check_error([&] { narrow.set_state(huge); }, {"too large for float32"});
+  check_error([&] { narrow.take_state(wide); }, {"too large for float32"});
+  CHECK(narrow.state() == Values{2});
+}
+
+TEST_CASE("the names of a step's values give a name to each value of a window") {
+  Network network = Network::sequence(2, 2).dense(1).build();
+  network.set_labels({.inputs = {"a", "b"}, .targets = {"y"}});
+  using Names = std::vector<std::string>;
+  CHECK(network.input_names() == Names{"a_step_1", "b_step_1", "a_step_2", "b_step_2"});
+  CHECK(network.output_names() == Names{"y_step_1", "y_step_2"});
+  check_error([&] { network.set_labels({.inputs = {"a", "b", "c"}}); }, {"2 input names", "or 4"});
+  check_error([&] { network.set_labels({.inputs = {"a", "a"}}); }, {"must differ"});
 }

@@ -14,7 +14,13 @@ void add_evaluate_options(CLI::App& app, Options& options) {
   add_table_options(app, options);
 }
 
-void add_stream_flag(CLI::App& app, Options& options) {
+void add_step_names(CLI::App& app, Options& options) {
+  app.add_option("--step-names", options.step_names,
+                 "Names for the values of a sequence model's step, in order");
+}
+
+void add_stream_options(CLI::App& app, Options& options) {
+  add_step_names(app, options);
   app.add_flag(
       "--stream", options.stream,
       "Take the rows as the steps of one sequence; the default for a model with a state and no window");
@@ -22,7 +28,7 @@ void add_stream_flag(CLI::App& app, Options& options) {
 
 void add_predict_options(CLI::App& app, Options& options) {
   add_data_options(app, options, false);
-  add_stream_flag(app, options);
+  add_stream_options(app, options);
   app.add_option("-o,--output", options.output, "The file to write, in place of standard output");
   app.add_flag("--raw", options.raw, "Only the output numbers");
   app.add_option("--keep", options.keep, "Columns to write before the outputs, such as an id");
@@ -32,17 +38,21 @@ void add_predict_options(CLI::App& app, Options& options) {
 
 void add_score_options(CLI::App& app, Options& options) {
   add_data_options(app, options, true);
-  add_stream_flag(app, options);
+  add_stream_options(app, options);
   app.add_flag("--importance", options.importance,
                "How much worse the score gets when each column is permuted");
   add_count(app, "--seed", options.training.seed, 0, "Seeds the sample and the permutations")
       ->needs("--importance");
+  app.add_option("--step-weights", options.step_weights,
+                 "A file of [rows, steps] that is 0 for each step that does not count")
+      ->excludes("--importance");
   add_classes(app, options);
 }
 
 void add_convert_options(CLI::App& app, Options& options) {
   app.add_option("OUT", options.output, "The file to write; its extension picks the format")->required();
   add_precision(app, options);
+  add_step_names(app, options);
   add_classes(app, options);
 }
 

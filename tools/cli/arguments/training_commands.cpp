@@ -52,6 +52,9 @@ void add_training_aids(CLI::App& app, Options& options) {
   app.add_option("--row-weights", options.row_weights, "The column that says how much each row counts");
   app.add_option("--step-weights", options.step_weights,
                  "A file of [rows, steps] that says how much each step of a sequence counts");
+  app.add_option("--validation-step-weights", options.validation_step_weights,
+                 "The validation file's --step-weights")
+      ->needs("--validation");
   app.add_option("--class-weights", options.class_weights, "'balanced', or a list such as spam=5,ham=1");
 }
 

@@ -25,7 +25,12 @@ SMALL_CALL_WORK = 4e6
 
 
 def count(value: SupportsIndex, role: str, least: int = 0) -> int:
-    if not isinstance(value, numbers.Integral) or not least <= operator.index(value) < 2**64:
+    # In a list of places, True and False would be a mask that is misread as 1 and 0.
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Integral)
+        or not least <= operator.index(value) < 2**64
+    ):
         raise InputError(f"{role} is {value!r}; it must be a whole number from {least} up")
     return operator.index(value)
 

@@ -93,7 +93,12 @@ def _reusable(append: Callable[..., "Builder"]) -> Callable[..., "Builder"]:
     def call(builder: "Builder", /, *args: Any, **options: Any) -> "Builder":
         if not builder._is_reusable:
             return append(builder, *args, **options)
-        result = append(builder.copy(), *args, **options)
+        try:
+            result = append(builder._clone(), *args, **options)
+        except BaseException:
+            # A chain that fails is no statement, so none of it stays in the builder that it began at.
+            builder._leave_sources()
+            raise
         builder._continue_with(result)
         return result
 
@@ -126,7 +131,8 @@ class Builder:
         # So it keeps its own layers, and that call's result beside them. Building from the result cuts the
         # link. Another call on the builder takes the result's layers over.
         self._is_reusable = False
-        self._result: Builder | None = None
+        self._result: Callable[[], Builder | None] | None = None
+        self._kept_sources: tuple[Builder, ...] = ()
         self._source: weakref.ref[Builder] | None = None
         self._is_taken_over = False
         # The results that were taken over on the way to these layers. One that is still held may have
@@ -145,10 +151,15 @@ class Builder:
 
     def copy(self) -> Self:
         """A builder with the same layers, which goes on by itself."""
+        self._loosen_sources()
+        return self._clone()
+
+    def _clone(self) -> Self:
         other, latest = copy.copy(self), self._chain()[-1]
         other._builder, other._dtype = latest._builder.copy(), latest._dtype
         other._statements = latest._statements
         other._result = other._source = None
+        other._kept_sources = ()
         return other
 
     def _chain(self) -> "list[Builder]":
@@ -156,7 +167,7 @@ class Builder:
         if self._is_taken_over:
             raise _entangled()
         chain = [self]
-        while (result := chain[-1]._result) is not None:
+        while (link := chain[-1]._result) is not None and (result := link()) is not None:
             chain.append(result)
         return chain
 
@@ -166,18 +177,35 @@ class Builder:
             self._statements = result._statements = (*result._statements, *map(weakref.ref, taken))
         for earlier in taken:
             earlier._is_taken_over = True
-        self._result, result._source = result, weakref.ref(self)
+        self._result, result._source = lambda: result, weakref.ref(self)
+
+    def _links(self) -> "list[tuple[Builder, Builder]]":
+        """Returns this builder and its source, that one and its own source, and so on."""
+        links: list[tuple[Builder, Builder]] = []
+        builder: Builder = self
+        while not builder._is_taken_over and builder._source is not None:
+            if (source := builder._source()) is None:
+                break
+            links.append((builder, source))
+            builder = source
+        return links
 
     def _leave_sources(self) -> None:
-        builder = self
-        while builder._source is not None and (source := builder._source()) is not None:
+        for builder, source in self._links():
             builder._source = source._result = None
-            builder = source
+
+    def _loosen_sources(self) -> None:
+        """The chain that led here was no statement, so its sources keep it only while it is held."""
+        links = self._links()
+        self._kept_sources = tuple(source for _, source in links)
+        for builder, source in links:
+            source._result = weakref.ref(builder)
 
     @property
     def shape(self) -> Shape:
         """The current layer's shape, as (channels, height, width)."""
         channels, height, width = self._chain()[-1]._builder.shape()
+        self._loosen_sources()
         return channels, height, width
 
     def dense(self, units: int, activation: str = "linear", *, bias: bool = True) -> Self:
@@ -252,8 +280,9 @@ class Builder:
         self._builder.flatten()
         return self
 
-    def reshape(self, shape: Sides) -> Self:
-        self._builder.reshape(_shape(shape))
+    def reshape(self, shape: Sides, *, steps: int = 0) -> Self:
+        """With `steps`, it gives a sequence, and `shape` is that of one step."""
+        self._builder.reshape(_shape(shape), count(steps, "the number of steps"))
         return self
 
     def rotate(self) -> Self:

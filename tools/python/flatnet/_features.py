@@ -25,8 +25,9 @@ class Labels:
     """The names that go with a model's numbers. Each is empty or complete."""
 
     inputs: Sequence[str] = _NOT_GIVEN
+    """One for each input, or for each value of a sequence's step."""
     targets: Sequence[str] = _NOT_GIVEN
-    """One for each output, or the one column that holds the class."""
+    """One for each output, or for each of a step's, or the one column that holds the class."""
     classes: Sequence[str] = _NOT_GIVEN
     """One for each output, or two for a single output."""
     categories: Sequence[str] = _NOT_GIVEN
@@ -37,15 +38,18 @@ class Labels:
     """For each input, as JSON, how it is made of a cell and what fills a gap."""
 
 
-def updated_labels(old: Labels, changes: Labels, outputs: int) -> Labels:
+def updated_labels(old: Labels, changes: Labels, target_counts: Sequence[int]) -> Labels:
     """Returns `old` with those fields replaced that were given to `changes`."""
     given = {field: names for field, names in vars(changes).items() if not isinstance(names, _NotGiven)}
     if any(isinstance(names, str | Set | Mapping) for names in given.values()):
         raise InputError("each field of Labels is a list of names in order, not one text, a set or a dict")
     new = replace(old, **{field: tuple(map(str, names)) for field, names in given.items()})
-    # A classifier has one target column, and any other model has one for each output.
-    if "targets" not in given and len(new.targets) != (1 if new.classes else outputs):
+    # A classifier has one target column, and any other model has one for each output of a row or a step.
+    if "targets" not in given and len(new.targets) not in ((1,) if new.classes else target_counts):
         new = replace(new, targets=())
+    # The names of a step take the place of all that was known of a window's columns.
+    if 0 < len(new.inputs) < len(old.inputs):
+        new = replace(new, **{field: () for field in ("categories", "readings") if field not in given})
     if "columns" in given:
         return new
     # A file without a header is read as if `columns` were its header, so that must have the new names.
@@ -79,6 +83,11 @@ def is_table(values: object) -> bool:
     return (isinstance(values, Mapping) or hasattr(values, "columns")) and not hasattr(values, "tocsr")
 
 
+def are_tables(values: object) -> bool:
+    """Whether this is a list with a table for each stream or window."""
+    return isinstance(values, list | tuple) and any(map(is_table, values))
+
+
 def keys_of(table: Any) -> list[object]:
     keys = table if isinstance(table, Mapping) else getattr(table, "column_names", table.columns)
     # Arrow makes such a column of pandas' index.
@@ -99,6 +108,13 @@ def table_columns(table: Any, names: Sequence[str] = ()) -> list[tuple[str, obje
     has_header = any(isinstance(key, str) for key in keys) or set(names) <= set(header)
     places = find_columns(names, header) if has_header and are_names(names) else range(len(keys))
     return [(header[at], table[keys[at]]) for at in places]
+
+
+def table_values(table: object, names: Sequence[str], role: str) -> Array:
+    """Returns those columns side by side, as they are."""
+    if not is_table(table):
+        raise InputError(f"{role}: a list must hold only tables, or none")
+    return np.stack([_arrays.plain(values, role) for _, values in table_columns(table, names)], axis=1)
 
 
 def _text(value: object) -> str:
@@ -207,3 +223,24 @@ class Encoder:
             else:
                 _add_as_texts(table, "class", labels)
             return self._native.class_numbers(table)
+
+
+class StepEncoder:
+    """Turns tables whose rows are steps into a model's inputs, and finds their columns by name."""
+
+    def __init__(self, network: _native.Network) -> None:
+        self._encoder = Encoder(network.for_one_step())
+        self._has_only_window_names = network.names_whole_window()
+
+    def encode(self, tables: Any) -> Array:
+        """Returns [steps, values] for one table, and [tables, steps, values] for a list."""
+        if are_tables(tables):
+            return _arrays.plain([self.encode(table) for table in tables], "the inputs")
+        if not is_table(tables):
+            raise InputError("the inputs: a list must hold only tables, or none")
+        if self._has_only_window_names and header_of(tables):
+            raise InputError(
+                "the inputs: the model's input names are those of a whole window, so they do not tell which "
+                "column is which; name a step's values with with_labels(Labels(inputs=...)), or give an array"
+            )
+        return self._encoder.encode(table_columns(tables, self._encoder.names))

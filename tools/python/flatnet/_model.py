@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from . import _arrays, _features, _native, _process, _sparse, _terms
 from ._arrays import Array, DType, Shape
 from ._errors import InputError, as_input_errors
-from ._features import Encoder, Labels
+from ._features import Encoder, Labels, StepEncoder
 from ._options import AUTOMATIC, Schedule, checked_schedule
 from ._process import fork_checked, usable_device
 from ._sparse import Rows
@@ -170,7 +170,7 @@ class Model:
         self, count: int | None = None, *, device: str = "host", flush_denormals: bool = False
     ) -> Stream:
         """A stream that carries this model's state from call to call, or `count` of them side by side."""
-        return Stream(self._network, self.dtype, count, device, flush_denormals)
+        return Stream(self, count, device, flush_denormals)
 
     def up_to(self, layer: int) -> "Builder":
         """A builder that has the layers up to this one, with their weights, as for a new head."""
@@ -198,7 +198,7 @@ class Model:
 
         A single linear output that gets its first class names counts as a logit, and gets a sigmoid.
         """
-        updated = _features.updated_labels(self.labels, labels, self.outputs)
+        updated = _features.updated_labels(self.labels, labels, (self.outputs, self._step_outputs))
         return Model(self._network.with_labels(dataclasses.astuple(updated)))
 
     @fork_checked
@@ -353,6 +353,10 @@ class Model:
     def _encoder(self) -> Encoder:
         return Encoder(self._network)
 
+    @cached_property
+    def _step_encoder(self) -> StepEncoder:
+        return StepEncoder(self._network)
+
     def _named_after(self, x: Data, y: Data) -> "Model":
         """Returns the model with missing names taken from these tables, to read later ones by name."""
         labels = self.labels
@@ -379,6 +383,8 @@ class Model:
         return _arrays.rows(values, self.output_shape, role)
 
     def _input_rows(self, x: Data) -> Rows:
+        if self._input_steps and _features.are_tables(x):
+            x = self._step_encoder.encode(x)
         is_array = not (isinstance(x, _native.SparseRows) or _sparse.is_scipy(x) or _features.is_table(x))
         if self._is_for_streams and not (is_array and _arrays.plain(x, "the inputs").ndim > 2):
             raise InputError(
@@ -401,8 +407,11 @@ class Model:
         if _sparse.is_scipy(y):
             raise InputError(f"{role}: only the inputs may be sparse; give classes as one column")
         if _features.is_table(y):
-            columns = _features.table_columns(y, self.labels.targets)
-            y = np.stack([_arrays.plain(values, role) for _, values in columns], axis=1)
+            # The names of a step do not find the columns of a whole window.
+            names_step = self._output_steps > 1 and len(self.labels.targets) < self.outputs
+            y = _features.table_values(y, () if names_step else self.labels.targets, role)
+        elif self._output_steps and isinstance(y, list | tuple) and _features.are_tables(y):
+            y = [_features.table_values(table, self.labels.targets, role) for table in y]
         values = _arrays.plain(y, role)
         classes = self.labels.classes
         if self._output_steps:

@@ -40,7 +40,9 @@ class Population:
         )
         if any(each.labels != models[0].labels for each in models):
             raise InputError("the members have different labels, so their columns or classes may not match")
-        self._adopt(population, models[0], len(models), device, schedule)
+        # One member reads the data for all. If any is only for streams, it must be the one, to refuse rows.
+        first = next((each for each in models if each._is_for_streams), models[0])
+        self._adopt(population, first, len(models), device, schedule)
         self._row_work = sum(each._row_work for each in models)
 
     @classmethod
@@ -131,25 +133,49 @@ class Population:
         return Prediction(self._first._shaped(mean), self._first._shaped(spread))
 
     @fork_checked
-    def score(self, x: Data, y: Data, formula: str = "(y - t) ^ 2", *, own_rows: bool = False) -> Array:
-        """Each member's mean, over rows and outputs, of a formula in the output y and the target t."""
+    def score(
+        self,
+        x: Data,
+        y: Data,
+        formula: str = "(y - t) ^ 2",
+        *,
+        own_rows: bool = False,
+        weights: ArrayLike | None = None,
+    ) -> Array:
+        """Each member's mean, over rows and outputs, of a formula in the output y and the target t.
+
+        With `weights`, for each row or each step, it is a weighted mean.
+        """
         inputs = self._blocks(x, own_rows, self._first._dense_rows, "the inputs")
-        targets = self._blocks(y, own_rows, self._first._target_rows, "the targets")
         rows = inputs.shape[1]
+        counts = None
+        if weights is not None:
+            role = "the row weights"
+            counts = self._blocks(weights, own_rows, partial(_training.row_weights, self._first), role)
+            _arrays.check_same_rows(rows, counts.shape[1], role)
+        flat_counts = None if counts is None else counts.reshape(-1, counts.shape[2])
+        read_targets = partial(self._first._target_rows, weights=flat_counts)
+        targets = self._blocks(y, own_rows, read_targets, "the targets")
         _arrays.check_same_rows(rows, targets.shape[1], "the targets")
         if rows == 0:
             raise InputError("score: the data has no rows")
+        if counts is not None and not counts.any(axis=(1, 2)).all():
+            raise InputError("score: every row has the weight 0")
         total = np.zeros(self._size)
         means = np.empty((self._size, 1), self._first.dtype)
         with self._lock:
             for part in self._parts(inputs):
+                own_targets, own_counts = targets[:, part], None
+                shares = np.array([(part.stop - part.start) / rows])
+                if counts is not None:
+                    own_targets, own_counts, shares = _weighted_part(own_targets, counts, part)
                 data = (
                     self._matrix(inputs, part, "the inputs"),
-                    self._matrix(targets, part, "the targets"),
-                    None,
+                    self._matrix(own_targets, slice(None), "the targets"),
+                    own_counts,
                 )
                 self._usable().score(data, own_rows, formula, means)
-                total += means[:, 0] * np.float64((part.stop - part.start) / rows)
+                total += np.where(shares == 0, 0, means[:, 0]) * shares
         return total.astype(self._first.dtype)
 
     @fork_checked
@@ -193,6 +219,18 @@ class Population:
     def _matrix(self, blocks: Array, part: slice, role: str) -> Array:
         values = _arrays.converted(blocks[:, part], self._first.dtype, role)
         return values.reshape(values.shape[0] * values.shape[1], -1)
+
+
+def _weighted_part(targets: Array, counts: Array, part: slice) -> tuple[Array, Array, Array]:
+    """Returns a part's targets, its weights as a matrix, and its share of each block's whole weight."""
+    own = counts[:, part].copy()
+    with np.errstate(all="ignore"):
+        shares = own.sum(axis=(1, 2)) / counts.sum(axis=(1, 2))
+    # The engine refuses a block in which nothing counts. Such a one is scored on zeros, and has no share.
+    if (is_empty := ~own.any(axis=(1, 2))).any():
+        targets = targets.copy()
+        targets[is_empty], own[is_empty] = 0, 1
+    return targets, own.reshape(-1, own.shape[2]), shares
 
 
 def _weight_rows(model: Model, weights: ArrayLike) -> Array:

@@ -46,6 +46,7 @@ class PointReader:
 
     def __init__(self, network: _native.Network, trained: Sequence[str] = ()) -> None:
         self._network = network
+        self._is_for_streams = network.has_state_but_no_window()
         self._trained = [(name, 0.0) for name in trained]
         self._dtype: DType = np.dtype(np.float64 if network.is_float64() else np.float32)
         self._columns: dict[object, tuple[list[str], list[object]]] = {}
@@ -65,6 +66,11 @@ class PointReader:
 
     def read(self, formulas: list[str], points: Any) -> tuple[Array, list[str]]:
         """The columns that the formulas need, and their names. One number stands for a whole column."""
+        if self._is_for_streams:
+            raise InputError(
+                "the model has a state, but a formula takes each point by itself; "
+                "model.stream().run takes the rows as steps"
+            )
         keys = _features.keys_of(points) if _features.is_table(points) else []
         if not any(isinstance(key, str) for key in keys):
             channels, height, width = self._network.input_shape()

@@ -69,13 +69,15 @@ def dataset(
     model: Model, x: Data, y: Data, weights: ArrayLike | None = None
 ) -> tuple[Rows, Array, Array | None]:
     inputs = _sparse.matrix(model._input_rows(x), model.dtype)
-    counts = None if weights is None else _weights(model, weights, len(inputs))
+    counts = None if weights is None else row_weights(model, weights)
+    if counts is not None:
+        _arrays.check_same_rows(len(inputs), len(counts), "the row weights")
     targets = _arrays.matrix(model._target_rows(y, counts), model.dtype, "the targets")
     _arrays.check_same_rows(len(inputs), len(targets), "the targets")
     return inputs, targets, counts
 
 
-def _weights(model: Model, weights: ArrayLike, rows: int) -> Array:
+def row_weights(model: Model, weights: object) -> Array:
     """Returns one column of weights, or for a sequence perhaps a column for each step."""
     role = "the row weights"
     array = _arrays.numeric(weights, role)
@@ -83,7 +85,6 @@ def _weights(model: Model, weights: ArrayLike, rows: int) -> Array:
         array = _arrays.sequences(array, model._output_steps, 1, role)
     else:
         array = _arrays.rows(array, (1, 1, 1), role)
-    _arrays.check_same_rows(rows, len(array), role)
     return _arrays.matrix(array, np.dtype(np.float64), role)
 
 

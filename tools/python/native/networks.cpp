@@ -53,6 +53,17 @@ void bind_network(nb::module_& module) {
            })
       .def("has_state_but_no_window",
            [](const Network& self) { return has_state_but_no_window(self.flat()); })
+      .def("for_one_step",
+           [](const Network& self) {
+             // Only the inputs matter, so this serves for a network that cannot be streamed, too.
+             const Shape input = self.flat().layer_shapes[0];
+             if (input.steps <= 1) return self;
+             Network step = Network::input(input.step()).flatten().build({self.precision()});
+             if (self.labels().inputs.size() == step.inputs())
+               step.set_labels({.inputs = self.labels().inputs});
+             return step;
+           })
+      .def("names_whole_window", &names_whole_window)
       .def("is_float64", [](const Network& self) { return self.precision() == DType::f64; })
       .def("row_work", row_work)
       .def("summary", &Network::summary)
@@ -186,7 +197,12 @@ void bind_builder(nb::module_& module) {
       .def("global_max_pool", &Builder::global_max_pool, itself)
       .def("global_average_pool", &Builder::global_average_pool, itself)
       .def("flatten", &Builder::flatten, itself)
-      .def("reshape", [](Builder& self, const Sides& sides) { self.reshape(shape_of(sides)); })
+      .def("reshape",
+           [](Builder& self, const Sides& sides, size_t steps) {
+             Shape shape = shape_of(sides);
+             shape.steps = steps;
+             self.reshape(shape);
+           })
       .def("rotate", &Builder::rotate, itself)
       .def("dropout", &Builder::dropout, itself)
       .def("normalize",
@@ -262,6 +278,7 @@ void bind_stream(nb::module_& module) {
       .def("reset", [](Stream& self, size_t stream) { self.reset(stream); })
       .def("state", &Stream::state)
       .def("set_state", [](Stream& self, const std::vector<double>& state) { self.set_state(state); })
+      .def("take_state", &Stream::take_state)
       .def("sizes",
            [](const Stream& self) { return std::array{self.inputs(), self.outputs(), self.state_size()}; });
 }

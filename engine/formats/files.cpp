@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <optional>
+#include <set>
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
@@ -17,6 +18,7 @@
 #include "formats/numbers.hpp"
 #include "formats/onnx/onnx.hpp"
 #include "formats/saving.hpp"
+#include "network/features.hpp"
 #include "network/layers.hpp"
 
 namespace flatnet {
@@ -56,6 +58,38 @@ std::string raw_weights(const Network& network) {
   });
 }
 
+/// An ONNX graph may come back as a network without a sequence, which the names of a step would not fit. So
+/// the file has a name for each value of the window, such as `valve_step_3`.
+std::string onnx_with_window_names(const Network& network) {
+  Labels labels = row_labels(network);
+  if (labels == network.labels()) return export_onnx(network);
+  if (labels.inputs != network.labels().inputs) labels.inputs = network.input_names();
+  if (labels.targets != network.labels().targets) labels.targets = network.output_names();
+  Network renamed = network;
+  renamed.set_labels(std::move(labels));
+  return export_onnx(renamed);
+}
+
+/// Undoes that, where the inputs or the outputs are a sequence again.
+Network with_step_names(Network network) {
+  const auto shorten = [](std::vector<std::string>& names, Shape shape) {
+    if (shape.steps <= 1 || names.size() != shape.size()) return;
+    std::vector<std::string> step(shape.step().size());
+    for (std::size_t at = 0; at < names.size(); ++at) {
+      std::string& name = step[at % step.size()];
+      if (at < step.size()) name = names[at].substr(0, names[at].rfind("_step_"));
+      if (names[at] != name_at_step(name, at / step.size())) return;
+    }
+    if (std::set(step.begin(), step.end()).size() == step.size()) names = std::move(step);
+  };
+  Labels labels = network.labels();
+  if (labels.categories.empty() && labels.readings.empty())
+    shorten(labels.inputs, network.flat().layer_shapes.front());
+  shorten(labels.targets, network.flat().layer_shapes.back());
+  network.set_labels(std::move(labels));
+  return network;
+}
+
 /// Returns the bytes to save, if the extension names a format other than flatnet's own.
 std::optional<std::string> exported(const Network& network, const std::filesystem::path& path) {
   const auto is = [&](std::string_view extension) {
@@ -67,7 +101,7 @@ std::optional<std::string> exported(const Network& network, const std::filesyste
     fail(
         "its name promises source code, which flatnet writes only as .c or .h (C and C++), or as .cl (OpenCL "
         "C)");
-  if (is(".onnx")) return export_onnx(network);
+  if (is(".onnx")) return onnx_with_window_names(network);
   if (is(".cl")) return to_opencl_c(network, identifier_of(path));
   if (is(".c")) return to_c_source(network, identifier_of(path));
   if (is(".h")) return to_c_header(network, identifier_of(path));
@@ -79,7 +113,8 @@ std::optional<std::string> exported(const Network& network, const std::filesyste
 Network network_in(std::string bytes, const std::filesystem::path& path, const WeightFolder& folder,
                    const LoadOptions& options) {
   if (is_onnx(bytes))
-    return naming("load", path, [&] { return import_onnx(std::move(bytes), folder, options); });
+    return naming("load", path,
+                  [&] { return with_step_names(import_onnx(std::move(bytes), folder, options)); });
   if (!options.outputs.empty())
     fail<UsageError>("`outputs` chooses among those of an ONNX graph, which {} is not",
                      printable(path.string()));

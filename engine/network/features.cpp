@@ -63,6 +63,10 @@ std::vector<std::string> input_names(const Labels& labels) {
   return names;
 }
 
+std::string name_at_step(const std::string& name, std::size_t step) {
+  return fmt::format("{}_step_{}", name, step + 1);
+}
+
 Labels row_labels(const Network& network) {
   Labels labels = network.labels();
   if (labels.inputs.size() != network.inputs()) labels.inputs.clear();

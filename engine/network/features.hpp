@@ -30,6 +30,8 @@ bool takes_plain_numbers(const Labels& labels);
 /// Throws unless the readings fit the other labels and each other.
 void check_readings(const Labels& labels);
 
+/// Returns the name of a step's value within a window. `step` counts from 0, and the name from 1.
+std::string name_at_step(const std::string& name, std::size_t step);
 /// Returns the labels that go with a whole row. Names for the values of one step are left out.
 FLATNET_INTERNAL Labels row_labels(const Network& network);
 /// Whether the inputs have a name for each value of a whole window, which says nothing of a step's values.

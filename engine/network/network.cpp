@@ -63,8 +63,8 @@ std::string details(const FlatNetwork& network, const Layer& layer) {
 std::vector<std::string> for_each_step(const std::vector<std::string>& names, Shape shape) {
   if (names.empty() || names.size() == shape.size()) return names;
   std::vector<std::string> all;
-  for (std::size_t step = 1; step <= shape.steps; ++step) {
-    for (const std::string& name : names) all.push_back(fmt::format("{}_step_{}", name, step));
+  for (std::size_t step = 0; step < shape.steps; ++step) {
+    for (const std::string& name : names) all.push_back(name_at_step(name, step));
   }
   return all;
 }

@@ -40,7 +40,8 @@ struct Reading {
   bool operator==(const Reading&) const = default;
 };
 
-/// The names that go with a network's numbers. Each list is empty or complete.
+/// The names that go with a network's numbers. Each list is empty or complete. For a sequence, `inputs` and
+/// `targets` may instead name the values of one step.
 struct Labels {
   std::vector<std::string> inputs{};
   std::vector<std::string> targets{};  ///< One for each output, or the one column that holds the class.

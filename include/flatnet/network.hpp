@@ -170,8 +170,8 @@ class FLATNET_API NetworkBuilder {
   NetworkBuilder& fourier(std::size_t count, double scale = 1, const std::vector<std::size_t>& places = {});
 
   // On a sequence the layers above work on each step, but `flatten`, `reshape` and `reduce` take in the whole
-  // of it. The recurrent layers compute what PyTorch's do. Each appends a few ordinary layers, with a dense
-  // layer for each gate that reads [the step's values, h].
+  // of it, as the global pools do if its steps are flat. The recurrent layers compute what PyTorch's do. Each
+  // appends a few ordinary layers, with a dense layer for each gate that reads [the step's values, h].
 
   /// The gates are in the order input, forget, candidate, output.
   NetworkBuilder& lstm(std::size_t units, const Recurrence& how = {});

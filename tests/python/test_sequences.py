@@ -74,6 +74,15 @@ def test_a_stream_finds_columns_by_name(window, tmp_path):
         model.stream().run(pd.DataFrame(x, columns=["p", "b"]))
 
 
+def test_the_names_of_a_step_survive_onnx(tmp_path):
+    start = flatnet.Builder.sequence(2, 1)
+    for model in (start.dense(1).build(), start.causal_convolution(1, 2).build(), start.gru(1).build()):
+        model.with_labels(flatnet.Labels(inputs=["a"], targets=["y"])).save(tmp_path / "m.onnx")
+        loaded = flatnet.load(tmp_path / "m.onnx")
+        assert loaded.labels.inputs == (("a",) if loaded._input_steps else ("a_step_1", "a_step_2"))
+        assert loaded.labels.targets == (("y",) if loaded._output_steps else ("y_step_1", "y_step_2"))
+
+
 def test_the_names_of_a_step_serve_windows_but_not_the_reverse():
     model, x = flatnet.Builder.sequence(3, 2).gru(2, reverse=True).build(), values(4, 3, 2)
     named = model.with_labels(flatnet.Labels(inputs=["a", "b"], targets=["u", "v"]))

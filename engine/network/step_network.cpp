@@ -1,5 +1,6 @@
 #include "network/step_network.hpp"
 
+#include <algorithm>
 #include <numeric>
 
 #include "core/fail.hpp"
@@ -8,17 +9,34 @@
 namespace flatnet {
 namespace {
 
-/// Returns why a layer cannot be streamed, or null if it can. After `last_step` a stream gives what the
+/// Says what the steps that a layer joins are needed for, since an import adds such a layer unasked.
+std::string use_of_joined_steps(const FlatNetwork& network, std::size_t joined) {
+  for (std::size_t index = joined + 1; index < network.layers.size(); ++index) {
+    const Layer& layer = network.layers[index];
+    if (std::ranges::count(layer.sources, joined) == 0) continue;
+    joined = index;
+    if (type_of(layer.kind).effect == Effect::moves) continue;
+    if (layer.kind == LayerKind::convolution)
+      return fmt::format("for layer {} (convolution), which is no causal convolution", index);
+    return fmt::format("for layer {} ({})", index, to_string(layer.kind));
+  }
+  return "to give it as one row";
+}
+
+/// Returns why a layer cannot be streamed, or "" if it can. After `last_step` a stream gives what the
 /// window would give if it ended at the present step.
-const char* obstacle_to_streaming(const FlatNetwork& network, std::size_t index) {
+std::string obstacle_to_streaming(const FlatNetwork& network, std::size_t index) {
   const Layer& layer = network.layers[index];
   const auto is_plain = [&](std::size_t source) { return network.layer_shapes[source].steps == 0; };
+  if (layer.kind == LayerKind::last_step && layer.reverse) return "it takes the first step of the window";
   if (type_of(layer.kind).has(Attribute::reverse) && layer.reverse)
     return "it goes through the sequence backwards";
-  if (layer.kind == LayerKind::join_steps) return "it needs the whole sequence";
+  if (layer.kind == LayerKind::join_steps)
+    return "it needs the whole sequence " + use_of_joined_steps(network, index);
+  if (layer.kind == LayerKind::split_steps) return "it spreads one row over the steps of a window";
   if (network.layer_shapes[index].steps > 0 && std::ranges::any_of(layer.sources, is_plain))
     return "it brings the end of the sequence back to its earlier steps";
-  return nullptr;
+  return {};
 }
 
 }  // namespace
@@ -26,7 +44,7 @@ const char* obstacle_to_streaming(const FlatNetwork& network, std::size_t index)
 bool has_state_but_no_window(const FlatNetwork& network) {
   if (network.layer_shapes[0].steps != 1) return false;
   for (std::size_t index = 1; index < network.layers.size(); ++index) {
-    if (obstacle_to_streaming(network, index) != nullptr) return false;
+    if (!obstacle_to_streaming(network, index).empty()) return false;
   }
   return std::ranges::any_of(network.layers, is_memory);
 }
@@ -35,7 +53,7 @@ std::vector<Memory> memories_of(const FlatNetwork& network) {
   std::vector<Memory> memories;
   for (std::size_t index = 1; network.layer_shapes[0].steps > 0 && index < network.layers.size(); ++index) {
     const Layer& layer = network.layers[index];
-    if (const char* reason = obstacle_to_streaming(network, index))
+    if (const std::string reason = obstacle_to_streaming(network, index); !reason.empty())
       fail("layer {} ({}) cannot be streamed: {}", index, to_string(layer.kind), reason);
     if (is_memory(layer))
       memories.push_back(

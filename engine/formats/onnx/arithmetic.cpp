@@ -140,7 +140,10 @@ Rows LayerBuilder::constant_rows(const Dims& dims, const std::vector<double>& va
   // A constant must read some layer. Inside a loop, one of the loop's own keeps the network causal.
   const std::size_t source = is_in_loop() ? loop_layer_ : 0;
   Rows first = take(stored_in_order(source, {layers_[source].shape.size()}), 0, {0});
-  if (!is_in_loop() && layers_[0].steps > 0) first = at_end(first, false);
+  if (!is_in_loop() && layers_[0].steps > 0) {
+    first = at_end(first, false);
+    constant_roots_.insert(first.layer);
+  }
   return broadcast(constants(reshape(first, {}), dims, values), dims);
 }
 

@@ -186,6 +186,7 @@ Shared share(Constant constant) { return std::make_shared<Constant>(std::move(co
 Rows pad(LayerBuilder& builder, const Padded& padded) {
   Rows x = padded.inner;
   for (std::size_t axis = 0; axis < x.rank(); ++axis) {
+    if (axis == x.time && padded.before[axis] + padded.after[axis] > 0) x = builder.joined(x);
     const auto border = [&](std::size_t size) {
       Dims dims = x.dims;
       dims[axis] = size;

@@ -138,7 +138,9 @@ class Exporter {
   Name delayed(std::size_t delay) {
     const std::size_t steps = shapes_[delay].steps;
     Dims pads(2 * (1 + dims_of(shapes_[delay]).size()));
-    pads[1] = std::min(layers_[delay].steps, steps);
+    // A delay that is longer than the window keeps its length, since that matters to a stream after an
+    // import.
+    pads[1] = layers_[delay].steps;
     return writer_.slice(writer_.node("Pad", {values_[layers_[delay].sources[0]], writer_.integers(pads)}),
                          {0, steps});
   }

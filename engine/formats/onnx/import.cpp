@@ -11,7 +11,9 @@
 // 4. Join. `outputs.cpp` puts the graph's outputs side by side in one row.
 // 5. Simplify. `simplify.cpp` folds the pending layers together, `weight_origins.cpp` follows the file's
 //    tensors through those folds, and `freezing.cpp` freezes the layers that cannot be trained safely.
-// A network computes each row of a batch by itself, so a node that mixes rows is declined with an error.
+// A graph that may have delays (`causal.cpp`) first goes through steps 2 to 5 with its input taken as a
+// window. A network computes each row of a batch by itself, so a node that mixes rows is declined with an
+// error.
 #include <algorithm>
 #include <set>
 
@@ -21,6 +23,7 @@
 #include "formats/onnx/inputs.hpp"
 #include "formats/onnx/onnx.hpp"
 #include "formats/onnx/whole_numbers.hpp"
+#include "network/step_network.hpp"
 
 namespace flatnet::onnx {
 namespace {
@@ -254,15 +257,14 @@ std::vector<const Node*> with_bodies(const std::vector<const Node*>& nodes) {
   return all;
 }
 
-Network import_network(std::string bytes, const WeightFolder& folder, const LoadOptions& options) {
-  Budget budget;
-  Model model = parse_model(std::move(bytes), folder, budget);
+Network translate_model(Model model, Budget budget, const LoadOptions& options, bool assumes_window) {
   const bool has_several = model.outputs.size() > 1;
   const Operators operators = all_operators();
   const std::vector<const Node*> nodes = needed_nodes(model, options, operators);
   const std::vector<const Node*> all_nodes = with_bodies(nodes);
   const DType precision = precision_of(model, all_nodes);
   Inputs inputs(model, nodes, options);
+  if (assumes_window) inputs.assume_window();
   Origin origin{.tensors = model.weight_names()};
   Context context{model, budget, {inputs.shape(), precision, budget}, inputs.batch()};
 
@@ -283,12 +285,35 @@ Network import_network(std::string bytes, const WeightFolder& folder, const Load
   inputs.feed_states_back(context);
   const Rows output = outputs_side_by_side(context, origin.outputs);
   context.values.clear();
+  for (const std::string& name : context.file_parameters.kept) {
+    if (std::ranges::count(origin.tensors, name) == 0) origin.tensors.push_back(name);
+  }
   Network network = context.builder.finish(output, std::move(origin), context.file_parameters);
   forget_tensors_read_elsewhere(network, all_nodes);
   network.set_labels(labels_of(context, network, !options.outputs.empty() && has_several));
   if (model.metadata.contains(unknowns_key))
     network.set_unknowns(unknowns_from_json(model.metadata.at(unknowns_key)));
   return network;
+}
+
+/// Returns the model as a sequence, if taking its input as a window gives a stream with delays.
+std::optional<Network> as_causal_stream(const Model& model, const Budget& budget,
+                                        const LoadOptions& options) {
+  if (!may_look_back(model)) return std::nullopt;
+  try {
+    Network network = translate_model(model, budget, options, true);
+    if (memories_of(network.flat()).empty()) return std::nullopt;
+    return network;
+  } catch (const Error&) {
+    return std::nullopt;  // The plain import reports the error, if it is the file's fault.
+  }
+}
+
+Network import_network(std::string bytes, const WeightFolder& folder, const LoadOptions& options) {
+  Budget budget;
+  Model model = parse_model(std::move(bytes), folder, budget);
+  if (std::optional<Network> stream = as_causal_stream(model, budget, options)) return std::move(*stream);
+  return translate_model(std::move(model), budget, options, false);
 }
 
 }  // namespace

@@ -127,8 +127,8 @@ class AxisFollower {
       if (axis != none) axes.erase(at(axis));
     } else if (op == "Reshape") {
       return std::nullopt;
-    } else if ((op == "Conv" || op.ends_with("Pool")) && !axes.empty()) {
-      std::fill(at(1), axes.end(), none);
+    } else if ((op == "Conv" || op.ends_with("Pool")) && axes.size() > 1) {
+      axes[1] = none;
     }
     return trail;
   }
@@ -143,6 +143,24 @@ std::map<std::string, InputAxes> guess_input_axes(const Model& model, const std:
   AxisFollower follower(model);
   for (const Node* node : nodes) follower.follow(*node);
   return std::move(follower.found);
+}
+
+bool may_look_back(const Model& model) {
+  const auto has = [&](std::string_view op) { return std::ranges::count(model.nodes, op, &Node::op) > 0; };
+  const auto pads_unevenly = [](const Node& node) {
+    const auto pads = node.attributes.find("pads");
+    return node.op == "Conv" && pads != node.attributes.end() && !is_uniform(pads->second.values);
+  };
+  const auto has_axes = [&](std::size_t least, std::size_t most) {
+    return std::ranges::any_of(model.inputs, [&](const Port& input) {
+      return input.dims.size() >= least && input.dims.size() <= most;
+    });
+  };
+  // Networks for images are often large, and are not worth a second import unless they pad and slice.
+  if (has("Pad") && has("Slice")) return has_axes(3, none);
+  return has_axes(3, 3) &&
+         (has("Pad") || (has("Conv") && (has("Slice") || has("Concat"))) || (has("Slice") && has("Concat")) ||
+          std::ranges::any_of(model.nodes, pads_unevenly));
 }
 
 }  // namespace flatnet::onnx

@@ -154,6 +154,13 @@ bool Inputs::is_window() const {
          count(std::span(input.dims).first(time)) == 1;
 }
 
+void Inputs::assume_window() {
+  Input& input = row_[0];
+  const bool may_be = input.axes.time == none && input.axes.rows == 0 && input.dims.size() > 2;
+  input.axes.time = 1;
+  if (!may_be || !is_window()) fail("its input is no window of [rows, steps, values]");
+}
+
 Shape Inputs::shape() const {
   std::size_t size = 0;
   for (const Input& input : row_) size += count(input.dims);

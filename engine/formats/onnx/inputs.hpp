@@ -15,11 +15,17 @@ struct InputAxes {
 /// the graph means. The import checks each node whatever the guess is, so a bad one cannot give wrong values.
 std::map<std::string, InputAxes> guess_input_axes(const Model& model, const std::vector<const Node*>& nodes);
 
+/// Whether a graph has the nodes of a delay or a causal convolution, so that its input may be a window of
+/// [rows, steps, values] although no recurrent operator says so.
+bool may_look_back(const Model& model);
+
 class Inputs {
  public:
   /// Leaves among the model's inputs only those that make up the network's input row.
   Inputs(Model& model, const std::vector<const Node*>& nodes, const LoadOptions& options);
 
+  /// Takes the axis after the rows to be the steps. It throws if the steps are known, or cannot be there.
+  void assume_window();
   /// The batch size in the file's shapes, or 0 if it is dynamic.
   [[nodiscard]] std::size_t batch() const { return batch_; }
   /// The shape of the network's input. Several inputs of the graph lie side by side in one row.

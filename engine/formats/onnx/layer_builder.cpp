@@ -93,7 +93,8 @@ bool LayerBuilder::depends(std::size_t layer, std::size_t on) const {
 }
 
 Network LayerBuilder::finish(const Rows& output, Origin origin, const FileParameters& parameters) {
-  const std::size_t last = materialize(arrange(output, in_order(output.rank()))).layer;
+  std::size_t last = materialize(arrange(output, in_order(output.rank()))).layer;
+  last = give_constants_to_steps(layers_, constant_roots_, last);
   return simplify(std::move(layers_), last, precision_, std::move(origin), parameters);
 }
 
@@ -188,7 +189,7 @@ Rows LayerBuilder::take(const Rows& x, std::size_t axis, const Dims& indices) {
   if (indices.size() == x.dims[axis] && indices == in_order(budget_.spend(indices.size()))) return x;
   if (axis == x.time && indices.size() == 1 && (indices[0] == 0 || indices[0] + 1 == x.dims[axis]))
     return at_end(x.step(), indices[0] == 0);
-  return along(x, axis, {.kind = LayerKind::select, .places = indices});
+  return after_taking(along(x, axis, {.kind = LayerKind::select, .places = indices}), x, axis, indices);
 }
 
 Rows LayerBuilder::broadcast(Rows x, const Dims& dims) {
@@ -219,7 +220,7 @@ Rows LayerBuilder::concat(std::vector<Rows> parts, std::size_t axis) {
     if (!alike) source = reshaped(source, {layers_[source].shape.size()});
   }
   result.layer = append({layer});
-  return result;
+  return after_joining(result, parts, axis);
 }
 
 Rows LayerBuilder::reduce(Rows x, const Dims& axes, Reduce how) {

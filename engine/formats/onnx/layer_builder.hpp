@@ -91,11 +91,17 @@ class LayerBuilder {
   Rows state_from(const Rows& start, std::size_t steps, bool reverse);
   /// Adds a state that starts at 0, in the loop that computes the value `step`.
   Rows zero_state(const Rows& step, const Dims& dims, bool reverse);
+  /// Adds a state that starts at a constant, in the loop that computes `step`. It returns the state, for
+  /// `remember`, and the value that the loop is to read. Unlike `state_from`, it can stream.
+  std::pair<Rows, Rows> state_from_constant(const Rows& start, const Rows& step, bool reverse);
   void remember(const Rows& state, const Rows& next);
   /// Whether the nodes now being imported are the body of a loop, or the one step of a stream.
   [[nodiscard]] bool is_in_loop() const { return loop_layer_ != none; }
   /// Starts the body of the loop that computes this layer. `none` ends it.
   void set_loop(std::size_t layer) { loop_layer_ = layer; }
+
+  /// Returns the `result` of a convolution of `x` as a sequence, if it is causal. It is in causal.cpp.
+  Rows after_convolving(const Rows& result, const Rows& x);
 
   // Computing, in arithmetic.cpp.
   expr::Id number(double value, Type type);
@@ -139,6 +145,36 @@ class LayerBuilder {
   /// that was a sequence. Otherwise it joins the steps of all.
   std::optional<Rows> to_steps(std::vector<Rows>& operands, std::size_t across);
 
+  // Delays and causal convolutions, in causal.cpp.
+  /// What a layer holds along its outermost axis: some zeros, and then a sequence's steps from the first on.
+  struct Shift {
+    std::size_t sequence = 0;
+    std::size_t zeros = 0;
+    std::size_t known = 0;  ///< The count of places that this describes. Any later ones hold other values.
+    std::size_t length = 0;
+  };
+  /// A convolution along the steps of `input`, which has `zeros` before it besides the window's own padding.
+  struct Convolved {
+    Rows input;
+    std::size_t zeros = 0;
+    Dims dims;  ///< Those of its result.
+  };
+  /// Returns what the layer of `x` holds along an axis, before the formula of an `x` that is no sequence.
+  std::optional<Shift> shift_of(const Rows& x, std::size_t axis);
+  bool is_zero(const Rows& x);
+  std::size_t delayed(std::size_t layer, std::size_t steps);
+  /// Returns `x` as a delay if it has the window's length. Otherwise it records what `x` holds.
+  Rows as_delay_if_whole(const Rows& x, std::size_t axis, Shift shift);
+  /// These two return the `result` of `take` or `concat` as a sequence, if it is a delay or is causal.
+  Rows after_taking(const Rows& result, const Rows& x, std::size_t axis, const Dims& indices);
+  Rows after_joining(const Rows& result, const std::vector<Rows>& parts, std::size_t axis);
+  /// Returns these places of a convolution's result as a sequence, if they look only back.
+  std::optional<Rows> causal_part(const Rows& x, std::size_t axis, Range places);
+  /// Adds the layers that give a convolution's results from place `first` on, if those look only back.
+  std::optional<std::size_t> causal_convolution(std::size_t layer, const Rows& input, std::size_t zeros,
+                                                std::size_t first);
+  [[nodiscard]] PendingLayer copy_for_steps(std::size_t layer, std::size_t source) const;
+
   TreeSize tree_size(expr::Id id);
   /// Returns the formula as an affine map, if it is one and may be rearranged.
   [[nodiscard]] std::optional<Affine> affine_of(expr::Id id) const;
@@ -148,6 +184,12 @@ class LayerBuilder {
   std::size_t loop_layer_ = none;
   /// The layer that joins the steps of each sequence, once there is one.
   std::map<std::size_t, std::size_t> joined_;
+  std::map<std::size_t, Shift> shifts_;
+  std::map<std::size_t, Convolved> convolutions_;
+  /// The delay that has been made for each pair of a layer and a number of steps.
+  std::map<std::pair<std::size_t, std::size_t>, std::size_t> delays_;
+  std::set<std::size_t> constant_roots_;  ///< As in `give_constants_to_steps`.
+  std::size_t started_ = none;  ///< The layer that is 0 at the first step and 1 after it, once there is one.
   DType precision_;
   Budget& budget_;
   expr::Graph graph_;

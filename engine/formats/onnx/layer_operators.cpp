@@ -82,11 +82,19 @@ Rows slide(const Call& call, PendingLayer next) {
   next.layer.sources = {call.builder.layer_of(x, image_shape(x.dims))};
   const std::size_t layer = call.builder.append(std::move(next));
   const Shape shape = call.builder[layer].shape;
-  return stored_in_order(layer, x.rank() == 4 ? Dims{1, shape.channels, shape.height, shape.width}
-                                              : Dims{1, shape.channels, shape.width});
+  const Rows result =
+      stored_in_order(layer, x.rank() == 4 ? Dims{1, shape.channels, shape.height, shape.width}
+                                           : Dims{1, shape.channels, shape.width});
+  return call.builder.after_convolving(result, x);
 }
 
 Value convolution(Call& call) {
+  // If a row holds several images, as in the export of a sequence, they become steps.
+  if (const Dims dims = call.dims(0); dims.size() > 2 && dims[0] > 1 && !call.builder.is_in_loop()) {
+    const Rows images = call.builder.as_sequence(call.rows(0), 0);
+    Call of_one_image{.context = call.context, .node = call.node, .checked = {{0, images.step()}}};
+    return std::get<Rows>(convolution(of_one_image)).at_steps_of(images);
+  }
   const Shape input = image_shape(call.dims(0));
   const Constant& filters = call.weights(1);
   const std::int64_t groups = call.integer("group", 1);

@@ -2,6 +2,7 @@
 // each carried value. The counters and conditions, which depend only on constants, are worked out here for
 // every step beforehand. A body that cannot be a loop, as inside another loop, is unrolled.
 #include <algorithm>
+#include <tuple>
 
 #include "core/fail.hpp"
 #include "formats/onnx/whole_numbers.hpp"
@@ -422,9 +423,14 @@ class LoopNode {
       const Constant* const known = constant_in(start.value);
       const bool is_zero =
           some_step_ && known != nullptr && is_uniform(known->values) && known->values[0] == 0;
-      states[i] = is_zero ? builder_.zero_state(*some_step_, first.dims, reverse)
-                          : builder_.state_from(first, steps_, reverse);
-      bind(carried_[i].input, start.holding(states[i]));
+      Rows before;
+      if (some_step_ && known != nullptr && !is_zero) {
+        std::tie(states[i], before) = builder_.state_from_constant(first, *some_step_, reverse);
+      } else {
+        before = states[i] = is_zero ? builder_.zero_state(*some_step_, first.dims, reverse)
+                                     : builder_.state_from(first, steps_, reverse);
+      }
+      bind(carried_[i].input, start.holding(before));
     }
     if (!some_step_ && states.empty()) fail("it computes nothing at its steps");
     builder_.set_loop(some_step_ ? some_step_->layer : states.begin()->second.layer);

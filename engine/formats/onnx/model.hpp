@@ -40,6 +40,8 @@ struct Node {
   /// The line of PyTorch's traced program that the node comes from, if the file records it.
   std::string traced_call{};
   std::shared_ptr<const Body> body{};  ///< Set for a Scan or a Loop.
+  /// If the node is a later call of a PyTorch module, the name of the node of its first call.
+  std::string first_call{};
 };
 
 /// The graph that a Scan or a Loop repeats. Its names differ from all others in the model. The values that it

@@ -39,6 +39,8 @@ struct FileParameters {
   std::set<std::string> read{};  ///< The parameters that some node with a computed result reads.
   /// The parameters that such a node reads without making trained weights of them.
   std::set<std::string> read_as_fixed{};
+  /// The first states and peepholes. They stay as they are, so a module need not get them back.
+  std::set<std::string> kept{};
 };
 
 }  // namespace flatnet::onnx

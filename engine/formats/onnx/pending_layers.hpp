@@ -55,6 +55,11 @@ void note_uses_folded(PendingLayer& layer, const PendingLayer& map, bool is_abso
 /// other way in which training would differ from training the file's own model.
 std::vector<std::string> freeze_what_cannot_train(PendingLayers& layers, const FileParameters& parameters);
 
+/// Gives each layer of a sequence its constants at each step. `roots` are the `last_step` layers that only
+/// constants read. It returns the new index of the layer `output`.
+std::size_t give_constants_to_steps(PendingLayers& layers, const std::set<std::size_t>& roots,
+                                    std::size_t output);
+
 /// Returns the smallest network that computes layer `output`. The network gets `origin`, with the layers'
 /// origins and the notes added.
 Network simplify(PendingLayers layers, std::size_t output, DType precision, Origin origin,

@@ -1,6 +1,7 @@
 #include "formats/onnx/pytorch.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "core/fail.hpp"
 
@@ -28,6 +29,21 @@ bool names_a_move(const std::string& name) {
   return is_among(name.substr(0, name.find_last_not_of("_0123456789") + 1),
                   {"_to_copy", "_unsafe_view", "clone", "getitem", "numpy_t", "permute", "reshape", "select",
                    "slice", "split", "squeeze", "t", "transpose", "type_as", "unsqueeze", "val", "view"});
+}
+
+/// Whether the older exporter's node `later` is another call of the module of the node `first`. It numbers
+/// the later calls of a module, so that /rnn/GRU is followed by /rnn_1/GRU.
+bool repeats_call(std::string_view first, std::string_view later) {
+  for (std::size_t end = first.find('/'); end != std::string_view::npos; end = first.find('/')) {
+    if (!later.starts_with(first.substr(0, end))) return false;
+    later.remove_prefix(end);
+    if (later.starts_with('_'))
+      later.remove_prefix(std::min(later.find_first_not_of("0123456789", 1), later.size()));
+    if (!later.starts_with('/')) return false;
+    later.remove_prefix(1);
+    first.remove_prefix(end + 1);
+  }
+  return first == later;
 }
 
 class Restorer {
@@ -121,6 +137,62 @@ class Restorer {
     }
   }
 
+  /// The newer exporter takes the size of a gate from the shape of the first state. So it lists a learnt
+  /// first state among the sources of the gates' tensors, which really hold only the call's last list of
+  /// arguments.
+  void forget_first_state(const Node& node, const std::vector<Node>& earlier) {
+    const Texts lists = pieces_of(node.traced_call, '[', "]");
+    if (lists.empty() || node.inputs.size() < 3) return;
+    std::set<std::string> weights;
+    for (const std::string& argument : pieces_of(lists.back(), '%', " ,")) {
+      if (!tensors_.contains(argument)) return;
+      weights.insert(tensors_.at(argument));
+    }
+    const auto gates = std::span(node.inputs).first(std::min<std::size_t>(node.inputs.size(), 4)).subspan(1);
+    std::set<std::string> sources(gates.begin(), gates.end());
+    budget_.spend(earlier.size());
+    for (const Node& each : std::views::reverse(earlier)) {
+      if (!each.outputs.empty() && sources.contains(each.outputs[0]))
+        sources.insert(each.inputs.begin(), each.inputs.end());
+    }
+    for (const std::string& source : sources) {
+      const auto folded = model_.folded.find(source);
+      if (folded == model_.folded.end()) continue;
+      std::set<std::string> own = folded->second.tensors;
+      std::erase_if(own, [&](const std::string& tensor) { return !weights.contains(tensor); });
+      if (!own.empty()) folded->second.tensors = std::move(own);
+    }
+  }
+
+  /// The older exporter reorders a recurrent layer's tensors anew for each call, and then stores equal
+  /// results once. This points a later call of a module at the tensors of its first, and gives any other
+  /// module copies.
+  void sort_out_calls(Node& node, const std::vector<Node>& earlier) {
+    const auto stored = [&](const std::string& name) {
+      return aliases_.contains(name) ? aliases_.at(name) : name;
+    };
+    const std::size_t end = std::min<std::size_t>(node.inputs.size(), 4);
+    budget_.spend(earlier.size());
+    const auto first = std::ranges::find_if(earlier, [&](const Node& each) {
+      bool is_same = each.op == node.op && each.inputs.size() >= end && repeats_call(each.name, node.name);
+      for (std::size_t i = 1; i < end && is_same; ++i)
+        is_same = stored(each.inputs[i]) == stored(node.inputs[i]);
+      return is_same;
+    });
+    if (first != earlier.end()) node.first_call = first->name;
+    for (std::size_t i = 1; i < end; ++i) {
+      std::string& input = node.inputs[i];
+      if (first != earlier.end()) {
+        input = first->inputs[i];
+      } else if (aliases_.contains(input)) {
+        const std::string tensor = aliases_.at(input);
+        input += "/own";
+        copy(tensor, input);
+        aliases_[input] = tensor;
+      }
+    }
+  }
+
   /// The older exporter stores equal tensors once, and gives each of the others its name by an Identity node.
   /// If this is such a node, this replaces it by a copy of the tensor and returns true.
   bool undo_renaming(const Node& node, bool by_pytorch) {
@@ -130,6 +202,7 @@ class Restorer {
     const std::string& name = node.outputs[0];
     // A matrix that was transposed in advance for each of its uses has lost its name at all of them.
     const bool are_unnamed = name.starts_with("onnx::") && node.inputs[0].starts_with("onnx::");
+    if (are_unnamed) aliases_[name] = node.inputs[0];
     const bool is_exporters = by_pytorch && node.name.starts_with("Identity_") && !are_unnamed;
     if (!names_parameter(name) && !is_exporters) return false;
     copy(node.inputs[0], name);
@@ -193,24 +266,26 @@ class Restorer {
   Budget& budget_;
   std::set<std::string> of_module_;             ///< The names of the module's parameters and buffers.
   std::map<std::string, std::string> tensors_;  ///< The module's name for each argument of the traced calls.
+  std::map<std::string, std::string> aliases_;  ///< The stored tensor that each unnamed one is equal to.
 };
 
 }  // namespace
 
 std::string module_layer_name(const Node& node, const std::string& kind) {
-  const std::size_t own = node.name.rfind("/" + node.op);
-  if (own == std::string::npos || !node.name.starts_with('/')) return {};
+  const std::string& name = node.first_call.empty() ? node.name : node.first_call;
+  const std::size_t own = name.rfind("/" + node.op);
+  if (own == std::string::npos || !name.starts_with('/')) return {};
   std::string path;
   std::string previous;
   for (std::size_t start = 1; start < own;) {
-    const std::size_t end = node.name.find('/', start);
-    const std::string part = node.name.substr(start, end - start);
+    const std::size_t end = name.find('/', start);
+    const std::string part = name.substr(start, end - start);
     // A container's member repeats the container's name, as in /layers/layers.0.
     path += (part.starts_with(previous + ".") ? part.substr(previous.size() + 1) : part) + ".";
     previous = part;
     start = end + 1;
   }
-  const std::string number = node.name.substr(own + 1 + node.op.size());
+  const std::string number = name.substr(own + 1 + node.op.size());
   return fmt::format("{}{}_l{}", path, kind, number.empty() ? "0" : number.substr(1));
 }
 
@@ -221,7 +296,11 @@ void restore_module_tensors(Model& model, const ExporterNotes& notes, Budget& bu
   const bool by_pytorch = notes.producer == "pytorch";
   std::vector<Node> kept;
   for (Node& node : model.nodes) {
-    if (is_recurrent(node.op)) restorer.free_gates(node);
+    if (is_recurrent(node.op)) {
+      restorer.forget_first_state(node, kept);
+      restorer.free_gates(node);
+      if (by_pytorch && notes.signature.empty()) restorer.sort_out_calls(node, kept);
+    }
     if (!notes.signature.empty()) restorer.undo_merges(node);
     if (!restorer.undo_renaming(node, by_pytorch)) kept.push_back(std::move(node));
   }

@@ -97,8 +97,12 @@ class RecurrentNode {
       States states;
       const Rows y = is_unrolled_ ? unroll(x, reverse, states) : loop(x, reverse, states);
       sequences.push_back(builder_.reshape(y, {steps_, 1, units_, batch_}));
-      for (std::size_t i = 0; i < states.size(); ++i)
+      for (std::size_t i = 0; i < states.size(); ++i) {
+        // ONNX Runtime ends an empty sequence with states of 0, whatever they started at.
+        if (lengths_ && !is_zero(state_inputs()[i]))
+          states[i] = builder_.combine("a > 0 ? b : 0", {*lengths_, states[i]});
         ends[i].push_back(builder_.reshape(states[i], {1, units_, batch_}));
+      }
     }
     for (const std::vector<Rows>& parts : ends) {
       if (!parts.empty())
@@ -142,8 +146,10 @@ class RecurrentNode {
     has_bias_ = call_.has(cell_b) && !(call_.is_fixed(cell_b) && is_zero(cell_b));
     for (const CellInput input : {cell_w, cell_r, cell_b}) find_module_tensors(input);
     for (const CellInput input : {cell_h, cell_c, cell_peepholes}) {
-      if (const Provenance* own = provenance(input))
-        call_.context.file_parameters.read.insert(own->tensors.begin(), own->tensors.end());
+      const Provenance* const own = provenance(input);
+      if (own == nullptr) continue;
+      call_.context.file_parameters.read.insert(own->tensors.begin(), own->tensors.end());
+      call_.context.file_parameters.kept.insert(own->tensors.begin(), own->tensors.end());
     }
     read_lengths();
     return is_unrolled_ ? x : builder_.materialize(builder_.as_sequence(x, 0));
@@ -174,6 +180,7 @@ class RecurrentNode {
     if (is_all(cell_lengths, static_cast<double>(steps_))) return void(call_.rows_axis_of(cell_lengths));
     const Rows lengths = rows_along(cell_lengths, 0);
     if (lengths.dims != Dims{batch_}) fail("its lengths {} do not fit its input", dims_text(lengths.dims));
+    lengths_ = lengths;
     mask_ = builder_.combine("a < b", {places_along(call_, {steps_, 1, 1}, 0), lengths});
     if (!is_unrolled_) mask_ = builder_.as_sequence(*mask_, 0);
   }
@@ -201,12 +208,19 @@ class RecurrentNode {
   /// These two return h at each step, as [steps, units, batch], and leave the last states in `states`.
   Rows loop(const Rows& x, bool reverse, States& states) {
     const Rows values = as_step(x.step());
+    States before;
     for (const CellInput input : state_inputs()) {
       const std::optional<Rows> first = start(input);
-      states.push_back(first ? builder_.state_from(*first, steps_, reverse)
+      if (first && call_.is_constant(input) && directions_ == 1) {
+        const auto [state, value] = builder_.state_from_constant(*first, values, reverse);
+        before.push_back(state);
+        states.push_back(value);
+        continue;
+      }
+      before.push_back(first ? builder_.state_from(*first, steps_, reverse)
                              : builder_.zero_state(values, {units_, batch_}, reverse));
+      states.push_back(before.back());
     }
-    const States before = states;
     const Rows y = step(values, mask_ ? std::optional(as_step(mask_->step())) : std::nullopt, states);
     for (std::size_t i = 0; i < states.size(); ++i) {
       builder_.remember(before[i], states[i]);
@@ -288,9 +302,11 @@ class RecurrentNode {
 
   /// Adds the dense layer of a gate, which `reads` the step's values, h or both, and returns its sums.
   Rows gate(const Rows& source, std::size_t which, Reads reads = Reads::both) {
+    // Two uses of one tensor may reach it by different nodes, so the tensor's own name is what ties them.
+    const std::string tensor = block_of(cell_r, 0, which, {}).name;
     WeightRole role{.fixed = call_.is_fixed(cell_w) || call_.is_fixed(cell_r),
-                    .gate = fmt::format("{}/{}/{}/{}", call_.node.inputs[cell_r], direction_, which,
-                                        static_cast<int>(reads))};
+                    .gate = fmt::format("{}/{}/{}/{}", tensor.empty() ? call_.node.inputs[cell_r] : tensor,
+                                        direction_, which, static_cast<int>(reads))};
     std::vector<double> matrix;
     std::vector<double> biases(has_bias_ ? units_ : 0);
     std::vector<TensorBlock>& blocks = role.origin.blocks;
@@ -406,6 +422,7 @@ class RecurrentNode {
   bool is_unrolled_ = false;
   bool has_bias_ = false;
   std::vector<std::string> activations_;
+  std::optional<Rows> lengths_;
   std::optional<Rows> mask_;
   std::array<std::vector<std::string>, cell_b + 1> module_tensors_;
 };

@@ -383,11 +383,14 @@ Value tile(Call& call) {
   call.follow_rows();
   Value result = first_input(call);
   // Repeating a constant for each row is expanding it.
-  const bool for_each_row = !dims.empty() && repeats.counts_rows(0) && !call.has_rows(0) && dims[0] == 1;
+  const auto counted =
+      static_cast<std::size_t>(std::ranges::find(repeats.by_rows, true) - repeats.by_rows.begin());
+  const bool for_each_row = counted < repeats.by_rows.size() && !call.has_rows(0) && dims[counted] == 1;
+  if (for_each_row) call.rows_axis = counted;
   for (std::size_t axis = 0; axis < dims.size(); ++axis) {
-    const std::size_t copies = size_in(call, repeats, axis, axis == 0 && for_each_row);
+    const std::size_t copies = size_in(call, repeats, axis, axis == counted && for_each_row);
     if (copies == 1) continue;
-    if (axis == 0 && for_each_row) mixes_rows();
+    if (axis == counted && for_each_row) mixes_rows();
     Dims indices(call.budget.spend(saturating_product({copies, dims[axis]})));
     for (std::size_t i = 0; i < indices.size(); ++i) indices[i] = i % dims[axis];
     result = select(call, result, axis, indices);

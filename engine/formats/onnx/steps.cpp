@@ -34,6 +34,7 @@ Rows LayerBuilder::joined(Rows x) {
   if (!joined_.contains(x.layer)) {
     const std::size_t whole = append({{.kind = LayerKind::join_steps, .sources = {x.layer}}});
     joined_[x.layer] = whole;
+    shifts_[whole] = {.sequence = x.layer, .known = x.dims[x.time], .length = x.dims[x.time]};
   }
   return {joined_.at(x.layer), x.dims, with_axis_first(x.order, x.time)};
 }
@@ -71,6 +72,22 @@ Rows LayerBuilder::zero_state(const Rows& step, const Dims& dims, bool reverse) 
                                   .steps = layers_[step.layer].steps,
                                   .reverse = reverse}}),
                          dims);
+}
+
+// A stream's state starts at 0. A delay of the number 1 tells the first step from the others, and the first
+// step reads the constant instead of the state. That is exact, even for a start that is large or infinite.
+std::pair<Rows, Rows> LayerBuilder::state_from_constant(const Rows& start, const Rows& step, bool reverse) {
+  const std::size_t steps = layers_[step.layer].steps;
+  if (reverse || steps != layers_[0].steps) {
+    const Rows state = state_from(start, steps, reverse);
+    return {state, state};
+  }
+  if (started_ == none) {
+    const Rows any_value = take(stored_in_order(0, {layers_[0].shape.size()}), 0, {0});
+    started_ = delayed(materialize(filled(any_value, 1)).layer, 1);
+  }
+  const Rows state = zero_state(step, start.dims, false);
+  return {state, combine("a ? b : c", {stored_in_order(started_, {}), state, start})};
 }
 
 void LayerBuilder::remember(const Rows& state, const Rows& next) {

@@ -24,6 +24,7 @@ class Stream:
         self._native = _native.Stream(network, self._count, usable_device(device), flush_denormals)
         self._inputs, self._outputs, self._state_size = self._native.sizes()
         self._dtype = dtype
+        self._is_sequence = network.steps()[0] > 0
         # The engine runs without the GIL, and a stream is for one thread at a time.
         self._lock = threading.Lock()
         self._step_work = self._count * network.row_work(False) / max(1, network.steps()[0])
@@ -42,7 +43,10 @@ class Stream:
         steps = _arrays.converted(_arrays.numeric(x, "the inputs"), self._dtype, "the inputs")
         if steps.ndim < 2 or steps.shape != (*self._streams, steps.shape[-2], self._inputs):
             needed = ", ".join(map(str, (*self._streams, "steps", self._inputs)))
-            raise InputError(f"the inputs: the shape is {steps.shape}, but ({needed}) is needed")
+            cause = (
+                "" if self._is_sequence else ": the model's input is no sequence, so a step is a whole row"
+            )
+            raise InputError(f"the inputs: the shape is {steps.shape}, but ({needed}) is needed{cause}")
         outputs = np.empty((*steps.shape[:-1], self._outputs), self._dtype)
         for part in _arrays.parts(steps.shape[-2], self._step_work, self._count * self._inputs):
             # A part of several streams' steps is not in one piece, unless it is all of them.

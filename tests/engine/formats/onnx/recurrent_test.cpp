@@ -1,5 +1,6 @@
 // Recurrent imports, against the builder's cells and against plain arithmetic. tests/onnx_recurrent.py
 // compares every attribute, and Scan and Loop, with ONNX Runtime.
+#include <algorithm>
 #include <cmath>
 
 #include "flatnet/stream.hpp"
@@ -100,6 +101,33 @@ TEST_CASE("an imported recurrent model streams, from windows or with its states 
   const Network three = imported_graph(with_explicit_state("GRU", 3), fed);
   check_each(streamed(three, x, 18), expected, 1e-5);
   CHECK(three.flat().weights == one.flat().weights);
+}
+
+TEST_CASE("an imported cell streams from a constant first state") {
+  // The start is so large that a state which held the difference from it would lose the later values.
+  const Values x = wavy(12, 0), start{0.5, -1e7, 0.25};
+  const auto started = [&](std::int64_t steps) {
+    Graph graph({any, steps, 2});
+    const std::string rows = graph("Gather", {graph("Shape", {"x"}), graph.integers({0})});
+    const std::string repeats =
+        graph("Concat", {graph.integers({1}), rows, graph.integers({1})}, {{"axis", whole(0)}});
+    const std::string h = graph("Tile", {graph.reals({1, 1, 3}, start), repeats});
+    add_cell(graph, "RNN", permute_axes(graph, "x", {1, 0, 2}), h);
+    return graph;
+  };
+  Values row = x;
+  row.insert(row.end(), start.begin(), start.end());
+  Values expected = with_explicit_state("RNN", 6).outputs(row);
+  expected.resize(18);
+  check_each(started(6).outputs(x), expected, 1e-5);
+  check_each(streamed(started(2).network(), x, 18), expected, 1e-5);
+}
+
+TEST_CASE("a sequence of length 0 ends with a state of 0") {
+  Graph graph = with_explicit_state("GRU", 2);
+  graph.model.inputs.push_back({"lengths", Type::integer, {any}});
+  std::ranges::find(graph.model.nodes, "GRU", &onnx::Node::op)->inputs[4] = "lengths";
+  check_equal(graph.outputs({1, 2, 3, 4, 0.5, 0.6, 0.7, 0}), Values(9));
 }
 
 TEST_CASE("a recurrent operator may have several sequences in each row") {

@@ -1,5 +1,6 @@
 #include "network/step_network.hpp"
 
+#include <algorithm>
 #include <numeric>
 
 #include "core/fail.hpp"
@@ -8,16 +9,12 @@
 namespace flatnet {
 namespace {
 
-/// Returns why a layer cannot be streamed, or nothing if it can. After `last_step` a stream gives what the
-/// window would give if it ended at the present step.
-std::string obstacle_to_streaming(const FlatNetwork& network, std::size_t index) {
-  const Layer& layer = network.layers[index];
-  const auto is_plain = [&](std::size_t source) { return network.layer_shapes[source].steps == 0; };
-  if (layer.kind == LayerKind::last_step && layer.reverse)
-    return "it takes a window's first step, and a stream has no windows";
+  if (layer.kind == LayerKind::last_step && layer.reverse) return "it takes the first step of the window";
   if (type_of(layer.kind).has(Attribute::reverse) && layer.reverse)
     return "it goes through the sequence backwards";
-  if (layer.kind == LayerKind::join_steps) return "it needs the whole sequence";
+  if (layer.kind == LayerKind::join_steps)
+    return "it needs the whole sequence " + use_of_joined_steps(network, index);
+  if (layer.kind == LayerKind::split_steps) return "it spreads one row over the steps of a window";
   const auto plain = std::ranges::find_if(layer.sources, is_plain);
   if (network.layer_shapes[index].steps == 0 || plain == layer.sources.end()) return {};
   if (layer.kind == LayerKind::state)

@@ -62,17 +62,7 @@ class Graph:
     """A few recurrent operators and loops in a row. Between them a value is [steps, rows, width]."""
 
     def __init__(self, seed: int) -> None:
-        self.random = np.random.default_rng(seed)
-        self.declared: int | str = ["rows", "rows", ROWS, 1][self.number(4)]
-        self.rows = 1 if self.declared == 1 else ROWS
-        self.steps, self.width = 2 + self.number(5), 1 + self.number(4)
-        self.nodes: list[onnx.NodeProto] = []
-        self.tensors: list[onnx.TensorProto] = []
-        self.inputs: list[onnx.ValueInfoProto] = []
-        self.feeds: Feeds = {}
-        self.input_axes: list[int] = []
-        self.outputs: dict[str, int] = {}
-        self.names = 0
+        self.begin(seed)
         if self.number(3):
             self.steps = self.steps if self.number(5) else 1
             x = self.node(
@@ -93,6 +83,19 @@ class Graph:
             self.outputs[self.node("ReduceMean", [x], axes=[0], keepdims=0)] = 0
         else:
             self.outputs[x] = 1
+
+    def begin(self, seed: int) -> None:
+        self.random = np.random.default_rng(seed)
+        self.declared: int | str = ["rows", "rows", ROWS, 1][self.number(4)]
+        self.rows = 1 if self.declared == 1 else ROWS
+        self.steps, self.width = 2 + self.number(5), 1 + self.number(4)
+        self.nodes: list[onnx.NodeProto] = []
+        self.tensors: list[onnx.TensorProto] = []
+        self.inputs: list[onnx.ValueInfoProto] = []
+        self.feeds: Feeds = {}
+        self.input_axes: list[int] = []
+        self.outputs: dict[str, int] = {}
+        self.names = 0
 
     def number(self, below: int) -> int:
         return int(self.random.integers(below))

@@ -16,7 +16,7 @@ namespace flatnet {
 
 // NOLINTBEGIN: the library's macros.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Port, name, dims, element, size)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorOrigin, name, dims, axes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TensorOrigin, name, dims, axes, whole, axis, start)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorBlock, name, dims, start, columns, row, offsets)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LayerOrigin, layer, factors, shifts, input_factors,
                                                 input_shifts, gains, shift_gains, offsets, blocks)

@@ -41,7 +41,9 @@ bool fits(const TensorOrigin& tensor, std::size_t count) {
   if (tensor.name.empty()) return true;
   std::vector<std::size_t> axes(tensor.dims.size());
   std::iota(axes.begin(), axes.end(), 0);
-  return size_of(tensor.dims) == count && axes.size() <= 16 &&
+  const bool is_inside = tensor.whole == 0 || (tensor.axis < axes.size() && tensor.start < tensor.whole &&
+                                               tensor.dims[tensor.axis] <= tensor.whole - tensor.start);
+  return is_inside && size_of(tensor.dims) == count && axes.size() <= 16 &&
          (tensor.axes.empty() || std::ranges::is_permutation(tensor.axes, axes));
 }
 
@@ -114,6 +116,52 @@ NamedWeights in_file_order(const TensorOrigin& tensor, const std::vector<double>
   return result;
 }
 
+const TensorOrigin& origin_of(const NamedWeights& tensor, const LayerOrigin& layer) {
+  return tensor.name == layer.factors.name ? layer.factors : layer.shifts;
+}
+
+/// Puts together the tensors whose slices are in several layers. It leaves out one of which the network lacks
+/// a slice, or whose slices disagree.
+std::vector<NamedWeights> tensors_of_slices(const FlatNetwork& network, const Origin& origin) {
+  std::map<std::string, std::vector<std::pair<const TensorOrigin*, std::vector<double>>>> slices;
+  for (const LayerOrigin& layer : origin.layers) {
+    if (layer.factors.whole == 0 && layer.shifts.whole == 0) continue;
+    for (NamedWeights& tensor : tensors_of(network, layer)) {
+      if (const TensorOrigin& own = origin_of(tensor, layer); own.whole > 0)
+        slices[own.name].emplace_back(&own, std::move(tensor.values));
+    }
+  }
+  const auto whole_dims = [](const TensorOrigin& slice) {
+    std::vector<std::size_t> dims = slice.dims;
+    dims[slice.axis] = slice.whole;
+    return dims;
+  };
+  std::vector<NamedWeights> tensors;
+  for (const auto& [name, parts] : slices) {
+    NamedWeights tensor{name, whole_dims(*parts[0].first), {}};
+    std::size_t held = 0;
+    bool are_alike = true;
+    for (const auto& [slice, values] : parts) {
+      held += values.size();
+      are_alike = are_alike && whole_dims(*slice) == tensor.dims;
+    }
+    if (!are_alike || held < size_of(tensor.dims)) continue;
+    tensor.values.resize(size_of(tensor.dims), NAN);
+    for (const auto& [slice, values] : parts) {
+      const std::size_t inner =
+          size_of({slice->dims.begin() + static_cast<std::ptrdiff_t>(slice->axis) + 1, slice->dims.end()});
+      const std::size_t run = slice->dims[slice->axis] * inner;
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        double& place = tensor.values[(i / run * slice->whole + slice->start) * inner + i % run];
+        place = std::isnan(place) || place == values[i] ? values[i] : HUGE_VAL;
+      }
+    }
+    if (std::ranges::all_of(tensor.values, [](double value) { return std::isfinite(value); }))
+      tensors.push_back(std::move(tensor));
+  }
+  return tensors;
+}
+
 }  // namespace
 
 std::vector<double> own_shifts(const Layer& layer, Shape input, std::span<const double> weights,
@@ -180,6 +228,7 @@ std::vector<NamedWeights> Network::named_weights() const {
   if (origin_.inputs.empty())
     fail("the network has no names for its weights, since it was not imported from ONNX");
   std::vector<NamedWeights> all = tensors_of_gates(flat_, origin_);
+  std::ranges::move(tensors_of_slices(flat_, origin_), std::back_inserter(all));
   for (std::size_t index = 1; index < flat_.layers.size(); ++index) {
     const Layer& layer = flat_.layers[index];
     if (weights_of(flat_, index).count == 0) continue;
@@ -194,6 +243,10 @@ std::vector<NamedWeights> Network::named_weights() const {
     }
     for (NamedWeights& tensor : tensors_of(flat_, own)) {
       const auto twin = std::ranges::find(all, tensor.name, &NamedWeights::name);
+      if (origin_of(tensor, own).whole > 0) {
+        is_whole &= twin != all.end();
+        continue;
+      }
       const bool is_usable =
           std::ranges::all_of(tensor.values, [](double value) { return std::isfinite(value); }) &&
           (twin == all.end() || twin->values == tensor.values);

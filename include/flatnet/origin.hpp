@@ -22,6 +22,11 @@ struct TensorOrigin {
   std::string name{};  ///< Empty if there is none.
   std::vector<std::size_t> dims{};
   std::vector<std::size_t> axes{};  ///< The order in which the layer stores the axes, if it differs.
+  /// Unless `whole` is 0, this is only a slice of the named tensor, as the keys' rows are of PyTorch's
+  /// in_proj_weight. The tensor is `whole` long in `axis`, and the slice starts there at `start`.
+  std::size_t whole = 0;
+  std::size_t axis = 0;
+  std::size_t start = 0;
 
   bool operator==(const TensorOrigin&) const = default;
 };

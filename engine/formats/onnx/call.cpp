@@ -1,8 +1,10 @@
 #include "formats/onnx/call.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/fail.hpp"
+#include "formats/onnx/scores.hpp"
 #include "formats/onnx/whole_numbers.hpp"
 
 namespace flatnet::onnx {
@@ -40,8 +42,16 @@ void Call::drop_axes(const Dims& axes) {
       std::ranges::count_if(axes, [&](std::size_t axis) { return axis < rows_axis; }));
 }
 
+bool Call::is_learnt(std::size_t input) const {
+  const Constant* const known = constant_or_null(input);
+  return known != nullptr && context.provenances.contains(node.inputs[input]) && known->values.size() > 1 &&
+         (known->type == Type::f32 || known->type == Type::f64) &&
+         std::ranges::all_of(known->values, [](double value) { return value > -1e3 && std::isfinite(value); });
+}
+
 Dims Call::dims(std::size_t input) const {
   if (is_constant(input)) return constant_or_null(input)->dims;
+  if (const Scores* scores = scores_in(value(input))) return scores->dims;
   const auto* padded = std::get_if<Padded>(&value(input));
   if (padded == nullptr) return rows(input).dims;
   Dims result = padded->inner.dims;
@@ -53,6 +63,7 @@ Dims Call::dims(std::size_t input) const {
 Rows Call::rows(std::size_t input) const {
   if (const auto* padded = std::get_if<Padded>(&value(input))) return pad(builder, *padded);
   if (const auto* x = std::get_if<Rows>(&value(input))) return *x;
+  if (const Scores* scores = scores_in(value(input))) return spelt_out(builder, *scores, budget);
   if (is_constant(input) && has_rows(input)) return as_rows(input);
   if (is_constant(input))
     fail("its input {} must be computed from the model's input", quote(node.inputs[input]));
@@ -69,12 +80,16 @@ Rows Call::as_rows(std::size_t input) const {
   return builder.constant_rows(each->dims, each->values);
 }
 
-Shared Call::for_one_row(const Shared& constant, std::size_t axis) const {
+Shared Call::for_one_row(const Shared& constant, std::size_t axis, std::size_t length) const {
   const Dims& dims = constant->dims;
-  if (context.batch < 2 || constant->per_row || axis >= dims.size() || dims[axis] != context.batch)
+  if (context.batch < 2 || constant->per_row || axis >= dims.size() ||
+      dims[axis] != saturating_product({context.batch, length}) || (length > 1 && rows_outer > 1))
     return constant;
-  Constant first = take(*constant, axis, {0}, budget);
-  if (broadcast(first, dims, budget).values != constant->values) return constant;
+  Constant first = take(*constant, axis, in_order(length), budget);
+  Dims places = in_order(budget.spend(dims[axis]));
+  for (std::size_t& place : places) place %= length;
+  if (take(first, axis, places, budget).values != constant->values) return constant;
+  first.origin = {};
   first.per_row = true;
   return share(std::move(first));
 }
@@ -149,6 +164,13 @@ void Call::check_broadcast(const Rows& x, const Dims& dims) const {
   if (dims.size() > x.rank()) mixes_rows();
   if (x.rank() > 0 && with_rank(dims, x.rank())[rows_axis] != 1)
     fail("it has a different constant for each row");
+}
+
+std::optional<Call> producer_call(const std::optional<Call>& reader, std::size_t input, std::string_view op) {
+  if (!reader || !reader->has(input)) return std::nullopt;
+  const Node* const node = reader->context.producer_of(reader->node.inputs[input]);
+  if (node == nullptr || node->op != op) return std::nullopt;
+  return Call{reader->context, *node};
 }
 
 std::string quoted_names(const std::vector<Port>& ports) {

@@ -56,8 +56,10 @@ struct Exactness {
 };
 
 using Shared = std::shared_ptr<const Constant>;
+struct Scores;
+using SharedScores = std::shared_ptr<const Scores>;
 /// What a name in the graph stands for during an import.
-using Value = std::variant<Shared, Rows, Padded, Label, Failure>;
+using Value = std::variant<Shared, Rows, Padded, Label, Failure, SharedScores>;
 
 /// Returns null if the value is not a constant.
 inline const Constant* constant_in(const Value& value) {
@@ -96,7 +98,8 @@ struct Context {
   std::map<std::string, ElementType, std::less<>> element_types{};
   /// The place of the rows in each value that does not start with them.
   std::map<std::string, RowsPlace, std::less<>> rows_places{};
-  std::vector<std::size_t> pair_products{};  ///< The layers that multiply two computed tensors.
+  std::set<std::string> score_products{};  ///< As `find_score_products` gives them.
+  bool has_attended = false;               ///< The import has got past the second product of some attention.
   std::map<std::string, Exactness, std::less<>> exactness{};
   /// For each constant that is computed from parameters, which those are.
   std::map<std::string, Provenance, std::less<>> provenances{};
@@ -152,6 +155,9 @@ struct Call {
   [[nodiscard]] bool is_fixed(std::size_t input) const {
     return !context.trainable.contains(node.inputs[input]);
   }
+  /// Whether an input is a tensor of parameters. A file may not tell that from a mask, so one with values far
+  /// below 0 does not count.
+  [[nodiscard]] bool is_learnt(std::size_t input) const;
   [[nodiscard]] Dims dims(std::size_t input) const;
   [[nodiscard]] Rows rows(std::size_t input) const;
   /// Like `rows`, but it also accepts a constant that is the same for every row.
@@ -184,12 +190,14 @@ struct Call {
   /// Throws if working along this axis would mix rows.
   void keep_rows_apart(const Rows& x, std::size_t axis) const;
   /// Returns one row's part of a constant, if the batch size is fixed and each row's part is the same.
-  /// Otherwise it returns the constant itself.
-  [[nodiscard]] Shared for_one_row(const Shared& constant, std::size_t axis = 0) const;
+  /// Otherwise it returns the constant itself. A row has `length` places of the axis.
+  [[nodiscard]] Shared for_one_row(const Shared& constant, std::size_t axis = 0, std::size_t length = 1) const;
   /// Throws if broadcasting `x` with a constant of this shape would treat rows differently.
   void check_broadcast(const Rows& x, const Dims& dims) const;
 };
 
+/// Returns the node that computed an input of `reader`, if its operator is `op`.
+std::optional<Call> producer_call(const std::optional<Call>& reader, std::size_t input, std::string_view op);
 std::string quoted_names(const std::vector<Port>& ports);
 /// Throws an error that names the node.
 [[noreturn]] void decline(const Node& node, std::string_view cause);
@@ -219,6 +227,7 @@ void add_products(Operators& operators);
 void add_index_operators(Operators& operators);
 void add_ml_operators(Operators& operators);
 void add_recurrent_operators(Operators& operators);
+void add_attention_operator(Operators& operators);
 
 /// Imports a node, and gives its results their names. An error names the node.
 void import_or_decline(Context& context, const Node& node, const Operators& operators);
@@ -251,6 +260,10 @@ void note_parameter_uses(const Call& call, std::size_t first_layer);
 /// Fills in the context's `trainable`, `before_steps` and `before_outputs`.
 void trace_values(Context& context, const std::vector<const Node*>& nodes);
 
+/// Returns the results of the Attention nodes, and of the products of two computed tensors that reach another
+/// such product through a softmax.
+std::set<std::string> find_score_products(const Model& model, const std::vector<const Node*>& nodes);
+
 /// Returns the graph's outputs joined in one row, and adds a port for each. A classifier's label is left out
 /// if it follows from the scores.
 Rows outputs_side_by_side(Context& context, std::vector<flatnet::Port>& ports);
@@ -268,5 +281,7 @@ Value gather_at_computed_places(Call& call);
 
 /// Returns the result of a Div node, if it ends a layer normalisation that is written out in simple nodes.
 std::optional<Rows> written_out_layer_norm(const Call& call);
+/// Does the same for a Mul node and the form that Keras writes.
+std::optional<Rows> keras_layer_norm(const Call& call);
 
 }  // namespace flatnet::onnx

@@ -141,6 +141,26 @@ Constant reshaped(Constant source, Dims dims) {
   return source;
 }
 
+Dims stored_dims(const TensorOrigin& origin) {
+  return origin.axes.empty() ? origin.dims : permuted(origin.dims, origin.axes);
+}
+
+TensorOrigin sliced(TensorOrigin origin, std::size_t stored_axis, std::size_t start, std::size_t length) {
+  const std::size_t axis = origin.axes.empty() ? stored_axis : origin.axes[stored_axis];
+  if (length == origin.dims[axis]) return origin;
+  if (origin.whole > 0 && origin.axis != axis) return {};
+  if (origin.whole == 0) origin.whole = origin.dims[axis];
+  origin.axis = axis;
+  origin.start += start;
+  origin.dims[axis] = length;
+  return origin;
+}
+
+bool is_run(const Dims& places) {
+  const auto jumps = [](std::size_t place, std::size_t next) { return next != place + 1; };
+  return !places.empty() && std::ranges::adjacent_find(places, jumps) == places.end();
+}
+
 bool is_uniform(const std::vector<double>& values) {
   return !values.empty() && std::ranges::count(values, values[0]) == std::ssize(values);
 }
@@ -216,7 +236,7 @@ Constant transpose(Constant source, const Dims& axes, Budget& budget) {
   TensorOrigin origin = source.origin;
   const Dims before = origin.axes.empty() ? in_order(origin.dims.size()) : origin.axes;
   // After a reshape, the file's axes are no longer those that move.
-  if (permuted(origin.dims, before) == source.dims) {
+  if (stored_dims(origin) == source.dims) {
     origin.axes = permuted(before, axes);
   } else {
     origin = {};
@@ -245,6 +265,8 @@ Constant take(const Constant& source, std::size_t axis, const Dims& indices, Bud
         append(result, source, (outer * source.dims[axis] + index) * inner + i);
     }
   }
+  if (!source.origin.name.empty() && stored_dims(source.origin) == source.dims && is_run(indices))
+    result.origin = sliced(source.origin, axis, indices[0], indices.size());
   return result;
 }
 

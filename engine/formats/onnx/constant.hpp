@@ -32,7 +32,7 @@ struct Constant {
   bool per_row = false;              ///< The constant is repeated for each row, along the batch axis.
   std::int64_t code = 0;             ///< ONNX's code for the type, if the file or a cast gave one.
   std::vector<bool> plus_row{};      ///< Empty, or whether each value is to have its row's index added.
-  TensorOrigin origin{};  ///< Set while this is still one of the file's tensors, perhaps transposed.
+  TensorOrigin origin{};  ///< Set while this is still one of the file's tensors, perhaps transposed or sliced.
 
   [[nodiscard]] bool numbers_rows(std::size_t index) const { return !plus_row.empty() && plus_row[index]; }
   [[nodiscard]] bool counts_rows(std::size_t index) const { return !by_rows.empty() && by_rows[index]; }
@@ -47,6 +47,12 @@ Constant list(std::vector<double> values, Type type = Type::integer);
 Constant text(std::string value);
 /// Returns the same values with other dims, which the caller has checked.
 Constant reshaped(Constant source, Dims dims);
+Dims stored_dims(const TensorOrigin& origin);
+/// Returns the origin of `length` neighbouring places along an axis of a tensor as it is stored. It is empty
+/// if the tensor is already a slice along another axis.
+TensorOrigin sliced(TensorOrigin origin, std::size_t stored_axis, std::size_t start, std::size_t length);
+/// Whether there are places, and each is the one after that before it.
+bool is_run(const Dims& places);
 /// Whether there are values, and all of them are equal. NaN equals nothing.
 bool is_uniform(const std::vector<double>& values);
 

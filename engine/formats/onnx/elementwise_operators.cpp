@@ -115,7 +115,7 @@ bool counts_rows(const Rule& rule, const std::array<double, 3>& values, const st
   if (rule.op == "Where" && !a) return values[0] != 0 ? b : c;
   if (rule.op == "Mul" && a != b) return true;
   if (rule.op == "Div" && a && std::fmod(values[0], values[1]) == 0) return !b;
-  if (rule.op == "Abs") return true;
+  if (rule.op == "Abs" || (rule.op == "Max" && a && b)) return true;
   if (rule.op == "Equal" && (a == b || values[0] * values[1] < 0)) return false;
   fail("it computes with the count of rows");
 }
@@ -230,6 +230,13 @@ std::optional<Rows> with_list(const Call& call, const std::string& op, const Row
   return std::nullopt;
 }
 
+/// Whether the node adds an input that has a parameter for each token and feature. A scaler would train a
+/// factor for each too, and could not work on a sequence.
+bool adds_learnt_positions(const Call& call, const Rows& x, const Constant& list, std::size_t input) {
+  return call.node.op == "Add" && call.builder.has_attention() && call.is_learnt(input) && !list.per_row &&
+         with_rank(list.dims, x.rank()) == x.dims && x.long_axes(x.order).size() > 1;
+}
+
 /// Returns the result as a layer of several operands. Constants among them become frozen layers.
 Rows as_layer(const Call& call, const Rule& rule, const Operands& operands, const Rows& like) {
   std::vector<Rows> all;
@@ -271,6 +278,8 @@ Value apply(const Call& call, const Rule& rule, Operands operands) {
     return call.builder.broadcast(*result, dims);
   }
   if (list != nullptr) {
+    if (adds_learnt_positions(call, x, *list, varying == operands.begin() ? 1 : 0))
+      return call.builder.combine("a + b", {x, call.builder.learnt(*list)});
     if (const auto result = with_list(call, rule.op, x, *list, varying != operands.begin())) return *result;
   }
   return call.builder.broadcast(as_layer(call, rule, operands, x), dims);
@@ -299,6 +308,8 @@ Value apply_rule(Call& call, Rule rule) {
     rule.formula = "a / b < 0 ? -floor(-a / b) : floor(a / b)";
   } else if (rule.op == "Div" && call.rows_axis == 0) {
     if (const auto normalised = written_out_layer_norm(call)) return *normalised;
+  } else if (rule.op == "Mul" && call.rows_axis == 0) {
+    if (const auto normalised = keras_layer_norm(call)) return *normalised;
   }
   Operands operands;
   for (std::size_t input = 0; input < rule.operands; ++input) operands.push_back(operand(call, input));

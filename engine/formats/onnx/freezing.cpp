@@ -9,8 +9,19 @@
 namespace flatnet::onnx {
 namespace {
 
-/// For each tensor, the `ParameterUse::place`s at which it becomes weights.
-using Places = std::map<std::string, std::set<std::size_t>>;
+/// For each tensor, the `ParameterUse::place`s at which it becomes weights, and the slice that each takes.
+using Places = std::map<std::string, std::map<std::size_t, TensorOrigin>>;
+
+bool overlap(const TensorOrigin& a, const TensorOrigin& b) {
+  return a.whole == 0 || b.whole == 0 || a.name != b.name || a.axis != b.axis ||
+         (a.start < b.start + b.dims[b.axis] && b.start < a.start + a.dims[a.axis]);
+}
+
+/// Whether some of the values that a place takes of a tensor are also taken at another.
+bool is_shared(const Places::mapped_type& places, std::size_t place) {
+  return std::ranges::any_of(
+      places, [&](const auto& other) { return other.first != place && overlap(other.second, places.at(place)); });
+}
 
 /// Returns why training cannot treat a use as free weights, or "" if it can.
 std::string obstacle_in(const ParameterUse& use, const Places& places, const FileParameters& parameters) {
@@ -21,7 +32,7 @@ std::string obstacle_in(const ParameterUse& use, const Places& places, const Fil
   if (use.kind == absorbed || parameters.maybe_merged.contains(use.tensor)) return {};
   if (parameters.read_as_fixed.contains(use.tensor))
     return fmt::format("a constant is worked out from its tensor {}", name);
-  if (places.at(use.tensor).size() > 1)
+  if (is_shared(places.at(use.tensor), use.place))
     return fmt::format("it shares {} with a layer that is not just like it", name);
   return {};
 }
@@ -46,8 +57,8 @@ std::vector<std::string> freeze_what_cannot_train(PendingLayers& layers, const F
   Places places;
   for (const PendingLayer& each : layers) {
     for (const ParameterUse& use : each.uses) {
-      std::set<std::size_t>& own = places[use.tensor];
-      if (use.kind != ParameterUse::Kind::absorbed) own.insert(use.place);
+      auto& own = places[use.tensor];
+      if (use.kind != ParameterUse::Kind::absorbed) own.emplace(use.place, use.slice);
     }
   }
   std::vector<std::string> notes;
@@ -72,7 +83,7 @@ std::vector<std::string> freeze_what_cannot_train(PendingLayers& layers, const F
     if (found == places.end() && parameters.declared.contains(tensor))
       notes.push_back(fmt::format("the parameter {} has become a constant, which training does not change",
                                   quote(tensor)));
-    if (found != places.end() && found->second.size() > 1 && parameters.maybe_merged.contains(tensor))
+    if (found != places.end() && parameters.maybe_merged.contains(tensor) && std::ranges::any_of(found->second, [&](const auto& each) { return is_shared(found->second, each.first); }))
       notes.push_back(
           fmt::format("the uses of {} train apart, since its values are all equal, as in tensors that an "
                       "exporter has merged",

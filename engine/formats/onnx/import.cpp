@@ -7,7 +7,8 @@
 // 3. Translate. This file hands each node, as a `Call`, to its operator in one of the `_operators.cpp` files,
 //    `products.cpp`, `reductions.cpp` or `loops.cpp`. The operator folds constant inputs (`constant.cpp`), or
 //    adds pending layers through the `LayerBuilder`. Around each call, `whole_numbers.cpp` keeps integers
-//    exact and `parameters.cpp` records which of the file's parameters each layer holds.
+//    exact and `parameters.cpp` records which of the file's parameters each layer holds. The nodes
+//    inside attention add no layers one by one: `scores.cpp` gathers them into one.
 // 4. Join. `outputs.cpp` puts the graph's outputs side by side in one row.
 // 5. Simplify. `simplify.cpp` folds the pending layers together, `weight_origins.cpp` follows the file's
 //    tensors through those folds, and `freezing.cpp` freezes the layers that cannot be trained safely.
@@ -20,6 +21,7 @@
 #include "formats/model_file.hpp"
 #include "formats/onnx/inputs.hpp"
 #include "formats/onnx/onnx.hpp"
+#include "formats/onnx/scores.hpp"
 #include "formats/onnx/whole_numbers.hpp"
 
 namespace flatnet::onnx {
@@ -30,7 +32,7 @@ constexpr std::size_t most_nodes = 64 * limits::layers;
 Operators all_operators() {
   Operators operators;
   for (const auto add : {add_elementwise_operators, add_shape_operators, add_layer_operators, add_products,
-                         add_index_operators, add_reductions, add_ml_operators, add_recurrent_operators})
+                         add_index_operators, add_reductions, add_ml_operators, add_recurrent_operators, add_attention_operator})
     add(operators);
   return operators;
 }
@@ -171,7 +173,8 @@ void import_node(Call& call, const Operators& operators) {
   const std::size_t first_layer = call.builder.size();
   call.rows_outer = rows_outer_of(call);
   check_whole_operands(call);
-  Value first = operators.at(node.op)(call);
+  std::optional<Scores> scores = follow_scores(call);
+  Value first = scores ? share(std::move(*scores)) : operators.at(node.op)(call);
   for (std::size_t input = 0; input < node.inputs.size(); ++input) {
     if (context.rows_places.contains(node.inputs[input]) && !call.followed.contains(input)) mixes_rows();
   }
@@ -254,17 +257,27 @@ std::vector<const Node*> with_bodies(const std::vector<const Node*>& nodes) {
   return all;
 }
 
-Network import_network(std::string bytes, const WeightFolder& folder, const LoadOptions& options) {
+/// One way to read a parsed file, and how far the import got with it.
+struct Reading {
   Budget budget;
-  Model model = parse_model(std::move(bytes), folder, budget);
-  const bool has_several = model.outputs.size() > 1;
+  std::set<std::string> score_products;
+  bool is_part = false;       ///< Only some of the file's outputs are wanted.
+  bool tokens_first = false;  ///< The inputs are [tokens, rows, features].
+  bool has_attended = false;
+};
+
+/// Translates the needed nodes. It consumes the model's inputs and initialisers.
+Network translate(Model& model, const std::vector<const Node*>& nodes, const LoadOptions& options,
+                  Reading& reading) {
   const Operators operators = all_operators();
-  const std::vector<const Node*> nodes = needed_nodes(model, options, operators);
+  Budget budget = reading.budget;
   const std::vector<const Node*> all_nodes = with_bodies(nodes);
   const DType precision = precision_of(model, all_nodes);
-  Inputs inputs(model, nodes, options);
+  const bool has_attention = !reading.score_products.empty();
+  Inputs inputs(model, nodes, options, has_attention, reading.tokens_first);
   Origin origin{.tensors = model.weight_names()};
-  Context context{model, budget, {inputs.shape(), precision, budget}, inputs.batch()};
+  Context context{model, budget, {inputs.shape(), precision, budget, has_attention}, inputs.batch()};
+  context.score_products = reading.score_products;
 
   for (const Node* node : all_nodes) {
     for (const std::string& input : node->inputs) ++context.readers[input];
@@ -279,16 +292,67 @@ Network import_network(std::string bytes, const WeightFolder& folder, const Load
     context.values[name] = share(std::move(constant));
   }
   origin.inputs = inputs.bind(context);
-  for (const Node* node : nodes) import_or_decline(context, *node, operators);
+  for (const Node* node : nodes) {
+    import_or_decline(context, *node, operators);
+    reading.has_attended = context.has_attended;
+  }
   inputs.feed_states_back(context);
   const Rows output = outputs_side_by_side(context, origin.outputs);
   context.values.clear();
   Network network = context.builder.finish(output, std::move(origin), context.file_parameters);
   forget_tensors_read_elsewhere(network, all_nodes);
-  network.set_labels(labels_of(context, network, !options.outputs.empty() && has_several));
+  network.set_labels(labels_of(context, network, reading.is_part));
   if (model.metadata.contains(unknowns_key))
     network.set_unknowns(unknowns_from_json(model.metadata.at(unknowns_key)));
   return network;
+}
+
+/// PyTorch's attention takes [tokens, rows, features] unless it is told otherwise, and a file does not say
+/// which it has. Attention along the rows is declined, so the reading that imports is the right one.
+Network translate_either_way(Model& model, const std::vector<const Node*>& nodes, const LoadOptions& options,
+                             Reading reading) {
+  if (reading.score_products.empty() || !may_start_with_tokens(model, options))
+    return translate(model, nodes, options, reading);
+  Model spare = model;
+  try {
+    return translate(model, nodes, options, reading);
+  } catch (const Error& first) {
+    if (reading.has_attended) throw;
+    reading.tokens_first = true;
+    try {
+      return translate(spare, nodes, options, reading);
+    } catch (const Error&) {
+      if (reading.has_attended) throw;
+      throw Error(first.what());
+    }
+  }
+}
+
+/// Returns the end of an error's message, which names the family of models that the inputs suggest if that is
+/// out of flatnet's scope.
+std::string scope_note(const std::vector<Port>& inputs) {
+  for (const Port& input : inputs) {
+    if (input.name.starts_with("past_") || input.name == "input_ids")
+      return "; it seems to be a language model, and flatnet does not run those";
+    if (input.type == Type::integer && input.name.find("edge") != std::string::npos)
+      return "; it seems to be a graph network, and flatnet does not run those";
+  }
+  return "";
+}
+
+Network import_network(std::string bytes, const WeightFolder& folder, const LoadOptions& options) {
+  Budget budget;
+  Model model = parse_model(std::move(bytes), folder, budget);
+  const bool is_part = !options.outputs.empty() && model.outputs.size() > 1;
+  const std::string note = scope_note(model.inputs);
+  try {
+    const std::vector<const Node*> nodes = needed_nodes(model, options, all_operators());
+    return translate_either_way(model, nodes, options,
+                                {budget, find_score_products(model, with_bodies(nodes)), is_part});
+  } catch (const Error& error) {
+    if (note.empty()) throw;
+    fail("{}{}", error.what(), note);
+  }
 }
 
 }  // namespace

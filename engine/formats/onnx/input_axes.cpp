@@ -1,5 +1,6 @@
 // Guesses which axes of a graph's inputs are the rows and the steps. A file does not say so, and a recurrent
 // model's input may be [rows, steps, values], [steps, rows, values] or a state of [layers, rows, values].
+// The tokens of a set or a transformer are steps too.
 #include <algorithm>
 
 #include "formats/onnx/inputs.hpp"
@@ -19,12 +20,16 @@ class AxisFollower {
  public:
   explicit AxisFollower(const Model& model) {
     for (const Port& input : model.inputs) trails_[input.name] = {input.name, in_order(input.dims.size())};
+    for (const Port& input : model.inputs) {
+      if (input.dims.size() == 3) token_widths_[input.name] = static_cast<double>(input.dims[2]);
+    }
     for (const auto& [name, tensor] : model.initializers) constants_[name] = &tensor;
   }
 
   void follow(const Node& node) {
     if (node.op == "Constant" && !node.attributes.empty())
       constants_[node.outputs[0]] = &node.attributes.begin()->second;
+    note_tokens(node);
     if (is_recurrent(node.op)) {
       const std::size_t rows = first_number(node, "layout") != 0 ? 0 : 1;
       note(node, 0, rows, 1 - rows);
@@ -37,6 +42,7 @@ class AxisFollower {
   }
 
   std::map<std::string, InputAxes> found;
+  std::set<std::string> with_tokens;
 
  private:
   static double first_number(const Node& node, const char* attribute) {
@@ -68,6 +74,18 @@ class AxisFollower {
       return axis < trail->axes.size() ? trail->axes[axis] : none;
     };
     found.try_emplace(trail->input, InputAxes{source(rows), source(time)});
+  }
+
+  /// tf2onnx merges the tokens with the rows before a product.
+  void note_tokens(const Node& node) {
+    const Trail* const trail = trail_of(node, 0);
+    if (trail == nullptr || !token_widths_.contains(trail->input) || trail->axes.size() != 3 ||
+        trail->axes[2] != 2)
+      return;
+    const Constant* const shape = node.op == "Reshape" ? constant_of(node, 1) : nullptr;
+    if (is_among(node.op, {"Attention", "Einsum", "MatMul"}) ||
+        (shape != nullptr && shape->values == std::vector{-1.0, token_widths_.at(trail->input)}))
+      with_tokens.insert(trail->input);
   }
 
   /// A step of more than one axis is taken to start with the rows.
@@ -135,6 +153,7 @@ class AxisFollower {
 
   std::map<std::string, Trail> trails_;
   std::map<std::string, const Constant*> constants_;
+  std::map<std::string, double> token_widths_;  ///< The last size of each input of three axes.
 };
 
 }  // namespace
@@ -142,6 +161,7 @@ class AxisFollower {
 std::map<std::string, InputAxes> guess_input_axes(const Model& model, const std::vector<const Node*>& nodes) {
   AxisFollower follower(model);
   for (const Node* node : nodes) follower.follow(*node);
+  for (const std::string& name : follower.with_tokens) follower.found[name].has_tokens = true;
   return std::move(follower.found);
 }
 

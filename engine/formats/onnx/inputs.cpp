@@ -77,8 +77,14 @@ void name_input(Context& context, const Port& port, Value value, std::size_t row
 
 }  // namespace
 
-Inputs::Inputs(Model& model, const std::vector<const Node*>& nodes, const LoadOptions& options)
-    : options_(options) {
+bool may_start_with_tokens(const Model& model, const LoadOptions& options) {
+  if (model.inputs.empty() || model.inputs[0].dims.size() < 2) return false;
+  const Port& first = model.inputs[0];
+  return first.dims[0] == Port::any_size ? options.shapes.contains(first.name) : first.dims[0] > 1;
+}
+
+Inputs::Inputs(Model& model, const std::vector<const Node*>& nodes, const LoadOptions& options, bool has_attention, bool tokens_first)
+    : options_(options), has_attention_(has_attention) {
   const auto check_names = [&](const char* option, const auto& map) {
     for (const auto& [name, value] : map) {
       if (std::ranges::count(model.inputs, name, &Port::name) == 0)
@@ -92,15 +98,18 @@ Inputs::Inputs(Model& model, const std::vector<const Node*>& nodes, const LoadOp
   check_names("constants", options.constants);
   is_recurrent_ =
       std::ranges::any_of(nodes, [](const Node* node) { return is_recurrent(node->op) || node->body; });
-  std::map<std::string, InputAxes> axes;
-  if (is_recurrent_) axes = guess_input_axes(model, nodes);
+  std::map<std::string, InputAxes> axes = guess_input_axes(model, nodes);
   for (Port& port : model.inputs) {
+    InputAxes& own = axes[port.name];
+    if (tokens_first && (port.dims.size() == 3 || &port == model.inputs.data())) own.rows = 1;
+    if (own.has_tokens && own.time == none && (own.rows < 2 || own.rows == none))
+      own.time = own.rows == 1 ? 0 : 1;
     if (options.constants.contains(port.name)) {
       constants_.push_back(port);
       continue;
     }
     if (!options.shapes.contains(port.name)) fix_open_width(port, model, nodes);
-    (options.state.contains(port.name) ? states_ : row_).push_back({port, axes[port.name]});
+    (options.state.contains(port.name) ? states_ : row_).push_back({port, own});
   }
   if (row_.empty())
     fail("it has no input{}", model.inputs.empty() ? "" : " besides its states and constants");
@@ -134,7 +143,7 @@ void Inputs::find_rows(Input& input, bool leads) {
   } else {
     const std::int64_t size = batch_ == 0 ? Port::any_size : static_cast<std::int64_t>(batch_);
     if (axis == none || size_of(axis) != size) axis = port.dims.empty() ? 0 : first_axis_of_size(port, size);
-    if (axis == none && !(batch_ == 1 && is_fixed && (port.dims.size() == 1 || is_recurrent_)))
+    if (axis == none && !(batch_ == 1 && is_fixed && (port.dims.size() == 1 || is_recurrent_ || has_attention_)))
       fail("its inputs differ in their count of rows");
     if (axis == none) axis = 0;
   }
@@ -142,7 +151,8 @@ void Inputs::find_rows(Input& input, bool leads) {
   input.dims.assign(port.dims.begin(), port.dims.end());
   if (batch_ != 1) input.dims[axis] = 1;
   if (std::ranges::count(input.dims, static_cast<std::size_t>(Port::any_size)) > 0)
-    fail("its input {} has an open size besides that of the rows; fix it with `shapes`", quote(port.name));
+    fail("its input {} has an open size besides that of the rows{}; fix it with `shapes`", quote(port.name),
+         has_attention_ ? ", and flatnet's attention needs a fixed count of tokens" : "");
   count(input.dims);
 }
 

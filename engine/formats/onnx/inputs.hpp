@@ -9,16 +9,20 @@ namespace flatnet::onnx {
 struct InputAxes {
   std::size_t rows = none;
   std::size_t time = none;
+  bool has_tokens = false;  ///< It has three axes, and a product works along the last.
 };
 
 /// Follows the axes of each input through the nodes, by the input's name. The result is only a guess at what
 /// the graph means. The import checks each node whatever the guess is, so a bad one cannot give wrong values.
 std::map<std::string, InputAxes> guess_input_axes(const Model& model, const std::vector<const Node*>& nodes);
 
+/// Whether the first input could be [tokens, rows, features], since its count of tokens would then be known.
+bool may_start_with_tokens(const Model& model, const LoadOptions& options);
+
 class Inputs {
  public:
   /// Leaves among the model's inputs only those that make up the network's input row.
-  Inputs(Model& model, const std::vector<const Node*>& nodes, const LoadOptions& options);
+  Inputs(Model& model, const std::vector<const Node*>& nodes, const LoadOptions& options, bool has_attention, bool tokens_first);
 
   /// The batch size in the file's shapes, or 0 if it is dynamic.
   [[nodiscard]] std::size_t batch() const { return batch_; }
@@ -44,6 +48,7 @@ class Inputs {
   const LoadOptions& options_;
   std::size_t batch_ = 0;
   bool is_recurrent_ = false;
+  bool has_attention_;
   std::vector<Input> row_;
   std::vector<Input> states_;
   std::vector<Port> constants_;

@@ -51,8 +51,8 @@ Rows transpose(const Rows& x, const Dims& axes) {
   return result;
 }
 
-LayerBuilder::LayerBuilder(Shape input, DType precision, Budget& budget)
-    : layers_{{.shape = input.step(), .steps = input.steps}}, precision_(precision), budget_(budget) {
+LayerBuilder::LayerBuilder(Shape input, DType precision, Budget& budget, bool has_attention)
+    : layers_{{.shape = input.step(), .steps = input.steps}}, precision_(precision), budget_(budget), has_attention_(has_attention) {
   check_shape(input);
   graph_.input(0);
 }
@@ -80,16 +80,6 @@ std::size_t LayerBuilder::append(PendingLayer next) {
       std::ranges::any_of(next.layer.sources, [&](std::size_t source) { return follows_product(source); }));
   layers_.push_back(std::move(next));
   return layers_.size() - 1;
-}
-
-bool LayerBuilder::depends(std::size_t layer, std::size_t on) const {
-  std::vector<bool> needed(layers_.size());
-  needed[layer] = true;
-  for (; layer > on; --layer) {
-    for (const std::size_t source : layers_[layer].layer.sources)
-      needed[source] = needed[source] || needed[layer];
-  }
-  return needed[on];
 }
 
 Network LayerBuilder::finish(const Rows& output, Origin origin, const FileParameters& parameters) {
@@ -188,6 +178,7 @@ Rows LayerBuilder::take(const Rows& x, std::size_t axis, const Dims& indices) {
   if (indices.size() == x.dims[axis] && indices == in_order(budget_.spend(indices.size()))) return x;
   if (axis == x.time && indices.size() == 1 && (indices[0] == 0 || indices[0] + 1 == x.dims[axis]))
     return at_end(x.step(), indices[0] == 0);
+  if (const auto part = take_from_token(x, axis, indices)) return *part;
   return along(x, axis, {.kind = LayerKind::select, .places = indices});
 }
 

@@ -1,9 +1,11 @@
 // Builds tensor operations, such as a transpose, a broadcast or a product, out of flatnet's layers.
 #pragma once
 
+#include <array>
 #include <map>
 #include <optional>
 #include <string_view>
+#include <tuple>
 
 #include <set>
 #include "core/basics.hpp"
@@ -50,15 +52,13 @@ struct WeightRole {
 
 class LayerBuilder {
  public:
-  LayerBuilder(Shape input, DType precision, Budget& budget);
+  LayerBuilder(Shape input, DType precision, Budget& budget, bool has_attention);
 
   /// Adds a layer, and returns its index.
   std::size_t append(PendingLayer next);
   [[nodiscard]] const PendingLayer& operator[](std::size_t layer) const { return layers_[layer]; }
   [[nodiscard]] std::size_t size() const { return layers_.size(); }
   void add_use(std::size_t layer, ParameterUse use) { layers_[layer].uses.push_back(std::move(use)); }
-  /// Whether `layer` reads the layer `on`, directly or not.
-  [[nodiscard]] bool depends(std::size_t layer, std::size_t on) const;
   /// Whether the layer is a dense layer or a convolution, or depends on one.
   [[nodiscard]] bool follows_product(std::size_t layer) const { return follows_product_[layer]; }
   [[nodiscard]] DType precision() const { return precision_; }
@@ -97,6 +97,21 @@ class LayerBuilder {
   /// Starts the body of the loop that computes this layer. `none` ends it.
   void set_loop(std::size_t layer) { loop_layer_ = layer; }
 
+  // Tokens, in tokens.cpp.
+  /// Whether the graph has attention. Its tokens are then kept as sequences wherever they can be.
+  [[nodiscard]] bool has_attention() const { return has_attention_; }
+  /// Returns x as a sequence, if it is a list of tokens and `features` is just its last axis.
+  Rows as_tokens(const Rows& x, const Dims& features);
+  /// Returns a tensor of parameters as a computed one. It is a dense layer that reads the number 1.
+  Rows learnt(const Constant& parameter);
+  /// If x's formula only multiplies by a number, this removes the formula and returns that number; else 1.
+  double take_factor(Rows& x) const;
+  /// Multiplies [..., rows, depth] by [..., depth, columns]. Their leading axes must be equal.
+  Rows matmul(Rows a, Rows b);
+  /// Adds an attention layer. Its queries, keys and values, and its result, are [heads, tokens, features].
+  /// The mask is broadcast to [heads, queries, keys].
+  Rows attention(Layer layer, const std::array<Rows, 3>& operands, std::optional<Rows> mask);
+
   // Computing, in arithmetic.cpp.
   expr::Id number(double value, Type type);
   /// Returns `x` with another formula, whose variables are `names`. It is empty if the formula is too long
@@ -133,6 +148,8 @@ class LayerBuilder {
   /// Adds a layer that works along an axis of x, and gives that axis its new length.
   Rows along(Rows x, std::size_t axis, Layer layer);
   Rows arrange_in_slices(const Rows& x, const Dims& order);
+  /// Does the work of `take` within a flat step of a sequence, if x is one.
+  std::optional<Rows> take_from_token(Rows x, std::size_t axis, const Dims& indices);
   Rows to_front(const Rows& x, std::size_t axis);
   Rows reshape_sequence(const Rows& x, const Dims& dims);
   /// If these operands of one rank can be taken a step at a time, replaces each by its step, and returns one
@@ -148,8 +165,11 @@ class LayerBuilder {
   std::size_t loop_layer_ = none;
   /// The layer that joins the steps of each sequence, once there is one.
   std::map<std::size_t, std::size_t> joined_;
+  /// The sequence that has been made of a layer, by the lengths of its stored axes and the steps' axis there.
+  std::map<std::tuple<std::size_t, Dims, std::size_t>, std::size_t> sequences_;
   DType precision_;
   Budget& budget_;
+  bool has_attention_;
   expr::Graph graph_;
   std::vector<TreeSize> tree_sizes_;
   std::set<expr::Id> exact_;

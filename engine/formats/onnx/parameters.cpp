@@ -85,6 +85,7 @@ void follow_provenance(const Call& call, const std::string& name, const Constant
     }
   }
   if (all.tensors.empty()) return;
+  if (result.origin.whole > 0) all.slice = result.origin;
   all.constrained = all.constrained || !takes_each_once(call, result);
   call.context.provenances[name] = std::move(all);
 }
@@ -109,7 +110,7 @@ void note_parameter_uses(const Call& call, std::size_t first_layer) {
         call.builder.add_use(layer, {tensor, place,
                                      provenance->constrained ? constrained
                                      : repeats               ? repeated
-                                                             : direct});
+                                                             : direct, provenance->slice});
     }
     parameters.read.insert(provenance->tensors.begin(), provenance->tensors.end());
     if (!is_weight) parameters.read_as_fixed.insert(provenance->tensors.begin(), provenance->tensors.end());

@@ -7,6 +7,8 @@
 #include <set>
 #include <string>
 
+#include "flatnet/origin.hpp"
+
 namespace flatnet::onnx {
 
 /// The parameters that a constant is computed from.
@@ -15,6 +17,7 @@ struct Provenance {
   /// The constant cannot take arbitrary values: it is softplus(W), say, or W times a mask.
   bool constrained = false;
   std::size_t size = 0;  ///< The constant's count of values.
+  TensorOrigin slice{};  ///< Its `whole` is set if the constant is one slice of a tensor.
 };
 
 /// One place where a parameter becomes weights of a layer.
@@ -29,6 +32,7 @@ struct ParameterUse {
   std::string tensor;
   std::size_t place = 0;  ///< Identifies an input of a node. One node may make several layers.
   Kind kind = Kind::direct;
+  TensorOrigin slice{};  ///< As in `Provenance`.
 };
 
 /// What is known of a file's parameters besides their uses in layers.

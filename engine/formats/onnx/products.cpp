@@ -1,9 +1,10 @@
-// MatMul, Gemm and Einsum. A product with one matrix of weights becomes a dense layer or a convolution. Any
-// other becomes an element-wise product and a sum.
+// MatMul, Gemm and Einsum. A product with one matrix of weights becomes a dense layer or a convolution. A
+// product of two computed matrices becomes a matmul layer, or a part of attention. Any other becomes an
+// element-wise product and a sum.
 #include <algorithm>
 
 #include "core/fail.hpp"
-#include "formats/onnx/call.hpp"
+#include "formats/onnx/scores.hpp"
 
 namespace flatnet::onnx {
 namespace {
@@ -14,7 +15,7 @@ Rows multiply(const Call& call, const Rows& x, std::size_t axis, Constant matrix
   if (axis == call.rows_axis && !call.one_row()) mixes_rows();
   if (matrix.dims[0] != x.dims[axis])
     fail("its weights {} do not fit {} inputs", dims_text(matrix.dims), x.dims[axis]);
-  return call.builder.product(x, axis, std::move(matrix.values),
+  return call.builder.product(call.builder.as_tokens(x, {axis}), axis, std::move(matrix.values),
                               {.fixed = call.is_fixed(weights), .origin = {.factors = matrix.origin}});
 }
 
@@ -33,9 +34,23 @@ struct Factor {
 
   [[nodiscard]] bool is_constant() const { return std::holds_alternative<Shared>(value); }
   [[nodiscard]] const Dims& dims() const {
+    if (const Scores* scores = scores_in(value)) return scores->dims;
     return is_constant() ? std::get<Shared>(value)->dims : std::get<Rows>(value).dims;
   }
   [[nodiscard]] bool has(char letter) const { return letters.find(letter) != std::string::npos; }
+  /// Returns the length of a letter's axis, or 1 if there is none.
+  [[nodiscard]] std::size_t side(char letter) const { return has(letter) ? dims()[letters.find(letter)] : 1; }
+  [[nodiscard]] Dims sides(const std::string& some) const {
+    Dims result;
+    for (const char letter : some) result.push_back(side(letter));
+    return result;
+  }
+  /// Returns its letters that are not among these.
+  [[nodiscard]] std::string letters_but(const std::string& others) const {
+    std::string result = letters;
+    std::erase_if(result, [&](char letter) { return others.find(letter) != std::string::npos; });
+    return result;
+  }
 };
 
 /// Evaluates an Einsum by multiplying its operands from left to right.
@@ -49,6 +64,13 @@ class Contraction {
     for (std::size_t input = 0; input < operands.size(); ++input)
       factors.push_back(factor_of(input, operands[input]));
     if (rows_letter_ != 0) check_rows_stay_apart(factors, result);
+    if (const std::optional<Value> part = as_part_of_attention(factors, result)) {
+      call_.rows_axis = rows_letter_ == 0 ? 0 : result.find(rows_letter_);
+      return *part;
+    }
+    for (Factor& factor : factors) {
+      if (scores_in(factor.value) != nullptr) factor.value = call_.rows(factor.input);
+    }
     std::ranges::partition(factors, [](const Factor& factor) { return !factor.is_constant(); });
     // A letter that only one factor has is summed first, which saves work.
     for (Factor& factor : factors) {
@@ -71,7 +93,8 @@ class Contraction {
  private:
   Factor factor_of(std::size_t input, const std::string& letters) {
     const std::size_t rows_axis = call_.rows_axis_of(input);
-    Factor factor{call_.has_rows(input) ? call_.rows(input) : call_.value(input), letters, input};
+    const bool needs_rows = call_.has_rows(input) && scores_in(call_.value(input)) == nullptr;
+    Factor factor{needs_rows ? call_.rows(input) : call_.value(input), letters, input};
     if (factor.is_constant()) call_.weights(input).require_known();
     if (letters.size() != factor.dims().size()) fail("its equation does not fit its inputs");
     if (std::set(letters.begin(), letters.end()).size() < letters.size()) fail("it takes a diagonal");
@@ -83,14 +106,61 @@ class Contraction {
     return factor;
   }
 
-  void check_rows_stay_apart(const std::vector<Factor>& factors, const std::string& result) const {
-    const std::size_t axis = result.find(rows_letter_);
-    if (axis == std::string::npos) mixes_rows();
-    for (const Factor& factor : factors) {
-      if (factor.is_constant() && factor.has(rows_letter_) &&
-          factor.dims()[factor.letters.find(rows_letter_)] != 1)
-        fail("it has a different constant for each row");
+  /// It also cuts a constant down to one row's part, if an exporter has repeated that for a fixed batch.
+  void check_rows_stay_apart(std::vector<Factor>& factors, const std::string& result) const {
+    if (result.find(rows_letter_) == std::string::npos) mixes_rows();
+    for (Factor& factor : factors) {
+      if (!factor.is_constant() || factor.side(rows_letter_) == 1) continue;
+      const Shared own =
+          call_.for_one_row(std::get<Shared>(factor.value), factor.letters.find(rows_letter_), rows_share_);
+      if (!own->per_row) fail("it has a different constant for each row");
+      factor.value = own;
     }
+  }
+
+  /// Returns the product as scores, if it is the first of attention, or as attention's result.
+  std::optional<Value> as_part_of_attention(const std::vector<Factor>& factors, const std::string& result) {
+    if (factors.size() != 2 || std::set(result.begin(), result.end()).size() < result.size())
+      return std::nullopt;
+    for (std::size_t first = 0; first < 2; ++first) {
+      const Factor& a = factors[first];
+      const Factor& b = factors[1 - first];
+      if (!std::holds_alternative<Rows>(b.value)) continue;
+      if (const Scores* weights = scores_in(a.value)) return weighted(a, *weights, b, result);
+      if (a.is_constant() || !call_.context.score_products.contains(call_.node.outputs[0])) continue;
+      if (std::optional<Value> scores = as_scores(a, b, result)) return scores;
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Value> as_scores(const Factor& queries, const Factor& keys, const std::string& result) {
+    const std::string depth = queries.letters_but(result);
+    if (result.size() < 2 || depth.size() != 1 || keys.letters_but(result) != depth ||
+        queries.sides(depth) != keys.sides(depth) || call_.type_of_input(0).type == Type::integer)
+      return std::nullopt;
+    const std::string heads = result.substr(0, result.size() - 2);
+    const char query = result[heads.size()];
+    const char key = result.back();
+    const auto is_known = [&](char letter) { return queries.has(letter) || keys.has(letter); };
+    if (queries.has(key) || keys.has(query) || !std::ranges::all_of(result, is_known)) return std::nullopt;
+    return share(scores_of(call_.builder, std::get<Rows>(arranged(queries, heads + query + depth)),
+                           std::get<Rows>(arranged(keys, heads + key + depth))));
+  }
+
+  std::optional<Value> weighted(const Factor& own, const Scores& weights, const Factor& values,
+                                const std::string& result) {
+    if (weights.stage < Scores::Stage::weights || !weights.ends_in_tokens()) return std::nullopt;
+    const std::string heads = own.letters.substr(0, own.letters.size() - 2);
+    const char query = own.letters[heads.size()];
+    const char key = own.letters.back();
+    const std::string feature = values.letters_but(own.letters);
+    const std::string letters = heads + query + feature;
+    const auto fits = [&](char head) { return values.side(head) == 1 || values.side(head) == own.side(head); };
+    if (feature.size() != 1 || values.has(query) || values.side(key) != own.side(key) ||
+        !std::ranges::is_permutation(letters, result) || !std::ranges::all_of(heads, fits))
+      return std::nullopt;
+    const Rows all = weigh_values(call_, weights, std::get<Rows>(arranged(values, heads + key + feature)));
+    return arranged({all, letters}, result);
   }
 
   [[nodiscard]] Value reshaped(const Value& value, const Dims& dims) const {
@@ -139,17 +209,12 @@ class Contraction {
     std::string units;
     for (const char letter : x.letters) (weights.has(letter) ? inputs : kept) += letter;
     for (const char letter : weights.letters) units += x.has(letter) ? "" : std::string(1, letter);
-    const auto sides = [](const Factor& factor, const std::string& letters) {
-      Dims dims;
-      for (const char letter : letters) dims.push_back(factor.dims()[factor.letters.find(letter)]);
-      return dims;
-    };
     if (inputs.empty() || inputs.find_first_of(needed) != std::string::npos ||
-        sides(x, inputs) != sides(weights, inputs))
+        x.sides(inputs) != weights.sides(inputs))
       return std::nullopt;
-    Dims dims = sides(x, kept);
-    const Dims unit_dims = sides(weights, units);
-    dims.push_back(count(sides(x, inputs)));
+    Dims dims = x.sides(kept);
+    const Dims unit_dims = weights.sides(units);
+    dims.push_back(count(x.sides(inputs)));
     Constant matrix =
         onnx::reshaped(*constant_in(arranged(weights, inputs + units)), {dims.back(), count(unit_dims)});
     call_.rows_axis = kept.find(rows_letter_);
@@ -160,26 +225,40 @@ class Contraction {
     return Factor{reshaped(result, dims), kept + units};
   }
 
-  /// Throws if x depends on a softmax of a product of two computed tensors. A second such product with x is
-  /// then attention.
-  void check_is_no_attention(const Rows& x) const {
-    for (const std::size_t scores : call_.context.pair_products) {
-      for (std::size_t layer = scores + 1; layer <= x.layer; ++layer) {
-        if (call_.builder[layer].layer.kind == LayerKind::softmax && call_.builder.depends(layer, scores) &&
-            call_.builder.depends(x.layer, layer))
-          fail("it weighs values by attention, which flatnet does not run");
+  /// Returns the product of two computed factors as one layer, if it is of matrices. A product with a vector
+  /// is no larger than its operands, so it is left to fuse with its neighbours.
+  std::optional<Factor> as_matmul(const Factor& a, const Factor& b, const std::string& needed) {
+    std::string batches;
+    std::string rows;
+    std::string depth;
+    for (const char letter : a.letters) {
+      const bool is_kept = needed.find(letter) != std::string::npos;
+      if (a.side(letter) == b.side(letter) && b.has(letter)) {
+        (is_kept ? batches : depth) += letter;
+      } else if (b.side(letter) == 1) {
+        rows += letter;
+      } else if (a.side(letter) != 1) {
+        return std::nullopt;
       }
     }
+    const std::string columns = b.letters_but(batches + rows + depth);
+    if (count(a.sides(rows)) == 1 || count(b.sides(columns)) == 1 || count(a.sides(depth)) == 1)
+      return std::nullopt;
+    const auto as_matrices = [&](const Factor& factor, const std::string& down, const std::string& across) {
+      Dims dims = factor.sides(batches);
+      dims.insert(dims.end(), {count(factor.sides(down)), count(factor.sides(across))});
+      const std::string order = batches + down + across;
+      return std::get<Rows>(reshaped(arranged(factor, order + factor.letters_but(order)), dims));
+    };
+    Dims dims = a.sides(batches + rows);
+    std::ranges::copy(b.sides(columns), std::back_inserter(dims));
+    return Factor{reshaped(call_.builder.matmul(as_matrices(a, rows, depth), as_matrices(b, depth, columns)), dims),
+                  batches + rows + columns};
   }
 
   Value elementwise_product(const Value& a, const Value& b, bool fixed) {
     LayerBuilder& builder = call_.builder;
-    if (const auto* other = std::get_if<Rows>(&b)) {
-      for (const Rows* x : {&std::get<Rows>(a), other}) check_is_no_attention(*x);
-      Rows result = builder.combine("a * b", {std::get<Rows>(a), *other});
-      call_.context.pair_products.push_back(result.layer);
-      return result;
-    }
+    if (const auto* other = std::get_if<Rows>(&b)) return builder.combine("a * b", {std::get<Rows>(a), *other});
     const Constant& factors = *std::get<Shared>(b);
     if (const auto* x = std::get_if<Rows>(&a))
       return builder.scale(*x, factors.dims, affines_of(factors, times), {.folds = true, .fixed = fixed});
@@ -193,6 +272,9 @@ class Contraction {
   Factor product(const Factor& a, const Factor& b, const std::string& needed) {
     if (!a.is_constant() && b.is_constant()) {
       if (const std::optional<Factor> layer = as_layer(a, b, needed)) return summed(*layer, needed);
+    }
+    if (!b.is_constant()) {
+      if (const std::optional<Factor> layer = as_matmul(a, b, needed)) return summed(*layer, needed);
     }
     std::string letters = a.letters;
     for (const char letter : b.letters) letters += a.has(letter) ? "" : std::string(1, letter);

@@ -121,6 +121,27 @@ class Restorer {
     }
   }
 
+  /// Finds the older exporter's unnamed matrices that belong to a copy of another layer, as in a new
+  /// TransformerEncoder. Such a layer's bias is a renamed tensor too, and no other layer reads it.
+  void find_cloned_layers() {
+    std::map<std::string, const Node*> producers;
+    std::map<std::string, std::size_t> readers;
+    for (const Node& node : model_.nodes) {
+      for (const std::string& output : node.outputs) producers[output] = &node;
+      for (const std::string& input : node.inputs) ++readers[input];
+    }
+    const auto producer = [&](const Node& node, std::size_t input, std::string_view op) -> const Node* {
+      const auto found = node.inputs.size() == 2 ? producers.find(node.inputs[input]) : producers.end();
+      return found != producers.end() && found->second->op == op ? found->second : nullptr;
+    };
+    for (const Node& node : model_.nodes) {
+      const Node* const product = node.op == "Add" ? producer(node, 1, "MatMul") : nullptr;
+      if (product != nullptr && product->inputs.size() == 2 && producer(node, 0, "Identity") != nullptr &&
+          names_parameter(node.inputs[0]) && readers[node.inputs[0]] == 1)
+        of_cloned_layers_.insert(product->inputs[1]);
+    }
+  }
+
   /// The older exporter stores equal tensors once, and gives each of the others its name by an Identity node.
   /// If this is such a node, this replaces it by a copy of the tensor and returns true.
   bool undo_renaming(const Node& node, bool by_pytorch) {
@@ -129,7 +150,7 @@ class Restorer {
       return false;
     const std::string& name = node.outputs[0];
     // A matrix that was transposed in advance for each of its uses has lost its name at all of them.
-    const bool are_unnamed = name.starts_with("onnx::") && node.inputs[0].starts_with("onnx::");
+    const bool are_unnamed = name.starts_with("onnx::") && node.inputs[0].starts_with("onnx::") && !of_cloned_layers_.contains(name);
     const bool is_exporters = by_pytorch && node.name.starts_with("Identity_") && !are_unnamed;
     if (!names_parameter(name) && !is_exporters) return false;
     copy(node.inputs[0], name);
@@ -192,6 +213,7 @@ class Restorer {
   Model& model_;
   Budget& budget_;
   std::set<std::string> of_module_;             ///< The names of the module's parameters and buffers.
+  std::set<std::string> of_cloned_layers_;
   std::map<std::string, std::string> tensors_;  ///< The module's name for each argument of the traced calls.
 };
 
@@ -219,6 +241,7 @@ void restore_module_tensors(Model& model, const ExporterNotes& notes, Budget& bu
   restorer.read_signature(notes.signature);
   for (const auto& [name, list] : notes.folded_from) restorer.read_fold(name, list);
   const bool by_pytorch = notes.producer == "pytorch";
+  if (by_pytorch) restorer.find_cloned_layers();
   std::vector<Node> kept;
   for (Node& node : model.nodes) {
     if (is_recurrent(node.op)) restorer.free_gates(node);

@@ -145,6 +145,7 @@ Value layer_norm(Call& call) {
   const Dims axes = axes_from(index_in(call.integer("axis", -1), x.rank()), x.rank());
   call.follow_rows();
   for (const std::size_t axis : axes) call.keep_rows_apart(x, axis);
+  if (call.builder.has_attention()) x = call.builder.as_tokens(x, axes);
   const double epsilon = call.real("epsilon", 1e-5F);
   if (call.node.op == "RMSNormalization") {
     const Rows square = reduce(call, x, axes, {Reduce::mean, "x * x"});
@@ -193,14 +194,21 @@ Value normalize(const Call& call, std::int64_t axis, const std::string& norm) {
   return call.builder.combine("a / b", {x, reduce(call, x, {index_in(axis, x.rank())}, size)});
 }
 
-/// Returns the node that computed an input of `reader`, if its operator is `op`.
+/// Like `producer_call`, but only for a node whose input starts with the rows.
 std::optional<Call> producing_call(const std::optional<Call>& reader, std::size_t input,
                                    std::string_view op) {
-  if (!reader || !reader->has(input)) return std::nullopt;
-  const Node* const node = reader->context.producer_of(reader->node.inputs[input]);
-  if (node == nullptr || node->op != op || reader->context.rows_places.contains(node->inputs[0]))
-    return std::nullopt;
-  return Call{reader->context, *node};
+  std::optional<Call> call = producer_call(reader, input, op);
+  if (call && call->context.rows_places.contains(call->node.inputs[0])) return std::nullopt;
+  return call;
+}
+
+/// Whether an input of `reader` is the mean of a value along its last axis, which it keeps.
+bool is_last_mean(const std::optional<Call>& reader, std::size_t input, const std::string& of) {
+  if (const auto pool = producing_call(reader, input, "GlobalAveragePool"))
+    return pool->node.inputs[0] == of && pool->dims(0).size() == 3;
+  const auto mean = producing_call(reader, input, "ReduceMean");
+  return mean && mean->node.inputs[0] == of && mean->integer("keepdims", 1) != 0 &&
+         reduced_axes(*mean) == Dims{mean->dims(0).size() - 1};
 }
 
 bool is_number(const Call& call, std::size_t input) {
@@ -241,7 +249,38 @@ std::optional<Rows> written_out_layer_norm(const Call& call) {
       variance->integer("keepdims", 1) == 0 || call.dims(1).size() != centred->dims(0).size()) {
     return std::nullopt;
   }
-  return call.builder.standardize(centred->rows(0), reduced_axes(*average), padded->real(1, "", 0));
+  return call.builder.standardize(call.builder.as_tokens(centred->rows(0), reduced_axes(*average)), reduced_axes(*average), padded->real(1, "", 0));
+}
+
+// With c = x - mean(x), Keras writes c * (factors / sqrt(max(mean(c * c) - mean(c) * mean(c), 0) + epsilon)).
+std::optional<Rows> keras_layer_norm(const Call& call) {
+  const auto centred = producing_call(call, 0, "Sub");
+  const auto scaled = producing_call(call, 1, "Mul");
+  const auto inverse = scaled ? producing_call(scaled, 0, "Reciprocal") : producing_call(call, 1, "Reciprocal");
+  const auto padded = producing_call(producing_call(inverse, 0, "Sqrt"), 0, "Add");
+  const auto clipped = producing_call(padded, 0, "Max");
+  const auto variance = producing_call(clipped, 0, "Sub");
+  const auto correction = producing_call(variance, 1, "Mul");
+  if (!centred || !padded || !clipped || !variance || !correction || centred->is_constant(0))
+    return std::nullopt;
+  const std::string& deviations = call.node.inputs[0];
+  const Node* const mean = call.context.producer_of(variance->node.inputs[0]);
+  const Node* const square = mean != nullptr && !mean->inputs.empty() ? call.context.producer_of(mean->inputs[0]) : nullptr;
+  if (square == nullptr || square->op != "Mul" || square->inputs != std::vector{deviations, deviations} ||
+      !is_last_mean(variance, 0, square->outputs[0]) || !is_last_mean(correction, 0, deviations) ||
+      !is_last_mean(correction, 1, deviations) || !is_last_mean(centred, 1, centred->node.inputs[0]) ||
+      clipped->node.inputs.size() != 2 || !is_number(*clipped, 1) || clipped->real(1, "", 0) != 0 ||
+      !is_number(*padded, 1) || (scaled && (scaled->has_rows(1) || scaled->dims(1) != Dims{call.dims(0).back()})) ||
+      call.dims(1).size() != call.dims(0).size())
+    return std::nullopt;
+  const std::size_t first_layer = call.builder.size();
+  const Dims last{call.dims(0).size() - 1};
+  Rows x = call.builder.as_tokens(centred->rows(0), last);
+  x = call.builder.standardize(x, last, padded->real(1, "", 0));
+  if (!scaled) return x;
+  x = scale_and_shift(call, x, &scaled->weights(1), nullptr, scaled->is_fixed(1));
+  note_parameter_uses(*scaled, first_layer);
+  return x;
 }
 
 void add_reductions(Operators& operators) {

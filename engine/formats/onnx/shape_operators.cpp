@@ -6,7 +6,7 @@
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
-#include "formats/onnx/call.hpp"
+#include "formats/onnx/scores.hpp"
 
 namespace flatnet::onnx {
 namespace {
@@ -15,6 +15,13 @@ bool is_label(const Call& call) { return std::holds_alternative<Label>(call.valu
 
 Value with_dims(const Call& call, const Value& value, const Dims& dims) {
   if (const auto* x = std::get_if<Rows>(&value)) return call.builder.reshape(*x, dims);
+  if (const Scores* scores = scores_in(value)) {
+    if (count(dims) != count(scores->dims))
+      fail("a row of {} cannot become {}", dims_text(scores->dims), dims_text(dims));
+    Scores result = *scores;
+    result.dims = dims;
+    return share(std::move(result));
+  }
   const Constant& source = *std::get<Shared>(value);
   if (count(dims) != call.budget.spend(source.values.size()))
     fail("the shape {} cannot become {}", dims_text(source.dims), dims_text(dims));
@@ -22,6 +29,12 @@ Value with_dims(const Call& call, const Value& value, const Dims& dims) {
 }
 
 Value first_input(const Call& call) { return call.is_constant(0) ? call.value(0) : call.rows(0); }
+
+/// Gives the first input these dims. A constant stays one, unless it must be `computed`.
+Value first_with_dims(const Call& call, const Dims& dims, bool computed = false) {
+  if (scores_in(call.value(0)) != nullptr) return with_dims(call, call.value(0), dims);
+  return with_dims(call, computed ? call.rows(0) : first_input(call), dims);
+}
 
 /// Whether the first input has a batch axis that must be kept.
 bool holds_rows(const Call& call) { return call.has_rows(0) && !call.one_row(); }
@@ -131,7 +144,7 @@ Value reshape(Call& call) {
     dims[*open] = count(before) / count(dims);
   }
   if (holds_rows(call)) place_rows(call, dims, outer);
-  return with_dims(call, call.rows_axis > 0 || outer > 1 ? call.rows(0) : first_input(call), dims);
+  return first_with_dims(call, dims, call.rows_axis > 0 || outer > 1);
 }
 
 Value flatten(Call& call) {
@@ -144,7 +157,7 @@ Value flatten(Call& call) {
   const std::size_t outer = elements_before_rows(call);
   call.rows_axis = call.rows_axis < axis || !holds_rows(call) ? 0 : 1;
   if (holds_rows(call)) place_rows(call, flat, outer);
-  return with_dims(call, outer > 1 ? call.rows(0) : first_input(call), flat);
+  return first_with_dims(call, flat, outer > 1);
 }
 
 Value squeeze(Call& call) {
@@ -165,7 +178,7 @@ Value squeeze(Call& call) {
     }
   }
   call.drop_axes(gone);
-  return with_dims(call, first_input(call), dims);
+  return first_with_dims(call, dims);
 }
 
 Value unsqueeze(Call& call) {
@@ -183,8 +196,8 @@ Value unsqueeze(Call& call) {
   };
   const auto* padded = std::get_if<Padded>(&call.value(0));
   const bool is_plain_constant = call.is_constant(0) && call.constant_or_null(0)->plus_row.empty();
-  if (call.rows_axis > 0 && !is_plain_constant) return with_dims(call, call.rows(0), widened(dims, 1));
-  if (padded == nullptr) return with_dims(call, first_input(call), widened(dims, 1));
+  if (call.rows_axis > 0 && !is_plain_constant) return first_with_dims(call, widened(dims, 1), true);
+  if (padded == nullptr) return first_with_dims(call, widened(dims, 1));
   return Padded{call.builder.reshape(padded->inner, widened(padded->inner.dims, 1)),
                 widened(padded->before, 0), widened(padded->after, 0), padded->value};
 }
@@ -299,6 +312,12 @@ std::optional<Rows> two_classes(const Call& call, const std::vector<Rows>& parts
                               LayerKind::softmax);
 }
 
+/// In a file for one row, a class token needs no Expand to be joined to the other tokens.
+Rows part_to_join(const Call& call, std::size_t input) {
+  const bool is_token = call.builder.has_attention() && call.one_row() && call.is_learnt(input);
+  return is_token ? call.builder.learnt(call.weights(input)) : call.as_rows(input);
+}
+
 Value concatenate_inputs(Call& call) {
   bool computed = false;
   bool per_row = false;
@@ -315,7 +334,7 @@ Value concatenate_inputs(Call& call) {
   std::vector<const Constant*> constants;
   std::vector<Rows> parts;
   for (std::size_t input = 0; input < call.node.inputs.size(); ++input) {
-    computed ? parts.push_back(call.as_rows(input)) : constants.push_back(call.constant_or_null(input));
+    computed ? parts.push_back(part_to_join(call, input)) : constants.push_back(call.constant_or_null(input));
     const Dims own = computed ? parts.back().dims : call.dims(input);
     if (own.size() == dims.size()) dims[axis] = own[axis];
     if (own != dims) fail("the shapes {} and {} do not join", dims_text(first), dims_text(own));
@@ -356,10 +375,25 @@ Value stretch(Call& call, const Constant& source, const Constant& shape) {
   return share(std::move(result));
 }
 
+/// Returns the result of an Expand as a layer that trains, if it repeats learnt tokens for each row.
+std::optional<Rows> learnt_tokens(const Call& call, const Constant& result) {
+  if (!call.builder.has_attention() || !call.is_learnt(0) || call.has_rows(0)) return std::nullopt;
+  const Constant& tokens = call.weights(0);
+  Dims dims = result.dims;
+  if (!result.per_row && (dims.size() != 3 || dims[0] != call.context.batch)) return std::nullopt;
+  if (!result.per_row) dims[0] = 1;
+  if (dims != with_rank(tokens.dims, dims.size())) return std::nullopt;
+  return call.builder.learnt(reshaped(tokens, dims));
+}
+
 Value expand(Call& call) {
   const Constant& shape = call.constant(1);
   call.follow_rows();
-  if (call.is_constant(0)) return stretch(call, *std::get<Shared>(call.value(0)), shape);
+  if (call.is_constant(0)) {
+    const Value result = stretch(call, *std::get<Shared>(call.value(0)), shape);
+    const std::optional<Rows> tokens = learnt_tokens(call, *std::get<Shared>(result));
+    return tokens ? *tokens : result;
+  }
   const Rows x = call.rows(0);
   const std::size_t rank = std::max(x.rank(), shape.values.size());
   if (holds_rows(call)) call.rows_axis += rank - x.rank();

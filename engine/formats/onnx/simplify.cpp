@@ -94,6 +94,25 @@ void fold_before(PendingLayer& matrix, const PendingLayer& scale) {
   }
 }
 
+/// Returns the dense layer that computes only these neighbouring units of another.
+PendingLayer units_of(const PendingLayer& dense, const Dims& units) {
+  const auto columns = [&](const std::vector<double>& matrix) {
+    std::vector<double> kept;
+    for (std::size_t row = 0; row < matrix.size(); row += dense.layer.units) {
+      for (const std::size_t unit : units) kept.push_back(matrix[row + unit]);
+    }
+    return kept;
+  };
+  PendingLayer part = dense;
+  part.layer.units = part.shape.channels = units.size();
+  part.weights = columns(dense.weights);
+  part.origin.offsets = dense.origin.offsets.size() == dense.layer.units ? columns(dense.origin.offsets) : std::vector<double>();
+  for (TensorOrigin* tensor : {&part.origin.factors, &part.origin.shifts}) {
+    if (!tensor->name.empty()) *tensor = sliced(*tensor, tensor->dims.size() - 1, units[0], units.size());
+  }
+  return part;
+}
+
 class Simplifier {
  public:
   Simplifier(PendingLayers layers, std::size_t output, DType precision)
@@ -109,6 +128,7 @@ class Simplifier {
     centre_scalers();
     rewrite(&Simplifier::fold_source);
     order_recurrences();
+    unpack_projections();
     if (layers_.size() == 1) layers_.push_back({{.kind = LayerKind::activation, .sources = {0}}});
     tie_shared_weights(parameters);
     origin.notes = freeze_what_cannot_train(layers_, parameters);
@@ -120,15 +140,17 @@ class Simplifier {
   [[nodiscard]] std::size_t source(std::size_t index) const { return layers_[index].layer.sources[0]; }
   [[nodiscard]] bool owns_source(std::size_t index) const { return readers_[source(index)] == 1; }
 
-  static const std::string& name_of_weights(const PendingLayer& each) {
-    return each.gate.empty() ? each.origin.factors.name : each.gate;
+  static std::string name_of_weights(const PendingLayer& each) {
+    const TensorOrigin& factors = each.origin.factors;
+    if (!each.gate.empty()) return each.gate;
+    return factors.whole == 0 ? factors.name : factors.name + "/" + std::to_string(factors.start);
   }
 
   /// Whether another layer has the same tensor as its factors. Only a bias is folded into such a layer, so
   /// that the two can still be tied.
   [[nodiscard]] bool is_used_again(const PendingLayer& each) const {
-    const std::string& name = name_of_weights(each);
-    return !name.empty() && uses_.at(name) > 1;
+    const std::string name = name_of_weights(each);
+    return !name.empty() && uses_.contains(name) && uses_.at(name) > 1;
   }
 
   /// Returns a layer that only passes on the values of another.
@@ -372,6 +394,42 @@ class Simplifier {
     fold_before(layers_[index], before);
     layers_[index].layer.sources = before.layer.sources;
     return false;
+  }
+
+  /// Returns the layers that read a dense layer, if they are slices for attention that share out its units.
+  [[nodiscard]] std::vector<std::size_t> slices_of_projection(std::size_t dense) const {
+    const PendingLayer& own = layers_[dense];
+    const LayerOrigin& origin = own.origin;
+    const auto can_slice = [&](const TensorOrigin& tensor) {
+      return tensor.name.empty() || (!tensor.dims.empty() && stored_dims(tensor).back() == own.layer.units);
+    };
+    if (kind(dense) != LayerKind::dense || is_used_again(own) || !own.gate.empty() || !origin.gains.empty() ||
+        !origin.shift_gains.empty() || !can_slice(origin.factors) || !can_slice(origin.shifts))
+      return {};
+    std::vector<std::size_t> slices;
+    Dims units;
+    bool attends = false;
+    for (std::size_t index = dense + 1; index < layers_.size(); ++index) {
+      const Layer& layer = layers_[index].layer;
+      attends = attends || (layer.kind == LayerKind::attention && std::ranges::count(slices, layer.sources[2]) > 0);
+      if (layer.kind != LayerKind::select || layer.sources[0] != dense) continue;
+      if (layer.axis != Axis::channels || !is_run(layer.places)) return {};
+      slices.push_back(index);
+      units.insert(units.end(), layer.places.begin(), layer.places.end());
+    }
+    std::ranges::sort(units);
+    if (!attends || slices.size() != readers_[dense] || units != in_order(own.layer.units)) return {};
+    return slices;
+  }
+
+  /// Gives the queries, the keys and the values a dense layer each, if the file computes them in one and then
+  /// slices that.
+  void unpack_projections() {
+    for (std::size_t dense = 1; dense < layers_.size(); ++dense) {
+      for (const std::size_t index : slices_of_projection(dense))
+        layers_[index] = units_of(layers_[dense], layers_[index].layer.places);
+    }
+    prune();
   }
 
   /// Ties the layers that come from one tensor of the file, if their weights are still equal after the folds.

@@ -40,11 +40,21 @@ Rows LayerBuilder::joined(Rows x) {
 
 Rows LayerBuilder::as_sequence(Rows x, std::size_t axis) {
   if (x.time == axis) return x;
-  x = joined(x);
-  x = materialize(arrange(x, with_axis_first(x.order, axis)));
-  x.layer = append({{.kind = LayerKind::split_steps, .sources = {x.layer}, .steps = x.dims[axis]}});
-  x.time = axis;
-  return x;
+  x = materialize(joined(x));
+  const Dims order = with_axis_first(x.order, axis);
+  const Dims stored = x.long_axes(x.order);
+  const auto place = static_cast<std::size_t>(std::ranges::find(stored, axis) - stored.begin());
+  const std::tuple key{x.layer, permuted(x.dims, stored), place};
+  if (!sequences_.contains(key)) {
+    const std::size_t whole = arrange(x, order).layer;
+    const Layer& layer = layers_[whole].layer;
+    const bool undoes = layer.kind == LayerKind::join_steps &&
+                        layers_[layer.sources[0]].steps == x.dims[axis];
+    sequences_[key] =
+        undoes ? layer.sources[0]
+               : append({{.kind = LayerKind::split_steps, .sources = {whole}, .steps = x.dims[axis]}});
+  }
+  return {sequences_.at(key), x.dims, order, 0, axis};
 }
 
 Rows LayerBuilder::at_end(Rows step, bool first) {
@@ -93,6 +103,10 @@ std::optional<Rows> LayerBuilder::to_steps(std::vector<Rows>& operands, std::siz
   const auto found = std::ranges::find_if(operands, &Rows::is_sequence);
   if (found == operands.end()) return std::nullopt;
   Rows sequence = *found;
+  for (Rows& each : operands) {
+    if (has_attention_ && sequence.time != across && !each.is_sequence() && each.dims[sequence.time] > 1)
+      each = as_sequence(each, sequence.time);
+  }
   const bool are_alike =
       sequence.time != across && std::ranges::all_of(operands, [&](const Rows& each) {
         return each.is_sequence() ? each.time == sequence.time : each.dims[sequence.time] == 1;

@@ -1,5 +1,5 @@
 // Passes over the whole graph before any node is imported. They find the constants that training may change,
-// and the values whose rounding matters.
+// the values whose rounding matters, and attention.
 #include <algorithm>
 #include <ranges>
 
@@ -36,7 +36,7 @@ void trace_values(Context& context, const std::vector<const Node*>& nodes) {
   for (const Port& output : context.model.outputs) context.before_outputs.insert(output.name);
   for (const Node* node : std::views::reverse(nodes)) {
     if (is_recurrent(node->op) ||
-        is_among(node->op, {"Conv", "Einsum", "Gemm", "LinearClassifier", "LinearRegressor", "MatMul"}))
+        is_among(node->op, {"Attention", "Conv", "Einsum", "Gemm", "LinearClassifier", "LinearRegressor", "MatMul"}))
       continue;
     const auto pass_back = [&](auto& values, bool starts) {
       if (starts ||
@@ -54,6 +54,39 @@ void trace_values(Context& context, const std::vector<const Node*>& nodes) {
       context.before_steps.insert(node->inputs[divisor]);
     pass_back(context.before_outputs, false);
   }
+}
+
+std::set<std::string> find_score_products(const Model& model, const std::vector<const Node*>& nodes) {
+  using NameSet = std::set<std::string_view>;
+  const auto has_any = [](const NameSet& set, std::span<const std::string> names) {
+    return std::ranges::any_of(names, [&](const std::string& name) { return set.contains(name); });
+  };
+  NameSet computed;
+  for (const Port& input : model.inputs) computed.insert(input.name);
+  for (const Node* node : nodes) {
+    if (node->body) computed.insert(node->body->inputs.begin(), node->body->inputs.end());
+  }
+  // An Expand may repeat learnt queries for each row.
+  for (const Node* node : nodes) {
+    if (node->op == "Expand" || has_any(computed, std::span(node->inputs).first(inputs_with_values(*node))))
+      computed.insert(node->outputs.begin(), node->outputs.end());
+  }
+  NameSet weights;
+  NameSet scores;
+  std::set<std::string> products;
+  for (const Node* node : std::views::reverse(nodes)) {
+    const std::vector<std::string>& inputs = node->inputs;
+    const bool is_product = is_among(node->op, {"Einsum", "MatMul"}) && inputs.size() == 2;
+    const bool is_pair = is_product && computed.contains(inputs[0]) && computed.contains(inputs[1]);
+    const bool passes = is_among(node->op, {"Add", "Cast", "CastLike", "Div", "Dropout", "Identity", "Mul",
+                                            "Reshape", "Squeeze", "Tanh", "Transpose", "Unsqueeze", "Where"});
+    if (node->op == "Attention" || (is_pair && has_any(scores, node->outputs)))
+      products.insert(node->outputs.begin(), node->outputs.end());
+    if (is_pair || (passes && has_any(weights, node->outputs))) weights.insert(inputs.begin(), inputs.end());
+    if (has_any(node->op == "Softmax" ? weights : scores, node->outputs) && (passes || node->op == "Softmax"))
+      scores.insert(inputs.begin(), inputs.end());
+  }
+  return products;
 }
 
 }  // namespace flatnet::onnx

@@ -162,9 +162,9 @@ void restore_names(Model& model, const Network& network) {
     // A layer that has had something folded into it no longer holds the file's tensors as they were.
     if (layer != LayerOrigin{layer.layer, layer.factors, layer.shifts}) continue;
     for (const NamedWeights& tensor : tensors_of(network.flat(), layer)) {
-      if (!is_made_up(tensor.name) && tensor.name != model.inputs[0].name)
-        name_tensor(model, network.flat(), layer.layer,
-                    tensor.name == layer.factors.name ? layer.factors : layer.shifts, tensor);
+      const TensorOrigin& own = tensor.name == layer.factors.name ? layer.factors : layer.shifts;
+      if (!is_made_up(tensor.name) && tensor.name != model.inputs[0].name && own.whole == 0)
+        name_tensor(model, network.flat(), layer.layer, own, tensor);
     }
   }
   PortWriter writer(model);

@@ -91,15 +91,14 @@ TEST_SUITE("shared" * doctest::skip()) {
 
   TEST_CASE("models that flatnet cannot run are declined by name") {
     const std::map<std::string, std::vector<std::string>> causes{
-        {"refuse_attention", {"MatMul node", "attention"}},
         {"refuse_competitive", {"ActivationCompetitive"}}};
     for (const auto& [format, file] : {std::pair{"onnx", "model.onnx"}, std::pair{"encog", "model.eg"}}) {
       for (const fs::path& folder : folders_in(shared() / "cases" / format, "refuse_")) {
         // Networks with context neurons load, and are among the fixtures.
         if (fs::exists(fs::path(FLATNET_FIXTURES) / format / folder.filename().string().substr(7))) continue;
         const fs::path path = folder / file;
-        // The recurrent import has its own checks, in tests/onnx_recurrent.py.
-        if (folder.filename() == "refuse_lstm") continue;
+        // These import too, and tests/onnx_recurrent.py and tests/onnx_attention.py check such models.
+        if (folder.filename() == "refuse_lstm" || folder.filename() == "refuse_attention") continue;
         check_error([&] { load(path); }, causes.at(folder.filename()));
       }
     }

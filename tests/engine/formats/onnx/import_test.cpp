@@ -253,9 +253,6 @@ TEST_CASE("what flatnet cannot compute is declined with its cause") {
   Graph foreign = one_node({any, 4}, "Relu");
   foreign.model.nodes[0].domain = "com.example";
   foreign.check_declined({"Relu node", "com.example"});
-  Graph attention({any, 2, 2});
-  attention("MatMul", {attention("Softmax", {attention("MatMul", {"x", "x"})}), "x"});
-  attention.check_declined({"MatMul node 'n2'", "attention"});
   Graph halved({any, 2}, Type::integer);
   halved("Pow", {"x", halved.number(2)});
   halved.check_declined({"Pow node", "whole numbers"});

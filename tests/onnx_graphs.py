@@ -178,6 +178,43 @@ def extreme(g, x):
         return Value(name, x.with_side(axis, *[1] * keep), INT)
 
 
+def remainder(g, x):
+    if x.dtype == FLOAT and x.exact and g.opset >= 10:
+        y = g.like(x) if g.flip() else Value(g.constant(g.pick([0.1, -0.75, 2]), FLOAT), ())
+        return x._replace(name=g.node("Mod", [x, y], fmod=1), exact=False) if y.exact else None
+
+
+def running_sum(g, x):
+    if x.axes and x.dtype != BOOL and g.opset >= 11:
+        axis = g.constant(g.pick(x.axes) - g.flip() * len(x.shape))
+        name = g.node("CumSum", [x, axis], exclusive=g.flip(), reverse=g.flip())
+        return x._replace(name=name, exact=x.dtype == INT)
+
+
+def top_k(g, x):
+    if x.axes and x.dtype == FLOAT and x.exact and g.opset >= 11:
+        axis = g.pick(x.axes)
+        k = int(g.random.integers(x.shape[axis])) + 1
+        # Runtimes disagree on the rank of a NaN.
+        numbers = g.node("Where", [g.node("IsNaN", [x]), g.constant(0, FLOAT), x])
+        name = g.node("TopK", [numbers, g.constant([k])], axis=axis, largest=g.flip())
+        g.nodes[-1].output.append(name + "_places")
+        shape = x.with_side(axis, k)
+        return Value(name, shape) if g.flip() else Value(name + "_places", shape, INT)
+
+
+def triangle(g, x):
+    if len(x.shape) > 2 and None not in x.shape[-2:] and g.opset >= 14:
+        return x._replace(name=g.node("Trilu", [x, g.constant(g.pick([-1, 0, 2]))], upper=g.flip()))
+
+
+def layer_norm(g, x):
+    if x.dtype == FLOAT and x.shape[-1] is not None and g.opset >= 17:
+        axis = int(g.random.integers(x.shape.index(None) + 1, len(x.shape)))
+        lists = [g.weights(*x.shape[axis:]) for _ in range(1 + g.flip())]
+        return x._replace(name=g.node("LayerNormalization", [x, *lists], axis=axis, epsilon=0.1), exact=False)
+
+
 def softmax(g, x):
     if x.axes and x.dtype == FLOAT and (g.opset >= 13 or x.shape[-1] is not None):
         axis = g.pick(x.axes) if g.opset >= 13 else len(x.shape) - 1
@@ -390,6 +427,7 @@ STEPS += [
     one_hot,
 ]
 STEPS += [product, product, pair_product, einsum, table_step, branch, function, scatter_elements]
+STEPS += [remainder, running_sum, top_k, triangle, layer_norm]
 
 
 def random_model(seed):

@@ -58,7 +58,7 @@ class FormulaWriter {
   std::string operation(Op op, const std::string& a, const std::string& b) {
     if (code_.is_opencl() && has_function(op)) {
       code_.require(op);
-      return fmt::format("{}_of({})", name_of(op), a);
+      return fmt::format("{}_of({})", name_of(op), arity(op) == 2 ? a + ", " + b : a);
     }
     // A kernel calls a function, most of them in cl/common.cl. Embedded code has to do without that file.
     const auto call_or_inline = [&](std::string_view call, std::string_view expression) {
@@ -74,6 +74,8 @@ class FormulaWriter {
       case Op::min: return call_or_inline("smaller({0}, {1})", "{0} < {1} || {0} != {0} ? {0} : {1}");
       case Op::max: return call_or_inline("larger({0}, {1})", "{0} > {1} || {0} != {0} ? {0} : {1}");
       case Op::power: return code_.call(code_.uses_vectors() ? "power" : "pow", a + ", " + b);
+      case Op::atan2:
+      case Op::fmod: return code_.call(traits(op).function, a + ", " + b);
       case Op::gate: return fmt::format("{0} > {2} ? {1} : {2}", a, b, zero_);
       case Op::add:
       case Op::subtract:
@@ -97,6 +99,8 @@ class FormulaWriter {
       case Op::log10:
       case Op::sin:
       case Op::cos:
+      case Op::asin:
+      case Op::acos:
       case Op::atan:
       case Op::sinh:
       case Op::cosh:

@@ -48,15 +48,18 @@ std::string detail_of(const math::Instruction& instruction) {
 
 std::string function_text(expr::Op op, DType type) {
   math::Trace trace(type);
-  const math::Id result =
-      trace_operation(op, math::Traced(trace, trace.add({math::Code::foreign}))).id(trace);
-  std::string text = fmt::format("\nINLINE vec {}_of(vec x) {{\n", name_of(op));
+  const math::Traced x(trace, trace.add({math::Code::foreign}));
+  const math::Traced y = arity(op) == 2 ? math::Traced(trace, trace.add({math::Code::foreign})) : x;
+  const math::Id result = trace_operation(op, x, y).id(trace);
+  std::string text =
+      fmt::format("\nINLINE vec {}_of(vec x{}) {{\n", name_of(op), arity(op) == 2 ? ", vec y" : "");
   std::vector<std::string> names;
   for (const math::Instruction& instruction : trace.instructions()) {
     if (instruction.arity == 0) {
       const bool is_constant = instruction.code == math::Code::constant;
-      names.push_back(is_constant ? fmt::format("((vec)({}))", expr::literal(instruction.value(), type))
-                                  : "x");
+      names.push_back(is_constant     ? fmt::format("((vec)({}))", expr::literal(instruction.value(), type))
+                      : names.empty() ? "x"
+                                      : "y");
       continue;
     }
     const auto [a, b, c, d] = instruction.operands;

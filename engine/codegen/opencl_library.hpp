@@ -14,7 +14,7 @@ std::string_view kernel_file(std::string_view file);
 
 /// Whether OpenCL code computes this operation by calling one of flatnet's own functions.
 constexpr bool has_function(expr::Op op) {
-  return arity(op) == 1 && (traits(op).costly || op == expr::Op::sign);
+  return (arity(op) == 1 && traits(op).costly) || op == expr::Op::sign || op == expr::Op::atan2;
 }
 
 /// Returns the definition of that function, which is named after the operation, as in `exp_of`.

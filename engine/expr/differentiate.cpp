@@ -37,6 +37,12 @@ class Rules {
         const bool is_root = graph_[b].op == Op::constant && graph_[b].value > 0 && graph_[b].value < 1;
         return sum(is_root ? flat_at_minimum(a, y, by_base) : by_base, by_exponent);
       }
+      case Op::atan2: {
+        const Id by_b = chain(over_squared_radius(graph_.apply(Op::negate, a), a, b), db);
+        return sum(chain(over_squared_radius(b, a, b), da), by_b);
+      }
+      case Op::fmod:
+        return sum(da, chain(parse(graph_, "floor((y - a) / b + 0.5)", {{"a", a}, {"b", b}, {"y", y}}), db));
       case Op::sqrt:
         return flat_at_minimum(a, y, chain(graph_.apply(Op::divide, graph_.constant(0.5), y), da));
       case Op::min: return graph_.apply(Op::select, graph_.apply(Op::less, a, b), da, db);
@@ -53,6 +59,9 @@ class Rules {
       case Op::log10: return chain(graph_.apply(Op::divide, graph_.constant(std::numbers::log10e), a), da);
       case Op::sin: return chain(graph_.apply(Op::cos, a), da);
       case Op::cos: return chain(graph_.apply(Op::negate, graph_.apply(Op::sin, a)), da);
+      // 1 - x * x would lose its digits near 1 and -1.
+      case Op::asin: return chain(parse(graph_, "1 / sqrt((1 - x) * (1 + x))", {{"x", a}}), da);
+      case Op::acos: return chain(parse(graph_, "-1 / sqrt((1 - x) * (1 + x))", {{"x", a}}), da);
       case Op::atan: return chain(inverse(sum(one_, times(a, a))), da);
       case Op::sinh: return chain(graph_.apply(Op::cosh, a), da);
       case Op::cosh: return chain(graph_.apply(Op::sinh, a), da);
@@ -96,6 +105,16 @@ class Rules {
   Id max_slope(Id a, Id b, Id da, Id db) {
     if (da == zero_) return graph_.apply(Op::select, graph_.apply(Op::less, a, b), db, da);
     return graph_.apply(Op::select, graph_.apply(Op::less, b, a), da, db);
+  }
+
+  // Returns side / (a² + b²). The point is scaled first, so that no square overflows or underflows. At the
+  // origin the result is 0, as the slope of a norm is, and at infinity it is its limit.
+  Id over_squared_radius(Id side, Id a, Id b) {
+    Names names{{"side", side}, {"a", a}, {"b", b}};
+    const Id size = parse(graph_, "max(abs(a), abs(b))", names);
+    names["size"] = size;
+    return parse(
+        graph_, "size == 0 || size == 1 / 0 ? 0 : side / size / ((a / size)^2 + (b / size)^2) / size", names);
   }
 
   Id power_by_base(Id a, Id b) {

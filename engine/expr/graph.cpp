@@ -39,6 +39,8 @@ double evaluate(Op op, double a, double b, double c) {
     case Op::log10: return std::log10(a);
     case Op::sin: return std::sin(a);
     case Op::cos: return std::cos(a);
+    case Op::asin: return std::asin(a);
+    case Op::acos: return std::acos(a);
     case Op::atan: return std::atan(a);
     case Op::sinh: return std::sinh(a);
     case Op::cosh: return std::cosh(a);
@@ -57,6 +59,8 @@ double evaluate(Op op, double a, double b, double c) {
     case Op::multiply: return a * b;
     case Op::divide: return a / b;
     case Op::power: return std::pow(a, b);
+    case Op::atan2: return std::atan2(a, b);
+    case Op::fmod: return std::fmod(a, b);
     case Op::min: return a < b || std::isnan(a) ? a : b;
     case Op::max: return a > b || std::isnan(a) ? a : b;
     case Op::less: return truth(a < b);

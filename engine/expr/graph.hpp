@@ -31,6 +31,8 @@ enum class Op : std::uint8_t {
   log10,
   sin,
   cos,
+  asin,
+  acos,
   atan,
   sinh,
   cosh,
@@ -48,6 +50,8 @@ enum class Op : std::uint8_t {
   multiply,
   divide,
   power,
+  atan2,  ///< The angle of the point (b, a), as in C.
+  fmod,   ///< The remainder of a / b, with the sign of a, as in C.
   min,
   max,
   less,
@@ -91,6 +95,8 @@ constexpr std::optional<OpTraits> traits_of(Op op) {
     case Op::log10: return costly(1, "log10");
     case Op::sin: return costly(1, "sin");
     case Op::cos: return costly(1, "cos");
+    case Op::asin: return costly(1, "asin");
+    case Op::acos: return costly(1, "acos");
     case Op::atan: return costly(1, "atan");
     case Op::sinh: return costly(1, "sinh");
     case Op::cosh: return costly(1, "cosh");
@@ -103,6 +109,8 @@ constexpr std::optional<OpTraits> traits_of(Op op) {
     case Op::gelu_slope:
     case Op::silu_slope: return costly(1, "");
     case Op::power: return costly(2, "pow");
+    case Op::atan2: return costly(2, "atan2");
+    case Op::fmod: return costly(2, "fmod");
     case Op::min: return OpTraits{2, "min"};
     case Op::max: return OpTraits{2, "max"};
     case Op::add: return OpTraits{2, "", "+"};

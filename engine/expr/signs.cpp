@@ -13,6 +13,7 @@ bool is_never_negative(const Graph& graph, const Node& node, const std::vector<S
   switch (node.op) {
     case Op::constant: return node.value >= 0;
     case Op::abs:
+    case Op::acos:
     case Op::exp:
     case Op::cosh:
     case Op::sigmoid:
@@ -31,7 +32,9 @@ bool is_never_negative(const Graph& graph, const Node& node, const std::vector<S
     case Op::floor:
     case Op::expm1:
     case Op::log1p:
+    case Op::asin:
     case Op::atan:
+    case Op::fmod:
     case Op::sinh:
     case Op::tanh:
     case Op::gelu:
@@ -57,6 +60,7 @@ bool is_never_negative(const Graph& graph, const Node& node, const std::vector<S
     case Op::log:
     case Op::log2:
     case Op::log10:
+    case Op::atan2:  // It is -π if its first operand is -0.
     case Op::sin:
     case Op::cos: break;
   }

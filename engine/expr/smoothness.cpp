@@ -18,12 +18,14 @@ constexpr double overflow_guard = 1e18;
 bool is_kink(Op op) { return op == Op::abs || op == Op::relu || op == Op::min || op == Op::max; }
 
 bool is_step(Op op) {
-  return op == Op::sign || op == Op::floor || op == Op::less || op == Op::less_equal || op == Op::gate;
+  return op == Op::sign || op == Op::floor || op == Op::fmod || op == Op::less || op == Op::less_equal ||
+         op == Op::gate;
 }
 
 /// Returns a number that tells which piece of an operation applies to these operands.
 double side_of(Op op, double a, double b) {
   if (op == Op::floor || op == Op::less_equal) return evaluate(op, a, b);
+  if (op == Op::fmod) return std::trunc(a / b);
   return op == Op::less || op == Op::min || op == Op::max ? evaluate(Op::less, a, b)
                                                           : evaluate(Op::less, 0, a);
 }
@@ -270,7 +272,7 @@ class BreakFinder {
       return graph[id].op == Op::constant && std::abs(graph[id].value) >= overflow_guard;
     };
     if (op == Op::abs || op == Op::relu) return signs_up_to(graph, a, {})[a] == Sign::never_negative;
-    return is_huge(a) || is_huge(b);
+    return op != Op::fmod && (is_huge(a) || is_huge(b));
   }
 
   /// Returns the lowest order that jumps as one input moves, or `none` if that could not be found out. `ids`

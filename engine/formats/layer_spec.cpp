@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/names.hpp"
 #include "formats/numbers.hpp"
 #include "layers/layer_type.hpp"
 
@@ -108,6 +109,15 @@ Recurrence parse_recurrence(SpecReader& reader) {
   return how;
 }
 
+Layer parse_norm(SpecReader& reader, LayerKind kind) {
+  Layer layer{.kind = kind};
+  for (const auto& [key, text] : reader.settings()) {
+    if (key != "axis") fail("it has no setting {}; a norm has axis=", quote(key));
+    layer.norm_axis = names::find<Axis>(names::axes, text, "axis");
+  }
+  return layer;
+}
+
 /// Appends a layer of a kind that has no activation of its own. Returns false if the text names no such kind.
 bool append_plain_layer(NetworkBuilder& builder, SpecReader& reader) {
   const bool pools_steps = builder.shape().steps > 0 && builder.shape().pixels() == 1;
@@ -124,9 +134,9 @@ bool append_plain_layer(NetworkBuilder& builder, SpecReader& reader) {
   } else if (reader.accept("dropout")) {
     builder.dropout(reader.number<double>());
   } else if (reader.accept("layernorm")) {
-    builder.layer_norm();
+    builder.append(parse_norm(reader, LayerKind::layer_norm));
   } else if (reader.accept("rmsnorm")) {
-    builder.rms_norm();
+    builder.append(parse_norm(reader, LayerKind::rms_norm));
   } else if (reader.accept("scaleshift")) {
     builder.scale_shift();
   } else if (reader.accept("lstm")) {

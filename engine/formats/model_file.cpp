@@ -44,6 +44,10 @@ struct FieldWriter {
   void counts(const char* key, auto... fields) const { entry[key] = json::array({fields...}); }
   /// An enumerator, which is stored by its name.
   void choice(const char* key, Choices known, auto field) const { entry[key] = names::of(known, field); }
+  /// An enumerator that is stored only if it is set.
+  void optional_choice(const char* key, Choices known, const auto& field) const {
+    if (field) choice(key, known, *field);
+  }
 };
 
 struct FieldReader {
@@ -64,6 +68,9 @@ struct FieldReader {
   template <class Choice>
   void choice(const char* key, Choices known, Choice& field) const {
     field = names::find<Choice>(known, entry.at(key).get<std::string>(), key);
+  }
+  void optional_choice(const char* key, Choices known, auto& field) const {
+    if (entry.contains(key)) choice(key, known, field.emplace());
   }
 };
 
@@ -89,6 +96,7 @@ void visit_attribute(const auto& fields, Attribute attribute, auto& layer) {
     case Attribute::axis: return fields.choice("axis", names::axes, layer.axis);
     case Attribute::rate: return fields.value("rate", layer.rate);
     case Attribute::epsilon: return fields.value("epsilon", layer.epsilon);
+    case Attribute::norm_axis: return fields.optional_choice("axis", names::axes, layer.norm_axis);
     case Attribute::formula:
       fields.value("parameters", layer.formula.parameters);
       fields.value("formula", layer.formula.text);

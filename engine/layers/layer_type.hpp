@@ -22,6 +22,7 @@ enum class Attribute : std::uint8_t {
   axis,
   rate,
   epsilon,
+  norm_axis,
   formula,
   places,
   reduce,
@@ -134,6 +135,7 @@ inline bool has_activation(LayerKind kind) { return type_of(kind).has(Attribute:
 inline bool has_window(LayerKind kind) { return type_of(kind).has(Attribute::window); }
 inline bool is_pool(LayerKind kind) { return has_window(kind) && !has_matrix(kind); }
 inline bool is_trained(const Layer& layer) { return type_of(layer.kind).trainable && !layer.frozen; }
+inline bool is_norm(LayerKind kind) { return type_of(kind).has(Attribute::norm_axis); }
 inline bool is_softmax(LayerKind kind) {
   return kind == LayerKind::softmax || kind == LayerKind::log_softmax;
 }
@@ -149,6 +151,9 @@ inline std::size_t encoding_features(const Layer& layer) {
 /// These return the positions of the input that an encoding encodes, and those that it passes on unchanged.
 std::vector<std::size_t> encoded_places(const Layer& layer, Shape input);
 std::vector<std::size_t> passing_places(const Layer& layer, Shape input);
+
+/// Returns how many factors a normalisation has, or any other layer that scales each channel.
+std::size_t factor_count(const Layer& layer, Shape shape);
 
 /// Returns a reference to a shape's length along an axis.
 std::size_t& side_of(Shape& shape, Axis axis);

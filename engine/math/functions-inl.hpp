@@ -1,6 +1,7 @@
-// Every operation of a formula but `pow`, written in a few kinds of vector arithmetic. The host's portable
-// kernels compile it for their vectors. The host's generated code and OpenCL run it on a `Traced`. Each
-// function keeps NaN, and reaches its limits at infinity. `tools/fit_functions.py` makes the coefficients.
+// Every operation of a formula but `pow` and `fmod`, written in a few kinds of vector arithmetic. The host's
+// portable kernels compile it for their vectors. The host's generated code and OpenCL run it on a `Traced`.
+// Each function keeps NaN, and reaches its limits at infinity. `tools/fit_functions.py` makes the
+// coefficients.
 //
 // The file has no guard and no namespace, since Highway needs a copy in each instruction set's namespace. The
 // includer provides <array>, <limits>, <numbers> and "expr/graph.hpp". A type V has the operations of
@@ -328,6 +329,26 @@ template <class V>
   return bit_xor(nearest + angle, sign_bit(x));
 }
 
+template <class V>
+[[gnu::always_inline]] inline V asin(V x) {
+  return atan(x / square_root((1.0 - x) * (1.0 + x)));
+}
+
+/// It doubles the half angle, since π / 2 - asin(x) would lose its digits near 1.
+template <class V>
+[[gnu::always_inline]] inline V acos(V x) {
+  return atan(square_root((1.0 - x) / (1.0 + x))) * 2.0;
+}
+
+/// Two zeros and two infinities have no quotient, and get the angles that C gives them.
+template <class V>
+[[gnu::always_inline]] inline V atan2(V y, V x) {
+  const V rise = magnitude(y);
+  const V run = magnitude(x);
+  const V angle = atan(choose(rise == run, choose(run == 0.0, 0.0, 1.0), rise / run));
+  return bit_xor(choose(bit_or(sign_bit(x), 1.0) < 0.0, std::numbers::pi - angle, angle), sign_bit(y));
+}
+
 // The normal distribution
 
 /// Returns Φ(x) for an x from -1000 to 0. In float32 it is a polynomial to the power of -8.
@@ -419,7 +440,10 @@ template <expr::Op op, class V>
   if constexpr (op == Op::log10) return log10(a);
   if constexpr (op == Op::sin) return sin(a);
   if constexpr (op == Op::cos) return cos(a);
+  if constexpr (op == Op::asin) return asin(a);
+  if constexpr (op == Op::acos) return acos(a);
   if constexpr (op == Op::atan) return atan(a);
+  if constexpr (op == Op::atan2) return atan2(a, b);
   if constexpr (op == Op::sinh) return sinh(a);
   if constexpr (op == Op::cosh) return cosh(a);
   if constexpr (op == Op::tanh) return tanh(a);

@@ -150,7 +150,7 @@ inline Traced library_beyond(In limit, expr::Op function, In x, In otherwise) {
 }
 
 /// Whether `functions-inl.hpp` has this operation, or all of a program's.
-constexpr bool is_traceable(expr::Op op) { return op != expr::Op::power; }
+constexpr bool is_traceable(expr::Op op) { return op != expr::Op::power && op != expr::Op::fmod; }
 bool is_traceable(const expr::Program& program);
 
 Traced trace_operation(expr::Op op, In a, In b = {}, In c = {});

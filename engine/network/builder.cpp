@@ -110,8 +110,12 @@ NetworkBuilder& NetworkBuilder::dropout(double rate) {
   return append({.kind = LayerKind::dropout, .rate = rate});
 }
 
-NetworkBuilder& NetworkBuilder::layer_norm(double epsilon) {
-  return append({.kind = LayerKind::layer_norm, .epsilon = epsilon});
+NetworkBuilder& NetworkBuilder::layer_norm(double epsilon, std::optional<Axis> axis) {
+  return append({.kind = LayerKind::layer_norm, .epsilon = epsilon, .norm_axis = axis});
+}
+
+NetworkBuilder& NetworkBuilder::rms_norm(double epsilon, std::optional<Axis> axis) {
+  return append({.kind = LayerKind::rms_norm, .epsilon = epsilon, .norm_axis = axis});
 }
 
 NetworkBuilder& NetworkBuilder::scale_shift() { return append({.kind = LayerKind::scale_shift}); }

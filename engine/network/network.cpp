@@ -41,6 +41,8 @@ std::string details(const FlatNetwork& network, const Layer& layer) {
   if (layer.kind == LayerKind::reduce) note(std::string(names::of(names::reductions, layer.reduce)));
   if (type_of(layer.kind).has(Attribute::axis) && layer.axis != Axis::channels)
     note(fmt::format("along the {}", names::of(names::axes, layer.axis)));
+  if (is_norm(layer.kind) && layer.norm_axis)
+    note(fmt::format("along the {}", names::of(names::axes, *layer.norm_axis)));
   if (const HashGrid& grid = layer.grid; layer.kind == LayerKind::hash_grid) {
     note(fmt::format("{} levels from {} by {}, up to {}x{}{}", grid.levels, grid.base, grid.growth,
                      grid.table, grid.features, grid.smooth ? ", smooth" : ""));

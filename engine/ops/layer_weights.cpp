@@ -18,9 +18,10 @@ std::vector<Extent> weight_extents(const FlatNetwork& network, std::size_t index
   const std::size_t count = weights_of(network, index).count;
   if (const std::size_t features = encoding_features(layer); features > 0 && count > 0)
     return {{count / features, features}};
+  const std::size_t factors = factor_count(layer, network.layer_shapes[index]);
+  if (!has_matrix(layer.kind)) return std::vector(count / factors, Extent{1, factors});
   const std::size_t channels = network.layer_shapes[index].channels;
   const std::size_t rows = count / channels;
-  if (!has_matrix(layer.kind)) return std::vector(rows, Extent{1, channels});
   if (!layer.bias) return {{rows, channels}};
   return {{rows - 1, channels}, {1, channels}};
 }

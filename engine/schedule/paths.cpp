@@ -142,7 +142,7 @@ bool is_interpreted(LayerKind kind) {
 
 bool can_interpret(const FlatNetwork& network) {
   return !has_sequences(network) && std::ranges::all_of(network.layers, [](const Layer& layer) {
-    return is_interpreted(layer.kind) && layer.tied == 0;
+    return is_interpreted(layer.kind) && layer.tied == 0 && !layer.norm_axis;
   });
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include <string>
@@ -22,7 +23,7 @@ enum class LayerKind : std::uint8_t {
   softmax,
   scaling,      ///< Frozen: what to subtract from each channel, then what to multiply by.
   scale_shift,  ///< A factor for each channel, then a shift for each.
-  layer_norm,   ///< Standardises the whole row, then as `scale_shift`.
+  layer_norm,   ///< Standardises the row, or along `Layer::norm_axis`. Its factors, then its shifts.
   dropout,
   flatten,
   convolution,  ///< [window row][window column][channel of the group][filter], then the biases.
@@ -35,7 +36,7 @@ enum class LayerKind : std::uint8_t {
   formula,      ///< An element-wise formula of several layers, whose axes of length 1 are broadcast.
   select,       ///< Some places along an axis, in any order.
   reduce,       ///< One value for all the places along an axis.
-  rms_norm,     ///< Divides the whole row by the root of its mean square. It has a factor for each channel.
+  rms_norm,     ///< Divides by the root of the mean square, over the same values. It has only factors.
   hash_grid,    ///< [level][entry][feature].
   embedding,    ///< [entry][feature].
   frequencies,  ///< The sine and cosine of 2^k π x.
@@ -77,8 +78,11 @@ struct Layer {
   std::size_t groups = 1;      ///< Of a convolution. It divides both the channels and the filters.
   bool count_padding = false;  ///< Whether padding counts in the divisor of an average pool.
   Axis axis = Axis::channels;
-  double rate = 0;                    ///< The share of values that dropout zeroes.
-  double epsilon = 1e-5;              ///< What a normalisation adds before it takes the root.
+  double rate = 0;        ///< The share of values that dropout zeroes.
+  double epsilon = 1e-5;  ///< What a normalisation adds before it takes the root.
+  /// A normalisation works along this axis, and has weights for each place along it. Without an axis it works
+  /// on the whole row, and has weights for each channel.
+  std::optional<Axis> norm_axis{};
   Shape shape{};                      ///< The result of `reshape`.
   Activation formula{};               ///< Of a formula layer: its text and any parameters.
   std::vector<std::string> names{};   ///< What the formula calls each source.

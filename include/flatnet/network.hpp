@@ -86,7 +86,7 @@ class FLATNET_API Network {
   void set_frozen(const std::vector<std::size_t>& layers);
   /// Returns copies of a layer's weights, in float64 on the host. A dense or convolution layer has a matrix
   /// with a column for each unit, and then any biases as a row. An encoding has one matrix. Other layers have
-  /// a row for each kind of weight that a channel has.
+  /// a row of factors or the like for each kind of weight.
   [[nodiscard]] std::vector<Tensor> layer_weights(std::size_t layer) const;
   void set_layer_weights(std::size_t layer, const std::vector<Tensor>& weights);
   /// Returns a builder with the layers up to this one and their weights, as for adding a new head. The inputs
@@ -139,13 +139,12 @@ class FLATNET_API NetworkBuilder {
   NetworkBuilder& rotate();
   /// In training, zeroes this share of the values and divides the rest by 1 - rate.
   NetworkBuilder& dropout(double rate);
-  /// Brings the whole row to mean 0 and variance 1, and then does as `scale_shift`.
-  NetworkBuilder& layer_norm(double epsilon = 1e-5);
-  /// Divides the whole row by the root of its mean square, and multiplies by a trained factor for each
-  /// channel.
-  NetworkBuilder& rms_norm(double epsilon = 1e-5) {
-    return append({.kind = LayerKind::rms_norm, .epsilon = epsilon});
-  }
+  /// Brings the whole row to mean 0 and variance 1, and then does as `scale_shift`. With an axis it does so
+  /// for each line along that axis, with a factor and a shift for each place along it, as PyTorch's
+  /// LayerNorm.
+  NetworkBuilder& layer_norm(double epsilon = 1e-5, std::optional<Axis> axis = {});
+  /// Like `layer_norm`, but it only divides by the root of the mean square, and has no shifts.
+  NetworkBuilder& rms_norm(double epsilon = 1e-5, std::optional<Axis> axis = {});
   /// A trained factor and shift for each channel.
   NetworkBuilder& scale_shift();
   /// Appends a frozen scaling. If it is the last layer, training minimises the loss of the unscaled outputs.

@@ -180,6 +180,11 @@ TEST_CASE("the program trains image layers on table rows and shows the plan") {
     CHECK_MESSAGE(has(plan, part), plan);
   shell.refuses("train lines.csv --input-shape 6x6 --layers maxpool4,maxpool4,2:softmax -o model", 2,
                 "entry 2");
+  shell.flatnet(
+      "train lines.csv --input-shape 6x6 --epochs 1 -o model --layers 'rmsnorm(axis=width),2:softmax'");
+  CHECK(has(shell.flatnet("inspect model"), "along the width"));
+  shell.refuses("train lines.csv --input-shape 6x6 --layers 'layernorm(axis=depth),2:softmax' -o model", 2,
+                "depth");
   shell.refuses("train lines.csv --input-shape 5x5 -o model", 1, "36 input columns");
 }
 

@@ -96,6 +96,11 @@ def test_image_layers():
         (lambda b: b.reshape(24).log_softmax(), lambda x: np.log(oracle.softmax(x.reshape(1, 24)))),
         (lambda b: b.layer_norm(0.5), lambda x: (x - x.mean()) / np.sqrt(x.var() + 0.5)),
         (lambda b: b.rms_norm(0.5), lambda x: x / np.sqrt((x * x).mean() + 0.5)),
+        (
+            lambda b: b.layer_norm(0.5, axis="width"),
+            lambda x: (x - x.mean(3, keepdims=True)) / np.sqrt(x.var(3, keepdims=True) + 0.5),
+        ),
+        (lambda b: b.rms_norm(0.5, "channels"), lambda x: x / np.sqrt((x * x).mean(1, keepdims=True) + 0.5)),
         (lambda b: b.select([3, 0, 3], "width"), lambda x: x[:, :, :, [3, 0, 3]]),
         (lambda b: b.reduce("min", "height"), lambda x: x.min(axis=2)),
         (

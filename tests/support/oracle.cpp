@@ -171,8 +171,8 @@ class Pass {
       case LayerKind::reshape: return shaped(layer.shape, x.values);
       case LayerKind::scaling: return per_channel(x, true);
       case LayerKind::scale_shift: return per_channel(x, false);
-      case LayerKind::layer_norm: return per_channel(standardize(x, layer.epsilon), false);
-      case LayerKind::rms_norm: return by_root_mean_square(x, layer.epsilon);
+      case LayerKind::layer_norm:
+      case LayerKind::rms_norm: return normalize(x, layer);
       case LayerKind::dropout: return drop(x, layer.rate);
       case LayerKind::flatten: return {x.size(), 1, 1, x.values};
       case LayerKind::max_pool:
@@ -426,29 +426,35 @@ class Pass {
     return x;
   }
 
-  Image standardize(Image x, double epsilon) {
-    const auto count = static_cast<double>(x.size());
-    const Var mean = tape.scale(total(x.values), 1 / count);
-    Var squares;
-    for (Var& v : x.values) {
-      v = tape.subtract(v, mean);
-      squares = tape.add(squares, tape.multiply(v, v));
-    }
-    const double root = std::sqrt(squares.value / count + epsilon);
-    const Var spread = tape.unary(squares, root, 0.5 / root / count);
-    for (Var& v : x.values) v = tape.divide(v, spread);
-    return x;
-  }
-
-  Image by_root_mean_square(Image x, double epsilon) {
-    const std::vector<Var> factors = take_weights(x.channels);
-    const auto count = static_cast<double>(x.size());
-    Var squares;
-    for (const Var v : x.values) squares = tape.add(squares, tape.multiply(v, v));
-    const double root = std::sqrt(squares.value / count + epsilon);
-    const Var size = tape.unary(squares, root, 0.5 / root / count);
+  Image normalize(Image x, const Layer& layer) {
+    const bool centres = layer.kind == LayerKind::layer_norm;
+    const auto axis = static_cast<std::size_t>(layer.norm_axis.value_or(flatnet::Axis::channels));
+    const long length = std::array{x.channels, x.height, x.width}[axis];
+    const long step = std::array{x.height * x.width, x.width, 1L}[axis];
+    const std::vector<Var> factors = take_weights(length);
+    const std::vector<Var> shifts = take_weights(centres ? length : 0);
+    // The elements that are normalised together, by the first of them.
+    std::map<long, std::vector<long>> groups;
     for (long i = 0; i < x.size(); ++i)
-      x.values[i] = tape.multiply(tape.divide(x.values[i], size), factors[i / (x.height * x.width)]);
+      groups[layer.norm_axis ? i - i / step % length * step : 0].push_back(i);
+    for (const auto& [first, members] : groups) {
+      const auto count = static_cast<double>(members.size());
+      Var sum;
+      for (const long i : members) sum = tape.add(sum, x.values[i]);
+      Var squares;
+      for (const long i : members) {
+        Var& v = x.values[i];
+        if (centres) v = tape.subtract(v, tape.scale(sum, 1 / count));
+        squares = tape.add(squares, tape.multiply(v, v));
+      }
+      const double root = std::sqrt(squares.value / count + layer.epsilon);
+      const Var spread = tape.unary(squares, root, 0.5 / root / count);
+      for (const long i : members) {
+        Var& v = x.values[i];
+        v = tape.multiply(tape.divide(v, spread), factors[i / step % length]);
+        if (centres) v = tape.add(v, shifts[i / step % length]);
+      }
+    }
     return x;
   }
 

@@ -210,19 +210,35 @@ Rows LayerBuilder::product(Rows x, std::size_t axis, std::vector<double> matrix,
   return x;
 }
 
-Rows LayerBuilder::standardize(const Rows& x, const Dims& axes, double epsilon) {
+Rows LayerBuilder::normalize(const Rows& x, const Dims& axes, double epsilon, LayerKind kind) {
   if (x.is_sequence())
-    return std::ranges::count(axes, x.time) > 0 ? standardize(joined(x), axes, epsilon)
-                                                : standardize(x.step(), axes, epsilon).at_steps_of(x);
-  if (count(permuted(x.dims, axes)) == count(x.dims) && epsilon > 0) {
-    Rows result = materialize(x);
-    const std::size_t channels = budget_.spend(layers_[x.layer].shape.channels);
-    result.layer =
-        append({.layer = {.kind = LayerKind::layer_norm, .sources = {result.layer}, .epsilon = epsilon},
-                .affines = std::vector<Affine>(channels)});
-    return result;
+    return std::ranges::count(axes, x.time) > 0 ? normalize(joined(x), axes, epsilon, kind)
+                                                : normalize(x.step(), axes, epsilon, kind).at_steps_of(x);
+  const Dims own = x.long_axes(axes);
+  const std::size_t length = count(permuted(x.dims, axes));
+  const bool is_whole_row = length == count(x.dims);
+  // The axes become the layer's channels, if one rotation can bring them all to the front.
+  Dims order = x.order;
+  if (!own.empty()) std::ranges::rotate(order, std::ranges::find(order, own[0]));
+  const bool lead =
+      !own.empty() &&
+      std::ranges::equal(own, std::span<const std::size_t>(x.long_axes(order)).first(own.size()));
+  if (!(epsilon > 0) || (!is_whole_row && !lead)) return normalize_by_parts(x, axes, epsilon, kind);
+  Rows result = materialize(is_whole_row ? x : arrange(x, order));
+  Layer layer{.kind = kind, .sources = {result.layer}, .epsilon = epsilon};
+  if (!is_whole_row) {
+    layer.norm_axis = Axis::channels;
+    if (layers_[result.layer].shape.channels != length)
+      layer.sources = {reshaped(result.layer, {length, 1, count(x.dims) / length})};
   }
-  const Rows centred = combine("a - b", {x, reduce(x, axes, Reduce::mean)});
+  const std::size_t channels = budget_.spend(layers_[layer.sources[0]].shape.channels);
+  result.layer = append({.layer = layer, .affines = std::vector<Affine>(channels)});
+  return result;
+}
+
+Rows LayerBuilder::normalize_by_parts(const Rows& x, const Dims& axes, double epsilon, LayerKind kind) {
+  const Rows centred =
+      kind == LayerKind::layer_norm ? combine("a - b", {x, reduce(x, axes, Reduce::mean)}) : x;
   const Rows variance = reduce(map(centred, "x * x"), axes, Reduce::mean);
   return combine("a / b", {centred, map(variance, "sqrt(x + c)", epsilon)});
 }

@@ -217,6 +217,8 @@ void add_layer_operators(Operators& operators);
 void add_reductions(Operators& operators);
 void add_products(Operators& operators);
 void add_index_operators(Operators& operators);
+void add_order_operators(Operators& operators);
+void add_position_operators(Operators& operators);
 void add_ml_operators(Operators& operators);
 void add_recurrent_operators(Operators& operators);
 
@@ -265,6 +267,9 @@ Rows place_of_extreme(const Call& call, const Rows& x, std::size_t axis, Reduce 
 Rows look_up(const Call& call, Constant lookup, const Rows& places, bool fixed);
 
 Value gather_at_computed_places(Call& call);
+/// Returns the network's input row, if the node's inputs are all the graph's inputs in their order. The
+/// caller has checked that each is a table, so that the row is what joining their columns gives.
+std::optional<Rows> all_inputs_joined(const Call& call);
 
 /// Returns the result of a Div node, if it ends a layer normalisation that is written out in simple nodes.
 std::optional<Rows> written_out_layer_norm(const Call& call);

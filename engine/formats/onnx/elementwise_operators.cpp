@@ -28,7 +28,9 @@ const std::array<std::string, 3> operand_names{"a", "b", "c"};
 std::vector<Rule> rules() {
   return {
       {"Abs", "abs(a)"},
+      {"Acos", "acos(a)"},
       {"Acosh", "log(a + sqrt(a - 1) * sqrt(a + 1))"},
+      {"Asin", "asin(a)"},
       {"Asinh", "asinh(a)"},
       {"Atan", "atan(a)"},
       {"Atanh", "0.5 * (log1p(a) - log1p(-a))"},
@@ -76,6 +78,7 @@ std::vector<Rule> rules() {
       {"ThresholdedRelu", "a > alpha ? a : 0", 1, {{"alpha", 1}}},
       {"Add", "a + b", 2},
       {"And", "a && b", 2},
+      {"Atan2", "atan2(a, b)", 2},
       {"Div", "a / b", 2},
       {"Equal", "a == b", 2},
       {"Greater", "a > b", 2},
@@ -372,12 +375,24 @@ Value cast(Call& call, ElementType to) {
   return range_of(code) < exact_limit(DType::f32) ? keep_whole(call.builder, whole, to) : whole;
 }
 
+std::string gelu_formula(const Call& call) {
+  const std::string form = call.text("approximate", "none");
+  if (form != "none" && form != "tanh") fail("its approximation {} is unknown", quote(form));
+  return form == "none" ? "gelu(a)" : "0.5 * a * (1 + tanh(sqrt(2 / pi) * (a + 0.044715 * a^3)))";
+}
+
 Value remainder(Call& call) {
-  if (call.type_of_input(0).type != Type::integer) fail("it is not on whole numbers");
+  const bool truncates = call.integer("fmod", 0) != 0;
+  if (call.type_of_input(0).type != Type::integer) {
+    // Adding 0, and subtracting from it, give a remainder of 0 the divisor's sign.
+    const std::string floored =
+        fmt::format("b < 0 ? ({0} > 0 ? {0} + b : -(0 - {0})) : {0} + ({0} < 0 ? b : 0)", "fmod(a, b)");
+    return apply_rule(call, {"Mod", truncates ? "fmod(a, b)" : floored, 2});
+  }
   // Both take the quotient towards 0, so that no value on the way is larger than the operands.
   const char* const like_c = "sign(a) * (abs(a) - abs(b) * floor(abs(a / b)))";
   const char* const like_python = "a - b * (floor(a / b) + (a / b < 0)) + b * (a / b < 0)";
-  return apply_rule(call, {"Mod", call.integer("fmod", 0) != 0 ? like_c : like_python, 2});
+  return apply_rule(call, {"Mod", truncates ? like_c : like_python, 2});
 }
 
 }  // namespace
@@ -395,10 +410,10 @@ void add_elementwise_operators(Operators& operators) {
     return apply(call, {"Div", "a / b", 2}, {chain(call, add), share(scalar(parts, Type::f64))});
   };
   operators["Clip"] = [=](Call& call) { return clip(call, max, min); };
-  operators["Gelu"] = [](Call& call) {
-    const bool exact = call.text("approximate", "none") != "tanh";
-    return apply_rule(
-        call, {"Gelu", exact ? "gelu(a)" : "0.5 * a * (1 + tanh(sqrt(2 / pi) * (a + 0.044715 * a^3)))"});
+  operators["Gelu"] = [](Call& call) { return apply_rule(call, {"Gelu", gelu_formula(call)}); };
+  operators["GeGLU"] = [](Call& call) { return apply_rule(call, {"GeGLU", gelu_formula(call) + " * b", 2}); };
+  operators["SwiGLU"] = [](Call& call) {
+    return apply_rule(call, {"SwiGLU", fmt::format("a * sigmoid({} * a) * b", call.real("alpha", 1)), 2});
   };
   operators["Mod"] = remainder;
   operators["Cast"] = [](Call& call) { return cast(call, ElementType::of(call.integer("to", 0))); };

@@ -30,7 +30,8 @@ std::string obstacle_in(const ParameterUse& use, const Places& places, const Fil
 /// two.
 bool has_added_weights(const PendingLayer& each) {
   const auto is_elsewhere = [&](const ParameterUse& use) { return use.place != each.uses[0].place; };
-  return !each.affines.empty() && !each.uses.empty() && std::ranges::none_of(each.uses, is_elsewhere);
+  return each.layer.kind != LayerKind::rms_norm && !each.affines.empty() && !each.uses.empty() &&
+         std::ranges::none_of(each.uses, is_elsewhere);
 }
 
 }  // namespace
@@ -54,8 +55,7 @@ std::vector<std::string> freeze_what_cannot_train(PendingLayers& layers, const F
   for (std::size_t index = 0; index < layers.size(); ++index) {
     Layer& layer = layers[index].layer;
     // The file's norm has no factors or shifts to train.
-    if (layer.kind == LayerKind::layer_norm && layer.tied == 0 && layers[index].uses.empty())
-      layer.frozen = true;
+    if (is_norm(layer.kind) && layer.tied == 0 && layers[index].uses.empty()) layer.frozen = true;
     for (const ParameterUse& use : layers[index].uses) {
       const std::string obstacle = obstacle_in(use, places, parameters);
       if (obstacle.empty() || !is_trained(layer)) continue;

@@ -30,7 +30,8 @@ constexpr std::size_t most_nodes = 64 * limits::layers;
 Operators all_operators() {
   Operators operators;
   for (const auto add : {add_elementwise_operators, add_shape_operators, add_layer_operators, add_products,
-                         add_index_operators, add_reductions, add_ml_operators, add_recurrent_operators})
+                         add_index_operators, add_order_operators, add_position_operators, add_reductions,
+                         add_ml_operators, add_recurrent_operators})
     add(operators);
   return operators;
 }
@@ -119,7 +120,7 @@ Value as_its_type_holds(const Call& call, Value result) {
   const ElementType element = type_of_result(call, result, 0);
   if (element.is_half() && !only_moves(op) && !is_among(op, {"Concat", "Constant", "ConstantOfShape", "If"}))
     fail("it computes in float16 or bfloat16, which flatnet lacks");
-  const bool rounds = is_among(op, {"Add", "Div", "Mul", "Reciprocal", "Sqrt", "Sub"}) ||
+  const bool rounds = is_among(op, {"Add", "Div", "Mod", "Mul", "Reciprocal", "Sqrt", "Sub"}) ||
                       (op.starts_with("Cast") && call.type_of_input(0).type != Type::f32);
   if (const auto* const x = std::get_if<Rows>(&result); x != nullptr && element.type == Type::f32 && rounds)
     return as_float32_holds(call.context, call.node.outputs[0], *x);

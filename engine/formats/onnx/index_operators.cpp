@@ -272,6 +272,7 @@ void add_index_operators(Operators& operators) {
   operators.insert({{"GatherElements", gather_elements},
                     {"GatherND", gather_at_coordinates},
                     {"ScatterND", scatter_at_coordinates},
+                    {"Scatter", scatter_elements},
                     {"ScatterElements", scatter_elements},
                     {"OneHot", one_hot}});
 }

@@ -28,16 +28,37 @@ std::size_t width_needed(const Model& model, const Node& node) {
   return weights->second.dims[length("transB") == 1 && node.attributes.at("transB").values[0] != 0 ? 1 : 0];
 }
 
-/// If an input matrix has a dynamic width, gives it the width that the first weights applied to it need.
+/// If an input matrix has a dynamic width, gives it the width that the first weights applied to it need. An
+/// input without a shape is taken to be such a matrix.
 void fix_open_width(Port& input, const Model& model, const std::vector<const Node*>& nodes) {
-  if (input.dims.size() != 2 || input.dims[1] != Port::any_size) return;
-  const std::set<std::string_view> keep_width{"Add",      "Cast",    "Clip", "Div", "Flatten",
-                                              "Identity", "Imputer", "Log",  "Mul", "Normalizer",
-                                              "Relu",     "Scaler",  "Sub",  "Tanh"};
+  if (input.has_shape && (input.dims.size() != 2 || input.dims[1] != Port::any_size)) return;
+  const std::set<std::string_view> keep_width{"Add",
+                                              "Cast",
+                                              "Clip",
+                                              "Div",
+                                              "Flatten",
+                                              "Identity",
+                                              "Imputer",
+                                              "Log",
+                                              "Mul",
+                                              "Normalizer",
+                                              "Relu",
+                                              "Scaler",
+                                              "Sub",
+                                              "Tanh",
+                                              "Abs",
+                                              "Dropout",
+                                              "Exp",
+                                              "Neg",
+                                              "Sigmoid",
+                                              "Sqrt",
+                                              "BatchNormalization",
+                                              "LayerNormalization"};
   std::set<std::string_view> alike{input.name};
   for (const Node* node : nodes) {
     if (node->inputs.empty() || !alike.contains(node->inputs[0])) continue;
     if (const std::size_t width = width_needed(model, *node); width > 0) {
+      input.dims.resize(2, Port::any_size);
       input.dims[1] = static_cast<std::int64_t>(width);
       return;
     }

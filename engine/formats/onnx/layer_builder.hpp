@@ -119,8 +119,11 @@ class LayerBuilder {
   /// Multiplies along `axis` by a matrix that is stored as [input][unit], and adds any `biases`.
   Rows product(Rows x, std::size_t axis, std::vector<double> matrix, WeightRole role = {},
                const std::vector<double>& biases = {});
-  /// Normalises to mean 0 and variance 1 over `axes`.
-  Rows standardize(const Rows& x, const Dims& axes, double epsilon);
+  /// Normalises over `axes`, as a `layer_norm` or an `rms_norm` does. Where it can, it adds such a layer,
+  /// into which factors and shifts along those axes can fold.
+  Rows normalize(const Rows& x, const Dims& axes, double epsilon, LayerKind kind);
+  /// Computes the same from reductions and formulas, which need no weights however long the axes are.
+  Rows normalize_by_parts(const Rows& x, const Dims& axes, double epsilon, LayerKind kind);
 
  private:
   /// The size of a formula when it is printed, so that a shared part counts each time.

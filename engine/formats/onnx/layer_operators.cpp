@@ -1,4 +1,5 @@
 // The operators that match one of flatnet's layers: convolutions, pools, softmax and batch normalisation.
+// Their relatives, such as LpPool and Hardmax, are here too.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -75,15 +76,19 @@ bool absorb(const Call& call, const Padded& border, Layer& layer) {
   return true;
 }
 
+/// Returns a layer's values as an image of this rank, which is 3 for a signal.
+Rows as_image(const Call& call, std::size_t layer, std::size_t rank) {
+  const Shape shape = call.builder[layer].shape;
+  return stored_in_order(layer, rank == 4 ? Dims{1, shape.channels, shape.height, shape.width}
+                                          : Dims{1, shape.channels, shape.width});
+}
+
 /// Adds a convolution or a pool that reads the node's first input.
 Rows slide(const Call& call, PendingLayer next) {
   const auto* border = std::get_if<Padded>(&call.value(0));
   const Rows x = border != nullptr && absorb(call, *border, next.layer) ? border->inner : call.rows(0);
   next.layer.sources = {call.builder.layer_of(x, image_shape(x.dims))};
-  const std::size_t layer = call.builder.append(std::move(next));
-  const Shape shape = call.builder[layer].shape;
-  return stored_in_order(layer, x.rank() == 4 ? Dims{1, shape.channels, shape.height, shape.width}
-                                              : Dims{1, shape.channels, shape.width});
+  return as_image(call, call.builder.append(std::move(next)), x.rank());
 }
 
 Value convolution(Call& call) {
@@ -130,18 +135,80 @@ Value pool(const Call& call, LayerKind kind) {
                        .count_padding = call.integer("count_include_pad", 0) != 0}});
 }
 
-Value softmax(Call& call, LayerKind kind) {
+/// Returns |x|^p for an Lp pool, whose result `lp_root` then finishes.
+Rows lp_power(const Call& call) {
+  const double p = call.real("p", 2);
+  if (!(p > 0)) fail("its p is {}; it must be above 0", p);
+  return call.builder.map(call.rows(0), p == 2 ? "x * x" : "abs(x)^c", p);
+}
+
+Rows lp_root(const Call& call, const Rows& sums) {
+  const double p = call.real("p", 2);
+  return call.builder.map(sums, p == 2 ? "sqrt(x)" : "x^c", 1 / p);
+}
+
+/// Returns the sum over each window of an image. Padding counts as 0.
+Rows window_sums(const Call& call, const Rows& x, const Window& window) {
+  LayerBuilder& builder = call.builder;
+  const std::size_t layer = builder.append({{.kind = LayerKind::average_pool,
+                                             .sources = {builder.layer_of(x, image_shape(x.dims))},
+                                             .window = window,
+                                             .count_padding = true}});
+  return builder.map(as_image(call, layer, x.rank()), "x * c",
+                     static_cast<double>(window.size.height * window.size.width));
+}
+
+Value lp_pool(Call& call) {
+  image_shape(call.dims(0));
+  const Window window = window_of(call, call.integers("kernel_shape"));
+  if (window.ceil) fail("its ceil_mode is not supported");
+  return lp_root(call, window_sums(call, lp_power(call), window));
+}
+
+Value global_lp_pool(Call& call) {
+  const Rows powers = lp_power(call);
+  Dims axes = in_order(powers.rank());
+  std::erase_if(axes, [](std::size_t axis) { return axis < 2; });
+  return lp_root(call, call.builder.reduce(powers, axes, Reduce::sum));
+}
+
+/// LRN divides by a sum of squares over neighbouring channels, which are here the height of an image.
+Value local_response_norm(Call& call) {
+  LayerBuilder& builder = call.builder;
+  const Rows x = call.rows(0);
+  if (x.rank() < 2 || x.dims[0] != 1) fail("its input must be one image for each row");
+  if (call.integer("size", 0) < 1) fail("its size must be at least 1");
+  const auto size = static_cast<std::size_t>(call.integer("size", 0));
+  const Rows squares = builder.reshape(builder.map(x, "x * x"), {1, 1, x.dims[1], count(x.dims) / x.dims[1]});
+  const Rows sums = window_sums(
+      call, squares, {.size = {size, 1}, .stride = 1, .padding = {(size - 1) / 2, 0, size / 2, 0}});
+  const std::string formula =
+      fmt::format("a / ({} + {} * b)^{}", call.real("bias", 1),
+                  call.real("alpha", 1e-4F) / static_cast<double>(size), call.real("beta", 0.75));
+  return builder.combine(formula, {x, builder.reshape(sums, x.dims)});
+}
+
+/// Applies Softmax, LogSoftmax or Hardmax along one axis.
+Rows compete(const Call& call, const Rows& x, std::size_t axis) {
+  if (call.node.op == "Hardmax")
+    return call.builder.combine(
+        "a == b", {place_of_extreme(call, x, axis, Reduce::max), places_along(call, x.dims, axis)});
+  return call.builder.softmax(x, axis,
+                              call.node.op == "Softmax" ? LayerKind::softmax : LayerKind::log_softmax);
+}
+
+Value softmax(Call& call) {
   const Rows x = call.rows(0);
   const bool flattens = call.node.opset < 13;
   call.follow_rows();
   const std::size_t axis = index_in(call.integer("axis", flattens ? 1 : -1), x.rank());
   call.keep_rows_apart(x, axis);
-  if (!flattens) return call.builder.softmax(x, axis, kind);
+  if (!flattens) return compete(call, x, axis);
   if (axis < call.rows_axis) mixes_rows();
   Dims dims = x.dims;
   dims[axis] = count(std::span(x.dims).subspan(axis));
   dims.resize(axis + 1);
-  return call.builder.reshape(call.builder.softmax(call.builder.reshape(x, dims), axis, kind), x.dims);
+  return call.builder.reshape(compete(call, call.builder.reshape(x, dims), axis), x.dims);
 }
 
 Value batch_norm(Call& call) {
@@ -180,8 +247,8 @@ void add_layer_operators(Operators& operators) {
   operators.insert({{"Conv", convolution}, {"BatchNormalization", batch_norm}});
   operators["MaxPool"] = [](Call& call) { return pool(call, LayerKind::max_pool); };
   operators["AveragePool"] = [](Call& call) { return pool(call, LayerKind::average_pool); };
-  operators["Softmax"] = [](Call& call) { return softmax(call, LayerKind::softmax); };
-  operators["LogSoftmax"] = [](Call& call) { return softmax(call, LayerKind::log_softmax); };
+  operators.insert({{"LpPool", lp_pool}, {"GlobalLpPool", global_lp_pool}, {"LRN", local_response_norm}});
+  operators.insert({{"Softmax", softmax}, {"LogSoftmax", softmax}, {"Hardmax", softmax}});
 }
 
 }  // namespace flatnet::onnx

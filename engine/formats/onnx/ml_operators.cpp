@@ -46,6 +46,31 @@ Value scaler(Call& call) {
   return call.builder.scale(x, {affines.size()}, affines, {.fixed = true});
 }
 
+/// FeatureVectorizer joins its inputs' columns. It cuts each input to its given width, or fills it with
+/// zeros.
+Value join_features(Call& call) {
+  call.result_type = ElementType();
+  const Integers widths = call.integers("inputdimensions");
+  if (widths.empty() || widths.size() != call.node.inputs.size() || std::ranges::min(widths) < 1)
+    fail("its inputdimensions do not fit its {} input(s)", call.node.inputs.size());
+  std::vector<Rows> parts;
+  bool are_whole = true;
+  for (const std::int64_t given : widths) {
+    const Rows x = call.as_rows(parts.size());
+    if (x.rank() < 2 && !call.one_row()) mixes_rows();
+    const std::size_t lines = x.rank() < 2 ? 1 : x.dims[0];
+    if (!parts.empty() && lines != parts[0].dims[0]) fail("its inputs differ in their count of rows");
+    const std::size_t has = count(x.dims) / lines;
+    const std::size_t width = call.budget.spend(static_cast<std::size_t>(given));
+    const Rows kept =
+        call.builder.take(call.builder.reshape(x, {lines, has}), 1, in_order(std::min(has, width)));
+    parts.push_back(pad(call.builder, {kept, {0, 0}, {0, width - kept.dims[1]}}));
+    are_whole = are_whole && lines == 1 && has == width;
+  }
+  if (const auto row = all_inputs_joined(call); row && are_whole) return *row;
+  return call.builder.concat(parts, 1);
+}
+
 /// Returns the labels at computed indices, as numbers if the network can hold those exactly.
 Value labels_at(const Call& call, const Constant& labels, const Rows& places) {
   const auto is_exact = [](double value) { return std::abs(value) <= 0x1p24; };
@@ -212,6 +237,7 @@ Value label_encoder(Call& call) {
 void add_ml_operators(Operators& operators) {
   operators.insert({{"Scaler", scaler},
                     {"ArrayFeatureExtractor", extract},
+                    {"FeatureVectorizer", join_features},
                     {"LinearClassifier", linear_classifier},
                     {"Imputer", imputer},
                     {"OneHotEncoder", one_hot_encoder},

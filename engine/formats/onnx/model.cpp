@@ -160,7 +160,7 @@ class Reader {
 
 Port read_port(const ::onnx::ValueInfoProto& proto) {
   const auto& tensor = proto.type().tensor_type();
-  Port port{proto.name(), type_of(tensor.elem_type()), {}, tensor.elem_type()};
+  Port port{proto.name(), type_of(tensor.elem_type()), {}, tensor.elem_type(), tensor.has_shape()};
   for (const auto& dim : tensor.shape().dim())
     port.dims.push_back(dim.dim_value() > 0 ? dim.dim_value() : Port::any_size);
   return port;

@@ -64,6 +64,7 @@ struct Port {
   Type type = Type::f32;
   Integers dims{};
   std::int64_t code = 0;  ///< ONNX's code for the element type. If it is 0, `type` decides.
+  bool has_shape = true;  ///< Without a shape the `dims` are empty, as they are for a scalar.
 };
 
 struct Function {

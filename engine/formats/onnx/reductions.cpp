@@ -91,7 +91,8 @@ Value run_reduction(Call& call, const Reduction& how) {
   }
   if (call.node.op == "ReduceL2" && is_whole) fail("it computes with whole numbers");
   if (call.node.op == "ReduceL2") return reduce_constant(call);
-  if (std::string_view(how.before) != "x") fail("its input is a constant");
+  if (std::string_view(how.before) != "x" || std::string_view(how.after) != "x")
+    fail("its input is a constant");
   Constant result = reduce(call.weights(0), axes, how.how, call.budget);
   result.dims = reduced_dims(result.dims, axes, call.integer("keepdims", 1) != 0);
   return share(std::move(result));
@@ -145,13 +146,8 @@ Value layer_norm(Call& call) {
   const Dims axes = axes_from(index_in(call.integer("axis", -1), x.rank()), x.rank());
   call.follow_rows();
   for (const std::size_t axis : axes) call.keep_rows_apart(x, axis);
-  const double epsilon = call.real("epsilon", 1e-5F);
-  if (call.node.op == "RMSNormalization") {
-    const Rows square = reduce(call, x, axes, {Reduce::mean, "x * x"});
-    x = call.builder.combine("a / b", {x, call.builder.map(square, "sqrt(x + c)", epsilon)});
-  } else {
-    x = call.builder.standardize(x, axes, epsilon);
-  }
+  const LayerKind kind = call.node.op == "RMSNormalization" ? LayerKind::rms_norm : LayerKind::layer_norm;
+  x = call.builder.normalize(x, axes, call.real("epsilon", 1e-5F), kind);
   return scale_and_shift(call, x, &call.weights(1), call.has(2) ? &call.weights(2) : nullptr,
                          call.is_fixed(1));
 }
@@ -163,7 +159,11 @@ Value group_norm(Call& call) {
       static_cast<std::size_t>(call.integer("num_groups", static_cast<std::int64_t>(x.dims[1])));
   if (groups == 0 || x.dims[1] % groups != 0) fail("{} groups do not divide {} channels", groups, x.dims[1]);
   const Rows grouped = call.builder.reshape(x, {x.dims[0], groups, count(x.dims) / x.dims[0] / groups});
-  const Rows standard = call.builder.standardize(grouped, {2}, call.real("epsilon", 1e-5F));
+  const double epsilon = call.real("epsilon", 1e-5F);
+  // The weights are not along the normalised axis, so only a sole group suits the layer.
+  const Rows standard = x.dims[0] * groups == 1
+                            ? call.builder.normalize(grouped, {2}, epsilon, LayerKind::layer_norm)
+                            : call.builder.normalize_by_parts(grouped, {2}, epsilon, LayerKind::layer_norm);
   Constant factors = call.weights(1);
   Constant shifts = call.weights(2);
   for (Constant* each : {&factors, &shifts}) {
@@ -181,16 +181,30 @@ Value group_norm(Call& call) {
 
 /// Divides by a norm, unless that is 0.
 Value normalize(const Call& call, std::int64_t axis, const std::string& norm) {
-  if (norm != "L1" && norm != "L2") fail("its norm {} is not supported", quote(norm));
+  // As ONNX defines it, MAX is the largest value and not the largest magnitude.
+  const std::map<std::string, Reduction> sizes{{"L1", {Reduce::sum, "abs(x)", "x == 0 ? 1 : x"}},
+                                               {"L2", {Reduce::sum, "x * x", "x == 0 ? 1 : sqrt(x)"}},
+                                               {"MAX", {Reduce::max, "x", "x == 0 ? 1 : x"}}};
+  if (!sizes.contains(norm)) fail("its norm {} is not supported", quote(norm));
   Rows x = call.rows(0);
   const PendingLayer& last = call.builder[x.layer];
   const bool sums_to_one = x.formula == 0 && last.layer.kind == LayerKind::softmax &&
                            last.layer.axis == Axis::channels && last.shape.channels == count(x.dims) &&
                            x.dims[index_in(axis, x.rank())] == count(x.dims);
   if (norm == "L1" && sums_to_one) return x;
-  const Reduction size{Reduce::sum, norm == "L1" ? "abs(x)" : "x * x",
-                       norm == "L1" ? "x == 0 ? 1 : x" : "x == 0 ? 1 : sqrt(x)"};
-  return call.builder.combine("a / b", {x, reduce(call, x, {index_in(axis, x.rank())}, size)});
+  return call.builder.combine("a / b", {x, reduce(call, x, {index_in(axis, x.rank())}, sizes.at(norm))});
+}
+
+Value mean_variance_norm(Call& call) {
+  call.follow_rows();
+  const Rows x = call.rows(0);
+  Dims axes =
+      axes_in(call.attribute("axes") != nullptr ? call.integers("axes") : Integers{0, 2, 3}, x.rank());
+  if (axes.empty()) axes = in_order(x.rank());
+  const Rows centred = call.builder.combine("a - b", {x, reduce(call, x, axes, {Reduce::mean})});
+  const Rows spread = reduce(call, centred, axes, {Reduce::mean, "x * x", "sqrt(x)"});
+  return call.builder.combine("a / b",
+                              {centred, call.builder.map(spread, "x + c", call.real("epsilon", 1e-9F))});
 }
 
 /// Returns the node that computed an input of `reader`, if its operator is `op`.
@@ -241,7 +255,12 @@ std::optional<Rows> written_out_layer_norm(const Call& call) {
       variance->integer("keepdims", 1) == 0 || call.dims(1).size() != centred->dims(0).size()) {
     return std::nullopt;
   }
-  return call.builder.standardize(centred->rows(0), reduced_axes(*average), padded->real(1, "", 0));
+  const Rows x = centred->rows(0);
+  const Dims axes = reduced_axes(*average);
+  // Several axes that are not the whole row are an instance normalisation's, whose weights lie across them.
+  if (x.long_axes(axes).size() > 1 && count(permuted(x.dims, axes)) < count(x.step().dims))
+    return std::nullopt;
+  return call.builder.normalize(x, axes, padded->real(1, "", 0), LayerKind::layer_norm);
 }
 
 void add_reductions(Operators& operators) {
@@ -250,6 +269,7 @@ void add_reductions(Operators& operators) {
                                                     {"ReduceMin", {Reduce::min}},
                                                     {"ReduceSum", {Reduce::sum}},
                                                     {"ReduceSumSquare", {Reduce::sum, "x * x"}},
+                                                    {"ReduceLogSum", {Reduce::sum, "x", "log(x)"}},
                                                     {"ReduceL1", {Reduce::sum, "abs(x)"}},
                                                     {"ReduceL2", {Reduce::sum, "x * x", "sqrt(x)"}}};
   for (const auto& [op, reduction] : reductions)
@@ -263,6 +283,7 @@ void add_reductions(Operators& operators) {
                     {"ReduceLogSumExp", log_sum_exp},
                     {"LayerNormalization", layer_norm},
                     {"RMSNormalization", layer_norm},
+                    {"MeanVarianceNormalization", mean_variance_norm},
                     {"InstanceNormalization", group_norm},
                     {"GroupNormalization", group_norm}});
   operators["ArgMax"] = [](Call& call) { return place_of(call, Reduce::max); };

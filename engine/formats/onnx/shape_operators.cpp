@@ -227,14 +227,28 @@ Value gather(Call& call) {
   return with_dims(call, taken, dims);
 }
 
+/// Returns the ends of a Slice. An end may be a multiple of the batch size, as in torch.roll, which gives the
+/// tensor's Size. If it reaches the end of its axis for one row, it does so for any number of rows.
+Integers slice_ends(const Call& call, const Dims& dims, const Dims& axes) {
+  if (!call.has(2)) return call.integers("ends");
+  call.budget.spend(call.constant(2).values.size());
+  Constant ends = call.constant(2);
+  for (std::size_t i = 0; i < std::min(ends.values.size(), axes.size()); ++i) {
+    if (!ends.counts_rows(i) || ends.values[i] < static_cast<double>(dims[axes[i]])) continue;
+    ends.values[i] = INT32_MAX;
+    ends.by_rows[i] = false;
+  }
+  return ends.integers();
+}
+
 Value slice(Call& call) {
   const Dims dims = call.dims(0);
   const Integers starts = call.integers(1, "starts");
-  const Integers ends = call.integers(2, "ends");
   Dims axes = axes_in(call.integers(3, "axes"), dims.size());
   Integers steps = call.integers(4, "");
   if (axes.empty()) axes = in_order(std::min(starts.size(), dims.size()));
   if (steps.empty()) steps.resize(starts.size(), 1);
+  const Integers ends = slice_ends(call, dims, axes);
   if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size())
     fail("its starts, ends, axes and steps differ in length");
   call.follow_rows();
@@ -325,10 +339,8 @@ Value concatenate_inputs(Call& call) {
   // A file with a batch size of 1 may stack its results, and the batch axis is then their second.
   const bool stacks = dims.size() > 2 && axis == 0 && first[1] == 1;
   if (!call.one_row() || (dims.size() > 1 && !stacks)) call.keep_rows_apart(parts[0], axis);
-  const std::vector<Port>& ports = call.context.model.inputs;
-  if (axis == 1 && dims.size() == 2 && ports.size() > 1 && dims[0] == 1 &&
-      std::ranges::equal(call.node.inputs, ports, {}, {}, &Port::name))
-    return stored_in_order(0, {1, call.builder[0].shape.size()});
+  if (const auto row = all_inputs_joined(call); row && axis == 1 && dims.size() == 2 && dims[0] == 1)
+    return *row;
   if (const auto probabilities = two_classes(call, parts, axis)) return *probabilities;
   return call.builder.concat(parts, axis);
 }
@@ -480,6 +492,13 @@ Value add_border(Call& call) {
 }
 
 }  // namespace
+
+std::optional<Rows> all_inputs_joined(const Call& call) {
+  const std::vector<Port>& ports = call.context.model.inputs;
+  if (ports.size() < 2 || !std::ranges::equal(call.node.inputs, ports, {}, {}, &Port::name))
+    return std::nullopt;
+  return stored_in_order(0, {1, call.builder[0].shape.size()});
+}
 
 void add_shape_operators(Operators& operators) {
   operators.insert({{"Constant", constant},

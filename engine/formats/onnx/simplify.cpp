@@ -270,7 +270,11 @@ class Simplifier {
     const bool is_bias = own.origin.factors.name.empty() && !own.origin.shifts.name.empty() &&
                          before.origin.shifts.name.empty();
     if ((is_used_again(before) && !is_bias) || !before.gate.empty()) return false;
-    if (before.layer.kind == LayerKind::scale_shift || before.layer.kind == LayerKind::layer_norm) {
+    // An `rms_norm` has no place for shifts.
+    if (before.layer.kind == LayerKind::rms_norm &&
+        (!own.folds || shifts(own.affines) || !own.origin.shifts.name.empty()))
+      return false;
+    if (before.layer.kind == LayerKind::scale_shift || is_norm(before.layer.kind)) {
       if (!trains_alike(before, own) && !trains_alike(own, before)) return false;
       before.layer.frozen &= own.layer.frozen;
       note_fold_after(before, own);
@@ -408,6 +412,7 @@ class Simplifier {
         for (const Affine& affine : each.affines) weights.push_back(static_cast<double>(affine.factor));
       } else if (each.layer.kind != LayerKind::activation) {
         for (const Affine& affine : each.affines) weights.push_back(static_cast<double>(affine.factor));
+        if (each.layer.kind == LayerKind::rms_norm) each.affines.clear();
         for (const Affine& affine : each.affines) weights.push_back(static_cast<double>(affine.shift));
       }
       const bool is_named =

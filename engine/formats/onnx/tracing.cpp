@@ -13,7 +13,8 @@ void trace_values(Context& context, const std::vector<const Node*>& nodes) {
       "Equal",  "Floor",           "Greater", "GreaterOrEqual", "Imputer",
       "IsNaN",  "LabelEncoder",    "Less",    "LessOrEqual",    "Not",
       "OneHot", "OneHotEncoder",   "Or",      "Round",          "Shrink",
-      "Sign",   "ThresholdedRelu", "Xor"};
+      "Sign",   "ThresholdedRelu", "Xor",     "Hardmax",        "Mod",
+      "TopK"};
 
   // If all the weights are Constant nodes, nothing tells them from other constants, so all count as
   // trainable.

@@ -33,16 +33,16 @@ void require_exact_double(double whole) {
 
 /// Whether an operator's result may be larger than its operands, and so must be checked.
 bool grows(const std::string& op) {
-  return is_among(op, {"Abs", "Add", "Div", "Mod", "Mul", "Neg", "ReduceL1", "ReduceProd", "ReduceSum",
-                       "ReduceSumSquare", "Sub", "Sum"});
+  return is_among(op, {"Abs", "Add", "CumProd", "CumSum", "Div", "Mod", "Mul", "Neg", "ReduceL1",
+                       "ReduceProd", "ReduceSum", "ReduceSumSquare", "Sub", "Sum"});
 }
 
 /// Whether the node gives an ordinary number for a NaN.
 bool hides_nan(const Call& call, ElementType result) {
   return (is_cast(call.node.op) && result.type == Type::boolean) || is_comparison(call.node.op) ||
-         is_among(call.node.op, {"And", "ArgMax", "ArgMin", "Binarizer", "Imputer", "IsInf", "IsNaN",
-                                 "LabelEncoder", "LinearClassifier", "Not", "OneHot", "OneHotEncoder", "Or",
-                                 "Shrink", "ThresholdedRelu", "Where", "Xor"});
+         is_among(call.node.op, {"And", "ArgMax", "ArgMin", "Binarizer", "Hardmax", "Imputer", "IsInf",
+                                 "IsNaN", "LabelEncoder", "LinearClassifier", "Not", "OneHot",
+                                 "OneHotEncoder", "Or", "Shrink", "ThresholdedRelu", "TopK", "Where", "Xor"});
 }
 
 Exactness of_operand(const Call& call, std::size_t input) {
@@ -55,8 +55,8 @@ Exactness of_operand(const Call& call, std::size_t input) {
 std::vector<Exactness> data_operands(const Call& call) {
   const std::string& op = call.node.op;
   std::vector<Exactness> operands{of_operand(call, op == "OneHot" ? 2 : 0)};
-  if (is_comparison(op) ||
-      is_among(op, {"Clip", "Concat", "Max", "Min", "Pad", "ScatterElements", "ScatterND", "Where"})) {
+  if (is_comparison(op) || is_among(op, {"Clip", "Concat", "Max", "Min", "Pad", "Scatter", "ScatterElements",
+                                         "ScatterND", "Where"})) {
     for (std::size_t input = 1; input < call.node.inputs.size(); ++input)
       operands.push_back(of_operand(call, input));
   }
@@ -83,7 +83,7 @@ double bound_of_arithmetic(const Call& call) {
   if (op == "Mul") return a * b;
   // A computed divisor may be 0.
   if (op == "Div" || op == "Mod") return !call.is_constant(1) ? HUGE_VAL : op == "Div" ? a : b;
-  if (op == "ReduceSum" || op == "ReduceL1") return a * static_cast<double>(count(call.dims(0)));
+  if (is_among(op, {"CumSum", "ReduceL1", "ReduceSum"})) return a * static_cast<double>(count(call.dims(0)));
   return is_cast(op) || op == "Abs" || op == "Neg" ? a : HUGE_VAL;
 }
 
@@ -96,7 +96,7 @@ Rows nan_in_inexact_rows(const Call& call, Rows result) {
     const Node reader{"Identity", {name}};
     nan_sources.push_back(Call{call.context, reader}.rows(0));
   }
-  if (call.node.op.starts_with("Arg") && of_operand(call, 0).follows_look_up)
+  if (is_among(call.node.op, {"ArgMax", "ArgMin", "Hardmax", "TopK"}) && of_operand(call, 0).follows_look_up)
     nan_sources.push_back(call.rows(0));
   LayerBuilder& builder = call.builder;
   for (const Rows& x : nan_sources) {
@@ -206,9 +206,9 @@ Exactness exactness_of_input(ElementType element) {
 void check_whole_operands(Call& call) {
   const std::string& op = call.node.op;
   // A product that is small has small factors, so checking its result is enough.
-  const bool cancels = is_among(op, {"Add", "Div", "Mod", "Sub"});
+  const bool cancels = is_among(op, {"Add", "CumSum", "Div", "Mod", "Sub"});
   // A comparison can only go wrong if both of its numbers may have been rounded.
-  const bool confuses = is_among(op, {"ArgMax", "ArgMin"}) ||
+  const bool confuses = is_among(op, {"ArgMax", "ArgMin", "TopK"}) ||
                         ((is_comparison(op) || is_encoder(op)) &&
                          std::ranges::count(data_operands(call), Size::rounded, &Exactness::size) > 1);
   for (std::size_t input = 0; input < call.node.inputs.size() && (cancels || confuses); ++input) {
@@ -222,15 +222,16 @@ Value exact_result(const Call& call, Value result, ElementType element) {
   const std::string& op = call.node.op;
   const bool is_whole = element.type == Type::integer;
   if (const auto* const constant = std::get_if<Shared>(&result)) {
-    const bool totals = op.starts_with("Reduce") ? op != "ReduceMax" && op != "ReduceMin"
-                                                 : is_among(op, {"Einsum", "Gemm", "MatMul", "Range"});
+    const bool totals = op.starts_with("Reduce")
+                            ? op != "ReduceMax" && op != "ReduceMin"
+                            : is_among(op, {"CumProd", "CumSum", "Einsum", "Gemm", "MatMul", "Range"});
     return is_whole && totals ? exact_total(call, **constant) : result;
   }
   auto* const label = std::get_if<Label>(&result);
   Rows* const x = label != nullptr ? &label->place : std::get_if<Rows>(&result);
   if (x == nullptr) return result;
   if (is_whole && is_among(op, {"Einsum", "Erf", "Gemm", "MatMul", "Mean", "PRelu", "Pow", "ReduceL2",
-                                "ReduceLogSumExp", "ReduceMean", "Shrink"}))
+                                "ReduceLogSum", "ReduceLogSumExp", "ReduceMean", "Shrink"}))
     fail("it computes with whole numbers");
   if (is_whole && grows(op)) *x = keep_whole(call.builder, *x, element);
   if (hides_nan(call, element)) *x = nan_in_inexact_rows(call, *x);
@@ -256,7 +257,8 @@ Exactness exactness_of_result(const Call& call, const std::string& name) {
     if (is_unsigned(element.code)) result.bound = std::max(result.bound, range);
     may_be_nan = may_be_nan || result.bound >= always_exact;
     result.bound = std::min(range, result.bound);
-  } else if (is_among(op, {"ArgMax", "ArgMin", "LinearClassifier"})) {
+  } else if (is_among(op, {"ArgMax", "ArgMin", "LinearClassifier"}) ||
+             (op == "TopK" && name != call.node.outputs[0])) {
     result.bound = op == "LinearClassifier" ? always_exact : static_cast<double>(count(call.dims(0)));
   } else {
     for (const Exactness& operand : data_operands(call)) {

@@ -4,6 +4,7 @@
 
 #include "expr/activation.hpp"
 #include "expr/built_ins.hpp"
+#include "expr/parse.hpp"
 #include "formats/onnx/writer.hpp"
 
 namespace flatnet::onnx {
@@ -78,6 +79,26 @@ Name arctangent(Writer& w, const Names& x) {
   return write_formula(w, corrected, {x[0], w.cast(narrow, float64_code)});
 }
 
+Name arcsine(Writer& w, const Names& x) {
+  return write_formula(w, expr::compile("atan(x / sqrt((1 - x) * (1 + x)))"), x);
+}
+
+Name arccosine(Writer& w, const Names& x) {
+  return write_formula(w, expr::compile("2 * atan(sqrt((1 - x) / (1 + x)))"), x);
+}
+
+// A reciprocal tells the sign of a zero. Two zeros and two infinities have no quotient.
+Name angle_of_point(Writer& w, const Names& sides) {
+  expr::Graph graph;
+  expr::Names names{{"y", graph.input(0)}};
+  names["x"] = graph.input(1);
+  names["angle"] = expr::parse(
+      graph, "atan(x == 0 && y == 0 ? y : min(abs(x), abs(y)) == 1 / 0 ? sign(y) * sign(x) : y / x)", names);
+  const expr::Id whole =
+      expr::parse(graph, "x + 1 / x < 0 ? angle + (y + 1 / y < 0 ? -pi : pi) : angle", names);
+  return write_formula(w, graph.program({whole}), sides);
+}
+
 std::string operator_for(Op op) {
   static const std::map<Op, std::string> names{
       {Op::negate, "Neg"},      {Op::abs, "Abs"},           {Op::sign, "Sign"},
@@ -90,7 +111,8 @@ std::string operator_for(Op op) {
       {Op::min, "Min"},         {Op::max, "Max"},           {Op::less, "Less"},
       {Op::equal, "Equal"},     {Op::not_equal, "Equal"},   {Op::less_equal, "LessOrEqual"},
       {Op::logical_and, "And"}, {Op::logical_or, "Or"},     {Op::select, "Where"},
-      {Op::atan, "Atan"},       {Op::sinh, "Sinh"},         {Op::cosh, "Cosh"}};
+      {Op::atan, "Atan"},       {Op::sinh, "Sinh"},         {Op::cosh, "Cosh"},
+      {Op::asin, "Asin"},       {Op::acos, "Acos"},         {Op::atan2, "Atan2"}};
   return names.at(op);
 }
 
@@ -99,10 +121,13 @@ std::string operator_for(Op op) {
 Writer::Body decomposition_of(Op op, bool is_float64) {
   if (op == Op::expm1) return expm1;
   if (op == Op::log1p) return log1p;
+  if (op == Op::atan2) return angle_of_point;
   if (!is_float64) return {};
   if (op == Op::sigmoid) return sigmoid;
   if (op == Op::softplus) return softplus;
   if (op == Op::cos) return cosine;
+  if (op == Op::asin) return arcsine;
+  if (op == Op::acos) return arccosine;
   if (op == Op::atan) return arctangent;
   if (op == Op::sinh) return hyperbolic_sine;
   if (op == Op::cosh) return hyperbolic_cosine;
@@ -163,6 +188,8 @@ Name write_formula(Writer& writer, const expr::Program& program, const Names& in
     } else if (node.op == Op::log2 || node.op == Op::log10) {
       names.push_back(
           write_formula(writer, expr::logarithm_by_parts(node.op == Op::log2 ? 2 : 10), operands));
+    } else if (node.op == Op::fmod) {
+      names.push_back(writer.node("Mod", operands, {{"fmod", integer(1)}}));
     } else if (const Writer::Body body = decomposition_of(node.op, writer.is_float64())) {
       names.push_back(writer.is_float64() ? writer.function(operator_for(node.op), operands, {}, body)
                                           : body(writer, operands));

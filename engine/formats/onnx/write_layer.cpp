@@ -28,7 +28,8 @@ bool needs_only_last_axis(const FlatNetwork& network, std::size_t index) {
                              softmax,     log_softmax, select,   reduce};
   const Layer& layer = network.layers[index];
   const auto is_flat = [&](std::size_t each) { return network.layer_shapes[each].pixels() == 1; };
-  return std::ranges::count(kinds, layer.kind) > 0 && layer.axis == Axis::channels && is_flat(index) &&
+  return std::ranges::count(kinds, layer.kind) > 0 &&
+         layer.norm_axis.value_or(layer.axis) == Axis::channels && is_flat(index) &&
          std::ranges::all_of(layer.sources, is_flat);
 }
 
@@ -90,7 +91,9 @@ class LayerWriter {
     if (kind == formula) return write_formula_layer(layer, sources);
     if (kind == scaling) return per_channel("Mul", per_channel("Sub", x, 0), 1);
     if (kind == scale_shift) return per_channel("Add", per_channel("Mul", x, 0), 1);
-    if (kind == layer_norm) return write_layer_norm(layer.epsilon, x);
+    if (is_norm(kind) && layer.norm_axis) return write_norm_along(*layer.norm_axis, layer, x);
+    if (kind == layer_norm)
+      return write_norm(layer, x, output().pixels() == 1 ? Dims{channel_axis_} : Dims{1, 2, 3});
     if (kind == rotate) return from_image(writer_.transpose(as_image(x), {0, 2, 3, 1}));
     if (kind == flatten || kind == reshape || kind == activation || kind == dropout)
       return reshaped(x, dims_of(source_shape()), dims_of(output()));
@@ -160,21 +163,36 @@ class LayerWriter {
     return from_image(write_average_pool(writer_, geometry, layer.count_padding, as_image(x)));
   }
 
-  Name write_layer_norm(double epsilon, const Name& x) {
-    const std::size_t channels = output().channels;
+  /// Normalises over an image's three axes, or else over the last axis of x.
+  Name write_norm(const Layer& layer, const Name& x, const Dims& axes) {
+    const std::size_t factors = factor_count(layer, output());
+    const auto list = [&](std::size_t which) {
+      return writer_.constant(
+          weights(which * factors, axes.size() == 1 ? Dims{factors} : Dims{factors, 1, 1}));
+    };
+    const bool centres = layer.kind == LayerKind::layer_norm;
     // LayerNormalization holds epsilon in float32, so float64 needs the steps written out. So does an image.
-    if (!writer_.is_float64() && output().pixels() == 1) {
-      return writer_.node(
-          "LayerNormalization",
-          {x, writer_.constant(weights(0, {channels})), writer_.constant(weights(channels, {channels}))},
-          {{"epsilon", scalar(epsilon, Type::f32)}});
-    }
-    const Attributes axes{
-        {"axes", integer_list(output().pixels() == 1 ? Dims{channel_axis_} : Dims{1, 2, 3})}};
-    const Name centred = writer_.node("Sub", {x, writer_.node("ReduceMean", {x}, axes)});
-    const Name variance = writer_.node("ReduceMean", {writer_.node("Mul", {centred, centred})}, axes);
-    const Name spread = writer_.node("Sqrt", {writer_.node("Add", {variance, writer_.number(epsilon)})});
-    return per_channel("Add", per_channel("Mul", writer_.node("Div", {centred, spread}), 0), 1);
+    if (centres && !writer_.is_float64() && axes.size() == 1)
+      return writer_.node("LayerNormalization", {x, list(0), list(1)},
+                          {{"epsilon", scalar(layer.epsilon, Type::f32)}});
+    const Attributes along{{"axes", integer_list(axes)}};
+    const Name centred = centres ? writer_.node("Sub", {x, writer_.node("ReduceMean", {x}, along)}) : x;
+    const Name variance = writer_.node("ReduceMean", {writer_.node("Mul", {centred, centred})}, along);
+    const Name spread =
+        writer_.node("Sqrt", {writer_.node("Add", {variance, writer_.number(layer.epsilon)})});
+    const Name scaled = writer_.node("Mul", {writer_.node("Div", {centred, spread}), list(0)});
+    return centres ? writer_.node("Add", {scaled, list(1)}) : scaled;
+  }
+
+  /// ONNX normalises the last axis, so the image's axes are rotated until this one is the last, and then
+  /// back.
+  Name write_norm_along(Axis axis, const Layer& layer, const Name& x) {
+    if (output().pixels() == 1 && axis == Axis::channels) return write_norm(layer, x, {channel_axis_});
+    if (axis == Axis::width) return from_image(write_norm(layer, as_image(x), {3}));
+    Dims there{0, 2, 3, 1};
+    Dims back{0, 3, 1, 2};
+    if (axis == Axis::height) std::swap(there, back);
+    return from_image(writer_.transpose(write_norm(layer, writer_.transpose(as_image(x), there), {3}), back));
   }
 
   Writer& writer_;

@@ -31,6 +31,8 @@ template <Op op, class V>
 HWY_INLINE V apply(V a, V b, V c) {
   if constexpr (op == Op::power) {
     return math::power(a, b);
+  } else if constexpr (op == Op::fmod) {
+    return math::by_lane(a, b, [](hn::TFromV<V> x, hn::TFromV<V> y) { return std::fmod(x, y); });
   } else {
     return math::apply<op, math::Real<hn::TFromV<V>>>(a, b, c).v;
   }

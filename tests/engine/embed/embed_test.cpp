@@ -27,6 +27,7 @@ std::vector<Problem> problems_to_embed() {
   image.average_pool({.size = 3, .stride = 2, .padding = Padding::all(1), .ceil = true}, CountPadding::yes);
   image.average_pool({.size = 2, .stride = 1, .padding = Padding::all(1)}).rotate().log_softmax(Axis::width);
   image.rms_norm()
+      .layer_norm(0.1, Axis::width)
       .name("x")
       .reduce(Reduce::min, Axis::height)
       .name("u")
@@ -57,13 +58,14 @@ std::string name_of(std::size_t index) { return std::string("net") + std::to_str
 Problem rare_problem(DType type) {
   const Activation rare(
       "sign(x) * sqrt(abs(x)) + max(floor(x), -1) + min(cos(x), 0.5) ^ 4 - log(1 + exp(x)) + (x <= 0 && x != "
-      "-1 || x == 2)");
+      "-1 || x == 2) + asin(x / 10) * acos(x / 9.5) + atan2(x, -2) + fmod(x, 1.5)");
   Problem problem{Network::input(1).activation(rare).build({type}), {}, {-4, -1, 0.25, 2, 9}, {}};
   problem.inputs.resize(embedded_rows, 3);
   for (const double x : problem.inputs) {
     problem.targets.push_back(std::copysign(std::sqrt(std::abs(x)), x) + std::max(std::floor(x), -1.0) +
                               std::pow(std::min(std::cos(x), 0.5), 4) - std::log1p(std::exp(x)) +
-                              (x == -4 || x == 2 ? 1 : 0));
+                              (x == -4 || x == 2 ? 1 : 0) + std::asin(x / 10) * std::acos(x / 9.5) +
+                              std::atan2(x, -2) + std::fmod(x, 1.5));
   }
   return problem;
 }

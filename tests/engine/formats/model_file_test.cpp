@@ -239,3 +239,14 @@ TEST_CASE("a failed save leaves the old file and no other") {
   CHECK(folder.read("model") == before);
   CHECK(std::distance(std::filesystem::directory_iterator(folder.path()), {}) == 1);
 }
+
+TEST_CASE("a model file keeps a norm's axis, and the lack of one") {
+  const Folder folder;
+  const Network network = Network::input({2, 3, 4})
+                              .layer_norm(0.1, Axis::channels)
+                              .rms_norm(0.1, Axis::width)
+                              .layer_norm()
+                              .build();
+  save(network, folder / "model");
+  CHECK(load(folder / "model").flat().layers == network.flat().layers);
+}

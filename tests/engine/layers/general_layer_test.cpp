@@ -60,6 +60,27 @@ TEST_CASE("the general layers match the oracle on OpenCL" * doctest::test_suite(
   check_gradient(general_problem({3}, DType::f32, 70), {generated_ways()[5], table_ways()[0]});
 }
 
+TEST_CASE("a norm along an axis has weights for each place along it") {
+  Network network = Network::input({1, 2, 2}).layer_norm(1e-12, Axis::width).build();
+  network.set_layer_weights(1, {tensor({2, 3}, {1, 2}), tensor({10, 20}, {1, 2})});
+  check_each(run(Evaluator(network), {1, 5, 9, 7}), {8, 23, 12, 17}, 1e-6);
+  CHECK(network.summary().find("along the width") != std::string::npos);
+  check_error([] { Network::input(3).rms_norm(1, static_cast<Axis>(3)); }, {"rms_norm", "no axis"});
+}
+
+TEST_CASE("norms along each axis match the oracle") {
+  Random random(33);
+  for (const Axis axis : {Axis::channels, Axis::height, Axis::width}) {
+    NetworkBuilder builder = Network::input({5, 3, 18}).scale_shift().layer_norm(0.1, axis);
+    builder.activation("tanh").rms_norm(0.1, axis);
+    for (const DType type : {DType::f32, DType::f64})
+      check_against_oracle(make_problem(builder, Loss::mean_squared, type, 5, random), host_ways());
+  }
+  // The table-driven kernel has only the norm of a whole row, so it must leave this one to generated code.
+  const NetworkBuilder builder = Network::input({2, 3, 4}).layer_norm(0.1, Axis::height);
+  check_gradient(make_problem(builder, Loss::mean_squared, DType::f32, 5, random), {table_ways()[0]});
+}
+
 TEST_CASE("a NaN reaches a maximum, and equal cells share its derivative") {
   const Network network = Network::input(3).reduce(Reduce::max).build();
   std::vector<Way> ways = host_ways();

@@ -114,6 +114,7 @@ class GraphMaker {
     const auto axis = random_.pick<Axis>({Axis::channels, Axis::height, Axis::width});
     const std::size_t side = random_.between(1, 4);
     const bool branches = random_.chance(0.3);
+    const std::optional<Axis> norm_axis = side > 1 && !in_table_ ? std::optional(axis) : std::nullopt;
     const auto other = [&] {
       if (branches) builder_.from(earlier).activation(activation());
       return branches ? current : earlier;
@@ -124,8 +125,8 @@ class GraphMaker {
       case LayerKind::max_pool: builder_.max_pool(window()); break;
       case LayerKind::average_pool: builder_.average_pool(window(), CountPadding{side > 2}); break;
       case LayerKind::scale_shift: builder_.scale_shift(); break;
-      case LayerKind::layer_norm: builder_.layer_norm(0.1); break;
-      case LayerKind::rms_norm: builder_.rms_norm(0.1); break;
+      case LayerKind::layer_norm: builder_.layer_norm(0.1, norm_axis); break;
+      case LayerKind::rms_norm: builder_.rms_norm(0.1, norm_axis); break;
       case LayerKind::softmax: builder_.softmax(axis); break;
       case LayerKind::log_softmax: builder_.log_softmax(axis); break;
       case LayerKind::dropout: builder_.dropout(0.25); break;

@@ -13,6 +13,8 @@ Values hard_inputs() {
   Values inputs{0,     1,     -1,  0.5,  1e-5,     -1e-5,    0x1p-100,  20,          -20,
                 87,    -87,   89,  -89,  200,      -200,     709,       -700,        1000,
                 -1000, 39001, 1e7, 1e10, -0x1p100, infinity, -infinity, support::nan};
+  for (const int bits : {3, 8, 13, 18, 24})
+    inputs.insert(inputs.end(), {1 - std::exp2(-bits), std::exp2(-bits) - 1});
   Random random(1);
   for (const double reach : {1.5, 8.0, 190.0}) {
     const Values more = random.reals(300, -reach, reach);
@@ -40,6 +42,8 @@ void check_functions(const Device& device, DType type) {
       {"log2", [](double x) { return std::log2(x); }},
       {"log10", [](double x) { return std::log10(x); }},
       {"tan", [](double x) { return std::tan(x); }},
+      {"asin", [](double x) { return std::asin(x); }},
+      {"acos", [](double x) { return std::acos(x); }},
       {"atan", [](double x) { return std::atan(x); }},
       {"sinh", [](double x) { return std::sinh(x); }},
       {"cosh", [](double x) { return std::cosh(x); }},
@@ -198,6 +202,39 @@ void check_lanes_apart(const Device& device, DType type) {
   }
 }
 
+/// Checks atan2 and fmod at every pair of some ordinary and special values, with the signs of their zeros.
+void check_pairs(const Device& device, DType type) {
+  Values sides = Random(8).reals(12, 0, 10);
+  sides.insert(sides.end(), {0, 0.1F, 1, 0x1p-60, 0x1p60, infinity, support::nan});
+  Values a;
+  Values b;
+  for (const double first : sides) {
+    for (const double second : sides) {
+      a.insert(a.end(), {first, first, -first, -first});
+      b.insert(b.end(), {second, -second, second, -second});
+    }
+  }
+  const Extent extent{1, a.size()};
+  const Tensor x = tensor(a, extent, type, device);
+  const Tensor y = tensor(b, extent, type, device);
+  a = values(x);
+  b = values(y);
+  for (const bool is_angle : {true, false}) {
+    INFO(std::string(is_angle ? "atan2" : "fmod"), " on ", device.info().id);
+    const Values found = values(
+        ops::map("which ? atan2(a, b) : fmod(a, b)", {{"a", x}, {"b", y}, {"which", is_angle ? 1 : 0}}));
+    Values expected;
+    std::size_t wrong_signs = 0;
+    for (std::size_t i = 0; i < a.size(); ++i) {
+      expected.push_back(is_angle ? std::atan2(a[i], b[i]) : std::fmod(a[i], b[i]));
+      wrong_signs += !std::isnan(expected[i]) && std::signbit(found[i]) != std::signbit(expected[i]) ? 1 : 0;
+    }
+    const double unit = type == DType::f32 ? 0x1p-23 : 0x1p-52;
+    check_each(found, rounded(expected, type), is_angle ? 4 * unit : 0, 0);
+    CHECK(wrong_signs == 0);
+  }
+}
+
 template <class Check>
 void on_every_device(const Check& check) {
   for (const DType type : {DType::f32, DType::f64}) {
@@ -214,6 +251,10 @@ TEST_CASE("the primitives are right over their whole range") { on_every_device(c
 
 TEST_CASE("the built-ins and their slopes are within a millionth, and keep their limits") {
   on_every_device(check_built_ins);
+}
+
+TEST_CASE("atan2 and fmod match the C library, with its zeros and infinities") {
+  on_every_device(check_pairs);
 }
 
 TEST_CASE("log2 and log10 are exact at whole powers") { on_every_device(check_whole_powers); }
@@ -292,4 +333,34 @@ TEST_CASE("the slopes of the rarer functions are those of the textbook") {
     const Evaluator evaluator(Network::input(1).activation(entry.first + "(x)").build({DType::f64}));
     check_each(values(evaluator.jacobian(tensor(inputs, {inputs.size(), 1}, DType::f64))), expected, 1e-13);
   }
+}
+
+TEST_CASE("the slopes of the inverse angles and of fmod hold up to their edges") {
+  for (const DType type : {DType::f32, DType::f64}) {
+    const auto check_slopes = [&](const char* formula, const Values& pairs, const Values& expected) {
+      INFO(std::string(formula));
+      NetworkBuilder builder = Network::input(2).select({0}).name("a").from("input").select({1}).name("b");
+      const Evaluator evaluator(builder.formula(formula).build({type}), Device::host());
+      check_each(values(evaluator.jacobian(tensor(pairs, {pairs.size() / 2, 2}, type))), expected,
+                 type == DType::f32 ? 1e-6 : 1e-15, 0);
+    };
+    const double near = 1 - 0x1p-20;
+    const double steep = 1 / std::sqrt(0x1p-19 - 0x1p-40);
+    check_slopes("asin(a) + acos(b)", {0, 0, 0.5, -0.5, near, -near},
+                 {1, -1, 2 / std::numbers::sqrt3, -2 / std::numbers::sqrt3, steep, -steep});
+    check_slopes("atan2(a, b)", {3, -4, 0, -2, 2, 0, 0, 0, infinity, 1, 0x1p100, 0x1p100, 0x1p-100, 0x1p-100},
+                 {-0.16, -0.12, -0.5, 0, 0, -0.5, 0, 0, 0, 0, 0x1p-101, -0x1p-101, 0x1p99, -0x1p99});
+    check_slopes("fmod(a, b)", {7, 2, -7, 2, 1, -3}, {1, -3, 1, 3, 1, 0});
+    const Evaluator arcsine(Network::input(1).activation("asin(x)").build({type}), Device::host());
+    check_equal(values(arcsine.jacobian(tensor({1, -1, 2}, {3, 1}, type))),
+                {infinity, infinity, support::nan});
+  }
+}
+
+TEST_CASE("a function's name is still free for a layer or a parameter") {
+  NetworkBuilder builder =
+      Network::input(1).name("asin").activation({"acos * x", {{"acos", 3}}}).name("atan2");
+  check_equal(
+      run(Evaluator(builder.formula({"fmod(atan2, fmod) + asin + acos(1)", {{"fmod", 4}}}).build()), {2}),
+      {4});
 }

@@ -265,12 +265,17 @@ class Builder:
         self._builder.dropout(rate)
         return self
 
-    def layer_norm(self, epsilon: float = 1e-5) -> Self:
-        self._builder.normalize("layer_norm", epsilon)
+    def layer_norm(self, epsilon: float = 1e-5, axis: Axis | None = None) -> Self:
+        """Standardises the whole row, with a factor and a shift for each channel.
+
+        With an axis it standardises along that axis, with a factor and a shift for each place along it.
+        """
+        self._builder.normalize("layer_norm", epsilon, axis)
         return self
 
-    def rms_norm(self, epsilon: float = 1e-5) -> Self:
-        self._builder.normalize("rms_norm", epsilon)
+    def rms_norm(self, epsilon: float = 1e-5, axis: Axis | None = None) -> Self:
+        """Like `layer_norm`, but it only divides by the root of the mean square, and has no shifts."""
+        self._builder.normalize("rms_norm", epsilon, axis)
         return self
 
     def scale_shift(self) -> Self:

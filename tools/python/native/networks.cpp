@@ -190,8 +190,10 @@ void bind_builder(nb::module_& module) {
       .def("rotate", &Builder::rotate, itself)
       .def("dropout", &Builder::dropout, itself)
       .def("normalize",
-           [](Builder& self, Text kind, double epsilon) {
-             self.append({.kind = layer_kind_named(kind), .epsilon = epsilon});
+           [](Builder& self, Text kind, double epsilon, const std::optional<std::string>& axis) {
+             self.append({.kind = layer_kind_named(kind),
+                          .epsilon = epsilon,
+                          .norm_axis = axis ? std::optional(axis_of(*axis)) : std::nullopt});
            })
       .def("select", [](Builder& self, const std::vector<size_t>& places,
                         Text axis) { self.select(places, axis_of(axis)); })

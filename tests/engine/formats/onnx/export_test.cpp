@@ -40,6 +40,8 @@ std::vector<NetworkBuilder> image_networks() {
   for (const Axis axis : {Axis::channels, Axis::height, Axis::width}) {
     builders.push_back(Network::input({2, 3, 4}).softmax(axis).multiply("input").log_softmax(axis));
     builders.push_back(Network::input(3).dense(2).softmax(axis));
+    for (const Shape shape : {Shape{5}, Shape{2, 3, 4}})
+      builders.push_back(Network::input(shape).layer_norm(0.1, axis).rms_norm(0.1, axis));
     builders.push_back(Network::input({2, 3, 4}).select({1, 0, 1}, axis));
     for (const Reduce how : {Reduce::sum, Reduce::mean, Reduce::max, Reduce::min})
       builders.push_back(
@@ -97,6 +99,9 @@ std::vector<Problem> formula_problems(DType type) {
                                    "1e6 * log1p(1e-6 * abs(x)) - log1p(abs(x))",
                                    "erf(x) - (x - (1 - x))",
                                    "atan(x) + asinh(x)",
+                                   "asin(x / 40) + 2 * acos(min(x, 1) / 30)",
+                                   "atan2(x, 1 - x) + atan2(x - 3, -abs(x)) / 4 + atan2(x, x)",
+                                   "fmod(x, 0.75) + fmod(7, x + 50)",
                                    "sinh(x / 8) - cosh(x / 16)",
                                    "elu(alpha=0.3)",
                                    {"x + sin(a * x)^2 / a", {{"a", 0.5}}}};

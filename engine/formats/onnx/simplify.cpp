@@ -106,7 +106,8 @@ PendingLayer units_of(const PendingLayer& dense, const Dims& units) {
   PendingLayer part = dense;
   part.layer.units = part.shape.channels = units.size();
   part.weights = columns(dense.weights);
-  part.origin.offsets = dense.origin.offsets.size() == dense.layer.units ? columns(dense.origin.offsets) : std::vector<double>();
+  for (std::vector<double>* list : {&part.origin.gains, &part.origin.shift_gains, &part.origin.offsets})
+    *list = list->size() == dense.layer.units ? columns(*list) : std::vector<double>();
   for (TensorOrigin* tensor : {&part.origin.factors, &part.origin.shifts}) {
     if (!tensor->name.empty()) *tensor = sliced(*tensor, tensor->dims.size() - 1, units[0], units.size());
   }
@@ -292,7 +293,11 @@ class Simplifier {
     const bool is_bias = own.origin.factors.name.empty() && !own.origin.shifts.name.empty() &&
                          before.origin.shifts.name.empty();
     if ((is_used_again(before) && !is_bias) || !before.gate.empty()) return false;
-    if (before.layer.kind == LayerKind::scale_shift || before.layer.kind == LayerKind::layer_norm) {
+    // An `rms_norm` has no place for shifts.
+    if (before.layer.kind == LayerKind::rms_norm &&
+        (!own.folds || shifts(own.affines) || !own.origin.shifts.name.empty()))
+      return false;
+    if (before.layer.kind == LayerKind::scale_shift || is_norm(before.layer.kind)) {
       if (!trains_alike(before, own) && !trains_alike(own, before)) return false;
       before.layer.frozen &= own.layer.frozen;
       note_fold_after(before, own);
@@ -403,8 +408,7 @@ class Simplifier {
     const auto can_slice = [&](const TensorOrigin& tensor) {
       return tensor.name.empty() || (!tensor.dims.empty() && stored_dims(tensor).back() == own.layer.units);
     };
-    if (kind(dense) != LayerKind::dense || is_used_again(own) || !own.gate.empty() || !origin.gains.empty() ||
-        !origin.shift_gains.empty() || !can_slice(origin.factors) || !can_slice(origin.shifts))
+    if (kind(dense) != LayerKind::dense || is_used_again(own) || !own.gate.empty() || !can_slice(origin.factors) || !can_slice(origin.shifts))
       return {};
     std::vector<std::size_t> slices;
     Dims units;
@@ -466,6 +470,7 @@ class Simplifier {
         for (const Affine& affine : each.affines) weights.push_back(static_cast<double>(affine.factor));
       } else if (each.layer.kind != LayerKind::activation) {
         for (const Affine& affine : each.affines) weights.push_back(static_cast<double>(affine.factor));
+        if (each.layer.kind == LayerKind::rms_norm) each.affines.clear();
         for (const Affine& affine : each.affines) weights.push_back(static_cast<double>(affine.shift));
       }
       const bool is_named =

@@ -22,7 +22,7 @@ class Attention(Graph):
         self.begin(seed)
         self.heads, self.depth, self.features = (1 + self.number(4) for _ in range(3))
         self.queries, self.width = 1 + self.number(5), 1 + self.number(4)
-        self.is_operator = False
+        self.is_operator = self.is_causal = False
         x = memory = self.input(self.reals(self.rows, self.queries, self.width), 0)
         self.keys = self.queries
         if self.number(2):
@@ -35,7 +35,11 @@ class Attention(Graph):
         else:
             q, k, v = (self.dense(each, self.width, sizes.pop(0)) for each in (x, memory, memory))
         y = [self.by_products, self.merged, self.by_einsum, self.operator][self.number(4)](q, k, v)
-        y = self.dense(self.reshape(y, -1, self.queries, self.heads * self.features), self.heads * self.features, self.width)
+        y = self.dense(
+            self.reshape(y, -1, self.queries, self.heads * self.features),
+            self.heads * self.features,
+            self.width,
+        )
         self.outputs[self.node("Add", [x, y])] = 0
 
     def reshape(self, x: str, *dims: int) -> str:
@@ -52,6 +56,8 @@ class Attention(Graph):
         if self.number(4) == 0:
             return self.constant(np.tril(np.ones((1, 1, self.queries, self.keys), bool)))
         heads, queries = (each if self.number(2) else 1 for each in (self.heads, self.queries))
+        if self.is_causal:
+            queries = self.queries  # ONNX's reference takes its causal mask's shape from this one.
         is_input = self.number(3) > 0
         values = self.reals(self.rows if is_input else 1, heads, queries, self.keys) > -0.1
         values[..., 0] |= always_first
@@ -90,7 +96,9 @@ class Attention(Graph):
     def by_products(self, q: str, k: str, v: str) -> str:
         q = self.node("Mul", [self.with_heads(q, self.queries, self.depth, 0, 2, 1, 3), self.real(3)])
         scores = self.node("MatMul", [q, self.with_heads(k, self.keys, self.depth, 0, 2, 3, 1)])
-        y = self.node("MatMul", [self.weights(scores), self.with_heads(v, self.keys, self.features, 0, 2, 1, 3)])
+        y = self.node(
+            "MatMul", [self.weights(scores), self.with_heads(v, self.keys, self.features, 0, 2, 1, 3)]
+        )
         return self.node("Transpose", [y], perm=[0, 2, 1, 3])
 
     def merged(self, q: str, k: str, v: str) -> str:
@@ -108,16 +116,18 @@ class Attention(Graph):
 
     def by_einsum(self, q: str, k: str, v: str) -> str:
         """These are Keras's equations."""
-        q, k = (self.reshape(x, -1, n, self.heads, self.depth) for x, n in ((q, self.queries), (k, self.keys)))
+        q, k = (
+            self.reshape(x, -1, n, self.heads, self.depth) for x, n in ((q, self.queries), (k, self.keys))
+        )
         weights = self.weights(self.node("Einsum", [k, q], equation="aecd,abcd->acbe"))
         v = self.reshape(v, -1, self.keys, self.heads, self.features)
         return self.node("Einsum", [weights, v], equation="acbe,aecd->abcd")
 
     def operator(self, q: str, k: str, v: str) -> str:
-        self.is_operator = True
+        self.is_operator, self.is_causal = True, bool(self.number(2))
         shared = [n for n in range(1, self.heads + 1) if self.heads % n == 0]
         groups = shared[self.number(len(shared))]
-        attributes: dict[str, Any] = {"is_causal": self.number(2)}
+        attributes: dict[str, Any] = {"is_causal": int(self.is_causal)}
         attributes |= {"scale": 2.5} if self.number(2) else {}
         attributes |= {"softcap": 0.3} if self.number(4) == 0 else {}
         k, v = (
@@ -139,7 +149,9 @@ class Attention(Graph):
             operands.append(seen if kind == 1 else self.node("Where", [seen, self.real(0.5), self.real(-2)]))
         outputs = [self.name()]
         if self.number(4) == 0:
-            attributes["qk_matmul_output_mode"] = 2 + self.number(2) if "softcap" in attributes else [0, 2, 3][self.number(3)]
+            attributes["qk_matmul_output_mode"] = (
+                2 + self.number(2) if "softcap" in attributes else [0, 2, 3][self.number(3)]
+            )
             outputs += ["", "", self.name()]
             self.outputs[outputs[3]] = 0
         self.nodes.append(helper.make_node("Attention", operands, outputs, **attributes))
@@ -156,7 +168,9 @@ def check(seed: int) -> str:
     model = graph.model()
     # Releases of ONNX Runtime differ on the operator's corners, such as a query that sees no key.
     with np.errstate(all="ignore"):
-        results = (ReferenceEvaluator(model) if graph.is_operator else session_of(model)).run(None, graph.feeds)
+        results = (ReferenceEvaluator(model) if graph.is_operator else session_of(model)).run(
+            None, graph.feeds
+        )
     inputs = side_by_side(list(graph.feeds.values()), graph.input_axes, graph.rows)
     return verdict(f"seed {seed}", model, inputs, side_by_side(results, [0] * len(results), graph.rows))
 

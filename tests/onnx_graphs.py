@@ -504,7 +504,7 @@ def check(program, folder, seed, device):
     assert result.returncode == 0, (seed, result.stderr)
     subprocess.run([program, "convert", folder / "model.onnx", folder / "again.onnx"], check=True)
     onnx.checker.check_model(folder / "again.onnx", full_check=True)
-    ours = np.load(folder / "y.npy")
+    ours = np.load(folder / "y.npy").reshape(len(inputs), -1)  # A sequence has its steps as an axis.
     right = agreeing_rows(ours, expected)
     if right.all():
         return "right"

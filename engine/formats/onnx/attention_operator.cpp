@@ -65,8 +65,9 @@ Scores shown_scores(const Call& call, Scores scores) {
 
 Value attention(Call& call) {
   if (call.has(4) || call.has(5) || call.has(6))
-    fail("it has a cache of keys and values (past_key, past_value or nonpad_kv_seqlen), as language models "
-         "do, which flatnet does not run");
+    fail(
+        "it has a cache of keys and values (past_key, past_value or nonpad_kv_seqlen), as language models "
+        "do, which flatnet does not run");
   if (ElementType::of(call.integer("softmax_precision", float32_code)).is_half())
     fail("its softmax_precision is float16 or bfloat16, which flatnet lacks");
   const Rows queries = with_heads(call, 0, "q_num_heads");

@@ -46,7 +46,8 @@ bool Call::is_learnt(std::size_t input) const {
   const Constant* const known = constant_or_null(input);
   return known != nullptr && context.provenances.contains(node.inputs[input]) && known->values.size() > 1 &&
          (known->type == Type::f32 || known->type == Type::f64) &&
-         std::ranges::all_of(known->values, [](double value) { return value > -1e3 && std::isfinite(value); });
+         std::ranges::all_of(known->values,
+                             [](double value) { return value > -1e3 && std::isfinite(value); });
 }
 
 Dims Call::dims(std::size_t input) const {

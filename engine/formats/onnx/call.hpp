@@ -191,7 +191,8 @@ struct Call {
   void keep_rows_apart(const Rows& x, std::size_t axis) const;
   /// Returns one row's part of a constant, if the batch size is fixed and each row's part is the same.
   /// Otherwise it returns the constant itself. A row has `length` places of the axis.
-  [[nodiscard]] Shared for_one_row(const Shared& constant, std::size_t axis = 0, std::size_t length = 1) const;
+  [[nodiscard]] Shared for_one_row(const Shared& constant, std::size_t axis = 0,
+                                   std::size_t length = 1) const;
   /// Throws if broadcasting `x` with a constant of this shape would treat rows differently.
   void check_broadcast(const Rows& x, const Dims& dims) const;
 };

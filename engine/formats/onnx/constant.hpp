@@ -32,7 +32,8 @@ struct Constant {
   bool per_row = false;              ///< The constant is repeated for each row, along the batch axis.
   std::int64_t code = 0;             ///< ONNX's code for the type, if the file or a cast gave one.
   std::vector<bool> plus_row{};      ///< Empty, or whether each value is to have its row's index added.
-  TensorOrigin origin{};  ///< Set while this is still one of the file's tensors, perhaps transposed or sliced.
+  TensorOrigin
+      origin{};  ///< Set while this is still one of the file's tensors, perhaps transposed or sliced.
 
   [[nodiscard]] bool numbers_rows(std::size_t index) const { return !plus_row.empty() && plus_row[index]; }
   [[nodiscard]] bool counts_rows(std::size_t index) const { return !by_rows.empty() && by_rows[index]; }

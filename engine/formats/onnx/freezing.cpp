@@ -19,8 +19,9 @@ bool overlap(const TensorOrigin& a, const TensorOrigin& b) {
 
 /// Whether some of the values that a place takes of a tensor are also taken at another.
 bool is_shared(const Places::mapped_type& places, std::size_t place) {
-  return std::ranges::any_of(
-      places, [&](const auto& other) { return other.first != place && overlap(other.second, places.at(place)); });
+  return std::ranges::any_of(places, [&](const auto& other) {
+    return other.first != place && overlap(other.second, places.at(place));
+  });
 }
 
 /// Returns why training cannot treat a use as free weights, or "" if it can.
@@ -83,7 +84,9 @@ std::vector<std::string> freeze_what_cannot_train(PendingLayers& layers, const F
     if (found == places.end() && parameters.declared.contains(tensor))
       notes.push_back(fmt::format("the parameter {} has become a constant, which training does not change",
                                   quote(tensor)));
-    if (found != places.end() && parameters.maybe_merged.contains(tensor) && std::ranges::any_of(found->second, [&](const auto& each) { return is_shared(found->second, each.first); }))
+    if (found != places.end() && parameters.maybe_merged.contains(tensor) &&
+        std::ranges::any_of(found->second,
+                            [&](const auto& each) { return is_shared(found->second, each.first); }))
       notes.push_back(
           fmt::format("the uses of {} train apart, since its values are all equal, as in tensors that an "
                       "exporter has merged",

@@ -104,7 +104,8 @@ bool may_start_with_tokens(const Model& model, const LoadOptions& options) {
   return first.dims[0] == Port::any_size ? options.shapes.contains(first.name) : first.dims[0] > 1;
 }
 
-Inputs::Inputs(Model& model, const std::vector<const Node*>& nodes, const LoadOptions& options, bool has_attention, bool tokens_first)
+Inputs::Inputs(Model& model, const std::vector<const Node*>& nodes, const LoadOptions& options,
+               bool has_attention, bool tokens_first)
     : options_(options), has_attention_(has_attention) {
   const auto check_names = [&](const char* option, const auto& map) {
     for (const auto& [name, value] : map) {
@@ -164,7 +165,8 @@ void Inputs::find_rows(Input& input, bool leads) {
   } else {
     const std::int64_t size = batch_ == 0 ? Port::any_size : static_cast<std::int64_t>(batch_);
     if (axis == none || size_of(axis) != size) axis = port.dims.empty() ? 0 : first_axis_of_size(port, size);
-    if (axis == none && !(batch_ == 1 && is_fixed && (port.dims.size() == 1 || is_recurrent_ || has_attention_)))
+    if (axis == none &&
+        !(batch_ == 1 && is_fixed && (port.dims.size() == 1 || is_recurrent_ || has_attention_)))
       fail("its inputs differ in their count of rows");
     if (axis == none) axis = 0;
   }

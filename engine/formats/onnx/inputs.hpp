@@ -22,7 +22,8 @@ bool may_start_with_tokens(const Model& model, const LoadOptions& options);
 class Inputs {
  public:
   /// Leaves among the model's inputs only those that make up the network's input row.
-  Inputs(Model& model, const std::vector<const Node*>& nodes, const LoadOptions& options, bool has_attention, bool tokens_first);
+  Inputs(Model& model, const std::vector<const Node*>& nodes, const LoadOptions& options, bool has_attention,
+         bool tokens_first);
 
   /// The batch size in the file's shapes, or 0 if it is dynamic.
   [[nodiscard]] std::size_t batch() const { return batch_; }

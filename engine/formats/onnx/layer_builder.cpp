@@ -52,7 +52,10 @@ Rows transpose(const Rows& x, const Dims& axes) {
 }
 
 LayerBuilder::LayerBuilder(Shape input, DType precision, Budget& budget, bool has_attention)
-    : layers_{{.shape = input.step(), .steps = input.steps}}, precision_(precision), budget_(budget), has_attention_(has_attention) {
+    : layers_{{.shape = input.step(), .steps = input.steps}},
+      precision_(precision),
+      budget_(budget),
+      has_attention_(has_attention) {
   check_shape(input);
   graph_.input(0);
 }

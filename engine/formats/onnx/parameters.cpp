@@ -110,7 +110,8 @@ void note_parameter_uses(const Call& call, std::size_t first_layer) {
         call.builder.add_use(layer, {tensor, place,
                                      provenance->constrained ? constrained
                                      : repeats               ? repeated
-                                                             : direct, provenance->slice});
+                                                             : direct,
+                                     provenance->slice});
     }
     parameters.read.insert(provenance->tensors.begin(), provenance->tensors.end());
     if (!is_weight) parameters.read_as_fixed.insert(provenance->tensors.begin(), provenance->tensors.end());

@@ -155,7 +155,9 @@ class Contraction {
     const char key = own.letters.back();
     const std::string feature = values.letters_but(own.letters);
     const std::string letters = heads + query + feature;
-    const auto fits = [&](char head) { return values.side(head) == 1 || values.side(head) == own.side(head); };
+    const auto fits = [&](char head) {
+      return values.side(head) == 1 || values.side(head) == own.side(head);
+    };
     if (feature.size() != 1 || values.has(query) || values.side(key) != own.side(key) ||
         !std::ranges::is_permutation(letters, result) || !std::ranges::all_of(heads, fits))
       return std::nullopt;
@@ -252,13 +254,15 @@ class Contraction {
     };
     Dims dims = a.sides(batches + rows);
     std::ranges::copy(b.sides(columns), std::back_inserter(dims));
-    return Factor{reshaped(call_.builder.matmul(as_matrices(a, rows, depth), as_matrices(b, depth, columns)), dims),
-                  batches + rows + columns};
+    return Factor{
+        reshaped(call_.builder.matmul(as_matrices(a, rows, depth), as_matrices(b, depth, columns)), dims),
+        batches + rows + columns};
   }
 
   Value elementwise_product(const Value& a, const Value& b, bool fixed) {
     LayerBuilder& builder = call_.builder;
-    if (const auto* other = std::get_if<Rows>(&b)) return builder.combine("a * b", {std::get<Rows>(a), *other});
+    if (const auto* other = std::get_if<Rows>(&b))
+      return builder.combine("a * b", {std::get<Rows>(a), *other});
     const Constant& factors = *std::get<Shared>(b);
     if (const auto* x = std::get_if<Rows>(&a))
       return builder.scale(*x, factors.dims, affines_of(factors, times), {.folds = true, .fixed = fixed});

@@ -150,7 +150,8 @@ class Restorer {
       return false;
     const std::string& name = node.outputs[0];
     // A matrix that was transposed in advance for each of its uses has lost its name at all of them.
-    const bool are_unnamed = name.starts_with("onnx::") && node.inputs[0].starts_with("onnx::") && !of_cloned_layers_.contains(name);
+    const bool are_unnamed = name.starts_with("onnx::") && node.inputs[0].starts_with("onnx::") &&
+                             !of_cloned_layers_.contains(name);
     const bool is_exporters = by_pytorch && node.name.starts_with("Identity_") && !are_unnamed;
     if (!names_parameter(name) && !is_exporters) return false;
     copy(node.inputs[0], name);
@@ -212,7 +213,7 @@ class Restorer {
 
   Model& model_;
   Budget& budget_;
-  std::set<std::string> of_module_;             ///< The names of the module's parameters and buffers.
+  std::set<std::string> of_module_;  ///< The names of the module's parameters and buffers.
   std::set<std::string> of_cloned_layers_;
   std::map<std::string, std::string> tensors_;  ///< The module's name for each argument of the traced calls.
 };

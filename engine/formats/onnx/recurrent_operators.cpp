@@ -335,7 +335,8 @@ class RecurrentNode {
       block.name = names[direction_ * (names.size() / directions_) + half];
       block.dims = input == cell_b ? Dims{gates_ * units_} : Dims{gates_ * units_, block.columns};
       block.start = pytorch_gate(which) * units_ * block.columns;
-    } else if (const TensorOrigin& origin = call_.weights(input).origin; origin.axes.empty() && origin.whole == 0) {
+    } else if (const TensorOrigin& origin = call_.weights(input).origin;
+               origin.axes.empty() && origin.whole == 0) {
       block.name = origin.name;
       block.dims = origin.dims;
     }

@@ -268,14 +268,16 @@ std::optional<Rows> written_out_layer_norm(const Call& call) {
   // Several axes that are not the whole row are an instance normalisation's, whose weights lie across them.
   if (x.long_axes(axes).size() > 1 && count(permuted(x.dims, axes)) < count(x.step().dims))
     return std::nullopt;
-  return call.builder.normalize(call.builder.as_tokens(x, axes), axes, padded->real(1, "", 0), LayerKind::layer_norm);
+  return call.builder.normalize(call.builder.as_tokens(x, axes), axes, padded->real(1, "", 0),
+                                LayerKind::layer_norm);
 }
 
 // With c = x - mean(x), Keras writes c * (factors / sqrt(max(mean(c * c) - mean(c) * mean(c), 0) + epsilon)).
 std::optional<Rows> keras_layer_norm(const Call& call) {
   const auto centred = producing_call(call, 0, "Sub");
   const auto scaled = producing_call(call, 1, "Mul");
-  const auto inverse = scaled ? producing_call(scaled, 0, "Reciprocal") : producing_call(call, 1, "Reciprocal");
+  const auto inverse =
+      scaled ? producing_call(scaled, 0, "Reciprocal") : producing_call(call, 1, "Reciprocal");
   const auto padded = producing_call(producing_call(inverse, 0, "Sqrt"), 0, "Add");
   const auto clipped = producing_call(padded, 0, "Max");
   const auto variance = producing_call(clipped, 0, "Sub");
@@ -284,12 +286,14 @@ std::optional<Rows> keras_layer_norm(const Call& call) {
     return std::nullopt;
   const std::string& deviations = call.node.inputs[0];
   const Node* const mean = call.context.producer_of(variance->node.inputs[0]);
-  const Node* const square = mean != nullptr && !mean->inputs.empty() ? call.context.producer_of(mean->inputs[0]) : nullptr;
+  const Node* const square =
+      mean != nullptr && !mean->inputs.empty() ? call.context.producer_of(mean->inputs[0]) : nullptr;
   if (square == nullptr || square->op != "Mul" || square->inputs != std::vector{deviations, deviations} ||
       !is_last_mean(variance, 0, square->outputs[0]) || !is_last_mean(correction, 0, deviations) ||
       !is_last_mean(correction, 1, deviations) || !is_last_mean(centred, 1, centred->node.inputs[0]) ||
       clipped->node.inputs.size() != 2 || !is_number(*clipped, 1) || clipped->real(1, "", 0) != 0 ||
-      !is_number(*padded, 1) || (scaled && (scaled->has_rows(1) || scaled->dims(1) != Dims{call.dims(0).back()})) ||
+      !is_number(*padded, 1) ||
+      (scaled && (scaled->has_rows(1) || scaled->dims(1) != Dims{call.dims(0).back()})) ||
       call.dims(1).size() != call.dims(0).size())
     return std::nullopt;
   const std::size_t first_layer = call.builder.size();

@@ -44,7 +44,8 @@ std::optional<Scores> scaled(Call& call, std::size_t input, Scores scores) {
 
 std::optional<Scores> masked(Call& call, std::size_t input, Scores scores) {
   if (scores.stage > Stage::masked || call.type_of_input(1 - input).type == Type::boolean ||
- !follow_heads(call, input, scores)) return std::nullopt;
+      !follow_heads(call, input, scores))
+    return std::nullopt;
   const std::optional<Mask> mask = mask_in(call, 1 - input, scores);
   if (!mask) return std::nullopt;
   add_mask(scores.mask, *mask, call.budget);
@@ -57,7 +58,8 @@ std::optional<Scores> masked(Call& call, std::size_t input, Scores scores) {
 /// alike, so such a query is set to 0.
 std::optional<Scores> filled(Call& reader, std::size_t input, bool hides, double fill, Scores scores) {
   const bool is_finite = std::isfinite(fill);
-  if (reader.type_of_input(input).type != Type::boolean || std::isnan(fill) || fill > hiding_value || scores.stage > (is_finite ? Stage::products : Stage::masked))
+  if (reader.type_of_input(input).type != Type::boolean || std::isnan(fill) || fill > hiding_value ||
+      scores.stage > (is_finite ? Stage::products : Stage::masked))
     return std::nullopt;
   const std::optional<Mask> mask = mask_in(reader, input, scores, hides ? fill : 0, hides ? 0 : fill);
   if (!mask) return std::nullopt;

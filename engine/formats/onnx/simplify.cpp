@@ -408,14 +408,16 @@ class Simplifier {
     const auto can_slice = [&](const TensorOrigin& tensor) {
       return tensor.name.empty() || (!tensor.dims.empty() && stored_dims(tensor).back() == own.layer.units);
     };
-    if (kind(dense) != LayerKind::dense || is_used_again(own) || !own.gate.empty() || !can_slice(origin.factors) || !can_slice(origin.shifts))
+    if (kind(dense) != LayerKind::dense || is_used_again(own) || !own.gate.empty() ||
+        !can_slice(origin.factors) || !can_slice(origin.shifts))
       return {};
     std::vector<std::size_t> slices;
     Dims units;
     bool attends = false;
     for (std::size_t index = dense + 1; index < layers_.size(); ++index) {
       const Layer& layer = layers_[index].layer;
-      attends = attends || (layer.kind == LayerKind::attention && std::ranges::count(slices, layer.sources[2]) > 0);
+      attends =
+          attends || (layer.kind == LayerKind::attention && std::ranges::count(slices, layer.sources[2]) > 0);
       if (layer.kind != LayerKind::select || layer.sources[0] != dense) continue;
       if (layer.axis != Axis::channels || !is_run(layer.places)) return {};
       slices.push_back(index);

@@ -48,8 +48,8 @@ Rows LayerBuilder::as_sequence(Rows x, std::size_t axis) {
   if (!sequences_.contains(key)) {
     const std::size_t whole = arrange(x, order).layer;
     const Layer& layer = layers_[whole].layer;
-    const bool undoes = layer.kind == LayerKind::join_steps &&
-                        layers_[layer.sources[0]].steps == x.dims[axis];
+    const bool undoes =
+        layer.kind == LayerKind::join_steps && layers_[layer.sources[0]].steps == x.dims[axis];
     sequences_[key] =
         undoes ? layer.sources[0]
                : append({{.kind = LayerKind::split_steps, .sources = {whole}, .steps = x.dims[axis]}});

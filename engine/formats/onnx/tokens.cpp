@@ -37,8 +37,9 @@ std::optional<Rows> LayerBuilder::take_from_token(Rows x, std::size_t axis, cons
 }
 
 Rows LayerBuilder::learnt(const Constant& parameter) {
-  return reshape(product(constant_rows({1}, {1}), 0, parameter.values, {.origin = {.factors = parameter.origin}}),
-                 parameter.dims);
+  return reshape(
+      product(constant_rows({1}, {1}), 0, parameter.values, {.origin = {.factors = parameter.origin}}),
+      parameter.dims);
 }
 
 double LayerBuilder::take_factor(Rows& x) const {

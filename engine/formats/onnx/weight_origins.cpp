@@ -18,7 +18,8 @@ void multiply_by_factors(std::vector<double>& gains, const std::vector<Affine>& 
 std::string weights_beside(std::string bias) {
   const std::size_t start = bias.rfind('.') + 1;
   const std::string own = bias.substr(start);
-  if (own != "bias" && own != "in_proj_bias" && !own.starts_with("bias_ih") && !own.starts_with("bias_hh")) return {};
+  if (own != "bias" && own != "in_proj_bias" && !own.starts_with("bias_ih") && !own.starts_with("bias_hh"))
+    return {};
   return bias.replace(bias.find("bias", start), 4, "weight");
 }
 
@@ -83,10 +84,13 @@ LayerOrigin finished_origin(const PendingLayer& layer, Shape input, std::span<co
   // Where the keys are not as wide as the queries, attention has three matrices for its one bias.
   const TensorOrigin& bias = origin.shifts;
   if (matrix.whole == 0 && bias.whole > 0) {
-    if (!name.ends_with("in_proj_weight") || bias.dims != Dims{matrix.dims[1]} || bias.whole != 3 * bias.dims[0]) return origin;
+    if (!name.ends_with("in_proj_weight") || bias.dims != Dims{matrix.dims[1]} ||
+        bias.whole != 3 * bias.dims[0])
+      return origin;
     name.replace(name.rfind("in_proj"), 2, 1, "qkv"[bias.start / bias.dims[0]]);
   }
-  matrix = {name, {matrix.dims[1], matrix.dims[0]}, {1, 0}, matrix.whole, matrix.whole > 0 ? 1 - matrix.axis : 0, matrix.start};
+  matrix = {name,         {matrix.dims[1], matrix.dims[0]},       {1, 0},
+            matrix.whole, matrix.whole > 0 ? 1 - matrix.axis : 0, matrix.start};
   return origin;
 }
 

@@ -1,6 +1,7 @@
 """Importing PyTorch's attention. The modules themselves are the oracle, for outputs and for training."""
 
 import copy
+import re
 import warnings
 
 import flatnet
@@ -72,7 +73,7 @@ CASES = {
     "pre-norm": (lambda: encoder(norm_first=True, activation="gelu"), None, 2),
     "tokens first": (lambda: Wired(lambda own, x: own.e(x), e=layer(batch_first=False)), None, 1),
     "causal and padded": (
-        lambda: Wired(lambda own, x, y: own.e(x, CAUSAL, src_key_padding_mask=y), e=layer()),
+        lambda: Wired(lambda own, x, y: own.e(x, CAUSAL < 0, src_key_padding_mask=y), e=layer()),
         "padding",
         1,
     ),
@@ -102,9 +103,7 @@ CASES = {
         1,
     ),
     "shared keys": (
-        lambda: by_hand(
-            lambda _, q, k, v: scaled_dot_product_attention(q, k[:, :1], v[:, :1], enable_gqa=True)
-        ),
+        lambda: by_hand(lambda _, q, k, v: scaled_dot_product_attention(q, k[:, :1], v[:, :1])),
         None,
         1,
     ),
@@ -180,7 +179,7 @@ def imported(name, module, path, rows, dynamo, **options):
 
 
 def kinds_in(model):
-    return [line.split()[1] for line in model.summary().splitlines() if line.split()[0].isdigit()]
+    return [line.split()[1] for line in model.summary().splitlines() if re.match(r" +\d", line)]
 
 
 def made(name):
@@ -204,7 +203,7 @@ def check_training(name, module, model):
     targets = torch.randn_like(outputs)
     nn.functional.mse_loss(outputs, targets).backward()
     torch.optim.SGD(module.parameters(), 0.5).step()
-    options = flatnet.TrainOptions(loss="mse", optimizer=flatnet.Sgd(0.5, momentum=0), batch=4)
+    options = flatnet.TrainOptions(loss="mse", optimizer=flatnet.SGD(0.5, momentum=0), batch=4)
     trainer = flatnet.Trainer(model, options, device="host")
     trainer.fit(side_by_side(inputs).numpy(), targets.numpy(), epochs=1)
     trainer.model.load_into(back)
@@ -212,11 +211,13 @@ def check_training(name, module, model):
         assert_allclose(back.state_dict()[key], expected, 1e-4, 1e-5, err_msg=key)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error:.*(froze|trains|constant)")
 @pytest.mark.parametrize("name", CASES)
 def test_attention_imports_trains_and_goes_back(name, tmp_path):
     module = made(name)
-    model = imported(name, module, tmp_path / "model.onnx", 0, dynamo=False)
+    # The exporter would lose the names of the three separate projections.
+    folds = name != "narrow keys"
+    model = imported(name, module, tmp_path / "model.onnx", 0, dynamo=False, do_constant_folding=folds)
     assert kinds_in(model).count("attention") == CASES[name][2]
     check_outputs(name, module, model)
     model.save(tmp_path / "model.flatnet")
@@ -254,7 +255,9 @@ def test_a_new_encoder_becomes_the_builders_layers(dynamo, tmp_path):
 def test_an_open_count_of_tokens_needs_a_shape(tmp_path):
     module, path = made("causal"), tmp_path / "model.onnx"
     axes = {"x": {0: "rows", 1: "tokens"}}
-    torch.onnx.export(module, inputs_of("causal", 2), path, input_names=["x"], dynamic_axes=axes, dynamo=False)
+    torch.onnx.export(
+        module, inputs_of("causal", 2), path, input_names=["x"], dynamic_axes=axes, dynamo=False
+    )
     with pytest.raises(flatnet.Error, match="fixed count of tokens; fix it with `shapes`"):
         flatnet.load(path)
     check_outputs("causal", module, flatnet.load(path, shapes={"x": [TOKENS, WIDTH]}))

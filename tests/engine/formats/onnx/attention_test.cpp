@@ -23,7 +23,8 @@ Graph attention_node(onnx::Integers input, onnx::Attributes attributes = {}, std
 /// Returns softmax(x xᵀ + mask) x for tokens of one feature.
 Graph spelt_attention(onnx::Integers input, const Values& mask) {
   Graph graph(std::move(input));
-  const std::string scores = graph("MatMul", {"x", graph("Transpose", {"x"}, {{"perm", onnx::list({0, 2, 1})}})});
+  const std::string scores =
+      graph("MatMul", {"x", graph("Transpose", {"x"}, {{"perm", onnx::list({0, 2, 1})}})});
   graph("MatMul", {graph("Softmax", {graph("Add", {scores, graph.reals({2, 2}, mask)})}), "x"});
   return graph;
 }
@@ -74,7 +75,8 @@ TEST_CASE("attention that is out of scope is declined by name") {
   across_rows("MatMul", {across_rows("Softmax", {scores}), "x"});
   across_rows.check_declined({"MatMul node", "mixes rows"});
 
-  for (const auto& [name, family] : {std::pair{"edge_index", "graph network"}, {"input_ids", "language model"}}) {
+  for (const auto& [name, family] :
+       {std::pair{"edge_index", "graph network"}, {"input_ids", "language model"}}) {
     Graph graph({any, 4});
     graph.model.inputs.push_back({name, Type::integer, {2, any}, onnx::int64_code});
     graph("Gather", {"x", name});

@@ -12,7 +12,9 @@
 // 4. Join. `outputs.cpp` puts the graph's outputs side by side in one row.
 // 5. Simplify. `simplify.cpp` folds the pending layers together, `weight_origins.cpp` follows the file's
 //    tensors through those folds, and `freezing.cpp` freezes the layers that cannot be trained safely.
-// A network computes each row of a batch by itself, so a node that mixes rows is declined with an error.
+// A graph that may have delays (`causal.cpp`) first goes through steps 2 to 5 with its input taken as a
+// window. A network computes each row of a batch by itself, so a node that mixes rows is declined with an
+// error.
 #include <algorithm>
 #include <set>
 
@@ -23,6 +25,7 @@
 #include "formats/onnx/onnx.hpp"
 #include "formats/onnx/scores.hpp"
 #include "formats/onnx/whole_numbers.hpp"
+#include "network/step_network.hpp"
 
 namespace flatnet::onnx {
 namespace {
@@ -262,8 +265,9 @@ std::vector<const Node*> with_bodies(const std::vector<const Node*>& nodes) {
 struct Reading {
   Budget budget;
   std::set<std::string> score_products;
-  bool is_part = false;       ///< Only some of the file's outputs are wanted.
-  bool tokens_first = false;  ///< The inputs are [tokens, rows, features].
+  bool is_part = false;         ///< Only some of the file's outputs are wanted.
+  bool tokens_first = false;    ///< The inputs are [tokens, rows, features].
+  bool assumes_window = false;  ///< The input is [rows, steps, values], although no operator says so.
   bool has_attended = false;
 };
 
@@ -276,6 +280,7 @@ Network translate(Model& model, const std::vector<const Node*>& nodes, const Loa
   const DType precision = precision_of(model, all_nodes);
   const bool has_attention = !reading.score_products.empty();
   Inputs inputs(model, nodes, options, has_attention, reading.tokens_first);
+  if (reading.assumes_window) inputs.assume_window();
   Origin origin{.tensors = model.weight_names()};
   Context context{model, budget, {inputs.shape(), precision, budget, has_attention}, inputs.batch()};
   context.score_products = reading.score_products;
@@ -300,12 +305,30 @@ Network translate(Model& model, const std::vector<const Node*>& nodes, const Loa
   inputs.feed_states_back(context);
   const Rows output = outputs_side_by_side(context, origin.outputs);
   context.values.clear();
+  for (const std::string& name : context.file_parameters.kept) {
+    if (std::ranges::count(origin.tensors, name) == 0) origin.tensors.push_back(name);
+  }
   Network network = context.builder.finish(output, std::move(origin), context.file_parameters);
   forget_tensors_read_elsewhere(network, all_nodes);
   network.set_labels(labels_of(context, network, reading.is_part));
   if (model.metadata.contains(unknowns_key))
     network.set_unknowns(unknowns_from_json(model.metadata.at(unknowns_key)));
   return network;
+}
+
+/// Returns the model as a sequence, if taking its input as a window gives a stream with delays.
+std::optional<Network> as_causal_stream(const Model& model, const std::vector<const Node*>& nodes,
+                                        const LoadOptions& options, Reading reading) {
+  if (!reading.score_products.empty() || !may_look_back(model)) return std::nullopt;
+  try {
+    Model copy = model;
+    reading.assumes_window = true;
+    Network network = translate(copy, nodes, options, reading);
+    if (memories_of(network.flat()).empty()) return std::nullopt;
+    return network;
+  } catch (const Error&) {
+    return std::nullopt;  // The plain import reports the error, if it is the file's fault.
+  }
 }
 
 /// PyTorch's attention takes [tokens, rows, features] unless it is told otherwise, and a file does not say
@@ -348,8 +371,10 @@ Network import_network(std::string bytes, const WeightFolder& folder, const Load
   const std::string note = scope_note(model.inputs);
   try {
     const std::vector<const Node*> nodes = needed_nodes(model, options, all_operators());
-    return translate_either_way(model, nodes, options,
-                                {budget, find_score_products(model, with_bodies(nodes)), is_part});
+    const Reading reading{budget, find_score_products(model, with_bodies(nodes)), is_part};
+    if (std::optional<Network> stream = as_causal_stream(model, nodes, options, reading))
+      return std::move(*stream);
+    return translate_either_way(model, nodes, options, reading);
   } catch (const Error& error) {
     if (note.empty()) throw;
     fail("{}{}", error.what(), note);

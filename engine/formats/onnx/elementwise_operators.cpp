@@ -28,7 +28,9 @@ const std::array<std::string, 3> operand_names{"a", "b", "c"};
 std::vector<Rule> rules() {
   return {
       {"Abs", "abs(a)"},
+      {"Acos", "acos(a)"},
       {"Acosh", "log(a + sqrt(a - 1) * sqrt(a + 1))"},
+      {"Asin", "asin(a)"},
       {"Asinh", "asinh(a)"},
       {"Atan", "atan(a)"},
       {"Atanh", "0.5 * (log1p(a) - log1p(-a))"},
@@ -76,6 +78,7 @@ std::vector<Rule> rules() {
       {"ThresholdedRelu", "a > alpha ? a : 0", 1, {{"alpha", 1}}},
       {"Add", "a + b", 2},
       {"And", "a && b", 2},
+      {"Atan2", "atan2(a, b)", 2},
       {"Div", "a / b", 2},
       {"Equal", "a == b", 2},
       {"Greater", "a > b", 2},
@@ -115,7 +118,7 @@ bool counts_rows(const Rule& rule, const std::array<double, 3>& values, const st
   if (rule.op == "Where" && !a) return values[0] != 0 ? b : c;
   if (rule.op == "Mul" && a != b) return true;
   if (rule.op == "Div" && a && std::fmod(values[0], values[1]) == 0) return !b;
-  if (rule.op == "Abs") return true;
+  if (rule.op == "Abs" || (rule.op == "Max" && a && b)) return true;
   if (rule.op == "Equal" && (a == b || values[0] * values[1] < 0)) return false;
   fail("it computes with the count of rows");
 }
@@ -230,6 +233,13 @@ std::optional<Rows> with_list(const Call& call, const std::string& op, const Row
   return std::nullopt;
 }
 
+/// Whether the node adds an input that has a parameter for each token and feature. A scaler would train a
+/// factor for each too, and could not work on a sequence.
+bool adds_learnt_positions(const Call& call, const Rows& x, const Constant& list, std::size_t input) {
+  return call.node.op == "Add" && call.builder.has_attention() && call.is_learnt(input) && !list.per_row &&
+         with_rank(list.dims, x.rank()) == x.dims && x.long_axes(x.order).size() > 1;
+}
+
 /// Returns the result as a layer of several operands. Constants among them become frozen layers.
 Rows as_layer(const Call& call, const Rule& rule, const Operands& operands, const Rows& like) {
   std::vector<Rows> all;
@@ -271,6 +281,8 @@ Value apply(const Call& call, const Rule& rule, Operands operands) {
     return call.builder.broadcast(*result, dims);
   }
   if (list != nullptr) {
+    if (adds_learnt_positions(call, x, *list, varying == operands.begin() ? 1 : 0))
+      return call.builder.combine("a + b", {x, call.builder.learnt(*list)});
     if (const auto result = with_list(call, rule.op, x, *list, varying != operands.begin())) return *result;
   }
   return call.builder.broadcast(as_layer(call, rule, operands, x), dims);
@@ -299,6 +311,8 @@ Value apply_rule(Call& call, Rule rule) {
     rule.formula = "a / b < 0 ? -floor(-a / b) : floor(a / b)";
   } else if (rule.op == "Div" && call.rows_axis == 0) {
     if (const auto normalised = written_out_layer_norm(call)) return *normalised;
+  } else if (rule.op == "Mul" && call.rows_axis == 0) {
+    if (const auto normalised = keras_layer_norm(call)) return *normalised;
   }
   Operands operands;
   for (std::size_t input = 0; input < rule.operands; ++input) operands.push_back(operand(call, input));
@@ -372,12 +386,24 @@ Value cast(Call& call, ElementType to) {
   return range_of(code) < exact_limit(DType::f32) ? keep_whole(call.builder, whole, to) : whole;
 }
 
+std::string gelu_formula(const Call& call) {
+  const std::string form = call.text("approximate", "none");
+  if (form != "none" && form != "tanh") fail("its approximation {} is unknown", quote(form));
+  return form == "none" ? "gelu(a)" : "0.5 * a * (1 + tanh(sqrt(2 / pi) * (a + 0.044715 * a^3)))";
+}
+
 Value remainder(Call& call) {
-  if (call.type_of_input(0).type != Type::integer) fail("it is not on whole numbers");
+  const bool truncates = call.integer("fmod", 0) != 0;
+  if (call.type_of_input(0).type != Type::integer) {
+    // Adding 0, and subtracting from it, give a remainder of 0 the divisor's sign.
+    const std::string floored =
+        fmt::format("b < 0 ? ({0} > 0 ? {0} + b : -(0 - {0})) : {0} + ({0} < 0 ? b : 0)", "fmod(a, b)");
+    return apply_rule(call, {"Mod", truncates ? "fmod(a, b)" : floored, 2});
+  }
   // Both take the quotient towards 0, so that no value on the way is larger than the operands.
   const char* const like_c = "sign(a) * (abs(a) - abs(b) * floor(abs(a / b)))";
   const char* const like_python = "a - b * (floor(a / b) + (a / b < 0)) + b * (a / b < 0)";
-  return apply_rule(call, {"Mod", call.integer("fmod", 0) != 0 ? like_c : like_python, 2});
+  return apply_rule(call, {"Mod", truncates ? like_c : like_python, 2});
 }
 
 }  // namespace
@@ -395,10 +421,10 @@ void add_elementwise_operators(Operators& operators) {
     return apply(call, {"Div", "a / b", 2}, {chain(call, add), share(scalar(parts, Type::f64))});
   };
   operators["Clip"] = [=](Call& call) { return clip(call, max, min); };
-  operators["Gelu"] = [](Call& call) {
-    const bool exact = call.text("approximate", "none") != "tanh";
-    return apply_rule(
-        call, {"Gelu", exact ? "gelu(a)" : "0.5 * a * (1 + tanh(sqrt(2 / pi) * (a + 0.044715 * a^3)))"});
+  operators["Gelu"] = [](Call& call) { return apply_rule(call, {"Gelu", gelu_formula(call)}); };
+  operators["GeGLU"] = [](Call& call) { return apply_rule(call, {"GeGLU", gelu_formula(call) + " * b", 2}); };
+  operators["SwiGLU"] = [](Call& call) {
+    return apply_rule(call, {"SwiGLU", fmt::format("a * sigmoid({} * a) * b", call.real("alpha", 1)), 2});
   };
   operators["Mod"] = remainder;
   operators["Cast"] = [](Call& call) { return cast(call, ElementType::of(call.integer("to", 0))); };

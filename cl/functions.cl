@@ -69,3 +69,16 @@ static vec power(vec base, vec exponent) {
   if (!FLOAT64) return pow(base, exponent);
   RETURN_BY_LANE(pow(a[i], b[i]), base, exponent);
 }
+
+// PoCL's fmod is not exact for a large quotient. In this long division every subtraction is exact.
+static real fmod_by_lane(real dividend, real divisor) {
+  real rest = fabs(dividend);
+  const real least = fabs(divisor);
+  if (!(rest < INFINITY && least > 0)) return NAN;
+  real part = least;
+  while (part + part <= rest) part += part;
+  for (; rest >= least; part /= 2) rest -= rest >= part ? part : 0;
+  return copysign(rest, dividend);
+}
+
+static vec fmod_of(vec dividend, vec divisor) { RETURN_BY_LANE(fmod_by_lane(a[i], b[i]), dividend, divisor); }

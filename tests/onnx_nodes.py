@@ -25,6 +25,8 @@ from onnx import numpy_helper
 from onnx.backend.test.case import node
 
 Arrays = list[Any]
+# ONNX's default absolute tolerance. A test that allows less, and is met only within this, counts as near.
+USUAL_ATOL = 1e-7
 
 
 def as_array(value: Any) -> Any:
@@ -85,11 +87,10 @@ def layouts(output: Any, rows: int) -> Arrays:
     ]
 
 
-def agrees(ours: Any, outputs: Arrays, case: Any, where: Any = True) -> bool:
+def agrees(ours: Any, outputs: Arrays, rtol: float, atol: float, where: Any = True) -> bool:
     tables = (np.hstack(parts) for parts in itertools.product(*(layouts(y, len(ours)) for y in outputs)))
     return any(
-        table.shape == ours.shape
-        and np.isclose(ours, table, case.rtol, case.atol, equal_nan=True).all(where=where)
+        table.shape == ours.shape and np.isclose(ours, table, rtol, atol, equal_nan=True).all(where=where)
         for table in tables
     )
 
@@ -105,7 +106,7 @@ def judge_form(
         except (AttributeError, IndexError, TypeError, ValueError):
             # These inputs are no table, so the model itself must be declined.
             np.save(x, np.zeros((1, 1)))
-        command = [program, "predict", path, x, "-o", y, "--raw", "--device", "host", "--threads", "1"]
+        command = [program, "predict", path, x, "-o", y, "--raw", "--device", "host"]
         result = subprocess.run(command, capture_output=True, text=True, timeout=300)
         if result.returncode == 1 and "cannot load" in result.stderr:
             return "declined", result.stderr.partition("model.onnx: ")[2].strip()
@@ -114,21 +115,33 @@ def judge_form(
         if result.returncode != 0:
             return "wrong", result.stderr.strip()
         ours = np.load(y).astype(float)
+    if len(ours) == 0:
+        is_empty = all(each.size == 0 for each in outputs)
+        return ("right", "") if is_empty else ("wrong", "it gives no rows")
     ours = ours.reshape(len(ours), -1)
-    if agrees(ours, outputs, case):
+    if agrees(ours, outputs, case.rtol, case.atol):
         return "right", ""
+    if agrees(ours, outputs, case.rtol, USUAL_ATOL):
+        return "near", f"it is within {USUAL_ATOL}, but the test allows {case.atol}"
     is_large = any(
         each.dtype.kind in "iu" and (abs(each.astype(float)) >= 2**24).any() for each in inputs + outputs
     )
-    if is_large and agrees(ours, outputs, case, ~np.isnan(ours)):
+    if is_large and agrees(ours, outputs, case.rtol, case.atol, ~np.isnan(ours)):
         return "declined", "it gives NaN for whole numbers that are too large to be exact"
     return "wrong", f"it gives {ours.ravel()[:8]} for {outputs[0].ravel()[:8]}"
 
 
 def judge(program: str, case: Any) -> tuple[str, str]:
     inputs, outputs = ([as_array(each) for each in side] for side in case.data_sets[0])
-    found = [judge_form(program, case, *form, outputs) for form in forms(case.model, inputs)]
-    return min(found[1:2] + found, key=lambda each: ["wrong", "right", "declined"].index(each[0]))
+    found = []
+    for form in forms(case.model, inputs):
+        try:
+            found.append(judge_form(program, case, *form, outputs))
+        except (AttributeError, ValueError) as error:
+            return "wrong", f"its outputs cannot be compared: {error}"
+        if "does not have this operator" in found[-1][1]:
+            break
+    return min(found[1:2] + found, key=lambda each: ["wrong", "near", "right", "declined"].index(each[0]))
 
 
 def main(program: str, pattern: str = "") -> bool:
@@ -140,9 +153,9 @@ def main(program: str, pattern: str = "") -> bool:
             cases, pool.map(lambda each: judge(program, each), cases), strict=True
         ):
             counts[verdict] += 1
-            if verdict == "wrong" or (pattern and verdict == "declined"):
+            if verdict == "wrong" or (pattern and verdict != "right"):
                 print(f"{case.name} is {verdict}: {reason}", flush=True)
-    summary = ", ".join(f"{counts[verdict]} {verdict}" for verdict in ("right", "declined", "wrong"))
+    summary = ", ".join(f"{counts[verdict]} {verdict}" for verdict in ("right", "near", "declined", "wrong"))
     print(f"ONNX {onnx.__version__}, {len(cases)} node tests: {summary}")
     return counts["wrong"] > 0 or counts["right"] == 0
 

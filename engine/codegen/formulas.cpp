@@ -74,8 +74,8 @@ class FormulaWriter {
       case Op::min: return call_or_inline("smaller({0}, {1})", "{0} < {1} || {0} != {0} ? {0} : {1}");
       case Op::max: return call_or_inline("larger({0}, {1})", "{0} > {1} || {0} != {0} ? {0} : {1}");
       case Op::power: return code_.call(code_.uses_vectors() ? "power" : "pow", a + ", " + b);
-      case Op::atan2:
-      case Op::fmod: return code_.call(traits(op).function, a + ", " + b);
+      case Op::atan2: return code_.call("atan2", a + ", " + b);
+      case Op::fmod: return code_.call(code_.is_opencl() ? "fmod_of" : "fmod", a + ", " + b);
       case Op::gate: return fmt::format("{0} > {2} ? {1} : {2}", a, b, zero_);
       case Op::add:
       case Op::subtract:

@@ -108,13 +108,13 @@ class Rules {
   }
 
   // Returns side / (a² + b²). The point is scaled first, so that no square overflows or underflows. At the
-  // origin the result is 0, as the slope of a norm is, and at infinity it is its limit.
+  // origin the result is 0, as the slope of a norm is, and at infinity it is its limit. Only those two
+  // sizes equal their halves.
   Id over_squared_radius(Id side, Id a, Id b) {
     Names names{{"side", side}, {"a", a}, {"b", b}};
     const Id size = parse(graph_, "max(abs(a), abs(b))", names);
     names["size"] = size;
-    return parse(
-        graph_, "size == 0 || size == 1 / 0 ? 0 : side / size / ((a / size)^2 + (b / size)^2) / size", names);
+    return parse(graph_, "size == size / 2 ? 0 : side / size / ((a / size)^2 + (b / size)^2) / size", names);
   }
 
   Id power_by_base(Id a, Id b) {

@@ -100,7 +100,9 @@ Rows nan_in_inexact_rows(const Call& call, Rows result) {
     nan_sources.push_back(call.rows(0));
   LayerBuilder& builder = call.builder;
   for (const Rows& x : nan_sources) {
-    const Rows total = builder.reshape(builder.reduce(x, in_order(x.rank()), Reduce::sum), {});
+    // Magnitudes are summed, since infinities of both signs would make a NaN of their own.
+    const Rows total =
+        builder.reshape(builder.reduce(builder.map(x, "abs(x)"), in_order(x.rank()), Reduce::sum), {});
     result = builder.combine("b == b ? a : b", {result, total});
   }
   return result;

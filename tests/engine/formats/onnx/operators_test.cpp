@@ -84,6 +84,11 @@ TEST_CASE("TopK agrees with a stable sort, in which NaN is the largest") {
   // Of equal values, only the one that is taken gets the derivative.
   const Evaluator best(one_node({any, 3}, "TopK", {}, {1}).network(), Device::host());
   check_equal(values(best.jacobian(tensor({1, 4, 4}, {1, 3}))), {0, 1, 0});
+  // Infinities of both signs among values that were looked up are no sign of an index out of range.
+  Graph found({any, 2});
+  const std::string places = found("Cast", {found("Greater", {"x", found.number(0)})}, {{"to", whole(7)}});
+  found("TopK", {found("GatherElements", {"x", places}, {{"axis", whole(1)}}), found.integers({1})});
+  check_equal(found.outputs({-infinity, infinity}), {infinity});
   top_k_graph(3, 4, true).check_declined({"TopK", "from 1 to 3"});
 }
 

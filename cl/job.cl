@@ -181,16 +181,20 @@ INLINE void transpose_rows(TILE const real* x, TILE real* y, int rows, int outer
 }
 
 // `ir::Gather`: element j of each slice of y is the sum of the elements of x's slice that `sources` lists,
-// from `starts[j]` up to `starts[j + 1]`.
+// from `starts[j]` up to `starts[j + 1]`. If it is `weighted`, each is multiplied by its factor.
 INLINE void gather_places(TILE const real* x, TILE real* y, constant int* starts, constant int* sources,
-                          int outer, int x_length, int y_length, int inner) {
+                          bool weighted, constant real* factors, int outer, int x_length, int y_length, int inner) {
   FOR_RUN_VECTORS (run, outer * y_length, inner) {
     const int place = run % y_length;
     TILE const real* from = x + run / y_length * x_length * inner + i;
     vec sum = ZERO;
     for (int k = starts[place]; k < starts[place + 1]; ++k) {
       const vec value = load_tile(from + sources[k] * inner, count);
-      sum = k == starts[place] ? value : sum + value;
+      if (weighted) {
+        sum = MULTIPLY_ADD((vec)(factors[k]), value, sum);
+      } else {
+        sum = k == starts[place] ? value : sum + value;
+      }
     }
     store_tile(sum, y + run * inner + i, count);
   }

@@ -305,21 +305,28 @@ def public_models(folder: Path) -> Iterator[str]:
     )
     chunks = sound.reshape(500, 1, 576).astype(np.float32)
     spectra = np.abs(np.fft.rfft(chunks[..., None, :512])).astype(np.float32)
-    cases: list[tuple[str, Any, tuple[int, ...], list[str]]] = [
-        ("silero_vad", chunks, (2, 1, 128), ["--shape", "input=576", "--constant", "sr=16000"]),
-        ("silero_vad_openvino_16k", chunks, (2, 1, 128), []),
-        ("dtln_1", spectra, (1, 2, 128, 2), []),
+    frames = np.fft.rfft(chunks[..., :512] * np.hanning(512) ** 0.5)[..., None]
+    cases: list[tuple[str, Any, list[tuple[int, ...]], list[str]]] = [
+        ("silero_vad", chunks, [(2, 1, 128)], ["--shape", "input=576", "--constant", "sr=16000"]),
+        ("silero_vad_openvino_16k", chunks, [(2, 1, 128)], []),
+        ("dtln_1", spectra, [(1, 2, 128, 2)], []),
+        (
+            "gtcrn",
+            np.stack([frames.real, frames.imag], -1).astype(np.float32),
+            [(2, 1, 16, 16, 33), (2, 3, 1, 1, 16), (2, 1, 33, 16)],
+            [],
+        ),
     ]
-    for name, steps, shape, options in cases:
+    for name, steps, shapes, options in cases:
         model = onnx.load(folder / f"{name}.onnx")
-        session, state, expected = session_of(model), np.zeros(shape, np.float32), []
-        x, fed = (port.name for port in model.graph.input[:2])
+        session, states, expected = session_of(model), [np.zeros(each, np.float32) for each in shapes], []
+        x, *fed = (port.name for port in model.graph.input[: 1 + len(states)])
         constants = {"sr": np.array(16000)} if options else {}
         for step in steps:
-            y, state = session.run(None, {x: step, fed: state, **constants})
+            y, *states = session.run(None, {x: step, **dict(zip(fed, states, strict=True)), **constants})
             expected.append(y.ravel())
-        loop = f"{fed}={model.graph.output[1].name}"
-        ours = predict(model, steps.reshape(500, -1), "--stream", "--state", loop, *options)
+        loops = [f"--state={own}={port.name}" for own, port in zip(fed, model.graph.output[1:], strict=True)]
+        ours = predict(model, steps.reshape(500, -1), "--stream", *loops, *options)
         error = np.abs(ours.reshape(500, -1) - expected).max()
         print(f"{name}: the error is {error:.1e}, and the largest output {np.max(expected):.2f}")
         yield "right" if error <= 1e-4 else "wrong"

@@ -5,7 +5,7 @@
 
 namespace flatnet::limits {
 
-inline constexpr std::size_t layers = 1024;
+inline constexpr std::size_t layers = 4096;
 inline constexpr std::size_t layer_values = std::size_t{1} << 26;
 inline constexpr std::size_t network_values = std::size_t{1} << 28;
 inline constexpr std::size_t weights = std::size_t{1} << 28;

@@ -24,6 +24,7 @@ inline constexpr std::array<std::string_view, 9> readings{
 inline constexpr std::array<std::string_view, 3> axes{"channels", "height", "width"};
 inline constexpr std::array<std::string_view, 4> reductions{"sum", "mean", "max", "min"};
 inline constexpr std::array<std::string_view, 3> padding_modes{"given", "same_upper", "same_lower"};
+inline constexpr std::array<std::string_view, 3> interpolations{"nearest", "bilinear", "aligned_bilinear"};
 
 template <class Choice>
 Choice find(std::span<const std::string_view> names, std::string_view name, const char* what) {

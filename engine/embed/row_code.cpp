@@ -272,13 +272,16 @@ class StepWriter : public codegen::CodeText {
     open();
     line("const {} starts[] = {{{}}};", index(), fmt::join(gather.starts, ", "));
     line("const {} places[] = {{{}}};", index(), fmt::join(gather.sources, ", "));
+    std::string factors;
+    for (const double factor : gather.factors) factors += number(factor) + ", ";
+    if (!factors.empty()) line("const {} factors[] = {{{}}};", real(), factors);
     copy("0", y_ + "[i]", outer * gather.length() * inner);
     loop("k", outer * gather.length());
     open(
         fmt::format("for ({0} j = starts[k % {1}]; j < starts[k % {1} + 1]; ++j)", index(), gather.length()));
     loop("i", inner);
-    line("{0}[k * {1} + i] += {2}[(k / {3} * {4} + places[j]) * {1} + i];", y_, inner, x_, gather.length(),
-         length);
+    line("{0}[k * {1} + i] += {5}{2}[(k / {3} * {4} + places[j]) * {1} + i];", y_, inner, x_, gather.length(),
+         length, factors.empty() ? "" : "factors[j] * ");
   }
 
   void constant(const ir::Constant& constant, std::size_t width) {

@@ -39,13 +39,21 @@ class SpecReader {
     return value;
   }
 
+  /// Parses numbers with an x or a comma between them.
+  std::vector<std::size_t> sides() {
+    std::vector<std::size_t> all{number()};
+    while (accept("x") || accept(",")) all.push_back(number());
+    return all;
+  }
+
   void end() const {
     if (!rest_.empty()) reject();
   }
 
   [[noreturn]] static void reject() {
     fail(
-        "a layer is N, convFxK, maxpoolK, avgpoolK, globalmaxpool, globalavgpool, flatten, dropoutP, "
+        "a layer is N, convFxK, tconvFxK, upsampleK, maxpoolK, avgpoolK, globalmaxpool, globalavgpool, "
+"flatten, reshapeCxHxW, dropoutP, "
         "layernorm, rmsnorm, scaleshift, hashgrid, embeddingNxF, frequenciesN, fourierN, lstmN, gruN, rnnN, "
         "causalFxK, delayN, last or first, with an optional :activation");
   }
@@ -69,10 +77,14 @@ class SpecReader {
   std::string_view rest_;
 };
 
-/// Parses a size, and then any of sS (stride), dD (dilation), pP (padding), gG (groups) and `ceil`. An input
-/// of height 1 is a signal, and its window slides along the width alone.
-Window parse_window(SpecReader& reader, Shape input, Padding padding, std::size_t* groups) {
-  const bool signal = input.height == 1;
+/// Whether windows and upsampling work along the width alone.
+bool is_signal(Shape input) { return input.height == 1 && input.width > 1; }
+
+/// Parses a size, and then any of sS (stride), dD (dilation), pP (padding) and `ceil`. A convolution also has
+/// gG (groups), and a transposed one oO (output padding).
+Window parse_window(SpecReader& reader, Shape input, Padding padding, std::size_t* groups,
+                    Pair* output_padding = nullptr) {
+  const bool signal = is_signal(input);
   const auto both = [&] {
     const std::size_t value = reader.number();
     if (value == 0) fail("a window's size, stride and dilation must be at least 1");
@@ -91,6 +103,9 @@ Window parse_window(SpecReader& reader, Shape input, Padding padding, std::size_
       window.ceil = true;
     } else if (groups != nullptr && reader.accept("g")) {
       *groups = reader.number();
+    } else if (output_padding != nullptr && reader.accept("o")) {
+      const std::size_t each = reader.number();
+      *output_padding = {signal ? 0 : each, each};
     } else {
       return window;
     }
@@ -108,6 +123,29 @@ Recurrence parse_recurrence(SpecReader& reader) {
   return how;
 }
 
+void append_upsampling(NetworkBuilder& builder, SpecReader& reader) {
+  const std::size_t factor = reader.number();
+  const std::map<std::string, std::string> settings = reader.settings();
+  for (const auto& [key, text] : settings) {
+    if ((key != "nearest" && key != "bilinear" && key != "align_corners") || !text.empty())
+      fail("it has no setting {}; upsample has nearest, bilinear and align_corners",
+           quote(text.empty() ? key : key + "=" + text));
+  }
+  const bool blends = settings.contains("bilinear");
+  const bool aligns = settings.contains("align_corners");
+  if (blends && settings.contains("nearest")) fail("it is either nearest or bilinear");
+  if (aligns && !blends) fail("align_corners needs bilinear");
+  builder.upsample({is_signal(builder.shape()) ? 1 : factor, factor},
+                   aligns ? Interpolation::aligned_bilinear : blends ? Interpolation::bilinear : Interpolation::nearest);
+}
+
+/// Parses the N, CxN or CxHxW of a reshape.
+Shape parse_new_shape(SpecReader& reader) {
+  const std::vector<std::size_t> sides = reader.sides();
+  if (sides.size() > 3) SpecReader::reject();
+  return {sides[0], sides.size() == 3 ? sides[1] : 1, sides.size() > 1 ? sides.back() : 1};
+}
+
 /// Appends a layer of a kind that has no activation of its own. Returns false if the text names no such kind.
 bool append_plain_layer(NetworkBuilder& builder, SpecReader& reader) {
   const bool pools_steps = builder.shape().steps > 0 && builder.shape().pixels() == 1;
@@ -121,6 +159,10 @@ bool append_plain_layer(NetworkBuilder& builder, SpecReader& reader) {
     pools_steps ? builder.reduce(Reduce::mean) : builder.global_average_pool();
   } else if (reader.accept("flatten")) {
     builder.flatten();
+  } else if (reader.accept("reshape")) {
+    builder.reshape(parse_new_shape(reader));
+  } else if (reader.accept("upsample")) {
+    append_upsampling(builder, reader);
   } else if (reader.accept("dropout")) {
     builder.dropout(reader.number<double>());
   } else if (reader.accept("layernorm")) {
@@ -250,7 +292,7 @@ class EncodingParser {
 void append_layer_spec(NetworkBuilder& builder, const LayerSpec& layer, EncodingParser& encodings) {
   SpecReader reader(layer.head);
   const Activation activation = layer.activation.empty() ? Activation() : Activation(layer.activation);
-  const bool slides = layer.head.starts_with("conv") ||
+  const bool slides = layer.head.starts_with("conv") || layer.head.starts_with("upsample") ||
                       layer.head.substr(0, layer.head.find('(')).find("pool") != std::string::npos;
   const bool has_steps = builder.shape().steps > 0;
   if (slides && builder.shape().pixels() == 1 && !(has_steps && layer.head.starts_with("global"))) {
@@ -262,12 +304,16 @@ void append_layer_spec(NetworkBuilder& builder, const LayerSpec& layer, Encoding
       builder.activation(activation);
       encodings.end_leading();
     }
-  } else if (reader.accept("conv")) {
+  } else if (const bool transposed = reader.accept("tconv"); transposed || reader.accept("conv")) {
     const std::size_t filters = reader.number();
     if (!reader.accept("x")) SpecReader::reject();
     std::size_t groups = 1;
-    const Window window = parse_window(reader, builder.shape(), Padding::same(), &groups);
-    builder.convolution(filters, window, activation, groups);
+    Pair output_padding = 0;
+    // A flat row is one pixel, which a transposed convolution turns into one whole window.
+    const Padding padding = builder.shape().pixels() == 1 ? Padding() : Padding::same();
+    const Window window = parse_window(reader, builder.shape(), padding, &groups, transposed ? &output_padding : nullptr);
+    transposed ? builder.transposed_convolution(filters, window, activation, groups, Bias::yes, output_padding)
+               : builder.convolution(filters, window, activation, groups);
   } else if (reader.accept("rnn")) {
     const std::size_t units = reader.number();
     builder.rnn(units, layer.activation.empty() ? Activation("tanh") : activation, parse_recurrence(reader));
@@ -344,6 +390,21 @@ Shape as_read_by(const std::vector<LayerSpec>& layers, Shape stored) {
   return {.channels = stored.width, .steps = stored.height};
 }
 
+bool reads_signals(const std::vector<LayerSpec>& layers, std::size_t channels, std::size_t length) {
+  const auto first = std::ranges::find_if(layers, [](const LayerSpec& layer) {
+    return !is_one_of(layer, {"dropout", "layernorm", "rmsnorm", "scaleshift"});
+  });
+  if (first == layers.end() || reads_sequence(layers) ||
+      !is_one_of(*first, {"conv", "tconv", "upsample", "maxpool", "avgpool"}))
+    return false;
+  // The size is the first number, but for a convolution's, which follows the filters and an x.
+  const std::string_view head = first->head;
+  const std::size_t start = head.find_first_of("0123456789", is_one_of(*first, {"conv", "tconv"}) ? head.find('x') : 0);
+  std::size_t size = 0;
+  if (start != std::string_view::npos) std::from_chars(head.data() + start, head.data() + head.size(), size);
+  return (channels <= 16 && length >= 8 * channels) || (size > channels && size <= length);
+}
+
 LayerSpec output_layer(const std::vector<LayerSpec>& layers) {
   if (layers.empty()) return {};
   LayerSpec layer = layers.back();
@@ -378,9 +439,7 @@ Shape parse_shape(const std::string& text) {
   std::vector<std::size_t> sides;
   try {
     SpecReader reader(text);
-    do {
-      sides.push_back(reader.number());
-    } while (reader.accept("x") || reader.accept(","));
+    sides = reader.sides();
     reader.end();
   } catch (const Error&) {
     sides.clear();

@@ -26,6 +26,9 @@ bool reads_sequence(const std::vector<LayerSpec>& layers);
 /// Returns the shape of the input. An array cannot tell a sequence from an image of one channel, so that is
 /// [steps, values] if the layers read a sequence.
 FLATNET_INTERNAL Shape as_read_by(const std::vector<LayerSpec>& layers, Shape stored);
+/// Whether a row of [channels, length] is a signal to these layers, and no image. They must start with a
+/// window, and either the row is far longer than it is high, or that window fits only along its length.
+bool reads_signals(const std::vector<LayerSpec>& layers, std::size_t channels, std::size_t length);
 /// Returns the layer that computes the outputs, which is the last but for a final `last` or `first`. A cell
 /// gets its own activation. The result is empty if there are no layers.
 LayerSpec output_layer(const std::vector<LayerSpec>& layers);

@@ -16,7 +16,7 @@ namespace flatnet {
 
 // NOLINTBEGIN: the library's macros.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Port, name, dims, element, size)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorOrigin, name, dims, axes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TensorOrigin, name, dims, axes, groups)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorBlock, name, dims, start, columns, row, offsets)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LayerOrigin, layer, factors, shifts, input_factors,
                                                 input_shifts, gains, shift_gains, offsets, blocks)
@@ -83,6 +83,11 @@ void visit_attribute(const auto& fields, Attribute attribute, auto& layer) {
       fields.counts("dilation", window.dilation.height, window.dilation.width);
       return fields.value("ceil", window.ceil);
     case Attribute::groups: return fields.value("groups", layer.groups);
+    case Attribute::output_padding:
+      return fields.counts("output_padding", layer.output_padding.height, layer.output_padding.width);
+    case Attribute::upsampling:
+      fields.counts("factor", layer.factor.height, layer.factor.width);
+      return fields.choice("interpolation", names::interpolations, layer.interpolation);
     case Attribute::count_padding: return fields.value("count_padding", layer.count_padding);
     case Attribute::shape:
       return fields.counts("shape", layer.shape.channels, layer.shape.height, layer.shape.width);

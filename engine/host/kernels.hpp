@@ -186,6 +186,23 @@ void add_to_gradient(Typed<StepRows> typed);
 void accumulate(Typed<StepRows> typed);
 }  // namespace rows_in_lanes
 
+// simd/moves.cpp
+
+void run_gather(Typed<StepRows> typed);
+
+/// Runs of elements that are too short to repay a call of the C library each, such as a pixel's channels.
+template <class T>
+struct ShortRuns {
+  const T* from = nullptr;
+  std::size_t from_stride = 0;
+  T* to = nullptr;
+  std::size_t to_stride = 0;
+  std::size_t runs = 0;
+  std::size_t length = 0;
+};
+
+void copy_short_runs(Typed<ShortRuns> typed);
+
 // simd/lookups.cpp
 
 void run_corners(Typed<StepRows> typed);

@@ -14,6 +14,9 @@ void copy_runs(const T* from, std::size_t from_stride, T* to, std::size_t to_str
     std::copy_n(from, runs * length, to);
   } else if (length == 1) {
     for (std::size_t run = 0; run < runs; ++run) to[run * to_stride] = from[run * from_stride];
+  } else if (runs >= 16 && length <= 128) {
+    const ShortRuns<T> all{from, from_stride, to, to_stride, runs, length};
+    copy_short_runs(&all);
   } else {
     for (std::size_t run = 0; run < runs; ++run)
       std::copy_n(from + run * from_stride, length, to + run * to_stride);
@@ -126,23 +129,6 @@ void run_transpose(const ir::Transpose& shape, const StepRows<T>& rows) {
     const Transposition<T> image{rows.in[0] + row * outer * length,  outer, length, length,
                                  rows.out[0] + row * outer * length, outer};
     transpose(&image);
-  }
-}
-
-template <class T>
-void run_gather(const ir::Gather& gather, const StepRows<T>& rows) {
-  const std::size_t inner = gather.from.inner * rows.inner();
-  T* to = rows.out[0];
-  for (std::size_t outer = 0; outer < rows.outer() * gather.from.outer; ++outer) {
-    const T* const slices = rows.in[0] + outer * gather.from.length * inner;
-    for (std::size_t place = 0; place < gather.length(); ++place, to += inner) {
-      const std::size_t start = gather.starts[place];
-      const std::size_t end = gather.starts[place + 1];
-      if (start == end) std::fill_n(to, inner, T{0});
-      if (start < end) copy_runs(slices + gather.sources[start] * inner, 0, to, 0, 1, inner);
-      for (std::size_t k = start + 1; k < end; ++k)
-        std::transform(to, to + inner, slices + gather.sources[k] * inner, to, std::plus());
-    }
   }
 }
 

@@ -43,6 +43,8 @@ ProductStep<T>::ProductStep(const FusedProduct& product, Epilogue epilogue, jit:
     for (std::size_t i = 0; !geometry_.is_dense() && !depthwise_ && i < geometry_.fan_in(); ++i) {
       fan_in_.push_back(segments_[i / segment_length_] + static_cast<std::uint32_t>(i % segment_length_));
     }
+    if (module != nullptr && !module->is_full() && jit::WinogradGradient::suits(contract_))
+      winograd_gradient_.emplace(*module, geometry_);
     return;
   }
   // The forward pass packs a matrix for each group. The backward pass packs a transposed one for each group
@@ -253,7 +255,23 @@ void ProductStep<T>::run_generated(const StepRows<T>& rows) const {
 }
 
 template <class T>
+void ProductStep<T>::run_generated_gradient(const StepRows<T>& rows) const {
+  for (std::size_t row = 0; row < rows.rows; ++row) {
+    const std::array images{rows.in[0] + row * rows.step->in[0].width, rows.in[1] + row * rows.step->in[1].width};
+    if (winograd_gradient_ && winograd_gradient_->run(images[0], images[1], rows.gradient + contract_.weights)) continue;
+    StepRows<T> one = rows;
+    one.in = images.data();
+    one.rows = 1;
+    run_padded(one, {});
+  }
+}
+
+template <class T>
 bool ProductStep<T>::run(const StepRows<T>& rows, Share share) const {
+  if (winograd_gradient_) {
+    run_generated_gradient(rows);
+    return true;
+  }
   if (convolution_ || winograd_) {
     run_generated(rows);
     return true;

@@ -6,6 +6,7 @@
 
 #include "host/jit/convolution.hpp"
 #include "host/jit/winograd.hpp"
+#include "host/jit/winograd_gradient.hpp"
 #include "host/kernels.hpp"
 #include "host/memory.hpp"
 #include "host/threads.hpp"
@@ -23,6 +24,7 @@ class ProductStep {
   void drop_generated_code() {
     convolution_.reset();
     winograd_.reset();
+    winograd_gradient_.reset();
   }
   /// Repacks a share of the weights.
   void pack_weights(const T* weights, Share share);
@@ -34,6 +36,7 @@ class ProductStep {
 
  private:
   void run_generated(const StepRows<T>& rows) const;
+  void run_generated_gradient(const StepRows<T>& rows) const;
   void run_padded(const StepRows<T>& rows, Share share) const;
   void dense(const StepRows<T>& rows, Share share) const;
   void forward(const StepRows<T>& rows, const T* padded, T* y) const;
@@ -59,6 +62,7 @@ class ProductStep {
   T* packed_ = nullptr;
   std::optional<jit::Convolution> convolution_;
   std::optional<jit::Winograd<T>> winograd_;
+  std::optional<jit::WinogradGradient> winograd_gradient_;
 };
 
 }  // namespace flatnet::host

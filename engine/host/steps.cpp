@@ -145,9 +145,11 @@ void Steps<T>::prepare(const Step& step, Prepared& prepared, bool by_units) {
   const FusedProduct* const product = step.product();
   if (product == nullptr) return;
   if (!step.adds_to_gradient()) prepared.epilogue = epilogue_of(product->epilogue);
+  // On the layered path the threads share a gradient's weights, which generated code cannot do.
+  const bool generates = module_ && (plan_.path() == Path::fused || !step.adds_to_gradient());
   if (by_units && product->method != FusedProduct::Method::blocked)
     prepared.product =
-        std::make_unique<ProductStep<T>>(*product, prepared.epilogue, module_ ? &*module_ : nullptr);
+        std::make_unique<ProductStep<T>>(*product, prepared.epilogue, generates ? &*module_ : nullptr);
 }
 
 template <class T>
@@ -196,7 +198,7 @@ void Steps<T>::run(std::size_t index, StepRows<T>& rows, Share share) const {
           [&](const ir::Transpose& each) { run_transpose(each, rows); },
           [&](const ir::Piece& each) { run_copy(each, rows); },
           [&](const ir::Delay& each) { run_delay(each, rows); },
-          [&](const ir::Gather& each) { run_gather(each, rows); },
+          [&](const ir::Gather&) { run_gather(&rows); },
           [&](const ir::Constant& each) { run_constant(each, rows); },
           [&](const ScatterOperand& each) { run_scatter_operand(each, rows); },
           [&](const ir::Corners&) { run_corners(&rows); }, [&](const ir::Lookup&) { run_lookup(&rows); },

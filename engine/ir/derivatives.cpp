@@ -68,20 +68,6 @@ Value shares_of_max(Graph& graph, Value y, AxisView axis) {
 
 Value product_of(Graph& graph, Value a, Value b) { return graph.map("a * b", {{"a", a}, {"b", b}}); }
 
-Gather transposed(const Gather& gather) {
-  Gather result{{gather.from.outer, gather.length(), gather.from.inner},
-                std::vector<std::uint32_t>(gather.from.length + 1),
-                gather.sources};
-  for (const std::uint32_t source : gather.sources) ++result.starts[source + 1];
-  std::partial_sum(result.starts.begin(), result.starts.end(), result.starts.begin());
-  std::vector<std::uint32_t> next = result.starts;
-  for (std::uint32_t place = 0; place < gather.length(); ++place) {
-    for (std::uint32_t k = gather.starts[place]; k < gather.starts[place + 1]; ++k)
-      result.sources[next[gather.sources[k]]++] = place;
-  }
-  return result;
-}
-
 /// Returns a tangent taken forward through the pool y, or with `back` a cotangent taken backward.
 Value through_pool(Graph& graph, Value y, Value change, bool back) {
   using enum Pool::Role;
@@ -183,7 +169,7 @@ Value cotangent_of(Graph& graph, Value y, std::size_t k, Value cotangent) {
                    std::swap(back.from, back.to);
                    return graph.add(Copy{{back}}, {cotangent}, width);
                  },
-                 [&](const Gather& each) { return graph.add(transposed(each), {cotangent}, width); },
+                 [&](const Gather& each) { return graph.add(each.transposed(), {cotangent}, width); },
                  [&](const Contract& each) {
                    Contract back = each;
                    back.role = each.role == Contract::Role::forward ? Contract::Role::transposed
@@ -274,6 +260,21 @@ void add_to_gradient(Graph& graph, const Node& node, Value cotangent,
 }
 
 }  // namespace
+
+Gather Gather::transposed() const {
+  Gather result{{from.outer, length(), from.inner}, std::vector<std::uint32_t>(from.length + 1), sources, factors};
+  for (const std::uint32_t source : sources) ++result.starts[source + 1];
+  std::partial_sum(result.starts.begin(), result.starts.end(), result.starts.begin());
+  std::vector<std::uint32_t> next = result.starts;
+  for (std::uint32_t place = 0; place < length(); ++place) {
+    for (std::uint32_t k = starts[place]; k < starts[place + 1]; ++k) {
+      const std::uint32_t entry = next[sources[k]]++;
+      result.sources[entry] = place;
+      if (!factors.empty()) result.factors[entry] = factors[k];
+    }
+  }
+  return result;
+}
 
 Value Tangents::of(Value y) {
   const auto is_open = [&](Value value) { return value != none && value > x_ && !known_.contains(value); };

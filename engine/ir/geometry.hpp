@@ -47,8 +47,12 @@ struct Geometry {
   [[nodiscard]] bool is_dense() const { return groups == 1 && down.padded() == 1 && across.padded() == 1; }
 };
 
-/// These three throw if the geometry or the shape is impossible or too large.
+/// These four throw if the geometry or the shape is impossible or too large.
 Geometry convolution_geometry(Shape input, std::size_t filters, const Window& window, std::size_t groups);
+/// Here the window slides over the output: input position i has its window at i * stride - before. Only the
+/// fields of such a `Slide` have a meaning, and not its functions.
+Geometry transposed_geometry(Shape input, std::size_t filters, const Window& window, std::size_t groups,
+                             Pair output_padding);
 Geometry pool_geometry(Shape input, const Window& window);
 void check_shape(Shape shape);
 

@@ -144,9 +144,12 @@ struct Gather {
   AxisView from;
   std::vector<std::uint32_t> starts;
   std::vector<std::uint32_t> sources;
+  std::vector<double> factors{};  ///< Empty, or what each source is multiplied by. None is negative.
 
   /// Returns the length of the result's slices.
   [[nodiscard]] std::size_t length() const { return starts.size() - 1; }
+  /// Returns the gather that hands each element back to its sources.
+  [[nodiscard]] Gather transposed() const;
 };
 
 /// A matrix product or a convolution with the weights W, without a bias. Below, x is the layer's input and dy

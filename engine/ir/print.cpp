@@ -75,7 +75,8 @@ std::string primitive_text(const Primitive& primitive, const std::vector<std::st
       [](const Transpose& p) { return fmt::format("transpose[{}x{}]", p.outer, p.length); },
       [](const Copy& p) { return tagged("copy", {text_of(p.pieces)}); },
       [](const Gather& p) {
-        return tagged("gather", {text_of(p.from), text_of(p.starts), text_of(p.sources)});
+        return tagged("gather", {text_of(p.from), text_of(p.starts), text_of(p.sources)}) +
+               (p.factors.empty() ? "" : " times " + text_of(p.factors));
       },
       [](const Contract& p) {
         return tagged("contract", {named(p.role, {"forward", "transposed", "gradient"}), text_of(p.geometry),

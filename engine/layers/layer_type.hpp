@@ -17,6 +17,8 @@ enum class Attribute : std::uint8_t {
   activation,
   window,
   groups,
+  output_padding,
+  upsampling,
   count_padding,
   shape,
   axis,
@@ -76,12 +78,19 @@ struct LayerType {
 /// Each is defined in the file of its family.
 namespace layer_types {
 LayerType dense(), convolution(), max_pool(), average_pool();           // windows.cpp
+LayerType transposed_convolution(), upsample();                         // enlarging.cpp
 LayerType activation(), add(), multiply(), formula(), dropout();        // elementwise.cpp
 LayerType scaling(), scale_shift(), layer_norm(), rms_norm();           // normalization.cpp
 LayerType softmax(), log_softmax(), reduce();                           // reductions.cpp
 LayerType input(), flatten(), reshape(), rotate(), concat(), select();  // movement.cpp
 LayerType hash_grid(), embedding(), frequencies(), fourier();           // encodings.cpp
 LayerType state(), delay(), last_step(), join_steps(), split_steps();   // sequences.cpp
+
+/// Returns what the dense layer and both convolutions share: the shape, and a matrix with optional biases.
+LayerType matrix_type(std::string_view name, std::vector<Attribute> attributes,
+                      Layouts (*graph)(LayerContext&));
+/// Adds the layer's biases, if it has any, which are the last of its weights.
+Layouts with_bias(LayerContext& own, ir::Value sums, std::size_t matrix_size);
 
 /// Returns the type of a kind. For a number past the last kind, the type's name is empty.
 inline LayerType make(LayerKind kind) {
@@ -98,6 +107,8 @@ inline LayerType make(LayerKind kind) {
     case LayerKind::dropout: return dropout();
     case LayerKind::flatten: return flatten();
     case LayerKind::convolution: return convolution();
+    case LayerKind::transposed_convolution: return transposed_convolution();
+    case LayerKind::upsample: return upsample();
     case LayerKind::max_pool: return max_pool();
     case LayerKind::average_pool: return average_pool();
     case LayerKind::multiply: return multiply();
@@ -138,8 +149,10 @@ inline bool is_softmax(LayerKind kind) {
   return kind == LayerKind::softmax || kind == LayerKind::log_softmax;
 }
 
-/// Returns the geometry of a dense layer, a convolution or a pool.
+/// Returns the geometry of a dense layer, a convolution, a transposed convolution or a pool.
 Geometry geometry_of(const Layer& layer, Shape input);
+/// Returns where one of `upsample`'s outputs lies along an axis of its input, from 0 to `length` - 1.
+double upsampled_place(Interpolation how, std::size_t length, std::size_t factor, std::size_t output);
 
 /// Returns the number of columns in an encoding's matrix of weights, or 0 for any other layer.
 inline std::size_t encoding_features(const Layer& layer) {

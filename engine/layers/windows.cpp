@@ -7,6 +7,8 @@ namespace flatnet {
 Geometry geometry_of(const Layer& layer, Shape input) {
   if (layer.kind == LayerKind::dense) return {.channels = input.step().size(), .filters = layer.units};
   if (is_pool(layer.kind)) return pool_geometry(input, layer.window);
+  if (layer.kind == LayerKind::transposed_convolution)
+    return transposed_geometry(input, layer.units, layer.window, layer.groups, layer.output_padding);
   return convolution_geometry(input, layer.units, layer.window, layer.groups);
 }
 
@@ -33,22 +35,7 @@ Layouts product_graph(LayerContext& own) {
   const ir::Value x = own.layer.kind == LayerKind::dense ? own.planar() : own.interleaved();
   const ir::Value sums = own.looks_up ? own.graph.add(as_lookup(product), {}, own.shape.size())
                                       : own.graph.add(product, {x}, own.shape.size());
-  if (!own.layer.bias) return {.interleaved = sums};
-  own.graph.begin_part(own.index, "bias");
-  return {.interleaved = own.graph.map(
-              "sums + bias", {{"sums", sums}, {"bias", own.per_channel(product.weight_range().count)}})};
-}
-
-LayerType matrix_type(std::string_view name, std::vector<Attribute> attributes) {
-  return {.name = name,
-          .attributes = std::move(attributes),
-          .shape = window_shape,
-          .weight_count =
-              [](const Layer& layer, Shape from) {
-                return saturating_product(
-                    {geometry_of(layer, from).fan_in() + (layer.bias ? 1 : 0), layer.units});
-              },
-          .graph = product_graph};
+  return with_bias(own, sums, product.weight_range().count);
 }
 
 template <ir::Pool::Role role>
@@ -65,11 +52,30 @@ LayerType pool_type(std::string_view name, const std::vector<Attribute>& attribu
 
 }  // namespace
 
-LayerType dense() { return matrix_type("dense", {Attribute::units, Attribute::activation}); }
+Layouts with_bias(LayerContext& own, ir::Value sums, std::size_t matrix_size) {
+  if (!own.layer.bias) return {.interleaved = sums};
+  own.graph.begin_part(own.index, "bias");
+  return {.interleaved = own.graph.map("sums + bias", {{"sums", sums}, {"bias", own.per_channel(matrix_size)}})};
+}
+
+LayerType matrix_type(std::string_view name, std::vector<Attribute> attributes,
+                      Layouts (*graph)(LayerContext&)) {
+  return {.name = name,
+          .attributes = std::move(attributes),
+          .shape = window_shape,
+          .weight_count =
+              [](const Layer& layer, Shape from) {
+                return saturating_product(
+                    {geometry_of(layer, from).fan_in() + (layer.bias ? 1 : 0), layer.units});
+              },
+          .graph = graph};
+}
+
+LayerType dense() { return matrix_type("dense", {Attribute::units, Attribute::activation}, product_graph); }
 
 LayerType convolution() {
   return matrix_type("convolution",
-                     {Attribute::units, Attribute::activation, Attribute::window, Attribute::groups});
+                     {Attribute::units, Attribute::activation, Attribute::window, Attribute::groups}, product_graph);
 }
 
 LayerType max_pool() { return pool_type<ir::Pool::Role::max>("max_pool", {Attribute::window}); }

@@ -62,6 +62,21 @@ NetworkBuilder& NetworkBuilder::convolution(std::size_t filters, const Window& w
                           activation);
 }
 
+NetworkBuilder& NetworkBuilder::transposed_convolution(std::size_t filters, const Window& window,
+                                            const Activation& activation, std::size_t groups, Bias bias, Pair output_padding) {
+  return append_activated({.kind = LayerKind::transposed_convolution,
+                           .units = filters,
+                           .bias = bias == Bias::yes,
+                           .window = window,
+                           .groups = groups,
+                           .output_padding = output_padding},
+                          activation);
+}
+
+NetworkBuilder& NetworkBuilder::upsample(Pair factor, Interpolation how) {
+  return append({.kind = LayerKind::upsample, .factor = factor, .interpolation = how});
+}
+
 NetworkBuilder& NetworkBuilder::activation(const Activation& activation) {
   if (names_softmax(activation)) return softmax();
   return append({.kind = LayerKind::activation, .activation = activation});

@@ -96,6 +96,11 @@ void check_topology(const std::vector<Layer>& layers) {
   }
 }
 
+/// Returns the pixels at which a layer of this shape uses each of its weights.
+std::size_t weighted_pixels(const FlatNetwork& network, const Layer& layer, Shape shape) {
+  return (layer.kind == LayerKind::transposed_convolution ? network.layer_shapes[layer.sources[0]] : shape).pixels();
+}
+
 }  // namespace
 
 Shape infer_shape(const Layer& layer, std::span<const Shape> earlier) {
@@ -218,7 +223,7 @@ double product_flops(const FlatNetwork& network, bool training) {
     const Geometry geometry = geometry_of(layer, network.layer_shapes[layer.sources[0]]);
     const double passes = flops == 0 ? 2 : 3;
     flops += (training ? passes : 1) * 2 *
-             static_cast<double>(geometry.output().size() *
+             static_cast<double>(geometry.filters * weighted_pixels(network, layer, geometry.output()) *
                                  std::max<std::size_t>(1, network.layer_shapes[layer.sources[0]].steps)) *
              static_cast<double>(geometry.fan_in());
   }
@@ -237,7 +242,7 @@ double weight_flops(const FlatNetwork& network, bool sparse_rows) {
     const std::size_t weights =
         looks_up ? lookup_depth * shape.step().size()
                  : type_of(own.kind).weight_count(own, network.layer_shapes[own.sources[0]]);
-    flops += 2 * static_cast<double>(weights * shape.pixels() * std::max<std::size_t>(1, shape.steps));
+    flops += 2 * static_cast<double>(weights * weighted_pixels(network, own, shape) * std::max<std::size_t>(1, shape.steps));
   }
   return flops;
 }

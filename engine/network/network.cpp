@@ -33,6 +33,10 @@ std::string details(const FlatNetwork& network, const Layer& layer) {
     }
     if (geometry.groups > 1) note(fmt::format("{} groups", geometry.groups));
   }
+  if (layer.kind == LayerKind::transposed_convolution && layer.output_padding != Pair(0))
+    note(fmt::format("output padding {}x{}", layer.output_padding.height, layer.output_padding.width));
+  if (layer.kind == LayerKind::upsample)
+    note(fmt::format("{}, by {}x{}", names::of(names::interpolations, layer.interpolation), layer.factor.height, layer.factor.width));
   if (has_matrix(layer.kind) && !layer.bias) note("no bias");
   if (has_activation(layer.kind)) note(expr::describe(layer.activation));
   if (layer.kind == LayerKind::dropout) note(fmt::format("rate {}", layer.rate));

@@ -37,11 +37,20 @@ std::size_t size_of(const std::vector<std::size_t>& dims) {
   return size;
 }
 
+/// Returns the sizes of the axes that `tensor.axes` orders.
+std::vector<std::size_t> dims_by_group(const TensorOrigin& tensor) {
+  std::vector<std::size_t> dims = tensor.dims;
+  if (tensor.groups <= 1 || dims.empty()) return dims;
+  dims[0] /= tensor.groups;
+  dims.insert(dims.begin(), tensor.groups);
+  return dims;
+}
+
 bool fits(const TensorOrigin& tensor, std::size_t count) {
   if (tensor.name.empty()) return true;
-  std::vector<std::size_t> axes(tensor.dims.size());
+  std::vector<std::size_t> axes(dims_by_group(tensor).size());
   std::iota(axes.begin(), axes.end(), 0);
-  return size_of(tensor.dims) == count && axes.size() <= 16 &&
+  return size_of(tensor.dims) == count && size_of(dims_by_group(tensor)) == count && axes.size() <= 16 &&
          (tensor.axes.empty() || std::ranges::is_permutation(tensor.axes, axes));
 }
 
@@ -103,12 +112,13 @@ std::vector<NamedWeights> tensors_of_gates(const FlatNetwork& network, const Ori
 
 NamedWeights in_file_order(const TensorOrigin& tensor, const std::vector<double>& stored) {
   NamedWeights result{tensor.name, tensor.dims, stored};
-  std::vector<std::size_t> strides(tensor.dims.size(), 1);
-  for (std::size_t axis = strides.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * tensor.dims[axis];
+  const std::vector<std::size_t> dims = dims_by_group(tensor);
+  std::vector<std::size_t> strides(dims.size(), 1);
+  for (std::size_t axis = strides.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * dims[axis];
   for (std::size_t i = 0; i < stored.size() && !tensor.axes.empty(); ++i) {
     std::size_t place = 0;
-    for (std::size_t rest = i, k = tensor.axes.size(); k-- > 0; rest /= tensor.dims[tensor.axes[k]])
-      place += rest % tensor.dims[tensor.axes[k]] * strides[tensor.axes[k]];
+    for (std::size_t rest = i, k = tensor.axes.size(); k-- > 0; rest /= dims[tensor.axes[k]])
+      place += rest % dims[tensor.axes[k]] * strides[tensor.axes[k]];
     result.values[place] = stored[i];
   }
   return result;

@@ -32,6 +32,12 @@ struct StepPrinter {
     return fmt::format("{}_{}", name, suffix);
   }
 
+  [[nodiscard]] std::string reals(const char* suffix, const std::vector<double>& values) const {
+    std::string list;
+    for (const double value : values) list += expr::literal(value, plan.type()) + ", ";
+    return array("real", suffix, list);
+  }
+
   /// In either layout a slot is [outer()][width][inner()].
   [[nodiscard]] std::string_view outer() const { return plan.rows_in_lanes() ? "1" : "job->rows"; }
   [[nodiscard]] std::size_t inner() const { return plan.rows_in_lanes() ? plan.tile_rows() : 1; }
@@ -144,15 +150,14 @@ struct StepPrinter {
   void operator()(const ir::Gather& gather) const {
     const std::string starts = array("int", "starts", fmt::to_string(fmt::join(gather.starts, ", ")));
     const std::string sources = array("int", "sources", fmt::to_string(fmt::join(gather.sources, ", ")));
-    call("gather_places(x0, y0, {}, {}, {} * {}, {}, {}, {})", starts, sources, outer(), gather.from.outer,
+    const std::string factors = gather.factors.empty() ? "false, 0" : "true, " + reals("factors", gather.factors);
+    call("gather_places(x0, y0, {}, {}, {}, {} * {}, {}, {}, {})", starts, sources, factors, outer(), gather.from.outer,
          gather.from.length, gather.length(), gather.from.inner * inner());
   }
 
   void operator()(const ir::Constant& constant) const {
     if (constant.values.empty()) return call("fill_places(job, y0, {})", step.out[0].width);
-    std::string values;
-    for (const double value : constant.values) values += expr::literal(value, plan.type()) + ", ";
-    call("fill_constant(job, {}, y0, {})", array("real", "values", values), step.out[0].width);
+    call("fill_constant(job, {}, y0, {})", reals("values", constant.values), step.out[0].width);
   }
 
   void operator()(const ir::Corners& corners) const {

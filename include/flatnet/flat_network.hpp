@@ -46,6 +46,9 @@ enum class LayerKind : std::uint8_t {
   last_step,  ///< Its source at the last step, or with `reverse` at the first.
   join_steps,   ///< The same values as no sequence, but with a channel for each step.
   split_steps,  ///< The same values as a sequence of `steps` flat steps.
+  // These two enlarge an image.
+  transposed_convolution,  ///< [channel of the group][window row][window column][filter], then the biases.
+  upsample,
 };
 
 /// A multi-resolution hash grid, as tiny-cuda-nn defines it. Level l has the scale `base` * `growth`^l - 1.
@@ -64,6 +67,10 @@ struct HashGrid {
 enum class Axis : std::uint8_t { channels, height, width };
 
 enum class Reduce : std::uint8_t { sum, mean, max, min };
+
+/// How `upsample` fills in the new pixels. `bilinear` lines up the outer edges of the two images, and
+/// `aligned_bilinear` the centres of their corner pixels, as PyTorch's `align_corners` does.
+enum class Interpolation : std::uint8_t { nearest, bilinear, aligned_bilinear };
 
 /// A layer's kind, the earlier layers that it reads, and its attributes. A kind ignores those it has no use
 /// for.
@@ -96,6 +103,9 @@ struct Layer {
   std::size_t steps = 0;
   std::size_t next = 0;  ///< The later layer that a state remembers. Its steps have the state's `shape`.
   bool reverse = false;  ///< The steps are taken from the last to the first.
+  Pair output_padding = 0;  ///< What a transposed convolution adds below its result and to the right of it.
+  Pair factor = 1;          ///< How many times `upsample` enlarges each side.
+  Interpolation interpolation = Interpolation::nearest;
 
   bool operator==(const Layer&) const = default;
 };

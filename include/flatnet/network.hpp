@@ -126,6 +126,12 @@ class FLATNET_API NetworkBuilder {
   NetworkBuilder& dense(std::size_t units, const Activation& activation = {}, Bias bias = Bias::yes);
   NetworkBuilder& convolution(std::size_t filters, const Window& window, const Activation& activation = {},
                               std::size_t groups = 1, Bias bias = Bias::yes);
+  /// Each input pixel adds a window to the result, and the stride is the distance between those windows. The
+  /// padding is cut off the result. "Same" padding gives side * stride pixels.
+  NetworkBuilder& transposed_convolution(std::size_t filters, const Window& window,
+                                         const Activation& activation = {}, std::size_t groups = 1,
+                                         Bias bias = Bias::yes, Pair output_padding = 0);
+  NetworkBuilder& upsample(Pair factor, Interpolation how = Interpolation::nearest);
   NetworkBuilder& activation(const Activation& activation);
   NetworkBuilder& softmax(Axis axis = Axis::channels);
   NetworkBuilder& log_softmax(Axis axis = Axis::channels);

@@ -22,6 +22,8 @@ struct TensorOrigin {
   std::string name{};  ///< Empty if there is none.
   std::vector<std::size_t> dims{};
   std::vector<std::size_t> axes{};  ///< The order in which the layer stores the axes, if it differs.
+  /// If above 1, the first axis counts as two in `axes`: the group, and the place within the group.
+  std::size_t groups = 1;
 
   bool operator==(const TensorOrigin&) const = default;
 };

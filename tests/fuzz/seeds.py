@@ -35,6 +35,7 @@ LAYERS = [
     "3,1,40\nconv2x5,globalavgpool,flatten,dropout0.5,layernorm,rmsnorm,scaleshift:tanh",
     "7\n16:leaky_relu(slope=0.2), 3:max(x, 0.1 * x),2:log_softmax",
     "9x2\ncausal4x3d2:tanh,delay2,lstm3(bidirectional),gru2(reverse),rnn2:relu,first",
+    "5\ntconv4x3:relu,tconv2x3s2p1o1g2,upsample2(bilinear,align_corners),reshape2x144,upsample2",
 ]
 COLUMNS = ["a", "1-3,5", 'B, "c,d",7']
 

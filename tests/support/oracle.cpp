@@ -118,6 +118,29 @@ std::pair<Axis, Axis> axes(const Image& x, const flatnet::Window& w, bool pool) 
           axis(x.width, w.size.width, w.stride.width, w.dilation.width, w.padding.left, w.padding.right)};
 }
 
+/// The axis of the convolution that this one is the transpose of, so its `length` is that of the result.
+Axis transposed_axis(long inputs, const flatnet::Window& w, bool across, std::size_t output_padding) {
+  const auto own = [&](flatnet::Pair pair) { return static_cast<long>(across ? pair.width : pair.height); };
+  Axis axis{0, own(w.size), std::max(1L, own(w.stride)), own(w.dilation), own({w.padding.top, w.padding.left}),
+            own({w.padding.bottom, w.padding.right})};
+  const long whole = (inputs - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1 + static_cast<long>(output_padding);
+  axis.length = whole - axis.before - axis.after;
+  if (w.padding.mode == flatnet::Padding::Mode::given) return axis;
+  axis.length = inputs * axis.stride;
+  axis.before = (std::max(0L, whole - axis.length) + (w.padding.mode == flatnet::Padding::Mode::same_lower ? 1 : 0)) / 2;
+  return axis;
+}
+
+/// What one of `inputs` pixels along an axis gives to one of `outputs`.
+double share_of(long input, long inputs, long output, long outputs, flatnet::Interpolation how) {
+  if (how == flatnet::Interpolation::nearest || inputs == 1) return output * inputs / outputs == input ? 1 : 0;
+  const auto real = [](long count) { return static_cast<double>(count); };
+  const double place = how == flatnet::Interpolation::aligned_bilinear
+                           ? real(output * (inputs - 1)) / real(outputs - 1)
+                           : real((2 * output + 1) * inputs - outputs) / real(2 * outputs);
+  return std::max(0.0, 1 - std::abs(std::clamp(place, 0.0, real(inputs - 1)) - real(input)));
+}
+
 std::uint64_t split_mix(std::uint64_t key, std::uint64_t counter) {
   std::uint64_t z = key + 0x9e3779b97f4a7c15U * (counter + 1);
   z ^= z >> 30;
@@ -161,6 +184,8 @@ class Pass {
     switch (layer.kind) {
       case LayerKind::dense: return activate(convolve({x.size(), 1, 1, x.values}, layer), layer);
       case LayerKind::convolution: return activate(convolve(x, layer), layer);
+      case LayerKind::transposed_convolution: return activate(convolve_transposed(x, layer), layer);
+      case LayerKind::upsample: return upsample(x, layer);
       case LayerKind::activation: return activate(x, layer);
       case LayerKind::add:
       case LayerKind::multiply:
@@ -352,6 +377,50 @@ class Pass {
         if (!down.inside(row) || !across.inside(column)) continue;
         sum = tape.add(sum, tape.multiply(x.at(first_channel + term % channels, row, column),
                                           matrix[term * filters + filter]));
+      }
+      y.values.push_back(sum);
+    }
+    return y;
+  }
+
+  /// Each input adds its window to the result.
+  Image convolve_transposed(const Image& x, const Layer& layer) {
+    const flatnet::Window& w = layer.window;
+    const Axis down = transposed_axis(x.height, w, false, layer.output_padding.height);
+    const Axis across = transposed_axis(x.width, w, true, layer.output_padding.width);
+    const auto filters = static_cast<long>(layer.units);
+    const long channels = x.channels / static_cast<long>(layer.groups);
+    const long group_filters = filters / static_cast<long>(layer.groups);
+    const long taps = down.taps * across.taps;
+    const std::vector<Var> matrix = take_weights(channels * taps * filters);
+    const std::vector<Var> biases = take_weights(layer.bias ? filters : 0);
+    Image y{filters, down.length, across.length};
+    for (long index = 0; index < y.size(); ++index)
+      y.values.push_back(layer.bias ? biases[index / (y.height * y.width)] : Var{});
+    for (long index = 0; index < x.size(); ++index) {
+      const long channel = index / (x.height * x.width);
+      for (long term = 0; term < taps * group_filters; ++term) {
+        const long tap = term / group_filters;
+        const long filter = channel / channels * group_filters + term % group_filters;
+        const long row = down.place(index / x.width % x.height, tap / across.taps);
+        const long column = across.place(index % x.width, tap % across.taps);
+        if (!down.inside(row) || !across.inside(column)) continue;
+        Var& sum = y.values[(filter * y.height + row) * y.width + column];
+        sum = tape.add(sum, tape.multiply(x.values[index], matrix[(channel % channels * taps + tap) * filters + filter]));
+      }
+    }
+    return y;
+  }
+
+  Image upsample(const Image& x, const Layer& layer) {
+    Image y{x.channels, x.height * static_cast<long>(layer.factor.height), x.width * static_cast<long>(layer.factor.width)};
+    for (long index = 0; index < y.size(); ++index) {
+      Var sum;
+      for (long pixel = 0; pixel < x.height * x.width; ++pixel) {
+        const double share = share_of(pixel / x.width, x.height, index / y.width % y.height, y.height, layer.interpolation) *
+                             share_of(pixel % x.width, x.width, index % y.width, y.width, layer.interpolation);
+        if (share > 0)
+          sum = tape.add(sum, tape.scale(x.at(index / (y.height * y.width), pixel / x.width, pixel % x.width), share));
       }
       y.values.push_back(sum);
     }

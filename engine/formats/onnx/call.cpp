@@ -214,6 +214,7 @@ bool only_moves(std::string_view op) {
 std::size_t inputs_with_values(const Node& node) {
   const std::size_t all = node.inputs.size();
   if (node.op == "Shape" || node.op == "Size") return 0;
+  if (node.op == "Resize" || node.op == "Upsample") return std::min<std::size_t>(all, 1);
   if (is_recurrent(node.op)) return std::min<std::size_t>(all, 4);
   return std::min<std::size_t>(all, node.op == "CastLike" ? 1 : node.op == "BatchNormalization" ? 3 : all);
 }

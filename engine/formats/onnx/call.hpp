@@ -214,6 +214,7 @@ using Operators = std::map<std::string, std::function<Value(Call&)>, std::less<>
 void add_elementwise_operators(Operators& operators);
 void add_shape_operators(Operators& operators);
 void add_layer_operators(Operators& operators);
+void add_resize_operators(Operators& operators);
 void add_reductions(Operators& operators);
 void add_products(Operators& operators);
 void add_index_operators(Operators& operators);

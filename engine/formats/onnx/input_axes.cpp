@@ -127,7 +127,7 @@ class AxisFollower {
       if (axis != none) axes.erase(at(axis));
     } else if (op == "Reshape") {
       return std::nullopt;
-    } else if ((op == "Conv" || op.ends_with("Pool")) && !axes.empty()) {
+    } else if ((op.starts_with("Conv") || op.ends_with("Pool")) && !axes.empty()) {
       std::fill(at(1), axes.end(), none);
     }
     return trail;

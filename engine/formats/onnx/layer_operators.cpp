@@ -52,7 +52,7 @@ bool absorb(const Call& call, const Padded& border, Layer& layer) {
   Layer merged = layer;
   Padding& padding = merged.window.padding;
   if (border.before[0] + border.after[0] + border.before[1] + border.after[1] > 0) return false;
-  if (padding.mode != Padding::Mode::given) return false;
+  if (padding.mode != Padding::Mode::given || layer.kind == LayerKind::transposed_convolution) return false;
   if (layer.kind == LayerKind::max_pool) {
     const bool never_wins = border.value == -std::numeric_limits<double>::infinity() ||
                             (border.value <= 0 && call.builder.is_formula(border.inner, "relu(x)"));
@@ -86,33 +86,39 @@ Rows slide(const Call& call, PendingLayer next) {
                                               : Dims{1, shape.channels, shape.width});
 }
 
-Value convolution(Call& call) {
+/// Returns the layer of a Conv or a ConvTranspose, as far as the two are alike.
+Layer convolution_layer(const Call& call, LayerKind kind) {
   const Shape input = image_shape(call.dims(0));
-  const Constant& filters = call.weights(1);
-  const std::int64_t groups = call.integer("group", 1);
-  if (filters.dims.size() != call.dims(0).size() || groups < 1 ||
-      groups > static_cast<std::int64_t>(input.channels) ||
-      filters.dims[1] * static_cast<std::size_t>(groups) != input.channels) {
-    fail("its filters {} in {} group(s) do not fit {} channels", dims_text(filters.dims), groups,
+  const Dims& filters = call.weights(1).dims;
+  const auto groups = static_cast<std::size_t>(call.integer("group", 1));
+  const bool transposed = kind == LayerKind::transposed_convolution;
+  if (filters.size() != call.dims(0).size() || groups < 1 || groups > input.channels ||
+      input.channels % groups != 0 || (transposed ? filters[0] : filters[1] * groups) != input.channels) {
+    fail("its filters {} in {} group(s) do not fit {} channels", dims_text(filters), call.integer("group", 1),
          input.channels);
   }
+  const Integers kernel(filters.begin() + 2, filters.end());
+  if (const Integers given = call.integers("kernel_shape"); !given.empty() && given != kernel)
+    fail("its kernel_shape does not fit its filters {}", dims_text(filters));
+  return {.kind = kind,
+          .units = transposed ? filters[1] * groups : filters[0],
+          .window = window_of(call, kernel),
+          .groups = groups,
+          .frozen = call.is_fixed(1)};
+}
+
+/// Adds a convolution with the node's biases. `filters` are in the layer's order.
+Rows slide_with_biases(const Call& call, const Layer& layer, Constant filters) {
   // Exporters give a layer without a bias a constant bias of zeros, which must not be trained with the
   // filters.
   const bool has_fixed_bias = call.has(2) && call.is_fixed(2) && !call.is_fixed(1);
   const bool has_bias = call.has(2) && !has_fixed_bias;
-  if (call.has(2) && call.weights(2).values.size() != filters.dims[0])
-    fail("it has {} biases for {} filters", call.weights(2).values.size(), filters.dims[0]);
-  PendingLayer next{{.kind = LayerKind::convolution,
-                     .units = filters.dims[0],
-                     .bias = has_bias,
-                     .window = window_of(call, {filters.dims.begin() + 2, filters.dims.end()}),
-                     .groups = static_cast<std::size_t>(groups),
-                     .frozen = call.is_fixed(1)}};
-  const Dims axes = filters.dims.size() == 4 ? Dims{2, 3, 1, 0} : Dims{2, 1, 0};
-  Constant stored = transpose(call.take_constant(1), axes, call.budget);
-  next.weights = std::move(stored.values);
+  if (call.has(2) && call.weights(2).values.size() != layer.units)
+    fail("it has {} biases for {} filters", call.weights(2).values.size(), layer.units);
+  PendingLayer next{layer, std::move(filters.values)};
+  next.layer.bias = has_bias;
   if (has_bias) next.origin = origin_as(call.weights(2), true);
-  next.origin.factors = stored.origin;
+  next.origin.factors = filters.origin;
   if (!call.has(2)) return slide(call, std::move(next));
   Constant biases = call.weights(2);
   if (has_bias) next.weights.insert(next.weights.end(), biases.values.begin(), biases.values.end());
@@ -121,6 +127,65 @@ Value convolution(Call& call) {
   biases.dims = Dims(result.rank() - 1, 1);
   biases.dims[0] = biases.values.size();
   return scale_and_shift(call, result, nullptr, &biases, true);
+}
+
+Value convolution(Call& call) {
+  const Layer layer = convolution_layer(call, LayerKind::convolution);
+  const Dims axes = call.dims(1).size() == 4 ? Dims{2, 3, 1, 0} : Dims{2, 1, 0};
+  return slide_with_biases(call, layer, transpose(call.take_constant(1), axes, call.budget));
+}
+
+/// Reads an attribute that has a number for each of the one or two axes. A signal's height gets `neutral`.
+Pair sides_in(const Call& call, const char* name, std::size_t neutral) {
+  const Integers given = call.integers(name);
+  const std::size_t rank = call.dims(0).size();
+  // Some exporters give the output's whole shape.
+  if ((given.size() != rank - 2 && (given.size() != rank || neutral == 0)) || std::ranges::min(std::span(given).last(rank - 2)) < 0)
+    fail("its {} is not valid", name);
+  return {rank == 4 ? static_cast<std::size_t>(given[given.size() - 2]) : neutral, static_cast<std::size_t>(given.back())};
+}
+
+/// Gives a transposed convolution the padding that its output_shape or its auto_pad asks for.
+void fit_output_shape(const Call& call, Layer& layer) {
+  const Shape input = image_shape(call.dims(0));
+  const Padding::Mode mode = layer.window.padding.mode;
+  const bool has_shape = !call.integers("output_shape").empty();
+  if (!has_shape && mode == Padding::Mode::given) return;
+  const Pair stride = layer.window.stride;
+  Padding& padding = layer.window.padding = {};
+  const Shape whole = geometry_of(layer, input).output();
+  const Pair wanted = has_shape ? sides_in(call, "output_shape", 1) : Pair(input.height * stride.height, input.width * stride.width);
+  const auto fit = [&](std::size_t side, std::size_t size, std::size_t& before, std::size_t& after, std::size_t& extra) {
+    if (size > side && !has_shape) fail("runtimes disagree on auto_pad for a window that is smaller than its stride");
+    const std::size_t total = side - std::min(side, size);
+    extra += size - std::min(side, size);
+    before = mode == Padding::Mode::same_upper ? total / 2 : total - total / 2;
+    after = total - before;
+  };
+  fit(whole.height, wanted.height, padding.top, padding.bottom, layer.output_padding.height);
+  fit(whole.width, wanted.width, padding.left, padding.right, layer.output_padding.width);
+}
+
+/// Reorders [channel][filter of the group][window] to [channel of the group][window][filter].
+Constant in_transposed_order(Constant filters, std::size_t groups, Budget& budget) {
+  const bool is_image = filters.dims.size() == 4;
+  if (groups == 1) return transpose(std::move(filters), is_image ? Dims{0, 2, 3, 1} : Dims{0, 2, 1}, budget);
+  const Dims axes = is_image ? Dims{1, 3, 4, 0, 2} : Dims{1, 3, 0, 2};
+  TensorOrigin origin;
+  if (filters.origin.axes.empty() && filters.origin.dims == filters.dims)
+    origin = {filters.origin.name, filters.dims, axes, groups};
+  filters.dims[0] /= groups;
+  filters.dims.insert(filters.dims.begin(), groups);
+  filters = transpose(std::move(filters), axes, budget);
+  filters.origin = std::move(origin);
+  return filters;
+}
+
+Value transposed_convolution(Call& call) {
+  Layer layer = convolution_layer(call, LayerKind::transposed_convolution);
+  if (!call.integers("output_padding").empty()) layer.output_padding = sides_in(call, "output_padding", 0);
+  fit_output_shape(call, layer);
+  return slide_with_biases(call, layer, in_transposed_order(call.take_constant(1), layer.groups, call.budget));
 }
 
 Value pool(const Call& call, LayerKind kind) {
@@ -177,7 +242,8 @@ Value batch_norm(Call& call) {
 }  // namespace
 
 void add_layer_operators(Operators& operators) {
-  operators.insert({{"Conv", convolution}, {"BatchNormalization", batch_norm}});
+  add_resize_operators(operators);
+  operators.insert({{"Conv", convolution}, {"ConvTranspose", transposed_convolution}, {"BatchNormalization", batch_norm}});
   operators["MaxPool"] = [](Call& call) { return pool(call, LayerKind::max_pool); };
   operators["AveragePool"] = [](Call& call) { return pool(call, LayerKind::average_pool); };
   operators["Softmax"] = [](Call& call) { return softmax(call, LayerKind::softmax); };

@@ -366,6 +366,8 @@ class Simplifier {
         is_used_again(layers_[index]) || is_used_again(before) || !layers_[index].gate.empty()) {
       return false;
     }
+    // A transposed convolution's outputs have unequal numbers of taps, so no bias could stand for a shift.
+    if (kind(index) == LayerKind::transposed_convolution) return false;
     const Geometry geometry = geometry_of(layers_[index].layer, before.shape);
     if (geometry.down.padded() > geometry.down.input || geometry.across.padded() > geometry.across.input)
       return false;

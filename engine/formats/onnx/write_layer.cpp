@@ -82,7 +82,8 @@ class LayerWriter {
     const Name& x = sources[0];
     const LayerKind kind = layer.kind;
     if (kind == dense) return write_dense(layer, x);
-    if (kind == convolution) return write_filters(layer, x);
+    if (kind == convolution || kind == transposed_convolution) return write_filters(layer, x);
+    if (kind == upsample) return from_image(write_upsampling(writer_, layer, source_shape(), as_image(x)));
     if (kind == max_pool || kind == average_pool) return write_pool(layer, x);
     if (kind == add) return chain("Add", sources);
     if (kind == multiply) return chain("Mul", sources);
@@ -144,14 +145,17 @@ class LayerWriter {
   }
 
   Name write_filters(const Layer& layer, const Name& x) {
-    const Geometry geometry = geometry_of(layer, source_shape());
-    const Constant filters =
-        weights(0, {geometry.down.taps, geometry.across.taps, geometry.group_channels(), layer.units});
+    const Geometry g = geometry_of(layer, source_shape());
+    const bool transposed = layer.kind == LayerKind::transposed_convolution;
     Budget budget;
-    budget.earn(filters.values.size());
-    Names operands{as_image(x), writer_.constant(transpose(filters, {3, 2, 0, 1}, budget))};
-    if (layer.bias) operands.push_back(writer_.constant(weights(filters.values.size(), {layer.units})));
-    return from_image(write_convolution(writer_, geometry, operands));
+    budget.earn(g.fan_in() * g.filters);
+    Constant filters =
+        transposed ? transpose(weights(0, {g.group_channels(), g.taps(), g.groups, g.group_filters()}), {2, 0, 3, 1}, budget)
+                   : transpose(weights(0, {g.down.taps, g.across.taps, g.group_channels(), g.filters}), {3, 2, 0, 1}, budget);
+    if (transposed) filters.dims = {g.channels, g.group_filters(), g.down.taps, g.across.taps};
+    Names operands{as_image(x), writer_.constant(std::move(filters))};
+    if (layer.bias) operands.push_back(writer_.constant(weights(g.fan_in() * g.filters, {layer.units})));
+    return from_image((transposed ? write_transposed_convolution : write_convolution)(writer_, g, operands));
   }
 
   Name write_pool(const Layer& layer, const Name& x) {

@@ -122,7 +122,9 @@ void name_tensor(Model& model, const FlatNetwork& network, std::size_t layer, co
   if (earlier != model.initializers.end() && earlier->second.values != own.values) return;
   Budget budget;
   budget.earn(own.values.size());
-  const Constant stored = origin.axes.empty() ? own : transpose(own, origin.axes, budget);
+  // A grouped ConvTranspose is exported with its weights in the file's own order.
+  const Dims axes = origin.groups > 1 ? Dims() : origin.axes;
+  const Constant stored = axes.empty() ? own : transpose(own, axes, budget);
   for (std::size_t user = layer; user < network.layers.size(); ++user) {
     if (user != layer && network.layers[user].tied != layer) continue;
     const auto found = std::ranges::find_if(model.initializers, [&](const auto& entry) {
@@ -136,7 +138,7 @@ void name_tensor(Model& model, const FlatNetwork& network, std::size_t layer, co
     const bool as_stored = found->second.values == stored.values &&
                            (found->second.dims == stored.dims || found->second.values != own.values);
     Name name = tensor.name;
-    if (as_stored && !origin.axes.empty()) name = writer.transpose(name, origin.axes);
+    if (as_stored && !axes.empty()) name = writer.transpose(name, axes);
     if (found->second.dims != (as_stored ? stored.dims : own.dims))
       name = writer.node("Reshape", {name, writer.integers(found->second.dims)});
     rename(model, found->first, name);

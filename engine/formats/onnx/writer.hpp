@@ -116,6 +116,9 @@ Name write_primitives(Writer& writer, const FlatNetwork& network, std::size_t la
 
 /// `operands` are an image, filters as [filter][channel][row][column], and perhaps biases.
 Name write_convolution(Writer& writer, const Geometry& geometry, const Names& operands);
+/// Here the filters are [channel][filter of the group][row][column].
+Name write_transposed_convolution(Writer& writer, const Geometry& geometry, const Names& operands);
+Name write_upsampling(Writer& writer, const Layer& layer, Shape input, const Name& x);
 Name write_max_pool(Writer& writer, const Geometry& geometry, const Name& x);
 Name write_average_pool(Writer& writer, const Geometry& geometry, bool count_padding, const Name& x);
 

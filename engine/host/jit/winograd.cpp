@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "host/jit/convolution.hpp"
 #include "host/jit/products.hpp"
+#include "host/jit/winograd_blocks.hpp"
 #include "schedule/plan.hpp"
 
 namespace flatnet::host::jit {
@@ -14,10 +14,6 @@ using math::Traced;
 /// The indexes of a kernel's arguments. The image points at the first image row that the row of blocks reads.
 enum BlockArgument : std::uint8_t { block_scratch, block_weights, block_image, first_block_result };
 
-/// A transformed block has 4x4 values.
-constexpr std::size_t block_values = 16;
-constexpr std::size_t block_side = 4;
-
 Geometry as_forward(const ir::Contract& contract) {
   Geometry g = contract.geometry;
   if (contract.role == ir::Contract::Role::forward) return g;
@@ -27,26 +23,6 @@ Geometry as_forward(const ir::Contract& contract) {
     slide->before = 2 - slide->before;
   }
   return g;
-}
-
-/// The part of a block that lies on the image, along one axis: its inputs that are not padding, and how many
-/// results it has. Blocks with equal extents share their code.
-struct BlockExtent {
-  std::size_t first_input;
-  std::size_t inputs_end;
-  std::size_t results;
-
-  BlockExtent(const Slide& slide, std::size_t block)
-      : first_input(slide.before - std::min(slide.before, 2 * block)),
-        inputs_end(std::min(block_side, slide.before + slide.input - 2 * block)),
-        results(std::min<std::size_t>(2, slide.output - 2 * block)) {}
-
-  [[nodiscard]] bool has(std::size_t input) const { return input >= first_input && input < inputs_end; }
-  bool operator==(const BlockExtent&) const = default;
-};
-
-std::vector<Range> runs_of_blocks(const Slide& slide) {
-  return runs_of(ceil_div(slide.output, 2), [&](std::size_t block) { return BlockExtent(slide, block); });
 }
 
 /// The layout of the scratch. First comes a vector that is NaN if a sum was not finite. Then come 16 matrices
@@ -84,12 +60,7 @@ class BlockRowWriter {
   const Kernel& run(const void* packed) {
     const Address inputs = scratch_ + slot_slack;
     const Address sums = scratch_ + layout_.sums_start();
-    const Address image = kernel_.argument(block_image) -
-                          (down_.first_input * g_.across.input + g_.across.before) * g_.channels;
-    for_vectors(g_.channels, {{image, 2 * g_.channels}, {inputs, layout_.channels}},
-                [&](const Addresses& at, BlockExtent across, std::size_t count) {
-                  transform_inputs(at, across, count);
-                });
+    transform_block_inputs(kernel_, g_, down_, kernel_.argument(block_image), {inputs, layout_.channels}, layout_.inputs_step());
 
     const Cursors by_value{{inputs, layout_.inputs_step()},
                            {kernel_.fixed(packed), g_.channels * layout_.filters},
@@ -111,7 +82,7 @@ class BlockRowWriter {
     for (std::size_t k = 0; k < fused_.epilogue.outputs.size(); ++k)
       by_block.push_back({kernel_.argument(first_block_result + k), 2 * g_.filters});
     const Id check = kernel_.variable(kernel_.trace().constant(0));
-    for_vectors(g_.filters, by_block, [&](const Addresses& at, BlockExtent across, std::size_t count) {
+    for_block_vectors(kernel_, g_.across, g_.filters, by_block, [&](const Addresses& at, BlockExtent across, std::size_t count) {
       transform_sums(at, across, count, check);
     });
     kernel_.store(check, scratch_);
@@ -119,44 +90,6 @@ class BlockRowWriter {
   }
 
  private:
-  /// Visits each vector of channels or filters of each block.
-  template <class Visit>
-  void for_vectors(std::size_t length, const Cursors& by_block, const Visit& visit) {
-    for (const Range blocks : runs_of_blocks(g_.across)) {
-      Cursors cursors = by_block;
-      for (Cursor& cursor : cursors) cursor.start = cursor.start + blocks.start * cursor.step;
-      kernel_.repeat(blocks.count, cursors, [&](const Addresses& block) {
-        Cursors by_lane;
-        for (const Address each : block) by_lane.push_back({each, 1});
-        kernel_.for_chunks(length, kernel_.target().lanes, by_lane,
-                           [&](const Addresses& at, std::size_t count) {
-                             visit(at, BlockExtent(g_.across, blocks.start), count);
-                           });
-      });
-    }
-  }
-
-  /// Computes B' d B for one vector of channels of one block.
-  void transform_inputs(const Addresses& at, BlockExtent across, std::size_t count) {
-    const auto transformed = [](const std::array<Traced, block_side>& d) {
-      return std::array{d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]};
-    };
-    std::array<std::array<Traced, block_side>, block_side> rows;
-    for (std::size_t y = 0; y < block_side; ++y) {
-      for (std::size_t x = 0; x < block_side; ++x) {
-        const Address pixel = at[0] + (y * g_.across.input + x) * g_.channels;
-        rows[y][x] = kernel_.traced(down_.has(y) && across.has(x) ? kernel_.load(pixel, count)
-                                                                  : kernel_.trace().constant(0));
-      }
-      rows[y] = transformed(rows[y]);
-    }
-    for (std::size_t x = 0; x < block_side; ++x) {
-      const std::array column = transformed({rows[0][x], rows[1][x], rows[2][x], rows[3][x]});
-      for (std::size_t y = 0; y < block_side; ++y)
-        kernel_.store(column[y].id(kernel_.trace()), at[1] + (y * block_side + x) * layout_.inputs_step());
-    }
-  }
-
   /// Computes A' m A from the sums m of one vector of filters of one block, and applies the bias and the
   /// epilogue.
   void transform_sums(const Addresses& at, BlockExtent across, std::size_t count, Id check) {
@@ -204,16 +137,8 @@ class BlockRowWriter {
 
 template <class T>
 bool Winograd<T>::suits(const FusedProduct& product) {
-  const Geometry& g = product.contract.geometry;
-  const auto is_plain = [](const Slide& slide) {
-    return slide.taps == 3 && slide.stride == 1 && slide.dilation == 1 &&
-           std::max(slide.before, slide.after) <= 2;
-  };
-  // Each row of blocks reads all the weights, so they must fit the second-level cache, and the row must have
-  // several blocks to repay reading them.
-  return product.contract.role != ir::Contract::Role::gradient && g.groups == 1 && is_plain(g.down) &&
-         is_plain(g.across) && std::min(g.channels, g.filters) >= 16 && g.channels * g.filters <= 16384 &&
-         g.across.output >= 8 && g.down.output >= 4 && math::is_traceable(product.epilogue);
+  return product.contract.role != ir::Contract::Role::gradient && repays_transforms(product.contract.geometry) &&
+         math::is_traceable(product.epilogue);
 }
 
 template <class T>
@@ -273,7 +198,7 @@ bool Winograd<T>::run(const T* image, std::span<T* const> results, const T* weig
   const Range own = share.of(entries_.size());
   bool finite = true;
   for (std::size_t block_row = own.start; block_row < own.start + own.count; ++block_row) {
-    const std::size_t top = 2 * block_row - std::min(2 * block_row, g.down.before);
+    const std::size_t top = top_of_blocks(g.down, block_row);
     arguments[block_image].pointer = image + top * g.across.input * g.channels;
     for (std::size_t k = 0; k < results.size(); ++k)
       arguments[first_block_result + k].pointer = results[k] + 2 * block_row * g.across.output * g.filters;

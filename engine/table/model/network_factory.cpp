@@ -63,6 +63,17 @@ bool has_channels_last(const Samples& samples, const RunSettings& options) {
          std::min(shape.channels, shape.height) > 4;
 }
 
+/// Returns the shape of a signal, if the data is an array of [rows, channels, length] and the layers, or the
+/// model that they are added to, read it as such.
+std::optional<Shape> signal_shape(const Samples& samples, const RunSettings& options,
+                                  const std::vector<LayerSpec>& layers, const std::optional<Network>& trunk) {
+  const ArrayLayout* const array = samples.data().array();
+  if (array == nullptr || array->sides.size() != 2 || array->sides[0] == 1 || !options.input_shape.empty()) return {};
+  const Shape signal{array->sides[0], 1, array->sides[1]};
+  const bool suits = trunk ? trunk->flat().layer_shapes[0] == signal : reads_signals(layers, signal.channels, signal.width);
+  return suits ? std::optional(signal) : std::nullopt;
+}
+
 bool leaves_layers_open(const Samples& samples, const RunSettings& options, std::size_t rows) {
   const DataFile& data = samples.data();
   return options.layers.empty() && !options.given.optimizer_kind && options.input_shape.empty() &&
@@ -175,6 +186,9 @@ NetworkFactory::NetworkFactory(Samples& samples, AllRows& rows, const RunSetting
   const Columns groups = samples.data().listed(options.split_by, "`split_by`");
   if (groups.size() > 1) fail<UsageError>("`split_by` takes one column, not {}", groups.size());
   ids_ = id_like_columns(all_.labels, rows.count(), samples.data().names_of(groups));
+  if (const std::optional<Shape> signal = signal_shape(samples, options, layers_, trunk_); signal && !trunk_)
+    note(options.on_note, "{0} is read as signals of {1} channels; for images, give `input_shape` {1}x{2}",
+         samples.data().name(), signal->channels, signal->width);
   if (samples.data().is_sparse() && !all_.inputs.mean.empty() && !options.no_scaling && !trunk_)
     note(options.on_note,
          "some sparse column is far from 1 in size, so all are scaled, which takes as long as dense rows do");
@@ -196,7 +210,7 @@ bool NetworkFactory::ends_linear() const {
 
 Shape NetworkFactory::input_shape(const Labels& labels) const {
   const Shape stored = stored_shape(samples_, labels, options_);
-  if (trunk_ || !reads_sequence(layers_)) return stored;
+  if (trunk_ || !reads_sequence(layers_)) return signal_shape(samples_, options_, layers_, trunk_).value_or(stored);
   const Shape sequence = as_read_by(layers_, stored);
   if (sequence.steps == 0) {
     fail(

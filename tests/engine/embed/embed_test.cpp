@@ -38,6 +38,9 @@ std::vector<Problem> problems_to_embed() {
   NetworkBuilder widening = Network::input({1, 3, 3});
   widening.convolution(4, {.size = 2, .padding = Padding::same()}, "silu")
       .max_pool({2, 1})
+      .transposed_convolution(2, {.size = {3, 2}, .stride = 2, .padding = {1, 0, 1, 1}}, "tanh", 2)
+      .upsample({1, 2})
+      .upsample({2, 1}, Interpolation::bilinear)
       .average_pool({.size = 2, .stride = 1, .padding = Padding::all(1)});
   // Its rows are too long to share a call.
   NetworkBuilder wide = perceptron({2, 4200, 1}, "tanh");

@@ -63,12 +63,13 @@ class GraphMaker {
     return builder_.dense(layer.units, layer.activation, bias());
   }
 
-  void convolution() {
+  void convolution(bool transposed) {
     const auto groups = random_.pick<std::size_t>({1, 1, 2, builder_.shape().channels});
     const Layer layer{.units = groups > 1 ? groups * random_.between(1, 3) : width(),
                       .activation = activation(),
                       .window = window()};
-    builder_.convolution(layer.units, layer.window, layer.activation, groups, bias());
+    transposed ? builder_.transposed_convolution(layer.units, layer.window, layer.activation, groups, bias())
+               : builder_.convolution(layer.units, layer.window, layer.activation, groups, bias());
   }
 
   void select(Axis axis) {
@@ -120,7 +121,11 @@ class GraphMaker {
     };
     switch (kind) {
       case LayerKind::dense: dense(); break;
-      case LayerKind::convolution: convolution(); break;
+      case LayerKind::convolution: convolution(false); break;
+      case LayerKind::transposed_convolution: convolution(true); break;
+      case LayerKind::upsample:
+        builder_.upsample({side, random_.between(1, 3)}, static_cast<Interpolation>(random_.between(0, 2)));
+        break;
       case LayerKind::max_pool: builder_.max_pool(window()); break;
       case LayerKind::average_pool: builder_.average_pool(window(), CountPadding{side > 2}); break;
       case LayerKind::scale_shift: builder_.scale_shift(); break;
@@ -170,7 +175,7 @@ class GraphMaker {
     const auto any =
         static_cast<LayerKind>(random_.between(1, static_cast<std::size_t>(LayerKind::state) - 1));
     const LayerKind kind =
-        random_.chance(0.8) ? any : random_.pick<LayerKind>({LayerKind::dense, LayerKind::convolution});
+        random_.chance(0.7) ? any : random_.pick<LayerKind>({LayerKind::dense, LayerKind::convolution, LayerKind::transposed_convolution, LayerKind::upsample});
     if (in_table_ && !is_interpreted(kind)) return;
     const NetworkBuilder before = builder_;
     try {

@@ -112,9 +112,9 @@ TEST_CASE("sizes past the limits are refused before any memory is taken") {
   check_error(
       [] {
         NetworkBuilder builder = Network::input(1);
-        for (int layer = 0; layer < 2000; ++layer) builder.flatten();
+        for (int layer = 0; layer < 5000; ++layer) builder.flatten();
       },
-      {"at most 1024 layers"});
+      {"at most 4096 layers"});
 }
 
 TEST_CASE("a weight or an unknown that float32 cannot hold is refused, and the network stays") {

@@ -26,12 +26,19 @@ Start: TypeAlias = Literal["auto", "glorot", "he", "lecun", "zeros"]
 def _sides(value: Sides, needed: int, role: str) -> list[int]:
     sides = list(value) if isinstance(value, Sequence) else [value] * needed
     if len(sides) != needed:
-        raise InputError(f"{role} is {value!r}; it must be one number or {needed}")
+        raise InputError(f"{role} is {value!r}; it must be one number" + f" or {needed}" * (needed > 1))
     return [count(side, role) for side in sides]
 
 
+def _is_signal(shape: Sides) -> bool:
+    return isinstance(shape, Sequence) and len(shape) == 2
+
+
 def _shape(value: Sides) -> list[int]:
-    return _sides(value if isinstance(value, Sequence) else (value, 1, 1), 3, "the shape")
+    sides = list(value) if isinstance(value, Sequence) else [value, 1, 1]
+    if len(sides) not in (2, 3):
+        raise InputError(f"the shape is {value!r}; it must be one number, 2 for a signal or 3 for an image")
+    return _sides([sides[0], 1, sides[1]] if _is_signal(value) else sides, 3, "the shape")
 
 
 def _encoded(inputs: Places) -> list[int]:
@@ -41,22 +48,6 @@ def _encoded(inputs: Places) -> list[int]:
     if not places:
         raise InputError("an encoding needs at least one input; leave `inputs` out for all of them")
     return places
-
-
-def _window(size: Sides, stride: Sides, padding: Padding, dilation: Sides, ceil: bool) -> _native.Window:
-    mode: str
-    if isinstance(padding, str):
-        mode, pads = "same_upper" if padding == "same" else padding, [0] * 4
-    else:
-        mode, pads = "given", _sides(padding, 4, "the padding")
-    return _native.Window(
-        _sides(size, 2, "the size"),
-        _sides(stride, 2, "the stride"),
-        _sides(dilation, 2, "the dilation"),
-        pads,
-        mode,
-        ceil,
-    )
 
 
 class Recurrence(TypedDict, total=False):
@@ -119,8 +110,9 @@ class Builder:
     """
 
     def __init__(self, shape: Sides) -> None:
-        """`shape` is the number of inputs, or (channels, height, width)."""
+        """`shape` is the number of inputs, a signal's (channels, length), or (channels, height, width)."""
         self._builder = _native.Builder(_shape(shape))
+        self._has_signals = _is_signal(shape)
         self._dtype: DTypeLike = np.float32
         # A reusable builder cannot know yet whether its latest call was a statement or the start of a model.
         # So it keeps its own layers, and that call's result beside them. Building from the result cuts the
@@ -147,7 +139,7 @@ class Builder:
         """A builder with the same layers, which goes on by itself."""
         other, latest = copy.copy(self), self._chain()[-1]
         other._builder, other._dtype = latest._builder.copy(), latest._dtype
-        other._statements = latest._statements
+        other._statements, other._has_signals = latest._statements, latest._has_signals
         other._result = other._source = None
         return other
 
@@ -163,6 +155,7 @@ class Builder:
     def _continue_with(self, result: "Builder") -> None:
         if taken := self._chain()[1:]:
             self._builder, self._dtype = taken[-1]._builder, taken[-1]._dtype
+            self._has_signals = taken[-1]._has_signals
             self._statements = result._statements = (*result._statements, *map(weakref.ref, taken))
         for earlier in taken:
             earlier._is_taken_over = True
@@ -173,6 +166,29 @@ class Builder:
         while builder._source is not None and (source := builder._source()) is not None:
             builder._source = source._result = None
             builder = source
+
+    def _is_on_signal(self) -> bool:
+        """A signal is an image of height 1, on which one number stands for the width alone."""
+        return self._has_signals and self._builder.shape()[1] == 1
+
+    def _pair(self, value: Sides, role: str, neutral: int = 1) -> list[int]:
+        if self._is_on_signal() and not (isinstance(value, Sequence) and len(value) == 2):
+            return [neutral, *_sides(value, 1, role)]
+        return _sides(value, 2, role)
+
+    def _window(
+        self, size: Sides, stride: Sides, padding: Padding, dilation: Sides, ceil: bool
+    ) -> _native.Window:
+        mode: str = "given"
+        if isinstance(padding, str):
+            mode, pads = "same_upper" if padding == "same" else padding, [0] * 4
+        elif self._is_on_signal() and not (isinstance(padding, Sequence) and len(padding) == 4):
+            before, after = _sides(padding, 2, "the padding")
+            pads = [0, before, 0, after]
+        else:
+            pads = _sides(padding, 4, "the padding")
+        pairs = self._pair(size, "the size"), self._pair(stride, "the stride"), self._pair(dilation, "the dilation")
+        return _native.Window(*pairs, pads, mode, ceil)
 
     @property
     def shape(self) -> Shape:
@@ -197,8 +213,8 @@ class Builder:
         groups: int = 1,
         bias: bool = True,
     ) -> Self:
-        """Four numbers of `padding` are top, left, bottom and right."""
-        window = _window(size, stride, padding, dilation, ceil)
+        """Four numbers of `padding` are top, left, bottom and right. A signal has two."""
+        window = self._window(size, stride, padding, dilation, ceil)
         self._builder.convolution(
             count(filters, "the number of filters"),
             window,
@@ -208,11 +224,44 @@ class Builder:
         )
         return self
 
+    def transposed_convolution(
+        self,
+        filters: int,
+        size: Sides,
+        activation: str = "linear",
+        *,
+        stride: Sides = 1,
+        padding: Padding = 0,
+        output_padding: Sides = 0,
+        dilation: Sides = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> Self:
+        """As in PyTorch, `padding` is cut off the result. With "same", a side grows by the stride."""
+        self._builder.transposed_convolution(
+            count(filters, "the number of filters"),
+            self._window(size, stride, padding, dilation, False),
+            activation,
+            count(groups, "the number of groups"),
+            bias,
+            self._pair(output_padding, "the output padding", 0),
+        )
+        return self
+
+    def upsample(
+        self, factor: Sides, mode: Literal["nearest", "bilinear"] = "nearest", *, align_corners: bool = False
+    ) -> Self:
+        """Enlarges each side by a whole factor, as PyTorch's `Upsample` does."""
+        if align_corners and mode != "bilinear":
+            raise InputError(f'align_corners needs the mode "bilinear", not {mode!r}')
+        self._builder.upsample(self._pair(factor, "the factor"), "aligned_bilinear" if align_corners else mode)
+        return self
+
     def max_pool(
         self, size: Sides, *, stride: Sides = 0, padding: Padding = 0, dilation: Sides = 1, ceil: bool = False
     ) -> Self:
         """A stride of 0 is the window's size."""
-        self._builder.max_pool(_window(size, stride, padding, dilation, ceil))
+        self._builder.max_pool(self._window(size, stride, padding, dilation, ceil))
         return self
 
     def average_pool(
@@ -225,7 +274,7 @@ class Builder:
         ceil: bool = False,
         count_padding: bool = False,
     ) -> Self:
-        self._builder.average_pool(_window(size, stride, padding, dilation, ceil), count_padding)
+        self._builder.average_pool(self._window(size, stride, padding, dilation, ceil), count_padding)
         return self
 
     def global_max_pool(self) -> Self:
@@ -254,6 +303,7 @@ class Builder:
 
     def reshape(self, shape: Sides) -> Self:
         self._builder.reshape(_shape(shape))
+        self._has_signals |= _is_signal(shape)
         return self
 
     def rotate(self) -> Self:

@@ -176,7 +176,8 @@ class Model:
         """A builder that has the layers up to this one, with their weights, as for a new head."""
         from ._builder import Builder  # That module imports this one.
 
-        builder = Builder(self.input_shape)
+        channels, height, width = self.input_shape
+        builder = Builder((channels, width) if height == 1 and width > 1 else self.input_shape)
         builder._builder = self._network.up_to(_arrays.count(layer, "the layer"))
         builder._dtype = self.dtype
         return builder

@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "support/cases.hpp"
+#include "support/enlargements.hpp"
 #include "support/lookups.hpp"
 #include "support/sequence_kinds.hpp"
 
@@ -37,6 +38,7 @@ std::vector<NetworkBuilder> image_networks() {
       continue;  // The window does not fit.
     }
   }
+  for (unsigned seed = 0; seed < 24; ++seed) builders.push_back(random_enlargement(seed));
   for (const Axis axis : {Axis::channels, Axis::height, Axis::width}) {
     builders.push_back(Network::input({2, 3, 4}).softmax(axis).multiply("input").log_softmax(axis));
     builders.push_back(Network::input(3).dense(2).softmax(axis));

@@ -64,6 +64,12 @@ INLINE int end_tap(Slide s, int output) {
                                                          : taps_before(s, output, s.before + s.input);
 }
 
+// These two bound the outputs at which a tap lands on the input.
+INLINE int first_output(Slide s, int tap) { return CEIL_DIV(max(s.before - tap * s.dilation, 0), s.stride); }
+INLINE int end_output(Slide s, int tap) {
+  return min(s.output, CEIL_DIV(max(s.before + s.input - tap * s.dilation, 0), s.stride));
+}
+
 INLINE int counted_taps(Slide s, int output, bool count_padding) {
   if (count_padding) return taps_before(s, output, s.before + s.input + s.after);
   return end_tap(s, output) - first_tap(s, output);

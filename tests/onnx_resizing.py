@@ -89,6 +89,8 @@ def check(seed: int) -> str:
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
     x = random.normal(size=(ROWS, *shape)).astype(np.float32)
     expected = session_of(model).run(None, {"x": x})[0]
+    if np.array_equal(expected[0], expected[1]):
+        return "with all its windows cut off"
     label = f"seed {seed}, {op} of {shape} to {list(expected.shape[1:])} with {plain}"
     return verdict(label, model, x.reshape(ROWS, -1), expected)
 
@@ -96,4 +98,4 @@ def check(seed: int) -> str:
 if __name__ == "__main__":
     verdicts = Counter(check(seed) for seed in range(int(sys.argv[2])))
     print("resizing nodes:", ", ".join(f"{number} {each}" for each, number in verdicts.most_common()))
-    sys.exit(verdicts["right"] < verdicts.total())
+    sys.exit(verdicts["wrong"] + verdicts["declined"] > 0 or verdicts["right"] < 0.9 * verdicts.total())

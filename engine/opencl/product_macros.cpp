@@ -3,9 +3,16 @@
 #include <algorithm>
 
 #include "core/basics.hpp"
+#include "ir/as_forward.hpp"
 #include "opencl/step_code.hpp"
 
 namespace flatnet::opencl {
+namespace {
+
+/// A gradient is summed over this many rows or pixels at a time, which keeps its rounding error small.
+constexpr std::size_t pixels_in_pass = 1024;
+
+}  // namespace
 
 std::string window_literal(const Geometry& geometry) {
   const auto slide = [](const Slide& s) {
@@ -75,42 +82,72 @@ Macros ProductForm::pixel_macros() const {
       {"PACKED_K(k)", "(segment * DEPTH + (k))"}};
 }
 
+bool ProductForm::sums_along_image_rows() const {
+  return role_ == Role::gradient && depth_ % tile_.rows == 0 && geometry_.across.output >= 4 &&
+         geometry_.across.output <= pixels_in_pass;
+}
+
+// All of a register tile's rows belong to one tap. So a segment can be the part of an image row where that tap
+// lands on the input, and the innermost loop needs no test for the padding.
+Macros ProductForm::image_row_gradient_macros() const {
+  const std::size_t width = geometry_.across.output;
+  const std::size_t in_pass = pixels_in_pass / width;
+  const std::string image_rows = fmt::format("(job->rows * {})", geometry_.down.output);
+  const std::string tap = fmt::format("(first_row / {})", depth_);
+  const std::string across = fmt::format("WINDOW.across, {} % {}", tap, geometry_.across.taps);
+  return {{"PASSES", fmt::format("CEIL_DIV({}, {})", image_rows, in_pass)},
+          {"SEGMENTS", fmt::format("min({0} - pass * {1}, {1})", image_rows, in_pass)},
+          {"SEGMENT_START", fmt::format("((pass * {} + segment) * {} + min(first_output({}), {}))", in_pass, width, across, width - 1)},
+          {"FIRST_INPUT", fmt::format("input_pixel(WINDOW, SEGMENT_START, {})", tap)},
+          {"DEPTH", fmt::format("(FIRST_INPUT < 0 ? 0 : end_output({0}) - first_output({0}))", across)},
+          {"LEFT_START(row)", fmt::format("(FIRST_INPUT * {} + (group - {}) * {} + (row))", geometry_.channels, tap, depth_)},
+          {"LEFT_STEP", std::to_string(geometry_.across.stride * geometry_.channels)}};
+}
+
 // A gradient's K dimension is the job's rows. A dense layer takes them as DEPTH, and a convolution as one
-// segment for each output pixel.
+// segment for each image row or each pixel of its output.
 Macros ProductForm::gradient_macros() const {
-  const bool dense = geometry_.is_dense();
-  const std::string pixels = fmt::format("(job->rows * {})", geometry_.output().pixels());
-  const std::string in_pass = fmt::format("min({} - PASS_START, 1024)", pixels);
-  const std::string tap = fmt::format("({} / {})", depth_ % tile_.rows == 0 ? "first_row" : "(row)", depth_);
-  const std::string sliding =
-      fmt::format("(input_pixel(WINDOW, PASS_START + segment, {0}) * {1} + (group - {0}) * {2} + (row))", tap,
-                  geometry_.channels, depth_);
   const std::string address = fmt::format("job->gradient + {} + (row) * {} + group * COLUMNS + (column)",
                                           product_.contract.weights, geometry_.filters);
-  return {{"ROWS", std::to_string(geometry_.fan_in())},
-          {"PASSES", fmt::format("CEIL_DIV({}, 1024)", pixels)},
-          {"PASS_START", "(pass * 1024)"},
-          {"SEGMENTS", dense ? "1" : in_pass},
-          {"DEPTH", dense ? in_pass : "1"},
-          {"LEFT_START(row)", dense ? "(PASS_START * LEFT_STEP + (row))" : sliding},
-          {"LEFT_STEP", std::to_string(geometry_.channels)},
+  Macros macros{{"ROWS", std::to_string(geometry_.fan_in())},
           {"RIGHT(k, v)",
-           fmt::format("LOAD(x1 + (PASS_START + segment) * {0} + group * COLUMNS + min(first_column "
+           fmt::format("LOAD(x1 + SEGMENT_START * {0} + group * COLUMNS + min(first_column "
                        "+ (v) * LANES, {1}) + (k) * {0})",
                        geometry_.filters, (columns_ - 1) / tuning_.lanes * tuning_.lanes)},
           {"EPILOGUE(sum, row, column, count)",
            fmt::format("store_global(load_global({0}, count) + (sum), {0}, count)", address)}};
+  if (sums_along_image_rows()) {
+    extend(macros, image_row_gradient_macros());
+    return macros;
+  }
+  const bool dense = geometry_.is_dense();
+  const std::string pixels = fmt::format("(job->rows * {})", geometry_.output().pixels());
+  const std::string in_pass = fmt::format("min({} - PASS_START, {})", pixels, pixels_in_pass);
+  const std::string tap = fmt::format("({} / {})", depth_ % tile_.rows == 0 ? "first_row" : "(row)", depth_);
+  const std::string sliding =
+      fmt::format("(input_pixel(WINDOW, SEGMENT_START, {0}) * {1} + (group - {0}) * {2} + (row))", tap,
+                  geometry_.channels, depth_);
+  extend(macros, {{"PASSES", fmt::format("CEIL_DIV({}, {})", pixels, pixels_in_pass)},
+          {"PASS_START", fmt::format("(pass * {})", pixels_in_pass)},
+          {"SEGMENT_START", "(PASS_START + segment)"},
+          {"SEGMENTS", dense ? "1" : in_pass},
+          {"DEPTH", dense ? in_pass : "1"},
+          {"LEFT_START(row)", dense ? "(PASS_START * LEFT_STEP + (row))" : sliding},
+          {"LEFT_STEP", std::to_string(geometry_.channels)}});
+  return macros;
 }
 
 // Each register tile at an image's edge gets its own code for every tap across, so the window must be narrow.
-bool ProductForm::goes_by_image_rows() const {
-  const Slide& across = geometry_.across;
-  return role_ == Role::forward && !geometry_.is_dense() && plan_.path() == Path::fused &&
-         across.output >= 4 && std::max({across.taps, across.before, across.after}) <= 8;
+std::optional<Geometry> ProductForm::by_image_rows() const {
+  const std::optional<Geometry> g = ir::as_forward(product_.contract);
+  const bool suits = g && !geometry_.is_dense() && plan_.path() == Path::fused && g->across.output >= 4 &&
+                     std::max({g->across.taps, g->across.before, g->across.after}) <= 8;
+  return suits ? g : std::nullopt;
 }
 
-void ProductForm::append_by_image_rows(Source& source, const std::string& name, const Macros& shared) const {
-  const Geometry& g = geometry_;
+void ProductForm::append_by_image_rows(Source& source, const std::string& name, const Geometry& g, const Macros& shared) const {
+  const std::string tap = fmt::format(
+      "({}((top + segment) * TAPS + tap))", role_ == Role::transposed ? fmt::format("{} - ", g.taps() - 1) : "");
   const std::size_t input_pitch = g.across.input * g.channels;
   std::string calls;
   for (const TileRun run : tile_runs(g.across.output, tuning_.accumulators, tile_.vectors, &g.across)) {
@@ -130,7 +167,7 @@ void ProductForm::append_by_image_rows(Source& source, const std::string& name, 
             {"LEFT_START(row)",
              fmt::format("(segment * {} + place_of(WINDOW.across, {} + (row), 0) * {} + group * DEPTH)",
                          g.down.dilation * input_pitch, run.first_row, g.channels)},
-            {"PACKED_K(k)", "(((top + segment) * TAPS + tap) * DEPTH + (k))"}});
+            {"PACKED_K(k)", fmt::format("({} * DEPTH + (k))", tap)}});
     source.product(macros);
     calls += fmt::format("{}(job, top, tap_rows, x", function);
     for (std::size_t k = 0; k < step_.out.size(); ++k)
@@ -164,11 +201,11 @@ void ProductForm::append(Source& source, const std::string& name) const {
                       geometry_.taps() * depth_)}});
     extend(all, pixel_epilogue_macros(source, step_, name, product_size(step_, 1)));
   }
-  if (goes_by_image_rows()) return append_by_image_rows(source, name, all);
+  if (const std::optional<Geometry> forward = by_image_rows()) return append_by_image_rows(source, name, *forward, all);
   extend(all, {{"SIGNATURE", signature(plan_, step_, name)},
                {"TILE_ROWS", std::to_string(tile_.rows)},
                {"WHOLE_TILES", flag(whole_tiles_)},
-               {"PADDED", flag(!geometry_.is_dense())}});
+               {"PADDED", flag(!geometry_.is_dense() && !sums_along_image_rows())}});
   extend(all, role_ == Role::gradient ? gradient_macros() : pixel_macros());
   source.product(all);
 }

@@ -24,8 +24,11 @@ class ProductForm {
   using Role = ir::Contract::Role;
 
   [[nodiscard]] std::size_t panels() const;
-  [[nodiscard]] bool goes_by_image_rows() const;
-  void append_by_image_rows(Source& source, const std::string& name, const Macros& shared) const;
+  /// Returns the geometry of a forward convolution, if the step is best computed an image row at a time.
+  [[nodiscard]] std::optional<Geometry> by_image_rows() const;
+  void append_by_image_rows(Source& source, const std::string& name, const Geometry& g, const Macros& shared) const;
+  [[nodiscard]] bool sums_along_image_rows() const;
+  [[nodiscard]] Macros image_row_gradient_macros() const;
   [[nodiscard]] Macros pixel_macros() const;
   [[nodiscard]] Macros gradient_macros() const;
 

@@ -4,6 +4,7 @@
 
 #include "host/jit/products.hpp"
 #include "host/jit/winograd_blocks.hpp"
+#include "ir/as_forward.hpp"
 #include "schedule/plan.hpp"
 
 namespace flatnet::host::jit {
@@ -13,17 +14,6 @@ using math::Traced;
 
 /// The indexes of a kernel's arguments. The image points at the first image row that the row of blocks reads.
 enum BlockArgument : std::uint8_t { block_scratch, block_weights, block_image, first_block_result };
-
-Geometry as_forward(const ir::Contract& contract) {
-  Geometry g = contract.geometry;
-  if (contract.role == ir::Contract::Role::forward) return g;
-  std::swap(g.channels, g.filters);
-  for (Slide* slide : {&g.down, &g.across}) {
-    std::swap(slide->input, slide->output);
-    slide->before = 2 - slide->before;
-  }
-  return g;
-}
 
 /// The layout of the scratch. First comes a vector that is NaN if a sum was not finite. Then come 16 matrices
 /// of transformed inputs, [block][channel], and 16 of sums, [block][filter]. A gap after each matrix keeps
@@ -143,7 +133,7 @@ bool Winograd<T>::suits(const FusedProduct& product) {
 
 template <class T>
 Winograd<T>::Winograd(Module& module, const FusedProduct& product)
-    : module_(module), contract_(product.contract), geometry_(as_forward(contract_)) {
+    : module_(module), contract_(product.contract), geometry_(ir::as_forward(contract_).value_or(Geometry{})) {
   const BlockLayout layout(geometry_, module.target().lanes);
   const std::size_t packed = block_values * geometry_.channels * layout.filters;
   scratch_elements_ = layout.size();

@@ -24,7 +24,8 @@ Problem decoder_problem(DType type) {
 void check_second_derivatives(const Problem& problem, const Way& way) {
   INFO(way.name);
   constexpr double step = 1e-5;
-  const Network& network = problem.network;
+  Network network = problem.network;
+  network.set_labels({.inputs = network.input_names(), .targets = network.output_names()});
   const std::size_t output = network.outputs() / 2 + 3;
   const auto slopes = [&](double shift) {
     Values inputs = problem.inputs;
@@ -67,8 +68,11 @@ TEST_CASE("random transposed convolutions and upsampling match the oracle on the
     Random random(seed);
     const Problem problem = make_problem(random_enlargement(seed), Loss::mean_squared, seed % 5 == 0 ? DType::f64 : DType::f32, 3, random);
     INFO("seed ", seed, "\n", problem.network.summary());
-    check_against_oracle(problem, {random.pick(host_ways())});
+    const Way way = random.pick(host_ways());
     const Dataset data = problem.dataset();
+    check_close(values(Evaluator(problem.network, way.device, way.schedule).run(data.inputs)),
+                oracle::outputs(problem.network.flat(), problem.inputs), tolerance(problem.network.precision()));
+    if (!problem.network.flat().weights.empty()) check_gradient(problem, {way});
     check_close(values(Evaluator(problem.network, Device::host()).run_with_vjp(data.inputs, data.targets).derivatives),
                 oracle::pull_back(problem.network.flat(), problem.inputs, problem.targets).inputs, tolerance(problem.network.precision()));
     save(problem.network, folder / "net.flatnet");
@@ -82,10 +86,9 @@ TEST_CASE("a decoder and its second derivatives match the oracle on the host") {
 }
 
 TEST_CASE("a decoder and its second derivatives match the oracle on OpenCL" * doctest::test_suite("long")) {
-  for (const Way& way : {generated_ways()[0], generated_ways()[3]}) {
-    check_gradient(decoder_problem(DType::f32), {way});
-    check_second_derivatives(decoder_problem(DType::f32), way);
-  }
+  check_gradient(decoder_problem(DType::f32), {generated_ways()[0], generated_ways()[3]});
+  check_second_derivatives(decoder_problem(DType::f32), generated_ways()[0]);
+  check_second_derivatives(decoder_problem(DType::f32), generated_ways()[3]);
 }
 
 TEST_CASE("a transposed convolution starts with weights that keep its input's variance") {

@@ -68,8 +68,9 @@ def test_a_built_decoder_has_pytorchs_outputs_and_derivatives():
     assert_allclose(model.predict(rows).reshape(3, -1), y.detach(), atol=1e-13)
     gradient = torch.autograd.grad(y.square().mean(), [first.weight, first.bias], retain_graph=True)
     found = flatnet.Trainer(model, device="host").gradient(rows, np.zeros(y.shape))
-    assert_allclose(found.weights, in_own_order(*gradient), atol=1e-13)
+    assert_allclose(found.gradient, in_own_order(*gradient), atol=1e-13)
     (slopes,) = torch.autograd.grad(y[:, 60].sum(), x, create_graph=True)
     (curvatures,) = torch.autograd.grad(slopes[:, 0].sum(), x)
     assert curvatures[:, 4].abs().min() > 1e-6
-    assert_allclose(model.evaluate("d(y61, x1, x5)", rows).ravel(), curvatures[:, 4], atol=1e-13)
+    labels = flatnet.Labels(inputs=[f"x{k}" for k in range(8)], targets=[f"y{k}" for k in range(model.outputs)])
+    assert_allclose(model.with_labels(labels).evaluate("d(y60, x0, x4)", rows).ravel(), curvatures[:, 4], atol=1e-13)

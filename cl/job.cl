@@ -183,7 +183,8 @@ INLINE void transpose_rows(TILE const real* x, TILE real* y, int rows, int outer
 // `ir::Gather`: element j of each slice of y is the sum of the elements of x's slice that `sources` lists,
 // from `starts[j]` up to `starts[j + 1]`. If it is `weighted`, each is multiplied by its factor.
 INLINE void gather_places(TILE const real* x, TILE real* y, constant int* starts, constant int* sources,
-                          bool weighted, constant real* factors, int outer, int x_length, int y_length, int inner) {
+                          bool weighted, constant real* factors, int outer, int x_length, int y_length,
+                          int inner) {
   FOR_RUN_VECTORS (run, outer * y_length, inner) {
     const int place = run % y_length;
     TILE const real* from = x + run / y_length * x_length * inner + i;

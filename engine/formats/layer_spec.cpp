@@ -53,7 +53,7 @@ class SpecReader {
   [[noreturn]] static void reject() {
     fail(
         "a layer is N, convFxK, tconvFxK, upsampleK, maxpoolK, avgpoolK, globalmaxpool, globalavgpool, "
-"flatten, reshapeCxHxW, dropoutP, "
+        "flatten, reshapeCxHxW, dropoutP, "
         "layernorm, rmsnorm, scaleshift, hashgrid, embeddingNxF, frequenciesN, fourierN, lstmN, gruN, rnnN, "
         "causalFxK, delayN, last or first, with an optional :activation");
   }
@@ -135,8 +135,9 @@ void append_upsampling(NetworkBuilder& builder, SpecReader& reader) {
   const bool aligns = settings.contains("align_corners");
   if (blends && settings.contains("nearest")) fail("it is either nearest or bilinear");
   if (aligns && !blends) fail("align_corners needs bilinear");
-  builder.upsample({is_signal(builder.shape()) ? 1 : factor, factor},
-                   aligns ? Interpolation::aligned_bilinear : blends ? Interpolation::bilinear : Interpolation::nearest);
+  builder.upsample({is_signal(builder.shape()) ? 1 : factor, factor}, aligns ? Interpolation::aligned_bilinear
+                                                                      : blends ? Interpolation::bilinear
+                                                                               : Interpolation::nearest);
 }
 
 /// Parses the N, CxN or CxHxW of a reshape.
@@ -311,9 +312,11 @@ void append_layer_spec(NetworkBuilder& builder, const LayerSpec& layer, Encoding
     Pair output_padding = 0;
     // A flat row is one pixel, which a transposed convolution turns into one whole window.
     const Padding padding = builder.shape().pixels() == 1 ? Padding() : Padding::same();
-    const Window window = parse_window(reader, builder.shape(), padding, &groups, transposed ? &output_padding : nullptr);
-    transposed ? builder.transposed_convolution(filters, window, activation, groups, Bias::yes, output_padding)
-               : builder.convolution(filters, window, activation, groups);
+    const Window window =
+        parse_window(reader, builder.shape(), padding, &groups, transposed ? &output_padding : nullptr);
+    transposed
+        ? builder.transposed_convolution(filters, window, activation, groups, Bias::yes, output_padding)
+        : builder.convolution(filters, window, activation, groups);
   } else if (reader.accept("rnn")) {
     const std::size_t units = reader.number();
     builder.rnn(units, layer.activation.empty() ? Activation("tanh") : activation, parse_recurrence(reader));
@@ -399,7 +402,8 @@ bool reads_signals(const std::vector<LayerSpec>& layers, std::size_t channels, s
     return false;
   // The size is the first number, but for a convolution's, which follows the filters and an x.
   const std::string_view head = first->head;
-  const std::size_t start = head.find_first_of("0123456789", is_one_of(*first, {"conv", "tconv"}) ? head.find('x') : 0);
+  const std::size_t start =
+      head.find_first_of("0123456789", is_one_of(*first, {"conv", "tconv"}) ? head.find('x') : 0);
   std::size_t size = 0;
   if (start != std::string_view::npos) std::from_chars(head.data() + start, head.data() + head.size(), size);
   return (channels <= 16 && length >= 8 * channels) || (size > channels && size <= length);

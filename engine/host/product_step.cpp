@@ -257,8 +257,11 @@ void ProductStep<T>::run_generated(const StepRows<T>& rows) const {
 template <class T>
 void ProductStep<T>::run_generated_gradient(const StepRows<T>& rows) const {
   for (std::size_t row = 0; row < rows.rows; ++row) {
-    const std::array images{rows.in[0] + row * rows.step->in[0].width, rows.in[1] + row * rows.step->in[1].width};
-    if (winograd_gradient_ && winograd_gradient_->run(images[0], images[1], rows.gradient + contract_.weights)) continue;
+    const std::array images{rows.in[0] + row * rows.step->in[0].width,
+                            rows.in[1] + row * rows.step->in[1].width};
+    if (winograd_gradient_ &&
+        winograd_gradient_->run(images[0], images[1], rows.gradient + contract_.weights))
+      continue;
     StepRows<T> one = rows;
     one.in = images.data();
     one.rows = 1;

@@ -262,7 +262,8 @@ void add_to_gradient(Graph& graph, const Node& node, Value cotangent,
 }  // namespace
 
 Gather Gather::transposed() const {
-  Gather result{{from.outer, length(), from.inner}, std::vector<std::uint32_t>(from.length + 1), sources, factors};
+  Gather result{
+      {from.outer, length(), from.inner}, std::vector<std::uint32_t>(from.length + 1), sources, factors};
   for (const std::uint32_t source : sources) ++result.starts[source + 1];
   std::partial_sum(result.starts.begin(), result.starts.end(), result.starts.begin());
   std::vector<std::uint32_t> next = result.starts;

@@ -38,10 +38,14 @@ void check_groups(std::size_t channels, std::size_t filters, std::size_t groups)
 std::pair<Slide, Slide> slides_of(Shape input, const Window& window, Pair default_stride) {
   check_shape(input);
   const auto stride = [](std::size_t given, std::size_t fallback) { return given != 0 ? given : fallback; };
-  const Slide down{input.height, 0, window.size.height, stride(window.stride.height, default_stride.height),
-                   window.dilation.height, window.padding.top, window.padding.bottom};
-  const Slide across{input.width, 0, window.size.width, stride(window.stride.width, default_stride.width),
-                         window.dilation.width, window.padding.left, window.padding.right};
+  const Slide down{input.height,           0,
+                   window.size.height,     stride(window.stride.height, default_stride.height),
+                   window.dilation.height, window.padding.top,
+                   window.padding.bottom};
+  const Slide across{input.width,           0,
+                     window.size.width,     stride(window.stride.width, default_stride.width),
+                     window.dilation.width, window.padding.left,
+                     window.padding.right};
   check_sizes(down);
   check_sizes(across);
   if (down.taps * across.taps > limits::window_taps)
@@ -94,7 +98,8 @@ bool misses_input(const Slide& slide) {
 
 Geometry resolve(Shape input, std::size_t filters, const Window& window, Pair default_stride) {
   const auto [down, across] = slides_of(input, window, default_stride);
-  const Geometry geometry{input.channels, filters, 1, resolve(down, window, "height"), resolve(across, window, "width")};
+  const Geometry geometry{input.channels, filters, 1, resolve(down, window, "height"),
+                          resolve(across, window, "width")};
   check_shape(geometry.output());
   const Shape padded{input.channels, geometry.down.padded(), geometry.across.padded()};
   if (saturating_product({padded.channels, padded.height, padded.width}) > 2 * limits::layer_values) {
@@ -136,7 +141,8 @@ Geometry transposed_geometry(Shape input, std::size_t filters, const Window& win
   check_groups(input.channels, filters, groups);
   if (window.ceil) fail("a transposed convolution has no ceil mode; output padding adds to its result");
   const auto [down, across] = slides_of(input, window, 1);
-  const Geometry g{input.channels, filters, groups, resolve_transposed(down, window, output_padding.height, "height"),
+  const Geometry g{input.channels, filters, groups,
+                   resolve_transposed(down, window, output_padding.height, "height"),
                    resolve_transposed(across, window, output_padding.width, "width")};
   check_shape(g.output());
   // The layer holds each input pixel's window, and then each of the windows' lines.

@@ -37,7 +37,8 @@ ir::Value overlap_add(ir::Graph& graph, ir::Value windows, std::size_t outer, co
   ir::Gather cutting{{outer, lines * slide.output, inner}, {0}, {}};
   for (std::size_t k = 0; k < length; ++k) {
     // A place in the leading padding wraps round to a huge number.
-    const std::size_t place = k / slide.taps / lines * slide.stride + k % slide.taps * slide.dilation - slide.before;
+    const std::size_t place =
+        k / slide.taps / lines * slide.stride + k % slide.taps * slide.dilation - slide.before;
     if (place < slide.output)
       cutting.sources.push_back(static_cast<std::uint32_t>(k / slide.taps % lines * slide.output + place));
     cutting.starts.push_back(static_cast<std::uint32_t>(cutting.sources.size()));
@@ -52,11 +53,10 @@ Layouts transposed_graph(LayerContext& own) {
   const std::size_t pixels = g.input().pixels();
   // A group's filters must lie side by side, so each tap of each group becomes a group of its own.
   const std::size_t copies = g.groups > 1 ? g.taps() : 1;
-  const ir::Contract product{
-      ir::Contract::Role::forward,
-      convolution_geometry({copies * g.channels, g.down.input, g.across.input}, g.taps() * g.filters, {},
-                           copies * g.groups),
-      own.weights_start(), own.trainable};
+  const ir::Contract product{ir::Contract::Role::forward,
+                             convolution_geometry({copies * g.channels, g.down.input, g.across.input},
+                                                  g.taps() * g.filters, {}, copies * g.groups),
+                             own.weights_start(), own.trainable};
   const ir::Value x = own.graph.broadcast(own.interleaved(), {pixels, copies, g.channels});
   const ir::Value windows = own.graph.add(product, {x}, pixels * g.taps() * g.filters);
   const ir::Value lines = overlap_add(own.graph, windows, g.down.input, g.across, g.down.taps);

@@ -55,7 +55,8 @@ LayerType pool_type(std::string_view name, const std::vector<Attribute>& attribu
 Layouts with_bias(LayerContext& own, ir::Value sums, std::size_t matrix_size) {
   if (!own.layer.bias) return {.interleaved = sums};
   own.graph.begin_part(own.index, "bias");
-  return {.interleaved = own.graph.map("sums + bias", {{"sums", sums}, {"bias", own.per_channel(matrix_size)}})};
+  return {.interleaved =
+              own.graph.map("sums + bias", {{"sums", sums}, {"bias", own.per_channel(matrix_size)}})};
 }
 
 LayerType matrix_type(std::string_view name, std::vector<Attribute> attributes,
@@ -75,7 +76,8 @@ LayerType dense() { return matrix_type("dense", {Attribute::units, Attribute::ac
 
 LayerType convolution() {
   return matrix_type("convolution",
-                     {Attribute::units, Attribute::activation, Attribute::window, Attribute::groups}, product_graph);
+                     {Attribute::units, Attribute::activation, Attribute::window, Attribute::groups},
+                     product_graph);
 }
 
 LayerType max_pool() { return pool_type<ir::Pool::Role::max>("max_pool", {Attribute::window}); }

@@ -63,7 +63,8 @@ NetworkBuilder& NetworkBuilder::convolution(std::size_t filters, const Window& w
 }
 
 NetworkBuilder& NetworkBuilder::transposed_convolution(std::size_t filters, const Window& window,
-                                            const Activation& activation, std::size_t groups, Bias bias, Pair output_padding) {
+                                                       const Activation& activation, std::size_t groups,
+                                                       Bias bias, Pair output_padding) {
   return append_activated({.kind = LayerKind::transposed_convolution,
                            .units = filters,
                            .bias = bias == Bias::yes,

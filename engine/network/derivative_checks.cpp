@@ -252,6 +252,8 @@ class DerivativeTracer {
                   [&](std::size_t at) { return first[at % each.outer * each.length + at / each.outer]; });
             },
             [&](const ir::Gather& each) {
+              // The first place may have no source, and so cannot stand for the others.
+              if (uniform) return first;
               return each_element([&](std::size_t at) {
                 const std::size_t place = at / each.from.inner % each.length();
                 ElementFacts all;

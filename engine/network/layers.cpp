@@ -98,7 +98,8 @@ void check_topology(const std::vector<Layer>& layers) {
 
 /// Returns the pixels at which a layer of this shape uses each of its weights.
 std::size_t weighted_pixels(const FlatNetwork& network, const Layer& layer, Shape shape) {
-  return (layer.kind == LayerKind::transposed_convolution ? network.layer_shapes[layer.sources[0]] : shape).pixels();
+  return (layer.kind == LayerKind::transposed_convolution ? network.layer_shapes[layer.sources[0]] : shape)
+      .pixels();
 }
 
 }  // namespace
@@ -242,7 +243,8 @@ double weight_flops(const FlatNetwork& network, bool sparse_rows) {
     const std::size_t weights =
         looks_up ? lookup_depth * shape.step().size()
                  : type_of(own.kind).weight_count(own, network.layer_shapes[own.sources[0]]);
-    flops += 2 * static_cast<double>(weights * weighted_pixels(network, own, shape) * std::max<std::size_t>(1, shape.steps));
+    flops += 2 * static_cast<double>(weights * weighted_pixels(network, own, shape) *
+                                     std::max<std::size_t>(1, shape.steps));
   }
   return flops;
 }

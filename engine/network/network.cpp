@@ -36,7 +36,8 @@ std::string details(const FlatNetwork& network, const Layer& layer) {
   if (layer.kind == LayerKind::transposed_convolution && layer.output_padding != Pair(0))
     note(fmt::format("output padding {}x{}", layer.output_padding.height, layer.output_padding.width));
   if (layer.kind == LayerKind::upsample)
-    note(fmt::format("{}, by {}x{}", names::of(names::interpolations, layer.interpolation), layer.factor.height, layer.factor.width));
+    note(fmt::format("{}, by {}x{}", names::of(names::interpolations, layer.interpolation),
+                     layer.factor.height, layer.factor.width));
   if (has_matrix(layer.kind) && !layer.bias) note("no bias");
   if (has_activation(layer.kind)) note(expr::describe(layer.activation));
   if (layer.kind == LayerKind::dropout) note(fmt::format("rate {}", layer.rate));
@@ -154,10 +155,12 @@ std::vector<std::string> Network::output_names() const {
 std::string Network::summary() const {
   std::string text;
   const std::size_t shape_width = has_sequences(flat_) ? 17 : 10;
+  std::size_t kind_width = 12;
+  for (const Layer& layer : flat_.layers) kind_width = std::max(kind_width, to_string(layer.kind).size());
   const auto line = [&](const auto& index, std::string_view kind, const std::string& reads,
                         const std::string& shape, const auto& weights, const std::string& notes) {
-    text += fmt::format("{:>5}  {:<12}  {:<7}  {:<{}}  {:>9}{}\n", index, kind, reads, shape, shape_width,
-                        weights, notes.empty() ? "" : "  " + notes);
+    text += fmt::format("{:>5}  {:<{}}  {:<7}  {:<{}}  {:>9}{}\n", index, kind, kind_width, reads, shape,
+                        shape_width, weights, notes.empty() ? "" : "  " + notes);
   };
   line("layer", "kind", "reads", "shape", "weights", "");
   for (std::size_t index = 0; index < flat_.layers.size(); ++index) {

@@ -49,8 +49,10 @@ double spread_of(const Slide& slide) {
 
 Bounds bounds_of(const FlatNetwork& network, std::size_t index, const Geometry& geometry, Start start) {
   const Layer& layer = network.layers[index];
-  const auto fan_in = static_cast<double>(geometry.fan_in()) / (layer.kind == LayerKind::transposed_convolution
-                                        ? spread_of(geometry.down) * spread_of(geometry.across) : 1);
+  const auto fan_in =
+      static_cast<double>(geometry.fan_in()) / (layer.kind == LayerKind::transposed_convolution
+                                                    ? spread_of(geometry.down) * spread_of(geometry.across)
+                                                    : 1);
   const auto fan_out = static_cast<double>(geometry.taps() * geometry.group_filters());
   // SIREN's initialisation keeps each sine's argument near a standard normal, and lets only the first layer
   // span several periods. A linear layer that follows a sine is initialised like a sine layer.

@@ -87,8 +87,8 @@ bool ProductForm::sums_along_image_rows() const {
          geometry_.across.output <= pixels_in_pass;
 }
 
-// All of a register tile's rows belong to one tap. So a segment can be the part of an image row where that tap
-// lands on the input, and the innermost loop needs no test for the padding.
+// All of a register tile's rows belong to one tap. So a segment can be the part of an image row where that
+// tap lands on the input, and the innermost loop needs no test for the padding.
 Macros ProductForm::image_row_gradient_macros() const {
   const std::size_t width = geometry_.across.output;
   const std::size_t in_pass = pixels_in_pass / width;
@@ -97,10 +97,12 @@ Macros ProductForm::image_row_gradient_macros() const {
   const std::string across = fmt::format("WINDOW.across, {} % {}", tap, geometry_.across.taps);
   return {{"PASSES", fmt::format("CEIL_DIV({}, {})", image_rows, in_pass)},
           {"SEGMENTS", fmt::format("min({0} - pass * {1}, {1})", image_rows, in_pass)},
-          {"SEGMENT_START", fmt::format("((pass * {} + segment) * {} + min(first_output({}), {}))", in_pass, width, across, width - 1)},
+          {"SEGMENT_START", fmt::format("((pass * {} + segment) * {} + min(first_output({}), {}))", in_pass,
+                                        width, across, width - 1)},
           {"FIRST_INPUT", fmt::format("input_pixel(WINDOW, SEGMENT_START, {})", tap)},
           {"DEPTH", fmt::format("(FIRST_INPUT < 0 ? 0 : end_output({0}) - first_output({0}))", across)},
-          {"LEFT_START(row)", fmt::format("(FIRST_INPUT * {} + (group - {}) * {} + (row))", geometry_.channels, tap, depth_)},
+          {"LEFT_START(row)",
+           fmt::format("(FIRST_INPUT * {} + (group - {}) * {} + (row))", geometry_.channels, tap, depth_)},
           {"LEFT_STEP", std::to_string(geometry_.across.stride * geometry_.channels)}};
 }
 
@@ -109,13 +111,13 @@ Macros ProductForm::image_row_gradient_macros() const {
 Macros ProductForm::gradient_macros() const {
   const std::string address = fmt::format("job->gradient + {} + (row) * {} + group * COLUMNS + (column)",
                                           product_.contract.weights, geometry_.filters);
-  Macros macros{{"ROWS", std::to_string(geometry_.fan_in())},
-          {"RIGHT(k, v)",
-           fmt::format("LOAD(x1 + SEGMENT_START * {0} + group * COLUMNS + min(first_column "
-                       "+ (v) * LANES, {1}) + (k) * {0})",
-                       geometry_.filters, (columns_ - 1) / tuning_.lanes * tuning_.lanes)},
-          {"EPILOGUE(sum, row, column, count)",
-           fmt::format("store_global(load_global({0}, count) + (sum), {0}, count)", address)}};
+  Macros macros{
+      {"ROWS", std::to_string(geometry_.fan_in())},
+      {"RIGHT(k, v)", fmt::format("LOAD(x1 + SEGMENT_START * {0} + group * COLUMNS + min(first_column "
+                                  "+ (v) * LANES, {1}) + (k) * {0})",
+                                  geometry_.filters, (columns_ - 1) / tuning_.lanes * tuning_.lanes)},
+      {"EPILOGUE(sum, row, column, count)",
+       fmt::format("store_global(load_global({0}, count) + (sum), {0}, count)", address)}};
   if (sums_along_image_rows()) {
     extend(macros, image_row_gradient_macros());
     return macros;
@@ -128,12 +130,12 @@ Macros ProductForm::gradient_macros() const {
       fmt::format("(input_pixel(WINDOW, SEGMENT_START, {0}) * {1} + (group - {0}) * {2} + (row))", tap,
                   geometry_.channels, depth_);
   extend(macros, {{"PASSES", fmt::format("CEIL_DIV({}, {})", pixels, pixels_in_pass)},
-          {"PASS_START", fmt::format("(pass * {})", pixels_in_pass)},
-          {"SEGMENT_START", "(PASS_START + segment)"},
-          {"SEGMENTS", dense ? "1" : in_pass},
-          {"DEPTH", dense ? in_pass : "1"},
-          {"LEFT_START(row)", dense ? "(PASS_START * LEFT_STEP + (row))" : sliding},
-          {"LEFT_STEP", std::to_string(geometry_.channels)}});
+                  {"PASS_START", fmt::format("(pass * {})", pixels_in_pass)},
+                  {"SEGMENT_START", "(PASS_START + segment)"},
+                  {"SEGMENTS", dense ? "1" : in_pass},
+                  {"DEPTH", dense ? in_pass : "1"},
+                  {"LEFT_START(row)", dense ? "(PASS_START * LEFT_STEP + (row))" : sliding},
+                  {"LEFT_STEP", std::to_string(geometry_.channels)}});
   return macros;
 }
 
@@ -145,9 +147,10 @@ std::optional<Geometry> ProductForm::by_image_rows() const {
   return suits ? g : std::nullopt;
 }
 
-void ProductForm::append_by_image_rows(Source& source, const std::string& name, const Geometry& g, const Macros& shared) const {
-  const std::string tap = fmt::format(
-      "({}((top + segment) * TAPS + tap))", role_ == Role::transposed ? fmt::format("{} - ", g.taps() - 1) : "");
+void ProductForm::append_by_image_rows(Source& source, const std::string& name, const Geometry& g,
+                                       const Macros& shared) const {
+  const std::string tap = fmt::format("({}((top + segment) * TAPS + tap))",
+                                      role_ == Role::transposed ? fmt::format("{} - ", g.taps() - 1) : "");
   const std::size_t input_pitch = g.across.input * g.channels;
   std::string calls;
   for (const TileRun run : tile_runs(g.across.output, tuning_.accumulators, tile_.vectors, &g.across)) {
@@ -190,7 +193,8 @@ void ProductForm::append(Source& source, const std::string& name) const {
              {"DEPTHWISE", flag(geometry_.is_depthwise())},
              {"LEFT", "x0"},
              {"EPILOGUE_LOOP", unrolled ? "UNROLL" : "ROLLED"}};
-  if (!geometry_.is_dense()) extend(all, {{"WINDOW", window_literal(geometry_)}});
+  const std::optional<Geometry> forward = by_image_rows();
+  if (!geometry_.is_dense()) extend(all, {{"WINDOW", window_literal(forward.value_or(geometry_))}});
   if (role_ != Role::gradient) {
     extend(
         all,
@@ -201,7 +205,7 @@ void ProductForm::append(Source& source, const std::string& name) const {
                       geometry_.taps() * depth_)}});
     extend(all, pixel_epilogue_macros(source, step_, name, product_size(step_, 1)));
   }
-  if (const std::optional<Geometry> forward = by_image_rows()) return append_by_image_rows(source, name, *forward, all);
+  if (forward) return append_by_image_rows(source, name, *forward, all);
   extend(all, {{"SIGNATURE", signature(plan_, step_, name)},
                {"TILE_ROWS", std::to_string(tile_.rows)},
                {"WHOLE_TILES", flag(whole_tiles_)},

@@ -26,7 +26,8 @@ class ProductForm {
   [[nodiscard]] std::size_t panels() const;
   /// Returns the geometry of a forward convolution, if the step is best computed an image row at a time.
   [[nodiscard]] std::optional<Geometry> by_image_rows() const;
-  void append_by_image_rows(Source& source, const std::string& name, const Geometry& g, const Macros& shared) const;
+  void append_by_image_rows(Source& source, const std::string& name, const Geometry& g,
+                            const Macros& shared) const;
   [[nodiscard]] bool sums_along_image_rows() const;
   [[nodiscard]] Macros image_row_gradient_macros() const;
   [[nodiscard]] Macros pixel_macros() const;

@@ -150,9 +150,10 @@ struct StepPrinter {
   void operator()(const ir::Gather& gather) const {
     const std::string starts = array("int", "starts", fmt::to_string(fmt::join(gather.starts, ", ")));
     const std::string sources = array("int", "sources", fmt::to_string(fmt::join(gather.sources, ", ")));
-    const std::string factors = gather.factors.empty() ? "false, 0" : "true, " + reals("factors", gather.factors);
-    call("gather_places(x0, y0, {}, {}, {}, {} * {}, {}, {}, {})", starts, sources, factors, outer(), gather.from.outer,
-         gather.from.length, gather.length(), gather.from.inner * inner());
+    const std::string factors =
+        gather.factors.empty() ? "false, 0" : "true, " + reals("factors", gather.factors);
+    call("gather_places(x0, y0, {}, {}, {}, {} * {}, {}, {}, {})", starts, sources, factors, outer(),
+         gather.from.outer, gather.from.length, gather.length(), gather.from.inner * inner());
   }
 
   void operator()(const ir::Constant& constant) const {

@@ -36,7 +36,8 @@ void place_stages(Plan& plan, const Schedule& schedule) {
                                                                  step.place.loop.iterations());
     if (step.slides() && step_flops(step) > launch_flops(plan)) stage.on_host = true;
     if (const auto* gather = step.as<ir::Gather>(); gather != nullptr && !plan.is_for_host()) {
-      const std::size_t own = gather->starts.size() + gather->sources.size() + gather->factors.size() * size_of(plan.type()) / sizeof(std::uint32_t);
+      const std::size_t own = gather->starts.size() + gather->sources.size() +
+                              gather->factors.size() * size_of(plan.type()) / sizeof(std::uint32_t);
       stage.on_host |= indexes + own > thresholds::constant_indexes;
       indexes += stage.on_host ? 0 : own;
     }

@@ -101,8 +101,8 @@ struct Layer {
   std::size_t tied = 0;
   /// How far a delay looks back, or the length of the sequence that a layer makes of a source without steps.
   std::size_t steps = 0;
-  std::size_t next = 0;  ///< The later layer that a state remembers. Its steps have the state's `shape`.
-  bool reverse = false;  ///< The steps are taken from the last to the first.
+  std::size_t next = 0;     ///< The later layer that a state remembers. Its steps have the state's `shape`.
+  bool reverse = false;     ///< The steps are taken from the last to the first.
   Pair output_padding = 0;  ///< What a transposed convolution adds below its result and to the right of it.
   Pair factor = 1;          ///< How many times `upsample` enlarges each side.
   Interpolation interpolation = Interpolation::nearest;

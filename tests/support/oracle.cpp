@@ -121,19 +121,27 @@ std::pair<Axis, Axis> axes(const Image& x, const flatnet::Window& w, bool pool) 
 /// The axis of the convolution that this one is the transpose of, so its `length` is that of the result.
 Axis transposed_axis(long inputs, const flatnet::Window& w, bool across, std::size_t output_padding) {
   const auto own = [&](flatnet::Pair pair) { return static_cast<long>(across ? pair.width : pair.height); };
-  Axis axis{0, own(w.size), std::max(1L, own(w.stride)), own(w.dilation), own({w.padding.top, w.padding.left}),
+  Axis axis{0,
+            own(w.size),
+            std::max(1L, own(w.stride)),
+            own(w.dilation),
+            own({w.padding.top, w.padding.left}),
             own({w.padding.bottom, w.padding.right})};
-  const long whole = (inputs - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1 + static_cast<long>(output_padding);
+  const long whole =
+      (inputs - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1 + static_cast<long>(output_padding);
   axis.length = whole - axis.before - axis.after;
   if (w.padding.mode == flatnet::Padding::Mode::given) return axis;
   axis.length = inputs * axis.stride;
-  axis.before = (std::max(0L, whole - axis.length) + (w.padding.mode == flatnet::Padding::Mode::same_lower ? 1 : 0)) / 2;
+  axis.before =
+      (std::max(0L, whole - axis.length) + (w.padding.mode == flatnet::Padding::Mode::same_lower ? 1 : 0)) /
+      2;
   return axis;
 }
 
 /// What one of `inputs` pixels along an axis gives to one of `outputs`.
 double share_of(long input, long inputs, long output, long outputs, flatnet::Interpolation how) {
-  if (how == flatnet::Interpolation::nearest || inputs == 1) return output * inputs / outputs == input ? 1 : 0;
+  if (how == flatnet::Interpolation::nearest || inputs == 1)
+    return output * inputs / outputs == input ? 1 : 0;
   const auto real = [](long count) { return static_cast<double>(count); };
   const double place = how == flatnet::Interpolation::aligned_bilinear
                            ? real(output * (inputs - 1)) / real(outputs - 1)
@@ -406,21 +414,25 @@ class Pass {
         const long column = across.place(index % x.width, tap % across.taps);
         if (!down.inside(row) || !across.inside(column)) continue;
         Var& sum = y.values[(filter * y.height + row) * y.width + column];
-        sum = tape.add(sum, tape.multiply(x.values[index], matrix[(channel % channels * taps + tap) * filters + filter]));
+        sum = tape.add(sum, tape.multiply(x.values[index],
+                                          matrix[(channel % channels * taps + tap) * filters + filter]));
       }
     }
     return y;
   }
 
   Image upsample(const Image& x, const Layer& layer) {
-    Image y{x.channels, x.height * static_cast<long>(layer.factor.height), x.width * static_cast<long>(layer.factor.width)};
+    Image y{x.channels, x.height * static_cast<long>(layer.factor.height),
+            x.width * static_cast<long>(layer.factor.width)};
     for (long index = 0; index < y.size(); ++index) {
       Var sum;
       for (long pixel = 0; pixel < x.height * x.width; ++pixel) {
-        const double share = share_of(pixel / x.width, x.height, index / y.width % y.height, y.height, layer.interpolation) *
-                             share_of(pixel % x.width, x.width, index % y.width, y.width, layer.interpolation);
+        const double share =
+            share_of(pixel / x.width, x.height, index / y.width % y.height, y.height, layer.interpolation) *
+            share_of(pixel % x.width, x.width, index % y.width, y.width, layer.interpolation);
         if (share > 0)
-          sum = tape.add(sum, tape.scale(x.at(index / (y.height * y.width), pixel / x.width, pixel % x.width), share));
+          sum = tape.add(
+              sum, tape.scale(x.at(index / (y.height * y.width), pixel / x.width, pixel % x.width), share));
       }
       y.values.push_back(sum);
     }

@@ -140,9 +140,11 @@ Pair sides_in(const Call& call, const char* name, std::size_t neutral) {
   const Integers given = call.integers(name);
   const std::size_t rank = call.dims(0).size();
   // Some exporters give the output's whole shape.
-  if ((given.size() != rank - 2 && (given.size() != rank || neutral == 0)) || std::ranges::min(std::span(given).last(rank - 2)) < 0)
+  if ((given.size() != rank - 2 && (given.size() != rank || neutral == 0)) ||
+      std::ranges::min(std::span(given).last(rank - 2)) < 0)
     fail("its {} is not valid", name);
-  return {rank == 4 ? static_cast<std::size_t>(given[given.size() - 2]) : neutral, static_cast<std::size_t>(given.back())};
+  return {rank == 4 ? static_cast<std::size_t>(given[given.size() - 2]) : neutral,
+          static_cast<std::size_t>(given.back())};
 }
 
 /// Gives a transposed convolution the padding that its output_shape or its auto_pad asks for.
@@ -154,9 +156,12 @@ void fit_output_shape(const Call& call, Layer& layer) {
   const Pair stride = layer.window.stride;
   Padding& padding = layer.window.padding = {};
   const Shape whole = geometry_of(layer, input).output();
-  const Pair wanted = has_shape ? sides_in(call, "output_shape", 1) : Pair(input.height * stride.height, input.width * stride.width);
-  const auto fit = [&](std::size_t side, std::size_t size, std::size_t& before, std::size_t& after, std::size_t& extra) {
-    if (size > side && !has_shape) fail("runtimes disagree on auto_pad for a window that is smaller than its stride");
+  const Pair wanted = has_shape ? sides_in(call, "output_shape", 1)
+                                : Pair(input.height * stride.height, input.width * stride.width);
+  const auto fit = [&](std::size_t side, std::size_t size, std::size_t& before, std::size_t& after,
+                       std::size_t& extra) {
+    if (size > side && !has_shape)
+      fail("runtimes disagree on auto_pad for a window that is smaller than its stride");
     const std::size_t total = side - std::min(side, size);
     extra += size - std::min(side, size);
     before = mode == Padding::Mode::same_upper ? total / 2 : total - total / 2;
@@ -185,7 +190,8 @@ Value transposed_convolution(Call& call) {
   Layer layer = convolution_layer(call, LayerKind::transposed_convolution);
   if (!call.integers("output_padding").empty()) layer.output_padding = sides_in(call, "output_padding", 0);
   fit_output_shape(call, layer);
-  return slide_with_biases(call, layer, in_transposed_order(call.take_constant(1), layer.groups, call.budget));
+  return slide_with_biases(call, layer,
+                           in_transposed_order(call.take_constant(1), layer.groups, call.budget));
 }
 
 Value pool(const Call& call, LayerKind kind) {
@@ -243,7 +249,8 @@ Value batch_norm(Call& call) {
 
 void add_layer_operators(Operators& operators) {
   add_resize_operators(operators);
-  operators.insert({{"Conv", convolution}, {"ConvTranspose", transposed_convolution}, {"BatchNormalization", batch_norm}});
+  operators.insert(
+      {{"Conv", convolution}, {"ConvTranspose", transposed_convolution}, {"BatchNormalization", batch_norm}});
   operators["MaxPool"] = [](Call& call) { return pool(call, LayerKind::max_pool); };
   operators["AveragePool"] = [](Call& call) { return pool(call, LayerKind::average_pool); };
   operators["Softmax"] = [](Call& call) { return softmax(call, LayerKind::softmax); };

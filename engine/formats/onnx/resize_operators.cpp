@@ -52,7 +52,9 @@ class ResizeNode {
   /// Returns the node's scales or sizes, and whether they are sizes.
   [[nodiscard]] std::pair<const Constant*, bool> wanted() const {
     if (const Constant* const scales = call_.attribute("scales")) return {scales, false};
-    const auto is_given = [&](std::size_t input) { return call_.has(input) && !call_.constant(input).values.empty(); };
+    const auto is_given = [&](std::size_t input) {
+      return call_.has(input) && !call_.constant(input).values.empty();
+    };
     if (is_old_) return {&call_.weights(1), false};
     if (is_given(2) == is_given(3)) fail("it needs either scales or sizes");
     return is_given(2) ? std::pair(&call_.weights(2), false) : std::pair(&call_.constant(3), true);
@@ -62,14 +64,16 @@ class ResizeNode {
   [[nodiscard]] double size_for_one_row(const Constant& sizes, std::size_t index, std::size_t axis) const {
     const std::size_t batch = call_.context.batch;
     if (sizes.counts_rows(index) != (axis == 0 && batch == 0) || sizes.numbers_rows(index)) mixes_rows();
-    return static_cast<double>(sizes.integer(index)) / static_cast<double>(axis == 0 && batch > 0 ? batch : 1);
+    return static_cast<double>(sizes.integer(index)) /
+           static_cast<double>(axis == 0 && batch > 0 ? batch : 1);
   }
 
   /// Makes all the scales the least or the greatest of them, if the node keeps the aspect ratio.
   void keep_aspect_ratio(std::vector<double>& scales) const {
     const std::string policy = call_.text("keep_aspect_ratio_policy", "stretch");
     if (policy == "stretch") return;
-    if (policy != "not_larger" && policy != "not_smaller") fail("its keep_aspect_ratio_policy {} is unknown", quote(policy));
+    if (policy != "not_larger" && policy != "not_smaller")
+      fail("its keep_aspect_ratio_policy {} is unknown", quote(policy));
     std::ranges::fill(scales, policy == "not_larger" ? std::ranges::min(scales) : std::ranges::max(scales));
   }
 
@@ -94,7 +98,8 @@ class ResizeNode {
         fail("it resizes axis {} to a length of {}", axes[i], length);
       if (coordinates_ == "align_corners" && std::abs(length - exact) > 1e-6 * length)
         fail("runtimes disagree on align_corners with a scale that gives no whole length; give it sizes");
-      resized.push_back({axes[i], x.dims[axes[i]], call_.budget.spend(static_cast<std::size_t>(length)), scales[i]});
+      resized.push_back(
+          {axes[i], x.dims[axes[i]], call_.budget.spend(static_cast<std::size_t>(length)), scales[i]});
     }
     return resized;
   }
@@ -111,7 +116,8 @@ class ResizeNode {
     if (coordinates_ == "tf_half_pixel_for_nn") return (at + half) / scale;
     if (coordinates_ == "align_corners") return along.output == 1 ? 0 : at * (inputs - 1) / (outputs - 1);
     if (coordinates_ == "pytorch_half_pixel" && along.output == 1) return 0;
-    const Real offset = coordinates_ == "half_pixel_symmetric" ? inputs / 2 * (1 - outputs / (scale * inputs)) : 0;
+    const Real offset =
+        coordinates_ == "half_pixel_symmetric" ? inputs / 2 * (1 - outputs / (scale * inputs)) : 0;
     return offset + (at + half) / scale - half;
   }
 
@@ -129,9 +135,11 @@ class ResizeNode {
   }
 
   [[nodiscard]] bool is_upsampled_by(Interpolation how, const ResizedAxis& along) const {
-    if (along.output % along.input != 0 || mode_ != (how == Interpolation::nearest ? "nearest" : "linear")) return false;
+    if (along.output % along.input != 0 || mode_ != (how == Interpolation::nearest ? "nearest" : "linear"))
+      return false;
     return std::ranges::all_of(in_order(along.output), [&](std::size_t output) {
-      const double place = mode_ == "nearest" ? nearest(along, output) : inside(along, coordinate<double>(along, output));
+      const double place =
+          mode_ == "nearest" ? nearest(along, output) : inside(along, coordinate<double>(along, output));
       return std::abs(place - upsampled_place(how, along.input, along.output / along.input, output)) < 1e-9;
     });
   }
@@ -150,9 +158,11 @@ class ResizeNode {
       std::rotate(back.begin() + 1, back.begin() + 2, back.end());
     }
     factors = permuted(factors, to_planar);
-    constexpr std::array all{Interpolation::nearest, Interpolation::bilinear, Interpolation::aligned_bilinear};
+    constexpr std::array all{Interpolation::nearest, Interpolation::bilinear,
+                             Interpolation::aligned_bilinear};
     const auto how = std::ranges::find_if(all, [&](Interpolation each) {
-      return std::ranges::all_of(axes, [&](const ResizedAxis& along) { return is_upsampled_by(each, along); });
+      return std::ranges::all_of(axes,
+                                 [&](const ResizedAxis& along) { return is_upsampled_by(each, along); });
     });
     if (how == all.end() || factors[0] != 1 || factors[1] != 1) return {};
     const Rows planar = transpose(x, to_planar);
@@ -197,7 +207,8 @@ class ResizeNode {
         const bool counts = !excludes_outside || place == inside(along, place);
         const double weight = counts ? kernel((place - centre) * narrowing) : 0;
         // A tap without weight reads a pixel that counts anyway, so that no NaN spreads through it.
-        places[tap * along.output + output] = static_cast<std::size_t>(inside(along, weight == 0 ? std::round(centre) : place));
+        places[tap * along.output + output] =
+            static_cast<std::size_t>(inside(along, weight == 0 ? std::round(centre) : place));
         total += weights[tap * along.output + output] = weight;
       }
       if (!(total > 0)) fail("an output has no input to interpolate");
@@ -205,8 +216,10 @@ class ResizeNode {
     }
     const std::size_t outer = count(std::span(x.dims).first(along.axis));
     const std::size_t inner = count(x.dims) / outer / along.input;
-    const Rows taken = builder_.reshape(builder_.take(x, along.axis, places), {outer, taps, along.output, inner});
-    const Rows terms = builder_.combine("a * b", {taken, builder_.constant_rows({1, taps, along.output, 1}, weights)});
+    const Rows taken =
+        builder_.reshape(builder_.take(x, along.axis, places), {outer, taps, along.output, inner});
+    const Rows terms =
+        builder_.combine("a * b", {taken, builder_.constant_rows({1, taps, along.output, 1}, weights)});
     Dims dims = x.dims;
     dims[along.axis] = along.output;
     return builder_.reshape(builder_.reduce(terms, {1}, Reduce::sum), dims);
@@ -222,7 +235,8 @@ class ResizeNode {
 };
 
 /// Views an axis as [outer][length][inner], and reorders it to [length][outer][inner].
-Rows swap_within(LayerBuilder& builder, const Rows& x, std::size_t axis, std::size_t outer, std::size_t inner) {
+Rows swap_within(LayerBuilder& builder, const Rows& x, std::size_t axis, std::size_t outer,
+                 std::size_t inner) {
   const std::size_t length = x.dims[axis] / outer / inner;
   Dims places = in_order(x.dims[axis]);
   for (std::size_t& place : places)
@@ -230,7 +244,8 @@ Rows swap_within(LayerBuilder& builder, const Rows& x, std::size_t axis, std::si
   return builder.take(x, axis, places);
 }
 
-/// Returns the side of the blocks of DepthToSpace or SpaceToDepth, and whether a channel's blocks lie together.
+/// Returns the side of the blocks of DepthToSpace or SpaceToDepth, and whether a channel's blocks lie
+/// together.
 std::pair<std::size_t, bool> blocks_of(const Call& call) {
   const std::int64_t side = call.integer("blocksize", 0);
   const std::string mode = call.text("mode", "DCR");
@@ -253,7 +268,8 @@ Value depth_to_space(Call& call) {
   const std::size_t channels = dims[1] / area;
   if (by_channel) x = swap_within(builder, x, 1, channels, 1);
   x = transpose(builder.reshape(x, {dims[0], area, channels * dims[2], dims[3]}), {0, 2, 3, 1});
-  x = swap_within(builder, builder.reshape(x, {dims[0], channels * dims[2], dims[3] * area}), 2, dims[3], side);
+  x = swap_within(builder, builder.reshape(x, {dims[0], channels * dims[2], dims[3] * area}), 2, dims[3],
+                  side);
   return builder.reshape(x, {dims[0], channels, dims[2] * side, dims[3] * side});
 }
 
@@ -265,7 +281,8 @@ Value space_to_depth(Call& call) {
     fail("blocks of {} by {} do not tile its input {}", side, side, dims_text(dims));
   const std::size_t area = side * side;
   const std::size_t lines = dims[1] * dims[2] / side;
-  Rows x = swap_within(builder, builder.reshape(call.rows(0), {dims[0], lines, side * dims[3]}), 2, side, side);
+  Rows x =
+      swap_within(builder, builder.reshape(call.rows(0), {dims[0], lines, side * dims[3]}), 2, side, side);
   x = transpose(builder.reshape(x, {dims[0], lines, dims[3] / side, area}), {0, 3, 1, 2});
   x = builder.reshape(x, {dims[0], area * dims[1], dims[2] / side, dims[3] / side});
   return by_channel ? swap_within(builder, x, 1, area, 1) : x;

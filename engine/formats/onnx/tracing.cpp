@@ -35,8 +35,8 @@ void trace_values(Context& context, const std::vector<const Node*>& nodes) {
 
   for (const Port& output : context.model.outputs) context.before_outputs.insert(output.name);
   for (const Node* node : std::views::reverse(nodes)) {
-    if (is_recurrent(node->op) ||
-        is_among(node->op, {"Conv", "ConvTranspose", "Einsum", "Gemm", "LinearClassifier", "LinearRegressor", "MatMul"}))
+    if (is_recurrent(node->op) || is_among(node->op, {"Conv", "ConvTranspose", "Einsum", "Gemm",
+                                                      "LinearClassifier", "LinearRegressor", "MatMul"}))
       continue;
     const auto pass_back = [&](auto& values, bool starts) {
       if (starts ||

@@ -150,8 +150,10 @@ class LayerWriter {
     Budget budget;
     budget.earn(g.fan_in() * g.filters);
     Constant filters =
-        transposed ? transpose(weights(0, {g.group_channels(), g.taps(), g.groups, g.group_filters()}), {2, 0, 3, 1}, budget)
-                   : transpose(weights(0, {g.down.taps, g.across.taps, g.group_channels(), g.filters}), {3, 2, 0, 1}, budget);
+        transposed ? transpose(weights(0, {g.group_channels(), g.taps(), g.groups, g.group_filters()}),
+                               {2, 0, 3, 1}, budget)
+                   : transpose(weights(0, {g.down.taps, g.across.taps, g.group_channels(), g.filters}),
+                               {3, 2, 0, 1}, budget);
     if (transposed) filters.dims = {g.channels, g.group_filters(), g.down.taps, g.across.taps};
     Names operands{as_image(x), writer_.constant(std::move(filters))};
     if (layer.bias) operands.push_back(writer_.constant(weights(g.fan_in() * g.filters, {layer.units})));

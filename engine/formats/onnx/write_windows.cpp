@@ -1,5 +1,5 @@
-// Exports convolutions, pools and upsampling. Where ONNX Runtime lacks the form that is needed, they become functions
-// that gather each window.
+// Exports convolutions, pools and upsampling. Where ONNX Runtime lacks the form that is needed, they become
+// functions that gather each window.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -78,11 +78,13 @@ Name multiply_windows(Writer& w, const Geometry& geometry, const Name& windows, 
 
 /// Returns what must be added to the end of a transposed convolution's windows, after the padding is cut off.
 std::size_t output_padding_of(const Slide& slide) {
-  return slide.before + slide.output + slide.after - (slide.input - 1) * slide.stride - (slide.taps - 1) * slide.dilation - 1;
+  return slide.before + slide.output + slide.after - (slide.input - 1) * slide.stride -
+         (slide.taps - 1) * slide.dilation - 1;
 }
 
 /// Upsamples along axis 2 or 3, as a blend of two gathers.
-Name blend_neighbours(Writer& w, const Name& x, std::size_t axis, std::size_t length, std::size_t factor, Interpolation how) {
+Name blend_neighbours(Writer& w, const Name& x, std::size_t axis, std::size_t length, std::size_t factor,
+                      Interpolation how) {
   Dims lower(length * factor);
   Dims upper = lower;
   std::vector<double> shares(lower.size());
@@ -92,7 +94,9 @@ Name blend_neighbours(Writer& w, const Name& x, std::size_t axis, std::size_t le
     upper[i] = static_cast<std::size_t>(std::ceil(place));
     shares[i] = place - std::floor(place);
   }
-  const auto take = [&](const Dims& places) { return w.node("Gather", {x, w.integers(places)}, {{"axis", integer(axis)}}); };
+  const auto take = [&](const Dims& places) {
+    return w.node("Gather", {x, w.integers(places)}, {{"axis", integer(axis)}});
+  };
   Name first = take(lower);
   if (lower == upper) return first;
   const Name share = w.reals(axis == 2 ? Dims{shares.size(), 1} : Dims{shares.size()}, shares);
@@ -113,15 +117,17 @@ Name write_convolution(Writer& writer, const Geometry& geometry, const Names& op
 Name write_transposed_convolution(Writer& writer, const Geometry& geometry, const Names& operands) {
   const Slide& down = geometry.down;
   const Slide& across = geometry.across;
-  const Attributes attributes{{"kernel_shape", integer_list({down.taps, across.taps})},
-                              {"strides", integer_list({down.stride, across.stride})},
-                              {"dilations", integer_list({down.dilation, across.dilation})},
-                              {"pads", integer_list({down.before, across.before, down.after, across.after})},
-                              {"output_padding", integer_list({output_padding_of(down), output_padding_of(across)})},
-                              {"group", integer(geometry.groups)}};
+  const Attributes attributes{
+      {"kernel_shape", integer_list({down.taps, across.taps})},
+      {"strides", integer_list({down.stride, across.stride})},
+      {"dilations", integer_list({down.dilation, across.dilation})},
+      {"pads", integer_list({down.before, across.before, down.after, across.after})},
+      {"output_padding", integer_list({output_padding_of(down), output_padding_of(across)})},
+      {"group", integer(geometry.groups)}};
   if (!writer.is_float64()) return writer.node("ConvTranspose", operands, attributes);
   return writer.function("ConvTranspose", operands, attributes, [&](Writer& w, Names in) {
-    const Name sides = w.integers({geometry.groups, geometry.group_channels(), geometry.group_filters(), geometry.taps()});
+    const Name sides =
+        w.integers({geometry.groups, geometry.group_channels(), geometry.group_filters(), geometry.taps()});
     in[1] = w.transpose(w.node("Reshape", {in[1], sides}), {0, 2, 1, 3});
     return multiply_windows(w, geometry, gather_windows(w, geometry, in[0], 0, input_of_transposed_tap), in);
   });
@@ -129,12 +135,14 @@ Name write_transposed_convolution(Writer& writer, const Geometry& geometry, cons
 
 Name write_upsampling(Writer& writer, const Layer& layer, Shape input, const Name& x) {
   const Interpolation how = layer.interpolation;
-  Attributes attributes{{"mode", text(how == Interpolation::nearest ? "nearest" : "linear")},
-                        {"coordinate_transformation_mode", text(how == Interpolation::nearest    ? "asymmetric"
-                                                                : how == Interpolation::bilinear ? "half_pixel"
-                                                                                                 : "align_corners")}};
+  Attributes attributes{
+      {"mode", text(how == Interpolation::nearest ? "nearest" : "linear")},
+      {"coordinate_transformation_mode", text(how == Interpolation::nearest    ? "asymmetric"
+                                              : how == Interpolation::bilinear ? "half_pixel"
+                                                                               : "align_corners")}};
   if (how == Interpolation::nearest) attributes["nearest_mode"] = text("floor");
-  const Name scales = writer.constant(list({1, 1, static_cast<double>(layer.factor.height), static_cast<double>(layer.factor.width)}, Type::f32));
+  const Name scales = writer.constant(list(
+      {1, 1, static_cast<double>(layer.factor.height), static_cast<double>(layer.factor.width)}, Type::f32));
   if (!writer.is_float64()) return writer.node("Resize", {x, "", scales}, attributes);
   return writer.function("Resize", {x, "", scales}, attributes, [&](Writer& w, const Names& in) {
     const Name wide = blend_neighbours(w, in[0], 3, input.width, layer.factor.width, how);

@@ -50,7 +50,8 @@ class BlockRowWriter {
   const Kernel& run(const void* packed) {
     const Address inputs = scratch_ + slot_slack;
     const Address sums = scratch_ + layout_.sums_start();
-    transform_block_inputs(kernel_, g_, down_, kernel_.argument(block_image), {inputs, layout_.channels}, layout_.inputs_step());
+    transform_block_inputs(kernel_, g_, down_, kernel_.argument(block_image), {inputs, layout_.channels},
+                           layout_.inputs_step());
 
     const Cursors by_value{{inputs, layout_.inputs_step()},
                            {kernel_.fixed(packed), g_.channels * layout_.filters},
@@ -72,9 +73,10 @@ class BlockRowWriter {
     for (std::size_t k = 0; k < fused_.epilogue.outputs.size(); ++k)
       by_block.push_back({kernel_.argument(first_block_result + k), 2 * g_.filters});
     const Id check = kernel_.variable(kernel_.trace().constant(0));
-    for_block_vectors(kernel_, g_.across, g_.filters, by_block, [&](const Addresses& at, BlockExtent across, std::size_t count) {
-      transform_sums(at, across, count, check);
-    });
+    for_block_vectors(kernel_, g_.across, g_.filters, by_block,
+                      [&](const Addresses& at, BlockExtent across, std::size_t count) {
+                        transform_sums(at, across, count, check);
+                      });
     kernel_.store(check, scratch_);
     return kernel_;
   }
@@ -127,13 +129,15 @@ class BlockRowWriter {
 
 template <class T>
 bool Winograd<T>::suits(const FusedProduct& product) {
-  return product.contract.role != ir::Contract::Role::gradient && repays_transforms(product.contract.geometry) &&
-         math::is_traceable(product.epilogue);
+  return product.contract.role != ir::Contract::Role::gradient &&
+         repays_transforms(product.contract.geometry) && math::is_traceable(product.epilogue);
 }
 
 template <class T>
 Winograd<T>::Winograd(Module& module, const FusedProduct& product)
-    : module_(module), contract_(product.contract), geometry_(ir::as_forward(contract_).value_or(Geometry{})) {
+    : module_(module),
+      contract_(product.contract),
+      geometry_(ir::as_forward(contract_).value_or(Geometry{})) {
   const BlockLayout layout(geometry_, module.target().lanes);
   const std::size_t packed = block_values * geometry_.channels * layout.filters;
   scratch_elements_ = layout.size();

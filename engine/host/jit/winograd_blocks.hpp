@@ -49,8 +49,8 @@ inline std::size_t top_of_blocks(const Slide& down, std::size_t block_row) {
   return 2 * block_row - std::min(2 * block_row, down.before);
 }
 
-/// Calls `visit(addresses, extent, count)` for each vector of `length` channels or filters, in each block of a
-/// row of blocks.
+/// Calls `visit(addresses, extent, count)` for each vector of `length` channels or filters, in each block of
+/// a row of blocks.
 template <class Visit>
 void for_block_vectors(Kernel& kernel, const Slide& across, std::size_t length, const Cursors& by_block,
                        const Visit& visit) {
@@ -72,13 +72,16 @@ void for_block_vectors(Kernel& kernel, const Slide& across, std::size_t length, 
 inline void transform_block_inputs(Kernel& kernel, const Geometry& g, BlockExtent down, Address image,
                                    Cursor by_block, std::size_t matrix_step) {
   using Line = std::array<math::Traced, block_side>;
-  const auto transformed = [](const Line& d) { return Line{d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]}; };
+  const auto transformed = [](const Line& d) {
+    return Line{d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]};
+  };
   const auto transform = [&](const Addresses& at, BlockExtent across, std::size_t count) {
     std::array<Line, block_side> rows;
     for (std::size_t y = 0; y < block_side; ++y) {
       for (std::size_t x = 0; x < block_side; ++x) {
         const Address pixel = at[0] + (y * g.across.input + x) * g.channels;
-        rows[y][x] = kernel.traced(down.has(y) && across.has(x) ? kernel.load(pixel, count) : kernel.trace().constant(0));
+        rows[y][x] = kernel.traced(down.has(y) && across.has(x) ? kernel.load(pixel, count)
+                                                                : kernel.trace().constant(0));
       }
       rows[y] = transformed(rows[y]);
     }

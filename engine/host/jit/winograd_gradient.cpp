@@ -60,11 +60,14 @@ std::size_t add_transforms(Module& module, const Geometry& g, const BandLayout& 
   transform_block_inputs(kernel, g, down, kernel.argument(gradient_image),
                          {in_scratch(kernel, transformed_inputs), layout.channels}, layout.inputs_step());
   // The last row of A is negative. `add_finish` applies that sign, for all the blocks at once.
-  const auto transformed = [](const math::Traced& a, const math::Traced& b) { return std::array{a, a + b, a - b, b}; };
+  const auto transformed = [](const math::Traced& a, const math::Traced& b) {
+    return std::array{a, a + b, a - b, b};
+  };
   const auto transform = [&](const Addresses& at, BlockExtent across, std::size_t count) {
     const auto delta = [&](std::size_t y, std::size_t x) {
       const Address pixel = at[0] + (y * g.across.output + x) * g.filters;
-      return kernel.traced(y < down.results && x < across.results ? kernel.load(pixel, count) : kernel.trace().constant(0));
+      return kernel.traced(y < down.results && x < across.results ? kernel.load(pixel, count)
+                                                                  : kernel.trace().constant(0));
     };
     const std::array rows{transformed(delta(0, 0), delta(0, 1)), transformed(delta(1, 0), delta(1, 1))};
     for (std::size_t x = 0; x < block_side; ++x) {
@@ -79,7 +82,8 @@ std::size_t add_transforms(Module& module, const Geometry& g, const BandLayout& 
   return module.add(kernel);
 }
 
-std::size_t add_band_products(Module& module, const Geometry& g, const BandLayout& layout, std::size_t block_rows, bool accumulates) {
+std::size_t add_band_products(Module& module, const Geometry& g, const BandLayout& layout,
+                              std::size_t block_rows, bool accumulates) {
   Kernel kernel(module.target());
   const Address scratch = in_scratch(kernel, gradient_scratch);
   const Cursors by_value{{scratch + slot_slack, layout.inputs_step()},
@@ -101,19 +105,21 @@ std::size_t add_band_products(Module& module, const Geometry& g, const BandLayou
   return module.add(kernel);
 }
 
-/// Calls `visit(sums, place, count)` with the 16 sums of each vector of weights, and its place in the gradient
-/// of the first tap.
+/// Calls `visit(sums, place, count)` with the 16 sums of each vector of weights, and its place in the
+/// gradient of the first tap.
 template <class Visit>
 void for_sum_vectors(Kernel& kernel, const Geometry& g, const BandLayout& layout, const Visit& visit) {
   const Cursors by_channel{{in_scratch(kernel, gradient_scratch) + layout.sums_start(), layout.filters},
                            {kernel.argument(gradient_result), g.filters}};
   kernel.repeat(g.channels, by_channel, [&](const Addresses& channel) {
     const Cursors by_filter{{channel[0], 1}, {channel[1], 1}};
-    kernel.for_chunks(g.filters, kernel.target().lanes, by_filter, [&](const Addresses& at, std::size_t count) {
-      std::array<math::Traced, block_values> sums;
-      for (std::size_t k = 0; k < block_values; ++k) sums[k] = kernel.traced(kernel.load(at[0] + k * layout.sums_step()));
-      visit(sums, at[1], count);
-    });
+    kernel.for_chunks(g.filters, kernel.target().lanes, by_filter,
+                      [&](const Addresses& at, std::size_t count) {
+                        std::array<math::Traced, block_values> sums;
+                        for (std::size_t k = 0; k < block_values; ++k)
+                          sums[k] = kernel.traced(kernel.load(at[0] + k * layout.sums_step()));
+                        visit(sums, at[1], count);
+                      });
   });
 }
 
@@ -138,18 +144,20 @@ std::size_t add_finish(Module& module, const Geometry& g, const BandLayout& layo
     const Traced mean = (b + c) * half;
     return std::array{a + mean, (b - c) * half, mean - d};
   };
-  for_sum_vectors(kernel, g, layout, [&](const std::array<Traced, block_values>& m, Address place, std::size_t count) {
-    std::array<std::array<Traced, 3>, block_side> rows;
-    for (std::size_t y = 0; y < block_side; ++y)
-      rows[y] = transformed(m[y * block_side], m[y * block_side + 1], m[y * block_side + 2], m[y * block_side + 3]);
-    for (std::size_t x = 0; x < 3; ++x) {
-      const std::array column = transformed(rows[0][x], rows[1][x], rows[2][x], rows[3][x]);
-      for (std::size_t y = 0; y < 3; ++y) {
-        const Address tap = place + (y * 3 + x) * g.channels * g.filters;
-        kernel.store((kernel.traced(kernel.load(tap, count)) + column[y]).id(kernel.trace()), tap, count);
-      }
-    }
-  });
+  for_sum_vectors(
+      kernel, g, layout, [&](const std::array<Traced, block_values>& m, Address place, std::size_t count) {
+        std::array<std::array<Traced, 3>, block_side> rows;
+        for (std::size_t y = 0; y < block_side; ++y)
+          rows[y] = transformed(m[y * block_side], m[y * block_side + 1], m[y * block_side + 2],
+                                m[y * block_side + 3]);
+        for (std::size_t x = 0; x < 3; ++x) {
+          const std::array column = transformed(rows[0][x], rows[1][x], rows[2][x], rows[3][x]);
+          for (std::size_t y = 0; y < 3; ++y) {
+            const Address tap = place + (y * 3 + x) * g.channels * g.filters;
+            kernel.store((kernel.traced(kernel.load(tap, count)) + column[y]).id(kernel.trace()), tap, count);
+          }
+        }
+      });
   return module.add(kernel);
 }
 
@@ -161,18 +169,21 @@ bool WinogradGradient::suits(const ir::Contract& contract) {
          contract.geometry.output().pixels() >= 64;
 }
 
-WinogradGradient::WinogradGradient(Module& module, const Geometry& geometry) : module_(module), geometry_(geometry) {
+WinogradGradient::WinogradGradient(Module& module, const Geometry& geometry)
+    : module_(module), geometry_(geometry) {
   const BandLayout layout(geometry, module.target().lanes);
   for (const Range block_rows : runs_of_blocks(geometry.down))
-    transforms_.insert(transforms_.end(), block_rows.count,
-                       add_transforms(module, geometry, layout, BlockExtent(geometry.down, block_rows.start)));
+    transforms_.insert(
+        transforms_.end(), block_rows.count,
+        add_transforms(module, geometry, layout, BlockExtent(geometry.down, block_rows.start)));
   // The first band starts the sums, and the last may be lower than the others.
   const auto kind_of = [&](std::size_t band) {
     return std::pair(std::min(layout.block_rows, transforms_.size() - band * layout.block_rows), band > 0);
   };
   for (const Range bands : runs_of(ceil_div(transforms_.size(), layout.block_rows), kind_of)) {
     const auto [block_rows, accumulates] = kind_of(bands.start);
-    products_.insert(products_.end(), bands.count, add_band_products(module, geometry, layout, block_rows, accumulates));
+    products_.insert(products_.end(), bands.count,
+                     add_band_products(module, geometry, layout, block_rows, accumulates));
   }
   check_ = add_check(module, geometry, layout);
   finish_ = add_finish(module, geometry, layout);

@@ -1,8 +1,8 @@
 // The gradient of a 3x3 convolution's weights, by the transpose of Winograd's method in winograd.hpp.
 //
 // With e for the deltas of a block's 2x2 results, the gradient is G' [the sum over the blocks of
-// (A e A') * (B' d B)] G. A band of several rows of blocks is transformed at a time. Its blocks are then the K
-// dimension of 16 matrix products, whose sums are transformed back once for each image.
+// (A e A') * (B' d B)] G. A band of several rows of blocks is transformed at a time. Its blocks are then the
+// K dimension of 16 matrix products, whose sums are transformed back once for each image.
 #pragma once
 
 #include <vector>

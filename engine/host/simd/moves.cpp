@@ -69,7 +69,8 @@ void copy_by_vectors(const ShortRuns<T> c) {
   for (std::size_t run = 0; run < c.runs; ++run) {
     const T* const from = c.from + run * c.from_stride;
     T* const to = c.to + run * c.to_stride;
-    for_vectors_of_run<T>(c.length, [&](std::size_t i, std::size_t left) HWY_ATTR { store(load(from + i, left), to + i, left); });
+    for_vectors_of_run<T>(c.length, [&](std::size_t i, std::size_t left)
+                                        HWY_ATTR { store(load(from + i, left), to + i, left); });
   }
 }
 

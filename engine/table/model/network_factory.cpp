@@ -68,9 +68,11 @@ bool has_channels_last(const Samples& samples, const RunSettings& options) {
 std::optional<Shape> signal_shape(const Samples& samples, const RunSettings& options,
                                   const std::vector<LayerSpec>& layers, const std::optional<Network>& trunk) {
   const ArrayLayout* const array = samples.data().array();
-  if (array == nullptr || array->sides.size() != 2 || array->sides[0] == 1 || !options.input_shape.empty()) return {};
+  if (array == nullptr || array->sides.size() != 2 || array->sides[0] == 1 || !options.input_shape.empty())
+    return {};
   const Shape signal{array->sides[0], 1, array->sides[1]};
-  const bool suits = trunk ? trunk->flat().layer_shapes[0] == signal : reads_signals(layers, signal.channels, signal.width);
+  const bool suits =
+      trunk ? trunk->flat().layer_shapes[0] == signal : reads_signals(layers, signal.channels, signal.width);
   return suits ? std::optional(signal) : std::nullopt;
 }
 
@@ -210,7 +212,8 @@ bool NetworkFactory::ends_linear() const {
 
 Shape NetworkFactory::input_shape(const Labels& labels) const {
   const Shape stored = stored_shape(samples_, labels, options_);
-  if (trunk_ || !reads_sequence(layers_)) return signal_shape(samples_, options_, layers_, trunk_).value_or(stored);
+  if (trunk_ || !reads_sequence(layers_))
+    return signal_shape(samples_, options_, layers_, trunk_).value_or(stored);
   const Shape sequence = as_read_by(layers_, stored);
   if (sequence.steps == 0) {
     fail(

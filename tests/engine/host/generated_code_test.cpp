@@ -240,16 +240,20 @@ TEST_CASE("an infinite pixel gives a wide 3x3 convolution the infinities of the 
       std::equal(found.begin() + std::ssize(found) / 2, found.end(), finite.begin() + std::ssize(found) / 2));
 }
 
-TEST_CASE("a wide 3x3 convolution's gradient is summed in bands, and keeps the infinities of the plain sums") {
+TEST_CASE(
+    "a wide 3x3 convolution's gradient is summed in bands, and keeps the infinities of the plain sums") {
   Random random(7);
   // The first has a lower last band, and the second a band for each row of blocks.
   for (const Shape shape : {Shape{17, 23, 9}, Shape{16, 5, 66}}) {
-    const NetworkBuilder builder = Network::input(shape).convolution(18, {.size = 3, .padding = Padding::same()});
+    const NetworkBuilder builder =
+        Network::input(shape).convolution(18, {.size = 3, .padding = Padding::same()});
     Problem problem = make_problem(builder, Loss::huber, DType::f32, 1, random);
     for_each_instruction_set([&] { check_gradient(problem, {host_ways()[0]}); });
     problem.inputs[shape.width + 3] = infinity;
     const auto gradient = [&](Path path) {
-      return Trainer(problem.network, problem.options({.path = path}), Device::host()).gradient(problem.dataset()).weights;
+      return Trainer(problem.network, problem.options({.path = path}), Device::host())
+          .gradient(problem.dataset())
+          .weights;
     };
     const Values plain = gradient(Path::layered);
     REQUIRE(std::ranges::count(plain, infinity) > 0);

@@ -14,8 +14,10 @@ namespace {
 Problem decoder_problem(DType type) {
   Random random(3);
   NetworkBuilder builder = Network::input(3).transposed_convolution(4, {.size = {2, 1}}, "tanh");
-  builder.transposed_convolution(18, {.size = 2, .stride = 2}, "tanh").upsample({1, 2}, Interpolation::bilinear);
-  builder.transposed_convolution(2, {3, {1, 2}, {2, 1, 2, 1}, {2, 1}}, "tanh", 2, Bias::yes, {0, 1}).upsample({2, 1});
+  builder.transposed_convolution(18, {.size = 2, .stride = 2}, "tanh")
+      .upsample({1, 2}, Interpolation::bilinear);
+  builder.transposed_convolution(2, {3, {1, 2}, {2, 1, 2, 1}, {2, 1}}, "tanh", 2, Bias::yes, {0, 1})
+      .upsample({2, 1});
   builder.max_pool({.size = {1, 1}, .stride = {3, 2}}).upsample(2, Interpolation::aligned_bilinear);
   return make_problem(builder, Loss::mean_squared, type, 5, random);
 }
@@ -40,8 +42,10 @@ void check_second_derivatives(const Problem& problem, const Way& way) {
     expected.push_back((above[place] - below[place]) / (2 * step));
   }
   const std::vector<std::string> inputs = network.input_names();
-  const std::string formula = fmt::format("d({}, {}, {})", network.output_names()[output], inputs[0], inputs[1]);
-  const Tensor found = Evaluator(network, way.device, way.schedule).evaluate({formula}, Points{problem.dataset().inputs});
+  const std::string formula =
+      fmt::format("d({}, {}, {})", network.output_names()[output], inputs[0], inputs[1]);
+  const Tensor found =
+      Evaluator(network, way.device, way.schedule).evaluate({formula}, Points{problem.dataset().inputs});
   check_close(values(found), expected, tolerance(DType::f32));
 }
 
@@ -56,25 +60,32 @@ Values enlarged(const NetworkBuilder& builder, const Values& inputs, const Value
 TEST_CASE("transposed convolutions and upsampling give what the manual says") {
   const auto signal = [] { return Network::input({1, 1, 2}); };
   const Window window{.size = {1, 3}, .stride = {1, 2}};
-  check_equal(enlarged(signal().transposed_convolution(1, window), {1, 10}, {1, 2, 3, 0.5}), {1.5, 2.5, 13.5, 20.5, 30.5});
+  check_equal(enlarged(signal().transposed_convolution(1, window), {1, 10}, {1, 2, 3, 0.5}),
+              {1.5, 2.5, 13.5, 20.5, 30.5});
   check_equal(enlarged(signal().upsample({1, 2}), {0, 12}), {0, 0, 12, 12});
   check_equal(enlarged(signal().upsample({1, 2}, Interpolation::bilinear), {0, 12}), {0, 3, 9, 12});
-  check_close(enlarged(signal().upsample({1, 2}, Interpolation::aligned_bilinear), {0, 12}), {0, 4, 8, 12}, 1e-7);
+  check_close(enlarged(signal().upsample({1, 2}, Interpolation::aligned_bilinear), {0, 12}), {0, 4, 8, 12},
+              1e-7);
 }
 
 TEST_CASE("random transposed convolutions and upsampling match the oracle on the host, and survive a file") {
   const Folder folder;
   for (unsigned seed = 0; seed < 60; ++seed) {
     Random random(seed);
-    const Problem problem = make_problem(random_enlargement(seed), Loss::mean_squared, seed % 5 == 0 ? DType::f64 : DType::f32, 3, random);
+    const Problem problem = make_problem(random_enlargement(seed), Loss::mean_squared,
+                                         seed % 5 == 0 ? DType::f64 : DType::f32, 3, random);
     INFO("seed ", seed, "\n", problem.network.summary());
     const Way way = random.pick(host_ways());
     const Dataset data = problem.dataset();
     check_close(values(Evaluator(problem.network, way.device, way.schedule).run(data.inputs)),
-                oracle::outputs(problem.network.flat(), problem.inputs), tolerance(problem.network.precision()));
+                oracle::outputs(problem.network.flat(), problem.inputs),
+                tolerance(problem.network.precision()));
     if (!problem.network.flat().weights.empty()) check_gradient(problem, {way});
-    check_close(values(Evaluator(problem.network, Device::host()).run_with_vjp(data.inputs, data.targets).derivatives),
-                oracle::pull_back(problem.network.flat(), problem.inputs, problem.targets).inputs, tolerance(problem.network.precision()));
+    check_close(
+        values(
+            Evaluator(problem.network, Device::host()).run_with_vjp(data.inputs, data.targets).derivatives),
+        oracle::pull_back(problem.network.flat(), problem.inputs, problem.targets).inputs,
+        tolerance(problem.network.precision()));
     save(problem.network, folder / "net.flatnet");
     CHECK(load(folder / "net.flatnet").flat().layers == problem.network.flat().layers);
   }
@@ -95,7 +106,8 @@ TEST_CASE("a transposed convolution starts with weights that keep its input's va
   Random random(4);
   const Values inputs = random.reals(std::size_t{32} * 12 * 12, -std::sqrt(3.0), std::sqrt(3.0));
   for (const Window& window : {Window{2, 2}, Window{4, 2, Padding::same()}, Window{3, 1, Padding::same()}}) {
-    const Network network = Network::input({32, 12, 12}).transposed_convolution(16, window).start(Start::lecun).build();
+    const Network network =
+        Network::input({32, 12, 12}).transposed_convolution(16, window).start(Start::lecun).build();
     double squares = 0;
     for (const double y : run(Evaluator(network, Device::host()), inputs)) squares += y * y;
     check_each({squares / static_cast<double>(network.outputs())}, {1}, 0.15);
@@ -119,17 +131,18 @@ TEST_CASE("a list of layers has decoders, for images and for signals") {
     append_layers(builder, split_layers(text));
     return builder.build().flat().layers;
   };
-  CHECK(built({8}, "tconv6x4:relu,tconv4x3s2p1o1g2,upsample2(bilinear,align_corners),reshape4x256,tconv1x4s2,upsample3") ==
-        Network::input(8)
-            .transposed_convolution(6, {.size = 4}, "relu")
-            .transposed_convolution(4, {3, 2, Padding::all(1)}, {}, 2, Bias::yes, 1)
-            .upsample(2, Interpolation::aligned_bilinear)
-            .reshape({4, 1, 256})
-            .transposed_convolution(1, {{1, 4}, {1, 2}, Padding::same()})
-            .upsample({1, 3})
-            .build()
-            .flat()
-            .layers);
+  CHECK(built({8},
+              "tconv6x4:relu,tconv4x3s2p1o1g2,upsample2(bilinear,align_corners),reshape4x256,tconv1x4s2,"
+              "upsample3") == Network::input(8)
+                                  .transposed_convolution(6, {.size = 4}, "relu")
+                                  .transposed_convolution(4, {3, 2, Padding::all(1)}, {}, 2, Bias::yes, 1)
+                                  .upsample(2, Interpolation::aligned_bilinear)
+                                  .reshape({4, 1, 256})
+                                  .transposed_convolution(1, {{1, 4}, {1, 2}, Padding::same()})
+                                  .upsample({1, 3})
+                                  .build()
+                                  .flat()
+                                  .layers);
   check_error([&] { built({1, 2, 2}, "upsample2(cubic)"); }, {"no setting", "cubic"});
   check_error([&] { built({1, 2, 2}, "upsample2(align_corners)"); }, {"needs bilinear"});
   check_error([&] { built({4}, "upsample2"); }, {"flat"});

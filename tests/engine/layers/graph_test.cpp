@@ -175,7 +175,10 @@ class GraphMaker {
     const auto any =
         static_cast<LayerKind>(random_.between(1, static_cast<std::size_t>(LayerKind::state) - 1));
     const LayerKind kind =
-        random_.chance(0.7) ? any : random_.pick<LayerKind>({LayerKind::dense, LayerKind::convolution, LayerKind::transposed_convolution, LayerKind::upsample});
+        random_.chance(0.7)
+            ? any
+            : random_.pick<LayerKind>({LayerKind::dense, LayerKind::convolution,
+                                       LayerKind::transposed_convolution, LayerKind::upsample});
     if (in_table_ && !is_interpreted(kind)) return;
     const NetworkBuilder before = builder_;
     try {

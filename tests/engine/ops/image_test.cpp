@@ -214,6 +214,15 @@ TEST_CASE("images large enough to pass through the steps one at a time match the
   check_against_oracle(make_problem(builder, Loss::mean_squared, DType::f64, 7, random), ways);
 }
 
+TEST_CASE("the backward passes of uneven windows go by image rows on a CPU's OpenCL, and match the oracle" *
+          doctest::test_suite("long")) {
+  Random random(9);
+  NetworkBuilder builder = Network::input({8, 5, 9}).scale_shift();
+  builder.convolution(16, {.size = {2, 3}, .padding = {1, 0, 0, 3}, .dilation = {1, 2}}, "tanh", 2);
+  builder.convolution(3, {.size = 3, .stride = 2, .padding = Padding::all(3)});
+  check_gradient(make_problem(builder, Loss::mean_squared, DType::f32, 3, random), {generated_ways()[0]});
+}
+
 TEST_CASE("a network split between the host and a device matches the oracle") {
   const Problem problem = reference_problem(DType::f32, 6);
   check_against_oracle(problem, host_ways());

@@ -72,5 +72,9 @@ def test_a_built_decoder_has_pytorchs_outputs_and_derivatives():
     (slopes,) = torch.autograd.grad(y[:, 60].sum(), x, create_graph=True)
     (curvatures,) = torch.autograd.grad(slopes[:, 0].sum(), x)
     assert curvatures[:, 4].abs().min() > 1e-6
-    labels = flatnet.Labels(inputs=[f"x{k}" for k in range(8)], targets=[f"y{k}" for k in range(model.outputs)])
-    assert_allclose(model.with_labels(labels).evaluate("d(y60, x0, x4)", rows).ravel(), curvatures[:, 4], atol=1e-13)
+    labels = flatnet.Labels(
+        inputs=[f"x{k}" for k in range(8)], targets=[f"y{k}" for k in range(model.outputs)]
+    )
+    assert_allclose(
+        model.with_labels(labels).evaluate("d(y60, x0, x4)", rows).ravel(), curvatures[:, 4], atol=1e-13
+    )

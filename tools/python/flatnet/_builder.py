@@ -187,7 +187,11 @@ class Builder:
             pads = [0, before, 0, after]
         else:
             pads = _sides(padding, 4, "the padding")
-        pairs = self._pair(size, "the size"), self._pair(stride, "the stride"), self._pair(dilation, "the dilation")
+        pairs = (
+            self._pair(size, "the size"),
+            self._pair(stride, "the stride"),
+            self._pair(dilation, "the dilation"),
+        )
         return _native.Window(*pairs, pads, mode, ceil)
 
     @property
@@ -254,7 +258,9 @@ class Builder:
         """Enlarges each side by a whole factor, as PyTorch's `Upsample` does."""
         if align_corners and mode != "bilinear":
             raise InputError(f'align_corners needs the mode "bilinear", not {mode!r}')
-        self._builder.upsample(self._pair(factor, "the factor"), "aligned_bilinear" if align_corners else mode)
+        self._builder.upsample(
+            self._pair(factor, "the factor"), "aligned_bilinear" if align_corners else mode
+        )
         return self
 
     def max_pool(

@@ -178,11 +178,15 @@ void bind_builder(nb::module_& module) {
            [](Builder& self, size_t filters, const Window& window, Text activation, size_t groups,
               bool bias) { self.convolution(filters, window, activation, groups, static_cast<Bias>(bias)); })
       .def("transposed_convolution",
-           [](Builder& self, size_t filters, const Window& window, Text activation, size_t groups, bool bias, Two extra) {
-             self.transposed_convolution(filters, window, activation, groups, static_cast<Bias>(bias), {extra[0], extra[1]});
+           [](Builder& self, size_t filters, const Window& window, Text activation, size_t groups, bool bias,
+              Two extra) {
+             self.transposed_convolution(filters, window, activation, groups, static_cast<Bias>(bias),
+                                         {extra[0], extra[1]});
            })
-      .def("upsample", [](Builder& self, Two factor, Text how) {
-             self.upsample({factor[0], factor[1]}, names::find<Interpolation>(names::interpolations, how, "interpolation"));
+      .def("upsample",
+           [](Builder& self, Two factor, Text how) {
+             self.upsample({factor[0], factor[1]},
+                           names::find<Interpolation>(names::interpolations, how, "interpolation"));
            })
       .def("activation", [](Builder& self, Text activation) { self.activation(activation); })
       .def("softmax", [](Builder& self, Text axis) { self.softmax(axis_of(axis)); })

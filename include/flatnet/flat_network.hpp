@@ -53,6 +53,9 @@ enum class LayerKind : std::uint8_t {
   /// fourth source is added to them, as [key], [query][key] or [head][query][key]. A query that sees no key
   /// gives 0.
   attention,
+  // These two enlarge an image.
+  transposed_convolution,  ///< [channel of the group][window row][window column][filter], then the biases.
+  upsample,
 };
 
 /// A multi-resolution hash grid, as tiny-cuda-nn defines it. Level l has the scale `base` * `growth`^l - 1.
@@ -71,6 +74,10 @@ struct HashGrid {
 enum class Axis : std::uint8_t { channels, height, width };
 
 enum class Reduce : std::uint8_t { sum, mean, max, min };
+
+/// How `upsample` fills in the new pixels. `bilinear` lines up the outer edges of the two images, and
+/// `aligned_bilinear` the centres of their corner pixels, as PyTorch's `align_corners` does.
+enum class Interpolation : std::uint8_t { nearest, bilinear, aligned_bilinear };
 
 /// A layer's kind, the earlier layers that it reads, and its attributes. A kind ignores those it has no use
 /// for.
@@ -104,9 +111,12 @@ struct Layer {
   std::size_t tied = 0;
   /// How far a delay looks back, or the length of the sequence that a layer makes of a source without steps.
   std::size_t steps = 0;
-  std::size_t next = 0;  ///< The later layer that a state remembers. Its steps have the state's `shape`.
-  bool reverse = false;  ///< The steps are taken from the last to the first.
-  bool causal = false;   ///< In attention, query i sees only the keys up to i.
+  std::size_t next = 0;     ///< The later layer that a state remembers. Its steps have the state's `shape`.
+  bool reverse = false;     ///< The steps are taken from the last to the first.
+  Pair output_padding = 0;  ///< What a transposed convolution adds below its result and to the right of it.
+  Pair factor = 1;          ///< How many times `upsample` enlarges each side.
+  Interpolation interpolation = Interpolation::nearest;
+  bool causal = false;  ///< In attention, query i sees only the keys up to i.
 
   bool operator==(const Layer&) const = default;
 };

@@ -27,6 +27,8 @@ struct TensorOrigin {
   std::size_t whole = 0;
   std::size_t axis = 0;
   std::size_t start = 0;
+  /// If above 1, the first axis counts as two in `axes`: the group, and the place within the group.
+  std::size_t groups = 1;
 
   bool operator==(const TensorOrigin&) const = default;
 };

@@ -145,8 +145,10 @@ class AxisFollower {
       if (axis != none) axes.erase(at(axis));
     } else if (op == "Reshape") {
       return std::nullopt;
-    } else if ((op == "Conv" || op.ends_with("Pool")) && axes.size() > 1) {
+    } else if ((op.starts_with("Conv") || op.ends_with("Pool")) && axes.size() > 1) {
       axes[1] = none;
+      // A transposed convolution also changes the lengths of the later axes.
+      if (op == "ConvTranspose") std::fill(at(1), axes.end(), none);
     }
     return trail;
   }

@@ -138,6 +138,14 @@ Unrolled unrolled(const Network& network) {
 
 }  // namespace
 
+Problem sequence_problem(const NetworkBuilder& builder, DType type, std::size_t rows, unsigned seed) {
+  Random random(seed);
+  Problem problem = make_problem(builder, Loss::mean_squared, type, rows, random);
+  // A lone output that happened to meet its target would leave a loss and a gradient of mere rounding errors.
+  for (double& target : problem.targets) target += 4;
+  return problem;
+}
+
 Network unrolled_network(const Network& network) { return unrolled(network).network(); }
 
 void check_sequence(const Problem& problem, const std::vector<Way>& ways, bool with_jacobian) {

@@ -7,13 +7,6 @@ using namespace support;
 
 namespace {
 
-Problem token_problem(const NetworkBuilder& builder, DType type, std::size_t windows, unsigned seed = 1) {
-  Random random(seed);
-  Problem problem = make_problem(builder, Loss::mean_squared, type, windows, random);
-  for (double& target : problem.targets) target += 4;
-  return problem;
-}
-
 /// The last value of each token says whether that token is seen.
 NetworkBuilder masked_encoder(std::size_t tokens, bool causal) {
   NetworkBuilder builder = Network::sequence(tokens, 3).select({2}).activation("x > 0").name("seen");
@@ -43,8 +36,8 @@ TEST_CASE("random networks with attention match the oracle on the host") {
     if (seed % 4 == 0) builder.gru(builder.shape().channels);
     builder.transformer(heads, 3, "tanh", {.causal = random.chance(0.5)});
     if (random.chance(0.5)) builder.reduce(Reduce::mean);
-    check_sequence(token_problem(builder.dense(1), seed % 2 == 0 ? DType::f32 : DType::f64,
-                                 random.pick<std::size_t>({1, 3, 11}), seed),
+    check_sequence(sequence_problem(builder.dense(1), seed % 2 == 0 ? DType::f32 : DType::f64,
+                                    random.pick<std::size_t>({1, 3, 11}), seed),
                    host_ways());
   }
 }
@@ -52,14 +45,14 @@ TEST_CASE("random networks with attention match the oracle on the host") {
 TEST_CASE("attention across two sequences has each size of mask, in every instruction set") {
   for_each_instruction_set([] {
     for (const std::size_t mask_size : {7, 21, 42})
-      check_sequence(token_problem(with_learnt_mask(mask_size), DType::f32, 2), host_ways());
+      check_sequence(sequence_problem(with_learnt_mask(mask_size), DType::f32, 2), host_ways());
   });
   NetworkBuilder builder = Network::sequence(6, 2).name("memory").reshape({.channels = 4, .steps = 3});
-  check_sequence(token_problem(builder.attention(2, {.context = "memory"}), DType::f64, 4), host_ways());
+  check_sequence(sequence_problem(builder.attention(2, {.context = "memory"}), DType::f64, 4), host_ways());
 }
 
 TEST_CASE("masked and causal attention match the oracle on the host and on OpenCL") {
-  Problem problem = token_problem(masked_encoder(5, true), DType::f32, 7);
+  Problem problem = sequence_problem(masked_encoder(5, true), DType::f32, 7);
   // Each query must see some key, or the oracle's softmax gives NaN.
   for (std::size_t first = 2; first < problem.inputs.size(); first += 15) problem.inputs[first] = 1;
   check_sequence(problem, host_ways());
@@ -69,7 +62,7 @@ TEST_CASE("masked and causal attention match the oracle on the host and on OpenC
 TEST_CASE("a query that sees no key gives 0, and no NaN in the gradient") {
   NetworkBuilder builder =
       Network::sequence(3, 2).select({1}).name("seen").from("input").attention(1, {.mask = "seen"});
-  Problem problem = token_problem(builder, DType::f64, 1);
+  Problem problem = sequence_problem(builder, DType::f64, 1);
   problem.inputs = {1, 0, 2, 0, 3, 0};
   const Values biases(problem.network.flat().weights.end() - 2, problem.network.flat().weights.end());
   check_close(run(Evaluator(problem.network, Device::host()), problem.inputs),
@@ -82,7 +75,7 @@ TEST_CASE("a query that sees no key gives 0, and no NaN in the gradient") {
 
 TEST_CASE("a transformer's row has the same bits in any batch and on either path") {
   const Problem problem =
-      token_problem(Network::sequence(19, 20).transformer(4, 33).reduce(Reduce::mean), DType::f32, 30);
+      sequence_problem(Network::sequence(19, 20).transformer(4, 33).reduce(Reduce::mean), DType::f32, 30);
   const Values together = run(Evaluator(problem.network, Device::host()), problem.inputs);
   CHECK(run(Evaluator(problem.network, Device::host(), {.path = Path::layered}), problem.inputs) == together);
   CHECK(run(Evaluator(problem.network, Device::host()),
@@ -96,7 +89,7 @@ TEST_CASE("matrix products of each step match the oracle") {
                                .scale_shift()
                                .append({.kind = LayerKind::reshape, .shape = {2, 3, 5}})
                                .name("b");
-  const Problem problem = token_problem(builder.from("a").matmul("b").dense(2), DType::f32, 3);
+  const Problem problem = sequence_problem(builder.from("a").matmul("b").dense(2), DType::f32, 3);
   check_sequence(problem, host_ways());
 }
 

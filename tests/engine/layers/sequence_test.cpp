@@ -7,14 +7,6 @@ using namespace support;
 
 namespace {
 
-Problem sequence_problem(const NetworkBuilder& builder, DType type, std::size_t rows, unsigned seed = 1) {
-  Random random(seed);
-  Problem problem = make_problem(builder, Loss::mean_squared, type, rows, random);
-  // A lone output that happened to meet its target would leave a loss and a gradient of mere rounding errors.
-  for (double& target : problem.targets) target += 4;
-  return problem;
-}
-
 /// A state from the data, a bidirectional cell and a roll-out, so that every kind of loop takes part.
 NetworkBuilder encoder_and_decoder(std::size_t steps) {
   NetworkBuilder builder =

@@ -9,7 +9,27 @@
 namespace flatnet {
 namespace {
 
-  if (layer.kind == LayerKind::last_step && layer.reverse) return "it takes the first step of the window";
+/// Says what the steps that a layer joins are needed for, since an import adds such a layer unasked.
+std::string use_of_joined_steps(const FlatNetwork& network, std::size_t joined) {
+  for (std::size_t index = joined + 1; index < network.layers.size(); ++index) {
+    const Layer& layer = network.layers[index];
+    if (std::ranges::count(layer.sources, joined) == 0) continue;
+    joined = index;
+    if (type_of(layer.kind).effect == Effect::moves) continue;
+    if (layer.kind == LayerKind::convolution)
+      return fmt::format("for layer {} (convolution), which is no causal convolution", index);
+    return fmt::format("for layer {} ({})", index, to_string(layer.kind));
+  }
+  return "to give it as one row";
+}
+
+/// Returns why a layer cannot be streamed, or "" if it can. After `last_step` a stream gives what the
+/// window would give if it ended at the present step.
+std::string obstacle_to_streaming(const FlatNetwork& network, std::size_t index) {
+  const Layer& layer = network.layers[index];
+  const auto is_plain = [&](std::size_t source) { return network.layer_shapes[source].steps == 0; };
+  if (layer.kind == LayerKind::last_step && layer.reverse)
+    return "it takes a window's first step, and a stream has no windows";
   if (type_of(layer.kind).has(Attribute::reverse) && layer.reverse)
     return "it goes through the sequence backwards";
   if (layer.kind == LayerKind::join_steps)

@@ -230,9 +230,9 @@ bool is_comparison(std::string_view op) {
 bool is_encoder(std::string_view op) { return is_among(op, {"Imputer", "LabelEncoder", "OneHotEncoder"}); }
 
 bool only_moves(std::string_view op) {
-  return is_among(
-      op, {"ArrayFeatureExtractor", "Dropout", "Expand", "Flatten", "Gather", "GatherElements", "GatherND",
-           "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"});
+  return is_among(op, {"ArrayFeatureExtractor", "Dropout", "Expand", "Flatten", "Gather", "GatherElements",
+                       "GatherND", "Identity", "Reshape", "SequenceAt", "Slice", "Split", "SplitToSequence",
+                       "Squeeze", "Tile", "Transpose", "Unsqueeze"});
 }
 
 std::size_t inputs_with_values(const Node& node) {

@@ -313,6 +313,51 @@ Value split(Call& call) {
   return first;
 }
 
+/// PyTorch's newer exporter writes a split as this node and a SequenceAt for each part, unless it optimises
+/// the graph. The list stands for the whole tensor here, and each SequenceAt cuts out its part.
+Value split_to_sequence(Call& call) {
+  const std::string& list = call.node.outputs[0];
+  call.budget.spend(call.context.model.nodes.size());
+  const auto reads_whole = [&](const Node& node) {
+    return node.op != "SequenceAt" && std::ranges::count(node.inputs, list) > 0;
+  };
+  const Model& model = call.context.model;
+  const bool is_top_level = std::ranges::count(model.nodes, call.node.outputs, &Node::outputs) > 0;
+  if (std::ranges::any_of(model.nodes, reads_whole) ||
+      std::ranges::count(model.outputs, list, &Port::name) > 0 || !is_top_level)
+    fail("flatnet has no lists of tensors, and only takes their parts with SequenceAt outside a loop");
+  call.follow_rows();
+  return first_input(call);
+}
+
+Value sequence_at(Call& call) {
+  const std::optional<Call> source = producer_call(call, 0, "SplitToSequence");
+  if (!source) fail("its list does not come from a SplitToSequence node");
+  Dims dims = call.dims(0);
+  const std::size_t axis = index_in(source->integer("axis", 0), dims.size());
+  const auto length = static_cast<std::int64_t>(call.budget.spend(dims[axis]));
+  Integers sizes = source->has(1) ? source->integers(1, "") : Integers{1};
+  if (sizes.empty() || std::ranges::min(sizes) < 1 || std::ranges::max(sizes) > INT32_MAX)
+    fail("the sizes of its list's parts are not valid");
+  if (!source->has(1) || source->dims(1).empty()) {
+    const std::int64_t each = sizes[0];
+    sizes.clear();
+    for (std::int64_t left = length; left > 0; left -= each) sizes.push_back(std::min(each, left));
+  }
+  if (std::reduce(sizes.begin(), sizes.end()) != length) fail("its list's parts are not as long as the axis");
+  const Integers place = call.integers(1, "");
+  if (place.size() != 1) fail("its position must be one number");
+  const auto part = sizes.begin() + static_cast<std::ptrdiff_t>(index_in(place[0], sizes.size(), "position"));
+  Dims indices(static_cast<std::size_t>(*part));
+  std::iota(indices.begin(), indices.end(), static_cast<std::size_t>(std::reduce(sizes.begin(), part)));
+  call.follow_rows();
+  Value result = select(call, first_input(call), axis, indices);
+  if (source->has(1) || source->integer("keepdims", 1) != 0) return result;
+  dims.erase(dims.begin() + static_cast<std::ptrdiff_t>(axis));
+  call.drop_axes({axis});
+  return with_dims(call, result, dims);
+}
+
 /// Recognises scikit-learn's [1 - p, p] with p = sigmoid(z). It returns the equal softmax of [-z / 2, z / 2],
 /// which trains with cross-entropy.
 std::optional<Rows> two_classes(const Call& call, const std::vector<Rows>& parts, std::size_t axis) {
@@ -549,6 +594,8 @@ void add_shape_operators(Operators& operators) {
                     {"Gather", gather},
                     {"Slice", slice},
                     {"Split", split},
+                    {"SplitToSequence", split_to_sequence},
+                    {"SequenceAt", sequence_at},
                     {"Concat", concatenate_inputs},
                     {"Expand", expand},
                     {"Tile", tile},

@@ -231,10 +231,12 @@ def test_a_file_for_a_fixed_batch_runs_any(name, rows, tmp_path):
     check_outputs(name, module, imported(name, module, tmp_path / "model.onnx", rows, dynamo=False))
 
 
-@pytest.mark.parametrize(("name", "opset"), [("decoder", 20), ("causal and padded", 23)])
-def test_the_newer_exporter(name, opset, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "options"), [("learnt query", {"optimize": False}), ("causal and padded", {"opset_version": 23})]
+)
+def test_the_newer_exporter(name, options, tmp_path):
     module = made(name)
-    model = imported(name, module, tmp_path / "model.onnx", 0, dynamo=True, opset_version=opset)
+    model = imported(name, module, tmp_path / "model.onnx", 0, dynamo=True, **options)
     assert kinds_in(model).count("attention") == CASES[name][2]
     check_outputs(name, module, model)
     check_training(name, module, model)
@@ -244,7 +246,8 @@ def test_the_newer_exporter(name, opset, tmp_path):
 def test_a_new_encoder_becomes_the_builders_layers(dynamo, tmp_path):
     """Its two layers start out equal, so the exporters merge their tensors."""
     module = encoder()
-    model = imported("encoder", module, tmp_path / "model.onnx", 0, dynamo)
+    # The newer exporter's optimiser would drop the biases that are still 0.
+    model = imported("encoder", module, tmp_path / "model.onnx", 0, dynamo, optimize=False)
     start = flatnet.Builder.sequence(TOKENS, WIDTH).dense(WIDTH)
     built = start.transformer(HEADS, 16).transformer(HEADS, 16).reduce("mean").dense(2).build()
     assert kinds_in(model) == [kind for kind in kinds_in(built) if kind != "reshape"]

@@ -83,7 +83,10 @@ HWY_INLINE void pool_vector(const PoolSlots<T>& s, const PoolWindow& window, std
     std::size_t taps = 0;
     window.for_each_tap([&](std::size_t offset, int) HWY_ATTR {
       part = hn::Add(part, load(s.in[0] + wide + offset, left));
-      if (++taps % 16 == 0) total.add(std::exchange(part, splat(T{0})));
+      if (++taps % 16 != 0) return;
+      // An unoptimised build calls std::exchange without this target, which passes the vector wrongly.
+      total.add(part);
+      part = splat(T{0});
     });
     total.add(part);
     store(hn::Div(total.sum, splat(divisor)), s.out[0] + narrow, left);

@@ -99,7 +99,8 @@ void name_input(Context& context, const Port& port, Value value, std::size_t row
 }  // namespace
 
 bool may_start_with_tokens(const Model& model, const LoadOptions& options) {
-  if (model.inputs.empty() || model.inputs[0].dims.size() < 2) return false;
+  if (model.inputs.empty() || model.inputs[0].dims.size() < 2 || model.inputs[0].dims.size() > 3)
+    return false;
   const Port& first = model.inputs[0];
   return first.dims[0] == Port::any_size ? options.shapes.contains(first.name) : first.dims[0] > 1;
 }

@@ -332,7 +332,7 @@ class Pass {
     }
     for (long i = 0; i < y.size(); ++i) {
       std::map<std::string, Var> cells;
-      Arguments at;
+      Arguments at(layer.formula.parameters.begin(), layer.formula.parameters.end());
       for (std::size_t k = 0; k < layer.sources.size(); ++k) {
         const Image& x = layers[layer.sources[k]];
         cells[layer.names[k]] = x.at(i / y.width / y.height % x.channels, i / y.width % y.height % x.height,

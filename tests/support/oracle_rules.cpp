@@ -74,6 +74,10 @@ std::pair<double, Arguments> formula(const std::string& text, const Arguments& a
   if (text == "n + z * (h - n)")
     return {(1 - of("z")) * of("n") + of("z") * of("h"),
             {{"n", 1 - of("z")}, {"z", of("h") - of("n")}, {"h", of("z")}}};
+  if (text == "a + b") return {of("a") + of("b"), {{"a", 1}, {"b", 1}}};
+  if (text == "a * b * c")
+    return {of("a") * of("b") * of("c"), {{"a", of("b") * of("c")}, {"b", of("a") * of("c")}}};
+  if (text == "log(seen != 0)") return {of("seen") != 0 ? 0 : -HUGE_VAL, {}};
   const double x = at.at("x");
   const double u = at.at("u");
   if (text == "x * (1 - x) * u") return {x * (1 - x) * u, {{"x", (1 - 2 * x) * u}, {"u", x * (1 - x)}}};

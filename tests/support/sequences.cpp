@@ -92,8 +92,9 @@ class Unrolled {
                          part(whole(layer.sources[3]),
                               (head * shape_of(0).steps + query) * keys % shape_of(3).size(), {seen}));
       const std::size_t shares = add({.kind = LayerKind::softmax, .sources = {scores}});
-      heads.sources.push_back(flat_row(
-          add({.kind = LayerKind::reduce, .sources = {formula("a * b", shares, matrix(2, {0, seen}))}})));
+      heads.sources.push_back(
+          flat_row(add({.kind = LayerKind::reduce,
+                        .sources = {formula({"a * b * c", {{"c", 1}}}, shares, matrix(2, {0, seen}))}})));
     }
     return layer.groups == 1 ? heads.sources[0] : add(heads);
   }

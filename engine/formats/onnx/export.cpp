@@ -115,7 +115,7 @@ class Exporter {
     Names sources;
     for (const std::size_t each : layer.sources)
       sources.push_back(attends ? values_[each] : at_each_step(each, steps));
-    if (attends) return write_attention(writer_, network_, index, sources);
+    if (attends) return write_attention(writer_, layer, shapes_, sources);
     Name result = write_layer(writer_, network_, index, std::move(sources), steps);
     mark_if_frozen(index);
     return result;

@@ -5,10 +5,10 @@
 
 namespace flatnet::onnx {
 
-Name write_attention(Writer& writer, const FlatNetwork& network, std::size_t index, const Names& sources) {
+Name write_attention(Writer& writer, const Layer& layer, std::span<const Shape> shapes,
+                     const Names& sources) {
   constexpr double hidden = -std::numeric_limits<double>::infinity();
-  const Layer& layer = network.layers[index];
-  const auto shape_of = [&](std::size_t source) { return network.layer_shapes[layer.sources[source]]; };
+  const auto shape_of = [&](std::size_t source) { return shapes[layer.sources[source]]; };
   const std::size_t heads = layer.groups;
   const std::size_t queries = shape_of(0).steps;
   const std::size_t keys = shape_of(1).steps;
@@ -40,7 +40,7 @@ Name write_attention(Writer& writer, const FlatNetwork& network, std::size_t ind
   Name means = writer.node(
       "MatMul", {writer.node("Softmax", {scores}, {{"axis", integer(3)}}), by_head(2, {0, 2, 1, 3})});
   if (!blind.empty()) means = writer.node("Where", {blind, writer.number(0), means});
-  return writer.reshape(writer.transpose(means, {0, 2, 1, 3}), dims_of(network.layer_shapes[index]));
+  return writer.reshape(writer.transpose(means, {0, 2, 1, 3}), {queries, shape_of(2).channels});
 }
 
 }  // namespace flatnet::onnx

@@ -89,8 +89,8 @@ inline bool has_frozen_weights(const FlatNetwork& network, std::size_t layer) {
 Name write_layer(Writer& writer, const FlatNetwork& network, std::size_t layer, Names sources,
                  std::size_t steps);
 
-/// Each source is a whole layer, with its steps.
-Name write_attention(Writer& writer, const FlatNetwork& network, std::size_t index, const Names& sources);
+/// Here the sources and the layers' `shapes` have their steps.
+Name write_attention(Writer& writer, const Layer& layer, std::span<const Shape> shapes, const Names& sources);
 
 /// A recurrence that one of ONNX's operators LSTM, GRU and RNN computes. It lists layers by their numbers.
 struct KnownCell {

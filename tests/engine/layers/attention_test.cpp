@@ -7,9 +7,9 @@ using namespace support;
 
 namespace {
 
-/// The last value of each token says whether that token is seen.
+/// A token is seen if its last value is above 0.
 NetworkBuilder masked_encoder(std::size_t tokens, bool causal) {
-  NetworkBuilder builder = Network::sequence(tokens, 3).select({2}).activation("x > 0").name("seen");
+  NetworkBuilder builder = Network::sequence(tokens, 3).select({2}).activation("relu").name("seen");
   return builder.from("input")
       .select({0, 1})
       .dense(6)

@@ -184,7 +184,7 @@ std::vector<Problem> sequence_problems(DType type) {
   builders.push_back(Network::sequence(1, 2).gru(3, {.bidirectional = true}));
   builders.push_back(Network::sequence(4, 6).transformer(2, 5, "tanh", {.causal = true}));
   builders.push_back(
-      Network::sequence(4, 3).select({0}).activation("x > -9").name("seen").from("input").dense(4).attention(
+      Network::sequence(4, 3).select({0}).activation("sigmoid").name("seen").from("input").dense(4).attention(
           2, {.mask = "seen"}));
   Random random(4);
   while (builders.size() < 70) builders.push_back(random_sequence(random, random.between(2, 6), false));

@@ -189,7 +189,7 @@ Constant in_transposed_order(Constant filters, std::size_t groups, Budget& budge
   const Dims axes = is_image ? Dims{1, 3, 4, 0, 2} : Dims{1, 3, 0, 2};
   TensorOrigin origin;
   if (filters.origin.axes.empty() && filters.origin.dims == filters.dims)
-    origin = {filters.origin.name, filters.dims, axes, groups};
+    origin = {.name = filters.origin.name, .dims = filters.dims, .axes = axes, .groups = groups};
   filters.dims[0] /= groups;
   filters.dims.insert(filters.dims.begin(), groups);
   filters = transpose(std::move(filters), axes, budget);

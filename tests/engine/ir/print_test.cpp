@@ -47,6 +47,7 @@ TEST_CASE("a printed graph names every primitive") {
   const Network grid = Network::input(2).hash_grid({.levels = 2, .table = 256}).dense(1).build();
   std::string text = describe_graph(Network::sequence(3, 1).rnn(2).build().flat(), {});
   text += describe_graph(with_steps_as_rows(Network::sequence(3, 1).delay(2).build().flat()), {});
+  text += describe_graph(Network::sequence(3, 2).attention(1).build().flat(), {});
   for (const Purpose purpose : {Purpose::training, Purpose::jacobian})
     text +=
         describe_graph(image.flat(), {task_for(purpose)}) + describe_graph(grid.flat(), {task_for(purpose)});

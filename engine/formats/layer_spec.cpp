@@ -134,13 +134,13 @@ Attention parse_attention(SpecReader& reader) {
   return how;
 }
 
-Layer parse_norm(SpecReader& reader, LayerKind kind) {
-  Layer layer{.kind = kind};
+std::optional<Axis> parse_norm_axis(SpecReader& reader) {
+  std::optional<Axis> axis;
   for (const auto& [key, text] : reader.settings()) {
     if (key != "axis") fail("it has no setting {}; a norm has axis=", quote(key));
-    layer.norm_axis = names::find<Axis>(names::axes, text, "axis");
+    axis = names::find<Axis>(names::axes, text, "axis");
   }
-  return layer;
+  return axis;
 }
 
 void append_upsampling(NetworkBuilder& builder, SpecReader& reader) {
@@ -186,9 +186,9 @@ bool append_plain_layer(NetworkBuilder& builder, SpecReader& reader) {
   } else if (reader.accept("dropout")) {
     builder.dropout(reader.number<double>());
   } else if (reader.accept("layernorm")) {
-    builder.append(parse_norm(reader, LayerKind::layer_norm));
+    builder.layer_norm(Layer().epsilon, parse_norm_axis(reader));
   } else if (reader.accept("rmsnorm")) {
-    builder.append(parse_norm(reader, LayerKind::rms_norm));
+    builder.rms_norm(Layer().epsilon, parse_norm_axis(reader));
   } else if (reader.accept("scaleshift")) {
     builder.scale_shift();
   } else if (reader.accept("lstm")) {
@@ -410,6 +410,11 @@ void append_layers(NetworkBuilder& builder, const std::vector<LayerSpec>& layers
 }
 
 bool reads_sequence(const std::vector<LayerSpec>& layers) {
+  // A global pool right after a dense layer would have nothing to pool but the tokens of a deep set.
+  const auto pools_tokens = [](const LayerSpec& before, const LayerSpec& pool) {
+    return plain_number<std::size_t>(before.head).has_value() && is_one_of(pool, {"global"});
+  };
+  if (std::ranges::adjacent_find(layers, pools_tokens) != layers.end()) return true;
   return std::ranges::any_of(layers, [](const LayerSpec& layer) {
     return is_one_of(layer,
                      {"lstm", "gru", "rnn", "causal", "attention", "transformer", "delay", "last", "first"});

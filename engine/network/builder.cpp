@@ -23,6 +23,14 @@ bool names_softmax(const Activation& activation) {
 /// A flat step has nothing to pool, so a global pool of such a sequence goes over its steps.
 bool pools_steps(Shape shape) { return shape.steps > 0 && shape.pixels() == 1; }
 
+void check_norm_axis(Shape shape, std::optional<Axis> axis) {
+  if (axis && side_of(shape, *axis) == 1)
+    fail(
+        "a norm's axis has a length of 1 in {}, so the norm would erase the values; for each step of a "
+        "sequence, leave the axis out",
+        to_string(shape));
+}
+
 }  // namespace
 
 NetworkBuilder::NetworkBuilder(Shape input) : layers_(1), shapes_{input}, names_{{"input", 0}} {
@@ -132,10 +140,12 @@ NetworkBuilder& NetworkBuilder::dropout(double rate) {
 }
 
 NetworkBuilder& NetworkBuilder::layer_norm(double epsilon, std::optional<Axis> axis) {
+  check_norm_axis(shape(), axis);
   return append({.kind = LayerKind::layer_norm, .epsilon = epsilon, .norm_axis = axis});
 }
 
 NetworkBuilder& NetworkBuilder::rms_norm(double epsilon, std::optional<Axis> axis) {
+  check_norm_axis(shape(), axis);
   return append({.kind = LayerKind::rms_norm, .epsilon = epsilon, .norm_axis = axis});
 }
 

@@ -8,6 +8,24 @@
 #include "table/read/note.hpp"
 
 namespace flatnet::table {
+namespace {
+
+/// Channels-last targets have as many values as the outputs, so only the order of their sides gives them
+/// away.
+void check_order_of_axes(const DataFile& file, Shape outputs) {
+  const auto long_sides = [](Shape shape) {
+    std::vector<std::size_t> sides{shape.channels, shape.height, shape.width};
+    std::erase(sides, std::size_t{1});
+    return sides;
+  };
+  const std::vector<std::size_t> given = long_sides(file.shape());
+  const std::vector<std::size_t> needed = long_sides(outputs);
+  if (given != needed && std::ranges::is_permutation(given, needed))
+    fail("the model gives {}, but a row of {} is {}, with the axes in another order; put the channels first",
+         to_string(outputs), file.name(), row_text(file.shape()));
+}
+
+}  // namespace
 
 void check_step_targets(const Samples& samples, Shape outputs) {
   const DataFile& file = samples.target_file();
@@ -33,6 +51,8 @@ DatasetEncoder::DatasetEncoder(const Samples& samples, const Network& network, b
       classes_(target_columns_.size() == outputs_.count ? classes_of(network) : std::vector<std::string>()) {
   if (outputs_.count > 1 && !target_columns_.empty())
     check_step_targets(samples, network.flat().layer_shapes.back());
+  if (outputs_.count == 1 && !target_columns_.empty())
+    check_order_of_axes(samples.target_file(), network.flat().layer_shapes.back());
   if (const DataFile* const file = samples.step_weights();
       file != nullptr && file->columns() != 1 && file->columns() != outputs_.count) {
     fail("{} has {} weights in a row, but the model gives {}, so it needs 1{}", file->name(), file->columns(),

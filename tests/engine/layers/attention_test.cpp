@@ -32,7 +32,7 @@ TEST_CASE("random networks with attention match the oracle on the host") {
     Random random(seed);
     const std::size_t heads = random.between(1, 2);
     const std::size_t tokens = random.pick<std::size_t>({1, 2, 5, 9, 17});
-    NetworkBuilder builder = Network::sequence(tokens, 2).dense(heads * random.pick<std::size_t>({1, 3, 9}));
+    NetworkBuilder builder = Network::sequence(tokens, 2).dense(heads * random.pick<std::size_t>({3, 4, 9}));
     if (seed % 4 == 0) builder.gru(builder.shape().channels);
     builder.transformer(heads, 3, "tanh", {.causal = random.chance(0.5)});
     if (random.chance(0.5)) builder.reduce(Reduce::mean);
@@ -100,6 +100,7 @@ TEST_CASE("impossible attention is refused with its cause") {
   CHECK_THROWS_WITH(Network::sequence(4, 8).attention(2, {.mask = "input"}).attention(4, {.mask = "input"}),
                     Contains("the mask is"));
   CHECK_THROWS_WITH(Network::sequence(100000, 8).attention(2), Contains("past the limit"));
+  CHECK_THROWS_WITH(Network::sequence(4, 6).layer_norm(1e-5, Axis::width), Contains("has a length of 1"));
   CHECK_THROWS_WITH(Network::input(Shape{1, 2, 3}).matmul("input"), Contains("cannot multiply"));
   CHECK_THROWS_WITH(Stream(Network::sequence(4, 8).attention(2, {.causal = true}).build()),
                     Contains("(attention) cannot be streamed"));

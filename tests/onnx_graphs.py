@@ -474,6 +474,14 @@ class Softsign(OpRun):
         return (np.where(np.isinf(x), np.sign(x), x / (1 + np.abs(x))),)
 
 
+class LogSoftmax(OpRun):
+    """By ONNX's definition, as in PyTorch, +inf makes a whole slice NaN. Both runtimes keep -inf beside it."""
+
+    def _run(self, x, axis):
+        below = x - x.max(axis, keepdims=True)
+        return (below - np.log(np.exp(below).sum(axis, keepdims=True)),)
+
+
 def check(program, folder, seed, device):
     model, inputs = random_model(seed)
     options = onnxruntime.SessionOptions()
@@ -509,7 +517,9 @@ def check(program, folder, seed, device):
     if right.all():
         return "right"
     reference = side_by_side(
-        ReferenceEvaluator(inliner.inline_local_functions(model), new_ops=[Softsign]).run(None, {"x": inputs})
+        ReferenceEvaluator(inliner.inline_local_functions(model), new_ops=[Softsign, LogSoftmax]).run(
+            None, {"x": inputs}
+        )
     )
     if (right | agreeing_rows(ours, reference)).all():
         return "right by the reference"

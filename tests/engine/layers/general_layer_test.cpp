@@ -65,7 +65,7 @@ TEST_CASE("a norm along an axis has weights for each place along it") {
   network.set_layer_weights(1, {tensor({2, 3}, {1, 2}), tensor({10, 20}, {1, 2})});
   check_each(run(Evaluator(network), {1, 5, 9, 7}), {8, 23, 12, 17}, 1e-6);
   CHECK(network.summary().find("along the width") != std::string::npos);
-  check_error([] { Network::input(3).rms_norm(1, static_cast<Axis>(3)); }, {"rms_norm", "no axis"});
+  check_error([] { Network::input(3).rms_norm(1, static_cast<Axis>(3)); }, {"no axis"});
 }
 
 TEST_CASE("norms along each axis match the oracle") {

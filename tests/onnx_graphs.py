@@ -475,7 +475,7 @@ class Softsign(OpRun):
 
 
 class LogSoftmax(OpRun):
-    """By ONNX's definition, as in PyTorch, +inf makes a whole slice NaN. Both runtimes keep -inf beside it."""
+    """By ONNX's definition, as in PyTorch, +inf makes a whole slice NaN. The runtimes keep some -inf."""
 
     def _run(self, x, axis):
         below = x - x.max(axis, keepdims=True)

@@ -8,13 +8,13 @@ using namespace support;
 namespace {
 
 /// A token is seen if its last value is above 0.
-NetworkBuilder masked_encoder(std::size_t tokens, bool causal) {
-  NetworkBuilder builder = Network::sequence(tokens, 3).select({2}).activation("relu").name("seen");
-  return builder.from("input")
-      .select({0, 1})
-      .dense(6)
-      .transformer(2, 5, "gelu", {.causal = causal, .mask = "seen"})
-      .dense(2);
+Problem masked_problem() {
+  NetworkBuilder builder = Network::sequence(5, 3).select({2}).activation("relu").name("seen");
+  builder.from("input").select({0, 1}).dense(6).transformer(2, 5, "gelu", {.causal = true, .mask = "seen"});
+  Problem problem = sequence_problem(builder.dense(2), DType::f32, 7);
+  // Each query must see some key, or the oracle's softmax gives NaN.
+  for (std::size_t first = 2; first < problem.inputs.size(); first += 15) problem.inputs[first] = 1;
+  return problem;
 }
 
 /// Three queries attend to seven keys, with a mask of this size that training changes.
@@ -51,12 +51,22 @@ TEST_CASE("attention across two sequences has each size of mask, in every instru
   check_sequence(sequence_problem(builder.attention(2, {.context = "memory"}), DType::f64, 4), host_ways());
 }
 
-TEST_CASE("masked and causal attention match the oracle on the host and on OpenCL") {
-  Problem problem = sequence_problem(masked_encoder(5, true), DType::f32, 7);
-  // Each query must see some key, or the oracle's softmax gives NaN.
-  for (std::size_t first = 2; first < problem.inputs.size(); first += 15) problem.inputs[first] = 1;
-  check_sequence(problem, host_ways());
-  check_sequence(problem, {{opencl_devices()[0], {}, "CPU style"}, {posing_gpu(), {}, "GPU style"}}, false);
+TEST_CASE("masked and causal attention match the oracle on the host") {
+  check_sequence(masked_problem(), host_ways());
+}
+
+TEST_CASE("a masked transformer matches the oracle in both styles of OpenCL" * doctest::test_suite("long")) {
+  check_sequence(masked_problem(), {{opencl_devices()[0], {}, "CPU style"}, {posing_gpu(), {}, "GPU style"}},
+                 false);
+}
+
+TEST_CASE("causal attention gives the oracle's outputs on OpenCL") {
+  const NetworkBuilder builder = Network::sequence(19, 6).append(
+      {.kind = LayerKind::attention, .sources = {0, 0}, .groups = 2, .causal = true});
+  const Problem problem = sequence_problem(builder, DType::f32, 7);
+  const Values expected = oracle::outputs(unrolled_network(problem.network).flat(), problem.inputs);
+  for (const Device& device : {opencl_devices()[0], posing_gpu()})
+    check_close(run(Evaluator(problem.network, device), problem.inputs), expected, tolerance(DType::f32));
 }
 
 TEST_CASE("a query that sees no key gives 0, and no NaN in the gradient") {

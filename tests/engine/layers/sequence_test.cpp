@@ -14,6 +14,14 @@ NetworkBuilder encoder_and_decoder(std::size_t steps) {
   return builder.last().dense(4, "tanh").scan(perceptron({4, 9, 6}, "tanh").build(), 4, {.steps = 3});
 }
 
+std::array<NetworkBuilder, 2> without_recurrences() {
+  NetworkBuilder filters = Network::sequence(11, 6).causal_convolution(6, 3, "tanh").name("skip");
+  filters.causal_convolution(6, 2, "silu", 3).add("skip").layer_norm().dense(4);
+  NetworkBuilder images = Network::input({.channels = 2, .height = 1, .width = 3, .steps = 9});
+  images.scale_shift().softmax().dense(5, "tanh").delay(1).last();
+  return {filters, images};
+}
+
 /// The equations in PyTorch's manual, for one row, on the weights of each gate.
 Values cell_by_hand(const Network& network, bool is_lstm, const Values& inputs, std::size_t units) {
   std::vector<std::size_t> gates;
@@ -66,14 +74,9 @@ TEST_CASE("an encoder with a roll-out matches the oracle on the host in every in
 }
 
 TEST_CASE("a few windows without a recurrence need no loop, and keep a long batch's bits") {
-  NetworkBuilder filters = Network::sequence(11, 6).causal_convolution(6, 3, "tanh").name("skip");
-  filters.causal_convolution(6, 2, "silu", 3).add("skip").layer_norm().dense(4);
-  NetworkBuilder images = Network::input({.channels = 2, .height = 1, .width = 3, .steps = 9});
-  images.scale_shift().softmax().dense(5, "tanh").delay(1).last();
-  for (const NetworkBuilder& ended : {filters, images}) {
+  for (const NetworkBuilder& ended : without_recurrences()) {
     const Problem few = sequence_problem(ended, DType::f32, 3);
     check_sequence(few, host_ways());
-    check_sequence(few, {{opencl_devices()[0], {}, "CPU style"}, {posing_gpu(), {}, "GPU style"}}, false);
     const auto loops = [&](std::size_t batch) {
       return make_plan(few.network.flat(), {.batch = batch}, Device::host().info(), {}).has_loops();
     };
@@ -87,6 +90,12 @@ TEST_CASE("a few windows without a recurrence need no loop, and keep a long batc
     two_rows.resize(2 * many.network.inputs());
     CHECK(run(evaluator, two_rows) == together);
   }
+}
+
+TEST_CASE("whole sequences match the oracle in both styles of OpenCL" * doctest::test_suite("long")) {
+  for (const NetworkBuilder& builder : without_recurrences())
+    check_sequence(sequence_problem(builder, DType::f32, 3),
+                   {{opencl_devices()[0], {}, "CPU style"}, {posing_gpu(), {}, "GPU style"}}, false);
 }
 
 TEST_CASE("a recurrent network matches the oracle on OpenCL") {

@@ -234,6 +234,9 @@ Rows LayerBuilder::normalize(const Rows& x, const Dims& axes, double epsilon, La
     if (layers_[result.layer].shape.channels != length)
       layer.sources = {reshaped(result.layer, {length, 1, count(x.dims) / length})};
   }
+  // The features of a sole token become the channels too, so that the norm can hold their weights.
+  if (is_whole_row && has_attention_ && own.size() == 1 && layers_[result.layer].shape.channels == 1)
+    layer.sources = {reshaped(result.layer, {length})};
   const std::size_t channels = budget_.spend(layers_[layer.sources[0]].shape.channels);
   result.layer = append({.layer = layer, .affines = std::vector<Affine>(channels)});
   return result;

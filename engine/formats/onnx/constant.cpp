@@ -165,6 +165,11 @@ bool is_uniform(const std::vector<double>& values) {
   return !values.empty() && std::ranges::count(values, values[0]) == std::ssize(values);
 }
 
+bool looks_like_mask(const std::vector<double>& values) {
+  return !is_uniform(values) &&
+         std::ranges::all_of(values, [](double value) { return value == 0 || value == 1 || value <= -1e3; });
+}
+
 std::size_t Budget::spend(std::size_t values) {
   if (values > left_) fail("working out the model's constants takes far more values than its files hold");
   left_ -= values;

@@ -56,6 +56,9 @@ TensorOrigin sliced(TensorOrigin origin, std::size_t stored_axis, std::size_t st
 bool is_run(const Dims& places);
 /// Whether there are values, and all of them are equal. NaN equals nothing.
 bool is_uniform(const std::vector<double>& values);
+/// Whether the values are some zeros, and otherwise only ones or numbers far below 0. A new parameter may be
+/// all zeros or all ones.
+bool looks_like_mask(const std::vector<double>& values);
 
 /// Bounds the memory and the time of an import by the size of its files.
 class Budget {

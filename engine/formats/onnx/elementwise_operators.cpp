@@ -240,12 +240,16 @@ bool adds_learnt_positions(const Call& call, const Rows& x, const Constant& list
          with_rank(list.dims, x.rank()) == x.dims && x.long_axes(x.order).size() > 1;
 }
 
-/// Returns the result as a layer of several operands. Constants among them become frozen layers.
+/// Returns the result as a layer of several operands. Constants among them become frozen layers, but for a
+/// learnt token that a Where puts in place of others.
 Rows as_layer(const Call& call, const Rule& rule, const Operands& operands, const Rows& like) {
   std::vector<Rows> all;
   for (const Value& operand : operands) {
     const Constant* const list = constant_in(operand);
+    const bool is_token = list != nullptr && call.node.op == "Where" && call.builder.has_attention() &&
+                          !list->per_row && call.is_learnt(all.size()) && !looks_like_mask(list->values);
     all.push_back(list == nullptr ? std::get<Rows>(operand)
+                  : is_token      ? call.builder.learnt(*list)
                                   : call.builder.constants(like, list->dims, list->values));
   }
   return call.builder.combine(rule.formula, std::move(all));

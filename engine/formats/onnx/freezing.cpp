@@ -46,6 +46,19 @@ bool has_added_weights(const PendingLayer& each) {
          std::ranges::none_of(each.uses, is_elsewhere);
 }
 
+/// Whether a parameter of its own, such as a LayerScale, has been merged with other weights of the layer.
+bool is_merged_away(const ParameterUse& use, const PendingLayer& each, const FileParameters& parameters) {
+  if (!use.stands_alone ||
+      (!parameters.declared.contains(use.tensor) && !parameters.likely.contains(use.tensor)))
+    return false;
+  const auto is_another = [&](const TensorOrigin& tensor) {
+    return tensor.name != use.tensor && parameters.declared.contains(tensor.name);
+  };
+  return use.kind == ParameterUse::Kind::absorbed ||
+         (is_norm(each.layer.kind) && is_another(each.origin.factors) &&
+          (each.layer.kind == LayerKind::rms_norm || is_another(each.origin.shifts)));
+}
+
 }  // namespace
 
 void note_uses_folded(PendingLayer& layer, const PendingLayer& map, bool is_absorbed) {
@@ -75,6 +88,11 @@ std::vector<std::string> freeze_what_cannot_train(PendingLayers& layers, const F
       notes.push_back(
           fmt::format("the import froze layer {} to keep the file's structure: {}", index, obstacle));
     }
+    for (const ParameterUse& use : layers[index].uses) {
+      if (is_trained(layer) && is_merged_away(use, layers[index], parameters))
+        notes.push_back(fmt::format("{} is folded into layer {}, whose weights train in its place",
+                                    quote(use.tensor), index));
+    }
     if (is_trained(layer) && has_added_weights(layers[index]))
       notes.push_back(fmt::format("layer {} trains both factors and shifts, where the file has only {}",
                                   index, quote(layers[index].uses[0].tensor)));
@@ -83,6 +101,11 @@ std::vector<std::string> freeze_what_cannot_train(PendingLayers& layers, const F
     const auto found = places.find(tensor);
     if (found == places.end() && parameters.declared.contains(tensor))
       notes.push_back(fmt::format("the parameter {} has become a constant, which training does not change",
+                                  quote(tensor)));
+    // A tensor that only scales the data or the outputs is nearly always a buffer, unless it marks tokens.
+    if (found == places.end() && parameters.likely.contains(tensor) &&
+        (parameters.has_attention || parameters.read_as_fixed.contains(tensor)))
+      notes.push_back(fmt::format("the tensor {} is fixed in training, even if it is a parameter in PyTorch",
                                   quote(tensor)));
     if (found != places.end() && parameters.maybe_merged.contains(tensor) &&
         std::ranges::any_of(found->second,

@@ -292,6 +292,8 @@ Network translate(Model& model, const std::vector<const Node*>& nodes, const Loa
   for (const auto& [input, output] : options.state) ++context.readers[output];
   trace_values(context, all_nodes);
   context.file_parameters.declared = model.parameters;
+  context.file_parameters.likely = model.likely_parameters;
+  context.file_parameters.has_attention = has_attention;
   for (auto& [name, constant] : model.initializers) {
     start_provenance(context, name, constant);
     context.exactness[name] = exactness_of(constant, context.builder.precision());

@@ -91,6 +91,8 @@ struct Model {
   std::map<std::string, std::string> metadata{};
   std::set<std::string> buffers{};     ///< The initialisers that the exporter marks as not trained.
   std::set<std::string> parameters{};  ///< The tensors that the exporter marks as trained.
+  /// The tensors of a PyTorch module that may be parameters, where the exporter does not say.
+  std::set<std::string> likely_parameters{};
   /// The initialisers that the exporter has computed from parameters.
   std::map<std::string, Provenance> folded{};
   bool keeps_equal_tensors = false;  ///< The exporter is known not to merge tensors that are only equal.

@@ -100,18 +100,20 @@ void note_parameter_uses(const Call& call, std::size_t first_layer) {
     bool is_weight = false;
     for (std::size_t layer = first_layer; layer < call.builder.size(); ++layer) {
       const PendingLayer& own = call.builder[layer];
-      if (!is_trained(own.layer) || own.layer.kind == LayerKind::activation ||
+      // A norm holds parameters only once the scalers after it have been folded into it.
+      if (!is_trained(own.layer) || own.layer.kind == LayerKind::activation || is_norm(own.layer.kind) ||
           (own.weights.empty() && own.affines.empty()))
         continue;
       is_weight = true;
       const bool repeats = own.layer.kind == LayerKind::scale_shift && own.affines.size() > provenance->size;
+      const bool stands_alone = !own.folds && is_among(call.node.op, {"Add", "Div", "Mul", "Sub"});
       call.budget.spend(provenance->tensors.size());
       for (const std::string& tensor : provenance->tensors)
         call.builder.add_use(layer, {tensor, place,
                                      provenance->constrained ? constrained
                                      : repeats               ? repeated
                                                              : direct,
-                                     provenance->slice});
+                                     provenance->slice, stands_alone});
     }
     parameters.read.insert(provenance->tensors.begin(), provenance->tensors.end());
     if (!is_weight) parameters.read_as_fixed.insert(provenance->tensors.begin(), provenance->tensors.end());

@@ -32,12 +32,14 @@ struct ParameterUse {
   std::string tensor;
   std::size_t place = 0;  ///< Identifies an input of a node. One node may make several layers.
   Kind kind = Kind::direct;
-  TensorOrigin slice{};  ///< As in `Provenance`.
+  TensorOrigin slice{};       ///< As in `Provenance`.
+  bool stands_alone = false;  ///< It scales or shifts values, and is no part of a linear layer or a norm.
 };
 
 /// What is known of a file's parameters besides their uses in layers.
 struct FileParameters {
   std::set<std::string> declared{};  ///< The exporter says that these were trained.
+  std::set<std::string> likely{};    ///< As in `Model::likely_parameters`.
   /// Tensors of one value throughout, as before any training. The exporter may have merged several into one.
   std::set<std::string> maybe_merged{};
   std::set<std::string> read{};  ///< The parameters that some node with a computed result reads.
@@ -45,6 +47,7 @@ struct FileParameters {
   std::set<std::string> read_as_fixed{};
   /// The first states and peepholes. They stay as they are, so a module need not get them back.
   std::set<std::string> kept{};
+  bool has_attention = false;
 };
 
 }  // namespace flatnet::onnx

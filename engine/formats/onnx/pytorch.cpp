@@ -31,6 +31,19 @@ bool names_a_move(const std::string& name) {
                    "slice", "split", "squeeze", "t", "transpose", "type_as", "unsqueeze", "val", "view"});
 }
 
+/// Whether a name is that of a module's attribute, and not one that an exporter has made up.
+bool names_attribute(const std::string& name) {
+  return name.find_first_of(":/") == std::string::npos &&
+         name.find_first_not_of("0123456789") != std::string::npos;
+}
+
+/// Whether a name suggests a buffer that standardises data, as x_mean does.
+bool names_statistic(const std::string& name) {
+  const std::string words = fmt::format("_{}_", last_part(name));
+  return std::ranges::any_of(Texts{"_max_", "_mean_", "_min_", "_mu_", "_sigma_", "_std_", "_var_"},
+                             [&](const std::string& word) { return words.find(word) != std::string::npos; });
+}
+
 /// Whether the older exporter's node `later` is another call of the module of the node `first`. It numbers
 /// the later calls of a module, so that /rnn/GRU is followed by /rnn_1/GRU.
 bool repeats_call(std::string_view first, std::string_view later) {
@@ -233,8 +246,17 @@ class Restorer {
 
   /// Finds the parameters by their names, which are all that the older exporter leaves to go by.
   void read_names() {
+    // The newer exporter's notes may have been stripped. It names nodes in another way.
+    const bool is_older = std::ranges::any_of(model_.nodes, [](const Node& node) {
+      return node.name.starts_with('/') || node.name.starts_with(node.op + "_");
+    });
     for (const auto& [name, tensor] : model_.initializers) {
-      if (names_parameter(name)) model_.parameters.insert(name);
+      if (names_parameter(name)) {
+        model_.parameters.insert(name);
+      } else if (is_older && names_attribute(name) && !names_statistic(name) &&
+                 !looks_like_mask(tensor.values)) {
+        model_.likely_parameters.insert(name);
+      }
       // A plain linear layer keeps its weights' names, so weights with this name were computed from others.
       if (name.starts_with("onnx::Gemm_")) model_.folded[name] = {{name}, true};
     }

@@ -428,14 +428,18 @@ Value stretch(Call& call, const Constant& source, const Constant& shape) {
     mixes_rows();
   Constant result = broadcast(source, whole, call.budget);
   result.per_row = counts || source.per_row;
+  // PyTorch's `repeat` starts with an Expand that repeats nothing.
+  if (!result.per_row && result.values.size() == source.values.size()) result.origin = source.origin;
   if (!result.plus_row.empty() && call.rows_axis != 0) mixes_rows();
   return share(std::move(result));
 }
 
-/// Returns the result of an Expand as a layer that trains, if it repeats learnt tokens for each row.
+/// Returns the result of an Expand or a Tile as a layer that trains, if it repeats learnt tokens for each
+/// row.
 std::optional<Rows> learnt_tokens(const Call& call, const Constant& result) {
   if (!call.builder.has_attention() || !call.is_learnt(0) || call.has_rows(0)) return std::nullopt;
   const Constant& tokens = call.weights(0);
+  if (looks_like_mask(tokens.values)) return std::nullopt;
   Dims dims = result.dims;
   if (!result.per_row && (dims.size() != 3 || dims[0] != call.context.batch)) return std::nullopt;
   if (!result.per_row) dims[0] = 1;
@@ -486,10 +490,14 @@ Value tile(Call& call) {
     for (std::size_t i = 0; i < indices.size(); ++i) indices[i] = i % dims[axis];
     result = select(call, result, axis, indices);
   }
-  if (!for_each_row) return result;
-  Constant each = *std::get<Shared>(result);
-  each.per_row = true;
-  return share(std::move(each));
+  if (for_each_row) {
+    Constant each = *std::get<Shared>(result);
+    each.per_row = true;
+    result = share(std::move(each));
+  }
+  if (!call.is_constant(0)) return result;
+  const std::optional<Rows> tokens = learnt_tokens(call, *std::get<Shared>(result));
+  return tokens ? *tokens : result;
 }
 
 Value range(Call& call) {

@@ -130,6 +130,29 @@ CASES = {
         None,
         1,
     ),
+    "repeated queries": (
+        lambda: Wired(
+            lambda own, x: own.a(own.seed.repeat(x.shape[0], 1, 1), x, x)[0],
+            seed=learnt(1, 2, WIDTH),
+            a=mha(),
+        ),
+        None,
+        1,
+    ),
+    "mask token": (
+        lambda: Wired(
+            lambda own, x, hidden: own.encoder(torch.where(hidden[..., None], own.token, x)),
+            token=learnt(WIDTH),
+            encoder=layer(),
+        ),
+        "padding",
+        1,
+    ),
+    "learnt key and value": (
+        lambda: Wired(lambda own, x: own.a(x, x, x)[0], a=mha(add_bias_kv=True)),
+        None,
+        1,
+    ),
     "deep set": (
         lambda: Wired(
             lambda own, x: own.head(own.each(x).sum(1)),
@@ -211,7 +234,7 @@ def check_training(name, module, model):
         assert_allclose(back.state_dict()[key], expected, 1e-4, 1e-5, err_msg=key)
 
 
-@pytest.mark.filterwarnings("error:.*(froze|trains|constant)")
+@pytest.mark.filterwarnings("error:.*(froze|trains|constant|fixed in|folded into)")
 @pytest.mark.parametrize("name", CASES)
 def test_attention_imports_trains_and_goes_back(name, tmp_path):
     module = made(name)
@@ -264,3 +287,32 @@ def test_an_open_count_of_tokens_needs_a_shape(tmp_path):
     with pytest.raises(flatnet.Error, match="fixed count of tokens; fix it with `shapes`"):
         flatnet.load(path)
     check_outputs("causal", module, flatnet.load(path, shapes={"x": [TOKENS, WIDTH]}))
+
+
+def test_repeated_queries_train_in_a_file_for_a_fixed_batch(tmp_path):
+    name = "repeated queries"
+    module = made(name)
+    model = imported(name, module, tmp_path / "model.onnx", 3, dynamo=False, do_constant_folding=False)
+    check_training(name, module, model)
+
+
+def test_a_sole_token_trains_no_extra_weights(tmp_path):
+    module, path = Wired(lambda own, x: own.e(x), e=layer()).eval(), tmp_path / "model.onnx"
+    for parameter in module.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    torch.onnx.export(module, (torch.randn(2, 1, WIDTH),), path, dynamo=False)
+    assert np.size(flatnet.load(path).weights) == sum(each.numel() for each in module.parameters())
+
+
+@pytest.mark.parametrize(
+    ("wiring", "note"),
+    [
+        (lambda own, x: own.e(torch.cat([own.c + torch.zeros_like(x[:, :1]), x], 1)), "'c' is fixed in"),
+        (lambda own, x: x + own.c * own.a(x, x, x)[0], "'c' is folded into"),
+        (lambda own, x: x + own.c * own.e(x), "'c' is folded into"),
+    ],
+)
+def test_a_parameter_that_trains_otherwise_gets_a_note(wiring, note, tmp_path):
+    module = Wired(wiring, c=learnt(WIDTH), e=layer(), a=mha())
+    with pytest.warns(Warning, match=note):
+        imported("encoder", module, tmp_path / "model.onnx", 0, dynamo=False, do_constant_folding=False)

@@ -41,6 +41,10 @@ class SingleStream : public StreamEngine {
     const double* next = state.data();
     static_cast<Own*>(this)->visit_state([&]<class T>(T& value) { value = static_cast<T>(*next++); });
   }
+
+ private:
+  friend Own;
+  SingleStream() = default;
 };
 
 /// One stream on the host, a step at a time. It takes any causal network.

@@ -198,7 +198,8 @@ class EncogImporter {
     }
     copy_to_context(0);
     // Closing one state may open another, whose context neurons only feed those of the first.
-    for (std::size_t closed = 0; closed < states_.size(); ++closed) close_state(states_[closed]);
+    std::size_t closed = 0;
+    while (closed < states_.size()) close_state(states_[closed++]);
     if (!states_.empty()) {
       add({.kind = LayerKind::flatten, .sources = {feeds_[0]}});
       origin_.notes.emplace_back(

@@ -113,12 +113,15 @@ Window parse_window(SpecReader& reader, Shape input, Padding padding, std::size_
   }
 }
 
+std::string quoted_setting(const std::string& key, const std::string& text) {
+  return quote(text.empty() ? key : fmt::format("{}={}", key, text));
+}
+
 Recurrence parse_recurrence(SpecReader& reader) {
   Recurrence how;
   for (const auto& [key, text] : reader.settings()) {
     if ((key != "reverse" && key != "bidirectional") || !text.empty())
-      fail("it has no setting {}; a cell has reverse and bidirectional",
-           quote(text.empty() ? key : key + "=" + text));
+      fail("it has no setting {}; a cell has reverse and bidirectional", quoted_setting(key, text));
     (key == "reverse" ? how.reverse : how.bidirectional) = true;
   }
   return how;
@@ -128,7 +131,7 @@ Attention parse_attention(SpecReader& reader) {
   Attention how;
   for (const auto& [key, text] : reader.settings()) {
     if (key != "causal" || !text.empty())
-      fail("it has no setting {}; attention has causal", quote(text.empty() ? key : key + "=" + text));
+      fail("it has no setting {}; attention has causal", quoted_setting(key, text));
     how.causal = true;
   }
   return how;
@@ -149,7 +152,7 @@ void append_upsampling(NetworkBuilder& builder, SpecReader& reader) {
   for (const auto& [key, text] : settings) {
     if ((key != "nearest" && key != "bilinear" && key != "align_corners") || !text.empty())
       fail("it has no setting {}; upsample has nearest, bilinear and align_corners",
-           quote(text.empty() ? key : key + "=" + text));
+           quoted_setting(key, text));
   }
   const bool blends = settings.contains("bilinear");
   const bool aligns = settings.contains("align_corners");
@@ -273,7 +276,7 @@ class EncodingParser {
       fail(
           "it has no setting {}; an encoding has inputs=, fourier has scale=, and hashgrid has levels=, "
           "features=, table=, base=, growth= and smooth",
-          quote(text.empty() ? key : key + "=" + text));
+          quoted_setting(key, text));
     }
   }
 

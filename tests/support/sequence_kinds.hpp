@@ -22,8 +22,7 @@ inline NetworkBuilder echo(std::size_t steps) {
 
 /// Networks that can be streamed. Their layers and weights do not depend on `steps`.
 inline std::vector<NetworkBuilder> causal_networks(std::size_t steps) {
-  const NetworkBuilder start = Network::sequence(steps, 2);
-  const auto from_start = [&] { return start; };
+  const auto from_start = [&] { return Network::sequence(steps, 2); };
   return {from_start()
               .causal_convolution(3, 3, "tanh", 2)
               .lstm(4)

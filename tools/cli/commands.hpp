@@ -58,8 +58,8 @@ void devices(const Options& options);
 /// Trains on a table, or for `solve` on terms.
 void train(const Options& options);
 void evaluate(const Options& options);
-void predict(const Options& options);
-void score(const Options& options);
+void predict(const Options& given);
+void score(const Options& given);
 void convert(const Options& options);
 void inspect(const Options& options);
 void bench(const Options& options);

@@ -227,7 +227,7 @@ class Exporter {
       for (const std::size_t user : users_[member]) {
         const bool takes_end =
             layers_[user].kind == LayerKind::last_step && layers_[user].reverse == h.reverse;
-        if (!holds(group, user) && member != h.next && !(member == last_state && takes_end)) return false;
+        if (!holds(group, user) && member != h.next && (member != last_state || !takes_end)) return false;
       }
     }
     // The last gate is in the recurrence, so no other nodes have this prefix.

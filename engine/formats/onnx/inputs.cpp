@@ -166,9 +166,9 @@ void Inputs::find_rows(Input& input, bool leads) {
   } else {
     const std::int64_t size = batch_ == 0 ? Port::any_size : static_cast<std::int64_t>(batch_);
     if (axis == none || size_of(axis) != size) axis = port.dims.empty() ? 0 : first_axis_of_size(port, size);
-    if (axis == none &&
-        !(batch_ == 1 && is_fixed && (port.dims.size() == 1 || is_recurrent_ || has_attention_)))
-      fail("its inputs differ in their count of rows");
+    const bool may_lack_rows =
+        batch_ == 1 && is_fixed && (port.dims.size() == 1 || is_recurrent_ || has_attention_);
+    if (axis == none && !may_lack_rows) fail("its inputs differ in their count of rows");
     if (axis == none) axis = 0;
   }
   if (given != options_.shapes.end()) give_shape(port, axis, given->second);

@@ -382,8 +382,8 @@ class LoopNode {
     }
     for (const auto& [name, first] : known_at_[0]) {
       const Constant* const value = constant_in(first.value);
-      const auto is_same = [&, &name = name](const Bindings& known) {
-        const Constant* const own = constant_named(known, name);
+      const auto is_same = [&, &wanted = name](const Bindings& known) {
+        const Constant* const own = constant_named(known, wanted);
         return own != nullptr && value != nullptr && own->values == value->values &&
                own->dims == value->dims && own->by_rows == value->by_rows;
       };

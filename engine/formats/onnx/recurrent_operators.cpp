@@ -48,7 +48,7 @@ std::vector<std::string> cell_activations(const Call& call, std::size_t directio
                 : op == "GRU" ? Words{"Sigmoid", "Tanh"}
                               : Words{"Tanh"};
   const std::size_t needed = names.size() * directions;
-  while (names.size() < needed) names.push_back(std::string(names[names.size() - needed / 2]));
+  while (names.size() < needed) names.push_back(names[names.size() - needed / 2]);
   if (const Constant* given = call.attribute("activations")) names = given->texts;
   // RNN's default lists both directions, and files for one direction repeat it.
   if (op == "RNN" && names.size() == 2) names.resize(needed);

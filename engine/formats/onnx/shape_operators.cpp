@@ -99,7 +99,7 @@ std::size_t rows_axis_in(const Call& call, const Constant& wanted) {
   }
   if (call.rows_axis < size && wanted.values[call.rows_axis] == 0) return call.rows_axis;
   // The batch axis is the first that reaches past the elements before the rows, or else the open one.
-  double left = static_cast<double>(elements_before_rows(call));
+  auto left = static_cast<double>(elements_before_rows(call));
   std::size_t axis = 0;
   for (; axis + 1 < size && wanted.values[axis] > 0 && wanted.values[axis] <= left; ++axis)
     left /= wanted.values[axis];

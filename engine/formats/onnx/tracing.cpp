@@ -58,11 +58,11 @@ void trace_values(Context& context, const std::vector<const Node*>& nodes) {
 }
 
 std::set<std::string> find_score_products(const Model& model, const std::vector<const Node*>& nodes) {
-  using NameSet = std::set<std::string_view>;
-  const auto has_any = [](const NameSet& set, std::span<const std::string> names) {
+  using NameViews = std::set<std::string_view>;
+  const auto has_any = [](const NameViews& set, std::span<const std::string> names) {
     return std::ranges::any_of(names, [&](const std::string& name) { return set.contains(name); });
   };
-  NameSet computed;
+  NameViews computed;
   for (const Port& input : model.inputs) computed.insert(input.name);
   for (const Node* node : nodes) {
     if (node->body) computed.insert(node->body->inputs.begin(), node->body->inputs.end());
@@ -72,8 +72,8 @@ std::set<std::string> find_score_products(const Model& model, const std::vector<
     if (node->op == "Expand" || has_any(computed, std::span(node->inputs).first(inputs_with_values(*node))))
       computed.insert(node->outputs.begin(), node->outputs.end());
   }
-  NameSet weights;
-  NameSet scores;
+  NameViews weights;
+  NameViews scores;
   std::set<std::string> products;
   for (const Node* node : std::views::reverse(nodes)) {
     const std::vector<std::string>& inputs = node->inputs;

@@ -12,6 +12,7 @@ std::vector<std::string> listed_names(const std::string& list, const char* optio
   if (records.size() != 1)
     fail<UsageError>("{} is {}; it must list names, with commas between", option, quote(list));
   std::vector<std::string> names;
+  names.reserve(records.width(0));
   for (std::size_t i = 0; i < records.width(0); ++i) names.emplace_back(records.field(0, i));
   return names;
 }

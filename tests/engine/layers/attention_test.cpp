@@ -31,7 +31,7 @@ TEST_CASE("random networks with attention match the oracle on the host") {
   for (unsigned seed = 0; seed < 12; ++seed) {
     Random random(seed);
     const std::size_t heads = random.between(1, 2);
-    const std::size_t tokens = random.pick<std::size_t>({1, 2, 5, 9, 17});
+    const auto tokens = random.pick<std::size_t>({1, 2, 5, 9, 17});
     NetworkBuilder builder = Network::sequence(tokens, 2).dense(heads * random.pick<std::size_t>({3, 4, 9}));
     if (seed % 4 == 0) builder.gru(builder.shape().channels);
     builder.transformer(heads, 3, "tanh", {.causal = random.chance(0.5)});

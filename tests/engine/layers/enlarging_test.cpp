@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <numbers>
 
 #include "formats/layer_spec.hpp"
 #include "support/enlargements.hpp"
@@ -104,7 +105,7 @@ TEST_CASE("a decoder and its second derivatives match the oracle on OpenCL" * do
 
 TEST_CASE("a transposed convolution starts with weights that keep its input's variance") {
   Random random(4);
-  const Values inputs = random.reals(std::size_t{32} * 12 * 12, -std::sqrt(3.0), std::sqrt(3.0));
+  const Values inputs = random.reals(std::size_t{32} * 12 * 12, -std::numbers::sqrt3, std::numbers::sqrt3);
   for (const Window& window : {Window{2, 2}, Window{4, 2, Padding::same()}, Window{3, 1, Padding::same()}}) {
     const Network network =
         Network::input({32, 12, 12}).transposed_convolution(16, window).start(Start::lecun).build();

@@ -204,7 +204,7 @@ std::vector<Problem> sequence_problems(DType type) {
 
 /// Counts the nodes of an operator, whose name is field 4 of a node.
 std::size_t nodes_in(const std::string& file, const std::string& op) {
-  const std::string field = fmt::format("\x22{:c}{}", op.size(), op);
+  const std::string field = fmt::format("{:c}{:c}{}", 0x22, op.size(), op);
   std::size_t found = 0;
   for (std::size_t at = file.find(field); at != std::string::npos; at = file.find(field, at + 1)) ++found;
   return found;

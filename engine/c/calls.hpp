@@ -17,7 +17,7 @@
 /// Each way of evaluating packs the weights for its own kernels, and few programs use more than one way. So a
 /// model holds only the plain weights until it is used.
 struct flatnet_model {  // NOLINT(readability-identifier-naming)
-  flatnet_model(std::shared_ptr<const flatnet::StoredNetwork> stored, const flatnet::Device& chosen);
+  flatnet_model(std::shared_ptr<const flatnet::StoredNetwork> stored, flatnet::Device chosen);
   explicit flatnet_model(flatnet::Network whole, const flatnet::Device& chosen = {})
       : flatnet_model(std::make_shared<flatnet::StoredNetwork>(std::move(whole)), chosen) {}
 

@@ -58,11 +58,11 @@ void find_name(const flatnet_model* model, bool of_input, std::size_t index, con
 using namespace flatnet;     // NOLINT(google-build-using-namespace)
 using namespace flatnet::c;  // NOLINT(google-build-using-namespace)
 
-flatnet_model::flatnet_model(std::shared_ptr<const StoredNetwork> stored, const Device& chosen)
+flatnet_model::flatnet_model(std::shared_ptr<const StoredNetwork> stored, Device chosen)
     : network(std::move(stored)),
       inputs(network->outline().inputs()),
       outputs(network->outline().outputs()),
-      device(chosen) {
+      device(std::move(chosen)) {
   // An OpenCL device may refuse the network, and the caller should hear of that now.
   if (!runs_on_host(device) && !has_state_but_no_window(network->outline().flat())) batches();
 }

@@ -166,7 +166,8 @@ static void allocate_pages(void) { untouched = malloc(1 << 20); }
 static void break_every_rule(void) {
   static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
   memset(untouched, 1, 1 << 20);
-  untouched = realloc(untouched, 1 << 20);
+  char* const moved = realloc(untouched, 1 << 20);
+  if (moved != NULL) untouched = moved;
   pthread_mutex_lock(&mutex);
   pthread_mutex_unlock(&mutex);
   syscall(SYS_getppid);

@@ -110,8 +110,8 @@ template <class T>
 nb::object run_small_steps(Stream& stream, nb::handle given, std::size_t most_steps) {
   if (!PyArray_CheckExact(given.ptr())) return nb::none();
   auto* const array = reinterpret_cast<PyArrayObject*>(given.ptr());
-  if (!PyArray_ISCARRAY_RO(array) || PyArray_NDIM(array) != 2 ||
-      std::cmp_not_equal(PyArray_DIM(array, 1), stream.inputs()) ||
+  const bool is_plain = PyArray_ISCARRAY_RO(array);
+  if (!is_plain || PyArray_NDIM(array) != 2 || std::cmp_not_equal(PyArray_DIM(array, 1), stream.inputs()) ||
       std::cmp_greater(PyArray_DIM(array, 0), most_steps))
     return nb::none();
   const auto steps = static_cast<std::size_t>(PyArray_DIM(array, 0));

@@ -42,8 +42,11 @@ std::vector<NetworkBuilder> image_networks() {
   for (const Axis axis : {Axis::channels, Axis::height, Axis::width}) {
     builders.push_back(Network::input({2, 3, 4}).softmax(axis).multiply("input").log_softmax(axis));
     builders.push_back(Network::input(3).dense(2).softmax(axis));
+    // Only `append` takes a norm along an axis of length 1.
     for (const Shape shape : {Shape{5}, Shape{2, 3, 4}})
-      builders.push_back(Network::input(shape).layer_norm(0.1, axis).rms_norm(0.1, axis));
+      builders.push_back(Network::input(shape)
+                             .append({.kind = LayerKind::layer_norm, .epsilon = 0.1, .norm_axis = axis})
+                             .append({.kind = LayerKind::rms_norm, .epsilon = 0.1, .norm_axis = axis}));
     builders.push_back(Network::input({2, 3, 4}).select({1, 0, 1}, axis));
     for (const Reduce how : {Reduce::sum, Reduce::mean, Reduce::max, Reduce::min})
       builders.push_back(

@@ -177,7 +177,8 @@ class Graph:
         }.get(op, {})
         inputs = [x, *(self.constant(self.reals(ways, gates * units, size)) for size in (self.width, units))]
         inputs.append(self.constant(self.reals(ways, 2 * gates * units)) if self.number(4) else "")
-        lengths = self.random.integers(0, self.steps + 1, self.rows).astype(np.int32)
+        # For a length of 0, ONNX Runtime's RNN gives a last state from memory that it never wrote.
+        lengths = self.random.integers(int(op == "RNN"), self.steps + 1, self.rows).astype(np.int32)
         inputs.append("" if self.number(4) else self.input(lengths, 0))
         states = 1 + (op == "LSTM")
         inputs += [self.start(x, [ways], units) if self.number(2) else "" for _ in range(states)]

@@ -19,6 +19,8 @@ SMALL = {"inputs": ["x"], "outputs": ["T"], "layers": "8:tanh,1"}
 
 def press_ctrl_c(progress):
     if progress.epoch == 5:
+        # A shell starts a background job with SIGINT ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         os.kill(os.getpid(), signal.SIGINT)
 
 

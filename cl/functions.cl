@@ -78,7 +78,7 @@ static real fmod_by_lane(real dividend, real divisor) {
   real part = least;
   while (part + part <= rest) part += part;
   for (; rest >= least; part /= 2) rest -= rest >= part ? part : 0;
-  return copysign(rest, dividend);
+  return dividend == 0 ? dividend : dividend < 0 ? -rest : rest;
 }
 
 static vec fmod_of(vec dividend, vec divisor) { RETURN_BY_LANE(fmod_by_lane(a[i], b[i]), dividend, divisor); }

@@ -1,16 +1,24 @@
-// What the work-items of a GPU's group do together: barriers, sums, and sharing out a block. It expects:
+// What the work-items of a GPU's group do together: barriers and sums. It expects:
 //   ITEMS       the work-items in a group
 //   SUB_GROUPS  1 if neighbouring work-items can exchange values by shuffles
 
 // A loop that contains a barrier must end with this one, and test its condition afterwards. Otherwise PoCL
 // may let one work-item's path stand for the whole group's.
 #define ITERATION_BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+// AMD's compiler would take so many registers that a group had its compute unit to itself.
+#if defined(__AMDGCN__) && !FLOAT64
+#define GROUP_KERNEL __attribute__((reqd_work_group_size(ITEMS, 1, 1), amdgpu_waves_per_eu(2)))
+#else
 #define GROUP_KERNEL __attribute__((reqd_work_group_size(ITEMS, 1, 1)))
+#endif
 
 // On a CPU, PoCL runs the GPU style only on request. Unrolled register tiles would double its build time.
 #if defined(POCL_DEVICE_ADDRESS_BITS) && (defined(__x86_64__) || defined(__aarch64__))
 #undef UNROLL
 #define UNROLL ROLLED
+#define PARTLY_UNROLL ROLLED
+#else
+#define PARTLY_UNROLL _Pragma("unroll 4")
 #endif
 
 // ITEM is this work-item's number within its group.
@@ -25,6 +33,7 @@ INLINE vec fold(vec a, vec b, bool largest) { return largest ? larger(a, b) : a 
 
 // Folds into `value` what the other splits have left in `staging`.
 INLINE vec fold_splits(vec value, int splits, int apart, bool largest, local const vec* staging) {
+  PARTLY_UNROLL
   for (int split = 1; split < splits; ++split) value = fold(value, staging[ITEM + split * apart], largest);
   return value;
 }
@@ -50,44 +59,15 @@ INLINE vec combine(vec value, int split, int splits, int apart, bool largest, lo
   return split == 0 ? fold_splits(value, splits, apart, largest, staging) : value;
 }
 
-// The layout of a block, which block_product.cl draws. A panel is a column of blocks. The OWN_ macros place
-// the work-item `item` in the block. Work-items beyond the last split only help to copy the slabs.
-#define BLOCK_ROWS (DOWN * TILE_ROWS)
-#define BLOCK_COLUMNS (ACROSS * TILE_VECTORS * LANES)
-#define PANELS CEIL_DIV(COLUMNS, BLOCK_COLUMNS)
-#define BLOCKS (CEIL_DIV(ROWS, BLOCK_ROWS) * GROUPS * PANELS)
-#define TILE_SUMS (TILE_ROWS * TILE_VECTORS)
-#define OWN_SPLIT ((int)(item / (DOWN * ACROSS)))
-#define OWN_ROW ((int)(item / ACROSS % DOWN * TILE_ROWS))
-#define OWN_COLUMN(v) ((int)(item % ACROSS + (v) * ACROSS) * LANES)
-#define NAMED(function) PASTE(NAME, function)
-// Adds a block's sums to those that stay in registers from tile to tile. Without the condition, a compiler
-// puts every such addition off to the end of the tile, which takes twice the registers.
-#define KEEP_IN_REGISTERS(sums) \
-  if (works) NAMED(_add)(kept_sums, sums)
-
-// FOR_SLAB_ELEMENTS visits this work-item's elements of a slab, and numbers them with `j`. The slab's source
-// is `runs` runs of `length` consecutive elements. Neighbouring work-items take neighbouring elements, so
-// that their reads coalesce.
-#define SIDE_BY_SIDE(length) ((length) < ITEMS ? (length) : ITEMS)
-#define RUNS_AT_ONCE(length) (ITEMS / SIDE_BY_SIDE(length))
-#define SLAB_FETCHES(runs, length) (CEIL_DIV(runs, RUNS_AT_ONCE(length)) * CEIL_DIV(length, ITEMS))
-#define FOR_SLAB_ELEMENTS(runs, length, run, offset)                                                 \
-  UNROLL                                                                                             \
-  for (int j = 0; j < SLAB_FETCHES(runs, length); ++j)                                               \
-    for (int run = item / SIDE_BY_SIDE(length) + j / CEIL_DIV(length, ITEMS) * RUNS_AT_ONCE(length), \
-             offset = item % SIDE_BY_SIDE(length) + j % CEIL_DIV(length, ITEMS) * ITEMS, once = 1;   \
-         once && (ITEMS % SIDE_BY_SIDE(length) == 0 || item < RUNS_AT_ONCE(length) * (length)) &&    \
-         ((runs) % RUNS_AT_ONCE(length) == 0 || run < (runs)) && offset < (length);                  \
-         once = 0)
-
-// Reads a vector of an operand in local memory. On the layered path that is always a slab, whose vectors are
-// aligned. A slot of a fused tile may have unaligned rows.
-#if TEAM_OF_GRID
-#define READ_OPERAND(from, pitch, count) (*(local const vec*)(from))
-#else
-#define READ_OPERAND load_row
-#endif
+// Returns the row that takes the place of `row`, where neighbouring work-items go through a tile's rows of so
+// many `vectors`. Any 8 of them then touch different banks. Rows change places within each group of 8.
+INLINE int in_bank_order(uint row, int vectors) {
+  if (TEAM_OF_GRID || (vectors != 2 && vectors != 4)) return row;
+  return row / 8 * 8 + row % (8 / vectors) * vectors + row % 8 / (8 / vectors);
+}
 
 // Returns where a chunk starts, if `length` things are cut evenly into `chunks`.
-INLINE idx chunk_start(idx length, int chunk, int chunks) { return (long)length * chunk / chunks; }
+INLINE idx chunk_start(idx length, int chunk, int chunks) {
+  const idx each = length / chunks;
+  return chunk * each + min((idx)chunk, length - each * chunks);
+}

@@ -27,8 +27,8 @@ typedef struct {
   local vec* staging;     // For a product's slabs, and for adding up the work-items' sums.
   int block, block_step;  // This group's first block of a product, and the distance to its next.
   int first_k, end_k;     // This group's chunk of a gradient's K dimension.
-  int zero;               // As `for_layer` explains.
-  bool fresh;             // The gradient may hold anything, so a step overwrites it instead of adding.
+  int zero;               // As `for_step` in group_job.cl explains.
+  bool fresh;  // The gradient's sums may hold anything, so a step overwrites them instead of adding.
 #endif
 } Job;
 
@@ -250,11 +250,6 @@ INLINE Job for_layer(const Job* job, int weights, int packed) {
   own.weights += weights;
   own.gradient += weights;
   own.packed += packed;
-#if !CPU_STYLE
-  // A compiler would compute every layer's addresses once, and keep them all in registers that the sums need.
-  // It cannot if the addresses depend on a value that it does not know to be 0.
-  own.zero = (job->first + weights) >> 31;
-#endif
   return own;
 }
 

@@ -5,7 +5,9 @@
 //   BATCHES, ROWS, COLUMNS, DEPTH          the matrices in each of the job's rows, and their sizes
 //   TILE_ROWS, TILE_VECTORS                the size of a register tile
 //   LEFT(n, i, k), RIGHT(n, k), RESULT(n, i)  the address of an element, or of a matrix's row, in the job's
-//   `row`
+//                                          `row`
+//   RIGHT_PITCH, RESULT_PITCH              a number that divides the start and the length of each such row
+//   LEFT_RUN                               LANES if left is read in aligned vectors along k, and otherwise 1
 SIGNATURE {
   const idx panels = CEIL_DIV(COLUMNS, TILE_VECTORS * LANES);
   const idx tiles = CEIL_DIV(ROWS, TILE_ROWS) * panels;
@@ -24,17 +26,29 @@ SIGNATURE {
       UNROLL
       for (int i = 0; i < TILE_ROWS; ++i) sums[i][v] = ZERO;
     }
-    for (idx k = 0; k < DEPTH; ++k) {
-      vec right[TILE_VECTORS];
+    for (idx first_k = 0; first_k < DEPTH; first_k += LEFT_RUN) {
+      vec right[LEFT_RUN][TILE_VECTORS];
       UNROLL
-      for (int v = 0; v < TILE_VECTORS; ++v)
-        right[v] = load_tile(RIGHT(matrix, k) + columns[v], lanes_at(columns[v], COLUMNS));
+      for (int j = 0; j < LEFT_RUN * TILE_VECTORS; ++j) {
+        const idx column = columns[j % TILE_VECTORS];
+        right[j / TILE_VECTORS][j % TILE_VECTORS] = load_row(
+            RIGHT(matrix, first_k + j / TILE_VECTORS) + column, RIGHT_PITCH, lanes_at(column, COLUMNS));
+      }
       UNROLL
       for (int i = 0; i < TILE_ROWS; ++i) {
-        const real left =
-            *LEFT(matrix, ROWS % TILE_ROWS == 0 ? first_row + i : min(first_row + i, (idx)(ROWS - 1)), k);
+        TILE const real* const from = LEFT(
+            matrix, ROWS % TILE_ROWS == 0 ? first_row + i : min(first_row + i, (idx)(ROWS - 1)), first_k);
+        real left[LANES];
+        if (LEFT_RUN > 1) {
+          STORE(*(TILE const vec*)from, left);
+        } else {
+          left[0] = *from;
+        }
         UNROLL
-        for (int v = 0; v < TILE_VECTORS; ++v) sums[i][v] = MULTIPLY_ADD((vec)(left), right[v], sums[i][v]);
+        for (int j = 0; j < LEFT_RUN * TILE_VECTORS; ++j) {
+          const int v = j % TILE_VECTORS;
+          sums[i][v] = MULTIPLY_ADD((vec)(left[j / TILE_VECTORS]), right[j / TILE_VECTORS][v], sums[i][v]);
+        }
       }
     }
     UNROLL
@@ -42,7 +56,8 @@ SIGNATURE {
       UNROLL
       for (int v = 0; v < TILE_VECTORS; ++v) {
         if (first_row + i < ROWS && first_column + v * LANES < COLUMNS)
-          store_tile(sums[i][v], RESULT(matrix, first_row + i) + columns[v], lanes_at(columns[v], COLUMNS));
+          store_row(sums[i][v], RESULT(matrix, first_row + i) + columns[v], RESULT_PITCH,
+                    lanes_at(columns[v], COLUMNS));
       }
     }
   }

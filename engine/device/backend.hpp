@@ -50,15 +50,26 @@ class GroupTooLarge : public ResourceError {
   std::size_t items;
 };
 
-/// Calls `build` with ever smaller groups, until its kernels allow them.
+/// Thrown if a built kernel keeps values in private memory, which is far slower than registers. The remedy is
+/// to plan again for the fewest registers.
+class KernelSpills : public ResourceError {
+ public:
+  using ResourceError::ResourceError;
+  static constexpr std::size_t fewest_registers = 64;
+};
+
+/// Calls `build` for ever smaller groups and fewer registers, until its kernels suit the device.
 template <class Build>
-auto in_allowed_groups(DeviceInfo device, const Build& build) {
+auto until_kernels_fit(DeviceInfo device, const Build& build) {
   for (;;) {
     try {
       return build(device);
     } catch (const GroupTooLarge& error) {
       if (error.items == 0 || error.items >= device.work_group_size) throw;
       device.work_group_size = error.items;
+    } catch (const KernelSpills&) {
+      if (device.item_registers <= KernelSpills::fewest_registers) throw;
+      device.item_registers = KernelSpills::fewest_registers;
     }
   }
 }

@@ -28,7 +28,7 @@ std::size_t prompt_launch_rows(const Plan& plan) {
 Compiled::Compiled(const FlatNetwork& network, const Goal& goal, const Device& device,
                    const Schedule& schedule)
     : backend_(device.backend()) {
-  in_allowed_groups(device_to_plan_for(*backend_, goal), [&](const DeviceInfo& info) {
+  until_kernels_fit(device_to_plan_for(*backend_, goal), [&](const DeviceInfo& info) {
     plan_ = tuned::plan(network, goal, info, schedule);
     pipeline_ = make_pipeline(plan_, *backend_, *Device::host().backend());
   });

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <set>
 #include <tuple>
 
 #include "core/basics.hpp"
@@ -19,8 +20,8 @@ namespace {
 
 // No GPU has confirmed these estimates. Each leans towards the host.
 
-/// Loading a driver, making a context and building the programs.
-constexpr double start_seconds = 1.5;
+/// Loading a driver, making a context and building the small programs that every job has.
+constexpr double start_seconds = 1;
 constexpr double launch_seconds = 8e-6;
 /// One core copies the rows into pinned memory, which is slower than the bus.
 constexpr double transfer_rate = 10e9;
@@ -32,6 +33,21 @@ constexpr double elements_for_lane = 16;
 constexpr double gpu_lane_flops = 2 * 1.7e9;
 
 double real(std::size_t count) { return static_cast<double>(count); }
+
+/// Estimates the time to build a network's programs. A driver compiles each kind of layer once, however often
+/// it repeats. The rates follow from the build times in docs/performance.md, for a core of half that speed.
+double seconds_to_build(const FlatNetwork& network, const Usage& usage) {
+  std::set<std::tuple<LayerKind, std::size_t, std::size_t>> kinds;
+  double layers = 0;
+  for (std::size_t index = 1; index < network.layers.size(); ++index) {
+    const std::size_t weights = network.weight_index[index + 1] - network.weight_index[index];
+    const bool is_new =
+        kinds.emplace(network.layers[index].kind, network.layer_counts[index], weights).second;
+    // A layer without weights mostly merges into a neighbour.
+    if (is_new) layers += weights > 0 ? 1 : 0.25;
+  }
+  return layers * (usage.terms > 0 ? real(usage.terms) : usage.training ? 0.7 : 0.2);
+}
 
 double host_seconds(const DeviceInfo& host, const Work& work) {
   const double cores = std::clamp(work.flops / thresholds::thread_flops, 1.0, real(host.compute_units));
@@ -46,7 +62,8 @@ double gpu_seconds(const DeviceInfo& gpu, const Work& work) {
   const double filled = std::min(1.0, work.elements / (elements_for_lane * gpu.peak_flops / gpu_lane_flops));
   const double computing = work.launches * launch_seconds + work.flops / (gpu_share_of_peak * filled * peak);
   const double moving = gpu.shared_memory ? 0 : work.bytes / transfer_rate;
-  return start_seconds + work.first_bytes / transfer_rate + work.calls * std::max(computing, moving);
+  return start_seconds + gpu.build_slowness * work.build_seconds + work.first_bytes / transfer_rate +
+         work.calls * std::max(computing, moving);
 }
 
 /// Whether the GPU can take the work now. This allocates and touches the memory, because a driver reports a
@@ -93,6 +110,7 @@ Work::Work(const FlatNetwork& network, const Usage& usage) : type(network.precis
   bytes = usage.data_rows == 0 ? rows * row_bytes : 0;
   data_bytes = real(usage.data_rows) * row_bytes;
   first_bytes = weight_bytes + data_bytes;
+  build_seconds = seconds_to_build(network, usage);
   largest_buffer = passes * weight_bytes;
   // Training keeps three copies of the weights with their moments, and the gradient's.
   const double state =

@@ -24,6 +24,7 @@ struct Usage {
   std::size_t data_rows = 0;
   std::size_t members = 1;
   bool sparse = false;
+  std::size_t terms = 0;  ///< The terms of an equation, each of which has a program of its own.
 };
 
 /// The quantities that decide how long a `Usage` takes on a device.
@@ -35,8 +36,9 @@ struct Work {
   double flops;     ///< This and the next three are for one call.
   double elements;  ///< The sums that can run side by side.
   double launches = 0;
-  double bytes = 0;    ///< To and from the device.
-  double first_bytes;  ///< To the device, once.
+  double bytes = 0;      ///< To and from the device.
+  double first_bytes;    ///< To the device, once.
+  double build_seconds;  ///< With NVIDIA's compiler.
   double largest_buffer;
   double data_bytes;
   double scratch_bytes;  ///< With the weights and their state.

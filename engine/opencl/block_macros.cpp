@@ -8,6 +8,9 @@
 namespace flatnet::opencl {
 namespace {
 
+constexpr const char* left_head = "LEFT(row, k, more_rows, more_k)";
+constexpr const char* right_head = "RIGHT(k, column, more_k, more_columns)";
+
 /// Instantiates `block_product.cl`, `block_sums.cl` or `depthwise.cl` for one step.
 class BlockForm {
  public:
@@ -32,15 +35,19 @@ class BlockForm {
     const Block block = block_of(plan_, step_);
     extend(macros, block_macros(block));
     extend(macros, loop_macros(block));
-    extend(macros, is_block_sum(step_) ? sum_macros() : operand_macros(block));
-    source.instantiate({"block_finish.cl", is_block_sum(step_) ? "block_sums.cl" : "block_product.cl"},
-                       macros);
+    extend(macros, is_block_sum(step_) ? sum_macros(block) : operand_macros(block));
+    std::vector<std::string_view> files{"block_finish.cl"};
+    if (keeps_sums()) files.emplace_back("block_keep.cl");
+    if (is_block_product(step_)) files.emplace_back("block_multiply.cl");
+    files.emplace_back(is_block_sum(step_) ? "block_sums.cl" : "block_product.cl");
+    source.instantiate_all(files, macros);
   }
 
  private:
   using Role = ir::Contract::Role;
 
   [[nodiscard]] const ir::Contract& contract() const { return step_.product()->contract; }
+  [[nodiscard]] bool keeps_sums() const { return step_.place.kept.first != none; }
   static std::string for_all_rows(std::size_t each) { return fmt::format("(job->rows * {})", each); }
   [[nodiscard]] std::string pixel_of(std::string_view pixel, std::string_view tap) const {
     return fmt::format("{}_pixel(WINDOW, {}, {})", contract().role == Role::transposed ? "output" : "input",
@@ -51,14 +58,16 @@ class BlockForm {
     return {
         {"START(row, column, count)", "ZERO"},
         {"EPILOGUE(sum, row, column, count)",
-         fmt::format("add_to_gradient(job, sum, {} + ((row) * GROUPS + group) * COLUMNS + (column), count)",
-                     step_.gradient_range().start)}};
+         fmt::format(
+             "add_to_gradient(job, sum, {} + ((row) * GROUPS + group) * COLUMNS + (column), count, again)",
+             step_.gradient_range().start)}};
   }
 
   /// Returns the macros that say which blocks and which k a group takes, and what becomes of the sums.
   [[nodiscard]] Macros loop_macros(const Block& block) const {
     const bool fused = plan_.path() == Path::fused;
     const bool gradient = step_.adds_to_gradient();
+    const bool by_tile = fused || step_.place.chained;
     const bool chunked = gradient && !fused;
     const std::string depth = gradient ? for_all_rows(size_.depth) : std::to_string(size_.depth);
     const ProductSize in_tile = product_size(step_, plan_.tile_rows());
@@ -68,65 +77,84 @@ class BlockForm {
     constexpr std::size_t plain_depth = 1024;
     return {{"STAGING", "job->staging"},
             {"UNKNOWN_ZERO", "job->zero"},
-            {"FIRST_BLOCK", fused ? "0" : "job->block"},
-            {"BLOCK_STEP", fused ? "1" : "job->block_step"},
-            {"ONE_BLOCK", flag(fused ? block.count(in_tile) == 1 : gradient)},
+            {"FIRST_BLOCK", by_tile ? "0" : "job->block"},
+            {"BLOCK_STEP", by_tile ? "1" : "job->block_step"},
+            {"ONE_BLOCK", flag(by_tile ? block.count(in_tile) == 1 : gradient)},
             {"FIRST_K", chunked ? "job->first_k" : "0"},
             {"END_K", chunked ? "job->end_k" : depth},
             {"LONG_SUM", flag(chunked || (gradient && in_tile.depth > plain_depth))},
             {"FINISH_PARAMETERS", "const Job* job" + (gradient ? "" : slot_parameters(plan_, step_))},
-            {"FINISH(sums, group, row, column)",
-             step_.place.first_register != none
-                 ? "KEEP_IN_REGISTERS(sums)"
-                 : fmt::format("NAMED(_finish)(sums, group, row, column, job{})", slots)}};
+            {"WHOLE_PANELS", flag(size_.columns % block.columns() == 0)},
+            {"IN_REGISTERS", flag(step_.place.kept.in_registers)},
+            // Without the condition, a compiler puts every addition to registers off to the end of the tile,
+            // which takes twice the registers.
+            {"FINISH(sums, block, again)",
+             keeps_sums() ? "if (works) NAMED(_keep)(item, sums, block, job->fresh && !(again), kept_sums)"
+                          : fmt::format("NAMED(_finish)(sums, block, again, job{})", slots)}};
   }
 
-  [[nodiscard]] Macros sum_macros() const {
+  [[nodiscard]] Macros sum_macros(const Block& block) const {
     const std::string pitch = std::to_string(size_.columns + step_.in.back().padding);
     const std::string deltas =
         fmt::format("load_row(x{0} + (k) * {1} + (column), {1}, count)", step_.in.size() - 1, pitch);
-    return {{"SUMMAND(row, k, column, count)",
+    const std::size_t each = ceil_div(product_size(step_, plan_.tile_rows()).depth, block.split_k);
+    const std::size_t most = plan_.tuning.fetched_values >= 16 ? 4 : 2;
+    return {{"IN_FLIGHT", std::to_string(plan_.path() == Path::fused ? std::min(each, most) : most)},
+            {"SUMMAND(row, k, column, count)",
              step_.product() == nullptr ? deltas
                                         : fmt::format("pixel_vector(x0, {}, COLUMNS, column, count) * {}",
                                                       pixel_of("k", "row"), deltas)}};
   }
 
-  /// Returns the expression for one element of a pixel's window. `place` counts as [tap][channel of the
-  /// group].
-  [[nodiscard]] std::string window_value(const char* pixel, const char* place) const {
+  /// Returns the macro for a piece of the left operand, which is each pixel's window. A place in a window
+  /// counts as [tap][channel of the group].
+  [[nodiscard]] Macros::value_type left_piece(bool in_vectors) const {
     const Geometry& g = contract().geometry;
+    const bool gradient = step_.adds_to_gradient();
     const std::size_t channels = contract().role == Role::transposed ? g.filters : g.channels;
-    if (g.is_dense()) return fmt::format("x0[({}) * {} + ({})]", pixel, channels, place);
-    return fmt::format("pixel_value(x0, {0}, {1}, group * {2} + ({3}) % {2})",
-                       pixel_of(pixel, fmt::format("({}) / {}", place, channels / g.groups)), channels,
-                       channels / g.groups, place);
+    const std::string pitch = std::to_string(channels);
+    if (g.is_pointwise()) return gradient ? left_macro("x0", "1", pitch) : left_macro("x0", pitch, "1");
+    const char* const row = "((row) + (more_rows))";
+    const char* const k = "((k) + (more_k))";
+    const char* const place = gradient ? row : k;
+    return {left_head,
+            fmt::format("pixel_{4}(x0, {0}, {1}, group * {2} + {3} % {2}{5})",
+                        pixel_of(gradient ? k : row, fmt::format("{} / {}", place, channels / g.groups)),
+                        channels, channels / g.groups, place, in_vectors ? "vector" : "value",
+                        in_vectors ? ", LANES" : "")};
   }
 
-  [[nodiscard]] std::string right_value() const {
+  [[nodiscard]] Macros::value_type right_piece() const {
     const Geometry& g = contract().geometry;
-    const std::string index = fmt::format("(k) * {} + group * COLUMNS + (column)", g.filters);
+    const std::string weights = fmt::format("job->weights + {}", contract().weights);
+    const std::string filters = std::to_string(g.filters);
     switch (contract().role) {
-      case Role::forward: return fmt::format("job->weights[{} + {}]", contract().weights, index);
-      case Role::gradient: return fmt::format("x1[{}]", index);
+      case Role::forward: return right_macro(weights + " + group * COLUMNS", filters, "1");
+      case Role::gradient: return right_macro("x1 + group * COLUMNS", filters, "1", "TILE");
       case Role::transposed: break;
     }
-    if (g.is_dense())
-      return fmt::format("job->weights[{} + (column) * {} + (k)]", contract().weights, g.filters);
-    return fmt::format("job->weights[{0} + ((k) / {1} * COLUMNS + (column)) * {2} + group * {1} + (k) % {1}]",
-                       contract().weights, g.group_filters(), g.filters);
+    if (g.is_pointwise()) return right_macro(weights, "1", filters);
+    return {right_head,
+            fmt::format(
+                "({0})[({3} / {1} * COLUMNS + (column) + (more_columns)) * {2} + group * {1} + {3} % {1}]",
+                weights, g.group_filters(), g.filters, "((k) + (more_k))")};
   }
 
   [[nodiscard]] Macros operand_macros(const Block& block) const {
     const bool gradient = step_.adds_to_gradient();
-    const bool left_in_place = block.left == Staging::in_place;
-    const bool right_in_place = block.right == Staging::in_place;
-    return {{"LEFT(row, k)", gradient ? window_value("k", "row") : window_value("row", "k")},
-            {"RIGHT(k, column)", right_value()},
+    const bool left_in_place = block.left.staging == Staging::in_place;
+    const bool right_in_place = block.right.staging == Staging::in_place;
+    const bool whole_slabs = !gradient && block.slab > 0 && size_.depth % block.slab == 0;
+    const bool whole_steps = block.slab % block.k_step == 0 && size_.depth % block.k_step == 0;
+    return {left_piece(block.left.in_vectors),
+            right_piece(),
             {"LEFT_PITCH", std::to_string(left_in_place ? step_.in[0].pitch() : block.left_pitch())},
             {"RIGHT_PITCH", std::to_string(right_in_place ? step_.in[1].pitch() : block.right_pitch())},
-            {"LEFT_BY_ROW", flag(left_in_place && !gradient)},
-            {"WHOLE_TILES", flag(plan_.tile_rows() % block.tile.rows == 0)},
-            {"HAS_TAIL", flag(right_in_place || (left_in_place && size_.depth % Block::lanes != 0))}};
+            {"WHOLE_TILES",
+             flag(!left_in_place || plan_.tile_rows() % (block.patch_down() * block.tile.rows) == 0)},
+            {"ONE_SLAB", flag(!gradient && block.split_k == 1 && size_.depth <= block.slab)},
+            {"WHOLE_SLABS", flag(whole_slabs)},
+            {"HAS_TAIL", flag(right_in_place || (left_in_place && !whole_steps))}};
   }
 
   const Plan& plan_;
@@ -137,6 +165,21 @@ class BlockForm {
 
 }  // namespace
 
+Macros::value_type left_macro(std::string_view start, std::string_view row_step, std::string_view k_step) {
+  return {
+      left_head,
+      fmt::format(
+          "*(TILE const LEFT_PIECE*)({0} + ((row) * {1} + (k) * {2}) + ((more_rows) * {1} + (more_k) * {2}))",
+          start, row_step, k_step)};
+}
+
+Macros::value_type right_macro(std::string_view start, std::string_view k_step, std::string_view column_step,
+                               std::string_view space) {
+  return {right_head, fmt::format("*({3} const RIGHT_PIECE*)({0} + ((k) * {1} + (column) * {2}) + ((more_k) "
+                                  "* {1} + (more_columns) * {2}))",
+                                  start, k_step, column_step, space)};
+}
+
 Macros block_macros(const Block& block) {
   return {{"TILE_ROWS", std::to_string(block.tile.rows)},
           {"TILE_VECTORS", std::to_string(block.tile.vectors)},
@@ -144,8 +187,13 @@ Macros block_macros(const Block& block) {
           {"ACROSS", std::to_string(block.across)},
           {"SPLIT_K", std::to_string(block.split_k)},
           {"SLAB", std::to_string(block.slab)},
-          {"LEFT_ALONG_DEPTH", flag(block.left == Staging::along_depth)},
-          {"RIGHT_ALONG_DEPTH", flag(block.right == Staging::along_depth)}};
+          {"K_STEP", std::to_string(block.k_step)},
+          {"LEFT_BY_ROW", flag(block.left.along_depth)},
+          {"RIGHT_ALONG_DEPTH", flag(block.right.along_depth)},
+          {"LEFT_IN_PLACE", flag(block.left.staging == Staging::in_place)},
+          {"RIGHT_IN_PLACE", flag(block.right.staging == Staging::in_place)},
+          {"LEFT_PIECE", block.left.in_vectors ? "vec" : "real"},
+          {"RIGHT_PIECE", block.right.in_vectors ? "vec" : "real"}};
 }
 
 void append_block_step(Source& source, const Plan& plan, const Step& step, const std::string& name) {

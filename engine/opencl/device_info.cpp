@@ -23,27 +23,66 @@ DeviceKind kind_of(const device& own) {
   return DeviceKind::accelerator;
 }
 
-/// The multiply-adds of one compute unit in a cycle.
-struct UnitRates {
-  double float32;
-  double float64;
+/// What OpenCL does not report about a GPU. The fields without a comment are as in `DeviceInfo`.
+struct Architecture {
+  double float32 = 32;  ///< The multiply-adds of one compute unit in a cycle.
+  double float64 = 1;
+  std::size_t units_per_core = 1;
+  std::size_t core_local_kibibytes = 64;
+  std::size_t item_registers = 64;
+  double build_slowness = 1;
 };
 
-/// Estimates the rates from the vendor. OpenCL does not report them, and each vendor means something else by
-/// a compute unit.
-UnitRates unit_rates(const device& own) {
+Architecture nvidia_architecture(const device& own) {
+  const auto major = own.get_info<cl_uint>(CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV);
+  const auto minor = own.get_info<cl_uint>(CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV);
+  const bool for_computing = minor == 0 && major >= 6 && major <= 10;
+  const double float32 = major == 7 || (for_computing && major < 9) ? 64 : 128;
+  const bool has_less = (major == 7 && minor == 5) || (major < 7 && minor == 0);
+  return {.float32 = float32,
+          .float64 = for_computing ? float32 / 2 : 2,
+          .core_local_kibibytes = has_less ? 64U : 96U,
+          .item_registers = 128};
+}
+
+Architecture amd_architecture(const device& own) {
+  // From gfx1010 on, AMD reports a pair of its compute units as one. The pair shares its local memory.
+  const bool in_pairs = own.name().find("gfx1") != std::string::npos;
+  return {.float32 = in_pairs ? 128.0 : 64.0,
+          .float64 = 4,
+          .core_local_kibibytes = in_pairs ? 128U : 64U,
+          .item_registers = in_pairs ? 128U : 96U};
+}
+
+Architecture intel_architecture(const device& own) {
+  // Before Xe, a group had at most 256 work-items, and a core had 8 execution units in place of 16.
+  const bool is_xe = own.max_work_group_size() > 256;
+  return {.float32 = 8,
+          .units_per_core = is_xe ? 16U : 8U,
+          .core_local_kibibytes = is_xe ? 128U : 64U,
+          .item_registers = 96,
+          .build_slowness = 2};
+}
+
+Architecture architecture_of(const device& own) {
   constexpr cl_uint intel = 0x8086;
   constexpr cl_uint amd = 0x1002;
-  if (own.supports_extension("cl_nv_device_attribute_query")) {
-    const auto major = own.get_info<cl_uint>(CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV);
-    const auto minor = own.get_info<cl_uint>(CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV);
-    const bool for_computing = minor == 0 && major >= 6 && major <= 10;
-    const double float32 = major == 7 || (for_computing && major < 9) ? 64 : 128;
-    return {float32, for_computing ? float32 / 2 : 2};
-  }
+  if (own.supports_extension("cl_nv_device_attribute_query")) return nvidia_architecture(own);
   const auto vendor = own.get_info<cl_uint>(CL_DEVICE_VENDOR_ID);
-  if (vendor == amd) return {64, 4};
-  return vendor == intel ? UnitRates{8, 1} : UnitRates{32, 1};
+  if (vendor == amd) return amd_architecture(own);
+  return vendor == intel ? intel_architecture(own) : Architecture{};
+}
+
+void add_gpu_estimates(DeviceInfo& info, const device& own) {
+  const Architecture known = architecture_of(own);
+  const double cycles = 1e6 * own.clock_frequency() * static_cast<double>(info.compute_units);
+  info.peak_flops = 2 * known.float32 * cycles;
+  info.peak_flops64 = info.float64 ? 2 * known.float64 * cycles : 0;
+  info.units_per_core = known.units_per_core;
+  const bool has_local = own.get_info<cl_device_local_mem_type>(CL_DEVICE_LOCAL_MEM_TYPE) == CL_LOCAL;
+  info.core_local_bytes = has_local ? known.core_local_kibibytes << 10 : 0;
+  info.item_registers = known.item_registers;
+  info.build_slowness = known.build_slowness;
 }
 
 }  // namespace
@@ -84,12 +123,7 @@ DeviceInfo describe(cl_device_id handle, std::string id) {
   info.shared_memory =
       info.kind == DeviceKind::cpu ||
       (info.kind == DeviceKind::gpu && own.get_info<cl_bool>(CL_DEVICE_HOST_UNIFIED_MEMORY) == CL_TRUE);
-  if (info.kind == DeviceKind::gpu) {
-    const double cycles = 1e6 * own.clock_frequency() * static_cast<double>(info.compute_units);
-    const UnitRates rates = unit_rates(own);
-    info.peak_flops = 2 * rates.float32 * cycles;
-    info.peak_flops64 = info.float64 ? 2 * rates.float64 * cycles : 0;
-  }
+  if (info.kind == DeviceKind::gpu) add_gpu_estimates(info, own);
   return info;
 }
 

@@ -1,9 +1,12 @@
 // Prints the fused path's `run_tile`, which calls every step on one tile, and the kernel around it.
 #include <fmt/format.h>
 
+#include <set>
+
 #include "device/backend.hpp"
 #include "opencl/step_code.hpp"
 #include "opencl/step_functions.hpp"
+#include "schedule/blocks.hpp"
 
 namespace flatnet::opencl {
 namespace {
@@ -36,22 +39,26 @@ class FusedKernel {
   }
 
  private:
-  [[nodiscard]] Call transfer_call(const Step& step) const {
+  [[nodiscard]] Call transfer_call(std::size_t index) const {
+    const Step& step = plan_.steps[index];
     const Slot& from = plan_.slots[step.in[0].slot];
-    return {from.spilled ? fmt::format("restore(job, spills + {{}}, tile + {{}}, {}, {});",
-                                       step.out[0].pitch(), from.width)
-                         : fmt::format("spill(job, tile + {{}}, {}, spills + {{}}, {});", step.in[0].pitch(),
-                                       from.width),
-            {from.offset, plan_.slots[step.out[0].slot].offset}};
+    const std::size_t pitch = (from.spilled ? step.out : step.in)[0].pitch();
+    // A slot without gaps between its rows is copied as runs of one vector, which saves finding their rows.
+    // With an odd number of vectors in a row, each vector goes to the same work-item either way.
+    const bool by_rows = pitch != round_up(from.width, Block::lanes) || pitch != Block::odd_pitch(from.width);
+    const std::string runs = by_rows ? fmt::format("own.rows, {}", from.width)
+                                     : fmt::format("own.rows * {}, LANES", pitch / Block::lanes);
+    const std::string call = fmt::format(
+        fmt::runtime(from.spilled ? "restore(&own, spills + own.zero + {{}}, tile + {{}}, {}, {}, {});"
+                                  : "spill(&own, tile + {{}}, {}, spills + own.zero + {{}}, {}, {});"),
+        by_rows ? pitch : Block::lanes, runs, vectors_in_flight(plan_, from.width));
+    return {"{{ const Job own = for_step(job, 0, {}); " + call + " }}",
+            {index, from.offset, plan_.slots[step.out[0].slot].offset}};
   }
 
   [[nodiscard]] Call function_call(std::size_t index) const {
     const Step& step = plan_.steps[index];
-    const StepCall& own = functions_.calls()[index];
-    Call call{fmt::format("{{{{ const Job own = {}(for_layer({}, {{}}, {{}})); {}(&own",
-                          step.place.adds_again ? "adding_again" : "", step.place.by_row ? "&image" : "job",
-                          functions_.name_for(index)),
-              {own.first_weight, own.packed_offset}};
+    Call call = start_of_call(index, "", step.place.kept.shared);
     for (const SlotUse use : step.slots()) {
       call.pattern += step.place.by_row ? ", tile + {} + row * {}" : ", tile + {}";
       call.numbers.push_back(plan_.slots[use.slot].offset);
@@ -59,18 +66,54 @@ class FusedKernel {
     }
     if (takes_spare_slot(plan_, step))
       call.pattern += fmt::format(", tile + {}", plan_.as<CpuTile>()->slots_end);
-    // Registers have no addresses, so this offset must be a literal, and not one of the call's numbers.
-    if (step.place.first_register != none)
-      call.pattern += fmt::format(", kept_sums + {}", step.place.first_register);
+    return ended(std::move(call), step.place.kept);
+  }
+
+  /// Returns a call of a step's function, or of the one with `suffix`, up to its first argument. With
+  /// `adds_again`, a gradient's step adds to its sums even in a fresh job.
+  [[nodiscard]] Call start_of_call(std::size_t index, std::string_view suffix, bool adds_again) const {
+    const StepCall& own = functions_.calls()[index];
+    Call call{"{{ ", {own.first_weight, plan_.is_gpu_style() ? index : own.packed_offset}};
+    call.pattern +=
+        fmt::format("Job own = {}({}, {{}}, {{}}); ", plan_.is_gpu_style() ? "for_step" : "for_layer",
+                    plan_.steps[index].place.by_row ? "&image" : "job");
+    if (plan_.is_gpu_style() && plan_.steps[index].adds_to_gradient()) {
+      call.pattern += "own.fresh &= !{}; ";
+      call.numbers.push_back(adds_again ? 1 : 0);
+    }
+    call.pattern += fmt::format("{}{}(&own", functions_.name_for(index), suffix);
+    return call;
+  }
+
+  static Call ended(Call call, const KeptSums& kept) {
+    if (kept.in_registers) {
+      // Registers have no addresses, so this offset must be a literal, and not one of the call's numbers.
+      call.pattern += fmt::format(", kept_sums + {}", kept.first);
+    } else if (kept.first != none) {
+      call.pattern += ", (global vec*)spills + own.zero + {}";
+      call.numbers.push_back(kept.first);
+    }
     call.pattern += "); }}";
     return call;
   }
 
+  [[nodiscard]] bool is_listed() const { return plan_.as<GpuTile>() && plan_.as<GpuTile>()->listed; }
+
   [[nodiscard]] Call call_of(std::size_t index) const {
     const Step& step = plan_.steps[index];
-    Call call = step.as<Transfer>() ? transfer_call(step) : function_call(index);
-    if (plan_.is_gpu_style() && step.place.waits) call.pattern.insert(0, "barrier(CLK_LOCAL_MEM_FENCE); ");
+    Call call = step.as<Transfer>() ? transfer_call(index) : function_call(index);
+    // In a list every call waits, so that calls differ only in their numbers.
+    return plan_.is_gpu_style() && (step.place.waits || is_listed()) ? after_barrier("LOCAL", call) : call;
+  }
+
+  static Call after_barrier(const std::string& memory, Call call) {
+    call.pattern = "{{ barrier(CLK_" + memory + "_MEM_FENCE); " + call.pattern + " }}";
     return call;
+  }
+
+  std::string in_order(const std::string& array, const std::vector<Call>& calls, const std::string& indent) {
+    return plan_.is_gpu_style() && !is_listed() ? periodic_calls(source_, array, calls, indent)
+                                                : call_list(source_, array, calls, indent);
   }
 
   std::string calls_of(std::size_t start, std::size_t end, const std::string& indent) {
@@ -82,8 +125,7 @@ class FusedKernel {
       for (; start < end && plan_.steps[start].place.by_row == by_row; ++start)
         calls.push_back(call_of(start));
       if (!by_row) {
-        text += plan_.is_gpu_style() ? periodic_calls(source_, array, calls, indent)
-                                     : call_list(source_, array, calls, indent);
+        text += in_order(array, calls, indent);
         continue;
       }
       text += fmt::format(
@@ -106,21 +148,31 @@ class FusedKernel {
     return text;
   }
 
-  void append_for_groups(Macros macros) {
-    std::string stores;
+  void append_store_of_kept_sums() {
+    std::vector<Call> calls;
+    std::set<std::size_t> written;
     for (std::size_t index = 0; index < plan_.steps.size(); ++index) {
-      const Placement& place = plan_.steps[index].place;
-      if (place.first_register == none || place.adds_again) continue;
-      stores += fmt::format(
-          "  {{ const Job own = for_layer(job, {}, 0); {}_finish(kept_sums + {}, 0, 0, 0, &own); }}\n",
-          functions_.calls()[index].first_weight, functions_.name_for(index), place.first_register);
+      const Step& step = plan_.steps[index];
+      if (step.place.kept.first == none || step.place.kept.shared) continue;
+      // Steps that add to the same weights in other blocks give a weight to another work-item.
+      const bool again = !written.insert(step.gradient_range().start).second;
+      calls.push_back(ended(start_of_call(index, "_store_kept", again), step.place.kept));
+      if (again) calls.back() = after_barrier("GLOBAL", calls.back());
     }
-    source_.append(
-        fmt::format("\nINLINE void store_kept_sums(const Job* job, vec* kept_sums) {{\n{}}}\n", stores));
+    const std::string stores = in_order("kept_stores", calls, "  ");
+    source_.append(fmt::format(
+        "\nINLINE void store_kept_sums(const Job* job, global real* spills, vec* kept_sums) {{\n{}}}\n",
+        stores));
+  }
+
+  void append_for_groups(Macros macros) {
+    append_store_of_kept_sums();
     extend(macros, {{"STAGING_ELEMENTS", std::to_string(staging_elements(plan_, 0, plan_.steps.size()))},
                     {"SPILL_ELEMENTS", std::to_string(plan_.as<GpuTile>()->spill_elements)},
                     {"KEPT_VECTORS", std::to_string(plan_.as<GpuTile>()->gradient_registers)},
+                    {"KEEPS_IN_SCRATCH", flag(plan_.as<GpuTile>()->keeps_in_scratch)},
                     {"OVERWRITES", flag(plan_.overwrites_gradient())},
+                    {"ONE_MEMBER", flag(plan_.goal.members == 1)},
                     {"TAKES_STEPS", flag(plan_.takes_steps())}});
     if (!plan_.takes_steps()) return source_.instantiate("fused_group.cl", macros);
     source_.rule(*plan_.goal.as<task::Training>()->rule, rule_scalars);
@@ -128,7 +180,7 @@ class FusedKernel {
     for (const Range weights : plan_.trainable())
       runs += fmt::format("{}, {}, ", weights.start, weights.start + weights.count);
     extend(macros, {{"TRAINABLE", runs}, {"RULE_SCALARS", std::to_string(rule_scalars)}});
-    source_.instantiate({"member_update.cl", "fused_group.cl"}, macros);
+    source_.instantiate_all({"member_update.cl", "fused_group.cl"}, macros);
   }
 
   const Plan& plan_;

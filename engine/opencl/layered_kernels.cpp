@@ -53,8 +53,8 @@ class LaunchKernel {
     std::string body;
     for (std::size_t index = launch_; index < end_; ++index) {
       if (index > launch_) body += "  barrier(CLK_GLOBAL_MEM_FENCE);\n";
-      body += fmt::format("  {{ const Job own = for_layer(&job, weights{}, 0); {} }}\n", index - launch_,
-                          call(index, "job.first"));
+      body += fmt::format("  {{ const Job own = for_step(&job, weights{0}, job.time + {0}); {1} }}\n",
+                          index - launch_, call(index, "(job.first + own.zero)"));
     }
     if (plan_.launch_has_loop(launch_))
       body = fmt::format("  {} {{\n{}  barrier(CLK_GLOBAL_MEM_FENCE | CLK_LOCAL_MEM_FENCE);\n  }}\n",
@@ -72,9 +72,10 @@ class LaunchKernel {
         body += fmt::format(
             "  {{\n    const Share share = {{first{0}, {1}, chunks{0}, weights{0}, {2}, scratch + "
             "offset{0}}};\n"
-            "    const Job own = {3}(take_share(&job, staging, share, {4}));\n    {5}\n  }}\n",
+            "    const Job own = {3}(take_share(&job, staging, share, {4}));\n    {5}{6}\n  }}\n",
             k, share.blocks, share.weights.count, index > share.steps.start ? "adding_again" : "",
-            product_size(plan_.steps[index], 1).depth, call(index));
+            product_size(plan_.steps[index], 1).depth,
+            plan_.tuning.skips_barriers ? "if (is_in_share(share)) " : "", call(index));
       }
       choices +=
           fmt::format("  if (get_group_id(1) == {0}) own = (int4)(weights{0}, {1}, chunks{0}, offset{0});\n",

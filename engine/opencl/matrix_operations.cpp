@@ -41,33 +41,35 @@ std::string gpu_gemm_source(const Gemm& gemm, const Tuning& tuning, const Block&
   const auto chunk_start = [](const char* chunk) {
     return fmt::format("chunk_start(p->depth, {}, get_num_groups(1))", chunk);
   };
-  extend(macros, {{"NAME", "multiply_blocks"},
-                  {"SIGNATURE", "INLINE void multiply_blocks(const Product* p)"},
-                  {"GROUPS", "1"},
-                  {"ROWS", "p->rows"},
-                  {"COLUMNS", "p->columns"},
-                  {"STAGING", "p->staging"},
-                  {"UNKNOWN_ZERO", "0"},
-                  {"FIRST_BLOCK", "get_group_id(0)"},
-                  {"BLOCK_STEP", "0"},
-                  {"ONE_BLOCK", "1"},
-                  {"FIRST_K", chunk_start("get_group_id(1)")},
-                  {"END_K", chunk_start("get_group_id(1) + 1")},
-                  {"LONG_SUM", flag(block.tile.vectors == 1)},
-                  {"LEFT(row, k)",
-                   gemm.transpose_a ? "p->a[(k) * p->a_stride + (row)]" : "p->a[(row) * p->a_stride + (k)]"},
-                  {"RIGHT(k, column)", gemm.transpose_b ? "p->b[(column) * p->b_stride + (k)]"
-                                                        : "p->b[(k) * p->b_stride + (column)]"},
-                  {"LEFT_PITCH", std::to_string(block.left_pitch())},
-                  {"RIGHT_PITCH", std::to_string(block.right_pitch())},
-                  {"LEFT_BY_ROW", "0"},
-                  {"WHOLE_TILES", "1"},
-                  {"HAS_TAIL", "0"},
-                  {"START(row, column, count)", "ZERO"},
-                  {"EPILOGUE(sum, row, column, count)", "store_product(p, sum, row, column)"},
-                  {"FINISH_PARAMETERS", "const Product* p"},
-                  {"FINISH(sums, group, row, column)", "NAMED(_finish)(sums, group, row, column, p)"}});
-  source.instantiate({"block_finish.cl", "block_product.cl"}, macros);
+  extend(
+      macros,
+      {{"NAME", "multiply_blocks"},
+       {"SIGNATURE", "INLINE void multiply_blocks(const Product* p)"},
+       {"GROUPS", "1"},
+       {"ROWS", "p->rows"},
+       {"COLUMNS", "p->columns"},
+       {"STAGING", "p->staging"},
+       {"UNKNOWN_ZERO", "0"},
+       {"FIRST_BLOCK", "get_group_id(0)"},
+       {"BLOCK_STEP", "0"},
+       {"ONE_BLOCK", "1"},
+       {"FIRST_K", chunk_start("get_group_id(1)")},
+       {"END_K", chunk_start("get_group_id(1) + 1")},
+       {"LONG_SUM", "1"},
+       gemm.transpose_a ? left_macro("p->a", "1", "p->a_stride") : left_macro("p->a", "p->a_stride", "1"),
+       gemm.transpose_b ? right_macro("p->b", "1", "p->b_stride") : right_macro("p->b", "p->b_stride", "1"),
+       {"LEFT_PITCH", std::to_string(block.left_pitch())},
+       {"RIGHT_PITCH", std::to_string(block.right_pitch())},
+       {"WHOLE_PANELS", "0"},
+       {"ONE_SLAB", "0"},
+       {"WHOLE_SLABS", "0"},
+       {"WHOLE_TILES", "1"},
+       {"HAS_TAIL", "0"},
+       {"START(row, column, count)", "ZERO"},
+       {"EPILOGUE(sum, row, column, count)", "store_product(p, sum, row, column, again)"},
+       {"FINISH_PARAMETERS", "const Product* p"},
+       {"FINISH(sums, block, again)", "NAMED(_finish)(sums, block, again, p)"}});
+  source.instantiate_all({"block_finish.cl", "block_multiply.cl", "block_product.cl"}, macros);
   source.instantiate("merge.cl", {{"NAME", "merge_chunks"},
                                   {"PARAMETERS", "const Product* p"},
                                   {"MERGED(sum, i, count)", "store_merged(p, sum, i)"}});
@@ -163,7 +165,7 @@ void OpenClBackend::gpu_gemm(const Gemm& gemm, const DeviceInfo& device) {
   const ProductSize size = size_of_product(gemm);
   const auto [block, chunks] = plan_product(device, type, size, gemm.transpose_a, gemm.transpose_b);
   const std::shared_ptr<Program> program = runtime_->build(gpu_gemm_source(gemm, tuned, block));
-  runtime_->check_groups(*program, "multiply", tuned.group_size);
+  runtime_->check_fit(*program, "multiply", tuned.group_size, device.item_registers);
 
   const std::scoped_lock lock(scratch_mutex_);
   const std::size_t padded = size.rows * round_up(size.columns, Block::lanes);
@@ -188,7 +190,7 @@ void OpenClBackend::gemm_piece(const Gemm& gemm) {
       runtime_->clblast_parameters(gemm.c.type).suit(gemm)) {
     runtime_->clblast_gemm(gemm);
   } else if (tuning(gemm.c.type).style == Style::gpu) {
-    in_allowed_groups(device, [&](const DeviceInfo& allowed) { gpu_gemm(gemm, allowed); });
+    until_kernels_fit(device, [&](const DeviceInfo& allowed) { gpu_gemm(gemm, allowed); });
   } else {
     cpu_gemm(gemm);
   }

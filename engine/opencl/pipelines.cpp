@@ -22,9 +22,12 @@ class GeneratedProgram {
     packed_ = packed_memory_.matrix(backend, plan.type(), members * vectors_, plan.tuning.lanes);
     program_ = runtime.build(source.text);
     if (!plan.is_gpu_style()) return;
-    if (plan.path() == Path::fused) runtime.check_groups(*program_, "fused", plan.tuning.group_size);
+    const auto check_fit = [&](const std::string& kernel) {
+      runtime.check_fit(*program_, kernel, plan.tuning.group_size, plan.device.item_registers);
+    };
+    if (plan.path() == Path::fused) check_fit("fused");
     for (const StepCall& call : calls_) {
-      if (!call.kernel.empty()) runtime.check_groups(*program_, call.kernel, plan.tuning.group_size);
+      if (!call.kernel.empty()) check_fit(call.kernel);
     }
   }
 

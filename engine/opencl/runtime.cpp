@@ -33,6 +33,7 @@ class Program {
   struct Kernel {
     compute::kernel object;
     std::size_t largest_group;
+    std::size_t private_bytes;  ///< For each work-item.
   };
 
   explicit Program(compute::program program) : program_(std::move(program)) {}
@@ -42,7 +43,8 @@ class Program {
     if (found != kernels_.end()) return found->second;
     compute::kernel object = program_.create_kernel(name);
     const auto largest = object.get_work_group_info<std::size_t>(device, CL_KERNEL_WORK_GROUP_SIZE);
-    return kernels_.emplace(name, Kernel{std::move(object), largest}).first->second;
+    const auto private_bytes = object.get_work_group_info<cl_ulong>(device, CL_KERNEL_PRIVATE_MEM_SIZE);
+    return kernels_.emplace(name, Kernel{std::move(object), largest, private_bytes}).first->second;
   }
 
  private:
@@ -167,13 +169,21 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
     });
   }
 
-  void check_groups(Program& program, const std::string& name, std::size_t items) override {
-    std::size_t allowed = 0;
-    locked(name, [&] { allowed = program.kernel(name, device_).largest_group; });
+  void check_fit(Program& program, const std::string& name, std::size_t items,
+                 std::size_t registers) override {
+    const Program::Kernel* kernel = nullptr;
+    locked(name, [&] { kernel = &program.kernel(name, device_); });
+    const std::size_t allowed = kernel->largest_group;
     if (allowed < items)
       throw GroupTooLarge(
           fmt::format("{} on {} allows groups of {} work-items, not {}", name, info_.id, allowed, items),
           allowed);
+    // A driver's own sine has a smaller array in private memory. The smallest register tile is this large.
+    constexpr std::size_t tile_bytes = 64;
+    if (info_.kind == DeviceKind::gpu && kernel->private_bytes >= tile_bytes &&
+        registers > KernelSpills::fewest_registers)
+      throw KernelSpills(
+          fmt::format("{} on {} has {} bytes of private memory", name, info_.id, kernel->private_bytes));
   }
 
   ClblastParameters clblast_parameters(DType type) override {

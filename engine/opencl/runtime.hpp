@@ -50,8 +50,10 @@ class Runtime {
   /// Builds each distinct source once.
   virtual std::shared_ptr<Program> build(const std::string& source) = 0;
   virtual void launch(Program& program, const std::string& kernel, const Arguments& arguments, Grid grid) = 0;
-  /// Throws `GroupTooLarge` unless the kernel allows groups of `items` work-items.
-  virtual void check_groups(Program& program, const std::string& kernel, std::size_t items) = 0;
+  /// Throws `GroupTooLarge` unless the kernel allows groups of `items` work-items. Throws `KernelSpills` if
+  /// it spills on a GPU, and could be planned for fewer than these `registers`.
+  virtual void check_fit(Program& program, const std::string& kernel, std::size_t items,
+                         std::size_t registers) = 0;
   virtual ClblastParameters clblast_parameters(DType type) = 0;
   virtual void clblast_gemm(const Gemm& gemm) = 0;
 

@@ -28,13 +28,15 @@ Source::Source(DType type, const Tuning& tuning, Team team, std::string_view ind
           {"TEAM_OF_ONE", flag(team == Team::work_item)},
           {"TEAM_OF_GRID", flag(team == Team::grid)},
           {"TEAM_RANK", team == Team::work_item ? "0" : "get_" + scope + "_id(0)"},
-          {"TEAM_SIZE", team == Team::work_item ? "1" : "get_" + scope + "_size(0)"}});
+          {"TEAM_SIZE", team == Team::work_item ? "1"
+                        : team == Team::group   ? "ITEMS"
+                                                : "get_global_size(0)"}});
   include("functions.cl");
   include("common.cl");
   if (tuning.style == Style::cpu) return;
   append("\n");
   define({{"ITEMS", std::to_string(tuning.group_size)}, {"SUB_GROUPS", flag(tuning.sub_groups)}});
-  include("group.cl");
+  for (const char* const file : {"group.cl", "block_layout.cl", "block_slabs.cl"}) include(file);
 }
 
 void Source::include(std::string_view file) {
@@ -46,7 +48,7 @@ void Source::define(const Macros& macros) {
   for (const auto& [name, replacement] : macros) append(fmt::format("#define {} {}\n", name, replacement));
 }
 
-void Source::instantiate(std::initializer_list<std::string_view> files, const Macros& macros) {
+void Source::instantiate_all(const std::vector<std::string_view>& files, const Macros& macros) {
   append("\n");
   define(macros);
   for (const std::string_view file : files) append(codegen::kernel_file(file));

@@ -39,8 +39,8 @@ class Source {
   void include(std::string_view file);
   void define(const Macros& macros);
   /// Appends files with these macros defined, and undefines the macros afterwards.
-  void instantiate(std::string_view file, const Macros& macros) { instantiate({file}, macros); }
-  void instantiate(std::initializer_list<std::string_view> files, const Macros& macros);
+  void instantiate(std::string_view file, const Macros& macros) { instantiate_all({file}, macros); }
+  void instantiate_all(const std::vector<std::string_view>& files, const Macros& macros);
 
   /// Instantiates `product.cl`. Macros that are left out get the values for a plain matrix product.
   void product(Macros macros);

@@ -143,7 +143,8 @@ std::string slot_parameters(const Plan& plan, const Step& step) {
   std::string parameters;
   for (std::size_t k = 0; k < step.in.size(); ++k) parameters += fmt::format(", TILE const real* x{}", k);
   for (std::size_t k = 0; k < step.out.size(); ++k) parameters += fmt::format(", TILE real* y{}", k);
-  if (step.place.first_register != none) return parameters + ", vec* kept_sums";
+  if (step.place.kept.first != none)
+    return parameters + (step.place.kept.in_registers ? ", vec* kept_sums" : ", global vec* kept_sums");
   return takes_spare_slot(plan, step) ? parameters + ", TILE real* spare" : parameters;
 }
 

@@ -3,11 +3,14 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <numeric>
+
 #include "core/random.hpp"
 #include "expr/literal.hpp"
 #include "opencl/block_macros.hpp"
 #include "opencl/product_macros.hpp"
 #include "opencl/step_code.hpp"
+#include "schedule/blocks.hpp"
 
 namespace flatnet::opencl {
 namespace {
@@ -56,6 +59,12 @@ struct StepPrinter {
       return fmt::format("{} + row * {} + (n) * {} + (i) * {}", slot, use.pitch(), strides.batch,
                          strides.row);
     };
+    const auto pitch_of = [&](SlotUse use, ir::MatMul::Strides strides, std::size_t length) {
+      return std::gcd(std::gcd(use.pitch(), product.batches > 1 ? strides.batch : 0),
+                      std::gcd(strides.row, length));
+    };
+    const bool in_vectors = plan.is_gpu_style() && product.left.column == 1 &&
+                            pitch_of(step.in[0], product.left, product.depth) % plan.tuning.lanes == 0;
     source.instantiate(
         "matmul.cl",
         {{"SIGNATURE", signature(plan, step, name)},
@@ -65,6 +74,9 @@ struct StepPrinter {
          {"DEPTH", std::to_string(product.depth)},
          {"TILE_ROWS", std::to_string(tile.rows)},
          {"TILE_VECTORS", std::to_string(tile.vectors)},
+         {"LEFT_RUN", in_vectors ? "LANES" : "1"},
+         {"RIGHT_PITCH", std::to_string(pitch_of(step.in[1], product.right, product.columns))},
+         {"RESULT_PITCH", std::to_string(pitch_of(step.out[0], product.result, product.columns))},
          {"LEFT(n, i, k)",
           fmt::format("({} + (k) * {})", matrix_row("x0", step.in[0], product.left), product.left.column)},
          {"RIGHT(n, i)", fmt::format("({})", matrix_row("x1", step.in[1], product.right))},
@@ -83,6 +95,10 @@ struct StepPrinter {
     const auto rows_of = [&](const char* data) {
       if (plan.rows_in_lanes())
         return call("load_lanes(job, job->{0}s, job->{0}_stride, y0, {1})", data, y.width);
+      if (plan.is_gpu_style()) {
+        return call("group_load_rows(job, job->{0}s, job->{0}_stride, y0, {1}, {2}, {3})", data, y.pitch(),
+                    y.width, vectors_in_flight(plan, y.width));
+      }
       call("load_rows(job, job->{0}s, job->{0}_stride, y0, {1}, {2})", data, y.pitch(), y.width);
     };
     switch (load.port) {
@@ -105,8 +121,9 @@ struct StepPrinter {
     };
     switch (store.port) {
       case ir::Store::Port::outputs:
-        return plan.rows_in_lanes() ? from_lanes("output")
-                                    : call("store_rows(job, x0, {}, {})", pitch, width);
+        return plan.rows_in_lanes()
+                   ? from_lanes("output")
+                   : call("{}store_rows(job, x0, {}, {})", plan.is_gpu_style() ? "group_" : "", pitch, width);
       case ir::Store::Port::derivatives:
         if (plan.rows_in_lanes()) return from_lanes("derivative");
         return call("store_derivatives(job, x0, {}, {}, {}, {})", pitch, width, store.to.stride,

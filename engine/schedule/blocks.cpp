@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 
+#include "schedule/block_search.hpp"
 #include "schedule/thresholds.hpp"
 
 namespace flatnet {
@@ -14,76 +15,29 @@ using Role = ir::Contract::Role;
 constexpr std::size_t lanes = Block::lanes;
 /// With a larger split, adding up the partial sums would take longer than computing them.
 constexpr std::size_t most_split = 64;
-/// A longer sum needs a second set of accumulators to keep its digits, and the largest register tile leaves
-/// no registers for those.
-constexpr std::size_t plain_depth = 4096;
-
-/// The largest register tile and block that a product may have.
-struct BlockLimits {
-  RegisterTile tile;
-  std::size_t rows;
-  std::size_t columns;
-  bool splits = false;  ///< Work-items that are left without a register tile are used for split-K.
-};
 
 /// The choices for a product with a launch of its own, from the fastest block to the one that makes the most
 /// groups.
 constexpr std::array<BlockLimits, 4> lone_limits{
-    {{{8, 2}, 128, 128}, {{8, 1}, 256, 64}, {{4, 1}, 256, 64, true}, {{4, 1}, 32, 32, true}}};
+    {{16, 128, 128}, {8, 256, 64}, {4, 256, 64, true}, {4, 32, 32, true}}};
 
-/// Chooses the register tile, and the grid of such tiles that covers the product in the most even blocks.
-void cover(Block& block, const Tuning& tuning, const ProductSize& size, const BlockLimits& limits) {
-  const std::size_t vectors = ceil_div(size.columns, lanes);
-  block.tile.vectors = size.columns >= limits.columns ? limits.tile.vectors : 1;
-  const std::size_t panel = std::min(limits.columns / lanes, tuning.group_size * block.tile.vectors);
-  block.across = ceil_div(vectors, ceil_div(vectors, panel) * block.tile.vectors);
-  const std::size_t most_down = tuning.group_size / block.across;
-  if (std::min(size.rows, limits.rows) > most_down * lanes) block.tile.rows = limits.tile.rows;
-  const std::size_t band = std::min(most_down * block.tile.rows, round_up(limits.rows, block.tile.rows));
-  block.down = ceil_div(size.rows, ceil_div(size.rows, band) * block.tile.rows);
-}
-
-/// Chooses the deepest slab that fits `capacity`. The block shrinks only if even the shallowest slab is too
-/// large for local memory.
-void stage(Block& block, const Tuning& tuning, std::size_t depth, std::size_t capacity) {
-  // A slab is prefetched into registers, and a work-item can spare only so many.
-  constexpr std::size_t fetched_values = 16;
-  const std::size_t widest = std::max(block.left_pitch() > 0 ? block.rows() : 0, block.columns());
-  block.padding = tuning.group_size >= 32 ? lanes : 0;
-  block.slab = std::bit_floor(std::max(
-      lanes, std::min(tuning.slab_depth * block.split_k, fetched_values * tuning.group_size / widest)));
-  while (block.slab > lanes && block.slab_elements() > capacity) block.slab /= 2;
-  while (block.slab_elements() > tuning.local_elements && block.rows() + block.columns() > 2 * lanes) {
-    if (block.tile.rows * block.tile.vectors > lanes) {
-      block.tile = {lanes, 1};
-    } else {
-      std::size_t& longer = block.down > block.across ? block.down : block.across;
-      longer = ceil_div(longer, 2);
-    }
-  }
-  block.slab = std::min(block.slab, round_up(depth, lanes));
-}
-
-Block shaped(const Tuning& tuning, const ProductSize& size, BlockLimits limits, Staging left, Staging right,
-             std::size_t capacity) {
-  if (limits.tile.rows * limits.tile.vectors > tuning.accumulators) limits.tile = {lanes, 1};
-  Block block{.left = left, .right = right};
-  cover(block, tuning, size, limits);
-  if (limits.splits) block.split_k = std::min(most_split, tuning.group_size / (block.down * block.across));
-  if (right != Staging::in_place) stage(block, tuning, size.depth, capacity);
-  // Each share of K must be worth at least two iterations of the product's loop.
-  const std::size_t depth = block.slab > 0 ? block.slab : size.depth;
-  block.split_k = std::clamp<std::size_t>(depth / (2 * lanes), 1, block.split_k);
-  return block;
-}
-
-/// Returns the first choice that makes at least `blocks` blocks, or else the last choice.
+/// Returns the first choice that makes at least `blocks` blocks of `size`, or else the last choice.
 template <class Shape>
 Block filling(std::span<const BlockLimits> limits, const ProductSize& size, std::size_t blocks,
               const Shape& shape) {
-  const auto found = std::ranges::find_if(
-      limits, [&](const BlockLimits& each) { return shape(each).count(size) >= blocks; });
-  return shape(found != limits.end() ? *found : limits.back());
+  for (const BlockLimits& each : limits.first(limits.size() - 1)) {
+    if (const Block block = shape(each); block.count(size) >= blocks) return block;
+  }
+  return shape(limits.back());
+}
+
+Block shaped(const Tuning& tuning, const BlockProblem& problem, BlockLimits limits) {
+  limits.accumulators = std::min(limits.accumulators, tuning.accumulators);
+  return fastest_block(tuning, problem, limits);
+}
+
+Staging staging_of_global(const Tuning& tuning) {
+  return tuning.has_local_memory ? Staging::slab : Staging::direct;
 }
 
 std::size_t layered_staging_capacity(const Tuning& tuning) { return tuning.local_elements * 5 / 8; }
@@ -96,8 +50,40 @@ Block sum_block(const Plan& plan, const ProductSize& size) {
   const std::size_t panel = std::min<std::size_t>(items, plan.path() == Path::fused ? items : 16);
   const std::size_t vectors = ceil_div(size.columns, lanes);
   block.across = ceil_div(vectors, ceil_div(vectors, panel));
-  block.split_k = std::clamp<std::size_t>(size.depth / 4, 1, std::min(most_split, items / block.across));
+  block.split_k = std::clamp<std::size_t>(size.depth / 8, 1, std::min(most_split, items / block.across));
+  // Whole groups of 8 splits can read a tile's rows in the order of the banks.
+  if (block.split_k > 8) block.split_k -= block.split_k % 8;
   return block;
+}
+
+/// Returns the most vectors in a register tile of a product that a group computes for its own rows.
+std::size_t tile_accumulators(const Plan& plan, const ProductSize& size) {
+  const auto* const tile = plan.as<GpuTile>();
+  // The gradient needs the registers that a larger register tile would take.
+  const std::size_t most = tile == nullptr ? 8 : plan.has_gradient() ? 6 : 10;
+  if (tile == nullptr || !tile->listed) return most;
+  // A long list of steps takes long to build. The smallest tiles that cover the product have the least code.
+  const std::size_t across = round_up(ceil_div(size.columns, lanes), 2);
+  return std::min(most, ceil_div(size.rows, std::max<std::size_t>(1, plan.tuning.group_size / across)));
+}
+
+BlockProblem problem_of(const Plan& plan, const Step& step, const ProductSize& size) {
+  const ir::Contract& contract = step.product()->contract;
+  const bool fused = plan.path() == Path::fused;
+  const bool gradient = contract.role == Role::gradient;
+  const bool in_place = fused && !step.slides();
+  const Staging copied = fused ? Staging::slab : staging_of_global(plan.tuning);
+  // A slot's rows are aligned if they are whole vectors. The weights may start anywhere.
+  const auto is_aligned = [&](std::size_t channels) {
+    return copied == Staging::slab && channels % lanes == 0;
+  };
+  const Geometry& g = contract.geometry;
+  return {size,
+          {in_place ? Staging::in_place : copied, !gradient,
+           is_aligned(contract.role == Role::transposed ? g.group_filters() : g.group_channels())},
+          {in_place && gradient ? Staging::in_place : copied, contract.role == Role::transposed,
+           gradient && is_aligned(g.group_filters())},
+          fused ? plan.tuning.local_elements / 4 : layered_staging_capacity(plan.tuning)};
 }
 
 }  // namespace
@@ -132,34 +118,48 @@ Block block_of(const Plan& plan, const Step& step) {
       product_size(step, by_tile ? plan.tile_rows() : std::min(batch, 16 * thresholds::typical_gpu_rows));
   if (is_block_sum(step)) return sum_block(plan, size);
 
-  const Role role = step.product()->contract.role;
-  const bool gradient = role == Role::gradient;
-  const bool in_place = fused && !step.slides();
-  const Staging left = in_place ? Staging::in_place : gradient ? Staging::across_depth : Staging::along_depth;
-  const Staging right = in_place && gradient       ? Staging::in_place
-                        : role == Role::transposed ? Staging::along_depth
-                                                   : Staging::across_depth;
-  const auto shape = [&](const BlockLimits& limits) {
-    return shaped(tuning, size, limits, left, right,
-                  fused ? tuning.local_elements / 4 : layered_staging_capacity(tuning));
-  };
+  const BlockProblem problem = problem_of(plan, step, size);
+  const auto shape = [&](const BlockLimits& limits) { return shaped(tuning, problem, limits); };
   if (by_tile) {
-    const std::size_t rows = in_place ? thresholds::most_tile_rows : 64;
-    return shape(gradient ? BlockLimits{{lanes, 1}, rows, 128, true} : BlockLimits{{8, 1}, rows, 128});
+    const std::size_t rows = fused && !step.slides() ? thresholds::most_tile_rows : 64;
+    if (step.adds_to_gradient()) return shape({lanes, rows, 128, true});
+    return shape({tile_accumulators(plan, size), rows, 128});
   }
+  if (!step.adds_to_gradient()) return filling(lone_limits, size, tuning.units, shape);
   // A gradient gets most of its groups from chunks of the rows.
-  if (gradient) return filling(std::span(lone_limits).subspan(1, 2), size, tuning.units / 4 + 1, shape);
-  return filling(lone_limits, size, tuning.units, shape);
+  const std::size_t chunks = std::max<std::size_t>(4, size.depth / 256);
+  return filling(std::span(lone_limits).first(3), size, ceil_div(tuning.units, chunks),
+                 [&](BlockLimits limits) {
+                   limits.splits = true;
+                   return shape(limits);
+                 });
 }
 
-Block general_block(const Tuning& tuning, const ProductSize& size, Staging left, Staging right) {
+Block general_block(const Tuning& tuning, const ProductSize& size, bool left_along_depth,
+                    bool right_along_depth) {
+  constexpr std::size_t typical_depth = 4096;
+  // The matrices' strides are not known to the compiler, so each fetched value needs an address of its own.
+  Tuning frugal = tuning;
+  frugal.fetched_values /= 2;
   const auto shape = [&](const BlockLimits& limits) {
-    return shaped(tuning, {limits.rows, limits.columns, plain_depth}, limits, left, right,
-                  layered_staging_capacity(tuning));
+    const ProductSize typical{std::min<std::size_t>(limits.rows, limits.accumulators * 16), limits.columns,
+                              typical_depth};
+    return shaped(frugal,
+                  {typical,
+                   {staging_of_global(tuning), left_along_depth},
+                   {staging_of_global(tuning), right_along_depth},
+                   layered_staging_capacity(tuning)},
+                  limits);
   };
   if (std::min(size.rows, size.columns) <= lone_limits.back().columns) return shape(lone_limits.back());
-  return filling(std::span(lone_limits).first(3).subspan(size.depth > plain_depth ? 1 : 0), size,
-                 tuning.units, shape);
+  return filling(std::span(lone_limits).first(3), size, tuning.units, shape);
+}
+
+std::size_t vectors_in_flight(const Plan& plan, std::size_t width) {
+  // The limit is MOST_IN_FLIGHT of cl/group_job.cl.
+  const std::size_t most = std::min<std::size_t>(4, plan.tuning.fetched_values / lanes);
+  return std::clamp<std::size_t>(ceil_div(plan.tile_rows() * ceil_div(width, lanes), plan.tuning.group_size),
+                                 1, most);
 }
 
 std::size_t reduction_items(const FusedMap& map) { return map.axis.outer * ceil_div(map.axis.inner, lanes); }

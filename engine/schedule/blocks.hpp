@@ -2,6 +2,8 @@
 // cl/block_product.cl draws a block, with its register tiles and slabs.
 #pragma once
 
+#include <numeric>
+
 #include "schedule/plan.hpp"
 
 namespace flatnet {
@@ -12,13 +14,23 @@ struct ProductSize {
   std::size_t columns = 1;
   std::size_t depth = 1;
   std::size_t groups = 1;
+
+  bool operator==(const ProductSize&) const = default;
 };
 
-/// How an operand of a product gets into local memory.
+/// Where a product's work-items read an operand.
 enum class Staging : std::uint8_t {
-  in_place,      ///< It is in the tile already.
-  along_depth,   ///< It is copied a slab at a time, from memory that is contiguous along K.
-  across_depth,  ///< The same, from memory that is contiguous along M or N.
+  in_place,  ///< It is in the tile already.
+  slab,      ///< It is copied to local memory, a slab at a time.
+  direct,    ///< It stays in global memory, since the device has no other.
+};
+
+struct BlockOperand {
+  Staging staging = Staging::in_place;
+  bool along_depth = true;  ///< It is contiguous along K, and not along M or N.
+  bool in_vectors = false;  ///< Its slabs can be copied in aligned vectors.
+
+  bool operator==(const BlockOperand&) const = default;
 };
 
 /// The part of a product's result that one work-group computes at a time. It is `down` x `across` register
@@ -30,26 +42,36 @@ struct Block {
   std::size_t down = 1;
   std::size_t across = 1;
   std::size_t split_k = 1;
-  Staging left = Staging::in_place;
-  Staging right = Staging::in_place;
-  std::size_t slab = 0;     ///< The steps of K that are staged in local memory at a time.
-  std::size_t padding = 0;  ///< Widens a slab that is staged along K, against bank conflicts.
+  BlockOperand left{};
+  BlockOperand right{};
+  std::size_t slab = 0;        ///< The steps of K that are staged in local memory at a time.
+  std::size_t k_step = lanes;  ///< The steps of K in one iteration of a work-item's loop.
+
+  /// Returns the least odd number of vectors that holds `width` elements, as elements. Rows that are so far
+  /// apart are aligned, and neighbouring rows lie in different banks.
+  static constexpr std::size_t odd_pitch(std::size_t width) { return (ceil_div(width, lanes) | 1U) * lanes; }
 
   [[nodiscard]] std::size_t rows() const { return down * tile.rows; }
   [[nodiscard]] std::size_t columns() const { return across * tile.vectors * lanes; }
-  /// The elements from one step of K to the next in an operand's slab, or 0 if the operand is not staged.
-  [[nodiscard]] std::size_t left_pitch() const { return pitch(left, rows()); }
-  [[nodiscard]] std::size_t right_pitch() const { return pitch(right, columns()); }
-  [[nodiscard]] std::size_t slab_elements() const { return slab * (left_pitch() + right_pitch()); }
+  [[nodiscard]] std::size_t items() const { return down * across * split_k; }
+  /// The register tiles whose rows interleave, as PATCH_DOWN in cl/block_layout.cl.
+  [[nodiscard]] std::size_t patch_down() const { return std::gcd(down, std::size_t{8}); }
+  /// The elements from one contiguous run to the next in an operand's slab, or 0 if it has no slab.
+  [[nodiscard]] std::size_t left_pitch() const {
+    return left.staging != Staging::slab ? 0 : left.along_depth ? odd_pitch(slab) : rows();
+  }
+  [[nodiscard]] std::size_t right_pitch() const {
+    return right.staging != Staging::slab ? 0 : right.along_depth ? odd_pitch(columns()) : columns();
+  }
+  [[nodiscard]] std::size_t slab_elements() const {
+    return (left.along_depth ? rows() : slab) * left_pitch() + slab * right_pitch();
+  }
   /// Returns how many blocks cover a product.
   [[nodiscard]] std::size_t count(const ProductSize& size) const {
     return size.groups * ceil_div(size.rows, rows()) * ceil_div(size.columns, columns());
   }
 
- private:
-  [[nodiscard]] std::size_t pitch(Staging staging, std::size_t width) const {
-    return staging == Staging::in_place ? 0 : width + (staging == Staging::along_depth ? padding : 0);
-  }
+  bool operator==(const Block&) const = default;
 };
 
 /// Two kinds of step are computed in blocks: matrix products, and gradients that are a plain sum for each
@@ -61,12 +83,16 @@ Block block_of(const Plan& plan, const Step& step);
 
 /// Returns the block for `ops::gemm`. There are only a few such blocks, so that products of any sizes share
 /// their programs.
-Block general_block(const Tuning& tuning, const ProductSize& size, Staging left, Staging right);
+Block general_block(const Tuning& tuning, const ProductSize& size, bool left_along_depth,
+                    bool right_along_depth);
 
 /// Returns how many work-items share the reduction of one slice.
 std::size_t reduction_split(const Plan& plan, const Step& step);
 /// Returns how many work-items a map with reductions gives to one row, before it splits any slice.
 std::size_t reduction_items(const FusedMap& map);
+
+/// Returns how many vectors each work-item reads at once when it copies a tile's rows of this width.
+std::size_t vectors_in_flight(const Plan& plan, std::size_t width);
 
 /// Returns the local memory that these steps need for slabs, and for adding up split sums.
 std::size_t staging_elements(const Plan& plan, std::size_t first_step, std::size_t end);

@@ -20,14 +20,13 @@ bool uses_clblast(const DeviceInfo& device, Products products, const ProductSize
   // CLBlast cannot split a long sum among groups, so a small result would leave most of a GPU idle.
   constexpr std::size_t side = 128;
   return device.kind == DeviceKind::gpu && std::min(size.rows, size.columns) > side &&
-         size.rows * size.columns >= side * side * device.compute_units;
+         size.rows * size.columns >= side * side * ceil_div(device.compute_units, device.units_per_core);
 }
 
 ProductPlan plan_product(const DeviceInfo& device, DType type, const ProductSize& size, bool transpose_a,
                          bool transpose_b) {
   const Tuning tuning = tuning_for(device, type);
-  const Block block = general_block(tuning, size, transpose_a ? Staging::across_depth : Staging::along_depth,
-                                    transpose_b ? Staging::along_depth : Staging::across_depth);
+  const Block block = general_block(tuning, size, !transpose_a, transpose_b);
   if (block.count(size) >= tuning.units) return {block};
   constexpr std::size_t least_depth = 256;
   const std::size_t capacity =

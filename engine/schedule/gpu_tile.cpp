@@ -1,10 +1,12 @@
-// Lays out the fused tile of a GPU in local memory, with its barriers and the registers that keep the
-// gradient. Local memory is scarce, so a value takes over another's place wherever it can.
+// Lays out the fused tile of a GPU in local memory, with its barriers. Local memory is scarce, so a value
+// takes over another's place wherever it can.
 #include <algorithm>
+#include <array>
+#include <limits>
 #include <map>
 
 #include "network/layers.hpp"
-#include "schedule/blocks.hpp"
+#include "schedule/block_search.hpp"
 #include "schedule/passes.hpp"
 #include "schedule/thresholds.hpp"
 
@@ -40,7 +42,7 @@ void pad_rows(Plan& plan) {
     for (auto* uses : {&step.in, &step.out}) {
       for (SlotUse& use : *uses) {
         if (dense[use.slot] || use.width == 1 || plan.slots[use.slot].spilled) continue;
-        use.padding = (ceil_div(use.width, Block::lanes) | 1U) * Block::lanes - use.width;
+        use.padding = Block::odd_pitch(use.width) - use.width;
       }
     }
   }
@@ -51,7 +53,7 @@ void pad_rows(Plan& plan) {
 bool stages_only_weights(const Plan& plan, const Step& step) {
   if (!is_block_product(step)) return false;
   const Block block = block_of(plan, step);
-  return block.left == Staging::in_place && block.right != Staging::in_place;
+  return block.left.staging == Staging::in_place && block.right.staging != Staging::in_place;
 }
 
 std::size_t extent_of(SlotUse use) { return round_up(use.pitch(), Block::lanes); }
@@ -151,93 +153,124 @@ void place_barriers(Plan& plan) {
   }
 }
 
-/// Keeps as much of the gradient in registers, from one tile to the next, as fits. Steps that add to the same
-/// weights share their registers.
-void assign_gradient_registers(Plan& plan) {
-  GpuTile& tile = tile_of(plan);
-  std::map<std::size_t, std::size_t> register_of;
-  std::size_t covered = 0;
-  for (Step& step : plan.steps) {
-    if (!step.adds_to_gradient()) continue;
-    const auto [known, is_first] = register_of.try_emplace(step.gradient_range().start, none);
-    const Block block = block_of(plan, step);
-    if (is_first && block.count(product_size(step, plan.tile_rows())) == 1 &&
-        (tile.gradient_registers + block.tile.rows) * Block::lanes <= plan.tuning.held_values) {
-      known->second = tile.gradient_registers;
-      tile.gradient_registers += block.tile.rows;
-    }
-    step.place.first_register = known->second;
-    step.place.adds_again = !is_first;
-    covered += is_first ? step.gradient_range().count : 0;
-  }
-  if (plan.has_gradient() && covered == total_count(plan.dense_trainable()))
-    tile.gradient = GpuTile::Gradient::overwrites;
+/// A number of rows for the tile, with an estimate of the time for each row, in the unit of `block_cost`.
+struct TileHeight {
+  double cost = std::numeric_limits<double>::infinity();
+  std::size_t rows = 0;
+
+  auto operator<=>(const TileHeight&) const = default;
+};
+
+/// A batch of up to so many rows is not split among groups.
+std::size_t one_group_rows(const Plan& plan) {
+  return std::min(thresholds::large_batch_rows / 2,
+                  static_cast<std::size_t>(thresholds::one_group_flops / plan.flops_per_row));
 }
 
-/// Returns the rows that give each work-item one register tile of the widest product.
-std::size_t wanted_gpu_tile_rows(const Plan& plan) {
-  std::size_t columns = 1;
+/// Returns the most rows that a tile is worth. A small batch gives each group few rows, and a tile that is
+/// shaped for those has the least work for each work-item.
+std::size_t most_useful_rows(const Plan& plan) {
+  const std::size_t batch = plan.goal.batch;
+  if (batch == 0 || !plan.has_gradient()) return thresholds::gpu_tile_rows;
+  const std::size_t parts =
+      batch <= one_group_rows(plan) ? 1 : ceil_div(plan.tuning.units, plan.goal.members);
+  return round_up(
+      std::clamp(ceil_div(batch, parts), thresholds::small_batch_part_rows, thresholds::gpu_tile_rows), 8);
+}
+
+/// Returns the heights that are worth trying, from the fastest to the slowest.
+std::vector<TileHeight> heights_by_cost(Plan& plan) {
+  // A deep network has few kinds of product, so each kind's block is searched for only once.
+  std::map<std::array<std::size_t, 5>, std::vector<const Step*>> kinds;
   for (const Step& step : plan.steps) {
-    if (step.product() != nullptr && !step.adds_to_gradient())
-      columns = std::max(columns, product_size(step, 1).columns);
+    if (!is_block_product(step)) continue;
+    const auto [rows, columns, depth, groups] = product_size(step, 1);
+    kinds[{rows, columns, depth, groups, static_cast<std::size_t>(step.product()->contract.role)}].push_back(
+        &step);
   }
-  const std::size_t down = std::max<std::size_t>(1, plan.tuning.group_size / ceil_div(columns, Block::lanes));
-  // The gradient needs the registers that a taller tile would take.
-  const bool tall = !plan.has_gradient() && plan.tuning.accumulators >= 2 * Block::lanes;
-  return std::min(thresholds::gpu_tile_rows, down * (tall ? 2 : 1) * Block::lanes);
+  std::vector<TileHeight> heights;
+  for (std::size_t rows = most_useful_rows(plan); rows > 0; rows -= rows > 8 ? 8 : 1) {
+    tile_of(plan).rows = rows;
+    // Every step takes each work-item some instructions, however few rows there are.
+    auto cost = static_cast<double>(plan.steps.size() * plan.tuning.group_size);
+    for (const auto& [kind, steps] : kinds) {
+      cost += static_cast<double>(steps.size()) *
+              block_cost(plan.tuning, block_of(plan, *steps[0]), product_size(*steps[0], rows));
+    }
+    heights.push_back({cost / static_cast<double>(rows), rows});
+  }
+  std::ranges::sort(heights);
+  return heights;
 }
 
-/// Lays the tile out for so many rows, and then keeps as many of them as fit.
-void lay_out_gpu_tile(Plan& plan, std::size_t rows) {
-  GpuTile& tile = tile_of(plan);
-  tile.rows = rows;
+/// Lays the tile out for the first of the heights that fits local memory, and returns that height. Its cost
+/// then includes the spills.
+TileHeight lay_out_first_fitting(Plan& plan, std::span<const TileHeight> heights) {
   pad_rows(plan);
-  place_values(plan);
+  tile_of(plan).listed = plan.tuning.skips_barriers && plan.steps.size() > thresholds::written_out_steps;
   // A driver keeps a little local memory for itself.
   const std::size_t local = plan.tuning.local_elements * 63 / 64;
-  // A shorter tile has other blocks, whose slabs may take more local memory.
-  for (std::size_t fitting = 0; tile.rows > 0; tile.rows = fitting < 8 ? fitting : fitting / 8 * 8) {
-    fitting = (local - std::min(local, staging_elements(plan, 0, plan.steps.size()))) / tile.elements;
-    if (fitting >= tile.rows) return;
+  std::size_t least_elements = 0;
+  double spilling = 0;
+  for (const Step& step : plan.steps) {
+    least_elements = std::max(least_elements, step.widest_row());
+    spilling += step.as<Transfer>() ? thresholds::spill_cost * static_cast<double>(step.widest_row()) : 0;
   }
+  GpuTile& tile = tile_of(plan);
+  for (const auto [cost, rows] : heights) {
+    if (rows * least_elements > local) continue;
+    // Each height has its own blocks, which decide where results can take their operands' places.
+    tile.rows = rows;
+    place_values(plan);
+    if (rows * tile.elements + staging_elements(plan, 0, plan.steps.size()) <= local)
+      return {cost + spilling, rows};
+    // Such places save at most half of the tile, so most heights need not be tried.
+    least_elements = std::max(least_elements, tile.elements / 2);
+  }
+  tile.rows = 0;
+  return {};
+}
+
+/// Chooses the tile's rows, and whether to spill values so that more rows fit.
+void lay_out_gpu_tile(Plan& plan, std::size_t forced_rows) {
+  std::vector<TileHeight> heights = heights_by_cost(plan);
+  if (forced_rows != 0) {
+    std::erase_if(heights, [&](TileHeight each) { return each.rows >= forced_rows; });
+    heights.insert(heights.begin(), {-std::numeric_limits<double>::infinity(), forced_rows});
+  }
+  Plan spilling = plan;
+  const TileHeight plain = lay_out_first_fitting(plan, heights);
+  if (plain.rows == heights[0].rows) return;
+  insert_spills(spilling);
+  if (lay_out_first_fitting(spilling, heights).cost < plain.cost &&
+      tile_of(spilling).spill_elements * spilling.tile_rows() <= buffer_elements(plan))
+    plan = std::move(spilling);
 }
 
 }  // namespace
 
 bool fit_gpu_tile(Plan& plan, const Schedule& schedule) {
   const bool forced = schedule.tile_rows != 0;
-  const std::size_t rows =
-      forced ? std::min(schedule.tile_rows, thresholds::most_tile_rows) : wanted_gpu_tile_rows(plan);
-  Plan spilling = plan;
-  lay_out_gpu_tile(plan, rows);
-  // Training has the shorter register tiles, so each row that its tile loses leaves work-items idle.
-  const std::size_t enough =
-      plan.has_gradient() ? rows * 3 / 4 : std::min(rows, thresholds::unspilled_tile_rows);
-  if (plan.tile_rows() < (forced ? rows : enough)) {
-    insert_spills(spilling);
-    lay_out_gpu_tile(spilling, rows);
-    if (spilling.tile_rows() > plan.tile_rows() &&
-        tile_of(spilling).spill_elements * spilling.tile_rows() <= buffer_elements(plan))
-      plan = std::move(spilling);
-  }
+  lay_out_gpu_tile(plan, std::min(schedule.tile_rows, thresholds::most_tile_rows));
   GpuTile& tile = tile_of(plan);
   if (tile.rows == 0) return false;
   place_barriers(plan);
-  assign_gradient_registers(plan);
   for (Slot& slot : plan.slots) slot.offset *= tile.rows;
   tile.elements *= tile.rows;
   tile.spill_elements *= tile.rows;
+  place_kept_sums(plan);
+  if (tile.spill_elements > buffer_elements(plan)) return false;
 
   // A gradient's registers let only two groups share a compute unit, and each further group would add a copy
   // of the gradient.
   const std::size_t groups = plan.has_gradient() ? 2 * plan.tuning.units : plan.tuning.groups;
+  const std::size_t scratch =
+      std::min(buffer_elements(plan), thresholds::gpu_scratch_bytes / size_of(plan.type()));
   set_groups(plan, tile,
-             std::min(groups, buffer_elements(plan) / std::max<std::size_t>(1, tile.spill_elements)));
+             std::clamp<std::size_t>(scratch / std::max<std::size_t>(1, tile.spill_elements), 1, groups));
   if (plan.has_gradient() && !forced) {
     tile.small_batch_rows = thresholds::large_batch_rows;
-    tile.one_group_rows =
-        std::min(thresholds::large_batch_rows / 2,
-                 static_cast<std::size_t>(thresholds::one_group_flops / plan.flops_per_row));
+    tile.one_group_rows = one_group_rows(plan);
   }
   const auto* const training = plan.goal.as<task::Training>();
   if (training != nullptr && training->rule && plan.lookups.empty() && plan.overwrites_gradient() &&

@@ -78,16 +78,15 @@ Spread spread_of(const Plan& plan, std::size_t launch, std::size_t rows) {
   const Tuning& tuning = plan.tuning;
   const Step& first = plan.steps[launch];
   if (first.place.chained) {
-    // Every device allows so many along the grid's second axis.
-    constexpr std::size_t most_tiles = 32768;
+    const auto steps = std::span(plan.steps).subspan(launch, plan.end_of_launch(launch) - launch);
     std::size_t tile_rows = thresholds::most_tile_rows;
-    for (const Step& step : std::span(plan.steps).subspan(launch, plan.end_of_launch(launch) - launch)) {
-      tile_rows =
-          std::min(tile_rows, step.product() != nullptr ? plan.tile_rows()
-                                                        : ceil_div(16 * tuning.group_size, step.row_width()));
-    }
+    for (const Step& step : steps)
+      tile_rows = std::min(tile_rows, ceil_div(16 * tuning.group_size, step.row_width()));
+    // A product's blocks are shaped for the plan's rows, and take as long for fewer.
+    if (std::ranges::any_of(steps, [](const Step& step) { return step.product() != nullptr; }))
+      tile_rows = plan.tile_rows();
     const std::size_t filling = std::min(tuning.units, ceil_div(rows, thresholds::large_batch_part_rows));
-    return {1, std::min(most_tiles, std::max(filling, ceil_div(rows, tile_rows)))};
+    return {1, std::min(thresholds::launch_tiles, std::max(filling, ceil_div(rows, tile_rows)))};
   }
   if (is_block_product(first))
     return {std::min(block_of(plan, first).count(product_size(first, rows)), 64 * tuning.groups)};

@@ -64,6 +64,9 @@ void size_launches(Plan& plan, const Schedule& schedule) {
   const auto rows_in_time = static_cast<std::size_t>(launch_flops(plan) / plan.flops_per_row);
   plan.launch_rows =
       std::max<std::size_t>(1, std::min({capacity / widest, call_scratch(plan) / total, rows_in_time}));
+  // A chain's products are shaped for the rows of one tile, so no group may get more.
+  if (plan.as<GpuLayers>())
+    plan.launch_rows = std::min(plan.launch_rows, thresholds::launch_tiles * plan.tile_rows());
   if (schedule.launch_rows != 0) plan.launch_rows = std::min(plan.launch_rows, schedule.launch_rows);
 }
 

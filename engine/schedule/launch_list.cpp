@@ -49,11 +49,12 @@ class LaunchList {
     for (const Step& step : plan_.steps) {
       const std::size_t width = step.as<Transfer>() ? step.widest_row() : port_width(step);
       launch.bytes += members * rows_ * width * (step.place.repeated ? plan_.directions : 1) * element_;
-      // Adding to the gradient is a read and a write, but a copy's first sum need not read.
-      const bool in_registers = step.place.first_register != none;
-      if (in_registers && step.place.adds_again) continue;
+      // Adding to sums is a read and a write, but a copy's first sum need not read.
+      const KeptSums& kept = step.place.kept;
+      const std::size_t stores = kept.first == none ? tiles : kept.shared ? 0 : 1;
+      const std::size_t in_scratch = kept.first == none || kept.in_registers ? 0 : tiles;
       const std::size_t visits =
-          2 * (in_registers ? 1 : tiles) - (plan_.overwrites_gradient() && !step.place.adds_again ? 1 : 0);
+          2 * (stores + in_scratch) - (stores > 0 && plan_.overwrites_gradient() ? 1 : 0);
       add_gradient_bytes(launch, members * parts * visits * step.gradient_range().count * element_);
     }
     launches_.push_back(launch);

@@ -43,6 +43,8 @@ bool fit_gpu_tile(Plan& plan, const Schedule& schedule);
 
 /// Moves the values that wait long for their next step out of a GPU's tile, and back before that step.
 void insert_spills(Plan& plan);
+/// Gives each of a GPU tile's gradient steps a place for its sums, in registers or after the spilled values.
+void place_kept_sums(Plan& plan);
 
 // group_launches.cpp
 

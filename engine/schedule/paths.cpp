@@ -19,7 +19,7 @@ bool suits_fusing(const Plan& plan) {
   if (plan.goal.members > 1) return plan.steps.size() <= thresholds::fused_gpu_steps;
   const std::size_t widest =
       plan.has_gradient() ? thresholds::fused_gpu_training_units : thresholds::fused_gpu_units;
-  return plan.tile_rows() >= thresholds::fused_gpu_least_rows &&
+  return plan.tuning.has_local_memory && plan.tile_rows() >= thresholds::fused_gpu_least_rows &&
          plan.steps.size() <= thresholds::fused_gpu_steps &&
          std::ranges::none_of(plan.steps, [&](const Step& step) {
            return step.product() != nullptr &&

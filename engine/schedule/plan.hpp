@@ -65,8 +65,11 @@ struct GpuTile : FusedTile {
   };
   Gradient gradient = Gradient::adds;
   std::size_t spill_elements = 0;  ///< The size of each group's scratch in global memory.
-  std::size_t gradient_registers =
-      0;                             ///< The vectors of the gradient that each work-item keeps between tiles.
+  /// The vectors of the gradient that each work-item keeps in registers between tiles.
+  std::size_t gradient_registers = 0;
+  /// The sums that have no registers stay in the scratch between tiles. Otherwise each tile stores them.
+  bool keeps_in_scratch = false;
+  bool listed = false;  ///< The kernel runs the steps from a list, and holds no sums in registers.
   std::size_t small_batch_rows = 0;  ///< A smaller batch gets few parts, since each costs a gradient copy.
   std::size_t one_group_rows = 0;    ///< A batch of up to so many rows is not split at all.
 };

@@ -99,6 +99,14 @@ struct Loop {
   }
 };
 
+/// The sums of a gradient stay with the work-items of a GPU's group from one tile to the next. If `first` is
+/// `none`, each tile stores them instead.
+struct KeptSums {
+  std::size_t first = none;  ///< The first vector, among a work-item's registers or in the group's scratch.
+  bool in_registers = false;
+  bool shared = false;  ///< An earlier step keeps its sums in the same place.
+};
+
 /// Where and when a step runs.
 struct Placement {
   std::size_t stage = 0;
@@ -109,11 +117,10 @@ struct Placement {
   std::size_t chunks = 1;  ///< On a CPU's layered path, the gradient copies over which it spreads its rows.
 
   // Only the GPU style uses the rest.
-  bool joins = false;                 ///< On the layered path, it shares the launch of the step before.
-  bool chained = false;               ///< In that launch one group takes some rows through every step.
-  bool waits = true;                  ///< In a tile, it needs a barrier before it.
-  bool adds_again = false;            ///< An earlier step adds to the gradient of the same weights.
-  std::size_t first_register = none;  ///< Where its sums start among `GpuTile::gradient_registers`.
+  bool joins = false;    ///< On the layered path, it shares the launch of the step before.
+  bool chained = false;  ///< In that launch one group takes some rows through every step.
+  bool waits = true;     ///< In a tile, it needs a barrier before it.
+  KeptSums kept{};       ///< In a GPU's tile, where a gradient's step leaves its sums.
 
   [[nodiscard]] bool is_in_section_of(const Placement& other) const {
     return repeated == other.repeated &&

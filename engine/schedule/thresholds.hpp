@@ -117,13 +117,12 @@ inline constexpr std::size_t copy_flops = 2;
 inline constexpr std::size_t gpu_group_size = 256;
 /// More would leave room for only one group on a compute unit.
 inline constexpr std::size_t gpu_local_bytes = 48 * kibibyte;
-inline constexpr std::size_t slab_depth = 32;
-/// The registers of a work-item that hold the gradient from one tile to the next.
-inline constexpr std::size_t held_registers = 80;
-inline constexpr std::size_t integrated_held_registers = 40;
+inline constexpr std::size_t slab_depth = 64;
+/// A fused tile with more steps runs them from a list, so that the driver compiles each kind of step once.
+inline constexpr std::size_t written_out_steps = 64;
 inline constexpr std::size_t gpu_tile_rows = 256;
-/// In evaluation, a shorter tile is worth making longer by spilling, since each tile stages all the weights.
-inline constexpr std::size_t unspilled_tile_rows = 64;
+/// The time to move one value between a tile and global scratch, in the unit of `block_cost`.
+inline constexpr double spill_cost = 0.25;
 /// The rows for which blocks are shaped where the batch is not known.
 inline constexpr std::size_t typical_gpu_rows = 4096;
 /// Below this batch, a part of the rows must repay its own copy of the gradient. From it on, the parts fill
@@ -140,6 +139,8 @@ inline constexpr double one_group_flops = 1e6;
 /// one.
 inline constexpr std::size_t chained_product_width = 512;
 inline constexpr std::size_t chained_width = 16384;
+/// Every device allows so many tiles of rows along the grid's second axis.
+inline constexpr std::size_t launch_tiles = 32768;
 /// These keep a kernel's arguments within the 1024 bytes that every device allows.
 inline constexpr std::size_t launch_steps = 32;
 inline constexpr std::size_t launch_slots = 56;

@@ -14,30 +14,47 @@ bool is_gpu_like(const DeviceInfo& device) {
   return device.kind != DeviceKind::host && device.kind != DeviceKind::cpu;
 }
 
+/// How a work-item spends its registers. The fields are as in `Tuning`.
+struct RegisterBudget {
+  std::size_t accumulators;
+  std::size_t fetched_values;
+  std::size_t held_values;
+};
+
+/// With these, the vendors' compilers spill nothing. `values` is how many elements the registers hold.
+RegisterBudget budget_for(std::size_t values) {
+  if (values >= 128) return {.accumulators = 16, .fetched_values = 24, .held_values = 32};
+  if (values >= 96) return {.accumulators = 8, .fetched_values = 16, .held_values = 1};
+  return {.accumulators = 4, .fetched_values = 8, .held_values = 1};
+}
+
 Tuning gpu_tuning(const DeviceInfo& device, DType type, const Schedule& schedule) {
   const auto chosen = [](std::size_t given, std::size_t otherwise) { return given != 0 ? given : otherwise; };
   constexpr std::size_t gpu_lanes = 4;
-  const std::size_t registers_each = size_of(type) / sizeof(float);
+  // Two groups should share a core, so that one computes while the other waits.
   const std::size_t local_elements =
-      std::min(device.local_bytes, thresholds::gpu_local_bytes) / size_of(type);
+      std::min(device.local_bytes, chosen(std::min(device.core_local_bytes / 2, thresholds::gpu_local_bytes),
+                                          thresholds::gpu_local_bytes)) /
+      size_of(type);
   // Each work-item passes a vector through local memory when a group adds up its sums.
   const std::size_t items = std::min({chosen(schedule.group_size, thresholds::gpu_group_size),
                                       device.work_group_size, local_elements / (2 * gpu_lanes)});
-  // An integrated GPU has about half the registers for each work-item.
-  const std::size_t held_registers = device.shared_memory && device.kind == DeviceKind::gpu
-                                         ? thresholds::integrated_held_registers
-                                         : thresholds::held_registers;
+  const RegisterBudget budget = budget_for(device.item_registers * sizeof(float) / size_of(type));
+  const std::size_t cores = ceil_div(device.compute_units, std::max<std::size_t>(1, device.units_per_core));
   return {.style = Style::gpu,
           .lanes = gpu_lanes,
-          .accumulators = type == DType::f32 ? std::size_t{16} : 4,
+          .accumulators = budget.accumulators,
           .group_size = std::bit_floor(std::max<std::size_t>(1, items)),
-          .groups = 8 * device.compute_units,
-          .units = device.compute_units,
+          .groups = 8 * cores,
+          .units = cores,
           .local_elements = local_elements,
           .slab_depth =
               std::clamp(chosen(schedule.slab_depth, thresholds::slab_depth), gpu_lanes, std::size_t{256}),
-          .held_values = chosen(schedule.held_values, held_registers / registers_each),
-          .sub_groups = device.sub_groups};
+          .held_values = chosen(schedule.held_values, budget.held_values),
+          .fetched_values = budget.fetched_values,
+          .sub_groups = device.sub_groups,
+          .has_local_memory = device.core_local_bytes > 0,
+          .skips_barriers = !device.driver.starts_with("Portable Computing Language")};
 }
 
 }  // namespace

@@ -17,6 +17,8 @@ namespace flatnet {
 struct RegisterTile {
   std::size_t rows = 1;
   std::size_t vectors = 1;
+
+  bool operator==(const RegisterTile&) const = default;
 };
 
 /// The vectors of rows in a whole tile that has a row in each lane. Fewer would not repay each visit to the
@@ -31,11 +33,15 @@ struct Tuning {
   std::size_t groups = 1;        ///< Groups enough to keep the device busy.
 
   // Only the GPU style uses the rest.
-  std::size_t units = 1;           ///< The device's compute units.
+  std::size_t units = 1;           ///< The device's cores, each of which runs whole groups.
   std::size_t local_elements = 0;  ///< The size of a group's local memory.
   std::size_t slab_depth = 0;      ///< This and `held_values` are as in `Schedule`.
   std::size_t held_values = 0;
+  std::size_t fetched_values = 0;  ///< The elements of the next slabs that a work-item may hold.
   bool sub_groups = false;
+  bool has_local_memory = true;  ///< It is on the chip, so that staging through it pays.
+  /// A barrier may lie in a branch that the whole group skips. PoCL cannot compile many such branches.
+  bool skips_barriers = true;
 
   /// Returns the groups of a CPU that are worth waking to touch so many values.
   [[nodiscard]] std::size_t cpu_groups(std::size_t values) const {

@@ -75,8 +75,13 @@ Plan PlanKeeper::plan() const {
                            .classes = latest.target_loss() && latest.target_loss()->classes,
                            .sparse = latest.sparse},
                           0);
-  return tuned::plan(run_.network.flat(), first, device_to_plan_for(*device().backend(), first),
-                     run_.options.schedule);
+  DeviceInfo info = device_to_plan_for(*device().backend(), first);
+  if (trainer_) {
+    // The built kernels may have needed smaller groups or fewer registers than the device has.
+    info.work_group_size = trainer_->compiled().plan().device.work_group_size;
+    info.item_registers = trainer_->compiled().plan().device.item_registers;
+  }
+  return tuned::plan(run_.network.flat(), first, info, run_.options.schedule);
 }
 
 Goal PlanKeeper::goal(const DataForm& form, std::size_t part) const {
@@ -127,7 +132,9 @@ void PlanKeeper::start(const char* operation, const Device& home, const Usage& u
   if (trainer_) return;
   // `auto` trains where the data is, if that is an OpenCL device.
   const bool stays = named_device_.is_auto() && home.info().kind != DeviceKind::host;
-  start_on(stays ? home : chosen_device(usage), form);
+  Usage with_terms = usage;
+  with_terms.terms = form.residuals[0] ? form.residuals.size() : 0;
+  start_on(stays ? home : chosen_device(with_terms), form);
 }
 
 void PlanKeeper::start_on(const Device& device, const DataForm& form) {

@@ -34,6 +34,14 @@ struct DeviceInfo {
   /// Estimates of a GPU's operations a second, in float32 and float64.
   double peak_flops = 0;
   double peak_flops64 = 0;
+  /// The compute units that make up one of a GPU's cores, which runs whole work-groups. Intel counts its
+  /// execution units, where the other vendors count cores.
+  std::size_t units_per_core = 1;
+  /// The local memory that all the groups on a core share. It is 0 if local memory is just global memory.
+  std::size_t core_local_bytes = std::size_t{96} << 10;
+  /// The 32-bit registers that a work-item may take, so that none is spilled and two groups share a core.
+  std::size_t item_registers = 128;
+  double build_slowness = 1;  ///< An estimate of its compiler's time, as a multiple of NVIDIA's.
 };
 
 /// Caps on what flatnet asks of a device. 0 keeps the device's own limit.

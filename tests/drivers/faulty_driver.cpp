@@ -154,6 +154,8 @@ cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id id, cl_kernel_wor
   if (fails("clGetKernelWorkGroupInfo")) return CL_OUT_OF_HOST_MEMORY;
   const cl_int status = REAL(clGetKernelWorkGroupInfo)(kernel, id, what, room, value, size);
   if (what == CL_KERNEL_WORK_GROUP_SIZE) cap(value, group_limit());
+  if (what == CL_KERNEL_PRIVATE_MEM_SIZE && value != nullptr && plan().private_bytes != 0)
+    *static_cast<cl_ulong*>(value) = plan().private_bytes;
   return status;
 }
 

@@ -21,6 +21,7 @@ struct FaultPlan {
   std::size_t buffer_bytes = 0;
   std::string driver_version{};
   std::size_t kernel_group_size = 0;  ///< Which built kernels report, below the device's own.
+  std::size_t private_bytes = 0;      ///< Which built kernels report, if it is above 0.
   bool poses_as_gpu = false;
   bool hides_longs = false;
 };

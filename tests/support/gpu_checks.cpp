@@ -1,5 +1,6 @@
 #include "gpu_checks.hpp"
 
+#include "schedule/blocks.hpp"
 #include "schedule/launch_list.hpp"
 
 namespace support {
@@ -30,9 +31,8 @@ void check_long_tiles(std::size_t width, std::size_t rows, std::size_t items) {
   const Plan plan = training_plan(problem, way);
   CHECK(std::get<GpuTile>(plan.layout).spill_elements > 0);
   CHECK(std::get<GpuTile>(plan.layout).gradient_registers > 0);
-  CHECK(std::ranges::any_of(plan.steps, [](const Step& step) {
-    return step.adds_to_gradient() && step.place.first_register == none;
-  }));
+  CHECK(std::ranges::any_of(
+      plan.steps, [](const Step& step) { return step.adds_to_gradient() && !step.place.kept.in_registers; }));
   CHECK(rows > plan.copies_for(rows) * plan.tile_rows());
   check_twice(problem, way);
 }
@@ -45,6 +45,28 @@ void check_sliced_gradient(std::size_t width, std::size_t rows, std::size_t item
   const std::vector<Launch> launches = launches_of(training_plan(problem, way), rows);
   CHECK(launches[launches.size() - 2].name.starts_with("merge"));
   check_twice(problem, way);
+}
+
+void check_listed_steps(std::size_t items) {
+  Random random(87);
+  const Problem problem = make_problem(perceptron(std::vector<std::size_t>(24, 5), "tanh"),
+                                       Loss::mean_squared, DType::f32, 9, random);
+  const Way way{posing_gpu(1, items), {.path = Path::fused, .tile_rows = 4}, "listed"};
+  CHECK(std::get<GpuTile>(training_plan(problem, way).layout).listed);
+  check_gradient(problem, {way});
+}
+
+void check_without_local_memory(std::size_t items) {
+  Random random(88);
+  NetworkBuilder builder = Network::input({2, 3, 3}).convolution(4, {.size = 2}, "tanh");
+  const Problem problem =
+      make_problem(builder.dense(9, "tanh").dense(2), Loss::mean_squared, DType::f32, 11, random);
+  const Way way{posing_gpu(1, items, LocalMemory::none), {}, "no local memory"};
+  const Plan plan = training_plan(problem, way);
+  for (const Step& step : plan.steps) {
+    if (is_block_product(step)) CHECK(block_of(plan, step).slab_elements() == 0);
+  }
+  check_gradient(problem, {way});
 }
 
 void check_own_steps() {

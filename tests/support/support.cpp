@@ -49,7 +49,7 @@ std::vector<Device> all_devices() {
   return devices;
 }
 
-Device posing_gpu(std::size_t units, std::size_t items) {
+Device posing_gpu(std::size_t units, std::size_t items, LocalMemory local) {
   const Device real = opencl_devices()[0];
   DeviceInfo info = real.info();
   info.kind = DeviceKind::gpu;
@@ -57,6 +57,7 @@ Device posing_gpu(std::size_t units, std::size_t items) {
   info.local_bytes = std::min(info.local_bytes, 128 * items);
   info.work_group_size = std::min(info.work_group_size, items);
   info.shared_memory = false;
+  if (local == LocalMemory::none) info.core_local_bytes = 0;
   return Device(real.backend()->with_info(info));
 }
 

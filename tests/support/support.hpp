@@ -31,9 +31,11 @@ std::vector<Device> opencl_devices();
 std::vector<Device> all_devices();
 bool supports(const Device& device, DType type);
 
+enum class LocalMemory : std::uint8_t { real, none };
+
 /// The first OpenCL device, described as a small GPU with memory of its own. It has 32 KiB of local memory
 /// for 256 work-items, which is the least of any real one.
-Device posing_gpu(std::size_t units = 3, std::size_t items = 256);
+Device posing_gpu(std::size_t units = 3, std::size_t items = 256, LocalMemory local = LocalMemory::real);
 
 /// A device with a forced path and schedule.
 struct Way {

@@ -224,6 +224,26 @@ TEST_SUITE("small devices" * doctest::skip()) {
     fault_plan() = {};
   }
 
+  TEST_CASE("a kernel that spills on a GPU is planned again for fewer registers") {
+    const auto holds_sums = [](std::size_t private_bytes) {
+      opencl_devices();
+      fault_plan() = {.private_bytes = private_bytes, .poses_as_gpu = true};
+      const Device real = fresh_device();
+      DeviceInfo info = real.info();
+      info.item_registers = 128;
+      const Way way{
+          Device(real.backend()->with_info(info)), {.path = Path::fused, .group_size = 16}, "spilling"};
+      const Problem problem = fault_problem();
+      check_gradient(problem, {way});
+      Trainer trainer(problem.network, problem.options(way.schedule), way.device);
+      trainer.fit(problem.dataset(), {.epochs = 1});
+      fault_plan() = {};
+      return trainer.plan().find("sums held") != std::string::npos;
+    };
+    CHECK(holds_sums(40));
+    CHECK(!holds_sums(256));
+  }
+
   TEST_CASE("a kernel that fails is noticed, and its device is not trusted again") {
     const Evaluator evaluator(line_network(), fresh_device());
     check_equal(run(evaluator, {1}), {3});

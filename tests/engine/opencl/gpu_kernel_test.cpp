@@ -14,11 +14,25 @@ TEST_CASE("a GPU's generated kernels match the oracle with wide layers and slice
   check_sliced_gradient(150, 1100, 256);
 }
 
+TEST_CASE("a GPU without local memory matches the oracle") { check_without_local_memory(64); }
+
+TEST_CASE("a GPU's blocks match the oracle at random widths" * doctest::test_suite("long")) {
+  Random random(89);
+  for (std::size_t trial = 0; trial < 8; ++trial) {
+    std::vector<std::size_t> widths(4);
+    for (std::size_t& width : widths) width = random.between(1, trial % 2 == 0 ? 64 : 140);
+    const Problem problem = make_problem(perceptron(widths, "tanh"), Loss::mean_squared, DType::f32,
+                                         random.between(1, 1500), random);
+    check_against_oracle(problem, {{posing_gpu(1 + trial % 3), {}, "random widths"}});
+  }
+}
+
 TEST_CASE("a GPU's launch takes several steps") { check_own_steps(); }
 
 TEST_CASE("a GPU's general products are exact on whole numbers") {
   check_general_product({260, 131}, 37, false, false);
   check_general_product({63, 65}, 3001, true, false);
+  check_general_product({400, 130}, 1100, false, true);
   check_general_product({5, 33}, 1500, false, true, DType::f64);
 }
 

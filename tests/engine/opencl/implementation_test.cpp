@@ -64,6 +64,12 @@ TEST_SUITE("implementations" * doctest::skip()) {
 
   TEST_CASE("fused with spills and held sums") { check_long_tiles(10, 35, 16); }
 
+  TEST_CASE("steps from a list") {
+    if (!is_driver("Portable Computing Language")) check_listed_steps(16);
+  }
+
+  TEST_CASE("products without local memory") { check_without_local_memory(8); }
+
   TEST_CASE("steps in one launch") { check_own_steps(); }
 
   TEST_CASE("sliced gradients") { check_sliced_gradient(5, 130, 8); }

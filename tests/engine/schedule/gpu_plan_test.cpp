@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "dispatch/choice.hpp"
+#include "schedule/blocks.hpp"
 #include "schedule/general_product.hpp"
 #include "schedule/launch_list.hpp"
 #include "support/networks.hpp"
@@ -31,8 +32,13 @@ DeviceInfo iris_xe() {
   device.float64 = false;
   device.peak_flops64 = 0;
   device.shared_memory = true;
+  device.units_per_core = 16;
+  device.item_registers = 96;
+  device.build_slowness = 2;
   return device;
 }
+
+std::size_t cores_of(const DeviceInfo& device) { return device.compute_units / device.units_per_core; }
 
 void for_each_card(const std::function<void(const DeviceInfo&)>& body) {
   for (const DeviceInfo& device : {h100(), gtx_1660(), iris_xe()}) {
@@ -84,7 +90,7 @@ void check_heavy_launches_fill(const std::vector<Launch>& launches, const Device
   for (const Launch& launch : launches) flops += launch.flops;
   REQUIRE(flops > 0);
   for (const Launch& launch : launches) {
-    if (launch.flops >= flops / 10) CHECK_MESSAGE(launch.groups >= device.compute_units, launch.name);
+    if (launch.flops >= flops / 10) CHECK_MESSAGE(launch.groups >= cores_of(device), launch.name);
   }
 }
 
@@ -140,8 +146,38 @@ TEST_CASE("a GPU's heavy launches have a group for each compute unit") {
     CHECK(gram.depth == 1'000'000);
     CHECK(!uses_clblast(device, Products::automatic, gram));
     const ProductPlan product = plan_product(device, DType::f32, gram, true, false);
-    CHECK(product.block.count(gram) * product.chunks >= device.compute_units);
+    CHECK(product.block.count(gram) * product.chunks >= cores_of(device));
   });
+}
+
+TEST_CASE("a GPU's blocks fit its group, and waste little at any width") {
+  for (std::size_t width = 40; width <= 128; ++width) {
+    INFO("width ", width);
+    const Plan plan = make_plan(perceptron({width, width, width}).build().flat(), {}, h100(), {});
+    REQUIRE(plan.path() == Path::fused);
+    CHECK(plan.tile().elements + staging_elements(plan, 0, plan.steps.size()) <= plan.tuning.local_elements);
+    for (const Step& step : plan.steps) {
+      if (!is_block_product(step)) continue;
+      const Block block = block_of(plan, step);
+      const std::size_t blocks = block.count(product_size(step, plan.tile_rows()));
+      const std::size_t lanes =
+          blocks * round_up(block.items(), 32) * block.tile.rows * block.tile.vectors * 4;
+      CHECK(block.items() <= plan.tuning.group_size);
+      CHECK(plan.tile_rows() * width >= lanes * 4 / 5);
+    }
+  }
+}
+
+TEST_CASE("a GPU's plan counts its cores, and leaves room on each for two groups") {
+  const FlatNetwork network = perceptron({32, 64, 64, 64, 16}).build().flat();
+  const Goal goal{.task = task::Training{}, .batch = 65536};
+  // An Iris Xe has 6 cores of 16 execution units.
+  CHECK(make_plan(network, goal, iris_xe(), {}).gradient_copies == 12);
+
+  DeviceInfo mi210 = card("MI210", 104, 64, 22);
+  mi210.local_bytes = mi210.core_local_bytes = 64 << 10;
+  const Plan plan = make_plan(network, goal, mi210, {});
+  CHECK((plan.tile().elements + staging_elements(plan, 0, plan.steps.size())) * sizeof(float) <= 32 << 10);
 }
 
 TEST_CASE("a large product is cut for the watchdog, also where CLBlast has it") {
@@ -195,6 +231,13 @@ TEST_CASE("auto counts transfers, start-up and the host's cores") {
   CHECK(takes_gpu(32, {.rows = 65536, .calls = 1e4, .training = true, .data_rows = 1'000'000}));
   // The launches of a small step take longer than the host's whole step.
   CHECK(!takes_gpu(2, {.rows = 16, .calls = 1e7, .training = true, .data_rows = 1'000'000}));
+
+  // The host takes 6 seconds for this. That repays building one program, but not three of an equation's
+  // terms.
+  Usage brief{.rows = 65536, .calls = 180, .training = true, .data_rows = 65536};
+  CHECK(takes_gpu(2, brief));
+  brief.terms = 3;
+  CHECK(!takes_gpu(2, brief));
 
   CHECK(!may_repay_gpu(host_of(2), Work(narrow, {.rows = 1'000'000})));
   CHECK(!may_repay_gpu(host_of(2),

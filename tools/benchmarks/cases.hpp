@@ -24,8 +24,9 @@ void check(int status);
 Cases tensor_cases(const std::filesystem::path& folder, const Device& device);
 /// Returns a case that reads 64 MiB on all cores, to measure the memory's bandwidth.
 Case read_case();
-/// Returns the case named WORK:NETWORK:ROWS, with :BATCH for training. The folder has the network's weights,
-/// inputs and targets. A name that starts with a language goes to `interface_case`.
+/// Returns the case named WORK:NETWORK:ROWS, with :BATCH for training, and :BATCH:SCHEDULE to force a
+/// schedule. The folder has the network's weights, inputs and targets. A name that starts with a language
+/// goes to `interface_case`.
 Case network_case(const std::string& name, const std::filesystem::path& folder, const Device& device);
 /// Returns a case that calls flatnet from C++, C or Fortran. `parts` are LANGUAGE, WORK, ROWS and CALLS. The
 /// folder has model.flatnet, and its inputs and targets.

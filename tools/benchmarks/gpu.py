@@ -1,142 +1,139 @@
-"""Compares a GPU with PyTorch's CUDA graphs, and shows from which batch size the GPU beats the host.
+"""Times a GPU: beside the host, beside PyTorch, and under other schedules.
 
-FLATNET_DEVICE names an OpenCL device to use in place of the best GPU. Without CUDA, PyTorch runs on the host.
+`tools/bench gpu` calls `compare`. FLATNET_DEVICE then names an OpenCL device to use in place of the best GPU.
+The bundle runs this file as a program, so that it can go on after a crash or a hang:
+
+    gpu.py PROGRAMS DEVICE TABLE FIRST
+
+That measures a table's rows from the number FIRST on, and prints a line of JSON for each event.
 """
 
+import json
 import os
-from collections.abc import Callable
-from typing import Any
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-import with_torch
-from dense import RATE, Dense
-from report import Report, times_ahead
-from timing import Contestant, Timer, check_and_time, lead, peer
-
-NETWORKS = (
-    "8-16-16-1-tanh",
-    "32-32-32-8-relu",
-    "32-64-64-64-16-relu",
-    "64-128-128-128-128-16-relu",
-    "784-256-128-10-relu",
-)
-BATCHES = (32, 128, 1024, 8192, 65536)
-DEVICE = os.environ.get("FLATNET_DEVICE", "gpu")
-DEVICES = (DEVICE, "host")
-CUDA = torch.cuda.is_available()
-ROWS = 262144 if CUDA else 65536
-PLACE = "cuda" if CUDA else "cpu"
+from gpu_cases import TIMED, TUNED, Case
+from report import Report, microseconds, times_ahead
+from timing import Contestant, Timer, alternate, check_agreement, check_and_time, lead, seconds_of
 
 
-def replayed(work: Callable[[], Any], reset: Callable[[], None] = lambda: None) -> Contestant:
-    """Captures the work as one CUDA graph. `reset` undoes the warm-up run that a capture needs."""
-    if not CUDA:
-        return peer(work)
-    cuda: Any = torch.cuda
-    with cuda.stream(cuda.Stream()):
-        work()
-    cuda.synchronize()
-    graph = cuda.CUDAGraph()
-    with cuda.graph(graph):
-        result = work()
-    reset()
-
-    def replay() -> Any:
-        graph.replay()
-        cuda.synchronize()
-        return result
-
-    return peer(replay, lambda values: values.cpu().numpy())
+class Row(NamedTuple):
+    names: list[object]
+    measure: Callable[[], list[object]]
 
 
-def torch_training(model: Any, inputs: Any, targets: Any, batch: int) -> Contestant:
-    start = [weight.detach().clone() for weight in model.parameters()]
-    optimizer = torch.optim.Adam(model.parameters(), RATE, fused=True, capturable=CUDA)
-
-    def epoch() -> Any:
-        batches = zip(inputs.split(batch), targets.split(batch), strict=True)
-        return torch.stack(with_torch.take_steps(model, optimizer, batches)).mean()
-
-    def reset() -> None:
-        for weight, first in zip(model.parameters(), start, strict=True):
-            weight.data.copy_(first)
-            for moment in optimizer.state[weight].values():
-                moment.zero_()
-
-    return replayed(epoch, reset)
+class Table(NamedTuple):
+    title: str
+    about: str
+    columns: list[str]
+    rows: list[Row]
 
 
-def race(
-    report: Report, title: str, batch: int, rows: int, runs: dict[str, Contestant], tolerance: float
-) -> None:
-    times = check_and_time(title, runs, tolerance, rounds=5, repeats=10)
-    speeds = (rows / np.median(seconds) / 1e6 for seconds in times.values())
-    leads = (times_ahead(lead(times, DEVICE, [name])) for name in ("host", "torch"))
-    report.row(title, batch, *speeds, *leads)
+def race(case: Case, runs: Mapping[str, Contestant]) -> dict[str, Any]:
+    return check_and_time(case.title(), runs, case.tolerance(), rounds=3, repeats=10)
 
 
-def compare_one(timer: Timer, report: Report, network: Dense, work: str, batch: int, data: Any) -> None:
-    rows = min(ROWS, 32 * batch) if work == "train" else batch
-    model = with_torch.module(network).to(PLACE)
-    inputs, targets = (torch.from_numpy(each[:rows].astype(np.float32)).to(PLACE) for each in data)
-    runs = timer.cases(DEVICES, work, network.name, rows, batch)
-    if work == "train":
-        runs["torch"] = torch_training(model, inputs, targets, batch)
-    else:
-        runs["torch"] = replayed(torch.no_grad()(lambda: model(inputs)))
-    race(report, network.title, batch, rows, runs, 2e-3 if work == "train" else 1e-5)
+def gigaflops(case: Case, seconds: Any) -> str:
+    return f"{case.flops() / np.median(seconds) / 1e9:,.0f}"
 
 
-def compare_others(timer: Timer, report: Report) -> None:
-    network = Dense("32-64-64-64-16-relu")
-    inputs = network.normal(4 * ROWS, 32)
-    timer.provide(weights=network.flat(), inputs=inputs)
-    model, pinned = with_torch.module(network).to(PLACE), torch.from_numpy(inputs)
-    pinned = pinned.pin_memory() if CUDA else pinned
-    rival = peer(torch.no_grad()(lambda: model(pinned.to(PLACE, non_blocking=True)).cpu()))
-    runs = timer.cases(DEVICES, "stream", network.name, len(inputs)) | {"torch": rival}
-    race(report, f"{network.title}, from the host and back", len(inputs), len(inputs), runs, 1e-5)
+def beside_host(timer: Timer, device: str) -> Table:
+    peak = 1 / min(float(timer.ask(device, "peak")) for _ in range(9))
 
-    members = [Dense("8-16-16-1-tanh", seed) for seed in range(4096)]
-    timer.provide(weights=[member.flat() for member in members], inputs=inputs[:1, :8])
-    row = torch.from_numpy(inputs[:1, :8]).to(PLACE).expand(len(members), 1, 8)
+    def measure(case: Case) -> list[object]:
+        case.provide(timer)
+        runs = {"the device": case.on(timer, device), "the host": case.on(timer, "host")}
+        # Both must have run equally often when they are compared, since training changes the weights.
+        first = seconds_of(runs["the device"].seconds)
+        runs["the host"].seconds()
+        times = race(case, runs)
+        own = times["the device"]
+        share = f"{case.flops() / np.median(own) / peak:.0%}"
+        ahead = times_ahead(lead(times, "the device", ["the host"]))
+        return [microseconds(own), gigaflops(case, own), share, ahead, f"{first:.2f}"]
 
-    def stacked(layer: int, part: int) -> Any:
-        arrays = [np.atleast_2d(member.layers[layer][part]) for member in members]
-        return torch.from_numpy(np.stack(arrays)).to(PLACE)
+    return Table(
+        "Beside the host",
+        f"The device is {timer.ask('name', device)}. Its float32 peak is taken as {peak / 1e9:,.0f} GFLOP/s. "
+        "A GPU's peak is estimated from its units and its clock, and a CPU's is measured. "
+        "The rows are already on each device. A row fails if the two devices' results differ. "
+        "A lead under 1 is in bold. "
+        "A call that trains takes up to 32 steps. "
+        "The first call builds the programs, unless they are in a cache.",
+        ["Work", "Batch", "µs a call", "GFLOP/s", "Of the peak", "Lead over the host", "First call, s"],
+        [Row([case.title(), f"{case.batch:,}"], partial(measure, case)) for case in TIMED],
+    )
 
-    layers = [(stacked(layer, 0), stacked(layer, 1)) for layer in range(3)]
 
-    def all_members() -> Any:
-        x = row
-        for k, (matrices, biases) in enumerate(layers):
-            x = torch.baddbmm(biases, x.tanh() if k else x, matrices)
-        return x
+def beside_torch(timer: Timer, device: str) -> Table:
+    # Only this table needs PyTorch, so the others run where it is missing or broken.
+    import gpu_torch
 
-    runs = timer.cases(DEVICES, "population", members[0].name, 1) | {"torch": replayed(all_members)}
-    race(report, f"4,096 networks of {members[0].title}", 1, len(members), runs, 1e-5)
+    def measure(case: Case) -> list[object]:
+        rival = gpu_torch.contestant(case, *case.provide(timer))
+        times = race(case, {"flatnet": case.on(timer, device), "PyTorch": rival})
+        return [*map(microseconds, times.values()), times_ahead(lead(times, "flatnet", ["PyTorch"]))]
 
-    tall = network.normal(4 * ROWS, 64)
-    timer.provide(weights=Dense("64-1-linear").flat(), inputs=tall)
-    x = torch.from_numpy(tall).to(PLACE)
-    runs = timer.cases(DEVICES, "gram", "64-1-linear", len(tall)) | {"torch": replayed(lambda: x.T @ x)}
-    race(report, "XᵀX of 64 columns", len(tall), len(tall), runs, 1e-4)
+    return Table(
+        "Beside PyTorch",
+        f"The peer is {gpu_torch.NAME}, in float32. A lead under 1 is in bold.",
+        ["Work", "Batch", "flatnet, µs", "PyTorch, µs", "Lead"],
+        [Row([case.title(), f"{case.batch:,}"], partial(measure, case)) for case in TIMED],
+    )
+
+
+def schedules(timer: Timer, device: str) -> Table:
+    def measure(case: Case, schedule: str) -> list[object]:
+        case.provide(timer)
+        default, other = (case.on(timer, device, f"style=gpu,{each}") for each in ("", schedule))
+        runs = {"the default": default, schedule: other}
+        check_agreement(case.title(), {"the host": case.on(timer, "host")} | runs, case.tolerance())
+        times = alternate(runs, rounds=3, repeats=10)
+        speeds = (gigaflops(case, seconds) for seconds in times.values())
+        return [*speeds, f"{lead(times, schedule, ['the default']):.2f}×"]
+
+    return Table(
+        "Other schedules",
+        f"The device is {timer.ask('name', device)}. Each row changes one field of the GPU style's "
+        "schedule. A gain above 1 beats the default. It is the median ratio of three rounds, "
+        "and both results are first compared with the host's.",
+        ["Work", "Batch", "Schedule", "Default, GFLOP/s", "Changed, GFLOP/s", "Gain"],
+        [
+            Row([case.title(), f"{case.batch:,}", schedule], partial(measure, case, schedule))
+            for case, schedule in TUNED
+        ],
+    )
+
+
+TABLES = {"host": beside_host, "torch": beside_torch, "schedules": schedules}
 
 
 def compare(timer: Timer, report: Report) -> None:
-    torch.backends.cuda.matmul.allow_tf32 = False
-    report.begin("GPU", ("torch",), DEVICE)
-    rival = "PyTorch, CUDA graph" if CUDA else "PyTorch, host"
-    columns = ["Work", "Batch", "Device", "Host", rival, "Lead over the host", "Lead over PyTorch"]
-    for title, work in (("Evaluating", "evaluate"), ("Training", "train")):
-        report.table(title, "Millions of rows a second, with the rows already on each device.", columns)
-        for network in map(Dense, NETWORKS):
-            data = network.data(ROWS)
-            timer.provide(weights=network.flat(), inputs=data[0], targets=data[1])
-            for batch in BATCHES:
-                compare_one(timer, report, network, work, batch, data)
-    report.table(
-        "Other work", "Millions of rows a second. A population's row counts once for each member.", columns
-    )
-    compare_others(timer, report)
+    device = os.environ.get("FLATNET_DEVICE", "gpu")
+    report.begin("GPU", ("torch",), device)
+    for table in (beside_host(timer, device), beside_torch(timer, device)):
+        report.table(table.title, table.about, table.columns)
+        for row in table.rows:
+            report.row(*row.names, *row.measure())
+
+
+def main(programs: str, device: str, name: str, first: str) -> None:
+    def tell(**event: object) -> None:
+        print(json.dumps(event), flush=True)
+
+    with tempfile.TemporaryDirectory() as folder:
+        table = TABLES[name](Timer(Path(programs), Path(folder)), device)
+        tell(title=table.title, about=table.about, columns=table.columns, rows=len(table.rows))
+        for row in table.rows[int(first) :]:
+            tell(started=row.names)
+            tell(measured=row.measure())
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

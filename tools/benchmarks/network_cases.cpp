@@ -13,8 +13,30 @@ std::vector<std::string> split(const std::string& text, char separator) {
   return parts;
 }
 
-/// Builds the network of images.py, which is named `images`, or a dense one with a name like 8-16-1-tanh.
+/// Reads a schedule such as style=gpu,group_size=128.
+Schedule schedule_of(const std::string& text) {
+  Schedule schedule;
+  const std::map<std::string, std::size_t*> counts{{"tile_rows", &schedule.tile_rows},
+                                                   {"group_size", &schedule.group_size},
+                                                   {"slab_depth", &schedule.slab_depth},
+                                                   {"held_values", &schedule.held_values}};
+  for (const std::string& field : split(text, ',')) {
+    const std::vector<std::string> sides = split(field, '=');
+    if (field == "style=gpu") {
+      schedule.style = Style::gpu;
+    } else if (field == "path=fused" || field == "path=layered") {
+      schedule.path = sides[1] == "fused" ? Path::fused : Path::layered;
+    } else {
+      *counts.at(sides.at(0)) = std::stoul(sides.at(1));
+    }
+  }
+  return schedule;
+}
+
+/// Builds the network of images.py, which is named `images`, the `lstm` of gpu_cases.py, or a dense network
+/// with a name like 8-16-1-tanh.
 Network network_named(const std::string& name) {
+  if (name == "lstm") return Network::sequence(32, 16).lstm(64).last().dense(4).build();
   if (name == "images") {
     const Window same{.size = 3, .padding = Padding::same()};
     NetworkBuilder builder = Network::input({1, 28, 28});
@@ -54,6 +76,7 @@ Case network_case(const std::string& name, const std::filesystem::path& folder, 
   if (work.starts_with("c++") || work == "c" || work == "fortran") return interface_case(parts, folder);
   if (work == "blocks") return stream_case(parts.at(1), std::stoul(parts.at(2)), folder);
   const Range rows{0, std::stoul(parts.at(2))};
+  const Schedule schedule = schedule_of(parts.size() > 4 ? parts[4] : "");
   Network network = network_named(parts[1]);
   const Tensor weights = read_floats(folder / "weights", network.flat().weights.size());
   network.set_weights(weights.view({0, 1}).to_vector<double>());
@@ -65,7 +88,8 @@ Case network_case(const std::string& name, const std::filesystem::path& folder, 
   if (work == "train") {
     const Dataset data{inputs, read_floats(folder / "targets", network.outputs()).view(rows).to(home)};
     const auto trainer = std::make_shared<Trainer>(
-        network, TrainOptions{.batch = std::stoul(parts.at(3)), .shuffle = false}, device);
+        network, TrainOptions{.batch = std::stoul(parts.at(3)), .shuffle = false, .schedule = schedule},
+        device);
     return [=] { return Tensor::from(std::vector{trainer->fit(data, {.epochs = 1}).loss}, {1, 1}); };
   }
   if (work == "gram")
@@ -78,7 +102,7 @@ Case network_case(const std::string& name, const std::filesystem::path& folder, 
   }
   if (work.starts_with("kernel")) return kernel_case(network, inputs, outputs, work == "kernel-rows");
   if (work == "row" || work == "row-jacobian") return row_by_row(network, inputs, work != "row");
-  const Evaluator evaluator(network, device);
+  const Evaluator evaluator(network, device, schedule);
   if (work == "jacobian" || work == "one-core-jacobian") {
     return [=, into = evaluator.run_with_jacobian(inputs)] {
       const ThreadLimit limit(work == "jacobian" ? thread_count() : 1);

@@ -2,7 +2,7 @@
 //   DEVICE CASE   runs the case once, and prints the seconds taken
 //   save VALUES   writes the latest result's first rows, at most VALUES doubles, to the file `result`
 //   forget all    drops the prepared cases, since their files have changed
-//   host peak     prints the seconds that one operation takes at the multiply-add peak
+//   DEVICE peak   prints the seconds that one operation takes at the multiply-add peak
 //   name DEVICE   describes the device
 #include <chrono>
 #include <fstream>
@@ -35,7 +35,9 @@ void serve(const std::filesystem::path& folder) {
       const DeviceInfo info = Device::named(second).info();
       std::cout << info.name << ", " << info.driver;
     } else if (second == "peak") {
-      std::cout << 1 / host::measure_fma_peak(DType::f32);
+      // Only a GPU has an estimate. The other devices run on the host's cores.
+      const double estimate = Device::named(first).info().peak_flops;
+      std::cout << 1 / (estimate > 0 ? estimate : host::measure_fma_peak(DType::f32));
     } else {
       const Device device = Device::named(first);
       Cases& cases = prepared[first];

@@ -41,7 +41,7 @@ class Timer:
         print(*words, file=self._process.stdin, flush=True)
         answer: str = self._process.stdout.readline()
         if not answer:
-            raise SystemExit(f"flatnet_timer stopped at {words}")
+            raise SystemExit(f"flatnet's timer stopped at the request '{' '.join(map(str, words))}'")
         return answer.strip()
 
     def provide(self, **arrays: Any) -> None:
@@ -179,8 +179,12 @@ def check_agreement(case: str, runs: Mapping[str, Contestant], tolerance: float)
     (first, expected), *others = ((name, np.ravel(run.result())) for name, run in runs.items())
     for name, values in others:
         error = np.abs(values[: len(expected)] - expected).max()
-        if not error <= tolerance * np.abs(expected).max():
-            raise SystemExit(f"{case}: {name} differs from {first} by {error}")
+        largest = np.abs(expected).max()
+        if not error <= tolerance * largest:
+            raise SystemExit(
+                f"{case}: {name} differs from {first} by {error:.3g}, where the largest value is "
+                f"{largest:.3g} and {tolerance:g} of that is allowed"
+            )
 
 
 def check_and_time(

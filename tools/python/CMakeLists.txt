@@ -14,6 +14,8 @@ nanobind_add_module(_native STABLE_ABI NB_SUPPRESS_WARNINGS
 set_target_properties(_native PROPERTIES
   INSTALL_RPATH "$ORIGIN" COMPILE_WARNING_AS_ERROR ${FLATNET_WARNINGS_AS_ERRORS})
 target_include_directories(_native PRIVATE "${PROJECT_SOURCE_DIR}/engine")
+# Debian's python3-numpy puts NumPy 1's headers among Python's own, where they would hide those of the build.
+target_include_directories(_native SYSTEM BEFORE PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 target_compile_definitions(_native PRIVATE FLATNET_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_native PRIVATE flatnet fmt::fmt Python::NumPy)
 set_target_properties(flatnet_cli PROPERTIES INSTALL_RPATH "$ORIGIN/..")

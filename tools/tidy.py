@@ -50,7 +50,8 @@ def units_of(build: Path, wanted: set[Path]) -> list[Unit]:
     others = sorted(wanted.difference(*(unit.sources for unit in units)))
     flags = ["-std=c++20", "-Iinclude", "-Iengine", "-Itools", "-Itools/cli"]
     flags += ["-DCL_TARGET_OPENCL_VERSION=120", '-DFLATNET_VERSION=""']
-    for folder in (sysconfig.get_path("include"), nanobind.include_dir(), numpy.get_include()):
+    # NumPy comes first, since Python's own folder may hold the headers of another NumPy.
+    for folder in (numpy.get_include(), sysconfig.get_path("include"), nanobind.include_dir()):
         flags += ["-isystem", folder]
     return units + [Unit([source], ["-Iinclude"] if source.suffix == ".c" else flags) for source in others]
 

@@ -1,6 +1,7 @@
 // Chooses where the work-items of a GPU's fused tile keep the gradient's sums from one tile to the next.
 #include <algorithm>
 #include <map>
+#include <tuple>
 #include <utility>
 
 #include "schedule/blocks.hpp"
@@ -42,8 +43,9 @@ void place_kept_sums(Plan& plan) {
   auto& tile = std::get<GpuTile>(plan.layout);
   std::vector<SharedSums> all = shared_sums(plan);
   // The registers go first to the sums that would move the most through the scratch.
-  std::ranges::stable_sort(all, std::greater(), [](const SharedSums& sums) {
-    return std::pair(sums.steps.size() * sums.block.items() * sums.item_vectors(), sums.weights.count);
+  std::ranges::sort(all, std::greater(), [](const SharedSums& sums) {
+    return std::tuple(sums.steps.size() * sums.block.items() * sums.item_vectors(), sums.weights.count,
+                      sums.weights.start, sums.steps[0]);
   });
   std::map<std::size_t, std::size_t> counts;
   for (const SharedSums& sums : all) counts[sums.weights.start] = sums.weights.count;

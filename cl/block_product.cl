@@ -93,7 +93,7 @@ SIGNATURE {
       idx first = first_k;
       FETCH(first);
       barrier(CLK_LOCAL_MEM_FENCE);
-      ROLLED
+      // This loop must not be marked ROLLED: Mesa's compiler would make invalid SPIR-V of it, and abort.
       do {
 #if LEFT_IN_PLACE
         local const real* const left = x0 + (first_row + OWN_ROW) * LEFT_PITCH + first;

@@ -53,11 +53,9 @@ std::size_t slab_for(Block block, const Tuning& tuning, const BlockProblem& prob
 
 /// Chooses a block's split, slab and loop, once its register tiles are known.
 void choose_depths(Block& block, const Tuning& tuning, const BlockProblem& problem, bool splits) {
-  // With a larger split, adding up the partial sums would take longer than computing them.
-  constexpr std::size_t most_split = 64;
   // Adding up the splits of the largest register tiles would take too many registers.
   if (splits && block.tile.rows * block.tile.vectors <= 8)
-    block.split_k = std::min(most_split, tuning.group_size / (block.down * block.across));
+    block.split_k = std::min(Block::most_split, tuning.group_size / (block.down * block.across));
   if (block.right.staging == Staging::slab) block.slab = slab_for(block, tuning, problem);
   const std::size_t depth = block.slab > 0 ? block.slab : problem.size.depth;
   // Each share of K must be worth at least two iterations of the product's loop.

@@ -13,8 +13,7 @@ namespace {
 using Role = ir::Contract::Role;
 
 constexpr std::size_t lanes = Block::lanes;
-/// With a larger split, adding up the partial sums would take longer than computing them.
-constexpr std::size_t most_split = 64;
+constexpr std::size_t most_split = Block::most_split;
 
 /// The choices for a product with a launch of its own, from the fastest block to the one that makes the most
 /// groups.

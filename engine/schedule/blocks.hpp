@@ -14,8 +14,6 @@ struct ProductSize {
   std::size_t columns = 1;
   std::size_t depth = 1;
   std::size_t groups = 1;
-
-  bool operator==(const ProductSize&) const = default;
 };
 
 /// Where a product's work-items read an operand.
@@ -37,6 +35,8 @@ struct BlockOperand {
 /// tiles. Each tile has `split_k` work-items, which each sum a share of the K dimension.
 struct Block {
   static constexpr std::size_t lanes = 4;
+  /// With a larger split, adding up the partial sums would take longer than computing them.
+  static constexpr std::size_t most_split = 64;
 
   RegisterTile tile{lanes, 1};
   std::size_t down = 1;

@@ -20,7 +20,7 @@ bool uses_clblast(const DeviceInfo& device, Products products, const ProductSize
   // CLBlast cannot split a long sum among groups, so a small result would leave most of a GPU idle.
   constexpr std::size_t side = 128;
   return device.kind == DeviceKind::gpu && std::min(size.rows, size.columns) > side &&
-         size.rows * size.columns >= side * side * ceil_div(device.compute_units, device.units_per_core);
+         size.rows * size.columns >= side * side * tuning_for(device, DType::f32).units;
 }
 
 ProductPlan plan_product(const DeviceInfo& device, DType type, const ProductSize& size, bool transpose_a,

@@ -15,8 +15,10 @@ ELEMENTWISE: dict[str, Callable[[Any], Any]] = {
     "Mish": jax.nn.mish,
     "ReLU": jax.nn.relu,
     "SiLU": jax.nn.silu,
+    "Sigmoid": jax.nn.sigmoid,
     "Sine": jnp.sin,
     "Snake": lambda x: x + jnp.sin(x) ** 2,
+    "Softmax": jax.nn.softmax,
     "Softplus": jax.nn.softplus,
     "Tanh": jnp.tanh,
 }
@@ -65,6 +67,8 @@ def apply(module: Any, weights: Any, x: Any, kinds: Kinds | None = None) -> Any:
             return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, window, window, "VALID")
         case "Average":
             return x.mean(tuple(range(1, x.ndim - 1)))
+        case "Flatten":
+            return jnp.moveaxis(x, -1, 1).reshape(len(x), -1)
         case "GELU":
             return jax.nn.gelu(x, approximate=module.approximate == "tanh")
     return ELEMENTWISE[kind](x)

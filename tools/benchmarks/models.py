@@ -44,17 +44,51 @@ class Model(NamedTuple):
     def is_dense(self) -> bool:
         return len(self.shape) == 1
 
+    @property
+    def is_classifier(self) -> bool:
+        return isinstance(self.module[-1], nn.Softmax)
+
     def data(self, rows: int) -> tuple[Any, Any]:
-        """Returns inputs and targets. The targets can be learnt, so the loss shows a missing update."""
+        """Returns inputs, and targets or classes. Those can be learnt, so the loss shows a missing update."""
         random = np.random.default_rng(1)
         dtype = next(self.module.parameters()).detach().numpy().dtype
         inputs = random.standard_normal((rows, *self.shape), dtype)
         flat = inputs.reshape(rows, -1)
-        mixing = random.standard_normal((flat.shape[1], self.module[-1].out_features), dtype)
-        return inputs, 1 + np.tanh(flat @ mixing / flat.shape[1] ** 0.5)
+        outputs = self.module[-2 if self.is_classifier else -1].out_features
+        mixed = flat @ random.standard_normal((flat.shape[1], outputs), dtype) / flat.shape[1] ** 0.5
+        return inputs, mixed.argmax(1) if self.is_classifier else 1 + np.tanh(mixed)
+
+    def flops(self, training: bool) -> int:
+        """Returns the products' operations for one row. Training needs no gradient for the inputs."""
+        counts = products_of_layers(self.module, self.shape)
+        return 2 * (3 * sum(counts) - counts[0] if training else sum(counts))
 
     def export(self, path: Path) -> Any:
         return export(self.module, self.data(2)[0], path)
+
+
+def products(layer: Any, x: Any, y: Any) -> int:
+    """Returns the multiply-adds with which a module, apart from its children, turns one row x into y."""
+    if isinstance(layer, nn.MultiheadAttention):
+        _, tokens, width = x.shape
+        return int(tokens * width * (4 * width + 2 * tokens))
+    if isinstance(layer, nn.ConvTranspose2d):
+        return int(x.numel() * layer.weight[0].numel())
+    has_products = isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d)
+    return int(y.numel() * layer.weight[0].numel()) if has_products else 0
+
+
+def products_of_layers(module: Any, shape: tuple[int, ...]) -> list[int]:
+    """Returns the multiply-adds of each layer, in the order in which one row of this shape passes them."""
+    counts: list[int] = []
+    hooks = [
+        layer.register_forward_hook(lambda layer, x, y: counts.append(products(layer, x[0], y)))
+        for layer in module.modules()
+    ]
+    module(torch.zeros(1, *shape, dtype=next(module.parameters()).dtype))
+    for hook in hooks:
+        hook.remove()
+    return counts
 
 
 def export(module: Any, inputs: Any, file: Any, has_open_rows: bool = True) -> Any:

@@ -13,6 +13,7 @@ from timing import THREADS, Timer
 
 SUITES = (
     "workloads",
+    "random_networks",
     "networks",
     "features",
     "sequences",
@@ -29,6 +30,7 @@ SUITES = (
     "tables",
     "real_tables",
 )
+WITH_CASES = ("random_networks", "sequences", "tokens")
 ON_ONE_CORE = ("sequences", "tokens")
 # PoCL ignores a process's affinity, and OMP_NUM_THREADS would override it for flatnet and PyTorch.
 ONE_THREAD = {"POCL_MAX_PTHREAD_COUNT": "1", "POCL_CPU_MAX_CU_COUNT": "1", "OMP_NUM_THREADS": "1"}
@@ -56,10 +58,10 @@ def main() -> None:
     )
     parser.add_argument("--programs", type=Path, required=True, help="the folder of flatnet's programs")
     parser.add_argument("--suffix", default="", help="for the names of the pages")
-    group = parser.add_argument_group("for the suite sequences or tokens")
+    group = parser.add_argument_group(f"for one of the suites {', '.join(WITH_CASES)}")
     group.add_argument("--only", action="append", metavar="CASE", help="a name, or a pattern like 'train-*'")
     group.add_argument("--without", action="append", choices=("peers", "opencl", "import"))
-    group.add_argument("--seed", type=int, help="draws the other sizes")
+    group.add_argument("--seed", type=int, help="draws the random sizes")
     group.add_argument("--rounds", type=int, help="1 is enough to see that the answers agree")
     arguments = parser.parse_intermixed_args()
     options = {
@@ -67,10 +69,12 @@ def main() -> None:
         for name in ("only", "without", "seed", "rounds")
         if (value := getattr(arguments, name)) is not None
     }
-    if options and arguments.suites not in ([suite] for suite in ON_ONE_CORE):
-        parser.error(f"--{next(iter(options))} is for one suite alone, sequences or tokens")
+    if options and arguments.suites not in ([suite] for suite in WITH_CASES):
+        parser.error(f"--{next(iter(options))} is for one of these suites alone: {', '.join(WITH_CASES)}")
     if "import" in options.get("without", ()) and arguments.suites != ["tokens"]:
         parser.error("--without import is for the suite tokens")
+    if "peers" in options.get("without", ()) and arguments.suites == ["random_networks"]:
+        parser.error("--without peers is not for the suite random_networks, which reports only leads")
     if options.get("rounds", 1) < 1 or options.get("seed", 0) < 0:
         parser.error("--rounds must be at least 1, and --seed at least 0")
     if unknown := set(arguments.suites) - {*SUITES, "gpu"}:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import flatnet
 import numpy as np
 import torch
-from models import relu
+from models import products_of_layers, relu
 from torch import nn
 
 RESNET = "timm/resnet18.a1_in1k"
@@ -30,16 +30,6 @@ class Skip(nn.Sequential):  # type: ignore[misc]
 def arrays(*tensors: Any) -> list[Any]:
     """Returns the tensors as arrays, and a matrix with a row for each input."""
     return [tensor.detach().numpy().T for tensor in tensors]
-
-
-def products(layer: Any, x: Any, y: Any) -> int:
-    """Returns the multiply-adds with which a module, apart from its children, turns one row x into y."""
-    if isinstance(layer, nn.MultiheadAttention):
-        _, tokens, width = x.shape
-        return int(tokens * width * (4 * width + 2 * tokens))
-    if isinstance(layer, nn.ConvTranspose2d):
-        return int(x.numel() * layer.weight[0].numel())
-    return int(y.numel() * layer.weight[0].numel()) if isinstance(layer, nn.Linear | nn.Conv2d) else 0
 
 
 class Network:
@@ -75,14 +65,7 @@ class Network:
 
     def flops(self, training: bool) -> int:
         """Returns the products' operations for one row. Training needs no gradient for the inputs."""
-        counts: list[int] = []
-        hooks = [
-            layer.register_forward_hook(lambda layer, x, y: counts.append(products(layer, x[0], y)))
-            for layer in self.module.modules()
-        ]
-        self.module(torch.zeros(1, *self.shape))
-        for hook in hooks:
-            hook.remove()
+        counts = products_of_layers(self.module, self.shape)
         if not training:
             return 2 * sum(counts)
         # In a transformer, the products that read the inputs give the queries, the keys and the values.

@@ -60,16 +60,17 @@ def populating(module: Any, members: list[Dense], inputs: Any) -> Contestant:
 
 
 def training(module: Any, inputs: Any, targets: Any, batch: int) -> Contestant:
-    batches = [
-        channels_last(each).reshape(-1, batch, *each.shape[2:], each.shape[1]) for each in (inputs, targets)
-    ]
-    return training_on(*translated(module), batches)
+    """With classes for targets, the module must give the logits."""
+    rows = channels_last(inputs), targets
+    batches = [each.reshape(-1, batch, *each.shape[1:]) for each in rows]
+    # Within a scan, XLA takes many times as long over the gradients of convolutions.
+    return training_on(*translated(module), batches, is_scanned=inputs.ndim == 2)
 
 
 def training_on(
     apply: Callable[[Any, Any], Any], weights: Any, batches: list[Any], is_scanned: bool = True
 ) -> Contestant:
-    """One epoch of Adam on the mean squared error, as one jitted scan over the batches.
+    """One epoch of Adam on the mean squared error, or on the cross-entropy of classes, as one jitted scan.
 
     `batches` has the inputs and the targets, whose first axis counts the batches. The result is always that
     of a first epoch, so that a variant can be timed before it is checked. Without `is_scanned`, each step is
@@ -77,6 +78,8 @@ def training_on(
     """
 
     def loss(layers: Any, x: Any, t: Any) -> Any:
+        if jnp.issubdtype(t.dtype, jnp.integer):
+            return -jnp.take_along_axis(jax.nn.log_softmax(apply(layers, x)), t[:, None], 1).mean()
         return jnp.mean((apply(layers, x) - t) ** 2)
 
     def step(state: Any, rows: Any) -> Any:

@@ -47,11 +47,13 @@ def calling(model: Any, inputs: Any, calls: int) -> Contestant:
 
 
 def take_steps(model: Any, optimizer: Any, batches: Iterable[tuple[Any, ...]]) -> list[Any]:
-    """Takes a step on the mean squared error of each batch, and returns the batches' losses."""
+    """Takes a step on each batch's mean squared error, or its classes' cross-entropy. Returns the losses."""
     losses = []
     for x, t in batches:
         optimizer.zero_grad()
-        loss: Any = nn.functional.mse_loss(model(x), t)
+        loss: Any = (nn.functional.mse_loss if t.is_floating_point() else nn.functional.cross_entropy)(
+            model(x), t
+        )
         loss.backward()
         optimizer.step()
         losses.append(loss.detach())
@@ -64,7 +66,7 @@ def training(model: Any, inputs: Any, targets: Any, batch: int) -> Contestant:
 
 
 def training_on(model: Any, batches: list[tuple[Any, ...]]) -> Contestant:
-    """One epoch of Adam on the mean squared error. Each batch has inputs and targets."""
+    """One epoch of Adam. Each batch has inputs and targets."""
     optimizer = torch.optim.Adam(model.parameters(), RATE, fused=True)
     return peer(lambda: take_steps(model, optimizer, batches), np.mean)
 

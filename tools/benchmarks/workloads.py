@@ -1,81 +1,35 @@
 """The networks of models.py, through ONNX and the Python package, beside ONNX Runtime, JAX and PyTorch."""
 
-import copy
 from collections.abc import Callable
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
 import chart
-import flatnet
 import jax
 import models
 import numpy as np
-import with_jax
-import with_onnxruntime
-import with_torch
-from dense import RATE
 from models import Model
+from races import Race, few_rows, many_rows, training
 from report import Report, times_ahead
-from timing import Contestant, Timer, check_and_time, lead, peer, repeatedly
+from timing import Timer, check_and_time, lead
 
 COLUMNS = ("Many rows", "64 rows", "One row", "Train 32", "Train 4096")
 OPENCL_COLUMNS = ("Many rows", "Train 4096")
-# The number of rows that one timed run handles, and the contestants.
-Race = tuple[int, dict[str, Contestant]]
 Rows = list[list[Any]]
-
-
-def many_rows(model: Model, path: Path, devices: tuple[str, ...]) -> Race:
-    inputs, _ = model.data({1: 131072, 2: 4096, 3: 512}[len(model.shape)])
-    chunks = (256, 1024, 4096, 16384) if model.is_dense else (2, 8, 32, 128)
-    loaded = flatnet.load(path)
-
-    def own(device: str) -> Contestant:
-        return peer(lambda: loaded.predict(inputs, device=device))
-
-    return len(inputs), {device: own(device) for device in devices} | {
-        "ONNX Runtime": with_onnxruntime.evaluating(path, inputs, chunks),
-        "JAX": with_jax.evaluating(model.module, inputs, chunks),
-        "PyTorch": with_torch.evaluating(model.module, inputs, chunks),
-    }
-
-
-def few_rows(model: Model, path: Path, rows: int) -> Race:
-    """Each call takes a NumPy array and returns one, as in the loop of a simulation or a policy."""
-    inputs, _ = model.data(rows)
-    calls = 500 if model.is_dense else max(2, 100 // rows)
-    return rows * calls, {
-        "auto": repeatedly(flatnet.load(path).predict, (inputs,), calls),
-        "ONNX Runtime": with_onnxruntime.calling(path, inputs, calls),
-        "JAX": with_jax.calling(model.module, inputs, calls),
-        "PyTorch": with_torch.calling(model.module, inputs, calls),
-    }
-
-
-def training(model: Model, path: Path, devices: tuple[str, ...], batch: int) -> Race:
-    inputs, targets = model.data(batch * (8 if batch > 32 or not model.is_dense else 128))
-    options = flatnet.TrainOptions(optimizer=flatnet.Adam(RATE), batch=batch, shuffle=False)
-
-    def own(device: str) -> Contestant:
-        trainer = flatnet.Trainer(flatnet.load(path), options, device=device)
-        return peer(lambda: trainer.fit(inputs, targets, epochs=1).loss)
-
-    return len(inputs), {device: own(device) for device in devices} | {
-        "JAX": with_jax.training(model.module, inputs, targets, batch),
-        "PyTorch": with_torch.training(copy.deepcopy(model.module), inputs, targets, batch),
-    }
 
 
 def measure(model: Model, path: Path, column: str) -> tuple[dict[str, float], str]:
     """Returns each device's lead, and a text with the microseconds a row of `auto` and the fastest peer."""
     devices = ("auto", "opencl") if column in OPENCL_COLUMNS else ("auto",)
+    many = {1: 131072, 2: 4096, 3: 512}[len(model.shape)]
+    chunks = (256, 1024, 4096, 16384) if model.is_dense else (2, 8, 32, 128)
     races: dict[str, Callable[[], Race]] = {
-        "Many rows": lambda: many_rows(model, path, devices),
-        "64 rows": lambda: few_rows(model, path, 64),
-        "One row": lambda: few_rows(model, path, 1),
-        "Train 32": lambda: training(model, path, devices, 32),
-        "Train 4096": lambda: training(model, path, devices, 4096),
+        "Many rows": lambda: many_rows(model, path, devices, many, chunks),
+        "64 rows": lambda: few_rows(model, path, 64, calls=500 if model.is_dense else 2),
+        "One row": lambda: few_rows(model, path, 1, calls=500 if model.is_dense else 100),
+        "Train 32": lambda: training(model, path, devices, 32, batches=128 if model.is_dense else 8),
+        "Train 4096": lambda: training(model, path, devices, 4096, batches=8),
     }
     with jax.enable_x64(model.data(1)[0].dtype == np.float64):
         rows, runs = races[column]()

@@ -1,4 +1,4 @@
-"""What the suites on one core share: the choice of cases and peers, a race, and the cells of a table."""
+"""What the suites with named cases share: the choice of cases and peers, a race, and the cells of a table."""
 
 import importlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -59,7 +59,7 @@ class Suite:
         rounds: int = 9,
     ) -> None:
         self.timer, self.report, self.without, self.seed = timer, report, without, seed
-        self._only, self._rounds = only, rounds
+        self._only, self.rounds = only, rounds
         self._offered: list[str] = []
 
     def tables(self) -> None:
@@ -93,7 +93,7 @@ class Suite:
     def race(self, name: str, runs: Mapping[str, Contestant], **unchecked: Contestant) -> Times:
         if runs:
             check_agreement(name, runs, TOLERANCE)
-        return alternate({**runs, **unchecked}, self._rounds, repeats=5)
+        return alternate({**runs, **unchecked}, self.rounds, repeats=5)
 
     def report_mean_lead(self, races: Iterable[Times], own: str) -> None:
         if found := [each for times in races for each in leads(times, own)]:

@@ -10,12 +10,8 @@
 //   OVERWRITES                 1 if only the first `filled` copies hold sums, and the rest are overwritten
 //   ONE_MEMBER                 1 if there is no population. Each part then has a group of its own.
 //   TAKES_STEPS                1 if member_update.cl precedes this file
-//
-// With TAKES_STEPS and `steps` above 0, a part is a whole batch. The group then updates the weights itself,
-// and goes on to the next `rows` rows. Each such training step has its own `scalars` and dropout key.
 GROUP_KERNEL
-kernel void fused(JOB_PARAMETERS, MEMBER_PARAMETERS, int parts, global real* scratch, int filled, int steps,
-                  MATRIX_PARAMETERS(, state), global const real* scalars, global const long* dropout_keys) {
+kernel void fused(JOB_PARAMETERS, MEMBER_PARAMETERS, int parts, global real* scratch, int filled, STEP_PARAMETERS) {
   local vec tile[TILE_ELEMENTS / LANES];
   local vec staging[STAGING_ELEMENTS / LANES];
   global real* const spills = scratch + get_group_id(0) * SPILL_ELEMENTS;
@@ -34,10 +30,7 @@ kernel void fused(JOB_PARAMETERS, MEMBER_PARAMETERS, int parts, global real* scr
       job.first = step * rows + unit * chunk_start(units, part, parts);
       const bool is_fresh_copy = OVERWRITES && part >= filled;
       job.fresh = KEEPS_IN_SCRATCH || is_fresh_copy;
-      if (TAKES_STEPS && steps > 0) {
-        job.dropout_key = dropout_keys[step];
-        job.position = -step * rows;
-      }
+      if (TAKES_STEPS && steps > 0) begin_step(&job, step, rows, dropout_keys);
       vec kept_sums[KEPT_VECTORS + 1] = {ZERO};
       do {
         job.rows = min(FUSED_ROWS, end - job.first);

@@ -6,21 +6,6 @@
 #define FOR_ROWS(r) for (int r = 0; r < TILE_LANES; r += LANES)
 #define AT(slot, unit) (*(global vec*)((slot) + (unit) * TILE_LANES + r))
 
-// Transposes LANES vectors of LANES elements.
-INLINE void transpose_square(vec* square) {
-  UNROLL
-  for (int round = 1; round < LANES; round *= 2) {
-    vec old[LANES];
-    UNROLL
-    for (int i = 0; i < LANES; ++i) old[i] = square[i];
-    UNROLL
-    for (int i = 0; i < LANES / 2; ++i) {
-      square[i] = (vec)(old[2 * i].even, old[2 * i + 1].even);
-      square[i + LANES / 2] = (vec)(old[2 * i].odd, old[2 * i + 1].odd);
-    }
-  }
-}
-
 INLINE global const real* row_of(const Job* job, global const real* data, long stride, int row) {
   return data + data_row(job, min(row, job->rows - 1)) * stride;
 }

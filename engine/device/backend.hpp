@@ -88,6 +88,10 @@ struct Update {
   /// If present, only the blocks that these `LookupSums::marks` name are updated, and the marks are cleared.
   /// There must be one copy, and the rule must leave a weight alone if its gradient is 0.
   Matrix marks{};
+  /// If there are any, the host's threads share each layer's weights as its products did. The indexes count
+  /// from the network's first weight, and `state` starts at `first_weight`.
+  std::span<const std::uint32_t> layer_starts{};
+  std::size_t first_weight = 0;
 };
 
 /// Callers have checked the arguments, so they are valid and not empty.

@@ -2,6 +2,7 @@
 // implement the interfaces here.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -96,6 +97,13 @@ struct Job {
   [[nodiscard]] Job of_members(Range part) const;
 };
 
+/// What the host has measured of one caller's brief calls. See host/sharing_trial.hpp.
+struct SharingTimes {
+  std::size_t rows = 0;
+  std::size_t calls = 0;           ///< Since the present trial began.
+  std::array<double, 2> seconds{};  ///< The best call with other threads, and the best without.
+};
+
 /// The scratch of a pipeline's run. Only one call at a time may use it.
 struct Workspace {
   std::vector<Buffer> slots;
@@ -107,10 +115,11 @@ struct Workspace {
   std::unique_ptr<SparseRows> sparse_inputs;
   Buffer scatter_operands;
   Buffer scatter_sums;
-  Buffer gradient_chunks;
+  Buffer gradient_chunks;  ///< Also for the partial sums of the host's split-K products.
   Buffer host_gradient;
   Buffer host_places;
   std::vector<Matrix> step_slots;
+  SharingTimes sharing;
 };
 
 /// A plan compiled for a back end. `run` may be called from many threads, each with its own workspace.

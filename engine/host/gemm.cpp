@@ -15,10 +15,13 @@ namespace {
 constexpr std::size_t block_depth = 512;
 constexpr std::size_t block_row_bytes = 1024;
 constexpr std::size_t band_rows = 24;
+/// So few rows do not repay packing b.
+constexpr std::size_t unpacked_rows = 12;
 
 template <class T>
 void multiply_part(const Gemm& gemm, const LayerEpilogue& epilogue, Range rows, Range columns) {
   constexpr std::size_t block_columns = block_row_bytes / sizeof(T);
+  const std::size_t lanes = vector_sizes(dtype_of<T>).lanes;
   T* const packed = thread_scratch(ScratchUse::panels).get<T>(block_depth * block_columns);
   T* const band = thread_scratch(ScratchUse::staging).get<T>(2 * band_rows * block_depth);
   const std::size_t height = gemm.transpose_a ? 2 * band_rows : band_rows;
@@ -38,7 +41,13 @@ void multiply_part(const Gemm& gemm, const LayerEpilogue& epilogue, Range rows, 
                                gemm.transpose_b ? 1 : gemm.b.stride,
                                gemm.transpose_b ? gemm.b.stride : 1,
                                packed};
-      pack(&packing);
+      // Whole vectors are read, so the last columns of b may have to be packed all the same.
+      if (rows.count <= unpacked_rows && !gemm.transpose_b && product.columns % lanes == 0) {
+        product.b = packing.source;
+        product.b_stride = gemm.b.stride;
+      } else {
+        pack(&packing);
+      }
       for (std::size_t i = rows.start; i < rows.start + rows.count; i += height) {
         product.rows = std::min(height, rows.start + rows.count - i);
         product.a = gemm.transpose_a ? band : gemm.a.row<T>(i) + k;
@@ -78,7 +87,8 @@ void gemm(const Gemm& gemm, const LayerEpilogue& epilogue) {
   const std::size_t rows = gemm.c.rows;
   const std::size_t columns = gemm.c.columns;
   const std::size_t panel = vector_sizes(gemm.c.type).panel;
-  const std::size_t threads = threads_for(saturating_product({rows, columns, gemm.depth()}) / 16);
+  // Reading b or c takes as long as a few more rows or a few more k would.
+  const std::size_t threads = threads_for(saturating_product({rows + 8, columns, gemm.depth() + 8}) / 16);
   // The columns are split first, since pieces with different columns pack different parts of b. With more
   // pieces than threads a faster core can take more, but each must be tall enough to repay packing its block.
   const std::size_t blocks = ceil_div(columns * size_of(gemm.c.type), block_row_bytes);
@@ -96,6 +106,35 @@ void gemm(const Gemm& gemm, const LayerEpilogue& epilogue) {
         const Range own_rows = Share{piece / across, down}.of(rows, 6);
         if (own_rows.count > 0)
           multiply_part<T>(gemm, epilogue, own_rows, Share{piece % across, across}.of(columns, panel));
+      }
+    });
+  });
+}
+
+void gemm_by_weight_rows(const Gemm& gemm, const LayerEpilogue& epilogue, const Matrix& partial_sums) {
+  const std::size_t parts = 1 + partial_sums.rows;
+  const std::size_t rows = gemm.c.rows;
+  const std::size_t columns = gemm.c.columns;
+  with_real(gemm.c.type, [&]<class T>(T) {
+    const std::size_t lanes = vector_sizes(gemm.c.type).lanes;
+    in_parallel(parts, [&](Share share) {
+      if (gemm.transpose_a) return multiply_part<T>(gemm, epilogue, share.of(rows, lanes), {0, columns});
+      if (gemm.transpose_b) return multiply_part<T>(gemm, epilogue, {0, rows}, share.of(columns, lanes));
+      // Split-K: the first part starts from the bias, and the others from 0.
+      const Range own = share.of(gemm.depth(), lanes);
+      const Gemm part{.a = gemm.a.column_range(own.start, own.count),
+                      .b = gemm.b.row_range(own.start, own.count),
+                      .c = share.index == 0 ? gemm.c : partial_sums.row_range(share.index - 1, 1).reshaped(rows, columns)};
+      multiply_part<T>(part, {.bias = share.index == 0 ? epilogue.bias : Matrix{}}, {0, rows}, {0, columns});
+    });
+    if (gemm.transpose_a || gemm.transpose_b) return;
+    // Each thread adds up the columns that are its own rows of the next layer's weights.
+    in_parallel(threads_for(4 * parts * rows * columns), [&](Share share) {
+      const Range own = share.of(columns, lanes);
+      for (std::size_t row = 0; row < rows; ++row) {
+        const PartialSums<T> sums{gemm.c.row<T>(row) + own.start, partial_sums.row<T>() + row * columns + own.start,
+                                  partial_sums.rows, partial_sums.stride, own.count, epilogue.formula == Epilogue::relu};
+        add_partial_sums(&sums);
       }
     });
   });

@@ -72,6 +72,7 @@ struct Product {
   T* c = nullptr;
   std::size_t c_row_step = 0;
   const std::uint32_t* c_rows = nullptr;  ///< Offsets in place of `c_row_step`.
+  bool prefetches_a = false;  ///< The rows of a lie one after another, and come from far away.
   const T* bias = nullptr;
   const T* row_bias = nullptr;  ///< In place of `bias`, one for each row.
   T alpha = 1;
@@ -81,6 +82,15 @@ struct Product {
 };
 
 void multiply(Typed<Product> typed);
+
+// simd/row_product.cpp
+
+/// Like `multiply`, and with the same bits, for one row of a dense layer with packed weights. The row's time
+/// goes into reading the weights, so this leaves out those whose input is 0, as half are after a ReLU. The
+/// weights must be finite, since 0 times any other is NaN.
+void multiply_row(Typed<Product> typed);
+
+// simd/packing.cpp
 
 /// `pack` copies a matrix into panels of [depth][panel], and pads the last with zeros to whole vectors.
 template <class T>
@@ -157,6 +167,8 @@ struct StepRows {
   T* spare = nullptr;      ///< With a row in each lane, scratch for one more slot of whole vectors.
   std::size_t time = 0;    ///< In a loop, the step of the sequence.
   bool may_share = false;  ///< This is the job's only tile, so a long step may use other threads.
+  bool reads_inputs = false;  ///< The first input is the caller's rows, which may be in no cache.
+  std::size_t scratches = 1;  ///< With `may_share`, how many threads have scratch for a tile.
 
   /// Returns the slot in which a product leaves sums that are still to go through its epilogue.
   [[nodiscard]] T* sums() const { return out[step->out.size() - 1]; }
@@ -202,6 +214,19 @@ struct ShortRuns {
 };
 
 void copy_short_runs(Typed<ShortRuns> typed);
+
+/// sums += each of the parts in turn, and then a ReLU if it `rectifies`. The parts lie `part_stride` apart.
+template <class T>
+struct PartialSums {
+  T* sums = nullptr;
+  const T* parts = nullptr;
+  std::size_t part_count = 0;
+  std::size_t part_stride = 0;
+  std::size_t length = 0;
+  bool rectifies = false;
+};
+
+void add_partial_sums(Typed<PartialSums> typed);
 
 // simd/lookups.cpp
 

@@ -1,5 +1,6 @@
 // Applies an element-wise formula to tensors, and an optimiser's rule to the weights, on several threads.
 #include <algorithm>
+#include <utility>
 
 #include "core/basics.hpp"
 #include "core/limits.hpp"
@@ -12,7 +13,7 @@ namespace flatnet::host {
 namespace {
 
 constexpr std::size_t staged_values = 2048;
-constexpr std::size_t weights_of_one_core = std::size_t{1} << 16;
+constexpr std::size_t weights_of_one_core = std::size_t{1} << 17;
 constexpr std::size_t larger_than_cache = std::size_t{24} << 20;
 
 template <class T>
@@ -141,15 +142,21 @@ void update(const Update& update) {
   if (update.marks) return update_lookups(update);
   const std::size_t count = update.state.columns;
   // Weights that one core has just used are updated faster there than they could pass to another and back.
-  const bool stays = update.gradients.rows == 1 && count <= weights_of_one_core;
-  const std::size_t threads = stays ? 1 : threads_for(count * 8);
-  if (update.is_adam) {
-    in_parallel(threads, [&](Share share) { run_adam(update, share.of(count, 64)); });
-    return;
-  }
-  const Formula formula(*update.rule);
-  with_real(update.state.type, [&]<class T>(T) {
-    in_parallel(threads, [&](Share share) { update_share<T>(update, formula, share.of(count, 64)); });
+  const bool stays = update.gradients.rows == 1 && update.layer_starts.empty() && count <= weights_of_one_core;
+  const Formula formula = update.is_adam ? Formula() : Formula(*update.rule);
+  in_parallel(stays ? 1 : threads_for(count * 8), [&](Share share) {
+    const auto update_part = [&](std::size_t start, std::size_t end) {
+      const Range own = share.of(end - start, 64);
+      if (update.is_adam) return run_adam(update, {start + own.start, own.count});
+      with_real(update.state.type, [&]<class T>(T) { update_share<T>(update, formula, {start + own.start, own.count}); });
+    };
+    std::size_t done = 0;
+    for (const std::size_t start : update.layer_starts) {
+      // A part starts at a whole vector.
+      const std::size_t end = std::min(count, round_up(start - std::min(start, update.first_weight), 64));
+      update_part(std::exchange(done, end), end);
+    }
+    update_part(done, count);
   });
 }
 

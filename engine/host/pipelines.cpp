@@ -3,7 +3,9 @@
 
 #include "core/basics.hpp"
 #include "host/operations.hpp"
+#include "host/sharing_trial.hpp"
 #include "host/tiles.hpp"
+#include "schedule/thresholds.hpp"
 
 namespace flatnet::host {
 namespace {
@@ -18,13 +20,28 @@ class FusedPipeline final : public Pipeline {
 
   void run(const Job& job, Workspace& workspace) override {
     workspace.slots.resize(1);
+    const CpuTile& tile = *plan_.as<CpuTile>();
+    const bool is_one_tile = job.members.count == 1 && job.rows < std::max(2 * tile.group_rows, tile.shared_rows + 1);
+    const auto shared = [&] { is_one_tile ? run_as_one(job, workspace) : run_in_parts(job, workspace); };
+    const double flops = plan_.flops_per_row * static_cast<double>(job.rows * job.members.count);
+    const bool is_brief = flops < thresholds::brief_call_flops && (flops > thresholds::thread_flops || tile.shared_rows > 0);
+    if (!is_brief || plan_.has_gradient() || tile.groups == 1) return shared();
+    run_the_faster_way(workspace.sharing, job.rows, shared);
+  }
+
+ private:
+  /// Returns how many threads' tiles fit one buffer.
+  [[nodiscard]] std::size_t fitting() const { return plan_.device.buffer_bytes / sizeof(T) / tiles_.scratch_elements(); }
+
+  void run_as_one(const Job& job, Workspace& workspace) const {
+    const std::size_t tiles = tiles_.shares_steps() ? threads_up_to(std::min(fitting(), job.rows)) : 1;
+    const Matrix scratch = workspace.slots[0].matrix(host_, plan_.type(), tiles, tiles_.scratch_elements());
+    tiles_.run(job, {0, job.rows}, 0, scratch.row<T>(), tiles);
+  }
+
+  void run_in_parts(const Job& job, Workspace& workspace) const {
     const std::size_t group_rows = plan_.as<CpuTile>()->group_rows;
-    if (job.members.count == 1 && job.rows < 2 * group_rows) {
-      const Matrix tile = workspace.slots[0].matrix(host_, plan_.type(), 1, tiles_.scratch_elements());
-      return tiles_.run(job, {0, job.rows}, 0, tile.row<T>(), true);
-    }
-    const std::size_t fitting = plan_.device.buffer_bytes / sizeof(T) / tiles_.scratch_elements();
-    const std::size_t threads = threads_up_to(std::min(fitting, job.rows * job.members.count / group_rows));
+    const std::size_t threads = threads_up_to(std::min(fitting(), job.rows * job.members.count / group_rows));
     // A gradient's rows are cut as the plan says, so that its bits do not depend on how many threads are
     // free.
     const Partition cut =
@@ -58,7 +75,6 @@ class FusedPipeline final : public Pipeline {
     });
   }
 
- private:
   /// Claims ever smaller ranges, in multiples of `step`, and runs `work` on each until all of `total` is
   /// claimed.
   template <class Work>
@@ -76,8 +92,7 @@ class FusedPipeline final : public Pipeline {
   Tiles<T> tiles_;
 };
 
-/// The threads share each step by rows. They share it by weights if it adds to the one gradient, or has few
-/// rows.
+/// The threads share each step, and add to the one gradient.
 template <class T>
 class LayeredSteps final : public StepRunner {
  public:
@@ -88,45 +103,39 @@ class LayeredSteps final : public StepRunner {
     steps_.load_weights(weights);
   }
 
-  void run(std::size_t index, const StepSlots& slots, const Job& job, Workspace& /*workspace*/) override {
+  void run(std::size_t index, const StepSlots& slots, const Job& job, Workspace& workspace) override {
     const Step& step = plan_.steps[index];
     const Epilogue epilogue = steps_.epilogue(index);
     const bool plain = epilogue != Epilogue::other;
     if (step.uses(FusedProduct::Method::blocked)) {
-      multiply_in_blocks(step, slots, job, plain ? epilogue : Epilogue::none);
+      multiply_in_blocks(step, slots, job, plain ? epilogue : Epilogue::none, workspace);
       if (plain) return;
     }
-    const std::size_t threads = step.as<ir::Accumulate>() ? 1 : threads_for(job.rows * step.row_work());
-    const bool by_weights = step.product() != nullptr &&
-                            (step.adds_to_gradient() || (!step.slides() && plain && job.rows < 48 * threads &&
-                                                         step.out[0].width >= 64 * threads));
-    in_parallel(threads, [&](Share share) {
-      const Range own = by_weights ? Range{0, job.rows} : share.of(job.rows);
-      if (own.count == 0) return;
-      StepRows<T> rows{.rows = own.count,
-                       .gradient = job.gradient.row<T>(),
-                       .job = &job,
-                       .first = own.start,
-                       .time = job.time};
-      SlotPointers<T> pointers;
-      std::size_t next = 0;
-      pointers.point(step, rows, [&](SlotUse use) {
-        const Matrix& slot = next < slots.in.size() ? slots.in[next] : slots.out[next - slots.in.size()];
-        ++next;
-        return slot.row<T>() + own.start * use.width;
-      });
-      steps_.run(index, rows, by_weights ? share : Share{});
+    StepRows<T> rows{.rows = job.rows, .gradient = job.gradient.row<T>(), .job = &job, .time = job.time};
+    SlotPointers<T> pointers;
+    std::size_t next = 0;
+    pointers.point(step, rows, [&](SlotUse /*use*/) {
+      const std::size_t k = next++;
+      return (k < slots.in.size() ? slots.in[k] : slots.out[k - slots.in.size()]).row<T>();
     });
+    steps_.run_shared(index, rows);
   }
 
  private:
-  void multiply_in_blocks(const Step& step, const StepSlots& slots, const Job& job, Epilogue formula) const {
+  void multiply_in_blocks(const Step& step, const StepSlots& slots, const Job& job, Epilogue formula, Workspace& workspace) const {
     const FusedProduct& product = *step.product();
     LayerEpilogue epilogue{.formula = formula};
     if (product.bias != none)
       epilogue.bias = weights_.column_range(product.bias, product.contract.geometry.filters);
     if (formula == Epilogue::relu_backward) epilogue.y = slots.in[1].reshaped(job.rows, step.in[1].width);
-    gemm(as_gemm(step, slots, job, weights_), epilogue);
+    const Gemm whole = as_gemm(step, slots, job, weights_);
+    // The parts follow from the plan and not from the free threads, since they decide how the sums round.
+    const std::size_t parts = plan_.tuning.groups;
+    const Geometry& layer = product.contract.geometry;
+    const bool is_tall = parts > 1 && layer.channels >= parts * std::max(job.rows, thresholds::blocked_side) &&
+                         layer.channels * layer.filters >= parts * thresholds::owned_weights;
+    if (!is_tall || (formula == Epilogue::relu_backward && !whole.transpose_b)) return gemm(whole, epilogue);
+    gemm_by_weight_rows(whole, epilogue, workspace.gradient_chunks.matrix(*weights_.backend, plan_.type(), parts - 1, job.rows * layer.filters));
   }
 
   const Plan& plan_;

@@ -80,6 +80,16 @@ void ProductStep<T>::pack_weights(const T* weights, Share share) {
 }
 
 template <class T>
+void ProductStep<T>::allow_skipping(const T* weights) {
+  const auto [start, count] = contract_.weight_range();
+  // Listing a row's non-zeros is repaid only by many weights. This loop has no exit, so it is vectorised.
+  if (!geometry_.is_dense() || count * sizeof(T) < thresholds::skipping_weight_bytes) return;
+  unsigned not_finite = 0;
+  for (const T weight : std::span(weights + start, count)) not_finite |= weight - weight == 0 ? 0 : 1;
+  skips_zeros_ = not_finite == 0;
+}
+
+template <class T>
 const T* ProductStep<T>::bias(const StepRows<T>& rows) const {
   return bias_ == none ? nullptr : rows.weights + bias_;
 }
@@ -125,10 +135,11 @@ void ProductStep<T>::dense(const StepRows<T>& rows, Share share) const {
         .b = packed_ + part.start * depth,
         .c = rows.sums() + first * columns + part.start,
         .c_row_step = columns,
+        .prefetches_a = rows.reads_inputs,
         .bias = bias_ == none ? nullptr : bias(rows) + part.start,
         .epilogue = epilogue_,
         .y = epilogue_ == Epilogue::relu_backward ? rows.in[1] + first * columns + part.start : nullptr};
-    multiply(&product);
+    skips_zeros_ && count == 1 ? multiply_row(&product) : multiply(&product);
   }
 }
 

@@ -28,6 +28,8 @@ class ProductStep {
   }
   /// Repacks a share of the weights.
   void pack_weights(const T* weights, Share share);
+  /// Lets a single row leave out the weights of its zero inputs, if the weights allow that.
+  void allow_skipping(const T* weights);
   /// Returns true if it has applied the epilogue. Otherwise the sums, with their bias, are in the step's last
   /// slot. `share` picks part of the weights: columns of a dense layer's forward or backward pass, or rows of
   /// a gradient.
@@ -51,6 +53,7 @@ class ProductStep {
   bool depthwise_;
   bool applies_epilogue_;  ///< Whether the portable kernels apply the epilogue themselves.
   Epilogue epilogue_;
+  bool skips_zeros_ = false;
   std::size_t padded_row_;      ///< The values in one image row of the padded image.
   std::size_t segment_length_;  ///< A segment is a run of a filter's weights whose inputs are adjacent.
   std::vector<std::uint32_t> segments_;     ///< Where each segment starts, from its window's start.

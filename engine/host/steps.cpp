@@ -184,15 +184,21 @@ std::vector<const void*> Steps<T>::packed() const {
 template <class T>
 void Steps<T>::load_weights(const Matrix& weights) {
   weights_ = weights.row<T>();
-  in_parallel(threads_for(weights.columns), [&](Share share) {
+  // A short batch is trained on one core, where the packed weights should stay.
+  const bool stays = plan_.has_gradient() && plan_.goal.batch != 0 && plan_.path() == Path::fused && plan_.copies_for(plan_.goal.batch) == 1;
+  in_parallel(stays ? 1 : threads_for(weights.columns), [&](Share share) {
     for (const Prepared& prepared : prepared_) {
       if (prepared.product) prepared.product->pack_weights(weights_, share);
     }
   });
+  // Training loads new weights for each batch, and would not repay looking at them.
+  for (const Prepared& prepared : prepared_) {
+    if (prepared.product && !plan_.has_gradient() && plan_.goal.members == 1) prepared.product->allow_skipping(weights_);
+  }
 }
 
 template <class T>
-void Steps<T>::run_product(std::size_t index, const StepRows<T>& rows, Share share) const {
+void Steps<T>::run_product(std::size_t index, const StepRows<T>& rows) const {
   const Prepared& prepared = prepared_[index];
   if (rows.tile_lanes != 0) {
     if (rows.step->adds_to_gradient()) return rows_in_lanes::add_to_gradient(&rows);
@@ -201,12 +207,41 @@ void Steps<T>::run_product(std::size_t index, const StepRows<T>& rows, Share sha
     return;
   }
   // A blocked product has no `ProductStep`: the caller has already multiplied, and only the epilogue is left.
-  if (prepared.product && prepared.product->run(rows, share)) return;
-  if (!run_pass(index, rows, rows.sums())) run_epilogue(prepared.formula, rows);
+  if (prepared.product && prepared.product->run(rows, {})) return;
+  finish_product(index, rows);
 }
 
 template <class T>
-void Steps<T>::run(std::size_t index, StepRows<T>& rows, Share share) const {
+void Steps<T>::finish_product(std::size_t index, const StepRows<T>& rows) const {
+  if (!run_pass(index, rows, rows.sums())) run_epilogue(prepared_[index].formula, rows);
+}
+
+template <class T>
+void Steps<T>::run_shared(std::size_t index, StepRows<T>& rows) const {
+  const Step& step = plan_.steps[index];
+  const ProductStep<T>* const product = prepared_[index].product.get();
+  rows.step = &step;
+  rows.weights = weights_;
+  // Reading a dense layer's weights takes as long as multiplying them by so many rows.
+  const std::size_t reading = product != nullptr && !step.slides() ? 4 : 0;
+  const std::size_t work = step.uses(FusedProduct::Method::blocked) ? step.out[0].width : step.row_work();
+  const std::size_t threads = step.as<ir::Accumulate>() ? 1 : threads_for((rows.rows + reading) * work);
+  const bool by_weights = product != nullptr &&
+                          (step.adds_to_gradient() || (!step.slides() && rows.rows < 48 * threads &&
+                                                       step.out[0].width >= 64 * threads));
+  if (!by_weights) return share_rows(threads, rows, [&](StepRows<T>& own) { run(index, own); });
+  bool is_finished = false;
+  in_parallel(threads, [&](Share share) {
+    const bool has_epilogue = product->run(rows, share);
+    if (share.index == 0) is_finished = has_epilogue;
+  });
+  if (is_finished) return;
+  share_rows(threads_for(rows.rows * step.out[0].width), rows,
+             [&](const StepRows<T>& own) { finish_product(index, own); });
+}
+
+template <class T>
+void Steps<T>::run(std::size_t index, StepRows<T>& rows) const {
   const Prepared& prepared = prepared_[index];
   const bool in_lanes = rows.tile_lanes != 0;
   rows.step = &plan_.steps[index];
@@ -228,7 +263,7 @@ void Steps<T>::run(std::size_t index, StepRows<T>& rows, Share share) const {
             if (in_lanes || !run_pass(index, rows, each.broadcast.empty() ? nullptr : rows.in[0]))
               run_map(each, prepared.formula, rows);
           },
-          [&](const FusedProduct&) { run_product(index, rows, share); },
+          [&](const FusedProduct&) { run_product(index, rows); },
           [&](const ir::MatMul& each) { multiply_slots(each, rows); },
           [&](const FusedPool&) {
             rows.taps_down = prepared.taps_down;

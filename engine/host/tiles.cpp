@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/basics.hpp"
+#include "schedule/thresholds.hpp"
 
 namespace flatnet::host {
 namespace {
@@ -15,6 +16,27 @@ constexpr std::size_t longest_loop = 256;
 /// loop.
 constexpr std::size_t nearby_weight_bytes = std::size_t{64} << 10;
 
+/// Marks the step that loads the inputs and the steps that read them, if the loading can be left out. Copying
+/// would only wait for memory, where a product works while its next rows arrive.
+std::vector<bool> readers_of_inputs(const Plan& plan) {
+  std::vector<bool> marks(plan.steps.size());
+  const auto* const load = plan.steps[0].as<ir::Load>();
+  if (load == nullptr || load->port != ir::Load::Port::inputs || plan.goal.sparse || plan.has_loops()) return marks;
+  const std::size_t slot = plan.steps[0].out[0].slot;
+  for (std::size_t index = 1; index < plan.steps.size(); ++index) {
+    const Step& step = plan.steps[index];
+    // The caller's results may overlap the inputs.
+    if (step.as<ir::Store>() && step.as<ir::Store>()->port != ir::Store::Port::losses) break;
+    const auto uses = std::ranges::count(step.in, slot, &SlotUse::slot);
+    if (uses == 0) continue;
+    // These kernels read nothing past their first input, and never write to it.
+    if (uses > 1 || step.in[0].slot != slot || (step.product() == nullptr && !step.as<ir::Transpose>())) break;
+    marks[0] = marks[index] = true;
+    if (step.in[0].last) return marks;
+  }
+  return std::vector<bool>(plan.steps.size());
+}
+
 }  // namespace
 
 template <class T>
@@ -23,6 +45,9 @@ Tiles<T>::Tiles(const Plan& plan)
       sizes_(vector_sizes(plan.type())),
       widest_tile_(lane_tile_vectors * sizes_.lanes),
       by_units_(!plan.rows_in_lanes() || (!plan.has_gradient() && plan.goal.members == 1)),
+      // A wide layer has long products in either layout, and so gains little from tiles that are not full.
+      most_rows_by_units_(std::max(plan.as<CpuTile>()->shared_rows,
+                                   plan.widest_product() > thresholds::lane_units && !plan.has_loops() ? 2 * sizes_.lanes - 1 : sizes_.lanes / 2)),
       most_single_rows_(plan.has_cached_sequences() ? none
                         : plan.has_loops() && plan.weight_count() * sizeof(T) <= nearby_weight_bytes
                             ? sizes_.lanes / 2
@@ -30,6 +55,7 @@ Tiles<T>::Tiles(const Plan& plan)
       steps_(plan, by_units_),
       first_repeated_(plan.first_repeated()),
       scratch_elements_(plan.tile().elements),
+      reads_in_place_(readers_of_inputs(plan)),
       target_(jit::target_for(plan)),
       first_units_{0} {
   if (target_) scratch_elements_ = std::max(scratch_elements_, jit::row_scratch_elements(plan));
@@ -110,18 +136,18 @@ void Tiles<T>::load_weights(const Matrix& weights) {
 }
 
 template <class T>
-void Tiles<T>::run(const Job& job, Range rows, std::size_t copy, T* scratch, bool may_share) const {
+void Tiles<T>::run(const Job& job, Range rows, std::size_t copy, T* scratch, std::size_t shared_scratches) const {
   if (job.rows <= most_single_rows_ && !job.order && row_code().kernel != none) {
     for (std::size_t row = rows.start; row < rows.start + rows.count; ++row)
       run_row(job.inputs.row<T>(row), job.outputs.row<T>(row), job.derivatives.row<T>(row), scratch,
               job.past);
     return;
   }
-  const bool in_lanes = plan_.rows_in_lanes() && (!by_units_ || job.rows > sizes_.lanes / 2);
+  const bool in_lanes = plan_.rows_in_lanes() && (!by_units_ || job.rows > most_rows_by_units_);
   const auto run_section = in_lanes ? &Tiles::run_in_lanes : &Tiles::run_by_units;
   StepRows<T> tile{.weights = weights_.row<T>(job.members.first),
                    .spare = scratch + first_units_.back() * widest_tile_,
-                   .may_share = may_share};
+                   .may_share = shared_scratches > 0, .scratches = shared_scratches};
   if (job.gradient)
     tile.gradient = job.gradient.row<T>(copy) + job.members.first * plan_.member_gradient_stride();
   const auto run_sections = [&](bool repeated) {
@@ -164,24 +190,41 @@ void Tiles<T>::run_by_units(Range section, StepRows<T>& rows, T* scratch) const 
 
 template <class T>
 void Tiles<T>::run_steps_by_units(std::size_t start, std::size_t end, StepRows<T>& rows, T* scratch) const {
-  const Range whole{rows.first, rows.rows};
-  SlotPointers<T> slots;
   for (std::size_t run_end = 0; start < end; start = run_end) {
     run_end = std::min(end, plan_.end_of_run(start));
-    rows.rows = plan_.steps[start].place.by_row ? 1 : whole.count;
-    for (std::size_t row = 0; row < whole.count; row += rows.rows) {
-      const auto place = [&](SlotUse use) {
-        return scratch + plan_.slots[use.slot].offset + (plan_.slots[use.slot].one_row ? 0 : row * use.width);
-      };
-      rows.first = whole.start + row;
-      for (std::size_t index = start; index < run_end; ++index) {
-        slots.point(plan_.steps[index], rows, place);
-        steps_.run(index, rows);
+    const Range steps{start, run_end - start};
+    const bool shares_rows = rows.may_share && plan_.steps[start].place.by_row && rows.scratches > 1;
+    in_parallel(shares_rows ? rows.scratches : 1, [&](Share share) {
+      run_together(steps, share.of(rows.rows), rows, scratch, scratch + share.index * scratch_elements_);
+    });
+  }
+}
+
+template <class T>
+void Tiles<T>::run_together(Range steps, Range some_rows, StepRows<T> rows, T* scratch, T* own) const {
+  const Job& job = *rows.job;
+  const bool by_row = plan_.steps[steps.start].place.by_row;
+  const bool shares = rows.may_share && !by_row && shares_steps();
+  const bool has_plain_inputs = !job.order && job.inputs.stride == job.inputs.columns;
+  const std::size_t first = rows.first;
+  SlotPointers<T> slots;
+  rows.rows = by_row ? 1 : some_rows.count;
+  for (std::size_t row = some_rows.start; row < some_rows.start + some_rows.count; row += rows.rows) {
+    const auto place = [&](SlotUse use) {
+      const Slot& slot = plan_.slots[use.slot];
+      return slot.one_row ? own + slot.offset : scratch + slot.offset + row * use.width;
+    };
+    rows.first = first + row;
+    for (std::size_t index = steps.start; index < steps.start + steps.count; ++index) {
+      slots.point(plan_.steps[index], rows, place);
+      if (has_plain_inputs && reads_in_place_[index]) {
+        if (index == 0) continue;
+        slots.replace_first(job.inputs.row<T>(rows.first));
       }
+      rows.reads_inputs = has_plain_inputs && reads_in_place_[index];
+      shares ? steps_.run_shared(index, rows) : steps_.run(index, rows);
     }
   }
-  rows.first = whole.start;
-  rows.rows = whole.count;
 }
 
 // A narrow tile takes so little time that its slots' addresses are worth keeping for the next tile.

@@ -18,9 +18,12 @@ class Tiles {
   [[nodiscard]] std::size_t scratch_elements() const { return scratch_elements_; }
   /// Rows are best shared out in multiples of this.
   [[nodiscard]] std::size_t row_step() const { return plan_.rows_in_lanes() ? sizes_.lanes : 1; }
-  /// Runs some rows of the job's first member, and adds to this copy of the gradient. See
-  /// `StepRows::may_share`.
-  void run(const Job& job, Range rows, std::size_t copy, T* scratch, bool may_share = false) const;
+  /// Whether the threads share each step of a job that has few rows. See `CpuTile::shared_rows`.
+  [[nodiscard]] bool shares_steps() const { return plan_.as<CpuTile>()->shared_rows > 0; }
+  /// Runs some rows of the job's first member, and adds to this copy of the gradient. If `shared_scratches` is
+  /// above 0, these are all the job's rows, and long steps may use other threads. The scratch is then that many
+  /// times `scratch_elements`.
+  void run(const Job& job, Range rows, std::size_t copy, T* scratch, std::size_t shared_scratches = 0) const;
   /// Runs one row through the plan's single-row kernel. Returns false if the plan has none.
   bool run_row(const T* inputs, T* outputs, T* derivatives, T* scratch, void* past = nullptr) const {
     const RowCode& code = row_code();
@@ -63,6 +66,8 @@ class Tiles {
   [[nodiscard]] std::unique_ptr<LaneCode> generate_lanes(std::size_t tile_lanes) const;
   [[nodiscard]] std::size_t lanes_for(std::size_t rows) const;
   void run_steps_by_units(std::size_t start, std::size_t end, StepRows<T>& rows, T* scratch) const;
+  /// Runs the steps of one run of the plan. `own` is the scratch for the slots that hold one row.
+  void run_together(Range steps, Range some_rows, StepRows<T> rows, T* scratch, T* own) const;
   void set_lanes(StepRows<T>& rows, std::size_t lanes, T* scratch) const;
   [[nodiscard]] T** addresses(T* scratch) const { return reinterpret_cast<T**>(scratch + addresses_start_); }
   /// Both run all the iterations of one section of the plan.
@@ -73,11 +78,14 @@ class Tiles {
   VectorSizes sizes_;
   std::size_t widest_tile_;
   bool by_units_;  ///< Whether units in the lanes are available, as a job of very few rows prefers.
+  std::size_t most_rows_by_units_;  ///< The most rows of such a job.
   std::size_t most_single_rows_;  ///< A job of up to so many rows takes each through the single-row kernel.
   Steps<T> steps_;
   std::size_t first_repeated_;
   std::size_t scratch_elements_;
   Matrix weights_;
+  /// For each step, whether its first input is the job's inputs, and can be read where the caller has them.
+  std::vector<bool> reads_in_place_;
   std::optional<jit::Target> target_;
   Lazy<RowCode> row_code_;
   std::array<Lazy<LaneCode>, std::bit_width(lane_tile_vectors)> lane_code_;  ///< For 1, 2 and 4 vectors.

@@ -35,7 +35,7 @@ class FusedKernel {
     if (plan_.is_gpu_style()) return append_for_groups(macros);
     extend(macros, {{"ROW_STEP", plan_.rows_in_lanes() ? "FUSED_ROWS" : "1"},
                     {"PACKED_VECTORS", std::to_string(functions_.packed_vectors())}});
-    source_.instantiate("fused.cl", macros);
+    append_kernel("fused.cl", macros);
   }
 
  private:
@@ -172,15 +172,19 @@ class FusedKernel {
                     {"KEPT_VECTORS", std::to_string(plan_.as<GpuTile>()->gradient_registers)},
                     {"KEEPS_IN_SCRATCH", flag(plan_.as<GpuTile>()->keeps_in_scratch)},
                     {"OVERWRITES", flag(plan_.overwrites_gradient())},
-                    {"ONE_MEMBER", flag(plan_.goal.members == 1)},
-                    {"TAKES_STEPS", flag(plan_.takes_steps())}});
-    if (!plan_.takes_steps()) return source_.instantiate("fused_group.cl", macros);
+                    {"ONE_MEMBER", flag(plan_.goal.members == 1)}});
+    append_kernel("fused_group.cl", macros);
+  }
+
+  void append_kernel(std::string_view file, Macros macros) {
+    macros.emplace_back("TAKES_STEPS", flag(plan_.takes_steps()));
+    if (!plan_.takes_steps()) return source_.instantiate(file, macros);
     source_.rule(*plan_.goal.as<task::Training>()->rule, rule_scalars);
     std::string runs;
     for (const Range weights : plan_.trainable())
       runs += fmt::format("{}, {}, ", weights.start, weights.start + weights.count);
     extend(macros, {{"TRAINABLE", runs}, {"RULE_SCALARS", std::to_string(rule_scalars)}});
-    source_.instantiate_all({"member_update.cl", "fused_group.cl"}, macros);
+    source_.instantiate_all({"member_update.cl", file}, macros);
   }
 
   const Plan& plan_;

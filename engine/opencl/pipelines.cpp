@@ -74,10 +74,9 @@ class FusedPipeline final : public Pipeline {
     add_members(arguments, job.members)
         .ints(parts)
         .buffer(workspace.slots[0].matrix(backend_, plan_.type(), groups, scratch));
-    if (plan_.is_gpu_style()) {
-      arguments.ints(job.filled_copies, job.steps.count).matrix(job.steps.state);
-      arguments.buffer(job.steps.scalars).buffer(job.steps.dropout_keys);
-    }
+    if (plan_.is_gpu_style()) arguments.ints(job.filled_copies);
+    arguments.ints(job.steps.count).matrix(job.steps.state);
+    arguments.buffer(job.steps.scalars).buffer(job.steps.dropout_keys);
     program_.launch("fused", arguments, {groups, plan_.tuning.group_size});
   }
 

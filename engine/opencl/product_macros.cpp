@@ -64,7 +64,7 @@ std::size_t ProductForm::packed_vectors() const {
 
 Call ProductForm::pack_call(std::size_t first_weight, std::size_t packed_offset) const {
   const bool ahead = role_ == Role::forward || geometry_.is_depthwise();
-  return {fmt::format("pack(weights + {{}}, packed + {{}}, {}, {}, {}, {}, {}, {}, {}, {}, {});", groups_,
+  return {fmt::format("pack(sharers, weights + {{}}, packed + {{}}, {}, {}, {}, {}, {}, {}, {}, {}, {});", groups_,
                       geometry_.taps(), depth_, columns_, tile_.vectors, geometry_.group_filters(),
                       geometry_.group_channels() * geometry_.filters, ahead ? geometry_.filters : 1,
                       ahead ? 1 : geometry_.filters),

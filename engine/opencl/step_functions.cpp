@@ -65,6 +65,7 @@ StepFunctions::StepFunctions(const Plan& plan) : plan_(plan), source_(network_li
     source_.append("\n");
     source_.define({{"TILE_LANES", std::to_string(plan.tile_rows())}});
   }
+  if (!plan.is_gpu_style()) source_.include("transpose.cl");
   source_.include(plan.is_gpu_style()    ? "group_job.cl"
                   : plan.rows_in_lanes() ? "rows_in_lanes.cl"
                                          : "pack.cl");
@@ -104,13 +105,16 @@ StepCall StepFunctions::add_step(std::size_t index) {
 void StepFunctions::add_packing_kernel() {
   const std::string calls = call_list(source_, "packings", pack_calls_, "  ");
   source_.append(fmt::format(R"(
+INLINE void pack_member(global const real* weights, global vec* packed, Sharers sharers) {{
+{}}}
+
 kernel void pack_weights(MATRIX_PARAMETERS(const, weights), global vec* packed, long first_member) {{
   const long member = first_member + get_global_id(1);
-  weights += weights_offset + member * weights_stride;
-  packed += member * {};
-{}}}
+  const Sharers grid = {{get_global_id(0), get_global_size(0)}};
+  pack_member(weights + weights_offset + member * weights_stride, packed + member * {}, grid);
+}}
 )",
-                             packed_vectors_, calls));
+                             calls, packed_vectors_));
 }
 
 }  // namespace flatnet::opencl

@@ -31,6 +31,22 @@ double padded_share(const Plan& plan) {
   return 1 - useful / all;
 }
 
+/// With a row in each lane, the inputs and a gradient's deltas must be transposed. That is repaid where the
+/// other layout would pad its vectors, or where a batch is so short that packing the weights would cost more.
+bool repays_transposing(const Plan& plan) {
+  // A grid's arithmetic is on a few numbers for each level, which fill no vector by themselves.
+  if (plan.goal.members > 1 || std::ranges::count(plan.network.layers, LayerKind::hash_grid, &Layer::kind) > 0)
+    return true;
+  if (plan.has_gradient()) {
+    return plan.goal.batch < thresholds::short_batch_rows * plan.tuning.groups ||
+           plan.dense_weight_count() <= thresholds::lane_training_weights ||
+           padded_share(plan) >= thresholds::lane_padded_share;
+  }
+  const std::size_t inputs = plan.network.layer_counts.front();
+  return inputs <= thresholds::lane_units ||
+         padded_share(plan) * plan.flops_per_row >= thresholds::transposing_flops * static_cast<double>(inputs);
+}
+
 /// With a row in each lane no vector is padded and no weight is packed. But every weight is then read on its
 /// own, which only pays while the weights and the tile stay in the nearer caches.
 bool puts_rows_in_lanes(const Plan& plan, const Schedule& schedule) {
@@ -41,29 +57,18 @@ bool puts_rows_in_lanes(const Plan& plan, const Schedule& schedule) {
   if (!able || schedule.lanes != Lanes::automatic) return able && schedule.lanes == Lanes::rows;
   // OpenCL has only whole tiles, which members with a row or two each would leave nearly empty.
   if (schedule.tile_rows != 0 || (!host && plan.goal.members > 1)) return false;
-  // In this layout a gradient must transpose the deltas first. That cost is repaid where the other layout
-  // would pad its vectors, or where a batch is so short that packing the weights for it would cost more.
-  const bool short_batches =
-      host && (plan.goal.members > 1 || plan.goal.batch < thresholds::short_batch_rows * plan.tuning.groups);
-  // A grid's arithmetic is on a few numbers for each level, which fill no vector by themselves.
-  const bool has_grid = std::ranges::count(plan.network.layers, LayerKind::hash_grid, &Layer::kind) > 0;
-  if (plan.has_gradient() && !short_batches && !has_grid &&
-      plan.dense_weight_count() > thresholds::lane_training_weights &&
-      padded_share(plan) < thresholds::lane_padded_share)
-    return false;
-  // The host generates a whole loop over time only in this layout. But a wide loop has little overhead to
-  // save, and a few rows would leave most of its lanes empty.
-  const bool host_loop = host && plan.has_loops();
-  const bool nearly_empty = host_loop && plan.goal.batch != 0 && 2 * plan.goal.batch <= plan.tuning.lanes;
-  const std::size_t widest = nearly_empty ? thresholds::lane_units_for_few_windows
-                             : host_loop || (host && plan.has_gradient()) ? thresholds::wide_lane_units
-                                                                          : thresholds::lane_units;
   // A loop works on one step of its sequences at a time.
   std::size_t values = 0;
   for (const Shape shape : plan.network.layer_shapes) values += shape.step().size();
-  return values <= thresholds::lane_network_values && std::ranges::none_of(plan.steps, [&](const Step& step) {
-           return step.product() != nullptr && step.product()->contract.geometry.filters > widest;
-         });
+  if (values > thresholds::lane_network_values) return false;
+  if (!plan.has_loops()) return repays_transposing(plan);
+  // The host generates a whole loop over time only in this layout. But a wide loop has little overhead to
+  // save, and a few rows would leave most of its lanes empty.
+  const bool nearly_empty = plan.goal.batch != 0 && 2 * plan.goal.batch <= plan.tuning.lanes;
+  const std::size_t widest = !host          ? thresholds::lane_units
+                             : nearly_empty ? thresholds::lane_units_for_few_windows
+                                            : thresholds::wide_lane_units;
+  return plan.widest_product() <= widest && (!plan.has_gradient() || repays_transposing(plan));
 }
 
 void lay_out_tile(Plan& plan, CpuTile& tile, std::size_t rows) {
@@ -76,6 +81,14 @@ void lay_out_tile(Plan& plan, CpuTile& tile, std::size_t rows) {
   if (!tile.rows_in_lanes) return;
   tile.slots_end = tile.elements;
   tile.elements += rows * round_up(std::ranges::max(plan.slots, {}, &Slot::width).width, plan.tuning.lanes);
+}
+
+/// The host has code for shorter tiles too. OpenCL always computes a whole tile, so a short batch gets a short
+/// one.
+std::size_t lane_tile_rows(const Plan& plan) {
+  const bool is_known = !plan.is_for_host() && plan.has_gradient() && plan.goal.batch != 0;
+  const std::size_t vectors = is_known ? ceil_div(plan.goal.batch, plan.tuning.lanes) : lane_tile_vectors;
+  return std::min(vectors, lane_tile_vectors) * plan.tuning.lanes;
 }
 
 std::size_t wanted_tile_rows(const Plan& plan, const Schedule& schedule) {
@@ -101,9 +114,14 @@ void size_groups(Plan& plan, CpuTile& tile, const Schedule& schedule, std::size_
                                 ? static_cast<double>(thresholds::copy_flops * size_of(plan.type()) *
                                                       plan.tuning.lanes * plan.dense_weight_count())
                                 : 0;
-  tile.group_rows =
-      static_cast<std::size_t>(1 + std::max(thresholds::thread_flops, copy_flops) / plan.flops_per_row);
+  const bool saves_launches = !plan.is_for_host() && could_take_steps(plan);
+  const double least_flops = saves_launches ? thresholds::cpu_launches_flops : thresholds::thread_flops;
+  tile.group_rows = static_cast<std::size_t>(1 + std::max(least_flops, copy_flops) / plan.flops_per_row);
   if (schedule.tile_rows != 0) tile.group_rows = tile.rows;
+  if (plan.is_for_host() && !plan.has_gradient() && plan.goal.members == 1 &&
+      plan.dense_product_bytes() >= thresholds::shared_weight_bytes)
+    tile.shared_rows = std::min(tile.rows, thresholds::shared_rows_per_thread * tile.groups);
+  tile.takes_steps = saves_launches && plan.copies_for(plan.goal.batch) == 1;
 }
 
 }  // namespace
@@ -115,7 +133,7 @@ bool fit_cpu_tile(Plan& plan, const Schedule& schedule) {
   tile.rows_in_lanes = puts_rows_in_lanes(plan, schedule);
   if (tile.rows_in_lanes) {
     // A tile with a row in each lane has a fixed height, so it cannot shrink to fit.
-    lay_out_tile(plan, tile, plan.tuning.lane_tile_rows());
+    lay_out_tile(plan, tile, lane_tile_rows(plan));
     tile.rows_in_lanes = tile.elements <= std::min(capacity, thresholds::lane_tile_values);
   }
   if (!tile.rows_in_lanes) {

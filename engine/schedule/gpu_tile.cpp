@@ -272,10 +272,7 @@ bool fit_gpu_tile(Plan& plan, const Schedule& schedule) {
     tile.small_batch_rows = thresholds::large_batch_rows;
     tile.one_group_rows = one_group_rows(plan);
   }
-  const auto* const training = plan.goal.as<task::Training>();
-  if (training != nullptr && training->rule && plan.lookups.empty() && plan.overwrites_gradient() &&
-      plan.goal.batch != 0 && plan.copies_for(plan.goal.batch) == 1)
-    tile.gradient = GpuTile::Gradient::updates;
+  tile.takes_steps = tile.overwrites_gradient && could_take_steps(plan) && plan.copies_for(plan.goal.batch) == 1;
   return true;
 }
 

@@ -40,6 +40,11 @@ void set_groups(Plan& plan, FusedTile& tile, std::size_t groups) {
   tile.groups = std::min(groups, plan.gradient_copies * plan.goal.members);
 }
 
+bool could_take_steps(const Plan& plan) {
+  const auto* const training = plan.goal.as<task::Training>();
+  return training != nullptr && training->rule && plan.lookups.empty() && plan.goal.batch != 0;
+}
+
 void size_launches(Plan& plan, const Schedule& schedule) {
   const std::size_t capacity = buffer_elements(plan) - std::min(buffer_elements(plan), slot_slack);
   // The host stores straight into its result, so a Jacobian of any width can be planned there.

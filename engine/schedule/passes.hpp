@@ -60,6 +60,8 @@ double launch_flops(const Plan& plan);
 std::size_t affordable_gradient_copies(const Plan& plan);
 /// Gives a fused launch so many groups, or as many of those as can each have a copy of the gradient.
 void set_groups(Plan& plan, FusedTile& tile, std::size_t groups);
+/// Whether nothing has to come between a batch's gradient and its update, so that one kernel could do both.
+bool could_take_steps(const Plan& plan);
 /// Sets the most rows in a launch. Throws if the device cannot hold even one row.
 void size_launches(Plan& plan, const Schedule& schedule);
 

@@ -12,9 +12,27 @@
 namespace flatnet {
 namespace {
 
+bool suits_fusing_on_cpu(const Plan& plan) {
+  const std::size_t weights = plan.dense_weight_count();
+  const bool few_weights = weights <= thresholds::fused_cpu_weights;
+  const bool has_long_tile = plan.tile_rows() >= thresholds::shared_rows_per_thread;
+  const bool reuses_weights = plan.flops_per_row >= thresholds::fused_flops_per_weight * static_cast<double>(weights);
+  if (!plan.is_for_host()) return few_weights || reuses_weights;
+  if (!plan.has_gradient()) return few_weights || reuses_weights || has_long_tile;
+  std::size_t values = 0;
+  for (const Step& step : plan.steps) {
+    if (step.product() != nullptr && step.product()->contract.role == ir::Contract::Role::forward)
+      values += std::min(plan.goal.batch, weights) * step.out[0].width;
+  }
+  const bool is_short = plan.goal.batch != 0 && plan.goal.members == 1 && !plan.has_loops() &&
+                        plan.dense_product_bytes() >= thresholds::shared_weight_bytes &&
+                        weights >= thresholds::layered_weights_per_value * values;
+  return (few_weights || reuses_weights) && !is_short;
+}
+
 /// Fusing pays while a tile stays on the chip and the weights are few enough for each group to read them all.
 bool suits_fusing(const Plan& plan) {
-  if (!plan.is_gpu_style()) return plan.dense_weight_count() <= thresholds::fused_cpu_weights;
+  if (!plan.is_gpu_style()) return suits_fusing_on_cpu(plan);
   // The layered path would take a population's members one at a time.
   if (plan.goal.members > 1) return plan.steps.size() <= thresholds::fused_gpu_steps;
   const std::size_t widest =

@@ -90,6 +90,23 @@ std::size_t Plan::interpreter_row_elements() const {
   return std::size_t{network.layer_index.back()} * (has_gradient() ? 4 : 1);
 }
 
+std::size_t Plan::widest_product() const {
+  std::size_t widest = 0;
+  for (const Step& step : steps) {
+    if (step.product() != nullptr) widest = std::max(widest, step.product()->contract.geometry.filters);
+  }
+  return widest;
+}
+
+std::size_t Plan::dense_product_bytes() const {
+  std::size_t count = 0;
+  for (const Step& step : steps) {
+    if (step.product() != nullptr && !step.slides() && step.product()->contract.role == ir::Contract::Role::forward)
+      count += step.product()->contract.weight_range().count;
+  }
+  return std::min(count, dense_weight_count()) * size_of(type());
+}
+
 bool Plan::has_cached_sequences() const {
   const auto suits = [](const Step& step) { return !step.slides() || step.is_pointwise(); };
   return has_sequences(network) && !has_loops() && std::ranges::all_of(steps, suits) &&

@@ -45,6 +45,8 @@ struct FusedTile {
   std::size_t rows = 0;
   std::size_t elements = 0;  ///< The size of all the tile's slots together.
   std::size_t groups = 1;    ///< The most groups in a launch.
+  /// A group that has a whole batch may also apply the optimiser's rule, and go on with the next batch.
+  bool takes_steps = false;
 };
 
 /// The fused path on the host, or in OpenCL's CPU style. A group is one thread, with its tile in its cache.
@@ -52,18 +54,16 @@ struct CpuTile : FusedTile {
   bool rows_in_lanes = false;       ///< A slot is [unit][row], so a vector holds one unit of several rows.
   std::size_t parts_per_group = 1;  ///< The most parts for each group. A faster core then takes more of them.
   std::size_t group_rows = 1;       ///< The fewest rows that are worth waking a group for.
+  /// On the host, a job of up to so many rows is one tile, and the threads share each of its steps. Each thread
+  /// then reads only a part of the weights, which may fit its own cache.
+  std::size_t shared_rows = 0;
   std::size_t slots_end = 0;        ///< With `rows_in_lanes`, one spare slot for transposing follows here.
 };
 
 /// The fused path in the GPU style. The work-items of a group share a tile in local memory.
 struct GpuTile : FusedTile {
-  /// What a launch does with its copies of the gradient. Each mode can do all that the one before it can.
-  enum class Gradient : std::uint8_t {
-    adds,        ///< It adds to the copies, which must start as zeros.
-    overwrites,  ///< It writes every weight's sum, so the copies need no clearing.
-    updates,     ///< It may also apply the optimiser's rule, and go on with the next batch.
-  };
-  Gradient gradient = Gradient::adds;
+  /// A launch writes every weight's sum, so the gradient's copies need no clearing. Otherwise it adds to them.
+  bool overwrites_gradient = false;
   std::size_t spill_elements = 0;  ///< The size of each group's scratch in global memory.
   /// The vectors of the gradient that each work-item keeps in registers between tiles.
   std::size_t gradient_registers = 0;
@@ -127,10 +127,10 @@ struct Plan {
   }
   [[nodiscard]] bool rows_in_lanes() const { return as<CpuTile>() && as<CpuTile>()->rows_in_lanes; }
   [[nodiscard]] bool overwrites_gradient() const {
-    return as<GpuTile>() && as<GpuTile>()->gradient != GpuTile::Gradient::adds;
+    return as<GpuTile>() && as<GpuTile>()->overwrites_gradient;
   }
   [[nodiscard]] bool takes_steps() const {
-    return as<GpuTile>() && as<GpuTile>()->gradient == GpuTile::Gradient::updates;
+    return path() == Path::fused && tile().takes_steps;
   }
   [[nodiscard]] DType type() const { return network.precision; }
   [[nodiscard]] bool is_for_host() const { return device.kind == DeviceKind::host; }
@@ -154,6 +154,10 @@ struct Plan {
   /// Whether it works on whole sequences, with so few weights that reading them again for each window costs
   /// little.
   [[nodiscard]] bool has_cached_sequences() const;
+  /// Returns the most units or filters in a layer that has a product.
+  [[nodiscard]] std::size_t widest_product() const;
+  /// Returns the size of the weights that dense products read, apart from those of convolutions.
+  [[nodiscard]] std::size_t dense_product_bytes() const;
   /// Whether the layered launch that starts at `step` holds a whole loop, and so runs all its iterations.
   [[nodiscard]] bool launch_has_loop(std::size_t step) const {
     return steps[step].place.chained && steps[step].place.loop.steps > 0 &&

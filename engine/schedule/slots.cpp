@@ -1,6 +1,7 @@
 // Keeps the scratch small: it finds when each value is last used, and lets values share slots, as a register
 // allocator would.
 #include <algorithm>
+#include <map>
 #include <span>
 #include <utility>
 
@@ -18,30 +19,47 @@ class SlotPool {
 
   /// With `unused`, the slot is a new one.
   std::size_t take(const Slot& wanted, bool unused) {
-    const auto waste = [&](std::size_t slot) {
-      if (slots_[slot].on_host != wanted.on_host || slots_[slot].one_row != wanted.one_row) return none;
-      if (exact_ && slots_[slot].width != wanted.width) return none;
-      return std::max(slots_[slot].width, wanted.width) - std::min(slots_[slot].width, wanted.width);
-    };
-    const auto best = std::ranges::min_element(free_, {}, waste);
-    if (unused || best == free_.end() || waste(*best) == none) {
+    Widths& widths = free_of_kind(wanted);
+    const auto best = unused ? widths.end() : nearest(widths, wanted.width);
+    if (best == widths.end()) {
       slots_.push_back(wanted);
       return slots_.size() - 1;
     }
-    const std::size_t slot = *best;
-    free_.erase(best);
+    const std::size_t slot = best->second.back().slot;
+    best->second.pop_back();
+    if (best->second.empty()) widths.erase(best);
     slots_[slot].width = std::max(slots_[slot].width, wanted.width);
     return slot;
   }
 
-  // The slot that was freed last is tried first, since it is the likeliest to be in a cache.
-  void give_back(std::size_t slot) { free_.insert(free_.begin(), slot); }
+  void give_back(std::size_t slot) { free_of_kind(slots_[slot])[slots_[slot].width].push_back({slot, ++returns_}); }
   [[nodiscard]] const std::vector<Slot>& slots() const { return slots_; }
 
  private:
+  struct Free {
+    std::size_t slot;
+    std::size_t when;
+  };
+  /// The free slots of each width, in the order in which they came back.
+  using Widths = std::map<std::size_t, std::vector<Free>>;
+
+  Widths& free_of_kind(const Slot& slot) { return free_[{slot.on_host, slot.one_row}]; }
+
+  // Of equally near slots the one that was freed last is taken, since it is the likeliest to be in a cache.
+  Widths::iterator nearest(Widths& widths, std::size_t width) const {
+    if (exact_) return widths.find(width);
+    const auto above = widths.lower_bound(width);
+    if (above == widths.begin()) return above;
+    const auto below = std::prev(above);
+    const bool takes_above = above != widths.end() && std::pair(above->first - width, below->second.back().when) <
+                                                          std::pair(width - below->first, above->second.back().when);
+    return takes_above ? above : below;
+  }
+
   bool exact_;
   std::vector<Slot> slots_;
-  std::vector<std::size_t> free_;
+  std::map<std::pair<bool, bool>, Widths> free_;
+  std::size_t returns_ = 0;
 };
 
 std::vector<std::size_t> values_of(const Step& step) {

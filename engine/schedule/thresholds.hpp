@@ -32,8 +32,10 @@ inline constexpr std::size_t pass_depth = 1024;
 
 // Paths
 
-/// Each group of a CPU's fused path reads all the weights for every tile.
+/// Each group of a CPU's fused path reads all the weights for every tile, and has its own gradient of them.
 inline constexpr std::size_t fused_cpu_weights = std::size_t{1} << 20;
+/// More weights are repaid if a row has so many operations for each, as it has with convolutions.
+inline constexpr double fused_flops_per_weight = 8;
 /// The widest layer that a GPU fuses when it evaluates.
 inline constexpr std::size_t fused_gpu_units = 128;
 /// A wider layer's gradient no longer fits a group's registers.
@@ -81,20 +83,36 @@ inline constexpr std::size_t by_row_width = 1024;
 
 // A row in each lane
 
-/// The layout is chosen only up to so many values in a row of the whole network, and units in a layer.
+/// The layout is chosen only up to so many values in a row of the whole network.
 inline constexpr std::size_t lane_network_values = 4096;
+/// A wider layer fills its own vectors well. It is the widest in a loop over time on OpenCL.
 inline constexpr std::size_t lane_units = 128;
-/// These replace `lane_units` on the host: in training or a loop over time, and in a loop with a short batch.
+/// The widest layers in a loop on the host, and in one with a short batch.
 inline constexpr std::size_t wide_lane_units = 256;
 inline constexpr std::size_t lane_units_for_few_windows = 80;
 /// A very long window would make this layout's tile, which cannot shrink, larger than this.
 inline constexpr std::size_t lane_tile_values = 64 * mebibyte;
+/// Transposing one input of a wide row takes as long as so many operations more than reading it in place.
+inline constexpr double transposing_flops = 12;
 /// With fewer rows for each group, packing the weights for the other layout would take much of a training
 /// step.
 inline constexpr std::size_t short_batch_rows = 512;
 /// Up to this many weights, or above this share of padding, the layout pays for any batch.
 inline constexpr std::size_t lane_training_weights = 4096;
 inline constexpr double lane_padded_share = 0.05;
+
+// Few rows of many weights
+
+/// From this size, a dense layer's single row leaves out the weights of its zero inputs.
+inline constexpr std::size_t skipping_weight_bytes = 32 * kibibyte;
+/// From this size, the weights of all the dense layers overflow a core's cache, and the threads share them.
+inline constexpr std::size_t shared_weight_bytes = 512 * kibibyte;
+inline constexpr std::size_t shared_rows_per_thread = 16;
+/// The fewest weights of a layer that are worth a thread of their own in training.
+inline constexpr std::size_t owned_weights = 8 * kibibyte;
+/// In training, the layered path passes values between the cores, and the fused path passes weights. The
+/// layered path is faster from so many weights for each value of a batch.
+inline constexpr std::size_t layered_weights_per_value = 3;
 
 // Sharing the work
 
@@ -108,6 +126,11 @@ inline constexpr std::size_t spare_part_gradient_bytes = 64 * kibibyte;
 inline constexpr std::size_t spare_part_rows = 512;
 /// The work that is worth waking a thread for.
 inline constexpr double thread_flops = 5e5;
+/// A call with less work may be faster on one thread all the same, if the cores are far apart or asleep.
+inline constexpr double brief_call_flops = 5e7;
+/// This replaces `thread_flops` for OpenCL on a CPU, where one group could take many training steps in one launch, and several
+/// groups need up to three launches for each step.
+inline constexpr double cpu_launches_flops = 3e6;
 /// A group's work must repay passing its gradient copy between cores. It takes so many operations for each
 /// weight and each byte of a vector.
 inline constexpr std::size_t copy_flops = 2;

@@ -47,8 +47,6 @@ struct Tuning {
   [[nodiscard]] std::size_t cpu_groups(std::size_t values) const {
     return std::clamp<std::size_t>(values >> 15, 1, groups);
   }
-  /// The rows of a fused tile that has a row in each lane.
-  [[nodiscard]] std::size_t lane_tile_rows() const { return lane_tile_vectors * lanes; }
   /// Returns the register tile of a CPU that wastes least on a product of this size. `rows` is 0 if it is not
   /// known.
   [[nodiscard]] RegisterTile register_tile(std::size_t rows, std::size_t columns) const;

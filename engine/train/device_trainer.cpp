@@ -157,7 +157,7 @@ void DeviceTrainer::take_steps(Batches& batches, Range rows, std::span<const std
   gradient_.prepare(job, plan);
   run(*training_[0], job);
   gradient_.hand_over();
-  gradient_.note_stale();
+  if (plan.overwrites_gradient()) gradient_.note_stale();
   incomplete_ = false;
 }
 

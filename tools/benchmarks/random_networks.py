@@ -70,7 +70,7 @@ def race_of(work: Work, path: Path, kind: str, devices: tuple[str, ...]) -> Race
         chunks = (256, 4096) if model.is_dense else (2, 16)
         return many_rows(model, path, devices, work.rows, tuple(each for each in chunks if each < work.rows))
     if kind == "Training":
-        batches = min(128, max(2, most_rows(model, True) // max(work.batch, 16)))
+        batches = min(128, max(8 if work.batch <= 64 else 2, most_rows(model, True) // max(work.batch, 16)))
         return training(model, path, devices, work.batch, batches)
     rows = 1 if kind == "One row" else 8
     return few_rows(model, path, rows, calls=min(200, max(2, work.rows // 32)))

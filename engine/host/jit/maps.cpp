@@ -11,6 +11,8 @@ namespace {
 
 /// The most reductions in one map. Each keeps its running total in a register all through a loop.
 constexpr std::size_t most_totals = 8;
+/// Each piece of a long slice gets code of its own.
+constexpr std::size_t longest_written_sum = 4096;
 
 std::size_t channels_of(const FusedMap& map) {
   std::size_t channels = 1;
@@ -202,9 +204,12 @@ class MapWriter {
                        });
   }
 
-  void along_slice(const Addresses& slice) {
-    const Totals totals = start_totals(1);
-    kernel_.for_chunks(axis_.length, in_flight_ * lanes_, cursors(slice, length),
+  /// Returns each reduction's total over one piece of a slice, in its first lane.
+  Totals piece_totals(const Addresses& slice, Range piece) {
+    Totals totals = start_totals(1);
+    Addresses first(slice.size());
+    for (std::size_t k = 0; k < first.size(); ++k) first[k] = address(slice, k, {piece.start, 0, 0});
+    kernel_.for_chunks(piece.count, in_flight_ * lanes_, cursors(first, length),
                        [&](const Addresses& at, std::size_t count) {
                          std::vector<Position> positions;
                          for (std::size_t element = 0; element < count; element += lanes_)
@@ -212,10 +217,37 @@ class MapWriter {
                          add_to_totals(totals, compute(at, positions));
                        });
     for (std::size_t result = 0; result < totals.size(); ++result) {
-      if (totals[result].empty()) continue;
-      const Id total =
-          kernel_.reduce_lanes(1, [&](std::size_t) { return totals[result][0]; }, operation_of(result));
-      kernel_.store(total, slice[first_result_ + result], 1);
+      for (Id& total : totals[result])
+        total = kernel_.reduce_lanes(1, [&](std::size_t) { return total; }, operation_of(result));
+    }
+    return totals;
+  }
+
+  /// Adds a piece's total to `sums`, which holds the total so far and what its rounding has lost.
+  void fold_in(std::size_t result, std::vector<Id>& sums, Id part) {
+    if (sums.empty()) {
+      sums = {part, kernel_.trace().constant(0)};
+    } else if (is_max(result)) {
+      sums[0] = combined(result, sums[0], part);
+    } else {
+      const math::Traced corrected = kernel_.traced(part) - kernel_.traced(sums[1]);
+      const math::Traced next = kernel_.traced(sums[0]) + corrected;
+      const math::Traced excess = choose(next - next == 0.0, (next - kernel_.traced(sums[0])) - corrected, 0.0);
+      sums = {next.id(kernel_.trace()), excess.id(kernel_.trace())};
+    }
+  }
+
+  void along_slice(const Addresses& slice) {
+    const std::size_t piece = totals_of(map_) == 0 ? axis_.length : block_bytes / size_of(kernel_.target().type);
+    Totals sums(starts_.size() - first_result_);
+    for (std::size_t start = 0; start < axis_.length; start += piece) {
+      const Totals parts = piece_totals(slice, {start, std::min(piece, axis_.length - start)});
+      for (std::size_t result = 0; result < sums.size(); ++result) {
+        if (!parts[result].empty()) fold_in(result, sums[result], parts[result][0]);
+      }
+    }
+    for (std::size_t result = 0; result < sums.size(); ++result) {
+      if (!sums[result].empty()) kernel_.store(sums[result][0], slice[first_result_ + result], 1);
     }
   }
 
@@ -308,7 +340,7 @@ bool can_write_map(const FusedMap& map, std::size_t inner) {
   const std::size_t channels = axis.inner == 1 ? axis.length : inner == 1 ? axis.inner : 1;
   const std::size_t totals = totals_of(map);
   return math::is_traceable(map.program) && totals <= most_totals &&
-         (totals == 0 || axis.length <= longest_plain_sum) &&
+         (totals == 0 || axis.length <= (axis.inner * inner == 1 ? longest_written_sum : longest_plain_sum)) &&
          std::ranges::all_of(map.parameters,
                              [&](Range weights) { return weights.count == 1 || weights.count == channels; });
 }

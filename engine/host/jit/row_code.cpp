@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "host/jit/step_writer.hpp"
+#include "schedule/thresholds.hpp"
 
 namespace flatnet::host::jit {
 namespace {
@@ -232,6 +233,13 @@ std::size_t row_scratch_elements(const Plan& plan) {
   if ((purpose != Purpose::outputs && purpose != Purpose::jacobian) || plan.goal.members > 1 ||
       plan.target_width > 0 || (plan.has_loops() && purpose == Purpose::jacobian) || plan.goal.sparse ||
       !std::ranges::all_of(plan.steps, can_write))
+    return 0;
+  // The portable kernels leave out the weights of a ReLU's zeros, and other threads may help them.
+  const auto rectifies = [](const Step& step) { return step.product() != nullptr && step.product()->epilogue.is(expr::Op::relu); };
+  if (purpose == Purpose::outputs && !plan.has_loops() &&
+      (std::ranges::any_of(plan.steps, rectifies)
+           ? plan.dense_product_bytes() >= thresholds::cached_weight_bytes
+           : plan.as<CpuTile>()->shared_rows > 0 && !plan.goal.has_single_rows()))
     return 0;
   const std::size_t copies =
       purpose == Purpose::jacobian ? std::min(plan.directions, directions_together) : 0;

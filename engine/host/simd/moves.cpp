@@ -74,9 +74,20 @@ void copy_by_vectors(const ShortRuns<T> c) {
   }
 }
 
+template <class T>
+void add_parts(const PartialSums<T> p) {
+  for (std::size_t i = 0; i < p.length; i += lanes<T>) {
+    Vector<T> sum = load(p.sums + i, p.length - i);
+    for (std::size_t part = 0; part < p.part_count; ++part)
+      sum = hn::Add(sum, load(p.parts + part * p.part_stride + i, p.length - i));
+    store(p.rectifies ? relu(sum) : sum, p.sums + i, p.length - i);
+  }
+}
+
 }  // namespace
 }  // namespace flatnet::host::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 FLATNET_KERNEL(run_gather, StepRows, gather_slices)
 FLATNET_KERNEL(copy_short_runs, ShortRuns, copy_by_vectors)
+FLATNET_KERNEL(add_partial_sums, PartialSums, add_parts)

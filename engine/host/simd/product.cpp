@@ -1,4 +1,6 @@
-// The portable matrix product, in register tiles over panels of columns, with its packing and transposing.
+// The portable matrix product, in register tiles over panels of columns.
+#include <utility>
+
 #include "core/basics.hpp"
 #include "host/kernels.hpp"
 
@@ -13,7 +15,7 @@ namespace flatnet::host::HWY_NAMESPACE {
 namespace {
 
 /// Computes one register tile. `p` describes a single panel of columns, and its `b_stride` is not 0.
-template <std::size_t height, std::size_t vectors, class T>
+template <std::size_t height, std::size_t vectors, bool prefetches, class T>
 HWY_INLINE void tile(const Product<T>& p, std::size_t first_row) {
   const Tag<T> tag;
   std::array<const T*, height> a;
@@ -42,7 +44,10 @@ HWY_INLINE void tile(const Product<T>& p, std::size_t first_row) {
   }
 
   const T* b = p.b;
-  const std::size_t a_step = p.a_depth_step;
+  const std::size_t a_step = prefetches ? 1 : p.a_depth_step;
+  // The hardware's prefetcher cannot follow several short rows at once. This pointer runs through the rows of
+  // a later tile at the pace of this one.
+  const T* later = a[0] + 2 * height * p.a_row_step;
   const std::size_t b_step = p.b_stride;
   const std::uint32_t* segment = p.segments.data();
   const std::uint32_t* const segments_end = segment + p.segments.size();
@@ -59,6 +64,7 @@ HWY_INLINE void tile(const Product<T>& p, std::size_t first_row) {
 #pragma GCC unroll 4
         for (std::size_t v = 0; v < vectors; ++v) sums[i][v] = hn::MulAdd(left, right[v], sums[i][v]);
       }
+      if constexpr (prefetches) __builtin_prefetch(std::exchange(later, later + height));
       at += a_step;
       b += b_step;
     } while (b != b_end);
@@ -102,11 +108,11 @@ HWY_INLINE void tile(const Product<T>& p, std::size_t first_row) {
   }
 }
 
-/// Runs tiles of this height while they fit, and returns the first row left over.
-template <std::size_t height, std::size_t vectors, class T>
-HWY_NOINLINE std::size_t tiles(const Product<T>& panel, std::size_t row) {
+/// Runs tiles of this height while they fit before `end`, and returns the first row left over.
+template <std::size_t height, std::size_t vectors, bool prefetches = false, class T>
+HWY_NOINLINE std::size_t tiles(const Product<T>& panel, std::size_t row, std::size_t end) {
   const Product<T> p = panel;
-  for (; row + height <= p.rows; row += height) tile<height, vectors>(p, row);
+  for (; row + height <= end; row += height) tile<height, vectors, prefetches>(p, row);
   return row;
 }
 
@@ -121,10 +127,13 @@ void multiply_panel(const Product<T>& panel) {
   // Eight rows' addresses crowd the registers. Only a panel of one vector gets that many, since it would
   // otherwise have too few independent sums.
   constexpr std::size_t height = vectors == 1 ? 8 : 6;
-  std::size_t row = tiles<height, vectors>(panel, 0);
-  if (row + 4 <= panel.rows) row = tiles<4, vectors>(panel, row);
-  if (row + 2 <= panel.rows) row = tiles<2, vectors>(panel, row);
-  if (row < panel.rows) tiles<1, vectors>(panel, row);
+  // Two tiles of four rows are faster than one of six and one of two.
+  const std::size_t in_fours = height == 6 && panel.rows >= 8 && panel.rows % 6 == 2 ? 8 : 0;
+  std::size_t row = panel.prefetches_a ? tiles<height, vectors, true>(panel, 0, panel.rows - in_fours)
+                                       : tiles<height, vectors>(panel, 0, panel.rows - in_fours);
+  if (row + 4 <= panel.rows) row = tiles<4, vectors>(panel, row, panel.rows);
+  if (row + 2 <= panel.rows) row = tiles<2, vectors>(panel, row, panel.rows);
+  if (row < panel.rows) tiles<1, vectors>(panel, row, panel.rows);
 }
 
 template <class T>
@@ -138,6 +147,7 @@ void multiply_all(const Product<T>& whole) {
     panel.columns = std::min(panel_width<T>, whole.columns - column);
     panel.b_stride = packed ? round_up(panel.columns, lanes<T>) : whole.b_stride;
     panel.c = whole.c + column;
+    panel.prefetches_a = whole.prefetches_a && column == 0;
     if (whole.y != nullptr) panel.y = whole.y + column;
     const T* const b = whole.b + (packed ? column * whole.depth * panel.segments.size() : column);
     for (std::size_t k = 0; k < whole.depth; k += pass_depth) {
@@ -153,97 +163,6 @@ void multiply_all(const Product<T>& whole) {
   }
 }
 
-/// Swaps rows and columns of a square as wide as a 128-bit vector.
-template <class T>
-HWY_INLINE void transpose_square(const T* from, std::size_t from_stride, T* to, std::size_t to_stride) {
-#if HWY_TARGET == HWY_SCALAR
-  *to = *from;
-  static_cast<void>(from_stride + to_stride);
-#else
-  const hn::Full128<T> tag;
-  const auto r0 = hn::LoadU(tag, from);
-  const auto r1 = hn::LoadU(tag, from + from_stride);
-  const auto low = hn::InterleaveLower(tag, r0, r1);
-  const auto high = hn::InterleaveUpper(tag, r0, r1);
-  if constexpr (sizeof(T) == 8) {
-    hn::StoreU(low, tag, to);
-    hn::StoreU(high, tag, to + to_stride);
-  } else {
-    const auto r2 = hn::LoadU(tag, from + 2 * from_stride);
-    const auto r3 = hn::LoadU(tag, from + 3 * from_stride);
-    const auto next_low = hn::InterleaveLower(tag, r2, r3);
-    const auto next_high = hn::InterleaveUpper(tag, r2, r3);
-    hn::StoreU(hn::ConcatLowerLower(tag, next_low, low), tag, to);
-    hn::StoreU(hn::ConcatUpperUpper(tag, next_low, low), tag, to + to_stride);
-    hn::StoreU(hn::ConcatLowerLower(tag, next_high, high), tag, to + 2 * to_stride);
-    hn::StoreU(hn::ConcatUpperUpper(tag, next_high, high), tag, to + 3 * to_stride);
-  }
-#endif
-}
-
-/// A fast path for 2 to 4 rows, such as an image's planes that become pixels. Returns the columns that it has
-/// done.
-template <class T>
-std::size_t interleave(const Transposition<T>& t) {
-  if (t.rows < 2 || t.rows > 4 || t.to_stride != t.rows) return 0;
-  const Tag<T> tag;
-  std::size_t j = 0;
-  for (; j + lanes<T> <= t.columns; j += lanes<T>) {
-    const auto row = [&](std::size_t i) HWY_ATTR { return hn::LoadU(tag, t.from + i * t.from_stride + j); };
-    T* const to = t.to + j * t.rows;
-    if (t.rows == 2) hn::StoreInterleaved2(row(0), row(1), tag, to);
-    if (t.rows == 3) hn::StoreInterleaved3(row(0), row(1), row(2), tag, to);
-    if (t.rows == 4) hn::StoreInterleaved4(row(0), row(1), row(2), row(3), tag, to);
-  }
-  return j;
-}
-
-template <class T>
-void transpose_all(Transposition<T> t) {
-  const std::size_t done = interleave(t);
-  t.from += done;
-  t.to += done * t.to_stride;
-  t.columns -= done;
-  constexpr std::size_t side = HWY_TARGET == HWY_SCALAR ? 1 : 16 / sizeof(T);
-  // A band's columns fill whole cache lines of the result.
-  constexpr std::size_t band = 64 / sizeof(T);
-  const std::size_t rows = t.rows / side * side;
-  const std::size_t columns = t.columns / side * side;
-  for (std::size_t top = 0; top < rows; top += band) {
-    for (std::size_t j = 0; j < columns; j += side) {
-      for (std::size_t i = top; i < std::min(rows, top + band); i += side) {
-        transpose_square(t.from + i * t.from_stride + j, t.from_stride, t.to + j * t.to_stride + i,
-                         t.to_stride);
-      }
-    }
-  }
-  for (std::size_t i = 0; i < t.rows; ++i) {
-    for (std::size_t j = i < rows ? columns : 0; j < t.columns; ++j) {
-      t.to[j * t.to_stride + i] = t.from[i * t.from_stride + j];
-    }
-  }
-}
-
-template <class T>
-void pack_all(const Packing<T> p) {
-  for (std::size_t column = 0; column < p.columns; column += panel_width<T>) {
-    const std::size_t count = std::min(panel_width<T>, p.columns - column);
-    const std::size_t width = round_up(count, lanes<T>);
-    const T* const source = p.source + column * p.column_step;
-    T* const panel = p.packed + column * p.depth;
-    if (p.column_step != 1) {
-      if (count != width) std::fill_n(panel, p.depth * width, T{0});
-      transpose_all<T>({source, count, p.depth, p.column_step, panel, width});
-      continue;
-    }
-    for (std::size_t k = 0; k < p.depth; ++k) {
-      for (std::size_t j = 0; j < count; j += lanes<T>) {
-        hn::StoreU(load(source + k * p.depth_step + j, count - j), Tag<T>(), panel + k * width + j);
-      }
-    }
-  }
-}
-
 VectorSizes target_sizes(DType type) {
   const std::size_t count = type == DType::f32 ? lanes<float> : lanes<double>;
   return {count, panel_vectors * count, hwy::TargetName(HWY_TARGET)};
@@ -255,5 +174,3 @@ HWY_AFTER_NAMESPACE();
 
 FLATNET_DISPATCH(VectorSizes vector_sizes(DType type), target_sizes, type)
 FLATNET_KERNEL(multiply, Product, multiply_all)
-FLATNET_KERNEL(pack, Packing, pack_all)
-FLATNET_KERNEL(transpose, Transposition, transpose_all)

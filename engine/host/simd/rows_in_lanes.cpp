@@ -13,16 +13,6 @@ HWY_BEFORE_NAMESPACE();
 namespace flatnet::host::HWY_NAMESPACE {
 namespace {
 
-template <class T>
-HWY_NOINLINE void transpose_lanes(const T* from, std::size_t from_stride, T* to, std::size_t to_stride) {
-  std::array<Vector<T>, lanes<T>> block;
-#pragma GCC unroll 16
-  for (std::size_t i = 0; i < lanes<T>; ++i, from += from_stride) block[i] = hn::LoadU(Tag<T>(), from);
-  deinterleave<lanes<T>, T>(block);
-#pragma GCC unroll 16
-  for (std::size_t i = 0; i < lanes<T>; ++i, to += to_stride) hn::StoreU(block[i], Tag<T>(), to);
-}
-
 /// Loads a whole tile of consecutive rows whose width is a power of two, up to a vector. Returns false, and
 /// loads nothing, for any other width.
 template <std::size_t width, class T>

@@ -119,6 +119,17 @@ HWY_INLINE void deinterleave([[maybe_unused]] std::array<Vector<T>, count>& vect
 #endif
 }
 
+/// Transposes a square as wide as a vector.
+template <class T>
+HWY_NOINLINE void transpose_lanes(const T* from, std::size_t from_stride, T* to, std::size_t to_stride) {
+  std::array<Vector<T>, lanes<T>> block;
+#pragma GCC unroll 16
+  for (std::size_t i = 0; i < lanes<T>; ++i, from += from_stride) block[i] = hn::LoadU(Tag<T>(), from);
+  deinterleave<lanes<T>, T>(block);
+#pragma GCC unroll 16
+  for (std::size_t i = 0; i < lanes<T>; ++i, to += to_stride) hn::StoreU(block[i], Tag<T>(), to);
+}
+
 /// Kahan's sum, whose error does not grow with the number of values.
 template <class T>
 struct CompensatedSum {

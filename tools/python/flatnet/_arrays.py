@@ -22,6 +22,8 @@ _WORK_IN_PART = 4e9 * (os.cpu_count() or 1)
 _VALUES_IN_PART = 1 << 22
 # This work takes some tens of microseconds. A smaller call keeps the GIL, and has its array checked in C++.
 SMALL_CALL_WORK = 4e6
+# Up to this work the checks in Python would still show, so C++ makes them too. Such a call releases the GIL.
+PLAIN_CALL_WORK = 1e8
 
 
 def count(value: SupportsIndex, role: str, least: int = 0) -> int:

@@ -92,6 +92,7 @@ class Model:
         self._is_for_streams = network.has_state_but_no_window()
         self.dtype: DType = np.dtype(np.float64 if network.is_float64() else np.float32)
         self.labels = Labels(*map(tuple, network.labels()))
+        self._plain_calls: dict[str, Any] = {}
         self._row_work = network.row_work(False)
 
     def __repr__(self) -> str:
@@ -236,8 +237,14 @@ class Model:
 
     @fork_checked
     def _predict(self, x: Data, device: str, schedule: Schedule) -> Array:
+        is_plain = usable_device(device) == device and schedule is AUTOMATIC and not self._is_for_streams
+        if is_plain and device in self._plain_calls and (done := self._plain_calls[device](x)) is not None:
+            return done
         evaluator = self._evaluator(device, schedule)
         self._offer_small_calls(self._small_calls, device, schedule, jacobian=False)
+        if is_plain and device in {"auto", "host"} - self._plain_calls.keys():
+            most_rows = int(_arrays.PLAIN_CALL_WORK / self._row_work)
+            self._plain_calls[device] = evaluator.for_small_calls(most_rows, False, False)
         rows = self._input_rows(x)
         outputs = np.empty((len(rows), self.outputs), self.dtype)
         for part, inputs in self._parts(rows, passes=1):
@@ -333,7 +340,7 @@ class Model:
             and schedule is AUTOMATIC
             and device in {"auto", "host"} - calls.keys()
         ):
-            calls[device] = self._evaluator(device, schedule).for_small_calls(most_rows, jacobian)
+            calls[device] = self._evaluator(device, schedule).for_small_calls(most_rows, jacobian, True)
 
     def _parts(self, rows: Rows, passes: int) -> Iterator[tuple[slice, Rows]]:
         if isinstance(rows, _native.SparseRows):

@@ -189,8 +189,8 @@ void bind_evaluator(nb::module_& module) {
           without_gil)
       .def(
           "plan", [](Self& self) { return self->plan(); }, without_gil)
-      .def("for_small_calls", [](Self& self, std::size_t most_rows, bool jacobian) {
-        return small_calls(*self, most_rows, jacobian);
+      .def("for_small_calls", [](Self& self, std::size_t most_rows, bool jacobian, bool keeps_gil) {
+        return small_calls(*self, most_rows, jacobian, keeps_gil);
       });
 }
 

@@ -8,6 +8,7 @@
 #include <array>
 #include <cmath>
 
+#include "gil.hpp"
 #include "internal.hpp"
 #include "networks.hpp"
 
@@ -45,10 +46,11 @@ nb::object new_array(std::initializer_list<std::size_t> shape, T*& values) {
 template <class T>
 class SmallCall {
  public:
-  SmallCall(const Evaluator& evaluator, std::size_t most_rows, bool jacobian)
+  SmallCall(const Evaluator& evaluator, std::size_t most_rows, bool jacobian, bool keeps_gil)
       : evaluator_(evaluator),
         most_rows_(most_rows),
         jacobian_(jacobian),
+        keeps_gil_(keeps_gil),
         shape_(as_array(evaluator.outline().flat().layer_shapes.front())),
         outputs_(evaluator.outline().outputs()),
         steps_(evaluator.outline().flat().layer_shapes.back().steps) {}
@@ -67,8 +69,8 @@ class SmallCall {
     nb::object result = steps_ > 0 ? new_array({rows, steps_, outputs_ / steps_}, outputs)
                                    : new_array({rows, outputs_}, outputs);
     if (is_plain && PyArray_TYPE(array) == numpy_type<T> && !jacobian_) {
-      evaluator_.run(std::span(static_cast<const T*>(PyArray_DATA(array)), rows * shape_.size()),
-                     std::span(outputs, rows * outputs_));
+      const std::span inputs(static_cast<const T*>(PyArray_DATA(array)), rows * shape_.size());
+      compute([&] { evaluator_.run(inputs, std::span(outputs, rows * outputs_)); });
       return result;
     }
     Strided inputs = with_real(is_wide ? DType::f64 : DType::f32, [&]<class Given>(Given) {
@@ -82,11 +84,18 @@ class SmallCall {
       result = nb::make_tuple(result, new_array({rows, outputs_, shape_.size()}, values));
       slopes = Strided::over(values, rows, outputs_, shape_.size());
     }
-    evaluator_.run_strided(inputs, Strided::over(outputs, rows, outputs_), slopes);
+    compute([&] { evaluator_.run_strided(inputs, Strided::over(outputs, rows, outputs_), slopes); });
     return result;
   }
 
  private:
+  template <class Work>
+  void compute(const Work& work) const {
+    if (keeps_gil_) return work();
+    const Unlocked others_run;
+    work();
+  }
+
   /// Whether the array is few enough rows of the network's shape: flat, as [channel][place], or as images.
   [[nodiscard]] bool has_rows(PyArrayObject* array) const {
     const std::span sides(PyArray_DIMS(array), static_cast<std::size_t>(PyArray_NDIM(array)));
@@ -101,6 +110,7 @@ class SmallCall {
   Evaluator evaluator_;
   std::size_t most_rows_;
   bool jacobian_;
+  bool keeps_gil_;
   Shape shape_;
   std::size_t outputs_;
   std::size_t steps_;  ///< Of the outputs.
@@ -136,9 +146,9 @@ void start_numpy() {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
 }
 
-nb::object small_calls(const Evaluator& evaluator, std::size_t most_rows, bool jacobian) {
+nb::object small_calls(const Evaluator& evaluator, std::size_t most_rows, bool jacobian, bool keeps_gil) {
   return with_real(evaluator.outline().precision(), [&]<class T>(T) {
-    return nb::cpp_function(SmallCall<T>(evaluator, most_rows, jacobian));
+    return nb::cpp_function(SmallCall<T>(evaluator, most_rows, jacobian, keeps_gil));
   });
 }
 

@@ -40,6 +40,21 @@ typedef vec loose_vec __attribute__((aligned(sizeof(real))));
     if (i < (count))
 #endif
 
+// The driver compiles for this processor itself, so Clang's built-in functions are available.
+#if CPU_STYLE && defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#define NATIVE_CPU 1
+// Copies fewer elements than a vector has, in at most four moves.
+#define COPY_PART(to, from, count)                                                             \
+  UNROLL                                                                                       \
+  for (int piece = LANES / 2; piece > 0; piece /= 2) {                                         \
+    const idx done = (count) & ~(2 * piece - 1);                                               \
+    if ((count) & piece) __builtin_memcpy((to) + done, (from) + done, piece * sizeof(real));   \
+  }
+#else
+#define NATIVE_CPU 0
+#define COPY_PART(to, from, count)
+#endif
+
 // Defines loads and stores of `count` elements that lie `step` apart, but of at most one vector. They touch
 // no memory beyond those elements.
 #define DEFINE_ACCESS(name, space)                                                                    \
@@ -57,6 +72,10 @@ typedef vec loose_vec __attribute__((aligned(sizeof(real))));
     }                                                                                                 \
     real lane[LANES];                                                                                 \
     STORE_TO(private, values, lane);                                                                  \
+    if (NATIVE_CPU && step == 1) {                                                                    \
+      COPY_PART(to, lane, count)                                                                      \
+      return;                                                                                         \
+    }                                                                                                 \
     FOR_LANES (i, count) to[i * step] = lane[i];                                                      \
   }                                                                                                   \
   INLINE vec load_##name(space const real* from, idx count) { return gather_##name(from, 1, count); } \
@@ -65,10 +84,21 @@ typedef vec loose_vec __attribute__((aligned(sizeof(real))));
 DEFINE_ACCESS(global, global)
 DEFINE_ACCESS(tile, TILE)
 
+// Returns `values` in the first `count` lanes, and `rest` in the others.
+INLINE vec first_lanes(vec values, idx count, vec rest) {
+  if (count >= LANES) return values;
+  real lane[LANES];
+  UNROLL
+  for (int i = 0; i < LANES; ++i) lane[i] = i;
+  return LOAD(lane) < (vec)(count) ? values : rest;
+}
+
 // These two load and store a vector of a slot, at a multiple of LANES from the start of a row. If the rows'
 // `pitch` is a whole number of vectors, a GPU moves the vector in one instruction.
 #define IS_ALIGNED(pitch) (!CPU_STYLE && (pitch) % LANES == 0)
 INLINE vec load_row(TILE const real* from, idx pitch, idx count) {
+  // A slot has a vector to spare at its end, so a CPU can read a whole one and clear the other lanes.
+  if (NATIVE_CPU) return first_lanes(LOAD(from), count, ZERO);
   return IS_ALIGNED(pitch) ? *(TILE const vec*)from : load_tile(from, count);
 }
 INLINE void store_row(vec values, TILE real* to, idx pitch, idx count) {
@@ -84,15 +114,6 @@ INLINE void store_row(vec values, TILE real* to, idx pitch, idx count) {
 INLINE idx lanes_at(idx i, idx length) {
   if (length <= LANES) return length;
   return length % LANES == 0 || i + LANES <= length ? LANES : length % LANES;
-}
-
-// Returns `values` in the first `count` lanes, and `rest` in the others.
-INLINE vec first_lanes(vec values, idx count, vec rest) {
-  if (count >= LANES) return values;
-  real lane[LANES];
-  UNROLL
-  for (int i = 0; i < LANES; ++i) lane[i] = i;
-  return LOAD(lane) < (vec)(count) ? values : rest;
 }
 
 #define SUM_OF_FOUR(v) (((v).x + (v).z) + ((v).y + (v).w))

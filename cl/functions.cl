@@ -3,6 +3,8 @@
 //   FLOAT64    1 if `real` is double
 
 #define INLINE static inline __attribute__((always_inline))
+// PoCL compiles a kernel's body three times over, but a function that the body calls only once.
+#define OUT_OF_LINE static __attribute__((noinline))
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 #define PASTE_NOW(a, b) a##b

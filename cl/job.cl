@@ -122,7 +122,7 @@ INLINE long data_row(const Job* job, int row) {
 
 // Prefetches the next tile's rows on a CPU. OpenCL's own `prefetch` does nothing on PoCL.
 INLINE void fetch_next_rows(const Job* job, global const real* data, long stride, int width) {
-#if TEAM_OF_ONE && defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#if TEAM_OF_ONE && NATIVE_CPU
   for (int i = 0; !job->ordered && width <= 256 && i < job->rows; i += max(1, LANES / width)) {
     FOR_VECTORS (j, width) __builtin_prefetch(data + (job->first + job->rows + i) * stride + j, 0, 2);
   }
@@ -225,7 +225,7 @@ INLINE void channel_sums(TILE const real* x, global real* gradient, int pixels, 
     for (int first = 0; first < pixels; first += 256) {
       vec sum = ZERO;
       for (int pixel = first; pixel < min(pixels, first + 256); ++pixel)
-        sum += load_tile(x + pixel * channels + i, count);
+        sum += load_row(x + pixel * channels + i, 1, count);
       add_to(&total, sum);
     }
     store_global(load_global(gradient + i, count) + total.sum, gradient + i, count);

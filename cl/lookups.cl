@@ -24,29 +24,49 @@ INLINE void fill_places(const Job* job, TILE real* y, int width) {
   FOR_ELEMENTS (row, element, width) y[INDEX_OF(row, element, width)] = element;
 }
 
+// A `Lanes` holds one element of one row or, with a row in each lane, of a vector of rows. FOR_LANES_OF runs the
+// next statement for the first row of each.
+#if INNER == 1
+typedef real Lanes;
+#define FOR_LANES_OF FOR_ELEMENTS
+#define OF_ROWS(name) name
+#define ANY_ROW(holds) (holds)
+#else
+typedef vec Lanes;
+#define FOR_LANES_OF(row, element, width)             \
+  for (int element = 0; element < (width); ++element) \
+    for (int row = 0; row < INNER; row += LANES)
+#define OF_ROWS OF_LANES
+#define ANY_ROW any
+#endif
+#define LANES_AT(slot, row, element, width) (*(TILE Lanes*)((slot) + INDEX_OF(row, element, width)))
+
 // `ir::Corners`. Each level has six numbers: a stride for each of four axes, its count of entries, and
 // whether it is hashed.
 INLINE void grid_corners(const Job* job, constant uint* all_levels, int levels, int axes, TILE const real* x0,
                          TILE const real* x1, TILE const real* x2, TILE const real* x3, TILE real* y) {
-  FOR_ELEMENTS (row, element, levels << axes) {
+  typedef OF_ROWS(uint) Whole;
+  FOR_LANES_OF(row, element, levels << axes) {
     const int corner = element / levels;
     const int level = element - corner * levels;
     constant uint* own = all_levels + 6 * level;
-    const int at = INDEX_OF(row, level, levels);
-    const real cells[4] = {x0[at], x1[at], x2[at], x3[at]};
-    uint sum = 0;
-    uint hash = 0;
+    const Lanes cells[4] = {LANES_AT(x0, row, level, levels), LANES_AT(x1, row, level, levels),
+                            LANES_AT(x2, row, level, levels), LANES_AT(x3, row, level, levels)};
+    const Lanes farthest = FARTHEST_CELL;
+    Whole sum = 0;
+    Whole hash = 0;
+    UNROLL
     for (int axis = 0; axis < axes; ++axis) {
-      const real above = cells[axis] > -FARTHEST_CELL ? cells[axis] : -FARTHEST_CELL;
-      const uint scaled =
-          (uint)((int)(above < FARTHEST_CELL ? above : FARTHEST_CELL) + (corner >> axis & 1)) * own[axis];
+      const Lanes above = cells[axis] > -farthest ? cells[axis] : -farthest;
+      const Whole cell = OF_ROWS(as_uint)(OF_ROWS(convert_int)(above < farthest ? above : farthest));
+      const Whole scaled = (cell + (uint)(corner >> axis & 1)) * own[axis];
       sum += scaled;
       hash ^= scaled;
     }
-    uint index = own[5] ? hash : sum;
+    Whole index = own[5] ? hash : sum;
     if ((own[4] & (own[4] - 1)) == 0) index &= own[4] - 1;
-    if (index >= own[4]) index %= own[4];
-    y[INDEX_OF(row, element, levels << axes)] = (int)index;
+    if (ANY_ROW(index >= own[4])) index %= own[4];
+    LANES_AT(y, row, element, levels << axes) = OF_ROWS(PASTE(convert_, REAL_TYPE))(OF_ROWS(as_int)(index));
   }
 }
 
@@ -137,6 +157,12 @@ INLINE void expand_rows(const Job* job, TILE real* y, int pitch) {
 // otherwise as [row][element].
 INLINE void leave_for_scatter(const Job* job, TILE const real* x, int width, int at, bool by_element) {
   global real* to = job->scatter_operands + (long)at * job->scatter_stride;
+#if INNER > 1
+  if (by_element) {
+    copy_columns(x, INNER, to + job->first, job->scatter_stride, width, job->rows);
+    return;
+  }
+#endif
   FOR_ELEMENTS (row, element, width) {
     const int own = job->first + row;
     if (row < job->rows)

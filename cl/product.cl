@@ -60,8 +60,7 @@ SIGNATURE {
               const long offset = tap * TAP_STEP + k * LEFT_STEP;
 #if DEPTHWISE
               const vec left = PADDED && starts[i] < 0 ? ZERO
-                                                       : load_tile(LEFT + starts[i] + offset + first_column,
-                                                                   lanes_at(first_column, COLUMNS));
+                                                       : load_row(LEFT + starts[i] + offset + first_column, COLUMNS, NATIVE_CPU ? LANES : lanes_at(first_column, COLUMNS));
 #else
               const real left = PADDED && starts[i] < 0 ? 0 : (LEFT + starts[i])[offset];
 #endif

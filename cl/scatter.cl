@@ -9,7 +9,7 @@
 constant int starts[] = {STARTS};
 
 #define SCATTER_PARAMETERS                                                                           \
-  global real *gradient, int first_weight, volatile global uint *marks, global const real *operands, \
+  global real *restrict gradient, int first_weight, volatile global uint *marks, global const real *operands, \
       int stride, global const long *order, long order_offset, SPARSE_PARAMETERS, int first_row, int rows
 #define DATA_ROW(row) (order_offset >= 0 ? order[order_offset + (row)] : (row))
 #define OPERAND(at, row) operands[(long)(at) * stride + (row)]
@@ -24,30 +24,31 @@ INLINE int entry_at(real index, int bag) {
 }
 
 INLINE void mark(volatile global uint* marks, int first, int count) {
-  for (int block = first / BLOCK; block * BLOCK < first + count; ++block)
-    atomic_or(marks + block / 32, 1U << block % 32);
+  const int end = CEIL_DIV(first + count, BLOCK);
+  for (int block = first / BLOCK; block < end; block += 32 - block % 32)
+    atomic_or(marks + block / 32, ~0U >> (32 - min(32, end - block)) << block % 32);
 }
 
 #if CPU_STYLE
 
-// Adds to an entry if this work-item owns it. An entry whose first sum is not 0 has been marked before.
+// Adds to an entry of the part. An entry whose first sum is not 0 has been marked before.
 #define ADD_TO_ENTRY(entry, factor, row, bag)                                              \
   if ((entry) >= start && (entry) < end) {                                                 \
     const int weight = first_weight + (entry) * FEATURES;                                  \
-    if (gradient[weight] == 0) mark(marks, weight, FEATURES);                              \
+    if (!all_marked && gradient[weight] == 0) mark(marks, weight, FEATURES);                              \
     const real scale = factor;                                                             \
     for (int f = 0; f < FEATURES; ++f) gradient[weight + f] += scale * DELTA(row, bag, f); \
   }
 
-// Each part's entries are divided among `owners` work-items. Each of them reads all the rows in order, and
-// adds only to its own entries.
-kernel void scatter_by_owner(SCATTER_PARAMETERS, int owners) {
+// One work-item owns a part's entries. It reads all the rows in order.
+kernel void scatter_by_part(SCATTER_PARAMETERS) {
   const SparseRows sparse = SPARSE_FROM_PARAMETERS;
-  for (int task = get_global_id(0); task < PARTS * owners; task += get_global_size(0)) {
-    const int part = task / owners;
-    const long entries = starts[part + 1] - starts[part];
-    const int start = starts[part] + entries * (task - part * owners) / owners;
-    const int end = starts[part] + entries * (task - part * owners + 1) / owners;
+  for (int part = get_global_id(0); part < PARTS; part += get_global_size(0)) {
+    const int start = starts[part];
+    const int end = starts[part + 1];
+    // With this many addends nearly every block gets one, so all are marked at once.
+    const bool all_marked = (long)rows * BAG_SIZE * BAGS / PARTS * BLOCK >= 3L * (end - start) * min(FEATURES, BLOCK);
+    if (all_marked) mark(marks, first_weight + start * FEATURES, (end - start) * FEATURES);
     for (int row = first_row; row < first_row + rows; ++row) {
 #if BAG_SIZE == 0
       FOR_NON_ZEROS (k, sparse, DATA_ROW(row)) ADD_TO_ENTRY(sparse.columns[k], sparse.values[k], row, 0)

@@ -94,7 +94,7 @@ INLINE void pool(Window w, int images, int channels, bool is_max, bool rectify, 
     for (int down = first_tap(w.down, p.y); down < end_tap(w.down, p.y); ++down) {
       const int row_start = (p.image * w.down.input + place_of(w.down, p.y, down)) * w.across.input;
       for (int across = first_tap(w.across, p.x); across < end_tap(w.across, p.x); ++across) {
-        const vec value = load_tile(x + (row_start + place_of(w.across, p.x, across)) * channels + i, count);
+        const vec value = load_row(x + (row_start + place_of(w.across, p.x, across)) * channels + i, 1, count);
         part += value;
         if (++taps % 16 == 0) {
           add_to(&total, part);

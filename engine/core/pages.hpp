@@ -11,6 +11,16 @@
 
 namespace flatnet {
 
+/// Like `reserve`, for a vector or a string. Filling a large array takes less time than the system does to
+/// provide its memory in small pages, so this asks for huge ones.
+template <class Values>
+void reserve_pages(Values& values, std::size_t count) {
+  constexpr std::size_t least_bytes = std::size_t{4} << 20;
+  values.reserve(count);
+  const std::span<std::byte> all = std::as_writable_bytes(std::span(values.data(), count));
+  if (all.size() >= least_bytes) platform::prefer_huge_pages(all);
+}
+
 /// Gives the memory of these values back to the system, if that is worth a call. They must not be read again.
 template <class T>
 void release_pages(std::span<T> values) {
@@ -39,7 +49,7 @@ inline void drain_into(std::vector<double>& to, std::vector<double> from) {
 template <class Stored>
 std::vector<double> drain_as_doubles(std::span<char> bytes) {
   std::vector<double> values;
-  values.reserve(bytes.size() / sizeof(Stored));
+  reserve_pages(values, bytes.size() / sizeof(Stored));
   drain(bytes, [&](std::span<char> part) {
     const std::size_t first = values.size();
     values.resize(first + part.size() / sizeof(Stored));

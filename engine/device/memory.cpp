@@ -62,6 +62,10 @@ void gather(const Matrix& from, std::span<const std::int64_t> rows, const Matrix
 
 void upload(std::span<const double> values, const Matrix& to) {
   with_real(to.type, [&]<class T>(T) {
+    if (to.backend->is_host() && to.contiguous()) {
+      std::ranges::transform(values.first(to.size()), to.row<T>(), [](double value) { return static_cast<T>(value); });
+      return;
+    }
     std::vector<T> converted(values.begin(), values.end());
     copy(host_matrix(converted.data(), to.type, to.extent()), to);
   });
@@ -69,6 +73,8 @@ void upload(std::span<const double> values, const Matrix& to) {
 
 std::vector<double> download(const Matrix& from) {
   return with_real(from.type, [&]<class T>(T) {
+    if (from.size() > 0 && from.backend->is_host() && from.contiguous())
+      return std::vector<double>(from.row<T>(), from.row<T>() + from.size());
     std::vector<T> values(from.size());
     copy(from, host_matrix(values.data(), from.type, from.extent()));
     return std::vector<double>(values.begin(), values.end());

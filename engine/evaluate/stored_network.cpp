@@ -23,7 +23,14 @@ Tensor in_own_precision(std::vector<double> weights, DType type) {
 
 }  // namespace
 
-StoredNetwork::StoredNetwork(Network network)
+StoredNetwork::StoredNetwork(const Network& network)
+    : outline_(network.without_weights()),
+      weights_(Tensor::uninitialized({1, network.flat().weights.size()}, network.precision())) {
+  const DefaultVectorFloats floats;
+  upload(network.flat().weights, weights_.matrix());
+}
+
+StoredNetwork::StoredNetwork(Network&& network)
     : outline_(std::move(network)),
       weights_(in_own_precision(outline_.take_weights(), outline_.precision())) {}
 

@@ -6,9 +6,10 @@
 namespace flatnet {
 
 /// A `Network` holds its weights as doubles, which take twice the memory that float32 needs.
-class StoredNetwork {
+class FLATNET_INTERNAL StoredNetwork {
  public:
-  explicit StoredNetwork(Network network);
+  explicit StoredNetwork(Network&& network);
+  explicit StoredNetwork(const Network& network);
 
   /// The network without its weights.
   [[nodiscard]] const Network& outline() const { return outline_; }

@@ -28,6 +28,8 @@ CsvReader::CsvReader(FileReader file, const CsvOptions& options)
 
 Records CsvReader::next_records(std::size_t most) {
   Records records;
+  // A block is much like the one before. Growing it bit by bit would copy it, into fresh memory each time.
+  records.reserve(last_bytes_ + last_bytes_ / 16, last_rows_ * layout_->names.size());
   while (records.size() < most && records.bad_line() == 0) {
     const std::string_view lines = text_.peek_lines(piece_bytes);
     if (lines.empty()) {
@@ -40,6 +42,8 @@ Records CsvReader::next_records(std::size_t most) {
   }
   if (records.bad_line() != 0)
     fail("{}, line {}: a quote is misplaced or never closed", layout_->file, records.bad_line());
+  last_rows_ = records.size() < most ? 0 : records.size();
+  last_bytes_ = records.size() < most ? 0 : records.text_bytes();
   return records;
 }
 

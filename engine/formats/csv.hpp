@@ -81,6 +81,8 @@ class CsvReader {
   RecordParser parser_;
   std::vector<char> decimal_marks_;
   bool skip_empty_rows_;
+  std::size_t last_rows_ = 0;  ///< These two are the size of the last block, if more may follow.
+  std::size_t last_bytes_ = 0;
   bool answers_rows_;
 };
 

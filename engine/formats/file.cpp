@@ -7,6 +7,7 @@
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "core/pages.hpp"
 
 namespace flatnet {
 namespace {
@@ -54,7 +55,7 @@ void FileReader::fill() {
 std::string_view FileReader::peek(std::size_t count) {
   while (buffer_.size() - start_ < count && !ended_) {
     buffer_.erase(0, std::exchange(start_, 0));
-    if (size_ && count > buffer_.capacity()) buffer_.reserve(std::min(count, *size_) + piece);
+    if (size_ && count > buffer_.capacity()) reserve_pages(buffer_, std::min(count, *size_) + piece);
     fill();
   }
   return std::string_view(buffer_).substr(start_);

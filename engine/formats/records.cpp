@@ -22,7 +22,19 @@ std::size_t Records::used_width(std::size_t record) const {
 
 void Records::add_field(std::string_view text) {
   text_ += text;
+  text_ += ' ';
   ends_.push_back(static_cast<std::uint32_t>(text_.size()));
+}
+
+void Records::add_plain_fields(std::string_view line, char delimiter) {
+  for (std::size_t at = line.find(delimiter); at != std::string_view::npos; at = line.find(delimiter, at + 1))
+    ends_.push_back(static_cast<std::uint32_t>(text_.size() + at + 1));
+  add_field(line);
+}
+
+void Records::reserve(std::size_t bytes, std::size_t fields) {
+  text_.reserve(bytes);
+  ends_.reserve(fields + 1);
 }
 
 void Records::end_record(std::size_t line) {
@@ -72,6 +84,16 @@ bool RecordParser::parse(std::string_view line, Records& records) {
   if (delimiter_ == ' ' && has_quotes)
     line = doubled = boost::replace_all_copy(std::string(line), "\\\"", "\"\"");
   const std::string_view text = line.substr(0, line.find_last_not_of("\r\n") + 1);
+  // This loop has no exit, so it is vectorised.
+  unsigned char is_special = quoted_ || text.empty() || delimiter_ == ' ' ? 1 : 0;
+  const char delimiter = delimiter_;
+  for (const char letter : text)
+    is_special |= letter != delimiter && (static_cast<signed char>(letter) <= ' ' || letter == '"') ? 1 : 0;
+  if (is_special == 0) {
+    records.add_plain_fields(text, delimiter_);
+    end_record(records);
+    return true;
+  }
   const auto past_blanks = [&](std::size_t at) {
     while (at < text.size() && (text[at] == ' ' || text[at] == '\t') && text[at] != delimiter_) ++at;
     return at;
@@ -158,9 +180,11 @@ void RecordParser::add_empty_row(Records& records, std::size_t line) {
 
 void RecordParser::end_record(Records& records) {
   const std::size_t first = records.starts_.back();
-  if (records.ends_[first] == records.text_.size()) {
-    const bool has_cells = records.ends_.size() > first + 1;
+  const std::size_t fields = records.ends_.size() - first - 1;
+  if (records.ends_[first] + fields == records.text_.size()) {
+    const bool has_cells = fields > 0;
     records.ends_.resize(first + 1);
+    records.text_.resize(records.ends_.back());
     if (record_line_ >= rules_.first_line && has_cells && rules_.keeps_empty) {
       add_empty_row(records, record_line_);
     } else if (record_line_ >= rules_.first_line && (has_cells || rules_.width == 1)) {

@@ -45,6 +45,7 @@ class Records {
   Records(std::string_view text, char delimiter, std::size_t most);
 
   [[nodiscard]] std::size_t size() const { return lines_.size(); }
+  [[nodiscard]] std::size_t text_bytes() const { return text_.size(); }
   [[nodiscard]] std::size_t bytes() const {
     return text_.size() + sizeof(std::uint32_t) * (ends_.size() + 3 * size());
   }
@@ -55,7 +56,7 @@ class Records {
   [[nodiscard]] std::string_view field(std::size_t record, std::size_t column) const {
     if (column >= width(record)) return {};
     const std::size_t index = starts_[record] + column;
-    return {text_.data() + ends_[index], ends_[index + 1] - ends_[index]};
+    return {text_.data() + ends_[index], ends_[index + 1] - ends_[index] - 1};
   }
   [[nodiscard]] std::size_t line(std::size_t record) const { return lines_[record]; }
   /// Returns the first line of the record whose misplaced quotes ended the reading, or 0.
@@ -63,6 +64,8 @@ class Records {
   /// The text and the line of the last comment above the first record.
   [[nodiscard]] const std::string& top_comment() const { return top_comment_; }
   [[nodiscard]] std::size_t top_comment_line() const { return top_comment_line_; }
+  /// Makes room for about so much text and so many fields.
+  void reserve(std::size_t bytes, std::size_t fields);
   /// Returns a copy of the listed records.
   [[nodiscard]] Records only(std::span<const std::int64_t> records) const;
 
@@ -70,9 +73,11 @@ class Records {
   friend class RecordParser;
 
   void add_field(std::string_view text);
+  /// Adds the fields of a line that needs no unquoting or trimming.
+  void add_plain_fields(std::string_view line, char delimiter);
   void end_record(std::size_t line);
 
-  std::string text_;
+  std::string text_;  ///< Each field is followed by one spare byte, so that a plain line can be copied whole.
   std::string top_comment_;
   std::size_t top_comment_line_ = 0;
   std::vector<std::uint32_t> ends_{0};

@@ -34,14 +34,14 @@ class LookupMarks {
 
   [[nodiscard]] std::span<std::uint8_t> groups() const { return {of_groups_, groups_}; }
 
-  /// Marks the same blocks in another set of marks.
-  void add_to(const LookupMarks& other) const {
+  /// Calls `visit` with the number of each marked block.
+  template <class Visit>
+  void for_each_block(const Visit& visit) const {
     for (std::size_t group = 0; group < groups_; ++group) {
       if (of_groups_[group] == 0) continue;
-      other.of_groups_[group] = 1;
-      std::uint8_t* const into = other.of_blocks_ + group * group_blocks;
-      std::transform(into, into + group_blocks, of_blocks_ + group * group_blocks, into,
-                     [](std::uint8_t a, std::uint8_t b) { return static_cast<std::uint8_t>(a | b); });
+      for (std::size_t block = group * group_blocks; block < (group + 1) * group_blocks; ++block) {
+        if (of_blocks_[block] != 0) visit(block);
+      }
     }
   }
 

@@ -80,8 +80,8 @@ auto Tiles<T>::generate_row() const -> std::unique_ptr<RowCode> {
   auto code = std::make_unique<RowCode>();
   if (!target_ || jit::row_scratch_elements(plan_) == 0) return code;
   code->module = std::make_unique<jit::Module>(*target_);
-  code->kernel = jit::add_row(*code->module, plan_, steps_.packed());
-  if (!code->module->seal()) code->kernel = none;
+  code->pieces = jit::add_row(*code->module, plan_, steps_.packed());
+  if (!code->module->seal()) code->pieces.clear();
   return code;
 }
 
@@ -137,10 +137,8 @@ void Tiles<T>::load_weights(const Matrix& weights) {
 
 template <class T>
 void Tiles<T>::run(const Job& job, Range rows, std::size_t copy, T* scratch, std::size_t shared_scratches) const {
-  if (job.rows <= most_single_rows_ && !job.order && row_code().kernel != none) {
-    for (std::size_t row = rows.start; row < rows.start + rows.count; ++row)
-      run_row(job.inputs.row<T>(row), job.outputs.row<T>(row), job.derivatives.row<T>(row), scratch,
-              job.past);
+  if (job.rows <= most_single_rows_ && !job.order && !row_code().pieces.empty()) {
+    for (std::size_t row = rows.start; row < rows.start + rows.count; ++row) run_pieces(job, row, scratch);
     return;
   }
   const bool in_lanes = plan_.rows_in_lanes() && (!by_units_ || job.rows > most_rows_by_units_);
@@ -171,8 +169,24 @@ void Tiles<T>::run(const Job& job, Range rows, std::size_t copy, T* scratch, std
 }
 
 template <class T>
+void Tiles<T>::run_pieces(const Job& job, std::size_t row, T* scratch) const {
+  const RowCode& code = row_code();
+  const jit::TileArguments arguments =
+      row_arguments(job.inputs.row<T>(row), job.outputs.row<T>(row), job.derivatives.row<T>(row), scratch, job.past);
+  for (const jit::RowPiece& piece : code.pieces) {
+    if (piece.kernel != none) code.module->call(piece.kernel, &arguments.scratch);
+    if (piece.step == none) continue;
+    StepRows<T> one{.rows = 1, .job = &job, .first = row};
+    SlotPointers<T> slots;
+    const std::size_t* place = piece.places.data();
+    slots.point(plan_.steps[piece.step], one, [&](SlotUse /*use*/) { return scratch + *place++; });
+    steps_.run(piece.step, one);
+  }
+}
+
+template <class T>
 void Tiles<T>::rehearse(const Job& job, T* scratch) const {
-  if (row_code().kernel != none) return;
+  if (row_code().pieces.size() == 1) return;
   // The kernels size their scratch as they run.
   StepRows<T> tile{.rows = 1, .job = &job};
   run_steps_by_units(0, plan_.steps.size() - (plan_.goal.purpose() == Purpose::jacobian ? 1 : 0), tile,

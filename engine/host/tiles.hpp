@@ -24,17 +24,12 @@ class Tiles {
   /// above 0, these are all the job's rows, and long steps may use other threads. The scratch is then that many
   /// times `scratch_elements`.
   void run(const Job& job, Range rows, std::size_t copy, T* scratch, std::size_t shared_scratches = 0) const;
-  /// Runs one row through the plan's single-row kernel. Returns false if the plan has none.
+  /// Runs one row through the plan's single-row kernel. Returns false unless one kernel has the whole plan.
   bool run_row(const T* inputs, T* outputs, T* derivatives, T* scratch, void* past = nullptr) const {
     const RowCode& code = row_code();
-    if (code.kernel == none) return false;
-    const jit::TileArguments arguments{.scratch = {scratch},
-                                       .weights = {weights_.row<T>()},
-                                       .past = {past},
-                                       .inputs = {inputs},
-                                       .outputs = {outputs},
-                                       .derivatives = {derivatives}};
-    code.module->call(code.kernel, &arguments.scratch);
+    if (code.pieces.size() != 1) return false;
+    const jit::TileArguments arguments = row_arguments(inputs, outputs, derivatives, scratch, past);
+    code.module->call(code.pieces[0].kernel, &arguments.scratch);
     return true;
   }
   /// Generates the code and allocates the scratch that a single row needs, so that the first real row need
@@ -46,7 +41,7 @@ class Tiles {
 
   struct RowCode {
     std::unique_ptr<jit::Module> module;
-    std::size_t kernel = none;
+    std::vector<jit::RowPiece> pieces;
   };
   struct LaneCode {
     /// Consecutive steps that share one kernel.
@@ -62,6 +57,11 @@ class Tiles {
   const RowCode& row_code() const {
     return row_code_.get([this] { return generate_row(); });
   }
+  jit::TileArguments row_arguments(const T* inputs, T* outputs, T* derivatives, T* scratch, void* past) const {
+    return {.scratch = {scratch}, .weights = {weights_.row<T>()}, .past = {past}, .inputs = {inputs},
+            .outputs = {outputs}, .derivatives = {derivatives}};
+  }
+  void run_pieces(const Job& job, std::size_t row, T* scratch) const;
   [[nodiscard]] std::unique_ptr<RowCode> generate_row() const;
   [[nodiscard]] std::unique_ptr<LaneCode> generate_lanes(std::size_t tile_lanes) const;
   [[nodiscard]] std::size_t lanes_for(std::size_t rows) const;

@@ -94,8 +94,7 @@ FlatNetwork seen_by_loss(const FlatNetwork& network, Loss loss) {
   if (loss == Loss::cross_entropy) layers = with_softmax_last(std::move(layers));
   if (layers != network.layers) return flatten(network.layer_shapes[0], std::move(layers), network.precision);
   // A stream's network has delays over its rows, which `flatten` would refuse.
-  return {network.precision,         std::move(layers),   network.layer_shapes, network.layer_counts,
-          network.layer_feed_counts, network.layer_index, network.weight_index, {}};
+  return without_weights(network);
 }
 
 Network with_sigmoid(const Network& network) {

@@ -59,4 +59,10 @@ FLATNET_INTERNAL double product_flops(const FlatNetwork& network, bool training)
 /// Returns a rougher count for one row, over all layers: two operations for each use of a weight.
 FLATNET_INTERNAL double weight_flops(const FlatNetwork& network, bool sparse_rows = false);
 
+/// Returns a copy of everything but the weights.
+inline FlatNetwork without_weights(const FlatNetwork& network) {
+  return {network.precision,         network.layers,   network.layer_shapes, network.layer_counts,
+          network.layer_feed_counts, network.layer_index, network.weight_index, {}};
+}
+
 }  // namespace flatnet

@@ -103,6 +103,15 @@ void Network::set_weights(std::vector<double> weights) {
   flat_.weights = std::move(weights);
 }
 
+Network Network::without_weights() const {
+  Network outline;
+  outline.flat_ = flatnet::without_weights(flat_);
+  outline.labels_ = labels_;
+  outline.unknowns_ = unknowns_;
+  outline.origin_ = origin_;
+  return outline;
+}
+
 void Network::set_precision(DType precision) {
   if (precision == DType::i64) fail("a network's precision is float32 or float64, not int64");
   check_unknowns_fit(unknowns_, precision);

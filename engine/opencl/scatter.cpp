@@ -42,10 +42,10 @@ class DeviceScatter final : public ScatterRunner {
         lookup_.bags * (lookup_.reads_sparse_rows() ? job.inputs.non_zeros->longest_row : lookup_.bag_size);
     if (row_indexes == 0) return;
     if (plan_.is_gpu_style()) return in_fixed_point(job, row_indexes, workspace);
-    const std::size_t groups =
-        std::min(plan_.tuning.units, plan_.tuning.cpu_groups(4 * job.rows * row_indexes * lookup_.features));
-    const std::size_t owners = ceil_div(groups, lookup_.parts.size());
-    runtime_.launch(*program_, "scatter_by_owner", arguments(job, {0, job.rows}).ints(owners), {groups});
+    // Several owners of one part would each read all its rows, so only whole parts are shared out.
+    const std::size_t threads = plan_.tuning.cpu_groups(4 * job.rows * row_indexes * lookup_.features);
+    const std::size_t groups = threads > 1 ? lookup_.parts.size() : 1;
+    runtime_.launch(*program_, "scatter_by_part", arguments(job, {0, job.rows}), {groups});
   }
 
  private:

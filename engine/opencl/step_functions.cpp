@@ -105,7 +105,7 @@ StepCall StepFunctions::add_step(std::size_t index) {
 void StepFunctions::add_packing_kernel() {
   const std::string calls = call_list(source_, "packings", pack_calls_, "  ");
   source_.append(fmt::format(R"(
-INLINE void pack_member(global const real* weights, global vec* packed, Sharers sharers) {{
+OUT_OF_LINE void pack_member(global const real* weights, global vec* packed, Sharers sharers) {{
 {}}}
 
 kernel void pack_weights(MATRIX_PARAMETERS(const, weights), global vec* packed, long first_member) {{

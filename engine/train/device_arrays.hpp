@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "core/platform/memory.hpp"
 #include "device/compiled.hpp"
 #include "flatnet/ranks.hpp"
 
@@ -27,7 +28,10 @@ class DeviceArrays {
 
   Matrix zeros(std::size_t rows, std::size_t columns) {
     const Matrix matrix = memory_.emplace_back().matrix(backend(), plan().type(), rows, columns);
-    backend().zero(matrix);
+    // A large embedding's moments and gradient may be touched only in part.
+    constexpr std::size_t lazy_bytes = std::size_t{32} << 20;
+    const std::size_t bytes = matrix.size() * size_of(matrix.type);
+    backend().is_host() && bytes >= lazy_bytes ? platform::clear_lazily({static_cast<std::byte*>(matrix.memory), bytes}) : backend().zero(matrix);
     return matrix;
   }
 

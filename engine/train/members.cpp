@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "host/threads.hpp"
+#include "network/layers.hpp"
 #include "network/precision.hpp"
 
 namespace flatnet {
@@ -72,8 +73,7 @@ CompiledMembers::CompiledMembers(const std::vector<Network>& networks, const Dev
       std::ranges::all_of(networks, [](const Network& each) { return can_interpret(each.flat()); })) {
     std::vector<FlatNetwork> shapes;
     shapes.reserve(networks.size());
-    for (const Network& network : networks)
-      shapes.emplace_back(network.flat()).weights = std::vector<double>();
+    for (const Network& network : networks) shapes.push_back(without_weights(network.flat()));
     const FlatNetwork largest = *std::ranges::max_element(
         shapes, {}, [](const FlatNetwork& shape) { return shape.layer_index.back(); });
     const Goal goal{.task = task::MixedOutputs{std::make_shared<std::vector<FlatNetwork>>(std::move(shapes))},

@@ -154,6 +154,8 @@ void PlanKeeper::start_on(const Device& device, const DataForm& form) {
   run_.state.ranks = run_.ranks();
   run_.state.moments = std::vector<double>();
   run_.state.latest_weights = std::vector<double>();
+  // The starting weights, as doubles, would take twice the memory of those on the device.
+  if (run_.state.best_epoch == 0) static_cast<void>(run_.network.take_weights());
 }
 
 void PlanKeeper::plan_again(const DataForm& form) {

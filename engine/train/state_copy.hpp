@@ -1,6 +1,6 @@
-// A copy of a trainer's weights and moments, which a divergence goes back to. A short epoch changes few
-// entries of a large embedding, and copying them all would take far longer than the epoch. So on the host,
-// only the blocks that have changed are copied.
+// A trainer's weights and moments as they once were, which a divergence goes back to. An epoch may change few
+// entries of a large embedding, and a copy of them all would take far more time and memory than the epoch. So on
+// the host, each block of lookup weights is saved only just before its first change.
 #pragma once
 
 #include <cstdint>
@@ -12,25 +12,36 @@ namespace flatnet {
 
 class StateCopy {
  public:
-  /// The state has three rows of `columns` values.
-  StateCopy(DeviceArrays& arrays, std::size_t columns);
+  /// `state` has three rows, which are padded to whole blocks.
+  StateCopy(DeviceArrays& arrays, const Matrix& state);
 
+  /// Returns the whole copy. It is only for a population, whose state is never saved by blocks.
   [[nodiscard]] const Matrix& values() const { return values_; }
-  /// Notes a step that is about to change the dense weights and the marked blocks of the lookup weights.
+  /// Makes the copy stand for the state as it is now.
+  void refresh();
+  /// Gives the copy up until the next `refresh`, so that no change need be noted.
+  void forget() { is_saving_ = false; }
+  /// Must precede a step that changes the dense weights and the marked blocks of the lookup weights.
   void note_step(const Matrix& marks);
-  /// Notes a change that may reach any weight.
-  void note_all() { all_changed_ = true; }
-  /// Makes the copy equal to the state.
-  void refresh(const Matrix& state);
+  /// Must precede a change that may reach any weight.
+  void note_all();
+  /// Sets the state back to the copy.
+  void restore() const;
 
  private:
-  void copy_changed_blocks(const Matrix& state);
+  void save(std::size_t block);
+  void save_all(Range weights);
+  /// Copies a block between the state and its place in `values_`.
+  void move_block(std::size_t place, bool to_state) const;
 
-  Matrix values_;
+  Matrix state_;
   std::vector<Range> dense_;  ///< The trainable weights that are not lookup weights.
-  /// Laid out as the host's `LookupMarks`. It is empty if every refresh copies everything.
-  std::vector<std::uint8_t> changed_;
-  bool all_changed_ = true;
+  Buffer memory_;
+  /// Either the whole state, or the saved blocks one after another. Memory is taken only as they are written.
+  Matrix values_;
+  std::vector<std::uint32_t> saved_;  ///< Which blocks those are.
+  std::vector<bool> is_saved_;        ///< For each block. It is empty if the state is copied as a whole.
+  bool is_saving_ = false;
 };
 
 }  // namespace flatnet

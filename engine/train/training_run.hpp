@@ -37,7 +37,8 @@ struct TrainingRun {
   /// Throws if a callback of `fit` has made this call.
   void check_not_busy(const char* operation) const;
 
-  Network network;  ///< Has the best epoch's weights if there is one, and otherwise the starting weights.
+  /// Has the best epoch's weights if there is one. Otherwise it has the starting weights, until a device has them.
+  Network network;
   TrainOptions options;
   UpdateRule rule;
   TrainerState state;  ///< Its moments and latest weights are empty while a device has them.

@@ -11,8 +11,8 @@ WeightState::WeightState(DeviceArrays& arrays, Ranks* ranks, std::span<const dou
       ranks_(ranks),
       trainable_(arrays.plan().dense_trainable()),
       state_(arrays.zeros(3, arrays.plan().goal.members * arrays.plan().member_stride())),
-      aside_(arrays, state_.columns),
-      kept_(arrays, state_.columns) {
+      aside_(arrays, state_),
+      kept_(arrays, state_) {
   if (arrays.plan().goal.members == 1) state_.columns = arrays.plan().weight_count();
   upload(weights, device_weights());
   if (!moments.empty()) upload(moments, state_.row_range(1, 2));
@@ -84,18 +84,20 @@ void WeightState::copy_from_first_rank() {
   std::string bytes(state_.size() * size_of(state_.type), 0);
   copy(state_, host_matrix(bytes.data(), state_.type, state_.extent()));
   ranks_->broadcast(bytes);
-  copy(host_matrix(bytes.data(), state_.type, state_.extent()), state_);
   note_change();
+  copy(host_matrix(bytes.data(), state_.type, state_.extent()), state_);
 }
 
 void WeightState::keep() {
   std::swap(aside_, kept_);
+  aside_.forget();
   has_kept_ = true;
 }
 
 void WeightState::roll_back() {
-  copy((has_kept_ ? kept_ : aside_).values(), padded_state());
-  note_change();
+  // The copy that is not restored is refreshed before its next use.
+  (has_kept_ ? kept_ : aside_).restore();
+  ++version_;
 }
 
 }  // namespace flatnet

@@ -47,16 +47,18 @@ class WeightState {
   void copy_from_first_rank();
 
   /// Copies the state aside. `keep` makes that copy the one that `roll_back` returns to.
-  void copy_aside() { aside_.refresh(padded_state()); }
+  void copy_aside() { aside_.refresh(); }
   void keep();
   void roll_back();
   [[nodiscard]] bool has_kept() const { return has_kept_; }
-  void forget_kept() { has_kept_ = false; }
+  void forget_kept() {
+    has_kept_ = false;
+    for (StateCopy* each : {&aside_, &kept_}) each->forget();
+  }
 
  private:
   [[nodiscard]] Matrix by_member(const Matrix& state) const;
-  [[nodiscard]] Matrix padded_state() const { return state_.reshaped(state_.rows, state_.stride); }
-  /// Notes a change that may reach any weight.
+  /// Must precede a change that may reach any weight.
   void note_change();
   void restore_frozen();
 

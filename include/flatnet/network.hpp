@@ -119,8 +119,12 @@ class FLATNET_API Network {
 
   /// For the engine's own use. The network needs `set_weights` before it can be computed or saved again.
   [[nodiscard]] std::vector<double> take_weights() { return std::move(flat_.weights); }
+  /// Returns a copy that is as `take_weights` would leave this network.
+  [[nodiscard]] Network without_weights() const;
 
  private:
+  Network() = default;
+
   FlatNetwork flat_;
   Labels labels_;
   Unknowns unknowns_;

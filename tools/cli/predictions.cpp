@@ -57,22 +57,30 @@ void PredictionFormat::append(const Tensor& outputs, std::string& bytes) const {
   }
   const std::vector<std::int64_t> chosen =
       class_fields_.empty() ? std::vector<std::int64_t>{} : chosen_classes(outputs);
+  // Printing a number takes longer than a small network takes to compute it.
+  std::vector<std::string> parts(host::threads_for(8 * outputs.size()));
   with_real(outputs.type(), [&]<class T>(T) {
     const std::vector<T> values = outputs.to_vector<T>();
-    std::array<char, 32> digits{};
-    for (std::size_t row = 0; row < outputs.rows(); ++row) {
-      if (!chosen.empty()) {
-        if (chosen[row] >= 0) bytes += class_fields_[static_cast<std::size_t>(chosen[row])];
-        bytes += delimiter_;
+    host::in_parallel(parts.size(), [&](host::Share share) {
+      const Range own = share.of(outputs.rows());
+      std::string text;
+      std::array<char, 32> digits{};
+      for (std::size_t row = own.start; row < own.start + own.count; ++row) {
+        if (!chosen.empty()) {
+          if (chosen[row] >= 0) text += class_fields_[static_cast<std::size_t>(chosen[row])];
+          text += delimiter_;
+        }
+        for (const T value : std::span(values).subspan(row * outputs.columns(), outputs.columns())) {
+          char* end = fmt::format_to(digits.data(), FMT_COMPILE("{}"), value);
+          *end++ = delimiter_;
+          text.append(digits.data(), static_cast<std::size_t>(end - digits.data()));
+        }
+        text.back() = '\n';
       }
-      for (const T value : std::span(values).subspan(row * outputs.columns(), outputs.columns())) {
-        char* end = fmt::format_to(digits.data(), FMT_COMPILE("{}"), value);
-        *end++ = delimiter_;
-        bytes.append(digits.data(), static_cast<std::size_t>(end - digits.data()));
-      }
-      bytes.back() = '\n';
-    }
+      parts[share.index] = std::move(text);
+    });
   });
+  for (const std::string& part : parts) bytes += part;
 }
 
 std::string PredictionFormat::after_cells(std::string_view lines, const Block& block, Range rows,

@@ -82,7 +82,7 @@ std::vector<double> transposed_matrix(std::vector<double> matrix, std::size_t ro
     release_pages(from);
   }
   std::vector<double> result;
-  result.reserve(matrix.size());
+  reserve_pages(result, matrix.size() + rows);
   for (std::size_t left = 0; left < columns; left += ceil_div(columns, pieces)) {
     const std::size_t width = std::min(ceil_div(columns, pieces), columns - left);
     const auto part = [&](std::vector<double>& band, std::size_t first, std::size_t count) {
@@ -95,6 +95,24 @@ std::vector<double> transposed_matrix(std::vector<double> matrix, std::size_t ro
       }
     }
     for (std::vector<double>& band : bands) release_pages(part(band, left, width));
+  }
+  return result;
+}
+
+/// Moves the first axis, of length `first`, to the end, as a convolution's filters need. `places` says where each
+/// element of the result's other axes lies in one slice of the source.
+std::vector<double> with_first_axis_last(const std::vector<double>& source, std::size_t first,
+                                         const std::vector<std::uint32_t>& places) {
+  constexpr std::size_t slices_in_cache = 8;
+  std::vector<double> result;
+  // A bias for each filter may follow.
+  reserve_pages(result, source.size() + first);
+  result.resize(source.size());
+  for (std::size_t start = 0; start < first; start += slices_in_cache) {
+    for (std::size_t k = 0; k < places.size(); ++k) {
+      for (std::size_t slice = start; slice < std::min(first, start + slices_in_cache); ++slice)
+        result[k * first + slice] = source[slice * places.size() + places[k]];
+    }
   }
   return result;
 }
@@ -246,13 +264,20 @@ Constant transpose(Constant source, const Dims& axes, Budget& budget) {
   } else {
     origin = {};
   }
-  const bool is_matrix = axes == Dims{1, 0} && source.type != Type::text && source.by_rows.empty() &&
-                         source.plus_row.empty() && !source.values.empty();
-  if (is_matrix) budget.spend(source.values.size());
-  Constant result =
-      is_matrix ? Constant{source.type, dims,
-                           transposed_matrix(std::move(source.values), source.dims[0], source.dims[1])}
-                : pick(source, dims, strided_places(dims, permuted(strides_of(source.dims), axes), budget));
+  const bool is_plain = source.type != Type::text && source.by_rows.empty() && source.plus_row.empty() &&
+                        !source.values.empty();
+  const Dims strides = permuted(strides_of(source.dims), axes);
+  Constant result{source.type, dims};
+  if (!is_plain || axes.size() < 2 || axes.back() != 0) {
+    result = pick(source, dims, strided_places(dims, strides, budget));
+  } else if (axes.size() == 2) {
+    budget.spend(source.values.size());
+    result.values = transposed_matrix(std::move(source.values), source.dims[0], source.dims[1]);
+  } else {
+    budget.spend(source.values.size() - source.values.size() / dims.back());
+    result.per_row = source.per_row;
+    result.values = with_first_axis_last(source.values, dims.back(), strided_places({dims.begin(), dims.end() - 1}, strides, budget));
+  }
   result.code = source.code;
   result.origin = std::move(origin);
   return result;

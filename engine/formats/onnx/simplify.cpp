@@ -31,7 +31,7 @@ void give_bias(PendingLayer& matrix) {
   if (matrix.layer.bias) return;
   const std::size_t size = matrix.weights.size() + matrix.layer.units;
   std::vector<double> weights;
-  weights.reserve(size);
+  reserve_pages(weights, size);
   drain_into(weights, std::move(matrix.weights));
   weights.resize(size);
   matrix.weights = std::move(weights);
@@ -464,7 +464,7 @@ class Simplifier {
     std::vector<double> weights;
     std::size_t most = 0;
     for (const PendingLayer& each : layers_) most += each.weights.size() + 2 * each.affines.size();
-    weights.reserve(most);
+    reserve_pages(weights, most);
     for (PendingLayer& each : layers_) {
       const std::size_t start = weights.size();
       drain_into(weights, std::move(each.weights));

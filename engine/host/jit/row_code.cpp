@@ -1,6 +1,7 @@
 #include "host/jit/row_code.hpp"
 
 #include <algorithm>
+#include <memory>
 
 #include "host/jit/step_writer.hpp"
 #include "schedule/thresholds.hpp"
@@ -11,6 +12,17 @@ namespace {
 /// Longer code for one row would come from the second-level cache, and be no faster than a call for each
 /// step.
 constexpr std::size_t most_row_instructions = 20000;
+
+/// A call of a portable kernel counts as so many instructions.
+constexpr std::size_t call_out_instructions = 16;
+
+bool has_row_code(const Plan& plan, const Step& step) {
+  if (can_write_step(step, 1) || step.as<ir::Load>() || step.as<ir::Store>()) return true;
+  if (plan.goal.purpose() != Purpose::outputs || !plan.has_cached_sequences()) return false;
+  if (step.product() != nullptr) return math::is_traceable(step.product()->epilogue);
+  const bool counts = step.as<ir::Constant>() && step.as<ir::Constant>()->values.empty();
+  return counts || step.as<ir::MatMul>() || step.as<ir::Transpose>();
+}
 
 /// Returns where each slot starts in the scratch for a single row, and then the size of them all.
 std::vector<std::size_t> row_offsets(const Plan& plan) {
@@ -24,25 +36,42 @@ std::vector<std::size_t> row_offsets(const Plan& plan) {
 /// rows of its products, so that they share the loads of the weights. Each direction has a copy of the slots.
 class RowWriter {
  public:
-  RowWriter(const Target& target, const Plan& plan, std::span<const void* const> packed)
-      : kernel_(target),
-        plan_(plan),
-        packed_(packed),
-        offsets_(row_offsets(plan)),
-        steps_(kernel_, offsets_, 1),
-        repeated_(plan.slots.size()),
-        inputs_(kernel_.argument(argument_at(offsetof(TileArguments, inputs)))),
-        outputs_(kernel_.argument(argument_at(offsetof(TileArguments, outputs)))),
-        derivatives_(kernel_.argument(argument_at(offsetof(TileArguments, derivatives)))) {}
+  RowWriter(Module& module, const Plan& plan, std::span<const void* const> packed)
+      : module_(module), plan_(plan), packed_(packed), offsets_(row_offsets(plan)), repeated_(plan.slots.size()) {
+    begin_kernel();
+  }
 
-  /// Returns null if the code would be too long.
-  const Kernel* run() {
+  /// Returns nothing if the code would be too long.
+  std::vector<RowPiece> run() {
     plan_.first_repeated() == plan_.steps.size() ? write_sections() : write_with_jacobian();
-    return is_too_long() ? nullptr : &kernel_;
+    if (is_too_long()) return {};
+    pieces_.push_back({module_.add(*kernel_)});
+    return pieces_;
   }
 
  private:
-  [[nodiscard]] bool is_too_long() const { return kernel_.instructions().size() > most_row_instructions; }
+  [[nodiscard]] bool is_too_long() const { return earlier_instructions_ + kernel_->instructions().size() > most_row_instructions; }
+
+  void begin_kernel() {
+    kernel_ = std::make_unique<Kernel>(module_.target());
+    steps_ = std::make_unique<StepWriter>(*kernel_, offsets_, 1);
+    inputs_ = kernel_->argument(argument_at(offsetof(TileArguments, inputs)));
+    outputs_ = kernel_->argument(argument_at(offsetof(TileArguments, outputs)));
+    derivatives_ = kernel_->argument(argument_at(offsetof(TileArguments, derivatives)));
+  }
+
+  /// Ends the kernel, and leaves a step to the portable kernels for each of `copies` directions.
+  void call_out(std::size_t index, std::size_t copies) {
+    steps_->views().make_all_copies();
+    earlier_instructions_ += kernel_->instructions().size() + call_out_instructions * copies;
+    const std::size_t kernel = kernel_->instructions().empty() ? none : module_.add(*kernel_);
+    for (std::size_t copy = 0; copy < copies; ++copy) {
+      RowPiece& piece = pieces_.emplace_back(RowPiece{copy == 0 ? kernel : none, index});
+      for (const SlotUse use : plan_.steps[index].slots())
+        piece.places.push_back(offsets_[use.slot] + (1 + copy) * copy_stride(plan_.steps[index], use));
+    }
+    begin_kernel();
+  }
 
   void write_sections() {
     for (const Range section : plan_.sections) {
@@ -50,7 +79,7 @@ class RowWriter {
         for (std::size_t k = 0; k < section.count && !is_too_long(); ++k) write_forward(section.start + k);
       };
       const std::span steps = std::span(plan_.steps).subspan(section.start, section.count);
-      steps[0].place.loop.steps > 0 ? steps_.loop(steps, write_steps) : write_steps();
+      steps[0].place.loop.steps > 0 ? steps_->loop(steps, write_steps) : write_steps();
     }
   }
 
@@ -89,19 +118,20 @@ class RowWriter {
 
   void write_forward(std::size_t index) {
     const Step& step = plan_.steps[index];
-    SlotViews& views = steps_.views();
+    if (!has_row_code(plan_, step)) return call_out(index, 1);
+    SlotViews& views = steps_->views();
     if (step.slides()) {
       write_pointwise(index);
     } else if (step.product() != nullptr) {
-      write_dense_product(kernel_, product_of(index, steps_.prepare(step, false), 1));
+      write_dense_product(*kernel_, product_of(index, steps_->prepare(step, false), 1));
     } else if (const auto* matrices = step.as<ir::MatMul>()) {
-      write_matrices(*matrices, steps_.prepare(step));
+      write_matrices(*matrices, steps_->prepare(step));
     } else if (const auto* shape = step.as<ir::Transpose>()) {
-      const StepAddresses places = steps_.prepare(step);
-      write_transpose(kernel_, {places.in[0], shape->length}, {places.out[0], shape->outer}, shape->outer,
+      const StepAddresses places = steps_->prepare(step);
+      write_transpose(*kernel_, {places.in[0], shape->length}, {places.out[0], shape->outer}, shape->outer,
                       shape->length);
     } else if (step.as<ir::Constant>()) {
-      write_counting(steps_.prepare(step).out[0], step.out[0].width);
+      write_counting(steps_->prepare(step).out[0], step.out[0].width);
     } else if (step.as<ir::Load>()) {
       views.before_writing(step.out[0].slot);
       views.note_copy({inputs_, 1, step.out[0].width}, SlotViews::callers_inputs, step.out[0], 0);
@@ -110,20 +140,20 @@ class RowWriter {
       views.before_writing(SlotViews::callers_inputs);
       views.copy(step.in[0], {outputs_});
     } else {
-      return steps_.write(step);
+      return steps_->write(step);
     }
-    steps_.finish(step);
+    steps_->finish(step);
   }
 
   /// Each pixel, or each step of a whole sequence, is a row of the product.
   void write_pointwise(std::size_t index) {
     const Step& step = plan_.steps[index];
     const Geometry& geometry = step.product()->contract.geometry;
-    Product product = product_of(index, steps_.prepare(step), geometry.output().pixels());
+    Product product = product_of(index, steps_->prepare(step), geometry.output().pixels());
     product.depth = product.packed_depth = product.left_row_step = geometry.channels;
     product.columns = product.result_row_step = geometry.filters;
     for (Address& result : product.results) result.padded = false;
-    write_product(kernel_, product);
+    write_product(*kernel_, product);
   }
 
   void write_matrices(const ir::MatMul& matrices, StepAddresses places) {
@@ -131,8 +161,8 @@ class RowWriter {
     const Cursors by_batch{{places.in[0], matrices.left.batch},
                            {places.in[1], matrices.right.batch},
                            {places.out[0], matrices.result.batch}};
-    kernel_.repeat(matrices.batches, by_batch, [&](const Addresses& at) {
-      write_dense_product(kernel_, {.rows = matrices.rows,
+    kernel_->repeat(matrices.batches, by_batch, [&](const Addresses& at) {
+      write_dense_product(*kernel_, {.rows = matrices.rows,
                                     .columns = matrices.columns,
                                     .depth = matrices.depth,
                                     .left = at[0],
@@ -147,41 +177,42 @@ class RowWriter {
 
   /// Fills a slot with 0, 1, 2 and so on.
   void write_counting(Address to, std::size_t width) {
-    const math::Traced first = kernel_.traced(kernel_.lane_numbers());
-    for (std::size_t i = 0; i < width; i += kernel_.target().lanes)
-      kernel_.store((first + static_cast<double>(i)).id(kernel_.trace()), to + i, width - i);
+    const math::Traced first = kernel_->traced(kernel_->lane_numbers());
+    for (std::size_t i = 0; i < width; i += kernel_->target().lanes)
+      kernel_->store((first + static_cast<double>(i)).id(kernel_->trace()), to + i, width - i);
   }
 
   void write_repeated(std::size_t index, Range directions) {
     const Step& step = plan_.steps[index];
     for (const SlotUse use : step.in) {
-      if (!repeated_[use.slot]) steps_.views().make_copies(use.slot);
+      if (!repeated_[use.slot]) steps_->views().make_copies(use.slot);
     }
     for (const SlotUse use : step.out) repeated_[use.slot] = true;
+    if (!has_row_code(plan_, step)) return call_out(index, directions.count);
     const auto places_for = [&](std::size_t copy) {
       const auto place = [&](SlotUse use) {
-        return steps_.views().own_place(use) + (1 + copy) * copy_stride(step, use);
+        return steps_->views().own_place(use) + (1 + copy) * copy_stride(step, use);
       };
-      StepAddresses places = steps_.no_slots();
+      StepAddresses places = steps_->no_slots();
       std::ranges::transform(step.in, std::back_inserter(places.in), place);
       std::ranges::transform(step.out, std::back_inserter(places.out), place);
       return places;
     };
     if (step.product() != nullptr)
-      return write_dense_product(kernel_, product_of(index, places_for(0), directions.count));
+      return write_dense_product(*kernel_, product_of(index, places_for(0), directions.count));
     for (std::size_t copy = 0; copy < directions.count; ++copy)
       write_for_direction(step, places_for(copy), directions.start + copy);
   }
 
   Product product_of(std::size_t index, const StepAddresses& places, std::size_t rows) {
     const Step& step = plan_.steps[index];
-    Product product = steps_.dense(step, places);
+    Product product = steps_->dense(step, places);
     product.rows = rows;
     product.columns = step.out[0].width;
     product.any_order = plan_.goal.has_single_rows();
     product.left = places.in[0];
     product.left_row_step = copy_stride(step, step.in[0]);
-    product.right = kernel_.fixed(packed_[index]);
+    product.right = kernel_->fixed(packed_[index]);
     product.packed_depth = product.depth;
     product.result_row_step = offsets_.back();
     for (std::size_t k = 1; k < step.in.size(); ++k)
@@ -192,27 +223,30 @@ class RowWriter {
   void write_for_direction(const Step& step, const StepAddresses& places, std::size_t direction) {
     if (step.as<ir::Load>()) return write_direction(places.out[0], step.out[0].width, direction);
     const auto* const store = step.as<ir::Store>();
-    if (store == nullptr) return steps_.write(step, places);
+    if (store == nullptr) return steps_->write(step, places);
     // The Jacobian may overlap the inputs too.
-    steps_.views().before_writing(SlotViews::callers_inputs);
+    steps_->views().before_writing(SlotViews::callers_inputs);
     const std::size_t width = step.in[0].width;
     const Address to = derivatives_ + direction * store->to.offset;
-    store->to.stride == 1 ? write_copy(kernel_, {places.in[0]}, {to}, 1, width)
-                          : write_copy(kernel_, {places.in[0], 1}, {to, store->to.stride}, width, 1);
+    store->to.stride == 1 ? write_copy(*kernel_, {places.in[0]}, {to}, 1, width)
+                          : write_copy(*kernel_, {places.in[0], 1}, {to, store->to.stride}, width, 1);
   }
 
   void write_direction(Address to, std::size_t width, std::size_t direction) {
-    const Id zero = kernel_.trace().constant(0);
-    for (std::size_t i = 0; i < width; i += kernel_.target().lanes) kernel_.store(zero, to + i);
+    const Id zero = kernel_->trace().constant(0);
+    for (std::size_t i = 0; i < width; i += kernel_->target().lanes) kernel_->store(zero, to + i);
     to.padded = false;
-    kernel_.store(kernel_.trace().constant(1), to + direction, 1);
+    kernel_->store(kernel_->trace().constant(1), to + direction, 1);
   }
 
-  Kernel kernel_;
+  Module& module_;
   const Plan& plan_;
   std::span<const void* const> packed_;
   std::vector<std::size_t> offsets_;  ///< See `row_offsets`.
-  StepWriter steps_;
+  std::unique_ptr<Kernel> kernel_;
+  std::unique_ptr<StepWriter> steps_;
+  std::vector<RowPiece> pieces_;
+  std::size_t earlier_instructions_ = 0;
   std::vector<bool> repeated_;  ///< For each slot, whether a repeated step has written it.
   Address inputs_;
   Address outputs_;
@@ -223,12 +257,11 @@ class RowWriter {
 
 std::size_t row_scratch_elements(const Plan& plan) {
   const Purpose purpose = plan.goal.purpose();
-  const bool on_sequences = purpose == Purpose::outputs && plan.has_cached_sequences();
+  // A kernel cannot end within a loop, and a convolution would gain nothing from one.
+  const bool is_on_sequences = plan.has_cached_sequences();
   const auto can_write = [&](const Step& step) {
-    if (can_write_step(step, 1) || step.as<ir::Load>() || step.as<ir::Store>()) return true;
-    if (step.product() != nullptr) return on_sequences && math::is_traceable(step.product()->epilogue);
-    const bool counts = step.as<ir::Constant>() && step.as<ir::Constant>()->values.empty();
-    return on_sequences && (counts || step.as<ir::MatMul>() || step.as<ir::Transpose>());
+    const bool is_plain = !step.slides() && !step.as<ir::Mask>() && step.place.loop.steps == 0 && !is_on_sequences;
+    return is_plain || has_row_code(plan, step);
   };
   if ((purpose != Purpose::outputs && purpose != Purpose::jacobian) || plan.goal.members > 1 ||
       plan.target_width > 0 || (plan.has_loops() && purpose == Purpose::jacobian) || plan.goal.sparse ||
@@ -246,10 +279,8 @@ std::size_t row_scratch_elements(const Plan& plan) {
   return (1 + copies) * row_offsets(plan).back();
 }
 
-std::size_t add_row(Module& module, const Plan& plan, std::span<const void* const> packed) {
-  RowWriter writer(module.target(), plan, packed);
-  const Kernel* const kernel = writer.run();
-  return kernel == nullptr ? none : module.add(*kernel);
+std::vector<RowPiece> add_row(Module& module, const Plan& plan, std::span<const void* const> packed) {
+  return RowWriter(module, plan, packed).run();
 }
 
 }  // namespace flatnet::host::jit

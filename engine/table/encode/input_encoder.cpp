@@ -8,6 +8,7 @@
 
 #include "core/basics.hpp"
 #include "formats/numbers.hpp"
+#include "host/threads.hpp"
 #include "table/read/note.hpp"
 
 namespace flatnet::table {
@@ -168,8 +169,13 @@ void InputEncoder::encode_category(const Place& place, std::size_t feature, cons
   }
 }
 
-template <class Put>
-void InputEncoder::encode_row(const Place& place, const Put& put) const {
+double InputEncoder::plain_value(const Block& block, std::size_t row, const Source& source, std::size_t feature) const {
+  const double plain = block.plain_number(row, source.columns[feature]);
+  return plain >= plain_limits_[feature][0] && plain <= plain_limits_[feature][1] ? plain : NAN;
+}
+
+template <class PlainAt, class Put>
+void InputEncoder::encode_row(const Place& place, const PlainAt& plain_at, const Put& put) const {
   bool is_far_row = false;
   for (std::size_t feature = 0; feature < features_.size(); ++feature) {
     if (categories_[feature]) {
@@ -178,8 +184,7 @@ void InputEncoder::encode_row(const Place& place, const Put& put) const {
     }
     const Feature& own = features_[feature];
     const std::size_t column = place.source.columns[feature];
-    const double plain = place.block.plain_number(place.row, column);
-    if (plain >= plain_limits_[feature][0] && plain <= plain_limits_[feature][1]) {
+    if (const double plain = plain_at(feature); !std::isnan(plain)) {
       put(own.first_input, plain);
       continue;
     }
@@ -229,12 +234,28 @@ Tensor InputEncoder::dense(const Block& block, Source& source, bool finite) cons
     if (usual == inputs_) return numbers;
   }
   check_decimals(block, source);
+  const bool has_categories_or_codes = std::ranges::any_of(categories_, [](const auto& each) { return each != nullptr; });
   Tensor inputs = Tensor::zeros({block.rows(), inputs_}, type_);
   with_real(type_, [&]<class T>(T) {
     const Matrix to = inputs.matrix();
+    // The threads read the plain numbers. The other cells follow in order, since they may be noted or refused.
+    std::vector<char> is_done(to.rows, has_categories_or_codes ? 0 : 1);
+    host::in_parallel(host::threads_for(4 * to.rows * features_.size()), [&](host::Share share) {
+      const Range own = share.of(to.rows, 64);
+      for (std::size_t row = own.start; row < own.start + own.count; ++row) {
+        for (std::size_t feature = 0; feature < features_.size(); ++feature) {
+          if (categories_[feature]) continue;
+          const double plain = plain_value(block, row, source, feature);
+          to.row<T>(row)[features_[feature].first_input] = static_cast<T>(plain);
+          if (std::isnan(plain)) is_done[row] = 0;
+        }
+      }
+    });
     for (std::size_t row = 0; row < to.rows; ++row) {
+      if (is_done[row] != 0) continue;
       T* const out = to.row<T>(row);
-      encode_row({block, row, source, finite},
+      const auto plain_at = [&](std::size_t feature) { return std::exchange(out[features_[feature].first_input], T{0}); };
+      encode_row({block, row, source, finite}, plain_at,
                  [&](std::size_t input, double value) { out[input] = static_cast<T>(value); });
     }
   });
@@ -248,7 +269,8 @@ Tensor InputEncoder::sparse(const Block& block, Source& source) const {
     std::vector<std::int32_t> columns;
     std::vector<T> values;
     for (std::size_t row = 0; row < block.rows(); ++row) {
-      encode_row({block, row, source, true}, [&](std::size_t input, double value) {
+      const auto plain_at = [&](std::size_t feature) { return plain_value(block, row, source, feature); };
+      encode_row({block, row, source, true}, plain_at, [&](std::size_t input, double value) {
         // -0 is stored, so that the rows have the same checksum as dense ones.
         if (value == 0 && !std::signbit(value)) return;
         columns.push_back(static_cast<std::int32_t>(input));

@@ -52,9 +52,12 @@ class FLATNET_INTERNAL InputEncoder {
     bool finite;
   };
 
-  /// These call `put(input, value)` for each input that may be other than 0.
-  template <class Put>
-  void encode_row(const Place& place, const Put& put) const;
+  /// Returns a cell's number if it becomes the feature's input as it is, and otherwise NaN. It changes nothing.
+  [[nodiscard]] double plain_value(const Block& block, std::size_t row, const Source& source, std::size_t feature) const;
+  /// These call `put(input, value)` for each input that may be other than 0. `plain_at(feature)` gives the
+  /// feature's `plain_value`.
+  template <class PlainAt, class Put>
+  void encode_row(const Place& place, const PlainAt& plain_at, const Put& put) const;
   template <class Put>
   void encode_category(const Place& place, std::size_t feature, const Put& put) const;
   /// Throws at an amount that would mean something else to the model.

@@ -4,12 +4,23 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 
 #include "core/basics.hpp"
 
 namespace flatnet::platform {
+namespace {
+
+void advise_whole_pages(std::span<std::byte> bytes, int advice) {
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  const auto address = reinterpret_cast<std::uintptr_t>(bytes.data());
+  const std::span<std::byte> aligned = bytes.subspan(round_up(address, page) - address);
+  madvise(aligned.data(), aligned.size() / page * page, advice);
+}
+
+}  // namespace
 
 std::shared_ptr<void> allocate(std::size_t bytes, std::size_t alignment) {
   constexpr std::size_t huge_page = std::size_t{2} << 20;
@@ -22,12 +33,17 @@ std::shared_ptr<void> allocate(std::size_t bytes, std::size_t alignment) {
   return {memory, std::free};
 }
 
-void discard_pages(std::span<std::byte> bytes) {
+void prefer_huge_pages(std::span<std::byte> bytes) { advise_whole_pages(bytes, MADV_HUGEPAGE); }
+
+void clear_lazily(std::span<std::byte> bytes) {
+  // A large block starts at a page. The system refuses to drop pages that the process has locked.
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  const auto address = reinterpret_cast<std::uintptr_t>(bytes.data());
-  const std::span<std::byte> aligned = bytes.subspan(round_up(address, page) - address);
-  madvise(aligned.data(), aligned.size() / page * page, MADV_DONTNEED);
+  const std::size_t whole = bytes.size() / page * page;
+  const bool is_dropped = madvise(bytes.data(), whole, MADV_DONTNEED) == 0;
+  std::ranges::fill(bytes.subspan(is_dropped ? whole : 0), std::byte{0});
 }
+
+void discard_pages(std::span<std::byte> bytes) { advise_whole_pages(bytes, MADV_DONTNEED); }
 
 std::size_t physical_memory() {
   return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));

@@ -59,9 +59,10 @@ class FusedKernel {
   [[nodiscard]] Call function_call(std::size_t index) const {
     const Step& step = plan_.steps[index];
     Call call = start_of_call(index, "", step.place.kept.shared);
-    for (const SlotUse use : step.slots()) {
+    const std::vector<std::size_t>& offsets = functions_.calls()[index].slot_offsets;
+    for (std::size_t k = 0; const SlotUse use : step.slots()) {
       call.pattern += step.place.by_row ? ", tile + {} + row * {}" : ", tile + {}";
-      call.numbers.push_back(plan_.slots[use.slot].offset);
+      call.numbers.push_back(plan_.slots[use.slot].offset + (offsets.empty() ? 0 : offsets[k++]));
       if (step.place.by_row) call.numbers.push_back(plan_.slots[use.slot].one_row ? 0 : use.width);
     }
     if (takes_spare_slot(plan_, step))

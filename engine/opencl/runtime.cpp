@@ -336,7 +336,13 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
                         !disk_cache::folder().empty();
     if (const std::optional<std::string> binary =
             cached ? disk_cache::read(disk_cache::Shelf::programs, key) : std::nullopt) {
-      if (std::optional<compute::program> program = from_binary(*binary, options)) return *program;
+      try {
+        compute::program program = compute::program::create_with_binary(
+            reinterpret_cast<const unsigned char*>(binary->data()), binary->size(), context_);
+        program.build(options);
+        return program;
+      } catch (const compute::opencl_error&) {  // NOLINT(bugprone-empty-catch): the source is still there.
+      }
     }
     ++builds_;
     compute::program program = compute::program::create_with_source(source, context_);
@@ -345,21 +351,8 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
       fail<BuildError>("a program did not build on {} ({}): {} ({})\n{}", info_.id, info_.name,
                        compute::opencl_error::to_string(code), code, log_of(program));
     }
-    if (!cached) return program;
-    const std::string binary = keep(key, program);
-    // PoCL has compiled the kernels for the binary. From the source it would compile them again at their launch.
-    if (binary.empty() || !info_.driver.starts_with("Portable Computing Language")) return program;
-    return from_binary(binary, options).value_or(program);
-  }
-
-  /// Returns nothing if the driver refuses the binary.
-  std::optional<compute::program> from_binary(const std::string& binary, const std::string& options) try {
-    compute::program program = compute::program::create_with_binary(
-        reinterpret_cast<const unsigned char*>(binary.data()), binary.size(), context_);
-    program.build(options);
+    if (cached) keep(key, program);
     return program;
-  } catch (const compute::opencl_error&) {
-    return std::nullopt;
   }
 
   [[nodiscard]] std::string log_of(const compute::program& program) const {
@@ -370,15 +363,14 @@ class ComputeRuntime final : public Runtime, public std::enable_shared_from_this
     }
   }
 
-  /// Writes the program's binary to the cache, and returns it. A failure only makes the next process start
-  /// later, and gives an empty binary.
-  static std::string keep(const std::string& key, const compute::program& program) try {
-    const std::vector<unsigned char> bytes = program.binary();
-    std::string binary(bytes.begin(), bytes.end());
-    disk_cache::write(disk_cache::Shelf::programs, key, binary);
-    return binary;
-  } catch (const std::exception&) {
-    return {};
+  static void keep(const std::string& key, const compute::program& program) {
+    try {
+      const std::vector<unsigned char> binary = program.binary();
+      disk_cache::write(disk_cache::Shelf::programs, key,
+                        {reinterpret_cast<const char*>(binary.data()), binary.size()});
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): without a cache, the next process only
+                                       // starts later.
+    }
   }
 
   compute::device device_;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "core/basics.hpp"
 #include "expr/literal.hpp"
@@ -89,6 +90,10 @@ std::string StepFunctions::name_of(std::size_t index) const {
 StepCall StepFunctions::add_step(std::size_t index) {
   Step step = plan_.steps[index];
   StepCall call{index, rebase_weights(step), packed_vectors_};
+  if (auto* const piece = std::get_if<ir::Piece>(&step.operation); piece != nullptr && plan_.as<CpuTile>()) {
+    const std::size_t inner = plan_.rows_in_lanes() ? plan_.tile_rows() : 1;
+    call.slot_offsets = {std::exchange(piece->from.offset, 0) * inner, std::exchange(piece->to.offset, 0) * inner};
+  }
   if (step.product() != nullptr && !plan_.rows_in_lanes() && !plan_.is_gpu_style()) {
     const ProductForm form(step, plan_);
     if (form.packed_vectors() > 0) pack_calls_.push_back(form.pack_call(call.first_weight, packed_vectors_));

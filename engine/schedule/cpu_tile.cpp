@@ -38,6 +38,9 @@ bool repays_transposing(const Plan& plan) {
   if (plan.goal.members > 1 || std::ranges::count(plan.network.layers, LayerKind::hash_grid, &Layer::kind) > 0)
     return true;
   if (plan.has_gradient()) {
+    // OpenCL's code for this layout is slow to read many weights, unless a tile has only a vector or two of rows.
+    if (!plan.is_for_host() && plan.dense_product_bytes() >= thresholds::shared_weight_bytes && plan.goal.batch > 2 * plan.tuning.lanes)
+      return padded_share(plan) >= thresholds::lane_padded_share;
     return plan.goal.batch < thresholds::short_batch_rows * plan.tuning.groups ||
            plan.dense_weight_count() <= thresholds::lane_training_weights ||
            padded_share(plan) >= thresholds::lane_padded_share;

@@ -16,7 +16,8 @@ bool suits_fusing_on_cpu(const Plan& plan) {
   const std::size_t weights = plan.dense_weight_count();
   const bool few_weights = weights <= thresholds::fused_cpu_weights;
   const bool has_long_tile = plan.tile_rows() >= thresholds::shared_rows_per_thread;
-  const bool reuses_weights = plan.flops_per_row >= thresholds::fused_flops_per_weight * static_cast<double>(weights);
+  const std::size_t passes = plan.has_gradient() ? 3 : 1;
+  const bool reuses_weights = plan.flops_per_row >= thresholds::fused_flops_per_weight * static_cast<double>(passes * weights);
   if (!plan.is_for_host()) return few_weights || reuses_weights;
   if (!plan.has_gradient()) return few_weights || reuses_weights || has_long_tile;
   std::size_t values = 0;

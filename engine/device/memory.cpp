@@ -28,7 +28,9 @@ Matrix Buffer::matrix(Backend& backend, DType type, std::size_t rows, std::size_
 }
 
 Matrix host_matrix(const void* values, DType type, Extent extent) {
-  return {Device::host().backend().get(),
+  // The host's back end is never destroyed, and asking for it would take much of a small call's time.
+  static Backend* const host = Device::host().backend().get();
+  return {host,
           const_cast<void*>(values),
           type,
           extent.rows,

@@ -16,6 +16,19 @@ constexpr std::size_t longest_loop = 256;
 /// loop.
 constexpr std::size_t nearby_weight_bytes = std::size_t{64} << 10;
 
+/// Returns the most rows of a job that is faster with units in the lanes, where the plan has a row in each lane.
+std::size_t most_rows_by_units(const Plan& plan, std::size_t lanes) {
+  if (plan.has_loops()) return lanes / 2;
+  if (plan.dense_product_bytes() >= thresholds::cached_weight_bytes)
+    return std::max(plan.as<CpuTile>()->shared_rows, 2 * lanes - 1);
+  // Empty lanes waste their share of the products, but the other layout has a call for each step. That call takes
+  // as long as a vector of rows does with so many weights.
+  constexpr std::size_t weights_of_a_call = 400;
+  const std::size_t weights = std::max<std::size_t>(1, plan.dense_weight_count());
+  const std::size_t empty = std::min(lanes - 1, ceil_div(lanes * weights_of_a_call * plan.steps.size(), weights));
+  return lanes - empty;
+}
+
 /// Marks the step that loads the inputs and the steps that read them, if the loading can be left out. Copying
 /// would only wait for memory, where a product works while its next rows arrive.
 std::vector<bool> readers_of_inputs(const Plan& plan) {
@@ -45,9 +58,7 @@ Tiles<T>::Tiles(const Plan& plan)
       sizes_(vector_sizes(plan.type())),
       widest_tile_(lane_tile_vectors * sizes_.lanes),
       by_units_(!plan.rows_in_lanes() || (!plan.has_gradient() && plan.goal.members == 1)),
-      // A wide layer has long products in either layout, and so gains little from tiles that are not full.
-      most_rows_by_units_(std::max(plan.as<CpuTile>()->shared_rows,
-                                   plan.widest_product() > thresholds::lane_units && !plan.has_loops() ? 2 * sizes_.lanes - 1 : sizes_.lanes / 2)),
+      most_rows_by_units_(most_rows_by_units(plan, sizes_.lanes)),
       most_single_rows_(plan.has_cached_sequences() ? none
                         : plan.has_loops() && plan.weight_count() * sizeof(T) <= nearby_weight_bytes
                             ? sizes_.lanes / 2

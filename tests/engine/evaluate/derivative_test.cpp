@@ -247,3 +247,21 @@ TEST_CASE("a network's function follows the weights that it is given, without dr
     check_error([&] { function.run(weights.view({}, {1}), data.inputs, data.targets); }, {"weights"});
   }
 }
+
+TEST_CASE("one row's Jacobian is right where some steps have no generated code") {
+  Random random(9);
+  NetworkBuilder picked = Network::input(9).name("x").select({7, 0, 3, 3}).dense(11, "abs(x) ^ 1.5").dense(9);
+  const std::vector<NetworkBuilder> builders{picked.add("x").dense(8, "tanh"),
+                                             Network::input(3).frequencies(3).dense(12, "tanh").dense(4)};
+  for_each_instruction_set([&] {
+    for (const NetworkBuilder& builder : builders) {
+      const Problem problem = make_problem(builder, Loss::mean_squared, DType::f64, 1, random);
+      const FlatNetwork& flat = problem.network.flat();
+      Values outputs(problem.network.outputs());
+      Values jacobian(outputs.size() * problem.inputs.size());
+      RowEvaluator(problem.network).run(std::span(problem.inputs), std::span(outputs), std::span(jacobian));
+      check_close(outputs, oracle::outputs(flat, problem.inputs), tolerance(DType::f64));
+      check_close(jacobian, oracle::jacobian(flat, problem.inputs), tolerance(DType::f64));
+    }
+  });
+}

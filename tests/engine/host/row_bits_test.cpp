@@ -151,6 +151,54 @@ TEST_CASE("a row keeps its bits on the host where a power keeps some steps from 
   });
 }
 
+TEST_CASE("a few rows of wide layers keep their bits where the threads share the weights and zeros are left out") {
+  const ChosenThreads threads(3);
+  Random random(7);
+  NetworkBuilder image = Network::input({3, 24, 24}).convolution(9, {.size = 4, .stride = 2}, "relu");
+  const std::vector<NetworkBuilder> builders{
+      perceptron({1100, 139, 301, 5}), perceptron({7, 403, 397, 3}, "elu"),
+      perceptron({20, 130, 1300}).layer_norm().softmax(), image.dense(200, "relu").dense(2)};
+  for_each_instruction_set([&] {
+    for (const NetworkBuilder& builder : builders) {
+      const DType type = random.chance(0.3) ? DType::f64 : DType::f32;
+      const Problem problem = make_problem(builder, Loss::mean_squared, type, 50, random);
+      INFO(problem.network.summary());
+      const Values first = values(problem.dataset().inputs.view({0, 1}));
+      Values outputs(problem.network.outputs());
+      RowEvaluator(problem.network).run(std::span(first), std::span(outputs));
+      check_close(outputs, oracle::outputs(problem.network.flat(), first), tolerance(type));
+      check_outputs_keep_bits(problem, random);
+    }
+  });
+}
+
+TEST_CASE("a zero input still meets an infinite weight, and still turns a bias of -0 into 0") {
+  Network network = perceptron({300, 300, 1}).build();
+  const Tensor zeros = Tensor::zeros({40, 300});
+  for (const double special : {support::infinity, 1.0}) {
+    Values weights(network.flat().weights.size(), 0.5);
+    std::fill_n(weights.begin() + 300L * 300, 300, -0.0);
+    weights[1234] = special;
+    network.set_weights(weights);
+    const Evaluator evaluator(network, Device::host());
+    const Values one = values(evaluator.evaluate({zeros}, {{0, 1}, true}).layer_values);
+    CHECK(std::isnan(one.back()) == std::isinf(special));
+    CHECK_FALSE(std::signbit(one[300]));
+    check_same_bits(one, values(evaluator.evaluate({zeros}, {{}, true}).layer_values.view({0, 1})));
+  }
+}
+
+TEST_CASE("a brief call has the same bits while the host tries it with other threads and without") {
+  const ChosenThreads threads(2);
+  Random random(8);
+  const Problem problem = make_problem(perceptron({30, 400, 400, 2}), Loss::mean_squared, DType::f32, 3, random);
+  const Evaluator evaluator(problem.network, Device::host());
+  const Tensor inputs = problem.dataset().inputs;
+  const Values first = values(evaluator.run(inputs));
+  check_close(first, oracle::outputs(problem.network.flat(), problem.inputs), tolerance(DType::f32));
+  for (std::size_t call = 0; call < 8; ++call) check_same_bits(values(evaluator.run(inputs)), first);
+}
+
 TEST_CASE("a row's formulas, loss, layer values, sparse form and strided form keep their bits on the host") {
   const ChosenThreads threads(3);
   Random random(3);

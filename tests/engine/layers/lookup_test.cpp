@@ -226,6 +226,23 @@ TEST_CASE("a table's size does not change a plan's scratch, and a divergence goe
   CHECK(std::isfinite(trainer.fit({points, Tensor::zeros({8, 3})}).loss));
 }
 
+TEST_CASE("a divergence takes a large embedding and its moments back to the start of the last good epoch") {
+  const auto rows_for = [](double first, double target) {
+    return Dataset{tensor({first, first + 1000, 7}, {3, 1}), tensor(Values(3, target), {3, 1})};
+  };
+  for (const double clip_norm : {0.0, 1.0}) {
+    Trainer trainer(Network::input(1).embedding(20000, 8).dense(1).build(), {.batch = 2, .clip_norm = clip_norm}, Device::host());
+    trainer.fit(rows_for(10, 1), {.epochs = 2});
+    const Values weights = trainer.network().flat().weights;
+    const Values moments = trainer.state().moments;
+    trainer.fit(rows_for(5000, 2), {.epochs = 1});
+    CHECK(trainer.network().flat().weights != weights);
+    CHECK_THROWS_AS(trainer.fit(rows_for(9000, 1e30), {.epochs = 1}), DivergedError);
+    CHECK(trainer.network().flat().weights == weights);
+    CHECK(trainer.state().moments == moments);
+  }
+}
+
 TEST_CASE("encodings have the sizes and the starting weights of their definitions") {
   const Network grid = Network::input(2).hash_grid({.levels = 3, .table = 1000}).build();
   CHECK(grid.flat().weights.size() == 2 * (256 + 576 + 1000));

@@ -4,7 +4,8 @@
 #if CPU_STYLE
 kernel void pack_right(global const real* b, long offset, global vec* packed, long depth, long columns,
                        long depth_step, long column_step) {
-  pack(b + offset, packed, 1, 1, depth, columns, PANEL_VECTORS, 0, 0, depth_step, column_step);
+  const Sharers grid = {get_global_id(0), get_global_size(0)};
+  pack(grid, b + offset, packed, 1, 1, depth, columns, PANEL_VECTORS, 0, 0, depth_step, column_step);
 }
 #endif
 

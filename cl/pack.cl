@@ -39,7 +39,7 @@ INLINE void pack(Sharers sharers, global const real* source, global vec* packed,
       const idx overlap = LANES - count;
       vec square[LANES];
       UNROLL
-      for (int i = 0; i < LANES; ++i) square[i] = LOAD(from - overlap + min(i, columns - column - 1) * column_step);
+      for (int i = 0; i < LANES; ++i) square[i] = LOAD(from - overlap + min((idx)i, columns - column - 1) * column_step);
       transpose_square(square);
       UNROLL
       for (int i = 0; i < LANES; ++i) {

@@ -90,6 +90,7 @@ std::shared_ptr<Program> OpenClBackend::matrix_program(DType type) {
   }
   const RegisterTile tile = general_tile(tuned);
   source.define({{"PANEL_VECTORS", std::to_string(tile.vectors)}});
+  source.include("transpose.cl");
   source.include("pack.cl");
   source.include("matrices.cl");
   const std::string parameters =

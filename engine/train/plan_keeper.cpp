@@ -51,8 +51,9 @@ void PlanKeeper::restore_gradient() {
 }
 
 Network PlanKeeper::network() const {
-  Network current = run_.network;
-  if (trainer_ && run_.state.best_epoch == 0) run_.assign(current, trainer_->state().weights());
+  if (!trainer_ || run_.state.best_epoch > 0) return run_.network;
+  Network current = run_.network.without_weights();
+  run_.assign(current, trainer_->state().weights());
   return current;
 }
 
@@ -154,8 +155,9 @@ void PlanKeeper::start_on(const Device& device, const DataForm& form) {
   run_.state.ranks = run_.ranks();
   run_.state.moments = std::vector<double>();
   run_.state.latest_weights = std::vector<double>();
-  // The starting weights, as doubles, would take twice the memory of those on the device.
-  if (run_.state.best_epoch == 0) static_cast<void>(run_.network.take_weights());
+  if (run_.state.best_epoch > 0) return;
+  // A large embedding's starting weights, as doubles, would take twice the memory of those on the device.
+  for (const Range lookup : trainer_->compiled().plan().lookups) run_.network.discard_weights(lookup);
 }
 
 void PlanKeeper::plan_again(const DataForm& form) {

@@ -121,6 +121,8 @@ class FLATNET_API Network {
   [[nodiscard]] std::vector<double> take_weights() { return std::move(flat_.weights); }
   /// Returns a copy that is as `take_weights` would leave this network.
   [[nodiscard]] Network without_weights() const;
+  /// Like `take_weights`, for a part of the weights. The others can still be read.
+  void discard_weights(Range part);
 
  private:
   Network() = default;

@@ -47,6 +47,8 @@ const std::map<std::string, Function>& activations() {
         [](double x) { return normal_cdf(x) + x * std::exp(-x * x / 2) / std::sqrt(2 * std::numbers::pi); }}},
       {"softplus",
        {[](double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }, logistic}},
+      {"abs(x) ^ 1.5",
+       {[](double x) { return std::pow(std::abs(x), 1.5); }, [](double x) { return std::copysign(1.5 * std::sqrt(std::abs(x)), x); }}},
       {"sine", {[](double x) { return std::sin(x); }, [](double x) { return std::cos(x); }}},
       {"elliott",
        {[](double x) { return 0.5 + 0.5 * x / (1 + std::abs(x)); },

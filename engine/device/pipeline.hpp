@@ -2,7 +2,7 @@
 // implement the interfaces here.
 #pragma once
 
-#include <array>
+#include <cmath>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -100,8 +100,10 @@ struct Job {
 /// What the host has measured of one caller's brief calls. See host/sharing_trial.hpp.
 struct SharingTimes {
   std::size_t rows = 0;
-  std::size_t calls = 0;           ///< Since the present trial began.
-  std::array<double, 2> seconds{};  ///< The best call with other threads, and the best without.
+  bool is_alone = false;  ///< The usual way is without other threads.
+  std::size_t calls = 0;  ///< In the present round.
+  double usual_seconds = HUGE_VAL;
+  double trial_seconds = HUGE_VAL;
 };
 
 /// The scratch of a pipeline's run. Only one call at a time may use it.

@@ -8,7 +8,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cmath>
 
 #include "device/pipeline.hpp"
 #include "flatnet/threads.hpp"
@@ -18,23 +17,26 @@ namespace flatnet::host {
 /// Calls `work` once, on this thread alone if that has proved faster for calls of so many rows.
 template <class Work>
 void run_the_faster_way(SharingTimes& times, std::size_t rows, const Work& work) {
-  // The first call of each kind finds its weights in another cache, so a trial takes the best of a few.
-  constexpr std::size_t trial_calls = 3;
-  constexpr std::size_t calls_between_trials = 256;
-  if (times.rows != rows || times.calls == calls_between_trials) times = {rows, 0, {HUGE_VAL, HUGE_VAL}};
+  // A round has many calls in the present way, of which the last few are timed, and then a few in the other way.
+  // The first of those find their weights in another cache, or the worker asleep, so only the best one counts.
+  constexpr std::size_t usual_calls = 96;
+  constexpr std::size_t timed_calls = 4;
+  const std::size_t trial_calls = times.is_alone ? 2 * timed_calls : timed_calls;
+  if (times.rows != rows) times = {.rows = rows};
   const std::size_t call = times.calls++;
-  const bool is_trial = call < 2 * trial_calls;
-  const bool is_alone = is_trial ? call >= trial_calls : times.seconds[1] < times.seconds[0];
+  const bool is_trial = call >= usual_calls;
   const auto run = [&] {
-    if (!is_alone) return work();
+    if (times.is_alone == is_trial) return work();
     const ThreadLimit alone(1);
     work();
   };
-  if (!is_trial) return run();
+  if (call + timed_calls < usual_calls) return run();
   const auto start = std::chrono::steady_clock::now();
   run();
-  double& best = times.seconds[is_alone ? 1 : 0];
+  double& best = is_trial ? times.trial_seconds : times.usual_seconds;
   best = std::min(best, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  if (times.calls >= usual_calls + trial_calls)
+    times = {.rows = rows, .is_alone = times.is_alone != (times.trial_seconds < times.usual_seconds)};
 }
 
 }  // namespace flatnet::host

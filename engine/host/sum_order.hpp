@@ -21,9 +21,6 @@ constexpr std::size_t pass_depth_for(std::size_t depth) {
 /// to hide the cost of choosing an operation, and short enough for the first-level cache.
 inline constexpr std::size_t block_bytes = 2048;
 
-/// A slice of up to this many elements is summed without compensation for rounding.
-inline constexpr std::size_t longest_plain_sum = 256;
-
 /// How a slice is reduced to its sum, or to its maximum, where the order decides between 0 and -0.
 ///
 /// The slice is cut into pieces of `piece` elements, whose results are added by Kahan's method. Within a
@@ -39,7 +36,7 @@ constexpr SumOrder sum_order(ir::AxisView axis, std::size_t lanes, std::size_t e
   // Elements that lie side by side are loaded as vectors, so each lane is a partial sum.
   if (axis.inner == 1) return {lanes, block_bytes / element_bytes};
   constexpr std::size_t short_piece = 32;
-  return {1, axis.length <= longest_plain_sum ? longest_plain_sum : short_piece};
+  return {1, axis.length <= thresholds::longest_plain_sum ? thresholds::longest_plain_sum : short_piece};
 }
 
 /// Merges `count` values into the first as a binary tree, such as ((0 + 1) + (2 + 3)) + 4. `merge(a, b)` adds

@@ -45,6 +45,11 @@ bool repays_transposing(const Plan& plan) {
            plan.dense_weight_count() <= thresholds::lane_training_weights ||
            padded_share(plan) >= thresholds::lane_padded_share;
   }
+  // The host generates code for a long sum, such as a softmax's, only in the other layout.
+  const auto has_long_sum = [](const Step& step) {
+    return step.as<FusedMap>() && step.as<FusedMap>()->reduces() && step.as<FusedMap>()->axis.length > thresholds::longest_plain_sum;
+  };
+  if (plan.is_for_host() && std::ranges::any_of(plan.steps, has_long_sum)) return false;
   const std::size_t inputs = plan.network.layer_counts.front();
   return inputs <= thresholds::lane_units ||
          padded_share(plan) * plan.flops_per_row >= thresholds::transposing_flops * static_cast<double>(inputs);

@@ -29,6 +29,8 @@ inline constexpr std::size_t looped_training_values = 2048;
 inline constexpr std::size_t whole_sequence_steps = 8;
 /// The longest K dimension that the host sums in one pass.
 inline constexpr std::size_t pass_depth = 1024;
+/// The host sums a slice of up to this many elements without compensation for rounding.
+inline constexpr std::size_t longest_plain_sum = 256;
 
 // Paths
 

@@ -73,7 +73,7 @@ def race_of(work: Work, path: Path, kind: str, devices: tuple[str, ...]) -> Race
         batches = min(128, max(8 if work.batch <= 64 else 2, most_rows(model, True) // max(work.batch, 16)))
         return training(model, path, devices, work.batch, batches)
     rows = 1 if kind == "One row" else 8
-    return few_rows(model, path, rows, calls=min(200, max(2, work.rows // 32)))
+    return few_rows(model, path, rows, calls=min(200, max(8, work.rows // 8)))
 
 
 class RandomNetworks(Suite):

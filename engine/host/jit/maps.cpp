@@ -340,7 +340,7 @@ bool can_write_map(const FusedMap& map, std::size_t inner) {
   const std::size_t channels = axis.inner == 1 ? axis.length : inner == 1 ? axis.inner : 1;
   const std::size_t totals = totals_of(map);
   return math::is_traceable(map.program) && totals <= most_totals &&
-         (totals == 0 || axis.length <= (axis.inner * inner == 1 ? longest_written_sum : longest_plain_sum)) &&
+         (totals == 0 || axis.length <= (axis.inner * inner == 1 ? longest_written_sum : thresholds::longest_plain_sum)) &&
          std::ranges::all_of(map.parameters,
                              [&](Range weights) { return weights.count == 1 || weights.count == channels; });
 }

@@ -26,17 +26,20 @@ struct NonZeros {
     const Tag<T> tag;
     const hn::RebindToUnsigned<Tag<T>> whole;
     std::size_t k = pass.start;
-    if constexpr (sizeof(T) == sizeof(std::uint32_t)) {
+    // Only AVX-512 has an instruction that compresses a vector.
+    if constexpr (sizeof(T) == sizeof(std::uint32_t) && lanes<T> == 16) {
       for (; k + lanes<T> <= pass.start + pass.count; k += lanes<T>) {
         const auto kept = hn::RebindMask(whole, hn::Not(hn::Eq(hn::LoadU(tag, row + k), hn::Zero(tag))));
         hn::StoreU(hn::Compress(hn::Iota(whole, k), kept), whole, &places[count]);
         count += hn::CountTrue(whole, kept);
       }
     }
+    std::size_t found = count;
     for (; k < pass.start + pass.count; ++k) {
-      places[count] = static_cast<std::uint32_t>(k);
-      count += row[k] == 0 ? 0 : 1;
+      places[found] = static_cast<std::uint32_t>(k);
+      found += static_cast<std::size_t>(row[k] != 0);
     }
+    count = found;
   }
 };
 

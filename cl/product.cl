@@ -13,7 +13,10 @@
 //   PASSES                     the parts in which a gradient's long sum is added up, to round less
 //   LEFT, LEFT_START(row)      the left operand, and where a row's segment starts in it
 //   LEFT_STEP, TAP_STEP        the distances in LEFT from one k to the next, and from one tap to the next
-//   PADDED, ON_INPUT(i, tap)   1 if a negative start means padding; 0 for a tap of tile row i on the padding
+//   PADDED, ZEROS              1 if a negative start means padding, and the zeros that are then read instead
+//   ON_INPUT(i, tap)           0 for a tap of tile row i that is known to be on the padding
+//   HAS_SEGMENT                0 for a segment that no row of the tile needs
+//   RESULT_ROW(row)            where a row goes in the result, or -1 if the row only fills its tile
 //   DEPTHWISE                  1 if LEFT has a value for each column
 //   RIGHT(k, v)                the panel's vector v
 //   WHOLE_TILES                1 if a tile may read rows beyond the last
@@ -42,11 +45,14 @@ SIGNATURE {
         }
       }
       for (idx segment = 0; segment < SEGMENTS; ++segment) {
-        // A tile that overhangs the last row repeats it, unless the rows beyond are there to be read.
-        idx starts[TILE_ROWS];
+        if (!(HAS_SEGMENT)) continue;
+        global const real* lefts[TILE_ROWS];
         UNROLL
-        for (int i = 0; i < TILE_ROWS; ++i)
-          starts[i] = LEFT_START(WHOLE_TILES ? first_row + i : min(first_row + i, (idx)(ROWS - 1)));
+        for (int i = 0; i < TILE_ROWS; ++i) {
+          // A tile that overhangs the last row repeats it, unless the rows beyond are there to be read.
+          const idx start = LEFT_START(WHOLE_TILES ? first_row + i : min(first_row + i, (idx)(ROWS - 1)));
+          lefts[i] = PADDED && start < 0 ? ZEROS : LEFT + start + (DEPTHWISE ? first_column : 0);
+        }
         UNROLL
         for (int tap = 0; tap < TAPS; ++tap) {
           // With a k of 32 bits, every address would need widening.
@@ -59,10 +65,9 @@ SIGNATURE {
               if (!ON_INPUT(i, tap)) continue;
               const long offset = tap * TAP_STEP + k * LEFT_STEP;
 #if DEPTHWISE
-              const vec left = PADDED && starts[i] < 0 ? ZERO
-                                                       : load_row(LEFT + starts[i] + offset + first_column, COLUMNS, NATIVE_CPU ? LANES : lanes_at(first_column, COLUMNS));
+              const vec left = load_row(lefts[i] + offset, COLUMNS, NATIVE_CPU ? LANES : lanes_at(first_column, COLUMNS));
 #else
-              const real left = PADDED && starts[i] < 0 ? 0 : (LEFT + starts[i])[offset];
+              const real left = lefts[i][offset];
 #endif
               UNROLL
               for (int v = 0; v < TILE_VECTORS; ++v)
@@ -78,9 +83,10 @@ SIGNATURE {
         results[j] = sums[j / TILE_VECTORS][j % TILE_VECTORS];
       EPILOGUE_LOOP
       for (int j = 0; j < TILE_ROWS * TILE_VECTORS; ++j) {
-        const idx row = first_row + j / TILE_VECTORS;
+        const idx in_tiles = first_row + j / TILE_VECTORS;
+        const idx row = RESULT_ROW(in_tiles);
         const idx column = first_column + j % TILE_VECTORS * LANES;
-        if (row < ROWS && column < COLUMNS) {
+        if (in_tiles < ROWS && row >= 0 && column < COLUMNS) {
           EPILOGUE(results[j], row, column, lanes_at(column, COLUMNS));
         }
       }

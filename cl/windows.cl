@@ -51,6 +51,27 @@ INLINE int output_at(Slide s, int input, int tap) {
 DEFINE_PIXEL(input, output)
 DEFINE_PIXEL(output, input)
 
+// With a stride, only some taps of a transposed convolution reach a given input pixel. Pixels that lie whole
+// strides apart have the same taps, and are of one phase. These functions count each image's input pixels phase
+// by phase, and give each phase `size` rows, so that a register tile has only one phase.
+
+INLINE int pixel_by_phase(Window w, int size, int row) {
+  const int phases = w.down.stride * w.across.stride;
+  const int width = CEIL_DIV(w.across.input, w.across.stride);
+  const int phase = row / size % phases;
+  const int y = row % size / width * w.down.stride + phase / w.across.stride;
+  const int x = row % size % width * w.across.stride + phase % w.across.stride;
+  return y < w.down.input && x < w.across.input ? (row / size / phases * w.down.input + y) * w.across.input + x : -1;
+}
+
+INLINE bool reaches_phase(Slide s, int phase, int tap) { return (phase + s.before - tap * s.dilation) % s.stride == 0; }
+
+INLINE bool reaches_row(Window w, int size, int row, int tap) {
+  const int phase = row / size % (w.down.stride * w.across.stride);
+  return reaches_phase(w.down, phase / w.across.stride, tap / w.across.taps) &&
+         reaches_phase(w.across, phase % w.across.stride, tap % w.across.taps);
+}
+
 // Returns how many taps of a window lie before `end`, a position in the padded input.
 INLINE int taps_before(Slide s, int output, int end) {
   return min(s.taps, CEIL_DIV(max(end - output * s.stride, 0), s.dilation));

@@ -34,6 +34,8 @@ class ProductStep {
   /// slot. `share` picks part of the weights: columns of a dense layer's forward or backward pass, or rows of
   /// a gradient.
   [[nodiscard]] bool run(const StepRows<T>& rows, Share share) const;
+  /// A dense layer's columns are shared in multiples of this.
+  [[nodiscard]] std::size_t panel() const { return sizes_.panel; }
   [[nodiscard]] const T* packed() const { return packed_; }
 
  private:

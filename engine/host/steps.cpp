@@ -226,9 +226,8 @@ void Steps<T>::run_shared(std::size_t index, StepRows<T>& rows) const {
   const std::size_t reading = product != nullptr && !step.slides() ? 4 : 0;
   const std::size_t work = step.uses(FusedProduct::Method::blocked) ? step.out[0].width : step.row_work();
   const std::size_t threads = step.as<ir::Accumulate>() ? 1 : threads_for((rows.rows + reading) * work);
-  const bool by_weights = product != nullptr &&
-                          (step.adds_to_gradient() || (!step.slides() && rows.rows < 48 * threads &&
-                                                       step.out[0].width >= 64 * threads));
+  const auto has_panels = [&] { return step.out[0].width > threads / 2 * product->panel(); };
+  const bool by_weights = product != nullptr && (step.adds_to_gradient() || (!step.slides() && rows.rows < 48 * threads && has_panels()));
   if (!by_weights) return share_rows(threads, rows, [&](StepRows<T>& own) { run(index, own); });
   bool is_finished = false;
   in_parallel(threads, [&](Share share) {

@@ -20,6 +20,8 @@ class GeneratedProgram {
     calls_ = source.calls;
     const std::size_t members = plan.path() == Path::fused ? plan.goal.members : 1;
     packed_ = packed_memory_.matrix(backend, plan.type(), members * vectors_, plan.tuning.lanes);
+    // Packing leaves the zeros alone that follow a convolution's weights.
+    if (vectors_ > 0 && std::ranges::any_of(plan.steps, &Step::slides)) backend.zero(packed_);
     program_ = runtime.build(source.text);
     if (!plan.is_gpu_style()) return;
     const auto check_fit = [&](const std::string& kernel) {

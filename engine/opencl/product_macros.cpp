@@ -42,9 +42,15 @@ ProductForm::ProductForm(const Step& step, const Plan& plan)
       depth_(role_ == Role::transposed ? geometry_.group_filters() : geometry_.group_channels()),
       tile_(tuning_.register_tile(role_ == Role::gradient ? geometry_.fan_in() : 0,
                                   geometry_.is_depthwise() ? 1 : columns_)) {
-  // If all of a register tile's rows belong to one tap, they share the work of finding its pixel.
-  const bool sliding_gradient = role_ == Role::gradient && !geometry_.is_dense();
-  if (sliding_gradient && depth_ % 4 == 0 && depth_ % tile_.rows != 0) tile_.rows = 4;
+  if (sums_along_image_rows()) {
+    // A register tile has channels of only one tap. Too few sums would wait for one another.
+    constexpr std::size_t in_flight = 8;
+    const auto cost = [&](std::size_t rows) { return ceil_div(depth_, rows) * std::max(in_flight, rows * tile_.vectors + 1); };
+    tile_.rows = 1;
+    for (std::size_t rows = 2; rows <= std::min(in_flight, tuning_.accumulators / tile_.vectors); ++rows) {
+      if (cost(rows) < cost(tile_.rows)) tile_.rows = rows;
+    }
+  }
   whole_tiles_ = role_ == Role::gradient ? geometry_.fan_in() % tile_.rows == 0
                                          : plan.path() == Path::fused && geometry_.is_dense() &&
                                                plan.tile_rows() % tile_.rows == 0;
@@ -57,9 +63,15 @@ ProductForm::ProductForm(const Step& step, const Plan& plan)
 
 std::size_t ProductForm::panels() const { return ceil_div(columns_, tile_.vectors * tuning_.lanes); }
 
-std::size_t ProductForm::packed_vectors() const {
+std::size_t ProductForm::weight_vectors() const {
   if (role_ == Role::gradient) return 0;
   return groups_ * panels() * geometry_.taps() * depth_ * tile_.vectors;
+}
+
+std::size_t ProductForm::packed_vectors() const {
+  const bool reads_zeros = !geometry_.is_dense() && !sums_along_image_rows();
+  const std::size_t zeros = role_ == Role::gradient ? 1 : ceil_div(depth_, tuning_.lanes);
+  return weight_vectors() + (reads_zeros ? zeros : 0);
 }
 
 Call ProductForm::pack_call(std::size_t first_weight, std::size_t packed_offset) const {
@@ -73,17 +85,27 @@ Call ProductForm::pack_call(std::size_t first_weight, std::size_t packed_offset)
 
 Macros ProductForm::pixel_macros() const {
   const bool ahead = role_ == Role::forward;
-  const std::string pixel = fmt::format("{}_pixel(WINDOW, row, segment)", ahead ? "input" : "output");
-  return {
-      {"ROWS", fmt::format("(job->rows * {})", (ahead ? geometry_.output() : geometry_.input()).pixels())},
+  std::size_t rows = (ahead ? geometry_.output() : geometry_.input()).pixels();
+  std::string pixel = geometry_.is_dense() ? "(row)" : fmt::format("{}_pixel(WINDOW, row, segment)", ahead ? "input" : "output");
+  Macros macros;
+  const Slide& down = geometry_.down;
+  const Slide& across = geometry_.across;
+  if (!ahead && down.stride * across.stride > 1 && down.stride <= down.input && across.stride <= across.input) {
+    const std::size_t size = round_up(ceil_div(down.input, down.stride) * ceil_div(across.input, across.stride), tile_.rows);
+    rows = down.stride * across.stride * size;
+    pixel = "output_pixel(WINDOW, max(RESULT_ROW(row), 0), segment)";
+    macros = {{"RESULT_ROW(row)", fmt::format("pixel_by_phase(WINDOW, {}, row)", size)},
+              {"HAS_SEGMENT", fmt::format("reaches_row(WINDOW, {}, first_row, segment)", size)}};
+  }
+  extend(macros, {{"ROWS", fmt::format("(job->rows * {})", rows)},
       {"SEGMENTS", std::to_string(geometry_.taps())},
-      {"LEFT_START(row)", fmt::format("({} * {} + group * DEPTH)", geometry_.is_dense() ? "(row)" : pixel,
-                                      ahead ? geometry_.channels : geometry_.filters)},
-      {"PACKED_K(k)", "(segment * DEPTH + (k))"}};
+      {"LEFT_START(row)", fmt::format("({} * {} + group * DEPTH)", pixel, ahead ? geometry_.channels : geometry_.filters)},
+      {"PACKED_K(k)", "(segment * DEPTH + (k))"}});
+  return macros;
 }
 
 bool ProductForm::sums_along_image_rows() const {
-  return role_ == Role::gradient && depth_ % tile_.rows == 0 && geometry_.across.output >= 4 &&
+  return role_ == Role::gradient && geometry_.across.output >= 4 &&
          geometry_.across.output <= pixels_in_pass;
 }
 
@@ -93,16 +115,20 @@ Macros ProductForm::image_row_gradient_macros() const {
   const std::size_t width = geometry_.across.output;
   const std::size_t in_pass = pixels_in_pass / width;
   const std::string image_rows = fmt::format("(job->rows * {})", geometry_.down.output);
-  const std::string tap = fmt::format("(first_row / {})", depth_);
+  const std::size_t tap_rows = round_up(depth_, tile_.rows);
+  const std::string tap = fmt::format("(first_row / {})", tap_rows);
+  const std::string channel = fmt::format("((row) - {} * {})", tap, tap_rows);
   const std::string across = fmt::format("WINDOW.across, {} % {}", tap, geometry_.across.taps);
-  return {{"PASSES", fmt::format("CEIL_DIV({}, {})", image_rows, in_pass)},
+  return {{"ROWS", std::to_string(geometry_.taps() * tap_rows)},
+          {"RESULT_ROW(row)", fmt::format("({0} < {1} ? {2} * {1} + {0} : -1)", channel, depth_, tap)},
+          {"PASSES", fmt::format("CEIL_DIV({}, {})", image_rows, in_pass)},
           {"SEGMENTS", fmt::format("min({0} - pass * {1}, {1})", image_rows, in_pass)},
           {"SEGMENT_START", fmt::format("((pass * {} + segment) * {} + min(first_output({}), {}))", in_pass,
                                         width, across, width - 1)},
           {"FIRST_INPUT", fmt::format("input_pixel(WINDOW, SEGMENT_START, {})", tap)},
           {"DEPTH", fmt::format("(FIRST_INPUT < 0 ? 0 : end_output({0}) - first_output({0}))", across)},
           {"LEFT_START(row)",
-           fmt::format("(FIRST_INPUT * {} + (group - {}) * {} + (row))", geometry_.channels, tap, depth_)},
+           fmt::format("(FIRST_INPUT * {} + group * {} + {})", geometry_.channels, depth_, tap_rows == depth_ ? channel : fmt::format("min({}, {})", channel, depth_ - 1))},
           {"LEFT_STEP", std::to_string(geometry_.across.stride * geometry_.channels)}};
 }
 
@@ -112,7 +138,6 @@ Macros ProductForm::gradient_macros() const {
   const std::string address = fmt::format("job->gradient + {} + (row) * {} + group * COLUMNS + (column)",
                                           product_.contract.weights, geometry_.filters);
   Macros macros{
-      {"ROWS", std::to_string(geometry_.fan_in())},
       {"RIGHT(k, v)", fmt::format("LOAD(x1 + SEGMENT_START * {0} + group * COLUMNS + min(first_column "
                                   "+ (v) * LANES, {1}) + (k) * {0})",
                                   geometry_.filters, (columns_ - 1) / tuning_.lanes * tuning_.lanes)},
@@ -129,7 +154,7 @@ Macros ProductForm::gradient_macros() const {
   const std::string sliding =
       fmt::format("(input_pixel(WINDOW, SEGMENT_START, {0}) * {1} + (group - {0}) * {2} + (row))", tap,
                   geometry_.channels, depth_);
-  extend(macros, {{"PASSES", fmt::format("CEIL_DIV({}, {})", pixels, pixels_in_pass)},
+  extend(macros, {{"ROWS", std::to_string(geometry_.fan_in())}, {"PASSES", fmt::format("CEIL_DIV({}, {})", pixels, pixels_in_pass)},
                   {"PASS_START", fmt::format("(pass * {})", pixels_in_pass)},
                   {"SEGMENT_START", "(PASS_START + segment)"},
                   {"SEGMENTS", dense ? "1" : in_pass},
@@ -208,7 +233,8 @@ void ProductForm::append(Source& source, const std::string& name) const {
   if (forward) return append_by_image_rows(source, name, *forward, all);
   extend(all, {{"SIGNATURE", signature(plan_, step_, name)},
                {"TILE_ROWS", std::to_string(tile_.rows)},
-               {"WHOLE_TILES", flag(whole_tiles_)},
+               {"WHOLE_TILES", flag(whole_tiles_ || sums_along_image_rows())},
+               {"ZEROS", fmt::format("(global const real*)(job->packed + {})", weight_vectors())},
                {"PADDED", flag(!geometry_.is_dense() && !sums_along_image_rows())}});
   extend(all, role_ == Role::gradient ? gradient_macros() : pixel_macros());
   source.product(all);

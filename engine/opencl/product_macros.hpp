@@ -15,6 +15,8 @@ class ProductForm {
   ProductForm(const Step& step, const Plan& plan);
 
   /// Returns the size of the step's packed weights. A gradient reads no weights, and has 0.
+  [[nodiscard]] std::size_t weight_vectors() const;
+  /// Returns that size with the zeros that follow the weights, which a convolution reads for its padding.
   [[nodiscard]] std::size_t packed_vectors() const;
   [[nodiscard]] Call pack_call(std::size_t first_weight, std::size_t packed_offset) const;
   /// Prints the step's epilogue and its function.

@@ -63,6 +63,9 @@ void Source::product(Macros macros) {
                      {"TAPS", "1"},
                      {"TAP_STEP", "0"},
                      {"PADDED", "0"},
+                     {"ZEROS", "0"},
+                     {"HAS_SEGMENT", "1"},
+                     {"RESULT_ROW(row)", "(row)"},
                      {"ON_INPUT(i, tap)", "1"},
                      {"DEPTHWISE", "0"},
                      {"START(row, column, count)", "ZERO"}};

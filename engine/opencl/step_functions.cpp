@@ -96,7 +96,7 @@ StepCall StepFunctions::add_step(std::size_t index) {
   }
   if (step.product() != nullptr && !plan_.rows_in_lanes() && !plan_.is_gpu_style()) {
     const ProductForm form(step, plan_);
-    if (form.packed_vectors() > 0) pack_calls_.push_back(form.pack_call(call.first_weight, packed_vectors_));
+    if (form.weight_vectors() > 0) pack_calls_.push_back(form.pack_call(call.first_weight, packed_vectors_));
     packed_vectors_ += form.packed_vectors();
   }
   // Steps whose text is equal but for the name share one function.

@@ -15,29 +15,37 @@ namespace {
 /// Two multiply-add pipes with a latency of four cycles need this many independent sums.
 constexpr std::size_t row_vectors = 8;
 
-/// The non-zeros of one pass over the K dimension.
+/// For each byte, the places of its set bits.
+constexpr auto set_bits = [] {
+  std::array<std::array<std::uint8_t, 8>, 256> all{};
+  for (std::size_t byte = 0; byte < all.size(); ++byte) {
+    for (std::uint8_t bit = 0, found = 0; bit < 8; ++bit) {
+      if ((byte >> bit & 1U) != 0) all[byte][found++] = bit;
+    }
+  }
+  return all;
+}();
+
+/// The places of the non-zeros in one pass over the K dimension.
 template <class T>
 struct NonZeros {
-  std::array<std::uint32_t, thresholds::pass_depth + 1> places;
+  std::array<std::uint32_t, thresholds::pass_depth + 8> places;
   std::size_t count = 0;
 
   // Which inputs are 0 is unpredictable, so no branch depends on it.
   NonZeros(const T* row, Range pass) {
-    const Tag<T> tag;
-    const hn::RebindToUnsigned<Tag<T>> whole;
-    std::size_t k = pass.start;
-    // Only AVX-512 has an instruction that compresses a vector.
-    if constexpr (sizeof(T) == sizeof(std::uint32_t) && lanes<T> == 16) {
-      for (; k + lanes<T> <= pass.start + pass.count; k += lanes<T>) {
-        const auto kept = hn::RebindMask(whole, hn::Not(hn::Eq(hn::LoadU(tag, row + k), hn::Zero(tag))));
-        hn::StoreU(hn::Compress(hn::Iota(whole, k), kept), whole, &places[count]);
-        count += hn::CountTrue(whole, kept);
-      }
-    }
-    std::size_t found = count;
-    for (; k < pass.start + pass.count; ++k) {
-      places[found] = static_cast<std::uint32_t>(k);
-      found += static_cast<std::size_t>(row[k] != 0);
+    const hn::CappedTag<T, 8> tag;
+    const hn::Rebind<std::uint8_t, decltype(tag)> bytes;
+    const hn::Rebind<std::uint32_t, decltype(tag)> whole;
+    const std::size_t end = pass.start + pass.count;
+    std::size_t found = 0;
+    for (std::size_t k = pass.start; k < end; k += hn::Lanes(tag)) {
+      const auto kept = hn::Not(hn::Eq(load(tag, row + k, end - k), hn::Zero(tag)));
+      std::array<std::uint8_t, 8> mask{};
+      hn::StoreMaskBits(tag, kept, mask.data());
+      const auto own = hn::PromoteTo(whole, hn::LoadU(bytes, set_bits[mask[0]].data()));
+      hn::StoreU(hn::Add(own, hn::Set(whole, static_cast<std::uint32_t>(k))), whole, &places[found]);
+      found += hn::CountTrue(tag, kept);
     }
     count = found;
   }

@@ -44,11 +44,11 @@ typedef vec loose_vec __attribute__((aligned(sizeof(real))));
 #if CPU_STYLE && defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
 #define NATIVE_CPU 1
 // Copies fewer elements than a vector has, in at most four moves.
-#define COPY_PART(to, from, count)                                                             \
-  UNROLL                                                                                       \
-  for (int piece = LANES / 2; piece > 0; piece /= 2) {                                         \
-    const idx done = (count) & ~(2 * piece - 1);                                               \
-    if ((count) & piece) __builtin_memcpy((to) + done, (from) + done, piece * sizeof(real));   \
+#define COPY_PART(to, from, count)                                                           \
+  UNROLL                                                                                     \
+  for (int piece = LANES / 2; piece > 0; piece /= 2) {                                       \
+    const idx done = (count) & ~(2 * piece - 1);                                             \
+    if ((count) & piece) __builtin_memcpy((to) + done, (from) + done, piece * sizeof(real)); \
   }
 #else
 #define NATIVE_CPU 0

@@ -17,7 +17,8 @@ kernel void fused(JOB_PARAMETERS, MEMBER_PARAMETERS, int parts, global real* scr
     do {
       if (TAKES_STEPS && steps > 0) begin_step(&job, step, rows, dropout_keys);
       const int end = step * rows + min((int)(units * (part + 1) / parts) * ROW_STEP, rows);
-      for (job.first = step * rows + units * part / parts * ROW_STEP; job.first < end; job.first += FUSED_ROWS) {
+      for (job.first = step * rows + units * part / parts * ROW_STEP; job.first < end;
+           job.first += FUSED_ROWS) {
         job.rows = min(FUSED_ROWS, end - job.first);
         run_tile(&job, tile);
       }

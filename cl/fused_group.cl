@@ -11,7 +11,8 @@
 //   ONE_MEMBER                 1 if there is no population. Each part then has a group of its own.
 //   TAKES_STEPS                1 if member_update.cl precedes this file
 GROUP_KERNEL
-kernel void fused(JOB_PARAMETERS, MEMBER_PARAMETERS, int parts, global real* scratch, int filled, STEP_PARAMETERS) {
+kernel void fused(JOB_PARAMETERS, MEMBER_PARAMETERS, int parts, global real* scratch, int filled,
+                  STEP_PARAMETERS) {
   local vec tile[TILE_ELEMENTS / LANES];
   local vec staging[STAGING_ELEMENTS / LANES];
   global real* const spills = scratch + get_group_id(0) * SPILL_ELEMENTS;

@@ -76,9 +76,10 @@ typedef struct {
 // `data_step` and `result_step` are as in `Members`: the rows from one member to the next.
 #define MEMBER_PARAMETERS int first_member, int members, long data_step, long result_step
 
-// As in `OwnSteps`. If `steps` is above 0, a part is a whole batch. Its group then updates the weights itself,
-// and goes on to the next `rows` rows. Each such training step has its own `scalars` and dropout key.
-#define STEP_PARAMETERS int steps, MATRIX_PARAMETERS(, state), global const real *scalars, global const long *dropout_keys
+// As in `OwnSteps`. If `steps` is above 0, a part is a whole batch. Its group then updates the weights
+// itself, and goes on to the next `rows` rows. Each such training step has its own `scalars` and dropout key.
+#define STEP_PARAMETERS \
+  int steps, MATRIX_PARAMETERS(, state), global const real *scalars, global const long *dropout_keys
 
 INLINE void begin_step(Job* job, int step, int rows, global const long* dropout_keys) {
   job->dropout_key = dropout_keys[step];

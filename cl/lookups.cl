@@ -24,8 +24,8 @@ INLINE void fill_places(const Job* job, TILE real* y, int width) {
   FOR_ELEMENTS (row, element, width) y[INDEX_OF(row, element, width)] = element;
 }
 
-// A `Lanes` holds one element of one row or, with a row in each lane, of a vector of rows. FOR_LANES_OF runs the
-// next statement for the first row of each.
+// A `Lanes` holds one element of one row or, with a row in each lane, of a vector of rows. FOR_LANES_OF runs
+// the next statement for the first row of each.
 #if INNER == 1
 typedef real Lanes;
 #define FOR_LANES_OF FOR_ELEMENTS

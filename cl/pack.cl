@@ -17,7 +17,7 @@ INLINE void pack(Sharers sharers, global const real* source, global vec* packed,
                  idx column_step) {
   const idx panels = CEIL_DIV(columns, vectors * LANES);
   const idx bands = CEIL_DIV(depth, LANES);
-  FOR_SHARE (task, groups * segments * bands * panels, sharers.rank, sharers.count) {
+  FOR_SHARE(task, groups * segments * bands * panels, sharers.rank, sharers.count) {
     const idx panel = task % panels;
     const idx k = task / panels % bands * LANES;
     const idx segment = task / (panels * bands) % segments;
@@ -28,18 +28,22 @@ INLINE void pack(Sharers sharers, global const real* source, global vec* packed,
       const idx column = (panel * vectors + v) * LANES;
       global const real* from =
           source + group * group_step + segment * segment_step + k * depth_step + column * column_step;
-      global vec* to = packed + packed_index(group, panel, segment * depth + k, panels, segments * depth, vectors) + v;
+      global vec* to =
+          packed + packed_index(group, panel, segment * depth + k, panels, segments * depth, vectors) + v;
       if (column_step == 1 || depth < LANES || column >= columns) {
         ROLLED
         for (idx i = 0; i < count; ++i)
-          to[i * vectors] = column < columns ? gather_global(from + i * depth_step, column_step, lanes_at(column, columns)) : ZERO;
+          to[i * vectors] = column < columns
+                                ? gather_global(from + i * depth_step, column_step, lanes_at(column, columns))
+                                : ZERO;
         continue;
       }
       // The last square steps back to overlap the one before, so that nothing is read past the weights.
       const idx overlap = LANES - count;
       vec square[LANES];
       UNROLL
-      for (int i = 0; i < LANES; ++i) square[i] = LOAD(from - overlap + min((idx)i, columns - column - 1) * column_step);
+      for (int i = 0; i < LANES; ++i)
+        square[i] = LOAD(from - overlap + min((idx)i, columns - column - 1) * column_step);
       transpose_square(square);
       UNROLL
       for (int i = 0; i < LANES; ++i) {

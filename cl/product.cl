@@ -65,7 +65,8 @@ SIGNATURE {
               if (!ON_INPUT(i, tap)) continue;
               const long offset = tap * TAP_STEP + k * LEFT_STEP;
 #if DEPTHWISE
-              const vec left = load_row(lefts[i] + offset, COLUMNS, NATIVE_CPU ? LANES : lanes_at(first_column, COLUMNS));
+              const vec left =
+                  load_row(lefts[i] + offset, COLUMNS, NATIVE_CPU ? LANES : lanes_at(first_column, COLUMNS));
 #else
               const real left = lefts[i][offset];
 #endif

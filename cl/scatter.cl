@@ -8,9 +8,10 @@
 
 constant int starts[] = {STARTS};
 
-#define SCATTER_PARAMETERS                                                                           \
-  global real *restrict gradient, int first_weight, volatile global uint *marks, global const real *operands, \
-      int stride, global const long *order, long order_offset, SPARSE_PARAMETERS, int first_row, int rows
+#define SCATTER_PARAMETERS                                                                  \
+  global real *restrict gradient, int first_weight, volatile global uint *marks,            \
+      global const real *operands, int stride, global const long *order, long order_offset, \
+      SPARSE_PARAMETERS, int first_row, int rows
 #define DATA_ROW(row) (order_offset >= 0 ? order[order_offset + (row)] : (row))
 #define OPERAND(at, row) operands[(long)(at) * stride + (row)]
 #define DELTA(row, bag, f)                                              \
@@ -35,7 +36,7 @@ INLINE void mark(volatile global uint* marks, int first, int count) {
 #define ADD_TO_ENTRY(entry, factor, row, bag)                                              \
   if ((entry) >= start && (entry) < end) {                                                 \
     const int weight = first_weight + (entry) * FEATURES;                                  \
-    if (!all_marked && gradient[weight] == 0) mark(marks, weight, FEATURES);                              \
+    if (!all_marked && gradient[weight] == 0) mark(marks, weight, FEATURES);               \
     const real scale = factor;                                                             \
     for (int f = 0; f < FEATURES; ++f) gradient[weight + f] += scale * DELTA(row, bag, f); \
   }
@@ -47,7 +48,8 @@ kernel void scatter_by_part(SCATTER_PARAMETERS) {
     const int start = starts[part];
     const int end = starts[part + 1];
     // With this many addends nearly every block gets one, so all are marked at once.
-    const bool all_marked = (long)rows * BAG_SIZE * BAGS / PARTS * BLOCK >= 3L * (end - start) * min(FEATURES, BLOCK);
+    const bool all_marked =
+        (long)rows * BAG_SIZE * BAGS / PARTS * BLOCK >= 3L * (end - start) * min(FEATURES, BLOCK);
     if (all_marked) mark(marks, first_weight + start * FEATURES, (end - start) * FEATURES);
     for (int row = first_row; row < first_row + rows; ++row) {
 #if BAG_SIZE == 0

@@ -52,8 +52,8 @@ DEFINE_PIXEL(input, output)
 DEFINE_PIXEL(output, input)
 
 // With a stride, only some taps of a transposed convolution reach a given input pixel. Pixels that lie whole
-// strides apart have the same taps, and are of one phase. These functions count each image's input pixels phase
-// by phase, and give each phase `size` rows, so that a register tile has only one phase.
+// strides apart have the same taps, and are of one phase. These functions count each image's input pixels
+// phase by phase, and give each phase `size` rows, so that a register tile has only one phase.
 
 INLINE int pixel_by_phase(Window w, int size, int row) {
   const int phases = w.down.stride * w.across.stride;
@@ -61,10 +61,14 @@ INLINE int pixel_by_phase(Window w, int size, int row) {
   const int phase = row / size % phases;
   const int y = row % size / width * w.down.stride + phase / w.across.stride;
   const int x = row % size % width * w.across.stride + phase % w.across.stride;
-  return y < w.down.input && x < w.across.input ? (row / size / phases * w.down.input + y) * w.across.input + x : -1;
+  return y < w.down.input && x < w.across.input
+             ? (row / size / phases * w.down.input + y) * w.across.input + x
+             : -1;
 }
 
-INLINE bool reaches_phase(Slide s, int phase, int tap) { return (phase + s.before - tap * s.dilation) % s.stride == 0; }
+INLINE bool reaches_phase(Slide s, int phase, int tap) {
+  return (phase + s.before - tap * s.dilation) % s.stride == 0;
+}
 
 INLINE bool reaches_row(Window w, int size, int row, int tap) {
   const int phase = row / size % (w.down.stride * w.across.stride);
@@ -115,7 +119,8 @@ INLINE void pool(Window w, int images, int channels, bool is_max, bool rectify, 
     for (int down = first_tap(w.down, p.y); down < end_tap(w.down, p.y); ++down) {
       const int row_start = (p.image * w.down.input + place_of(w.down, p.y, down)) * w.across.input;
       for (int across = first_tap(w.across, p.x); across < end_tap(w.across, p.x); ++across) {
-        const vec value = load_row(x + (row_start + place_of(w.across, p.x, across)) * channels + i, 1, count);
+        const vec value =
+            load_row(x + (row_start + place_of(w.across, p.x, across)) * channels + i, 1, count);
         part += value;
         if (++taps % 16 == 0) {
           add_to(&total, part);

@@ -30,12 +30,7 @@ Matrix Buffer::matrix(Backend& backend, DType type, std::size_t rows, std::size_
 Matrix host_matrix(const void* values, DType type, Extent extent) {
   // The host's back end is never destroyed, and asking for it would take much of a small call's time.
   static Backend* const host = Device::host().backend().get();
-  return {host,
-          const_cast<void*>(values),
-          type,
-          extent.rows,
-          extent.columns,
-          extent.columns};
+  return {host, const_cast<void*>(values), type, extent.rows, extent.columns, extent.columns};
 }
 
 std::string_view byte_view(const Matrix& matrix) {
@@ -65,7 +60,8 @@ void gather(const Matrix& from, std::span<const std::int64_t> rows, const Matrix
 void upload(std::span<const double> values, const Matrix& to) {
   with_real(to.type, [&]<class T>(T) {
     if (to.backend->is_host() && to.contiguous()) {
-      std::ranges::transform(values.first(to.size()), to.row<T>(), [](double value) { return static_cast<T>(value); });
+      std::ranges::transform(values.first(to.size()), to.row<T>(),
+                             [](double value) { return static_cast<T>(value); });
       return;
     }
     std::vector<T> converted(values.begin(), values.end());

@@ -124,7 +124,9 @@ void gemm_by_weight_rows(const Gemm& gemm, const LayerEpilogue& epilogue, const 
       const Range own = share.of(gemm.depth(), lanes);
       const Gemm part{.a = gemm.a.column_range(own.start, own.count),
                       .b = gemm.b.row_range(own.start, own.count),
-                      .c = share.index == 0 ? gemm.c : partial_sums.row_range(share.index - 1, 1).reshaped(rows, columns)};
+                      .c = share.index == 0
+                               ? gemm.c
+                               : partial_sums.row_range(share.index - 1, 1).reshaped(rows, columns)};
       multiply_part<T>(part, {.bias = share.index == 0 ? epilogue.bias : Matrix{}}, {0, rows}, {0, columns});
     });
     if (gemm.transpose_a || gemm.transpose_b) return;
@@ -132,8 +134,12 @@ void gemm_by_weight_rows(const Gemm& gemm, const LayerEpilogue& epilogue, const 
     in_parallel(threads_for(4 * parts * rows * columns), [&](Share share) {
       const Range own = share.of(columns, lanes);
       for (std::size_t row = 0; row < rows; ++row) {
-        const PartialSums<T> sums{gemm.c.row<T>(row) + own.start, partial_sums.row<T>() + row * columns + own.start,
-                                  partial_sums.rows, partial_sums.stride, own.count, epilogue.formula == Epilogue::relu};
+        const PartialSums<T> sums{gemm.c.row<T>(row) + own.start,
+                                  partial_sums.row<T>() + row * columns + own.start,
+                                  partial_sums.rows,
+                                  partial_sums.stride,
+                                  own.count,
+                                  epilogue.formula == Epilogue::relu};
         add_partial_sums(&sums);
       }
     });

@@ -72,7 +72,7 @@ struct Product {
   T* c = nullptr;
   std::size_t c_row_step = 0;
   const std::uint32_t* c_rows = nullptr;  ///< Offsets in place of `c_row_step`.
-  bool prefetches_a = false;  ///< The rows of a lie one after another, and come from far away.
+  bool prefetches_a = false;              ///< The rows of a lie one after another, and come from far away.
   const T* bias = nullptr;
   const T* row_bias = nullptr;  ///< In place of `bias`, one for each row.
   T alpha = 1;
@@ -164,9 +164,9 @@ struct StepRows {
   /// With a row in each lane, the capacity of a slot in rows, which is whole vectors. The lanes past the last
   /// row hold arbitrary values, which reach no result. With units in the lanes it is 0.
   std::size_t tile_lanes = 0;
-  T* spare = nullptr;      ///< With a row in each lane, scratch for one more slot of whole vectors.
-  std::size_t time = 0;    ///< In a loop, the step of the sequence.
-  bool may_share = false;  ///< This is the job's only tile, so a long step may use other threads.
+  T* spare = nullptr;         ///< With a row in each lane, scratch for one more slot of whole vectors.
+  std::size_t time = 0;       ///< In a loop, the step of the sequence.
+  bool may_share = false;     ///< This is the job's only tile, so a long step may use other threads.
   bool reads_inputs = false;  ///< The first input is the caller's rows, which may be in no cache.
   std::size_t scratches = 1;  ///< With `may_share`, how many threads have scratch for a tile.
 

@@ -142,13 +142,15 @@ void update(const Update& update) {
   if (update.marks) return update_lookups(update);
   const std::size_t count = update.state.columns;
   // Weights that one core has just used are updated faster there than they could pass to another and back.
-  const bool stays = update.gradients.rows == 1 && update.layer_starts.empty() && count <= weights_of_one_core;
+  const bool stays =
+      update.gradients.rows == 1 && update.layer_starts.empty() && count <= weights_of_one_core;
   const Formula formula = update.is_adam ? Formula() : Formula(*update.rule);
   in_parallel(stays ? 1 : threads_for(count * 8), [&](Share share) {
     const auto update_part = [&](std::size_t start, std::size_t end) {
       const Range own = share.of(end - start, 64);
       if (update.is_adam) return run_adam(update, {start + own.start, own.count});
-      with_real(update.state.type, [&]<class T>(T) { update_share<T>(update, formula, {start + own.start, own.count}); });
+      with_real(update.state.type,
+                [&]<class T>(T) { update_share<T>(update, formula, {start + own.start, own.count}); });
     };
     std::size_t done = 0;
     for (const std::size_t start : update.layer_starts) {

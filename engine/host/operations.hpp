@@ -20,8 +20,9 @@ struct LayerEpilogue {
 
 void gemm(const Gemm& gemm, const LayerEpilogue& epilogue = {});
 /// A dense layer's product in training, forward, backward or for the gradient. In all three a thread gets the
-/// same rows of the weights, and it updates them too, so no weight passes between the cores' caches. The forward
-/// product is thus split along K. `partial_sums` has a row as large as the result for each part but the first.
+/// same rows of the weights, and it updates them too, so no weight passes between the cores' caches. The
+/// forward product is thus split along K. `partial_sums` has a row as large as the result for each part but
+/// the first.
 void gemm_by_weight_rows(const Gemm& gemm, const LayerEpilogue& epilogue, const Matrix& partial_sums);
 void transpose(const Matrix& from, const Matrix& to, bool lower_only);
 

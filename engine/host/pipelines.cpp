@@ -21,18 +21,22 @@ class FusedPipeline final : public Pipeline {
   void run(const Job& job, Workspace& workspace) override {
     workspace.slots.resize(1);
     const CpuTile& tile = *plan_.as<CpuTile>();
-    const bool is_one_tile = job.members.count == 1 && job.rows < std::max(2 * tile.group_rows, tile.shared_rows + 1);
+    const bool is_one_tile =
+        job.members.count == 1 && job.rows < std::max(2 * tile.group_rows, tile.shared_rows + 1);
     const auto shared = [&] { is_one_tile ? run_as_one(job, workspace) : run_in_parts(job, workspace); };
     const double flops = plan_.flops_per_row * static_cast<double>(job.rows * job.members.count);
     // The threads meet after each step of one tile, but only once for separate rows.
-    const bool is_brief = flops < thresholds::brief_call_flops / (is_one_tile ? 1 : 8) && (flops > thresholds::thread_flops || tile.shared_rows > 0);
+    const bool is_brief = flops < thresholds::brief_call_flops / (is_one_tile ? 1 : 8) &&
+                          (flops > thresholds::thread_flops || tile.shared_rows > 0);
     if (!is_brief || plan_.has_gradient() || tile.groups == 1) return shared();
     run_the_faster_way(workspace.sharing, job.rows, shared);
   }
 
  private:
   /// Returns how many threads' tiles fit one buffer.
-  [[nodiscard]] std::size_t fitting() const { return plan_.device.buffer_bytes / sizeof(T) / tiles_.scratch_elements(); }
+  [[nodiscard]] std::size_t fitting() const {
+    return plan_.device.buffer_bytes / sizeof(T) / tiles_.scratch_elements();
+  }
 
   void run_as_one(const Job& job, Workspace& workspace) const {
     const std::size_t tiles = tiles_.shares_steps() ? threads_up_to(std::min(fitting(), job.rows)) : 1;
@@ -123,7 +127,8 @@ class LayeredSteps final : public StepRunner {
   }
 
  private:
-  void multiply_in_blocks(const Step& step, const StepSlots& slots, const Job& job, Epilogue formula, Workspace& workspace) const {
+  void multiply_in_blocks(const Step& step, const StepSlots& slots, const Job& job, Epilogue formula,
+                          Workspace& workspace) const {
     const FusedProduct& product = *step.product();
     LayerEpilogue epilogue{.formula = formula};
     if (product.bias != none)
@@ -133,10 +138,13 @@ class LayeredSteps final : public StepRunner {
     // The parts follow from the plan and not from the free threads, since they decide how the sums round.
     const std::size_t parts = plan_.tuning.groups;
     const Geometry& layer = product.contract.geometry;
-    const bool is_tall = parts > 1 && layer.channels >= parts * std::max(job.rows, thresholds::blocked_side) &&
+    const bool is_tall = parts > 1 &&
+                         layer.channels >= parts * std::max(job.rows, thresholds::blocked_side) &&
                          layer.channels * layer.filters >= parts * thresholds::owned_weights;
     if (!is_tall || (formula == Epilogue::relu_backward && !whole.transpose_b)) return gemm(whole, epilogue);
-    gemm_by_weight_rows(whole, epilogue, workspace.gradient_chunks.matrix(*weights_.backend, plan_.type(), parts - 1, job.rows * layer.filters));
+    gemm_by_weight_rows(whole, epilogue,
+                        workspace.gradient_chunks.matrix(*weights_.backend, plan_.type(), parts - 1,
+                                                         job.rows * layer.filters));
   }
 
   const Plan& plan_;

@@ -139,7 +139,7 @@ void ProductStep<T>::dense(const StepRows<T>& rows, Share share) const {
         .bias = bias_ == none ? nullptr : bias(rows) + part.start,
         .epilogue = epilogue_,
         .y = epilogue_ == Epilogue::relu_backward ? rows.in[1] + first * columns + part.start : nullptr};
-    skips_zeros_ && count == 1 ? multiply_row(&product) : multiply(&product);
+    skips_zeros_&& count == 1 ? multiply_row(&product) : multiply(&product);
   }
 }
 

@@ -185,7 +185,8 @@ template <class T>
 void Steps<T>::load_weights(const Matrix& weights) {
   weights_ = weights.row<T>();
   // A short batch is trained on one core, where the packed weights should stay.
-  const bool stays = plan_.has_gradient() && plan_.goal.batch != 0 && plan_.path() == Path::fused && plan_.copies_for(plan_.goal.batch) == 1;
+  const bool stays = plan_.has_gradient() && plan_.goal.batch != 0 && plan_.path() == Path::fused &&
+                     plan_.copies_for(plan_.goal.batch) == 1;
   in_parallel(stays ? 1 : threads_for(weights.columns), [&](Share share) {
     for (const Prepared& prepared : prepared_) {
       if (prepared.product) prepared.product->pack_weights(weights_, share);
@@ -193,7 +194,8 @@ void Steps<T>::load_weights(const Matrix& weights) {
   });
   // Training loads new weights for each batch, and would not repay looking at them.
   for (const Prepared& prepared : prepared_) {
-    if (prepared.product && !plan_.has_gradient() && plan_.goal.members == 1) prepared.product->allow_skipping(weights_);
+    if (prepared.product && !plan_.has_gradient() && plan_.goal.members == 1)
+      prepared.product->allow_skipping(weights_);
   }
 }
 
@@ -227,7 +229,9 @@ void Steps<T>::run_shared(std::size_t index, StepRows<T>& rows) const {
   const std::size_t work = step.uses(FusedProduct::Method::blocked) ? step.out[0].width : step.row_work();
   const std::size_t threads = step.as<ir::Accumulate>() ? 1 : threads_for((rows.rows + reading) * work);
   const auto has_panels = [&] { return step.out[0].width > threads / 2 * product->panel(); };
-  const bool by_weights = product != nullptr && (step.adds_to_gradient() || (!step.slides() && rows.rows < 48 * threads && has_panels()));
+  const bool by_weights =
+      product != nullptr &&
+      (step.adds_to_gradient() || (!step.slides() && rows.rows < 48 * threads && has_panels()));
   if (!by_weights) return share_rows(threads, rows, [&](StepRows<T>& own) { run(index, own); });
   bool is_finished = false;
   in_parallel(threads, [&](Share share) {

@@ -45,7 +45,8 @@ void share_rows(std::size_t threads, const StepRows<T>& all, const Work& work) {
     std::size_t next = 0;
     pointers.point(step, rows, [&](SlotUse use) {
       const std::size_t k = next++;
-      return const_cast<T*>(k < step.in.size() ? all.in[k] : all.out[k - step.in.size()]) + own.start * use.width;
+      return const_cast<T*>(k < step.in.size() ? all.in[k] : all.out[k - step.in.size()]) +
+             own.start * use.width;
     });
     work(rows);
   });

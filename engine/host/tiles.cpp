@@ -16,16 +16,18 @@ constexpr std::size_t longest_loop = 256;
 /// loop.
 constexpr std::size_t nearby_weight_bytes = std::size_t{64} << 10;
 
-/// Returns the most rows of a job that is faster with units in the lanes, where the plan has a row in each lane.
+/// Returns the most rows of a job that is faster with units in the lanes, where the plan has a row in each
+/// lane.
 std::size_t most_rows_by_units(const Plan& plan, std::size_t lanes) {
   if (plan.has_loops()) return lanes / 2;
   if (plan.dense_product_bytes() >= thresholds::cached_weight_bytes)
     return std::max(plan.as<CpuTile>()->shared_rows, 2 * lanes - 1);
-  // Empty lanes waste their share of the products, but the other layout has a call for each step. That call takes
-  // as long as a vector of rows does with so many weights.
+  // Empty lanes waste their share of the products, but the other layout has a call for each step. That call
+  // takes as long as a vector of rows does with so many weights.
   constexpr std::size_t weights_of_a_call = 400;
   const std::size_t weights = std::max<std::size_t>(1, plan.dense_weight_count());
-  const std::size_t empty = std::min(lanes - 1, ceil_div(lanes * weights_of_a_call * plan.steps.size(), weights));
+  const std::size_t empty =
+      std::min(lanes - 1, ceil_div(lanes * weights_of_a_call * plan.steps.size(), weights));
   return lanes - empty;
 }
 
@@ -34,7 +36,8 @@ std::size_t most_rows_by_units(const Plan& plan, std::size_t lanes) {
 std::vector<bool> readers_of_inputs(const Plan& plan) {
   std::vector<bool> marks(plan.steps.size());
   const auto* const load = plan.steps[0].as<ir::Load>();
-  if (load == nullptr || load->port != ir::Load::Port::inputs || plan.goal.sparse || plan.has_loops()) return marks;
+  if (load == nullptr || load->port != ir::Load::Port::inputs || plan.goal.sparse || plan.has_loops())
+    return marks;
   const std::size_t slot = plan.steps[0].out[0].slot;
   for (std::size_t index = 1; index < plan.steps.size(); ++index) {
     const Step& step = plan.steps[index];
@@ -43,7 +46,8 @@ std::vector<bool> readers_of_inputs(const Plan& plan) {
     const auto uses = std::ranges::count(step.in, slot, &SlotUse::slot);
     if (uses == 0) continue;
     // These kernels read nothing past their first input, and never write to it.
-    if (uses > 1 || step.in[0].slot != slot || (step.product() == nullptr && !step.as<ir::Transpose>())) break;
+    if (uses > 1 || step.in[0].slot != slot || (step.product() == nullptr && !step.as<ir::Transpose>()))
+      break;
     marks[0] = marks[index] = true;
     if (step.in[0].last) return marks;
   }
@@ -147,7 +151,8 @@ void Tiles<T>::load_weights(const Matrix& weights) {
 }
 
 template <class T>
-void Tiles<T>::run(const Job& job, Range rows, std::size_t copy, T* scratch, std::size_t shared_scratches) const {
+void Tiles<T>::run(const Job& job, Range rows, std::size_t copy, T* scratch,
+                   std::size_t shared_scratches) const {
   if (job.rows <= most_single_rows_ && !job.order && !row_code().pieces.empty()) {
     for (std::size_t row = rows.start; row < rows.start + rows.count; ++row) run_pieces(job, row, scratch);
     return;
@@ -156,7 +161,8 @@ void Tiles<T>::run(const Job& job, Range rows, std::size_t copy, T* scratch, std
   const auto run_section = in_lanes ? &Tiles::run_in_lanes : &Tiles::run_by_units;
   StepRows<T> tile{.weights = weights_.row<T>(job.members.first),
                    .spare = scratch + first_units_.back() * widest_tile_,
-                   .may_share = shared_scratches > 0, .scratches = shared_scratches};
+                   .may_share = shared_scratches > 0,
+                   .scratches = shared_scratches};
   if (job.gradient)
     tile.gradient = job.gradient.row<T>(copy) + job.members.first * plan_.member_gradient_stride();
   const auto run_sections = [&](bool repeated) {
@@ -182,8 +188,8 @@ void Tiles<T>::run(const Job& job, Range rows, std::size_t copy, T* scratch, std
 template <class T>
 void Tiles<T>::run_pieces(const Job& job, std::size_t row, T* scratch) const {
   const RowCode& code = row_code();
-  const jit::TileArguments arguments =
-      row_arguments(job.inputs.row<T>(row), job.outputs.row<T>(row), job.derivatives.row<T>(row), scratch, job.past);
+  const jit::TileArguments arguments = row_arguments(job.inputs.row<T>(row), job.outputs.row<T>(row),
+                                                     job.derivatives.row<T>(row), scratch, job.past);
   for (const jit::RowPiece& piece : code.pieces) {
     if (piece.kernel != none) code.module->call(piece.kernel, &arguments.scratch);
     if (piece.step == none) continue;

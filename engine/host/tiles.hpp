@@ -20,9 +20,9 @@ class Tiles {
   [[nodiscard]] std::size_t row_step() const { return plan_.rows_in_lanes() ? sizes_.lanes : 1; }
   /// Whether the threads share each step of a job that has few rows. See `CpuTile::shared_rows`.
   [[nodiscard]] bool shares_steps() const { return plan_.as<CpuTile>()->shared_rows > 0; }
-  /// Runs some rows of the job's first member, and adds to this copy of the gradient. If `shared_scratches` is
-  /// above 0, these are all the job's rows, and long steps may use other threads. The scratch is then that many
-  /// times `scratch_elements`.
+  /// Runs some rows of the job's first member, and adds to this copy of the gradient. If `shared_scratches`
+  /// is above 0, these are all the job's rows, and long steps may use other threads. The scratch is then that
+  /// many times `scratch_elements`.
   void run(const Job& job, Range rows, std::size_t copy, T* scratch, std::size_t shared_scratches = 0) const;
   /// Runs one row through the plan's single-row kernel. Returns false unless one kernel has the whole plan.
   bool run_row(const T* inputs, T* outputs, T* derivatives, T* scratch, void* past = nullptr) const {
@@ -57,9 +57,14 @@ class Tiles {
   const RowCode& row_code() const {
     return row_code_.get([this] { return generate_row(); });
   }
-  jit::TileArguments row_arguments(const T* inputs, T* outputs, T* derivatives, T* scratch, void* past) const {
-    return {.scratch = {scratch}, .weights = {weights_.row<T>()}, .past = {past}, .inputs = {inputs},
-            .outputs = {outputs}, .derivatives = {derivatives}};
+  jit::TileArguments row_arguments(const T* inputs, T* outputs, T* derivatives, T* scratch,
+                                   void* past) const {
+    return {.scratch = {scratch},
+            .weights = {weights_.row<T>()},
+            .past = {past},
+            .inputs = {inputs},
+            .outputs = {outputs},
+            .derivatives = {derivatives}};
   }
   void run_pieces(const Job& job, std::size_t row, T* scratch) const;
   [[nodiscard]] std::unique_ptr<RowCode> generate_row() const;
@@ -79,7 +84,7 @@ class Tiles {
   std::size_t widest_tile_;
   bool by_units_;  ///< Whether units in the lanes are available, as a job of very few rows prefers.
   std::size_t most_rows_by_units_;  ///< The most rows of such a job.
-  std::size_t most_single_rows_;  ///< A job of up to so many rows takes each through the single-row kernel.
+  std::size_t most_single_rows_;    ///< A job of up to so many rows takes each through the single-row kernel.
   Steps<T> steps_;
   std::size_t first_repeated_;
   std::size_t scratch_elements_;

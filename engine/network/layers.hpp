@@ -61,7 +61,7 @@ FLATNET_INTERNAL double weight_flops(const FlatNetwork& network, bool sparse_row
 
 /// Returns a copy of everything but the weights.
 inline FlatNetwork without_weights(const FlatNetwork& network) {
-  return {network.precision,         network.layers,   network.layer_shapes, network.layer_counts,
+  return {network.precision,         network.layers,      network.layer_shapes, network.layer_counts,
           network.layer_feed_counts, network.layer_index, network.weight_index, {}};
 }
 

@@ -7,8 +7,8 @@
 
 #include "core/basics.hpp"
 #include "core/fail.hpp"
-#include "core/pages.hpp"
 #include "core/names.hpp"
+#include "core/pages.hpp"
 #include "expr/activation.hpp"
 #include "network/endings.hpp"
 #include "network/features.hpp"
@@ -113,7 +113,9 @@ Network Network::without_weights() const {
   return outline;
 }
 
-void Network::discard_weights(Range part) { release_pages(std::span(flat_.weights).subspan(part.start, part.count)); }
+void Network::discard_weights(Range part) {
+  release_pages(std::span(flat_.weights).subspan(part.start, part.count));
+}
 
 void Network::set_precision(DType precision) {
   if (precision == DType::i64) fail("a network's precision is float32 or float64, not int64");

@@ -17,7 +17,8 @@ void round_weights(std::span<double> weights, DType precision) {
   if (precision != DType::f32) return;
   const DefaultVectorFloats floats;
   // Most weights come from float32, and then this one pass, which only reads, is enough.
-  if (std::ranges::all_of(weights, [](double weight) { return weight == static_cast<float>(weight); })) return;
+  if (std::ranges::all_of(weights, [](double weight) { return weight == static_cast<float>(weight); }))
+    return;
   if (const auto large = std::ranges::find_if(weights, overflows_float32); large != weights.end())
     fail("a weight is {}, which is too large for float32; use float64", *large);
   for (double& weight : weights) weight = static_cast<float>(weight);

@@ -25,7 +25,8 @@ class FusedKernel {
                            sections_of(repeated, plan_.steps.size(), "    ") +
                                (plan_.is_gpu_style() ? "    ITERATION_BARRIER;\n" : ""));
     }
-    source_.append(fmt::format("\n{} void run_tile(Job* job, TILE real* tile{}) {{\n{}}}\n", plan_.is_gpu_style() ? "INLINE" : "OUT_OF_LINE",
+    source_.append(fmt::format("\n{} void run_tile(Job* job, TILE real* tile{}) {{\n{}}}\n",
+                               plan_.is_gpu_style() ? "INLINE" : "OUT_OF_LINE",
                                plan_.is_gpu_style() ? ", global real* spills, vec* kept_sums" : "", calls));
     Macros macros{
         {"FUSED_ROWS", std::to_string(plan_.tile_rows())},

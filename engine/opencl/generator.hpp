@@ -16,8 +16,8 @@ struct StepCall {
   std::size_t function = none;  ///< The index of the first step that has the same function.
   std::size_t first_weight = 0;
   std::size_t packed_offset = 0;
-  /// What the caller adds to the address of each slot, if anything. Copies that differ only in their offsets then
-  /// share a function too.
+  /// What the caller adds to the address of each slot, if anything. Copies that differ only in their offsets
+  /// then share a function too.
   std::vector<std::size_t> slot_offsets{};
   std::string kernel{};  ///< The kernel of the layered launch that starts at this step, if one does.
 };

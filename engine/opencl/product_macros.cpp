@@ -45,7 +45,9 @@ ProductForm::ProductForm(const Step& step, const Plan& plan)
   if (sums_along_image_rows()) {
     // A register tile has channels of only one tap. Too few sums would wait for one another.
     constexpr std::size_t in_flight = 8;
-    const auto cost = [&](std::size_t rows) { return ceil_div(depth_, rows) * std::max(in_flight, rows * tile_.vectors + 1); };
+    const auto cost = [&](std::size_t rows) {
+      return ceil_div(depth_, rows) * std::max(in_flight, rows * tile_.vectors + 1);
+    };
     tile_.rows = 1;
     for (std::size_t rows = 2; rows <= std::min(in_flight, tuning_.accumulators / tile_.vectors); ++rows) {
       if (cost(rows) < cost(tile_.rows)) tile_.rows = rows;
@@ -76,8 +78,8 @@ std::size_t ProductForm::packed_vectors() const {
 
 Call ProductForm::pack_call(std::size_t first_weight, std::size_t packed_offset) const {
   const bool ahead = role_ == Role::forward || geometry_.is_depthwise();
-  return {fmt::format("pack(sharers, weights + {{}}, packed + {{}}, {}, {}, {}, {}, {}, {}, {}, {}, {});", groups_,
-                      geometry_.taps(), depth_, columns_, tile_.vectors, geometry_.group_filters(),
+  return {fmt::format("pack(sharers, weights + {{}}, packed + {{}}, {}, {}, {}, {}, {}, {}, {}, {}, {});",
+                      groups_, geometry_.taps(), depth_, columns_, tile_.vectors, geometry_.group_filters(),
                       geometry_.group_channels() * geometry_.filters, ahead ? geometry_.filters : 1,
                       ahead ? 1 : geometry_.filters),
           {first_weight + product_.contract.weights, packed_offset}};
@@ -86,27 +88,31 @@ Call ProductForm::pack_call(std::size_t first_weight, std::size_t packed_offset)
 Macros ProductForm::pixel_macros() const {
   const bool ahead = role_ == Role::forward;
   std::size_t rows = (ahead ? geometry_.output() : geometry_.input()).pixels();
-  std::string pixel = geometry_.is_dense() ? "(row)" : fmt::format("{}_pixel(WINDOW, row, segment)", ahead ? "input" : "output");
+  std::string pixel = geometry_.is_dense()
+                          ? "(row)"
+                          : fmt::format("{}_pixel(WINDOW, row, segment)", ahead ? "input" : "output");
   Macros macros;
   const Slide& down = geometry_.down;
   const Slide& across = geometry_.across;
-  if (!ahead && down.stride * across.stride > 1 && down.stride <= down.input && across.stride <= across.input) {
-    const std::size_t size = round_up(ceil_div(down.input, down.stride) * ceil_div(across.input, across.stride), tile_.rows);
+  if (!ahead && down.stride * across.stride > 1 && down.stride <= down.input &&
+      across.stride <= across.input) {
+    const std::size_t size =
+        round_up(ceil_div(down.input, down.stride) * ceil_div(across.input, across.stride), tile_.rows);
     rows = down.stride * across.stride * size;
     pixel = "output_pixel(WINDOW, max(RESULT_ROW(row), 0), segment)";
     macros = {{"RESULT_ROW(row)", fmt::format("pixel_by_phase(WINDOW, {}, row)", size)},
               {"HAS_SEGMENT", fmt::format("reaches_row(WINDOW, {}, first_row, segment)", size)}};
   }
   extend(macros, {{"ROWS", fmt::format("(job->rows * {})", rows)},
-      {"SEGMENTS", std::to_string(geometry_.taps())},
-      {"LEFT_START(row)", fmt::format("({} * {} + group * DEPTH)", pixel, ahead ? geometry_.channels : geometry_.filters)},
-      {"PACKED_K(k)", "(segment * DEPTH + (k))"}});
+                  {"SEGMENTS", std::to_string(geometry_.taps())},
+                  {"LEFT_START(row)", fmt::format("({} * {} + group * DEPTH)", pixel,
+                                                  ahead ? geometry_.channels : geometry_.filters)},
+                  {"PACKED_K(k)", "(segment * DEPTH + (k))"}});
   return macros;
 }
 
 bool ProductForm::sums_along_image_rows() const {
-  return role_ == Role::gradient && geometry_.across.output >= 4 &&
-         geometry_.across.output <= pixels_in_pass;
+  return role_ == Role::gradient && geometry_.across.output >= 4 && geometry_.across.output <= pixels_in_pass;
 }
 
 // All of a register tile's rows belong to one tap. So a segment can be the part of an image row where that
@@ -128,7 +134,8 @@ Macros ProductForm::image_row_gradient_macros() const {
           {"FIRST_INPUT", fmt::format("input_pixel(WINDOW, SEGMENT_START, {})", tap)},
           {"DEPTH", fmt::format("(FIRST_INPUT < 0 ? 0 : end_output({0}) - first_output({0}))", across)},
           {"LEFT_START(row)",
-           fmt::format("(FIRST_INPUT * {} + group * {} + {})", geometry_.channels, depth_, tap_rows == depth_ ? channel : fmt::format("min({}, {})", channel, depth_ - 1))},
+           fmt::format("(FIRST_INPUT * {} + group * {} + {})", geometry_.channels, depth_,
+                       tap_rows == depth_ ? channel : fmt::format("min({}, {})", channel, depth_ - 1))},
           {"LEFT_STEP", std::to_string(geometry_.across.stride * geometry_.channels)}};
 }
 
@@ -154,7 +161,8 @@ Macros ProductForm::gradient_macros() const {
   const std::string sliding =
       fmt::format("(input_pixel(WINDOW, SEGMENT_START, {0}) * {1} + (group - {0}) * {2} + (row))", tap,
                   geometry_.channels, depth_);
-  extend(macros, {{"ROWS", std::to_string(geometry_.fan_in())}, {"PASSES", fmt::format("CEIL_DIV({}, {})", pixels, pixels_in_pass)},
+  extend(macros, {{"ROWS", std::to_string(geometry_.fan_in())},
+                  {"PASSES", fmt::format("CEIL_DIV({}, {})", pixels, pixels_in_pass)},
                   {"PASS_START", fmt::format("(pass * {})", pixels_in_pass)},
                   {"SEGMENT_START", "(PASS_START + segment)"},
                   {"SEGMENTS", dense ? "1" : in_pass},

@@ -92,7 +92,8 @@ StepCall StepFunctions::add_step(std::size_t index) {
   StepCall call{index, rebase_weights(step), packed_vectors_};
   if (auto* const piece = std::get_if<ir::Piece>(&step.operation); piece != nullptr && plan_.as<CpuTile>()) {
     const std::size_t inner = plan_.rows_in_lanes() ? plan_.tile_rows() : 1;
-    call.slot_offsets = {std::exchange(piece->from.offset, 0) * inner, std::exchange(piece->to.offset, 0) * inner};
+    call.slot_offsets = {std::exchange(piece->from.offset, 0) * inner,
+                         std::exchange(piece->to.offset, 0) * inner};
   }
   if (step.product() != nullptr && !plan_.rows_in_lanes() && !plan_.is_gpu_style()) {
     const ProductForm form(step, plan_);

@@ -35,11 +35,14 @@ double padded_share(const Plan& plan) {
 /// other layout would pad its vectors, or where a batch is so short that packing the weights would cost more.
 bool repays_transposing(const Plan& plan) {
   // A grid's arithmetic is on a few numbers for each level, which fill no vector by themselves.
-  if (plan.goal.members > 1 || std::ranges::count(plan.network.layers, LayerKind::hash_grid, &Layer::kind) > 0)
+  if (plan.goal.members > 1 ||
+      std::ranges::count(plan.network.layers, LayerKind::hash_grid, &Layer::kind) > 0)
     return true;
   if (plan.has_gradient()) {
-    // OpenCL's code for this layout is slow to read many weights, unless a tile has only a vector or two of rows.
-    if (!plan.is_for_host() && plan.dense_product_bytes() >= thresholds::shared_weight_bytes && plan.goal.batch > 2 * plan.tuning.lanes)
+    // OpenCL's code for this layout is slow to read many weights, unless a tile has only a vector or two of
+    // rows.
+    if (!plan.is_for_host() && plan.dense_product_bytes() >= thresholds::shared_weight_bytes &&
+        plan.goal.batch > 2 * plan.tuning.lanes)
       return padded_share(plan) >= thresholds::lane_padded_share;
     return plan.goal.batch < thresholds::short_batch_rows * plan.tuning.groups ||
            plan.dense_weight_count() <= thresholds::lane_training_weights ||
@@ -47,12 +50,13 @@ bool repays_transposing(const Plan& plan) {
   }
   // The host generates code for a long sum, such as a softmax's, only in the other layout.
   const auto has_long_sum = [](const Step& step) {
-    return step.as<FusedMap>() && step.as<FusedMap>()->reduces() && step.as<FusedMap>()->axis.length > thresholds::longest_plain_sum;
+    return step.as<FusedMap>() && step.as<FusedMap>()->reduces() &&
+           step.as<FusedMap>()->axis.length > thresholds::longest_plain_sum;
   };
   if (plan.is_for_host() && std::ranges::any_of(plan.steps, has_long_sum)) return false;
   const std::size_t inputs = plan.network.layer_counts.front();
-  return inputs <= thresholds::lane_units ||
-         padded_share(plan) * plan.flops_per_row >= thresholds::transposing_flops * static_cast<double>(inputs);
+  return inputs <= thresholds::lane_units || padded_share(plan) * plan.flops_per_row >=
+                                                 thresholds::transposing_flops * static_cast<double>(inputs);
 }
 
 /// With a row in each lane no vector is padded and no weight is packed. But every weight is then read on its
@@ -91,8 +95,8 @@ void lay_out_tile(Plan& plan, CpuTile& tile, std::size_t rows) {
   tile.elements += rows * round_up(std::ranges::max(plan.slots, {}, &Slot::width).width, plan.tuning.lanes);
 }
 
-/// The host has code for shorter tiles too. OpenCL always computes a whole tile, so a short batch gets a short
-/// one.
+/// The host has code for shorter tiles too. OpenCL always computes a whole tile, so a short batch gets a
+/// short one.
 std::size_t lane_tile_rows(const Plan& plan) {
   const bool is_known = !plan.is_for_host() && plan.has_gradient() && plan.goal.batch != 0;
   const std::size_t vectors = is_known ? ceil_div(plan.goal.batch, plan.tuning.lanes) : lane_tile_vectors;

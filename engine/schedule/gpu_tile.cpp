@@ -272,7 +272,8 @@ bool fit_gpu_tile(Plan& plan, const Schedule& schedule) {
     tile.small_batch_rows = thresholds::large_batch_rows;
     tile.one_group_rows = one_group_rows(plan);
   }
-  tile.takes_steps = tile.overwrites_gradient && could_take_steps(plan) && plan.copies_for(plan.goal.batch) == 1;
+  tile.takes_steps =
+      tile.overwrites_gradient && could_take_steps(plan) && plan.copies_for(plan.goal.batch) == 1;
   return true;
 }
 

@@ -71,8 +71,7 @@ void place_kept_sums(Plan& plan) {
   }
   std::size_t covered = 0;
   for (const auto& [start, count] : counts) covered += count;
-  if (plan.has_gradient() && covered == total_count(plan.dense_trainable()))
-    tile.overwrites_gradient = true;
+  if (plan.has_gradient() && covered == total_count(plan.dense_trainable())) tile.overwrites_gradient = true;
 }
 
 }  // namespace flatnet

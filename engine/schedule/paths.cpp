@@ -17,7 +17,8 @@ bool suits_fusing_on_cpu(const Plan& plan) {
   const bool few_weights = weights <= thresholds::fused_cpu_weights;
   const bool has_long_tile = plan.tile_rows() >= thresholds::shared_rows_per_thread;
   const std::size_t passes = plan.has_gradient() ? 3 : 1;
-  const bool reuses_weights = plan.flops_per_row >= thresholds::fused_flops_per_weight * static_cast<double>(passes * weights);
+  const bool reuses_weights =
+      plan.flops_per_row >= thresholds::fused_flops_per_weight * static_cast<double>(passes * weights);
   // OpenCL's convolutions are much faster where a work-item has whole images.
   const bool evaluates_images = !plan.has_gradient() && std::ranges::any_of(plan.steps, &Step::slides);
   if (!plan.is_for_host()) return few_weights || reuses_weights || evaluates_images;

@@ -54,15 +54,16 @@ struct CpuTile : FusedTile {
   bool rows_in_lanes = false;       ///< A slot is [unit][row], so a vector holds one unit of several rows.
   std::size_t parts_per_group = 1;  ///< The most parts for each group. A faster core then takes more of them.
   std::size_t group_rows = 1;       ///< The fewest rows that are worth waking a group for.
-  /// On the host, a job of up to so many rows is one tile, and the threads share each of its steps. Each thread
-  /// then reads only a part of the weights, which may fit its own cache.
+  /// On the host, a job of up to so many rows is one tile, and the threads share each of its steps. Each
+  /// thread then reads only a part of the weights, which may fit its own cache.
   std::size_t shared_rows = 0;
-  std::size_t slots_end = 0;        ///< With `rows_in_lanes`, one spare slot for transposing follows here.
+  std::size_t slots_end = 0;  ///< With `rows_in_lanes`, one spare slot for transposing follows here.
 };
 
 /// The fused path in the GPU style. The work-items of a group share a tile in local memory.
 struct GpuTile : FusedTile {
-  /// A launch writes every weight's sum, so the gradient's copies need no clearing. Otherwise it adds to them.
+  /// A launch writes every weight's sum, so the gradient's copies need no clearing. Otherwise it adds to
+  /// them.
   bool overwrites_gradient = false;
   std::size_t spill_elements = 0;  ///< The size of each group's scratch in global memory.
   /// The vectors of the gradient that each work-item keeps in registers between tiles.
@@ -129,9 +130,7 @@ struct Plan {
   [[nodiscard]] bool overwrites_gradient() const {
     return as<GpuTile>() && as<GpuTile>()->overwrites_gradient;
   }
-  [[nodiscard]] bool takes_steps() const {
-    return path() == Path::fused && tile().takes_steps;
-  }
+  [[nodiscard]] bool takes_steps() const { return path() == Path::fused && tile().takes_steps; }
   [[nodiscard]] DType type() const { return network.precision; }
   [[nodiscard]] bool is_for_host() const { return device.kind == DeviceKind::host; }
   [[nodiscard]] bool is_gpu_style() const { return tuning.style == Style::gpu; }

@@ -32,7 +32,9 @@ class SlotPool {
     return slot;
   }
 
-  void give_back(std::size_t slot) { free_of_kind(slots_[slot])[slots_[slot].width].push_back({slot, ++returns_}); }
+  void give_back(std::size_t slot) {
+    free_of_kind(slots_[slot])[slots_[slot].width].push_back({slot, ++returns_});
+  }
   [[nodiscard]] const std::vector<Slot>& slots() const { return slots_; }
 
  private:
@@ -51,8 +53,9 @@ class SlotPool {
     const auto above = widths.lower_bound(width);
     if (above == widths.begin()) return above;
     const auto below = std::prev(above);
-    const bool takes_above = above != widths.end() && std::pair(above->first - width, below->second.back().when) <
-                                                          std::pair(width - below->first, above->second.back().when);
+    const bool takes_above =
+        above != widths.end() && std::pair(above->first - width, below->second.back().when) <
+                                     std::pair(width - below->first, above->second.back().when);
     return takes_above ? above : below;
   }
 

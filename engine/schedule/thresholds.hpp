@@ -130,8 +130,8 @@ inline constexpr std::size_t spare_part_rows = 512;
 inline constexpr double thread_flops = 5e5;
 /// A call with less work may be faster on one thread all the same, if the cores are far apart or asleep.
 inline constexpr double brief_call_flops = 5e7;
-/// This replaces `thread_flops` for OpenCL on a CPU, where one group could take many training steps in one launch, and several
-/// groups need up to three launches for each step.
+/// This replaces `thread_flops` for OpenCL on a CPU, where one group could take many training steps in one
+/// launch, and several groups need up to three launches for each step.
 inline constexpr double cpu_launches_flops = 3e6;
 /// A group's work must repay passing its gradient copy between cores. It takes so many operations for each
 /// weight and each byte of a vector.

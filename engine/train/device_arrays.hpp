@@ -31,7 +31,9 @@ class DeviceArrays {
     // A large embedding's moments and gradient may be touched only in part.
     constexpr std::size_t lazy_bytes = std::size_t{32} << 20;
     const std::size_t bytes = matrix.size() * size_of(matrix.type);
-    backend().is_host() && bytes >= lazy_bytes ? platform::clear_lazily({static_cast<std::byte*>(matrix.memory), bytes}) : backend().zero(matrix);
+    backend().is_host() && bytes >= lazy_bytes
+        ? platform::clear_lazily({static_cast<std::byte*>(matrix.memory), bytes})
+        : backend().zero(matrix);
     return matrix;
   }
 

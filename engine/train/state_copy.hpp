@@ -1,6 +1,6 @@
 // A trainer's weights and moments as they once were, which a divergence goes back to. An epoch may change few
-// entries of a large embedding, and a copy of them all would take far more time and memory than the epoch. So on
-// the host, each block of lookup weights is saved only just before its first change.
+// entries of a large embedding, and a copy of them all would take far more time and memory than the epoch. So
+// on the host, each block of lookup weights is saved only just before its first change.
 #pragma once
 
 #include <cstdint>

@@ -37,7 +37,8 @@ struct TrainingRun {
   /// Throws if a callback of `fit` has made this call.
   void check_not_busy(const char* operation) const;
 
-  /// Has the best epoch's weights if there is one. Otherwise it has the starting weights, of which the lookup weights are lost once a device has them.
+  /// Has the best epoch's weights if there is one. Otherwise it has the starting weights, of which the lookup
+  /// weights are lost once a device has them.
   Network network;
   TrainOptions options;
   UpdateRule rule;

@@ -33,8 +33,12 @@ void WeightState::update(const UpdateRule& rule, std::span<const double> scalars
                          LookupGradient* lookups) {
   const Plan& plan = arrays_.plan();
   const auto update_range = [&](Range part, std::size_t in_copy) {
-    Update own{&rule.program(), scalars, state_.column_range(part.start, part.count),
-               gradients.column_range(in_copy, part.count), rule.is_adam(), !plan.overwrites_gradient()};
+    Update own{&rule.program(),
+               scalars,
+               state_.column_range(part.start, part.count),
+               gradients.column_range(in_copy, part.count),
+               rule.is_adam(),
+               !plan.overwrites_gradient()};
     if (plan.path() == Path::layered) own.layer_starts = plan.network.weight_index;
     own.first_weight = part.start;
     arrays_.backend().update(own);

@@ -99,8 +99,8 @@ std::vector<double> transposed_matrix(std::vector<double> matrix, std::size_t ro
   return result;
 }
 
-/// Moves the first axis, of length `first`, to the end, as a convolution's filters need. `places` says where each
-/// element of the result's other axes lies in one slice of the source.
+/// Moves the first axis, of length `first`, to the end, as a convolution's filters need. `places` says where
+/// each element of the result's other axes lies in one slice of the source.
 std::vector<double> with_first_axis_last(const std::vector<double>& source, std::size_t first,
                                          const std::vector<std::uint32_t>& places) {
   constexpr std::size_t slices_in_cache = 8;
@@ -276,7 +276,8 @@ Constant transpose(Constant source, const Dims& axes, Budget& budget) {
   } else {
     budget.spend(source.values.size() - source.values.size() / dims.back());
     result.per_row = source.per_row;
-    result.values = with_first_axis_last(source.values, dims.back(), strided_places({dims.begin(), dims.end() - 1}, strides, budget));
+    result.values = with_first_axis_last(source.values, dims.back(),
+                                         strided_places({dims.begin(), dims.end() - 1}, strides, budget));
   }
   result.code = source.code;
   result.origin = std::move(origin);

@@ -232,13 +232,15 @@ class MapWriter {
     } else {
       const math::Traced corrected = kernel_.traced(part) - kernel_.traced(sums[1]);
       const math::Traced next = kernel_.traced(sums[0]) + corrected;
-      const math::Traced excess = choose(next - next == 0.0, (next - kernel_.traced(sums[0])) - corrected, 0.0);
+      const math::Traced excess =
+          choose(next - next == 0.0, (next - kernel_.traced(sums[0])) - corrected, 0.0);
       sums = {next.id(kernel_.trace()), excess.id(kernel_.trace())};
     }
   }
 
   void along_slice(const Addresses& slice) {
-    const std::size_t piece = totals_of(map_) == 0 ? axis_.length : block_bytes / size_of(kernel_.target().type);
+    const std::size_t piece =
+        totals_of(map_) == 0 ? axis_.length : block_bytes / size_of(kernel_.target().type);
     Totals sums(starts_.size() - first_result_);
     for (std::size_t start = 0; start < axis_.length; start += piece) {
       const Totals parts = piece_totals(slice, {start, std::min(piece, axis_.length - start)});
@@ -340,7 +342,8 @@ bool can_write_map(const FusedMap& map, std::size_t inner) {
   const std::size_t channels = axis.inner == 1 ? axis.length : inner == 1 ? axis.inner : 1;
   const std::size_t totals = totals_of(map);
   return math::is_traceable(map.program) && totals <= most_totals &&
-         (totals == 0 || axis.length <= (axis.inner * inner == 1 ? longest_written_sum : thresholds::longest_plain_sum)) &&
+         (totals == 0 ||
+          axis.length <= (axis.inner * inner == 1 ? longest_written_sum : thresholds::longest_plain_sum)) &&
          std::ranges::all_of(map.parameters,
                              [&](Range weights) { return weights.count == 1 || weights.count == channels; });
 }

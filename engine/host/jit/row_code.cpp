@@ -37,7 +37,11 @@ std::vector<std::size_t> row_offsets(const Plan& plan) {
 class RowWriter {
  public:
   RowWriter(Module& module, const Plan& plan, std::span<const void* const> packed)
-      : module_(module), plan_(plan), packed_(packed), offsets_(row_offsets(plan)), repeated_(plan.slots.size()) {
+      : module_(module),
+        plan_(plan),
+        packed_(packed),
+        offsets_(row_offsets(plan)),
+        repeated_(plan.slots.size()) {
     begin_kernel();
   }
 
@@ -50,7 +54,9 @@ class RowWriter {
   }
 
  private:
-  [[nodiscard]] bool is_too_long() const { return earlier_instructions_ + kernel_->instructions().size() > most_row_instructions; }
+  [[nodiscard]] bool is_too_long() const {
+    return earlier_instructions_ + kernel_->instructions().size() > most_row_instructions;
+  }
 
   void begin_kernel() {
     kernel_ = std::make_unique<Kernel>(module_.target());
@@ -163,15 +169,15 @@ class RowWriter {
                            {places.out[0], matrices.result.batch}};
     kernel_->repeat(matrices.batches, by_batch, [&](const Addresses& at) {
       write_dense_product(*kernel_, {.rows = matrices.rows,
-                                    .columns = matrices.columns,
-                                    .depth = matrices.depth,
-                                    .left = at[0],
-                                    .left_row_step = matrices.left.row,
-                                    .left_depth_step = matrices.left.column,
-                                    .right = at[1],
-                                    .right_step = matrices.right.row,
-                                    .results = {at[2]},
-                                    .result_row_step = matrices.result.row});
+                                     .columns = matrices.columns,
+                                     .depth = matrices.depth,
+                                     .left = at[0],
+                                     .left_row_step = matrices.left.row,
+                                     .left_depth_step = matrices.left.column,
+                                     .right = at[1],
+                                     .right_step = matrices.right.row,
+                                     .results = {at[2]},
+                                     .result_row_step = matrices.result.row});
     });
   }
 
@@ -260,7 +266,8 @@ std::size_t row_scratch_elements(const Plan& plan) {
   // A kernel cannot end within a loop, and a convolution would gain nothing from one.
   const bool is_on_sequences = plan.has_cached_sequences();
   const auto can_write = [&](const Step& step) {
-    const bool is_plain = !step.slides() && !step.as<ir::Mask>() && step.place.loop.steps == 0 && !is_on_sequences;
+    const bool is_plain =
+        !step.slides() && !step.as<ir::Mask>() && step.place.loop.steps == 0 && !is_on_sequences;
     return is_plain || has_row_code(plan, step);
   };
   if ((purpose != Purpose::outputs && purpose != Purpose::jacobian) || plan.goal.members > 1 ||
@@ -268,7 +275,9 @@ std::size_t row_scratch_elements(const Plan& plan) {
       !std::ranges::all_of(plan.steps, can_write))
     return 0;
   // The portable kernels leave out the weights of a ReLU's zeros, and other threads may help them.
-  const auto rectifies = [](const Step& step) { return step.product() != nullptr && step.product()->epilogue.is(expr::Op::relu); };
+  const auto rectifies = [](const Step& step) {
+    return step.product() != nullptr && step.product()->epilogue.is(expr::Op::relu);
+  };
   if (purpose == Purpose::outputs && !plan.has_loops() &&
       (std::ranges::any_of(plan.steps, rectifies)
            ? plan.dense_product_bytes() >= thresholds::cached_weight_bytes

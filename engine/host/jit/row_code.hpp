@@ -18,8 +18,9 @@ struct RowPiece {
 /// Returns the size of the scratch that `add_row`'s code needs, or 0 if the plan cannot have that code. It is
 /// only for the outputs or the Jacobian of one network without convolutions.
 std::size_t row_scratch_elements(const Plan& plan);
-/// Adds the kernels that take one row through the whole plan, which is mostly a single piece. `packed` has each
-/// step's packed weights, whose addresses are compiled in. Returns nothing if the code would be too long.
+/// Adds the kernels that take one row through the whole plan, which is mostly a single piece. `packed` has
+/// each step's packed weights, whose addresses are compiled in. Returns nothing if the code would be too
+/// long.
 std::vector<RowPiece> add_row(Module& module, const Plan& plan, std::span<const void* const> packed);
 
 }  // namespace flatnet::host::jit

@@ -94,7 +94,8 @@ void transpose_all(Transposition<T> t) {
       for (std::size_t row = top; row < std::min(t.rows, top + band); row += lanes<T>) {
         const std::size_t i = std::min(row, t.rows - lanes<T>);
         const std::size_t j = std::min(left, t.columns - lanes<T>);
-        transpose_lanes(t.from + i * t.from_stride + j, t.from_stride, t.to + j * t.to_stride + i, t.to_stride);
+        transpose_lanes(t.from + i * t.from_stride + j, t.from_stride, t.to + j * t.to_stride + i,
+                        t.to_stride);
       }
     }
   }

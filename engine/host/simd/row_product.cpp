@@ -51,8 +51,8 @@ struct NonZeros {
   }
 };
 
-/// Adds one pass to the `count` sums from `column` on, which are at most `vectors` vectors. Returns false if a
-/// sum is -0, which a product of 0 that was left out might have turned into 0.
+/// Adds one pass to the `count` sums from `column` on, which are at most `vectors` vectors. Returns false if
+/// a sum is -0, which a product of 0 that was left out might have turned into 0.
 template <std::size_t vectors, class T>
 bool add_pass(const Product<T>& p, const NonZeros<T>& inputs, bool is_first, std::size_t column,
               std::size_t count) {
@@ -65,7 +65,7 @@ bool add_pass(const Product<T>& p, const NonZeros<T>& inputs, bool is_first, std
   };
   const auto left = [&](std::size_t v) { return v + 1 < vectors ? lanes<T> : count - v * lanes<T>; };
   std::array<const T*, ceil_div(vectors, panel_vectors)> panels;
-  for (std::size_t i = 0; i < panels.size(); ++i) panels[i] = p.b + (column + i * panel_width<T>) * p.depth;
+  for (std::size_t i = 0; i < panels.size(); ++i) panels[i] = p.b + (column + i * panel_width<T>)*p.depth;
   std::array<Vector<T>, vectors> sums;
 #pragma GCC unroll 8
   for (std::size_t v = 0; v < vectors; ++v)

@@ -169,7 +169,8 @@ void InputEncoder::encode_category(const Place& place, std::size_t feature, cons
   }
 }
 
-double InputEncoder::plain_value(const Block& block, std::size_t row, const Source& source, std::size_t feature) const {
+double InputEncoder::plain_value(const Block& block, std::size_t row, const Source& source,
+                                 std::size_t feature) const {
   const double plain = block.plain_number(row, source.columns[feature]);
   return plain >= plain_limits_[feature][0] && plain <= plain_limits_[feature][1] ? plain : NAN;
 }
@@ -234,11 +235,13 @@ Tensor InputEncoder::dense(const Block& block, Source& source, bool finite) cons
     if (usual == inputs_) return numbers;
   }
   check_decimals(block, source);
-  const bool has_categories_or_codes = std::ranges::any_of(categories_, [](const auto& each) { return each != nullptr; });
+  const bool has_categories_or_codes =
+      std::ranges::any_of(categories_, [](const auto& each) { return each != nullptr; });
   Tensor inputs = Tensor::zeros({block.rows(), inputs_}, type_);
   with_real(type_, [&]<class T>(T) {
     const Matrix to = inputs.matrix();
-    // The threads read the plain numbers. The other cells follow in order, since they may be noted or refused.
+    // The threads read the plain numbers. The other cells follow in order, since they may be noted or
+    // refused.
     std::vector<char> is_done(to.rows, has_categories_or_codes ? 0 : 1);
     host::in_parallel(host::threads_for(4 * to.rows * features_.size()), [&](host::Share share) {
       const Range own = share.of(to.rows, 64);
@@ -254,7 +257,9 @@ Tensor InputEncoder::dense(const Block& block, Source& source, bool finite) cons
     for (std::size_t row = 0; row < to.rows; ++row) {
       if (is_done[row] != 0) continue;
       T* const out = to.row<T>(row);
-      const auto plain_at = [&](std::size_t feature) { return std::exchange(out[features_[feature].first_input], T{0}); };
+      const auto plain_at = [&](std::size_t feature) {
+        return std::exchange(out[features_[feature].first_input], T{0});
+      };
       encode_row({block, row, source, finite}, plain_at,
                  [&](std::size_t input, double value) { out[input] = static_cast<T>(value); });
     }

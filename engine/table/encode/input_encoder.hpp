@@ -52,8 +52,10 @@ class FLATNET_INTERNAL InputEncoder {
     bool finite;
   };
 
-  /// Returns a cell's number if it becomes the feature's input as it is, and otherwise NaN. It changes nothing.
-  [[nodiscard]] double plain_value(const Block& block, std::size_t row, const Source& source, std::size_t feature) const;
+  /// Returns a cell's number if it becomes the feature's input as it is, and otherwise NaN. It changes
+  /// nothing.
+  [[nodiscard]] double plain_value(const Block& block, std::size_t row, const Source& source,
+                                   std::size_t feature) const;
   /// These call `put(input, value)` for each input that may be other than 0. `plain_at(feature)` gives the
   /// feature's `plain_value`.
   template <class PlainAt, class Put>

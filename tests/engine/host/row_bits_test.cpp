@@ -151,7 +151,8 @@ TEST_CASE("a row keeps its bits on the host where a power keeps some steps from 
   });
 }
 
-TEST_CASE("a few rows of wide layers keep their bits where the threads share the weights and zeros are left out") {
+TEST_CASE(
+    "a few rows of wide layers keep their bits where the threads share the weights and zeros are left out") {
   const ChosenThreads threads(3);
   Random random(7);
   NetworkBuilder image = Network::input({3, 24, 24}).convolution(9, {.size = 4, .stride = 2}, "relu");
@@ -191,7 +192,8 @@ TEST_CASE("a zero input still meets an infinite weight, and still turns a bias o
 TEST_CASE("a brief call has the same bits while the host tries it with other threads and without") {
   const ChosenThreads threads(2);
   Random random(8);
-  const Problem problem = make_problem(perceptron({30, 400, 400, 2}), Loss::mean_squared, DType::f32, 3, random);
+  const Problem problem =
+      make_problem(perceptron({30, 400, 400, 2}), Loss::mean_squared, DType::f32, 3, random);
   const Evaluator evaluator(problem.network, Device::host());
   const Tensor inputs = problem.dataset().inputs;
   const Values first = values(evaluator.run(inputs));

@@ -231,7 +231,8 @@ TEST_CASE("a divergence takes a large embedding and its moments back to the star
     return Dataset{tensor({first, first + 1000, 7}, {3, 1}), tensor(Values(3, target), {3, 1})};
   };
   for (const double clip_norm : {0.0, 1.0}) {
-    Trainer trainer(Network::input(1).embedding(20000, 8).dense(1).build(), {.batch = 2, .clip_norm = clip_norm}, Device::host());
+    Trainer trainer(Network::input(1).embedding(20000, 8).dense(1).build(),
+                    {.batch = 2, .clip_norm = clip_norm}, Device::host());
     trainer.fit(rows_for(10, 1), {.epochs = 2});
     const Values weights = trainer.network().flat().weights;
     const Values moments = trainer.state().moments;

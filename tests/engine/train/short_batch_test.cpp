@@ -14,10 +14,12 @@ Values after_oracle_epoch(const Problem& problem, std::size_t batch) {
   for (std::size_t first = 0; first < problem.rows(); first += batch) {
     const auto rows_of = [&](const Values& all) {
       const std::size_t width = all.size() / problem.rows();
-      const auto part = std::span(all).subspan(first * width, std::min(batch, problem.rows() - first) * width);
+      const auto part =
+          std::span(all).subspan(first * width, std::min(batch, problem.rows() - first) * width);
       return Values(part.begin(), part.end());
     };
-    optimizer.step(flat.weights, oracle::gradient(flat, {}, rows_of(problem.inputs), rows_of(problem.targets)), 1,
+    optimizer.step(flat.weights,
+                   oracle::gradient(flat, {}, rows_of(problem.inputs), rows_of(problem.targets)), 1,
                    {0, flat.weights.size()});
   }
   return flat.weights;
@@ -48,7 +50,8 @@ TEST_CASE("the host's threads each keep some rows of a wide layer's weights, and
 TEST_CASE("OpenCL's CPU style takes an epoch of short batches in one launch, in either layout") {
   const Device device = opencl_devices()[0];
   Random random(2);
-  const Problem problem = make_problem(perceptron({5, 21, 19, 2}, "tanh"), Loss::mean_squared, DType::f32, 62, random);
+  const Problem problem =
+      make_problem(perceptron({5, 21, 19, 2}, "tanh"), Loss::mean_squared, DType::f32, 62, random);
   const Values expected = after_oracle_epoch(problem, 3);
   for (const Lanes lanes : {Lanes::rows, Lanes::units}) {
     Trainer trainer(problem.network, in_order(3, {.style = Style::cpu, .lanes = lanes}), device);

@@ -38,8 +38,13 @@ void work() {
 
 int main() {
   check_counters();
-  NetworkBuilder image = Network::input({16, 4, 8}).convolution(16, {.size = 3, .padding = Padding::same()}, "tanh");
-  image.convolution(3, {.size = 2}, "gelu").softmax(Axis::height).max_pool({2, 1}).dense(20, "silu").layer_norm();
+  NetworkBuilder image =
+      Network::input({16, 4, 8}).convolution(16, {.size = 3, .padding = Padding::same()}, "tanh");
+  image.convolution(3, {.size = 2}, "gelu")
+      .softmax(Axis::height)
+      .max_pool({2, 1})
+      .dense(20, "silu")
+      .layer_norm();
   // The second network has steps without generated code, and the third leaves out the weights of zeros.
   for (NetworkBuilder builder : {image, Network::input(512).select({5, 1, 9}).dense(8, "abs(x) ^ 1.5"),
                                  Network::input(512).dense(200, "relu").dense(100, "relu")}) {

@@ -162,7 +162,8 @@ void bind_evaluator(nb::module_& module) {
            [](Self* self, const Network& network, Text device, nb::handle schedule) {
              const Schedule layout = schedule_of(schedule);
              const Unlocked unlocked;
-             new (self) Self(std::make_shared<StoredNetwork>(network), DeviceShares({Device::named(device)}), layout);
+             new (self) Self(std::make_shared<StoredNetwork>(network), DeviceShares({Device::named(device)}),
+                             layout);
            })
       .def(
           "run",

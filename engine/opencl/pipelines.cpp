@@ -2,6 +2,7 @@
 #include "opencl/pipelines.hpp"
 
 #include <algorithm>
+#include <mutex>
 
 #include "opencl/backend.hpp"
 #include "opencl/generator.hpp"
@@ -112,11 +113,28 @@ class LayeredSteps final : public StepRunner {
     }
     for (std::size_t each = index; each < plan_.end_of_launch(index); ++each)
       arguments.ints(program_.call(each).first_weight);
-    const Spread spread = spread_of(plan_, index, job.rows);
+    const Spread spread = grid_for(index, job.rows).spread;
     launch(index, arguments, slots, {spread.groups, plan_.tuning.group_size, spread.tiles});
   }
 
  private:
+  /// How a GPU's launch of so many rows is spread. A gradient's launch has shares, and any other a spread.
+  struct KnownGrid {
+    std::size_t rows = 0;
+    Spread spread{};
+    std::vector<GradientShare> shares{};
+  };
+
+  // Finding a grid searches for each product's best block, which takes longer than the launch does.
+  KnownGrid grid_for(std::size_t index, std::size_t rows) const {
+    const std::scoped_lock lock(grids_mutex_);
+    KnownGrid& known = grids_[index];
+    if (known.rows == rows) return known;
+    if (plan_.steps[index].adds_to_gradient())
+      return known = {.rows = rows, .shares = gradient_shares(plan_, index, rows)};
+    return known = {rows, spread_of(plan_, index, rows)};
+  }
+
   void launch(std::size_t index, Arguments& arguments, const StepSlots& slots, Grid grid) const {
     for (const Matrix& slot : slots.in) arguments.buffer(slot);
     for (const Matrix& slot : slots.out) arguments.buffer(slot);
@@ -124,7 +142,7 @@ class LayeredSteps final : public StepRunner {
   }
 
   void run_gradients(std::size_t index, const StepSlots& slots, const Job& job, Workspace& workspace) const {
-    const std::vector<GradientShare> shares = gradient_shares(plan_, index, job.rows);
+    const std::vector<GradientShare> shares = grid_for(index, job.rows).shares;
     const Merge merge = merge_of(plan_.tuning, shares);
     const Matrix scratch =
         workspace.gradient_chunks.matrix(backend_, plan_.type(), 1, scratch_elements(shares));
@@ -148,6 +166,8 @@ class LayeredSteps final : public StepRunner {
   const Plan& plan_;
   Backend& backend_;
   GeneratedProgram program_;
+  mutable std::mutex grids_mutex_;
+  mutable std::vector<KnownGrid> grids_ = std::vector<KnownGrid>(plan_.steps.size());
 };
 
 }  // namespace

@@ -9,6 +9,20 @@
 #include "train/training_checks.hpp"
 
 namespace flatnet::own_loss {
+namespace {
+
+void check_finite(const Matrix& deltas) {
+  with_real(deltas.type, [&]<class T>(T) {
+    for (std::size_t row = 0; row < deltas.rows; ++row) {
+      if (!std::ranges::all_of(std::span(deltas.row<T>(row), deltas.columns),
+                               [](T delta) { return std::isfinite(delta); }))
+        fail<DivergedError>(
+            "backward: the outputs' gradient of row {} is NaN or infinite, so nothing was added", row);
+    }
+  });
+}
+
+}  // namespace
 
 BackwardRows::BackwardRows(const char* operation, const Network& network, const Tensor& given_inputs,
                            const Tensor& output_gradient, const Tensor& input_gradient) {
@@ -49,6 +63,9 @@ Tensor forward(const TrainingRun& run, PlanKeeper& plans, const Tensor& inputs, 
 }
 
 void backward(TrainingRun& run, PlanKeeper& plans, const BackwardRows& rows, Interrupt interrupt) {
+  // A step has no earlier weights to go back to. Looking at a device's memory would wait for its queue.
+  if (const Matrix deltas = rows.deltas.matrix(); deltas.size() > 0 && deltas.backend->is_host())
+    check_finite(deltas);
   plans.prepare_own_step("backward", rows.inputs);
   DeviceTrainer& trainer = *plans.trainer();
   // An interrupt would leave part of this call in the device's gradient, so the sum so far is saved first.

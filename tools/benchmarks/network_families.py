@@ -136,8 +136,8 @@ class Families:
         return pooled(title, shape, layers[:-2], filters[-1], self.between(2, 100))
 
     def strided(self) -> Model:
-        first = self._one_of((8, 4), (5, 2), (4, 2), (3, 2))
-        windows = [(self._filters(8, 32), *first), (self._filters(16, 64), self._one_of(3, 4), 2)]
+        side, stride = self._one_of((8, 4), (5, 2), (4, 2), (3, 2))
+        windows = [(self._filters(8, 32), side, stride), (self._filters(16, 64), self._one_of(3, 4), 2)]
         return strided(self._image(28, 96), windows, self.between(32, 512), self.between(2, 18))
 
     def residual_images(self) -> Model:

@@ -8,10 +8,10 @@ from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 from models import Model
+from named_cases import PEERS, Suite
 from network_families import Families, well_known
 from races import Race, few_rows, many_rows, training
 from report import Report, times_ahead
-from suite import PEERS, Suite
 from timing import Timer, alternate, check_agreement, lead
 
 NETWORKS = 44
@@ -134,4 +134,5 @@ class RandomNetworks(Suite):
 def compare(timer: Timer, report: Report, **options: Any) -> None:
     """run.py describes the options. Without a seed the date is one, so each day has new networks."""
     today = int(datetime.date.today().strftime("%Y%m%d"))
-    RandomNetworks(timer, report, **{"seed": today, "rounds": 3} | options).run()
+    options = {"seed": today, "rounds": 3} | options
+    RandomNetworks(timer, report, **options).run()

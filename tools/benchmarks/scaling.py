@@ -1,6 +1,10 @@
 """How flatnet's time grows with the rows, and how soon a new process starts evaluating."""
 
+import os
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -82,8 +86,33 @@ def depth(timer: Timer, report: Report) -> None:
         report.row(count, *medians)
 
 
+def first_calls(timer: Timer, report: Report) -> None:
+    report.table("A new process's first call", "From Python, once, with no caches.", ["Work", "Cost"])
+    caches = {name: str(timer.folder / "first") for name in ("FLATNET_CACHE_DIR", "POCL_CACHE_DIR")}
+    script = Path(__file__).with_name("first_calls.py")
+    for title, case, unit in (
+        ("The gradient of Burgers' equation on OpenCL, with three layers of 32", "burgers", "s"),
+        ("The same for forces by 100 inputs", "forces 100", "s"),
+        ("The same for forces by 300 inputs", "forces 300", "s"),
+        ("The gradient of the biharmonic equation on the host, with 100 layers of 8", "biharmonic 100", "s"),
+        ("The same with 1,000 layers", "biharmonic 1000", "s"),
+        (
+            "The peak memory of building a 128 MiB embedding, and training it on 10,000 rows",
+            "embedding 10000",
+            "MiB",
+        ),
+        ("The same on a million rows, which reach most entries", "embedding 1000000", "MiB"),
+    ):
+        shutil.rmtree(timer.folder / "first", ignore_errors=True)
+        cost = float(
+            subprocess.check_output([sys.executable, script, *case.split()], env=os.environ | caches)
+        )
+        report.row(title, f"{cost:.2f} s" if unit == "s" else f"{cost:,.0f} {unit}")
+
+
 def compare(timer: Timer, report: Report) -> None:
     report.begin("Growth and start-up")
     growth(timer, report)
     start_up(timer, report)
     depth(timer, report)
+    first_calls(timer, report)

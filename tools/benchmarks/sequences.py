@@ -9,9 +9,9 @@ from typing import Any
 
 import flatnet
 import numpy as np
+from named_cases import PEERS, TOLERANCE, Suite, Times, cells, lead_of, share_of_peak, trained
 from report import Report
 from sequence_networks import Layer, Network, Ode, Work, drawn_works
-from suite import PEERS, TOLERANCE, Suite, Times, cells, lead_of, share_of_peak, trained
 from timing import Contestant, Timer, check_agreement, peer, repeatedly, stepping
 
 ROOT = Path(__file__).parents[2]

@@ -6,8 +6,8 @@ from typing import Any
 
 import flatnet
 from models import export
+from named_cases import PEERS, Suite, Times, cells, lead_of, share_of_peak, trained
 from report import Report
-from suite import PEERS, Suite, Times, cells, lead_of, share_of_peak, trained
 from timing import Timer, repeatedly, stepping
 from token_networks import RESNET, Work, drawn_works, resnet, transformer, unet, works_of
 

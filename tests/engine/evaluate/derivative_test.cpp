@@ -265,3 +265,13 @@ TEST_CASE("one row's Jacobian is right where some steps have no generated code")
     }
   });
 }
+
+TEST_CASE("the caller's own gradient is refused if it is not finite, and the weights stay as they are") {
+  Trainer trainer(line_network(), {.optimizer = Sgd{0.5, 0}}, Device::host());
+  const Tensor inputs = tensor({1, 2}, {2, 1});
+  trainer.backward(inputs, tensor({1, 0}, {2, 1}));
+  for (const double slope : {support::nan, support::infinity})
+    CHECK_THROWS_AS(trainer.backward(inputs, tensor({1, slope}, {2, 1})), DivergedError);
+  trainer.step();
+  check_equal(trainer.network().flat().weights, {1.5, 0.5});
+}

@@ -92,7 +92,7 @@ class Model:
         self._is_for_streams = network.has_state_but_no_window()
         self.dtype: DType = np.dtype(np.float64 if network.is_float64() else np.float32)
         self.labels = Labels(*map(tuple, network.labels()))
-        self._plain_calls: dict[str, Any] = {}
+        self._plain_calls: dict[str, Callable[[object], Array | None]] = {}
         self._row_work = network.row_work(False)
 
     def __repr__(self) -> str:

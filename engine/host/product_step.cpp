@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
+#include <limits>
 
 #include "core/basics.hpp"
 
@@ -85,7 +87,8 @@ void ProductStep<T>::allow_skipping(const T* weights) {
   // Listing a row's non-zeros is repaid only by many weights. This loop has no exit, so it is vectorised.
   if (!geometry_.is_dense() || count * sizeof(T) < thresholds::skipping_weight_bytes) return;
   unsigned not_finite = 0;
-  for (const T weight : std::span(weights + start, count)) not_finite |= weight - weight == 0 ? 0 : 1;
+  for (const T weight : std::span(weights + start, count))
+    not_finite |= std::abs(weight) <= std::numeric_limits<T>::max() ? 0 : 1;
   skips_zeros_ = not_finite == 0;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <limits>
 
 #include "host/sum_order.hpp"
@@ -233,7 +234,7 @@ class MapWriter {
       const math::Traced corrected = kernel_.traced(part) - kernel_.traced(sums[1]);
       const math::Traced next = kernel_.traced(sums[0]) + corrected;
       const math::Traced excess =
-          choose(next - next == 0.0, (next - kernel_.traced(sums[0])) - corrected, 0.0);
+          choose(magnitude(next) < HUGE_VAL, (next - kernel_.traced(sums[0])) - corrected, 0.0);
       sums = {next.id(kernel_.trace()), excess.id(kernel_.trace())};
     }
   }

@@ -30,7 +30,8 @@ INLINE void pack(Sharers sharers, global const real* source, global vec* packed,
           source + group * group_step + segment * segment_step + k * depth_step + column * column_step;
       global vec* to =
           packed + packed_index(group, panel, segment * depth + k, panels, segments * depth, vectors) + v;
-      if (column_step == 1 || depth < LANES || column >= columns) {
+      // Only a real processor has shuffles that are faster than single loads.
+      if (!NATIVE_CPU || column_step == 1 || depth < LANES || column >= columns) {
         ROLLED
         for (idx i = 0; i < count; ++i)
           to[i * vectors] = column < columns

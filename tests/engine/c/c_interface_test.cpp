@@ -486,6 +486,9 @@ TEST_CASE("C reports null pointers, wrong sizes and missing files") {
   check_status(flatnet_fit(second, &two, &three, 9, nullptr), FLATNET_DIVERGED, "flatnet_fit");
   flatnet_trainer_free(second);
   room.fill(NAN);
+  check_status(flatnet_backward(trainer, &two, &three, nullptr), FLATNET_DIVERGED, "nothing was added");
+  // Only the slopes are checked, so inputs of NaN still spoil the weights.
+  std::fill_n(y + 2, 3, 1.0F);
   REQUIRE(flatnet_backward(trainer, &two, &three, nullptr) == FLATNET_OK);
   REQUIRE(flatnet_step(trainer) == FLATNET_OK);
   check_status(flatnet_trainer_model(trainer, &other), FLATNET_DIVERGED, "NaN");

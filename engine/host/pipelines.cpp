@@ -25,9 +25,9 @@ class FusedPipeline final : public Pipeline {
         job.members.count == 1 && job.rows < std::max(2 * tile.group_rows, tile.shared_rows + 1);
     const auto shared = [&] { is_one_tile ? run_as_one(job, workspace) : run_in_parts(job, workspace); };
     const double flops = plan_.flops_per_row * static_cast<double>(job.rows * job.members.count);
-    // The threads meet after each step of one tile, but only once for separate rows.
-    const bool is_brief = flops < thresholds::brief_call_flops / (is_one_tile ? 1 : 8) &&
-                          (flops > thresholds::thread_flops || tile.shared_rows > 0);
+    const bool is_brief =
+        flops < (is_one_tile ? thresholds::brief_call_flops : thresholds::brief_rows_flops) &&
+        (flops > thresholds::thread_flops || tile.shared_rows > 0);
     if (!is_brief || plan_.has_gradient() || tile.groups == 1) return shared();
     run_the_faster_way(workspace.sharing, job.rows, shared);
   }

@@ -6,14 +6,9 @@
 #include <limits>
 
 #include "core/basics.hpp"
+#include "schedule/thresholds.hpp"
 
 namespace flatnet::host {
-namespace {
-
-/// The least `Step::row_work` that repays handing part of one image to another core: a few microseconds.
-constexpr std::size_t work_of_a_share = 50000;
-
-}  // namespace
 
 template <class T>
 ProductStep<T>::ProductStep(const FusedProduct& product, Epilogue epilogue, jit::Module* module)
@@ -242,7 +237,8 @@ void ProductStep<T>::gradient(const StepRows<T>& rows, const T* padded, const T*
 template <class T>
 void ProductStep<T>::run_generated(const StepRows<T>& rows) const {
   const Step& step = *rows.step;
-  const std::size_t threads = rows.may_share ? threads_up_to(step.row_work() / work_of_a_share) : 1;
+  const std::size_t threads =
+      rows.may_share ? threads_up_to(step.row_work() / thresholds::image_share_work) : 1;
   // The fallback below is rare, but a `RowEvaluator` may not allocate, so its first run reserves the scratch.
   if (!convolution_) thread_scratch(ScratchUse::staging).get<T>(geometry_.down.padded() * padded_row_);
   std::array<T*, most_operands> places;

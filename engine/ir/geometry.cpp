@@ -112,6 +112,16 @@ Geometry resolve(Shape input, std::size_t filters, const Window& window, Pair de
 
 std::size_t Slide::padded() const { return std::max(before + input, (output - 1) * stride + reach(*this)); }
 
+Slide Slide::part(Range outputs) const {
+  const std::size_t skipped = outputs.start * stride;
+  const std::size_t skipped_padding = std::min(skipped, before);
+  Slide rest = *this;
+  rest.output = outputs.count;
+  rest.before -= skipped_padding;
+  rest.input -= std::min(input, skipped - skipped_padding);
+  return rest;
+}
+
 Range Slide::taps_on_input(std::size_t position) const {
   const std::size_t first = taps_before(*this, position * stride, before);
   return {first, taps_before(*this, position * stride, before + input) - first};

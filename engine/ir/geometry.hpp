@@ -25,6 +25,8 @@ struct Slide {
   [[nodiscard]] Range taps_on_input(std::size_t position) const;
   /// Returns how many of that window's taps land on the input or on its padding.
   [[nodiscard]] std::size_t taps_with_padding(std::size_t position) const;
+  /// Returns the slide that gives only these outputs. Its input starts at their first window.
+  [[nodiscard]] Slide part(Range outputs) const;
 };
 
 /// A convolution or a pool. A dense layer is the convolution of one pixel.

@@ -13,7 +13,6 @@ namespace {
 using Role = ir::Contract::Role;
 
 constexpr std::size_t lanes = Block::lanes;
-constexpr std::size_t most_split = Block::most_split;
 
 /// The choices for a product with a launch of its own, from the fastest block to the one that makes the most
 /// groups.
@@ -49,7 +48,8 @@ Block sum_block(const Plan& plan, const ProductSize& size) {
   const std::size_t panel = std::min<std::size_t>(items, plan.path() == Path::fused ? items : 16);
   const std::size_t vectors = ceil_div(size.columns, lanes);
   block.across = ceil_div(vectors, ceil_div(vectors, panel));
-  block.split_k = std::clamp<std::size_t>(size.depth / 8, 1, std::min(most_split, items / block.across));
+  block.split_k =
+      std::clamp<std::size_t>(size.depth / 8, 1, std::min(Block::most_split, items / block.across));
   // Whole groups of 8 splits can read a tile's rows in the order of the banks.
   if (block.split_k > 8) block.split_k -= block.split_k % 8;
   return block;
@@ -168,7 +168,7 @@ std::size_t reduction_split(const Plan& plan, const Step& step) {
   if (!plan.is_gpu_style() || map == nullptr || !map->reduces()) return 1;
   const std::size_t items = plan.tuning.group_size;
   const std::size_t depth = map->axis.inner > 1 ? map->axis.length : ceil_div(map->axis.length, lanes);
-  std::size_t split = std::min({depth / 2, std::max(most_split / 2, depth / 16), items});
+  std::size_t split = std::min({depth / 2, std::max(Block::most_split / 2, depth / 16), items});
   // Slices are split only as far as work-items would otherwise be idle.
   if (plan.path() == Path::fused) {
     split = std::min(split, items / (plan.tile_rows() * reduction_items(*map)));

@@ -23,7 +23,7 @@ double padded_share(const Plan& plan) {
   double useful = 0;
   double all = 1;
   for (const Step& step : plan.steps) {
-    if (step.product() == nullptr || step.product()->contract.role != ir::Contract::Role::forward) continue;
+    if (!step.is_forward_product()) continue;
     const Geometry& geometry = step.product()->contract.geometry;
     useful += static_cast<double>(geometry.channels * geometry.filters);
     all += static_cast<double>(geometry.channels * round_up(geometry.filters, plan.tuning.lanes));

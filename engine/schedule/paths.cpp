@@ -25,8 +25,7 @@ bool suits_fusing_on_cpu(const Plan& plan) {
   if (!plan.has_gradient()) return few_weights || reuses_weights || has_long_tile;
   std::size_t values = 0;
   for (const Step& step : plan.steps) {
-    if (step.product() != nullptr && step.product()->contract.role == ir::Contract::Role::forward)
-      values += std::min(plan.goal.batch, weights) * step.out[0].width;
+    if (step.is_forward_product()) values += std::min(plan.goal.batch, weights) * step.out[0].width;
   }
   const bool is_short = plan.goal.batch != 0 && plan.goal.members == 1 && !plan.has_loops() &&
                         plan.dense_product_bytes() >= thresholds::shared_weight_bytes &&
@@ -42,11 +41,9 @@ bool suits_fusing(const Plan& plan) {
   const std::size_t widest =
       plan.has_gradient() ? thresholds::fused_gpu_training_units : thresholds::fused_gpu_units;
   return plan.tuning.has_local_memory && plan.tile_rows() >= thresholds::fused_gpu_least_rows &&
-         plan.steps.size() <= thresholds::fused_gpu_steps &&
-         std::ranges::none_of(plan.steps, [&](const Step& step) {
-           return step.product() != nullptr &&
-                  (step.slides() || step.product()->contract.geometry.filters > widest);
-         });
+         plan.steps.size() <= thresholds::fused_gpu_steps && plan.widest_product() <= widest &&
+         std::ranges::none_of(plan.steps,
+                              [](const Step& step) { return step.product() != nullptr && step.slides(); });
 }
 
 void measure_ports(Plan& plan) {

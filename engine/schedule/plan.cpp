@@ -101,9 +101,7 @@ std::size_t Plan::widest_product() const {
 std::size_t Plan::dense_product_bytes() const {
   std::size_t count = 0;
   for (const Step& step : steps) {
-    if (step.product() != nullptr && !step.slides() &&
-        step.product()->contract.role == ir::Contract::Role::forward)
-      count += step.product()->contract.weight_range().count;
+    if (step.is_forward_product() && !step.slides()) count += step.product()->contract.weight_range().count;
   }
   return std::min(count, dense_weight_count()) * size_of(type());
 }

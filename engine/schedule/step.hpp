@@ -128,6 +128,11 @@ struct Placement {
   }
 };
 
+/// Estimates a product's work on one row, in the unit of `Step::row_work`.
+inline std::size_t product_work(const Geometry& geometry) {
+  return geometry.output().size() * geometry.fan_in() / 8;
+}
+
 struct Step {
   Operation operation;
   std::vector<SlotUse> in{};
@@ -167,6 +172,9 @@ struct Step {
     return as<FusedPool>() != nullptr || (product() != nullptr && !product()->contract.geometry.is_dense());
   }
   /// Whether it applies one dense product to each pixel, or to each step of a whole sequence.
+  [[nodiscard]] bool is_forward_product() const {
+    return product() != nullptr && product()->contract.role == ir::Contract::Role::forward;
+  }
   [[nodiscard]] bool is_pointwise() const {
     return product() != nullptr && product()->contract.geometry.is_pointwise();
   }
@@ -192,8 +200,7 @@ struct Step {
              (4 + lookup->features / 4);
     if (const auto* matrices = as<ir::MatMul>()) return matrices->products() / 8;
     if (product() == nullptr) return row_width();
-    const Geometry& geometry = product()->contract.geometry;
-    return geometry.output().size() * geometry.fan_in() / 8;
+    return product_work(product()->contract.geometry);
   }
 };
 

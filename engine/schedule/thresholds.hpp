@@ -130,6 +130,10 @@ inline constexpr std::size_t spare_part_rows = 512;
 inline constexpr double thread_flops = 5e5;
 /// A call with less work may be faster on one thread all the same, if the cores are far apart or asleep.
 inline constexpr double brief_call_flops = 5e7;
+/// The same for separate rows, whose threads meet only once and not after each step.
+inline constexpr double brief_rows_flops = brief_call_flops / 8;
+/// The least `Step::row_work` that repays handing part of one image to another core: a few microseconds.
+inline constexpr std::size_t image_share_work = 50000;
 /// This replaces `thread_flops` for OpenCL on a CPU, where one group could take many training steps in one
 /// launch, and several groups need up to three launches for each step.
 inline constexpr double cpu_launches_flops = 3e6;

@@ -1,6 +1,9 @@
 #include "host/jit/convolution.hpp"
 
+#include <bit>
+
 #include "host/jit/products.hpp"
+#include "schedule/thresholds.hpp"
 
 namespace flatnet::host::jit {
 namespace {
@@ -11,19 +14,32 @@ enum BandArgument : std::uint8_t { band_rows, band_weights, band_image, first_ba
 /// Limits the bands times the taps across, since each band's code has those taps unrolled.
 constexpr std::size_t most_written_taps = 64;
 
-std::size_t add_band(Module& module, const FusedProduct& fused, const void* packed, Range taps) {
+/// Returns into how many spans the pixels are cut, so that threads can share an image that has only one row.
+/// The number follows from the layer alone, so every machine runs the same code.
+std::size_t spans_of(const Geometry& g) {
+  constexpr std::size_t most_spans = 4;
+  constexpr std::size_t least_pixels = 12;
+  if (g.down.output > 1) return 1;
+  const std::size_t worth =
+      std::min(g.across.output / least_pixels, product_work(g) / thresholds::image_share_work);
+  return std::bit_floor(std::clamp<std::size_t>(worth, 1, most_spans));
+}
+
+std::size_t add_band(Module& module, const FusedProduct& fused, const void* packed, Range taps,
+                     Range pixels) {
   const Geometry& g = fused.contract.geometry;
+  const Slide across = g.across.part(pixels);
   const bool depthwise = g.is_depthwise();
   const std::size_t image_row_size = g.across.input * g.channels;
   Kernel kernel(module.target());
   Address weights = kernel.argument(band_weights);
   weights.padded = true;
-  Product product{.rows = g.across.output,
+  Product product{.rows = pixels.count,
                   .columns = depthwise ? g.filters : g.group_filters(),
                   .depth = g.group_channels(),
                   .left_row_step = g.across.stride * g.channels,
                   .depthwise = depthwise,
-                  .across = &g.across,
+                  .across = &across,
                   .taps_down = taps.count,
                   .left_across_step = g.across.dilation * g.channels,
                   .left_down_step = g.down.dilation * image_row_size,
@@ -33,12 +49,15 @@ std::size_t add_band(Module& module, const FusedProduct& fused, const void* pack
                   .epilogue = &fused.epilogue,
                   .result_row_step = g.filters,
                   .image_rows = {band_rows, g.down.stride * image_row_size, g.across.output * g.filters}};
-  Cursors by_group{{kernel.argument(band_image) - g.across.before * g.channels, g.group_channels()},
+  const Address first_window =
+      kernel.argument(band_image) + pixels.start * product.left_row_step - g.across.before * g.channels;
+  Cursors by_group{{first_window, g.group_channels()},
                    {depthwise ? weights + fused.contract.weights : kernel.fixed(packed),
                     g.fan_in() * round_up(g.group_filters(), module.target().lanes)},
                    {fused.bias == none ? Address{} : weights + fused.bias, g.group_filters()}};
   for (std::size_t k = 0; k < fused.epilogue.outputs.size(); ++k)
-    by_group.push_back({kernel.argument(first_band_result + k), g.group_filters()});
+    by_group.push_back(
+        {kernel.argument(first_band_result + k) + pixels.start * g.filters, g.group_filters()});
   kernel.repeat(depthwise ? 1 : g.groups, by_group, [&](const Addresses& at) {
     product.left = at[0];
     product.right = at[1];
@@ -66,10 +85,14 @@ std::optional<Convolution> Convolution::add_to(Module& module, const FusedProduc
   Convolution convolution;
   convolution.module_ = &module;
   convolution.geometry_ = &g;
+  convolution.spans_ = spans_of(g);
   for (const Range image_rows : runs) {
-    if (module.is_full()) return std::nullopt;
-    convolution.bands_.push_back(
-        {image_rows, add_band(module, product, packed, g.down.taps_on_input(image_rows.start))});
+    for (std::size_t span = 0; span < convolution.spans_; ++span) {
+      if (module.is_full()) return std::nullopt;
+      const Range pixels = Share{span, convolution.spans_}.of(g.across.output);
+      convolution.bands_.push_back(
+          {image_rows, add_band(module, product, packed, g.down.taps_on_input(image_rows.start), pixels)});
+    }
   }
   return convolution;
 }
@@ -77,10 +100,11 @@ std::optional<Convolution> Convolution::add_to(Module& module, const FusedProduc
 template <class T>
 void Convolution::run(const T* image, std::span<T* const> results, const T* weights, Share share) const {
   const Geometry& g = *geometry_;
-  const Range own = share.of(g.down.output);
+  const Range own = spans_ > 1 ? Range{0, 1} : share.of(g.down.output);
+  const Range own_bands = spans_ > 1 ? share.of(spans_) : Range{0, bands_.size()};
   std::array<Argument, first_band_result + most_operands> arguments;
   arguments[band_weights].pointer = weights;
-  for (const Band& band : bands_) {
+  for (const Band& band : std::span(bands_).subspan(own_bands.start, own_bands.count)) {
     const std::size_t first = std::max(own.start, band.image_rows.start);
     const std::size_t end = std::min(own.start + own.count, band.image_rows.start + band.image_rows.count);
     if (first >= end) continue;

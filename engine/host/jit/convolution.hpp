@@ -18,12 +18,13 @@ class Convolution {
   /// depthwise.
   static std::optional<Convolution> add_to(Module& module, const FusedProduct& product, const void* packed);
 
-  /// Computes a share of the image rows of one image's results.
+  /// Computes a share of one image's results.
   template <class T>
   void run(const T* image, std::span<T* const> results, const T* weights, Share share) const;
 
  private:
   /// Consecutive image rows of the result whose windows have the same taps on the image. They share a kernel.
+  /// An image of a single row has a band for each span of its pixels instead.
   struct Band {
     Range image_rows;
     std::size_t entry;
@@ -31,6 +32,7 @@ class Convolution {
 
   const Module* module_ = nullptr;
   const Geometry* geometry_ = nullptr;
+  std::size_t spans_ = 1;
   std::vector<Band> bands_;
 };
 

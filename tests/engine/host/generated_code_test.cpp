@@ -227,6 +227,27 @@ TEST_CASE("wide 3x3 convolutions match the oracle on the host in every instructi
   }
 }
 
+TEST_CASE("a heavy convolution of one signal matches the oracle when the host's threads share its pixels") {
+  const ChosenThreads threads(3);
+  for (unsigned seed = 0; seed < 6; ++seed) {
+    INFO("seed ", seed);
+    Random random(seed);
+    const std::size_t stride = 1 + seed % 2;
+    NetworkBuilder builder = Network::input({48, 1, stride * random.between(80, 130)});
+    builder.convolution(56,
+                        {.size = {1, 7},
+                         .stride = {1, stride},
+                         .padding = {0, random.between(0, 30), 0, random.between(0, 30)},
+                         .dilation = {1, 1 + seed % 3}},
+                        "tanh");
+    const Problem problem = make_problem(builder, Loss::mean_squared, DType::f32, 1, random);
+    for_each_instruction_set([&] {
+      check_close(run(Evaluator(problem.network, Device::host()), problem.inputs),
+                  oracle::outputs(problem.network.flat(), problem.inputs), tolerance(DType::f32));
+    });
+  }
+}
+
 TEST_CASE("an infinite pixel gives a wide 3x3 convolution the infinities of the plain sums on the host") {
   Problem problem = wide_convolution(5, DType::f32);
   const Values finite = run(Evaluator(problem.network, Device::host()), problem.inputs);

@@ -38,6 +38,7 @@
 #include "opencl/process.hpp"
 #include "opencl/runtime.hpp"
 #include "schedule/plan.hpp"
+#include "dataset/points.hpp"
 #include "solve/gaps.hpp"
 #include "solve/solve_start.hpp"
 #include "solve/verdict.hpp"
@@ -49,4 +50,5 @@
 #include "table/read/block.hpp"
 #include "table/read/data_file.hpp"
 #include "table/read/spelling.hpp"
+#include "train/range_tracker.hpp"
 #include "train/unknowns.hpp"

@@ -5,10 +5,9 @@
 ! flatnet_last_error() gives. Without it, a failure prints its message and stops the program.
 module flatnet
   use, intrinsic :: iso_c_binding
-  use, intrinsic :: iso_fortran_env, only: error_unit
   implicit none
   private
-  public :: flatnet_model, flatnet_load_options, flatnet_stream, flatnet_trainer, flatnet_last_error
+  public :: flatnet_model, flatnet_load_options, flatnet_stream, flatnet_trainer, flatnet_objective, flatnet_last_error
 
   integer, parameter, public :: flatnet_ok = 0, flatnet_failed = 1, flatnet_bad_argument = 2, flatnet_too_large = 3, &
                                 flatnet_diverged = 4
@@ -19,12 +18,15 @@ module flatnet
   type :: flatnet_model
     private
     type(c_ptr) :: handle = c_null_ptr
-    integer :: input_count = 0, output_count = 0, input_step_count = 0, output_step_count = 0
+    integer :: input_count = 0, output_count = 0, input_step_count = 0, output_step_count = 0, weights = 0
   contains
     procedure :: create, load, load_bytes, save => save_model, free => free_model
     procedure :: inputs => count_inputs, outputs => count_outputs, input_steps, output_steps, input_name, output_name
-    procedure, private :: row_f32, row_f64, batch_f32, batch_f64
-    generic :: predict => row_f32, row_f64, batch_f32, batch_f64
+    procedure :: weight_count, get_weights, set_weights, input_range
+    procedure, private :: row_f32, row_f64, batch_f32, batch_f64, plane_f32, plane_f64, volume_f32, volume_f64
+    procedure, private :: outside_f32, outside_f64
+    generic :: predict => row_f32, row_f64, batch_f32, batch_f64, plane_f32, plane_f64, volume_f32, volume_f64
+    generic :: outside => outside_f32, outside_f64
   end type
 
   ! Options for loading an ONNX file. They start empty, and each call adds one.
@@ -52,11 +54,25 @@ module flatnet
     private
     type(c_ptr) :: handle = c_null_ptr
   contains
-    procedure :: start, step, get_model, free => free_trainer
+    procedure :: start, step, minimize, get_model, save => save_trainer, load => load_trainer, free => free_trainer
     procedure, private :: fit_f32, fit_f64, forward_f32, forward_f64, backward_f32, backward_f64
     generic :: fit => fit_f32, fit_f64
     generic :: forward => forward_f32, forward_f64
     generic :: backward => backward_f32, backward_f64
+  end type
+
+  abstract interface
+    ! A loss for `minimize`. It calls the trainer's `backward`, and returns the loss at the present weights.
+    real(c_double) function flatnet_objective(trainer)
+      import
+      type(flatnet_trainer), intent(in) :: trainer
+    end function
+  end interface
+
+  ! What C hands back to `call_objective`.
+  type :: bound_objective
+    procedure(flatnet_objective), pointer, nopass :: objective
+    type(flatnet_trainer) :: trainer
   end type
 
   type, bind(c) :: array
@@ -64,6 +80,12 @@ module flatnet
     integer(c_int) :: type
     integer(c_size_t) :: shape(3)
     integer(c_intptr_t) :: strides(3)
+  end type
+
+  ! A contiguous array of any rank.
+  type :: field
+    type(c_ptr) :: data = c_null_ptr
+    integer(c_size_t), allocatable :: sizes(:)
   end type
 
   type, bind(c) :: stream_options
@@ -241,23 +263,92 @@ module flatnet
       type(c_ptr), value :: model, jacobian
       type(array), intent(in) :: inputs, outputs
     end function
-    integer(c_int) function c_row_arrays(model, inputs, outputs, jacobian) bind(c, name="flatnet_row_arrays")
+    pure subroutine c_row_arrays(model, inputs, outputs, jacobian, status) bind(c, name="flatnet_fortran_row_arrays")
       import
       type(c_ptr), value :: model, jacobian
-      type(array), intent(in) :: inputs, outputs
-    end function
+      type(array), intent(in) :: inputs
+      type(array), intent(inout) :: outputs
+      integer(c_int), intent(out) :: status
+    end subroutine
     integer(c_int) function c_backward(trainer, inputs, output_gradient, input_gradient) bind(c, name="flatnet_backward")
       import
       type(c_ptr), value :: trainer, input_gradient
       type(array), intent(in) :: inputs, output_gradient
     end function
-    integer(c_int) function c_row_f32(model, inputs, outputs, jacobian) bind(c, name="flatnet_row_f32")
+    pure subroutine c_row_f32(model, inputs, outputs, jacobian, status) bind(c, name="flatnet_fortran_row_f32")
       import
       type(c_ptr), value :: model, inputs, outputs, jacobian
+      integer(c_int), intent(out) :: status
+    end subroutine
+    pure subroutine c_outside_f32(model, inputs, margin, outside, status) bind(c, name="flatnet_fortran_outside_f32")
+      import
+      type(c_ptr), value :: model
+      real(c_float), intent(in) :: inputs(*)
+      real(c_double), value :: margin
+      integer(c_int), intent(out) :: outside, status
+    end subroutine
+    pure subroutine c_row_f64(model, inputs, outputs, jacobian, status) bind(c, name="flatnet_fortran_row_f64")
+      import
+      type(c_ptr), value :: model, inputs, outputs, jacobian
+      integer(c_int), intent(out) :: status
+    end subroutine
+    pure subroutine c_outside_f64(model, inputs, margin, outside, status) bind(c, name="flatnet_fortran_outside_f64")
+      import
+      type(c_ptr), value :: model
+      real(c_double), intent(in) :: inputs(*)
+      real(c_double), value :: margin
+      integer(c_int), intent(out) :: outside, status
+    end subroutine
+    pure subroutine c_refuse(call_name, cause, status) bind(c, name="flatnet_fortran_refuse")
+      import
+      character(kind=c_char), intent(in) :: call_name(*), cause(*)
+      integer(c_int), intent(out) :: status
+    end subroutine
+    ! A compiler could drop the call of a pure subroutine that changes none of its arguments.
+    pure subroutine c_stop(status) bind(c, name="flatnet_fortran_stop")
+      import
+      integer(c_int), intent(inout) :: status
+    end subroutine
+    integer(c_int) function c_weight_count(model, count) bind(c, name="flatnet_weight_count")
+      import
+      type(c_ptr), value :: model
+      integer(c_size_t), intent(out) :: count
     end function
-    integer(c_int) function c_row_f64(model, inputs, outputs, jacobian) bind(c, name="flatnet_row_f64")
+    integer(c_int) function c_get_weights(model, weights, size) bind(c, name="flatnet_get_weights")
       import
-      type(c_ptr), value :: model, inputs, outputs, jacobian
+      type(c_ptr), value :: model
+      real(c_double), intent(out) :: weights(*)
+      integer(c_size_t), value :: size
+    end function
+    integer(c_int) function c_with_weights(model, weights, size, copy) bind(c, name="flatnet_with_weights")
+      import
+      type(c_ptr), value :: model
+      real(c_double), intent(in) :: weights(*)
+      integer(c_size_t), value :: size
+      type(c_ptr), intent(out) :: copy
+    end function
+    integer(c_int) function c_input_range(model, lowest, highest, size) bind(c, name="flatnet_input_range")
+      import
+      type(c_ptr), value :: model
+      real(c_double), intent(out) :: lowest(*), highest(*)
+      integer(c_size_t), value :: size
+    end function
+    integer(c_int) function c_trainer_save(trainer, path) bind(c, name="flatnet_trainer_save")
+      import
+      type(c_ptr), value :: trainer
+      character(kind=c_char), intent(in) :: path(*)
+    end function
+    integer(c_int) function c_trainer_load(path, device, trainer) bind(c, name="flatnet_trainer_load")
+      import
+      character(kind=c_char), intent(in) :: path(*), device(*)
+      type(c_ptr), intent(out) :: trainer
+    end function
+    integer(c_int) function c_minimize(trainer, compute_loss, context, epochs, loss) bind(c, name="flatnet_minimize")
+      import
+      type(c_ptr), value :: trainer, context
+      type(c_funptr), value :: compute_loss
+      integer(c_size_t), value :: epochs
+      real(c_double), intent(inout) :: loss
     end function
     integer(c_int) function c_input_name(model, index, name) bind(c, name="flatnet_input_name")
       import
@@ -418,6 +509,7 @@ contains
     model%output_count = 0
     model%input_step_count = 0
     model%output_step_count = 0
+    model%weights = 0
   end subroutine
 
   pure recursive integer function count_inputs(model)
@@ -463,62 +555,141 @@ contains
     call copy_text(text, name)
   end function
 
+  pure recursive integer function weight_count(model)
+    class(flatnet_model), intent(in) :: model
+    weight_count = model%weights
+  end function
+
+  ! The flat weights, in the order that C gives them.
+  recursive subroutine get_weights(model, weights, stat)
+    class(flatnet_model), intent(in) :: model
+    real(c_double), intent(out) :: weights(:)
+    integer, intent(out), optional :: stat
+    call check(c_get_weights(model%handle, weights, size(weights, kind=c_size_t)), stat)
+  end subroutine
+
+  ! No other thread may be using the model.
+  recursive subroutine set_weights(model, weights, stat)
+    class(flatnet_model), intent(inout) :: model
+    real(c_double), intent(in) :: weights(:)
+    integer, intent(out), optional :: stat
+    type(c_ptr) :: handle
+    integer(c_int) :: status
+    status = c_with_weights(model%handle, weights, size(weights, kind=c_size_t), handle)
+    call adopt(model, handle, status, stat=stat)
+  end subroutine
+
+  ! The lowest and the highest value of each input in training.
+  recursive subroutine input_range(model, lowest, highest, stat)
+    class(flatnet_model), intent(in) :: model
+    real(c_double), intent(out) :: lowest(:), highest(:)
+    integer, intent(out), optional :: stat
+    integer(c_size_t) :: length
+    ! C takes one length, so it gets one that is wrong, if either is.
+    length = merge(size(highest), size(lowest), size(lowest) == model%input_count)
+    call check(c_input_range(model%handle, lowest, highest, length), stat)
+  end subroutine
+
+  ! Whether an input is NaN, or lies further outside its training range than `margin` times the range's width.
+  pure recursive logical function outside_f32(model, x, margin) result(outside)
+    class(flatnet_model), intent(in) :: model
+    real(c_float), intent(in) :: x(:)
+    real(c_float), intent(in), optional :: margin
+    real(c_double) :: share
+    integer(c_int) :: answer, status
+    share = 0
+    if (present(margin)) share = margin
+    answer = 1
+    if (size(x) == model%input_count) then
+      call c_outside_f32(model%handle, x, share, answer, status)
+    else
+      call c_refuse("outside"//c_null_char, "the row must have one value for each of the model's inputs"//c_null_char, status)
+    end if
+    call check(status)
+    outside = answer /= 0
+  end function
+
+  ! Whether an input is NaN, or lies further outside its training range than `margin` times the range's width.
+  pure recursive logical function outside_f64(model, x, margin) result(outside)
+    class(flatnet_model), intent(in) :: model
+    real(c_double), intent(in) :: x(:)
+    real(c_double), intent(in), optional :: margin
+    real(c_double) :: share
+    integer(c_int) :: answer, status
+    share = 0
+    if (present(margin)) share = margin
+    answer = 1
+    if (size(x) == model%input_count) then
+      call c_outside_f64(model%handle, x, share, answer, status)
+    else
+      call c_refuse("outside"//c_null_char, "the row must have one value for each of the model's inputs"//c_null_char, status)
+    end if
+    call check(status)
+    outside = answer /= 0
+  end function
+
   ! One row on the calling thread. jacobian(i, j) is the derivative of y(i) by x(j).
-  recursive subroutine row_f32(model, x, y, jacobian, stat)
+  pure recursive subroutine row_f32(model, x, y, jacobian, stat)
     class(flatnet_model), intent(in) :: model
     real(c_float), intent(in), target :: x(:)
     real(c_float), intent(out), target :: y(:)
     real(c_float), intent(out), optional, target :: jacobian(:, :)
     integer, intent(out), optional :: stat
     real(c_float), target :: by_output(small_jacobian)
-    type(array), target :: slopes
+    type(array), target :: results, slopes
     logical :: plain
+    integer(c_int) :: status
     integer :: output
     ! A row takes so little time that describing its arrays would show.
     plain = size(x) == model%input_count .and. size(y) == model%output_count .and. is_contiguous(x) .and. is_contiguous(y) &
             .and. size(x) > 0
-    if (.not. present(jacobian)) then
-      if (plain) call check(c_row_f32(model%handle, c_loc(x(1)), c_loc(y(1)), c_null_ptr), stat)
-      if (.not. plain) call check(c_row_arrays(model%handle, view(x), view(y), c_null_ptr), stat)
-    else if (plain .and. size(jacobian, 1) == size(y) .and. size(jacobian, 2) == size(x) &
-             .and. size(jacobian, kind=c_size_t) <= small_jacobian) then
-      call check(c_row_f32(model%handle, c_loc(x(1)), c_loc(y(1)), c_loc(by_output)), stat)
+    if (present(jacobian)) plain = plain .and. size(jacobian, 1) == size(y) .and. size(jacobian, 2) == size(x) &
+                                   .and. size(jacobian, kind=c_size_t) <= small_jacobian
+    if (.not. plain) then
+      results = view(y)
+      if (present(jacobian)) slopes = as_one_row(view(jacobian, .true.))
+      call c_row_arrays(model%handle, view(x), results, merge(c_loc(slopes), c_null_ptr, present(jacobian)), status)
+    else if (present(jacobian)) then
+      call c_row_f32(model%handle, c_loc(x(1)), c_loc(y(1)), c_loc(by_output), status)
       do output = 1, size(y)
         jacobian(output, :) = by_output((output - 1)*size(x) + 1:output*size(x))
       end do
     else
-      slopes = as_one_row(view(jacobian, .true.))
-      call check(c_row_arrays(model%handle, view(x), view(y), c_loc(slopes)), stat)
+      call c_row_f32(model%handle, c_loc(x(1)), c_loc(y(1)), c_null_ptr, status)
     end if
+    call check(status, stat)
   end subroutine
 
   ! One row on the calling thread. jacobian(i, j) is the derivative of y(i) by x(j).
-  recursive subroutine row_f64(model, x, y, jacobian, stat)
+  pure recursive subroutine row_f64(model, x, y, jacobian, stat)
     class(flatnet_model), intent(in) :: model
     real(c_double), intent(in), target :: x(:)
     real(c_double), intent(out), target :: y(:)
     real(c_double), intent(out), optional, target :: jacobian(:, :)
     integer, intent(out), optional :: stat
     real(c_double), target :: by_output(small_jacobian)
-    type(array), target :: slopes
+    type(array), target :: results, slopes
     logical :: plain
+    integer(c_int) :: status
     integer :: output
     ! A row takes so little time that describing its arrays would show.
     plain = size(x) == model%input_count .and. size(y) == model%output_count .and. is_contiguous(x) .and. is_contiguous(y) &
             .and. size(x) > 0
-    if (.not. present(jacobian)) then
-      if (plain) call check(c_row_f64(model%handle, c_loc(x(1)), c_loc(y(1)), c_null_ptr), stat)
-      if (.not. plain) call check(c_row_arrays(model%handle, view(x), view(y), c_null_ptr), stat)
-    else if (plain .and. size(jacobian, 1) == size(y) .and. size(jacobian, 2) == size(x) &
-             .and. size(jacobian, kind=c_size_t) <= small_jacobian) then
-      call check(c_row_f64(model%handle, c_loc(x(1)), c_loc(y(1)), c_loc(by_output)), stat)
+    if (present(jacobian)) plain = plain .and. size(jacobian, 1) == size(y) .and. size(jacobian, 2) == size(x) &
+                                   .and. size(jacobian, kind=c_size_t) <= small_jacobian
+    if (.not. plain) then
+      results = view(y)
+      if (present(jacobian)) slopes = as_one_row(view(jacobian, .true.))
+      call c_row_arrays(model%handle, view(x), results, merge(c_loc(slopes), c_null_ptr, present(jacobian)), status)
+    else if (present(jacobian)) then
+      call c_row_f64(model%handle, c_loc(x(1)), c_loc(y(1)), c_loc(by_output), status)
       do output = 1, size(y)
         jacobian(output, :) = by_output((output - 1)*size(x) + 1:output*size(x))
       end do
     else
-      slopes = as_one_row(view(jacobian, .true.))
-      call check(c_row_arrays(model%handle, view(x), view(y), c_loc(slopes)), stat)
+      call c_row_f64(model%handle, c_loc(x(1)), c_loc(y(1)), c_null_ptr, status)
     end if
+    call check(status, stat)
   end subroutine
 
   ! The Jacobians are jacobian(outputs, inputs, rows), or with rows_first jacobian(rows, outputs, inputs).
@@ -547,6 +718,111 @@ contains
     if (present(jacobian)) slopes = view(jacobian, rows_first)
     call check(c_predict_arrays(model%handle, view(x, rows_first), view(y, rows_first), &
                                 merge(c_loc(slopes), c_null_ptr, present(jacobian))), stat)
+  end subroutine
+
+  ! A field x(inputs, nx, ny), or with rows_first x(nx, ny, inputs). A section that is not contiguous is copied.
+  recursive subroutine plane_f32(model, x, y, jacobian, rows_first, stat)
+    class(flatnet_model), intent(in) :: model
+    real(c_float), intent(in), contiguous, target :: x(:, :, :)
+    real(c_float), intent(out), contiguous, target :: y(:, :, :)
+    real(c_float), intent(out), optional, contiguous, target :: jacobian(:, :, :, :)
+    logical, intent(in), optional :: rows_first
+    integer, intent(out), optional :: stat
+    type(field) :: slopes
+    if (present(jacobian)) slopes = field(c_loc(jacobian), shape(jacobian, c_size_t))
+    call predict_field(model, storage_size(x), field(c_loc(x), shape(x, c_size_t)), field(c_loc(y), shape(y, c_size_t)), &
+                       slopes, rows_first, stat)
+  end subroutine
+
+  ! A field x(inputs, nx, ny), or with rows_first x(nx, ny, inputs). A section that is not contiguous is copied.
+  recursive subroutine plane_f64(model, x, y, jacobian, rows_first, stat)
+    class(flatnet_model), intent(in) :: model
+    real(c_double), intent(in), contiguous, target :: x(:, :, :)
+    real(c_double), intent(out), contiguous, target :: y(:, :, :)
+    real(c_double), intent(out), optional, contiguous, target :: jacobian(:, :, :, :)
+    logical, intent(in), optional :: rows_first
+    integer, intent(out), optional :: stat
+    type(field) :: slopes
+    if (present(jacobian)) slopes = field(c_loc(jacobian), shape(jacobian, c_size_t))
+    call predict_field(model, storage_size(x), field(c_loc(x), shape(x, c_size_t)), field(c_loc(y), shape(y, c_size_t)), &
+                       slopes, rows_first, stat)
+  end subroutine
+
+  ! A field x(inputs, nx, ny, nz), or with rows_first x(nx, ny, nz, inputs). A section that is not contiguous is copied.
+  recursive subroutine volume_f32(model, x, y, jacobian, rows_first, stat)
+    class(flatnet_model), intent(in) :: model
+    real(c_float), intent(in), contiguous, target :: x(:, :, :, :)
+    real(c_float), intent(out), contiguous, target :: y(:, :, :, :)
+    real(c_float), intent(out), optional, contiguous, target :: jacobian(:, :, :, :, :)
+    logical, intent(in), optional :: rows_first
+    integer, intent(out), optional :: stat
+    type(field) :: slopes
+    if (present(jacobian)) slopes = field(c_loc(jacobian), shape(jacobian, c_size_t))
+    call predict_field(model, storage_size(x), field(c_loc(x), shape(x, c_size_t)), field(c_loc(y), shape(y, c_size_t)), &
+                       slopes, rows_first, stat)
+  end subroutine
+
+  ! A field x(inputs, nx, ny, nz), or with rows_first x(nx, ny, nz, inputs). A section that is not contiguous is copied.
+  recursive subroutine volume_f64(model, x, y, jacobian, rows_first, stat)
+    class(flatnet_model), intent(in) :: model
+    real(c_double), intent(in), contiguous, target :: x(:, :, :, :)
+    real(c_double), intent(out), contiguous, target :: y(:, :, :, :)
+    real(c_double), intent(out), optional, contiguous, target :: jacobian(:, :, :, :, :)
+    logical, intent(in), optional :: rows_first
+    integer, intent(out), optional :: stat
+    type(field) :: slopes
+    if (present(jacobian)) slopes = field(c_loc(jacobian), shape(jacobian, c_size_t))
+    call predict_field(model, storage_size(x), field(c_loc(x), shape(x, c_size_t)), field(c_loc(y), shape(y, c_size_t)), &
+                       slopes, rows_first, stat)
+  end subroutine
+
+  ! Takes each cell of the grid as a row. `slopes` has no sizes if no Jacobian is wanted.
+  recursive subroutine predict_field(model, bits, x, y, slopes, rows_first, stat)
+    class(flatnet_model), intent(in) :: model
+    integer, intent(in) :: bits
+    type(field), intent(in) :: x, y, slopes
+    logical, intent(in), optional :: rows_first
+    integer, intent(out), optional :: stat
+    type(array), target :: jacobians
+    logical :: grid_first, alike
+    integer :: axes
+    integer(c_int) :: status
+    grid_first = .false.
+    if (present(rows_first)) grid_first = rows_first
+    axes = size(x%sizes) - 1
+    alike = all(grid_of(y) == grid_of(x))
+    if (allocated(slopes%sizes)) then
+      alike = alike .and. all(grid_of(slopes) == grid_of(x))
+      jacobians = rows_of(slopes)
+    end if
+    if (alike) then
+      status = c_predict_arrays(model%handle, rows_of(x), rows_of(y), merge(c_loc(jacobians), c_null_ptr, allocated(slopes%sizes)))
+    else
+      call c_refuse("predict"//c_null_char, "the inputs and the results are on grids of different shapes"//c_null_char, status)
+    end if
+    call check(status, stat)
+  contains
+    pure recursive function grid_of(values) result(grid)
+      type(field), intent(in) :: values
+      integer(c_size_t) :: grid(axes)
+      grid = merge(values%sizes(:axes), values%sizes(size(values%sizes) - axes + 1:), grid_first)
+    end function
+
+    pure recursive type(array) function rows_of(values) result(rows)
+      type(field), intent(in) :: values
+      integer(c_intptr_t) :: stride
+      integer :: axis, value_axes
+      value_axes = size(values%sizes) - axes
+      rows = array(values%data, bits, 0, 0)
+      rows%shape(1) = product(grid_of(values))
+      stride = bits/8*merge(rows%shape(1), 1_c_size_t, grid_first)
+      do axis = 1, value_axes
+        rows%shape(1 + axis) = values%sizes(merge(axes, 0, grid_first) + axis)
+        rows%strides(1 + axis) = stride
+        stride = stride*rows%shape(1 + axis)
+      end do
+      rows%strides(1) = merge(int(bits/8, c_intptr_t), stride, grid_first)
+    end function
   end subroutine
 
   ! Makes `count` streams of a model, by default one, in place of any that it held. The names and the defaults are those of
@@ -824,6 +1100,52 @@ contains
     call check(c_step(trainer%handle), stat)
   end subroutine
 
+  ! With "bfgs" or "l-bfgs", takes up to `epochs` steps on a loss of your own. `loss` gets the last step's.
+  recursive subroutine minimize(trainer, objective, epochs, loss, stat)
+    class(flatnet_trainer), intent(in) :: trainer
+    procedure(flatnet_objective) :: objective
+    integer, intent(in), optional :: epochs
+    real(c_double), intent(out), optional :: loss
+    integer, intent(out), optional :: stat
+    type(bound_objective), target :: bound
+    real(c_double) :: last
+    bound%objective => objective
+    bound%trainer%handle = trainer%handle
+    last = 0
+    call check(c_minimize(trainer%handle, c_funloc(call_objective), c_loc(bound), int(given(epochs, 1), c_size_t), last), stat)
+    if (present(loss)) loss = last
+  end subroutine
+
+  recursive real(c_double) function call_objective(context) bind(c, name="flatnet_fortran_objective")
+    type(c_ptr), value :: context
+    type(bound_objective), pointer :: bound
+    call c_f_pointer(context, bound)
+    call_objective = bound%objective(bound%trainer)
+  end function
+
+  ! Writes a checkpoint, from which `load` goes on with the same results.
+  recursive subroutine save_trainer(trainer, path, stat)
+    class(flatnet_trainer), intent(in) :: trainer
+    character(*), intent(in) :: path
+    integer, intent(out), optional :: stat
+    call check(c_trainer_save(trainer%handle, trim(path)//c_null_char), stat)
+  end subroutine
+
+  recursive subroutine load_trainer(trainer, path, device, stat)
+    class(flatnet_trainer), intent(inout) :: trainer
+    character(*), intent(in) :: path
+    character(*), intent(in), optional :: device
+    integer, intent(out), optional :: stat
+    character(:), allocatable :: name
+    type(c_ptr) :: handle
+    name = "auto"
+    if (present(device)) name = trim(device)
+    call check(c_trainer_load(trim(path)//c_null_char, name//c_null_char, handle), stat)
+    if (.not. c_associated(handle)) return
+    call trainer%free()
+    trainer%handle = handle
+  end subroutine
+
   ! Gives `model` the weights as they are now. No other thread may be using it.
   recursive subroutine get_model(trainer, model, stat)
     class(flatnet_trainer), intent(in) :: trainer
@@ -868,20 +1190,14 @@ contains
     is_one_step = stream%stream_count == 1 .and. inputs == stream%input_count .and. outputs == stream%output_count
   end function
 
-  recursive subroutine check(status, stat)
-    integer(c_int), intent(in) :: status
+  pure recursive subroutine check(status, stat)
+    integer(c_int), value :: status
     integer, intent(out), optional :: stat
     if (present(stat)) then
       stat = status
     else if (status /= flatnet_ok) then
-      call stop_with_message()
+      call c_stop(status)
     end if
-  end subroutine
-
-  recursive subroutine stop_with_message()
-    write (error_unit, "(a)") flatnet_last_error()
-    flush (error_unit)
-    error stop 1
   end subroutine
 
   recursive subroutine to_c_text(text, letters)
@@ -908,7 +1224,7 @@ contains
     character(*), intent(in), optional :: device
     integer, intent(out), optional :: stat
     type(c_ptr) :: moved
-    integer(c_size_t) :: inputs, outputs, steps_in, steps_out
+    integer(c_size_t) :: inputs, outputs, steps_in, steps_out, weights
     if (status == flatnet_ok .and. present(device)) then
       status = c_on_device(handle, trim(device)//c_null_char, moved)
       call c_free(handle)
@@ -916,6 +1232,7 @@ contains
     end if
     if (status == flatnet_ok) status = c_sizes(handle, inputs, outputs)
     if (status == flatnet_ok) status = c_steps(handle, steps_in, steps_out)
+    if (status == flatnet_ok) status = c_weight_count(handle, weights)
     call check(status, stat)
     if (status /= flatnet_ok) return
     call model%free()
@@ -924,6 +1241,7 @@ contains
     model%output_count = int(outputs)
     model%input_step_count = int(steps_in)
     model%output_step_count = int(steps_out)
+    model%weights = int(weights)
   end subroutine
 
   ! A matrix as the Jacobian of a batch of one row.
@@ -941,7 +1259,7 @@ contains
   end function
 
   ! `cells` has the address of the first element, and then of its neighbour along each axis.
-  recursive type(array) function described(bits, sizes, cells, rows_first)
+  pure recursive type(array) function described(bits, sizes, cells, rows_first)
     integer, intent(in) :: bits
     integer(c_size_t), intent(in) :: sizes(:)
     type(c_ptr), intent(in) :: cells(0:)
@@ -957,7 +1275,7 @@ contains
     end do
   end function
 
-  recursive type(array) function view_row_f32(x) result(row)
+  pure recursive type(array) function view_row_f32(x) result(row)
     real(c_float), intent(in), target :: x(:)
     type(c_ptr) :: cells(3)
     cells = c_null_ptr
@@ -965,7 +1283,7 @@ contains
     row = described(storage_size(x), [size(x, kind=c_size_t), 1_c_size_t], cells)
   end function
 
-  recursive type(array) function view_row_f64(x) result(row)
+  pure recursive type(array) function view_row_f64(x) result(row)
     real(c_double), intent(in), target :: x(:)
     type(c_ptr) :: cells(3)
     cells = c_null_ptr
@@ -973,7 +1291,7 @@ contains
     row = described(storage_size(x), [size(x, kind=c_size_t), 1_c_size_t], cells)
   end function
 
-  recursive type(array) function view_batch_f32(x, rows_first) result(batch)
+  pure recursive type(array) function view_batch_f32(x, rows_first) result(batch)
     real(c_float), intent(in), target :: x(:, :)
     logical, intent(in), optional :: rows_first
     integer(c_size_t) :: sizes(2), next(2)
@@ -985,7 +1303,7 @@ contains
     batch = described(storage_size(x), sizes, cells, rows_first)
   end function
 
-  recursive type(array) function view_batch_f64(x, rows_first) result(batch)
+  pure recursive type(array) function view_batch_f64(x, rows_first) result(batch)
     real(c_double), intent(in), target :: x(:, :)
     logical, intent(in), optional :: rows_first
     integer(c_size_t) :: sizes(2), next(2)
@@ -997,7 +1315,7 @@ contains
     batch = described(storage_size(x), sizes, cells, rows_first)
   end function
 
-  recursive type(array) function view_jacobians_f32(x, rows_first) result(batch)
+  pure recursive type(array) function view_jacobians_f32(x, rows_first) result(batch)
     real(c_float), intent(in), target :: x(:, :, :)
     logical, intent(in), optional :: rows_first
     integer(c_size_t) :: sizes(3), next(3)
@@ -1009,7 +1327,7 @@ contains
     batch = described(storage_size(x), sizes, cells, rows_first)
   end function
 
-  recursive type(array) function view_jacobians_f64(x, rows_first) result(batch)
+  pure recursive type(array) function view_jacobians_f64(x, rows_first) result(batch)
     real(c_double), intent(in), target :: x(:, :, :)
     logical, intent(in), optional :: rows_first
     integer(c_size_t) :: sizes(3), next(3)

@@ -3,6 +3,8 @@
 #include "core/float_environment.hpp"
 #include "flatnet/files.hpp"
 #include "formats/layer_spec.hpp"
+#include "network/input_range.hpp"
+#include "network/layers.hpp"
 #include "network/step_network.hpp"
 
 namespace flatnet::c {
@@ -38,6 +40,21 @@ void run_arrays(const Evaluate& evaluator, const flatnet_array* inputs, const fl
                 const flatnet_array* jacobian) {
   evaluator.run_strided(strided_of(inputs, "inputs"), strided_of(outputs, "outputs"),
                         jacobian == nullptr ? Strided{} : strided_of(jacobian, "jacobian"));
+}
+
+template <class T>
+int find_outside(const char* function, const flatnet_model* model, const T* inputs, double margin, int* outside) {
+  return bare_status_of(function, [&] {
+    const Network& network = given(model, "model")->network->outline();
+    *given(outside, "outside") = network.is_outside(std::span(given(inputs, "inputs"), model->inputs), margin) ? 1 : 0;
+  });
+}
+
+std::size_t weight_count(const flatnet_model* model) { return given(model, "model")->network->weights().size(); }
+
+void check_size(std::size_t size, std::size_t needed, const char* things) {
+  if (size != needed)
+    fail<UsageError>("`size` is {}, but the model has {} {}", static_cast<std::ptrdiff_t>(size), needed, things);
 }
 
 void find_name(const flatnet_model* model, bool of_input, std::size_t index, const char** name) {
@@ -138,6 +155,48 @@ int flatnet_input_name(const flatnet_model* model, size_t index, const char** na
 
 int flatnet_output_name(const flatnet_model* model, size_t index, const char** name) {
   return status_of(__func__, [&] { find_name(model, false, index, name); });
+}
+
+int flatnet_weight_count(const flatnet_model* model, size_t* count) {
+  return status_of(__func__, [&] { *given(count, "count") = weight_count(model); });
+}
+
+int flatnet_get_weights(const flatnet_model* model, double* weights, size_t size) {
+  return status_of(__func__, [&] {
+    check_size(size, weight_count(model), "weights");
+    if (size > 0) std::ranges::copy(model->network->whole().flat().weights, given(weights, "weights"));
+  });
+}
+
+int flatnet_with_weights(const flatnet_model* model, const double* weights, size_t size, flatnet_model** copy) {
+  return make_handle(__func__, copy, "copy", [&] {
+    const DefaultVectorFloats floats;
+    check_size(size, weight_count(model), "weights");
+    Network network = model->network->outline();
+    from_arguments([&] {
+      if (size > 0) network.set_weights({given(weights, "weights"), weights + size});
+      require_finite_weights(network.flat());
+    });
+    return new flatnet_model(std::move(network), model->device);
+  });
+}
+
+int flatnet_input_range(const flatnet_model* model, double* lowest, double* highest, size_t size) {
+  return status_of(__func__, [&] {
+    const Network& network = given(model, "model")->network->outline();
+    check_has_range(network);
+    check_size(size, model->inputs, "inputs");
+    std::ranges::copy(network.input_range().lowest, given(lowest, "lowest"));
+    std::ranges::copy(network.input_range().highest, given(highest, "highest"));
+  });
+}
+
+int flatnet_outside_f32(const flatnet_model* model, const float* inputs, double margin, int* outside) {
+  return find_outside(__func__, model, inputs, margin, outside);
+}
+
+int flatnet_outside_f64(const flatnet_model* model, const double* inputs, double margin, int* outside) {
+  return find_outside(__func__, model, inputs, margin, outside);
 }
 
 int flatnet_predict_f32(const flatnet_model* model, const float* inputs, size_t rows, float* outputs) {

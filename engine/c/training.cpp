@@ -6,6 +6,7 @@
 #include "core/float_environment.hpp"
 #include "core/names.hpp"
 #include "evaluate/strided.hpp"
+#include "flatnet/files.hpp"
 #include "flatnet/trainer.hpp"
 #include "optimize/minimizer.hpp"
 
@@ -15,7 +16,7 @@ struct flatnet_trainer {  // NOLINT(readability-identifier-naming)
   flatnet::DType type;
   std::size_t inputs;
   std::size_t outputs;
-  std::mutex mutex{};
+  std::recursive_mutex mutex{};  ///< The loss of `flatnet_minimize` calls the trainer again.
 
   [[nodiscard]] flatnet::Tensor read(const char* role, const flatnet::Strided& array,
                                      flatnet::Extent extent) const {
@@ -60,6 +61,12 @@ TrainOptions train_options(const flatnet_train_options& given) {
   return options;
 }
 
+// A negative count arrives as a huge one, which would train for ever.
+void check_epochs(std::size_t epochs) {
+  if (epochs > std::numeric_limits<std::uint32_t>::max())
+    fail<UsageError>("`epochs` is {}", static_cast<std::ptrdiff_t>(epochs));
+}
+
 template <class Work>
 int with_lock(const char* function, flatnet_trainer* trainer, const Work& work) {
   return status_of(function, [&] {
@@ -100,6 +107,20 @@ int flatnet_trainer_model(flatnet_trainer* trainer, flatnet_model** model) {
   });
 }
 
+int flatnet_trainer_save(flatnet_trainer* trainer, const char* path) {
+  return with_lock(__func__, trainer, [&] { save_checkpoint(trainer->trainer, given(path, "path")); });
+}
+
+int flatnet_trainer_load(const char* path, const char* device, flatnet_trainer** trainer) {
+  return make_handle(__func__, trainer, "trainer", [&] {
+    const Device chosen = from_arguments([&] { return Device::named(device == nullptr ? "auto" : device); });
+    Checkpoint point = load_checkpoint(given(path, "path"));
+    const Network& network = point.network;
+    return new flatnet_trainer{Trainer(network, point.options, chosen, std::move(point.state)), chosen,
+                               network.precision(), network.inputs(), network.outputs()};
+  });
+}
+
 void flatnet_trainer_free(flatnet_trainer* trainer) {
   const flatnet::platform::NoCancellation whole;
   delete trainer;
@@ -108,9 +129,7 @@ void flatnet_trainer_free(flatnet_trainer* trainer) {
 int flatnet_fit(flatnet_trainer* trainer, const flatnet_array* inputs, const flatnet_array* targets,
                 size_t epochs, double* loss) {
   return with_lock(__func__, trainer, [&] {
-    // A negative count arrives as a huge one, which would train for ever.
-    if (epochs > std::numeric_limits<std::uint32_t>::max())
-      fail<UsageError>("`epochs` is {}", static_cast<std::ptrdiff_t>(epochs));
+    check_epochs(epochs);
     const Tensor rows = trainer->read_inputs(inputs);
     const Strided wanted = strided_of(targets, "targets");
     const Tensor labels =
@@ -142,4 +161,16 @@ int flatnet_backward(flatnet_trainer* trainer, const flatnet_array* inputs,
 
 int flatnet_step(flatnet_trainer* trainer) {
   return with_lock(__func__, trainer, [&] { trainer->trainer.step(); });
+}
+
+int flatnet_minimize(flatnet_trainer* trainer, double (*compute_loss)(void* context), void* context, size_t epochs,
+                     double* loss) {
+  // The caller's function keeps the caller's floating-point environment.
+  return status_of(__func__, [&] {
+    const std::scoped_lock lock(given(trainer, "trainer")->mutex);
+    check_epochs(epochs);
+    given(compute_loss, "compute_loss");
+    const Progress progress = trainer->trainer.minimize([&] { return compute_loss(context); }, {.epochs = epochs});
+    if (loss != nullptr) *loss = progress.loss;
+  });
 }

@@ -25,6 +25,15 @@ inline constexpr std::size_t derivative_order = 4;
 inline constexpr std::size_t derivatives = 1024;
 inline constexpr std::size_t residuals = 4096;
 inline constexpr std::size_t terms = 256;
+/// The different `mean`s, and the different points of `at`, in one term or one evaluation.
+inline constexpr std::size_t means = 64;
+inline constexpr std::size_t sites = 64;
+/// A box's points times its sides.
+inline constexpr std::size_t box_values = std::size_t{1} << 26;
+/// The directions of one derivative of a `NetworkFunction`. Each doubles the work.
+inline constexpr std::size_t directions = 6;
+/// Training notes the inputs' range only for so many inputs.
+inline constexpr std::size_t ranged_inputs = 4096;
 /// The weights for an optimiser that holds a full matrix. At this limit the matrix takes 2 GiB.
 inline constexpr std::size_t matrix_weights = 16384;
 /// The epochs before its latest `fit` that a trainer is sure to remember.

@@ -1,9 +1,13 @@
 #include "dataset/points.hpp"
 
 #include <algorithm>
+#include <cmath>
 
+#include "core/basics.hpp"
 #include "core/fail.hpp"
+#include "dataset/box.hpp"
 #include "dataset/checks.hpp"
+#include "device/backend.hpp"
 #include "network/features.hpp"
 
 namespace flatnet {
@@ -23,10 +27,24 @@ Tensor named_columns(const Points& points, const std::vector<std::string>& wante
 
 }  // namespace
 
+Points drawn_points(const Network& network, const std::vector<std::string>& formulas, const Points& points,
+                    const Unknowns& trained, FormulaUse use) {
+  if (points.box.sides.empty()) return points;
+  if (points.values.defined() || !points.names.empty()) fail("the points have both a box and values");
+  std::vector<std::string> names;
+  names.reserve(points.box.sides.size());
+  for (const Box::Side& side : points.box.sides) names.push_back(side.name);
+  check_box(points.box);
+  return points_in(points.box,
+                   use == FormulaUse::sums || compile_formulas(network, formulas, names, trained).means() > 0, 0);
+}
+
 BoundFormulas bind(const Network& network, const std::vector<std::string>& formulas, const Points& points,
-                   const Unknowns& trained) {
+                   const Unknowns& trained, FormulaUse use) {
+  if (!points.box.sides.empty())
+    return flatnet::bind(network, formulas, drawn_points(network, formulas, points, trained, use), trained, use);
   const auto compiled =
-      std::make_shared<RowFormulas>(compile_formulas(network, formulas, points.names, trained));
+      std::make_shared<RowFormulas>(compile_formulas(network, formulas, points.names, trained, use));
   if (!takes_plain_numbers(network.labels()) && !points.names.empty())
     fail("the model reads columns of text, dates or gaps, so its points must be its inputs, without names");
   if (points.names.empty()) {
@@ -35,9 +53,44 @@ BoundFormulas bind(const Network& network, const std::vector<std::string>& formu
     fail("the points have {} names, but {} columns", points.names.size(), points.values.columns());
   }
   const Tensor inputs = points.names.empty() ? points.values : named_columns(points, network.labels().inputs);
-  return {compiled,
-          {inputs,
-           compiled->columns.empty() ? inputs.view({}, {0, 1}) : named_columns(points, compiled->columns)}};
+  const std::size_t named = compiled->columns.size();
+  if (compiled->means() == 0)
+    return {compiled, {inputs, named == 0 ? inputs.view({}, {0, 1}) : named_columns(points, compiled->columns)}};
+  const Tensor targets = Tensor::zeros({inputs.rows(), compiled->target_width()}, inputs.type(), inputs.device());
+  if (named > 0) targets.view({}, {0, named}).copy_from(named_columns(points, compiled->columns));
+  return {compiled, {inputs, targets}};
+}
+
+void check_constant_columns(const BoundFormulas& bound, const Shard& shard) {
+  for (const std::string& name : bound.formulas->constant_columns) {
+    const std::size_t place = point_columns({name}, bound.formulas->columns)[0];
+    double lowest = HUGE_VAL;
+    double highest = -HUGE_VAL;
+    for (const double value : bound.rows.targets.view({}, {place, 1}).to_vector<double>()) {
+      lowest = std::min(lowest, value);
+      highest = std::max(highest, value);
+    }
+    if (-shard.max(-lowest) < shard.max(highest)) {
+      fail(
+          "the column {} varies, so it has no derivative, and no value at another point; write it as a formula "
+          "of the inputs, or take it out of d(...) and at(...)",
+          quote(name));
+    }
+  }
+}
+
+void fill_rows(std::span<const double> values, const Matrix& columns) {
+  if (!columns.backend->is_host()) {
+    std::vector<double> all;
+    for (std::size_t row = 0; row < columns.rows; ++row) all.insert(all.end(), values.begin(), values.end());
+    return upload(all, columns);
+  }
+  with_real(columns.type, [&]<class T>(T) {
+    for (std::size_t column = 0; column < columns.columns; ++column) {
+      const auto value = static_cast<T>(values[column]);
+      for (std::size_t row = 0; row < columns.rows; ++row) columns.row<T>(row)[column] = value;
+    }
+  });
 }
 
 }  // namespace flatnet

@@ -59,7 +59,7 @@ void remember(const FlatNetwork& network, Purpose purpose, const DeviceInfo& dev
 }
 
 Plan plan(const FlatNetwork& network, const Goal& goal, const DeviceInfo& device, const Schedule& schedule) {
-  const bool open = schedule == Schedule{} && goal.members == 1 && !goal.formulas() &&
+  const bool open = schedule == Schedule{} && goal.members == 1 && !goal.formulas() && goal.directions == 0 &&
                     (goal.purpose() == Purpose::outputs || goal.purpose() == Purpose::training);
   if (const std::optional<Schedule> found =
           open ? recall(key_of(network, goal.purpose(), device)) : std::nullopt) {

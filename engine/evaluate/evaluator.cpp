@@ -133,17 +133,28 @@ class Evaluator::Engine {
   }
 
   Tensor evaluate(const BoundFormulas& bound) {
+    check_constant_columns(bound);
+    const RowFormulas& formulas = *bound.formulas;
     const Tensor inputs = bound.rows.inputs.to(network_.precision());
-    const Tensor columns =
-        bound.formulas->columns.empty() ? Tensor() : bound.rows.targets.to(network_.precision());
-    Tensor values = result_beside(inputs, bound.formulas->program.outputs.size());
-    const Job job{.rows = inputs.rows(),
-                  .inputs = inputs.matrix(),
-                  .targets = columns.defined() ? columns.matrix() : Matrix{},
-                  .outputs = values.matrix()};
-    share_out(device_for(inputs), job,
-              [&](const Device& device, const Job& part) { resident(bound.formulas, device)->run(part); });
-    return values;
+    const Tensor columns = formulas.target_width() == 0 ? Tensor() : bound.rows.targets.to(network_.precision());
+    const auto values_of = [&](const std::shared_ptr<const RowFormulas>& wanted) {
+      Tensor values = result_beside(inputs, wanted->program.outputs.size());
+      const Job job{.rows = inputs.rows(),
+                    .inputs = inputs.matrix(),
+                    .targets = columns.defined() ? columns.matrix() : Matrix{},
+                    .outputs = values.matrix()};
+      share_out(device_for(inputs), job,
+                [&](const Device& device, const Job& part) { resident(wanted, device)->run(part); });
+      return values;
+    };
+    // Each round settles the means that lie directly around those of the round before.
+    for (std::size_t round = 0; round < formulas.mean_depth && inputs.rows() > 0; ++round) {
+      const auto averaged = std::make_shared<RowFormulas>(formulas);
+      averaged->program = formulas.averaged;
+      fill_rows(ops::mean(values_of(averaged), Per::column).to_vector<double>(),
+                columns.matrix().column_range(formulas.columns.size(), formulas.means()));
+    }
+    return values_of(bound.formulas);
   }
 
   /// Computes the Jacobian or, if `vectors` is defined, the vector-Jacobian product.

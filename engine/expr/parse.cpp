@@ -153,8 +153,33 @@ class Parser {
     return result;
   }
 
+  /// Parses the argument of `mean(value)`.
+  Id mean() {
+    const std::size_t start = position_;
+    const Id value = choice();
+    expect(")");
+    return in_scope(start, [&] { return scope_->mean(value); });
+  }
+
+  /// Parses the arguments of `at(value, x=place, y=place)`.
+  Id elsewhere() {
+    const std::size_t start = position_;
+    const Id value = choice();
+    expect(",");
+    Names places;
+    do {
+      const std::string_view variable = keyword();
+      if (variable.empty()) reject("expected the name of an input and '=', as in at(u, x=0)");
+      if (!places.emplace(variable, choice()).second) reject(fmt::format("{} is given twice", quote(variable)));
+    } while (accept(","));
+    expect(")");
+    return in_scope(start, [&] { return scope_->at(value, places); });
+  }
+
   Id call(std::string_view name) {
     if (scope_ != nullptr && name == "d") return derivative();
+    if (scope_ != nullptr && name == "mean") return mean();
+    if (scope_ != nullptr && name == "at") return elsewhere();
     if (const auto op = primitive(name)) {
       std::array<Id, 2> arguments{};
       std::size_t count = 0;

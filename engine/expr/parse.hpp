@@ -11,13 +11,15 @@ namespace flatnet::expr {
 
 using Names = std::map<std::string, Id, std::less<>>;
 
-/// Supplies names that are not known in advance, and the derivative `d(value, variable)`. `find` and
-/// `differentiate` may throw, and the parser then adds the position to the message.
+/// Supplies names that are not known in advance, and the functions `d(value, variable)`, `mean(value)` and
+/// `at(value, variable=place)`. Those calls may throw, and the parser then adds the position to the message.
 class Scope {
  public:
   virtual ~Scope() = default;
   virtual std::optional<Id> find(std::string_view name) = 0;
   virtual Id differentiate(Id value, std::string_view variable) = 0;
+  virtual Id mean(Id value) = 0;
+  virtual Id at(Id value, const Names& places) = 0;
   /// Lists the names that it has, for the message about an unknown name.
   [[nodiscard]] virtual std::string known() const = 0;
 };

@@ -137,6 +137,14 @@ Attention parse_attention(SpecReader& reader) {
   return how;
 }
 
+void parse_positive(NetworkBuilder& builder, SpecReader& reader) {
+  for (const auto& [key, text] : reader.settings()) {
+    if (key != "positive" || !text.empty())
+      fail("it has no setting {}; a dense or convolution layer has positive", quoted_setting(key, text));
+    builder.positive();
+  }
+}
+
 std::optional<Axis> parse_norm_axis(SpecReader& reader) {
   std::optional<Axis> axis;
   for (const auto& [key, text] : reader.settings()) {
@@ -342,6 +350,7 @@ void append_layer_spec(NetworkBuilder& builder, const LayerSpec& layer, Encoding
     transposed
         ? builder.transposed_convolution(filters, window, activation, groups, Bias::yes, output_padding)
         : builder.convolution(filters, window, activation, groups);
+    parse_positive(builder, reader);
   } else if (reader.accept("transformer")) {
     const std::size_t heads = reader.number();
     if (!reader.accept("x")) SpecReader::reject();
@@ -358,6 +367,7 @@ void append_layer_spec(NetworkBuilder& builder, const LayerSpec& layer, Encoding
     builder.causal_convolution(filters, size, activation, reader.accept("d") ? reader.number() : 1);
   } else {
     builder.dense(reader.number(), activation);
+    parse_positive(builder, reader);
   }
   reader.end();
 }

@@ -15,6 +15,7 @@
 namespace flatnet {
 
 // NOLINTBEGIN: the library's macros.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(InputRange, lowest, highest)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Port, name, dims, element, size)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TensorOrigin, name, dims, axes, whole, axis, start, groups)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorBlock, name, dims, start, columns, row, offsets)
@@ -171,6 +172,7 @@ json describe_layer(const Layer& layer) {
   for (const Attribute attribute : type_of(layer.kind).attributes)
     visit_attribute(FieldWriter{entry}, attribute, layer);
   if (layer.frozen) entry["frozen"] = true;
+  if (layer.positive) entry["positive"] = true;
   if (layer.tied != 0) entry["tied"] = layer.tied;
   return entry;
 }
@@ -181,6 +183,7 @@ Layer read_layer(const json& entry) {
   fields.value("sources", layer.sources);
   for (const Attribute attribute : type_of(layer.kind).attributes) visit_attribute(fields, attribute, layer);
   fields.optional("frozen", layer.frozen);
+  fields.optional("positive", layer.positive);
   fields.optional("tied", layer.tied);
   return layer;
 }
@@ -247,6 +250,8 @@ Archive archive_of(const Network& network, const std::filesystem::path& path) {
                   {{"weights", flat.weights}},
                   flat.precision};
   if (!network.unknowns().empty()) archive.metadata["unknowns"] = unknowns_to_json(network.unknowns());
+  if (network.input_range() != InputRange())
+    archive.metadata["input_range"] = range_to_json(network.input_range());
   if (network.origin() != Origin())
     archive.metadata["origin"] = json(network.origin()).dump(-1, ' ', false, json::error_handler_t::replace);
   return archive;
@@ -275,6 +280,8 @@ Network network_of(Archive& archive) {
     network.set_origin(parse_json(archive.metadata["origin"]).get<Origin>());
   if (archive.metadata.contains("unknowns"))
     network.set_unknowns(unknowns_from_json(archive.metadata["unknowns"]));
+  if (archive.metadata.contains("input_range"))
+    network.set_input_range(range_from_json(archive.metadata["input_range"]));
   return network;
 }
 
@@ -364,6 +371,16 @@ Unknowns unknowns_from_json(std::string_view text) {
     return parse_json(text).get<Unknowns>();
   } catch (const json::exception& error) {
     fail("its unknowns are damaged: {}", quote(error.what()));
+  }
+}
+
+std::string range_to_json(const InputRange& range) { return json(range).dump(); }
+
+InputRange range_from_json(std::string_view text) {
+  try {
+    return parse_json(text).get<InputRange>();
+  } catch (const json::exception& error) {
+    fail("its inputs' range is damaged: {}", quote(error.what()));
   }
 }
 

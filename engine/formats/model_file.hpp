@@ -19,6 +19,8 @@ std::string labels_to_json(const Labels& labels);
 Labels labels_from_json(std::string_view text);
 std::string unknowns_to_json(const Unknowns& unknowns);
 Unknowns unknowns_from_json(std::string_view text);
+std::string range_to_json(const InputRange& range);
+InputRange range_from_json(std::string_view text);
 FLATNET_INTERNAL std::string reading_to_json(const Reading& reading);
 FLATNET_INTERNAL Reading reading_from_json(std::string_view text);
 

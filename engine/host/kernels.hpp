@@ -261,6 +261,21 @@ struct Depthwise {
 
 void run_depthwise(Typed<Depthwise> typed);
 
+// simd/extremes.cpp
+
+/// Widens each column's `lowest` and `highest` to take in a block's values. NaN is passed over.
+template <class T>
+struct Extremes {
+  const T* x = nullptr;
+  std::size_t rows = 0;
+  std::size_t columns = 0;
+  std::size_t stride = 0;
+  T* lowest = nullptr;
+  T* highest = nullptr;
+};
+
+void find_extremes(Typed<Extremes> typed);
+
 // simd/reduce.cpp
 
 /// The partial result of a reduction over `count` values. A sum is a + b. A minimum or maximum is a, at

@@ -217,12 +217,52 @@ NetworkBuilder& NetworkBuilder::formula(const Activation& formula) {
   return push(std::move(layer));
 }
 
-NetworkBuilder& NetworkBuilder::start(Start how) {
+std::size_t NetworkBuilder::latest_matrix(const char* operation) const {
   std::size_t layer = current_;
   while (layer > 0 && !has_matrix(layers_[layer].kind)) --layer;
-  if (layer == 0) fail("start: there is no dense or convolution layer yet");
+  if (layer == 0) fail("{}: there is no dense or convolution layer yet", operation);
+  if (layers_[layer].tied != 0)
+    fail("{}: layer {} uses the weights of layer {}", operation, layer, layers_[layer].tied);
+  return layer;
+}
+
+NetworkBuilder& NetworkBuilder::start(Start how) {
+  const std::size_t layer = latest_matrix("start");
   starts_[layer] = how;
   given_weights_.erase(layer);
+  return *this;
+}
+
+NetworkBuilder& NetworkBuilder::positive() {
+  const std::size_t layer = latest_matrix("positive");
+  for (Layer& user : layers_) user.positive |= user.tied == layer;
+  layers_[layer].positive = true;
+  return *this;
+}
+
+NetworkBuilder& NetworkBuilder::tie(const std::string& name) {
+  const auto has_weights = [&](std::size_t layer) {
+    return type_of(layers_[layer].kind).weight_count(layers_[layer], shapes_[layers_[layer].sources[0]]) > 0;
+  };
+  // A softmax or an activation layer may stand between the call and the layer that it means.
+  const auto with_weights = [&](std::size_t layer) {
+    while (layer > 0 && !has_weights(layer) && layers_[layer].sources.size() == 1)
+      layer = layers_[layer].sources[0];
+    if (layer == 0 || !has_weights(layer)) fail("tie: both layers must have weights");
+    return layer;
+  };
+  const std::size_t user = with_weights(current_);
+  std::size_t owner = with_weights(named(name));
+  if (layers_[owner].tied != 0) owner = layers_[owner].tied;
+  Layer tied = layers_[user];
+  tied.positive |= layers_[owner].positive;
+  if (owner >= user || !can_share_weights(layers_[owner], tied, shapes_))
+    fail("tie: layer {} cannot use the weights of {}, which must be an earlier layer of the same kind and size",
+         user, quote(name));
+  if (starts_.contains(user)) fail("tie: layer {} has a start of its own, which would have no effect", user);
+  tied.tied = owner;
+  layers_[user] = std::move(tied);
+  given_weights_.erase(user);
   return *this;
 }
 
@@ -269,6 +309,7 @@ Network NetworkBuilder::build(const BuildOptions& options) const {
     std::ranges::copy(given, weights.begin() + flat.weight_index[layer]);
   Network network(shapes_[0], layers_, std::move(weights), options.precision);
   network.set_labels(labels_);
+  network.set_input_range(input_range_);
   return network;
 }
 
@@ -286,6 +327,7 @@ NetworkBuilder Network::up_to(std::size_t layer) const {
                      .categories = labels_.categories,
                      .columns = labels_.columns,
                      .readings = labels_.readings};
+  builder.input_range_ = input_range_;
   return builder;
 }
 

@@ -103,6 +103,7 @@ Network with_sigmoid(const Network& network) {
                   flat.weights, flat.precision);
   changed.set_labels(network.labels());
   changed.set_unknowns(network.unknowns());
+  changed.set_input_range(network.input_range());
   changed.set_origin(network.origin());
   return changed;
 }

@@ -41,6 +41,7 @@ Network ensemble_of(std::span<const Network> members) {
   append(first, last_before_end(first) + 1, first.layers.size());
   Network ensemble(first.layer_shapes[0], std::move(layers), std::move(weights), first.precision);
   ensemble.set_labels(members[0].labels());
+  ensemble.set_input_range(members[0].input_range());
   return ensemble;
 }
 

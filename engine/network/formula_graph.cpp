@@ -16,11 +16,11 @@ using Kind = RowFormulas::Leaf::Kind;
 /// lacks its last input.
 using Order = std::vector<std::size_t>;
 
-/// Returns the derivatives that forward mode must carry through the network to give the formulas' leaves.
+/// Returns the derivatives that forward mode must carry through the network to give these leaves.
 /// With `steps_left_out` of 1, each leaf's last step is left to reverse mode.
-std::set<Order> carried_for(const RowFormulas& formulas, std::size_t steps_left_out) {
+std::set<Order> carried_for(std::span<const RowFormulas::Leaf> leaves, std::size_t steps_left_out) {
   std::set<Order> carried{{}};
-  for (const RowFormulas::Leaf& leaf : formulas.leaves) {
+  for (const RowFormulas::Leaf& leaf : leaves) {
     for (Order order = leaf.by; order.size() > steps_left_out; order.pop_back())
       carried.emplace(order.begin(), order.end() - static_cast<std::ptrdiff_t>(steps_left_out));
   }
@@ -36,13 +36,15 @@ ir::Value element_of(ir::Graph& graph, ir::Value row, std::size_t place) {
 /// the inputs, and higher orders are forward derivatives of that pass.
 class OutputDerivatives {
  public:
-  OutputDerivatives(ir::Graph& graph, const RowFormulas& formulas, ir::Value x, ir::Value y)
+  /// `passes` counts the passes through the network, over all the points that the formulas take it at.
+  OutputDerivatives(ir::Graph& graph, std::span<const RowFormulas::Leaf> leaves, ir::Value x, ir::Value y,
+ std::size_t& passes)
       : graph_(graph), x_(x), y_(y) {
-    for (const RowFormulas::Leaf& leaf : formulas.leaves) {
+    for (const RowFormulas::Leaf& leaf : leaves) {
       if (!leaf.by.empty()) gradients_[leaf.index] = none;
     }
-    std::set<Order> carried = carried_for(formulas, 0);
-    if (std::set<Order> fewer = carried_for(formulas, 1);
+    std::set<Order> carried = carried_for(leaves, 0);
+    if (std::set<Order> fewer = carried_for(leaves, 1);
         (1 + gradients_.size()) * fewer.size() < carried.size()) {
       carried = std::move(fewer);
       for (auto& [output, gradient] : gradients_)
@@ -50,7 +52,8 @@ class OutputDerivatives {
     } else {
       gradients_.clear();
     }
-    if (const std::size_t passes = carried.size() * (1 + gradients_.size()); passes > limits::derivatives)
+    passes += carried.size() * (1 + gradients_.size());
+    if (passes > limits::derivatives)
       fail("the formulas need {} passes through the network; the limit is {}", passes, limits::derivatives);
     // All the derivatives pass one layer before any goes on, so that the layer's element-wise work fuses into
     // one step.
@@ -137,29 +140,64 @@ ir::Value formula_value(ir::Graph& graph, const expr::Program& program,
   return values[program.outputs[0]];
 }
 
+std::vector<ir::Value> values_of(ir::Graph& graph, const expr::Program& program,
+                                 const std::vector<ir::Value>& leaves) {
+  expr::Graph expression;
+  std::vector<ir::Value> values;
+  for (const expr::Id result : expression.call(program, expression.inputs(program.input_count())))
+    values.push_back(formula_value(graph, expression.program({result}), leaves));
+  return values;
+}
+
 }  // namespace
 
-std::vector<ir::Value> formula_values(ir::Graph& graph, const RowFormulas& formulas, ir::Value x, ir::Value y,
-                                      std::size_t first_unknown) {
-  OutputDerivatives derivatives(graph, formulas, x, y);
-  const ir::Value columns = formulas.columns.empty()
+FormulaValues add_formulas(ir::Graph& graph, const FlatNetwork& network, const RowFormulas& formulas,
+                           NetworkGraph::Options options) {
+  std::map<std::size_t, OutputDerivatives> derivatives;
+  std::size_t passes = 0;
+  const auto add_layers = [&](std::size_t site) {
+    NetworkGraph layers(graph, network, options);
+    graph.begin_part(none, "formulas");
+    const ir::Value x = site == 0 ? layers.planar(0) : options.inputs;
+    const ir::Value y = layers.planar(network.layers.size() - 1);
+    if (site == 0) check_derivatives(graph, network, formulas, x, y);
+    std::vector<RowFormulas::Leaf> own;
+    std::ranges::copy_if(formulas.leaves, std::back_inserter(own),
+                         [&](const RowFormulas::Leaf& leaf) { return leaf.site == site; });
+    derivatives.try_emplace(site, graph, own, x, y, passes);
+    return x;
+  };
+  const ir::Value x = add_layers(0);
+  const ir::Value targets = formulas.target_width() == 0
                                 ? none
-                                : graph.add(ir::Load{ir::Load::Port::targets}, {}, formulas.columns.size());
+                                : graph.add(ir::Load{ir::Load::Port::targets}, {}, formulas.target_width());
+  std::vector<ir::Value> leaves;
   const auto value_of = [&](const RowFormulas::Leaf& leaf) {
     switch (leaf.kind) {
       case Kind::input: return element_of(graph, x, leaf.index);
-      case Kind::column: return element_of(graph, columns, leaf.index);
-      case Kind::unknown: return graph.add(ir::Parameter{{first_unknown + leaf.index, 1}}, {}, 1);
+      case Kind::column: return element_of(graph, targets, leaf.index);
+      case Kind::mean: return element_of(graph, targets, formulas.columns.size() + leaf.index);
+      case Kind::unknown: return graph.add(ir::Parameter{{network.weight_index.back() + leaf.index, 1}}, {}, 1);
       case Kind::output: break;
     }
-    return derivatives.of(leaf);
+    if (!derivatives.contains(leaf.site)) {
+      // Derivatives are taken by this node, so it must be a new one even for a single input.
+      ir::Copy copy;
+      const std::size_t width = graph.width(x);
+      for (std::size_t input = 0; input < width; ++input) copy.pieces.push_back({1, 1, {1, 0}, {width, input}});
+      options.inputs = graph.add(copy, values_of(graph, formulas.sites[leaf.site - 1], leaves), width);
+      add_layers(leaf.site);
+    }
+    return derivatives.at(leaf.site).of(leaf);
   };
-  std::vector<ir::Value> leaves(formulas.leaves.size());
-  std::ranges::transform(formulas.leaves, leaves.begin(), value_of);
-  expr::Graph expression;
-  std::vector<ir::Value> values;
-  for (const expr::Id result : expression.call(formulas.program, expression.inputs(leaves.size())))
-    values.push_back(formula_value(graph, expression.program({result}), leaves));
+  for (const RowFormulas::Leaf& leaf : formulas.leaves) leaves.push_back(value_of(leaf));
+  FormulaValues values{values_of(graph, formulas.program, leaves)};
+  const std::vector<ir::Value> averaged = values_of(graph, formulas.averaged, leaves);
+  for (std::size_t k = 0; k < averaged.size(); ++k) {
+    const ir::Value slope = element_of(graph, targets, formulas.columns.size() + averaged.size() + k);
+    const ir::Value part = graph.map("slope * value", {{"slope", slope}, {"value", averaged[k]}});
+    values.through_means = k == 0 ? part : graph.map("a + b", {{"a", values.through_means}, {"b", part}});
+  }
   return values;
 }
 

@@ -27,6 +27,7 @@ void check_sources(const Layer& layer, std::size_t index) {
 }
 
 Shape output_shape(const Layer& layer, std::span<const Shape> earlier) {
+  if (layer.positive && !has_matrix(layer.kind)) fail("only a dense or convolution layer can be positive");
   if (has_activation(layer.kind)) {
     if (layer.activation.text == "softmax") fail("softmax is a layer of its own, LayerKind::softmax");
     expr::compile(layer.activation);
@@ -45,6 +46,13 @@ Shape output_shape(const Layer& layer, std::span<const Shape> earlier) {
   Shape shape = type_of(layer.kind).shape(layer, sources);
   shape.steps = steps;
   return shape;
+}
+
+/// Returns how many of a layer's first weights must not be negative.
+std::size_t positive_count(const FlatNetwork& network, std::size_t index) {
+  const Layer& layer = network.layers[index];
+  if (!layer.positive || layer.tied != 0) return 0;
+  return weights_of(network, index).count - (layer.bias ? layer.units : 0);
 }
 
 void append_layer(FlatNetwork& network, const Layer& layer) {
@@ -185,6 +193,26 @@ std::vector<Range> trainable_weights(const FlatNetwork& network, std::size_t unk
   }
   add({network.weight_index.back(), unknowns});
   return ranges;
+}
+
+std::vector<Range> positive_weights(const FlatNetwork& network) {
+  std::vector<Range> ranges;
+  for (std::size_t index = 1; index < network.layers.size(); ++index) {
+    if (const std::size_t count = positive_count(network, index); count > 0 && is_trained(network.layers[index]))
+      ranges.push_back({network.weight_index[index], count});
+  }
+  return ranges;
+}
+
+void check_positive_weights(const FlatNetwork& network, std::size_t layer, std::span<const double> own) {
+  for (const double weight : own.first(positive_count(network, layer))) {
+    if (weight < 0) fail("layer {} is positive, so it cannot have the weight {}", layer, weight);
+  }
+}
+
+void check_positive_weights(const FlatNetwork& network, std::span<const double> weights) {
+  for (std::size_t layer = 1; layer < network.layers.size(); ++layer)
+    check_positive_weights(network, layer, weights.subspan(network.weight_index[layer]));
 }
 
 std::vector<Range> lookup_weights(const FlatNetwork& network, bool sparse_rows) {

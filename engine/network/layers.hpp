@@ -29,6 +29,11 @@ inline bool has_sequences(const FlatNetwork& network) {
   return std::ranges::any_of(network.layer_shapes, [](Shape shape) { return shape.steps > 0; });
 }
 
+inline bool has_dropout(const FlatNetwork& network) {
+  return std::ranges::any_of(network.layers,
+                             [](const Layer& layer) { return layer.kind == LayerKind::dropout && layer.rate > 0; });
+}
+
 void check_layer_number(const FlatNetwork& network, std::size_t layer);
 
 /// Whether the layer `user` is enough like `owner` to be tied to its weights.
@@ -42,10 +47,15 @@ bool has_output_scaling(const FlatNetwork& network);
 /// Returns the weights that training changes, in rising order, with adjacent ranges merged. The `unknowns`
 /// are further trainable numbers that follow the network's weights.
 FLATNET_INTERNAL std::vector<Range> trainable_weights(const FlatNetwork& network, std::size_t unknowns = 0);
+/// Returns the matrices of the positive layers that training changes, in rising order.
+std::vector<Range> positive_weights(const FlatNetwork& network);
+/// Both throw if a positive layer has a negative weight. They take all the weights, or those of one layer.
+void check_positive_weights(const FlatNetwork& network, std::span<const double> weights);
+void check_positive_weights(const FlatNetwork& network, std::size_t layer, std::span<const double> own);
 /// Whether a layer can read sparse inputs by their non-zeros, with its matrix as lookup weights.
 inline bool takes_non_zeros(const FlatNetwork& network, std::size_t index) {
   const Layer& layer = network.layers[index];
-  if (layer.tied != 0 || std::ranges::count(network.layers, index, &Layer::tied) > 0) return false;
+  if (layer.positive || layer.tied != 0 || std::ranges::count(network.layers, index, &Layer::tied) > 0) return false;
   return layer.kind == LayerKind::dense && layer.sources[0] == 0 && network.layer_shapes[0].steps == 0;
 }
 /// Returns the lookup weights, of which a row reads only a few, in rising order.

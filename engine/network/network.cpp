@@ -64,6 +64,7 @@ std::string details(const FlatNetwork& network, const Layer& layer) {
   if (layer.kind == LayerKind::last_step && layer.reverse) note("the first");
   if (layer.kind == LayerKind::attention)
     note(fmt::format("{} head(s){}", layer.groups, layer.causal ? ", causal" : ""));
+  if (layer.positive) note("positive");
   if (layer.tied != 0) note(fmt::format("the weights of layer {}", layer.tied));
   if (!is_trained(layer)) note("frozen");
   return text;
@@ -100,6 +101,7 @@ void Network::set_weights(std::vector<double> weights) {
   if (weights.size() != flat_.weight_index.back()) {
     fail("the network has {} weights, but {} were given", flat_.weight_index.back(), weights.size());
   }
+  check_positive_weights(flat_, weights);
   round_weights(weights, flat_.precision);
   flat_.weights = std::move(weights);
 }
@@ -109,6 +111,7 @@ Network Network::without_weights() const {
   outline.flat_ = flatnet::without_weights(flat_);
   outline.labels_ = labels_;
   outline.unknowns_ = unknowns_;
+  outline.input_range_ = input_range_;
   outline.origin_ = origin_;
   return outline;
 }

@@ -37,6 +37,11 @@ NetworkGraph::NetworkGraph(ir::Graph& graph, const FlatNetwork& network, const O
   if (options.moves_relus) move_relus_after_pools(network, activations);
   const DelayLines lines = delay_lines(network);
   for (std::size_t index = 0; index < values_.size(); ++index) {
+    if (index == 0 && options.inputs != none) {
+      const std::size_t steps = network.layer_shapes[0].steps;
+      values_[0].planar = steps > 0 ? graph.each_step(options.inputs, steps) : options.inputs;
+      continue;
+    }
     const Layer& layer = network.layers[index];
     const LayerType& type = type_of(layer.kind);
     graph.begin_part(index == 0 ? none : index, std::string(index == 0 ? "load" : type.name));

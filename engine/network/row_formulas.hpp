@@ -9,16 +9,27 @@
 
 namespace flatnet {
 
+/// What is done with the formulas' values: they are given to the caller, or a term's loss adds up their
+/// squares or the values themselves.
+enum class FormulaUse : std::uint8_t { values, squares, sums };
+
+/// The column that holds the points' weights in a quadrature rule. Their mean is 1. No formula can name it.
+inline constexpr const char* point_weight_column = "point weight";
+
 /// Compiled formulas. They may read a network's inputs and outputs, the outputs' derivatives, a row's further
-/// columns, and unknowns.
+/// columns, unknowns, and means over all the rows.
+///
+/// A plan sees one row at a time, so it takes the means as further columns that its caller fills in. A row of
+/// targets holds the named columns, then each mean, and then the loss's derivative by each mean.
 struct RowFormulas {
   /// One value that the formulas read. `index` counts among the values of its kind.
   struct Leaf {
-    enum class Kind : std::uint8_t { input, output, column, unknown };
+    enum class Kind : std::uint8_t { input, output, column, unknown, mean };
     Kind kind = Kind::input;
     std::size_t index = 0;
     std::vector<std::size_t> by{};  ///< The inputs by which an output is differentiated, in rising order.
     std::string text{};
+    std::size_t site = 0;  ///< An output is taken at the row itself, or else at `sites[site - 1]`.
 
     bool operator==(const Leaf&) const = default;
   };
@@ -39,14 +50,26 @@ struct RowFormulas {
   /// `check_derivatives` examines these. It runs once for a plan, whereas formulas are compiled on every
   /// call.
   std::vector<Differentiated> differentiated{};
+  /// The other points that `at` names. Each gives all the network's inputs, from leaves that come before the
+  /// first leaf at that point.
+  std::vector<expr::Program> sites{};
+  expr::Program averaged{};    ///< It has an output for each mean: the value that is averaged.
+  std::size_t mean_depth = 0;  ///< How deeply means lie within means, or 0 if there is none.
+  /// The columns whose derivatives were taken to be 0. Each must be one number throughout.
+  std::vector<std::string> constant_columns{};
+  FormulaUse use = FormulaUse::values;
 
+  [[nodiscard]] std::size_t means() const { return averaged.outputs.size(); }
+  [[nodiscard]] std::size_t target_width() const { return columns.size() + 2 * means(); }
+  /// Whether the rows cannot be taken in separate blocks.
+  [[nodiscard]] bool needs_all_rows() const { return means() > 0 || !constant_columns.empty(); }
   bool operator==(const RowFormulas&) const = default;
 };
 
 /// Compiles the formulas, or throws. `columns` names all the columns of the rows. The network's own unknowns
 /// become constants, unless they are among those `trained`.
-RowFormulas compile_formulas(const Network& network, const std::vector<std::string>& formulas,
-                             const std::vector<std::string>& columns, const Unknowns& trained);
+FLATNET_INTERNAL RowFormulas compile_formulas(const Network& network, const std::vector<std::string>& formulas,
+ const std::vector<std::string>& columns, const Unknowns& trained, FormulaUse use = FormulaUse::values);
 
 /// Returns the columns that the formulas need: the network's inputs, and then the further ones. With no
 /// `columns`, the list is empty. Throws unless each name is in `columns` exactly once.

@@ -52,6 +52,7 @@ void Network::set_layer_weights(std::size_t layer, const std::vector<Tensor>& we
     }
     std::ranges::copy(weights[part].to_vector<double>(), std::back_inserter(all));
   }
+  check_positive_weights(flat_, layer, all);
   round_weights(all, flat_.precision);
   std::ranges::copy(all, flat_.weights.begin() + flat_.weight_index[layer]);
 }

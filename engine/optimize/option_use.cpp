@@ -70,9 +70,9 @@ void reset_idle_options(TrainOptions& options) {
 }
 
 void check_options_suit_terms(const TrainOptions& options, bool loss_was_given) {
-  refuse_data_set_options(options, "it is for a data set, not for terms");
+  refuse_if(!options.class_weights.empty(), "class_weights", "it is for a data set, not for terms");
   refuse_if(loss_was_given && options.loss != Loss::mean_squared,
-            options.loss == Loss::formula ? "loss_formula" : "loss", "terms are always mean squares");
+            options.loss == Loss::formula ? "loss_formula" : "loss", "a term is its own loss");
 }
 
 void check_options_suit_step(const TrainOptions& options, const StepOptions& step, bool has_fitted) {

@@ -26,6 +26,16 @@ Shard::Shard(Ranks* ranks, std::size_t own_rows, Sharding sharding) : ranks_(ran
     places_[row] = static_cast<std::uint32_t>(first + row * (in_turn ? ranks->size() : 1));
 }
 
+Tensor own_rows(const Tensor& all, const Ranks* ranks, Sharding sharding) {
+  if (ranks == nullptr) return all;
+  std::vector<std::int64_t> rows;
+  for (std::size_t row = 0; row < all.rows(); ++row) {
+    const std::size_t owner = sharding == Sharding::in_turn ? row % ranks->size() : row * ranks->size() / all.rows();
+    if (owner == ranks->rank()) rows.push_back(static_cast<std::int64_t>(row));
+  }
+  return all.with_rows(rows);
+}
+
 Shard Shard::where(const std::vector<bool>& marks, bool wanted) const {
   Shard part;
   part.ranks_ = ranks_;

@@ -38,6 +38,9 @@ class Shard {
   std::vector<std::uint32_t> places_;
 };
 
+/// Returns this rank's share of rows that every rank has.
+FLATNET_INTERNAL Tensor own_rows(const Tensor& all, const Ranks* ranks, Sharding sharding);
+
 /// The limit on the rows of all the ranks together, and on the rows of data that is split for validation.
 inline constexpr std::size_t most_shared_rows = UINT32_MAX;
 

@@ -3,7 +3,6 @@
 #include <array>
 
 #include "ir/derivatives.hpp"
-#include "network/derivative_checks.hpp"
 #include "network/endings.hpp"
 #include "network/formula_graph.hpp"
 #include "network/layers.hpp"
@@ -49,11 +48,26 @@ void add_jacobian(ir::Graph& graph, ir::Value x, ir::Value y) {
   store_derivatives(graph, ir::vjp(graph, y, direction, {x}), {1, inputs});
 }
 
-std::vector<ir::Value> add_formulas(ir::Graph& graph, const FlatNetwork& network, const Goal& goal,
-                                    NetworkGraph& layers) {
-  const ir::Value y = layers.planar(network.layers.size() - 1);
-  check_derivatives(graph, network, *goal.formulas(), layers.planar(0), y);
-  return formula_values(graph, *goal.formulas(), layers.planar(0), y, network.weight_index.back());
+/// Returns the derivative of y along each of the directions in turn. They lie in the job's targets, from the
+/// column `first` on.
+ir::Value along_directions(ir::Graph& graph, ir::Value y, ir::Value x, ir::Value targets, std::size_t first) {
+  for (std::size_t column = first; column < graph.width(targets); column += graph.width(x))
+    y = ir::jvp(graph, y, x, graph.slice(targets, {1, graph.width(targets)}, {column, graph.width(x)}));
+  return y;
+}
+
+/// Returns a term's loss for one row. What is trained on also carries the gradient by way of the means.
+RowLosses add_term_loss(ir::Graph& graph, const FlatNetwork& network, const RowFormulas& formulas,
+                        const NetworkGraph::Options& options) {
+  const FormulaValues values = add_formulas(graph, network, formulas, options);
+  const bool squares = formulas.use == FormulaUse::squares;
+  ir::Value loss = none;
+  for (const ir::Value residual : values.formulas) {
+    loss = loss == none ? graph.map(squares ? "r * r" : "r", {{"r", residual}})
+                        : graph.map(squares ? "sum + r * r" : "sum + r", {{"sum", loss}, {"r", residual}});
+  }
+  if (values.through_means == none) return {loss, loss};
+  return {graph.map("loss + rest", {{"loss", loss}, {"rest", values.through_means}}), loss};
 }
 
 /// Returns the steps of the outputs, or 1 if they are no sequence.
@@ -78,10 +92,10 @@ ir::Value one_hot(ir::Graph& graph, ir::Value numbers, std::size_t classes) {
 /// error these are just the outputs, times the root of the row's weight.
 ir::Value add_residuals(ir::Graph& graph, const FlatNetwork& network, const Goal& goal,
                         NetworkGraph::Options options) {
-  if (!goal.formulas() && has_output_scaling(network)) options.last = network.layers[options.last].sources[0];
+  if (goal.formulas()) return graph.concat(add_formulas(graph, network, *goal.formulas(), options).formulas, 1);
+  if (has_output_scaling(network)) options.last = network.layers[options.last].sources[0];
   NetworkGraph layers(graph, network, options);
   graph.begin_part(none, "residuals");
-  if (goal.formulas()) return graph.concat(add_formulas(graph, network, goal, layers), 1);
   const ir::Value y = layers.planar(options.last);
   if (!goal.target_loss()->weighted) return y;
   const ir::AxisView row = target_row(network, *goal.target_loss());
@@ -110,22 +124,15 @@ void add_weight_jacobian(ir::Graph& graph, ir::Value residuals, const std::vecto
 
 RowLosses add_losses(ir::Graph& graph, const FlatNetwork& network, const Goal& goal,
                      NetworkGraph::Options options) {
+  if (goal.formulas()) return add_term_loss(graph, network, *goal.formulas(), options);
   const std::size_t output = options.last;
   // Training works before any output scaling, unless the loss is a formula in the user's units. The
   // cross-entropies work on logits.
-  const bool scaled = has_output_scaling(network) && goal.loss_kind() != Loss::formula && !goal.formulas();
+  const bool scaled = has_output_scaling(network) && goal.loss_kind() != Loss::formula;
   if (scaled || goal.loss_kind() == Loss::cross_entropy) options.last = network.layers[output].sources[0];
   options.activate_last = goal.loss_kind() != Loss::binary_cross_entropy;
   NetworkGraph layers(graph, network, options);
   graph.begin_part(none, "loss");
-  if (goal.formulas()) {
-    ir::Value losses = none;
-    for (const ir::Value residual : add_formulas(graph, network, goal, layers)) {
-      losses = losses == none ? graph.map("r * r", {{"r", residual}})
-                              : graph.map("sum + r * r", {{"sum", losses}, {"r", residual}});
-    }
-    return {losses, losses};
-  }
   const TargetLoss& loss = *goal.target_loss();
   if (is_set(goal, &task::Validation::with_logits)) store_outputs(graph, layers.planar(options.last));
   const Shape shape = network.layer_shapes[options.last];
@@ -219,7 +226,7 @@ ir::Graph graph_for(const FlatNetwork& network, const Goal& goal, bool moves_rel
   if (const bool trains = goal.as<task::Training>(); trains || goal.as<task::Validation>()) {
     const RowLosses losses = add_losses(graph, network, goal, options);
     graph.add(ir::Store{ir::Store::Port::losses},
-              {trains ? losses.trained : losses.reported, losses.reported});
+              {trains && !goal.formulas() ? losses.trained : losses.reported, losses.reported});
     if (trains)
       ir::vjp(graph, losses.trained, graph.add(ir::Scalar{ir::Scalar::Name::loss_scale}, {}, 1),
               {.weights = true});
@@ -230,12 +237,12 @@ ir::Graph graph_for(const FlatNetwork& network, const Goal& goal, bool moves_rel
                         trainable_weights(network, goal.unknowns));
     return graph;
   }
-  NetworkGraph layers(graph, network, options);
-  graph.begin_part(none, "store");
   if (goal.formulas()) {
-    store_outputs(graph, graph.concat(add_formulas(graph, network, goal, layers), 1));
+    store_outputs(graph, graph.concat(add_formulas(graph, network, *goal.formulas(), options).formulas, 1));
     return graph;
   }
+  NetworkGraph layers(graph, network, options);
+  graph.begin_part(none, "store");
   if (goal.as<task::LayerValues>()) {
     std::vector<ir::Value> all(network.layers.size());
     for (std::size_t layer = 0; layer < all.size(); ++layer) all[layer] = layers.planar(layer);
@@ -243,15 +250,22 @@ ir::Graph graph_for(const FlatNetwork& network, const Goal& goal, bool moves_rel
     return graph;
   }
   const ir::Value x = layers.planar(0);
-  const ir::Value y = layers.planar(options.last);
+  ir::Value y = layers.planar(options.last);
   const bool to_inputs = stores_input_gradient(goal);
   const bool to_weights = goal.as<task::WeightGradient>();
   const bool pulls_back = to_inputs || to_weights;
+  const std::size_t deltas = pulls_back ? graph.width(y) : 0;
+  ir::Value targets = none;
+  if (goal.directions > 0) {
+    targets = load_targets(graph, deltas + goal.directions * graph.width(x));
+    y = along_directions(graph, y, x, targets, deltas);
+  }
   if (!pulls_back || is_set(goal, &task::InputGradient::with_outputs)) store_outputs(graph, y);
   if (goal.as<task::Jacobian>()) add_jacobian(graph, x, y);
   if (!pulls_back) return graph;
+  if (targets == none) targets = load_targets(graph, deltas);
   const ir::Value by_inputs =
-      ir::vjp(graph, y, load_targets(graph, graph.width(y)), {to_inputs ? x : none, to_weights});
+      ir::vjp(graph, y, graph.slice(targets, {1, graph.width(targets)}, {0, deltas}), {to_inputs ? x : none, to_weights});
   if (to_inputs) store_derivatives(graph, by_inputs);
   // Behind a step function every derivative is 0, and a plan must still have something to do.
   if (!graph.has_effects()) graph.add(ir::Accumulate{{0, 1}}, {graph.constant(0, 1)});

@@ -19,7 +19,7 @@ struct TargetLoss {
       false;  ///< A row of targets ends in the row's weight, or in a weight for each of its steps.
 };
 
-/// What training minimises: a loss on targets, or the sum of the squares of some residual formulas.
+/// What training minimises: a loss on targets, or a term's residual formulas.
 using TrainingLoss = std::variant<TargetLoss, std::shared_ptr<const RowFormulas>>;
 
 /// A task without its settings. Compiled plans and tuned schedules are looked up by it.
@@ -120,6 +120,9 @@ struct Goal {
   std::size_t members = 1;   ///< Networks of this shape, each with weights of its own.
   std::size_t batch = 0;     ///< The batch size, or 0 if it is not known.
   std::size_t threads = 0;   ///< If above 0, a CPU's work is split as for so many threads.
+  /// With `Outputs` or `WeightGradient`, the outputs are replaced by their derivative along so many directions
+  /// of the inputs. The directions end each row of targets.
+  std::size_t directions = 0;
 
   template <class Kind>
   [[nodiscard]] const Kind* as() const {

@@ -107,7 +107,7 @@ bool runs_in_interpreter(const Plan& plan) {
                       std::ranges::none_of(plan.network.layers, &Layer::frozen);
   const bool evaluates =
       (goal.purpose() == Purpose::outputs && !goal.drops_units()) || goal.as<task::LayerValues>();
-  if (goal.formulas() || goal.sparse || (!trains && !evaluates)) return false;
+  if (goal.formulas() || goal.sparse || goal.directions > 0 || (!trains && !evaluates)) return false;
   if (plan.is_for_host()) fail("the table-driven path needs an OpenCL device, not the host");
   for (std::size_t index = 0; index < plan.network.layers.size(); ++index) {
     const LayerKind kind = plan.network.layers[index].kind;

@@ -53,7 +53,7 @@ struct Mesh {
 Mesh mesh_of(const PointSurvey& survey, const TermSample& term) {
   constexpr std::size_t fewest_segments = 4;
   const auto is_derivative = [](const RowFormulas::Leaf& leaf) { return !leaf.by.empty(); };
-  if (term.weight == 0 || std::ranges::none_of(term.formulas->leaves, is_derivative)) return {};
+  if (term.weight == 0 || !term.is_pointwise() || std::ranges::none_of(term.formulas->leaves, is_derivative)) return {};
   std::vector<Segment> tree = spanning_tree(survey, term);
   if (tree.size() < fewest_segments) return {};
   std::ranges::sort(tree, {}, &Segment::length);
@@ -87,7 +87,7 @@ void add_points(const Segment& segment, std::size_t points, std::size_t shared_c
 std::vector<double> further_points(const PointSurvey& survey, const TermSample& term) {
   constexpr std::size_t wanted_points = 500;
   std::vector<double> values;
-  if (survey.lowest.size() > 1 || !term.formulas->columns.empty() || term.points > term.rows.size())
+  if (survey.lowest.size() > 1 || term.is_drawn || term.has_varying_column || term.points > term.rows.size())
     return values;
   for (const Segment& segment : mesh_of(survey, term).segments)
     add_points(segment, wanted_points / term.points - 1, 1, values);

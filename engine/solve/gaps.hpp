@@ -9,7 +9,7 @@
 namespace flatnet::equations {
 
 /// Returns points to train on besides the term's own, if those are few. Only an equation of one input without
-/// further columns gets any, since only that surely holds between its points.
+/// columns that vary gets any, since only that surely holds between its points.
 FLATNET_INTERNAL std::vector<double> further_points(const PointSurvey& survey, const TermSample& term);
 
 /// Returns, for each term, points at which to check a solution. Some lie between a condition's point and the

@@ -27,15 +27,24 @@ PointSurvey::PointSurvey(std::size_t inputs) : lowest(inputs, HUGE_VAL), highest
 void PointSurvey::add(std::size_t place, const Term& term, const Network& network, const Unknowns& unknowns) {
   BoundFormulas bound;
   try {
-    bound = bind(network, term.residuals, term.points, unknowns);
+    bound = bind(network, term.residuals, term.points, unknowns, use_of(term));
   } catch (const Error& error) {
     fail("term {}: {}", place + 1, error.what());
   }
   if (place == terms.size()) terms.push_back({term.residuals, term.weight, bound.formulas});
   TermSample& sample = terms[place];
+  sample.is_drawn = !term.points.box.sides.empty();
+  // The drawn points come near the box's ends, but need not reach them.
+  for (const auto& [name, low, high] : term.points.box.sides) {
+    for (std::size_t input = 0; input < lowest.size(); ++input) {
+      if (network.labels().inputs[input] != name) continue;
+      lowest[input] = std::min(lowest[input], low);
+      highest[input] = std::max(highest[input], high);
+    }
+  }
   // Long formulas get fewer points, so that estimating their sizes stays quick.
   const std::size_t most_rows =
-      std::clamp<std::size_t>((1U << 15) / bound.formulas->program.nodes.size(), 4, 256);
+      std::clamp<std::size_t>((1U << 15) / (bound.formulas->program.nodes.size() + bound.formulas->averaged.nodes.size()), 4, 256);
   const std::size_t width = lowest.size();
   const std::size_t further = bound.formulas->columns.size();
   const std::vector<double> inputs = bound.rows.inputs.to_vector<double>();
@@ -49,13 +58,16 @@ void PointSurvey::add(std::size_t place, const Term& term, const Network& networ
       lowest[input] = std::min(lowest[input], own[input]);
       highest[input] = std::max(highest[input], own[input]);
     }
+    const std::span own_columns = std::span(columns).subspan(row * bound.rows.targets.columns(), further);
+    if (!sample.rows.empty())
+      sample.has_varying_column |= !std::ranges::equal(own_columns, std::span(sample.rows.begin()->second).last(further));
     const std::uint64_t key = random::draw(0, sample.points++);
     if (sample.rows.size() == most_rows) {
       if (key > sample.rows.rbegin()->first) continue;
       sample.rows.erase(std::prev(sample.rows.end()));
     }
     std::vector<double>& kept = sample.rows[key] = {own.begin(), own.end()};
-    std::ranges::copy(std::span(columns).subspan(row * further, further), std::back_inserter(kept));
+    std::ranges::copy(own_columns, std::back_inserter(kept));
   }
 }
 
@@ -79,6 +91,10 @@ Tensor PointSurvey::sampled_inputs() const {
       std::copy_n(entry.second.begin(), lowest.size(), std::back_inserter(values));
   }
   return Tensor::from(values, {values.size() / lowest.size(), lowest.size()});
+}
+
+bool PointSurvey::has_signed_term() const {
+  return std::ranges::any_of(terms, [](const TermSample& term) { return !term.is_squared() && term.weight > 0; });
 }
 
 std::size_t PointSurvey::most_points() const {

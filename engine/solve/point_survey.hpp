@@ -20,7 +20,12 @@ struct TermSample {
   /// The sampled points by a random key, each with the network's inputs and then the further columns. The
   /// rows with the lowest keys stay, so the sample does not depend on how the points were cut into blocks.
   std::map<std::uint64_t, std::vector<double>> rows{};
+  bool has_varying_column = false;  ///< Whether a further column has more than one value.
+  bool is_drawn = false;            ///< Whether the points come from a box.
 
+  [[nodiscard]] bool is_squared() const { return formulas->use == FormulaUse::squares; }
+  /// Whether it asks for residuals of 0 at each point by itself, so that a sample can stand for it.
+  [[nodiscard]] bool is_pointwise() const { return is_squared() && formulas->means() == 0; }
   /// Returns named points from `values`, which holds rows laid out like the sample's, or from the sample
   /// itself.
   [[nodiscard]] Points as_points(const Network& network, const std::vector<double>& values) const;
@@ -41,6 +46,8 @@ struct FLATNET_INTERNAL PointSurvey {
   /// Returns the inputs of all the terms' samples, in float64.
   [[nodiscard]] Tensor sampled_inputs() const;
   [[nodiscard]] std::size_t most_points() const;
+  /// Whether a term that counts is not squared, as an energy.
+  [[nodiscard]] bool has_signed_term() const;
 
   std::vector<double> lowest;  ///< The least value of each input.
   std::vector<double> highest;

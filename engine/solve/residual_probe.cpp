@@ -68,13 +68,22 @@ void add_once(std::vector<std::size_t>& list, std::size_t entry) {
 ResidualProbe::ResidualProbe(const PointSurvey& survey, const TermSample& term, std::size_t residual) {
   const RowFormulas& all = *term.formulas;
   expr::Graph graph;
-  program_ = graph.program({graph.call(all.program, graph.inputs(all.leaves.size()))[residual]});
+  const std::vector<expr::Id> leaves = graph.inputs(all.leaves.size());
+  const std::vector<expr::Id> averaged = graph.call(all.averaged, leaves);
+  std::vector<expr::Id> roots{graph.call(all.program, leaves)[residual]};
+  // A mean reads only earlier leaves, so going backwards finds all the means that the residual needs.
+  for (std::size_t place = leaves.size(); place-- > 0;) {
+    if (all.leaves[place].kind == LeafKind::mean && graph.program(roots).reads_input(place))
+      roots.insert(roots.begin() + 1, averaged[all.leaves[place].index]);
+  }
+  program_ = graph.program(roots);
+  is_squared_ = term.is_squared();
   for (const std::size_t place : program_.drop_unread_inputs()) {
     const RowFormulas::Leaf& leaf = leaves_.emplace_back(all.leaves[place]);
     if (leaf.kind == LeafKind::unknown) unknowns_.push_back(leaf.index);
     if (leaf.kind != LeafKind::output) continue;
     add_once(outputs_, leaf.index);
-    if (leaf.by.empty()) plain_outputs_.push_back(leaf.index);
+    if (leaf.by.empty()) add_once(plain_outputs_, leaf.index);
     has_derivatives_ |= !leaf.by.empty();
   }
   // A term of one point, such as an initial condition, is tried there several times.
@@ -98,15 +107,31 @@ ResidualProbe::ResidualProbe(const PointSurvey& survey, const TermSample& term, 
 }
 
 double ResidualProbe::value(const Guess& guess, std::size_t row, std::optional<std::size_t> stretched) const {
+  // So few rows tell a mean's size well enough.
+  const std::size_t averaged_rows = std::min<std::size_t>(rows_.size(), 8);
+  means_.resize(leaves_.size());
+  for (std::size_t place = 0, output = 1; output < program_.outputs.size(); ++place) {
+    if (leaves_[place].kind != LeafKind::mean) continue;
+    double sum = 0;
+    for (std::size_t each = 0; each < averaged_rows; ++each) sum += output_at(output, guess, each, stretched);
+    means_[place] = sum / static_cast<double>(averaged_rows);
+    ++output;
+  }
+  return output_at(0, guess, row, stretched);
+}
+
+double ResidualProbe::output_at(std::size_t output, const Guess& guess, std::size_t row,
+                                std::optional<std::size_t> stretched) const {
   const auto of_leaf = [&](std::size_t place) {
     const RowFormulas::Leaf& leaf = leaves_[place];
     if (leaf.kind == LeafKind::unknown) return guess.unknowns[leaf.index];
+    if (leaf.kind == LeafKind::mean) return means_[place];
     if (leaf.kind != LeafKind::output) return rows_[row][place];
     return (leaf.by.empty() ? guess.centres[leaf.index] : 0) +
            guess.spreads[leaf.index] * rows_[row][place] * (stretched == place ? 1 + stretch : 1);
   };
   std::vector<double>& values = node_values_;
-  values.resize(program_.nodes.size());
+  values.resize(program_.outputs[output] + 1);
   for (std::size_t id = 0; id < values.size(); ++id) {
     const auto& [op, operands, constant, index] = program_.nodes[id];
     values[id] = op == expr::Op::constant ? constant
@@ -114,7 +139,7 @@ double ResidualProbe::value(const Guess& guess, std::size_t row, std::optional<s
                      ? of_leaf(index)
                      : expr::evaluate(op, values[operands[0]], values[operands[1]], values[operands[2]]);
   }
-  return values[program_.outputs[0]];
+  return values.back();
 }
 
 double ResidualProbe::size(const Guess& guess) const {
@@ -159,6 +184,7 @@ std::vector<double> ResidualProbe::roots(Guess guess, std::size_t output) const 
 }
 
 std::optional<double> ResidualProbe::balancing_spread(Guess guess, std::size_t output) const {
+  if (!is_squared_) return spread_of_least_energy(std::move(guess), output);
   guess.spreads[output] = 0;
   const double rest = size(guess);
   if (rest == 0) return std::nullopt;
@@ -172,12 +198,30 @@ std::optional<double> ResidualProbe::balancing_spread(Guess guess, std::size_t o
   return std::nullopt;
 }
 
+// An energy is least where its even part, such as a stiffness, has caught up with its odd part, such as a load.
+std::optional<double> ResidualProbe::spread_of_least_energy(Guess guess, std::size_t output) const {
+  guess.spreads[output] = 0;
+  Guess up = guess;
+  Guess down = guess;
+  std::optional<double> found;
+  for (int exponent = widest_exponent; exponent >= -widest_exponent; --exponent) {
+    up.spreads[output] = std::ldexp(1.0, exponent);
+    down.spreads[output] = -up.spreads[output];
+    const double even = root_mean_square(rows_.size(), [&](std::size_t row) {
+      return value(up, row) + value(down, row) - 2 * value(guess, row);
+    });
+    if (even > 0 && change(down, up) > 2 * even) return found;
+    if (even > 0) found = up.spreads[output];
+  }
+  return std::nullopt;
+}
+
 std::optional<ResidualProbe> ResidualProbe::linear_slope(std::size_t unknown) const {
   const auto is_it = [&](const RowFormulas::Leaf& leaf) {
     return leaf.kind == LeafKind::unknown && leaf.index == unknown;
   };
   const auto place = static_cast<std::size_t>(std::ranges::find_if(leaves_, is_it) - leaves_.begin());
-  if (place == leaves_.size()) return std::nullopt;
+  if (place == leaves_.size() || !is_squared_ || has_means()) return std::nullopt;
   expr::Graph graph;
   const expr::Id root = graph.call(program_, graph.inputs(leaves_.size()))[0];
   ResidualProbe slope = *this;

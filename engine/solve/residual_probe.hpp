@@ -28,6 +28,8 @@ class ResidualProbe {
   [[nodiscard]] const std::vector<std::size_t>& plain_outputs() const { return plain_outputs_; }
   [[nodiscard]] const std::vector<std::size_t>& unknowns() const { return unknowns_; }
   [[nodiscard]] bool has_derivatives() const { return has_derivatives_; }
+  [[nodiscard]] bool has_means() const { return program_.outputs.size() > 1; }
+  [[nodiscard]] bool is_squared() const { return is_squared_; }
 
   /// These return the root mean square of the residual, and of its change, over the points at which that is
   /// finite.
@@ -51,7 +53,12 @@ class ResidualProbe {
   [[nodiscard]] double value(const Guess& guess, std::size_t row,
                              std::optional<std::size_t> stretched = {}) const;
 
-  expr::Program program_;
+  /// Returns one of the program's outputs, with the means that `value` has found so far.
+  [[nodiscard]] double output_at(std::size_t output, const Guess& guess, std::size_t row,
+                                 std::optional<std::size_t> stretched) const;
+  [[nodiscard]] std::optional<double> spread_of_least_energy(Guess guess, std::size_t output) const;
+
+  expr::Program program_;  ///< It gives the residual, and then what each of its means is taken of.
   std::vector<RowFormulas::Leaf> leaves_;
   /// For each point and leaf: an input's or a column's value, or what an output's spread is multiplied by.
   std::vector<std::vector<double>> rows_;
@@ -59,6 +66,8 @@ class ResidualProbe {
   std::vector<std::size_t> plain_outputs_;
   std::vector<std::size_t> unknowns_;
   bool has_derivatives_ = false;
+  bool is_squared_ = true;
+  mutable std::vector<double> means_;  ///< By leaf.
   mutable std::vector<double> node_values_;
 };
 

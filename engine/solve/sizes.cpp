@@ -25,7 +25,7 @@ Probes probes_of(const PointSurvey& survey) {
 
 /// Whether the residual says what value its output has, as a boundary value or a measurement does.
 bool gives_values(const ResidualProbe& probe) {
-  return probe.outputs().size() == 1 && !probe.has_derivatives() && probe.unknowns().empty();
+  return probe.is_squared() && !probe.has_means() && probe.outputs().size() == 1 && !probe.has_derivatives() && probe.unknowns().empty();
 }
 
 /// Centres the outputs that have no centre yet on the values that the chosen residuals ask of them. Returns
@@ -151,7 +151,7 @@ Sizes estimate_sizes(const PointSurvey& survey, const Network& network, const Un
   guess.spreads = centre_on_roots(probes, gives_values, guess, has_centre);
   forget_rounding(guess);
   // Without such values, a condition such as cooling towards the room's temperature still tells a centre.
-  centre_on_roots(probes, [](const ResidualProbe& /*any*/) { return true; }, guess, has_centre);
+  centre_on_roots(probes, [](const ResidualProbe& probe) { return probe.is_squared() && !probe.has_means(); }, guess, has_centre);
   spread_by_own_equations(probes, guess);
   spread_by_shared_equations(probes, guess);
   for (std::size_t output = 0; output < outputs; ++output) {
@@ -228,6 +228,14 @@ std::vector<std::vector<double>> residual_sizes(const PointSurvey& survey, const
       const std::array candidates{std::max(probe.variation(guess), source), probe.change(guess, moved), 1.0};
       own.push_back(*std::ranges::find_if(candidates, [](double size) { return std::isnormal(size); }));
     }
+  }
+  // Terms that are not squared add up to one energy, so they must keep their proportions.
+  double energy = 0;
+  for (std::size_t place = 0; place < all.size(); ++place) {
+    if (!survey.terms[place].is_squared()) energy = std::max(energy, survey.terms[place].weight * std::ranges::max(all[place]));
+  }
+  for (std::size_t place = 0; place < all.size(); ++place) {
+    if (!survey.terms[place].is_squared()) std::ranges::fill(all[place], energy > 0 ? energy : 1);
   }
   return all;
 }

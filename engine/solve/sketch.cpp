@@ -46,6 +46,8 @@ Scaling output_scaling(const Guess& guess) {
 }
 
 Term scaled_term(Term term, std::span<const double> sizes) {
+  // An energy or an eigenvalue is worth reporting in its own units.
+  if (!term.squared) return {term.residuals, term.points, term.weight / sizes[0], false};
   for (std::size_t k = 0; k < term.residuals.size(); ++k)
     term.residuals[k] = fmt::format("({}) * {}", term.residuals[k], 1 / sizes[k]);
   return term;
@@ -56,7 +58,8 @@ std::optional<Network> sketch(const PointSurvey& survey, const Labels& names, co
   constexpr std::size_t most_outputs = 8;
   constexpr std::size_t rounds = 3;
   constexpr std::size_t steps = 60;
-  if (names.targets.size() > most_outputs) return std::nullopt;
+  if (names.targets.size() > most_outputs || !std::ranges::all_of(survey.terms, &TermSample::is_pointwise))
+    return std::nullopt;
   Network network = sum_of_waves(survey, names, sizes.guess);
   Unknowns values = unknowns;
   for (std::size_t k = 0; k < values.size(); ++k) values[k].second = sizes.guess.unknowns[k];

@@ -58,10 +58,14 @@ class Batches {
 struct Feed {
   Batches batches;
   double weight = 1;
+  bool is_whole = false;  ///< Every step takes all the rows, because the loss has a mean over them.
 
-  [[nodiscard]] std::size_t steps_in_pass(std::size_t batch) const { return ceil_div(batches.rows(), batch); }
+  [[nodiscard]] std::size_t steps_in_pass(std::size_t batch) const {
+    return is_whole ? 1 : ceil_div(batches.rows(), batch);
+  }
   /// Returns the rows of one of the epoch's steps.
   [[nodiscard]] Range rows_of(std::size_t step, std::size_t batch) const {
+    if (is_whole) return {0, batches.rows()};
     const std::size_t first = step % steps_in_pass(batch) * batch;
     return {first, std::min(batch, batches.rows() - first)};
   }

@@ -36,6 +36,7 @@ DeviceTrainer::DeviceTrainer(const FlatNetwork& network, std::span<const Goal> g
         return passes;
       }()),
       jacobians_(goals.size()),
+      means_(goals.size()),
       layers_(seen_by_loss(network, Loss::automatic)),
       schedule_(options.schedule),
       ranks_(options.ranks.get()),
@@ -45,6 +46,8 @@ DeviceTrainer::DeviceTrainer(const FlatNetwork& network, std::span<const Goal> g
   if (options.clip_norm > 0) clip_.emplace(options.clip_norm);
   for (std::size_t part = 0; part < goals.size(); ++part) {
     gradient_.reserve(compiled(part).plan().gradient_copies);
+    if (const auto formulas = goals[part].formulas(); formulas && formulas->means() > 0)
+      means_[part] = std::make_unique<TermPass>(layers_, goals[part], formulas, device, schedule_);
     const double report_scale =
         goals[part].formulas() ? 1 : report_scale_for(network, goals[part].loss_kind());
     losses_.emplace_back(arrays_, ranks_, report_scale, is_minimizer(options.optimizer));
@@ -69,7 +72,7 @@ bool DeviceTrainer::may_launch(const Pass& pass, std::size_t rows, Interrupt int
 }
 
 template <class JobOf>
-bool DeviceTrainer::add_gradient(Pass& pass, std::size_t rows, std::size_t most, Interrupt interrupt,
+void DeviceTrainer::add_gradient(Pass& pass, std::size_t rows, std::size_t most, Interrupt interrupt,
                                  const JobOf& job_of) {
   const Plan& plan = pass.plan();
   most = std::min({most, prompt_launch_rows(plan), rows_in_sum});
@@ -82,7 +85,7 @@ bool DeviceTrainer::add_gradient(Pass& pass, std::size_t rows, std::size_t most,
       set_aside = done;
     }
     const Range some{done, std::min(most, rows - done)};
-    if (!may_launch(pass, some.count, interrupt)) return false;
+    if (!may_launch(pass, some.count, interrupt)) return;
     Job job = job_of(some);
     gradient_.prepare(job, plan);
     job.position = done;
@@ -90,14 +93,16 @@ bool DeviceTrainer::add_gradient(Pass& pass, std::size_t rows, std::size_t most,
   }
   if (set_aside > 0) gradient_.take_back();
   incomplete_ = false;
-  return true;
 }
 
-bool DeviceTrainer::accumulate(std::size_t part, Feed& feed, Range rows, std::uint32_t dropout_key,
+void DeviceTrainer::accumulate(std::size_t part, Feed& feed, Range rows, std::uint32_t dropout_key,
                                Interrupt interrupt) {
   const Range own = feed.batches.own(rows);
   const std::size_t members = compiled().plan().goal.members;
-  return add_gradient(*training_[part], own.count, losses_[part].capacity() / members, interrupt,
+  if (means_[part]) means_[part]->settle(state_.device_weights(), feed.batches.job(own), ranks_, interrupt);
+  // Clearing the gradient that an interrupt has cut short would also move the marks of `begin_step`.
+  if (interrupt.is_set()) return;
+  add_gradient(*training_[part], own.count, losses_[part].capacity() / members, interrupt,
                       [&](Range some) {
                         Job job = feed.batches.job({own.start + some.start, some.count});
                         losses_[part].prepare(job, job.rows * members);
@@ -161,25 +166,24 @@ void DeviceTrainer::take_steps(Batches& batches, Range rows, std::span<const std
   incomplete_ = false;
 }
 
-DeviceTrainer::Pass& DeviceTrainer::pass_for(std::unique_ptr<Pass>& pass, const Task& task) {
+DeviceTrainer::Pass& DeviceTrainer::pass_for(const Task& task, std::size_t directions, bool to_inputs) {
   const Goal& first = compiled().plan().goal;
-  const Goal goal{.task = task, .unknowns = first.unknowns, .sparse = first.sparse, .threads = first.threads};
-  if (!pass) pass = std::make_unique<Pass>(layers_, goal, compiled().device(), schedule_);
-  gradient_.reserve(pass->plan().gradient_copies);
-  return *pass;
+  const Goal goal{.task = task, .unknowns = first.unknowns, .sparse = first.sparse, .threads = first.threads, .directions = directions};
+  Pass& pass = own_passes_.try_emplace({goal.purpose(), directions, to_inputs}, layers_, goal, compiled().device(), schedule_).first->second;
+  gradient_.reserve(pass.plan().gradient_copies);
+  return pass;
 }
 
-void DeviceTrainer::forward(const Job& job, Interrupt interrupt) {
-  Pass& pass = pass_for(forward_, task::Outputs{compiled().plan().goal.drops_units()});
+void DeviceTrainer::forward(const Job& job, Interrupt interrupt, std::size_t directions) {
+  Pass& pass = pass_for(task::Outputs{compiled().plan().goal.drops_units()}, directions, false);
   const std::size_t most = interrupt.is_watched() ? prompt_launch_rows(pass.plan()) : job.rows;
   for (std::size_t done = 0; done < job.rows && may_launch(pass, most, interrupt); done += most)
     run(pass, job.of_rows({done, std::min(most, job.rows - done)}));
 }
 
-void DeviceTrainer::backward(const Job& job, Interrupt interrupt) {
+void DeviceTrainer::backward(const Job& job, Interrupt interrupt, std::size_t directions) {
   const bool to_inputs = static_cast<bool>(job.derivatives);
-  Pass& pass = pass_for(backward_.at(to_inputs ? 1 : 0),
-                        task::WeightGradient{compiled().plan().goal.drops_units(), to_inputs});
+  Pass& pass = pass_for(task::WeightGradient{compiled().plan().goal.drops_units(), to_inputs}, directions, to_inputs);
   add_gradient(pass, job.rows, job.rows, interrupt, [&](Range part) { return job.of_rows(part); });
 }
 

@@ -3,12 +3,15 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <optional>
+#include <tuple>
 
 #include "ranks/interrupt.hpp"
 #include "train/batches.hpp"
 #include "train/gradient_sums.hpp"
 #include "train/loss_log.hpp"
+#include "train/term_pass.hpp"
 #include "train/weight_state.hpp"
 
 namespace flatnet {
@@ -29,9 +32,9 @@ class DeviceTrainer {
     return flatnet::loss_divisor(compiled().plan(), rows);
   }
 
-  /// Adds this rank's share of the gradient of these rows' mean loss, times the feed's weight. Returns false
-  /// if the interrupt stopped it between two launches.
-  bool accumulate(std::size_t part, Feed& feed, Range rows, std::uint32_t dropout_key, Interrupt interrupt);
+  /// Adds this rank's share of the gradient of these rows' mean loss, times the feed's weight. An interrupt
+  /// stops it between two launches. Every rank must still call it for each part, since they share a term's means.
+  void accumulate(std::size_t part, Feed& feed, Range rows, std::uint32_t dropout_key, Interrupt interrupt);
   /// Marks a part's losses before a step in which this rank has `own_rows` rows. `abandon_step` forgets the
   /// losses after the mark, and clears the gradient.
   void begin_step(std::size_t part, std::size_t own_rows);
@@ -47,8 +50,9 @@ class DeviceTrainer {
                   std::span<const double> scalars);
   /// The passes for a loss that the caller computes. `backward` takes the outputs' deltas as the job's
   /// targets. Both apply dropout if the first goal does, and stop between launches once the interrupt is set.
-  void forward(const Job& job, Interrupt interrupt = {});
-  void backward(const Job& job, Interrupt interrupt = {});
+  /// For `directions`, see `Goal`.
+  void forward(const Job& job, Interrupt interrupt = {}, std::size_t directions = 0);
+  void backward(const Job& job, Interrupt interrupt = {}, std::size_t directions = 0);
   [[nodiscard]] bool has_gradient() const { return !gradient_.empty() && !incomplete_; }
   /// Marks the present gradient as unusable, so that it is cleared before the next pass or update.
   void disown_gradient() { incomplete_ = incomplete_ || !gradient_.empty(); }
@@ -80,19 +84,21 @@ class DeviceTrainer {
     std::uint64_t version = 0;
   };
 
-  Pass& pass_for(std::unique_ptr<Pass>& pass, const Task& task);
+  Pass& pass_for(const Task& task, std::size_t directions, bool to_inputs);
   void run(Pass& pass, const Job& job);
   /// Returns false if the interrupt is set. It may first wait for the launches that are queued.
   bool may_launch(const Pass& pass, std::size_t rows, Interrupt interrupt);
   /// Splits the rows into ranges of at most `most`, and runs the job that `job_of` makes for each range.
-  /// Returns false if it is interrupted.
+  /// It stops early if it is interrupted.
   template <class JobOf>
-  bool add_gradient(Pass& pass, std::size_t rows, std::size_t most, Interrupt interrupt, const JobOf& job_of);
+  void add_gradient(Pass& pass, std::size_t rows, std::size_t most, Interrupt interrupt, const JobOf& job_of);
 
   std::vector<std::unique_ptr<Pass>> training_;
   std::vector<std::unique_ptr<Pass>> jacobians_;
-  std::unique_ptr<Pass> forward_;
-  std::array<std::unique_ptr<Pass>, 2> backward_;  ///< Without and with the inputs' gradient.
+  std::vector<std::unique_ptr<TermPass>> means_;  ///< Null for a part without means.
+  /// The passes of `forward` and `backward`, by their purpose, their directions, and whether they give the
+  /// inputs' gradient.
+  std::map<std::tuple<Purpose, std::size_t, bool>, Pass> own_passes_;
   FlatNetwork layers_;  ///< Without the softmax or sigmoid that the training pass may have added.
   Schedule schedule_;
   Ranks* ranks_;

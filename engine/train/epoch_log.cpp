@@ -17,10 +17,10 @@ void EpochLog::begin_fit(const LossParts& parts, Interrupt interrupt) {
   if (before != 0 && now != before) state.place = {};
   if (state.best_epoch > 0 && now != before) {
     // The best weights stay the best only until an epoch does better on the present validation rows.
-    const std::vector<double>& best = run_.network.flat().weights;
+    const std::vector<double> best = run_.scaled_weights();
     const Tensor weights =
         Tensor::from(best, {1, best.size()}).to(run_.network.precision()).to(plans_.device());
-    const double loss = plans_.validator()->measure(weights.matrix(), parts.validation_shard, interrupt).loss;
+    const double loss = plans_.validate(parts, weights.matrix(), interrupt).loss;
     // An older checkpoint has no fingerprint. Its rows count as the same if they give the same loss.
     constexpr double rounding = 1e-4;
     if (before != 0 || !(std::abs(loss - state.best_loss) <= rounding * std::abs(loss))) {

@@ -27,7 +27,7 @@ class FitLoop {
     }
     progress.best_epoch = state_.best_epoch;
     if (is_minimizer(run_.options.optimizer))
-      whole_loss_ = std::make_unique<FullBatch>(trainer_, feeds_, run_.options.ranks.get(), interrupt_);
+      whole_loss_ = std::make_unique<FullBatch>(plans_, feeds_, run_.options.ranks.get(), interrupt_);
     while (progress.stop == Stop::running && state_.epochs < state_.planned_epochs &&
            !log_.out_of_patience()) {
       progress = next_epoch();
@@ -61,7 +61,7 @@ class FitLoop {
     if (!trainer_.state().weights_are_finite()) diverge("a weight", progress);
     // An interrupted minimiser has changed nothing, so its place stays as it was.
     if (whole_loss_ && progress.stop == Stop::interrupted) state_.place = place;
-    if (progress.fraction == 1 && parts_.validation.inputs.defined()) validate(progress);
+    if (progress.fraction == 1 && parts_.has_validation()) validate(progress);
     log_.end_epoch();
     return progress;
   }
@@ -69,14 +69,14 @@ class FitLoop {
   void validate(Progress& progress) {
     try {
       const Validator::Result result =
-          plans_.validator()->measure(trainer_.state().device_weights(), parts_.validation_shard, interrupt_);
+          plans_.validate(parts_, trainer_.state().device_weights(), interrupt_);
       if (!std::isfinite(result.loss)) diverge("the validation loss", progress);
       progress.validation_loss = result.loss;
       progress.validation_accuracy = result.accuracy;
       log_.keep_if_best(progress);
     } catch (const InterruptedError&) {
       // The next `fit` will find no step of this epoch left, and go straight to the validation.
-      const std::size_t steps = whole_loss_ ? 1 : feeds_[0].steps_in_pass(batch_);
+      const std::size_t steps = whole_loss_ ? 1 : ceil_div(rows_, batch_);
       keep_place(steps);
       progress.fraction = static_cast<double>(steps) / static_cast<double>(steps + 1);
       progress.stop = Stop::interrupted;
@@ -91,8 +91,8 @@ class FitLoop {
       fail("the trainer's state is at step {} of an epoch of {}", first_step + 1, steps);
     std::uint64_t order = random::key(run_.options.seed, random::Stream::order, state_.epochs);
     for (Feed& feed : feeds_) {
-      feed.batches.arrange(
-          batch_, run_.options.shuffle && batch_ < feed.batches.rows() ? std::optional(order) : std::nullopt);
+      const bool shuffles = run_.options.shuffle && feed.steps_in_pass(batch_) > 1;
+      feed.batches.arrange(batch_, shuffles ? std::optional(order) : std::nullopt);
       order = random::key(order, random::Stream::order, 0);
     }
     Progress progress = epoch_start(Stop::running);
@@ -149,11 +149,8 @@ class FitLoop {
   bool accumulate(std::size_t step, Interrupt interrupt) {
     for (std::size_t part = 0; part < feeds_.size(); ++part)
       trainer_.begin_step(part, feeds_[part].batches.own(feeds_[part].rows_of(step, batch_)).count);
-    for (std::size_t part = 0; part < feeds_.size(); ++part) {
-      if (!trainer_.accumulate(part, feeds_[part], feeds_[part].rows_of(step, batch_), run_.dropout_key(),
-                               interrupt))
-        break;
-    }
+    for (std::size_t part = 0; part < feeds_.size(); ++part)
+      trainer_.accumulate(part, feeds_[part], feeds_[part].rows_of(step, batch_), run_.dropout_key(), interrupt);
     if (!interrupt.is_set_anywhere()) return true;
     trainer_.abandon_step();
     return false;
@@ -218,12 +215,9 @@ class FitLoop {
     }
     loss.move_to(point_.weights);
     if (!has_stepped) ++state_.steps;
-    progress.converged =
-        outcome == Outcome::flat ||
-        (outcome == Outcome::no_step &&
-         is_minimum(point_, log_.least_fall(parts_, point_.reported), run_.network.precision()));
-    progress.stop = outcome == Outcome::moved ? Stop::running : Stop::stalled;
-    if (progress.converged) progress.stop = Stop::converged;
+    progress.stop = stop_after(outcome, point_, run_.network.precision(),
+                               [&] { return log_.least_fall(parts_, point_.reported); });
+    progress.converged = progress.stop == Stop::converged;
     progress.fraction = 1;
     report(point_.reported, progress);
     return progress;
@@ -270,7 +264,7 @@ class FitLoop {
   const LossParts& parts_;
   const FitOptions& fit_;
   Interrupt interrupt_ = run_.interrupt(fit_.interrupt);
-  std::size_t rows_ = parts_.epoch_rows();
+  std::size_t rows_ = parts_.epoch_rows(run_.options.batch);
   std::size_t batch_ = std::min(run_.options.batch, rows_);
   std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
   std::unique_ptr<FullBatch> whole_loss_;  ///< Only for a minimiser.

@@ -47,11 +47,6 @@ void Fitter::choose_loss(const char* operation, const Dataset& data) {
   }
 }
 
-LossParts Fitter::term_parts(const char* operation, const std::vector<Term>& terms) const {
-  check_options_suit_terms(run_.options, !chooses_loss_);
-  return loss_parts(operation, run_.network, run_.options, terms, run_.state.unknown_scales);
-}
-
 void Fitter::attach(const char* operation, const LossParts& parts, std::size_t epochs) {
   const LossPart& first = parts.training[0];
   const std::vector<double> weights =
@@ -62,7 +57,7 @@ void Fitter::attach(const char* operation, const LossParts& parts, std::size_t e
                 .sparse = first.rows.inputs.is_sparse()};
   if (first.shard.any(form.sparse) != form.sparse) fail("{}: only some ranks have sparse rows", operation);
   for (const LossPart& part : parts.training) form.residuals.push_back(part.residuals);
-  const std::size_t rows = parts.epoch_rows();
+  const std::size_t rows = parts.epoch_rows(run_.options.batch);
   const std::size_t batch = is_minimizer(run_.options.optimizer) ? rows : std::min(run_.options.batch, rows);
   // The finished epochs count too, so that `auto` gives a resumed run the device that it had before.
   const double steps = (static_cast<double>(run_.state.epochs) + static_cast<double>(epochs)) *
@@ -84,6 +79,7 @@ void Fitter::attach(const char* operation, const LossParts& parts, std::size_t e
                                row_weights(parts.validation, run_.options.class_weights, run_.network,
                                            parts.validation_shard, "validation row"));
   }
+  plans_.prepare_term_validator(parts.validation_terms);
   feeds_.resize(parts.training.size());
   for (std::size_t index = 0; index < feeds_.size(); ++index) {
     const LossPart& part = parts.training[index];
@@ -92,12 +88,14 @@ void Fitter::attach(const char* operation, const LossParts& parts, std::size_t e
                                          : part.rows.targets;
     feeds_[index].batches.attach({part.rows.inputs, targets}, part.shard, trainer.compiled(index));
     feeds_[index].weight = part.weight;
+    feeds_[index].is_whole = part.has_means();
   }
 }
 
 Progress Fitter::fit(const Dataset& data, const FitOptions& fit) {
   return together(run_.options, [&] {
     check_ranks_agree("fit", run_, fit);
+    if (!fit.validation_terms.empty()) fail("fit: a data set is validated on a data set, not on terms");
     choose_loss("fit", data);
     if (std::holds_alternative<LevenbergMarquardt>(run_.options.optimizer) &&
         resolve_loss(run_.network.flat(), run_.options.loss) != Loss::mean_squared)
@@ -116,15 +114,25 @@ Progress Fitter::fit(const Dataset& data, const FitOptions& fit) {
 Progress Fitter::fit(const std::vector<Term>& terms, const FitOptions& fit) {
   return together(run_.options, [&] {
     check_ranks_agree("fit", run_, fit, terms);
-    if (fit.validation.inputs.defined()) fail("fit: validation is for a data set, not for terms");
+    if (fit.validation.inputs.defined()) fail("fit: terms are validated on terms, not on a data set");
+    check_options_suit_terms(run_.options, !chooses_loss_);
     check_unknowns_do_not_decay(run_.options.optimizer, run_.network.unknowns());
-    return this->fit(term_parts("fit", terms), fit);
+    const LossParts parts =
+        with_validation(run_.network, run_.options, terms, fit.validation_terms, run_.state.unknown_scales);
+    const auto is_plain = [](const LossPart& part) { return !part.has_means() && part.residuals->use == FormulaUse::squares; };
+    if (std::holds_alternative<LevenbergMarquardt>(run_.options.optimizer) && !std::ranges::all_of(parts.training, is_plain))
+      fail("fit: Levenberg-Marquardt minimises only the squares of residuals without `mean`; use BFGS or L-BFGS");
+    return this->fit(parts, fit);
   });
 }
 
 Progress Fitter::fit(const LossParts& parts, const FitOptions& fit) {
   run_.check_new_unknowns("fit", parts);
   const Attachment attachment(*this, "fit", parts, fit.epochs);
+  for (const LossPart& part : parts.training) {
+    if (part.weight > 0) run_.input_range.add(part.rows.inputs, part.rows.weights);
+  }
+  if (run_.options.ranks) run_.input_range.share(*run_.options.ranks);
   return run_epochs(run_, plans_, log_, feeds_, parts, fit);
 }
 
@@ -139,7 +147,8 @@ Gradient Fitter::gradient(const Dataset& data, const std::atomic<bool>* interrup
 Gradient Fitter::gradient(const std::vector<Term>& terms, const std::atomic<bool>* interrupt) {
   return together(run_.options, [&] {
     check_ranks_agree("gradient", run_, {.interrupt = interrupt}, terms);
-    return gradient(term_parts("gradient", terms), interrupt);
+    check_options_suit_terms(run_.options, !chooses_loss_);
+    return gradient(loss_parts("gradient", run_.network, run_.options, terms, run_.state.unknown_scales), interrupt);
   });
 }
 

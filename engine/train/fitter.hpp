@@ -36,7 +36,6 @@ class Fitter {
   class Attachment;
 
   void choose_loss(const char* operation, const Dataset& data);
-  [[nodiscard]] LossParts term_parts(const char* operation, const std::vector<Term>& terms) const;
   /// Prepares the plans for so many epochs on these parts, and gives the rows to the feeds and the validator.
   void attach(const char* operation, const LossParts& parts, std::size_t epochs);
   Progress fit(const LossParts& parts, const FitOptions& fit);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "flatnet/ops.hpp"
+#include "network/layers.hpp"
 
 namespace flatnet {
 namespace {
@@ -25,7 +26,7 @@ Gradient whole_gradient(DeviceTrainer& device, std::span<Feed> feeds, std::uint3
   for (std::size_t part = 0; part < feeds.size(); ++part) {
     const std::size_t rows = feeds[part].batches.rows();
     feeds[part].batches.arrange(rows, std::nullopt);
-    if (!device.accumulate(part, feeds[part], {0, rows}, dropout_key, interrupt)) break;
+    device.accumulate(part, feeds[part], {0, rows}, dropout_key, interrupt);
   }
   if (interrupt.is_set_anywhere()) {
     device.discard_step();
@@ -41,40 +42,8 @@ Gradient whole_gradient(DeviceTrainer& device, std::span<Feed> feeds, std::uint3
   return {loss, device.take_gradient()};
 }
 
-FullBatch::FullBatch(DeviceTrainer& device, std::span<Feed> feeds, Ranks* ranks, Interrupt interrupt)
-    : device_(device),
-      feeds_(feeds),
-      ranks_(ranks),
-      interrupt_(interrupt),
-      trainable_(device.compiled().plan().trainable()),
-      weights_(device.state().weights()) {}
-
-std::vector<double> FullBatch::trainable_of(const std::vector<double>& all) const {
-  std::vector<double> some;
-  for (const Range range : trainable_)
-    std::ranges::copy(std::span(all).subspan(range.start, range.count), std::back_inserter(some));
-  return some;
-}
-
-void FullBatch::move_to(const std::vector<double>& trainable) {
-  const double* next = trainable.data();
-  for (const Range range : trainable_) {
-    std::copy_n(next, range.count, &weights_[range.start]);
-    next += range.count;
-  }
-  device_.state().set_weights(weights_);
-}
-
-Point FullBatch::at(std::vector<double> trainable) {
-  if (device_.compiled().plan().type() == DType::f32) {
-    for (double& weight : trainable) weight = static_cast<float>(weight);
-  }
-  move_to(trainable);
-  Point point{std::move(trainable)};
-  const Gradient gradient = whole_gradient(device_, feeds_, 0, point.reported, interrupt_);
-  point.loss = gradient.loss;
-  point.gradient = trainable_of(gradient.weights);
-  return point;
+Gradient FullBatch::measure(std::vector<double>& reported) {
+  return whole_gradient(device_, feeds_, 0, reported, interrupt_);
 }
 
 Tensor FullBatch::curvature(const Point& point) {
@@ -103,14 +72,9 @@ Tensor FullBatch::curvature(const Point& point) {
   }
   interrupt_.throw_if_set();
   if (ranks_ != nullptr) ranks_->sum(std::span(sums.matrix().row<double>(), sums.size()));
-  return sums;
-}
-
-void FullBatch::agree(std::vector<double>& values) {
-  interrupt_.throw_if_set();
-  if (ranks_ == nullptr) return;
-  if (ranks_->rank() > 0) std::ranges::fill(values, 0);
-  ranks_->sum(values);
+  if (positive_weights(device_.compiled().plan().network).empty()) return sums;
+  const Tensor slopes = Tensor::from(weight_slopes(point.weights), {1, count});
+  return ops::map("sum * down * across", {{"sum", sums}, {"down", slopes.reshape({count, 1})}, {"across", slopes}}, sums);
 }
 
 }  // namespace flatnet

@@ -12,6 +12,7 @@
 #include "dataset/row_weights.hpp"
 #include "dataset/split.hpp"
 #include "device/sparse_rows.hpp"
+#include "network/layers.hpp"
 #include "train/unknowns.hpp"
 #include "train/validator.hpp"
 
@@ -32,10 +33,14 @@ LossPart checked_part(const char* operation, const Network& network, const Train
   return {data, std::move(shard)};
 }
 
-BoundFormulas bind_term(const Network& network, const Term& term, const Unknowns& unknowns) {
+BoundFormulas bind_term(const Network& network, const Term& term, const TrainOptions& options) {
   if (!std::isfinite(term.weight) || term.weight < 0)
     fail("its weight is {}; it must be at least 0", term.weight);
-  BoundFormulas bound = bind(network, term.residuals, term.points, unknowns);
+  Points points = drawn_points(network, term.residuals, term.points, options.unknowns, use_of(term));
+  if (!term.points.box.sides.empty()) points.values = own_rows(points.values, options.ranks.get(), options.sharding);
+  BoundFormulas bound = flatnet::bind(network, term.residuals, points, options.unknowns, use_of(term));
+  if (bound.formulas->means() > 0 && has_dropout(network.flat()))
+    fail("dropout would change the network between finding a mean and using it; remove the dropout");
   using Kind = RowFormulas::Leaf::Kind;
   if (std::ranges::none_of(bound.formulas->leaves, [](const auto& leaf) {
         return leaf.kind == Kind::output || leaf.kind == Kind::unknown;
@@ -87,12 +92,14 @@ std::uint64_t LossParts::fingerprint() const {
   };
   for (const LossPart& part : training) add(part.rows, part.shard);
   add(validation, validation_shard);
+  for (const LossPart& part : validation_terms) add(part.rows, part.shard);
   return 1 + hash % fingerprint_modulus;
 }
 
-std::size_t LossParts::epoch_rows() const {
+std::size_t LossParts::epoch_rows(std::size_t batch) const {
   std::size_t rows = 0;
-  for (const LossPart& part : training) rows = std::max(rows, part.shard.all_rows(part.rows.inputs.rows()));
+  for (const LossPart& part : training)
+    rows = std::max(rows, std::min(part.shard.all_rows(part.rows.inputs.rows()), part.has_means() ? batch : none));
   return rows;
 }
 
@@ -128,18 +135,46 @@ LossParts loss_parts(const char* operation, const Network& network, const TrainO
   LossParts all;
   for (const Term& term : terms) {
     BoundFormulas bound;
+    Shard shard;
     try {
-      bound = bind_term(network, term, options.unknowns);
+      bound = bind_term(network, term, options);
+      shard = Shard(options.ranks.get(), bound.rows.inputs.rows(), options.sharding);
+      check_constant_columns(bound, shard);
     } catch (const Error& error) {
       fail("{}: term {}: {}", operation, all.training.size() + 1, error.what());
     }
-    Shard shard(options.ranks.get(), bound.rows.inputs.rows(), options.sharding);
     if (shard.all_rows(bound.rows.inputs.rows()) == 0)
       fail("{}: term {} has no points", operation, all.training.size() + 1);
     check_embedded_numbers(operation, network, bound.rows.inputs, shard);
     all.training.push_back(
         {bound.rows, std::move(shard), term.weight, with_scaled_unknowns(bound.formulas, unknown_scales)});
   }
+  return all;
+}
+
+LossParts with_validation(const Network& network, const TrainOptions& options, const std::vector<Term>& terms,
+                          const std::vector<Term>& validation, std::span<const double> unknown_scales) {
+  // A term with fewer points is a condition, such as a boundary value, which would lose its meaning.
+  constexpr std::size_t fewest_split_points = 20;
+  LossParts all = loss_parts("fit", network, options, terms, unknown_scales);
+  if (!validation.empty()) {
+    if (options.validation_share > 0) fail("fit: give validation terms or a validation share, not both");
+    all.validation_terms = loss_parts("fit: validation", network, options, validation, unknown_scales).training;
+  }
+  for (std::size_t place = 0; options.validation_share > 0 && place < terms.size(); ++place) {
+    LossPart& part = all.training[place];
+    // The points of an integral belong together.
+    const bool is_integral = part.has_means() || std::ranges::count(part.residuals->columns, point_weight_column) > 0;
+    if (is_integral || part.shard.all_rows(part.rows.inputs.rows()) < fewest_split_points) continue;
+    Split parts = split(part.rows, options.validation_share, options.seed, 0, part.shard);
+    all.validation_terms.push_back({parts.validation, std::move(parts.validation_shard), part.weight, part.residuals});
+    part.rows = parts.training;
+    part.shard = std::move(parts.training_shard);
+  }
+  if (options.validation_share > 0 && !all.has_validation())
+    fail("fit: a validation share needs a term of at least {} points that is no integral", fewest_split_points);
+  if (options.patience > 0 && !all.has_validation())
+    fail("fit: early stopping needs validation terms or a validation share");
   return all;
 }
 

@@ -52,6 +52,11 @@ CompiledMembers::Family::Family(const FlatNetwork& shape, const Goal& goal, cons
 }
 
 void CompiledMembers::Family::load(const Tensor& values) const {
+  const Plan& plan = compiled.plan();
+  if (!plan.goal.as<task::MixedOutputs>() && std::ranges::any_of(plan.network.layers, &Layer::positive)) {
+    for (std::size_t member = 0; member < values.rows(); ++member)
+      check_positive_weights(plan.network, values.view({member, 1}).to_vector<double>());
+  }
   if (values.type() == DType::f64 && weights.type() == DType::f32) {
     // Converting the tensor would make a weight that is too large infinite. This throws instead.
     std::vector<double> wide = values.to_vector<double>();
@@ -95,6 +100,12 @@ CompiledMembers::CompiledMembers(const std::vector<Network>& networks, const Dev
 }
 
 void CompiledMembers::set_weights(const Tensor& weights) { families_.front().load(weights); }
+
+void CompiledMembers::set_weights(std::size_t member, std::span<const double> weights) {
+  const Family& family = families_.front();
+  upload(weights, family.weights.matrix().row_range(member, 1));
+  family.compiled.load_weights(family.weights.matrix());
+}
 
 void CompiledMembers::run(const Job& job) {
   const Compiled& first = families_.front().compiled;

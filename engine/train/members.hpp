@@ -23,6 +23,7 @@ class CompiledMembers {
   /// Returns a row of weights for each member. The members must have one shape.
   [[nodiscard]] const Tensor& weights() const { return families_.front().weights; }
   void set_weights(const Tensor& weights);
+  void set_weights(std::size_t member, std::span<const double> weights);
 
   /// The job covers all the members, and its matrices are on the device.
   void run(const Job& job);

@@ -8,6 +8,7 @@
 
 #include "core/fail.hpp"
 #include "core/float_environment.hpp"
+#include "core/limits.hpp"
 #include "core/random.hpp"
 #include "dataset/checks.hpp"
 #include "dataset/results.hpp"
@@ -25,9 +26,8 @@ class NetworkFunction::Engine {
         device_(std::move(device)),
         trainable_(trainable_weights(network_.flat())),
         count_(total_count(trainable_)),
-        has_dropout_(std::ranges::any_of(network_.flat().layers, [](const Layer& layer) {
-          return layer.kind == LayerKind::dropout && layer.rate > 0;
-        })) {}
+        positive_(positive_weights(network_.flat())),
+        has_dropout_(flatnet::has_dropout(network_.flat())) {}
 
   [[nodiscard]] bool has_dropout() const { return has_dropout_; }
 
@@ -39,24 +39,37 @@ class NetworkFunction::Engine {
     return changed;
   }
 
-  void run(const Tensor& weights, const Tensor& inputs, const Tensor& outputs, Seed seed) {
+  void run(const Tensor& weights, const Tensor& inputs, const Tensor& outputs, Seed seed, const Tensor& directions) {
     check_inputs("run", network_, inputs);
     check_result("run", "outputs", outputs, {inputs.rows(), network_.outputs()}, network_.precision());
     const Tensor rows = apart_from(inputs.dense().to(network_.precision()), outputs);
+    const std::size_t order = order_of("run", inputs, directions);
+    const Tensor along = order == 0 ? Tensor() : apart_from(directions.to(network_.precision()), outputs);
     with_weights(weights, rows.rows(), seed)
         .forward({.rows = rows.rows(),
                   .inputs = rows.matrix(),
+                  .targets = order == 0 ? Matrix{} : along.matrix(),
                   .outputs = outputs.matrix(),
-                  .dropout_key = key_of(seed)});
+                  .dropout_key = key_of(seed)}, {}, order);
   }
 
   void pull_back(const Tensor& weights, const Tensor& inputs, const Tensor& output_gradient,
-                 const Tensor& weight_gradient, const Tensor& input_gradient, Seed seed) {
-    const own_loss::BackwardRows rows("pull_back", network_, inputs.dense(), output_gradient, input_gradient);
+                 const Tensor& weight_gradient, const Tensor& input_gradient, Seed seed, const Tensor& directions) {
+    own_loss::BackwardRows rows("pull_back", network_, inputs.dense(), output_gradient, input_gradient);
     check_result("pull_back", "weights' gradients", weight_gradient, {1, count_}, network_.precision());
     DeviceTrainer& passes = with_weights(weights, inputs.rows(), seed);
-    passes.backward(rows.job(key_of(seed)));
-    weight_gradient.copy_from(trainable_part(passes.take_gradient()));
+    const std::size_t order = order_of("pull_back", inputs, directions);
+    if (order > 0) {
+      const std::size_t outputs = network_.outputs();
+      const Tensor both = Tensor::uninitialized({inputs.rows(), outputs + directions.columns()}, network_.precision());
+      both.view({}, {0, outputs}).copy_from(rows.deltas);
+      both.view({}, {outputs}).copy_from(directions.to(both.type()));
+      rows.deltas = both;
+    }
+    passes.backward(rows.job(key_of(seed)), {}, order);
+    std::vector<double> gradient = passes.take_gradient();
+    if (!positive_.empty()) mirror_negatives(signed_weights(weights), gradient);
+    weight_gradient.copy_from(trainable_part(gradient));
   }
 
  private:
@@ -84,7 +97,32 @@ class NetworkFunction::Engine {
     if (!weights.matrix().backend->is_host()) fail("a network's function: the weights must be on the host");
   }
 
+  /// Returns how many directions each row has.
+  [[nodiscard]] std::size_t order_of(const char* operation, const Tensor& inputs, const Tensor& directions) const {
+    if (!directions.defined()) return 0;
+    if (directions.rows() != inputs.rows() || directions.columns() % network_.inputs() != 0)
+      fail("{}: the directions are {}, but the inputs are {}", operation, extent_text(directions), extent_text(inputs));
+    const std::size_t order = directions.columns() / network_.inputs();
+    if (order > limits::directions)
+      fail("{}: derivatives go up to the order {}, not {}", operation, limits::directions, order);
+    return order;
+  }
+
+  /// Changes the sign of each value whose weight is negative in a positive layer.
+  void mirror_negatives(const std::vector<double>& weights, std::vector<double>& values) const {
+    for (const auto [start, count] : positive_) {
+      for (std::size_t at = start; at < start + count; ++at) values[at] *= weights[at] < 0 ? -1 : 1;
+    }
+  }
+
   [[nodiscard]] std::vector<double> all_weights(const Tensor& weights) const {
+    std::vector<double> all = signed_weights(weights);
+    mirror_negatives(all, all);
+    return all;
+  }
+
+  /// Returns the frozen weights together with the caller's, as those were given.
+  [[nodiscard]] std::vector<double> signed_weights(const Tensor& weights) const {
     check(weights);
     std::vector<double> all = network_.flat().weights;
     with_real(weights.type(), [&]<class T>(T) {
@@ -126,6 +164,7 @@ class NetworkFunction::Engine {
   Device device_;
   std::vector<Range> trainable_;
   std::size_t count_;
+  std::vector<Range> positive_;
   bool has_dropout_;
   std::array<Passes, 2> passes_;  ///< Without and with dropout.
 };
@@ -149,16 +188,16 @@ Network NetworkFunction::network(const Tensor& weights) const {
 bool NetworkFunction::has_dropout() const { return engine_->has_dropout(); }
 
 void NetworkFunction::run(const Tensor& weights, const Tensor& inputs, const Tensor& outputs,
-                          std::optional<std::uint64_t> dropout_seed) {
+                          std::optional<std::uint64_t> dropout_seed, const Tensor& directions) {
   const DefaultVectorFloats floats;
-  engine_->run(weights, inputs, outputs, dropout_seed);
+  engine_->run(weights, inputs, outputs, dropout_seed, directions);
 }
 
 void NetworkFunction::pull_back(const Tensor& weights, const Tensor& inputs, const Tensor& output_gradient,
                                 const Tensor& weight_gradient, const Tensor& input_gradient,
-                                std::optional<std::uint64_t> dropout_seed) {
+                                std::optional<std::uint64_t> dropout_seed, const Tensor& directions) {
   const DefaultVectorFloats floats;
-  engine_->pull_back(weights, inputs, output_gradient, weight_gradient, input_gradient, dropout_seed);
+  engine_->pull_back(weights, inputs, output_gradient, weight_gradient, input_gradient, dropout_seed, directions);
 }
 
 }  // namespace flatnet

@@ -72,7 +72,7 @@ void backward(TrainingRun& run, PlanKeeper& plans, const BackwardRows& rows, Int
   std::vector<double> before;
   if (interrupt.is_watched() && trainer.has_gradient()) before = trainer.own_gradient();
   trainer.backward(rows.job(run.dropout_key()), interrupt);
-  if (!interrupt.is_set()) return;
+  if (!interrupt.is_set()) return run.input_range.add(rows.inputs);
   trainer.discard_step();
   run.state.gradient = std::move(before);
   interrupt.throw_if_set();
@@ -81,7 +81,7 @@ void backward(TrainingRun& run, PlanKeeper& plans, const BackwardRows& rows, Int
 void step(TrainingRun& run, PlanKeeper& plans, const StepOptions& options) {
   // These checks come before the ranks' first exchange, so that an error leaves every gradient as it was.
   if (is_minimizer(run.options.optimizer))
-    fail("step: L-BFGS, BFGS and Levenberg-Marquardt must see the loss itself, so they need `fit`");
+    fail("step: L-BFGS, BFGS and Levenberg-Marquardt must see the loss itself, so they need `fit`, or for a loss of your own `minimize`");
   if (!std::isfinite(options.rate_share) || options.rate_share < 0)
     fail("step: the rate's share is {}; it must be at least 0", options.rate_share);
   if (run.rule.needs_loss() && !std::isfinite(options.loss))
@@ -96,6 +96,7 @@ void step(TrainingRun& run, PlanKeeper& plans, const StepOptions& options) {
   // `fit` would copy the weights of rank 0, but here each rank has already computed a gradient from its own.
   if (run.options.ranks && run.state.steps == 0)
     check_ranks_start_alike(*run.options.ranks, trainer->state().weights());
+  if (run.options.ranks) run.input_range.share(*run.options.ranks);
   double loss = options.loss;
   if (run.options.ranks && run.rule.needs_loss()) run.options.ranks->sum({&loss, 1});
   const bool rose = run.rule.needs_loss() && loss > run.state.last_loss;

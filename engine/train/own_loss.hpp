@@ -1,5 +1,5 @@
-// Training on a loss that the caller computes. These functions are `Trainer`'s `forward`, `backward` and
-// `step`, which flatnet/trainer.hpp describes.
+// Training on a loss that the caller computes. These functions are `Trainer`'s `forward`, `backward`,
+// `step` and `minimize`, which flatnet/trainer.hpp describes.
 #pragma once
 
 #include "train/plan_keeper.hpp"
@@ -22,5 +22,6 @@ Tensor forward(const TrainingRun& run, PlanKeeper& plans, const Tensor& inputs, 
                Interrupt interrupt);
 void backward(TrainingRun& run, PlanKeeper& plans, const BackwardRows& rows, Interrupt interrupt);
 void step(TrainingRun& run, PlanKeeper& plans, const StepOptions& options);
+Progress minimize(TrainingRun& run, PlanKeeper& plans, const std::function<double()>& loss, const FitOptions& fit);
 
 }  // namespace flatnet::own_loss

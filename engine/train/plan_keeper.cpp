@@ -4,6 +4,7 @@
 #include "core/limits.hpp"
 #include "device/tuned.hpp"
 #include "network/endings.hpp"
+#include "network/layers.hpp"
 #include "optimize/minimizer.hpp"
 
 namespace flatnet {
@@ -19,6 +20,7 @@ PlanKeeper::PlanKeeper(TrainingRun& run, Device device)
 
 void PlanKeeper::prepare_fit(const char* operation, const Device& home, const Usage& usage,
                              const DataForm& form) {
+  if (run_.is_minimizing) fail("{}: the loss of `minimize` may only call `forward` and `backward`", operation);
   start(operation, home, usage, form);
   if (trainer_->has_gradient()) run_.state.gradient = trainer_->own_gradient();
   trainer_->disown_gradient();
@@ -43,6 +45,29 @@ void PlanKeeper::prepare_validator(const Dataset& rows) {
     validator_ = std::make_unique<Validator>(run_.network.flat(), run_.options, device(), rows);
 }
 
+void PlanKeeper::prepare_term_validator(const std::vector<LossPart>& terms) {
+  term_passes_.resize(terms.size());
+  for (std::size_t part = 0; part < terms.size(); ++part) {
+    if (term_passes_[part] && term_passes_[part]->formulas() == *terms[part].residuals) continue;
+    term_passes_[part] = std::make_unique<TermPass>(run_.network.flat(), trainer_->compiled().plan().goal,
+                                                    terms[part].residuals, device(), run_.options.schedule);
+  }
+}
+
+Validator::Result PlanKeeper::validate(const LossParts& parts, const Matrix& weights, Interrupt interrupt) const {
+  if (parts.validation_terms.empty()) return validator_->measure(weights, parts.validation_shard, interrupt);
+  double loss = 0;
+  for (std::size_t part = 0; part < term_passes_.size(); ++part) {
+    const LossPart& term = parts.validation_terms[part];
+    const Tensor inputs = term.rows.inputs.to(weights.type);
+    const Tensor targets = term.rows.targets.to(weights.type);
+    const Job rows{inputs.rows(), inputs.matrix(), targets.matrix()};
+    loss += term.weight * term_passes_[part]->loss(weights, rows, run_.options.ranks.get(), interrupt);
+  }
+  interrupt.throw_if_set();
+  return {loss, unmeasured};
+}
+
 void PlanKeeper::restore_gradient() {
   if (run_.state.gradient.empty()) return;
   if (!trainer_) start_on(device(), {});
@@ -51,9 +76,10 @@ void PlanKeeper::restore_gradient() {
 }
 
 Network PlanKeeper::network() const {
-  if (!trainer_ || run_.state.best_epoch > 0) return run_.network;
-  Network current = run_.network.without_weights();
-  run_.assign(current, trainer_->state().weights());
+  const bool is_kept = !trainer_ || run_.state.best_epoch > 0;
+  Network current = is_kept ? run_.network : run_.network.without_weights();
+  if (!is_kept) run_.assign(current, trainer_->state().weights());
+  current.set_input_range(run_.input_range.range());
   return current;
 }
 
@@ -92,7 +118,7 @@ Goal PlanKeeper::goal(const DataForm& form, std::size_t part) const {
       {run_.options.loss, run_.options.huber_delta, run_.options.loss_formula}, form.classes, form.weighted}};
   if (residuals) training.loss = residuals;
   if (!run_.options.ranks && run_.options.clip_norm == 0 && !run_.rule.needs_loss() && !minimizes &&
-      !residuals)
+      !residuals && positive_weights(run_.network.flat()).empty())
     training.rule = std::make_shared<expr::Program>(run_.rule.program());
   return {.task = training,
           .unknowns = run_.options.unknowns.size(),
@@ -139,11 +165,8 @@ void PlanKeeper::start(const char* operation, const Device& home, const Usage& u
 }
 
 void PlanKeeper::start_on(const Device& device, const DataForm& form) {
-  if (run_.state.latest_weights.empty() && !run_.options.unknowns.empty()) {
-    run_.state.latest_weights = run_.network.flat().weights;
-    for (std::size_t k = 0; k < run_.options.unknowns.size(); ++k)
-      run_.state.latest_weights.push_back(run_.network.unknowns()[k].second / run_.state.unknown_scales[k]);
-  }
+  if (run_.state.latest_weights.empty() && !run_.options.unknowns.empty())
+    run_.state.latest_weights = run_.scaled_weights();
   const std::vector<double>& weights =
       run_.state.latest_weights.empty() ? run_.network.flat().weights : run_.state.latest_weights;
   std::vector<Goal> goals(form.residuals.size());

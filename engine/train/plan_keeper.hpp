@@ -30,6 +30,10 @@ class PlanKeeper {
   void prepare_own_step(const char* operation, const Tensor& inputs);
   /// Gets the validator ready for these rows. The device must be ready.
   void prepare_validator(const Dataset& rows);
+  void prepare_term_validator(const std::vector<LossPart>& terms);
+  /// Measures these weights, which are on the device, on the validation rows or terms that were prepared.
+  /// Throws `InterruptedError` once the interrupt is set.
+  [[nodiscard]] Validator::Result validate(const LossParts& parts, const Matrix& weights, Interrupt interrupt) const;
   /// Moves a gradient that waits in the run's state to the device.
   void restore_gradient();
 
@@ -63,6 +67,7 @@ class PlanKeeper {
   std::size_t resumed_threads_;
   std::unique_ptr<DeviceTrainer> trainer_;
   std::unique_ptr<Validator> validator_;
+  std::vector<std::unique_ptr<TermPass>> term_passes_;  ///< One for each validation term.
 };
 
 }  // namespace flatnet

@@ -12,6 +12,7 @@
 #include "dataset/row_weights.hpp"
 #include "dispatch/choice.hpp"
 #include "flatnet/ops.hpp"
+#include "network/input_range.hpp"
 #include "optimize/minimizer.hpp"
 #include "train/fitter.hpp"
 #include "train/members.hpp"
@@ -91,6 +92,24 @@ Tensor element_weights(const Dataset& data, OutputSteps outputs, Extent extent, 
   return Tensor::from(elements, extent).to(type);
 }
 
+/// Returns the members' mean losses and their time together. The rest is that of the last member that has not
+/// converged, if there is one.
+Progress mean_of(const std::vector<Progress>& ends) {
+  const auto unfinished = std::find_if(ends.rbegin(), ends.rend(), [](const Progress& end) { return !end.converged; });
+  Progress mean = unfinished == ends.rend() ? ends.back() : *unfinished;
+  mean.loss = mean.validation_loss = mean.seconds = 0;
+  mean.term_losses.assign(ends[0].term_losses.size(), 0);
+  const auto count = static_cast<double>(ends.size());
+  for (const Progress& end : ends) {
+    mean.seconds += end.seconds;
+    mean.loss += end.loss / count;
+    mean.validation_loss += end.validation_loss / count;
+    for (std::size_t term = 0; term < mean.term_losses.size(); ++term)
+      mean.term_losses[term] += end.term_losses.empty() ? unmeasured : end.term_losses[term] / count;
+  }
+  return mean;
+}
+
 }  // namespace
 
 class Population::Engine {
@@ -99,6 +118,7 @@ class Population::Engine {
       : size(checked_size(members)),
         networks(std::move(members)),
         device(resolve(named, networks[0], schedule, size)),
+        named_device(named),
         own_schedule(schedule),
         compiled(networks, device, schedule) {}
 
@@ -106,6 +126,7 @@ class Population::Engine {
       : size(weights.rows()),
         networks{shape},
         device(resolve(named, shape, schedule, size)),
+        named_device(named),
         own_schedule(schedule),
         compiled(shape, weights, device, schedule) {}
 
@@ -156,13 +177,16 @@ class Population::Engine {
           "Trainer");
     }
     if (is_minimizer(options.optimizer) || !options.unknowns.empty())
-      fail("fit: L-BFGS, BFGS, Levenberg-Marquardt and unknowns are for one network, so they need a Trainer");
+      fail("fit: on a data set, L-BFGS, BFGS, Levenberg-Marquardt and unknowns need a Trainer");
+    term_states.clear();
     const bool goes_on = last_fit && last_fit->optimizer == options.optimizer.index();
     TrainOptions own = options;
     if (own.schedule == Schedule{}) own.schedule = own_schedule;
     // As in a trainer, the loss that the first targets chose stands.
     if (goes_on && own.loss == Loss::automatic && own.loss_formula.empty()) own.loss = last_fit->chosen_loss;
     TrainingRun training(networks[0], own, goes_on ? last_fit->state : TrainerState{}, compiled.weights());
+    // The members may have ranges of their own, so this run notes only what it sees itself.
+    training.input_range = RangeTracker(networks[0].inputs(), {});
     PlanKeeper plans(training, device);
     const auto keep_weights = [&] {
       compiled.set_weights(Tensor::from(plans.weights(), compiled.weights().extent()));
@@ -177,6 +201,7 @@ class Population::Engine {
     }
     const auto keep_all = [&] {
       keep_weights();
+      for (Network& member : networks) member.set_input_range(joined(member.input_range(), training.input_range.range()));
       const bool chose = options.loss == Loss::automatic && options.loss_formula.empty();
       last_fit = {options.optimizer.index(), chose ? training.options.loss : Loss::automatic, plans.state()};
       last_fit->state.history.clear();
@@ -194,6 +219,44 @@ class Population::Engine {
     return progress;
   }
 
+  Progress fit(const std::vector<Term>& terms, TrainOptions options, const FitOptions& fit) {
+    need_one_shape("fit");
+    if (options.schedule == Schedule{}) options.schedule = own_schedule;
+    last_fit.reset();
+    if (term_optimizer != options.optimizer.index()) term_states.clear();
+    term_optimizer = options.optimizer.index();
+    term_states.resize(size);
+    // From now on the members differ in their unknowns too.
+    networks.resize(size, Network(networks[0]));
+    std::vector<Progress> ends;
+    for (std::size_t index = 0; index < size; ++index) {
+      Trainer trainer(member(index), options, named_device, term_states[index]);
+      const auto keep_weights = [&] {
+        networks[index] = trainer.network();
+        compiled.set_weights(index, networks[index].flat().weights);
+      };
+      FitOptions relayed = fit;
+      if (fit.on_epoch) {
+        relayed.on_epoch = [&](const Progress& progress) {
+          keep_weights();
+          return fit.on_epoch(progress);
+        };
+      }
+      ends.push_back(trainer.fit(terms, relayed));
+      keep_weights();
+      term_states[index] = trainer.state();
+      term_states[index].history.clear();
+      if (ends.back().stop == Stop::callback || ends.back().stop == Stop::interrupted) break;
+    }
+    return mean_of(ends);
+  }
+
+  [[nodiscard]] Network member(std::size_t index) const {
+    Network network = networks[std::min(index, networks.size() - 1)];
+    if (compiled.have_one_shape()) network.set_weights(compiled.weights().view({index, 1}).to_vector<double>());
+    return network;
+  }
+
   void need_one_shape(const char* operation) const {
     if (!compiled.have_one_shape()) fail("{}: the members must all have one shape", operation);
   }
@@ -203,6 +266,7 @@ class Population::Engine {
   /// their present weights.
   std::vector<Network> networks;
   Device device;
+  Device named_device;  ///< It may be `auto`, which then chooses for each member that trains on terms.
   Schedule own_schedule;  ///< `fit` follows it too, unless its options have another.
   CompiledMembers compiled;
 
@@ -213,6 +277,9 @@ class Population::Engine {
     TrainerState state;
   };
   std::optional<LastFit> last_fit;
+  /// After a `fit` on terms, each member's state, and the index of the optimiser in the variant `Optimizer`.
+  std::vector<TrainerState> term_states;
+  std::size_t term_optimizer = none;
 };
 
 Population::Population(std::vector<Network> members, const Device& device, const Schedule& schedule) {
@@ -295,6 +362,7 @@ void Population::set_weights(const Tensor& weights) {
   check_weights(weights, engine_->compiled.weights().extent());
   engine_->compiled.set_weights(weights);
   engine_->last_fit.reset();
+  engine_->term_states.clear();
 }
 
 Progress Population::fit(const Dataset& data, const TrainOptions& options, const FitOptions& fit) {
@@ -303,14 +371,15 @@ Progress Population::fit(const Dataset& data, const TrainOptions& options, const
   });
 }
 
+Progress Population::fit(const std::vector<Term>& terms, const TrainOptions& options, const FitOptions& fit) {
+  return fit_in_default_floats(fit, [&](const FitOptions& own) { return engine_->fit(terms, options, own); });
+}
+
 std::size_t Population::size() const { return engine_->size; }
 
 Network Population::member(std::size_t index) const {
   if (index >= size()) fail("there is no member {} among {}", index, size());
-  Network network = engine_->networks[std::min(index, engine_->networks.size() - 1)];
-  if (engine_->compiled.have_one_shape())
-    network.set_weights(engine_->compiled.weights().view({index, 1}).to_vector<double>());
-  return network;
+  return engine_->member(index);
 }
 
 Device Population::device() const { return engine_->device; }

@@ -64,6 +64,14 @@ void Trainer::step(const StepOptions& options) {
   const DefaultVectorFloats floats;
   together(engine_->run.options, [&] { own_loss::step(engine_->run, engine_->plans, options); });
 }
+Progress Trainer::minimize(const std::function<double()>& loss, const FitOptions& options) {
+  DefaultFloats floats;
+  const auto relayed_loss = [&] { return floats.as_caller(loss); };
+  FitOptions own = options;
+  own.on_epoch = [&](const Progress& progress) { return floats.as_caller([&] { return options.on_epoch(progress); }); };
+  return together(engine_->run.options,
+                  [&] { return own_loss::minimize(engine_->run, engine_->plans, relayed_loss, own); });
+}
 Network Trainer::network() const {
   const DefaultVectorFloats floats;
   return engine_->plans.network();

@@ -49,8 +49,7 @@ void check_options(const Network& network, const TrainOptions& options) {
   if (std::holds_alternative<LevenbergMarquardt>(options.optimizer) &&
       std::ranges::any_of(network.flat().layers, trains_lookup))
     fail("Levenberg-Marquardt cannot train a hash grid or an embedding; freeze it, or use BFGS or L-BFGS");
-  const auto drops = [](const Layer& layer) { return layer.kind == LayerKind::dropout && layer.rate > 0; };
-  if (std::ranges::any_of(network.flat().layers, drops))
+  if (has_dropout(network.flat()))
     fail("L-BFGS, BFGS and Levenberg-Marquardt need a loss that stays the same, so no dropout");
 }
 
@@ -77,8 +76,13 @@ void check_ranks_agree(const char* operation, const TrainingRun& run, const FitO
   if (!options.ranks) return;
   std::string formulas = fmt::format("{}", fmt::join(network.labels().inputs, " "));
   if (terms.empty()) formulas.clear();
-  for (const Term& term : terms)
-    formulas += fmt::format("\n{} {}", term.weight, fmt::join(term.residuals, ";"));
+  for (const std::span<const Term> list : {terms, std::span(fit.validation_terms)}) {
+    for (const Term& term : list) {
+      formulas += fmt::format("\n{} {} {} {}", term.weight, term.squared, fmt::join(term.residuals, ";"),
+                              term.points.box.points);
+      for (const auto& [name, low, high] : term.points.box.sides) formulas += fmt::format(" {} {} {}", name, low, high);
+    }
+  }
   for (const auto& unknown : options.unknowns) formulas += " " + unknown.first;
   std::string settings = fmt::format("{} {} {} {} {} {}", options.optimizer.index(), options.clip_norm,
                                      static_cast<int>(options.rate_decay), options.warmup_steps,

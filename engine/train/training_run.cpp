@@ -65,6 +65,13 @@ void TrainingRun::assign(Network& to, std::vector<double> weights) const {
   to.set_weights(std::move(weights));
 }
 
+std::vector<double> TrainingRun::scaled_weights() const {
+  std::vector<double> weights = network.flat().weights;
+  for (std::size_t k = 0; k < options.unknowns.size(); ++k)
+    weights.push_back(network.unknowns()[k].second / state.unknown_scales[k]);
+  return weights;
+}
+
 void TrainingRun::check_new_unknowns(const char* operation, const LossParts& parts) const {
   if (state.steps == 0) check_unknowns_are_used(operation, options.unknowns, listed_unknowns, parts);
 }

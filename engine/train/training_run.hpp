@@ -6,6 +6,7 @@
 #include "optimize/update_rule.hpp"
 #include "ranks/interrupt.hpp"
 #include "train/loss_parts.hpp"
+#include "train/range_tracker.hpp"
 
 namespace flatnet {
 
@@ -32,6 +33,8 @@ struct TrainingRun {
   [[nodiscard]] std::uint32_t dropout_key(std::size_t ahead = 0) const;
   /// Sets a network's weights and unknowns from a device's weights, which end in the scaled unknowns.
   void assign(Network& to, std::vector<double> weights) const;
+  /// Returns the network's weights, followed by its unknowns as the optimiser sees them.
+  [[nodiscard]] std::vector<double> scaled_weights() const;
   /// Before the first step, throws if the caller listed an unknown that the loss does not depend on.
   void check_new_unknowns(const char* operation, const LossParts& parts) const;
   /// Throws if a callback of `fit` has made this call.
@@ -43,10 +46,12 @@ struct TrainingRun {
   TrainOptions options;
   UpdateRule rule;
   TrainerState state;  ///< Its moments and latest weights are empty while a device has them.
+  RangeTracker input_range{network.inputs(), network.input_range()};
   std::size_t members = 1;
   std::size_t listed_unknowns;  ///< How many of `options.unknowns` the caller gave. The network's own follow.
   bool has_used_loss;           ///< Whether `fit` or `gradient` has run, here or before a checkpoint.
   bool busy = false;            ///< Whether `fit` or `gradient` is running.
+  bool is_minimizing = false;  ///< Whether `minimize` is running.
 };
 
 }  // namespace flatnet

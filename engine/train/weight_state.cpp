@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "expr/activation.hpp"
+#include "network/layers.hpp"
+
 namespace flatnet {
 
 WeightState::WeightState(DeviceArrays& arrays, Ranks* ranks, std::span<const double> weights,
@@ -10,6 +13,7 @@ WeightState::WeightState(DeviceArrays& arrays, Ranks* ranks, std::span<const dou
     : arrays_(arrays),
       ranks_(ranks),
       trainable_(arrays.plan().dense_trainable()),
+      positive_(positive_weights(arrays.plan().network)),
       state_(arrays.zeros(3, arrays.plan().goal.members * arrays.plan().member_stride())),
       aside_(arrays, state_),
       kept_(arrays, state_) {
@@ -31,6 +35,22 @@ void WeightState::note_change() {
 
 void WeightState::update(const UpdateRule& rule, std::span<const double> scalars, const Matrix& gradients,
                          LookupGradient* lookups) {
+  if (lookups != nullptr && lookups->is_marked()) {
+    ++version_;
+    for (StateCopy* each : {&aside_, &kept_}) each->note_step(lookups->sums().marks);
+  } else {
+    note_change();
+  }
+  if (lookups != nullptr) lookups->update(rule, scalars, state_);
+  apply_rule(rule, scalars, gradients);
+  for (const Range range : positive_) {
+    static const expr::Program not_negative = expr::compile(Activation("x < 0 ? 0 : x"));
+    const Matrix weights = device_weights().column_range(range.start, range.count);
+    arrays_.backend().map(not_negative, {&weights, 1}, {}, weights);
+  }
+}
+
+void WeightState::apply_rule(const UpdateRule& rule, std::span<const double> scalars, const Matrix& gradients) {
   const Plan& plan = arrays_.plan();
   const auto update_range = [&](Range part, std::size_t in_copy) {
     Update own{&rule.program(),
@@ -43,13 +63,6 @@ void WeightState::update(const UpdateRule& rule, std::span<const double> scalars
     own.first_weight = part.start;
     arrays_.backend().update(own);
   };
-  if (lookups != nullptr && lookups->is_marked()) {
-    ++version_;
-    for (StateCopy* each : {&aside_, &kept_}) each->note_step(lookups->sums().marks);
-  } else {
-    note_change();
-  }
-  if (lookups != nullptr) lookups->update(rule, scalars, state_);
   if (plan.goal.members == 1 || !plan.lookups.empty()) {
     for (std::size_t member = 0; member < plan.goal.members; ++member) {
       for (const auto [start, count] : trainable_)

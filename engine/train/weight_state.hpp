@@ -30,7 +30,7 @@ class WeightState {
   }
 
   /// Updates the trainable weights from the sum of the gradient's copies. It clears the copies, unless the
-  /// plan overwrites them.
+  /// plan overwrites them. A positive layer's weights stop at 0.
   void update(const UpdateRule& rule, std::span<const double> scalars, const Matrix& gradients,
               LookupGradient* lookups);
   /// Returns the state to a launch that will update the weights itself.
@@ -60,11 +60,13 @@ class WeightState {
   [[nodiscard]] Matrix by_member(const Matrix& state) const;
   /// Must precede a change that may reach any weight.
   void note_change();
+  void apply_rule(const UpdateRule& rule, std::span<const double> scalars, const Matrix& gradients);
   void restore_frozen();
 
   DeviceArrays& arrays_;
   Ranks* ranks_;
   std::vector<Range> trainable_;  ///< Without the lookup weights.
+  std::vector<Range> positive_;
   Matrix state_;                  ///< Three rows: the weights and their two moments.
   StateCopy aside_;
   StateCopy kept_;

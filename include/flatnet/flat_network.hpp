@@ -117,6 +117,9 @@ struct Layer {
   Pair factor = 1;          ///< How many times `upsample` enlarges each side.
   Interpolation interpolation = Interpolation::nearest;
   bool causal = false;  ///< In attention, query i sees only the keys up to i.
+  /// The matrix of a dense or convolution layer has no negative weight, and training keeps it so. The biases
+  /// are free.
+  bool positive = false;
 
   bool operator==(const Layer&) const = default;
 };

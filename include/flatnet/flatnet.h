@@ -84,6 +84,24 @@ FLATNET_API int flatnet_precision(const flatnet_model* model, int* type);
 FLATNET_API int flatnet_input_name(const flatnet_model* model, size_t index, const char** name);
 FLATNET_API int flatnet_output_name(const flatnet_model* model, size_t index, const char** name);
 
+/* The flat weights: layer after layer, and for a dense layer [input][unit] and then the biases. `size` is the
+ * number of values in the caller's array, and must be the model's count. */
+FLATNET_API int flatnet_weight_count(const flatnet_model* model, size_t* count);
+FLATNET_API int flatnet_get_weights(const flatnet_model* model, double* weights, size_t size);
+/* A copy on the same device, with these weights. They must be finite. */
+FLATNET_API int flatnet_with_weights(const flatnet_model* model, const double* weights, size_t size,
+                                     flatnet_model** copy);
+
+/* The lowest and the highest value of each input in training. `size` is the number of inputs. This call and
+ * the next two fail if the model has no such range, as one that another tool has trained. */
+FLATNET_API int flatnet_input_range(const flatnet_model* model, double* lowest, double* highest, size_t size);
+/* Sets `outside` to 1 if an input of this row is NaN, or lies further outside its range than `margin` times
+ * the range's width, and otherwise to 0. They neither lock nor allocate. */
+FLATNET_API int flatnet_outside_f32(const flatnet_model* model, const float* inputs, double margin,
+                                    int* outside);
+FLATNET_API int flatnet_outside_f64(const flatnet_model* model, const double* inputs, double margin,
+                                    int* outside);
+
 /* Evaluation. Results may overlap the inputs. A Jacobian is stored as [output][input]. */
 
 /* Row after row, on the model's device or the host's threads. */
@@ -187,6 +205,10 @@ FLATNET_API int flatnet_trainer_new(const flatnet_model* model, const flatnet_tr
                                     flatnet_trainer** trainer);
 /* A new model with the weights as they are now. Unlike `flatnet_step`, it checks that they are finite. */
 FLATNET_API int flatnet_trainer_model(flatnet_trainer* trainer, flatnet_model** model);
+/* A checkpoint holds the weights, the options and the optimiser's state. A trainer that is loaded from it
+ * goes on with the same results. `device` may be NULL, for "auto". */
+FLATNET_API int flatnet_trainer_save(flatnet_trainer* trainer, const char* path);
+FLATNET_API int flatnet_trainer_load(const char* path, const char* device, flatnet_trainer** trainer);
 FLATNET_API void flatnet_trainer_free(flatnet_trainer* trainer);
 
 /* More epochs on these rows. With no more rows than a batch, an epoch is one step. For several outputs, one
@@ -202,6 +224,12 @@ FLATNET_API int flatnet_forward(flatnet_trainer* trainer, const flatnet_array* i
 FLATNET_API int flatnet_backward(flatnet_trainer* trainer, const flatnet_array* inputs,
                                  const flatnet_array* output_gradient, const flatnet_array* input_gradient);
 FLATNET_API int flatnet_step(flatnet_trainer* trainer);
+/* "bfgs" and "l-bfgs" take this call in place of `flatnet_step`. It takes up to `epochs` steps, and calls
+ * `compute_loss` with `context` for each trial. That function must call `flatnet_backward` on the same thread,
+ * and return the loss at the present weights. A loss that is not finite rejects the trial. `loss`, which may
+ * be NULL, gets the last step's loss. */
+FLATNET_API int flatnet_minimize(flatnet_trainer* trainer, double (*compute_loss)(void* context),
+                                 void* context, size_t epochs, double* loss);
 
 #ifdef __cplusplus
 }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,14 @@ enum class Start : std::uint8_t { automatic, glorot, he, lecun, zeros };
 
 /// Named numbers that formulas may use beside a network's outputs.
 using Unknowns = std::vector<std::pair<std::string, double>>;
+
+/// The lowest and the highest value of each input in training. Both lists are empty if that is not known.
+struct InputRange {
+  std::vector<double> lowest{};
+  std::vector<double> highest{};
+
+  bool operator==(const InputRange&) const = default;
+};
 
 struct BuildOptions {
   DType precision = DType::f32;
@@ -86,7 +95,8 @@ class FLATNET_API Network {
   [[nodiscard]] std::vector<std::string> input_names() const;
   [[nodiscard]] std::vector<std::string> output_names() const;
 
-  /// The first two throw if a weight or an unknown is too large for float32, and then change nothing.
+  /// The first two throw if a weight or an unknown is too large for float32, or if a positive layer would get
+  /// a negative weight. They then change nothing.
   void set_weights(std::vector<double> weights);  ///< All of them, which it rounds to the precision.
   void set_precision(DType precision);            ///< `f32` rounds the weights.
   void set_labels(Labels labels);                 ///< Throws if a list has the wrong length.
@@ -106,6 +116,15 @@ class FLATNET_API Network {
   /// Returns the unknowns that training has found. Model files keep them.
   [[nodiscard]] const Unknowns& unknowns() const { return unknowns_; }
   void set_unknowns(Unknowns unknowns);  ///< Throws unless the names are distinct and the values finite.
+
+  /// Training widens the range to take in its rows, unless those are sparse or have over 4,096 inputs. Model
+  /// files keep the range.
+  [[nodiscard]] const InputRange& input_range() const { return input_range_; }
+  void set_input_range(InputRange range);  ///< Throws unless it is empty, or finite and complete.
+  /// Whether an input of this row is NaN, or lies further outside its range than `margin` times the range's
+  /// width. Throws if the network has no range.
+  [[nodiscard]] bool is_outside(std::span<const float> row, double margin = 0) const;
+  [[nodiscard]] bool is_outside(std::span<const double> row, double margin = 0) const;
 
   /// Empty unless it was imported from ONNX. Model files keep it.
   [[nodiscard]] const Origin& origin() const { return origin_; }
@@ -130,6 +149,7 @@ class FLATNET_API Network {
   FlatNetwork flat_;
   Labels labels_;
   Unknowns unknowns_;
+  InputRange input_range_;
   Origin origin_;
 };
 
@@ -229,6 +249,12 @@ class FLATNET_API NetworkBuilder {
 
   /// Chooses the starting weights of the latest dense or convolution layer.
   NetworkBuilder& start(Start how);
+  /// Keeps the matrix of the latest dense or convolution layer from being negative, as convex and monotone
+  /// networks need.
+  NetworkBuilder& positive();
+  /// Makes the latest layer that has weights use those of a named layer, which must be of the same kind and
+  /// size. The activations may differ.
+  NetworkBuilder& tie(const std::string& name);
 
   /// Gives the current layer a new name, for the calls below. The input is named `"input"`.
   NetworkBuilder& name(const std::string& name);
@@ -256,6 +282,7 @@ class FLATNET_API NetworkBuilder {
 
   NetworkBuilder& push(Layer layer);
   NetworkBuilder& append_activated(Layer layer, const Activation& activation);
+  [[nodiscard]] std::size_t latest_matrix(const char* operation) const;
   [[nodiscard]] std::size_t named(const std::string& name) const;
 
   std::vector<Layer> layers_;
@@ -264,6 +291,7 @@ class FLATNET_API NetworkBuilder {
   std::map<std::size_t, std::vector<double>> given_weights_;
   std::map<std::size_t, Start> starts_;
   Labels labels_;
+  InputRange input_range_;
   std::size_t current_ = 0;
 };
 

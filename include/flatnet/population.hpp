@@ -49,13 +49,17 @@ class FLATNET_API Population {
   /// Every member gets all the rows.
   [[nodiscard]] Prediction predict(const Tensor& inputs) const;
 
-  /// These three need members of one shape. `weights` is a copy, with a row for each member.
+  /// These four need members of one shape. `weights` is a copy, with a row for each member.
   [[nodiscard]] Tensor weights() const;
   void set_weights(const Tensor& weights);
   /// Trains every member as a `Trainer` would, all on the same batches. The loss is their mean. It refuses
   /// clipping, validation and iRPROP+. One member that diverges stops them all. A later call goes on with the
   /// optimiser's state, unless it has another kind of optimiser or `set_weights` came between.
   Progress fit(const Dataset& data, const TrainOptions& options = {}, const FitOptions& fit = {});
+  /// Trains one member after another on the terms, each with a `Trainer` of its own. So any optimiser will
+  /// do, and each member finds its own unknowns. The callbacks see each member's epochs in turn. The result
+  /// has the members' mean losses. A later call goes on as above.
+  Progress fit(const std::vector<Term>& terms, const TrainOptions& options = {}, const FitOptions& fit = {});
 
   [[nodiscard]] std::size_t size() const;
   /// A copy, with its current weights.

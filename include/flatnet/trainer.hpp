@@ -136,6 +136,7 @@ struct FitOptions {
   /// Once this is true, `fit` drops the step that is under way, keeps its place and returns. A signal
   /// handler may set it.
   const std::atomic<bool>* interrupt = nullptr;
+  std::vector<Term> validation_terms{};  ///< What `validation` is for a data set, this is for terms.
 };
 
 /// Writes one line to standard error.
@@ -210,8 +211,8 @@ class FLATNET_API Trainer {
   /// `InterruptedError` once `interrupt` is true.
   [[nodiscard]] Gradient gradient(const Dataset& data, const std::atomic<bool>* interrupt = nullptr);
   /// The same two for a loss that is a sum of terms. A step takes up to a batch from each term, and an epoch
-  /// is one pass over the longest. Later calls may bring other terms or points, and the optimiser goes on
-  /// with what it knows.
+  /// is one pass over the longest. A term with `mean` has all its points in every step. Later calls may bring
+  /// other terms or points, and the optimiser goes on with what it knows.
   Progress fit(const std::vector<Term>& terms, const FitOptions& options = {});
   [[nodiscard]] Gradient gradient(const std::vector<Term>& terms,
                                   const std::atomic<bool>* interrupt = nullptr);
@@ -228,6 +229,10 @@ class FLATNET_API Trainer {
                 const std::atomic<bool>* interrupt = nullptr);
   /// Updates the weights from that gradient, and clears it. Throws if there is none.
   void step(const StepOptions& options = {});
+  /// BFGS and L-BFGS try several weights for each step, so they take this call in place of `step`. It calls
+  /// `loss` for each trial. That function must call `backward`, and return the loss at the present weights.
+  /// With ranks, it returns this rank's share. A loss that is not finite rejects the trial.
+  Progress minimize(const std::function<double()>& loss, const FitOptions& options = {});
 
   /// A copy, read from the device. With `patience`, it has the weights of the best epoch so far.
   [[nodiscard]] Network network() const;

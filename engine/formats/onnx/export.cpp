@@ -13,6 +13,8 @@
 namespace flatnet::onnx {
 namespace {
 
+std::string prefix_of(std::size_t layer) { return fmt::format("layer{}/", layer); }
+
 using Group = std::vector<std::size_t>;
 
 /// Returns a copy with the shapes of one step, or nothing if the network's shapes are those already.
@@ -87,8 +89,6 @@ class Exporter {
     for (const std::size_t size : dims_of(shape)) result.dims.push_back(static_cast<std::int64_t>(size));
     return result;
   }
-
-  static std::string prefix_of(std::size_t layer) { return fmt::format("layer{}/", layer); }
 
   /// Marks the initialisers of a layer that training leaves alone, so that an import freezes the layer again.
   void mark_if_frozen(std::size_t layer) {
@@ -371,5 +371,9 @@ std::string flatnet::export_onnx(const Network& network) {
     fail("a label is not UTF-8 text");
   }
   if (!network.unknowns().empty()) model.metadata[onnx::unknowns_key] = unknowns_to_json(network.unknowns());
+  if (network.input_range() != InputRange()) model.metadata[onnx::range_key] = range_to_json(network.input_range());
+  for (std::size_t layer = 0; layer < network.flat().layers.size(); ++layer) {
+    if (network.flat().layers[layer].positive) model.metadata[onnx::positive_key] += onnx::prefix_of(layer) + " ";
+  }
   return onnx::serialize(model);
 }

@@ -231,6 +231,21 @@ void forget_tensors_read_elsewhere(Network& network, const std::vector<const Nod
   network.set_origin(std::move(origin));
 }
 
+/// Marks the layers that were positive before an export, so that further training keeps them so.
+Network with_positive_layers(const Network& network, const std::string& prefixes) {
+  const FlatNetwork& flat = network.flat();
+  std::vector<Layer> layers = flat.layers;
+  for (const LayerOrigin& origin : network.origin().layers) {
+    const std::string prefix = origin.factors.name.substr(0, origin.factors.name.find('/') + 1);
+    layers[origin.layer].positive =
+        has_matrix(layers[origin.layer].kind) && !prefix.empty() && prefixes.find(prefix + " ") != std::string::npos;
+  }
+  for (Layer& layer : layers) layer.positive |= layer.tied != 0 && layers[layer.tied].positive;
+  Network marked(flat.layer_shapes[0], std::move(layers), flat.weights, flat.precision);
+  marked.set_origin(network.origin());
+  return marked;
+}
+
 Labels labels_of(const Context& context, const Network& network, bool is_part) {
   const Model& model = context.model;
   if (model.metadata.contains(labels_key)) {
@@ -311,10 +326,17 @@ Network translate(Model& model, const std::vector<const Node*>& nodes, const Loa
     if (std::ranges::count(origin.tensors, name) == 0) origin.tensors.push_back(name);
   }
   Network network = context.builder.finish(output, std::move(origin), context.file_parameters);
+  if (model.metadata.contains(positive_key))
+    network = with_positive_layers(network, model.metadata.at(positive_key));
   forget_tensors_read_elsewhere(network, all_nodes);
   network.set_labels(labels_of(context, network, reading.is_part));
   if (model.metadata.contains(unknowns_key))
     network.set_unknowns(unknowns_from_json(model.metadata.at(unknowns_key)));
+  if (model.metadata.contains(range_key)) {
+    // Options that fix an input or feed a state back leave other inputs than those that the range is of.
+    InputRange range = range_from_json(model.metadata.at(range_key));
+    if (range.lowest.size() == network.inputs()) network.set_input_range(std::move(range));
+  }
   return network;
 }
 

@@ -15,9 +15,12 @@
 
 namespace flatnet::onnx {
 
-/// The keys in the metadata that hold a network's labels and its unknowns.
+/// The keys in the metadata that hold a network's labels, its unknowns, its inputs' range, and the
+/// prefixes of the positive layers' tensors, each followed by a space.
 inline constexpr const char* labels_key = "flatnet.labels";
 inline constexpr const char* unknowns_key = "flatnet.unknowns";
+inline constexpr const char* range_key = "flatnet.input_range";
+inline constexpr const char* positive_key = "flatnet.positive";
 /// The domain of the functions that an export defines. A function's name starts with the standard operator
 /// that it computes, as in Conv_0.
 inline constexpr const char* own_domain = "flatnet";

@@ -33,7 +33,7 @@ from ._process import Device, devices, thread_limit
 from ._solve import solve
 from ._stream import Stream
 from ._tables import train
-from ._terms import Term
+from ._terms import Box, Term
 from ._training import EpochRecord, Gradient, Progress, Trainer
 
 __version__ = _native.version
@@ -43,6 +43,7 @@ __all__ = [
     "SGD",
     "Adam",
     "AdamW",
+    "Box",
     "BuildError",
     "Builder",
     "ColumnImportance",

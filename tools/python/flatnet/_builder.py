@@ -424,6 +424,16 @@ class Builder:
         self._builder.start(how)
         return self
 
+    def positive(self) -> Self:
+        """Keeps the matrix of the latest dense or convolution layer from being negative, also in training."""
+        self._builder.positive()
+        return self
+
+    def tie(self, name: str) -> Self:
+        """Makes the latest layer that has weights use those of a named layer of the same kind and size."""
+        self._builder.tie(name)
+        return self
+
     def lstm(self, units: int, **how: Unpack[Recurrence]) -> Self:
         self._builder.lstm(count(units, "the number of units"), _recurrence(**how))
         return self

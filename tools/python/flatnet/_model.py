@@ -192,6 +192,30 @@ class Model:
         """Returns a model with these unknowns in place of its own, for instance to restart one of them."""
         return Model(self._network.with_unknowns(_terms.unknown_list(unknowns)))
 
+    @property
+    def input_range(self) -> tuple[Array, Array] | None:
+        """The lowest and the highest value of each input in training, or None if the model does not know them."""
+        lowest, highest = self._network.input_range()
+        return (lowest, highest) if len(lowest) else None
+
+    def with_input_range(self, lowest: ArrayLike, highest: ArrayLike) -> "Model":
+        """Returns a model with this range, as for one that another tool has trained."""
+        ends = [_arrays.numeric(end, "the range").astype(float).ravel().tolist() for end in (lowest, highest)]
+        return Model(self._network.with_input_range(*ends))
+
+    def outside(self, x: Data, margin: float = 0) -> Array:
+        """For each row, whether an input is NaN or lies outside its training range.
+
+        An input may lie outside by `margin` times the width of its range.
+        """
+        given = self._input_rows(x)
+        if isinstance(given, _native.SparseRows):
+            raise InputError("the inputs' range is for dense rows")
+        rows = _arrays.matrix(given, np.dtype(np.float32 if given.dtype == np.float32 else np.float64), "the inputs")
+        marks = np.empty(len(rows), bool)
+        self._network.outside(rows, margin, marks)
+        return marks
+
     def with_dtype(self, dtype: DTypeLike) -> "Model":
         return Model(self._network.with_precision(is_float64(dtype)))
 
@@ -320,7 +344,10 @@ class Model:
         rows, names = self._points.read(listed, points)
         values = np.empty((len(rows), len(listed)), self.dtype)
         # A fourth derivative carries up to 16 values through each layer.
-        for part in _arrays.parts(len(rows), 16 * self._row_work, rows.shape[1]):
+        parts = list(_arrays.parts(len(rows), 16 * self._row_work, rows.shape[1]))
+        if len(parts) > 1 and self._network.needs_all_rows(listed, names):
+            parts = [slice(None)]
+        for part in parts:
             evaluator.evaluate(listed, rows[part], names, values[part])
         return values[:, 0] if isinstance(formulas, str) else values
 

@@ -1,7 +1,7 @@
 """Many models that run together."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -14,6 +14,7 @@ from ._errors import InputError
 from ._model import Data, Model
 from ._options import AUTOMATIC, DEFAULTS, Schedule, TrainOptions, checked_options, checked_schedule
 from ._process import fork_checked, usable_device
+from ._terms import PointReader, Term, are_terms
 from ._training import Callback, Progress
 
 
@@ -181,8 +182,8 @@ class Population:
     @fork_checked
     def fit(
         self,
-        x: Data,
-        y: Data,
+        x: Data | Sequence[Term],
+        y: Data = None,
         options: TrainOptions = DEFAULTS,
         *,
         epochs: int = 10,
@@ -190,8 +191,22 @@ class Population:
         on_epoch: Callback | None = None,
         on_progress: Callback | None = None,
     ) -> Progress:
-        """Trains every member as a `Trainer` would, all on the same batches. The loss is their mean."""
+        """Trains every member as a `Trainer` would, all on the same batches. The loss is their mean.
+
+        Terms take the place of `x` and `y`, as in `fit(terms, options)`. The members then train one after
+        another, with any optimiser, and each finds its own unknowns.
+        """
         epochs = _arrays.count(epochs, "the number of epochs")
+        if are_terms(x):
+            if weights is not None or not (y is None or (isinstance(y, TrainOptions) and options is DEFAULTS)):
+                raise InputError("terms take neither targets nor row weights; call fit(terms, options)")
+            options = checked_options(options if y is None else y)
+            terms = PointReader(self._first._network, list(options.unknowns or ())).terms(x)
+            with self._lock:
+                relays = _training.hooks(on_epoch, on_progress)
+                progress = self._usable().fit_terms(terms, options, epochs, relays)
+                self._first = self[0]
+                return _training.progress_of(progress)
         options = checked_options(options)
         named = self._first._named_after(x, y)
         data = _training.dataset(named, x, y, weights)

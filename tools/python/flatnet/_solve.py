@@ -12,7 +12,7 @@ from ._features import Labels
 from ._model import Model
 from ._process import fork_checked, usable_device
 from ._tables import Settings
-from ._terms import PointReader, Term, unknown_list
+from ._terms import PointReader, Term, are_terms, unknown_list
 from ._training import Callback, hooks, progress_of
 
 
@@ -48,9 +48,12 @@ def solve(
     outline = Builder(len(names.inputs)).dense(len(names.targets)).build(dtype="float64").with_labels(names)
     trained = {*dict(first_values), *(from_model.unknowns if from_model else ())}
     results: list[tuple[_native.Network, _native.Progress, str, list[str]]] = []
+    reader = PointReader(outline._network, sorted(trained))
+    held_terms = reader.terms(options.pop("validation")) if are_terms(options.get("validation")) else []
     try:
         _native.solve(
-            PointReader(outline._network, sorted(trained)).terms(terms),
+            reader.terms(terms),
+            held_terms,
             names.inputs,
             names.targets,
             first_values,

@@ -5,21 +5,22 @@ import math
 import signal
 import threading
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _arrays, _native, _sparse
 from ._arrays import Array
-from ._errors import InputError
+from ._errors import DivergedError, InputError
 from ._model import Data, Model, Path
 from ._options import DEFAULTS, TrainOptions, checked_options
 from ._process import fork_checked, usable_device
 from ._sparse import Rows
-from ._terms import PointReader, Term
+from ._terms import PointReader, Term, are_terms
 
 _LONG_CALL_WORK = 2e9
+_USUAL_BOX_POINTS = 16384
 
 
 class Progress(NamedTuple):
@@ -150,7 +151,7 @@ class Trainer:
         *,
         epochs: int = 10,
         weights: ArrayLike | None = None,
-        validation: tuple[Data, Data] | tuple[Data, Data, ArrayLike] | None = None,
+        validation: tuple[Data, Data] | tuple[Data, Data, ArrayLike] | Term | Sequence[Term] | None = None,
         on_epoch: Callback | None = None,
         on_progress: Callback | None = None,
     ) -> Progress:
@@ -162,16 +163,18 @@ class Trainer:
         relays = hooks(on_epoch, on_progress)
         if y is None:
             terms = self._points.terms(x)
-            if weights is not None or validation is not None:
-                raise InputError("row weights and validation data are for inputs and targets, not for terms")
-            return self._fitted(lambda trainer: trainer.fit_terms(terms, epochs, relays))
+            if weights is not None:
+                raise InputError("row weights are for inputs and targets, not for terms")
+            if validation is not None and not are_terms(validation):
+                raise InputError("terms are validated on a list of terms, not on inputs and targets")
+            held_terms = [] if validation is None else self._points.terms(validation)
+            return self._fitted(lambda trainer: trainer.fit_terms(terms, held_terms, epochs, relays))
         named = self._first_model._named_after(x, y)
         data = dataset(named, x, y, weights)
-        if validation is not None and not (
-            isinstance(validation, tuple | list) and len(validation) in (2, 3)
-        ):
+        held: Any = validation
+        if held is not None and (are_terms(held) or not isinstance(held, tuple | list) or len(held) not in (2, 3)):
             raise InputError("the validation data must be (x, y) or (x, y, weights)")
-        held_out = None if validation is None else dataset(named, *validation)
+        held_out = None if held is None else dataset(named, *held)
         with self._lock:
             if named.labels != self._first_model.labels:
                 self._trainer.set_labels(dataclasses.astuple(named.labels))
@@ -202,7 +205,8 @@ class Trainer:
                 raise InputError("row weights are for inputs and targets, not for terms")
             terms = self._points.terms(x)
             # A fourth derivative carries up to 16 values through each layer.
-            stoppable = self._is_stoppable(16 * sum(len(term[1]) for term in terms))
+            rows = sum(len(term[1]) if isinstance(term[1], np.ndarray) else _USUAL_BOX_POINTS for term in terms)
+            stoppable = self._is_stoppable(16 * rows)
             return Gradient(*self._usable().term_gradient(terms, stoppable))
 
     def _is_stoppable(self, rows: int) -> bool:
@@ -238,6 +242,28 @@ class Trainer:
         with self._lock:
             self._model = None
             self._usable().step(rate_share, loss)
+
+    @fork_checked
+    def minimize(
+        self, loss: Callable[[], float], *, epochs: int = 10, on_epoch: Callback | None = None
+    ) -> Progress:
+        """With BFGS or L-BFGS, takes up to `epochs` steps on a loss of your own.
+
+        It calls `loss` for each trial. That function must call `backward`, and return the loss at the present
+        weights. A loss that is not finite rejects the trial.
+        """
+        epochs = _arrays.count(epochs, "the number of epochs")
+
+        def trial() -> float:
+            try:
+                value = loss()
+            except DivergedError:
+                return math.inf
+            if value is None:
+                raise InputError("the loss returned None; it must return a number")
+            return float(value)
+
+        return self._fitted(lambda trainer: trainer.minimize(trial, epochs, hooks(on_epoch, None)))
 
     @property
     @fork_checked

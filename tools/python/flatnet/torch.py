@@ -1,7 +1,6 @@
 """A flatnet model as a PyTorch module."""
 
 import sys
-import threading
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,10 @@ from . import _arrays, _native
 from ._arrays import Array
 from ._errors import InputError
 from ._model import Model
-from ._process import fork_checked, usable_device
+from ._process import usable_device
+from ._torch_autograd import Call, Forward, Passes, array_of
 
 _DTYPES = {torch.float32: np.float32, torch.float64: np.float64}
-
-
-def _array(tensor: torch.Tensor) -> Array:
-    values: Array = np.ascontiguousarray(tensor.numpy(force=True))
-    return values
 
 
 def _is_recording() -> bool:
@@ -28,55 +23,8 @@ def _is_recording() -> bool:
     return bool(torch.jit.is_tracing() or (proxies and proxies.get_innermost_proxy_mode() is not None))
 
 
-class _Passes:
-    """The engine's function for one precision. Threads take turns."""
-
-    def __init__(self, model: Model, device: str) -> None:
-        self.outputs = model.outputs
-        self.function = _native.NetworkFunction(model._network, device)
-        self.has_dropout = self.function.has_dropout()
-        self._lock = threading.Lock()
-
-    @fork_checked
-    def run(self, weights: Array, inputs: Array, seed: int | None) -> Array:
-        outputs = np.empty((len(inputs), self.outputs), weights.dtype)
-        with self._lock:
-            self.function.run(weights[None], inputs, outputs, seed)
-        return outputs
-
-    @fork_checked
-    def pull_back(
-        self, weights: Array, inputs: Array, by_outputs: Array, by_inputs: Array | None, seed: int | None
-    ) -> Array:
-        by_weights = np.empty_like(weights)
-        with self._lock:
-            self.function.pull_back(weights[None], inputs, by_outputs, by_weights[None], by_inputs, seed)
-        return by_weights
-
-
-class _Function(torch.autograd.Function):  # type: ignore[misc]
-    @staticmethod
-    def forward(
-        ctx: Any, passes: _Passes, weights: torch.Tensor, x: torch.Tensor, seed: int | None
-    ) -> torch.Tensor:
-        ctx.passes, ctx.seed = passes, seed
-        ctx.save_for_backward(weights, x)
-        return torch.from_numpy(passes.run(_array(weights), _array(x), seed)).to(x.device)
-
-    @staticmethod
-    def backward(ctx: Any, by_outputs: torch.Tensor) -> tuple[None, torch.Tensor, torch.Tensor | None, None]:
-        # A loss on these derivatives would otherwise be trained as if they were constants.
-        if torch.is_grad_enabled():
-            raise InputError(
-                "a flatnet module has no second derivatives, so it cannot serve create_graph=True; "
-                "flatnet.Term trains on a network's derivatives"
-            )
-        weights, x = ctx.saved_tensors
-        inputs = _array(x)
-        by_inputs = np.empty_like(inputs) if ctx.needs_input_grad[2] else None
-        by_weights = ctx.passes.pull_back(_array(weights), inputs, _array(by_outputs), by_inputs, ctx.seed)
-        by_x = None if by_inputs is None else torch.from_numpy(by_inputs).to(x.device)
-        return None, torch.from_numpy(by_weights).to(weights.device), by_x, None
+def _no_range(model: Model) -> Array:
+    return np.full((2, model.inputs), [[np.inf], [-np.inf]])
 
 
 class Module(torch.nn.Module):  # type: ignore[misc]
@@ -90,32 +38,43 @@ class Module(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         self._first_model = model.with_dtype(np.float64)
         self._device = device
-        self._passes: dict[tuple[torch.dtype, str], _Passes] = {}
+        self._input_range = np.array(model.input_range or _no_range(model))
+        self._passes: dict[tuple[torch.dtype, str], Passes] = {}
         weights = _native.NetworkFunction(model._network, usable_device(device)).first_weights()
         self.weights = torch.nn.Parameter(torch.from_numpy(weights.astype(model.dtype)))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_passes": {}}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A module that release 0.3.0 has pickled has no range.
+        super().__setstate__({"_input_range": _no_range(state["_first_model"]), **state})
+
     def get_extra_state(self) -> torch.Tensor:
-        """A state dict needs the frozen weights too, such as a scaling or a Fourier matrix."""
-        return torch.tensor(self._first_model.weights)
+        """A state dict needs the frozen weights too, such as a scaling, and then the inputs' range."""
+        return torch.tensor(np.append(self._first_model.weights, self._input_range))
 
     def set_extra_state(self, state: torch.Tensor) -> None:
-        self._first_model, self._passes = self._first_model.with_weights(_array(state)), {}
+        values = array_of(state)
+        # A state dict of release 0.3.0 has no range.
+        if len(values) == self._first_model.weights.size + self._input_range.size:
+            values, ends = np.split(values, [self._first_model.weights.size])
+            self._input_range = ends.reshape(2, -1).astype(float)
+        self._first_model, self._passes = self._first_model.with_weights(values), {}
 
-    def _current(self) -> _Passes:
+    def _current(self) -> Passes:
         dtype, device = key = self.weights.dtype, usable_device(self._device)
         if key not in self._passes:
             if dtype not in _DTYPES:
                 raise InputError(f"a model's type is float32 or float64, not {dtype}")
-            self._passes[key] = _Passes(self._first_model.with_dtype(_DTYPES[dtype]), device)
+            self._passes[key] = Passes(self._first_model.with_dtype(_DTYPES[dtype]), device)
         return self._passes[key]
 
     @property
     def model(self) -> Model:
         """The flatnet model with the module's present weights."""
-        return Model(self._current().function.network(_array(self.weights)[None]))
+        model = Model(self._current().function.network(array_of(self.weights)[None]))
+        return model.with_input_range(*self._input_range) if np.isfinite(self._input_range).all() else model
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """Rows as for `Model.predict`. The last axis may also hold flat rows, under any others."""
@@ -136,7 +95,8 @@ class Module(torch.nn.Module):  # type: ignore[misc]
         passes = self._current()
         drops = self.training and passes.has_dropout
         seed = int(torch.randint(2**63 - 1, (), device="cpu")) if drops else None
+        call = Call(passes, seed, self._input_range if self.training else None)
         if is_flat and x.ndim == 2 and not model._output_steps:
-            return _Function.apply(passes, self.weights, x, seed)
-        outputs = _Function.apply(passes, self.weights, x.reshape(-1, model.inputs), seed)
+            return Forward.apply(call, self.weights, x)
+        outputs = Forward.apply(call, self.weights, x.reshape(-1, model.inputs))
         return outputs.reshape(*(x.shape[:-1] if is_flat else x.shape[:1]), *model._output_row)

@@ -41,8 +41,8 @@ using Output = nb::ndarray<nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 using InputRows = std::variant<Tensor, Input>;
 using Data = std::tuple<InputRows, Input, std::optional<Input>>;
 using Texts = std::vector<std::string>;
-/// Each term has its residuals, its points, the points' names and its weight.
-using Terms = std::vector<std::tuple<Texts, Input, Texts, double>>;
+/// Each term has its residuals, its points or its box, the points' names, its weight and whether it is squared.
+using Terms = std::vector<std::tuple<Texts, std::variant<Box, Input>, Texts, double, bool>>;
 using Flag = const std::atomic<bool>*;
 using Hooks = std::tuple<nb::object, nb::object, bool>;
 
@@ -69,8 +69,10 @@ Dataset over(const Data& data) {
 
 std::vector<Term> over(const Terms& given) {
   std::vector<Term> terms;
-  for (const auto& [residuals, points, names, weight] : given)
-    terms.push_back({residuals, {over(points), names}, weight});
+  for (const auto& [residuals, points, names, weight, squared] : given) {
+    const Box* const box = std::get_if<Box>(&points);
+    terms.push_back({residuals, box != nullptr ? Points(*box) : Points{over(std::get<Input>(points)), names}, weight, squared});
+  }
   return terms;
 }
 
@@ -261,8 +263,17 @@ void bind_trainer(nb::module_& module) {
           },
           nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
       .def("fit_terms",
-           [](Self& self, const Terms& terms, std::size_t epochs, const Hooks& hooks) {
+           [](Self& self, const Terms& terms, const Terms& validation, std::size_t epochs, const Hooks& hooks) {
              return fit_with_hooks([&](const FitOptions& options) { return self->fit(over(terms), options); },
+                                   {.epochs = epochs, .validation_terms = over(validation)}, hooks_of(hooks));
+           })
+      .def("minimize",
+           [](Self& self, const nb::callable& loss, std::size_t epochs, const Hooks& hooks) {
+             const auto call_loss = [&] {
+               const nb::gil_scoped_acquire locked;
+               return nb::cast<double>(loss());
+             };
+             return fit_with_hooks([&](const FitOptions& options) { return self->minimize(call_loss, options); },
                                    {.epochs = epochs}, hooks_of(hooks));
            })
       .def("gradient", gradient_of<Data>)
@@ -307,7 +318,7 @@ void bind_trainer(nb::module_& module) {
 }
 
 /// Appends the solution and its notes to `results`, even if Ctrl-C has cut the training short.
-void solve_terms(const Terms& terms, const Texts& inputs, const Texts& outputs, const Unknowns& unknowns,
+void solve_terms(const Terms& terms, const Terms& validation, const Texts& inputs, const Texts& outputs, const Unknowns& unknowns,
                  const std::optional<Network>& from, nb::handle options, Text device, const Hooks& hooks,
                  nb::list results) {
   TableSettings settings = table_settings_of(options);
@@ -322,7 +333,7 @@ void solve_terms(const Terms& terms, const Texts& inputs, const Texts& outputs, 
     return solution->progress;
   };
   try {
-    fit_with_hooks(run, {}, hooks_of(hooks));
+    fit_with_hooks(run, {.validation_terms = over(validation)}, hooks_of(hooks));
   } catch (const nb::python_error&) {
     hand_over();
     throw;
@@ -333,6 +344,7 @@ void solve_terms(const Terms& terms, const Texts& inputs, const Texts& outputs, 
 void bind_function(nb::module_& module) {
   using Self = Held<NetworkFunction>;
   using Seed = std::optional<std::uint64_t>;
+  using Directions = std::optional<Input>;
   nb::class_<Self>(module, "NetworkFunction")
       .def("__init__", [](Self* self, const Network& network,
                           Text device) { new (self) Self(network, Device::named(device)); })
@@ -341,18 +353,29 @@ void bind_function(nb::module_& module) {
       .def("has_dropout", [](Self& self) { return self->has_dropout(); })
       .def(
           "run",
-          [](Self& self, const Input& weights, const Input& inputs, const Output& out, Seed seed) {
-            self->run(over(weights), over(inputs), over(out), seed);
+          [](Self& self, const Input& weights, const Input& inputs, const Output& out, Seed seed, const Directions& directions) {
+            self->run(over(weights), over(inputs), over(out), seed, directions ? over(*directions) : Tensor());
           },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), without_gil)
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), without_gil)
       .def(
           "pull_back",
           [](Self& self, const Input& weights, const Input& inputs, const Input& by_outputs,
-             const Output& by_weights, const std::optional<Output>& by_inputs, Seed seed) {
+             const Output& by_weights, const std::optional<Output>& by_inputs, Seed seed, const Directions& directions) {
             self->pull_back(over(weights), over(inputs), over(by_outputs), over(by_weights),
-                            by_inputs ? over(*by_inputs) : Tensor(), seed);
+                            by_inputs ? over(*by_inputs) : Tensor(), seed, directions ? over(*directions) : Tensor());
           },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), without_gil);
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none(), without_gil);
+}
+
+/// `ends` has a row of each input's lowest value, and a row of its highest.
+void widen_ends(const nb::ndarray<double, nb::ndim<2>, nb::c_contig, nb::device::cpu>& ends, const Input& inputs) {
+  double* const lowest = ends.data();
+  double* const highest = lowest + ends.shape(1);
+  RangeTracker tracker(ends.shape(1), {{lowest, highest}, {highest, highest + ends.shape(1)}});
+  tracker.add(over(inputs));
+  const InputRange range = tracker.range();
+  std::ranges::copy(range.lowest, lowest);
+  std::ranges::copy(range.highest, highest);
 }
 
 void bind_population(nb::module_& module) {
@@ -397,6 +420,12 @@ void bind_population(nb::module_& module) {
                  [&](const FitOptions& fit) { return self->fit(over(data), settings, fit); },
                  {.epochs = epochs}, hooks_of(hooks));
            })
+      .def("fit_terms",
+           [](Self& self, const Terms& terms, nb::handle options, std::size_t epochs, const Hooks& hooks) {
+             const TrainOptions settings = train_options_of(options);
+             return fit_with_hooks([&](const FitOptions& fit) { return self->fit(over(terms), settings, fit); },
+                                   {.epochs = epochs}, hooks_of(hooks));
+           })
       .def(
           "weights", [](Self& self, const Output& out) { over(out).copy_from(self->weights()); }, without_gil)
       .def(
@@ -428,9 +457,10 @@ void bind(nb::module_& module) {
   bind_evaluator(module);
   bind_importance(module);
   bind_trainer(module);
-  module.def("solve", solve_terms, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
+  module.def("solve", solve_terms, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
              nb::arg(), nb::arg(), nb::arg());
   bind_function(module);
+  module.def("widen_range", widen_ends);
   bind_population(module);
 }
 

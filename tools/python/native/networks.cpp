@@ -41,7 +41,20 @@ double row_work(const Network& network, bool sparse) {
          30 * static_cast<double>(flat.layer_index.back() - (looks_up ? network.inputs() : 0));
 }
 
+template <class T>
+void mark_outside(const Network& network, const nb::ndarray<const T, nb::ndim<2>, nb::c_contig, nb::device::cpu>& rows,
+                  double margin, const nb::ndarray<bool, nb::ndim<1>, nb::c_contig, nb::device::cpu>& marks) {
+  for (size_t row = 0; row < marks.size(); ++row)
+    marks(row) = network.is_outside(std::span(&rows(row, 0), rows.shape(1)), margin);
+}
+
 void bind_network(nb::module_& module) {
+  using Texts = std::vector<std::string>;
+  nb::class_<Box>(module, "Box")
+      .def("__init__", [](Box* self, const Texts& names, const std::vector<std::array<double, 2>>& ends, size_t points) {
+        new (self) Box{{}, points};
+        for (size_t side = 0; side < names.size(); ++side) self->sides.push_back({names[side], ends[side][0], ends[side][1]});
+      });
   using Weights = nb::ndarray<const double, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
   using Matrix = nb::ndarray<const double, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
   nb::class_<Network>(module, "Network")
@@ -114,7 +127,27 @@ void bind_network(nb::module_& module) {
              copy.set_unknowns(std::move(unknowns));
              return copy;
            })
+      .def("input_range",
+           [](const Network& self) {
+             return std::pair(array_of(std::vector(self.input_range().lowest)), array_of(std::vector(self.input_range().highest)));
+           })
+      .def("with_input_range",
+           [](Network copy, std::vector<double> lowest, std::vector<double> highest) {
+             copy.set_input_range({std::move(lowest), std::move(highest)});
+             return copy;
+           })
+      .def("outside", mark_outside<float>, nb::arg().noconvert(), nb::arg(), nb::arg())
+      .def("outside", mark_outside<double>, nb::arg().noconvert(), nb::arg(), nb::arg())
       .def("columns_read", columns_read)
+      .def("needs_all_rows",
+           [](const Network& self, const Texts& formulas, const Texts& columns) {
+             return compile_formulas(self, formulas, columns, {}).needs_all_rows();
+           })
+      .def("points_in",
+           [](const Network& self, const Texts& formulas, const Box& box) {
+             const Points points = drawn_points(self, formulas, box);
+             return std::pair(array_of(points.values.to_vector<double>()), points.names);
+           })
       .def("frozen",
            [](const Network& self) {
              std::vector<size_t> frozen;
@@ -244,6 +277,8 @@ void bind_builder(nb::module_& module) {
       .def("scaling", [](Builder& self, const std::vector<double>& subtract,
                          const std::vector<double>& multiply) { self.scaling({subtract, multiply}); })
       .def("start", [](Builder& self, Text start) { self.start(start_of(start)); })
+      .def("positive", &Builder::positive, itself)
+      .def("tie", &Builder::tie, itself)
       .def_static("sequence", &Network::sequence)
       .def("copy", [](const Builder& self) { return self; })
       .def("lstm", &Builder::lstm, itself)

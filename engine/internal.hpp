@@ -40,6 +40,7 @@
 #include "schedule/plan.hpp"
 #include "dataset/points.hpp"
 #include "solve/gaps.hpp"
+#include "solve/rounds.hpp"
 #include "solve/solve_start.hpp"
 #include "solve/verdict.hpp"
 #include "table/encode/dataset_encoder.hpp"

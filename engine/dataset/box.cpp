@@ -80,7 +80,7 @@ std::size_t dimension_of(const Box& box) {
 }
 
 std::size_t point_count(const Box& box) {
-  constexpr std::array<std::size_t, 5> usual{1, 256, 2304, 8000, 16384};
+  constexpr std::array<std::size_t, 5> usual{1, 512, 2304, 8000, 16384};
   return box.points > 0 && dimension_of(box) > 0 ? box.points : usual.at(std::min(dimension_of(box), usual.size() - 1));
 }
 

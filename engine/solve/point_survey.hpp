@@ -2,6 +2,7 @@
 // sizes.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <vector>
 
@@ -12,7 +13,7 @@
 namespace flatnet::equations {
 
 /// Some of a term's points, which stand for all of them when sizes are estimated.
-struct TermSample {
+struct FLATNET_INTERNAL TermSample {
   std::vector<std::string> residuals;
   double weight = 1;
   std::shared_ptr<const RowFormulas> formulas{};
@@ -26,6 +27,10 @@ struct TermSample {
   [[nodiscard]] bool is_squared() const { return formulas->use == FormulaUse::squares; }
   /// Whether it asks for residuals of 0 at each point by itself, so that a sample can stand for it.
   [[nodiscard]] bool is_pointwise() const { return is_squared() && formulas->means() == 0; }
+  /// A term that compares outputs with a column may hold measurements, whose noise no solution can remove.
+  [[nodiscard]] bool may_be_measurements() const {
+    return !formulas->columns.empty() && std::ranges::all_of(formulas->leaves, [](const auto& leaf) { return leaf.by.empty(); });
+  }
   /// Returns named points from `values`, which holds rows laid out like the sample's, or from the sample
   /// itself.
   [[nodiscard]] Points as_points(const Network& network, const std::vector<double>& values) const;

@@ -5,6 +5,7 @@
 #include "core/limits.hpp"
 #include "dataset/points.hpp"
 #include "solve/gaps.hpp"
+#include "solve/rounds.hpp"
 #include "solve/solve_start.hpp"
 #include "solve/verdict.hpp"
 #include "train/unknowns.hpp"
@@ -33,11 +34,9 @@ void refuse_table_settings(const TableSettings& settings) {
   refuse_if("loss_formula", !settings.training.loss_formula.empty());
   refuse_if("huber_delta", settings.given.huber_delta);
   refuse("class_weights", &Self::class_weights);
-  refuse_if("validation", settings.given.validation_share);
   refuse("validation", &Self::validation);
   refuse("validation", &Self::validation_table);
   refuse("split_by", &Self::split_by);
-  refuse_if("patience", settings.training.patience > 0);
 }
 
 }  // namespace
@@ -52,6 +51,7 @@ Solution solve(const Equations& given, const TableSettings& settings, const Devi
   if (terms.empty() || terms.size() > limits::terms)
     fail("solve: there are {} terms; there must be 1 to {}", terms.size(), limits::terms);
   job.solves = true;
+  job.has_validation_terms = !fit.validation_terms.empty();
   std::ranges::copy(given.unknowns, std::back_inserter(job.training.unknowns));
   job.from = given.from ? "the model" : "";
   table::check_all_apply(job);
@@ -65,8 +65,13 @@ Solution solve(const Equations& given, const TableSettings& settings, const Devi
     const equations::TermSample& sample = survey.terms[place];
     if (std::vector<double> values = equations::further_points(survey, sample);
         !values.empty() && !job.no_scaling) {
-      const std::vector<double> own = flatnet::bind(outline, sample.residuals, terms[place].points, unknowns)
-                                          .rows.inputs.to_vector<double>();
+      // Any further column is constant, so the first row's values serve for all the term's own points.
+      const std::vector<double>& like = sample.rows.begin()->second;
+      std::vector<double> own;
+      for (const double input : flatnet::bind(outline, sample.residuals, terms[place].points, unknowns).rows.inputs.to_vector<double>()) {
+        own.push_back(input);
+        own.insert(own.end(), like.begin() + 1, like.end());
+      }
       values.insert(values.begin(), own.begin(), own.end());
       terms[place].points = sample.as_points(outline, values);
     }
@@ -76,9 +81,11 @@ Solution solve(const Equations& given, const TableSettings& settings, const Devi
   Trainer trainer(std::move(point.network), point.options, device, std::move(point.state));
   FitOptions own = fit;
   own.epochs = start.epochs;
-  Progress last = trainer.fit(equations::scaled_terms(terms, point.notes), own);
-  const std::string warning = equations::judge(survey, trainer.network(), last);
-  return {trainer.network(), last, warning};
+  own.validation_terms = equations::scaled_like(fit.validation_terms, terms, point.notes);
+  Progress last = equations::fit_in_rounds(trainer, equations::scaled_terms(terms, point.notes), point.notes, own);
+  Network solution = equations::solution_of(trainer, terms, point.notes, last);
+  const std::string warning = equations::judge(survey, solution, equations::is_scaled(point.notes), last);
+  return {std::move(solution), last, warning};
 }
 
 }  // namespace flatnet

@@ -5,10 +5,13 @@
 #include <nlohmann/json.hpp>
 
 #include "core/names.hpp"
+#include "flatnet/ops.hpp"
 #include "formats/json.hpp"
 #include "formats/layer_spec.hpp"
 #include "network/endings.hpp"
 #include "network/step_network.hpp"
+#include "optimize/minimizer.hpp"
+#include "solve/rounds.hpp"
 #include "solve/sketch.hpp"
 #include "table/model/train_settings.hpp"
 #include "train/unknowns.hpp"
@@ -51,6 +54,29 @@ Network new_solution(const RunSettings& job, const Labels& names, const PointSur
   return network;
 }
 
+/// Moves the outputs off their centres by their spreads. A network of tanh units starts as an odd function,
+/// which would lead an eigenvalue problem to an odd mode and not to the lowest.
+void start_without_nodes(Network& network) {
+  const std::vector<Layer>& layers = network.flat().layers;
+  const std::size_t last = layers.size() - (layers.back().kind == LayerKind::scaling ? 2 : 1);
+  if (layers[last].kind != LayerKind::dense) return;
+  std::vector<Tensor> weights = network.layer_weights(last);
+  weights.back() = ops::add(weights.back(), 1.0);
+  network.set_layer_weights(last, weights);
+}
+
+/// Returns the most epochs of a run that ends by itself: about as many as two cores do in half a minute. It
+/// follows from the work and not from a clock, so that every machine gives the same result.
+std::size_t affordable_epochs(const PointSurvey& survey, const Network& network) {
+  constexpr double products = 4e10;
+  constexpr double most_epochs = 10000;
+  const auto weights = static_cast<double>(network.flat().weights.size());
+  // A full matrix takes about as long as so many points do.
+  double points = weights;
+  for (const TermSample& term : survey.terms) points += static_cast<double>(term.points);
+  return static_cast<std::size_t>(std::min(most_epochs, products / (points * weights)));
+}
+
 }  // namespace
 
 Network outline(const RunSettings& job, const std::vector<std::string>& inputs,
@@ -86,6 +112,8 @@ table::TrainStart solve_start(const RunSettings& job, Network outline, bool is_n
     const Labels names = point.network.labels();
     if (is_new && job.epochs != 0) rough = sketch(survey, names, unknowns, sizes);
     if (is_new) point.network = new_solution(job, names, &survey, &sizes.guess);
+    if (is_new && std::ranges::any_of(survey.terms, [](const TermSample& term) { return term.formulas->means() > 0; }))
+      start_without_nodes(point.network);
     point.notes[sizes_note] = nlohmann::json(residual_sizes(survey, sizes)).dump();
     std::ranges::transform(sizes.unknown_sizes, std::back_inserter(point.state.unknown_scales),
                            unknown_scale);
@@ -98,6 +126,11 @@ table::TrainStart solve_start(const RunSettings& job, Network outline, bool is_n
   point.options.unknowns = given;
   check_unknowns_do_not_decay(point.options.optimizer, unknowns);
   start.epochs = settings.epochs;
+  // A validation loss must mean the same in every epoch.
+  if (job.no_scaling || job.held_share() > 0 || job.has_validation_terms) return start;
+  const bool ends_early = !job.epochs && is_minimizer(point.options.optimizer);
+  if (ends_early) start.epochs = std::max(start.epochs, affordable_epochs(survey, point.network));
+  plan_rounds(point.notes, survey, point.network, ends_early);
   return start;
 }
 
@@ -117,6 +150,21 @@ std::vector<Term> scaled_terms(std::vector<Term> terms, const Notes& notes) {
     terms[place] = scaled_term(std::move(terms[place]), sizes[place]);
   }
   return terms;
+}
+
+std::vector<Term> scaled_like(std::vector<Term> validation, const std::vector<Term>& terms, const Notes& notes) {
+  if (validation.empty() || !is_scaled(notes)) return validation;
+  for (Term& held : validation) {
+    std::vector<Term> all = terms;
+    const auto twin = std::ranges::find_if(
+        all, [&](const Term& term) { return term.residuals == held.residuals && term.squared == held.squared; });
+    if (twin == all.end())
+      fail("solve: a validation term must have the residuals of a training term, which tell its size");
+    const auto place = static_cast<std::size_t>(twin - all.begin());
+    *twin = held;
+    held = scaled_terms(std::move(all), notes)[place];
+  }
+  return validation;
 }
 
 }  // namespace flatnet::equations

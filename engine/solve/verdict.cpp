@@ -5,6 +5,7 @@
 
 #include "core/fail.hpp"
 #include "flatnet/evaluator.hpp"
+#include "solve/energy_watch.hpp"
 #include "solve/gaps.hpp"
 #include "solve/sizes.hpp"
 
@@ -50,6 +51,14 @@ class WorstResidual {
     return largest;
   }
 
+  /// A sample cannot tell the value of a mean, so a term with means is judged by its `loss` over all its points.
+  void consider_loss(std::size_t place, double loss, bool is_scaled, double allowed) {
+    const double share = std::sqrt(loss) / (is_scaled ? 1 : std::ranges::max(whole_sizes_[place]));
+    if (!(share > excess_ * allowed)) return;
+    excess_ = share / allowed;
+    text_ = fmt::format("{} in term {} is off by {:.1f}% of its size", quote(survey_.terms[place].residuals[0]), place + 1, 100 * share);
+  }
+
   /// Says which residual is the worst and how large it is. It is empty if all are within their tolerance.
   [[nodiscard]] const std::string& text() const { return text_; }
 
@@ -68,24 +77,22 @@ Sizes sizes_of(const PointSurvey& survey, const Network& solution) {
   return sizes;
 }
 
-/// A term that compares outputs with a column may hold measurements, whose noise no solution can remove.
-bool may_be_measurements(const TermSample& term) {
-  return !term.formulas->columns.empty() &&
-         std::ranges::all_of(term.formulas->leaves, [](const auto& leaf) { return leaf.by.empty(); });
-}
-
 std::string worst_at_points(const PointSurvey& survey, const Network& solution, const Sizes& sizes,
-                            double allowed) {
+                            double allowed, std::span<const double> losses = {}, bool is_scaled = true) {
   constexpr double allowed_noise = 0.15;
   WorstResidual worst(survey, solution, sizes);
   for (const bool measured : {true, false}) {
     for (std::size_t place = 0; place < survey.terms.size(); ++place) {
       const TermSample& term = survey.terms[place];
-      if (term.weight == 0 || may_be_measurements(term) != measured) continue;
+      if (term.weight == 0 || !term.is_pointwise() || term.may_be_measurements() != measured) continue;
       const double share = worst.consider(term, place, measured ? allowed_noise : allowed);
       // Training passes some of the noise on to the other terms.
       if (measured) allowed = std::max(allowed, std::min(share, allowed_noise) / 2);
     }
+  }
+  for (std::size_t place = 0; place < losses.size(); ++place) {
+    const TermSample& term = survey.terms[place];
+    if (term.weight > 0 && term.is_squared() && !term.is_pointwise()) worst.consider_loss(place, losses[place], is_scaled, allowed);
   }
   return worst.text();
 }
@@ -96,14 +103,14 @@ std::string worst_between_points(const PointSurvey& survey, const Network& solut
   WorstResidual worst(survey, solution, sizes);
   const std::vector<std::vector<double>> gaps = points_in_gaps(survey);
   for (std::size_t place = 0; place < gaps.size(); ++place) {
-    if (gaps[place].empty()) continue;
+    if (gaps[place].empty() || !survey.terms[place].is_squared()) continue;
     TermSample term = survey.terms[place];
     const std::size_t width = term.rows.begin()->second.size();
     term.rows.clear();
     for (std::span rest = gaps[place]; !rest.empty(); rest = rest.subspan(width))
       term.rows.try_emplace(term.rows.size(), rest.begin(),
                             rest.begin() + static_cast<std::ptrdiff_t>(width));
-    worst.consider(term, place, term.formulas->columns.empty() ? allowed : allowed_with_interpolated_columns);
+    worst.consider(term, place, term.has_varying_column ? allowed_with_interpolated_columns : allowed);
   }
   return worst.text();
 }
@@ -115,7 +122,7 @@ bool is_rough_solution(const PointSurvey& survey, const Network& solution) {
   return worst_at_points(survey, solution, sizes_of(survey, solution), allowed).empty();
 }
 
-std::string judge(const PointSurvey& survey, const Network& solution, Progress& last) {
+std::string judge(const PointSurvey& survey, const Network& solution, bool is_scaled, Progress& last) {
   // A solution leaves far less than this share, and a function that only meets the conditions far more.
   constexpr double allowed = 0.005;
   // The residuals are in units of their sizes, so this loss is as good as 0.
@@ -127,10 +134,18 @@ std::string judge(const PointSurvey& survey, const Network& solution, Progress& 
         "those",
         quote(solution.unknowns()[free[0]].first));
   }
-  const std::string at_points = worst_at_points(survey, solution, sizes, allowed);
+  // The rounds stop a run as soon as this begins. A run without rounds may have gone much further.
+  constexpr double most_growth = 10;
+  for (const EnergyWatch& watch : energy_watches(survey, solution)) {
+    if (last.stop != Stop::stuck && !(watch.growth(Evaluator(solution, Device::host())) > most_growth)) continue;
+    last.converged = false;
+    return "the energy has too few points for a more accurate solution: the network began to lower it by steps "
+           "between them. Give its term a box, or the points and weights of a finer Gauss rule";
+  }
+  const std::string at_points = worst_at_points(survey, solution, sizes, allowed, last.term_losses, is_scaled);
   const std::string between = at_points.empty() ? worst_between_points(survey, solution, sizes) : "";
   if (at_points.empty() && between.empty()) {
-    if (last.stop == Stop::stalled && last.loss < small_loss) last.stop = Stop::converged;
+    if (last.stop == Stop::stalled && (std::abs(last.loss) < small_loss || survey.has_signed_term())) last.stop = Stop::converged;
     last.converged = last.stop == Stop::converged;
     return {};
   }

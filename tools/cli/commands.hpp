@@ -20,6 +20,8 @@ struct TermOption {
   std::string file;
   std::vector<std::string> residuals;
   double weight = 1;
+  bool squared = true;
+  Box box{};  ///< If it has sides, it takes the place of the file.
 };
 
 /// What the command line said. A command reads the fields that it offers.

@@ -11,6 +11,7 @@ PointFile::PointFile(const std::string& path, const Options& options, const Netw
       file_.has_header() ? file_.names_of(columns_) : std::vector<std::string>{};
   try {
     names_ = columns_read(network, formulas, header, trained);
+    is_whole_ = compile_formulas(network, formulas, header, trained).needs_all_rows();
   } catch (const Error& error) {
     fail("{}: {}", file_.name(), error.what());
   }
@@ -25,6 +26,14 @@ PointFile::PointFile(const std::string& path, const Options& options, const Netw
 }
 
 Tensor PointFile::next() {
+  if (!is_whole_) return next_block();
+  std::vector<double> all;
+  for (Tensor block = next_block(); block.defined(); block = next_block())
+    std::ranges::copy(block.to_vector<double>(), std::back_inserter(all));
+  return all.empty() ? Tensor() : Tensor::from(all, {all.size() / columns_.size(), columns_.size()}).to(type_);
+}
+
+Tensor PointFile::next_block() {
   constexpr std::size_t block_values = 1 << 18;
   const Block block = file_.next(std::max<std::size_t>(1, block_values / file_.columns()));
   return block.rows() == 0 ? Tensor() : block.numbers(columns_, type_, true);

@@ -13,14 +13,18 @@ class PointFile {
             const std::vector<std::string>& formulas, const Unknowns& trained);
 
   [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
-  /// Returns the next block of rows, or no tensor at the end.
+  /// Returns the next block of rows, or no tensor at the end. If the formulas need all the rows at once, as a
+  /// mean does, they are one block.
   Tensor next();
 
  private:
+  Tensor next_block();
+
   DataFile file_;
   DType type_;
   std::vector<std::string> names_;
   Columns columns_;
+  bool is_whole_ = false;
 };
 
 }  // namespace flatnet::cli

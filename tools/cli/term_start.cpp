@@ -16,14 +16,23 @@ void add_to_checksum(uLong& checksum, std::string_view bytes) {
   checksum = crc32_z(checksum, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 
+Term as_term(const TermOption& term, Points points) { return {term.residuals, std::move(points), term.weight, term.squared}; }
+
 Term distribute_term(const TermOption& term, const Checkpoint& point, const Options& options,
                      equations::PointSurvey& survey, uLong& checksum) {
   const Unknowns unknowns = merged_unknowns(point.options.unknowns, point.network);
+  add_to_checksum(checksum, term.squared ? "" : "signed");
+  if (!term.box.sides.empty()) {
+    // Every rank draws a box's points itself.
+    survey.add(survey.terms.size(), as_term(term, term.box), point.network, unknowns);
+    add_to_checksum(checksum, fmt::format("{} {} {}", term.file, fmt::join(term.residuals, ";"), term.weight));
+    return as_term(term, term.box);
+  }
   PointFile file(term.file, options, point.network, term.residuals, unknowns);
   RowDistributor distributor(options.ranks.get());
   const std::size_t place = survey.terms.size();
   for (Tensor block = file.next(); block.defined(); block = file.next()) {
-    survey.add(place, {term.residuals, {block, file.names()}, term.weight}, point.network, unknowns);
+    survey.add(place, as_term(term, {block, file.names()}), point.network, unknowns);
     add_to_checksum(checksum, bytes_of(block));
     distributor.distribute({block, {}});
   }
@@ -31,13 +40,13 @@ Term distribute_term(const TermOption& term, const Checkpoint& point, const Opti
   if (options.resume.empty() ? !options.no_scaling : equations::is_scaled(point.notes)) {
     const std::vector<double> further = equations::further_points(survey, survey.terms[place]);
     if (!further.empty())
-      distributor.distribute({Tensor::from(further, {further.size(), 1}).to(point.network.precision()), {}});
+      distributor.distribute({survey.terms[place].as_points(point.network, further).values.to(point.network.precision()), {}});
   }
   add_to_checksum(checksum, fmt::format("{} {}", fmt::join(term.residuals, ";"), term.weight));
   const Tensor own = distributor.finish(false).inputs;
   std::string names = nlohmann::json(file.names()).dump();
   if (options.ranks) options.ranks->broadcast(names);
-  return {term.residuals, {own, file.names()}, term.weight};
+  return as_term(term, {own, file.names()});
 }
 
 TrainStart without_terms(const Options& options) {
@@ -71,10 +80,14 @@ TrainStart term_start(const Options& options) {
 std::vector<Term> receive_terms(const Options& options) {
   std::vector<Term> terms;
   for (const TermOption& term : options.terms) {
+    if (!term.box.sides.empty()) {
+      terms.push_back(as_term(term, term.box));
+      continue;
+    }
     const Tensor own = RowDistributor(options.ranks.get()).receive().inputs;
     std::string names;
     options.ranks->broadcast(names);
-    terms.push_back({term.residuals, {own, nlohmann::json::parse(names)}, term.weight});
+    terms.push_back(as_term(term, {own, nlohmann::json::parse(names)}));
   }
   return terms;
 }

@@ -143,7 +143,7 @@ void announce(const TrainStart& start) {
     print_note("weight decay {:g}\n", decaying->decay);
 }
 
-Progress run(Trainer& trainer, const TrainStart& start, std::size_t epochs,
+Progress run(Trainer& trainer, TrainStart& start, std::size_t epochs,
              const std::atomic<bool>* interrupt, const Options& options) {
   Recorder recorder(options, trainer, start.point.notes);
   ProgressDisplay display(options.quiet || !leads(options));
@@ -155,7 +155,7 @@ Progress run(Trainer& trainer, const TrainStart& start, std::size_t epochs,
   };
   try {
     const Progress last =
-        start.terms.empty() ? trainer.fit(start.data.own, fit) : trainer.fit(start.terms, fit);
+        start.terms.empty() ? trainer.fit(start.data.own, fit) : equations::fit_in_rounds(trainer, start.terms, start.point.notes, fit);
     display.show(last, true);
     recorder.write(true);
     return last;
@@ -165,7 +165,7 @@ Progress run(Trainer& trainer, const TrainStart& start, std::size_t epochs,
   }
 }
 
-void report(const Trainer& trainer, const Progress& last, const std::optional<HeldOutScore>& held_out,
+void report(const Trainer& trainer, const Network& model, const Progress& last, const std::optional<HeldOutScore>& held_out,
             const Options& options) {
   nlohmann::ordered_json fields{
       {"model", options.output}, {"device", trainer.device().info().id}, {"epochs", last.epoch}};
@@ -175,7 +175,7 @@ void report(const Trainer& trainer, const Progress& last, const std::optional<He
   if (last.converged) fields["converged"] = true;
   for (std::size_t term = 0; term < last.term_losses.size(); ++term)
     fields[fmt::format("term_{}", term + 1)] = last.term_losses[term];
-  for (const auto& [name, value] : trainer.unknowns()) fields["unknown_" + name] = value;
+  for (const auto& [name, value] : model.unknowns()) fields["unknown_" + name] = value;
   if (last.best_epoch > 0) fields["best_epoch"] = last.best_epoch;
   const std::vector<EpochRecord>& history = trainer.history();
   const auto saved =
@@ -231,13 +231,13 @@ void train_and_save(const Options& options) {
                            leads(options) ? keep_interrupted_run(trainer, point.notes, options) : "");
   }
   if (!leads(options)) return;
-  const Network model = finished_model(trainer.network(), point.notes);
+  const Network model = start.terms.empty() ? finished_model(trainer.network(), point.notes) : equations::solution_of(trainer, start.terms, point.notes, last);
   save(model, options.output);
   if (start.point_survey) {
-    const std::string warning = equations::judge(*start.point_survey, model, last);
+    const std::string warning = equations::judge(*start.point_survey, model, equations::is_scaled(point.notes), last);
     if (!warning.empty()) note(options.on_note, "{}", warning);
   }
-  report(trainer, last, held_out_score(start, model, options), options);
+  report(trainer, model, last, held_out_score(start, model, options), options);
 }
 
 }  // namespace

@@ -36,6 +36,7 @@ struct RunSettings : TableSettings {
   bool all_threads = false;
   /// The run trains on terms. Their residuals are scaled even if the model comes from `from`.
   bool solves = false;
+  bool has_validation_terms = false;
 
   std::shared_ptr<Ranks> ranks{};
   const std::atomic<bool>* interrupt = nullptr;  ///< Stops the reading and the trials once it is true.
@@ -47,7 +48,7 @@ struct RunSettings : TableSettings {
   /// implies a share if nothing else provides them.
   [[nodiscard]] double held_share() const {
     const double share = training.validation_share;
-    return share == 0 && training.patience > 0 && !has_validation_rows() ? 0.2 : share;
+    return share == 0 && training.patience > 0 && !has_validation_rows() && !has_validation_terms ? 0.2 : share;
   }
   /// Whether the loss is left to the network and the targets.
   [[nodiscard]] bool has_automatic_loss() const {

@@ -38,6 +38,11 @@ void store_validation(const std::string& text, Options& options) {
                                fmt::format("{} is not a share such as 0.2 or 20%", quote(text)));
 }
 
+CLI::Option* add_patience(CLI::App& app, Options& options) {
+  return add_count(app, "--patience", options.training.patience, 1,
+                   "Stop after so many epochs without a lower validation loss, and keep the best weights");
+}
+
 void add_training_aids(CLI::App& app, Options& options) {
   app.add_option_function<std::string>(
          "--validation", [&](const std::string& text) { store_validation(text, options); },
@@ -47,8 +52,7 @@ void add_training_aids(CLI::App& app, Options& options) {
       ->needs("--validation");
   app.add_option("--split-by", options.split_by,
                  "Hold out whole groups of this column for the trial and the score, or its latest dates");
-  add_count(app, "--patience", options.training.patience, 1,
-            "Stop after so many epochs without a lower validation loss, and keep the best weights");
+  add_patience(app, options);
   app.add_option("--row-weights", options.row_weights, "The column that says how much each row counts");
   app.add_option("--step-weights", options.step_weights,
                  "A file of [rows, steps] that says how much each step of a sequence counts");
@@ -155,19 +159,55 @@ double number_in(const std::string& option, const std::string& text) {
   return *number;
 }
 
+/// Parses a box, such as x=0:1,t=0,points=500. Returns none if the text names a file.
+Box box_in(const std::string& option, const std::string& text) {
+  Box box;
+  if (text.find('=') == std::string::npos || std::filesystem::exists(text)) return box;
+  for (const std::string& entry : CLI::detail::split(text, ',')) {
+    const std::vector<std::string> halves = CLI::detail::split(entry, '=');
+    const std::vector<std::string> ends = CLI::detail::split(halves.size() == 2 ? halves[1] : "", ':');
+    const std::string name = CLI::detail::trim_copy(halves[0]);
+    const auto low = plain_number<double>(CLI::detail::trim_copy(ends.front()));
+    const auto high = plain_number<double>(CLI::detail::trim_copy(ends.back()));
+    const auto count = plain_number<std::size_t>(CLI::detail::trim_copy(ends.front()));
+    if (!low || !high || ends.size() > 2 || (name == "points" && (!count || ends.size() > 1)))
+      throw CLI::ValidationError(option, fmt::format("{} is neither a file nor a box such as x=0:1,t=0,points=500", quote(text)));
+    if (name == "points") box.points = count.value_or(0);
+    if (name != "points") box.sides.push_back({name, *low, *high});
+  }
+  if (box.sides.empty()) throw CLI::ValidationError(option, fmt::format("the box {} names no input", quote(text)));
+  return box;
+}
+
 void add_solve_options(CLI::App& app, Options& options) {
-  const auto store_term = [&](const std::vector<std::string>& words) {
-    const double weight = words.size() > 2 ? number_in("--term", words[2]) : 1;
-    options.solves = true;
-    options.terms.push_back({words[0], CLI::detail::split(words[1], ';'), weight});
+  const auto add_term_option = [&](const std::string& name, bool squared, const std::string& help) {
+    const auto store = [&options, name, squared](const std::vector<std::string>& words) {
+      const double weight = words.size() > 2 ? number_in(name, words[2]) : 1;
+      options.solves = true;
+      options.terms.push_back({words[0], CLI::detail::split(words[1], ';'), weight, squared, box_in(name, words[0])});
+    };
+    app.add_option_function<std::vector<std::string>>(name, store, help)
+        ->type_name("POINTS RESIDUALS [WEIGHT]")
+        ->expected(2, 3)
+        ->trigger_on_parse();
   };
-  app.add_option_function<std::vector<std::string>>(
-         "--term", store_term, "A file of points, residuals with ; between them, and perhaps a weight")
-      ->type_name("FILE RESIDUALS [WEIGHT]")
-      ->expected(2, 3)
-      ->trigger_on_parse()
-      ->required();
+  add_term_option("--term", true,
+                  "A file of points or a box such as x=0:1,t=0; residuals with ; between them; and perhaps a weight");
+  add_term_option("--signed-term", false, "The same for the mean of a formula that is not squared, such as an energy");
+  app.parse_complete_callback([&] {
+    if (options.terms.empty()) throw CLI::RequiredError("--term");
+  });
   add_run_options(app, options);
+  const auto store_share = [&](const std::string& text) {
+    store_validation(text, options);
+    if (!options.validation.empty())
+      throw CLI::ValidationError("--validation", fmt::format("{} is not a share such as 0.2 or 20%", quote(text)));
+  };
+  app.add_option_function<std::string>("--validation", store_share,
+                                       "The share of each term's points to hold out and measure each epoch")
+      ->type_name("SHARE")
+      ->excludes("--resume");
+  add_patience(app, options)->excludes("--resume");
   const auto store_unknown = [&](const std::string& text) {
     const std::size_t sign = text.find('=');
     if (sign == std::string::npos)

@@ -91,7 +91,7 @@ Scale loss_scale(History history) {
     std::vector losses{record.loss, record.validation_loss};
     // A term that is met exactly would rule out a logarithmic scale.
     std::ranges::copy_if(record.term_losses, std::back_inserter(losses),
-                         [](double loss) { return loss > 0; });
+                         [](double loss) { return loss != 0; });
     for (const double loss : losses) {
       if (!std::isfinite(loss)) continue;
       low = std::min(low, loss);

@@ -104,3 +104,29 @@ TEST_CASE("train puts a new head on frozen layers, and says when it has converge
             "train boxes.csv --ignore kind --layers 1 --optimizer levenberg-marquardt -q -o line.flatnet")
             ["converged"] == true);
 }
+
+TEST_CASE("solve draws points in boxes, and resumes within a round or at its end with the same bits") {
+  const Shell shell;
+  const std::string terms = "solve -q --term t=0:2,points=64 'd(u,t) + u*sin(9*t)' --term t=0 'u - 1' ";
+  const std::string fresh = terms + "--inputs t --outputs u --layers 8:tanh,8:tanh,1 ";
+  shell.flatnet(fresh + "--epochs 520 -o whole.flatnet");
+  for (const char* epochs : {"250", "300"}) {
+    shell.flatnet(fresh + "--checkpoint run.ckpt -o half.flatnet --epochs " + epochs);
+    shell.flatnet(terms + "--resume run.ckpt --epochs 520 -o rest.flatnet");
+    CHECK(shell.read("rest.flatnet") == shell.read("whole.flatnet"));
+  }
+  shell.write("at.csv", "t\n2\n");
+  check_each(numbers_in(shell.flatnet("evaluate whole.flatnet at.csv --raw u")), {std::exp((std::cos(18) - 1) / 9)}, 1e-3);
+  shell.refuses("solve --term t=0:1:2 u --inputs t --outputs u -o u.flatnet", 2, "neither a file nor a box");
+}
+
+TEST_CASE("solve minimises a signed term, and evaluate takes a mean over a whole long file") {
+  const Shell shell;
+  const nlohmann::json report = shell.report(
+      "solve -q --signed-term x=0:1 '0.5*d(u,x)^2 - u' --term x=0 u --inputs x --outputs u --layers 8:tanh,1 -o u.flatnet");
+  check_each({report["term_1"]}, {-1.0 / 6}, 1e-4);
+  std::string rows = "x\n";
+  for (int row = 0; row < 300000; ++row) rows += row < 200000 ? "1\n" : "4\n";
+  shell.write("long.csv", rows);
+  CHECK(shell.flatnet("evaluate u.flatnet long.csv --raw 'mean(x)'").starts_with("2\n2\n"));
+}

@@ -1,7 +1,22 @@
 ! Writes what numbers.cpp does, and checks that every layout and kind of array gives those numbers.
-program numbers
-  use, intrinsic :: iso_fortran_env, only: real32, real64
+module losses
+  use, intrinsic :: iso_fortran_env, only: real64
   use flatnet
+  implicit none
+contains
+  real(real64) function squared_error(trainer)
+    type(flatnet_trainer), intent(in) :: trainer
+    real(real64) :: x(1, 3), y(1, 3)
+    x(1, :) = [1, 2, 3]
+    call trainer%forward(x, y)
+    call trainer%backward(x, 2*(y - (2*x - 1)))
+    squared_error = sum((y - (2*x - 1))**2)
+  end function
+end module
+
+program numbers
+  use, intrinsic :: iso_fortran_env, only: real32
+  use losses
   implicit none
   integer, parameter :: rows = 37
   type(flatnet_model) :: net, other
@@ -27,6 +42,8 @@ program numbers
   call net%predict(x(:, 1), one, one_slopes)
   write (file) one, transpose(one_slopes)
 
+  call check_fields()
+  call check_closure()
   tall_x = transpose(x)
   call net%predict(tall_x, tall_y, tall_slopes, rows_first=.true.)
   call expect(same([transpose(tall_y)], [y]), "rows first")
@@ -116,6 +133,54 @@ contains
     call stream%free()
     call successor%free()
     call three%free()
+  end subroutine
+
+  subroutine check_fields()
+    real(real32) :: cells(3, 4, 3, 3), results(2, 4, 3, 3), jacobians(2, 3, 4, 3, 3), batch(2, 36), batch_slopes(2, 3, 36)
+    real(real32) :: planes(12, 3, 3), plane_results(12, 3, 2), plane_slopes(12, 3, 2, 3)
+    integer :: cell
+
+    call net%predict(x(:, :36), batch, batch_slopes)
+    cells = reshape(x, shape(cells))
+    call net%predict(cells, results, jacobians)
+    call expect(all(abs([results, jacobians] - [batch, batch_slopes]) <= 0), "a field of rank 4")
+    results = 0
+    call net%predict(cells(:, 2:3, :, 1), results(:, 2:3, :, 1))
+    call expect(all(abs(results(:, 3, 2, 1) - batch(:, 7)) < 1e-6) .and. all(abs(results(:, 1, :, :)) <= 0), "a field's section")
+    planes = reshape(transpose(x(:, :36)), shape(planes))
+    call net%predict(planes, plane_results, plane_slopes, rows_first=.true.)
+    call expect(all(abs([plane_results] - [transpose(batch)]) <= 0), "a field with the grid first")
+    call expect(all(abs(plane_slopes(2, 2, :, :) - batch_slopes(:, :, 14)) <= 0), "its Jacobians")
+    call net%predict(cells(:, :, :, 1), results(:, :3, :, 1), stat=status)
+    call expect(status == flatnet_bad_argument .and. index(flatnet_last_error(), "grids") > 0, "grids that differ")
+    batch_slopes = 0
+    do concurrent(cell=1:36)
+      call net%predict(x(:, cell), batch_slopes(:, 1, cell))
+    end do
+    call expect(all(abs(batch_slopes(:, 1, :) - batch) < 1e-5), "do concurrent")
+  end subroutine
+
+  subroutine check_closure()
+    type(flatnet_model) :: line
+    type(flatnet_trainer) :: fitter, resumed
+    real(real64) :: weights(2), lowest(1), highest(1), loss
+
+    call line%create(1, "1", bits=64)
+    call line%set_weights([0.0_real64, 5.0_real64])
+    call fitter%start(line, optimizer="bfgs")
+    call fitter%minimize(squared_error, epochs=1)
+    call fitter%save("line.checkpoint")
+    call resumed%load("line.checkpoint")
+    call resumed%minimize(squared_error, epochs=20, loss=loss)
+    call resumed%get_model(line)
+    call line%get_weights(weights)
+    call expect(line%weight_count() == 2 .and. all(abs(weights - [2, -1]) < 1e-8) .and. loss < 1e-15, "minimize")
+    call line%input_range(lowest, highest)
+    call expect(all(abs([lowest, highest] - [1, 3]) <= 0), "the range")
+    call expect(line%outside([3.5_real64]) .and. .not. (line%outside([2.0]) .or. line%outside([3.5], 0.3)), "outside")
+    call fitter%free()
+    call resumed%free()
+    call line%free()
   end subroutine
 
   subroutine check_options()

@@ -11,6 +11,7 @@ import flatnet
 import jax
 import numpy as np
 import problems
+import term_forms
 from flatnet import Trainer, TrainOptions
 from problems import Problem
 from report import Report, times_ahead
@@ -146,6 +147,8 @@ def compare(_: Timer, report: Report) -> None:
         for problem in equations:
             race_gradients(report, problem, "float32")
             functions.append(race_gradients(report, problem, "float64"))
+        term_forms.report_forms(report)
+        term_forms.report_jobs(report)
         report.table(
             "Seconds to an error",
             "Self-scaled Broyden in float64. Errors are relative L2 on fresh points, and an empty cell was "

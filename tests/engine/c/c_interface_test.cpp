@@ -586,3 +586,29 @@ TEST_CASE("many threads share C's handles, and each keeps its own message") {
   }
   flatnet_trainer_free(trainer);
 }
+
+TEST_CASE("C reads and sets weights, and tells which rows lie outside the training range") {
+  Network network = line_network(2, 1);
+  int outside = 7;
+  const double far = 9;
+  check_status(flatnet_outside_f64(c_model(network).get(), &far, 0, &outside), FLATNET_FAILED, "does not know");
+  network.set_input_range({{0}, {4}});
+  const CModel model = c_model(network);
+  std::array<double, 2> weights{};
+  check_status(flatnet_get_weights(model.get(), weights.data(), 3), FLATNET_BAD_ARGUMENT, "has 2 weights");
+  REQUIRE(flatnet_get_weights(model.get(), weights.data(), 2) == FLATNET_OK);
+  CHECK(weights == std::array{2.0, 1.0});
+  flatnet_model* changed = nullptr;
+  weights = {support::nan, 0};
+  check_status(flatnet_with_weights(model.get(), weights.data(), 2, &changed), FLATNET_BAD_ARGUMENT, "NaN");
+  weights = {-3, 5};
+  REQUIRE(flatnet_with_weights(model.get(), weights.data(), 2, &changed) == FLATNET_OK);
+  const CModel owner(changed, flatnet_free);
+  double y = 0;
+  REQUIRE(flatnet_row_f64(changed, &far, &y, nullptr) == FLATNET_OK);
+  CHECK(y == -22);
+  REQUIRE(flatnet_outside_f64(changed, &far, 1, &outside) == FLATNET_OK);
+  CHECK(outside == 1);
+  REQUIRE(flatnet_outside_f64(changed, &far, 1.5, &outside) == FLATNET_OK);
+  CHECK(outside == 0);
+}

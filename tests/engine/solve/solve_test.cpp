@@ -181,3 +181,50 @@ TEST_CASE("an unknown that no term uses is an error") {
   Trainer trainer(decay_network(), {.unknowns = {{"k", 1}, {"spare", 2}}});
   check_error([&] { trainer.fit(decay_terms(1)); }, {"no term uses", "'spare'"});
 }
+
+TEST_CASE("solve minimises an energy in SI units, and meets its conditions") {
+  // A steel bar of 2 m hangs from one end, and carries a load at the other. Its ends move by (qL²/2 + FL) / EA.
+  const std::vector<Term> terms{{{"0.5*2e7*d(u,x)^2 - 800*u"}, Box{{{"x", 0, 2}}}, 2, false},
+                                {{"-500*u"}, Box{{{"x", 2}}}, 1, false},
+                                {{"u"}, Box{{{"x", 0}}}}};
+  const Solution solution = solve({terms, {"x"}, {"u"}}, {.layers = "10:tanh,1"});
+  CHECK(solution.warning.empty());
+  check_close(at(solution.network, {0, 1, 2}), {0, (1200.0 + 500) / 2e7, (1600.0 + 1000) / 2e7}, 1e-4);
+}
+
+TEST_CASE("solve finds the lowest eigenvalue, from a quotient or as an unknown") {
+  const Box line{{{"x", -6, 6}}};
+  const Term norm{{"12*mean(u^2) - 1"}, line};
+  const Term quotient{{"mean(d(u,x)^2 + x^2*u^2) / mean(u^2)"}, line, 1, false};
+  const Solution least = solve({{quotient, norm}, {"x"}, {"u"}});
+  CHECK(least.warning.empty());
+  check_close({least.progress.term_losses[0]}, {1}, 1e-7);
+  check_close({std::abs(at(least.network, {0})[0])}, {std::pow(std::numbers::pi, -0.25)}, 1e-4);
+  const std::vector<Term> terms{{{"-d(u,x,x) + x^2*u - E*u"}, line}, norm, {{"u"}, rows_of({"x"}, {-6, 6})}};
+  check_close({solve({terms, {"x"}, {"u"}, {{"E", 0.5}}}, {.epochs = 800}).network.unknowns()[0].second}, {1}, 1e-5);
+}
+
+TEST_CASE("solve follows a delay equation, and a periodic condition") {
+  const std::vector<Term> delayed{{{"d(u,t) + (t < 1 ? 1 : at(u, t=t-1))"}, Box{{{"t", 0, 3}}}}, {{"u - 1"}, Box{{{"t", 0}}}}};
+  const Solution solution = solve({delayed, {"t"}, {"u"}}, {.epochs = 1200});
+  CHECK(solution.warning.empty());
+  check_each(at(solution.network, {1, 2, 3}), {0, -0.5, -1.0 / 6}, 0, 1e-4);
+  const std::vector<Term> periodic{{{"d(u,x) + u - cos(x)"}, line_of("x", 2 * std::numbers::pi)},
+                                   {{"u - at(u, x=2*pi)"}, rows_of({"x"}, {0})}};
+  check_each(at(solve({periodic, {"x"}, {"u"}}, quickly()).network, {0, std::numbers::pi}), {0.5, -0.5}, 1e-3);
+}
+
+TEST_CASE("solve stops before a network cheats between an energy's few points, and says so") {
+  const std::vector<Term> terms{{{"0.5*d(u,x)^2 - 8*u"}, line_of("x", 1, 21), 1, false}, {{"u"}, rows_of({"x"}, {0, 1})}};
+  const Solution solution = solve({terms, {"x"}, {"u"}});
+  CHECK(has(solution.warning, "too few points"));
+}
+
+TEST_CASE("solve takes a constant column inside a derivative, and validation terms") {
+  const Points inside = rows_of({"x", "nu"}, {0, 3, 0.2, 3, 0.4, 3, 0.6, 3, 0.8, 3, 1, 3});
+  const std::vector<Term> terms{{{"d(nu*d(u,x), x) + 24"}, inside}, {{"u"}, rows_of({"x"}, {0, 1})}};
+  const FitOptions fit{.validation_terms = {{terms[0].residuals, Box{{{"x", 0, 1}, {"nu", 3}}}}}};
+  const Solution solution = solve({terms, {"x"}, {"u"}}, quickly(), {}, fit);
+  check_close(at(solution.network, {0.5}), {1}, 1e-4);
+  CHECK(solution.progress.validation_loss < 1e-8);
+}

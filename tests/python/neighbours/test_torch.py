@@ -108,12 +108,87 @@ def test_frozen_weights_are_no_parameters_and_copies_are_whole():
 def test_what_it_cannot_do_is_an_error():
     module = Module(MODELS["images"]().build())
     x = torch.ones(1, 2, 4, 4, requires_grad=True)
-    with pytest.raises(flatnet.InputError, match="second derivatives"):
-        torch.autograd.grad(module(x).sum(), x, create_graph=True)
+    (by_weights,) = torch.autograd.grad(module(x).square().sum(), module.weights, create_graph=True)
+    with pytest.raises(flatnet.InputError, match="cannot be differentiated again"):
+        by_weights.square().sum().backward()
+    with pytest.raises(flatnet.InputError, match="reverse mode"):
+        torch.func.jacfwd(lambda w: torch.func.functional_call(module, {"weights": w}, x))(module.weights)
+    with pytest.raises(flatnet.InputError, match="vectorize"):
+        torch.autograd.functional.jacobian(module, x, vectorize=True)
     with pytest.raises(flatnet.InputError, match="channels, height and width"):
         module(x.permute(0, 2, 3, 1))
     with pytest.raises(flatnet.InputError, match="float64"):
         module(x.double())
+
+
+def twins():
+    """A module as a function of its weights and inputs, the same function in PyTorch, and arguments for both."""
+    module = Module(flatnet.Builder(3).dense(4, "tanh").dense(2, "sigmoid").build(dtype="float64"))
+
+    def plain(w, x):
+        return torch.sigmoid(torch.tanh(x @ w[:12].view(3, 4) + w[12:16]) @ w[16:24].view(4, 2) + w[24:])
+
+    torch.manual_seed(1)
+    weights, x = torch.randn(26, dtype=torch.float64), torch.randn(5, 3, dtype=torch.float64)
+    return lambda w, x: torch.func.functional_call(module, {"weights": w}, x), plain, weights, x
+
+
+def laplacian_gradient(f, w, x):
+    w, x = w.clone().requires_grad_(), x.clone().requires_grad_()
+    (slopes,) = torch.autograd.grad(f(w, x).square().sum(), x, create_graph=True)
+    bends = [torch.autograd.grad(slopes[:, k].sum(), x, create_graph=True)[0][:, k] for k in range(3)]
+    by_weights, by_inputs = torch.autograd.grad(sum(bends).square().sum(), (w, x))
+    return torch.cat([by_weights, by_inputs.flatten()])
+
+
+vmap, jacrev, jacfwd, grad = torch.vmap, torch.func.jacrev, torch.func.jacfwd, torch.func.grad
+TRANSFORMS = {
+    "rows along another axis": lambda f, w, x: vmap(f, (None, 1))(w, x.T),
+    "an ensemble": lambda f, w, x: vmap(f, (0, None))(torch.stack([w, -w]), x),
+    "Jacobians": lambda f, w, x: vmap(jacrev(f, 1), (None, 0))(w, x),
+    "forward Jacobians": lambda f, w, x: vmap(jacfwd(f, 1), (None, 0))(w, x),
+    "a Jacobian by the weights": lambda f, w, x: jacrev(f, 0)(w, x),
+    "each row's gradient": lambda f, w, x: vmap(grad(lambda w, x: f(w, x).square().sum()), (None, 0))(w, x),
+    "Hessians": lambda f, w, x: vmap(torch.func.hessian(f, 1), (None, 0))(w, x),
+    "forward twice": lambda f, w, x: jacfwd(jacfwd(f, 1), 1)(w, x[0]),
+    "three modes": lambda f, w, x: jacfwd(jacrev(jacfwd(lambda w, x: f(w, x * x) ** 2, 1), 1), 1)(w, x[0]),
+    "reverse thrice": lambda f, w, x: jacrev(jacrev(jacrev(lambda w, x: f(w, x * x) ** 2, 1), 1), 1)(w, x[0]),
+    "a loss on Hessians": lambda f, w, x: grad(
+        lambda w: vmap(torch.func.hessian(f, 1), (None, 0))(w, x).square().sum()
+    )(w),
+    "a loss on a Laplacian": laplacian_gradient,
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_transforms_give_what_they_do_for_pytorchs_own_layers(name):
+    own, plain, weights, x = twins()
+    expected = TRANSFORMS[name](plain, weights, x)
+    assert expected.abs().max() > 1e-3
+    np.testing.assert_allclose(TRANSFORMS[name](own, weights, x), expected, atol=1e-12)
+
+
+def test_a_jacobian_under_dropout_has_the_masks_of_its_forward_pass():
+    module = Module(flatnet.Builder(6).dropout(0.5).build(dtype="float64"))
+    torch.manual_seed(1)
+    jacobian, y = jacrev(lambda x: (module(x),) * 2, has_aux=True)(torch.ones(6, dtype=torch.float64))
+    assert 0 < y.count_nonzero() < 6
+    np.testing.assert_array_equal(jacobian, torch.diag(y))
+
+
+def test_training_keeps_a_positive_layer_positive_and_notes_the_range():
+    module = Module(flatnet.Builder(1).dense(1).positive().build())
+    optimizer = torch.optim.SGD(module.parameters(), 0.05)
+    x = torch.tensor([[-1.0], [2.0]])
+    for _ in range(40):
+        optimizer.zero_grad()
+        (module(x) + x).square().mean().backward()
+        optimizer.step()
+    assert 0 <= module.model.weights[0] < 0.3
+    module.eval()(10 * x).sum().backward()
+    twin = Module(flatnet.Builder(1).dense(1).positive().build())
+    twin.load_state_dict(module.state_dict())
+    np.testing.assert_array_equal(twin.model.input_range, [[-1], [2]])
 
 
 def test_the_manual(run_manual):

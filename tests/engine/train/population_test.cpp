@@ -196,7 +196,7 @@ TEST_CASE("new weights take effect, and bad populations get an error that names 
     CHECK(lines.run(Tensor::zeros({0, 1})).rows() == 0);
     check_error([&] { lines.run(Tensor::zeros({3, 1}), Rows::own); }, {"3 rows", "2 members"});
     check_error([&] { lines.set_weights(Tensor::zeros({2, 3})); }, {"2x3", "2x2"});
-    check_error([&] { lines.fit({}, {.clip_norm = 1}); }, {"clipping"});
+    check_error([&] { lines.fit(Dataset{}, {.clip_norm = 1}); }, {"clipping"});
   }
   check_error([] { Population(Networks{}); }, {"members, not 0"});
   check_error([] { Population({line_network(), unlike(1, 1)[0]}); }, {"member 1 has 3 inputs"});
